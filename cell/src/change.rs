@@ -1,0 +1,105 @@
+//! What a transaction did. Mirrors follow these changes, plans undo them, and the journal keeps them.
+
+use crate::{
+    Committed, Created, Key, Marks, Object, Operation, Placed, Placement, Refusal, Revision, Round, Spec, Stamp,
+    Status, Uid, Verdict,
+};
+
+/// One write to one object. The rules have already been applied.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    Create(Object),
+    Remove(Uid),
+    Spec(Uid, Spec),
+    Status(Uid, Status),
+    Placement(Uid, Option<Placement>),
+    Marks(Uid, Marks),
+}
+
+impl Change {
+    pub fn uid(&self) -> Uid {
+        match self {
+            Change::Create(object) => object.uid(),
+            Change::Remove(uid)
+            | Change::Spec(uid, _)
+            | Change::Status(uid, _)
+            | Change::Placement(uid, _)
+            | Change::Marks(uid, _) => *uid,
+        }
+    }
+}
+
+/// A change with the change that undoes it: after and before.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Effect {
+    pub key: Key,
+    pub change: Change,
+    pub undo: Change,
+}
+
+/// An operation of a refused group, with the name that its subject had.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Attempt {
+    pub key: Option<Key>,
+    pub operation: Operation,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Committed(Vec<Effect>),
+    Refused(Vec<Attempt>, Refusal),
+}
+
+impl Outcome {
+    pub fn effects(&self) -> &[Effect] {
+        match self {
+            Outcome::Committed(effects) => effects,
+            Outcome::Refused(..) => &[],
+        }
+    }
+
+    pub fn refusal(&self) -> Option<&Refusal> {
+        match self {
+            Outcome::Committed(_) => None,
+            Outcome::Refused(_, refusal) => Some(refusal),
+        }
+    }
+
+    /// The objects that the group wrote, or would have.
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        let attempts = if let Outcome::Refused(attempts, _) = self { &attempts[..] } else { &[] };
+        let attempted = attempts.iter().filter_map(|attempt| attempt.key.as_ref());
+        self.effects().iter().map(|effect| &effect.key).chain(attempted)
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        if let Some(refusal) = self.refusal() {
+            return Err(refusal.clone());
+        }
+        let mut committed = Committed::default();
+        for effect in self.effects() {
+            match &effect.change {
+                Change::Create(object) => committed.created.push(Created::new(object.uid(), object.name().clone())),
+                Change::Placement(pod, Some(placement)) => committed.placed.push(Placed::new(*pod, placement.node)),
+                _ => {}
+            }
+        }
+        Ok(committed)
+    }
+}
+
+/// A judged transaction: one entry of the journal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub stamp: Stamp,
+    pub planned_on: Revision,
+    pub round: Option<Round>,
+    /// One for each group.
+    pub outcomes: Vec<Outcome>,
+}
+
+impl Record {
+    pub fn effects(&self) -> impl Iterator<Item = &Effect> {
+        self.outcomes.iter().flat_map(Outcome::effects)
+    }
+}

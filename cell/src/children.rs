@@ -1,0 +1,73 @@
+//! An owner's children by stage, so that a controller counts them without walking them.
+
+use std::collections::BTreeSet;
+
+use crate::{Object, Uid};
+
+/// How far a child has come. A child that is not a pod is always `Ready`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stage {
+    /// It needs a node.
+    Waiting,
+    /// It has a node, and is not ready.
+    Starting,
+    /// It runs and is ready.
+    Ready,
+    /// It has been told to stop, and its node has not confirmed.
+    Stopping,
+    /// It is over, and its owner has yet to count it.
+    Uncounted,
+    /// It is over.
+    Done,
+}
+
+impl Stage {
+    fn of(child: &Object) -> Stage {
+        match child {
+            _ if !child.is_pod() => Stage::Ready,
+            _ if child.is_waiting() => Stage::Waiting,
+            _ if child.is_active() && child.is_ready() => Stage::Ready,
+            _ if child.is_active() => Stage::Starting,
+            _ if child.may_be_running() => Stage::Stopping,
+            _ if child.is_uncounted() => Stage::Uncounted,
+            _ => Stage::Done,
+        }
+    }
+}
+
+/// The objects that name one owner.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Children([BTreeSet<Uid>; Stage::Done as usize + 1]);
+
+pub(crate) static NO_CHILDREN: Children = Children([const { BTreeSet::new() }; Stage::Done as usize + 1]);
+
+impl Children {
+    /// The children at one stage, oldest first.
+    pub fn at(&self, stage: Stage) -> impl DoubleEndedIterator<Item = Uid> + ExactSizeIterator {
+        self.0[stage as usize].iter().copied()
+    }
+
+    /// How many are at one stage.
+    pub fn count(&self, stage: Stage) -> usize {
+        self.0[stage as usize].len()
+    }
+
+    /// All of them, stage by stage.
+    pub fn all(&self) -> impl Iterator<Item = Uid> {
+        self.0.iter().flatten().copied()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.0.iter().all(BTreeSet::is_empty)
+    }
+
+    pub(crate) fn insert(&mut self, child: &Object) {
+        self.0[Stage::of(child) as usize].insert(child.uid());
+    }
+
+    pub(crate) fn remove(&mut self, child: &Object) {
+        self.0[Stage::of(child) as usize].remove(&child.uid());
+    }
+}

@@ -1,0 +1,161 @@
+//! An object as its author writes it, before the cell gives it a uid.
+
+use crate::body::too_large;
+use crate::fields::{Checked, Invalid, quoted};
+use crate::labels::{check_name, is_dns_label, is_dns_name};
+use crate::limits::{MAX_LABEL_BYTES, MAX_NAME_BYTES, MAX_OBJECT_BYTES};
+use crate::node::{NodeFields, leased_node};
+use crate::{Body, Key, Labels, Name, Object, Owner, Phase, Uid, kind};
+
+/// What to create, or what to turn an object into.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Draft {
+    /// Its kind, namespace and name.
+    pub key: Key,
+    /// The name is only a prefix, and the cell adds five characters that make it unique.
+    pub generate_name: bool,
+    /// Its labels.
+    pub labels: Labels,
+    /// Its annotations.
+    pub annotations: Labels,
+    /// The object that answers for it.
+    pub owner: Option<Owner>,
+    /// Every field of the manifest but `kind`, `metadata` and `status`. A pod's has no `spec.nodeName`.
+    pub body: Body,
+    /// The first status. An update leaves the status alone.
+    pub status: Body,
+    /// A pod's `spec.nodeName`: it is placed there as it is created, under the same rules as any placement.
+    pub node: Option<Name>,
+    /// The only node that the pod's scheduler may choose. Unlike with `node`, the pod can wait for room there.
+    pub target: Option<Name>,
+    /// The pod is not removed before its owner has counted it, so that no result is lost.
+    pub must_be_counted: bool,
+}
+
+/// Whether objects of this kind live in a namespace. Unknown kinds do, unless their name starts with `Cluster`.
+pub fn is_namespaced(kind: &str) -> bool {
+    const CELL_WIDE: &[&str] = &[
+        "APIService",
+        "CSIDriver",
+        "CustomResourceDefinition",
+        "IngressClass",
+        kind::LEASE,
+        "MutatingWebhookConfiguration",
+        "Namespace",
+        kind::NODE,
+        "PersistentVolume",
+        "PriorityClass",
+        "RuntimeClass",
+        "StorageClass",
+        "ValidatingWebhookConfiguration",
+    ];
+    !(CELL_WIDE.contains(&kind) || kind.strip_prefix("Cluster").is_some_and(|rest| !rest.is_empty()))
+}
+
+const SUFFIX_CHARS: usize = 5;
+
+impl Draft {
+    /// A draft with nothing but a key and a body.
+    pub fn new(key: Key, body: impl Into<Body>) -> Draft {
+        Draft {
+            key,
+            generate_name: false,
+            labels: Labels::default(),
+            annotations: Labels::default(),
+            owner: None,
+            body: body.into(),
+            status: Body::default(),
+            node: None,
+            target: None,
+            must_be_counted: false,
+        }
+    }
+
+    /// Checks all that can be checked without a cell. Paths are those of a manifest.
+    pub fn check(&self) -> Result<(), Invalid> {
+        self.check_key()?;
+        self.labels.check_as_labels().map_err(|invalid| invalid.under("metadata.labels"))?;
+        self.annotations.check_as_annotations().map_err(|invalid| invalid.under("metadata.annotations"))?;
+        check_size(&self.labels, &self.annotations, &self.body, &self.status)?;
+        match self.key.kind.as_str() {
+            kind::POD => return self.check_pod(),
+            kind::NODE => drop(NodeFields::read(&self.body, &self.status)?),
+            _ => {}
+        }
+        if self.node.is_some() || self.target.is_some() || self.must_be_counted {
+            return Err(Invalid::new("only a pod can have a node or be counted", "leave that out").under("kind"));
+        }
+        Ok(())
+    }
+
+    fn check_pod(&self) -> Checked<()> {
+        self.body.as_template().map_err(Invalid::clone)?;
+        for node in self.node.iter().chain(&self.target) {
+            check_name(node).map_err(|invalid| invalid.under("spec.nodeName"))?;
+        }
+        if self.status.as_pod_status().map_err(|invalid| invalid.clone().under("status"))?.phase != Phase::Pending {
+            return Err(Invalid::new("a new pod is Pending", "leave the status out").under("status.phase"));
+        }
+        Ok(())
+    }
+
+    fn check_key(&self) -> Checked<()> {
+        let Key { kind, namespace, name } = &self.key;
+        let is_kind = kind.len() <= MAX_LABEL_BYTES
+            && kind.starts_with(|first: char| first.is_ascii_uppercase())
+            && kind.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        if !is_kind {
+            let problem = format!("{} is not a kind", quoted(kind));
+            return Err(Invalid::new(problem, "write it with a capital, like Pod or Deployment").under("kind"));
+        }
+        let namespace_fault = match is_namespaced(kind) {
+            true if !is_dns_label(namespace) => Some("use up to 63 lower-case letters, digits and '-'"),
+            false if !namespace.is_empty() => Some("this kind has no namespace, so leave it out"),
+            _ => None,
+        };
+        if let Some(remedy) = namespace_fault {
+            let problem = format!("{} is not a valid namespace here", quoted(namespace));
+            return Err(Invalid::new(problem, remedy).under("metadata.namespace"));
+        }
+        if self.generate_name {
+            let is_prefix = !name.is_empty() && is_dns_name(&format!("{name}x"));
+            return if is_prefix { Ok(()) } else { check_name(name).map_err(|e| e.under("metadata.generateName")) };
+        }
+        // Kubernetes lets roles have names such as `system:reader`.
+        let is_role = kind.contains("Role") && name.len() <= MAX_NAME_BYTES && name.split(':').all(is_dns_name);
+        if is_role {
+            return Ok(());
+        }
+        check_name(leased_node(&self.key).unwrap_or(name)).map_err(|invalid| invalid.under("metadata.name"))
+    }
+
+    /// A name for the object with this uid. It has no vowels, so that it spells no word.
+    pub(crate) fn generated_name(&self, uid: Uid, attempt: u64) -> Name {
+        const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+        let mut name: String = self.key.name.chars().take(MAX_LABEL_BYTES - SUFFIX_CHARS).collect();
+        let mut bits = (uid.0 ^ attempt.rotate_right(20)).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 16;
+        for _ in 0..SUFFIX_CHARS {
+            name.push(ALPHABET[(bits % ALPHABET.len() as u64) as usize].into());
+            bits /= ALPHABET.len() as u64;
+        }
+        name.into()
+    }
+}
+
+pub(crate) fn check_size(labels: &Labels, annotations: &Labels, body: &Body, status: &Body) -> Checked<()> {
+    let bytes = labels.bytes() + annotations.bytes() + body.json().len() + status.json().len();
+    if bytes > MAX_OBJECT_BYTES { Err(too_large(bytes)) } else { Ok(()) }
+}
+
+/// The draft that would leave the object as it is: the start of an update.
+impl From<&Object> for Draft {
+    fn from(object: &Object) -> Draft {
+        Draft {
+            labels: object.labels().clone(),
+            annotations: object.annotations().clone(),
+            owner: object.owner().cloned(),
+            ..Draft::new(object.key().clone(), object.body().clone())
+        }
+    }
+}

@@ -1,0 +1,272 @@
+//! The small values that name things: objects, authors, revisions and moments.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::ops::{Add, Deref};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+
+/// The kinds that the cell itself understands. Every other kind is an opaque body.
+pub mod kind {
+    /// A machine, real or fake.
+    pub const NODE: &str = "Node";
+    /// A unit of work that runs at most once, on one node.
+    pub const POD: &str = "Pod";
+    /// Exists for as long as its holder keeps telling the store that it is alive.
+    pub const LEASE: &str = "Lease";
+}
+
+/// Immutable text that is cheap to clone.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Name(SmolStr);
+
+impl Name {
+    /// The text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Deref for Name {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Borrow<str> for Name {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&str> for Name {
+    fn from(text: &str) -> Self {
+        Name(text.into())
+    }
+}
+
+impl From<String> for Name {
+    fn from(text: String) -> Self {
+        Name(text.into())
+    }
+}
+
+impl From<&String> for Name {
+    fn from(text: &String) -> Self {
+        Name(text.into())
+    }
+}
+
+impl From<&Name> for Name {
+    fn from(name: &Name) -> Self {
+        name.clone()
+    }
+}
+
+impl PartialEq<str> for Name {
+    fn eq(&self, other: &str) -> bool {
+        self.as_str() == other
+    }
+}
+
+impl PartialEq<&str> for Name {
+    fn eq(&self, other: &&str) -> bool {
+        self.as_str() == *other
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_str().fmt(f)
+    }
+}
+
+impl fmt::Debug for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self.as_str(), f)
+    }
+}
+
+macro_rules! number {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(transparent)]
+        pub struct $name(pub u64);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+number! {
+    /// One life of an object. A name can be used again; a uid cannot. Later objects have higher uids.
+    Uid
+}
+number! {
+    /// A position in the cell's history. Every transaction gets the next one, refused or not.
+    Revision
+}
+number! {
+    /// Milliseconds since the Unix epoch.
+    Timestamp
+}
+
+impl Revision {
+    /// The revision after this one.
+    pub fn next(self) -> Revision {
+        Revision(self.0.saturating_add(1))
+    }
+}
+
+impl Timestamp {
+    /// How long after `earlier` this is; zero if it is not.
+    pub fn since(self, earlier: Timestamp) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0))
+    }
+}
+
+impl Add<Duration> for Timestamp {
+    type Output = Timestamp;
+
+    fn add(self, duration: Duration) -> Timestamp {
+        Timestamp(self.0.saturating_add(u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)))
+    }
+}
+
+/// What people call an object. The namespace is empty for kinds that have none.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[non_exhaustive]
+pub struct Key {
+    /// As in a manifest: `Pod`, `Deployment`.
+    pub kind: Name,
+    /// Empty for a kind that has no namespace.
+    pub namespace: Name,
+    /// Unique within the kind and namespace.
+    pub name: Name,
+}
+
+impl Key {
+    /// The key with these parts.
+    pub fn new(kind: impl Into<Name>, namespace: impl Into<Name>, name: impl Into<Name>) -> Key {
+        Key { kind: kind.into(), namespace: namespace.into(), name: name.into() }
+    }
+
+    /// The key of a node.
+    pub fn node(name: impl Into<Name>) -> Key {
+        Key::new(kind::NODE, "", name)
+    }
+
+    /// The key of a pod.
+    pub fn pod(namespace: impl Into<Name>, name: impl Into<Name>) -> Key {
+        Key::new(kind::POD, namespace, name)
+    }
+}
+
+/// `pod/web-1`, or `pod/shop/web-1` outside the default namespace.
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // The key of a refused draft has passed no check, so it may hold anything.
+        let (kind, name) = (self.kind.to_lowercase(), self.name.escape_debug());
+        match self.namespace.as_str() {
+            "" | "default" => write!(f, "{}/{name}", kind.escape_debug()),
+            namespace => write!(f, "{}/{}/{name}", kind.escape_debug(), namespace.escape_debug()),
+        }
+    }
+}
+
+/// The part that an author plays in the cell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Role {
+    /// An operator, who may place any scheduler's pod.
+    Admin,
+    /// Places the pods whose `schedulerName` is the author's name.
+    Scheduler,
+    /// Keeps objects as their specs ask.
+    Controller,
+    /// Runs the pods of the node that has the author's name.
+    Agent,
+    /// The store itself, which ends leases that nobody renews.
+    Store,
+    /// A role from a later release.
+    Unknown,
+}
+
+impl Role {
+    /// The word for it, on the wire, on disk and on screen.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Role::Admin => "admin",
+            Role::Scheduler => "scheduler",
+            Role::Controller => "controller",
+            Role::Agent => "agent",
+            Role::Store => "store",
+            Role::Unknown => "unknown",
+        }
+    }
+
+    /// The role with this word.
+    pub fn named(word: &str) -> Role {
+        let known = [Role::Admin, Role::Scheduler, Role::Controller, Role::Agent, Role::Store];
+        known.into_iter().find(|role| role.as_str() == word).unwrap_or(Role::Unknown)
+    }
+}
+
+/// Who sent a transaction.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub struct Author {
+    /// The part that it plays.
+    pub role: Role,
+    /// The person, scheduler, controller or node.
+    pub name: Name,
+}
+
+impl Author {
+    /// The author with this role and name.
+    pub fn new(role: Role, name: impl Into<Name>) -> Author {
+        Author { role, name: name.into() }
+    }
+}
+
+impl fmt::Display for Author {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.name.fmt(f)
+    }
+}
+
+/// The transaction that wrote something. All that one transaction writes shares one copy.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Stamp(Arc<(Revision, Timestamp, Author)>);
+
+impl Stamp {
+    #[doc(hidden)]
+    pub fn new(revision: Revision, time: Timestamp, author: Author) -> Stamp {
+        Stamp(Arc::new((revision, time, author)))
+    }
+
+    /// The transaction's revision.
+    pub fn revision(&self) -> Revision {
+        self.0.0
+    }
+
+    /// When the store took it.
+    pub fn time(&self) -> Timestamp {
+        self.0.1
+    }
+
+    /// Who sent it.
+    pub fn author(&self) -> &Author {
+        &self.0.2
+    }
+}

@@ -1,0 +1,273 @@
+//! The envelope that every object has.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use crate::pod::PodStatus;
+use crate::{Body, Key, Labels, Name, Phase, Resources, Stamp, Template, Uid, kind};
+
+/// The object that made another and answers for it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Owner {
+    /// Its uid.
+    pub uid: Uid,
+    /// Its kind.
+    pub kind: Name,
+    /// Its name.
+    pub name: Name,
+}
+
+impl Owner {
+    /// The owner with this uid, kind and name.
+    pub fn new(uid: Uid, kind: impl Into<Name>, name: impl Into<Name>) -> Owner {
+        Owner { uid, kind: kind.into(), name: name.into() }
+    }
+}
+
+/// Where a pod was put, and by which transaction.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Placement {
+    /// The node's uid.
+    pub node: Uid,
+    /// The node's name, which outlives the node.
+    pub node_name: Name,
+    /// The transaction that placed the pod.
+    pub stamp: Stamp,
+}
+
+impl Placement {
+    #[doc(hidden)]
+    pub fn new(node: Uid, node_name: Name, stamp: Stamp) -> Placement {
+        Placement { node, node_name, stamp }
+    }
+}
+
+/// Why a pod was told to stop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StopReason {
+    /// Somebody deleted it.
+    Deleted,
+    /// A reason from a later release.
+    Unknown,
+}
+
+impl StopReason {
+    /// The word for it, on the wire, on disk and on screen.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            StopReason::Deleted => "deleted",
+            StopReason::Unknown => "unknown",
+        }
+    }
+
+    /// The reason with this word.
+    pub fn named(word: &str) -> StopReason {
+        [StopReason::Deleted].into_iter().find(|reason| reason.as_str() == word).unwrap_or(StopReason::Unknown)
+    }
+}
+
+/// The order to stop a pod. Its room is free from then on; its name is held until its node confirms.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stop {
+    /// Why.
+    pub reason: StopReason,
+    /// How long its processes get between the request to end and the kill.
+    pub grace: Duration,
+    /// Whether the pod goes without waiting for its node's word.
+    pub forced: bool,
+    /// The transaction that gave the order.
+    pub stamp: Stamp,
+}
+
+impl Stop {
+    #[doc(hidden)]
+    pub fn new(reason: StopReason, grace: Duration, forced: bool, stamp: Stamp) -> Stop {
+        Stop { reason, grace, forced, stamp }
+    }
+}
+
+/// The part of an object that its user writes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Spec {
+    pub labels: Labels,
+    pub annotations: Labels,
+    pub owner: Option<Arc<Owner>>,
+    pub body: Body,
+    pub stamp: Stamp,
+}
+
+/// The part of an object that its controller or agent writes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Status {
+    pub body: Body,
+    pub stamp: Stamp,
+}
+
+/// What stands between a pod and its removal.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Marks {
+    pub stop: Option<Arc<Stop>>,
+    /// Its owner has yet to count it.
+    pub uncounted: bool,
+}
+
+/// An object taken apart, for the crates that encode it. Each part is versioned, changed and stored by itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ObjectParts {
+    pub key: Key,
+    pub uid: Uid,
+    pub created: Stamp,
+    pub target: Option<Name>,
+    pub spec: Spec,
+    pub status: Status,
+    pub placement: Option<Placement>,
+    pub marks: Marks,
+}
+
+/// A pod, a node, or an object of any other kind, at one revision. It is cheap to clone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Object(Arc<ObjectParts>);
+
+/// Asks for nothing and belongs to no scheduler.
+static NO_TEMPLATE: LazyLock<Template> = LazyLock::new(Template::default);
+
+impl Object {
+    #[doc(hidden)]
+    pub fn from_parts(parts: ObjectParts) -> Object {
+        Object(Arc::new(parts))
+    }
+
+    #[doc(hidden)]
+    pub fn parts(&self) -> &ObjectParts {
+        &self.0
+    }
+
+    /// Copies the object first if a reader still holds it.
+    pub(crate) fn parts_mut(&mut self) -> &mut ObjectParts {
+        Arc::make_mut(&mut self.0)
+    }
+
+    /// Its kind, namespace and name.
+    pub fn key(&self) -> &Key {
+        &self.0.key
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &Name {
+        &self.0.key.name
+    }
+
+    /// Its uid.
+    pub fn uid(&self) -> Uid {
+        self.0.uid
+    }
+
+    /// Its labels.
+    pub fn labels(&self) -> &Labels {
+        &self.0.spec.labels
+    }
+
+    /// Its annotations.
+    pub fn annotations(&self) -> &Labels {
+        &self.0.spec.annotations
+    }
+
+    /// The object that answers for it.
+    pub fn owner(&self) -> Option<&Owner> {
+        self.0.spec.owner.as_deref()
+    }
+
+    /// Every field of its manifest but `kind`, `metadata` and `status`: usually `apiVersion` and `spec`.
+    pub fn body(&self) -> &Body {
+        &self.0.spec.body
+    }
+
+    /// The `status` field of its manifest.
+    pub fn status(&self) -> &Body {
+        &self.0.status.body
+    }
+
+    /// The transaction that created it.
+    pub fn created(&self) -> &Stamp {
+        &self.0.created
+    }
+
+    /// The transaction that last wrote its body, labels, annotations or owner.
+    pub fn spec_stamp(&self) -> &Stamp {
+        &self.0.spec.stamp
+    }
+
+    /// The transaction that last wrote its status.
+    pub fn status_stamp(&self) -> &Stamp {
+        &self.0.status.stamp
+    }
+
+    /// Whether it is a pod. The methods below are about pods, and have neutral answers for other kinds.
+    pub fn is_pod(&self) -> bool {
+        self.0.key.kind == kind::POD
+    }
+
+    /// The pod's parsed spec.
+    pub fn template(&self) -> &Template {
+        // Only a mirror that is older than its store can fail to read a pod.
+        self.is_pod().then(|| self.body().as_template().ok()).flatten().map_or(&NO_TEMPLATE, |template| template)
+    }
+
+    /// The room that the pod takes.
+    pub fn requests(&self) -> &Resources {
+        self.template().requests()
+    }
+
+    /// The only node that the pod may be placed on.
+    pub fn target(&self) -> Option<&Name> {
+        self.0.target.as_ref()
+    }
+
+    /// Where the pod was put.
+    pub fn placement(&self) -> Option<&Placement> {
+        self.0.placement.as_ref()
+    }
+
+    /// The order to stop the pod, once it has been given.
+    pub fn stop(&self) -> Option<&Stop> {
+        self.0.marks.stop.as_deref()
+    }
+
+    /// Whether the pod's owner has yet to count it. Until then it is not removed.
+    pub fn is_uncounted(&self) -> bool {
+        self.0.marks.uncounted
+    }
+
+    fn pod_status(&self) -> PodStatus {
+        if self.is_pod() { self.status().as_pod_status().unwrap_or_default() } else { PodStatus::default() }
+    }
+
+    /// Where the pod is in its life.
+    pub fn phase(&self) -> Phase {
+        self.pod_status().phase
+    }
+
+    /// Whether the pod runs and reports the condition `Ready`.
+    pub fn is_ready(&self) -> bool {
+        self.pod_status().ready
+    }
+
+    /// Whether it is a pod that needs a node.
+    pub fn is_waiting(&self) -> bool {
+        self.placement().is_none() && self.is_active()
+    }
+
+    /// Whether it is a pod that is neither finished nor told to stop. Once placed, such a pod takes room.
+    pub fn is_active(&self) -> bool {
+        self.is_pod() && self.stop().is_none() && !self.phase().is_finished()
+    }
+
+    /// Whether it is a pod whose processes may exist: placed, and not yet known or forced to have ended.
+    pub fn may_be_running(&self) -> bool {
+        self.placement().is_some() && !self.phase().is_finished() && !self.stop().is_some_and(|stop| stop.forced)
+    }
+}

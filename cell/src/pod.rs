@@ -1,0 +1,297 @@
+//! What the rules need from a pod's spec and status.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::fields::{Checked, Invalid, choice, count, each, field, quoted, text};
+use crate::labels::check_name;
+use crate::resources::amounts;
+use crate::selector::Requirement;
+use crate::taint::Toleration;
+use crate::{Labels, Name, Resources, Selector, Taint, format_quantity};
+
+/// The scheduler of pods that name none, or name `default-scheduler`.
+pub const DEFAULT_SCHEDULER: &str = "service";
+const DEFAULT_GRACE_SECONDS: u64 = 30;
+
+/// The parsed form of a pod's spec. All pods with the same spec share one.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Template {
+    scheduler: Name,
+    requests: Resources,
+    grace: Duration,
+    pub(crate) node_selector: Selector,
+    /// A node must match one of these, if there are any.
+    pub(crate) node_affinity: Vec<NodeTerm>,
+    tolerations: Vec<Toleration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct NodeTerm {
+    labels: Selector,
+    names: Vec<Requirement>,
+}
+
+impl NodeTerm {
+    fn read(term: &Value) -> Checked<NodeTerm> {
+        let labels = each(term, "matchExpressions", Requirement::read_for_nodes)?;
+        let names = each(term, "matchFields", |expression| {
+            let requirement = Requirement::read_for_nodes(expression)?;
+            if requirement.key() != "metadata.name" {
+                return Err(Invalid::new("is not a field that can be matched", "write metadata.name").under("key"));
+            }
+            Ok(requirement)
+        })?;
+        Ok(NodeTerm { labels: Selector::from_requirements(labels), names })
+    }
+
+    /// As in Kubernetes, an empty term matches no node.
+    pub(crate) fn matches(&self, name: &str, labels: &Labels) -> bool {
+        !(self.labels.is_empty() && self.names.is_empty())
+            && self.labels.matches(labels)
+            && self.names.iter().all(|requirement| requirement.accepts(Some(name)))
+    }
+}
+
+/// Checks all that placement reads in a pod's spec. The complaint's path starts inside the spec.
+pub fn check_pod_spec(spec: &Value) -> Result<(), Invalid> {
+    Template::read(spec).map(drop)
+}
+
+impl Template {
+    pub(crate) fn from_body(body: &Value) -> Checked<Template> {
+        field(body, "spec", |spec| {
+            if !field(spec, "nodeName", text)?.is_empty() {
+                let remedy = "give the node beside the body, where it counts as a placement";
+                return Err(Invalid::new("is not part of a template", remedy).under("nodeName"));
+            }
+            Template::read(spec)
+        })
+    }
+
+    fn read(spec: &Value) -> Checked<Template> {
+        let scheduler = field(spec, "schedulerName", |name| match text(name)? {
+            "" | "default-scheduler" => Ok(DEFAULT_SCHEDULER),
+            name => check_name(name).map(|()| name),
+        })?;
+        let grace_seconds = field(spec, "terminationGracePeriodSeconds", count)?.unwrap_or(DEFAULT_GRACE_SECONDS);
+        Ok(Template {
+            scheduler: scheduler.into(),
+            requests: pod_requests(spec)?,
+            grace: Duration::from_secs(grace_seconds),
+            node_selector: field(spec, "nodeSelector", Selector::from_map)?,
+            node_affinity: field(spec, "affinity", |affinity| field(affinity, "nodeAffinity", required_node_terms))?,
+            tolerations: each(spec, "tolerations", Toleration::read)?,
+        })
+    }
+
+    /// The scheduler that may place these pods.
+    pub fn scheduler(&self) -> &str {
+        &self.scheduler
+    }
+
+    /// The room that one pod takes, init containers and overhead included.
+    pub fn requests(&self) -> &Resources {
+        &self.requests
+    }
+
+    /// How long a pod gets to stop.
+    pub fn grace(&self) -> Duration {
+        self.grace
+    }
+
+    /// Whether the pods tolerate `taint`.
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
+    }
+}
+
+fn required_node_terms(node_affinity: &Value) -> Checked<Vec<NodeTerm>> {
+    field(node_affinity, "requiredDuringSchedulingIgnoredDuringExecution", |required| {
+        let terms = each(required, "nodeSelectorTerms", NodeTerm::read)?;
+        if terms.is_empty() && !required.is_null() {
+            return Err(Invalid::new("has no term, so no node could match", "add one").under("nodeSelectorTerms"));
+        }
+        Ok(terms)
+    })
+}
+
+/// Kubernetes' sum: init containers run one at a time, each beside the sidecars that started before it.
+fn pod_requests(spec: &Value) -> Checked<Resources> {
+    let containers = each(spec, "containers", container_requests)?;
+    if containers.is_empty() {
+        return Err(Invalid::new("has no container", "add at least one").under("containers"));
+    }
+    let (mut total, mut init_peak) = (Resources::default(), Resources::default());
+    let init = each(spec, "initContainers", |init| Ok((container_requests(init)?, init["restartPolicy"] == "Always")))?;
+    for (mut requests, is_sidecar) in init {
+        if is_sidecar {
+            total.add(&requests);
+        } else {
+            requests.add(&total);
+            init_peak.raise_to(&requests);
+        }
+    }
+    containers.iter().for_each(|requests| total.add(requests));
+    total.raise_to(&init_peak);
+
+    let Declared { requests, limits } = field(spec, "resources", Declared::read)?;
+    for (resource, limit) in limits {
+        if total.get(resource) == 0 {
+            total.set(resource, limit);
+        }
+    }
+    for (resource, request) in requests {
+        if request < total.get(resource) {
+            let remedy = format!("ask for at least {}", format_quantity(resource, total.get(resource)));
+            return Err(Invalid::new("is less than the containers ask for together", remedy)
+                .under(resource)
+                .under("resources.requests"));
+        }
+        total.set(resource, request);
+    }
+    total.add(&field(spec, "overhead", pod_amounts)?.into_iter().collect());
+    total.pods = 1;
+    Ok(total)
+}
+
+fn container_requests(container: &Value) -> Checked<Resources> {
+    // A limit without a request sets the request.
+    let Declared { requests, limits } = field(container, "resources", Declared::read)?;
+    Ok(limits.into_iter().chain(requests).collect())
+}
+
+struct Declared<'a> {
+    requests: Vec<(&'a str, u64)>,
+    limits: Vec<(&'a str, u64)>,
+}
+
+impl<'a> Declared<'a> {
+    fn read(resources: &'a Value) -> Checked<Declared<'a>> {
+        let requests = field(resources, "requests", pod_amounts)?;
+        let limits = field(resources, "limits", pod_amounts)?;
+        for &(resource, limit) in &limits {
+            if requests.iter().any(|&(requested, request)| requested == resource && request > limit) {
+                let problem = format!("is more than the limit of {}", format_quantity(resource, limit));
+                return Err(Invalid::new(problem, "lower the request or raise the limit")
+                    .under(resource)
+                    .under("requests"));
+            }
+        }
+        Ok(Declared { requests, limits })
+    }
+}
+
+/// A misspelt resource would leave its pod waiting for ever, so only the standard ones may lack a prefix.
+fn pod_amounts(map: &Value) -> Checked<Vec<(&str, u64)>> {
+    let amounts = amounts(map)?;
+    let is_known = |name: &str| {
+        matches!(name, "cpu" | "memory" | "ephemeral-storage") || name.starts_with("hugepages-") || name.contains('/')
+    };
+    match amounts.iter().find(|(name, _)| !is_known(name)) {
+        None => Ok(amounts),
+        Some((name, _)) => Err(Invalid::new(
+            format!("{} is not a resource", quoted(name)),
+            "write cpu, memory, ephemeral-storage, hugepages-SIZE, or a name with a prefix such as nvidia.com/gpu",
+        )
+        .under(name)),
+    }
+}
+
+/// Where a pod is in its life.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Phase {
+    /// Waiting for a node, or placed and not started.
+    #[default]
+    Pending,
+    /// Started on its node.
+    Running,
+    /// Every container ended well.
+    Succeeded,
+    /// It ended, and not well.
+    Failed,
+}
+
+impl Phase {
+    /// Whether the pod has ended. That is irreversible.
+    pub fn is_finished(self) -> bool {
+        matches!(self, Phase::Succeeded | Phase::Failed)
+    }
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct PodStatus {
+    pub(crate) phase: Phase,
+    pub(crate) ready: bool,
+}
+
+impl PodStatus {
+    pub(crate) fn read(status: &Value) -> Checked<PodStatus> {
+        let phases = [
+            ("", Phase::Pending),
+            ("Pending", Phase::Pending),
+            ("Running", Phase::Running),
+            ("Succeeded", Phase::Succeeded),
+            ("Failed", Phase::Failed),
+        ];
+        let phase = field(status, "phase", |phase| choice(phase, &phases))?;
+        let ready = each(status, "conditions", |it| Ok(it["type"] == "Ready" && it["status"] == "True"))?;
+        Ok(PodStatus { phase, ready: phase == Phase::Running && ready.contains(&true) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn asking(cpu: &str) -> Value {
+        json!({"resources": {"requests": {"cpu": cpu}}})
+    }
+
+    #[test]
+    fn sums_requests_as_kubernetes_does() {
+        let sidecar = json!({"restartPolicy": "Always", "resources": {"requests": {"cpu": 2}}});
+        let limited = json!({"resources": {"limits": {"cpu": 2, "memory": "1Gi"}, "requests": {"cpu": 0}}});
+        for (spec, expected) in [
+            (json!({"containers": [{}]}), "pods=1"),
+            (json!({"containers": [asking("1"), asking("500m")]}), "cpu=1500m pods=1"),
+            (json!({"containers": [limited]}), "memory=1Gi pods=1"),
+            (json!({"containers": [asking("1")], "initContainers": [asking("3"), asking("2")]}), "cpu=3 pods=1"),
+            (json!({"containers": [asking("1")], "initContainers": [sidecar, asking("3")]}), "cpu=5 pods=1"),
+            (json!({"containers": [asking("2")], "initContainers": [asking("3"), sidecar]}), "cpu=4 pods=1"),
+            (json!({"containers": [asking("1")], "overhead": {"cpu": "250m"}}), "cpu=1250m pods=1"),
+            (json!({"containers": [asking("1")], "resources": {"requests": {"cpu": 4}}}), "cpu=4 pods=1"),
+            (json!({"containers": [asking("1")], "resources": {"limits": {"cpu": 4}}}), "cpu=1 pods=1"),
+            (json!({"containers": [{}], "resources": {"limits": {"cpu": 4}}}), "cpu=4 pods=1"),
+        ] {
+            assert_eq!(Template::read(&spec).unwrap().requests().to_string(), expected, "{spec}");
+        }
+    }
+
+    #[test]
+    fn names_the_field_at_fault() {
+        let with = |resources: Value| json!({"containers": [{}, {"resources": resources}]});
+        for (spec, expected) in [
+            (json!({}), "containers"),
+            (json!({"containers": [7]}), "containers[0]"),
+            (with(json!({"requests": {"cpu": "1x"}})), "containers[1].resources.requests.cpu"),
+            (with(json!({"limits": {"gpu": 1}})), "containers[1].resources.limits.gpu"),
+            (with(json!({"requests": {"cpu": 2}, "limits": {"cpu": 1}})), "containers[1].resources.requests.cpu"),
+            (json!({"containers": [{}], "tolerations": [{"value": "x"}]}), "tolerations[0].key"),
+            (json!({"containers": [{}], "nodeSelector": {"disk": true}}), "nodeSelector.disk"),
+        ] {
+            assert_eq!(check_pod_spec(&spec).unwrap_err().field, expected);
+        }
+    }
+}

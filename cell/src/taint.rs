@@ -1,0 +1,101 @@
+//! Taints, which keep pods off a node, and the tolerations that let some on.
+
+use std::fmt;
+
+use serde_json::Value;
+
+use crate::Name;
+use crate::fields::{Checked, Invalid, choice, field, text};
+use crate::labels::{check_key, check_value};
+
+/// What a taint does to pods that do not tolerate it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TaintEffect {
+    /// They cannot be placed on the node.
+    NoSchedule,
+    /// Schedulers should prefer other nodes.
+    PreferNoSchedule,
+    /// They cannot be placed on the node, and should leave it.
+    NoExecute,
+}
+
+/// A mark on a node that pods must tolerate.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Taint {
+    /// Spelt like a label's key.
+    pub key: Name,
+    /// Spelt like a label's value, and often empty.
+    pub value: Name,
+    /// What it does.
+    pub effect: TaintEffect,
+}
+
+const EFFECTS: [(&str, TaintEffect); 3] = [
+    ("NoSchedule", TaintEffect::NoSchedule),
+    ("PreferNoSchedule", TaintEffect::PreferNoSchedule),
+    ("NoExecute", TaintEffect::NoExecute),
+];
+
+fn read_value(value: &Value) -> Checked<Name> {
+    let value = text(value)?;
+    check_value(value).map(|()| value.into())
+}
+
+fn read_key(key: &Value) -> Checked<Name> {
+    let key = text(key)?;
+    check_key(key).map(|()| key.into())
+}
+
+impl Taint {
+    pub(crate) fn read(taint: &Value) -> Checked<Taint> {
+        Ok(Taint {
+            key: field(taint, "key", read_key)?,
+            value: field(taint, "value", read_value)?,
+            effect: field(taint, "effect", |effect| choice(effect, &EFFECTS))?,
+        })
+    }
+}
+
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let equals = if self.value.is_empty() { "" } else { "=" };
+        write!(f, "{}{equals}{}:{:?}", self.key, self.value, self.effect)
+    }
+}
+
+/// `None` stands for any.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Toleration {
+    key: Option<Name>,
+    value: Option<Name>,
+    effect: Option<TaintEffect>,
+}
+
+fn unless_blank<T>(value: &Value, read: impl FnOnce(&Value) -> Checked<T>) -> Checked<Option<T>> {
+    if text(value)?.is_empty() { Ok(None) } else { read(value).map(Some) }
+}
+
+impl Toleration {
+    pub(crate) fn read(toleration: &Value) -> Checked<Toleration> {
+        let key = field(toleration, "key", |key| unless_blank(key, read_key))?;
+        let value = field(toleration, "value", read_value)?;
+        let effect = field(toleration, "effect", |effect| unless_blank(effect, |effect| choice(effect, &EFFECTS)))?;
+        let any_value =
+            field(toleration, "operator", |word| choice(word, &[("", false), ("Equal", false), ("Exists", true)]))?;
+        if any_value && !value.is_empty() {
+            return Err(Invalid::new("cannot go with the operator Exists", "remove it, or use Equal").under("value"));
+        }
+        if key.is_none() && !any_value {
+            return Err(Invalid::new("is missing", "name a key, or tolerate all with operator: Exists").under("key"));
+        }
+        Ok(Toleration { key, value: (!any_value).then_some(value), effect })
+    }
+
+    pub(crate) fn tolerates(&self, taint: &Taint) -> bool {
+        self.key.as_ref().is_none_or(|key| *key == taint.key)
+            && self.value.as_ref().is_none_or(|value| *value == taint.value)
+            && self.effect.is_none_or(|effect| effect == taint.effect)
+    }
+}

@@ -1,0 +1,205 @@
+//! What a client asks of the cell.
+
+use std::time::Duration;
+
+use crate::limits::{MAX_EXPANDED_BYTES, MAX_OPERATIONS};
+use crate::{Body, Draft, Invalid, Object, Revision, Timestamp, Uid, kind};
+
+/// Groups that are judged in order, each by itself, at one revision.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Transaction {
+    /// The revision that the author was looking at; zero if it looked at none.
+    pub planned_on: Revision,
+    /// The scheduling round that decided it.
+    pub round: Option<Round>,
+    /// Each commits whole or not at all.
+    pub groups: Vec<Group>,
+}
+
+impl Transaction {
+    /// A transaction of these groups.
+    pub fn new(planned_on: Revision, groups: Vec<Group>) -> Transaction {
+        Transaction { planned_on, round: None, groups }
+    }
+
+    /// Checks the limits that do not depend on how it is encoded.
+    pub fn check(&self) -> Result<(), Invalid> {
+        let size: usize = self.groups.iter().map(Group::size).sum();
+        if size > MAX_OPERATIONS {
+            let problem = format!("the transaction has {size} operations, and the limit is {MAX_OPERATIONS}");
+            return Err(Invalid::new(problem, "send it in parts"));
+        }
+        let bytes: usize = self.groups.iter().flat_map(|group| &group.operations).map(Operation::unshared_bytes).sum();
+        if bytes > MAX_EXPANDED_BYTES {
+            let problem = format!("the transaction writes {bytes} bytes, and the limit is {MAX_EXPANDED_BYTES}");
+            return Err(Invalid::new(problem, "send it in parts"));
+        }
+        Ok(())
+    }
+}
+
+impl From<Group> for Transaction {
+    fn from(group: Group) -> Transaction {
+        Transaction::new(Revision::default(), vec![group])
+    }
+}
+
+/// What a scheduler's decision rested on, besides the cell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Round {
+    /// The seed of the plan's random source.
+    pub seed: u64,
+    /// The plan's time.
+    pub time: Timestamp,
+    /// How long the scheduler took.
+    pub duration: Duration,
+}
+
+impl Round {
+    #[doc(hidden)]
+    pub fn new(seed: u64, time: Timestamp, duration: Duration) -> Round {
+        Round { seed, time, duration }
+    }
+}
+
+/// An object must still exist, at these versions where they are given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Expectation {
+    pub uid: Uid,
+    pub spec: Option<Revision>,
+    pub status: Option<Revision>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Create(Box<Draft>),
+    Update { uid: Uid, draft: Box<Draft> },
+    Delete { uid: Uid, grace: Option<Duration>, force: bool },
+    SetStatus { uid: Uid, status: Body },
+    Place { pod: Uid, node: Uid },
+    Count { pod: Uid },
+}
+
+impl Operation {
+    /// What it stores for its object alone: all but a pod's template.
+    fn unshared_bytes(&self) -> usize {
+        match self {
+            Operation::Create(draft) | Operation::Update { draft, .. } => {
+                let body = if draft.key.kind == kind::POD { 0 } else { draft.body.json().len() };
+                body + draft.status.json().len() + draft.labels.bytes() + draft.annotations.bytes()
+            }
+            Operation::SetStatus { status, .. } => status.json().len(),
+            Operation::Delete { .. } | Operation::Place { .. } | Operation::Count { .. } => 0,
+        }
+    }
+
+    /// The object that it is about, unless it creates one.
+    pub fn subject(&self) -> Option<Uid> {
+        match self {
+            Operation::Create(_) => None,
+            Operation::Update { uid, .. } | Operation::Delete { uid, .. } | Operation::SetStatus { uid, .. } => {
+                Some(*uid)
+            }
+            Operation::Place { pod, .. } | Operation::Count { pod } => Some(*pod),
+        }
+    }
+}
+
+/// Operations that apply in order, each seeing those before it, and commit together or not at all.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Group {
+    #[doc(hidden)]
+    pub expectations: Vec<Expectation>,
+    #[doc(hidden)]
+    pub operations: Vec<Operation>,
+}
+
+impl Group {
+    /// An empty group.
+    pub fn new() -> Group {
+        Group::default()
+    }
+
+    /// Whether it has no operation.
+    pub fn is_empty(&self) -> bool {
+        self.operations.is_empty()
+    }
+
+    /// What it counts for against the limit on a transaction's operations.
+    pub fn size(&self) -> usize {
+        (self.expectations.len() + self.operations.len()).max(1)
+    }
+
+    fn expect(mut self, uid: Uid, spec: Option<Revision>, status: Option<Revision>) -> Group {
+        self.expectations.push(Expectation { uid, spec, status });
+        self
+    }
+
+    /// Commits only if the object still exists.
+    pub fn if_exists(self, uid: Uid) -> Group {
+        self.expect(uid, None, None)
+    }
+
+    /// Commits only if nobody has written the object's body, labels, annotations or owner since it was read.
+    pub fn if_spec_unchanged(self, object: &Object) -> Group {
+        self.expect(object.uid(), Some(object.spec_stamp().revision()), None)
+    }
+
+    /// Commits only if nobody has written the object's status since it was read.
+    pub fn if_status_unchanged(self, object: &Object) -> Group {
+        self.expect(object.uid(), None, Some(object.status_stamp().revision()))
+    }
+
+    #[doc(hidden)]
+    pub fn then(mut self, operation: Operation) -> Group {
+        // Most groups are one placement, and a vector's first growth would make room for four.
+        if self.operations.capacity() == 0 {
+            self.operations.reserve_exact(1);
+        }
+        self.operations.push(operation);
+        self
+    }
+
+    /// Creates an object. It is refused if the name is taken.
+    pub fn create(self, draft: Draft) -> Group {
+        self.then(Operation::Create(Box::new(draft)))
+    }
+
+    /// Replaces an object's body, labels, annotations and owner with the draft's.
+    pub fn update(self, uid: Uid, draft: Draft) -> Group {
+        self.then(Operation::Update { uid, draft: Box::new(draft) })
+    }
+
+    /// Deletes an object. A pod that may be running is told to stop, and goes when its node confirms.
+    pub fn delete(self, uid: Uid) -> Group {
+        self.then(Operation::Delete { uid, grace: None, force: false })
+    }
+
+    /// Deletes a pod with this grace period instead of its own.
+    pub fn delete_within(self, uid: Uid, grace: Duration) -> Group {
+        self.then(Operation::Delete { uid, grace: Some(grace), force: false })
+    }
+
+    /// Deletes a pod without waiting for its node to confirm. Its processes may outlive it.
+    pub fn force_delete(self, uid: Uid) -> Group {
+        self.then(Operation::Delete { uid, grace: Some(Duration::ZERO), force: true })
+    }
+
+    /// Replaces an object's status.
+    pub fn set_status(self, uid: Uid, status: impl Into<Body>) -> Group {
+        self.then(Operation::SetStatus { uid, status: status.into() })
+    }
+
+    /// Places a pod on a node, if the rules allow it.
+    pub fn place(self, pod: Uid, node: Uid) -> Group {
+        self.then(Operation::Place { pod, node })
+    }
+
+    /// Records that the pod's owner has counted it. It is refused if that has been done.
+    pub fn count(self, pod: Uid) -> Group {
+        self.then(Operation::Count { pod })
+    }
+}

@@ -1,0 +1,233 @@
+//! The cell's answer to one group.
+
+use std::fmt;
+
+use crate::{Key, Name, Stamp, Uid};
+
+/// What a group did, or why it did nothing. Losing a race is routine, so a refusal is a value.
+pub type Verdict = Result<Committed, Refusal>;
+
+/// What the cell chose for a group that it committed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Committed {
+    /// The objects that it created, in order.
+    pub created: Vec<Created>,
+    /// The pods that it placed, in order.
+    pub placed: Vec<Placed>,
+}
+
+/// A new object.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Created {
+    /// Its uid.
+    pub uid: Uid,
+    /// Its name, which the cell may have generated.
+    pub name: Name,
+}
+
+impl Created {
+    #[doc(hidden)]
+    pub fn new(uid: Uid, name: Name) -> Created {
+        Created { uid, name }
+    }
+}
+
+/// A pod and the node that it got.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Placed {
+    /// The pod's uid.
+    pub pod: Uid,
+    /// The node's uid.
+    pub node: Uid,
+}
+
+impl Placed {
+    #[doc(hidden)]
+    pub fn new(pod: Uid, node: Uid) -> Placed {
+        Placed { pod, node }
+    }
+}
+
+macro_rules! rules {
+    ($($(#[$doc:meta])* $rule:ident = $word:literal,)*) => {
+        /// The rule that a refused group would have broken.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[non_exhaustive]
+        pub enum Rule {
+            $($(#[$doc])* $rule,)*
+        }
+
+        impl Rule {
+            /// The word for it, on the wire, on disk and on screen.
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Rule::$rule => $word,)*
+                }
+            }
+
+            /// The rule with this word.
+            pub fn named(word: &str) -> Rule {
+                match word {
+                    $($word => Rule::$rule,)*
+                    _ => Rule::Unknown,
+                }
+            }
+        }
+    };
+}
+
+rules! {
+    /// The pod must exist, be unfinished and have no placement.
+    Bound = "bound",
+    /// Only the pod's own scheduler, or an admin, may place it.
+    Ownership = "ownership",
+    /// The node must exist, be ready and not be cordoned, and its taints must be tolerated.
+    Node = "node",
+    /// The node must match the pod's node selector and required node affinity.
+    Selector = "selector",
+    /// The pod's requests must fit what is free.
+    Capacity = "capacity",
+    /// The object has changed since the author read it.
+    Version = "version",
+    /// The name is taken.
+    Exists = "exists",
+    /// The object is not there.
+    Missing = "missing",
+    /// A field is malformed or past a limit.
+    Invalid = "invalid",
+    /// What was to change never can: a name, a placed pod's spec, the end of a pod.
+    Immutable = "immutable",
+    /// A rule from a later release.
+    Unknown = "unknown",
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_str().fmt(f)
+    }
+}
+
+/// Needed against free, in the resource's unit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Shortfall {
+    /// What is short.
+    pub resource: Name,
+    /// How much the pod asks for.
+    pub needed: u64,
+    /// How much there is.
+    pub free: u64,
+}
+
+impl Shortfall {
+    #[doc(hidden)]
+    pub fn new(resource: Name, needed: u64, free: u64) -> Shortfall {
+        Shortfall { resource, needed, free }
+    }
+}
+
+/// Who got there first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Winner {
+    /// The transaction that last took or changed what was contended.
+    pub stamp: Stamp,
+    /// The pod that it placed, or the object that it wrote.
+    pub object: Key,
+}
+
+impl Winner {
+    #[doc(hidden)]
+    pub fn new(stamp: Stamp, object: Key) -> Winner {
+        Winner { stamp, object }
+    }
+}
+
+/// Why a group did nothing, in fields for a program and in words for a person.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct Refusal(Box<Details>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Details {
+    rule: Rule,
+    message: String,
+    object: Option<Key>,
+    node: Option<Name>,
+    shortfall: Option<Shortfall>,
+    winner: Option<Winner>,
+}
+
+impl Refusal {
+    /// The rule that would have been broken.
+    pub fn rule(&self) -> Rule {
+        self.0.rule
+    }
+
+    /// What was in the way, in words, without the rule and the winner. The wording may change between releases.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// The object of the refused operation.
+    pub fn object(&self) -> Option<&Key> {
+        self.0.object.as_ref()
+    }
+
+    /// The node of a refused placement.
+    pub fn node(&self) -> Option<&Name> {
+        self.0.node.as_ref()
+    }
+
+    /// What was short.
+    pub fn shortfall(&self) -> Option<&Shortfall> {
+        self.0.shortfall.as_ref()
+    }
+
+    /// Who got there first.
+    pub fn winner(&self) -> Option<&Winner> {
+        self.0.winner.as_ref()
+    }
+}
+
+#[doc(hidden)]
+impl Refusal {
+    pub fn new(rule: Rule, message: impl Into<String>) -> Refusal {
+        let message = message.into();
+        Refusal(Box::new(Details { rule, message, object: None, node: None, shortfall: None, winner: None }))
+    }
+
+    pub fn about(mut self, object: impl Into<Option<Key>>) -> Refusal {
+        self.0.object = object.into();
+        self
+    }
+
+    pub fn on(mut self, node: impl Into<Option<Name>>) -> Refusal {
+        self.0.node = node.into();
+        self
+    }
+
+    pub fn short_of(mut self, shortfall: impl Into<Option<Shortfall>>) -> Refusal {
+        self.0.shortfall = shortfall.into();
+        self
+    }
+
+    pub fn lost_to(mut self, winner: impl Into<Option<Winner>>) -> Refusal {
+        self.0.winner = winner.into();
+        self
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.rule(), self.message())?;
+        match self.winner() {
+            None => Ok(()),
+            Some(Winner { stamp, object }) => {
+                write!(f, "; lost to {} at revision {} ({object})", stamp.author(), stamp.revision())
+            }
+        }
+    }
+}
