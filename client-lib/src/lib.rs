@@ -1,0 +1,40 @@
+//! Write schedulers and controllers for an Omega cell.
+//!
+//! A client keeps a private copy of the cell, decides on it without locks, and sends the decision as a transaction.
+//! The store commits it if it is still legal, or says who got there first.
+
+mod client;
+mod clock;
+mod config;
+mod error;
+mod feed;
+mod journal;
+mod lease;
+mod logs;
+mod mirror;
+mod query;
+mod retry;
+mod session;
+mod view;
+mod why;
+
+pub use client::Client;
+pub use clock::{format_time, now};
+pub use config::{Config, default_data_folder};
+pub use error::{Error, Result};
+pub use journal::{Edit, Entry, GroupEntry, Journal, JournalQuery, Step};
+pub use lease::Lease;
+pub use logs::{LogCall, LogCalls, LogOptions, LogStream, LogWriter};
+pub use mirror::{Delta, Mirror};
+pub use omega_cell::{
+    Author, Body, CellState, Children, Class, ClassId, Committed, Created, DEFAULT_SCHEDULER, Draft, FAKE_ANNOTATION,
+    Group, Invalid, Key, Labels, Misfit, Name, Node, Object, Owner, Phase, Placed, Placement, Pod, Refusal, Resources,
+    Revision, Role, Round, Rule, Selector, Shortfall, Stage, Stamp, Stop, StopReason, Taint, TaintEffect, Template,
+    Timestamp, Transaction, Uid, Verdict, Winner, format_quantity, is_namespaced, kind, limits, node_lease,
+    parse_quantity,
+};
+pub use query::Query;
+pub use session::{Pending, Receipt};
+pub use tokio_util::sync::CancellationToken;
+pub use view::{object_to_json, refusal_to_json};
+pub use why::{Cause, Prospects, prospects};

@@ -1,0 +1,120 @@
+//! The connection to a store.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use omega_cell::{Author, Change, Committed, Group, Key, Object, Revision, Transaction};
+use omega_wire::proto::store_client::StoreClient;
+use omega_wire::{decode_frame, proto};
+use tonic::Status;
+use tonic::transport::Channel;
+
+use crate::session::Session;
+use crate::{Config, Error, Pending, Query, Receipt, Result};
+
+/// For calls that the store answers from memory.
+pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// The largest answer is a journal entry, which holds all that its transaction deleted.
+const MAX_ANSWER_BYTES: usize = 1 << 30;
+
+/// A channel to the store, without an author.
+#[derive(Clone)]
+pub(crate) struct Link {
+    channel: Channel,
+    pub(crate) address: Arc<str>,
+}
+
+impl Link {
+    pub(crate) fn rpc(&self) -> StoreClient<Channel> {
+        StoreClient::new(self.channel.clone()).max_decoding_message_size(MAX_ANSWER_BYTES)
+    }
+
+    pub(crate) fn error(&self, status: Status) -> Error {
+        Error::from_status(&self.address, &status)
+    }
+
+    /// Awaits a call that should be quick.
+    pub(crate) async fn call<T>(&self, call: impl Future<Output = Result<tonic::Response<T>, Status>>) -> Result<T> {
+        let timed_out = |_| Err(Status::deadline_exceeded("it does not answer"));
+        let answer = tokio::time::timeout(CALL_TIMEOUT, call).await.unwrap_or_else(timed_out);
+        answer.map(tonic::Response::into_inner).map_err(|status| self.error(status))
+    }
+
+    pub(crate) async fn hello(&self) -> Result<proto::HelloReply> {
+        self.call(self.rpc().hello(proto::HelloRequest {})).await
+    }
+}
+
+/// A connection to a cell. It reconnects by itself, and its clones share one ordered stream of transactions.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) link: Link,
+    cell_id: Arc<str>,
+    author: Option<Author>,
+    session: Arc<OnceLock<Session>>,
+}
+
+impl Client {
+    /// Connects as the identity in `config`. It fails at once if the store does not answer.
+    pub async fn connect(config: &Config) -> Result<Client> {
+        let link = Link { channel: config.channel()?, address: config.address().into() };
+        let cell_id = link.hello().await?.cell_id.into();
+        Ok(Client { link, cell_id, author: None, session: Arc::default() })
+    }
+
+    /// A client on the same connection whose transactions are `author`'s.
+    pub fn acting_as(&self, author: Author) -> Client {
+        Client { author: Some(author), session: Arc::default(), ..self.clone() }
+    }
+
+    /// Tells this cell from every other. It is made of lower-case hexadecimal digits.
+    pub fn cell_id(&self) -> &str {
+        &self.cell_id
+    }
+
+    /// The cell's latest revision.
+    pub async fn revision(&self) -> Result<Revision> {
+        Ok(Revision(self.link.hello().await?.revision))
+    }
+
+    /// Sends a transaction behind those sent before it, without waiting for its verdicts.
+    ///
+    /// If the connection breaks, the transaction is sent again under the same id, so it applies at most once. After
+    /// 30 seconds without a store it fails, as [`Error::OutcomeUnknown`] if it had been sent.
+    pub async fn submit(&self, transaction: impl Into<Arc<Transaction>>) -> Pending {
+        let session = self.session.get_or_init(|| Session::start(self.link.clone(), self.author.as_ref()));
+        session.submit(transaction.into()).await
+    }
+
+    /// Sends a transaction and waits until its verdicts are durable.
+    pub async fn commit(&self, transaction: Transaction) -> Result<Receipt> {
+        self.submit(transaction).await.await
+    }
+
+    /// Commits one group. A refusal is [`Error::Refused`].
+    pub async fn commit_group(&self, group: Group) -> Result<Committed> {
+        let verdict = self.commit(group.into()).await?.verdicts.pop();
+        Ok(verdict.ok_or_else(|| Error::Protocol("it has no verdict".into()))??)
+    }
+
+    /// The chosen objects, oldest first, and the revision at which they were all read.
+    pub async fn list(&self, query: Query) -> Result<(Vec<Object>, Revision)> {
+        let mut frames = self.link.call(self.link.rpc().list(query.0)).await?;
+        let (mut objects, mut revision) = (Vec::new(), Revision(0));
+        while let Some(frame) = frames.message().await.map_err(|status| self.link.error(status))? {
+            revision = Revision(frame.revision);
+            objects.extend(created(decode_frame(frame)?));
+        }
+        Ok((objects, revision))
+    }
+
+    /// The object with this key, if there is one.
+    pub async fn get(&self, key: &Key) -> Result<Option<Object>> {
+        let (objects, _) = self.list(Query::kind(&key.kind).namespace(&key.namespace).name(&key.name)).await?;
+        Ok(objects.into_iter().find(|object| object.key() == key))
+    }
+}
+
+pub(crate) fn created(changes: Vec<Change>) -> impl Iterator<Item = Object> {
+    changes.into_iter().filter_map(|change| if let Change::Create(object) = change { Some(object) } else { None })
+}

@@ -1,0 +1,115 @@
+//! Keeps a watch open, resumes it where it broke, and starts over when it cannot.
+
+use omega_cell::{Change, Object, Revision};
+use omega_wire::proto::watch_request::Cursor;
+use omega_wire::{decode_frame, proto};
+use prost::Message;
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::client::{Link, created};
+use crate::retry::Backoff;
+use crate::{Error, Result};
+
+/// Decoded and not yet applied. Beyond it the watch waits, and the store keeps its place.
+const MAX_BUFFERED_UPDATES: usize = 16;
+
+/// Brings a copy of the cell to a revision.
+pub(crate) enum Update {
+    /// Every object, whatever the copy held before.
+    Everything(Revision, Vec<Object>),
+    /// The changes of whole transactions, in order.
+    Changes(Revision, Vec<Change>),
+    /// Removals, and whole objects that replace their earlier selves.
+    Replacements(Revision, Vec<Change>),
+}
+
+pub(crate) struct Feed {
+    updates: mpsc::Receiver<Result<Update>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Feed {
+    /// Watches the whole cell, or one node if `node` is not empty.
+    pub(crate) fn start(link: Link, node: &str) -> Feed {
+        let (sender, updates) = mpsc::channel(MAX_BUFFERED_UPDATES);
+        let watcher = Watcher { link, node: node.into(), sender, cursor: None, failures: 0, has_loaded: false };
+        Feed { updates, _task: AbortOnDropHandle::new(tokio::spawn(watcher.run())) }
+    }
+
+    /// Waits for an update, and returns it with those that are queued behind it. Cancelling it loses nothing.
+    pub(crate) async fn next(&mut self) -> Result<Vec<Update>> {
+        let mut updates = Vec::new();
+        if self.updates.recv_many(&mut updates, MAX_BUFFERED_UPDATES).await == 0 {
+            return Err(Error::System("the watch has ended".into()));
+        }
+        updates.into_iter().collect()
+    }
+}
+
+struct Watcher {
+    link: Link,
+    node: String,
+    sender: mpsc::Sender<Result<Update>>,
+    cursor: Option<Cursor>,
+    failures: u32,
+    has_loaded: bool,
+}
+
+impl Watcher {
+    async fn run(mut self) {
+        loop {
+            match self.watch().await {
+                Ok(()) => return,
+                Err(Error::OutOfRange(why)) if self.cursor.take().is_some() => {
+                    tracing::info!("reading the cell again: {why}");
+                }
+                Err(error) if error.is_transient() && self.has_loaded => {
+                    if self.failures == 0 {
+                        tracing::warn!("waiting for the store: {error}");
+                    }
+                    Backoff::RECONNECT.sleep(self.failures).await;
+                    self.failures = self.failures.saturating_add(1);
+                }
+                Err(error) => return drop(self.sender.send(Err(error)).await),
+            }
+        }
+    }
+
+    /// Returns `Ok` when nobody wants the updates any more.
+    async fn watch(&mut self) -> Result<()> {
+        let request = proto::WatchRequest { after: self.cursor, node: self.node.clone() };
+        let mut replies = self.link.call(self.link.rpc().watch(request)).await?;
+        let mut loading = self.cursor.is_none().then(Vec::new);
+        loop {
+            let reply = replies.message().await.map_err(|status| self.link.error(status))?;
+            let reply = reply.ok_or_else(|| self.link.error(tonic::Status::unavailable("it ended the watch")))?;
+            if std::mem::take(&mut self.failures) > 0 {
+                tracing::info!("the store is back");
+            }
+            let mut changes = Vec::new();
+            for frame in reply.frames {
+                let frame = proto::Frame::decode(frame).map_err(|error| Error::Protocol(error.to_string()))?;
+                changes.append(&mut decode_frame(frame)?);
+            }
+            let revision = Revision(reply.revision);
+            let update = match loading.take() {
+                Some(mut objects) => {
+                    objects.extend(created(changes));
+                    if reply.loading {
+                        loading = Some(objects);
+                        continue;
+                    }
+                    Update::Everything(revision, objects)
+                }
+                None if self.node.is_empty() => Update::Changes(revision, changes),
+                None => Update::Replacements(revision, changes),
+            };
+            self.has_loaded = true;
+            self.cursor = self.node.is_empty().then_some(Cursor { epoch: reply.epoch, revision: reply.revision });
+            if self.sender.send(Ok(update)).await.is_err() {
+                return Ok(());
+            }
+        }
+    }
+}

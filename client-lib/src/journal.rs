@@ -1,0 +1,263 @@
+//! Reads the journal: every transaction, with its verdicts and what it changed.
+
+use std::collections::BTreeSet;
+
+use omega_cell::{
+    Attempt, Change, Effect, Key, Name, Operation, Outcome, Record, Refusal, Revision, Round, Stamp, Timestamp,
+};
+use omega_wire::{decode_record, encode_key, proto};
+use serde::Serialize;
+use serde_json::{Value, json};
+use tonic::Streaming;
+
+use crate::client::Link;
+use crate::view::{marks_to_json, spec_to_json, stamp_to_json, status_to_json};
+use crate::{Client, Result, object_to_json, refusal_to_json};
+
+/// A choice of transactions. The default is all that the journal holds, oldest first, and each method narrows it.
+#[derive(Clone, Debug, Default)]
+pub struct JournalQuery(proto::JournalRequest);
+
+impl JournalQuery {
+    /// From this revision on. It is an error if the journal does not hold it.
+    pub fn first(mut self, revision: Revision) -> JournalQuery {
+        self.0.first = Some(revision.0);
+        self
+    }
+
+    /// Up to and including this revision. It is an error if the journal does not hold it.
+    pub fn last(mut self, revision: Revision) -> JournalQuery {
+        self.0.last = Some(revision.0);
+        self
+    }
+
+    /// From this time on.
+    pub fn since(mut self, time: Timestamp) -> JournalQuery {
+        self.0.since = time.0;
+        self
+    }
+
+    /// By this author, given as `name` or as `role/name`.
+    pub fn author(mut self, author: &str) -> JournalQuery {
+        self.0.author = author.into();
+        self
+    }
+
+    /// Those that wrote or tried to write such an object. An empty part of the key matches everything.
+    pub fn object(mut self, key: &Key) -> JournalQuery {
+        self.0.object = Some(encode_key(key));
+        self
+    }
+
+    /// Those with a refused group.
+    pub fn refused(mut self) -> JournalQuery {
+        self.0.only_refused = true;
+        self
+    }
+
+    /// Backwards through history.
+    pub fn newest_first(mut self) -> JournalQuery {
+        self.0.newest_first = true;
+        self
+    }
+
+    /// No more than this many; zero means all.
+    pub fn limit(mut self, count: u64) -> JournalQuery {
+        self.0.limit = count;
+        self
+    }
+}
+
+impl Client {
+    /// Reads the chosen transactions.
+    pub async fn journal(&self, query: JournalQuery) -> Result<Journal> {
+        Ok(Journal { records: self.link.call(self.link.rpc().journal(query.0)).await?, link: self.link.clone() })
+    }
+}
+
+/// Transactions, as they arrive from the store.
+pub struct Journal {
+    link: Link,
+    records: Streaming<proto::Record>,
+}
+
+impl Journal {
+    /// The next transaction, or `None` at the end.
+    pub async fn next(&mut self) -> Result<Option<Entry>> {
+        let record = self.records.message().await.map_err(|status| self.link.error(status))?;
+        Ok(record.map(decode_record).transpose()?.map(Entry))
+    }
+}
+
+/// One judged transaction.
+#[derive(Clone, Debug)]
+pub struct Entry(Record);
+
+impl Entry {
+    /// Its revision, time and author.
+    pub fn stamp(&self) -> &Stamp {
+        &self.0.stamp
+    }
+
+    /// The revision that its author was looking at, if it said.
+    pub fn planned_on(&self) -> Option<Revision> {
+        Some(self.0.planned_on).filter(|revision| revision.0 > 0)
+    }
+
+    /// The scheduling round that decided it.
+    pub fn round(&self) -> Option<Round> {
+        self.0.round
+    }
+
+    /// Its groups, in order.
+    pub fn groups(&self) -> impl ExactSizeIterator<Item = GroupEntry<'_>> {
+        self.0.outcomes.iter().map(GroupEntry)
+    }
+
+    /// The whole entry as JSON. The field-by-field `edits` are included only on request, since they are large.
+    pub fn to_json(&self, with_edits: bool) -> Value {
+        let mut entry = stamp_to_json(self.stamp());
+        let refused = self.groups().filter(|group| group.refusal().is_some()).count();
+        entry["plannedOn"] = json!(self.planned_on());
+        entry["committed"] = json!(self.groups().len() - refused);
+        entry["refused"] = json!(refused);
+        entry["groups"] = self.groups().map(|group| group.to_json(with_edits)).collect();
+        if let Some(round) = self.round() {
+            // The seed is text because readers of JSON lose digits past 2^53.
+            entry["round"] = json!({"seed": round.seed.to_string(), "seconds": round.duration.as_secs_f64()});
+        }
+        entry
+    }
+}
+
+/// One group of a judged transaction.
+#[derive(Clone, Copy, Debug)]
+pub struct GroupEntry<'a>(&'a Outcome);
+
+impl<'a> GroupEntry<'a> {
+    /// Why it did nothing, unless it was committed.
+    pub fn refusal(&self) -> Option<&'a Refusal> {
+        self.0.refusal()
+    }
+
+    /// What it did or, if it was refused, what it asked for.
+    pub fn steps(&self) -> Vec<Step<'a>> {
+        match self.0 {
+            Outcome::Committed(effects) => effects.iter().map(Step::done).collect(),
+            Outcome::Refused(attempts, refusal) => {
+                attempts.iter().map(|attempt| Step::asked(attempt, refusal)).collect()
+            }
+        }
+    }
+
+    fn to_json(self, with_edits: bool) -> Value {
+        let step_to_json = |step: Step| {
+            let mut fields = json!({"action": step.action, "object": step.object});
+            if let Some(node) = step.node {
+                fields["node"] = json!(node);
+            }
+            if with_edits {
+                fields["edits"] = json!(step.edits());
+            }
+            fields
+        };
+        let mut group =
+            json!({"verdict": "committed", "steps": Value::from_iter(self.steps().into_iter().map(step_to_json))});
+        if let Some(refusal) = self.refusal() {
+            group["verdict"] = json!("refused");
+            group["refusal"] = refusal_to_json(refusal);
+        }
+        group
+    }
+}
+
+/// One thing that a group did to one object, or asked to.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Step<'a> {
+    /// `create`, `update`, `status`, `place`, `stop`, `count` or `delete`. Later releases add more.
+    pub action: &'static str,
+    /// `None` if a refused operation named an object that did not exist.
+    pub object: Option<&'a Key>,
+    /// The node of a placement.
+    pub node: Option<&'a Name>,
+    effect: Option<&'a Effect>,
+}
+
+/// One field, before and after.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Edit {
+    /// Its path in the manifest, such as `spec.replicas`.
+    pub field: String,
+    /// Null if it was absent.
+    pub before: Value,
+    /// Null if it is now absent.
+    pub after: Value,
+}
+
+impl<'a> Step<'a> {
+    fn done(effect: &'a Effect) -> Step<'a> {
+        let (action, node) = match (&effect.change, &effect.undo) {
+            (Change::Create(_), _) => ("create", None),
+            (Change::Remove(_), _) => ("delete", None),
+            (Change::Spec(..), _) => ("update", None),
+            (Change::Status(..), _) => ("status", None),
+            (Change::Placement(_, placement), _) => ("place", placement.as_ref().map(|placement| &placement.node_name)),
+            (Change::Marks(_, after), Change::Marks(_, before)) if after.uncounted != before.uncounted => {
+                ("count", None)
+            }
+            (Change::Marks(..), _) => ("stop", None),
+        };
+        Step { action, object: Some(&effect.key), node, effect: Some(effect) }
+    }
+
+    fn asked(attempt: &'a Attempt, refusal: &'a Refusal) -> Step<'a> {
+        let action = match attempt.operation {
+            Operation::Create(_) => "create",
+            Operation::Update { .. } => "update",
+            Operation::Delete { .. } => "delete",
+            Operation::SetStatus { .. } => "status",
+            Operation::Place { .. } => "place",
+            Operation::Count { .. } => "count",
+        };
+        let node = refusal.node().filter(|_| refusal.object() == attempt.key.as_ref());
+        Step { action, object: attempt.key.as_ref(), node, effect: None }
+    }
+
+    /// The fields that it changed. A refused step changed none.
+    pub fn edits(&self) -> Vec<Edit> {
+        let mut edits = Vec::new();
+        if let Some(effect) = self.effect {
+            compare(String::new(), &written_by(&effect.undo), &written_by(&effect.change), &mut edits);
+        }
+        edits
+    }
+}
+
+fn written_by(change: &Change) -> Value {
+    match change {
+        Change::Create(object) => object_to_json(object),
+        Change::Remove(_) | Change::Placement(_, None) => Value::Null,
+        Change::Spec(_, spec) => spec_to_json(spec),
+        Change::Status(_, status) => status_to_json(status),
+        Change::Placement(_, Some(placement)) => json!({"spec": {"nodeName": placement.node_name}}),
+        Change::Marks(_, marks) => marks_to_json(marks),
+    }
+}
+
+fn compare(field: String, before: &Value, after: &Value, edits: &mut Vec<Edit>) {
+    let both = |is_kind: fn(&Value) -> bool| [before, after].iter().all(|side| is_kind(side) || side.is_null());
+    if before == after {
+    } else if both(Value::is_object) {
+        let keys: BTreeSet<&String> =
+            [before, after].into_iter().filter_map(Value::as_object).flat_map(|map| map.keys()).collect();
+        let dot = if field.is_empty() { "" } else { "." };
+        keys.into_iter().for_each(|key| compare(format!("{field}{dot}{key}"), &before[key], &after[key], edits));
+    } else if both(|side| side[0].is_object()) {
+        let length = [before, after].into_iter().filter_map(Value::as_array).map(Vec::len).max().unwrap_or(0);
+        (0..length).for_each(|index| compare(format!("{field}[{index}]"), &before[index], &after[index], edits));
+    } else {
+        edits.push(Edit { field, before: before.clone(), after: after.clone() });
+    }
+}

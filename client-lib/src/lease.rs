@@ -1,0 +1,71 @@
+//! Leases: objects that exist for as long as their holder keeps saying that it is alive.
+
+use std::time::Duration;
+
+use omega_cell::{Draft, Group, Key, Uid};
+use omega_wire::proto;
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::client::Link;
+use crate::{Client, Error, Result};
+
+/// So that two renewals in a row can be lost without losing the lease.
+const RENEWALS_PER_TERM: u32 = 4;
+
+/// A lease that is renewed in the background. Dropping it lets it run out; [`Lease::release`] ends it at once.
+pub struct Lease {
+    client: Client,
+    uid: Uid,
+    lost: CancellationToken,
+    _renewals: AbortOnDropHandle<()>,
+}
+
+impl Client {
+    /// Takes the lease `key` (of the kind `Lease`, with no namespace) for `holder`.
+    ///
+    /// A lease that has the same holder already, as after a crash, is taken over. If another holds it, the error is a
+    /// refusal under the rule `exists`. The term is rounded down to whole seconds, and is at least one.
+    pub async fn hold_lease(&self, key: Key, holder: &str, term: Duration) -> Result<Lease> {
+        let term = Duration::from_secs(term.as_secs().max(1));
+        let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": term.as_secs()});
+        let ours = self.get(&key).await?.filter(|lease| lease.body().to_value()["spec"]["holderIdentity"] == holder);
+        let group = ours.iter().fold(Group::new(), |group, lease| group.delete(lease.uid()));
+        let draft = Draft::new(key, json!({"apiVersion": "coordination.k8s.io/v1", "spec": spec}));
+        let created = self.commit_group(group.create(draft)).await?.created.pop();
+        let uid = created.ok_or_else(|| Error::Protocol("it names no lease".into()))?.uid;
+        let lost = CancellationToken::new();
+        let renewals = tokio::spawn(renew(self.link.clone(), uid, term, lost.clone()));
+        Ok(Lease { client: self.clone(), uid, lost, _renewals: AbortOnDropHandle::new(renewals) })
+    }
+}
+
+async fn renew(link: Link, lease: Uid, term: Duration, lost: CancellationToken) {
+    loop {
+        tokio::time::sleep(term / RENEWALS_PER_TERM).await;
+        // Silence is not loss: a store that comes back gives every lease a full term.
+        let answer = link.call(link.rpc().keep_alive(proto::KeepAliveRequest { lease: lease.0 })).await;
+        if answer.is_ok_and(|answer| !answer.held) {
+            return lost.cancel();
+        }
+    }
+}
+
+impl Lease {
+    /// The lease object's uid. Each later holder's is higher, so it can serve as a fencing number.
+    pub fn uid(&self) -> Uid {
+        self.uid
+    }
+
+    /// Completes when the store has said that the lease is over. It stays pending while the store is away.
+    pub async fn lost(&self) {
+        self.lost.cancelled().await;
+    }
+
+    /// Ends the lease now.
+    pub async fn release(self) -> Result<()> {
+        // A refusal means that it has ended already.
+        self.client.commit(Group::new().delete(self.uid).into()).await.map(drop)
+    }
+}

@@ -1,0 +1,135 @@
+//! A private copy of the cell that follows the store.
+//!
+//! Invariant: between calls, the copy is exactly the cell at some revision. It never shows part of a transaction.
+
+use foldhash::HashMap;
+use omega_cell::{CellState, Change, Counters, Object, Revision, Uid, UnknownObject};
+
+use crate::feed::{Feed, Update};
+use crate::{Client, Error, Result};
+
+/// One step in an object's life.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Delta {
+    /// `None` if it is new.
+    pub before: Option<Object>,
+    /// `None` if it is gone.
+    pub after: Option<Object>,
+}
+
+impl Delta {
+    /// The object as it was last seen.
+    pub fn object(&self) -> &Object {
+        self.after.as_ref().or(self.before.as_ref()).expect("a delta has a before or an after")
+    }
+}
+
+/// A copy of the cell. It changes only inside [`Mirror::changed`], and rides out a store's restart.
+pub struct Mirror {
+    feed: Feed,
+    cell: CellState,
+}
+
+impl Client {
+    /// A copy of the whole cell, as it is now.
+    pub async fn mirror(&self) -> Result<Mirror> {
+        Mirror::load(Feed::start(self.link.clone(), "")).await
+    }
+
+    /// A copy of one node, its lease and its pods. The node need not exist yet.
+    pub async fn watch_node(&self, node: &str) -> Result<Mirror> {
+        Mirror::load(Feed::start(self.link.clone(), node)).await
+    }
+}
+
+impl Mirror {
+    async fn load(feed: Feed) -> Result<Mirror> {
+        let mut mirror = Mirror { feed, cell: CellState::default() };
+        mirror.changed().await?;
+        Ok(mirror)
+    }
+
+    /// The cell, at the revision that the mirror has reached.
+    pub fn cell(&self) -> &CellState {
+        &self.cell
+    }
+
+    /// Waits for news from the store, applies it, and says what changed, in order.
+    ///
+    /// The list is empty if only the revision moved. Cancelling the call loses nothing.
+    pub async fn changed(&mut self) -> Result<Vec<Delta>> {
+        follow(&mut self.cell, self.feed.next().await?)
+    }
+
+    /// Follows the store until the mirror shows at least `revision`.
+    pub async fn reach(&mut self, revision: Revision) -> Result<()> {
+        while self.cell.revision() < revision {
+            self.changed().await?;
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn follow(cell: &mut CellState, updates: Vec<Update>) -> Result<Vec<Delta>> {
+    let mut follower = Follower { cell, deltas: Vec::new() };
+    for update in updates {
+        follower.update(update).map_err(|unknown| Error::Protocol(unknown.to_string()))?;
+    }
+    Ok(follower.deltas)
+}
+
+struct Follower<'a> {
+    cell: &'a mut CellState,
+    deltas: Vec<Delta>,
+}
+
+impl Follower<'_> {
+    fn update(&mut self, update: Update) -> Result<(), UnknownObject> {
+        let revision = match update {
+            Update::Everything(revision, objects) => self.become_exactly(objects).map(|()| revision),
+            Update::Changes(revision, changes) => {
+                changes.into_iter().try_for_each(|change| self.change(change)).map(|()| revision)
+            }
+            Update::Replacements(revision, changes) => {
+                changes.into_iter().try_for_each(|change| self.replace(change)).map(|()| revision)
+            }
+        }?;
+        self.cell.set_counters(Counters { revision, ..self.cell.counters() });
+        Ok(())
+    }
+
+    fn change(&mut self, change: Change) -> Result<(), UnknownObject> {
+        let uid = change.uid();
+        let before = self.cell.object(uid).cloned();
+        self.cell.change(change)?;
+        self.deltas.push(Delta { before, after: self.cell.object(uid).cloned() });
+        Ok(())
+    }
+
+    fn replace(&mut self, change: Change) -> Result<(), UnknownObject> {
+        match (self.cell.object(change.uid()).cloned(), change) {
+            (Some(before), Change::Create(after)) if before == after => Ok(()),
+            (Some(before), Change::Create(after)) => {
+                self.cell.change(Change::Remove(after.uid()))?;
+                self.cell.change(Change::Create(after.clone()))?;
+                self.deltas.push(Delta { before: Some(before), after: Some(after) });
+                Ok(())
+            }
+            (None, Change::Remove(_)) => Ok(()),
+            (_, change) => self.change(change),
+        }
+    }
+
+    /// Works by differences, so that those who read the deltas need no special case for a reload.
+    fn become_exactly(&mut self, objects: Vec<Object>) -> Result<(), UnknownObject> {
+        let held = self.cell.objects();
+        if !held.is_empty() {
+            let kept: HashMap<Uid, &Object> = objects.iter().map(|object| (object.uid(), object)).collect();
+            let is_gone = |old: &&Object| kept.get(&old.uid()).is_none_or(|new| new.key() != old.key());
+            let gone: Vec<Uid> = held.into_iter().filter(is_gone).map(Object::uid).collect();
+            gone.into_iter().try_for_each(|uid| self.change(Change::Remove(uid)))?;
+        }
+        objects.into_iter().try_for_each(|object| self.replace(Change::Create(object)))
+    }
+}

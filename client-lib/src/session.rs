@@ -1,0 +1,228 @@
+//! Sends one author's transactions in order, and again under the same ids after a broken connection.
+//!
+//! Invariant: a transaction changes its id only if the store cannot have executed it under the old one.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use omega_cell::limits::MAX_TRANSACTION_BYTES;
+use omega_cell::{Author, Invalid, Revision, Transaction, Verdict};
+use omega_wire::{decode_verdict, encode_author, encode_transaction, proto};
+use prost::Message;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Status;
+
+use crate::client::Link;
+use crate::retry::Backoff;
+use crate::{Error, Result};
+
+/// Sent and unanswered. The store remembers the outcomes of more than this for each session.
+const MAX_IN_FLIGHT: usize = 64;
+/// Submitted and not yet sent. Beyond it, `submit` waits.
+const MAX_QUEUED: usize = 64;
+/// How long transactions wait for a store to come back.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The store's answer to a transaction.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Receipt {
+    /// The transaction's place in the cell's history.
+    pub revision: Revision,
+    /// A mirror at this revision shows all that the transaction did, and all that it lost to.
+    pub visible_at: Revision,
+    /// One for each group.
+    pub verdicts: Vec<Verdict>,
+}
+
+/// A transaction on its way. Await it for the receipt; dropping it does not call the transaction back.
+pub struct Pending(oneshot::Receiver<Result<Receipt>>);
+
+impl Future for Pending {
+    type Output = Result<Receipt>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<Receipt>> {
+        let stopped = |_| Err(Error::OutcomeUnknown("the program is shutting down".into()));
+        Pin::new(&mut self.0).poll(context).map(|answer| answer.unwrap_or_else(stopped))
+    }
+}
+
+struct Submission {
+    transaction: Arc<Transaction>,
+    answer: oneshot::Sender<Result<Receipt>>,
+    /// An earlier stream carried it and broke, so the store may have executed it.
+    in_doubt: bool,
+}
+
+impl Submission {
+    fn finish(self, answer: Result<Receipt>) {
+        // The caller may have stopped listening.
+        drop(self.answer.send(answer));
+    }
+}
+
+pub(crate) struct Session(mpsc::Sender<Submission>);
+
+impl Session {
+    pub(crate) fn start(link: Link, author: Option<&Author>) -> Session {
+        let (sender, inbox) = mpsc::channel(MAX_QUEUED);
+        let author = author.map(encode_author);
+        tokio::spawn(Sender { link, author, inbox, id: None, answered: 0, unanswered: VecDeque::new() }.run());
+        Session(sender)
+    }
+
+    pub(crate) async fn submit(&self, transaction: Arc<Transaction>) -> Pending {
+        let (answer, pending) = oneshot::channel();
+        // If the sender is gone, dropping the submission tells the caller.
+        drop(self.0.send(Submission { transaction, answer, in_doubt: false }).await);
+        Pending(pending)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct SessionId {
+    epoch: u64,
+    number: u64,
+    opened: u64,
+}
+
+struct Sender {
+    link: Link,
+    author: Option<proto::Author>,
+    inbox: mpsc::Receiver<Submission>,
+    id: Option<SessionId>,
+    /// The sequence number of the last transaction that got its answer.
+    answered: u64,
+    unanswered: VecDeque<Submission>,
+}
+
+impl Sender {
+    async fn run(mut self) {
+        let (mut failures, mut failing_since) = (0, Instant::now());
+        loop {
+            if self.unanswered.is_empty() {
+                let Some(submission) = self.inbox.recv().await else { return };
+                self.unanswered.push_back(submission);
+                failures = 0;
+            }
+            let answered_before = self.answered;
+            let Err(error) = self.stream().await else { continue };
+            if failures == 0 || self.answered != answered_before {
+                (failures, failing_since) = (0, Instant::now());
+            }
+            if !error.is_transient() {
+                self.reject_oldest(error);
+            } else if failing_since.elapsed() > PATIENCE {
+                self.abandon(&error.to_string());
+                self.unanswered.drain(..).for_each(|submission| submission.finish(Err(error.clone())));
+            } else {
+                Backoff::RECONNECT.sleep(failures).await;
+                failures += 1;
+            }
+        }
+    }
+
+    /// The store answers in order and stops at a request that it rejects, so that one is the oldest.
+    fn reject_oldest(&mut self, error: Error) {
+        if let Some(oldest) = self.unanswered.pop_front_if(|oldest| !oldest.in_doubt) {
+            oldest.finish(Err(error.clone()));
+        }
+        self.abandon(&error.to_string());
+    }
+
+    /// Ends the session. What is in doubt fails; the rest is sent in the next one.
+    fn abandon(&mut self, why: &str) {
+        while let Some(doubtful) = self.unanswered.pop_front_if(|oldest| oldest.in_doubt) {
+            doubtful.finish(Err(Error::OutcomeUnknown(why.into())));
+        }
+        (self.id, self.answered) = (None, 0);
+    }
+
+    async fn session_id(&mut self) -> Result<SessionId> {
+        if let Some(id) = self.id {
+            return Ok(id);
+        }
+        let hello = self.link.hello().await?;
+        // Not `fastrand`: it seeds itself from the clock, which processes that start together share.
+        let number = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), hello.revision);
+        Ok(*self.id.insert(SessionId { epoch: hello.epoch, number, opened: hello.revision }))
+    }
+
+    /// Serves one stream until it ends.
+    async fn stream(&mut self) -> Result<()> {
+        let id = self.session_id().await?;
+        let (requests, outgoing) = mpsc::channel(MAX_IN_FLIGHT);
+        let mut replies = self.link.call(self.link.rpc().commit(ReceiverStream::new(outgoing))).await?;
+        for submission in std::mem::take(&mut self.unanswered) {
+            self.send(id, submission, &requests);
+        }
+        let mut is_open = true;
+        let status = loop {
+            if !is_open && self.unanswered.is_empty() {
+                return Ok(());
+            }
+            tokio::select! {
+                submission = self.inbox.recv(), if is_open && self.unanswered.len() < MAX_IN_FLIGHT => match submission {
+                    Some(submission) => self.send(id, submission, &requests),
+                    None => is_open = false,
+                },
+                reply = replies.message() => match reply {
+                    Ok(Some(reply)) if reply.outcome_unknown => {
+                        self.abandon("the store no longer remembers this session");
+                        return Ok(());
+                    }
+                    Ok(Some(reply)) => self.answer_oldest(reply),
+                    Ok(None) => break Status::unavailable("it closed the stream"),
+                    Err(status) => break status,
+                },
+            }
+        };
+        let error = self.link.error(status);
+        if error.is_transient() {
+            self.unanswered.iter_mut().for_each(|submission| submission.in_doubt = true);
+        }
+        Err(error)
+    }
+
+    fn send(&mut self, id: SessionId, submission: Submission, requests: &mpsc::Sender<proto::CommitRequest>) {
+        let transaction = match encode_within_limits(&submission.transaction) {
+            Ok(transaction) => transaction,
+            Err(invalid) => return submission.finish(Err(invalid.into())),
+        };
+        self.unanswered.push_back(submission);
+        // There is room for all that can be unanswered. If the stream is broken, its other half says so.
+        drop(requests.try_send(proto::CommitRequest {
+            epoch: id.epoch,
+            session: id.number,
+            session_opened: id.opened,
+            sequence: self.answered + self.unanswered.len() as u64,
+            acknowledged: self.answered,
+            author: self.author.clone(),
+            transaction: Some(transaction),
+        }));
+    }
+
+    fn answer_oldest(&mut self, reply: proto::CommitReply) {
+        let Some(oldest) = self.unanswered.pop_front() else { return };
+        self.answered += 1;
+        let verdicts: Result<Vec<Verdict>, _> = reply.verdicts.into_iter().map(decode_verdict).collect();
+        let (revision, visible_at) = (Revision(reply.revision), Revision(reply.last_change));
+        oldest.finish(verdicts.map(|verdicts| Receipt { revision, visible_at, verdicts }).map_err(Error::from));
+    }
+}
+
+fn encode_within_limits(transaction: &Transaction) -> Result<proto::Transaction, Invalid> {
+    transaction.check()?;
+    let encoded = encode_transaction(transaction);
+    let bytes = encoded.encoded_len();
+    if bytes > MAX_TRANSACTION_BYTES {
+        let problem = format!("the transaction takes {bytes} bytes, and the limit is {MAX_TRANSACTION_BYTES} (16 MiB)");
+        return Err(Invalid::new(problem, "send it in parts"));
+    }
+    Ok(encoded)
+}

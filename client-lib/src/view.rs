@@ -1,0 +1,114 @@
+//! Objects and refusals as JSON, in the shape that `kubectl` users expect.
+
+use omega_cell::{Marks, Object, Placement, Refusal, Spec, Stamp, Status, format_quantity};
+use serde_json::{Value, json};
+
+use crate::format_time;
+
+/// The object as a manifest with its status. A pod shows `spec.nodeName` and `status.phase`.
+pub fn object_to_json(object: &Object) -> Value {
+    let parts = object.parts();
+    let mut manifest = spec_to_json(&parts.spec);
+    manifest["kind"] = json!(parts.key.kind);
+    let written = [&parts.spec.stamp, &parts.status.stamp].into_iter();
+    let written = written.chain(object.placement().map(|placement| &placement.stamp));
+    let last_written = written.chain(object.stop().map(|stop| &stop.stamp)).map(Stamp::revision).max();
+    let mut metadata = json!({
+        "name": parts.key.name,
+        "uid": parts.uid.to_string(),
+        "creationTimestamp": format_time(parts.created.time()),
+        "generation": parts.spec.stamp.revision(),
+        "resourceVersion": last_written.unwrap_or_default().to_string(),
+    });
+    if !parts.key.namespace.is_empty() {
+        metadata["namespace"] = json!(parts.key.namespace);
+    }
+    merge(&mut manifest["metadata"], metadata);
+    merge(&mut manifest, status_to_json(&parts.status));
+    if object.is_pod() {
+        merge(&mut manifest, marks_to_json(&parts.marks));
+        merge(&mut manifest, placement_to_json(object.placement()));
+        merge(&mut manifest, json!({"status": {"phase": object.phase().to_string()}}));
+    }
+    manifest
+}
+
+/// Copies `addition` into `base`, map by map.
+fn merge(base: &mut Value, addition: Value) {
+    match (base, addition) {
+        (Value::Object(base), Value::Object(addition)) => {
+            addition.into_iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));
+        }
+        (base, addition) => *base = addition,
+    }
+}
+
+// Each part of an object is shown as the piece of the manifest that it fills.
+
+pub(crate) fn spec_to_json(spec: &Spec) -> Value {
+    let mut metadata = json!({});
+    for (field, labels) in [("labels", &spec.labels), ("annotations", &spec.annotations)] {
+        if !labels.is_empty() {
+            metadata[field] = json!(labels);
+        }
+    }
+    if let Some(owner) = &spec.owner {
+        let reference =
+            json!({"kind": owner.kind, "name": owner.name, "uid": owner.uid.to_string(), "controller": true});
+        metadata["ownerReferences"] = json!([reference]);
+    }
+    let mut manifest = Value::Object(spec.body.parse().unwrap_or_default());
+    manifest["metadata"] = metadata;
+    manifest
+}
+
+pub(crate) fn status_to_json(status: &Status) -> Value {
+    if status.body.is_empty() { json!({}) } else { json!({"status": status.body.to_value()}) }
+}
+
+pub(crate) fn placement_to_json(placement: Option<&Placement>) -> Value {
+    let Some(Placement { node_name, stamp, .. }) = placement else { return json!({}) };
+    json!({"spec": {"nodeName": node_name}, "status": {"placement": stamp_to_json(stamp)}})
+}
+
+pub(crate) fn marks_to_json(marks: &Marks) -> Value {
+    let mut metadata = json!({});
+    if let Some(stop) = &marks.stop {
+        metadata["deletionTimestamp"] = json!(format_time(stop.stamp.time() + stop.grace));
+        metadata["deletionGracePeriodSeconds"] = json!(stop.grace.as_secs());
+    }
+    if marks.uncounted {
+        metadata["finalizers"] = json!(["omega/uncounted"]);
+    }
+    json!({"metadata": metadata})
+}
+
+pub(crate) fn stamp_to_json(stamp: &Stamp) -> Value {
+    json!({
+        "revision": stamp.revision(),
+        "time": format_time(stamp.time()),
+        "author": stamp.author().name,
+        "role": stamp.author().role.as_str(),
+    })
+}
+
+/// The refusal's rule and message, and whichever of `object`, `node`, `shortfall` and `winner` it has.
+pub fn refusal_to_json(refusal: &Refusal) -> Value {
+    let mut fields = json!({"rule": refusal.rule().as_str(), "message": refusal.message()});
+    if let Some(object) = refusal.object() {
+        fields["object"] = json!(object);
+    }
+    if let Some(node) = refusal.node() {
+        fields["node"] = json!(node);
+    }
+    if let Some(short) = refusal.shortfall() {
+        let quantity = |amount| format_quantity(&short.resource, amount);
+        fields["shortfall"] =
+            json!({"resource": short.resource, "needed": quantity(short.needed), "free": quantity(short.free)});
+    }
+    if let Some(winner) = refusal.winner() {
+        fields["winner"] = stamp_to_json(&winner.stamp);
+        fields["winner"]["object"] = json!(winner.object);
+    }
+    fields
+}

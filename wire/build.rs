@@ -1,0 +1,15 @@
+//! Compiles the API with protox, so that no `protoc` needs to be installed.
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo:rerun-if-changed=proto");
+    let descriptors = protox::compile(["omega/v1/store.proto"], ["proto"])?;
+    tonic_prost_build::configure()
+        .bytes(".omega.v1.WatchReply.frames")
+        .bytes(".omega.v1.LogChunk.data")
+        .boxed(".omega.v1.Change.change.create")
+        .boxed(".omega.v1.Operation.operation.create")
+        .boxed(".omega.v1.Operation.operation.update")
+        .boxed(".omega.v1.Verdict.refusal")
+        .compile_fds(descriptors)?;
+    Ok(())
+}

@@ -1,0 +1,25 @@
+//! The file that gives a client a store's address and its own credentials.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The name in every store's certificate. A cell has its own authority, so trust does not depend on addresses.
+pub const SERVER_NAME: &str = "store.omega.invalid";
+
+/// Stored as JSON. Certificates and the key are PEM.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Config {
+    /// `host:port` of each member.
+    pub addresses: Vec<String>,
+    pub authority: String,
+    pub certificate: String,
+    pub key: String,
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config").field("addresses", &self.addresses).finish_non_exhaustive()
+    }
+}
