@@ -11,6 +11,7 @@ mod feed;
 mod journal;
 mod lease;
 mod logs;
+pub mod manifest;
 mod mirror;
 mod query;
 mod retry;

@@ -1,0 +1,127 @@
+//! The fields of a container.
+
+use super::Type::{self, *};
+use super::common::*;
+use super::{field, required, stored, unplaced};
+
+pub const CONTAINER: Type = Object(&[
+    required("name", Text),
+    field("image", Text),
+    field("command", TEXTS),
+    field("args", TEXTS),
+    field("workingDir", Text),
+    field("env", List(&ENV_VAR)),
+    field("resources", RESOURCES),
+    field("ports", List(&CONTAINER_PORT)),
+    stored("envFrom", List(&ENV_SOURCE)),
+    stored("imagePullPolicy", OneOf(&["Always", "IfNotPresent", "Never"])),
+    stored("lifecycle", LIFECYCLE),
+    stored("livenessProbe", PROBE),
+    stored("readinessProbe", PROBE),
+    stored("startupProbe", PROBE),
+    stored("resizePolicy", List(&Object(&[field("resourceName", Text), field("restartPolicy", Text)]))),
+    stored("restartPolicy", RESTART_POLICY),
+    stored("restartPolicyRules", Any),
+    stored("securityContext", SECURITY_CONTEXT),
+    stored("stdin", Bool),
+    stored("stdinOnce", Bool),
+    stored("tty", Bool),
+    stored("terminationMessagePath", Text),
+    stored("terminationMessagePolicy", OneOf(&["File", "FallbackToLogsOnError"])),
+    stored("volumeDevices", List(&Object(&[required("name", Text), required("devicePath", Text)]))),
+    stored("volumeMounts", List(&VOLUME_MOUNT)),
+]);
+
+pub const RESTART_POLICY: Type = OneOf(&["Always", "OnFailure", "Never"]);
+
+pub const RESOURCES: Type = Object(&[
+    field("requests", QUANTITIES),
+    field("limits", QUANTITIES),
+    unplaced("claims", List(&Object(&[required("name", Text), field("request", Text)]))),
+]);
+
+const CONTAINER_PORT: Type = Object(&[
+    required("containerPort", PORT),
+    field("name", Text),
+    field("protocol", PROTOCOL),
+    unplaced("hostPort", OPTIONAL_PORT),
+    stored("hostIP", Text),
+]);
+
+const ENV_VAR: Type = Object(&[required("name", Text), field("value", Text), stored("valueFrom", VALUE_SOURCE)]);
+
+const VALUE_SOURCE: Type = Object(&[
+    field("configMapKeyRef", KEY_REFERENCE),
+    field("secretKeyRef", KEY_REFERENCE),
+    field("fieldRef", Object(&[field("apiVersion", Text), required("fieldPath", Text)])),
+    field(
+        "resourceFieldRef",
+        Object(&[field("containerName", Text), required("resource", Text), field("divisor", Text)]),
+    ),
+    field("fileKeyRef", Any),
+]);
+
+const KEY_REFERENCE: Type = Object(&[field("name", Text), required("key", Text), field("optional", Bool)]);
+const REFERENCE: Type = Object(&[field("name", Text), field("optional", Bool)]);
+const ENV_SOURCE: Type =
+    Object(&[field("prefix", Text), field("configMapRef", REFERENCE), field("secretRef", REFERENCE)]);
+
+const VOLUME_MOUNT: Type = Object(&[
+    required("name", Text),
+    required("mountPath", Text),
+    field("mountPropagation", OneOf(&["None", "HostToContainer", "Bidirectional"])),
+    field("readOnly", Bool),
+    field("recursiveReadOnly", Text),
+    field("subPath", Text),
+    field("subPathExpr", Text),
+]);
+
+const EXEC: Type = Object(&[field("command", TEXTS)]);
+const TCP_SOCKET: Type = Object(&[required("port", IntOrText), field("host", Text)]);
+const HTTP_GET: Type = Object(&[
+    required("port", IntOrText),
+    field("host", Text),
+    field("path", Text),
+    field("scheme", OneOf(&["HTTP", "HTTPS"])),
+    field("httpHeaders", List(&Object(&[required("name", Text), field("value", Text)]))),
+]);
+
+const PROBE: Type = Object(&[
+    field("exec", EXEC),
+    field("httpGet", HTTP_GET),
+    field("tcpSocket", TCP_SOCKET),
+    field("grpc", Object(&[required("port", PORT), field("service", Text)])),
+    field("initialDelaySeconds", COUNT),
+    field("periodSeconds", COUNT),
+    field("timeoutSeconds", COUNT),
+    field("successThreshold", COUNT),
+    field("failureThreshold", COUNT),
+    field("terminationGracePeriodSeconds", SECONDS),
+]);
+
+const LIFECYCLE: Type = Object(&[field("postStart", HOOK), field("preStop", HOOK), field("stopSignal", Text)]);
+const HOOK: Type = Object(&[
+    field("exec", EXEC),
+    field("httpGet", HTTP_GET),
+    field("tcpSocket", TCP_SOCKET),
+    field("sleep", Object(&[required("seconds", SECONDS)])),
+]);
+
+pub const SECURITY_PROFILE: Type = Object(&[required("type", Text), field("localhostProfile", Text)]);
+pub const SE_LINUX_OPTIONS: Type =
+    Object(&[field("user", Text), field("role", Text), field("type", Text), field("level", Text)]);
+
+const SECURITY_CONTEXT: Type = Object(&[
+    field("allowPrivilegeEscalation", Bool),
+    field("appArmorProfile", SECURITY_PROFILE),
+    field("capabilities", Object(&[field("add", TEXTS), field("drop", TEXTS)])),
+    field("privileged", Bool),
+    field("procMount", Text),
+    field("readOnlyRootFilesystem", Bool),
+    field("runAsGroup", COUNT),
+    field("runAsNonRoot", Bool),
+    field("runAsUser", COUNT),
+    field("seLinuxOptions", SE_LINUX_OPTIONS),
+    field("seccompProfile", SECURITY_PROFILE),
+    field("windowsOptions", Any),
+]);

@@ -1,0 +1,151 @@
+//! The kinds whose fields are known, and whether anything acts on each.
+
+use super::Type::{self, *};
+use super::common::*;
+use super::pod::POD_SPEC;
+use super::workloads::*;
+use super::{field, required, stored};
+
+pub struct Kind {
+    pub name: &'static str,
+    pub api_versions: &'static [&'static str],
+    /// Versions that Kubernetes no longer serves, read as the first of `api_versions`.
+    pub removed_versions: &'static [&'static str],
+    pub shape: Type,
+    /// If not, the kind gets one warning and its fields get none.
+    pub enforced: bool,
+}
+
+const fn enforced(name: &'static str, api_versions: &'static [&'static str], shape: Type) -> Kind {
+    Kind { name, api_versions, removed_versions: &[], shape, enforced: true }
+}
+
+const fn only_stored(name: &'static str, api_versions: &'static [&'static str], shape: Type) -> Kind {
+    Kind { enforced: false, ..enforced(name, api_versions, shape) }
+}
+
+impl Kind {
+    const fn formerly(self, removed_versions: &'static [&'static str]) -> Kind {
+        Kind { removed_versions, ..self }
+    }
+}
+
+/// A whole object: the fields that every kind has, and its own.
+macro_rules! root {
+    ($($own:expr),+ $(,)?) => { Object(&[API_VERSION, KIND, METADATA, STATUS, $($own),+]) };
+}
+
+const CORE: &[&str] = &["v1"];
+const APPS: &[&str] = &["apps/v1"];
+const BATCH: &[&str] = &["batch/v1"];
+const OLD_APPS: &[&str] = &["extensions/v1beta1", "apps/v1beta1", "apps/v1beta2"];
+const POD_GROUPS: &[&str] =
+    &["scheduling.x-k8s.io/v1alpha1", "scheduling.sigs.k8s.io/v1alpha1", "scheduling.volcano.sh/v1beta1"];
+
+pub static KINDS: &[Kind] = &[
+    enforced("Pod", CORE, root![required("spec", POD_SPEC)]),
+    enforced("Node", CORE, NODE),
+    enforced("Namespace", CORE, root![field("spec", Object(&[field("finalizers", TEXTS)]))]),
+    enforced("Deployment", APPS, root![required("spec", DEPLOYMENT_SPEC)]).formerly(OLD_APPS),
+    enforced("Job", BATCH, root![required("spec", JOB_SPEC)]),
+    only_stored("ReplicaSet", APPS, root![required("spec", REPLICA_SET_SPEC)]).formerly(OLD_APPS),
+    only_stored("ReplicationController", CORE, root![required("spec", REPLICATION_CONTROLLER_SPEC)]),
+    only_stored("StatefulSet", APPS, root![required("spec", STATEFUL_SET_SPEC)]).formerly(OLD_APPS),
+    only_stored("DaemonSet", APPS, root![required("spec", DAEMON_SET_SPEC)]).formerly(OLD_APPS),
+    only_stored("CronJob", BATCH, root![required("spec", CRON_JOB_SPEC)]).formerly(&["batch/v1beta1"]),
+    only_stored("Service", CORE, root![field("spec", SERVICE_SPEC)]),
+    only_stored("ConfigMap", CORE, CONFIG_MAP),
+    only_stored("Secret", CORE, SECRET),
+    only_stored("PriorityClass", &["scheduling.k8s.io/v1"], PRIORITY_CLASS).formerly(&["scheduling.k8s.io/v1beta1"]),
+    only_stored("PodDisruptionBudget", &["policy/v1"], root![field("spec", BUDGET_SPEC)]).formerly(&["policy/v1beta1"]),
+    only_stored("ResourceQuota", CORE, root![field("spec", QUOTA_SPEC)]),
+    only_stored("PodGroup", POD_GROUPS, root![field("spec", POD_GROUP_SPEC)]),
+];
+
+/// Any other kind: only the envelope is checked.
+pub const OPAQUE: Type = Open(&[API_VERSION, KIND, METADATA, STATUS]);
+
+/// A node's status is input, because it says what the node offers. Agents report more in it than Kubernetes does.
+const NODE: Type = Object(&[
+    API_VERSION,
+    KIND,
+    METADATA,
+    field("spec", NODE_SPEC),
+    field("status", Open(&[field("allocatable", QUANTITIES), field("capacity", QUANTITIES)])),
+]);
+
+const NODE_SPEC: Type = Object(&[
+    field("taints", List(&TAINT)),
+    field("unschedulable", Bool),
+    field("externalID", Text),
+    field("providerID", Text),
+    stored("configSource", Any),
+    stored("podCIDR", Text),
+    stored("podCIDRs", TEXTS),
+]);
+
+const TAINT: Type =
+    Object(&[required("key", Text), field("value", Text), required("effect", TAINT_EFFECT), field("timeAdded", Text)]);
+
+const SERVICE_SPEC: Type = Object(&[
+    field("allocateLoadBalancerNodePorts", Bool),
+    field("clusterIP", Text),
+    field("clusterIPs", TEXTS),
+    field("externalIPs", TEXTS),
+    field("externalName", Text),
+    field("externalTrafficPolicy", OneOf(&["Cluster", "Local"])),
+    field("healthCheckNodePort", OPTIONAL_PORT),
+    field("internalTrafficPolicy", OneOf(&["Cluster", "Local"])),
+    field("ipFamilies", TEXTS),
+    field("ipFamilyPolicy", Text),
+    field("loadBalancerClass", Text),
+    field("loadBalancerIP", Text),
+    field("loadBalancerSourceRanges", TEXTS),
+    field("ports", List(&SERVICE_PORT)),
+    field("publishNotReadyAddresses", Bool),
+    field("selector", TEXT_MAP),
+    field("sessionAffinity", OneOf(&["ClientIP", "None"])),
+    field("sessionAffinityConfig", Any),
+    field("trafficDistribution", Text),
+    field("type", OneOf(&["ClusterIP", "NodePort", "LoadBalancer", "ExternalName"])),
+]);
+
+const SERVICE_PORT: Type = Object(&[
+    required("port", PORT),
+    field("appProtocol", Text),
+    field("name", Text),
+    field("nodePort", OPTIONAL_PORT),
+    field("protocol", PROTOCOL),
+    field("targetPort", IntOrText),
+]);
+
+const CONFIG_MAP: Type = root![field("data", TEXT_MAP), field("binaryData", TEXT_MAP), field("immutable", Bool)];
+
+const SECRET: Type =
+    root![field("data", TEXT_MAP), field("stringData", TEXT_MAP), field("type", Text), field("immutable", Bool)];
+
+const PRIORITY_CLASS: Type = root![
+    field("value", INT32),
+    field("description", Text),
+    field("globalDefault", Bool),
+    field("preemptionPolicy", PREEMPTION_POLICY),
+];
+
+const BUDGET_SPEC: Type = Object(&[
+    field("selector", LABEL_SELECTOR),
+    field("minAvailable", IntOrText),
+    field("maxUnavailable", IntOrText),
+    field("unhealthyPodEvictionPolicy", OneOf(&["IfHealthyBudget", "AlwaysAllow"])),
+]);
+
+const QUOTA_SPEC: Type = Object(&[field("hard", QUANTITIES), field("scopes", TEXTS), field("scopeSelector", Any)]);
+
+const POD_GROUP_SPEC: Type = Object(&[
+    field("minMember", COUNT),
+    field("minResources", QUANTITIES),
+    field("scheduleTimeoutSeconds", COUNT),
+    stored("minTaskMember", Map(&COUNT)),
+    stored("networkTopology", Any),
+    stored("priorityClassName", Text),
+    stored("queue", Text),
+]);

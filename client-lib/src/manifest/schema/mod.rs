@@ -1,0 +1,100 @@
+//! The Kubernetes fields, their types, and how far each is honoured.
+//!
+//! A row made with [`field`] is honoured wherever its parent is, or is purely informational. Any other row has a
+//! [`Gap`], which the user is warned of. When a field becomes enforced, change its row to `field`; nothing else in
+//! the reader knows the difference.
+
+mod common;
+mod container;
+mod kinds;
+mod pod;
+mod workloads;
+
+pub(super) use kinds::{KINDS, Kind, OPAQUE};
+
+#[derive(Clone, Copy)]
+pub(super) enum Type {
+    /// Not checked: a subtree that is rarely used, or that belongs to another project.
+    Any,
+    Text,
+    Bool,
+    /// A whole number between two bounds, both included.
+    Int(i64, i64),
+    /// A port number or name, or a count or percentage.
+    IntOrText,
+    /// Kept as the text that was written.
+    Quantity,
+    OneOf(&'static [&'static str]),
+    List(&'static Type),
+    /// A mapping whose keys the user chooses.
+    Map(&'static Type),
+    Object(&'static [Field]),
+    /// An object that may hold other fields, unchecked, beside these.
+    Open(&'static [Field]),
+    /// Written by a server, so accepted and left out.
+    ServerSet,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Field {
+    pub name: &'static str,
+    pub shape: Type,
+    pub required: bool,
+    pub gap: Option<Gap>,
+}
+
+/// The way in which a valid field falls short of what it does in Kubernetes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Gap {
+    Unplaced,
+    Stored,
+    NotRun,
+    NoRollout,
+    NotKept,
+}
+
+impl Gap {
+    /// The problem, and what follows from it for the user.
+    pub fn wording(self) -> (&'static str, &'static str) {
+        match self {
+            Gap::Unplaced => {
+                ("stored, but placement ignores this", "pods may land where Kubernetes would not put them")
+            }
+            Gap::Stored => ("stored and not enforced", "do not rely on this"),
+            Gap::NotRun => ("stored and not enforced", "their resources count for placement, but they are not run"),
+            Gap::NoRollout => ("stored and not enforced", "a changed template replaces all pods at once"),
+            Gap::NotKept => ("not stored", "a deleted object goes without waiting"),
+        }
+    }
+}
+
+const fn field(name: &'static str, shape: Type) -> Field {
+    Field { name, shape, required: false, gap: None }
+}
+
+const fn required(name: &'static str, shape: Type) -> Field {
+    Field { required: true, ..field(name, shape) }
+}
+
+const fn with_gap(gap: Gap, name: &'static str, shape: Type) -> Field {
+    Field { gap: Some(gap), ..field(name, shape) }
+}
+
+const fn stored(name: &'static str, shape: Type) -> Field {
+    with_gap(Gap::Stored, name, shape)
+}
+
+const fn unplaced(name: &'static str, shape: Type) -> Field {
+    with_gap(Gap::Unplaced, name, shape)
+}
+
+impl Type {
+    /// The fields of an object, or of the objects in a list.
+    pub fn fields(self) -> &'static [Field] {
+        match self {
+            Type::Object(fields) | Type::Open(fields) => fields,
+            Type::List(item) => item.fields(),
+            _ => &[],
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! The fields of a pod's spec.
+
+use super::Type::{self, *};
+use super::common::*;
+use super::container::{CONTAINER, RESOURCES, RESTART_POLICY, SE_LINUX_OPTIONS, SECURITY_PROFILE};
+use super::{Gap, field, required, stored, unplaced, with_gap};
+
+pub const POD_TEMPLATE: Type = Object(&[METADATA, required("spec", POD_SPEC)]);
+
+pub const POD_SPEC: Type = Object(&[
+    required("containers", List(&CONTAINER)),
+    field("restartPolicy", RESTART_POLICY),
+    field("terminationGracePeriodSeconds", SECONDS),
+    field("schedulerName", Text),
+    field("nodeName", Text),
+    field("nodeSelector", TEXT_MAP),
+    field("affinity", AFFINITY),
+    field("tolerations", List(&TOLERATION)),
+    field("overhead", QUANTITIES),
+    field("resources", RESOURCES),
+    with_gap(Gap::NotRun, "initContainers", List(&CONTAINER)),
+    unplaced("preemptionPolicy", PREEMPTION_POLICY),
+    unplaced("priority", INT32),
+    unplaced("priorityClassName", Text),
+    unplaced("resourceClaims", List(&RESOURCE_CLAIM)),
+    unplaced("schedulingGates", List(&NAME_ONLY)),
+    unplaced("schedulingGroup", Any),
+    unplaced("topologySpreadConstraints", List(&SPREAD_CONSTRAINT)),
+    unplaced("workloadRef", Any),
+    stored("activeDeadlineSeconds", SECONDS),
+    stored("automountServiceAccountToken", Bool),
+    stored("dnsConfig", DNS_CONFIG),
+    stored("dnsPolicy", OneOf(&["ClusterFirst", "ClusterFirstWithHostNet", "Default", "None"])),
+    stored("enableServiceLinks", Bool),
+    stored("ephemeralContainers", Any),
+    stored("hostAliases", List(&Object(&[required("ip", Text), field("hostnames", TEXTS)]))),
+    stored("hostIPC", Bool),
+    stored("hostNetwork", Bool),
+    stored("hostPID", Bool),
+    stored("hostUsers", Bool),
+    stored("hostname", Text),
+    stored("hostnameOverride", Text),
+    stored("imagePullSecrets", List(&NAME_ONLY)),
+    stored("os", NAME_ONLY),
+    stored("readinessGates", List(&Object(&[required("conditionType", Text)]))),
+    stored("runtimeClassName", Text),
+    stored("securityContext", SECURITY_CONTEXT),
+    stored("serviceAccount", Text),
+    stored("serviceAccountName", Text),
+    stored("setHostnameAsFQDN", Bool),
+    stored("shareProcessNamespace", Bool),
+    stored("subdomain", Text),
+    stored("volumes", List(&VOLUME)),
+]);
+
+const REQUIRED_TERMS: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+const PREFERRED_TERMS: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+const WEIGHT: Type = Int(1, 100);
+
+const AFFINITY: Type = Object(&[
+    field("nodeAffinity", NODE_AFFINITY),
+    unplaced("podAffinity", POD_AFFINITY),
+    unplaced("podAntiAffinity", POD_AFFINITY),
+]);
+
+const NODE_AFFINITY: Type = Object(&[
+    field(REQUIRED_TERMS, Object(&[required("nodeSelectorTerms", List(&NODE_TERM))])),
+    unplaced(PREFERRED_TERMS, List(&Object(&[required("weight", WEIGHT), required("preference", NODE_TERM)]))),
+]);
+
+const NODE_TERM: Type =
+    Object(&[field("matchExpressions", List(&NODE_REQUIREMENT)), field("matchFields", List(&NODE_REQUIREMENT))]);
+
+const NODE_REQUIREMENT: Type = Object(&[
+    required("key", Text),
+    required("operator", OneOf(&["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"])),
+    field("values", TEXTS),
+]);
+
+const POD_AFFINITY: Type = Object(&[
+    field(REQUIRED_TERMS, List(&POD_TERM)),
+    field(PREFERRED_TERMS, List(&Object(&[required("weight", WEIGHT), required("podAffinityTerm", POD_TERM)]))),
+]);
+
+const POD_TERM: Type = Object(&[
+    required("topologyKey", Text),
+    field("labelSelector", LABEL_SELECTOR),
+    field("namespaces", TEXTS),
+    field("namespaceSelector", LABEL_SELECTOR),
+    field("matchLabelKeys", TEXTS),
+    field("mismatchLabelKeys", TEXTS),
+]);
+
+const SPREAD_CONSTRAINT: Type = Object(&[
+    required("maxSkew", Int(1, i32::MAX as i64)),
+    required("topologyKey", Text),
+    required("whenUnsatisfiable", OneOf(&["DoNotSchedule", "ScheduleAnyway"])),
+    field("labelSelector", LABEL_SELECTOR),
+    field("matchLabelKeys", TEXTS),
+    field("minDomains", COUNT),
+    field("nodeAffinityPolicy", OneOf(&["Honor", "Ignore"])),
+    field("nodeTaintsPolicy", OneOf(&["Honor", "Ignore"])),
+]);
+
+const TOLERATION: Type = Object(&[
+    field("key", Text),
+    field("operator", OneOf(&["Equal", "Exists"])),
+    field("value", Text),
+    field("effect", TAINT_EFFECT),
+    stored("tolerationSeconds", INT64),
+]);
+
+const RESOURCE_CLAIM: Type =
+    Object(&[required("name", Text), field("resourceClaimName", Text), field("resourceClaimTemplateName", Text)]);
+
+const NAME_AND_VALUE: Type = Object(&[required("name", Text), field("value", Text)]);
+const DNS_CONFIG: Type =
+    Object(&[field("nameservers", TEXTS), field("searches", TEXTS), field("options", List(&NAME_AND_VALUE))]);
+
+const SECURITY_CONTEXT: Type = Object(&[
+    field("appArmorProfile", SECURITY_PROFILE),
+    field("fsGroup", COUNT),
+    field("fsGroupChangePolicy", Text),
+    field("runAsGroup", COUNT),
+    field("runAsNonRoot", Bool),
+    field("runAsUser", COUNT),
+    field("seLinuxChangePolicy", Text),
+    field("seLinuxOptions", SE_LINUX_OPTIONS),
+    field("seccompProfile", SECURITY_PROFILE),
+    field("supplementalGroups", List(&COUNT)),
+    field("supplementalGroupsPolicy", Text),
+    field("sysctls", List(&NAME_AND_VALUE)),
+    field("windowsOptions", Any),
+]);
+
+const FILE_MODE: Type = Int(0, 0o777);
+const KEY_PATHS: Type = List(&Object(&[required("key", Text), required("path", Text), field("mode", FILE_MODE)]));
+
+const VOLUME: Type = Object(&[
+    required("name", Text),
+    field("emptyDir", Object(&[field("medium", Text), field("sizeLimit", Quantity)])),
+    field("hostPath", Object(&[required("path", Text), field("type", Text)])),
+    field("persistentVolumeClaim", Object(&[required("claimName", Text), field("readOnly", Bool)])),
+    field(
+        "configMap",
+        Object(&[
+            field("name", Text),
+            field("items", KEY_PATHS),
+            field("defaultMode", FILE_MODE),
+            field("optional", Bool),
+        ]),
+    ),
+    field(
+        "secret",
+        Object(&[
+            field("secretName", Text),
+            field("items", KEY_PATHS),
+            field("defaultMode", FILE_MODE),
+            field("optional", Bool),
+        ]),
+    ),
+    field("awsElasticBlockStore", Any),
+    field("azureDisk", Any),
+    field("azureFile", Any),
+    field("cephfs", Any),
+    field("cinder", Any),
+    field("csi", Any),
+    field("downwardAPI", Any),
+    field("ephemeral", Any),
+    field("fc", Any),
+    field("flexVolume", Any),
+    field("flocker", Any),
+    field("gcePersistentDisk", Any),
+    field("gitRepo", Any),
+    field("glusterfs", Any),
+    field("image", Any),
+    field("iscsi", Any),
+    field("nfs", Any),
+    field("photonPersistentDisk", Any),
+    field("portworxVolume", Any),
+    field("projected", Any),
+    field("quobyte", Any),
+    field("rbd", Any),
+    field("scaleIO", Any),
+    field("storageos", Any),
+    field("vsphereVolume", Any),
+]);

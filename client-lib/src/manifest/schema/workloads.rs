@@ -1,0 +1,105 @@
+//! The specs of the kinds that make pods.
+
+use omega_cell::limits::MAX_REPLICAS;
+
+use super::Type::{self, *};
+use super::common::*;
+use super::pod::POD_TEMPLATE;
+use super::{Gap, field, required, stored, with_gap};
+
+const REPLICAS: Type = Int(0, MAX_REPLICAS as i64);
+
+const ROLLING_UPDATE: Type = Object(&[field("maxSurge", IntOrText), field("maxUnavailable", IntOrText)]);
+
+pub const DEPLOYMENT_SPEC: Type = Object(&[
+    field("replicas", REPLICAS),
+    field("selector", LABEL_SELECTOR),
+    required("template", POD_TEMPLATE),
+    with_gap(
+        Gap::NoRollout,
+        "strategy",
+        Object(&[field("type", OneOf(&["RollingUpdate", "Recreate"])), field("rollingUpdate", ROLLING_UPDATE)]),
+    ),
+    with_gap(Gap::NoRollout, "minReadySeconds", COUNT),
+    with_gap(Gap::NoRollout, "paused", Bool),
+    with_gap(Gap::NoRollout, "progressDeadlineSeconds", COUNT),
+    with_gap(Gap::NoRollout, "revisionHistoryLimit", COUNT),
+]);
+
+pub const JOB_SPEC: Type = Object(&[
+    field("completions", REPLICAS),
+    field("parallelism", REPLICAS),
+    field("backoffLimit", COUNT),
+    field("suspend", Bool),
+    required("template", POD_TEMPLATE),
+    stored("activeDeadlineSeconds", SECONDS),
+    stored("backoffLimitPerIndex", COUNT),
+    stored("completionMode", OneOf(&["NonIndexed", "Indexed"])),
+    stored("managedBy", Text),
+    stored("manualSelector", Bool),
+    stored("maxFailedIndexes", COUNT),
+    stored("podFailurePolicy", Any),
+    stored("podReplacementPolicy", OneOf(&["TerminatingOrFailed", "Failed"])),
+    stored("selector", LABEL_SELECTOR),
+    stored("successPolicy", Any),
+    stored("ttlSecondsAfterFinished", COUNT),
+]);
+
+pub const CRON_JOB_SPEC: Type = Object(&[
+    required("schedule", Text),
+    required("jobTemplate", Object(&[METADATA, required("spec", JOB_SPEC)])),
+    field("concurrencyPolicy", OneOf(&["Allow", "Forbid", "Replace"])),
+    field("failedJobsHistoryLimit", COUNT),
+    field("startingDeadlineSeconds", SECONDS),
+    field("successfulJobsHistoryLimit", COUNT),
+    field("suspend", Bool),
+    field("timeZone", Text),
+]);
+
+pub const REPLICA_SET_SPEC: Type = Object(&[
+    field("replicas", REPLICAS),
+    field("selector", LABEL_SELECTOR),
+    required("template", POD_TEMPLATE),
+    field("minReadySeconds", COUNT),
+]);
+
+pub const REPLICATION_CONTROLLER_SPEC: Type = Object(&[
+    field("replicas", REPLICAS),
+    field("selector", TEXT_MAP),
+    required("template", POD_TEMPLATE),
+    field("minReadySeconds", COUNT),
+]);
+
+const UPDATE_TYPE: Type = OneOf(&["RollingUpdate", "OnDelete"]);
+const CLAIM_RETENTION: Type = OneOf(&["Retain", "Delete"]);
+
+pub const DAEMON_SET_SPEC: Type = Object(&[
+    field("selector", LABEL_SELECTOR),
+    required("template", POD_TEMPLATE),
+    field("minReadySeconds", COUNT),
+    field("revisionHistoryLimit", COUNT),
+    field("updateStrategy", Object(&[field("type", UPDATE_TYPE), field("rollingUpdate", ROLLING_UPDATE)])),
+]);
+
+pub const STATEFUL_SET_SPEC: Type = Object(&[
+    field("replicas", REPLICAS),
+    field("selector", LABEL_SELECTOR),
+    required("template", POD_TEMPLATE),
+    field("minReadySeconds", COUNT),
+    field("ordinals", Object(&[field("start", COUNT)])),
+    field("podManagementPolicy", OneOf(&["OrderedReady", "Parallel"])),
+    field("revisionHistoryLimit", COUNT),
+    field("serviceName", Text),
+    field(
+        "updateStrategy",
+        Object(&[
+            field("type", UPDATE_TYPE),
+            field("rollingUpdate", Object(&[field("partition", COUNT), field("maxUnavailable", IntOrText)])),
+        ]),
+    ),
+    stored(
+        "persistentVolumeClaimRetentionPolicy",
+        Object(&[field("whenDeleted", CLAIM_RETENTION), field("whenScaled", CLAIM_RETENTION)]),
+    ),
+    stored("volumeClaimTemplates", List(&Object(&[API_VERSION, KIND, METADATA, field("spec", Any), STATUS]))),
+]);

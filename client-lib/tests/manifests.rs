@@ -1,0 +1,451 @@
+//! The manifest reader, through its public API.
+
+use std::path::{Path, PathBuf};
+
+use omega_client::manifest::{self, Manifest, ManifestError};
+use serde_json::{Value, json};
+
+const DEPLOYMENT: &str = "\
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: web
+spec:
+  replicas: 2
+  selector:
+    matchLabels: {app: web}
+  template:
+    metadata:
+      labels: {app: web}
+    spec:
+      containers:
+      - name: main
+        image: nginx
+        resources:
+          requests:
+            cpu: 1
+";
+
+fn read(text: &str) -> Result<Manifest, ManifestError> {
+    manifest::read("f", text.as_bytes(), "default")
+}
+
+fn accepted(text: &str) -> Manifest {
+    read(text).unwrap_or_else(|error| panic!("{error}\n{text}"))
+}
+
+fn refusal(text: &str) -> String {
+    read(text).expect_err(text).to_string()
+}
+
+fn body(text: &str) -> Value {
+    accepted(text).documents[0].draft.body.to_value()
+}
+
+fn warnings(text: &str) -> Vec<String> {
+    accepted(text).warnings.iter().map(ToString::to_string).collect()
+}
+
+fn keys(text: &str) -> String {
+    let documents = accepted(text).documents;
+    documents.iter().map(|each| format!("{}@{}", each.draft.key, each.line)).collect::<Vec<_>>().join(" ")
+}
+
+/// A pod on one line, with further fields for its container and its spec.
+fn pod(container: &str, spec: &str) -> String {
+    let spec = format!("{{containers: [{{name: c, image: i, {container}}}], {spec}}}");
+    format!("{{apiVersion: v1, kind: Pod, metadata: {{name: p}}, spec: {spec}}}")
+}
+
+/// An object of a kind with no schema, whose `spec` starts on line 4.
+fn widget(spec: &str) -> String {
+    format!("apiVersion: example.com/v1\nkind: Widget\nmetadata: {{name: w}}\nspec: {spec}\n")
+}
+
+#[test]
+fn the_field_decides_a_scalars_type() {
+    for (written, pointer, expected) in [
+        ("args: [yes, 010, 1.10, true, 0x1F]", "/args", json!(["yes", "010", "1.10", "true", "0x1F"])),
+        ("env: [{name: PORT, value: 8080}]", "/env/0/value", json!("8080")),
+        ("env: [{name: EMPTY, value: }]", "/env/0", json!({"name": "EMPTY"})),
+        ("resources: {limits: {cpu: .5, memory: 1e9}}", "/resources/limits", json!({"cpu": ".5", "memory": "1e9"})),
+        ("resources: {limits: {cpu: 1, memory: ~}}", "/resources/limits", json!({"cpu": "1"})),
+        ("tty: yes", "/tty", json!(true)),
+        ("ports: [{containerPort: 0755, protocol: ''}]", "/ports/0", json!({"containerPort": 493})),
+        ("ports: [{containerPort: 80.0}]", "/ports/0/containerPort", json!(80)),
+        ("livenessProbe: {tcpSocket: {port: 80}}", "/livenessProbe/tcpSocket/port", json!(80)),
+        ("livenessProbe: {tcpSocket: {port: http}}", "/livenessProbe/tcpSocket/port", json!("http")),
+        ("workingDir: !!str null", "/workingDir", json!("null")),
+        ("workingDir: null", "", json!({"name": "c", "image": "i"})),
+    ] {
+        assert_eq!(body(&pod(written, ""))["spec"]["containers"][0].pointer(pointer), Some(&expected), "{written}");
+    }
+    assert_eq!(body(&pod("", "nodeSelector: {role: , gone: null}"))["spec"]["nodeSelector"], json!({"role": ""}));
+}
+
+#[test]
+fn reads_yaml_where_there_is_no_schema() {
+    for (written, expected) in [
+        ("[yes, true, 0755, 089, 1.5, '1', ~, .inf]", json!(["yes", true, 493, "089", 1.5, "1", null, ".inf"])),
+        ("[123456789012345678901234567890]", json!(["123456789012345678901234567890"])),
+        ("{a: &x [1], b: *x}", json!({"a": [1], "b": [1]})),
+        ("[&x {a: 1, b: 1}, {b: 2, <<: *x}]", json!([{"a": 1, "b": 1}, {"a": 1, "b": 2}])),
+        ("{<<: [{a: 1}, {a: 2, b: 2}], '<<': 3}", json!({"a": 1, "b": 2, "<<": 3})),
+        ("|\n  echo $(HOME)\n  # kept", json!("echo $(HOME)\n# kept\n")),
+    ] {
+        assert_eq!(body(&widget(written))["spec"], expected, "{written}");
+    }
+}
+
+#[test]
+fn every_encoding_and_syntax_gives_the_same_draft() {
+    let draft = |bytes: &[u8]| manifest::read("f", bytes, "default").map(|mut read| read.documents.remove(0).draft);
+    let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<u8>>();
+    let marked = format!("\u{feff}{DEPLOYMENT}");
+    let mut value = body(DEPLOYMENT);
+    value["kind"] = json!("Deployment");
+    value["metadata"] = json!({"name": "web"});
+    for (case, bytes) in [
+        ("byte-order mark", marked.clone().into_bytes()),
+        ("mark from a joined file", format!("# first\n---\n{marked}").into_bytes()),
+        ("CRLF", DEPLOYMENT.replace('\n', "\r\n").into_bytes()),
+        ("UTF-16LE", utf16(&marked, u16::to_le_bytes)),
+        ("UTF-16BE", utf16(&marked, u16::to_be_bytes)),
+        ("UTF-16 with no mark", utf16(DEPLOYMENT, u16::to_le_bytes)),
+        ("empty documents", format!("# c\n---\n---\n{DEPLOYMENT}...\n---\n# c\n").into_bytes()),
+        ("compact JSON", value.to_string().into_bytes()),
+        ("JSON with tabs", format!("\t{value:#}").replace("  ", "\t").replace(": ", ":\t").into_bytes()),
+        ("own YAML", manifest::to_yaml(&value).into_bytes()),
+    ] {
+        assert_eq!(draft(&bytes), draft(DEPLOYMENT.as_bytes()), "{case}");
+    }
+}
+
+#[test]
+fn finds_every_object_and_its_line() {
+    let namespace = |name: &str| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+    let (a, b) = (namespace("a"), namespace("b"));
+    let generated = "{apiVersion: v1, kind: Secret, metadata: {generateName: s-}}";
+    for (text, expected) in [
+        (format!("{a}\n---\n{b}"), "namespace/a@1 namespace/b@3"),
+        (format!("\n{a}\n\n{b}\n"), "namespace/a@2 namespace/b@4"),
+        (format!("apiVersion: v1\nitems:\n- {a}\n- {b}\nkind: List"), "namespace/a@3 namespace/b@4"),
+        (json!({"items": [a]}).to_string(), "namespace/a@1"),
+        (json!({"items": []}).to_string(), ""),
+        ("{apiVersion: v1, kind: SecretList, items: [{metadata: {name: s, namespace: x}}]}".into(), "secret/x/s@1"),
+        (format!("{generated}\n---\n{generated}"), "secret/s-@1 secret/s-@3"),
+        ("{apiVersion: a.io/v1, kind: AllowList, metadata: {name: l}, items: [1]}".into(), "allowlist/l@1"),
+        ("{apiVersion: batch.volcano.sh/v1alpha1, kind: Job, metadata: {name: j}}".into(), "volcanojob/j@1"),
+    ] {
+        assert_eq!(keys(&text), expected, "{text}");
+    }
+}
+
+#[test]
+fn takes_the_envelope_apart() {
+    let text = "\
+apiVersion: v1
+kind: Pod
+metadata: {name: p, namespace: shop, uid: 7, resourceVersion: '9', ownerReferences: [{}], labels: {v: 1}}
+spec: {nodeName: n1, containers: [{name: c, command: [date]}]}
+status: {phase: Running}
+---
+apiVersion: v1
+kind: Node
+metadata: {name: n1, namespace: shop, annotations: {omega/fake: true}}
+status: {allocatable: {cpu: 4}}
+";
+    let Manifest { documents, warnings, .. } = accepted(text);
+    let [pod, node] = &documents[..] else { panic!("{documents:?}") };
+    assert_eq!(pod.draft.body.json(), r#"{"apiVersion":"v1","spec":{"containers":[{"command":["date"],"name":"c"}]}}"#);
+    assert_eq!((pod.draft.node.as_deref(), pod.draft.labels.get("v")), (Some("n1"), Some("1")));
+    assert!(pod.namespace_given && pod.draft.status.is_empty());
+    assert_eq!(node.draft.status.json(), r#"{"allocatable":{"cpu":"4"}}"#);
+    assert_eq!(node.draft.annotations.get("omega/fake"), Some("true"));
+    assert!(!node.namespace_given && node.draft.key.namespace.is_empty());
+    assert_eq!(warnings, []);
+}
+
+#[test]
+fn a_removed_version_is_read_as_the_current_one() {
+    let old =
+        DEPLOYMENT.replace("apps/v1", "extensions/v1beta1").replace("  selector:\n    matchLabels: {app: web}\n", "");
+    assert_eq!(body(&old), body(DEPLOYMENT));
+    assert!(warnings(&old)[0].starts_with("f:1: apiVersion: Kubernetes has removed extensions/v1beta1"));
+}
+
+#[test]
+fn a_refusal_gives_line_field_and_remedy() {
+    // `@` stands for the path of the first container.
+    for (from, to, expected) in [
+        ("cpu: 1", "cpu: 1x", r#"f:18: @.resources.requests.cpu: "1x" is not a quantity; write it like"#),
+        ("cpu: 1", "cpu: 2\n          limits: {cpu: 1}", "f:18: @.resources.requests.cpu: is more than the limit"),
+        ("cpu: 1", "a.io/gpu: 2\n          limits: {a.io/gpu: 1}", "f:18: @.resources.requests.a.io/gpu: is more"),
+        ("replicas", "replcias", "f:6: spec.replcias: unknown field; did you mean replicas?"),
+        ("replicas: 2", "containers: []", "f:6: spec.containers: unknown field; it belongs under template.spec"),
+        ("image: nginx", "nodeName: n", "f:15: @.nodeName: unknown field; it belongs one level further out"),
+        ("replicas: 2", "replicas: '2'", r#"f:6: spec.replicas: expected a whole number, found the text "2"; remove"#),
+        ("replicas: 2", "replicas: 1.5", "f:6: spec.replicas: expected a whole number"),
+        ("replicas: 2", "replicas: 1000001", "f:6: spec.replicas: 1000001 is out of range; use 0 to 1000000"),
+        ("replicas: 2", "replicas: 2\n  replicas: 3", "f:7: replicas: this key is given twice, on lines 6 and 7"),
+        ("replicas: 2", "replicas: {{ .Values.n }}", "f:6: a key here is a list or a mapping; if this is a {{"),
+        ("replicas: 2", "replicas: !Ref n", r#"f:6: "!Ref" is a YAML tag"#),
+        ("replicas: 2", "replicas: *n", "f:6: not valid YAML or JSON at column 13"),
+        ("  replicas", "\treplicas", "f:6: not valid YAML or JSON"),
+        ("replicas: 2", "replicas: 2\0", "f:6: this is not UTF-8 or UTF-16 text"),
+        ("image: nginx", "command: date", r#"f:15: @.command: expected a list, found "date""#),
+        ("image: nginx", "command: [ls, ~]", "f:15: @.command[1]: this item is empty or null"),
+        ("image: nginx", "args: [a]", "f:14: @: this container has neither image nor command"),
+        ("name: main", "name: ../x", r#"f:14: @.name: "../x" is not a valid name"#),
+        ("name: main", "tty: true", "f:14: @.name: this field is missing"),
+        ("nginx", "nginx\n        env: [{name: A=1}]", r#"f:16: @.env[0].name: "A=1" is not a variable's name"#),
+        ("nginx", "nginx\n      - name: main", "f:16: spec.template.spec.containers[1].name: two containers"),
+        ("Labels: {app: web}", "Labels: {app: api}", "f:7: spec.selector: it does not match the template's labels"),
+        ("Labels: {app: web}", "Labels: {}", "f:7: spec.selector: this field is missing or empty"),
+        (" labels: {app: web}", " labels: {app: web, a: b c}", "f:11: spec.template.metadata.labels.a: "),
+        ("    spec:", "    spec:\n      restartPolicy: Never", "f:13: spec.template.spec.restartPolicy: this kind"),
+        ("    spec:", "    spec:\n      restartPolicy: always", "f:13: spec.template.spec.restartPolicy: \"always\""),
+        ("    spec:", "    spec:\n      nodeName: N_1", "f:13: spec.template.spec.nodeName: \"N_1\" is not"),
+        ("name: web", "name: Web", r#"f:4: metadata.name: "Web" is not a valid name"#),
+        ("name: web", "namespace: a", "f:3: metadata.name: this field is missing"),
+        ("kind: Deployment", "kind: Deploymnet", r#"f:2: kind: "Deploymnet" is not a kind; did you mean Deployment?"#),
+        ("kind: Deployment\n", "", "f:1: kind: this field is missing"),
+        ("apps/v1", "v1", r#"f:1: apiVersion: "v1" has no Deployment; write apps/v1"#),
+    ] {
+        let message = refusal(&DEPLOYMENT.replacen(from, to, 1));
+        let expected = expected.replace('@', "spec.template.spec.containers[0]");
+        assert!(message.starts_with(&expected) && message.lines().count() == 1, "{to}: {message}");
+    }
+}
+
+#[test]
+fn refuses_whole_files_that_make_no_sense() {
+    let job = DEPLOYMENT.replace("apps/v1", "batch/v1").replace("Deployment", "Job").replace("replicas", "completions");
+    for (text, expected) in [
+        (job, "f:12: spec.template.spec.restartPolicy: a Job's pods must be able to finish"),
+        (
+            format!("{DEPLOYMENT}---\n{DEPLOYMENT}"),
+            "f:20: metadata.name: deployment/web is defined twice, on lines 1 and",
+        ),
+        ("# nothing\n---\n".into(), "f: there is no object in this file"),
+        ("hello".into(), r#"f:1: expected an object, found "hello""#),
+        ("[{}]".into(), "f:1: expected an object, found a list"),
+        ("{kind: List, item: []}".into(), "f:1: item: this is not part of a list"),
+        ("{\"items\": []}\n{\"kind\": }}".into(), "f:2: not valid YAML or JSON"),
+        ("{kind: Node, status: {allocateable: {}}}".into(), "f:1: status.allocateable: unknown field; did you mean"),
+    ] {
+        let message = refusal(&text);
+        assert!(message.starts_with(expected), "{text}: {message}");
+    }
+}
+
+#[test]
+fn reports_many_problems_but_not_without_end() {
+    let two = DEPLOYMENT.replace("replicas", "replica").replace("cpu: 1", "cpu: x");
+    let lines: Vec<_> = read(&two).unwrap_err().problems().iter().map(|problem| problem.line).collect();
+    assert_eq!(lines, [6, 18]);
+    let many = read(&format!("{two}---\n").repeat(1000)).unwrap_err();
+    assert_eq!(many.problems().len(), 50);
+    assert!(many.to_string().ends_with("f: stopped after 50 problems"));
+}
+
+#[test]
+fn messages_are_safe_to_print() {
+    let hostile = format!("\"\\e[2J\\n\\u202e{}\"", "x".repeat(900));
+    for text in [
+        pod(&format!("{hostile}: 1"), ""),
+        pod(&format!("tty: {hostile}"), ""),
+        pod(&format!("resources: {{limits: {{{hostile}: {hostile}}}}}"), ""),
+        format!("{{kind: {hostile}, metadata: {{name: a}}}}"),
+    ] {
+        let message = manifest::read("\u{1b}f", text.as_bytes(), "default").unwrap_err().to_string();
+        assert!(message.len() < 500 && message.chars().all(|each| matches!(each, ' '..='~')), "{message:?}");
+    }
+}
+
+#[test]
+fn warns_once_of_all_that_has_no_effect() {
+    const STORED: &str = "stored and not enforced";
+    let probe = "livenessProbe: {exec: {command: [x]}}";
+    let service = |name: &str| format!("{{apiVersion: v1, kind: Service, metadata: {{name: {name}}}}}\n---\n");
+    for (text, expected) in [
+        (DEPLOYMENT.into(), vec![]),
+        (pod("ports: [{containerPort: 80, name: http}], securityContext: {}", "tolerations: [{key: a}]"), vec![]),
+        (
+            pod(&format!("{probe}, env: [{{name: A, valueFrom: {{fieldRef: {{fieldPath: x}}}}}}]"), "hostPID: true"),
+            vec![format!("f:1: livenessProbe, env.valueFrom, hostPID: {STORED}")],
+        ),
+        (
+            pod("ports: [{containerPort: 80, hostPort: 80}]", "priority: 1"),
+            vec!["f:1: ports.hostPort, priority: stored, but placement ignores this".into()],
+        ),
+        (
+            pod("", &format!("initContainers: [{{name: i, image: i, {probe}}}]")),
+            vec![format!("f:1: initContainers: {STORED}; their resources count for placement, but they are not run")],
+        ),
+        (
+            pod("resources: {limits: {memory: 256m}}", ""),
+            vec![
+                "f:1: spec.containers[0].resources.limits.memory: \"256m\" is in thousandths of a byte; did you mean 256Mi?"
+                    .into(),
+            ],
+        ),
+        (service("a") + &service("b"), vec!["f:1: kind: Service objects are stored; nothing acts on them".into()]),
+        (widget("{}"), vec!["f:2: kind: Widget objects are stored".into()]),
+        (DEPLOYMENT.replace("apiVersion: apps/v1\n", ""), vec!["f:1: apiVersion: a Deployment without".into()]),
+    ] {
+        let given = warnings(&text);
+        let agree = given.iter().zip(&expected).all(|(given, expected): (_, &String)| given.starts_with(expected));
+        assert!(agree && given.len() == expected.len(), "{text}: {given:#?}");
+    }
+}
+
+#[test]
+fn refuses_what_is_past_a_limit() {
+    let nested = |levels: usize| format!("{}{}", "[".repeat(levels), "]".repeat(levels));
+    let tenfold = |level: usize| format!("\n  a{level}: &a{level} [{}]", format!("*a{},", level - 1).repeat(10));
+    let bomb = format!("\n  a0: &a0 x{}", (1..30).map(tenfold).collect::<String>());
+    let large = json!({"kind": "Widget", "metadata": {"name": "w"}, "spec": "x".repeat(500_000)});
+    accepted(&widget(&nested(63)));
+    accepted(&format!("items: [{{kind: Widget, metadata: {{name: w}}, spec: {}}}]", nested(63)));
+    for (case, text, expected) in [
+        ("deep", widget(&nested(64)), "limit of 64 levels"),
+        ("very deep", widget(&nested(100_000)), "limit of 64 levels"),
+        ("deep by alias", widget(&format!("[&a {}, [*a]]", nested(62))), "limit of 64 levels"),
+        ("alias bomb", widget(&bomb), "limit of 1 MiB"),
+        ("many aliases", format!("items: [&a {large}, {}]", "*a,".repeat(1000)), "limit of 16 MiB"),
+        ("alias in itself", widget("&a [*a]"), "inside the value that it names"),
+        ("large object", widget(&"x".repeat(1 << 20)), "1 MiB"),
+    ] {
+        let message = read(&text).map(drop).expect_err(case).to_string();
+        assert!(message.contains(expected), "{case}: {message}");
+    }
+    let endless = manifest::read_from("stdin", std::io::repeat(b'#'), "default").unwrap_err();
+    assert_eq!(endless.to_string(), "stdin: the file is larger than the limit of 64 MiB; split it into several");
+    assert!(manifest::read_file("no/such.yaml", "default").unwrap_err().to_string().ends_with("check the path"));
+}
+
+/// Pieces that mean something to YAML.
+const FRAGMENTS: &[&str] = &[
+    "",
+    " ",
+    "\n",
+    "\t",
+    "\r",
+    "-",
+    "- ",
+    ":",
+    ": ",
+    "? ",
+    "#",
+    " #",
+    "&a ",
+    "*a",
+    "<<",
+    "!",
+    "|",
+    ">",
+    "'",
+    "\"",
+    "\\",
+    "{",
+    "}",
+    "[",
+    "]",
+    ",",
+    "%",
+    "---",
+    "...",
+    "~",
+    "null",
+    "yes",
+    "0",
+    "07",
+    "1e3",
+    "5m",
+    ".5",
+    "a",
+    "/",
+    "items",
+    "\u{e9}",
+    "\u{1b}",
+    "\u{85}",
+    "\u{a0}",
+    "\u{2028}",
+    "\u{feff}",
+    "\u{1f600}",
+];
+
+fn fragments(random: &mut fastrand::Rng) -> String {
+    (0..random.usize(1..4)).map(|_| FRAGMENTS[random.usize(..FRAGMENTS.len())]).collect()
+}
+
+fn arbitrary(random: &mut fastrand::Rng, depth: usize) -> Value {
+    match random.usize(..if depth == 0 { 6 } else { 10 }) {
+        0 => {
+            [json!(null), json!(true), json!(u64::MAX), json!(-7), json!(1.0), json!(1e300)][random.usize(..6)].clone()
+        }
+        1 => format!("a{}\n{}", fragments(random), fragments(random)).into(),
+        2..6 => fragments(random).into(),
+        6..8 => (0..random.usize(..4)).map(|_| arbitrary(random, depth - 1)).collect(),
+        _ => (0..random.usize(..4)).map(|_| (fragments(random), arbitrary(random, depth - 1))).collect(),
+    }
+}
+
+#[test]
+fn printed_yaml_reads_back_as_the_same_value() {
+    let long_key = json!({"k".repeat(2000): {"a": [1]}, "l".repeat(2000): [1]});
+    let generated = (0..3000).map(|seed| arbitrary(&mut fastrand::Rng::with_seed(seed), 3));
+    for value in generated.chain([long_key]) {
+        let text = manifest::to_yaml(&json!({"kind": "Widget", "metadata": {"name": "w"}, "spec": [value]}));
+        assert_eq!(body(&text)["spec"][0], value, "{text}");
+    }
+}
+
+#[test]
+fn no_mutation_causes_a_panic() {
+    let samples = [
+        DEPLOYMENT.to_owned(),
+        pod("env: [{name: A, value: b}], resources: &r {limits: {memory: 1Gi}}", "resources: {<<: *r}"),
+        json!({"kind": "NodeList", "items": [{"metadata": {"name": "n"}, "status": {"capacity": {"cpu": 1}}}]})
+            .to_string(),
+    ];
+    for seed in 0..10_000 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut bytes = samples[random.usize(..samples.len())].clone().into_bytes();
+        for _ in 0..random.usize(1..4) {
+            let start = random.usize(..=bytes.len());
+            let end = bytes.len().min(start + random.usize(..12));
+            let insert = if random.u8(..10) == 0 { vec![random.u8(..)] } else { fragments(&mut random).into_bytes() };
+            bytes.splice(start..end, insert);
+        }
+        assert!(std::panic::catch_unwind(|| manifest::read("f", &bytes, "default")).is_ok(), "seed {seed}");
+    }
+}
+
+fn manifests_under(folder: &Path) -> Vec<PathBuf> {
+    let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let is_manifest =
+        |path: &PathBuf| path.extension().is_some_and(|end| end == "yaml" || end == "yml" || end == "json");
+    paths.flat_map(|path| if path.is_dir() { manifests_under(&path) } else { vec![path] }).filter(is_manifest).collect()
+}
+
+#[test]
+fn real_manifests_are_accepted_unless_kubernetes_would_refuse_them() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/manifests");
+    if !folder.is_dir() {
+        assert!(std::env::var_os("OMEGA_NO_SKIP").is_none(), "{} is missing", folder.display());
+        return eprintln!("skipped: {} is missing", folder.display());
+    }
+    let mut paths = manifests_under(&folder);
+    paths.sort();
+    assert_eq!(paths.len(), 83);
+    let errors = paths.iter().filter_map(|path| manifest::read_file(path, "default").err());
+    let refusals: Vec<String> = errors
+        .flat_map(|error| error.problems().to_vec())
+        .map(|each| {
+            format!("{}:{}: {}: {}", each.file.rsplit('/').next().unwrap(), each.line, each.field, each.problem)
+        })
+        .collect();
+    assert_eq!(refusals, ["etcd-discovery-controller.yaml:12: selector: this key is given twice, on lines 6 and 12"]);
+}
