@@ -240,6 +240,20 @@ fn refuses_whole_files_that_make_no_sense() {
 }
 
 #[test]
+fn a_syntax_error_names_its_likely_cause() {
+    for (text, remedy) in [
+        (format!("```yaml\n{DEPLOYMENT}```"), "remove the Markdown fence"),
+        (DEPLOYMENT.replacen(": ", ":\u{a0}", 1), "replace the non-breaking spaces here or on the line above"),
+        ("{\n  // note\n  \"kind\": \"Pod\"\n}".into(), "start a comment with #"),
+        (DEPLOYMENT.replace("  name", "\tname"), "indent with spaces, not tabs"),
+        (DEPLOYMENT.replace("nginx", "echo a: b"), "quote a value that holds \": \""),
+    ] {
+        let message = refusal(&text);
+        assert!(message.ends_with(remedy), "{message}");
+    }
+}
+
+#[test]
 fn reports_many_problems_but_not_without_end() {
     let two = DEPLOYMENT.replace("replicas", "replica").replace("cpu: 1", "cpu: x");
     let lines: Vec<_> = read(&two).unwrap_err().problems().iter().map(|problem| problem.line).collect();
@@ -265,6 +279,7 @@ fn messages_are_safe_to_print() {
 
 #[test]
 fn warns_once_of_all_that_has_no_effect() {
+    const LIMITS: &str = "spec.containers[0].resources.limits";
     const STORED: &str = "stored and not enforced";
     let probe = "livenessProbe: {exec: {command: [x]}}";
     let service = |name: &str| format!("{{apiVersion: v1, kind: Service, metadata: {{name: {name}}}}}\n---\n");
@@ -285,10 +300,7 @@ fn warns_once_of_all_that_has_no_effect() {
         ),
         (
             pod("resources: {limits: {memory: 256m}}", ""),
-            vec![
-                "f:1: spec.containers[0].resources.limits.memory: \"256m\" is in thousandths of a byte; did you mean 256Mi?"
-                    .into(),
-            ],
+            vec![format!("f:1: {LIMITS}.memory: \"256m\" is in thousandths of a byte; did you mean 256Mi?")],
         ),
         (service("a") + &service("b"), vec!["f:1: kind: Service objects are stored; nothing acts on them".into()]),
         (widget("{}"), vec!["f:2: kind: Widget objects are stored".into()]),

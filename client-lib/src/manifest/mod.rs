@@ -8,7 +8,15 @@
 //! rules as the store uses.
 //!
 //! ```
-//! let text = "apiVersion: v1\nkind: Pod\nmetadata: {name: hello}\nspec:\n  containers:\n  - name: main\n    comand: [date]\n";
+//! let text = "\
+//! apiVersion: v1
+//! kind: Pod
+//! metadata: {name: hello}
+//! spec:
+//!   containers:
+//!   - name: main
+//!     comand: [date]
+//! ";
 //! let error = omega_client::manifest::read("pod.yaml", text.as_bytes(), "default").unwrap_err();
 //! assert_eq!(error.to_string(), "pod.yaml:7: spec.containers[0].comand: unknown field; did you mean command?");
 //! ```

@@ -20,9 +20,11 @@ const MAX_ALIASED_BYTES: usize = 16 << 20;
 const MAX_VALUES_PER_DOCUMENT: usize = 5_000_000;
 /// A separator and a pair of quotes or brackets: roughly what JSON adds to each value.
 const PUNCTUATION_BYTES: usize = 3;
+const COMMENT_REMEDY: &str = "start a comment with #";
 
 /// Yields the documents of a text one at a time, so only one tree is in memory.
 pub(super) struct Documents<'text> {
+    text: &'text str,
     parser: Parser<'text, StrInput<'text>>,
     /// The text after the piece that `parser` reads.
     unread: &'text str,
@@ -65,6 +67,7 @@ impl Place {
 impl<'text> Documents<'text> {
     pub fn new(text: &'text str) -> Self {
         Self {
+            text,
             parser: parser(""),
             unread: text,
             lines_before_piece: 0,
@@ -108,7 +111,7 @@ impl<'text> Documents<'text> {
     fn event(&mut self) -> Result<(Event<'text>, usize), Problem> {
         match self.parser.next_event() {
             Some(Ok((event, span))) => Ok((event, self.lines_before_piece + span.start.line())),
-            Some(Err(error)) => Err(syntax_error(&error, self.lines_before_piece + error.marker().line())),
+            Some(Err(error)) => Err(syntax_error(&error, self.text, self.lines_before_piece + error.marker().line())),
             None => Ok((Event::stream_end(), self.lines_before_unread + 1)),
         }
     }
@@ -189,6 +192,10 @@ impl<'text> Documents<'text> {
                 break;
             }
             let key = self.node(event, key_line, place.inside(), problems)?;
+            // YAML would take such a comment for the start of the next key.
+            if key.node.word().is_some_and(|word| word.starts_with("// ") || word.starts_with("/* ")) {
+                return Err(Problem::new(key_line, "", "this is not a comment in YAML or JSON", COMMENT_REMEDY));
+            }
             let is_merge = key.node.word() == Some("<<");
             let (Content::Word(name) | Content::Text(name)) = key.node.content else {
                 let remedy = "if this is a {{ template }}, render it first; if it is text, put it in quotes";
@@ -278,10 +285,11 @@ fn too_deep(line: usize) -> Problem {
     Problem::new(line, "", format!("nesting is deeper than the limit of {MAX_NESTING} levels"), "flatten the object")
 }
 
-fn syntax_error(error: &ScanError, line: usize) -> Problem {
+fn syntax_error(error: &ScanError, text: &str, line: usize) -> Problem {
     use ErrorKind::*;
     let remedy = match error.kind() {
         RecursionLimitExceeded => return too_deep(line),
+        _ if let Some(remedy) = pasting_accident(text, line) => remedy,
         TabNotAllowed | TabInBlockIndentation | TabInIndentation | TabInPlainScalar | TabAtBlockScalarStart => {
             "indent with spaces, not tabs"
         }
@@ -298,4 +306,14 @@ fn syntax_error(error: &ScanError, line: usize) -> Problem {
     };
     let column = error.marker().col() + 1;
     Problem::new(line, "", format!("not valid YAML or JSON at column {column}: {}", error.info()), remedy)
+}
+
+/// What copying from a web page or another language leaves behind. The parser often stumbles a line later.
+fn pasting_accident(text: &str, line: usize) -> Option<&'static str> {
+    text.lines().take(line).skip(line.saturating_sub(2)).find_map(|written| match written.trim_ascii_start() {
+        written if written.starts_with("```") => Some("remove the Markdown fence"),
+        written if written.starts_with("//") || written.starts_with("/*") => Some(COMMENT_REMEDY),
+        written if written.contains('\u{a0}') => Some("replace the non-breaking spaces here or on the line above"),
+        _ => None,
+    })
 }

@@ -115,8 +115,9 @@ fn fits_block(text: &str) -> bool {
 
 /// Leaves out what a terminal acts on, and what some YAML readers take for a line break or refuse.
 fn is_printable(character: char) -> bool {
-    !character.is_control()
-        && !matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
+    let reorders_text = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let troubles_readers = matches!(character, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    !(character.is_control() || reorders_text || troubles_readers)
 }
 
 fn pad(out: &mut String, spaces: usize) {
