@@ -143,8 +143,12 @@ impl Draft {
     }
 }
 
+pub(crate) fn size(labels: &Labels, annotations: &Labels, body: &Body, status: &Body) -> usize {
+    labels.bytes() + annotations.bytes() + body.json().len() + status.json().len()
+}
+
 pub(crate) fn check_size(labels: &Labels, annotations: &Labels, body: &Body, status: &Body) -> Checked<()> {
-    let bytes = labels.bytes() + annotations.bytes() + body.json().len() + status.json().len();
+    let bytes = size(labels, annotations, body, status);
     if bytes > MAX_OBJECT_BYTES { Err(too_large(bytes)) } else { Ok(()) }
 }
 

@@ -237,6 +237,11 @@ impl Author {
     pub fn new(role: Role, name: impl Into<Name>) -> Author {
         Author { role, name: name.into() }
     }
+
+    /// Checks that the name is spelt like an object's.
+    pub fn check(&self) -> Result<(), crate::Invalid> {
+        crate::labels::check_name(&self.name).map_err(|invalid| invalid.under(self.role.as_str()))
+    }
 }
 
 impl fmt::Display for Author {

@@ -35,7 +35,7 @@ pub use draft::{Draft, is_namespaced};
 pub use fields::{Invalid, quoted};
 pub use ids::{Author, Key, Name, Revision, Role, Stamp, Timestamp, Uid, kind};
 pub use labels::Labels;
-pub use node::{FAKE_ANNOTATION, Node, node_lease};
+pub use node::{FAKE_ANNOTATION, Node, node_lease, node_named_by};
 pub use object::{Marks, Object, ObjectParts, Owner, Placement, Spec, Status, Stop, StopReason};
 pub use pod::{DEFAULT_SCHEDULER, Phase, Template, check_pod_spec};
 pub use quantity::{format_quantity, parse_quantity};

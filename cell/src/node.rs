@@ -22,6 +22,11 @@ pub(crate) fn leased_node(lease: &Key) -> Option<&str> {
     lease.name.strip_prefix(LEASE_PREFIX).filter(|_| lease.kind == kind::LEASE)
 }
 
+/// The node that a node object or a node's lease stands for.
+pub fn node_named_by(key: &Key) -> Option<&str> {
+    if key.kind == kind::NODE { Some(&key.name) } else { leased_node(key) }
+}
+
 /// A node and its ledger.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {

@@ -1,10 +1,12 @@
 //! The envelope that every object has.
 
+use std::mem::replace;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use crate::draft::size;
 use crate::pod::PodStatus;
-use crate::{Body, Key, Labels, Name, Phase, Resources, Stamp, Template, Uid, kind};
+use crate::{Body, Change, Key, Labels, Name, Phase, Resources, Stamp, Template, Uid, kind};
 
 /// The object that made another and answers for it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -128,6 +130,19 @@ pub struct ObjectParts {
     pub marks: Marks,
 }
 
+impl ObjectParts {
+    /// Writes one part, and returns the change that writes the old one back.
+    pub fn write(&mut self, change: Change) -> Change {
+        match change {
+            Change::Spec(uid, spec) => Change::Spec(uid, replace(&mut self.spec, spec)),
+            Change::Status(uid, status) => Change::Status(uid, replace(&mut self.status, status)),
+            Change::Placement(uid, placement) => Change::Placement(uid, replace(&mut self.placement, placement)),
+            Change::Marks(uid, marks) => Change::Marks(uid, replace(&mut self.marks, marks)),
+            Change::Create(_) | Change::Remove(_) => unreachable!("a whole object is not a part"),
+        }
+    }
+}
+
 /// A pod, a node, or an object of any other kind, at one revision. It is cheap to clone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Object(Arc<ObjectParts>);
@@ -144,6 +159,23 @@ impl Object {
     #[doc(hidden)]
     pub fn parts(&self) -> &ObjectParts {
         &self.0
+    }
+
+    /// The parts that differ from those of an object that was created with no status.
+    #[doc(hidden)]
+    pub fn later_parts(&self) -> impl Iterator<Item = Change> {
+        let ObjectParts { uid, created, status, placement, marks, .. } = self.parts();
+        let has_status = !status.body.is_empty() || status.stamp != *created;
+        let status = has_status.then(|| Change::Status(*uid, status.clone()));
+        let placement = placement.is_some().then(|| Change::Placement(*uid, placement.clone()));
+        let marks = (*marks != Marks::default()).then(|| Change::Marks(*uid, marks.clone()));
+        [status, placement, marks].into_iter().flatten()
+    }
+
+    /// What it counts for against the limit on an object's size.
+    #[doc(hidden)]
+    pub fn bytes(&self) -> usize {
+        size(self.labels(), self.annotations(), self.body(), self.status())
     }
 
     /// Copies the object first if a reader still holds it.

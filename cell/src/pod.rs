@@ -80,7 +80,7 @@ impl Template {
         Ok(Template {
             scheduler: scheduler.into(),
             requests: pod_requests(spec)?,
-            grace: Duration::from_secs(grace_seconds),
+            grace: Duration::from_secs(grace_seconds.min(u32::MAX.into())),
             node_selector: field(spec, "nodeSelector", Selector::from_map)?,
             node_affinity: field(spec, "affinity", |affinity| field(affinity, "nodeAffinity", required_node_terms))?,
             tolerations: each(spec, "tolerations", Toleration::read)?,

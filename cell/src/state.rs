@@ -185,46 +185,26 @@ impl CellState {
         self.classes.has_template(digest)
     }
 
-    /// The node that a node object or a node's lease stands for.
-    pub fn node_behind(&self, key: &Key) -> Option<&Node> {
-        if key.kind == kind::NODE { self.node_named(&key.name) } else { self.node_named(leased_node(key)?) }
-    }
-
     /// Makes a change without asking the rules, and returns the change that undoes it.
     pub fn change(&mut self, change: Change) -> Result<Change, UnknownObject> {
         let uid = change.uid();
         match change {
             Change::Create(object) => self.insert(object).map(|()| Change::Remove(uid)),
             Change::Remove(_) => self.remove(uid).map(Change::Create),
-            Change::Spec(_, spec) => self.edit(uid, |entry, classes| {
-                let before = replace(&mut entry.object.parts_mut().spec, spec);
-                if let Some(class) = &mut entry.class {
-                    // Joining first keeps the class's id when the pod stays in it.
-                    let left = replace(class, classes.join(&mut entry.object));
-                    classes.leave(&left);
-                }
-                Change::Spec(uid, before)
-            }),
-            Change::Status(_, status) => {
-                self.edit(uid, |entry, _| Change::Status(uid, replace(&mut entry.object.parts_mut().status, status)))
-            }
-            Change::Placement(_, placement) => self.edit(uid, |entry, _| {
-                Change::Placement(uid, replace(&mut entry.object.parts_mut().placement, placement))
-            }),
-            Change::Marks(_, marks) => {
-                self.edit(uid, |entry, _| Change::Marks(uid, replace(&mut entry.object.parts_mut().marks, marks)))
-            }
+            part => self.edit(part),
         }
     }
 
-    fn edit(
-        &mut self,
-        uid: Uid,
-        edit: impl FnOnce(&mut Entry, &mut Classes) -> Change,
-    ) -> Result<Change, UnknownObject> {
+    fn edit(&mut self, part: Change) -> Result<Change, UnknownObject> {
+        let uid = part.uid();
         let entry = self.entries.get_mut(&uid).ok_or(UnknownObject(uid))?;
         self.ledger.leave(&entry.object);
-        let undo = edit(entry, &mut self.classes);
+        let undo = entry.object.parts_mut().write(part);
+        if let (Change::Spec(..), Some(class)) = (&undo, &mut entry.class) {
+            // Joining first keeps the class's id when the pod stays in it.
+            let left = replace(class, self.classes.join(&mut entry.object));
+            self.classes.leave(&left);
+        }
         self.ledger.enter(&entry.object);
         if entry.class.is_none()
             && let Some(node) = self.ledger.node_mut(uid)

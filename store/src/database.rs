@@ -1,0 +1,290 @@
+//! The state and the journal in RocksDB.
+//!
+//! Invariant: rows, journal entries and the applied log position are written in one batch and flushed together, so
+//! what survives a crash is the exact state at some log position. There is no write-ahead log here: the Raft log is
+//! that, and it is purged only up to a flush.
+
+use std::io::{self, Result};
+use std::path::Path;
+
+use foldhash::HashSet;
+use omega_cell::{
+    Body, CellState, Change, Counters, Digest, Effect, Object, ObjectParts, Record, Revision, Timestamp, Uid,
+};
+use rocksdb::{ColumnFamily, DB, DBCompressionType, FlushOptions, Options, WriteBatch, WriteOptions};
+use serde::Serialize;
+
+use crate::format::stored::{self, Packed};
+use crate::format::{self, Interned, Packer, Unpacker, corrupt};
+use crate::journal;
+use crate::machine::{Executed, Machine};
+use crate::raft::{LogId, StoredMembership};
+use crate::sessions::Sessions;
+
+const ROWS: &str = "default";
+const JOURNAL: &str = "journal";
+
+// The first byte of a row's key. Loading reads them in this order, so templates come before their pods.
+const PROGRESS: u8 = 1;
+const SESSION: u8 = 2;
+const TEMPLATE: u8 = 3;
+const OBJECT: u8 = 4;
+
+// The last byte of an object's row. Only the head is always there.
+const HEAD: u8 = 0;
+const STATUS: u8 = 1;
+const PLACEMENT: u8 = 2;
+const MARKS: u8 = 3;
+
+const WRITE_BUFFER_BYTES: usize = 16 << 20;
+
+/// Settings that both of a store's databases share.
+pub fn options(create: bool) -> Options {
+    let mut options = Options::default();
+    options.create_if_missing(create);
+    options.create_missing_column_families(create);
+    // Named, because the default depends on how RocksDB was built, and every build must read every folder.
+    options.set_compression_type(DBCompressionType::Lz4);
+    options.set_write_buffer_size(WRITE_BUFFER_BYTES);
+    options.set_max_open_files(256);
+    options.set_keep_log_file_num(2);
+    options.set_max_log_file_size(1 << 20);
+    options
+}
+
+/// How far a replica has applied the log.
+#[derive(Clone, Default)]
+pub struct Applied {
+    pub log_id: Option<LogId>,
+    pub membership: StoredMembership,
+    pub journal_bytes: u64,
+}
+
+pub struct Database(DB);
+
+impl Database {
+    pub fn open(path: &Path, create: bool) -> Result<Database> {
+        let mut options = options(create);
+        options.set_atomic_flush(true);
+        let families = [ROWS, JOURNAL].map(|name| (name, options.clone()));
+        DB::open_cf_with_opts(&options, path, families).map(Database).map_err(io::Error::other)
+    }
+
+    fn family(&self, name: &str) -> &ColumnFamily {
+        self.0.cf_handle(name).expect("opened with this family")
+    }
+
+    pub fn journal(&self) -> journal::Table<'_> {
+        journal::Table { database: &self.0, family: self.family(JOURNAL) }
+    }
+
+    /// Makes all that has been written durable.
+    pub fn flush(&self) -> Result<()> {
+        self.0
+            .flush_cfs_opt(&[self.family(ROWS), self.family(JOURNAL)], &FlushOptions::default())
+            .map_err(io::Error::other)
+    }
+
+    pub fn load(&self) -> Result<(Machine, Applied, HashSet<Digest>)> {
+        let mut loader = Loader::default();
+        let mut rows = self.0.raw_iterator();
+        rows.seek_to_first();
+        while let Some((key, value)) = rows.item() {
+            loader.read(key, value)?;
+            rows.next();
+        }
+        rows.status().map_err(io::Error::other)?;
+        loader.finish()
+    }
+
+    pub fn begin<'a>(&'a self, templates: &'a mut HashSet<Digest>) -> Writer<'a> {
+        Writer { database: self, templates, batch: WriteBatch::default(), scratch: Vec::new() }
+    }
+}
+
+pub fn write_unlogged(database: &DB, batch: WriteBatch) -> Result<()> {
+    let mut options = WriteOptions::default();
+    options.disable_wal(true);
+    database.write_opt(batch, &options).map_err(io::Error::other)
+}
+
+fn object_key(uid: Uid, part: u8) -> [u8; 10] {
+    let mut key = [OBJECT, 0, 0, 0, 0, 0, 0, 0, 0, part];
+    key[1..9].copy_from_slice(&uid.0.to_be_bytes());
+    key
+}
+
+fn prefixed(prefix: u8, rest: &[u8]) -> Vec<u8> {
+    [&[prefix], rest].concat()
+}
+
+/// Gathers what one log entry changed.
+pub struct Writer<'a> {
+    database: &'a Database,
+    /// Those that have a row.
+    templates: &'a mut HashSet<Digest>,
+    batch: WriteBatch,
+    scratch: Vec<u8>,
+}
+
+impl Writer<'_> {
+    fn put(&mut self, key: &[u8], value: &impl Serialize) {
+        self.scratch.clear();
+        format::encode_into(&mut self.scratch, value);
+        self.batch.put(key, &self.scratch);
+    }
+
+    /// `machine` must be as the command left it.
+    pub fn add(&mut self, machine: &Machine, executed: &Executed, applied: &mut Applied) {
+        executed.record.effects().for_each(|effect| self.effect(&machine.cell, effect));
+        for number in executed.sessions.into_iter().flatten() {
+            let key = prefixed(SESSION, &number.to_be_bytes());
+            match machine.sessions.get(number) {
+                Some(session) => self.put(&key, &format::pack_session(session)),
+                None => self.batch.delete(key),
+            }
+        }
+        self.journal(&executed.record, applied);
+    }
+
+    fn journal(&mut self, record: &Record, applied: &mut Applied) {
+        self.scratch.clear();
+        journal::encode_entry(&mut self.scratch, record, applied.journal_bytes);
+        applied.journal_bytes += self.scratch.len() as u64;
+        self.batch.put_cf(self.database.family(JOURNAL), journal::key(record.stamp.revision()), &self.scratch);
+    }
+
+    fn effect(&mut self, cell: &CellState, effect: &Effect) {
+        self.change(cell, &effect.change);
+        let left_body = match &effect.undo {
+            Change::Create(removed) => removed.body(),
+            Change::Spec(_, replaced) => &replaced.body,
+            _ => return,
+        };
+        if effect.key.kind == omega_cell::kind::POD {
+            let digest = left_body.digest();
+            if !cell.has_template(digest) && self.templates.remove(digest) {
+                self.batch.delete(prefixed(TEMPLATE, digest));
+            }
+        }
+    }
+
+    fn change(&mut self, cell: &CellState, change: &Change) {
+        let key = |part| object_key(change.uid(), part);
+        match change {
+            Change::Create(object) => {
+                self.head(object);
+                object.later_parts().for_each(|part| self.change(cell, &part));
+            }
+            Change::Remove(_) => {
+                [HEAD, STATUS, PLACEMENT, MARKS].into_iter().for_each(|part| self.batch.delete(key(part)))
+            }
+            // If the object is gone by now, its removal follows in this batch.
+            Change::Spec(uid, _) => cell.object(*uid).into_iter().for_each(|object| self.head(object)),
+            Change::Status(_, status) => self.put(&key(STATUS), &Packer::part_row(|packer| packer.status(status))),
+            Change::Placement(_, placement) => {
+                self.put(&key(PLACEMENT), &Packer::part_row(|packer| packer.placement(placement.as_ref())));
+            }
+            Change::Marks(_, marks) => self.put(&key(MARKS), &Packer::part_row(|packer| packer.marks(marks))),
+        }
+    }
+
+    fn head(&mut self, object: &Object) {
+        if object.is_pod() && self.templates.insert(*object.body().digest()) {
+            self.put(&prefixed(TEMPLATE, object.body().digest()), &object.body().json());
+        }
+        self.put(&object_key(object.uid(), HEAD), &Packer::head_row(object));
+    }
+
+    pub fn commit(mut self, machine: &Machine, applied: &Applied) -> Result<()> {
+        let counters = machine.cell.counters();
+        let membership = &applied.membership;
+        let progress = stored::Progress {
+            applied: applied.log_id.as_ref().map(format::pack_log_id),
+            membership: (
+                membership.log_id().as_ref().map(format::pack_log_id),
+                format::pack_membership(membership.membership()),
+            ),
+            epoch: machine.epoch,
+            revision: counters.revision.0,
+            time: counters.time.0,
+            last_uid: counters.last_uid.0,
+            last_change: counters.last_change.0,
+            session_horizon: machine.sessions.horizon().0,
+            journal_bytes: applied.journal_bytes,
+        };
+        self.put(&[PROGRESS], &progress);
+        write_unlogged(&self.database.0, self.batch)
+    }
+}
+
+#[derive(Default)]
+struct Loader {
+    progress: Option<stored::Progress>,
+    sessions: Vec<(u64, crate::sessions::Session)>,
+    interned: Interned,
+    cell: CellState,
+    /// The object whose rows are being read.
+    object: Option<ObjectParts>,
+}
+
+impl Loader {
+    fn read(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+        let unknown = || corrupt(format!("has the unknown key {key:02x?}"));
+        let number = |bytes: &[u8]| bytes.try_into().map(u64::from_be_bytes).map_err(|_| unknown());
+        match key {
+            [PROGRESS] => self.progress = Some(format::decode(value)?),
+            [SESSION, session @ ..] => {
+                self.sessions.push((number(session)?, format::unpack_session(format::decode(value)?)))
+            }
+            [TEMPLATE, digest @ ..] => {
+                let template = Body::from_canonical(format::decode::<String>(value)?);
+                if template.digest() != digest {
+                    return Err(corrupt("is not the template that its key names"));
+                }
+                self.interned.templates.insert(*template.digest(), template);
+            }
+            [OBJECT, uid @ .., HEAD] => {
+                self.insert_object()?;
+                let Packed(shared, head) = format::decode(value)?;
+                self.object = Some(Unpacker::new(shared, &mut self.interned)?.head(Uid(number(uid)?), head)?);
+            }
+            [OBJECT, uid @ .., _] => {
+                let uid = Uid(number(uid)?);
+                let Packed(shared, part) = format::decode(value)?;
+                let object = self.object.as_mut().filter(|object| object.uid == uid).ok_or_else(unknown)?;
+                object.write(Unpacker::new(shared, &mut self.interned)?.part(uid, part)?);
+            }
+            _ => return Err(unknown()),
+        }
+        Ok(())
+    }
+
+    fn insert_object(&mut self) -> Result<()> {
+        let Some(object) = self.object.take() else { return Ok(()) };
+        self.cell.change(Change::Create(Object::from_parts(object))).map(drop).map_err(|_| corrupt("repeats a name"))
+    }
+
+    fn finish(mut self) -> Result<(Machine, Applied, HashSet<Digest>)> {
+        self.insert_object()?;
+        let templates = self.interned.templates.into_keys().collect();
+        let Some(progress) = self.progress else {
+            let machine = Machine { cell: self.cell, sessions: Sessions::new(Revision(0), []), epoch: 1 };
+            return Ok((machine, Applied::default(), templates));
+        };
+        self.cell.set_counters(Counters {
+            revision: Revision(progress.revision),
+            time: Timestamp(progress.time),
+            last_uid: Uid(progress.last_uid),
+            last_change: Revision(progress.last_change),
+        });
+        let (since, membership) = progress.membership;
+        let applied = Applied {
+            log_id: progress.applied.map(format::unpack_log_id),
+            membership: StoredMembership::new(since.map(format::unpack_log_id), format::unpack_membership(membership)?),
+            journal_bytes: progress.journal_bytes,
+        };
+        let sessions = Sessions::new(Revision(progress.session_horizon), self.sessions);
+        Ok((Machine { cell: self.cell, sessions, epoch: progress.epoch }, applied, templates))
+    }
+}

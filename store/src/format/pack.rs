@@ -1,0 +1,255 @@
+//! From the types in memory to the stored ones.
+
+use std::time::Duration;
+
+use omega_cell::{
+    Author, Body, Change, Draft, Group, Key, Labels, Marks, Object, Operation, Outcome, Owner, Placement, Record,
+    Refusal, Round, Spec, Stamp, Status,
+};
+use omega_wire::Table;
+
+use super::stored::{self, Index, Packed, Part};
+use crate::command::{Batch, Command};
+use crate::raft::{LogId, Membership};
+use crate::sessions::Session;
+
+pub fn pack_batch(batch: &Batch) -> Packed<stored::Batch> {
+    let mut packer = Packer::default();
+    let commands = batch.commands.iter().map(|command| packer.command(command)).collect();
+    packer.finish(stored::Batch { time: batch.time.0, commands })
+}
+
+pub fn pack_record(record: &Record) -> Packed<stored::Record> {
+    let mut packer = Packer::default();
+    let record = stored::Record {
+        stamp: packer.stamps.index(&record.stamp),
+        planned_on: record.planned_on.0,
+        round: record.round.map(round),
+        outcomes: record.outcomes.iter().map(|outcome| packer.outcome(outcome)).collect(),
+    };
+    packer.finish(record)
+}
+
+pub fn pack_session(session: &Session) -> stored::Session {
+    let window = session.window.iter().map(|position| (position.revision.0, position.last_change.0)).collect();
+    stored::Session { last_sequence: session.last_sequence, window }
+}
+
+pub fn pack_log_id(id: &LogId) -> stored::LogId {
+    stored::LogId { term: id.leader_id.term, leader: id.leader_id.node_id, index: id.index }
+}
+
+pub fn pack_membership(membership: &Membership) -> stored::Membership {
+    stored::Membership {
+        voters: membership.get_joint_config().iter().map(|voters| voters.iter().copied().collect()).collect(),
+        addresses: membership.nodes().map(|(id, node)| (*id, node.addr.clone())).collect(),
+    }
+}
+
+fn author(author: &Author) -> stored::Author {
+    stored::Author { role: author.role.as_str().into(), name: author.name.clone() }
+}
+
+fn key(key: &Key) -> stored::Key {
+    stored::Key(key.kind.clone(), key.namespace.clone(), key.name.clone())
+}
+
+fn owner(owner: &Owner) -> stored::Owner {
+    stored::Owner(owner.uid.0, owner.kind.clone(), owner.name.clone())
+}
+
+fn millis(duration: Duration) -> u64 {
+    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
+}
+
+fn round(round: Round) -> stored::Round {
+    let duration_us = u64::try_from(round.duration.as_micros()).unwrap_or(u64::MAX);
+    stored::Round { seed: round.seed, time: round.time.0, duration_us }
+}
+
+#[derive(Default)]
+pub struct Packer {
+    bodies: Table<Body>,
+    labels: Table<Labels>,
+    stamps: Table<Stamp>,
+}
+
+impl Packer {
+    /// The row with an object's head. A pod's refers to its template by digest.
+    pub fn head_row(object: &Object) -> Packed<stored::Head> {
+        let mut packer = Packer::default();
+        let head = packer.head(object);
+        if !object.is_pod() {
+            return packer.finish(head);
+        }
+        packer.bodies = Table::default();
+        let mut row = packer.finish(head);
+        row.0.bodies = vec![stored::Body::Template(*object.body().digest())];
+        row
+    }
+
+    /// The row with one other part of an object.
+    pub fn part_row(part: impl FnOnce(&mut Packer) -> Part) -> Packed<Part> {
+        let mut packer = Packer::default();
+        let part = part(&mut packer);
+        packer.finish(part)
+    }
+
+    fn finish<T>(self, value: T) -> Packed<T> {
+        let labels = |labels: &Labels| labels.iter().map(|(key, value)| (key.into(), value.into())).collect();
+        let stamp = |stamp: &Stamp| stored::Stamp {
+            revision: stamp.revision().0,
+            time: stamp.time().0,
+            author: author(stamp.author()),
+        };
+        let shared = stored::Shared {
+            bodies: self.bodies.values().iter().map(|body| stored::Body::Json(body.json().into())).collect(),
+            labels: self.labels.values().iter().map(labels).collect(),
+            stamps: self.stamps.values().iter().map(stamp).collect(),
+        };
+        Packed(shared, value)
+    }
+
+    fn body(&mut self, body: &Body) -> Index {
+        if body.is_empty() { 0 } else { self.bodies.index(body) }
+    }
+
+    fn labels(&mut self, labels: &Labels) -> Index {
+        if labels.is_empty() { 0 } else { self.labels.index(labels) }
+    }
+
+    fn spec(&mut self, spec: &Spec) -> stored::Spec {
+        stored::Spec {
+            labels: self.labels(&spec.labels),
+            annotations: self.labels(&spec.annotations),
+            owner: spec.owner.as_deref().map(owner),
+            body: self.body(&spec.body),
+            stamp: self.stamps.index(&spec.stamp),
+        }
+    }
+
+    fn head(&mut self, object: &Object) -> stored::Head {
+        stored::Head {
+            key: key(object.key()),
+            created: self.stamps.index(object.created()),
+            target: object.target().cloned(),
+            spec: self.spec(&object.parts().spec),
+        }
+    }
+
+    pub fn status(&mut self, status: &Status) -> Part {
+        Part::Status { body: self.body(&status.body), stamp: self.stamps.index(&status.stamp) }
+    }
+
+    pub fn placement(&mut self, placement: Option<&Placement>) -> Part {
+        placement.map_or(Part::NoPlacement, |placement| Part::Placement {
+            node: placement.node.0,
+            node_name: placement.node_name.clone(),
+            stamp: self.stamps.index(&placement.stamp),
+        })
+    }
+
+    pub fn marks(&mut self, marks: &Marks) -> Part {
+        let stop = marks.stop.as_ref().map(|stop| stored::Stop {
+            reason: stop.reason.as_str().into(),
+            grace_ms: millis(stop.grace),
+            forced: stop.forced,
+            stamp: self.stamps.index(&stop.stamp),
+        });
+        Part::Marks { stop, uncounted: marks.uncounted }
+    }
+
+    fn change(&mut self, change: &Change) -> stored::Change {
+        let uid = change.uid().0;
+        let part = match change {
+            Change::Create(object) => {
+                let parts = object.later_parts().map(|part| self.change(&part));
+                let parts =
+                    parts.filter_map(|it| if let stored::Change::Write(_, part) = it { Some(part) } else { None });
+                let parts = parts.collect();
+                return stored::Change::Create(uid, Box::new(self.head(object)), parts);
+            }
+            Change::Remove(_) => return stored::Change::Remove(uid),
+            Change::Spec(_, spec) => Part::Spec(self.spec(spec)),
+            Change::Status(_, status) => self.status(status),
+            Change::Placement(_, placement) => self.placement(placement.as_ref()),
+            Change::Marks(_, marks) => self.marks(marks),
+        };
+        stored::Change::Write(uid, part)
+    }
+
+    fn draft(&mut self, draft: &Draft) -> Box<stored::Draft> {
+        Box::new(stored::Draft {
+            key: key(&draft.key),
+            generate_name: draft.generate_name,
+            labels: self.labels(&draft.labels),
+            annotations: self.labels(&draft.annotations),
+            owner: draft.owner.as_ref().map(owner),
+            body: self.body(&draft.body),
+            status: self.body(&draft.status),
+            node: draft.node.clone(),
+            target: draft.target.clone(),
+            must_be_counted: draft.must_be_counted,
+        })
+    }
+
+    fn operation(&mut self, operation: &Operation) -> stored::Operation {
+        match operation {
+            Operation::Create(draft) => stored::Operation::Create(self.draft(draft)),
+            Operation::Update { uid, draft } => stored::Operation::Update(uid.0, self.draft(draft)),
+            Operation::Delete { uid, grace, force } => {
+                stored::Operation::Delete { uid: uid.0, grace_ms: grace.map(millis), force: *force }
+            }
+            Operation::SetStatus { uid, status } => stored::Operation::SetStatus(uid.0, self.body(status)),
+            Operation::Place { pod, node } => stored::Operation::Place { pod: pod.0, node: node.0 },
+            Operation::Count { pod } => stored::Operation::Count(pod.0),
+        }
+    }
+
+    fn group(&mut self, group: &Group) -> stored::Group {
+        stored::Group {
+            expectations: (group.expectations.iter())
+                .map(|it| (it.uid.0, it.spec.map(|revision| revision.0), it.status.map(|revision| revision.0)))
+                .collect(),
+            operations: group.operations.iter().map(|operation| self.operation(operation)).collect(),
+        }
+    }
+
+    fn command(&mut self, command: &Command) -> stored::Command {
+        stored::Command::Transaction {
+            id: command.id.map(|id| stored::TransactionId {
+                session: id.session,
+                opened: id.opened.0,
+                sequence: id.sequence,
+                acknowledged: id.acknowledged,
+            }),
+            author: author(&command.author),
+            planned_on: command.transaction.planned_on.0,
+            round: command.transaction.round.map(round),
+            groups: command.transaction.groups.iter().map(|group| self.group(group)).collect(),
+        }
+    }
+
+    fn refusal(&mut self, refusal: &Refusal) -> Box<stored::Refusal> {
+        Box::new(stored::Refusal {
+            rule: refusal.rule().as_str().into(),
+            message: refusal.message().into(),
+            object: refusal.object().map(key),
+            node: refusal.node().cloned(),
+            shortfall: refusal.shortfall().map(|short| (short.resource.clone(), short.needed, short.free)),
+            winner: refusal.winner().map(|winner| (self.stamps.index(&winner.stamp), key(&winner.object))),
+        })
+    }
+
+    fn outcome(&mut self, outcome: &Outcome) -> stored::Outcome {
+        match outcome {
+            Outcome::Committed(effects) => stored::Outcome::Committed(
+                effects.iter().map(|it| (key(&it.key), self.change(&it.change), self.change(&it.undo))).collect(),
+            ),
+            Outcome::Refused(attempts, refusal) => stored::Outcome::Refused(
+                attempts.iter().map(|it| (it.key.as_ref().map(key), self.operation(&it.operation))).collect(),
+                self.refusal(refusal),
+            ),
+        }
+    }
+}

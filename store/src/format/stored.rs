@@ -1,0 +1,229 @@
+//! The stored types. Never change one: add a variant at the end of an enum, and golden bytes for it.
+//!
+//! Times are milliseconds since the Unix epoch. Roles, rules and reasons are stored as their words.
+
+use omega_cell::{Digest, Name};
+use serde::{Deserialize, Serialize};
+
+/// Counts into a list of [`Shared`] from 1. Zero is an empty body, or no labels.
+pub type Index = u32;
+
+/// A value with the bodies, labels and stamps that it refers to, each once.
+#[derive(Serialize, Deserialize)]
+pub struct Packed<T>(pub Shared, pub T);
+
+#[derive(Serialize, Deserialize)]
+pub struct Shared {
+    pub bodies: Vec<Body>,
+    pub labels: Vec<Vec<(Name, Name)>>,
+    pub stamps: Vec<Stamp>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Body {
+    Json(String),
+    /// In a pod's row. The JSON has a row of its own.
+    Template(Digest),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Author {
+    pub role: Name,
+    pub name: Name,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Stamp {
+    pub revision: u64,
+    pub time: u64,
+    pub author: Author,
+}
+
+/// Kind, namespace and name.
+#[derive(Serialize, Deserialize)]
+pub struct Key(pub Name, pub Name, pub Name);
+
+/// Uid, kind and name.
+#[derive(Serialize, Deserialize)]
+pub struct Owner(pub u64, pub Name, pub Name);
+
+#[derive(Serialize, Deserialize)]
+pub struct Spec {
+    pub labels: Index,
+    pub annotations: Index,
+    pub owner: Option<Owner>,
+    pub body: Index,
+    pub stamp: Index,
+}
+
+/// What an object has from its creation on, and its current spec.
+#[derive(Serialize, Deserialize)]
+pub struct Head {
+    pub key: Key,
+    pub created: Index,
+    pub target: Option<Name>,
+    pub spec: Spec,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Stop {
+    pub reason: Name,
+    pub grace_ms: u64,
+    pub forced: bool,
+    pub stamp: Index,
+}
+
+/// A part of an object that is written by itself.
+#[derive(Serialize, Deserialize)]
+pub enum Part {
+    Spec(Spec),
+    Status { body: Index, stamp: Index },
+    Placement { node: u64, node_name: Name, stamp: Index },
+    NoPlacement,
+    Marks { stop: Option<Stop>, uncounted: bool },
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Change {
+    /// With the parts that differ from a new object's.
+    Create(u64, Box<Head>, Vec<Part>),
+    Remove(u64),
+    Write(u64, Part),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Draft {
+    pub key: Key,
+    pub generate_name: bool,
+    pub labels: Index,
+    pub annotations: Index,
+    pub owner: Option<Owner>,
+    pub body: Index,
+    pub status: Index,
+    pub node: Option<Name>,
+    pub target: Option<Name>,
+    pub must_be_counted: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Operation {
+    Create(Box<Draft>),
+    Update(u64, Box<Draft>),
+    Delete { uid: u64, grace_ms: Option<u64>, force: bool },
+    SetStatus(u64, Index),
+    Place { pod: u64, node: u64 },
+    Count(u64),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Group {
+    /// Uid, and the revisions of spec and status.
+    pub expectations: Vec<(u64, Option<u64>, Option<u64>)>,
+    pub operations: Vec<Operation>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Round {
+    pub seed: u64,
+    pub time: u64,
+    pub duration_us: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct TransactionId {
+    pub session: u64,
+    pub opened: u64,
+    pub sequence: u64,
+    pub acknowledged: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Command {
+    Transaction { id: Option<TransactionId>, author: Author, planned_on: u64, round: Option<Round>, groups: Vec<Group> },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Batch {
+    pub time: u64,
+    pub commands: Vec<Command>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Refusal {
+    pub rule: Name,
+    pub message: String,
+    pub object: Option<Key>,
+    pub node: Option<Name>,
+    /// Resource, needed and free.
+    pub shortfall: Option<(Name, u64, u64)>,
+    /// Its stamp and its object.
+    pub winner: Option<(Index, Key)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Outcome {
+    /// Each with its change and its undo.
+    Committed(Vec<(Key, Change, Change)>),
+    Refused(Vec<(Option<Key>, Operation)>, Box<Refusal>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Record {
+    pub stamp: Index,
+    pub planned_on: u64,
+    pub round: Option<Round>,
+    pub outcomes: Vec<Outcome>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Session {
+    pub last_sequence: u64,
+    /// Each with its revision and the last change at that point.
+    pub window: Vec<(u64, u64)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct LogId {
+    pub term: u64,
+    pub leader: u64,
+    pub index: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Vote {
+    pub term: u64,
+    pub leader: u64,
+    pub committed: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Membership {
+    /// One set, or two while the membership changes.
+    pub voters: Vec<Vec<u64>>,
+    pub addresses: Vec<(u64, String)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Payload {
+    Blank,
+    Batch(Packed<Batch>),
+    Membership(Membership),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct LogEntry(pub LogId, pub Payload);
+
+/// Written in one batch with the state that it describes.
+#[derive(Serialize, Deserialize)]
+pub struct Progress {
+    pub applied: Option<LogId>,
+    pub membership: (Option<LogId>, Membership),
+    pub epoch: u64,
+    pub revision: u64,
+    pub time: u64,
+    pub last_uid: u64,
+    pub last_change: u64,
+    pub session_horizon: u64,
+    /// Of all journal entries ever written.
+    pub journal_bytes: u64,
+}

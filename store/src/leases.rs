@@ -1,0 +1,82 @@
+//! When each lease runs out. Renewals live only here, in the leader's memory; only grant and expiry are transactions.
+//!
+//! Invariant: a lease ends only after this store has watched a whole term of silence. So a store that has just
+//! started, or was suspended, gives every lease a full term.
+
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use omega_cell::{CellState, Object, Uid, kind};
+
+/// For a lease that names no term, and the longest that one can have.
+const DEFAULT_TERM: Duration = Duration::from_secs(15);
+const MAX_TERM: Duration = Duration::from_secs(24 * 3600);
+/// A longer gap between two sweeps means that the store was not listening.
+const MAX_SWEEP_GAP: Duration = Duration::from_secs(3);
+
+struct Term {
+    length: Duration,
+    /// `None` once its expiry has been decided, so that no later renewal is told that it is held.
+    heard: Option<Instant>,
+}
+
+#[derive(Default)]
+pub struct Leases {
+    terms: HashMap<Uid, Term>,
+    last_sweep: Option<Instant>,
+}
+
+impl Leases {
+    fn term(&mut self, lease: &Object, now: Instant) -> &mut Term {
+        self.terms.entry(lease.uid()).or_insert_with(|| {
+            let seconds = lease.body().to_value()["spec"]["leaseDurationSeconds"].as_u64();
+            Term { length: seconds.map_or(DEFAULT_TERM, Duration::from_secs).min(MAX_TERM), heard: Some(now) }
+        })
+    }
+
+    /// Whether the lease is still held.
+    pub fn renew(&mut self, cell: &CellState, lease: Uid, now: Instant) -> bool {
+        let Some(lease) = cell.object(lease).filter(|object| object.key().kind == kind::LEASE) else { return false };
+        self.term(lease, now).heard.as_mut().map(|heard| *heard = now).is_some()
+    }
+
+    /// The leases that have run out and are still in the cell.
+    pub fn sweep(&mut self, cell: &CellState, now: Instant) -> Vec<Uid> {
+        let was_listening = self.last_sweep.replace(now).is_some_and(|last| now - last <= MAX_SWEEP_GAP);
+        self.terms.retain(|uid, _| cell.object(*uid).is_some());
+        let has_run_out = |lease: &&Object| {
+            let term = self.term(lease, now);
+            let heard = term.heard.map(|heard| if was_listening { heard } else { now });
+            term.heard = heard.filter(|heard| now - *heard <= term.length);
+            term.heard.is_none()
+        };
+        cell.list(kind::LEASE).into_iter().filter(has_run_out).map(Object::uid).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use omega_cell::{Author, Draft, Group, Role, Timestamp, node_lease};
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_lease_ends_after_a_term_of_silence_that_the_store_witnessed() {
+        let mut cell = CellState::default();
+        let lease = Draft::new(node_lease("n1"), json!({"spec": {"leaseDurationSeconds": 4}}));
+        cell.apply(&Group::new().create(lease).into(), &Author::new(Role::Agent, "n1"), Timestamp(0));
+        let (mut leases, start) = (Leases::default(), Instant::now());
+        let at = |second| start + Duration::from_secs(second);
+
+        assert_eq!(leases.sweep(&cell, at(0)), []);
+        assert_eq!(leases.sweep(&cell, at(3)), []);
+        assert!(leases.renew(&cell, Uid(1), at(3)));
+        assert_eq!(leases.sweep(&cell, at(6)), []);
+        assert_eq!(leases.sweep(&cell, at(600)), [], "the store was suspended");
+        assert_eq!(leases.sweep(&cell, at(603)), []);
+        assert_eq!(leases.sweep(&cell, at(605)), [Uid(1)]);
+        assert!(!leases.renew(&cell, Uid(1), at(605)));
+        assert!(!leases.renew(&cell, Uid(2), at(605)));
+    }
+}

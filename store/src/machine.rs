@@ -1,0 +1,33 @@
+//! The replicated state, and the one function that advances it. It does no I/O.
+
+use omega_cell::{CellState, Outcome, Record, Timestamp};
+
+use crate::command::{Command, Position, Reply};
+use crate::sessions::Sessions;
+
+pub struct Machine {
+    pub cell: CellState,
+    pub sessions: Sessions,
+    /// Names this history. Only a restore would change it.
+    pub epoch: u64,
+}
+
+/// What executing a command changed.
+pub struct Executed {
+    pub record: Record,
+    /// The command's own session, and one that was dropped for it.
+    pub sessions: [Option<u64>; 2],
+}
+
+impl Machine {
+    pub fn execute(&mut self, command: &Command, time: Timestamp) -> (Reply, Option<Executed>) {
+        if let Some(Err(reply)) = command.id.map(|id| self.sessions.admit(&id)) {
+            return (reply, None);
+        }
+        let record = self.cell.apply(&command.transaction, &command.author, time);
+        let position = Position { revision: self.cell.revision(), last_change: self.cell.counters().last_change };
+        let dropped = command.id.and_then(|id| self.sessions.record(&id, position));
+        let reply = Reply::Judged(position, record.outcomes.iter().map(Outcome::verdict).collect());
+        (reply, Some(Executed { record, sessions: [command.id.map(|id| id.session), dropped] }))
+    }
+}

@@ -1,0 +1,83 @@
+//! Group commit: puts all the transactions that are waiting into one log entry.
+//!
+//! Nothing lingers. An idle store proposes a transaction at once, and a busy one gathers whatever arrives while the
+//! entries before it are synced and applied.
+
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use omega_cell::Timestamp;
+use omega_cell::limits::MAX_TRANSACTION_BYTES;
+use openraft::impls::ProgressResponder;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+
+use crate::command::{Batch, Command, Reply};
+use crate::raft::Raft;
+
+/// One is synced while the one before it is applied.
+const MAX_ENTRIES_IN_FLIGHT: usize = 2;
+/// An entry takes no further transaction once it is this large.
+const MAX_ENTRY_BYTES: usize = 1 << 20;
+const MAX_WAITING_TRANSACTIONS: usize = 4096;
+/// Accepted and not yet answered. Beyond it, the store stops reading from its clients.
+const MAX_UNANSWERED_BYTES: usize = 4 * MAX_TRANSACTION_BYTES;
+
+/// The leader's clock.
+pub fn now() -> Timestamp {
+    Timestamp(0) + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+}
+
+struct Proposal {
+    command: Command,
+    reply: oneshot::Sender<Reply>,
+    bytes: OwnedSemaphorePermit,
+}
+
+#[derive(Clone)]
+pub struct Proposer {
+    proposals: mpsc::Sender<Proposal>,
+    unanswered_bytes: Arc<Semaphore>,
+}
+
+impl Proposer {
+    pub fn start(raft: Raft) -> Proposer {
+        let (proposals, inbox) = mpsc::channel(MAX_WAITING_TRANSACTIONS);
+        tokio::spawn(propose_all(raft, inbox));
+        Proposer { proposals, unanswered_bytes: Arc::new(Semaphore::new(MAX_UNANSWERED_BYTES)) }
+    }
+
+    /// Queues a command behind those before it. If the reply is dropped, its outcome is unknown.
+    pub async fn propose(&self, command: Command, bytes: usize) -> oneshot::Receiver<Reply> {
+        let (reply, replied) = oneshot::channel();
+        let share = bytes.min(MAX_TRANSACTION_BYTES) as u32;
+        if let Ok(bytes) = self.unanswered_bytes.clone().acquire_many_owned(share).await {
+            drop(self.proposals.send(Proposal { command, reply, bytes }).await);
+        }
+        replied
+    }
+}
+
+async fn propose_all(raft: Raft, mut inbox: mpsc::Receiver<Proposal>) -> Option<()> {
+    let in_flight = Arc::new(Semaphore::new(MAX_ENTRIES_IN_FLIGHT));
+    loop {
+        let slot = in_flight.clone().acquire_owned().await.ok()?;
+        let (mut commands, mut waiting, mut entry_bytes) = (Vec::new(), Vec::new(), 0);
+        let mut next = Some(inbox.recv().await?);
+        while let Some(Proposal { command, reply, bytes }) = next {
+            entry_bytes += bytes.num_permits();
+            commands.push(command);
+            waiting.push((reply, bytes));
+            let has_room = entry_bytes < MAX_ENTRY_BYTES && commands.len() < MAX_WAITING_TRANSACTIONS;
+            next = has_room.then(|| inbox.try_recv().ok()).flatten();
+        }
+        let (responder, written) = ProgressResponder::complete_only();
+        raft.client_write_ff(Batch { time: now(), commands: commands.into() }, Some(responder)).await.ok()?;
+        tokio::spawn(async move {
+            let replies = written.await.ok().and_then(Result::ok).map(|response| response.data);
+            drop(slot);
+            for ((sender, _bytes), reply) in waiting.into_iter().zip(replies.unwrap_or_default()) {
+                drop(sender.send(reply));
+            }
+        });
+    }
+}

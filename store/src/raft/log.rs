@@ -1,0 +1,252 @@
+//! The Raft log in RocksDB.
+//!
+//! Invariant: writes reach the write-ahead log in the order that Raft made them, and one is reported as done only
+//! after a sync that began later. The sync runs on a thread of its own, so one covers all that came meanwhile.
+
+use std::collections::VecDeque;
+use std::fmt::Debug;
+use std::io::{self, Result};
+use std::ops::{Bound, RangeBounds};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread::{self, JoinHandle};
+
+use crossbeam::channel;
+use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::type_config::alias::VoteOf;
+use openraft::{EntryPayload, LogState, OptionalSend, RaftLogReader, Vote};
+use parking_lot::Mutex;
+use rocksdb::{DB, WriteBatch};
+use serde::de::DeserializeOwned;
+use tokio::sync::oneshot;
+
+use super::{Entry, LeaderId, LogId, Types};
+use crate::database;
+use crate::format::stored::{self, Payload};
+use crate::format::{self, pack_log_id, unpack_log_id};
+
+// Entries sort after the other two keys.
+const VOTE: [u8; 1] = [1];
+const PURGED: [u8; 1] = [2];
+const ENTRY: u8 = 3;
+
+/// The newest entries stay decoded, so that applying them reads nothing back.
+const MAX_CACHED_ENTRIES: usize = 8;
+/// One read ends after this many bytes. It always has one entry.
+const MAX_READ_BYTES: usize = 2 << 20;
+/// Raft has far fewer writes than this in flight.
+const MAX_AWAITING_SYNC: usize = 1024;
+const BYTES_BETWEEN_FLUSHES: u64 = 64 << 20;
+
+type OnSynced = Box<dyn FnOnce(Result<()>) + Send>;
+
+#[derive(Clone)]
+pub struct LogStore(Arc<Shared>);
+
+struct Shared {
+    database: Arc<DB>,
+    newest: Mutex<VecDeque<Entry>>,
+    appended_bytes: AtomicU64,
+    syncer: Option<(channel::Sender<OnSynced>, JoinHandle<()>)>,
+}
+
+/// Waits for the thread, so that the database is closed when the last handle goes.
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if let Some((requests, thread)) = self.syncer.take() {
+            drop(requests);
+            drop(thread.join());
+        }
+    }
+}
+
+fn sync_on_request(database: &DB, requests: &channel::Receiver<OnSynced>) {
+    while let Ok(first) = requests.recv() {
+        let waiting: Vec<OnSynced> = [first].into_iter().chain(requests.try_iter()).collect();
+        let outcome = database.flush_wal(true);
+        waiting.into_iter().for_each(|on_synced| on_synced(outcome.clone().map_err(io::Error::other)));
+    }
+}
+
+fn entry_key(index: u64) -> [u8; 9] {
+    let mut key = [ENTRY; 9];
+    key[1..].copy_from_slice(&index.to_be_bytes());
+    key
+}
+
+fn encode_entry(entry: &Entry) -> Vec<u8> {
+    let payload = match &entry.payload {
+        EntryPayload::Blank => Payload::Blank,
+        EntryPayload::Normal(batch) => Payload::Batch(format::pack_batch(batch)),
+        EntryPayload::Membership(membership) => Payload::Membership(format::pack_membership(membership)),
+    };
+    format::encode(&stored::LogEntry(pack_log_id(&entry.log_id), payload))
+}
+
+fn decode_entry(bytes: &[u8]) -> Result<Entry> {
+    let stored::LogEntry(log_id, payload) = format::decode(bytes)?;
+    let payload = match payload {
+        Payload::Blank => EntryPayload::Blank,
+        Payload::Batch(batch) => EntryPayload::Normal(format::unpack_batch(batch)?),
+        Payload::Membership(membership) => EntryPayload::Membership(format::unpack_membership(membership)?),
+    };
+    Ok(Entry { log_id: unpack_log_id(log_id), payload })
+}
+
+impl LogStore {
+    pub fn open(path: &Path, create: bool) -> Result<LogStore> {
+        let mut options = database::options(create);
+        // A crash can tear only the unsynced tail. Damage before it must stop the start, not cut the log short.
+        options.set_wal_recovery_mode(rocksdb::DBRecoveryMode::TolerateCorruptedTailRecords);
+        let database = Arc::new(DB::open(&options, path).map_err(io::Error::other)?);
+        let (requests, inbox) = channel::bounded(MAX_AWAITING_SYNC);
+        let synced = database.clone();
+        let thread = thread::Builder::new().name("log-sync".into()).spawn(move || sync_on_request(&synced, &inbox))?;
+        let syncer = Some((requests, thread));
+        Ok(LogStore(Arc::new(Shared { database, newest: Mutex::default(), appended_bytes: AtomicU64::new(0), syncer })))
+    }
+
+    /// Whether Raft has never written here.
+    pub fn is_blank(&self) -> Result<bool> {
+        Ok(self
+            .0
+            .database
+            .iterator(rocksdb::IteratorMode::Start)
+            .next()
+            .transpose()
+            .map_err(io::Error::other)?
+            .is_none())
+    }
+
+    /// Whether so much has been appended, since this last said so, that the state should be flushed and the log purged.
+    pub fn has_grown(&self) -> bool {
+        let reset = |bytes| (bytes >= BYTES_BETWEEN_FLUSHES).then_some(0);
+        self.0.appended_bytes.try_update(Ordering::Relaxed, Ordering::Relaxed, reset).is_ok()
+    }
+
+    fn get<T: DeserializeOwned>(&self, key: &[u8]) -> Result<Option<T>> {
+        self.0.database.get_pinned(key).map_err(io::Error::other)?.map(|bytes| format::decode(&bytes)).transpose()
+    }
+
+    fn write(&self, batch: WriteBatch, on_synced: OnSynced) -> Result<()> {
+        self.0.database.write(batch).map_err(io::Error::other)?;
+        let sent = self.0.syncer.as_ref().is_some_and(|(requests, _)| requests.send(on_synced).is_ok());
+        if sent { Ok(()) } else { Err(io::Error::other("the thread that syncs the log has ended")) }
+    }
+
+    async fn write_durably(&self, batch: WriteBatch) -> Result<()> {
+        let (sender, synced) = oneshot::channel();
+        self.write(batch, Box::new(|outcome| drop(sender.send(outcome))))?;
+        synced.await.map_err(io::Error::other)?
+    }
+
+    fn read(&self, start: u64, end: u64, max_bytes: usize) -> Result<Vec<Entry>> {
+        {
+            let newest = self.0.newest.lock();
+            if newest.front().is_some_and(|entry| entry.log_id.index <= start) {
+                return Ok(newest.iter().filter(|entry| (start..end).contains(&entry.log_id.index)).cloned().collect());
+            }
+        }
+        let (mut entries, mut bytes) = (Vec::new(), 0);
+        let mut rows = self.0.database.raw_iterator();
+        rows.seek(entry_key(start));
+        while let Some((_, value)) = rows.item().filter(|(key, _)| **key < entry_key(end)[..] && bytes < max_bytes) {
+            entries.push(decode_entry(value)?);
+            bytes += value.len();
+            rows.next();
+        }
+        rows.status().map_err(io::Error::other)?;
+        Ok(entries)
+    }
+}
+
+impl RaftLogReader<Types> for LogStore {
+    async fn try_get_log_entries<R>(&mut self, range: R) -> Result<Vec<Entry>>
+    where
+        R: RangeBounds<u64> + Clone + Debug + OptionalSend,
+    {
+        let index = |bound: Bound<&u64>, if_included: u64, if_open: u64| match bound {
+            Bound::Included(index) => index.saturating_add(if_included),
+            Bound::Excluded(index) => index.saturating_add(1 - if_included),
+            Bound::Unbounded => if_open,
+        };
+        self.read(index(range.start_bound(), 0, 0), index(range.end_bound(), 1, u64::MAX), usize::MAX)
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> Result<Vec<Entry>> {
+        self.read(start, end, MAX_READ_BYTES)
+    }
+
+    async fn read_vote(&mut self) -> Result<Option<VoteOf<Types>>> {
+        let vote = self.get::<stored::Vote>(&VOTE)?;
+        Ok(vote.map(|vote| Vote {
+            leader_id: LeaderId { term: vote.term, node_id: vote.leader },
+            committed: vote.committed,
+        }))
+    }
+}
+
+impl RaftLogStorage<Types> for LogStore {
+    type LogReader = LogStore;
+
+    async fn get_log_state(&mut self) -> Result<LogState<Types>> {
+        let last_purged_log_id = self.get(&PURGED)?.map(unpack_log_id);
+        let mut rows = self.0.database.raw_iterator();
+        rows.seek_to_last();
+        rows.status().map_err(io::Error::other)?;
+        let last = rows.item().filter(|(key, _)| key.first() == Some(&ENTRY)).map(|(_, value)| decode_entry(value));
+        Ok(LogState {
+            last_purged_log_id,
+            last_log_id: last.transpose()?.map(|entry| entry.log_id).or(last_purged_log_id),
+        })
+    }
+
+    async fn get_log_reader(&mut self) -> LogStore {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &VoteOf<Types>) -> Result<()> {
+        let vote =
+            stored::Vote { term: vote.leader_id.term, leader: vote.leader_id.node_id, committed: vote.committed };
+        let mut batch = WriteBatch::default();
+        batch.put(VOTE, format::encode(&vote));
+        self.write_durably(batch).await
+    }
+
+    async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> Result<()>
+    where
+        I: IntoIterator<Item = Entry> + OptionalSend,
+        I::IntoIter: OptionalSend,
+    {
+        let mut batch = WriteBatch::default();
+        for entry in entries {
+            batch.put(entry_key(entry.log_id.index), encode_entry(&entry));
+            let mut newest = self.0.newest.lock();
+            if newest.back().is_some_and(|last| last.log_id.index + 1 != entry.log_id.index) {
+                newest.clear();
+            } else if newest.len() == MAX_CACHED_ENTRIES {
+                newest.pop_front();
+            }
+            newest.push_back(entry);
+        }
+        self.0.appended_bytes.fetch_add(batch.size_in_bytes() as u64, Ordering::Relaxed);
+        self.write(batch, Box::new(|outcome| flushed.io_completed(outcome)))
+    }
+
+    async fn truncate_after(&mut self, last_kept: Option<LogId>) -> Result<()> {
+        let first_dropped = last_kept.map_or(0, |log_id| log_id.index + 1);
+        self.0.newest.lock().retain(|entry| entry.log_id.index < first_dropped);
+        let mut batch = WriteBatch::default();
+        batch.delete_range(entry_key(first_dropped), entry_key(u64::MAX));
+        self.write_durably(batch).await
+    }
+
+    async fn purge(&mut self, last_dropped: LogId) -> Result<()> {
+        self.0.newest.lock().retain(|entry| entry.log_id.index > last_dropped.index);
+        let mut batch = WriteBatch::default();
+        batch.put(PURGED, format::encode(&pack_log_id(&last_dropped)));
+        batch.delete_range(entry_key(0), entry_key(last_dropped.index + 1));
+        self.write_durably(batch).await
+    }
+}

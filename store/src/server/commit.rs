@@ -1,0 +1,98 @@
+//! Takes one session's transactions into the log, and answers them in the order that they came.
+
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use omega_cell::{Author, Outcome, Revision, Role, Verdict};
+use omega_wire::{decode_author, decode_transaction, encode_verdict, proto};
+use prost::Message;
+use tokio::sync::{mpsc, oneshot};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Code, Status, Streaming};
+
+use super::{Answers, Service, read};
+use crate::command::{Command, Position, Reply, TransactionId};
+use crate::replica::Replica;
+
+/// For one stream. Beyond it, the store reads no more from that client until it takes its answers.
+const MAX_UNANSWERED: usize = 128;
+
+pub fn serve(
+    service: &Service,
+    identity: Author,
+    mut requests: Streaming<proto::CommitRequest>,
+) -> Answers<proto::CommitReply> {
+    let (unanswered, in_order) = mpsc::channel(MAX_UNANSWERED);
+    let (proposer, replica) = (service.proposer.clone(), service.replica.clone());
+    let epoch = replica.epoch;
+    tokio::spawn(async move {
+        while let Some(request) = requests.next().await {
+            let proposed = match request.map_err(past_the_limit).and_then(|it| admit(it, &identity, epoch)) {
+                Ok((command, bytes)) => Ok(proposer.propose(command, bytes).await),
+                Err(status) => Err(status),
+            };
+            let is_last = proposed.is_err();
+            if unanswered.send(proposed).await.is_err() || is_last {
+                break;
+            }
+        }
+    });
+    ReceiverStream::new(in_order).then(move |proposed| answer(replica.clone(), proposed)).boxed()
+}
+
+/// tonic's code for a message that is too long means something else in this API.
+fn past_the_limit(status: Status) -> Status {
+    match status.code() {
+        Code::OutOfRange => Status::invalid_argument("the transaction is past the limit of 16 MiB; send it in parts"),
+        _ => status,
+    }
+}
+
+/// The command with its size, unless it must not enter the log.
+fn admit(request: proto::CommitRequest, identity: &Author, epoch: u64) -> Result<(Command, usize), Status> {
+    if request.epoch != epoch {
+        let problem = format!("the transaction is from epoch {}, and the cell is in epoch {epoch}", request.epoch);
+        return Err(Status::failed_precondition(problem));
+    }
+    let bytes = request.encoded_len();
+    let author = request.author.map_or_else(|| identity.clone(), decode_author);
+    if matches!(author.role, Role::Store | Role::Unknown) {
+        return Err(Status::permission_denied("act as an admin, a scheduler, a controller or an agent"));
+    }
+    author.check().map_err(|invalid| Status::invalid_argument(invalid.to_string()))?;
+    let transaction = decode_transaction(request.transaction.unwrap_or_default())
+        .map_err(|malformed| Status::invalid_argument(malformed.to_string()))?;
+    transaction.check().map_err(|invalid| Status::invalid_argument(invalid.to_string()))?;
+    let id = TransactionId {
+        session: request.session,
+        opened: Revision(request.session_opened),
+        sequence: request.sequence,
+        acknowledged: request.acknowledged,
+    };
+    Ok((Command { id: Some(id), author, transaction }, bytes))
+}
+
+async fn answer(
+    replica: Arc<Replica>,
+    proposed: Result<oneshot::Receiver<Reply>, Status>,
+) -> Result<proto::CommitReply, Status> {
+    let judged = |position: Position, verdicts: &[Verdict]| proto::CommitReply {
+        outcome_unknown: false,
+        revision: position.revision.0,
+        last_change: position.last_change.0,
+        verdicts: verdicts.iter().map(encode_verdict).collect(),
+    };
+    let forgotten = proto::CommitReply { outcome_unknown: true, ..Default::default() };
+    match proposed?.await.map_err(|_| Status::unavailable("the store is stopping"))? {
+        Reply::Judged(position, verdicts) => Ok(judged(position, &verdicts)),
+        Reply::Repeated(position) => {
+            let revision = position.revision.0;
+            let first = read(&replica, move |replica| replica.database.journal().page(revision..=revision, false));
+            Ok(first.await?.first().map_or(forgotten, |record| {
+                judged(position, &record.outcomes.iter().map(Outcome::verdict).collect::<Vec<_>>())
+            }))
+        }
+        Reply::Forgotten => Ok(forgotten),
+        Reply::Early { expected } => Err(Status::aborted(format!("the session's next sequence number is {expected}"))),
+    }
+}

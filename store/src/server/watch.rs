@@ -1,0 +1,90 @@
+//! Serves watches: the objects at one revision, or a cursor, and then every change after it, with no gap.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, stream};
+use omega_cell::{CellState, Key, Name, Object, Revision, node_lease};
+use omega_wire::proto;
+use prost::Message;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Status;
+
+use super::list::pages;
+use super::{Answers, read};
+use crate::hub::frame_of;
+use crate::replica::Replica;
+
+type Item = Result<proto::WatchReply, Status>;
+
+fn reply(epoch: u64, frames: Vec<Bytes>, revision: Revision) -> proto::WatchReply {
+    proto::WatchReply { frames, epoch, revision: revision.0, loading: false }
+}
+
+pub async fn serve(replica: Arc<Replica>, request: proto::WatchRequest) -> Result<Answers<proto::WatchReply>, Status> {
+    let epoch = replica.epoch;
+    match request.after {
+        Some(_) if !request.node.is_empty() => Err(Status::invalid_argument("a watch of one node takes no cursor")),
+        Some(cursor) if cursor.epoch != epoch || cursor.revision > replica.hub.revision().0 => {
+            Err(Status::out_of_range("the cursor is from another history of this cell"))
+        }
+        Some(cursor) => {
+            let cursor = Revision(cursor.revision);
+            Ok(stream::iter([Ok(reply(epoch, Vec::new(), cursor))]).chain(changes_after(replica, cursor)).boxed())
+        }
+        None if request.node.is_empty() => {
+            let everything = |replica: &Replica| {
+                let cell = &replica.machine.read().cell;
+                Ok((cell.revision(), cell.objects().into_iter().cloned().collect()))
+            };
+            let (revision, objects) = read(&replica, everything).await?;
+            Ok(opening(epoch, revision, objects).chain(changes_after(replica, revision)).boxed())
+        }
+        None => {
+            let node = Name::from(request.node);
+            let subscribe = move |replica: &Replica| {
+                let cell = &replica.machine.read().cell;
+                Ok((cell.revision(), objects_of_node(cell, &node), replica.hub.watch_node(node)))
+            };
+            let (revision, objects, frames) = read(&replica, subscribe).await?;
+            let changes =
+                ReceiverStream::new(frames).map(move |(revision, frame)| Ok(reply(epoch, vec![frame], revision)));
+            let cut_off = stream::iter([Err(Status::resource_exhausted("the watcher fell too far behind"))]);
+            Ok(opening(epoch, revision, objects).chain(changes).chain(cut_off).boxed())
+        }
+    }
+}
+
+fn objects_of_node(cell: &CellState, name: &Name) -> Vec<Object> {
+    let node = cell.get(&Key::node(name));
+    let pods = node.into_iter().flat_map(|node| cell.pods_on(node.uid()));
+    node.into_iter().chain(cell.get(&node_lease(name))).chain(pods).cloned().collect()
+}
+
+fn opening(epoch: u64, revision: Revision, objects: Vec<Object>) -> impl Stream<Item = Item> {
+    let page = move |page: proto::Frame| proto::WatchReply {
+        loading: true,
+        ..reply(epoch, vec![page.encode_to_vec().into()], revision)
+    };
+    stream::iter(pages(revision, objects).map(page).chain([reply(epoch, Vec::new(), revision)]).map(Ok))
+}
+
+fn changes_after(replica: Arc<Replica>, cursor: Revision) -> impl Stream<Item = Item> {
+    stream::try_unfold((replica, cursor), |(replica, cursor)| async move {
+        let (frames, reached) = match replica.hub.pull(cursor).await {
+            Some(pulled) => pulled,
+            None => catch_up(&replica, cursor).await?,
+        };
+        Ok(Some((reply(replica.epoch, frames, reached), (replica, reached))))
+    })
+}
+
+/// For a watcher that is behind the frames in memory.
+async fn catch_up(replica: &Arc<Replica>, cursor: Revision) -> Result<(Vec<Bytes>, Revision), Status> {
+    let page = move |replica: &Replica| {
+        let records = replica.database.journal().page(cursor.next().0..=replica.hub.revision().0, false)?;
+        Ok(records.last().map(|last| (records.iter().filter_map(frame_of).collect(), last.stamp.revision())))
+    };
+    let compacted = || Status::out_of_range(format!("revision {} has left the journal", cursor.next()));
+    read(replica, page).await?.ok_or_else(compacted)
+}
