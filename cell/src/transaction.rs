@@ -83,6 +83,16 @@ pub enum Operation {
 }
 
 impl Operation {
+    /// An upper bound on what it adds to a message, but for a few fixed fields.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Operation::Create(draft) | Operation::Update { draft, .. } if draft.key.kind == kind::POD => {
+                self.unshared_bytes() + draft.body.json().len()
+            }
+            _ => self.unshared_bytes(),
+        }
+    }
+
     /// What it stores for its object alone: all but a pod's template.
     fn unshared_bytes(&self) -> usize {
         match self {

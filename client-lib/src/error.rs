@@ -9,7 +9,7 @@ use tonic::{Code, Status};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Each of these prints as one line that names the cause and, where there is one, the remedy.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// There is no configuration file, so no cell is known.
@@ -54,6 +54,13 @@ pub enum Error {
     /// The operating system refused something that the library needs, such as a thread.
     #[error("{0}")]
     System(String),
+}
+
+/// The same line as `Display`, because that is what a `main` that returns an error prints.
+impl std::fmt::Debug for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Display::fmt(self, f)
+    }
 }
 
 impl From<omega_wire::Malformed> for Error {

@@ -91,7 +91,7 @@ impl Journal {
 
 /// One judged transaction.
 #[derive(Clone, Debug)]
-pub struct Entry(Record);
+pub struct Entry(pub(crate) Record);
 
 impl Entry {
     /// Its revision, time and author.

@@ -6,6 +6,8 @@
 mod client;
 mod clock;
 mod config;
+mod controller;
+mod engine;
 mod error;
 mod feed;
 mod journal;
@@ -13,15 +15,20 @@ mod lease;
 mod logs;
 pub mod manifest;
 mod mirror;
+mod program;
 mod query;
 mod retry;
+mod scheduler;
 mod session;
+pub mod testing;
 mod view;
 mod why;
 
 pub use client::Client;
 pub use clock::{format_time, now};
 pub use config::{Config, default_data_folder};
+pub use controller::{Controller, Pass};
+pub use engine::Running;
 pub use error::{Error, Result};
 pub use journal::{Edit, Entry, GroupEntry, Journal, JournalQuery, Step};
 pub use lease::Lease;
@@ -34,7 +41,9 @@ pub use omega_cell::{
     Timestamp, Transaction, Uid, Verdict, Winner, format_quantity, is_namespaced, kind, limits, node_lease,
     parse_quantity,
 };
+pub use program::{init_logging, stop_signal};
 pub use query::Query;
+pub use scheduler::{Plan, Scheduler, run_scheduler};
 pub use session::{Pending, Receipt};
 pub use tokio_util::sync::CancellationToken;
 pub use view::{object_to_json, refusal_to_json};

@@ -3,6 +3,7 @@
 //! Invariant: a transaction changes its id only if the store cannot have executed it under the old one.
 
 use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -84,6 +85,11 @@ impl Session {
     }
 }
 
+/// From the system's entropy. `fastrand` seeds itself from the clock, which processes that start together share.
+pub(crate) fn random_number() -> u64 {
+    RandomState::new().hash_one(0)
+}
+
 #[derive(Clone, Copy)]
 struct SessionId {
     epoch: u64,
@@ -148,9 +154,7 @@ impl Sender {
             return Ok(id);
         }
         let hello = self.link.hello().await?;
-        // Not `fastrand`: it seeds itself from the clock, which processes that start together share.
-        let number = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), hello.revision);
-        Ok(*self.id.insert(SessionId { epoch: hello.epoch, number, opened: hello.revision }))
+        Ok(*self.id.insert(SessionId { epoch: hello.epoch, number: random_number(), opened: hello.revision }))
     }
 
     /// Serves one stream until it ends.

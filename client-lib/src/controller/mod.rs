@@ -1,0 +1,34 @@
+//! Controllers: one function from an object and the cell to one group, and the runtime that does the rest.
+
+mod core;
+mod pass;
+
+use omega_cell::Object;
+
+pub(crate) use self::core::ControllerCore;
+pub use self::pass::Pass;
+use crate::{Client, Result, Running, engine};
+
+/// Brings the cell closer to what objects of some sort ask for.
+///
+/// A pass commits only if the object's spec and status are as the controller read them, and it always writes that
+/// status. So a stale mirror or a second instance cannot create or count a child twice, and a controller needs no
+/// memory of what it has asked for.
+pub trait Controller: Send + 'static {
+    /// Its name in the journal.
+    fn name(&self) -> &str;
+
+    /// Whether this object is one to reconcile.
+    fn handles(&self, object: &Object) -> bool;
+
+    /// Is called when the object or a child of it has changed, when its owner or its node has come or gone, and after
+    /// each pass that did something. When all is as it should be, it must do nothing.
+    fn reconcile(&mut self, pass: &mut Pass);
+}
+
+impl Client {
+    /// Starts controllers that share one mirror, inside the caller's tokio runtime.
+    pub async fn start_controllers(&self, controllers: Vec<Box<dyn Controller>>) -> Result<Running> {
+        engine::start(self, "controllers", ControllerCore::new(controllers)?).await
+    }
+}

@@ -1,0 +1,105 @@
+//! One look of a controller at one object.
+
+use omega_cell::{Body, CellState, Children, Draft, Group, Object, Operation, Owner, Timestamp, Uid};
+
+/// More work than this takes several passes, so that one large object does not hold up the others.
+const MAX_PASS_OPERATIONS: usize = 1000;
+const MAX_PASS_BYTES: usize = 4 << 20;
+
+/// The cell at one revision, one object in it, and the group that the controller is building.
+///
+/// The group is bounded. Once it is full, the methods that add to it do nothing and return `false`; another pass
+/// follows when it has been committed. What a pass asks for does not show in its cell.
+pub struct Pass<'a> {
+    cell: &'a CellState,
+    object: &'a Object,
+    now: Timestamp,
+    operations: Vec<Operation>,
+    bytes: usize,
+    status: Option<Body>,
+    wake_at: Option<Timestamp>,
+}
+
+impl<'a> Pass<'a> {
+    pub(super) fn new(cell: &'a CellState, object: &'a Object, now: Timestamp) -> Pass<'a> {
+        Pass { cell, object, now, operations: Vec::new(), bytes: 0, status: None, wake_at: None }
+    }
+
+    /// The guarded group, unless there is nothing to do, and when to look again.
+    pub(super) fn finish(self) -> (Option<Group>, Option<Timestamp>) {
+        let object = self.object;
+        let status = self.status.filter(|status| status != object.status());
+        if status.is_none() && self.operations.is_empty() {
+            return (None, self.wake_at);
+        }
+        // The status goes first, since an operation may remove the object itself.
+        let group = Group::new().if_spec_unchanged(object).if_status_unchanged(object);
+        let group = group.set_status(object.uid(), status.unwrap_or_else(|| object.status().clone()));
+        (Some(self.operations.into_iter().fold(group, Group::then)), self.wake_at)
+    }
+
+    /// The whole cell.
+    pub fn cell(&self) -> &'a CellState {
+        self.cell
+    }
+
+    /// The object to reconcile.
+    pub fn object(&self) -> &'a Object {
+        self.object
+    }
+
+    /// The objects that it owns.
+    pub fn children(&self) -> &'a Children {
+        self.cell.children(self.object.uid())
+    }
+
+    /// The time.
+    pub fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    /// Whether the group is full.
+    pub fn is_full(&self) -> bool {
+        self.operations.len() >= MAX_PASS_OPERATIONS || self.bytes >= MAX_PASS_BYTES
+    }
+
+    fn add(&mut self, operation: Operation) -> bool {
+        let has_room = !self.is_full();
+        if has_room {
+            self.bytes += operation.bytes();
+            self.operations.push(operation);
+        }
+        has_room
+    }
+
+    /// Creates an object that this one owns.
+    pub fn create_child(&mut self, mut draft: Draft) -> bool {
+        draft.owner = Some(Owner::new(self.object.uid(), &self.object.key().kind, self.object.name()));
+        self.add(Operation::Create(Box::new(draft)))
+    }
+
+    /// As [`Group::delete`].
+    pub fn delete(&mut self, uid: Uid) -> bool {
+        self.add(Operation::Delete { uid, grace: None, force: false })
+    }
+
+    /// As [`Group::force_delete`].
+    pub fn force_delete(&mut self, uid: Uid) -> bool {
+        Group::new().force_delete(uid).operations.into_iter().all(|operation| self.add(operation))
+    }
+
+    /// As [`Group::count`]. Add the pod to a tally in the status only if this returns `true`.
+    pub fn count(&mut self, pod: Uid) -> bool {
+        self.add(Operation::Count { pod })
+    }
+
+    /// Sets the object's status. It is not written if it is the same and the pass does nothing else.
+    pub fn set_status(&mut self, status: impl Into<Body>) {
+        self.status = Some(status.into());
+    }
+
+    /// Asks for another pass at this time, even if nothing changes. It holds until the next pass.
+    pub fn wake_at(&mut self, time: Timestamp) {
+        self.wake_at = Some(self.wake_at.map_or(time, |earlier| earlier.min(time)));
+    }
+}

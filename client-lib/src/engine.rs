@@ -1,0 +1,99 @@
+//! What schedulers and controllers have in common: a core without I/O, and the shell that connects one to a store.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use omega_cell::{Author, Timestamp, Transaction};
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use crate::feed::{Feed, Update};
+use crate::{Client, Error, Receipt, Result, now};
+
+/// A transaction that a core wants committed.
+pub(crate) struct Proposal {
+    /// Comes back with the answer.
+    pub(crate) ticket: u64,
+    pub(crate) author: Author,
+    pub(crate) transaction: Arc<Transaction>,
+}
+
+/// Is told the news and the time, and says what to commit. The live shell and the test cell both drive this.
+pub(crate) trait Engine: Send {
+    fn update(&mut self, updates: Vec<Update>) -> Result<()>;
+
+    fn answer(&mut self, ticket: u64, answer: Result<Receipt>);
+
+    /// Does a bounded piece of work. `None` means that there is none until news comes or the time is up.
+    fn step(&mut self, now: Timestamp, stopwatch: &dyn Fn() -> Duration) -> Option<Vec<Proposal>>;
+
+    /// When there will be work even without news.
+    fn wake_at(&self) -> Option<Timestamp>;
+}
+
+/// A scheduler, or a set of controllers, at work on a thread of its own. Dropping it stops it.
+pub struct Running {
+    ended: oneshot::Receiver<Result<()>>,
+    _stop: tokio_util::sync::DropGuard,
+}
+
+impl Running {
+    /// Completes only if it cannot go on. A store that is away is waited for, and is no such case.
+    pub async fn failed(&mut self) -> Error {
+        let ended = (&mut self.ended).await;
+        ended.ok().and_then(Result::err).unwrap_or_else(|| Error::System("it panicked".into()))
+    }
+}
+
+/// Returns once the engine has its copy of the cell.
+pub(crate) async fn start(client: &Client, name: &str, mut engine: impl Engine + 'static) -> Result<Running> {
+    let mut feed = Feed::start(client.link.clone(), "");
+    let first = feed.next().await?;
+    let (client, runtime, stop) = (client.clone(), tokio::runtime::Handle::current(), CancellationToken::new());
+    let ((on_end, ended), stopped) = (oneshot::channel(), stop.clone());
+    // A decision may take long, and must not hold up the tasks that read and write the connection.
+    let work = move || {
+        let driven = engine.update(first).and_then(|()| {
+            runtime.block_on(stopped.run_until_cancelled(drive(&client, feed, &mut engine))).unwrap_or(Ok(()))
+        });
+        drop(on_end.send(driven));
+    };
+    std::thread::Builder::new().name(name.into()).spawn(work).map_err(|error| Error::System(error.to_string()))?;
+    Ok(Running { ended, _stop: stop.drop_guard() })
+}
+
+async fn drive(client: &Client, mut feed: Feed, engine: &mut impl Engine) -> Result<()> {
+    let mut sessions: Vec<(Author, Client)> = Vec::new();
+    let mut pending = FuturesUnordered::new();
+    loop {
+        let started = Instant::now();
+        let proposals = engine.step(now(), &|| started.elapsed());
+        let is_busy = proposals.is_some();
+        for Proposal { ticket, author, transaction } in proposals.into_iter().flatten() {
+            let known = sessions.iter().position(|(known, _)| *known == author).unwrap_or_else(|| {
+                sessions.push((author.clone(), client.acting_as(author)));
+                sessions.len() - 1
+            });
+            pending.push(sessions[known].1.submit(transaction).await.map(move |answer| (ticket, answer)));
+        }
+        if is_busy {
+            // Lets the stop be seen between steps.
+            tokio::task::yield_now().await;
+        } else {
+            let alarm = engine.wake_at().map(|time| time.since(now()));
+            tokio::select! {
+                Some((ticket, answer)) = pending.next() => engine.answer(ticket, answer),
+                updates = feed.next() => engine.update(updates?)?,
+                () = async { tokio::time::sleep(alarm.unwrap_or_default()).await }, if alarm.is_some() => {}
+            }
+        }
+        while let Some(Some((ticket, answer))) = pending.next().now_or_never() {
+            engine.answer(ticket, answer);
+        }
+        if let Some(updates) = feed.next().now_or_never() {
+            engine.update(updates?)?;
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! A cell in memory, for testing schedulers and controllers with no server, no thread and no real time.
+//!
+//! It runs the same rules and the same runtimes as a live cell. Its methods panic on bad input, as a test should.
+
+mod shorthand;
+
+use std::time::Duration;
+
+use omega_cell::{
+    Author, CellState, Change, Committed, Group, Key, Object, Outcome, Record, Refusal, Role, Timestamp, Transaction,
+    Verdict,
+};
+
+pub use self::shorthand::{node, pod};
+use crate::controller::ControllerCore;
+use crate::engine::{Engine, Proposal};
+use crate::feed::Update;
+use crate::scheduler::SchedulerCore;
+use crate::{Controller, Entry, Receipt, Scheduler, manifest};
+
+/// A cell that has not come to rest after this many steps never will.
+const MAX_STEPS: usize = 100_000;
+/// 2030-01-01, so that tests that print a time print the same.
+const START: Timestamp = Timestamp(1_893_456_000_000);
+
+/// Names a scheduler or a set of controllers that was added to a [`TestCell`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Member(usize);
+
+struct Participant {
+    engine: Box<dyn Engine>,
+    /// How much of the journal it has seen.
+    seen: usize,
+    is_held_back: bool,
+}
+
+/// A store, its clients and a clock, all in one value.
+///
+/// ```
+/// use omega_client::testing::TestCell;
+/// use omega_client::{Plan, Scheduler};
+///
+/// struct FirstFit;
+///
+/// impl Scheduler for FirstFit {
+///     fn schedule(&mut self, plan: &mut Plan) {
+///         for pod in plan.ready() {
+///             let first = plan.feasible(&pod).next().map(|node| node.id());
+///             if let Some(node) = first {
+///                 plan.place(&pod, node).expect("a feasible node");
+///             }
+///         }
+///     }
+/// }
+///
+/// let mut cell = TestCell::new();
+/// cell.add_scheduler("first-fit", FirstFit);
+/// cell.add_node("n1 cpu=4").add_pod("a cpu=3").add_pod("b cpu=3").settle();
+/// assert_eq!(cell.node_of("a"), Some("n1"));
+/// assert_eq!(cell.node_of("b"), None);
+/// ```
+pub struct TestCell {
+    state: CellState,
+    journal: Vec<Record>,
+    now: Timestamp,
+    seed: u64,
+    participants: Vec<Participant>,
+    first_scheduler: Option<String>,
+}
+
+impl Default for TestCell {
+    fn default() -> TestCell {
+        TestCell::new()
+    }
+}
+
+impl TestCell {
+    /// An empty cell.
+    pub fn new() -> TestCell {
+        TestCell::with_seed(0)
+    }
+
+    /// An empty cell whose schedulers draw other random numbers.
+    pub fn with_seed(seed: u64) -> TestCell {
+        let (state, journal, participants) = Default::default();
+        TestCell { state, journal, now: START, seed, participants, first_scheduler: None }
+    }
+
+    fn add(&mut self, engine: impl Engine + 'static) -> Member {
+        self.participants.push(Participant { engine: Box::new(engine), seen: 0, is_held_back: false });
+        Member(self.participants.len() - 1)
+    }
+
+    /// Adds a scheduler. The first one gets the pods of [`TestCell::add_pod`] that name none.
+    pub fn add_scheduler(&mut self, name: &str, scheduler: impl Scheduler) -> Member {
+        self.first_scheduler.get_or_insert_with(|| name.into());
+        let seed = self.seed.rotate_left(32) ^ self.participants.len() as u64;
+        self.add(SchedulerCore::new(Author::new(Role::Scheduler, name), Box::new(scheduler), seed))
+    }
+
+    /// Adds controllers that share a mirror.
+    pub fn add_controllers(&mut self, controllers: Vec<Box<dyn Controller>>) -> Member {
+        self.add(ControllerCore::new(controllers).expect("controllers with valid names"))
+    }
+
+    /// Adds a fake node, written as for [`node`].
+    #[track_caller]
+    pub fn add_node(&mut self, shorthand: &str) -> &mut TestCell {
+        self.must(Group::new().create(node(shorthand)))
+    }
+
+    /// Adds a pod, written as for [`pod`].
+    #[track_caller]
+    pub fn add_pod(&mut self, shorthand: &str) -> &mut TestCell {
+        let scheduler = self.first_scheduler.as_ref().map(|name| format!("scheduler={name}")).unwrap_or_default();
+        let (name, settings) = shorthand.trim().split_once(' ').unwrap_or((shorthand.trim(), ""));
+        self.must(Group::new().create(pod(&format!("{name} {scheduler} {settings}"))))
+    }
+
+    /// Creates or updates the objects of a manifest in YAML or JSON.
+    #[track_caller]
+    pub fn apply(&mut self, manifest: &str) -> &mut TestCell {
+        let manifest =
+            manifest::read("manifest", manifest.as_bytes(), "default").unwrap_or_else(|error| panic!("{error}"));
+        let group = manifest.documents.into_iter().fold(Group::new(), |group, document| {
+            match self.state.get(&document.draft.key) {
+                Some(existing) => group.update(existing.uid(), document.draft),
+                None => group.create(document.draft),
+            }
+        });
+        self.must(group)
+    }
+
+    /// Commits a group as an admin.
+    pub fn commit(&mut self, group: Group) -> Result<Committed, Refusal> {
+        self.judge(&Author::new(Role::Admin, "admin"), &group.into()).verdicts.remove(0)
+    }
+
+    #[track_caller]
+    fn must(&mut self, group: Group) -> &mut TestCell {
+        if let Err(refusal) = self.commit(group) {
+            panic!("{refusal}");
+        }
+        self
+    }
+
+    /// Reports that a placed pod has succeeded, which frees its room.
+    #[track_caller]
+    pub fn finish(&mut self, pod: &str) -> &mut TestCell {
+        let uid = self.object("Pod", pod).uid();
+        self.must(Group::new().set_status(uid, serde_json::json!({"phase": "Succeeded"})))
+    }
+
+    fn judge(&mut self, author: &Author, transaction: &Transaction) -> Receipt {
+        let record = self.state.apply(transaction, author, self.now);
+        let verdicts: Vec<Verdict> = record.outcomes.iter().map(Outcome::verdict).collect();
+        self.journal.push(record);
+        Receipt { revision: self.state.revision(), visible_at: self.state.counters().last_change, verdicts }
+    }
+
+    /// Keeps news from a member, which goes on deciding on its stale mirror, or lets the news through again.
+    pub fn hold_back(&mut self, member: Member, is_held_back: bool) {
+        self.participants[member.0].catch_up(&self.journal);
+        self.participants[member.0].is_held_back = is_held_back;
+    }
+
+    /// Lets every member decide on the same revision, and then commits their transactions in the order in which the
+    /// members were added. So members that want the same room do race. Returns whether any had work.
+    pub fn step(&mut self) -> bool {
+        let mut decided: Vec<(usize, Vec<Proposal>)> = Vec::new();
+        for (index, participant) in self.participants.iter_mut().enumerate() {
+            participant.catch_up(&self.journal);
+            decided.extend(participant.engine.step(self.now, &|| Duration::ZERO).map(|proposals| (index, proposals)));
+        }
+        let had_work = !decided.is_empty();
+        for (index, proposals) in decided {
+            for proposal in proposals {
+                let receipt = self.judge(&proposal.author, &proposal.transaction);
+                self.participants[index].engine.answer(proposal.ticket, Ok(receipt));
+            }
+        }
+        had_work
+    }
+
+    /// Steps until nobody has anything to do. The clock stands still.
+    #[track_caller]
+    pub fn settle(&mut self) -> &mut TestCell {
+        assert!((0..MAX_STEPS).any(|_| !self.step()), "the cell does not come to rest in {MAX_STEPS} steps");
+        self
+    }
+
+    /// Moves the clock on, settling at each moment for which somebody has set an alarm.
+    #[track_caller]
+    pub fn advance(&mut self, duration: Duration) -> &mut TestCell {
+        let end = self.now + duration;
+        while self.settle().now < end {
+            let alarms = self.participants.iter().filter_map(|participant| participant.engine.wake_at());
+            self.now = alarms.fold(end, Timestamp::min).max(self.now + Duration::from_millis(1));
+        }
+        self
+    }
+
+    /// The time.
+    pub fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    /// The store's state.
+    pub fn state(&self) -> &CellState {
+        &self.state
+    }
+
+    /// The object called `name` or `namespace/name`. It panics if there is none.
+    #[track_caller]
+    pub fn object(&self, kind: &str, name: &str) -> &Object {
+        let default = if omega_cell::is_namespaced(kind) { "default" } else { "" };
+        let (namespace, name) = name.split_once('/').unwrap_or((default, name));
+        let key = Key::new(kind, namespace, name);
+        self.state.get(&key).unwrap_or_else(|| panic!("there is no {key}"))
+    }
+
+    /// The name of the node that a pod was placed on.
+    #[track_caller]
+    pub fn node_of(&self, pod: &str) -> Option<&str> {
+        self.object("Pod", pod).placement().map(|placement| placement.node_name.as_str())
+    }
+
+    /// Every transaction so far.
+    pub fn journal(&self) -> Vec<Entry> {
+        self.journal.iter().cloned().map(Entry).collect()
+    }
+
+    /// Every refusal so far.
+    pub fn refusals(&self) -> Vec<&Refusal> {
+        self.journal.iter().flat_map(|record| &record.outcomes).filter_map(Outcome::refusal).collect()
+    }
+}
+
+impl Participant {
+    fn catch_up(&mut self, journal: &[Record]) {
+        let news = &journal[self.seen..];
+        let Some(last) = news.last().filter(|_| !self.is_held_back) else { return };
+        let changes: Vec<Change> = news.iter().flat_map(Record::effects).map(|effect| effect.change.clone()).collect();
+        self.engine.update(vec![Update::Changes(last.stamp.revision(), changes)]).expect("the journal has no gaps");
+        self.seen = journal.len();
+    }
+}

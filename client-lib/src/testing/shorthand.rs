@@ -1,0 +1,68 @@
+//! Nodes and pods in one line each.
+
+use omega_cell::{Draft, FAKE_ANNOTATION, Key};
+use serde_json::{Value, json};
+
+/// The first word, and the `key=value` words after it.
+#[track_caller]
+fn words(shorthand: &str) -> (&str, Vec<(&str, &str)>) {
+    let mut words = shorthand.split_whitespace();
+    let name = words.next().expect("a shorthand starts with a name");
+    (name, words.map(|word| word.split_once('=').unwrap_or_else(|| panic!("{word:?} is not key=value"))).collect())
+}
+
+fn push(list: &mut Value, item: Value) {
+    match list {
+        Value::Array(items) => items.push(item),
+        _ => *list = json!([item]),
+    }
+}
+
+/// A fake node, such as `n1 cpu=4 memory=8Gi zone=a @disk=ssd taint=gpu:NoSchedule`.
+///
+/// `@key=value` is a label, and `zone` the standard zone label. Any other key is a resource.
+#[track_caller]
+pub fn node(shorthand: &str) -> Draft {
+    let (name, settings) = words(shorthand);
+    let (mut labels, mut spec, mut allocatable) = (vec![("kubernetes.io/hostname", name)], json!({}), json!({}));
+    for (key, value) in settings {
+        match (key.strip_prefix('@'), key) {
+            (Some(label), _) => labels.push((label, value)),
+            (_, "zone") => labels.push(("topology.kubernetes.io/zone", value)),
+            (_, "taint") => {
+                let (key, effect) = value.split_once(':').unwrap_or((value, "NoSchedule"));
+                push(&mut spec["taints"], json!({"key": key, "effect": effect}));
+            }
+            (_, resource) => allocatable[resource] = json!(value),
+        }
+    }
+    let mut draft = Draft::new(Key::node(name), json!({"apiVersion": "v1", "spec": spec}));
+    draft.labels = labels.into_iter().collect();
+    draft.annotations = draft.annotations.with(FAKE_ANNOTATION, "true");
+    draft.status = json!({"allocatable": allocatable}).into();
+    draft
+}
+
+/// A pod, such as `a cpu=500m memory=1Gi @app=web` or `shop/b scheduler=batch ?disk=ssd tolerate=gpu node=n1`.
+///
+/// `@key=value` is a label, `?key=value` a node selector, and `node` places it. Any other key is a resource.
+#[track_caller]
+pub fn pod(shorthand: &str) -> Draft {
+    let (name, settings) = words(shorthand);
+    let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
+    let (mut labels, mut spec, mut requests, mut node) = (Vec::new(), json!({}), json!({}), None);
+    for (key, value) in settings {
+        match (key.split_at_checked(1), key) {
+            (Some(("@", label)), _) => labels.push((label, value)),
+            (Some(("?", label)), _) => spec["nodeSelector"][label] = json!(value),
+            (_, "scheduler") => spec["schedulerName"] = json!(value),
+            (_, "tolerate") => push(&mut spec["tolerations"], json!({"key": value, "operator": "Exists"})),
+            (_, "node") => node = Some(value.into()),
+            (_, resource) => requests[resource] = json!(value),
+        }
+    }
+    spec["containers"] = json!([{"name": "main", "image": "none", "resources": {"requests": requests}}]);
+    let mut draft = Draft::new(Key::pod(namespace, name), json!({"apiVersion": "v1", "spec": spec}));
+    (draft.labels, draft.node) = (labels.into_iter().collect(), node);
+    draft
+}

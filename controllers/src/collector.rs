@@ -1,0 +1,28 @@
+//! Deletes what has lost its owner, and the pods of a node that has been deleted.
+
+use omega_client::{Controller, Object, Pass};
+
+pub struct Collector;
+
+impl Controller for Collector {
+    fn name(&self) -> &str {
+        "garbage-collector"
+    }
+
+    fn handles(&self, object: &Object) -> bool {
+        object.owner().is_some() || object.may_be_running()
+    }
+
+    fn reconcile(&mut self, pass: &mut Pass) {
+        let (object, cell) = (pass.object(), pass.cell());
+        let is_stranded = object.may_be_running() && object.placement().is_some_and(|at| cell.node(at.node).is_none());
+        let is_orphan = object.owner().is_some_and(|owner| cell.object(owner.uid).is_none());
+        let is_stopping = object.stop().is_some() && object.may_be_running();
+        if is_stranded {
+            // There is no node left to confirm the stop.
+            pass.force_delete(object.uid());
+        } else if is_orphan && !is_stopping {
+            pass.delete(object.uid());
+        }
+    }
+}
