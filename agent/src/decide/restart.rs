@@ -1,0 +1,29 @@
+//! When a container that has ended starts again. The figures are Kubernetes'.
+
+use std::time::Duration;
+
+use crate::pod::Run;
+use crate::time::Time;
+use crate::workload::RestartPolicy;
+
+const FIRST_BACK_OFF: Duration = Duration::from_secs(10);
+const MAX_BACK_OFF: Duration = Duration::from_secs(300);
+/// A run that lasts this long clears the back-off.
+const HEALTHY_RUN: Duration = Duration::from_secs(600);
+
+pub struct Restart {
+    pub back_off: Duration,
+    pub at: Time,
+    pub streak: u32,
+}
+
+/// The first restart is at once, and later ones wait 10 s, 20 s, 40 s and so on.
+pub fn next(policy: RestartPolicy, run: &Run) -> Option<Restart> {
+    let exit = run.exit().filter(|exit| policy.restarts(exit))?;
+    let streak = if exit.finished_at.since(exit.started_at) >= HEALTHY_RUN { 0 } else { run.streak };
+    let back_off = match streak.checked_sub(1) {
+        None => Duration::ZERO,
+        Some(doublings) => FIRST_BACK_OFF.saturating_mul(2u32.saturating_pow(doublings)).min(MAX_BACK_OFF),
+    };
+    Some(Restart { back_off, at: exit.finished_at.after(back_off), streak: streak.saturating_add(1) })
+}

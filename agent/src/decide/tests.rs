@@ -1,0 +1,210 @@
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::*;
+use crate::pod::{PodRecord, Run};
+use crate::run_folder::{Exit, ExitReason};
+use crate::workload::Workload;
+
+const NOW: Time = Time(1_000_000);
+
+/// A node with two cores, and pods of one core and one container, each written as a name and these words:
+///
+/// - in the store: a restart policy, `image`, `stop=GRACE`, `reported=started|finished`, `vanished`
+/// - on the machine: `admitted`, `starting`, `running`, `exit=CODE` with `ago=`, `ran=`, `streak=` and `interrupted`,
+///   `sent=GRACE`, `marked`, `released`
+fn fixture(pods: &str) -> (Assignments, BTreeMap<PodKey, LocalPod>) {
+    let (mut assigned, mut local) = (Assignments::new(), BTreeMap::new());
+    for (order, pod) in (0..).zip(pods.split("; ")) {
+        let words: Vec<&str> = pod.split(' ').collect();
+        let has = |word| words.contains(&word);
+        let number = |name: &str| words.iter().find_map(|word| word.strip_prefix(name)?.parse::<u64>().ok());
+        let key = PodKey(words[0].into());
+        let policy = ["Never", "OnFailure"].into_iter().find(|policy| has(policy)).unwrap_or("Always");
+        let container = json!({"name": "c", "command": ["x"], "image": has("image").then_some("nginx")});
+        let requests = Room::of([("cpu", 1000)]);
+        let spec = json!({"restartPolicy": policy, "containers": [container]});
+        let workload = Arc::new(Workload::read("default", words[0], &spec, requests));
+
+        let state = if let Some(code) = number("exit=") {
+            let finished_at = Time(NOW.0 - 1000 * number("ago=").unwrap_or(0));
+            Some(RunState::Ended(Exit {
+                code: code as i32,
+                reason: if code == 0 { ExitReason::Completed } else { ExitReason::Error },
+                message: None,
+                interrupted: has("interrupted"),
+                started_at: Time(finished_at.0 - 1000 * number("ran=").unwrap_or(1)),
+                finished_at,
+            }))
+        } else if has("running") {
+            Some(RunState::Running { since: NOW })
+        } else {
+            has("starting").then_some(RunState::Starting)
+        };
+        if state.is_some() || has("admitted") {
+            let record = PodRecord { workload: workload.clone(), admitted_at: Time(order), shut_down: has("marked") };
+            let mut pod = LocalPod { released: has("released"), ..LocalPod::new(record) };
+            let (streak, stop_sent) = (number("streak=").unwrap_or(0), number("sent=").map(Duration::from_secs));
+            pod.containers[0].current =
+                state.map(|state| Run { attempt: streak, streak: streak as u32, state, stop_sent });
+            local.insert(key.clone(), pod);
+        }
+        let reported = match (has("reported=started"), has("reported=finished")) {
+            (true, _) => Reported::Started,
+            (_, true) => Reported::Finished,
+            _ => Reported::NotStarted,
+        };
+        if !has("vanished") {
+            assigned
+                .insert(key, Assignment { workload, order, stop: number("stop=").map(Duration::from_secs), reported });
+        }
+    }
+    (assigned, local)
+}
+
+fn decide_on(pods: &str, shutting_down: bool) -> Decision {
+    let (assigned, local) = fixture(pods);
+    let allocatable = &Room::of([("cpu", 2000)]);
+    decide(&Situation { assigned: &assigned, local: &local, allocatable, shutting_down, now: NOW })
+}
+
+/// The actions, or where there are none, the statuses: the agent reports only once it has nothing left to do.
+fn outcome(decision: &Decision) -> String {
+    let action = |(key, action): &(PodKey, Action)| match action {
+        Action::Start { attempt, streak, .. } => format!("start {key} #{attempt} streak={streak}"),
+        Action::Stop { grace, .. } => format!("stop {key} {grace:?}"),
+        other => format!("{other:?} {key}").to_lowercase(),
+    };
+    let status = |(key, status): (&PodKey, &Value)| {
+        let waiting = &status["containerStatuses"][0]["state"]["waiting"];
+        let words = [&status["phase"], status.get("reason").unwrap_or(&waiting["reason"])];
+        words.into_iter().filter_map(Value::as_str).fold(key.to_string(), |line, word| format!("{line} {word}"))
+    };
+    let mut lines: Vec<String> = decision.actions.iter().map(action).collect();
+    if lines.is_empty() {
+        lines.extend(decision.statuses.iter().map(status));
+        lines.extend(decision.wake_at.map(|at| format!("wake in {:?}", at.since(NOW))));
+    }
+    lines.join("; ")
+}
+
+fn check(shutting_down: bool, cases: &[(&str, &str)]) {
+    for (pods, expected) in cases {
+        assert_eq!(outcome(&decide_on(pods, shutting_down)), *expected, "{pods}");
+    }
+}
+
+#[test]
+fn a_pod_starts_once_and_only_in_room_that_is_really_free() {
+    check(
+        false,
+        &[
+            ("a", "admit a"),
+            ("a admitted", "start a #0 streak=0"),
+            ("a starting", ""),
+            ("a running", "a Running"),
+            ("c; b; a", "admit c; admit b"),
+            ("a running; b running stop=30 sent=30; c", "a Running; b Running; c Pending WaitingForRoom"),
+            ("a running; b running vanished sent=2; c", "a Running; c Pending WaitingForRoom"),
+            (
+                "a running; b exit=1 streak=1; c",
+                "a Running; b Running CrashLoopBackOff; c Pending WaitingForRoom; wake in 10s",
+            ),
+            ("a running; b exit=143 stop=30 released; c", "admit c"),
+            ("a image; b image; c", "admit c"),
+            ("a image", "a Pending ImagesNotSupported"),
+            ("a reported=started", "a Failed ContainerStatusUnknown"),
+            ("a reported=finished", ""),
+        ],
+    );
+}
+
+#[test]
+fn restarts_follow_the_policy_and_back_off() {
+    check(
+        false,
+        &[
+            ("a Never exit=1", "release a"),
+            ("a Never exit=1 released", "a Failed"),
+            ("a OnFailure exit=0", "release a"),
+            ("a OnFailure exit=0 released", "a Succeeded"),
+            ("a OnFailure exit=1", "start a #1 streak=1"),
+            ("a OnFailure exit=0 interrupted", "start a #1 streak=1"),
+            ("a exit=0", "start a #1 streak=1"),
+            ("a exit=1 streak=1 ago=4", "a Running CrashLoopBackOff; wake in 6s"),
+            ("a exit=1 streak=1 ago=10", "start a #2 streak=2"),
+            ("a exit=1 streak=3", "a Running CrashLoopBackOff; wake in 40s"),
+            ("a exit=1 streak=99", "a Running CrashLoopBackOff; wake in 300s"),
+            ("a exit=1 streak=99 ran=600", "start a #100 streak=1"),
+        ],
+    );
+}
+
+#[test]
+fn a_stop_is_confirmed_only_when_the_processes_are_gone() {
+    check(
+        false,
+        &[
+            ("a running stop=30", "stop a 30s"),
+            ("a starting stop=30", "stop a 30s"),
+            ("a running stop=30 sent=30", "a Running"),
+            ("a running stop=1 sent=30", "stop a 1s"),
+            ("a exit=143 stop=30", "release a"),
+            ("a admitted stop=30", "release a"),
+            ("a Never exit=0 interrupted stop=30 released", "a Failed Stopped"),
+            ("a Never exit=0 stop=30 released", "a Succeeded"),
+            ("a stop=30", "a Failed Stopped"),
+            ("a admitted; b running vanished", "stop b 2s; start a #0 streak=0"),
+            ("a running reported=finished", "stop a 2s"),
+            ("a exit=1 vanished", "release a"),
+            ("a exit=1 vanished released", "forget a"),
+            ("a exit=1 reported=finished released", ""),
+        ],
+    );
+}
+
+#[test]
+fn a_shutdown_fails_what_is_unfinished_even_across_a_restart() {
+    check(
+        true,
+        &[
+            ("a running", "markshutdown a"),
+            ("a exit=1", "markshutdown a"),
+            ("a running marked", "stop a 30s"),
+            ("a Never exit=0 released", "a Succeeded"),
+            ("a", "a Failed NodeShutdown"),
+        ],
+    );
+    check(false, &[("a exit=0 marked", "release a"), ("a exit=0 marked released", "a Failed NodeShutdown")]);
+}
+
+#[test]
+fn the_oldest_finished_pod_is_forgotten_beyond_the_bound() {
+    let pods = (0..=MAX_FINISHED_PODS_KEPT).rev().map(|name| format!("{name} exit=0 released reported=finished"));
+    check(false, &[(&pods.collect::<Vec<_>>().join("; "), &format!("forget {MAX_FINISHED_PODS_KEPT}"))]);
+}
+
+#[test]
+fn a_status_has_the_shape_that_kubernetes_gives_it() {
+    let unready = |kind| json!({"type": kind, "status": "False", "reason": "ContainersNotReady"});
+    let expected = json!({
+        "phase": "Running",
+        "startTime": "1970-01-01T00:00:00Z",
+        "conditions": [unready("Ready"), unready("ContainersReady")],
+        "containerStatuses": [{
+            "name": "c",
+            "state": {"waiting": {"reason": "CrashLoopBackOff", "message": "back-off 20s restarting container c"}},
+            "lastState": {"terminated": {
+                "exitCode": 3,
+                "reason": "Error",
+                "startedAt": "1970-01-01T00:16:39Z",
+                "finishedAt": "1970-01-01T00:16:40Z",
+            }},
+            "restartCount": 2,
+            "ready": false,
+            "started": false,
+        }],
+    });
+    assert_eq!(decide_on("a exit=3 streak=2", false).statuses[&PodKey("a".into())], expected);
+}

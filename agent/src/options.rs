@@ -1,0 +1,74 @@
+//! What the operator tells the agent.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use omega_client::Resources;
+
+/// A node's name is also the value of a label.
+const MAX_NODE_NAME_BYTES: usize = 63;
+/// Stops a fork bomb, and leaves room for a server with many threads.
+const DEFAULT_MAX_PROCESSES: u64 = 4096;
+
+/// How to run an agent. Start from [`AgentOptions::new`], and set the fields that differ.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AgentOptions {
+    /// The node's name. The default is the host name, made valid.
+    pub node_name: String,
+    /// Holds the pods' records and logs. It belongs to one agent, which finds its pods there after a restart.
+    pub data_folder: PathBuf,
+    /// Set on the node at start-up, beside the standard ones.
+    pub labels: BTreeMap<String, String>,
+    /// Leave the pods running at shutdown, for the next agent to adopt.
+    pub keep_pods: bool,
+    /// Each amount that is not zero is offered to pods instead of what the machine has.
+    pub allocatable: Resources,
+    /// The most processes and threads that one container may have.
+    pub max_processes: u64,
+    /// A program and its first arguments. It must pass the arguments that follow to [`supervise`](crate::supervise).
+    pub supervisor: Vec<OsString>,
+}
+
+impl AgentOptions {
+    /// The defaults, and the two things that have none.
+    pub fn new(data_folder: impl Into<PathBuf>, supervisor: Vec<OsString>) -> AgentOptions {
+        AgentOptions {
+            node_name: valid_name(&rustix::system::uname().nodename().to_string_lossy()),
+            data_folder: data_folder.into(),
+            labels: BTreeMap::new(),
+            keep_pods: false,
+            allocatable: Resources::default(),
+            max_processes: DEFAULT_MAX_PROCESSES,
+            supervisor,
+        }
+    }
+}
+
+/// The nearest thing to `host` that is both a DNS name and a label's value.
+pub fn valid_name(host: &str) -> String {
+    let valid = |each: char| if each.is_ascii_alphanumeric() || each == '.' { each.to_ascii_lowercase() } else { '-' };
+    let name: String = host.chars().take(MAX_NODE_NAME_BYTES).map(valid).collect();
+    let parts: Vec<&str> = name.split('.').map(|part| part.trim_matches('-')).filter(|part| !part.is_empty()).collect();
+    if parts.is_empty() { "node".into() } else { parts.join(".") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_host_name_becomes_a_valid_node_name() {
+        let long = format!("{}-b", "a".repeat(62));
+        for (host, expected) in [
+            ("Ann's_Laptop.local", "ann-s-laptop.local"),
+            ("(none)", "none"),
+            ("-a-..é.", "a"),
+            ("", "node"),
+            (&long, &long[..62]),
+        ] {
+            assert_eq!(valid_name(host), expected);
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! The two views of a pod that the agent compares: what the store assigns, and what is on the machine.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::run_folder::Exit;
+use crate::time::Time;
+use crate::workload::Workload;
+
+/// A cell's id and a pod's uid. It names folders and cgroups, so it is never made of a user's text.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PodKey(pub String);
+
+impl fmt::Display for PodKey {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+/// An amount of each resource, in the units of the cell. Unlike the cell's own type it can be kept on disk.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Room(BTreeMap<String, u64>);
+
+impl Room {
+    pub fn of<'a>(amounts: impl IntoIterator<Item = (&'a str, u64)>) -> Room {
+        Room(amounts.into_iter().map(|(resource, amount)| (resource.into(), amount)).collect())
+    }
+
+    pub fn get(&self, resource: &str) -> u64 {
+        self.0.get(resource).copied().unwrap_or(0)
+    }
+
+    pub fn take(&mut self, taken: &Room) {
+        for (resource, amount) in &mut self.0 {
+            *amount = amount.saturating_sub(taken.get(resource));
+        }
+    }
+
+    /// The first resource of which there is less here than `needs`.
+    pub fn lacks<'a>(&self, needs: &'a Room) -> Option<&'a str> {
+        needs.0.iter().find(|(resource, needed)| self.get(resource) < **needed).map(|(resource, _)| resource.as_str())
+    }
+}
+
+/// A pod that the store has placed on this node.
+#[derive(Clone, Debug)]
+pub struct Assignment {
+    pub workload: Arc<Workload>,
+    /// When room is short, lower numbers start first.
+    pub order: u64,
+    /// The grace period, once the pod is deleted or evicted.
+    pub stop: Option<Duration>,
+    pub reported: Reported,
+}
+
+/// How far the pod has come, according to its status in the store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reported {
+    NotStarted,
+    Started,
+    Finished,
+}
+
+/// A pod that was given room on this machine.
+#[derive(Clone, Debug)]
+pub struct LocalPod {
+    pub record: PodRecord,
+    /// One for each container of the workload, in order.
+    pub containers: Vec<History>,
+    /// Its cgroup has been removed.
+    pub released: bool,
+}
+
+/// The part of a [`LocalPod`] that is kept on disk beside its runs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PodRecord {
+    /// As it was when the pod got its room. Later edits do not reach it.
+    pub workload: Arc<Workload>,
+    pub admitted_at: Time,
+    /// The agent shut down under it. The store may not have heard, so this must outlast the agent.
+    pub shut_down: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    pub current: Option<Run>,
+    pub previous: Option<Exit>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Run {
+    /// Counts from 0, so it is also the number of restarts.
+    pub attempt: u64,
+    pub streak: u32,
+    pub state: RunState,
+    /// The shortest grace period that this agent has sent to the supervisor.
+    pub stop_sent: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum RunState {
+    Starting,
+    Running { since: Time },
+    Ended(Exit),
+}
+
+impl LocalPod {
+    pub fn new(record: PodRecord) -> LocalPod {
+        LocalPod { containers: vec![History::default(); record.workload.containers.len()], record, released: false }
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = &Run> {
+        self.containers.iter().filter_map(|history| history.current.as_ref())
+    }
+
+    pub fn has_processes(&self) -> bool {
+        self.runs().any(|run| run.exit().is_none())
+    }
+
+    /// Every container has ended, and the restart policy leaves it at that.
+    pub fn ran_its_course(&self) -> bool {
+        let restart = self.record.workload.restart;
+        self.containers.iter().all(|history| history.exit().is_some_and(|exit| !restart.restarts(exit)))
+    }
+}
+
+impl History {
+    pub fn exit(&self) -> Option<&Exit> {
+        self.current.as_ref()?.exit()
+    }
+
+    pub fn begin(&mut self, run: Run) {
+        self.previous = self.exit().cloned();
+        self.current = Some(run);
+    }
+}
+
+impl Run {
+    pub fn exit(&self) -> Option<&Exit> {
+        match &self.state {
+            RunState::Ended(exit) => Some(exit),
+            RunState::Starting | RunState::Running { .. } => None,
+        }
+    }
+}

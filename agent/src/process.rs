@@ -1,0 +1,53 @@
+//! What `/proc` says about processes, for when no cgroup lists them.
+
+use std::fs;
+
+use rustix::process::{Pid, Signal, getpid, kill_process_group};
+use serde::{Deserialize, Serialize};
+
+/// Positions in `/proc/PID/stat`, counted from the field after the command's name.
+const STATE_FIELD: usize = 0;
+const PARENT_FIELD: usize = 1;
+const GROUP_FIELD: usize = 2;
+const START_TIME_FIELD: usize = 19;
+
+/// Names one process for good: a pid alone is used again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProcessId {
+    pid: i32,
+    start_ticks: u64,
+    boot: String,
+}
+
+impl ProcessId {
+    pub fn of(pid: Pid) -> Option<ProcessId> {
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+        Some(ProcessId { pid: pid.as_raw_pid(), start_ticks: stat_field(pid, START_TIME_FIELD)?, boot })
+    }
+
+    /// The process, if it is still the same one.
+    pub fn current(&self) -> Option<Pid> {
+        Pid::from_raw(self.pid.max(0)).filter(|pid| ProcessId::of(*pid).as_ref() == Some(self))
+    }
+}
+
+/// Kills a process group, and says whether any of it is still dying.
+pub fn kill_group(leader: Pid) -> bool {
+    let is_member = |pid: &Pid| stat_field(*pid, GROUP_FIELD) == Some(leader.as_raw_pid());
+    let is_alive = |pid: Pid| stat_field(pid, STATE_FIELD).is_some_and(|state: char| state != 'Z');
+    kill_process_group(leader, Signal::KILL).is_ok() && all().filter(is_member).any(is_alive)
+}
+
+pub fn own_children() -> Vec<Pid> {
+    all().filter(|pid| stat_field(*pid, PARENT_FIELD) == Some(getpid().as_raw_pid())).collect()
+}
+
+fn all() -> impl Iterator<Item = Pid> {
+    crate::files::numbered("/proc".as_ref(), "").into_iter().filter_map(|pid| Pid::from_raw(pid.try_into().ok()?))
+}
+
+pub fn stat_field<T: std::str::FromStr>(pid: Pid, field: usize) -> Option<T> {
+    let stat = fs::read(format!("/proc/{}/stat", pid.as_raw_pid())).ok()?;
+    // The name may hold anything, brackets and spaces too.
+    String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().nth(field)?.parse().ok()
+}

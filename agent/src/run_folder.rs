@@ -1,0 +1,177 @@
+//! One run of one container, on disk. The agent and the run's supervisor share nothing else.
+//!
+//! | file | written by | says |
+//! |---|---|---|
+//! | `run.json` | agent | what to run |
+//! | `control` | agent | a FIFO that carries stop requests, and has a reader exactly while the supervisor lives |
+//! | `claim.json` | supervisor | the command may have run, so it must never be started again |
+//! | `start.json` | supervisor | the command runs |
+//! | `exit.json` | supervisor | how it ended; every process is gone |
+//! | `log.N` | supervisor | its output |
+//!
+//! A newer agent adopts the supervisors of an older one, so these records only gain fields, with defaults.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::fs::{CWD, FileType, Mode, OFlags};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+
+use crate::cgroup::{Cgroup, Limits};
+use crate::files::{Survive, at, read_record, write_record};
+use crate::process::ProcessId;
+use crate::time::Time;
+
+/// Kubernetes' exit codes for a command that could not start, and for one ended by SIGKILL.
+const START_ERROR_CODE: i32 = 128;
+pub const KILLED_CODE: i32 = 137;
+const MAX_COMPLAINT_BYTES: u64 = 512;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunSpec {
+    pub launch: Launch,
+    pub cgroup: Option<Cgroup>,
+    pub limits: Limits,
+    /// Used when the supervisor itself gets SIGTERM.
+    pub grace: Duration,
+    /// How many runs in a row ended early before this one. It is here so that back-off outlasts the agent.
+    pub streak: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Launch {
+    HostProcess(HostProcess),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HostProcess {
+    pub argv: Vec<String>,
+    pub env: Vec<(String, String)>,
+    pub working_dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    pub at: Time,
+    pub process: Option<ProcessId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Exit {
+    pub code: i32,
+    pub reason: ExitReason,
+    pub message: Option<String>,
+    /// It was asked to stop, so even exit code 0 does not mean that its work is done.
+    pub interrupted: bool,
+    pub started_at: Time,
+    pub finished_at: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ExitReason {
+    Completed,
+    Error,
+    #[serde(rename = "OOMKilled")]
+    OutOfMemory,
+    StartError,
+    #[serde(rename = "ContainerStatusUnknown")]
+    Unknown,
+}
+
+impl Exit {
+    pub fn start_error(message: String, now: Time) -> Exit {
+        Exit { code: START_ERROR_CODE, reason: ExitReason::StartError, ..Exit::unknown(message, now, now) }
+    }
+
+    pub fn unknown(message: String, started_at: Time, finished_at: Time) -> Exit {
+        let (code, reason) = (KILLED_CODE, ExitReason::Unknown);
+        Exit { code, reason, message: Some(message), interrupted: false, started_at, finished_at }
+    }
+
+    pub fn succeeded(&self) -> bool {
+        self.reason == ExitReason::Completed && !self.interrupted
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct RunFolder(pub PathBuf);
+
+impl RunFolder {
+    /// Returns the reading end of the control FIFO. The supervisor inherits it, so that there is no moment at which
+    /// a supervisor exists and a restarted agent cannot tell.
+    pub fn create(&self, spec: &RunSpec) -> io::Result<File> {
+        fs::create_dir_all(&self.0).map_err(at(&self.0))?;
+        write_record(&self.0.join("run.json"), spec, Survive::ProcessCrash)?;
+        let control = self.0.join("control");
+        rustix::fs::mknodat(CWD, &control, FileType::Fifo, Mode::RUSR | Mode::WUSR, 0)?;
+        // Open for writing too, so that the reader sees no end of file while no agent runs.
+        Ok(rustix::fs::open(&control, OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?.into())
+    }
+
+    /// The writing end of the control FIFO, or `None` if no supervisor lives.
+    pub fn control(&self) -> io::Result<Option<File>> {
+        let path = self.0.join("control");
+        match rustix::fs::open(&path, OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()) {
+            Ok(control) => Ok(Some(control.into())),
+            Err(Errno::NXIO | Errno::NOENT) => Ok(None),
+            Err(error) => Err(at(&path)(error.into())),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn spec(&self) -> io::Result<RunSpec> {
+        let path = self.0.join("run.json");
+        read_record(&path)?.ok_or_else(|| at(&path)(io::ErrorKind::NotFound.into()))
+    }
+
+    pub fn claim(&self) -> io::Result<()> {
+        write_record(&self.0.join("claim.json"), &Time::now(), Survive::PowerCut)
+    }
+
+    pub fn is_claimed(&self) -> bool {
+        self.0.join("claim.json").exists()
+    }
+
+    pub fn record_start(&self, start: &Start) -> io::Result<()> {
+        write_record(&self.0.join("start.json"), start, Survive::ProcessCrash)
+    }
+
+    pub fn start(&self) -> Option<Start> {
+        read_record(&self.0.join("start.json")).ok()?
+    }
+
+    pub fn record_exit(&self, exit: &Exit) -> io::Result<()> {
+        write_record(&self.0.join("exit.json"), exit, Survive::ProcessCrash)
+    }
+
+    pub fn exit(&self) -> Option<Exit> {
+        read_record(&self.0.join("exit.json")).ok()?
+    }
+
+    /// Where the supervisor's own standard error goes.
+    pub fn create_complaints(&self) -> io::Result<File> {
+        File::create(self.0.join("supervisor.txt"))
+    }
+
+    pub fn complaints(&self) -> String {
+        let mut bytes = Vec::new();
+        let file = File::open(self.0.join("supervisor.txt"));
+        let _ = file.and_then(|file| file.take(MAX_COMPLAINT_BYTES).read_to_end(&mut bytes));
+        String::from_utf8_lossy(&bytes).trim().to_owned()
+    }
+}
+
+/// A line for the control FIFO: send SIGTERM now, and kill everything after `grace`.
+pub fn stop_request(grace: Duration) -> String {
+    format!("stop {}\n", grace.as_millis())
+}
+
+pub fn parse_stop_request(line: &str) -> Option<Duration> {
+    line.strip_prefix("stop ")?.parse().ok().map(Duration::from_millis)
+}

@@ -1,0 +1,281 @@
+//! The agent's life in a cell: it joins, keeps the machine in step with the store, and leaves.
+//!
+//! Invariant: after start-up the pods never wait for the store. Without it they run on the last assignments.
+
+mod assigned;
+mod lease;
+mod log_calls;
+mod outbox;
+
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Fuse, FusedFuture};
+use omega_client::{
+    CancellationToken, Client, Error, Key, LogCall, Mirror, Node, Receipt, Rule, Transaction, kind, node_lease,
+};
+use tokio::sync::oneshot;
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::cgroup::CgroupTree;
+use crate::decide::Decision;
+use crate::machine::{DataFolder, Machine, Settings};
+use crate::node::Description;
+use crate::pod::Room;
+use crate::time::Time;
+use crate::{AgentError, AgentOptions};
+use assigned::Assigned;
+pub use lease::LEASE_TERM;
+use lease::NodeLease;
+use log_calls::LogServer;
+use outbox::Outbox;
+
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// How long a shutdown waits for the store once the pods have stopped. The next agent reports what is left.
+const REPORT_PATIENCE: Duration = Duration::from_secs(5);
+/// A registration is refused only if somebody edits the node at the same moment.
+const MAX_REGISTRATION_ATTEMPTS: usize = 5;
+
+/// Runs this machine as a node of `client`'s cell until `shutdown`.
+///
+/// `ready` is sent once the node is registered and holds its lease. At shutdown the pods are stopped and reported as
+/// failed, unless [`AgentOptions::keep_pods`]. After an error, or if the future is dropped, they are left running for
+/// the next agent to adopt; only an agent whose node has passed to another stops them first.
+pub async fn run(
+    client: Client,
+    options: AgentOptions,
+    ready: oneshot::Sender<()>,
+    shutdown: CancellationToken,
+) -> Result<(), AgentError> {
+    let data = DataFolder::open(&options.data_folder)?;
+    let name = format!("omega-{}", data.agent_id());
+    let cgroups = CgroupTree::claim(&name);
+    if let Some(shortfall) = &cgroups.shortfall {
+        tracing::warn!("{shortfall}");
+    }
+    let description = Description::of_this_machine(&options, &cgroups, data.agent_id());
+    let lease = NodeLease { client, node: options.node_name, holder: name };
+    let settings = Settings { supervisor: options.supervisor, max_processes: options.max_processes };
+    let machine = Machine::adopt(data, cgroups, settings).map_err(AgentError::DataFolder)?;
+    match Session::join(lease, description, options.keep_pods, shutdown).await {
+        Ok(session) => {
+            let _ = ready.send(());
+            session.serve(machine).await
+        }
+        Err(error) => {
+            machine.close();
+            Err(error)
+        }
+    }
+}
+
+struct Session {
+    description: Description,
+    mirror: Mirror,
+    assigned: Assigned,
+    allocatable: Room,
+    logs: LogServer,
+
+    lease: NodeLease,
+    /// Empty once the lease is no longer kept.
+    lease_keeper: JoinSet<Result<(), AgentError>>,
+
+    outbox: Outbox,
+    /// One transaction at a time: what changes meanwhile goes together in the next.
+    commit: Fuse<BoxFuture<'static, Result<Receipt, Error>>>,
+    node_write_allowed_at: Instant,
+
+    keep_pods: bool,
+    shutdown: CancellationToken,
+    /// The agent is stopping its pods in order to end.
+    draining: bool,
+    /// Set when the agent can or may no longer speak for its node.
+    failure: Option<AgentError>,
+}
+
+impl Session {
+    async fn join(
+        lease: NodeLease,
+        description: Description,
+        keep_pods: bool,
+        shutdown: CancellationToken,
+    ) -> Result<Session, AgentError> {
+        description.draft().check().map_err(AgentError::InvalidNode)?;
+        let client = &lease.client;
+        let mut mirror = client.watch_node(&lease.node).await?;
+        if mirror.cell().node_named(&lease.node).is_some_and(Node::is_fake) {
+            return Err(AgentError::FakeNode(lease.node));
+        }
+        // The lease comes first, so that an agent that is refused has changed nothing.
+        let held = lease.take().await?;
+        let logs = LogServer::start(client.serve_logs(&lease.node));
+        register(client, &description).await?;
+        while mirror.cell().node_named(&lease.node).is_none() {
+            mirror.changed().await?;
+        }
+        let mut assigned = Assigned::new(client.cell_id());
+        mirror.cell().list(kind::POD).into_iter().for_each(|pod| assigned.update(pod.uid(), Some(pod)));
+
+        // The lease goes before the pods do, or their replacements would be placed here and fail in turn.
+        let mut lease_keeper = JoinSet::new();
+        lease_keeper.spawn(lease.clone().keep(held, shutdown.clone()));
+        tracing::info!("node {} is ready", lease.node);
+        Ok(Session {
+            description,
+            mirror,
+            assigned,
+            allocatable: Room::default(),
+            logs,
+            lease,
+            lease_keeper,
+            outbox: Outbox::default(),
+            commit: Fuse::terminated(),
+            node_write_allowed_at: Instant::now() + RETRY_PAUSE,
+            keep_pods,
+            shutdown,
+            draining: false,
+            failure: None,
+        })
+    }
+
+    async fn serve(mut self, mut machine: Machine) -> Result<(), AgentError> {
+        let mut give_up_at = None;
+        loop {
+            let told_to_end = self.shutdown.is_cancelled();
+            self.draining |= told_to_end && !self.keep_pods;
+            if !self.draining && (told_to_end || self.failure.is_some()) {
+                break;
+            }
+            let decision;
+            (machine, decision) = self.reconcile(machine).await;
+            let node_write_at = self.report(&decision);
+            if self.draining && !machine.has_processes() {
+                let deadline = *give_up_at.get_or_insert(Instant::now() + REPORT_PATIENCE);
+                if self.has_said_everything() || self.failure.is_some() {
+                    break;
+                } else if deadline <= Instant::now() {
+                    tracing::warn!("the store has not heard that the pods stopped; the next agent here will tell it");
+                    break;
+                }
+            }
+            let restart_at = decision.wake_at.map(|at| Instant::now() + at.since(Time::now()));
+            self.wait(&mut machine, [restart_at, node_write_at, give_up_at].into_iter().flatten().min()).await;
+        }
+        machine.close();
+        match self.failure {
+            Some(failure) => Err(failure),
+            None => self.lease_keeper.join_all().await.into_iter().collect(),
+        }
+    }
+
+    async fn reconcile(&mut self, mut machine: Machine) -> (Machine, Decision) {
+        if let Some(node) = self.mirror.cell().node_named(&self.lease.node) {
+            self.allocatable = Room::of(node.allocatable().iter());
+        }
+        let (assigned, allocatable, draining) = (self.assigned.pods.clone(), self.allocatable.clone(), self.draining);
+        let round = spawn_blocking(move || {
+            let decision = machine.reconcile(&assigned, &allocatable, draining);
+            (machine, decision)
+        });
+        match round.await.map_err(|error| error.try_into_panic()) {
+            Ok(outcome) => outcome,
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            // The runtime is shutting down, and is about to drop this task too.
+            Err(Err(_)) => std::future::pending().await,
+        }
+    }
+
+    /// Sends what the store does not know yet. Returns when to call again, if the node has to wait for its turn.
+    fn report(&mut self, decision: &Decision) -> Option<Instant> {
+        let lease_is_going = self.draining && !self.lease_keeper.is_empty();
+        if !self.commit.is_terminated() || lease_is_going || self.failure.is_some() {
+            return None;
+        }
+        let cell = self.mirror.cell();
+        let mut groups = self.outbox.take_due(&decision.statuses, &self.assigned.objects, Time::now());
+        let registration = self.description.registration(cell.get(&Key::node(self.lease.node.as_str())), false);
+        let is_due = !registration.is_empty() && !self.draining;
+        // The pause covers the mirror's lag, and keeps a quarrel with another writer slow.
+        if is_due && self.node_write_allowed_at <= Instant::now() {
+            self.node_write_allowed_at = Instant::now() + RETRY_PAUSE;
+            groups.push(registration);
+        }
+        if !groups.is_empty() {
+            self.commit = commit(self.lease.client.clone(), Transaction::new(cell.revision(), groups)).boxed().fuse();
+        }
+        is_due.then_some(self.node_write_allowed_at)
+    }
+
+    /// A mirror that shows the end of the lease also shows every pod that was placed before it.
+    fn has_said_everything(&self) -> bool {
+        let lease = self.mirror.cell().get(&node_lease(&self.lease.node));
+        self.lease_keeper.is_empty() && self.commit.is_terminated() && !lease.is_some_and(|it| self.lease.is_ours(it))
+    }
+
+    /// Returns when there may be something new to decide or to report.
+    async fn wait(&mut self, machine: &mut Machine, until: Option<Instant>) {
+        loop {
+            tokio::select! {
+                () = self.shutdown.cancelled(), if !self.draining => return,
+                () = sleep_until(until.unwrap_or_else(Instant::now)), if until.is_some() => return,
+                () = machine.changed() => return,
+                news = self.mirror.changed(), if self.failure.is_none() => match news {
+                    Ok(deltas) if deltas.is_empty() => {}
+                    Ok(deltas) => {
+                        return deltas.iter().for_each(|it| self.assigned.update(it.object().uid(), it.after.as_ref()));
+                    }
+                    Err(error) => return self.failure = Some(error.into()),
+                },
+                outcome = &mut self.commit, if !self.commit.is_terminated() => {
+                    return outcome.iter().for_each(|receipt| self.outbox.note_judged(receipt.revision));
+                }
+                Some(outcome) = self.lease_keeper.join_next() => {
+                    // The other agent has no record of these pods and fails them, so their replacements will start.
+                    if let Ok(Err(taken)) = outcome {
+                        (self.failure, self.draining) = (Some(taken), true);
+                    }
+                    return;
+                }
+                Some(call) = self.logs.next() => self.answer(call, machine),
+            }
+        }
+    }
+
+    fn answer(&mut self, call: LogCall, machine: &Machine) {
+        let run =
+            machine.find_run(&self.assigned.key(call.pod), call.options.container.as_deref(), call.options.previous);
+        self.logs.answer(call, run);
+    }
+}
+
+async fn register(client: &Client, description: &Description) -> Result<(), Error> {
+    let mut outcome = Ok(());
+    for _ in 0..MAX_REGISTRATION_ATTEMPTS {
+        let group = description.registration(client.get(&Key::node(description.name.as_str())).await?.as_ref(), true);
+        outcome = if group.is_empty() { Ok(()) } else { client.commit_group(group).await.map(drop) };
+        if !matches!(outcome, Err(Error::Refused(_))) {
+            break;
+        }
+    }
+    outcome
+}
+
+/// A failure is returned only after a pause, so that the caller may try again at once.
+async fn commit(client: Client, transaction: Transaction) -> Result<Receipt, Error> {
+    let outcome = client.commit(transaction).await;
+    match &outcome {
+        Ok(receipt) => {
+            // Other refusals are races with a delete or an edit, which the mirror is about to show.
+            let refusals = receipt.verdicts.iter().filter_map(|verdict| verdict.as_ref().err());
+            for refusal in refusals.filter(|refusal| refusal.rule() == Rule::Invalid) {
+                tracing::warn!("the store refused a status: {refusal}");
+            }
+        }
+        Err(error) => {
+            tracing::warn!("cannot report to the store, trying again: {error}");
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+    outcome
+}

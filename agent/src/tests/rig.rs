@@ -1,0 +1,224 @@
+//! A machine whose assignments come from the test instead of a store.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::process::Pid;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::cgroup::{Cgroup, CgroupTree};
+use crate::decide::Assignments;
+use crate::logs::{LogReader, tests::read_all};
+use crate::machine::{DataFolder, Machine, Settings};
+use crate::pod::{Assignment, PodKey, Reported, Room};
+use crate::process::stat_field;
+use crate::run_folder::{RunFolder, stop_request};
+use crate::workload::Workload;
+
+/// Long enough for an emulated machine on a busy host.
+const PATIENCE: Duration = Duration::from_secs(120);
+const POLL: Duration = Duration::from_millis(10);
+pub const MAX_PROCESSES: u64 = 16;
+
+pub struct Rig {
+    machine: Option<Machine>,
+    use_cgroups: bool,
+    root: Option<Cgroup>,
+    shortfall: Option<String>,
+    pub assigned: Assignments,
+    pub statuses: BTreeMap<PodKey, Value>,
+    pub shutting_down: bool,
+    pub supervisor: Vec<OsString>,
+    pub folder: TempDir,
+}
+
+pub fn key(name: &str) -> PodKey {
+    PodKey(name.into())
+}
+
+/// A pod that runs one shell script once.
+pub fn script(text: &str) -> Value {
+    json!({"restartPolicy": "Never", "containers": [{"name": "main", "command": ["sh", "-c", text]}]})
+}
+
+pub fn supervisor_command() -> Vec<OsString> {
+    let args = ["--exact", "tests::supervisor", "--ignored", "--nocapture"];
+    [std::env::current_exe().unwrap().into()].into_iter().chain(args.map(Into::into)).collect()
+}
+
+/// Goes past the test harness, which hides what a passing test prints.
+pub fn announce(text: &str) {
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    writeln!(std::io::stderr(), "{test}: {text}").unwrap();
+}
+
+pub fn is_alive(pid: Pid) -> bool {
+    stat_field(pid, 0).is_some_and(|state: char| state != 'Z')
+}
+
+pub async fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+impl Rig {
+    pub fn new(use_cgroups: bool) -> Rig {
+        let mut rig = Rig {
+            machine: None,
+            use_cgroups,
+            root: None,
+            shortfall: None,
+            assigned: Assignments::new(),
+            statuses: BTreeMap::new(),
+            shutting_down: false,
+            supervisor: supervisor_command(),
+            folder: tempfile::tempdir().unwrap(),
+        };
+        rig.start_agent();
+        rig
+    }
+
+    /// `None` if the test has to be skipped.
+    pub fn with_limits() -> Option<Rig> {
+        let rig = Rig::new(true);
+        let Some(shortfall) = &rig.shortfall else { return Some(rig) };
+        assert!(std::env::var_os("OMEGA_NO_SKIP").is_none(), "OMEGA_NO_SKIP is set, but {shortfall}");
+        announce(&format!("skipped, because {shortfall}"));
+        None
+    }
+
+    pub fn start_agent(&mut self) {
+        // Another test's child holds a copy of our lock between its fork and its exec.
+        let deadline = Instant::now() + PATIENCE;
+        let data = loop {
+            match DataFolder::open(self.folder.path()) {
+                Ok(data) => break data,
+                Err(error) => assert!(Instant::now() < deadline, "{error}"),
+            }
+        };
+        let cgroups = match self.use_cgroups {
+            true => CgroupTree::claim(&format!("omega-{}", data.agent_id())),
+            false => CgroupTree::unavailable("the test says so"),
+        };
+        (self.root, self.shortfall) = (cgroups.root.clone(), cgroups.shortfall.clone());
+        let settings = Settings { supervisor: self.supervisor.clone(), max_processes: MAX_PROCESSES };
+        self.machine = Some(Machine::adopt(data, cgroups, settings).unwrap());
+    }
+
+    /// Like `kill -9`: nothing is stopped, saved or removed.
+    pub fn crash_agent(&mut self) {
+        self.machine = None;
+    }
+
+    pub fn machine(&mut self) -> &mut Machine {
+        self.machine.as_mut().unwrap()
+    }
+
+    /// Every pod takes one of the node's two cores.
+    pub fn assign(&mut self, name: &str, spec: Value) {
+        let requests = Room::of([("cpu", 1000)]);
+        let workload = Arc::new(Workload::read("default", name, &spec, requests));
+        let order = self.assigned.len() as u64;
+        self.assigned.insert(key(name), Assignment { workload, order, stop: None, reported: Reported::NotStarted });
+    }
+
+    pub fn stop(&mut self, name: &str, grace: Duration) {
+        self.assigned.get_mut(&key(name)).unwrap().stop = Some(grace);
+    }
+
+    pub fn step(&mut self) {
+        let allocatable = Room::of([("cpu", 2000)]);
+        let decision = self.machine.as_mut().unwrap().reconcile(&self.assigned, &allocatable, self.shutting_down);
+        self.statuses.extend(decision.statuses);
+    }
+
+    pub async fn until(&mut self, what: &str, holds: impl Fn(&mut Rig) -> bool) {
+        eventually(what, || {
+            self.step();
+            holds(self)
+        })
+        .await;
+    }
+
+    pub fn status(&self, name: &str) -> Value {
+        self.statuses.get(&key(name)).cloned().unwrap_or_default()
+    }
+
+    /// Waits for the pod to finish, and returns its phase and its first container's reason and exit code.
+    pub async fn outcome(&mut self, name: &str) -> String {
+        let finished = |rig: &mut Rig| matches!(rig.status(name)["phase"].as_str(), Some("Succeeded" | "Failed"));
+        self.until(&format!("{name} has finished"), finished).await;
+        let status = self.status(name);
+        let end = &status["containerStatuses"][0]["state"]["terminated"];
+        format!("{} {} {}", status["phase"], end["reason"], end["exitCode"]).replace('"', "")
+    }
+
+    pub fn run(&mut self, name: &str) -> RunFolder {
+        self.machine().find_run(&key(name), None, false).unwrap()
+    }
+
+    pub fn cgroup(&mut self, name: &str) -> Cgroup {
+        self.run(name).spec().unwrap().cgroup.unwrap()
+    }
+
+    pub fn log_of(&mut self, name: &str, container: Option<&str>, previous: bool) -> Result<String, String> {
+        let run = self.machine().find_run(&key(name), container, previous)?;
+        Ok(read_all(&mut LogReader::open(run.path(), None).unwrap()))
+    }
+
+    pub fn log(&mut self, name: &str) -> String {
+        self.log_of(name, None, false).unwrap_or_default()
+    }
+
+    /// Waits until the pod runs and has printed a line, and returns the numbers in it as pids.
+    pub async fn printed(&mut self, name: &str) -> Vec<Pid> {
+        let ready = |rig: &mut Rig| !rig.status(name).is_null() && rig.log(name).ends_with('\n');
+        self.until(&format!("{name} has printed a line"), ready).await;
+        self.log(name).split_whitespace().filter_map(|word| Pid::from_raw(word.parse().ok()?)).collect()
+    }
+
+    pub fn scratch(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Takes every pod away, and checks that nothing is left of them or of the agent.
+    pub async fn leaves_nothing(mut self) {
+        self.assigned.clear();
+        self.until("no process is left", |rig| !rig.machine().has_processes()).await;
+        assert_eq!(self.scratch("pods").read_dir().unwrap().count(), 0);
+        self.machine.take().unwrap().close();
+        assert_eq!(self.root.iter().flat_map(Cgroup::paths).find(|path| path.exists()), None);
+    }
+}
+
+/// A test that fails halfway cleans up too.
+impl Drop for Rig {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("statuses: {:#?}", self.statuses);
+        }
+        let entries = |folder: &Path| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let deadline = Instant::now() + PATIENCE;
+        for run in entries(&self.scratch("pods")).flat_map(|pod| entries(&pod)).map(RunFolder) {
+            while let Some(mut control) = run.control().ok().flatten().filter(|_| Instant::now() < deadline) {
+                let _ = control.write_all(stop_request(Duration::ZERO).as_bytes());
+                std::thread::sleep(POLL);
+            }
+        }
+        if let Some(mut machine) = self.machine.take() {
+            machine.reconcile(&Assignments::new(), &Room::default(), true);
+            machine.close();
+        }
+        for root in self.root.iter().flat_map(Cgroup::paths) {
+            entries(root).chain([root.into()]).for_each(|folder| drop(std::fs::remove_dir(folder)));
+        }
+    }
+}
