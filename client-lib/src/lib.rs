@@ -3,6 +3,7 @@
 //! A client keeps a private copy of the cell, decides on it without locks, and sends the decision as a transaction.
 //! The store commits it if it is still legal, or says who got there first.
 
+pub mod apply;
 mod client;
 mod clock;
 mod config;

@@ -1,0 +1,174 @@
+//! The table that each kind is shown in.
+
+use omega_client::{CellState, Labels, Node, Object, Timestamp};
+use serde_json::Value;
+
+use super::status::{self, items};
+use crate::output::Table;
+use crate::output::text::{self, age, kind_and_name, plain};
+
+/// A heading, with one object's cell under it.
+type Column = (&'static str, String);
+
+/// Which optional columns a table has.
+#[derive(Clone, Copy, Default)]
+pub struct Layout {
+    pub namespace: bool,
+    /// Names are written `kind/name`, because several kinds are shown.
+    pub kind: bool,
+    pub wide: bool,
+    pub labels: bool,
+    pub no_headers: bool,
+}
+
+/// The rows of one kind.
+pub struct Rows {
+    layout: Layout,
+    needs_headers: bool,
+    table: Table,
+}
+
+impl Rows {
+    pub fn new(layout: Layout) -> Rows {
+        Rows { layout, needs_headers: !layout.no_headers, table: Table::default() }
+    }
+
+    /// Adds an object's row, after the `event` that a watch saw, if any. Only a node needs `cell`.
+    pub fn add(&mut self, event: Option<&str>, object: &Object, cell: &CellState, now: Timestamp) {
+        let event = event.map(|event| ("EVENT", event.to_owned()));
+        let columns: Vec<Column> = event.into_iter().chain(columns(object, cell, self.layout, now)).collect();
+        if std::mem::take(&mut self.needs_headers) {
+            self.table.row(columns.iter().map(|(heading, _)| heading));
+        }
+        self.table.row(columns.iter().map(|(_, cell)| cell));
+    }
+
+    /// The rows added since the last call.
+    pub fn take(&mut self) -> String {
+        self.table.take()
+    }
+}
+
+fn columns(object: &Object, cell: &CellState, layout: Layout, now: Timestamp) -> Vec<Column> {
+    let (key, body, status) = (object.key(), object.body().to_value(), object.status().to_value());
+    let spec = &body["spec"];
+    let (usual, wide) = match key.kind.as_str() {
+        "Pod" => pod(object, spec, &status),
+        "Node" => node(cell.node(object.uid()), &status),
+        "Job" => (job(spec, &status, now), containers(&spec["template"]["spec"])),
+        "Deployment" => (deployment(spec, &status), containers(&spec["template"]["spec"])),
+        "Service" => (service(spec), Vec::new()),
+        "ConfigMap" | "Secret" => (vec![("DATA", entries(&body).to_string())], Vec::new()),
+        _ => (Vec::new(), Vec::new()),
+    };
+    let mut columns = Vec::new();
+    if layout.namespace && !key.namespace.is_empty() {
+        columns.push(("NAMESPACE", key.namespace.to_string()));
+    }
+    columns.push(("NAME", if layout.kind { kind_and_name(key) } else { key.name.to_string() }));
+    columns.extend(usual);
+    columns.push(("AGE", age(now.since(object.created().time()))));
+    if object.is_pod() {
+        columns.push(("NODE", object.placement().map(|it| it.node_name.to_string()).unwrap_or_default()));
+        columns.push(("SCHEDULER", object.template().scheduler().into()));
+    }
+    if layout.wide {
+        columns.extend(wide);
+    }
+    if layout.labels {
+        columns.push(("LABELS", joined(pairs(object.labels()))));
+    }
+    columns
+}
+
+pub fn pairs(labels: &Labels) -> impl Iterator<Item = String> {
+    labels.iter().map(|(key, value)| format!("{key}={value}"))
+}
+
+fn joined(words: impl Iterator<Item = String>) -> String {
+    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(",")
+}
+
+fn count(value: &Value) -> u64 {
+    value.as_u64().unwrap_or(0)
+}
+
+fn pod(pod: &Object, spec: &Value, status: &Value) -> (Vec<Column>, Vec<Column>) {
+    let total = items(&spec["containers"]).count();
+    let ready = items(&status["containerStatuses"]).filter(|container| container["ready"] == true).count();
+    let usual = vec![
+        ("READY", format!("{}/{total}", if pod.is_ready() { total } else { ready })),
+        ("STATUS", status::pod_word(pod, status)),
+        ("RESTARTS", status::restarts(status).to_string()),
+    ];
+    let owner = pod.owner().map(|owner| format!("{}/{}", owner.kind.to_lowercase(), owner.name));
+    let wide = vec![
+        ("REQUESTS", text::requests(pod.requests()).replace(' ', ",")),
+        ("OWNER", owner.unwrap_or_default()),
+        ("PLACED-AT", pod.placement().map(|it| it.stamp.revision().to_string()).unwrap_or_default()),
+    ];
+    (usual, wide)
+}
+
+/// `node` is `None` for one that a watch saw deleted.
+fn node(node: Option<&Node>, status: &Value) -> (Vec<Column>, Vec<Column>) {
+    let of_node = |cell: &dyn Fn(&Node) -> String| node.map(cell).unwrap_or_default();
+    let usual = vec![
+        ("STATUS", of_node(&|node| status::node_word(node, status))),
+        ("CPU", of_node(&|node| usage(node, "cpu"))),
+        ("MEMORY", of_node(&|node| usage(node, "memory"))),
+        ("PODS", of_node(&|node| usage(node, "pods"))),
+    ];
+    let others = |node: &Node| {
+        let names = node.allocatable().iter().filter(|(name, _)| !matches!(*name, "cpu" | "memory" | "pods"));
+        joined(names.map(|(name, _)| format!("{name}={}", usage(node, name))))
+    };
+    let taints = |node: &Node| joined(node.taints().iter().map(ToString::to_string));
+    (usual, vec![("OTHER", of_node(&others)), ("TAINTS", of_node(&taints))])
+}
+
+/// `used/allocatable`.
+fn usage(node: &Node, resource: &str) -> String {
+    [node.used(), node.allocatable()].map(|amounts| text::amount(resource, amounts.get(resource))).join("/")
+}
+
+fn job(spec: &Value, status: &Value, now: Timestamp) -> Vec<Column> {
+    let time = |value: &Value| {
+        let time: jiff::Timestamp = value.as_str()?.parse().ok()?;
+        u64::try_from(time.as_millisecond()).ok().map(Timestamp)
+    };
+    let ended = status::job_ending(status).and_then(|ending| time(&ending["lastTransitionTime"]));
+    let end = time(&status["completionTime"]).or(ended).unwrap_or(now);
+    vec![
+        ("STATUS", status::job_word(status)),
+        ("COMPLETIONS", format!("{}/{}", count(&status["succeeded"]), spec["completions"].as_u64().unwrap_or(1))),
+        ("ACTIVE", count(&status["active"]).to_string()),
+        ("FAILED", count(&status["failed"]).to_string()),
+        ("DURATION", time(&status["startTime"]).map(|start| age(end.since(start))).unwrap_or_default()),
+    ]
+}
+
+fn deployment(spec: &Value, status: &Value) -> Vec<Column> {
+    vec![
+        ("READY", format!("{}/{}", count(&status["readyReplicas"]), spec["replicas"].as_u64().unwrap_or(1))),
+        ("UP-TO-DATE", count(&status["updatedReplicas"]).to_string()),
+        ("AVAILABLE", count(&status["availableReplicas"]).to_string()),
+    ]
+}
+
+fn containers(pod_spec: &Value) -> Vec<Column> {
+    let each = |field: &str| joined(items(&pod_spec["containers"]).map(|container| plain(&container[field])));
+    vec![("CONTAINERS", each("name")), ("IMAGES", each("image"))]
+}
+
+fn service(spec: &Value) -> Vec<Column> {
+    let port = |port: &Value| format!("{}/{}", plain(&port["port"]), port["protocol"].as_str().unwrap_or("TCP"));
+    vec![
+        ("TYPE", spec["type"].as_str().unwrap_or("ClusterIP").into()),
+        ("PORTS", joined(items(&spec["ports"]).map(port))),
+    ]
+}
+
+fn entries(body: &Value) -> usize {
+    ["data", "binaryData", "stringData"].iter().filter_map(|field| body[field].as_object()).map(|map| map.len()).sum()
+}

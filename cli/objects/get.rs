@@ -1,0 +1,179 @@
+//! `omega get`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use omega_client::{CellState, Client, Delta, Name, Node, Object, kind, now};
+use serde_json::json;
+
+use super::columns::{Layout, Rows};
+use super::selection::{Found, Selection, SelectionArgs};
+use super::status::to_json;
+use crate::connect;
+use crate::output::text::kind_and_name;
+use crate::output::{self, Encoding};
+
+#[derive(Args)]
+pub struct Get {
+    #[command(flatten)]
+    selection: SelectionArgs,
+    /// Print in this form instead of a table
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+    /// After the objects, print each change to them
+    #[arg(short, long)]
+    watch: bool,
+    /// With --watch, say whether each object was ADDED, MODIFIED or DELETED
+    #[arg(long, requires = "watch")]
+    output_watch_events: bool,
+    /// Leave out the table's headings
+    #[arg(long)]
+    no_headers: bool,
+    /// Add a column with the labels
+    #[arg(long)]
+    show_labels: bool,
+    /// A name that is not found is no error
+    #[arg(long)]
+    ignore_not_found: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    Json,
+    Yaml,
+    Wide,
+    Name,
+}
+
+/// What a watch saw happen, in Kubernetes' word, and to what.
+type Event = (&'static str, Object);
+
+impl Get {
+    pub async fn run(self, config: Option<&Path>) -> Result<()> {
+        let selection = self.selection.parse()?;
+        let client = connect(config).await?;
+        let selection = selection.resolve(&client, self.watch).await?;
+        if self.watch {
+            return self.watch(&client, &selection).await;
+        }
+        // What a node has used and whether it is ready follow from other objects.
+        if selection.kinds().contains(&kind::NODE) {
+            let mirror = client.mirror().await?;
+            return self.show(&selection, &selection.find_in(mirror.cell()), mirror.cell());
+        }
+        self.show(&selection, &selection.fetch(&client).await?, &CellState::default())
+    }
+
+    fn show(&self, selection: &Selection, found: &Found, cell: &CellState) -> Result<()> {
+        let objects = &found.objects;
+        output::print(match self.encoding() {
+            Some(encoding) if !selection.is_single() => {
+                encoding.encode(&output::list_of(objects.iter().map(|object| to_json(object, cell))))
+            }
+            Some(encoding) => objects.iter().map(|object| encoding.encode(&to_json(object, cell))).collect(),
+            None if self.output == Some(Format::Name) => objects.iter().map(name_line).collect(),
+            None => {
+                let table = |kind: &str| {
+                    let (mut rows, now) = (Rows::new(self.layout(selection)), now());
+                    objects.iter().filter(|it| it.key().kind == kind).for_each(|it| rows.add(None, it, cell, now));
+                    Some(rows.take()).filter(|table| !table.is_empty())
+                };
+                selection.kinds().into_iter().filter_map(table).collect::<Vec<_>>().join("\n")
+            }
+        })?;
+        if self.ignore_not_found {
+            return Ok(());
+        }
+        if objects.is_empty() && !selection.is_by_name() && self.encoding().is_none() {
+            output::note(selection.nothing_found());
+        }
+        found.check()
+    }
+
+    async fn watch(&self, client: &Client, selection: &Selection) -> Result<()> {
+        let mut mirror = client.mirror().await?;
+        let found = selection.find_in(mirror.cell());
+        if !self.ignore_not_found {
+            found.check()?;
+        }
+        let mut events: Vec<Event> = found.objects.into_iter().map(|object| ("ADDED", object)).collect();
+        let mut tables = BTreeMap::new();
+        let watches_nodes = selection.kinds().contains(&kind::NODE);
+        while output::stream(self.event_text(&events, mirror.cell(), selection, &mut tables))? {
+            let nodes_before = if watches_nodes { mirror.cell().nodes().to_vec() } else { Vec::new() };
+            let deltas = mirror.changed().await?;
+            events = deltas.iter().filter_map(|delta| event_of(delta, selection)).collect();
+            let unwritten = ledger_changes(&nodes_before, mirror.cell())
+                .filter(|node| selection.matches(node) && deltas.iter().all(|it| it.object().uid() != node.uid()));
+            events.extend(unwritten.map(|node| ("MODIFIED", node.clone())));
+        }
+        Ok(())
+    }
+
+    fn event_text(
+        &self,
+        events: &[Event],
+        cell: &CellState,
+        selection: &Selection,
+        tables: &mut BTreeMap<Name, Rows>,
+    ) -> String {
+        let mut text = String::new();
+        for (event, object) in events {
+            let event = self.output_watch_events.then_some(*event);
+            if let Some(encoding) = self.encoding() {
+                let object = to_json(object, cell);
+                text += if encoding == Encoding::Yaml { "---\n" } else { "" };
+                text +=
+                    &encoding.encode(&if event.is_some() { json!({"type": event, "object": object}) } else { object });
+            } else if self.output == Some(Format::Name) {
+                text += &name_line(object);
+            } else {
+                let rows = tables.entry(object.key().kind.clone()).or_insert_with(|| Rows::new(self.layout(selection)));
+                rows.add(event, object, cell, now());
+            }
+        }
+        text.extend(tables.values_mut().map(Rows::take));
+        text
+    }
+
+    fn encoding(&self) -> Option<Encoding> {
+        match self.output? {
+            Format::Json => Some(Encoding::Json),
+            Format::Yaml => Some(Encoding::Yaml),
+            Format::Wide | Format::Name => None,
+        }
+    }
+
+    fn layout(&self, selection: &Selection) -> Layout {
+        Layout {
+            namespace: self.selection.spans_namespaces(),
+            kind: selection.kinds().len() > 1,
+            wide: self.output == Some(Format::Wide),
+            labels: self.show_labels,
+            no_headers: self.no_headers,
+        }
+    }
+}
+
+fn name_line(object: &Object) -> String {
+    kind_and_name(object.key()) + "\n"
+}
+
+/// An object that enters or leaves the selection by a change of labels counts as added or deleted.
+fn event_of(delta: &Delta, selection: &Selection) -> Option<Event> {
+    let is_selected = |side: &Option<Object>| side.as_ref().is_some_and(|object| selection.matches(object));
+    let event = match (is_selected(&delta.before), is_selected(&delta.after)) {
+        (false, false) => return None,
+        (false, true) => "ADDED",
+        (true, true) => "MODIFIED",
+        (true, false) => "DELETED",
+    };
+    Some((event, delta.object().clone()))
+}
+
+/// The nodes that differ from what they were. A pod or a lease changes a node without writing it.
+fn ledger_changes<'a>(before: &'a [Node], cell: &'a CellState) -> impl Iterator<Item = &'a Object> {
+    before.iter().filter(|node| cell.node(node.id()) != Some(node)).filter_map(|node| cell.object(node.id()))
+}

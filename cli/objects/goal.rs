@@ -1,0 +1,164 @@
+//! What `wait --for` waits for, and how an object stands against it.
+
+use std::str::FromStr;
+
+use omega_client::{CellState, Object, Stage};
+use serde_json::Value;
+
+use super::json_path::JsonPath;
+use super::status::{self, because};
+use crate::output::text::plain;
+
+#[derive(Clone, Debug)]
+pub enum Goal {
+    Create,
+    Delete,
+    Placed,
+    Condition {
+        kind: String,
+        value: String,
+    },
+    /// Without a value, the field only has to be there.
+    Field {
+        path: JsonPath,
+        value: Option<String>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    Met,
+    NotYet,
+    Never,
+}
+
+impl FromStr for Goal {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Goal, Self::Err> {
+        let (word, rest) = text.split_once('=').unwrap_or((text, ""));
+        match (word.to_lowercase().as_str(), rest) {
+            ("create", "") => Ok(Goal::Create),
+            ("delete", "") => Ok(Goal::Delete),
+            ("placed", "") => Ok(Goal::Placed),
+            ("condition", _) if rest.eq_ignore_ascii_case("PodScheduled") => Ok(Goal::Placed),
+            ("condition", _) if !rest.is_empty() => {
+                let (kind, value) = rest.split_once('=').unwrap_or((rest, "True"));
+                Ok(Goal::Condition { kind: kind.into(), value: value.into() })
+            }
+            ("jsonpath", _) => field_goal(rest).ok_or("write it like jsonpath={.status.phase}=Running"),
+            _ => Err("write condition=NAME[=VALUE], jsonpath={.a.b}[=VALUE], placed, create or delete"),
+        }
+    }
+}
+
+fn field_goal(text: &str) -> Option<Goal> {
+    let (path, rest) = text.trim_start_matches('\'').strip_prefix('{')?.split_once('}')?;
+    let value = match rest.trim_start_matches('\'') {
+        "" => None,
+        rest => Some(rest.strip_prefix('=')?.to_owned()),
+    };
+    Some(Goal::Field { path: JsonPath::parse(path)?, value })
+}
+
+impl Goal {
+    /// How an object stands; `None` is one that has been deleted.
+    pub fn judge(&self, object: Option<&Object>, cell: &CellState) -> Progress {
+        match object {
+            None if matches!(self, Goal::Delete | Goal::Create) => Progress::Met,
+            None => Progress::Never,
+            Some(object) if self.is_met(object, cell) => Progress::Met,
+            Some(object) if self.is_out_of_reach(object) => Progress::Never,
+            Some(_) => Progress::NotYet,
+        }
+    }
+
+    fn is_met(&self, object: &Object, cell: &CellState) -> bool {
+        match self {
+            Goal::Create => true,
+            Goal::Delete => false,
+            Goal::Placed => object.placement().is_some(),
+            Goal::Condition { kind, value } => {
+                let manifest = status::to_json(object, cell);
+                let condition = status::condition(&manifest["status"], kind);
+                !is_stale(&manifest) && condition.is_some_and(|it| plain(&it["status"]).eq_ignore_ascii_case(value))
+            }
+            Goal::Field { path, value } => path
+                .find(&status::to_json(object, cell))
+                .is_some_and(|found| value.as_ref().is_none_or(|value| plain(found) == *value)),
+        }
+    }
+
+    /// A pod or a Job that has ended stays as it ended.
+    fn is_out_of_reach(&self, object: &Object) -> bool {
+        match self {
+            Goal::Create | Goal::Delete => false,
+            Goal::Placed => !object.is_waiting(),
+            Goal::Condition { kind, .. } if object.key().kind == "Job" => {
+                // The awaited condition may be there already, in a status that has yet to catch up with an edit.
+                let status = object.status().to_value();
+                status::job_ending(&status).is_some_and(|ending| !plain(&ending["type"]).eq_ignore_ascii_case(kind))
+            }
+            Goal::Condition { .. } => object.phase().is_finished(),
+            Goal::Field { path, .. } => path.is_in_status() && object.phase().is_finished(),
+        }
+    }
+
+    /// What keeps an object from the goal, in words that follow its name.
+    pub fn obstacle(&self, object: Option<&Object>, cell: &CellState) -> String {
+        let Some(object) = object else { return "was deleted".into() };
+        let manifest = status::to_json(object, cell);
+        let lack = match self {
+            Goal::Create | Goal::Delete => "still exists".into(),
+            Goal::Placed => "has no node".into(),
+            Goal::Condition { .. } if is_stale(&manifest) => "has a change that its controller has not seen".into(),
+            Goal::Condition { kind, .. } => match status::condition(&manifest["status"], kind) {
+                Some(it) => format!("has {}={}{}", plain(&it["type"]), plain(&it["status"]), because(it)),
+                None => format!("lacks the condition {kind}"),
+            },
+            Goal::Field { path, .. } => match path.find(&manifest) {
+                Some(found) => format!("has {}={}", path.text, plain(found)),
+                None => format!("lacks {}", path.text),
+            },
+        };
+        match standing(object, &manifest["status"], cell) {
+            Some(standing) => format!("{lack}; {standing}"),
+            None => lack,
+        }
+    }
+}
+
+/// Whether the status describes an earlier spec.
+fn is_stale(manifest: &Value) -> bool {
+    let observed = manifest["status"]["observedGeneration"].as_u64();
+    observed.is_some() && observed < manifest["metadata"]["generation"].as_u64()
+}
+
+/// The state of a pod, the end of a Job, or the pod that holds a workload back.
+fn standing(object: &Object, status: &Value, cell: &CellState) -> Option<String> {
+    if object.is_pod() {
+        return Some(format!("it {}", status::pod_standing(object, cell)));
+    }
+    if let Some(ending) = status::job_ending(status) {
+        return Some(format!("it ended as {}{}", plain(&ending["type"]), because(ending)));
+    }
+    let children = cell.children(object.uid());
+    let laggard = cell.object(children.at(Stage::Waiting).chain(children.at(Stage::Starting)).next()?)?;
+    Some(format!("its pod {} {}", laggard.name(), status::pod_standing(laggard, cell)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_what_kubectl_reads() {
+        for good in ["delete", "condition=Ready", "condition=Ready=false", "jsonpath={.a}", "jsonpath='{.a.b}'=c=d"] {
+            assert!(good.parse::<Goal>().is_ok(), "{good}");
+        }
+        for bad in ["", "ready", "condition", "condition=", "delete=x", "jsonpath=.a", "jsonpath={.a}b", "jsonpath={}"]
+        {
+            assert!(bad.parse::<Goal>().is_err(), "{bad}");
+        }
+    }
+}

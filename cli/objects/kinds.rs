@@ -1,0 +1,125 @@
+//! From the word that a user types (`po`, `Deployments`, `widgets`) to a kind.
+
+use anyhow::{Result, anyhow};
+use omega_client::{Client, Object, Query};
+
+use crate::output::text::plural;
+
+/// What `all` stands for, as in `kubectl get all`.
+pub const ALL: [&str; 4] = ["Pod", "Service", "Deployment", "Job"];
+
+/// Kinds that are spelt right even when the cell has none, each with its short name.
+const WELL_KNOWN: &[(&str, Option<&str>)] = &[
+    ("ClusterRole", None),
+    ("ClusterRoleBinding", None),
+    ("ConfigMap", Some("cm")),
+    ("CronJob", Some("cj")),
+    ("CustomResourceDefinition", Some("crd")),
+    ("DaemonSet", Some("ds")),
+    ("Deployment", Some("deploy")),
+    ("Endpoints", Some("ep")),
+    ("HorizontalPodAutoscaler", Some("hpa")),
+    ("Ingress", Some("ing")),
+    ("Job", None),
+    ("Lease", None),
+    ("LimitRange", Some("limits")),
+    ("Namespace", Some("ns")),
+    ("NetworkPolicy", Some("netpol")),
+    ("Node", Some("no")),
+    ("PersistentVolume", Some("pv")),
+    ("PersistentVolumeClaim", Some("pvc")),
+    ("Pod", Some("po")),
+    ("PodDisruptionBudget", Some("pdb")),
+    ("PodGroup", Some("pg")),
+    ("PriorityClass", Some("pc")),
+    ("ReplicaSet", Some("rs")),
+    ("ReplicationController", Some("rc")),
+    ("ResourceQuota", Some("quota")),
+    ("Role", None),
+    ("RoleBinding", None),
+    ("Secret", None),
+    ("Service", Some("svc")),
+    ("ServiceAccount", Some("sa")),
+    ("StatefulSet", Some("sts")),
+    ("StorageClass", Some("sc")),
+];
+
+/// The kind that `word` means, if it is well known, has objects in the cell, or is defined there.
+pub async fn find(client: &Client, word: &str) -> Result<Option<String>> {
+    let word = normalised(word);
+    if let Some(kind) = well_known(&word) {
+        return Ok(Some(kind.into()));
+    }
+    for singular in singulars(&word) {
+        if let Some(object) = client.list(Query::kind(&singular)).await?.0.first() {
+            return Ok(Some(object.key().kind.to_string()));
+        }
+    }
+    let (definitions, _) = client.list(Query::kind("CustomResourceDefinition")).await?;
+    Ok(definitions.iter().find_map(|definition| defined_by(definition, &word)))
+}
+
+/// Says that [`find`] found nothing.
+pub fn unknown(word: &str) -> anyhow::Error {
+    let typed = normalised(word);
+    let spellings = WELL_KNOWN.iter().flat_map(|(kind, _)| [kind.to_lowercase(), plural(&kind.to_lowercase())]);
+    let nearest = spellings.map(|spelling| (strsim::osa_distance(&typed, &spelling), spelling)).min();
+    let remedy = match nearest {
+        Some((distance, spelling)) if distance <= 1 + typed.len() / 6 => format!("did you mean {spelling}?"),
+        _ => "try pods, nodes, jobs, deployments, or the kind in your manifest".into(),
+    };
+    anyhow!("the cell knows no kind {word:?} and has no object of it; {remedy}")
+}
+
+/// In lower case, and without the API group that `deployments.apps` has.
+fn normalised(word: &str) -> String {
+    word.split('.').next().unwrap_or_default().to_lowercase()
+}
+
+fn well_known(word: &str) -> Option<&'static str> {
+    let singulars = singulars(word);
+    let is_meant = |kind: &str, short: Option<&str>| {
+        singulars.iter().any(|singular| kind.eq_ignore_ascii_case(singular) || short == Some(singular))
+    };
+    WELL_KNOWN.iter().find(|(kind, short)| is_meant(kind, *short)).map(|(kind, _)| *kind)
+}
+
+/// The word itself, and all that it could be the plural of. None is empty, which in a query would mean every kind.
+fn singulars(word: &str) -> Vec<String> {
+    let stems = [("s", ""), ("es", ""), ("ies", "y")].into_iter();
+    let stems = stems.filter_map(|(end, instead)| Some(format!("{}{instead}", word.strip_suffix(end)?)));
+    [word.to_owned()].into_iter().chain(stems.filter(|stem| plural(stem) == word)).filter(|it| !it.is_empty()).collect()
+}
+
+fn defined_by(definition: &Object, word: &str) -> Option<String> {
+    let body = definition.body().to_value();
+    let names = &body["spec"]["names"];
+    let short_names = names["shortNames"].as_array().into_iter().flatten();
+    let mut spellings = [&names["kind"], &names["plural"], &names["singular"]].into_iter().chain(short_names);
+    let is_meant = spellings.any(|spelling| spelling.as_str().is_some_and(|it| it.eq_ignore_ascii_case(word)));
+    names["kind"].as_str().filter(|kind| is_meant && !kind.is_empty()).map(String::from)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn knows_every_spelling() {
+        for (word, expected) in [
+            ("po", Some("Pod")),
+            ("PODS", Some("Pod")),
+            ("deployments.apps", Some("Deployment")),
+            ("ns", Some("Namespace")),
+            ("ingresses", Some("Ingress")),
+            ("networkpolicies", Some("NetworkPolicy")),
+            ("endpoints", Some("Endpoints")),
+            ("podes", None),
+            ("s", None),
+            ("", None),
+        ] {
+            assert_eq!(well_known(&normalised(word)), expected, "{word}");
+        }
+        assert!(unknown("pdos").to_string().ends_with("did you mean pods?"));
+    }
+}

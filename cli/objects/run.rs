@@ -1,0 +1,199 @@
+//! `omega run`.
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use clap::Args;
+use omega_client::{Client, Draft, Group, LogOptions, Mirror, Object, Phase, Rule, manifest, object_to_json};
+use serde_json::{Map, Value, json};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::logs::{self, await_pod, await_start, fake_node_of};
+use super::report;
+use super::selection::DEFAULT_NAMESPACE;
+use super::status::because;
+use crate::connect;
+use crate::output::{self, Encoding};
+use crate::usage::duration;
+
+/// As a shell reports a command that a signal ended.
+const SIGNAL_EXIT_BASE: u8 = 128;
+
+#[derive(Args)]
+pub struct Run {
+    /// The pod's name
+    name: String,
+    /// The command and its arguments
+    #[arg(last = true, value_name = "COMMAND", required_unless_present = "image")]
+    words: Vec<String>,
+    /// The namespace
+    #[arg(short, long, default_value = DEFAULT_NAMESPACE)]
+    namespace: String,
+    /// The container image; without one, the command runs as a host process
+    #[arg(long)]
+    image: Option<String>,
+    /// With an image, COMMAND replaces its entry point instead of being passed to it
+    #[arg(long)]
+    command: bool,
+    /// The CPU limit, such as 500m or 2
+    #[arg(long, value_name = "QUANTITY")]
+    cpu: Option<String>,
+    /// The memory limit, such as 64Mi
+    #[arg(long, value_name = "QUANTITY")]
+    memory: Option<String>,
+    /// When to start the command again [default: Always, or Never with --attach]
+    #[arg(long, value_name = "POLICY", value_parser = ["Always", "OnFailure", "Never"])]
+    restart: Option<String>,
+    /// An environment variable; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    env: Vec<(String, String)>,
+    /// Labels, separated by commas [default: run=NAME]
+    #[arg(short, long, value_name = "KEY=VALUE", value_parser = pair, value_delimiter = ',')]
+    labels: Vec<(String, String)>,
+    /// The scheduler that places it [default: service]
+    #[arg(long)]
+    scheduler: Option<String>,
+    /// Print the pod's output, and exit with its code
+    #[arg(long)]
+    attach: bool,
+    /// With --attach, delete the pod afterwards
+    #[arg(long, requires = "attach")]
+    rm: bool,
+    /// With --attach, how long to wait for the pod to start
+    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = duration)]
+    pod_running_timeout: Duration,
+    /// Print the new pod in this form
+    #[arg(short, long, value_name = "FORMAT", conflicts_with = "attach")]
+    output: Option<Encoding>,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
+}
+
+impl Run {
+    pub async fn run(self, config: Option<&Path>) -> Result<ExitCode> {
+        let draft = self.draft()?;
+        let (client, key) = (connect(config).await?, draft.key.clone());
+        // Listening starts before the pod exists, so that no signal can slip past `--rm`.
+        let interruption = self.rm.then(interruption).transpose()?;
+        client.commit_group(Group::new().create(draft)).await.map_err(|error| match error {
+            omega_client::Error::Refused(refusal) if refusal.rule() == Rule::Exists => {
+                anyhow!("{}; delete it, or choose another name", refusal.message())
+            }
+            other => other.into(),
+        })?;
+        if !self.attach && self.output.is_none() {
+            return report::print([(&key, "created")], None).map(|()| ExitCode::SUCCESS);
+        }
+        let pod = client.get(&key).await?.with_context(|| format!("{key} was deleted"))?;
+        if let Some(encoding) = self.output {
+            return output::print(encoding.encode(&object_to_json(&pod))).map(|()| ExitCode::SUCCESS);
+        }
+        let mut mirror = client.mirror().await?;
+        let attached = self.attach(&client, &mut mirror, &pod);
+        let Some(interruption) = interruption else { return attached.await };
+        let outcome = tokio::select! {
+            outcome = attached => outcome,
+            code = interruption => Ok(code),
+        };
+        match client.commit_group(Group::new().delete(pod.uid())).await {
+            Ok(_) | Err(omega_client::Error::Refused(_)) => outcome,
+            Err(error) => Err(error).with_context(|| format!("cannot delete {key}")),
+        }
+    }
+
+    /// The flags become a manifest, so that they get the same checks as a file.
+    fn draft(&self) -> Result<Draft> {
+        let read = manifest::read("", self.manifest().to_string().as_bytes(), &self.namespace).map_err(|error| {
+            let line = |it: &manifest::Problem| format!("{}: {}; {}", flag_for(&it.field), it.problem, it.remedy);
+            anyhow!(error.problems().iter().map(line).collect::<Vec<_>>().join("\n"))
+        })?;
+        read.warnings
+            .iter()
+            .for_each(|it| output::warning(format!("{}: {}; {}", flag_for(&it.field), it.problem, it.remedy)));
+        read.documents.into_iter().next().map(|document| document.draft).context("the flags describe no pod")
+    }
+
+    fn manifest(&self) -> Value {
+        let mut container = json!({"name": "main"});
+        if let Some(image) = &self.image {
+            container["image"] = json!(image);
+        }
+        if !self.words.is_empty() {
+            container[if self.command || self.image.is_none() { "command" } else { "args" }] = json!(self.words);
+        }
+        for (resource, limit) in [("cpu", &self.cpu), ("memory", &self.memory)] {
+            if let Some(limit) = limit {
+                container["resources"]["limits"][resource] = json!(limit);
+            }
+        }
+        if !self.env.is_empty() {
+            container["env"] = self.env.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
+        }
+        let restart = self.restart.as_deref().unwrap_or(if self.attach { "Never" } else { "Always" });
+        let mut spec = json!({"containers": [container], "restartPolicy": restart});
+        if let Some(scheduler) = &self.scheduler {
+            spec["schedulerName"] = json!(scheduler);
+        }
+        let mut labels: Map<String, Value> =
+            self.labels.iter().map(|(key, value)| (key.clone(), json!(value))).collect();
+        if labels.is_empty() {
+            labels.insert("run".into(), json!(self.name));
+        }
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": self.name, "labels": labels}, "spec": spec})
+    }
+
+    async fn attach(&self, client: &Client, mirror: &mut Mirror, pod: &Object) -> Result<ExitCode> {
+        let pod = await_start(mirror, pod, self.pod_running_timeout).await?;
+        if let Some(node) = fake_node_of(client, &pod).await? {
+            return Err(anyhow!("{} went to the fake node {node}, where nothing runs", pod.key()));
+        }
+        let mut options = LogOptions::default();
+        options.follow = true;
+        logs::copy(client, &pod, options).await?;
+        let ended = await_pod(mirror, &pod, |pod| ending(pod).is_some()).await?;
+        let ending = ending(&ended).unwrap_or_default();
+        let code = ending["exitCode"].as_u64().and_then(|code| u8::try_from(code).ok()).unwrap_or(1);
+        if code != 0 {
+            output::note(format!("{} ended with exit code {code}{}", pod.key(), because(&ending)));
+        }
+        Ok(code.into())
+    }
+}
+
+/// How the pod's container last ended, once it has.
+fn ending(pod: &Object) -> Option<Value> {
+    let status = pod.status().to_value();
+    let container = &status["containerStatuses"][0];
+    let reported = ["state", "lastState"].iter().find_map(|state| container[state].get("terminated")).cloned();
+    reported.or_else(|| pod.phase().is_finished().then(|| json!({"exitCode": u8::from(pod.phase() == Phase::Failed)})))
+}
+
+/// Completes with an exit code when the user asks this program to stop.
+fn interruption() -> Result<impl Future<Output = ExitCode>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        let received = tokio::select! {
+            _ = interrupt.recv() => SignalKind::interrupt(),
+            _ = terminate.recv() => SignalKind::terminate(),
+        };
+        ExitCode::from(SIGNAL_EXIT_BASE + received.as_raw_value() as u8)
+    })
+}
+
+/// The argument that filled a field of the manifest.
+fn flag_for(field: &str) -> &str {
+    let flags = [
+        ("metadata.labels", "--labels"),
+        ("metadata.namespace", "--namespace"),
+        ("metadata.name", "NAME"),
+        (".cpu", "--cpu"),
+        (".memory", "--memory"),
+        (".env", "--env"),
+        (".schedulerName", "--scheduler"),
+    ];
+    flags.into_iter().find(|(part, _)| field.contains(part)).map_or(field, |(_, flag)| flag)
+}

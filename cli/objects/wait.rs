@@ -1,0 +1,138 @@
+//! `omega wait`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use clap::Args;
+use omega_client::{CellState, Key, Mirror, Object, Uid, kind};
+use tokio::time::{Instant, timeout};
+
+use super::goal::{Goal, Progress};
+use super::report;
+use super::selection::{Selection, SelectionArgs};
+use crate::connect;
+use crate::output::Encoding;
+use crate::usage::{duration, usage};
+
+/// Objects that miss one goal mostly miss it for one reason, so a few of them tell the story.
+const MAX_OBSTACLES_SHOWN: usize = 5;
+
+#[derive(Args)]
+pub struct Wait {
+    #[command(flatten)]
+    selection: SelectionArgs,
+    /// condition=NAME[=VALUE], jsonpath={.a.b}[=VALUE], placed, create or delete
+    #[arg(long = "for", value_name = "GOAL")]
+    goal: Goal,
+    /// Every object of the kind
+    #[arg(long)]
+    all: bool,
+    /// Give up after this long; 0 checks once
+    #[arg(long, default_value = "30s", value_parser = duration)]
+    timeout: Duration,
+    /// Print the results in this form
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Encoding>,
+}
+
+impl Wait {
+    pub async fn run(self, config: Option<&Path>) -> Result<()> {
+        let selection = self.selection.parse_explicit(self.all)?;
+        let client = connect(config).await?;
+        let selection = selection.resolve(&client, matches!(self.goal, Goal::Create | Goal::Delete)).await?;
+        if matches!(self.goal, Goal::Placed) && selection.kinds() != [kind::POD] {
+            return Err(usage("only pods are placed; choose a workload's pods with `pods -l KEY=VALUE`"));
+        }
+        let mut mirror = client.mirror().await?;
+        if matches!(self.goal, Goal::Create) {
+            let created = await_creation(&mut mirror, &selection, self.timeout).await?;
+            return report::print(created.iter().map(|object| (object.key(), "condition met")), self.output);
+        }
+        let found = selection.find_in(mirror.cell());
+        if !matches!(self.goal, Goal::Delete) {
+            found.check()?;
+            if found.objects.is_empty() {
+                bail!("{}; to wait for one, use --for=create first", selection.nothing_found());
+            }
+        }
+        let mut vigil = Vigil::new(self.goal, &found.objects);
+        vigil.keep(&mut mirror, self.timeout).await?;
+        let keys = found.objects.iter().map(Object::key).chain(&found.missing);
+        report::print(keys.map(|key| (key, "condition met")), self.output)
+    }
+}
+
+/// Waits until every name exists, or without names, until some object matches.
+async fn await_creation(mirror: &mut Mirror, selection: &Selection, patience: Duration) -> Result<Vec<Object>> {
+    let start = Instant::now();
+    loop {
+        let found = selection.find_in(mirror.cell());
+        let lack = match found.check() {
+            Ok(()) if !found.objects.is_empty() => return Ok(found.objects),
+            Ok(()) => selection.nothing_found(),
+            Err(missing) => missing.to_string(),
+        };
+        let Some(left) = patience.checked_sub(start.elapsed()) else { return Err(timed_out(patience, &lack)) };
+        timeout(left, mirror.changed()).await.map_err(|_| timed_out(patience, &lack))??;
+    }
+}
+
+fn timed_out(patience: Duration, lack: &str) -> anyhow::Error {
+    anyhow!("timed out after {}: {lack}", humantime::format_duration(patience))
+}
+
+/// A wait for some objects to reach one goal. An object that has been seen there stays counted.
+pub struct Vigil {
+    goal: Goal,
+    pending: BTreeMap<Uid, Key>,
+}
+
+impl Vigil {
+    pub fn new(goal: Goal, objects: &[Object]) -> Vigil {
+        Vigil { goal, pending: objects.iter().map(|object| (object.uid(), object.key().clone())).collect() }
+    }
+
+    /// Fails as soon as one object can never get there, or when patience runs out.
+    pub async fn keep(&mut self, mirror: &mut Mirror, patience: Duration) -> Result<()> {
+        match timeout(patience, self.follow(mirror)).await {
+            Ok(outcome) => outcome,
+            Err(_) => Err(timed_out(patience, &self.obstacles(mirror.cell()))),
+        }
+    }
+
+    async fn follow(&mut self, mirror: &mut Mirror) -> Result<()> {
+        let all: Vec<Uid> = self.pending.keys().copied().collect();
+        // A node becomes ready or fills up without being written, so no delta would name it.
+        let nodes: Vec<Uid> = all.iter().copied().filter(|uid| mirror.cell().node(*uid).is_some()).collect();
+        all.iter().try_for_each(|uid| self.observe(*uid, mirror.cell().object(*uid), mirror.cell()))?;
+        while !self.pending.is_empty() {
+            for delta in mirror.changed().await? {
+                self.observe(delta.object().uid(), delta.after.as_ref(), mirror.cell())?;
+            }
+            nodes.iter().try_for_each(|uid| self.observe(*uid, mirror.cell().object(*uid), mirror.cell()))?;
+        }
+        Ok(())
+    }
+
+    fn observe(&mut self, uid: Uid, object: Option<&Object>, cell: &CellState) -> Result<()> {
+        let Some(key) = self.pending.get(&uid) else { return Ok(()) };
+        match self.goal.judge(object, cell) {
+            Progress::Met => drop(self.pending.remove(&uid)),
+            Progress::NotYet => {}
+            Progress::Never => bail!("the wait can never end: {key} {}", self.goal.obstacle(object, cell)),
+        }
+        Ok(())
+    }
+
+    /// What the first few objects lack, one to a line.
+    pub fn obstacles(&self, cell: &CellState) -> String {
+        let line = |(uid, key): (&Uid, &Key)| format!("{key} {}", self.goal.obstacle(cell.object(*uid), cell));
+        let mut lines: Vec<String> = self.pending.iter().take(MAX_OBSTACLES_SHOWN).map(line).collect();
+        if self.pending.len() > lines.len() {
+            lines.push(format!("and {} more", self.pending.len() - lines.len()));
+        }
+        lines.join("\n")
+    }
+}

@@ -1,0 +1,325 @@
+//! Declarative apply: the writes that turn the objects in a cell into the drafts that a user wants.
+//!
+//! Invariants: a draft that the cell already matches causes no write; and every write is guarded, so a plan made on
+//! stale objects is refused and never undoes an edit unseen.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use omega_cell::limits::{MAX_OPERATIONS, MAX_TRANSACTION_BYTES};
+use omega_cell::{
+    Author, Body, CellState, Committed, Draft, Group, Invalid, Key, Labels, Object, Refusal, Role, Rule, Timestamp,
+    Transaction, kind,
+};
+use serde_json::json;
+
+/// More than the encoding adds to one object's operations.
+const OBJECT_OVERHEAD_BYTES: usize = 128;
+/// More than the encoding adds to one label.
+const LABEL_OVERHEAD_BYTES: usize = 16;
+/// A Job's counts would mean nothing if these changed under it.
+const FIXED_JOB_FIELDS: [&str; 2] = ["template", "completions"];
+/// The part of a node's status that a manifest states. The rest is reported by whoever runs the node.
+const STATED_NODE_FIELDS: [&str; 2] = ["allocatable", "capacity"];
+
+/// What applying does to one object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Action {
+    /// It did not exist.
+    Created,
+    /// It differed from its draft.
+    Configured,
+    /// It matched its draft.
+    Unchanged,
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Action::Created => "created",
+            Action::Configured => "configured",
+            Action::Unchanged => "unchanged",
+        })
+    }
+}
+
+/// What happens to one draft.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Applied {
+    /// The draft's position among those that were planned.
+    pub index: usize,
+    /// The object's key. A generated name is only a prefix until [`Part::committed`] completes it.
+    pub key: Key,
+    /// What is done to it.
+    pub action: Action,
+}
+
+/// As many drafts as one transaction can carry.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Part {
+    /// The writes. It is empty if nothing changes.
+    pub group: Group,
+    /// The drafts that it covers, in the order in which they are written.
+    pub objects: Vec<Applied>,
+}
+
+impl Part {
+    /// The objects, with the names that the cell gave them.
+    pub fn committed(mut self, committed: Committed) -> Vec<Applied> {
+        let new = self.objects.iter_mut().filter(|object| object.action == Action::Created);
+        new.zip(committed.created).for_each(|(object, created)| object.key.name = created.name);
+        self.objects
+    }
+}
+
+/// A draft asks for a change that its object does not allow.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{invalid}")]
+#[non_exhaustive]
+pub struct Forbidden {
+    /// The draft's position among those that were planned.
+    pub index: usize,
+    /// The field and the remedy.
+    pub invalid: Invalid,
+}
+
+/// Plans the writes for `drafts`, given a way to look up the objects that exist.
+///
+/// There is one part unless the limits of a transaction call for more. Commit them in order: nodes come first, so that
+/// a pod can name one.
+pub fn plan<'a>(drafts: &[&Draft], existing: impl Fn(&Key) -> Option<&'a Object>) -> Result<Vec<Part>, Forbidden> {
+    let mut order: Vec<(usize, &Draft)> = drafts.iter().copied().enumerate().collect();
+    order.sort_by_key(|(_, draft)| draft.key.kind != kind::NODE);
+    let (mut parts, mut part, mut load) = (Vec::new(), Part::default(), Load::default());
+    for (index, draft) in order {
+        let (action, writes) = match existing(&draft.key).filter(|_| !draft.generate_name) {
+            None => (Action::Created, Group::new().create(draft.clone())),
+            Some(object) => {
+                let writes = revise(object, draft).map_err(|invalid| Forbidden { index, invalid })?;
+                (if writes.is_empty() { Action::Unchanged } else { Action::Configured }, writes)
+            }
+        };
+        if !writes.is_empty() {
+            load.add(draft, &writes);
+            if load.is_past_a_limit() && !part.group.is_empty() {
+                parts.push(std::mem::take(&mut part));
+                load = Load::default();
+                load.add(draft, &writes);
+            }
+        }
+        part.group.expectations.extend(writes.expectations);
+        part.group.operations.extend(writes.operations);
+        part.objects.push(Applied { index, key: draft.key.clone(), action });
+    }
+    parts.push(part);
+    Ok(parts)
+}
+
+/// Tries the parts on a copy of `cell`, as an admin, and returns the first refusal that the store would give.
+pub fn rehearse(cell: &CellState, parts: &[Part]) -> Result<(), Refusal> {
+    let groups = parts.iter().map(|part| part.group.clone()).collect();
+    let transaction = Transaction::new(cell.revision(), groups);
+    let record = cell.clone().apply(&transaction, &Author::new(Role::Admin, "admin"), Timestamp::default());
+    record.outcomes.iter().find_map(|outcome| outcome.refusal()).map_or(Ok(()), |refusal| Err(refusal.clone()))
+}
+
+/// Whether somebody wrote an object between the reading and the commit, so that a fresh plan could succeed.
+pub fn lost_a_race(refusal: &Refusal) -> bool {
+    matches!(refusal.rule(), Rule::Version | Rule::Exists | Rule::Missing)
+}
+
+fn revise(object: &Object, draft: &Draft) -> Result<Group, Invalid> {
+    check_revisable(object, draft)?;
+    let node = object.placement().map(|placement| &placement.node_name);
+    let differs = draft.body != *object.body()
+        || draft.labels != *object.labels()
+        || draft.annotations != *object.annotations()
+        || (draft.node.is_some() && draft.node.as_ref() != node);
+    let mut group = Group::new();
+    if differs {
+        let mut update = draft.clone();
+        (update.owner, update.status) = (object.owner().cloned(), Body::default());
+        group = group.if_spec_unchanged(object).update(object.uid(), update);
+    }
+    if let Some(status) = restated_status(object, draft) {
+        group = group.if_status_unchanged(object).set_status(object.uid(), status);
+    }
+    Ok(group)
+}
+
+fn check_revisable(object: &Object, draft: &Draft) -> Result<(), Invalid> {
+    let key = object.key();
+    if object.stop().is_some() {
+        return Err(Invalid::new(format!("{key} is being deleted"), "wait until it has gone").under("metadata.name"));
+    }
+    if key.kind != "Job" {
+        return Ok(());
+    }
+    let (before, after) = (object.body().to_value(), draft.body.to_value());
+    let Some(field) = FIXED_JOB_FIELDS.iter().find(|field| before["spec"][field] != after["spec"][field]) else {
+        return Ok(());
+    };
+    let problem = format!("{key} exists, and this field of a Job is immutable");
+    Err(Invalid::new(problem, "delete the Job first, or give this one another name").under(field).under("spec"))
+}
+
+/// The node's status with what the draft says that it offers, if that is news.
+fn restated_status(node: &Object, draft: &Draft) -> Option<Body> {
+    let stated = draft.status.to_value();
+    if draft.key.kind != kind::NODE || STATED_NODE_FIELDS.iter().all(|field| stated[field].is_null()) {
+        return None;
+    }
+    let mut status: serde_json::Map<_, _> = node.status().parse().unwrap_or_default();
+    for field in STATED_NODE_FIELDS {
+        match stated.get(field) {
+            Some(amounts) => status.insert(field.into(), amounts.clone()),
+            None => status.remove(field),
+        };
+    }
+    Some(Body::from(json!(status))).filter(|status| status != node.status())
+}
+
+/// An upper bound on what a part weighs against the limits of a transaction.
+#[derive(Default)]
+struct Load<'a> {
+    operations: usize,
+    bytes: usize,
+    /// A transaction carries each pod template once.
+    templates: HashSet<&'a str>,
+}
+
+impl<'a> Load<'a> {
+    fn add(&mut self, draft: &'a Draft, writes: &Group) {
+        let labels = |labels: &Labels| -> usize {
+            labels.iter().map(|(key, value)| key.len() + value.len() + LABEL_OVERHEAD_BYTES).sum()
+        };
+        let is_carried = draft.key.kind == kind::POD && !self.templates.insert(draft.body.json());
+        let Key { kind, namespace, name, .. } = &draft.key;
+        self.operations += writes.size();
+        self.bytes += OBJECT_OVERHEAD_BYTES
+            + (kind.len() + namespace.len() + name.len() + draft.node.as_ref().map_or(0, |node| node.len()))
+            + (labels(&draft.labels) + labels(&draft.annotations) + draft.status.json().len())
+            + if is_carried { 0 } else { draft.body.json().len() };
+    }
+
+    fn is_past_a_limit(&self) -> bool {
+        self.operations > MAX_OPERATIONS || self.bytes > MAX_TRANSACTION_BYTES
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use omega_cell::{Owner, Uid};
+    use prost::Message;
+
+    use super::*;
+
+    fn node(cpu: u32) -> Draft {
+        let mut draft = Draft::new(Key::node("n"), json!({}));
+        draft.annotations = Labels::default().with(omega_cell::FAKE_ANNOTATION, "true");
+        draft.status = json!({"allocatable": {"cpu": cpu}}).into();
+        draft
+    }
+
+    fn pinned(cpu: u32) -> Draft {
+        let body = json!({"spec": {"containers": [{"resources": {"requests": {"cpu": cpu}}}]}});
+        let mut draft = Draft::new(Key::pod("default", "p"), body);
+        draft.node = Some("n".into());
+        draft
+    }
+
+    fn job(parallelism: u32, template: &str) -> Draft {
+        Draft::new(Key::new("Job", "default", "j"), json!({"spec": {"parallelism": parallelism, "template": template}}))
+    }
+
+    fn planned(cell: &CellState, drafts: &[Draft]) -> Result<Vec<Part>, Forbidden> {
+        plan(&drafts.iter().collect::<Vec<_>>(), |key| cell.get(key))
+    }
+
+    fn commit(cell: &mut CellState, group: Group) -> Result<Committed, Refusal> {
+        cell.apply(&group.into(), &Author::new(Role::Admin, "admin"), Timestamp(0)).outcomes[0].verdict()
+    }
+
+    fn apply(cell: &mut CellState, drafts: &[Draft]) -> String {
+        let part = match planned(cell, drafts) {
+            Ok(mut parts) => parts.remove(0),
+            Err(forbidden) => return format!("forbidden {}", forbidden.invalid.field),
+        };
+        let rehearsed = rehearse(cell, std::slice::from_ref(&part));
+        let verdict = commit(cell, part.group.clone());
+        assert_eq!(rehearsed.err(), verdict.clone().err());
+        let line = |object: &Applied| format!("{} {}", object.key, object.action);
+        match verdict {
+            Ok(committed) => part.committed(committed).iter().map(line).collect::<Vec<_>>().join(", "),
+            Err(refusal) => format!("refused {}", refusal.rule()),
+        }
+    }
+
+    #[test]
+    fn writes_only_what_differs() {
+        let mut cell = CellState::default();
+        for (drafts, expected) in [
+            (vec![pinned(2), node(1)], "refused capacity"),
+            (vec![pinned(2), node(2)], "node/n created, pod/p created"),
+            (vec![pinned(2), node(2)], "node/n unchanged, pod/p unchanged"),
+            (vec![node(3)], "node/n configured"),
+            (vec![node(3)], "node/n unchanged"),
+            (vec![pinned(1)], "refused immutable"),
+            (vec![job(1, "a")], "job/j created"),
+            (vec![job(2, "a")], "job/j configured"),
+            (vec![job(2, "b")], "forbidden spec.template"),
+        ] {
+            assert_eq!(apply(&mut cell, &drafts), expected);
+        }
+    }
+
+    #[test]
+    fn a_generated_name_is_new_each_time() {
+        let (mut cell, mut draft) = (CellState::default(), job(1, "a"));
+        apply(&mut cell, std::slice::from_ref(&draft));
+        draft.generate_name = true;
+        let printed = apply(&mut cell, &[draft]);
+        assert_eq!(printed, format!("{} created", cell.list("Job")[1].key()));
+    }
+
+    #[test]
+    fn keeps_what_others_own() {
+        let (mut cell, mut owned, mut reported) = (CellState::default(), job(1, "a"), node(1));
+        owned.owner = Some(Owner::new(Uid(9), "CronJob", "nightly"));
+        reported.status = json!({"allocatable": {"cpu": 1}, "nodeInfo": "kept"}).into();
+        apply(&mut cell, &[owned.clone(), reported]);
+        apply(&mut cell, &[job(2, "a"), node(2)]);
+        assert_eq!(cell.list("Job")[0].owner(), owned.owner.as_ref());
+        assert_eq!(cell.list("Node")[0].status().json(), r#"{"allocatable":{"cpu":2},"nodeInfo":"kept"}"#);
+    }
+
+    #[test]
+    fn a_stale_plan_loses_its_race() {
+        let mut cell = CellState::default();
+        for rival in [job(1, "a"), job(2, "a")] {
+            let stale = planned(&cell, &[job(9, "a")]).unwrap().remove(0);
+            apply(&mut cell, &[rival]);
+            assert!(lost_a_race(&commit(&mut cell, stale.group).unwrap_err()));
+        }
+    }
+
+    #[test]
+    fn splits_only_past_a_limit() {
+        for (count, bytes, expected) in [(MAX_OPERATIONS, 1, 1), (MAX_OPERATIONS + 1, 1, 2), (40, 1_000_000, 3)] {
+            let draft = |index: usize| {
+                let body = json!({"data": format!("{index}{}", "x".repeat(bytes))});
+                Draft::new(Key::new("Note", "default", format!("n{index}")), body)
+            };
+            let parts = planned(&CellState::default(), &(0..count).map(draft).collect::<Vec<_>>()).unwrap();
+            assert_eq!(parts.len(), expected);
+            for part in parts {
+                let transaction = Transaction::from(part.group);
+                assert_eq!(transaction.check(), Ok(()));
+                assert!(omega_wire::encode_transaction(&transaction).encoded_len() <= MAX_TRANSACTION_BYTES);
+            }
+        }
+    }
+}
