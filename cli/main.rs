@@ -1,7 +1,11 @@
 //! The `omega` command.
 
+mod audit;
+mod bench;
+mod demo;
 mod objects;
 mod output;
+mod serve;
 mod txn;
 mod usage;
 
@@ -25,6 +29,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Watch two schedulers compete in a throwaway cell
+    Demo(demo::Demo),
+    #[command(flatten)]
+    Serve(serve::Serve),
     /// Create or update the objects in manifests
     Apply(objects::Apply),
     /// List objects
@@ -42,10 +50,27 @@ enum Command {
     /// Read the journal of transactions
     #[command(subcommand)]
     Txn(txn::Txn),
+    /// Measure a throwaway cell
+    #[command(subcommand)]
+    Bench(bench::Bench),
+}
+
+/// The first argument with which an agent starts this program to supervise a container.
+const SUPERVISE: &str = "supervise";
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    let mut arguments = std::env::args_os().skip(1);
+    if arguments.next().is_some_and(|first| first == SUPERVISE) {
+        return omega_agent::supervise(arguments);
+    }
+    run_command()
 }
 
 #[tokio::main]
-async fn main() -> ExitCode {
+async fn run_command() -> ExitCode {
     let Cli { config, command } = Cli::parse();
     command.run(config.as_deref()).await.unwrap_or_else(|error| {
         output::error(format!("{error:#}"));
@@ -56,6 +81,9 @@ async fn main() -> ExitCode {
 impl Command {
     async fn run(self, config: Option<&Path>) -> Result<ExitCode> {
         match self {
+            Command::Demo(demo) => demo.run().await?,
+            Command::Serve(serve) => serve.run(config).await?,
+            Command::Bench(bench) => bench.run().await?,
             Command::Apply(apply) => apply.run(config).await?,
             Command::Get(get) => get.run(config).await?,
             Command::Describe(describe) => describe.run(config).await?,

@@ -1,0 +1,23 @@
+.PHONY: demo build test lint setup
+
+# A debug build is ready minutes sooner, and `make test` reuses it.
+demo: setup
+	cargo build --locked
+	cargo run --locked --quiet -- demo
+
+build: setup
+	cargo build --locked --release
+
+test: lint
+	cargo test --locked --workspace
+	scripts/test-cgroup-v2
+
+lint: setup
+	@scripts/packages test
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	shellcheck scripts/* .ci/run
+
+setup:
+	@scripts/packages build
+	@scripts/rocksdb

@@ -1,0 +1,77 @@
+//! What a run cost in processor time and memory, read from `/proc`.
+
+use std::collections::BTreeMap;
+use std::fs::read_to_string;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use super::rig::Rig;
+
+#[derive(Serialize)]
+pub struct Cost {
+    server_cpu_s: f64,
+    generator_cpu_s: f64,
+    /// More than a trace of it means that something else ran, and that the figures are too low.
+    other_cpu_s: f64,
+    peak_rss_mib: u64,
+    cpu_s_by_process: BTreeMap<String, f64>,
+    rss_mib_by_process: BTreeMap<String, u64>,
+}
+
+/// Clock ticks used so far.
+pub struct Meter {
+    machine: u64,
+    generator: u64,
+    servers: BTreeMap<String, u64>,
+}
+
+fn sum_of_fields(line: &str, fields: &[usize]) -> u64 {
+    let numbers = line.split_whitespace().enumerate().filter(|(index, _)| fields.contains(index));
+    numbers.filter_map(|(_, number)| number.parse::<u64>().ok()).sum()
+}
+
+fn process_ticks(pid: u32) -> Result<u64> {
+    let stat = read_to_string(format!("/proc/{pid}/stat"))?;
+    // User and system time, counted from after the program's name, which may hold spaces.
+    Ok(sum_of_fields(stat.rsplit(')').next().unwrap_or_default(), &[11, 12]))
+}
+
+fn peak_rss_mib(pid: u32) -> Result<u64> {
+    let status = read_to_string(format!("/proc/{pid}/status"))?;
+    let line = status.lines().find(|line| line.starts_with("VmHWM:")).context("a server process has ended")?;
+    Ok(sum_of_fields(line, &[1]) / 1024)
+}
+
+impl Meter {
+    pub fn read(rig: &Rig) -> Result<Meter> {
+        let machine = read_to_string("/proc/stat")?;
+        Ok(Meter {
+            // All but idle time, waiting for the disk, and time that a hypervisor took.
+            machine: sum_of_fields(machine.lines().next().unwrap_or_default(), &[1, 2, 3, 6, 7]),
+            generator: process_ticks(std::process::id())?,
+            servers: rig
+                .processes()
+                .map(|(name, pid)| Ok((name.into(), process_ticks(pid)?)))
+                .collect::<Result<_>>()?,
+        })
+    }
+
+    /// Since this reading. A process that started later counts whole.
+    pub fn cost(&self, rig: &Rig) -> Result<Cost> {
+        let now = Meter::read(rig)?;
+        let seconds = |ticks: u64| ticks as f64 / rustix::param::clock_ticks_per_second() as f64;
+        let spent = now.servers.iter().map(|(name, ticks)| (name, ticks - self.servers.get(name).unwrap_or(&0)));
+        let (servers, generator) = (spent.clone().map(|(_, ticks)| ticks).sum(), now.generator - self.generator);
+        let rss: BTreeMap<String, u64> =
+            rig.processes().map(|(name, pid)| Ok((name.into(), peak_rss_mib(pid)?))).collect::<Result<_>>()?;
+        Ok(Cost {
+            server_cpu_s: seconds(servers),
+            generator_cpu_s: seconds(generator),
+            other_cpu_s: seconds(now.machine.saturating_sub(self.machine + servers + generator)),
+            peak_rss_mib: rss.values().sum(),
+            cpu_s_by_process: spent.map(|(name, ticks)| (name.clone(), seconds(ticks))).collect(),
+            rss_mib_by_process: rss,
+        })
+    }
+}

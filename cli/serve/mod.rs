@@ -1,0 +1,185 @@
+//! The long-running commands: a whole cell in one process, or one part of it.
+
+mod parts;
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::{Args, Subcommand, ValueEnum};
+use omega_agent::AgentOptions;
+use omega_client::{Client, default_data_folder, init_logging, parse_quantity, stop_signal};
+use omega_store::StoreOptions;
+pub use parts::{Parts, Policy, agent_options};
+
+use crate::{connect, output};
+
+#[derive(Subcommand)]
+pub enum Serve {
+    /// Run a whole cell in one process: the store, both schedulers, the controllers and an agent
+    Up {
+        #[command(flatten)]
+        store: StoreFlags,
+        /// Parts to leave out
+        #[arg(long, value_name = "PARTS", value_delimiter = ',')]
+        without: Vec<Part>,
+        /// Leave the pods running on exit, for the next start to adopt
+        #[arg(long)]
+        keep_pods: bool,
+    },
+    /// Run the store alone
+    Store(StoreFlags),
+    /// Run one of the built-in schedulers
+    Scheduler {
+        policy: Policy,
+        /// Schedule the pods with this schedulerName [default: the policy's name]
+        #[arg(long)]
+        name: Option<String>,
+    },
+    /// Run the controllers for Jobs, Deployments, fake nodes and garbage collection
+    Controllers,
+    /// Make this machine a node, and run its pods
+    Agent(AgentFlags),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Part {
+    Agent,
+    Controllers,
+    Batch,
+    Service,
+}
+
+#[derive(Args)]
+pub struct StoreFlags {
+    /// The cell's folder; a new cell is made if it holds none [default: ~/.local/share/omega]
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// Where to serve clients; port 0 takes any free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7411", value_parser = address)]
+    listen: SocketAddr,
+}
+
+#[derive(Args)]
+pub struct AgentFlags {
+    /// The folder for pods' records and logs [default: ~/.local/share/omega/agent]
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// The node's name [default: the host name]
+    #[arg(long)]
+    name: Option<String>,
+    /// Labels for the node
+    #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = pair)]
+    labels: Vec<(String, String)>,
+    /// What to offer instead of all that the machine has, such as cpu=2,memory=4Gi
+    #[arg(long, value_name = "RESOURCE=AMOUNT", value_delimiter = ',', value_parser = amount)]
+    allocatable: Vec<(String, u64)>,
+    /// Leave the pods running on exit, for the next agent to adopt
+    #[arg(long)]
+    keep_pods: bool,
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let resolved = std::net::ToSocketAddrs::to_socket_addrs(text).ok().and_then(|mut all| all.next());
+    resolved.ok_or("write a host and a port, like 127.0.0.1:7411")
+}
+
+fn pair(text: &str) -> Result<(String, String), String> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or_else(|| "it lacks an '='".into())
+}
+
+fn amount(text: &str) -> Result<(String, u64), String> {
+    let (resource, quantity) = pair(text)?;
+    let amount = parse_quantity(&resource, &quantity).map_err(|invalid| invalid.to_string())?;
+    Ok((resource, amount))
+}
+
+impl StoreFlags {
+    fn options(&self) -> StoreOptions {
+        StoreOptions::new(self.data.clone().unwrap_or_else(default_data_folder), self.listen)
+    }
+
+    /// Says where the store is, and how clients find it if they would not by themselves.
+    fn announcement(&self, parts: &Parts) -> Result<String> {
+        let Some(store) = parts.store() else { return Ok(String::new()) };
+        let config = std::path::absolute(store.admin_config())?;
+        if !config.starts_with(default_data_folder()) {
+            output::note(format!("to use this cell, set OMEGA_CONFIG to {}", config.display()));
+        }
+        Ok(format!("the store listens on {}", store.address()))
+    }
+}
+
+impl AgentFlags {
+    fn options(self) -> Result<AgentOptions> {
+        let mut options = agent_options(&self.data.unwrap_or_else(|| default_data_folder().join("agent")))?;
+        options.node_name = self.name.unwrap_or(options.node_name);
+        options.labels = self.labels.into_iter().collect();
+        options.allocatable = self.allocatable.iter().map(|(resource, amount)| (resource.as_str(), *amount)).collect();
+        options.keep_pods = self.keep_pods;
+        Ok(options)
+    }
+}
+
+impl Serve {
+    pub async fn run(self, config: Option<&Path>) -> Result<()> {
+        init_logging();
+        let (stop, mut parts) = (stop_signal()?, Parts::default());
+        let serve = async {
+            let announcement = self.start(&mut parts, config).await?;
+            output::print(format!("ready: {announcement}\n"))?;
+            Err(parts.failed().await)
+        };
+        let served = tokio::select! {
+            () = stop => Ok(()),
+            failed = serve => failed,
+        };
+        served.and(parts.stop().await)
+    }
+
+    /// Returns what to say after `ready`.
+    async fn start(self, parts: &mut Parts, config: Option<&Path>) -> Result<String> {
+        match self {
+            Serve::Up { store, without, keep_pods } => {
+                let client = parts.start_store(store.options()).await?;
+                start_clients(parts, &client, &without).await?;
+                if !without.contains(&Part::Agent) {
+                    let mut options = agent_options(&store.options().folder.join("agent"))?;
+                    options.keep_pods = keep_pods;
+                    parts.start_agent(&client, options).await?;
+                }
+                store.announcement(parts)
+            }
+            Serve::Store(store) => {
+                parts.start_store(store.options()).await?;
+                store.announcement(parts)
+            }
+            Serve::Scheduler { policy, name } => {
+                let name = name.as_deref().unwrap_or(policy.name());
+                parts.start_scheduler(&connect(config).await?, policy, name).await?;
+                Ok(format!("scheduling the pods with schedulerName {name}"))
+            }
+            Serve::Controllers => {
+                parts.start_controllers(&connect(config).await?).await?;
+                Ok("the controllers are at work".into())
+            }
+            Serve::Agent(flags) => {
+                let options = flags.options()?;
+                let announcement = format!("this machine is the node {}", options.node_name);
+                parts.start_agent(&connect(config).await?, options).await.map(|()| announcement)
+            }
+        }
+    }
+}
+
+async fn start_clients(parts: &mut Parts, client: &Client, without: &[Part]) -> Result<()> {
+    for (part, policy) in [(Part::Batch, Policy::Batch), (Part::Service, Policy::Service)] {
+        if !without.contains(&part) {
+            parts.start_scheduler(client, policy, policy.name()).await?;
+        }
+    }
+    if !without.contains(&Part::Controllers) {
+        parts.start_controllers(client).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,118 @@
+//! The parts of a cell that run in this process. They are clients of the store like any other, over gRPC and TLS.
+
+use std::future::pending;
+use std::path::Path;
+
+use anyhow::{Context, Error, Result, anyhow};
+use clap::ValueEnum;
+use futures_util::future::{FutureExt, select_all};
+use omega_agent::{AgentError, AgentOptions};
+use omega_client::{CancellationToken, Client, Config, Running};
+use omega_schedulers::{Batch, Service};
+use omega_store::{Store, StoreOptions};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Policy {
+    /// Packs tightly and decides fast
+    Batch,
+    /// Spreads replicas and weighs more nodes
+    Service,
+}
+
+impl Policy {
+    pub fn name(self) -> &'static str {
+        match self {
+            Policy::Batch => "batch",
+            Policy::Service => "service",
+        }
+    }
+}
+
+/// The defaults of an agent whose supervisors are this same program.
+pub fn agent_options(folder: &Path) -> Result<AgentOptions> {
+    let program = std::env::current_exe().context("cannot find this program's own file")?;
+    Ok(AgentOptions::new(folder, vec![program.into(), crate::SUPERVISE.into()]))
+}
+
+#[derive(Default)]
+pub struct Parts {
+    store: Option<Store>,
+    engines: Vec<(String, Running)>,
+    agent: Option<JoinHandle<Result<(), AgentError>>>,
+    stop_agent: CancellationToken,
+}
+
+impl Parts {
+    pub fn store(&self) -> Option<&Store> {
+        self.store.as_ref()
+    }
+
+    /// Returns an admin's connection to it.
+    pub async fn start_store(&mut self, options: StoreOptions) -> Result<Client> {
+        let store = self.store.insert(Store::start(options).await?);
+        Ok(Client::connect(&Config::load(Some(store.admin_config()))?).await?)
+    }
+
+    pub async fn start_scheduler(&mut self, client: &Client, policy: Policy, name: &str) -> Result<()> {
+        let running = match policy {
+            Policy::Batch => client.start_scheduler(name, Batch::default()).await?,
+            Policy::Service => client.start_scheduler(name, Service::default()).await?,
+        };
+        self.engines.push((format!("the scheduler {name}"), running));
+        Ok(())
+    }
+
+    pub async fn start_controllers(&mut self, client: &Client) -> Result<()> {
+        self.engines.push(("the controllers".into(), client.start_controllers(omega_controllers::all()).await?));
+        Ok(())
+    }
+
+    pub async fn start_agent(&mut self, client: &Client, options: AgentOptions) -> Result<()> {
+        let (on_ready, ready) = oneshot::channel();
+        self.agent = Some(tokio::spawn(omega_agent::run(client.clone(), options, on_ready, self.stop_agent.clone())));
+        match ready.await {
+            Ok(()) => Ok(()),
+            Err(_) => Err(agent_failure(&mut self.agent).await),
+        }
+    }
+
+    /// Completes when any part cannot go on.
+    pub async fn failed(&mut self) -> Error {
+        let engines = self
+            .engines
+            .iter_mut()
+            .map(|(name, running)| async move { anyhow!("{name} stopped: {}", running.failed().await) }.boxed_local());
+        let others = [store_failure(&mut self.store).boxed_local(), agent_failure(&mut self.agent).boxed_local()];
+        select_all(engines.chain(others)).await.0
+    }
+
+    /// The store goes last, so that the agent can report the pods that it stops.
+    pub async fn stop(mut self) -> Result<()> {
+        self.engines.clear();
+        self.stop_agent.cancel();
+        let agent = match self.agent {
+            Some(agent) => agent.await.context("the agent panicked").and_then(|ended| Ok(ended?)),
+            None => Ok(()),
+        };
+        if let Some(store) = self.store {
+            store.stop().await?;
+        }
+        agent
+    }
+}
+
+async fn store_failure(slot: &mut Option<Store>) -> Error {
+    let Some(store) = slot else { return pending().await };
+    let error = store.failed().await;
+    *slot = None;
+    error.into()
+}
+
+async fn agent_failure(slot: &mut Option<JoinHandle<Result<(), AgentError>>>) -> Error {
+    let Some(agent) = slot else { return pending().await };
+    let ended = agent.await;
+    *slot = None;
+    ended.ok().and_then(Result::err).map_or_else(|| anyhow!("the agent stopped unexpectedly"), Error::from)
+}
