@@ -219,6 +219,8 @@ impl CellState {
         if self.entries.contains_key(&uid) || self.get(&key).is_some() {
             return Err(UnknownObject(uid));
         }
+        // A mirror is never told the counter, and a rehearsal on it must not reuse a uid.
+        self.counters.last_uid = self.counters.last_uid.max(uid);
         let class = object.is_pod().then(|| self.classes.join(&mut object));
         self.ledger.enter(&object);
         if key.kind == kind::NODE {
