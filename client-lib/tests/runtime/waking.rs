@@ -1,0 +1,135 @@
+//! When a scheduler gets a round, and when it is left alone.
+
+use std::time::Duration;
+
+use omega_client::testing::{TestCell, node, pod};
+use omega_client::{Draft, Group, Labels, Plan, Uid, node_lease};
+use serde_json::{Value, json};
+
+use crate::{Policy, counting, first_fit};
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+type Event = fn(&mut TestCell);
+
+pub fn edit_node(cell: &mut TestCell, shorthand: &str) {
+    let draft = node(shorthand);
+    cell.commit(Group::new().update(cell.object("Node", &draft.key.name).uid(), draft)).unwrap();
+}
+
+fn on(cell: &mut TestCell, kind: &str, name: &str, build: impl FnOnce(Uid) -> Group) {
+    cell.commit(build(cell.object(kind, name).uid())).unwrap();
+}
+
+/// Pod `a` waits, and each node keeps it off for another reason.
+fn with_blocked_pod() -> (TestCell, impl Fn() -> usize) {
+    let (mut cell, (scheduler, rounds)) = (TestCell::new(), counting(first_fit));
+    cell.add_scheduler("first-fit", scheduler);
+    cell.add_node("full cpu=4 @disk=ssd").add_pod("large cpu=3 node=full").add_pod("small cpu=1 node=full");
+    cell.add_node("slow cpu=4 @disk=hdd").add_node("tainted cpu=4 @disk=ssd taint=x");
+    let mut unready = node("unready cpu=4 @disk=ssd");
+    unready.annotations = Labels::default();
+    cell.commit(Group::new().create(unready)).unwrap();
+    cell.add_pod("a cpu=2 ?disk=ssd").advance(HOUR);
+    assert_eq!(cell.node_of("a"), None);
+    (cell, rounds)
+}
+
+#[test]
+fn a_blocked_pod_wakes_at_once_when_the_cell_changes_in_its_favour() {
+    let cases: [(&str, Event, &str); 9] = [
+        ("a pod finishes", |cell| _ = cell.finish("large"), "full"),
+        ("a pod is told to stop", |cell| on(cell, "Pod", "large", |uid| Group::new().delete(uid)), "full"),
+        ("a pod is removed", |cell| on(cell, "Pod", "large", |uid| Group::new().force_delete(uid)), "full"),
+        (
+            "a node grows",
+            |cell| on(cell, "Node", "full", |uid| Group::new().set_status(uid, json!({"allocatable": {"cpu": 6}}))),
+            "full",
+        ),
+        ("a node is added", |cell| _ = cell.add_node("new cpu=2 @disk=ssd"), "new"),
+        ("a node is relabelled", |cell| edit_node(cell, "slow @disk=ssd"), "slow"),
+        ("a node is untainted", |cell| edit_node(cell, "tainted @disk=ssd"), "tainted"),
+        (
+            "a node becomes ready",
+            |cell| drop(cell.commit(Group::new().create(Draft::new(node_lease("unready"), Value::Null))).unwrap()),
+            "unready",
+        ),
+        (
+            "the pod asks for less",
+            |cell| on(cell, "Pod", "a", |uid| Group::new().update(uid, pod("a cpu=2 scheduler=first-fit"))),
+            "slow",
+        ),
+    ];
+    for (case, event, expected) in cases {
+        let (mut cell, _) = with_blocked_pod();
+        event(&mut cell);
+        assert_eq!(cell.settle().node_of("a"), Some(expected), "{case}");
+    }
+}
+
+#[test]
+fn a_blocked_pod_costs_no_round_and_no_transaction_until_then() {
+    let cases: [(&str, Event); 5] = [
+        ("nothing", |_| {}),
+        ("too little is freed", |cell| _ = cell.finish("small")),
+        ("a node that is too small", |cell| _ = cell.add_node("new cpu=1 @disk=ssd")),
+        ("a label that does not help", |cell| edit_node(cell, "slow @disk=tape")),
+        ("another scheduler's pod", |cell| _ = cell.add_pod("other scheduler=other")),
+    ];
+    for (case, event) in cases {
+        let (mut cell, rounds) = with_blocked_pod();
+        event(&mut cell);
+        let before = (rounds(), cell.state().revision());
+        cell.advance(HOUR);
+        assert_eq!((rounds(), cell.state().revision()), before, "{case}");
+    }
+}
+
+#[test]
+fn a_blocked_pod_does_not_hold_up_later_ones() {
+    let (mut cell, _) = with_blocked_pod();
+    assert_eq!(cell.add_pod("b cpu=2").settle().node_of("b"), Some("slow"));
+}
+
+#[test]
+fn a_pod_that_is_handed_to_another_scheduler_is_placed_by_that_one() {
+    let (mut cell, _) = with_blocked_pod();
+    cell.add_scheduler("other", Policy(first_fit));
+    on(&mut cell, "Pod", "a", |uid| Group::new().update(uid, pod("a cpu=2 scheduler=other")));
+    assert_eq!(cell.settle().object("Pod", "a").placement().unwrap().stamp.author().name, "other");
+    assert!(cell.refusals().is_empty());
+}
+
+#[test]
+fn a_scheduler_that_passes_a_pod_over_is_asked_again_but_does_not_spin() {
+    let (mut cell, (scheduler, rounds)) = (TestCell::new(), counting(|_| {}));
+    cell.add_scheduler("idle", scheduler);
+    cell.add_node("n1").add_pod("a").advance(Duration::from_secs(60));
+    assert!((5..100).contains(&rounds()), "{} rounds in a minute", rounds());
+}
+
+#[test]
+fn wake_at_brings_one_round_at_the_earliest_time_asked_for() {
+    let mut cell = TestCell::new();
+    let (due, (times, rounds)) = (cell.now() + Duration::from_millis(90_001), std::sync::mpsc::channel());
+    let alarmed = move |plan: &mut Plan| {
+        times.send(plan.now()).unwrap();
+        if plan.now() < due {
+            [due + HOUR, due, due + HOUR].into_iter().for_each(|time| plan.wake_at(time));
+        }
+    };
+    cell.add_scheduler("alarmed", Policy(alarmed));
+    // With no node the pod is blocked, so nothing but the alarm can bring a later round.
+    cell.add_pod("a").settle();
+    assert_ne!(rounds.try_iter().count(), 0);
+    cell.advance(2 * HOUR);
+    assert_eq!(rounds.try_iter().collect::<Vec<_>>(), [due]);
+}
+
+#[test]
+fn wake_at_a_time_that_has_passed_does_not_stop_the_clock() {
+    let (mut cell, (scheduler, rounds)) = (TestCell::new(), counting(|plan| plan.wake_at(plan.now())));
+    cell.add_scheduler("eager", scheduler);
+    cell.add_pod("a").advance(Duration::from_millis(50));
+    assert!((2..=60).contains(&rounds()), "{} rounds in 50 ms", rounds());
+}
