@@ -177,6 +177,8 @@ fn stop_pods(pass: &mut Pass, count: u64, status: &mut Status) {
         if !((!pod.is_uncounted() || pass.count(pod.uid())) && pass.delete(pod.uid())) {
             return;
         }
+        // It may have succeeded since it was read, and that work must not be done again.
+        pass.rely_on_status(pod);
         status.active -= 1;
     }
 }

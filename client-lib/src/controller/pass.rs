@@ -15,6 +15,7 @@ pub struct Pass<'a> {
     object: &'a Object,
     now: Timestamp,
     operations: Vec<Operation>,
+    relied_on: Vec<&'a Object>,
     bytes: usize,
     status: Option<Body>,
     wake_at: Option<Timestamp>,
@@ -22,7 +23,7 @@ pub struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     pub(super) fn new(cell: &'a CellState, object: &'a Object, now: Timestamp) -> Pass<'a> {
-        Pass { cell, object, now, operations: Vec::new(), bytes: 0, status: None, wake_at: None }
+        Pass { cell, object, now, operations: Vec::new(), relied_on: Vec::new(), bytes: 0, status: None, wake_at: None }
     }
 
     /// The guarded group, unless there is nothing to do, and when to look again.
@@ -34,6 +35,7 @@ impl<'a> Pass<'a> {
         }
         // The status goes first, since an operation may remove the object itself.
         let group = Group::new().if_spec_unchanged(object).if_status_unchanged(object);
+        let group = self.relied_on.into_iter().fold(group, Group::if_status_unchanged);
         let group = group.set_status(object.uid(), status.unwrap_or_else(|| object.status().clone()));
         (Some(self.operations.into_iter().fold(group, Group::then)), self.wake_at)
     }
@@ -91,6 +93,11 @@ impl<'a> Pass<'a> {
     /// As [`Group::count`]. Add the pod to a tally in the status only if this returns `true`.
     pub fn count(&mut self, pod: Uid) -> bool {
         self.add(Operation::Count { pod })
+    }
+
+    /// Lets the pass commit only if the status of `other` is still as it was read.
+    pub fn rely_on_status(&mut self, other: &'a Object) {
+        self.relied_on.push(other);
     }
 
     /// Sets the object's status. It is not written if it is the same and the pass does nothing else.
