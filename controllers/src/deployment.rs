@@ -1,11 +1,15 @@
 //! Keeps a Deployment's replicas. When the template changes, it replaces them all at once.
 
+use std::time::Duration;
+
 use omega_client::{Body, Controller, Object, Pass, Stage};
 use serde_json::json;
 
 use crate::workload::{active, active_count, cannot_create, condition, create_pods, pod_from};
 
 const TEMPLATE_LABEL: &str = "pod-template-hash";
+/// A pod that ends sooner keeps its place until then, or one that cannot start would be replaced in a tight loop.
+const SHORTEST_LIFE: Duration = Duration::from_secs(10);
 
 pub struct Deployment;
 
@@ -23,7 +27,7 @@ impl Controller for Deployment {
         let body = deployment.body().to_value();
         let (wanted, template) = (body["spec"]["replicas"].as_u64().unwrap_or(1), &body["spec"]["template"]);
         let hash = hash_of(&template.clone().into());
-        children.at(Stage::Done).all(|finished| pass.delete(finished));
+        let resting = clear_finished(pass, &hash);
 
         // The status remembers that all pods are current, so that a pass need not look at each.
         let outdated: Vec<_> = if deployment.status().to_value()["templateHash"] == hash {
@@ -36,13 +40,13 @@ impl Controller for Deployment {
         let mut conditions = Vec::new();
         if outdated.is_empty() {
             active(children).take(replicas.saturating_sub(wanted) as usize).all(|surplus| pass.delete(surplus));
+            let missing = wanted.saturating_sub(replicas + resting);
             let replica = || {
                 let mut pod = pod_from(deployment, template);
                 pod.labels = pod.labels.with(TEMPLATE_LABEL, &hash);
                 pod
             };
-            conditions
-                .extend(create_pods(pass, wanted.saturating_sub(replicas), replica).err().as_ref().map(cannot_create));
+            conditions.extend(create_pods(pass, missing, replica).err().as_ref().map(cannot_create));
         } else {
             outdated.iter().all(|pod| pass.delete(*pod));
         }
@@ -64,6 +68,21 @@ impl Controller for Deployment {
             "conditions": conditions,
         }));
     }
+}
+
+/// Deletes the finished pods that are due to be replaced, and says how many are not yet.
+fn clear_finished(pass: &mut Pass, hash: &str) -> u64 {
+    let (cell, mut resting) = (pass.cell(), 0);
+    for pod in pass.children().at(Stage::Done).filter_map(|pod| cell.object(pod)) {
+        let due = pod.created().time() + SHORTEST_LIFE;
+        if due > pass.now() && pod.labels().get(TEMPLATE_LABEL) == Some(hash) {
+            pass.wake_at(due);
+            resting += 1;
+        } else if !pass.delete(pod.uid()) {
+            break;
+        }
+    }
+    resting
 }
 
 /// FNV-1a. It must never change, or an upgrade would replace every pod.
