@@ -1,0 +1,77 @@
+//! What has lost its owner or its node is deleted.
+
+use omega_client::testing::TestCell;
+use omega_client::{Draft, Group, Key, Owner};
+use serde_json::{Value, json};
+
+use crate::fixture::{
+    assert_at_rest, bare_cell, cell, conditions, delete, deployment, job, pods, running, seconds, start,
+};
+
+fn delete_named(cell: &mut TestCell, kind: &str, name: &str) {
+    let uid = cell.object(kind, name).uid();
+    delete(cell, uid);
+}
+
+#[test]
+fn deleting_a_workload_deletes_its_pods_at_every_stage_and_no_others() {
+    for (kind, name, manifest) in [
+        ("Job", "work", job(json!({"completions": 9, "parallelism": 3}))),
+        ("Deployment", "web", deployment(json!({"replicas": 3}))),
+    ] {
+        let mut cell = bare_cell("cpu=2");
+        cell.add_controllers(omega_controllers::all());
+        cell.add_pod("bystander").apply(&manifest).advance(seconds(15));
+        assert!(pods(&cell).iter().any(|pod| pod.is_waiting()), "{kind}");
+        delete_named(&mut cell, kind, name);
+        let left: Vec<_> = pods(cell.advance(seconds(1))).iter().map(|pod| pod.name().as_str()).collect();
+        assert_eq!(left, ["bystander"], "{kind}");
+        assert_at_rest(&mut cell);
+    }
+}
+
+#[test]
+fn a_namesake_does_not_inherit_pods() {
+    let (mut cell, manifest) = (cell(), deployment(json!({"replicas": 2})));
+    let old = running(cell.apply(&manifest).settle());
+    delete_named(&mut cell, "Deployment", "web");
+    let new = running(cell.apply(&manifest).settle());
+    assert!(new.iter().all(|pod| !old.contains(pod)));
+    assert_eq!((new.len(), pods(&cell).len()), (2, 2));
+}
+
+#[test]
+fn follows_a_chain_of_owners_of_any_kind() {
+    let (mut cell, mut owner) = (cell(), None);
+    for name in ["top", "middle", "bottom"] {
+        let mut draft = Draft::new(Key::new("Widget", "default", name), Value::Null);
+        draft.owner = owner;
+        owner = Some(Owner::new(cell.commit(Group::new().create(draft)).unwrap().created[0].uid, "Widget", name));
+    }
+    assert_eq!(cell.settle().state().list("Widget").len(), 3);
+    delete_named(&mut cell, "Widget", "top");
+    assert_eq!(cell.settle().state().list("Widget").len(), 0);
+}
+
+#[test]
+fn clears_up_what_was_orphaned_before_it_started() {
+    let mut cell = bare_cell("cpu=4");
+    start(&mut cell, "job-controller");
+    cell.apply(&job(json!({}))).settle();
+    delete_named(&mut cell, "Job", "work");
+    assert_eq!(pods(cell.settle()).len(), 1);
+    cell.add_controllers(omega_controllers::all());
+    assert_eq!(pods(cell.advance(seconds(1))).len(), 0);
+}
+
+#[test]
+fn the_pods_of_a_deleted_node_go_and_workloads_replace_theirs() {
+    let mut cell = cell();
+    cell.add_pod("bare").apply(&deployment(json!({"replicas": 2}))).apply(&job(json!({}))).settle();
+    delete_named(cell.add_node("n2 cpu=4"), "Node", "n1");
+    cell.advance(seconds(60));
+    let nodes: Vec<_> = pods(&cell).iter().map(|pod| cell.node_of(pod.name())).collect();
+    assert_eq!(nodes, [Some("n2"); 3]);
+    assert_eq!(conditions(cell.object("Deployment", "web")), ["Available"]);
+    assert_eq!(conditions(cell.object("Job", "work")), ["Complete"]);
+}

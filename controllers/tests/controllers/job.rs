@@ -1,0 +1,190 @@
+//! Jobs run until enough pods have succeeded or too many have failed.
+
+use omega_client::testing::TestCell;
+use omega_client::{Group, Phase, Rule};
+use serde_json::json;
+
+use crate::fixture::{
+    assert_at_rest, bare_cell, cell, conditions, delete, ever, fail, in_phase, job, pods, running, seconds, start,
+};
+
+/// The counts and conditions: `0 active, 2 succeeded, 1 failed Complete`.
+fn status(cell: &TestCell) -> String {
+    let job = cell.object("Job", "work");
+    let counts = ["active", "succeeded", "failed"].map(|field| format!("{} {field}", job.status().to_value()[field]));
+    format!("{} {}", counts.join(", "), conditions(job).join(" ")).trim_end().into()
+}
+
+fn fail_one(cell: &mut TestCell) {
+    let pod = running(cell)[0];
+    fail(cell, pod);
+    cell.settle();
+}
+
+#[test]
+fn runs_its_completions_in_waves_no_wider_than_its_parallelism() {
+    for (spec, waves) in [
+        (json!({}), &[1][..]),
+        (json!({"completions": 3}), &[1, 1, 1]),
+        (json!({"completions": 5, "parallelism": 2}), &[2, 2, 1]),
+        (json!({"completions": 2, "parallelism": 9}), &[2]),
+        (json!({"parallelism": 3}), &[3]),
+        (json!({"completions": 0}), &[]),
+    ] {
+        let mut cell = cell();
+        cell.apply(&job(spec.clone())).settle();
+        for wave in waves {
+            assert_eq!((running(&cell).len(), conditions(cell.object("Job", "work"))), (*wave, vec![]), "{spec}");
+            cell.advance(seconds(10));
+        }
+        let total: usize = waves.iter().sum();
+        assert_eq!(status(&cell), format!("0 active, {total} succeeded, 0 failed Complete"), "{spec}");
+        assert_eq!(ever(&cell, "create"), total, "{spec}");
+        assert_at_rest(&mut cell);
+    }
+}
+
+#[test]
+fn a_job_wider_than_one_pass_makes_and_counts_each_pod_once() {
+    let mut cell = bare_cell("cpu=2000 pods=2000");
+    cell.add_controllers(omega_controllers::all());
+    cell.apply(&job(json!({"completions": 1100, "parallelism": 1100}))).advance(seconds(10));
+    assert_eq!(status(&cell), "0 active, 1100 succeeded, 0 failed Complete");
+    assert_eq!(pods(&cell).len(), 1100);
+}
+
+#[test]
+fn its_pods_go_to_batch_unless_it_names_a_scheduler() {
+    for (spec, expected) in [
+        (json!({}), "batch"),
+        (json!({"template.spec.schedulerName": "default-scheduler"}), "batch"),
+        (json!({"template.spec.schedulerName": "service"}), "service"),
+    ] {
+        let mut cell = cell();
+        cell.apply(&job(spec.clone())).settle();
+        assert_eq!(pods(&cell)[0].placement().unwrap().stamp.author().name, expected, "{spec}");
+    }
+}
+
+#[test]
+fn retries_after_a_doubling_delay_until_the_backoff_limit() {
+    let mut cell = cell();
+    cell.apply(&job(json!({"backoffLimit": 3}))).settle();
+    for delay in [10, 20, 40] {
+        fail_one(&mut cell);
+        assert_eq!(running(cell.advance(seconds(delay - 1))).len(), 0, "before {delay} s");
+        assert_eq!(running(cell.advance(seconds(1))).len(), 1, "after {delay} s");
+    }
+    fail_one(&mut cell);
+    assert_eq!(status(&cell), "0 active, 0 succeeded, 4 failed Failed");
+    assert_at_rest(&mut cell);
+}
+
+#[test]
+fn a_success_resets_the_delay() {
+    let mut cell = cell();
+    cell.apply(&job(json!({"completions": 2}))).settle();
+    fail_one(&mut cell);
+    fail_one(cell.advance(seconds(20)));
+    assert_eq!(status(cell.advance(seconds(10))), "1 active, 1 succeeded, 2 failed");
+}
+
+#[test]
+fn a_failed_job_stops_its_other_pods_and_does_not_count_them() {
+    let mut cell = cell();
+    fail_one(cell.apply(&job(json!({"completions": 3, "parallelism": 3, "backoffLimit": 0}))).settle());
+    assert_eq!(status(&cell), "0 active, 0 succeeded, 1 failed Failed");
+    assert_eq!(pods(&cell).len(), 1, "the failed pod stays, to be looked at");
+}
+
+#[test]
+fn restarts_in_place_count_against_the_backoff_limit() {
+    for (restarts, expected) in [(1, "1 active, 0 succeeded, 0 failed"), (2, "0 active, 0 succeeded, 0 failed Failed")]
+    {
+        let mut cell = cell();
+        cell.apply(&job(json!({"backoffLimit": 2, "template.spec.restartPolicy": "OnFailure"}))).settle();
+        let report = json!({"phase": "Running", "containerStatuses": [{"restartCount": restarts}]});
+        cell.commit(Group::new().set_status(running(&cell)[0], report)).unwrap();
+        assert_eq!(status(cell.settle()), expected, "{restarts} restarts");
+    }
+}
+
+#[test]
+fn suspending_stops_its_pods_and_keeps_its_progress() {
+    let mut cell = cell();
+    let spec = |suspend: bool| job(json!({"completions": 4, "parallelism": 2, "backoffLimit": 0, "suspend": suspend}));
+    assert_eq!(status(cell.apply(&spec(true)).advance(seconds(60))), "0 active, 0 succeeded, 0 failed Suspended");
+    assert_eq!(ever(&cell, "create"), 0);
+    assert_eq!(status(cell.apply(&spec(false)).advance(seconds(15))), "2 active, 2 succeeded, 0 failed");
+    assert_eq!(status(cell.apply(&spec(true)).advance(seconds(60))), "0 active, 2 succeeded, 0 failed Suspended");
+    assert_eq!(running(&cell), []);
+    assert_eq!(status(cell.apply(&spec(false)).advance(seconds(10))), "0 active, 4 succeeded, 0 failed Complete");
+}
+
+#[test]
+fn a_pod_that_loses_a_race_for_room_uses_none_of_the_backoff_limit() {
+    let mut cell = bare_cell("cpu=1");
+    cell.add_controllers(omega_controllers::all());
+    cell.apply(&job(json!({"backoffLimit": 0}))).step();
+    cell.add_pod("rival cpu=1").advance(seconds(60));
+    assert!(cell.refusals().iter().any(|refusal| refusal.rule() == Rule::Capacity));
+    assert_eq!(status(&cell), "1 active, 0 succeeded, 0 failed");
+    assert_eq!(status(cell.add_node("n2 cpu=1").advance(seconds(10))), "0 active, 1 succeeded, 0 failed Complete");
+}
+
+#[test]
+fn remembers_successes_whose_pods_are_deleted_while_its_controller_is_replaced() {
+    let mut cell = bare_cell("cpu=4");
+    start(&mut cell, "fake-nodes");
+    let first = start(&mut cell, "job-controller");
+    cell.apply(&job(json!({"completions": 6, "parallelism": 2, "template.metadata.annotations": {}}))).settle();
+    for done in 1..=6 {
+        if done == 3 {
+            cell.hold_back(first, true);
+        }
+        let pod = running(&cell)[0];
+        let name = cell.state().object(pod).unwrap().name().clone();
+        delete(cell.finish(&name), pod);
+        if done == 3 {
+            start(cell.advance(seconds(60)), "job-controller");
+        }
+        assert_eq!(cell.settle().object("Job", "work").status().to_value()["succeeded"], done);
+    }
+    assert_eq!(status(&cell), "0 active, 6 succeeded, 0 failed Complete");
+    assert_eq!((ever(&cell, "create"), pods(&cell).len()), (6, 0));
+}
+
+#[test]
+fn failed_pods_that_are_deleted_still_count() {
+    let mut cell = cell();
+    cell.apply(&job(json!({"backoffLimit": 1}))).settle();
+    for _ in 0..2 {
+        let pod = running(&cell)[0];
+        fail(&mut cell, pod);
+        delete(&mut cell, pod);
+        cell.advance(seconds(10));
+    }
+    assert_eq!((status(&cell).as_str(), pods(&cell).len()), ("0 active, 0 succeeded, 2 failed Failed", 0));
+}
+
+#[test]
+fn two_controllers_count_each_pod_once() {
+    let mut cell = cell();
+    start(&mut cell, "job-controller");
+    cell.apply(&job(json!({"completions": 6, "parallelism": 2}))).advance(seconds(60));
+    assert!(cell.refusals().iter().any(|refusal| refusal.rule() == Rule::Version));
+    assert_eq!(status(&cell), "0 active, 6 succeeded, 0 failed Complete");
+    assert_eq!((ever(&cell, "create"), in_phase(&cell, Phase::Succeeded).len()), (6, 6));
+}
+
+#[test]
+fn a_success_that_races_with_a_suspension_is_not_lost() {
+    let mut cell = bare_cell("cpu=4");
+    start(&mut cell, "fake-nodes");
+    let stale = start(&mut cell, "job-controller");
+    cell.apply(&job(json!({"completions": 2}))).settle();
+    let name = pods(&cell)[0].name().clone();
+    cell.apply(&job(json!({"completions": 2, "suspend": true}))).hold_back(stale, true);
+    cell.finish(&name).settle().hold_back(stale, false);
+    assert_eq!(status(cell.advance(seconds(1))), "0 active, 1 succeeded, 0 failed Suspended");
+}
