@@ -1,0 +1,161 @@
+//! One value of every shape that a transaction or a record can hold, for the tests of the wire and the disk.
+//!
+//! No two numbers in a value are equal, so that swapped fields show. The store keeps golden bytes under each name, so
+//! give a new field or variant a new row, and leave the old rows as they are.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use omega_cell::{
+    Attempt, Author, Body, Change, Draft, Effect, Expectation, Group, Key, Labels, Marks, Object, ObjectParts,
+    Operation, Outcome, Owner, Placement, Record, Refusal, Revision, Role, Round, Rule, Shortfall, Spec, Stamp, Status,
+    Stop, StopReason, Timestamp, Transaction, Uid, Winner,
+};
+
+const POD: Uid = Uid(21);
+const NODE: Uid = Uid(22);
+
+pub fn operations() -> Vec<(&'static str, Operation)> {
+    vec![
+        ("create", Operation::Create(Box::new(full_draft()))),
+        ("update", Operation::Update { uid: POD, draft: Box::new(Draft::new(key(), Body::default())) }),
+        ("delete", Operation::Delete { uid: POD, grace: None, force: false }),
+        ("force-delete", Operation::Delete { uid: POD, grace: Some(Duration::ZERO), force: true }),
+        ("delete-within", Operation::Delete { uid: POD, grace: Some(Duration::from_millis(1500)), force: false }),
+        ("set-status", Operation::SetStatus { uid: POD, status: body(1) }),
+        ("place", Operation::Place { pod: POD, node: NODE }),
+        ("count", Operation::Count { pod: POD }),
+    ]
+}
+
+pub fn changes() -> Vec<(&'static str, Change)> {
+    vec![
+        ("create-new", Change::Create(Object::from_parts(new_pod()))),
+        ("create-whole", Change::Create(whole_pod())),
+        ("remove", Change::Remove(POD)),
+        ("spec", Change::Spec(POD, spec())),
+        ("status", Change::Status(POD, status())),
+        ("place", Change::Placement(POD, Some(placement()))),
+        ("unplace", Change::Placement(POD, None)),
+        ("stop", Change::Marks(POD, Marks { stop: stop(true), uncounted: false })),
+        ("uncounted", Change::Marks(POD, Marks { stop: None, uncounted: true })),
+    ]
+}
+
+pub fn refusals() -> Vec<(&'static str, Refusal)> {
+    let lost = Refusal::new(Rule::Capacity, "full")
+        .about(key())
+        .on(Some("n".into()))
+        .short_of(Shortfall::new("cpu".into(), 31, 32))
+        .lost_to(Winner::new(stamp(6), Key::pod("d", "w")));
+    vec![("bare", Refusal::new(Rule::Missing, "gone")), ("lost", lost)]
+}
+
+/// Has every operation, and every field around them.
+pub fn whole_transaction() -> Transaction {
+    let mut transaction = planned_transaction();
+    transaction.groups.push(operations().into_iter().fold(Group::new(), |group, (_, operation)| group.then(operation)));
+    transaction
+}
+
+/// Has every field but operations.
+pub fn planned_transaction() -> Transaction {
+    let mut group = Group::new().if_exists(NODE);
+    group.expectations.push(Expectation { uid: POD, spec: Some(Revision(0)), status: Some(Revision(7)) });
+    let mut transaction = Transaction::new(Revision(8), vec![group, Group::new()]);
+    transaction.round = Some(Round::new(u64::MAX, Timestamp(41), Duration::from_micros(42)));
+    transaction
+}
+
+/// Has every change, operation and refusal.
+pub fn whole_record() -> Record {
+    let attempts = || operations().into_iter().map(|(_, operation)| Attempt { key: Some(key()), operation }).collect();
+    let mut outcomes = vec![Outcome::Committed(Vec::new())];
+    outcomes.extend(changes().into_iter().map(|(_, change)| committed(change)));
+    outcomes.extend(refusals().into_iter().map(|(_, refusal)| Outcome::Refused(attempts(), refusal)));
+    outcomes.extend(refusals().into_iter().map(|(_, refusal)| refused(refusal)));
+    Record { round: planned_transaction().round, ..record(outcomes) }
+}
+
+pub fn record(outcomes: Vec<Outcome>) -> Record {
+    Record { stamp: stamp(9), planned_on: Revision(8), round: None, outcomes }
+}
+
+pub fn committed(change: Change) -> Outcome {
+    Outcome::Committed(vec![Effect { key: key(), change, undo: Change::Remove(Uid(23)) }])
+}
+
+pub fn refused(refusal: Refusal) -> Outcome {
+    Outcome::Refused(vec![Attempt { key: None, operation: Operation::Count { pod: POD } }], refusal)
+}
+
+/// Each of its parts was written by another transaction.
+pub fn whole_pod() -> Object {
+    Object::from_parts(ObjectParts {
+        target: Some("t".into()),
+        spec: spec(),
+        status: status(),
+        placement: Some(placement()),
+        marks: Marks { stop: stop(false), uncounted: true },
+        ..new_pod()
+    })
+}
+
+fn new_pod() -> ObjectParts {
+    let (labels, annotations) = (Labels::default(), Labels::default());
+    ObjectParts {
+        key: key(),
+        uid: POD,
+        created: stamp(1),
+        target: None,
+        spec: Spec { labels, annotations, owner: None, body: Body::default(), stamp: stamp(1) },
+        status: Status { body: Body::default(), stamp: stamp(1) },
+        placement: None,
+        marks: Marks::default(),
+    }
+}
+
+fn full_draft() -> Draft {
+    let mut draft = Draft::new(key(), body(2));
+    (draft.labels, draft.annotations) = (labels("l"), labels("a"));
+    (draft.node, draft.target) = (Some("n".into()), Some("t".into()));
+    (draft.generate_name, draft.must_be_counted) = (true, true);
+    (draft.owner, draft.status) = (Some(owner()), body(3));
+    draft
+}
+
+fn spec() -> Spec {
+    Spec { labels: labels("l"), annotations: labels("a"), owner: Some(owner().into()), body: body(4), stamp: stamp(2) }
+}
+
+fn status() -> Status {
+    Status { body: body(5), stamp: stamp(3) }
+}
+
+fn placement() -> Placement {
+    Placement::new(NODE, "n".into(), stamp(4))
+}
+
+fn stop(forced: bool) -> Option<Arc<Stop>> {
+    Some(Arc::new(Stop::new(StopReason::Deleted, Duration::from_millis(2500), forced, stamp(5))))
+}
+
+fn key() -> Key {
+    Key::pod("d", "p")
+}
+
+fn owner() -> Owner {
+    Owner::new(Uid(24), "Job", "j")
+}
+
+fn labels(key: &str) -> Labels {
+    [(key, "v")].into_iter().collect()
+}
+
+fn body(number: u32) -> Body {
+    serde_json::json!({"x": number}).into()
+}
+
+fn stamp(revision: u64) -> Stamp {
+    Stamp::new(Revision(revision), Timestamp(100 + revision), Author::new(Role::Agent, "a"))
+}
