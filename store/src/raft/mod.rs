@@ -3,6 +3,8 @@
 mod log;
 mod network;
 mod state_machine;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
