@@ -37,6 +37,8 @@ fn config() -> Config {
         heartbeat_interval: 100,
         election_timeout_min: 500,
         election_timeout_max: 1000,
+        // Ticks drive only heartbeats and elections. The only member needs neither, and would wake 50 times a second.
+        enable_tick: false,
         // With the default, a restarted leader resumes its old term and reuses log ids, which loses acknowledged writes.
         enable_leader_restore: Some(false),
         snapshot_policy: SnapshotPolicy::LogsSinceLast(ENTRIES_BETWEEN_FLUSHES),
