@@ -176,7 +176,8 @@ impl Sender {
                     None => is_open = false,
                 },
                 reply = replies.message() => match reply {
-                    Ok(Some(reply)) if reply.outcome_unknown => {
+                    // For a resend this may mean only that its verdicts are gone, while those behind it execute.
+                    Ok(Some(reply)) if reply.outcome_unknown && !self.is_resending() => {
                         self.abandon("the store no longer remembers this session");
                         return Ok(());
                     }
@@ -211,9 +212,16 @@ impl Sender {
         }));
     }
 
+    fn is_resending(&self) -> bool {
+        self.unanswered.front().is_some_and(|oldest| oldest.in_doubt)
+    }
+
     fn answer_oldest(&mut self, reply: proto::CommitReply) {
         let Some(oldest) = self.unanswered.pop_front() else { return };
         self.answered += 1;
+        if reply.outcome_unknown {
+            return oldest.finish(Err(Error::OutcomeUnknown("the store no longer has its verdicts".into())));
+        }
         let verdicts: Result<Vec<Verdict>, _> = reply.verdicts.into_iter().map(decode_verdict).collect();
         let (revision, visible_at) = (Revision(reply.revision), Revision(reply.last_change));
         oldest.finish(verdicts.map(|verdicts| Receipt { revision, visible_at, verdicts }).map_err(Error::from));

@@ -88,7 +88,9 @@ async fn answer(
         Reply::Repeated(position) => {
             let revision = position.revision.0;
             let first = read(&replica, move |replica| replica.database.journal().page(revision..=revision, false));
-            Ok(first.await?.first().map_or(forgotten, |record| {
+            // An error would end the stream, and so tell the client that those behind this one were not executed.
+            let first = first.await.inspect_err(|status| tracing::warn!("{}", status.message())).unwrap_or_default();
+            Ok(first.first().map_or(forgotten, |record| {
                 judged(position, &record.outcomes.iter().map(Outcome::verdict).collect::<Vec<_>>())
             }))
         }
