@@ -27,8 +27,13 @@ const STATE_FOLDER: &str = "state";
 #[derive(Serialize, Deserialize)]
 struct CellFile {
     format: u32,
-    #[serde(default)]
     id: String,
+}
+
+/// All that is sure to be in a later release's `cell.json`.
+#[derive(Deserialize)]
+struct Version {
+    format: u32,
 }
 
 /// A data folder that this process holds.
@@ -59,14 +64,12 @@ impl Folder {
 
     /// Opens the cell in this folder, or makes one.
     pub fn open(&self) -> Result<Contents, StoreError> {
-        let Some(cell) = self.read::<CellFile>(IDENTITY_FILE)? else { return self.create() };
-        if cell.format > FORMAT_VERSION {
-            return Err(StoreError::NewerFormat {
-                folder: self.path.clone(),
-                found: cell.format,
-                supported: FORMAT_VERSION,
-            });
+        if let Some(Version { format: found }) = self.read(IDENTITY_FILE)?
+            && found > FORMAT_VERSION
+        {
+            return Err(StoreError::NewerFormat { folder: self.path.clone(), found, supported: FORMAT_VERSION });
         }
+        let Some(cell) = self.read::<CellFile>(IDENTITY_FILE)? else { return self.create() };
         let credentials =
             self.read(CREDENTIALS_FILE)?.ok_or_else(|| self.damaged(format!("{CREDENTIALS_FILE} is missing")))?;
         let (log, database) = self.open_databases(false)?;
