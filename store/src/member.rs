@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use omega_cell::limits::MAX_OPERATIONS;
@@ -11,7 +12,7 @@ use omega_cell::{Author, Group, Role, Transaction};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::time::{MissedTickBehavior, interval};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::CancellationToken;
 
 use crate::command::Command;
 use crate::folder::{Contents, Folder};
@@ -45,11 +46,24 @@ impl StoreOptions {
     }
 }
 
-/// A running store. Dropping it stops it in the background.
+/// A running store. Dropping it stops it, and blocks until it has.
 pub struct Store {
     serving: Serving,
-    stop: DropGuard,
+    thread: StoreThread,
     ended: oneshot::Receiver<Result<(), StoreError>>,
+}
+
+struct StoreThread {
+    stop: CancellationToken,
+    handle: Option<JoinHandle<()>>,
+}
+
+/// Waits for the thread, because RocksDB aborts a process that exits while a database is still closing.
+impl Drop for StoreThread {
+    fn drop(&mut self) {
+        self.stop.cancel();
+        drop(self.handle.take().map(JoinHandle::join));
+    }
 }
 
 struct Serving {
@@ -63,11 +77,12 @@ impl Store {
         let (on_ready, ready) = oneshot::channel();
         let (on_end, mut ended) = oneshot::channel();
         let stop = CancellationToken::new();
-        let (stopped, stop) = (stop.clone(), stop.drop_guard());
-        let thread = std::thread::Builder::new().name("store".into());
-        thread.spawn(move || drop(on_end.send(run(&options, on_ready, &stopped)))).map_err(StoreError::failed)?;
+        let stopped = stop.clone();
+        let builder = std::thread::Builder::new().name("store".into());
+        let handle = builder.spawn(move || drop(on_end.send(run(&options, on_ready, &stopped))));
+        let thread = StoreThread { stop, handle: Some(handle.map_err(StoreError::failed)?) };
         match ready.await {
-            Ok(serving) => Ok(Store { serving, stop, ended }),
+            Ok(serving) => Ok(Store { serving, thread, ended }),
             Err(_) => Err(failure(&mut ended).await),
         }
     }
@@ -89,7 +104,7 @@ impl Store {
 
     /// Closes every connection, flushes the state and releases the folder.
     pub async fn stop(self) -> Result<(), StoreError> {
-        drop(self.stop);
+        self.thread.stop.cancel();
         self.ended.await.unwrap_or_else(|_| Err(StoreError::failed("it panicked")))
     }
 }
