@@ -54,6 +54,9 @@ impl Packer {
             return;
         }
         self.last = Some((pod.class().id(), node));
+        let nodes = plan.cell().nodes();
+        let position = nodes.binary_search_by_key(&node, Node::id).ok();
+        self.started.extend(position.filter(|position| nodes[*position].used().pods == 1));
         if !self.recent.contains(&node) {
             self.recent.push_front(node);
             self.recent.truncate(RECENT_NODES);

@@ -19,11 +19,12 @@ const MAX_PULL_BYTES: usize = 1 << 20;
 const MAX_QUEUED_NODE_FRAMES: usize = 256;
 
 pub type NodeFrames = mpsc::Receiver<(Revision, Bytes)>;
+type NodeWatcher = mpsc::Sender<(Revision, Bytes)>;
 
 pub struct Hub {
     ring: Mutex<Ring>,
     last_change: watch::Sender<Revision>,
-    node_watchers: Mutex<HashMap<Name, Vec<mpsc::Sender<(Revision, Bytes)>>>>,
+    node_watchers: Mutex<HashMap<Name, Vec<NodeWatcher>>>,
 }
 
 struct Ring {
