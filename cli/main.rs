@@ -5,6 +5,7 @@ mod bench;
 mod demo;
 mod objects;
 mod output;
+mod scheduler;
 mod serve;
 mod txn;
 mod usage;
@@ -33,6 +34,9 @@ enum Command {
     Demo(demo::Demo),
     #[command(flatten)]
     Serve(serve::Serve),
+    /// Run a built-in scheduler, or pause or resume any
+    #[command(subcommand)]
+    Scheduler(scheduler::Scheduler),
     /// Create or update the objects in manifests
     Apply(objects::Apply),
     /// List objects
@@ -83,6 +87,7 @@ impl Command {
         match self {
             Command::Demo(demo) => demo.run().await?,
             Command::Serve(serve) => serve.run(config).await?,
+            Command::Scheduler(scheduler) => scheduler.run(config).await?,
             Command::Bench(bench) => bench.run().await?,
             Command::Apply(apply) => apply.run(config).await?,
             Command::Get(get) => get.run(config).await?,

@@ -6,6 +6,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     tonic_prost_build::configure()
         .bytes(".omega.v1.WatchReply.frames")
         .bytes(".omega.v1.LogChunk.data")
+        .boxed(".omega.v1.Marks.stop")
+        .boxed(".omega.v1.Marks.hold")
         .boxed(".omega.v1.Change.change.create")
         .boxed(".omega.v1.Operation.operation.create")
         .boxed(".omega.v1.Operation.operation.update")

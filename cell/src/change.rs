@@ -1,8 +1,8 @@
 //! What a transaction did. Mirrors follow these changes, plans undo them, and the journal keeps them.
 
 use crate::{
-    Committed, Created, Key, Marks, Object, Operation, Placed, Placement, Refusal, Revision, Round, Spec, Stamp,
-    Status, Uid, Verdict,
+    Committed, Created, Key, Labels, Marks, Object, Operation, Placed, Placement, Refusal, Revision, Round, Spec,
+    Stamp, Status, Uid, Verdict,
 };
 
 /// One write to one object. The rules have already been applied.
@@ -35,6 +35,8 @@ pub struct Effect {
     pub key: Key,
     pub change: Change,
     pub undo: Change,
+    /// What the scheduler attached to a placement. Only the journal keeps it.
+    pub scores: Option<Labels>,
 }
 
 /// An operation of a refused group, with the name that its subject had.
@@ -80,7 +82,9 @@ impl Outcome {
         for effect in self.effects() {
             match &effect.change {
                 Change::Create(object) => committed.created.push(Created::new(object.uid(), object.name().clone())),
-                Change::Placement(pod, Some(placement)) => committed.placed.push(Placed::new(*pod, placement.node)),
+                Change::Placement(pod, Some(placement)) => {
+                    committed.placed.push(Placed::new(*pod, placement.node, placement.devices.clone()))
+                }
                 _ => {}
             }
         }

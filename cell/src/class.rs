@@ -3,13 +3,35 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
-use crate::{Body, Digest, Labels, Name, Object, Template};
+use crate::affinity::{Demand, Term};
+use crate::gang::Membership;
+use crate::index::TermId;
+use crate::{Body, Digest, Key, Labels, Name, Object, Priority, Revision, Template, Uid};
 
 /// Names a class inside one copy of the cell, for as long as it has pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ClassId(u64);
+
+/// Who holds room, and since when. The order is that of seniority.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Claim {
+    since: Revision,
+    /// A gang's key, or else the pod's.
+    pub(crate) claimant: Key,
+}
+
+impl Claim {
+    pub(crate) fn of(pod: &Object, gang: Option<&Key>) -> Option<Claim> {
+        let since = pod.hold().filter(|_| pod.held_node().is_some())?.since;
+        Some(Claim::new(since, pod, gang))
+    }
+
+    pub(crate) fn new(since: Revision, pod: &Object, gang: Option<&Key>) -> Claim {
+        Claim { since, claimant: gang.unwrap_or(pod.key()).clone() }
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Identity {
@@ -17,26 +39,44 @@ struct Identity {
     namespace: Name,
     target: Option<Name>,
     labels: Labels,
+    priority: Priority,
+    gang: Option<Box<Membership>>,
+    /// A pod may use the room that it holds, which sets it apart from its peers.
+    claim: Option<Box<Claim>>,
 }
 
 impl Identity {
     fn of(pod: &Object) -> Identity {
+        let gang = Membership::of(&pod.key().namespace, pod.labels(), pod.annotations()).map(Box::new);
         Identity {
             body: pod.body().clone(),
             namespace: pod.key().namespace.clone(),
             target: pod.target().cloned(),
             labels: pod.labels().clone(),
+            priority: pod.priority(),
+            claim: Claim::of(pod, gang.as_ref().map(|gang| &gang.group)).map(Box::new),
+            gang,
         }
     }
 }
 
-/// Pods with the same template, namespace, target and labels. Where one fits, any of them would.
+/// Pods with the same template, namespace, target, labels, priority and gang. Where one fits, any of them would.
 #[derive(Debug)]
 pub struct Class {
     id: ClassId,
     identity: Identity,
     template: Arc<Template>,
+    terms: Vec<(Demand, TermId)>,
 }
+
+/// Ids are left out, since they differ between copies of a cell.
+impl PartialEq for Class {
+    fn eq(&self, other: &Class) -> bool {
+        self.identity == other.identity
+    }
+}
+
+impl Eq for Class {}
 
 impl Class {
     /// A key for what a scheduler remembers about the class.
@@ -49,8 +89,37 @@ impl Class {
         &self.template
     }
 
+    /// The key of the pods' `PodGroup`, if they are members of a gang.
+    pub fn gang(&self) -> Option<&Key> {
+        self.membership().map(|membership| &membership.group)
+    }
+
+    pub(crate) fn membership(&self) -> Option<&Membership> {
+        self.identity.gang.as_deref()
+    }
+
     pub(crate) fn target(&self) -> Option<&Name> {
         self.identity.target.as_ref()
+    }
+
+    pub(crate) fn namespace(&self) -> &Name {
+        &self.identity.namespace
+    }
+
+    pub(crate) fn labels(&self) -> &Labels {
+        &self.identity.labels
+    }
+
+    pub(crate) fn priority(&self) -> Priority {
+        self.identity.priority
+    }
+
+    pub(crate) fn claim(&self) -> Option<&Claim> {
+        self.identity.claim.as_deref()
+    }
+
+    pub(crate) fn terms(&self) -> &[(Demand, TermId)] {
+        &self.terms
     }
 }
 
@@ -76,21 +145,21 @@ impl Deref for Pod {
     }
 }
 
-/// The live classes and templates, each with the number of its users.
+/// The live classes with their pods, and the live templates with the number of their classes.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Classes {
-    classes: HashMap<Identity, (Arc<Class>, usize)>,
+    classes: HashMap<Identity, (Arc<Class>, HashSet<Uid>)>,
     templates: HashMap<Digest, (Body, usize)>,
     last_id: u64,
 }
 
 impl Classes {
-    /// Counts the pod into its class, and points it at the class's copies.
-    pub(crate) fn join(&mut self, pod: &mut Object) -> Arc<Class> {
+    /// Counts the pod into its class, and points it at the class's copies. A new class has its terms registered.
+    pub(crate) fn join(&mut self, pod: &mut Object, mut register: impl FnMut(Term) -> TermId) -> Arc<Class> {
         let mut identity = Identity::of(pod);
         let class = match self.classes.get_mut(&identity) {
             Some((class, pods)) => {
-                *pods += 1;
+                pods.insert(pod.uid());
                 class.clone()
             }
             None => {
@@ -98,9 +167,12 @@ impl Classes {
                 *classes += 1;
                 identity.body = body.clone();
                 self.last_id += 1;
-                let template = body.as_template().cloned().unwrap_or_default();
-                let class = Arc::new(Class { id: ClassId(self.last_id), identity: identity.clone(), template });
-                self.classes.insert(identity, (class.clone(), 1));
+                let template: Arc<Template> = body.as_template().cloned().unwrap_or_default();
+                let terms = template.constraints.iter();
+                let terms =
+                    terms.map(|it| (it.demand, register(it.term_for(&identity.namespace, &identity.labels)))).collect();
+                let class = Arc::new(Class { id: ClassId(self.last_id), identity: identity.clone(), template, terms });
+                self.classes.insert(identity, (class.clone(), HashSet::from_iter([pod.uid()])));
                 class
             }
         };
@@ -112,11 +184,12 @@ impl Classes {
         class
     }
 
-    pub(crate) fn leave(&mut self, class: &Class) {
+    /// Says whether the pod was the class's last.
+    pub(crate) fn leave(&mut self, class: &Class, pod: Uid) -> bool {
         let (_, pods) = self.classes.get_mut(&class.identity).expect("a pod's class is live");
-        *pods -= 1;
-        if *pods > 0 {
-            return;
+        pods.remove(&pod);
+        if !pods.is_empty() {
+            return false;
         }
         self.classes.remove(&class.identity);
         let digest = class.identity.body.digest();
@@ -125,6 +198,12 @@ impl Classes {
         if *classes == 0 {
             self.templates.remove(digest);
         }
+        true
+    }
+
+    /// The pods of the classes that are wanted, in no order.
+    pub(crate) fn pods_where(&self, is_wanted: impl Fn(&Class) -> bool) -> Vec<Uid> {
+        self.classes.values().filter(|(class, _)| is_wanted(class)).flat_map(|(_, pods)| pods).copied().collect()
     }
 
     pub(crate) fn has_template(&self, digest: &Digest) -> bool {

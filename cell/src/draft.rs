@@ -2,6 +2,8 @@
 
 use crate::body::too_large;
 use crate::fields::{Checked, Invalid, quoted};
+use crate::gang::stated_size;
+use crate::index::Setting;
 use crate::labels::{check_name, is_dns_label, is_dns_name};
 use crate::limits::{MAX_LABEL_BYTES, MAX_NAME_BYTES, MAX_OBJECT_BYTES};
 use crate::node::{NodeFields, leased_node};
@@ -37,16 +39,18 @@ pub struct Draft {
 pub fn is_namespaced(kind: &str) -> bool {
     const CELL_WIDE: &[&str] = &[
         "APIService",
+        kind::CELL_CONFIG,
         "CSIDriver",
         "CustomResourceDefinition",
         "IngressClass",
         kind::LEASE,
         "MutatingWebhookConfiguration",
-        "Namespace",
+        kind::NAMESPACE,
         kind::NODE,
         "PersistentVolume",
-        "PriorityClass",
+        kind::PRIORITY_CLASS,
         "RuntimeClass",
+        kind::SCHEDULER,
         "StorageClass",
         "ValidatingWebhookConfiguration",
     ];
@@ -81,7 +85,7 @@ impl Draft {
         match self.key.kind.as_str() {
             kind::POD => return self.check_pod(),
             kind::NODE => drop(NodeFields::read(&self.body, &self.status)?),
-            _ => {}
+            _ => drop(Setting::read(&self.key, &self.body)?),
         }
         if self.node.is_some() || self.target.is_some() || self.must_be_counted {
             return Err(Invalid::new("only a pod can have a node or be counted", "leave that out").under("kind"));
@@ -91,6 +95,7 @@ impl Draft {
 
     fn check_pod(&self) -> Checked<()> {
         self.body.as_template().map_err(Invalid::clone)?;
+        stated_size(&self.annotations).map_err(|invalid| invalid.under("metadata.annotations"))?;
         for node in self.node.iter().chain(&self.target) {
             check_name(node).map_err(|invalid| invalid.under("spec.nodeName"))?;
         }

@@ -17,6 +17,20 @@ pub mod kind {
     pub const POD: &str = "Pod";
     /// Exists for as long as its holder keeps telling the store that it is alive.
     pub const LEASE: &str = "Lease";
+    /// Gives a namespace labels and annotations. A namespace needs none to be used.
+    pub const NAMESPACE: &str = "Namespace";
+    /// Names a priority.
+    pub const PRIORITY_CLASS: &str = "PriorityClass";
+    /// Says how many members of a gang must start together.
+    pub const POD_GROUP: &str = "PodGroup";
+    /// Bounds what a namespace's placed pods may ask for.
+    pub const RESOURCE_QUOTA: &str = "ResourceQuota";
+    /// Bounds how many of a set of pods may be evicted.
+    pub const DISRUPTION_BUDGET: &str = "PodDisruptionBudget";
+    /// An operator's settings for the scheduler of the same name. A scheduler needs none to run.
+    pub const SCHEDULER: &str = "Scheduler";
+    /// The cell's own settings. There is at most one, named `default`.
+    pub const CELL_CONFIG: &str = "CellConfig";
 }
 
 /// Immutable text that is cheap to clone.
@@ -184,41 +198,33 @@ impl fmt::Display for Key {
     }
 }
 
-/// The part that an author plays in the cell.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum Role {
-    /// An operator, who may place any scheduler's pod.
-    Admin,
-    /// Places the pods whose `schedulerName` is the author's name.
-    Scheduler,
-    /// Keeps objects as their specs ask.
-    Controller,
-    /// Runs the pods of the node that has the author's name.
-    Agent,
-    /// The store itself, which ends leases that nobody renews.
-    Store,
-    /// A role from a later release.
-    Unknown,
+const SCHEDULER_LEASE_PREFIX: &str = "scheduler.";
+
+/// The lease of one running instance of a scheduler. `instance` must have no dot.
+pub fn scheduler_lease(scheduler: &str, instance: &str) -> Key {
+    Key::new(kind::LEASE, "", format!("{SCHEDULER_LEASE_PREFIX}{scheduler}.{instance}"))
 }
 
-impl Role {
-    /// The word for it, on the wire, on disk and on screen.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Role::Admin => "admin",
-            Role::Scheduler => "scheduler",
-            Role::Controller => "controller",
-            Role::Agent => "agent",
-            Role::Store => "store",
-            Role::Unknown => "unknown",
-        }
-    }
+/// The scheduler and the instance whose lease this is.
+pub fn leasing_scheduler(lease: &Key) -> Option<(&str, &str)> {
+    lease.name.strip_prefix(SCHEDULER_LEASE_PREFIX).filter(|_| lease.kind == kind::LEASE)?.rsplit_once('.')
+}
 
-    /// The role with this word.
-    pub fn named(word: &str) -> Role {
-        let known = [Role::Admin, Role::Scheduler, Role::Controller, Role::Agent, Role::Store];
-        known.into_iter().find(|role| role.as_str() == word).unwrap_or(Role::Unknown)
+words! {
+    /// The part that an author plays in the cell.
+    Role {
+        /// An operator, who may place any scheduler's pod.
+        Admin = "admin",
+        /// Places the pods whose `schedulerName` is the author's name, and writes no object but its own leases.
+        Scheduler = "scheduler",
+        /// Keeps objects as their specs ask.
+        Controller = "controller",
+        /// Runs the pods of the node that has the author's name.
+        Agent = "agent",
+        /// The store itself, which ends leases that nobody renews and holds that are over.
+        Store = "store",
+        /// A role from a later release.
+        Unknown = "unknown",
     }
 }
 

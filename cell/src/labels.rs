@@ -16,6 +16,10 @@ pub struct Labels(Arc<[(Name, Name)]>);
 impl Labels {
     /// The value under `key`.
     pub fn get(&self, key: &str) -> Option<&str> {
+        self.name(key).map(Name::as_str)
+    }
+
+    pub(crate) fn name(&self, key: &str) -> Option<&Name> {
         let index = self.0.binary_search_by(|(candidate, _)| candidate.as_str().cmp(key)).ok()?;
         Some(&self.0[index].1)
     }
@@ -38,6 +42,10 @@ impl Labels {
     /// A copy that lacks `key`.
     pub fn without(&self, key: &str) -> Labels {
         self.iter().filter(|(candidate, _)| *candidate != key).collect()
+    }
+
+    pub(crate) fn pairs(&self) -> &[(Name, Name)] {
+        &self.0
     }
 
     pub(crate) fn is_shared_with(&self, other: &Labels) -> bool {

@@ -5,44 +5,70 @@
 //!
 //! Programs use these types through `omega-client`. What that crate does not re-export is internal.
 
+#[macro_use]
+mod words;
+
+mod affinity;
 mod apply;
 mod body;
+mod budget;
 mod change;
 mod children;
+mod choice;
 mod class;
+mod devices;
 mod draft;
 mod fields;
+mod gang;
 mod ids;
+mod index;
 mod labels;
 pub mod limits;
+mod marks;
 mod node;
+mod node_filter;
 mod object;
 mod pod;
+mod ports;
+mod priority;
 mod quantity;
+mod quota;
+mod read;
 mod resources;
 mod rules;
 mod selector;
 mod state;
 mod taint;
+mod tally;
 mod transaction;
 mod verdict;
+mod writer;
 
 pub use body::{Body, Digest};
 pub use change::{Attempt, Change, Effect, Outcome, Record};
 pub use children::{Children, Stage};
+pub use choice::{Choice, ChoiceOptions};
 pub use class::{Class, ClassId, Pod};
+pub use devices::{GpuRequest, WHOLE_DEVICE, is_gpu};
 pub use draft::{Draft, is_namespaced};
 pub use fields::{Invalid, quoted};
-pub use ids::{Author, Key, Name, Revision, Role, Stamp, Timestamp, Uid, kind};
+pub use gang::{GANG_LABEL, Gang};
+pub use ids::{Author, Key, Name, Revision, Role, Stamp, Timestamp, Uid, kind, leasing_scheduler, scheduler_lease};
 pub use labels::Labels;
-pub use node::{FAKE_ANNOTATION, Node, node_lease, node_named_by};
-pub use object::{Marks, Object, ObjectParts, Owner, Placement, Spec, Status, Stop, StopReason};
+pub use marks::{Hold, Marks, Stop, StopReason};
+pub use node::{FAKE_ANNOTATION, FAKE_DURATION_ANNOTATION, Node, node_lease, node_named_by};
+pub use object::{Object, ObjectParts, Owner, Placement, Spec, Status};
 pub use pod::{DEFAULT_SCHEDULER, Phase, Template, check_pod_spec};
+pub use ports::HostPort;
+pub use priority::Priority;
 pub use quantity::{format_quantity, parse_quantity};
+pub use quota::quota_resource;
 pub use resources::Resources;
-pub use rules::Misfit;
+pub use rules::{Fit, Gangs, Misfit, Preferences};
 pub use selector::Selector;
 pub use state::{CellState, Counters, UnknownObject};
 pub use taint::{Taint, TaintEffect};
+pub use tally::Tally;
 pub use transaction::{Expectation, Group, Operation, Round, Transaction};
 pub use verdict::{Committed, Created, Placed, Refusal, Rule, Shortfall, Verdict, Winner};
+pub use writer::FALLBACK_SCORE;

@@ -1,5 +1,7 @@
 //! The bounds on what a cell accepts. Input beyond one is refused by name.
 
+use std::time::Duration;
+
 /// The body, status, labels and annotations of one object, together.
 pub const MAX_OBJECT_BYTES: usize = 1 << 20;
 /// One transaction as it is sent.
@@ -18,3 +20,23 @@ pub const MAX_REPLICAS: u64 = 1_000_000;
 pub const MAX_NAME_BYTES: usize = 253;
 /// A namespace, a kind, a label's value and the last part of a label's key.
 pub const MAX_LABEL_BYTES: usize = 63;
+/// Distinct combinations of namespaces, pod selector and topology among all pods' affinities and spreads.
+pub const MAX_SELECTORS: usize = 50_000;
+/// Those of them that demand no label value, so that every placed pod is tried against them.
+pub const MAX_BROAD_SELECTORS: usize = 1000;
+/// A gang's `minMember`.
+pub const MAX_GANG: usize = 10_000;
+/// The fallback nodes of one placement.
+pub const MAX_FALLBACKS: usize = 8;
+/// The scores attached to one placement.
+pub const MAX_SCORES: usize = 16;
+/// A preempted pod is killed after this, however long its own grace period is.
+pub const MAX_PREEMPTION_GRACE: Duration = Duration::from_secs(300);
+/// One hold.
+pub const MAX_HOLD_TERM: Duration = Duration::from_secs(4 * 3600);
+/// The holds of one pod with no rest between them.
+pub const MAX_HOLDS_IN_A_ROW: u32 = 8;
+/// How long a pod must go without a hold for its count, and its seniority, to start again.
+pub const HOLD_REST: Duration = Duration::from_secs(600);
+/// The pods and gangs of one scheduler that hold room at once.
+pub const MAX_CLAIMANTS: usize = 16;

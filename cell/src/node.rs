@@ -1,13 +1,18 @@
 //! A node as the rules see it: its parsed fields, and the room that its pods take.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
+use crate::devices::{Devices, check_offered};
 use crate::fields::{Checked, each, field, flag};
 use crate::resources::amounts;
-use crate::{Body, Key, Labels, Name, Object, Resources, Taint, Uid, kind};
+use crate::{Body, Class, HostPort, Key, Labels, Name, Object, Resources, Taint, Uid, kind};
 
 /// A node with `"true"` under this annotation is fake: ready at once, and played by the controllers.
 pub const FAKE_ANNOTATION: &str = "omega/fake";
+/// On a pod: how long it runs on a fake node before it succeeds, such as `30s` or `1h 5m`.
+pub const FAKE_DURATION_ANNOTATION: &str = "omega/fake-duration";
 /// Room for pods on a node that does not say, as the kubelet's default.
 const DEFAULT_MAX_PODS: u64 = 110;
 const LEASE_PREFIX: &str = "node.";
@@ -38,6 +43,10 @@ pub struct Node {
     pub(crate) leased: bool,
     used: Resources,
     free: Resources,
+    pub(crate) devices: Devices,
+    /// In order, like the holds, so that equal nodes are equal values.
+    ports: Vec<(Uid, HostPort)>,
+    pub(crate) holds: Vec<(Uid, Arc<Class>)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -59,42 +68,69 @@ impl NodeFields {
 
 fn allocatable(status: &Value) -> Checked<Resources> {
     let (capacity, allocatable) = (field(status, "capacity", amounts)?, field(status, "allocatable", amounts)?);
-    let stated = if allocatable.is_empty() { capacity } else { allocatable };
+    let (name, stated) = if allocatable.is_empty() { ("capacity", capacity) } else { ("allocatable", allocatable) };
+    stated.iter().try_for_each(|(resource, amount)| check_offered(resource, *amount).map_err(|it| it.under(name)))?;
     Ok([("pods", DEFAULT_MAX_PODS)].into_iter().chain(stated).collect())
 }
 
+/// Replaces one pod's entries in a list that is in order of uid.
+fn set_entries<T>(list: &mut Vec<(Uid, T)>, pod: Uid, entries: impl IntoIterator<Item = T>) {
+    let own = list.partition_point(|(other, _)| *other < pod)..list.partition_point(|(other, _)| *other <= pod);
+    list.splice(own, entries.into_iter().map(|entry| (pod, entry)));
+}
+
 impl Node {
-    pub(crate) fn new(object: &Object, leased: bool, used: Resources) -> Node {
+    /// With no pods counted in.
+    pub(crate) fn new(object: &Object, leased: bool) -> Node {
         // Only a mirror that is older than its store can fail to read a node. It then sees no room there.
         let fields = NodeFields::read(object.body(), object.status()).unwrap_or_default();
-        let mut node = Node {
+        Node {
             uid: object.uid(),
             name: object.key().name.clone(),
             labels: object.labels().clone(),
-            fields,
             fake: object.annotations().get(FAKE_ANNOTATION) == Some("true"),
             leased,
-            used,
-            free: Resources::default(),
+            used: Resources::default(),
+            free: fields.allocatable.clone(),
+            devices: Devices::unused(&fields.allocatable),
+            ports: Vec::new(),
+            holds: Vec::new(),
+            fields,
+        }
+    }
+
+    /// Counts a pod that is placed here, or holds room here, in or out.
+    pub(crate) fn count(&mut self, pod: &Object, class: &Arc<Class>, is_there: bool) {
+        let (uid, template) = (pod.uid(), class.template());
+        let Some(placement) = pod.placement() else {
+            return set_entries(&mut self.holds, uid, is_there.then(|| class.clone()));
         };
-        node.balance();
-        node
+        if !pod.is_active() {
+            return;
+        }
+        if is_there {
+            self.used.add(template.requests());
+            self.free.subtract(template.requests());
+        } else {
+            self.used.subtract(template.requests());
+            // A node that shrank keeps its pods, so what is free cannot be found by adding back.
+            self.free.clone_from(&self.fields.allocatable);
+            self.free.subtract(&self.used);
+        }
+        if let Some(gpu) = template.gpu() {
+            self.devices.adjust(
+                gpu,
+                &placement.devices,
+                if is_there { u64::saturating_add } else { u64::saturating_sub },
+            );
+        }
+        if !template.host_ports().is_empty() {
+            set_entries(&mut self.ports, uid, template.host_ports().iter().filter(|_| is_there).cloned());
+        }
     }
 
-    pub(crate) fn take(&mut self, requests: &Resources) {
-        self.used.add(requests);
-        self.free.subtract(requests);
-    }
-
-    pub(crate) fn release(&mut self, requests: &Resources) {
-        self.used.subtract(requests);
-        self.balance();
-    }
-
-    /// A node that shrank keeps its pods, so what is free cannot be found by adding back.
-    fn balance(&mut self) {
-        self.free.clone_from(&self.fields.allocatable);
-        self.free.subtract(&self.used);
+    pub(crate) fn user_of(&self, port: &HostPort) -> Option<Uid> {
+        self.ports.iter().find(|(_, taken)| taken.collides_with(port)).map(|(pod, _)| *pod)
     }
 
     /// What a placement names.
@@ -125,6 +161,16 @@ impl Node {
     /// What is left for more pods.
     pub fn free(&self) -> &Resources {
         &self.free
+    }
+
+    /// The thousandths that are free on each device of a `*/gpu` resource.
+    pub fn free_devices(&self, resource: &str) -> impl ExactSizeIterator<Item = u64> + Clone + use<'_> {
+        self.devices.free(resource)
+    }
+
+    /// The waiting pods that hold room here.
+    pub fn holders(&self) -> impl ExactSizeIterator<Item = Uid> {
+        self.holds.iter().map(|(pod, _)| *pod)
     }
 
     /// Its taints.

@@ -2,11 +2,12 @@
 
 use std::mem::replace;
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
 
 use crate::draft::size;
 use crate::pod::PodStatus;
-use crate::{Body, Change, Key, Labels, Name, Phase, Resources, Stamp, Template, Uid, kind};
+use crate::{
+    Body, Change, Hold, Key, Labels, Marks, Name, Phase, Priority, Resources, Stamp, Stop, Template, Uid, kind,
+};
 
 /// The object that made another and answers for it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -35,60 +36,16 @@ pub struct Placement {
     pub node: Uid,
     /// The node's name, which outlives the node.
     pub node_name: Name,
+    /// The node's GPUs that the pod has, counted from zero.
+    pub devices: Box<[u16]>,
     /// The transaction that placed the pod.
     pub stamp: Stamp,
 }
 
 impl Placement {
     #[doc(hidden)]
-    pub fn new(node: Uid, node_name: Name, stamp: Stamp) -> Placement {
-        Placement { node, node_name, stamp }
-    }
-}
-
-/// Why a pod was told to stop.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum StopReason {
-    /// Somebody deleted it.
-    Deleted,
-    /// A reason from a later release.
-    Unknown,
-}
-
-impl StopReason {
-    /// The word for it, on the wire, on disk and on screen.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            StopReason::Deleted => "deleted",
-            StopReason::Unknown => "unknown",
-        }
-    }
-
-    /// The reason with this word.
-    pub fn named(word: &str) -> StopReason {
-        [StopReason::Deleted].into_iter().find(|reason| reason.as_str() == word).unwrap_or(StopReason::Unknown)
-    }
-}
-
-/// The order to stop a pod. Its room is free from then on; its name is held until its node confirms.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Stop {
-    /// Why.
-    pub reason: StopReason,
-    /// How long its processes get between the request to end and the kill.
-    pub grace: Duration,
-    /// Whether the pod goes without waiting for its node's word.
-    pub forced: bool,
-    /// The transaction that gave the order.
-    pub stamp: Stamp,
-}
-
-impl Stop {
-    #[doc(hidden)]
-    pub fn new(reason: StopReason, grace: Duration, forced: bool, stamp: Stamp) -> Stop {
-        Stop { reason, grace, forced, stamp }
+    pub fn new(node: Uid, node_name: Name, devices: Box<[u16]>, stamp: Stamp) -> Placement {
+        Placement { node, node_name, devices, stamp }
     }
 }
 
@@ -109,14 +66,6 @@ pub struct Status {
     pub stamp: Stamp,
 }
 
-/// What stands between a pod and its removal.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Marks {
-    pub stop: Option<Arc<Stop>>,
-    /// Its owner has yet to count it.
-    pub uncounted: bool,
-}
-
 /// An object taken apart, for the crates that encode it. Each part is versioned, changed and stored by itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ObjectParts {
@@ -124,6 +73,7 @@ pub struct ObjectParts {
     pub uid: Uid,
     pub created: Stamp,
     pub target: Option<Name>,
+    pub priority: Priority,
     pub spec: Spec,
     pub status: Status,
     pub placement: Option<Placement>,
@@ -257,6 +207,21 @@ impl Object {
     /// The only node that the pod may be placed on.
     pub fn target(&self) -> Option<&Name> {
         self.0.target.as_ref()
+    }
+
+    /// The pod's priority.
+    pub fn priority(&self) -> Priority {
+        self.0.priority
+    }
+
+    /// The pod's latest hold, which may have ended.
+    pub fn hold(&self) -> Option<&Hold> {
+        self.0.marks.hold.as_deref()
+    }
+
+    /// The node on which the pod holds room now.
+    pub fn held_node(&self) -> Option<Uid> {
+        self.hold()?.node.filter(|_| self.is_waiting())
     }
 
     /// Where the pod was put.

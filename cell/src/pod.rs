@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use crate::affinity::{Constraint, constraints};
 use crate::fields::{Checked, Invalid, choice, count, each, field, quoted, text};
 use crate::labels::check_name;
+use crate::node_filter::{NodeTerm, NodeWishes, preferred_terms};
+use crate::ports::host_ports;
+use crate::priority::AskedPriority;
 use crate::resources::amounts;
-use crate::selector::Requirement;
-use crate::taint::Toleration;
-use crate::{Labels, Name, Resources, Selector, Taint, format_quantity};
+use crate::{GpuRequest, HostPort, Name, Resources, Taint, format_quantity};
 
 /// The scheduler of pods that name none, or name `default-scheduler`.
 pub const DEFAULT_SCHEDULER: &str = "service";
@@ -22,37 +24,13 @@ pub struct Template {
     scheduler: Name,
     requests: Resources,
     grace: Duration,
-    pub(crate) node_selector: Selector,
-    /// A node must match one of these, if there are any.
-    pub(crate) node_affinity: Vec<NodeTerm>,
-    tolerations: Vec<Toleration>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct NodeTerm {
-    labels: Selector,
-    names: Vec<Requirement>,
-}
-
-impl NodeTerm {
-    fn read(term: &Value) -> Checked<NodeTerm> {
-        let labels = each(term, "matchExpressions", Requirement::read_for_nodes)?;
-        let names = each(term, "matchFields", |expression| {
-            let requirement = Requirement::read_for_nodes(expression)?;
-            if requirement.key() != "metadata.name" {
-                return Err(Invalid::new("is not a field that can be matched", "write metadata.name").under("key"));
-            }
-            Ok(requirement)
-        })?;
-        Ok(NodeTerm { labels: Selector::from_requirements(labels), names })
-    }
-
-    /// As in Kubernetes, an empty term matches no node.
-    pub(crate) fn matches(&self, name: &str, labels: &Labels) -> bool {
-        !(self.labels.is_empty() && self.names.is_empty())
-            && self.labels.matches(labels)
-            && self.names.iter().all(|requirement| requirement.accepts(Some(name)))
-    }
+    gpu: Option<GpuRequest>,
+    host_ports: Vec<HostPort>,
+    restarts_always: bool,
+    pub(crate) priority: AskedPriority,
+    pub(crate) nodes: NodeWishes,
+    pub(crate) preferred_nodes: Vec<(u32, NodeTerm)>,
+    pub(crate) constraints: Vec<Constraint>,
 }
 
 /// Checks all that placement reads in a pod's spec. The complaint's path starts inside the spec.
@@ -77,13 +55,18 @@ impl Template {
             name => check_name(name).map(|()| name),
         })?;
         let grace_seconds = field(spec, "terminationGracePeriodSeconds", count)?.unwrap_or(DEFAULT_GRACE_SECONDS);
+        let (requests, nodes) = (pod_requests(spec)?, NodeWishes::read(spec)?);
         Ok(Template {
             scheduler: scheduler.into(),
-            requests: pod_requests(spec)?,
             grace: Duration::from_secs(grace_seconds.min(u32::MAX.into())),
-            node_selector: field(spec, "nodeSelector", Selector::from_map)?,
-            node_affinity: field(spec, "affinity", |affinity| field(affinity, "nodeAffinity", required_node_terms))?,
-            tolerations: each(spec, "tolerations", Toleration::read)?,
+            gpu: GpuRequest::among(&requests).map_err(|invalid| invalid.under("containers"))?,
+            host_ports: host_ports(spec)?,
+            restarts_always: matches!(field(spec, "restartPolicy", text)?, "" | "Always"),
+            priority: AskedPriority::read(spec)?,
+            preferred_nodes: preferred_terms(spec)?,
+            constraints: constraints(spec, &nodes)?,
+            requests,
+            nodes,
         })
     }
 
@@ -104,18 +87,33 @@ impl Template {
 
     /// Whether the pods tolerate `taint`.
     pub fn tolerates(&self, taint: &Taint) -> bool {
-        self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
+        self.nodes.tolerates(taint)
     }
-}
 
-fn required_node_terms(node_affinity: &Value) -> Checked<Vec<NodeTerm>> {
-    field(node_affinity, "requiredDuringSchedulingIgnoredDuringExecution", |required| {
-        let terms = each(required, "nodeSelectorTerms", NodeTerm::read)?;
-        if terms.is_empty() && !required.is_null() {
-            return Err(Invalid::new("has no term, so no node could match", "add one").under("nodeSelectorTerms"));
-        }
-        Ok(terms)
-    })
+    /// The GPUs among the requests.
+    pub fn gpu(&self) -> Option<&GpuRequest> {
+        self.gpu.as_ref()
+    }
+
+    /// The ports that one pod takes on its node.
+    pub fn host_ports(&self) -> &[HostPort] {
+        &self.host_ports
+    }
+
+    /// Whether the `restartPolicy` is `Always`, so that a pod never ends by itself.
+    pub fn restarts_always(&self) -> bool {
+        self.restarts_always
+    }
+
+    #[doc(hidden)]
+    pub fn has_terms(&self) -> bool {
+        !self.constraints.is_empty()
+    }
+
+    /// Whether the pods have a preferred affinity or a `ScheduleAnyway` spread.
+    pub fn has_preferences(&self) -> bool {
+        !self.preferred_nodes.is_empty() || self.constraints.iter().any(|constraint| !constraint.demand.is_hard())
+    }
 }
 
 /// Kubernetes' sum: init containers run one at a time, each beside the sidecars that started before it.

@@ -9,14 +9,14 @@ const DECIMAL_SUFFIXES: [(&str, i32); 10] =
     [("n", -9), ("u", -6), ("m", -3), ("", 0), ("k", 3), ("M", 6), ("G", 9), ("T", 12), ("P", 15), ("E", 18)];
 
 fn is_in_thousandths(resource: &str) -> bool {
-    resource == "cpu"
+    resource == "cpu" || crate::is_gpu(resource)
 }
 
 fn is_in_bytes(resource: &str) -> bool {
     resource == "memory" || resource.ends_with("storage") || resource.starts_with("hugepages-")
 }
 
-/// Reads an amount of `resource` in its unit: thousandths for `cpu`, bytes for memory and storage, and otherwise
+/// Reads an amount of `resource` in its unit: thousandths for `cpu` and `*/gpu`, bytes for memory and storage, and otherwise
 /// whole pieces. Like Kubernetes, it rounds CPU and bytes up, and refuses a fraction of a piece.
 pub fn parse_quantity(resource: &str, text: &str) -> Result<u64, Invalid> {
     let example = match resource {

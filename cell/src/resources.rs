@@ -100,13 +100,16 @@ pub(crate) fn amounts(map: &Value) -> Checked<Vec<(&str, u64)>> {
     }
     entries(map, |resource, quantity| {
         check_key(resource)?;
-        let amount = match quantity {
-            Value::String(text) => parse_quantity(resource, text)?,
-            Value::Number(number) => parse_quantity(resource, &number.to_string())?,
-            _ => return Err(Invalid::new("is not a quantity", "write it like 500m, 2 or 1.5Gi")),
-        };
-        Ok((resource, amount))
+        Ok((resource, amount(resource, quantity)?))
     })
+}
+
+pub(crate) fn amount(resource: &str, quantity: &Value) -> Checked<u64> {
+    match quantity {
+        Value::String(text) => parse_quantity(resource, text),
+        Value::Number(number) => parse_quantity(resource, &number.to_string()),
+        _ => Err(Invalid::new("is not a quantity", "write it like 500m, 2 or 1.5Gi")),
+    }
 }
 
 /// Of two amounts of one resource, the later stays.

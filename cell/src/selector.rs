@@ -1,5 +1,6 @@
 //! Label selectors, in the two forms that Kubernetes has: a manifest's and a command line's.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
@@ -146,12 +147,28 @@ impl Selector {
         Selector(requirements)
     }
 
+    /// Adds that `key` must have this value, or must not.
+    pub(crate) fn require(&mut self, key: &Name, value: &Name, is_wanted: bool) {
+        let operator = if is_wanted { Operator::In } else { Operator::NotIn };
+        self.0.push(Requirement { key: key.clone(), operator, values: vec![value.clone()] });
+    }
+
+    /// Lists of distinct labels. Whatever matches has exactly one from each list.
+    pub(crate) fn demanded_labels(&self) -> impl Iterator<Item = Vec<(Name, Name)>> {
+        self.0.iter().filter(|requirement| requirement.operator == Operator::In).map(
+            |Requirement { key, values, .. }| {
+                BTreeSet::from_iter(values).into_iter().map(|value| (key.clone(), value.clone())).collect()
+            },
+        )
+    }
+
     /// Whether it has no requirement.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
     /// Whether `labels` meet every requirement.
+    #[inline]
     pub fn matches(&self, labels: &Labels) -> bool {
         self.0.iter().all(|requirement| requirement.accepts(labels.get(&requirement.key)))
     }

@@ -1,21 +1,15 @@
-//! The cell's objects and the indexes derived from them.
+//! The cell's objects, and the one writer that keeps the indexes in step with them.
 //!
-//! Invariant: every index is a function of the objects alone, whatever order they came in. [`CellState::change`] is
-//! the only writer, and it returns the change that undoes it.
+//! Invariant: [`CellState::change`] is the only writer, and it returns the change that undoes it.
 
-use std::collections::BTreeSet;
-use std::mem::replace;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::children::NO_CHILDREN;
-use crate::class::Classes;
+use crate::class::{Claim, Classes};
+use crate::index::{Ledger, Settings, TermId};
 use crate::node::leased_node;
-use crate::{
-    Change, Children, Class, Digest, Key, Name, Node, Object, Pod, Resources, Revision, Timestamp, Uid, kind,
-    node_lease,
-};
+use crate::{Change, Class, Digest, Key, Name, Node, Object, Revision, Timestamp, Uid, kind, node_lease};
 
 /// What the store keeps beside the objects.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,9 +28,9 @@ pub struct Counters {
 pub struct UnknownObject(pub Uid);
 
 #[derive(Clone, Debug)]
-struct Entry {
-    object: Object,
-    class: Option<Arc<Class>>,
+pub(crate) struct Entry {
+    pub(crate) object: Object,
+    pub(crate) class: Option<Arc<Class>>,
 }
 
 /// A whole cell at one revision.
@@ -44,130 +38,11 @@ struct Entry {
 pub struct CellState {
     pub(crate) counters: Counters,
     // The order of these hash maps differs from process to process, so whatever walks one sorts the result.
-    entries: HashMap<Uid, Entry>,
-    names: HashMap<Name, HashMap<(Name, Name), Uid>>,
-    classes: Classes,
-    ledger: Ledger,
-}
-
-/// Who is where. A node's pods are listed even while the node is missing, so that undoing its removal finds them.
-#[derive(Clone, Debug, Default)]
-struct Ledger {
-    /// Dense and in order of uid, so that every copy of the cell walks them alike.
-    nodes: Vec<Node>,
-    /// The same order, apart so that a search stays in the processor's cache.
-    node_uids: Vec<Uid>,
-    pods_on: HashMap<Uid, BTreeSet<Uid>>,
-    children: HashMap<Uid, Children>,
-}
-
-impl Ledger {
-    fn node_mut(&mut self, uid: Uid) -> Option<&mut Node> {
-        self.node_uids.binary_search(&uid).ok().map(|index| &mut self.nodes[index])
-    }
-
-    fn enter(&mut self, object: &Object) {
-        if let Some(owner) = object.owner() {
-            self.children.entry(owner.uid).or_default().insert(object);
-        }
-        let Some(placement) = object.placement() else { return };
-        self.pods_on.entry(placement.node).or_default().insert(object.uid());
-        if let Some(node) = self.node_mut(placement.node).filter(|_| object.is_active()) {
-            node.take(object.requests());
-        }
-    }
-
-    fn leave(&mut self, object: &Object) {
-        if let Some(owner) = object.owner() {
-            let children = self.children.get_mut(&owner.uid).expect("a child is listed under its owner");
-            children.remove(object);
-            if children.is_empty() {
-                self.children.remove(&owner.uid);
-            }
-        }
-        let Some(placement) = object.placement() else { return };
-        let pods = self.pods_on.get_mut(&placement.node).expect("a placed pod is listed under its node");
-        pods.remove(&object.uid());
-        if pods.is_empty() {
-            self.pods_on.remove(&placement.node);
-        }
-        if let Some(node) = self.node_mut(placement.node).filter(|_| object.is_active()) {
-            node.release(object.requests());
-        }
-    }
-}
-
-impl CellState {
-    /// The revision that this copy shows.
-    pub fn revision(&self) -> Revision {
-        self.counters.revision
-    }
-
-    /// The object with this uid.
-    pub fn object(&self, uid: Uid) -> Option<&Object> {
-        self.entries.get(&uid).map(|entry| &entry.object)
-    }
-
-    /// The object with this key.
-    pub fn get(&self, key: &Key) -> Option<&Object> {
-        self.object(*self.names.get(&key.kind)?.get(&(key.namespace.clone(), key.name.clone()))?)
-    }
-
-    /// The objects of one kind, oldest first.
-    pub fn list(&self, kind: &str) -> Vec<&Object> {
-        let mut uids: Vec<Uid> = self.names.get(kind).into_iter().flat_map(HashMap::values).copied().collect();
-        uids.sort_unstable();
-        uids.into_iter().filter_map(|uid| self.object(uid)).collect()
-    }
-
-    /// Every object, oldest first.
-    pub fn objects(&self) -> Vec<&Object> {
-        let mut objects: Vec<(Uid, &Object)> = self.entries.iter().map(|(uid, entry)| (*uid, &entry.object)).collect();
-        objects.sort_unstable_by_key(|(uid, _)| *uid);
-        objects.into_iter().map(|(_, object)| object).collect()
-    }
-
-    /// The kinds of which there are objects, in order.
-    pub fn kinds(&self) -> Vec<&Name> {
-        let mut kinds: Vec<&Name> = self.names.keys().collect();
-        kinds.sort_unstable();
-        kinds
-    }
-
-    /// The pod with this uid.
-    pub fn pod(&self, uid: Uid) -> Option<Pod> {
-        self.pod_parts(uid).map(|(object, class)| Pod { object: object.clone(), class: class.clone() })
-    }
-
-    pub(crate) fn pod_parts(&self, uid: Uid) -> Option<(&Object, &Arc<Class>)> {
-        let entry = self.entries.get(&uid)?;
-        Some((&entry.object, entry.class.as_ref()?))
-    }
-
-    /// Every node, oldest first.
-    pub fn nodes(&self) -> &[Node] {
-        &self.ledger.nodes
-    }
-
-    /// The node with this uid.
-    pub fn node(&self, uid: Uid) -> Option<&Node> {
-        self.ledger.node_uids.binary_search(&uid).ok().map(|index| &self.ledger.nodes[index])
-    }
-
-    /// The node with this name.
-    pub fn node_named(&self, name: &str) -> Option<&Node> {
-        self.node(self.get(&Key::node(name))?.uid())
-    }
-
-    /// The pods that were placed on a node, oldest first, the stopping and finished ones too.
-    pub fn pods_on(&self, node: Uid) -> impl Iterator<Item = &Object> {
-        self.ledger.pods_on.get(&node).into_iter().flatten().filter_map(|pod| self.object(*pod))
-    }
-
-    /// The objects that name this owner, whether or not it still exists.
-    pub fn children(&self, owner: Uid) -> &Children {
-        self.ledger.children.get(&owner).unwrap_or(&NO_CHILDREN)
-    }
+    pub(crate) entries: HashMap<Uid, Entry>,
+    pub(crate) names: HashMap<Name, HashMap<(Name, Name), Uid>>,
+    pub(crate) classes: Classes,
+    pub(crate) ledger: Ledger,
+    pub(crate) settings: Settings,
 }
 
 /// For the store and for mirrors.
@@ -194,24 +69,67 @@ impl CellState {
             part => self.edit(part),
         }
     }
+}
 
+impl CellState {
     fn edit(&mut self, part: Change) -> Result<Change, UnknownObject> {
         let uid = part.uid();
-        let entry = self.entries.get_mut(&uid).ok_or(UnknownObject(uid))?;
-        self.ledger.leave(&entry.object);
-        let undo = entry.object.parts_mut().write(part);
-        if let (Change::Spec(..), Some(class)) = (&undo, &mut entry.class) {
-            // Joining first keeps the class's id when the pod stays in it.
-            let left = replace(class, self.classes.join(&mut entry.object));
-            self.classes.leave(&left);
-        }
-        self.ledger.enter(&entry.object);
-        if entry.class.is_none()
-            && let Some(node) = self.ledger.node_mut(uid)
+        let Entry { object, class } = self.entries.get_mut(&uid).ok_or(UnknownObject(uid))?;
+        self.ledger.count(object, class.as_ref(), false);
+        let undo = object.parts_mut().write(part);
+        let is_new_spec = matches!(undo, Change::Spec(..));
+        if class.as_ref().is_some_and(|class| is_new_spec || class.claim() != Claim::of(object, class.gang()).as_ref())
         {
-            *node = Node::new(&entry.object, node.leased, node.used().clone());
+            self.change_class(uid);
+            return Ok(undo);
+        }
+        self.ledger.count(object, class.as_ref(), true);
+        if class.is_none() && (is_new_spec || object.key().kind == kind::NODE) {
+            let object = object.clone();
+            self.index_other(object.key(), uid, Some(&object));
         }
         Ok(undo)
+    }
+
+    /// The pod must be counted out of the ledger, and is counted in again.
+    fn change_class(&mut self, uid: Uid) {
+        let Entry { mut object, class: left } = self.entries.remove(&uid).expect("the pod was just edited");
+        // Joining first keeps the class's id when the pod stays in it.
+        let class = self.join(&mut object);
+        if let Some(left) = left.filter(|left| left.id() != class.id()) {
+            self.leave(&left, uid);
+        }
+        self.ledger.count(&object, Some(&class), true);
+        self.entries.insert(uid, Entry { object, class: Some(class) });
+    }
+
+    /// The pod must not be among the entries, so that a new term does not count it.
+    fn join(&mut self, pod: &mut Object) -> Arc<Class> {
+        let (Ledger { census, nodes, .. }, mut new_terms) = (&mut self.ledger, Vec::new());
+        let class = self.classes.join(pod, |term| {
+            let (id, is_new) = census.register(term, nodes);
+            new_terms.extend(is_new.then_some(id));
+            id
+        });
+        new_terms.into_iter().for_each(|id| self.count_matching(id));
+        class
+    }
+
+    fn leave(&mut self, class: &Class, pod: Uid) {
+        if self.classes.leave(class, pod) {
+            class.terms().iter().for_each(|(_, id)| self.ledger.census.unregister(*id));
+        }
+    }
+
+    fn count_matching(&mut self, id: TermId) {
+        let census = &self.ledger.census;
+        let term = &census.counts(id).expect("the term is live").term;
+        for pod in self.classes.pods_where(|class| census.selects(term, class)) {
+            let Some(Entry { object: pod, .. }) = self.entries.get(&pod) else { continue };
+            if let Some(position) = pod.placement().and_then(|placement| self.ledger.position(placement.node)) {
+                self.ledger.census.count_for(id, pod, &self.ledger.nodes[position], true);
+            }
+        }
     }
 
     fn insert(&mut self, mut object: Object) -> Result<(), UnknownObject> {
@@ -221,17 +139,11 @@ impl CellState {
         }
         // A mirror is never told the counter, and a rehearsal on it must not reuse a uid.
         self.counters.last_uid = self.counters.last_uid.max(uid);
-        let class = object.is_pod().then(|| self.classes.join(&mut object));
-        self.ledger.enter(&object);
-        if key.kind == kind::NODE {
-            let mut used = Resources::default();
-            self.pods_on(uid).filter(|pod| pod.is_active()).for_each(|pod| used.add(pod.requests()));
-            let node = Node::new(&object, self.get(&node_lease(&key.name)).is_some(), used);
-            let index = self.ledger.node_uids.partition_point(|other| *other < uid);
-            self.ledger.node_uids.insert(index, uid);
-            self.ledger.nodes.insert(index, node);
+        let class = object.is_pod().then(|| self.join(&mut object));
+        self.ledger.count(&object, class.as_ref(), true);
+        if class.is_none() {
+            self.index_other(&key, uid, Some(&object));
         }
-        self.set_leased(&key, true);
         self.entries.insert(uid, Entry { object, class });
         self.names.entry(key.kind).or_default().insert((key.namespace, key.name), uid);
         Ok(())
@@ -245,21 +157,60 @@ impl CellState {
         if names.is_empty() {
             self.names.remove(&key.kind);
         }
-        self.ledger.leave(&object);
-        self.set_leased(key, false);
-        if let Some(class) = class {
-            self.classes.leave(&class);
-        } else if let Ok(index) = self.ledger.node_uids.binary_search(&uid) {
-            self.ledger.node_uids.remove(index);
-            self.ledger.nodes.remove(index);
+        self.ledger.count(&object, class.as_ref(), false);
+        match class {
+            Some(class) => self.leave(&class, uid),
+            None => self.index_other(key, uid, None),
         }
         Ok(object)
     }
 
-    fn set_leased(&mut self, lease: &Key, leased: bool) {
-        let uid = leased_node(lease).and_then(|name| self.node_named(name)).map(Node::id);
-        if let Some(node) = uid.and_then(|uid| self.ledger.node_mut(uid)) {
-            node.leased = leased;
+    /// Takes note of what an object that is not a pod now is, if anything.
+    fn index_other(&mut self, key: &Key, uid: Uid, object: Option<&Object>) {
+        self.settings.leave(key);
+        object.into_iter().for_each(|object| self.settings.enter(object));
+        match key.kind.as_str() {
+            kind::NODE => self.index_node(uid, object),
+            kind::NAMESPACE => {
+                let emptied = self.ledger.census.label_namespace(&key.name, object.map(Object::labels));
+                emptied.into_iter().for_each(|id| self.count_matching(id));
+            }
+            kind::LEASE => {
+                let node = leased_node(key).and_then(|name| self.node_named(name));
+                if let Some(position) = node.and_then(|node| self.ledger.position(node.id())) {
+                    self.ledger.nodes[position].leased = object.is_some();
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Builds the node anew from its pods, since its labels, taints and devices decide how they count.
+    fn index_node(&mut self, uid: Uid, object: Option<&Object>) {
+        let new = object.map(|object| Node::new(object, self.get(&node_lease(object.name())).is_some()));
+        let position = self.ledger.position(uid);
+        if let Some(position) = position {
+            self.count_tenants(position, false);
+        }
+        let Ledger { nodes, node_uids, .. } = &mut self.ledger;
+        let index = node_uids.partition_point(|other| *other < uid);
+        let replaced = index..index + usize::from(position.is_some());
+        node_uids.splice(replaced.clone(), object.map(|_| uid));
+        nodes.splice(replaced, new);
+        if object.is_some() {
+            self.count_tenants(index, true);
+        }
+    }
+
+    fn count_tenants(&mut self, position: usize, is_there: bool) {
+        let tenants = self.ledger.tenants(self.ledger.node_uids[position]);
+        let Ledger { nodes, census, .. } = &mut self.ledger;
+        let node = &mut nodes[position];
+        census.count_node(node, is_there);
+        for Entry { object, class } in tenants.iter().map(|pod| &self.entries[pod]) {
+            let class = class.as_ref().expect("a tenant is a pod");
+            node.count(object, class, is_there);
+            census.count_pod(object, class, node, is_there);
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::fields::{Checked, Invalid, choice, field, text};
 use crate::labels::{check_key, check_value};
 
 /// What a taint does to pods that do not tolerate it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum TaintEffect {
     /// They cannot be placed on the node.
@@ -66,7 +66,7 @@ impl fmt::Display for Taint {
 }
 
 /// `None` stands for any.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Toleration {
     key: Option<Name>,
     value: Option<Name>,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::limits::{MAX_EXPANDED_BYTES, MAX_OPERATIONS};
-use crate::{Body, Draft, Invalid, Object, Revision, Timestamp, Uid, kind};
+use crate::{Body, Choice, Draft, Invalid, Object, Revision, StopReason, Timestamp, Uid, kind};
 
 /// Groups that are judged in order, each by itself, at one revision.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -78,8 +78,11 @@ pub enum Operation {
     Update { uid: Uid, draft: Box<Draft> },
     Delete { uid: Uid, grace: Option<Duration>, force: bool },
     SetStatus { uid: Uid, status: Body },
-    Place { pod: Uid, node: Uid },
+    Place { pod: Uid, choice: Choice },
     Count { pod: Uid },
+    Evict { pod: Uid, reason: StopReason, beneficiary: Option<Uid> },
+    Hold { pod: Uid, node: Uid, term: Duration },
+    Release { pod: Uid },
 }
 
 impl Operation {
@@ -101,7 +104,10 @@ impl Operation {
                 body + draft.status.json().len() + draft.labels.bytes() + draft.annotations.bytes()
             }
             Operation::SetStatus { status, .. } => status.json().len(),
-            Operation::Delete { .. } | Operation::Place { .. } | Operation::Count { .. } => 0,
+            Operation::Place { choice, .. } => {
+                choice.options().map_or(0, |it| it.scores.bytes() + 2 * it.devices.len())
+            }
+            _ => 0,
         }
     }
 
@@ -112,7 +118,11 @@ impl Operation {
             Operation::Update { uid, .. } | Operation::Delete { uid, .. } | Operation::SetStatus { uid, .. } => {
                 Some(*uid)
             }
-            Operation::Place { pod, .. } | Operation::Count { pod } => Some(*pod),
+            Operation::Place { pod, .. }
+            | Operation::Count { pod }
+            | Operation::Evict { pod, .. }
+            | Operation::Hold { pod, .. }
+            | Operation::Release { pod } => Some(*pod),
         }
     }
 }
@@ -204,8 +214,28 @@ impl Group {
     }
 
     /// Places a pod on a node, if the rules allow it.
-    pub fn place(self, pod: Uid, node: Uid) -> Group {
-        self.then(Operation::Place { pod, node })
+    pub fn place(self, pod: Uid, node: impl Into<Choice>) -> Group {
+        self.then(Operation::Place { pod, choice: node.into() })
+    }
+
+    /// Evicts `victim` to make room for `beneficiary`, which a later operation of this group must place.
+    pub fn preempt(self, victim: Uid, beneficiary: Uid) -> Group {
+        self.then(Operation::Evict { pod: victim, reason: StopReason::Preempted, beneficiary: Some(beneficiary) })
+    }
+
+    /// Evicts a placed pod for any other reason, which the author's role must allow.
+    pub fn evict(self, pod: Uid, reason: StopReason) -> Group {
+        self.then(Operation::Evict { pod, reason, beneficiary: None })
+    }
+
+    /// Keeps room that comes free on `node` for a waiting pod, for `term`. It replaces the pod's earlier hold.
+    pub fn hold(self, pod: Uid, node: Uid, term: Duration) -> Group {
+        self.then(Operation::Hold { pod, node, term })
+    }
+
+    /// Ends a pod's hold, if it has one.
+    pub fn release(self, pod: Uid) -> Group {
+        self.then(Operation::Release { pod })
     }
 
     /// Records that the pod's owner has counted it. It is refused if that has been done.

@@ -42,71 +42,56 @@ pub struct Placed {
     pub pod: Uid,
     /// The node's uid.
     pub node: Uid,
+    /// The node's GPUs that it got, counted from zero.
+    pub devices: Box<[u16]>,
 }
 
 impl Placed {
     #[doc(hidden)]
-    pub fn new(pod: Uid, node: Uid) -> Placed {
-        Placed { pod, node }
+    pub fn new(pod: Uid, node: Uid, devices: Box<[u16]>) -> Placed {
+        Placed { pod, node, devices }
     }
 }
 
-macro_rules! rules {
-    ($($(#[$doc:meta])* $rule:ident = $word:literal,)*) => {
-        /// The rule that a refused group would have broken.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[non_exhaustive]
-        pub enum Rule {
-            $($(#[$doc])* $rule,)*
-        }
-
-        impl Rule {
-            /// The word for it, on the wire, on disk and on screen.
-            pub fn as_str(self) -> &'static str {
-                match self {
-                    $(Rule::$rule => $word,)*
-                }
-            }
-
-            /// The rule with this word.
-            pub fn named(word: &str) -> Rule {
-                match word {
-                    $($word => Rule::$rule,)*
-                    _ => Rule::Unknown,
-                }
-            }
-        }
-    };
-}
-
-rules! {
-    /// The pod must exist, be unfinished and have no placement.
-    Bound = "bound",
-    /// Only the pod's own scheduler, or an admin, may place it.
-    Ownership = "ownership",
-    /// The node must exist, be ready and not be cordoned, and its taints must be tolerated.
-    Node = "node",
-    /// The node must match the pod's node selector and required node affinity.
-    Selector = "selector",
-    /// The pod's requests must fit what is free.
-    Capacity = "capacity",
-    /// The object has changed since the author read it.
-    Version = "version",
-    /// The name is taken.
-    Exists = "exists",
-    /// The object is not there.
-    Missing = "missing",
-    /// A field is malformed or past a limit.
-    Invalid = "invalid",
-    /// What was to change never can: a name, a placed pod's spec, the end of a pod.
-    Immutable = "immutable",
-    /// A rule from a later release.
-    Unknown = "unknown",
-}
-
-impl fmt::Display for Rule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.as_str().fmt(f)
+words! {
+    /// The rule that a refused group would have broken.
+    Rule {
+        /// The pod must exist, be unfinished and have no placement.
+        Bound = "bound",
+        /// Only the pod's own scheduler, or an admin, may place it.
+        Ownership = "ownership",
+        /// The node must exist, be ready and not be cordoned, and its taints must be tolerated.
+        Node = "node",
+        /// The node must match the pod's node selector and required node affinity.
+        Selector = "selector",
+        /// The pod's requests must fit what is free.
+        Capacity = "capacity",
+        /// The pod's host ports must be free.
+        Port = "port",
+        /// Required pod affinity, anti-affinity in both directions, and `DoNotSchedule` spread must hold.
+        Affinity = "affinity",
+        /// A gang starts with at least its minimum, and eviction leaves it that or takes it whole.
+        Gang = "gang",
+        /// A namespace's placed requests must stay inside its quota.
+        Quota = "quota",
+        /// A preemption must be needed, and its victims must rank lower and be in the way.
+        Priority = "priority",
+        /// An eviction must stay inside the pod's disruption budgets.
+        Budget = "budget",
+        /// A hold is past a bound, or is for what could never fit.
+        Hold = "hold",
+        /// The object has changed since the author read it.
+        Version = "version",
+        /// The name is taken.
+        Exists = "exists",
+        /// The object is not there.
+        Missing = "missing",
+        /// A field is malformed or past a limit.
+        Invalid = "invalid",
+        /// What was to change never can: a name, a placed pod's spec, the end of a pod.
+        Immutable = "immutable",
+        /// A rule from a later release.
+        Unknown = "unknown",
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use clap::Args;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use omega_client::testing::{node, pod};
@@ -145,6 +145,11 @@ async fn watch(mirror: &mut Mirror, wanted: u64, limit: Duration) -> Result<(u64
 
 /// When the scheduler began to plan its first transaction.
 async fn first_round(client: &Client, scheduler: &str) -> Result<Timestamp> {
-    let first = client.journal(JournalQuery::default().author(scheduler).limit(1)).await?.next().await?;
-    Ok(first.and_then(|entry| entry.round()).context("the scheduler placed nothing within the limit")?.time)
+    let mut journal = client.journal(JournalQuery::default().author(scheduler)).await?;
+    while let Some(entry) = journal.next().await? {
+        if let Some(round) = entry.round() {
+            return Ok(round.time);
+        }
+    }
+    bail!("the scheduler placed nothing within the limit")
 }

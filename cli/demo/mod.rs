@@ -60,7 +60,7 @@ impl Demo {
 async fn play(parts: &mut Parts, folder: &Path) -> Result<Report> {
     let client = parts.start_store(StoreOptions::new(folder, ([127, 0, 0, 1], 0).into())).await?;
     for policy in POLICIES {
-        parts.start_scheduler(&client, policy, policy.name()).await?;
+        parts.start_scheduler(&client, policy).await?;
     }
     let mut mirror = client.mirror().await?;
     fill(&client, &mut mirror).await?;

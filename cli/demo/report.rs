@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use omega_client::{CellState, Entry, Refusal, Revision, Role, Stamp, format_quantity, kind, refusal_to_json};
+use omega_client::{CellState, Entry, Refusal, Revision, Stamp, format_quantity, kind, refusal_to_json};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -55,7 +55,7 @@ impl Race {
 
     pub fn read(&mut self, entry: Entry) {
         let author = entry.stamp().author();
-        let Some(score) = self.scores.get_mut(author.name.as_str()).filter(|_| author.role == Role::Scheduler) else {
+        let Some(score) = self.scores.get_mut(author.name.as_str()).filter(|_| entry.round().is_some()) else {
             return;
         };
         let refusals: Vec<&Refusal> = entry.groups().filter_map(|group| group.refusal()).collect();

@@ -29,13 +29,6 @@ pub enum Serve {
     },
     /// Run the store alone
     Store(StoreFlags),
-    /// Run one of the built-in schedulers
-    Scheduler {
-        policy: Policy,
-        /// Schedule the pods with this schedulerName [default: the policy's name]
-        #[arg(long)]
-        name: Option<String>,
-    },
     /// Run the controllers for Jobs, Deployments, fake nodes and garbage collection
     Controllers,
     /// Make this machine a node, and run its pods
@@ -154,11 +147,6 @@ impl Serve {
                 parts.start_store(store.options()).await?;
                 store.announcement(parts)
             }
-            Serve::Scheduler { policy, name } => {
-                let name = name.as_deref().unwrap_or(policy.name());
-                parts.start_scheduler(&connect(config).await?, policy, name).await?;
-                Ok(format!("scheduling the pods with schedulerName {name}"))
-            }
             Serve::Controllers => {
                 parts.start_controllers(&connect(config).await?).await?;
                 Ok("the controllers are at work".into())
@@ -175,7 +163,7 @@ impl Serve {
 async fn start_clients(parts: &mut Parts, client: &Client, without: &[Part]) -> Result<()> {
     for (part, policy) in [(Part::Batch, Policy::Batch), (Part::Service, Policy::Service)] {
         if !without.contains(&part) {
-            parts.start_scheduler(client, policy, policy.name()).await?;
+            parts.start_scheduler(client, policy).await?;
         }
     }
     if !without.contains(&Part::Controllers) {

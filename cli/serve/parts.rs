@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Error, Result, anyhow};
 use clap::ValueEnum;
-use futures_util::future::{FutureExt, select_all};
+use futures_util::future::{FutureExt, join_all, select_all};
 use omega_agent::{AgentError, AgentOptions};
 use omega_client::{CancellationToken, Client, Config, Running};
 use omega_schedulers::{Batch, Service};
@@ -55,7 +55,8 @@ impl Parts {
         Ok(Client::connect(&Config::load(Some(store.admin_config()))?).await?)
     }
 
-    pub async fn start_scheduler(&mut self, client: &Client, policy: Policy, name: &str) -> Result<()> {
+    pub async fn start_scheduler(&mut self, client: &Client, policy: Policy) -> Result<()> {
+        let name = policy.name();
         let running = match policy {
             Policy::Batch => client.start_scheduler(name, Batch::default()).await?,
             Policy::Service => client.start_scheduler(name, Service::default()).await?,
@@ -90,7 +91,7 @@ impl Parts {
 
     /// The store goes last, so that the agent can report the pods that it stops.
     pub async fn stop(mut self) -> Result<()> {
-        self.engines.clear();
+        join_all(self.engines.drain(..).map(|(_, running)| running.stop())).await;
         self.stop_agent.cancel();
         let agent = match self.agent {
             Some(agent) => agent.await.context("the agent panicked").and_then(|ended| Ok(ended?)),

@@ -88,11 +88,11 @@ pub struct Forbidden {
 
 /// Plans the writes for `drafts`, given a way to look up the objects that exist.
 ///
-/// There is one part unless the limits of a transaction call for more. Commit them in order: nodes come first, so that
-/// a pod can name one.
+/// There is one part unless the limits of a transaction call for more. Commit them in order: pods come last, so that
+/// they find their nodes, priority classes and gangs.
 pub fn plan<'a>(drafts: &[&Draft], existing: impl Fn(&Key) -> Option<&'a Object>) -> Result<Vec<Part>, Forbidden> {
     let mut order: Vec<(usize, &Draft)> = drafts.iter().copied().enumerate().collect();
-    order.sort_by_key(|(_, draft)| draft.key.kind != kind::NODE);
+    order.sort_by_key(|(_, draft)| draft.key.kind == kind::POD);
     let (mut parts, mut part, mut load) = (Vec::new(), Part::default(), Load::default());
     for (index, draft) in order {
         let (action, writes) = match existing(&draft.key).filter(|_| !draft.generate_name) {

@@ -7,10 +7,13 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use omega_cell::{Author, Timestamp, Transaction};
 use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::feed::{Feed, Update};
 use crate::{Client, Error, Receipt, Result, now};
+
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A transaction that a core wants committed.
 pub(crate) struct Proposal {
@@ -36,10 +39,34 @@ pub(crate) trait Engine: Send {
 /// A scheduler, or a set of controllers, at work on a thread of its own. Dropping it stops it.
 pub struct Running {
     ended: oneshot::Receiver<Result<()>>,
-    _stop: tokio_util::sync::DropGuard,
+    stop: CancellationToken,
+    /// Tidies up in the cell once it is stopped.
+    companion: Option<JoinHandle<()>>,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.stop.cancel();
+    }
 }
 
 impl Running {
+    pub(crate) fn beside<F: Future<Output = ()> + Send + 'static>(
+        mut self,
+        work: impl FnOnce(CancellationToken) -> F,
+    ) -> Running {
+        self.companion = Some(tokio::spawn(work(self.stop.clone())));
+        self
+    }
+
+    /// Stops it, and waits until a scheduler has handed over to its standby, or two seconds if the store is away.
+    pub async fn stop(mut self) {
+        self.stop.cancel();
+        if let Some(companion) = self.companion.take() {
+            drop(tokio::time::timeout(HAND_OVER_TIMEOUT, companion).await);
+        }
+    }
+
     /// Completes only if it cannot go on. A store that is away is waited for, and is no such case.
     pub async fn failed(&mut self) -> Error {
         let ended = (&mut self.ended).await;
@@ -61,7 +88,7 @@ pub(crate) async fn start(client: &Client, name: &str, mut engine: impl Engine +
         drop(on_end.send(driven));
     };
     std::thread::Builder::new().name(name.into()).spawn(work).map_err(|error| Error::System(error.to_string()))?;
-    Ok(Running { ended, _stop: stop.drop_guard() })
+    Ok(Running { ended, stop, companion: None })
 }
 
 async fn drive(client: &Client, mut feed: Feed, engine: &mut impl Engine) -> Result<()> {

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use omega_cell::{
-    Attempt, Change, Effect, Key, Name, Operation, Outcome, Record, Refusal, Revision, Round, Stamp, Timestamp,
+    Attempt, Change, Effect, Key, Marks, Name, Operation, Outcome, Record, Refusal, Revision, Round, Stamp, Stop,
+    StopReason, Timestamp, Uid,
 };
 use omega_wire::{decode_record, encode_key, proto};
 use serde::Serialize;
@@ -156,6 +157,13 @@ impl<'a> GroupEntry<'a> {
             if let Some(node) = step.node {
                 fields["node"] = json!(node);
             }
+            if let Some(stop) = step.stop() {
+                fields["reason"] = json!(stop.reason.as_str());
+                stop.beneficiary.iter().for_each(|pod| fields["beneficiary"] = json!(pod));
+            }
+            if step.scores().next().is_some() {
+                fields["scores"] = step.scores().collect();
+            }
             if with_edits {
                 fields["edits"] = json!(step.edits());
             }
@@ -175,7 +183,7 @@ impl<'a> GroupEntry<'a> {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Step<'a> {
-    /// `create`, `update`, `status`, `place`, `stop`, `count` or `delete`. Later releases add more.
+    /// `create`, `update`, `status`, `place`, `evict`, `stop`, `hold`, `release`, `count` or `delete`. Later releases add more.
     pub action: &'static str,
     /// `None` if a refused operation named an object that did not exist.
     pub object: Option<&'a Key>,
@@ -207,6 +215,14 @@ impl<'a> Step<'a> {
             (Change::Marks(_, after), Change::Marks(_, before)) if after.uncounted != before.uncounted => {
                 ("count", None)
             }
+            (Change::Marks(_, after), Change::Marks(_, before)) if after.hold != before.hold => {
+                (if after.hold.as_ref().is_some_and(|hold| hold.node.is_some()) { "hold" } else { "release" }, None)
+            }
+            (Change::Marks(_, after), Change::Marks(_, Marks { stop: None, .. }))
+                if after.stop.as_ref().is_some_and(|stop| stop.reason != StopReason::Deleted) =>
+            {
+                ("evict", None)
+            }
             (Change::Marks(..), _) => ("stop", None),
         };
         Step { action, object: Some(&effect.key), node, effect: Some(effect) }
@@ -220,9 +236,32 @@ impl<'a> Step<'a> {
             Operation::SetStatus { .. } => "status",
             Operation::Place { .. } => "place",
             Operation::Count { .. } => "count",
+            Operation::Evict { .. } => "evict",
+            Operation::Hold { .. } => "hold",
+            Operation::Release { .. } => "release",
         };
         let node = refusal.node().filter(|_| refusal.object() == attempt.key.as_ref());
         Step { action, object: attempt.key.as_ref(), node, effect: None }
+    }
+
+    /// The order that an `evict` or a `stop` gave.
+    pub fn stop(&self) -> Option<&'a Stop> {
+        match &self.effect?.change {
+            Change::Marks(_, marks) if matches!(self.action, "evict" | "stop") => marks.stop.as_deref(),
+            _ => None,
+        }
+    }
+
+    /// The uid of its object, unless it was refused.
+    pub fn uid(&self) -> Option<Uid> {
+        self.effect.map(|effect| effect.change.uid())
+    }
+
+    /// The figures that the scheduler attached to a `place`. If a fallback node was taken they are replaced by
+    /// [`FALLBACK_SCORE`](crate::FALLBACK_SCORE), which counts from 1.
+    pub fn scores(&self) -> impl Iterator<Item = (&'a str, f64)> + use<'a> {
+        let scores = self.effect.into_iter().flat_map(|effect| &effect.scores).flat_map(|scores| scores.iter());
+        scores.filter_map(|(name, score)| Some((name, score.parse().ok()?)))
     }
 
     /// The fields that it changed. A refused step changed none.

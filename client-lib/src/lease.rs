@@ -33,19 +33,30 @@ impl Client {
         let ours = self.get(&key).await?.filter(|lease| lease.body().to_value()["spec"]["holderIdentity"] == holder);
         let group = ours.iter().fold(Group::new(), |group, lease| group.delete(lease.uid()));
         let draft = Draft::new(key, json!({"apiVersion": "coordination.k8s.io/v1", "spec": spec}));
-        let created = self.commit_group(group.create(draft)).await?.created.pop();
+        self.take_lease(group.create(draft), term, String::new).await
+    }
+
+    /// Commits a group whose last creation is a lease. Each renewal carries a `report`.
+    pub(crate) async fn take_lease(
+        &self,
+        group: Group,
+        term: Duration,
+        report: impl Fn() -> String + Send + 'static,
+    ) -> Result<Lease> {
+        let created = self.commit_group(group).await?.created.pop();
         let uid = created.ok_or_else(|| Error::Protocol("it names no lease".into()))?.uid;
         let lost = CancellationToken::new();
-        let renewals = tokio::spawn(renew(self.link.clone(), uid, term, lost.clone()));
+        let renewals = tokio::spawn(renew(self.link.clone(), uid, term, lost.clone(), report));
         Ok(Lease { client: self.clone(), uid, lost, _renewals: AbortOnDropHandle::new(renewals) })
     }
 }
 
-async fn renew(link: Link, lease: Uid, term: Duration, lost: CancellationToken) {
+async fn renew(link: Link, lease: Uid, term: Duration, lost: CancellationToken, report: impl Fn() -> String) {
     loop {
         tokio::time::sleep(term / RENEWALS_PER_TERM).await;
         // Silence is not loss: a store that comes back gives every lease a full term.
-        let answer = link.call(link.rpc().keep_alive(proto::KeepAliveRequest { lease: lease.0 })).await;
+        let answer =
+            link.call(link.rpc().keep_alive(proto::KeepAliveRequest { lease: lease.0, report: report() })).await;
         if answer.is_ok_and(|answer| !answer.held) {
             return lost.cancel();
         }

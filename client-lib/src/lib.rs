@@ -16,6 +16,7 @@ mod lease;
 mod logs;
 pub mod manifest;
 mod mirror;
+pub mod policy;
 mod program;
 mod query;
 mod retry;
@@ -36,15 +37,19 @@ pub use lease::Lease;
 pub use logs::{LogCall, LogCalls, LogOptions, LogStream, LogWriter};
 pub use mirror::{Delta, Mirror};
 pub use omega_cell::{
-    Author, Body, CellState, Children, Class, ClassId, Committed, Created, DEFAULT_SCHEDULER, Draft, FAKE_ANNOTATION,
-    Group, Invalid, Key, Labels, Misfit, Name, Node, Object, Owner, Phase, Placed, Placement, Pod, Refusal, Resources,
-    Revision, Role, Round, Rule, Selector, Shortfall, Stage, Stamp, Stop, StopReason, Taint, TaintEffect, Template,
-    Timestamp, Transaction, Uid, Verdict, Winner, format_quantity, is_namespaced, kind, limits, node_lease,
-    parse_quantity,
+    Author, Body, CellState, Children, Choice, Class, ClassId, Committed, Created, DEFAULT_SCHEDULER, Draft,
+    FAKE_ANNOTATION, FAKE_DURATION_ANNOTATION, FALLBACK_SCORE, Fit, GANG_LABEL, Gang, GpuRequest, Group, Hold,
+    HostPort, Invalid, Key, Labels, Misfit, Name, Node, Object, Owner, Phase, Placed, Placement, Pod, Preferences,
+    Priority, Refusal, Resources, Revision, Role, Round, Rule, Selector, Shortfall, Stage, Stamp, Stop, StopReason,
+    Taint, TaintEffect, Tally, Template, Timestamp, Transaction, Uid, Verdict, WHOLE_DEVICE, Winner, format_quantity,
+    is_gpu, is_namespaced, kind, limits, node_lease, parse_quantity,
 };
 pub use program::{init_logging, stop_signal};
 pub use query::Query;
-pub use scheduler::{Plan, Scheduler, run_scheduler};
+pub use scheduler::{
+    Comparison, Instance, Plan, Report, Scheduler, SchedulerFlags, SchedulerOptions, Standing, is_running,
+    run_scheduler,
+};
 pub use session::{Pending, Receipt};
 pub use tokio_util::sync::CancellationToken;
 pub use view::{object_to_json, refusal_to_json};

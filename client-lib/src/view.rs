@@ -26,9 +26,13 @@ pub fn object_to_json(object: &Object) -> Value {
     merge(&mut manifest["metadata"], metadata);
     merge(&mut manifest, status_to_json(&parts.status));
     if object.is_pod() {
-        merge(&mut manifest, marks_to_json(&parts.marks));
+        let hold = parts.marks.hold.clone().filter(|_| object.held_node().is_some());
+        merge(&mut manifest, marks_to_json(&Marks { hold, ..parts.marks.clone() }));
         merge(&mut manifest, placement_to_json(object.placement()));
-        merge(&mut manifest, json!({"status": {"phase": object.phase().to_string()}}));
+        merge(
+            &mut manifest,
+            json!({"status": {"phase": object.phase().to_string(), "priority": object.priority().value}}),
+        );
     }
     manifest
 }
@@ -67,20 +71,30 @@ pub(crate) fn status_to_json(status: &Status) -> Value {
 }
 
 pub(crate) fn placement_to_json(placement: Option<&Placement>) -> Value {
-    let Some(Placement { node_name, stamp, .. }) = placement else { return json!({}) };
-    json!({"spec": {"nodeName": node_name}, "status": {"placement": stamp_to_json(stamp)}})
+    let Some(Placement { node_name, devices, stamp, .. }) = placement else { return json!({}) };
+    let mut fields = stamp_to_json(stamp);
+    if !devices.is_empty() {
+        fields["devices"] = json!(devices);
+    }
+    json!({"spec": {"nodeName": node_name}, "status": {"placement": fields}})
 }
 
 pub(crate) fn marks_to_json(marks: &Marks) -> Value {
-    let mut metadata = json!({});
+    let mut manifest = json!({"metadata": {}});
     if let Some(stop) = &marks.stop {
-        metadata["deletionTimestamp"] = json!(format_time(stop.stamp.time() + stop.grace));
-        metadata["deletionGracePeriodSeconds"] = json!(stop.grace.as_secs());
+        manifest["metadata"]["deletionTimestamp"] = json!(format_time(stop.stamp.time() + stop.grace));
+        manifest["metadata"]["deletionGracePeriodSeconds"] = json!(stop.grace.as_secs());
+        manifest["status"]["stop"] = stamp_to_json(&stop.stamp);
+        manifest["status"]["stop"]["reason"] = json!(stop.reason.as_str());
+        stop.beneficiary.iter().for_each(|pod| manifest["status"]["stop"]["beneficiary"] = json!(pod));
+    }
+    if let Some((hold, node)) = marks.hold.as_ref().and_then(|hold| Some((hold, hold.node?))) {
+        manifest["status"]["hold"] = json!({"nodeUid": node.to_string(), "until": format_time(hold.until)});
     }
     if marks.uncounted {
-        metadata["finalizers"] = json!(["omega/uncounted"]);
+        manifest["metadata"]["finalizers"] = json!(["omega/uncounted"]);
     }
-    json!({"metadata": metadata})
+    manifest
 }
 
 pub(crate) fn stamp_to_json(stamp: &Stamp) -> Value {

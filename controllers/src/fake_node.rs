@@ -2,11 +2,8 @@
 
 use std::time::Duration;
 
-use omega_client::{Controller, Object, Pass, Phase, format_time};
+use omega_client::{Controller, FAKE_DURATION_ANNOTATION, Object, Pass, Phase, format_time};
 use serde_json::{Value, json};
-
-/// On a pod: how long it runs before it succeeds, such as `30s` or `1h 5m`. Without it, the pod runs for ever.
-const DURATION_ANNOTATION: &str = "omega/fake-duration";
 
 pub struct FakeNode;
 
@@ -26,11 +23,11 @@ impl Controller for FakeNode {
             return;
         }
         let started = pod.status_stamp().time();
-        match pod.annotations().get(DURATION_ANNOTATION).map(parse_duration) {
+        match pod.annotations().get(FAKE_DURATION_ANNOTATION).map(parse_duration) {
             _ if pod.stop().is_some() => pass.set_status(failed("Terminated", "it was told to stop")),
             Some(None) => {
                 let message =
-                    format!("the annotation {DURATION_ANNOTATION} is not a duration; write it like 30s or 5m");
+                    format!("the annotation {FAKE_DURATION_ANNOTATION} is not a duration; write it like 30s or 5m");
                 pass.set_status(failed("InvalidFakeDuration", &message));
             }
             _ if pod.phase() == Phase::Pending => pass.set_status(json!({

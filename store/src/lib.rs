@@ -19,6 +19,7 @@ mod raft;
 mod replica;
 mod server;
 mod sessions;
+mod standings;
 
 pub use error::StoreError;
 pub use journal::Retention;

@@ -154,7 +154,7 @@ fn reachable(mut address: SocketAddr) -> SocketAddr {
     address
 }
 
-/// Ends the leases that have run out, and keeps the log short.
+/// Ends the leases and holds that have run out, and keeps the log short.
 async fn sweep(service: &Service, raft: &Raft, log: &LogStore) -> StoreError {
     let mut ticks = interval(SWEEP_INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -167,15 +167,16 @@ async fn sweep(service: &Service, raft: &Raft, log: &LogStore) -> StoreError {
         {
             return StoreError::failed(error);
         }
-        let (revision, expired) = {
+        let transaction = {
             let cell = &service.replica.machine.read().cell;
-            (cell.revision(), service.leases.lock().sweep(cell, Instant::now()))
+            service.replica.standings.lock().forget_ended_leases(cell);
+            let expired = service.leases.lock().sweep(cell, Instant::now());
+            let groups = expired.into_iter().map(|lease| Group::new().delete(lease)).chain(cell.end_holds(now()));
+            Transaction::new(cell.revision(), groups.take(MAX_OPERATIONS).collect())
         };
-        if !expired.is_empty() {
-            let groups = expired.into_iter().take(MAX_OPERATIONS).map(|lease| Group::new().delete(lease)).collect();
-            let transaction = Transaction::new(revision, groups);
+        if !transaction.groups.is_empty() {
             let command = Command { id: None, author: Author::new(Role::Store, "store"), transaction };
-            // If this is lost, the next sweep finds the same leases.
+            // If this is lost, the next sweep finds the same.
             drop(service.proposer.propose(command, 0).await.await);
         }
     }

@@ -12,7 +12,9 @@ use crate::command::Reply;
 use crate::database::{Applied, Database};
 use crate::hub::Hub;
 use crate::machine::Machine;
+use crate::proposer::now;
 use crate::raft::{Entry, StoredMembership};
+use crate::standings::Standings;
 
 pub struct Replica {
     /// Held for writing until an entry is in the database and published, so a reader is never ahead of either.
@@ -20,6 +22,7 @@ pub struct Replica {
     pub database: Database,
     pub hub: Hub,
     pub epoch: u64,
+    pub standings: Mutex<Standings>,
     written: Mutex<(Applied, HashSet<Digest>)>,
 }
 
@@ -32,6 +35,7 @@ impl Replica {
             database,
             hub,
             epoch,
+            standings: Mutex::new(Standings::new(now())),
             written: Mutex::new((applied, templates)),
         }))
     }
@@ -55,6 +59,7 @@ impl Replica {
                     let (reply, executed) = machine.execute(command, batch.time);
                     replies.push(reply);
                     if let Some(executed) = executed {
+                        self.standings.lock().count(&executed.record);
                         writer.add(&machine, &executed, applied);
                         news.push(self.hub.prepare(&machine.cell, &executed.record));
                     }

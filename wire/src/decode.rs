@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use omega_cell::{
-    Attempt, Author, Body, Change, Committed, Created, Draft, Effect, Expectation, Group, Invalid, Key, Labels, Marks,
-    Name, Object, ObjectParts, Operation, Outcome, Owner, Placed, Placement, Record, Refusal, Revision, Role, Round,
-    Rule, Shortfall, Spec, Stamp, Status, Stop, StopReason, Timestamp, Transaction, Uid, Verdict, Winner,
+    Attempt, Author, Body, Change, Choice, ChoiceOptions, Committed, Created, Draft, Effect, Expectation, Group, Hold,
+    Invalid, Key, Labels, Marks, Name, Object, ObjectParts, Operation, Outcome, Owner, Placed, Placement, Priority,
+    Record, Refusal, Revision, Role, Round, Rule, Shortfall, Spec, Stamp, Status, Stop, StopReason, Timestamp,
+    Transaction, Uid, Verdict, Winner,
 };
 
 use crate::proto;
@@ -20,6 +21,8 @@ pub enum Malformed {
     Lacks(&'static str),
     #[error("the message refers to shared value {0}, which it does not carry")]
     Index(u32),
+    #[error("the message names device {0}, which no node has")]
+    Device(u32),
     #[error("a body {0}")]
     Body(#[from] Invalid),
 }
@@ -60,7 +63,9 @@ pub fn decode_verdict(verdict: proto::Verdict) -> Decoded<Verdict> {
     }
     let mut committed = Committed::default();
     committed.created = verdict.created.into_iter().map(|it| Created::new(Uid(it.uid), it.name.into())).collect();
-    committed.placed = verdict.placed.into_iter().map(|it| Placed::new(Uid(it.pod), Uid(it.node))).collect();
+    committed.placed = (verdict.placed.into_iter())
+        .map(|it| Ok(Placed::new(Uid(it.pod), Uid(it.node), devices(it.devices)?.into())))
+        .collect::<Decoded<_>>()?;
     Ok(Ok(committed))
 }
 
@@ -82,6 +87,10 @@ fn stamp(stamp: proto::Stamp) -> Decoded<Stamp> {
 
 fn owner(owner: proto::Owner) -> Owner {
     Owner::new(Uid(owner.uid), owner.kind, owner.name)
+}
+
+fn devices(devices: Vec<u32>) -> Decoded<Vec<u16>> {
+    devices.into_iter().map(|device| device.try_into().map_err(|_| Malformed::Device(device))).collect()
 }
 
 fn round(round: proto::Round) -> Round {
@@ -141,15 +150,21 @@ impl Decoder {
 
     fn placement(&self, placement: proto::Placement) -> Decoded<Placement> {
         let stamp = shared(&self.stamps, placement.stamp_index)?;
-        Ok(Placement::new(Uid(placement.node), placement.node_name.into(), stamp))
+        Ok(Placement::new(Uid(placement.node), placement.node_name.into(), devices(placement.devices)?.into(), stamp))
     }
 
     fn marks(&self, marks: proto::Marks) -> Decoded<Marks> {
-        let stop = |stop: proto::Stop| -> Decoded<Arc<Stop>> {
+        let stop = |stop: Box<proto::Stop>| -> Decoded<Arc<Stop>> {
             let (reason, grace) = (StopReason::named(&stop.reason), Duration::from_millis(stop.grace_ms));
-            Ok(Arc::new(Stop::new(reason, grace, stop.forced, shared(&self.stamps, stop.stamp_index)?)))
+            let stamp = shared(&self.stamps, stop.stamp_index)?;
+            Ok(Arc::new(Stop::new(reason, stop.beneficiary.map(decode_key), grace, stop.forced, stamp)))
         };
-        Ok(Marks { stop: marks.stop.map(stop).transpose()?, uncounted: marks.uncounted })
+        let hold = |hold: Box<proto::Hold>| -> Decoded<Arc<Hold>> {
+            let stamp = shared(&self.stamps, hold.stamp_index)?;
+            Ok(Arc::new(Hold::new(hold.node.map(Uid), Timestamp(hold.until), Revision(hold.since), hold.count, stamp)))
+        };
+        let (stop, hold) = (marks.stop.map(stop).transpose()?, marks.hold.map(hold).transpose()?);
+        Ok(Marks { stop, uncounted: marks.uncounted, hold })
     }
 
     fn object(&self, object: proto::Object) -> Decoded<Object> {
@@ -158,6 +173,7 @@ impl Decoder {
             uid: Uid(object.uid),
             created: shared(&self.stamps, object.created_index)?,
             target: object.target.map(Name::from),
+            priority: Priority::new(object.priority, !object.never_preempts),
             spec: self.spec(required(object.spec, "spec")?)?,
             status: self.status(required(object.status, "status")?)?,
             placement: object.placement.map(|placement| self.placement(placement)).transpose()?,
@@ -192,6 +208,16 @@ impl Decoder {
         Ok(Box::new(draft))
     }
 
+    fn choice(&self, place: proto::operation::Place) -> Decoded<Choice> {
+        let options = ChoiceOptions {
+            fallbacks: place.fallbacks.into_iter().map(Uid).collect(),
+            devices: devices(place.devices)?,
+            untouched_since: place.untouched_since.map(Revision),
+            scores: shared_or_empty(&self.labels, place.scores_index)?,
+        };
+        Ok(Choice::from_parts(Uid(place.node), options))
+    }
+
     fn operation(&self, operation: proto::Operation) -> Decoded<Operation> {
         let uid = Uid(operation.uid);
         Ok(match required(operation.operation, "operation")? {
@@ -203,7 +229,16 @@ impl Decoder {
             OperationKind::SetStatus(set) => {
                 Operation::SetStatus { uid, status: shared_or_empty(&self.bodies, set.body_index)? }
             }
-            OperationKind::Place(place) => Operation::Place { pod: uid, node: Uid(place.node) },
+            OperationKind::Place(place) => Operation::Place { pod: uid, choice: self.choice(place)? },
+            OperationKind::Evict(evict) => Operation::Evict {
+                pod: uid,
+                reason: StopReason::named(&evict.reason),
+                beneficiary: evict.beneficiary.map(Uid),
+            },
+            OperationKind::Hold(hold) => {
+                Operation::Hold { pod: uid, node: Uid(hold.node), term: Duration::from_millis(hold.term_ms) }
+            }
+            OperationKind::Release(_) => Operation::Release { pod: uid },
             OperationKind::Count(_) => Operation::Count { pod: uid },
         })
     }
@@ -224,6 +259,7 @@ impl Decoder {
                 key: decode_key(required(effect.key, "key")?),
                 change: self.change(required(effect.change, "change")?)?,
                 undo: self.change(required(effect.undo, "undo")?)?,
+                scores: (effect.scores_index > 0).then(|| shared(&self.labels, effect.scores_index)).transpose()?,
             })
         };
         let attempt = |attempt: proto::record::Attempt| {

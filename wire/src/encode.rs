@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use omega_cell::{
-    Author, Body, Change, Draft, Key, Labels, Marks, Object, Operation, Outcome, Owner, Placement, Record, Refusal,
-    Revision, Round, Spec, Stamp, Status, Transaction, Uid, Verdict,
+    Author, Body, Change, Choice, Draft, Key, Labels, Marks, Object, Operation, Outcome, Owner, Placement, Record,
+    Refusal, Revision, Round, Spec, Stamp, Status, Transaction, Uid, Verdict,
 };
 
 use crate::proto::change::{Change as ChangeKind, Nothing};
@@ -57,7 +57,11 @@ pub fn encode_verdict(verdict: &Verdict) -> proto::Verdict {
                 .map(|created| proto::verdict::Created { uid: created.uid.0, name: created.name.to_string() })
                 .collect(),
             placed: (committed.placed.iter())
-                .map(|placed| proto::verdict::Placed { pod: placed.pod.0, node: placed.node.0 })
+                .map(|placed| proto::verdict::Placed {
+                    pod: placed.pod.0,
+                    node: placed.node.0,
+                    devices: devices(&placed.devices),
+                })
                 .collect(),
         },
     }
@@ -81,6 +85,10 @@ fn stamp(stamp: &Stamp) -> proto::Stamp {
 
 fn owner(owner: &Owner) -> proto::Owner {
     proto::Owner { uid: owner.uid.0, kind: owner.kind.as_str().into(), name: owner.name.as_str().into() }
+}
+
+fn devices(devices: &[u16]) -> Vec<u32> {
+    devices.iter().copied().map(u32::from).collect()
 }
 
 fn millis(duration: Duration) -> u64 {
@@ -155,17 +163,30 @@ impl Encoder {
             node: placement.node.0,
             node_name: placement.node_name.as_str().into(),
             stamp_index: self.stamps.index(&placement.stamp),
+            devices: devices(&placement.devices),
         }
     }
 
     fn marks(&mut self, marks: &Marks) -> proto::Marks {
-        let stop = marks.stop.as_ref().map(|stop| proto::Stop {
-            reason: stop.reason.as_str().into(),
-            grace_ms: millis(stop.grace),
-            forced: stop.forced,
-            stamp_index: self.stamps.index(&stop.stamp),
+        let stop = marks.stop.as_ref().map(|stop| {
+            Box::new(proto::Stop {
+                beneficiary: stop.beneficiary.as_ref().map(encode_key),
+                reason: stop.reason.as_str().into(),
+                grace_ms: millis(stop.grace),
+                forced: stop.forced,
+                stamp_index: self.stamps.index(&stop.stamp),
+            })
         });
-        proto::Marks { stop, uncounted: marks.uncounted }
+        let hold = marks.hold.as_ref().map(|hold| {
+            Box::new(proto::Hold {
+                node: hold.node.map(|node| node.0),
+                until: hold.until.0,
+                since: hold.since.0,
+                count: hold.count,
+                stamp_index: self.stamps.index(&hold.stamp),
+            })
+        });
+        proto::Marks { stop, uncounted: marks.uncounted, hold }
     }
 
     fn object(&mut self, object: &Object) -> proto::Object {
@@ -179,6 +200,8 @@ impl Encoder {
             status: Some(self.status(&parts.status)),
             placement: parts.placement.as_ref().map(|placement| self.placement(placement)),
             marks: Some(self.marks(&parts.marks)),
+            priority: parts.priority.value,
+            never_preempts: !parts.priority.may_preempt,
         }
     }
 
@@ -210,6 +233,18 @@ impl Encoder {
         })
     }
 
+    fn choice(&mut self, choice: &Choice) -> operation::Place {
+        let node = choice.node().0;
+        let Some(options) = choice.options() else { return operation::Place { node, ..Default::default() } };
+        operation::Place {
+            node,
+            fallbacks: options.fallbacks.iter().map(|node| node.0).collect(),
+            devices: devices(&options.devices),
+            untouched_since: options.untouched_since.map(|revision| revision.0),
+            scores_index: self.labels(&options.scores),
+        }
+    }
+
     fn operation(&mut self, operation: &Operation) -> proto::Operation {
         let kind = match operation {
             Operation::Create(draft) => OperationKind::Create(self.draft(draft)),
@@ -220,7 +255,15 @@ impl Encoder {
             Operation::SetStatus { status, .. } => {
                 OperationKind::SetStatus(operation::SetStatus { body_index: self.body(status) })
             }
-            Operation::Place { node, .. } => OperationKind::Place(operation::Place { node: node.0 }),
+            Operation::Place { choice, .. } => OperationKind::Place(self.choice(choice)),
+            Operation::Evict { reason, beneficiary, .. } => OperationKind::Evict(operation::Evict {
+                reason: reason.as_str().into(),
+                beneficiary: beneficiary.map(|pod| pod.0),
+            }),
+            Operation::Hold { node, term, .. } => {
+                OperationKind::Hold(operation::Hold { node: node.0, term_ms: millis(*term) })
+            }
+            Operation::Release { .. } => OperationKind::Release(operation::Release {}),
             Operation::Count { .. } => OperationKind::Count(operation::Count {}),
         };
         proto::Operation { uid: operation.subject().unwrap_or(Uid(0)).0, operation: Some(kind) }
@@ -233,6 +276,7 @@ impl Encoder {
                 key: Some(encode_key(&effect.key)),
                 change: Some(self.change(&effect.change)),
                 undo: Some(self.change(&effect.undo)),
+                scores_index: effect.scores.as_ref().map_or(0, |scores| self.labels(scores)),
             })),
             Outcome::Refused(attempts, refused) => {
                 encoded.refusal = Some(refusal(refused));

@@ -111,7 +111,7 @@ fn a_malformed_frame_is_an_error() {
     }
     let cases: &[Damage<proto::Frame>] = &[
         ("a stamp is never optional", |it| object(it).created_index = 0, Malformed::Index(0)),
-        ("stamp", |it| object(it).placement.as_mut().unwrap().stamp_index = 6, Malformed::Index(6)),
+        ("stamp", |it| object(it).placement.as_mut().unwrap().stamp_index = 7, Malformed::Index(7)),
         ("no key", |it| object(it).key = None, Malformed::Lacks("key")),
         ("no spec", |it| object(it).spec = None, Malformed::Lacks("spec")),
         ("no status", |it| object(it).status = None, Malformed::Lacks("status")),

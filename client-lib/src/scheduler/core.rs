@@ -1,74 +1,95 @@
-//! The scheduler runtime without its I/O: what to offer, what is in flight, and what to do with the verdicts.
+//! The scheduler runtime without its I/O: when to plan, and what to do with the verdicts.
 //!
 //! Invariant: the cell is the mirror plus the decisions in flight, or, while news is applied, the mirror alone. So the
 //! next round is planned while earlier ones commit, and a decision leaves the overlay only when the mirror shows its
 //! outcome.
 
-use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
-use omega_cell::limits::MAX_OPERATIONS;
 use omega_cell::{
-    Author, CellState, ClassId, Effect, Group, Object, Operation, Pod, Revision, Round, Stamp, Timestamp, Transaction,
-    Uid, node_named_by,
+    Author, CellState, Effect, Key, Object, Operation, Round, Stamp, Timestamp, Uid, kind, leasing_scheduler,
 };
+use parking_lot::Mutex;
 
-use super::plan::Plan;
+use super::decide::waiters;
+use super::flights::{Flights, Landed};
+use super::news::News;
+use super::plan::{Decided, Setting};
 use super::queue::Queue;
+use super::roster::Duty;
+use super::round::{self, Panic};
 use crate::engine::{Engine, Proposal};
 use crate::feed::Update;
 use crate::mirror::follow;
-use crate::{Delta, Receipt, Result, Scheduler};
+use crate::retry::Backoff;
+use crate::{Delta, Receipt, Report, Result, Scheduler, SchedulerOptions};
 
-/// Large enough to spread the cost of a commit thin, small enough that a round takes about a millisecond.
-const MAX_OFFERED: usize = 1024;
-/// One is planned, one synced and one applied. More would only make the plan staler.
-const MAX_IN_FLIGHT: usize = 3;
+const MAX_KEPT_CHANGES: usize = 65_536;
+const MAX_PANIC_BYTES: usize = 1024;
+const AFTER_A_PANIC: Backoff = Backoff { first: Duration::from_millis(10), longest: Duration::from_secs(5) };
 
-struct Flight {
-    ticket: u64,
-    transaction: Arc<Transaction>,
-    /// The revision at which the mirror shows the outcome, once the store has answered.
-    lands_at: Option<Revision>,
+/// How an instance is doing, for whoever sends its heartbeat. That goes on while a round hangs.
+#[derive(Default)]
+pub(crate) struct Pulse {
+    pub(crate) report: Report,
+    pub(crate) deciding_since: Option<Timestamp>,
 }
 
 pub(crate) struct SchedulerCore {
     author: Author,
     scheduler: Box<dyn Scheduler>,
+    options: SchedulerOptions,
+    /// An instance with none always schedules.
+    lease: Option<Key>,
+    duty: Duty,
     cell: CellState,
     /// Undoes the decisions in flight. `None` while they are lifted off.
     overlay: Option<Vec<Effect>>,
-    flights: VecDeque<Flight>,
+    flights: Flights,
+    landed: Vec<Landed>,
     queue: Queue,
-    /// Nodes on which a blocked pod might fit now.
-    improved: BTreeSet<Uid>,
+    news: News,
     wake_at: Option<Timestamp>,
+    wakes_on_change: bool,
+    /// Kept while it wakes on change, unless they are too many.
+    changes: Option<Vec<Delta>>,
+    panics_in_a_row: u32,
+    rests_until: Timestamp,
     seeds: fastrand::Rng,
-    last_ticket: u64,
-}
-
-fn placements(group: &Group) -> impl Iterator<Item = (Uid, Uid)> {
-    group.operations.iter().filter_map(|operation| match operation {
-        Operation::Place { pod, node } => Some((*pod, *node)),
-        _ => None,
-    })
+    pub(crate) pulse: Arc<Mutex<Pulse>>,
+    /// A test wants to see a panic. A live cell wants its pods placed.
+    pub(crate) survives_panics: bool,
 }
 
 impl SchedulerCore {
-    pub(crate) fn new(author: Author, scheduler: Box<dyn Scheduler>, seed: u64) -> SchedulerCore {
+    pub(crate) fn new(
+        author: Author,
+        scheduler: Box<dyn Scheduler>,
+        options: SchedulerOptions,
+        lease: Option<Key>,
+        seed: u64,
+    ) -> SchedulerCore {
         SchedulerCore {
             author,
             scheduler,
+            options,
+            lease,
+            duty: Duty::default(),
             cell: CellState::default(),
             overlay: None,
-            flights: VecDeque::new(),
+            flights: Flights::default(),
+            landed: Vec::new(),
             queue: Queue::default(),
-            improved: BTreeSet::new(),
+            news: News::default(),
             wake_at: None,
+            wakes_on_change: false,
+            changes: None,
+            panics_in_a_row: 0,
+            rests_until: Timestamp(0),
             seeds: fastrand::Rng::with_seed(seed),
-            last_ticket: 0,
+            pulse: Arc::default(),
+            survives_panics: false,
         }
     }
 
@@ -80,152 +101,202 @@ impl SchedulerCore {
 
     fn lay_overlay(&mut self, stamp: &Stamp) -> Vec<Effect> {
         let mut effects = Vec::new();
-        for group in self.flights.iter().flat_map(|flight| &flight.transaction.groups) {
+        for group in self.flights.groups() {
             // A group that the mirror has, or that it makes illegal, has no place in the plan.
-            if placements(group).all(|(pod, _)| self.cell.object(pod).is_some_and(Object::is_waiting)) {
+            if waiters(group).all(|pod| self.cell.object(pod).is_some_and(Object::is_waiting)) {
                 drop(self.cell.try_group(group, stamp, &mut effects));
             }
         }
         effects
     }
 
-    fn is_ours(&self, object: &Object) -> bool {
+    fn waits_for_us(&self, object: &Object) -> bool {
         object.is_waiting() && self.author.name == object.template().scheduler()
     }
 
-    fn notice(&mut self, delta: &Delta) {
-        let object = delta.object();
-        if let Some(node) = node_named_by(object.key()).and_then(|name| self.cell.node_named(name)) {
-            self.improved.insert(node.id());
+    fn file(&mut self, pod: Uid) {
+        match self.cell.pod(pod).filter(|pod| self.waits_for_us(pod) && self.duty.covers(pod)) {
+            Some(pod) => self.queue.add(&pod),
+            None => self.queue.remove(pod),
         }
-        let room_taken = |side: &Option<Object>| Some(side.as_ref().filter(|pod| pod.is_active())?.placement()?.node);
-        if let (Some(node), None) = (room_taken(&delta.before), room_taken(&delta.after)) {
-            self.improved.insert(node);
+    }
+
+    fn notice(&mut self, deltas: &[Delta]) {
+        let is_a_peer =
+            |delta: &Delta| leasing_scheduler(delta.object().key()).is_some_and(|(name, _)| self.author.name == name);
+        if deltas.iter().any(is_a_peer) {
+            self.review_duty();
         }
-        if [&delta.before, &delta.after].into_iter().flatten().any(|side| self.is_ours(side)) {
-            match self.cell.pod(object.uid()).filter(|pod| self.is_ours(pod)) {
-                Some(pod) => self.queue.add(&pod),
-                None => self.queue.remove(object.uid()),
+        // A pod that is blocked later is judged on a cell that has all of this.
+        let has_blocked = self.queue.blocked().len() > 0;
+        for delta in deltas {
+            if has_blocked {
+                self.news.hear(&self.cell, delta);
+            }
+            if [&delta.before, &delta.after].into_iter().flatten().any(|side| self.waits_for_us(side)) {
+                self.file(delta.object().uid());
             }
         }
     }
 
-    /// Pods that still wait when the mirror shows their transaction's outcome have lost, and queue again.
+    fn review_duty(&mut self) {
+        let duty = self.lease.as_ref().map_or(Duty::All, |lease| Duty::of(&self.cell, &self.author.name, lease));
+        if duty == self.duty {
+            return;
+        }
+        match &duty {
+            Duty::All => tracing::info!("{}: this instance is active", self.author),
+            Duty::Standby => tracing::info!("{}: this instance stands by, since another is active", self.author),
+            Duty::Share { all, .. } => tracing::info!("{}: {} instances share the jobs", self.author, all.len()),
+        }
+        self.duty = duty;
+        let waiting = self.cell.list(kind::POD).into_iter().filter(|pod| self.waits_for_us(pod));
+        waiting.map(Object::uid).collect::<Vec<_>>().into_iter().for_each(|pod| self.file(pod));
+    }
+
+    /// Pods that still wait when the mirror shows their transaction's outcome queue again.
     fn land_flights(&mut self, now: Timestamp) {
-        let revision = self.cell.revision();
-        while let Some(flight) = self.flights.pop_front_if(|flight| flight.lands_at.is_some_and(|at| at <= revision)) {
+        while let Some(landed) = self.flights.land(self.cell.revision()) {
             self.lift_overlay();
-            for (pod, node) in flight.transaction.groups.iter().flat_map(placements) {
-                self.queue.set_back(pod, now);
-                // The plan counted on this room being taken.
-                if self.cell.object(pod).and_then(Object::placement).is_none_or(|placement| placement.node != node) {
-                    self.improved.insert(node);
+            let report = &mut self.pulse.lock().report;
+            report.store.count(landed.groups().filter_map(|(_, verdict)| Some(verdict?.as_ref().err())));
+            for (group, verdict) in landed.groups() {
+                for operation in &group.operations {
+                    let (pod, node) = match operation {
+                        Operation::Place { pod, choice } => (*pod, choice.node()),
+                        Operation::Hold { pod, node, .. } => (*pod, *node),
+                        _ => continue,
+                    };
+                    let got = match verdict {
+                        Some(Ok(committed)) if group.operations.len() == 1 => {
+                            committed.placed.first().map_or(node, |it| it.node)
+                        }
+                        Some(Ok(_)) => node,
+                        _ => Uid(0),
+                    };
+                    if matches!(verdict, Some(Ok(_))) {
+                        report.fallbacks += u64::from(got != node);
+                        self.queue.set_starving(pod, false);
+                        self.queue.reopen(pod);
+                    } else {
+                        report.retries += u64::from(self.queue.lose(pod, now));
+                    }
+                    if got != node {
+                        self.news.plan_failed(&self.cell, self.cell.object(pod), node);
+                    }
                 }
             }
+            self.landed.push(landed);
         }
     }
 
-    fn wake_blocked(&mut self) {
-        let cell = &self.cell;
-        let improved: Vec<_> =
-            std::mem::take(&mut self.improved).into_iter().filter_map(|uid| cell.node(uid)).collect();
-        if !improved.is_empty() {
-            let fits_now = |pod: Pod| improved.iter().any(|node| cell.fits(pod.class(), node));
-            self.queue.unblock(|head| cell.pod(head).is_some_and(fits_now));
-        }
+    fn may_plan(&self) -> bool {
+        self.flights.has_room() && self.duty != Duty::Standby && !self.cell.is_paused(&self.author.name)
     }
 
-    /// Blocks the classes that fit nowhere. Pods that fit and were passed over rest, unless the scheduler got on.
-    fn shelve_unplaced(&mut self, offered: &[Pod], made_progress: bool, now: Timestamp) {
-        let mut fits_somewhere: HashMap<ClassId, bool> = HashMap::default();
-        for pod in offered.iter().filter(|pod| self.cell.object(pod.uid()).is_some_and(Object::is_waiting)) {
-            let search = || self.cell.nodes().iter().any(|node| self.cell.fits(pod.class(), node));
-            if !*fits_somewhere.entry(pod.class().id()).or_insert_with(search) {
-                self.queue.block(pod.class().id());
-            } else if !made_progress {
-                self.queue.set_back(pod.uid(), now);
+    fn plan(&mut self, now: Timestamp, stopwatch: &dyn Fn() -> Duration) -> Option<Vec<Proposal>> {
+        self.queue.rouse(now);
+        let has_changes = self.wakes_on_change && self.changes.as_ref().is_none_or(|changes| !changes.is_empty());
+        let is_due = has_changes || self.wake_at.is_some_and(|time| time <= now);
+        if !is_due && self.queue.open_lines().is_empty() && self.news.is_empty() {
+            return None;
+        }
+        let stamp = Stamp::new(self.cell.revision().next(), now, self.author.clone());
+        let overlay = self.overlay.take().unwrap_or_else(|| self.lay_overlay(&stamp));
+        let overlay = self.overlay.insert(overlay);
+        std::mem::take(&mut self.news).wake(&self.cell, &mut self.queue, &self.author.name, now);
+        if !is_due && self.queue.open_lines().is_empty() {
+            return None;
+        }
+
+        let (seed, changes, landed) = (self.seeds.u64(..), self.changes.take(), std::mem::take(&mut self.landed));
+        let setting =
+            Setting { stamp, seed, is_coarse: self.options.coarse, changes: changes.as_deref(), landed: &landed };
+        self.pulse.lock().deciding_since = Some(now);
+        let played = round::play(&mut *self.scheduler, &mut self.cell, overlay, &mut self.queue, setting);
+        let round = Round::new(seed, now, stopwatch());
+        let decided = self.take_stock(played, round);
+        // A time that has passed would make the scheduler spin.
+        self.wake_at = decided.wake_at.map(|time| time.max(now + Duration::from_millis(1)));
+        self.wakes_on_change = decided.wakes_on_change;
+        self.changes = decided.wakes_on_change.then(Vec::new);
+        Some(self.flights.launch(&self.author, self.cell.revision(), round, decided.groups))
+    }
+
+    fn take_stock(&mut self, played: Result<Decided, Panic>, round: Round) -> Decided {
+        let Pulse { report, deciding_since } = &mut *self.pulse.lock();
+        *deciding_since = None;
+        report.rounds += 1;
+        report.busy_seconds += round.duration.as_secs_f64();
+        let panic = match played {
+            Ok(decided) => {
+                self.panics_in_a_row = 0;
+                let mut refusals: Vec<_> = decided.refusals.iter().collect();
+                refusals.sort_unstable_by_key(|(pod, _)| **pod);
+                let magnitude = report.planning.conflicts.checked_ilog10();
+                report.planning.count(refusals.iter().map(|(_, refusal)| Some(*refusal)));
+                if let Some((_, refusal)) =
+                    refusals.last().filter(|_| report.planning.conflicts.checked_ilog10() > magnitude)
+                {
+                    tracing::warn!(
+                        "{}: the rules have refused {} of its choices, such as: {refusal}",
+                        self.author,
+                        report.planning.conflicts
+                    );
+                }
+                return decided;
             }
-        }
-    }
-
-    fn launch(&mut self, groups: Vec<Group>, round: Round) -> Vec<Proposal> {
-        let (mut groups, mut proposals) = (groups.into_iter().peekable(), Vec::new());
-        while let Some(first) = groups.next() {
-            let mut size = first.size();
-            let mut has_room = |group: &Group| {
-                size += group.size();
-                size <= MAX_OPERATIONS
-            };
-            let rest = std::iter::from_fn(|| groups.next_if(&mut has_room));
-            let mut transaction = Transaction::new(self.cell.revision(), [first].into_iter().chain(rest).collect());
-            transaction.round = Some(round);
-            self.last_ticket += 1;
-            let (ticket, transaction) = (self.last_ticket, Arc::new(transaction));
-            self.flights.push_back(Flight { ticket, transaction: transaction.clone(), lands_at: None });
-            proposals.push(Proposal { ticket, author: self.author.clone(), transaction });
-        }
-        proposals
+            Err(panic) if self.survives_panics => panic,
+            Err(panic) => std::panic::resume_unwind(panic),
+        };
+        let words = panic
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(panic.downcast_ref::<&str>().copied())
+            .unwrap_or("no message");
+        report.panics += 1;
+        report.last_panic = Some(words[..words.floor_char_boundary(MAX_PANIC_BYTES)].into());
+        self.rests_until = round.time + round.duration + AFTER_A_PANIC.delay(self.panics_in_a_row);
+        self.panics_in_a_row = self.panics_in_a_row.saturating_add(1);
+        // It lost the chance to ask again for what it had asked for.
+        Decided { wake_at: self.wake_at, wakes_on_change: self.wakes_on_change, ..Decided::default() }
     }
 }
 
 impl Engine for SchedulerCore {
     fn update(&mut self, updates: Vec<Update>) -> Result<()> {
         self.lift_overlay();
-        follow(&mut self.cell, updates)?.iter().for_each(|delta| self.notice(delta));
+        let deltas = follow(&mut self.cell, updates)?;
+        self.notice(&deltas);
+        self.changes.take_if(|changes| changes.len() + deltas.len() > MAX_KEPT_CHANGES);
+        if let Some(changes) = &mut self.changes {
+            changes.extend(deltas);
+        }
         Ok(())
     }
 
     fn answer(&mut self, ticket: u64, answer: Result<Receipt>) {
-        let lands_at = match answer {
-            Ok(receipt) => receipt.visible_at,
-            Err(error) => {
-                // If it was committed after all, the rules refuse the second placement.
-                tracing::warn!("{}: a round is planned again: {error}", self.author);
-                Revision(0)
-            }
-        };
-        if let Some(flight) = self.flights.iter_mut().find(|flight| flight.ticket == ticket) {
-            flight.lands_at = Some(lands_at);
+        if let Err(error) = &answer {
+            // If it was committed after all, the rules refuse the second placement.
+            tracing::warn!("{}: a round is planned again: {error}", self.author);
         }
+        self.flights.answer(ticket, answer);
     }
 
     fn step(&mut self, now: Timestamp, stopwatch: &dyn Fn() -> Duration) -> Option<Vec<Proposal>> {
         self.land_flights(now);
-        self.queue.rouse(now);
-        let is_due = self.wake_at.is_some_and(|time| time <= now);
-        let may_have_work =
-            is_due || self.queue.has_open_line() || (self.queue.has_blocked_line() && !self.improved.is_empty());
-        if !may_have_work {
-            self.improved.clear();
-            return None;
+        {
+            let report = &mut self.pulse.lock().report;
+            (report.revision, report.waiting) = (self.cell.revision(), self.queue.len() as u64);
+            report.is_panicking = self.panics_in_a_row > 0;
         }
-        if self.flights.len() >= MAX_IN_FLIGHT {
-            return None;
-        }
-        let stamp = Stamp::new(self.cell.revision().next(), now, self.author.clone());
-        let mut overlay = self.overlay.take().unwrap_or_else(|| self.lay_overlay(&stamp));
-        self.wake_blocked();
-        let offered: Vec<Pod> =
-            self.queue.first(MAX_OFFERED).into_iter().filter_map(|uid| self.cell.pod(uid)).collect();
-        if offered.is_empty() && !is_due {
-            self.overlay = Some(overlay);
-            return None;
-        }
-
-        let seed = self.seeds.u64(..);
-        let mut plan = Plan::new(&mut self.cell, &mut overlay, &self.queue, &offered, stamp, seed);
-        self.scheduler.schedule(&mut plan);
-        let decided = plan.finish();
-        self.overlay = Some(overlay);
-        // A time that has passed would make the scheduler spin.
-        self.wake_at = decided.wake_at.map(|time| time.max(now + Duration::from_millis(1)));
-        decided.groups.iter().flat_map(placements).for_each(|(pod, _)| self.queue.sent(pod));
-        self.shelve_unplaced(&offered, !decided.groups.is_empty(), now);
-        Some(self.launch(decided.groups, Round::new(seed, now, stopwatch())))
+        if self.may_plan() && self.rests_until <= now { self.plan(now, stopwatch) } else { None }
     }
 
     fn wake_at(&self) -> Option<Timestamp> {
-        let can_plan = self.flights.len() < MAX_IN_FLIGHT;
-        self.wake_at.into_iter().chain(self.queue.next_rousing()).min().filter(|_| can_plan)
+        let after_a_panic =
+            (self.panics_in_a_row > 0 && !self.queue.open_lines().is_empty()).then_some(self.rests_until);
+        let alarm = self.wake_at.into_iter().chain(self.queue.next_rousing()).chain(after_a_panic).min();
+        alarm.map(|alarm| alarm.max(self.rests_until)).filter(|_| self.may_plan())
     }
 }

@@ -1,39 +1,101 @@
 //! A whole program around a scheduler.
 
+use std::io::Write;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use clap::Parser;
+use clap::{Args, Parser};
 
-use crate::{Client, Config, Error, Result, Scheduler, init_logging, stop_signal};
+use crate::{
+    Client, Comparison, Config, Error, Result, Running, Scheduler, SchedulerOptions, init_logging, stop_signal,
+};
 
 /// A scheduler for an Omega cell.
 #[derive(Parser)]
-struct Flags {
+struct Program {
     /// The file with the store's address and credentials [default: the one that `omega up` wrote]
     #[arg(long, env = "OMEGA_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Schedule the pods with this schedulerName, instead of the program's own
+    #[command(flatten)]
+    flags: SchedulerFlags,
+}
+
+/// The flags of every scheduler, the built-in ones too.
+#[doc(hidden)]
+#[derive(Args)]
+pub struct SchedulerFlags {
+    /// Schedule the pods with this schedulerName, instead of the scheduler's own
     #[arg(long)]
     name: Option<String>,
+    /// Divide the jobs with the other instances of this name, instead of standing by for them
+    #[arg(long)]
+    share: bool,
+    /// Lose a race whenever another author has changed the node, even if the pod still fits
+    #[arg(long)]
+    coarse: bool,
+    /// Write nothing: plan for the pods of the scheduler NAME, and print where this one would have differed
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["name", "share", "coarse"])]
+    shadow: Option<String>,
+}
+
+impl SchedulerFlags {
+    /// Runs the scheduler as the flags say, until SIGINT or SIGTERM.
+    pub async fn serve(self, config: &Config, own_name: &str, scheduler: impl Scheduler) -> Result<()> {
+        let (stop, client) = (stop_signal()?, Client::connect(config).await?);
+        if let Some(target) = &self.shadow {
+            return shadow(&client, target, scheduler, stop).await;
+        }
+        let (name, options) =
+            (self.name.as_deref().unwrap_or(own_name), SchedulerOptions { share: self.share, coarse: self.coarse });
+        let running = client.start_scheduler_with(name, scheduler, options).await?;
+        print_line(format_args!("ready: scheduling the pods with schedulerName {name}"));
+        run_until(running, stop).await
+    }
+}
+
+async fn shadow(client: &Client, target: &str, scheduler: impl Scheduler, stop: impl Future) -> Result<()> {
+    let counts = Arc::new([AtomicU64::new(0), AtomicU64::new(0)]);
+    let counter = counts.clone();
+    let report = move |comparison: Comparison| {
+        counter[usize::from(comparison.differs())].fetch_add(1, Relaxed);
+        if comparison.differs() {
+            print_line(&comparison);
+        }
+    };
+    let running = client.start_shadow(target, scheduler, report).await?;
+    print_line(format_args!("ready: shadowing the scheduler {target}; nothing is written"));
+    run_until(running, stop).await?;
+    let [same, different] = [0, 1].map(|index| counts[index].load(Relaxed));
+    print_line(format_args!(
+        "compared {} pods with {target}: {same} the same, {different} different",
+        same + different
+    ));
+    Ok(())
+}
+
+async fn run_until(mut running: Running, stop: impl Future) -> Result<()> {
+    let ended = tokio::select! {
+        _ = stop => Ok(()),
+        error = running.failed() => Err(error),
+    };
+    running.stop().await;
+    ended
+}
+
+/// Unlike `println!`, it goes on when the reader has left.
+fn print_line(line: impl std::fmt::Display) {
+    drop(writeln!(std::io::stdout(), "{line}"));
 }
 
 /// Runs `scheduler` for the pods whose `schedulerName` is `name`, until SIGINT or SIGTERM.
 ///
-/// This is all that a `main` needs: it reads the command line, finds the cell, sets up logging, and prints a line
-/// that starts with `ready`. Inside a tokio program, use [`Client::start_scheduler`].
+/// This is all that a `main` needs: it reads the command line, finds the cell, sets up logging, reports to
+/// `omega get schedulers`, and prints a line that starts with `ready`. Inside a tokio program, use
+/// [`Client::start_scheduler`].
 pub fn run_scheduler(name: &str, scheduler: impl Scheduler) -> Result<()> {
-    let flags = Flags::parse();
-    let name = flags.name.as_deref().unwrap_or(name);
+    let Program { config, flags } = Program::parse();
     init_logging();
     let runtime = tokio::runtime::Runtime::new().map_err(|error| Error::System(error.to_string()))?;
-    runtime.block_on(async {
-        let stop = stop_signal()?;
-        let client = Client::connect(&Config::load(flags.config.as_deref())?).await?;
-        let mut running = client.start_scheduler(name, scheduler).await?;
-        println!("ready: scheduling the pods with schedulerName {name}");
-        tokio::select! {
-            () = stop => Ok(()),
-            error = running.failed() => Err(error),
-        }
-    })
+    runtime.block_on(flags.serve(&Config::load(config.as_deref())?, name, scheduler))
 }

@@ -1,15 +1,32 @@
 //! Schedulers: one function from a plan to placements, and the runtime that does the rest.
 
 mod core;
+mod decide;
+mod flights;
 mod main;
+mod news;
+mod offer;
 mod plan;
+mod preempt;
+mod presence;
 mod queue;
+mod roster;
+mod round;
+mod shadow;
+mod standing;
+mod starvation;
 
 use omega_cell::{Author, Role};
 
-pub(crate) use self::core::SchedulerCore;
-pub use self::main::run_scheduler;
+pub(crate) use self::core::{Pulse, SchedulerCore};
+pub use self::main::{SchedulerFlags, run_scheduler};
 pub use self::plan::Plan;
+use self::presence::{Presence, new_lease_key};
+pub(crate) use self::roster::Seat;
+pub use self::shadow::Comparison;
+pub(crate) use self::shadow::ShadowCore;
+pub use self::standing::{Instance, Report, Standing, is_running};
+use crate::session::random_number;
 use crate::{Client, Result, Running, engine};
 
 /// A placement policy.
@@ -44,12 +61,52 @@ impl Scheduler for Box<dyn Scheduler> {
     }
 }
 
+/// How an instance of a scheduler runs. The default suits most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SchedulerOptions {
+    /// Divide the jobs with the other instances of the same name. Without it, only the oldest instance schedules.
+    pub share: bool,
+    /// Give every placement the coarse conflict test of [`Choice::if_untouched_since`](crate::Choice::if_untouched_since).
+    pub coarse: bool,
+}
+
 impl Client {
     /// Starts `scheduler` for the pods whose `schedulerName` is `name`, inside the caller's tokio runtime.
     pub async fn start_scheduler(&self, name: &str, scheduler: impl Scheduler) -> Result<Running> {
-        let author = Author::new(Role::Scheduler, name);
+        self.start_scheduler_with(name, scheduler, SchedulerOptions::default()).await
+    }
+
+    /// The same, with options.
+    pub async fn start_scheduler_with(
+        &self,
+        name: &str,
+        scheduler: impl Scheduler,
+        options: SchedulerOptions,
+    ) -> Result<Running> {
+        let (author, key) = (Author::new(Role::Scheduler, name), new_lease_key(name));
         author.check()?;
-        engine::start(self, name, SchedulerCore::new(author, Box::new(scheduler), crate::session::random_number()))
+        let mut core =
+            SchedulerCore::new(author.clone(), Box::new(scheduler), options, Some(key.clone()), random_number());
+        core.survives_panics = true;
+        let presence = Presence::new(self.acting_as(author), key, options.share, core.pulse.clone());
+        // The lease comes first, so that the first mirror shows whether this instance is the active one.
+        let lease = presence.take_lease().await?;
+        Ok(engine::start(self, name, core).await?.beside(|stop| presence.keep(lease, stop)))
+    }
+
+    /// Starts `scheduler` as a shadow of the scheduler called `target`. It writes nothing.
+    ///
+    /// `report` hears of every pod that `target` places, and of those that it leaves waiting for a second although
+    /// the shadow would place them.
+    pub async fn start_shadow(
+        &self,
+        target: &str,
+        scheduler: impl Scheduler,
+        report: impl FnMut(Comparison) + Send + 'static,
+    ) -> Result<Running> {
+        Author::new(Role::Scheduler, target).check()?;
+        engine::start(self, "shadow", ShadowCore::new(target, Box::new(scheduler), Box::new(report), random_number()))
             .await
     }
 }

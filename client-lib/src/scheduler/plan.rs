@@ -1,28 +1,43 @@
-//! A scheduler's private copy of the cell, for one round.
+//! A scheduler's private copy of the cell, for one round: what it shows.
 
 use std::cell::RefCell;
 
-use foldhash::HashSet;
-use omega_cell::{CellState, ClassId, Effect, Group, Node, Operation, Pod, Refusal, Stamp, Timestamp, Uid};
+use foldhash::HashMap;
+use omega_cell::{CellState, ClassId, Effect, Group, Node, Pod, Refusal, Stamp, Timestamp, Uid, Verdict};
 
+use super::flights::Landed;
+use super::offer::Offer;
 use super::queue::Queue;
+use crate::Delta;
 
 /// The whole cell at one revision, with this scheduler's decisions that the store has yet to confirm.
 ///
 /// A decision shows in the plan at once, so two pods cannot count on the same free core. It is judged by the same
 /// rules as in the store, so only a race can undo it.
 pub struct Plan<'a> {
-    cell: &'a mut CellState,
+    pub(super) cell: &'a mut CellState,
     /// Takes the plan's decisions back out of the mirror.
-    undo_log: &'a mut Vec<Effect>,
-    queue: &'a Queue,
-    offered: &'a [Pod],
-    stamp: Stamp,
+    pub(super) undo_log: &'a mut Vec<Effect>,
+    pub(super) queue: &'a Queue,
+    pub(super) setting: Setting<'a>,
+    pub(super) offer: RefCell<Offer<'a>>,
     random: RefCell<fastrand::Rng>,
-    /// A search that found nothing is not repeated for the next pod of the class.
-    fit_nowhere: RefCell<HashSet<ClassId>>,
-    open_group: Option<Group>,
-    decided: Decided,
+    /// A search that found nothing is not repeated for the next pod of the class. Each has the length that the undo
+    /// log had then, since a placement can open a node for a pod with an affinity or a spread.
+    pub(super) fit_nowhere: RefCell<HashMap<ClassId, usize>>,
+    /// Likewise for the search for victims.
+    pub(super) preempt_nowhere: HashMap<ClassId, usize>,
+    pub(super) open_group: Option<Group>,
+    pub(super) decided: Decided,
+}
+
+/// What a round is told besides the cell and its queue.
+pub(super) struct Setting<'a> {
+    pub(super) stamp: Stamp,
+    pub(super) seed: u64,
+    pub(super) is_coarse: bool,
+    pub(super) changes: Option<&'a [Delta]>,
+    pub(super) landed: &'a [Landed],
 }
 
 /// What a round came to.
@@ -30,6 +45,9 @@ pub struct Plan<'a> {
 pub(super) struct Decided {
     pub(super) groups: Vec<Group>,
     pub(super) wake_at: Option<Timestamp>,
+    pub(super) wakes_on_change: bool,
+    /// The last placement that was refused, for each pod.
+    pub(super) refusals: HashMap<Uid, Refusal>,
 }
 
 impl<'a> Plan<'a> {
@@ -37,26 +55,16 @@ impl<'a> Plan<'a> {
         cell: &'a mut CellState,
         undo_log: &'a mut Vec<Effect>,
         queue: &'a Queue,
-        offered: &'a [Pod],
-        stamp: Stamp,
-        seed: u64,
+        setting: Setting<'a>,
     ) -> Plan<'a> {
-        let (random, fit_nowhere) = (RefCell::new(fastrand::Rng::with_seed(seed)), RefCell::default());
-        Plan {
-            cell,
-            undo_log,
-            queue,
-            offered,
-            stamp,
-            random,
-            fit_nowhere,
-            open_group: None,
-            decided: Decided::default(),
-        }
+        let (offer, random) = (Offer::new(queue).into(), fastrand::Rng::with_seed(setting.seed).into());
+        let (fit_nowhere, preempt_nowhere, open_group, decided) = Default::default();
+        Plan { cell, undo_log, queue, setting, offer, random, fit_nowhere, preempt_nowhere, open_group, decided }
     }
 
-    pub(super) fn finish(self) -> Decided {
-        self.decided
+    /// The pods that were offered, and what was decided.
+    pub(super) fn finish(self) -> (Vec<Pod>, Decided) {
+        (self.offer.into_inner().pods, self.decided)
     }
 
     /// The cell as it would be if all decisions so far were committed.
@@ -66,7 +74,7 @@ impl<'a> Plan<'a> {
 
     /// The time at the start of the round.
     pub fn now(&self) -> Timestamp {
-        self.stamp.time()
+        self.setting.stamp.time()
     }
 
     /// A number from 0 up to but not including `bound`, or 0 if `bound` is. The journal keeps the round's seed.
@@ -74,18 +82,54 @@ impl<'a> Plan<'a> {
         self.random.borrow_mut().u64(..bound.max(1) as u64) as usize
     }
 
-    /// The pods that are worth trying now, oldest first, and at most about a thousand: the rest come in later rounds.
+    /// The pods that are worth trying now: the highest priority first, then the oldest, and gangs whole.
+    ///
+    /// There are at most about a thousand; the rest come in later rounds.
     pub fn ready(&self) -> Vec<Pod> {
-        self.offered.iter().filter(|pod| self.is_waiting(pod.uid())).cloned().collect()
+        let mut offer = self.offer.borrow_mut();
+        offer.finish(self.cell);
+        offer.pods.iter().filter(|pod| self.cell.object(pod.uid()).is_some_and(|it| it.is_waiting())).cloned().collect()
     }
 
-    /// All of this scheduler's pods that need a node, oldest first, those that fit nowhere too.
+    /// The next of the ready pods, or all the waiting members of its gang, with namespaces taking turns.
+    ///
+    /// Among the pods of the highest priority, the namespace with the lowest `measure` goes first. A namespace is
+    /// measured again after each turn, and a long queue in one cannot hide the pods of another.
+    pub fn next_ready(&self, mut measure: impl FnMut(&CellState, &str) -> f64) -> Option<Vec<Pod>> {
+        self.offer.borrow_mut().next(self.cell, &mut |namespace| measure(self.cell, namespace)).map(<[Pod]>::to_vec)
+    }
+
+    /// All of this scheduler's pods that need a node, in the order of [`Plan::ready`], those that fit nowhere too.
     pub fn waiting(&self) -> Vec<Pod> {
         self.queue.all().into_iter().filter_map(|uid| self.cell.pod(uid)).filter(|pod| pod.is_waiting()).collect()
     }
 
-    fn is_waiting(&self, pod: Uid) -> bool {
-        self.cell.object(pod).is_some_and(|pod| pod.is_waiting())
+    /// How often the store has refused this pod. A scheduler that scores as its rivals do can use it to step aside.
+    pub fn lost_races(&self, pod: &Pod) -> u32 {
+        self.queue.lost_races(pod.uid())
+    }
+
+    /// What others changed since the last round, in order, if that round called [`Plan::wake_on_change`].
+    ///
+    /// It includes this scheduler's own commits. `None` means that there is no such list, or that it grew past
+    /// 65,536: read [`Plan::cell`] afresh.
+    pub fn changes(&self) -> Option<&'a [Delta]> {
+        self.setting.changes
+    }
+
+    /// The store's answers since the last round: each pod that was placed, evicted or held, with its group's verdict.
+    pub fn verdicts(&self) -> impl Iterator<Item = (Uid, &'a Verdict)> + use<'a> {
+        self.setting.landed.iter().flat_map(Landed::verdicts)
+    }
+
+    /// Asks for another round at this time, even if nothing changes. It holds until the next round.
+    pub fn wake_at(&mut self, time: Timestamp) {
+        self.decided.wake_at = Some(self.decided.wake_at.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    /// Asks for another round as soon as anything in the cell changes. It holds until the next round.
+    pub fn wake_on_change(&mut self) {
+        self.decided.wakes_on_change = true;
     }
 
     /// Whether the rules let `pod` go on `node`.
@@ -94,77 +138,70 @@ impl<'a> Plan<'a> {
     }
 
     /// The nodes that `pod` may go on, oldest first.
+    ///
+    /// Once the pod has lost a race they start at a random node, so that rivals break their ties differently.
     pub fn feasible<'p>(&'p self, pod: &'p Pod) -> impl Iterator<Item = &'p Node> {
-        self.search(pod, 0, 1)
+        let count = self.cell.nodes().len();
+        let start = if self.lost_races(pod) > 0 { self.random(count) } else { 0 };
+        self.search(pod, Walk { count, left: count, next: start, stride: 1 })
     }
 
     /// The nodes that `pod` may go on, in a new random order at each call.
     ///
     /// Taking the first few keeps a decision's cost the same in a cell of any size, and keeps rivals apart.
     pub fn sample<'p>(&'p self, pod: &'p Pod) -> impl Iterator<Item = &'p Node> {
+        self.search(pod, self.random_walk())
+    }
+
+    pub(super) fn random_walk(&self) -> Walk {
         let count = self.cell.nodes().len();
         // A stride that shares no factor with the count visits every node once.
         let stride = (self.random(count) + 1..).find(|stride| greatest_common_divisor(*stride, count.max(1)) == 1);
-        self.search(pod, self.random(count), stride.unwrap_or(1))
+        Walk { count, left: count, next: self.random(count), stride: stride.unwrap_or(1) }
     }
 
-    fn search<'p>(&'p self, pod: &'p Pod, start: usize, stride: usize) -> impl Iterator<Item = &'p Node> {
-        let (nodes, class) = (self.cell.nodes(), pod.class().id());
-        let mut unvisited = if self.fit_nowhere.borrow().contains(&class) { 0 } else { nodes.len() };
-        let (mut index, mut has_found) = (start, false);
+    /// Whether a search that failed when the undo log was `then` long would fail again.
+    pub(super) fn is_still_hopeless(&self, pod: &Pod, then: Option<&usize>) -> bool {
+        then.is_some_and(|then| *then == self.undo_log.len() || !self.cell.fit(pod.class()).has_neighbours())
+    }
+
+    fn search<'p>(&'p self, pod: &'p Pod, mut walk: Walk) -> impl Iterator<Item = &'p Node> {
+        let (nodes, class, fit) = (self.cell.nodes(), pod.class().id(), self.cell.fit(pod.class()));
+        if fit.barrier().is_some() || self.is_still_hopeless(pod, self.fit_nowhere.borrow().get(&class)) {
+            walk.left = 0;
+        }
+        let mut has_found = false;
         std::iter::from_fn(move || {
-            while unvisited > 0 {
-                let node = &nodes[index];
-                unvisited -= 1;
-                index += stride;
-                while index >= nodes.len() {
-                    index -= nodes.len();
-                }
-                if self.fits(pod, node) {
-                    has_found = true;
-                    return Some(node);
-                }
-            }
+            let found = walk.by_ref().map(|position| &nodes[position]).find(|node| fit.on(node));
+            has_found |= found.is_some();
             if !has_found {
-                self.fit_nowhere.borrow_mut().insert(class);
+                self.fit_nowhere.borrow_mut().insert(class, self.undo_log.len());
             }
-            None
+            found
         })
     }
+}
 
-    /// Places `pod` on the node with this id, or says which rule forbids it.
-    pub fn place(&mut self, pod: &Pod, node: Uid) -> Result<(), Refusal> {
-        self.decide(Operation::Place { pod: pod.uid(), node })
-    }
+/// Positions among the nodes.
+pub(super) struct Walk {
+    count: usize,
+    left: usize,
+    next: usize,
+    stride: usize,
+}
 
-    fn decide(&mut self, operation: Operation) -> Result<(), Refusal> {
-        self.cell.try_operations(std::slice::from_ref(&operation), &self.stamp, self.undo_log)?;
-        match &mut self.open_group {
-            Some(group) => group.operations.push(operation),
-            None => self.decided.groups.push(Group::new().then(operation)),
+impl Iterator for Walk {
+    type Item = usize;
+
+    #[inline]
+    fn next(&mut self) -> Option<usize> {
+        self.left = self.left.checked_sub(1)?;
+        let position = self.next;
+        self.next += self.stride;
+        while self.next >= self.count {
+            self.next -= self.count;
         }
-        Ok(())
-    }
-
-    /// Makes the decisions inside commit together or not at all. If `decide` fails, the plan is as it was before.
-    pub fn group<T, E>(&mut self, decide: impl FnOnce(&mut Plan) -> Result<T, E>) -> Result<T, E> {
-        let is_outermost = self.open_group.is_none();
-        let (effects, operations) = (self.undo_log.len(), self.open_group.get_or_insert_default().operations.len());
-        let outcome = decide(self);
-        if outcome.is_err() {
-            self.cell.undo(self.undo_log, effects);
-            self.open_group.get_or_insert_default().operations.truncate(operations);
-            self.fit_nowhere.get_mut().clear();
-        }
-        if is_outermost {
-            self.decided.groups.extend(self.open_group.take().filter(|group| !group.is_empty()));
-        }
-        outcome
-    }
-
-    /// Asks for another round at this time, even if nothing changes. It holds until the next round.
-    pub fn wake_at(&mut self, time: Timestamp) {
-        self.decided.wake_at = Some(self.decided.wake_at.map_or(time, |earlier| earlier.min(time)));
+        Some(position)
     }
 }
 

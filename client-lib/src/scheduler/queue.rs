@@ -4,17 +4,22 @@
 //! A line that fits nowhere is blocked as a whole, so a round costs nothing for the pods that it cannot help.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use omega_cell::{ClassId, Pod, Timestamp, Uid};
+use omega_cell::{ClassId, Name, Pod, Timestamp, Uid};
 
 use crate::retry::Backoff;
 
 /// Losing a race is routine, so the first retries come at once.
 const FREE_SETBACKS: u32 = 3;
 const REST: Backoff = Backoff { first: Duration::from_millis(10), longest: Duration::from_secs(2) };
+
+/// The highest priority first, and then the oldest.
+pub(super) type Rank = (Reverse<i32>, Uid);
+/// Lines, by the rank of their first pod.
+pub(super) type Heads = BTreeMap<Rank, ClassId>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Spot {
@@ -24,42 +29,95 @@ enum Spot {
 }
 
 struct Waiter {
-    class: ClassId,
+    /// The id that its class had when it was added. A plan that is undone can give the class another.
+    line: ClassId,
     spot: Spot,
     setbacks: u32,
+    lost_races: u32,
+    /// Room that it could have waited for has come free since it was last blocked.
+    is_starving: bool,
+}
+
+struct Line {
+    namespace: Name,
+    priority: i32,
+    pods: BTreeSet<Uid>,
+    /// Those that rest or are in flight too.
+    waiters: usize,
+    is_blocked: bool,
+}
+
+impl Line {
+    fn head(&self) -> Option<Rank> {
+        self.pods.first().map(|pod| (Reverse(self.priority), *pod))
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Queue {
     waiters: HashMap<Uid, Waiter>,
-    lines: HashMap<ClassId, BTreeSet<Uid>>,
-    /// The first pod of each line that is not blocked.
-    heads: BTreeMap<Uid, ClassId>,
-    blocked: BTreeSet<ClassId>,
+    lines: HashMap<ClassId, Line>,
+    /// By namespace.
+    open: BTreeMap<Name, Heads>,
+    blocked: Heads,
     resting: BTreeSet<(Timestamp, Uid)>,
 }
 
 impl Queue {
     /// Adds a pod, or moves it if its class has changed.
     pub(super) fn add(&mut self, pod: &Pod) {
-        let (uid, class) = (pod.uid(), pod.class().id());
-        match self.waiters.get_mut(&uid) {
-            Some(waiter) if waiter.class == class || waiter.spot != Spot::Line => waiter.class = class,
-            _ => {
-                self.remove(uid);
-                self.waiters.insert(uid, Waiter { class, spot: Spot::Line, setbacks: 0 });
-                self.edit_line(class, |line| line.insert(uid));
-            }
-        }
+        let (uid, line) = (pod.uid(), pod.class().id());
+        let spot = match self.waiters.get(&uid) {
+            Some(waiter) if waiter.line == line => return,
+            Some(waiter) if waiter.spot == Spot::Flight => Spot::Flight,
+            _ => Spot::Line,
+        };
+        self.remove(uid);
+        let new = || {
+            let (namespace, priority) = (pod.key().namespace.clone(), pod.priority().value);
+            Line { namespace, priority, pods: BTreeSet::new(), waiters: 0, is_blocked: false }
+        };
+        self.lines.entry(line).or_insert_with(new).waiters += 1;
+        self.waiters.insert(uid, Waiter { line, spot: Spot::Flight, setbacks: 0, lost_races: 0, is_starving: false });
+        self.move_to(uid, spot);
     }
 
     pub(super) fn remove(&mut self, pod: Uid) {
         self.move_to(pod, Spot::Flight);
-        self.waiters.remove(&pod);
+        let Some(Waiter { line: id, .. }) = self.waiters.remove(&pod) else { return };
+        let line = self.lines.get_mut(&id).expect("a waiter has a line");
+        line.waiters -= 1;
+        if line.waiters == 0 {
+            self.lines.remove(&id);
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.waiters.len()
     }
 
     pub(super) fn sent(&mut self, pod: Uid) {
         self.move_to(pod, Spot::Flight);
+    }
+
+    pub(super) fn is_in_flight(&self, pod: Uid) -> bool {
+        self.waiters.get(&pod).is_some_and(|waiter| waiter.spot == Spot::Flight)
+    }
+
+    /// Offers the pod again, and its line with it.
+    pub(super) fn reopen(&mut self, pod: Uid) {
+        self.move_to(pod, Spot::Line);
+        self.set_blocked(pod, false);
+    }
+
+    /// The store refused the pod. Says whether it still waits.
+    pub(super) fn lose(&mut self, pod: Uid, now: Timestamp) -> bool {
+        self.set_back(pod, now);
+        self.waiters.get_mut(&pod).map(|waiter| waiter.lost_races = waiter.lost_races.saturating_add(1)).is_some()
+    }
+
+    pub(super) fn lost_races(&self, pod: Uid) -> u32 {
+        self.waiters.get(&pod).map_or(0, |waiter| waiter.lost_races)
     }
 
     /// The pod was refused or passed over, and waits longer each time.
@@ -67,13 +125,16 @@ impl Queue {
         let Some(waiter) = self.waiters.get_mut(&pod) else { return };
         let earlier = waiter.setbacks.checked_sub(FREE_SETBACKS);
         waiter.setbacks = waiter.setbacks.saturating_add(1);
-        self.move_to(pod, earlier.map_or(Spot::Line, |earlier| Spot::Resting(now + REST.delay(earlier))));
+        match earlier {
+            Some(earlier) => self.move_to(pod, Spot::Resting(now + REST.delay(earlier))),
+            None => self.reopen(pod),
+        }
     }
 
     /// Brings back the pods that have rested until `now`.
     pub(super) fn rouse(&mut self, now: Timestamp) {
         while let Some(&(_, pod)) = self.resting.first().filter(|(until, _)| *until <= now) {
-            self.move_to(pod, Spot::Line);
+            self.reopen(pod);
         }
     }
 
@@ -81,82 +142,91 @@ impl Queue {
         self.resting.first().map(|(until, _)| *until)
     }
 
+    /// Sets the pod's line aside.
+    pub(super) fn block(&mut self, pod: Uid) {
+        self.set_starving(pod, false);
+        self.move_to(pod, Spot::Line);
+        self.set_blocked(pod, true);
+    }
+
+    pub(super) fn set_starving(&mut self, pod: Uid, is_starving: bool) {
+        self.waiters.get_mut(&pod).into_iter().for_each(|waiter| waiter.is_starving = is_starving);
+    }
+
+    pub(super) fn is_starving(&self, pod: Uid) -> bool {
+        self.waiters.get(&pod).is_some_and(|waiter| waiter.is_starving)
+    }
+
+    fn set_blocked(&mut self, pod: Uid, is_blocked: bool) {
+        if let Some(line) = self.waiters.get(&pod).map(|waiter| waiter.line) {
+            self.edit_line(line, |line| line.is_blocked = is_blocked);
+        }
+    }
+
     fn move_to(&mut self, pod: Uid, spot: Spot) {
         let Some(waiter) = self.waiters.get_mut(&pod).filter(|waiter| waiter.spot != spot) else { return };
-        let class = waiter.class;
+        let line = waiter.line;
         match std::mem::replace(&mut waiter.spot, spot) {
-            Spot::Line => self.edit_line(class, |line| line.remove(&pod)),
-            Spot::Resting(until) => drop(self.resting.remove(&(until, pod))),
+            Spot::Line => self.edit_line(line, |line| _ = line.pods.remove(&pod)),
+            Spot::Resting(until) => _ = self.resting.remove(&(until, pod)),
             Spot::Flight => {}
         }
         match spot {
-            Spot::Line => self.edit_line(class, |line| line.insert(pod)),
-            Spot::Resting(until) => drop(self.resting.insert((until, pod))),
+            Spot::Line => self.edit_line(line, |line| _ = line.pods.insert(pod)),
+            Spot::Resting(until) => _ = self.resting.insert((until, pod)),
             Spot::Flight => {}
         }
     }
 
-    fn edit_line(&mut self, class: ClassId, edit: impl FnOnce(&mut BTreeSet<Uid>) -> bool) {
-        let line = self.lines.entry(class).or_default();
-        let before = line.first().copied();
+    /// Keeps the line listed under its first pod, among the open or the blocked.
+    fn edit_line(&mut self, id: ClassId, edit: impl FnOnce(&mut Line)) {
+        let line = self.lines.get_mut(&id).expect("a waiter has a line");
+        let before = (line.head(), line.is_blocked);
         edit(line);
-        let after = line.first().copied();
-        if before != after && !self.blocked.contains(&class) {
-            before.and_then(|head| self.heads.remove(&head));
-            self.heads.extend(after.map(|head| (head, class)));
+        // An empty line hears no news, so it must not stay blocked.
+        line.is_blocked &= !line.pods.is_empty();
+        let after = (line.head(), line.is_blocked);
+        if before == after {
+            return;
         }
-        if after.is_none() {
-            self.lines.remove(&class);
-            self.blocked.remove(&class);
+        let open = self.open.entry(line.namespace.clone()).or_default();
+        if let (Some(head), was_blocked) = before {
+            if was_blocked {
+                self.blocked.remove(&head)
+            } else {
+                open.remove(&head)
+            };
         }
-    }
-
-    fn head(&self, class: ClassId) -> Option<Uid> {
-        self.lines.get(&class)?.first().copied()
-    }
-
-    pub(super) fn has_open_line(&self) -> bool {
-        !self.heads.is_empty()
-    }
-
-    pub(super) fn has_blocked_line(&self) -> bool {
-        !self.blocked.is_empty()
-    }
-
-    pub(super) fn block(&mut self, class: ClassId) {
-        if let Some(head) = self.head(class) {
-            self.heads.remove(&head);
-            self.blocked.insert(class);
+        if let (Some(head), is_blocked) = after {
+            if is_blocked {
+                self.blocked.insert(head, id)
+            } else {
+                open.insert(head, id)
+            };
+        }
+        if open.is_empty() {
+            self.open.remove(&line.namespace);
         }
     }
 
-    /// Opens the blocked lines for whose first pod `has_hope`.
-    pub(super) fn unblock(&mut self, mut has_hope: impl FnMut(Uid) -> bool) {
-        let heads = self.blocked.iter().filter_map(|class| Some((self.head(*class)?, *class)));
-        for (head, class) in heads.filter(|(head, _)| has_hope(*head)).collect::<Vec<_>>() {
-            self.blocked.remove(&class);
-            self.heads.insert(head, class);
-        }
+    pub(super) fn open_lines(&self) -> &BTreeMap<Name, Heads> {
+        &self.open
     }
 
-    /// The first `count` pods of the open lines, merged in order.
-    pub(super) fn first(&self, count: usize) -> Vec<Uid> {
-        let mut lines: Vec<_> = self.heads.values().take(count).map(|class| self.lines[class].iter()).collect();
-        let mut next: BinaryHeap<_> =
-            lines.iter_mut().enumerate().filter_map(|(line, pods)| Some(Reverse((*pods.next()?, line)))).collect();
-        let merged = std::iter::from_fn(|| {
-            let Reverse((pod, line)) = next.pop()?;
-            next.extend(lines[line].next().map(|following| Reverse((*following, line))));
-            Some(pod)
-        });
-        merged.take(count).collect()
+    pub(super) fn line(&self, line: ClassId) -> &BTreeSet<Uid> {
+        &self.lines[&line].pods
+    }
+
+    /// The first pod of each blocked line, in order.
+    pub(super) fn blocked(&self) -> impl ExactSizeIterator<Item = Uid> {
+        self.blocked.keys().map(|(_, pod)| *pod)
     }
 
     /// All that are not in flight, in order.
     pub(super) fn all(&self) -> Vec<Uid> {
-        let mut pods: Vec<Uid> =
-            self.waiters.iter().filter(|(_, waiter)| waiter.spot != Spot::Flight).map(|(pod, _)| *pod).collect();
-        pods.sort_unstable();
-        pods
+        let grounded = self.waiters.iter().filter(|(_, waiter)| waiter.spot != Spot::Flight);
+        let mut ranks: Vec<Rank> = grounded.map(|(pod, it)| (Reverse(self.lines[&it.line].priority), *pod)).collect();
+        ranks.sort_unstable();
+        ranks.into_iter().map(|(_, pod)| pod).collect()
     }
 }

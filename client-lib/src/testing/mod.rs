@@ -2,21 +2,24 @@
 //!
 //! It runs the same rules and the same runtimes as a live cell. Its methods panic on bad input, as a test should.
 
+mod rival;
 mod shorthand;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use omega_cell::{
-    Author, CellState, Change, Committed, Group, Key, Object, Outcome, Record, Refusal, Role, Timestamp, Transaction,
-    Verdict,
+    Author, CellState, Change, Committed, Draft, Group, Key, Object, Outcome, Record, Refusal, Role, Timestamp,
+    Transaction, Verdict, scheduler_lease,
 };
+use parking_lot::Mutex;
 
 pub use self::shorthand::{node, pod};
 use crate::controller::ControllerCore;
 use crate::engine::{Engine, Proposal};
 use crate::feed::Update;
-use crate::scheduler::SchedulerCore;
-use crate::{Controller, Entry, Receipt, Scheduler, manifest};
+use crate::scheduler::{Pulse, SchedulerCore, Seat, ShadowCore};
+use crate::{Comparison, Controller, Entry, Receipt, Report, Scheduler, SchedulerOptions, apply, manifest};
 
 /// A cell that has not come to rest after this many steps never will.
 const MAX_STEPS: usize = 100_000;
@@ -32,6 +35,10 @@ struct Participant {
     /// How much of the journal it has seen.
     seen: usize,
     is_held_back: bool,
+    is_stopped: bool,
+    /// A scheduler's.
+    pulse: Option<Arc<Mutex<Pulse>>>,
+    lease: Option<Key>,
 }
 
 /// A store, its clients and a clock, all in one value.
@@ -66,6 +73,9 @@ pub struct TestCell {
     seed: u64,
     participants: Vec<Participant>,
     first_scheduler: Option<String>,
+    /// What the cell held before its journal began.
+    origin: Option<CellState>,
+    conflicts_to_force: usize,
 }
 
 impl Default for TestCell {
@@ -83,19 +93,107 @@ impl TestCell {
     /// An empty cell whose schedulers draw other random numbers.
     pub fn with_seed(seed: u64) -> TestCell {
         let (state, journal, participants) = Default::default();
-        TestCell { state, journal, now: START, seed, participants, first_scheduler: None }
+        TestCell {
+            state,
+            journal,
+            now: START,
+            seed,
+            participants,
+            first_scheduler: None,
+            origin: None,
+            conflicts_to_force: 0,
+        }
     }
 
-    fn add(&mut self, engine: impl Engine + 'static) -> Member {
-        self.participants.push(Participant { engine: Box::new(engine), seen: 0, is_held_back: false });
+    /// A copy of a cell, such as a live one's mirror, to see what would happen in it from `now` on.
+    pub fn copy_of(cell: &CellState, now: Timestamp) -> TestCell {
+        TestCell { state: cell.clone(), origin: Some(cell.clone()), now, ..TestCell::new() }
+    }
+
+    fn add(&mut self, mut engine: impl Engine + 'static) -> Member {
+        if let Some(origin) = &self.origin {
+            let objects = origin.objects().into_iter().cloned().collect();
+            engine
+                .update(vec![Update::Everything(origin.revision(), objects)])
+                .expect("an empty mirror takes any cell");
+        }
+        let engine = Box::new(engine);
+        self.participants.push(Participant {
+            engine,
+            seen: 0,
+            is_held_back: false,
+            is_stopped: false,
+            pulse: None,
+            lease: None,
+        });
         Member(self.participants.len() - 1)
     }
 
-    /// Adds a scheduler. The first one gets the pods of [`TestCell::add_pod`] that name none.
-    pub fn add_scheduler(&mut self, name: &str, scheduler: impl Scheduler) -> Member {
+    fn next_seed(&self) -> u64 {
+        self.seed.rotate_left(32) ^ self.participants.len() as u64
+    }
+
+    fn add_core(
+        &mut self,
+        name: &str,
+        scheduler: impl Scheduler,
+        options: SchedulerOptions,
+        lease: Option<Key>,
+    ) -> Member {
         self.first_scheduler.get_or_insert_with(|| name.into());
-        let seed = self.seed.rotate_left(32) ^ self.participants.len() as u64;
-        self.add(SchedulerCore::new(Author::new(Role::Scheduler, name), Box::new(scheduler), seed))
+        let core = SchedulerCore::new(
+            Author::new(Role::Scheduler, name),
+            Box::new(scheduler),
+            options,
+            lease.clone(),
+            self.next_seed(),
+        );
+        let (pulse, member) = (core.pulse.clone(), self.add(core));
+        (self.participants[member.0].pulse, self.participants[member.0].lease) = (Some(pulse), lease);
+        member
+    }
+
+    /// Adds a scheduler. The first one gets the pods of [`TestCell::add_pod`] that name none.
+    ///
+    /// It takes no lease, so several of one name all plan for every pod, and race.
+    pub fn add_scheduler(&mut self, name: &str, scheduler: impl Scheduler) -> Member {
+        self.add_core(name, scheduler, SchedulerOptions::default(), None)
+    }
+
+    /// Adds a scheduler that takes a lease, as in a live cell. So it stands by for an older instance, or shares.
+    pub fn add_instance(&mut self, name: &str, scheduler: impl Scheduler, options: SchedulerOptions) -> Member {
+        let lease = scheduler_lease(name, &self.participants.len().to_string());
+        self.must(Group::new().create(Seat { share: options.share, ..Seat::default() }.draft(&lease)));
+        self.add_core(name, scheduler, options, Some(lease))
+    }
+
+    /// Adds a shadow of the scheduler called `target`, as [`Client::start_shadow`](crate::Client::start_shadow) does.
+    pub fn add_shadow(
+        &mut self,
+        target: &str,
+        scheduler: impl Scheduler,
+        report: impl FnMut(Comparison) + Send + 'static,
+    ) -> Member {
+        self.add(ShadowCore::new(target, Box::new(scheduler), Box::new(report), self.next_seed()))
+    }
+
+    /// Stops a member for good, and ends its lease.
+    pub fn stop(&mut self, member: Member) -> &mut TestCell {
+        self.participants[member.0].is_stopped = true;
+        let lease = self.participants[member.0].lease.take().and_then(|lease| self.state.get(&lease).map(Object::uid));
+        lease.into_iter().fold(self, |cell, lease| cell.must(Group::new().delete(lease)))
+    }
+
+    /// What a scheduler would report to `omega get schedulers`.
+    #[track_caller]
+    pub fn report(&self, scheduler: Member) -> Report {
+        self.participants[scheduler.0].pulse.as_ref().expect("the member is a scheduler").lock().report.clone()
+    }
+
+    /// Makes the next placement lose a race: just before it commits, the scheduler `rival` fills its node.
+    pub fn force_conflict(&mut self) -> &mut TestCell {
+        self.conflicts_to_force += 1;
+        self
     }
 
     /// Adds controllers that share a mirror.
@@ -122,13 +220,9 @@ impl TestCell {
     pub fn apply(&mut self, manifest: &str) -> &mut TestCell {
         let manifest =
             manifest::read("manifest", manifest.as_bytes(), "default").unwrap_or_else(|error| panic!("{error}"));
-        let group = manifest.documents.into_iter().fold(Group::new(), |group, document| {
-            match self.state.get(&document.draft.key) {
-                Some(existing) => group.update(existing.uid(), document.draft),
-                None => group.create(document.draft),
-            }
-        });
-        self.must(group)
+        let drafts: Vec<&Draft> = manifest.documents.iter().map(|document| &document.draft).collect();
+        let parts = apply::plan(&drafts, |key| self.state.get(key)).unwrap_or_else(|error| panic!("{error}"));
+        parts.into_iter().fold(self, |cell, part| cell.must(part.group))
     }
 
     /// Commits a group as an admin.
@@ -168,13 +262,20 @@ impl TestCell {
     /// members were added. So members that want the same room do race. Returns whether any had work.
     pub fn step(&mut self) -> bool {
         let mut decided: Vec<(usize, Vec<Proposal>)> = Vec::new();
-        for (index, participant) in self.participants.iter_mut().enumerate() {
+        let ended_holds: Vec<Group> = self.state.end_holds(self.now).collect();
+        if !ended_holds.is_empty() {
+            self.judge(&Author::new(Role::Store, "store"), &Transaction::new(self.state.revision(), ended_holds));
+        }
+        for (index, participant) in self.participants.iter_mut().enumerate().filter(|(_, it)| !it.is_stopped) {
             participant.catch_up(&self.journal);
             decided.extend(participant.engine.step(self.now, &|| Duration::ZERO).map(|proposals| (index, proposals)));
         }
         let had_work = !decided.is_empty();
         for (index, proposals) in decided {
             for proposal in proposals {
+                if self.conflicts_to_force > 0 && self.get_there_first(&proposal.transaction) {
+                    self.conflicts_to_force -= 1;
+                }
                 let receipt = self.judge(&proposal.author, &proposal.transaction);
                 self.participants[index].engine.answer(proposal.ticket, Ok(receipt));
             }
@@ -194,8 +295,9 @@ impl TestCell {
     pub fn advance(&mut self, duration: Duration) -> &mut TestCell {
         let end = self.now + duration;
         while self.settle().now < end {
-            let alarms = self.participants.iter().filter_map(|participant| participant.engine.wake_at());
-            self.now = alarms.fold(end, Timestamp::min).max(self.now + Duration::from_millis(1));
+            let alarms = self.participants.iter().filter(|it| !it.is_stopped).filter_map(|it| it.engine.wake_at());
+            let holds = self.state.holders().filter_map(|holder| holder.hold().map(|hold| hold.until));
+            self.now = alarms.chain(holds).fold(end, Timestamp::min).max(self.now + Duration::from_millis(1));
         }
         self
     }

@@ -1,6 +1,6 @@
 //! Nodes and pods in one line each.
 
-use omega_cell::{Draft, FAKE_ANNOTATION, Key};
+use omega_cell::{Draft, FAKE_ANNOTATION, FAKE_DURATION_ANNOTATION, GANG_LABEL, Key};
 use serde_json::{Value, json};
 
 /// The first word, and the `key=value` words after it.
@@ -45,24 +45,49 @@ pub fn node(shorthand: &str) -> Draft {
 
 /// A pod, such as `a cpu=500m memory=1Gi @app=web` or `shop/b scheduler=batch ?disk=ssd tolerate=gpu node=n1`.
 ///
-/// `@key=value` is a label, `?key=value` a node selector, and `node` places it. Any other key is a resource.
+/// | Key | Meaning |
+/// |---|---|
+/// | `@key`, `?key` | A label, and a node selector |
+/// | `scheduler`, `node` | Its `schedulerName`, and the node to place it on |
+/// | `tolerate`, `port` | A taint's key, and a host port |
+/// | `priority` | A number, or the name of a priority class |
+/// | `preempt=never` | Its `preemptionPolicy` |
+/// | `gang` | The name of its `PodGroup` |
+/// | `duration` | How long it runs on a fake node, if the controllers play those |
+/// | any other | A resource, such as `cpu` or `nvidia.com/gpu` |
 #[track_caller]
 pub fn pod(shorthand: &str) -> Draft {
     let (name, settings) = words(shorthand);
     let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
     let (mut labels, mut spec, mut requests, mut node) = (Vec::new(), json!({}), json!({}), None);
+    let (mut annotations, mut ports) = (Vec::new(), json!([]));
     for (key, value) in settings {
         match (key.split_at_checked(1), key) {
             (Some(("@", label)), _) => labels.push((label, value)),
             (Some(("?", label)), _) => spec["nodeSelector"][label] = json!(value),
             (_, "scheduler") => spec["schedulerName"] = json!(value),
             (_, "tolerate") => push(&mut spec["tolerations"], json!({"key": value, "operator": "Exists"})),
+            (_, "priority") => match value.parse::<i32>() {
+                Ok(priority) => spec["priority"] = json!(priority),
+                Err(_) => spec["priorityClassName"] = json!(value),
+            },
+            (_, "preempt") if value == "never" => spec["preemptionPolicy"] = json!("Never"),
+            (_, "gang") => labels.push((GANG_LABEL, value)),
+            (_, "duration") => annotations.push((FAKE_DURATION_ANNOTATION, value)),
+            (_, "port") => {
+                let port: u16 = value.parse().expect("a port's number");
+                push(&mut ports, json!({"containerPort": port, "hostPort": port}));
+            }
             (_, "node") => node = Some(value.into()),
             (_, resource) => requests[resource] = json!(value),
         }
     }
     spec["containers"] = json!([{"name": "main", "image": "none", "resources": {"requests": requests}}]);
+    if ports != json!([]) {
+        spec["containers"][0]["ports"] = ports;
+    }
     let mut draft = Draft::new(Key::pod(namespace, name), json!({"apiVersion": "v1", "spec": spec}));
+    draft.annotations = annotations.into_iter().collect();
     (draft.labels, draft.node) = (labels.into_iter().collect(), node);
     draft
 }

@@ -47,11 +47,11 @@ fn a_group_that_fails_leaves_the_plan_as_it_was() {
 fn room_that_a_failed_group_took_is_found_again() {
     let give_up = |plan: &mut Plan| {
         let pods = plan.ready();
-        let third_fits = plan.group(|plan| {
+        let third_fits = plan.attempt(|plan| {
             on_first_node(plan, &pods[..2]).unwrap();
-            plan.feasible(&pods[2]).next().map(drop).ok_or("no room")
+            plan.feasible(&pods[2]).next().map(drop)
         });
-        assert_eq!(third_fits, Err("no room"));
+        assert_eq!(third_fits, None);
         first_fit(plan);
     };
     assert_eq!(after_one_round(give_up), ([true, true, false], vec![1, 1]));

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use omega_cell::{
-    Author, Body, Change, Draft, Group, Key, Labels, Marks, Object, Operation, Outcome, Owner, Placement, Record,
-    Refusal, Round, Spec, Stamp, Status,
+    Author, Body, Change, Draft, Effect, Group, Key, Labels, Marks, Object, Operation, Outcome, Owner, Placement,
+    Record, Refusal, Round, Spec, Stamp, Status,
 };
 use omega_wire::Table;
 
@@ -133,6 +133,8 @@ impl Packer {
             key: key(object.key()),
             created: self.stamps.index(object.created()),
             target: object.target().cloned(),
+            priority: object.priority().value,
+            may_preempt: object.priority().may_preempt,
             spec: self.spec(&object.parts().spec),
         }
     }
@@ -145,18 +147,29 @@ impl Packer {
         placement.map_or(Part::NoPlacement, |placement| Part::Placement {
             node: placement.node.0,
             node_name: placement.node_name.clone(),
+            devices: placement.devices.clone(),
             stamp: self.stamps.index(&placement.stamp),
         })
     }
 
     pub fn marks(&mut self, marks: &Marks) -> Part {
-        let stop = marks.stop.as_ref().map(|stop| stored::Stop {
-            reason: stop.reason.as_str().into(),
-            grace_ms: millis(stop.grace),
-            forced: stop.forced,
-            stamp: self.stamps.index(&stop.stamp),
+        let stop = marks.stop.as_ref().map(|stop| {
+            Box::new(stored::Stop {
+                reason: stop.reason.as_str().into(),
+                beneficiary: stop.beneficiary.as_ref().map(key),
+                grace_ms: millis(stop.grace),
+                forced: stop.forced,
+                stamp: self.stamps.index(&stop.stamp),
+            })
         });
-        Part::Marks { stop, uncounted: marks.uncounted }
+        let hold = marks.hold.as_ref().map(|hold| stored::Hold {
+            node: hold.node.map(|node| node.0),
+            until: hold.until.0,
+            since: hold.since.0,
+            count: hold.count,
+            stamp: self.stamps.index(&hold.stamp),
+        });
+        Part::Marks { stop, uncounted: marks.uncounted, hold }
     }
 
     fn change(&mut self, change: &Change) -> stored::Change {
@@ -201,7 +214,26 @@ impl Packer {
                 stored::Operation::Delete { uid: uid.0, grace_ms: grace.map(millis), force: *force }
             }
             Operation::SetStatus { uid, status } => stored::Operation::SetStatus(uid.0, self.body(status)),
-            Operation::Place { pod, node } => stored::Operation::Place { pod: pod.0, node: node.0 },
+            Operation::Place { pod, choice } => match choice.options() {
+                None => stored::Operation::Place { pod: pod.0, node: choice.node().0 },
+                Some(options) => stored::Operation::PlaceWith {
+                    pod: pod.0,
+                    node: choice.node().0,
+                    fallbacks: options.fallbacks.iter().map(|node| node.0).collect(),
+                    devices: options.devices.clone(),
+                    untouched_since: options.untouched_since.map(|revision| revision.0),
+                    scores: self.labels(&options.scores),
+                },
+            },
+            Operation::Evict { pod, reason, beneficiary } => stored::Operation::Evict {
+                pod: pod.0,
+                reason: reason.as_str().into(),
+                beneficiary: beneficiary.map(|pod| pod.0),
+            },
+            Operation::Hold { pod, node, term } => {
+                stored::Operation::Hold { pod: pod.0, node: node.0, term_ms: millis(*term) }
+            }
+            Operation::Release { pod } => stored::Operation::Release(pod.0),
             Operation::Count { pod } => stored::Operation::Count(pod.0),
         }
     }
@@ -241,11 +273,16 @@ impl Packer {
         })
     }
 
+    fn effect(&mut self, effect: &Effect) -> (stored::Key, stored::Change, stored::Change, Index) {
+        let scores = effect.scores.as_ref().map_or(0, |scores| self.labels(scores));
+        (key(&effect.key), self.change(&effect.change), self.change(&effect.undo), scores)
+    }
+
     fn outcome(&mut self, outcome: &Outcome) -> stored::Outcome {
         match outcome {
-            Outcome::Committed(effects) => stored::Outcome::Committed(
-                effects.iter().map(|it| (key(&it.key), self.change(&it.change), self.change(&it.undo))).collect(),
-            ),
+            Outcome::Committed(effects) => {
+                stored::Outcome::Committed(effects.iter().map(|effect| self.effect(effect)).collect())
+            }
             Outcome::Refused(attempts, refusal) => stored::Outcome::Refused(
                 attempts.iter().map(|it| (it.key.as_ref().map(key), self.operation(&it.operation))).collect(),
                 self.refusal(refusal),

@@ -62,14 +62,26 @@ pub struct Head {
     pub key: Key,
     pub created: Index,
     pub target: Option<Name>,
+    pub priority: i32,
+    pub may_preempt: bool,
     pub spec: Spec,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Stop {
     pub reason: Name,
+    pub beneficiary: Option<Key>,
     pub grace_ms: u64,
     pub forced: bool,
+    pub stamp: Index,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Hold {
+    pub node: Option<u64>,
+    pub until: u64,
+    pub since: u64,
+    pub count: u32,
     pub stamp: Index,
 }
 
@@ -78,9 +90,9 @@ pub struct Stop {
 pub enum Part {
     Spec(Spec),
     Status { body: Index, stamp: Index },
-    Placement { node: u64, node_name: Name, stamp: Index },
+    Placement { node: u64, node_name: Name, devices: Box<[u16]>, stamp: Index },
     NoPlacement,
-    Marks { stop: Option<Stop>, uncounted: bool },
+    Marks { stop: Option<Box<Stop>>, uncounted: bool, hold: Option<Hold> },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -109,10 +121,36 @@ pub struct Draft {
 pub enum Operation {
     Create(Box<Draft>),
     Update(u64, Box<Draft>),
-    Delete { uid: u64, grace_ms: Option<u64>, force: bool },
+    Delete {
+        uid: u64,
+        grace_ms: Option<u64>,
+        force: bool,
+    },
     SetStatus(u64, Index),
-    Place { pod: u64, node: u64 },
+    Place {
+        pod: u64,
+        node: u64,
+    },
     Count(u64),
+    PlaceWith {
+        pod: u64,
+        node: u64,
+        fallbacks: Vec<u64>,
+        devices: Vec<u16>,
+        untouched_since: Option<u64>,
+        scores: Index,
+    },
+    Evict {
+        pod: u64,
+        reason: Name,
+        beneficiary: Option<u64>,
+    },
+    Hold {
+        pod: u64,
+        node: u64,
+        term_ms: u64,
+    },
+    Release(u64),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -162,8 +200,8 @@ pub struct Refusal {
 
 #[derive(Serialize, Deserialize)]
 pub enum Outcome {
-    /// Each with its change and its undo.
-    Committed(Vec<(Key, Change, Change)>),
+    /// Each with its change, its undo and its scores.
+    Committed(Vec<(Key, Change, Change, Index)>),
     Refused(Vec<(Option<Key>, Operation)>, Box<Refusal>),
 }
 

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use omega_cell::{
-    Attempt, Author, Body, Change, Digest, Draft, Effect, Expectation, Group, Key, Labels, Marks, Object, ObjectParts,
-    Operation, Outcome, Owner, Placement, Record, Refusal, Revision, Role, Round, Rule, Shortfall, Spec, Stamp, Status,
-    Stop, StopReason, Timestamp, Transaction, Uid, Winner,
+    Attempt, Author, Body, Change, Choice, ChoiceOptions, Digest, Draft, Effect, Expectation, Group, Hold, Key, Labels,
+    Marks, Object, ObjectParts, Operation, Outcome, Owner, Placement, Priority, Record, Refusal, Revision, Role, Round,
+    Rule, Shortfall, Spec, Stamp, Status, Stop, StopReason, Timestamp, Transaction, Uid, Winner,
 };
 use openraft::BasicNode;
 
@@ -132,6 +132,7 @@ impl Unpacker {
             key: key(head.key),
             uid,
             target: head.target,
+            priority: Priority::new(head.priority, head.may_preempt),
             spec: self.spec(head.spec)?,
             status: Status { body: Body::default(), stamp: created.clone() },
             created,
@@ -146,19 +147,25 @@ impl Unpacker {
             Part::Status { body, stamp } => {
                 Change::Status(uid, Status { body: self.body(body)?, stamp: self.stamp(stamp)? })
             }
-            Part::Placement { node, node_name, stamp } => {
-                Change::Placement(uid, Some(Placement::new(Uid(node), node_name, self.stamp(stamp)?)))
+            Part::Placement { node, node_name, devices, stamp } => {
+                Change::Placement(uid, Some(Placement::new(Uid(node), node_name, devices, self.stamp(stamp)?)))
             }
             Part::NoPlacement => Change::Placement(uid, None),
-            Part::Marks { stop, uncounted } => {
-                Change::Marks(uid, Marks { stop: stop.map(|stop| self.stop(stop)).transpose()?, uncounted })
+            Part::Marks { stop, uncounted, hold } => {
+                let (stop, hold) = (stop.map(|stop| self.stop(*stop)), hold.map(|hold| self.hold(hold)));
+                Change::Marks(uid, Marks { stop: stop.transpose()?, uncounted, hold: hold.transpose()? })
             }
         })
     }
 
     fn stop(&self, stop: stored::Stop) -> Result<Arc<Stop>> {
-        let grace = Duration::from_millis(stop.grace_ms);
-        Ok(Arc::new(Stop::new(StopReason::named(&stop.reason), grace, stop.forced, self.stamp(stop.stamp)?)))
+        let (reason, grace) = (StopReason::named(&stop.reason), Duration::from_millis(stop.grace_ms));
+        Ok(Arc::new(Stop::new(reason, stop.beneficiary.map(key), grace, stop.forced, self.stamp(stop.stamp)?)))
+    }
+
+    fn hold(&self, hold: stored::Hold) -> Result<Arc<Hold>> {
+        let stamp = self.stamp(hold.stamp)?;
+        Ok(Arc::new(Hold::new(hold.node.map(Uid), Timestamp(hold.until), Revision(hold.since), hold.count, stamp)))
     }
 
     fn change(&self, change: stored::Change) -> Result<Change> {
@@ -192,7 +199,25 @@ impl Unpacker {
                 Operation::Delete { uid: Uid(uid), grace: grace_ms.map(Duration::from_millis), force }
             }
             stored::Operation::SetStatus(uid, body) => Operation::SetStatus { uid: Uid(uid), status: self.body(body)? },
-            stored::Operation::Place { pod, node } => Operation::Place { pod: Uid(pod), node: Uid(node) },
+            stored::Operation::Place { pod, node } => Operation::Place { pod: Uid(pod), choice: Uid(node).into() },
+            stored::Operation::PlaceWith { pod, node, fallbacks, devices, untouched_since, scores } => {
+                let options = ChoiceOptions {
+                    fallbacks: fallbacks.into_iter().map(Uid).collect(),
+                    devices,
+                    untouched_since: untouched_since.map(Revision),
+                    scores: self.labels(scores)?,
+                };
+                Operation::Place { pod: Uid(pod), choice: Choice::from_parts(Uid(node), options) }
+            }
+            stored::Operation::Evict { pod, reason, beneficiary } => Operation::Evict {
+                pod: Uid(pod),
+                reason: StopReason::named(&reason),
+                beneficiary: beneficiary.map(Uid),
+            },
+            stored::Operation::Hold { pod, node, term_ms } => {
+                Operation::Hold { pod: Uid(pod), node: Uid(node), term: Duration::from_millis(term_ms) }
+            }
+            stored::Operation::Release(pod) => Operation::Release { pod: Uid(pod) },
             stored::Operation::Count(pod) => Operation::Count { pod: Uid(pod) },
         })
     }
@@ -235,8 +260,9 @@ impl Unpacker {
     }
 
     fn outcome(&self, outcome: stored::Outcome) -> Result<Outcome> {
-        let effect = |(object, change, undo)| {
-            Ok(Effect { key: key(object), change: self.change(change)?, undo: self.change(undo)? })
+        let effect = |(object, change, undo, scores)| {
+            let scores = (scores > 0).then(|| self.labels(scores)).transpose()?;
+            Ok(Effect { key: key(object), change: self.change(change)?, undo: self.change(undo)?, scores })
         };
         let attempt = |(object, operation): (Option<_>, _)| {
             Ok(Attempt { key: object.map(key), operation: self.operation(operation)? })

@@ -28,6 +28,7 @@ use crate::credentials::identity_in;
 use crate::leases::Leases;
 use crate::proposer::Proposer;
 use crate::replica::Replica;
+use crate::standings::MAX_REPORT_BYTES;
 
 /// A transaction, and the few fields around it.
 const MAX_REQUEST_BYTES: usize = MAX_TRANSACTION_BYTES + 4096;
@@ -132,9 +133,20 @@ impl Store for Service {
     }
 
     async fn keep_alive(&self, request: Request<proto::KeepAliveRequest>) -> Answer<proto::KeepAliveReply> {
-        let cell = &self.replica.machine.read().cell;
-        let held = self.leases.lock().renew(cell, Uid(request.get_ref().lease), Instant::now());
+        let proto::KeepAliveRequest { lease, report } = request.into_inner();
+        let (cell, lease) = (&self.replica.machine.read().cell, Uid(lease));
+        let held = self.leases.lock().renew(cell, lease, Instant::now());
+        if report.len() > MAX_REPORT_BYTES {
+            return Err(Status::invalid_argument("the report is past the limit of 64 KiB"));
+        }
+        if held && !report.is_empty() {
+            self.replica.standings.lock().hear(cell, lease, report);
+        }
         Ok(Response::new(proto::KeepAliveReply { held }))
+    }
+
+    async fn schedulers(&self, _: Request<proto::SchedulersRequest>) -> Answer<proto::SchedulersReply> {
+        Ok(Response::new(self.replica.standings.lock().reply()))
     }
 
     async fn logs(&self, request: Request<proto::LogRequest>) -> Answer<Self::LogsStream> {

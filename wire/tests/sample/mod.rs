@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use omega_cell::{
-    Attempt, Author, Body, Change, Draft, Effect, Expectation, Group, Key, Labels, Marks, Object, ObjectParts,
-    Operation, Outcome, Owner, Placement, Record, Refusal, Revision, Role, Round, Rule, Shortfall, Spec, Stamp, Status,
-    Stop, StopReason, Timestamp, Transaction, Uid, Winner,
+    Attempt, Author, Body, Change, Choice, Draft, Effect, Expectation, Group, Hold, Key, Labels, Marks, Object,
+    ObjectParts, Operation, Outcome, Owner, Placement, Priority, Record, Refusal, Revision, Role, Round, Rule,
+    Shortfall, Spec, Stamp, Status, Stop, StopReason, Timestamp, Transaction, Uid, Winner,
 };
 
 const POD: Uid = Uid(21);
@@ -23,7 +23,11 @@ pub fn operations() -> Vec<(&'static str, Operation)> {
         ("force-delete", Operation::Delete { uid: POD, grace: Some(Duration::ZERO), force: true }),
         ("delete-within", Operation::Delete { uid: POD, grace: Some(Duration::from_millis(1500)), force: false }),
         ("set-status", Operation::SetStatus { uid: POD, status: body(1) }),
-        ("place", Operation::Place { pod: POD, node: NODE }),
+        ("place", Operation::Place { pod: POD, choice: NODE.into() }),
+        ("place-with", Operation::Place { pod: POD, choice: full_choice() }),
+        ("preempt", Operation::Evict { pod: POD, reason: StopReason::Preempted, beneficiary: Some(Uid(25)) }),
+        ("hold", Operation::Hold { pod: POD, node: NODE, term: Duration::from_millis(3500) }),
+        ("release", Operation::Release { pod: POD }),
         ("count", Operation::Count { pod: POD }),
     ]
 }
@@ -37,8 +41,9 @@ pub fn changes() -> Vec<(&'static str, Change)> {
         ("status", Change::Status(POD, status())),
         ("place", Change::Placement(POD, Some(placement()))),
         ("unplace", Change::Placement(POD, None)),
-        ("stop", Change::Marks(POD, Marks { stop: stop(true), uncounted: false })),
-        ("uncounted", Change::Marks(POD, Marks { stop: None, uncounted: true })),
+        ("stop", Change::Marks(POD, Marks { stop: stop(true), ..Marks::default() })),
+        ("uncounted", Change::Marks(POD, Marks { uncounted: true, ..Marks::default() })),
+        ("hold", Change::Marks(POD, Marks { hold: hold(Some(NODE)), ..Marks::default() })),
     ]
 }
 
@@ -82,7 +87,8 @@ pub fn record(outcomes: Vec<Outcome>) -> Record {
 }
 
 pub fn committed(change: Change) -> Outcome {
-    Outcome::Committed(vec![Effect { key: key(), change, undo: Change::Remove(Uid(23)) }])
+    let scores = matches!(change, Change::Placement(_, Some(_))).then(|| labels("s"));
+    Outcome::Committed(vec![Effect { key: key(), change, undo: Change::Remove(Uid(23)), scores }])
 }
 
 pub fn refused(refusal: Refusal) -> Outcome {
@@ -93,10 +99,11 @@ pub fn refused(refusal: Refusal) -> Outcome {
 pub fn whole_pod() -> Object {
     Object::from_parts(ObjectParts {
         target: Some("t".into()),
+        priority: Priority::new(-26, false),
         spec: spec(),
         status: status(),
         placement: Some(placement()),
-        marks: Marks { stop: stop(false), uncounted: true },
+        marks: Marks { stop: stop(false), uncounted: true, hold: hold(None) },
         ..new_pod()
     })
 }
@@ -108,6 +115,7 @@ fn new_pod() -> ObjectParts {
         uid: POD,
         created: stamp(1),
         target: None,
+        priority: Priority::default(),
         spec: Spec { labels, annotations, owner: None, body: Body::default(), stamp: stamp(1) },
         status: Status { body: Body::default(), stamp: stamp(1) },
         placement: None,
@@ -133,11 +141,25 @@ fn status() -> Status {
 }
 
 fn placement() -> Placement {
-    Placement::new(NODE, "n".into(), stamp(4))
+    Placement::new(NODE, "n".into(), [27, 28].into(), stamp(4))
+}
+
+fn full_choice() -> Choice {
+    Choice::new(NODE).or([Uid(26), Uid(27)]).devices([28]).if_untouched_since(Revision(29)).scores([("s", 0.5)])
+}
+
+fn hold(node: Option<Uid>) -> Option<Arc<Hold>> {
+    Some(Arc::new(Hold::new(node, Timestamp(33), Revision(34), 35, stamp(7))))
 }
 
 fn stop(forced: bool) -> Option<Arc<Stop>> {
-    Some(Arc::new(Stop::new(StopReason::Deleted, Duration::from_millis(2500), forced, stamp(5))))
+    Some(Arc::new(Stop::new(
+        StopReason::Preempted,
+        Some(Key::pod("d", "b")),
+        Duration::from_millis(2500),
+        forced,
+        stamp(5),
+    )))
 }
 
 fn key() -> Key {

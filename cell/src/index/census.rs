@@ -1,0 +1,274 @@
+//! Which pods are in which domain, for every distinct term that a live pod has.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use crate::affinity::{Demand, Term, Topology};
+use crate::limits::{MAX_BROAD_SELECTORS, MAX_SELECTORS};
+use crate::{Class, Labels, Name, Node, Object, Uid};
+
+const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
+
+/// Never used twice in one copy of the cell. It differs between copies, so no result may depend on its order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct TermId(u64);
+
+/// Pods by domain.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Residents(BTreeSet<(Name, Uid)>);
+
+impl Residents {
+    /// The newest first.
+    pub(crate) fn of(&self, domain: &Name) -> impl Iterator<Item = Uid> + use<'_> {
+        self.0.range((domain.clone(), Uid(0))..=(domain.clone(), Uid(u64::MAX))).rev().map(|(_, pod)| *pod)
+    }
+
+    pub(crate) fn has(&self, domain: &Name, pod: Uid) -> bool {
+        self.0.contains(&(domain.clone(), pod))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn set(&mut self, domain: &Name, pod: Uid, is_there: bool) {
+        if is_there {
+            self.0.insert((domain.clone(), pod))
+        } else {
+            self.0.remove(&(domain.clone(), pod))
+        };
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Counts {
+    pub(crate) term: Arc<Term>,
+    classes: usize,
+    /// The labels under which it is listed, of which a matching pod has one. Empty if the selector demands none.
+    anchors: Vec<(Name, Name)>,
+    /// Matching pods whose processes may exist, the stopping ones too.
+    pub(crate) present: Residents,
+    /// Likewise, the pods that have this term as a required anti-affinity.
+    pub(crate) repelling: Residents,
+    /// Matching pods that take room, in each domain that has any.
+    active: HashMap<Name, u32>,
+    /// How many domains have each such count.
+    histogram: BTreeMap<u32, u32>,
+}
+
+impl Counts {
+    pub(crate) fn active_in(&self, domain: &str) -> u32 {
+        self.active.get(domain).copied().unwrap_or(0)
+    }
+
+    pub(crate) fn has_active(&self) -> bool {
+        !self.active.is_empty()
+    }
+
+    /// The count of the emptiest of this many domains.
+    pub(crate) fn fewest(&self, domains: usize) -> u32 {
+        self.histogram.keys().next().copied().filter(|_| self.active.len() >= domains).unwrap_or(0)
+    }
+
+    fn count(&mut self, pod: &Object, node: &Node, is_there: bool) {
+        let Some(domain) = self.term.topology.domain(node) else { return };
+        self.present.set(domain, pod.uid(), is_there);
+        if !pod.is_active() {
+            return;
+        }
+        let after = step(&mut self.active, domain, is_there);
+        for (count, up) in [(if is_there { after - 1 } else { after + 1 }, false), (after, true)] {
+            let domains = self.histogram.get(&count).copied().unwrap_or(0);
+            match (count, up) {
+                (0, _) => None,
+                (_, false) if domains == 1 => self.histogram.remove(&count),
+                _ => self.histogram.insert(count, if up { domains + 1 } else { domains - 1 }),
+            };
+        }
+    }
+}
+
+/// Moves a count by one, and keeps no zero.
+fn step(counts: &mut HashMap<Name, u32>, key: &Name, up: bool) -> u32 {
+    let count = counts.entry(key.clone()).or_default();
+    *count = if up { *count + 1 } else { *count - 1 };
+    let after = *count;
+    if after == 0 {
+        counts.remove(key);
+    }
+    after
+}
+
+#[derive(Clone, Debug, Default)]
+struct Domains {
+    terms: usize,
+    /// How many nodes each has.
+    nodes: HashMap<Name, u32>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Census {
+    ids: HashMap<Arc<Term>, TermId>,
+    counts: HashMap<TermId, Counts>,
+    by_label: HashMap<(Name, Name), Vec<TermId>>,
+    /// Those that every pod must be tried against.
+    broad: BTreeSet<TermId>,
+    /// For spreads, which must know of domains with no pod.
+    domains: HashMap<Topology, Domains>,
+    /// With the label that Kubernetes gives each.
+    namespace_labels: HashMap<Name, Labels>,
+    last_id: u64,
+}
+
+impl Census {
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.counts.is_empty()
+    }
+
+    /// The limit that it is past, in words.
+    pub(crate) fn excess(&self) -> Option<String> {
+        let too_many = (self.counts.len() > MAX_SELECTORS).then(|| format!("{MAX_SELECTORS} distinct pod selectors"));
+        too_many.or_else(|| {
+            (self.broad.len() > MAX_BROAD_SELECTORS)
+                .then(|| format!("{MAX_BROAD_SELECTORS} pod selectors that demand no label value"))
+        })
+    }
+
+    /// `None` only for a class that is no longer in the cell.
+    pub(crate) fn counts(&self, id: TermId) -> Option<&Counts> {
+        self.counts.get(&id)
+    }
+
+    pub(crate) fn domain_count(&self, topology: &Topology) -> usize {
+        self.domains.get(topology).map_or(0, |domains| domains.nodes.len())
+    }
+
+    /// Takes a class's term. If it is new, as the flag says, the caller must count the pods that match it.
+    pub(crate) fn register(&mut self, term: Term, nodes: &[Node]) -> (TermId, bool) {
+        if let Some(id) = self.ids.get(&term) {
+            self.counts.get_mut(id).expect("a live term has counts").classes += 1;
+            return (*id, false);
+        }
+        self.last_id += 1;
+        let (id, term) = (TermId(self.last_id), Arc::new(term));
+        let crowding = |labels: &Vec<(Name, Name)>| -> usize {
+            labels.iter().filter_map(|it| self.by_label.get(it)).map(Vec::len).sum()
+        };
+        let anchors = term
+            .selector
+            .iter()
+            .flat_map(|selector| selector.demanded_labels())
+            .min_by_key(crowding)
+            .unwrap_or_default();
+        anchors.iter().for_each(|label| self.by_label.entry(label.clone()).or_default().push(id));
+        self.broad.extend((anchors.is_empty() && term.selector.is_some()).then_some(id));
+        if term.topology.filter.is_some() {
+            let domains = self.domains.entry(term.topology.clone()).or_default();
+            if domains.terms == 0 {
+                nodes
+                    .iter()
+                    .filter_map(|node| term.topology.domain(node))
+                    .for_each(|it| _ = step(&mut domains.nodes, it, true));
+            }
+            domains.terms += 1;
+        }
+        self.ids.insert(term.clone(), id);
+        let (present, repelling, active, histogram) = Default::default();
+        self.counts.insert(id, Counts { term, classes: 1, anchors, present, repelling, active, histogram });
+        (id, true)
+    }
+
+    pub(crate) fn unregister(&mut self, id: TermId) {
+        let counts = self.counts.get_mut(&id).expect("a live class's term is live");
+        counts.classes -= 1;
+        if counts.classes > 0 {
+            return;
+        }
+        let Counts { term, anchors, .. } = self.counts.remove(&id).expect("just found");
+        self.ids.remove(&term);
+        self.broad.remove(&id);
+        for label in anchors {
+            let listed = self.by_label.get_mut(&label).expect("a term is listed under its anchors");
+            listed.retain(|other| *other != id);
+            if listed.is_empty() {
+                self.by_label.remove(&label);
+            }
+        }
+        if let Some(domains) = self.domains.get_mut(&term.topology) {
+            domains.terms -= 1;
+            if domains.terms == 0 {
+                self.domains.remove(&term.topology);
+            }
+        }
+    }
+
+    pub(crate) fn selects(&self, term: &Term, class: &Class) -> bool {
+        self.selects_labels(term, class.namespace(), class.labels())
+    }
+
+    pub(crate) fn selects_labels(&self, term: &Term, namespace: &Name, labels: &Labels) -> bool {
+        let by_labels = |selector: &crate::Selector| match self.namespace_labels.get(namespace) {
+            Some(labels) => selector.matches(labels),
+            None => selector.is_empty() || selector.matches(&Labels::default().with(NAMESPACE_NAME_LABEL, namespace)),
+        };
+        term.selector.as_ref().is_some_and(|selector| selector.matches(labels))
+            && (term.namespaces.contains(namespace) || term.namespace_selector.as_ref().is_some_and(by_labels))
+    }
+
+    /// The terms that pods of `class` match, in no order.
+    pub(crate) fn selecting<'a>(&'a self, class: &Class) -> impl Iterator<Item = (TermId, &'a Counts)> {
+        let listed = class.labels().pairs().iter().filter_map(|label| self.by_label.get(label)).flatten();
+        listed
+            .chain(&self.broad)
+            .map(|id| (*id, &self.counts[id]))
+            .filter(|(_, counts)| self.selects(&counts.term, class))
+    }
+
+    /// Counts a pod on `node` in or out, for every term.
+    pub(crate) fn count_pod(&mut self, pod: &Object, class: &Class, node: &Node, is_there: bool) {
+        if self.is_empty() || !pod.may_be_running() {
+            return;
+        }
+        for id in self.selecting(class).map(|(id, _)| id).collect::<Vec<_>>() {
+            self.count_for(id, pod, node, is_there);
+        }
+        for (_, id) in class.terms().iter().filter(|(demand, _)| *demand == Demand::Apart) {
+            let counts = self.counts.get_mut(id).expect("a live class's term is live");
+            if let Some(domain) = counts.term.topology.domain(node) {
+                counts.repelling.set(domain, pod.uid(), is_there);
+            }
+        }
+    }
+
+    /// The same for one term, which the pod must match.
+    pub(crate) fn count_for(&mut self, id: TermId, pod: &Object, node: &Node, is_there: bool) {
+        if pod.may_be_running() {
+            self.counts.get_mut(&id).expect("the term is live").count(pod, node, is_there);
+        }
+    }
+
+    pub(crate) fn count_node(&mut self, node: &Node, is_there: bool) {
+        for (topology, domains) in &mut self.domains {
+            topology.domain(node).into_iter().for_each(|domain| _ = step(&mut domains.nodes, domain, is_there));
+        }
+    }
+
+    /// Returns the terms that this may change, emptied. The caller must count their pods again.
+    pub(crate) fn label_namespace(&mut self, namespace: &Name, labels: Option<&Labels>) -> Vec<TermId> {
+        match labels {
+            Some(labels) => {
+                self.namespace_labels.insert(namespace.clone(), labels.with(NAMESPACE_NAME_LABEL, namespace))
+            }
+            None => self.namespace_labels.remove(namespace),
+        };
+        let is_affected = |counts: &Counts| counts.term.namespace_selector.as_ref().is_some_and(|it| !it.is_empty());
+        let empty = |(id, counts): (&TermId, &mut Counts)| {
+            (counts.present, counts.active, counts.histogram) = Default::default();
+            *id
+        };
+        self.counts.iter_mut().filter(|(_, counts)| is_affected(counts)).map(empty).collect()
+    }
+}

@@ -1,0 +1,104 @@
+//! Who is where, and what each node, namespace, gang and owner has.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::Hash;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::Census;
+use crate::gang::Members;
+use crate::{Children, Class, Key, Name, Node, Object, Resources, Uid};
+
+/// A node's pods and holds are listed even while the node is missing, so that undoing its removal finds them.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Ledger {
+    /// Dense and in order of uid, so that every copy of the cell walks them alike.
+    pub(crate) nodes: Vec<Node>,
+    /// The same order, apart so that a search stays in the processor's cache.
+    pub(crate) node_uids: Vec<Uid>,
+    pub(crate) pods_on: HashMap<Uid, BTreeSet<Uid>>,
+    pub(crate) children: HashMap<Uid, Children>,
+    /// The requests of the pods that take room.
+    pub(crate) namespaces: HashMap<Name, Resources>,
+    /// How many of those pods have each priority.
+    pub(crate) priorities: BTreeMap<i32, usize>,
+    pub(crate) gangs: HashMap<Key, Members>,
+    /// Node and pod.
+    pub(crate) holds: BTreeSet<(Uid, Uid)>,
+    pub(crate) census: Census,
+}
+
+/// Edits the value under `key`, and keeps no empty one.
+fn edit<K: Clone + Eq + Hash, V: Default + PartialEq>(map: &mut HashMap<K, V>, key: &K, edit: impl FnOnce(&mut V)) {
+    let value = map.entry(key.clone()).or_default();
+    edit(value);
+    if *value == V::default() {
+        map.remove(key);
+    }
+}
+
+fn set<T: Ord>(set: &mut BTreeSet<T>, item: T, is_there: bool) {
+    if is_there {
+        set.insert(item)
+    } else {
+        set.remove(&item)
+    };
+}
+
+impl Ledger {
+    pub(crate) fn position(&self, node: Uid) -> Option<usize> {
+        self.node_uids.binary_search(&node).ok()
+    }
+
+    /// Counts an object in or out. It must be counted out in the state in which it was counted in.
+    pub(crate) fn count(&mut self, object: &Object, class: Option<&Arc<Class>>, is_there: bool) {
+        let uid = object.uid();
+        if let Some(owner) = object.owner() {
+            edit(&mut self.children, &owner.uid, |it| if is_there { it.insert(object) } else { it.remove(object) });
+        }
+        let Some(class) = class else { return };
+        if let Some(gang) = class.gang() {
+            edit(&mut self.gangs, gang, |members| {
+                members.set_of(object).into_iter().for_each(|it| set(it, uid, is_there))
+            });
+        }
+        let node = if let Some(placement) = object.placement() {
+            edit(&mut self.pods_on, &placement.node, |pods| set(pods, uid, is_there));
+            if object.is_active() {
+                self.count_requests(class, is_there);
+            }
+            placement.node
+        } else if let Some(node) = object.held_node() {
+            set(&mut self.holds, (node, uid), is_there);
+            node
+        } else {
+            return;
+        };
+        if let Some(position) = self.position(node) {
+            let node = &mut self.nodes[position];
+            node.count(object, class, is_there);
+            self.census.count_pod(object, class, node, is_there);
+        }
+    }
+
+    fn count_requests(&mut self, class: &Class, is_there: bool) {
+        let requests = class.template().requests();
+        edit(
+            &mut self.namespaces,
+            class.namespace(),
+            |it| if is_there { it.add(requests) } else { it.subtract(requests) },
+        );
+        let pods = self.priorities.entry(class.priority().value).or_default();
+        *pods = if is_there { *pods + 1 } else { *pods - 1 };
+        if *pods == 0 {
+            self.priorities.remove(&class.priority().value);
+        }
+    }
+
+    /// The pods that are placed on a node or hold room there.
+    pub(crate) fn tenants(&self, node: Uid) -> Vec<Uid> {
+        let holders = self.holds.range((node, Uid(0))..=(node, Uid(u64::MAX))).map(|(_, pod)| pod);
+        self.pods_on.get(&node).into_iter().flatten().chain(holders).copied().collect()
+    }
+}

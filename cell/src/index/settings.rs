@@ -1,0 +1,145 @@
+//! The parsed forms of the objects that tune the rules.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashMap;
+
+use crate::budget::Budget;
+use crate::fields::{Checked, Invalid, field, flag, quoted};
+use crate::gang::read_min_member;
+use crate::priority::{AskedPriority, DEFAULT_PRODUCTION, PriorityClass, built_in_classes, read_value};
+use crate::quota::{self, Quota};
+use crate::{Body, Key, Name, Object, Priority, kind};
+
+const CONFIG_NAME: &str = "default";
+
+pub(crate) enum Setting {
+    PriorityClass(PriorityClass),
+    MinMember(usize),
+    Quota(Quota),
+    Budget(Budget),
+    Paused(bool),
+    Production(Option<i32>),
+}
+
+impl Setting {
+    /// `None` for a kind that the rules do not read.
+    pub(crate) fn read(key: &Key, body: &Body) -> Checked<Option<Setting>> {
+        Ok(Some(match key.kind.as_str() {
+            kind::PRIORITY_CLASS => Setting::PriorityClass(PriorityClass::read(&body.to_value())?),
+            kind::POD_GROUP => Setting::MinMember(read_min_member(&body.to_value())?),
+            kind::RESOURCE_QUOTA => Setting::Quota(quota::read(&body.to_value())?),
+            kind::DISRUPTION_BUDGET => Setting::Budget(Budget::read(&body.to_value())?),
+            kind::SCHEDULER => Setting::Paused(field(&body.to_value(), "spec", |spec| field(spec, "paused", flag))?),
+            kind::CELL_CONFIG if key.name != CONFIG_NAME => {
+                return Err(Invalid::new("a cell has one CellConfig", "name it default").under("metadata.name"));
+            }
+            kind::CELL_CONFIG => Setting::Production(field(&body.to_value(), "spec", |spec| {
+                field(spec, "productionPriority", read_value)
+            })?),
+            _ => return Ok(None),
+        }))
+    }
+}
+
+/// By namespace, and then in order.
+#[derive(Clone, Debug)]
+pub(crate) struct Namespaced<T>(HashMap<Name, BTreeMap<Key, T>>);
+
+impl<T> Default for Namespaced<T> {
+    fn default() -> Self {
+        Namespaced(HashMap::default())
+    }
+}
+
+impl<T> Namespaced<T> {
+    #[inline]
+    pub(crate) fn of(&self, namespace: &str) -> impl Iterator<Item = (&Key, &T)> + use<'_, T> {
+        self.0.get(namespace).into_iter().flatten()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn insert(&mut self, key: &Key, value: T) {
+        self.0.entry(key.namespace.clone()).or_default().insert(key.clone(), value);
+    }
+
+    fn remove(&mut self, key: &Key) {
+        if self.0.get_mut(&key.namespace).is_some_and(|values| values.remove(key).is_some() && values.is_empty()) {
+            self.0.remove(&key.namespace);
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Settings {
+    priority_classes: BTreeMap<Name, PriorityClass>,
+    pub(crate) min_members: HashMap<Key, usize>,
+    pub(crate) quotas: Namespaced<Quota>,
+    pub(crate) budgets: Namespaced<Budget>,
+    pub(crate) paused: BTreeSet<Name>,
+    production: Option<i32>,
+}
+
+impl Settings {
+    pub(crate) fn enter(&mut self, object: &Object) {
+        let key = object.key();
+        // Only a mirror that is older than its store can fail to read one.
+        let Ok(Some(setting)) = Setting::read(key, object.body()) else { return };
+        match setting {
+            Setting::PriorityClass(class) => drop(self.priority_classes.insert(key.name.clone(), class)),
+            Setting::MinMember(size) => drop(self.min_members.insert(key.clone(), size)),
+            Setting::Quota(quota) => self.quotas.insert(key, quota),
+            Setting::Budget(budget) => self.budgets.insert(key, budget),
+            Setting::Paused(is_paused) => self.paused.extend(is_paused.then(|| key.name.clone())),
+            Setting::Production(threshold) => self.production = threshold,
+        }
+    }
+
+    pub(crate) fn leave(&mut self, key: &Key) {
+        match key.kind.as_str() {
+            kind::PRIORITY_CLASS => drop(self.priority_classes.remove(&key.name)),
+            kind::POD_GROUP => drop(self.min_members.remove(key)),
+            kind::RESOURCE_QUOTA => self.quotas.remove(key),
+            kind::DISRUPTION_BUDGET => self.budgets.remove(key),
+            kind::SCHEDULER => drop(self.paused.remove(&key.name)),
+            kind::CELL_CONFIG => self.production = None,
+            _ => {}
+        }
+    }
+
+    pub(crate) fn production(&self) -> i32 {
+        self.production.unwrap_or(DEFAULT_PRODUCTION)
+    }
+
+    fn class(&self, name: &str) -> Option<Priority> {
+        let built_in = || built_in_classes(self.production()).into_iter().find(|(built_in, _)| *built_in == name);
+        let own = self.priority_classes.get(name).map(|class| class.priority);
+        own.or_else(|| built_in().map(|(_, value)| Priority::new(value, true)))
+    }
+
+    /// The complaint's path starts inside the pod's spec.
+    pub(crate) fn resolve(&self, asked: &AskedPriority) -> Checked<Priority> {
+        let class = match (&asked.class, asked.value) {
+            (Some(name), None) => Some(self.class(name).ok_or_else(|| {
+                let built_in = built_in_classes(0).map(|(name, _)| name).join(", ");
+                let problem = format!("there is no PriorityClass {}", quoted(name));
+                Invalid::new(problem, format!("create it first, or use one of {built_in}")).under("priorityClassName")
+            })?),
+            (Some(name), Some(_)) => self.class(name),
+            (None, Some(_)) => None,
+            // Of several defaults, Kubernetes takes the lowest.
+            (None, None) => (self.priority_classes.values().filter(|class| class.is_default))
+                .map(|class| class.priority)
+                .min_by_key(|priority| priority.value),
+        };
+        if let Some((class, _)) = class.zip(asked.value).filter(|(class, value)| class.value != *value) {
+            let problem = format!("differs from the {} of its PriorityClass", class.value);
+            return Err(Invalid::new(problem, "leave it out").under("priority"));
+        }
+        let class = class.unwrap_or_default();
+        Ok(Priority::new(asked.value.unwrap_or(class.value), asked.may_preempt.unwrap_or(class.may_preempt)))
+    }
+}

@@ -1,0 +1,87 @@
+//! What the cell notes on a pod besides its placement: an order to stop, and room that it holds.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{Key, Revision, Stamp, Timestamp, Uid};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Marks {
+    pub stop: Option<Arc<Stop>>,
+    /// Its owner has yet to count it.
+    pub uncounted: bool,
+    /// The latest, which stays when it has ended so that renewals can be counted.
+    pub hold: Option<Arc<Hold>>,
+}
+
+words! {
+    /// Why a pod was told to stop.
+    StopReason {
+        /// Somebody deleted it.
+        Deleted = "deleted",
+        /// A pod of a higher priority needed its place.
+        Preempted = "preempted",
+        /// Its own scheduler took the room back.
+        Rebalanced = "rebalanced",
+        /// Its node is being emptied.
+        Drained = "drained",
+        /// It does not tolerate a `NoExecute` taint.
+        Tainted = "tainted",
+        /// Its node ran short.
+        Pressure = "pressure",
+        /// Its node has been silent for too long.
+        Lost = "lost",
+        /// A reason from a later release.
+        Unknown = "unknown",
+    }
+}
+
+/// The order to stop a pod. Its room is free from then on; its name is held until its node confirms.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stop {
+    /// Why.
+    pub reason: StopReason,
+    /// The pod that it was preempted for.
+    pub beneficiary: Option<Key>,
+    /// How long its processes get between the request to end and the kill.
+    pub grace: Duration,
+    /// Whether the pod goes without waiting for its node's word.
+    pub forced: bool,
+    /// The transaction that gave the order.
+    pub stamp: Stamp,
+}
+
+impl Stop {
+    #[doc(hidden)]
+    pub fn new(reason: StopReason, beneficiary: Option<Key>, grace: Duration, forced: bool, stamp: Stamp) -> Stop {
+        Stop { reason, beneficiary, grace, forced, stamp }
+    }
+}
+
+/// A waiting pod's claim on room that is yet to come free.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Hold {
+    /// The node's uid, or `None` once the hold has ended.
+    pub node: Option<Uid>,
+    /// When it ends, or ended.
+    pub until: Timestamp,
+    /// The revision of the first hold in this row. Between equal priorities the older one wins.
+    pub since: Revision,
+    /// How many the pod has had in a row, this one included.
+    pub count: u32,
+    /// The transaction that made it.
+    pub stamp: Stamp,
+}
+
+impl Hold {
+    #[doc(hidden)]
+    pub fn new(node: Option<Uid>, until: Timestamp, since: Revision, count: u32, stamp: Stamp) -> Hold {
+        Hold { node, until, since, count, stamp }
+    }
+
+    pub(crate) fn ended(&self, now: Timestamp) -> Hold {
+        Hold { node: None, until: self.until.min(now), ..self.clone() }
+    }
+}

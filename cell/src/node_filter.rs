@@ -1,0 +1,111 @@
+//! What a pod asks of a node's name, labels and taints.
+
+use serde_json::Value;
+
+use crate::affinity::{PREFERRED, REQUIRED, weight};
+use crate::fields::{Checked, Invalid, each, field};
+use crate::selector::Requirement;
+use crate::taint::Toleration;
+use crate::{Name, Node, Selector, Taint, TaintEffect};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct NodeWishes {
+    pub(crate) selector: Selector,
+    /// A node must match one of these, if there are any.
+    required: Vec<NodeTerm>,
+    tolerations: Vec<Toleration>,
+}
+
+impl NodeWishes {
+    pub(crate) fn read(spec: &Value) -> Checked<NodeWishes> {
+        Ok(NodeWishes {
+            selector: field(spec, "nodeSelector", Selector::from_map)?,
+            required: in_node_affinity(spec, |affinity| field(affinity, REQUIRED, required_terms))?,
+            tolerations: each(spec, "tolerations", Toleration::read)?,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn affinity_admits(&self, node: &Node) -> bool {
+        self.required.is_empty() || self.required.iter().any(|term| term.matches(node))
+    }
+
+    pub(crate) fn tolerates(&self, taint: &Taint) -> bool {
+        self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
+    }
+
+    #[inline]
+    pub(crate) fn is_barred_by(&self, taint: &Taint) -> bool {
+        taint.effect != TaintEffect::PreferNoSchedule && !self.tolerates(taint)
+    }
+}
+
+fn in_node_affinity<T>(spec: &Value, read: impl FnOnce(&Value) -> Checked<T>) -> Checked<T> {
+    field(spec, "affinity", |affinity| field(affinity, "nodeAffinity", read))
+}
+
+fn required_terms(required: &Value) -> Checked<Vec<NodeTerm>> {
+    let terms = each(required, "nodeSelectorTerms", NodeTerm::read)?;
+    if terms.is_empty() && !required.is_null() {
+        return Err(Invalid::new("has no term, so no node could match", "add one").under("nodeSelectorTerms"));
+    }
+    Ok(terms)
+}
+
+/// Each with its weight.
+pub(crate) fn preferred_terms(spec: &Value) -> Checked<Vec<(u32, NodeTerm)>> {
+    in_node_affinity(spec, |affinity| {
+        each(affinity, PREFERRED, |term| Ok((weight(term)?, field(term, "preference", NodeTerm::read)?)))
+    })
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct NodeTerm {
+    labels: Selector,
+    names: Vec<Requirement>,
+}
+
+impl NodeTerm {
+    fn read(term: &Value) -> Checked<NodeTerm> {
+        let labels = each(term, "matchExpressions", Requirement::read_for_nodes)?;
+        let names = each(term, "matchFields", |expression| {
+            let requirement = Requirement::read_for_nodes(expression)?;
+            if requirement.key() != "metadata.name" {
+                return Err(Invalid::new("is not a field that can be matched", "write metadata.name").under("key"));
+            }
+            Ok(requirement)
+        })?;
+        Ok(NodeTerm { labels: Selector::from_requirements(labels), names })
+    }
+
+    /// As in Kubernetes, an empty term matches no node.
+    pub(crate) fn matches(&self, node: &Node) -> bool {
+        !(self.labels.is_empty() && self.names.is_empty())
+            && self.labels.matches(node.labels())
+            && self.names.iter().all(|requirement| requirement.accepts(Some(node.name())))
+    }
+}
+
+/// The nodes that a spread constraint takes into account.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct NodeFilter {
+    keys: Vec<Name>,
+    wishes: NodeWishes,
+    honours_taints: bool,
+}
+
+impl NodeFilter {
+    /// Keeps only what it honours, so that more pods share one filter.
+    pub(crate) fn new(keys: Vec<Name>, all: &NodeWishes, honours_affinity: bool, honours_taints: bool) -> NodeFilter {
+        let mut wishes = if honours_affinity { all.clone() } else { NodeWishes::default() };
+        wishes.tolerations = if honours_taints { all.tolerations.clone() } else { Vec::new() };
+        NodeFilter { keys, wishes, honours_taints }
+    }
+
+    pub(crate) fn admits(&self, node: &Node) -> bool {
+        self.keys.iter().all(|key| node.labels().get(key).is_some())
+            && self.wishes.selector.matches(node.labels())
+            && self.wishes.affinity_admits(node)
+            && !(self.honours_taints && node.taints().iter().any(|taint| self.wishes.is_barred_by(taint)))
+    }
+}

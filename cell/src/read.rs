@@ -1,0 +1,137 @@
+//! The questions that a copy of the cell answers.
+
+use std::sync::{Arc, LazyLock};
+
+use foldhash::HashMap;
+
+use crate::children::NO_CHILDREN;
+use crate::gang::NO_MEMBERS;
+use crate::priority::built_in_classes;
+use crate::{
+    CellState, Children, Class, Draft, Gang, Invalid, Key, Name, Node, Object, Pod, Priority, Resources, Revision, Uid,
+};
+
+static NOTHING: LazyLock<Resources> = LazyLock::new(Resources::default);
+
+impl CellState {
+    /// The revision that this copy shows.
+    pub fn revision(&self) -> Revision {
+        self.counters.revision
+    }
+
+    /// The object with this uid.
+    pub fn object(&self, uid: Uid) -> Option<&Object> {
+        self.entries.get(&uid).map(|entry| &entry.object)
+    }
+
+    /// The object with this key.
+    pub fn get(&self, key: &Key) -> Option<&Object> {
+        self.object(*self.names.get(&key.kind)?.get(&(key.namespace.clone(), key.name.clone()))?)
+    }
+
+    /// The objects of one kind, oldest first.
+    pub fn list(&self, kind: &str) -> Vec<&Object> {
+        let mut uids: Vec<Uid> = self.names.get(kind).into_iter().flat_map(HashMap::values).copied().collect();
+        uids.sort_unstable();
+        uids.into_iter().filter_map(|uid| self.object(uid)).collect()
+    }
+
+    /// Every object, oldest first.
+    pub fn objects(&self) -> Vec<&Object> {
+        let mut objects: Vec<(Uid, &Object)> = self.entries.iter().map(|(uid, entry)| (*uid, &entry.object)).collect();
+        objects.sort_unstable_by_key(|(uid, _)| *uid);
+        objects.into_iter().map(|(_, object)| object).collect()
+    }
+
+    /// The kinds of which there are objects, in order.
+    pub fn kinds(&self) -> Vec<&Name> {
+        let mut kinds: Vec<&Name> = self.names.keys().collect();
+        kinds.sort_unstable();
+        kinds
+    }
+
+    /// The pod with this uid.
+    pub fn pod(&self, uid: Uid) -> Option<Pod> {
+        self.pod_parts(uid).map(|(object, class)| Pod { object: object.clone(), class: class.clone() })
+    }
+
+    #[doc(hidden)]
+    pub fn pod_parts(&self, uid: Uid) -> Option<(&Object, &Arc<Class>)> {
+        let entry = self.entries.get(&uid)?;
+        Some((&entry.object, entry.class.as_ref()?))
+    }
+
+    /// Every node, oldest first.
+    pub fn nodes(&self) -> &[Node] {
+        &self.ledger.nodes
+    }
+
+    /// The node with this uid.
+    pub fn node(&self, uid: Uid) -> Option<&Node> {
+        self.ledger.position(uid).map(|position| &self.ledger.nodes[position])
+    }
+
+    /// The node with this name.
+    pub fn node_named(&self, name: &str) -> Option<&Node> {
+        self.node(self.get(&Key::node(name))?.uid())
+    }
+
+    /// The pods that were placed on a node, oldest first, the stopping and finished ones too.
+    pub fn pods_on(&self, node: Uid) -> impl Iterator<Item = &Object> {
+        self.ledger.pods_on.get(&node).into_iter().flatten().filter_map(|pod| self.object(*pod))
+    }
+
+    /// The objects that name this owner, whether or not it still exists.
+    pub fn children(&self, owner: Uid) -> &Children {
+        self.ledger.children.get(&owner).unwrap_or(&NO_CHILDREN)
+    }
+
+    /// The requests of a namespace's pods that take room: what its quota bounds.
+    pub fn used_by(&self, namespace: &str) -> &Resources {
+        self.ledger.namespaces.get(namespace).unwrap_or(&NOTHING)
+    }
+
+    /// The gang that pods of `class` are members of.
+    pub fn gang<'a>(&'a self, class: &'a Class) -> Option<Gang<'a>> {
+        let membership = class.membership()?;
+        let key = &membership.group;
+        let min_member = self.settings.min_members.get(key).copied().or(membership.stated_size);
+        Some(Gang { key, min_member, members: self.ledger.gangs.get(key).unwrap_or(&NO_MEMBERS) })
+    }
+
+    #[doc(hidden)]
+    pub fn has_gangs(&self) -> bool {
+        !self.ledger.gangs.is_empty()
+    }
+
+    #[doc(hidden)]
+    pub fn has_quota(&self, namespace: &str) -> bool {
+        self.settings.quotas.of(namespace).next().is_some()
+    }
+
+    /// The pods that hold room, in the order of their nodes.
+    pub fn holders(&self) -> impl Iterator<Item = &Object> {
+        self.ledger.holds.iter().filter_map(|(_, pod)| self.object(*pod))
+    }
+
+    /// Whether an operator has paused the scheduler with this name.
+    pub fn is_paused(&self, scheduler: &str) -> bool {
+        self.settings.paused.contains(scheduler)
+    }
+
+    /// The lowest priority of any pod that takes room.
+    pub fn lowest_priority(&self) -> Option<i32> {
+        self.ledger.priorities.keys().next().copied()
+    }
+
+    /// The names and values of the priority classes that need no object.
+    pub fn built_in_priorities(&self) -> impl Iterator<Item = (&'static str, i32)> {
+        built_in_classes(self.settings.production()).into_iter()
+    }
+
+    /// The priority that a pod made from `draft` now would get, or what is wrong with the one that it asks for.
+    pub fn priority_for(&self, draft: &Draft) -> Result<Priority, Invalid> {
+        let template = draft.body.as_template().map_err(Invalid::clone)?;
+        self.settings.resolve(&template.priority).map_err(|invalid| invalid.under("spec"))
+    }
+}

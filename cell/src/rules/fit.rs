@@ -1,0 +1,175 @@
+//! Whether a class of pods may go on a node.
+
+use std::ops::ControlFlow;
+
+use super::neighbours::Check;
+use crate::class::Claim;
+use crate::{CellState, Class, Misfit, Node, Resources};
+
+/// The rules, ready to judge one class of pods against many nodes.
+#[derive(Debug)]
+pub struct Fit<'a> {
+    pub(super) cell: &'a CellState,
+    pub(super) class: &'a Class,
+    barrier: Option<Misfit<'a>>,
+    pub(super) checks: Vec<Check<'a>>,
+}
+
+impl CellState {
+    /// Prepares the rules for waiting pods of `class`, which must come from this copy of the cell.
+    #[inline]
+    pub fn fit<'a>(&'a self, class: &'a Class) -> Fit<'a> {
+        let missing_gang = self.gang(class).filter(|gang| gang.min_member().is_none());
+        let barrier = missing_gang.map(|gang| Misfit::NoGang(gang.key())).or_else(|| self.over_quota(class, None));
+        Fit { cell: self, class, barrier, checks: self.checks(class) }
+    }
+
+    /// Whether a waiting pod of `class` may go on `node`.
+    #[inline]
+    pub fn fits(&self, class: &Class, node: &Node) -> bool {
+        self.fit(class).on(node)
+    }
+
+    /// Every reason why a waiting pod of `class` may not go on `node`.
+    pub fn misfits<'a>(&'a self, class: &'a Class, node: &'a Node) -> Vec<Misfit<'a>> {
+        self.fit(class).misfits(node)
+    }
+
+    /// `promised` counts as used too.
+    #[inline]
+    pub(super) fn over_quota<'a>(&'a self, class: &'a Class, promised: Option<&Resources>) -> Option<Misfit<'a>> {
+        if self.settings.quotas.is_empty() {
+            return None;
+        }
+        let used = self.used_by(class.namespace());
+        self.settings.quotas.of(class.namespace()).find_map(|(quota, bounds)| {
+            bounds.iter().find_map(|(resource, bound)| {
+                let needed = class.template().requests().get(resource);
+                let free =
+                    bound.saturating_sub(used.get(resource)).saturating_sub(promised.map_or(0, |it| it.get(resource)));
+                (needed > free).then_some(Misfit::Quota { quota, resource, needed, free })
+            })
+        })
+    }
+}
+
+impl<'a> Fit<'a> {
+    /// Whether the pods may go on `node`.
+    #[inline]
+    pub fn on(&self, node: &'a Node) -> bool {
+        // Most nodes of a full cell fail here, and that takes no more than three comparisons.
+        self.class.template().requests().fits_in(node.free()) && self.first_misfit(node).is_none()
+    }
+
+    /// What keeps the pods off every node, whatever it has.
+    pub fn barrier(&self) -> Option<Misfit<'a>> {
+        self.barrier
+    }
+
+    /// The reason that a refusal would give.
+    #[inline]
+    pub fn first_misfit(&self, node: &'a Node) -> Option<Misfit<'a>> {
+        self.judge(node, ControlFlow::Break).break_value()
+    }
+
+    /// Every reason why the pods may not go on `node`.
+    pub fn misfits(&self, node: &'a Node) -> Vec<Misfit<'a>> {
+        let mut misfits = Vec::new();
+        let _: ControlFlow<()> = self.judge(node, |misfit| {
+            misfits.push(misfit);
+            ControlFlow::Continue(())
+        });
+        misfits
+    }
+
+    /// Whether `node` would take such a pod if no other pod were in the cell.
+    pub fn could_ever(&self, node: &'a Node) -> bool {
+        self.class.template().requests().fits_in(node.allocatable())
+            && self.judge_node(node, &mut ControlFlow::Break).is_continue()
+    }
+
+    /// Tells `found` of each reason why the pods cannot go on `node`, until it breaks.
+    #[inline]
+    fn judge<B>(&self, node: &'a Node, mut found: impl FnMut(Misfit<'a>) -> ControlFlow<B>) -> ControlFlow<B> {
+        self.judge_node(node, &mut found)?;
+        self.judge_room(node, &mut found)?;
+        for port in self.class.template().host_ports() {
+            node.user_of(port).into_iter().try_for_each(|user| found(Misfit::Port(port, user)))?;
+        }
+        self.checks.iter().filter_map(|check| check.misfit(node)).try_for_each(&mut found)?;
+        self.barrier.into_iter().try_for_each(found)
+    }
+
+    /// The rules `node` and `selector`.
+    #[inline]
+    pub(super) fn judge_node<B>(
+        &self,
+        node: &'a Node,
+        found: &mut impl FnMut(Misfit<'a>) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
+        let wishes = &self.class.template().nodes;
+        if !node.is_ready() {
+            found(Misfit::Unready)?;
+        }
+        if node.is_cordoned() {
+            found(Misfit::Cordoned)?;
+        }
+        node.taints()
+            .iter()
+            .filter(|taint| wishes.is_barred_by(taint))
+            .try_for_each(|taint| found(Misfit::Taint(taint)))?;
+        if let Some(target) = self.class.target().filter(|target| *target != node.name()) {
+            found(Misfit::Target(target))?;
+        }
+        if !wishes.selector.matches(node.labels()) {
+            found(Misfit::NodeSelector(&wishes.selector))?;
+        }
+        if !wishes.affinity_admits(node) {
+            found(Misfit::NodeAffinity)?;
+        }
+        ControlFlow::Continue(())
+    }
+
+    /// The rule `capacity`.
+    #[inline]
+    fn judge_room<B>(&self, node: &'a Node, found: &mut impl FnMut(Misfit<'a>) -> ControlFlow<B>) -> ControlFlow<B> {
+        let template = self.class.template();
+        if !(template.requests().fits_in(node.free()) && node.holds.is_empty()) {
+            let holds = || node.holds.iter().filter(|(_, holder)| binds(holder, self.class, self.class.claim()));
+            for (resource, needed) in template.requests().iter() {
+                let (free, held_by) =
+                    (node.free().get(resource), |holder: &Class| holder.template().requests().get(resource));
+                let beside_holds = holds().fold(free, |free, (_, holder)| free.saturating_sub(held_by(holder)));
+                if needed > free {
+                    found(Misfit::Short { resource, needed, free })?;
+                } else if needed > beside_holds
+                    && let Some((holder, claim)) =
+                        holds().filter(|(_, it)| held_by(it) > 0).find_map(|(pod, it)| Some((*pod, it.claim()?)))
+                {
+                    found(Misfit::Held { resource, needed, free: beside_holds, claimant: &claim.claimant, holder })?;
+                }
+            }
+        }
+        // Too little in all has been said above.
+        let has_enough =
+            |gpu: &crate::GpuRequest| template.requests().get(&gpu.resource) <= node.free().get(&gpu.resource);
+        let scattered = template.gpu().filter(|gpu| has_enough(gpu) && !node.devices.have_room(gpu));
+        scattered.into_iter().try_for_each(|gpu| found(Misfit::Devices(gpu)))
+    }
+
+    /// What is free on `node` for these pods, beside the holds that count against them.
+    pub fn room_on(&self, node: &Node) -> Resources {
+        let mut room = node.free().clone();
+        let holds = node.holds.iter().filter(|(_, holder)| binds(holder, self.class, self.class.claim()));
+        holds.for_each(|(_, holder)| room.subtract(holder.template().requests()));
+        room
+    }
+}
+
+/// Whether the hold of a pod of `holder` counts against a pod of `class` that has `claim`.
+pub(super) fn binds(holder: &Class, class: &Class, claim: Option<&Claim>) -> bool {
+    let Some(theirs) = holder.claim() else { return false };
+    let is_own = class.gang().or(claim.map(|claim| &claim.claimant)) == Some(&theirs.claimant);
+    let by_priority = holder.priority().value.cmp(&class.priority().value);
+    !is_own && (by_priority.is_gt() || (by_priority.is_eq() && claim.is_none_or(|ours| theirs < ours)))
+}

@@ -1,0 +1,148 @@
+//! The reasons why a pod cannot go on a node.
+
+use std::fmt;
+
+use crate::{GpuRequest, HostPort, Key, Rule, Selector, Taint, Uid, WHOLE_DEVICE, format_quantity};
+
+/// One reason why a class of pods cannot go on a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Misfit<'a> {
+    /// No agent holds the node's lease.
+    Unready,
+    /// The node is closed to new pods.
+    Cordoned,
+    /// The pod does not tolerate this taint.
+    Taint(&'a Taint),
+    /// The pod is meant for this other node.
+    Target(&'a str),
+    /// The node's labels do not match this node selector.
+    NodeSelector(&'a Selector),
+    /// The node matches no term of the required node affinity.
+    NodeAffinity,
+    /// There is too little of a resource.
+    #[non_exhaustive]
+    Short {
+        /// What is short.
+        resource: &'a str,
+        /// How much the pod asks for.
+        needed: u64,
+        /// How much there is.
+        free: u64,
+    },
+    /// There is enough of a resource, but a waiting pod holds it.
+    #[non_exhaustive]
+    Held {
+        /// What is held.
+        resource: &'a str,
+        /// How much the pod asks for.
+        needed: u64,
+        /// How much is free beside the holds.
+        free: u64,
+        /// The pod or gang that it is held for.
+        claimant: &'a Key,
+        /// A pod with such a hold.
+        holder: Uid,
+    },
+    /// There is enough GPU in all, but not on single devices.
+    Devices(&'a GpuRequest),
+    /// This host port is taken, by this pod.
+    Port(&'a HostPort, Uid),
+    /// The node lacks this label, which a required affinity or spread divides nodes by.
+    NoDomain(&'a str),
+    /// No pod that the required affinity asks for is in the node's domain of this label.
+    Affinity(&'a str),
+    /// The node's domain of this label has this pod, and one of the two must keep apart from the other.
+    AntiAffinity(&'a str, Uid),
+    /// The node's domain would get too far ahead of the emptiest.
+    #[non_exhaustive]
+    Spread {
+        /// The label that makes the domains.
+        key: &'a str,
+        /// How far ahead it would be.
+        skew: u32,
+        /// How far ahead it may be.
+        max_skew: u32,
+    },
+    /// The namespace's quota has too little left. This holds for every node.
+    #[non_exhaustive]
+    Quota {
+        /// The `ResourceQuota`.
+        quota: &'a Key,
+        /// What is short.
+        resource: &'a str,
+        /// How much the pod asks for.
+        needed: u64,
+        /// How much is left.
+        free: u64,
+    },
+    /// The pod is a member of this `PodGroup`, which does not exist. This holds for every node.
+    NoGang(&'a Key),
+}
+
+impl<'a> Misfit<'a> {
+    /// The rule that it falls under.
+    pub fn rule(&self) -> Rule {
+        match self {
+            Misfit::Unready | Misfit::Cordoned | Misfit::Taint(_) => Rule::Node,
+            Misfit::Target(_) | Misfit::NodeSelector(_) | Misfit::NodeAffinity => Rule::Selector,
+            Misfit::Short { .. } | Misfit::Held { .. } | Misfit::Devices(_) => Rule::Capacity,
+            Misfit::Port(..) => Rule::Port,
+            Misfit::NoDomain(_) | Misfit::Affinity(_) | Misfit::AntiAffinity(..) | Misfit::Spread { .. } => {
+                Rule::Affinity
+            }
+            Misfit::Quota { .. } => Rule::Quota,
+            Misfit::NoGang(_) => Rule::Gang,
+        }
+    }
+
+    /// Whether another node might do. If not, its words stand by themselves, and follow no node's name.
+    pub fn is_about_node(&self) -> bool {
+        !matches!(self, Misfit::Quota { .. } | Misfit::NoGang(_))
+    }
+
+    /// The resource, how much is needed and how much is free, if something is short.
+    pub fn amounts(&self) -> Option<(&'a str, u64, u64)> {
+        match *self {
+            Misfit::Short { resource, needed, free }
+            | Misfit::Held { resource, needed, free, .. }
+            | Misfit::Quota { resource, needed, free, .. } => Some((resource, needed, free)),
+            _ => None,
+        }
+    }
+}
+
+/// Words that follow a node's name: "n1 is cordoned".
+impl fmt::Display for Misfit<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (resource, needed, free) = self.amounts().unwrap_or_default();
+        let (needed, free) = (format_quantity(resource, needed), format_quantity(resource, free));
+        match *self {
+            Misfit::Unready => write!(f, "is not ready"),
+            Misfit::Cordoned => write!(f, "is cordoned"),
+            Misfit::Taint(taint) => write!(f, "has the untolerated taint {taint}"),
+            Misfit::Target(target) => write!(f, "is not the pod's target, {target}"),
+            Misfit::NodeSelector(selector) => write!(f, "does not match the node selector {selector}"),
+            Misfit::NodeAffinity => write!(f, "does not match the required node affinity"),
+            Misfit::Short { .. } => write!(f, "has {free} {resource} free of the {needed} needed"),
+            Misfit::Held { claimant, .. } => {
+                write!(f, "holds room for {claimant}, which leaves {free} {resource} of the {needed} needed")
+            }
+            Misfit::Devices(GpuRequest { resource, devices, share: WHOLE_DEVICE }) => {
+                write!(f, "has fewer than {devices} {resource} wholly free")
+            }
+            Misfit::Devices(GpuRequest { resource, share, .. }) => {
+                write!(f, "has no single {resource} with {share}m free")
+            }
+            Misfit::Port(port, _) => write!(f, "has the host port {port} taken"),
+            Misfit::NoDomain(key) => write!(f, "lacks the label {key}"),
+            Misfit::Affinity(key) => write!(f, "shares its {key} with no pod that the required affinity asks for"),
+            Misfit::AntiAffinity(key, _) => write!(f, "shares its {key} with a pod that anti-affinity keeps apart"),
+            Misfit::Spread { key, skew, max_skew } => {
+                write!(f, "would make the skew by {key} {skew}, where {max_skew} is allowed")
+            }
+            Misfit::Quota { quota, .. } => write!(f, "{quota} has {free} {resource} left of the {needed} needed"),
+            Misfit::NoGang(gang) => write!(f, "{gang} does not exist"),
+        }
+    }
+}

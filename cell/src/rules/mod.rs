@@ -1,0 +1,27 @@
+//! The rules of placement and eviction.
+//!
+//! Invariant: [`Fit`] is the only definition of "fits". Schedulers filter with it and the store commits with it, so a
+//! refusal means a race and never a disagreement.
+
+mod eviction;
+mod fit;
+mod group;
+mod hold;
+mod misfit;
+mod neighbours;
+mod placement;
+
+pub use fit::Fit;
+pub use group::Gangs;
+pub use misfit::Misfit;
+pub use neighbours::Preferences;
+
+use crate::{Key, Object, Refusal, Rule, Stamp, Winner};
+
+pub(crate) fn winner(stamp: &Stamp, object: &Object) -> Winner {
+    Winner::new(stamp.clone(), object.key().clone())
+}
+
+pub(crate) fn refuse(rule: Rule, key: &Key, words: &str) -> Refusal {
+    Refusal::new(rule, format!("{key} {words}")).about(key.clone())
+}

@@ -1,0 +1,165 @@
+//! The rule `affinity`, and the soft wishes that rest on the same counts.
+
+use crate::affinity::Demand;
+use crate::index::{Counts, Residents};
+use crate::{CellState, Class, Fit, Misfit, Node, Object, TaintEffect, Uid};
+
+/// One hard term, with all worked out that is the same for every node.
+#[derive(Debug)]
+pub(super) struct Check<'a> {
+    counts: &'a Counts,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    /// The first of a set of pods that want to be near each other may go anywhere.
+    Near {
+        is_first: bool,
+    },
+    Apart,
+    /// The term is other pods', and this pod matches it.
+    Repelled,
+    Spread {
+        own_count: u32,
+        fewest: u32,
+        max_skew: u32,
+    },
+}
+
+impl<'a> Check<'a> {
+    pub(super) fn misfit(&self, node: &Node) -> Option<Misfit<'a>> {
+        let (counts, key) = (self.counts, self.counts.term.topology.key.as_str());
+        let domain = node.labels().name(key);
+        match (self.kind, domain) {
+            (Kind::Near { .. } | Kind::Spread { .. }, None) => Some(Misfit::NoDomain(key)),
+            (Kind::Apart | Kind::Repelled, _) => self.rivals(node).next().map(|pod| Misfit::AntiAffinity(key, pod)),
+            (Kind::Near { is_first }, Some(domain)) => {
+                (!is_first && counts.active_in(domain) == 0).then_some(Misfit::Affinity(key))
+            }
+            (Kind::Spread { own_count, fewest, max_skew }, Some(domain)) => {
+                let skew = (counts.active_in(domain) + own_count).saturating_sub(fewest);
+                (skew > max_skew).then_some(Misfit::Spread { key, skew, max_skew })
+            }
+        }
+    }
+
+    fn residents(&self) -> Option<&'a Residents> {
+        match self.kind {
+            Kind::Near { .. } => None,
+            Kind::Apart | Kind::Spread { .. } => Some(&self.counts.present),
+            Kind::Repelled => Some(&self.counts.repelling),
+        }
+    }
+
+    /// The pods in the node's domain that count against the newcomer, the newest first.
+    fn rivals(&self, node: &Node) -> impl Iterator<Item = Uid> + use<'a> {
+        let domain = node.labels().name(&self.counts.term.topology.key);
+        self.residents().zip(domain).map(|(residents, domain)| residents.of(domain)).into_iter().flatten()
+    }
+}
+
+impl CellState {
+    #[inline]
+    pub(super) fn checks<'a>(&'a self, class: &'a Class) -> Vec<Check<'a>> {
+        let census = &self.ledger.census;
+        if census.is_empty() {
+            return Vec::new();
+        }
+        let repelling = census.selecting(class).map(|(_, counts)| counts).filter(|counts| !counts.repelling.is_empty());
+        let mut checks: Vec<Check> = repelling.map(|counts| Check { counts, kind: Kind::Repelled }).collect();
+        checks.sort_unstable_by_key(|check| &check.counts.term);
+        for (demand, counts) in class.terms().iter().filter_map(|(demand, id)| Some((*demand, census.counts(*id)?))) {
+            let selects_itself = || census.selects(&counts.term, class);
+            let kind = match demand {
+                Demand::Near => Kind::Near { is_first: !counts.has_active() && selects_itself() },
+                Demand::Apart => Kind::Apart,
+                Demand::Spread { max_skew, min_domains } => {
+                    let fewest = counts.fewest(census.domain_count(&counts.term.topology).max(min_domains));
+                    Kind::Spread { own_count: selects_itself().into(), fewest, max_skew }
+                }
+                Demand::Prefer { .. } | Demand::PreferSpread { .. } => continue,
+            };
+            checks.push(Check { counts, kind });
+        }
+        checks
+    }
+
+    /// Whether the coming or going of `other` could let pods of `class` onto any node, and not just its own.
+    #[doc(hidden)]
+    pub fn is_entangled(&self, class: &Class, other: &Object) -> bool {
+        let (census, namespace) = (&self.ledger.census, &other.key().namespace);
+        let own = class.terms().iter().filter(|(demand, _)| demand.is_hard());
+        let mut theirs = other.template().constraints.iter().filter(|it| it.demand == Demand::Apart);
+        own.filter_map(|(_, id)| census.counts(*id))
+            .any(|it| census.selects_labels(&it.term, namespace, other.labels()))
+            || theirs.any(|constraint| census.selects(&constraint.term_for(namespace, other.labels()), class))
+    }
+
+    #[doc(hidden)]
+    pub fn has_terms(&self) -> bool {
+        !self.ledger.census.is_empty()
+    }
+}
+
+/// How well a node meets what a pod prefers and does not require. Weighing these is up to a scheduler.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Preferences {
+    /// The weights of the preferred node affinity terms that the node matches.
+    pub node_affinity: u32,
+    /// For each preferred pod affinity term, its weight for each matching pod in the node's domain. Anti-affinity
+    /// counts negatively.
+    pub pod_affinity: i64,
+    /// The node's `PreferNoSchedule` taints that the pod does not tolerate.
+    pub soft_taints: u32,
+    /// For each `ScheduleAnyway` spread, how far the node's domain is ahead of the emptiest, divided by `maxSkew`.
+    /// It is infinite if the node lacks the label.
+    pub skew: f64,
+}
+
+impl<'a> Fit<'a> {
+    /// The pods, on any node, that anti-affinity or a spread now counts against going on `node`.
+    pub fn neighbours_in_the_way<'f>(&'f self, node: &'f Node) -> impl Iterator<Item = Uid> + use<'f, 'a> {
+        self.checks.iter().filter(|check| check.misfit(node).is_some()).flat_map(|check| check.rivals(node))
+    }
+
+    pub(super) fn is_kept_off_by(&self, pod: Uid, node: &Node) -> bool {
+        self.checks.iter().filter(|check| check.misfit(node).is_some()).any(|check| {
+            let domain = node.labels().name(&check.counts.term.topology.key);
+            check.residents().zip(domain).is_some_and(|(residents, domain)| residents.has(domain, pod))
+        })
+    }
+
+    /// Whether the pods depend on where other pods are, beyond the room that those take.
+    #[doc(hidden)]
+    pub fn has_neighbours(&self) -> bool {
+        !self.checks.is_empty()
+    }
+
+    /// How well `node` meets the pods' preferences.
+    pub fn preferences(&self, node: &Node) -> Preferences {
+        let (template, census) = (self.class.template(), &self.cell.ledger.census);
+        let matched = template.preferred_nodes.iter().filter(|(_, term)| term.matches(node));
+        let soft =
+            node.taints().iter().filter(|it| it.effect == TaintEffect::PreferNoSchedule && !template.tolerates(it));
+        let mut met = Preferences {
+            node_affinity: matched.map(|(weight, _)| weight).sum(),
+            soft_taints: soft.count() as u32,
+            ..Preferences::default()
+        };
+        for (demand, id) in self.class.terms().iter().filter(|(demand, _)| !demand.is_hard()) {
+            let Some(counts) = census.counts(*id) else { continue };
+            let topology = &counts.term.topology;
+            match (*demand, node.labels().get(&topology.key).map(|domain| counts.active_in(domain))) {
+                (Demand::Prefer { weight }, pods) => met.pod_affinity += weight * i64::from(pods.unwrap_or(0)),
+                (Demand::PreferSpread { max_skew }, Some(pods)) => {
+                    let ahead = pods.saturating_sub(counts.fewest(census.domain_count(topology)));
+                    met.skew += f64::from(ahead) / f64::from(max_skew);
+                }
+                _ => met.skew = f64::INFINITY,
+            }
+        }
+        met
+    }
+}

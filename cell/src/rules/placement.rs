@@ -1,0 +1,174 @@
+//! Applies every rule to one placement, and says who is to blame when it is refused.
+
+use super::{refuse, winner};
+use crate::{
+    Author, CellState, Choice, Class, Fit, Misfit, Node, Object, Refusal, Revision, Role, Rule, Shortfall, Uid, Winner,
+};
+
+/// How many of a domain's newest pods are looked at to find the one that was placed last.
+const MAX_SUSPECTS: usize = 64;
+
+/// What a legal placement comes to.
+pub(crate) struct Granted<'a> {
+    pub(crate) node: &'a Node,
+    pub(crate) devices: Box<[u16]>,
+    /// Zero for the first choice.
+    pub(crate) fallback: usize,
+}
+
+impl CellState {
+    /// Takes the first of the chosen nodes that is legal. If none is, the refusal is that of the first.
+    pub(crate) fn check_placement(&self, author: &Author, pod: Uid, choice: &Choice) -> Result<Granted<'_>, Refusal> {
+        let on_node = |refusal: Refusal| refusal.on(self.node(choice.node()).map(|node| node.name().clone()));
+        let (pod, class) = self.own_waiting_pod(author, pod).map_err(on_node)?;
+        choice
+            .check()
+            .map_err(|invalid| refuse(Rule::Invalid, pod.key(), &format!("has a placement that {invalid}")))?;
+        let fit = self.fit(class);
+        let since = choice.options().and_then(|options| options.untouched_since);
+        let touched = |node: &Node| self.last_touch(node, since?, author);
+        let named = choice.options().map_or(&[][..], |options| &options.devices);
+        let gpu = class.template().gpu();
+        for (fallback, node) in [choice.node()].iter().chain(choice.fallbacks()).enumerate() {
+            let Some(node) = self.node(*node).filter(|node| fit.on(node) && touched(node).is_none()) else { continue };
+            if fallback > 0 || named.is_empty() {
+                return Ok(Granted {
+                    node,
+                    devices: gpu.map(|gpu| node.devices.pick(gpu)).unwrap_or_default(),
+                    fallback,
+                });
+            } else if gpu.is_some_and(|gpu| node.devices.can_give(gpu, named)) {
+                return Ok(Granted { node, devices: named.into(), fallback });
+            }
+        }
+
+        let node = self.chosen_node(pod, choice.node())?;
+        Err(on_node(if let Some(misfit) = fit.first_misfit(node) {
+            self.explain(pod, &fit, node, misfit)
+        } else if let Some(touch) = touched(node) {
+            let words =
+                format!("cannot go on {}, which has changed since revision {}", node.name(), since.unwrap_or_default());
+            refuse(Rule::Version, pod.key(), &words).lost_to(touch)
+        } else {
+            let words = format!("cannot have the devices that were named on {}", node.name());
+            let taker = gpu.and_then(|gpu| self.last_to_take(&gpu.resource, node));
+            refuse(Rule::Capacity, pod.key(), &words).lost_to(taker.and_then(placed))
+        }))
+    }
+
+    /// The rules `bound` and `ownership`.
+    pub(super) fn own_waiting_pod(&self, author: &Author, pod: Uid) -> Result<(&Object, &Class), Refusal> {
+        let (pod, class) = self.existing_pod(pod)?;
+        if !pod.is_waiting() {
+            return Err(not_as_needed(pod));
+        }
+        self.check_ownership(author, pod).map(|()| (pod, class))
+    }
+
+    pub(super) fn existing_pod(&self, pod: Uid) -> Result<(&Object, &Class), Refusal> {
+        let found = self.pod_parts(pod).map(|(pod, class)| (pod, &**class));
+        found.ok_or_else(|| Refusal::new(Rule::Bound, format!("there is no pod with the uid {pod}")))
+    }
+
+    pub(super) fn chosen_node(&self, pod: &Object, node: Uid) -> Result<&Node, Refusal> {
+        let missing =
+            || Refusal::new(Rule::Node, format!("there is no node with the uid {node}")).about(pod.key().clone());
+        self.node(node).ok_or_else(missing)
+    }
+
+    /// An admin may act for any scheduler, a paused one too.
+    pub(super) fn check_ownership(&self, author: &Author, pod: &Object) -> Result<(), Refusal> {
+        let scheduler = pod.template().scheduler();
+        let words = match author.role {
+            Role::Admin => return Ok(()),
+            Role::Scheduler if author.name == scheduler && !self.is_paused(scheduler) => return Ok(()),
+            Role::Scheduler if author.name == scheduler => {
+                format!("belongs to the scheduler {scheduler}, which is paused")
+            }
+            role => format!("belongs to the scheduler {scheduler}, not to the {role} {author}"),
+        };
+        Err(refuse(Rule::Ownership, pod.key(), &words))
+    }
+
+    pub(super) fn explain<'a>(&'a self, pod: &Object, fit: &Fit<'a>, node: &'a Node, misfit: Misfit<'a>) -> Refusal {
+        let words = match misfit.is_about_node() {
+            true => format!("cannot go on {}, which {misfit}", node.name()),
+            false => format!("cannot be placed: {misfit}"),
+        };
+        let shortfall = misfit.amounts().map(|(resource, needed, free)| Shortfall::new(resource.into(), needed, free));
+        let winner = match (misfit, fit.pod_in_the_way(node, misfit)) {
+            (Misfit::Held { .. }, Some(holder)) => holder.hold().map(|hold| winner(&hold.stamp, holder)),
+            (_, Some(other)) => placed(other),
+            (
+                Misfit::Cordoned
+                | Misfit::Taint(_)
+                | Misfit::NodeSelector(_)
+                | Misfit::NodeAffinity
+                | Misfit::NoDomain(_),
+                _,
+            ) => self.object(node.id()).and_then(last_edit),
+            _ => None,
+        };
+        refuse(misfit.rule(), pod.key(), &words).short_of(shortfall).lost_to(winner)
+    }
+
+    fn last_to_take(&self, resource: &str, node: &Node) -> Option<&Object> {
+        last_placed(self.pods_on(node.id()).filter(|pod| pod.requests().get(resource) > 0))
+    }
+
+    /// What another author did last to the node or its pods, if that was after `since`. Status reports do not count.
+    fn last_touch(&self, node: &Node, since: Revision, author: &Author) -> Option<Winner> {
+        let of_pods = self.pods_on(node.id()).flat_map(|pod| {
+            [pod.placement().map(|it| &it.stamp), pod.stop().map(|it| &it.stamp)]
+                .into_iter()
+                .flatten()
+                .map(move |it| (it, pod))
+        });
+        let touches = of_pods.chain(self.object(node.id()).map(|node| (node.spec_stamp(), node)));
+        let news = touches.filter(|(stamp, _)| stamp.revision() > since && stamp.author() != author);
+        news.max_by_key(|(stamp, _)| stamp.revision()).map(|(stamp, object)| winner(stamp, object))
+    }
+}
+
+impl<'a> Fit<'a> {
+    /// The pod that last took what `misfit` says is lacking on `node`, if a pod did.
+    pub fn pod_in_the_way(&self, node: &Node, misfit: Misfit) -> Option<&'a Object> {
+        let cell = self.cell;
+        match misfit {
+            // Nobody took the room if the node never had it.
+            Misfit::Short { resource, needed, .. } if needed <= node.allocatable().get(resource) => {
+                cell.last_to_take(resource, node)
+            }
+            Misfit::Devices(gpu) => cell.last_to_take(&gpu.resource, node),
+            Misfit::Held { holder: pod, .. } | Misfit::Port(_, pod) | Misfit::AntiAffinity(_, pod) => cell.object(pod),
+            Misfit::Spread { .. } => {
+                last_placed(self.neighbours_in_the_way(node).take(MAX_SUSPECTS).filter_map(|pod| cell.object(pod)))
+            }
+            _ => None,
+        }
+    }
+}
+
+fn last_placed<'a>(pods: impl Iterator<Item = &'a Object>) -> Option<&'a Object> {
+    pods.filter(|pod| pod.is_active()).max_by_key(|pod| pod.placement().map(|placement| placement.stamp.revision()))
+}
+
+fn placed(pod: &Object) -> Option<Winner> {
+    pod.placement().map(|placement| winner(&placement.stamp, pod))
+}
+
+/// An object that is as it was created has beaten nobody.
+fn last_edit(object: &Object) -> Option<Winner> {
+    (object.spec_stamp() != object.created()).then(|| winner(object.spec_stamp(), object))
+}
+
+/// The pod has moved on, or has not come as far as the operation needs.
+pub(super) fn not_as_needed(pod: &Object) -> Refusal {
+    let (state, stamp) = match (pod.stop(), pod.placement()) {
+        (Some(stop), _) => (format!("has been told to stop ({})", stop.reason), Some(&stop.stamp)),
+        _ if pod.phase().is_finished() => ("has finished".into(), Some(pod.status_stamp())),
+        (_, Some(placement)) => (format!("is already on {}", placement.node_name), Some(&placement.stamp)),
+        (_, None) => ("has no node".into(), None),
+    };
+    refuse(Rule::Bound, pod.key(), &state).lost_to(stamp.map(|stamp| winner(stamp, pod)))
+}

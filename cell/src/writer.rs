@@ -1,0 +1,267 @@
+//! Performs one operation, if the rules allow it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::draft::check_size;
+use crate::node::NodeFields;
+use crate::rules::{refuse, winner};
+use crate::{
+    Body, CellState, Change, Choice, Draft, Effect, Hold, Invalid, Key, Labels, Marks, Object, ObjectParts, Operation,
+    Phase, Placement, Priority, Refusal, Role, Rule, Spec, Stamp, Status, Stop, StopReason, Uid, kind,
+    leasing_scheduler,
+};
+
+/// Stands in the journal in place of a placement's scores, which were another node's, when a fallback was taken.
+pub const FALLBACK_SCORE: &str = "fallback";
+
+fn invalid(key: &Key, invalid: &Invalid) -> Refusal {
+    Refusal::new(Rule::Invalid, format!("{key}: {invalid}")).about(key.clone())
+}
+
+pub(crate) struct Writer<'a> {
+    pub(crate) cell: &'a mut CellState,
+    pub(crate) stamp: &'a Stamp,
+    pub(crate) effects: &'a mut Vec<Effect>,
+}
+
+impl Writer<'_> {
+    pub(crate) fn perform(&mut self, operation: &Operation) -> Result<(), Refusal> {
+        self.check_role(operation)?;
+        match operation {
+            Operation::Create(draft) => self.create(draft),
+            Operation::Update { uid, draft } => self.update(*uid, draft),
+            Operation::Delete { uid, grace, force } => self.delete(*uid, *grace, *force),
+            Operation::SetStatus { uid, status } => self.set_status(*uid, status),
+            Operation::Place { pod, choice } => self.place(*pod, choice),
+            Operation::Count { pod } => self.count(*pod),
+            Operation::Evict { pod, reason, beneficiary } => self.evict(*pod, *reason, *beneficiary),
+            Operation::Hold { pod, node, term } => {
+                self.cell.check_hold(self.stamp, *pod, *node, *term).map(|hold| self.set_hold(*pod, Some(hold)))
+            }
+            Operation::Release { pod } => {
+                self.cell.check_release(self.stamp, *pod).map(|hold| self.set_hold(*pod, hold))
+            }
+        }
+    }
+
+    /// A scheduler that could delete a pod, or edit a node or a quota, could get round every rule.
+    fn check_role(&self, operation: &Operation) -> Result<(), Refusal> {
+        let author = self.stamp.author();
+        let key = match operation {
+            _ if author.role != Role::Scheduler => return Ok(()),
+            Operation::Place { .. } | Operation::Evict { .. } | Operation::Hold { .. } | Operation::Release { .. } => {
+                return Ok(());
+            }
+            Operation::Create(draft) => &draft.key,
+            Operation::Update { uid, .. }
+            | Operation::Delete { uid, .. }
+            | Operation::SetStatus { uid, .. }
+            | Operation::Count { pod: uid } => self.cell.existing(*uid)?.key(),
+        };
+        if leasing_scheduler(key).is_some_and(|(scheduler, _)| author.name == scheduler) {
+            return Ok(());
+        }
+        Err(refuse(Rule::Ownership, key, &format!("is not for the scheduler {author} to write")))
+    }
+
+    fn mark(&mut self, uid: Uid, edit: impl FnOnce(&mut Marks)) {
+        let mut marks = self.cell.object(uid).expect("the operation found its pod").parts().marks.clone();
+        edit(&mut marks);
+        self.write(Change::Marks(uid, marks));
+    }
+
+    fn write(&mut self, mut change: Change) {
+        let key = match &change {
+            Change::Create(object) => object.key().clone(),
+            other => self.cell.object(other.uid()).expect("the operation found its object").key().clone(),
+        };
+        let undo = self.cell.change(change.clone()).expect("the operation checked its change");
+        if let Change::Create(object) = &mut change {
+            // The cell's copy shares its template with its class. Keeping ours would keep a second one alive.
+            *object = self.cell.object(object.uid()).expect("just created").clone();
+        }
+        self.effects.push(Effect { key, change, undo, scores: None });
+    }
+
+    fn spec_of(&self, draft: &Draft) -> Spec {
+        Spec {
+            labels: draft.labels.clone(),
+            annotations: draft.annotations.clone(),
+            owner: draft.owner.clone().map(Arc::new),
+            body: draft.body.clone(),
+            stamp: self.stamp.clone(),
+        }
+    }
+
+    fn create(&mut self, draft: &Draft) -> Result<(), Refusal> {
+        draft.check().map_err(|error| invalid(&draft.key, &error))?;
+        let uid = Uid(self.cell.counters.last_uid.0 + 1);
+        let mut key = draft.key.clone();
+        if draft.generate_name {
+            key = self.unused_key(draft, uid)?;
+        } else if let Some(holder) = self.cell.get(&key) {
+            let words = if holder.stop().is_some() { "exists and is still stopping" } else { "already exists" };
+            return Err(refuse(Rule::Exists, &key, words).lost_to(winner(holder.created(), holder)));
+        }
+        let node = draft.node.as_ref().map(|name| {
+            let missing = || refuse(Rule::Node, &key, &format!("names the node {name}, which does not exist"));
+            self.cell.node_named(name).map(|node| node.id()).ok_or_else(|| missing().on(name.clone()))
+        });
+        let node = node.transpose()?;
+        let priority = match key.kind.as_str() {
+            kind::POD => self.cell.priority_for(draft).map_err(|error| invalid(&draft.key, &error))?,
+            _ => Priority::default(),
+        };
+        self.write(Change::Create(Object::from_parts(ObjectParts {
+            key,
+            uid,
+            created: self.stamp.clone(),
+            target: draft.target.clone(),
+            priority,
+            spec: self.spec_of(draft),
+            status: Status { body: draft.status.clone(), stamp: self.stamp.clone() },
+            placement: None,
+            marks: Marks { uncounted: draft.must_be_counted, ..Marks::default() },
+        })));
+        self.check_selectors(&draft.key)?;
+        node.map_or(Ok(()), |node| self.place(uid, &node.into()))
+    }
+
+    fn check_selectors(&self, key: &Key) -> Result<(), Refusal> {
+        let Some(limit) = self.cell.ledger.census.excess() else { return Ok(()) };
+        Err(refuse(
+            Rule::Invalid,
+            key,
+            &format!("would take the cell past its limit of {limit}; share selectors between pods"),
+        ))
+    }
+
+    fn unused_key(&self, draft: &Draft, uid: Uid) -> Result<Key, Refusal> {
+        // With a million of the 14 million names taken, this many misses in a row do not happen.
+        const MAX_NAME_ATTEMPTS: u64 = 64;
+        (0..MAX_NAME_ATTEMPTS)
+            .map(|attempt| Key { name: draft.generated_name(uid, attempt), ..draft.key.clone() })
+            .find(|key| self.cell.get(key).is_none())
+            .ok_or_else(|| refuse(Rule::Exists, &draft.key, "is a prefix whose names are used up"))
+    }
+
+    fn update(&mut self, uid: Uid, draft: &Draft) -> Result<(), Refusal> {
+        let object = self.cell.existing(uid)?;
+        let key = object.key();
+        if draft.key != *key || draft.generate_name {
+            return Err(refuse(Rule::Immutable, key, "cannot be renamed"));
+        }
+        (draft.check().and_then(|()| check_size(&draft.labels, &draft.annotations, &draft.body, object.status())))
+            .map_err(|error| invalid(key, &error))?;
+        let node = object.placement().map(|placement| &placement.node_name);
+        if node.is_some() && draft.body != *object.body() {
+            return Err(refuse(Rule::Immutable, key, "is placed, so its spec is fixed; delete it and create it again"));
+        }
+        let differs = |wanted: Option<_>, actual| wanted.is_some() && wanted != actual;
+        if differs(draft.node.as_ref(), node) || differs(draft.target.as_ref(), object.target()) {
+            return Err(refuse(Rule::Immutable, key, "cannot be given another node; delete it and create it again"));
+        }
+        if object.is_pod() && draft.body.as_template().is_ok_and(|new| new.priority != object.template().priority) {
+            return Err(refuse(
+                Rule::Immutable,
+                key,
+                "cannot be given another priority; delete it and create it again",
+            ));
+        }
+        // The hold was judged for the old spec.
+        let ended = object.hold().filter(|_| object.held_node().is_some() && draft.body != *object.body());
+        self.set_hold(uid, ended.map(|hold| hold.ended(self.stamp.time())));
+        self.write(Change::Spec(uid, self.spec_of(draft)));
+        self.check_selectors(&draft.key)
+    }
+
+    fn delete(&mut self, uid: Uid, grace: Option<Duration>, force: bool) -> Result<(), Refusal> {
+        let object = self.cell.existing(uid)?;
+        if !(self.awaits_count(object) || (object.may_be_running() && !force)) {
+            self.write(Change::Remove(uid));
+            return Ok(());
+        }
+        let grace = grace.unwrap_or(object.template().grace());
+        let stop = match object.stop() {
+            None => Stop::new(StopReason::Deleted, None, grace, force, self.stamp.clone()),
+            // A second delete can only hurry the first.
+            Some(first) => Stop { grace: grace.min(first.grace), forced: force || first.forced, ..first.clone() },
+        };
+        if object.stop() != Some(&stop) {
+            self.mark(uid, |marks| marks.stop = Some(Arc::new(stop)));
+        }
+        Ok(())
+    }
+
+    fn awaits_count(&self, pod: &Object) -> bool {
+        pod.is_uncounted() && pod.owner().is_some_and(|owner| self.cell.object(owner.uid).is_some())
+    }
+
+    /// Removes a deleted or evicted pod once nothing holds it any more.
+    fn settle(&mut self, uid: Uid) {
+        let is_released = |pod: &Object| pod.stop().is_some() && !pod.may_be_running() && !self.awaits_count(pod);
+        if self.cell.object(uid).is_some_and(is_released) {
+            self.write(Change::Remove(uid));
+        }
+    }
+
+    fn set_status(&mut self, uid: Uid, status: &Body) -> Result<(), Refusal> {
+        let object = self.cell.existing(uid)?;
+        let key = object.key();
+        check_size(object.labels(), object.annotations(), object.body(), status).map_err(|e| invalid(key, &e))?;
+        if key.kind == kind::NODE {
+            NodeFields::read(object.body(), status).map_err(|error| invalid(key, &error))?;
+        }
+        if object.is_pod() {
+            let phase = status.as_pod_status().map_err(|error| invalid(key, &error.clone().under("status")))?.phase;
+            if object.phase().is_finished() && phase != object.phase() {
+                let words = format!("has ended as {}, and cannot become {phase}", object.phase());
+                return Err(refuse(Rule::Immutable, key, &words).lost_to(winner(object.status_stamp(), object)));
+            }
+            if object.placement().is_none() && matches!(phase, Phase::Running | Phase::Succeeded) {
+                return Err(refuse(Rule::Invalid, key, &format!("has no node, so it cannot be {phase}")));
+            }
+        }
+        self.write(Change::Status(uid, Status { body: status.clone(), stamp: self.stamp.clone() }));
+        self.settle(uid);
+        Ok(())
+    }
+
+    fn place(&mut self, pod: Uid, choice: &Choice) -> Result<(), Refusal> {
+        let granted = self.cell.check_placement(self.stamp.author(), pod, choice)?;
+        let scores = match granted.fallback {
+            0 => choice.options().map(|options| options.scores.clone()).filter(|scores| !scores.is_empty()),
+            number => Some(Labels::from_iter([(FALLBACK_SCORE, number.to_string())])),
+        };
+        let placement =
+            Placement::new(granted.node.id(), granted.node.name().clone(), granted.devices, self.stamp.clone());
+        self.write(Change::Placement(pod, Some(placement)));
+        self.effects.last_mut().expect("just written").scores = scores;
+        Ok(())
+    }
+
+    fn evict(&mut self, pod: Uid, reason: StopReason, beneficiary: Option<Uid>) -> Result<(), Refusal> {
+        let mut stop = self.cell.check_eviction(self.stamp, pod, reason, beneficiary)?;
+        // Only until the group is concluded.
+        stop.forced = beneficiary.is_some();
+        self.mark(pod, |marks| marks.stop = Some(Arc::new(stop)));
+        Ok(())
+    }
+
+    fn set_hold(&mut self, pod: Uid, hold: Option<Hold>) {
+        if let Some(hold) = hold {
+            self.mark(pod, |marks| marks.hold = Some(Arc::new(hold)));
+        }
+    }
+
+    fn count(&mut self, uid: Uid) -> Result<(), Refusal> {
+        let pod = self.cell.existing(uid)?;
+        if !pod.is_uncounted() {
+            return Err(refuse(Rule::Version, pod.key(), "has been counted already"));
+        }
+        self.mark(uid, |marks| marks.uncounted = false);
+        self.settle(uid);
+        Ok(())
+    }
+}

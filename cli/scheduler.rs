@@ -1,0 +1,65 @@
+//! `omega scheduler`.
+
+use std::path::Path;
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use omega_client::{Config, SchedulerFlags, init_logging};
+use omega_schedulers::{Batch, Service};
+use serde_json::json;
+
+use crate::connect;
+use crate::output::{self, Encoding};
+
+#[derive(Subcommand)]
+pub enum Scheduler {
+    /// Run the scheduler that packs tightly, and shares the cell fairly between namespaces
+    Batch(SchedulerFlags),
+    /// Run the scheduler that spreads replicas, and honours preferences
+    Service(SchedulerFlags),
+    /// Have the store refuse all that a scheduler decides
+    Pause(Named),
+    /// Let a paused scheduler go on
+    Resume(Named),
+}
+
+#[derive(Args)]
+pub struct Named {
+    /// The scheduler's name, as in `omega get schedulers`
+    name: String,
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Encoding>,
+}
+
+impl Scheduler {
+    pub async fn run(self, config: Option<&Path>) -> Result<()> {
+        init_logging();
+        match self {
+            Scheduler::Batch(flags) => Ok(flags.serve(&Config::load(config)?, "batch", Batch::default()).await?),
+            Scheduler::Service(flags) => Ok(flags.serve(&Config::load(config)?, "service", Service::default()).await?),
+            Scheduler::Pause(named) => named.set_paused(config, true).await,
+            Scheduler::Resume(named) => named.set_paused(config, false).await,
+        }
+    }
+}
+
+impl Named {
+    async fn set_paused(self, config: Option<&Path>, paused: bool) -> Result<()> {
+        let (client, name) = (connect(config).await?, self.name.strip_prefix("scheduler/").unwrap_or(&self.name));
+        let known = client.schedulers(client.mirror().await?.cell()).await?;
+        let changed = client.set_paused(name, paused).await?;
+        // It is paused all the same, since that is how to keep one from starting. But a slip must not look like success.
+        if !known.iter().any(|known| known.name == name) {
+            let names: Vec<&str> = known.iter().map(|known| known.name.as_str()).collect();
+            output::warning(format!("no scheduler {name} is running or has pods; the cell has: {}", names.join(", ")));
+        }
+        let words = match (paused, changed) {
+            (true, true) => "paused",
+            (true, false) => "was paused already",
+            (false, true) => "resumed",
+            (false, false) => "was not paused",
+        };
+        let fields = json!({"scheduler": name, "paused": paused, "changed": changed});
+        output::print(self.output.map_or_else(|| format!("scheduler/{name} {words}\n"), |it| it.encode(&fields)))
+    }
+}

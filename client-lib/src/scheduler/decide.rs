@@ -1,0 +1,138 @@
+//! What a scheduler can decide in a plan. Each decision is judged by the rules as it is made.
+
+use std::time::Duration;
+
+use omega_cell::{Choice, Gangs, Group, Object, Operation, Pod, Refusal, StopReason, Uid};
+
+use super::Plan;
+
+impl Plan<'_> {
+    /// Places `pod` on the node with this id, or as a [`Choice`] says, or tells which rule forbids it.
+    ///
+    /// The placements of a gang's members are gathered into one group when the round ends, and dropped if they are
+    /// too few.
+    pub fn place(&mut self, pod: &Pod, node: impl Into<Choice>) -> Result<(), Refusal> {
+        let placed = self.place_unrecorded(pod, node.into());
+        placed.inspect_err(|refusal| _ = self.decided.refusals.insert(pod.uid(), refusal.clone()))
+    }
+
+    pub(super) fn place_unrecorded(&mut self, pod: &Pod, mut choice: Choice) -> Result<(), Refusal> {
+        if self.setting.is_coarse {
+            choice = choice.if_untouched_since(self.cell.revision());
+        }
+        self.decide(Operation::Place { pod: pod.uid(), choice })
+    }
+
+    /// Evicts `victim` to make room for `beneficiary`, which the same [`Plan::group`] must go on to place.
+    ///
+    /// [`Plan::preempt`] chooses the victims too.
+    pub fn evict(&mut self, victim: &Object, beneficiary: &Pod) -> Result<(), Refusal> {
+        self.decide(preemption(victim.uid(), beneficiary))
+    }
+
+    /// Evicts one of this scheduler's own pods to take its room back. That stays inside its disruption budgets, and
+    /// does not count as a failure of its Job.
+    pub fn reclaim(&mut self, pod: &Object) -> Result<(), Refusal> {
+        self.decide(Operation::Evict { pod: pod.uid(), reason: StopReason::Rebalanced, beneficiary: None })
+    }
+
+    /// Keeps the room that comes free on `node` for `pod`, against every scheduler's pods of the same or a lower
+    /// priority, until it is placed or `term` has passed.
+    ///
+    /// [`Plan::hold_room`] decides when, where and for how long.
+    pub fn hold(&mut self, pod: &Pod, node: Uid, term: Duration) -> Result<(), Refusal> {
+        self.decide(Operation::Hold { pod: pod.uid(), node, term })
+    }
+
+    /// Ends the pod's hold, if it has one.
+    pub fn release(&mut self, pod: &Pod) -> Result<(), Refusal> {
+        self.decide(Operation::Release { pod: pod.uid() })
+    }
+
+    pub(super) fn decide(&mut self, operation: Operation) -> Result<(), Refusal> {
+        let (stamp, frees_room) = (&self.setting.stamp, !matches!(operation, Operation::Place { .. }));
+        match &mut self.open_group {
+            Some(group) => {
+                self.cell.perform(&operation, stamp, self.undo_log)?;
+                group.operations.push(operation);
+            }
+            None => {
+                self.cell.try_operations(
+                    std::slice::from_ref(&operation),
+                    stamp,
+                    self.undo_log,
+                    Gangs::MayBePartial,
+                )?;
+                self.decided.groups.push(Group::new().then(operation));
+            }
+        }
+        if frees_room {
+            self.forget_searches();
+        }
+        Ok(())
+    }
+
+    fn forget_searches(&mut self) {
+        self.fit_nowhere.get_mut().clear();
+        self.preempt_nowhere.clear();
+    }
+
+    /// Makes the decisions inside commit together or not at all.
+    ///
+    /// If `decide` fails, or the rules refuse the group as a whole, the plan is as it was before.
+    pub fn group<T, E: From<Refusal>>(&mut self, decide: impl FnOnce(&mut Plan) -> Result<T, E>) -> Result<T, E> {
+        let is_outermost = self.open_group.is_none();
+        let (effects, operations) = (self.undo_log.len(), self.open_group.get_or_insert_default().operations.len());
+        let mut outcome = decide(self);
+        let mut group = self.open_group.take().unwrap_or_default();
+        if is_outermost && outcome.is_ok() {
+            outcome = self.conclude(&mut group, effects).map_err(E::from).and(outcome);
+        }
+        if outcome.is_err() && self.undo_log.len() > effects {
+            self.cell.undo(self.undo_log, effects);
+            self.forget_searches();
+        }
+        if outcome.is_err() {
+            group.operations.truncate(operations);
+        }
+        if !is_outermost {
+            self.open_group = Some(group);
+        } else if !group.is_empty() {
+            self.decided.groups.push(group);
+        }
+        outcome
+    }
+
+    fn conclude(&mut self, group: &mut Group, first_effect: usize) -> Result<(), Refusal> {
+        drop_fallbacks(group);
+        self.cell.conclude(&group.operations, &mut self.undo_log[first_effect..], Gangs::MayBePartial)
+    }
+
+    /// A [`Plan::group`] that is given up by returning `None`.
+    pub fn attempt<T>(&mut self, decide: impl FnOnce(&mut Plan) -> Option<T>) -> Option<T> {
+        self.group(|plan| decide(plan).ok_or(None::<Refusal>)).ok()
+    }
+}
+
+pub(super) fn preemption(victim: Uid, beneficiary: &Pod) -> Operation {
+    Operation::Evict { pod: victim, reason: StopReason::Preempted, beneficiary: Some(beneficiary.uid()) }
+}
+
+/// Only a placement that commits by itself may have any.
+pub(super) fn drop_fallbacks(group: &mut Group) {
+    if group.operations.len() > 1 {
+        for operation in &mut group.operations {
+            if let Operation::Place { choice, .. } = operation {
+                *choice = choice.clone().without_fallbacks();
+            }
+        }
+    }
+}
+
+/// The waiting pods that a group places or holds room for.
+pub(super) fn waiters(group: &Group) -> impl Iterator<Item = Uid> {
+    group.operations.iter().filter_map(|operation| match operation {
+        Operation::Place { pod, .. } | Operation::Hold { pod, .. } => Some(*pod),
+        _ => None,
+    })
+}

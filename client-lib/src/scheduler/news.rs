@@ -1,0 +1,152 @@
+//! Which changes could help which blocked pods.
+//!
+//! Invariant: a blocked pod is offered again after every change that lets it be placed, by preemption too. Other
+//! changes cost it at most a look at the nodes concerned.
+
+use std::collections::BTreeSet;
+
+use omega_cell::{CellState, Key, Name, Node, Object, Pod, Timestamp, Uid, kind, node_named_by};
+
+use super::preempt::could_preempt_on;
+use super::queue::Queue;
+use super::starvation::{claims_left, is_starving};
+use crate::Delta;
+
+/// With more kinds of pods on the move than this, every pod with neighbours looks again.
+const MAX_MOVED: usize = 32;
+
+/// What has changed since the blocked pods were last looked at.
+#[derive(Default)]
+pub(super) struct News {
+    /// Nodes that were added or edited, or that have more room.
+    nodes: BTreeSet<Uid>,
+    /// Those of them that a pod has left.
+    freed: BTreeSet<Uid>,
+    /// Where a quota may allow more.
+    namespaces: BTreeSet<Name>,
+    gangs: BTreeSet<Key>,
+    /// One of each kind of pod that has come to a node or left one.
+    moved: Vec<Object>,
+    domains_changed: bool,
+    evictions_eased: bool,
+}
+
+fn node_with_room_taken(pod: Option<&Object>) -> Option<Uid> {
+    pod.filter(|pod| pod.is_active())?.placement().map(|placement| placement.node)
+}
+
+impl News {
+    pub(super) fn is_empty(&self) -> bool {
+        let is_quiet = self.nodes.is_empty() && self.namespaces.is_empty() && self.gangs.is_empty();
+        is_quiet && self.moved.is_empty() && !self.domains_changed && !self.evictions_eased
+    }
+
+    /// `cell` already shows the change.
+    pub(super) fn hear(&mut self, cell: &CellState, delta: &Delta) {
+        let (key, before, after) = (delta.object().key(), delta.before.as_ref(), delta.after.as_ref());
+        let is_edited = before.map(Object::spec_stamp) != after.map(Object::spec_stamp);
+        self.nodes.extend(node_named_by(key).and_then(|name| cell.node_named(name)).map(Node::id));
+        match key.kind.as_str() {
+            kind::POD => self.hear_of_pod(cell, before, after, is_edited),
+            kind::NODE | kind::NAMESPACE => self.domains_changed |= is_edited && cell.has_terms(),
+            kind::RESOURCE_QUOTA => _ = self.namespaces.insert(key.namespace.clone()),
+            kind::POD_GROUP => {
+                self.gangs.insert(key.clone());
+                self.evictions_eased = true;
+            }
+            kind::DISRUPTION_BUDGET | kind::CELL_CONFIG => self.evictions_eased = true,
+            _ => {}
+        }
+    }
+
+    fn hear_of_pod(&mut self, cell: &CellState, before: Option<&Object>, after: Option<&Object>, is_edited: bool) {
+        let room = [before, after].map(node_with_room_taken);
+        if let (Some(pod), [Some(node), None]) = (before, room) {
+            self.freed.insert(node);
+            self.room_came_back(cell, pod, node);
+        }
+        // A holder that is placed on its held node takes what it held, but one placed elsewhere does not.
+        if let Some(node) =
+            before.and_then(Object::held_node).filter(|node| after.and_then(Object::held_node) != Some(*node))
+        {
+            self.nodes.insert(node);
+        }
+        let is_present = [before, after].map(|side| side.is_some_and(Object::may_be_running));
+        let is_ready = [before, after].map(|side| side.is_some_and(Object::is_ready));
+        for pod in [before, after].into_iter().flatten() {
+            if room[0] != room[1] || is_present[0] != is_present[1] || (is_edited && is_present[0]) {
+                self.pod_moved(cell, pod);
+            }
+            self.evictions_eased |= (is_edited || is_ready[0] != is_ready[1]) && cell.is_under_a_budget(pod);
+        }
+        // A new member may complete its gang, and a placed one may lower what it lacks.
+        let member = after.filter(|_| is_edited || room[0] != room[1]).and_then(|pod| cell.pod_parts(pod.uid()));
+        self.gangs.extend(member.and_then(|(_, class)| class.gang()).cloned());
+    }
+
+    fn room_came_back(&mut self, cell: &CellState, pod: &Object, node: Uid) {
+        self.nodes.insert(node);
+        if cell.has_quota(&pod.key().namespace) {
+            self.namespaces.insert(pod.key().namespace.clone());
+        }
+    }
+
+    fn pod_moved(&mut self, cell: &CellState, pod: &Object) {
+        let is_alike = |other: &Object| {
+            other.key().namespace == pod.key().namespace && other.labels() == pod.labels() && other.body() == pod.body()
+        };
+        // The last pod with a term takes it out of the cell.
+        if !(cell.has_terms() || pod.template().has_terms()) || self.moved.iter().any(is_alike) {
+            return;
+        }
+        if self.moved.len() < MAX_MOVED {
+            self.moved.push(pod.clone());
+        } else {
+            self.domains_changed = true;
+        }
+    }
+
+    /// The plan counted on `pod` going to `node`, or holding room there, and it has not.
+    pub(super) fn plan_failed(&mut self, cell: &CellState, pod: Option<&Object>, node: Uid) {
+        let Some(pod) = pod else {
+            // It is gone, and with it what its labels and namespace were.
+            self.domains_changed = true;
+            return;
+        };
+        self.room_came_back(cell, pod, node);
+        self.pod_moved(cell, pod);
+    }
+
+    /// Opens the blocked lines that have reason to hope.
+    pub(super) fn wake(self, cell: &CellState, queue: &mut Queue, scheduler: &str, now: Timestamp) {
+        let [nodes, freed] =
+            [&self.nodes, &self.freed].map(|uids| Vec::from_iter(uids.iter().filter_map(|uid| cell.node(*uid))));
+        let mut claims = if freed.is_empty() { 0 } else { claims_left(cell, scheduler) };
+        for pod in queue.blocked().filter_map(|pod| cell.pod(pod)).collect::<Vec<_>>() {
+            let is_holder = pod.held_node().is_some();
+            if (is_holder || claims > 0) && is_starving(cell, &pod, now, freed.iter().copied()) {
+                claims -= usize::from(!is_holder);
+                queue.set_starving(pod.uid(), true);
+                queue.reopen(pod.uid());
+            } else if self.could_help(cell, &pod, &nodes) {
+                queue.reopen(pod.uid());
+            }
+        }
+    }
+
+    fn could_help(&self, cell: &CellState, pod: &Pod, improved: &[&Node]) -> bool {
+        let (class, fit) = (pod.class(), cell.fit(pod.class()));
+        let may_preempt = cell.outranks_any(pod);
+        if fit.barrier().is_some() {
+            return false;
+        }
+        if class.gang().is_some_and(|gang| self.gangs.contains(gang)) || (may_preempt && self.evictions_eased) {
+            return true;
+        }
+        let has_hope = |node: &Node| fit.on(node) || (may_preempt && could_preempt_on(cell, pod, node));
+        let reaches_every_node = self.domains_changed
+            || self.namespaces.contains(&pod.key().namespace)
+            || self.moved.iter().any(|other| cell.is_entangled(class, other));
+        if reaches_every_node { cell.nodes().iter().any(has_hope) } else { improved.iter().copied().any(has_hope) }
+    }
+}

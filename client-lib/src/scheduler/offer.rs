@@ -1,0 +1,133 @@
+//! Hands a round its pods, one at a time and in order, without walking the whole queue.
+
+use std::cmp::{Ordering, Reverse};
+use std::collections::{BinaryHeap, btree_map, btree_set};
+use std::iter::Peekable;
+
+use foldhash::HashSet;
+use omega_cell::limits::MAX_GANG;
+use omega_cell::{CellState, ClassId, Key, Name, Pod, Uid};
+
+use super::queue::{Queue, Rank};
+
+/// Large enough to spread the cost of a commit thin, small enough that a round takes about a millisecond.
+const MAX_OFFERED: usize = 1024;
+
+/// Merges one namespace's open lines. A line is started only when its first pod is due.
+struct Merge<'a> {
+    namespace: &'a Name,
+    unstarted: Peekable<btree_map::Iter<'a, Rank, ClassId>>,
+    started: Vec<btree_set::Iter<'a, Uid>>,
+    due: BinaryHeap<Reverse<(Rank, usize)>>,
+}
+
+impl<'a> Merge<'a> {
+    fn peek(&mut self, queue: &'a Queue) -> Option<Rank> {
+        let due = self.due.peek().map(|Reverse((rank, _))| *rank);
+        let Some((head, line)) = self.unstarted.next_if(|(head, _)| due.is_none_or(|due| **head < due)) else {
+            return due;
+        };
+        let mut pods = queue.line(*line).iter();
+        pods.next();
+        self.due.push(Reverse((*head, self.started.len())));
+        self.started.push(pods);
+        Some(*head)
+    }
+
+    /// Follows a `peek`.
+    fn pop(&mut self) -> Option<Uid> {
+        let Reverse(((priority, pod), line)) = self.due.pop()?;
+        self.due.extend(self.started[line].next().map(|following| Reverse(((priority, *following), line))));
+        Some(pod)
+    }
+}
+
+/// A namespace's place: by the priority of its next pod, then by the caller's measure, then by that pod's age.
+struct Turn {
+    next: Rank,
+    measure: f64,
+    merge: usize,
+}
+
+impl Ord for Turn {
+    fn cmp(&self, other: &Turn) -> Ordering {
+        self.next.0.cmp(&other.next.0).then(self.measure.total_cmp(&other.measure)).then(self.next.cmp(&other.next))
+    }
+}
+
+impl PartialOrd for Turn {
+    fn partial_cmp(&self, other: &Turn) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Turn {
+    fn eq(&self, other: &Turn) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Turn {}
+
+pub(super) struct Offer<'a> {
+    queue: &'a Queue,
+    merges: Vec<Merge<'a>>,
+    /// Those that have been served since they were measured, or never measured.
+    unmeasured: Vec<usize>,
+    turns: BinaryHeap<Reverse<Turn>>,
+    gangs: HashSet<Key>,
+    /// All so far. A gang's members are next to each other.
+    pub(super) pods: Vec<Pod>,
+}
+
+impl<'a> Offer<'a> {
+    pub(super) fn new(queue: &'a Queue) -> Offer<'a> {
+        let merges: Vec<Merge> = (queue.open_lines().iter())
+            .map(|(namespace, heads)| Merge {
+                namespace,
+                unstarted: heads.iter().peekable(),
+                started: Vec::new(),
+                due: BinaryHeap::new(),
+            })
+            .collect();
+        let (unmeasured, (turns, gangs, pods)) = ((0..merges.len()).collect(), Default::default());
+        Offer { queue, merges, unmeasured, turns, gangs, pods }
+    }
+
+    /// The next pod, or all the waiting members of its gang.
+    pub(super) fn next(&mut self, cell: &CellState, measure: &mut dyn FnMut(&str) -> f64) -> Option<&[Pod]> {
+        let start = self.pods.len();
+        while self.pods.len() == start {
+            let pod = self.pop(measure).filter(|_| start < MAX_OFFERED)?;
+            let Some(pod) = cell.pod(pod).filter(|pod| pod.is_waiting()) else { continue };
+            match cell.gang(pod.class()).filter(|gang| gang.lacking() > 0) {
+                None => self.pods.push(pod),
+                Some(gang) if self.gangs.insert(gang.key().clone()) => {
+                    let members = gang.waiting().filter_map(|member| cell.pod(member));
+                    let ours = members.filter(|member| member.template().scheduler() == pod.template().scheduler());
+                    self.pods.extend(ours.take(gang.lacking().clamp(MAX_OFFERED, MAX_GANG)));
+                }
+                Some(_) => {}
+            }
+        }
+        Some(&self.pods[start..])
+    }
+
+    fn pop(&mut self, measure: &mut dyn FnMut(&str) -> f64) -> Option<Uid> {
+        let has_rivals = self.merges.len() > 1;
+        for index in self.unmeasured.drain(..) {
+            let merge = &mut self.merges[index];
+            let Some(next) = merge.peek(self.queue) else { continue };
+            let measure = if has_rivals { measure(merge.namespace) } else { 0.0 };
+            self.turns.push(Reverse(Turn { next, measure, merge: index }));
+        }
+        let Reverse(Turn { merge, .. }) = self.turns.pop()?;
+        self.unmeasured.push(merge);
+        self.merges[merge].pop()
+    }
+
+    /// Offers the rest by priority and age.
+    pub(super) fn finish(&mut self, cell: &CellState) {
+        while self.next(cell, &mut |_| 0.0).is_some() {}
+    }
+}

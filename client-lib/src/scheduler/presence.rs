@@ -1,0 +1,109 @@
+//! An instance's lease: it tells the cell that the instance is alive, and carries its reports.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use omega_cell::{Group, Key, Object, kind, leasing_scheduler, scheduler_lease};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::core::Pulse;
+use super::roster::Seat;
+use crate::retry::Backoff;
+use crate::{Client, Lease, Query, Result, now};
+
+/// How long a standby waits for an instance that has died without a word.
+const TERM: Duration = Duration::from_secs(4);
+/// After one round of this length, the other instances take over.
+const STUCK_AFTER: Duration = Duration::from_secs(30);
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) fn new_lease_key(scheduler: &str) -> Key {
+    scheduler_lease(scheduler, &format!("{:08x}", crate::session::random_number() as u32))
+}
+
+pub(super) struct Presence {
+    client: Client,
+    key: Key,
+    seat: Seat,
+    pulse: Arc<Mutex<Pulse>>,
+}
+
+fn host() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into()
+}
+
+/// Whether the lease is that of a process of this machine that has ended.
+fn is_abandoned(lease: &Object) -> bool {
+    let holder = Seat::of(lease).holder_identity;
+    let pid = holder.rsplit_once('/').filter(|(machine, _)| !machine.is_empty() && *machine == host());
+    pid.and_then(|(_, pid)| pid.parse::<u32>().ok())
+        .is_some_and(|pid| !std::path::Path::new(&format!("/proc/{pid}")).exists())
+}
+
+impl Presence {
+    /// `client` must act as the scheduler.
+    pub(super) fn new(client: Client, key: Key, share: bool, pulse: Arc<Mutex<Pulse>>) -> Presence {
+        let holder_identity = format!("{}/{}", host(), std::process::id());
+        Presence {
+            client,
+            key,
+            seat: Seat { holder_identity, lease_duration_seconds: TERM.as_secs(), share, stuck: false },
+            pulse,
+        }
+    }
+
+    /// Also ends the leases that killed instances left, so that a restart need not wait them out.
+    pub(super) async fn take_lease(&self) -> Result<Lease> {
+        let (leases, _) = self.client.list(Query::kind(kind::LEASE)).await?;
+        let scheduler = |key| leasing_scheduler(key).map(|(scheduler, _)| scheduler);
+        let peers = leases.iter().filter(|lease| scheduler(lease.key()) == scheduler(&self.key));
+        for lease in peers.filter(|lease| *lease.key() == self.key || is_abandoned(lease)) {
+            self.client.commit(Group::new().delete(lease.uid()).into()).await?;
+        }
+        let pulse = self.pulse.clone();
+        let report = move || {
+            let Pulse { report, deciding_since } = &mut *pulse.lock();
+            report.deciding_seconds = deciding_since.map_or(0.0, |since| now().since(since).as_secs_f64());
+            serde_json::json!(report).to_string()
+        };
+        self.client.take_lease(Group::new().create(self.seat.draft(&self.key)), TERM, report).await
+    }
+
+    /// Keeps a lease until `stop`, and then ends it, so that a standby takes over at once.
+    pub(super) async fn keep(mut self, mut lease: Lease, stop: CancellationToken) {
+        loop {
+            match stop.run_until_cancelled(self.tend(&lease)).await {
+                None => return drop(lease.release().await),
+                Some(()) => tracing::warn!("its lease ran out; taking a new one"),
+            }
+            let Some(renewed) = stop.run_until_cancelled(self.take_lease_again()).await else { return };
+            lease = renewed;
+        }
+    }
+
+    async fn take_lease_again(&self) -> Lease {
+        let mut failures = 0;
+        loop {
+            match self.take_lease().await {
+                Ok(lease) => return lease,
+                Err(error) => tracing::debug!("cannot take a lease: {error}"),
+            }
+            Backoff::RECONNECT.sleep(failures).await;
+            failures = failures.saturating_add(1);
+        }
+    }
+
+    /// Says in the lease whether the instance is stuck. Returns when the lease is lost.
+    async fn tend(&mut self, lease: &Lease) {
+        while tokio::time::timeout(CHECK_INTERVAL, lease.lost()).await.is_err() {
+            let stuck = self.pulse.lock().deciding_since.is_some_and(|since| now().since(since) >= STUCK_AFTER);
+            let seat = Seat { stuck, ..self.seat.clone() };
+            if stuck != self.seat.stuck
+                && self.client.commit_group(Group::new().update(lease.uid(), seat.draft(&self.key))).await.is_ok()
+            {
+                self.seat = seat;
+            }
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! One round: calls the scheduler, makes its gangs whole, and puts away the pods that it left.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use foldhash::HashMap;
+use omega_cell::{CellState, ClassId, Effect, Gangs, Group, Key, Operation, Pod, Stamp, Timestamp};
+
+use super::decide::{drop_fallbacks, waiters};
+use super::offer::Offer;
+use super::plan::{Decided, Plan, Setting};
+use super::queue::Queue;
+use crate::Scheduler;
+
+pub(super) type Panic = Box<dyn std::any::Any + Send>;
+
+/// The decisions are left in `cell`, with their undoing in `undo_log`. A round that panics has decided nothing.
+pub(super) fn play(
+    scheduler: &mut dyn Scheduler,
+    cell: &mut CellState,
+    undo_log: &mut Vec<Effect>,
+    queue: &mut Queue,
+    setting: Setting,
+) -> Result<Decided, Panic> {
+    let (start, stamp) = (undo_log.len(), setting.stamp.clone());
+    let mut plan = Plan::new(cell, undo_log, queue, setting);
+    let outcome = catch_unwind(AssertUnwindSafe(|| scheduler.schedule(&mut plan)));
+    let (mut offered, mut decided) = plan.finish();
+    if outcome.is_err() {
+        cell.undo(undo_log, start);
+        decided = Decided::default();
+    }
+    // A scheduler that asked for no pod has passed over the first ones.
+    if offered.is_empty() {
+        let mut offer = Offer::new(queue);
+        offer.finish(cell);
+        offered = offer.pods;
+    }
+    let mut round = Round { cell, undo_log, queue, stamp, first_dropped: None };
+    decided.groups = round.make_gangs_whole(decided.groups, start);
+    decided.groups.iter().flat_map(waiters).for_each(|pod| round.queue.sent(pod));
+    round.shelve(&offered, !decided.groups.is_empty());
+    decided.refusals.retain(|pod, _| round.cell.object(*pod).is_some_and(|pod| pod.is_waiting()));
+    outcome.map(|()| decided)
+}
+
+struct Round<'a> {
+    cell: &'a mut CellState,
+    undo_log: &'a mut Vec<Effect>,
+    queue: &'a mut Queue,
+    stamp: Stamp,
+    /// The first gang that took room in the plan and was then dropped.
+    first_dropped: Option<Key>,
+}
+
+impl Round<'_> {
+    fn gangs_in<'g>(&'g self, group: &'g Group) -> impl Iterator<Item = &'g Key> {
+        let members = group.operations.iter().filter_map(Operation::subject).filter_map(|pod| self.cell.pod_parts(pod));
+        members.filter_map(|(_, class)| class.gang())
+    }
+
+    /// Gathers the groups of each gang into one, and plays the round again under the whole rules.
+    fn make_gangs_whole(&mut self, groups: Vec<Group>, start: usize) -> Vec<Group> {
+        if !self.cell.has_gangs() || groups.iter().all(|group| self.gangs_in(group).next().is_none()) {
+            return groups;
+        }
+        let mut groups = self.gather(groups);
+        self.cell.undo(self.undo_log, start);
+        groups.retain_mut(|group| {
+            drop_fallbacks(group);
+            let is_legal = self.cell.try_group(group, &self.stamp, self.undo_log).is_ok();
+            if !is_legal && self.first_dropped.is_none() {
+                let dropped = self.gangs_in(group).next().cloned();
+                self.first_dropped = dropped;
+            }
+            is_legal
+        });
+        groups
+    }
+
+    /// A gathered group stands where the last of its parts stood, after all that any part may rest on.
+    fn gather(&self, groups: Vec<Group>) -> Vec<Group> {
+        let (mut slots, mut slot_of) = (Vec::<(Group, Vec<Key>)>::new(), HashMap::<Key, usize>::default());
+        for group in groups {
+            let (mut gathered, mut gangs) = (Group::new(), Vec::new());
+            let starting = waiters(&group).filter_map(|pod| self.cell.pod_parts(pod)?.1.gang());
+            for gang in starting {
+                if let Some((earlier, its_gangs)) = slot_of.get(gang).map(|slot| std::mem::take(&mut slots[*slot])) {
+                    let later = std::mem::replace(&mut gathered, earlier);
+                    gathered.operations.extend(later.operations);
+                    gangs.extend(its_gangs);
+                }
+                if !gangs.contains(gang) {
+                    gangs.push(gang.clone());
+                }
+            }
+            gathered.operations.extend(group.operations);
+            slot_of.extend(gangs.iter().map(|gang| (gang.clone(), slots.len())));
+            slots.push((gathered, gangs));
+        }
+        slots.into_iter().map(|(group, _)| group).filter(|group| !group.is_empty()).collect()
+    }
+
+    /// Blocks what fits nowhere. What fits and was passed over rests, unless the scheduler got on.
+    fn shelve(&mut self, offered: &[Pod], made_progress: bool) {
+        let is_left = |pod: &&Pod| {
+            !self.queue.is_in_flight(pod.uid()) && self.cell.object(pod.uid()).is_some_and(|it| it.is_waiting())
+        };
+        let left: Vec<&Pod> = offered.iter().filter(is_left).collect();
+        let (now, mut is_after_a_dropped_gang): (Timestamp, bool) = (self.stamp.time(), false);
+        let mut fits_somewhere: HashMap<ClassId, bool> = HashMap::default();
+        for pods in left.chunk_by(|a, b| a.class().gang().is_some() && a.class().gang() == b.class().gang()) {
+            let lacking = self.cell.gang(pods[0].class()).map_or(0, |gang| gang.lacking());
+            // Its scheduler saw room taken that never was, and may pack it better than the trial below.
+            if lacking > 0 && is_after_a_dropped_gang {
+                continue;
+            }
+            is_after_a_dropped_gang |=
+                self.first_dropped.is_some() && self.first_dropped.as_ref() == pods[0].class().gang();
+            let gang_fits = (lacking > 0).then(|| self.gang_fits(pods, lacking));
+            for pod in pods {
+                let search = || first_fit(self.cell, pod, 0).is_some();
+                if !gang_fits.unwrap_or_else(|| *fits_somewhere.entry(pod.class().id()).or_insert_with(search)) {
+                    self.queue.block(pod.uid());
+                } else if !made_progress {
+                    self.queue.set_back(pod.uid(), now);
+                }
+            }
+        }
+    }
+
+    /// Tries first fit, the largest members first.
+    fn gang_fits(&mut self, members: &[&Pod], lacking: usize) -> bool {
+        if members.len() < lacking {
+            return false;
+        }
+        let mut members = members.to_vec();
+        members.sort_by_key(|pod| std::cmp::Reverse((pod.requests().cpu, pod.requests().memory)));
+        let (mut effects, mut position, mut misses) = (Vec::new(), 0, 0);
+        for pod in &members {
+            let Some(found) = first_fit(self.cell, pod, position) else {
+                misses += 1;
+                if members.len() - misses < lacking {
+                    break;
+                }
+                continue;
+            };
+            position = found;
+            let place = Operation::Place { pod: pod.uid(), choice: self.cell.nodes()[found].id().into() };
+            drop(self.cell.try_operations(&[place], &self.stamp, &mut effects, Gangs::MayBePartial));
+        }
+        let placed = effects.len();
+        self.cell.undo(&mut effects, 0);
+        placed >= lacking
+    }
+}
+
+/// The position of a node that takes `pod`, looking from `start` on and then before it.
+fn first_fit(cell: &CellState, pod: &Pod, start: usize) -> Option<usize> {
+    let (fit, nodes) = (cell.fit(pod.class()), cell.nodes());
+    (start..nodes.len()).chain(0..start).find(|position| fit.on(&nodes[*position]))
+}

@@ -1,0 +1,109 @@
+//! Keeps a stream of small pods from starving a large one, by holding room for it.
+//!
+//! Invariant: a hold is made or renewed only when room has come free, so a cell at rest sees no writes but the end of
+//! a hold.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use omega_cell::limits::{MAX_HOLD_TERM, MAX_HOLDS_IN_A_ROW};
+use omega_cell::{CellState, FAKE_DURATION_ANNOTATION, Node, Object, Pod, Resources, Rule, Timestamp, Uid};
+
+use super::Plan;
+use super::preempt::{millionths, room_beside};
+
+/// Most pods find room by themselves sooner than this, and held room stands idle.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// Each further hold in a row is twice as long, so one soon outlasts the pods that it waits for.
+const FIRST_TERM: Duration = Duration::from_secs(120);
+/// How many pods and gangs of one scheduler hold room at once, which bounds the room that stands idle.
+const MAX_CLAIMANTS: usize = 4;
+
+fn term_after(holds: u32) -> Duration {
+    FIRST_TERM.saturating_mul(1 << (holds % MAX_HOLDS_IN_A_ROW)).min(MAX_HOLD_TERM)
+}
+
+/// What `node` will have for `pod` once all have gone that end by themselves or rank lower.
+fn room_in_the_end(cell: &CellState, pod: &Pod, node: &Node) -> Resources {
+    let is_endless = |other: &Object| {
+        other.template().restarts_always() && other.annotations().get(FAKE_DURATION_ANNOTATION).is_none()
+    };
+    room_beside(cell, node, |other| is_endless(other) && other.priority().value >= pod.priority().value)
+}
+
+/// Whether a pod that is blocked should hold room, or renew its hold, now that some has come free on `freed`.
+pub(super) fn is_starving<'n>(
+    cell: &CellState,
+    pod: &Pod,
+    now: Timestamp,
+    mut freed: impl Iterator<Item = &'n Node>,
+) -> bool {
+    let fit = cell.fit(pod.class());
+    let is_due = match pod.hold().filter(|_| pod.held_node().is_some()) {
+        Some(hold) => hold.until.since(now) < hold.until.since(hold.stamp.time()) / 2,
+        None => now.since(pod.created().time()) >= PATIENCE,
+    };
+    is_due && freed.any(|node| fit.could_ever(node) && pod.requests().fits_in(&room_in_the_end(cell, pod, node)))
+}
+
+/// How many more pods or gangs of `scheduler` should start to hold room.
+pub(super) fn claims_left(cell: &CellState, scheduler: &str) -> usize {
+    let holders = cell.holders().filter(|holder| holder.template().scheduler() == scheduler);
+    let claimants =
+        holders.filter_map(|holder| cell.pod_parts(holder.uid())).map(|(pod, class)| class.gang().unwrap_or(pod.key()));
+    MAX_CLAIMANTS.saturating_sub(claimants.collect::<BTreeSet<_>>().len())
+}
+
+impl Plan<'_> {
+    /// Holds room for a pod, or a gang's waiting members, that cannot be placed now. Says whether it did.
+    ///
+    /// It does nothing until they have waited five seconds and room has come free that was too little or that another
+    /// pod took. It then picks the nodes that lack the least, and none where pods that never end are in the way.
+    pub fn hold_room(&mut self, pods: &[Pod]) -> bool {
+        let Some(starving) = pods.iter().find(|pod| self.queue.is_starving(pod.uid())) else { return false };
+        let needed = self.cell.gang(starving.class()).map_or(1, |gang| gang.lacking().max(1));
+        let term = term_after(starving.hold().map_or(0, |hold| hold.count));
+        let held: Vec<(&Pod, Uid)> = pods.iter().filter_map(|pod| Some((pod, pod.held_node()?))).collect();
+        if held.len() >= needed {
+            return self.group(|plan| held.into_iter().try_for_each(|(pod, node)| plan.hold(pod, node, term))).is_ok();
+        }
+        if held.is_empty() && claims_left(self.cell, starving.template().scheduler()) == 0 {
+            return false;
+        }
+        let all_held = self.attempt(|plan| {
+            let alike = pods.chunk_by(|a, b| a.class().id() == b.class().id());
+            (alike.fold(needed, |needed, pods| needed - plan.hold_alike(pods, needed, term)) == 0).then_some(())
+        });
+        all_held.is_some()
+    }
+
+    /// Holds room for up to `needed` pods of one class, and says for how many.
+    fn hold_alike(&mut self, pods: &[Pod], needed: usize, term: Duration) -> usize {
+        let (pods, mut held) = (&pods[..needed.min(pods.len())], 0);
+        let Some(first) = pods.first() else { return 0 };
+        let fit = self.cell.fit(first.class());
+        let may_share_a_node = first.template().host_ports().is_empty() && !fit.has_neighbours();
+        let lacks_only_room =
+            |node| fit.could_ever(node) && fit.misfits(node).iter().all(|misfit| misfit.rule() == Rule::Capacity);
+        let mut nodes: Vec<(u64, Uid)> = (self.cell.nodes().iter().filter(|node| lacks_only_room(node)))
+            .map(|node| (u64::MAX - millionths(&fit.room_on(node), first.requests()), node.id()))
+            .collect();
+        nodes.sort_unstable();
+        for (_, node) in nodes {
+            let Some(mut room) = self.cell.node(node).map(|node| room_in_the_end(self.cell, first, node)) else {
+                continue;
+            };
+            while held < pods.len() && first.requests().fits_in(&room) && self.hold(&pods[held], node, term).is_ok() {
+                held += 1;
+                room.subtract(first.requests());
+                if !may_share_a_node {
+                    break;
+                }
+            }
+            if held == pods.len() {
+                break;
+            }
+        }
+        held
+    }
+}

@@ -1,0 +1,60 @@
+//! How each scheduler has fared, and what its instances last said of themselves.
+//!
+//! None of this is replicated or stored: it starts empty, and no decision reads it.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use omega_cell::{CellState, Name, Outcome, Record, Revision, Role, Tally, Timestamp, Uid, kind};
+use omega_wire::proto;
+
+/// A further name replaces the one that has been silent longest.
+const MAX_SCHEDULERS: usize = 1024;
+pub const MAX_REPORT_BYTES: usize = 64 << 10;
+
+pub struct Standings {
+    since: Timestamp,
+    tallies: BTreeMap<Name, (Revision, Tally)>,
+    reports: HashMap<Uid, proto::schedulers_reply::Report>,
+}
+
+impl Standings {
+    pub fn new(since: Timestamp) -> Standings {
+        Standings { since, tallies: BTreeMap::new(), reports: HashMap::default() }
+    }
+
+    pub fn count(&mut self, record: &Record) {
+        let author = record.stamp.author();
+        if author.role != Role::Scheduler || record.stamp.time() < self.since {
+            return;
+        }
+        if self.tallies.len() >= MAX_SCHEDULERS && !self.tallies.contains_key(&author.name) {
+            let quietest = self.tallies.iter().min_by_key(|(_, (revision, _))| *revision).map(|(name, _)| name.clone());
+            quietest.and_then(|name| self.tallies.remove(&name));
+        }
+        let (revision, tally) = self.tallies.entry(author.name.clone()).or_default();
+        *revision = record.stamp.revision();
+        let is_decision = |outcome: &&Outcome| outcome.keys().next().is_some_and(|key| key.kind != kind::LEASE);
+        tally.count(record.outcomes.iter().filter(is_decision).map(Outcome::refusal));
+    }
+
+    pub fn hear(&mut self, cell: &CellState, lease: Uid, json: String) {
+        let report =
+            proto::schedulers_reply::Report { lease: lease.0, json, last_change: cell.counters().last_change.0 };
+        self.reports.insert(lease, report);
+    }
+
+    pub fn forget_ended_leases(&mut self, cell: &CellState) {
+        self.reports.retain(|lease, _| cell.object(*lease).is_some());
+    }
+
+    pub fn reply(&self) -> proto::SchedulersReply {
+        let tally =
+            |(name, (_, tally)): (&Name, &(Revision, Tally))| (name.to_string(), serde_json::json!(tally).to_string());
+        proto::SchedulersReply {
+            since: self.since.0,
+            tallies: self.tallies.iter().map(tally).collect(),
+            reports: self.reports.values().cloned().collect(),
+        }
+    }
+}
