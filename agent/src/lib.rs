@@ -6,6 +6,7 @@
 //! Invariants: a pod runs at most once per uid, and is reported finished only when its last process is gone.
 
 mod cgroup;
+mod claims;
 mod decide;
 mod error;
 mod files;

@@ -73,6 +73,8 @@ pub struct LocalPod {
     pub containers: Vec<History>,
     /// Its cgroup has been removed.
     pub released: bool,
+    /// When this agent's order to stop it turns into a kill.
+    pub kill_due: Option<Time>,
 }
 
 /// The part of a [`LocalPod`] that is kept on disk beside its runs.
@@ -110,7 +112,12 @@ pub enum RunState {
 
 impl LocalPod {
     pub fn new(record: PodRecord) -> LocalPod {
-        LocalPod { containers: vec![History::default(); record.workload.containers.len()], record, released: false }
+        LocalPod {
+            containers: vec![History::default(); record.workload.containers.len()],
+            record,
+            released: false,
+            kill_due: None,
+        }
     }
 
     pub fn runs(&self) -> impl Iterator<Item = &Run> {

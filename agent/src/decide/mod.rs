@@ -13,12 +13,15 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use crate::claims::Claims;
 use crate::pod::{Assignment, LocalPod, PodKey, Reported, Room, RunState};
 use crate::time::Time;
 use status::Cause;
 
 /// For a pod that the store no longer knows, or counts as finished: its replacement may be running already.
 const FORCED_GRACE: Duration = Duration::from_secs(2);
+/// A process that outlives its kill by this long, as one stuck in the kernel can, no longer keeps others waiting.
+const UNKILLABLE_AFTER: Duration = Duration::from_secs(60);
 /// Finished pods keep their logs until they are deleted, or until this many have started after them.
 const MAX_FINISHED_PODS_KEPT: usize = 1000;
 
@@ -58,18 +61,29 @@ pub struct Decision {
     pub actions: Vec<(PodKey, Action)>,
     /// The status that each pod should have, whether or not it has it already.
     pub statuses: BTreeMap<PodKey, Value>,
-    /// When a back-off ends.
+    /// When a back-off ends, or a pod is written off.
     pub wake_at: Option<Time>,
+}
+
+impl Decision {
+    fn wake_by(&mut self, time: Option<Time>) {
+        self.wake_at = self.wake_at.into_iter().chain(time).min();
+    }
 }
 
 pub fn decide(situation: &Situation) -> Decision {
     let mut decision = Decision::default();
     let mut free = situation.allocatable.clone();
-    let mut kept = Vec::new();
+    let (mut claimed, mut kept) = (Claims::default(), Vec::new());
     for (key, pod) in situation.local {
         let reported = situation.assigned.get(key).map(|assignment| assignment.reported);
         if !pod.released {
-            free.take(&pod.record.workload.requests);
+            let written_off_at = pod.kill_due.map(|due| due.after(UNKILLABLE_AFTER));
+            if written_off_at.is_none_or(|time| situation.now < time) {
+                free.take(&pod.record.workload.requests);
+                claimed.add(&pod.record.workload.claims);
+                decision.wake_by(written_off_at);
+            }
             tend(situation, key, pod, &mut decision);
             continue;
         }
@@ -83,7 +97,7 @@ pub fn decide(situation: &Situation) -> Decision {
         kept.sort();
         decision.actions.extend(kept[..excess].iter().map(|(_, key)| ((*key).clone(), Action::Forget)));
     }
-    admit_newcomers(situation, free, &mut decision);
+    admit_newcomers(situation, free, claimed, &mut decision);
     // Stops go first: whatever takes a stopping pod's place should not overtake the signal.
     decision.actions.sort_by_key(|(_, action)| matches!(action, Action::Start { .. }));
     decision
@@ -91,6 +105,7 @@ pub fn decide(situation: &Situation) -> Decision {
 
 /// Moves a pod that holds room one step on.
 fn tend(situation: &Situation, key: &PodKey, pod: &LocalPod, decision: &mut Decision) {
+    let mut wake_at = None;
     let mut act = |action| decision.actions.push((key.clone(), action));
     let assignment = situation.assigned.get(key).filter(|assignment| assignment.reported != Reported::Finished);
     let workload = &pod.record.workload;
@@ -113,7 +128,7 @@ fn tend(situation: &Situation, key: &PodKey, pod: &LocalPod, decision: &mut Deci
                 Some(next) if next.at <= situation.now => {
                     act(Action::Start { container, attempt: run.attempt + 1, streak: next.streak });
                 }
-                Some(next) => decision.wake_at = Some(decision.wake_at.map_or(next.at, |at| at.min(next.at))),
+                Some(next) => wake_at = wake_at.into_iter().chain([next.at]).min(),
                 None => {}
             },
             (Some(run), Some(grace)) => {
@@ -123,13 +138,14 @@ fn tend(situation: &Situation, key: &PodKey, pod: &LocalPod, decision: &mut Deci
             }
         }
     }
+    decision.wake_by(wake_at);
     // A start takes milliseconds, which is not worth a transaction of its own.
     if assignment.is_some() && !pod.runs().any(|run| run.state == RunState::Starting) {
         decision.statuses.insert(key.clone(), status::active(pod, grace.is_some()));
     }
 }
 
-fn admit_newcomers(situation: &Situation, mut free: Room, decision: &mut Decision) {
+fn admit_newcomers(situation: &Situation, mut free: Room, mut claimed: Claims, decision: &mut Decision) {
     let is_new = |(key, assignment): &(&PodKey, &Assignment)| {
         assignment.reported != Reported::Finished && !situation.local.contains_key(key)
     };
@@ -147,8 +163,11 @@ fn admit_newcomers(situation: &Situation, mut free: Room, decision: &mut Decisio
         } else if let Some(resource) = free.lacks(&workload.requests) {
             let message = format!("the node is short of {resource} until other pods have ended");
             status::waiting(workload, "WaitingForRoom", &message)
+        } else if let Some(thing) = claimed.clash(&workload.claims) {
+            status::waiting(workload, "WaitingForRoom", &format!("{thing} is in use until another pod has ended"))
         } else {
             free.take(&workload.requests);
+            claimed.add(&workload.claims);
             decision.actions.push((key.clone(), Action::Admit));
             continue;
         };

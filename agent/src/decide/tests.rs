@@ -13,7 +13,7 @@ const NOW: Time = Time(1_000_000);
 ///
 /// - in the store: a restart policy, `image`, `stop=GRACE`, `reported=started|finished`, `vanished`
 /// - on the machine: `admitted`, `starting`, `running`, `exit=CODE` with `ago=`, `ran=`, `streak=` and `interrupted`,
-///   `sent=GRACE`, `marked`, `released`
+///   `sent=GRACE`, `killed=AGO`, `marked`, `released`
 fn fixture(pods: &str) -> (Assignments, BTreeMap<PodKey, LocalPod>) {
     let (mut assigned, mut local) = (Assignments::new(), BTreeMap::new());
     for (order, pod) in (0..).zip(pods.split("; ")) {
@@ -45,6 +45,7 @@ fn fixture(pods: &str) -> (Assignments, BTreeMap<PodKey, LocalPod>) {
         if state.is_some() || has("admitted") {
             let record = PodRecord { workload: workload.clone(), admitted_at: Time(order), shut_down: has("marked") };
             let mut pod = LocalPod { released: has("released"), ..LocalPod::new(record) };
+            pod.kill_due = number("killed=").map(|ago| Time(NOW.0 - 1000 * ago));
             let (streak, stop_sent) = (number("streak=").unwrap_or(0), number("sent=").map(Duration::from_secs));
             pod.containers[0].current =
                 state.map(|state| Run { attempt: streak, streak: streak as u32, state, stop_sent });
@@ -106,6 +107,11 @@ fn a_pod_starts_once_and_only_in_room_that_is_really_free() {
             ("a running", "a Running"),
             ("c; b; a", "admit c; admit b"),
             ("a running; b running stop=30 sent=30; c", "a Running; b Running; c Pending WaitingForRoom"),
+            (
+                "a running; b running stop=0 sent=0 killed=59; c",
+                "a Running; b Running; c Pending WaitingForRoom; wake in 1s",
+            ),
+            ("a running; b running stop=0 sent=0 killed=60; c", "admit c"),
             ("a running; b running vanished sent=2; c", "a Running; c Pending WaitingForRoom"),
             (
                 "a running; b exit=1 streak=1; c",

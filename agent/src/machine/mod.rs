@@ -150,6 +150,7 @@ impl Machine {
                 warn_on_error("record a pod's shutdown", self.data.pod(&key).save(&pod.record));
             }
             (Action::Stop { container, grace }, Some(pod)) => {
+                pod.kill_due = Some(pod.kill_due.map_or(now.after(grace), |due| due.min(now.after(grace))));
                 if let Some(run) = &mut pod.containers[container].current {
                     run.stop_sent = Some(grace);
                 }

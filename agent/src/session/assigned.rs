@@ -6,7 +6,7 @@ use std::sync::Arc;
 use omega_client::{Object, Phase, Uid};
 
 use crate::decide::Assignments;
-use crate::pod::{Assignment, PodKey, Reported, Room};
+use crate::pod::{Assignment, PodKey, Reported};
 use crate::workload::{MAX_GRACE, Workload};
 
 pub struct Assigned {
@@ -34,10 +34,7 @@ impl Assigned {
         self.objects.remove(&key);
         let Some((pod, placement)) = object.and_then(|pod| Some((pod, pod.placement()?))) else { return };
         // The spec of a placed pod never changes.
-        let workload = known.map(|known| known.workload).unwrap_or_else(|| {
-            let requests = Room::of(pod.requests().iter());
-            Arc::new(Workload::read(&pod.key().namespace, pod.name(), &pod.body().to_value()["spec"], requests))
-        });
+        let workload = known.map_or_else(|| Arc::new(Workload::of(pod)), |known| known.workload);
         let reported = match pod.phase() {
             Phase::Pending => Reported::NotStarted,
             phase if phase.is_finished() => Reported::Finished,

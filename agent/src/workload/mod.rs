@@ -6,11 +6,12 @@ mod unsupported;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use omega_client::parse_quantity;
+use omega_client::{Object, parse_quantity};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::cgroup::Limits;
+use crate::claims::{Claims, device_variables};
 use crate::pod::Room;
 use crate::run_folder::{Exit, HostProcess, Launch};
 use expand::{Expander, MAX_EXPANDED_BYTES};
@@ -29,6 +30,7 @@ pub struct Workload {
     /// `namespace/name`, for people.
     pub name: String,
     pub requests: Room,
+    pub claims: Claims,
     pub restart: RestartPolicy,
     pub grace: Duration,
     pub containers: Vec<Container>,
@@ -85,6 +87,17 @@ struct Variable {
 }
 
 impl Workload {
+    pub fn of(pod: &Object) -> Workload {
+        let requests = Room::of(pod.requests().iter());
+        let mut workload = Workload::read(&pod.key().namespace, pod.name(), &pod.body().to_value()["spec"], requests);
+        workload.claims = Claims::of(pod);
+        for container in &mut workload.containers {
+            // Of two variables with one name the later wins, so the pod's own may replace these.
+            container.process.env.splice(..0, device_variables(pod));
+        }
+        workload
+    }
+
     pub fn read(namespace: &str, name: &str, spec: &Value, requests: Room) -> Workload {
         let listed = spec["containers"].as_array().into_iter().flatten().take(MAX_CONTAINERS);
         let named = |container: &Value| Container {
@@ -94,6 +107,7 @@ impl Workload {
         let mut workload = Workload {
             name: format!("{namespace}/{name}"),
             requests,
+            claims: Claims::default(),
             restart: RestartPolicy::default(),
             grace: DEFAULT_GRACE,
             containers: listed.map(named).collect(),
