@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use omega_client::{Controller, Draft, Object, Pass, Phase, Stage, Timestamp, format_time};
+use omega_client::{Controller, Draft, Object, Pass, Phase, Stage, StopReason, Timestamp, format_time};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -74,6 +74,10 @@ impl Status {
         if pod.phase() == Phase::Succeeded {
             self.succeeded += 1;
             self.backoff = None;
+            return;
+        }
+        // An eviction is not the pod's fault.
+        if pod.stop().is_some_and(|stop| stop.reason != StopReason::Deleted) {
             return;
         }
         self.failed += 1;

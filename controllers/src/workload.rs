@@ -1,10 +1,15 @@
 //! What controllers that keep pods have in common.
 
+use std::time::Duration;
+
 use omega_client::{Children, Draft, Invalid, Key, Labels, Object, Pass, Stage, Uid};
 use serde_json::{Value, json};
 
 /// The stages of pods that are meant to run, the cheapest to give up first.
 const ACTIVE: [Stage; 3] = [Stage::Waiting, Stage::Starting, Stage::Ready];
+
+/// Nothing wakes a workload when its priority class is created.
+const MISSING_CLASS_RETRY: Duration = Duration::from_secs(1);
 
 pub fn active_count(children: &Children) -> u64 {
     ACTIVE.iter().map(|stage| children.count(*stage) as u64).sum()
@@ -41,6 +46,10 @@ pub fn create_pods(pass: &mut Pass, count: u64, draft: impl FnOnce() -> Draft) -
     }
     let draft = draft();
     draft.check().map_err(|invalid| invalid.under("spec.template"))?;
+    if let Err(invalid) = pass.cell().priority_for(&draft) {
+        pass.wake_at(pass.now() + MISSING_CLASS_RETRY);
+        return Err(invalid.under("spec.template"));
+    }
     Ok((0..count).take_while(|_| pass.create_child(draft.clone())).count() as u64)
 }
 

@@ -5,3 +5,4 @@ mod deployment;
 mod fake_node;
 mod fixture;
 mod job;
+mod priorities;
