@@ -291,8 +291,16 @@ fn warns_once_of_all_that_has_no_effect() {
             vec![format!("f:1: livenessProbe, env.valueFrom, hostPID: {STORED}")],
         ),
         (
-            pod("ports: [{containerPort: 80, hostPort: 80}]", "priority: 1"),
-            vec!["f:1: ports.hostPort, priority: stored, but placement ignores this".into()],
+            pod("ports: [{containerPort: 80, hostPort: 80}]", "priority: 1, schedulingGates: [{name: g}]"),
+            vec!["f:1: schedulingGates: stored, but placement ignores this".into()],
+        ),
+        (
+            "{apiVersion: v1, kind: ResourceQuota, metadata: {name: q}, spec: {hard: {cpu: 1, limits.cpu: 2}}}".into(),
+            vec!["f:1: spec.hard: limits.cpu stored and not enforced".into()],
+        ),
+        (
+            "{apiVersion: v1, kind: ResourceQuota, metadata: {name: q}, spec: {scopes: [BestEffort]}}".into(),
+            vec!["f:1: scopes: stored and not enforced; a quota with scopes bounds nothing".into()],
         ),
         (
             pod("", &format!("initContainers: [{{name: i, image: i, {probe}}}]")),

@@ -1,7 +1,7 @@
 //! Turns the documents of one file into drafts: unpacks lists, takes the envelope apart and runs every check.
 
 use foldhash::HashMap;
-use omega_cell::{Draft, Invalid, Key, Labels, is_namespaced, kind};
+use omega_cell::{Draft, Invalid, Key, Labels, is_namespaced, kind, quota_resource};
 use serde_json::Value;
 
 use super::convert::{convert, found};
@@ -126,6 +126,9 @@ impl<'a> Reader<'a> {
             object["apiVersion"] = api_version.into();
         }
         workload::default_selector(&identity.kind, identity.current_version.is_some(), &mut object);
+        if identity.kind == kind::RESOURCE_QUOTA {
+            self.warn_of_quota(root, &object);
+        }
         let mut faults = workload::check(&identity.kind, &object);
         match document(&identity.kind, object, root.line, self.default_namespace) {
             Ok(document) => self.keep(document),
@@ -144,6 +147,12 @@ impl<'a> Reader<'a> {
         if identity.kind != written_kind {
             let problem = format!("the {written_kind} of {version} is stored as {kind}");
             warn("kind", problem, "nothing acts on this kind".into());
+        } else if identity.kind == kind::LEASE {
+            warn(
+                "kind",
+                "a Lease is deleted when its term passes without a renewal".into(),
+                "take it from a program".into(),
+            );
         } else if !identity.schema.is_some_and(|schema| schema.enforced) {
             warn("kind", format!("{kind} objects are stored"), "nothing acts on them".into());
         }
@@ -154,6 +163,17 @@ impl<'a> Reader<'a> {
         if let (None, Some(schema)) = (api_version, identity.schema) {
             let remedy = format!("add apiVersion: {}", schema.api_versions[0]);
             warn("apiVersion", format!("a {kind} without this field would be refused by Kubernetes"), remedy);
+        }
+    }
+
+    fn warn_of_quota(&mut self, root: &Node, quota: &Value) {
+        let entries = quota["spec"]["hard"].as_object().into_iter().flat_map(|hard| hard.keys());
+        let ignored: Vec<String> =
+            entries.filter(|entry| quota_resource(entry).is_none()).map(|it| shown(it).to_string()).collect();
+        if !ignored.is_empty() {
+            let problem = format!("{} stored and not enforced", ignored.join(", "));
+            let remedy = "a quota bounds only the requests of placed pods, and their number";
+            self.warnings.once(Warning::new(root.line_of("spec.hard"), "spec.hard", problem, remedy));
         }
     }
 

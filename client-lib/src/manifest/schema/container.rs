@@ -44,8 +44,8 @@ const CONTAINER_PORT: Type = Object(&[
     required("containerPort", PORT),
     field("name", Text),
     field("protocol", PROTOCOL),
-    unplaced("hostPort", OPTIONAL_PORT),
-    stored("hostIP", Text),
+    field("hostPort", OPTIONAL_PORT),
+    field("hostIP", Text),
 ]);
 
 const ENV_VAR: Type = Object(&[required("name", Text), field("value", Text), stored("valueFrom", VALUE_SOURCE)]);

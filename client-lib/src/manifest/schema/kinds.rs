@@ -4,7 +4,7 @@ use super::Type::{self, *};
 use super::common::*;
 use super::pod::POD_SPEC;
 use super::workloads::*;
-use super::{field, required, stored};
+use super::{Gap, field, required, stored, with_gap};
 
 pub struct Kind {
     pub name: &'static str,
@@ -36,6 +36,7 @@ macro_rules! root {
 }
 
 const CORE: &[&str] = &["v1"];
+const OMEGA: &[&str] = &["omega/v1"];
 const APPS: &[&str] = &["apps/v1"];
 const BATCH: &[&str] = &["batch/v1"];
 const OLD_APPS: &[&str] = &["extensions/v1beta1", "apps/v1beta1", "apps/v1beta2"];
@@ -56,10 +57,12 @@ pub static KINDS: &[Kind] = &[
     only_stored("Service", CORE, root![field("spec", SERVICE_SPEC)]),
     only_stored("ConfigMap", CORE, CONFIG_MAP),
     only_stored("Secret", CORE, SECRET),
-    only_stored("PriorityClass", &["scheduling.k8s.io/v1"], PRIORITY_CLASS).formerly(&["scheduling.k8s.io/v1beta1"]),
-    only_stored("PodDisruptionBudget", &["policy/v1"], root![field("spec", BUDGET_SPEC)]).formerly(&["policy/v1beta1"]),
-    only_stored("ResourceQuota", CORE, root![field("spec", QUOTA_SPEC)]),
-    only_stored("PodGroup", POD_GROUPS, root![field("spec", POD_GROUP_SPEC)]),
+    enforced("PriorityClass", &["scheduling.k8s.io/v1"], PRIORITY_CLASS).formerly(&["scheduling.k8s.io/v1beta1"]),
+    enforced("PodDisruptionBudget", &["policy/v1"], root![field("spec", BUDGET_SPEC)]).formerly(&["policy/v1beta1"]),
+    enforced("ResourceQuota", CORE, root![field("spec", QUOTA_SPEC)]),
+    enforced("PodGroup", POD_GROUPS, root![field("spec", POD_GROUP_SPEC)]),
+    enforced("Scheduler", OMEGA, root![field("spec", Object(&[field("paused", Bool)]))]),
+    enforced("CellConfig", OMEGA, root![field("spec", Object(&[field("productionPriority", INT32)]))]),
 ];
 
 /// Any other kind: only the envelope is checked.
@@ -138,12 +141,16 @@ const BUDGET_SPEC: Type = Object(&[
     field("unhealthyPodEvictionPolicy", OneOf(&["IfHealthyBudget", "AlwaysAllow"])),
 ]);
 
-const QUOTA_SPEC: Type = Object(&[field("hard", QUANTITIES), field("scopes", TEXTS), field("scopeSelector", Any)]);
+const QUOTA_SPEC: Type = Object(&[
+    field("hard", QUANTITIES),
+    with_gap(Gap::Scoped, "scopes", TEXTS),
+    with_gap(Gap::Scoped, "scopeSelector", Any),
+]);
 
 const POD_GROUP_SPEC: Type = Object(&[
     field("minMember", COUNT),
-    field("minResources", QUANTITIES),
-    field("scheduleTimeoutSeconds", COUNT),
+    stored("minResources", QUANTITIES),
+    stored("scheduleTimeoutSeconds", COUNT),
     stored("minTaskMember", Map(&COUNT)),
     stored("networkTopology", Any),
     stored("priorityClassName", Text),

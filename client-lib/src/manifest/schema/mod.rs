@@ -51,6 +51,7 @@ pub(super) enum Gap {
     NotRun,
     NoRollout,
     NotKept,
+    Scoped,
 }
 
 impl Gap {
@@ -63,6 +64,9 @@ impl Gap {
             Gap::Stored => ("stored and not enforced", "do not rely on this"),
             Gap::NotRun => ("stored and not enforced", "their resources count for placement, but they are not run"),
             Gap::NoRollout => ("stored and not enforced", "a changed template replaces all pods at once"),
+            Gap::Scoped => {
+                ("stored and not enforced", "a quota with scopes bounds nothing; remove them to bound all pods")
+            }
             Gap::NotKept => ("not stored", "a deleted object goes without waiting"),
         }
     }

@@ -19,13 +19,13 @@ pub const POD_SPEC: Type = Object(&[
     field("overhead", QUANTITIES),
     field("resources", RESOURCES),
     with_gap(Gap::NotRun, "initContainers", List(&CONTAINER)),
-    unplaced("preemptionPolicy", PREEMPTION_POLICY),
-    unplaced("priority", INT32),
-    unplaced("priorityClassName", Text),
+    field("preemptionPolicy", PREEMPTION_POLICY),
+    field("priority", INT32),
+    field("priorityClassName", Text),
     unplaced("resourceClaims", List(&RESOURCE_CLAIM)),
     unplaced("schedulingGates", List(&NAME_ONLY)),
     unplaced("schedulingGroup", Any),
-    unplaced("topologySpreadConstraints", List(&SPREAD_CONSTRAINT)),
+    field("topologySpreadConstraints", List(&SPREAD_CONSTRAINT)),
     unplaced("workloadRef", Any),
     stored("activeDeadlineSeconds", SECONDS),
     stored("automountServiceAccountToken", Bool),
@@ -35,7 +35,7 @@ pub const POD_SPEC: Type = Object(&[
     stored("ephemeralContainers", Any),
     stored("hostAliases", List(&Object(&[required("ip", Text), field("hostnames", TEXTS)]))),
     stored("hostIPC", Bool),
-    stored("hostNetwork", Bool),
+    field("hostNetwork", Bool),
     stored("hostPID", Bool),
     stored("hostUsers", Bool),
     stored("hostname", Text),
@@ -59,13 +59,13 @@ const WEIGHT: Type = Int(1, 100);
 
 const AFFINITY: Type = Object(&[
     field("nodeAffinity", NODE_AFFINITY),
-    unplaced("podAffinity", POD_AFFINITY),
-    unplaced("podAntiAffinity", POD_AFFINITY),
+    field("podAffinity", POD_AFFINITY),
+    field("podAntiAffinity", POD_AFFINITY),
 ]);
 
 const NODE_AFFINITY: Type = Object(&[
     field(REQUIRED_TERMS, Object(&[required("nodeSelectorTerms", List(&NODE_TERM))])),
-    unplaced(PREFERRED_TERMS, List(&Object(&[required("weight", WEIGHT), required("preference", NODE_TERM)]))),
+    field(PREFERRED_TERMS, List(&Object(&[required("weight", WEIGHT), required("preference", NODE_TERM)]))),
 ]);
 
 const NODE_TERM: Type =
