@@ -20,6 +20,13 @@ pub struct Audit {
     pub overcommitted_nodes: usize,
 }
 
+impl Audit {
+    /// Whether no node is overcommitted, and the placements that a watch saw are there. An unfinished run has gone on.
+    pub fn confirms(&self, seen: u64, is_finished: bool) -> bool {
+        self.overcommitted_nodes == 0 && if is_finished { self.placed == seen } else { self.placed >= seen }
+    }
+}
+
 pub async fn audit(client: &Client) -> Result<Audit> {
     let (nodes, _) = client.list(Query::kind(kind::NODE)).await?;
     let (pods, _) = client.list(Query::kind(kind::POD)).await?;

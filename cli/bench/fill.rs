@@ -1,49 +1,30 @@
 //! Fills an empty cell. A pod counts as placed when a client's watch shows the committed placement.
 
-use std::path::PathBuf;
-use std::time::Duration;
-
 use anyhow::{Result, bail};
 use clap::Args;
-use futures_util::{StreamExt, TryStreamExt, stream};
-use omega_client::testing::{node, pod};
-use omega_client::{Client, Draft, Group, JournalQuery, Mirror, Timestamp, limits, now};
+use omega_client::{Client, JournalQuery, Timestamp, now};
 use serde::Serialize;
 use serde_json::Value;
 
+use super::load::{Common, PODS_THAT_FIT_A_NODE, create_nodes, create_pods, object_count, seconds_between};
 use super::meter::{Cost, Meter};
 use super::rig::Rig;
 use crate::audit::{Audit, audit};
-use crate::output::{self, Encoding};
-use crate::serve::Policy;
-
-const ZONES: u64 = 10;
-const GROUP_SIZE: u64 = 100;
-const PODS_THAT_FIT_A_NODE: u64 = 64;
-const SUBMISSIONS_IN_FLIGHT: usize = 16;
+use crate::output;
 
 #[derive(Args)]
 pub struct Fill {
     /// Nodes of 32 CPUs, 128 GiB and 110 pods
-    #[arg(long, default_value_t = 5000, value_parser = clap::value_parser!(u32).range(1..=limits::MAX_REPLICAS as i64))]
-    nodes: u32,
+    #[arg(long, default_value_t = 5000, value_parser = object_count())]
+    nodes: u64,
     /// Pods of 500m and 1 GiB, submitted in groups of 100
-    #[arg(long, default_value_t = 30_000, value_parser = clap::value_parser!(u32).range(1..=limits::MAX_REPLICAS as i64))]
-    pods: u32,
+    #[arg(long, default_value_t = 30_000, value_parser = object_count())]
+    pods: u64,
     /// Submit all pods first, and time only the scheduling
     #[arg(long)]
     backlog: bool,
-    /// The scheduler that places them
-    #[arg(long, value_enum, default_value_t = Policy::Batch)]
-    scheduler: Policy,
-    /// Stop after this many seconds, and report what was placed
-    #[arg(long, value_name = "SECONDS", default_value_t = 180)]
-    limit: u32,
-    /// Where to make the store's temporary folder; it must be on a disk
-    #[arg(long, value_name = "DIR", default_value = "/var/tmp")]
-    data: PathBuf,
-    #[arg(short, long, value_name = "FORMAT")]
-    pub output: Option<Encoding>,
+    #[command(flatten)]
+    pub common: Common,
 }
 
 #[derive(Serialize)]
@@ -51,8 +32,8 @@ struct Report {
     peer: &'static str,
     workload: &'static str,
     scheduler: &'static str,
-    nodes: u32,
-    pods: u32,
+    nodes: u64,
+    pods: u64,
     backlog: bool,
     placed: u64,
     per_second: f64,
@@ -69,21 +50,12 @@ struct Report {
 
 impl Fill {
     pub async fn run(&self) -> Result<Value> {
-        let (mut rig, client) = Rig::start(&self.data).await?;
-        let (nodes, pods, scheduler) = (u64::from(self.nodes), u64::from(self.pods), self.scheduler.name());
+        let (mut rig, client) = Rig::start(&self.common.data).await?;
+        let (nodes, pods, scheduler) = (self.nodes, self.pods, self.common.scheduler.name());
         output::note(format!("placing {pods} pods on {nodes} nodes with {scheduler}"));
-        create(&client, nodes, |index| {
-            node(&format!("node-{index:05} cpu=32 memory=128Gi pods=110 zone=zone-{}", index % ZONES))
-        })
-        .await?;
-        let template = pod(&format!("pod scheduler={scheduler} cpu=500m memory=1Gi"));
-        let submit = create(&client, pods, |index| {
-            let mut pod = template.clone();
-            pod.key.name = format!("pod-{index:07}").into();
-            pod.labels = pod.labels.with("group", &format!("group-{:05}", index / GROUP_SIZE));
-            pod
-        });
-        let (wanted, limit) = (pods.min(nodes * PODS_THAT_FIT_A_NODE), Duration::from_secs(self.limit.into()));
+        create_nodes(&client, nodes).await?;
+        let (names, wanted) = ([scheduler.into()], pods.min(nodes * PODS_THAT_FIT_A_NODE));
+        let submit = create_pods(&client, pods, &names);
         let command = ["scheduler", scheduler];
 
         let (meter, launched, (placed, ended));
@@ -92,17 +64,16 @@ impl Fill {
             let mut mirror = client.mirror().await?;
             (meter, launched) = (Meter::read(&rig)?, now());
             ((), (placed, ended)) =
-                tokio::try_join!(rig.spawn("scheduler", &command), watch(&mut mirror, wanted, limit))?;
+                tokio::try_join!(rig.spawn("scheduler", &command), self.common.watch(&mut mirror, wanted))?;
         } else {
             rig.spawn("scheduler", &command).await?;
             let mut mirror = client.mirror().await?;
             (meter, launched) = (Meter::read(&rig)?, now());
-            ((), (placed, ended)) = tokio::try_join!(submit, watch(&mut mirror, wanted, limit))?;
+            ((), (placed, ended)) = tokio::try_join!(submit, self.common.watch(&mut mirror, wanted))?;
         }
         let cost = meter.cost(&rig)?;
         let started = if self.backlog { first_round(&client, scheduler).await? } else { launched };
-        // Times are whole milliseconds, so one more keeps the rate from being rounded up.
-        let seconds_since = |start| (ended.since(start).as_millis() + 1) as f64 / 1000.0;
+        let seconds_since = |start| seconds_between(start, ended);
         let audit = audit(&client).await?;
         let complete = placed == wanted;
         Ok(serde_json::to_value(Report {
@@ -116,31 +87,12 @@ impl Fill {
             per_second: (placed as f64 / seconds_since(started)).floor(),
             seconds: seconds_since(started),
             seconds_with_startup: self.backlog.then(|| seconds_since(launched)),
-            valid: audit.overcommitted_nodes == 0
-                && if complete { audit.placed == placed } else { audit.placed >= placed },
+            valid: audit.confirms(placed, complete),
             cost,
             audit,
             complete,
         })?)
     }
-}
-
-/// One transaction for each hundred objects.
-async fn create(client: &Client, count: u64, draft: impl Fn(u64) -> Draft) -> Result<()> {
-    let group = |first: u64| (first..count.min(first + GROUP_SIZE)).map(&draft).fold(Group::new(), Group::create);
-    let commits = stream::iter((0..count).step_by(GROUP_SIZE as usize)).map(|first| client.commit_group(group(first)));
-    Ok(commits.buffered(SUBMISSIONS_IN_FLIGHT).try_for_each(async |_| Ok(())).await?)
-}
-
-/// How many placements were seen, and when the last was, or the limit was reached.
-async fn watch(mirror: &mut Mirror, wanted: u64, limit: Duration) -> Result<(u64, Timestamp)> {
-    let (mut placed, deadline) = (0, tokio::time::Instant::now() + limit);
-    while placed < wanted
-        && let Ok(deltas) = tokio::time::timeout_at(deadline, mirror.changed()).await
-    {
-        placed += deltas?.iter().filter(|delta| delta.object().placement().is_some()).count() as u64;
-    }
-    Ok((placed, now()))
 }
 
 /// When the scheduler began to plan its first transaction.

@@ -1,11 +1,14 @@
 //! Benchmarks of the shipped code: real processes, with gRPC, TLS, Raft and fsync at their defaults.
 
 mod fill;
+mod load;
 mod meter;
+mod race;
 mod rig;
 
 use anyhow::{Result, bail};
 use clap::Subcommand;
+use futures_util::FutureExt;
 use omega_client::stop_signal;
 use serde_json::Value;
 
@@ -16,17 +19,22 @@ use crate::output::{self, Encoding, Table};
 pub enum Bench {
     /// Fill a cell of fake nodes with pods, and count placements a second
     Fill(fill::Fill),
+    /// Let several schedulers race for a cell that is too small, and count their conflicts
+    Race(race::Race),
 }
 
 impl Bench {
     pub async fn run(self) -> Result<()> {
-        let Bench::Fill(fill) = self;
+        let (run, encoding) = match &self {
+            Bench::Fill(fill) => (fill.run().boxed_local(), fill.common.output),
+            Bench::Race(race) => (race.run().boxed_local(), race.common.output),
+        };
         let stop = stop_signal()?;
         let report = tokio::select! {
-            report = fill.run() => report?,
+            report = run => report?,
             () = stop => bail!("interrupted"),
         };
-        output::print(show(&report, fill.output))?;
+        output::print(show(&report, encoding))?;
         if report["valid"] != true {
             bail!("the audit found a broken rule, so the run is invalid");
         }
@@ -39,14 +47,22 @@ fn show(report: &Value, encoding: Option<Encoding>) -> String {
         // One line, so that runs can be appended to a file.
         Some(Encoding::Json) => format!("{report}\n"),
         Some(encoding) => encoding.encode(report),
-        None => {
-            let mut table = Table::default();
-            report
-                .as_object()
-                .into_iter()
-                .flatten()
-                .for_each(|(field, value)| table.row([field.clone(), plain(value)]));
-            table.take()
-        }
+        None => as_text(report),
     }
+}
+
+/// The single figures, and then a table of the schedulers. The figures of each process are only in the JSON.
+fn as_text(report: &Value) -> String {
+    let mut table = Table::default();
+    let figures =
+        report.as_object().into_iter().flatten().filter(|(_, it)| !(it.is_array() || it.is_object() || it.is_null()));
+    figures.for_each(|(field, value)| table.row([field.clone(), plain(value)]));
+    let Some(schedulers) = report["by_scheduler"].as_array() else { return table.take() };
+    let (figures, mut table) = (table.take(), Table::default());
+    table.row(["SCHEDULER", "COMMITS", "CONFLICTS", "CONFLICT FRACTION"]);
+    for scheduler in schedulers {
+        let cell = |field| if scheduler[field].is_null() { "no commit".into() } else { plain(&scheduler[field]) };
+        table.row(["name", "commits", "conflicts", "conflict_fraction"].map(cell));
+    }
+    format!("{figures}\n{}", table.take())
 }

@@ -1,0 +1,25 @@
+//! The benchmarks, at a size that shows only whether they work.
+
+use serde_json::json;
+
+use crate::harness::{Cell, assert_says};
+
+#[test]
+fn fill_places_every_pod() {
+    for flags in ["--backlog", "--scheduler service"] {
+        let report = Cell::unstarted().json(&format!("bench fill --nodes 10 --pods 300 {flags}"));
+        assert_eq!(
+            (&report["placed_in_api"], &report["valid"], &report["complete"]),
+            (&json!(300), &json!(true), &json!(true))
+        );
+    }
+}
+
+#[test]
+fn a_race_ends_exactly_full_and_gives_each_schedulers_conflicts() {
+    let report = Cell::unstarted().json("bench race --nodes 5 --schedulers 4 --backlog");
+    assert_eq!((&report["placed_in_api"], &report["exactly_full"]), (&json!(320), &json!(true)));
+    let scores = report["by_scheduler"].as_array().unwrap();
+    assert_eq!((scores.len(), scores.iter().map(|score| score["commits"].as_u64().unwrap()).sum()), (4, 320));
+    assert_says(&Cell::unstarted().ok("bench race --nodes 2"), &["exactly_full true", "CONFLICT FRACTION", "batch-1"]);
+}
