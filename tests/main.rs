@@ -5,12 +5,14 @@
 
 mod apply;
 mod bad_input;
+mod bench;
 mod demo;
 mod durability;
 mod examples;
 mod field_reports;
 mod harness;
 mod host;
+mod instances;
 mod journal;
 mod reading;
 mod scheduling;

@@ -5,7 +5,7 @@
 use std::cmp::Reverse;
 
 use foldhash::HashSet;
-use omega_cell::{CellState, Choice, Effect, Fit, Misfit, Node, Object, Pod, Resources, Stamp, Uid};
+use omega_cell::{CellState, Choice, Effect, Fit, Misfit, Node, Object, Pod, Resources, Rule, Stamp, Uid};
 
 use super::Plan;
 use super::decide::preemption;
@@ -117,9 +117,11 @@ impl Trial<'_> {
             && (pods.len() < 2 || !self.cell.fit(self.pod.class()).has_neighbours())
     }
 
+    /// A want of room comes last, since the pods that must go for other reasons leave room too.
     fn misfit(&self) -> Option<(Fit<'_>, &Node, Misfit<'_>)> {
         let (fit, node) = (self.cell.fit(self.pod.class()), self.cell.node(self.node)?);
-        fit.first_misfit(node).map(|misfit| (fit, node, misfit))
+        let misfit = fit.misfits(node).into_iter().min_by_key(|misfit| misfit.rule() == Rule::Capacity)?;
+        Some((fit, node, misfit))
     }
 
     /// Evicts whoever is in the way until nobody is.
@@ -174,6 +176,8 @@ impl Trial<'_> {
         let is_allowed = all
             .into_iter()
             .all(|it| self.cell.perform(&preemption(it, self.pod), self.stamp, &mut self.effects).is_ok());
+        // It may have been the pod that this one must be near.
+        let is_allowed = is_allowed && !matches!(self.misfit(), Some((_, _, Misfit::Affinity(_))));
         if !is_allowed {
             self.cell.undo(&mut self.effects, before);
         }

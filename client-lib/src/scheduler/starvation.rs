@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use omega_cell::limits::{MAX_HOLD_TERM, MAX_HOLDS_IN_A_ROW};
+use omega_cell::limits::MAX_HOLD_TERM;
 use omega_cell::{CellState, FAKE_DURATION_ANNOTATION, Node, Object, Pod, Resources, Rule, Timestamp, Uid};
 
 use super::Plan;
@@ -14,13 +14,13 @@ use super::preempt::{millionths, room_beside};
 
 /// Most pods find room by themselves sooner than this, and held room stands idle.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// Each further hold in a row is twice as long, so one soon outlasts the pods that it waits for.
-const FIRST_TERM: Duration = Duration::from_secs(120);
+const SHORTEST_TERM: Duration = Duration::from_secs(120);
 /// How many pods and gangs of one scheduler hold room at once, which bounds the room that stands idle.
 const MAX_CLAIMANTS: usize = 4;
 
-fn term_after(holds: u32) -> Duration {
-    FIRST_TERM.saturating_mul(1 << (holds % MAX_HOLDS_IN_A_ROW)).min(MAX_HOLD_TERM)
+/// Twice what the pod has waited. So a hold soon outlasts the pods that it waits for, however long those run.
+fn term_for(pod: &Pod, now: Timestamp) -> Duration {
+    now.since(pod.created().time()).saturating_mul(2).clamp(SHORTEST_TERM, MAX_HOLD_TERM)
 }
 
 /// What `node` will have for `pod` once all have gone that end by themselves or rank lower.
@@ -62,7 +62,7 @@ impl Plan<'_> {
     pub fn hold_room(&mut self, pods: &[Pod]) -> bool {
         let Some(starving) = pods.iter().find(|pod| self.queue.is_starving(pod.uid())) else { return false };
         let needed = self.cell.gang(starving.class()).map_or(1, |gang| gang.lacking().max(1));
-        let term = term_after(starving.hold().map_or(0, |hold| hold.count));
+        let term = term_for(starving, self.now());
         let held: Vec<(&Pod, Uid)> = pods.iter().filter_map(|pod| Some((pod, pod.held_node()?))).collect();
         if held.len() >= needed {
             return self.group(|plan| held.into_iter().try_for_each(|(pod, node)| plan.hold(pod, node, term))).is_ok();
