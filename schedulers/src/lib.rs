@@ -1,7 +1,24 @@
 //! Omega's two built-in schedulers. They use nothing but the public API of `omega-client`, as yours would.
 
-mod batch;
-mod service;
+use omega_client::{Plan, Scheduler, policy};
 
-pub use batch::Batch;
-pub use service::Service;
+/// Shares the cell fairly between namespaces, and packs pods so that whole nodes stay free: [`policy::batch`].
+#[derive(Default)]
+pub struct Batch(policy::Mix);
+
+impl Scheduler for Batch {
+    fn schedule(&mut self, plan: &mut Plan) {
+        policy::batch(plan, &mut self.0, |_, _, _| 0.0);
+    }
+}
+
+/// Spreads the replicas of a workload over nodes and zones: [`policy::service`].
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Service;
+
+impl Scheduler for Service {
+    fn schedule(&mut self, plan: &mut Plan) {
+        policy::service(plan, |_, _, _| 0.0);
+    }
+}

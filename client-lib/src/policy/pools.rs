@@ -1,0 +1,95 @@
+//! The nodes of a large cell that are worth weighing for a pod that is to be packed.
+//!
+//! Invariant: a decision looks at a bounded number of nodes, unless the pod fits almost nowhere.
+
+use std::collections::VecDeque;
+
+use super::mix::{Shape, gpu_kinds};
+use super::position_of;
+use crate::{CellState, Node, Plan, Pod};
+
+/// How many partly filled nodes one decision looks at, and how many of them it weighs.
+const STARTED_LOOKED_AT: usize = 1024;
+const STARTED_WEIGHED: usize = 128;
+/// How many empty nodes it weighs, and how many of those that were chosen last.
+const EMPTY_WEIGHED: usize = 16;
+const RECENT_WEIGHED: usize = 16;
+
+/// Positions among the cell's nodes, for one round.
+#[derive(Default)]
+pub(super) struct Pools {
+    plain: Pool,
+    with_gpus: Pool,
+    recent: VecDeque<usize>,
+}
+
+#[derive(Default)]
+struct Pool {
+    started: Vec<usize>,
+    /// As of the start of the round.
+    empty: Vec<usize>,
+}
+
+impl Pools {
+    /// Of the nodes with room for the `least` that any pod asks for.
+    pub(super) fn of(cell: &CellState, least: Shape) -> Pools {
+        let mut pools = Pools::default();
+        for (position, node) in cell.nodes().iter().enumerate() {
+            let free = node.free();
+            if free.pods > 0 && free.cpu >= least.cpu && free.memory >= least.memory {
+                let pool = pools.pool_of(node);
+                if node.used().pods > 0 { &mut pool.started } else { &mut pool.empty }.push(position);
+            }
+        }
+        pools
+    }
+
+    fn pool_of(&mut self, node: &Node) -> &mut Pool {
+        if gpu_kinds(node).next().is_some() { &mut self.with_gpus } else { &mut self.plain }
+    }
+
+    /// Takes note that a pod is about to go on `node`.
+    pub(super) fn choose(&mut self, node: &Node, position: usize) {
+        if node.used().pods == 0 {
+            self.pool_of(node).started.push(position);
+        }
+        if !self.recent.contains(&position) {
+            self.recent.push_front(position);
+            self.recent.truncate(RECENT_WEIGHED);
+        }
+    }
+
+    /// Nodes that `pod` fits, in an order that differs between rivals. It is empty only if there are none.
+    pub(super) fn sample(&self, plan: &Plan, pod: &Pod) -> Vec<usize> {
+        let (nodes, fit) = (plan.cell().nodes(), plan.cell().fit(pod.class()));
+        let Some(any) = plan.sample(pod).next() else { return Vec::new() };
+        let fits = |position: &usize| fit.on(&nodes[*position]);
+        let draw = |pool: &Pool| {
+            let is_empty = |position: &usize| nodes[*position].used().pods == 0;
+            let mut started = in_turn(plan, &pool.started);
+            let mut found: Vec<usize> =
+                started.by_ref().take(STARTED_LOOKED_AT).filter(fits).take(STARTED_WEIGHED).collect();
+            found.extend(in_turn(plan, &pool.empty).filter(is_empty).filter(fits).take(EMPTY_WEIGHED));
+            if found.is_empty() {
+                found.extend(started.filter(fits).take(STARTED_WEIGHED));
+            }
+            found
+        };
+        let mut sample = if pod.template().gpu().is_none() { draw(&self.plain) } else { Vec::new() };
+        if sample.is_empty() {
+            sample = draw(&self.with_gpus);
+        }
+        for position in self.recent.iter().copied().filter(fits).chain([position_of(plan.cell(), any)]) {
+            if !sample.contains(&position) {
+                sample.push(position);
+            }
+        }
+        sample
+    }
+}
+
+/// All of `positions`, from a random one on.
+fn in_turn<'a>(plan: &Plan, positions: &'a [usize]) -> impl Iterator<Item = usize> + use<'a> {
+    let (before, after) = positions.split_at(plan.random(positions.len()));
+    after.iter().chain(before).copied()
+}
