@@ -11,6 +11,7 @@ use super::schema::OPAQUE;
 use super::tree::Node;
 use super::warnings::Warnings;
 use super::{Document, Manifest, workload};
+use crate::policy::namespace_weight;
 
 pub(super) struct Reader<'a> {
     pub problems: Problems,
@@ -220,6 +221,9 @@ fn document(kind: &str, mut object: Value, line: usize, default_namespace: &str)
     draft.status = status.into();
     draft.node = node.as_ref().and_then(non_empty).map(Into::into);
     draft.check()?;
+    if kind == kind::NAMESPACE {
+        namespace_weight(&draft.annotations).map_err(|invalid| invalid.under("metadata.annotations"))?;
+    }
     Ok(Document { draft, line, namespace_given: given_namespace.is_some() })
 }
 
