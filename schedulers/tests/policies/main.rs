@@ -1,0 +1,9 @@
+//! What the built-in schedulers decide. They sample nodes at random, so most cases run under several seeds.
+
+mod fixture;
+mod gangs;
+mod order;
+mod packing;
+mod preferences;
+mod races;
+mod spreading;
