@@ -101,14 +101,14 @@ impl CellState {
         self.settings.budgets.of(&pod.key().namespace).any(|(_, budget)| budget.covers(pod.labels()))
     }
 
-    fn covered(&self, budget: &Budget, namespace: &str) -> Vec<&Object> {
+    pub(super) fn covered(&self, budget: &Budget, namespace: &str) -> Vec<&Object> {
         let pods = self.classes.pods_where(|class| class.namespace() == namespace && budget.covers(class.labels()));
         pods.into_iter().filter_map(|pod| self.object(pod)).filter(|pod| !pod.phase().is_finished()).collect()
     }
 
     /// How many pods there should be. An owner's `spec.replicas` is believed, so that the gap between a pod's going
     /// and its replacement's coming does not pass for a smaller workload.
-    fn expected(&self, covered: &[&Object]) -> u64 {
+    pub(super) fn expected(&self, covered: &[&Object]) -> u64 {
         let mut by_owner: BTreeMap<Option<Uid>, u64> = BTreeMap::new();
         covered.iter().for_each(|pod| *by_owner.entry(pod.owner().map(|owner| owner.uid)).or_default() += 1);
         let replicas = |owner: Option<Uid>| self.object(owner?)?.body().to_value()["spec"]["replicas"].as_u64();

@@ -10,6 +10,7 @@ mod hold;
 mod misfit;
 mod neighbours;
 mod placement;
+mod usage;
 
 pub use fit::Fit;
 pub use group::Gangs;
