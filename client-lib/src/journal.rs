@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use omega_cell::{
-    Attempt, Change, Effect, Key, Marks, Name, Operation, Outcome, Record, Refusal, Revision, Round, Stamp, Stop,
+    Attempt, Change, Effect, Hold, Key, Marks, Name, Operation, Outcome, Record, Refusal, Revision, Round, Stamp, Stop,
     StopReason, Timestamp, Uid,
 };
 use omega_wire::{decode_record, encode_key, proto};
@@ -161,6 +161,13 @@ impl<'a> GroupEntry<'a> {
                 fields["reason"] = json!(stop.reason.as_str());
                 stop.beneficiary.iter().for_each(|pod| fields["beneficiary"] = json!(pod));
             }
+            if let Some(hold) = step.hold() {
+                fields["nodeUid"] = json!(hold.node.map(|node| node.to_string()));
+                fields["until"] = json!(crate::format_time(hold.until));
+            }
+            if !step.devices().is_empty() {
+                fields["devices"] = json!(step.devices());
+            }
             if step.scores().next().is_some() {
                 fields["scores"] = step.scores().collect();
             }
@@ -249,6 +256,22 @@ impl<'a> Step<'a> {
         match &self.effect?.change {
             Change::Marks(_, marks) if matches!(self.action, "evict" | "stop") => marks.stop.as_deref(),
             _ => None,
+        }
+    }
+
+    /// The claim that a `hold` made.
+    pub fn hold(&self) -> Option<&'a Hold> {
+        match &self.effect?.change {
+            Change::Marks(_, marks) if self.action == "hold" => marks.hold.as_deref(),
+            _ => None,
+        }
+    }
+
+    /// The node's GPUs that a `place` gave, counted from zero.
+    pub fn devices(&self) -> &'a [u16] {
+        match self.effect.map(|effect| &effect.change) {
+            Some(Change::Placement(_, Some(placement))) => &placement.devices,
+            _ => &[],
         }
     }
 
