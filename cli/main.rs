@@ -39,7 +39,7 @@ enum Command {
     Scheduler(scheduler::Scheduler),
     /// Create or update the objects in manifests
     Apply(objects::Apply),
-    /// List objects
+    /// List objects, or the schedulers
     Get(objects::Get),
     /// Show objects in detail, and why a pod waits
     Describe(objects::Describe),
@@ -47,6 +47,20 @@ enum Command {
     Delete(objects::Delete),
     /// Wait until objects reach a condition
     Wait(objects::Wait),
+    /// Say why a pod waits, or how it got where it is
+    Why(objects::Why),
+    /// Place a waiting pod on a node by hand, under the usual rules
+    Place(objects::Place),
+    /// Set or remove labels
+    Label(objects::Label),
+    /// Set or remove the taints of nodes
+    Taint(objects::Taint),
+    /// Close nodes to new pods
+    Cordon(objects::Cordon),
+    /// Open nodes to new pods again
+    Uncordon(objects::Cordon),
+    /// Set a workload's replicas, or a Job's parallelism
+    Scale(objects::Scale),
     /// Run one command as a pod
     Run(objects::Run),
     /// Print a pod's output
@@ -94,6 +108,13 @@ impl Command {
             Command::Describe(describe) => describe.run(config).await?,
             Command::Delete(delete) => delete.run(config).await?,
             Command::Wait(wait) => wait.run(config).await?,
+            Command::Why(why) => why.run(config).await?,
+            Command::Place(place) => place.run(config).await?,
+            Command::Label(label) => label.run(config).await?,
+            Command::Taint(taint) => taint.run(config).await?,
+            Command::Cordon(cordon) => cordon.run(config, true).await?,
+            Command::Uncordon(cordon) => cordon.run(config, false).await?,
+            Command::Scale(scale) => scale.run(config).await?,
             Command::Run(run) => return run.run(config).await,
             Command::Logs(logs) => logs.run(config).await?,
             Command::Txn(txn) => txn.run(config).await?,

@@ -69,7 +69,7 @@ fn tables_and_descriptions_say_where_things_stand() {
     assert_says(&cell.ok("describe pods -l app=web"), &[&placed, "Node: n1 (fake", "Owner: deployment/web"]);
     assert_says(
         &cell.ok("describe pods -l app=big"),
-        &["Waiting: 0 of 1 nodes fit", "less than 8 cpu free (capacity)"],
+        &["Waiting: it can never fit", "0 of 1 nodes fit", "less than 8 cpu free (capacity)"],
     );
     assert_says(&cell.ok("describe job big"), &["1 active, 0 succeeded", "Waiting: 1 pod;", "Pods:"]);
     assert_says(&cell.ok("describe deploy web"), &["1 desired", "Available=True"]);
@@ -81,7 +81,7 @@ fn tables_and_descriptions_say_where_things_stand() {
 fn a_pod_whose_scheduler_is_absent_says_so() {
     let cell = Cell::store_only();
     cell.apply(&[fake_node("n1", 4), pod("p", with(idle(1), "schedulerName", "mine"))]);
-    assert_says(&cell.ok("describe pod/p"), &["its scheduler, mine, has not placed it", "1 of 1 nodes fit"]);
+    assert_says(&cell.ok("describe pod/p"), &["no scheduler named mine is running", "1 of 1 nodes fit"]);
 }
 
 #[test]

@@ -2,23 +2,19 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use clap::Args;
 use omega_client::apply::{self, Applied, Part};
-use omega_client::{Client, Committed, Draft, Key, Object, Refusal, Transaction};
+use omega_client::{Client, Draft, Key, Object, Refusal};
+use serde_json::json;
 
 use super::files::{self, Input};
-use super::report;
+use super::race::{self, Races};
 use super::selection::Selection;
+use super::{forecast, report};
 use crate::connect;
 use crate::output::{self, Encoding};
-
-/// Some writer wins every race, so losing this many in a row takes a loop that never rests.
-const MAX_LOST_RACES: u32 = 30;
-/// Each lost race widens the random pause by this much, so that rivals fall out of step.
-const PAUSE_STEP: Duration = Duration::from_millis(10);
 
 #[derive(Args)]
 pub struct Apply {
@@ -28,7 +24,7 @@ pub struct Apply {
     /// The namespace of objects that name none [default: default]
     #[arg(short, long)]
     namespace: Option<String>,
-    /// Check everything against the cell, and write nothing
+    /// Write nothing, and show the placements, evictions and waiting pods that would follow
     #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true, default_missing_value = "server")]
     #[arg(value_parser = ["server", "client", "none"], hide_possible_values = true)]
     dry_run: Option<String>,
@@ -42,16 +38,14 @@ impl Apply {
         let (inputs, warnings) = files::read(&self.files, self.namespace.as_deref())?;
         warnings.iter().for_each(output::warning);
         let client = connect(config).await?;
-        let is_dry = self.dry_run.is_some_and(|mode| mode != "none");
+        if self.dry_run.is_some_and(|mode| mode != "none") {
+            return dry_run(&client, &inputs.iter().collect::<Vec<_>>(), self.output).await;
+        }
         let mut done = Vec::new();
-        let outcome = match is_dry {
-            true => rehearse(&client, &inputs.iter().collect::<Vec<_>>()).await.map(|objects| done = objects),
-            false => commit(&client, &inputs, &mut done).await,
-        };
+        let outcome = commit(&client, &inputs, &mut done).await;
         if outcome.is_ok() || !done.is_empty() {
             done.sort_by_key(|object| object.index);
-            let suffix = if is_dry { " (dry run)" } else { "" };
-            report::print(done.iter().map(|object| (&object.key, format!("{}{suffix}", object.action))), self.output)?;
+            report::print(done.iter().map(|object| (&object.key, object.action)), self.output)?;
         }
         if outcome.is_err() && !done.is_empty() {
             output::warning(format!("only the {} objects listed, of {}, were applied", done.len(), inputs.len()));
@@ -62,7 +56,7 @@ impl Apply {
 
 /// Commits the inputs, and adds each to `done` once it is durable.
 async fn commit(client: &Client, inputs: &[Input], done: &mut Vec<Applied>) -> Result<()> {
-    let mut lost_races = 0;
+    let mut races = Races::default();
     'plan: loop {
         let mut is_done = vec![false; inputs.len()];
         done.iter().for_each(|object| is_done[object.index] = true);
@@ -80,35 +74,45 @@ async fn commit(client: &Client, inputs: &[Input], done: &mut Vec<Applied>) -> R
             output::note(format!("this is more than one transaction holds, so it goes in {} parts", parts.len()));
         }
         for mut part in parts {
-            let group = std::mem::take(&mut part.group);
-            let verdict = match group.is_empty() {
-                true => Some(Ok(Committed::default())),
-                false => client.commit(Transaction::new(revision, vec![group])).await?.verdicts.pop(),
-            };
-            match verdict {
-                Some(Ok(committed)) => done.extend(part.committed(committed).into_iter().map(|mut object| {
+            match race::commit(client, revision, std::mem::take(&mut part.group)).await? {
+                Ok(committed) => done.extend(part.committed(committed).into_iter().map(|mut object| {
                     object.index = indexes[object.index];
                     object
                 })),
-                Some(Err(refusal)) if apply::lost_a_race(&refusal) && lost_races < MAX_LOST_RACES => {
-                    lost_races += 1;
-                    tokio::time::sleep((PAUSE_STEP * lost_races).mul_f64(fastrand::f64())).await;
-                    continue 'plan;
-                }
-                Some(Err(refusal)) => return Err(refused(&left, &refusal)),
-                None => bail!("the store's answer has no verdict; see `omega txn list`"),
+                Err(refusal) if races.may_retry(&refusal).await => continue 'plan,
+                Err(refusal) => return Err(refused(&left, &refusal)),
             }
         }
         return Ok(());
     }
 }
 
-/// What committing would do, judged by the rules on a copy of the cell.
-async fn rehearse(client: &Client, inputs: &[&Input]) -> Result<Vec<Applied>> {
+/// Fails if the rules would refuse the inputs, judged on a copy of the cell.
+async fn rehearse(client: &Client, inputs: &[&Input]) -> Result<()> {
     let mirror = client.mirror().await?;
     let parts = plan(inputs, |key| mirror.cell().get(key))?;
-    apply::rehearse(mirror.cell(), &parts).map_err(|refusal| refused(inputs, &refusal))?;
-    Ok(parts.into_iter().flat_map(|part| part.objects).collect())
+    apply::rehearse(mirror.cell(), &parts).map_err(|refusal| refused(inputs, &refusal))
+}
+
+async fn dry_run(client: &Client, inputs: &[&Input], encoding: Option<Encoding>) -> Result<()> {
+    let mirror = client.mirror().await?;
+    let parts = plan(inputs, |key| mirror.cell().get(key))?;
+    let forecast = forecast::make(mirror.cell(), &parts).map_err(|refusal| refused(inputs, &refusal))?;
+    let caveats = forecast::caveats(&forecast, mirror.cell());
+    let mut objects: Vec<&Applied> = parts.iter().flat_map(|part| &part.objects).collect();
+    objects.sort_by_key(|object| object.index);
+    let results = objects.iter().map(|object| (&object.key, format!("{} (dry run)", object.action)));
+    output::print(match encoding {
+        None => report::text(results) + &forecast::text(&forecast),
+        Some(encoding) => {
+            let mut list = report::to_json(results);
+            list["forecast"] = json!(forecast);
+            list["forecast"]["caveats"] = json!(caveats);
+            encoding.encode(&list)
+        }
+    })?;
+    caveats.iter().for_each(output::warning);
+    Ok(())
 }
 
 fn plan<'a>(inputs: &[&Input], existing: impl Fn(&Key) -> Option<&'a Object>) -> Result<Vec<Part>> {

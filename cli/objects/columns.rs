@@ -1,14 +1,15 @@
 //! The table that each kind is shown in.
 
-use omega_client::{CellState, Labels, Node, Object, Timestamp};
+use omega_client::{CellState, Labels, Node, Object, Resources, Timestamp, is_gpu};
 use serde_json::Value;
 
+use super::policies;
 use super::status::{self, items};
 use crate::output::Table;
 use crate::output::text::{self, age, kind_and_name, plain};
 
 /// A heading, with one object's cell under it.
-type Column = (&'static str, String);
+pub type Column = (&'static str, String);
 
 /// Which optional columns a table has.
 #[derive(Clone, Copy, Default)]
@@ -25,18 +26,23 @@ pub struct Layout {
 pub struct Rows {
     layout: Layout,
     needs_headers: bool,
+    /// Whether nodes get a column for GPUs. The first row decides it for all.
+    has_gpus: Option<bool>,
     table: Table,
 }
 
 impl Rows {
     pub fn new(layout: Layout) -> Rows {
-        Rows { layout, needs_headers: !layout.no_headers, table: Table::default() }
+        Rows { layout, needs_headers: !layout.no_headers, has_gpus: None, table: Table::default() }
     }
 
-    /// Adds an object's row, after the `event` that a watch saw, if any. Only a node needs `cell`.
+    /// Adds an object's row, after the `event` that a watch saw, if any. Only some kinds need `cell`.
     pub fn add(&mut self, event: Option<&str>, object: &Object, cell: &CellState, now: Timestamp) {
         let event = event.map(|event| ("EVENT", event.to_owned()));
-        let columns: Vec<Column> = event.into_iter().chain(columns(object, cell, self.layout, now)).collect();
+        let mut columns: Vec<Column> = event.into_iter().chain(columns(object, cell, self.layout, now)).collect();
+        if !*self.has_gpus.get_or_insert_with(|| cell.nodes().iter().any(|node| gpus(node.allocatable()) > 0)) {
+            columns.retain(|(heading, _)| *heading != "GPU");
+        }
         if std::mem::take(&mut self.needs_headers) {
             self.table.row(columns.iter().map(|(heading, _)| heading));
         }
@@ -59,7 +65,7 @@ fn columns(object: &Object, cell: &CellState, layout: Layout, now: Timestamp) ->
         "Deployment" => (deployment(spec, &status), containers(&spec["template"]["spec"])),
         "Service" => (service(spec), Vec::new()),
         "ConfigMap" | "Secret" => (vec![("DATA", entries(&body).to_string())], Vec::new()),
-        _ => (Vec::new(), Vec::new()),
+        _ => (policies::columns(object, &body, cell), Vec::new()),
     };
     let mut columns = Vec::new();
     if layout.namespace && !key.namespace.is_empty() {
@@ -67,7 +73,8 @@ fn columns(object: &Object, cell: &CellState, layout: Layout, now: Timestamp) ->
     }
     columns.push(("NAME", if layout.kind { kind_and_name(key) } else { key.name.to_string() }));
     columns.extend(usual);
-    columns.push(("AGE", age(now.since(object.created().time()))));
+    let age = if policies::is_built_in(object) { "built-in".into() } else { age(now.since(object.created().time())) };
+    columns.push(("AGE", age));
     if object.is_pod() {
         columns.push(("NODE", object.placement().map(|it| it.node_name.to_string()).unwrap_or_default()));
         columns.push(("SCHEDULER", object.template().scheduler().into()));
@@ -104,6 +111,7 @@ fn pod(pod: &Object, spec: &Value, status: &Value) -> (Vec<Column>, Vec<Column>)
     let owner = pod.owner().map(|owner| format!("{}/{}", owner.kind.to_lowercase(), owner.name));
     let wide = vec![
         ("REQUESTS", text::requests(pod.requests()).replace(' ', ",")),
+        ("PRIORITY", pod.priority().value.to_string()),
         ("OWNER", owner.unwrap_or_default()),
         ("PLACED-AT", pod.placement().map(|it| it.stamp.revision().to_string()).unwrap_or_default()),
     ];
@@ -118,6 +126,10 @@ fn node(node: Option<&Node>, status: &Value) -> (Vec<Column>, Vec<Column>) {
         ("CPU", of_node(&|node| usage(node, "cpu"))),
         ("MEMORY", of_node(&|node| usage(node, "memory"))),
         ("PODS", of_node(&|node| usage(node, "pods"))),
+        (
+            "GPU",
+            of_node(&|node| [node.used(), node.allocatable()].map(|it| text::amount("any/gpu", gpus(it))).join("/")),
+        ),
     ];
     let others = |node: &Node| {
         let names = node.allocatable().iter().filter(|(name, _)| !matches!(*name, "cpu" | "memory" | "pods"));
@@ -125,6 +137,11 @@ fn node(node: Option<&Node>, status: &Value) -> (Vec<Column>, Vec<Column>) {
     };
     let taints = |node: &Node| joined(node.taints().iter().map(ToString::to_string));
     (usual, vec![("OTHER", of_node(&others)), ("TAINTS", of_node(&taints))])
+}
+
+/// Of every maker together. The wide table tells them apart.
+fn gpus(amounts: &Resources) -> u64 {
+    amounts.iter().filter(|(resource, _)| is_gpu(resource)).map(|(_, amount)| amount).sum()
 }
 
 /// `used/allocatable`.

@@ -4,15 +4,20 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::Args;
-use omega_client::{CellState, Node, Object, Timestamp, manifest, now};
+use omega_client::why::Explainer;
+use omega_client::{CellState, Node, Object, Timestamp, format_quantity, format_time, is_gpu, manifest, now};
 use serde_json::{Value, json};
 
 use super::columns::{Layout, Rows, pairs};
+use super::policies;
+use super::schedulers::Schedulers;
 use super::selection::SelectionArgs;
 use super::status::{self, because, items};
+use super::why::waiting;
 use crate::connect;
 use crate::output::text::{self, age, plain, shortened, written};
 use crate::output::{self, Encoding, Sheet, Table};
+use crate::scheduler::show;
 
 /// A workload can have a million pods. `get pods` lists them all.
 const MAX_PODS_SHOWN: usize = 30;
@@ -32,13 +37,23 @@ impl Describe {
         let selection = self.selection.parse()?;
         let client = connect(config).await?;
         let selection = selection.resolve(&client, false).await?;
+        if let Some(schedulers) = Schedulers::chosen_by(&selection, &client).await? {
+            let pages = || schedulers.standings.iter().map(|it| show::page(it, now())).collect::<Vec<_>>().join("\n");
+            output::print(self.output.map_or_else(pages, |encoding| schedulers.encode(encoding, &selection)))?;
+            if schedulers.standings.is_empty() && !selection.is_by_name() {
+                output::note(selection.nothing_found());
+            }
+            return schedulers.found.check();
+        }
         let mirror = client.mirror().await?;
-        let (cell, found) = (mirror.cell(), selection.find_in(mirror.cell()));
-        let described = found.objects.iter().map(|object| described_json(object, cell));
+        let (cell, found) = (mirror.cell(), policies::find_in(&selection, mirror.cell()));
+        let (objects, why) = (found.objects.iter(), &mut Explainer::new(cell));
         output::print(match self.output {
-            Some(encoding) if selection.is_single() => described.map(|object| encoding.encode(&object)).collect(),
-            Some(encoding) => encoding.encode(&output::list_of(described)),
-            None => found.objects.iter().map(|object| page(object, cell, now())).collect::<Vec<_>>().join("\n"),
+            Some(encoding) if selection.is_single() => {
+                objects.map(|it| encoding.encode(&described_json(it, cell, why))).collect()
+            }
+            Some(encoding) => encoding.encode(&output::list_of(objects.map(|it| described_json(it, cell, why)))),
+            None => objects.map(|object| page(object, cell, why, now())).collect::<Vec<_>>().join("\n"),
         })?;
         if found.objects.is_empty() && !selection.is_by_name() {
             output::note(selection.nothing_found());
@@ -47,36 +62,43 @@ impl Describe {
     }
 }
 
-/// The pods on a node, or those of a workload, with the unfinished ones first.
+/// The pods on a node, or those of a workload or gang, with the unfinished ones first.
 fn pods_of<'a>(object: &Object, cell: &'a CellState) -> Vec<&'a Object> {
-    let children = cell.children(object.uid()).all().filter_map(|child| cell.object(child));
+    if policies::is_built_in(object) {
+        return Vec::new();
+    }
+    let gang = cell.gang_named(object.key());
+    let children = cell.children(object.uid()).all().chain(gang.placed()).chain(gang.waiting());
+    let children = children.filter_map(|child| cell.object(child));
     let mut pods: Vec<&Object> = children.filter(|child| child.is_pod()).chain(cell.pods_on(object.uid())).collect();
     pods.sort_by_key(|pod| (pod.phase().is_finished(), pod.key()));
+    pods.dedup_by_key(|pod| pod.uid());
     pods
 }
 
 /// Why a pod waits, or why the first waiting pod of a workload does.
-fn why_waiting(object: &Object, pods: &[&Object], cell: &CellState) -> Option<String> {
-    status::why_waiting(object, cell).or_else(|| {
-        let waiting: Vec<_> = pods.iter().filter(|pod| pod.is_waiting()).collect();
-        let why = status::why_waiting(waiting.first()?, cell)?;
-        Some(format!("{}; for {}, {why}", text::counted(waiting.len(), "pod"), waiting[0].name()))
-    })
+fn why_waiting(object: &Object, pods: &[&Object], why: &mut Explainer) -> Option<String> {
+    if object.is_pod() {
+        return why.waiting(object.uid()).map(|explanation| explanation.to_string());
+    }
+    let waiting: Vec<_> = pods.iter().filter(|pod| pod.is_waiting()).collect();
+    let explanation = why.waiting(waiting.first()?.uid())?;
+    Some(format!("{}; for {}, {explanation}", text::counted(waiting.len(), "pod"), waiting[0].name()))
 }
 
-fn described_json(object: &Object, cell: &CellState) -> Value {
+fn described_json(object: &Object, cell: &CellState, why: &mut Explainer) -> Value {
     let (mut manifest, pods) = (status::to_json(object, cell), pods_of(object, cell));
     let keys: Vec<_> = pods.iter().map(|pod| pod.key()).collect();
-    manifest["description"] = json!({"waiting": why_waiting(object, &pods, cell), "pods": keys});
+    manifest["description"] = json!({"waiting": why_waiting(object, &pods, why), "pods": keys});
     manifest
 }
 
-fn page(object: &Object, cell: &CellState, now: Timestamp) -> String {
+fn page(object: &Object, cell: &CellState, why: &mut Explainer, now: Timestamp) -> String {
     let (mut sheet, manifest, pods) = (Sheet::default(), status::to_json(object, cell), pods_of(object, cell));
     let (spec, status) = (&manifest["spec"], &manifest["status"]);
     envelope(&mut sheet, object, now);
     match (object.key().kind.as_str(), cell.node(object.uid())) {
-        (_, Some(node)) => node_facts(&mut sheet, node, status),
+        ("Node", Some(node)) => node_facts(&mut sheet, node, cell, status),
         ("Pod", _) => pod_facts(&mut sheet, object, cell, &manifest),
         ("Job", _) => job_facts(&mut sheet, spec, status),
         ("Deployment", _) => deployment_facts(&mut sheet, spec, status),
@@ -88,7 +110,11 @@ fn page(object: &Object, cell: &CellState, now: Timestamp) -> String {
         _ if object.body().is_empty() => {}
         _ => sheet.section("Content", &manifest::to_yaml(&object.body().to_value())),
     }
-    sheet.fact("Waiting", why_waiting(object, &pods, cell).unwrap_or_default());
+    sheet.section("Status", &policies::status(object, cell).map(|it| manifest::to_yaml(&it)).unwrap_or_default());
+    match why.waiting(object.uid()).filter(|_| object.is_pod()) {
+        Some(explanation) => waiting::facts(&mut sheet, &explanation, object.template().scheduler()),
+        None => sheet.facts("Waiting", why_waiting(object, &pods, why)),
+    }
     containers(&mut sheet, &manifest, object.is_pod());
     let condition = |it: &Value| format!("{}={}{}", plain(&it["type"]), plain(&it["status"]), because(it));
     sheet.facts("Conditions", items(&status["conditions"]).map(condition));
@@ -110,7 +136,9 @@ fn envelope(sheet: &mut Sheet, object: &Object, now: Timestamp) {
     sheet.facts("Labels", pairs(object.labels()));
     sheet.facts("Annotations", pairs(object.annotations()).map(|pair| shortened(&pair, MAX_ANNOTATION_CHARS)));
     sheet.facts("Owner", object.owner().map(|owner| format!("{}/{}", owner.kind.to_lowercase(), owner.name)));
-    sheet.fact("Created", format!("{} ago, {}", age(now.since(created.time())), written(created)));
+    if !policies::is_built_in(object) {
+        sheet.fact("Created", format!("{} ago, {}", age(now.since(created.time())), written(created)));
+    }
     if object.spec_stamp().revision() != created.revision() {
         sheet.fact("Changed", written(object.spec_stamp()));
     }
@@ -121,6 +149,19 @@ fn pod_facts(sheet: &mut Sheet, pod: &Object, cell: &CellState, manifest: &Value
     sheet.fact("Status", status::pod_word(pod, status));
     sheet.fact("Message", plain(&status["message"]));
     sheet.fact("Scheduler", pod.template().scheduler());
+    let class = manifest["spec"]["priorityClassName"].as_str().map(|name| format!(" ({name})")).unwrap_or_default();
+    let policy = if pod.priority().may_preempt { "" } else { ", never preempts" };
+    sheet.fact("Priority", format!("{}{class}{policy}", pod.priority().value));
+    if let Some(member) = cell.pod(pod.uid())
+        && let Some(gang) = cell.gang(member.class())
+    {
+        let size = gang.min_member().map_or("does not exist".into(), |size| format!("needs {size}"));
+        let (placed, waiting) = (gang.placed().len(), gang.waiting().len());
+        sheet.fact("Gang", format!("{} ({size}; {placed} placed, {waiting} waiting)", gang.key()));
+    }
+    if let Some((node, hold)) = pod.held_node().and_then(|node| cell.node(node)).zip(pod.hold()) {
+        sheet.fact("Hold", format!("on {} until {}, {}", node.name(), format_time(hold.until), written(&hold.stamp)));
+    }
     sheet.fact("Requests", text::requests(pod.requests()));
     sheet.fact("Restart", manifest["spec"]["restartPolicy"].as_str().unwrap_or("Always"));
     if let Some(placement) = pod.placement() {
@@ -132,14 +173,16 @@ fn pod_facts(sheet: &mut Sheet, pod: &Object, cell: &CellState, manifest: &Value
         };
         sheet.fact("Node", format!("{}{remark}", placement.node_name));
         sheet.fact("Placed", written(&placement.stamp));
+        sheet.facts("Devices", text::devices(&placement.devices));
     }
     if let Some(stop) = pod.stop() {
         let (reason, grace) = (stop.reason.as_str(), age(stop.grace));
         sheet.fact("Stopping", format!("{reason} {}, with {grace} of grace", written(&stop.stamp)));
+        sheet.facts("Beneficiary", &stop.beneficiary);
     }
 }
 
-fn node_facts(sheet: &mut Sheet, node: &Node, status: &Value) {
+fn node_facts(sheet: &mut Sheet, node: &Node, cell: &CellState, status: &Value) {
     sheet.fact("Status", status::node_word(node, status));
     sheet.facts("Taints", node.taints());
     let info = status["nodeInfo"].as_object().into_iter().flatten();
@@ -151,6 +194,16 @@ fn node_facts(sheet: &mut Sheet, node: &Node, status: &Value) {
         table.row([resource.to_owned()].into_iter().chain(amounts));
     }
     sheet.section("Resources", &table.take());
+    let free_of = |(resource, _): (&str, u64)| {
+        let devices = node.free_devices(resource).enumerate();
+        let each = devices.map(|(device, free)| format!(" {device}={}", format_quantity(resource, free)));
+        format!("{resource}:{}", each.collect::<String>())
+    };
+    sheet.facts("Free by device", node.allocatable().iter().filter(|(resource, _)| is_gpu(resource)).map(free_of));
+    let hold = |pod: &Object| {
+        Some(format!("{} for {} until {}", text::requests(pod.requests()), pod.key(), format_time(pod.hold()?.until)))
+    };
+    sheet.facts("Holds", node.holders().filter_map(|holder| hold(cell.object(holder)?)));
 }
 
 /// `2 active, 0 failed`, from pairs of a field and the word for it.

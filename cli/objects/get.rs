@@ -9,11 +9,15 @@ use omega_client::{CellState, Client, Delta, Name, Node, Object, kind, now};
 use serde_json::json;
 
 use super::columns::{Layout, Rows};
+use super::policies;
+use super::schedulers::Schedulers;
 use super::selection::{Found, Selection, SelectionArgs};
 use super::status::to_json;
 use crate::connect;
-use crate::output::text::kind_and_name;
+use crate::output::text::{kind_and_name, printable};
 use crate::output::{self, Encoding};
+use crate::scheduler::show;
+use crate::usage::usage;
 
 #[derive(Args)]
 pub struct Get {
@@ -55,13 +59,15 @@ impl Get {
         let selection = self.selection.parse()?;
         let client = connect(config).await?;
         let selection = selection.resolve(&client, self.watch).await?;
+        if let Some(schedulers) = Schedulers::chosen_by(&selection, &client).await? {
+            return self.show_schedulers(&selection, &schedulers);
+        }
         if self.watch {
             return self.watch(&client, &selection).await;
         }
-        // What a node has used and whether it is ready follow from other objects.
-        if selection.kinds().contains(&kind::NODE) {
+        if selection.kinds().into_iter().any(policies::needs_cell) {
             let mirror = client.mirror().await?;
-            return self.show(&selection, &selection.find_in(mirror.cell()), mirror.cell());
+            return self.show(&selection, &policies::find_in(&selection, mirror.cell()), mirror.cell());
         }
         self.show(&selection, &selection.fetch(&client).await?, &CellState::default())
     }
@@ -83,10 +89,41 @@ impl Get {
                 selection.kinds().into_iter().filter_map(table).collect::<Vec<_>>().join("\n")
             }
         })?;
+        self.conclude(selection, found, objects.is_empty())
+    }
+
+    fn show_schedulers(&self, selection: &Selection, schedulers: &Schedulers) -> Result<()> {
+        if self.watch || self.show_labels {
+            return Err(usage("--watch and --show-labels are not for schedulers; try `watch omega get schedulers`"));
+        }
+        let standings = &schedulers.standings;
+        output::print(match self.encoding() {
+            Some(encoding) => schedulers.encode(encoding, selection),
+            None if self.output == Some(Format::Name) => {
+                standings.iter().map(|standing| format!("scheduler/{}\n", printable(&standing.name))).collect()
+            }
+            None => {
+                let mut parts = vec![show::table(standings, !self.no_headers)];
+                if self.output == Some(Format::Wide) {
+                    parts.push(show::instance_table(standings, !self.no_headers, now()));
+                }
+                // Without headers the rows are for a script, and sentences among them would break it.
+                match self.no_headers {
+                    true => output::warning(show::problem_lines(standings)),
+                    false => parts.push(show::problem_lines(standings)),
+                }
+                parts.retain(|part| !part.is_empty());
+                parts.join("\n")
+            }
+        })?;
+        self.conclude(selection, &schedulers.found, standings.is_empty())
+    }
+
+    fn conclude(&self, selection: &Selection, found: &Found, is_empty: bool) -> Result<()> {
         if self.ignore_not_found {
             return Ok(());
         }
-        if objects.is_empty() && !selection.is_by_name() && self.encoding().is_none() {
+        if is_empty && !selection.is_by_name() && self.encoding().is_none() {
             output::note(selection.nothing_found());
         }
         found.check()
@@ -94,7 +131,7 @@ impl Get {
 
     async fn watch(&self, client: &Client, selection: &Selection) -> Result<()> {
         let mut mirror = client.mirror().await?;
-        let found = selection.find_in(mirror.cell());
+        let found = policies::find_in(selection, mirror.cell());
         if !self.ignore_not_found {
             found.check()?;
         }

@@ -10,6 +10,7 @@ pub const ALL: [&str; 4] = ["Pod", "Service", "Deployment", "Job"];
 
 /// Kinds that are spelt right even when the cell has none, each with its short name.
 const WELL_KNOWN: &[(&str, Option<&str>)] = &[
+    ("CellConfig", None),
     ("ClusterRole", None),
     ("ClusterRoleBinding", None),
     ("ConfigMap", Some("cm")),
@@ -37,6 +38,7 @@ const WELL_KNOWN: &[(&str, Option<&str>)] = &[
     ("ResourceQuota", Some("quota")),
     ("Role", None),
     ("RoleBinding", None),
+    ("Scheduler", None),
     ("Secret", None),
     ("Service", Some("svc")),
     ("ServiceAccount", Some("sa")),
@@ -76,8 +78,9 @@ fn normalised(word: &str) -> String {
     word.split('.').next().unwrap_or_default().to_lowercase()
 }
 
-fn well_known(word: &str) -> Option<&'static str> {
-    let singulars = singulars(word);
+/// The kind that `word` means in every cell.
+pub fn well_known(word: &str) -> Option<&'static str> {
+    let singulars = singulars(&normalised(word));
     let is_meant = |kind: &str, short: Option<&str>| {
         singulars.iter().any(|singular| kind.eq_ignore_ascii_case(singular) || short == Some(singular))
     };
@@ -118,7 +121,7 @@ mod tests {
             ("s", None),
             ("", None),
         ] {
-            assert_eq!(well_known(&normalised(word)), expected, "{word}");
+            assert_eq!(well_known(word), expected, "{word}");
         }
         assert!(unknown("pdos").to_string().ends_with("did you mean pods?"));
     }

@@ -55,6 +55,9 @@ pub struct Run {
     /// The scheduler that places it [default: service]
     #[arg(long)]
     scheduler: Option<String>,
+    /// Its priority class, as in `omega get priorityclasses`
+    #[arg(long, value_name = "NAME")]
+    priority_class: Option<String>,
     /// Print the pod's output, and exit with its code
     #[arg(long)]
     attach: bool,
@@ -138,6 +141,9 @@ impl Run {
         if let Some(scheduler) = &self.scheduler {
             spec["schedulerName"] = json!(scheduler);
         }
+        if let Some(class) = &self.priority_class {
+            spec["priorityClassName"] = json!(class);
+        }
         let mut labels: Map<String, Value> =
             self.labels.iter().map(|(key, value)| (key.clone(), json!(value))).collect();
         if labels.is_empty() {
@@ -194,6 +200,7 @@ fn flag_for(field: &str) -> &str {
         (".memory", "--memory"),
         (".env", "--env"),
         (".schedulerName", "--scheduler"),
+        (".priorityClassName", "--priority-class"),
     ];
     flags.into_iter().find(|(part, _)| field.contains(part)).map_or(field, |(_, flag)| flag)
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use omega_client::{CellState, Client, Key, Object, Query, Selector, is_namespaced};
+use omega_client::{CellState, Client, Key, Object, Query, Selector, is_namespaced, kind};
 
 use super::kinds;
 use crate::output::{self, text::plural};
@@ -31,6 +31,13 @@ pub struct SelectionArgs {
 }
 
 impl SelectionArgs {
+    /// For a command that is about nodes, and so needs no word for the kind.
+    pub fn of_nodes(words: &[String], selector: Option<Selector>) -> Result<SelectionArgs> {
+        let names = words.iter().map(|word| Ok(Target::of_known_kind(kind::NODE, word, "")?.name.to_string()));
+        let words = [Ok(kind::NODE.to_owned())].into_iter().chain(names).collect::<Result<_>>()?;
+        Ok(SelectionArgs { words, namespace: None, all_namespaces: false, selector })
+    }
+
     /// For a command that should never take every object of a kind by accident.
     pub fn parse_explicit(&self, all: bool) -> Result<Selection> {
         let selection = self.parse()?;
@@ -89,6 +96,16 @@ impl Target {
             _ => {}
         }
         Err(usage(format!("{word:?} is not of the form KIND/NAME")))
+    }
+
+    /// Reads `NAME`, or `KIND/NAME` where the kind can only be `kind`.
+    pub fn of_known_kind(kind: &str, word: &str, namespace: &str) -> Result<Key> {
+        let target =
+            Target::named(&if word.contains('/') { word.into() } else { format!("{kind}/{word}") }, namespace)?;
+        if kinds::well_known(&target.0.kind) != Some(kind) {
+            return Err(usage(format!("{word:?} is not a {}", kind.to_lowercase())));
+        }
+        Ok(target.of_kind(kind).0)
     }
 
     /// Replaces the word for the kind with the kind. An unknown one is an error.
@@ -179,6 +196,20 @@ impl Selection {
         self.targets.iter().all(|target| !target.0.name.is_empty())
     }
 
+    /// The objects that it names, if it is by name.
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.targets.iter().map(|target| &target.0)
+    }
+
+    pub fn has_selector(&self) -> bool {
+        !self.selector.is_empty()
+    }
+
+    /// Whether every word for a kind means this well-known one.
+    pub fn is_only_of(&self, kind: &str) -> bool {
+        self.kinds().into_iter().all(|word| kinds::well_known(word) == Some(kind))
+    }
+
     /// Whether it names one object, which is then printed by itself and not in a list.
     pub fn is_single(&self) -> bool {
         self.targets.len() == 1 && self.is_by_name()
@@ -204,8 +235,14 @@ impl Selection {
 
     /// Finds the objects in a copy of the cell.
     pub fn find_in(&self, cell: &CellState) -> Found {
+        self.find_among(&[cell])
+    }
+
+    pub fn find_among(&self, cells: &[&CellState]) -> Found {
         let is_wanted = |kind: &&omega_client::Name| self.kinds().iter().any(|it| it.eq_ignore_ascii_case(kind));
-        self.choose(cell.kinds().into_iter().filter(is_wanted).flat_map(|kind| cell.list(kind)).cloned().collect())
+        let objects =
+            cells.iter().flat_map(|cell| cell.kinds().into_iter().filter(is_wanted).flat_map(|it| cell.list(it)));
+        self.choose(objects.cloned().collect())
     }
 
     /// Asks the store for the objects, which spares a copy of the whole cell.

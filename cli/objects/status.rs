@@ -1,8 +1,10 @@
 //! What the statuses of pods, nodes and workloads come to, in a word or a line.
 
-use omega_client::{CellState, Node, Object, Phase, format_quantity, object_to_json, prospects};
+use omega_client::why::Explainer;
+use omega_client::{CellState, Node, Object, Phase, format_quantity, object_to_json};
 use serde_json::{Value, json};
 
+use super::policies;
 use crate::output::text::plain;
 
 pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
@@ -24,10 +26,15 @@ pub fn because(details: &Value) -> String {
     if parts.is_empty() { String::new() } else { format!(" ({})", parts.join(": ")) }
 }
 
-/// The object as `get -o json` shows it. A node gains what only the cell knows: what is used, and whether it is ready.
+/// The object as `get -o json` shows it. It gains what only the cell knows, such as what is used of a node or a quota.
 pub fn to_json(object: &Object, cell: &CellState) -> Value {
     let mut manifest = object_to_json(object);
-    if let Some(node) = cell.node(object.uid()) {
+    if let Some(status) = policies::status(object, cell) {
+        manifest["status"] = status;
+    }
+    if policies::is_built_in(object) {
+        manifest["metadata"] = json!({"name": object.name()});
+    } else if let Some(node) = cell.node(object.uid()) {
         let offered = node.allocatable().iter().chain(node.used().iter());
         let used = offered.map(|(name, _)| (name, format_quantity(name, node.used().get(name))));
         manifest["status"]["used"] = used.collect();
@@ -83,22 +90,11 @@ pub fn job_word(status: &Value) -> String {
     }
 }
 
-/// Why a pod has no node, or `None` if it needs none.
-pub fn why_waiting(pod: &Object, cell: &CellState) -> Option<String> {
-    let prospects = prospects(cell, &cell.pod(pod.uid()).filter(|pod| pod.is_waiting())?);
-    Some(match prospects.fitting {
-        0 => prospects.to_string(),
-        _ => format!(
-            "its scheduler, {}, has not placed it and may not be running; {prospects}",
-            pod.template().scheduler()
-        ),
-    })
-}
-
 /// Where a pod stands and why: `is Pending: the cell has no nodes`.
 pub fn pod_standing(pod: &Object, cell: &CellState) -> String {
     let status = pod.status().to_value();
     let node = pod.placement().map(|placement| format!(" on {}", placement.node_name)).unwrap_or_default();
-    let why = why_waiting(pod, cell).or_else(|| status["message"].as_str().map(String::from));
+    let waiting = Explainer::new(cell).waiting(pod.uid()).map(|waiting| waiting.to_string());
+    let why = waiting.or_else(|| status["message"].as_str().map(String::from));
     format!("is {}{node}{}", pod_word(pod, &status), why.map(|why| format!(": {why}")).unwrap_or_default())
 }

@@ -10,8 +10,8 @@ use omega_client::{CellState, Key, Mirror, Object, Uid, kind};
 use tokio::time::{Instant, timeout};
 
 use super::goal::{Goal, Progress};
-use super::report;
 use super::selection::{Selection, SelectionArgs};
+use super::{policies, report};
 use crate::connect;
 use crate::output::Encoding;
 use crate::usage::{duration, usage};
@@ -104,14 +104,15 @@ impl Vigil {
 
     async fn follow(&mut self, mirror: &mut Mirror) -> Result<()> {
         let all: Vec<Uid> = self.pending.keys().copied().collect();
-        // A node becomes ready or fills up without being written, so no delta would name it.
-        let nodes: Vec<Uid> = all.iter().copied().filter(|uid| mirror.cell().node(*uid).is_some()).collect();
+        // A node or a quota fills up without being written, so no delta would name it.
+        let derived: Vec<Uid> =
+            all.iter().copied().filter(|uid| policies::needs_cell(&self.pending[uid].kind)).collect();
         all.iter().try_for_each(|uid| self.observe(*uid, mirror.cell().object(*uid), mirror.cell()))?;
         while !self.pending.is_empty() {
             for delta in mirror.changed().await? {
                 self.observe(delta.object().uid(), delta.after.as_ref(), mirror.cell())?;
             }
-            nodes.iter().try_for_each(|uid| self.observe(*uid, mirror.cell().object(*uid), mirror.cell()))?;
+            derived.iter().try_for_each(|uid| self.observe(*uid, mirror.cell().object(*uid), mirror.cell()))?;
         }
         Ok(())
     }

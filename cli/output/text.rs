@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use omega_client::{Key, Resources, Stamp, format_quantity, format_time};
+use omega_client::{FALLBACK_SCORE, Key, Resources, Stamp, format_quantity, format_time};
 use serde_json::Value;
 
 /// Whether a terminal would act on the character instead of showing it: controls, and marks that reorder text.
@@ -91,6 +91,21 @@ pub fn requests(requests: &Resources) -> String {
 /// `by batch at revision 7 (2026-01-02T03:04:05Z)`.
 pub fn written(stamp: &Stamp) -> String {
     format!("by {} at revision {} ({})", stamp.author(), stamp.revision(), format_time(stamp.time()))
+}
+
+/// `GPU 0`, `GPUs 0,1`, or nothing for none.
+pub fn devices(devices: &[u16]) -> Option<String> {
+    let numbers = devices.iter().map(u16::to_string).collect::<Vec<_>>().join(",");
+    (!devices.is_empty()).then(|| format!("GPU{} {numbers}", if devices.len() > 1 { "s" } else { "" }))
+}
+
+/// `load=0.25 replicas=1`, or nothing for none.
+pub fn scores<'a>(scores: impl Iterator<Item = (&'a str, f64)>) -> Option<String> {
+    let words = scores.map(|(name, score)| match name {
+        FALLBACK_SCORE => format!("{name}={score} (its first choice was refused, so it got this fallback node)"),
+        _ => format!("{name}={score}"),
+    });
+    Some(words.collect::<Vec<_>>().join(" ")).filter(|words| !words.is_empty())
 }
 
 #[cfg(test)]

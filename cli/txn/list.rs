@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use omega_client::{Entry, JournalQuery, Timestamp, format_time, now};
 
+use super::nodes::NodeNames;
 use super::summary;
 use crate::connect;
 use crate::objects::Target;
@@ -72,8 +73,9 @@ impl List {
         }
 
         let mut journal = client.journal(query).await?;
-        let (mut listing, mut page) = (Listing { format: self.output, table: Table::default(), count: 0 }, Vec::new());
+        let (mut listing, mut page) = (Listing { format: self.output, ..Listing::default() }, Vec::new());
         while let Some(entry) = journal.next().await? {
+            listing.nodes.learn(&client, &entry).await?;
             page.push(entry);
             if self.limit == 0 && page.len() == PAGE_ENTRIES && !output::stream(listing.text(page.drain(..)))? {
                 return Ok(());
@@ -95,10 +97,12 @@ impl List {
 }
 
 /// A table or a JSON list that is written a page at a time.
+#[derive(Default)]
 struct Listing {
     format: Option<Format>,
     table: Table,
     count: usize,
+    nodes: NodeNames,
 }
 
 impl Listing {
@@ -108,7 +112,7 @@ impl Listing {
             match self.format {
                 Some(Format::Json) => {
                     let mut item = entry.to_json(false);
-                    item["summary"] = summary::line(&entry).into();
+                    item["summary"] = summary::line(&entry, &self.nodes).into();
                     json += if self.count == 0 { "{\"items\": [\n" } else { ",\n" };
                     json += &output::escape_json(&item.to_string());
                 }
@@ -129,7 +133,7 @@ impl Listing {
             format_time(stamp.time()),
             stamp.author().to_string(),
             summary::verdict(entry).into(),
-            summary::line(entry),
+            summary::line(entry, &self.nodes),
         ]);
     }
 

@@ -9,9 +9,10 @@ use omega_client::{
 };
 use serde_json::Value;
 
+use super::nodes::NodeNames;
 use super::summary;
 use crate::connect;
-use crate::output::text::{counted, shortened};
+use crate::output::text::{age, counted, scores, shortened};
 use crate::output::{self, Encoding, Sheet};
 
 #[derive(Args)]
@@ -50,7 +51,9 @@ impl Show {
             Some(revision) => read(&client, revision).await.ok(),
             None => None,
         };
-        output::print(page(&entry, basis.as_ref(), if self.all { &WHOLE } else { &BRIEF }))
+        let mut nodes = NodeNames::default();
+        nodes.learn(&client, &entry).await?;
+        output::print(page(&entry, basis.as_ref(), &nodes, if self.all { &WHOLE } else { &BRIEF }))
     }
 }
 
@@ -60,7 +63,7 @@ async fn read(client: &Client, revision: Revision) -> Result<Entry> {
 }
 
 /// `basis` is the transaction that this one was planned on.
-fn page(entry: &Entry, basis: Option<&Entry>, bounds: &Bounds) -> String {
+fn page(entry: &Entry, basis: Option<&Entry>, nodes: &NodeNames, bounds: &Bounds) -> String {
     let (mut sheet, stamp, total) = (Sheet::default(), entry.stamp(), entry.groups().len());
     let refused = summary::refused_groups(entry);
     sheet.fact("Revision", stamp.revision());
@@ -69,7 +72,7 @@ fn page(entry: &Entry, basis: Option<&Entry>, bounds: &Bounds) -> String {
     sheet.facts("Planned on", staleness(entry, basis));
     sheet.facts("Round", entry.round().map(|round| format!("took {:.1?}, with seed {}", round.duration, round.seed)));
     sheet.fact("Groups", format!("{} committed, {refused} refused", total - refused));
-    sheet.fact("Summary", summary::line(entry));
+    sheet.fact("Summary", summary::line(entry, nodes));
 
     let mut groups: Vec<(usize, GroupEntry)> = (1..).zip(entry.groups()).collect();
     if total > bounds.groups {
@@ -78,7 +81,7 @@ fn page(entry: &Entry, basis: Option<&Entry>, bounds: &Bounds) -> String {
     for (number, group) in groups.into_iter().take(bounds.groups) {
         let verdict = if group.refusal().is_some() { "refused" } else { "committed" };
         sheet.line("");
-        sheet.section(&format!("Group {number}, {verdict}"), &group_lines(group, bounds));
+        sheet.section(&format!("Group {number}, {verdict}"), &group_lines(group, nodes, bounds));
     }
     if total > bounds.groups {
         sheet.line("");
@@ -102,9 +105,9 @@ fn staleness(entry: &Entry, basis: Option<&Entry>) -> Option<String> {
     Some(format!("revision {planned_on}, by then {missed} behind{}", age.unwrap_or_default()))
 }
 
-fn group_lines(group: GroupEntry, bounds: &Bounds) -> String {
+fn group_lines(group: GroupEntry, nodes: &NodeNames, bounds: &Bounds) -> String {
     let (mut sheet, steps) = (Sheet::default(), group.steps());
-    steps.iter().take(bounds.steps_per_group).for_each(|step| step_lines(&mut sheet, step, bounds));
+    steps.iter().take(bounds.steps_per_group).for_each(|step| step_lines(&mut sheet, step, nodes, bounds));
     match steps.len() {
         0 => sheet.line("no change"),
         count if count > bounds.steps_per_group => sheet.line(left_out(count - bounds.steps_per_group, "more step")),
@@ -116,13 +119,20 @@ fn group_lines(group: GroupEntry, bounds: &Bounds) -> String {
     sheet.finish()
 }
 
-fn step_lines(sheet: &mut Sheet, step: &Step, bounds: &Bounds) {
+fn step_lines(sheet: &mut Sheet, step: &Step, nodes: &NodeNames, bounds: &Bounds) {
     let shown = |value: &Value| match value {
         Value::Null => "<none>".into(),
         value => shortened(&value.to_string(), bounds.value_chars),
     };
-    let edits = step.edits();
-    sheet.line(summary::step(step));
+    sheet.line(summary::step(step, nodes));
+    if let Some(scores) = scores(step.scores()) {
+        sheet.line(format!("  scores: {scores}"));
+    }
+    if let Some(stop) = step.stop() {
+        sheet.line(format!("  grace: {}", age(stop.grace)));
+    }
+    // The line above says all that the fields of an eviction or a hold would.
+    let edits = if matches!(step.action, "evict" | "hold" | "release") { Vec::new() } else { step.edits() };
     for Edit { field, before, after, .. } in edits.iter().take(bounds.edits_per_step) {
         sheet.line(format!("  {field}: {} -> {}", shown(before), shown(after)));
     }

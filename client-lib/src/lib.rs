@@ -8,6 +8,7 @@ mod client;
 mod clock;
 mod config;
 mod controller;
+pub mod dry_run;
 mod engine;
 mod error;
 mod feed;
@@ -24,7 +25,7 @@ mod scheduler;
 mod session;
 pub mod testing;
 mod view;
-mod why;
+pub mod why;
 
 pub use client::Client;
 pub use clock::{format_time, now};
@@ -53,4 +54,3 @@ pub use scheduler::{
 pub use session::{Pending, Receipt};
 pub use tokio_util::sync::CancellationToken;
 pub use view::{object_to_json, refusal_to_json};
-pub use why::{Cause, Prospects, prospects};

@@ -1,5 +1,8 @@
 //! `omega scheduler`.
 
+pub mod health;
+pub mod show;
+
 use std::path::Path;
 
 use anyhow::Result;

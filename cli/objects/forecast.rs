@@ -1,0 +1,91 @@
+//! What `apply --dry-run` says would follow.
+
+use omega_client::apply::Part;
+use omega_client::dry_run::{self, Fate, Forecast};
+use omega_client::{CellState, Refusal, Scheduler, is_running, now};
+use omega_schedulers::{Batch, Service};
+
+use crate::output::text::counted;
+use crate::output::{Sheet, Table};
+
+const MAX_PODS_SHOWN: usize = 20;
+const MAX_REASONS_SHOWN: usize = 10;
+const MAX_PODS_FOR_A_REASON: usize = 5;
+
+pub fn make(cell: &CellState, parts: &[Part]) -> Result<Forecast, Refusal> {
+    let scheduler_for = |name: &str| -> Box<dyn Scheduler> {
+        if name == "batch" { Box::new(Batch::default()) } else { Box::new(Service::default()) }
+    };
+    dry_run::forecast(cell, parts, now(), omega_controllers::all(), scheduler_for)
+}
+
+/// Where the forecast may not be what happens.
+pub fn caveats(forecast: &Forecast, cell: &CellState) -> Vec<String> {
+    let mut caveats = Vec::new();
+    for name in &forecast.schedulers {
+        if !matches!(name.as_str(), "batch" | "service") {
+            caveats.push(format!("service is the stand-in for the scheduler {name}, which may decide otherwise"));
+        }
+        if !is_running(cell, name) {
+            caveats.push(format!("no scheduler named {name} is running, so its pods would wait until one does"));
+        }
+        if cell.is_paused(name) {
+            caveats.push(format!("the scheduler {name} is paused, and places nothing until it is resumed"));
+        }
+    }
+    caveats.extend(forecast.cut_short.iter().map(|bound| format!("this is only a part of what would follow: {bound}")));
+    caveats
+}
+
+/// Empty if nothing would follow.
+pub fn text(forecast: &Forecast) -> String {
+    let mut sheet = Sheet::default();
+    let lists = [("place", &forecast.placements), ("evict", &forecast.evictions), ("delete", &forecast.deletions)];
+    for (verb, fates) in lists {
+        sheet.section(&format!("Would {verb} {}", counted(fates.len(), "pod")), &rows(fates));
+    }
+    let waiting = &forecast.waiting;
+    sheet.section(&format!("Would leave {} waiting", counted(waiting.len(), "pod")), &leftovers(waiting));
+    let mut failures = Sheet::default();
+    forecast.failures.iter().take(MAX_REASONS_SHOWN).for_each(|failure| failures.line(failure));
+    sheet.section("Would get no pods", &(failures.finish() + &more(forecast.failures.len(), MAX_REASONS_SHOWN)));
+    let text = sheet.finish();
+    if text.is_empty() { text } else { format!("\n{text}") }
+}
+
+fn more(count: usize, shown: usize) -> String {
+    if count > shown { format!("and {} more; -o json lists all\n", count - shown) } else { String::new() }
+}
+
+fn rows(fates: &[Fate]) -> String {
+    let mut table = Table::default();
+    for Fate { pod, node, author, reason, beneficiary, .. } in fates.iter().take(MAX_PODS_SHOWN) {
+        let words = [
+            reason.clone(),
+            author.as_ref().map(|author| format!("by {author}")),
+            beneficiary.as_ref().map(|pod| format!("for {pod}")),
+        ];
+        let node = node.as_ref().map_or("waiting".into(), |node| format!("on {node}"));
+        table.row([pod.to_string(), node, words.into_iter().flatten().collect::<Vec<_>>().join(" ")]);
+    }
+    table.take() + &more(fates.len(), MAX_PODS_SHOWN)
+}
+
+/// Pods that wait for one reason are listed together.
+fn leftovers(fates: &[Fate]) -> String {
+    let (mut groups, mut sheet) = (Vec::<Vec<&Fate>>::new(), Sheet::default());
+    for fate in fates {
+        match groups.iter().position(|group| group[0].reason == fate.reason) {
+            Some(index) => groups[index].push(fate),
+            None if groups.len() < MAX_REASONS_SHOWN => groups.push(vec![fate]),
+            None => {}
+        }
+    }
+    for group in &groups {
+        let names: Vec<String> = group.iter().take(MAX_PODS_FOR_A_REASON).map(|fate| fate.pod.to_string()).collect();
+        let rest = Some(group.len() - names.len()).filter(|rest| *rest > 0).map(|rest| format!(" and {rest} more"));
+        sheet.line(format!("{}{}", names.join(", "), rest.unwrap_or_default()));
+        sheet.line(format!("  {}", group[0].reason.as_deref().unwrap_or_default()));
+    }
+    sheet.finish() + &more(fates.len(), groups.iter().map(Vec::len).sum())
+}

@@ -1,0 +1,37 @@
+//! Trying again after another writer got there first.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use omega_client::{Client, Committed, Group, Refusal, Revision, Transaction, Verdict, apply};
+
+/// Some writer wins every race, so losing this many in a row takes a loop that never rests.
+const MAX_LOST_RACES: u32 = 30;
+/// Each lost race widens the random pause by this much, so that rivals fall out of step.
+const PAUSE_STEP: Duration = Duration::from_millis(10);
+
+#[derive(Default)]
+pub struct Races {
+    lost: u32,
+}
+
+impl Races {
+    /// Says, after a pause, whether a fresh plan is worth making.
+    pub async fn may_retry(&mut self, refusal: &Refusal) -> bool {
+        if !apply::lost_a_race(refusal) || self.lost == MAX_LOST_RACES {
+            return false;
+        }
+        self.lost += 1;
+        tokio::time::sleep((PAUSE_STEP * self.lost).mul_f64(fastrand::f64())).await;
+        true
+    }
+}
+
+/// An empty group is not sent.
+pub async fn commit(client: &Client, planned_on: Revision, group: Group) -> Result<Verdict> {
+    if group.is_empty() {
+        return Ok(Ok(Committed::default()));
+    }
+    let verdict = client.commit(Transaction::new(planned_on, vec![group])).await?.verdicts.pop();
+    verdict.context("the store's answer has no verdict; see `omega txn list`")
+}

@@ -1,0 +1,213 @@
+//! Why a pod waits, and how it got where it is.
+//!
+//! Invariant: every answer is a function of a copy of the cell or of the journal, and what it says of fitting and
+//! evicting comes from trying the real rules.
+
+mod gang;
+mod history;
+mod nodes;
+mod preemption;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fmt;
+
+use foldhash::HashMap;
+use omega_cell::{Author, CellState, ClassId, Key, Misfit, Node, Object, Pod, Role, Stamp, Uid, format_quantity, kind};
+use serde::Serialize;
+
+pub use self::history::{History, Rejection};
+use self::nodes::prospects;
+pub use self::nodes::{Cause, NodeVerdict, Obstacle, Prospects, node_verdicts};
+use crate::{format_time, is_running};
+
+const MAX_NAMED: usize = 3;
+
+/// Why a pod has no node. It prints as one line.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Waiting {
+    /// What keeps it waiting besides single nodes, the most decisive first.
+    pub reasons: Vec<Reason>,
+    /// What the nodes have against it.
+    #[serde(flatten)]
+    pub prospects: Prospects,
+    /// Why evicting other pods does not help, or that it would. `None` if room is not what it lacks.
+    pub preemption: Option<Reason>,
+    /// Its place among its scheduler's waiting pods.
+    pub queue: Turn,
+}
+
+/// One finding.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Reason {
+    /// A word for programs, such as `NeverFits`. Later releases add more.
+    pub code: &'static str,
+    /// Words for people, which may change between releases.
+    pub message: String,
+}
+
+/// A place in a queue that is ordered by priority, and then by age.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Turn {
+    /// Counts from 1.
+    pub position: usize,
+    /// How many pods wait for the scheduler.
+    pub length: usize,
+    /// The first few of the pods that come before it.
+    pub ahead: Vec<Key>,
+}
+
+/// Explains the waiting pods of one copy of the cell. Pods that are alike share the work.
+pub struct Explainer<'a> {
+    cell: &'a CellState,
+    /// For trials, each of which is undone. Most answers need none.
+    scratch: Option<CellState>,
+    by_class: HashMap<ClassId, Waiting>,
+    queues: HashMap<String, Vec<&'a Object>>,
+}
+
+impl<'a> Explainer<'a> {
+    /// It does no work until it is asked.
+    pub fn new(cell: &'a CellState) -> Explainer<'a> {
+        Explainer { cell, scratch: None, by_class: HashMap::default(), queues: HashMap::default() }
+    }
+
+    /// Why the pod with this uid has no node, or `None` if it needs none.
+    pub fn waiting(&mut self, pod: Uid) -> Option<Waiting> {
+        let (cell, scratch) = (self.cell, &mut self.scratch);
+        let pod = cell.pod(pod).filter(|pod| pod.is_waiting())?;
+        let mut waiting = self.by_class.entry(pod.class().id()).or_insert_with(|| judge(cell, scratch, &pod)).clone();
+        waiting.reasons.extend(own_hold(cell, &pod));
+        waiting.queue = self.turn(&pod);
+        Some(waiting)
+    }
+
+    fn turn(&mut self, pod: &Object) -> Turn {
+        let (scheduler, rank) = (pod.template().scheduler(), |pod: &Object| (Reverse(pod.priority().value), pod.uid()));
+        let queue = self.queues.entry(scheduler.into()).or_insert_with(|| {
+            let mut queue = self.cell.list(kind::POD);
+            queue.retain(|other| other.is_waiting() && other.template().scheduler() == scheduler);
+            queue.sort_by_key(|other| rank(other));
+            queue
+        });
+        let before = &queue[..queue.partition_point(|other| rank(other) < rank(pod))];
+        let ahead = before.iter().take(MAX_NAMED).map(|other| other.key().clone()).collect();
+        Turn { position: before.len() + 1, length: queue.len(), ahead }
+    }
+}
+
+fn reason(code: &'static str, message: impl Into<String>) -> Reason {
+    Reason { code, message: message.into() }
+}
+
+/// Trials are an admin's, so that a pause or the pod's scheduler does not decide them.
+fn trial_stamp(cell: &CellState) -> Stamp {
+    Stamp::new(cell.revision().next(), cell.counters().time, Author::new(Role::Admin, "admin"))
+}
+
+/// All that is the same for the pods of one class.
+fn judge(cell: &CellState, scratch: &mut Option<CellState>, pod: &Pod) -> Waiting {
+    let (prospects, barrier, hopeless) = (prospects(cell, pod), barrier(cell, pod), no_node_would_do(cell, pod));
+    let may_fit = barrier.is_none() && hopeless.is_none() && prospects.nodes > 0;
+    let (gang, preemption) = match cell.gang(pod.class()).filter(|gang| gang.lacking() > 0) {
+        Some(gang) if gang.min_member().is_some() => gang::judge(cell, scratch, gang, may_fit),
+        _ if may_fit && prospects.fitting == 0 => (None, Some(preemption::judge(cell, scratch, pod))),
+        _ => (None, None),
+    };
+    let mut reasons: Vec<Reason> = absent_scheduler(cell, pod);
+    reasons.extend([hopeless, barrier, gang].into_iter().flatten().chain(holds_against(cell, pod)));
+    if reasons.is_empty() && prospects.fitting > 0 {
+        reasons
+            .push(reason("Undecided", format!("its scheduler, {}, has not placed it yet", pod.template().scheduler())));
+    }
+    Waiting { reasons, prospects, preemption, queue: Turn::default() }
+}
+
+fn absent_scheduler(cell: &CellState, pod: &Pod) -> Vec<Reason> {
+    let (name, mut reasons) = (pod.template().scheduler(), Vec::new());
+    if !is_running(cell, name) {
+        reasons.push(reason("NoScheduler", format!("no scheduler named {name} is running")));
+    }
+    if cell.is_paused(name) {
+        let message = format!("its scheduler is paused until `omega scheduler resume {name}`");
+        reasons.push(reason("SchedulerPaused", message));
+    }
+    reasons
+}
+
+fn barrier(cell: &CellState, pod: &Pod) -> Option<Reason> {
+    cell.fit(pod.class()).barrier().map(|misfit| match misfit {
+        Misfit::NoGang(_) => reason("NoPodGroup", format!("its gang's {misfit}")),
+        _ => reason("OverQuota", misfit.to_string()),
+    })
+}
+
+/// Whether only a change to the pod, or to the node's labels or taints, could bring the two together.
+fn is_mismatch(misfit: &Misfit) -> bool {
+    use Misfit::{NoDomain, NodeAffinity, NodeSelector, Taint, Target};
+    matches!(misfit, Taint(_) | Target(_) | NodeSelector(_) | NodeAffinity | NoDomain(_))
+}
+
+/// No node would take the pod even if every other pod left.
+fn no_node_would_do(cell: &CellState, pod: &Pod) -> Option<Reason> {
+    let fit = cell.fit(pod.class());
+    let matching: Vec<&Node> = cell.nodes().iter().filter(|it| !fit.misfits(it).iter().any(is_mismatch)).collect();
+    let able: Vec<&&Node> = matching.iter().filter(|node| pod.requests().fits_in(node.allocatable())).collect();
+    if cell.nodes().is_empty() || able.iter().any(|node| fit.could_ever(node)) {
+        return None;
+    }
+    if !able.is_empty() {
+        let nodes = some_of(able.iter().map(|node| node.name()));
+        return Some(reason("NodesClosed", format!("every node that could take it is cordoned or not ready: {nodes}")));
+    }
+    let too_large = pod.requests().iter().find_map(|(resource, needed)| {
+        let most = matching.iter().map(|node| node.allocatable().get(resource)).max().filter(|most| *most < needed)?;
+        let [needed, most] = [needed, most].map(|amount| format_quantity(resource, amount));
+        let node = if matching.len() < cell.nodes().len() { "node that it may use" } else { "node" };
+        Some(format!("it needs {needed} {resource}, and the largest {node} has {most}"))
+    });
+    let why = too_large.unwrap_or_else(|| "no node would take it even if it were empty".into());
+    Some(reason("NeverFits", format!("it can never fit this cell: {why}")))
+}
+
+/// The holds that alone keep the pod off some node.
+fn holds_against(cell: &CellState, pod: &Pod) -> Vec<Reason> {
+    let (fit, mut claims) = (cell.fit(pod.class()), BTreeMap::<&Key, (Uid, Vec<&str>)>::new());
+    for node in cell.nodes().iter().filter(|node| node.holders().len() > 0) {
+        let misfits = nodes::misfits(&fit, node);
+        if let Some(Misfit::Held { claimant, holder, .. }) = misfits.first()
+            && misfits.iter().all(|misfit| matches!(misfit, Misfit::Held { .. }))
+        {
+            claims.entry(claimant).or_insert((*holder, Vec::new())).1.push(node.name());
+        }
+    }
+    let words = |(claimant, (holder, nodes)): (&Key, (Uid, Vec<&str>))| {
+        let until = format_time(cell.object(holder)?.hold()?.until);
+        Some(reason("RoomHeld", format!("room on {} is held for {claimant} until {until}", some_of(nodes.iter()))))
+    };
+    claims.into_iter().filter_map(words).take(MAX_NAMED).collect()
+}
+
+fn own_hold(cell: &CellState, pod: &Object) -> Option<Reason> {
+    let (node, until) = (cell.node(pod.held_node()?)?.name(), format_time(pod.hold()?.until));
+    Some(reason("HoldsRoom", format!("it holds room on {node} until {until}, and waits for pods there to end")))
+}
+
+/// "n1, n2, n3 and 4 more".
+fn some_of(names: impl ExactSizeIterator<Item = impl ToString>) -> String {
+    let more = names.len().saturating_sub(MAX_NAMED);
+    let named = names.take(MAX_NAMED).map(|name| name.to_string()).collect::<Vec<_>>().join(", ");
+    if more == 0 { named } else { format!("{named} and {more} more") }
+}
+
+impl fmt::Display for Waiting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.reasons.iter().try_for_each(|reason| write!(f, "{}; ", reason.message))?;
+        write!(f, "{}", self.prospects)
+    }
+}
