@@ -1,4 +1,4 @@
-//! Black-box tests: they reach Omega only through the `omega` binary, as its users do.
+//! Black-box tests: they reach Omega as its users do, through the `omega` binary and, for schedulers, `omega-client`.
 //!
 //! A test that needs `../shared` or writable cgroups says that it is skipped where they are missing. With
 //! `OMEGA_NO_SKIP` set, it fails instead.
@@ -7,13 +7,18 @@ mod apply;
 mod bad_input;
 mod bench;
 mod demo;
+mod dry_run;
 mod durability;
+mod editing;
 mod examples;
+mod faulty_schedulers;
 mod field_reports;
 mod harness;
 mod host;
 mod instances;
 mod journal;
+mod policies;
 mod reading;
 mod scheduling;
 mod waiting;
+mod why;

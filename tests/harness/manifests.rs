@@ -57,3 +57,25 @@ pub fn deployment(name: &str, replicas: u32, pod_spec: Value) -> Value {
 pub fn config_map(name: &str, value: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"value": value}})
 }
+
+pub fn gpu_node(name: &str, gpus: u32) -> Value {
+    let mut node = fake_node(name, 64);
+    node["status"]["allocatable"]["nvidia.com/gpu"] = json!(gpus);
+    node
+}
+
+/// The spec of a pod that only a fake node with GPUs takes.
+pub fn with_gpus(gpus: u32) -> Value {
+    json!({"containers": [{"name": "main", "image": "idle", "resources": {"limits": {"nvidia.com/gpu": gpus}}}]})
+}
+
+/// A PodGroup, and a Job of as many members.
+pub fn gang(name: &str, size: u32, pod_spec: Value) -> [Value; 2] {
+    let group = json!({
+        "apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup",
+        "metadata": {"name": name}, "spec": {"minMember": size},
+    });
+    let mut members = job(name, size, size, pod_spec);
+    members["spec"]["template"]["metadata"]["labels"]["scheduling.x-k8s.io/pod-group"] = json!(name);
+    [group, members]
+}

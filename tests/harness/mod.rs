@@ -1,6 +1,7 @@
 //! Starts cells in temporary folders, and drives them through the binary.
 
 pub mod audit;
+pub mod library;
 pub mod machine;
 pub mod manifests;
 mod process;

@@ -1,0 +1,42 @@
+//! The client library inside the test's own process, as the author of a scheduler would use it.
+
+use omega_client::{Author, Client, Config, Group, Key, Role, Running, Scheduler, Uid, Verdict};
+use tokio::runtime::Runtime;
+
+use super::Cell;
+
+pub struct Library {
+    client: Client,
+    running: Vec<Running>,
+    runtime: Runtime,
+}
+
+impl Library {
+    pub fn connect(cell: &Cell) -> Library {
+        let (runtime, config) = (Runtime::new().unwrap(), Config::load(Some(&cell.path("data/admin.conf"))).unwrap());
+        Library { client: runtime.block_on(Client::connect(&config)).unwrap(), running: Vec::new(), runtime }
+    }
+
+    /// It runs until the test ends.
+    pub fn start(&mut self, name: &str, scheduler: impl Scheduler) {
+        self.running.push(self.runtime.block_on(self.client.start_scheduler(name, scheduler)).unwrap());
+    }
+
+    pub fn pod(&self, name: &str) -> Uid {
+        self.uid(&Key::pod("default", name))
+    }
+
+    pub fn node(&self, name: &str) -> Uid {
+        self.uid(&Key::node(name))
+    }
+
+    fn uid(&self, key: &Key) -> Uid {
+        self.runtime.block_on(self.client.get(key)).unwrap().unwrap().uid()
+    }
+
+    /// Sends a decision under a scheduler's name, without a plan to check it first.
+    pub fn decide(&self, scheduler: &str, group: Group) -> Verdict {
+        let client = self.client.acting_as(Author::new(Role::Scheduler, scheduler));
+        self.runtime.block_on(client.commit(group.into())).unwrap().verdicts.remove(0)
+    }
+}
