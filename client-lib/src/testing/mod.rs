@@ -227,7 +227,12 @@ impl TestCell {
 
     /// Commits a group as an admin.
     pub fn commit(&mut self, group: Group) -> Result<Committed, Refusal> {
-        self.judge(&Author::new(Role::Admin, "admin"), &group.into()).verdicts.remove(0)
+        self.commit_as(&Author::new(Role::Admin, "admin"), &group.into()).remove(0)
+    }
+
+    /// Commits a transaction as any author, such as a rival scheduler. There is one verdict for each group.
+    pub fn commit_as(&mut self, author: &Author, transaction: &Transaction) -> Vec<Verdict> {
+        self.judge(author, transaction).verdicts
     }
 
     #[track_caller]
@@ -330,6 +335,11 @@ impl TestCell {
     /// Every transaction so far.
     pub fn journal(&self) -> Vec<Entry> {
         self.journal.iter().cloned().map(Entry).collect()
+    }
+
+    #[doc(hidden)]
+    pub fn records(&self) -> &[Record] {
+        &self.journal
     }
 
     /// Every refusal so far.
