@@ -2,6 +2,7 @@
 //!
 //! All three come down to a [`Term`]: which pods to count, and how to divide the nodes into domains.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -21,6 +22,7 @@ pub(crate) struct Term {
     pub(crate) topology: Topology,
     /// `None` matches no pod.
     pub(crate) selector: Option<Selector>,
+    /// In order, and distinct.
     pub(crate) namespaces: Vec<Name>,
     /// Matches further namespaces.
     pub(crate) namespace_selector: Option<Selector>,
@@ -95,7 +97,9 @@ impl Constraint {
             term: Term {
                 topology: Topology { key: field(term, "topologyKey", label_key)?, filter: filter.map(Arc::new) },
                 selector: selector("labelSelector")?,
-                namespaces: each(term, "namespaces", |name| text(name).map(Name::from))?,
+                namespaces: Vec::from_iter(BTreeSet::from_iter(each(term, "namespaces", |it| {
+                    text(it).map(Name::from)
+                })?)),
                 namespace_selector: selector("namespaceSelector")?,
             },
             same_labels: each(term, "matchLabelKeys", label_key)?,

@@ -3,6 +3,8 @@
 //! Invariant: the result depends only on the state, the transaction, its author and its time, so replaying a log gives
 //! the same cell. A refused group leaves no trace in it.
 
+use crate::effort::Effort;
+use crate::limits::MAX_EFFORT;
 use crate::rules::{refuse, winner};
 use crate::writer::Writer;
 use crate::{
@@ -14,10 +16,23 @@ use crate::{
 impl CellState {
     /// Gives the transaction the next revision, and commits each of its groups that is legal.
     pub fn apply(&mut self, transaction: &Transaction, author: &Author, time: Timestamp) -> Record {
+        self.apply_within(MAX_EFFORT, transaction, author, time)
+    }
+
+    /// The same, with this limit on its work.
+    pub fn apply_within(
+        &mut self,
+        effort: usize,
+        transaction: &Transaction,
+        author: &Author,
+        time: Timestamp,
+    ) -> Record {
+        self.ledger.effort = Effort(Some(effort));
         self.counters.revision = self.counters.revision.next();
         self.counters.time = self.counters.time.max(time);
         let stamp = Stamp::new(self.counters.revision, self.counters.time, author.clone());
         let outcomes = transaction.groups.iter().map(|group| self.apply_group(group, &stamp)).collect();
+        self.ledger.effort = Effort(None);
         let record = Record { stamp, planned_on: transaction.planned_on, round: transaction.round, outcomes };
         if record.effects().next().is_some() {
             self.counters.last_change = self.counters.revision;
@@ -65,7 +80,10 @@ impl CellState {
     /// Performs one operation of a group that [`CellState::conclude`] must still judge as a whole. A refused
     /// placement, eviction or hold has done nothing.
     pub fn perform(&mut self, operation: &Operation, stamp: &Stamp, effects: &mut Vec<Effect>) -> Result<(), Refusal> {
-        Writer { cell: self, stamp, effects }.perform(operation)
+        self.ledger.effort.check()?;
+        let result = Writer { cell: self, stamp, effects }.perform(operation);
+        self.charge(operation, result.as_ref().err());
+        result
     }
 
     /// Takes back all but the first `keep` effects. Nothing else may have changed the cell since them.

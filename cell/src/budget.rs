@@ -33,7 +33,7 @@ impl Amount {
 #[derive(Clone, Debug)]
 pub(crate) struct Budget {
     /// `None` matches no pod.
-    selector: Option<Selector>,
+    pub(crate) selector: Option<Selector>,
     min_available: Option<Amount>,
     max_unavailable: Option<Amount>,
     pub(crate) always_allows_unready: bool,

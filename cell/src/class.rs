@@ -6,9 +6,10 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use crate::affinity::{Demand, Term};
+use crate::effort::{COUNTING, Effort};
 use crate::gang::Membership;
-use crate::index::TermId;
-use crate::{Body, Digest, Key, Labels, Name, Object, Priority, Revision, Template, Uid};
+use crate::index::{Catalogue, TermId};
+use crate::{Body, Digest, Key, Labels, Name, Object, Priority, Revision, Selector, Template, Uid};
 
 /// Names a class inside one copy of the cell, for as long as it has pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -150,6 +151,7 @@ impl Deref for Pod {
 pub(crate) struct Classes {
     classes: HashMap<Identity, (Arc<Class>, HashSet<Uid>)>,
     templates: HashMap<Digest, (Body, usize)>,
+    pub(crate) catalogue: Catalogue,
     last_id: u64,
 }
 
@@ -172,6 +174,7 @@ impl Classes {
                 let terms =
                     terms.map(|it| (it.demand, register(it.term_for(&identity.namespace, &identity.labels)))).collect();
                 let class = Arc::new(Class { id: ClassId(self.last_id), identity: identity.clone(), template, terms });
+                self.catalogue.insert(&class);
                 self.classes.insert(identity, (class.clone(), HashSet::from_iter([pod.uid()])));
                 class
             }
@@ -192,6 +195,7 @@ impl Classes {
             return false;
         }
         self.classes.remove(&class.identity);
+        self.catalogue.remove(class);
         let digest = class.identity.body.digest();
         let (_, classes) = self.templates.get_mut(digest).expect("a class's template is live");
         *classes -= 1;
@@ -201,9 +205,13 @@ impl Classes {
         true
     }
 
-    /// The pods of the classes that are wanted, in no order.
-    pub(crate) fn pods_where(&self, is_wanted: impl Fn(&Class) -> bool) -> Vec<Uid> {
-        self.classes.values().filter(|(class, _)| is_wanted(class)).flat_map(|(_, pods)| pods).copied().collect()
+    /// The pods in `namespace` that `selector` matches, in no order. It charges for counting them too.
+    pub(crate) fn pods_matching(&self, namespace: &str, selector: &Selector, effort: &mut Effort) -> Vec<Uid> {
+        let candidates = self.catalogue.candidates(namespace, selector);
+        let matching = candidates.iter().filter(|class| selector.matches(class.labels()));
+        let pods: Vec<Uid> = matching.flat_map(|class| &self.classes[&class.identity].1).copied().collect();
+        effort.spend(1 + candidates.len() + COUNTING * pods.len());
+        pods
     }
 
     pub(crate) fn has_template(&self, digest: &Digest) -> bool {

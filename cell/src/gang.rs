@@ -54,10 +54,12 @@ pub(crate) struct Members {
     waiting: BTreeSet<Uid>,
     placed: BTreeSet<Uid>,
     succeeded: BTreeSet<Uid>,
+    /// How many of the waiting hold room.
+    pub(crate) holding: usize,
 }
 
 pub(crate) static NO_MEMBERS: Members =
-    Members { waiting: BTreeSet::new(), placed: BTreeSet::new(), succeeded: BTreeSet::new() };
+    Members { waiting: BTreeSet::new(), placed: BTreeSet::new(), succeeded: BTreeSet::new(), holding: 0 };
 
 impl Members {
     /// The set that the pod belongs in. One that failed or is stopping is in none.

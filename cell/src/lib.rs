@@ -18,6 +18,7 @@ mod choice;
 mod class;
 mod devices;
 mod draft;
+mod effort;
 mod fields;
 mod gang;
 mod ids;

@@ -10,6 +10,8 @@ pub const MAX_TRANSACTION_BYTES: usize = 16 << 20;
 pub const MAX_EXPANDED_BYTES: usize = 4 * MAX_TRANSACTION_BYTES;
 /// The operations and expectations of one transaction. A group with neither counts as one.
 pub const MAX_OPERATIONS: usize = 50_000;
+/// The work of one transaction, in looks at a pod, a node or a selector. Groups beyond it are refused.
+pub const MAX_EFFORT: usize = 10_000_000;
 /// One manifest file.
 pub const MAX_MANIFEST_BYTES: usize = 64 << 20;
 /// Levels of lists and maps in a body.
@@ -24,6 +26,8 @@ pub const MAX_LABEL_BYTES: usize = 63;
 pub const MAX_SELECTORS: usize = 50_000;
 /// Those of them that demand no label value, so that every placed pod is tried against them.
 pub const MAX_BROAD_SELECTORS: usize = 1000;
+/// The taints of a node, and the tolerations of a pod. Each is tried against each.
+pub const MAX_TAINTS: usize = 256;
 /// A gang's `minMember`.
 pub const MAX_GANG: usize = 10_000;
 /// The fallback nodes of one placement.

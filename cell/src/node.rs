@@ -5,9 +5,10 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::devices::{Devices, check_offered};
-use crate::fields::{Checked, each, field, flag};
+use crate::fields::{Checked, field, flag};
 use crate::resources::amounts;
-use crate::{Body, Class, HostPort, Key, Labels, Name, Object, Resources, Taint, Uid, kind};
+use crate::taint::few;
+use crate::{Body, Class, HostPort, Key, Labels, Name, Object, Resources, Taint, Template, Uid, kind};
 
 /// A node with `"true"` under this annotation is fake: ready at once, and played by the controllers.
 pub const FAKE_ANNOTATION: &str = "omega/fake";
@@ -59,7 +60,7 @@ pub(crate) struct NodeFields {
 impl NodeFields {
     pub(crate) fn read(body: &Body, status: &Body) -> Checked<NodeFields> {
         let (taints, cordoned) = field(&body.to_value(), "spec", |spec| {
-            Ok((each(spec, "taints", Taint::read)?, field(spec, "unschedulable", flag)?))
+            Ok((few(spec, "taints", Taint::read)?, field(spec, "unschedulable", flag)?))
         })?;
         let allocatable = allocatable(&status.to_value()).map_err(|invalid| invalid.under("status"))?;
         Ok(NodeFields { allocatable, taints, cordoned })
@@ -127,6 +128,14 @@ impl Node {
         if !template.host_ports().is_empty() {
             set_entries(&mut self.ports, uid, template.host_ports().iter().filter(|_| is_there).cloned());
         }
+    }
+
+    /// The comparisons that judging such a pod here can take, beyond the fixed ones.
+    pub(crate) fn lookups_for(&self, template: &Template) -> usize {
+        self.holds.len() * template.requests().iter().count()
+            + self.ports.len() * template.host_ports().len()
+            + self.fields.taints.len() * template.nodes.tolerations.len()
+            + template.gpu().map_or(0, |gpu| self.devices.free(&gpu.resource).len())
     }
 
     pub(crate) fn user_of(&self, port: &HostPort) -> Option<Uid> {

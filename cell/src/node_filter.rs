@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::affinity::{PREFERRED, REQUIRED, weight};
 use crate::fields::{Checked, Invalid, each, field};
 use crate::selector::Requirement;
-use crate::taint::Toleration;
+use crate::taint::{Toleration, few};
 use crate::{Name, Node, Selector, Taint, TaintEffect};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -13,7 +13,7 @@ pub(crate) struct NodeWishes {
     pub(crate) selector: Selector,
     /// A node must match one of these, if there are any.
     required: Vec<NodeTerm>,
-    tolerations: Vec<Toleration>,
+    pub(crate) tolerations: Vec<Toleration>,
 }
 
 impl NodeWishes {
@@ -21,7 +21,7 @@ impl NodeWishes {
         Ok(NodeWishes {
             selector: field(spec, "nodeSelector", Selector::from_map)?,
             required: in_node_affinity(spec, |affinity| field(affinity, REQUIRED, required_terms))?,
-            tolerations: each(spec, "tolerations", Toleration::read)?,
+            tolerations: few(spec, "tolerations", Toleration::read)?,
         })
     }
 

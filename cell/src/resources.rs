@@ -76,6 +76,12 @@ impl Resources {
         self.combine(other, u64::saturating_sub);
     }
 
+    /// Adds or takes away for a running total. It wraps, since a total that had saturated could never come back to
+    /// what a fresh count gives.
+    pub(crate) fn count(&mut self, other: &Resources, is_there: bool) {
+        if is_there { self.combine(other, u64::wrapping_add) } else { self.combine(other, u64::wrapping_sub) }
+    }
+
     pub(crate) fn raise_to(&mut self, other: &Resources) {
         self.combine(other, u64::max);
     }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use crate::class::{Claim, Classes};
-use crate::index::{Ledger, Settings, TermId};
+use crate::effort::{BYTES_PARSED, COUNTING, NODES_MOVED};
+use crate::index::{Ledger, Setting, Settings, TermId};
 use crate::node::leased_node;
 use crate::{Change, Class, Digest, Key, Name, Node, Object, Revision, Timestamp, Uid, kind, node_lease};
 
@@ -105,9 +106,11 @@ impl CellState {
 
     /// The pod must not be among the entries, so that a new term does not count it.
     fn join(&mut self, pod: &mut Object) -> Arc<Class> {
-        let (Ledger { census, nodes, .. }, mut new_terms) = (&mut self.ledger, Vec::new());
+        let (Ledger { census, nodes, effort, .. }, mut new_terms) = (&mut self.ledger, Vec::new());
         let class = self.classes.join(pod, |term| {
+            let topologies = census.topologies();
             let (id, is_new) = census.register(term, nodes);
+            effort.spend(COUNTING + (census.topologies() - topologies) * nodes.len());
             new_terms.extend(is_new.then_some(id));
             id
         });
@@ -122,9 +125,17 @@ impl CellState {
     }
 
     fn count_matching(&mut self, id: TermId) {
-        let census = &self.ledger.census;
+        let (Ledger { census, effort, .. }, classes) = (&mut self.ledger, &self.classes);
         let term = &census.counts(id).expect("the term is live").term;
-        for pod in self.classes.pods_where(|class| census.selects(term, class)) {
+        let Some(selector) = &term.selector else { return };
+        let namespaces: Vec<&Name> = match term.namespace_selector {
+            Some(_) => classes.catalogue.namespaces().collect(),
+            None => term.namespaces.iter().collect(),
+        };
+        effort.spend(namespaces.len());
+        let reached = namespaces.into_iter().filter(|namespace| census.reaches(term, namespace));
+        let pods: Vec<Uid> = reached.flat_map(|namespace| classes.pods_matching(namespace, selector, effort)).collect();
+        for pod in pods {
             let Some(Entry { object: pod, .. }) = self.entries.get(&pod) else { continue };
             if let Some(position) = pod.placement().and_then(|placement| self.ledger.position(placement.node)) {
                 self.ledger.census.count_for(id, pod, &self.ledger.nodes[position], true);
@@ -169,9 +180,14 @@ impl CellState {
     fn index_other(&mut self, key: &Key, uid: Uid, object: Option<&Object>) {
         self.settings.leave(key);
         object.into_iter().for_each(|object| self.settings.enter(object));
+        let Ledger { budgets, children, effort, .. } = &mut self.ledger;
+        let has_seen_all = budgets.note_owner(uid, object, children.contains_key(&uid));
+        effort.spend(object.map_or(0, Object::bytes) / BYTES_PARSED + if has_seen_all { budgets.len() } else { 0 });
         match key.kind.as_str() {
             kind::NODE => self.index_node(uid, object),
+            kind::DISRUPTION_BUDGET => self.index_budget(key, object),
             kind::NAMESPACE => {
+                self.ledger.effort.spend(self.ledger.census.terms());
                 let emptied = self.ledger.census.label_namespace(&key.name, object.map(Object::labels));
                 emptied.into_iter().for_each(|id| self.count_matching(id));
             }
@@ -185,6 +201,17 @@ impl CellState {
         }
     }
 
+    fn index_budget(&mut self, key: &Key, object: Option<&Object>) {
+        let Ledger { budgets, effort, .. } = &mut self.ledger;
+        budgets.remove(key);
+        let Some(Ok(Some(Setting::Budget(budget)))) = object.map(|it| Setting::read(key, it.body())) else { return };
+        budgets.insert(key, budget.clone());
+        let Some(selector) = budget.selector else { return };
+        for pod in self.classes.pods_matching(&key.namespace, &selector, effort) {
+            budgets.count_for(key, &self.entries[&pod].object, true);
+        }
+    }
+
     /// Builds the node anew from its pods, since its labels, taints and devices decide how they count.
     fn index_node(&mut self, uid: Uid, object: Option<&Object>) {
         let new = object.map(|object| Node::new(object, self.get(&node_lease(object.name())).is_some()));
@@ -192,8 +219,11 @@ impl CellState {
         if let Some(position) = position {
             self.count_tenants(position, false);
         }
-        let Ledger { nodes, node_uids, .. } = &mut self.ledger;
+        let Ledger { nodes, node_uids, effort, .. } = &mut self.ledger;
         let index = node_uids.partition_point(|other| *other < uid);
+        if position.is_some() != object.is_some() {
+            effort.spend((nodes.len() - index) / NODES_MOVED);
+        }
         let replaced = index..index + usize::from(position.is_some());
         node_uids.splice(replaced.clone(), object.map(|_| uid));
         nodes.splice(replaced, new);
@@ -204,13 +234,14 @@ impl CellState {
 
     fn count_tenants(&mut self, position: usize, is_there: bool) {
         let tenants = self.ledger.tenants(self.ledger.node_uids[position]);
-        let Ledger { nodes, census, .. } = &mut self.ledger;
+        let Ledger { nodes, census, effort, .. } = &mut self.ledger;
+        effort.spend(census.topologies() + COUNTING * tenants.len());
         let node = &mut nodes[position];
         census.count_node(node, is_there);
         for Entry { object, class } in tenants.iter().map(|pod| &self.entries[pod]) {
             let class = class.as_ref().expect("a tenant is a pod");
             node.count(object, class, is_there);
-            census.count_pod(object, class, node, is_there);
+            effort.spend(census.count_pod(object, class, node, is_there));
         }
     }
 }

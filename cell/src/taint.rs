@@ -5,8 +5,9 @@ use std::fmt;
 use serde_json::Value;
 
 use crate::Name;
-use crate::fields::{Checked, Invalid, choice, field, text};
+use crate::fields::{Checked, Invalid, choice, each, field, text};
 use crate::labels::{check_key, check_value};
+use crate::limits::MAX_TAINTS;
 
 /// What a taint does to pods that do not tolerate it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -37,6 +38,15 @@ const EFFECTS: [(&str, TaintEffect); 3] = [
     ("PreferNoSchedule", TaintEffect::PreferNoSchedule),
     ("NoExecute", TaintEffect::NoExecute),
 ];
+
+/// Reads a list of taints or tolerations.
+pub(crate) fn few<T>(spec: &Value, name: &str, read: fn(&Value) -> Checked<T>) -> Checked<Vec<T>> {
+    let all = each(spec, name, read)?;
+    if all.len() > MAX_TAINTS {
+        return Err(Invalid::new(format!("has more than {MAX_TAINTS} entries"), "keep fewer").under(name));
+    }
+    Ok(all)
+}
 
 fn read_value(value: &Value) -> Checked<Name> {
     let value = text(value)?;

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::shelf::{Shelf, Spot};
 use crate::affinity::{Demand, Term, Topology};
+use crate::effort::COUNTING;
 use crate::limits::{MAX_BROAD_SELECTORS, MAX_SELECTORS};
 use crate::{Class, Labels, Name, Node, Object, Uid};
 
@@ -46,8 +48,8 @@ impl Residents {
 pub(crate) struct Counts {
     pub(crate) term: Arc<Term>,
     classes: usize,
-    /// The labels under which it is listed, of which a matching pod has one. Empty if the selector demands none.
-    anchors: Vec<(Name, Name)>,
+    /// `None` if it matches no pod.
+    spot: Option<Spot>,
     /// Matching pods whose processes may exist, the stopping ones too.
     pub(crate) present: Residents,
     /// Likewise, the pods that have this term as a required anti-affinity.
@@ -90,6 +92,10 @@ impl Counts {
     }
 }
 
+fn with_name(labels: Option<&Labels>, namespace: &str) -> Labels {
+    labels.unwrap_or(&Labels::default()).with(NAMESPACE_NAME_LABEL, namespace)
+}
+
 /// Moves a count by one, and keeps no zero.
 fn step(counts: &mut HashMap<Name, u32>, key: &Name, up: bool) -> u32 {
     let count = counts.entry(key.clone()).or_default();
@@ -112,9 +118,7 @@ struct Domains {
 pub(crate) struct Census {
     ids: HashMap<Arc<Term>, TermId>,
     counts: HashMap<TermId, Counts>,
-    by_label: HashMap<(Name, Name), Vec<TermId>>,
-    /// Those that every pod must be tried against.
-    broad: BTreeSet<TermId>,
+    shelf: Shelf<TermId>,
     /// For spreads, which must know of domains with no pod.
     domains: HashMap<Topology, Domains>,
     /// With the label that Kubernetes gives each.
@@ -128,11 +132,20 @@ impl Census {
         self.counts.is_empty()
     }
 
+    pub(crate) fn terms(&self) -> usize {
+        self.counts.len()
+    }
+
+    /// The distinct ways in which spreads divide the nodes.
+    pub(crate) fn topologies(&self) -> usize {
+        self.domains.len()
+    }
+
     /// The limit that it is past, in words.
     pub(crate) fn excess(&self) -> Option<String> {
         let too_many = (self.counts.len() > MAX_SELECTORS).then(|| format!("{MAX_SELECTORS} distinct pod selectors"));
         too_many.or_else(|| {
-            (self.broad.len() > MAX_BROAD_SELECTORS)
+            (self.shelf.broad() > MAX_BROAD_SELECTORS)
                 .then(|| format!("{MAX_BROAD_SELECTORS} pod selectors that demand no label value"))
         })
     }
@@ -154,17 +167,9 @@ impl Census {
         }
         self.last_id += 1;
         let (id, term) = (TermId(self.last_id), Arc::new(term));
-        let crowding = |labels: &Vec<(Name, Name)>| -> usize {
-            labels.iter().filter_map(|it| self.by_label.get(it)).map(Vec::len).sum()
-        };
-        let anchors = term
-            .selector
-            .iter()
-            .flat_map(|selector| selector.demanded_labels())
-            .min_by_key(crowding)
-            .unwrap_or_default();
-        anchors.iter().for_each(|label| self.by_label.entry(label.clone()).or_default().push(id));
-        self.broad.extend((anchors.is_empty() && term.selector.is_some()).then_some(id));
+        let only_namespace = term.namespaces.first().filter(|_| term.namespaces.len() == 1);
+        let only_namespace = only_namespace.filter(|_| term.namespace_selector.is_none());
+        let spot = term.selector.as_ref().map(|selector| self.shelf.insert(&id, only_namespace, selector));
         if term.topology.filter.is_some() {
             let domains = self.domains.entry(term.topology.clone()).or_default();
             if domains.terms == 0 {
@@ -177,7 +182,7 @@ impl Census {
         }
         self.ids.insert(term.clone(), id);
         let (present, repelling, active, histogram) = Default::default();
-        self.counts.insert(id, Counts { term, classes: 1, anchors, present, repelling, active, histogram });
+        self.counts.insert(id, Counts { term, classes: 1, spot, present, repelling, active, histogram });
         (id, true)
     }
 
@@ -187,16 +192,9 @@ impl Census {
         if counts.classes > 0 {
             return;
         }
-        let Counts { term, anchors, .. } = self.counts.remove(&id).expect("just found");
+        let Counts { term, spot, .. } = self.counts.remove(&id).expect("just found");
         self.ids.remove(&term);
-        self.broad.remove(&id);
-        for label in anchors {
-            let listed = self.by_label.get_mut(&label).expect("a term is listed under its anchors");
-            listed.retain(|other| *other != id);
-            if listed.is_empty() {
-                self.by_label.remove(&label);
-            }
-        }
+        spot.iter().for_each(|spot| self.shelf.remove(&id, spot));
         if let Some(domains) = self.domains.get_mut(&term.topology) {
             domains.terms -= 1;
             if domains.terms == 0 {
@@ -210,37 +208,44 @@ impl Census {
     }
 
     pub(crate) fn selects_labels(&self, term: &Term, namespace: &Name, labels: &Labels) -> bool {
+        term.selector.as_ref().is_some_and(|selector| selector.matches(labels)) && self.reaches(term, namespace)
+    }
+
+    /// Whether the term is about the pods of this namespace.
+    pub(crate) fn reaches(&self, term: &Term, namespace: &Name) -> bool {
         let by_labels = |selector: &crate::Selector| match self.namespace_labels.get(namespace) {
             Some(labels) => selector.matches(labels),
-            None => selector.is_empty() || selector.matches(&Labels::default().with(NAMESPACE_NAME_LABEL, namespace)),
+            None => selector.is_empty() || selector.matches(&with_name(None, namespace)),
         };
-        term.selector.as_ref().is_some_and(|selector| selector.matches(labels))
-            && (term.namespaces.contains(namespace) || term.namespace_selector.as_ref().is_some_and(by_labels))
+        term.namespaces.binary_search(namespace).is_ok() || term.namespace_selector.as_ref().is_some_and(by_labels)
+    }
+
+    pub(crate) fn broad_in(&self, namespace: &str) -> usize {
+        self.shelf.broad_in(namespace)
     }
 
     /// The terms that pods of `class` match, in no order.
     pub(crate) fn selecting<'a>(&'a self, class: &Class) -> impl Iterator<Item = (TermId, &'a Counts)> {
-        let listed = class.labels().pairs().iter().filter_map(|label| self.by_label.get(label)).flatten();
-        listed
-            .chain(&self.broad)
+        self.shelf
+            .candidates(class.namespace(), class.labels())
             .map(|id| (*id, &self.counts[id]))
             .filter(|(_, counts)| self.selects(&counts.term, class))
     }
 
-    /// Counts a pod on `node` in or out, for every term.
-    pub(crate) fn count_pod(&mut self, pod: &Object, class: &Class, node: &Node, is_there: bool) {
+    /// Counts a pod on `node` in or out, for every term, and says how many looks that took.
+    pub(crate) fn count_pod(&mut self, pod: &Object, class: &Class, node: &Node, is_there: bool) -> usize {
         if self.is_empty() || !pod.may_be_running() {
-            return;
+            return 0;
         }
-        for id in self.selecting(class).map(|(id, _)| id).collect::<Vec<_>>() {
-            self.count_for(id, pod, node, is_there);
-        }
+        let matched: Vec<TermId> = self.selecting(class).map(|(id, _)| id).collect();
+        matched.iter().for_each(|id| self.count_for(*id, pod, node, is_there));
         for (_, id) in class.terms().iter().filter(|(demand, _)| *demand == Demand::Apart) {
             let counts = self.counts.get_mut(id).expect("a live class's term is live");
             if let Some(domain) = counts.term.topology.domain(node) {
                 counts.repelling.set(domain, pod.uid(), is_there);
             }
         }
+        COUNTING * (matched.len() + class.terms().len()) + self.broad_in(class.namespace())
     }
 
     /// The same for one term, which the pod must match.
@@ -258,13 +263,15 @@ impl Census {
 
     /// Returns the terms that this may change, emptied. The caller must count their pods again.
     pub(crate) fn label_namespace(&mut self, namespace: &Name, labels: Option<&Labels>) -> Vec<TermId> {
-        match labels {
-            Some(labels) => {
-                self.namespace_labels.insert(namespace.clone(), labels.with(NAMESPACE_NAME_LABEL, namespace))
-            }
+        let new = with_name(labels, namespace);
+        let old = match labels {
+            Some(_) => self.namespace_labels.insert(namespace.clone(), new.clone()),
             None => self.namespace_labels.remove(namespace),
         };
-        let is_affected = |counts: &Counts| counts.term.namespace_selector.as_ref().is_some_and(|it| !it.is_empty());
+        let old = old.unwrap_or_else(|| with_name(None, namespace));
+        let is_affected = |counts: &Counts| {
+            counts.term.namespace_selector.as_ref().is_some_and(|it| it.matches(&old) != it.matches(&new))
+        };
         let empty = |(id, counts): (&TermId, &mut Counts)| {
             (counts.present, counts.active, counts.histogram) = Default::default();
             *id

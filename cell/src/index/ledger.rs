@@ -7,6 +7,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::Census;
+use super::budgets::Budgets;
+use crate::effort::Effort;
 use crate::gang::Members;
 use crate::{Children, Class, Key, Name, Node, Object, Resources, Uid};
 
@@ -26,11 +28,21 @@ pub(crate) struct Ledger {
     pub(crate) gangs: HashMap<Key, Members>,
     /// Node and pod.
     pub(crate) holds: BTreeSet<(Uid, Uid)>,
+    /// The requests of the pods that hold room, by namespace.
+    pub(crate) promised: HashMap<Name, Resources>,
+    /// For each scheduler, how many holds each pod or gang has.
+    pub(crate) claimants: HashMap<Name, HashMap<Key, usize>>,
     pub(crate) census: Census,
+    pub(crate) budgets: Budgets,
+    pub(crate) effort: Effort,
 }
 
 /// Edits the value under `key`, and keeps no empty one.
-fn edit<K: Clone + Eq + Hash, V: Default + PartialEq>(map: &mut HashMap<K, V>, key: &K, edit: impl FnOnce(&mut V)) {
+pub(super) fn edit<K: Clone + Eq + Hash, V: Default + PartialEq>(
+    map: &mut HashMap<K, V>,
+    key: &K,
+    edit: impl FnOnce(&mut V),
+) {
     let value = map.entry(key.clone()).or_default();
     edit(value);
     if *value == V::default() {
@@ -38,7 +50,7 @@ fn edit<K: Clone + Eq + Hash, V: Default + PartialEq>(map: &mut HashMap<K, V>, k
     }
 }
 
-fn set<T: Ord>(set: &mut BTreeSet<T>, item: T, is_there: bool) {
+pub(super) fn set<T: Ord>(set: &mut BTreeSet<T>, item: T, is_there: bool) {
     if is_there {
         set.insert(item)
     } else {
@@ -58,9 +70,13 @@ impl Ledger {
             edit(&mut self.children, &owner.uid, |it| if is_there { it.insert(object) } else { it.remove(object) });
         }
         let Some(class) = class else { return };
+        self.effort.spend(self.budgets.count_pod(object, is_there));
         if let Some(gang) = class.gang() {
             edit(&mut self.gangs, gang, |members| {
-                members.set_of(object).into_iter().for_each(|it| set(it, uid, is_there))
+                members.set_of(object).into_iter().for_each(|it| set(it, uid, is_there));
+                if object.held_node().is_some() {
+                    members.holding = if is_there { members.holding + 1 } else { members.holding - 1 };
+                }
             });
         }
         let node = if let Some(placement) = object.placement() {
@@ -71,6 +87,7 @@ impl Ledger {
             placement.node
         } else if let Some(node) = object.held_node() {
             set(&mut self.holds, (node, uid), is_there);
+            self.count_hold(class, is_there);
             node
         } else {
             return;
@@ -78,17 +95,21 @@ impl Ledger {
         if let Some(position) = self.position(node) {
             let node = &mut self.nodes[position];
             node.count(object, class, is_there);
-            self.census.count_pod(object, class, node, is_there);
+            self.effort.spend(self.census.count_pod(object, class, node, is_there));
         }
+    }
+
+    fn count_hold(&mut self, class: &Class, is_there: bool) {
+        let (template, claim) = (class.template(), class.claim().expect("a holder's class has its claim"));
+        edit(&mut self.promised, class.namespace(), |total| total.count(template.requests(), is_there));
+        edit(&mut self.claimants, &template.scheduler().into(), |claimants| {
+            edit(claimants, &claim.claimant, |holds| *holds = if is_there { *holds + 1 } else { *holds - 1 })
+        });
     }
 
     fn count_requests(&mut self, class: &Class, is_there: bool) {
         let requests = class.template().requests();
-        edit(
-            &mut self.namespaces,
-            class.namespace(),
-            |it| if is_there { it.add(requests) } else { it.subtract(requests) },
-        );
+        edit(&mut self.namespaces, class.namespace(), |total| total.count(requests, is_there));
         let pods = self.priorities.entry(class.priority().value).or_default();
         *pods = if is_there { *pods + 1 } else { *pods - 1 };
         if *pods == 0 {

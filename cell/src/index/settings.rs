@@ -17,6 +17,7 @@ pub(crate) enum Setting {
     PriorityClass(PriorityClass),
     MinMember(usize),
     Quota(Quota),
+    /// The ledger keeps these, with their counts.
     Budget(Budget),
     Paused(bool),
     Production(Option<i32>),
@@ -75,10 +76,9 @@ impl<T> Namespaced<T> {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Settings {
-    priority_classes: BTreeMap<Name, PriorityClass>,
+    pub(crate) priority_classes: BTreeMap<Name, PriorityClass>,
     pub(crate) min_members: HashMap<Key, usize>,
     pub(crate) quotas: Namespaced<Quota>,
-    pub(crate) budgets: Namespaced<Budget>,
     pub(crate) paused: BTreeSet<Name>,
     production: Option<i32>,
 }
@@ -92,7 +92,7 @@ impl Settings {
             Setting::PriorityClass(class) => drop(self.priority_classes.insert(key.name.clone(), class)),
             Setting::MinMember(size) => drop(self.min_members.insert(key.clone(), size)),
             Setting::Quota(quota) => self.quotas.insert(key, quota),
-            Setting::Budget(budget) => self.budgets.insert(key, budget),
+            Setting::Budget(_) => {}
             Setting::Paused(is_paused) => self.paused.extend(is_paused.then(|| key.name.clone())),
             Setting::Production(threshold) => self.production = threshold,
         }
@@ -103,7 +103,6 @@ impl Settings {
             kind::PRIORITY_CLASS => drop(self.priority_classes.remove(&key.name)),
             kind::POD_GROUP => drop(self.min_members.remove(key)),
             kind::RESOURCE_QUOTA => self.quotas.remove(key),
-            kind::DISRUPTION_BUDGET => self.budgets.remove(key),
             kind::SCHEDULER => drop(self.paused.remove(&key.name)),
             kind::CELL_CONFIG => self.production = None,
             _ => {}

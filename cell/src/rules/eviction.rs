@@ -1,10 +1,7 @@
 //! Who may evict whom: the rules `priority` and `budget`, as far as one eviction decides them.
 
-use std::collections::BTreeMap;
-
 use super::placement::not_as_needed;
 use super::{refuse, winner};
-use crate::budget::Budget;
 use crate::limits::MAX_PREEMPTION_GRACE;
 use crate::{Author, CellState, Object, Phase, Refusal, Role, Rule, Stamp, Stop, StopReason, Uid};
 
@@ -76,43 +73,22 @@ impl CellState {
         if pod.phase() == Phase::Pending {
             return Ok(());
         }
-        for (key, budget) in self.settings.budgets.of(&pod.key().namespace).filter(|(_, it)| it.covers(pod.labels())) {
-            if budget.always_allows_unready && !pod.is_ready() {
-                continue;
-            }
-            let covered = self.covered(budget, &key.namespace);
-            let ready = covered.iter().filter(|pod| pod.is_active() && pod.is_ready()).count() as u64;
-            let (left, needed) =
-                (ready - u64::from(pod.is_active() && pod.is_ready()), budget.must_stay_ready(self.expected(&covered)));
-            if left < needed {
-                let words = format!("cannot be evicted: {key} needs {needed} ready pods, and would have {left}");
-                let stopped = covered.iter().filter_map(|pod| Some((&pod.stop()?.stamp, *pod)));
-                let last = stopped.max_by_key(|(stamp, pod)| (stamp.revision(), pod.uid()));
-                return Err(
-                    refuse(Rule::Budget, pod.key(), &words).lost_to(last.map(|(stamp, pod)| winner(stamp, pod)))
-                );
-            }
-        }
-        Ok(())
+        let covering = self.ledger.budgets.covering(&pod.key().namespace, pod.labels());
+        let broken = covering.filter_map(|(key, cover)| {
+            let left = cover.ready.saturating_sub((pod.is_active() && pod.is_ready()).into());
+            let needed = cover.budget.must_stay_ready(cover.expected());
+            let is_exempt = cover.budget.always_allows_unready && !pod.is_ready();
+            (left < needed && !is_exempt).then_some((key, needed, left, cover.last_stopped()))
+        });
+        let Some((key, needed, left, last)) = broken.min() else { return Ok(()) };
+        let words = format!("cannot be evicted: {key} needs {needed} ready pods, and would have {left}");
+        let last = last.and_then(|pod| self.object(pod)).and_then(|pod| Some(winner(&pod.stop()?.stamp, pod)));
+        Err(refuse(Rule::Budget, pod.key(), &words).lost_to(last))
     }
 
     #[doc(hidden)]
     pub fn is_under_a_budget(&self, pod: &Object) -> bool {
-        self.settings.budgets.of(&pod.key().namespace).any(|(_, budget)| budget.covers(pod.labels()))
-    }
-
-    pub(super) fn covered(&self, budget: &Budget, namespace: &str) -> Vec<&Object> {
-        let pods = self.classes.pods_where(|class| class.namespace() == namespace && budget.covers(class.labels()));
-        pods.into_iter().filter_map(|pod| self.object(pod)).filter(|pod| !pod.phase().is_finished()).collect()
-    }
-
-    /// How many pods there should be. An owner's `spec.replicas` is believed, so that the gap between a pod's going
-    /// and its replacement's coming does not pass for a smaller workload.
-    pub(super) fn expected(&self, covered: &[&Object]) -> u64 {
-        let mut by_owner: BTreeMap<Option<Uid>, u64> = BTreeMap::new();
-        covered.iter().for_each(|pod| *by_owner.entry(pod.owner().map(|owner| owner.uid)).or_default() += 1);
-        let replicas = |owner: Option<Uid>| self.object(owner?)?.body().to_value()["spec"]["replicas"].as_u64();
-        by_owner.into_iter().map(|(owner, pods)| replicas(owner).unwrap_or(pods)).fold(0, u64::saturating_add)
+        self.ledger.budgets.covering(&pod.key().namespace, pod.labels()).next().is_some()
     }
 }
 

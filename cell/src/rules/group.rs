@@ -62,8 +62,7 @@ impl CellState {
             self.gangs_of(placed(effects)).map(|it| (it, false)).chain(self.gangs_of(holders).map(|it| (it, true)));
         for ((pod, class), counts_holds) in started {
             let Some(gang) = self.gang(class) else { continue };
-            let holds = |member: &Uid| self.object(*member).is_some_and(|member| member.held_node().is_some());
-            let holding = if counts_holds { gang.waiting().filter(holds).count() } else { 0 };
+            let holding = if counts_holds { gang.members.holding } else { 0 };
             if gang.lacking() > holding {
                 let (needed, has) = (gang.min_member().unwrap_or(0), gang.counted() + holding);
                 let words = format!("is in {}, which needs {needed} members together and would have {has}", gang.key());

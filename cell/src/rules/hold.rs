@@ -1,6 +1,5 @@
 //! When a waiting pod may hold room, and when its hold is over.
 
-use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
@@ -8,7 +7,7 @@ use super::fit::binds;
 use super::refuse;
 use crate::class::Claim;
 use crate::limits::{HOLD_REST, MAX_CLAIMANTS, MAX_HOLD_TERM, MAX_HOLDS_IN_A_ROW};
-use crate::{CellState, Group, Hold, Object, Operation, Refusal, Resources, Role, Rule, Stamp, Timestamp, Uid};
+use crate::{CellState, Group, Hold, Object, Operation, Refusal, Role, Rule, Stamp, Timestamp, Uid};
 
 impl CellState {
     pub(crate) fn check_hold(&self, stamp: &Stamp, pod: Uid, node: Uid, term: Duration) -> Result<Hold, Refusal> {
@@ -28,22 +27,17 @@ impl CellState {
         let (since, count) = earlier.map_or((stamp.revision(), 1), |hold| (hold.since, hold.count + 1));
         let claim = Claim::new(since, pod, class.gang());
 
-        let (mut promised, mut claimants) = (Resources::default(), BTreeSet::from([&claim.claimant]));
-        let others = self.ledger.holds.iter().filter(|(_, other)| *other != pod.uid());
-        for (_, other) in others.filter_map(|(_, other)| self.pod_parts(*other)) {
-            if other.namespace() == class.namespace() {
-                promised.add(other.template().requests());
-            }
-            if other.template().scheduler() == class.template().scheduler() {
-                claimants.extend(other.claim().map(|claim| &claim.claimant));
-            }
+        let mut promised = self.ledger.promised.get(class.namespace()).cloned().unwrap_or_default();
+        if pod.held_node().is_some() {
+            promised.count(pod.requests(), false);
         }
         let fit = self.fit(class);
         let misfit = fit.judge_node(node, &mut ControlFlow::Break).break_value();
         if let Some(misfit) = misfit.or(fit.barrier()).or_else(|| self.over_quota(class, Some(&promised))) {
             return Err(self.explain(pod, &fit, node, misfit).on(node.name().clone()));
         }
-        if claimants.len() > MAX_CLAIMANTS {
+        let claimants = self.ledger.claimants.get(class.template().scheduler());
+        if claimants.is_some_and(|all| all.len() >= MAX_CLAIMANTS && !all.contains_key(&claim.claimant)) {
             return Err(cannot(&format!("cannot hold room, since {MAX_CLAIMANTS} pods or gangs of its scheduler do")));
         }
         let mut room = node.allocatable().clone();

@@ -124,6 +124,12 @@ impl<'a> Fit<'a> {
         self.checks.iter().filter(|check| check.misfit(node).is_some()).flat_map(|check| check.rivals(node))
     }
 
+    /// Those of them that are counted by the term that `misfit` is about.
+    pub(super) fn neighbours_behind(&self, misfit: Misfit, node: &Node) -> impl Iterator<Item = Uid> + use<'a> {
+        let check = self.checks.iter().find(|check| check.misfit(node) == Some(misfit));
+        check.map(|check| check.rivals(node)).into_iter().flatten()
+    }
+
     pub(super) fn is_kept_off_by(&self, pod: Uid, node: &Node) -> bool {
         self.checks.iter().filter(|check| check.misfit(node).is_some()).any(|check| {
             let domain = node.labels().name(&check.counts.term.topology.key);

@@ -142,7 +142,7 @@ impl<'a> Fit<'a> {
             Misfit::Devices(gpu) => cell.last_to_take(&gpu.resource, node),
             Misfit::Held { holder: pod, .. } | Misfit::Port(_, pod) | Misfit::AntiAffinity(_, pod) => cell.object(pod),
             Misfit::Spread { .. } => {
-                last_placed(self.neighbours_in_the_way(node).take(MAX_SUSPECTS).filter_map(|pod| cell.object(pod)))
+                last_placed(self.neighbours_behind(misfit, node).take(MAX_SUSPECTS).filter_map(|pod| cell.object(pod)))
             }
             _ => None,
         }

@@ -24,10 +24,7 @@ impl CellState {
 
     /// How many of the budget's pods are ready, how many must stay so, and how many there should be.
     pub fn budget_usage(&self, key: &Key) -> Option<(u64, u64, u64)> {
-        let (_, budget) = self.settings.budgets.of(&key.namespace).find(|it| it.0 == key)?;
-        let covered = self.covered(budget, &key.namespace);
-        let (ready, expected) =
-            (covered.iter().filter(|pod| pod.is_active() && pod.is_ready()).count(), self.expected(&covered));
-        Some((ready as u64, budget.must_stay_ready(expected), expected))
+        let cover = self.ledger.budgets.get(key)?;
+        Some((cover.ready, cover.budget.must_stay_ready(cover.expected()), cover.expected()))
     }
 }

@@ -1,8 +1,10 @@
 //! A cell that is addressed by names, and verdicts in one line each.
 
+use std::time::Duration;
+
 use omega_cell::{
-    Author, CellState, Draft, Group, Key, Object, Outcome, Resources, Revision, Role, Timestamp, Transaction, Uid,
-    Verdict, format_quantity,
+    Author, CellState, Draft, Group, Key, Object, Outcome, Resources, Revision, Role, StopReason, Timestamp,
+    Transaction, Uid, Verdict, format_quantity, is_namespaced,
 };
 use serde_json::{Value, json};
 
@@ -18,6 +20,37 @@ pub fn scheduler(name: &str) -> Author {
 
 pub fn phase(phase: &str) -> Value {
     json!({"phase": phase})
+}
+
+/// An object with nothing but a spec, in the default namespace if its kind has any.
+pub fn setting(kind: &str, name: &str, spec: Value) -> Draft {
+    Draft::new(Key::new(kind, if is_namespaced(kind) { "default" } else { "" }, name), json!({"spec": spec}))
+}
+
+pub fn pod_group(name: &str, min_member: usize) -> Draft {
+    setting("PodGroup", name, json!({"minMember": min_member}))
+}
+
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+
+/// A term about the pods labelled `app=web`, by zone, unless `fields` say otherwise.
+pub fn term(fields: Value) -> Value {
+    let mut term = json!({"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": ZONE});
+    fields.as_object().expect("a map").iter().for_each(|(field, value)| term[field] = value.clone());
+    term
+}
+
+pub fn near(fields: Value) -> Value {
+    json!({"affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term(fields)]}}})
+}
+
+pub fn apart(fields: Value) -> Value {
+    json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term(fields)]}}})
+}
+
+pub fn spread(mut fields: Value) -> Value {
+    fields["maxSkew"] = fields.get("maxSkew").cloned().unwrap_or(json!(1));
+    json!({"topologySpreadConstraints": [term(fields)]})
 }
 
 /// The draft with these fields set in its spec.
@@ -47,6 +80,7 @@ pub fn summary(verdict: &Verdict) -> String {
 #[derive(Default)]
 pub struct Cell {
     pub state: CellState,
+    pub now: Timestamp,
 }
 
 impl Cell {
@@ -61,13 +95,89 @@ impl Cell {
     }
 
     pub fn transact(&mut self, author: &Author, groups: Vec<Group>) -> Vec<Verdict> {
-        let record = self.state.apply(&Transaction::new(Revision(0), groups), author, Timestamp(0));
+        let record = self.state.apply(&Transaction::new(Revision(0), groups), author, self.now);
         record.outcomes.iter().map(Outcome::verdict).collect()
     }
 
     /// Sends one group as an admin, and returns the summary of its verdict.
     pub fn commit(&mut self, group: Group) -> String {
-        summary(&self.transact(&admin(), vec![group])[0])
+        self.commit_as(&admin(), group)
+    }
+
+    pub fn commit_as(&mut self, author: &Author, group: Group) -> String {
+        summary(&self.transact(author, vec![group])[0])
+    }
+
+    /// Sends [`Cell::group`] as an admin.
+    #[track_caller]
+    pub fn run(&mut self, operations: &str) -> String {
+        self.run_as(&admin(), operations)
+    }
+
+    #[track_caller]
+    pub fn run_as(&mut self, author: &Author, operations: &str) -> String {
+        self.commit_as(author, self.group(operations))
+    }
+
+    /// Commits the groups between semicolons, which must all be legal.
+    #[track_caller]
+    pub fn after(mut self, groups: &str) -> Cell {
+        for group in groups.split(';').filter(|group| !group.trim().is_empty()) {
+            assert_eq!(self.run(group), "ok", "{group}");
+        }
+        self
+    }
+
+    /// Operations between commas, such as `preempt low high, place high n1`.
+    #[track_caller]
+    pub fn group(&self, operations: &str) -> Group {
+        let running = |ready| json!({"phase": "Running", "conditions": [{"type": "Ready", "status": ready}]});
+        operations.split(',').fold(Group::new(), |group, operation| {
+            let words: Vec<&str> = operation.split_whitespace().collect();
+            let (subject, other) = (self.uid(words[1]), || self.uid(words[2]));
+            match words[0] {
+                "place" => group.place(subject, other()),
+                "preempt" => group.preempt(subject, other()),
+                "hold" => {
+                    let seconds = words.get(3).map_or(60, |seconds| seconds.parse().unwrap());
+                    group.hold(subject, other(), Duration::from_secs(seconds))
+                }
+                "release" => group.release(subject),
+                "rebalance" => group.evict(subject, StopReason::Rebalanced),
+                "drain" => group.evict(subject, StopReason::Drained),
+                "lose" => group.evict(subject, StopReason::Lost),
+                "delete" => group.delete(subject),
+                "force" => group.force_delete(subject),
+                "ready" => group.set_status(subject, running("True")),
+                "unready" => group.set_status(subject, running("False")),
+                "succeed" => group.set_status(subject, phase("Succeeded")),
+                "fail" => group.set_status(subject, phase("Failed")),
+                "label" => {
+                    let (mut draft, (key, value)) =
+                        (Draft::from(self.object(words[1])), words[2].split_once('=').unwrap());
+                    draft.labels = draft.labels.with(key, value);
+                    group.update(subject, draft)
+                }
+                verb => panic!("{verb} is not an operation"),
+            }
+        })
+    }
+
+    /// Creates the object, or updates it.
+    #[track_caller]
+    pub fn put(&mut self, draft: Draft) {
+        match self.state.get(&draft.key) {
+            Some(object) => self.must(Group::new().update(object.uid(), draft)),
+            None => self.must(Group::new().create(draft)),
+        }
+    }
+
+    /// The nodes that a waiting pod fits.
+    #[track_caller]
+    pub fn open_to(&self, pod: &str) -> String {
+        let pod = self.state.pod(self.uid(pod)).unwrap();
+        let open = self.state.nodes().iter().filter(|node| self.state.fits(pod.class(), node));
+        open.map(|node| node.name().as_str()).collect::<Vec<_>>().join(" ")
     }
 
     #[track_caller]
@@ -81,7 +191,8 @@ impl Cell {
     }
 
     pub fn find(&self, name: &str) -> Option<&Object> {
-        self.state.get(&if name.starts_with('n') { Key::node(name) } else { Key::pod("default", name) })
+        let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
+        self.state.get(&if name.starts_with('n') { Key::node(name) } else { Key::pod(namespace, name) })
     }
 
     #[track_caller]

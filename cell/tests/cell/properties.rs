@@ -102,6 +102,64 @@ fn assert_same(copy: &CellState, original: &CellState, history: &History) {
         let template = |cell: &CellState| cell.pod(uid).map(|pod| pod.class().template().clone());
         assert_eq!(template(copy), template(original), "class of {uid} at {at}");
     }
+    assert_eq!(answers(copy), answers(original), "answers at {at}");
+}
+
+/// What the rules say of every pod, which shows the indexes that cannot be read.
+fn answers(cell: &CellState) -> Vec<String> {
+    let holders: Vec<Uid> = cell.holders().map(Object::uid).collect();
+    let mut answers =
+        vec![format!("{:?}", (cell.used_by("default"), cell.lowest_priority(), holders, cell.is_paused("batch")))];
+    answers.extend(cell.list("PodDisruptionBudget").iter().map(|it| format!("{:?}", cell.budget_usage(it.key()))));
+    for pod in cell.list("Pod").iter().filter_map(|pod| cell.pod(pod.uid())) {
+        answers.push(format!("{}: {:?} {:?}", pod.key(), cell.gang(pod.class()), cell.check_budgets(&pod)));
+        let fit = cell.fit(pod.class());
+        for node in cell.nodes().iter().filter(|_| pod.is_waiting()) {
+            let neighbours: Vec<Uid> = fit.neighbours_in_the_way(node).collect();
+            answers.push(format!(
+                "{}: {:?} {:?} {neighbours:?}",
+                node.name(),
+                fit.misfits(node),
+                fit.preferences(node)
+            ));
+        }
+    }
+    answers
+}
+
+#[test]
+fn the_histories_reach_every_index() {
+    let seen = RefCell::new(String::new());
+    for_each_history(|history| seen.borrow_mut().extend(history.snapshots.iter().step_by(5).flat_map(answers)));
+    let seen = seen.into_inner();
+    let misfits = ["Held", "x.io/gpu", "Port(", "[Affinity", "AntiAffinity", "Spread", "Quota", "NoGang"];
+    for sign in misfits.into_iter().chain(["rule: Budget", "holding: 1", "pod_affinity: 7", "skew: 1.0"]) {
+        assert!(seen.contains(sign), "no answer has {sign:?}");
+    }
+}
+
+fn rebuilt(original: &CellState, is_backwards: bool) -> CellState {
+    let (mut rebuilt, mut objects) = (CellState::default(), original.objects());
+    if is_backwards {
+        objects.reverse();
+    }
+    for object in objects {
+        rebuilt.change(Change::Create(object.clone())).unwrap();
+    }
+    rebuilt.set_counters(original.counters());
+    rebuilt
+}
+
+/// A member that starts from a snapshot must go on as the others do, and run out of effort where they do.
+#[test]
+fn a_rebuilt_copy_judges_the_next_transaction_alike() {
+    for_each_history(|history| {
+        for (index, (transaction, author, time)) in history.log.iter().enumerate().step_by(3) {
+            let mut copies = [history.snapshots[index].clone(), rebuilt(&history.snapshots[index], index % 2 == 0)];
+            let [original, copy] = copies.each_mut().map(|it| it.apply_within(index, transaction, author, *time));
+            assert_eq!(copy, original);
+        }
+    });
 }
 
 #[test]
@@ -133,14 +191,7 @@ fn a_copy_that_follows_the_changes_equals_the_original() {
 fn a_copy_rebuilt_from_the_objects_in_either_order_equals_the_original() {
     for_each_history(|history| {
         for (revision, original) in history.snapshots.iter().enumerate().rev().step_by(5) {
-            let (mut rebuilt, mut objects) = (CellState::default(), original.objects());
-            if revision % 2 == 0 {
-                objects.reverse();
-            }
-            for object in objects {
-                rebuilt.change(Change::Create(object.clone())).unwrap();
-            }
-            assert_same(&rebuilt, original, history);
+            assert_same(&rebuilt(original, revision % 2 == 0), original, history);
         }
     });
 }

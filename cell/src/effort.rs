@@ -1,0 +1,77 @@
+//! Keeps one transaction from stalling the store, by counting the work of operations whose cost is not fixed.
+//!
+//! Invariant: every charge is a function of the objects and the operation, never of how a copy came by its indexes or
+//! of the time taken. So all members of the store stop at the same operation.
+
+use crate::limits::MAX_EFFORT;
+use crate::{CellState, Operation, Refusal, Rule, Uid};
+
+/// Putting a pod into an index, or taking it out, costs about as much as this many looks.
+pub(crate) const COUNTING: usize = 4;
+/// Likewise, one look is about as much as parsing this many bytes,
+pub(crate) const BYTES_PARSED: usize = 8;
+/// going through the parsed form of this many,
+const BYTES_READ: usize = 256;
+/// or moving this many nodes along their list.
+pub(crate) const NODES_MOVED: usize = 16;
+
+/// The looks that the current transaction has left. Plans and mirrors have no such bound.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Effort(pub(crate) Option<usize>);
+
+impl Effort {
+    pub(crate) fn spend(&mut self, looks: usize) {
+        self.0 = self.0.map(|left| left.saturating_sub(looks));
+    }
+
+    pub(crate) fn check(self) -> Result<(), Refusal> {
+        if self.0 != Some(0) {
+            return Ok(());
+        }
+        let words = format!("the transaction has used up its limit of {MAX_EFFORT} steps of work; send it in parts");
+        Err(Refusal::new(Rule::Invalid, words))
+    }
+}
+
+impl CellState {
+    /// Charges for judging an operation. What it changes is charged by the indexes.
+    pub(crate) fn charge(&mut self, operation: &Operation, refusal: Option<&Refusal>) {
+        if self.ledger.effort.0.is_none() {
+            return;
+        }
+        let subject = operation.subject().and_then(|uid| self.entries.get(&uid));
+        let reading = (operation.bytes() + subject.map_or(0, |it| it.object.bytes())) / BYTES_READ;
+        let class = subject.and_then(|subject| subject.class.as_deref());
+        let trying = |node: &Uid| {
+            let Some((node, class)) = self.node(*node).zip(class) else { return 0 };
+            reading + node.lookups_for(class.template())
+        };
+        let pods_on = |node: &Uid| self.ledger.pods_on.get(node).map_or(0, |pods| pods.len());
+        let for_pod = || class.map_or(0, |class| self.settings.quotas.of(class.namespace()).map(|it| it.1.len()).sum());
+        let looks = match operation {
+            Operation::Place { choice, .. } => {
+                let first = choice.node();
+                let nodes = || [&first].into_iter().chain(choice.fallbacks());
+                let is_coarse = choice.options().is_some_and(|options| options.untouched_since.is_some());
+                let seeks_winner = refusal.is_some_and(|it| it.rule() == Rule::Capacity && it.winner().is_some());
+                let scanned = if is_coarse { nodes().map(pods_on).sum() } else { 0 };
+                nodes().map(trying).sum::<usize>()
+                    + scanned
+                    + if seeks_winner { pods_on(&first) } else { 0 }
+                    + for_pod()
+            }
+            Operation::Hold { node, .. } => trying(node) + for_pod(),
+            Operation::Create(_) => self.settings.priority_classes.len(),
+            _ => 0,
+        };
+        // A placement or an eviction that is made pays for these as it is counted.
+        let selectors =
+            class.filter(|_| refusal.is_some() || matches!(operation, Operation::Hold { .. })).map(|class| {
+                let (census, budgets) = (&self.ledger.census, &self.ledger.budgets);
+                census.broad_in(class.namespace())
+                    + COUNTING * (census.selecting(class).count() + class.terms().len())
+                    + budgets.covering(class.namespace(), class.labels()).count()
+            });
+        self.ledger.effort.spend(reading + looks + selectors.unwrap_or(0));
+    }
+}

@@ -1,0 +1,56 @@
+//! Finds the classes that a selector may match without trying them all.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use crate::{Class, ClassId, Name, Selector};
+
+type Listed = HashMap<ClassId, Arc<Class>>;
+
+#[derive(Clone, Debug, Default)]
+struct Section {
+    all: Listed,
+    by_label: HashMap<(Name, Name), Listed>,
+}
+
+/// The live classes, by namespace and label.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Catalogue(HashMap<Name, Section>);
+
+impl Catalogue {
+    pub(crate) fn insert(&mut self, class: &Arc<Class>) {
+        let section = self.0.entry(class.namespace().clone()).or_default();
+        section.all.insert(class.id(), class.clone());
+        for label in class.labels().pairs() {
+            section.by_label.entry(label.clone()).or_default().insert(class.id(), class.clone());
+        }
+    }
+
+    pub(crate) fn remove(&mut self, class: &Class) {
+        let section = self.0.get_mut(class.namespace()).expect("a live class is listed");
+        section.all.remove(&class.id());
+        for label in class.labels().pairs() {
+            if section.by_label.get_mut(label).is_some_and(|it| it.remove(&class.id()).is_some() && it.is_empty()) {
+                section.by_label.remove(label);
+            }
+        }
+        if section.all.is_empty() {
+            self.0.remove(class.namespace());
+        }
+    }
+
+    /// Those that have a pod, in no order.
+    pub(crate) fn namespaces(&self) -> impl ExactSizeIterator<Item = &Name> {
+        self.0.keys()
+    }
+
+    /// Every class in `namespace` that `selector` matches, once and among others, in no order.
+    pub(crate) fn candidates(&self, namespace: &str, selector: &Selector) -> Vec<&Class> {
+        let Some(section) = self.0.get(namespace) else { return Vec::new() };
+        let lists_for = |labels: Vec<(Name, Name)>| labels.iter().filter_map(|it| section.by_label.get(it)).collect();
+        let length = |lists: &Vec<&Listed>| lists.iter().map(|list| list.len()).sum::<usize>();
+        let shortest = selector.demanded_labels().map(lists_for).min_by_key(length).unwrap_or(vec![&section.all]);
+        shortest.into_iter().flat_map(HashMap::values).map(|class| &**class).collect()
+    }
+}
