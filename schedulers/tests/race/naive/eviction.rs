@@ -1,0 +1,132 @@
+//! Who may evict, and `gang`, `priority` and `budget`.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::affinity::keeps_off;
+use super::placement::{fit, not_paused};
+use super::values::{selects, text};
+use super::{Cell, Deeds, Findings, Item, Written};
+
+/// Says whether there is anything to stop.
+pub fn evict(cell: &Cell, by: &Written, pod: u64, reason: &str, found: &mut Findings) -> bool {
+    let pod = cell.get(pod).filter(|pod| pod.takes_room());
+    found.require("bound/victim runs", pod.is_some());
+    let Some(pod) = pod else { return false };
+    let may = match (by.role.as_str(), reason) {
+        ("admin", _) | ("scheduler", "preempted") | ("controller", "drained" | "tainted" | "lost") => true,
+        ("scheduler", "rebalanced") => by.name == pod.scheduler(),
+        ("agent", "pressure") => pod.seat.as_ref().is_some_and(|seat| seat.node_name == by.name),
+        _ => false,
+    };
+    found.require("ownership/reason", may);
+    not_paused(cell, by, found);
+    if matches!(reason, "preempted" | "rebalanced" | "drained") {
+        budget(cell, pod, found);
+    }
+    true
+}
+
+fn budget(cell: &Cell, victim: &Item, found: &mut Findings) {
+    for budget in cell.all("PodDisruptionBudget") {
+        let spec = budget.spec();
+        let covers = |pod: &&Item| pod.namespace == budget.namespace && selects(&spec["selector"], &pod.labels);
+        let is_free_to_go = !victim.is_ready() && spec["unhealthyPodEvictionPolicy"] == "AlwaysAllow";
+        if !covers(&victim) || victim.phase() == "Pending" || is_free_to_go {
+            continue;
+        }
+        let (mut replicas, mut loose, mut available) = (BTreeMap::new(), 0, 0);
+        for pod in cell.all("Pod").filter(covers) {
+            match pod.owner.and_then(|owner| cell.get(owner)?.spec()["replicas"].as_u64()) {
+                Some(wanted) => _ = replicas.insert(pod.owner, wanted),
+                None => loose += u64::from(!pod.is_finished()),
+            }
+            available += u64::from(pod.uid != victim.uid && pod.takes_room() && pod.is_ready());
+        }
+        let expected = replicas.values().sum::<u64>() + loose;
+        let pods = |number: &Value| {
+            let percent = text(number).strip_suffix('%').map(|digits| digits.parse::<u64>().expect("a percentage"));
+            number.as_u64().or(percent.map(|percent| (percent * expected).div_ceil(100)))
+        };
+        let least = pods(&spec["minAvailable"]).or(pods(&spec["maxUnavailable"]).map(|it| expected.saturating_sub(it)));
+        found.require("budget/available", available >= least.unwrap_or(0));
+    }
+}
+
+fn min_member(cell: &Cell, pod: &Item) -> Option<u64> {
+    let (namespace, name) = pod.gang()?;
+    let stated = pod.annotations.get("kueue.x-k8s.io/pod-group-total-count").and_then(|it| it.parse().ok());
+    cell.named("PodGroup", namespace, name).and_then(|it| it.spec()["minMember"].as_u64()).or(stated)
+}
+
+pub fn gang_exists(cell: &Cell, pod: &Item, found: &mut Findings) {
+    if pod.gang().is_some() {
+        found.require("gang/exists", min_member(cell, pod).is_some());
+    }
+}
+
+pub(super) fn gang(after: &Cell, deeds: &Deeds, found: &mut Findings) {
+    let evicted = deeds.preempted.iter().map(|(victim, _)| victim).chain(&deeds.rebalanced);
+    let touched = (deeds.placed.iter().map(|pod| (pod, "gang/start")))
+        .chain(deeds.held.iter().map(|pod| (pod, "gang/holds")))
+        .chain(evicted.map(|pod| (pod, "gang/eviction")));
+    for (pod, clause) in touched {
+        let Some((pod, least)) = after.get(*pod).and_then(|pod| Some((pod, min_member(after, pod)?))) else { continue };
+        let members = after.all("Pod").filter(|other| other.gang() == pod.gang());
+        let counts = |member: &&Item| {
+            member.takes_room()
+                || member.phase() == "Succeeded"
+                || (clause == "gang/holds" && member.holding().is_some())
+        };
+        let is_taken_whole = clause == "gang/eviction" && !members.clone().any(Item::takes_room);
+        found.require(clause, is_taken_whole || members.filter(counts).count() as u64 >= least);
+    }
+}
+
+pub(super) fn priority(after: &Cell, deeds: &Deeds, found: &mut Findings) {
+    let item = |uid: &u64| after.get(*uid).expect("a group does not remove what it places or evicts");
+    let mut undisturbed = after.clone();
+    deeds.preempted.iter().for_each(|(victim, _)| undisturbed.edit(*victim).stop = None);
+    for (victim, beneficiary) in &deeds.preempted {
+        let victim = item(victim);
+        found.require("priority/production", victim.priority < after.production());
+        for placed in deeds.placed.iter().map(item) {
+            found.require("priority/rank", placed.priority > victim.priority);
+            found.require("priority/policy", placed.may_preempt);
+        }
+        if !found.require("priority/beneficiary", deeds.placed.contains(beneficiary)) {
+            continue;
+        }
+        let (mut cell, mut obstacles) = (undisturbed.clone(), Findings::default());
+        cell.edit(*beneficiary).seat = None;
+        let pod = cell.get(*beneficiary).expect("just edited");
+        let host = after.node_of(item(beneficiary)).expect("just placed");
+        fit(&cell, pod, host, &[], &mut obstacles);
+        found.require("priority/need", !obstacles.broken.is_empty());
+
+        let is_in_the_way = |other: &Item| other.is_on(host) || keeps_off(&cell, pod, host, other);
+        let fellows = deeds.preempted.iter().filter(|(_, other)| other == beneficiary).map(|(it, _)| item(it));
+        let mut gang_mates = fellows.filter(|other| victim.gang().is_some() && other.gang() == victim.gang());
+        found.require("priority/no bystander", is_in_the_way(victim) || gang_mates.any(is_in_the_way));
+    }
+}
+
+pub fn priority_at_birth(cell: &Cell, pod: &Item, found: &mut Findings) {
+    let of_class =
+        |class: &Item| (class.body["value"].as_i64().expect("a value"), class.body["preemptionPolicy"] != "Never");
+    let name = text(&pod.spec()["priorityClassName"]);
+    let built_in = match name {
+        "best-effort" => Some(-1000),
+        "batch" => Some(0),
+        "production" => Some(cell.production()),
+        "monitoring" => Some(cell.production() + 500_000_000),
+        _ => None,
+    };
+    let defaults = cell.all("PriorityClass").filter(|class| class.body["globalDefault"] == true);
+    let expected = (cell.named("PriorityClass", "", name).map(of_class))
+        .or(built_in.or(pod.spec()["priority"].as_i64()).map(|value| (value, true)))
+        .or(name.is_empty().then(|| defaults.map(of_class).min().unwrap_or((0, true))))
+        .map(|(value, may_preempt)| (value, may_preempt && pod.spec()["preemptionPolicy"] != "Never"));
+    found.require("priority/at birth", expected == Some((pod.priority, pod.may_preempt)));
+}

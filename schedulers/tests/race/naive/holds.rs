@@ -1,0 +1,70 @@
+//! Holds: whom they count against, and their bounds.
+
+use std::collections::BTreeSet;
+
+use super::eviction::gang_exists;
+use super::placement::{bound, existing_node, fits_beside, node, ownership, quota, selector};
+use super::{Cell, Claim, Findings, Item, Written};
+
+const MINUTE_MS: u64 = 60_000;
+
+fn others_on<'c>(cell: &'c Cell, pod: &Item, host: &Item) -> impl Iterator<Item = &'c Item> {
+    let (pod, host) = (pod.uid, Some(host.uid));
+    cell.all("Pod").filter(move |other| other.uid != pod && other.holding().is_some_and(|claim| claim.node == host))
+}
+
+fn are_gang_mates(a: &Item, b: &Item) -> bool {
+    a.gang().is_some() && a.gang() == b.gang()
+}
+
+/// Lower is older. Of holds that began together, single pods' come first, and then they go by name.
+fn seniority(pod: &Item) -> impl Ord {
+    let name = pod.gang().unwrap_or((&pod.namespace, &pod.name));
+    (pod.holding().map_or(u64::MAX, |claim| claim.since), pod.gang().is_some(), name)
+}
+
+/// The pods whose holds on `host` count against `pod`.
+pub fn against<'c>(cell: &'c Cell, pod: &Item, host: &Item) -> Vec<&'c Item> {
+    let outranks = |holder: &Item| {
+        holder.priority > pod.priority || (holder.priority == pod.priority && seniority(holder) < seniority(pod))
+    };
+    others_on(cell, pod, host).filter(|holder| !are_gang_mates(holder, pod) && outranks(holder)).collect()
+}
+
+pub fn hold(cell: &Cell, by: &Written, now: u64, asked: (u64, u64, u64), found: &mut Findings) -> Option<Claim> {
+    let (pod, host, term_ms) = asked;
+    let pod = bound(cell, pod, found)?;
+    ownership(cell, by, pod, found);
+    let host = existing_node(cell, host, found)?;
+    node(cell, pod, host, found);
+    selector(pod, host, found);
+    gang_exists(cell, pod, found);
+    quota(cell, pod, "quota/held", |other| other.takes_room() || other.holding().is_some(), found);
+
+    let row = pod.claim.as_ref().filter(|last| now < last.until_ms + 10 * MINUTE_MS);
+    let (since, count) = row.map_or((by.revision, 1), |last| (last.since, last.count + 1));
+    let claim = Claim { node: Some(host.uid), until_ms: now + term_ms, since, count };
+    found.require("hold/term", term_ms <= 240 * MINUTE_MS);
+    found.require("hold/in a row", count <= 8);
+
+    let mut beside = against(cell, &Item { claim: Some(claim.clone()), ..pod.clone() }, host);
+    beside.extend(others_on(cell, pod, host).filter(|holder| are_gang_mates(holder, pod)));
+    found.require("hold/could fit", fits_beside(pod, host, &beside));
+
+    let holders = cell.all("Pod").filter(|it| it.holding().is_some() && it.scheduler() == pod.scheduler());
+    let claimants: BTreeSet<_> = holders.chain([pod]).map(|it| it.gang().ok_or(it.uid)).collect();
+    found.require("hold/claimants", claimants.len() <= 16);
+    Some(claim)
+}
+
+pub fn release(cell: &mut Cell, by: &Written, now: u64, uid: u64, found: &mut Findings) {
+    let pod = cell.get(uid).filter(|pod| pod.kind == "Pod");
+    found.require("bound/exists", pod.is_some());
+    let Some(pod) = pod else { return };
+    if by.role != "store" {
+        ownership(cell, by, pod, found);
+    }
+    if let Some(claim) = pod.holding().cloned() {
+        cell.edit(uid).claim = Some(Claim { node: None, until_ms: claim.until_ms.min(now), ..claim });
+    }
+}

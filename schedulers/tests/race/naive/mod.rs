@@ -1,0 +1,164 @@
+//! A second, slow statement of `docs/rules.md`, which scans plain JSON and keeps no index.
+//!
+//! Invariant: nothing in this folder imports from Omega, so a fault in the rules cannot hide itself here.
+
+mod affinity;
+mod eviction;
+mod holds;
+mod model;
+mod placement;
+mod values;
+
+use std::collections::BTreeSet;
+
+pub use self::model::{Cell, Claim, Item, Seat, Stop, Written};
+
+/// Every rule, as `rule/clause`.
+pub const CLAUSES: &[&str] = &[
+    "bound/waiting",
+    "bound/victim runs",
+    "ownership/own pod",
+    "ownership/not paused",
+    "ownership/reason",
+    "ownership/writes",
+    "node/exists",
+    "node/ready",
+    "node/not cordoned",
+    "node/taints",
+    "selector/labels",
+    "selector/affinity",
+    "selector/target",
+    "capacity/requests",
+    "capacity/devices",
+    "capacity/holds",
+    "port/free",
+    "affinity/attraction",
+    "affinity/own repulsion",
+    "affinity/others' repulsion",
+    "affinity/spread",
+    "gang/exists",
+    "gang/start",
+    "gang/eviction",
+    "gang/holds",
+    "quota/placed",
+    "quota/held",
+    "priority/beneficiary",
+    "priority/need",
+    "priority/rank",
+    "priority/policy",
+    "priority/production",
+    "priority/no bystander",
+    "budget/available",
+    "hold/could fit",
+    "hold/term",
+    "hold/in a row",
+    "version/untouched",
+];
+
+/// An operation. Numbers are uids.
+#[derive(Clone, Debug)]
+pub enum Act {
+    Place(Wish),
+    Evict {
+        pod: u64,
+        reason: String,
+        beneficiary: Option<u64>,
+    },
+    Hold {
+        pod: u64,
+        node: u64,
+        term_ms: u64,
+    },
+    Release {
+        pod: u64,
+    },
+    /// Any other change, with what the object becomes.
+    Write {
+        uid: u64,
+        after: Option<Box<Item>>,
+    },
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Wish {
+    pub pod: u64,
+    /// The first choice, and the fallbacks.
+    pub nodes: Vec<u64>,
+    pub devices: Vec<u16>,
+    pub untouched_since: Option<u64>,
+}
+
+/// The clauses that had something to say about a group.
+#[derive(Debug, Default)]
+pub struct Findings {
+    pub kept: BTreeSet<&'static str>,
+    pub broken: BTreeSet<&'static str>,
+}
+
+impl Findings {
+    fn require(&mut self, clause: &'static str, holds: bool) -> bool {
+        if holds { &mut self.kept } else { &mut self.broken }.insert(clause);
+        holds
+    }
+
+    fn add(&mut self, other: Findings) {
+        self.kept.extend(other.kept);
+        self.broken.extend(other.broken);
+    }
+}
+
+/// What a group has done so far, for the rules that judge it whole.
+#[derive(Default)]
+struct Deeds {
+    placed: Vec<u64>,
+    held: Vec<u64>,
+    rebalanced: Vec<u64>,
+    /// Each victim with its beneficiary.
+    preempted: Vec<(u64, u64)>,
+}
+
+/// Judges a group, and gives the cell that it would leave.
+pub fn judge(before: &Cell, by: &Written, now: u64, acts: &[Act]) -> (Findings, Cell) {
+    let (mut cell, mut found, mut deeds) = (before.clone(), Findings::default(), Deeds::default());
+    for act in acts {
+        match act {
+            Act::Place(wish) => {
+                if let Some(seat) = placement::place(&cell, by, wish, &mut found) {
+                    cell.edit(wish.pod).seat = Some(seat);
+                    deeds.placed.push(wish.pod);
+                }
+            }
+            Act::Evict { pod, reason, beneficiary } => {
+                if let Some(beneficiary) = beneficiary.and_then(|it| placement::bound(&cell, it, &mut found)) {
+                    placement::ownership(&cell, by, beneficiary, &mut found);
+                }
+                if eviction::evict(&cell, by, *pod, reason, &mut found) {
+                    let is_gone = beneficiary.is_some();
+                    cell.edit(*pod).stop = Some(Stop { reason: reason.clone(), is_gone, by: by.clone() });
+                    deeds.preempted.extend(beneficiary.map(|beneficiary| (*pod, beneficiary)));
+                    deeds.rebalanced.extend((reason == "rebalanced").then_some(*pod));
+                }
+            }
+            Act::Hold { pod, node, term_ms } => {
+                if let Some(claim) = holds::hold(&cell, by, now, (*pod, *node, *term_ms), &mut found) {
+                    cell.edit(*pod).claim = Some(claim);
+                    deeds.held.push(*pod);
+                }
+            }
+            Act::Release { pod } => holds::release(&mut cell, by, now, *pod, &mut found),
+            Act::Write { uid, after } => {
+                placement::no_side_door(&cell, by, *uid, after.as_deref(), &mut found);
+                cell.put(*uid, after.as_deref().cloned());
+            }
+        }
+    }
+    if !deeds.preempted.is_empty() {
+        found.require("invalid/preemption", acts.iter().all(|act| matches!(act, Act::Place(_) | Act::Evict { .. })));
+    }
+    if acts.iter().any(|act| matches!(act, Act::Place(wish) if wish.nodes.len() > 1)) {
+        found.require("invalid/fallbacks", acts.len() == 1);
+    }
+    eviction::gang(&cell, &deeds, &mut found);
+    eviction::priority(&cell, &deeds, &mut found);
+    (found, cell)
+}

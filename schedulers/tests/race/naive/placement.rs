@@ -1,0 +1,204 @@
+//! `bound`, `ownership`, `node`, `selector`, `capacity`, `port` and `quota`.
+
+use serde_json::Value;
+
+use super::affinity::affinity;
+use super::eviction::{gang_exists, priority_at_birth};
+use super::values::{amount, amounts, entries, has_labels, list, passes, passes_all, text, thousandths};
+use super::{Cell, Findings, Item, Seat, Wish, Written, holds};
+
+pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+
+/// Takes the first legal node. If there is none, the findings are about all of them.
+pub fn place(cell: &Cell, by: &Written, wish: &Wish, found: &mut Findings) -> Option<Seat> {
+    let pod = bound(cell, wish.pod, found)?;
+    ownership(cell, by, pod, found);
+    let (mut refused, mut first) = (Findings::default(), None);
+    for (rank, uid) in wish.nodes.iter().enumerate() {
+        let mut here = Findings::default();
+        let seat = existing_node(cell, *uid, &mut here).map(|host| {
+            wish.untouched_since.into_iter().for_each(|since| untouched(cell, by, host, since, &mut here));
+            let devices = fit(cell, pod, host, if rank == 0 { &wish.devices } else { &[] }, &mut here);
+            Seat { node: *uid, node_name: host.name.clone(), devices, by: by.clone() }
+        });
+        if here.broken.is_empty() {
+            found.add(here);
+            return seat;
+        }
+        refused.add(here);
+        first = first.or(seat);
+    }
+    found.add(refused);
+    first
+}
+
+/// Every rule about a pod on a node. Gives its devices.
+pub fn fit(cell: &Cell, pod: &Item, host: &Item, named_devices: &[u16], found: &mut Findings) -> Vec<u16> {
+    node(cell, pod, host, found);
+    selector(pod, host, found);
+    port(cell, pod, host, found);
+    affinity(cell, pod, host, found);
+    gang_exists(cell, pod, found);
+    quota(cell, pod, "quota/placed", Item::takes_room, found);
+    capacity(cell, pod, host, named_devices, found)
+}
+
+pub fn bound<'c>(cell: &'c Cell, pod: u64, found: &mut Findings) -> Option<&'c Item> {
+    let pod = cell.get(pod).filter(|pod| pod.is_waiting());
+    found.require("bound/waiting", pod.is_some());
+    pod
+}
+
+pub fn ownership(cell: &Cell, by: &Written, pod: &Item, found: &mut Findings) {
+    if by.role != "admin" {
+        found.require("ownership/own pod", by.role == "scheduler" && by.name == pod.scheduler());
+        not_paused(cell, by, found);
+    }
+}
+
+pub fn not_paused(cell: &Cell, by: &Written, found: &mut Findings) {
+    if let Some(settings) = cell.named("Scheduler", "", &by.name).filter(|_| by.role == "scheduler") {
+        found.require("ownership/not paused", settings.spec()["paused"] != true);
+    }
+}
+
+pub fn no_side_door(cell: &Cell, by: &Written, uid: u64, after: Option<&Item>, found: &mut Findings) {
+    let before = cell.get(uid);
+    if by.role == "scheduler" {
+        let is_own_lease = |it: &Item| it.kind == "Lease" && it.name.starts_with(&format!("scheduler.{}.", by.name));
+        found.require("ownership/writes", before.or(after).is_some_and(is_own_lease));
+    }
+    match (before, after) {
+        (Some(before), Some(after)) if before.seat.is_some() => {
+            found.require("bound/placed for good", before.seat == after.seat && before.body == after.body);
+        }
+        (None, Some(pod)) if pod.kind == "Pod" => priority_at_birth(cell, pod, found),
+        _ => {}
+    }
+}
+
+pub fn existing_node<'c>(cell: &'c Cell, uid: u64, found: &mut Findings) -> Option<&'c Item> {
+    let host = cell.get(uid).filter(|host| host.kind == "Node");
+    found.require("node/exists", host.is_some());
+    host
+}
+
+pub fn node(cell: &Cell, pod: &Item, host: &Item, found: &mut Findings) {
+    if !host.annotations.contains_key("omega/fake") {
+        found.require("node/ready", cell.named("Lease", "", &format!("node.{}", host.name)).is_some());
+    }
+    found.require("node/not cordoned", host.spec()["unschedulable"] != true);
+    if !list(&host.spec()["taints"]).is_empty() {
+        found.require("node/taints", tolerates(pod, host));
+    }
+}
+
+pub fn tolerates(pod: &Item, host: &Item) -> bool {
+    let covers = |toleration: &Value, taint: &Value| {
+        let is_open_or_same = |field| text(&toleration[field]).is_empty() || toleration[field] == taint[field];
+        let has_value = toleration["operator"] == "Exists" || text(&toleration["value"]) == text(&taint["value"]);
+        is_open_or_same("effect") && is_open_or_same("key") && has_value
+    };
+    let mut hard = list(&host.spec()["taints"]).iter().filter(|taint| taint["effect"] != "PreferNoSchedule");
+    hard.all(|taint| list(&pod.spec()["tolerations"]).iter().any(|toleration| covers(toleration, taint)))
+}
+
+pub fn selector(pod: &Item, host: &Item, found: &mut Findings) {
+    if !pod.spec()["nodeSelector"].is_null() {
+        found.require("selector/labels", has_labels(&pod.spec()["nodeSelector"], &host.labels));
+    }
+    if let Some(terms) = pod.spec()["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"].as_array() {
+        let matches = |term: &Value| {
+            let (tests, fields) = (&term["matchExpressions"], list(&term["matchFields"]));
+            list(tests).len() + fields.len() > 0
+                && passes_all(tests, &host.labels)
+                && fields.iter().all(|test| passes(test, Some(&host.name)))
+        };
+        found.require("selector/affinity", terms.iter().any(matches));
+    }
+    if let Some(target) = &pod.target {
+        found.require("selector/target", *target == host.name);
+    }
+}
+
+/// Whether all that `pod` asks for is there on `host` once `others` have theirs.
+pub fn fits_beside(pod: &Item, host: &Item, others: &[&Item]) -> bool {
+    let taken = |resource| others.iter().map(|other| amount(other.requests(), resource)).sum::<u64>();
+    let room = |resource| host.status["allocatable"].get(resource).map_or(0, thousandths);
+    pod.requests().iter().all(|(resource, asked)| asked + taken(resource) <= room(resource))
+}
+
+fn capacity(cell: &Cell, pod: &Item, host: &Item, named_devices: &[u16], found: &mut Findings) -> Vec<u16> {
+    let tenants: Vec<&Item> = cell.all("Pod").filter(|other| other.is_on(host) && other.takes_room()).collect();
+    let holders = holds::against(cell, pod, host);
+    if found.require("capacity/requests", fits_beside(pod, host, &tenants)) && !holders.is_empty() {
+        found.require("capacity/holds", fits_beside(pod, host, &[tenants.as_slice(), &holders].concat()));
+    }
+    devices(pod, host, &tenants, named_devices, found)
+}
+
+fn devices(pod: &Item, host: &Item, tenants: &[&Item], named: &[u16], found: &mut Findings) -> Vec<u16> {
+    let Some((resource, asked)) = pod.requests().iter().find(|(resource, _)| resource.ends_with("/gpu")) else {
+        if !named.is_empty() {
+            found.require("capacity/devices", false);
+        }
+        return Vec::new();
+    };
+    let (count, share) = (asked.div_ceil(1000) as usize, 1000.min(*asked));
+    let used = |device: &u16| -> u64 {
+        let users = tenants.iter().filter(|it| it.seat.as_ref().is_some_and(|seat| seat.devices.contains(device)));
+        users.map(|user| amount(user.requests(), resource).min(1000)).sum()
+    };
+    let installed = (amount(&amounts(&host.status["allocatable"]), resource) / 1000) as u16;
+    let mut chosen: Vec<u16> = (0..installed).filter(|device| used(device) + share <= 1000).collect();
+    if named.is_empty() {
+        chosen.sort_by_key(|device| std::cmp::Reverse(used(device)));
+        chosen.truncate(count);
+        chosen.sort_unstable();
+    } else {
+        let is_distinct = named.iter().enumerate().all(|(index, device)| !named[..index].contains(device));
+        found.require("capacity/devices", is_distinct && named.len() == count);
+        chosen.retain(|device| named.contains(device));
+    }
+    found.require("capacity/devices", chosen.len() >= count);
+    chosen
+}
+
+fn port(cell: &Cell, pod: &Item, host: &Item, found: &mut Findings) {
+    fn host_ports(pod: &Item) -> impl Iterator<Item = &Value> {
+        let ports = list(&pod.spec()["containers"]).iter().flat_map(|container| list(&container["ports"]));
+        ports.filter(|port| port["hostPort"].as_u64().is_some_and(|number| number > 0))
+    }
+    let clash = |a: &Value, b: &Value| {
+        let is_everywhere = |port: &Value| matches!(text(&port["hostIP"]), "" | "0.0.0.0");
+        a["hostPort"] == b["hostPort"]
+            && a["protocol"].as_str().unwrap_or("TCP") == b["protocol"].as_str().unwrap_or("TCP")
+            && (is_everywhere(a) || is_everywhere(b) || a["hostIP"] == b["hostIP"])
+    };
+    for wanted in host_ports(pod) {
+        let tenants = cell.all("Pod").filter(|other| other.is_on(host) && other.takes_room());
+        found.require("port/free", !tenants.flat_map(host_ports).any(|taken| clash(wanted, taken)));
+    }
+}
+
+pub fn quota(cell: &Cell, pod: &Item, clause: &'static str, counts: fn(&Item) -> bool, found: &mut Findings) {
+    let quotas = cell.all("ResourceQuota").filter(|quota| quota.namespace == pod.namespace);
+    for (entry, most) in quotas.filter(|it| it.spec()["scopes"].is_null()).flat_map(|it| entries(&it.spec()["hard"])) {
+        let resource = match entry.as_str() {
+            "count/pods" => Some("pods"),
+            "cpu" | "memory" | "pods" => Some(entry.as_str()),
+            other => other.strip_prefix("requests."),
+        };
+        let Some(resource) = resource.filter(|resource| pod.requests().contains_key(*resource)) else { continue };
+        let users = cell.all("Pod").filter(|it| it.namespace == pod.namespace && (it.uid == pod.uid || counts(it)));
+        found.require(clause, users.map(|it| amount(it.requests(), resource)).sum::<u64>() <= thousandths(most));
+    }
+}
+
+/// The coarse test.
+fn untouched(cell: &Cell, by: &Written, host: &Item, since: u64, found: &mut Findings) {
+    let pods = cell.all("Pod").filter(|pod| pod.is_on(host));
+    let of_pods = pods.flat_map(|pod| pod.seat.iter().map(|it| &it.by).chain(pod.stop.iter().map(|it| &it.by)));
+    let is_news = |write: &Written| write.revision > since && (&write.role, &write.name) != (&by.role, &by.name);
+    found.require("version/untouched", !of_pods.chain([&host.edited]).any(is_news));
+}
