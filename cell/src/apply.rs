@@ -27,12 +27,12 @@ impl CellState {
         author: &Author,
         time: Timestamp,
     ) -> Record {
-        self.ledger.effort = Effort(Some(effort));
+        self.ledger.effort = Effort::up_to(effort);
         self.counters.revision = self.counters.revision.next();
         self.counters.time = self.counters.time.max(time);
         let stamp = Stamp::new(self.counters.revision, self.counters.time, author.clone());
         let outcomes = transaction.groups.iter().map(|group| self.apply_group(group, &stamp)).collect();
-        self.ledger.effort = Effort(None);
+        self.ledger.effort = Effort::default();
         let record = Record { stamp, planned_on: transaction.planned_on, round: transaction.round, outcomes };
         if record.effects().next().is_some() {
             self.counters.last_change = self.counters.revision;
@@ -80,7 +80,7 @@ impl CellState {
     /// Performs one operation of a group that [`CellState::conclude`] must still judge as a whole. A refused
     /// placement, eviction or hold has done nothing.
     pub fn perform(&mut self, operation: &Operation, stamp: &Stamp, effects: &mut Vec<Effect>) -> Result<(), Refusal> {
-        self.ledger.effort.check()?;
+        self.ledger.effort.begin_operation()?;
         let result = Writer { cell: self, stamp, effects }.perform(operation);
         self.charge(operation, result.as_ref().err());
         result

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use crate::affinity::{Demand, Term};
-use crate::effort::{COUNTING, Effort};
+use crate::effort::{Effort, FETCHING};
 use crate::gang::Membership;
 use crate::index::{Catalogue, TermId};
 use crate::{Body, Digest, Key, Labels, Name, Object, Priority, Revision, Selector, Template, Uid};
@@ -210,7 +210,7 @@ impl Classes {
         let candidates = self.catalogue.candidates(namespace, selector);
         let matching = candidates.iter().filter(|class| selector.matches(class.labels()));
         let pods: Vec<Uid> = matching.flat_map(|class| &self.classes[&class.identity].1).copied().collect();
-        effort.spend(1 + candidates.len() + COUNTING * pods.len());
+        effort.spend(1 + candidates.len() + FETCHING * pods.len());
         pods
     }
 

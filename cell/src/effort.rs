@@ -8,24 +8,41 @@ use crate::{CellState, Operation, Refusal, Rule, Uid};
 
 /// Putting a pod into an index, or taking it out, costs about as much as this many looks.
 pub(crate) const COUNTING: usize = 4;
-/// Likewise, one look is about as much as parsing this many bytes,
+/// The same for a pod that must be found among all of the cell's, and so is not in the processor's cache.
+pub(crate) const FETCHING: usize = 20;
+/// One look is about as much as parsing this many bytes,
 pub(crate) const BYTES_PARSED: usize = 8;
 /// going through the parsed form of this many,
 const BYTES_READ: usize = 256;
 /// or moving this many nodes along their list.
 pub(crate) const NODES_MOVED: usize = 16;
 
-/// The looks that the current transaction has left. Plans and mirrors have no such bound.
+/// No operation is charged more than this fraction of the limit. Otherwise a group with one costly operation, such as
+/// the first pod of a workload whose term selects a whole large cell, could never commit.
+const COSTLY_OPERATIONS: usize = 4;
+
+/// The looks of the current transaction. Plans and mirrors have no limit.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Effort(pub(crate) Option<usize>);
+pub(crate) struct Effort {
+    limit: Option<usize>,
+    spent: usize,
+    /// Since the last operation began.
+    pending: usize,
+}
 
 impl Effort {
-    pub(crate) fn spend(&mut self, looks: usize) {
-        self.0 = self.0.map(|left| left.saturating_sub(looks));
+    pub(crate) fn up_to(limit: usize) -> Effort {
+        Effort { limit: Some(limit), ..Effort::default() }
     }
 
-    pub(crate) fn check(self) -> Result<(), Refusal> {
-        if self.0 != Some(0) {
+    pub(crate) fn spend(&mut self, looks: usize) {
+        self.pending = self.pending.saturating_add(looks);
+    }
+
+    pub(crate) fn begin_operation(&mut self) -> Result<(), Refusal> {
+        let Some(limit) = self.limit else { return Ok(()) };
+        self.spent += std::mem::take(&mut self.pending).min(limit / COSTLY_OPERATIONS);
+        if self.spent < limit {
             return Ok(());
         }
         let words = format!("the transaction has used up its limit of {MAX_EFFORT} steps of work; send it in parts");
@@ -36,7 +53,7 @@ impl Effort {
 impl CellState {
     /// Charges for judging an operation. What it changes is charged by the indexes.
     pub(crate) fn charge(&mut self, operation: &Operation, refusal: Option<&Refusal>) {
-        if self.ledger.effort.0.is_none() {
+        if self.ledger.effort.limit.is_none() {
             return;
         }
         let subject = operation.subject().and_then(|uid| self.entries.get(&uid));
@@ -46,7 +63,7 @@ impl CellState {
             let Some((node, class)) = self.node(*node).zip(class) else { return 0 };
             reading + node.lookups_for(class.template())
         };
-        let pods_on = |node: &Uid| self.ledger.pods_on.get(node).map_or(0, |pods| pods.len());
+        let pods_on = |node: &Uid| self.ledger.pods_on.get(node).map_or(0, |pods| COUNTING * pods.len());
         let for_pod = || class.map_or(0, |class| self.settings.quotas.of(class.namespace()).map(|it| it.1.len()).sum());
         let looks = match operation {
             Operation::Place { choice, .. } => {

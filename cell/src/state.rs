@@ -110,7 +110,7 @@ impl CellState {
         let class = self.classes.join(pod, |term| {
             let topologies = census.topologies();
             let (id, is_new) = census.register(term, nodes);
-            effort.spend(COUNTING + (census.topologies() - topologies) * nodes.len());
+            effort.spend(COUNTING * (1 + (census.topologies() - topologies) * nodes.len()));
             new_terms.extend(is_new.then_some(id));
             id
         });

@@ -115,3 +115,12 @@ fn a_transaction_whose_operations_each_go_through_a_crowd_is_cut_short() {
     let node = cell.uid("n1");
     assert!(judged(&mut cell, pods.iter().map(|pod| Group::new().hold(*pod, node, Duration::ZERO))) < CROWD);
 }
+
+#[test]
+fn one_costly_operation_does_not_keep_its_group_from_committing() {
+    let (mut cell, _) = crowd("node=n1");
+    let replica = |it| with_spec(pod(&format!("q{it}")), &apart(json!({})));
+    let group = (0..3).fold(Group::new(), |group, it| group.create(replica(it)));
+    assert_eq!(judged(&mut cell, [group].into_iter()), 1);
+    assert!(cell.find("q2").is_some());
+}
