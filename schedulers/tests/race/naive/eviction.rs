@@ -37,10 +37,10 @@ fn budget(cell: &Cell, victim: &Item, found: &mut Findings) {
             continue;
         }
         let (mut replicas, mut loose, mut available) = (BTreeMap::new(), 0, 0);
-        for pod in cell.all("Pod").filter(covers) {
+        for pod in cell.all("Pod").filter(covers).filter(|pod| !pod.is_finished()) {
             match pod.owner.and_then(|owner| cell.get(owner)?.spec()["replicas"].as_u64()) {
                 Some(wanted) => _ = replicas.insert(pod.owner, wanted),
-                None => loose += u64::from(!pod.is_finished()),
+                None => loose += 1,
             }
             available += u64::from(pod.uid != victim.uid && pod.takes_room() && pod.is_ready());
         }
