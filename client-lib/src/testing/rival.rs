@@ -5,17 +5,26 @@ use serde_json::{Value, json};
 
 use super::{TestCell, pod};
 
-const RIVAL: &str = "rival";
+pub(super) const RIVAL: &str = "rival";
 
 impl TestCell {
-    /// Fills the node of the transaction's first placement, and says whether there was one.
+    /// Makes the next placement lose a race: just before it commits, the scheduler `rival` fills its node.
+    ///
+    /// The rival's pods stay, in the namespace `rival`. Each call forces a conflict in one more transaction. A
+    /// preemption has no free room to lose, so the conflict waits for a placement that has.
+    pub fn force_conflict(&mut self) -> &mut TestCell {
+        self.conflicts_to_force += 1;
+        self
+    }
+
+    /// Fills the node of the transaction's first placement that would succeed, and says whether there was one.
     pub(super) fn get_there_first(&mut self, transaction: &Transaction) -> bool {
-        let first =
-            transaction.groups.iter().flat_map(|group| &group.operations).find_map(|operation| match operation {
-                Operation::Place { pod, choice } => Some((self.state.pod(*pod)?, choice.node())),
-                _ => None,
-            });
-        let Some((loser, node)) = first else { return false };
+        let mut placements = transaction.groups.iter().flat_map(|group| &group.operations).filter_map(|it| match it {
+            Operation::Place { pod, choice } => Some((self.state.pod(*pod)?, self.state.node(choice.node())?)),
+            _ => None,
+        });
+        let first = placements.find(|(pod, node)| pod.is_waiting() && self.state.fits(pod.class(), node));
+        let Some((loser, node)) = first.map(|(pod, node)| (pod, node.id())) else { return false };
         // One filler is enough, unless the pod asks for nothing but one of the node's places.
         while let Some(room) =
             self.state.node(node).filter(|node| self.state.fits(loser.class(), node)).map(|node| all_free(node, &loser))
@@ -32,7 +41,8 @@ impl TestCell {
             let filler = self.commit(Group::new().create(filler)).expect("the rival's pod is valid").created[0].uid;
             let placed = self.judge(&Author::new(Role::Scheduler, RIVAL), &Group::new().place(filler, node).into());
             if placed.verdicts[0].is_err() {
-                break;
+                self.must(Group::new().delete(filler));
+                return false;
             }
         }
         true

@@ -3,6 +3,9 @@
 use omega_cell::{Draft, FAKE_ANNOTATION, FAKE_DURATION_ANNOTATION, GANG_LABEL, Key};
 use serde_json::{Value, json};
 
+const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+
 /// The first word, and the `key=value` words after it.
 #[track_caller]
 fn words(shorthand: &str) -> (&str, Vec<(&str, &str)>) {
@@ -18,22 +21,38 @@ fn push(list: &mut Value, item: Value) {
     }
 }
 
+/// A misspelt key would otherwise be a resource that no node has.
+#[track_caller]
+fn resource(key: &str) -> &str {
+    let is_standard = ["cpu", "memory", "pods", "ephemeral-storage"].contains(&key) || key.starts_with("hugepages-");
+    assert!(is_standard || key.contains('/'), "{key:?} is no setting and no resource, such as cpu or nvidia.com/gpu");
+    key
+}
+
+fn topology_key(domain: &str) -> &str {
+    match domain {
+        "node" => HOSTNAME_LABEL,
+        "zone" => ZONE_LABEL,
+        label => label,
+    }
+}
+
 /// A fake node, such as `n1 cpu=4 memory=8Gi zone=a @disk=ssd taint=gpu:NoSchedule`.
 ///
 /// `@key=value` is a label, and `zone` the standard zone label. Any other key is a resource.
 #[track_caller]
 pub fn node(shorthand: &str) -> Draft {
     let (name, settings) = words(shorthand);
-    let (mut labels, mut spec, mut allocatable) = (vec![("kubernetes.io/hostname", name)], json!({}), json!({}));
+    let (mut labels, mut spec, mut allocatable) = (vec![(HOSTNAME_LABEL, name)], json!({}), json!({}));
     for (key, value) in settings {
         match (key.strip_prefix('@'), key) {
             (Some(label), _) => labels.push((label, value)),
-            (_, "zone") => labels.push(("topology.kubernetes.io/zone", value)),
+            (_, "zone") => labels.push((ZONE_LABEL, value)),
             (_, "taint") => {
                 let (key, effect) = value.split_once(':').unwrap_or((value, "NoSchedule"));
                 push(&mut spec["taints"], json!({"key": key, "effect": effect}));
             }
-            (_, resource) => allocatable[resource] = json!(value),
+            _ => allocatable[resource(key)] = json!(value),
         }
     }
     let mut draft = Draft::new(Key::node(name), json!({"apiVersion": "v1", "spec": spec}));
@@ -53,6 +72,8 @@ pub fn node(shorthand: &str) -> Draft {
 /// | `priority` | A number, or the name of a priority class |
 /// | `preempt=never` | Its `preemptionPolicy` |
 /// | `gang` | The name of its `PodGroup` |
+/// | `apart` | `node`, `zone` or a label: it shares none with a pod that has all of its labels |
+/// | `spread` | Likewise: such pods are spread over them, with a skew of at most 1 |
 /// | `duration` | How long it runs on a fake node, if the controllers play those |
 /// | any other | A resource, such as `cpu` or `nvidia.com/gpu` |
 #[track_caller]
@@ -61,6 +82,7 @@ pub fn pod(shorthand: &str) -> Draft {
     let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
     let (mut labels, mut spec, mut requests, mut node) = (Vec::new(), json!({}), json!({}), None);
     let (mut annotations, mut ports) = (Vec::new(), json!([]));
+    let mut terms = Vec::new();
     for (key, value) in settings {
         match (key.split_at_checked(1), key) {
             (Some(("@", label)), _) => labels.push((label, value)),
@@ -73,13 +95,24 @@ pub fn pod(shorthand: &str) -> Draft {
             },
             (_, "preempt") if value == "never" => spec["preemptionPolicy"] = json!("Never"),
             (_, "gang") => labels.push((GANG_LABEL, value)),
+            (_, "apart" | "spread") => terms.push((key, topology_key(value))),
             (_, "duration") => annotations.push((FAKE_DURATION_ANNOTATION, value)),
             (_, "port") => {
                 let port: u16 = value.parse().expect("a port's number");
                 push(&mut ports, json!({"containerPort": port, "hostPort": port}));
             }
             (_, "node") => node = Some(value.into()),
-            (_, resource) => requests[resource] = json!(value),
+            _ => requests[resource(key)] = json!(value),
+        }
+    }
+    for (kind, domain) in terms {
+        let alike: Value = labels.iter().copied().collect();
+        let mut term = json!({"topologyKey": domain, "labelSelector": {"matchLabels": alike}});
+        if kind == "apart" {
+            push(&mut spec["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"], term);
+        } else {
+            (term["maxSkew"], term["whenUnsatisfiable"]) = (json!(1), json!("DoNotSchedule"));
+            push(&mut spec["topologySpreadConstraints"], term);
         }
     }
     spec["containers"] = json!([{"name": "main", "image": "none", "resources": {"requests": requests}}]);

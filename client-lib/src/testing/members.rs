@@ -1,0 +1,135 @@
+//! The schedulers and controllers of a test cell.
+
+use std::sync::Arc;
+
+use omega_cell::{Author, Change, Group, Key, Object, Record, Role, scheduler_lease};
+use parking_lot::Mutex;
+
+use super::TestCell;
+use crate::controller::ControllerCore;
+use crate::engine::Engine;
+use crate::feed::Update;
+use crate::scheduler::{Pulse, SchedulerCore, Seat, ShadowCore};
+use crate::{Comparison, Controller, Report, Scheduler, SchedulerOptions};
+
+/// Names a scheduler or a set of controllers that was added to a [`TestCell`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Member(usize);
+
+pub(super) struct Participant {
+    pub(super) engine: Box<dyn Engine>,
+    /// How much of the journal it has seen.
+    seen: usize,
+    is_held_back: bool,
+    pub(super) is_stopped: bool,
+    /// A scheduler's.
+    pulse: Option<Arc<Mutex<Pulse>>>,
+    lease: Option<Key>,
+}
+
+impl TestCell {
+    fn add(&mut self, mut engine: impl Engine + 'static) -> Member {
+        if let Some(origin) = &self.origin {
+            let objects = origin.objects().into_iter().cloned().collect();
+            engine
+                .update(vec![Update::Everything(origin.revision(), objects)])
+                .expect("an empty mirror takes any cell");
+        }
+        let engine = Box::new(engine);
+        self.participants.push(Participant {
+            engine,
+            seen: 0,
+            is_held_back: false,
+            is_stopped: false,
+            pulse: None,
+            lease: None,
+        });
+        Member(self.participants.len() - 1)
+    }
+
+    fn next_seed(&self) -> u64 {
+        self.seed.rotate_left(32) ^ self.participants.len() as u64
+    }
+
+    fn add_core(
+        &mut self,
+        name: &str,
+        scheduler: impl Scheduler,
+        options: SchedulerOptions,
+        lease: Option<Key>,
+    ) -> Member {
+        if self.first_scheduler.is_none() {
+            self.first_scheduler = Some(name.into());
+            self.hand_unclaimed_to(name);
+        }
+        let core = SchedulerCore::new(
+            Author::new(Role::Scheduler, name),
+            Box::new(scheduler),
+            options,
+            lease.clone(),
+            self.next_seed(),
+        );
+        let (pulse, member) = (core.pulse.clone(), self.add(core));
+        (self.participants[member.0].pulse, self.participants[member.0].lease) = (Some(pulse), lease);
+        member
+    }
+
+    /// Adds a scheduler. The first one gets the pods of [`TestCell::add_pod`] that name none.
+    ///
+    /// It takes no lease, so several of one name all plan for every pod, and race.
+    pub fn add_scheduler(&mut self, name: &str, scheduler: impl Scheduler) -> Member {
+        self.add_core(name, scheduler, SchedulerOptions::default(), None)
+    }
+
+    /// Adds a scheduler that takes a lease, as in a live cell. So it stands by for an older instance, or shares.
+    pub fn add_instance(&mut self, name: &str, scheduler: impl Scheduler, options: SchedulerOptions) -> Member {
+        let lease = scheduler_lease(name, &self.participants.len().to_string());
+        self.must(Group::new().create(Seat { share: options.share, ..Seat::default() }.draft(&lease)));
+        self.add_core(name, scheduler, options, Some(lease))
+    }
+
+    /// Adds a shadow of the scheduler called `target`, as [`Client::start_shadow`](crate::Client::start_shadow) does.
+    pub fn add_shadow(
+        &mut self,
+        target: &str,
+        scheduler: impl Scheduler,
+        report: impl FnMut(Comparison) + Send + 'static,
+    ) -> Member {
+        self.add(ShadowCore::new(target, Box::new(scheduler), Box::new(report), self.next_seed()))
+    }
+
+    /// Stops a member for good, and ends its lease.
+    pub fn stop(&mut self, member: Member) -> &mut TestCell {
+        self.participants[member.0].is_stopped = true;
+        let lease = self.participants[member.0].lease.take().and_then(|lease| self.state.get(&lease).map(Object::uid));
+        lease.into_iter().fold(self, |cell, lease| cell.must(Group::new().delete(lease)))
+    }
+
+    /// What a scheduler would report to `omega get schedulers`.
+    #[track_caller]
+    pub fn report(&self, scheduler: Member) -> Report {
+        self.participants[scheduler.0].pulse.as_ref().expect("the member is a scheduler").lock().report.clone()
+    }
+
+    /// Adds controllers that share a mirror.
+    pub fn add_controllers(&mut self, controllers: Vec<Box<dyn Controller>>) -> Member {
+        self.add(ControllerCore::new(controllers).expect("controllers with valid names"))
+    }
+
+    /// Keeps news from a member, which goes on deciding on its stale mirror, or lets the news through again.
+    pub fn hold_back(&mut self, member: Member, is_held_back: bool) -> &mut TestCell {
+        self.participants[member.0].catch_up(&self.journal);
+        self.participants[member.0].is_held_back = is_held_back;
+        self
+    }
+}
+
+impl Participant {
+    pub(super) fn catch_up(&mut self, journal: &[Record]) {
+        let news = &journal[self.seen..];
+        let Some(last) = news.last().filter(|_| !self.is_held_back) else { return };
+        let changes: Vec<Change> = news.iter().flat_map(Record::effects).map(|effect| effect.change.clone()).collect();
+        self.engine.update(vec![Update::Changes(last.stamp.revision(), changes)]).expect("the journal has no gaps");
+        self.seen = journal.len();
+    }
+}

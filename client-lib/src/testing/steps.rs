@@ -1,0 +1,57 @@
+//! Runs a test cell: its members' turns, and its clock.
+
+use std::time::Duration;
+
+use omega_cell::{Author, Group, Role, Timestamp, Transaction};
+
+use super::TestCell;
+use crate::engine::Proposal;
+
+/// A cell that has not come to rest after this many steps never will.
+const MAX_STEPS: usize = 100_000;
+
+impl TestCell {
+    /// Lets every member decide on the same revision, and then commits their transactions in the order in which the
+    /// members were added. So members that want the same room do race. Returns whether any had work.
+    pub fn step(&mut self) -> bool {
+        let mut decided: Vec<(usize, Vec<Proposal>)> = Vec::new();
+        let ended_holds: Vec<Group> = self.state.end_holds(self.now).collect();
+        if !ended_holds.is_empty() {
+            self.judge(&Author::new(Role::Store, "store"), &Transaction::new(self.state.revision(), ended_holds));
+        }
+        for (index, participant) in self.participants.iter_mut().enumerate().filter(|(_, it)| !it.is_stopped) {
+            participant.catch_up(&self.journal);
+            decided.extend(participant.engine.step(self.now, &|| Duration::ZERO).map(|proposals| (index, proposals)));
+        }
+        let had_work = !decided.is_empty();
+        for (index, proposals) in decided {
+            for proposal in proposals {
+                if self.conflicts_to_force > 0 && self.get_there_first(&proposal.transaction) {
+                    self.conflicts_to_force -= 1;
+                }
+                let receipt = self.judge(&proposal.author, &proposal.transaction);
+                self.participants[index].engine.answer(proposal.ticket, Ok(receipt));
+            }
+        }
+        had_work
+    }
+
+    /// Steps until nobody has anything to do. The clock stands still.
+    #[track_caller]
+    pub fn settle(&mut self) -> &mut TestCell {
+        assert!((0..MAX_STEPS).any(|_| !self.step()), "the cell does not come to rest in {MAX_STEPS} steps");
+        self
+    }
+
+    /// Moves the clock on, settling at each moment for which somebody has set an alarm.
+    #[track_caller]
+    pub fn advance(&mut self, duration: Duration) -> &mut TestCell {
+        let end = self.now + duration;
+        while self.settle().now < end {
+            let alarms = self.participants.iter().filter(|it| !it.is_stopped).filter_map(|it| it.engine.wake_at());
+            let holds = self.state.holders().filter_map(|holder| holder.hold().map(|hold| hold.until));
+            self.now = alarms.chain(holds).fold(end, Timestamp::min).max(self.now + Duration::from_millis(1));
+        }
+        self
+    }
+}
