@@ -54,3 +54,7 @@ pub use scheduler::{
 pub use session::{Pending, Receipt};
 pub use tokio_util::sync::CancellationToken;
 pub use view::{object_to_json, refusal_to_json};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/writing-a-scheduler.md")]
+struct Guide;

@@ -1,0 +1,84 @@
+//! Keeps each gang within one rack, or else within as few as it can, so that its members talk over one switch.
+//!
+//! A node's rack is its label `rack`. Racks are picked greedily, which gives the fewest if the members are alike.
+//! To try it: `omega apply -f examples/rack-gang`, `cargo run -p rack-gang`, and `omega get pods`.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use omega_client::{CellState, Node, Plan, Pod, Scheduler, Uid};
+
+const RACK_LABEL: &str = "rack";
+
+struct RackGang;
+
+impl Scheduler for RackGang {
+    fn schedule(&mut self, plan: &mut Plan) {
+        let racks = racks(plan.cell());
+        // Each turn is a gang's waiting members, or one pod, which is a gang of one.
+        while let Some(members) = plan.next_ready(|_, _| 0.0) {
+            plan.attempt(|plan| {
+                let mut left = members.clone();
+                while let Some(rack) = best_rack(plan, &racks, &left) {
+                    left = fill(plan, rack, &left);
+                }
+                // A gang that stays below its minimum gives its room back, for the next to use.
+                plan.cell().gang(members[0].class()).is_none_or(|gang| gang.lacking() == 0).then_some(())
+            });
+        }
+    }
+}
+
+/// The nodes of each rack. A node without the label is a rack by itself.
+fn racks(cell: &CellState) -> Vec<Vec<Uid>> {
+    let mut racks: BTreeMap<Result<&str, Uid>, Vec<Uid>> = BTreeMap::new();
+    for node in cell.nodes() {
+        racks.entry(node.labels().get(RACK_LABEL).ok_or(node.id())).or_default().push(node.id());
+    }
+    racks.into_values().collect()
+}
+
+/// A rack that the gang is in already costs nothing. Next comes the one that takes the most of `pods`, and then the
+/// fullest, which keeps the roomy racks for larger gangs.
+fn best_rack<'r>(plan: &mut Plan, racks: &'r [Vec<Uid>], pods: &[Pod]) -> Option<&'r [Uid]> {
+    let cell = plan.cell();
+    let placed = cell.gang(pods.first()?.class()).into_iter().flat_map(|gang| gang.placed());
+    let occupied: Vec<Uid> = placed.filter_map(|member| Some(cell.object(member)?.placement()?.node)).collect();
+    let ranked = racks.iter().filter_map(|rack| {
+        let is_home = rack.iter().any(|node| occupied.contains(node));
+        let free_cpu: u64 = nodes(plan, rack).map(|node| node.free().cpu).sum();
+        let taken = would_take(plan, rack, pods);
+        (taken > 0).then_some(((is_home, taken, Reverse(free_cpu)), &rack[..]))
+    });
+    ranked.max_by_key(|(rank, _)| *rank).map(|(_, rack)| rack)
+}
+
+/// Places the pods for real, so that every rule has its say, and takes that back.
+fn would_take(plan: &mut Plan, rack: &[Uid], pods: &[Pod]) -> usize {
+    let mut taken = 0;
+    plan.attempt(|plan| {
+        taken = pods.len() - fill(plan, rack, pods).len();
+        None::<()>
+    });
+    taken
+}
+
+/// Places as many of `pods` as the rack takes, and returns the others.
+fn fill(plan: &mut Plan, rack: &[Uid], pods: &[Pod]) -> Vec<Pod> {
+    let mut place = |pod: &Pod| {
+        let node = nodes(plan, rack).find(|node| plan.fits(pod, node)).map(Node::id);
+        node.is_some_and(|node| plan.place(pod, node).is_ok())
+    };
+    pods.iter().filter(|pod| !place(pod)).cloned().collect()
+}
+
+fn nodes<'p>(plan: &'p Plan, rack: &[Uid]) -> impl Iterator<Item = &'p Node> {
+    rack.iter().filter_map(|node| plan.cell().node(*node))
+}
+
+fn main() -> omega_client::Result<()> {
+    omega_client::run_scheduler("rack-gang", RackGang)
+}
+
+#[cfg(test)]
+mod tests;
