@@ -1,6 +1,6 @@
 //! The schedulers and controllers of a test cell.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use omega_cell::{Author, Change, Group, Key, Object, Record, Role, scheduler_lease};
 use parking_lot::Mutex;
@@ -10,7 +10,7 @@ use crate::controller::ControllerCore;
 use crate::engine::Engine;
 use crate::feed::Update;
 use crate::scheduler::{Pulse, SchedulerCore, Seat, ShadowCore};
-use crate::{Comparison, Controller, Report, Scheduler, SchedulerOptions};
+use crate::{Comparison, Controller, Plan, Report, Scheduler, SchedulerOptions};
 
 /// Names a scheduler or a set of controllers that was added to a [`TestCell`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +25,16 @@ pub(super) struct Participant {
     /// A scheduler's.
     pulse: Option<Arc<Mutex<Pulse>>>,
     lease: Option<Key>,
+}
+
+struct Once<F>(Option<F>);
+
+impl<F: FnOnce(&mut Plan) + Send + 'static> Scheduler for Once<F> {
+    fn schedule(&mut self, plan: &mut Plan) {
+        if let Some(decide) = self.0.take() {
+            decide(plan);
+        }
+    }
 }
 
 impl TestCell {
@@ -96,6 +106,19 @@ impl TestCell {
         report: impl FnMut(Comparison) + Send + 'static,
     ) -> Member {
         self.add(ShadowCore::new(target, Box::new(scheduler), Box::new(report), self.next_seed()))
+    }
+
+    /// Takes one [`TestCell::step`] with `decide` as the scheduler `name`, and returns what that returns.
+    ///
+    /// It tests a part of a scheduler by itself. It panics if no pod waits for `name`, since there is no round then.
+    #[track_caller]
+    pub fn round<T: Send + 'static>(&mut self, name: &str, decide: impl FnOnce(&mut Plan) -> T + Send + 'static) -> T {
+        let (sender, outcome) = mpsc::sync_channel(1);
+        let member = self.add_scheduler(name, Once(Some(move |plan: &mut Plan| drop(sender.send(decide(plan))))));
+        self.step();
+        self.stop(member);
+        let Ok(outcome) = outcome.try_recv() else { panic!("{name} had no round; add a pod that waits for it") };
+        outcome
     }
 
     /// Stops a member for good, and ends its lease.

@@ -78,3 +78,9 @@ fn deleting_a_placed_pod_frees_its_name_and_its_room() {
 fn a_misspelt_key_is_not_taken_for_a_resource() {
     with_nodes(0).add_pod("a memroy=1Gi");
 }
+
+#[test]
+#[should_panic(expected = "mine had no round")]
+fn a_round_that_never_ran_does_not_pass_for_one_that_did() {
+    TestCell::new().round("mine", first_fit);
+}
