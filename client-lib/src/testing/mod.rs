@@ -15,6 +15,7 @@ use omega_cell::{Author, CellState, Key, Object, Outcome, Pod, Record, Refusal, 
 pub use self::members::Member;
 use self::members::Participant;
 pub use self::ready::{Finding, Flaw, ReadyCheck};
+pub use self::rival::FirstFit;
 pub use self::shorthand::{node, pod};
 use crate::{Entry, Receipt};
 

@@ -1,11 +1,27 @@
-//! The rival that [`TestCell::force_conflict`] lets win.
+//! Rivals for the scheduler under test: a plain one, and the one that [`TestCell::force_conflict`] lets win.
 
 use omega_cell::{Author, Group, Node, Operation, Pod, Role, Transaction, format_quantity, is_gpu};
 use serde_json::{Value, json};
 
 use super::{TestCell, pod};
+use crate::{Plan, Scheduler};
 
 pub(super) const RIVAL: &str = "rival";
+
+/// The plainest scheduler, to race against or to play the others in a test. It takes the first node, or preempts.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct FirstFit;
+
+impl Scheduler for FirstFit {
+    fn schedule(&mut self, plan: &mut Plan) {
+        for pod in plan.ready() {
+            let first = plan.feasible(&pod).next().map(Node::id);
+            if first.is_none_or(|node| plan.place(&pod, node).is_err()) {
+                plan.preempt(&pod);
+            }
+        }
+    }
+}
 
 impl TestCell {
     /// Makes the next placement lose a race: just before it commits, the scheduler `rival` fills its node.

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use omega_client::testing::{ReadyCheck, TestCell};
+use omega_client::testing::{FirstFit, ReadyCheck, TestCell};
 use omega_client::{Stage, StopReason};
 
 use super::Opportunistic;
@@ -100,7 +100,7 @@ fn room_that_was_given_back_waits_for_a_slow_scheduler_and_is_lent_again_afterwa
     cell.add_pod("urgent scheduler=slow cpu=10").advance(A_WHILE);
     assert_eq!((workers(&cell, "job"), loans_ended(&cell)), (10, 2));
 
-    cell.add_scheduler("slow", Opportunistic);
+    cell.add_scheduler("slow", FirstFit);
     assert_eq!(cell.settle().node_of("urgent"), Some("n2"));
 
     cell.finish("urgent").settle();
@@ -118,7 +118,7 @@ fn a_new_job_gets_its_guarantee_from_the_loans_of_another() {
 #[test]
 fn the_manifests_do_what_they_say() {
     let mut cell = cell();
-    cell.add_scheduler("service", Opportunistic);
+    cell.add_scheduler("service", FirstFit);
     assert_eq!(workers(cell.apply(include_str!("../try.yaml")).settle(), "crunch"), 6);
     cell.apply(include_str!("../urgent.yaml")).advance(A_WHILE);
     assert_eq!((cell.node_of("urgent"), workers(&cell, "crunch")), (Some("idle-2"), 5));

@@ -10,8 +10,8 @@ use serde_json::json;
 use super::script::{Event, script};
 use super::{Finding, Flaw, ReadyCheck};
 use crate::testing::rival::RIVAL;
-use crate::testing::{Member, TestCell};
-use crate::{Entry, GroupEntry, Plan, Scheduler, Step};
+use crate::testing::{FirstFit, Member, TestCell};
+use crate::{Entry, GroupEntry, Step};
 
 /// Enough for a scheduler that places a single pod at each step, or at each move of the clock, several times over.
 const MAX_STEPS: usize = 500;
@@ -21,20 +21,6 @@ const MAX_CLOCK_MOVES: usize = 200;
 const QUIET_SECONDS: [u64; 6] = [1, 4, 15, 40, 240, 900];
 
 type Flawed = (Flaw, String);
-
-/// Takes the first node, as many schedulers do, or preempts.
-struct Rival;
-
-impl Scheduler for Rival {
-    fn schedule(&mut self, plan: &mut Plan) {
-        for pod in plan.ready() {
-            let first = plan.feasible(&pod).next().map(Node::id);
-            if first.is_none_or(|node| plan.place(&pod, node).is_err()) {
-                plan.preempt(&pod);
-            }
-        }
-    }
-}
 
 pub(super) struct Trial<'a> {
     check: &'a ReadyCheck<'a>,
@@ -54,7 +40,7 @@ impl<'a> Trial<'a> {
         let mut cell = TestCell::with_seed(seed);
         // The rival is added first so that it wins the races, but pods that name no scheduler are not for it.
         cell.first_scheduler = Some(check.name.into());
-        cell.add_scheduler(RIVAL, Rival);
+        cell.add_scheduler(RIVAL, FirstFit);
         let candidate = cell.add_scheduler(check.name, (check.make)());
         (check.prepare)(&mut cell);
         let (settings, nodes_added, story, decisions) = Default::default();
