@@ -2,6 +2,43 @@
 //!
 //! A client keeps a private copy of the cell, decides on it without locks, and sends the decision as a transaction.
 //! The store commits it if it is still legal, or says who got there first.
+//!
+//! A scheduler is one function. This one packs pods onto the fullest node, and loses a race on the way:
+//!
+//! ```
+//! use omega_client::testing::TestCell;
+//! use omega_client::{Plan, Scheduler};
+//!
+//! struct Fullest;
+//!
+//! impl Scheduler for Fullest {
+//!     fn schedule(&mut self, plan: &mut Plan) {
+//!         for pod in plan.ready() {
+//!             let Some(best) = plan.feasible(&pod).min_by_key(|node| node.free().cpu) else { continue };
+//!             plan.place(&pod, best.id()).expect("a feasible node");
+//!         }
+//!     }
+//! }
+//!
+//! let mut cell = TestCell::new();
+//! cell.add_scheduler("fullest", Fullest);
+//! cell.add_node("small cpu=2").add_node("large cpu=8").add_pod("a cpu=1").force_conflict().settle();
+//! assert_eq!(cell.node_of("a"), Some("large"));
+//! ```
+//!
+//! `docs/writing-a-scheduler.md` in the repository goes from an empty folder to a scheduler in a live cell.
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Write a scheduler | [`Scheduler`], [`Plan`], [`Node`], [`Pod`] |
+//! | Build on the built-in ones | [`policy`] |
+//! | Test it | [`testing::TestCell`], [`testing::ReadyCheck`] |
+//! | Run it | [`run_scheduler`], or [`Client::start_scheduler`] inside a tokio program |
+//! | Write a controller | [`Controller`], [`Pass`] |
+//! | Read, watch and write a live cell | [`Client`], [`Mirror`], [`Group`], [`Journal`] |
+//! | Read and apply manifests | [`manifest`], [`apply`] |
+
+#![warn(missing_docs)]
 
 pub mod apply;
 mod client;
@@ -37,6 +74,7 @@ pub use journal::{Edit, Entry, GroupEntry, Journal, JournalQuery, Step};
 pub use lease::Lease;
 pub use logs::{LogCall, LogCalls, LogOptions, LogStream, LogWriter};
 pub use mirror::{Delta, Mirror};
+#[doc(inline)]
 pub use omega_cell::{
     Author, Body, CellState, Children, Choice, Class, ClassId, Committed, Created, DEFAULT_SCHEDULER, Draft,
     FAKE_ANNOTATION, FAKE_DURATION_ANNOTATION, FALLBACK_SCORE, Fit, GANG_LABEL, Gang, GpuRequest, Group, Hold,
@@ -52,6 +90,7 @@ pub use scheduler::{
     run_scheduler,
 };
 pub use session::{Pending, Receipt};
+#[doc(no_inline)]
 pub use tokio_util::sync::CancellationToken;
 pub use view::{object_to_json, refusal_to_json};
 
