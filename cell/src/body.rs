@@ -14,6 +14,16 @@ use crate::pod::{PodStatus, Template};
 pub type Digest = [u8; 32];
 
 /// A JSON map with sorted keys and no white space, so that equal values have equal bytes. The default is `{}`.
+///
+/// ```
+/// use omega_client::Body;
+///
+/// let body = Body::from_json(r#"{"spec": {"size": 3}, "apiVersion": "v1"}"#).unwrap();
+/// assert_eq!(body.json(), r#"{"apiVersion":"v1","spec":{"size":3}}"#);
+/// assert_eq!(body.to_value()["spec"]["size"], 3);
+/// assert!(body.parse::<String>().is_err());
+/// assert!(Body::default().is_empty());
+/// ```
 #[derive(Clone)]
 pub struct Body(Arc<Shared>);
 

@@ -5,6 +5,18 @@ use std::collections::BTreeSet;
 use crate::{Object, Uid};
 
 /// How far a child has come. A child that is not a pod is always `Ready`.
+///
+/// ```
+/// use omega_client::testing::{TestCell, pod};
+/// use omega_client::{Group, Owner, Stage};
+///
+/// let mut cell = TestCell::new();
+/// let owner = cell.add_pod("owner").pod("owner").uid();
+/// let mut child = pod("child");
+/// child.owner = Some(Owner::new(owner, "Pod", "owner"));
+/// cell.commit(Group::new().create(child)).unwrap();
+/// assert_eq!(cell.state().children(owner).count(Stage::Waiting), 1);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Stage {
@@ -37,6 +49,22 @@ impl Stage {
 }
 
 /// The objects that name one owner.
+///
+/// ```
+/// use omega_client::testing::{TestCell, pod};
+/// use omega_client::{Group, Owner, Stage};
+///
+/// let mut cell = TestCell::new();
+/// let owner = cell.add_node("n1").add_pod("owner").pod("owner").uid();
+/// assert!(cell.state().children(owner).is_empty());
+///
+/// let mut child = pod("child node=n1");
+/// child.owner = Some(Owner::new(owner, "Pod", "owner"));
+/// cell.commit(Group::new().create(child)).unwrap();
+/// let children = cell.state().children(owner);
+/// assert_eq!(children.at(Stage::Starting).next(), Some(cell.pod("child").uid()));
+/// assert_eq!((children.count(Stage::Ready), children.all().count()), (0, 1));
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Children([BTreeSet<Uid>; Stage::Done as usize + 1]);
 

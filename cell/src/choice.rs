@@ -6,6 +6,21 @@ use crate::limits::{MAX_FALLBACKS, MAX_LABEL_BYTES, MAX_SCORES};
 use crate::{Invalid, Labels, Revision, Uid};
 
 /// A node for a pod, with options. A node's id converts into one, and it is cheap to clone.
+///
+/// ```
+/// use omega_client::Choice;
+/// use omega_client::testing::TestCell;
+///
+/// let mut cell = TestCell::new();
+/// cell.add_node("n1 cpu=1").add_node("n2 cpu=1").add_pod("a cpu=1").force_conflict();
+/// cell.round("mine", |plan| {
+///     let (first, second) = (plan.cell().nodes()[0].id(), plan.cell().nodes()[1].id());
+///     let choice = Choice::new(first).or([second]);
+///     assert_eq!(choice.node(), first);
+///     plan.place(&plan.ready()[0], choice).unwrap();
+/// });
+/// assert_eq!(cell.node_of("a"), Some("n2"));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Choice {
     node: Uid,
@@ -54,17 +69,52 @@ impl Choice {
     }
 
     /// Takes these GPUs of the first node, counted from zero, instead of the fullest that have room.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    /// use omega_client::{Choice, Group};
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_node("n1 nvidia.com/gpu=4").add_pod("a nvidia.com/gpu=2");
+    /// let choice = Choice::new(cell.object("Node", "n1").uid()).devices([2, 3]);
+    /// let committed = cell.commit(Group::new().place(cell.pod("a").uid(), choice)).unwrap();
+    /// assert_eq!(*committed.placed[0].devices, [2, 3]);
+    /// ```
     pub fn devices(self, devices: impl IntoIterator<Item = u16>) -> Choice {
         self.with(|options| options.devices = devices.into_iter().collect())
     }
 
     /// Asks for the coarse conflict test: a node is refused, even if the pod still fits, when another author has
     /// edited it, or placed or stopped one of its pods, after `revision`.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    /// use omega_client::{Choice, Rule};
+    ///
+    /// let mut cell = TestCell::new();
+    /// let seen = cell.add_node("n1 cpu=8").add_pod("a cpu=1").state().revision();
+    /// cell.add_pod("b cpu=1 node=n1");
+    /// let choice = Choice::new(cell.object("Node", "n1").uid()).if_untouched_since(seen);
+    /// let placed = cell.round("mine", |plan| plan.place(&plan.ready()[0], choice));
+    /// assert_eq!(placed.unwrap_err().rule(), Rule::Version);
+    /// ```
     pub fn if_untouched_since(self, revision: Revision) -> Choice {
         self.with(|options| options.untouched_since = Some(revision))
     }
 
     /// Puts figures into the journal, for `omega why` to show. It keeps 16, to three decimals.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    /// use omega_client::{Choice, Group};
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_node("n1").add_pod("a");
+    /// let choice = Choice::new(cell.object("Node", "n1").uid()).scores([("warmth", 0.75)]);
+    /// cell.commit(Group::new().place(cell.pod("a").uid(), choice)).unwrap();
+    /// let entry = cell.journal().pop().unwrap();
+    /// assert_eq!(entry.groups().next().unwrap().steps()[0].scores().next(), Some(("warmth", 0.75)));
+    /// ```
     pub fn scores<'a>(self, scores: impl IntoIterator<Item = (&'a str, f64)>) -> Choice {
         // Rounding keeps the text short, and the limits keep it from failing the placement.
         let text = |score: f64| ((score.clamp(-1e15, 1e15) * 1e3).round() / 1e3).to_string();

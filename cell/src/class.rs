@@ -12,6 +12,16 @@ use crate::index::{Catalogue, TermId};
 use crate::{Body, Digest, Key, Labels, Name, Object, Priority, Revision, Selector, Template, Uid};
 
 /// Names a class inside one copy of the cell, for as long as it has pods.
+///
+/// ```
+/// use omega_client::ClassId;
+/// use omega_client::testing::TestCell;
+///
+/// let mut cell = TestCell::new();
+/// cell.add_pod("a cpu=1").add_pod("b cpu=1").add_pod("c cpu=2");
+/// let [a, b, c]: [ClassId; 3] = ["a", "b", "c"].map(|name| cell.pod(name).class().id());
+/// assert!(a == b && a != c);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ClassId(u64);
 
@@ -62,6 +72,17 @@ impl Identity {
 }
 
 /// Pods with the same template, namespace, target, labels, priority and gang. Where one fits, any of them would.
+///
+/// ```
+/// use omega_client::testing::TestCell;
+///
+/// let mut cell = TestCell::new();
+/// cell.add_pod("a cpu=2 gang=train").add_pod("b cpu=2 gang=train");
+/// let (a, b) = (cell.pod("a"), cell.pod("b"));
+/// assert_eq!(a.class().id(), b.class().id());
+/// assert_eq!(a.class().template().requests().cpu, 2000);
+/// assert_eq!(a.class().gang().unwrap().name, "train");
+/// ```
 #[derive(Debug)]
 pub struct Class {
     id: ClassId,
@@ -125,6 +146,16 @@ impl Class {
 }
 
 /// A pod as it was when it was read, with its class. It has all the methods of an [`Object`].
+///
+/// ```
+/// use omega_client::Pod;
+/// use omega_client::testing::TestCell;
+///
+/// let mut cell = TestCell::new();
+/// let web: Pod = cell.add_node("n1 cpu=4").add_pod("web cpu=500m").pod("web");
+/// assert_eq!((web.name().as_str(), web.requests().cpu), ("web", 500));
+/// assert!(cell.state().fits(web.class(), &cell.state().nodes()[0]));
+/// ```
 #[derive(Clone, Debug)]
 pub struct Pod {
     pub(crate) object: Object,

@@ -9,11 +9,26 @@ pub const WHOLE_DEVICE: u64 = 1000;
 const MAX_DEVICES: u64 = 1024;
 
 /// Whether a resource is counted per device, in thousandths: those named `*/gpu` are.
+///
+/// ```
+/// use omega_client::is_gpu;
+///
+/// assert!(is_gpu("nvidia.com/gpu") && !is_gpu("cpu"));
+/// ```
 pub fn is_gpu(resource: &str) -> bool {
     resource.ends_with("/gpu")
 }
 
 /// A part of one device, or several whole ones.
+///
+/// ```
+/// use omega_client::WHOLE_DEVICE;
+/// use omega_client::testing::TestCell;
+///
+/// let two = TestCell::new().add_pod("two amd.com/gpu=2").pod("two");
+/// let gpu = two.template().gpu().unwrap();
+/// assert_eq!((gpu.resource.as_str(), gpu.devices, gpu.share), ("amd.com/gpu", 2, WHOLE_DEVICE));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct GpuRequest {

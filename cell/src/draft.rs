@@ -10,6 +10,19 @@ use crate::node::{NodeFields, leased_node};
 use crate::{Body, Key, Labels, Name, Object, Owner, Phase, Uid, kind};
 
 /// What to create, or what to turn an object into.
+///
+/// ```
+/// use omega_client::testing::TestCell;
+/// use omega_client::{Body, Draft, Group, Key};
+///
+/// let mut draft = Draft::new(Key::new("Widget", "default", "w"), Body::default());
+/// draft.labels = draft.labels.with("colour", "red");
+/// assert!(draft.check().is_ok());
+///
+/// let mut cell = TestCell::new();
+/// cell.commit(Group::new().create(draft)).unwrap();
+/// assert_eq!(cell.object("Widget", "w").labels().get("colour"), Some("red"));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Draft {
@@ -36,6 +49,12 @@ pub struct Draft {
 }
 
 /// Whether objects of this kind live in a namespace. Unknown kinds do, unless their name starts with `Cluster`.
+///
+/// ```
+/// use omega_client::is_namespaced;
+///
+/// assert!(is_namespaced("Pod") && !is_namespaced("Node"));
+/// ```
 pub fn is_namespaced(kind: &str) -> bool {
     const CELL_WIDE: &[&str] = &[
         "APIService",

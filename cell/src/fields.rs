@@ -5,6 +5,14 @@ use std::fmt;
 use serde_json::Value;
 
 /// What is wrong with one field, and what to do about it.
+///
+/// ```
+/// use omega_client::Invalid;
+///
+/// let invalid = Invalid::new("is negative", "write 0 or more").under("replicas").under("spec");
+/// assert_eq!(invalid.field, "spec.replicas");
+/// assert_eq!(invalid.to_string(), "spec.replicas: is negative; write 0 or more");
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub struct Invalid {

@@ -74,6 +74,17 @@ impl Members {
 }
 
 /// A gang as it stands.
+///
+/// ```
+/// use omega_client::testing::TestCell;
+///
+/// let mut cell = TestCell::new();
+/// let a = cell.add_gang("train", 3).add_pod("a gang=train").add_pod("b gang=train").pod("a");
+/// let gang = cell.state().gang(a.class()).unwrap();
+/// assert_eq!((gang.key().name.as_str(), gang.min_member()), ("train", Some(3)));
+/// assert_eq!((gang.waiting().len(), gang.placed().len()), (2, 0));
+/// assert_eq!((gang.lacking(), gang.spare()), (3, 0));
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Gang<'a> {
     pub(crate) key: &'a Key,

@@ -10,6 +10,13 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 /// The kinds that the cell itself understands. Every other kind is an opaque body.
+///
+/// ```
+/// use omega_client::kind;
+/// use omega_client::testing::TestCell;
+///
+/// assert_eq!(TestCell::new().add_node("n1").state().list(kind::NODE).len(), 1);
+/// ```
 pub mod kind {
     /// A machine, real or fake.
     pub const NODE: &str = "Node";
@@ -34,6 +41,13 @@ pub mod kind {
 }
 
 /// Immutable text that is cheap to clone.
+///
+/// ```
+/// use omega_client::Name;
+///
+/// let name = Name::from("web-1");
+/// assert!(name.as_str() == "web-1" && name.starts_with("web"));
+/// ```
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Name(SmolStr);
@@ -124,14 +138,39 @@ macro_rules! number {
 
 number! {
     /// One life of an object. A name can be used again; a uid cannot. Later objects have higher uids.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// let first = cell.add_pod("a").pod("a").uid();
+    /// assert!(cell.delete("Pod", "a").add_pod("a").pod("a").uid() > first);
+    /// ```
     Uid
 }
 number! {
     /// A position in the cell's history. Every transaction gets the next one, refused or not.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// let before = cell.state().revision();
+    /// assert_eq!(cell.add_node("n1").state().revision(), before.next());
+    /// ```
     Revision
 }
 number! {
     /// Milliseconds since the Unix epoch.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use omega_client::Timestamp;
+    ///
+    /// let later = Timestamp(1000) + Duration::from_secs(2);
+    /// assert_eq!(later.since(Timestamp(500)), Duration::from_millis(2500));
+    /// ```
     Timestamp
 }
 
@@ -158,6 +197,13 @@ impl Add<Duration> for Timestamp {
 }
 
 /// What people call an object. The namespace is empty for kinds that have none.
+///
+/// ```
+/// use omega_client::Key;
+///
+/// assert_eq!(Key::node("n1"), Key::new("Node", "", "n1"));
+/// assert_eq!(Key::pod("shop", "web").to_string(), "pod/shop/web");
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[non_exhaustive]
 pub struct Key {
@@ -212,6 +258,12 @@ pub fn leasing_scheduler(lease: &Key) -> Option<(&str, &str)> {
 
 words! {
     /// The part that an author plays in the cell.
+    ///
+    /// ```
+    /// use omega_client::Role;
+    ///
+    /// assert_eq!(Role::named(Role::Scheduler.as_str()), Role::Scheduler);
+    /// ```
     Role {
         /// An operator, who may place any scheduler's pod.
         Admin = "admin",
@@ -229,6 +281,13 @@ words! {
 }
 
 /// Who sent a transaction.
+///
+/// ```
+/// use omega_client::{Author, Role};
+///
+/// assert!(Author::new(Role::Scheduler, "batch").check().is_ok());
+/// assert!(Author::new(Role::Scheduler, "").check().is_err());
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub struct Author {
@@ -257,6 +316,16 @@ impl fmt::Display for Author {
 }
 
 /// The transaction that wrote something. All that one transaction writes shares one copy.
+///
+/// ```
+/// use omega_client::Role;
+/// use omega_client::testing::TestCell;
+///
+/// let mut cell = TestCell::new();
+/// let stamp = cell.add_pod("a").pod("a").created().clone();
+/// assert_eq!((stamp.revision(), stamp.time()), (cell.state().revision(), cell.now()));
+/// assert_eq!(stamp.author().role, Role::Admin);
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Stamp(Arc<(Revision, Timestamp, Author)>);
 

@@ -10,6 +10,15 @@ use crate::fields::{Checked, Invalid, quoted};
 use crate::limits::{MAX_LABEL_BYTES, MAX_NAME_BYTES};
 
 /// An immutable sorted map of text that is cheap to clone: an object's labels, or its annotations.
+///
+/// ```
+/// use omega_client::Labels;
+///
+/// let labels = Labels::from_iter([("app", "web")]).with("tier", "front");
+/// assert_eq!(labels.get("app"), Some("web"));
+/// assert_eq!(labels.without("app").iter().collect::<Vec<_>>(), [("tier", "front")]);
+/// assert!(!labels.is_empty());
+/// ```
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Labels(Arc<[(Name, Name)]>);
 

@@ -1,4 +1,12 @@
 //! The bounds on what a cell accepts. Input beyond one is refused by name.
+//!
+//! ```
+//! use omega_client::limits;
+//! use omega_client::testing::pod;
+//!
+//! let name = "x".repeat(limits::MAX_NAME_BYTES + 1);
+//! assert!(pod(&name).check().is_err());
+//! ```
 
 use std::time::Duration;
 

@@ -16,6 +16,13 @@ pub struct Marks {
 
 words! {
     /// Why a pod was told to stop.
+    ///
+    /// ```
+    /// use omega_client::StopReason;
+    ///
+    /// assert_eq!(StopReason::named("preempted"), StopReason::Preempted);
+    /// assert_eq!(StopReason::Drained.as_str(), "drained");
+    /// ```
     StopReason {
         /// Somebody deleted it.
         Deleted = "deleted",
@@ -37,6 +44,17 @@ words! {
 }
 
 /// The order to stop a pod. Its room is free from then on; its name is held until its node confirms.
+///
+/// ```
+/// use omega_client::testing::TestCell;
+/// use omega_client::{Key, StopReason};
+///
+/// let mut cell = TestCell::new();
+/// cell.add_node("n1 cpu=1").add_pod("low cpu=1 node=n1").add_pod("high cpu=1 priority=9");
+/// cell.round("mine", |plan| plan.preempt(&plan.ready()[0]));
+/// let stop = cell.pod("low").stop().unwrap().clone();
+/// assert_eq!((stop.reason, stop.beneficiary), (StopReason::Preempted, Some(Key::pod("default", "high"))));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stop {
@@ -60,6 +78,20 @@ impl Stop {
 }
 
 /// A waiting pod's claim on room that is yet to come free.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use omega_client::Group;
+/// use omega_client::testing::TestCell;
+///
+/// let mut cell = TestCell::new();
+/// cell.add_node("n1 cpu=4").add_pod("small cpu=1 node=n1").add_pod("large cpu=4");
+/// let (n1, minute) = (cell.object("Node", "n1").uid(), Duration::from_secs(60));
+/// cell.commit(Group::new().hold(cell.pod("large").uid(), n1, minute)).unwrap();
+/// let hold = cell.pod("large").hold().unwrap().clone();
+/// assert_eq!((hold.node, hold.until, hold.count), (Some(n1), cell.now() + minute, 1));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Hold {

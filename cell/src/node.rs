@@ -19,6 +19,13 @@ const DEFAULT_MAX_PODS: u64 = 110;
 const LEASE_PREFIX: &str = "node.";
 
 /// The lease that a node's agent holds. A real node is ready exactly while this exists.
+///
+/// ```
+/// use omega_client::{kind, node_lease};
+///
+/// assert_eq!(node_lease("n1").kind, kind::LEASE);
+/// assert_ne!(node_lease("n1"), node_lease("n2"));
+/// ```
 pub fn node_lease(node: &str) -> Key {
     Key::new(kind::LEASE, "", format!("{LEASE_PREFIX}{node}"))
 }
@@ -34,6 +41,19 @@ pub fn node_named_by(key: &Key) -> Option<&str> {
 }
 
 /// A node and its ledger.
+///
+/// ```
+/// use omega_client::testing::TestCell;
+///
+/// let mut cell = TestCell::new();
+/// cell.add_node("n1 cpu=4 nvidia.com/gpu=2 @disk=ssd").add_pod("a cpu=1 nvidia.com/gpu=250m node=n1");
+/// let n1 = cell.state().node_named("n1").unwrap();
+/// assert_eq!((n1.id(), n1.name().as_str()), (cell.object("Node", "n1").uid(), "n1"));
+/// assert_eq!((n1.allocatable().cpu, n1.used().cpu, n1.free().cpu), (4000, 1000, 3000));
+/// assert_eq!(n1.free_devices("nvidia.com/gpu").collect::<Vec<_>>(), [750, 1000]);
+/// assert_eq!((n1.labels().get("disk"), n1.taints().len(), n1.holders().len()), (Some("ssd"), 0, 0));
+/// assert!(n1.is_ready() && n1.is_fake() && !n1.is_cordoned());
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
     uid: Uid,

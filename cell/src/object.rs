@@ -10,6 +10,17 @@ use crate::{
 };
 
 /// The object that made another and answers for it.
+///
+/// ```
+/// use omega_client::testing::{TestCell, pod};
+/// use omega_client::{Group, Owner};
+///
+/// let mut cell = TestCell::new();
+/// let mut child = pod("child");
+/// child.owner = Some(Owner::new(cell.add_pod("parent").pod("parent").uid(), "Pod", "parent"));
+/// cell.commit(Group::new().create(child)).unwrap();
+/// assert_eq!(cell.pod("child").owner().unwrap().name, "parent");
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Owner {
@@ -29,6 +40,15 @@ impl Owner {
 }
 
 /// Where a pod was put, and by which transaction.
+///
+/// ```
+/// use omega_client::Role;
+/// use omega_client::testing::TestCell;
+///
+/// let a = TestCell::new().add_node("n1").add_pod("a node=n1").pod("a");
+/// let placement = a.placement().unwrap();
+/// assert_eq!((placement.node_name.as_str(), placement.stamp.author().role), ("n1", Role::Admin));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Placement {
@@ -94,6 +114,27 @@ impl ObjectParts {
 }
 
 /// A pod, a node, or an object of any other kind, at one revision. It is cheap to clone.
+///
+/// ```
+/// use omega_client::testing::TestCell;
+/// use omega_client::{Phase, Uid};
+///
+/// let mut cell = TestCell::new();
+/// let web = cell.add_node("n1 cpu=4").add_pod("web cpu=1 @app=shop node=n1").object("Pod", "web");
+///
+/// // What every object has.
+/// assert_eq!((web.key().to_string(), web.name().as_str()), ("pod/web".into(), "web"));
+/// assert_eq!((web.labels().get("app"), web.annotations().get("app"), web.owner()), (Some("shop"), None, None));
+/// assert!(web.uid() > Uid(0) && web.body().to_value()["apiVersion"] == "v1" && web.status().is_empty());
+/// assert!(web.spec_stamp() == web.created() && web.status_stamp() == web.created());
+///
+/// // What a pod has too.
+/// assert!(web.is_pod() && web.is_active() && web.may_be_running() && web.placement().is_some());
+/// assert!(!web.is_waiting() && !web.is_ready() && !web.is_uncounted());
+/// assert_eq!((web.template().scheduler(), web.requests().cpu, web.priority().value), ("service", 1000, 0));
+/// assert_eq!((web.phase(), web.target(), web.stop()), (Phase::Pending, None, None));
+/// assert_eq!((web.hold(), web.held_node()), (None, None));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Object(Arc<ObjectParts>);
 

@@ -19,6 +19,18 @@ pub const DEFAULT_SCHEDULER: &str = "service";
 const DEFAULT_GRACE_SECONDS: u64 = 30;
 
 /// The parsed form of a pod's spec. All pods with the same spec share one.
+///
+/// ```
+/// use omega_client::testing::TestCell;
+///
+/// let mut cell = TestCell::new();
+/// let a = cell.add_node("n1 taint=gpu").add_pod("a scheduler=mine cpu=2 port=80 tolerate=gpu").pod("a");
+/// let template = a.template();
+/// assert_eq!((template.scheduler(), template.requests().cpu, template.grace().as_secs()), ("mine", 2000, 30));
+/// assert_eq!((template.host_ports()[0].port, template.gpu()), (80, None));
+/// assert!(template.tolerates(&cell.state().nodes()[0].taints()[0]));
+/// assert!(template.restarts_always() && !template.has_preferences());
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Template {
     scheduler: Name,
@@ -199,6 +211,14 @@ fn pod_amounts(map: &Value) -> Checked<Vec<(&str, u64)>> {
 }
 
 /// Where a pod is in its life.
+///
+/// ```
+/// use omega_client::Phase;
+/// use omega_client::testing::TestCell;
+///
+/// let phase = TestCell::new().add_node("n1").add_pod("a node=n1").finish("a").pod("a").phase();
+/// assert!(phase == Phase::Succeeded && phase.is_finished());
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Phase {

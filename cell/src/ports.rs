@@ -8,6 +8,15 @@ use crate::Name;
 use crate::fields::{Checked, Invalid, choice, count, each, field, flag, text};
 
 /// A port on a node that only one pod can have.
+///
+/// ```
+/// use omega_client::testing::TestCell;
+///
+/// let a = TestCell::new().add_pod("a port=80 port=443").pod("a");
+/// let [http, https] = a.template().host_ports() else { panic!("two ports") };
+/// assert_eq!(http.to_string(), "80/TCP");
+/// assert!(!http.collides_with(https));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub struct HostPort {

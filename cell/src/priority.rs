@@ -9,6 +9,13 @@ use crate::fields::{Checked, Invalid, choice, field, flag, text};
 pub(crate) const DEFAULT_PRODUCTION: i32 = 1_000_000_000;
 
 /// A pod's priority. As in Kubernetes it is fixed when the pod is created, whatever happens to its class later.
+///
+/// ```
+/// use omega_client::testing::TestCell;
+///
+/// let priority = TestCell::new().add_pod("a priority=best-effort preempt=never").pod("a").priority();
+/// assert_eq!((priority.value, priority.may_preempt), (-1000, false));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Priority {

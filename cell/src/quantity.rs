@@ -18,6 +18,14 @@ fn is_in_bytes(resource: &str) -> bool {
 
 /// Reads an amount of `resource` in its unit: thousandths for `cpu` and `*/gpu`, bytes for memory and storage, and otherwise
 /// whole pieces. Like Kubernetes, it rounds CPU and bytes up, and refuses a fraction of a piece.
+///
+/// ```
+/// use omega_client::parse_quantity;
+///
+/// assert_eq!(parse_quantity("cpu", "1.5"), Ok(1500));
+/// assert_eq!(parse_quantity("memory", "2Ki"), Ok(2048));
+/// assert!(parse_quantity("memory", "plenty").is_err());
+/// ```
 pub fn parse_quantity(resource: &str, text: &str) -> Result<u64, Invalid> {
     let example = match resource {
         _ if is_in_thousandths(resource) => "write it like 500m, 0.5 or 2",
@@ -69,6 +77,13 @@ fn scale(digits: u128, power_of_ten: i64, power_of_two: u32) -> Option<(u128, bo
 }
 
 /// Writes an amount of `resource` so that [`parse_quantity`] reads the same amount back.
+///
+/// ```
+/// use omega_client::format_quantity;
+///
+/// assert_eq!(format_quantity("cpu", 500), "500m");
+/// assert_eq!(format_quantity("memory", 2 << 30), "2Gi");
+/// ```
 pub fn format_quantity(resource: &str, amount: u64) -> String {
     if is_in_thousandths(resource) {
         return if amount.is_multiple_of(1000) { (amount / 1000).to_string() } else { format!("{amount}m") };

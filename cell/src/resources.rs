@@ -9,6 +9,18 @@ use crate::labels::check_key;
 use crate::{Name, format_quantity, parse_quantity};
 
 /// An amount of each resource. A resource that is not named has the amount zero.
+///
+/// ```
+/// use omega_client::Resources;
+///
+/// let mut room = Resources::from_iter([("cpu", 4000)]);
+/// room.set("example.com/licence", 1);
+/// let asked = Resources::from_iter([("cpu", 3000)]);
+/// room.subtract(&asked);
+/// assert!(!asked.fits_in(&room));
+/// room.add(&asked);
+/// assert_eq!((room.cpu, room.get("example.com/licence"), room.iter().count()), (4000, 1, 2));
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Resources {
     /// Thousandths of a core.

@@ -11,6 +11,16 @@ use crate::labels::{check_key, check_value};
 use crate::{Labels, Name};
 
 /// Requirements that labels must all meet. The default has none, and matches everything.
+///
+/// ```
+/// use omega_client::{Body, Labels, Selector};
+///
+/// let selector: Selector = "app=web,tier!=test".parse().unwrap();
+/// assert!(selector.matches(&Labels::from_iter([("app", "web")])) && !selector.is_empty());
+///
+/// let spec = Body::from_json(r#"{"matchLabels": {"app": "web"}}"#).unwrap().to_value();
+/// assert_eq!(Selector::from_value(&spec), Selector::from_map(&spec["matchLabels"]));
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Selector(Vec<Requirement>);
 

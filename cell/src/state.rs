@@ -35,6 +35,36 @@ pub(crate) struct Entry {
 }
 
 /// A whole cell at one revision.
+///
+/// ```
+/// use omega_client::testing::{TestCell, pod};
+/// use omega_client::{CellState, Key, Revision};
+///
+/// let mut cell = TestCell::new();
+/// cell.add_node("n1 cpu=4").add_pod("low cpu=3 node=n1").add_pod("high cpu=2 priority=9");
+/// let state: &CellState = cell.state();
+///
+/// // Objects of any kind.
+/// let low = state.get(&Key::pod("default", "low")).unwrap();
+/// assert_eq!(state.object(low.uid()), Some(low));
+/// assert_eq!((state.list("Pod").len(), state.objects().len(), state.kinds().len()), (2, 3, 2));
+/// assert!(state.revision() == Revision(3) && state.children(low.uid()).is_empty());
+///
+/// // Nodes, and what is on them.
+/// let n1 = state.node_named("n1").unwrap();
+/// assert_eq!(state.node(n1.id()).unwrap().name(), state.nodes()[0].name());
+/// assert_eq!((state.pods_on(n1.id()).count(), state.used_by("default").cpu), (1, 3000));
+/// assert!(state.holders().next().is_none() && !state.is_paused("service"));
+///
+/// // What the rules say.
+/// let high = state.pod(cell.pod("high").uid()).unwrap();
+/// assert!(!state.fits(high.class(), n1) && state.fit(high.class()).could_ever(n1));
+/// assert!(state.misfits(high.class(), n1).len() == 1 && state.gang(high.class()).is_none());
+/// assert!(state.outranks(&high, low) && state.outranks_any(&high) && state.check_budgets(low).is_ok());
+/// assert_eq!(state.lowest_priority(), Some(0));
+/// assert!(state.built_in_priorities().any(|class| class == ("best-effort", -1000)));
+/// assert_eq!(state.priority_for(&pod("new priority=best-effort")).unwrap().value, -1000);
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct CellState {
     pub(crate) counters: Counters,

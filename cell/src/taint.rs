@@ -10,6 +10,16 @@ use crate::labels::{check_key, check_value};
 use crate::limits::MAX_TAINTS;
 
 /// What a taint does to pods that do not tolerate it.
+///
+/// ```
+/// use omega_client::TaintEffect;
+/// use omega_client::testing::TestCell;
+///
+/// let mut cell = TestCell::new();
+/// let a = cell.add_node("n1 taint=old:PreferNoSchedule").add_pod("a").pod("a");
+/// let n1 = &cell.state().nodes()[0];
+/// assert!(n1.taints()[0].effect == TaintEffect::PreferNoSchedule && cell.state().fits(a.class(), n1));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum TaintEffect {
@@ -22,6 +32,14 @@ pub enum TaintEffect {
 }
 
 /// A mark on a node that pods must tolerate.
+///
+/// ```
+/// use omega_client::testing::TestCell;
+///
+/// let mut cell = TestCell::new();
+/// let taint = &cell.add_node("n1 taint=gpu").state().nodes()[0].taints()[0];
+/// assert_eq!((taint.key.as_str(), taint.to_string().as_str()), ("gpu", "gpu:NoSchedule"));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Taint {

@@ -12,6 +12,14 @@ const MAX_KEYS: usize = 32;
 const MAX_MESSAGE_BYTES: usize = 1024;
 
 /// Commits and refusals, the latter by rule, by rival and by node.
+///
+/// ```
+/// use omega_client::Tally;
+///
+/// let mut tally = Tally::default();
+/// (tally.commits, tally.conflicts) = (8, 2);
+/// assert_eq!(tally.conflict_fraction(), 0.25);
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]

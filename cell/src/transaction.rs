@@ -6,6 +6,18 @@ use crate::limits::{MAX_EXPANDED_BYTES, MAX_OPERATIONS};
 use crate::{Body, Choice, Draft, Invalid, Object, Revision, StopReason, Timestamp, Uid, kind};
 
 /// Groups that are judged in order, each by itself, at one revision.
+///
+/// ```
+/// use omega_client::testing::{TestCell, pod};
+/// use omega_client::{Author, Group, Role, Transaction};
+///
+/// let mut cell = TestCell::new();
+/// let twice = vec![Group::new().create(pod("a")), Group::new().create(pod("a"))];
+/// let transaction = Transaction::new(cell.state().revision(), twice);
+/// assert!(transaction.check().is_ok());
+/// let verdicts = cell.commit_as(&Author::new(Role::Admin, "me"), &transaction);
+/// assert!(verdicts[0].is_ok() && verdicts[1].is_err());
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Transaction {
@@ -46,6 +58,15 @@ impl From<Group> for Transaction {
 }
 
 /// What a scheduler's decision rested on, besides the cell.
+///
+/// ```
+/// use omega_client::testing::TestCell;
+///
+/// let mut cell = TestCell::new();
+/// cell.add_node("n1").add_pod("a");
+/// cell.round("mine", |plan| plan.place(&plan.ready()[0], plan.cell().nodes()[0].id())).unwrap();
+/// assert_eq!(cell.journal().last().unwrap().round().unwrap().time, cell.now());
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Round {
@@ -128,6 +149,29 @@ impl Operation {
 }
 
 /// Operations that apply in order, each seeing those before it, and commit together or not at all.
+///
+/// ```
+/// use omega_client::testing::{TestCell, node};
+/// use omega_client::{Draft, Group, Rule};
+///
+/// let mut cell = TestCell::new();
+/// cell.add_node("n1 cpu=4").add_pod("low cpu=4 node=n1").add_pod("high cpu=4 priority=9");
+/// let (n1, low, high) = (cell.object("Node", "n1").uid(), cell.pod("low"), cell.pod("high"));
+/// let preemption = Group::new().preempt(low.uid(), high.uid()).place(high.uid(), n1);
+/// assert!(preemption.size() == 2 && !preemption.is_empty());
+/// cell.commit(preemption).unwrap();
+///
+/// // An edit that cannot undo another unseen.
+/// let mut draft = Draft::from(&*high);
+/// draft.labels = draft.labels.with("seen", "yes");
+/// let edit = Group::new().if_spec_unchanged(&high).update(high.uid(), draft);
+/// cell.commit(edit.clone()).unwrap();
+/// assert_eq!(cell.commit(edit).unwrap_err().rule(), Rule::Version);
+///
+/// // All or nothing.
+/// assert!(cell.commit(Group::new().delete(high.uid()).create(node("n1"))).is_err());
+/// assert!(cell.pod("high").is_active());
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Group {
@@ -169,6 +213,17 @@ impl Group {
     }
 
     /// Commits only if nobody has written the object's status since it was read.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    /// use omega_client::{Body, Group};
+    ///
+    /// let mut cell = TestCell::new();
+    /// let a = cell.add_node("n1").add_pod("a node=n1").pod("a");
+    /// let running = Body::from_json(r#"{"phase": "Running"}"#).unwrap();
+    /// cell.commit(Group::new().if_exists(a.uid()).set_status(a.uid(), running)).unwrap();
+    /// assert!(cell.commit(Group::new().if_status_unchanged(&a).delete(a.uid())).is_err());
+    /// ```
     pub fn if_status_unchanged(self, object: &Object) -> Group {
         self.expect(object.uid(), None, Some(object.status_stamp().revision()))
     }
@@ -204,6 +259,20 @@ impl Group {
     }
 
     /// Deletes a pod without waiting for its node to confirm. Its processes may outlive it.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use omega_client::Group;
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// let a = cell.add_node("n1").add_pod("a node=n1").pod("a").uid();
+    /// cell.commit(Group::new().delete_within(a, Duration::from_secs(5))).unwrap();
+    /// assert_eq!(cell.pod("a").stop().unwrap().grace.as_secs(), 5);
+    /// cell.commit(Group::new().force_delete(a)).unwrap();
+    /// assert!(cell.state().object(a).is_none());
+    /// ```
     pub fn force_delete(self, uid: Uid) -> Group {
         self.then(Operation::Delete { uid, grace: Some(Duration::ZERO), force: true })
     }
@@ -224,6 +293,18 @@ impl Group {
     }
 
     /// Evicts a placed pod for any other reason, which the author's role must allow.
+    ///
+    /// ```
+    /// use omega_client::testing::{TestCell, pod};
+    /// use omega_client::{Group, StopReason};
+    ///
+    /// let mut cell = TestCell::new();
+    /// let mut counted = pod("a node=n1");
+    /// counted.must_be_counted = true;
+    /// let a = cell.add_node("n1").commit(Group::new().create(counted)).unwrap().created[0].uid;
+    /// cell.commit(Group::new().evict(a, StopReason::Drained).count(a)).unwrap();
+    /// assert!(cell.pod("a").stop().is_some() && !cell.pod("a").is_uncounted());
+    /// ```
     pub fn evict(self, pod: Uid, reason: StopReason) -> Group {
         self.then(Operation::Evict { pod, reason, beneficiary: None })
     }
@@ -234,6 +315,19 @@ impl Group {
     }
 
     /// Ends a pod's hold, if it has one.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use omega_client::Group;
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// let (n1, a) = (cell.add_node("n1").object("Node", "n1").uid(), cell.add_pod("a").pod("a").uid());
+    /// cell.commit(Group::new().hold(a, n1, Duration::from_secs(60))).unwrap();
+    /// cell.commit(Group::new().release(a)).unwrap();
+    /// assert_eq!(cell.pod("a").held_node(), None);
+    /// ```
     pub fn release(self, pod: Uid) -> Group {
         self.then(Operation::Release { pod })
     }

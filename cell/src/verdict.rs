@@ -5,9 +5,25 @@ use std::fmt;
 use crate::{Key, Name, Stamp, Uid};
 
 /// What a group did, or why it did nothing. Losing a race is routine, so a refusal is a value.
+///
+/// ```
+/// use omega_client::testing::TestCell;
+/// use omega_client::{Group, Rule, Uid, Verdict};
+///
+/// let verdict: Verdict = TestCell::new().commit(Group::new().delete(Uid(7)));
+/// assert_eq!(verdict.unwrap_err().rule(), Rule::Missing);
+/// ```
 pub type Verdict = Result<Committed, Refusal>;
 
 /// What the cell chose for a group that it committed.
+///
+/// ```
+/// use omega_client::Group;
+/// use omega_client::testing::{TestCell, node, pod};
+///
+/// let committed = TestCell::new().commit(Group::new().create(node("n1")).create(pod("a node=n1"))).unwrap();
+/// assert_eq!(committed.created.len(), 2);
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Committed {
@@ -18,6 +34,16 @@ pub struct Committed {
 }
 
 /// A new object.
+///
+/// ```
+/// use omega_client::Group;
+/// use omega_client::testing::{TestCell, pod};
+///
+/// let mut draft = pod("web-");
+/// draft.generate_name = true;
+/// let created = TestCell::new().commit(Group::new().create(draft)).unwrap().created.remove(0);
+/// assert!(created.name.starts_with("web-") && created.name.len() == 9);
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Created {
@@ -35,6 +61,16 @@ impl Created {
 }
 
 /// A pod and the node that it got.
+///
+/// ```
+/// use omega_client::Group;
+/// use omega_client::testing::TestCell;
+///
+/// let mut cell = TestCell::new();
+/// let (n1, a) = (cell.add_node("n1").object("Node", "n1").uid(), cell.add_pod("a").pod("a").uid());
+/// let placed = cell.commit(Group::new().place(a, n1)).unwrap().placed.remove(0);
+/// assert_eq!((placed.pod, placed.node), (a, n1));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Placed {
@@ -55,6 +91,14 @@ impl Placed {
 
 words! {
     /// The rule that a refused group would have broken.
+    ///
+    /// ```
+    /// use omega_client::testing::{TestCell, node};
+    /// use omega_client::{Group, Rule};
+    ///
+    /// let refusal = TestCell::new().add_node("n1").commit(Group::new().create(node("n1"))).unwrap_err();
+    /// assert_eq!((refusal.rule(), refusal.rule().as_str()), (Rule::named("exists"), "exists"));
+    /// ```
     Rule {
         /// The pod must exist, be unfinished and have no placement.
         Bound = "bound",
@@ -96,6 +140,15 @@ words! {
 }
 
 /// Needed against free, in the resource's unit.
+///
+/// ```
+/// use omega_client::Group;
+/// use omega_client::testing::{TestCell, pod};
+///
+/// let refusal = TestCell::new().add_node("n1 cpu=1").commit(Group::new().create(pod("a cpu=2 node=n1"))).unwrap_err();
+/// let short = refusal.shortfall().unwrap();
+/// assert_eq!((short.resource.as_str(), short.needed, short.free), ("cpu", 2000, 1000));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Shortfall {
@@ -115,6 +168,15 @@ impl Shortfall {
 }
 
 /// Who got there first.
+///
+/// ```
+/// use omega_client::testing::TestCell;
+///
+/// let mut cell = TestCell::new();
+/// cell.add_node("n1 cpu=1").add_pod("a cpu=1").force_conflict();
+/// cell.round("mine", |plan| plan.place(&plan.ready()[0], plan.cell().nodes()[0].id())).unwrap();
+/// assert_eq!(cell.refusals()[0].winner().unwrap().stamp.author().name, "rival");
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Winner {
@@ -132,6 +194,19 @@ impl Winner {
 }
 
 /// Why a group did nothing, in fields for a program and in words for a person.
+///
+/// ```
+/// use omega_client::testing::TestCell;
+/// use omega_client::{Group, Rule};
+///
+/// let mut cell = TestCell::new();
+/// cell.add_node("n1 cpu=4").add_pod("a cpu=3 node=n1").add_pod("b cpu=3");
+/// let refusal = cell.commit(Group::new().place(cell.pod("b").uid(), cell.state().nodes()[0].id())).unwrap_err();
+/// assert_eq!((refusal.rule(), refusal.shortfall().unwrap().free), (Rule::Capacity, 1000));
+/// assert_eq!((refusal.object().unwrap().name.as_str(), refusal.node().unwrap().as_str()), ("b", "n1"));
+/// assert_eq!(refusal.winner().unwrap().object.name, "a");
+/// assert_eq!(refusal.message(), "pod/b cannot go on n1, which has 1 cpu free of the 3 needed");
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub struct Refusal(Box<Details>);
 

@@ -7,6 +7,19 @@ use crate::class::Claim;
 use crate::{CellState, Class, Misfit, Node, Resources};
 
 /// The rules, ready to judge one class of pods against many nodes.
+///
+/// ```
+/// use omega_client::testing::TestCell;
+///
+/// let mut cell = TestCell::new();
+/// cell.add_node("n1 cpu=4").add_pod("first cpu=3 @app=db node=n1").add_pod("a cpu=2 @app=db apart=node");
+/// let (a, first, n1) = (cell.pod("a"), cell.pod("first"), &cell.state().nodes()[0]);
+/// let fit = cell.state().fit(a.class());
+/// assert!(!fit.on(n1) && fit.could_ever(n1) && fit.barrier().is_none());
+/// assert_eq!((fit.room_on(n1).cpu, fit.misfits(n1).len(), fit.preferences(n1).soft_taints), (1000, 2, 0));
+/// assert_eq!(fit.pod_in_the_way(n1, fit.first_misfit(n1).unwrap()).unwrap().name(), "first");
+/// assert_eq!(fit.neighbours_in_the_way(n1).next(), Some(first.uid()));
+/// ```
 #[derive(Debug)]
 pub struct Fit<'a> {
     pub(super) cell: &'a CellState,

@@ -5,6 +5,18 @@ use std::fmt;
 use crate::{GpuRequest, HostPort, Key, Rule, Selector, Taint, Uid, WHOLE_DEVICE, format_quantity};
 
 /// One reason why a class of pods cannot go on a node.
+///
+/// ```
+/// use omega_client::Rule;
+/// use omega_client::testing::TestCell;
+///
+/// let mut cell = TestCell::new();
+/// let a = cell.add_node("n1 cpu=1").add_pod("a cpu=2").pod("a");
+/// let misfit = cell.state().misfits(a.class(), &cell.state().nodes()[0])[0];
+/// assert_eq!((misfit.rule(), misfit.amounts()), (Rule::Capacity, Some(("cpu", 2000, 1000))));
+/// assert!(misfit.is_about_node());
+/// assert_eq!(misfit.to_string(), "has 1 cpu free of the 2 needed");
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Misfit<'a> {

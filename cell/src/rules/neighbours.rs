@@ -103,6 +103,15 @@ impl CellState {
 }
 
 /// How well a node meets what a pod prefers and does not require. Weighing these is up to a scheduler.
+///
+/// ```
+/// use omega_client::testing::TestCell;
+///
+/// let mut cell = TestCell::new();
+/// let a = cell.add_node("n1 taint=old:PreferNoSchedule").add_pod("a").pod("a");
+/// let preferences = cell.state().fit(a.class()).preferences(&cell.state().nodes()[0]);
+/// assert_eq!((preferences.soft_taints, preferences.node_affinity), (1, 0));
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Preferences {
