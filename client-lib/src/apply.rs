@@ -23,6 +23,12 @@ const FIXED_JOB_FIELDS: [&str; 2] = ["template", "completions"];
 const STATED_NODE_FIELDS: [&str; 2] = ["allocatable", "capacity"];
 
 /// What applying does to one object.
+///
+/// ```
+/// use omega_client::apply;
+///
+/// assert_eq!(apply::Action::Created.to_string(), "created");
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Action {
@@ -45,6 +51,14 @@ impl fmt::Display for Action {
 }
 
 /// What happens to one draft.
+///
+/// ```
+/// use omega_client::apply;
+/// use omega_client::testing::pod;
+///
+/// let applied = apply::plan(&[&pod("a")], |_| None).unwrap().remove(0).objects.remove(0);
+/// assert_eq!((applied.index, applied.action), (0, apply::Action::Created));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Applied {
@@ -57,6 +71,15 @@ pub struct Applied {
 }
 
 /// As many drafts as one transaction can carry.
+///
+/// ```
+/// use omega_client::apply;
+/// use omega_client::testing::{TestCell, pod};
+///
+/// let part = apply::plan(&[&pod("a")], |_| None).unwrap().remove(0);
+/// let committed = TestCell::new().commit(part.group.clone()).unwrap();
+/// assert_eq!(part.committed(committed)[0].key.name, "a");
+/// ```
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Part {
@@ -76,6 +99,17 @@ impl Part {
 }
 
 /// A draft asks for a change that its object does not allow.
+///
+/// ```
+/// use omega_client::testing::TestCell;
+/// use omega_client::{Body, Draft, Group, Key, apply};
+///
+/// let job = |spec: &str| Draft::new(Key::new("Job", "default", "j"), Body::from_json(spec).unwrap());
+/// let mut cell = TestCell::new();
+/// cell.commit(Group::new().create(job(r#"{"spec": {"completions": 1}}"#))).unwrap();
+/// let planned = apply::plan(&[&job(r#"{"spec": {"completions": 2}}"#)], |key| cell.state().get(key));
+/// assert_eq!(planned.unwrap_err().invalid.field, "spec.completions");
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{invalid}")]
 #[non_exhaustive]
@@ -90,6 +124,15 @@ pub struct Forbidden {
 ///
 /// There is one part unless the limits of a transaction call for more. Commit them in order: pods come last, so that
 /// they find their nodes, priority classes and gangs.
+///
+/// ```
+/// use omega_client::apply;
+/// use omega_client::testing::{TestCell, pod};
+///
+/// let mut cell = TestCell::new();
+/// cell.add_pod("a cpu=1");
+/// assert!(apply::plan(&[&pod("a cpu=1")], |key| cell.state().get(key)).unwrap()[0].group.is_empty());
+/// ```
 pub fn plan<'a>(drafts: &[&Draft], existing: impl Fn(&Key) -> Option<&'a Object>) -> Result<Vec<Part>, Forbidden> {
     let mut order: Vec<(usize, &Draft)> = drafts.iter().copied().enumerate().collect();
     order.sort_by_key(|(_, draft)| draft.key.kind == kind::POD);
@@ -119,6 +162,14 @@ pub fn plan<'a>(drafts: &[&Draft], existing: impl Fn(&Key) -> Option<&'a Object>
 }
 
 /// Tries the parts on a copy of `cell`, as an admin, and returns the first refusal that the store would give.
+///
+/// ```
+/// use omega_client::testing::{node, pod};
+/// use omega_client::{CellState, Rule, apply};
+///
+/// let parts = apply::plan(&[&node("n1 cpu=1"), &pod("a cpu=2 node=n1")], |_| None).unwrap();
+/// assert_eq!(apply::rehearse(&CellState::default(), &parts).unwrap_err().rule(), Rule::Capacity);
+/// ```
 pub fn rehearse(cell: &CellState, parts: &[Part]) -> Result<(), Refusal> {
     let groups = parts.iter().map(|part| part.group.clone()).collect();
     let transaction = Transaction::new(cell.revision(), groups);
@@ -127,6 +178,14 @@ pub fn rehearse(cell: &CellState, parts: &[Part]) -> Result<(), Refusal> {
 }
 
 /// Whether somebody wrote an object between the reading and the commit, so that a fresh plan could succeed.
+///
+/// ```
+/// use omega_client::apply;
+/// use omega_client::testing::{TestCell, pod};
+///
+/// let stale = apply::plan(&[&pod("a")], |_| None).unwrap().remove(0);
+/// assert!(apply::lost_a_race(&TestCell::new().add_pod("a").commit(stale.group).unwrap_err()));
+/// ```
 pub fn lost_a_race(refusal: &Refusal) -> bool {
     matches!(refusal.rule(), Rule::Version | Rule::Exists | Rule::Missing)
 }

@@ -46,6 +46,24 @@ impl Link {
 }
 
 /// A connection to a cell. It reconnects by itself, and its clones share one ordered stream of transactions.
+///
+/// ```no_run
+/// use omega_client::testing::pod;
+/// use omega_client::{Author, Client, Config, Group, Key, Query, Role, Transaction};
+///
+/// # async fn example() -> omega_client::Result<()> {
+/// let client = Client::connect(&Config::load(None)?).await?;
+/// println!("the cell {} is at revision {}", client.cell_id(), client.revision().await?);
+///
+/// let created = client.commit_group(Group::new().create(pod("a cpu=1"))).await?.created;
+/// assert_eq!(client.get(&Key::pod("default", "a")).await?.unwrap().uid(), created[0].uid);
+///
+/// let (pods, revision) = client.list(Query::kind("Pod").name("a")).await?;
+/// let deletions = pods.iter().map(|pod| Group::new().delete(pod.uid())).collect();
+/// let cleaner = client.acting_as(Author::new(Role::Controller, "cleaner"));
+/// assert!(cleaner.commit(Transaction::new(revision, deletions)).await?.revision > revision);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Client {
     pub(crate) link: Link,
@@ -81,6 +99,17 @@ impl Client {
     ///
     /// If the connection breaks, the transaction is sent again under the same id, so it applies at most once. After
     /// 30 seconds without a store it fails, as [`Error::OutcomeUnknown`] if it had been sent.
+    ///
+    /// ```no_run
+    /// use omega_client::testing::pod;
+    /// use omega_client::{Group, Transaction};
+    ///
+    /// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+    /// let first = client.submit(Transaction::from(Group::new().create(pod("a")))).await;
+    /// let second = client.submit(Transaction::from(Group::new().create(pod("b")))).await;
+    /// assert!(first.await?.revision < second.await?.revision);
+    /// # Ok(()) }
+    /// ```
     pub async fn submit(&self, transaction: impl Into<Arc<Transaction>>) -> Pending {
         let session = self.session.get_or_init(|| Session::start(self.link.clone(), self.author.as_ref()));
         session.submit(transaction.into()).await

@@ -18,12 +18,27 @@ const PING_INTERVAL: Duration = Duration::from_secs(5);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Where `omega up` keeps its cell unless told otherwise: `$XDG_DATA_HOME/omega`, or `~/.local/share/omega`.
+///
+/// ```
+/// use omega_client::default_data_folder;
+///
+/// assert!(default_data_folder().ends_with("omega"));
+/// ```
 pub fn default_data_folder() -> PathBuf {
     let named = env::var_os("XDG_DATA_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
     named.unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".local/share")).join("omega")
 }
 
 /// How to reach one cell, and as whom.
+///
+/// ```
+/// use omega_client::Config;
+///
+/// match Config::load(Some("no/such/admin.conf".as_ref())) {
+///     Ok(config) => panic!("there is a store at {}", config.address()),
+///     Err(error) => assert!(error.to_string().contains("no/such/admin.conf")),
+/// }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Config {
     path: PathBuf,

@@ -37,6 +37,19 @@ pub(crate) trait Engine: Send {
 }
 
 /// A scheduler, or a set of controllers, at work on a thread of its own. Dropping it stops it.
+///
+/// ```no_run
+/// use omega_client::stop_signal;
+/// use omega_client::testing::FirstFit;
+///
+/// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+/// let mut running = client.start_scheduler("first-fit", FirstFit).await?;
+/// tokio::select! {
+///     error = running.failed() => return Err(error),
+///     () = stop_signal()? => running.stop().await,
+/// }
+/// # Ok(()) }
+/// ```
 pub struct Running {
     ended: oneshot::Receiver<Result<()>>,
     stop: CancellationToken,

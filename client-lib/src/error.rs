@@ -6,9 +6,26 @@ use omega_cell::{Invalid, Refusal};
 use tonic::{Code, Status};
 
 /// A result whose error is an [`Error`].
+///
+/// ```
+/// use omega_client::{Result, parse_quantity};
+///
+/// fn half_a_core() -> Result<u64> {
+///     Ok(parse_quantity("cpu", "0.5")?)
+/// }
+/// assert_eq!(half_a_core().unwrap(), 500);
+/// ```
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Each of these prints as one line that names the cause and, where there is one, the remedy.
+///
+/// ```
+/// use omega_client::testing::TestCell;
+/// use omega_client::{Error, Group, Uid};
+///
+/// let error = Error::from(TestCell::new().commit(Group::new().delete(Uid(7))).unwrap_err());
+/// assert!(matches!(error, Error::Refused(_)) && !error.is_transient());
+/// ```
 #[derive(Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -63,6 +80,7 @@ impl std::fmt::Debug for Error {
     }
 }
 
+#[doc(hidden)]
 impl From<omega_wire::Malformed> for Error {
     fn from(malformed: omega_wire::Malformed) -> Error {
         Error::Protocol(malformed.to_string())

@@ -16,6 +16,18 @@ use crate::view::{marks_to_json, spec_to_json, stamp_to_json, status_to_json};
 use crate::{Client, Result, object_to_json, refusal_to_json};
 
 /// A choice of transactions. The default is all that the journal holds, oldest first, and each method narrows it.
+///
+/// ```no_run
+/// use omega_client::{JournalQuery, Key, Revision, Timestamp};
+///
+/// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+/// let lost = JournalQuery::default().author("batch").refused().newest_first().limit(10);
+/// assert!(client.journal(lost).await?.next().await?.is_none(), "batch has lost a race");
+///
+/// let of_a_pod = JournalQuery::default().object(&Key::pod("default", "web")).since(Timestamp(0));
+/// let early = client.journal(of_a_pod.first(Revision(1)).last(Revision(100))).await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct JournalQuery(proto::JournalRequest);
 
@@ -71,12 +83,32 @@ impl JournalQuery {
 
 impl Client {
     /// Reads the chosen transactions.
+    ///
+    /// ```no_run
+    /// use omega_client::JournalQuery;
+    ///
+    /// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+    /// let latest = client.journal(JournalQuery::default().newest_first()).await?.next().await?;
+    /// assert!(latest.unwrap().stamp().revision() <= client.revision().await?);
+    /// # Ok(()) }
+    /// ```
     pub async fn journal(&self, query: JournalQuery) -> Result<Journal> {
         Ok(Journal { records: self.link.call(self.link.rpc().journal(query.0)).await?, link: self.link.clone() })
     }
 }
 
 /// Transactions, as they arrive from the store.
+///
+/// ```no_run
+/// use omega_client::JournalQuery;
+///
+/// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+/// let mut journal = client.journal(JournalQuery::default().author("batch")).await?;
+/// while let Some(entry) = journal.next().await? {
+///     assert_eq!(entry.stamp().author().name, "batch");
+/// }
+/// # Ok(()) }
+/// ```
 pub struct Journal {
     link: Link,
     records: Streaming<proto::Record>,
@@ -91,6 +123,15 @@ impl Journal {
 }
 
 /// One judged transaction.
+///
+/// ```
+/// use omega_client::Revision;
+/// use omega_client::testing::TestCell;
+///
+/// let entry = TestCell::new().add_node("n1").journal().remove(0);
+/// assert_eq!((entry.stamp().revision(), entry.planned_on(), entry.round()), (Revision(1), None, None));
+/// assert_eq!(entry.to_json(false)["committed"], entry.groups().len());
+/// ```
 #[derive(Clone, Debug)]
 pub struct Entry(pub(crate) Record);
 
@@ -132,6 +173,14 @@ impl Entry {
 }
 
 /// One group of a judged transaction.
+///
+/// ```
+/// use omega_client::testing::TestCell;
+///
+/// let entry = TestCell::new().add_node("n1").journal().remove(0);
+/// let group = entry.groups().next().unwrap();
+/// assert_eq!((group.refusal(), group.steps()[0].action), (None, "create"));
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct GroupEntry<'a>(&'a Outcome);
 
@@ -187,6 +236,16 @@ impl<'a> GroupEntry<'a> {
 }
 
 /// One thing that a group did to one object, or asked to.
+///
+/// ```
+/// use omega_client::Key;
+/// use omega_client::testing::TestCell;
+///
+/// let entry = TestCell::new().add_node("n1").journal().remove(0);
+/// let step = entry.groups().next().unwrap().steps()[0];
+/// assert_eq!((step.action, step.object), ("create", Some(&Key::node("n1"))));
+/// assert!(step.uid().is_some() && step.stop().is_none() && step.scores().count() == 0 && !step.edits().is_empty());
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Step<'a> {
@@ -200,6 +259,14 @@ pub struct Step<'a> {
 }
 
 /// One field, before and after.
+///
+/// ```
+/// use omega_client::testing::TestCell;
+///
+/// let entry = TestCell::new().add_node("n1").add_pod("a node=n1").finish("a").journal().pop().unwrap();
+/// let edit = entry.groups().next().unwrap().steps()[0].edits().remove(0);
+/// assert!(edit.field == "status.phase" && edit.after == "Succeeded");
+/// ```
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Edit {

@@ -15,6 +15,20 @@ use crate::{Client, Error, Result};
 const RENEWALS_PER_TERM: u32 = 4;
 
 /// A lease that is renewed in the background. Dropping it lets it run out; [`Lease::release`] ends it at once.
+///
+/// ```no_run
+/// use std::time::Duration;
+///
+/// use omega_client::{Key, kind, stop_signal};
+///
+/// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+/// let lease = client.hold_lease(Key::new(kind::LEASE, "", "backup"), "host-1", Duration::from_secs(10)).await?;
+/// tokio::select! {
+///     () = lease.lost() => eprintln!("the lease {} is over", lease.uid()),
+///     () = stop_signal()? => lease.release().await?,
+/// }
+/// # Ok(()) }
+/// ```
 pub struct Lease {
     client: Client,
     uid: Uid,
@@ -27,6 +41,18 @@ impl Client {
     ///
     /// A lease that has the same holder already, as after a crash, is taken over. If another holds it, the error is a
     /// refusal under the rule `exists`. The term is rounded down to whole seconds, and is at least one.
+    ///
+    /// ```no_run
+    /// use std::time::Duration;
+    ///
+    /// use omega_client::{Key, kind};
+    ///
+    /// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+    /// let (key, term) = (Key::new(kind::LEASE, "", "backup"), Duration::from_secs(10));
+    /// let lease = client.hold_lease(key.clone(), "host-1", term).await?;
+    /// assert!(client.hold_lease(key, "host-2", term).await.is_err());
+    /// # Ok(()) }
+    /// ```
     pub async fn hold_lease(&self, key: Key, holder: &str, term: Duration) -> Result<Lease> {
         let term = Duration::from_secs(term.as_secs().max(1));
         let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": term.as_secs()});

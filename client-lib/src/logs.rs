@@ -16,6 +16,14 @@ const MAX_CHUNK_BYTES: usize = 64 << 10;
 const MAX_BUFFERED_CHUNKS: usize = 4;
 
 /// Which of a pod's output to read.
+///
+/// ```
+/// use omega_client::LogOptions;
+///
+/// let mut options = LogOptions::default();
+/// options.tail_lines = Some(10);
+/// assert!(!options.follow);
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LogOptions {
@@ -31,6 +39,15 @@ pub struct LogOptions {
 
 impl Client {
     /// Reads a pod's output.
+    ///
+    /// ```no_run
+    /// use omega_client::{Key, LogOptions};
+    ///
+    /// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+    /// let hello = client.get(&Key::pod("default", "hello")).await?.unwrap();
+    /// assert!(client.logs(hello.uid(), LogOptions::default()).await?.next().await?.is_some());
+    /// # Ok(()) }
+    /// ```
     pub async fn logs(&self, pod: Uid, options: LogOptions) -> Result<LogStream> {
         let LogOptions { container, follow, previous, tail_lines } = options;
         let container = container.unwrap_or_default();
@@ -39,12 +56,32 @@ impl Client {
     }
 
     /// For an agent: the requests for the output of `node`'s pods.
+    ///
+    /// ```no_run
+    /// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+    /// let call = client.serve_logs("n1").next().await;
+    /// call.answer().finish(Err("this node keeps no logs".into())).await;
+    /// # Ok(()) }
+    /// ```
     pub fn serve_logs(&self, node: &str) -> LogCalls {
         LogCalls { link: self.link.clone(), node: node.into(), calls: None }
     }
 }
 
 /// A pod's output, as it arrives.
+///
+/// ```no_run
+/// use omega_client::LogOptions;
+///
+/// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+/// # let hello = omega_client::Uid(1);
+/// let (mut stream, mut output) = (client.logs(hello, LogOptions::default()).await?, Vec::new());
+/// while let Some(bytes) = stream.next().await? {
+///     output.extend(bytes);
+/// }
+/// assert!(output.starts_with(b"hello"));
+/// # Ok(()) }
+/// ```
 pub struct LogStream {
     link: Link,
     chunks: Streaming<proto::LogChunk>,
@@ -58,6 +95,15 @@ impl LogStream {
 }
 
 /// The requests for one node's logs.
+///
+/// ```no_run
+/// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+/// let mut calls = client.serve_logs("n1");
+/// loop {
+///     calls.next().await.answer().finish(Ok(())).await;
+/// }
+/// # Ok(()) }
+/// ```
 pub struct LogCalls {
     link: Link,
     node: String,
@@ -89,6 +135,15 @@ impl LogCalls {
 }
 
 /// Somebody wants a pod's output.
+///
+/// ```no_run
+/// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+/// let call = client.serve_logs("n1").next().await;
+/// let writer = call.answer();
+/// writer.write(format!("the output of pod {}\n", call.pod).as_bytes()).await?;
+/// writer.finish(Ok(())).await;
+/// # Ok(()) }
+/// ```
 pub struct LogCall {
     /// The pod.
     pub pod: Uid,
@@ -115,6 +170,18 @@ impl LogCall {
 }
 
 /// The agent's end of one answer. Unless it is finished, the reader is told that the output was cut short.
+///
+/// ```no_run
+/// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+/// let call = client.serve_logs("n1").next().await;
+/// let writer = call.answer();
+/// writer.write(b"hello\n").await?;
+/// if call.options.follow {
+///     writer.closed().await;
+/// }
+/// writer.finish(Ok(())).await;
+/// # Ok(()) }
+/// ```
 pub struct LogWriter {
     chunks: mpsc::Sender<proto::LogChunk>,
     reader_gone: crate::CancellationToken,

@@ -9,6 +9,15 @@ use crate::feed::{Feed, Update};
 use crate::{Client, Error, Result};
 
 /// One step in an object's life.
+///
+/// ```no_run
+/// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+/// for delta in client.mirror().await?.changed().await? {
+///     assert!(delta.before.is_some() || delta.after.is_some());
+///     println!("{} {}", delta.object().key(), if delta.after.is_some() { "was written" } else { "is gone" });
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Delta {
@@ -26,6 +35,19 @@ impl Delta {
 }
 
 /// A copy of the cell. It changes only inside [`Mirror::changed`], and rides out a store's restart.
+///
+/// ```no_run
+/// use omega_client::testing::pod;
+/// use omega_client::{Group, Key};
+///
+/// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+/// let mut mirror = client.mirror().await?;
+/// mirror.reach(client.commit(Group::new().create(pod("a")).into()).await?.visible_at).await?;
+/// while mirror.cell().get(&Key::pod("default", "a")).is_some_and(|pod| pod.is_waiting()) {
+///     mirror.changed().await?;
+/// }
+/// # Ok(()) }
+/// ```
 pub struct Mirror {
     feed: Feed,
     cell: CellState,
@@ -33,11 +55,24 @@ pub struct Mirror {
 
 impl Client {
     /// A copy of the whole cell, as it is now.
+    ///
+    /// ```no_run
+    /// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+    /// let revision = client.revision().await?;
+    /// assert!(client.mirror().await?.cell().revision() >= revision);
+    /// # Ok(()) }
+    /// ```
     pub async fn mirror(&self) -> Result<Mirror> {
         Mirror::load(Feed::start(self.link.clone(), "")).await
     }
 
     /// A copy of one node, its lease and its pods. The node need not exist yet.
+    ///
+    /// ```no_run
+    /// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+    /// assert!(client.watch_node("n1").await?.cell().nodes().len() <= 1);
+    /// # Ok(()) }
+    /// ```
     pub async fn watch_node(&self, node: &str) -> Result<Mirror> {
         Mirror::load(Feed::start(self.link.clone(), node)).await
     }

@@ -4,6 +4,17 @@ use omega_cell::Selector;
 use omega_wire::proto;
 
 /// A choice of objects. The default is all of them, and each method narrows it.
+///
+/// ```no_run
+/// use omega_client::Query;
+///
+/// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+/// let query = Query::kind("Pod").namespace("shop").selector(&"app=web".parse()?);
+/// let (pods, _) = client.list(query.clone()).await?;
+/// assert!(pods.iter().all(|pod| pod.labels().get("app") == Some("web")));
+/// assert!(client.list(query.name("web-1")).await?.0.len() <= 1);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Query(pub(crate) proto::ListRequest);
 

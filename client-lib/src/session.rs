@@ -30,6 +30,16 @@ const MAX_QUEUED: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The store's answer to a transaction.
+///
+/// ```no_run
+/// use omega_client::Group;
+/// use omega_client::testing::pod;
+///
+/// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+/// let receipt = client.commit(Group::new().create(pod("a")).into()).await?;
+/// assert!(receipt.verdicts.len() == 1 && receipt.visible_at <= receipt.revision);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Receipt {
@@ -42,6 +52,16 @@ pub struct Receipt {
 }
 
 /// A transaction on its way. Await it for the receipt; dropping it does not call the transaction back.
+///
+/// ```no_run
+/// use omega_client::testing::pod;
+/// use omega_client::{Group, Pending, Transaction};
+///
+/// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+/// let pending: Pending = client.submit(Transaction::from(Group::new().create(pod("a")))).await;
+/// assert!(pending.await?.verdicts[0].is_ok());
+/// # Ok(()) }
+/// ```
 pub struct Pending(oneshot::Receiver<Result<Receipt>>);
 
 impl Future for Pending {

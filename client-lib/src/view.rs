@@ -6,6 +6,14 @@ use serde_json::{Value, json};
 use crate::format_time;
 
 /// The object as a manifest with its status. A pod shows `spec.nodeName` and `status.phase`.
+///
+/// ```
+/// use omega_client::object_to_json;
+/// use omega_client::testing::TestCell;
+///
+/// let manifest = object_to_json(TestCell::new().add_node("n1").add_pod("a node=n1").object("Pod", "a"));
+/// assert!(manifest["spec"]["nodeName"] == "n1" && manifest["status"]["phase"] == "Pending");
+/// ```
 pub fn object_to_json(object: &Object) -> Value {
     let parts = object.parts();
     let mut manifest = spec_to_json(&parts.spec);
@@ -107,6 +115,14 @@ pub(crate) fn stamp_to_json(stamp: &Stamp) -> Value {
 }
 
 /// The refusal's rule and message, and whichever of `object`, `node`, `shortfall` and `winner` it has.
+///
+/// ```
+/// use omega_client::testing::TestCell;
+/// use omega_client::{Group, Uid, refusal_to_json};
+///
+/// let refusal = TestCell::new().commit(Group::new().delete(Uid(7))).unwrap_err();
+/// assert_eq!(refusal_to_json(&refusal)["rule"], "missing");
+/// ```
 pub fn refusal_to_json(refusal: &Refusal) -> Value {
     let mut fields = json!({"rule": refusal.rule().as_str(), "message": refusal.message()});
     if let Some(object) = refusal.object() {

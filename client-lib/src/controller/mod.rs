@@ -14,6 +14,29 @@ use crate::{Client, Result, Running, engine};
 /// A pass commits only if the object's spec and status are as the controller read them, and it always writes that
 /// status. So a stale mirror or a second instance cannot create or count a child twice, and a controller needs no
 /// memory of what it has asked for.
+///
+/// ```
+/// use omega_client::testing::{TestCell, pod};
+/// use omega_client::{Controller, Object, Pass};
+///
+/// /// Gives each `Greeter` one pod.
+/// struct Greeters;
+///
+/// impl Controller for Greeters {
+///     fn name(&self) -> &str { "greeters" }
+///     fn handles(&self, object: &Object) -> bool { object.key().kind == "Greeter" }
+///     fn reconcile(&mut self, pass: &mut Pass) {
+///         if pass.children().is_empty() {
+///             pass.create_child(pod(pass.object().name()));
+///         }
+///     }
+/// }
+///
+/// let mut cell = TestCell::new();
+/// cell.add_controllers(vec![Box::new(Greeters)]);
+/// cell.apply("{apiVersion: example.com/v1, kind: Greeter, metadata: {name: hello}}").settle();
+/// assert_eq!(cell.pod("hello").owner().unwrap().kind, "Greeter");
+/// ```
 pub trait Controller: Send + 'static {
     /// Its name in the journal.
     fn name(&self) -> &str;
@@ -28,6 +51,14 @@ pub trait Controller: Send + 'static {
 
 impl Client {
     /// Starts controllers that share one mirror, inside the caller's tokio runtime.
+    ///
+    /// ```no_run
+    /// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+    /// # let controllers = Vec::new();
+    /// let mut running = client.start_controllers(controllers).await?;
+    /// eprintln!("the controllers have stopped: {}", running.failed().await);
+    /// # Ok(()) }
+    /// ```
     pub async fn start_controllers(&self, controllers: Vec<Box<dyn Controller>>) -> Result<Running> {
         engine::start(self, "controllers", ControllerCore::new(controllers)?).await
     }

@@ -10,6 +10,45 @@ const MAX_PASS_BYTES: usize = 4 << 20;
 ///
 /// The group is bounded. Once it is full, the methods that add to it do nothing and return `false`; another pass
 /// follows when it has been committed. What a pass asks for does not show in its cell.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use omega_client::testing::{FirstFit, TestCell, pod};
+/// use omega_client::{Body, Controller, Object, Pass};
+///
+/// /// Runs one pod for each `Trial`, for at most a minute, and notes how it ended.
+/// struct Trials;
+///
+/// impl Controller for Trials {
+///     fn name(&self) -> &str { "trials" }
+///     fn handles(&self, object: &Object) -> bool { object.key().kind == "Trial" && object.status().is_empty() }
+///     fn reconcile(&mut self, pass: &mut Pass) {
+///         let deadline = pass.object().created().time() + Duration::from_secs(60);
+///         let Some(child) = pass.children().all().find_map(|child| pass.cell().object(child)) else {
+///             let mut child = pod("run");
+///             child.must_be_counted = true;
+///             return assert!(!pass.is_full() && pass.create_child(child));
+///         };
+///         if child.phase().is_finished() && pass.count(child.uid()) && pass.delete(child.uid()) {
+///             pass.set_status(Body::from_json(r#"{"outcome": "finished"}"#).unwrap());
+///         } else if pass.now() < deadline {
+///             pass.wake_at(deadline);
+///         } else if pass.count(child.uid()) && pass.force_delete(child.uid()) {
+///             // It may have finished since it was read.
+///             pass.rely_on_status(child);
+///             pass.set_status(Body::from_json(r#"{"outcome": "late"}"#).unwrap());
+///         }
+///     }
+/// }
+///
+/// let mut cell = TestCell::new();
+/// cell.add_scheduler("service", FirstFit);
+/// cell.add_controllers(vec![Box::new(Trials)]);
+/// cell.add_node("n1").apply("{apiVersion: example.com/v1, kind: Trial, metadata: {name: t}}");
+/// cell.advance(Duration::from_secs(60));
+/// assert_eq!(cell.object("Trial", "t").status().to_value()["outcome"], "late");
+/// ```
 pub struct Pass<'a> {
     cell: &'a CellState,
     object: &'a Object,

@@ -12,6 +12,13 @@ const MAX_PART_CHARS: usize = 600;
 /// One thing to say about one place in a file. Every part is safe to print on a terminal.
 ///
 /// It displays as `file:line: field: problem; remedy`, leaving out the parts it lacks.
+///
+/// ```
+/// use omega_client::manifest;
+///
+/// let error = manifest::read("pod.yaml", b"{apiVersion: v1, kind: Pod, metdata: {}}", "default").unwrap_err();
+/// assert!(error.problems().iter().any(|problem| problem.line == 1 && problem.field == "metdata"));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Problem {
@@ -30,6 +37,13 @@ pub struct Problem {
 /// Something that does not stop a file from being applied.
 ///
 /// Where one warning covers several fields, `field` lists their names and `line` is that of the first.
+///
+/// ```
+/// use omega_client::manifest;
+///
+/// let read = manifest::read("web.yaml", b"{apiVersion: v1, kind: Service, metadata: {name: web}}", "default");
+/// assert_eq!(read.unwrap().warnings[0].file, "web.yaml");
+/// ```
 pub type Warning = Problem;
 
 impl Problem {
@@ -66,6 +80,13 @@ impl fmt::Display for Problem {
 }
 
 /// Why a file was refused. It displays one problem to a line.
+///
+/// ```
+/// use omega_client::manifest;
+///
+/// let error = manifest::read("bad.yaml", b"kind: [", "default").unwrap_err();
+/// assert_eq!(error.to_string(), error.problems()[0].to_string());
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ManifestError {
     problems: Vec<Problem>,

@@ -47,6 +47,13 @@ pub use yaml::to_yaml;
 const MAX_FILE_BYTES: u64 = MAX_MANIFEST_BYTES as u64;
 
 /// Everything in one valid file.
+///
+/// ```
+/// use omega_client::manifest;
+///
+/// let read = manifest::read("w.yaml", b"{apiVersion: example.com/v1, kind: Widget, metadata: {name: w}}", "default");
+/// assert_eq!(read.unwrap().documents.len(), 1);
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Manifest {
@@ -57,6 +64,14 @@ pub struct Manifest {
 }
 
 /// One object of a [`Manifest`].
+///
+/// ```
+/// use omega_client::manifest;
+///
+/// let text = b"---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: colours}}";
+/// let document = manifest::read("map.yaml", text, "shop").unwrap().documents.remove(0);
+/// assert_eq!((document.draft.key.namespace.as_str(), document.line, document.namespace_given), ("shop", 2, false));
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Document {
@@ -71,6 +86,13 @@ pub struct Document {
 /// Reads the objects in `bytes`, putting those that name no namespace in `default_namespace`.
 ///
 /// `source` is the file name to show in messages.
+///
+/// ```
+/// use omega_client::manifest;
+///
+/// let read = manifest::read("shop.yaml", b"{apiVersion: v1, kind: Namespace, metadata: {name: shop}}", "default");
+/// assert_eq!(read.unwrap().documents[0].draft.key.name, "shop");
+/// ```
 pub fn read(source: &str, bytes: &[u8], default_namespace: &str) -> Result<Manifest, ManifestError> {
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(too_large(source));
@@ -92,6 +114,12 @@ pub fn read(source: &str, bytes: &[u8], default_namespace: &str) -> Result<Manif
 }
 
 /// Like [`read`], from a file. One over 64 MiB is refused without being read.
+///
+/// ```
+/// use omega_client::manifest;
+///
+/// assert!(manifest::read_file("no/such.yaml", "default").unwrap_err().to_string().starts_with("no/such.yaml"));
+/// ```
 pub fn read_file(path: impl AsRef<Path>, default_namespace: &str) -> Result<Manifest, ManifestError> {
     let source = path.as_ref().to_string_lossy();
     let file = File::open(&path).map_err(|error| unreadable(&source, &error))?;
@@ -102,6 +130,13 @@ pub fn read_file(path: impl AsRef<Path>, default_namespace: &str) -> Result<Mani
 }
 
 /// Like [`read`], from a stream such as standard input. Reading stops one byte past 64 MiB.
+///
+/// ```
+/// use omega_client::manifest;
+///
+/// let input = std::io::Cursor::new("{apiVersion: v1, kind: Namespace, metadata: {name: shop}}");
+/// assert_eq!(manifest::read_from("<stdin>", input, "default").unwrap().documents.len(), 1);
+/// ```
 pub fn read_from(source: &str, input: impl Read, default_namespace: &str) -> Result<Manifest, ManifestError> {
     let mut bytes = Vec::new();
     input.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(|error| unreadable(source, &error))?;

@@ -26,12 +26,34 @@ impl Plan<'_> {
     /// Evicts `victim` to make room for `beneficiary`, which the same [`Plan::group`] must go on to place.
     ///
     /// [`Plan::preempt`] chooses the victims too.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_node("n1 cpu=4").add_pod("low cpu=4 node=n1").add_pod("high cpu=4 priority=9");
+    /// let (n1, low, high) = (cell.object("Node", "n1").uid(), cell.pod("low"), cell.pod("high").uid());
+    /// cell.round("mine", move |plan| {
+    ///     let high = plan.cell().pod(high).unwrap();
+    ///     plan.group(|plan| plan.evict(&low, &high).and_then(|()| plan.place(&high, n1))).unwrap();
+    /// });
+    /// assert_eq!(cell.node_of("high"), Some("n1"));
+    /// ```
     pub fn evict(&mut self, victim: &Object, beneficiary: &Pod) -> Result<(), Refusal> {
         self.decide(preemption(victim.uid(), beneficiary))
     }
 
     /// Evicts one of this scheduler's own pods to take its room back. That stays inside its disruption budgets, and
     /// does not count as a failure of its Job.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// let lent = cell.add_node("n1 cpu=4").add_pod("lent cpu=4 scheduler=mine node=n1").add_pod("a").pod("lent");
+    /// cell.round("mine", move |plan| plan.reclaim(&lent)).unwrap();
+    /// assert_eq!(cell.state().nodes()[0].free().cpu, 4000);
+    /// ```
     pub fn reclaim(&mut self, pod: &Object) -> Result<(), Refusal> {
         self.decide(Operation::Evict { pod: pod.uid(), reason: StopReason::Rebalanced, beneficiary: None })
     }
@@ -40,6 +62,22 @@ impl Plan<'_> {
     /// priority, until it is placed or `term` has passed.
     ///
     /// [`Plan::hold_room`] decides when, where and for how long.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_node("n1 cpu=4").add_pod("running cpu=1 node=n1").add_pod("large cpu=4").add_pod("small cpu=1");
+    /// cell.round("mine", |plan| {
+    ///     let (pods, n1) = (plan.ready(), plan.cell().nodes()[0].id());
+    ///     plan.hold(&pods[0], n1, Duration::from_secs(60)).unwrap();
+    ///     assert_eq!(plan.feasible(&pods[1]).count(), 0);
+    ///     plan.release(&pods[0]).unwrap();
+    ///     assert_eq!(plan.feasible(&pods[1]).count(), 1);
+    /// });
+    /// ```
     pub fn hold(&mut self, pod: &Pod, node: Uid, term: Duration) -> Result<(), Refusal> {
         self.decide(Operation::Hold { pod: pod.uid(), node, term })
     }
@@ -80,6 +118,18 @@ impl Plan<'_> {
     /// Makes the decisions inside commit together or not at all.
     ///
     /// If `decide` fails, or the rules refuse the group as a whole, the plan is as it was before.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_node("n1 cpu=4").add_pod("a cpu=3").add_pod("b cpu=3");
+    /// let both = cell.round("mine", |plan| {
+    ///     let (pods, n1) = (plan.ready(), plan.cell().nodes()[0].id());
+    ///     plan.group(|plan| pods.iter().try_for_each(|pod| plan.place(pod, n1)))
+    /// });
+    /// assert!(both.is_err() && cell.node_of("a").is_none());
+    /// ```
     pub fn group<T, E: From<Refusal>>(&mut self, decide: impl FnOnce(&mut Plan) -> Result<T, E>) -> Result<T, E> {
         let is_outermost = self.open_group.is_none();
         let (effects, operations) = (self.undo_log.len(), self.open_group.get_or_insert_default().operations.len());
@@ -109,6 +159,19 @@ impl Plan<'_> {
     }
 
     /// A [`Plan::group`] that is given up by returning `None`.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_node("n1 cpu=4").add_pod("a cpu=3").round("mine", |plan| {
+    ///     plan.attempt(|plan| {
+    ///         plan.place(&plan.ready()[0], plan.cell().nodes()[0].id()).ok()?;
+    ///         (plan.cell().nodes()[0].free().cpu >= 2000).then_some(())
+    ///     })
+    /// });
+    /// assert_eq!(cell.node_of("a"), None);
+    /// ```
     pub fn attempt<T>(&mut self, decide: impl FnOnce(&mut Plan) -> Option<T>) -> Option<T> {
         self.group(|plan| decide(plan).ok_or(None::<Refusal>)).ok()
     }

@@ -93,6 +93,15 @@ fn print_line(line: impl std::fmt::Display) {
 /// This is all that a `main` needs: it reads the command line, finds the cell, sets up logging, reports to
 /// `omega get schedulers`, and prints a line that starts with `ready`. Inside a tokio program, use
 /// [`Client::start_scheduler`].
+///
+/// ```no_run
+/// use omega_client::testing::FirstFit;
+/// use omega_client::{Result, run_scheduler};
+///
+/// fn main() -> Result<()> {
+///     run_scheduler("first-fit", FirstFit)
+/// }
+/// ```
 pub fn run_scheduler(name: &str, scheduler: impl Scheduler) -> Result<()> {
     let Program { config, flags } = Program::parse();
     init_logging();

@@ -35,20 +35,24 @@ use crate::{Client, Result, Running, engine};
 /// lost a race, and lets a pod that fits nowhere rest until the cell changes in its favour.
 ///
 /// ```
+/// use omega_client::testing::TestCell;
 /// use omega_client::{Plan, Scheduler};
 ///
-/// struct Emptiest;
+/// struct Anywhere;
 ///
-/// impl Scheduler for Emptiest {
+/// impl Scheduler for Anywhere {
 ///     fn schedule(&mut self, plan: &mut Plan) {
 ///         for pod in plan.ready() {
-///             let best = plan.feasible(&pod).max_by_key(|node| node.free().cpu);
-///             if let Some(node) = best.map(|node| node.id()) {
-///                 plan.place(&pod, node).expect("a feasible node");
-///             }
+///             let Some(node) = plan.sample(&pod).next().map(|node| node.id()) else { continue };
+///             plan.place(&pod, node).expect("a feasible node");
 ///         }
 ///     }
 /// }
+///
+/// let mut cell = TestCell::new();
+/// cell.add_scheduler("anywhere", Anywhere);
+/// cell.add_node("n1 cpu=1").add_node("n2 cpu=4").add_pod("a cpu=2").settle();
+/// assert_eq!(cell.node_of("a"), Some("n2"));
 /// ```
 pub trait Scheduler: Send + 'static {
     /// Decides one round. For the same plan it should decide the same, so take time and chance from the plan.
@@ -62,6 +66,19 @@ impl Scheduler for Box<dyn Scheduler> {
 }
 
 /// How an instance of a scheduler runs. The default suits most.
+///
+/// ```
+/// use omega_client::testing::{FirstFit, TestCell};
+/// use omega_client::{Rule, SchedulerOptions};
+///
+/// let mut options = SchedulerOptions::default();
+/// options.coarse = true;
+/// let mut cell = TestCell::new();
+/// cell.add_scheduler("other", FirstFit);
+/// cell.add_instance("wary", FirstFit, options);
+/// cell.add_node("n1 cpu=8").add_pod("a cpu=1").add_pod("b cpu=1 scheduler=wary").settle();
+/// assert_eq!(cell.refusals()[0].rule(), Rule::Version);
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SchedulerOptions {
@@ -73,11 +90,34 @@ pub struct SchedulerOptions {
 
 impl Client {
     /// Starts `scheduler` for the pods whose `schedulerName` is `name`, inside the caller's tokio runtime.
+    ///
+    /// ```no_run
+    /// use omega_client::is_running;
+    /// use omega_client::testing::FirstFit;
+    ///
+    /// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+    /// let running = client.start_scheduler("first-fit", FirstFit).await?;
+    /// assert!(is_running(client.mirror().await?.cell(), "first-fit"));
+    /// running.stop().await;
+    /// # Ok(()) }
+    /// ```
     pub async fn start_scheduler(&self, name: &str, scheduler: impl Scheduler) -> Result<Running> {
         self.start_scheduler_with(name, scheduler, SchedulerOptions::default()).await
     }
 
     /// The same, with options.
+    ///
+    /// ```no_run
+    /// use omega_client::testing::FirstFit;
+    /// use omega_client::{SchedulerOptions, is_running};
+    ///
+    /// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+    /// let mut options = SchedulerOptions::default();
+    /// options.share = true;
+    /// let running = client.start_scheduler_with("first-fit", FirstFit, options).await?;
+    /// assert!(is_running(client.mirror().await?.cell(), "first-fit"));
+    /// # Ok(()) }
+    /// ```
     pub async fn start_scheduler_with(
         &self,
         name: &str,
@@ -99,6 +139,17 @@ impl Client {
     ///
     /// `report` hears of every pod that `target` places, and of those that it leaves waiting for a second although
     /// the shadow would place them.
+    ///
+    /// ```no_run
+    /// use omega_client::stop_signal;
+    /// use omega_client::testing::FirstFit;
+    ///
+    /// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+    /// let running = client.start_shadow("batch", FirstFit, |comparison| println!("{comparison}")).await?;
+    /// stop_signal()?.await;
+    /// running.stop().await;
+    /// # Ok(()) }
+    /// ```
     pub async fn start_shadow(
         &self,
         target: &str,

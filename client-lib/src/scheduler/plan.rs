@@ -14,6 +14,28 @@ use crate::Delta;
 ///
 /// A decision shows in the plan at once, so two pods cannot count on the same free core. It is judged by the same
 /// rules as in the store, so only a race can undo it.
+///
+/// ```
+/// use omega_client::Rule;
+/// use omega_client::testing::TestCell;
+///
+/// let mut cell = TestCell::new();
+/// cell.add_node("n1 cpu=4").add_pod("a cpu=3").add_pod("b cpu=3");
+/// cell.round("mine", |plan| {
+///     let [a, b] = &plan.ready()[..] else { panic!("two pods are ready") };
+///     let n1 = plan.feasible(a).next().unwrap().id();
+///     plan.place(a, n1).unwrap();
+///
+///     // The plan shows its own decisions.
+///     assert_eq!(plan.cell().node(n1).unwrap().free().cpu, 1000);
+///     assert!(!plan.fits(b, plan.cell().node(n1).unwrap()));
+///     assert_eq!(plan.place(b, n1).unwrap_err().rule(), Rule::Capacity);
+///     assert_eq!(plan.waiting().len(), 1);
+///
+///     assert!(plan.now() >= b.created().time() && plan.random(6) < 6);
+/// });
+/// assert_eq!((cell.node_of("a"), cell.node_of("b")), (Some("n1"), None));
+/// ```
 pub struct Plan<'a> {
     pub(super) cell: &'a mut CellState,
     /// Takes the plan's decisions back out of the mirror.
@@ -95,6 +117,15 @@ impl<'a> Plan<'a> {
     ///
     /// Among the pods of the highest priority, the namespace with the lowest `measure` goes first. A namespace is
     /// measured again after each turn, and a long queue in one cannot hide the pods of another.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_node("n1 cpu=4").add_pod("rich/a cpu=3 node=n1").add_pod("rich/b cpu=1").add_pod("poor/c cpu=1");
+    /// let first = cell.round("mine", |plan| plan.next_ready(|cell, namespace| cell.used_by(namespace).cpu as f64));
+    /// assert_eq!(first.unwrap()[0].name(), "c");
+    /// ```
     pub fn next_ready(&self, mut measure: impl FnMut(&CellState, &str) -> f64) -> Option<Vec<Pod>> {
         self.offer.borrow_mut().next(self.cell, &mut |namespace| measure(self.cell, namespace)).map(<[Pod]>::to_vec)
     }
@@ -113,16 +144,92 @@ impl<'a> Plan<'a> {
     ///
     /// It includes this scheduler's own commits. `None` means that there is no such list, or that it grew past
     /// 65,536: read [`Plan::cell`] afresh.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    /// use omega_client::{Name, Plan, Scheduler};
+    ///
+    /// /// Keeps the names of the nodes without listing them at each round.
+    /// struct Watcher(Vec<Name>);
+    ///
+    /// impl Scheduler for Watcher {
+    ///     fn schedule(&mut self, plan: &mut Plan) {
+    ///         match plan.changes() {
+    ///             None => self.0 = plan.cell().nodes().iter().map(|node| node.name().clone()).collect(),
+    ///             Some(changes) => {
+    ///                 for change in changes.iter().filter(|change| change.object().key().kind == "Node") {
+    ///                     self.0.retain(|name| name != change.object().name());
+    ///                     self.0.extend(change.after.as_ref().map(|node| node.name().clone()));
+    ///                 }
+    ///             }
+    ///         }
+    ///         assert_eq!(self.0.len(), plan.cell().nodes().len());
+    ///         plan.wake_on_change();
+    ///     }
+    /// }
+    ///
+    /// let mut cell = TestCell::new();
+    /// let watcher = cell.add_scheduler("watcher", Watcher(Vec::new()));
+    /// cell.add_pod("huge cpu=99").settle().add_node("n1").settle().delete("Node", "n1").settle();
+    /// assert_eq!(cell.report(watcher).rounds, 3);
+    /// ```
     pub fn changes(&self) -> Option<&'a [Delta]> {
         self.setting.changes
     }
 
     /// The store's answers since the last round: each pod that was placed, evicted or held, with its group's verdict.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    /// use omega_client::{Plan, Scheduler};
+    ///
+    /// /// Gives a pod up once it has lost a race.
+    /// struct Meek;
+    ///
+    /// impl Scheduler for Meek {
+    ///     fn schedule(&mut self, plan: &mut Plan) {
+    ///         for (pod, _) in plan.verdicts().filter(|(_, verdict)| verdict.is_err()) {
+    ///             assert_eq!(plan.lost_races(&plan.cell().pod(pod).unwrap()), 1);
+    ///         }
+    ///         for pod in plan.ready() {
+    ///             let node = plan.feasible(&pod).next().map(|node| node.id());
+    ///             if let Some(node) = node.filter(|_| plan.lost_races(&pod) == 0) {
+    ///                 plan.place(&pod, node).expect("a feasible node");
+    ///             }
+    ///         }
+    ///     }
+    /// }
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_scheduler("meek", Meek);
+    /// cell.add_node("n1 cpu=1").add_node("n2 cpu=1").add_pod("a cpu=1").force_conflict().settle();
+    /// assert_eq!(cell.node_of("a"), None);
+    /// ```
     pub fn verdicts(&self) -> impl Iterator<Item = (Uid, &'a Verdict)> + use<'a> {
         self.setting.landed.iter().flat_map(Landed::verdicts)
     }
 
     /// Asks for another round at this time, even if nothing changes. It holds until the next round.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use omega_client::testing::TestCell;
+    /// use omega_client::{Plan, Scheduler};
+    ///
+    /// struct Hourly;
+    ///
+    /// impl Scheduler for Hourly {
+    ///     fn schedule(&mut self, plan: &mut Plan) {
+    ///         plan.wake_at(plan.now() + Duration::from_secs(3600));
+    ///     }
+    /// }
+    ///
+    /// let mut cell = TestCell::new();
+    /// let hourly = cell.add_scheduler("hourly", Hourly);
+    /// cell.add_pod("a").advance(Duration::from_secs(2 * 3600));
+    /// assert_eq!(cell.report(hourly).rounds, 3);
+    /// ```
     pub fn wake_at(&mut self, time: Timestamp) {
         self.decided.wake_at = Some(self.decided.wake_at.map_or(time, |earlier| earlier.min(time)));
     }
@@ -149,6 +256,15 @@ impl<'a> Plan<'a> {
     /// The nodes that `pod` may go on, in a new random order at each call.
     ///
     /// Taking the first few keeps a decision's cost the same in a cell of any size, and keeps rivals apart.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_node("n1 cpu=1").add_node("n2 cpu=4").add_node("n3 cpu=4").add_pod("a cpu=2");
+    /// let name = cell.round("mine", |plan| plan.sample(&plan.ready()[0]).next().unwrap().name().clone());
+    /// assert!(name == "n2" || name == "n3");
+    /// ```
     pub fn sample<'p>(&'p self, pod: &'p Pod) -> impl Iterator<Item = &'p Node> {
         self.search(pod, self.random_walk())
     }

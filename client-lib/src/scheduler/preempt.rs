@@ -23,6 +23,15 @@ impl Plan<'_> {
     ///
     /// It takes the lowest priorities, and among those the fewest pods. It stays inside disruption budgets, and takes
     /// a gang whole or leaves it its minimum. In a large cell it compares 32 nodes, picked at random.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_node("n1 cpu=4").add_pod("low cpu=2 node=n1").add_pod("middle cpu=2 priority=5 node=n1");
+    /// assert!(cell.add_pod("high cpu=2 priority=9").round("mine", |plan| plan.preempt(&plan.ready()[0])));
+    /// assert!(cell.pod("low").stop().is_some() && cell.pod("middle").stop().is_none());
+    /// ```
     pub fn preempt(&mut self, pod: &Pod) -> bool {
         let class = pod.class().id();
         if !self.cell.outranks_any(pod) || self.is_still_hopeless(pod, self.preempt_nowhere.get(&class)) {

@@ -22,6 +22,19 @@ use crate::{Error, Receipt, Result, Scheduler};
 const GRACE: Duration = Duration::from_secs(1);
 
 /// What the real scheduler did with one pod, beside what the shadow would have done.
+///
+/// ```
+/// use omega_client::testing::{FirstFit, TestCell};
+///
+/// let (mut cell, (sender, comparisons)) = (TestCell::new(), std::sync::mpsc::channel());
+/// cell.add_shadow("mine", FirstFit, move |comparison| sender.send(comparison).unwrap());
+/// cell.add_node("n1").add_node("n2").add_pod("a scheduler=mine");
+/// cell.round("mine", |plan| plan.place(&plan.ready()[0], plan.cell().nodes()[1].id())).unwrap();
+/// cell.settle();
+/// let comparison = comparisons.try_recv().unwrap();
+/// assert!(comparison.differs());
+/// assert_eq!(comparison.to_string(), "pod/a: placed on n2; the shadow would place it on n1");
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Comparison {

@@ -10,6 +10,16 @@ use super::roster::{Seat, leases, on_duty};
 use crate::{Client, Result};
 
 /// What a running instance says of itself, about once a second. The counts start with the instance.
+///
+/// ```
+/// use omega_client::testing::{FirstFit, TestCell};
+///
+/// let mut cell = TestCell::new();
+/// let first_fit = cell.add_scheduler("first-fit", FirstFit);
+/// cell.add_node("n1 cpu=1").add_node("n2 cpu=1").add_pod("a cpu=1").force_conflict().settle();
+/// let report = cell.report(first_fit);
+/// assert_eq!((report.store.commits, report.store.conflicts, report.retries), (1, 1, 1));
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
@@ -42,6 +52,16 @@ pub struct Report {
 }
 
 /// One running copy of a scheduler.
+///
+/// ```no_run
+/// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+/// for standing in client.schedulers(client.mirror().await?.cell()).await? {
+///     for instance in standing.instances.iter().filter(|instance| instance.is_active) {
+///         assert!(instance.lag < 1000, "{} on {} has fallen behind", standing.name, instance.holder);
+///     }
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -63,6 +83,14 @@ pub struct Instance {
 }
 
 /// A name that pods can give as their `schedulerName`.
+///
+/// ```no_run
+/// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+/// for standing in client.schedulers(client.mirror().await?.cell()).await? {
+///     assert!(standing.waiting == 0 || !standing.instances.is_empty(), "nobody runs {}", standing.name);
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -83,6 +111,13 @@ pub struct Standing {
 
 impl Client {
     /// Every scheduler that runs, is paused, has pods waiting or has sent a decision, in order of name.
+    ///
+    /// ```no_run
+    /// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+    /// let standings = client.schedulers(client.mirror().await?.cell()).await?;
+    /// assert!(standings.iter().any(|standing| standing.name == "batch"));
+    /// # Ok(()) }
+    /// ```
     pub async fn schedulers(&self, cell: &CellState) -> Result<Vec<Standing>> {
         Ok(standings(cell, &self.link.call(self.link.rpc().schedulers(proto::SchedulersRequest {})).await?))
     }
@@ -90,6 +125,13 @@ impl Client {
     /// Pauses the scheduler with this name, or resumes it, and says whether that changed anything.
     ///
     /// While it is paused the store refuses all its decisions, and ends its holds. It need not be running.
+    ///
+    /// ```no_run
+    /// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+    /// client.set_paused("batch", true).await?;
+    /// assert!(client.mirror().await?.cell().is_paused("batch"));
+    /// # Ok(()) }
+    /// ```
     pub async fn set_paused(&self, scheduler: &str, is_paused: bool) -> Result<bool> {
         let key = Key::new(kind::SCHEDULER, "", scheduler);
         let draft =
@@ -152,6 +194,16 @@ fn instances(cell: &CellState, scheduler: &str, heard: &proto::SchedulersReply) 
 }
 
 /// Whether any instance of the scheduler with this name holds a lease.
+///
+/// ```
+/// use omega_client::testing::{FirstFit, TestCell};
+/// use omega_client::{SchedulerOptions, is_running};
+///
+/// let mut cell = TestCell::new();
+/// let instance = cell.add_instance("first-fit", FirstFit, SchedulerOptions::default());
+/// assert!(is_running(cell.state(), "first-fit"));
+/// assert!(!is_running(cell.stop(instance).state(), "first-fit"));
+/// ```
 pub fn is_running(cell: &CellState, scheduler: &str) -> bool {
     !leases(cell, scheduler).is_empty()
 }

@@ -59,6 +59,33 @@ impl Plan<'_> {
     ///
     /// It does nothing until they have waited five seconds and room has come free that was too little or that another
     /// pod took. It then picks the nodes that lack the least, and none where pods that never end are in the way.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use omega_client::testing::TestCell;
+    /// use omega_client::{Plan, Scheduler};
+    ///
+    /// struct Patient;
+    ///
+    /// impl Scheduler for Patient {
+    ///     fn schedule(&mut self, plan: &mut Plan) {
+    ///         for pod in plan.ready() {
+    ///             let node = plan.feasible(&pod).next().map(|node| node.id());
+    ///             match node {
+    ///                 Some(node) => plan.place(&pod, node).expect("a feasible node"),
+    ///                 None => _ = plan.hold_room(&[pod]),
+    ///             }
+    ///         }
+    ///     }
+    /// }
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_scheduler("patient", Patient);
+    /// cell.add_node("n1 cpu=2").add_pod("a cpu=1 duration=1m").add_pod("b cpu=1 duration=1m").add_pod("large cpu=2");
+    /// cell.advance(Duration::from_secs(10)).finish("a").settle();
+    /// assert!(cell.pod("large").held_node().is_some());
+    /// ```
     pub fn hold_room(&mut self, pods: &[Pod]) -> bool {
         let Some(starving) = pods.iter().find(|pod| self.queue.is_starving(pod.uid())) else { return false };
         let needed = self.cell.gang(starving.class()).map_or(1, |gang| gang.lacking().max(1));

@@ -13,6 +13,16 @@ use crate::scheduler::{Pulse, SchedulerCore, Seat, ShadowCore};
 use crate::{Comparison, Controller, Plan, Report, Scheduler, SchedulerOptions};
 
 /// Names a scheduler or a set of controllers that was added to a [`TestCell`].
+///
+/// ```
+/// use omega_client::testing::{FirstFit, Member, TestCell};
+///
+/// let mut cell = TestCell::new();
+/// let first_fit: Member = cell.add_scheduler("first-fit", FirstFit);
+/// cell.add_node("n1").add_pod("a").settle();
+/// assert_eq!(cell.report(first_fit).store.commits, 1);
+/// assert_eq!(cell.stop(first_fit).add_pod("b").settle().node_of("b"), None);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Member(usize);
 
@@ -92,6 +102,16 @@ impl TestCell {
     }
 
     /// Adds a scheduler that takes a lease, as in a live cell. So it stands by for an older instance, or shares.
+    ///
+    /// ```
+    /// use omega_client::SchedulerOptions;
+    /// use omega_client::testing::{FirstFit, TestCell};
+    ///
+    /// let mut cell = TestCell::new();
+    /// let [active, standby] = [(); 2].map(|()| cell.add_instance("mine", FirstFit, SchedulerOptions::default()));
+    /// cell.add_node("n1").add_pod("a").settle().stop(active).add_pod("b").settle();
+    /// assert_eq!([active, standby].map(|instance| cell.report(instance).store.commits), [1, 1]);
+    /// ```
     pub fn add_instance(&mut self, name: &str, scheduler: impl Scheduler, options: SchedulerOptions) -> Member {
         let lease = scheduler_lease(name, &self.participants.len().to_string());
         self.must(Group::new().create(Seat { share: options.share, ..Seat::default() }.draft(&lease)));
@@ -99,6 +119,16 @@ impl TestCell {
     }
 
     /// Adds a shadow of the scheduler called `target`, as [`Client::start_shadow`](crate::Client::start_shadow) does.
+    ///
+    /// ```
+    /// use omega_client::testing::{FirstFit, TestCell};
+    ///
+    /// let (mut cell, (sender, differences)) = (TestCell::new(), std::sync::mpsc::channel());
+    /// cell.add_scheduler("mine", FirstFit);
+    /// cell.add_shadow("mine", FirstFit, move |comparison| sender.send(comparison.differs()).unwrap());
+    /// cell.add_node("n1").add_pod("a").settle();
+    /// assert_eq!(differences.try_recv(), Ok(false));
+    /// ```
     pub fn add_shadow(
         &mut self,
         target: &str,
@@ -111,6 +141,14 @@ impl TestCell {
     /// Takes one [`TestCell::step`] with `decide` as the scheduler `name`, and returns what that returns.
     ///
     /// It tests a part of a scheduler by itself. It panics if no pod waits for `name`, since there is no round then.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_pod("low").add_pod("high priority=9");
+    /// assert_eq!(cell.round("mine", |plan| plan.ready())[0].name(), "high");
+    /// ```
     #[track_caller]
     pub fn round<T: Send + 'static>(&mut self, name: &str, decide: impl FnOnce(&mut Plan) -> T + Send + 'static) -> T {
         let (sender, outcome) = mpsc::sync_channel(1);
@@ -135,11 +173,39 @@ impl TestCell {
     }
 
     /// Adds controllers that share a mirror.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    /// use omega_client::{Controller, Object, Pass};
+    ///
+    /// struct Tidy;
+    ///
+    /// impl Controller for Tidy {
+    ///     fn name(&self) -> &str { "tidy" }
+    ///     fn handles(&self, object: &Object) -> bool { object.phase().is_finished() }
+    ///     fn reconcile(&mut self, pass: &mut Pass) { pass.delete(pass.object().uid()); }
+    /// }
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_controllers(vec![Box::new(Tidy)]);
+    /// cell.add_node("n1").add_pod("a node=n1").finish("a").settle();
+    /// assert!(cell.state().list("Pod").is_empty());
+    /// ```
     pub fn add_controllers(&mut self, controllers: Vec<Box<dyn Controller>>) -> Member {
         self.add(ControllerCore::new(controllers).expect("controllers with valid names"))
     }
 
     /// Keeps news from a member, which goes on deciding on its stale mirror, or lets the news through again.
+    ///
+    /// ```
+    /// use omega_client::testing::{FirstFit, TestCell};
+    ///
+    /// let mut cell = TestCell::new();
+    /// let stale = cell.add_scheduler("stale", FirstFit);
+    /// cell.add_node("n1 cpu=1").add_pod("a cpu=1").hold_back(stale, true);
+    /// cell.add_pod("unseen cpu=1 node=n1").settle();
+    /// assert_eq!(cell.refusals().len(), 1);
+    /// ```
     pub fn hold_back(&mut self, member: Member, is_held_back: bool) -> &mut TestCell {
         self.participants[member.0].catch_up(&self.journal);
         self.participants[member.0].is_held_back = is_held_back;

@@ -25,27 +25,17 @@ const START: Timestamp = Timestamp(1_893_456_000_000);
 /// A store, its clients and a clock, all in one value.
 ///
 /// ```
-/// use omega_client::testing::TestCell;
-/// use omega_client::{Plan, Scheduler};
-///
-/// struct FirstFit;
-///
-/// impl Scheduler for FirstFit {
-///     fn schedule(&mut self, plan: &mut Plan) {
-///         for pod in plan.ready() {
-///             let first = plan.feasible(&pod).next().map(|node| node.id());
-///             if let Some(node) = first {
-///                 plan.place(&pod, node).expect("a feasible node");
-///             }
-///         }
-///     }
-/// }
+/// use omega_client::testing::{FirstFit, TestCell};
 ///
 /// let mut cell = TestCell::new();
 /// cell.add_scheduler("first-fit", FirstFit);
 /// cell.add_node("n1 cpu=4").add_pod("a cpu=3").add_pod("b cpu=3").settle();
-/// assert_eq!(cell.node_of("a"), Some("n1"));
-/// assert_eq!(cell.node_of("b"), None);
+/// assert_eq!((cell.node_of("a"), cell.node_of("b")), (Some("n1"), None));
+///
+/// cell.finish("a").settle();
+/// assert!(cell.pod("b").placement().is_some());
+/// assert_eq!(cell.state().node(cell.object("Node", "n1").uid()).unwrap().free().cpu, 1000);
+/// assert_eq!(cell.journal().last().unwrap().stamp().author().name, "first-fit");
 /// ```
 pub struct TestCell {
     state: CellState,
@@ -74,6 +64,13 @@ impl TestCell {
     }
 
     /// An empty cell whose schedulers draw other random numbers.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let draw = |seed| TestCell::with_seed(seed).add_pod("a").round("mine", |plan| plan.random(1 << 30));
+    /// assert!(draw(1) == draw(1) && draw(1) != draw(2));
+    /// ```
     pub fn with_seed(seed: u64) -> TestCell {
         let (state, journal, participants) = Default::default();
         TestCell {
@@ -90,6 +87,15 @@ impl TestCell {
     }
 
     /// A copy of a cell, such as a live one's mirror, to see what would happen in it from `now` on.
+    ///
+    /// ```
+    /// use omega_client::now;
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// let mut copy = TestCell::copy_of(cell.add_node("n1").state(), now());
+    /// assert_eq!((copy.add_node("n2").state().nodes().len(), cell.state().nodes().len()), (2, 1));
+    /// ```
     pub fn copy_of(cell: &CellState, now: Timestamp) -> TestCell {
         TestCell { state: cell.clone(), origin: Some(cell.clone()), now, ..TestCell::new() }
     }

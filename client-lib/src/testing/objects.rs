@@ -39,6 +39,16 @@ impl TestCell {
     }
 
     /// Adds the `PodGroup` called `name` or `namespace/name`. A pod joins it with `gang=name`.
+    ///
+    /// ```
+    /// use omega_client::testing::{FirstFit, TestCell};
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_scheduler("mine", FirstFit);
+    /// cell.add_node("n1").add_gang("pair", 2).add_pod("a gang=pair");
+    /// assert_eq!(cell.settle().node_of("a"), None);
+    /// assert_eq!(cell.add_pod("b gang=pair").settle().node_of("a"), Some("n1"));
+    /// ```
     #[track_caller]
     pub fn add_gang(&mut self, name: &str, min_member: usize) -> &mut TestCell {
         let body = json!({"apiVersion": "scheduling.x-k8s.io/v1alpha1", "spec": {"minMember": min_member}});
@@ -46,6 +56,14 @@ impl TestCell {
     }
 
     /// Creates or updates the objects of a manifest in YAML or JSON.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.apply("{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: urgent}, value: 7}");
+    /// assert_eq!(cell.add_pod("a priority=urgent").pod("a").priority().value, 7);
+    /// ```
     #[track_caller]
     pub fn apply(&mut self, manifest: &str) -> &mut TestCell {
         let manifest =
@@ -56,11 +74,31 @@ impl TestCell {
     }
 
     /// Commits a group as an admin.
+    ///
+    /// ```
+    /// use omega_client::Group;
+    /// use omega_client::testing::{TestCell, node};
+    ///
+    /// let mut cell = TestCell::new();
+    /// assert!(cell.commit(Group::new().create(node("n1"))).is_ok());
+    /// assert!(cell.commit(Group::new().create(node("n1"))).is_err());
+    /// ```
     pub fn commit(&mut self, group: Group) -> Result<Committed, Refusal> {
         self.commit_as(&Author::new(Role::Admin, "admin"), &group.into()).remove(0)
     }
 
     /// Commits a transaction as any author, such as a rival scheduler. There is one verdict for each group.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    /// use omega_client::{Author, Group, Role, Rule};
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_node("n1").add_pod("a scheduler=batch");
+    /// let place = Group::new().place(cell.pod("a").uid(), cell.object("Node", "n1").uid());
+    /// let verdict = cell.commit_as(&Author::new(Role::Scheduler, "thief"), &place.into()).remove(0);
+    /// assert_eq!(verdict.unwrap_err().rule(), Rule::Ownership);
+    /// ```
     pub fn commit_as(&mut self, author: &Author, transaction: &Transaction) -> Vec<Verdict> {
         self.judge(author, transaction).verdicts
     }
@@ -81,6 +119,12 @@ impl TestCell {
     }
 
     /// Deletes the object called `name` or `namespace/name`. A placed pod goes at once, as if its node had confirmed.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    ///
+    /// assert!(TestCell::new().add_node("n1").delete("Node", "n1").state().nodes().is_empty());
+    /// ```
     #[track_caller]
     pub fn delete(&mut self, kind: &str, name: &str) -> &mut TestCell {
         let uid = self.object(kind, name).uid();

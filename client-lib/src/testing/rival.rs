@@ -9,6 +9,14 @@ use crate::{Plan, Scheduler};
 pub(super) const RIVAL: &str = "rival";
 
 /// The plainest scheduler, to race against or to play the others in a test. It takes the first node, or preempts.
+///
+/// ```
+/// use omega_client::testing::{FirstFit, TestCell};
+///
+/// let mut cell = TestCell::new();
+/// cell.add_scheduler("other", FirstFit);
+/// assert_eq!(cell.add_node("n1").add_node("n2").add_pod("a").settle().node_of("a"), Some("n1"));
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct FirstFit;
 
@@ -28,6 +36,15 @@ impl TestCell {
     ///
     /// The rival's pods stay, in the namespace `rival`. Each call forces a conflict in one more transaction. A
     /// preemption has no free room to lose, so the conflict waits for a placement that has.
+    ///
+    /// ```
+    /// use omega_client::testing::{FirstFit, TestCell};
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_scheduler("mine", FirstFit);
+    /// cell.add_node("n1 cpu=4").add_node("n2 cpu=4").add_pod("a cpu=1").force_conflict().settle();
+    /// assert_eq!((cell.refusals().len(), cell.node_of("a")), (1, Some("n2")));
+    /// ```
     pub fn force_conflict(&mut self) -> &mut TestCell {
         self.conflicts_to_force += 1;
         self

@@ -40,6 +40,13 @@ fn topology_key(domain: &str) -> &str {
 /// A fake node, such as `n1 cpu=4 memory=8Gi zone=a @disk=ssd taint=gpu:NoSchedule`.
 ///
 /// `@key=value` is a label, and `zone` the standard zone label. Any other key is a resource.
+///
+/// ```
+/// use omega_client::testing::node;
+///
+/// let draft = node("n1 cpu=4 @disk=ssd");
+/// assert_eq!((draft.key.name.as_str(), draft.labels.get("disk")), ("n1", Some("ssd")));
+/// ```
 #[track_caller]
 pub fn node(shorthand: &str) -> Draft {
     let (name, settings) = words(shorthand);
@@ -76,6 +83,13 @@ pub fn node(shorthand: &str) -> Draft {
 /// | `spread` | Likewise: such pods are spread over them, with a skew of at most 1 |
 /// | `duration` | How long it runs on a fake node, if the controllers play those |
 /// | any other | A resource, such as `cpu` or `nvidia.com/gpu` |
+///
+/// ```
+/// use omega_client::testing::pod;
+///
+/// let draft = pod("shop/web cpu=1 @app=web");
+/// assert_eq!((draft.key.to_string().as_str(), draft.labels.get("app")), ("pod/shop/web", Some("web")));
+/// ```
 #[track_caller]
 pub fn pod(shorthand: &str) -> Draft {
     let (name, settings) = words(shorthand);

@@ -13,6 +13,17 @@ const MAX_STEPS: usize = 100_000;
 impl TestCell {
     /// Lets every member decide on the same revision, and then commits their transactions in the order in which the
     /// members were added. So members that want the same room do race. Returns whether any had work.
+    ///
+    /// ```
+    /// use omega_client::testing::{FirstFit, TestCell};
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_scheduler("first", FirstFit);
+    /// cell.add_scheduler("second", FirstFit);
+    /// cell.add_node("n1 cpu=1").add_pod("a cpu=1").add_pod("b cpu=1 scheduler=second");
+    /// assert!(cell.step());
+    /// assert_eq!(cell.refusals()[0].winner().unwrap().object.name, "a");
+    /// ```
     pub fn step(&mut self) -> bool {
         let mut decided: Vec<(usize, Vec<Proposal>)> = Vec::new();
         let ended_holds: Vec<Group> = self.state.end_holds(self.now).collect();
@@ -44,6 +55,16 @@ impl TestCell {
     }
 
     /// Moves the clock on, settling at each moment for which somebody has set an alarm.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// let start = cell.now();
+    /// assert_eq!(cell.advance(Duration::from_secs(90)).now().since(start).as_secs(), 90);
+    /// ```
     #[track_caller]
     pub fn advance(&mut self, duration: Duration) -> &mut TestCell {
         let end = self.now + duration;

@@ -6,6 +6,19 @@ use std::fmt;
 const LINES_SHOWN: usize = 25;
 
 /// What a [`ReadyCheck`](super::ReadyCheck) looks for. Its example shows one.
+///
+/// ```
+/// use omega_client::testing::{Flaw, ReadyCheck};
+/// use omega_client::{Plan, Scheduler};
+///
+/// struct Idle;
+///
+/// impl Scheduler for Idle {
+///     fn schedule(&mut self, _: &mut Plan) {}
+/// }
+///
+/// assert_eq!(ReadyCheck::new("idle", || Idle).run().unwrap_err().flaw(), Flaw::Starvation);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Flaw {

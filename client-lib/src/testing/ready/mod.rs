@@ -75,6 +75,15 @@ impl<'a> ReadyCheck<'a> {
     }
 
     /// Adds to each cell, before it runs, what only this scheduler knows of: its kinds of nodes, pods or controllers.
+    ///
+    /// ```
+    /// use omega_client::testing::{FirstFit, ReadyCheck, TestCell};
+    ///
+    /// let with_licences = |cell: &mut TestCell| {
+    ///     cell.add_node("licensed example.com/licence=1").add_pod("solver example.com/licence=1");
+    /// };
+    /// ReadyCheck::new("mine", || FirstFit).prepare(with_licences).seeds(0..2).assert_passes();
+    /// ```
     pub fn prepare(mut self, prepare: impl Fn(&mut TestCell) + 'a) -> ReadyCheck<'a> {
         self.prepare = Box::new(prepare);
         self
