@@ -206,10 +206,9 @@ impl TestCell {
     /// cell.add_pod("unseen cpu=1 node=n1").settle();
     /// assert_eq!(cell.refusals().len(), 1);
     /// ```
-    pub fn hold_back(&mut self, member: Member, is_held_back: bool) -> &mut TestCell {
+    pub fn hold_back(&mut self, member: Member, is_held_back: bool) {
         self.participants[member.0].catch_up(&self.journal);
         self.participants[member.0].is_held_back = is_held_back;
-        self
     }
 }
 
