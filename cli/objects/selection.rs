@@ -17,6 +17,7 @@ const MAX_SINGLE_READS: usize = 16;
 #[derive(Args)]
 pub struct SelectionArgs {
     /// KIND[,KIND] [NAME...], or KIND/NAME...
+    #[allow(rustdoc::broken_intra_doc_links, reason = "the comment is the text of --help")]
     #[arg(value_name = "OBJECTS")]
     pub words: Vec<String>,
     /// The namespace [default: default]
