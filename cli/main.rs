@@ -4,6 +4,7 @@ mod audit;
 mod bench;
 mod demo;
 mod objects;
+mod operate;
 mod output;
 mod scheduler;
 mod serve;
@@ -68,6 +69,8 @@ enum Command {
     /// Read the journal of transactions
     #[command(subcommand)]
     Txn(txn::Txn),
+    #[command(flatten)]
+    Operate(operate::Operate),
     /// Measure a throwaway cell
     #[command(subcommand)]
     Bench(bench::Bench),
@@ -102,6 +105,7 @@ impl Command {
             Command::Demo(demo) => demo.run().await?,
             Command::Serve(serve) => serve.run(config).await?,
             Command::Scheduler(scheduler) => scheduler.run(config).await?,
+            Command::Operate(operate) => operate.run(config).await?,
             Command::Bench(bench) => bench.run().await?,
             Command::Apply(apply) => apply.run(config).await?,
             Command::Get(get) => get.run(config).await?,

@@ -58,7 +58,7 @@ impl Demo {
 }
 
 async fn play(parts: &mut Parts, folder: &Path) -> Result<Report> {
-    let client = parts.start_store(StoreOptions::new(folder, ([127, 0, 0, 1], 0).into())).await?;
+    let client = parts.start_store(StoreOptions::new(folder, Some(([127, 0, 0, 1], 0).into()))).await?;
     for policy in POLICIES {
         parts.start_scheduler(&client, policy).await?;
     }

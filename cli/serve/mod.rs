@@ -48,9 +48,12 @@ pub struct StoreFlags {
     /// The cell's folder; a new cell is made if it holds none [default: ~/.local/share/omega]
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
-    /// Where to serve clients; port 0 takes any free one
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7411", value_parser = address)]
-    listen: SocketAddr,
+    /// Where to serve clients; port 0 takes any free one [default: the member's own address, or 127.0.0.1:7411]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    listen: Option<SocketAddr>,
+    /// Where others reach a store that is still alone, if not where it listens
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Option<String>,
 }
 
 #[derive(Args)]
@@ -89,7 +92,9 @@ fn amount(text: &str) -> Result<(String, u64), String> {
 
 impl StoreFlags {
     fn options(&self) -> StoreOptions {
-        StoreOptions::new(self.data.clone().unwrap_or_else(default_data_folder), self.listen)
+        let mut options = StoreOptions::new(self.data.clone().unwrap_or_else(default_data_folder), self.listen);
+        options.advertise.clone_from(&self.advertise);
+        options
     }
 
     /// Says where the store is, and how clients find it if they would not by themselves.

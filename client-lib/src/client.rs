@@ -1,51 +1,16 @@
 //! The connection to a store.
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use omega_cell::{Author, Change, Committed, Group, Key, Object, Revision, Transaction};
-use omega_wire::proto::store_client::StoreClient;
-use omega_wire::{decode_frame, proto};
-use tonic::Status;
-use tonic::transport::Channel;
+use omega_wire::decode_frame;
 
+use crate::link::{Link, rpc};
 use crate::session::Session;
 use crate::{Config, Error, Pending, Query, Receipt, Result};
 
-/// For calls that the store answers from memory.
-pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-/// The largest answer is a journal entry, which holds all that its transaction deleted.
-const MAX_ANSWER_BYTES: usize = 1 << 30;
-
-/// A channel to the store, without an author.
-#[derive(Clone)]
-pub(crate) struct Link {
-    channel: Channel,
-    pub(crate) address: Arc<str>,
-}
-
-impl Link {
-    pub(crate) fn rpc(&self) -> StoreClient<Channel> {
-        StoreClient::new(self.channel.clone()).max_decoding_message_size(MAX_ANSWER_BYTES)
-    }
-
-    pub(crate) fn error(&self, status: Status) -> Error {
-        Error::from_status(&self.address, &status)
-    }
-
-    /// Awaits a call that should be quick.
-    pub(crate) async fn call<T>(&self, call: impl Future<Output = Result<tonic::Response<T>, Status>>) -> Result<T> {
-        let timed_out = |_| Err(Status::deadline_exceeded("it does not answer"));
-        let answer = tokio::time::timeout(CALL_TIMEOUT, call).await.unwrap_or_else(timed_out);
-        answer.map(tonic::Response::into_inner).map_err(|status| self.error(status))
-    }
-
-    pub(crate) async fn hello(&self) -> Result<proto::HelloReply> {
-        self.call(self.rpc().hello(proto::HelloRequest {})).await
-    }
-}
-
-/// A connection to a cell. It reconnects by itself, and its clones share one ordered stream of transactions.
+/// A connection to a cell. It reconnects and finds the leader by itself, and its reads are linearizable. Its clones
+/// share one ordered stream of transactions.
 ///
 /// ```no_run
 /// use omega_client::testing::pod;
@@ -73,10 +38,10 @@ pub struct Client {
 }
 
 impl Client {
-    /// Connects as the identity in `config`. It fails at once if the store does not answer.
+    /// Connects as the identity in `config`. It fails at once if no member of the store answers.
     pub async fn connect(config: &Config) -> Result<Client> {
-        let link = Link { channel: config.channel()?, address: config.address().into() };
-        let cell_id = link.hello().await?.cell_id.into();
+        let link = Link::new(config)?;
+        let cell_id = link.hello(true).await?.cell_id.into();
         Ok(Client { link, cell_id, author: None, session: Arc::default() })
     }
 
@@ -92,7 +57,7 @@ impl Client {
 
     /// The cell's latest revision.
     pub async fn revision(&self) -> Result<Revision> {
-        Ok(Revision(self.link.hello().await?.revision))
+        Ok(Revision(self.link.hello(false).await?.revision))
     }
 
     /// Sends a transaction behind those sent before it, without waiting for its verdicts.
@@ -128,9 +93,9 @@ impl Client {
 
     /// The chosen objects, oldest first, and the revision at which they were all read.
     pub async fn list(&self, query: Query) -> Result<(Vec<Object>, Revision)> {
-        let mut frames = self.link.call(self.link.rpc().list(query.0)).await?;
+        let (mut frames, route) = self.link.call(rpc!(list, query.0)).await?;
         let (mut objects, mut revision) = (Vec::new(), Revision(0));
-        while let Some(frame) = frames.message().await.map_err(|status| self.link.error(status))? {
+        while let Some(frame) = frames.message().await.map_err(|status| route.error(status))? {
             revision = Revision(frame.revision);
             objects.extend(created(decode_frame(frame)?));
         }

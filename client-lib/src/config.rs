@@ -12,10 +12,10 @@ use crate::{Error, Result};
 
 /// Three certificates take a few kilobytes, so a larger file is some other file.
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// A connection that answers no ping is given up after this interval and this timeout together.
-const PING_INTERVAL: Duration = Duration::from_secs(5);
-const PING_TIMEOUT: Duration = Duration::from_secs(10);
+const PING_INTERVAL: Duration = Duration::from_secs(3);
+const PING_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Where `omega up` keeps its cell unless told otherwise: `$XDG_DATA_HOME/omega`, or `~/.local/share/omega`.
 ///
@@ -35,7 +35,7 @@ pub fn default_data_folder() -> PathBuf {
 /// use omega_client::Config;
 ///
 /// match Config::load(Some("no/such/admin.conf".as_ref())) {
-///     Ok(config) => panic!("there is a store at {}", config.address()),
+///     Ok(config) => panic!("there is a store at {}", config.addresses()[0]),
 ///     Err(error) => assert!(error.to_string().contains("no/such/admin.conf")),
 /// }
 /// ```
@@ -65,20 +65,20 @@ impl Config {
         Err(Error::BadConfig { path, problem })
     }
 
-    /// The store's `host:port`.
-    pub fn address(&self) -> &str {
-        &self.file.addresses[0]
+    /// The `host:port` of each member of the store.
+    pub fn addresses(&self) -> &[String] {
+        &self.file.addresses
     }
 
     /// A channel that connects when it is first used, and again whenever it has been cut.
-    pub(crate) fn channel(&self) -> Result<Channel> {
+    pub(crate) fn channel(&self, address: &str) -> Result<Channel> {
         let tls = ClientTlsConfig::new()
             .domain_name(omega_wire::SERVER_NAME)
             .timeout(CONNECT_TIMEOUT)
             .ca_certificate(Certificate::from_pem(&self.file.authority))
             .identity(Identity::from_pem(&self.file.certificate, &self.file.key));
         let bad = |problem: &str| Error::BadConfig { path: self.path.clone(), problem: problem.into() };
-        let endpoint = Endpoint::from_shared(format!("https://{}", self.address()))
+        let endpoint = Endpoint::from_shared(format!("https://{address}"))
             .map_err(|_| bad("its address is not of the form host:port"))?
             .tls_config(tls)
             .map_err(|_| bad("its certificates or its key are damaged"))?

@@ -103,12 +103,7 @@ impl Error {
     }
 
     pub(crate) fn unreachable(address: &str, status: &Status) -> Error {
-        let mut root = status.message().to_owned();
-        let mut source = std::error::Error::source(status);
-        while let Some(error) = source {
-            root = error.to_string();
-            source = error.source();
-        }
+        let root = omega_wire::root_cause(status);
         let cause = if root.contains("refused") {
             "nothing listens there; start it with `omega up`".into()
         } else if root.contains("certificate") || root.contains("alert") {

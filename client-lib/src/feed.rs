@@ -7,7 +7,8 @@ use prost::Message;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::client::{Link, created};
+use crate::client::created;
+use crate::link::{Link, rpc};
 use crate::retry::Backoff;
 use crate::{Error, Result};
 
@@ -22,6 +23,12 @@ pub(crate) enum Update {
     Changes(Revision, Vec<Change>),
     /// Removals, and whole objects that replace their earlier selves.
     Replacements(Revision, Vec<Change>),
+}
+
+impl Update {
+    pub(crate) fn is_everything(&self) -> bool {
+        matches!(self, Update::Everything(..))
+    }
 }
 
 pub(crate) struct Feed {
@@ -59,13 +66,19 @@ struct Watcher {
 impl Watcher {
     async fn run(mut self) {
         loop {
-            match self.watch().await {
+            let link = self.link.clone();
+            let ended = tokio::select! {
+                ended = self.watch() => ended,
+                never = link.keep_learning() => match never {},
+            };
+            match ended {
                 Ok(()) => return,
                 Err(Error::OutOfRange(why)) if self.cursor.take().is_some() => {
                     tracing::info!("reading the cell again: {why}");
                 }
                 Err(error) if error.is_transient() && self.has_loaded => {
-                    if self.failures == 0 {
+                    // The first failure may be only a member's, and the next attempt goes to another.
+                    if self.failures == 1 {
                         tracing::warn!("waiting for the store: {error}");
                     }
                     Backoff::RECONNECT.sleep(self.failures).await;
@@ -79,12 +92,12 @@ impl Watcher {
     /// Returns `Ok` when nobody wants the updates any more.
     async fn watch(&mut self) -> Result<()> {
         let request = proto::WatchRequest { after: self.cursor, node: self.node.clone() };
-        let mut replies = self.link.call(self.link.rpc().watch(request)).await?;
+        let (mut replies, route) = self.link.call(rpc!(watch, request)).await?;
         let mut loading = self.cursor.is_none().then(Vec::new);
         loop {
-            let reply = replies.message().await.map_err(|status| self.link.error(status))?;
-            let reply = reply.ok_or_else(|| self.link.error(tonic::Status::unavailable("it ended the watch")))?;
-            if std::mem::take(&mut self.failures) > 0 {
+            let reply = replies.message().await.map_err(|status| route.error(status))?;
+            let reply = reply.ok_or_else(|| route.error(tonic::Status::unavailable("it ended the watch")))?;
+            if std::mem::take(&mut self.failures) > 1 {
                 tracing::info!("the store is back");
             }
             let mut changes = Vec::new();

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tonic::Streaming;
 
-use crate::client::Link;
+use crate::link::{Route, rpc};
 use crate::view::{marks_to_json, spec_to_json, stamp_to_json, status_to_json};
 use crate::{Client, Result, object_to_json, refusal_to_json};
 
@@ -93,7 +93,7 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn journal(&self, query: JournalQuery) -> Result<Journal> {
-        Ok(Journal { records: self.link.call(self.link.rpc().journal(query.0)).await?, link: self.link.clone() })
+        self.link.call(rpc!(journal, query.0)).await.map(|(records, route)| Journal { records, route })
     }
 }
 
@@ -110,14 +110,14 @@ impl Client {
 /// # Ok(()) }
 /// ```
 pub struct Journal {
-    link: Link,
+    route: Route,
     records: Streaming<proto::Record>,
 }
 
 impl Journal {
     /// The next transaction, or `None` at the end.
     pub async fn next(&mut self) -> Result<Option<Entry>> {
-        let record = self.records.message().await.map_err(|status| self.link.error(status))?;
+        let record = self.records.message().await.map_err(|status| self.route.error(status))?;
         Ok(record.map(decode_record).transpose()?.map(Entry))
     }
 }

@@ -2,17 +2,20 @@
 
 use std::time::Duration;
 
-use omega_cell::{Draft, Group, Key, Uid};
+use omega_cell::{Draft, Group, Key, Object, Uid};
 use omega_wire::proto;
 use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::client::Link;
+use crate::link::{Link, rpc};
 use crate::{Client, Error, Result};
 
 /// So that two renewals in a row can be lost without losing the lease.
 const RENEWALS_PER_TERM: u32 = 4;
+const SHORTEST_ATTEMPT: Duration = Duration::from_secs(1);
 
 /// A lease that is renewed in the background. Dropping it lets it run out; [`Lease::release`] ends it at once.
 ///
@@ -33,6 +36,8 @@ pub struct Lease {
     client: Client,
     uid: Uid,
     lost: CancellationToken,
+    /// The store cannot end it sooner than this.
+    safe_until: watch::Receiver<Instant>,
     _renewals: AbortOnDropHandle<()>,
 }
 
@@ -56,7 +61,7 @@ impl Client {
     pub async fn hold_lease(&self, key: Key, holder: &str, term: Duration) -> Result<Lease> {
         let term = Duration::from_secs(term.as_secs().max(1));
         let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": term.as_secs()});
-        let ours = self.get(&key).await?.filter(|lease| lease.body().to_value()["spec"]["holderIdentity"] == holder);
+        let ours = self.get(&key).await?.filter(|lease| is_held_by(lease, holder));
         let group = ours.iter().fold(Group::new(), |group, lease| group.delete(lease.uid()));
         let draft = Draft::new(key, json!({"apiVersion": "coordination.k8s.io/v1", "spec": spec}));
         self.take_lease(group.create(draft), term, String::new).await
@@ -69,22 +74,36 @@ impl Client {
         term: Duration,
         report: impl Fn() -> String + Send + 'static,
     ) -> Result<Lease> {
+        let (confirmed, safe_until) = watch::channel(Instant::now() + term);
         let created = self.commit_group(group).await?.created.pop();
         let uid = created.ok_or_else(|| Error::Protocol("it names no lease".into()))?.uid;
         let lost = CancellationToken::new();
-        let renewals = tokio::spawn(renew(self.link.clone(), uid, term, lost.clone(), report));
-        Ok(Lease { client: self.clone(), uid, lost, _renewals: AbortOnDropHandle::new(renewals) })
+        let renewals = tokio::spawn(renew(self.link.clone(), uid, term, lost.clone(), confirmed, report));
+        Ok(Lease { client: self.clone(), uid, lost, safe_until, _renewals: AbortOnDropHandle::new(renewals) })
     }
 }
 
-async fn renew(link: Link, lease: Uid, term: Duration, lost: CancellationToken, report: impl Fn() -> String) {
+pub(crate) fn is_held_by(lease: &Object, holder: &str) -> bool {
+    lease.body().to_value()["spec"]["holderIdentity"] == holder
+}
+
+async fn renew(
+    link: Link,
+    lease: Uid,
+    term: Duration,
+    lost: CancellationToken,
+    safe_until: watch::Sender<Instant>,
+    report: impl Fn() -> String,
+) {
+    let interval = term / RENEWALS_PER_TERM;
     loop {
-        tokio::time::sleep(term / RENEWALS_PER_TERM).await;
-        // Silence is not loss: a store that comes back gives every lease a full term.
-        let answer =
-            link.call(link.rpc().keep_alive(proto::KeepAliveRequest { lease: lease.0, report: report() })).await;
-        if answer.is_ok_and(|answer| !answer.held) {
-            return lost.cancel();
+        tokio::time::sleep(interval).await;
+        let (sent, request) = (Instant::now(), proto::KeepAliveRequest { lease: lease.0, report: report() });
+        match link.call_within(interval.max(SHORTEST_ATTEMPT), rpc!(keep_alive, request)).await {
+            Ok((answer, _)) if answer.held => _ = safe_until.send_replace(sent + term),
+            Ok(_) => return lost.cancel(),
+            // Silence is not loss: a store that comes back gives every lease a full term.
+            Err(_) => {}
         }
     }
 }
@@ -98,6 +117,20 @@ impl Lease {
     /// Completes when the store has said that the lease is over. It stays pending while the store is away.
     pub async fn lost(&self) {
         self.lost.cancelled().await;
+    }
+
+    /// Completes when the lease is over, or could be.
+    pub(crate) async fn in_doubt(&self) {
+        let unconfirmed = async {
+            loop {
+                let safe_until = *self.safe_until.borrow();
+                if safe_until <= Instant::now() {
+                    return;
+                }
+                tokio::time::sleep_until(safe_until).await;
+            }
+        };
+        self.lost.run_until_cancelled(unconfirmed).await;
     }
 
     /// Ends the lease now.

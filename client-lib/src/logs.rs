@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
-use crate::client::Link;
+use crate::link::{Link, Route, rpc};
 use crate::retry::Backoff;
 use crate::{Client, Error, Result};
 
@@ -52,7 +52,7 @@ impl Client {
         let LogOptions { container, follow, previous, tail_lines } = options;
         let container = container.unwrap_or_default();
         let request = proto::LogRequest { pod: pod.0, container, follow, previous, tail_lines };
-        Ok(LogStream { chunks: self.link.call(self.link.rpc().logs(request)).await?, link: self.link.clone() })
+        self.link.call(rpc!(logs, request)).await.map(|(chunks, route)| LogStream { chunks, route })
     }
 
     /// For an agent: the requests for the output of `node`'s pods.
@@ -83,14 +83,14 @@ impl Client {
 /// # Ok(()) }
 /// ```
 pub struct LogStream {
-    link: Link,
+    route: Route,
     chunks: Streaming<proto::LogChunk>,
 }
 
 impl LogStream {
     /// The next bytes, or `None` at the end.
     pub async fn next(&mut self) -> Result<Option<Vec<u8>>> {
-        Ok(self.chunks.message().await.map_err(|status| self.link.error(status))?.map(|chunk| chunk.data.into()))
+        Ok(self.chunks.message().await.map_err(|status| self.route.error(status))?.map(|chunk| chunk.data.into()))
     }
 }
 
@@ -107,7 +107,7 @@ impl LogStream {
 pub struct LogCalls {
     link: Link,
     node: String,
-    calls: Option<Streaming<proto::LogCall>>,
+    calls: Option<(Streaming<proto::LogCall>, Route)>,
 }
 
 impl LogCalls {
@@ -117,15 +117,15 @@ impl LogCalls {
         loop {
             if self.calls.is_none() {
                 let request = proto::ServeLogsRequest { node: self.node.clone() };
-                self.calls = self.link.call(self.link.rpc().serve_logs(request)).await.ok();
+                self.calls = self.link.call(rpc!(serve_logs, request)).await.ok();
             }
-            if let Some(calls) = &mut self.calls
+            if let Some((calls, route)) = &mut self.calls
                 && let Ok(Some(proto::LogCall { id, request: Some(request) })) = calls.message().await
             {
                 let proto::LogRequest { pod, container, follow, previous, tail_lines } = request;
                 let container = Some(container).filter(|name| !name.is_empty());
                 let options = LogOptions { container, follow, previous, tail_lines };
-                return LogCall { pod: Uid(pod), options, id, link: self.link.clone() };
+                return LogCall { pod: Uid(pod), options, id, route: route.clone() };
             }
             self.calls = None;
             Backoff::RECONNECT.sleep(failures).await;
@@ -150,7 +150,7 @@ pub struct LogCall {
     /// Which of its output.
     pub options: LogOptions,
     id: u64,
-    link: Link,
+    route: Route,
 }
 
 impl LogCall {
@@ -158,7 +158,7 @@ impl LogCall {
     pub fn answer(&self) -> LogWriter {
         let (chunks, outgoing) = mpsc::channel(MAX_BUFFERED_CHUNKS);
         drop(chunks.try_send(proto::LogChunk { call: self.id, ..Default::default() }));
-        let (mut rpc, reader_gone) = (self.link.rpc(), crate::CancellationToken::new());
+        let (mut rpc, reader_gone) = (self.route.rpc(), crate::CancellationToken::new());
         let on_return = reader_gone.clone().drop_guard();
         tokio::spawn(async move {
             // However the call ends, there is nobody to write to afterwards.

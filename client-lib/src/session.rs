@@ -18,7 +18,7 @@ use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
-use crate::client::Link;
+use crate::link::Link;
 use crate::retry::Backoff;
 use crate::{Error, Result};
 
@@ -28,6 +28,8 @@ const MAX_IN_FLIGHT: usize = 64;
 const MAX_QUEUED: usize = 64;
 /// How long transactions wait for a store to come back.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// A leader that answers nothing for this long may be frozen or cut off, and the others may have a new one.
+const STALL: Backoff = Backoff { first: Duration::from_millis(1500), longest: Duration::from_secs(12) };
 
 /// The store's answer to a transaction.
 ///
@@ -93,7 +95,9 @@ impl Session {
     pub(crate) fn start(link: Link, author: Option<&Author>) -> Session {
         let (sender, inbox) = mpsc::channel(MAX_QUEUED);
         let author = author.map(encode_author);
-        tokio::spawn(Sender { link, author, inbox, id: None, answered: 0, unanswered: VecDeque::new() }.run());
+        tokio::spawn(
+            Sender { link, author, inbox, id: None, answered: 0, unanswered: VecDeque::new(), stalls: 0 }.run(),
+        );
         Session(sender)
     }
 
@@ -125,6 +129,7 @@ struct Sender {
     /// The sequence number of the last transaction that got its answer.
     answered: u64,
     unanswered: VecDeque<Submission>,
+    stalls: u32,
 }
 
 impl Sender {
@@ -173,24 +178,35 @@ impl Sender {
         if let Some(id) = self.id {
             return Ok(id);
         }
-        let hello = self.link.hello().await?;
+        let hello = self.link.hello(false).await?;
         Ok(*self.id.insert(SessionId { epoch: hello.epoch, number: random_number(), opened: hello.revision }))
     }
 
     /// Serves one stream until it ends.
     async fn stream(&mut self) -> Result<()> {
         let id = self.session_id().await?;
-        let (requests, outgoing) = mpsc::channel(MAX_IN_FLIGHT);
-        let mut replies = self.link.call(self.link.rpc().commit(ReceiverStream::new(outgoing))).await?;
+        let mut requests = mpsc::channel(1).0;
+        let open = |mut rpc: crate::link::Rpc| {
+            let outgoing;
+            (requests, outgoing) = mpsc::channel(MAX_IN_FLIGHT);
+            async move { rpc.commit(ReceiverStream::new(outgoing)).await }
+        };
+        let (mut replies, route) = self.link.call(open).await?;
         for submission in std::mem::take(&mut self.unanswered) {
             self.send(id, submission, &requests);
         }
-        let mut is_open = true;
+        let (mut is_open, mut last_progress) = (true, Instant::now());
         let status = loop {
             if !is_open && self.unanswered.is_empty() {
                 return Ok(());
             }
+            let (is_waiting, stalled_at) = (!self.unanswered.is_empty(), last_progress + STALL.delay(self.stalls));
+            let answered_before = self.answered;
             tokio::select! {
+                () = async { tokio::time::sleep_until(stalled_at).await }, if is_waiting && self.link.member_count() > 1 => {
+                    self.stalls += 1;
+                    break Status::unavailable("it does not answer");
+                }
                 submission = self.inbox.recv(), if is_open && self.unanswered.len() < MAX_IN_FLIGHT => match submission {
                     Some(submission) => self.send(id, submission, &requests),
                     None => is_open = false,
@@ -206,8 +222,11 @@ impl Sender {
                     Err(status) => break status,
                 },
             }
+            if !is_waiting || self.answered != answered_before {
+                (last_progress, self.stalls) = (Instant::now(), 0);
+            }
         };
-        let error = self.link.error(status);
+        let error = route.error(status);
         if error.is_transient() {
             self.unanswered.iter_mut().for_each(|submission| submission.in_doubt = true);
         }

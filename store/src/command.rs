@@ -32,6 +32,17 @@ pub struct Batch {
     pub commands: Arc<[Command]>,
 }
 
+impl Batch {
+    /// An entry with no transaction, at which every member hashes its state.
+    pub fn mark() -> Batch {
+        Batch { time: Timestamp(0), commands: Arc::default() }
+    }
+
+    pub fn is_mark(&self) -> bool {
+        self.commands.is_empty()
+    }
+}
+
 impl fmt::Display for Batch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} transactions", self.commands.len())

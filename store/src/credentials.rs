@@ -7,7 +7,7 @@ use rcgen::{
     KeyPair, KeyUsagePurpose,
 };
 use serde::{Deserialize, Serialize};
-use tonic::transport::{Certificate, Identity, ServerTlsConfig};
+use tonic::transport::{Certificate, ClientTlsConfig, Identity, ServerTlsConfig};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
 /// A certificate and its key, as PEM.
@@ -42,9 +42,12 @@ impl Credentials {
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         let authority = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
 
-        let issue = |mut params: CertificateParams, role: Role, purpose| -> Result<Pair, rcgen::Error> {
+        let issue = |mut params: CertificateParams,
+                     role: Role,
+                     purposes: &[ExtendedKeyUsagePurpose]|
+         -> Result<Pair, rcgen::Error> {
             params.distinguished_name = subject(role.as_str(), Some(role));
-            params.extended_key_usages = vec![purpose];
+            params.extended_key_usages = purposes.to_vec();
             let key = KeyPair::generate()?;
             Ok(Pair { certificate: params.signed_by(&key, &authority)?.pem(), key: key.serialize_pem() })
         };
@@ -52,9 +55,9 @@ impl Credentials {
             server: issue(
                 CertificateParams::new([SERVER_NAME.into()])?,
                 Role::Store,
-                ExtendedKeyUsagePurpose::ServerAuth,
+                &[ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth],
             )?,
-            admin: issue(CertificateParams::default(), Role::Admin, ExtendedKeyUsagePurpose::ClientAuth)?,
+            admin: issue(CertificateParams::default(), Role::Admin, &[ExtendedKeyUsagePurpose::ClientAuth])?,
             authority: Pair { certificate: authority.pem(), key: authority.key().serialize_pem() },
         })
     }
@@ -66,9 +69,18 @@ impl Credentials {
             .client_ca_root(Certificate::from_pem(&self.authority.certificate))
     }
 
-    pub fn admin_config(&self, address: String) -> Config {
+    /// How one member calls another.
+    pub fn peer_tls(&self) -> ClientTlsConfig {
+        ClientTlsConfig::new()
+            .domain_name(SERVER_NAME)
+            .timeout(std::time::Duration::from_secs(2))
+            .identity(Identity::from_pem(&self.server.certificate, &self.server.key))
+            .ca_certificate(Certificate::from_pem(&self.authority.certificate))
+    }
+
+    pub fn admin_config(&self, addresses: Vec<String>) -> Config {
         Config {
-            addresses: vec![address],
+            addresses,
             authority: self.authority.certificate.clone(),
             certificate: self.admin.certificate.clone(),
             key: self.admin.key.clone(),

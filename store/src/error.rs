@@ -16,10 +16,16 @@ pub enum StoreError {
     Listen(SocketAddr, io::Error),
     #[error("{} has data format {found}, and this release reads up to {supported}; it is untouched, so run a newer omega", folder.display())]
     NewerFormat { folder: PathBuf, found: u32, supported: u32 },
-    #[error("the data folder {} is damaged: {problem}; put a copy in its place, or start afresh in another with --data", folder.display())]
+    #[error("the data folder {} is damaged: {problem}; if the cell has other members, replace this one with `omega member`, or else use `omega restore`", folder.display())]
     Damaged { folder: PathBuf, problem: String },
     #[error("cannot use {}: {cause}", path.display())]
     File { path: PathBuf, cause: io::Error },
+    #[error("{} holds something already, and is left as it is; name a new or empty folder", .0.display())]
+    NotEmpty(PathBuf),
+    #[error("cannot use the backup {}: {problem}; nothing was written", path.display())]
+    BadBackup { path: PathBuf, problem: String },
+    #[error("{0}")]
+    Refused(String),
     #[error("the store stopped: {0}")]
     Failed(String),
 }

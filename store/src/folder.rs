@@ -1,7 +1,8 @@
 //! The data folder: its lock, its format version and its small files.
 //!
-//! `cell.json` is written last, so a folder without it never held an acknowledged transaction.
+//! `cell.json` gets the member's incarnation last, so a folder without one never held an acknowledged transaction.
 
+use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind, Write};
@@ -17,17 +18,53 @@ use crate::database::Database;
 use crate::format::FORMAT_VERSION;
 use crate::raft::LogStore;
 
-const IDENTITY_FILE: &str = "cell.json";
-const CREDENTIALS_FILE: &str = "credentials.json";
+pub const IDENTITY_FILE: &str = "cell.json";
+pub const CREDENTIALS_FILE: &str = "credentials.json";
+const PEERS_FILE: &str = "peers.json";
 const ADMIN_FILE: &str = "admin.conf";
 const LOCK_FILE: &str = "store.lock";
 const LOG_FOLDER: &str = "raft";
 const STATE_FOLDER: &str = "state";
+const FIRST_MEMBER: u64 = 1;
 
-#[derive(Serialize, Deserialize)]
-struct CellFile {
-    format: u32,
-    id: String,
+/// Which member of which cell a folder belongs to.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Identity {
+    pub format: u32,
+    pub id: String,
+    pub epoch: u64,
+    pub member: u64,
+    /// Where the other members were told to find this one.
+    pub address: Option<String>,
+    /// The members that the epoch began with. It is empty for one that joined later.
+    pub founders: BTreeMap<u64, String>,
+    /// Drawn when the databases were made.
+    pub incarnation: Option<u64>,
+}
+
+fn random_number() -> u64 {
+    RandomState::new().hash_one(0)
+}
+
+impl Identity {
+    /// With no founders, the cell has one member, which is wherever it listens.
+    pub fn of_new_cell(mut founders: BTreeMap<u64, String>) -> Identity {
+        founders.entry(FIRST_MEMBER).or_default();
+        let id = format!("{:016x}", random_number());
+        Identity {
+            format: FORMAT_VERSION,
+            id,
+            epoch: 1,
+            member: FIRST_MEMBER,
+            address: None,
+            founders,
+            incarnation: None,
+        }
+    }
+
+    pub fn started(&self) -> Identity {
+        Identity { incarnation: Some(random_number()), ..self.clone() }
+    }
 }
 
 /// All that is sure to be in a later release's `cell.json`.
@@ -43,8 +80,10 @@ pub struct Folder {
 }
 
 pub struct Contents {
-    pub cell_id: String,
+    pub identity: Identity,
     pub credentials: Credentials,
+    /// Of every member that this one has heard of, itself included.
+    pub incarnations: BTreeMap<u64, u64>,
     pub log: LogStore,
     pub database: Database,
 }
@@ -62,49 +101,90 @@ impl Folder {
         }
     }
 
-    /// Opens the cell in this folder, or makes one.
-    pub fn open(&self) -> Result<Contents, StoreError> {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// `None` if the folder holds no cell.
+    pub fn identity(&self) -> Result<Option<Identity>, StoreError> {
         if let Some(Version { format: found }) = self.read(IDENTITY_FILE)?
             && found > FORMAT_VERSION
         {
             return Err(StoreError::NewerFormat { folder: self.path.clone(), found, supported: FORMAT_VERSION });
         }
-        let Some(cell) = self.read::<CellFile>(IDENTITY_FILE)? else { return self.create() };
+        self.read(IDENTITY_FILE)
+    }
+
+    pub fn found(&self, identity: &Identity, credentials: &Credentials) -> Result<(), StoreError> {
+        self.write(CREDENTIALS_FILE, credentials).and_then(|()| self.write(IDENTITY_FILE, identity))
+    }
+
+    /// Opens the cell in this folder, or makes one.
+    pub fn open(&self) -> Result<Contents, StoreError> {
+        let mut identity = self.identity()?.map_or_else(|| self.found_new_cell(), Ok)?;
         let credentials =
             self.read(CREDENTIALS_FILE)?.ok_or_else(|| self.damaged(format!("{CREDENTIALS_FILE} is missing")))?;
-        let (log, database) = self.open_databases(false)?;
-        Ok(Contents { cell_id: cell.id, credentials, log, database })
+        let (log, database) = self.open_databases(identity.incarnation.is_none())?;
+        if identity.incarnation.is_none() {
+            database.found(&identity).map_err(|error| self.damaged(error))?;
+            identity = identity.started();
+            self.write(IDENTITY_FILE, &identity)?;
+        }
+        let mut incarnations: BTreeMap<u64, u64> = self.read(PEERS_FILE)?.unwrap_or_default();
+        incarnations.extend(identity.incarnation.map(|number| (identity.member, number)));
+        Ok(Contents { identity, credentials, incarnations, log, database })
     }
 
-    fn create(&self) -> Result<Contents, StoreError> {
-        let (log, database) = self.open_databases(true)?;
-        if !log.is_blank().map_err(|error| self.damaged(error))? {
+    fn found_new_cell(&self) -> Result<Identity, StoreError> {
+        if [LOG_FOLDER, STATE_FOLDER].iter().any(|name| self.path.join(name).exists()) {
             return Err(self.damaged(format!("it holds a log, and {IDENTITY_FILE} is missing")));
         }
-        let cell_id = format!("{:016x}", RandomState::new().hash_one(&self.path));
-        let credentials = Credentials::generate(&cell_id).map_err(StoreError::failed)?;
-        self.write(CREDENTIALS_FILE, &credentials)?;
-        self.write(IDENTITY_FILE, &CellFile { format: FORMAT_VERSION, id: cell_id.clone() })?;
-        Ok(Contents { cell_id, credentials, log, database })
+        let identity = Identity::of_new_cell(BTreeMap::new());
+        self.found(&identity, &Credentials::generate(&identity.id).map_err(StoreError::failed)?).map(|()| identity)
     }
 
-    fn open_databases(&self, create: bool) -> Result<(LogStore, Database), StoreError> {
+    pub fn open_databases(&self, create: bool) -> Result<(LogStore, Database), StoreError> {
         let (log, state) = (self.path.join(LOG_FOLDER), self.path.join(STATE_FOLDER));
         for folder in [&log, &state] {
             if create {
                 // Objects can hold secrets, and the folder around these may be anyone's to read.
                 DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(StoreError::file(folder))?;
             } else if !folder.exists() {
-                return Err(self.damaged(format!("{} is missing", folder.display())));
+                let member = self.identity()?.map_or(FIRST_MEMBER, |identity| identity.member);
+                return Err(
+                    self.damaged(format!("{} is missing, so member {member} has lost its data", folder.display()))
+                );
             }
         }
         let log = LogStore::open(&log, create).map_err(StoreError::file(&log))?;
         Ok((log, Database::open(&state, create).map_err(StoreError::file(&state))?))
     }
 
-    /// Writes the file that lets an admin in, and returns its path.
-    pub fn write_admin_config(&self, config: &omega_wire::Config) -> Result<PathBuf, StoreError> {
-        self.write(ADMIN_FILE, config).map(|()| self.path.join(ADMIN_FILE))
+    /// From now on the member listens there unless it is told otherwise.
+    pub fn save_address(&self, address: &str) -> Result<(), StoreError> {
+        let identity = self.identity()?.ok_or_else(|| self.damaged(format!("{IDENTITY_FILE} is missing")))?;
+        self.write(IDENTITY_FILE, &Identity { address: Some(address.into()), ..identity })
+    }
+
+    pub fn save_incarnations(&self, incarnations: &BTreeMap<u64, u64>) -> Result<(), StoreError> {
+        self.write(PEERS_FILE, incarnations)
+    }
+
+    /// What a backup needs besides the state.
+    pub fn files(&self) -> Result<Vec<(&'static str, Vec<u8>)>, StoreError> {
+        let read = |name| {
+            fs::read(self.path.join(name)).map(|bytes| (name, bytes)).map_err(StoreError::file(&self.path.join(name)))
+        };
+        Ok(vec![read(IDENTITY_FILE)?, read(CREDENTIALS_FILE)?])
+    }
+
+    /// What the folder of a new member starts with.
+    pub fn files_for(&self, member: u64, address: String) -> Result<Vec<(&'static str, Vec<u8>)>, StoreError> {
+        let own = self.identity()?.ok_or_else(|| self.damaged(format!("{IDENTITY_FILE} is missing")))?;
+        let identity = Identity { member, address: Some(address), founders: BTreeMap::new(), incarnation: None, ..own };
+        let mut files = self.files()?;
+        files[0].1 = as_json(&identity);
+        Ok(files)
     }
 
     pub fn damaged(&self, problem: impl ToString) -> StoreError {
@@ -122,16 +202,33 @@ impl Folder {
         }
     }
 
-    /// Whole or not at all, durably, and for its owner's eyes only.
     fn write(&self, name: &str, value: &impl Serialize) -> Result<(), StoreError> {
-        let (path, partial) = (self.path.join(name), self.path.join(format!("{name}.partial")));
-        let write = || -> io::Result<()> {
-            let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&partial)?;
-            file.write_all((serde_json::to_string_pretty(value)? + "\n").as_bytes())?;
-            file.sync_all()?;
-            fs::rename(&partial, &path)?;
-            File::open(&self.path)?.sync_all()
-        };
-        write().map_err(StoreError::file(&path))
+        self.write_bytes(name, &as_json(value))
     }
+
+    pub fn write_bytes(&self, name: &str, bytes: &[u8]) -> Result<(), StoreError> {
+        write_file(&self.path, name, bytes)
+    }
+}
+
+/// Writes the file that lets an admin in, and returns its path.
+pub fn write_admin_config(folder: &Path, config: &omega_wire::Config) -> Result<PathBuf, StoreError> {
+    write_file(folder, ADMIN_FILE, &as_json(config)).map(|()| folder.join(ADMIN_FILE))
+}
+
+fn as_json(value: &impl Serialize) -> Vec<u8> {
+    (serde_json::to_string_pretty(value).expect("the folder's files are plain JSON") + "\n").into()
+}
+
+/// Whole or not at all, durably, and for its owner's eyes only. An unchanged file needs no room on a full disk.
+fn write_file(folder: &Path, name: &str, bytes: &[u8]) -> Result<(), StoreError> {
+    let (path, partial) = (folder.join(name), folder.join(format!("{name}.partial")));
+    let write = || -> io::Result<()> {
+        let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&partial)?;
+        file.write_all(bytes)?;
+        file.sync_all()?;
+        fs::rename(&partial, &path)?;
+        File::open(folder)?.sync_all()
+    };
+    if fs::read(&path).is_ok_and(|old| old == bytes) { Ok(()) } else { write().map_err(StoreError::file(&path)) }
 }

@@ -95,6 +95,13 @@ impl Hub {
         }
     }
 
+    /// The state has moved on without frames. Whoever watches one node must list it again.
+    pub fn jump_to(&self, revision: Revision) {
+        *self.ring.lock() = Ring { frames: VecDeque::new(), floor: revision, bytes: 0, revision };
+        self.node_watchers.lock().clear();
+        self.last_change.send_replace(revision);
+    }
+
     /// Waits for a change after `cursor`, and returns frames with the revision that they reach. `None` means that the
     /// ring no longer goes back that far.
     pub async fn pull(&self, cursor: Revision) -> Option<(Vec<Bytes>, Revision)> {

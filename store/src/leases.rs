@@ -1,7 +1,7 @@
 //! When each lease runs out. Renewals live only here, in the leader's memory; only grant and expiry are transactions.
 //!
 //! Invariant: a lease ends only after this store has watched a whole term of silence. So a store that has just
-//! started, or was suspended, gives every lease a full term.
+//! become the leader, or was suspended, gives every lease a full term.
 
 use std::time::{Duration, Instant};
 
@@ -24,9 +24,18 @@ struct Term {
 pub struct Leases {
     terms: HashMap<Uid, Term>,
     last_sweep: Option<Instant>,
+    raft_term: u64,
 }
 
 impl Leases {
+    /// What was heard under an earlier leadership says nothing, since renewals may have gone to another member since.
+    pub fn of_term(&mut self, raft_term: u64) -> &mut Leases {
+        if self.raft_term != raft_term {
+            *self = Leases { raft_term, ..Leases::default() };
+        }
+        self
+    }
+
     fn term(&mut self, lease: &Object, now: Instant) -> &mut Term {
         self.terms.entry(lease.uid()).or_insert_with(|| {
             let seconds = lease.body().to_value()["spec"]["leaseDurationSeconds"].as_u64();

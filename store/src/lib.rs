@@ -3,10 +3,13 @@
 //! Invariant: a transaction is acknowledged only after the log has synced it, and everything else on disk can be
 //! rebuilt from the last flushed state and the log. The store holds no policy.
 
+mod archive;
 mod command;
+mod consensus;
 mod credentials;
 mod database;
 mod error;
+mod export;
 mod folder;
 mod format;
 mod hub;
@@ -14,13 +17,17 @@ mod journal;
 mod leases;
 mod machine;
 mod member;
+mod peers;
 mod proposer;
 mod raft;
 mod replica;
 mod server;
 mod sessions;
+mod setup;
 mod standings;
+mod upkeep;
 
 pub use error::StoreError;
 pub use journal::Retention;
 pub use member::{Store, StoreOptions};
+pub use setup::{NewFolder, Restored, check_backup, init, restore};

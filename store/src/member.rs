@@ -1,28 +1,25 @@
 //! Starts and stops one member: its folder, Raft, the server and the upkeep between them.
 
 use std::io::ErrorKind;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use omega_cell::limits::MAX_OPERATIONS;
-use omega_cell::{Author, Group, Role, Transaction};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
-use tokio::time::{MissedTickBehavior, interval};
 use tokio_util::sync::CancellationToken;
 
-use crate::command::Command;
-use crate::folder::{Contents, Folder};
-use crate::proposer::{Proposer, now};
-use crate::raft::{self, LogStore, Raft};
+use crate::consensus::Consensus;
+use crate::folder::{Contents, Folder, IDENTITY_FILE, Identity};
+use crate::peers::Peers;
+use crate::raft::{self, Network};
 use crate::replica::Replica;
 use crate::server::{self, Service};
-use crate::{Retention, StoreError};
+use crate::{Retention, StoreError, upkeep};
 
-const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
+const DEFAULT_ADDRESS: &str = "127.0.0.1:7411";
 
 /// How to run a store.
 #[derive(Clone, Debug)]
@@ -30,8 +27,13 @@ const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 pub struct StoreOptions {
     /// The data folder. A cell is made there if it holds none.
     pub folder: PathBuf,
-    /// Where to serve clients. With port 0 the system chooses.
-    pub listen: SocketAddr,
+    /// Where to serve clients and members. With port 0 the system chooses. The default is the address that the member
+    /// was given when it got peers, or else port 7411 on loopback.
+    pub listen: Option<SocketAddr>,
+    /// Where others reach a store that is still alone, if not where it listens.
+    pub advertise: Option<String>,
+    /// With 64 MiB, this bounds the log between two flushes of the state, and so the replay after a crash.
+    pub entries_between_flushes: u64,
     /// How much of the journal to keep.
     pub retention: Retention,
     /// How often the journal is cut back to that.
@@ -40,9 +42,15 @@ pub struct StoreOptions {
 
 impl StoreOptions {
     /// The defaults, for this folder and address.
-    pub fn new(folder: impl Into<PathBuf>, listen: SocketAddr) -> StoreOptions {
-        let trim_interval = Duration::from_secs(30);
-        StoreOptions { folder: folder.into(), listen, retention: Retention::default(), trim_interval }
+    pub fn new(folder: impl Into<PathBuf>, listen: impl Into<Option<SocketAddr>>) -> StoreOptions {
+        StoreOptions {
+            folder: folder.into(),
+            listen: listen.into(),
+            advertise: None,
+            entries_between_flushes: 20_000,
+            retention: Retention::default(),
+            trim_interval: Duration::from_secs(30),
+        }
     }
 }
 
@@ -72,7 +80,8 @@ struct Serving {
 }
 
 impl Store {
-    /// Returns once the store has recovered all that it ever acknowledged, serves it, and has written `admin.conf`.
+    /// Returns once the store listens and has written `admin.conf`. One that is alone has also recovered all that it
+    /// ever acknowledged; one of several does not wait for the others.
     pub async fn start(options: StoreOptions) -> Result<Store, StoreError> {
         let (on_ready, ready) = oneshot::channel();
         let (on_end, mut ended) = oneshot::channel();
@@ -102,7 +111,7 @@ impl Store {
         failure(&mut self.ended).await
     }
 
-    /// Closes every connection, flushes the state and releases the folder.
+    /// Hands the leadership over, closes every connection, flushes the state and releases the folder.
     pub async fn stop(self) -> Result<(), StoreError> {
         self.thread.stop.cancel();
         self.ended.await.unwrap_or_else(|_| Err(StoreError::failed("it panicked")))
@@ -116,34 +125,50 @@ async fn failure(ended: &mut oneshot::Receiver<Result<(), StoreError>>) -> Store
 /// The store has a runtime of its own, so that no client in the same process can starve it, and so that dropping that
 /// runtime ends every connection.
 fn run(options: &StoreOptions, on_ready: oneshot::Sender<Serving>, stop: &CancellationToken) -> Result<(), StoreError> {
-    let folder = Folder::lock(&options.folder)?;
+    let folder = Arc::new(Folder::lock(&options.folder)?);
     let runtime = tokio::runtime::Builder::new_multi_thread().thread_name("store").enable_all().build();
     let runtime = runtime.map_err(StoreError::failed)?;
-    let listener = runtime.block_on(TcpListener::bind(options.listen)).map_err(|error| match error.kind() {
-        ErrorKind::AddrInUse => StoreError::AddressInUse(options.listen),
-        _ => StoreError::Listen(options.listen, error),
-    })?;
-    let address = listener.local_addr().map_err(|error| StoreError::Listen(options.listen, error))?;
-    let Contents { cell_id, credentials, log, database } = folder.open()?;
-    let replica = Replica::load(database).map_err(|error| folder.damaged(error))?;
+    let listener = runtime.block_on(listen(options.listen, folder.identity()?))?;
+    let address = listener.local_addr().map_err(StoreError::failed)?;
+    let Contents { identity, credentials, incarnations, log, database } = folder.open()?;
+    let replica = Replica::load(database, identity.epoch).map_err(|error| folder.damaged(error))?;
 
     let served = runtime.block_on(async {
-        let raft = raft::start(log.clone(), replica.clone(), reachable(address).to_string()).await?;
-        let service = Arc::new(Service::new(cell_id, replica.clone(), Proposer::start(raft.clone())));
-        let server = server::serve(service.clone(), credentials.server_tls(), listener)?;
-        let admin_config = folder.write_admin_config(&credentials.admin_config(reachable(address).to_string()))?;
-        drop(on_ready.send(Serving { address, admin_config }));
+        let Identity { id, epoch, member, .. } = identity;
+        let peers =
+            Arc::new(Peers::new(member, id.clone(), epoch, credentials.peer_tls(), folder.clone(), incarnations));
+        let raft = raft::start(member, log.clone(), Network::new(peers.clone()), replica.clone()).await?;
+        let advertised = options.advertise.clone().unwrap_or_else(|| reachable(address).to_string());
+        let consensus = Arc::new(Consensus::new(raft.clone(), peers));
+        let service =
+            Arc::new(Service::new(id, advertised, folder.clone(), credentials, replica.clone(), consensus.clone()));
+        let server = server::serve(service.clone(), listener)?;
+        drop(on_ready.send(Serving { address, admin_config: service.write_admin_config()? }));
+        let leave = async {
+            stop.cancelled().await;
+            consensus.hand_over().await;
+        };
         tokio::select! {
-            () = stop.cancelled() => raft.shutdown().await.map_err(StoreError::failed),
+            () = leave => raft.shutdown().await.map_err(StoreError::failed),
             error = server => Err(error),
             error = raft::failure(&raft) => Err(error),
-            error = sweep(&service, &raft, &log) => Err(error),
-            error = trim(&replica, options) => Err(error),
+            error = upkeep::run(&service, &log, options) => Err(error),
         }
     });
     drop(runtime);
     served?;
     replica.database.flush().map_err(StoreError::failed)
+}
+
+async fn listen(asked: Option<SocketAddr>, identity: Option<Identity>) -> Result<TcpListener, StoreError> {
+    let given = identity.and_then(|identity| identity.address).unwrap_or(DEFAULT_ADDRESS.into());
+    let address = asked.or_else(|| given.to_socket_addrs().ok()?.next()).ok_or_else(|| {
+        StoreError::Refused(format!("cannot resolve {given}, the address in {IDENTITY_FILE}; give one with --listen"))
+    })?;
+    TcpListener::bind(address).await.map_err(|error| match error.kind() {
+        ErrorKind::AddrInUse => StoreError::AddressInUse(address),
+        _ => StoreError::Listen(address, error),
+    })
 }
 
 /// An address on which a client on this machine finds a listener.
@@ -152,43 +177,4 @@ fn reachable(mut address: SocketAddr) -> SocketAddr {
         address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
     }
     address
-}
-
-/// Ends the leases and holds that have run out, and keeps the log short.
-async fn sweep(service: &Service, raft: &Raft, log: &LogStore) -> StoreError {
-    let mut ticks = interval(SWEEP_INTERVAL);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    loop {
-        ticks.tick().await;
-        service.replica.hub.forget_departed_watchers();
-        service.relay.forget_departed();
-        if log.has_grown()
-            && let Err(error) = raft.trigger().snapshot().await
-        {
-            return StoreError::failed(error);
-        }
-        let transaction = {
-            let cell = &service.replica.machine.read().cell;
-            service.replica.standings.lock().forget_ended_leases(cell);
-            let expired = service.leases.lock().sweep(cell, Instant::now());
-            let groups = expired.into_iter().map(|lease| Group::new().delete(lease)).chain(cell.end_holds(now()));
-            Transaction::new(cell.revision(), groups.take(MAX_OPERATIONS).collect())
-        };
-        if !transaction.groups.is_empty() {
-            let command = Command { id: None, author: Author::new(Role::Store, "store"), transaction };
-            // If this is lost, the next sweep finds the same.
-            drop(service.proposer.propose(command, 0).await.await);
-        }
-    }
-}
-
-async fn trim(replica: &Arc<Replica>, options: &StoreOptions) -> StoreError {
-    loop {
-        tokio::time::sleep(options.trim_interval).await;
-        let (replica, retention) = (replica.clone(), options.retention);
-        let trim = move || replica.database.journal().trim(replica.hub.revision(), now(), retention);
-        if let Err(error) = tokio::task::spawn_blocking(trim).await.unwrap_or_else(|panic| Err(panic.into())) {
-            return StoreError::failed(error);
-        }
-    }
 }

@@ -18,3 +18,17 @@ pub use table::Table;
 pub mod proto {
     tonic::include_proto!("omega.v1");
 }
+
+/// What the members of a store say to each other.
+pub mod peer {
+    tonic::include_proto!("omega.peer.v1");
+}
+
+/// In the metadata of an `UNAVAILABLE` from a member that does not lead: the leader's address.
+pub const LEADER_KEY: &str = "omega-leader";
+
+/// The words of the innermost error behind a failed call.
+pub fn root_cause(status: &tonic::Status) -> String {
+    let causes = std::iter::successors(std::error::Error::source(status), |error| error.source());
+    causes.last().map_or_else(|| status.message().into(), ToString::to_string)
+}

@@ -167,6 +167,12 @@ impl Worker {
 
 impl Engine for ControllerCore {
     fn update(&mut self, updates: Vec<Update>) -> Result<()> {
+        if updates.iter().any(Update::is_everything) {
+            // After a restore, the revisions that the answers name may never come.
+            let receipts =
+                self.workers.iter_mut().filter_map(|worker| worker.flight.as_mut()?.answer.as_mut()?.as_mut().ok());
+            receipts.for_each(|receipt| receipt.visible_at = Revision(0));
+        }
         follow(&mut self.cell, updates)?.iter().for_each(|delta| self.notice(delta));
         Ok(())
     }

@@ -266,6 +266,9 @@ impl SchedulerCore {
 impl Engine for SchedulerCore {
     fn update(&mut self, updates: Vec<Update>) -> Result<()> {
         self.lift_overlay();
+        if updates.iter().any(Update::is_everything) {
+            self.flights.forget_revisions();
+        }
         let deltas = follow(&mut self.cell, updates)?;
         self.notice(&deltas);
         self.changes.take_if(|changes| changes.len() + deltas.len() > MAX_KEPT_CHANGES);

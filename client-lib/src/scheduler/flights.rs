@@ -85,6 +85,14 @@ impl Flights {
         }
     }
 
+    /// After a restore, the revisions that the answers name may never come.
+    pub(super) fn forget_revisions(&mut self) {
+        self.flights
+            .iter_mut()
+            .filter(|flight| flight.answer.is_some())
+            .for_each(|flight| flight.answer = Some(Default::default()));
+    }
+
     /// The oldest, if a mirror at `revision` shows its outcome.
     pub(super) fn land(&mut self, revision: Revision) -> Option<Landed> {
         let flight =

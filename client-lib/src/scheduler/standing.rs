@@ -7,6 +7,7 @@ use omega_wire::proto;
 use serde::{Deserialize, Serialize};
 
 use super::roster::{Seat, leases, on_duty};
+use crate::link::rpc;
 use crate::{Client, Result};
 
 /// What a running instance says of itself, about once a second. The counts start with the instance.
@@ -119,7 +120,7 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn schedulers(&self, cell: &CellState) -> Result<Vec<Standing>> {
-        Ok(standings(cell, &self.link.call(self.link.rpc().schedulers(proto::SchedulersRequest {})).await?))
+        Ok(standings(cell, &self.link.call(rpc!(schedulers, proto::SchedulersRequest {})).await?.0))
     }
 
     /// Pauses the scheduler with this name, or resumes it, and says whether that changed anything.

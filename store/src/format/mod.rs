@@ -4,6 +4,7 @@
 //! [`stored`] never change; they only gain enum variants at the end.
 
 mod pack;
+pub mod peer;
 pub mod stored;
 #[cfg(test)]
 mod tests;
@@ -15,8 +16,10 @@ use bincode::config::{self, Configuration, Limit, LittleEndian, Varint};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use pack::{Packer, pack_batch, pack_log_id, pack_membership, pack_record, pack_session};
-pub use unpack::{Interned, Unpacker, unpack_batch, unpack_log_id, unpack_membership, unpack_record, unpack_session};
+pub use pack::{Packer, pack_entry, pack_log_id, pack_membership, pack_record, pack_session, pack_vote};
+pub use unpack::{
+    Interned, Unpacker, unpack_entry, unpack_log_id, unpack_membership, unpack_record, unpack_session, unpack_vote,
+};
 
 /// Of the data folder, and the first byte of every value in it.
 pub const FORMAT_VERSION: u32 = 1;

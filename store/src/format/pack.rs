@@ -7,10 +7,11 @@ use omega_cell::{
     Record, Refusal, Round, Spec, Stamp, Status,
 };
 use omega_wire::Table;
+use openraft::EntryPayload;
 
-use super::stored::{self, Index, Packed, Part};
+use super::stored::{self, Index, Packed, Part, Payload};
 use crate::command::{Batch, Command};
-use crate::raft::{LogId, Membership};
+use crate::raft::{Entry, LogId, Membership, Vote};
 use crate::sessions::Session;
 
 pub fn pack_batch(batch: &Batch) -> Packed<stored::Batch> {
@@ -37,6 +38,19 @@ pub fn pack_session(session: &Session) -> stored::Session {
 
 pub fn pack_log_id(id: &LogId) -> stored::LogId {
     stored::LogId { term: id.leader_id.term, leader: id.leader_id.node_id, index: id.index }
+}
+
+pub fn pack_vote(vote: &Vote) -> stored::Vote {
+    stored::Vote { term: vote.leader_id.term, leader: vote.leader_id.node_id, committed: vote.committed }
+}
+
+pub fn pack_entry(entry: &Entry) -> stored::LogEntry {
+    let payload = match &entry.payload {
+        EntryPayload::Blank => Payload::Blank,
+        EntryPayload::Normal(batch) => Payload::Batch(pack_batch(batch)),
+        EntryPayload::Membership(membership) => Payload::Membership(pack_membership(membership)),
+    };
+    stored::LogEntry(pack_log_id(&entry.log_id), payload)
 }
 
 pub fn pack_membership(membership: &Membership) -> stored::Membership {

@@ -6,7 +6,9 @@ mod sample;
 
 use omega_cell::{Author, Group, Record, Revision, Role, Timestamp, Transaction};
 
+use super::pack::pack_batch;
 use super::stored::Payload;
+use super::unpack::unpack_batch;
 use super::*;
 use crate::command::{Batch, Command, TransactionId};
 

@@ -11,12 +11,12 @@ use omega_cell::{
     Marks, Object, ObjectParts, Operation, Outcome, Owner, Placement, Priority, Record, Refusal, Revision, Role, Round,
     Rule, Shortfall, Spec, Stamp, Status, Stop, StopReason, Timestamp, Transaction, Uid, Winner,
 };
-use openraft::BasicNode;
+use openraft::{BasicNode, EntryPayload};
 
 use super::corrupt;
-use super::stored::{self, Index, Packed, Part};
+use super::stored::{self, Index, Packed, Part, Payload};
 use crate::command::{Batch, Command, Position, TransactionId};
-use crate::raft::{LeaderId, LogId, Membership};
+use crate::raft::{Entry, LeaderId, LogId, Membership, Vote};
 use crate::sessions::Session;
 
 pub fn unpack_batch(Packed(shared, batch): Packed<stored::Batch>) -> Result<Batch> {
@@ -42,6 +42,19 @@ pub fn unpack_session(session: stored::Session) -> Session {
 
 pub fn unpack_log_id(id: stored::LogId) -> LogId {
     LogId::new(LeaderId { term: id.term, node_id: id.leader }, id.index)
+}
+
+pub fn unpack_vote(vote: stored::Vote) -> Vote {
+    Vote { leader_id: LeaderId { term: vote.term, node_id: vote.leader }, committed: vote.committed }
+}
+
+pub fn unpack_entry(stored::LogEntry(log_id, payload): stored::LogEntry) -> Result<Entry> {
+    let payload = match payload {
+        Payload::Blank => EntryPayload::Blank,
+        Payload::Batch(batch) => EntryPayload::Normal(unpack_batch(batch)?),
+        Payload::Membership(membership) => EntryPayload::Membership(unpack_membership(membership)?),
+    };
+    Ok(Entry { log_id: unpack_log_id(log_id), payload })
 }
 
 pub fn unpack_membership(membership: stored::Membership) -> Result<Membership> {

@@ -15,15 +15,14 @@ use std::thread::{self, JoinHandle};
 use crossbeam::channel;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::VoteOf;
-use openraft::{EntryPayload, LogState, OptionalSend, RaftLogReader, Vote};
+use openraft::{LogState, OptionalSend, RaftLogReader};
 use parking_lot::Mutex;
 use rocksdb::{DB, WriteBatch};
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
-use super::{Entry, LeaderId, LogId, Types};
+use super::{Entry, LogId, Types};
 use crate::database;
-use crate::format::stored::{self, Payload};
 use crate::format::{self, pack_log_id, unpack_log_id};
 
 // Entries sort after the other two keys.
@@ -75,23 +74,8 @@ fn entry_key(index: u64) -> [u8; 9] {
     key
 }
 
-fn encode_entry(entry: &Entry) -> Vec<u8> {
-    let payload = match &entry.payload {
-        EntryPayload::Blank => Payload::Blank,
-        EntryPayload::Normal(batch) => Payload::Batch(format::pack_batch(batch)),
-        EntryPayload::Membership(membership) => Payload::Membership(format::pack_membership(membership)),
-    };
-    format::encode(&stored::LogEntry(pack_log_id(&entry.log_id), payload))
-}
-
 fn decode_entry(bytes: &[u8]) -> Result<Entry> {
-    let stored::LogEntry(log_id, payload) = format::decode(bytes)?;
-    let payload = match payload {
-        Payload::Blank => EntryPayload::Blank,
-        Payload::Batch(batch) => EntryPayload::Normal(format::unpack_batch(batch)?),
-        Payload::Membership(membership) => EntryPayload::Membership(format::unpack_membership(membership)?),
-    };
-    Ok(Entry { log_id: unpack_log_id(log_id), payload })
+    format::unpack_entry(format::decode(bytes)?)
 }
 
 impl LogStore {
@@ -105,18 +89,6 @@ impl LogStore {
         let thread = thread::Builder::new().name("log-sync".into()).spawn(move || sync_on_request(&synced, &inbox))?;
         let syncer = Some((requests, thread));
         Ok(LogStore(Arc::new(Shared { database, newest: Mutex::default(), appended_bytes: AtomicU64::new(0), syncer })))
-    }
-
-    /// Whether Raft has never written here.
-    pub fn is_blank(&self) -> Result<bool> {
-        Ok(self
-            .0
-            .database
-            .iterator(rocksdb::IteratorMode::Start)
-            .next()
-            .transpose()
-            .map_err(io::Error::other)?
-            .is_none())
     }
 
     /// Whether so much has been appended, since this last said so, that the state should be flushed and the log purged.
@@ -179,11 +151,7 @@ impl RaftLogReader<Types> for LogStore {
     }
 
     async fn read_vote(&mut self) -> Result<Option<VoteOf<Types>>> {
-        let vote = self.get::<stored::Vote>(&VOTE)?;
-        Ok(vote.map(|vote| Vote {
-            leader_id: LeaderId { term: vote.term, node_id: vote.leader },
-            committed: vote.committed,
-        }))
+        Ok(self.get(&VOTE)?.map(format::unpack_vote))
     }
 }
 
@@ -207,10 +175,8 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn save_vote(&mut self, vote: &VoteOf<Types>) -> Result<()> {
-        let vote =
-            stored::Vote { term: vote.leader_id.term, leader: vote.leader_id.node_id, committed: vote.committed };
         let mut batch = WriteBatch::default();
-        batch.put(VOTE, format::encode(&vote));
+        batch.put(VOTE, format::encode(&format::pack_vote(vote)));
         self.write_durably(batch).await
     }
 
@@ -221,7 +187,7 @@ impl RaftLogStorage<Types> for LogStore {
     {
         let mut batch = WriteBatch::default();
         for entry in entries {
-            batch.put(entry_key(entry.log_id.index), encode_entry(&entry));
+            batch.put(entry_key(entry.log_id.index), format::encode(&format::pack_entry(&entry)));
             let mut newest = self.0.newest.lock();
             if newest.back().is_some_and(|last| last.log_id.index + 1 != entry.log_id.index) {
                 newest.clear();

@@ -2,18 +2,24 @@
 
 mod log;
 mod network;
+mod purge;
 mod state_machine;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use openraft::network::NetSnapshot;
+use openraft::storage::RaftLogStorage;
 use openraft::type_config::alias;
-use openraft::{BasicNode, Config, ReadPolicy, SnapshotPolicy};
+use openraft::{BasicNode, Config, RaftNetworkFactory, SnapshotPolicy};
 
 pub use self::log::LogStore;
+pub use self::network::Network;
+pub use self::purge::Flushes;
+pub use self::state_machine::Image;
 use self::state_machine::StateMachine;
 use crate::StoreError;
 use crate::command::{Batch, Reply};
@@ -27,38 +33,52 @@ pub type LogId = alias::LogIdOf<Types>;
 pub type LeaderId = alias::LeaderIdOf<Types>;
 pub type Membership = openraft::Membership<u64, BasicNode>;
 pub type StoredMembership = alias::StoredMembershipOf<Types>;
+pub type Vote = alias::VoteOf<Types>;
 
-const FIRST_MEMBER: u64 = 1;
-/// With [`LogStore::has_grown`], this bounds the log, and the replay after a crash.
-const ENTRIES_BETWEEN_FLUSHES: u64 = 20_000;
+pub const HEARTBEAT: Duration = Duration::from_millis(100);
+/// A follower stands for election after the longest of these, which is the leader's lease, and then a random one.
+/// That is 750 to 900 ms of silence: seven heartbeats, on a machine that is too busy to send some.
+pub const ELECTION_TIMEOUT: Range<Duration> = Duration::from_millis(300)..Duration::from_millis(450);
 
 fn config() -> Config {
+    let millis = |duration: Duration| duration.as_millis() as u64;
     Config {
-        heartbeat_interval: 100,
-        election_timeout_min: 500,
-        election_timeout_max: 1000,
-        // Ticks drive only heartbeats and elections. The only member needs neither, and would wake 50 times a second.
-        enable_tick: false,
+        heartbeat_interval: millis(HEARTBEAT),
+        election_timeout_min: millis(ELECTION_TIMEOUT.start),
+        election_timeout_max: millis(ELECTION_TIMEOUT.end),
+        // A member that was cut off, or has just started, does not unseat a leader that the others follow.
+        enable_pre_vote: Some(true),
+        // A leader that can send and not receive falls silent, so that the others elect another.
+        quorum_loss_probe_interval: Some(millis(3 * ELECTION_TIMEOUT.end)),
         // With the default, a restarted leader resumes its old term and reuses log ids, which loses acknowledged writes.
         enable_leader_restore: Some(false),
-        snapshot_policy: SnapshotPolicy::LogsSinceLast(ENTRIES_BETWEEN_FLUSHES),
-        // The only member has no follower to keep entries for.
-        max_in_snapshot_log_to_keep: 0,
+        backoff: "20ms 40ms ...200ms".into(),
+        // The upkeep decides when to flush and what to purge, since it knows who is catching up.
+        snapshot_policy: SnapshotPolicy::Never,
+        max_in_snapshot_log_to_keep: u64::MAX,
         ..Config::default()
     }
 }
 
-/// Returns once this member leads and has applied all that its log holds.
-pub async fn start(log: LogStore, replica: Arc<Replica>, address: String) -> Result<Raft, StoreError> {
+/// The only voter of a cell returns once it leads and has applied all that its log holds. Any other returns at once.
+pub async fn start<N>(
+    member: u64,
+    log: impl RaftLogStorage<Types>,
+    network: N,
+    replica: Arc<Replica>,
+) -> Result<Raft, StoreError>
+where
+    N: RaftNetworkFactory<Types>,
+    N::Network: NetSnapshot<Types, SnapshotData = Image>,
+{
     let config = Arc::new(config().validate().map_err(StoreError::failed)?);
-    let raft = Raft::new(FIRST_MEMBER, config, network::NoPeers, log, StateMachine::new(replica));
-    let raft = raft.await.map_err(StoreError::failed)?;
-    if raft.is_initialized().await.map_err(StoreError::failed)? {
-        // The only voter has nobody to wait for.
-        raft.trigger().elect(false).await.map_err(StoreError::failed)?;
-    } else {
-        raft.initialize(BTreeMap::from([(FIRST_MEMBER, BasicNode::new(address))])).await.map_err(StoreError::failed)?;
+    let raft = Raft::new(member, config, network, log, StateMachine::new(replica)).await.map_err(StoreError::failed)?;
+    let is_only_voter =
+        move |state: &openraft::RaftState<Types>| state.membership_state.effective().voter_ids().eq([member]);
+    if !raft.with_raft_state(is_only_voter).await.map_err(StoreError::failed)? {
+        return Ok(raft);
     }
+    raft.trigger().elect(false).await.map_err(StoreError::failed)?;
     // A long replay is no fault, so only a failure ends this wait.
     let leads = |metrics: &openraft::RaftMetrics<Types>| {
         let own_term_applied =
@@ -67,7 +87,6 @@ pub async fn start(log: LogStore, replica: Arc<Replica>, address: String) -> Res
     };
     let metrics = raft.wait(Some(Duration::from_secs(u32::MAX.into()))).metrics(leads, "leads").await;
     metrics.map_err(StoreError::failed)?.running_state.map_err(StoreError::failed)?;
-    raft.ensure_linearizable(ReadPolicy::ReadIndex).await.map_err(StoreError::failed)?;
     Ok(raft)
 }
 

@@ -1,52 +1,250 @@
-//! The network of a cell with one member: Raft never has anybody to call.
+//! Raft's calls to other members, over gRPC.
 
-use std::io;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, Stream, StreamExt, stream};
+use omega_wire::peer::Envelope;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
-use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse};
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, StreamAppendError, StreamAppendResult,
+    TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
+};
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
-use openraft::{BasicNode, OptionalSend, RaftNetworkFactory, RaftNetworkV2};
+use openraft::{AnyError, BasicNode, OptionalSend, RaftNetworkFactory, RaftNetworkV2};
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Status;
+use tonic::transport::Channel;
 
-use super::Types;
-use super::state_machine::Flushed;
+use super::{Image, LogId, Types};
+use crate::format::peer::{Answer, Append, Appended, Candidacy, Heading, Question};
+use crate::format::{pack_log_id, pack_membership, pack_vote, unpack_log_id, unpack_vote};
+use crate::peers::{Peers, open, rpc, seal};
 
-pub struct NoPeers;
+/// Sent on one stream and not yet taken by the connection.
+const MAX_QUEUED_APPENDS: usize = 16;
+const VOTE_PATIENCE: Duration = Duration::from_secs(1);
 
-fn unreachable() -> Unreachable<Types> {
-    Unreachable::new(&io::Error::other("this cell has one member"))
+#[derive(Clone)]
+pub struct Network {
+    peers: Arc<Peers>,
+    /// The last committed entry that each member has acknowledged. It can never rightly lack that again.
+    acknowledged: Arc<Mutex<BTreeMap<u64, LogId>>>,
 }
 
-impl RaftNetworkFactory<Types> for NoPeers {
-    type Network = NoPeers;
-
-    async fn new_client(&mut self, _: u64, _: &BasicNode) -> NoPeers {
-        NoPeers
+impl Network {
+    pub fn new(peers: Arc<Peers>) -> Network {
+        Network { peers, acknowledged: Arc::default() }
     }
 }
 
-impl RaftNetworkV2<Types> for NoPeers {
-    type SnapshotData = Flushed;
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Line;
+
+    /// Raft asks for one for entries and another for heartbeats, so a heartbeat never queues behind a large entry.
+    async fn new_client(&mut self, member: u64, node: &BasicNode) -> Line {
+        Line { network: self.clone(), member, address: node.addr.clone(), channel: self.peers.connect(&node.addr) }
+    }
+}
+
+pub struct Line {
+    network: Network,
+    member: u64,
+    address: String,
+    channel: Result<Channel, Status>,
+}
+
+impl Line {
+    fn failed(&self, status: &Status) -> Unreachable<Types> {
+        self.network.peers.note(self.member, &self.address, Some(status));
+        Unreachable::new(&AnyError::error(status.message()))
+    }
+
+    async fn ask(&self, question: Question) -> Result<Answer, RPCError<Types>> {
+        let answer = self.network.peers.ask(self.member, &self.address, &question, VOTE_PATIENCE).await;
+        answer.map_err(|status| self.failed(&status).into())
+    }
+
+    async fn canvass(&self, question: Question) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        match self.ask(question).await? {
+            Answer::Vote { vote, is_granted, last } => {
+                Ok(VoteResponse::new(unpack_vote(vote), last.map(unpack_log_id), is_granted))
+            }
+            Answer::NoMember => {
+                let peers = &self.network.peers;
+                let news =
+                    format!("member {} has been removed from its cell; its data folder can be deleted", peers.own_id);
+                peers.disowned.send_replace(Some(news));
+                Err(Unreachable::new(&AnyError::error("this member has been removed")).into())
+            }
+            _ => Err(self.failed(&Status::internal("it answers another question")).into()),
+        }
+    }
+
+    /// `known` is what the member had acknowledged before this call began.
+    fn judge(
+        &self,
+        answer: Result<Envelope, Status>,
+        known: Option<LogId>,
+    ) -> Result<StreamAppendResult<Types>, Status> {
+        let answer = answer?;
+        if answer.introduction.is_some() {
+            self.network.peers.recognise(answer.introduction.as_ref())?;
+        }
+        let result = open::<Appended>(&answer)?.unpack();
+        match (&result, known) {
+            // openraft would stop the leader for this.
+            (Err(StreamAppendError::Conflict(lacking)), Some(known))
+                if lacking.index <= known.index && lacking.leader_id <= known.leader_id =>
+            {
+                let problem =
+                    "it has lost entries that it had acknowledged, as an old copy of its folder would; remove it";
+                return Err(Status::failed_precondition(problem));
+            }
+            _ => self.network.peers.note(self.member, &self.address, None),
+        }
+        Ok(result)
+    }
+
+    async fn append(
+        &self,
+        requests: impl Stream<Item = AppendEntriesRequest<Types>> + Send + 'static,
+    ) -> Result<BoxStream<'_, Result<StreamAppendResult<Types>, RPCError<Types>>>, Status> {
+        let (mut introduction, known) = (Some(self.network.peers.introduction(self.member)), self.known());
+        let committed = Arc::new(Mutex::new(None));
+        let seen = committed.clone();
+        let envelopes = requests.map(move |request| {
+            *seen.lock() = request.leader_commit;
+            seal(introduction.take(), &Append::pack(&request))
+        });
+        // Raft's stream reads the log when it is polled, so it must end with this call and not live on in the connection.
+        let (sender, queued) = mpsc::channel(MAX_QUEUED_APPENDS);
+        let feed = async move {
+            let mut envelopes = std::pin::pin!(envelopes);
+            while let Some(envelope) = envelopes.next().await
+                && sender.send(envelope).await.is_ok()
+            {}
+        };
+        let feeding = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(feed));
+        let answers = rpc(self.channel.clone()?).append(ReceiverStream::new(queued)).await?.into_inner();
+        let judge = move |answer| {
+            let _feeding = &feeding;
+            let result = self.judge(answer, known).map_err(|status| self.failed(&status))?;
+            if let (Ok(Some(matched)), Some(committed)) = (&result, *committed.lock()) {
+                let safe = (*matched).min(committed);
+                self.network
+                    .acknowledged
+                    .lock()
+                    .entry(self.member)
+                    .and_modify(|it| *it = safe.max(*it))
+                    .or_insert(safe);
+            }
+            Ok(result)
+        };
+        Ok(answers.map(judge).boxed())
+    }
+
+    fn known(&self) -> Option<LogId> {
+        self.network.acknowledged.lock().get(&self.member).copied()
+    }
+
+    async fn send_snapshot(
+        &self,
+        vote: VoteOf<Types>,
+        snapshot: SnapshotOf<Types, Image>,
+    ) -> Result<VoteOf<Types>, Status> {
+        let (Image::Outgoing(pieces), meta) = (snapshot.snapshot, snapshot.meta) else {
+            return Err(Status::internal("the snapshot is not one to send"));
+        };
+        let members = &meta.last_membership;
+        let heading = Heading {
+            vote: pack_vote(&vote),
+            applied: meta.last_log_id.as_ref().map(pack_log_id),
+            membership: (members.log_id().as_ref().map(pack_log_id), pack_membership(members.membership())),
+        };
+        let heading = seal(Some(self.network.peers.introduction(self.member)), &heading);
+        // If the reading fails, the archive lacks its checksum and is refused.
+        let pieces = ReceiverStream::new(pieces)
+            .filter_map(async |piece| Some(Envelope { introduction: None, content: piece.ok()? }));
+        tracing::info!("sending member {} a snapshot", self.member);
+        let answer = rpc(self.channel.clone()?).install(stream::iter([heading]).chain(pieces)).await?.into_inner();
+        match self.network.peers.recognise(answer.introduction.as_ref()).and_then(|_| open(&answer))? {
+            Answer::Installed(vote) => Ok(unpack_vote(vote)),
+            _ => Err(Status::internal("it answers another question")),
+        }
+    }
+}
+
+impl RaftNetworkV2<Types> for Line {
+    type SnapshotData = Image;
 
     async fn append_entries(
         &mut self,
-        _: AppendEntriesRequest<Types>,
+        request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        Err(unreachable().into())
+        let mut answers = self.append(stream::iter([request])).await.map_err(|status| self.failed(&status))?;
+        Ok(match answers.next().await.ok_or_else(|| self.failed(&Status::unavailable("it closed the stream")))?? {
+            Ok(_) => AppendEntriesResponse::Success,
+            Err(StreamAppendError::Conflict(_)) => AppendEntriesResponse::Conflict,
+            Err(StreamAppendError::HigherVote(vote)) => AppendEntriesResponse::HigherVote(vote),
+        })
     }
 
-    async fn vote(&mut self, _: VoteRequest<Types>, _: RPCOption) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        Err(unreachable().into())
+    /// Pipelined. It has no deadline, since a sync may take long; pings end a connection that has gone dead.
+    fn stream_append<'s, S>(
+        &'s mut self,
+        requests: S,
+        _: RPCOption,
+    ) -> BoxFuture<'s, Result<BoxStream<'s, Result<StreamAppendResult<Types>, RPCError<Types>>>, RPCError<Types>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + OptionalSend + Unpin + 'static,
+    {
+        let line = &*self;
+        async move { line.append(requests).await.map_err(|status| line.failed(&status).into()) }.boxed()
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.canvass(Question::Vote(Candidacy::pack(&request))).await
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.canvass(Question::PreVote(Candidacy::pack(&request))).await
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let (vote, last) = (pack_vote(request.from_leader()), request.last_log_id().map(pack_log_id));
+        self.ask(Question::HandOver { vote, to: *request.to_node_id(), last }).await.map(|_| Ok(()))
     }
 
     async fn full_snapshot(
         &mut self,
-        _: VoteOf<Types>,
-        _: SnapshotOf<Types, Flushed>,
-        _: impl Future<Output = ReplicationClosed> + OptionalSend + 'static,
+        vote: VoteOf<Types>,
+        snapshot: SnapshotOf<Types, Image>,
+        cancel: impl Future<Output = ReplicationClosed> + OptionalSend + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        Err(unreachable().into())
+        tokio::select! {
+            closed = cancel => Err(closed.into()),
+            sent = self.send_snapshot(vote, snapshot) => sent.map(SnapshotResponse::new).map_err(|status| self.failed(&status).into()),
+        }
     }
 }

@@ -1,4 +1,7 @@
-//! Feeds committed entries to the replica. A snapshot is a flush of its database, after which the log may be purged.
+//! Feeds committed entries to the replica.
+//!
+//! To Raft, building a snapshot is a flush of the replica's database, after which the log may be purged. What is sent
+//! to another member is read from that database as it stands.
 
 use std::io;
 use std::sync::Arc;
@@ -6,35 +9,62 @@ use std::sync::Arc;
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
-use openraft::{OptionalSend, RaftSnapshotBuilder, Snapshot, SnapshotMeta};
-use parking_lot::Mutex;
+use openraft::{EntryPayload, OptionalSend, RaftSnapshotBuilder, Snapshot, SnapshotMeta};
+use tempfile::TempPath;
+use tokio::runtime::{Handle, RuntimeFlavor};
 
-use super::{LogId, StoredMembership, Types};
+use super::{Entry, LogId, StoredMembership, Types};
+use crate::command::Reply;
+use crate::database::Applied;
+use crate::export::{self, Pieces};
 use crate::replica::Replica;
 
-/// Stands for the state in this member's own database.
-pub struct Flushed;
+/// Enough for resends and for watchers that come from another member. More would only slow a slow link.
+const SNAPSHOT_JOURNAL_BYTES: u64 = 64 << 20;
+/// An entry with more operations than this is applied without holding up the tasks that answer heartbeats.
+const MAX_INLINE_OPERATIONS: usize = 256;
+
+pub enum Image {
+    /// Stands for the state in this member's own database.
+    Flushed,
+    Outgoing(Pieces),
+    /// An archive that has been checked and synced.
+    Received(TempPath),
+}
 
 #[derive(Clone)]
 pub struct StateMachine {
     replica: Arc<Replica>,
-    flushed: Arc<Mutex<SnapshotMetaOf<Types>>>,
 }
 
-fn position(replica: &Replica) -> SnapshotMetaOf<Types> {
-    let applied = replica.applied();
+fn meta_of(applied: Applied) -> SnapshotMetaOf<Types> {
     SnapshotMeta { last_log_id: applied.log_id, last_membership: applied.membership }
 }
 
 impl StateMachine {
-    /// What a replica has just loaded came from the disk, so it counts as flushed.
     pub fn new(replica: Arc<Replica>) -> StateMachine {
-        StateMachine { flushed: Arc::new(Mutex::new(position(&replica))), replica }
+        StateMachine { replica }
+    }
+
+    async fn apply_entry(&self, entry: Entry) -> io::Result<Vec<Reply>> {
+        let EntryPayload::Normal(batch) = &entry.payload else { return self.replica.apply(entry) };
+        let (index, is_mark) = (entry.log_id.index, batch.is_mark());
+        let groups = batch.commands.iter().flat_map(|command| &command.transaction.groups);
+        let is_large = groups.map(|group| group.size()).sum::<usize>() > MAX_INLINE_OPERATIONS;
+        let replies = if is_large && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread {
+            tokio::task::block_in_place(|| self.replica.apply(entry))
+        } else {
+            self.replica.apply(entry)
+        }?;
+        if is_mark {
+            self.replica.remember_hash(index, export::hash(&self.replica).await?);
+        }
+        Ok(replies)
     }
 }
 
 impl RaftStateMachine<Types> for StateMachine {
-    type SnapshotData = Flushed;
+    type SnapshotData = Image;
     type SnapshotBuilder = StateMachine;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
@@ -47,7 +77,7 @@ impl RaftStateMachine<Types> for StateMachine {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + OptionalSend,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
-            let replies = self.replica.apply(entry)?;
+            let replies = self.apply_entry(entry).await?;
             if let Some(responder) = responder {
                 responder.send(replies);
             }
@@ -59,26 +89,27 @@ impl RaftStateMachine<Types> for StateMachine {
         self.clone()
     }
 
-    async fn install_snapshot(&mut self, _: &SnapshotMetaOf<Types>, _: Flushed) -> io::Result<()> {
-        Err(io::Error::other("the log has been purged beyond the state, and there is no other member to ask"))
+    async fn install_snapshot(&mut self, _: &SnapshotMetaOf<Types>, image: Image) -> io::Result<()> {
+        let Image::Received(archive) = image else {
+            return Err(io::Error::other("the log has been purged beyond the state"));
+        };
+        let replica = self.replica.clone();
+        tokio::task::spawn_blocking(move || replica.install(archive)).await?
     }
 
-    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Flushed>>> {
-        let meta = self.flushed.lock().clone();
-        Ok(meta.last_log_id.map(|_| Snapshot { meta, snapshot: Flushed }))
+    /// At the start Raft takes this for flushed, which it is, since it has just been read from the disk.
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Image>>> {
+        let (applied, pieces) = export::export(&self.replica, Vec::new(), SNAPSHOT_JOURNAL_BYTES).await?;
+        Ok(applied.log_id.map(|_| Snapshot { meta: meta_of(applied), snapshot: Image::Outgoing(pieces) }))
     }
 }
 
 impl RaftSnapshotBuilder<Types> for StateMachine {
-    type SnapshotData = Flushed;
+    type SnapshotData = Image;
 
-    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Flushed>> {
+    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Image>> {
         let replica = self.replica.clone();
-        // The position is read first: the flush then covers at least that much.
-        let flush = move || Ok((position(&replica), replica.database.flush()?));
-        let flushed: io::Result<_> = tokio::task::spawn_blocking(flush).await?;
-        let (meta, ()) = flushed?;
-        *self.flushed.lock() = meta.clone();
-        Ok(Snapshot { meta, snapshot: Flushed })
+        let applied = tokio::task::spawn_blocking(move || replica.flush()).await??;
+        Ok(Snapshot { meta: meta_of(applied), snapshot: Image::Flushed })
     }
 }

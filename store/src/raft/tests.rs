@@ -1,19 +1,15 @@
 use std::path::Path;
 
-use omega_cell::{Author, Draft, Group, Key, Revision, Role, Timestamp};
 use openraft::StorageError;
-use openraft::storage::RaftLogStorage;
 use openraft::testing::log::{StoreBuilder, Suite};
-use serde_json::json;
 use tempfile::TempDir;
 
 use super::*;
-use crate::command::Command;
 use crate::database::Database;
 
 fn open(folder: &Path) -> (LogStore, Arc<Replica>) {
     let log = LogStore::open(&folder.join("log"), true).unwrap();
-    (log, Replica::load(Database::open(&folder.join("state"), true).unwrap()).unwrap())
+    (log, Replica::load(Database::open(&folder.join("state"), true).unwrap(), 1).unwrap())
 }
 
 struct Builder;
@@ -51,38 +47,4 @@ suite! {
     initial_logs get_log_state get_log_id last_id_in_log last_applied_state purge_logs_upto_0 purge_logs_upto_5
     purge_logs_upto_20 delete_logs_after_11 delete_logs_after_5 delete_logs_after_0 delete_logs_after_none
     append_to_log snapshot_meta snapshot_meta_optional apply_single apply_multiple
-}
-
-async fn create(raft: &Raft, name: &str) {
-    let transaction = Group::new().create(Draft::new(Key::new("Note", "default", name), json!({}))).into();
-    let command = Command { id: None, author: Author::new(Role::Admin, "admin"), transaction };
-    raft.client_write(Batch { time: Timestamp(1), commands: [command].into() }).await.unwrap();
-}
-
-/// Each run has a runtime of its own, since only its end is sure to close the databases.
-#[test]
-fn a_member_starts_again_after_its_log_was_purged() {
-    let folder = TempDir::new().unwrap();
-    // The second run finds a log with no entry at all, and the third one with a tail.
-    for (run, (before_purge, after_purge, revision)) in
-        [("a", None, 1), ("b", Some("c"), 3), ("d", None, 4)].into_iter().enumerate()
-    {
-        tokio::runtime::Runtime::new().unwrap().block_on(async {
-            let (mut log, replica) = open(folder.path());
-            assert_eq!(log.get_log_state().await.unwrap().last_purged_log_id.is_some(), run > 0);
-            let raft = start(log, replica.clone(), "here".into()).await.unwrap();
-            create(&raft, before_purge).await;
-            let applied = replica.applied().log_id;
-            let wait = raft.wait(Some(Duration::from_secs(60)));
-            wait.metrics(|metrics| metrics.last_applied == applied, "applies").await.unwrap();
-            raft.trigger().snapshot().await.unwrap();
-            wait.purged(applied, "purges").await.unwrap();
-            if let Some(name) = after_purge {
-                create(&raft, name).await;
-            }
-            raft.shutdown().await.unwrap();
-            let cell = &replica.machine.read().cell;
-            assert_eq!((cell.revision(), cell.objects().len()), (Revision(revision), revision as usize));
-        });
-    }
 }

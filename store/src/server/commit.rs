@@ -12,6 +12,7 @@ use tonic::{Code, Status, Streaming};
 
 use super::{Answers, Service, read};
 use crate::command::{Command, Position, Reply, TransactionId};
+use crate::consensus::Consensus;
 use crate::replica::Replica;
 
 /// For one stream. Beyond it, the store reads no more from that client until it takes its answers.
@@ -24,7 +25,7 @@ pub fn serve(
 ) -> Answers<proto::CommitReply> {
     let (unanswered, in_order) = mpsc::channel(MAX_UNANSWERED);
     let (proposer, replica) = (service.proposer.clone(), service.replica.clone());
-    let epoch = replica.epoch;
+    let (epoch, consensus) = (replica.epoch, service.consensus.clone());
     tokio::spawn(async move {
         while let Some(request) = requests.next().await {
             let proposed = match request.map_err(past_the_limit).and_then(|it| admit(it, &identity, epoch)) {
@@ -37,7 +38,7 @@ pub fn serve(
             }
         }
     });
-    ReceiverStream::new(in_order).then(move |proposed| answer(replica.clone(), proposed)).boxed()
+    ReceiverStream::new(in_order).then(move |proposed| answer(replica.clone(), consensus.clone(), proposed)).boxed()
 }
 
 /// tonic's code for a message that is too long means something else in this API.
@@ -74,6 +75,7 @@ fn admit(request: proto::CommitRequest, identity: &Author, epoch: u64) -> Result
 
 async fn answer(
     replica: Arc<Replica>,
+    consensus: Arc<Consensus>,
     proposed: Result<oneshot::Receiver<Reply>, Status>,
 ) -> Result<proto::CommitReply, Status> {
     let judged = |position: Position, verdicts: &[Verdict]| proto::CommitReply {
@@ -83,7 +85,11 @@ async fn answer(
         verdicts: verdicts.iter().map(encode_verdict).collect(),
     };
     let forgotten = proto::CommitReply { outcome_unknown: true, ..Default::default() };
-    match proposed?.await.map_err(|_| Status::unavailable("the store is stopping"))? {
+    let Ok(reply) = proposed?.await else {
+        // It may yet be committed by the next leader, which knows its id.
+        return Err(consensus.lead().await.err().unwrap_or(Status::unavailable("its leadership was interrupted")));
+    };
+    match reply {
         Reply::Judged(position, verdicts) => Ok(judged(position, &verdicts)),
         Reply::Repeated(position) => {
             let revision = position.revision.0;

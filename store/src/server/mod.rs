@@ -3,29 +3,40 @@
 mod commit;
 mod history;
 mod list;
+mod members;
+mod peer;
 mod relay;
 mod watch;
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::stream::BoxStream;
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
 use omega_cell::limits::MAX_TRANSACTION_BYTES;
 use omega_cell::{Author, Role, Uid};
+use omega_wire::peer::peer_server::PeerServer;
 use omega_wire::proto;
 use omega_wire::proto::store_server::{Store, StoreServer};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
+use tokio_stream::wrappers::ReceiverStream;
 use tonic::service::interceptor::InterceptedService;
+use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
-use tonic::transport::{Server, ServerTlsConfig};
 use tonic::{Request, Response, Status, Streaming};
 
+use self::peer::PeerService;
 use self::relay::Relay;
 use crate::StoreError;
-use crate::credentials::identity_in;
+use crate::consensus::Consensus;
+use crate::credentials::{Credentials, identity_in};
+use crate::export::export;
+use crate::folder::{Folder, write_admin_config};
 use crate::leases::Leases;
+use crate::peers::MAX_MESSAGE_BYTES;
 use crate::proposer::Proposer;
 use crate::replica::Replica;
 use crate::standings::MAX_REPORT_BYTES;
@@ -40,33 +51,95 @@ const PING_INTERVAL: Duration = Duration::from_secs(30);
 type Answers<T> = BoxStream<'static, Result<T, Status>>;
 type Answer<T> = Result<Response<T>, Status>;
 
+/// Heartbeats that time out reset their streams, and HTTP/2 takes many such resets for an attack.
+const MAX_PENDING_RESETS: usize = 1024;
+
+/// What streams that stay open must know, in order to end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Touch {
+    pub has_leader: bool,
+    pub is_leader: bool,
+}
+
 pub struct Service {
     cell_id: String,
+    /// Where others reach this member while it is alone.
+    address: String,
+    folder: Arc<Folder>,
+    credentials: Credentials,
     pub replica: Arc<Replica>,
+    pub consensus: Arc<Consensus>,
     pub proposer: Proposer,
     pub leases: Mutex<Leases>,
     pub relay: Relay,
+    pub touch: tokio::sync::watch::Sender<Touch>,
+    changing_members: tokio::sync::Mutex<()>,
 }
 
 impl Service {
-    pub fn new(cell_id: String, replica: Arc<Replica>, proposer: Proposer) -> Service {
-        Service { cell_id, replica, proposer, leases: Mutex::default(), relay: Relay::default() }
+    pub fn new(
+        cell_id: String,
+        address: String,
+        folder: Arc<Folder>,
+        credentials: Credentials,
+        replica: Arc<Replica>,
+        consensus: Arc<Consensus>,
+    ) -> Service {
+        let (proposer, (leases, relay, changing_members)) =
+            (Proposer::start(consensus.raft.clone()), Default::default());
+        let touch = tokio::sync::watch::Sender::new(Touch { has_leader: false, is_leader: false });
+        Service {
+            cell_id,
+            address,
+            folder,
+            credentials,
+            replica,
+            consensus,
+            proposer,
+            leases,
+            relay,
+            touch,
+            changing_members,
+        }
+    }
+
+    /// This member's first.
+    pub fn client_addresses(&self) -> Vec<String> {
+        let mut addresses = self.addresses();
+        addresses.remove(&self.consensus.peers.own_id).into_iter().chain(addresses.into_values()).collect()
+    }
+
+    pub fn write_admin_config(&self) -> Result<PathBuf, StoreError> {
+        write_admin_config(self.folder.path(), &self.credentials.admin_config(self.client_addresses()))
+    }
+
+    /// Ends `answers` with an error when `holds` no longer does, so that the client goes to another member.
+    fn while_it_holds<T: Send + 'static>(&self, answers: Answers<T>, holds: fn(&Touch) -> bool) -> Answers<T> {
+        // The caller has just seen it hold, so only later news counts.
+        let mut touch = self.touch.subscribe();
+        let ends = async move {
+            while touch.changed().await.is_ok() && holds(&touch.borrow_and_update()) {}
+            Err(Status::unavailable("it has lost its leader, or its leadership"))
+        };
+        // Nothing follows the end of `answers`, which would otherwise wait for the other stream.
+        let answers = answers.map(Some).chain(stream::iter([None]));
+        stream::select(answers, stream::once(ends).map(Some)).scan((), |(), item| std::future::ready(item)).boxed()
     }
 }
 
 /// The future completes only if the server fails.
-pub fn serve(
-    service: Arc<Service>,
-    tls: ServerTlsConfig,
-    listener: TcpListener,
-) -> Result<impl Future<Output = StoreError>, StoreError> {
+pub fn serve(service: Arc<Service>, listener: TcpListener) -> Result<impl Future<Output = StoreError>, StoreError> {
+    let tls = service.credentials.server_tls();
+    let peer = PeerServer::new(PeerService(service.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let store = StoreServer::from_arc(service).max_decoding_message_size(MAX_REQUEST_BYTES);
     let server = Server::builder()
         .tls_config(tls.timeout(HANDSHAKE_TIMEOUT))
         .map_err(|_| StoreError::failed("the certificates in credentials.json are damaged"))?
         .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
         .http2_keepalive_interval(Some(PING_INTERVAL))
+        .http2_max_pending_accept_reset_streams(Some(MAX_PENDING_RESETS))
         .add_service(InterceptedService::new(store, authenticate))
+        .add_service(InterceptedService::new(peer, admit_members))
         .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)));
     Ok(async { server.await.map_or_else(StoreError::failed, |()| StoreError::failed("its listener closed")) })
 }
@@ -80,6 +153,15 @@ fn authenticate(mut request: Request<()>) -> Result<Request<()>, Status> {
     }
     request.extensions_mut().insert(identity);
     Ok(request)
+}
+
+fn admit_members(request: Request<()>) -> Result<Request<()>, Status> {
+    let identity = request.peer_certs().and_then(|chain| identity_in(chain.first()?));
+    if identity.is_some_and(|it| it.role == Role::Store) {
+        Ok(request)
+    } else {
+        Err(Status::permission_denied("this call is for members"))
+    }
 }
 
 fn identity<T>(request: &Request<T>) -> Result<Author, Status> {
@@ -105,37 +187,48 @@ impl Store for Service {
     type WatchStream = Answers<proto::WatchReply>;
     type JournalStream = Answers<proto::Record>;
     type LogsStream = Answers<proto::LogChunk>;
+    type BackupStream = Answers<proto::BackupPiece>;
     type ServeLogsStream = Answers<proto::LogCall>;
 
     async fn hello(&self, request: Request<proto::HelloRequest>) -> Answer<proto::HelloReply> {
+        if !request.get_ref().may_be_stale {
+            self.consensus.catch_up().await?;
+        }
         Ok(Response::new(proto::HelloReply {
             cell_id: self.cell_id.clone(),
             epoch: self.replica.epoch,
             revision: self.replica.hub.revision().0,
             identity: identity(&request)?.name.to_string(),
+            addresses: Some(self.client_addresses()).filter(|all| all.len() > 1).unwrap_or_default(),
         }))
     }
 
     async fn commit(&self, request: Request<Streaming<proto::CommitRequest>>) -> Answer<Self::CommitStream> {
+        self.consensus.lead().await?;
         Ok(Response::new(commit::serve(self, identity(&request)?, request.into_inner())))
     }
 
     async fn list(&self, request: Request<proto::ListRequest>) -> Answer<Self::ListStream> {
+        self.consensus.catch_up().await?;
         list::serve(&self.replica, request.into_inner()).await.map(Response::new)
     }
 
     async fn watch(&self, request: Request<proto::WatchRequest>) -> Answer<Self::WatchStream> {
-        watch::serve(self.replica.clone(), request.into_inner()).await.map(Response::new)
+        self.consensus.catch_up().await?;
+        let replies = watch::serve(self.replica.clone(), request.into_inner()).await?;
+        Ok(Response::new(self.while_it_holds(replies, |touch| touch.has_leader)))
     }
 
     async fn journal(&self, request: Request<proto::JournalRequest>) -> Answer<Self::JournalStream> {
+        self.consensus.catch_up().await?;
         history::serve(self.replica.clone(), request.into_inner()).await.map(Response::new)
     }
 
     async fn keep_alive(&self, request: Request<proto::KeepAliveRequest>) -> Answer<proto::KeepAliveReply> {
+        let term = self.consensus.lead().await?;
         let proto::KeepAliveRequest { lease, report } = request.into_inner();
         let (cell, lease) = (&self.replica.machine.read().cell, Uid(lease));
-        let held = self.leases.lock().renew(cell, lease, Instant::now());
+        let held = self.leases.lock().of_term(term).renew(cell, lease, Instant::now());
         if report.len() > MAX_REPORT_BYTES {
             return Err(Status::invalid_argument("the report is past the limit of 64 KiB"));
         }
@@ -146,19 +239,52 @@ impl Store for Service {
     }
 
     async fn schedulers(&self, _: Request<proto::SchedulersRequest>) -> Answer<proto::SchedulersReply> {
+        self.consensus.lead().await?;
         Ok(Response::new(self.replica.standings.lock().reply()))
     }
 
     async fn logs(&self, request: Request<proto::LogRequest>) -> Answer<Self::LogsStream> {
+        self.consensus.lead().await?;
         let node = relay::node_with_logs(&self.replica.machine.read().cell, Uid(request.get_ref().pod))?;
         self.relay.ask(&node, request.into_inner()).map(Response::new)
     }
 
     async fn serve_logs(&self, request: Request<proto::ServeLogsRequest>) -> Answer<Self::ServeLogsStream> {
-        Ok(Response::new(self.relay.register(request.into_inner().node.into())))
+        self.consensus.lead().await?;
+        let calls = self.relay.register(request.into_inner().node.into());
+        Ok(Response::new(self.while_it_holds(calls, |touch| touch.is_leader)))
     }
 
     async fn answer_logs(&self, request: Request<Streaming<proto::LogChunk>>) -> Answer<proto::AnswerLogsReply> {
         self.relay.forward(request.into_inner()).await.map(|()| Response::new(proto::AnswerLogsReply {}))
+    }
+
+    async fn list_members(&self, _: Request<proto::ListMembersRequest>) -> Answer<proto::Members> {
+        Ok(Response::new(proto::Members { members: self.members().await }))
+    }
+
+    async fn add_member(&self, request: Request<proto::AddMemberRequest>) -> Answer<proto::AddMemberReply> {
+        Service::add_member(self, request.into_inner().address).await.map(Response::new)
+    }
+
+    async fn remove_member(&self, request: Request<proto::RemoveMemberRequest>) -> Answer<proto::RemoveMemberReply> {
+        Service::remove_member(self, request.get_ref().id).await.map(|()| Response::new(proto::RemoveMemberReply {}))
+    }
+
+    async fn verify(&self, _: Request<proto::VerifyRequest>) -> Answer<proto::Members> {
+        Service::verify(self).await.map(|members| Response::new(proto::Members { members }))
+    }
+
+    async fn backup(&self, request: Request<proto::BackupRequest>) -> Answer<Self::BackupStream> {
+        if !request.get_ref().may_be_stale {
+            self.consensus.catch_up().await?;
+        }
+        let unreadable =
+            |error: &dyn std::error::Error| Status::data_loss(format!("the store cannot read its data: {error}"));
+        let files = self.folder.files().map_err(|error| unreadable(&error))?;
+        let (_, pieces) = export(&self.replica, files, u64::MAX).await.map_err(|error| unreadable(&error))?;
+        let pieces = ReceiverStream::new(pieces)
+            .map(move |piece| piece.map(|data| proto::BackupPiece { data }).map_err(|it| unreadable(&it)));
+        Ok(Response::new(pieces.boxed()))
     }
 }

@@ -87,7 +87,7 @@ impl Cell {
             .domain_name(omega_wire::SERVER_NAME)
             .ca_certificate(Certificate::from_pem(credentials.authority))
             .identity(Identity::from_pem(credentials.certificate, credentials.key));
-        let endpoint = Endpoint::from_shared(format!("https://{}", self.options.listen)).unwrap();
+        let endpoint = Endpoint::from_shared(format!("https://{}", self.options.listen.unwrap())).unwrap();
         StoreClient::new(endpoint.tls_config(tls).unwrap().connect().await.unwrap())
     }
 }

@@ -1,9 +1,14 @@
 //! A real store in this process, driven through the client library and through plain gRPC.
 
+mod backups;
+mod cluster;
+mod elections;
 mod fixture;
 mod journal;
 mod leases;
+mod members;
 mod proxy;
+mod replication;
 mod resending;
 mod restarts;
 mod starting;

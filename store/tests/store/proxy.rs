@@ -26,7 +26,7 @@ impl Proxy {
         let listener = TcpListener::bind(ANY_PORT).await.unwrap();
         let addresses = vec![listener.local_addr().unwrap().to_string()];
         let ((mode, current), (turn_away, turned_away)) = (watch::channel(Mode::Open), watch::channel(()));
-        let store = cell.options.listen;
+        let store = cell.options.listen.unwrap();
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
                 if *current.borrow() == Mode::Cut {

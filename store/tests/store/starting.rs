@@ -26,7 +26,7 @@ async fn a_folder_in_use_is_refused_and_its_store_goes_on() {
 async fn a_port_in_use_is_refused_and_leaves_the_folder_usable() {
     let (cell, folder) = (Cell::start().await, TempDir::new().unwrap());
     let error = refusal(StoreOptions::new(folder.path(), cell.options.listen)).await;
-    assert!(matches!(error, StoreError::AddressInUse(address) if address == cell.options.listen), "{error}");
+    assert!(matches!(error, StoreError::AddressInUse(address) if Some(address) == cell.options.listen), "{error}");
     Store::start(StoreOptions::new(folder.path(), ANY_PORT)).await.unwrap().stop().await.unwrap();
 }
 

@@ -4,6 +4,8 @@
 //! what survives a crash is the exact state at some log position. There is no write-ahead log here: the Raft log is
 //! that, and it is purged only up to a flush.
 
+mod transfer;
+
 use std::io::{self, Result};
 use std::path::Path;
 
@@ -14,6 +16,7 @@ use omega_cell::{
 use rocksdb::{ColumnFamily, DB, DBCompressionType, FlushOptions, Options, WriteBatch, WriteOptions};
 use serde::Serialize;
 
+pub use self::transfer::View;
 use crate::format::stored::{self, Packed};
 use crate::format::{self, Interned, Packer, Unpacker, corrupt};
 use crate::journal;
@@ -67,7 +70,8 @@ impl Database {
         let mut options = options(create);
         options.set_atomic_flush(true);
         let families = [ROWS, JOURNAL].map(|name| (name, options.clone()));
-        DB::open_cf_with_opts(&options, path, families).map(Database).map_err(io::Error::other)
+        let database = DB::open_cf_with_opts(&options, path, families).map(Database).map_err(io::Error::other)?;
+        database.recover().map(|()| database)
     }
 
     fn family(&self, name: &str) -> &ColumnFamily {

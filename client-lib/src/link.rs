@@ -1,0 +1,157 @@
+//! Finds a member of the store that answers, and the leader among them.
+//!
+//! Every read that a member answers is linearizable, so going from one to another never shows an older state.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use omega_wire::proto::store_client::StoreClient;
+use omega_wire::{LEADER_KEY, proto};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout};
+use tonic::transport::Channel;
+use tonic::{Response, Status};
+
+use crate::{Config, Error, Result};
+
+/// For calls that a member answers from memory, and for finding a member that does.
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// With other members to turn to, waiting longer for one is no use.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
+const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(5);
+const LEARNING_INTERVAL: Duration = Duration::from_secs(5);
+/// The largest answer is a journal entry, which holds all that its transaction deleted.
+const MAX_ANSWER_BYTES: usize = 1 << 30;
+/// Past members stay on the list until it has this many.
+const MAX_ADDRESSES: usize = 32;
+
+pub(crate) type Rpc = StoreClient<Channel>;
+
+/// The way to the store, without an author.
+#[derive(Clone)]
+pub(crate) struct Link(Arc<Shared>);
+
+struct Shared {
+    config: Config,
+    /// The first is the one to try next.
+    members: Mutex<Vec<(Arc<str>, Channel)>>,
+}
+
+/// The way to the one member that has answered a call.
+#[derive(Clone)]
+pub(crate) struct Route {
+    link: Link,
+    address: Arc<str>,
+    channel: Channel,
+}
+
+impl Route {
+    pub(crate) fn rpc(&self) -> Rpc {
+        StoreClient::new(self.channel.clone()).max_decoding_message_size(MAX_ANSWER_BYTES)
+    }
+
+    /// If another member might do better, the link turns to the leader, or else to the next.
+    pub(crate) fn error(&self, status: Status) -> Error {
+        let error = Error::from_status(&self.address, &status);
+        if error.is_transient() {
+            let leader = status.metadata().get(LEADER_KEY).and_then(|address| address.to_str().ok());
+            self.link.learn(leader);
+            let mut members = self.link.0.members.lock();
+            let next = members.iter().position(|(address, _)| Some(&**address) == leader);
+            let steps = next.unwrap_or(usize::from(members[0].0 == self.address)) % members.len();
+            members.rotate_left(steps);
+        }
+        error
+    }
+}
+
+impl Link {
+    pub(crate) fn new(config: &Config) -> Result<Link> {
+        let members = config.addresses().iter().map(|address| Ok((address.as_str().into(), config.channel(address)?)));
+        Ok(Link(Arc::new(Shared { config: config.clone(), members: Mutex::new(members.collect::<Result<_>>()?) })))
+    }
+
+    fn learn<'a>(&self, addresses: impl IntoIterator<Item = &'a str>) {
+        let mut members = self.0.members.lock();
+        for address in addresses {
+            if members.iter().all(|(known, _)| **known != *address)
+                && let Ok(channel) = self.0.config.channel(address)
+            {
+                members.truncate(MAX_ADDRESSES - 1);
+                members.push((address.into(), channel));
+            }
+        }
+    }
+
+    pub(crate) fn member_count(&self) -> usize {
+        self.0.members.lock().len()
+    }
+
+    /// Makes a call that should be quick, and that does no harm if it is made twice.
+    pub(crate) async fn call<T, F>(&self, call: impl FnMut(Rpc) -> F) -> Result<(T, Route)>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        self.call_within(if self.member_count() > 1 { ATTEMPT_TIMEOUT } else { CALL_TIMEOUT }, call).await
+    }
+
+    /// Gives each member `patience`. It rides out an election, and fails at once if no member is there at all.
+    pub(crate) async fn call_within<T, F>(
+        &self,
+        patience: Duration,
+        mut call: impl FnMut(Rpc) -> F,
+    ) -> Result<(T, Route)>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let (deadline, mut silent_in_a_row, mut last_answer) = (Instant::now() + CALL_TIMEOUT, 0, None);
+        loop {
+            let (address, channel) = self.0.members.lock()[0].clone();
+            let route = Route { link: self.clone(), address, channel };
+            let (status, has_answered) = match timeout(patience, call(route.rpc())).await {
+                Ok(Ok(answer)) => return Ok((answer.into_inner(), route)),
+                // What a member says itself has no error behind it.
+                Ok(Err(status)) => (status.clone(), std::error::Error::source(&status).is_none()),
+                Err(_) => (Status::deadline_exceeded("it does not answer"), false),
+            };
+            let error = route.error(status);
+            silent_in_a_row = if has_answered { 0 } else { silent_in_a_row + 1 };
+            if !error.is_transient() || silent_in_a_row >= self.member_count() {
+                return Err(error);
+            }
+            // That a member has no leader says more than that another is down.
+            last_answer = has_answered.then(|| error.clone()).or(last_answer);
+            if Instant::now() >= deadline {
+                return Err(last_answer.unwrap_or(error));
+            }
+            sleep(BETWEEN_ATTEMPTS).await;
+        }
+    }
+
+    /// A program that runs for long must hear of new members while the old ones are still there to tell of them.
+    pub(crate) async fn keep_learning(&self) -> std::convert::Infallible {
+        loop {
+            sleep(LEARNING_INTERVAL).await;
+            drop(self.hello(true).await);
+        }
+    }
+
+    /// With `may_be_stale` it needs no leader.
+    pub(crate) async fn hello(&self, may_be_stale: bool) -> Result<proto::HelloReply> {
+        let (hello, _) =
+            self.call(|mut rpc| async move { rpc.hello(proto::HelloRequest { may_be_stale }).await }).await?;
+        self.learn(hello.addresses.iter().map(String::as_str));
+        Ok(hello)
+    }
+}
+
+/// Calls `$method` with a copy of `$request` on each member that is tried.
+macro_rules! rpc {
+    ($method:ident, $request:expr) => {
+        |mut rpc: $crate::link::Rpc| {
+            let request = Clone::clone(&$request);
+            async move { rpc.$method(request).await }
+        }
+    };
+}
+pub(crate) use rpc;

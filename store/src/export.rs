@@ -1,0 +1,78 @@
+//! Reads a replica's database at one moment, on a thread of its own, while commits go on.
+
+use std::io::{self, BufWriter, Result, Write};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::archive::{ArchiveWriter, Section};
+use crate::database::{Applied, View};
+use crate::replica::Replica;
+
+const PIECE_BYTES: usize = 256 << 10;
+/// Beyond it the reading waits for the receiver.
+const MAX_BUFFERED_PIECES: usize = 4;
+
+/// An archive as it is being written. It is whole only if its checksum comes.
+pub type Pieces = mpsc::Receiver<Result<Bytes>>;
+
+/// Returns once the view has been taken, with how far the replica had applied, and the result of `read` to come.
+async fn with_view<T: Send + 'static>(
+    replica: &Arc<Replica>,
+    read: impl FnOnce(View) -> T + Send + 'static,
+) -> Result<(Applied, tokio::task::JoinHandle<T>)> {
+    let (replica, (on_view, viewed)) = (replica.clone(), oneshot::channel());
+    let reading = tokio::task::spawn_blocking(move || {
+        let (applied, view) = replica.view();
+        drop(on_view.send(applied));
+        read(view)
+    });
+    Ok((viewed.await.map_err(io::Error::other)?, reading))
+}
+
+/// The state, after `files`, with up to `journal_bytes` of the newest journal entries.
+pub async fn export(
+    replica: &Arc<Replica>,
+    files: Vec<(&'static str, Vec<u8>)>,
+    journal_bytes: u64,
+) -> Result<(Applied, Pieces)> {
+    let (sender, pieces) = mpsc::channel(MAX_BUFFERED_PIECES);
+    let write = move |view: View| {
+        let write = || {
+            let mut archive = ArchiveWriter::new(BufWriter::with_capacity(PIECE_BYTES, Sender(&sender)))?;
+            files.iter().try_for_each(|(name, bytes)| archive.add(Section::File, name.as_bytes(), bytes))?;
+            view.rows(|key, value| archive.add(Section::Row, key, value))?;
+            view.newest_journal(journal_bytes, |key, value| archive.add(Section::Journal, key, value))?;
+            archive.finish()
+        };
+        if let Err(error) = write() {
+            drop(sender.blocking_send(Err(error)));
+        }
+    };
+    Ok((with_view(replica, write).await?.0, pieces))
+}
+
+/// Starts to hash every row. Members that have applied the same entries must get the same.
+pub async fn hash(replica: &Arc<Replica>) -> Result<tokio::task::JoinHandle<Result<blake3::Hash>>> {
+    let hash = |view: View| {
+        let mut archive = ArchiveWriter::new(io::sink())?;
+        view.rows(|key, value| archive.add(Section::Row, key, value))?;
+        archive.finish()
+    };
+    Ok(with_view(replica, hash).await?.1)
+}
+
+struct Sender<'a>(&'a mpsc::Sender<Result<Bytes>>);
+
+impl Write for Sender<'_> {
+    fn write(&mut self, bytes: &[u8]) -> Result<usize> {
+        let piece = &bytes[..bytes.len().min(PIECE_BYTES)];
+        let sent = self.0.blocking_send(Ok(Bytes::copy_from_slice(piece)));
+        sent.map(|()| piece.len()).map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
+}

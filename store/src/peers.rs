@@ -1,0 +1,189 @@
+//! Who the other members are, and how to call them.
+//!
+//! Invariant: a member that has lost its data never takes part again under its old id, since it would forget its
+//! votes and what it has acknowledged. Each member draws a number at its first start, and every call passes on all the
+//! numbers that its sender knows.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use omega_wire::peer::peer_client::PeerClient;
+use omega_wire::peer::{Envelope, Introduction};
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+use tonic::Status;
+use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
+
+use crate::folder::Folder;
+use crate::format;
+use crate::format::peer::{Answer, Question};
+
+/// One log entry of the largest size, with those before it in its message.
+pub const MAX_MESSAGE_BYTES: usize = 128 << 20;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// A connection that a partition has cut is given up after both of these, and made again.
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+const PING_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub struct Peers {
+    pub own_id: u64,
+    cell: String,
+    epoch: u64,
+    tls: ClientTlsConfig,
+    folder: Arc<Folder>,
+    incarnations: Mutex<BTreeMap<u64, u64>>,
+    /// For questions, by address. Raft's own traffic has connections of its own.
+    channels: Mutex<BTreeMap<String, Channel>>,
+    /// Why each member's last call failed, so that it is logged once.
+    troubles: Mutex<BTreeMap<u64, String>>,
+    /// Why this member must stop, once another has shown it.
+    pub disowned: watch::Sender<Option<String>>,
+}
+
+fn lost_its_data(member: u64) -> String {
+    format!("member {member} has lost the data that it ran with; `omega member remove {member}`, and add a new member")
+}
+
+impl Peers {
+    pub fn new(
+        own_id: u64,
+        cell: String,
+        epoch: u64,
+        tls: ClientTlsConfig,
+        folder: Arc<Folder>,
+        known: BTreeMap<u64, u64>,
+    ) -> Peers {
+        let (channels, troubles, disowned) = Default::default();
+        Peers { own_id, cell, epoch, tls, folder, incarnations: Mutex::new(known), channels, troubles, disowned }
+    }
+
+    /// The highest id that has ever run, as far as this member has heard.
+    pub fn highest_id(&self) -> u64 {
+        self.incarnations.lock().keys().copied().max().unwrap_or(0)
+    }
+
+    pub fn introduction(&self, to: u64) -> Introduction {
+        let incarnations = self.incarnations.lock().clone().into_iter().collect();
+        Introduction { cell: self.cell.clone(), epoch: self.epoch, from: self.own_id, to, incarnations }
+    }
+
+    /// Checks who is speaking, and learns whom it has heard of.
+    pub fn recognise(&self, introduction: Option<&Introduction>) -> Result<u64, Status> {
+        let refuse = |problem: String| Err(Status::failed_precondition(problem));
+        let Some(Introduction { cell, epoch, from, to, incarnations }) = introduction else {
+            return refuse("the member does not say who it is".into());
+        };
+        if *cell != self.cell {
+            return refuse(format!(
+                "member {from} is of the cell {cell}, and member {} of the cell {}",
+                self.own_id, self.cell
+            ));
+        } else if *epoch != self.epoch {
+            let older = if *epoch < self.epoch { *from } else { self.own_id };
+            return refuse(format!("member {older} is from before a restore; stop it, and add a new member"));
+        } else if *to != self.own_id {
+            return refuse(format!("member {} listens where member {to} is expected", self.own_id));
+        }
+        let mut known = self.incarnations.lock();
+        let differs =
+            |member: &u64| known.get(member).zip(incarnations.get(member)).is_some_and(|(ours, theirs)| ours != theirs);
+        if differs(&self.own_id) {
+            self.disowned.send_replace(Some(lost_its_data(self.own_id)));
+        }
+        if let Some(member) = [self.own_id, *from].into_iter().find(differs) {
+            return refuse(lost_its_data(member));
+        }
+        if incarnations.keys().any(|member| !known.contains_key(member)) {
+            let all = incarnations.iter().chain(&*known).map(|(member, number)| (*member, *number)).collect();
+            self.folder.save_incarnations(&all).map_err(|error| Status::unavailable(error.to_string()))?;
+            *known = all;
+        }
+        Ok(*from)
+    }
+
+    /// It connects when it is first used, and again whenever it has been cut.
+    pub fn connect(&self, address: &str) -> Result<Channel, Status> {
+        let endpoint =
+            Endpoint::from_shared(format!("https://{address}")).and_then(|it| it.tls_config(self.tls.clone()));
+        let endpoint =
+            endpoint.map_err(|_| Status::invalid_argument(format!("{address:?} is not of the form host:port")))?;
+        Ok(endpoint
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_TIMEOUT)
+            .connect_lazy())
+    }
+
+    pub async fn ask(
+        &self,
+        member: u64,
+        address: &str,
+        question: &Question,
+        patience: Duration,
+    ) -> Result<Answer, Status> {
+        let known = self.channels.lock().get(address).cloned();
+        let channel = known.map_or_else(|| self.connect(address), Ok)?;
+        self.channels.lock().insert(address.into(), channel.clone());
+        let envelope = seal(Some(self.introduction(member)), question);
+        let answer = tokio::time::timeout(patience, rpc(channel).ask(envelope)).await;
+        let answer = answer.map_err(|_| Status::deadline_exceeded("it does not answer"))??.into_inner();
+        self.recognise(answer.introduction.as_ref()).and_then(|_| open(&answer))
+    }
+
+    /// Logs that calls to a member have begun to fail, or work again.
+    pub fn note(&self, member: u64, address: &str, failure: Option<&Status>) {
+        let mut troubles = self.troubles.lock();
+        match failure.map(describe) {
+            None if troubles.remove(&member).is_some() => tracing::info!("member {member} at {address} is back"),
+            Some(trouble)
+                if troubles
+                    .insert(member, trouble.clone())
+                    .is_none_or(|earlier| is_refusal(failure) && earlier != trouble) =>
+            {
+                tracing::warn!("member {member} at {address}: {trouble}");
+            }
+            _ => {}
+        }
+    }
+
+    /// What Raft's own calls to a member last ran into, unless they have worked since.
+    pub fn trouble_with(&self, member: u64) -> Option<String> {
+        self.troubles.lock().get(&member).cloned()
+    }
+}
+
+fn is_refusal(failure: Option<&Status>) -> bool {
+    failure.is_some_and(|status| status.code() == tonic::Code::FailedPrecondition || is_foreign(status))
+}
+
+fn is_foreign(status: &Status) -> bool {
+    let cause = omega_wire::root_cause(status);
+    cause.contains("certificate") || cause.contains("alert")
+}
+
+/// Why a call failed, for an operator.
+pub fn describe(status: &Status) -> String {
+    match omega_wire::root_cause(status) {
+        _ if is_foreign(status) => {
+            "it is a store of another cell, as a wiped folder becomes; remove this member".into()
+        }
+        cause if cause.contains("refused") => "nothing listens there".into(),
+        cause => cause,
+    }
+}
+
+pub fn rpc(channel: Channel) -> PeerClient<Channel> {
+    PeerClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES)
+}
+
+pub fn seal(introduction: Option<Introduction>, content: &impl Serialize) -> Envelope {
+    Envelope { introduction, content: Bytes::from(format::encode(content)) }
+}
+
+pub fn open<T: DeserializeOwned>(envelope: &Envelope) -> Result<T, Status> {
+    format::decode(&envelope.content).map_err(|error| Status::invalid_argument(error.to_string()))
+}

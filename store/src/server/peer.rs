@@ -1,0 +1,132 @@
+//! Answers the other members.
+
+use std::fs::File;
+use std::io::{self, BufReader};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use omega_wire::peer::Envelope;
+use omega_wire::peer::peer_server::Peer;
+use openraft::raft::{TransferLeaderRequest, VoteResponse};
+use openraft::{Snapshot, SnapshotMeta};
+use tempfile::TempPath;
+use tokio::io::AsyncWriteExt;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{Answer as Reply, Answers, Service};
+use crate::archive;
+use crate::format::peer::{Answer, Append, Appended, Heading, Question};
+use crate::format::{pack_log_id, pack_vote, unpack_log_id, unpack_membership, unpack_vote};
+use crate::peers::{open, seal};
+use crate::raft::{Image, StoredMembership, Types};
+
+/// How long a member gets to apply a mark and hash its state.
+pub const HASH_PATIENCE: Duration = Duration::from_secs(120);
+
+pub struct PeerService(pub Arc<Service>);
+
+fn stopping(_: impl std::error::Error) -> Status {
+    Status::unavailable("it is stopping")
+}
+
+fn ballot(response: VoteResponse<Types>) -> Answer {
+    let last = response.last_log_id.as_ref().map(pack_log_id);
+    Answer::Vote { vote: pack_vote(&response.vote), is_granted: response.vote_granted, last }
+}
+
+impl Service {
+    pub(super) async fn answer(&self, question: Question) -> Result<Answer, Status> {
+        let raft = &self.consensus.raft;
+        Ok(match question {
+            Question::Vote(candidacy) => ballot(raft.vote(candidacy.unpack()).await.map_err(stopping)?),
+            Question::PreVote(candidacy) if self.consensus.has_removed(candidacy.vote.leader) => Answer::NoMember,
+            Question::PreVote(candidacy) => ballot(raft.pre_vote(candidacy.unpack()).await.map_err(stopping)?),
+            Question::HandOver { vote, to, last } => {
+                let request = TransferLeaderRequest::new(unpack_vote(vote), to, last.map(unpack_log_id));
+                // If it is declined, an ordinary election follows.
+                drop(raft.handle_transfer_leader(request).await.map_err(stopping)?);
+                Answer::Done
+            }
+            Question::ReadIndex => {
+                Answer::ReadIndex(self.consensus.read_index().await.ok_or(Status::unavailable("it does not lead"))?)
+            }
+            Question::Standing => Answer::Standing {
+                revision: self.replica.hub.revision().0,
+                is_leading: self.consensus.leading_term().is_some(),
+            },
+            Question::Hash(index) => {
+                raft.wait(Some(HASH_PATIENCE)).applied_index_at_least(Some(index), "a hash").await.map_err(stopping)?;
+                let (revision, hash) = self.replica.hash_at(index).await.map_err(Status::unavailable)?;
+                Answer::Hash { revision: revision.0, hash: hash.into() }
+            }
+        })
+    }
+
+    /// Nothing of the archive is used unless all of it has come, unaltered.
+    async fn receive(&self, mut pieces: Streaming<Envelope>) -> Result<TempPath, Status> {
+        let unwritable = |error: io::Error| Status::unavailable(format!("it cannot store the snapshot: {error}"));
+        let (file, path) = self.replica.database.new_spool().map_err(unwritable)?.into_parts();
+        let mut file = tokio::fs::File::from_std(file);
+        while let Some(piece) = pieces.message().await? {
+            file.write_all(&piece.content).await.map_err(unwritable)?;
+        }
+        file.flush().await.and(file.sync_all().await).map_err(unwritable)?;
+        let check = move || archive::check(BufReader::new(File::open(&path)?)).map(|()| path);
+        tokio::task::spawn_blocking(check).await.map_err(stopping)?.map_err(unwritable)
+    }
+}
+
+async fn first_of(envelopes: &mut Streaming<Envelope>) -> Result<Envelope, Status> {
+    envelopes.message().await?.ok_or_else(|| Status::invalid_argument("the call is empty"))
+}
+
+#[tonic::async_trait]
+impl Peer for PeerService {
+    type AppendStream = Answers<Envelope>;
+
+    async fn append(&self, request: Request<Streaming<Envelope>>) -> Reply<Self::AppendStream> {
+        let (consensus, mut envelopes) = (self.0.consensus.clone(), request.into_inner());
+        // Answering only after the first envelope would cost each call a round trip, so the check is inside the stream.
+        let serve = async move {
+            let Some(first) = envelopes.message().await? else { return Ok(stream::empty().boxed()) };
+            let leader = consensus.peers.recognise(first.introduction.as_ref())?;
+            let unpack = |envelope: Result<Envelope, Status>| open::<Append>(&envelope.ok()?).ok()?.unpack().ok();
+            let requests =
+                stream::iter([Ok(first)]).chain(envelopes).scan((), move |(), it| std::future::ready(unpack(it)));
+            let mut introduction = Some(consensus.peers.introduction(leader));
+            let answers = consensus.raft.stream_append(requests).map(move |result| {
+                let result = result.map_err(stopping)?;
+                if !matches!(result, Err(openraft::raft::StreamAppendError::HigherVote(_))) {
+                    consensus.hear(leader);
+                }
+                Ok(seal(introduction.take(), &Appended::pack(&result)))
+            });
+            Ok::<_, Status>(answers.boxed())
+        };
+        Ok(Response::new(futures_util::TryStreamExt::try_flatten(stream::once(serve)).boxed()))
+    }
+
+    async fn ask(&self, request: Request<Envelope>) -> Reply<Envelope> {
+        let peers = &self.0.consensus.peers;
+        let asker = peers.recognise(request.get_ref().introduction.as_ref())?;
+        let answer = self.0.answer(open(request.get_ref())?).await?;
+        Ok(Response::new(seal(Some(peers.introduction(asker)), &answer)))
+    }
+
+    async fn install(&self, request: Request<Streaming<Envelope>>) -> Reply<Envelope> {
+        let (consensus, mut envelopes) = (&self.0.consensus, request.into_inner());
+        let first = first_of(&mut envelopes).await?;
+        let leader = consensus.peers.recognise(first.introduction.as_ref())?;
+        let Heading { vote, applied, membership: (since, membership) } = open(&first)?;
+        let membership = unpack_membership(membership).map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let last_membership = StoredMembership::new(since.map(unpack_log_id), membership);
+        let meta = SnapshotMeta { last_log_id: applied.map(unpack_log_id), last_membership };
+        let snapshot = Snapshot { meta, snapshot: Image::Received(self.0.receive(envelopes).await?) };
+        let installed = consensus.raft.install_full_snapshot(unpack_vote(vote), snapshot).await.map_err(stopping)?;
+        Ok(Response::new(seal(
+            Some(consensus.peers.introduction(leader)),
+            &Answer::Installed(pack_vote(&installed.vote)),
+        )))
+    }
+}

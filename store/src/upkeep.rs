@@ -1,0 +1,126 @@
+//! What a member does by itself: it ends leases and holds, keeps log and journal short, and tends the membership.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use omega_cell::limits::MAX_OPERATIONS;
+use omega_cell::{Author, Group, Role, Transaction};
+use openraft::Instant as _;
+use tokio::time::sleep;
+
+use crate::command::Command;
+use crate::proposer::now;
+use crate::raft::{Flushes, LogStore};
+use crate::server::{Service, Touch};
+use crate::{StoreError, StoreOptions};
+
+const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
+const WATCH_INTERVAL: Duration = Duration::from_millis(100);
+/// The log is kept for a member that has answered within this long.
+const ABSENT_AFTER: Duration = Duration::from_secs(10);
+
+/// Completes only if the member must stop.
+pub async fn run(service: &Arc<Service>, log: &LogStore, options: &StoreOptions) -> StoreError {
+    tokio::select! {
+        error = watch_membership(service) => error,
+        never = sweep(service) => never,
+        never = settle_members(service) => never,
+        error = shorten_log(service, log, options) => error,
+        error = trim_journal(service, options) => error,
+    }
+}
+
+async fn watch_membership(service: &Service) -> StoreError {
+    let (consensus, mut addresses) = (&service.consensus, None);
+    loop {
+        let touch = Touch { has_leader: consensus.is_in_touch(), is_leader: consensus.raft.is_leader() };
+        service.touch.send_if_modified(|known| std::mem::replace(known, touch) != touch || !touch.has_leader);
+        let members = consensus.membership();
+        // With no peer there is no heartbeat to send and no election to lose, and ticks cost 4% of a core.
+        consensus.raft.runtime_config().tick(members.nodes().count() > 1 || !touch.is_leader);
+        if let Some(problem) = consensus.peers.disowned.borrow().clone() {
+            return StoreError::Refused(problem);
+        }
+        let current = Some(service.client_addresses());
+        if addresses != current && service.write_admin_config().is_ok() {
+            addresses = current;
+        }
+        sleep(WATCH_INTERVAL).await;
+    }
+}
+
+/// Ends the leases and holds that have run out. It never returns.
+async fn sweep(service: &Service) -> StoreError {
+    loop {
+        sleep(SWEEP_INTERVAL).await;
+        service.replica.hub.forget_departed_watchers();
+        service.relay.forget_departed();
+        let Some(term) = service.consensus.leading_term() else { continue };
+        let transaction = {
+            let cell = &service.replica.machine.read().cell;
+            service.replica.standings.lock().forget_ended_leases(cell);
+            let expired = service.leases.lock().of_term(term).sweep(cell, Instant::now());
+            let groups = expired.into_iter().map(|lease| Group::new().delete(lease)).chain(cell.end_holds(now()));
+            Transaction::new(cell.revision(), groups.take(MAX_OPERATIONS).collect())
+        };
+        if !transaction.groups.is_empty() {
+            let command = Command { id: None, author: Author::new(Role::Store, "store"), transaction };
+            // If this is lost, the next sweep finds the same.
+            drop(service.proposer.propose(command, 0).await.await);
+        }
+    }
+}
+
+/// It never returns.
+async fn settle_members(service: &Service) -> StoreError {
+    loop {
+        sleep(2 * WATCH_INTERVAL).await;
+        if service.consensus.leading_term().is_some() {
+            service.settle_members().await;
+        }
+    }
+}
+
+/// Flushes the state when the log has grown, and purges what no member needs.
+async fn shorten_log(service: &Service, log: &LogStore, options: &StoreOptions) -> StoreError {
+    let (raft, mut flushes) = (&service.consensus.raft, Flushes::default());
+    loop {
+        sleep(WATCH_INTERVAL).await;
+        let (applied, flushed, has_others, needed) = service.consensus.metrics(|metrics| {
+            let is_present = |member| {
+                metrics
+                    .heartbeat
+                    .as_ref()
+                    .and_then(|all| *all.get(member)?)
+                    .is_some_and(|at| at.elapsed() < ABSENT_AFTER)
+            };
+            let others =
+                metrics.replication.iter().flatten().filter(|(member, _)| **member != metrics.id && is_present(member));
+            let needed = others.map(|(_, matched)| matched.map_or(0, |matched| matched.index + 1)).min();
+            let [applied, flushed] = [metrics.last_applied, metrics.snapshot].map(|it| it.map_or(0, |it| it.index));
+            (applied, flushed, metrics.membership_config.nodes().count() > 1, needed)
+        });
+        flushes.note(flushed);
+        let mut outcome = Ok(());
+        if applied.saturating_sub(flushed) >= options.entries_between_flushes || log.has_grown() {
+            outcome = raft.trigger().snapshot().await;
+        }
+        if let Some(index) = flushes.purge(has_others, needed) {
+            outcome = outcome.and(raft.trigger().purge_log(index).await);
+        }
+        if let Err(error) = outcome {
+            return StoreError::failed(error);
+        }
+    }
+}
+
+async fn trim_journal(service: &Service, options: &StoreOptions) -> StoreError {
+    loop {
+        sleep(options.trim_interval).await;
+        let (replica, retention) = (service.replica.clone(), options.retention);
+        let trim = move || replica.trim_journal(now(), retention);
+        if let Err(error) = tokio::task::spawn_blocking(trim).await.unwrap_or_else(|panic| Err(panic.into())) {
+            return StoreError::failed(error);
+        }
+    }
+}
