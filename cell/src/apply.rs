@@ -9,20 +9,21 @@ use crate::rules::{refuse, winner};
 use crate::writer::Writer;
 use crate::{
     Attempt, Author, CellState, Effect, Expectation, Gangs, Group, Object, Operation, Outcome, Record, Refusal, Rule,
-    Stamp, Timestamp, Transaction, Uid,
+    Space, Stamp, Timestamp, Transaction, Uid,
 };
 
 #[doc(hidden)]
 impl CellState {
     /// Gives the transaction the next revision, and commits each of its groups that is legal.
     pub fn apply(&mut self, transaction: &Transaction, author: &Author, time: Timestamp) -> Record {
-        self.apply_within(MAX_EFFORT, transaction, author, time)
+        self.apply_within(MAX_EFFORT, Space::UNLIMITED, transaction, author, time)
     }
 
     /// The same, with this limit on its work.
     pub fn apply_within(
         &mut self,
         effort: usize,
+        space: Space,
         transaction: &Transaction,
         author: &Author,
         time: Timestamp,
@@ -31,7 +32,7 @@ impl CellState {
         self.counters.revision = self.counters.revision.next();
         self.counters.time = self.counters.time.max(time);
         let stamp = Stamp::new(self.counters.revision, self.counters.time, author.clone());
-        let outcomes = transaction.groups.iter().map(|group| self.apply_group(group, &stamp)).collect();
+        let outcomes = transaction.groups.iter().map(|group| self.apply_group(group, &stamp, space)).collect();
         self.ledger.effort = Effort::default();
         let record = Record { stamp, planned_on: transaction.planned_on, round: transaction.round, outcomes };
         if record.effects().next().is_some() {
@@ -40,9 +41,15 @@ impl CellState {
         record
     }
 
-    fn apply_group(&mut self, group: &Group, stamp: &Stamp) -> Outcome {
+    fn apply_group(&mut self, group: &Group, stamp: &Stamp, space: Space) -> Outcome {
         let mut effects = Vec::with_capacity(group.operations.len());
-        let Err(refusal) = self.try_group(group, stamp, &mut effects) else { return Outcome::Committed(effects) };
+        let (size, last_uid) = (self.size, self.counters.last_uid);
+        let tried = self.try_group(group, stamp, &mut effects);
+        let Err(refusal) = tried.and_then(|()| space.check(&group.operations, size, self.size)) else {
+            return Outcome::Committed(effects);
+        };
+        self.undo(&mut effects, 0);
+        self.counters.last_uid = last_uid;
         let attempt = |operation: &Operation| {
             let key = match operation {
                 Operation::Create(draft) => Some(draft.key.clone()),

@@ -10,6 +10,7 @@ use crate::class::{Claim, Classes};
 use crate::effort::{BYTES_PARSED, COUNTING, NODES_MOVED};
 use crate::index::{Ledger, Setting, Settings, TermId};
 use crate::node::leased_node;
+use crate::space::size_of;
 use crate::{Change, Class, Digest, Key, Name, Node, Object, Revision, Timestamp, Uid, kind, node_lease};
 
 /// What the store keeps beside the objects.
@@ -74,6 +75,8 @@ pub struct CellState {
     pub(crate) classes: Classes,
     pub(crate) ledger: Ledger,
     pub(crate) settings: Settings,
+    /// Of all objects, as it counts against the store's size limit.
+    pub(crate) size: u64,
 }
 
 /// For the store and for mirrors.
@@ -107,7 +110,9 @@ impl CellState {
         let uid = part.uid();
         let Entry { object, class } = self.entries.get_mut(&uid).ok_or(UnknownObject(uid))?;
         self.ledger.count(object, class.as_ref(), false);
+        let old_size = matches!(part, Change::Spec(..) | Change::Status(..)).then(|| size_of(object));
         let undo = object.parts_mut().write(part);
+        self.size = old_size.map_or(self.size, |old_size| self.size - old_size + size_of(object));
         let is_new_spec = matches!(undo, Change::Spec(..));
         if class.as_ref().is_some_and(|class| is_new_spec || class.claim() != Claim::of(object, class.gang()).as_ref())
         {
@@ -185,6 +190,7 @@ impl CellState {
         if class.is_none() {
             self.index_other(&key, uid, Some(&object));
         }
+        self.size += size_of(&object);
         self.entries.insert(uid, Entry { object, class });
         self.names.entry(key.kind).or_default().insert((key.namespace, key.name), uid);
         Ok(())
@@ -192,6 +198,7 @@ impl CellState {
 
     fn remove(&mut self, uid: Uid) -> Result<Object, UnknownObject> {
         let Entry { object, class } = self.entries.remove(&uid).ok_or(UnknownObject(uid))?;
+        self.size -= size_of(&object);
         let key = object.key();
         let names = self.names.get_mut(&key.kind).expect("an object is listed under its kind");
         names.remove(&(key.namespace.clone(), key.name.clone()));

@@ -134,6 +134,8 @@ words! {
         Invalid = "invalid",
         /// What was to change never can: a name, a placed pod's spec, the end of a pod.
         Immutable = "immutable",
+        /// The store is at its size limit or short of disk. It passes once there is room.
+        Full = "full",
         /// A rule from a later release.
         Unknown = "unknown",
     }

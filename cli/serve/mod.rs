@@ -54,6 +54,9 @@ pub struct StoreFlags {
     /// Where others reach a store that is still alone, if not where it listens
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Option<String>,
+    /// Create nothing that would take all objects together past this size [default: 8Gi]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    size_limit: Option<u64>,
 }
 
 #[derive(Args)]
@@ -84,6 +87,10 @@ fn pair(text: &str) -> Result<(String, String), String> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or_else(|| "it lacks an '='".into())
 }
 
+fn size(text: &str) -> Result<u64, String> {
+    parse_quantity("memory", text).map_err(|invalid| invalid.to_string())
+}
+
 fn amount(text: &str) -> Result<(String, u64), String> {
     let (resource, quantity) = pair(text)?;
     let amount = parse_quantity(&resource, &quantity).map_err(|invalid| invalid.to_string())?;
@@ -94,6 +101,7 @@ impl StoreFlags {
     fn options(&self) -> StoreOptions {
         let mut options = StoreOptions::new(self.data.clone().unwrap_or_else(default_data_folder), self.listen);
         options.advertise.clone_from(&self.advertise);
+        options.size_limit = self.size_limit.unwrap_or(options.size_limit);
         options
     }
 

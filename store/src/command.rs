@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use omega_cell::{Author, Revision, Timestamp, Transaction, Verdict};
+use omega_cell::{Author, Revision, Space, Timestamp, Transaction, Verdict};
 
 /// Names a transaction, so that a second copy of it can be told from a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,13 +29,15 @@ pub struct Command {
 pub struct Batch {
     /// The leader's clock. Replicas never read their own.
     pub time: Timestamp,
+    /// The leader's size limit and disk. Replicas never look at their own.
+    pub space: Space,
     pub commands: Arc<[Command]>,
 }
 
 impl Batch {
     /// An entry with no transaction, at which every member hashes its state.
     pub fn mark() -> Batch {
-        Batch { time: Timestamp(0), commands: Arc::default() }
+        Batch { time: Timestamp(0), space: Space::UNLIMITED, commands: Arc::default() }
     }
 
     pub fn is_mark(&self) -> bool {

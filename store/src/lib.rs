@@ -24,7 +24,9 @@ mod replica;
 mod server;
 mod sessions;
 mod setup;
+mod space;
 mod standings;
+mod throttle;
 mod upkeep;
 
 pub use error::StoreError;

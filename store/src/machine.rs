@@ -1,6 +1,7 @@
 //! The replicated state, and the one function that advances it. It does no I/O.
 
-use omega_cell::{CellState, Outcome, Record, Timestamp};
+use omega_cell::limits::MAX_EFFORT;
+use omega_cell::{CellState, Outcome, Record, Space, Timestamp};
 
 use crate::command::{Command, Position, Reply};
 use crate::sessions::Sessions;
@@ -20,11 +21,11 @@ pub struct Executed {
 }
 
 impl Machine {
-    pub fn execute(&mut self, command: &Command, time: Timestamp) -> (Reply, Option<Executed>) {
+    pub fn execute(&mut self, command: &Command, time: Timestamp, space: Space) -> (Reply, Option<Executed>) {
         if let Some(Err(reply)) = command.id.map(|id| self.sessions.admit(&id)) {
             return (reply, None);
         }
-        let record = self.cell.apply(&command.transaction, &command.author, time);
+        let record = self.cell.apply_within(MAX_EFFORT, space, &command.transaction, &command.author, time);
         let position = Position { revision: self.cell.revision(), last_change: self.cell.counters().last_change };
         let dropped = command.id.and_then(|id| self.sessions.record(&id, position));
         let reply = Reply::Judged(position, record.outcomes.iter().map(Outcome::verdict).collect());

@@ -14,9 +14,11 @@ use tokio_util::sync::CancellationToken;
 use crate::consensus::Consensus;
 use crate::folder::{Contents, Folder, IDENTITY_FILE, Identity};
 use crate::peers::Peers;
+use crate::proposer::Proposer;
 use crate::raft::{self, Network};
 use crate::replica::Replica;
 use crate::server::{self, Service};
+use crate::space::Gauge;
 use crate::{Retention, StoreError, upkeep};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7411";
@@ -38,6 +40,11 @@ pub struct StoreOptions {
     pub retention: Retention,
     /// How often the journal is cut back to that.
     pub trim_interval: Duration,
+    /// While this member leads, nothing is created that would take all objects together past this many bytes.
+    pub size_limit: u64,
+    /// While this member leads, nothing is created if its disk has fewer bytes free. They are left for the log, for
+    /// statuses and for deletions.
+    pub disk_reserve: u64,
 }
 
 impl StoreOptions {
@@ -50,6 +57,8 @@ impl StoreOptions {
             entries_between_flushes: 20_000,
             retention: Retention::default(),
             trim_interval: Duration::from_secs(30),
+            size_limit: 8 << 30,
+            disk_reserve: 256 << 20,
         }
     }
 }
@@ -140,8 +149,16 @@ fn run(options: &StoreOptions, on_ready: oneshot::Sender<Serving>, stop: &Cancel
         let raft = raft::start(member, log.clone(), Network::new(peers.clone()), replica.clone()).await?;
         let advertised = options.advertise.clone().unwrap_or_else(|| reachable(address).to_string());
         let consensus = Arc::new(Consensus::new(raft.clone(), peers));
-        let service =
-            Arc::new(Service::new(id, advertised, folder.clone(), credentials, replica.clone(), consensus.clone()));
+        let proposer = Proposer::start(raft.clone(), Gauge::new(options));
+        let service = Arc::new(Service::new(
+            id,
+            advertised,
+            folder.clone(),
+            credentials,
+            replica.clone(),
+            consensus.clone(),
+            proposer,
+        ));
         let server = server::serve(service.clone(), listener)?;
         drop(on_ready.send(Serving { address, admin_config: service.write_admin_config()? }));
         let leave = async {

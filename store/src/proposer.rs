@@ -13,6 +13,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use crate::command::{Batch, Command, Reply};
 use crate::raft::Raft;
+use crate::space::Gauge;
+use crate::throttle::{Pass, Throttle};
 
 /// One is synced while the one before it is applied.
 const MAX_ENTRIES_IN_FLIGHT: usize = 2;
@@ -31,51 +33,62 @@ struct Proposal {
     command: Command,
     reply: oneshot::Sender<Reply>,
     bytes: OwnedSemaphorePermit,
+    pass: Pass,
 }
 
 #[derive(Clone)]
 pub struct Proposer {
     proposals: mpsc::Sender<Proposal>,
     unanswered_bytes: Arc<Semaphore>,
+    throttle: Arc<Throttle>,
 }
 
 impl Proposer {
-    pub fn start(raft: Raft) -> Proposer {
+    pub fn start(raft: Raft, gauge: Gauge) -> Proposer {
         let (proposals, inbox) = mpsc::channel(MAX_WAITING_TRANSACTIONS);
-        tokio::spawn(propose_all(raft, inbox));
-        Proposer { proposals, unanswered_bytes: Arc::new(Semaphore::new(MAX_UNANSWERED_BYTES)) }
+        tokio::spawn(propose_all(raft, gauge, inbox));
+        Proposer {
+            proposals,
+            unanswered_bytes: Arc::new(Semaphore::new(MAX_UNANSWERED_BYTES)),
+            throttle: Arc::default(),
+        }
     }
 
     /// Queues a command behind those before it. If the reply is dropped, its outcome is unknown.
     pub async fn propose(&self, command: Command, bytes: usize) -> oneshot::Receiver<Reply> {
         let (reply, replied) = oneshot::channel();
+        let pass = self.throttle.admit(&command.author, bytes).await;
         let share = bytes.min(MAX_TRANSACTION_BYTES) as u32;
         if let Ok(bytes) = self.unanswered_bytes.clone().acquire_many_owned(share).await {
-            drop(self.proposals.send(Proposal { command, reply, bytes }).await);
+            drop(self.proposals.send(Proposal { command, reply, bytes, pass }).await);
         }
         replied
     }
 }
 
-async fn propose_all(raft: Raft, mut inbox: mpsc::Receiver<Proposal>) -> Option<()> {
+async fn propose_all(raft: Raft, mut gauge: Gauge, mut inbox: mpsc::Receiver<Proposal>) -> Option<()> {
     let in_flight = Arc::new(Semaphore::new(MAX_ENTRIES_IN_FLIGHT));
     loop {
         let slot = in_flight.clone().acquire_owned().await.ok()?;
         let (mut commands, mut waiting, mut entry_bytes) = (Vec::new(), Vec::new(), 0);
         let mut next = Some(inbox.recv().await?);
-        while let Some(Proposal { command, reply, bytes }) = next {
+        while let Some(Proposal { command, reply, bytes, pass }) = next {
             entry_bytes += bytes.num_permits();
             commands.push(command);
-            waiting.push((reply, bytes));
+            waiting.push((reply, bytes, pass));
             let has_room = entry_bytes < MAX_ENTRY_BYTES && commands.len() < MAX_WAITING_TRANSACTIONS;
             next = has_room.then(|| inbox.try_recv().ok()).flatten();
         }
         let (responder, written) = ProgressResponder::complete_only();
-        raft.client_write_ff(Batch { time: now(), commands: commands.into() }, Some(responder)).await.ok()?;
+        let batch = Batch { time: now(), space: gauge.read(), commands: commands.into() };
+        raft.client_write_ff(batch, Some(responder)).await.ok()?;
         tokio::spawn(async move {
             let replies = written.await.ok().and_then(Result::ok).map(|response| response.data);
             drop(slot);
-            for ((sender, _bytes), reply) in waiting.into_iter().zip(replies.unwrap_or_default()) {
+            for ((sender, _bytes, pass), reply) in waiting.into_iter().zip(replies.unwrap_or_default()) {
+                if matches!(&reply, Reply::Judged(_, verdicts) if verdicts.iter().all(Result::is_err)) {
+                    pass.count_refusal();
+                }
                 drop(sender.send(reply));
             }
         });

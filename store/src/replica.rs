@@ -119,7 +119,7 @@ impl Replica {
             }
             EntryPayload::Normal(batch) => {
                 for command in batch.commands.iter() {
-                    let (reply, executed) = machine.execute(command, batch.time);
+                    let (reply, executed) = machine.execute(command, batch.time, batch.space);
                     replies.push(reply);
                     if let Some(executed) = executed {
                         self.standings.lock().count(&executed.record);

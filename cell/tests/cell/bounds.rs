@@ -63,7 +63,13 @@ fn crowd(settings: &str) -> (Cell, Vec<Uid>) {
 /// How many of the groups are judged, if each may take 50 looks on average.
 fn judged(cell: &mut Cell, groups: impl Iterator<Item = Group>) -> usize {
     let transaction = Transaction::new(Revision(0), groups.collect());
-    let record = cell.state.apply_within(50 * transaction.groups.len(), &transaction, &admin(), cell.now);
+    let record = cell.state.apply_within(
+        50 * transaction.groups.len(),
+        omega_cell::Space::UNLIMITED,
+        &transaction,
+        &admin(),
+        cell.now,
+    );
     let is_cut = |it: &&omega_cell::Outcome| it.refusal().is_some_and(|it| it.message().contains("send it in parts"));
     let judged = record.outcomes.iter().take_while(|it| !is_cut(it)).count();
     assert!(record.outcomes[judged..].iter().all(|it| is_cut(&it)));

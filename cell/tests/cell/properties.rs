@@ -156,7 +156,9 @@ fn a_rebuilt_copy_judges_the_next_transaction_alike() {
     for_each_history(|history| {
         for (index, (transaction, author, time)) in history.log.iter().enumerate().step_by(3) {
             let mut copies = [history.snapshots[index].clone(), rebuilt(&history.snapshots[index], index % 2 == 0)];
-            let [original, copy] = copies.each_mut().map(|it| it.apply_within(index, transaction, author, *time));
+            let [original, copy] = copies
+                .each_mut()
+                .map(|it| it.apply_within(index, omega_cell::Space::UNLIMITED, transaction, author, *time));
             assert_eq!(copy, original);
         }
     });

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use omega_cell::{
     Author, Body, Change, Draft, Effect, Group, Key, Labels, Marks, Object, Operation, Outcome, Owner, Placement,
-    Record, Refusal, Round, Spec, Stamp, Status,
+    Record, Refusal, Round, Space, Spec, Stamp, Status,
 };
 use omega_wire::Table;
 use openraft::EntryPayload;
@@ -17,7 +17,11 @@ use crate::sessions::Session;
 pub fn pack_batch(batch: &Batch) -> Packed<stored::Batch> {
     let mut packer = Packer::default();
     let commands = batch.commands.iter().map(|command| packer.command(command)).collect();
-    packer.finish(stored::Batch { time: batch.time.0, commands })
+    let size_limit = match batch.space {
+        Space::UpTo(limit) => Some(limit),
+        Space::DiskFull => None,
+    };
+    packer.finish(stored::Batch { time: batch.time.0, size_limit, commands })
 }
 
 pub fn pack_record(record: &Record) -> Packed<stored::Record> {

@@ -183,6 +183,8 @@ pub enum Command {
 #[derive(Serialize, Deserialize)]
 pub struct Batch {
     pub time: u64,
+    /// `None` if the leader's disk was nearly full.
+    pub size_limit: Option<u64>,
     pub commands: Vec<Command>,
 }
 

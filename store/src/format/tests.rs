@@ -4,7 +4,7 @@
 #[path = "../../../wire/tests/sample/mod.rs"]
 mod sample;
 
-use omega_cell::{Author, Group, Record, Revision, Role, Timestamp, Transaction};
+use omega_cell::{Author, Group, Record, Revision, Role, Space, Timestamp, Transaction};
 
 use super::pack::pack_batch;
 use super::stored::Payload;
@@ -39,7 +39,7 @@ impl Value {
 
 fn batch(id: Option<TransactionId>, transaction: Transaction) -> Value {
     let command = Command { id, author: Author::new(Role::Admin, "a"), transaction };
-    Value::Batch(Batch { time: Timestamp(51), commands: [command].into() })
+    Value::Batch(Batch { time: Timestamp(51), space: Space::UpTo(56), commands: [command].into() })
 }
 
 fn id() -> Option<TransactionId> {
@@ -84,7 +84,14 @@ fn rows() -> Vec<(String, Vec<u8>)> {
     };
     let rows = [
         ("log/blank", entry(Payload::Blank)),
-        ("log/batch", entry(Payload::Batch(pack_batch(&Batch { time: Timestamp(4), commands: [].into() })))),
+        (
+            "log/batch",
+            entry(Payload::Batch(pack_batch(&Batch {
+                time: Timestamp(4),
+                space: Space::DiskFull,
+                commands: [].into(),
+            }))),
+        ),
         ("log/membership", entry(Payload::Membership(members()))),
         ("log/vote", encode(&stored::Vote { term: 2, leader: 3, committed: true })),
         ("row/progress", encode(&progress)),

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use omega_cell::{
     Attempt, Author, Body, Change, Choice, ChoiceOptions, Digest, Draft, Effect, Expectation, Group, Hold, Key, Labels,
     Marks, Object, ObjectParts, Operation, Outcome, Owner, Placement, Priority, Record, Refusal, Revision, Role, Round,
-    Rule, Shortfall, Spec, Stamp, Status, Stop, StopReason, Timestamp, Transaction, Uid, Winner,
+    Rule, Shortfall, Space, Spec, Stamp, Status, Stop, StopReason, Timestamp, Transaction, Uid, Winner,
 };
 use openraft::{BasicNode, EntryPayload};
 
@@ -22,7 +22,7 @@ use crate::sessions::Session;
 pub fn unpack_batch(Packed(shared, batch): Packed<stored::Batch>) -> Result<Batch> {
     let unpacker = Unpacker::new(shared, &mut Interned::default())?;
     let commands = batch.commands.into_iter().map(|command| unpacker.command(command)).collect::<Result<_>>()?;
-    Ok(Batch { time: Timestamp(batch.time), commands })
+    Ok(Batch { time: Timestamp(batch.time), space: batch.size_limit.map_or(Space::DiskFull, Space::UpTo), commands })
 }
 
 pub fn unpack_record(Packed(shared, record): Packed<stored::Record>) -> Result<Record> {

@@ -84,9 +84,9 @@ impl Service {
         credentials: Credentials,
         replica: Arc<Replica>,
         consensus: Arc<Consensus>,
+        proposer: Proposer,
     ) -> Service {
-        let (proposer, (leases, relay, changing_members)) =
-            (Proposer::start(consensus.raft.clone()), Default::default());
+        let (leases, relay, changing_members) = Default::default();
         let touch = tokio::sync::watch::Sender::new(Touch { has_leader: false, is_leader: false });
         Service {
             cell_id,

@@ -4,6 +4,7 @@ mod backups;
 mod cluster;
 mod elections;
 mod fixture;
+mod full;
 mod journal;
 mod leases;
 mod members;
