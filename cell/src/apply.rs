@@ -8,8 +8,8 @@ use crate::limits::MAX_EFFORT;
 use crate::rules::{refuse, winner};
 use crate::writer::Writer;
 use crate::{
-    Attempt, Author, CellState, Effect, Expectation, Gangs, Group, Object, Operation, Outcome, Record, Refusal, Rule,
-    Space, Stamp, Timestamp, Transaction, Uid,
+    Attempt, Author, CellState, Effect, Expectation, Gangs, Group, Object, Operation, Outcome, Record, Refusal,
+    Revision, Rule, Space, Stamp, Timestamp, Transaction, Uid,
 };
 
 #[doc(hidden)]
@@ -32,7 +32,11 @@ impl CellState {
         self.counters.revision = self.counters.revision.next();
         self.counters.time = self.counters.time.max(time);
         let stamp = Stamp::new(self.counters.revision, self.counters.time, author.clone());
-        let outcomes = transaction.groups.iter().map(|group| self.apply_group(group, &stamp, space)).collect();
+        let outcomes = transaction
+            .groups
+            .iter()
+            .map(|group| self.apply_group(group, &stamp, transaction.planned_on, space))
+            .collect();
         self.ledger.effort = Effort::default();
         let record = Record { stamp, planned_on: transaction.planned_on, round: transaction.round, outcomes };
         if record.effects().next().is_some() {
@@ -41,7 +45,7 @@ impl CellState {
         record
     }
 
-    fn apply_group(&mut self, group: &Group, stamp: &Stamp, space: Space) -> Outcome {
+    fn apply_group(&mut self, group: &Group, stamp: &Stamp, planned_on: Revision, space: Space) -> Outcome {
         let mut effects = Vec::with_capacity(group.operations.len());
         let (size, last_uid) = (self.size, self.counters.last_uid);
         let tried = self.try_group(group, stamp, &mut effects);
@@ -50,6 +54,7 @@ impl CellState {
         };
         self.undo(&mut effects, 0);
         self.counters.last_uid = last_uid;
+        let refusal = self.blame_rival(refusal, stamp.author(), planned_on);
         let attempt = |operation: &Operation| {
             let key = match operation {
                 Operation::Create(draft) => Some(draft.key.clone()),

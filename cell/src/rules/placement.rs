@@ -2,7 +2,8 @@
 
 use super::{refuse, winner};
 use crate::{
-    Author, CellState, Choice, Class, Fit, Misfit, Node, Object, Refusal, Revision, Role, Rule, Shortfall, Uid, Winner,
+    Author, CellState, Choice, Class, Fit, Misfit, Node, Object, Refusal, Revision, Role, Rule, Shortfall, Stamp, Uid,
+    Winner,
 };
 
 /// How many of a domain's newest pods are looked at to find the one that was placed last.
@@ -110,6 +111,22 @@ impl CellState {
             _ => None,
         };
         refuse(misfit.rule(), pod.key(), &words).short_of(shortfall).lost_to(winner)
+    }
+
+    /// An author that filled a node in one go takes the last of its room itself. If a rival took some of it after
+    /// `planned_on`, that is who it lost to.
+    pub(crate) fn blame_rival(&self, refusal: Refusal, author: &Author, planned_on: Revision) -> Refusal {
+        let rival = || {
+            refusal.winner().filter(|it| refusal.rule() == Rule::Capacity && it.stamp.author() == author)?;
+            let is_unforeseen = |stamp: &Stamp| stamp.revision() > planned_on && stamp.author() != author;
+            let took_it = |pod: &&Object| refusal.shortfall().is_none_or(|it| pod.requests().get(&it.resource) > 0);
+            let pods = self.pods_on(self.node_named(refusal.node()?)?.id()).filter(took_it);
+            placed(last_placed(pods.filter(|pod| pod.placement().is_some_and(|it| is_unforeseen(&it.stamp))))?)
+        };
+        match rival() {
+            Some(rival) => refusal.lost_to(rival),
+            None => refusal,
+        }
     }
 
     fn last_to_take(&self, resource: &str, node: &Node) -> Option<&Object> {

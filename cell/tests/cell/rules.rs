@@ -178,6 +178,19 @@ fn capacity_names_what_is_short_and_who_took_it() {
 }
 
 #[test]
+fn a_scheduler_that_takes_the_last_room_itself_lost_to_the_rival_that_it_had_not_seen() {
+    for (has_seen_rival, winner) in [(false, "batch@5 pod/a"), (true, "service@6 pod/b")] {
+        let mut cell = Cell::of("n1 cpu=2; a cpu=1 scheduler=batch; b cpu=1; c cpu=1");
+        let (before, rivals) = (cell.state.revision(), vec![cell.placing("a", "n1")]);
+        cell.transact(&scheduler("batch"), rivals);
+        let planned_on = if has_seen_rival { cell.state.revision() } else { before };
+        let own = omega_cell::Transaction::new(planned_on, vec![cell.placing("b", "n1"), cell.placing("c", "n1")]);
+        let lost = cell.state.apply(&own, &scheduler("service"), cell.now).outcomes[1].verdict();
+        assert_eq!(summary(&lost), format!("capacity: cpu 1 > 0, lost to {winner}"));
+    }
+}
+
+#[test]
 fn the_loser_of_a_race_learns_the_pod_the_node_and_the_rival() {
     let mut cell = Cell::of("n1 cpu=4; a cpu=3 scheduler=batch; b cpu=3");
     let (first, second) = (cell.placing("a", "n1"), cell.placing("b", "n1"));
