@@ -23,8 +23,9 @@ use crate::serve::{Parts, Policy, agent_options};
 const NODES: u64 = 20;
 const CPUS_PER_NODE: u64 = 8;
 /// Pods come in waves, and each wave reaches both schedulers in one transaction, so that they plan on one revision.
-const WAVES: u64 = 6;
-const PODS_PER_WAVE_AND_SCHEDULER: u64 = 20;
+const WAVES: u64 = 5;
+/// The fourth wave finds 16 CPUs free, and each scheduler wants them all.
+const PODS_PER_WAVE_AND_SCHEDULER: u64 = 24;
 const POLICIES: [Policy; 2] = [Policy::Batch, Policy::Service];
 const REAL_NODE: &str = "this-machine";
 const MEMORY_LIMIT: &str = "32Mi";
