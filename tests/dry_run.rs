@@ -75,7 +75,7 @@ fn it_says_when_a_scheduler_is_played_by_another_or_would_not_act() {
         &outcome.stderr,
         &["service is the stand-in for the scheduler mine", "no scheduler named mine is running"],
     );
-    assert_says(&outcome.success(), &["Would place 1 pod: pod/p on n1 by mine"]);
+    assert_says(&outcome.success(), &["Would place 1 pod: pod/p on n1 by service, standing in for mine"]);
 
     cell.ok("scheduler pause mine");
     let paused = forecast(&cell, &[mine("p")]);

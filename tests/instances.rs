@@ -76,3 +76,11 @@ fn a_shadow_says_where_it_differs_and_writes_nothing() {
     assert_says(&shadow.finish().success(), &["the shadow would place it on", "0 the same, 1 different"]);
     assert_eq!(cell.revision(), before + 2, "one creation and one placement");
 }
+
+#[test]
+fn a_shadow_of_a_misspelt_name_warns() {
+    let cell = Cell::without_agent();
+    let mut shadow = cell.serve("scheduler batch --shadow servce");
+    shadow.signal(Signal::INT);
+    assert_says(&shadow.finish().stderr, &["no scheduler named servce is running"]);
+}

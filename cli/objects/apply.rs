@@ -26,7 +26,7 @@ pub struct Apply {
     namespace: Option<String>,
     /// Write nothing, and show the placements, evictions and waiting pods that would follow
     #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true, default_missing_value = "server")]
-    #[arg(value_parser = ["server", "client", "none"], hide_possible_values = true)]
+    #[arg(value_parser = ["server", "client", "none"])]
     dry_run: Option<String>,
     /// Print the results in this form
     #[arg(short, long, value_name = "FORMAT")]

@@ -2,7 +2,7 @@
 
 use omega_client::apply::Part;
 use omega_client::dry_run::{self, Fate, Forecast};
-use omega_client::{CellState, Refusal, Scheduler, is_running, now};
+use omega_client::{CellState, Name, Refusal, Scheduler, is_running, now};
 use omega_schedulers::{Batch, Service};
 
 use crate::output::text::counted;
@@ -19,11 +19,15 @@ pub fn make(cell: &CellState, parts: &[Part]) -> Result<Forecast, Refusal> {
     dry_run::forecast(cell, parts, now(), omega_controllers::all(), scheduler_for)
 }
 
+fn is_built_in(scheduler: &str) -> bool {
+    matches!(scheduler, "batch" | "service")
+}
+
 /// Where the forecast may not be what happens.
 pub fn caveats(forecast: &Forecast, cell: &CellState) -> Vec<String> {
     let mut caveats = Vec::new();
     for name in &forecast.schedulers {
-        if !matches!(name.as_str(), "batch" | "service") {
+        if !is_built_in(name) {
             caveats.push(format!("service is the stand-in for the scheduler {name}, which may decide otherwise"));
         }
         if !is_running(cell, name) {
@@ -42,7 +46,7 @@ pub fn text(forecast: &Forecast) -> String {
     let mut sheet = Sheet::default();
     let lists = [("place", &forecast.placements), ("evict", &forecast.evictions), ("delete", &forecast.deletions)];
     for (verb, fates) in lists {
-        sheet.section(&format!("Would {verb} {}", counted(fates.len(), "pod")), &rows(fates));
+        sheet.section(&format!("Would {verb} {}", counted(fates.len(), "pod")), &rows(fates, forecast));
     }
     let waiting = &forecast.waiting;
     sheet.section(&format!("Would leave {} waiting", counted(waiting.len(), "pod")), &leftovers(waiting));
@@ -57,14 +61,15 @@ fn more(count: usize, shown: usize) -> String {
     if count > shown { format!("and {} more; -o json lists all\n", count - shown) } else { String::new() }
 }
 
-fn rows(fates: &[Fate]) -> String {
+fn by(author: &Name, forecast: &Forecast) -> String {
+    let is_played = forecast.schedulers.contains(author) && !is_built_in(author);
+    if is_played { format!("by service, standing in for {author}") } else { format!("by {author}") }
+}
+
+fn rows(fates: &[Fate], forecast: &Forecast) -> String {
     let mut table = Table::default();
     for Fate { pod, node, author, reason, beneficiary, .. } in fates.iter().take(MAX_PODS_SHOWN) {
-        let words = [
-            reason.clone(),
-            author.as_ref().map(|author| format!("by {author}")),
-            beneficiary.as_ref().map(|pod| format!("for {pod}")),
-        ];
+        let words = [reason.clone(), author.as_ref().map(|author| by(author, forecast)), beneficiary.as_ref().map(|pod| format!("for {pod}"))];
         let node = node.as_ref().map_or("waiting".into(), |node| format!("on {node}"));
         table.row([pod.to_string(), node, words.into_iter().flatten().collect::<Vec<_>>().join(" ")]);
     }

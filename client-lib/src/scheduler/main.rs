@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use clap::{Args, Parser};
 
 use crate::{
-    Client, Comparison, Config, Error, Result, Running, Scheduler, SchedulerOptions, init_logging, stop_signal,
+    Client, Comparison, Config, Error, Result, Running, Scheduler, SchedulerOptions, init_logging, is_running,
+    stop_signal,
 };
 
 /// A scheduler for an Omega cell.
@@ -63,6 +64,9 @@ async fn shadow(client: &Client, target: &str, scheduler: impl Scheduler, stop: 
             print_line(&comparison);
         }
     };
+    if !is_running(client.mirror().await?.cell(), target) {
+        tracing::warn!("no scheduler named {target} is running, so there is nothing to compare with until one does");
+    }
     let running = client.start_shadow(target, scheduler, report).await?;
     print_line(format_args!("ready: shadowing the scheduler {target}; nothing is written"));
     run_until(running, stop).await?;
