@@ -128,7 +128,7 @@ impl Member {
         match self {
             Member::List(format) => {
                 let members = client.members().await?;
-                if !members.iter().any(|member| member.is_leader) {
+                if !has_leader(&members) {
                     output::warning("no member leads; a majority of the voters must be running and reach each other");
                 }
                 format.print(table(&members, "ROLE", |member| role(member).into()), list(&members))
@@ -152,6 +152,10 @@ impl Member {
             }
         }
     }
+}
+
+fn has_leader(members: &[StoreMember]) -> bool {
+    members.iter().any(|member| member.is_leader)
 }
 
 fn role(member: &StoreMember) -> &'static str {
@@ -216,7 +220,12 @@ async fn backup(config: Option<&Path>, file: &Path, without_leader: bool) -> Res
         format!("cannot write {}", file.display())
     });
     let partial = tempfile::NamedTempFile::with_prefix_in(".omega-partial-", &folder).with_context(unwritable)?;
-    client.backup(without_leader, tokio::fs::File::from_std(partial.reopen()?)).await?;
+    match client.backup(without_leader, tokio::fs::File::from_std(partial.reopen()?)).await {
+        Err(error) if !without_leader && client.members().await.is_ok_and(|all| !has_leader(&all)) => {
+            bail!("{error}; if the majority is lost for good, add --without-leader")
+        }
+        outcome => outcome?,
+    }
     partial.as_file().sync_all().with_context(unwritable)?;
     omega_store::check_backup(partial.path())?;
     let written = partial.persist(file).map_err(|failure| failure.error).with_context(unwritable)?;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use openraft::async_runtime::watch::WatchReceiver;
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
@@ -17,6 +18,7 @@ use crate::peers::Peers;
 use crate::raft::{self, Network};
 use crate::replica::Replica;
 use crate::server::{self, Service};
+use crate::setup::{check_address, check_is_not_of_init};
 use crate::{Retention, StoreError, upkeep};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7411";
@@ -125,6 +127,8 @@ async fn failure(ended: &mut oneshot::Receiver<Result<(), StoreError>>) -> Store
 /// The store has a runtime of its own, so that no client in the same process can starve it, and so that dropping that
 /// runtime ends every connection.
 fn run(options: &StoreOptions, on_ready: oneshot::Sender<Serving>, stop: &CancellationToken) -> Result<(), StoreError> {
+    options.advertise.iter().try_for_each(|address| check_address(address, [])).map_err(StoreError::Refused)?;
+    check_is_not_of_init(&options.folder)?;
     let folder = Arc::new(Folder::lock(&options.folder)?);
     let runtime = tokio::runtime::Builder::new_multi_thread().thread_name("store").enable_all().build();
     let runtime = runtime.map_err(StoreError::failed)?;
@@ -138,8 +142,8 @@ fn run(options: &StoreOptions, on_ready: oneshot::Sender<Serving>, stop: &Cancel
         let peers =
             Arc::new(Peers::new(member, id.clone(), epoch, credentials.peer_tls(), folder.clone(), incarnations));
         let raft = raft::start(member, log.clone(), Network::new(peers.clone()), replica.clone()).await?;
-        let advertised = options.advertise.clone().unwrap_or_else(|| reachable(address).to_string());
         let consensus = Arc::new(Consensus::new(raft.clone(), peers));
+        let advertised = advertised(options, identity.address, address, &consensus)?;
         let service =
             Arc::new(Service::new(id, advertised, folder.clone(), credentials, replica.clone(), consensus.clone()));
         let server = server::serve(service.clone(), listener)?;
@@ -150,6 +154,7 @@ fn run(options: &StoreOptions, on_ready: oneshot::Sender<Serving>, stop: &Cancel
         };
         tokio::select! {
             () = leave => raft.shutdown().await.map_err(StoreError::failed),
+            never = log_elections(&consensus) => never,
             error = server => Err(error),
             error = raft::failure(&raft) => Err(error),
             error = upkeep::run(&service, &log, options) => Err(error),
@@ -158,6 +163,44 @@ fn run(options: &StoreOptions, on_ready: oneshot::Sender<Serving>, stop: &Cancel
     drop(runtime);
     served?;
     replica.database.flush().map_err(StoreError::failed)
+}
+
+/// Where others reach this member while it is alone. Among several, its address is part of the membership.
+fn advertised(
+    options: &StoreOptions,
+    given: Option<String>,
+    listening: SocketAddr,
+    consensus: &Consensus,
+) -> Result<String, StoreError> {
+    let member = consensus.peers.own_id;
+    let is_alone = consensus.membership().nodes().map(|(id, _)| *id).eq([member]);
+    match (&options.advertise, given) {
+        (Some(asked), Some(given)) if !is_alone && *asked != given => Err(StoreError::Refused(format!(
+            "member {member} is known to the others as {given}; leave out --advertise, or replace it with `omega member`"
+        ))),
+        (Some(asked), _) => Ok(asked.clone()),
+        (None, Some(given)) if options.listen.is_none() || listening.ip().is_unspecified() => Ok(given),
+        (None, _) => Ok(reachable(listening).to_string()),
+    }
+}
+
+/// It never returns.
+async fn log_elections(consensus: &Consensus) -> Result<(), StoreError> {
+    let (mut metrics, mut logged) = (consensus.raft.server_metrics(), None);
+    loop {
+        let seen = {
+            let now = metrics.borrow_watched();
+            let has_peers = now.membership_config.nodes().count() > 1;
+            now.current_leader.filter(|_| has_peers).map(|leader| (leader, now.vote.leader_id.term))
+        };
+        if let Some((leader, term)) = seen.filter(|_| seen != logged) {
+            tracing::info!("member {leader} leads in term {term}");
+            logged = seen;
+        }
+        if metrics.changed().await.is_err() {
+            return std::future::pending().await;
+        }
+    }
 }
 
 async fn listen(asked: Option<SocketAddr>, identity: Option<Identity>) -> Result<TcpListener, StoreError> {

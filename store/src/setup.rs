@@ -105,6 +105,19 @@ pub fn init(addresses: &[String], out: &Path) -> Result<Vec<PathBuf>, StoreError
     new.finish().map(|()| founders.keys().map(|member| out.join(name(member))).collect())
 }
 
+/// A store would make a new cell in the folder around the members', and write over their `admin.conf`.
+pub(crate) fn check_is_not_of_init(path: &Path) -> Result<(), StoreError> {
+    let mut members = (1..=MAX_MEMBERS).map(|member| path.join(format!("store-{member}")));
+    match members.find(|folder| folder.join(IDENTITY_FILE).exists()) {
+        Some(folder) if !path.join(IDENTITY_FILE).exists() => Err(StoreError::Refused(format!(
+            "{} holds the data folders of members, and is not one itself; try --data {}",
+            path.display(),
+            folder.display()
+        ))),
+        _ => Ok(()),
+    }
+}
+
 /// What a restore made.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
