@@ -6,12 +6,13 @@ use crate::harness::{Cell, assert_says};
 
 #[test]
 fn fill_places_every_pod() {
-    for flags in ["--backlog", "--scheduler service"] {
+    for flags in ["--backlog", "--scheduler service", "--members 3"] {
         let report = Cell::unstarted().json(&format!("bench fill --nodes 10 --pods 300 {flags}"));
         assert_eq!(
             (&report["placed_in_api"], &report["valid"], &report["complete"]),
             (&json!(300), &json!(true), &json!(true))
         );
+        assert!(report["elections"].is_u64());
     }
 }
 
@@ -22,4 +23,14 @@ fn a_race_ends_exactly_full_and_gives_each_schedulers_conflicts() {
     let scores = report["by_scheduler"].as_array().unwrap();
     assert_eq!((scores.len(), scores.iter().map(|score| score["commits"].as_u64().unwrap()).sum()), (4, 320));
     assert_says(&Cell::unstarted().ok("bench race --nodes 2"), &["exactly_full true", "CONFLICT FRACTION", "batch-1"]);
+}
+
+#[test]
+fn failover_ends_two_leaders_and_loses_nothing() {
+    let report = Cell::unstarted().json("bench failover");
+    assert_eq!((&report["members"], &report["lost_writes"], &report["valid"]), (&json!(3), &json!(0), &json!(true)));
+    assert!(report["elections"].as_u64().unwrap() >= 2, "{report}");
+    for field in ["acknowledged_writes", "seconds_without_writes", "hand_over_seconds"] {
+        assert!(report[field].as_f64().unwrap() > 0.0, "{report}");
+    }
 }

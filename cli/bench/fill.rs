@@ -23,6 +23,9 @@ pub struct Fill {
     /// Submit all pods first, and time only the scheduling
     #[arg(long)]
     backlog: bool,
+    /// Processes of the store
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=9))]
+    members: u64,
     #[command(flatten)]
     pub common: Common,
 }
@@ -35,6 +38,9 @@ struct Report {
     nodes: u64,
     pods: u64,
     backlog: bool,
+    members: u64,
+    /// After the first, which gave the store its leader.
+    elections: u64,
     placed: u64,
     per_second: f64,
     seconds: f64,
@@ -50,7 +56,8 @@ struct Report {
 
 impl Fill {
     pub async fn run(&self) -> Result<Value> {
-        let (mut rig, client) = Rig::start(&self.common.data).await?;
+        let (mut rig, client) = Rig::start(&self.common.data, self.members).await?;
+        let first_term = rig.term()?;
         let (nodes, pods, scheduler) = (self.nodes, self.pods, self.common.scheduler.name());
         output::note(format!("placing {pods} pods on {nodes} nodes with {scheduler}"));
         create_nodes(&client, nodes).await?;
@@ -83,6 +90,8 @@ impl Fill {
             nodes: self.nodes,
             pods: self.pods,
             backlog: self.backlog,
+            members: self.members,
+            elections: rig.term()? - first_term,
             placed,
             per_second: (placed as f64 / seconds_since(started)).floor(),
             seconds: seconds_since(started),

@@ -1,5 +1,6 @@
 //! Benchmarks of the shipped code: real processes, with gRPC, TLS, Raft and fsync at their defaults.
 
+mod failover;
 mod fill;
 mod load;
 mod meter;
@@ -21,6 +22,8 @@ pub enum Bench {
     Fill(fill::Fill),
     /// Let several schedulers race for a cell that is too small, and count their conflicts
     Race(race::Race),
+    /// Kill the leader of three members under writes, then stop the next in good order, and time both pauses
+    Failover(failover::Failover),
 }
 
 impl Bench {
@@ -28,6 +31,7 @@ impl Bench {
         let (run, encoding) = match &self {
             Bench::Fill(fill) => (fill.run().boxed_local(), fill.common.output),
             Bench::Race(race) => (race.run().boxed_local(), race.common.output),
+            Bench::Failover(failover) => (failover.run().boxed_local(), failover.output),
         };
         let stop = stop_signal()?;
         let report = tokio::select! {

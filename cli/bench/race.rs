@@ -90,7 +90,7 @@ impl Score {
 
 impl Race {
     pub async fn run(&self) -> Result<Value> {
-        let (mut rig, client) = Rig::start(&self.common.data).await?;
+        let (mut rig, client) = Rig::start(&self.common.data, 1).await?;
         let (policy, pods_that_fit) = (self.common.scheduler.name(), self.nodes * PODS_THAT_FIT_A_NODE);
         let pods = self.pods.unwrap_or(2 * pods_that_fit);
         output::note(format!("{} schedulers race with {pods} pods for {pods_that_fit} places", self.schedulers));

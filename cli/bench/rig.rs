@@ -1,15 +1,49 @@
 //! A throwaway cell whose parts are processes of this program.
 
+use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use omega_client::{Client, Config};
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::time::sleep;
 
 /// `statfs` gives these for tmpfs and ramfs.
 const MEMORY_FILE_SYSTEMS: [u32; 2] = [0x0102_1994, 0x8584_58f6];
+const CELL_FOLDER: &str = "cell";
+const CONFIG: &str = "cell/admin.conf";
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
+const SETTLING_TIME: Duration = Duration::from_secs(30);
+
+fn member_name(member: u64) -> String {
+    format!("store-{member}")
+}
+
+/// On a loopback host of their own, so that no connection takes a port while its member is down.
+fn free_addresses(count: u64) -> Result<Vec<String>> {
+    let host = Ipv4Addr::new(127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
+    let listeners = (0..count).map(|_| TcpListener::bind((host, 0))).collect::<Result<Vec<_>, _>>()?;
+    listeners.iter().map(|listener| Ok(listener.local_addr()?.to_string())).collect()
+}
+
+/// The leader's id, once all members answer and are level. Nothing may be writing meanwhile.
+pub async fn settled_leader(client: &Client) -> Result<u64> {
+    let deadline = Instant::now() + SETTLING_TIME;
+    while Instant::now() < deadline {
+        let members = client.members().await?;
+        if let Some(leader) = members.iter().find(|member| member.is_leader)
+            && members.iter().all(|member| member.revision == leader.revision)
+        {
+            return Ok(leader.id);
+        }
+        sleep(20 * POLL_INTERVAL).await;
+    }
+    bail!("the store's members did not settle on a leader within {} seconds", SETTLING_TIME.as_secs())
+}
 
 pub struct Rig {
     processes: Vec<(String, Child)>,
@@ -17,8 +51,8 @@ pub struct Rig {
 }
 
 impl Rig {
-    /// Starts a store in a new folder below `parent`, and connects to it.
-    pub async fn start(parent: &Path) -> Result<(Rig, Client)> {
+    /// Starts a store of so many members in a new folder below `parent`, and connects to it.
+    pub async fn start(parent: &Path, members: u64) -> Result<(Rig, Client)> {
         let folder = TempDir::with_prefix_in("omega-bench-", parent);
         let folder = folder
             .with_context(|| format!("cannot make a folder in {}; choose another with --data", parent.display()))?;
@@ -29,20 +63,58 @@ impl Rig {
             );
         }
         let mut rig = Rig { processes: Vec::new(), folder };
-        rig.spawn("store", &["store", "--data", ".", "--listen", "127.0.0.1:0"]).await?;
-        let client = Client::connect(&Config::load(Some(&rig.config()))?).await?;
+        if members == 1 {
+            rig.spawn("store", &["store", "--data", CELL_FOLDER, "--listen", "127.0.0.1:0"]).await?;
+        } else {
+            omega_store::init(&free_addresses(members)?, &rig.folder.path().join(CELL_FOLDER))?;
+            for member in 1..=members {
+                rig.start_member(member).await?;
+            }
+        }
+        let client = Client::connect(&Config::load(Some(&rig.folder.path().join(CONFIG)))?).await?;
+        settled_leader(&client).await?;
         Ok((rig, client))
     }
 
-    fn config(&self) -> PathBuf {
-        self.folder.path().join("admin.conf")
+    pub async fn start_member(&mut self, member: u64) -> Result<()> {
+        let name = member_name(member);
+        self.spawn(&name, &["store", "--data", &format!("{CELL_FOLDER}/{name}")]).await
+    }
+
+    /// Sends the signal at once. The future completes when the member has ended.
+    pub fn end_member(&mut self, member: u64, signal: Signal) -> Result<impl Future<Output = Result<()>>> {
+        let index = self.processes.iter().position(|(name, _)| *name == member_name(member));
+        let index = index.with_context(|| format!("member {member} is not running"))?;
+        kill_process(Pid::from_child(&self.processes[index].1), signal)?;
+        Ok(async move {
+            while self.processes[index].1.try_wait()?.is_none() {
+                sleep(POLL_INTERVAL).await;
+            }
+            drop(self.processes.remove(index));
+            Ok(())
+        })
+    }
+
+    /// The latest term in which a member has logged a leader. Each election raises it; a store of one logs none.
+    pub fn term(&self) -> Result<u64> {
+        let mut latest = 0;
+        for (name, _) in &self.processes {
+            let log = std::fs::read_to_string(self.log(name))?;
+            let terms = log.lines().filter_map(|line| line.rsplit_once(" leads in term ")?.1.parse().ok());
+            latest = terms.fold(latest, u64::max);
+        }
+        Ok(latest)
+    }
+
+    fn log(&self, name: &str) -> PathBuf {
+        self.folder.path().join(format!("{name}.log"))
     }
 
     /// Returns when the process says that it is ready.
     pub async fn spawn(&mut self, name: &str, arguments: &[&str]) -> Result<()> {
-        let errors = self.folder.path().join(format!("{name}.log"));
+        let errors = self.log(name);
         let mut command = Command::new(std::env::current_exe()?);
-        command.args(arguments).current_dir(self.folder.path()).env("OMEGA_CONFIG", "admin.conf");
+        command.args(arguments).current_dir(self.folder.path()).env("OMEGA_CONFIG", CONFIG).env_remove("OMEGA_LOG");
         let mut child = command.stdout(Stdio::piped()).stderr(std::fs::File::create(&errors)?).spawn()?;
         let stdout = child.stdout.take();
         self.processes.push((name.into(), child));
