@@ -149,7 +149,7 @@ impl Serve {
                 store.announcement(parts)
             }
             Serve::Store(store) => {
-                parts.start_store(store.options()).await?;
+                parts.start_store_unconnected(store.options()).await?;
                 store.announcement(parts)
             }
             Serve::Controllers => {

@@ -51,8 +51,13 @@ impl Parts {
 
     /// Returns an admin's connection to it.
     pub async fn start_store(&mut self, options: StoreOptions) -> Result<Client> {
-        let store = self.store.insert(Store::start(options).await?);
+        let store = self.start_store_unconnected(options).await?;
         Ok(Client::connect(&Config::load(Some(store.admin_config()))?).await?)
+    }
+
+    /// The address that it advertises may not be reachable from its own machine.
+    pub async fn start_store_unconnected(&mut self, options: StoreOptions) -> Result<&Store> {
+        Ok(self.store.insert(Store::start(options).await?))
     }
 
     pub async fn start_scheduler(&mut self, client: &Client, policy: Policy) -> Result<()> {
