@@ -113,7 +113,8 @@ impl Operate {
                 let omega_store::Restored { revision, time, objects, epoch, .. } = omega_store::restore(&file, &data)?;
                 let (time, objects_in_words) = (format_time(time), output::text::counted(objects, "object"));
                 let text = format!(
-                    "restored revision {revision} of {time}, with {objects_in_words}\nstart it: omega store --data {}\n",
+                    "restored revision {revision} of {time}, with {objects_in_words}\n\
+                     stop all old members, then: omega store --data {} --listen ADDR\n",
                     data.display()
                 );
                 format.print(text, json!({"revision": revision, "time": time, "objects": objects, "epoch": epoch}))

@@ -128,8 +128,18 @@ impl Peers {
         let known = self.channels.lock().get(address).cloned();
         let channel = known.map_or_else(|| self.connect(address), Ok)?;
         self.channels.lock().insert(address.into(), channel.clone());
-        let envelope = seal(Some(self.introduction(member)), question);
-        let answer = tokio::time::timeout(patience, rpc(channel).ask(envelope)).await;
+        let ask = || {
+            let (mut rpc, envelope) = (rpc(channel.clone()), seal(Some(self.introduction(member)), question));
+            async move { rpc.ask(envelope).await }
+        };
+        let ask_on_a_live_connection = async {
+            match ask().await {
+                // The connection may be to a process that has since been restarted. No question minds being repeated.
+                Err(status) if is_cut(&status) => ask().await,
+                answer => answer,
+            }
+        };
+        let answer = tokio::time::timeout(patience, ask_on_a_live_connection).await;
         let answer = answer.map_err(|_| Status::deadline_exceeded("it does not answer"))??.into_inner();
         self.recognise(answer.introduction.as_ref()).and_then(|_| open(&answer))
     }
@@ -165,6 +175,11 @@ fn is_foreign(status: &Status) -> bool {
     cause.contains("certificate") || cause.contains("alert")
 }
 
+fn is_cut(status: &Status) -> bool {
+    let cause = omega_wire::root_cause(status).to_lowercase();
+    ["broken pipe", "connection reset", "connection closed", "close_notify"].iter().any(|sign| cause.contains(sign))
+}
+
 /// Why a call failed, for an operator.
 pub fn describe(status: &Status) -> String {
     match omega_wire::root_cause(status) {
@@ -172,6 +187,7 @@ pub fn describe(status: &Status) -> String {
             "it is a store of another cell, as a wiped folder becomes; remove this member".into()
         }
         cause if cause.contains("refused") => "nothing listens there".into(),
+        _ if is_cut(status) => "it closed the connection".into(),
         cause => cause,
     }
 }
