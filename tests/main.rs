@@ -17,6 +17,7 @@ mod harness;
 mod host;
 mod instances;
 mod journal;
+mod operations;
 mod policies;
 mod reading;
 mod scheduling;

@@ -4,7 +4,9 @@ pub mod audit;
 pub mod library;
 pub mod machine;
 pub mod manifests;
+pub mod members;
 mod process;
+pub mod writers;
 
 use std::fs;
 use std::io::Write;

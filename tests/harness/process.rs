@@ -107,6 +107,7 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         self.signal(Signal::TERM);
+        self.signal(Signal::CONT);
         let start = Instant::now();
         while !self.has_ended() {
             if start.elapsed() > SHUTDOWN_TIME {
