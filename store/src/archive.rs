@@ -126,7 +126,11 @@ mod tests {
         let (bytes, mut items) = (sample(), Vec::new());
         let expected = b"omega-archive\n\0\0\0\x01\x02\0\0\0\x01\0\0\0\x05kvalue\x03\0\0\0\0\0\0\0\0\0";
         assert_eq!(bytes, [expected, &blake3::hash(expected).as_bytes()[..]].concat());
-        read(&bytes[..], |section, key, value| Ok(items.push((section, key.to_vec(), value.to_vec())))).unwrap();
+        read(&bytes[..], |section, key, value| {
+            items.push((section, key.to_vec(), value.to_vec()));
+            Ok(())
+        })
+        .unwrap();
         assert_eq!(items, [(Section::Row, b"k".into(), b"value".into()), (Section::Journal, vec![], vec![])]);
     }
 
