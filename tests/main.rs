@@ -18,6 +18,7 @@ mod host;
 mod instances;
 mod journal;
 mod limits;
+mod operations;
 mod policies;
 mod reading;
 mod scheduling;

@@ -69,7 +69,11 @@ fn by(author: &Name, forecast: &Forecast) -> String {
 fn rows(fates: &[Fate], forecast: &Forecast) -> String {
     let mut table = Table::default();
     for Fate { pod, node, author, reason, beneficiary, .. } in fates.iter().take(MAX_PODS_SHOWN) {
-        let words = [reason.clone(), author.as_ref().map(|author| by(author, forecast)), beneficiary.as_ref().map(|pod| format!("for {pod}"))];
+        let words = [
+            reason.clone(),
+            author.as_ref().map(|author| by(author, forecast)),
+            beneficiary.as_ref().map(|pod| format!("for {pod}")),
+        ];
         let node = node.as_ref().map_or("waiting".into(), |node| format!("on {node}"));
         table.row([pod.to_string(), node, words.into_iter().flatten().collect::<Vec<_>>().join(" ")]);
     }
