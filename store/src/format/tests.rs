@@ -7,6 +7,7 @@ mod sample;
 use omega_cell::{Author, Group, Record, Revision, Role, Timestamp, Transaction};
 
 use super::pack::pack_batch;
+use super::peer::{Answer, Append, Appended, Candidacy, Heading, Question};
 use super::stored::Payload;
 use super::unpack::unpack_batch;
 use super::*;
@@ -91,7 +92,36 @@ fn rows() -> Vec<(String, Vec<u8>)> {
         ("row/session", encode(&stored::Session { last_sequence: 1, window: vec![(3, 2)] })),
         ("row/pod", encode(&Packer::head_row(&sample::whole_pod()))),
     ];
-    rows.map(|(name, bytes)| (name.into(), bytes)).into()
+    rows.into_iter().chain(peer_messages()).map(|(name, bytes)| (name.into(), bytes)).collect()
+}
+
+fn peer_messages() -> [(&'static str, Vec<u8>); 18] {
+    let at = |index| stored::LogId { term: 1, leader: 2, index };
+    let vote = || stored::Vote { term: 3, leader: 4, committed: true };
+    let members = || stored::Membership { voters: vec![vec![5]], addresses: vec![(5, "h:1".into())] };
+    let candidacy = || Candidacy { vote: vote(), last: Some(at(6)), is_hand_over: false };
+    let entries =
+        vec![stored::LogEntry(at(8), Payload::Blank), stored::LogEntry(at(9), Payload::Membership(members()))];
+    [
+        ("peer/append", encode(&Append { vote: vote(), previous: Some(at(7)), entries, committed: Some(at(6)) })),
+        ("peer/appended/matched", encode(&Appended::Matched(Some(at(6))))),
+        ("peer/appended/conflict", encode(&Appended::Conflict(at(6)))),
+        ("peer/appended/higher-vote", encode(&Appended::HigherVote(vote()))),
+        ("peer/heading", encode(&Heading { vote: vote(), applied: Some(at(7)), membership: (Some(at(6)), members()) })),
+        ("peer/question/vote", encode(&Question::Vote(candidacy()))),
+        ("peer/question/pre-vote", encode(&Question::PreVote(candidacy()))),
+        ("peer/question/hand-over", encode(&Question::HandOver { vote: vote(), to: 5, last: Some(at(6)) })),
+        ("peer/question/read-index", encode(&Question::ReadIndex)),
+        ("peer/question/standing", encode(&Question::Standing)),
+        ("peer/question/hash", encode(&Question::Hash(6))),
+        ("peer/answer/vote", encode(&Answer::Vote { vote: vote(), is_granted: false, last: Some(at(6)) })),
+        ("peer/answer/done", encode(&Answer::Done)),
+        ("peer/answer/read-index", encode(&Answer::ReadIndex(6))),
+        ("peer/answer/standing", encode(&Answer::Standing { revision: 6, is_leading: true })),
+        ("peer/answer/hash", encode(&Answer::Hash { revision: 6, hash: [7; 32] })),
+        ("peer/answer/installed", encode(&Answer::Installed(vote()))),
+        ("peer/answer/no-member", encode(&Answer::NoMember)),
+    ]
 }
 
 fn hex(bytes: &[u8]) -> String {
@@ -174,4 +204,55 @@ fn a_reference_to_nothing_is_an_error() {
         damage(&mut packed);
         assert!(unpack_record(packed).unwrap_err().to_string().contains(expected), "case {case}");
     }
+}
+
+/// Decodes `bytes` as all that a member may be sent or find in its log, and counts the readings that succeed.
+fn readings(bytes: &[u8]) -> usize {
+    let readings = [
+        decode(bytes).and_then(unpack_entry).is_ok(),
+        decode(bytes).and_then(Append::unpack).is_ok(),
+        decode(bytes).map(Appended::unpack).is_ok(),
+        decode(bytes).and_then(|heading: Heading| unpack_membership(heading.membership.1)).is_ok(),
+        decode::<Question>(bytes).is_ok(),
+        decode::<Answer>(bytes).is_ok(),
+    ];
+    readings.into_iter().filter(|is_read| *is_read).count()
+}
+
+fn mutate(bytes: &mut Vec<u8>, other: &[u8], dice: &mut fastrand::Rng) {
+    let at = dice.usize(..=bytes.len());
+    let end = (at + dice.usize(..4)).min(bytes.len());
+    match dice.u8(..5) {
+        0 => bytes.truncate(at),
+        1 => _ = bytes.splice(at.., other[dice.usize(..other.len())..].iter().copied()),
+        // The largest number that there is, in place of a small one.
+        2 => _ = bytes.splice(at..end, [0xfd].into_iter().chain([0xff; 8])),
+        3 => bytes[at..end].fill_with(|| dice.u8(..8)),
+        _ => _ = bytes.splice(at..end, std::iter::repeat_with(|| dice.u8(..)).take(2)),
+    }
+}
+
+/// `MUTATIONS=10000000` tries more than the usual number.
+#[test]
+fn mutated_peer_messages_and_log_entries_never_panic() {
+    let mut originals: Vec<Vec<u8>> = peer_messages().map(|(_, bytes)| bytes).into();
+    for value in samples().into_iter().map(|(_, value)| value).chain(wholes()) {
+        let Value::Batch(batch) = value else { continue };
+        let entry =
+            stored::LogEntry(stored::LogId { term: 1, leader: 2, index: 3 }, Payload::Batch(pack_batch(&batch)));
+        let vote = stored::Vote { term: 1, leader: 2, committed: true };
+        originals.push(encode(&entry));
+        originals.push(encode(&Append { vote, previous: None, entries: vec![entry], committed: None }));
+    }
+    assert!(originals.iter().all(|bytes| readings(bytes) > 0));
+
+    let count = std::env::var("MUTATIONS").map_or(50_000, |count| count.parse().expect("MUTATIONS is a number"));
+    let is_read = |seed: &u64| {
+        let mut dice = fastrand::Rng::with_seed(*seed);
+        let [mut bytes, other] = [(); 2].map(|()| dice.choice(&originals).unwrap().clone());
+        (0..dice.u8(1..4)).for_each(|_| mutate(&mut bytes, &other, &mut dice));
+        std::panic::catch_unwind(|| readings(&bytes)).unwrap_or_else(|_| panic!("seed {seed}: {}", hex(&bytes))) > 0
+    };
+    let read = (0..count).filter(is_read).count() as u64;
+    assert!((count / 50..count / 2).contains(&read), "{read} of {count} were read; both outcomes must be common");
 }
