@@ -24,6 +24,8 @@ mod replica;
 mod server;
 mod sessions;
 mod setup;
+#[cfg(test)]
+mod simulation;
 mod standings;
 mod upkeep;
 

@@ -16,11 +16,15 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tonic::Status;
-use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
+#[cfg(not(test))]
+pub use tonic::transport::Channel;
+use tonic::transport::{ClientTlsConfig, Endpoint};
 
 use crate::folder::Folder;
 use crate::format;
 use crate::format::peer::{Answer, Question};
+#[cfg(test)]
+pub use crate::simulation::Channel;
 
 /// One log entry of the largest size, with those before it in its message.
 pub const MAX_MESSAGE_BYTES: usize = 128 << 20;
@@ -111,11 +115,14 @@ impl Peers {
             Endpoint::from_shared(format!("https://{address}")).and_then(|it| it.tls_config(self.tls.clone()));
         let endpoint =
             endpoint.map_err(|_| Status::invalid_argument(format!("{address:?} is not of the form host:port")))?;
-        Ok(endpoint
+        let channel = endpoint
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT)
-            .connect_lazy())
+            .connect_lazy();
+        #[cfg(test)]
+        let channel = Channel::in_place_of(channel, self.folder.path(), address);
+        Ok(channel)
     }
 
     pub async fn ask(

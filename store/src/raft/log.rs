@@ -38,7 +38,12 @@ const MAX_READ_BYTES: usize = 2 << 20;
 const MAX_AWAITING_SYNC: usize = 1024;
 const BYTES_BETWEEN_FLUSHES: u64 = 64 << 20;
 
-type OnSynced = Box<dyn FnOnce(Result<()>) + Send>;
+pub type OnSynced = Box<dyn FnOnce(Result<()>) + Send>;
+
+pub trait Syncer: Send + Sync {
+    /// Calls back, in order, once all that has been written so far is durable. `false` means that it has ended.
+    fn request(&self, on_synced: OnSynced) -> bool;
+}
 
 #[derive(Clone)]
 pub struct LogStore(Arc<Shared>);
@@ -47,13 +52,21 @@ struct Shared {
     database: Arc<DB>,
     newest: Mutex<VecDeque<Entry>>,
     appended_bytes: AtomicU64,
-    syncer: Option<(channel::Sender<OnSynced>, JoinHandle<()>)>,
+    syncer: Box<dyn Syncer>,
+}
+
+struct SyncThread(Option<(channel::Sender<OnSynced>, JoinHandle<()>)>);
+
+impl Syncer for SyncThread {
+    fn request(&self, on_synced: OnSynced) -> bool {
+        self.0.as_ref().is_some_and(|(requests, _)| requests.send(on_synced).is_ok())
+    }
 }
 
 /// Waits for the thread, so that the database is closed when the last handle goes.
-impl Drop for Shared {
+impl Drop for SyncThread {
     fn drop(&mut self) {
-        if let Some((requests, thread)) = self.syncer.take() {
+        if let Some((requests, thread)) = self.0.take() {
             drop(requests);
             drop(thread.join());
         }
@@ -87,8 +100,16 @@ impl LogStore {
         let (requests, inbox) = channel::bounded(MAX_AWAITING_SYNC);
         let synced = database.clone();
         let thread = thread::Builder::new().name("log-sync".into()).spawn(move || sync_on_request(&synced, &inbox))?;
-        let syncer = Some((requests, thread));
-        Ok(LogStore(Arc::new(Shared { database, newest: Mutex::default(), appended_bytes: AtomicU64::new(0), syncer })))
+        Ok(LogStore::new(database, Box::new(SyncThread(Some((requests, thread))))))
+    }
+
+    fn new(database: Arc<DB>, syncer: Box<dyn Syncer>) -> LogStore {
+        LogStore(Arc::new(Shared { database, newest: Mutex::default(), appended_bytes: AtomicU64::new(0), syncer }))
+    }
+
+    #[cfg(test)]
+    pub fn synced_by(self, syncer: impl Syncer + 'static) -> LogStore {
+        LogStore::new(self.0.database.clone(), Box::new(syncer))
     }
 
     /// Whether so much has been appended, since this last said so, that the state should be flushed and the log purged.
@@ -103,7 +124,7 @@ impl LogStore {
 
     fn write(&self, batch: WriteBatch, on_synced: OnSynced) -> Result<()> {
         self.0.database.write(batch).map_err(io::Error::other)?;
-        let sent = self.0.syncer.as_ref().is_some_and(|(requests, _)| requests.send(on_synced).is_ok());
+        let sent = self.0.syncer.request(on_synced);
         if sent { Ok(()) } else { Err(io::Error::other("the thread that syncs the log has ended")) }
     }
 

@@ -17,6 +17,8 @@ use openraft::type_config::alias;
 use openraft::{BasicNode, Config, RaftNetworkFactory, SnapshotPolicy};
 
 pub use self::log::LogStore;
+#[cfg(test)]
+pub use self::log::{OnSynced, Syncer};
 pub use self::network::Network;
 pub use self::purge::Flushes;
 pub use self::state_machine::Image;
@@ -40,7 +42,7 @@ pub const HEARTBEAT: Duration = Duration::from_millis(100);
 /// That is 750 to 900 ms of silence: seven heartbeats, on a machine that is too busy to send some.
 pub const ELECTION_TIMEOUT: Range<Duration> = Duration::from_millis(300)..Duration::from_millis(450);
 
-fn config() -> Config {
+pub fn config() -> Config {
     let millis = |duration: Duration| duration.as_millis() as u64;
     Config {
         heartbeat_interval: millis(HEARTBEAT),
@@ -71,7 +73,22 @@ where
     N: RaftNetworkFactory<Types>,
     N::Network: NetSnapshot<Types, SnapshotData = Image>,
 {
-    let config = Arc::new(config().validate().map_err(StoreError::failed)?);
+    start_with(config(), member, log, network, replica).await
+}
+
+/// Lets a test show what a setting guards against.
+pub async fn start_with<N>(
+    config: Config,
+    member: u64,
+    log: impl RaftLogStorage<Types>,
+    network: N,
+    replica: Arc<Replica>,
+) -> Result<Raft, StoreError>
+where
+    N: RaftNetworkFactory<Types>,
+    N::Network: NetSnapshot<Types, SnapshotData = Image>,
+{
+    let config = Arc::new(config.validate().map_err(StoreError::failed)?);
     let raft = Raft::new(member, config, network, log, StateMachine::new(replica)).await.map_err(StoreError::failed)?;
     let is_only_voter =
         move |state: &openraft::RaftState<Types>| state.membership_state.effective().voter_ids().eq([member]);

@@ -20,12 +20,11 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
-use tonic::transport::Channel;
 
 use super::{Image, LogId, Types};
 use crate::format::peer::{Answer, Append, Appended, Candidacy, Heading, Question};
 use crate::format::{pack_log_id, pack_membership, pack_vote, unpack_log_id, unpack_vote};
-use crate::peers::{Peers, open, rpc, seal};
+use crate::peers::{Channel, Peers, open, rpc, seal};
 
 /// Sent on one stream and not yet taken by the connection.
 const MAX_QUEUED_APPENDS: usize = 16;
@@ -114,12 +113,14 @@ impl Line {
 
     async fn append(
         &self,
-        requests: impl Stream<Item = AppendEntriesRequest<Types>> + Send + 'static,
+        mut requests: impl Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     ) -> Result<BoxStream<'_, Result<StreamAppendResult<Types>, RPCError<Types>>>, Status> {
+        // Raft's pause after a failure is inside this stream. A call that failed without it would be repeated at once.
+        let Some(first) = requests.next().await else { return Ok(stream::empty().boxed()) };
         let (mut introduction, known) = (Some(self.network.peers.introduction(self.member)), self.known());
         let committed = Arc::new(Mutex::new(None));
         let seen = committed.clone();
-        let envelopes = requests.map(move |request| {
+        let envelopes = stream::iter([first]).chain(requests).map(move |request| {
             *seen.lock() = request.leader_commit;
             seal(introduction.take(), &Append::pack(&request))
         });

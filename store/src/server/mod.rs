@@ -28,7 +28,7 @@ use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status, Streaming};
 
-use self::peer::PeerService;
+pub use self::peer::PeerService;
 use self::relay::Relay;
 use crate::StoreError;
 use crate::consensus::Consensus;

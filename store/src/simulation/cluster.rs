@@ -1,0 +1,179 @@
+//! Starts, stops and crashes members, which are put together as `member.rs` does it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use fastrand::Rng;
+use futures_util::FutureExt;
+use omega_cell::{Author, Role};
+use omega_wire::peer::peer_server::PeerServer;
+use omega_wire::proto::store_server::StoreServer;
+use parking_lot::Mutex;
+use tempfile::TempDir;
+use tonic::codegen::Service as _;
+
+use super::disk::Disk;
+use super::network::{Network, Process, Server, address};
+use crate::consensus::Consensus;
+use crate::folder::{Contents, Folder};
+use crate::peers::Peers;
+use crate::replica::Replica;
+use crate::server::{PeerService, Service};
+use crate::{StoreError, StoreOptions, raft, upkeep};
+
+/// A fault put into the store on purpose, to show that the checks see it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Flaw {
+    AcknowledgesBeforeTheSync,
+    /// openraft's default.
+    RestartedLeaderResumesItsTerm,
+}
+
+struct Running {
+    process: Process,
+    disk: Arc<Disk>,
+    service: Arc<Service>,
+}
+
+pub struct Cluster {
+    pub network: Arc<Network>,
+    pub size: u64,
+    /// Why members stopped, or would not start, of their own accord.
+    pub failures: Arc<Mutex<Vec<String>>>,
+    flaw: Option<Flaw>,
+    dice: Rng,
+    entries_between_flushes: u64,
+    running: BTreeMap<u64, Running>,
+    folders: BTreeMap<u64, PathBuf>,
+    root: PathBuf,
+}
+
+/// In memory where the system offers that, since the real syncs would be most of a run's time.
+pub fn scratch_folder() -> TempDir {
+    TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()).unwrap()
+}
+
+/// With no TLS there is no certificate, so every client is an admin.
+fn server(service: Arc<Service>) -> Server {
+    let (peer, store) = (PeerServer::new(PeerService(service.clone())), StoreServer::from_arc(service));
+    Arc::new(move |mut request| {
+        request.extensions_mut().insert(Author::new(Role::Admin, "admin"));
+        let is_from_peer = request.uri().path().starts_with("/omega.peer.");
+        let response = if is_from_peer { peer.clone().call(request) } else { store.clone().call(request) };
+        response.map(|Ok(response)| response).boxed()
+    })
+}
+
+impl Cluster {
+    pub async fn start(root: PathBuf, size: u64, flaw: Option<Flaw>, mut dice: Rng) -> Cluster {
+        let folders = crate::init(&Vec::from_iter((1..=size).map(address)), &root.join("cell")).unwrap();
+        let mut cluster = Cluster {
+            network: Network::new(dice.fork()),
+            size,
+            failures: Arc::default(),
+            flaw,
+            // With few, a member that was away needs a snapshot. With many, it replays a long log.
+            entries_between_flushes: dice.choice([8, 25, 10_000]).unwrap(),
+            dice,
+            running: BTreeMap::new(),
+            folders: (1..).zip(folders).collect(),
+            root,
+        };
+        cluster.start_all().await;
+        cluster
+    }
+
+    pub async fn start_all(&mut self) {
+        for member in 1..=self.size {
+            self.start_member(member).await;
+        }
+    }
+
+    pub async fn start_member(&mut self, member: u64) {
+        if !self.running.contains_key(&member) {
+            match self.assemble(member).await {
+                Ok(running) => drop(self.running.insert(member, running)),
+                Err(error) => self.failures.lock().push(format!("member {member} does not start: {error}")),
+            }
+        }
+    }
+
+    async fn assemble(&mut self, member: u64) -> Result<Running, StoreError> {
+        let (path, process) = (&self.folders[&member], self.network.process(member));
+        process.run_in(path);
+        let folder = Arc::new(Folder::lock(path)?);
+        let Contents { identity, credentials, incarnations, log, database } = folder.open()?;
+        let acknowledges_early = self.flaw == Some(Flaw::AcknowledgesBeforeTheSync);
+        let (disk, log) = Disk::under(log, path, &process, self.dice.fork(), acknowledges_early);
+        let replica = Replica::load(database, identity.epoch).map_err(|error| folder.damaged(error))?;
+        let tls = credentials.peer_tls();
+        let peers =
+            Arc::new(Peers::new(member, identity.id.clone(), identity.epoch, tls, folder.clone(), incarnations));
+        let mut config = raft::config();
+        if self.flaw == Some(Flaw::RestartedLeaderResumesItsTerm) {
+            config.enable_leader_restore = None;
+        }
+        let lines = raft::Network::new(peers.clone());
+        let raft = raft::start_with(config, member, log.clone(), lines, replica.clone()).await?;
+        let consensus = Arc::new(Consensus::new(raft.clone(), peers));
+        let service = Arc::new(Service::new(identity.id, address(member), folder, credentials, replica, consensus));
+        process.listen(server(service.clone()));
+
+        let options =
+            StoreOptions { entries_between_flushes: self.entries_between_flushes, ..StoreOptions::new(path, None) };
+        let (kept, failures) = (service.clone(), self.failures.clone());
+        process.spawn(async move {
+            let error = tokio::select! {
+                error = raft::failure(&raft) => error,
+                error = upkeep::run(&kept, &log, &options) => error,
+            };
+            failures.lock().push(format!("member {member} stopped: {error}"));
+        });
+        Ok(Running { process, disk, service })
+    }
+
+    /// The member that leads the latest term, as far as it knows.
+    pub fn leader(&self) -> Option<u64> {
+        let term =
+            |running: &Running| running.service.consensus.metrics(|it| it.state.is_leader().then_some(it.current_term));
+        self.running.iter().filter_map(|(member, running)| Some((term(running)?, *member))).max().map(|it| it.1)
+    }
+
+    pub fn stall_disk(&self, member: u64, is_stalled: bool) {
+        if let Some(running) = self.running.get(&member) {
+            running.disk.is_stalled.send_replace(is_stalled);
+        }
+    }
+
+    /// The dead process keeps its folder, and the member goes on from a copy of what was durable.
+    pub fn crash(&mut self, member: u64, kept_percent: u64) {
+        let Some(Running { process, disk, service }) = self.running.remove(&member) else { return };
+        process.death.cancel();
+        let remains = self.root.join(format!("{member}-{:x}", self.dice.u64(..)));
+        if disk.cut_power(&remains, kept_percent) {
+            self.network.see("a crash that loses writes");
+        }
+        self.folders.insert(member, remains);
+        tokio::spawn(async move { drop(service.consensus.raft.shutdown().await) });
+    }
+
+    pub async fn hand_over(&self, member: u64) {
+        if let Some(running) = self.running.get(&member) {
+            running.service.consensus.hand_over().await;
+        }
+    }
+
+    pub async fn heal(&mut self) {
+        self.network.cuts.lock().clear();
+        *self.network.weather.lock() = Default::default();
+        (1..=self.size).for_each(|member| self.stall_disk(member, false));
+        self.start_all().await;
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        self.network.close();
+    }
+}

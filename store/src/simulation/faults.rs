@@ -1,0 +1,108 @@
+//! What goes wrong during a run. The plan depends on the seed alone; only who leads is looked up at the time.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use tokio::time::sleep;
+
+use super::cluster::Cluster;
+use super::network::Weather;
+
+const FAULTS_PER_RUN: usize = 9;
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Weather(Weather),
+    /// The victim and this many others are cut off from the rest.
+    Partition {
+        others: u64,
+    },
+    Deafen,
+    Mute,
+    /// The victim loses one member, and both still reach the rest.
+    CutOneLink,
+    StallDisk,
+    Crash {
+        kept_percent: u64,
+    },
+    /// Its disk stalls first, so that it has something to lose, and it is back before any election.
+    Reboot {
+        kept_percent: u64,
+    },
+    RebootAll {
+        kept_percent: u64,
+    },
+    HandOverAndStop,
+    Heal,
+}
+
+fn draw(dice: &mut Rng, size: u64) -> Fault {
+    let kept_percent = if dice.bool() { 0 } else { dice.u64(..=100) };
+    let faults = [
+        Fault::Weather(Weather { lost: dice.u32(..60), late: dice.u32(..150) }),
+        Fault::Partition { others: dice.u64(..size / 2) },
+        Fault::Deafen,
+        Fault::Mute,
+        Fault::CutOneLink,
+        Fault::StallDisk,
+        Fault::Crash { kept_percent },
+        Fault::Reboot { kept_percent },
+        Fault::RebootAll { kept_percent },
+        Fault::HandOverAndStop,
+    ];
+    if dice.u32(..4) == 0 { Fault::Heal } else { dice.choice(faults).unwrap() }
+}
+
+async fn reboot(cluster: &mut Cluster, members: &[u64], kept_percent: u64) {
+    members.iter().for_each(|member| cluster.stall_disk(*member, true));
+    sleep(Duration::from_millis(120)).await;
+    members.iter().for_each(|member| cluster.crash(*member, kept_percent));
+    for member in members {
+        cluster.start_member(*member).await;
+    }
+}
+
+async fn inflict(cluster: &mut Cluster, fault: Fault, victim: u64) {
+    let all: Vec<u64> = (0..cluster.size).map(|step| (victim - 1 + step) % cluster.size + 1).collect();
+    let network = cluster.network.clone();
+    let cut = |from: &[u64], to: &[u64]| {
+        network.cuts.lock().extend(from.iter().flat_map(|from| to.iter().map(|to| (*from, *to))));
+    };
+    match fault {
+        Fault::Weather(weather) => *network.weather.lock() = weather,
+        Fault::Partition { others } => {
+            let (few, rest) = all.split_at(1 + others as usize);
+            cut(few, rest);
+            cut(rest, few);
+        }
+        Fault::Deafen => cut(&all[1..], &[victim]),
+        Fault::Mute => cut(&[victim], &all[1..]),
+        Fault::CutOneLink => network.cuts.lock().extend([(victim, all[1]), (all[1], victim)]),
+        Fault::StallDisk => cluster.stall_disk(victim, true),
+        Fault::Crash { kept_percent } => cluster.crash(victim, kept_percent),
+        Fault::Reboot { kept_percent } => reboot(cluster, &[victim], kept_percent).await,
+        Fault::RebootAll { kept_percent } => reboot(cluster, &all, kept_percent).await,
+        Fault::HandOverAndStop => {
+            cluster.hand_over(victim).await;
+            cluster.crash(victim, 100);
+        }
+        Fault::Heal => cluster.heal().await,
+    }
+}
+
+/// Faults pile up until one of them is `Heal`. Returns what was done, for the report of a failure.
+pub async fn inflict_all(cluster: &mut Cluster, mut dice: Rng) -> Vec<String> {
+    let (began, mut story) = (tokio::time::Instant::now(), Vec::new());
+    for _ in 0..FAULTS_PER_RUN {
+        let (fault, anyone, aims_at_leader) = (draw(&mut dice, cluster.size), dice.u64(1..=cluster.size), dice.bool());
+        let leader = cluster.leader();
+        let victim = leader.filter(|_| aims_at_leader).unwrap_or(anyone);
+        story.push(format!("{:?}: {fault:?} for member {victim}, with the leader {leader:?}", began.elapsed()));
+        inflict(cluster, fault, victim).await;
+        sleep(Duration::from_millis(dice.u64(50..1800))).await;
+        if leader.zip(cluster.leader()).is_some_and(|(before, after)| before != after) {
+            cluster.network.see("a new leader");
+        }
+    }
+    story
+}
