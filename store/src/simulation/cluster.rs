@@ -74,7 +74,7 @@ impl Cluster {
             failures: Arc::default(),
             flaw,
             // With few, a member that was away needs a snapshot. With many, it replays a long log.
-            entries_between_flushes: dice.choice([8, 25, 10_000]).unwrap(),
+            entries_between_flushes: dice.choice([2, 5, 10_000]).unwrap(),
             dice,
             running: BTreeMap::new(),
             folders: (1..).zip(folders).collect(),

@@ -33,6 +33,8 @@ enum Fault {
         kept_percent: u64,
     },
     HandOverAndStop,
+    /// The others purge their logs while it is down, so it may need a snapshot from a new leader.
+    LeaveBehind,
     Heal,
 }
 
@@ -49,6 +51,7 @@ fn draw(dice: &mut Rng, size: u64) -> Fault {
         Fault::Reboot { kept_percent },
         Fault::RebootAll { kept_percent },
         Fault::HandOverAndStop,
+        Fault::LeaveBehind,
     ];
     if dice.u32(..4) == 0 { Fault::Heal } else { dice.choice(faults).unwrap() }
 }
@@ -86,11 +89,18 @@ async fn inflict(cluster: &mut Cluster, fault: Fault, victim: u64) {
             cluster.hand_over(victim).await;
             cluster.crash(victim, 100);
         }
+        Fault::LeaveBehind => {
+            cluster.heal().await;
+            cluster.crash(victim, 0);
+            sleep(Duration::from_secs(2)).await;
+            cluster.hand_over(cluster.leader().unwrap_or(victim)).await;
+            cluster.start_member(victim).await;
+        }
         Fault::Heal => cluster.heal().await,
     }
 }
 
-/// Faults pile up until one of them is `Heal`. Returns what was done, for the report of a failure.
+/// Faults pile up until one of them heals the cell. Returns what was done, for the report of a failure.
 pub async fn inflict_all(cluster: &mut Cluster, mut dice: Rng) -> Vec<String> {
     let (began, mut story) = (tokio::time::Instant::now(), Vec::new());
     for _ in 0..FAULTS_PER_RUN {

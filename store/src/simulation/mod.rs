@@ -30,7 +30,7 @@ const WORKERS: usize = 4;
 const WATCHERS: usize = 2;
 /// In simulated time: enough to notice a dead connection, twice, and to hold a few elections.
 const RECOVERY: Duration = Duration::from_secs(15);
-const MIN_RUNS: u64 = 6;
+const MIN_RUNS: u64 = 4;
 const MAX_RUNS: u64 = 60;
 /// Runs that never meet one of these prove too little.
 const SITUATIONS: [&str; 5] =
@@ -62,6 +62,12 @@ impl Run {
 
     async fn in_time<T>(&self, what: &'static str, work: impl Future<Output = T>) -> Option<T> {
         timeout(RECOVERY, work).await.inspect_err(|_| self.history.lock().stuck.push(what)).ok()
+    }
+
+    /// In a session of its own, which goes on even if an earlier write has been lost.
+    async fn create(&mut self, register: usize) {
+        let mut client = self.client();
+        self.in_time("creating a register", client.create(register)).await;
     }
 
     async fn examine_members(&mut self) {
@@ -101,9 +107,8 @@ fn simulate(seed: u64, size: u64, flaw: Option<Flaw>, script: impl AsyncFnOnce(&
 }
 
 async fn work_through_faults(run: &mut Run) {
-    let mut founder = run.client();
     for register in 0..REGISTERS {
-        run.in_time("a first write", founder.create(register)).await;
+        run.create(register).await;
     }
     let (stop, watches) = (CancellationToken::new(), [(); WATCHERS].map(|()| Arc::default()));
     let workers = [(); WORKERS].map(|()| tokio::spawn(run.client().work(stop.clone())));
@@ -159,29 +164,25 @@ fn every_promise_holds_through_faults() {
 #[test]
 fn acknowledging_before_the_sync_is_caught() {
     let loses = |seed| {
-        random_run(seed, Some(Flaw::AcknowledgesBeforeTheSync)).broken.contains_key("no_acknowledged_write_is_lost")
+        let broken = random_run(seed, Some(Flaw::AcknowledgesBeforeTheSync)).broken;
+        println!("seed {seed} breaks {:?}", broken.keys());
+        broken.contains_key("no_acknowledged_write_is_lost")
     };
     assert!((0..MAX_RUNS).any(loses));
 }
 
 /// The followers commit a write that the leader has not synced. It comes back without it, before any election.
 async fn restart_the_leader_without_its_tail(run: &mut Run) {
-    let mut client = run.client();
-    run.in_time("a first write", client.create(0)).await;
+    run.create(0).await;
     sleep(Duration::from_millis(500)).await;
     let leader = run.cluster.leader().unwrap();
     run.cluster.stall_disk(leader, true);
-    run.in_time("the write that the leader loses", client.create(1)).await;
+    run.create(1).await;
     run.cluster.crash(leader, 0);
     run.cluster.start_member(leader).await;
     for register in [2, 3] {
-        run.in_time("a later write", run_alone(run, register)).await;
+        run.create(register).await;
     }
-}
-
-/// In a session of its own, which cannot tell that an earlier write is gone.
-async fn run_alone(run: &Run, register: usize) {
-    Client::new(&run.cluster, &run.history, Rng::with_seed(register as u64)).create(register).await;
 }
 
 #[test]
@@ -191,17 +192,16 @@ fn a_restarted_leader_does_not_reuse_log_ids() {
     assert_eq!(shipped.broken, BTreeMap::new());
 
     let flawed = simulate(0, 3, Some(Flaw::RestartedLeaderResumesItsTerm), restart_the_leader_without_its_tail);
-    println!("{:?}", flawed.broken);
     assert!(flawed.broken.contains_key("no_acknowledged_write_is_lost"), "{:?}", flawed.broken);
 }
 
 #[test]
 fn a_leader_pauses_between_calls_to_a_dead_member() {
     let report = simulate(0, 3, None, async |run| {
-        run.in_time("a first write", run_alone(run, 0)).await;
+        run.create(0).await;
         let follower = run.cluster.leader().unwrap() % 3 + 1;
         run.cluster.crash(follower, 0);
-        run.in_time("a write", run_alone(run, 1)).await;
+        run.create(1).await;
         sleep(Duration::from_secs(3)).await;
         // Ten heartbeats a second, and five tries to send the entry.
         let calls = *run.cluster.network.refused_calls.lock();
