@@ -168,7 +168,8 @@ fn acknowledging_before_the_sync_is_caught() {
         println!("seed {seed} breaks {:?}", broken.keys());
         broken.contains_key("no_acknowledged_write_is_lost")
     };
-    assert!((0..MAX_RUNS).any(loses));
+    // It takes a majority that crashes at once, which the earlier seeds lack.
+    assert!((4..MAX_RUNS).any(loses));
 }
 
 /// The followers commit a write that the leader has not synced. It comes back without it, before any election.
