@@ -2,6 +2,7 @@
 
 mod audit;
 mod bench;
+mod credential;
 mod demo;
 mod objects;
 mod operate;
@@ -71,6 +72,9 @@ enum Command {
     Txn(txn::Txn),
     #[command(flatten)]
     Operate(operate::Operate),
+    /// Issue, list, renew or revoke the identities that may use the cell
+    #[command(subcommand)]
+    Credential(credential::Credential),
     /// Measure a throwaway cell
     #[command(subcommand)]
     Bench(bench::Bench),
@@ -106,6 +110,7 @@ impl Command {
             Command::Serve(serve) => serve.run(config).await?,
             Command::Scheduler(scheduler) => scheduler.run(config).await?,
             Command::Operate(operate) => operate.run(config).await?,
+            Command::Credential(credential) => credential.run(config).await?,
             Command::Bench(bench) => bench.run().await?,
             Command::Apply(apply) => apply.run(config).await?,
             Command::Get(get) => get.run(config).await?,

@@ -59,6 +59,7 @@ pub fn is_namespaced(kind: &str) -> bool {
     const CELL_WIDE: &[&str] = &[
         "APIService",
         kind::CELL_CONFIG,
+        kind::CREDENTIAL,
         "CSIDriver",
         "CustomResourceDefinition",
         "IngressClass",

@@ -38,6 +38,8 @@ pub mod kind {
     pub const SCHEDULER: &str = "Scheduler";
     /// The cell's own settings. There is at most one, named `default`.
     pub const CELL_CONFIG: &str = "CellConfig";
+    /// An identity that may use the cell, with its role. `omega credential` writes these.
+    pub const CREDENTIAL: &str = "Credential";
 }
 
 /// Immutable text that is cheap to clone.
@@ -267,6 +269,10 @@ words! {
     Role {
         /// An operator, who may place any scheduler's pod.
         Admin = "admin",
+        /// Reads, and writes nothing.
+        Viewer = "viewer",
+        /// Keeps objects in some namespaces.
+        User = "user",
         /// Places the pods whose `schedulerName` is the author's name, and writes no object but its own leases.
         Scheduler = "scheduler",
         /// Keeps objects as their specs ask.

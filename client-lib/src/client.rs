@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use omega_cell::{Author, Change, Committed, Group, Key, Object, Revision, Transaction};
+use omega_cell::{Author, Change, Committed, Group, Key, Object, Revision, Role, Transaction};
 use omega_wire::decode_frame;
 
 use crate::link::{Link, rpc};
@@ -33,6 +33,7 @@ use crate::{Config, Error, Pending, Query, Receipt, Result};
 pub struct Client {
     pub(crate) link: Link,
     cell_id: Arc<str>,
+    role: Role,
     author: Option<Author>,
     session: Arc<OnceLock<Session>>,
 }
@@ -41,8 +42,14 @@ impl Client {
     /// Connects as the identity in `config`. It fails at once if no member of the store answers.
     pub async fn connect(config: &Config) -> Result<Client> {
         let link = Link::new(config)?;
-        let cell_id = link.hello(true).await?.cell_id.into();
-        Ok(Client { link, cell_id, author: None, session: Arc::default() })
+        let hello = link.hello(true).await?;
+        Ok(Client {
+            link,
+            cell_id: hello.cell_id.into(),
+            role: Role::named(&hello.role),
+            author: None,
+            session: Arc::default(),
+        })
     }
 
     /// A client on the same connection whose transactions are `author`'s.
@@ -53,6 +60,11 @@ impl Client {
     /// Tells this cell from every other. It is made of lower-case hexadecimal digits.
     pub fn cell_id(&self) -> &str {
         &self.cell_id
+    }
+
+    /// The role of its credential, which bounds what it may write and what its reads show.
+    pub fn role(&self) -> Role {
+        self.role
     }
 
     /// The cell's latest revision.

@@ -70,6 +70,21 @@ impl Config {
         &self.file.addresses
     }
 
+    /// The name of the issued credential that it holds; empty for `admin.conf`.
+    #[doc(hidden)]
+    pub fn credential(&self) -> &str {
+        &self.file.credential
+    }
+
+    /// The file as it is now, if it has a new certificate for the same credential.
+    pub(crate) fn renewed(&self) -> Option<Config> {
+        let is_renewal = |Config { file, .. }: &Config| {
+            (&file.credential, &file.authority) == (&self.file.credential, &self.file.authority)
+                && file.certificate != self.file.certificate
+        };
+        if self.credential().is_empty() { None } else { Config::load(Some(&self.path)).ok().filter(is_renewal) }
+    }
+
     /// A channel that connects when it is first used, and again whenever it has been cut.
     pub(crate) fn channel(&self, address: &str) -> Result<Channel> {
         let tls = ClientTlsConfig::new()

@@ -106,6 +106,8 @@ impl Error {
         let root = omega_wire::root_cause(status);
         let cause = if root.contains("refused") {
             "nothing listens there; start it with `omega up`".into()
+        } else if root.contains("CertificateExpired") {
+            "your certificate has expired; ask an admin to run `omega credential renew`".into()
         } else if root.contains("certificate") || root.contains("alert") {
             format!("{root}; it may be another cell's, so check --config or OMEGA_CONFIG")
         } else {

@@ -45,6 +45,7 @@ mod client;
 mod clock;
 mod config;
 mod controller;
+mod credentials;
 pub mod dry_run;
 mod election;
 mod engine;

@@ -3,6 +3,7 @@
 //! Every read that a member answers is linearizable, so going from one to another never shows an older state.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use omega_wire::proto::store_client::StoreClient;
@@ -10,7 +11,7 @@ use omega_wire::{LEADER_KEY, proto};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::transport::Channel;
-use tonic::{Response, Status};
+use tonic::{Code, Response, Status};
 
 use crate::{Config, Error, Result};
 
@@ -32,7 +33,10 @@ pub(crate) type Rpc = StoreClient<Channel>;
 pub(crate) struct Link(Arc<Shared>);
 
 struct Shared {
-    config: Config,
+    /// Locked after `members`.
+    config: Mutex<Config>,
+    /// How often the certificate has been renewed. It changes while `members` is locked.
+    renewals: AtomicU64,
     /// The first is the one to try next.
     members: Mutex<Vec<(Arc<str>, Channel)>>,
 }
@@ -43,6 +47,7 @@ pub(crate) struct Route {
     link: Link,
     address: Arc<str>,
     channel: Channel,
+    renewals: u64,
 }
 
 impl Route {
@@ -50,8 +55,20 @@ impl Route {
         StoreClient::new(self.channel.clone()).max_decoding_message_size(MAX_ANSWER_BYTES)
     }
 
+    fn has_old_certificate(&self) -> bool {
+        self.renewals != self.link.0.renewals.load(Ordering::Relaxed)
+    }
+
     /// If another member might do better, the link turns to the leader, or else to the next.
     pub(crate) fn error(&self, status: Status) -> Error {
+        // An expired certificate fails a new connection before the store can say so.
+        let is_turned_away = status.code() == Code::Unauthenticated;
+        if is_turned_away || std::error::Error::source(&status).is_some() {
+            self.link.take_up_renewal();
+        }
+        if is_turned_away && self.has_old_certificate() {
+            return Error::unreachable(&self.address, &status);
+        }
         let error = Error::from_status(&self.address, &status);
         if error.is_transient() {
             let leader = status.metadata().get(LEADER_KEY).and_then(|address| address.to_str().ok());
@@ -68,14 +85,31 @@ impl Route {
 impl Link {
     pub(crate) fn new(config: &Config) -> Result<Link> {
         let members = config.addresses().iter().map(|address| Ok((address.as_str().into(), config.channel(address)?)));
-        Ok(Link(Arc::new(Shared { config: config.clone(), members: Mutex::new(members.collect::<Result<_>>()?) })))
+        let members = Mutex::new(members.collect::<Result<_>>()?);
+        Ok(Link(Arc::new(Shared { config: Mutex::new(config.clone()), renewals: AtomicU64::new(0), members })))
+    }
+
+    fn take_up_renewal(&self) {
+        let (mut members, mut config) = (self.0.members.lock(), self.0.config.lock());
+        let Some(renewed) = config.renewed() else { return };
+        let channels = members.iter().map(|(address, _)| Ok((address.clone(), renewed.channel(address)?)));
+        if let Ok(channels) = channels.collect::<Result<_>>() {
+            (*members, *config) = (channels, renewed);
+            self.0.renewals.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    fn route(&self) -> Route {
+        let members = self.0.members.lock();
+        let (address, channel) = members[0].clone();
+        Route { link: self.clone(), address, channel, renewals: self.0.renewals.load(Ordering::Relaxed) }
     }
 
     fn learn<'a>(&self, addresses: impl IntoIterator<Item = &'a str>) {
         let mut members = self.0.members.lock();
         for address in addresses {
             if members.iter().all(|(known, _)| **known != *address)
-                && let Ok(channel) = self.0.config.channel(address)
+                && let Ok(channel) = self.0.config.lock().channel(address)
             {
                 members.truncate(MAX_ADDRESSES - 1);
                 members.push((address.into(), channel));
@@ -106,8 +140,7 @@ impl Link {
     {
         let (deadline, mut silent_in_a_row, mut last_answer) = (Instant::now() + CALL_TIMEOUT, 0, None);
         loop {
-            let (address, channel) = self.0.members.lock()[0].clone();
-            let route = Route { link: self.clone(), address, channel };
+            let route = self.route();
             let (status, has_answered) = match timeout(patience, call(route.rpc())).await {
                 Ok(Ok(answer)) => return Ok((answer.into_inner(), route)),
                 // What a member says itself has no error behind it.
@@ -115,7 +148,7 @@ impl Link {
                 Err(_) => (Status::deadline_exceeded("it does not answer"), false),
             };
             let error = route.error(status);
-            silent_in_a_row = if has_answered { 0 } else { silent_in_a_row + 1 };
+            silent_in_a_row = if has_answered || route.has_old_certificate() { 0 } else { silent_in_a_row + 1 };
             if !error.is_transient() || silent_in_a_row >= self.member_count() {
                 return Err(error);
             }

@@ -4,10 +4,11 @@
 //! from the journal when they fall behind it. A watcher of one node has a short queue, and is cut off when that fills.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use omega_cell::{CellState, Change, Effect, Name, Record, Revision, Uid};
+use omega_cell::{CellState, Change, Effect, Key, Name, Record, Revision, Uid, kind};
 use omega_wire::encode_frame;
 use parking_lot::Mutex;
 use prost::Message;
@@ -24,35 +25,64 @@ type NodeWatcher = mpsc::Sender<(Revision, Bytes)>;
 pub struct Hub {
     ring: Mutex<Ring>,
     last_change: watch::Sender<Revision>,
+    credentials_changed: watch::Sender<()>,
     node_watchers: Mutex<HashMap<Name, Vec<NodeWatcher>>>,
 }
 
 struct Ring {
     /// Every frame after `floor`.
-    frames: VecDeque<(Revision, Bytes)>,
+    frames: VecDeque<(Revision, Frame)>,
     floor: Revision,
     bytes: usize,
     /// The newest transaction, which has no frame if it changed nothing.
     revision: Revision,
 }
 
-/// The encoded changes of a transaction, unless it made none.
-pub fn frame_of(record: &Record) -> Option<Bytes> {
+/// The encoded changes of a transaction.
+#[derive(Clone)]
+pub struct Frame {
+    pub bytes: Bytes,
+    /// The changes in runs that anybody sees whole or not at all: the first key of each, and its length.
+    pub runs: Arc<[(Key, usize)]>,
+}
+
+impl Frame {
+    fn size(&self) -> usize {
+        self.bytes.len() + size_of_val(&*self.runs)
+    }
+}
+
+/// `None` if the transaction changed nothing.
+pub fn frame_of(record: &Record) -> Option<Frame> {
     record.effects().next()?;
-    Some(encode_frame(record.stamp.revision(), record.effects().map(|effect| &effect.change)).encode_to_vec().into())
+    let mut runs: Vec<(Key, usize)> = Vec::new();
+    for Effect { key, .. } in record.effects() {
+        let is_alike = |first: &Key| {
+            first.kind == key.kind
+                && first.namespace == key.namespace
+                && (!key.namespace.is_empty() || first.name == key.name)
+        };
+        match runs.last_mut() {
+            Some((first, length)) if is_alike(first) => *length += 1,
+            _ => runs.push((key.clone(), 1)),
+        }
+    }
+    let frame = encode_frame(record.stamp.revision(), record.effects().map(|effect| &effect.change));
+    Some(Frame { bytes: frame.encode_to_vec().into(), runs: runs.into() })
 }
 
 /// What one transaction has for the watchers.
 pub struct News {
     revision: Revision,
-    frame: Option<Bytes>,
+    frame: Option<Frame>,
     node_frames: Vec<(Name, Bytes)>,
 }
 
 impl Hub {
     pub fn new(revision: Revision) -> Hub {
         let ring = Ring { frames: VecDeque::new(), floor: revision, bytes: 0, revision };
-        Hub { ring: Mutex::new(ring), last_change: watch::Sender::new(revision), node_watchers: Mutex::default() }
+        let (credentials_changed, node_watchers) = Default::default();
+        Hub { ring: Mutex::new(ring), last_change: watch::Sender::new(revision), credentials_changed, node_watchers }
     }
 
     /// The newest published transaction. The journal holds it.
@@ -83,6 +113,10 @@ impl Hub {
         let mut last_change = None;
         for News { revision, frame, node_frames } in all_news {
             last_change = frame.as_ref().map(|_| revision).or(last_change);
+            // First, so that a revoked watcher is found out before it can be sent anything later.
+            if frame.iter().flat_map(|frame| &*frame.runs).any(|(key, _)| key.kind == kind::CREDENTIAL) {
+                self.credentials_changed.send_replace(());
+            }
             self.ring.lock().push(revision, frame);
             for (node, frame) in node_frames {
                 if let Some(watchers) = self.node_watchers.lock().get_mut(&node) {
@@ -97,6 +131,7 @@ impl Hub {
 
     /// The state has moved on without frames. Whoever watches one node must list it again.
     pub fn jump_to(&self, revision: Revision) {
+        self.credentials_changed.send_replace(());
         *self.ring.lock() = Ring { frames: VecDeque::new(), floor: revision, bytes: 0, revision };
         self.node_watchers.lock().clear();
         self.last_change.send_replace(revision);
@@ -104,7 +139,7 @@ impl Hub {
 
     /// Waits for a change after `cursor`, and returns frames with the revision that they reach. `None` means that the
     /// ring no longer goes back that far.
-    pub async fn pull(&self, cursor: Revision) -> Option<(Vec<Bytes>, Revision)> {
+    pub async fn pull(&self, cursor: Revision) -> Option<(Vec<Frame>, Revision)> {
         self.last_change.subscribe().wait_for(|last_change| *last_change > cursor).await.ok()?;
         self.ring.lock().after(cursor)
     }
@@ -114,6 +149,10 @@ impl Hub {
         let (sender, frames) = mpsc::channel(MAX_QUEUED_NODE_FRAMES);
         self.node_watchers.lock().entry(node).or_default().push(sender);
         frames
+    }
+
+    pub fn watch_credentials(&self) -> watch::Receiver<()> {
+        self.credentials_changed.subscribe()
     }
 
     pub fn forget_departed_watchers(&self) {
@@ -136,25 +175,25 @@ fn node_concerned(cell: &CellState, effect: &Effect) -> Option<Name> {
 }
 
 impl Ring {
-    fn push(&mut self, revision: Revision, frame: Option<Bytes>) {
+    fn push(&mut self, revision: Revision, frame: Option<Frame>) {
         self.revision = revision;
         let Some(frame) = frame else { return };
-        self.bytes += frame.len();
+        self.bytes += frame.size();
         self.frames.push_back((revision, frame));
         while let Some((dropped, frame)) = self.frames.pop_front_if(|_| self.bytes > MAX_RING_BYTES) {
-            self.bytes -= frame.len();
+            self.bytes -= frame.size();
             self.floor = dropped;
         }
     }
 
-    fn after(&self, cursor: Revision) -> Option<(Vec<Bytes>, Revision)> {
+    fn after(&self, cursor: Revision) -> Option<(Vec<Frame>, Revision)> {
         if cursor < self.floor {
             return None;
         }
         let (mut frames, mut bytes) = (Vec::new(), 0);
         for (revision, frame) in self.frames.range(self.frames.partition_point(|(revision, _)| *revision <= cursor)..) {
             frames.push(frame.clone());
-            bytes += frame.len();
+            bytes += frame.size();
             if bytes >= MAX_PULL_BYTES {
                 return Some((frames, *revision));
             }

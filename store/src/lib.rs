@@ -3,6 +3,7 @@
 //! Invariant: a transaction is acknowledged only after the log has synced it, and everything else on disk can be
 //! rebuilt from the last flushed state and the log. The store holds no policy.
 
+mod access;
 mod archive;
 mod command;
 mod consensus;

@@ -13,6 +13,9 @@ pub const SERVER_NAME: &str = "store.omega.invalid";
 pub struct Config {
     /// `host:port` of each member.
     pub addresses: Vec<String>,
+    /// The name of the issued credential that the certificate proves. `admin.conf` has none.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub credential: String,
     pub authority: String,
     pub certificate: String,
     pub key: String,

@@ -1,16 +1,19 @@
 //! Takes one session's transactions into the log, and answers them in the order that they came.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use futures_util::StreamExt;
-use omega_cell::{Author, Outcome, Revision, Role, Verdict};
+use omega_cell::{Outcome, Revision, Transaction, Verdict};
 use omega_wire::{decode_author, decode_transaction, encode_verdict, proto};
 use prost::Message;
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Status, Streaming};
 
+use super::gate::Caller;
 use super::{Answers, Service, read};
+use crate::access::{Denied, Grant};
 use crate::command::{Command, Position, Reply, TransactionId};
 use crate::consensus::Consensus;
 use crate::replica::Replica;
@@ -20,15 +23,15 @@ const MAX_UNANSWERED: usize = 128;
 
 pub fn serve(
     service: &Service,
-    identity: Author,
+    caller: Caller,
     mut requests: Streaming<proto::CommitRequest>,
 ) -> Answers<proto::CommitReply> {
     let (unanswered, in_order) = mpsc::channel(MAX_UNANSWERED);
-    let (proposer, replica) = (service.proposer.clone(), service.replica.clone());
-    let (epoch, consensus) = (replica.epoch, service.consensus.clone());
+    let (proposer, replica, consensus) = (service.proposer.clone(), service.replica.clone(), service.consensus.clone());
+    let mut entrance = Entrance { caller, replica: replica.clone(), consensus: consensus.clone() };
     tokio::spawn(async move {
         while let Some(request) = requests.next().await {
-            let proposed = match request.map_err(past_the_limit).and_then(|it| admit(it, &identity, epoch)) {
+            let proposed = match entrance.admit(request).await {
                 Ok((command, bytes)) => Ok(proposer.propose(command, bytes).await),
                 Err(status) => Err(status),
             };
@@ -49,17 +52,42 @@ fn past_the_limit(status: Status) -> Status {
     }
 }
 
-/// The command with its size, unless it must not enter the log.
-fn admit(request: proto::CommitRequest, identity: &Author, epoch: u64) -> Result<(Command, usize), Status> {
+struct Entrance {
+    caller: Caller,
+    replica: Arc<Replica>,
+    consensus: Arc<Consensus>,
+}
+
+impl Entrance {
+    /// The command with its size, unless it must not enter the log.
+    async fn admit(&mut self, request: Result<proto::CommitRequest, Status>) -> Result<(Command, usize), Status> {
+        let request = request.map_err(past_the_limit)?;
+        self.caller.check()?;
+        let (command, bytes) = admit(request, &self.caller.grant, self.replica.epoch)?;
+        if self.authorise(&command.transaction).is_err() {
+            // The client may have read from a member that has applied more than this one.
+            self.consensus.catch_up().await?;
+            self.authorise(&command.transaction)?;
+        }
+        Ok((command, bytes))
+    }
+
+    /// The cell is locked only if the judgement needs it, which that of placements does not.
+    fn authorise(&self, transaction: &Transaction) -> Result<(), Denied> {
+        let machine = OnceCell::new();
+        self.caller.grant.check_transaction(transaction, &|| &machine.get_or_init(|| self.replica.machine.read()).cell)
+    }
+}
+
+/// The checks that need no cell.
+fn admit(request: proto::CommitRequest, grant: &Grant, epoch: u64) -> Result<(Command, usize), Status> {
     if request.epoch != epoch {
         let problem = format!("the transaction is from epoch {}, and the cell is in epoch {epoch}", request.epoch);
         return Err(Status::failed_precondition(problem));
     }
     let bytes = request.encoded_len();
-    let author = request.author.map_or_else(|| identity.clone(), decode_author);
-    if matches!(author.role, Role::Store | Role::Unknown) {
-        return Err(Status::permission_denied("act as an admin, a scheduler, a controller or an agent"));
-    }
+    let author = request.author.map_or_else(|| grant.author(), decode_author);
+    grant.check_author(&author)?;
     author.check().map_err(|invalid| Status::invalid_argument(invalid.to_string()))?;
     let transaction = decode_transaction(request.transaction.unwrap_or_default())
         .map_err(|malformed| Status::invalid_argument(malformed.to_string()))?;

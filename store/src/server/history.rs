@@ -9,9 +9,14 @@ use omega_wire::{encode_record, proto};
 use tonic::Status;
 
 use super::{Answers, read};
+use crate::access::Grant;
 use crate::replica::Replica;
 
-pub async fn serve(replica: Arc<Replica>, request: proto::JournalRequest) -> Result<Answers<proto::Record>, Status> {
+pub async fn serve(
+    replica: Arc<Replica>,
+    grant: Arc<Grant>,
+    request: proto::JournalRequest,
+) -> Result<Answers<proto::Record>, Status> {
     let newest = replica.hub.revision().0;
     let oldest = read(&replica, |replica| replica.database.journal().oldest()).await?.map_or(1, |oldest| oldest.0);
     if let Some(outside) =
@@ -28,7 +33,9 @@ pub async fn serve(replica: Arc<Replica>, request: proto::JournalRequest) -> Res
     };
     let limit = usize::try_from(request.limit).ok().filter(|limit| *limit > 0).unwrap_or(usize::MAX);
     let request = Arc::new(request);
-    let pages = stream::try_unfold(first..=last, move |range| next_page(replica.clone(), request.clone(), range));
+    let pages = stream::try_unfold(first..=last, move |range| {
+        next_page(replica.clone(), grant.clone(), request.clone(), range)
+    });
     Ok(pages
         .map_ok(|page| stream::iter(page).map(|record| Ok(encode_record(&record))))
         .try_flatten()
@@ -39,6 +46,7 @@ pub async fn serve(replica: Arc<Replica>, request: proto::JournalRequest) -> Res
 /// The matches in the next page of `range`, and what is left of it.
 async fn next_page(
     replica: Arc<Replica>,
+    grant: Arc<Grant>,
     request: Arc<proto::JournalRequest>,
     range: RangeInclusive<u64>,
 ) -> Result<Option<(Vec<Record>, RangeInclusive<u64>)>, Status> {
@@ -48,10 +56,11 @@ async fn next_page(
     let (first, last, newest_first) = (*range.start(), *range.end(), request.newest_first);
     let reads_to_the_oldest = newest_first && request.first.is_none();
     let scan = move |replica: &Replica| {
-        let mut records = replica.database.journal().page(range, newest_first)?;
+        let records = replica.database.journal().page(range, newest_first)?;
         let scanned = records.len() as u64;
-        records.retain(|record| matches(&request, record));
-        Ok((records, scanned))
+        // What is hidden must not match either, or a query could probe for it.
+        let shown = records.into_iter().filter_map(|record| grant.show(record));
+        Ok((shown.filter(|record| matches(&request, record)).collect(), scanned))
     };
     match read(&replica, scan).await? {
         (_, 0) if reads_to_the_oldest => Ok(None),

@@ -1,7 +1,9 @@
 //! The gRPC server.
 
 mod commit;
+mod gate;
 mod history;
+mod issue;
 mod list;
 mod members;
 mod peer;
@@ -15,8 +17,8 @@ use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
+use omega_cell::Uid;
 use omega_cell::limits::MAX_TRANSACTION_BYTES;
-use omega_cell::{Author, Role, Uid};
 use omega_wire::peer::peer_server::PeerServer;
 use omega_wire::proto;
 use omega_wire::proto::store_server::{Store, StoreServer};
@@ -28,11 +30,13 @@ use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status, Streaming};
 
+use self::gate::{admit_members, bearer};
 use self::peer::PeerService;
 use self::relay::Relay;
 use crate::StoreError;
+use crate::access::Call;
 use crate::consensus::Consensus;
-use crate::credentials::{Credentials, identity_in};
+use crate::credentials::Credentials;
 use crate::export::export;
 use crate::folder::{Folder, write_admin_config};
 use crate::leases::Leases;
@@ -138,34 +142,10 @@ pub fn serve(service: Arc<Service>, listener: TcpListener) -> Result<impl Future
         .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .http2_max_pending_accept_reset_streams(Some(MAX_PENDING_RESETS))
-        .add_service(InterceptedService::new(store, authenticate))
+        .add_service(store)
         .add_service(InterceptedService::new(peer, admit_members))
         .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)));
     Ok(async { server.await.map_or_else(StoreError::failed, |()| StoreError::failed("its listener closed")) })
-}
-
-/// Lets in admins, the only clients that the cell's authority vouches for.
-fn authenticate(mut request: Request<()>) -> Result<Request<()>, Status> {
-    let identity = request.peer_certs().and_then(|chain| identity_in(chain.first()?));
-    let identity = identity.ok_or_else(|| Status::unauthenticated("the certificate names no identity"))?;
-    if identity.role != Role::Admin {
-        return Err(Status::permission_denied("this store admits only admins"));
-    }
-    request.extensions_mut().insert(identity);
-    Ok(request)
-}
-
-fn admit_members(request: Request<()>) -> Result<Request<()>, Status> {
-    let identity = request.peer_certs().and_then(|chain| identity_in(chain.first()?));
-    if identity.is_some_and(|it| it.role == Role::Store) {
-        Ok(request)
-    } else {
-        Err(Status::permission_denied("this call is for members"))
-    }
-}
-
-fn identity<T>(request: &Request<T>) -> Result<Author, Status> {
-    request.extensions().get().cloned().ok_or_else(|| Status::unauthenticated("the call has no identity"))
 }
 
 /// Runs a read that may be long away from the threads that commit.
@@ -180,6 +160,7 @@ async fn read<T: Send + 'static>(
     }
 }
 
+/// Every call must begin by admitting its caller.
 #[tonic::async_trait]
 impl Store for Service {
     type CommitStream = Answers<proto::CommitReply>;
@@ -194,41 +175,48 @@ impl Store for Service {
         if !request.get_ref().may_be_stale {
             self.consensus.catch_up().await?;
         }
+        let caller = self.admit(bearer(&request)?, Call::Hello).await?;
         Ok(Response::new(proto::HelloReply {
             cell_id: self.cell_id.clone(),
             epoch: self.replica.epoch,
             revision: self.replica.hub.revision().0,
-            identity: identity(&request)?.name.to_string(),
+            identity: caller.name(),
+            role: caller.grant.role.to_string(),
             addresses: Some(self.client_addresses()).filter(|all| all.len() > 1).unwrap_or_default(),
         }))
     }
 
     async fn commit(&self, request: Request<Streaming<proto::CommitRequest>>) -> Answer<Self::CommitStream> {
-        self.consensus.lead().await?;
-        Ok(Response::new(commit::serve(self, identity(&request)?, request.into_inner())))
+        let caller = self.admit_to_leader(bearer(&request)?, Call::Commit).await?;
+        Ok(Response::new(commit::serve(self, caller, request.into_inner())))
     }
 
     async fn list(&self, request: Request<proto::ListRequest>) -> Answer<Self::ListStream> {
-        self.consensus.catch_up().await?;
-        list::serve(&self.replica, request.into_inner()).await.map(Response::new)
+        let proto::ListRequest { kind, namespace, .. } = request.get_ref();
+        let caller = self.admit_reader(bearer(&request)?, Call::List { kind, namespace }).await?;
+        let frames = list::serve(&self.replica, caller.grant.clone(), request.into_inner()).await?;
+        Ok(Response::new(caller.escort(frames)))
     }
 
     async fn watch(&self, request: Request<proto::WatchRequest>) -> Answer<Self::WatchStream> {
-        self.consensus.catch_up().await?;
-        let replies = watch::serve(self.replica.clone(), request.into_inner()).await?;
-        Ok(Response::new(self.while_it_holds(replies, |touch| touch.has_leader)))
+        let caller = self.admit_reader(bearer(&request)?, Call::Watch { node: &request.get_ref().node }).await?;
+        let replies = watch::serve(self.replica.clone(), caller.grant.clone(), request.into_inner()).await?;
+        Ok(Response::new(self.while_it_holds(caller.escort(replies), |touch| touch.has_leader)))
     }
 
     async fn journal(&self, request: Request<proto::JournalRequest>) -> Answer<Self::JournalStream> {
-        self.consensus.catch_up().await?;
-        history::serve(self.replica.clone(), request.into_inner()).await.map(Response::new)
+        let caller = self.admit_reader(bearer(&request)?, Call::Journal).await?;
+        let records = history::serve(self.replica.clone(), caller.grant.clone(), request.into_inner()).await?;
+        Ok(Response::new(caller.escort(records)))
     }
 
     async fn keep_alive(&self, request: Request<proto::KeepAliveRequest>) -> Answer<proto::KeepAliveReply> {
         let term = self.consensus.lead().await?;
+        let key = self.key_of(Uid(request.get_ref().lease)).await?;
+        self.admit(bearer(&request)?, Call::KeepAlive(key.as_ref())).await?;
         let proto::KeepAliveRequest { lease, report } = request.into_inner();
         let (cell, lease) = (&self.replica.machine.read().cell, Uid(lease));
-        let held = self.leases.lock().of_term(term).renew(cell, lease, Instant::now());
+        let held = key.is_some() && self.leases.lock().of_term(term).renew(cell, lease, Instant::now());
         if report.len() > MAX_REPORT_BYTES {
             return Err(Status::invalid_argument("the report is past the limit of 64 KiB"));
         }
@@ -238,53 +226,83 @@ impl Store for Service {
         Ok(Response::new(proto::KeepAliveReply { held }))
     }
 
-    async fn schedulers(&self, _: Request<proto::SchedulersRequest>) -> Answer<proto::SchedulersReply> {
-        self.consensus.lead().await?;
+    async fn schedulers(&self, request: Request<proto::SchedulersRequest>) -> Answer<proto::SchedulersReply> {
+        self.admit_to_leader(bearer(&request)?, Call::Schedulers).await?;
         Ok(Response::new(self.replica.standings.lock().reply()))
     }
 
     async fn logs(&self, request: Request<proto::LogRequest>) -> Answer<Self::LogsStream> {
-        self.consensus.lead().await?;
-        let node = relay::node_with_logs(&self.replica.machine.read().cell, Uid(request.get_ref().pod))?;
-        self.relay.ask(&node, request.into_inner()).map(Response::new)
+        let pod = Uid(request.get_ref().pod);
+        let key = self.key_of(pod).await?;
+        let caller = self.admit_to_leader(bearer(&request)?, Call::Logs(key.as_ref())).await?;
+        let node = relay::node_with_logs(&self.replica.machine.read().cell, key.map(|_| pod))?;
+        Ok(Response::new(caller.escort(self.relay.ask(&node, request.into_inner())?)))
     }
 
     async fn serve_logs(&self, request: Request<proto::ServeLogsRequest>) -> Answer<Self::ServeLogsStream> {
-        self.consensus.lead().await?;
-        let calls = self.relay.register(request.into_inner().node.into());
+        let node = &request.get_ref().node;
+        let caller = self.admit_to_leader(bearer(&request)?, Call::ServeLogs { node }).await?;
+        let calls = caller.escort(self.relay.register(node.into()));
         Ok(Response::new(self.while_it_holds(calls, |touch| touch.is_leader)))
     }
 
     async fn answer_logs(&self, request: Request<Streaming<proto::LogChunk>>) -> Answer<proto::AnswerLogsReply> {
-        self.relay.forward(request.into_inner()).await.map(|()| Response::new(proto::AnswerLogsReply {}))
+        let mut caller = self.admit(bearer(&request)?, Call::AnswerLogs).await?;
+        let grant = caller.grant.clone();
+        tokio::select! {
+            ended = self.relay.forward(&grant, request.into_inner()) => ended?,
+            status = caller.dismissed() => return Err(status),
+        }
+        Ok(Response::new(proto::AnswerLogsReply {}))
     }
 
-    async fn list_members(&self, _: Request<proto::ListMembersRequest>) -> Answer<proto::Members> {
+    async fn list_members(&self, request: Request<proto::ListMembersRequest>) -> Answer<proto::Members> {
+        self.admit_rescuer(bearer(&request)?).await?;
         Ok(Response::new(proto::Members { members: self.members().await }))
     }
 
     async fn add_member(&self, request: Request<proto::AddMemberRequest>) -> Answer<proto::AddMemberReply> {
+        self.admit_to_leader(bearer(&request)?, Call::Operate).await?;
         Service::add_member(self, request.into_inner().address).await.map(Response::new)
     }
 
     async fn remove_member(&self, request: Request<proto::RemoveMemberRequest>) -> Answer<proto::RemoveMemberReply> {
+        self.admit_to_leader(bearer(&request)?, Call::Operate).await?;
         Service::remove_member(self, request.get_ref().id).await.map(|()| Response::new(proto::RemoveMemberReply {}))
     }
 
-    async fn verify(&self, _: Request<proto::VerifyRequest>) -> Answer<proto::Members> {
+    async fn verify(&self, request: Request<proto::VerifyRequest>) -> Answer<proto::Members> {
+        self.admit_to_leader(bearer(&request)?, Call::Operate).await?;
         Service::verify(self).await.map(|members| Response::new(proto::Members { members }))
     }
 
+    async fn issue_credential(
+        &self,
+        request: Request<proto::IssueCredentialRequest>,
+    ) -> Answer<proto::IssuedCredential> {
+        let caller = self.admit_to_leader(bearer(&request)?, Call::Operate).await?;
+        self.issue(caller.grant.author(), request.into_inner()).await.map(Response::new)
+    }
+
+    async fn renew_credential(
+        &self,
+        request: Request<proto::RenewCredentialRequest>,
+    ) -> Answer<proto::IssuedCredential> {
+        let caller = self.admit_to_leader(bearer(&request)?, Call::Operate).await?;
+        self.renew(caller.grant.author(), request.into_inner()).await.map(Response::new)
+    }
+
     async fn backup(&self, request: Request<proto::BackupRequest>) -> Answer<Self::BackupStream> {
-        if !request.get_ref().may_be_stale {
-            self.consensus.catch_up().await?;
-        }
+        let caller = match request.get_ref().may_be_stale {
+            true => self.admit_rescuer(bearer(&request)?).await?,
+            false => self.admit_reader(bearer(&request)?, Call::Operate).await?,
+        };
         let unreadable =
             |error: &dyn std::error::Error| Status::data_loss(format!("the store cannot read its data: {error}"));
         let files = self.folder.files().map_err(|error| unreadable(&error))?;
         let (_, pieces) = export(&self.replica, files, u64::MAX).await.map_err(|error| unreadable(&error))?;
         let pieces = ReceiverStream::new(pieces)
             .map(move |piece| piece.map(|data| proto::BackupPiece { data }).map_err(|it| unreadable(&it)));
-        Ok(Response::new(pieces.boxed()))
+        Ok(Response::new(caller.escort(pieces.boxed())))
     }
 }

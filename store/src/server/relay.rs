@@ -1,5 +1,6 @@
 //! Passes a pod's output from its agent to a reader, so that agents need no open port. Nothing is kept.
 
+use std::collections::hash_map::Entry;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -12,6 +13,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
 use super::Answers;
+use crate::access::Grant;
 
 /// Requests that an agent has not picked up.
 const MAX_QUEUED_CALLS: usize = 64;
@@ -26,12 +28,12 @@ pub struct Relay(Mutex<Switchboard>);
 #[derive(Default)]
 struct Switchboard {
     agents: HashMap<Name, mpsc::Sender<proto::LogCall>>,
-    unanswered: HashMap<u64, oneshot::Sender<Chunks>>,
+    unanswered: HashMap<u64, (Name, oneshot::Sender<Chunks>)>,
     last_call: u64,
 }
 
-pub fn node_with_logs(cell: &CellState, pod: Uid) -> Result<Name, Status> {
-    let pod = cell.object(pod).ok_or_else(|| Status::not_found("the pod no longer exists"))?;
+pub fn node_with_logs(cell: &CellState, pod: Option<Uid>) -> Result<Name, Status> {
+    let pod = pod.and_then(|pod| cell.object(pod)).ok_or_else(|| Status::not_found("the pod no longer exists"))?;
     let no_logs = |why: String| Status::failed_precondition(format!("{} has no logs: {why}", pod.key()));
     let placement = pod.placement().ok_or_else(|| no_logs("it has not been placed".into()))?;
     match cell.node(placement.node) {
@@ -58,7 +60,7 @@ impl Relay {
         if board.agents.get(node).is_none_or(|agent| agent.try_send(call).is_err()) {
             return Err(silent);
         }
-        board.unanswered.insert(id, on_answer);
+        board.unanswered.insert(id, (node.clone(), on_answer));
         let chunks = async {
             match tokio::time::timeout(ANSWER_TIMEOUT, answered).await {
                 Ok(Ok(chunks)) => ReceiverStream::new(chunks).boxed(),
@@ -69,9 +71,12 @@ impl Relay {
     }
 
     /// Returns when the agent has finished or the reader has gone.
-    pub async fn forward(&self, mut chunks: Streaming<proto::LogChunk>) -> Result<(), Status> {
+    pub async fn forward(&self, grant: &Grant, mut chunks: Streaming<proto::LogChunk>) -> Result<(), Status> {
         let first = chunks.message().await?.unwrap_or_default();
-        let on_answer = self.0.lock().unanswered.remove(&first.call);
+        let on_answer = match self.0.lock().unanswered.entry(first.call) {
+            Entry::Occupied(call) if grant.speaks_for_node(&call.get().0) => Some(call.remove().1),
+            _ => None,
+        };
         let (reader, relayed) = mpsc::channel(MAX_BUFFERED_CHUNKS);
         drop(on_answer.ok_or_else(|| Status::not_found("nobody waits for these logs"))?.send(relayed));
         let mut next = Some(first);
@@ -96,6 +101,6 @@ impl Relay {
     pub fn forget_departed(&self) {
         let mut board = self.0.lock();
         board.agents.retain(|_, agent| !agent.is_closed());
-        board.unanswered.retain(|_, reader| !reader.is_closed());
+        board.unanswered.retain(|_, (_, reader)| !reader.is_closed());
     }
 }

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use omega_cell::{CellState, Key, Name, Object, Revision, node_lease};
-use omega_wire::proto;
+use omega_wire::{decode_frame, encode_frame, proto};
 use prost::Message;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
 use super::list::pages;
 use super::{Answers, read};
-use crate::hub::frame_of;
+use crate::access::Grant;
+use crate::hub::{Frame, frame_of};
 use crate::replica::Replica;
 
 type Item = Result<proto::WatchReply, Status>;
@@ -21,7 +22,11 @@ fn reply(epoch: u64, frames: Vec<Bytes>, revision: Revision) -> proto::WatchRepl
     proto::WatchReply { frames, epoch, revision: revision.0, loading: false }
 }
 
-pub async fn serve(replica: Arc<Replica>, request: proto::WatchRequest) -> Result<Answers<proto::WatchReply>, Status> {
+pub async fn serve(
+    replica: Arc<Replica>,
+    grant: Arc<Grant>,
+    request: proto::WatchRequest,
+) -> Result<Answers<proto::WatchReply>, Status> {
     let epoch = replica.epoch;
     match request.after {
         Some(_) if !request.node.is_empty() => Err(Status::invalid_argument("a watch of one node takes no cursor")),
@@ -30,15 +35,20 @@ pub async fn serve(replica: Arc<Replica>, request: proto::WatchRequest) -> Resul
         }
         Some(cursor) => {
             let cursor = Revision(cursor.revision);
-            Ok(stream::iter([Ok(reply(epoch, Vec::new(), cursor))]).chain(changes_after(replica, cursor)).boxed())
+            Ok(stream::iter([Ok(reply(epoch, Vec::new(), cursor))])
+                .chain(changes_after(replica, grant, cursor))
+                .boxed())
         }
         None if request.node.is_empty() => {
             let everything = |replica: &Replica| {
                 let cell = &replica.machine.read().cell;
                 Ok((cell.revision(), cell.objects().into_iter().cloned().collect()))
             };
-            let (revision, objects) = read(&replica, everything).await?;
-            Ok(opening(epoch, revision, objects).chain(changes_after(replica, revision)).boxed())
+            let (revision, mut objects): (_, Vec<Object>) = read(&replica, everything).await?;
+            if !grant.sees_everything() {
+                objects.retain(|object| grant.sees_key(object.key()));
+            }
+            Ok(opening(epoch, revision, objects).chain(changes_after(replica, grant, revision)).boxed())
         }
         None => {
             let node = Name::from(request.node);
@@ -69,18 +79,37 @@ fn opening(epoch: u64, revision: Revision, objects: Vec<Object>) -> impl Stream<
     stream::iter(pages(revision, objects).map(page).chain([reply(epoch, Vec::new(), revision)]).map(Ok))
 }
 
-fn changes_after(replica: Arc<Replica>, cursor: Revision) -> impl Stream<Item = Item> {
-    stream::try_unfold((replica, cursor), |(replica, cursor)| async move {
+fn changes_after(replica: Arc<Replica>, grant: Arc<Grant>, cursor: Revision) -> impl Stream<Item = Item> {
+    stream::try_unfold((replica, grant, cursor), |(replica, grant, cursor)| async move {
         let (frames, reached) = match replica.hub.pull(cursor).await {
             Some(pulled) => pulled,
             None => catch_up(&replica, cursor).await?,
         };
-        Ok(Some((reply(replica.epoch, frames, reached), (replica, reached))))
+        let frames = frames.into_iter().filter_map(|frame| seen_of(frame, &grant).transpose());
+        let frames = frames.collect::<Result<_, _>>()?;
+        Ok(Some((reply(replica.epoch, frames, reached), (replica, grant, reached))))
     })
 }
 
+/// Only a frame that the watcher sees in part is encoded again.
+fn seen_of(frame: Frame, grant: &Grant) -> Result<Option<Bytes>, Status> {
+    let mut seen = frame.runs.iter().map(|(key, _)| grant.sees_key(key));
+    if grant.sees_everything() || seen.clone().all(|is_seen| is_seen) {
+        return Ok(Some(frame.bytes));
+    }
+    if !seen.any(|is_seen| is_seen) {
+        return Ok(None);
+    }
+    let unreadable = || Status::data_loss("the store cannot read a frame of its own");
+    let whole = proto::Frame::decode(frame.bytes).map_err(|_| unreadable())?;
+    let (revision, changes) = (Revision(whole.revision), decode_frame(whole).map_err(|_| unreadable())?);
+    let seen = frame.runs.iter().flat_map(|(key, length)| std::iter::repeat_n(grant.sees_key(key), *length));
+    let changes = changes.iter().zip(seen).filter_map(|(change, is_seen)| is_seen.then_some(change));
+    Ok(Some(encode_frame(revision, changes).encode_to_vec().into()))
+}
+
 /// For a watcher that is behind the frames in memory.
-async fn catch_up(replica: &Arc<Replica>, cursor: Revision) -> Result<(Vec<Bytes>, Revision), Status> {
+async fn catch_up(replica: &Arc<Replica>, cursor: Revision) -> Result<(Vec<Frame>, Revision), Status> {
     let page = move |replica: &Replica| {
         let records = replica.database.journal().page(cursor.next().0..=replica.hub.revision().0, false)?;
         Ok(records.last().map(|last| (records.iter().filter_map(frame_of).collect(), last.stamp.revision())))

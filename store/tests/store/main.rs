@@ -1,9 +1,12 @@
 //! A real store in this process, driven through the client library and through plain gRPC.
 
+mod access;
 mod backups;
 mod cluster;
+mod credentials;
 mod elections;
 mod fixture;
+mod holders;
 mod journal;
 mod leases;
 mod members;

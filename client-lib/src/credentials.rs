@@ -1,0 +1,46 @@
+//! Asks the store for credentials.
+
+use std::time::Duration;
+
+use omega_cell::{Role, Timestamp};
+use omega_wire::proto;
+
+use crate::link::rpc;
+use crate::{Client, Result};
+
+/// Each returns the text of a configuration file, and when its certificate expires.
+#[doc(hidden)]
+impl Client {
+    pub async fn issue_credential(
+        &self,
+        name: &str,
+        role: Role,
+        namespaces: &[String],
+        acts_as: &[String],
+        allow_host: bool,
+        validity: Duration,
+    ) -> Result<(String, Timestamp)> {
+        let request = proto::IssueCredentialRequest {
+            name: name.into(),
+            role: role.to_string(),
+            namespaces: namespaces.into(),
+            acts_as: acts_as.into(),
+            allow_host,
+            valid_seconds: validity.as_secs(),
+        };
+        let (issued, _) = self.link.call(rpc!(issue_credential, request)).await?;
+        Ok((issued.config, Timestamp(issued.expires)))
+    }
+
+    pub async fn renew_credential(
+        &self,
+        name: &str,
+        revoke_older: bool,
+        validity: Duration,
+    ) -> Result<(String, Timestamp)> {
+        let request =
+            proto::RenewCredentialRequest { name: name.into(), revoke_older, valid_seconds: validity.as_secs() };
+        let (issued, _) = self.link.call(rpc!(renew_credential, request)).await?;
+        Ok((issued.config, Timestamp(issued.expires)))
+    }
+}

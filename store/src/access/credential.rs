@@ -1,0 +1,117 @@
+//! The objects of the kind `Credential`: a grant, and the certificates that prove it.
+
+use std::time::Duration;
+
+use omega_cell::{Author, Draft, Key, Object, Role, Timestamp, kind};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::Grant;
+
+/// The name in the certificate that a cell is made with. It has no object, so that no mistake can lock all admins out.
+pub const FOUNDER: &str = "admin";
+/// Of namespaces, and of names to act as.
+const MAX_NAMES: usize = 256;
+const MAX_VALID_CERTIFICATES: usize = 16;
+const MAX_VALIDITY: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Certificate {
+    pub fingerprint: String,
+    pub expires: Timestamp,
+}
+
+impl Certificate {
+    /// A certificate's dates count in whole seconds.
+    pub fn expiry(now: Timestamp, validity: Duration) -> Result<Timestamp, String> {
+        if validity.is_zero() || validity > MAX_VALIDITY {
+            return Err("a certificate is valid for between a second and 100 years".into());
+        }
+        Ok(Timestamp((now + validity).0.next_multiple_of(1000)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Credential {
+    #[serde(flatten)]
+    pub grant: Grant,
+    pub certificates: Vec<Certificate>,
+}
+
+pub fn credential_key(name: &str) -> Key {
+    Key::new(kind::CREDENTIAL, "", name)
+}
+
+impl Credential {
+    /// Checks what an admin has asked for, and fills in what its role implies.
+    pub fn new(name: &str, mut grant: Grant) -> Result<Credential, String> {
+        use Role::{Admin, Agent, Controller, Scheduler, User, Viewer};
+        let Grant { role, namespaces, acts_as, allow_host } = &grant;
+        let problem = match role {
+            _ if name == FOUNDER => Some("the name admin is that of admin.conf; choose another"),
+            Admin | Viewer | User if !acts_as.is_empty() => {
+                Some("only a scheduler, a controller or an agent takes --as")
+            }
+            Scheduler | Agent if acts_as.len() > 1 => Some("a scheduler or an agent has one name; give --as one"),
+            User if namespaces.is_empty() => Some("a user needs namespaces; give them with --namespace"),
+            Admin | Viewer | Scheduler | Controller | Agent if !namespaces.is_empty() => {
+                Some("only a user is confined to namespaces; leave --namespace out")
+            }
+            Viewer | Scheduler | Agent if *allow_host => Some("this role submits no pods; leave --allow-host out"),
+            _ if namespaces.len().max(acts_as.len()) > MAX_NAMES => Some("a credential lists at most 256 names"),
+            Admin | Viewer | User | Scheduler | Controller | Agent => None,
+            _ => Some("the role must be admin, viewer, user, scheduler, controller or agent"),
+        };
+        problem.map_or(Ok(()), Err)?;
+        let drafts = namespaces.iter().map(|namespace| Key::pod(namespace, "a")).chain([credential_key(name)]);
+        for key in drafts {
+            let draft = Draft::new(key, json!({"spec": {"containers": [{}]}}));
+            draft.check().map_err(|invalid| invalid.to_string().replace("metadata.", ""))?;
+        }
+        acts_as.iter().try_for_each(|name| Author::new(*role, name).check()).map_err(|invalid| invalid.to_string())?;
+        // A controller makes the pods of everybody's workloads.
+        grant.allow_host |= matches!(grant.role, Admin | Controller);
+        if grant.acts_as.is_empty() {
+            grant.acts_as.push(name.into());
+        }
+        Ok(Credential { grant, certificates: Vec::new() })
+    }
+
+    pub fn read(object: &Object) -> Option<Credential> {
+        #[derive(Deserialize)]
+        struct Fields {
+            spec: Credential,
+        }
+        object.body().parse::<Fields>().ok().map(|fields| fields.spec)
+    }
+
+    pub fn draft(&self, name: &str) -> Draft {
+        Draft::new(credential_key(name), json!({"apiVersion": "omega/v1", "spec": self}))
+    }
+
+    /// The others stay valid until they expire, so that their holders can change over at leisure.
+    pub fn add(&mut self, certificate: Certificate, now: Timestamp) -> Result<(), String> {
+        self.certificates.retain(|older| older.expires > now);
+        if self.certificates.len() >= MAX_VALID_CERTIFICATES {
+            return Err(format!("it has {MAX_VALID_CERTIFICATES} valid certificates; renew it with --revoke-older"));
+        }
+        self.certificates.push(certificate);
+        Ok(())
+    }
+
+    /// What the bearer of a certificate may do, and until when. `object` is the credential that it names.
+    pub fn prove(
+        object: Option<&Object>,
+        name: &str,
+        fingerprint: &str,
+        now: Timestamp,
+    ) -> Result<(Grant, Timestamp), String> {
+        let revoked = || format!("this certificate of the credential {name} is revoked; ask an admin for another");
+        let Credential { grant, certificates } = object.and_then(Credential::read).ok_or_else(revoked)?;
+        let own = certificates.iter().find(|it| it.fingerprint == fingerprint).ok_or_else(revoked)?;
+        if own.expires <= now {
+            return Err(format!("this certificate has expired; ask an admin to run `omega credential renew {name}`"));
+        }
+        Ok((grant, own.expires))
+    }
+}

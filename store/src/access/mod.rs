@@ -1,0 +1,145 @@
+//! Decides who may do what. Nothing here does I/O or reads a clock.
+//!
+//! Invariant: a credential's grant never changes, so a watch that resumes is shown the same part of the cell.
+
+mod credential;
+mod pod_spec;
+mod reads;
+mod records;
+mod writes;
+
+pub use credential::{Certificate, Credential, credential_key};
+use omega_cell::{Author, Key, Name, Role, kind};
+pub use records::SECRET;
+use serde::{Deserialize, Serialize};
+
+/// What a credential allows.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Grant {
+    #[serde(with = "role_as_word")]
+    pub role: Role,
+    /// A user's.
+    pub namespaces: Vec<Name>,
+    /// The names that it writes under, the first by default. An agent's is its node's.
+    pub acts_as: Vec<Name>,
+    /// Whether it may submit what reaches into a node's own system.
+    pub allow_host: bool,
+}
+
+mod role_as_word {
+    use omega_cell::Role;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(role: &Role, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(role.as_str())
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(deserializer: D) -> Result<Role, D::Error> {
+        String::deserialize(deserializer).map(|word| Role::named(&word))
+    }
+}
+
+/// A call to the store, with what it is about.
+#[derive(Clone, Copy, Debug)]
+pub enum Call<'a> {
+    Hello,
+    Commit,
+    /// An empty part matches everything.
+    List {
+        kind: &'a str,
+        namespace: &'a str,
+    },
+    /// Of the whole cell if the node is empty.
+    Watch {
+        node: &'a str,
+    },
+    Journal,
+    /// The key is `None` if the lease, or below the pod, is gone.
+    KeepAlive(Option<&'a Key>),
+    Logs(Option<&'a Key>),
+    Schedulers,
+    ServeLogs {
+        node: &'a str,
+    },
+    AnswerLogs,
+    /// Members, backups, verification and credentials.
+    Operate,
+}
+
+/// Says who may not do what, and whom to ask.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Denied(String);
+
+impl Grant {
+    /// That of the certificate in `admin.conf`.
+    pub fn of_founder() -> Grant {
+        Grant { role: Role::Admin, namespaces: Vec::new(), acts_as: vec![credential::FOUNDER.into()], allow_host: true }
+    }
+
+    pub fn author(&self) -> Author {
+        Author::new(self.role, self.acts_as.first().cloned().unwrap_or_default())
+    }
+
+    fn is_named(&self, name: &str) -> bool {
+        self.acts_as.iter().any(|own| own == name)
+    }
+
+    fn has_namespace(&self, namespace: &str) -> bool {
+        self.namespaces.iter().any(|own| own == namespace)
+    }
+
+    fn deny(&self, deed: impl std::fmt::Display) -> Denied {
+        let scope = match self.role {
+            Role::User => format!("; its namespaces are {}", self.namespaces.join(", ")),
+            _ => String::new(),
+        };
+        Denied(format!("denied: the {} {} may not {deed}{scope}", self.role, self.author()))
+    }
+
+    pub fn speaks_for_node(&self, node: &str) -> bool {
+        self.role == Role::Admin || (self.role == Role::Agent && self.is_named(node))
+    }
+
+    pub fn check_call(&self, call: Call) -> Result<(), Denied> {
+        use Role::{Admin, Agent, Controller, Scheduler, User, Viewer};
+        let is = |roles: &[Role]| roles.contains(&self.role);
+        let deed = match call {
+            _ if self.role == Admin => return Ok(()),
+            Call::Commit if !is(&[User, Scheduler, Controller, Agent]) => "write".into(),
+            Call::List { namespace, .. } if is(&[User]) && !namespace.is_empty() && !self.has_namespace(namespace) => {
+                format!("read the namespace {namespace:?}")
+            }
+            Call::List { kind, .. } if !kind.is_empty() && !self.sees_any(kind) => format!("read the kind {kind:?}"),
+            Call::Watch { node: "" } if is(&[Agent]) => "watch the whole cell".into(),
+            Call::Watch { node } if !node.is_empty() && (is(&[User]) || (is(&[Agent]) && !self.is_named(node))) => {
+                format!("watch the node {node:?}")
+            }
+            Call::Journal if is(&[Agent]) => "read the journal".into(),
+            Call::KeepAlive(key)
+                if is(&[Viewer]) || key.is_some_and(|key| key.kind != kind::LEASE || !self.owns(key)) =>
+            {
+                "renew that lease".into()
+            }
+            Call::Logs(pod) if !is(&[Viewer, User]) || pod.is_some_and(|pod| !self.sees_key(pod)) => {
+                "read that pod's logs".into()
+            }
+            Call::Schedulers if !is(&[Viewer, Scheduler, Controller]) => "read how the schedulers fare".into(),
+            Call::ServeLogs { node } if !self.speaks_for_node(node) => format!("serve the logs of the node {node:?}"),
+            Call::AnswerLogs if !is(&[Agent]) => "serve logs".into(),
+            Call::Operate => "operate the store; that takes an admin".into(),
+            _ => return Ok(()),
+        };
+        Err(self.deny(deed))
+    }
+
+    /// An admin may act for any part of the cell, as `omega up` does.
+    pub fn check_author(&self, author: &Author) -> Result<(), Denied> {
+        let is_allowed = match self.role {
+            Role::Admin => !matches!(author.role, Role::Store | Role::Unknown | Role::Viewer),
+            role => author.role == role && self.is_named(&author.name),
+        };
+        if is_allowed { Ok(()) } else { Err(self.deny(format!("act as the {} {:?}", author.role, author.name))) }
+    }
+}

@@ -1,0 +1,62 @@
+//! Which objects a grant sees.
+
+use foldhash::HashSet;
+use omega_cell::{CellState, Key, Object, Role, is_namespaced, kind, node_named_by};
+
+use super::pod_spec::{CLAIM, CONFIG_MAP, objects_used_by};
+use super::{Grant, SECRET};
+
+/// Of the kinds without a namespace, those that explain how a user's pods fare.
+const SHOWN_TO_USERS: [&str; 8] = [
+    kind::CELL_CONFIG,
+    "CustomResourceDefinition",
+    kind::LEASE,
+    kind::NODE,
+    kind::PRIORITY_CLASS,
+    "RuntimeClass",
+    kind::SCHEDULER,
+    "StorageClass",
+];
+const SHOWN_TO_AGENTS: [&str; 6] = [kind::NODE, kind::LEASE, kind::POD, SECRET, CONFIG_MAP, CLAIM];
+const GUARDED: [&str; 2] = [SECRET, kind::CREDENTIAL];
+
+impl Grant {
+    pub fn sees_everything(&self) -> bool {
+        matches!(self.role, Role::Admin | Role::Controller)
+    }
+
+    /// Whether it might see an object of this kind, which may be spelt in any case.
+    pub(super) fn sees_any(&self, kind: &str) -> bool {
+        let is_among = |kinds: &[&str]| kinds.iter().any(|it| it.eq_ignore_ascii_case(kind));
+        match self.role {
+            Role::Viewer | Role::Scheduler => !is_among(&GUARDED),
+            Role::User => !is_among(&[kind::CREDENTIAL]),
+            Role::Agent => is_among(&SHOWN_TO_AGENTS),
+            _ => self.sees_everything(),
+        }
+    }
+
+    /// What it sees whatever the cell holds. The answer is the same for all objects of one kind in one namespace.
+    pub fn sees_key(&self, key: &Key) -> bool {
+        match self.role {
+            Role::Viewer | Role::Scheduler => !GUARDED.contains(&key.kind.as_str()),
+            Role::User if key.kind == kind::NAMESPACE => self.has_namespace(&key.name),
+            Role::User if is_namespaced(&key.kind) => self.has_namespace(&key.namespace),
+            Role::User => SHOWN_TO_USERS.contains(&key.kind.as_str()),
+            Role::Agent => node_named_by(key).is_some_and(|node| self.is_named(node)),
+            _ => self.sees_everything(),
+        }
+    }
+
+    pub(super) fn runs(&self, pod: &Object) -> bool {
+        self.role == Role::Agent && pod.placement().is_some_and(|placement| self.is_named(&placement.node_name))
+    }
+
+    /// Tells the objects that it sees in this cell from the others.
+    pub fn sight(&self, cell: &CellState) -> impl Fn(&Object) -> bool {
+        let nodes = self.acts_as.iter().filter(|_| self.role == Role::Agent).filter_map(|name| cell.node_named(name));
+        let pods = nodes.flat_map(|node| cell.pods_on(node.id())).filter(|pod| pod.may_be_running());
+        let used: HashSet<Key> = pods.flat_map(objects_used_by).collect();
+        move |object| self.sees_key(object.key()) || self.runs(object) || used.contains(object.key())
+    }
+}

@@ -1,0 +1,160 @@
+//! Which transactions a grant may put into the log.
+//!
+//! Invariant: the cell may change between this judgement and the transaction's turn, so it rests only on what cannot:
+//! the key of a uid, the node of a placed pod, and that a uid which is gone stays gone.
+
+use omega_cell::{
+    Body, CellState, Draft, Group, Key, Labels, Object, Operation, Role, Transaction, Uid, is_namespaced, kind,
+    leasing_scheduler, node_named_by,
+};
+
+use super::pod_spec::host_access;
+use super::{Denied, Grant};
+
+/// These bound a namespace's users, so they are not theirs to change.
+const SET_BY_ADMINS: [&str; 2] = [kind::RESOURCE_QUOTA, "LimitRange"];
+/// As in Kubernetes, no node can give itself such a label, so pods can trust it.
+const RESTRICTED_LABELS: &str = "node-restriction.kubernetes.io/";
+
+/// Fetches the cell. It is not called for an admin, nor for a scheduler's placements.
+type Cell<'a, 'b> = &'b dyn Fn() -> &'a CellState;
+
+impl Grant {
+    pub fn check_transaction(&self, transaction: &Transaction, cell: Cell) -> Result<(), Denied> {
+        // Bodies are parsed first, so that the cell is not held meanwhile.
+        let mut harmless: Option<&Body> = None;
+        for operation in transaction.groups.iter().flat_map(|group| &group.operations) {
+            let (Operation::Create(draft) | Operation::Update { draft, .. }) = operation else { continue };
+            if draft.key.kind == kind::CREDENTIAL {
+                return Err(self.deny(format!("write {} by hand; use `omega credential`", draft.key)));
+            }
+            if !self.owns(&draft.key) || (draft.generate_name && !self.may_generate(&draft.key)) {
+                return Err(self.deny(format!("write {}", draft.key)));
+            }
+            if !self.allow_host && harmless.replace(&draft.body) != Some(&draft.body) {
+                self.check_host(&draft.key, &draft.body)?;
+            }
+        }
+        match self.role {
+            Role::Admin => Ok(()),
+            _ => transaction.groups.iter().try_for_each(|group| self.check_group(group, cell)),
+        }
+    }
+
+    /// Whether it may write the object with this key.
+    pub(super) fn owns(&self, key: &Key) -> bool {
+        match self.role {
+            Role::Admin => true,
+            Role::Controller => key.kind != kind::CREDENTIAL,
+            Role::Scheduler => leasing_scheduler(key).is_some_and(|(scheduler, _)| self.is_named(scheduler)),
+            Role::Agent => node_named_by(key).is_some_and(|node| self.is_named(node)),
+            Role::User if key.kind == kind::LEASE => {
+                let election = key.name.strip_prefix("election.").and_then(|name| name.split_once('.'));
+                election.is_some_and(|(namespace, _)| self.has_namespace(namespace))
+            }
+            Role::User => {
+                is_namespaced(&key.kind)
+                    && self.has_namespace(&key.namespace)
+                    && !SET_BY_ADMINS.contains(&key.kind.as_str())
+            }
+            _ => false,
+        }
+    }
+
+    /// Where a key is owned for its name, a generated name would be somebody else's.
+    fn may_generate(&self, prefix: &Key) -> bool {
+        self.sees_everything() || !prefix.namespace.is_empty()
+    }
+
+    fn check_host(&self, key: &Key, body: &Body) -> Result<(), Denied> {
+        let Some(access) = host_access(&body.to_value()) else { return Ok(()) };
+        Err(self.deny(format!("write {key}, which has {access}: that takes a credential issued with --allow-host")))
+    }
+
+    /// `None` if the object is gone, for which the cell will refuse the group.
+    fn find<'a>(&self, uid: Uid, cell: Cell<'a, '_>) -> Result<Option<&'a Object>, Denied> {
+        if uid > cell().counters().last_uid {
+            return Err(self.deny(format!("name the uid {uid}, which no object has had yet")));
+        }
+        Ok(cell().object(uid))
+    }
+
+    fn check_group(&self, group: &Group, cell: Cell) -> Result<(), Denied> {
+        if matches!(self.role, Role::User | Role::Agent) {
+            // A refusal would name the object.
+            for uid in group.expectations.iter().map(|expectation| expectation.uid) {
+                if self.find(uid, cell)?.is_some_and(|object| !self.sees_key(object.key()) && !self.runs(object)) {
+                    return Err(self.deny(format!("depend on the object with the uid {uid}")));
+                }
+            }
+        }
+        group.operations.iter().try_for_each(|operation| self.check_operation(operation, group, cell))
+    }
+
+    fn check_operation(&self, operation: &Operation, group: &Group, cell: Cell) -> Result<(), Denied> {
+        use Operation::{Count, Create, Delete, Evict, Hold, Place, Release, SetStatus, Update};
+        let (uid, verb) = match (self.role, operation) {
+            // The cell's own rules keep a scheduler to its pods.
+            (Role::Scheduler, Place { .. } | Evict { .. } | Hold { .. } | Release { .. }) => return Ok(()),
+            (_, Place { .. } | Hold { .. } | Release { .. }) => return Err(self.deny("place pods")),
+            (Role::Controller, Update { .. } | Count { .. } | Evict { .. }) => return Ok(()),
+            (_, Create(draft)) => return self.check_draft(draft, None, cell),
+            (_, Update { uid, .. }) => (*uid, "update"),
+            (_, Delete { uid, .. }) => (*uid, "delete"),
+            (_, SetStatus { uid, .. }) => (*uid, "set the status of"),
+            (_, Count { pod }) => (*pod, "count"),
+            (_, Evict { pod, .. }) => (*pod, "evict"),
+        };
+        let Some(object) = self.find(uid, cell)? else { return Ok(()) };
+        let (key, is_node) = (object.key(), object.key().kind == kind::NODE);
+        let is_allowed = match operation {
+            Count { .. } => false,
+            Evict { beneficiary, .. } => self.runs(object) && beneficiary.is_none(),
+            SetStatus { .. } if object.is_pod() => self.role == Role::Controller || self.runs(object),
+            // By making its node anew, an agent would shed its taints.
+            Delete { .. } if is_node && self.role == Role::Agent => false,
+            Update { draft, .. } if is_node => self.owns(key) && only_relabels(group, object, draft),
+            _ => self.owns(key),
+        };
+        match operation {
+            _ if !is_allowed && (self.sees_key(key) || self.runs(object)) => Err(self.deny(format!("{verb} {key}"))),
+            _ if !is_allowed => Err(self.deny(format!("{verb} the object with the uid {uid}"))),
+            Update { draft, .. } => self.check_draft(draft, Some(object), cell),
+            // Resetting a Job's status would run it again.
+            SetStatus { .. } if self.role == Role::User && !self.allow_host => self.check_host(key, object.body()),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_draft(&self, draft: &Draft, before: Option<&Object>, cell: Cell) -> Result<(), Denied> {
+        if self.role == Role::Controller {
+            return Ok(());
+        }
+        let trusted = before.into_iter().flat_map(|node| restricted(node.labels()));
+        if draft.key.kind == kind::NODE && !restricted(&draft.labels).eq(trusted) {
+            return Err(self.deny(format!("change labels that start with {RESTRICTED_LABELS}")));
+        }
+        // A controller counts, and acts on, all that names its workload as the owner.
+        let new_owner = draft.owner.as_ref().filter(|owner| before.and_then(Object::owner) != Some(owner));
+        let is_foreign =
+            |owner: &Object| draft.key.namespace.is_empty() || owner.key().namespace != draft.key.namespace;
+        match new_owner {
+            Some(owner) if self.find(owner.uid, cell)?.is_some_and(is_foreign) => {
+                Err(self.deny(format!("give {} an owner outside its namespace", draft.key)))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn restricted(labels: &Labels) -> impl Iterator<Item = (&str, &str)> {
+    labels.iter().filter(|(name, _)| name.contains(RESTRICTED_LABELS))
+}
+
+/// The group must expect the spec that it read. If that is an older one, the cell will refuse it.
+fn only_relabels(group: &Group, node: &Object, draft: &Draft) -> bool {
+    let current = node.spec_stamp().revision();
+    let keeps_the_rest = draft.body == *node.body() && draft.annotations == *node.annotations();
+    let mut expected = group.expectations.iter().filter(|it| it.uid == node.uid()).filter_map(|it| it.spec);
+    expected.any(|expected| expected < current || (expected == current && keeps_the_rest))
+}

@@ -1,0 +1,65 @@
+//! Holders of credentials, for the tests of access.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use omega_client::{Client, Config, Draft, Key, Role};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+
+pub const A_DAY: Duration = Duration::from_secs(24 * 3600);
+pub const PASSWORD: &str = "hunter2";
+
+/// A configuration file of its own.
+pub struct Holder {
+    pub file: omega_wire::Config,
+    folder: TempDir,
+}
+
+impl Holder {
+    pub fn of(config: &str) -> Holder {
+        let holder = Holder { file: serde_json::from_str(config).unwrap(), folder: TempDir::new().unwrap() };
+        holder.save(config);
+        holder
+    }
+
+    /// A user has the namespace `shop`, and the one named `root` may reach into hosts.
+    pub async fn issued(admin: &Client, name: &str, role: Role, validity: Duration) -> Holder {
+        let namespaces = Vec::from_iter((role == Role::User).then(|| "shop".to_owned()));
+        Holder::of(&admin.issue_credential(name, role, &namespaces, &[], name == "root", validity).await.unwrap().0)
+    }
+
+    fn path(&self) -> PathBuf {
+        self.folder.path().join("holder.conf")
+    }
+
+    pub fn save(&self, config: &str) {
+        std::fs::write(self.path(), config).unwrap();
+    }
+
+    pub async fn client(&self) -> Client {
+        Client::connect(&Config::load(Some(&self.path())).unwrap()).await.unwrap()
+    }
+
+    pub fn channel(&self, address: &str) -> Channel {
+        channel(address, &self.file.authority, Some(Identity::from_pem(&self.file.certificate, &self.file.key)))
+    }
+}
+
+pub fn channel(address: &str, authority: &str, identity: Option<Identity>) -> Channel {
+    let tls = ClientTlsConfig::new().domain_name(omega_wire::SERVER_NAME);
+    let tls =
+        identity.into_iter().fold(tls.ca_certificate(Certificate::from_pem(authority)), ClientTlsConfig::identity);
+    Endpoint::from_shared(format!("https://{address}")).unwrap().tls_config(tls).unwrap().connect_lazy()
+}
+
+pub fn object(kind: &str, namespace: &str, name: &str, body: Value) -> Draft {
+    Draft::new(Key::new(kind, namespace, name), body)
+}
+
+pub fn secret(namespace: &str, name: &str) -> Draft {
+    let mut draft = object("Secret", namespace, name, json!({"stringData": {"password": PASSWORD}}));
+    draft.annotations = draft.annotations.with("last-applied", PASSWORD);
+    draft
+}
