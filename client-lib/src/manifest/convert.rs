@@ -56,7 +56,9 @@ impl<'a> Converter<'a> {
             }
             (Type::IntOrText, Content::Word(text) | Content::Text(text)) => text.as_ref().into(),
             _ => {
-                let problem = format!("expected {}, found {}", expected(shape), found(node));
+                let may_be_secret = matches!(self.path[..], [Step::Field { name: "data" | "stringData", .. }]);
+                let found = if may_be_secret && node.text().is_some() { "text".into() } else { found(node) };
+                let problem = format!("expected {}, found {found}", expected(shape));
                 self.refuse(node.line, problem, remedy_for_type(shape, node))
             }
         }
