@@ -97,6 +97,7 @@ async fn rehearse(client: &Client, inputs: &[&Input]) -> Result<()> {
 async fn dry_run(client: &Client, inputs: &[&Input], encoding: Option<Encoding>) -> Result<()> {
     let mirror = client.mirror().await?;
     let parts = plan(inputs, |key| mirror.cell().get(key))?;
+    super::warn_of_partial_view(client);
     let forecast = forecast::make(mirror.cell(), &parts).map_err(|refusal| refused(inputs, &refusal))?;
     let caveats = forecast::caveats(&forecast, mirror.cell());
     let mut objects: Vec<&Applied> = parts.iter().flat_map(|part| &part.objects).collect();

@@ -47,6 +47,9 @@ impl Describe {
         }
         let mirror = client.mirror().await?;
         let (cell, found) = (mirror.cell(), policies::find_in(&selection, mirror.cell()));
+        if found.objects.iter().any(|it| it.is_waiting() || it.key().kind == omega_client::kind::NODE) {
+            super::warn_of_partial_view(&client);
+        }
         let (objects, why) = (found.objects.iter(), &mut Explainer::new(cell));
         output::print(match self.output {
             Some(encoding) if selection.is_single() => {

@@ -14,6 +14,7 @@ const WELL_KNOWN: &[(&str, Option<&str>)] = &[
     ("ClusterRole", None),
     ("ClusterRoleBinding", None),
     ("ConfigMap", Some("cm")),
+    ("Credential", None),
     ("CronJob", Some("cj")),
     ("CustomResourceDefinition", Some("crd")),
     ("DaemonSet", Some("ds")),

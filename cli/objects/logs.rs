@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
-use omega_client::{Client, LogOptions, Mirror, Name, Object, Phase, Query, kind};
+use omega_client::{Client, FAKE_ANNOTATION, Key, LogOptions, Mirror, Name, Object, Phase, Query, kind};
 use tokio::time::timeout;
 
 use super::selection::{DEFAULT_NAMESPACE, Target, not_found};
@@ -92,8 +92,8 @@ impl Logs {
 /// The name of the pod's node, if that is fake.
 pub async fn fake_node_of(client: &Client, pod: &Object) -> Result<Option<Name>> {
     let Some(placement) = pod.placement() else { return Ok(None) };
-    let mirror = client.watch_node(&placement.node_name).await?;
-    Ok(mirror.cell().node(placement.node).filter(|node| node.is_fake()).map(|node| node.name().clone()))
+    let node = client.get(&Key::node(&placement.node_name)).await?.filter(|node| node.uid() == placement.node);
+    Ok(node.filter(|node| node.annotations().get(FAKE_ANNOTATION) == Some("true")).map(|node| node.name().clone()))
 }
 
 /// Follows the cell until the pod passes `test`, and returns it as it was then.

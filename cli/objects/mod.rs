@@ -34,3 +34,10 @@ pub use run::Run;
 pub use selection::Target;
 pub use wait::Wait;
 pub use why::Why;
+
+/// Explanations and forecasts are worked out here, from the part of the cell that the credential sees.
+fn warn_of_partial_view(client: &omega_client::Client) {
+    if client.role() == omega_client::Role::User {
+        crate::output::warning("you do not see the pods of other namespaces, so nodes may be fuller than this says");
+    }
+}

@@ -9,7 +9,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use clap::Args;
 use omega_client::why::{Explainer, node_verdicts};
-use omega_client::{CellState, Client, JournalQuery, Key, Object, Stage, Standing, Uid, format_time, kind};
+use omega_client::{CellState, Client, JournalQuery, Key, Object, Role, Stage, Standing, Uid, format_time, kind};
 use serde_json::json;
 
 use self::story::Story;
@@ -65,7 +65,8 @@ impl Why {
             let mut namesakes = WORKLOADS.iter().map(|kind| Key::new(*kind, &key.namespace, &key.name));
             key = namesakes.find(|namesake| cell.get(namesake).is_some()).unwrap_or(key.clone());
         }
-        let schedulers = client.schedulers(cell).await?;
+        super::warn_of_partial_view(&client);
+        let schedulers = if client.role() == Role::User { Vec::new() } else { client.schedulers(cell).await? };
         let mut inquiry =
             Inquiry { client: &client, cell, explainer: Explainer::new(cell), schedulers, all_nodes: self.all_nodes };
         if key.kind == kind::POD {
