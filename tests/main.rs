@@ -3,6 +3,7 @@
 //! A test that needs `../shared` or writable cgroups says that it is skipped where they are missing. With
 //! `OMEGA_NO_SKIP` set, it fails instead.
 
+mod access;
 mod apply;
 mod bad_input;
 mod bench;
