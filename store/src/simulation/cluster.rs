@@ -18,8 +18,10 @@ use super::network::{Network, Process, Server, address};
 use crate::consensus::Consensus;
 use crate::folder::{Contents, Folder};
 use crate::peers::Peers;
+use crate::proposer::Proposer;
 use crate::replica::Replica;
 use crate::server::{PeerService, Service};
+use crate::space::Gauge;
 use crate::{StoreError, StoreOptions, raft, upkeep};
 
 /// A fault put into the store on purpose, to show that the checks see it.

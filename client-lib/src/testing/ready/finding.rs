@@ -64,13 +64,13 @@ impl fmt::Display for Flaw {
 ///
 /// impl Scheduler for Unfinished {
 ///     fn schedule(&mut self, _: &mut Plan) {
-///         todo!()
+///         panic!("not written yet")
 ///     }
 /// }
 ///
 /// let finding = ReadyCheck::new("unfinished", || Unfinished).seeds([7]).run().unwrap_err();
 /// assert_eq!((finding.flaw(), finding.seed()), (Flaw::Panic, 7));
-/// assert!(finding.to_string().starts_with("panic with seed 7: not yet implemented"));
+/// assert!(finding.to_string().starts_with("panic with seed 7: not written yet"));
 /// assert!(finding.story()[0].starts_with("add node n1 cpu="));
 /// ```
 #[derive(Clone)]
