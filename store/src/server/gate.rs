@@ -140,6 +140,6 @@ impl Caller {
             caller.check()?;
             Ok(answer.transpose()?.map(|answer| (answer, (caller, answers))))
         };
-        stream::try_unfold((self, answers), move |state| next(state)).boxed()
+        stream::try_unfold((self, answers), next).boxed()
     }
 }
