@@ -24,6 +24,11 @@ impl From<Denied> for Status {
 }
 
 pub fn bearer<T>(request: &Request<T>) -> Result<Bearer, Status> {
+    // The simulation has no TLS.
+    #[cfg(test)]
+    if let Some(bearer) = request.extensions().get::<Bearer>() {
+        return Ok(bearer.clone());
+    }
     let bearer = request.peer_certs().and_then(|chain| bearer_of(chain.first()?));
     bearer.ok_or_else(|| Status::unauthenticated("the certificate names no identity"))
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use futures_util::FutureExt;
-use omega_cell::{Author, Role};
 use omega_wire::peer::peer_server::PeerServer;
 use omega_wire::proto::store_server::StoreServer;
 use parking_lot::Mutex;
@@ -16,6 +15,7 @@ use tonic::codegen::Service as _;
 use super::disk::Disk;
 use super::network::{Network, Process, Server, address};
 use crate::consensus::Consensus;
+use crate::credentials::Bearer;
 use crate::folder::{Contents, Folder};
 use crate::peers::Peers;
 use crate::proposer::Proposer;
@@ -60,7 +60,7 @@ pub fn scratch_folder() -> TempDir {
 fn server(service: Arc<Service>) -> Server {
     let (peer, store) = (PeerServer::new(PeerService(service.clone())), StoreServer::from_arc(service));
     Arc::new(move |mut request| {
-        request.extensions_mut().insert(Author::new(Role::Admin, "admin"));
+        request.extensions_mut().insert(Bearer::Founder);
         let is_from_peer = request.uri().path().starts_with("/omega.peer.");
         let response = if is_from_peer { peer.clone().call(request) } else { store.clone().call(request) };
         response.map(|Ok(response)| response).boxed()
@@ -119,8 +119,11 @@ impl Cluster {
         let lines = raft::Network::new(peers.clone());
         let raft = raft::start_with(config, member, log.clone(), lines, replica.clone()).await?;
         let consensus = Arc::new(Consensus::new(raft.clone(), peers));
-        let options =
-            StoreOptions { entries_between_flushes: self.entries_between_flushes, ..StoreOptions::new(path, None) };
+        let options = StoreOptions {
+            entries_between_flushes: self.entries_between_flushes,
+            disk_reserve: 0,
+            ..StoreOptions::new(path, None)
+        };
         let proposer = Proposer::start(raft.clone(), Gauge::new(&options));
         let service =
             Arc::new(Service::new(identity.id, address(member), folder, credentials, replica, consensus, proposer));
