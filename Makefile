@@ -1,4 +1,4 @@
-.PHONY: demo build test lint setup
+.PHONY: demo build test chaos lint setup
 
 # A debug build is ready minutes sooner, and `make test` reuses it.
 demo: setup
@@ -11,6 +11,13 @@ build: setup
 test: lint
 	cargo test --locked --workspace
 	scripts/test-cgroup-v2
+
+OMEGA_FAULTS ?= 200
+
+chaos: setup
+	@scripts/packages chaos
+	OMEGA_NO_SKIP=1 OMEGA_FAULTS=$(OMEGA_FAULTS) cargo test --locked --workspace --test black_box -- \
+		--nocapture every_promise_holds_for_real_processes
 
 lint: setup
 	@scripts/packages test

@@ -1,12 +1,13 @@
 //! Black-box tests: they reach Omega as its users do, through the `omega` binary and, for schedulers, `omega-client`.
 //!
-//! A test that needs `../shared` or writable cgroups says that it is skipped where they are missing. With
+//! A test that needs `../shared`, writable cgroups or namespaces says that it is skipped where they are missing. With
 //! `OMEGA_NO_SKIP` set, it fails instead.
 
 mod access;
 mod apply;
 mod bad_input;
 mod bench;
+mod chaos;
 mod demo;
 mod dry_run;
 mod durability;
@@ -14,6 +15,8 @@ mod editing;
 mod examples;
 mod faulty_schedulers;
 mod field_reports;
+mod full_disk;
+mod growth;
 mod harness;
 mod host;
 mod instances;

@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::harness::manifests::{config_map, fake_node, idle, pod, with};
 use crate::harness::members::{Members, free_address};
 use crate::harness::writers::Writers;
-use crate::harness::{Cell, assert_says, audit, eventually, items, name};
+use crate::harness::{Cell, assert_says, audit, eventually, items, name, setting};
 
 fn assert_agreed(cell: &Cell, members: usize) {
     let report = cell.json("verify");
@@ -119,7 +119,7 @@ fn a_rolling_restart_fails_no_write() {
 fn members_agree_after_kills_and_freezes_at_random_points() {
     let cell = &Cell::unstarted();
     let (mut members, mut dice) = (Members::three(cell), fastrand::Rng::with_seed(1));
-    let faults = std::env::var("OMEGA_FAULTS").map_or(8, |count| count.parse().unwrap());
+    let faults = setting("OMEGA_FAULTS").unwrap_or(8);
     Writers::during(cell, |writers| {
         for fault in 0..faults {
             let victim = if dice.bool() { members.leader() } else { dice.u64(1..=3) };

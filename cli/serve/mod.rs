@@ -3,6 +3,7 @@
 mod parts;
 
 use std::net::SocketAddr;
+use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -57,6 +58,12 @@ pub struct StoreFlags {
     /// Create nothing that would take all objects together past this size [default: 8Gi]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     size_limit: Option<u64>,
+    /// Drop the oldest transactions from the journal while it is larger than this [default: 4Gi]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    journal_limit: Option<u64>,
+    /// For tests, which need snapshots and purges to come often
+    #[arg(long, hide = true)]
+    entries_between_flushes: Option<NonZeroU64>,
 }
 
 #[derive(Args)]
@@ -102,6 +109,9 @@ impl StoreFlags {
         let mut options = StoreOptions::new(self.data.clone().unwrap_or_else(default_data_folder), self.listen);
         options.advertise.clone_from(&self.advertise);
         options.size_limit = self.size_limit.unwrap_or(options.size_limit);
+        options.retention.bytes = self.journal_limit.unwrap_or(options.retention.bytes);
+        options.entries_between_flushes =
+            self.entries_between_flushes.map_or(options.entries_between_flushes, u64::from);
         options
     }
 

@@ -15,6 +15,7 @@ mod folder;
 mod format;
 mod hub;
 mod journal;
+mod kill_point;
 mod leases;
 mod machine;
 mod member;

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use openraft::async_runtime::watch::WatchReceiver;
 use tokio::net::TcpListener;
@@ -20,10 +20,13 @@ use crate::raft::{self, Network};
 use crate::replica::Replica;
 use crate::server::{self, Service};
 use crate::setup::{check_address, check_is_not_of_init};
-use crate::space::Gauge;
+use crate::space::{Gauge, is_for_lack_of_space};
 use crate::{Retention, StoreError, upkeep};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7411";
+/// Between two starts that a full disk has forced.
+const RESTART_INTERVAL: Duration = Duration::from_secs(1);
+const ROOM_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// How to run a store.
 #[derive(Clone, Debug)]
@@ -45,7 +48,7 @@ pub struct StoreOptions {
     /// While this member leads, nothing is created that would take all objects together past this many bytes.
     pub size_limit: u64,
     /// While this member leads, nothing is created if its disk has fewer bytes free. They are left for the log, for
-    /// statuses and for deletions.
+    /// statuses and for deletions. Half of them are held in a file, which is given up if others fill the disk.
     pub disk_reserve: u64,
 }
 
@@ -117,7 +120,7 @@ impl Store {
         &self.serving.admin_config
     }
 
-    /// Completes only if the store fails, as it does when its disk does. Do not call [`Store::stop`] after that.
+    /// Completes only if the store fails, as it does when its disk breaks. Do not call [`Store::stop`] after that.
     pub async fn failed(&mut self) -> StoreError {
         failure(&mut self.ended).await
     }
@@ -133,18 +136,58 @@ async fn failure(ended: &mut oneshot::Receiver<Result<(), StoreError>>) -> Store
     ended.await.ok().and_then(Result::err).unwrap_or_else(|| StoreError::failed("it panicked"))
 }
 
-/// The store has a runtime of its own, so that no client in the same process can starve it, and so that dropping that
-/// runtime ends every connection.
+/// After a write has failed for lack of space, only the disk says what is durable. So the member starts over from
+/// there, as it would after a crash, as soon as it has room.
 fn run(options: &StoreOptions, on_ready: oneshot::Sender<Serving>, stop: &CancellationToken) -> Result<(), StoreError> {
     options.advertise.iter().try_for_each(|address| check_address(address, [])).map_err(StoreError::Refused)?;
     check_is_not_of_init(&options.folder)?;
     let folder = Arc::new(Folder::lock(&options.folder)?);
+    let (gauge, mut start) = (Gauge::new(options), Start { on_ready: Some(on_ready), listen: options.listen });
+    let mut earliest_restart = Instant::now();
+    loop {
+        let error = match serve(options, &folder, &gauge, &mut start, stop) {
+            Err(error) if is_for_lack_of_space(&error) => error,
+            ended => return ended,
+        };
+        if !gauge.give_up_ballast() && start.on_ready.is_some() {
+            return Err(error);
+        }
+        tracing::warn!("{error}; this member starts again once its disk has room");
+        let must_wait = || Instant::now() < earliest_restart || (start.on_ready.is_none() && gauge.is_exhausted());
+        while must_wait() && !stop.is_cancelled() {
+            std::thread::sleep(ROOM_POLL_INTERVAL);
+        }
+        if stop.is_cancelled() {
+            return Ok(());
+        }
+        earliest_restart = Instant::now() + RESTART_INTERVAL;
+    }
+}
+
+/// What one start of a member leaves for the next.
+struct Start {
+    /// Until the first has succeeded.
+    on_ready: Option<oneshot::Sender<Serving>>,
+    listen: Option<SocketAddr>,
+}
+
+/// The store has a runtime of its own, so that no client in the same process can starve it, and so that dropping that
+/// runtime ends every connection.
+fn serve(
+    options: &StoreOptions,
+    folder: &Arc<Folder>,
+    gauge: &Gauge,
+    start: &mut Start,
+    stop: &CancellationToken,
+) -> Result<(), StoreError> {
     let runtime = tokio::runtime::Builder::new_multi_thread().thread_name("store").enable_all().build();
     let runtime = runtime.map_err(StoreError::failed)?;
-    let listener = runtime.block_on(listen(options.listen, folder.identity()?))?;
+    let listener = runtime.block_on(listen(start.listen, folder.identity()?))?;
     let address = listener.local_addr().map_err(StoreError::failed)?;
+    start.listen = Some(address);
     let Contents { identity, credentials, incarnations, log, database } = folder.open()?;
     let replica = Replica::load(database, identity.epoch).map_err(|error| folder.damaged(error))?;
+    gauge.check();
 
     let served = runtime.block_on(async {
         let Identity { id, epoch, member, .. } = identity;
@@ -153,7 +196,7 @@ fn run(options: &StoreOptions, on_ready: oneshot::Sender<Serving>, stop: &Cancel
         let raft = raft::start(member, log.clone(), Network::new(peers.clone()), replica.clone()).await?;
         let consensus = Arc::new(Consensus::new(raft.clone(), peers));
         let advertised = advertised(options, identity.address, address, &consensus)?;
-        let proposer = Proposer::start(raft.clone(), Gauge::new(options));
+        let proposer = Proposer::start(raft.clone(), gauge.clone());
         let service = Arc::new(Service::new(
             id,
             advertised,
@@ -164,7 +207,10 @@ fn run(options: &StoreOptions, on_ready: oneshot::Sender<Serving>, stop: &Cancel
             proposer,
         ));
         let server = server::serve(service.clone(), listener)?;
-        drop(on_ready.send(Serving { address, admin_config: service.write_admin_config()? }));
+        if start.on_ready.is_some() {
+            let serving = Serving { address, admin_config: service.write_admin_config()? };
+            drop(start.on_ready.take().map(|on_ready| on_ready.send(serving)));
+        }
         let leave = async {
             stop.cancelled().await;
             consensus.hand_over().await;

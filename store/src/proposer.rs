@@ -41,16 +41,18 @@ pub struct Proposer {
     proposals: mpsc::Sender<Proposal>,
     unanswered_bytes: Arc<Semaphore>,
     throttle: Arc<Throttle>,
+    pub gauge: Gauge,
 }
 
 impl Proposer {
     pub fn start(raft: Raft, gauge: Gauge) -> Proposer {
         let (proposals, inbox) = mpsc::channel(MAX_WAITING_TRANSACTIONS);
-        tokio::spawn(propose_all(raft, gauge, inbox));
+        tokio::spawn(propose_all(raft, gauge.clone(), inbox));
         Proposer {
             proposals,
             unanswered_bytes: Arc::new(Semaphore::new(MAX_UNANSWERED_BYTES)),
             throttle: Arc::default(),
+            gauge,
         }
     }
 
@@ -66,7 +68,7 @@ impl Proposer {
     }
 }
 
-async fn propose_all(raft: Raft, mut gauge: Gauge, mut inbox: mpsc::Receiver<Proposal>) -> Option<()> {
+async fn propose_all(raft: Raft, gauge: Gauge, mut inbox: mpsc::Receiver<Proposal>) -> Option<()> {
     let in_flight = Arc::new(Semaphore::new(MAX_ENTRIES_IN_FLIGHT));
     loop {
         let slot = in_flight.clone().acquire_owned().await.ok()?;

@@ -1,33 +1,98 @@
-//! How much the leader lets the cell grow.
+//! How much the leader lets the cell grow, and the room that each member keeps for a full disk.
 
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use omega_cell::Space;
+use rustix::fs::{FallocateFlags, fallocate, statvfs};
+use rustix::io::Errno;
 
-use crate::StoreOptions;
+use crate::{StoreError, StoreOptions};
 
-pub struct Gauge {
+const BALLAST_FILE: &str = "ballast";
+/// About one flush. The ballast goes no sooner, because whatever is filling the disk would take that room too.
+const EXHAUSTED_BELOW: u64 = 16 << 20;
+
+#[derive(Clone)]
+pub struct Gauge(Arc<Shared>);
+
+struct Shared {
     folder: PathBuf,
     size_limit: u64,
     disk_reserve: u64,
-    was_disk_full: bool,
+    is_disk_full: AtomicBool,
+    can_hold_ballast: AtomicBool,
 }
 
 impl Gauge {
     pub fn new(options: &StoreOptions) -> Gauge {
         let StoreOptions { folder, size_limit, disk_reserve, .. } = options.clone();
-        Gauge { folder, size_limit, disk_reserve, was_disk_full: false }
+        let (is_disk_full, can_hold_ballast) = (false.into(), true.into());
+        Gauge(Arc::new(Shared { folder, size_limit, disk_reserve, is_disk_full, can_hold_ballast }))
     }
 
-    /// A file system that does not tell its size counts as having room.
-    pub fn read(&mut self) -> Space {
-        let disk = rustix::fs::statvfs(&self.folder).ok().filter(|disk| disk.f_blocks > 0);
-        let is_disk_full = disk.is_some_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) < self.disk_reserve);
-        match (std::mem::replace(&mut self.was_disk_full, is_disk_full), is_disk_full) {
-            (false, true) => tracing::warn!("the disk is nearly full, so nothing is created until some is freed"),
+    /// As of the last check.
+    pub fn read(&self) -> Space {
+        if self.0.is_disk_full.load(Ordering::Relaxed) { Space::DiskFull } else { Space::UpTo(self.0.size_limit) }
+    }
+
+    /// Looks at the disk, and takes or gives up the ballast, which counts as part of the reserve.
+    pub fn check(&self) {
+        let Some(free) = self.free_bytes() else { return };
+        let held = fs::metadata(self.ballast()).map_or(0, |file| file.len().min(file.blocks() * 512));
+        let (is_disk_full, wanted) = (free.saturating_add(held) < self.0.disk_reserve, self.0.disk_reserve / 2);
+        match (self.0.is_disk_full.swap(is_disk_full, Ordering::Relaxed), is_disk_full) {
+            (false, true) => tracing::warn!("the disk is nearly full, so nothing is created while this member leads"),
             (true, false) => tracing::info!("the disk has room again"),
             _ => {}
         }
-        if is_disk_full { Space::DiskFull } else { Space::UpTo(self.size_limit) }
+        if free < EXHAUSTED_BELOW {
+            self.give_up_ballast();
+        } else if !is_disk_full && held < wanted && self.0.can_hold_ballast.load(Ordering::Relaxed) {
+            self.take_ballast(wanted);
+        }
     }
+
+    fn take_ballast(&self, bytes: u64) {
+        let allocate = |file| Ok(fallocate(file, FallocateFlags::empty(), 0, bytes)?);
+        let Err(error) = File::create(self.ballast()).and_then(allocate) else { return };
+        drop(fs::remove_file(self.ballast()));
+        if error.kind() != io::ErrorKind::StorageFull {
+            tracing::warn!("cannot set room aside for a full disk in {}: {error}", self.ballast().display());
+            self.0.can_hold_ballast.store(false, Ordering::Relaxed);
+        }
+    }
+
+    /// Says whether there was one.
+    pub fn give_up_ballast(&self) -> bool {
+        let was_held = fs::remove_file(self.ballast()).is_ok();
+        if was_held {
+            tracing::warn!("the disk is full, so this member goes on in the room that it had set aside");
+        }
+        was_held
+    }
+
+    pub fn is_exhausted(&self) -> bool {
+        self.free_bytes().is_some_and(|free| free < EXHAUSTED_BELOW)
+    }
+
+    fn ballast(&self) -> PathBuf {
+        self.0.folder.join(BALLAST_FILE)
+    }
+
+    /// A file system that does not tell its size counts as having room.
+    fn free_bytes(&self) -> Option<u64> {
+        let disk = statvfs(&self.0.folder).ok().filter(|disk| disk.f_blocks > 0)?;
+        Some(disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+}
+
+/// RocksDB and Raft pass the system's error on only as text.
+pub fn is_for_lack_of_space(error: &StoreError) -> bool {
+    let system_error = io::Error::from(Errno::NOSPC).to_string();
+    error.to_string().contains(system_error.split(" (").next().unwrap_or(&system_error))
 }

@@ -1,4 +1,4 @@
-//! What a member does by itself: it ends leases and holds, keeps log and journal short, and tends the membership.
+//! What a member does by itself: it ends leases and holds, keeps log and journal short, and tends disk and membership.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use omega_cell::limits::MAX_OPERATIONS;
 use omega_cell::{Author, Group, Role, Transaction};
 use openraft::Instant as _;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::command::Command;
 use crate::proposer::now;
@@ -18,12 +18,15 @@ const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 /// The log is kept for a member that has answered within this long.
 const ABSENT_AFTER: Duration = Duration::from_secs(10);
+/// The journal is cut back early once it has grown by this part of its bound.
+const JOURNAL_SLACK_DIVISOR: u64 = 8;
 
 /// Completes only if the member must stop.
 pub async fn run(service: &Arc<Service>, log: &LogStore, options: &StoreOptions) -> StoreError {
     tokio::select! {
         error = watch_membership(service) => error,
         never = sweep(service) => never,
+        never = watch_disk(service) => never,
         never = settle_members(service) => never,
         error = shorten_log(service, log, options) => error,
         error = trim_journal(service, options) => error,
@@ -72,6 +75,14 @@ async fn sweep(service: &Service) -> StoreError {
 }
 
 /// It never returns.
+async fn watch_disk(service: &Service) -> StoreError {
+    loop {
+        sleep(WATCH_INTERVAL).await;
+        service.proposer.gauge.check();
+    }
+}
+
+/// It never returns.
 async fn settle_members(service: &Service) -> StoreError {
     loop {
         sleep(2 * WATCH_INTERVAL).await;
@@ -115,8 +126,15 @@ async fn shorten_log(service: &Service, log: &LogStore, options: &StoreOptions) 
 }
 
 async fn trim_journal(service: &Service, options: &StoreOptions) -> StoreError {
+    let written = || service.replica.applied().journal_bytes;
     loop {
-        sleep(options.trim_interval).await;
+        let overgrown_at = written().saturating_add(options.retention.bytes / JOURNAL_SLACK_DIVISOR);
+        let overgrown = async {
+            while written() <= overgrown_at {
+                sleep(SWEEP_INTERVAL).await;
+            }
+        };
+        drop(timeout(options.trim_interval, overgrown).await);
         let (replica, retention) = (service.replica.clone(), options.retention);
         let trim = move || replica.trim_journal(now(), retention);
         if let Err(error) = tokio::task::spawn_blocking(trim).await.unwrap_or_else(|panic| Err(panic.into())) {

@@ -21,27 +21,63 @@ pub fn quantity(value: &Value) -> u64 {
     digits.parse::<u64>().unwrap() * unit
 }
 
-/// Fails if the pods on a fake node ask for more than it has. Returns the CPU that is free on those nodes.
-pub fn no_overcommit(cell: &Cell) -> u64 {
-    let mut taken: BTreeMap<(&str, &str), u64> = BTreeMap::new();
-    let pods = cell.list("get pods -A");
-    for pod in pods.iter().filter(|pod| matches!(pod["status"]["phase"].as_str(), Some("Pending" | "Running"))) {
-        let Some(node) = pod["spec"]["nodeName"].as_str() else { continue };
-        for container in pod["spec"]["containers"].as_array().unwrap() {
-            for resource in ["cpu", "memory"] {
-                *taken.entry((node, resource)).or_default() += quantity(&container["resources"]["requests"][resource]);
-            }
+const RESOURCES: [&str; 2] = ["cpu", "memory"];
+
+/// What is free on each node, from the manifests of nodes and pods as they change.
+#[derive(Default)]
+pub struct Ledger {
+    free: BTreeMap<(String, &'static str), i128>,
+    /// How many pods each scheduler has placed.
+    pub placed_by: BTreeMap<String, u64>,
+    /// The first time that a node had less than nothing free.
+    pub overcommit: Option<String>,
+}
+
+impl Ledger {
+    /// Null stands for an object that is not there.
+    pub fn change(&mut self, before: &Value, after: &Value) {
+        self.enter(before, -1);
+        self.enter(after, 1);
+        if let (None, Some(placer)) =
+            (before["spec"]["nodeName"].as_str(), after["status"]["placement"]["author"].as_str())
+        {
+            *self.placed_by.entry(placer.into()).or_default() += 1;
+        }
+        if let Some(((node, resource), _)) = self.free.iter().find(|(_, free)| **free < 0) {
+            self.overcommit.get_or_insert_with(|| format!("{node} is overcommitted on {resource} by {after}"));
         }
     }
-    let free = |node: &Value, resource: &str| {
-        let taken = taken.get(&(name(node), resource)).copied().unwrap_or(0);
-        let free = quantity(&node["status"]["allocatable"][resource]).checked_sub(taken);
-        free.unwrap_or_else(|| panic!("{} is overcommitted on {resource}", name(node)))
-    };
-    let nodes = cell.list("get nodes -l pool=fake");
+
+    fn enter(&mut self, object: &Value, sign: i128) {
+        let mut add = |node: &str, amounts: &Value, sign: i128| {
+            for resource in RESOURCES {
+                *self.free.entry((node.into(), resource)).or_default() +=
+                    sign * i128::from(quantity(&amounts[resource]));
+            }
+        };
+        let takes_room = matches!(object["status"]["phase"].as_str(), Some("Pending" | "Running"));
+        if object["kind"] == "Node" {
+            add(name(object), &object["status"]["allocatable"], sign);
+        } else if let Some(node) = object["spec"]["nodeName"].as_str().filter(|_| takes_room) {
+            let containers = object["spec"]["containers"].as_array().unwrap();
+            containers.iter().for_each(|container| add(node, &container["resources"]["requests"], -sign));
+        }
+    }
+
+    pub fn placements(&self) -> u64 {
+        self.placed_by.values().sum()
+    }
+}
+
+/// Fails if the pods on a fake node ask for more than it has. Returns the CPU that is free on those nodes.
+pub fn no_overcommit(cell: &Cell) -> u64 {
+    let (pods, nodes) = (cell.list("get pods -A"), cell.list("get nodes -l pool=fake"));
     assert!(!nodes.is_empty(), "there is nothing to audit");
-    nodes.iter().for_each(|node| _ = free(node, "memory"));
-    nodes.iter().map(|node| free(node, "cpu")).sum()
+    let pods = pods.iter().filter(|pod| nodes.iter().any(|node| pod["spec"]["nodeName"] == name(node)));
+    let mut ledger = Ledger::default();
+    nodes.iter().chain(pods).for_each(|object| ledger.change(&Value::Null, object));
+    assert_eq!(ledger.overcommit, None);
+    nodes.iter().map(|node| ledger.free[&(name(node).into(), "cpu")] as u64).sum()
 }
 
 /// Fails unless the journal counts up from 1. Returns its entries.
@@ -51,4 +87,19 @@ pub fn revisions_have_no_gap(cell: &Cell) -> Vec<Value> {
         assert_eq!(entry["revision"], expected);
     }
     entries
+}
+
+#[test]
+fn the_ledger_remembers_an_overcommit_that_has_passed() {
+    use super::manifests::{fake_node, idle, pod, with};
+    let running = with(pod("a", with(idle(2), "nodeName", "n1")), "status.phase", "Running");
+    let (finished, mut ledger) = (with(running.clone(), "status.phase", "Succeeded"), Ledger::default());
+    for (before, after) in [(&Value::Null, &fake_node("n1", 3)), (&Value::Null, &running), (&running, &finished)] {
+        ledger.change(before, after);
+    }
+    ledger.change(&Value::Null, &running);
+    assert_eq!(ledger.overcommit, None);
+    ledger.change(&Value::Null, &running);
+    ledger.change(&running, &Value::Null);
+    assert!(ledger.overcommit.unwrap().starts_with("n1 is overcommitted on cpu"));
 }

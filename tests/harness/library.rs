@@ -6,9 +6,9 @@ use tokio::runtime::Runtime;
 use super::Cell;
 
 pub struct Library {
-    client: Client,
+    pub client: Client,
     running: Vec<Running>,
-    runtime: Runtime,
+    pub runtime: Runtime,
 }
 
 impl Library {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, TcpListener};
+use std::process::Command;
 
 use rustix::process::Signal;
 use serde_json::Value;
@@ -18,11 +19,16 @@ pub fn free_address() -> String {
 pub struct Members<'a> {
     cell: &'a Cell,
     running: BTreeMap<u64, Process>,
+    /// Makes the command that runs a member.
+    pub launch: fn(&Cell, u64) -> Command,
+    /// The standard error of the processes that have ended.
+    past_logs: String,
 }
 
 impl<'a> Members<'a> {
     pub fn none(cell: &'a Cell) -> Members<'a> {
-        Members { cell, running: BTreeMap::new() }
+        let launch = |cell: &Cell, id| cell.command(&format!("store --data data/store-{id}"));
+        Members { cell, running: BTreeMap::new(), launch, past_logs: String::new() }
     }
 
     /// Makes the folders of three members, and starts none.
@@ -42,7 +48,21 @@ impl<'a> Members<'a> {
     }
 
     pub fn start(&mut self, id: u64) {
-        self.running.insert(id, self.cell.serve(&format!("store --data data/store-{id}")));
+        self.spawn(id).await_line("ready");
+    }
+
+    /// Does not wait until the member is ready.
+    pub fn spawn(&mut self, id: u64) -> &mut Process {
+        self.running.entry(id).insert_entry(Process::start((self.launch)(self.cell, id), "")).into_mut()
+    }
+
+    pub fn process(&mut self, id: u64) -> &mut Process {
+        self.running.get_mut(&id).unwrap()
+    }
+
+    /// All that any member has written to standard error.
+    pub fn logs(&self) -> String {
+        self.running.values().map(Process::stderr).fold(self.past_logs.clone(), |all, log| all + &log)
     }
 
     /// Adds a member to the cell and starts it. Returns its id.
@@ -55,12 +75,14 @@ impl<'a> Members<'a> {
     }
 
     pub fn signal(&mut self, id: u64, signal: Signal) {
-        self.running.get_mut(&id).unwrap().signal(signal);
+        self.process(id).signal(signal);
     }
 
     /// Waits until the member's process ends.
     pub fn finish(&mut self, id: u64) -> Outcome {
-        self.running.remove(&id).unwrap().finish()
+        let outcome = self.running.remove(&id).unwrap().finish();
+        self.past_logs += &outcome.stderr;
+        outcome
     }
 
     pub fn stop(&mut self, id: u64) {
@@ -69,7 +91,8 @@ impl<'a> Members<'a> {
     }
 
     pub fn kill(&mut self, id: u64) {
-        self.running.remove(&id).unwrap().kill();
+        self.signal(id, Signal::KILL);
+        self.finish(id);
     }
 
     /// Lists the members until `answer` finds something in the list.

@@ -5,6 +5,7 @@ pub mod library;
 pub mod machine;
 pub mod manifests;
 pub mod members;
+pub mod namespaces;
 mod process;
 pub mod writers;
 
@@ -25,15 +26,25 @@ const ANY_PORT: &str = "127.0.0.1:0";
 
 /// Asks until there is an answer.
 #[track_caller]
-pub fn eventually<T>(what: &str, mut answer: impl FnMut() -> Option<T>) -> T {
+pub fn eventually<T>(what: &str, answer: impl FnMut() -> Option<T>) -> T {
+    let Some(answer) = in_time(answer) else { panic!("gave up waiting until {what}") };
+    answer
+}
+
+/// Asks until there is an answer, or it is too late for one.
+pub fn in_time<T>(mut answer: impl FnMut() -> Option<T>) -> Option<T> {
     let start = Instant::now();
     loop {
-        if let Some(answer) = answer() {
-            return answer;
+        match answer() {
+            None if start.elapsed() < PATIENCE => std::thread::sleep(POLL_INTERVAL),
+            answer => return answer,
         }
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
-        std::thread::sleep(POLL_INTERVAL);
     }
+}
+
+/// A number from the environment, by which a test is made longer than usual.
+pub fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
 }
 
 /// Says that a test cannot run here, or fails if every test must.

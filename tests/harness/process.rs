@@ -85,6 +85,10 @@ impl Process {
         contents(&self.stdout)
     }
 
+    pub fn stderr(&self) -> String {
+        contents(&self.stderr)
+    }
+
     pub fn finish(mut self) -> Outcome {
         let status = eventually(&format!("`omega {}` ends", self.line), || self.child.try_wait().unwrap());
         Outcome { code: status.code(), stdout: contents(&self.stdout), stderr: contents(&self.stderr) }

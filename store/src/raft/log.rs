@@ -22,8 +22,8 @@ use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
 use super::{Entry, LogId, Types};
-use crate::database;
 use crate::format::{self, pack_log_id, unpack_log_id};
+use crate::{database, kill_point};
 
 // Entries sort after the other two keys.
 const VOTE: [u8; 1] = [1];
@@ -230,6 +230,7 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn purge(&mut self, last_dropped: LogId) -> Result<()> {
+        let _step = kill_point::during("purge");
         self.0.newest.lock().retain(|entry| entry.log_id.index > last_dropped.index);
         let mut batch = WriteBatch::default();
         batch.put(PURGED, format::encode(&pack_log_id(&last_dropped)));

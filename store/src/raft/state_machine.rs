@@ -17,6 +17,7 @@ use super::{Entry, LogId, StoredMembership, Types};
 use crate::command::Reply;
 use crate::database::Applied;
 use crate::export::{self, Pieces};
+use crate::kill_point;
 use crate::replica::Replica;
 
 /// Enough for resends and for watchers that come from another member. More would only slow a slow link.
@@ -48,6 +49,7 @@ impl StateMachine {
 
     async fn apply_entry(&self, entry: Entry) -> io::Result<Vec<Reply>> {
         let EntryPayload::Normal(batch) = &entry.payload else { return self.replica.apply(entry) };
+        let _step = kill_point::during("apply");
         let (index, is_mark) = (entry.log_id.index, batch.is_mark());
         let groups = batch.commands.iter().flat_map(|command| &command.transaction.groups);
         let is_large = groups.map(|group| group.size()).sum::<usize>() > MAX_INLINE_OPERATIONS;
@@ -93,7 +95,7 @@ impl RaftStateMachine<Types> for StateMachine {
         let Image::Received(archive) = image else {
             return Err(io::Error::other("the log has been purged beyond the state"));
         };
-        let replica = self.replica.clone();
+        let (replica, _step) = (self.replica.clone(), kill_point::during("install"));
         tokio::task::spawn_blocking(move || replica.install(archive)).await?
     }
 
@@ -108,7 +110,7 @@ impl RaftSnapshotBuilder<Types> for StateMachine {
     type SnapshotData = Image;
 
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Image>> {
-        let replica = self.replica.clone();
+        let (replica, _step) = (self.replica.clone(), kill_point::during("snapshot"));
         let applied = tokio::task::spawn_blocking(move || replica.flush()).await??;
         Ok(Snapshot { meta: meta_of(applied), snapshot: Image::Flushed })
     }

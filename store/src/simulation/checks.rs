@@ -1,4 +1,6 @@
 //! What the clients saw, and the promises that it is held against. Nothing here does I/O.
+//!
+//! `tests/chaos` includes this file too, so it uses nothing of its crate.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -32,7 +34,7 @@ pub struct Call {
 }
 
 /// A transaction in a member's journal.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Entry {
     pub revision: u64,
     pub call: u64,
@@ -123,7 +125,8 @@ fn no_member_fails(history: &History) -> Result<(), String> {
 fn no_acknowledged_write_is_lost(history: &History) -> Result<(), String> {
     let acknowledged = history.acknowledged();
     none_of((1..).zip(&history.journals).filter_map(|(member, journal): (u64, _)| {
-        acknowledged.iter().find(|entry| !journal.contains(entry)).map(|lost| format!("member {member} lacks {lost:?}"))
+        let held: BTreeSet<&Entry> = journal.iter().collect();
+        acknowledged.iter().find(|entry| !held.contains(entry)).map(|lost| format!("member {member} lacks {lost:?}"))
     }))
 }
 

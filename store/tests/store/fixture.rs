@@ -99,14 +99,14 @@ pub fn no_history() -> Retention {
     retention
 }
 
-/// Every file under a folder, in order, with its path from there.
+/// Every file under a folder, in order, with its path from there. The ballast is left out, since it holds nothing.
 pub fn files(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
     let mut found = Vec::new();
     for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
         let name = PathBuf::from(entry.file_name());
         if entry.path().is_dir() {
             found.extend(files(&entry.path()).into_iter().map(|(path, bytes)| (name.join(path), bytes)));
-        } else {
+        } else if name != Path::new("ballast") {
             found.push((name, fs::read(entry.path()).unwrap()));
         }
     }
