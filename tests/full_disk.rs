@@ -68,23 +68,23 @@ fn a_member_with_no_room_at_all_waits_for_some_and_loses_nothing() {
         let cell = &Cell::unstarted();
         let disk = Disk::under(cell, "data");
         let mut store = cell.serve(&format!("{STORE} --entries-between-flushes 3"));
-        let all = ["a", "b", "c"].map(|name| config_map(name, "1"));
+        let all = ["a", "b", "c"].map(|name| config_map(name, "001"));
         cell.apply(&all);
         disk.fill();
         disk.await_ballast(false);
-        disk.fill();
 
-        // Each write is an entry, and the flush after a few cannot succeed.
-        let mut acknowledged = 1;
-        for value in (2..10).take_while(|_| !store.stderr().contains(WAITS)) {
-            cell.write("a.json", &config_map("a", &value.to_string()).to_string());
+        // Each write is an entry, and a flush is due after every three.
+        let (has_failed, mut acknowledged) = (|| store.stderr().contains(WAITS), 1);
+        for value in (2..1000).take_while(|_| !has_failed()) {
+            disk.fill();
+            cell.write("a.json", &config_map("a", &format!("{value:03}")).to_string());
             let mut apply = cell.spawn("apply -f a.json");
-            eventually("it ends", || (apply.has_ended() || store.stderr().contains(WAITS)).then_some(()));
+            eventually("it ends", || (apply.has_ended() || has_failed()).then_some(()));
             if apply.has_ended() && apply.finish().code == Some(0) {
                 acknowledged = value;
             }
         }
-        eventually("the member runs out of room", || store.stderr().contains(WAITS).then_some(()));
+        assert!(has_failed());
 
         disk.free();
         creates_resume(cell, "d");

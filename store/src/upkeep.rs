@@ -78,7 +78,9 @@ async fn sweep(service: &Service) -> StoreError {
 async fn watch_disk(service: &Service) -> StoreError {
     loop {
         sleep(WATCH_INTERVAL).await;
-        service.proposer.gauge.check();
+        // Taking or freeing the ballast can take a good part of a second.
+        let gauge = service.proposer.gauge.clone();
+        drop(tokio::task::spawn_blocking(move || gauge.check()).await);
     }
 }
 

@@ -9,7 +9,7 @@ use super::{Progress, Run};
 use crate::harness::in_time;
 
 /// Somewhat more than the log that a leader keeps for a member that lags.
-const WRITES_TO_OUTRUN_THE_LOG: u64 = 120;
+const WRITES_TO_OUTRUN_THE_LOG: u64 = 200;
 
 pub type Fault = fn(&mut Run, u64) -> Progress;
 

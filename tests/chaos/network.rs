@@ -10,7 +10,7 @@ pub const MEMBERS: [u64; 3] = [1, 2, 3];
 pub const CLIENTS: u64 = 254;
 const PORT: u16 = 7411;
 /// So that snapshots and purges come several times a second, and a member that is away soon needs a snapshot.
-const ENTRIES_BETWEEN_FLUSHES: u64 = 15;
+const ENTRIES_BETWEEN_FLUSHES: u64 = 8;
 
 fn host(id: u64) -> String {
     format!("10.77.0.{id}")
