@@ -18,6 +18,10 @@ const PODS: usize = 100;
 const IN_FLIGHT: usize = 64;
 const SAMPLES: u64 = 20;
 const MIB: u64 = 1 << 20;
+// The columns of a sample.
+const LOG: usize = 0;
+const STATE: usize = 1;
+const MEMORY: usize = 2;
 
 /// Sends each group as a transaction of its own, without waiting for those before it.
 fn send<'a>(client: &'a Client, groups: impl Iterator<Item = Group> + 'a) -> impl Stream<Item = Receipt> + 'a {
@@ -70,13 +74,12 @@ fn disk_and_memory_level_off_under_status_updates() {
     let samples: Vec<[u64; 3]> = (1..=SAMPLES).map(sample).collect();
 
     let (early, late) = samples.split_at(samples.len() / 2);
-    for (column, what) in ["log", "state and journal", "memory"].into_iter().enumerate() {
-        // Each rises and falls with flushes and compactions. One that grew would stay above all its early peaks.
-        let early_peak = early.iter().map(|sample| sample[column]).max().unwrap();
-        let late_low = late[late.len() / 2..].iter().map(|sample| sample[column]).min().unwrap();
-        let is_below_its_bound = long_run.is_some() && what == "state and journal";
-        assert!(is_below_its_bound || late_low <= early_peak * 5 / 4, "{what}: {early_peak} MiB, then {late_low}");
-    }
+    let peak = |samples: &[[u64; 3]], column: usize| samples.iter().map(|sample| sample[column]).max().unwrap();
+    let low = |samples: &[[u64; 3]], column: usize| samples.iter().map(|sample| sample[column]).min().unwrap();
+    // Files pile up until a compaction. If they were kept, the second half would never fall below the first.
+    assert!(low(late, LOG) < peak(early, LOG), "the log grows");
+    assert!(long_run.is_some() || low(late, STATE) < peak(early, STATE), "the state grows");
+    assert!(low(&late[late.len() / 2..], MEMORY) <= peak(early, MEMORY) * 5 / 4, "the memory grows");
     let oldest = runtime.block_on(async { client.journal(JournalQuery::default().limit(1)).await?.next().await });
     let oldest = oldest.unwrap().unwrap().stamp().revision().0;
     assert!(long_run.is_some() || oldest > updates / 2, "the journal still starts at {oldest}");
