@@ -8,8 +8,8 @@ use crate::limits::MAX_EFFORT;
 use crate::rules::{refuse, winner};
 use crate::writer::Writer;
 use crate::{
-    Attempt, Author, CellState, Effect, Expectation, Gangs, Group, Object, Operation, Outcome, Record, Refusal,
-    Revision, Rule, Space, Stamp, Timestamp, Transaction, Uid,
+    Attempt, Author, CellState, Effect, Expectation, Gangs, Group, Object, Operation, Outcome, Record, Refusal, Rule,
+    Space, Stamp, Timestamp, Transaction, Uid,
 };
 
 #[doc(hidden)]
@@ -28,16 +28,12 @@ impl CellState {
         author: &Author,
         time: Timestamp,
     ) -> Record {
-        self.ledger.effort = Effort::up_to(effort);
+        (self.ledger.effort, self.planned_on) = (Effort::up_to(effort), Some(transaction.planned_on));
         self.counters.revision = self.counters.revision.next();
         self.counters.time = self.counters.time.max(time);
         let stamp = Stamp::new(self.counters.revision, self.counters.time, author.clone());
-        let outcomes = transaction
-            .groups
-            .iter()
-            .map(|group| self.apply_group(group, &stamp, transaction.planned_on, space))
-            .collect();
-        self.ledger.effort = Effort::default();
+        let outcomes = transaction.groups.iter().map(|group| self.apply_group(group, &stamp, space)).collect();
+        (self.ledger.effort, self.planned_on) = (Effort::default(), None);
         let record = Record { stamp, planned_on: transaction.planned_on, round: transaction.round, outcomes };
         if record.effects().next().is_some() {
             self.counters.last_change = self.counters.revision;
@@ -45,16 +41,13 @@ impl CellState {
         record
     }
 
-    fn apply_group(&mut self, group: &Group, stamp: &Stamp, planned_on: Revision, space: Space) -> Outcome {
-        let mut effects = Vec::with_capacity(group.operations.len());
-        let (size, last_uid) = (self.size, self.counters.last_uid);
-        let tried = self.try_group(group, stamp, &mut effects);
-        let Err(refusal) = tried.and_then(|()| space.check(&group.operations, size, self.size)) else {
-            return Outcome::Committed(effects);
-        };
-        self.undo(&mut effects, 0);
-        self.counters.last_uid = last_uid;
-        let refusal = self.blame_rival(refusal, stamp.author(), planned_on);
+    fn apply_group(&mut self, group: &Group, stamp: &Stamp, space: Space) -> Outcome {
+        let (mut effects, size) = (Vec::with_capacity(group.operations.len()), self.size);
+        let tried = self.all_or_nothing(&mut effects, |cell, effects| {
+            cell.try_group(group, stamp, effects)?;
+            space.check(&group.operations, size, cell.size)
+        });
+        let Err(refusal) = tried else { return Outcome::Committed(effects) };
         let attempt = |operation: &Operation| {
             let key = match operation {
                 Operation::Create(draft) => Some(draft.key.clone()),
@@ -79,9 +72,20 @@ impl CellState {
         effects: &mut Vec<Effect>,
         gangs: Gangs,
     ) -> Result<(), Refusal> {
+        self.all_or_nothing(effects, |cell, effects| {
+            let start = effects.len();
+            operations.iter().try_for_each(|operation| cell.perform(operation, stamp, effects))?;
+            cell.conclude(operations, &mut effects[start..], gangs)
+        })
+    }
+
+    fn all_or_nothing(
+        &mut self,
+        effects: &mut Vec<Effect>,
+        attempt: impl FnOnce(&mut CellState, &mut Vec<Effect>) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
         let (start, last_uid) = (effects.len(), self.counters.last_uid);
-        let result = (operations.iter().try_for_each(|operation| self.perform(operation, stamp, effects)))
-            .and_then(|()| self.conclude(operations, &mut effects[start..], gangs));
+        let result = attempt(self, effects);
         if result.is_err() {
             self.undo(effects, start);
             self.counters.last_uid = last_uid;

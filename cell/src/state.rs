@@ -77,6 +77,8 @@ pub struct CellState {
     pub(crate) settings: Settings,
     /// Of all objects, as it counts against the store's size limit.
     pub(crate) size: u64,
+    /// While a transaction is judged: the last revision that its author knew of.
+    pub(crate) planned_on: Option<Revision>,
 }
 
 /// For the store and for mirrors.

@@ -7,6 +7,7 @@ use omega_schedulers::{Batch, Service};
 
 use crate::output::text::counted;
 use crate::output::{Sheet, Table};
+use crate::serve::Policy;
 
 const MAX_PODS_SHOWN: usize = 20;
 const MAX_REASONS_SHOWN: usize = 10;
@@ -14,13 +15,16 @@ const MAX_PODS_FOR_A_REASON: usize = 5;
 
 pub fn make(cell: &CellState, parts: &[Part]) -> Result<Forecast, Refusal> {
     let scheduler_for = |name: &str| -> Box<dyn Scheduler> {
-        if name == "batch" { Box::new(Batch::default()) } else { Box::new(Service::default()) }
+        match Policy::named(name) {
+            Some(Policy::Batch) => Box::new(Batch::default()),
+            Some(Policy::Service) | None => Box::new(Service::default()),
+        }
     };
     dry_run::forecast(cell, parts, now(), omega_controllers::all(), scheduler_for)
 }
 
 fn is_built_in(scheduler: &str) -> bool {
-    matches!(scheduler, "batch" | "service")
+    Policy::named(scheduler).is_some()
 }
 
 /// Where the forecast may not be what happens.

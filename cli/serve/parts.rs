@@ -22,6 +22,10 @@ pub enum Policy {
 }
 
 impl Policy {
+    pub fn named(name: &str) -> Option<Policy> {
+        Policy::value_variants().iter().copied().find(|policy| policy.name() == name)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Policy::Batch => "batch",

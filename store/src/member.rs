@@ -150,7 +150,8 @@ fn run(options: &StoreOptions, on_ready: oneshot::Sender<Serving>, stop: &Cancel
         let Identity { id, epoch, member, .. } = identity;
         let peers =
             Arc::new(Peers::new(member, id.clone(), epoch, credentials.peer_tls(), folder.clone(), incarnations));
-        let raft = raft::start(member, log.clone(), Network::new(peers.clone()), replica.clone()).await?;
+        let raft =
+            raft::start(raft::config(), member, log.clone(), Network::new(peers.clone()), replica.clone()).await?;
         let consensus = Arc::new(Consensus::new(raft.clone(), peers));
         let advertised = advertised(options, identity.address, address, &consensus)?;
         let proposer = Proposer::start(raft.clone(), Gauge::new(options));

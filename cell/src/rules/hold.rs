@@ -34,7 +34,7 @@ impl CellState {
         let fit = self.fit(class);
         let misfit = fit.judge_node(node, &mut ControlFlow::Break).break_value();
         if let Some(misfit) = misfit.or(fit.barrier()).or_else(|| self.over_quota(class, Some(&promised))) {
-            return Err(self.explain(pod, &fit, node, misfit).on(node.name().clone()));
+            return Err(self.explain(stamp.author(), pod, &fit, node, misfit).on(node.name().clone()));
         }
         let claimants = self.ledger.claimants.get(class.template().scheduler());
         if claimants.is_some_and(|all| all.len() >= MAX_CLAIMANTS && !all.contains_key(&claim.claimant)) {

@@ -45,14 +45,14 @@ impl CellState {
 
         let node = self.chosen_node(pod, choice.node())?;
         Err(on_node(if let Some(misfit) = fit.first_misfit(node) {
-            self.explain(pod, &fit, node, misfit)
+            self.explain(author, pod, &fit, node, misfit)
         } else if let Some(touch) = touched(node) {
             let words =
                 format!("cannot go on {}, which has changed since revision {}", node.name(), since.unwrap_or_default());
             refuse(Rule::Version, pod.key(), &words).lost_to(touch)
         } else {
             let words = format!("cannot have the devices that were named on {}", node.name());
-            let taker = gpu.and_then(|gpu| self.last_to_take(&gpu.resource, node));
+            let taker = gpu.and_then(|gpu| self.culprit(author, self.takers(&gpu.resource, node)));
             refuse(Rule::Capacity, pod.key(), &words).lost_to(taker.and_then(placed))
         }))
     }
@@ -91,13 +91,20 @@ impl CellState {
         Err(refuse(Rule::Ownership, pod.key(), &words))
     }
 
-    pub(super) fn explain<'a>(&'a self, pod: &Object, fit: &Fit<'a>, node: &'a Node, misfit: Misfit<'a>) -> Refusal {
+    pub(super) fn explain<'a>(
+        &'a self,
+        author: &Author,
+        pod: &Object,
+        fit: &Fit<'a>,
+        node: &'a Node,
+        misfit: Misfit<'a>,
+    ) -> Refusal {
         let words = match misfit.is_about_node() {
             true => format!("cannot go on {}, which {misfit}", node.name()),
             false => format!("cannot be placed: {misfit}"),
         };
         let shortfall = misfit.amounts().map(|(resource, needed, free)| Shortfall::new(resource.into(), needed, free));
-        let winner = match (misfit, fit.pod_in_the_way(node, misfit)) {
+        let winner = match (misfit, self.culprit(author, fit.suspects(node, misfit))) {
             (Misfit::Held { .. }, Some(holder)) => holder.hold().map(|hold| winner(&hold.stamp, holder)),
             (_, Some(other)) => placed(other),
             (
@@ -113,24 +120,16 @@ impl CellState {
         refuse(misfit.rule(), pod.key(), &words).short_of(shortfall).lost_to(winner)
     }
 
-    /// An author that filled a node in one go takes the last of its room itself. If a rival took some of it after
-    /// `planned_on`, that is who it lost to.
-    pub(crate) fn blame_rival(&self, refusal: Refusal, author: &Author, planned_on: Revision) -> Refusal {
-        let rival = || {
-            refusal.winner().filter(|it| refusal.rule() == Rule::Capacity && it.stamp.author() == author)?;
-            let is_unforeseen = |stamp: &Stamp| stamp.revision() > planned_on && stamp.author() != author;
-            let took_it = |pod: &&Object| refusal.shortfall().is_none_or(|it| pod.requests().get(&it.resource) > 0);
-            let pods = self.pods_on(self.node_named(refusal.node()?)?.id()).filter(took_it);
-            placed(last_placed(pods.filter(|pod| pod.placement().is_some_and(|it| is_unforeseen(&it.stamp))))?)
-        };
-        match rival() {
-            Some(rival) => refusal.lost_to(rival),
-            None => refusal,
-        }
+    /// The one of `suspects` that `author` lost to. An author that fills a node in one go takes the last of the room
+    /// itself, so a rival's placement that it could not know of comes before any later one.
+    fn culprit<'a>(&self, author: &Author, suspects: Vec<&'a Object>) -> Option<&'a Object> {
+        last_placed(suspects, |stamp| {
+            stamp.author() != author && self.planned_on.is_some_and(|known| stamp.revision() > known)
+        })
     }
 
-    fn last_to_take(&self, resource: &str, node: &Node) -> Option<&Object> {
-        last_placed(self.pods_on(node.id()).filter(|pod| pod.requests().get(resource) > 0))
+    fn takers<'a>(&'a self, resource: &str, node: &Node) -> Vec<&'a Object> {
+        self.pods_on(node.id()).filter(|pod| pod.is_active() && pod.requests().get(resource) > 0).collect()
     }
 
     /// What another author did last to the node or its pods, if that was after `since`. Status reports do not count.
@@ -150,24 +149,32 @@ impl CellState {
 impl<'a> Fit<'a> {
     /// The pod that last took what `misfit` says is lacking on `node`, if a pod did.
     pub fn pod_in_the_way(&self, node: &Node, misfit: Misfit) -> Option<&'a Object> {
+        last_placed(self.suspects(node, misfit), |_| false)
+    }
+
+    /// The pods that have taken what `misfit` says is lacking on `node`.
+    fn suspects(&self, node: &Node, misfit: Misfit) -> Vec<&'a Object> {
         let cell = self.cell;
         match misfit {
             // Nobody took the room if the node never had it.
             Misfit::Short { resource, needed, .. } if needed <= node.allocatable().get(resource) => {
-                cell.last_to_take(resource, node)
+                cell.takers(resource, node)
             }
-            Misfit::Devices(gpu) => cell.last_to_take(&gpu.resource, node),
-            Misfit::Held { holder: pod, .. } | Misfit::Port(_, pod) | Misfit::AntiAffinity(_, pod) => cell.object(pod),
+            Misfit::Devices(gpu) => cell.takers(&gpu.resource, node),
+            Misfit::Held { holder: pod, .. } | Misfit::Port(_, pod) | Misfit::AntiAffinity(_, pod) => {
+                cell.object(pod).into_iter().collect()
+            }
             Misfit::Spread { .. } => {
-                last_placed(self.neighbours_behind(misfit, node).take(MAX_SUSPECTS).filter_map(|pod| cell.object(pod)))
+                let neighbours = self.neighbours_behind(misfit, node).take(MAX_SUSPECTS);
+                neighbours.filter_map(|pod| cell.object(pod)).filter(|pod| pod.is_active()).collect()
             }
-            _ => None,
+            _ => Vec::new(),
         }
     }
 }
 
-fn last_placed<'a>(pods: impl Iterator<Item = &'a Object>) -> Option<&'a Object> {
-    pods.filter(|pod| pod.is_active()).max_by_key(|pod| pod.placement().map(|placement| placement.stamp.revision()))
+fn last_placed(pods: Vec<&Object>, comes_first: impl Fn(&Stamp) -> bool) -> Option<&Object> {
+    pods.into_iter().max_by_key(|pod| pod.placement().map(|it| (comes_first(&it.stamp), it.stamp.revision())))
 }
 
 fn placed(pod: &Object) -> Option<Winner> {

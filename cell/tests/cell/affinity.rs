@@ -3,7 +3,7 @@
 use omega_cell::{Draft, Key};
 use serde_json::{Value, json};
 
-use crate::fixture::{Cell, ZONE, apart, near, scheduler, spread, term, with_spec};
+use crate::fixture::{Cell, ZONE, admin, apart, near, scheduler, spread, summary, term, with_spec};
 use crate::shorthand::{node, pod};
 
 /// Two nodes in one zone, one in another and one in none, and then `pods` from revision 5.
@@ -160,4 +160,18 @@ fn a_broken_spread_blames_a_pod_that_it_counts() {
     let fit = cell.state.fit(pod.class());
     let blamed = fit.misfits(node).into_iter().map(|it| fit.pod_in_the_way(node, it).unwrap().name().to_string());
     assert_eq!(blamed.collect::<Vec<_>>(), ["w", "d"]);
+}
+
+#[test]
+fn an_author_that_takes_the_last_room_itself_lost_to_the_rival_before_it() {
+    for (spec, rule) in [(spread(json!({"maxSkew": 2})), "affinity"), (json!({}), "capacity: cpu 1 > 0")] {
+        let cpu = if rule == "affinity" { 9 } else { 2 };
+        let mut cell = Cell::of(&format!("n1 zone=a cpu={cpu}; n2 zone=b; theirs @app=web cpu=1 scheduler=rival"));
+        for name in ["a", "b"] {
+            cell.create(with_spec(pod(&format!("{name} @app=web cpu=1")), &spec));
+        }
+        assert_eq!(cell.run_as(&scheduler("rival"), "place theirs n1"), "ok");
+        let verdicts = cell.transact(&admin(), vec![cell.placing("a", "n1"), cell.placing("b", "n1")]);
+        assert_eq!(summary(&verdicts[1]), format!("{rule}, lost to rival@6 pod/theirs"));
+    }
 }

@@ -50,7 +50,7 @@ impl SchedulerFlags {
         let (name, options) =
             (self.name.as_deref().unwrap_or(own_name), SchedulerOptions { share: self.share, coarse: self.coarse });
         let running = client.start_scheduler_with(name, scheduler, options).await?;
-        print_line(format_args!("ready: scheduling the pods with schedulerName {name}"));
+        print_line(format_args!("ready: serving the pods with schedulerName {name}"));
         run_until(running, stop).await
     }
 }

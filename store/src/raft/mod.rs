@@ -64,20 +64,6 @@ pub fn config() -> Config {
 
 /// The only voter of a cell returns once it leads and has applied all that its log holds. Any other returns at once.
 pub async fn start<N>(
-    member: u64,
-    log: impl RaftLogStorage<Types>,
-    network: N,
-    replica: Arc<Replica>,
-) -> Result<Raft, StoreError>
-where
-    N: RaftNetworkFactory<Types>,
-    N::Network: NetSnapshot<Types, SnapshotData = Image>,
-{
-    start_with(config(), member, log, network, replica).await
-}
-
-/// Lets a test show what a setting guards against.
-pub async fn start_with<N>(
     config: Config,
     member: u64,
     log: impl RaftLogStorage<Types>,

@@ -117,7 +117,7 @@ impl Cluster {
             config.enable_leader_restore = None;
         }
         let lines = raft::Network::new(peers.clone());
-        let raft = raft::start_with(config, member, log.clone(), lines, replica.clone()).await?;
+        let raft = raft::start(config, member, log.clone(), lines, replica.clone()).await?;
         let consensus = Arc::new(Consensus::new(raft.clone(), peers));
         let options = StoreOptions {
             entries_between_flushes: self.entries_between_flushes,
