@@ -1,4 +1,4 @@
-.PHONY: demo build test lint setup
+.PHONY: demo build test lint setup fuzz
 
 # A debug build is ready minutes sooner, and `make test` reuses it.
 demo: setup
@@ -11,6 +11,10 @@ build: setup
 test: lint
 	cargo test --locked --workspace
 	scripts/test-cgroup-v2
+
+# Ten minutes for each target, or such as: make fuzz FUZZ_SECONDS=60 FUZZ_TARGETS="wire log"
+fuzz: setup
+	scripts/fuzz
 
 lint: setup
 	@scripts/packages test

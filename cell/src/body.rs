@@ -58,13 +58,17 @@ impl Body {
         if json.len() > MAX_OBJECT_BYTES {
             return Err(too_large(json.len()));
         }
-        let value: Value = serde_json::from_str(json)
-            .map_err(|error| Invalid::new(format!("is not JSON ({error})"), "send a JSON map"))?;
+        let too_deep = || Invalid::new(format!("nests deeper than the limit of {MAX_NESTING} levels"), "flatten it");
+        let value: Value = serde_json::from_str(json).map_err(|error| match error.to_string() {
+            // The parser gives up at twice our limit, and has no other way to say so.
+            problem if problem.starts_with("recursion limit") => too_deep(),
+            problem => Invalid::new(format!("is not JSON ({problem})"), "send a JSON map"),
+        })?;
         if !value.is_object() {
             return Err(Invalid::new("is not a map", "send a JSON map"));
         }
         if nests_deeper(&value, MAX_NESTING) {
-            return Err(Invalid::new(format!("nests deeper than the limit of {MAX_NESTING} levels"), "flatten it"));
+            return Err(too_deep());
         }
         Ok(value.into())
     }
@@ -177,7 +181,8 @@ mod tests {
         assert!(Body::from_json(&nested(MAX_NESTING)).is_ok());
         for (json, expected) in [
             (nested(MAX_NESTING + 1), "64 levels"),
-            (nested(10_000), "not JSON"),
+            (nested(10_000), "64 levels"),
+            ("{".into(), "not JSON"),
             ("[]".into(), "not a map"),
             (format!(r#"{{"a":"{}"}}"#, "x".repeat(MAX_OBJECT_BYTES)), "1 MiB"),
         ] {

@@ -7,6 +7,7 @@ use crate::index::Setting;
 use crate::labels::{check_name, is_dns_label, is_dns_name};
 use crate::limits::{MAX_LABEL_BYTES, MAX_NAME_BYTES, MAX_OBJECT_BYTES};
 use crate::node::{NodeFields, leased_node};
+use crate::replicas::check_replicas;
 use crate::{Body, Key, Labels, Name, Object, Owner, Phase, Uid, kind};
 
 /// What to create, or what to turn an object into.
@@ -69,6 +70,7 @@ pub fn is_namespaced(kind: &str) -> bool {
         kind::NODE,
         "PersistentVolume",
         kind::PRIORITY_CLASS,
+        kind::RULES_VERSION,
         "RuntimeClass",
         kind::SCHEDULER,
         "StorageClass",
@@ -107,6 +109,7 @@ impl Draft {
             kind::NODE => drop(NodeFields::read(&self.body, &self.status)?),
             _ => drop(Setting::read(&self.key, &self.body)?),
         }
+        check_replicas(&self.key.kind, &self.body)?;
         if self.node.is_some() || self.target.is_some() || self.must_be_counted {
             return Err(Invalid::new("only a pod can have a node or be counted", "leave that out").under("kind"));
         }

@@ -40,6 +40,8 @@ pub mod kind {
     pub const CELL_CONFIG: &str = "CellConfig";
     /// An identity that may use the cell, with its role. `omega credential` writes these.
     pub const CREDENTIAL: &str = "Credential";
+    /// The version of the rules that is in force, once it has been raised. Only the store writes it.
+    pub const RULES_VERSION: &str = "RulesVersion";
 }
 
 /// Immutable text that is cheap to clone.

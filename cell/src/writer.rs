@@ -28,6 +28,7 @@ pub(crate) struct Writer<'a> {
 impl Writer<'_> {
     pub(crate) fn perform(&mut self, operation: &Operation) -> Result<(), Refusal> {
         self.check_role(operation)?;
+        self.cell.guard_rules_version(self.stamp.author(), operation)?;
         match operation {
             Operation::Create(draft) => self.create(draft),
             Operation::Update { uid, draft } => self.update(*uid, draft),

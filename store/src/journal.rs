@@ -46,6 +46,10 @@ pub fn encode_entry(bytes: &mut Vec<u8>, record: &Record, bytes_before: u64) {
     format::encode_into(bytes, &format::pack_record(record));
 }
 
+pub fn decode_entry(entry: &[u8]) -> Result<Record> {
+    format::unpack_record(format::decode(split_entry(entry)?.1)?)
+}
+
 fn split_entry(entry: &[u8]) -> Result<(Header, &[u8])> {
     let split = || {
         let (time, rest) = entry.split_first_chunk()?;
@@ -83,7 +87,7 @@ impl Table<'_> {
                 (false, false) => entries.next(),
             }
             let Some((_, entry)) = entries.item().filter(|(found, _)| *found == key(Revision(revision))) else { break };
-            records.push(format::unpack_record(format::decode(split_entry(entry)?.1)?)?);
+            records.push(decode_entry(entry)?);
             bytes += entry.len();
             if records.len() == MAX_PAGE_ENTRIES || bytes >= MAX_PAGE_BYTES {
                 break;

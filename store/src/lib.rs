@@ -13,6 +13,8 @@ mod error;
 mod export;
 mod folder;
 mod format;
+#[doc(hidden)]
+pub mod fuzzing;
 mod hub;
 mod journal;
 mod leases;
@@ -22,6 +24,7 @@ mod peers;
 mod proposer;
 mod raft;
 mod replica;
+mod rules;
 mod server;
 mod sessions;
 mod setup;

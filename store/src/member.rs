@@ -21,7 +21,7 @@ use crate::replica::Replica;
 use crate::server::{self, Service};
 use crate::setup::{check_address, check_is_not_of_init};
 use crate::space::Gauge;
-use crate::{Retention, StoreError, upkeep};
+use crate::{Retention, StoreError, rules, upkeep};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7411";
 
@@ -47,6 +47,9 @@ pub struct StoreOptions {
     /// While this member leads, nothing is created if its disk has fewer bytes free. They are left for the log, for
     /// statuses and for deletions.
     pub disk_reserve: u64,
+    /// The newest version of the rules that it knows. With another, a test plays another release.
+    #[doc(hidden)]
+    pub rules_version: u32,
 }
 
 impl StoreOptions {
@@ -61,6 +64,7 @@ impl StoreOptions {
             trim_interval: Duration::from_secs(30),
             size_limit: 8 << 30,
             disk_reserve: 256 << 20,
+            rules_version: omega_cell::RULES_VERSION,
         }
     }
 }
@@ -145,6 +149,7 @@ fn run(options: &StoreOptions, on_ready: oneshot::Sender<Serving>, stop: &Cancel
     let address = listener.local_addr().map_err(StoreError::failed)?;
     let Contents { identity, credentials, incarnations, log, database } = folder.open()?;
     let replica = Replica::load(database, identity.epoch).map_err(|error| folder.damaged(error))?;
+    rules::check_at_start(&replica, options)?;
 
     let served = runtime.block_on(async {
         let Identity { id, epoch, member, .. } = identity;
@@ -172,6 +177,7 @@ fn run(options: &StoreOptions, on_ready: oneshot::Sender<Serving>, stop: &Cancel
         tokio::select! {
             () = leave => raft.shutdown().await.map_err(StoreError::failed),
             never = log_elections(&consensus) => never,
+            never = rules::raise_when_all_know(&service) => Err(never),
             error = server => Err(error),
             error = raft::failure(&raft) => Err(error),
             error = upkeep::run(&service, &log, options) => Err(error),

@@ -19,6 +19,7 @@ use crate::hub::Hub;
 use crate::machine::Machine;
 use crate::proposer::now;
 use crate::raft::{Entry, StoredMembership};
+use crate::rules::KnownRules;
 use crate::standings::Standings;
 
 pub struct Replica {
@@ -27,6 +28,7 @@ pub struct Replica {
     pub database: Database,
     pub hub: Hub,
     pub epoch: u64,
+    pub rules: KnownRules,
     pub standings: Mutex<Standings>,
     written: Mutex<(Applied, HashSet<Digest>)>,
     /// Held for writing while a snapshot replaces the database.
@@ -50,6 +52,7 @@ impl Replica {
             database,
             hub,
             epoch,
+            rules: KnownRules::default(),
             standings: Mutex::new(Standings::new(now())),
             written: Mutex::new((applied, templates)),
             whole: RwLock::default(),
@@ -83,6 +86,7 @@ impl Replica {
         let _whole = self.whole.write();
         self.database.install(archive)?;
         let (loaded, applied, templates) = self.database.load()?;
+        self.rules.check(&loaded.cell)?;
         tracing::info!("installed a snapshot of revision {}", loaded.cell.revision());
         let mut machine = self.machine.write();
         *self.written.lock() = (applied, templates);
@@ -120,6 +124,7 @@ impl Replica {
             EntryPayload::Normal(batch) => {
                 for command in batch.commands.iter() {
                     let (reply, executed) = machine.execute(command, batch.time, batch.space);
+                    self.rules.check(&machine.cell)?;
                     replies.push(reply);
                     if let Some(executed) = executed {
                         self.standings.lock().count(&executed.record);

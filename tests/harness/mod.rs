@@ -6,6 +6,7 @@ pub mod machine;
 pub mod manifests;
 pub mod members;
 mod process;
+pub mod wire;
 pub mod writers;
 
 use std::fs;

@@ -2,11 +2,13 @@
 //!
 //! The `.proto` files are the public contract. The Rust items here serve the store and `omega-client` only.
 
+mod codec;
 mod config;
 mod decode;
 mod encode;
 mod table;
 
+pub use codec::check_lists;
 pub use config::{Config, SERVER_NAME};
 pub use decode::{
     Malformed, decode_author, decode_frame, decode_key, decode_record, decode_transaction, decode_verdict,

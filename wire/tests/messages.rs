@@ -1,5 +1,6 @@
 //! What is encoded decodes to the same, and a message that makes no sense is an error.
 
+mod golden;
 mod sample;
 
 use omega_cell::{Change, Group, Outcome, Revision, Rule, Transaction, Uid};

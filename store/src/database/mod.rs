@@ -223,7 +223,7 @@ impl Writer<'_> {
 }
 
 #[derive(Default)]
-struct Loader {
+pub struct Loader {
     progress: Option<stored::Progress>,
     sessions: Vec<(u64, crate::sessions::Session)>,
     interned: Interned,
@@ -233,7 +233,7 @@ struct Loader {
 }
 
 impl Loader {
-    fn read(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+    pub fn read(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
         let unknown = || corrupt(format!("has the unknown key {key:02x?}"));
         let number = |bytes: &[u8]| bytes.try_into().map(u64::from_be_bytes).map_err(|_| unknown());
         match key {
@@ -269,7 +269,7 @@ impl Loader {
         self.cell.change(Change::Create(Object::from_parts(object))).map(drop).map_err(|_| corrupt("repeats a name"))
     }
 
-    fn finish(mut self) -> Result<(Machine, Applied, HashSet<Digest>)> {
+    pub fn finish(mut self) -> Result<(Machine, Applied, HashSet<Digest>)> {
         self.insert_object()?;
         let templates = self.interned.templates.into_keys().collect();
         let Some(progress) = self.progress else {

@@ -53,6 +53,8 @@ pub enum Question {
     Standing,
     /// The hash of the state as of the mark at this index of the log.
     Hash(u64),
+    /// Which is the newest version of the rules that you know?
+    Rules,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -76,6 +78,7 @@ pub enum Answer {
     Installed(Vote),
     /// From the leader to a candidate. A removed member is sent no more entries, so it hears of it no other way.
     NoMember,
+    Rules(u32),
 }
 
 impl Append {

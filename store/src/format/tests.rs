@@ -2,10 +2,12 @@
 //! of its name, and what this release writes for a sample must be among its lines.
 
 #[path = "../../../wire/tests/sample/mod.rs"]
-mod sample;
+pub mod sample;
 
 use omega_cell::{Author, Group, Record, Revision, Role, Space, Timestamp, Transaction};
 
+use self::sample::{hex, unhex};
+use super::coverage::{encode, names_declared, names_encoded};
 use super::pack::pack_batch;
 use super::peer::{Answer, Append, Appended, Candidacy, Heading, Question};
 use super::stored::Payload;
@@ -97,12 +99,14 @@ fn rows() -> Vec<(String, Vec<u8>)> {
         ("log/vote", encode(&stored::Vote { term: 2, leader: 3, committed: true })),
         ("row/progress", encode(&progress)),
         ("row/session", encode(&stored::Session { last_sequence: 1, window: vec![(3, 2)] })),
+        ("row/template", encode(&"{\"x\":1}")),
+        ("row/part", encode(&Packer::part_row(|packer| packer.placement(sample::whole_pod().placement())))),
         ("row/pod", encode(&Packer::head_row(&sample::whole_pod()))),
     ];
     rows.into_iter().chain(peer_messages()).map(|(name, bytes)| (name.into(), bytes)).collect()
 }
 
-fn peer_messages() -> [(&'static str, Vec<u8>); 18] {
+fn peer_messages() -> [(&'static str, Vec<u8>); 20] {
     let at = |index| stored::LogId { term: 1, leader: 2, index };
     let vote = || stored::Vote { term: 3, leader: 4, committed: true };
     let members = || stored::Membership { voters: vec![vec![5]], addresses: vec![(5, "h:1".into())] };
@@ -128,15 +132,9 @@ fn peer_messages() -> [(&'static str, Vec<u8>); 18] {
         ("peer/answer/hash", encode(&Answer::Hash { revision: 6, hash: [7; 32] })),
         ("peer/answer/installed", encode(&Answer::Installed(vote()))),
         ("peer/answer/no-member", encode(&Answer::NoMember)),
+        ("peer/question/rules", encode(&Question::Rules)),
+        ("peer/answer/rules", encode(&Answer::Rules(6))),
     ]
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-fn unhex(hex: &str) -> Vec<u8> {
-    (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect()
 }
 
 #[test]
@@ -152,6 +150,24 @@ fn this_release_writes_the_golden_bytes() {
     let lines = written.map(|(name, bytes)| format!("{name} {}", hex(&bytes)));
     let new: Vec<String> = lines.filter(|line| !GOLDEN.lines().any(|golden| golden == line)).collect();
     assert!(new.is_empty(), "if these bytes are meant, add them to golden.txt:\n{}\n", new.join("\n"));
+}
+
+#[test]
+fn every_stored_type_and_variant_has_golden_bytes() {
+    let encoded = names_encoded(|| {
+        samples().iter().for_each(|(_, value)| drop(value.bytes()));
+        rows();
+    });
+    let declared = [include_str!("stored.rs"), include_str!("peer.rs")].into_iter().flat_map(names_declared).collect();
+    assert_eq!(encoded, declared, "each needs a sample");
+}
+
+#[test]
+fn a_length_beyond_the_input_is_refused_before_it_is_allocated() {
+    let gigabyte = [1, 0xfc, 0, 0, 0, 0x40];
+    assert!(decode::<String>(&gigabyte).unwrap_err().to_string().contains("shorter than it says"));
+    let densest = vec![0_u64; 100];
+    assert_eq!(decode::<Vec<u64>>(&encode(&densest)).unwrap(), densest);
 }
 
 #[test]

@@ -1,7 +1,10 @@
+use std::io::{self, Write};
 use std::path::Path;
 
-use openraft::StorageError;
+use futures_util::Stream;
+use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::testing::log::{StoreBuilder, Suite};
+use openraft::{OptionalSend, StorageError};
 use tempfile::TempDir;
 
 use super::*;
@@ -12,39 +15,56 @@ fn open(folder: &Path) -> (LogStore, Arc<Replica>) {
     (log, Replica::load(Database::open(&folder.join("state"), true).unwrap(), 1).unwrap())
 }
 
-struct Builder;
+/// The store's state machine, with the one step that the network takes between two of them: it turns the pieces that
+/// one sends into a file for the other. The suite hands a snapshot straight across.
+struct Networked(StateMachine, Arc<Replica>);
 
-impl StoreBuilder<Types, LogStore, StateMachine, TempDir> for Builder {
-    async fn build(&self) -> Result<(TempDir, LogStore, StateMachine), StorageError<Types>> {
-        let folder = TempDir::new().unwrap();
-        let (log, replica) = open(folder.path());
-        Ok((folder, log, StateMachine::new(replica)))
+impl RaftStateMachine<Types> for Networked {
+    type SnapshotData = Image;
+    type SnapshotBuilder = StateMachine;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
+        self.0.applied_state().await
+    }
+
+    async fn apply<S>(&mut self, entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + OptionalSend,
+    {
+        self.0.apply(entries).await
+    }
+
+    async fn get_snapshot_builder(&mut self) -> StateMachine {
+        self.0.get_snapshot_builder().await
+    }
+
+    async fn install_snapshot(&mut self, meta: &alias::SnapshotMetaOf<Types>, image: Image) -> io::Result<()> {
+        let Image::Outgoing(mut pieces) = image else { return self.0.install_snapshot(meta, image).await };
+        let mut spool = self.1.database.new_spool()?;
+        while let Some(piece) = pieces.recv().await {
+            spool.write_all(&piece?)?;
+        }
+        self.0.install_snapshot(meta, Image::Received(spool.into_temp_path())).await
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<alias::SnapshotOf<Types, Image>>> {
+        self.0.get_current_snapshot().await
     }
 }
 
-macro_rules! suite {
-    ($($case:ident)*) => {$(
-        #[tokio::test]
-        async fn $case() {
-            let (_folder, log, machine) = Builder.build().await.unwrap();
-            Suite::<Types, LogStore, StateMachine, Builder, TempDir>::$case(log, machine).await.unwrap();
-        }
-    )*};
+struct Builder;
+
+impl StoreBuilder<Types, LogStore, Networked, TempDir> for Builder {
+    async fn build(&self) -> Result<(TempDir, LogStore, Networked), StorageError<Types>> {
+        let folder = TempDir::new().unwrap();
+        let (log, replica) = open(folder.path());
+        Ok((folder, log, Networked(StateMachine::new(replica.clone()), replica)))
+    }
 }
 
-// openraft's storage suite, less two cases. `transfer_snapshot` needs a second member, and
-// `get_initial_state_re_apply_committed` checks nothing in a log that does not save the commit index.
-suite! {
-    last_membership_in_log_initial last_membership_in_log last_membership_in_log_multi_step get_membership_initial
-    get_membership_from_log_and_empty_sm get_membership_from_empty_log_and_sm
-    get_membership_from_log_le_sm_last_applied get_membership_from_log_gt_sm_last_applied_1
-    get_membership_from_log_gt_sm_last_applied_2 get_initial_state_without_init
-    get_initial_state_membership_from_empty_log_and_sm get_initial_state_membership_from_sm_inlog_is_smaller
-    get_initial_state_membership_from_log_insm_is_smaller get_initial_state_with_state
-    get_initial_state_last_log_gt_sm get_initial_state_last_log_lt_sm get_initial_state_inverted_log_order
-    get_initial_state_conflict_at_same_index get_initial_state_log_ids save_vote get_log_entries
-    limited_get_log_entries leader_bounded_stream entries_stream try_get_log_entry log_reader_reads_new_entries
-    initial_logs get_log_state get_log_id last_id_in_log last_applied_state purge_logs_upto_0 purge_logs_upto_5
-    purge_logs_upto_20 delete_logs_after_11 delete_logs_after_5 delete_logs_after_0 delete_logs_after_none
-    append_to_log snapshot_meta snapshot_meta_optional apply_single apply_multiple
+/// Every case runs. `get_initial_state_re_apply_committed` returns before its assertions, as it does for any log that
+/// does not save the commit index. This one does not: after a restart, a member learns that index from its leader.
+#[tokio::test]
+async fn the_whole_storage_suite_of_openraft_passes() {
+    Suite::test_all(Builder).await.unwrap();
 }

@@ -20,7 +20,7 @@ const CHANGE_PATIENCE: Duration = Duration::from_secs(8);
 
 impl Service {
     /// Addresses by id. One that is alone is wherever it listens now.
-    pub(super) fn addresses(&self) -> BTreeMap<u64, String> {
+    pub fn addresses(&self) -> BTreeMap<u64, String> {
         let all: BTreeMap<u64, String> =
             self.consensus.membership().nodes().map(|(id, node)| (*id, node.addr.clone())).collect();
         if all.len() > 1 { all } else { BTreeMap::from([(self.consensus.peers.own_id, self.address.clone())]) }

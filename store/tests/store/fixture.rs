@@ -58,13 +58,17 @@ impl Cell {
 
     /// Goes on from a copy of the running store's files, which lacks all that only a clean stop writes.
     pub async fn crash(&mut self) {
+        self.options.folder = self.copy_as_after_a_crash();
+        self.restart().await;
+    }
+
+    pub fn copy_as_after_a_crash(&self) -> PathBuf {
         let copy = self.options.folder.with_added_extension("copy");
         for (path, bytes) in files(&self.options.folder) {
             fs::create_dir_all(copy.join(&path).parent().unwrap()).unwrap();
             fs::write(copy.join(path), bytes).unwrap();
         }
-        self.options.folder = copy;
-        self.restart().await;
+        copy
     }
 
     pub fn credentials(&self) -> omega_wire::Config {

@@ -15,5 +15,6 @@ mod proxy;
 mod replication;
 mod resending;
 mod restarts;
+mod rules;
 mod starting;
 mod watching;

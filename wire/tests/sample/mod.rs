@@ -181,3 +181,11 @@ fn body(number: u32) -> Body {
 fn stamp(revision: u64) -> Stamp {
     Stamp::new(Revision(revision), Timestamp(100 + revision), Author::new(Role::Agent, "a"))
 }
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub fn unhex(hex: &str) -> Vec<u8> {
+    (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect()
+}
