@@ -39,6 +39,7 @@ const WELL_KNOWN: &[(&str, Option<&str>)] = &[
     ("ResourceQuota", Some("quota")),
     ("Role", None),
     ("RoleBinding", None),
+    ("RulesVersion", None),
     ("Scheduler", None),
     ("Secret", None),
     ("Service", Some("svc")),

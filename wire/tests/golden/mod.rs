@@ -65,7 +65,8 @@ fn the_cells_types_have_their_golden_bytes() {
     let name = |line: &str| line.split(' ').next().map(str::to_owned);
     let orphan = BYTES.lines().find(|golden| !lines.iter().any(|line| name(line) == name(golden)));
     assert_eq!(orphan, None, "it has lost its sample");
-    lines.retain(|line| !BYTES.lines().any(|golden| golden == line));
+    // The verdict on most changes has no bytes.
+    lines.retain(|line| !line.ends_with(' ') && !BYTES.lines().any(|golden| golden == line));
     assert!(lines.is_empty(), "if these bytes are meant, add them to golden/bytes.txt:\n{}\n", lines.join("\n"));
 }
 

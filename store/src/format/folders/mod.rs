@@ -3,6 +3,7 @@
 //! The keys in them are blank, so each test gives its copy new ones. No certificate is there to expire.
 
 #[path = "../../../../wire/tests/sample/history.rs"]
+#[expect(dead_code, reason = "only the fuzzers use the cell before each step")]
 mod history;
 mod write;
 
