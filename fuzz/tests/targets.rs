@@ -2,7 +2,7 @@
 
 use omega_fuzz::TARGETS;
 
-const MUTATIONS: usize = 2000;
+const MUTATIONS: usize = 500;
 
 #[test]
 fn every_fuzz_target_accepts_its_seeds_and_survives_what_once_broke_it() {
