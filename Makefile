@@ -1,4 +1,4 @@
-.PHONY: demo build test chaos lint setup
+.PHONY: demo build test chaos fuzz lint setup
 
 # A debug build is ready minutes sooner, and `make test` reuses it.
 demo: setup
@@ -18,6 +18,10 @@ chaos: setup
 	@scripts/packages chaos
 	OMEGA_NO_SKIP=1 OMEGA_FAULTS=$(OMEGA_FAULTS) cargo test --locked --workspace --test black_box -- \
 		--nocapture every_promise_holds_for_real_processes
+
+# Ten minutes for each target, or such as: make fuzz FUZZ_SECONDS=60 FUZZ_TARGETS="wire log"
+fuzz: setup
+	scripts/fuzz
 
 lint: setup
 	@scripts/packages test

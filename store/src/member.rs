@@ -21,7 +21,7 @@ use crate::replica::Replica;
 use crate::server::{self, Service};
 use crate::setup::{check_address, check_is_not_of_init};
 use crate::space::{Gauge, is_for_lack_of_space};
-use crate::{Retention, StoreError, upkeep};
+use crate::{Retention, StoreError, rules, upkeep};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7411";
 /// Between two starts that a full disk has forced.
@@ -50,6 +50,9 @@ pub struct StoreOptions {
     /// While this member leads, nothing is created if its disk has fewer bytes free. They are left for the log, for
     /// statuses and for deletions. Half of them are held in a file, which is given up if others fill the disk.
     pub disk_reserve: u64,
+    /// The newest version of the rules that it knows. With another, a test plays another release.
+    #[doc(hidden)]
+    pub rules_version: u32,
 }
 
 impl StoreOptions {
@@ -64,6 +67,7 @@ impl StoreOptions {
             trim_interval: Duration::from_secs(30),
             size_limit: 8 << 30,
             disk_reserve: 256 << 20,
+            rules_version: omega_cell::RULES_VERSION,
         }
     }
 }
@@ -187,6 +191,7 @@ fn serve(
     start.listen = Some(address);
     let Contents { identity, credentials, incarnations, log, database } = folder.open()?;
     let replica = Replica::load(database, identity.epoch).map_err(|error| folder.damaged(error))?;
+    rules::check_at_start(&replica, options)?;
     gauge.check();
 
     let served = runtime.block_on(async {
@@ -219,6 +224,7 @@ fn serve(
         tokio::select! {
             () = leave => raft.shutdown().await.map_err(StoreError::failed),
             never = log_elections(&consensus) => never,
+            never = rules::raise_when_all_know(&service) => Err(never),
             error = server => Err(error),
             error = raft::failure(&raft) => Err(error),
             error = upkeep::run(&service, &log, options) => Err(error),
