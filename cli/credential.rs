@@ -4,14 +4,20 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand, ValueEnum};
-use omega_client::{Config, Group, Key, Object, Query, Role, Timestamp, format_time, kind, now};
+use futures_util::TryFutureExt;
+use omega_client::{Config, Query, Role, Timestamp, format_time, kind, now};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use crate::connect;
 use crate::output::{self, Encoding, Table};
+
+/// The credential in `admin.conf`. It has no object until it is first renewed or revoked.
+const FOUNDER: &str = "admin";
+/// `list` warns of a credential that expires within this long.
+const SOON: Duration = Duration::from_secs(30 * 24 * 3600);
 
 #[derive(Subcommand)]
 pub enum Credential {
@@ -26,9 +32,11 @@ pub enum Credential {
         /// The scheduler, the node or the controllers that it is for [default: NAME, or the built-in controllers]
         #[arg(long = "as", value_name = "NAME,...", value_delimiter = ',', aliases = ["node", "scheduler"])]
         acts_as: Vec<String>,
-        /// Let a user submit host processes, host mounts and privileged containers, and so control the nodes
+        /// Let a user or a controller submit host processes, host mounts and privileged containers, and so control the nodes
         #[arg(long)]
         allow_host: bool,
+        #[command(flatten)]
+        validity: Validity,
         #[command(flatten)]
         file: File,
     },
@@ -44,11 +52,30 @@ pub enum Credential {
         #[arg(long)]
         revoke_older: bool,
         #[command(flatten)]
+        validity: Validity,
+        #[command(flatten)]
         file: File,
     },
     /// End a credential now, on every member and for open connections too
     Revoke {
         name: String,
+        /// End only its earlier certificates, and keep the newest
+        #[arg(long)]
+        older: bool,
+        /// Even if that leaves no admin
+        #[arg(long)]
+        force: bool,
+        #[arg(short, long, value_name = "FORMAT")]
+        output: Option<Encoding>,
+    },
+    /// When no admin can get in: use a member's data folder to write a file that is an admin for 15 minutes
+    Recover {
+        /// The folder of a member of the cell; its store may be running
+        #[arg(long, value_name = "DIR")]
+        data: PathBuf,
+        /// Where to write the configuration [default: recovery.conf]
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
         #[arg(short, long, value_name = "FORMAT")]
         output: Option<Encoding>,
     },
@@ -64,7 +91,7 @@ pub enum RoleWord {
     User,
     /// Places the pods of one scheduler name
     Scheduler,
-    /// Reads and writes every object, host processes too, but places no pod
+    /// Reads and writes every object, but places no pod
     Controller,
     /// Runs one node
     Agent,
@@ -84,13 +111,17 @@ impl RoleWord {
 }
 
 #[derive(Args)]
+pub struct Validity {
+    /// How long the certificate lasts
+    #[arg(long, value_name = "DURATION", default_value = "365d", value_parser = humantime::parse_duration)]
+    valid_for: Duration,
+}
+
+#[derive(Args)]
 pub struct File {
     /// Where to write the configuration [default: NAME.conf]
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
-    /// How long the certificate lasts
-    #[arg(long, value_name = "DURATION", default_value = "365d", value_parser = humantime::parse_duration)]
-    valid_for: Duration,
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Encoding>,
 }
@@ -100,13 +131,17 @@ impl File {
         self.out.clone().unwrap_or_else(|| format!("{name}.conf").into())
     }
 
+    fn check_is_new_or_of(&self, name: &str) -> Result<()> {
+        let path = self.path(name);
+        let is_its_own = Config::load(Some(&path)).is_ok_and(|old| old.credential() == name);
+        let remedy = "name a new file, or the one that it has now, with --out";
+        ensure!(is_its_own || !path.exists(), "{} is not a file of {name:?}; {remedy}", path.display());
+        Ok(())
+    }
+
     /// The file is begun before the store is asked, so that no certificate is issued only to be lost. It appears
     /// whole, for its owner's eyes only, because a running program may read it at any moment.
-    async fn write(
-        &self,
-        name: &str,
-        ask: impl Future<Output = omega_client::Result<(String, Timestamp)>>,
-    ) -> Result<()> {
+    async fn write(&self, name: &str, ask: impl Future<Output = Result<(String, Timestamp)>>) -> Result<()> {
         let path = self.path(name);
         let unwritable = || format!("cannot write {}", path.display());
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
@@ -124,72 +159,124 @@ impl File {
 
 impl Credential {
     pub async fn run(self, config: Option<&Path>) -> Result<()> {
-        let client = connect(config).await?;
         match self {
-            Credential::Issue { name, role, namespaces, mut acts_as, allow_host, file } => {
-                let path = file.path(&name);
+            Credential::Issue { name, role, namespaces, mut acts_as, allow_host, validity, file } => {
+                let (path, role) = (file.path(&name), role.role());
                 ensure!(!path.exists(), "{} exists; name a new file with --out", path.display());
-                if role.role() == Role::Controller && acts_as.is_empty() {
+                if role == Role::Controller && acts_as.is_empty() {
+                    ensure!(
+                        allow_host,
+                        "the built-in controllers make the pods of everybody's workloads, host processes too; add \
+                         --allow-host, or name a controller of your own with --as"
+                    );
                     acts_as = omega_controllers::all().iter().map(|controller| controller.name().into()).collect();
                 }
-                let ask =
-                    client.issue_credential(&name, role.role(), &namespaces, &acts_as, allow_host, file.valid_for);
-                file.write(&name, ask).await
+                let client = connect(config).await?;
+                let ask = client.issue_credential(&name, role, &namespaces, &acts_as, allow_host, validity.valid_for);
+                file.write(&name, ask.err_into()).await
             }
-            Credential::Renew { name, revoke_older, file } => {
-                let path = file.path(&name);
-                let is_its_own = Config::load(Some(&path)).is_ok_and(|old| old.credential() == name);
-                let remedy = "name a new file, or the one that it has now, with --out";
-                ensure!(is_its_own || !path.exists(), "{} is not a file of {name:?}; {remedy}", path.display());
-                file.write(&name, client.renew_credential(&name, revoke_older, file.valid_for)).await
+            Credential::Renew { name, revoke_older, validity, file } => {
+                file.check_is_new_or_of(&name)?;
+                let client = connect(config).await?;
+                file.write(&name, client.renew_credential(&name, revoke_older, validity.valid_for).err_into()).await
             }
-            Credential::Revoke { name, output } => {
-                let Some(object) = client.get(&Key::new(kind::CREDENTIAL, "", &name)).await? else {
-                    ensure!(name != "admin", "admin.conf is the cell's own key, and cannot be revoked");
-                    bail!("there is no credential {name:?}; see `omega credential list`");
-                };
-                client.commit_group(Group::new().delete(object.uid())).await?;
-                let fields = json!({"name": name, "revoked": true});
-                output::print(output.map_or(format!("revoked {name}\n"), |encoding| encoding.encode(&fields)))
+            Credential::Revoke { name, older, force, output } => {
+                connect(config).await?.revoke_credential(&name, older, force).await?;
+                let text = format!("revoked {}{name}\n", if older { "the earlier certificates of " } else { "" });
+                let fields = json!({"name": name, "revoked": if older { "older" } else { "all" }});
+                output::print(output.map_or(text, |encoding| encoding.encode(&fields)))
             }
-            Credential::List { output } => {
-                let (mut objects, _) = client.list(Query::kind(kind::CREDENTIAL)).await?;
-                objects.sort_by(|one, other| one.name().cmp(other.name()));
-                let summaries = objects.iter().map(summary);
-                output::print(match output {
-                    Some(encoding) => encoding.encode(&output::list_of(summaries)),
-                    None => table(summaries),
-                })
+            Credential::Recover { data, out, output } => {
+                let (file, name) = (File { out, output }, "recovery");
+                file.check_is_new_or_of(name)?;
+                file.write(name, async { Ok(omega_store::recover(&data)?) }).await?;
+                let path = file.path(name);
+                output::note(format!("next: omega --config {} credential renew {FOUNDER}", path.display()));
+                Ok(())
             }
+            Credential::List { output } => list(config, output).await,
         }
     }
 }
 
-fn summary(credential: &Object) -> Value {
-    let mut spec = credential.body().to_value()["spec"].take();
-    let certificates = spec.as_object_mut().and_then(|spec| spec.remove("certificates")).unwrap_or_default();
+async fn list(config: Option<&Path>, output: Option<Encoding>) -> Result<()> {
+    let (objects, _) = connect(config).await?.list(Query::kind(kind::CREDENTIAL)).await?;
+    let founder = json!({
+        "role": "admin", "namespaces": [], "actsAs": [FOUNDER], "allowHost": true, "certificates": [{"expires": u64::MAX}],
+    });
+    let stored = objects.iter().map(|object| (object.name().as_str(), object.body().to_value()["spec"].take()));
+    let mut specs = std::collections::BTreeMap::from([(FOUNDER, founder)]);
+    specs.extend(stored);
+    let summaries: Vec<Value> = specs.into_iter().map(|(name, spec)| summary(name, spec, now())).collect();
+    for it in summaries.iter().filter(|it| it["status"] == "expiring") {
+        let [name, expires] = ["name", "expires"].map(|field| output::text::plain(&it[field]));
+        output::warning(format!("{name} expires at {expires}; run `omega credential renew {name}`"));
+    }
+    output::print(match output {
+        Some(encoding) => encoding.encode(&output::list_of(summaries)),
+        None => table(&summaries),
+    })
+}
+
+/// `expires` is when its newest certificate does, and `older` lists when the earlier ones that still hold do.
+fn summary(name: &str, mut spec: Value, now: Timestamp) -> Value {
+    let certificates = spec["certificates"].take();
     let ends = certificates.as_array().into_iter().flatten().filter_map(|certificate| certificate["expires"].as_u64());
-    let expires = Timestamp(ends.max().unwrap_or_default());
-    spec["name"] = json!(credential.name());
-    spec["expires"] = json!(format_time(expires));
-    spec["expired"] = json!(expires <= now());
+    let mut ends: Vec<Timestamp> = ends.map(Timestamp).collect();
+    let (newest, in_words) =
+        (ends.pop(), |end: Timestamp| if end.0 == u64::MAX { "never".into() } else { format_time(end) });
+    spec.as_object_mut().map(|fields| fields.remove("certificates"));
+    spec["name"] = json!(name);
+    spec["expires"] = json!(newest.map(in_words));
+    spec["older"] = ends.into_iter().filter(|end| *end > now).map(in_words).collect();
+    spec["status"] = json!(match newest {
+        None => "revoked",
+        Some(end) if end <= now => "expired",
+        Some(end) if end.since(now) < SOON => "expiring",
+        Some(_) => "ok",
+    });
     spec
 }
 
-fn table(summaries: impl Iterator<Item = Value>) -> String {
+fn table(summaries: &[Value]) -> String {
     let mut table = Table::default();
-    table.row(["NAME", "ROLE", "FOR", "HOST", "EXPIRES"]);
+    table.row(["NAME", "ROLE", "FOR", "HOST", "EXPIRES", "STATUS"]);
     for it in summaries {
-        let text = |field: &str| output::text::plain(&it[field]);
+        let text = |field: &str| it[field].as_str().unwrap_or("-").to_owned();
+        let words =
+            |list: &Value| Vec::from_iter(list.as_array().into_iter().flatten().filter_map(Value::as_str)).join(",");
         let scope = match it["role"].as_str() {
-            Some("user") => &it["namespaces"],
-            Some("admin" | "viewer") => &Value::Null,
-            _ => &it["actsAs"],
+            Some("user") => words(&it["namespaces"]),
+            Some("admin" | "viewer") => "-".into(),
+            _ => words(&it["actsAs"]),
         };
-        let scope: Vec<&str> = scope.as_array().into_iter().flatten().filter_map(Value::as_str).collect();
         let host = if it["allowHost"] == true { "yes" } else { "no" };
-        let expires = text("expires") + if it["expired"] == true { " (expired)" } else { "" };
-        table.row([text("name"), text("role"), scope.join(","), host.into(), expires]);
+        let status = match it["older"].as_array().map_or(0, Vec::len) {
+            0 => text("status"),
+            older => format!("{}, with {}", text("status"), output::text::counted(older, "older certificate")),
+        };
+        table.row([text("name"), text("role"), scope, host.into(), text("expires"), status]);
     }
     table.take()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn says_how_a_credential_stands_by_its_newest_certificate() {
+        let day = |number: u64| number * 24 * 3600 * 1000;
+        for (ends, status, older) in [
+            (vec![u64::MAX], "ok", 0),
+            (vec![day(5), day(20), day(99)], "ok", 1),
+            (vec![u64::MAX, day(39)], "expiring", 1),
+            (vec![day(10)], "expired", 0),
+            (vec![], "revoked", 0),
+        ] {
+            let certificates = Vec::from_iter(ends.iter().map(|end| json!({"expires": end})));
+            let it = summary("a", json!({"certificates": certificates}), Timestamp(day(10)));
+            assert_eq!((it["status"].as_str(), it["older"].as_array().map(Vec::len)), (Some(status), Some(older)));
+        }
+    }
 }

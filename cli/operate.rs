@@ -54,7 +54,7 @@ pub enum Operate {
 
 #[derive(Subcommand)]
 pub enum Member {
-    /// Show each member's role and revision, or why it does not answer
+    /// Show each member's role, revision and certificate, or why it does not answer
     List(Format),
     /// Add a member, and make its data folder; it gets its vote once it runs and has caught up
     Add {
@@ -132,7 +132,9 @@ impl Member {
                 if !has_leader(&members) {
                     output::warning("no member leads; a majority of the voters must be running and reach each other");
                 }
-                format.print(table(&members, "ROLE", |member| role(member).into()), list(&members))
+                let expiry = |member: &StoreMember| member.certificate_expires.map_or("-".into(), format_time);
+                let cells = |member: &StoreMember| vec![role(member).into(), revision(member), expiry(member)];
+                format.print(table(&members, &["ROLE", "REVISION", "CERT-EXPIRES"], cells), list(&members))
             }
             Member::Add { address, out, format } => {
                 let folder = NewFolder::at(&out)?;
@@ -171,17 +173,21 @@ fn list(members: &[StoreMember]) -> Value {
     output::list_of(members.iter().map(|member| {
         let mut fields = json!(member);
         fields["role"] = json!(role(member));
+        fields["certificateExpires"] = json!(member.certificate_expires.map(format_time));
         fields
     }))
 }
 
-fn table(members: &[StoreMember], heading: &str, cell: impl Fn(&StoreMember) -> String) -> String {
+fn revision(member: &StoreMember) -> String {
+    member.revision.map_or("-".into(), |it| it.to_string())
+}
+
+fn table(members: &[StoreMember], headings: &[&str], cells: impl Fn(&StoreMember) -> Vec<String>) -> String {
     let mut table = Table::default();
-    table.row(["ID", "ADDRESS", heading, "REVISION", "STATUS"]);
+    table.row([&["ID", "ADDRESS"], headings, &["STATUS"]].concat());
     for member in members {
-        let (revision, status) =
-            (member.revision.map_or("-".into(), |it| it.to_string()), member.problem.as_deref().unwrap_or("ok"));
-        table.row([member.id.to_string(), member.address.clone(), cell(member), revision, status.into()]);
+        let status = member.problem.clone().unwrap_or("ok".into());
+        table.row([vec![member.id.to_string(), member.address.clone()], cells(member), vec![status]].concat());
     }
     table.take()
 }
@@ -192,7 +198,7 @@ async fn verify(config: Option<&Path>, format: &Format) -> Result<()> {
     let hashes = members.iter().map(|member| (member.id, member.hash.as_deref()));
     let (fault, mut fields) = (disagreement(hashes), list(&members));
     fields["consistent"] = json!(fault.is_none());
-    format.print(table(&members, "HASH", hash), fields)?;
+    format.print(table(&members, &["HASH", "REVISION"], |it| vec![hash(it), revision(it)]), fields)?;
     fault.map_or(Ok(()), |fault| bail!(fault))
 }
 

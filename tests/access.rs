@@ -5,14 +5,14 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::json;
 
 use crate::harness::manifests::{fake_node, file_of, idle, job, pod, script};
-use crate::harness::{Cell, assert_says, name};
+use crate::harness::{Cell, assert_says, eventually, name};
 
 #[test]
 fn parts_and_users_do_their_work_with_no_more_than_their_roles() {
     let cell = Cell::store_only();
     for line in [
         "batch --role scheduler",
-        "control --role controller",
+        "control --role controller --allow-host",
         "n1 --role agent",
         "ann --role user -n shop",
         "root --role user -n shop --allow-host",
@@ -20,6 +20,7 @@ fn parts_and_users_do_their_work_with_no_more_than_their_roles() {
     ] {
         cell.ok(&format!("credential issue {line}"));
     }
+    assert_says(&cell.run("credential issue other --role controller").failure(1), &["--allow-host", "--as"]);
     assert_eq!(cell.path("ann.conf").metadata().unwrap().permissions().mode() & 0o777, 0o600);
     assert_says(&cell.ok("credential list"), &["ann user shop no", "root user shop yes", "n1 agent n1 no"]);
     assert_says(&cell.run("--config batch.conf scheduler service").failure(1), &["may not act as"]);
@@ -45,11 +46,13 @@ fn parts_and_users_do_their_work_with_no_more_than_their_roles() {
         assert_says(&explained.success(), &["waits"]);
     }
 
-    let secret = |data| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"}, "stringData": data});
+    let metadata = json!({"name": "db", "annotations": {"last-applied": "hunter2"}});
+    let secret = |data| json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data});
     assert!(!apply("ann", secret(json!("password=hunter2"))).failure(1).contains("hunter2"));
     apply("ann", secret(json!({"password": "hunter2"}))).success();
     let entry = cell.ok(&format!("txn show {} -o json", cell.list("txn list --author ann --limit 1")[0]["revision"]));
     assert!(entry.contains("password") && !entry.contains("hunter2"), "{entry}");
+    assert!(!cell.ok("describe -n shop secret/db").contains("hunter2"));
     assert!(cell.ok("--config ann.conf get -n shop secret/db -o json").contains("hunter2"));
     assert_says(&cell.run("--config eye.conf get secrets -A").failure(1), &["the viewer eye may not read"]);
     assert_says(&cell.run("--config eye.conf delete pod/elsewhere").failure(1), &["may not write"]);
@@ -62,4 +65,36 @@ fn parts_and_users_do_their_work_with_no_more_than_their_roles() {
     cell.ok("credential revoke ann");
     assert_says(&watch.finish().stderr, &["revoked"]);
     assert_says(&cell.run("credential revoke ann").failure(1), &["there is no credential"]);
+}
+
+#[test]
+fn an_operator_who_revokes_the_last_admin_is_warned_and_gets_back_in() {
+    let cell = Cell::store_only();
+    cell.ok("credential issue brief --role viewer --valid-for 2d");
+    let listed = cell.run("credential list");
+    assert_says(&listed.stderr, &["brief expires at", "omega credential renew brief"]);
+    assert_says(&listed.success(), &["admin admin - yes never ok", "expiring"]);
+    assert_says(&cell.run("credential revoke admin").failure(1), &["last admin", "--force"]);
+    cell.ok("credential revoke admin --force");
+    assert_says(&cell.run("get pods").failure(1), &["revoked", "omega credential recover"]);
+
+    assert_says(&cell.run("credential recover --data .").failure(1), &["is not a member's data folder"]);
+    cell.ok("credential recover --data data");
+    cell.ok("--config recovery.conf credential renew admin --out data/admin.conf");
+    assert_eq!(cell.list("credential list")[0]["status"], "ok");
+}
+
+#[test]
+fn no_level_of_logging_shows_a_secret() {
+    let cell = Cell::unstarted();
+    let log = std::fs::File::create(cell.path("log")).unwrap();
+    let mut store = cell.command("store --data data --listen 127.0.0.1:0");
+    let mut store = store.env("OMEGA_LOG", "trace").stdout(std::process::Stdio::null()).stderr(log).spawn().unwrap();
+    let secret =
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"}, "stringData": {"a": "hunter2"}});
+    let apply = || cell.try_apply(std::slice::from_ref(&secret)).stdout.contains("created").then_some(());
+    let applied = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| eventually("the Secret is stored", apply)));
+    store.kill().and_then(|()| store.wait()).unwrap();
+    let log = cell.read("log");
+    assert!(applied.is_ok() && log.contains("TRACE") && !log.contains("hunter2"));
 }

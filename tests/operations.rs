@@ -36,7 +36,7 @@ fn config_maps(cell: &Cell, flags: &str) -> Vec<String> {
 fn three_members_start_from_one_init_and_each_serves() {
     let cell = &Cell::unstarted();
     let _members = Members::three(cell);
-    assert_says(&cell.ok("member list"), &["ID ADDRESS ROLE REVISION STATUS", "leader", "follower"]);
+    assert_says(&cell.ok("member list"), &["ID ADDRESS ROLE REVISION CERT-EXPIRES STATUS", "leader", "follower"]);
     cell.apply(&[config_map("a", "1")]);
     for id in 1..=3 {
         assert_eq!(config_maps(cell, &format!("--config data/store-{id}/admin.conf")), ["a"]);

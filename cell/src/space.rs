@@ -1,7 +1,7 @@
 //! Keeps a cell from outgrowing its store.
 //!
-//! Invariant: only growth is refused. Deletions, placements, statuses and leases always pass, so a full cell keeps its
-//! nodes and can be emptied.
+//! Invariant: only growth is refused. Deletions, placements, statuses, leases and credentials always pass, so a full
+//! cell keeps its nodes and its admins, and can be emptied.
 
 use crate::{Object, Operation, Refusal, Rule, format_quantity, kind};
 
@@ -25,7 +25,11 @@ impl Space {
             return Ok(());
         }
         let grown = operations.iter().find_map(|operation| match operation {
-            Operation::Create(draft) | Operation::Update { draft, .. } if draft.key.kind != kind::LEASE => Some(draft),
+            Operation::Create(draft) | Operation::Update { draft, .. }
+                if !matches!(draft.key.kind.as_str(), kind::LEASE | kind::CREDENTIAL) =>
+            {
+                Some(draft)
+            }
             _ => None,
         });
         let Some(draft) = grown else { return Ok(()) };

@@ -137,7 +137,12 @@ fn envelope(sheet: &mut Sheet, object: &Object, now: Timestamp) {
     sheet.fact("Kind", &key.kind);
     sheet.fact("Namespace", &key.namespace);
     sheet.facts("Labels", pairs(object.labels()));
-    sheet.facts("Annotations", pairs(object.annotations()).map(|pair| shortened(&pair, MAX_ANNOTATION_CHARS)));
+    if key.kind == "Secret" {
+        // kubectl keeps a copy of the whole manifest in one.
+        sheet.facts("Annotations", object.annotations().iter().map(|(name, _)| format!("{name}=(hidden)")));
+    } else {
+        sheet.facts("Annotations", pairs(object.annotations()).map(|pair| shortened(&pair, MAX_ANNOTATION_CHARS)));
+    }
     sheet.facts("Owner", object.owner().map(|owner| format!("{}/{}", owner.kind.to_lowercase(), owner.name)));
     if !policies::is_built_in(object) {
         sheet.fact("Created", format!("{} ago, {}", age(now.since(created.time())), written(created)));

@@ -70,7 +70,7 @@ impl Config {
         &self.file.addresses
     }
 
-    /// The name of the issued credential that it holds; empty for `admin.conf`.
+    /// The name of the credential that it holds.
     #[doc(hidden)]
     pub fn credential(&self) -> &str {
         &self.file.credential
@@ -82,7 +82,7 @@ impl Config {
             (&file.credential, &file.authority) == (&self.file.credential, &self.file.authority)
                 && file.certificate != self.file.certificate
         };
-        if self.credential().is_empty() { None } else { Config::load(Some(&self.path)).ok().filter(is_renewal) }
+        Config::load(Some(&self.path)).ok().filter(is_renewal)
     }
 
     /// A channel that connects when it is first used, and again whenever it has been cut.

@@ -8,7 +8,7 @@ use omega_wire::proto;
 use crate::link::rpc;
 use crate::{Client, Result};
 
-/// Each returns the text of a configuration file, and when its certificate expires.
+/// Issuing and renewing return the text of a configuration file, and when its certificate expires.
 #[doc(hidden)]
 impl Client {
     pub async fn issue_credential(
@@ -42,5 +42,10 @@ impl Client {
             proto::RenewCredentialRequest { name: name.into(), revoke_older, valid_seconds: validity.as_secs() };
         let (issued, _) = self.link.call(rpc!(renew_credential, request)).await?;
         Ok((issued.config, Timestamp(issued.expires)))
+    }
+
+    pub async fn revoke_credential(&self, name: &str, only_older: bool, force: bool) -> Result<()> {
+        let request = proto::RevokeCredentialRequest { name: name.into(), only_older, force };
+        self.link.call(rpc!(revoke_credential, request)).await.map(drop)
     }
 }

@@ -33,7 +33,7 @@ pub enum Error {
     #[error("no cell found: {} does not exist; start one with `omega up`, or name its admin.conf with --config or OMEGA_CONFIG", .0.display())]
     NoConfig(PathBuf),
     /// The configuration file cannot be used.
-    #[error("cannot use {}: {problem}; name the admin.conf that `omega up` wrote", path.display())]
+    #[error("cannot use {}: {problem}; name the admin.conf that `omega up` or `omega init` wrote, or a file from `omega credential`", path.display())]
     #[non_exhaustive]
     BadConfig {
         /// The file.
@@ -45,7 +45,7 @@ pub enum Error {
     #[error("cannot reach the store at {address}: {cause}")]
     #[non_exhaustive]
     Unreachable {
-        /// Where it was expected.
+        /// Where it was expected: every address that was tried.
         address: String,
         /// What happened instead, and what to try.
         cause: String,
@@ -98,26 +98,71 @@ impl Error {
             | Code::Unauthenticated
             | Code::Unimplemented
             | Code::DataLoss => Error::Rejected(status.message().into()),
-            _ => Error::unreachable(address, status),
+            _ => Error::unreachable([(address, status)]),
         }
     }
 
-    pub(crate) fn unreachable(address: &str, status: &Status) -> Error {
-        let root = omega_wire::root_cause(status);
-        let cause = if root.contains("refused") {
-            "nothing listens there; start it with `omega up`".into()
-        } else if root.contains("CertificateExpired") {
-            "your certificate has expired; ask an admin to run `omega credential renew`".into()
-        } else if root.contains("certificate") || root.contains("alert") {
-            format!("{root}; it may be another cell's, so check --config or OMEGA_CONFIG")
-        } else {
-            root
+    /// From what happened at each address.
+    pub(crate) fn unreachable<'a>(failures: impl IntoIterator<Item = (&'a str, &'a Status)>) -> Error {
+        let (addresses, found): (Vec<_>, Vec<_>) = failures.into_iter().map(|(at, it)| (at, diagnose(it))).unzip();
+        let mut parts = match &found[..] {
+            [(cause, _), others @ ..] if others.iter().all(|(other, _)| other == cause) => vec![cause.clone()],
+            _ => addresses.iter().zip(&found).map(|(address, (cause, _))| format!("{address}: {cause}")).collect(),
         };
-        Error::Unreachable { address: address.into(), cause }
+        let remedy = match found.iter().find_map(|(_, remedy)| *remedy) {
+            None if found.iter().any(|(cause, _)| cause == NOTHING_LISTENS) => Some(match found.len() {
+                1 => "start it with `omega up`, or with `omega store --data DIR`",
+                _ => "start the members that are down, each with `omega store --data DIR` on its machine",
+            }),
+            remedy => remedy,
+        };
+        parts.extend(remedy.map(String::from));
+        Error::Unreachable { address: addresses.join(", "), cause: parts.join("; ") }
     }
 
     /// Whether the same request could succeed later.
     pub fn is_transient(&self) -> bool {
         matches!(self, Error::Unreachable { .. } | Error::OutcomeUnknown(_))
+    }
+}
+
+const NOTHING_LISTENS: &str = "nothing listens there";
+
+/// Why a member could not be used, with the remedy if that lies with the client's own file.
+fn diagnose(status: &Status) -> (String, Option<&'static str>) {
+    match omega_wire::root_cause(status) {
+        // A member's own words are not to be guessed at.
+        root if std::error::Error::source(status).is_none() => (root, None),
+        root if root.contains("refused") => (NOTHING_LISTENS.into(), None),
+        root if root.contains("CertificateExpired") => (
+            "your certificate has expired".into(),
+            Some("ask an admin to run `omega credential renew`, or see `omega credential recover --help`"),
+        ),
+        root if root.contains("certificate") || root.contains("alert") => {
+            (root, Some("it may be another cell's, so check --config or OMEGA_CONFIG"))
+        }
+        root => (root, None),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_each_address_with_its_failure() {
+        let down = Status::from_error(std::io::Error::from(std::io::ErrorKind::ConnectionRefused).into());
+        let alone = Status::unavailable("it knows of no leader");
+        for (failures, expected) in [
+            (vec![("a", &down)], "at a: nothing listens there; start it with `omega up`"),
+            (vec![("a", &down), ("b", &down)], "at a, b: nothing listens there; start the members that are down"),
+            (
+                vec![("a", &alone), ("b", &down)],
+                "a: it knows of no leader; b: nothing listens there; start the members",
+            ),
+        ] {
+            let error = Error::unreachable(failures).to_string();
+            assert!(error.contains(expected), "{error}");
+        }
     }
 }

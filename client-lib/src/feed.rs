@@ -95,7 +95,8 @@ impl Watcher {
         let (mut replies, route) = self.link.call(rpc!(watch, request)).await?;
         let mut loading = self.cursor.is_none().then(Vec::new);
         loop {
-            let reply = replies.message().await.map_err(|status| route.error(status))?;
+            let reply = replies.message().await;
+            let reply = route.check_epoch().and(reply).map_err(|status| route.error(status))?;
             let reply = reply.ok_or_else(|| route.error(tonic::Status::unavailable("it ended the watch")))?;
             if std::mem::take(&mut self.failures) > 1 {
                 tracing::info!("the store is back");

@@ -1,17 +1,21 @@
 //! Finds a member of the store that answers, and the leader among them.
 //!
 //! Every read that a member answers is linearizable, so going from one to another never shows an older state.
+//! That holds within an epoch. A restore begins a higher one, and a link that has seen it takes no lower one again.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use omega_wire::proto::store_client::StoreClient;
-use omega_wire::{LEADER_KEY, proto};
+use omega_wire::{EPOCH_KEY, LEADER_KEY, epoch_in, proto, superseded};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Channel;
-use tonic::{Code, Response, Status};
+use tonic::{Code, Request, Response, Status};
 
 use crate::{Config, Error, Result};
 
@@ -26,7 +30,18 @@ const MAX_ANSWER_BYTES: usize = 1 << 30;
 /// Past members stay on the list until it has this many.
 const MAX_ADDRESSES: usize = 32;
 
-pub(crate) type Rpc = StoreClient<Channel>;
+pub(crate) type Rpc = StoreClient<InterceptedService<Channel, LowestEpoch>>;
+
+/// Has a member of a lower epoch turn the call away before it does anything.
+#[derive(Clone)]
+pub(crate) struct LowestEpoch(u64);
+
+impl Interceptor for LowestEpoch {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        request.metadata_mut().insert(EPOCH_KEY, self.0.into());
+        Ok(request)
+    }
+}
 
 /// The way to the store, without an author.
 #[derive(Clone)]
@@ -37,6 +52,8 @@ struct Shared {
     config: Mutex<Config>,
     /// How often the certificate has been renewed. It changes while `members` is locked.
     renewals: AtomicU64,
+    /// The highest that any member has answered with.
+    epoch: AtomicU64,
     /// The first is the one to try next.
     members: Mutex<Vec<(Arc<str>, Channel)>>,
 }
@@ -48,11 +65,25 @@ pub(crate) struct Route {
     address: Arc<str>,
     channel: Channel,
     renewals: u64,
+    /// The member's once it has answered, and until then the link's.
+    epoch: u64,
 }
 
 impl Route {
     pub(crate) fn rpc(&self) -> Rpc {
-        StoreClient::new(self.channel.clone()).max_decoding_message_size(MAX_ANSWER_BYTES)
+        let client = StoreClient::with_interceptor(self.channel.clone(), LowestEpoch(self.epoch));
+        client.max_decoding_message_size(MAX_ANSWER_BYTES)
+    }
+
+    /// A stream that stays open must ask this, since another call may have seen a restored cell meanwhile.
+    pub(crate) fn check_epoch(&self) -> Result<(), Status> {
+        if self.epoch < self.link.0.epoch.load(Ordering::Relaxed) { Err(superseded()) } else { Ok(()) }
+    }
+
+    fn accept<T>(&mut self, answer: Response<T>) -> Result<T, Status> {
+        self.epoch = epoch_in(answer.metadata());
+        self.link.0.epoch.fetch_max(self.epoch, Ordering::Relaxed);
+        self.check_epoch().map(|()| answer.into_inner())
     }
 
     fn has_old_certificate(&self) -> bool {
@@ -67,7 +98,7 @@ impl Route {
             self.link.take_up_renewal();
         }
         if is_turned_away && self.has_old_certificate() {
-            return Error::unreachable(&self.address, &status);
+            return Error::unreachable([(&*self.address, &status)]);
         }
         let error = Error::from_status(&self.address, &status);
         if error.is_transient() {
@@ -86,7 +117,8 @@ impl Link {
     pub(crate) fn new(config: &Config) -> Result<Link> {
         let members = config.addresses().iter().map(|address| Ok((address.as_str().into(), config.channel(address)?)));
         let members = Mutex::new(members.collect::<Result<_>>()?);
-        Ok(Link(Arc::new(Shared { config: Mutex::new(config.clone()), renewals: AtomicU64::new(0), members })))
+        let (renewals, epoch) = Default::default();
+        Ok(Link(Arc::new(Shared { config: Mutex::new(config.clone()), renewals, epoch, members })))
     }
 
     fn take_up_renewal(&self) {
@@ -102,7 +134,8 @@ impl Link {
     fn route(&self) -> Route {
         let members = self.0.members.lock();
         let (address, channel) = members[0].clone();
-        Route { link: self.clone(), address, channel, renewals: self.0.renewals.load(Ordering::Relaxed) }
+        let [renewals, epoch] = [&self.0.renewals, &self.0.epoch].map(|it| it.load(Ordering::Relaxed));
+        Route { link: self.clone(), address, channel, renewals, epoch }
     }
 
     fn learn<'a>(&self, addresses: impl IntoIterator<Item = &'a str>) {
@@ -138,24 +171,24 @@ impl Link {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        let (deadline, mut silent_in_a_row, mut last_answer) = (Instant::now() + CALL_TIMEOUT, 0, None);
+        let (deadline, mut silent_in_a_row, mut failures) = (Instant::now() + CALL_TIMEOUT, 0, BTreeMap::new());
         loop {
-            let route = self.route();
-            let (status, has_answered) = match timeout(patience, call(route.rpc())).await {
-                Ok(Ok(answer)) => return Ok((answer.into_inner(), route)),
+            let mut route = self.route();
+            let answer = timeout(patience, call(route.rpc())).await;
+            let (status, has_answered) = match answer.map(|answer| route.accept(answer?)) {
+                Ok(Ok(answer)) => return Ok((answer, route)),
                 // What a member says itself has no error behind it.
                 Ok(Err(status)) => (status.clone(), std::error::Error::source(&status).is_none()),
                 Err(_) => (Status::deadline_exceeded("it does not answer"), false),
             };
-            let error = route.error(status);
-            silent_in_a_row = if has_answered || route.has_old_certificate() { 0 } else { silent_in_a_row + 1 };
-            if !error.is_transient() || silent_in_a_row >= self.member_count() {
+            let error = route.error(status.clone());
+            if !error.is_transient() {
                 return Err(error);
             }
-            // That a member has no leader says more than that another is down.
-            last_answer = has_answered.then(|| error.clone()).or(last_answer);
-            if Instant::now() >= deadline {
-                return Err(last_answer.unwrap_or(error));
+            silent_in_a_row = if has_answered || route.has_old_certificate() { 0 } else { silent_in_a_row + 1 };
+            failures.insert(route.address, status);
+            if silent_in_a_row >= self.member_count() || Instant::now() >= deadline {
+                return Err(Error::unreachable(failures.iter().map(|(address, status)| (&**address, status))));
             }
             sleep(BETWEEN_ATTEMPTS).await;
         }

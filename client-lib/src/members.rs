@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use omega_cell::Revision;
+use omega_cell::{Revision, Timestamp};
 use omega_wire::proto;
 use serde::Serialize;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
@@ -33,6 +33,9 @@ pub struct StoreMember {
     /// From [`Client::verify`]: the hash of its state at that revision.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hash: Option<String>,
+    /// When its certificate expires, if it answered. It renews that by itself.
+    #[serde(skip)]
+    pub certificate_expires: Option<Timestamp>,
     /// Why it did not answer, or is refused.
     pub problem: Option<String>,
 }
@@ -41,6 +44,7 @@ fn members(answer: proto::Members) -> Vec<StoreMember> {
     let unless_empty = |text: String| Some(text).filter(|text| !text.is_empty());
     let member = |it: proto::Member| StoreMember {
         revision: it.problem.is_empty().then_some(Revision(it.revision)),
+        certificate_expires: (it.certificate_expires > 0).then_some(Timestamp(it.certificate_expires)),
         id: it.id,
         address: it.address,
         is_voter: it.is_voter,

@@ -208,6 +208,10 @@ impl Sender {
                     break Status::unavailable("it does not answer");
                 }
                 submission = self.inbox.recv(), if is_open && self.unanswered.len() < MAX_IN_FLIGHT => match submission {
+                    Some(submission) if let Err(superseded) = route.check_epoch() => {
+                        self.unanswered.push_back(submission);
+                        break superseded;
+                    }
                     Some(submission) => self.send(id, submission, &requests),
                     None => is_open = false,
                 },

@@ -189,7 +189,7 @@ fn a_refusal_gives_line_field_and_remedy() {
         ("replicas: 2", "replicas: 1000001", "f:6: spec.replicas: 1000001 is out of range; use 0 to 1000000"),
         ("replicas: 2", "replicas: 2\n  replicas: 3", "f:7: replicas: this key is given twice, on lines 6 and 7"),
         ("replicas: 2", "replicas: {{ .Values.n }}", "f:6: a key here is a list or a mapping; if this is a {{"),
-        ("replicas: 2", "replicas: !Ref n", r#"f:6: "!Ref" is a YAML tag"#),
+        ("replicas: 2", "replicas: !Ref n", "f:6: a word that starts with ! is a YAML tag"),
         ("replicas: 2", "replicas: *n", "f:6: not valid YAML or JSON at column 13"),
         ("  replicas", "\treplicas", "f:6: not valid YAML or JSON"),
         ("replicas: 2", "replicas: 2\0", "f:6: this is not UTF-8 or UTF-16 text"),
@@ -468,4 +468,24 @@ fn real_manifests_are_accepted_unless_kubernetes_would_refuse_them() {
         })
         .collect();
     assert_eq!(refusals, ["etcd-discovery-controller.yaml:12: selector: this key is given twice, on lines 6 and 12"]);
+}
+
+#[test]
+fn a_mistake_in_a_secret_is_reported_without_its_values() {
+    for rest in [
+        "stringData: password=hunter2",
+        "stringData: {password:hunter2}",
+        "stringData: {password=hunter2}",
+        "stringData: {password: !hunter2 }",
+        "stringData: {password: *hunter2 }",
+        "stringData: {password: [hunter2]}",
+        "stringData: {password: \"hunter2}",
+        "stringdata: {password: hunter2}",
+        "immutable: hunter2",
+        "  annotations: '{\"password\": \"hunter2\"}'",
+    ] {
+        let text = format!("apiVersion: v1\nkind: Secret\nmetadata:\n  name: s\n{rest}\n");
+        let error = omega_client::manifest::read("f", text.as_bytes(), "default").unwrap_err().to_string();
+        assert!(!error.contains("hunter2"), "{error}");
+    }
 }

@@ -25,7 +25,7 @@ pub struct Command {
 }
 
 /// One log entry: all the transactions that arrived while the entries before it were being synced.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Batch {
     /// The leader's clock. Replicas never read their own.
     pub time: Timestamp,
@@ -42,6 +42,13 @@ impl Batch {
 
     pub fn is_mark(&self) -> bool {
         self.commands.is_empty()
+    }
+}
+
+/// Raft's own log lines print entries, and those can hold Secrets.
+impl fmt::Debug for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
 
+use crate::credentials::Badge;
 use crate::format::peer::{Answer, Question};
 use crate::peers::Peers;
 use crate::raft::{ELECTION_TIMEOUT, HEARTBEAT, Membership, Raft, Types};
@@ -65,14 +66,13 @@ impl Consensus {
         self.term_led(ELECTION_TIMEOUT.end)
     }
 
-    /// Only the leader can tell: to a member that lags, a newcomer looks the same.
-    pub fn has_removed(&self, member: u64) -> bool {
-        let is_listed = |metrics: &RaftMetrics<Types>| {
-            [&metrics.membership_config, &metrics.committed_membership_config]
-                .iter()
-                .any(|it| it.membership().get_node(&member).is_some())
-        };
-        self.leading_term().is_some() && !self.metrics(is_listed)
+    /// To a member that lags, a newcomer is not listed either, but it joined after the last change that is known here.
+    pub fn has_removed(&self, badge: Badge) -> bool {
+        self.metrics(|metrics| {
+            let (newest, committed) = (&metrics.membership_config, &metrics.committed_membership_config);
+            committed.log_id().is_some_and(|since| since.index >= badge.joined)
+                && [newest, committed].iter().all(|it| it.membership().get_node(&badge.member).is_none())
+        })
     }
 
     fn other_leader(&self, heard_within: Duration) -> Option<(u64, String)> {

@@ -3,31 +3,57 @@
 use std::time::Duration;
 
 use omega_cell::{Role, Timestamp};
-use omega_wire::{Config, SERVER_NAME};
+use omega_wire::{Config, FOUNDER, SERVER_NAME};
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
 };
 use serde::{Deserialize, Serialize};
-use tonic::transport::{Certificate, ClientTlsConfig, Identity, ServerTlsConfig};
 use x509_parser::prelude::{FromDer, X509Certificate};
+
+use crate::folder::Identity;
 
 /// The organizational unit of an issued certificate. Its role is in the cell, so none can pass for a member's.
 const ISSUED: &str = "credential";
+/// The organizational unit, and the name, of whoever has come in by way of a member's folder.
+pub const RECOVERY: &str = "recovery";
 
 /// A certificate and its key, as PEM.
-#[derive(Serialize, Deserialize)]
-struct Pair {
-    certificate: String,
-    key: String,
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Pair {
+    pub certificate: String,
+    pub key: String,
 }
 
 /// Stored as JSON in the data folder.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Credentials {
     authority: Pair,
-    server: Pair,
     admin: Pair,
+}
+
+/// Which member a certificate is of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Badge {
+    pub member: u64,
+    pub epoch: u64,
+    /// The index of the log entry that added it. A later membership without it shows that it has been removed.
+    pub joined: u64,
+}
+
+impl Badge {
+    pub fn of(identity: &Identity) -> Badge {
+        Badge { member: identity.member, epoch: identity.epoch, joined: identity.joined }
+    }
+
+    fn name(self) -> String {
+        format!("{}/{}/{}", self.member, self.epoch, self.joined)
+    }
+
+    fn named(name: &str) -> Option<Badge> {
+        let mut numbers = name.split('/').map(|number| number.parse().ok());
+        Some(Badge { member: numbers.next()??, epoch: numbers.next()??, joined: numbers.next()?? })
+    }
 }
 
 fn subject(name: &str, unit: Option<&str>) -> DistinguishedName {
@@ -47,54 +73,49 @@ fn authority_params(cell_id: &str) -> CertificateParams {
     params
 }
 
+/// A new key with its certificate, and that certificate's fingerprint.
+fn sign(
+    authority: &Pair,
+    cell_id: &str,
+    name: &str,
+    unit: &str,
+    expires: Option<Timestamp>,
+) -> Result<(Pair, String), rcgen::Error> {
+    let authority = Issuer::new(authority_params(cell_id), KeyPair::from_pem(&authority.key)?);
+    let serves = unit == Role::Store.as_str();
+    let mut params = CertificateParams::new(Vec::from_iter(serves.then(|| SERVER_NAME.into())))?;
+    params.distinguished_name = subject(name, Some(unit));
+    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+    params.extended_key_usages.extend(serves.then_some(ExtendedKeyUsagePurpose::ServerAuth));
+    if let Some(expires) = expires {
+        params.not_after = rcgen::date_time_ymd(1970, 1, 1) + Duration::from_millis(expires.0);
+    }
+    let key = KeyPair::generate()?;
+    let certificate = params.signed_by(&key, &authority)?;
+    Ok((Pair { certificate: certificate.pem(), key: key.serialize_pem() }, fingerprint(certificate.der())))
+}
+
 impl Credentials {
     pub fn generate(cell_id: &str) -> Result<Credentials, rcgen::Error> {
-        let authority = CertifiedIssuer::self_signed(authority_params(cell_id), KeyPair::generate()?)?;
-
-        let issue = |mut params: CertificateParams,
-                     role: Role,
-                     purposes: &[ExtendedKeyUsagePurpose]|
-         -> Result<Pair, rcgen::Error> {
-            params.distinguished_name = subject(role.as_str(), Some(role.as_str()));
-            params.extended_key_usages = purposes.to_vec();
-            let key = KeyPair::generate()?;
-            Ok(Pair { certificate: params.signed_by(&key, &authority)?.pem(), key: key.serialize_pem() })
-        };
-        Ok(Credentials {
-            server: issue(
-                CertificateParams::new([SERVER_NAME.into()])?,
-                Role::Store,
-                &[ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth],
-            )?,
-            admin: issue(CertificateParams::default(), Role::Admin, &[ExtendedKeyUsagePurpose::ClientAuth])?,
-            authority: Pair { certificate: authority.pem(), key: authority.key().serialize_pem() },
-        })
+        let key = KeyPair::generate()?;
+        let certificate = authority_params(cell_id).self_signed(&key)?.pem();
+        let authority = Pair { certificate, key: key.serialize_pem() };
+        let (admin, _) = sign(&authority, cell_id, FOUNDER, Role::Admin.as_str(), None)?;
+        Ok(Credentials { authority, admin })
     }
 
-    /// Admits only clients with a certificate from this cell's authority.
-    pub fn server_tls(&self) -> ServerTlsConfig {
-        ServerTlsConfig::new()
-            .identity(Identity::from_pem(&self.server.certificate, &self.server.key))
-            .client_ca_root(Certificate::from_pem(&self.authority.certificate))
+    /// The authority's certificate, as PEM.
+    pub fn authority(&self) -> &str {
+        &self.authority.certificate
     }
 
-    /// How one member calls another.
-    pub fn peer_tls(&self) -> ClientTlsConfig {
-        ClientTlsConfig::new()
-            .domain_name(SERVER_NAME)
-            .timeout(Duration::from_secs(2))
-            .identity(Identity::from_pem(&self.server.certificate, &self.server.key))
-            .ca_certificate(Certificate::from_pem(&self.authority.certificate))
+    fn config(&self, name: &str, Pair { certificate, key }: Pair, addresses: Vec<String>) -> Config {
+        Config { addresses, credential: name.into(), authority: self.authority().into(), certificate, key }
     }
 
+    /// With the certificate that the cell was made with.
     pub fn admin_config(&self, addresses: Vec<String>) -> Config {
-        Config {
-            addresses,
-            credential: String::new(),
-            authority: self.authority.certificate.clone(),
-            certificate: self.admin.certificate.clone(),
-            key: self.admin.key.clone(),
-        }
+        self.config(FOUNDER, self.admin.clone(), addresses)
     }
 
     /// A configuration with a new key for the credential `name`, and the fingerprint of its certificate.
@@ -105,20 +126,23 @@ impl Credentials {
         expires: Timestamp,
         addresses: Vec<String>,
     ) -> Result<(Config, String), rcgen::Error> {
-        let authority = Issuer::new(authority_params(cell_id), KeyPair::from_pem(&self.authority.key)?);
-        let (mut params, key) = (CertificateParams::default(), KeyPair::generate()?);
-        params.distinguished_name = subject(name, Some(ISSUED));
-        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
-        params.not_after = rcgen::date_time_ymd(1970, 1, 1) + Duration::from_millis(expires.0);
-        let certificate = params.signed_by(&key, &authority)?;
-        let config = Config {
-            addresses,
-            credential: name.into(),
-            authority: self.authority.certificate.clone(),
-            certificate: certificate.pem(),
-            key: key.serialize_pem(),
-        };
-        Ok((config, fingerprint(certificate.der())))
+        let (pair, fingerprint) = sign(&self.authority, cell_id, name, ISSUED, Some(expires))?;
+        Ok((self.config(name, pair, addresses), fingerprint))
+    }
+
+    pub fn certify_member(&self, cell_id: &str, badge: Badge, expires: Timestamp) -> Result<Pair, rcgen::Error> {
+        Ok(sign(&self.authority, cell_id, &badge.name(), Role::Store.as_str(), Some(expires))?.0)
+    }
+
+    /// A configuration for whoever has the folder with this `identity`.
+    pub fn recovery_config(
+        &self,
+        identity: &Identity,
+        expires: Timestamp,
+        addresses: Vec<String>,
+    ) -> Result<Config, rcgen::Error> {
+        let (pair, _) = sign(&self.authority, &identity.id, &Badge::of(identity).name(), RECOVERY, Some(expires))?;
+        Ok(self.config(RECOVERY, pair, addresses))
     }
 }
 
@@ -129,9 +153,14 @@ fn fingerprint(certificate: &[u8]) -> String {
 /// Whom a certificate stands for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Bearer {
-    /// The admin that the cell was made with.
+    /// It has the certificate that the cell was made with.
     Founder,
-    Member,
+    Member(Badge),
+    /// It has that member's folder, and is an admin until `expires`, unless the member is removed.
+    Recovery {
+        badge: Badge,
+        expires: Timestamp,
+    },
     /// It holds only while the credential with this name lists it.
     Issued {
         name: String,
@@ -145,8 +174,12 @@ pub fn bearer_of(der: &[u8]) -> Option<Bearer> {
     let name = certificate.subject().iter_common_name().next()?.as_str().ok()?;
     match certificate.subject().iter_organizational_unit().next()?.as_str().ok()? {
         ISSUED => Some(Bearer::Issued { name: name.into(), fingerprint: fingerprint(der) }),
+        RECOVERY => {
+            let seconds = certificate.validity().not_after.timestamp().try_into().ok()?;
+            Some(Bearer::Recovery { badge: Badge::named(name)?, expires: Timestamp(0) + Duration::from_secs(seconds) })
+        }
         unit if unit == Role::Admin.as_str() => Some(Bearer::Founder),
-        unit if unit == Role::Store.as_str() => Some(Bearer::Member),
+        unit if unit == Role::Store.as_str() => Badge::named(name).map(Bearer::Member),
         _ => None,
     }
 }

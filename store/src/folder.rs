@@ -21,7 +21,7 @@ use crate::raft::LogStore;
 pub const IDENTITY_FILE: &str = "cell.json";
 pub const CREDENTIALS_FILE: &str = "credentials.json";
 const PEERS_FILE: &str = "peers.json";
-const ADMIN_FILE: &str = "admin.conf";
+pub const ADMIN_FILE: &str = "admin.conf";
 const LOCK_FILE: &str = "store.lock";
 const LOG_FOLDER: &str = "raft";
 const STATE_FOLDER: &str = "state";
@@ -40,6 +40,9 @@ pub struct Identity {
     pub founders: BTreeMap<u64, String>,
     /// Drawn when the databases were made.
     pub incarnation: Option<u64>,
+    /// The index of the log entry that added the member; zero for a founder.
+    #[serde(default)]
+    pub joined: u64,
 }
 
 fn random_number() -> u64 {
@@ -59,6 +62,7 @@ impl Identity {
             address: None,
             founders,
             incarnation: None,
+            joined: 0,
         }
     }
 
@@ -179,9 +183,15 @@ impl Folder {
     }
 
     /// What the folder of a new member starts with.
-    pub fn files_for(&self, member: u64, address: String) -> Result<Vec<(&'static str, Vec<u8>)>, StoreError> {
+    pub fn files_for(
+        &self,
+        member: u64,
+        address: String,
+        joined: u64,
+    ) -> Result<Vec<(&'static str, Vec<u8>)>, StoreError> {
         let own = self.identity()?.ok_or_else(|| self.damaged(format!("{IDENTITY_FILE} is missing")))?;
-        let identity = Identity { member, address: Some(address), founders: BTreeMap::new(), incarnation: None, ..own };
+        let identity =
+            Identity { member, address: Some(address), founders: BTreeMap::new(), incarnation: None, joined, ..own };
         let mut files = self.files()?;
         files[0].1 = as_json(&identity);
         Ok(files)

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::consensus::Consensus;
 use crate::folder::{Contents, Folder, IDENTITY_FILE, Identity};
+use crate::member_certificate::MemberCertificate;
 use crate::peers::Peers;
 use crate::proposer::Proposer;
 use crate::raft::{self, Network};
@@ -36,6 +37,8 @@ pub struct StoreOptions {
     pub listen: Option<SocketAddr>,
     /// Where others reach a store that is still alone, if not where it listens.
     pub advertise: Option<String>,
+    /// How long each certificate of the member lasts. It makes itself another when a third of that is over.
+    pub certificate_validity: Duration,
     /// With 64 MiB, this bounds the log between two flushes of the state, and so the replay after a crash.
     pub entries_between_flushes: u64,
     /// How much of the journal to keep.
@@ -56,6 +59,7 @@ impl StoreOptions {
             folder: folder.into(),
             listen: listen.into(),
             advertise: None,
+            certificate_validity: Duration::from_secs(90 * 24 * 3600),
             entries_between_flushes: 20_000,
             retention: Retention::default(),
             trim_interval: Duration::from_secs(30),
@@ -147,9 +151,9 @@ fn run(options: &StoreOptions, on_ready: oneshot::Sender<Serving>, stop: &Cancel
     let replica = Replica::load(database, identity.epoch).map_err(|error| folder.damaged(error))?;
 
     let served = runtime.block_on(async {
+        let certificate = MemberCertificate::new(&credentials, &identity, options.certificate_validity)?;
         let Identity { id, epoch, member, .. } = identity;
-        let peers =
-            Arc::new(Peers::new(member, id.clone(), epoch, credentials.peer_tls(), folder.clone(), incarnations));
+        let peers = Arc::new(Peers::new(member, id.clone(), epoch, certificate, folder.clone(), incarnations));
         let raft =
             raft::start(raft::config(), member, log.clone(), Network::new(peers.clone()), replica.clone()).await?;
         let consensus = Arc::new(Consensus::new(raft.clone(), peers));
@@ -164,7 +168,7 @@ fn run(options: &StoreOptions, on_ready: oneshot::Sender<Serving>, stop: &Cancel
             consensus.clone(),
             proposer,
         ));
-        let server = server::serve(service.clone(), listener)?;
+        let server = server::serve(service.clone(), listener);
         drop(on_ready.send(Serving { address, admin_config: service.write_admin_config()? }));
         let leave = async {
             stop.cancelled().await;

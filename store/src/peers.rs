@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use omega_cell::Timestamp;
 use omega_wire::peer::peer_client::PeerClient;
 use omega_wire::peer::{Envelope, Introduction};
 use parking_lot::Mutex;
@@ -18,11 +19,12 @@ use tokio::sync::watch;
 use tonic::Status;
 #[cfg(not(test))]
 pub use tonic::transport::Channel;
-use tonic::transport::{ClientTlsConfig, Endpoint};
+use tonic::transport::Endpoint;
 
 use crate::folder::Folder;
 use crate::format;
 use crate::format::peer::{Answer, Question};
+use crate::member_certificate::{MemberCertificate, Tls};
 #[cfg(test)]
 pub use crate::simulation::Channel;
 
@@ -37,15 +39,24 @@ pub struct Peers {
     pub own_id: u64,
     cell: String,
     epoch: u64,
-    tls: ClientTlsConfig,
+    pub certificate: MemberCertificate,
     folder: Arc<Folder>,
     incarnations: Mutex<BTreeMap<u64, u64>>,
     /// For questions, by address. Raft's own traffic has connections of its own.
-    channels: Mutex<BTreeMap<String, Channel>>,
+    connections: Mutex<BTreeMap<String, Arc<Connection>>>,
+    /// When each member last said that its certificate would expire.
+    expiries: Mutex<BTreeMap<u64, Timestamp>>,
     /// Why each member's last call failed, so that it is logged once.
     troubles: Mutex<BTreeMap<u64, String>>,
     /// Why this member must stop, once another has shown it.
     pub disowned: watch::Sender<Option<String>>,
+}
+
+/// The way to one address.
+pub struct Connection {
+    address: String,
+    /// With the expiry of the certificate that it presents.
+    channel: Mutex<(Timestamp, Result<Channel, Status>)>,
 }
 
 fn lost_its_data(member: u64) -> String {
@@ -57,12 +68,12 @@ impl Peers {
         own_id: u64,
         cell: String,
         epoch: u64,
-        tls: ClientTlsConfig,
+        certificate: MemberCertificate,
         folder: Arc<Folder>,
         known: BTreeMap<u64, u64>,
     ) -> Peers {
-        let (channels, troubles, disowned) = Default::default();
-        Peers { own_id, cell, epoch, tls, folder, incarnations: Mutex::new(known), channels, troubles, disowned }
+        let ((connections, expiries, troubles, disowned), incarnations) = (Default::default(), Mutex::new(known));
+        Peers { own_id, cell, epoch, certificate, folder, incarnations, connections, expiries, troubles, disowned }
     }
 
     /// The highest id that has ever run, as far as this member has heard.
@@ -70,15 +81,37 @@ impl Peers {
         self.incarnations.lock().keys().copied().max().unwrap_or(0)
     }
 
+    /// Keeps the id of a member that never ran from being given out again, which would make its folder good again.
+    pub fn retire(&self, member: u64) -> Result<(), Status> {
+        self.learn_of(&mut self.incarnations.lock(), BTreeMap::from([(member, 0)]))
+    }
+
+    fn learn_of(&self, known: &mut BTreeMap<u64, u64>, mut heard: BTreeMap<u64, u64>) -> Result<(), Status> {
+        if heard.keys().any(|member| !known.contains_key(member)) {
+            heard.extend(&*known);
+            self.folder.save_incarnations(&heard).map_err(|error| Status::unavailable(error.to_string()))?;
+            *known = heard;
+        }
+        Ok(())
+    }
+
+    pub fn certificate_expiry(&self, member: u64) -> Option<Timestamp> {
+        match member == self.own_id {
+            true => Some(self.certificate.current().expires),
+            false => self.expiries.lock().get(&member).copied(),
+        }
+    }
+
     pub fn introduction(&self, to: u64) -> Introduction {
         let incarnations = self.incarnations.lock().clone().into_iter().collect();
-        Introduction { cell: self.cell.clone(), epoch: self.epoch, from: self.own_id, to, incarnations }
+        let (cell, certificate_expires) = (self.cell.clone(), self.certificate.current().expires.0);
+        Introduction { cell, epoch: self.epoch, from: self.own_id, to, incarnations, certificate_expires }
     }
 
     /// Checks who is speaking, and learns whom it has heard of.
     pub fn recognise(&self, introduction: Option<&Introduction>) -> Result<u64, Status> {
         let refuse = |problem: String| Err(Status::failed_precondition(problem));
-        let Some(Introduction { cell, epoch, from, to, incarnations }) = introduction else {
+        let Some(Introduction { cell, epoch, from, to, incarnations, certificate_expires }) = introduction else {
             return refuse("the member does not say who it is".into());
         };
         if *cell != self.cell {
@@ -101,18 +134,28 @@ impl Peers {
         if let Some(member) = [self.own_id, *from].into_iter().find(differs) {
             return refuse(lost_its_data(member));
         }
-        if incarnations.keys().any(|member| !known.contains_key(member)) {
-            let all = incarnations.iter().chain(&*known).map(|(member, number)| (*member, *number)).collect();
-            self.folder.save_incarnations(&all).map_err(|error| Status::unavailable(error.to_string()))?;
-            *known = all;
-        }
+        self.learn_of(&mut known, incarnations.iter().map(|(member, number)| (*member, *number)).collect())?;
+        self.expiries.lock().insert(*from, Timestamp(*certificate_expires));
         Ok(*from)
     }
 
-    /// It connects when it is first used, and again whenever it has been cut.
-    pub fn connect(&self, address: &str) -> Result<Channel, Status> {
+    pub fn connect(&self, address: &str) -> Connection {
+        let tls = self.certificate.current();
+        Connection { address: address.into(), channel: Mutex::new((tls.expires, self.dial(address, &tls))) }
+    }
+
+    /// It connects when it is first used, and again whenever it has been cut, with this member's newest certificate.
+    pub fn channel(&self, connection: &Connection) -> Result<Channel, Status> {
+        let (tls, mut channel) = (self.certificate.current(), connection.channel.lock());
+        if channel.0 != tls.expires {
+            *channel = (tls.expires, self.dial(&connection.address, &tls));
+        }
+        channel.1.clone()
+    }
+
+    fn dial(&self, address: &str, tls: &Tls) -> Result<Channel, Status> {
         let endpoint =
-            Endpoint::from_shared(format!("https://{address}")).and_then(|it| it.tls_config(self.tls.clone()));
+            Endpoint::from_shared(format!("https://{address}")).and_then(|it| it.tls_config(tls.calling.clone()));
         let endpoint =
             endpoint.map_err(|_| Status::invalid_argument(format!("{address:?} is not of the form host:port")))?;
         let channel = endpoint
@@ -132,9 +175,9 @@ impl Peers {
         question: &Question,
         patience: Duration,
     ) -> Result<Answer, Status> {
-        let known = self.channels.lock().get(address).cloned();
-        let channel = known.map_or_else(|| self.connect(address), Ok)?;
-        self.channels.lock().insert(address.into(), channel.clone());
+        let connect = || Arc::new(self.connect(address));
+        let connection = self.connections.lock().entry(address.into()).or_insert_with(connect).clone();
+        let channel = self.channel(&connection)?;
         let ask = || {
             let (mut rpc, envelope) = (rpc(channel.clone()), seal(Some(self.introduction(member)), question));
             async move { rpc.ask(envelope).await }

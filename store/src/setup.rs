@@ -6,17 +6,24 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use omega_cell::{Revision, Timestamp};
+use omega_wire::Config;
+use serde::de::DeserializeOwned;
 
 use crate::StoreError;
+use crate::access::Certificate;
 use crate::archive::{self, Section};
 use crate::credentials::Credentials;
-use crate::folder::{CREDENTIALS_FILE, Folder, IDENTITY_FILE, Identity};
+use crate::folder::{ADMIN_FILE, CREDENTIALS_FILE, Folder, IDENTITY_FILE, Identity};
 use crate::proposer::now;
 
 /// More voters only make every commit slower.
 pub(crate) const MAX_MEMBERS: usize = 9;
+
+/// Nothing can revoke a certificate for recovery, so it is brief.
+const RECOVERY_VALIDITY: Duration = Duration::from_secs(15 * 60);
 
 /// Checks that other members and clients could connect to `address`, and that it is not among those `taken`.
 pub(crate) fn check_address<'a>(address: &str, taken: impl IntoIterator<Item = &'a String>) -> Result<(), String> {
@@ -116,6 +123,34 @@ pub(crate) fn check_is_not_of_init(path: &Path) -> Result<(), StoreError> {
         ))),
         _ => Ok(()),
     }
+}
+
+/// Reads a file of a folder whose store may be running.
+fn peek<T: DeserializeOwned>(folder: &Path, name: &str) -> Result<T, StoreError> {
+    let path = folder.join(name);
+    let bytes = fs::read(&path).map_err(StoreError::file(&path))?;
+    let unreadable = |_| StoreError::Damaged { folder: folder.into(), problem: format!("{name} is unreadable") };
+    serde_json::from_slice(&bytes).map_err(unreadable)
+}
+
+pub(crate) fn read_admin_config(folder: &Path) -> Option<Config> {
+    peek(folder, ADMIN_FILE).ok()
+}
+
+/// The text of a configuration that makes whoever has a member's folder an admin for a short while, and until when.
+pub fn recover(folder: &Path) -> Result<(String, Timestamp), StoreError> {
+    let refuse = |problem: &str| StoreError::Refused(format!("{} {problem}", folder.display()));
+    check_is_not_of_init(folder)?;
+    if !folder.join(IDENTITY_FILE).try_exists().map_err(StoreError::file(folder))? {
+        return Err(refuse("is not a member's data folder; give --data as for `omega store`"));
+    }
+    let (identity, credentials): (Identity, Credentials) =
+        (peek(folder, IDENTITY_FILE)?, peek(folder, CREDENTIALS_FILE)?);
+    let addresses = read_admin_config(folder).map(|config| config.addresses);
+    let addresses = addresses.ok_or_else(|| refuse("does not say where its store listens; start that first"))?;
+    let expires = Certificate::expiry(now(), RECOVERY_VALIDITY).map_err(StoreError::failed)?;
+    let config = credentials.recovery_config(&identity, expires, addresses).map_err(StoreError::failed)?;
+    Ok((serde_json::to_string_pretty(&config).map_err(StoreError::failed)? + "\n", expires))
 }
 
 /// What a restore made.

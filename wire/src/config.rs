@@ -7,18 +7,25 @@ use serde::{Deserialize, Serialize};
 /// The name in every store's certificate. A cell has its own authority, so trust does not depend on addresses.
 pub const SERVER_NAME: &str = "store.omega.invalid";
 
+/// The name of the credential that a cell is made with.
+pub const FOUNDER: &str = "admin";
+
 /// Stored as JSON. Certificates and the key are PEM.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Config {
     /// `host:port` of each member.
     pub addresses: Vec<String>,
-    /// The name of the issued credential that the certificate proves. `admin.conf` has none.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
+    /// The name of the credential that the certificate proves.
+    #[serde(default = "founder")]
     pub credential: String,
     pub authority: String,
     pub certificate: String,
     pub key: String,
+}
+
+fn founder() -> String {
+    FOUNDER.into()
 }
 
 impl fmt::Debug for Config {

@@ -7,7 +7,7 @@ mod decode;
 mod encode;
 mod table;
 
-pub use config::{Config, SERVER_NAME};
+pub use config::{Config, FOUNDER, SERVER_NAME};
 pub use decode::{
     Malformed, decode_author, decode_frame, decode_key, decode_record, decode_transaction, decode_verdict,
 };
@@ -26,6 +26,19 @@ pub mod peer {
 
 /// In the metadata of an `UNAVAILABLE` from a member that does not lead: the leader's address.
 pub const LEADER_KEY: &str = "omega-leader";
+
+/// In the metadata of an answer: the member's epoch. In that of a request: the highest that the client has seen.
+pub const EPOCH_KEY: &str = "omega-epoch";
+
+/// Zero if the metadata names none.
+pub fn epoch_in(metadata: &tonic::metadata::MetadataMap) -> u64 {
+    metadata.get(EPOCH_KEY).and_then(|epoch| epoch.to_str().ok()?.parse().ok()).unwrap_or(0)
+}
+
+/// What is said of a member whose epoch is lower than one that the client has seen.
+pub fn superseded() -> tonic::Status {
+    tonic::Status::unavailable("it is a member from before a restore, and must be stopped")
+}
 
 /// The words of the innermost error behind a failed call.
 pub fn root_cause(status: &tonic::Status) -> String {

@@ -56,12 +56,16 @@ impl<'a> Converter<'a> {
             }
             (Type::IntOrText, Content::Word(text) | Content::Text(text)) => text.as_ref().into(),
             _ => {
-                let may_be_secret = matches!(self.path[..], [Step::Field { name: "data" | "stringData", .. }]);
-                let found = if may_be_secret && node.text().is_some() { "text".into() } else { found(node) };
+                let found = if self.is_in_secret() && node.text().is_some() { "text".into() } else { found(node) };
                 let problem = format!("expected {}, found {found}", expected(shape));
                 self.refuse(node.line, problem, remedy_for_type(shape, node))
             }
         }
+    }
+
+    /// A Secret's values can stand anywhere in it: in an annotation, or wherever a wrong indentation has put them.
+    fn is_in_secret(&self) -> bool {
+        matches!(self.path.first(), Some(Step::Field { siblings, .. }) if siblings.iter().any(|it| it.name == "stringData"))
     }
 
     fn object(&mut self, line: usize, entries: &'a [Entry], fields: &'static [Field], open: bool) -> Value {
@@ -117,6 +121,15 @@ impl<'a> Converter<'a> {
     fn map(&mut self, entries: &'a [Entry], shape: Type) -> Value {
         // `role:` with nothing after it is how an empty label is written. Dropping it would widen a selector.
         let is_given = |node: &Node| !node.is_null() || (matches!(shape, Type::Text) && node.word() == Some(""));
+        // `{password:hunter2}` is one key, and keys are shown in messages and in the journal.
+        let is_key = |key: &str| key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+        if self.is_in_secret()
+            && self.path.len() == 1
+            && let Some((_, node)) = entries.iter().find(|(key, _)| !is_key(key))
+        {
+            let problem = "a key here has more than letters, digits, '-', '_' and '.'";
+            return self.refuse(node.line, problem, "write key: value, with a space after the colon");
+        }
         let given = entries.iter().filter(|(_, node)| is_given(node));
         given.map(|(key, node)| (key.to_string(), self.at(Step::Key(key), node, shape))).collect()
     }

@@ -8,7 +8,7 @@ use omega_cell::limits::{MAX_NESTING, MAX_OBJECT_BYTES};
 use serde_json::value::RawValue;
 
 use super::encoding::count_newlines;
-use super::message::{Problem, Problems, quoted, shown};
+use super::message::{Problem, Problems, shown};
 use super::tree::{Content, Entry, Node};
 
 /// Stops a huge object before it fills memory. The exact limit is checked on the finished object; this one leaves
@@ -230,7 +230,8 @@ fn is_text_tag(tag: &Tag, line: usize) -> Result<bool, Problem> {
         Some("str") => Ok(true),
         Some("int" | "float" | "bool" | "null" | "map" | "seq") => Ok(false),
         _ => {
-            let problem = format!("{} is a YAML tag, which has no meaning in a manifest", quoted(&tag.original()));
+            // It is not quoted, since it may be a password.
+            let problem = "a word that starts with ! is a YAML tag, which has no meaning in a manifest";
             Err(Problem::new(line, "", problem, "remove it, or put the whole value in quotes"))
         }
     }

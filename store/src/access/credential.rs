@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use omega_cell::{Author, Draft, Key, Object, Role, Timestamp, kind};
+use omega_wire::FOUNDER;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Grant;
 
-/// The name in the certificate that a cell is made with. It has no object, so that no mistake can lock all admins out.
-pub const FOUNDER: &str = "admin";
+/// Stands for the fingerprint of the certificate that the cell was made with.
+pub const FOUNDING: &str = "founding";
 /// Of namespaces, and of names to act as.
 const MAX_NAMES: usize = 256;
 const MAX_VALID_CERTIFICATES: usize = 16;
@@ -48,7 +49,7 @@ impl Credential {
         use Role::{Admin, Agent, Controller, Scheduler, User, Viewer};
         let Grant { role, namespaces, acts_as, allow_host } = &grant;
         let problem = match role {
-            _ if name == FOUNDER => Some("the name admin is that of admin.conf; choose another"),
+            _ if name == FOUNDER => Some("the name admin is that of admin.conf; renew that, or choose another"),
             Admin | Viewer | User if !acts_as.is_empty() => {
                 Some("only a scheduler, a controller or an agent takes --as")
             }
@@ -69,15 +70,27 @@ impl Credential {
             draft.check().map_err(|invalid| invalid.to_string().replace("metadata.", ""))?;
         }
         acts_as.iter().try_for_each(|name| Author::new(*role, name).check()).map_err(|invalid| invalid.to_string())?;
-        // A controller makes the pods of everybody's workloads.
-        grant.allow_host |= matches!(grant.role, Admin | Controller);
+        grant.allow_host |= grant.role == Admin;
         if grant.acts_as.is_empty() {
             grant.acts_as.push(name.into());
         }
         Ok(Credential { grant, certificates: Vec::new() })
     }
 
-    pub fn read(object: &Object) -> Option<Credential> {
+    /// The founder has no object until it is first renewed or revoked, and from then on always has one.
+    pub fn named(name: &str, object: Option<&Object>) -> Option<Credential> {
+        if object.is_none() && name == FOUNDER {
+            let founding = Certificate { fingerprint: FOUNDING.into(), expires: Timestamp(u64::MAX) };
+            return Some(Credential { grant: Grant::of_admin(FOUNDER), certificates: vec![founding] });
+        }
+        object.and_then(Credential::read)
+    }
+
+    pub fn admits_an_admin(&self, now: Timestamp) -> bool {
+        self.grant.role == Role::Admin && self.certificates.iter().any(|certificate| certificate.expires > now)
+    }
+
+    fn read(object: &Object) -> Option<Credential> {
         #[derive(Deserialize)]
         struct Fields {
             spec: Credential,
@@ -106,12 +119,23 @@ impl Credential {
         fingerprint: &str,
         now: Timestamp,
     ) -> Result<(Grant, Timestamp), String> {
-        let revoked = || format!("this certificate of the credential {name} is revoked; ask an admin for another");
-        let Credential { grant, certificates } = object.and_then(Credential::read).ok_or_else(revoked)?;
+        let otherwise = if name == FOUNDER { ", or see `omega credential recover --help`" } else { "" };
+        let revoked =
+            || format!("this certificate of the credential {name} is revoked; ask an admin for another{otherwise}");
+        let Credential { grant, certificates } = Credential::named(name, object).ok_or_else(revoked)?;
         let own = certificates.iter().find(|it| it.fingerprint == fingerprint).ok_or_else(revoked)?;
         if own.expires <= now {
-            return Err(format!("this certificate has expired; ask an admin to run `omega credential renew {name}`"));
+            return Err(format!(
+                "this certificate has expired; ask an admin to run `omega credential renew {name}`{otherwise}"
+            ));
         }
         Ok((grant, own.expires))
     }
+}
+
+/// Whether an admin other than `name` could get in. `objects` are all the credentials of the cell.
+pub fn has_admin_besides(name: &str, objects: &[&Object], now: Timestamp) -> bool {
+    let founder = Credential::named(FOUNDER, objects.iter().copied().find(|object| object.name() == FOUNDER));
+    let issued = objects.iter().filter(|object| object.name() != name).filter_map(|object| Credential::read(object));
+    issued.chain(founder.filter(|_| name != FOUNDER)).any(|credential| credential.admits_an_admin(now))
 }

@@ -8,7 +8,7 @@ mod reads;
 mod records;
 mod writes;
 
-pub use credential::{Certificate, Credential, credential_key};
+pub use credential::{Certificate, Credential, FOUNDING, credential_key, has_admin_besides};
 use omega_cell::{Author, Key, Name, Role, kind};
 pub use records::SECRET;
 use serde::{Deserialize, Serialize};
@@ -73,9 +73,8 @@ pub enum Call<'a> {
 pub struct Denied(String);
 
 impl Grant {
-    /// That of the certificate in `admin.conf`.
-    pub fn of_founder() -> Grant {
-        Grant { role: Role::Admin, namespaces: Vec::new(), acts_as: vec![credential::FOUNDER.into()], allow_host: true }
+    pub fn of_admin(name: &str) -> Grant {
+        Grant { role: Role::Admin, namespaces: Vec::new(), acts_as: vec![name.into()], allow_host: true }
     }
 
     pub fn author(&self) -> Author {

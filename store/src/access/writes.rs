@@ -16,7 +16,7 @@ const SET_BY_ADMINS: [&str; 2] = [kind::RESOURCE_QUOTA, "LimitRange"];
 /// As in Kubernetes, no node can give itself such a label, so pods can trust it.
 const RESTRICTED_LABELS: &str = "node-restriction.kubernetes.io/";
 
-/// Fetches the cell. It is not called for an admin, nor for a scheduler's placements.
+/// Fetches the cell. It is not called for placements.
 type Cell<'a, 'b> = &'b dyn Fn() -> &'a CellState;
 
 impl Grant {
@@ -25,9 +25,7 @@ impl Grant {
         let mut harmless: Option<&Body> = None;
         for operation in transaction.groups.iter().flat_map(|group| &group.operations) {
             let (Operation::Create(draft) | Operation::Update { draft, .. }) = operation else { continue };
-            if draft.key.kind == kind::CREDENTIAL {
-                return Err(self.deny(format!("write {} by hand; use `omega credential`", draft.key)));
-            }
+            self.check_is_no_credential(&draft.key)?;
             if !self.owns(&draft.key) || (draft.generate_name && !self.may_generate(&draft.key)) {
                 return Err(self.deny(format!("write {}", draft.key)));
             }
@@ -35,9 +33,14 @@ impl Grant {
                 self.check_host(&draft.key, &draft.body)?;
             }
         }
-        match self.role {
-            Role::Admin => Ok(()),
-            _ => transaction.groups.iter().try_for_each(|group| self.check_group(group, cell)),
+        transaction.groups.iter().try_for_each(|group| self.check_group(group, cell))
+    }
+
+    /// The calls for credentials see to it that an admin is left, and that the founder keeps its object.
+    fn check_is_no_credential(&self, key: &Key) -> Result<(), Denied> {
+        match key.kind.as_str() {
+            kind::CREDENTIAL => Err(self.deny(format!("change {key} by hand; use `omega credential`"))),
+            _ => Ok(()),
         }
     }
 
@@ -94,6 +97,10 @@ impl Grant {
     fn check_operation(&self, operation: &Operation, group: &Group, cell: Cell) -> Result<(), Denied> {
         use Operation::{Count, Create, Delete, Evict, Hold, Place, Release, SetStatus, Update};
         let (uid, verb) = match (self.role, operation) {
+            (Role::Admin, Delete { uid, .. }) => {
+                return cell().object(*uid).map_or(Ok(()), |object| self.check_is_no_credential(object.key()));
+            }
+            (Role::Admin, _) => return Ok(()),
             // The cell's own rules keep a scheduler to its pods.
             (Role::Scheduler, Place { .. } | Evict { .. } | Hold { .. } | Release { .. }) => return Ok(()),
             (_, Place { .. } | Hold { .. } | Release { .. }) => return Err(self.deny("place pods")),
@@ -121,7 +128,7 @@ impl Grant {
             _ if !is_allowed => Err(self.deny(format!("{verb} the object with the uid {uid}"))),
             Update { draft, .. } => self.check_draft(draft, Some(object), cell),
             // Resetting a Job's status would run it again.
-            SetStatus { .. } if self.role == Role::User && !self.allow_host => self.check_host(key, object.body()),
+            SetStatus { .. } if !self.allow_host && !object.is_pod() && !is_node => self.check_host(key, object.body()),
             _ => Ok(()),
         }
     }
@@ -136,10 +143,10 @@ impl Grant {
         }
         // A controller counts, and acts on, all that names its workload as the owner.
         let new_owner = draft.owner.as_ref().filter(|owner| before.and_then(Object::owner) != Some(owner));
-        let is_foreign =
-            |owner: &Object| draft.key.namespace.is_empty() || owner.key().namespace != draft.key.namespace;
+        let is_foreign = |owner: &Object| owner.key().namespace != draft.key.namespace;
         match new_owner {
-            Some(owner) if self.find(owner.uid, cell)?.is_some_and(is_foreign) => {
+            // An owner that is gone would have the collector delete a node, with its taints.
+            Some(owner) if draft.key.namespace.is_empty() || self.find(owner.uid, cell)?.is_some_and(is_foreign) => {
                 Err(self.deny(format!("give {} an owner outside its namespace", draft.key)))
             }
             _ => Ok(()),
@@ -154,7 +161,8 @@ fn restricted(labels: &Labels) -> impl Iterator<Item = (&str, &str)> {
 /// The group must expect the spec that it read. If that is an older one, the cell will refuse it.
 fn only_relabels(group: &Group, node: &Object, draft: &Draft) -> bool {
     let current = node.spec_stamp().revision();
-    let keeps_the_rest = draft.body == *node.body() && draft.annotations == *node.annotations();
+    let keeps_the_rest =
+        draft.body == *node.body() && draft.annotations == *node.annotations() && draft.owner.as_ref() == node.owner();
     let mut expected = group.expectations.iter().filter(|it| it.uid == node.uid()).filter_map(|it| it.spec);
     expected.any(|expected| expected < current || (expected == current && keeps_the_rest))
 }

@@ -24,7 +24,7 @@ use tonic::Status;
 use super::{Image, LogId, Types};
 use crate::format::peer::{Answer, Append, Appended, Candidacy, Heading, Question};
 use crate::format::{pack_log_id, pack_membership, pack_vote, unpack_log_id, unpack_vote};
-use crate::peers::{Channel, Peers, open, rpc, seal};
+use crate::peers::{Connection, Peers, open, rpc, seal};
 
 /// Sent on one stream and not yet taken by the connection.
 const MAX_QUEUED_APPENDS: usize = 16;
@@ -48,7 +48,7 @@ impl RaftNetworkFactory<Types> for Network {
 
     /// Raft asks for one for entries and another for heartbeats, so a heartbeat never queues behind a large entry.
     async fn new_client(&mut self, member: u64, node: &BasicNode) -> Line {
-        Line { network: self.clone(), member, address: node.addr.clone(), channel: self.peers.connect(&node.addr) }
+        Line { network: self.clone(), member, address: node.addr.clone(), connection: self.peers.connect(&node.addr) }
     }
 }
 
@@ -56,7 +56,7 @@ pub struct Line {
     network: Network,
     member: u64,
     address: String,
-    channel: Result<Channel, Status>,
+    connection: Connection,
 }
 
 impl Line {
@@ -133,7 +133,8 @@ impl Line {
             {}
         };
         let feeding = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(feed));
-        let answers = rpc(self.channel.clone()?).append(ReceiverStream::new(queued)).await?.into_inner();
+        let answers =
+            rpc(self.network.peers.channel(&self.connection)?).append(ReceiverStream::new(queued)).await?.into_inner();
         let judge = move |answer| {
             let _feeding = &feeding;
             let result = self.judge(answer, known).map_err(|status| self.failed(&status))?;
@@ -174,7 +175,10 @@ impl Line {
         let pieces = ReceiverStream::new(pieces)
             .filter_map(async |piece| Some(Envelope { introduction: None, content: piece.ok()? }));
         tracing::info!("sending member {} a snapshot", self.member);
-        let answer = rpc(self.channel.clone()?).install(stream::iter([heading]).chain(pieces)).await?.into_inner();
+        let answer = rpc(self.network.peers.channel(&self.connection)?)
+            .install(stream::iter([heading]).chain(pieces))
+            .await?
+            .into_inner();
         match self.network.peers.recognise(answer.introduction.as_ref()).and_then(|_| open(&answer))? {
             Answer::Installed(vote) => Ok(unpack_vote(vote)),
             _ => Err(Status::internal("it answers another question")),

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use omega_cell::{Key, Timestamp, Uid};
+use omega_wire::FOUNDER;
 use tokio::sync::watch;
 use tonic::{Request, Status};
 
 use super::{Answers, Service};
-use crate::access::{Call, Credential, Denied, Grant, credential_key};
-use crate::credentials::{Bearer, bearer_of};
+use crate::access::{Call, Credential, Denied, FOUNDING, Grant, credential_key};
+use crate::credentials::{Badge, Bearer, RECOVERY, bearer_of};
 use crate::proposer::now;
 use crate::replica::Replica;
 
@@ -33,9 +34,17 @@ pub fn bearer<T>(request: &Request<T>) -> Result<Bearer, Status> {
     bearer.ok_or_else(|| Status::unauthenticated("the certificate names no identity"))
 }
 
-pub fn admit_members(request: Request<()>) -> Result<Request<()>, Status> {
+/// A client that has seen a restored cell must not be shown the old history, nor write to it.
+pub fn check_epoch(request: Request<()>, own: u64) -> Result<Request<()>, Status> {
+    if omega_wire::epoch_in(request.metadata()) > own { Err(omega_wire::superseded()) } else { Ok(request) }
+}
+
+pub fn admit_members(mut request: Request<()>) -> Result<Request<()>, Status> {
     match bearer(&request)? {
-        Bearer::Member => Ok(request),
+        Bearer::Member(badge) => {
+            request.extensions_mut().insert(badge);
+            Ok(request)
+        }
         _ => Err(Status::permission_denied("this call is for members")),
     }
 }
@@ -50,14 +59,28 @@ pub struct Caller {
 }
 
 fn prove(replica: &Replica, bearer: &Bearer) -> Result<(Grant, Timestamp), Status> {
-    match bearer {
-        Bearer::Founder => Ok((Grant::of_founder(), Timestamp(u64::MAX))),
-        Bearer::Member => Err(Status::permission_denied("a member's certificate is only for calling other members")),
-        Bearer::Issued { name, fingerprint } => {
-            let object = replica.machine.read().cell.get(&credential_key(name)).cloned();
-            Credential::prove(object.as_ref(), name, fingerprint, now()).map_err(Status::unauthenticated)
+    let (name, fingerprint) = match bearer {
+        Bearer::Founder => (FOUNDER, FOUNDING),
+        Bearer::Issued { name, fingerprint } => (name.as_str(), fingerprint.as_str()),
+        Bearer::Recovery { badge, expires } => return prove_recovery(replica, *badge, *expires),
+        Bearer::Member(_) => {
+            return Err(Status::permission_denied("a member's certificate is only for calling other members"));
         }
-    }
+    };
+    let object = replica.machine.read().cell.get(&credential_key(name)).cloned();
+    Credential::prove(object.as_ref(), name, fingerprint, now()).map_err(Status::unauthenticated)
+}
+
+fn prove_recovery(replica: &Replica, badge: Badge, expires: Timestamp) -> Result<(Grant, Timestamp), Status> {
+    let is_listed = replica.applied().membership.membership().get_node(&badge.member).is_some();
+    let problem = match () {
+        () if badge.epoch != replica.epoch => "is from a folder on the other side of a restore".into(),
+        () if !is_listed => format!("is from the folder of member {}, which has been removed", badge.member),
+        () if expires <= now() => "has expired".into(),
+        () => return Ok((Grant::of_admin(RECOVERY), expires)),
+    };
+    let remedy = "run `omega credential recover` on the folder of a present member";
+    Err(Status::unauthenticated(format!("this certificate {problem}; {remedy}")))
 }
 
 impl Service {
@@ -73,10 +96,10 @@ impl Service {
         Ok(Caller { grant: Arc::new(grant), bearer, expires, replica, credentials_changed })
     }
 
-    /// For the calls that help with a cell that has no leader. Only `admin.conf` does without one, since a member that
-    /// is cut off cannot know what has been revoked.
+    /// For the calls that help with a cell that has no leader. A member that is cut off cannot know what has been
+    /// revoked since, so it trusts only the credential `admin`, and those who have a member's folder.
     pub(super) async fn admit_rescuer(&self, bearer: Bearer) -> Result<Caller, Status> {
-        if bearer != Bearer::Founder {
+        if matches!(&bearer, Bearer::Issued { name, .. } if name != FOUNDER) {
             self.consensus.catch_up().await?;
         }
         self.admit(bearer, Call::Operate).await
@@ -133,11 +156,9 @@ impl Caller {
 
     /// Passes `answers` on for as long as its certificate holds.
     pub fn escort<T: Send + 'static>(self, answers: Answers<T>) -> Answers<T> {
-        if self.bearer == Bearer::Founder {
-            return answers;
-        }
         let next = async |(mut caller, mut answers): (Caller, Answers<T>)| {
             let answer = tokio::select! {
+                biased;
                 answer = answers.next() => answer,
                 status = caller.dismissed() => return Err(status),
             };

@@ -35,6 +35,7 @@ impl Service {
                 peers.ask(id, &address, &question(), patience).await
             };
             let mut member = proto::Member { id, address, is_voter: voters.contains(&id), ..Default::default() };
+            member.certificate_expires = peers.certificate_expiry(id).filter(|_| answer.is_ok()).map_or(0, |it| it.0);
             match answer {
                 Ok(Answer::Standing { revision, is_leading }) => {
                     (member.revision, member.is_leader) = (revision, is_leading)
@@ -88,8 +89,8 @@ impl Service {
             changed(raft.change_membership(ChangeMembers::SetNodes(own), true)).await?;
             raft.runtime_config().tick(true);
         }
-        changed(raft.add_learner(id, BasicNode::new(&address), false)).await?;
-        let files = self.folder.files_for(id, address).map_err(|error| Status::internal(error.to_string()))?;
+        let joined = changed(raft.add_learner(id, BasicNode::new(&address), false)).await?.log_id.index;
+        let files = self.folder.files_for(id, address, joined).map_err(|error| Status::internal(error.to_string()))?;
         Ok(proto::AddMemberReply { id, files: files.into_iter().map(|(name, bytes)| (name.into(), bytes)).collect() })
     }
 
@@ -122,7 +123,8 @@ impl Service {
         } else {
             ChangeMembers::RemoveNodes([id].into())
         };
-        changed(self.consensus.raft.change_membership(change, false)).await.map(drop)
+        changed(self.consensus.raft.change_membership(change, false)).await?;
+        self.consensus.peers.retire(id)
     }
 
     /// For the leader: gives the vote to learners that have caught up, and finishes a change that a crash cut short.

@@ -5,6 +5,7 @@ mod gate;
 mod history;
 mod issue;
 mod list;
+mod listen;
 mod members;
 mod peer;
 mod relay;
@@ -13,24 +14,19 @@ mod watch;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use omega_cell::Uid;
-use omega_cell::limits::MAX_TRANSACTION_BYTES;
-use omega_wire::peer::peer_server::PeerServer;
-use omega_wire::proto;
-use omega_wire::proto::store_server::{Store, StoreServer};
+use omega_wire::proto::store_server::Store;
+use omega_wire::{EPOCH_KEY, proto};
 use parking_lot::Mutex;
-use tokio::net::TcpListener;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::service::interceptor::InterceptedService;
-use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status, Streaming};
 
-use self::gate::{admit_members, bearer};
+use self::gate::bearer;
+pub use self::listen::serve;
 pub use self::peer::PeerService;
 use self::relay::Relay;
 use crate::StoreError;
@@ -40,23 +36,13 @@ use crate::credentials::Credentials;
 use crate::export::export;
 use crate::folder::{Folder, write_admin_config};
 use crate::leases::Leases;
-use crate::peers::MAX_MESSAGE_BYTES;
 use crate::proposer::Proposer;
 use crate::replica::Replica;
+use crate::setup::read_admin_config;
 use crate::standings::MAX_REPORT_BYTES;
-
-/// A transaction, and the few fields around it.
-const MAX_REQUEST_BYTES: usize = MAX_TRANSACTION_BYTES + 4096;
-const MAX_STREAMS_PER_CONNECTION: u32 = 1024;
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// A client that answers no ping loses its connection, and with it its watches.
-const PING_INTERVAL: Duration = Duration::from_secs(30);
 
 type Answers<T> = BoxStream<'static, Result<T, Status>>;
 type Answer<T> = Result<Response<T>, Status>;
-
-/// Heartbeats that time out reset their streams, and HTTP/2 takes many such resets for an attack.
-const MAX_PENDING_RESETS: usize = 1024;
 
 /// What streams that stay open must know, in order to end.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -78,6 +64,8 @@ pub struct Service {
     pub relay: Relay,
     pub touch: tokio::sync::watch::Sender<Touch>,
     changing_members: tokio::sync::Mutex<()>,
+    /// So that two admins cannot each revoke the other, and leave none.
+    revoking: tokio::sync::Mutex<()>,
 }
 
 impl Service {
@@ -90,7 +78,7 @@ impl Service {
         consensus: Arc<Consensus>,
         proposer: Proposer,
     ) -> Service {
-        let (leases, relay, changing_members) = Default::default();
+        let (leases, relay, changing_members, revoking) = Default::default();
         let touch = tokio::sync::watch::Sender::new(Touch { has_leader: false, is_leader: false });
         Service {
             cell_id,
@@ -104,6 +92,7 @@ impl Service {
             relay,
             touch,
             changing_members,
+            revoking,
         }
     }
 
@@ -113,8 +102,18 @@ impl Service {
         addresses.remove(&self.consensus.peers.own_id).into_iter().chain(addresses.into_values()).collect()
     }
 
+    /// A file of this cell that is there keeps its certificate, which may be a renewed one.
     pub fn write_admin_config(&self) -> Result<PathBuf, StoreError> {
-        write_admin_config(self.folder.path(), &self.credentials.admin_config(self.client_addresses()))
+        let there = read_admin_config(self.folder.path()).filter(|it| it.authority == self.credentials.authority());
+        let mut config = there.unwrap_or_else(|| self.credentials.admin_config(Vec::new()));
+        config.addresses = self.client_addresses();
+        write_admin_config(self.folder.path(), &config)
+    }
+
+    fn reply<T>(&self, answer: T) -> Response<T> {
+        let mut response = Response::new(answer);
+        response.metadata_mut().insert(EPOCH_KEY, self.replica.epoch.into());
+        response
     }
 
     /// Ends `answers` with an error when `holds` no longer does, so that the client goes to another member.
@@ -129,23 +128,6 @@ impl Service {
         let answers = answers.map(Some).chain(stream::iter([None]));
         stream::select(answers, stream::once(ends).map(Some)).scan((), |(), item| std::future::ready(item)).boxed()
     }
-}
-
-/// The future completes only if the server fails.
-pub fn serve(service: Arc<Service>, listener: TcpListener) -> Result<impl Future<Output = StoreError>, StoreError> {
-    let tls = service.credentials.server_tls();
-    let peer = PeerServer::new(PeerService(service.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    let store = StoreServer::from_arc(service).max_decoding_message_size(MAX_REQUEST_BYTES);
-    let server = Server::builder()
-        .tls_config(tls.timeout(HANDSHAKE_TIMEOUT))
-        .map_err(|_| StoreError::failed("the certificates in credentials.json are damaged"))?
-        .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
-        .http2_keepalive_interval(Some(PING_INTERVAL))
-        .http2_max_pending_accept_reset_streams(Some(MAX_PENDING_RESETS))
-        .add_service(store)
-        .add_service(InterceptedService::new(peer, admit_members))
-        .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)));
-    Ok(async { server.await.map_or_else(StoreError::failed, |()| StoreError::failed("its listener closed")) })
 }
 
 /// Runs a read that may be long away from the threads that commit.
@@ -176,7 +158,7 @@ impl Store for Service {
             self.consensus.catch_up().await?;
         }
         let caller = self.admit(bearer(&request)?, Call::Hello).await?;
-        Ok(Response::new(proto::HelloReply {
+        Ok(self.reply(proto::HelloReply {
             cell_id: self.cell_id.clone(),
             epoch: self.replica.epoch,
             revision: self.replica.hub.revision().0,
@@ -188,26 +170,26 @@ impl Store for Service {
 
     async fn commit(&self, request: Request<Streaming<proto::CommitRequest>>) -> Answer<Self::CommitStream> {
         let caller = self.admit_to_leader(bearer(&request)?, Call::Commit).await?;
-        Ok(Response::new(commit::serve(self, caller, request.into_inner())))
+        Ok(self.reply(commit::serve(self, caller, request.into_inner())))
     }
 
     async fn list(&self, request: Request<proto::ListRequest>) -> Answer<Self::ListStream> {
         let proto::ListRequest { kind, namespace, .. } = request.get_ref();
         let caller = self.admit_reader(bearer(&request)?, Call::List { kind, namespace }).await?;
         let frames = list::serve(&self.replica, caller.grant.clone(), request.into_inner()).await?;
-        Ok(Response::new(caller.escort(frames)))
+        Ok(self.reply(caller.escort(frames)))
     }
 
     async fn watch(&self, request: Request<proto::WatchRequest>) -> Answer<Self::WatchStream> {
         let caller = self.admit_reader(bearer(&request)?, Call::Watch { node: &request.get_ref().node }).await?;
         let replies = watch::serve(self.replica.clone(), caller.grant.clone(), request.into_inner()).await?;
-        Ok(Response::new(self.while_it_holds(caller.escort(replies), |touch| touch.has_leader)))
+        Ok(self.reply(self.while_it_holds(caller.escort(replies), |touch| touch.has_leader)))
     }
 
     async fn journal(&self, request: Request<proto::JournalRequest>) -> Answer<Self::JournalStream> {
         let caller = self.admit_reader(bearer(&request)?, Call::Journal).await?;
         let records = history::serve(self.replica.clone(), caller.grant.clone(), request.into_inner()).await?;
-        Ok(Response::new(caller.escort(records)))
+        Ok(self.reply(caller.escort(records)))
     }
 
     async fn keep_alive(&self, request: Request<proto::KeepAliveRequest>) -> Answer<proto::KeepAliveReply> {
@@ -223,12 +205,12 @@ impl Store for Service {
         if held && !report.is_empty() {
             self.replica.standings.lock().hear(cell, lease, report);
         }
-        Ok(Response::new(proto::KeepAliveReply { held }))
+        Ok(self.reply(proto::KeepAliveReply { held }))
     }
 
     async fn schedulers(&self, request: Request<proto::SchedulersRequest>) -> Answer<proto::SchedulersReply> {
         self.admit_to_leader(bearer(&request)?, Call::Schedulers).await?;
-        Ok(Response::new(self.replica.standings.lock().reply()))
+        Ok(self.reply(self.replica.standings.lock().reply()))
     }
 
     async fn logs(&self, request: Request<proto::LogRequest>) -> Answer<Self::LogsStream> {
@@ -236,14 +218,14 @@ impl Store for Service {
         let key = self.key_of(pod).await?;
         let caller = self.admit_to_leader(bearer(&request)?, Call::Logs(key.as_ref())).await?;
         let node = relay::node_with_logs(&self.replica.machine.read().cell, key.map(|_| pod))?;
-        Ok(Response::new(caller.escort(self.relay.ask(&node, request.into_inner())?)))
+        Ok(self.reply(caller.escort(self.relay.ask(&node, request.into_inner())?)))
     }
 
     async fn serve_logs(&self, request: Request<proto::ServeLogsRequest>) -> Answer<Self::ServeLogsStream> {
         let node = &request.get_ref().node;
         let caller = self.admit_to_leader(bearer(&request)?, Call::ServeLogs { node }).await?;
         let calls = caller.escort(self.relay.register(node.into()));
-        Ok(Response::new(self.while_it_holds(calls, |touch| touch.is_leader)))
+        Ok(self.reply(self.while_it_holds(calls, |touch| touch.is_leader)))
     }
 
     async fn answer_logs(&self, request: Request<Streaming<proto::LogChunk>>) -> Answer<proto::AnswerLogsReply> {
@@ -253,27 +235,27 @@ impl Store for Service {
             ended = self.relay.forward(&grant, request.into_inner()) => ended?,
             status = caller.dismissed() => return Err(status),
         }
-        Ok(Response::new(proto::AnswerLogsReply {}))
+        Ok(self.reply(proto::AnswerLogsReply {}))
     }
 
     async fn list_members(&self, request: Request<proto::ListMembersRequest>) -> Answer<proto::Members> {
         self.admit_rescuer(bearer(&request)?).await?;
-        Ok(Response::new(proto::Members { members: self.members().await }))
+        Ok(self.reply(proto::Members { members: self.members().await }))
     }
 
     async fn add_member(&self, request: Request<proto::AddMemberRequest>) -> Answer<proto::AddMemberReply> {
         self.admit_to_leader(bearer(&request)?, Call::Operate).await?;
-        Service::add_member(self, request.into_inner().address).await.map(Response::new)
+        Service::add_member(self, request.into_inner().address).await.map(|answer| self.reply(answer))
     }
 
     async fn remove_member(&self, request: Request<proto::RemoveMemberRequest>) -> Answer<proto::RemoveMemberReply> {
         self.admit_to_leader(bearer(&request)?, Call::Operate).await?;
-        Service::remove_member(self, request.get_ref().id).await.map(|()| Response::new(proto::RemoveMemberReply {}))
+        Service::remove_member(self, request.get_ref().id).await.map(|()| self.reply(proto::RemoveMemberReply {}))
     }
 
     async fn verify(&self, request: Request<proto::VerifyRequest>) -> Answer<proto::Members> {
         self.admit_to_leader(bearer(&request)?, Call::Operate).await?;
-        Service::verify(self).await.map(|members| Response::new(proto::Members { members }))
+        Service::verify(self).await.map(|members| self.reply(proto::Members { members }))
     }
 
     async fn issue_credential(
@@ -281,7 +263,7 @@ impl Store for Service {
         request: Request<proto::IssueCredentialRequest>,
     ) -> Answer<proto::IssuedCredential> {
         let caller = self.admit_to_leader(bearer(&request)?, Call::Operate).await?;
-        self.issue(caller.grant.author(), request.into_inner()).await.map(Response::new)
+        self.issue(caller.grant.author(), request.into_inner()).await.map(|answer| self.reply(answer))
     }
 
     async fn renew_credential(
@@ -289,7 +271,16 @@ impl Store for Service {
         request: Request<proto::RenewCredentialRequest>,
     ) -> Answer<proto::IssuedCredential> {
         let caller = self.admit_to_leader(bearer(&request)?, Call::Operate).await?;
-        self.renew(caller.grant.author(), request.into_inner()).await.map(Response::new)
+        self.renew(caller.grant.author(), request.into_inner()).await.map(|answer| self.reply(answer))
+    }
+
+    async fn revoke_credential(
+        &self,
+        request: Request<proto::RevokeCredentialRequest>,
+    ) -> Answer<proto::RevokeCredentialReply> {
+        let caller = self.admit_to_leader(bearer(&request)?, Call::Operate).await?;
+        self.revoke(caller.grant.author(), request.into_inner()).await?;
+        Ok(self.reply(proto::RevokeCredentialReply {}))
     }
 
     async fn backup(&self, request: Request<proto::BackupRequest>) -> Answer<Self::BackupStream> {
@@ -303,6 +294,6 @@ impl Store for Service {
         let (_, pieces) = export(&self.replica, files, u64::MAX).await.map_err(|error| unreadable(&error))?;
         let pieces = ReceiverStream::new(pieces)
             .map(move |piece| piece.map(|data| proto::BackupPiece { data }).map_err(|it| unreadable(&it)));
-        Ok(Response::new(caller.escort(pieces.boxed())))
+        Ok(self.reply(caller.escort(pieces.boxed())))
     }
 }

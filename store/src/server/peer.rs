@@ -16,6 +16,8 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::{Answer as Reply, Answers, Service};
 use crate::archive;
+use crate::consensus::Consensus;
+use crate::credentials::Badge;
 use crate::format::peer::{Answer, Append, Appended, Heading, Question};
 use crate::format::{pack_log_id, pack_vote, unpack_log_id, unpack_membership, unpack_vote};
 use crate::peers::{open, seal};
@@ -40,7 +42,6 @@ impl Service {
         let raft = &self.consensus.raft;
         Ok(match question {
             Question::Vote(candidacy) => ballot(raft.vote(candidacy.unpack()).await.map_err(stopping)?),
-            Question::PreVote(candidacy) if self.consensus.has_removed(candidacy.vote.leader) => Answer::NoMember,
             Question::PreVote(candidacy) => ballot(raft.pre_vote(candidacy.unpack()).await.map_err(stopping)?),
             Question::HandOver { vote, to, last } => {
                 let request = TransferLeaderRequest::new(unpack_vote(vote), to, last.map(unpack_log_id));
@@ -77,6 +78,27 @@ impl Service {
     }
 }
 
+/// Every call has one, but in the simulation, which has no TLS.
+fn badge<T>(request: &Request<T>) -> Option<Badge> {
+    request.extensions().get().copied()
+}
+
+/// The caller's id, which must be the one in its certificate.
+fn identify(consensus: &Consensus, badge: Option<Badge>, first: &Envelope) -> Result<u64, Status> {
+    let introduction = first.introduction.as_ref();
+    if badge.zip(introduction).is_some_and(|(badge, said)| (badge.member, badge.epoch) != (said.from, said.epoch)) {
+        return Err(Status::permission_denied("the certificate is another member's"));
+    }
+    consensus.peers.recognise(introduction)
+}
+
+fn check_is_member(consensus: &Consensus, badge: Option<Badge>) -> Result<(), Status> {
+    match badge.filter(|badge| consensus.has_removed(*badge)) {
+        Some(Badge { member, .. }) => Err(Status::permission_denied(format!("member {member} has been removed"))),
+        None => Ok(()),
+    }
+}
+
 async fn first_of(envelopes: &mut Streaming<Envelope>) -> Result<Envelope, Status> {
     envelopes.message().await?.ok_or_else(|| Status::invalid_argument("the call is empty"))
 }
@@ -86,12 +108,16 @@ impl Peer for PeerService {
     type AppendStream = Answers<Envelope>;
 
     async fn append(&self, request: Request<Streaming<Envelope>>) -> Reply<Self::AppendStream> {
-        let (consensus, mut envelopes) = (self.0.consensus.clone(), request.into_inner());
+        let (consensus, badge, mut envelopes) = (self.0.consensus.clone(), badge(&request), request.into_inner());
         // Answering only after the first envelope would cost each call a round trip, so the check is inside the stream.
         let serve = async move {
             let Some(first) = envelopes.message().await? else { return Ok(stream::empty().boxed()) };
-            let leader = consensus.peers.recognise(first.introduction.as_ref())?;
-            let unpack = |envelope: Result<Envelope, Status>| open::<Append>(&envelope.ok()?).ok()?.unpack().ok();
+            let leader = identify(&consensus, badge, &first)?;
+            check_is_member(&consensus, badge)?;
+            let judge = consensus.clone();
+            let unpack = move |envelope: Result<Envelope, Status>| {
+                open::<Append>(&check_is_member(&judge, badge).and(envelope).ok()?).ok()?.unpack().ok()
+            };
             let requests =
                 stream::iter([Ok(first)]).chain(envelopes).scan((), move |(), it| std::future::ready(unpack(it)));
             let mut introduction = Some(consensus.peers.introduction(leader));
@@ -108,16 +134,21 @@ impl Peer for PeerService {
     }
 
     async fn ask(&self, request: Request<Envelope>) -> Reply<Envelope> {
-        let peers = &self.0.consensus.peers;
-        let asker = peers.recognise(request.get_ref().introduction.as_ref())?;
-        let answer = self.0.answer(open(request.get_ref())?).await?;
-        Ok(Response::new(seal(Some(peers.introduction(asker)), &answer)))
+        let (consensus, badge) = (&self.0.consensus, badge(&request));
+        let (asker, question) = (identify(consensus, badge, request.get_ref())?, open(request.get_ref())?);
+        let answer = match check_is_member(consensus, badge) {
+            Ok(()) => self.0.answer(question).await?,
+            Err(_) if matches!(question, Question::PreVote(_)) => Answer::NoMember,
+            Err(removed) => return Err(removed),
+        };
+        Ok(Response::new(seal(Some(consensus.peers.introduction(asker)), &answer)))
     }
 
     async fn install(&self, request: Request<Streaming<Envelope>>) -> Reply<Envelope> {
-        let (consensus, mut envelopes) = (&self.0.consensus, request.into_inner());
+        let (consensus, badge, mut envelopes) = (&self.0.consensus, badge(&request), request.into_inner());
         let first = first_of(&mut envelopes).await?;
-        let leader = consensus.peers.recognise(first.introduction.as_ref())?;
+        let leader = identify(consensus, badge, &first)?;
+        check_is_member(consensus, badge)?;
         let Heading { vote, applied, membership: (since, membership) } = open(&first)?;
         let membership = unpack_membership(membership).map_err(|error| Status::invalid_argument(error.to_string()))?;
         let last_membership = StoredMembership::new(since.map(unpack_log_id), membership);

@@ -17,6 +17,7 @@ use super::network::{Network, Process, Server, address};
 use crate::consensus::Consensus;
 use crate::credentials::Bearer;
 use crate::folder::{Contents, Folder};
+use crate::member_certificate::MemberCertificate;
 use crate::peers::Peers;
 use crate::proposer::Proposer;
 use crate::replica::Replica;
@@ -109,7 +110,7 @@ impl Cluster {
         let acknowledges_early = self.flaw == Some(Flaw::AcknowledgesBeforeTheSync);
         let (disk, log) = Disk::under(log, path, &process, self.dice.fork(), acknowledges_early);
         let replica = Replica::load(database, identity.epoch).map_err(|error| folder.damaged(error))?;
-        let tls = credentials.peer_tls();
+        let tls = MemberCertificate::new(&credentials, &identity, StoreOptions::new(path, None).certificate_validity)?;
         let peers =
             Arc::new(Peers::new(member, identity.id.clone(), identity.epoch, tls, folder.clone(), incarnations));
         let mut config = raft::config();

@@ -15,9 +15,9 @@ use tonic::transport::{Channel, Identity};
 use tonic::{Code, Status};
 
 use crate::fixture::{Cell, create, everything, soon, until};
-use crate::holders::{A_DAY, Holder, PASSWORD, channel, object, secret};
+use crate::holders::{A_DAY, Holder, PASSWORD, channel, member_identity, object, secret};
 
-/// Each has a letter in the tables. `root` is a user with `--allow-host`.
+/// Each has a letter in the tables. `root` is a user, and `jobs` a controller, with `--allow-host`.
 const HOLDERS: [(char, &str, Role); 7] = [
     ('A', "boss", Role::Admin),
     ('V', "eye", Role::Viewer),
@@ -57,6 +57,7 @@ async fn attempt(channel: Channel, ask: &Ask) -> Result<(), Status> {
         Ask::Call("Backup, stale") => drop(rpc.backup(proto::BackupRequest { may_be_stale: true }).await?),
         Ask::Call("IssueCredential") => drop(rpc.issue_credential(proto::IssueCredentialRequest::default()).await?),
         Ask::Call("RenewCredential") => drop(rpc.renew_credential(proto::RenewCredentialRequest::default()).await?),
+        Ask::Call("RevokeCredential") => drop(rpc.revoke_credential(proto::RevokeCredentialRequest::default()).await?),
         Ask::Call("Append") => drop(peer.append(empty()).await?),
         Ask::Call("Ask") => drop(peer.ask(omega_wire::peer::Envelope::default()).await?),
         Ask::Call("Install") => drop(peer.install(empty()).await?),
@@ -143,6 +144,8 @@ fn table(objects: &[Object], gone: Uid) -> Vec<(&'static str, &'static str, Ask)
         draft.owner = Some(Owner::new(owner, "Job", "chore"));
         create(draft)
     };
+    let mut orphan = node("n1 cpu=1");
+    orphan.owner = Some(Owner::new(gone, "Job", "gone"));
     let call = |name, allowed| (name, allowed, Ask::Call(name));
     vec![
         call("Hello", "AVUHSCN"),
@@ -158,6 +161,7 @@ fn table(objects: &[Object], gone: Uid) -> Vec<(&'static str, &'static str, Ask)
         call("Backup, stale", "A"),
         call("IssueCredential", "A"),
         call("RenewCredential", "A"),
+        call("RevokeCredential", "A"),
         call("Append", "M"),
         call("Ask", "M"),
         call("Install", "M"),
@@ -210,12 +214,13 @@ fn table(objects: &[Object], gone: Uid) -> Vec<(&'static str, &'static str, Ask)
             edit("node/n1", |it| it.labels = it.labels.with("node-restriction.kubernetes.io/a", "b")),
         ),
         ("change its node's spec", "AC", edit("node/n1", |it| it.body = json!({"spec": {"taints": []}}).into())),
+        ("give its node an owner that is gone", "AC", create(orphan)),
         ("update its node blindly", "AC", Ask::Write(new().update(n1, find("node/n1").into()))),
         ("delete a pod", "AUHC", Ask::Write(new().delete(here))),
         ("delete in another namespace", "AC", Ask::Write(new().force_delete(there))),
         ("delete its node", "AC", Ask::Write(new().delete(n1))),
         ("delete its node's lease", "ACN", Ask::Write(new().delete(node_lease))),
-        ("delete a credential", "A", Ask::Write(new().delete(credential))),
+        ("delete a credential", "", Ask::Write(new().delete(credential))),
         ("delete what is gone", "AUHSCN", Ask::Write(new().delete(gone))),
         ("delete what is yet to come", "A", Ask::Write(new().delete(Uid(9999)))),
         ("set a pod's status", "ACN", Ask::Write(new().set_status(here, status()))),
@@ -246,15 +251,12 @@ async fn each_role_and_each_certificate_is_let_in_exactly_where_it_should_be() {
     }
     let revoked = Holder::issued(&admin, "revoked", Role::Admin, A_DAY).await;
     let gone = admin.get(&Key::new("Credential", "", "revoked")).await.unwrap().unwrap().uid();
-    admin.commit_group(Group::new().delete(gone)).await.unwrap();
+    admin.revoke_credential("revoked", false, false).await.unwrap();
     // The name alone must not bring the old certificate back.
     Holder::issued(&admin, "revoked", Role::Admin, A_DAY).await;
-    let keys: Value =
-        serde_json::from_slice(&std::fs::read(cell.options.folder.join("credentials.json")).unwrap()).unwrap();
-    let [certificate, key] = ["certificate", "key"].map(|part| keys["server"][part].as_str().unwrap());
     let foreign = other_cell.credentials();
     callers.extend([
-        ('M', channel(address, &own.authority, Some(Identity::from_pem(certificate, key)))),
+        ('M', channel(address, &own.authority, Some(member_identity(&cell.options.folder)))),
         ('0', channel(address, &own.authority, None)),
         ('f', channel(address, &own.authority, Some(Identity::from_pem(foreign.certificate, foreign.key)))),
         ('r', revoked.channel(address)),
@@ -327,4 +329,22 @@ async fn lists_watches_and_the_journal_show_a_role_the_same_part_of_the_cell() {
         assert_eq!(&names(&keys).replace(" secret/bank/used-once", ""), expected, "the journal of {name}");
     }
     assert!(admin.list(Query::kind("Secret")).await.unwrap().0[0].body().json().contains(PASSWORD));
+}
+
+#[tokio::test]
+async fn a_controller_has_host_access_only_if_it_is_allowed_it() {
+    let cell = Cell::start().await;
+    let admin = cell.client().await;
+    let (controller, chore) = (
+        Holder::issued(&admin, "mine", Role::Controller, A_DAY).await.client().await,
+        create(&admin, host_job("chore")).await,
+    );
+    let plain = create(&controller, pod("shop", "plain", None, json!([]))).await;
+    for group in [
+        Group::new().create(host_job("other")),
+        Group::new().update(plain, pod("shop", "plain", None, json!([{"hostPath": {"path": "/"}}]))),
+        Group::new().set_status(chore, json!({})),
+    ] {
+        assert!(controller.commit_group(group).await.unwrap_err().to_string().contains("--allow-host"));
+    }
 }

@@ -81,3 +81,29 @@ async fn a_cell_that_lost_its_majority_is_rebuilt_from_its_last_member() {
     client.remove_member(id).await.unwrap();
     assert_eq!(everything(&client).await.0.len(), 5);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_that_has_seen_the_restored_cell_never_goes_back_to_the_old_members() {
+    let mut cluster = Cluster::of(1).started().await;
+    let old = cluster.client().await;
+    write_notes(&old, "kept", 1).await;
+    restore(&back_up(&old, false, &cluster.folder).await, &cluster.data(2)).unwrap();
+    write_notes(&old, "lost", 2).await;
+    let address = cluster.new_address();
+    let mut options = cluster.options(2);
+    options.listen = address.parse().ok();
+    cluster.addresses.insert(2, address);
+    let restored = omega_store::Store::start(options.clone()).await.unwrap();
+    let client = cluster.client_of(&[2, 1]).await;
+    let mut mirror = client.mirror().await.unwrap();
+
+    restored.stop().await.unwrap();
+    let error = client.list(Default::default()).await.unwrap_err().to_string();
+    assert!(error.contains(&format!("{}: it is a member from before a restore", cluster.addresses[&1])), "{error}");
+    let write = client.submit(omega_client::Transaction::from(Group::new().create(note("new", "")))).await;
+
+    let _restored = omega_store::Store::start(options).await.unwrap();
+    soon(mirror.reach(write.await.unwrap().revision)).await.unwrap();
+    assert_eq!((shown_by(&mirror).0.len(), everything(&old).await.0.len()), (2, 3));
+    assert_eq!(shown_by(&mirror), everything(&client).await);
+}

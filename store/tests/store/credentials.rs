@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use omega_client::{Client, Error, Group, Key, Role, now};
+use omega_client::{Error, Group, Role, now};
 use omega_wire::proto;
 use omega_wire::proto::store_client::StoreClient;
 use tonic::Code;
@@ -13,11 +13,6 @@ use crate::holders::{A_DAY, Holder, secret};
 
 /// Long enough to connect in on a busy machine.
 const BRIEFLY: Duration = Duration::from_secs(4);
-
-async fn revoke(admin: &Client, name: &str) {
-    let credential = admin.get(&Key::new("Credential", "", name)).await.unwrap().unwrap();
-    admin.commit_group(Group::new().delete(credential.uid())).await.unwrap();
-}
 
 #[tokio::test]
 async fn revoking_ends_open_streams_on_every_member_and_outlasts_a_restart() {
@@ -34,7 +29,7 @@ async fn revoking_ends_open_streams_on_every_member_and_outlasts_a_restart() {
         watches.push(watch.unwrap().into_inner());
     }
 
-    revoke(&admin, "ann").await;
+    admin.revoke_credential("ann", false, false).await.unwrap();
     let after = admin.commit(Group::new().create(secret("shop", "after")).into()).await.unwrap().revision;
     let write = client.commit_group(Group::new().create(secret("shop", "late"))).await;
     assert!(matches!(&write, Err(Error::Rejected(why)) if why.contains("revoked")), "{write:?}");

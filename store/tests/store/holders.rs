@@ -1,9 +1,10 @@
 //! Holders of credentials, for the tests of access.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use omega_client::{Client, Config, Draft, Key, Role};
+use rcgen::{CertificateParams, DnType, Issuer, KeyPair};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
@@ -24,10 +25,11 @@ impl Holder {
         holder
     }
 
-    /// A user has the namespace `shop`, and the one named `root` may reach into hosts.
+    /// A user has the namespace `shop`, and those named `root` and `jobs` may reach into hosts.
     pub async fn issued(admin: &Client, name: &str, role: Role, validity: Duration) -> Holder {
         let namespaces = Vec::from_iter((role == Role::User).then(|| "shop".to_owned()));
-        Holder::of(&admin.issue_credential(name, role, &namespaces, &[], name == "root", validity).await.unwrap().0)
+        let allow_host = matches!(name, "root" | "jobs");
+        Holder::of(&admin.issue_credential(name, role, &namespaces, &[], allow_host, validity).await.unwrap().0)
     }
 
     fn path(&self) -> PathBuf {
@@ -52,6 +54,19 @@ pub fn channel(address: &str, authority: &str, identity: Option<Identity>) -> Ch
     let tls =
         identity.into_iter().fold(tls.ca_certificate(Certificate::from_pem(authority)), ClientTlsConfig::identity);
     Endpoint::from_shared(format!("https://{address}")).unwrap().tls_config(tls).unwrap().connect_lazy()
+}
+
+/// A certificate like the one that the member with this folder keeps in memory.
+pub fn member_identity(folder: &Path) -> Identity {
+    let [cell, keys] = ["cell.json", "credentials.json"]
+        .map(|name| serde_json::from_slice::<Value>(&std::fs::read(folder.join(name)).unwrap()).unwrap());
+    let (mut authority, mut own) = (CertificateParams::default(), CertificateParams::default());
+    authority.distinguished_name.push(DnType::CommonName, format!("Omega cell {}", cell["id"].as_str().unwrap()));
+    let authority = Issuer::new(authority, KeyPair::from_pem(keys["authority"]["key"].as_str().unwrap()).unwrap());
+    own.distinguished_name.push(DnType::CommonName, format!("{}/{}/{}", cell["member"], cell["epoch"], cell["joined"]));
+    own.distinguished_name.push(DnType::OrganizationalUnitName, "store");
+    let key = KeyPair::generate().unwrap();
+    Identity::from_pem(own.signed_by(&key, &authority).unwrap().pem(), key.serialize_pem())
 }
 
 pub fn object(kind: &str, namespace: &str, name: &str, body: Value) -> Draft {

@@ -1,7 +1,9 @@
 //! A real store in this process, driven through the client library and through plain gRPC.
 
 mod access;
+mod admins;
 mod backups;
+mod certificates;
 mod cluster;
 mod credentials;
 mod elections;
