@@ -45,9 +45,9 @@ pub enum Error {
     #[error("cannot reach the store at {address}: {cause}")]
     #[non_exhaustive]
     Unreachable {
-        /// Where it was expected: every address that was tried.
+        /// Where it was expected.
         address: String,
-        /// What happened instead, and what to try.
+        /// What happened instead, at each address if they differ, and what to try.
         cause: String,
     },
     /// A transaction was sent and its verdicts are lost. It may or may not have been committed.
@@ -105,9 +105,14 @@ impl Error {
     /// From what happened at each address.
     pub(crate) fn unreachable<'a>(failures: impl IntoIterator<Item = (&'a str, &'a Status)>) -> Error {
         let (addresses, found): (Vec<_>, Vec<_>) = failures.into_iter().map(|(at, it)| (at, diagnose(it))).unzip();
-        let mut parts = match &found[..] {
-            [(cause, _), others @ ..] if others.iter().all(|(other, _)| other == cause) => vec![cause.clone()],
-            _ => addresses.iter().zip(&found).map(|(address, (cause, _))| format!("{address}: {cause}")).collect(),
+        let (address, mut parts) = match &found[..] {
+            [(cause, _), others @ ..] if others.iter().all(|(other, _)| other == cause) => {
+                (addresses.join(", "), vec![cause.clone()])
+            }
+            _ => {
+                let each = addresses.iter().zip(&found).map(|(address, (cause, _))| format!("{address} ({cause})"));
+                ("any of its addresses".into(), vec![Vec::from_iter(each).join(", ")])
+            }
         };
         let remedy = match found.iter().find_map(|(_, remedy)| *remedy) {
             None if found.iter().any(|(cause, _)| cause == NOTHING_LISTENS) => Some(match found.len() {
@@ -117,7 +122,7 @@ impl Error {
             remedy => remedy,
         };
         parts.extend(remedy.map(String::from));
-        Error::Unreachable { address: addresses.join(", "), cause: parts.join("; ") }
+        Error::Unreachable { address, cause: parts.join("; ") }
     }
 
     /// Whether the same request could succeed later.
@@ -158,7 +163,7 @@ mod tests {
             (vec![("a", &down), ("b", &down)], "at a, b: nothing listens there; start the members that are down"),
             (
                 vec![("a", &alone), ("b", &down)],
-                "a: it knows of no leader; b: nothing listens there; start the members",
+                "a (it knows of no leader), b (nothing listens there); start the members",
             ),
         ] {
             let error = Error::unreachable(failures).to_string();

@@ -99,7 +99,7 @@ async fn a_client_that_has_seen_the_restored_cell_never_goes_back_to_the_old_mem
 
     restored.stop().await.unwrap();
     let error = client.list(Default::default()).await.unwrap_err().to_string();
-    assert!(error.contains(&format!("{}: it is a member from before a restore", cluster.addresses[&1])), "{error}");
+    assert!(error.contains(&format!("{} (it is a member from before a restore", cluster.addresses[&1])), "{error}");
     let write = client.submit(omega_client::Transaction::from(Group::new().create(note("new", "")))).await;
 
     let _restored = omega_store::Store::start(options).await.unwrap();
