@@ -1,8 +1,8 @@
 //! What a transaction did. Mirrors follow these changes, plans undo them, and the journal keeps them.
 
 use crate::{
-    Committed, Created, Key, Labels, Marks, Object, Operation, Placed, Placement, Refusal, Revision, Round, Spec,
-    Stamp, Status, Uid, Verdict,
+    Committed, Created, Key, Labels, Marks, Name, Object, Operation, Placed, Placement, Refusal, Revision, Role, Round,
+    Spec, Stamp, Status, Uid, Verdict, kind,
 };
 
 /// One write to one object. The rules have already been applied.
@@ -37,6 +37,20 @@ pub struct Effect {
     pub undo: Change,
     /// What the scheduler attached to a placement. Only the journal keeps it.
     pub scores: Option<Labels>,
+    /// The node that a pod was on or held room on, where neither change tells.
+    pub whereabouts: Option<Name>,
+}
+
+impl Effect {
+    /// The node that its pod went to, was on or held room on.
+    pub fn node(&self) -> Option<&Name> {
+        let placement = match (&self.change, &self.undo) {
+            (Change::Placement(_, placement), _) => placement.as_ref(),
+            (_, Change::Create(removed)) => removed.placement(),
+            _ => None,
+        };
+        placement.map(|placement| &placement.node_name).or(self.whereabouts.as_ref())
+    }
 }
 
 /// An operation of a refused group, with the name that its subject had.
@@ -105,5 +119,11 @@ pub struct Record {
 impl Record {
     pub fn effects(&self) -> impl Iterator<Item = &Effect> {
         self.outcomes.iter().flat_map(Outcome::effects)
+    }
+
+    /// If its author is a scheduler, the groups in which that did more than keep its lease.
+    pub fn decisions(&self) -> impl Iterator<Item = &Outcome> {
+        let groups = if self.stamp.author().role == Role::Scheduler { &self.outcomes[..] } else { &[] };
+        groups.iter().filter(|outcome| outcome.keys().next().is_some_and(|key| key.kind != kind::LEASE))
     }
 }

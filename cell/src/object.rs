@@ -170,7 +170,8 @@ impl Object {
     }
 
     /// Copies the object first if a reader still holds it.
-    pub(crate) fn parts_mut(&mut self) -> &mut ObjectParts {
+    #[doc(hidden)]
+    pub fn parts_mut(&mut self) -> &mut ObjectParts {
         Arc::make_mut(&mut self.0)
     }
 

@@ -36,6 +36,11 @@ impl CellState {
         uids.into_iter().filter_map(|uid| self.object(uid)).collect()
     }
 
+    #[doc(hidden)]
+    pub fn unordered(&self, kind: &str) -> impl Iterator<Item = &Object> {
+        self.names.get(kind).into_iter().flat_map(HashMap::values).filter_map(|uid| self.object(*uid))
+    }
+
     /// Every object, oldest first.
     pub fn objects(&self) -> Vec<&Object> {
         let mut objects: Vec<(Uid, &Object)> = self.entries.iter().map(|(uid, entry)| (*uid, &entry.object)).collect();

@@ -41,7 +41,7 @@ pub struct Tally {
 impl Tally {
     /// Refusals for each commit, as the Omega paper defines it. It can exceed 1.
     pub fn conflict_fraction(&self) -> f64 {
-        self.conflicts as f64 / self.commits.max(1) as f64
+        crate::stats::conflict_fraction(self.commits, self.conflicts)
     }
 
     /// Counts groups, given as their refusal or `None`.

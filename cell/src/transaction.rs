@@ -76,12 +76,22 @@ pub struct Round {
     pub time: Timestamp,
     /// How long the scheduler took.
     pub duration: Duration,
+    #[doc(hidden)]
+    pub waits: Waits,
+}
+
+/// How long the pods that a round was the first to try had been waiting when it began.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Waits {
+    pub pods: u64,
+    pub total_millis: u64,
+    pub longest_millis: u64,
 }
 
 impl Round {
     #[doc(hidden)]
     pub fn new(seed: u64, time: Timestamp, duration: Duration) -> Round {
-        Round { seed, time, duration }
+        Round { seed, time, duration, waits: Waits::default() }
     }
 }
 

@@ -16,6 +16,14 @@ macro_rules! words {
                 }
             }
 
+            /// The one with this word, or a message that lists the words.
+            pub fn parse(word: &str) -> Result<$name, String> {
+                let known = [$($name::$variant,)*].into_iter().filter(|it| *it != $name::Unknown);
+                known.clone().find(|it| it.as_str() == word).ok_or_else(|| {
+                    format!("{word:?} is none of {}", known.map($name::as_str).collect::<Vec<_>>().join(", "))
+                })
+            }
+
             /// The one with this word.
             pub fn named(word: &str) -> $name {
                 match word {

@@ -72,16 +72,24 @@ impl Writer<'_> {
     }
 
     fn write(&mut self, mut change: Change) {
-        let key = match &change {
-            Change::Create(object) => object.key().clone(),
-            other => self.cell.object(other.uid()).expect("the operation found its object").key().clone(),
+        let object = match &change {
+            Change::Create(object) => object,
+            other => self.cell.object(other.uid()).expect("the operation found its object"),
         };
+        let held = |node: Option<Uid>| Some(self.cell.node(node?)?.name().clone());
+        let whereabouts = match (&change, object.placement()) {
+            (Change::Create(_) | Change::Remove(_) | Change::Placement(..), _) => None,
+            (_, Some(placement)) => Some(placement.node_name.clone()),
+            (Change::Marks(_, marks), None) => held(marks.hold.as_ref().and_then(|it| it.node).or(object.held_node())),
+            (_, None) => None,
+        };
+        let key = object.key().clone();
         let undo = self.cell.change(change.clone()).expect("the operation checked its change");
         if let Change::Create(object) = &mut change {
             // The cell's copy shares its template with its class. Keeping ours would keep a second one alive.
             *object = self.cell.object(object.uid()).expect("just created").clone();
         }
-        self.effects.push(Effect { key, change, undo, scores: None });
+        self.effects.push(Effect { key, change, undo, scores: None, whereabouts });
     }
 
     fn spec_of(&self, draft: &Draft) -> Spec {

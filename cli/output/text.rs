@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+pub use omega_client::words::{counted, devices, plural};
 use omega_client::{FALLBACK_SCORE, Key, Resources, Stamp, format_quantity, format_time};
 use serde_json::Value;
 
@@ -42,20 +43,6 @@ pub fn kind_and_name(key: &Key) -> String {
     format!("{}/{}", key.kind.to_lowercase(), key.name)
 }
 
-/// The plural of a lower-case noun, by the rules that Kubernetes uses for kinds.
-pub fn plural(noun: &str) -> String {
-    match noun.strip_suffix('y') {
-        Some(stem) if !stem.ends_with(['a', 'e', 'o', 'u']) => format!("{stem}ies"),
-        _ if ["s", "x", "ch", "sh"].iter().any(|end| noun.ends_with(end)) => format!("{noun}es"),
-        _ => format!("{noun}s"),
-    }
-}
-
-/// `1 pod`, `2 pods`.
-pub fn counted(count: usize, noun: &str) -> String {
-    if count == 1 { format!("1 {noun}") } else { format!("{count} {}", plural(noun)) }
-}
-
 /// A length of time in its largest one or two units: `45s`, `3m20s`, `5h`, `12d`.
 pub fn age(duration: Duration) -> String {
     let seconds = duration.as_secs();
@@ -91,12 +78,6 @@ pub fn requests(requests: &Resources) -> String {
 /// `by batch at revision 7 (2026-01-02T03:04:05Z)`.
 pub fn written(stamp: &Stamp) -> String {
     format!("by {} at revision {} ({})", stamp.author(), stamp.revision(), format_time(stamp.time()))
-}
-
-/// `GPU 0`, `GPUs 0,1`, or nothing for none.
-pub fn devices(devices: &[u16]) -> Option<String> {
-    let numbers = devices.iter().map(u16::to_string).collect::<Vec<_>>().join(",");
-    (!devices.is_empty()).then(|| format!("GPU{} {numbers}", if devices.len() > 1 { "s" } else { "" }))
 }
 
 /// `load=0.25 replicas=1`, or nothing for none.

@@ -6,8 +6,6 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use omega_client::{Entry, JournalQuery, Timestamp, format_time, now};
 
-use super::nodes::NodeNames;
-use super::summary;
 use crate::connect;
 use crate::objects::Target;
 use crate::output::{self, Table};
@@ -75,7 +73,6 @@ impl List {
         let mut journal = client.journal(query).await?;
         let (mut listing, mut page) = (Listing { format: self.output, ..Listing::default() }, Vec::new());
         while let Some(entry) = journal.next().await? {
-            listing.nodes.learn(&client, &entry).await?;
             page.push(entry);
             if self.limit == 0 && page.len() == PAGE_ENTRIES && !output::stream(listing.text(page.drain(..)))? {
                 return Ok(());
@@ -102,7 +99,6 @@ struct Listing {
     format: Option<Format>,
     table: Table,
     count: usize,
-    nodes: NodeNames,
 }
 
 impl Listing {
@@ -111,10 +107,8 @@ impl Listing {
         for entry in entries {
             match self.format {
                 Some(Format::Json) => {
-                    let mut item = entry.to_json(false);
-                    item["summary"] = summary::line(&entry, &self.nodes).into();
                     json += if self.count == 0 { "{\"items\": [\n" } else { ",\n" };
-                    json += &output::escape_json(&item.to_string());
+                    json += &output::escape_json(&entry.to_json(false).to_string());
                 }
                 None => self.row(&entry),
             }
@@ -132,8 +126,8 @@ impl Listing {
             stamp.revision().to_string(),
             format_time(stamp.time()),
             stamp.author().to_string(),
-            summary::verdict(entry).into(),
-            summary::line(entry, &self.nodes),
+            entry.verdict().into(),
+            entry.summary(),
         ]);
     }
 

@@ -1,9 +1,7 @@
 //! The commands that read the journal.
 
 mod list;
-mod nodes;
 mod show;
-mod summary;
 
 use std::path::Path;
 

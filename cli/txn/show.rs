@@ -9,8 +9,6 @@ use omega_client::{
 };
 use serde_json::Value;
 
-use super::nodes::NodeNames;
-use super::summary;
 use crate::connect;
 use crate::output::text::{age, counted, scores, shortened};
 use crate::output::{self, Encoding, Sheet};
@@ -51,9 +49,7 @@ impl Show {
             Some(revision) => read(&client, revision).await.ok(),
             None => None,
         };
-        let mut nodes = NodeNames::default();
-        nodes.learn(&client, &entry).await?;
-        output::print(page(&entry, basis.as_ref(), &nodes, if self.all { &WHOLE } else { &BRIEF }))
+        output::print(page(&entry, basis.as_ref(), if self.all { &WHOLE } else { &BRIEF }))
     }
 }
 
@@ -63,16 +59,16 @@ async fn read(client: &Client, revision: Revision) -> Result<Entry> {
 }
 
 /// `basis` is the transaction that this one was planned on.
-fn page(entry: &Entry, basis: Option<&Entry>, nodes: &NodeNames, bounds: &Bounds) -> String {
+fn page(entry: &Entry, basis: Option<&Entry>, bounds: &Bounds) -> String {
     let (mut sheet, stamp, total) = (Sheet::default(), entry.stamp(), entry.groups().len());
-    let refused = summary::refused_groups(entry);
+    let refused = entry.groups().filter(|group| group.refusal().is_some()).count();
     sheet.fact("Revision", stamp.revision());
     sheet.fact("Author", format!("{} ({})", stamp.author(), stamp.author().role.as_str()));
     sheet.fact("Time", format_time(stamp.time()));
     sheet.facts("Planned on", staleness(entry, basis));
     sheet.facts("Round", entry.round().map(|round| format!("took {:.1?}, with seed {}", round.duration, round.seed)));
     sheet.fact("Groups", format!("{} committed, {refused} refused", total - refused));
-    sheet.fact("Summary", summary::line(entry, nodes));
+    sheet.fact("Summary", entry.summary());
 
     let mut groups: Vec<(usize, GroupEntry)> = (1..).zip(entry.groups()).collect();
     if total > bounds.groups {
@@ -81,7 +77,7 @@ fn page(entry: &Entry, basis: Option<&Entry>, nodes: &NodeNames, bounds: &Bounds
     for (number, group) in groups.into_iter().take(bounds.groups) {
         let verdict = if group.refusal().is_some() { "refused" } else { "committed" };
         sheet.line("");
-        sheet.section(&format!("Group {number}, {verdict}"), &group_lines(group, nodes, bounds));
+        sheet.section(&format!("Group {number}, {verdict}"), &group_lines(group, bounds));
     }
     if total > bounds.groups {
         sheet.line("");
@@ -105,9 +101,9 @@ fn staleness(entry: &Entry, basis: Option<&Entry>) -> Option<String> {
     Some(format!("revision {planned_on}, by then {missed} behind{}", age.unwrap_or_default()))
 }
 
-fn group_lines(group: GroupEntry, nodes: &NodeNames, bounds: &Bounds) -> String {
+fn group_lines(group: GroupEntry, bounds: &Bounds) -> String {
     let (mut sheet, steps) = (Sheet::default(), group.steps());
-    steps.iter().take(bounds.steps_per_group).for_each(|step| step_lines(&mut sheet, step, nodes, bounds));
+    steps.iter().take(bounds.steps_per_group).for_each(|step| step_lines(&mut sheet, step, bounds));
     match steps.len() {
         0 => sheet.line("no change"),
         count if count > bounds.steps_per_group => sheet.line(left_out(count - bounds.steps_per_group, "more step")),
@@ -119,12 +115,12 @@ fn group_lines(group: GroupEntry, nodes: &NodeNames, bounds: &Bounds) -> String 
     sheet.finish()
 }
 
-fn step_lines(sheet: &mut Sheet, step: &Step, nodes: &NodeNames, bounds: &Bounds) {
+fn step_lines(sheet: &mut Sheet, step: &Step, bounds: &Bounds) {
     let shown = |value: &Value| match value {
         Value::Null => "<none>".into(),
         value => shortened(&value.to_string(), bounds.value_chars),
     };
-    sheet.line(summary::step(step, nodes));
+    sheet.line(step.to_string());
     if let Some(scores) = scores(step.scores()) {
         sheet.line(format!("  scores: {scores}"));
     }

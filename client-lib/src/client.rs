@@ -105,7 +105,10 @@ impl Client {
 
     /// The chosen objects, oldest first, and the revision at which they were all read.
     pub async fn list(&self, query: Query) -> Result<(Vec<Object>, Revision)> {
-        let (mut frames, route) = self.link.call(rpc!(list, query.0)).await?;
+        let (mut frames, route) = match query.0.at {
+            None => self.link.call(rpc!(list, query.0)).await?,
+            Some(_) => self.link.call_within(crate::journal::HEAVY_CALL_TIMEOUT, rpc!(list, query.0)).await?,
+        };
         let (mut objects, mut revision) = (Vec::new(), Revision(0));
         while let Some(frame) = frames.message().await.map_err(|status| route.error(status))? {
             revision = Revision(frame.revision);

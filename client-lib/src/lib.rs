@@ -67,28 +67,32 @@ mod session;
 pub mod testing;
 mod view;
 pub mod why;
+#[doc(hidden)]
+pub mod words;
 
 pub use client::Client;
-pub use clock::{format_time, now};
+pub use clock::now;
 pub use config::{Config, default_data_folder};
 pub use controller::{Controller, Pass};
 pub use election::Leadership;
 pub use engine::Running;
 pub use error::{Error, Result};
-pub use journal::{Edit, Entry, GroupEntry, Journal, JournalQuery, Step};
+pub use journal::{Edit, Entry, GroupEntry, Journal, JournalQuery, JournalSpan, Step, Tail};
 pub use lease::Lease;
 pub use logs::{LogCall, LogCalls, LogOptions, LogStream, LogWriter};
 pub use members::StoreMember;
 pub use mirror::{Delta, Mirror};
 #[doc(inline)]
 pub use omega_cell::{
-    Author, Body, CellState, Children, Choice, Class, ClassId, Committed, Created, DEFAULT_SCHEDULER, Draft,
+    Activity, Author, Body, CellState, Children, Choice, Class, ClassId, Committed, Created, DEFAULT_SCHEDULER, Draft,
     FAKE_ANNOTATION, FAKE_DURATION_ANNOTATION, FALLBACK_SCORE, Fit, GANG_LABEL, Gang, GpuRequest, Group, Hold,
     HostPort, Invalid, Key, Labels, Misfit, Name, Node, Object, Owner, Phase, Placed, Placement, Pod, Preferences,
-    Priority, Refusal, Resources, Revision, Role, Round, Rule, Selector, Shortfall, Stage, Stamp, Stop, StopReason,
-    Taint, TaintEffect, Tally, Template, Timestamp, Transaction, Uid, Verdict, WHOLE_DEVICE, Winner, format_quantity,
-    is_gpu, is_namespaced, kind, limits, node_lease, parse_quantity,
+    Priority, Refusal, Resources, Revision, Role, Round, Rule, SchedulerStats, Selector, Shortfall, Stage, Stamp,
+    Stats, Stop, StopReason, Taint, TaintEffect, Tally, Template, Timestamp, Transaction, Uid, Verdict, WHOLE_DEVICE,
+    Winner, format_quantity, is_gpu, is_namespaced, kind, limits, node_lease, parse_quantity,
 };
+#[doc(inline)]
+pub use omega_wire::format_time;
 pub use program::{init_logging, stop_signal};
 pub use query::Query;
 pub use scheduler::{

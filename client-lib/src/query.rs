@@ -1,6 +1,6 @@
 //! Which objects to list.
 
-use omega_cell::Selector;
+use omega_cell::{Revision, Selector};
 use omega_wire::proto;
 
 /// A choice of objects. The default is all of them, and each method narrows it.
@@ -33,6 +33,12 @@ impl Query {
     /// Only those with this name.
     pub fn name(mut self, name: &str) -> Query {
         self.0.name = name.into();
+        self
+    }
+
+    /// As they were at this revision, deleted ones too. The values of Secrets are then hidden.
+    pub fn at(mut self, revision: Revision) -> Query {
+        self.0.at = Some(revision.0);
         self
     }
 

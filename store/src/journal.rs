@@ -1,5 +1,6 @@
 //! The journal's table: one entry for each revision, without gaps, from the oldest kept to the newest.
 
+use std::fmt;
 use std::io::{self, Result};
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -27,6 +28,32 @@ pub struct Retention {
 impl Default for Retention {
     fn default() -> Retention {
         Retention { age: Duration::from_secs(7 * 24 * 3600), bytes: 4 << 30 }
+    }
+}
+
+/// What a journal holds. While it is empty, `oldest` is past `newest`.
+#[derive(Clone, Copy, Default)]
+pub struct Span {
+    pub oldest: u64,
+    pub newest: u64,
+    pub oldest_time: Timestamp,
+    pub newest_time: Timestamp,
+    pub bytes: u64,
+}
+
+impl Span {
+    pub fn range(&self) -> RangeInclusive<u64> {
+        self.oldest..=self.newest
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [since, until] = [self.oldest_time, self.newest_time].map(omega_wire::format_time);
+        match self.range().is_empty() {
+            true => f.write_str("is empty"),
+            false => write!(f, "holds revisions {} to {}, from {since} to {until}", self.oldest, self.newest),
+        }
     }
 }
 
@@ -74,13 +101,18 @@ impl Table<'_> {
 
     /// Consecutive entries from one end of `range`. It is empty if the entry at that end is not there.
     pub fn page(&self, range: RangeInclusive<u64>, newest_first: bool) -> Result<Vec<Record>> {
+        if newest_first { self.read(range.rev()) } else { self.read(range) }
+    }
+
+    /// A page of these entries, as far as they are all there.
+    pub fn read(&self, revisions: impl IntoIterator<Item = u64>) -> Result<Vec<Record>> {
         let mut entries = self.database.raw_iterator_cf(self.family);
-        let (mut revisions, mut records, mut bytes) = (range, Vec::new(), 0);
-        while let Some(revision) = if newest_first { revisions.next_back() } else { revisions.next() } {
-            match (records.is_empty(), newest_first) {
-                (true, _) => entries.seek(key(Revision(revision))),
-                (false, true) => entries.prev(),
-                (false, false) => entries.next(),
+        let (mut records, mut bytes, mut last) = (Vec::new(), 0, None);
+        for revision in revisions {
+            match last.replace(revision) {
+                Some(last) if last + 1 == revision => entries.next(),
+                Some(last) if last == revision + 1 => entries.prev(),
+                _ => entries.seek(key(Revision(revision))),
             }
             let Some((_, entry)) = entries.item().filter(|(found, _)| *found == key(Revision(revision))) else { break };
             records.push(format::unpack_record(format::decode(split_entry(entry)?.1)?)?);
@@ -111,6 +143,32 @@ impl Table<'_> {
 
     pub fn first_since(&self, range: RangeInclusive<u64>, time: Timestamp) -> Result<u64> {
         self.first_where(range, |header| header.time >= time)
+    }
+
+    /// The entry with which `range` reaches `bytes`, once another follows it.
+    pub fn end_of_bytes(&self, range: RangeInclusive<u64>, bytes: u64) -> Result<Option<u64>> {
+        let (Some(first), Some(last)) = (self.header(*range.start())?, self.header(*range.end())?) else {
+            return Ok(None);
+        };
+        let is_past = |header: &Header| header.bytes_before >= first.bytes_before.saturating_add(bytes.max(1));
+        is_past(&last).then(|| Ok(self.first_where(range, is_past)? - 1)).transpose()
+    }
+
+    pub fn span(&self, newest: Revision) -> Result<Span> {
+        let mut entries = self.database.raw_iterator_cf(self.family);
+        let mut span = Span { oldest: newest.0 + 1, newest: newest.0, ..Span::default() };
+        entries.seek_for_prev(key(newest));
+        if let Some(entry) = entries.value() {
+            let last = split_entry(entry)?.0;
+            (span.newest_time, span.bytes) = (last.time, last.bytes_before + entry.len() as u64);
+            entries.seek_to_first();
+        }
+        if let Some((oldest, entry)) = entries.item() {
+            let first = split_entry(entry)?.0;
+            span.oldest = oldest.try_into().map(u64::from_be_bytes).map_err(corrupt)?;
+            (span.oldest_time, span.bytes) = (first.time, span.bytes - first.bytes_before);
+        }
+        entries.status().map(|()| span).map_err(io::Error::other)
     }
 
     /// Drops what is past the retention. This is the replica's own affair, and never enters the log.

@@ -42,6 +42,8 @@ pub struct StoreOptions {
     pub retention: Retention,
     /// How often the journal is cut back to that.
     pub trim_interval: Duration,
+    /// The journal is indexed this many bytes at a time. What is not indexed yet is read whole by each question.
+    pub index_segment_bytes: u64,
     /// While this member leads, nothing is created that would take all objects together past this many bytes.
     pub size_limit: u64,
     /// While this member leads, nothing is created if its disk has fewer bytes free. They are left for the log, for
@@ -59,6 +61,7 @@ impl StoreOptions {
             entries_between_flushes: 20_000,
             retention: Retention::default(),
             trim_interval: Duration::from_secs(30),
+            index_segment_bytes: 1 << 20,
             size_limit: 8 << 30,
             disk_reserve: 256 << 20,
         }
@@ -144,7 +147,7 @@ fn run(options: &StoreOptions, on_ready: oneshot::Sender<Serving>, stop: &Cancel
     let listener = runtime.block_on(listen(options.listen, folder.identity()?))?;
     let address = listener.local_addr().map_err(StoreError::failed)?;
     let Contents { identity, credentials, incarnations, log, database } = folder.open()?;
-    let replica = Replica::load(database, identity.epoch).map_err(|error| folder.damaged(error))?;
+    let replica = Replica::load(database, identity.epoch, options.retention).map_err(|error| folder.damaged(error))?;
 
     let served = runtime.block_on(async {
         let Identity { id, epoch, member, .. } = identity;

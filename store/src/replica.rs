@@ -3,18 +3,21 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
+use std::thread::available_parallelism;
 
 use foldhash::HashSet;
 use futures_util::future::{BoxFuture, FutureExt, Shared};
-use omega_cell::{Digest, Revision, Timestamp};
+use omega_cell::{Digest, Object, Revision, Timestamp};
 use openraft::EntryPayload;
 use parking_lot::{Mutex, RwLock};
 use tempfile::TempPath;
+use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
 use crate::Retention;
 use crate::command::Reply;
 use crate::database::{Applied, Database, View};
+use crate::history::Scope;
 use crate::hub::Hub;
 use crate::machine::Machine;
 use crate::proposer::now;
@@ -27,7 +30,10 @@ pub struct Replica {
     pub database: Database,
     pub hub: Hub,
     pub epoch: u64,
+    pub retention: Retention,
     pub standings: Mutex<Standings>,
+    pub journal_readers: Arc<Semaphore>,
+    pub rewinders: Semaphore,
     written: Mutex<(Applied, HashSet<Digest>)>,
     /// Held for writing while a snapshot replaces the database.
     whole: RwLock<()>,
@@ -39,10 +45,12 @@ type Hashing = Shared<BoxFuture<'static, Result<(Revision, blake3::Hash), String
 
 /// Enough for operators who verify at the same moment.
 const MAX_KEPT_HASHES: usize = 8;
+/// Each may hold a whole past cell in memory.
+const MAX_REWINDS: usize = 4;
 
 impl Replica {
     /// A member that has yet to get its first snapshot knows the `epoch` only from its folder.
-    pub fn load(database: Database, epoch: u64) -> io::Result<Arc<Replica>> {
+    pub fn load(database: Database, epoch: u64, retention: Retention) -> io::Result<Arc<Replica>> {
         let (machine, applied, templates) = database.load()?;
         let hub = Hub::new(machine.cell.revision());
         Ok(Arc::new(Replica {
@@ -50,7 +58,11 @@ impl Replica {
             database,
             hub,
             epoch,
+            retention,
             standings: Mutex::new(Standings::new(now())),
+            // Half of the cores are left for commits.
+            journal_readers: Arc::new(Semaphore::new(available_parallelism().map_or(1, |it| it.get().div_ceil(2)))),
+            rewinders: Semaphore::new(MAX_REWINDS),
             written: Mutex::new((applied, templates)),
             whole: RwLock::default(),
             hashes: Mutex::default(),
@@ -73,9 +85,26 @@ impl Replica {
         self.database.flush().map(|()| applied)
     }
 
-    pub fn trim_journal(&self, now: Timestamp, retention: Retention) -> io::Result<()> {
+    pub fn trim_journal(&self, now: Timestamp) -> io::Result<()> {
         let _whole = self.whole.read();
-        self.database.journal().trim(self.hub.revision(), now, retention)
+        self.database.journal().trim(self.hub.revision(), now, self.retention)?;
+        self.database.history().trim()
+    }
+
+    /// Does the next piece of work on the history, and says whether there was any.
+    pub fn extend_history(&self, segment_bytes: u64) -> io::Result<bool> {
+        let (_whole, history, newest) = (self.whole.read(), self.database.history(), self.hub.revision().0);
+        if history.is_copy_due(newest, segment_bytes)? {
+            let (revision, objects) = self.pick(&Scope::default());
+            history.add_copy(revision, objects)?;
+        }
+        history.add_segment(newest, segment_bytes)
+    }
+
+    /// The present revision, and at least the objects of `scope`.
+    pub fn pick(&self, scope: &Scope) -> (u64, Vec<Object>) {
+        let cell = &self.machine.read().cell;
+        (cell.revision().0, scope.pick(cell))
     }
 
     /// Replaces the state with a snapshot's. Watchers go on from the journal that came with it, or start again.

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use omega_cell::{CellState, Name, Outcome, Record, Revision, Role, Tally, Timestamp, Uid, kind};
+use omega_cell::{CellState, Name, Outcome, Record, Revision, Role, Tally, Timestamp, Uid};
 use omega_wire::proto;
 
 /// A further name replaces the one that has been silent longest.
@@ -34,8 +34,7 @@ impl Standings {
         }
         let (revision, tally) = self.tallies.entry(author.name.clone()).or_default();
         *revision = record.stamp.revision();
-        let is_decision = |outcome: &&Outcome| outcome.keys().next().is_some_and(|key| key.kind != kind::LEASE);
-        tally.count(record.outcomes.iter().filter(is_decision).map(Outcome::refusal));
+        tally.count(record.decisions().map(Outcome::refusal));
     }
 
     pub fn hear(&mut self, cell: &CellState, lease: Uid, json: String) {

@@ -27,6 +27,7 @@ pub async fn run(service: &Arc<Service>, log: &LogStore, options: &StoreOptions)
         never = settle_members(service) => never,
         error = shorten_log(service, log, options) => error,
         error = trim_journal(service, options) => error,
+        never = extend_history(service, options) => never,
     }
 }
 
@@ -117,10 +118,26 @@ async fn shorten_log(service: &Service, log: &LogStore, options: &StoreOptions) 
 async fn trim_journal(service: &Service, options: &StoreOptions) -> StoreError {
     loop {
         sleep(options.trim_interval).await;
-        let (replica, retention) = (service.replica.clone(), options.retention);
-        let trim = move || replica.trim_journal(now(), retention);
+        let replica = service.replica.clone();
+        let trim = move || replica.trim_journal(now());
         if let Err(error) = tokio::task::spawn_blocking(trim).await.unwrap_or_else(|panic| Err(panic.into())) {
             return StoreError::failed(error);
+        }
+    }
+}
+
+/// It never returns: without the history, questions are only slower.
+async fn extend_history(service: &Service, options: &StoreOptions) -> StoreError {
+    loop {
+        let (replica, segment_bytes) = (service.replica.clone(), options.index_segment_bytes);
+        let extend = move || replica.extend_history(segment_bytes);
+        match tokio::task::spawn_blocking(extend).await.unwrap_or_else(|panic| Err(panic.into())) {
+            Ok(true) => {}
+            Ok(false) => sleep(SWEEP_INTERVAL.min(options.trim_interval)).await,
+            Err(error) => {
+                tracing::warn!("cannot index the journal: {error}");
+                sleep(options.trim_interval).await;
+            }
         }
     }
 }

@@ -93,8 +93,14 @@ fn devices(devices: Vec<u32>) -> Decoded<Vec<u16>> {
     devices.into_iter().map(|device| device.try_into().map_err(|_| Malformed::Device(device))).collect()
 }
 
-fn round(round: proto::Round) -> Round {
-    Round::new(round.seed, Timestamp(round.time), Duration::from_micros(round.duration_us))
+fn round(message: proto::Round) -> Round {
+    let mut round = Round::new(message.seed, Timestamp(message.time), Duration::from_micros(message.duration_us));
+    round.waits = omega_cell::Waits {
+        pods: message.first_tries,
+        total_millis: message.waited_ms,
+        longest_millis: message.longest_wait_ms,
+    };
+    round
 }
 
 fn refusal(refusal: proto::Refusal) -> Decoded<Refusal> {
@@ -260,6 +266,7 @@ impl Decoder {
                 change: self.change(required(effect.change, "change")?)?,
                 undo: self.change(required(effect.undo, "undo")?)?,
                 scores: (effect.scores_index > 0).then(|| shared(&self.labels, effect.scores_index)).transpose()?,
+                whereabouts: Some(effect.whereabouts).filter(|node| !node.is_empty()).map(Into::into),
             })
         };
         let attempt = |attempt: proto::record::Attempt| {

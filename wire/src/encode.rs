@@ -97,7 +97,8 @@ fn millis(duration: Duration) -> u64 {
 
 fn round(round: Round) -> proto::Round {
     let duration_us = round.duration.as_micros().try_into().unwrap_or(u64::MAX);
-    proto::Round { seed: round.seed, time: round.time.0, duration_us }
+    let omega_cell::Waits { pods: first_tries, total_millis: waited_ms, longest_millis: longest_wait_ms } = round.waits;
+    proto::Round { seed: round.seed, time: round.time.0, duration_us, first_tries, waited_ms, longest_wait_ms }
 }
 
 fn refusal(refusal: &Refusal) -> proto::Refusal {
@@ -277,6 +278,7 @@ impl Encoder {
                 change: Some(self.change(&effect.change)),
                 undo: Some(self.change(&effect.undo)),
                 scores_index: effect.scores.as_ref().map_or(0, |scores| self.labels(scores)),
+                whereabouts: effect.whereabouts.as_deref().unwrap_or_default().into(),
             })),
             Outcome::Refused(attempts, refused) => {
                 encoded.refusal = Some(refusal(refused));

@@ -6,6 +6,7 @@ mod config;
 mod decode;
 mod encode;
 mod table;
+mod time;
 
 pub use config::{Config, SERVER_NAME};
 pub use decode::{
@@ -13,6 +14,7 @@ pub use decode::{
 };
 pub use encode::{encode_author, encode_frame, encode_key, encode_record, encode_transaction, encode_verdict};
 pub use table::Table;
+pub use time::format_time;
 
 /// The generated messages, client and server.
 pub mod proto {

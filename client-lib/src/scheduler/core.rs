@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use omega_cell::{
-    Author, CellState, Effect, Key, Object, Operation, Round, Stamp, Timestamp, Uid, kind, leasing_scheduler,
+    Author, CellState, Effect, Group, Key, Object, Operation, Round, Stamp, Timestamp, Uid, Waits, kind,
+    leasing_scheduler,
 };
 use parking_lot::Mutex;
 
@@ -214,13 +215,29 @@ impl SchedulerCore {
             Setting { stamp, seed, is_coarse: self.options.coarse, changes: changes.as_deref(), landed: &landed };
         self.pulse.lock().deciding_since = Some(now);
         let played = round::play(&mut *self.scheduler, &mut self.cell, overlay, &mut self.queue, setting);
-        let round = Round::new(seed, now, stopwatch());
+        let mut round = Round::new(seed, now, stopwatch());
         let decided = self.take_stock(played, round);
+        round.waits = self.first_waits(&decided.groups, now);
         // A time that has passed would make the scheduler spin.
         self.wake_at = decided.wake_at.map(|time| time.max(now + Duration::from_millis(1)));
         self.wakes_on_change = decided.wakes_on_change;
         self.changes = decided.wakes_on_change.then(Vec::new);
         Some(self.flights.launch(&self.author, self.cell.revision(), round, decided.groups))
+    }
+
+    fn first_waits(&mut self, groups: &[Group], now: Timestamp) -> Waits {
+        let mut waits = Waits::default();
+        for operation in groups.iter().flat_map(|group| &group.operations) {
+            if let Operation::Place { pod, .. } = operation
+                && let Some(created) = self.queue.try_first(*pod)
+            {
+                let waited = now.0.saturating_sub(created.0);
+                waits.pods += 1;
+                waits.total_millis = waits.total_millis.saturating_add(waited);
+                waits.longest_millis = waits.longest_millis.max(waited);
+            }
+        }
+        waits
     }
 
     fn take_stock(&mut self, played: Result<Decided, Panic>, round: Round) -> Decided {

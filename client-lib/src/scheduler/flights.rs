@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use omega_cell::limits::MAX_OPERATIONS;
 use omega_cell::{Author, Group, Operation, Revision, Round, Transaction, Uid, Verdict};
@@ -70,7 +71,9 @@ impl Flights {
             };
             let rest = std::iter::from_fn(|| groups.next_if(&mut has_room));
             let mut transaction = Transaction::new(planned_on, [first].into_iter().chain(rest).collect());
-            transaction.round = Some(round);
+            // The round's figures are told once, so that they add up.
+            transaction.round =
+                Some(if proposals.is_empty() { round } else { Round::new(round.seed, round.time, Duration::ZERO) });
             self.last_ticket += 1;
             let (ticket, transaction) = (self.last_ticket, Arc::new(transaction));
             self.flights.push_back(Flight { ticket, transaction: transaction.clone(), answer: None });

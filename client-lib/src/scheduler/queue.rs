@@ -34,6 +34,8 @@ struct Waiter {
     spot: Spot,
     setbacks: u32,
     lost_races: u32,
+    /// When it was created, until a placement of it has been sent.
+    untried_since: Option<Timestamp>,
     /// Room that it could have waited for has come free since it was last blocked.
     is_starving: bool,
 }
@@ -72,13 +74,17 @@ impl Queue {
             Some(waiter) if waiter.spot == Spot::Flight => Spot::Flight,
             _ => Spot::Line,
         };
+        let untried_since = self.waiters.get(&uid).map_or(Some(pod.created().time()), |it| it.untried_since);
         self.remove(uid);
         let new = || {
             let (namespace, priority) = (pod.key().namespace.clone(), pod.priority().value);
             Line { namespace, priority, pods: BTreeSet::new(), waiters: 0, is_blocked: false }
         };
         self.lines.entry(line).or_insert_with(new).waiters += 1;
-        self.waiters.insert(uid, Waiter { line, spot: Spot::Flight, setbacks: 0, lost_races: 0, is_starving: false });
+        self.waiters.insert(
+            uid,
+            Waiter { line, spot: Spot::Flight, setbacks: 0, lost_races: 0, untried_since, is_starving: false },
+        );
         self.move_to(uid, spot);
     }
 
@@ -98,6 +104,11 @@ impl Queue {
 
     pub(super) fn sent(&mut self, pod: Uid) {
         self.move_to(pod, Spot::Flight);
+    }
+
+    /// When the pod was created, if this is the first placement of it.
+    pub(super) fn try_first(&mut self, pod: Uid) -> Option<Timestamp> {
+        self.waiters.get_mut(&pod)?.untried_since.take()
     }
 
     pub(super) fn is_in_flight(&self, pod: Uid) -> bool {

@@ -107,3 +107,19 @@ fn a_scheduler_never_races_its_own_rounds() {
     cell.settle();
     assert_eq!((cell.state().nodes()[0].used().pods, rules(&cell)), (1500, vec![]));
 }
+
+#[test]
+fn statistics_count_a_pods_wait_until_its_first_try() {
+    let mut cell = TestCell::new();
+    cell.add_node("n1 cpu=2").add_node("n2 cpu=2").add_pod("a cpu=1 scheduler=mine").advance(Duration::from_secs(3));
+    cell.add_pod("b cpu=1 scheduler=mine").advance(Duration::from_secs(1));
+    cell.add_scheduler("mine", Policy(first_fit));
+    cell.force_conflict().settle();
+    let mut stats = omega_client::Stats::default();
+    cell.records().iter().for_each(|record| stats.count(record));
+    let mine = &stats.schedulers["mine"];
+    assert_eq!((mine.total.placements, mine.total.first_tries, mine.total.longest_wait_millis), (2, 2, 4000));
+    assert_eq!(mine.total.mean_wait(), Some(Duration::from_millis(2500)));
+    assert!(mine.total.conflicts > 0 && mine.lost_to.values().sum::<u64>() == mine.total.conflicts);
+    assert_eq!(stats.by_node["n1"], stats.by_rule()["capacity"]);
+}

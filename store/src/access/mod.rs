@@ -10,7 +10,7 @@ mod writes;
 
 pub use credential::{Certificate, Credential, credential_key};
 use omega_cell::{Author, Key, Name, Role, kind};
-pub use records::SECRET;
+pub use records::{SECRET, hide_if_secret};
 use serde::{Deserialize, Serialize};
 
 /// What a credential allows.

@@ -53,7 +53,7 @@ impl Grant {
     }
 
     /// Tells the objects that it sees in this cell from the others.
-    pub fn sight(&self, cell: &CellState) -> impl Fn(&Object) -> bool {
+    pub fn sight(&self, cell: &CellState) -> impl Fn(&Object) -> bool + use<'_> {
         let nodes = self.acts_as.iter().filter(|_| self.role == Role::Agent).filter_map(|name| cell.node_named(name));
         let pods = nodes.flat_map(|node| cell.pods_on(node.id())).filter(|pod| pod.may_be_running());
         let used: HashSet<Key> = pods.flat_map(objects_used_by).collect();

@@ -56,19 +56,22 @@ impl Grant {
     }
 }
 
+pub fn hide_if_secret(object: &mut Object) {
+    if object.key().kind == SECRET {
+        let parts = object.parts_mut();
+        hide(&mut parts.spec.body);
+        hide(&mut parts.status.body);
+        hide_annotations(&mut parts.spec.annotations);
+    }
+}
+
 fn hide_in_effect(effect: &mut Effect) {
     if effect.key.kind != SECRET {
         return;
     }
     for change in [&mut effect.change, &mut effect.undo] {
         match change {
-            Change::Create(object) => {
-                let mut parts = object.parts().clone();
-                hide(&mut parts.spec.body);
-                hide(&mut parts.status.body);
-                hide_annotations(&mut parts.spec.annotations);
-                *object = Object::from_parts(parts);
-            }
+            Change::Create(object) => hide_if_secret(object),
             Change::Spec(_, spec) => {
                 hide(&mut spec.body);
                 hide_annotations(&mut spec.annotations);

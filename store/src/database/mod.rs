@@ -19,6 +19,7 @@ use serde::Serialize;
 pub use self::transfer::View;
 use crate::format::stored::{self, Packed};
 use crate::format::{self, Interned, Packer, Unpacker, corrupt};
+use crate::history::History;
 use crate::journal;
 use crate::machine::{Executed, Machine};
 use crate::raft::{LogId, StoredMembership};
@@ -26,6 +27,7 @@ use crate::sessions::Sessions;
 
 const ROWS: &str = "default";
 const JOURNAL: &str = "journal";
+const HISTORY: &str = "history";
 
 // The first byte of a row's key. Loading reads them in this order, so templates come before their pods.
 const PROGRESS: u8 = 1;
@@ -69,8 +71,11 @@ impl Database {
     pub fn open(path: &Path, create: bool) -> Result<Database> {
         let mut options = options(create);
         options.set_atomic_flush(true);
-        let families = [ROWS, JOURNAL].map(|name| (name, options.clone()));
+        // The history is derived, so a folder may come without it.
+        options.create_missing_column_families(true);
+        let families = [ROWS, JOURNAL, HISTORY].map(|name| (name, options.clone()));
         let database = DB::open_cf_with_opts(&options, path, families).map(Database).map_err(io::Error::other)?;
+        database.history().adopt()?;
         database.recover().map(|()| database)
     }
 
@@ -82,10 +87,14 @@ impl Database {
         journal::Table { database: &self.0, family: self.family(JOURNAL) }
     }
 
+    pub fn history(&self) -> History<'_> {
+        History { journal: self.journal(), family: self.family(HISTORY) }
+    }
+
     /// Makes all that has been written durable.
     pub fn flush(&self) -> Result<()> {
         self.0
-            .flush_cfs_opt(&[self.family(ROWS), self.family(JOURNAL)], &FlushOptions::default())
+            .flush_cfs_opt(&[ROWS, JOURNAL, HISTORY].map(|name| self.family(name)), &FlushOptions::default())
             .map_err(io::Error::other)
     }
 

@@ -98,6 +98,7 @@ impl Database {
     }
 
     pub fn import(&self, input: impl Read) -> Result<()> {
+        self.history().clear()?;
         let mut batch = WriteBatch::default();
         [ROWS, JOURNAL].into_iter().for_each(|name| batch.delete_range_cf(self.family(name), &[][..], &LAST_KEY[..]));
         archive::read(input, |section, key, value| {

@@ -16,9 +16,10 @@ use bincode::config::{self, Configuration, Limit, LittleEndian, Varint};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use pack::{Packer, pack_entry, pack_log_id, pack_membership, pack_record, pack_session, pack_vote};
+pub use pack::{Packer, pack_changes, pack_entry, pack_log_id, pack_membership, pack_record, pack_session, pack_vote};
 pub use unpack::{
-    Interned, Unpacker, unpack_entry, unpack_log_id, unpack_membership, unpack_record, unpack_session, unpack_vote,
+    Interned, Unpacker, unpack_changes, unpack_entry, unpack_log_id, unpack_membership, unpack_record, unpack_session,
+    unpack_vote,
 };
 
 /// Of the data folder, and the first byte of every value in it.

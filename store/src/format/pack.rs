@@ -35,6 +35,12 @@ pub fn pack_record(record: &Record) -> Packed<stored::Record> {
     packer.finish(record)
 }
 
+pub fn pack_changes(changes: &[Change]) -> Packed<Vec<stored::Change>> {
+    let mut packer = Packer::default();
+    let changes = changes.iter().map(|change| packer.change(change)).collect();
+    packer.finish(changes)
+}
+
 pub fn pack_session(session: &Session) -> stored::Session {
     let window = session.window.iter().map(|position| (position.revision.0, position.last_change.0)).collect();
     stored::Session { last_sequence: session.last_sequence, window }
@@ -82,7 +88,8 @@ fn millis(duration: Duration) -> u64 {
 
 fn round(round: Round) -> stored::Round {
     let duration_us = u64::try_from(round.duration.as_micros()).unwrap_or(u64::MAX);
-    stored::Round { seed: round.seed, time: round.time.0, duration_us }
+    let omega_cell::Waits { pods: first_tries, total_millis: waited_ms, longest_millis: longest_wait_ms } = round.waits;
+    stored::Round { seed: round.seed, time: round.time.0, duration_us, first_tries, waited_ms, longest_wait_ms }
 }
 
 #[derive(Default)]
@@ -291,9 +298,10 @@ impl Packer {
         })
     }
 
-    fn effect(&mut self, effect: &Effect) -> (stored::Key, stored::Change, stored::Change, Index) {
+    fn effect(&mut self, effect: &Effect) -> stored::Effect {
         let scores = effect.scores.as_ref().map_or(0, |scores| self.labels(scores));
-        (key(&effect.key), self.change(&effect.change), self.change(&effect.undo), scores)
+        let (change, undo) = (self.change(&effect.change), self.change(&effect.undo));
+        stored::Effect { key: key(&effect.key), change, undo, scores, whereabouts: effect.whereabouts.clone() }
     }
 
     fn outcome(&mut self, outcome: &Outcome) -> stored::Outcome {

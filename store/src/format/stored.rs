@@ -165,6 +165,9 @@ pub struct Round {
     pub seed: u64,
     pub time: u64,
     pub duration_us: u64,
+    pub first_tries: u64,
+    pub waited_ms: u64,
+    pub longest_wait_ms: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -201,9 +204,17 @@ pub struct Refusal {
 }
 
 #[derive(Serialize, Deserialize)]
+pub struct Effect {
+    pub key: Key,
+    pub change: Change,
+    pub undo: Change,
+    pub scores: Index,
+    pub whereabouts: Option<Name>,
+}
+
+#[derive(Serialize, Deserialize)]
 pub enum Outcome {
-    /// Each with its change, its undo and its scores.
-    Committed(Vec<(Key, Change, Change, Index)>),
+    Committed(Vec<Effect>),
     Refused(Vec<(Option<Key>, Operation)>, Box<Refusal>),
 }
 

@@ -35,6 +35,11 @@ pub fn unpack_record(Packed(shared, record): Packed<stored::Record>) -> Result<R
     })
 }
 
+pub fn unpack_changes(Packed(shared, changes): Packed<Vec<stored::Change>>) -> Result<Vec<Change>> {
+    let unpacker = Unpacker::new(shared, &mut Interned::default())?;
+    changes.into_iter().map(|change| unpacker.change(change)).collect()
+}
+
 pub fn unpack_session(session: stored::Session) -> Session {
     let position = |(revision, change)| Position { revision: Revision(revision), last_change: Revision(change) };
     Session { last_sequence: session.last_sequence, window: session.window.into_iter().map(position).collect() }
@@ -79,8 +84,14 @@ fn owner(stored::Owner(uid, kind, name): stored::Owner) -> Owner {
     Owner::new(Uid(uid), kind, name)
 }
 
-fn round(round: stored::Round) -> Round {
-    Round::new(round.seed, Timestamp(round.time), Duration::from_micros(round.duration_us))
+fn round(stored: stored::Round) -> Round {
+    let mut round = Round::new(stored.seed, Timestamp(stored.time), Duration::from_micros(stored.duration_us));
+    round.waits = omega_cell::Waits {
+        pods: stored.first_tries,
+        total_millis: stored.waited_ms,
+        longest_millis: stored.longest_wait_ms,
+    };
+    round
 }
 
 /// What rows share again once they are in memory.
@@ -273,9 +284,9 @@ impl Unpacker {
     }
 
     fn outcome(&self, outcome: stored::Outcome) -> Result<Outcome> {
-        let effect = |(object, change, undo, scores)| {
+        let effect = |stored::Effect { key: object, change, undo, scores, whereabouts }| {
             let scores = (scores > 0).then(|| self.labels(scores)).transpose()?;
-            Ok(Effect { key: key(object), change: self.change(change)?, undo: self.change(undo)?, scores })
+            Ok(Effect { key: key(object), change: self.change(change)?, undo: self.change(undo)?, scores, whereabouts })
         };
         let attempt = |(object, operation): (Option<_>, _)| {
             Ok(Attempt { key: object.map(key), operation: self.operation(operation)? })

@@ -9,7 +9,7 @@ use crate::database::Database;
 
 fn open(folder: &Path) -> (LogStore, Arc<Replica>) {
     let log = LogStore::open(&folder.join("log"), true).unwrap();
-    (log, Replica::load(Database::open(&folder.join("state"), true).unwrap(), 1).unwrap())
+    (log, Replica::load(Database::open(&folder.join("state"), true).unwrap(), 1, Default::default()).unwrap())
 }
 
 struct Builder;

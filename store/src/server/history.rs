@@ -1,41 +1,97 @@
-//! Answers questions to the journal, a page at a time and away from the threads that commit.
+//! Answers questions to the journal.
+//!
+//! Invariant: it is read a page at a time, away from the threads that commit, and by a few readers in turn. So a heavy
+//! question slows neither commits nor a light question by much.
 
+#[cfg(test)]
+mod tests;
+
+use std::io;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use omega_cell::{Key, Record, Timestamp};
+use omega_cell::{Object, Record, Stats, Timestamp};
 use omega_wire::{encode_record, proto};
 use tonic::Status;
 
 use super::{Answers, read};
 use crate::access::Grant;
+use crate::history::{Filter, Found, History, Rewind, Scope};
+use crate::journal::Span;
+use crate::proposer::now;
 use crate::replica::Replica;
+
+const MAX_STEPS: u64 = 1000;
+const MAX_CONTENDED_NODES: usize = 20;
+/// The caller's clock may be this far ahead of the member's.
+const MAX_SKEW: std::time::Duration = std::time::Duration::from_secs(60);
+
+async fn in_turn<T: Send + 'static>(
+    replica: &Arc<Replica>,
+    job: impl FnOnce(History) -> io::Result<T> + Send + 'static,
+) -> Result<T, Status> {
+    let turn = replica.journal_readers.clone().acquire_owned().await;
+    read(replica, move |replica| {
+        let _turn = turn;
+        job(replica.database.history())
+    })
+    .await
+}
+
+async fn span(replica: &Arc<Replica>) -> Result<Span, Status> {
+    read(replica, |replica| replica.database.journal().span(replica.hub.revision())).await
+}
+
+fn lacks(what: impl std::fmt::Display, span: &Span) -> Status {
+    Status::out_of_range(format!("there is no {what} in the journal, which {span}"))
+}
+
+async fn trimmed(replica: &Arc<Replica>, revision: u64) -> Status {
+    span(replica).await.map_or_else(|status| status, |span| lacks(format_args!("revision {revision} any more"), &span))
+}
+
+/// The part of `range` from `since` to `until`, both included.
+async fn between(
+    replica: &Arc<Replica>,
+    span: &Span,
+    range: RangeInclusive<u64>,
+    since: Timestamp,
+    until: Option<Timestamp>,
+) -> Result<RangeInclusive<u64>, Status> {
+    if span.oldest > 1 && until.is_some_and(|until| until < span.oldest_time) {
+        return Err(lacks("time that early", span));
+    }
+    read(replica, move |replica| {
+        let (journal, (mut first, mut last)) = (replica.database.journal(), range.into_inner());
+        if since.0 > 0 {
+            first = journal.first_since(first..=last, since)?;
+        }
+        if let Some(until) = until {
+            last = journal.first_since(first..=last, Timestamp(until.0.saturating_add(1)))? - 1;
+        }
+        Ok(first..=last)
+    })
+    .await
+}
 
 pub async fn serve(
     replica: Arc<Replica>,
     grant: Arc<Grant>,
     request: proto::JournalRequest,
 ) -> Result<Answers<proto::Record>, Status> {
-    let newest = replica.hub.revision().0;
-    let oldest = read(&replica, |replica| replica.database.journal().oldest()).await?.map_or(1, |oldest| oldest.0);
-    if let Some(outside) =
-        [request.first, request.last].into_iter().flatten().find(|it| !(oldest..=newest).contains(it))
-    {
-        let held = if newest == 0 { "is empty".into() } else { format!("holds revisions {oldest} to {newest}") };
-        return Err(Status::out_of_range(format!("there is no revision {outside} in the journal, which {held}")));
+    let span = span(&replica).await?;
+    if let Some(outside) = [request.first, request.last].into_iter().flatten().find(|it| !span.range().contains(it)) {
+        return Err(lacks(format_args!("revision {outside}"), &span));
     }
-    let (first, last) = (request.first.unwrap_or(oldest), request.last.unwrap_or(newest));
-    let since = Timestamp(request.since);
-    let first = match since.0 {
-        0 => first,
-        _ => read(&replica, move |replica| replica.database.journal().first_since(first..=last, since)).await?,
-    };
+    let range = request.first.unwrap_or(span.oldest)..=request.last.unwrap_or(span.newest);
+    let range = between(&replica, &span, range, Timestamp(request.since), request.until.map(Timestamp)).await?;
     let limit = usize::try_from(request.limit).ok().filter(|limit| *limit > 0).unwrap_or(usize::MAX);
-    let request = Arc::new(request);
-    let pages = stream::try_unfold(first..=last, move |range| {
-        next_page(replica.clone(), grant.clone(), request.clone(), range)
-    });
+    let (newest_first, has_open_start) = (request.newest_first, request.first.is_none());
+    let filter = Filter::new(request).map_err(Status::invalid_argument)?;
+    let question = Arc::new(Question { replica, grant, filter, newest_first, has_open_start });
+    let first = *range.start();
+    let pages = stream::try_unfold(range, move |range| question.clone().next_page(first, range));
     Ok(pages
         .map_ok(|page| stream::iter(page).map(|record| Ok(encode_record(&record))))
         .try_flatten()
@@ -43,50 +99,118 @@ pub async fn serve(
         .boxed())
 }
 
-/// The matches in the next page of `range`, and what is left of it.
-async fn next_page(
+struct Question {
     replica: Arc<Replica>,
     grant: Arc<Grant>,
-    request: Arc<proto::JournalRequest>,
-    range: RangeInclusive<u64>,
-) -> Result<Option<(Vec<Record>, RangeInclusive<u64>)>, Status> {
-    if range.is_empty() {
-        return Ok(None);
-    }
-    let (first, last, newest_first) = (*range.start(), *range.end(), request.newest_first);
-    let reads_to_the_oldest = newest_first && request.first.is_none();
-    let scan = move |replica: &Replica| {
-        let records = replica.database.journal().page(range, newest_first)?;
-        let scanned = records.len() as u64;
-        // What is hidden must not match either, or a query could probe for it.
-        let shown = records.into_iter().filter_map(|record| grant.show(record));
-        Ok((shown.filter(|record| matches(&request, record)).collect(), scanned))
-    };
-    match read(&replica, scan).await? {
-        (_, 0) if reads_to_the_oldest => Ok(None),
-        (_, 0) => Err(Status::out_of_range(format!("revision {first} left the journal while it was being read"))),
-        (records, scanned) if newest_first => Ok(Some((records, first..=last - scanned))),
-        (records, scanned) => Ok(Some((records, first + scanned..=last))),
+    filter: Filter,
+    newest_first: bool,
+    has_open_start: bool,
+}
+
+impl Question {
+    /// The matches in the next page of `range`, and what is left of it. The whole question starts at `first`.
+    async fn next_page(
+        self: Arc<Self>,
+        first: u64,
+        range: RangeInclusive<u64>,
+    ) -> Result<Option<(Vec<Record>, RangeInclusive<u64>)>, Status> {
+        if range.is_empty() {
+            return Ok(None);
+        }
+        let (question, (start, end)) = (self.clone(), range.clone().into_inner());
+        let scan = move |history: History| {
+            Ok(match history.search(&question.filter.terms(), range, question.newest_first)? {
+                Found::Part(records, rest) => {
+                    // What is hidden must not match either, or a query could probe for it.
+                    let shown = records.into_iter().filter_map(|record| question.grant.show(record));
+                    Found::Part(shown.filter(|record| question.filter.matches(record)).collect(), rest)
+                }
+                trimmed => trimmed,
+            })
+        };
+        match in_turn(&self.replica, scan).await? {
+            Found::Part(records, rest) => Ok(Some((records, rest))),
+            // An open end reaches as far as the journal does by now, as long as that leaves no gap in the answer.
+            Found::Trimmed(_) if self.has_open_start && self.newest_first => Ok(None),
+            Found::Trimmed(revision) if self.has_open_start && start == first => {
+                Ok(Some((Vec::new(), span(&self.replica).await?.oldest.max(revision + 1)..=end)))
+            }
+            Found::Trimmed(revision) => Err(trimmed(&self.replica, revision).await),
+        }
     }
 }
 
-fn matches(request: &proto::JournalRequest, record: &Record) -> bool {
-    let author = record.stamp.author();
-    let by_author = match request.author.split_once('/') {
-        Some((role, name)) => author.role.as_str() == role && author.name == name,
-        None => request.author.is_empty() || author.name == *request.author,
+pub async fn describe(
+    replica: &Arc<Replica>,
+    request: proto::JournalSpanRequest,
+) -> Result<proto::JournalSpanReply, Status> {
+    let span = span(replica).await?;
+    let revision_at = match request.time.map(Timestamp) {
+        None => 0,
+        Some(time) if span.newest == 0 || time < span.oldest_time => return Err(lacks("time that early", &span)),
+        Some(time) if time > now().max(span.newest_time) + MAX_SKEW => return Err(lacks("future time", &span)),
+        time => *between(replica, &span, span.range(), Timestamp(0), time).await?.end(),
     };
-    // With both filters, the refused group must be the one about the object.
-    let groups = record.outcomes.iter().filter(|outcome| !request.only_refused || outcome.refusal().is_some());
-    let has_group = match &request.object {
-        Some(wanted) => groups.flat_map(|outcome| outcome.keys()).any(|key| is_like(key, wanted)),
-        None => !request.only_refused || groups.count() > 0,
-    };
-    by_author && has_group
+    Ok(proto::JournalSpanReply {
+        oldest: span.oldest,
+        newest: span.newest,
+        oldest_time: span.oldest_time.0,
+        newest_time: span.newest_time.0,
+        bytes: span.bytes,
+        max_age_seconds: replica.retention.age.as_secs(),
+        max_bytes: replica.retention.bytes,
+        revision_at,
+    })
 }
 
-fn is_like(key: &Key, wanted: &proto::Key) -> bool {
-    (wanted.kind.is_empty() || key.kind.eq_ignore_ascii_case(&wanted.kind))
-        && (wanted.namespace.is_empty() || key.namespace.is_empty() || key.namespace == *wanted.namespace)
-        && (wanted.name.is_empty() || key.name == *wanted.name)
+pub async fn stats(replica: &Arc<Replica>, request: proto::JournalStatsRequest) -> Result<Stats, Status> {
+    let (span, present) = (span(replica).await?, now());
+    let present = present.max(span.newest_time);
+    let until = request.until.map_or(present, Timestamp).min(present);
+    let mut range = between(replica, &span, span.range(), Timestamp(request.since), Some(until)).await?;
+    let since = Timestamp(request.since).max(if span.newest == 0 { until } else { span.oldest_time }).min(until);
+    let step_seconds = until.since(since).as_secs().div_ceil(request.steps.clamp(1, MAX_STEPS)).max(1);
+    let mut stats = Stats::new(since, until, step_seconds);
+    while !range.is_empty() {
+        (stats, range) = match in_turn(replica, move |history| history.count(stats, range)).await? {
+            Found::Part(stats, rest) => (stats, rest),
+            Found::Trimmed(revision) => return Err(trimmed(replica, revision).await),
+        };
+    }
+    stats.keep_most_contended(MAX_CONTENDED_NODES);
+    Ok(stats)
+}
+
+/// The objects of `scope` as they were at `revision`, in no order.
+pub async fn objects_at(replica: &Arc<Replica>, scope: Scope, revision: u64) -> Result<Vec<Object>, Status> {
+    let span = span(replica).await?;
+    // Undoing the oldest entry gives the state before it.
+    if !(span.oldest - 1..=span.newest).contains(&revision) {
+        return Err(lacks(format_args!("revision {revision}"), &span));
+    }
+    let _turn = replica.rewinders.acquire().await;
+    let terms = Arc::new(scope.terms());
+    let start = move |replica: &Replica| {
+        let copy = if scope.is_narrow() { None } else { replica.database.history().copy_from(revision, &scope)? };
+        let (later, objects) = copy.unwrap_or_else(|| replica.pick(&scope));
+        Ok((Rewind::new(scope, objects), revision + 1..=later))
+    };
+    let (mut rewind, mut range) = read(replica, start).await?;
+    while !range.is_empty() {
+        let terms = terms.clone();
+        let step = move |history: History| {
+            Ok(match history.search(&terms, range, true)? {
+                Found::Part(records, rest) => {
+                    records.iter().try_for_each(|record| rewind.undo(record))?;
+                    Found::Part(rewind, rest)
+                }
+                Found::Trimmed(revision) => Found::Trimmed(revision),
+            })
+        };
+        (rewind, range) = match in_turn(replica, step).await? {
+            Found::Part(rewind, rest) => (rewind, rest),
+            Found::Trimmed(_) => return Err(trimmed(replica, revision).await),
+        };
+    }
+    Ok(rewind.finish())
 }

@@ -108,7 +108,8 @@ impl Cluster {
         let Contents { identity, credentials, incarnations, log, database } = folder.open()?;
         let acknowledges_early = self.flaw == Some(Flaw::AcknowledgesBeforeTheSync);
         let (disk, log) = Disk::under(log, path, &process, self.dice.fork(), acknowledges_early);
-        let replica = Replica::load(database, identity.epoch).map_err(|error| folder.damaged(error))?;
+        let replica =
+            Replica::load(database, identity.epoch, Default::default()).map_err(|error| folder.damaged(error))?;
         let tls = credentials.peer_tls();
         let peers =
             Arc::new(Peers::new(member, identity.id.clone(), identity.epoch, tls, folder.clone(), incarnations));

@@ -3,8 +3,12 @@
 use std::time::Duration;
 
 use omega_client::testing::{node, pod};
-use omega_client::{Author, Client, Error, Group, JournalQuery, Key, Revision, Role, Timestamp, Transaction};
+use omega_client::{
+    Author, Client, Draft, Error, Group, JournalQuery, Key, Query, Revision, Role, Rule, StopReason, Timestamp,
+    Transaction,
+};
 use omega_store::Retention;
+use serde_json::json;
 
 use crate::fixture::{Cell, create, everything, note, revisions, soon, until, until_journal_starts_at};
 
@@ -47,6 +51,13 @@ async fn filters_choose_transactions() {
         (all().object(&Key::pod("default", "a")), &[2, 4]),
         (all().object(&Key::new("pod", "", "a")), &[2, 3, 4]),
         (all().object(&Key::new("", "default", "n1")), &[1]),
+        (all().until(second), &[1, 2]),
+        (all().until(Timestamp(0)), &[]),
+        (all().namespace("shop"), &[3]),
+        (all().node("n1"), &[1]),
+        (all().rule(Rule::Exists), &[4]),
+        (all().rule(Rule::Capacity), &[]),
+        (all().committed().object(&Key::pod("default", "a")), &[2]),
         (all().refused(), &[4]),
         (all().refused().object(&Key::pod("default", "a")), &[4]),
         (all().refused().object(&Key::pod("default", "b")), &[]),
@@ -102,4 +113,52 @@ async fn trimming_by_age_keeps_the_newest_entry() {
     }
     until_journal_starts_at(&client, 3).await;
     assert_eq!(revisions(&client, all().newest_first()).await.unwrap(), [3]);
+}
+
+#[tokio::test]
+async fn a_nodes_history_has_all_that_befell_the_pods_on_it() {
+    let cell = Cell::start().await;
+    let client = cell.client().await;
+    let (n1, n2) = (create(&client, node("n1 cpu=1")).await, create(&client, node("n2 cpu=1")).await);
+    let (a, b) = (create(&client, pod("a cpu=1")).await, create(&client, pod("b cpu=1")).await);
+    for group in [
+        Group::new().place(a, n1),
+        Group::new().place(b, n1),
+        Group::new().hold(b, n1, Duration::from_secs(30)),
+        Group::new().release(b),
+        Group::new().place(b, n2),
+        Group::new().set_status(a, json!({"phase": "Running"})),
+        Group::new().evict(a, StopReason::Drained),
+        Group::new().force_delete(a),
+    ] {
+        client.commit(group.into()).await.unwrap();
+    }
+    assert_eq!(revisions(&client, all().node("n1")).await.unwrap(), [1, 5, 6, 7, 8, 10, 11, 12]);
+}
+
+#[tokio::test]
+async fn a_past_secret_shows_no_value() {
+    let cell = Cell::start().await;
+    let client = cell.client().await;
+    create(&client, Draft::new(Key::new("Secret", "default", "key"), json!({"data": {"word": "c2VzYW1l"}}))).await;
+    let (secrets, _) = client.list(Query::kind("Secret").at(Revision(1))).await.unwrap();
+    assert_eq!(secrets[0].body().to_value(), json!({"data": {"word": "(hidden)"}}));
+}
+
+#[tokio::test]
+async fn a_tail_gives_each_match_once_across_a_restart() {
+    let mut cell = Cell::start().await;
+    let client = cell.client().await;
+    create(&client, note("a", "")).await;
+    let mut tail = client.tail(all().refused(), Revision(1)).await.unwrap();
+    for expected in [3, 5] {
+        create(&client, note(&format!("n{expected}"), "")).await;
+        client.commit_group(Group::new().create(note("a", ""))).await.unwrap_err();
+        cell.stop().await;
+        assert!(soon(tail.next()).await.unwrap_err().is_transient());
+        cell.resume().await;
+        until(async || client.revision().await.is_ok()).await;
+        assert_eq!(soon(tail.next()).await.unwrap().stamp().revision(), Revision(expected));
+    }
+    assert!(matches!(client.tail(all(), Revision(6)).await, Err(Error::OutOfRange(_))));
 }

@@ -68,7 +68,8 @@ pub fn planned_transaction() -> Transaction {
     let mut group = Group::new().if_exists(NODE);
     group.expectations.push(Expectation { uid: POD, spec: Some(Revision(0)), status: Some(Revision(7)) });
     let mut transaction = Transaction::new(Revision(8), vec![group, Group::new()]);
-    transaction.round = Some(Round::new(u64::MAX, Timestamp(41), Duration::from_micros(42)));
+    let round = transaction.round.insert(Round::new(u64::MAX, Timestamp(41), Duration::from_micros(42)));
+    round.waits = omega_cell::Waits { pods: 2, total_millis: 9, longest_millis: 7 };
     transaction
 }
 
@@ -88,7 +89,13 @@ pub fn record(outcomes: Vec<Outcome>) -> Record {
 
 pub fn committed(change: Change) -> Outcome {
     let scores = matches!(change, Change::Placement(_, Some(_))).then(|| labels("s"));
-    Outcome::Committed(vec![Effect { key: key(), change, undo: Change::Remove(Uid(23)), scores }])
+    Outcome::Committed(vec![Effect {
+        key: key(),
+        change,
+        undo: Change::Remove(Uid(23)),
+        scores,
+        whereabouts: Some("n1".into()),
+    }])
 }
 
 pub fn refused(refusal: Refusal) -> Outcome {

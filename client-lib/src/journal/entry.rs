@@ -1,126 +1,16 @@
-//! Reads the journal: every transaction, with its verdicts and what it changed.
+//! One transaction of the journal, with its verdicts and what it changed.
 
 use std::collections::BTreeSet;
 
 use omega_cell::{
-    Attempt, Change, Effect, Hold, Key, Marks, Name, Operation, Outcome, Record, Refusal, Revision, Round, Stamp, Stop,
-    StopReason, Timestamp, Uid,
+    Attempt, Change, Effect, Hold, Key, Marks, Name, Object, Operation, Outcome, Record, Refusal, Revision, Round,
+    Stamp, Stop, StopReason, Uid,
 };
-use omega_wire::{decode_record, encode_key, proto};
 use serde::Serialize;
 use serde_json::{Value, json};
-use tonic::Streaming;
 
-use crate::link::{Route, rpc};
 use crate::view::{marks_to_json, spec_to_json, stamp_to_json, status_to_json};
-use crate::{Client, Result, object_to_json, refusal_to_json};
-
-/// A choice of transactions. The default is all that the journal holds, oldest first, and each method narrows it.
-///
-/// ```no_run
-/// use omega_client::{JournalQuery, Key, Revision, Timestamp};
-///
-/// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
-/// let lost = JournalQuery::default().author("batch").refused().newest_first().limit(10);
-/// assert!(client.journal(lost).await?.next().await?.is_none(), "batch has lost a race");
-///
-/// let of_a_pod = JournalQuery::default().object(&Key::pod("default", "web")).since(Timestamp(0));
-/// let early = client.journal(of_a_pod.first(Revision(1)).last(Revision(100))).await?;
-/// # Ok(()) }
-/// ```
-#[derive(Clone, Debug, Default)]
-pub struct JournalQuery(proto::JournalRequest);
-
-impl JournalQuery {
-    /// From this revision on. It is an error if the journal does not hold it.
-    pub fn first(mut self, revision: Revision) -> JournalQuery {
-        self.0.first = Some(revision.0);
-        self
-    }
-
-    /// Up to and including this revision. It is an error if the journal does not hold it.
-    pub fn last(mut self, revision: Revision) -> JournalQuery {
-        self.0.last = Some(revision.0);
-        self
-    }
-
-    /// From this time on.
-    pub fn since(mut self, time: Timestamp) -> JournalQuery {
-        self.0.since = time.0;
-        self
-    }
-
-    /// By this author, given as `name` or as `role/name`.
-    pub fn author(mut self, author: &str) -> JournalQuery {
-        self.0.author = author.into();
-        self
-    }
-
-    /// Those that wrote or tried to write such an object. An empty part of the key matches everything.
-    pub fn object(mut self, key: &Key) -> JournalQuery {
-        self.0.object = Some(encode_key(key));
-        self
-    }
-
-    /// Those with a refused group.
-    pub fn refused(mut self) -> JournalQuery {
-        self.0.only_refused = true;
-        self
-    }
-
-    /// Backwards through history.
-    pub fn newest_first(mut self) -> JournalQuery {
-        self.0.newest_first = true;
-        self
-    }
-
-    /// No more than this many; zero means all.
-    pub fn limit(mut self, count: u64) -> JournalQuery {
-        self.0.limit = count;
-        self
-    }
-}
-
-impl Client {
-    /// Reads the chosen transactions.
-    ///
-    /// ```no_run
-    /// use omega_client::JournalQuery;
-    ///
-    /// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
-    /// let latest = client.journal(JournalQuery::default().newest_first()).await?.next().await?;
-    /// assert!(latest.unwrap().stamp().revision() <= client.revision().await?);
-    /// # Ok(()) }
-    /// ```
-    pub async fn journal(&self, query: JournalQuery) -> Result<Journal> {
-        self.link.call(rpc!(journal, query.0)).await.map(|(records, route)| Journal { records, route })
-    }
-}
-
-/// Transactions, as they arrive from the store.
-///
-/// ```no_run
-/// use omega_client::JournalQuery;
-///
-/// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
-/// let mut journal = client.journal(JournalQuery::default().author("batch")).await?;
-/// while let Some(entry) = journal.next().await? {
-///     assert_eq!(entry.stamp().author().name, "batch");
-/// }
-/// # Ok(()) }
-/// ```
-pub struct Journal {
-    route: Route,
-    records: Streaming<proto::Record>,
-}
-
-impl Journal {
-    /// The next transaction, or `None` at the end.
-    pub async fn next(&mut self) -> Result<Option<Entry>> {
-        let record = self.records.message().await.map_err(|status| self.route.error(status))?;
-        Ok(record.map(decode_record).transpose()?.map(Entry))
-    }
-}
+use crate::{object_to_json, refusal_to_json};
 
 /// One judged transaction.
 ///
@@ -159,7 +49,8 @@ impl Entry {
     /// The whole entry as JSON. The field-by-field `edits` are included only on request, since they are large.
     pub fn to_json(&self, with_edits: bool) -> Value {
         let mut entry = stamp_to_json(self.stamp());
-        let refused = self.groups().filter(|group| group.refusal().is_some()).count();
+        let refused = self.refused_groups();
+        (entry["verdict"], entry["summary"]) = (json!(self.verdict()), json!(self.summary()));
         entry["plannedOn"] = json!(self.planned_on());
         entry["committed"] = json!(self.groups().len() - refused);
         entry["refused"] = json!(refused);
@@ -211,7 +102,6 @@ impl<'a> GroupEntry<'a> {
                 stop.beneficiary.iter().for_each(|pod| fields["beneficiary"] = json!(pod));
             }
             if let Some(hold) = step.hold() {
-                fields["nodeUid"] = json!(hold.node.map(|node| node.to_string()));
                 fields["until"] = json!(crate::format_time(hold.until));
             }
             if !step.devices().is_empty() {
@@ -253,7 +143,7 @@ pub struct Step<'a> {
     pub action: &'static str,
     /// `None` if a refused operation named an object that did not exist.
     pub object: Option<&'a Key>,
-    /// The node of a placement.
+    /// The node that the pod went to, was on or held room on; if it was refused, the node that it was refused on.
     pub node: Option<&'a Name>,
     effect: Option<&'a Effect>,
 }
@@ -280,26 +170,24 @@ pub struct Edit {
 
 impl<'a> Step<'a> {
     fn done(effect: &'a Effect) -> Step<'a> {
-        let (action, node) = match (&effect.change, &effect.undo) {
-            (Change::Create(_), _) => ("create", None),
-            (Change::Remove(_), _) => ("delete", None),
-            (Change::Spec(..), _) => ("update", None),
-            (Change::Status(..), _) => ("status", None),
-            (Change::Placement(_, placement), _) => ("place", placement.as_ref().map(|placement| &placement.node_name)),
-            (Change::Marks(_, after), Change::Marks(_, before)) if after.uncounted != before.uncounted => {
-                ("count", None)
-            }
+        let action = match (&effect.change, &effect.undo) {
+            (Change::Create(_), _) => "create",
+            (Change::Remove(_), _) => "delete",
+            (Change::Spec(..), _) => "update",
+            (Change::Status(..), _) => "status",
+            (Change::Placement(..), _) => "place",
+            (Change::Marks(_, after), Change::Marks(_, before)) if after.uncounted != before.uncounted => "count",
             (Change::Marks(_, after), Change::Marks(_, before)) if after.hold != before.hold => {
-                (if after.hold.as_ref().is_some_and(|hold| hold.node.is_some()) { "hold" } else { "release" }, None)
+                if after.hold.as_ref().is_some_and(|hold| hold.node.is_some()) { "hold" } else { "release" }
             }
             (Change::Marks(_, after), Change::Marks(_, Marks { stop: None, .. }))
                 if after.stop.as_ref().is_some_and(|stop| stop.reason != StopReason::Deleted) =>
             {
-                ("evict", None)
+                "evict"
             }
-            (Change::Marks(..), _) => ("stop", None),
+            (Change::Marks(..), _) => "stop",
         };
-        Step { action, object: Some(&effect.key), node, effect: Some(effect) }
+        Step { action, object: Some(&effect.key), node: effect.node(), effect: Some(effect) }
     }
 
     fn asked(attempt: &'a Attempt, refusal: &'a Refusal) -> Step<'a> {
@@ -360,6 +248,16 @@ impl<'a> Step<'a> {
         if let Some(effect) = self.effect {
             compare(String::new(), &written_by(&effect.undo), &written_by(&effect.change), &mut edits);
         }
+        edits
+    }
+}
+
+impl Edit {
+    /// The fields in which two versions of an object differ. `None` stands for its absence.
+    pub fn between(before: Option<&Object>, after: Option<&Object>) -> Vec<Edit> {
+        let ([before, after], mut edits) =
+            ([before, after].map(|it| it.map_or(Value::Null, object_to_json)), Vec::new());
+        compare(String::new(), &before, &after, &mut edits);
         edits
     }
 }

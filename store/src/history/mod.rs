@@ -1,0 +1,86 @@
+//! What makes the journal quick to question: an index of its entries, their statistics, and copies of past states.
+//!
+//! Invariant: all of it is derived, each member's own affair, and written behind the commits. A question gets the same
+//! answer without it, only later. So it is in no backup, and a release that lays it out anew just builds it again.
+
+mod filter;
+mod past;
+mod segments;
+
+use std::io::{self, Result};
+
+use omega_cell::Revision;
+use rocksdb::{ColumnFamily, WriteBatch};
+
+pub use self::filter::Filter;
+pub use self::past::{Rewind, Scope};
+pub use self::segments::Found;
+use crate::database::write_unlogged;
+use crate::journal;
+
+/// Raise it whenever a row's key or value, a term or a statistic changes its meaning.
+const LAYOUT: [u8; 1] = [1];
+
+// The first byte of a row's key. In all but the first, a revision follows.
+const VERSION: u8 = 0;
+const SEGMENT: u8 = 1;
+const COPY: u8 = 2;
+const COPY_PAGE: u8 = 3;
+
+pub struct History<'a> {
+    pub journal: journal::Table<'a>,
+    pub family: &'a ColumnFamily,
+}
+
+fn key(table: u8, revision: u64, rest: &[u8]) -> Vec<u8> {
+    [&[table][..], &revision.to_be_bytes(), rest].concat()
+}
+
+fn revision_in(table: u8, key: &[u8]) -> Option<u64> {
+    key.strip_prefix(&[table])?.first_chunk().copied().map(u64::from_be_bytes)
+}
+
+impl History<'_> {
+    fn get(&self, key: &[u8]) -> Result<Option<rocksdb::DBPinnableSlice<'_>>> {
+        self.journal.database.get_pinned_cf(self.family, key).map_err(io::Error::other)
+    }
+
+    /// The first row of `table` at or after `revision`, with its own revision.
+    fn first_from(&self, table: u8, revision: u64) -> Result<Option<(u64, Vec<u8>)>> {
+        let mut rows = self.journal.database.raw_iterator_cf(self.family);
+        rows.seek(key(table, revision, &[]));
+        rows.status().map_err(io::Error::other)?;
+        Ok(rows.item().and_then(|(key, value)| Some((revision_in(table, key)?, value.to_vec()))))
+    }
+
+    fn last_revision(&self, table: u8) -> Result<Option<u64>> {
+        let mut rows = self.journal.database.raw_iterator_cf(self.family);
+        rows.seek_for_prev([table + 1]);
+        rows.status().map_err(io::Error::other)?;
+        Ok(rows.key().and_then(|key| revision_in(table, key)))
+    }
+
+    /// Starts afresh if another release laid the rows out.
+    pub fn adopt(&self) -> Result<()> {
+        if self.get(&[VERSION])?.is_some_and(|layout| *layout == LAYOUT) { Ok(()) } else { self.clear() }
+    }
+
+    pub fn clear(&self) -> Result<()> {
+        let mut batch = WriteBatch::default();
+        batch.delete_range_cf(self.family, [VERSION], [u8::MAX]);
+        batch.put_cf(self.family, [VERSION], LAYOUT);
+        write_unlogged(self.journal.database, batch)
+    }
+
+    /// Drops what is only about entries that have left the journal.
+    pub fn trim(&self) -> Result<()> {
+        let Some(Revision(oldest)) = self.journal.oldest()? else { return Ok(()) };
+        let mut batch = WriteBatch::default();
+        for table in [SEGMENT, COPY, COPY_PAGE] {
+            if self.first_from(table, 0)?.is_some_and(|(revision, _)| revision < oldest) {
+                batch.delete_range_cf(self.family, key(table, 0, &[]), key(table, oldest, &[]));
+            }
+        }
+        if batch.is_empty() { Ok(()) } else { write_unlogged(self.journal.database, batch) }
+    }
+}

@@ -1,0 +1,19 @@
+//! Cuts a long list of objects into pages that are each encoded by themselves.
+
+use omega_cell::{Change, Object};
+
+/// The objects as creations. There is always a page, so that an empty list can still say its revision.
+pub fn pages(objects: Vec<Object>, max_objects: usize, max_bytes: usize) -> impl Iterator<Item = Vec<Change>> {
+    let (mut objects, mut is_first) = (objects.into_iter(), true);
+    std::iter::from_fn(move || {
+        let (mut changes, mut bytes) = (Vec::new(), 0);
+        while changes.len() < max_objects
+            && bytes < max_bytes
+            && let Some(object) = objects.next()
+        {
+            bytes += object.bytes();
+            changes.push(Change::Create(object));
+        }
+        (std::mem::take(&mut is_first) || !changes.is_empty()).then_some(changes)
+    })
+}
