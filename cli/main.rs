@@ -4,6 +4,7 @@ mod audit;
 mod bench;
 mod credential;
 mod demo;
+mod moment;
 mod objects;
 mod operate;
 mod output;
@@ -16,7 +17,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use omega_client::{Client, Config};
 
 /// A shared-state cluster scheduler.
@@ -78,6 +79,8 @@ enum Command {
     /// Measure a throwaway cell
     #[command(subcommand)]
     Bench(bench::Bench),
+    /// Print the script with which a shell completes commands and flags
+    Completions { shell: clap_complete::Shell },
 }
 
 /// The first argument with which an agent starts this program to supervise a container.
@@ -126,10 +129,17 @@ impl Command {
             Command::Scale(scale) => scale.run(config).await?,
             Command::Run(run) => return run.run(config).await,
             Command::Logs(logs) => logs.run(config).await?,
+            Command::Completions { shell } => output::print(completions(shell))?,
             Command::Txn(txn) => txn.run(config).await?,
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn completions(shell: clap_complete::Shell) -> Vec<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "omega", &mut script);
+    script
 }
 
 async fn connect(config: Option<&Path>) -> Result<Client> {

@@ -92,6 +92,10 @@ impl CellState {
         self.counters = counters;
     }
 
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
     pub fn has_template(&self, digest: &Digest) -> bool {
         self.classes.has_template(digest)
     }

@@ -10,11 +10,13 @@ use serde_json::{Value, json};
 
 use super::columns::{Layout, Rows, pairs};
 use super::policies;
+use super::recent::Recent;
 use super::schedulers::Schedulers;
 use super::selection::SelectionArgs;
 use super::status::{self, because, items};
 use super::why::waiting;
 use crate::connect;
+use crate::moment::{Moment, When};
 use crate::output::text::{self, age, plain, shortened, written};
 use crate::output::{self, Encoding, Sheet, Table};
 use crate::scheduler::show;
@@ -27,6 +29,9 @@ const MAX_ANNOTATION_CHARS: usize = 200;
 pub struct Describe {
     #[command(flatten)]
     selection: SelectionArgs,
+    /// Show them as they were at this revision or time: 42, 10m (ago), 14:05, or RFC 3339
+    #[arg(long, value_name = "REV|TIME")]
+    at: Option<Moment>,
     /// Print the objects in this form, each with a `description`
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Encoding>,
@@ -37,7 +42,7 @@ impl Describe {
         let selection = self.selection.parse()?;
         let client = connect(config).await?;
         let selection = selection.resolve(&client, false).await?;
-        if let Some(schedulers) = Schedulers::chosen_by(&selection, &client).await? {
+        if let Some(schedulers) = Schedulers::chosen_by(&selection, &client, self.at).await? {
             let pages = || schedulers.standings.iter().map(|it| show::page(it, now())).collect::<Vec<_>>().join("\n");
             output::print(self.output.map_or_else(pages, |encoding| schedulers.encode(encoding, &selection)))?;
             if schedulers.standings.is_empty() && !selection.is_by_name() {
@@ -45,19 +50,30 @@ impl Describe {
             }
             return schedulers.found.check();
         }
-        let mirror = client.mirror().await?;
-        let (cell, found) = (mirror.cell(), policies::find_in(&selection, mirror.cell()));
+        let when = When::of(self.at, &client).await?;
+        let cell = &when.cell(&client).await?;
+        let found = policies::find_in(&selection, cell);
         if found.objects.iter().any(|it| it.is_waiting() || it.key().kind == omega_client::kind::NODE) {
             super::warn_of_partial_view(&client);
         }
-        let (objects, why) = (found.objects.iter(), &mut Explainer::new(cell));
-        output::print(match self.output {
-            Some(encoding) if selection.is_single() => {
-                objects.map(|it| encoding.encode(&described_json(it, cell, why))).collect()
+        let (why, mut described) = (&mut Explainer::new(cell), Vec::new());
+        for (index, object) in found.objects.iter().enumerate() {
+            let recent = Recent::of(object, &client, cell.revision()).await?;
+            if self.output.is_some() {
+                described.push(described_json(object, cell, why, &recent));
+            } else if !output::page(
+                &[["", "\n"][index.min(1)], &page(object, cell, why, when.time), &recent.text()].concat(),
+            )? {
+                return Ok(());
             }
-            Some(encoding) => encoding.encode(&output::list_of(objects.map(|it| described_json(it, cell, why)))),
-            None => objects.map(|object| page(object, cell, why, now())).collect::<Vec<_>>().join("\n"),
-        })?;
+        }
+        match self.output {
+            Some(encoding) if selection.is_single() => {
+                described.iter().try_for_each(|it| output::print(encoding.encode(it)))?
+            }
+            Some(encoding) => output::print(encoding.encode(&output::list_of(described)))?,
+            None => {}
+        }
         if found.objects.is_empty() && !selection.is_by_name() {
             output::note(selection.nothing_found());
         }
@@ -89,10 +105,11 @@ fn why_waiting(object: &Object, pods: &[&Object], why: &mut Explainer) -> Option
     Some(format!("{}; for {}, {explanation}", text::counted(waiting.len(), "pod"), waiting[0].name()))
 }
 
-fn described_json(object: &Object, cell: &CellState, why: &mut Explainer) -> Value {
+fn described_json(object: &Object, cell: &CellState, why: &mut Explainer, recent: &Recent) -> Value {
     let (mut manifest, pods) = (status::to_json(object, cell), pods_of(object, cell));
     let keys: Vec<_> = pods.iter().map(|pod| pod.key()).collect();
-    manifest["description"] = json!({"waiting": why_waiting(object, &pods, why), "pods": keys});
+    manifest["description"] =
+        json!({"waiting": why_waiting(object, &pods, why), "pods": keys, "history": recent.to_json()});
     manifest
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use omega_client::{CellState, Client, Delta, Name, Node, Object, kind, now};
+use omega_client::{CellState, Client, Delta, Name, Node, Object, Timestamp, kind, now};
 use serde_json::json;
 
 use super::columns::{Layout, Rows};
@@ -14,6 +14,7 @@ use super::schedulers::Schedulers;
 use super::selection::{Found, Selection, SelectionArgs};
 use super::status::to_json;
 use crate::connect;
+use crate::moment::{Moment, When};
 use crate::output::text::{kind_and_name, printable};
 use crate::output::{self, Encoding};
 use crate::scheduler::show;
@@ -32,6 +33,9 @@ pub struct Get {
     /// With --watch, say whether each object was ADDED, MODIFIED or DELETED
     #[arg(long, requires = "watch")]
     output_watch_events: bool,
+    /// Show them as they were at this revision or time: 42, 10m (ago), 14:05, or RFC 3339
+    #[arg(long, value_name = "REV|TIME", conflicts_with = "watch")]
+    at: Option<Moment>,
     /// Leave out the table's headings
     #[arg(long)]
     no_headers: bool,
@@ -59,20 +63,21 @@ impl Get {
         let selection = self.selection.parse()?;
         let client = connect(config).await?;
         let selection = selection.resolve(&client, self.watch).await?;
-        if let Some(schedulers) = Schedulers::chosen_by(&selection, &client).await? {
+        if let Some(schedulers) = Schedulers::chosen_by(&selection, &client, self.at).await? {
             return self.show_schedulers(&selection, &schedulers);
         }
         if self.watch {
             return self.watch(&client, &selection).await;
         }
+        let when = When::of(self.at, &client).await?;
         if selection.kinds().into_iter().any(policies::needs_cell) {
-            let mirror = client.mirror().await?;
-            return self.show(&selection, &policies::find_in(&selection, mirror.cell()), mirror.cell());
+            let cell = when.cell(&client).await?;
+            return self.show(&selection, &policies::find_in(&selection, &cell), &cell, when.time);
         }
-        self.show(&selection, &selection.fetch(&client).await?, &CellState::default())
+        self.show(&selection, &selection.fetch_at(&client, when.past).await?, &CellState::default(), when.time)
     }
 
-    fn show(&self, selection: &Selection, found: &Found, cell: &CellState) -> Result<()> {
+    fn show(&self, selection: &Selection, found: &Found, cell: &CellState, now: Timestamp) -> Result<()> {
         let objects = &found.objects;
         output::print(match self.encoding() {
             Some(encoding) if !selection.is_single() => {
@@ -82,7 +87,7 @@ impl Get {
             None if self.output == Some(Format::Name) => objects.iter().map(name_line).collect(),
             None => {
                 let table = |kind: &str| {
-                    let (mut rows, now) = (Rows::new(self.layout(selection)), now());
+                    let mut rows = Rows::new(self.layout(selection));
                     objects.iter().filter(|it| it.key().kind == kind).for_each(|it| rows.add(None, it, cell, now));
                     Some(rows.take()).filter(|table| !table.is_empty())
                 };

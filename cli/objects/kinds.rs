@@ -1,7 +1,7 @@
 //! From the word that a user types (`po`, `Deployments`, `widgets`) to a kind.
 
 use anyhow::{Result, anyhow};
-use omega_client::{Client, Object, Query};
+use omega_client::{Client, JournalQuery, Key, Object, Query, Role};
 
 use crate::output::text::plural;
 
@@ -47,7 +47,7 @@ const WELL_KNOWN: &[(&str, Option<&str>)] = &[
     ("StorageClass", Some("sc")),
 ];
 
-/// The kind that `word` means, if it is well known, has objects in the cell, or is defined there.
+/// The kind that `word` means, if it is well known, has or had objects in the cell, or is defined there.
 pub async fn find(client: &Client, word: &str) -> Result<Option<String>> {
     let word = normalised(word);
     if let Some(kind) = well_known(&word) {
@@ -59,7 +59,22 @@ pub async fn find(client: &Client, word: &str) -> Result<Option<String>> {
         }
     }
     let (definitions, _) = client.list(Query::kind("CustomResourceDefinition")).await?;
-    Ok(definitions.iter().find_map(|definition| defined_by(definition, &word)))
+    match definitions.iter().find_map(|definition| defined_by(definition, &word)) {
+        None if client.role() != Role::Agent => find_in_journal(client, &word).await,
+        defined => Ok(defined),
+    }
+}
+
+/// For a kind whose objects have all been deleted.
+async fn find_in_journal(client: &Client, word: &str) -> Result<Option<String>> {
+    for singular in singulars(word) {
+        let query = JournalQuery::default().object(&Key::new(&singular, "", "")).committed().newest_first().limit(1);
+        if let Some(entry) = client.journal(query).await?.next().await? {
+            let mut keys = entry.groups().flat_map(|group| group.steps()).filter_map(|step| step.object);
+            return Ok(keys.find(|key| key.kind.eq_ignore_ascii_case(&singular)).map(|key| key.kind.to_string()));
+        }
+    }
+    Ok(None)
 }
 
 /// Says that [`find`] found nothing.

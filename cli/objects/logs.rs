@@ -12,6 +12,7 @@ use super::selection::{DEFAULT_NAMESPACE, Target, not_found};
 use super::status::pod_standing;
 use crate::connect;
 use crate::output::{self, text::age};
+use crate::output::{Screen, TextFilter};
 use crate::usage::duration;
 
 /// A pod that starts sooner than this needs no explaining.
@@ -125,13 +126,18 @@ pub async fn await_start(mirror: &mut Mirror, pod: &Object, patience: Duration) 
     started.map_err(|_| anyhow!("{} has not started: it {}", pod.key(), standing(mirror)))?
 }
 
-/// Copies a container's output to ours, byte for byte.
+/// Copies a container's output to ours: byte for byte, except that a terminal gets only text.
 pub async fn copy(client: &Client, pod: &Object, options: LogOptions) -> Result<()> {
     let mut log = client.logs(pod.uid(), options).await?;
+    let mut filter = Screen::of_stdout().is_terminal().then(TextFilter::default);
     while let Some(bytes) = log.next().await? {
-        if !output::stream(bytes)? {
+        let is_read = match &mut filter {
+            Some(filter) => output::stream(filter.pass(&bytes))?,
+            None => output::stream(bytes)?,
+        };
+        if !is_read {
             break;
         }
     }
-    Ok(())
+    filter.map_or(Ok(()), |filter| output::print(filter.finish()))
 }

@@ -15,6 +15,7 @@ mod logs;
 mod place;
 mod policies;
 mod race;
+mod recent;
 mod report;
 mod run;
 mod schedulers;

@@ -4,6 +4,7 @@ use anyhow::Result;
 use omega_client::{Client, Standing, kind};
 
 use super::selection::{Found, Selection};
+use crate::moment::Moment;
 use crate::output::{self, Encoding};
 use crate::scheduler::show;
 use crate::usage::usage;
@@ -16,12 +17,17 @@ pub struct Schedulers {
 
 impl Schedulers {
     /// `None` if the selection is about other kinds.
-    pub async fn chosen_by(selection: &Selection, client: &Client) -> Result<Option<Schedulers>> {
+    pub async fn chosen_by(selection: &Selection, client: &Client, at: Option<Moment>) -> Result<Option<Schedulers>> {
         if !selection.kinds().contains(&kind::SCHEDULER) {
             return Ok(None);
         }
         if selection.kinds().len() > 1 || selection.has_selector() {
             return Err(usage("ask for schedulers by themselves and without -l, like `omega get schedulers [NAME]`"));
+        }
+        if at.is_some() {
+            return Err(usage(
+                "--at is not for schedulers; `omega txn stats --since TIME --until TIME` says how they fared",
+            ));
         }
         let mut standings = client.schedulers(client.mirror().await?.cell()).await?;
         let mut missing = Vec::new();

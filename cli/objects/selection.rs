@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use omega_client::{CellState, Client, Key, Object, Query, Selector, is_namespaced, kind};
+use omega_client::{CellState, Client, Key, Object, Query, Revision, Selector, is_namespaced, kind};
 
 use super::kinds;
 use crate::output::{self, text::plural};
@@ -97,6 +97,12 @@ impl Target {
             _ => {}
         }
         Err(usage(format!("{word:?} is not of the form KIND/NAME")))
+    }
+
+    /// The same, or only a kind.
+    pub fn named_or_kind(word: &str, namespace: &str) -> Result<Target> {
+        let is_kind = !word.is_empty() && !word.contains('/');
+        if is_kind { Ok(Target(Key::new(word, namespace, ""))) } else { Target::named(word, namespace) }
     }
 
     /// Reads `NAME`, or `KIND/NAME` where the kind can only be `kind`.
@@ -248,6 +254,10 @@ impl Selection {
 
     /// Asks the store for the objects, which spares a copy of the whole cell.
     pub async fn fetch(&self, client: &Client) -> Result<Found> {
+        self.fetch_at(client, None).await
+    }
+
+    pub async fn fetch_at(&self, client: &Client, revision: Option<Revision>) -> Result<Found> {
         let mut candidates = Vec::new();
         for kind in self.kinds() {
             let keys = self.targets.iter().map(|target| &target.0).filter(|key| key.kind == kind);
@@ -257,7 +267,8 @@ impl Selection {
                 queries = vec![Query::kind(kind)];
             }
             for query in queries {
-                candidates.append(&mut client.list(query.selector(&self.selector)).await?.0);
+                let query = revision.into_iter().fold(query.selector(&self.selector), Query::at);
+                candidates.append(&mut client.list(query).await?.0);
             }
         }
         Ok(self.choose(candidates))

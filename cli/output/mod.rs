@@ -3,19 +3,26 @@
 //! Invariants: a reader that leaves early (`| head`) is no failure, and text from the cell or from a file reaches the
 //! terminal only with its control characters spelt out.
 
+mod screen;
 mod sheet;
 mod table;
 pub mod text;
+mod text_filter;
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+pub use screen::Screen;
 use serde_json::{Value, json};
 pub use sheet::Sheet;
 pub use table::Table;
 use text::{is_unprintable, printable};
+pub use text_filter::TextFilter;
+
+const READER_CHECK_INTERVAL: std::time::Duration = std::time::Duration::from_millis(250);
 
 /// A form of output that is meant for programs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -64,6 +71,23 @@ pub fn stream(piece: impl AsRef<[u8]>) -> Result<bool> {
     match stdout.write_all(piece.as_ref()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
         written => written.map(|()| true).context("cannot write the output"),
+    }
+}
+
+/// Prints a table or a sheet, fitted to the terminal if there is one, and says whether anybody is still reading.
+pub fn page(text: &str) -> Result<bool> {
+    stream(Screen::of_stdout().dress(text))
+}
+
+/// Completes when the pipe's reader has left, which a command that may never write again would not learn otherwise.
+pub async fn reader_gone() {
+    let at_once = Timespec::default();
+    loop {
+        tokio::time::sleep(READER_CHECK_INTERVAL).await;
+        let stdout = io::stdout();
+        if poll(&mut [PollFd::new(&stdout, PollFlags::ERR)], Some(&at_once)).is_ok_and(|events| events > 0) {
+            return;
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Rows in aligned columns.
 
+use unicode_width::UnicodeWidthStr;
+
 use super::text::printable;
 
 const GAP: usize = 3;
@@ -17,7 +19,7 @@ impl Table {
         let shown = |cell: &str| if cell.is_empty() { "<none>".into() } else { printable(cell) };
         let row: Vec<String> = cells.into_iter().map(|cell| shown(cell.as_ref())).collect();
         self.widths.resize(self.widths.len().max(row.len()), 0);
-        self.widths.iter_mut().zip(&row).for_each(|(width, cell)| *width = cell.chars().count().max(*width));
+        self.widths.iter_mut().zip(&row).for_each(|(width, cell)| *width = cell.width().max(*width));
         self.rows.push(row);
     }
 
@@ -29,7 +31,7 @@ impl Table {
             for (cell, width) in row.iter().zip(&self.widths) {
                 text.extend(std::iter::repeat_n(' ', padding));
                 text += cell;
-                padding = width - cell.chars().count() + GAP;
+                padding = width - cell.width() + GAP;
             }
             text.push('\n');
         }

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use omega_client::{Config, SchedulerFlags, init_logging};
+use omega_client::{Config, SchedulerFlags};
 use omega_schedulers::{Batch, Service};
 use serde_json::json;
 
@@ -36,7 +36,6 @@ pub struct Named {
 
 impl Scheduler {
     pub async fn run(self, config: Option<&Path>) -> Result<()> {
-        init_logging();
         match self {
             Scheduler::Batch(flags) => Ok(flags.serve(&Config::load(config)?, "batch", Batch::default()).await?),
             Scheduler::Service(flags) => Ok(flags.serve(&Config::load(config)?, "service", Service::default()).await?),

@@ -4,14 +4,16 @@ mod parts;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, Subcommand, ValueEnum};
 use omega_agent::AgentOptions;
-use omega_client::{Client, default_data_folder, init_logging, parse_quantity, stop_signal};
+use omega_client::{Client, ServiceFlags, default_data_folder, parse_quantity, stop_signal};
 use omega_store::StoreOptions;
 pub use parts::{Parts, Policy, agent_options};
 
+use crate::usage::duration;
 use crate::{connect, output};
 
 #[derive(Subcommand)]
@@ -30,7 +32,7 @@ pub enum Serve {
     /// Run the store alone
     Store(StoreFlags),
     /// Run the controllers for Jobs, Deployments, fake nodes and garbage collection
-    Controllers,
+    Controllers(ServiceFlags),
     /// Make this machine a node, and run its pods
     Agent(AgentFlags),
 }
@@ -57,6 +59,14 @@ pub struct StoreFlags {
     /// Create nothing that would take all objects together past this size [default: 8Gi]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     size_limit: Option<u64>,
+    /// Drop transactions from the journal when they are older than this [default: 7d]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    journal_age: Option<Duration>,
+    /// Drop the oldest transactions while the journal, uncompressed, is larger than this [default: 4Gi]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    journal_size: Option<u64>,
+    #[command(flatten)]
+    service: ServiceFlags,
 }
 
 #[derive(Args)]
@@ -76,6 +86,8 @@ pub struct AgentFlags {
     /// Leave the pods running on exit, for the next agent to adopt
     #[arg(long)]
     keep_pods: bool,
+    #[command(flatten)]
+    service: ServiceFlags,
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -102,6 +114,8 @@ impl StoreFlags {
         let mut options = StoreOptions::new(self.data.clone().unwrap_or_else(default_data_folder), self.listen);
         options.advertise.clone_from(&self.advertise);
         options.size_limit = self.size_limit.unwrap_or(options.size_limit);
+        options.retention.age = self.journal_age.unwrap_or(options.retention.age);
+        options.retention.bytes = self.journal_size.unwrap_or(options.retention.bytes);
         options
     }
 
@@ -129,10 +143,15 @@ impl AgentFlags {
 
 impl Serve {
     pub async fn run(self, config: Option<&Path>) -> Result<()> {
-        init_logging();
+        let monitor = self.service().start().await?;
         let (stop, mut parts) = (stop_signal()?, Parts::default());
         let serve = async {
             let announcement = self.start(&mut parts, config).await?;
+            match &monitor {
+                Some(monitor) if parts.store().is_some() => monitor.set_ready_while(omega_store::has_leader),
+                Some(monitor) => monitor.set_ready(),
+                None => {}
+            }
             output::print(format!("ready: {announcement}\n"))?;
             Err(parts.failed().await)
         };
@@ -141,6 +160,14 @@ impl Serve {
             failed = serve => failed,
         };
         served.and(parts.stop().await)
+    }
+
+    fn service(&self) -> ServiceFlags {
+        match self {
+            Serve::Up { store, .. } | Serve::Store(store) => store.service,
+            Serve::Controllers(service) => *service,
+            Serve::Agent(flags) => flags.service,
+        }
     }
 
     /// Returns what to say after `ready`.
@@ -160,7 +187,7 @@ impl Serve {
                 parts.start_store_unconnected(store.options()).await?;
                 store.announcement(parts)
             }
-            Serve::Controllers => {
+            Serve::Controllers(_) => {
                 parts.start_controllers(&connect(config).await?).await?;
                 Ok("the controllers are at work".into())
             }

@@ -1,36 +1,29 @@
-//! `omega txn list`.
+//! `omega txn list`, `tail` and `export`.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use omega_client::{Entry, JournalQuery, Timestamp, format_time, now};
+use omega_client::{Client, Entry, Journal, JournalQuery, Revision};
 
+use super::filter::{Choice, Filter, between, note_horizon};
+use super::listing::Listing;
 use crate::connect;
-use crate::objects::Target;
-use crate::output::{self, Table};
-use crate::usage::duration;
+use crate::moment::Moment;
+use crate::output;
 
 /// The whole journal can be gigabytes, so it is printed this many transactions at a time.
 const PAGE_ENTRIES: usize = 500;
+const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct List {
-    /// Only those by this author, as NAME or ROLE/NAME
-    #[arg(long)]
-    author: Option<String>,
-    /// Only those that wrote this object, or tried to
-    #[arg(long, value_name = "KIND/NAME")]
-    object: Option<String>,
-    /// The namespace of --object [default: any]
-    #[arg(short, long, requires = "object")]
-    namespace: Option<String>,
-    /// Only those with a refused group
-    #[arg(long)]
-    refused: bool,
-    /// Only those since this time: 10m for ten minutes ago, or RFC 3339
-    #[arg(long, value_name = "TIME", value_parser = |text: &str| moment(text, now()))]
-    since: Option<Timestamp>,
+    #[command(flatten)]
+    filter: Filter,
+    /// Only up to and including this revision or time
+    #[arg(long, value_name = "REV|TIME")]
+    until: Option<Moment>,
     /// How many of the latest to show; 0 shows all
     #[arg(long, value_name = "N", default_value_t = 50)]
     limit: u64,
@@ -39,117 +32,158 @@ pub struct List {
     output: Option<Format>,
 }
 
+#[derive(Args)]
+pub struct Tail {
+    #[command(flatten)]
+    filter: Filter,
+    /// How many of the latest to start with
+    #[arg(long, value_name = "N", default_value_t = 10, conflicts_with = "since")]
+    limit: u64,
+    /// Print each on a line in this form, instead of a table
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+#[derive(Args)]
+pub struct Export {
+    #[command(flatten)]
+    filter: Filter,
+    /// Only up to and including this revision or time
+    #[arg(long, value_name = "REV|TIME")]
+    until: Option<Moment>,
+    /// There is only this form
+    #[arg(short, long, value_name = "FORMAT", hide = true)]
+    output: Option<Format>,
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {
     Json,
 }
 
-fn moment(text: &str, now: Timestamp) -> Result<Timestamp, &'static str> {
-    if let Ok(ago) = duration(text) {
-        return Ok(Timestamp(now.0.saturating_sub(u64::try_from(ago.as_millis()).unwrap_or(u64::MAX))));
+/// Empty at the end.
+async fn next_page(journal: &mut Journal, max_entries: usize) -> Result<Vec<Entry>> {
+    let mut page = Vec::new();
+    while page.len() < max_entries
+        && let Some(entry) = journal.next().await?
+    {
+        page.push(entry);
     }
-    let time: jiff::Timestamp = text.parse().map_err(|_| "write it like 10m, 2h or 2026-01-02T15:04:05Z")?;
-    Ok(Timestamp(u64::try_from(time.as_millisecond()).unwrap_or(0)))
+    Ok(page)
+}
+
+/// The latest `count`, oldest first, and the revision of the one before them if there is one.
+pub async fn latest(client: &Client, query: JournalQuery, count: u64) -> Result<(Vec<Entry>, Option<Revision>)> {
+    let mut journal = client.journal(query.newest_first().limit(count.saturating_add(1))).await?;
+    let mut entries = next_page(&mut journal, usize::MAX).await?;
+    let earlier = if entries.len() as u64 > count { entries.pop() } else { None };
+    entries.reverse();
+    Ok((entries, earlier.map(|entry| entry.stamp().revision())))
 }
 
 impl List {
     pub async fn run(self, config: Option<&Path>) -> Result<()> {
-        let namespace = self.namespace.as_deref().unwrap_or_default();
-        let target = self.object.as_deref().map(|word| Target::named(word, namespace)).transpose()?;
         let client = connect(config).await?;
-        let mut query = JournalQuery::default().since(self.since.unwrap_or_default());
-        query = query.author(self.author.as_deref().unwrap_or_default());
-        if let Some(target) = target {
-            query = query.object(&target.resolve_or_warn(&client).await?);
-        }
-        if self.refused {
-            query = query.refused();
-        }
+        let Choice { query, subject } = self.filter.resolve(&client).await?;
+        let (query, mut listing) = (between(query, self.filter.since, self.until), Listing::new(subject));
+        let (mut count, mut earlier) = (0, None);
+        let mut print = |entries: &[Entry]| match self.output {
+            Some(Format::Json) => {
+                let item = |entry| {
+                    count += 1;
+                    format!("{}\n{}", if count == 1 { "{\"items\": [" } else { "," }, listing.json_line(entry))
+                };
+                output::stream(entries.iter().map(item).collect::<String>())
+            }
+            None => {
+                count += entries.len();
+                output::page(&listing.rows(entries))
+            }
+        };
         if self.limit > 0 {
-            // One more than is shown tells whether there are more.
-            query = query.newest_first().limit(self.limit.saturating_add(1));
-        }
-
-        let mut journal = client.journal(query).await?;
-        let (mut listing, mut page) = (Listing { format: self.output, ..Listing::default() }, Vec::new());
-        while let Some(entry) = journal.next().await? {
-            page.push(entry);
-            if self.limit == 0 && page.len() == PAGE_ENTRIES && !output::stream(listing.text(page.drain(..)))? {
-                return Ok(());
+            let entries;
+            (entries, earlier) = latest(&client, query, self.limit).await?;
+            print(&entries)?;
+        } else {
+            let mut journal = client.journal(query).await?;
+            while let page @ [_, ..] = &next_page(&mut journal, PAGE_ENTRIES).await?[..] {
+                if !print(page)? {
+                    return Ok(());
+                }
             }
         }
-        let has_more = self.limit > 0 && page.len() as u64 > self.limit;
-        if has_more {
-            page.pop();
-        }
-        page.sort_by_key(|entry| entry.stamp().revision());
-        output::print(listing.text(page.into_iter()) + listing.end())?;
-        if has_more {
-            output::note(format!("these are the latest {}, and there are more; --limit 0 shows all", self.limit));
-        } else if listing.count == 0 && self.output.is_none() {
+
+        if let Some(revision) = earlier {
+            output::note(format!("there are more: --until {revision} shows those before these, and --limit 0 all"));
+        } else if count == 0 && self.output.is_none() {
             output::note("no transaction matches");
+        }
+        let horizon = if earlier.is_none() { note_horizon(&client, self.filter.since).await? } else { None };
+        if self.output.is_some() {
+            let facts = [("earlier", earlier.map(|revision| revision.0)), ("oldestKept", horizon)].into_iter();
+            let facts: String = facts.filter_map(|(name, it)| Some(format!(", \"{name}\": {}", it?))).collect();
+            output::print(format!("{}]{facts}}}\n", if count == 0 { "{\"items\": [" } else { "\n" }))?;
         }
         Ok(())
     }
 }
 
-/// A table or a JSON list that is written a page at a time.
-#[derive(Default)]
-struct Listing {
-    format: Option<Format>,
-    table: Table,
-    count: usize,
-}
-
-impl Listing {
-    fn text(&mut self, entries: impl Iterator<Item = Entry>) -> String {
-        let mut json = String::new();
-        for entry in entries {
-            match self.format {
-                Some(Format::Json) => {
-                    json += if self.count == 0 { "{\"items\": [\n" } else { ",\n" };
-                    json += &output::escape_json(&entry.to_json(false).to_string());
-                }
-                None => self.row(&entry),
+impl Tail {
+    pub async fn run(self, config: Option<&Path>) -> Result<()> {
+        let client = connect(config).await?;
+        let Choice { mut query, subject } = self.filter.resolve(&client).await?;
+        let (span, mut listing) = (client.journal_span().await?, Listing::new(subject));
+        let mut print = |entries: &[Entry]| match self.output {
+            Some(Format::Json) => {
+                output::stream(String::from_iter(entries.iter().map(|it| listing.json_line(it) + "\n")))
             }
-            self.count += 1;
-        }
-        json + &self.table.take()
-    }
-
-    fn row(&mut self, entry: &Entry) {
-        if self.count == 0 {
-            self.table.row(["REVISION", "TIME", "AUTHOR", "VERDICT", "SUMMARY"]);
-        }
-        let stamp = entry.stamp();
-        self.table.row([
-            stamp.revision().to_string(),
-            format_time(stamp.time()),
-            stamp.author().to_string(),
-            entry.verdict().into(),
-            entry.summary(),
-        ]);
-    }
-
-    fn end(&self) -> &'static str {
-        match self.format {
-            Some(Format::Json) if self.count == 0 => "{\"items\": []}\n",
-            Some(Format::Json) => "\n]}\n",
-            None => "",
+            None => output::page(&listing.rows(entries)),
+        };
+        let after = match self.filter.since {
+            Some(Moment::Revision(first)) => Revision(first.0.saturating_sub(1)),
+            Some(Moment::Time { start, .. }) => {
+                note_horizon(&client, self.filter.since).await?;
+                query = query.since(start);
+                Revision(span.oldest.0 - 1)
+            }
+            None if span.newest.0 == 0 => span.newest,
+            None => {
+                print(&latest(&client, query.clone().last(span.newest), self.limit).await?.0)?;
+                span.newest
+            }
+        };
+        let (mut tail, mut is_cut_off) = (client.tail(query, after).await?, false);
+        loop {
+            let next = tokio::select! {
+                next = tail.next() => next,
+                () = output::reader_gone() => return Ok(()),
+            };
+            match next {
+                Ok(entry) if print(std::slice::from_ref(&entry))? => is_cut_off = false,
+                Ok(_) => return Ok(()),
+                Err(error) if error.is_transient() => {
+                    if !std::mem::replace(&mut is_cut_off, true) {
+                        output::warning(format!("waiting for the store; nothing will be missed: {error}"));
+                    }
+                    tokio::time::sleep(BETWEEN_TRIES).await;
+                }
+                Err(error) => return Err(error.into()),
+            }
         }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn reads_a_time_ago_or_a_date() {
-        for (text, expected) in
-            [("1m", Some(40_000)), ("99years", Some(0)), ("1970-01-01T01:00:07+01:00", Some(7000)), ("noon", None)]
-        {
-            assert_eq!(moment(text, Timestamp(100_000)).ok(), expected.map(Timestamp), "{text}");
+impl Export {
+    pub async fn run(self, config: Option<&Path>) -> Result<()> {
+        let client = connect(config).await?;
+        let query = between(self.filter.resolve(&client).await?.query, self.filter.since, self.until);
+        let mut journal = client.journal(query).await?;
+        note_horizon(&client, self.filter.since).await?;
+        while let Some(entry) = journal.next().await? {
+            if !output::stream(output::escape_json(&entry.to_json(true).to_string()) + "\n")? {
+                break;
+            }
         }
+        Ok(())
     }
 }

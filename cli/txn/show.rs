@@ -7,10 +7,10 @@ use clap::Args;
 use omega_client::{
     Client, Edit, Entry, GroupEntry, JournalQuery, Refusal, Revision, Step, format_quantity, format_time,
 };
-use serde_json::Value;
 
+use super::listing::edit_line;
 use crate::connect;
-use crate::output::text::{age, counted, scores, shortened};
+use crate::output::text::{age, counted, scores};
 use crate::output::{self, Encoding, Sheet};
 
 #[derive(Args)]
@@ -26,15 +26,15 @@ pub struct Show {
 }
 
 /// How much of a transaction is spelt out.
-struct Bounds {
+pub struct Bounds {
     groups: usize,
     steps_per_group: usize,
     edits_per_step: usize,
     value_chars: usize,
 }
 
-const BRIEF: Bounds = Bounds { groups: 10, steps_per_group: 8, edits_per_step: 20, value_chars: 100 };
-const WHOLE: Bounds =
+pub const BRIEF: Bounds = Bounds { groups: 10, steps_per_group: 8, edits_per_step: 20, value_chars: 100 };
+pub const WHOLE: Bounds =
     Bounds { groups: usize::MAX, steps_per_group: usize::MAX, edits_per_step: usize::MAX, value_chars: usize::MAX };
 
 impl Show {
@@ -49,13 +49,13 @@ impl Show {
             Some(revision) => read(&client, revision).await.ok(),
             None => None,
         };
-        output::print(page(&entry, basis.as_ref(), if self.all { &WHOLE } else { &BRIEF }))
+        output::page(&page(&entry, basis.as_ref(), if self.all { &WHOLE } else { &BRIEF })).map(drop)
     }
 }
 
 async fn read(client: &Client, revision: Revision) -> Result<Entry> {
     let entry = client.journal(JournalQuery::default().first(revision).last(revision)).await?.next().await?;
-    entry.with_context(|| format!("the journal has no revision {revision}; see `omega txn list`"))
+    entry.with_context(|| format!("revision {revision} is about nothing that you may see"))
 }
 
 /// `basis` is the transaction that this one was planned on.
@@ -116,10 +116,6 @@ fn group_lines(group: GroupEntry, bounds: &Bounds) -> String {
 }
 
 fn step_lines(sheet: &mut Sheet, step: &Step, bounds: &Bounds) {
-    let shown = |value: &Value| match value {
-        Value::Null => "<none>".into(),
-        value => shortened(&value.to_string(), bounds.value_chars),
-    };
     sheet.line(step.to_string());
     if let Some(scores) = scores(step.scores()) {
         sheet.line(format!("  scores: {scores}"));
@@ -129,8 +125,12 @@ fn step_lines(sheet: &mut Sheet, step: &Step, bounds: &Bounds) {
     }
     // The line above says all that the fields of an eviction or a hold would.
     let edits = if matches!(step.action, "evict" | "hold" | "release") { Vec::new() } else { step.edits() };
-    for Edit { field, before, after, .. } in edits.iter().take(bounds.edits_per_step) {
-        sheet.line(format!("  {field}: {} -> {}", shown(before), shown(after)));
+    edit_lines(sheet, &edits, bounds);
+}
+
+pub fn edit_lines(sheet: &mut Sheet, edits: &[Edit], bounds: &Bounds) {
+    for edit in edits.iter().take(bounds.edits_per_step) {
+        sheet.line(format!("  {}", edit_line(edit, bounds.value_chars)));
     }
     if edits.len() > bounds.edits_per_step {
         sheet.line(format!("  {}", left_out(edits.len() - bounds.edits_per_step, "more field")));

@@ -11,6 +11,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::feed::{Feed, Update};
+use crate::metrics::{Load, PartMetrics};
 use crate::{Client, Error, Receipt, Result, now};
 
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -34,6 +35,8 @@ pub(crate) trait Engine: Send {
 
     /// When there will be work even without news.
     fn wake_at(&self) -> Option<Timestamp>;
+
+    fn load(&self) -> Load;
 }
 
 /// A scheduler, or a set of controllers, at work on a thread of its own. Dropping it stops it.
@@ -93,10 +96,11 @@ pub(crate) async fn start(client: &Client, name: &str, mut engine: impl Engine +
     let first = feed.next().await?;
     let (client, runtime, stop) = (client.clone(), tokio::runtime::Handle::current(), CancellationToken::new());
     let ((on_end, ended), stopped) = (oneshot::channel(), stop.clone());
+    let metrics = PartMetrics::new(name);
     // A decision may take long, and must not hold up the tasks that read and write the connection.
     let work = move || {
         let driven = engine.update(first).and_then(|()| {
-            runtime.block_on(stopped.run_until_cancelled(drive(&client, feed, &mut engine))).unwrap_or(Ok(()))
+            runtime.block_on(stopped.run_until_cancelled(drive(&client, feed, &mut engine, &metrics))).unwrap_or(Ok(()))
         });
         drop(on_end.send(driven));
     };
@@ -104,19 +108,22 @@ pub(crate) async fn start(client: &Client, name: &str, mut engine: impl Engine +
     Ok(Running { ended, stop, companion: None })
 }
 
-async fn drive(client: &Client, mut feed: Feed, engine: &mut impl Engine) -> Result<()> {
+async fn drive(client: &Client, mut feed: Feed, engine: &mut impl Engine, metrics: &PartMetrics) -> Result<()> {
     let mut sessions: Vec<(Author, Client)> = Vec::new();
     let mut pending = FuturesUnordered::new();
     loop {
-        let started = Instant::now();
-        let proposals = engine.step(now(), &|| started.elapsed());
+        let (started, time) = (Instant::now(), now());
+        metrics.begin_step(time);
+        let proposals = engine.step(time, &|| started.elapsed());
         let is_busy = proposals.is_some();
+        metrics.end_step(is_busy.then(|| started.elapsed()), &engine.load());
         for Proposal { ticket, author, transaction } in proposals.into_iter().flatten() {
             let known = sessions.iter().position(|(known, _)| *known == author).unwrap_or_else(|| {
                 sessions.push((author.clone(), client.acting_as(author)));
                 sessions.len() - 1
             });
-            pending.push(sessions[known].1.submit(transaction).await.map(move |answer| (ticket, answer)));
+            let count = |answer: &Result<Receipt>| answer.iter().for_each(|receipt| metrics.count(&receipt.verdicts));
+            pending.push(sessions[known].1.submit(transaction).await.inspect(count).map(move |it| (ticket, it)));
         }
         if is_busy {
             // Lets the stop be seen between steps.

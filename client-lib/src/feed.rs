@@ -9,6 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::client::created;
 use crate::link::{Link, rpc};
+use crate::metrics::Outage;
 use crate::retry::Backoff;
 use crate::{Error, Result};
 
@@ -40,7 +41,8 @@ impl Feed {
     /// Watches the whole cell, or one node if `node` is not empty.
     pub(crate) fn start(link: Link, node: &str) -> Feed {
         let (sender, updates) = mpsc::channel(MAX_BUFFERED_UPDATES);
-        let watcher = Watcher { link, node: node.into(), sender, cursor: None, failures: 0, has_loaded: false };
+        let watcher =
+            Watcher { link, node: node.into(), sender, cursor: None, failures: 0, outage: None, has_loaded: false };
         Feed { updates, _task: AbortOnDropHandle::new(tokio::spawn(watcher.run())) }
     }
 
@@ -60,6 +62,7 @@ struct Watcher {
     sender: mpsc::Sender<Result<Update>>,
     cursor: Option<Cursor>,
     failures: u32,
+    outage: Option<Outage>,
     has_loaded: bool,
 }
 
@@ -79,7 +82,8 @@ impl Watcher {
                 Err(error) if error.is_transient() && self.has_loaded => {
                     // The first failure may be only a member's, and the next attempt goes to another.
                     if self.failures == 1 {
-                        tracing::warn!("waiting for the store: {error}");
+                        tracing::warn!(%error, "waiting for the store");
+                        self.outage = Some(Outage::begin());
                     }
                     Backoff::RECONNECT.sleep(self.failures).await;
                     self.failures = self.failures.saturating_add(1);
@@ -97,7 +101,8 @@ impl Watcher {
         loop {
             let reply = replies.message().await.map_err(|status| route.error(status))?;
             let reply = reply.ok_or_else(|| route.error(tonic::Status::unavailable("it ended the watch")))?;
-            if std::mem::take(&mut self.failures) > 1 {
+            self.failures = 0;
+            if self.outage.take().is_some() {
                 tracing::info!("the store is back");
             }
             let mut changes = Vec::new();

@@ -57,7 +57,9 @@ mod link;
 mod logs;
 pub mod manifest;
 mod members;
+mod metrics;
 mod mirror;
+mod monitor;
 pub mod policy;
 mod program;
 mod query;
@@ -82,6 +84,7 @@ pub use lease::Lease;
 pub use logs::{LogCall, LogCalls, LogOptions, LogStream, LogWriter};
 pub use members::StoreMember;
 pub use mirror::{Delta, Mirror};
+pub use monitor::Monitor;
 #[doc(inline)]
 pub use omega_cell::{
     Activity, Author, Body, CellState, Children, Choice, Class, ClassId, Committed, Created, DEFAULT_SCHEDULER, Draft,
@@ -93,7 +96,7 @@ pub use omega_cell::{
 };
 #[doc(inline)]
 pub use omega_wire::format_time;
-pub use program::{init_logging, stop_signal};
+pub use program::{ServiceFlags, init_logging, stop_signal};
 pub use query::Query;
 pub use scheduler::{
     Comparison, Instance, Plan, Report, Scheduler, SchedulerFlags, SchedulerOptions, Standing, is_running,

@@ -1,13 +1,18 @@
 //! What every long-running program needs around its work: logging, and a clean end on a signal.
 
 use std::io::{IsTerminal, stderr};
+use std::net::SocketAddr;
 
+use clap::{Args, ValueEnum};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
-use crate::{Error, Result};
+use crate::{Error, Monitor, Result};
 
-/// Sends log lines to standard error. `OMEGA_LOG` chooses them, for example `debug` or `omega_client=trace`.
+const LOG_FORMAT: &str = "OMEGA_LOG_FORMAT";
+
+/// Sends log lines to standard error. `OMEGA_LOG` chooses them, for example `debug` or `omega_client=trace`, and
+/// `OMEGA_LOG_FORMAT=json` makes each a JSON object.
 ///
 /// It does nothing if the program has set up `tracing` itself.
 ///
@@ -18,9 +23,45 @@ use crate::{Error, Result};
 /// assert!(tracing::dispatcher::has_been_set());
 /// ```
 pub fn init_logging() {
+    log_as(std::env::var(LOG_FORMAT).ok().and_then(|word| LogFormat::from_str(&word, true).ok()).unwrap_or_default());
+}
+
+fn log_as(format: LogFormat) {
     let filter = EnvFilter::try_from_env("OMEGA_LOG").unwrap_or_else(|_| EnvFilter::new("info,openraft=off"));
-    let lines = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_ansi(stderr().is_terminal());
-    drop(lines.with_writer(stderr).try_init());
+    let lines = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr);
+    drop(match format {
+        LogFormat::Text => lines.with_target(false).with_ansi(stderr().is_terminal()).try_init(),
+        LogFormat::Json => lines.json().flatten_event(true).try_init(),
+    });
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+/// The flags of every long-running program.
+#[doc(hidden)]
+#[derive(Args, Clone, Copy)]
+pub struct ServiceFlags {
+    /// Serve /metrics, /healthz and /readyz over HTTP on this address, such as 127.0.0.1:9411
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<SocketAddr>,
+    /// How to write the log to standard error
+    #[arg(long, env = LOG_FORMAT, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+}
+
+impl ServiceFlags {
+    pub async fn start(self) -> Result<Option<Monitor>> {
+        log_as(self.log_format);
+        let Some(address) = self.metrics else { return Ok(None) };
+        let monitor = Monitor::start(address).await?;
+        tracing::info!(address = %monitor.address(), "serving /metrics, /healthz and /readyz");
+        Ok(Some(monitor))
+    }
 }
 
 /// Catches SIGINT and SIGTERM from this call on. The future completes when one has come.

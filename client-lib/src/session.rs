@@ -80,6 +80,7 @@ struct Submission {
     answer: oneshot::Sender<Result<Receipt>>,
     /// An earlier stream carried it and broke, so the store may have executed it.
     in_doubt: bool,
+    submitted: Instant,
 }
 
 impl Submission {
@@ -104,7 +105,7 @@ impl Session {
     pub(crate) async fn submit(&self, transaction: Arc<Transaction>) -> Pending {
         let (answer, pending) = oneshot::channel();
         // If the sender is gone, dropping the submission tells the caller.
-        drop(self.0.send(Submission { transaction, answer, in_doubt: false }).await);
+        drop(self.0.send(Submission { transaction, answer, in_doubt: false, submitted: Instant::now() }).await);
         Pending(pending)
     }
 }
@@ -258,6 +259,7 @@ impl Sender {
     fn answer_oldest(&mut self, reply: proto::CommitReply) {
         let Some(oldest) = self.unanswered.pop_front() else { return };
         self.answered += 1;
+        crate::metrics::METRICS.commit_seconds.observe(oldest.submitted.elapsed().as_secs_f64());
         if reply.outcome_unknown {
             return oldest.finish(Err(Error::OutcomeUnknown("the store no longer has its verdicts".into())));
         }

@@ -4,7 +4,7 @@
 //! entries before it are synced and applied.
 
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use omega_cell::Timestamp;
 use omega_cell::limits::MAX_TRANSACTION_BYTES;
@@ -12,6 +12,7 @@ use openraft::impls::ProgressResponder;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use crate::command::{Batch, Command, Reply};
+use crate::metrics::{Counted, METRICS};
 use crate::raft::Raft;
 use crate::space::Gauge;
 use crate::throttle::{Pass, Throttle};
@@ -34,6 +35,7 @@ struct Proposal {
     reply: oneshot::Sender<Reply>,
     bytes: OwnedSemaphorePermit,
     pass: Pass,
+    taken_on: (Instant, Counted),
 }
 
 #[derive(Clone)]
@@ -58,9 +60,10 @@ impl Proposer {
     pub async fn propose(&self, command: Command, bytes: usize) -> oneshot::Receiver<Reply> {
         let (reply, replied) = oneshot::channel();
         let pass = self.throttle.admit(&command.author, bytes).await;
+        let taken_on = (Instant::now(), Counted::new(&METRICS.queue_depth));
         let share = bytes.min(MAX_TRANSACTION_BYTES) as u32;
         if let Ok(bytes) = self.unanswered_bytes.clone().acquire_many_owned(share).await {
-            drop(self.proposals.send(Proposal { command, reply, bytes, pass }).await);
+            drop(self.proposals.send(Proposal { command, reply, bytes, pass, taken_on }).await);
         }
         replied
     }
@@ -72,10 +75,10 @@ async fn propose_all(raft: Raft, mut gauge: Gauge, mut inbox: mpsc::Receiver<Pro
         let slot = in_flight.clone().acquire_owned().await.ok()?;
         let (mut commands, mut waiting, mut entry_bytes) = (Vec::new(), Vec::new(), 0);
         let mut next = Some(inbox.recv().await?);
-        while let Some(Proposal { command, reply, bytes, pass }) = next {
+        while let Some(Proposal { command, reply, bytes, pass, taken_on }) = next {
             entry_bytes += bytes.num_permits();
             commands.push(command);
-            waiting.push((reply, bytes, pass));
+            waiting.push((reply, bytes, pass, taken_on));
             let has_room = entry_bytes < MAX_ENTRY_BYTES && commands.len() < MAX_WAITING_TRANSACTIONS;
             next = has_room.then(|| inbox.try_recv().ok()).flatten();
         }
@@ -85,7 +88,9 @@ async fn propose_all(raft: Raft, mut gauge: Gauge, mut inbox: mpsc::Receiver<Pro
         tokio::spawn(async move {
             let replies = written.await.ok().and_then(Result::ok).map(|response| response.data);
             drop(slot);
-            for ((sender, _bytes, pass), reply) in waiting.into_iter().zip(replies.unwrap_or_default()) {
+            let judged = Instant::now();
+            for ((sender, _bytes, pass, taken_on), reply) in waiting.into_iter().zip(replies.unwrap_or_default()) {
+                METRICS.commit_seconds.observe((judged - taken_on.0).as_secs_f64());
                 if matches!(&reply, Reply::Judged(_, verdicts) if verdicts.iter().all(Result::is_err)) {
                     pass.count_refusal();
                 }

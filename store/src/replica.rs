@@ -20,6 +20,7 @@ use crate::database::{Applied, Database, View};
 use crate::history::Scope;
 use crate::hub::Hub;
 use crate::machine::Machine;
+use crate::metrics::Cursors;
 use crate::proposer::now;
 use crate::raft::{Entry, StoredMembership};
 use crate::standings::Standings;
@@ -32,6 +33,7 @@ pub struct Replica {
     pub epoch: u64,
     pub retention: Retention,
     pub standings: Mutex<Standings>,
+    pub cursors: Cursors,
     pub journal_readers: Arc<Semaphore>,
     pub rewinders: Semaphore,
     written: Mutex<(Applied, HashSet<Digest>)>,
@@ -60,6 +62,7 @@ impl Replica {
             epoch,
             retention,
             standings: Mutex::new(Standings::new(now())),
+            cursors: Cursors::default(),
             // Half of the cores are left for commits.
             journal_readers: Arc::new(Semaphore::new(available_parallelism().map_or(1, |it| it.get().div_ceil(2)))),
             rewinders: Semaphore::new(MAX_REWINDS),

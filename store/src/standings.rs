@@ -8,6 +8,8 @@ use foldhash::HashMap;
 use omega_cell::{CellState, Name, Outcome, Record, Revision, Role, Tally, Timestamp, Uid};
 use omega_wire::proto;
 
+use crate::metrics::METRICS;
+
 /// A further name replaces the one that has been silent longest.
 const MAX_SCHEDULERS: usize = 1024;
 pub const MAX_REPORT_BYTES: usize = 64 << 10;
@@ -24,8 +26,13 @@ impl Standings {
     }
 
     pub fn count(&mut self, record: &Record) {
+        // An older one is being replayed from the log.
+        if record.stamp.time() < self.since {
+            return;
+        }
+        METRICS.count(record);
         let author = record.stamp.author();
-        if author.role != Role::Scheduler || record.stamp.time() < self.since {
+        if author.role != Role::Scheduler {
             return;
         }
         if self.tallies.len() >= MAX_SCHEDULERS && !self.tallies.contains_key(&author.name) {

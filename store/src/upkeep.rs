@@ -9,6 +9,7 @@ use openraft::Instant as _;
 use tokio::time::sleep;
 
 use crate::command::Command;
+use crate::metrics::METRICS;
 use crate::proposer::now;
 use crate::raft::{Flushes, LogStore};
 use crate::server::{Service, Touch};
@@ -24,6 +25,7 @@ pub async fn run(service: &Arc<Service>, log: &LogStore, options: &StoreOptions)
     tokio::select! {
         error = watch_membership(service) => error,
         never = sweep(service) => never,
+        never = take_readings(service, options) => never,
         never = settle_members(service) => never,
         error = shorten_log(service, log, options) => error,
         error = trim_journal(service, options) => error,
@@ -36,6 +38,8 @@ async fn watch_membership(service: &Service) -> StoreError {
     loop {
         let touch = Touch { has_leader: consensus.is_in_touch(), is_leader: consensus.raft.is_leader() };
         service.touch.send_if_modified(|known| std::mem::replace(known, touch) != touch || !touch.has_leader);
+        METRICS.has_leader.set(touch.has_leader.into());
+        METRICS.is_leader.set(touch.is_leader.into());
         let members = consensus.membership();
         // With no peer there is no heartbeat to send and no election to lose, and ticks cost 4% of a core.
         consensus.raft.runtime_config().tick(members.nodes().count() > 1 || !touch.is_leader);
@@ -117,12 +121,12 @@ async fn shorten_log(service: &Service, log: &LogStore, options: &StoreOptions) 
 
 async fn trim_journal(service: &Service, options: &StoreOptions) -> StoreError {
     loop {
-        sleep(options.trim_interval).await;
         let replica = service.replica.clone();
         let trim = move || replica.trim_journal(now());
         if let Err(error) = tokio::task::spawn_blocking(trim).await.unwrap_or_else(|panic| Err(panic.into())) {
             return StoreError::failed(error);
         }
+        sleep(options.trim_interval).await;
     }
 }
 
@@ -139,5 +143,30 @@ async fn extend_history(service: &Service, options: &StoreOptions) -> StoreError
                 sleep(options.trim_interval).await;
             }
         }
+    }
+}
+
+/// Sets the gauges that nothing else has reason to. It never returns.
+async fn take_readings(service: &Service, options: &StoreOptions) -> StoreError {
+    let replica = &service.replica;
+    loop {
+        let (counters, size) = {
+            let cell = &replica.machine.read().cell;
+            (cell.counters(), cell.size())
+        };
+        let (watchers, lag) = replica.cursors.survey(counters.last_change);
+        let journal = replica.database.journal().span(counters.revision).unwrap_or_default();
+        for (gauge, value) in [
+            (&METRICS.watchers, watchers as u64),
+            (&METRICS.watch_lag, lag),
+            (&METRICS.term, service.consensus.metrics(|metrics| metrics.current_term)),
+            (&METRICS.revision, counters.revision.0),
+            (&METRICS.size, size),
+            (&METRICS.size_limit, options.size_limit),
+            (&METRICS.journal_bytes, journal.bytes),
+        ] {
+            gauge.set(value.try_into().unwrap_or(i64::MAX));
+        }
+        sleep(2 * SWEEP_INTERVAL).await;
     }
 }

@@ -13,6 +13,7 @@ use omega_cell::{Author, CellState, Object, Operation, Revision, Role, Rule, Tim
 use super::Pass;
 use crate::engine::{Engine, Proposal};
 use crate::feed::Update;
+use crate::metrics::Load;
 use crate::mirror::follow;
 use crate::retry::Backoff;
 use crate::{Controller, Delta, Receipt, Result};
@@ -106,7 +107,7 @@ impl Worker {
         let landed = self.flight.take_if(|flight| lands_at(flight).is_some_and(|at| at <= cell.revision()));
         let Some(Flight { objects, answer: Some(answer) }) = landed else { return };
         if let Err(error) = &answer {
-            tracing::warn!("{}: trying again: {error}", self.author);
+            tracing::warn!(author = %self.author, %error, "trying again");
         }
         for (index, object) in objects.into_iter().enumerate().filter(|(_, object)| cell.object(*object).is_some()) {
             match answer.as_ref().ok().and_then(|receipt| receipt.verdicts.get(index)) {
@@ -117,7 +118,7 @@ impl Worker {
                 Some(Err(refusal)) => {
                     let lost_a_race = matches!(refusal.rule(), Rule::Version | Rule::Missing);
                     if !lost_a_race {
-                        tracing::warn!("{}: refused: {refusal}", self.author);
+                        tracing::warn!(author = %self.author, %refusal, "refused");
                     }
                     self.retry(object, now, lost_a_race);
                 }
@@ -189,6 +190,11 @@ impl Engine for ControllerCore {
             Some(Proposal { ticket, author: worker.author.clone(), transaction })
         };
         Some(self.workers.iter_mut().zip(0..).filter_map(propose).collect()).filter(|all: &Vec<_>| !all.is_empty())
+    }
+
+    fn load(&self) -> Load {
+        let queued = self.workers.iter().map(|worker| worker.due.len()).sum();
+        Load { queued, is_active: true, revision: self.cell.revision() }
     }
 
     fn wake_at(&self) -> Option<Timestamp> {

@@ -72,9 +72,9 @@ impl Client {
         Ok(Revision(self.span_and_revision(Some(time)).await?.revision_at))
     }
 
-    /// All that this identity sees of the cell, as it was at `revision`. The values of Secrets are hidden.
-    pub async fn cell_at(&self, revision: Revision) -> Result<CellState> {
-        let (objects, _) = self.list(Query::default().at(revision)).await?;
+    /// All that this identity sees of the cell, now or as it was at `revision`. Past values of Secrets are hidden.
+    pub async fn cell_at(&self, revision: impl Into<Option<Revision>>) -> Result<CellState> {
+        let (objects, revision) = self.list(revision.into().into_iter().fold(Query::default(), Query::at)).await?;
         let mut cell = CellState::default();
         follow(&mut cell, vec![Update::Everything(revision, objects)])?;
         Ok(cell)

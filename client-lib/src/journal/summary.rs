@@ -6,7 +6,7 @@ use omega_cell::Stop;
 
 use super::{Entry, Step};
 use crate::format_time;
-use crate::words::{counted, devices};
+use crate::words::{counted, devices, refused, verdict};
 
 /// How many different things a summary names before it only counts the rest.
 const MAX_CLAUSES: usize = 3;
@@ -42,11 +42,7 @@ impl Entry {
 
     /// `committed`, `refused`, or `partial` if its groups fared differently.
     pub fn verdict(&self) -> &'static str {
-        match self.refused_groups() {
-            0 => "committed",
-            refused if refused == self.groups().len() => "refused",
-            _ => "partial",
-        }
+        verdict(self.refused_groups(), self.groups().len())
     }
 
     /// One line for people: what was done, and then the first refusal. Its wording may change.
@@ -56,11 +52,7 @@ impl Entry {
         if let Some((group, refusal)) = self.groups().find_map(|group| Some((group, group.refusal()?))) {
             let asked = group.steps();
             let at_fault = asked.iter().find(|step| step.object == refusal.object());
-            let winner =
-                refusal.winner().map(|it| format!(", lost to {} at {}", it.stamp.author(), it.stamp.revision()));
-            let (what, winner) =
-                (at_fault.map_or_else(|| steps(&asked), ToString::to_string), winner.unwrap_or_default());
-            parts.push(format!("refused: {what} ({}{winner})", refusal.rule()));
+            parts.push(refused(at_fault.map_or_else(|| steps(&asked), ToString::to_string), refusal));
             parts.extend(
                 Some(self.refused_groups() - 1).filter(|more| *more > 0).map(|more| format!("{more} more refused")),
             );

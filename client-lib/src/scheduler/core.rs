@@ -22,6 +22,7 @@ use super::roster::Duty;
 use super::round::{self, Panic};
 use crate::engine::{Engine, Proposal};
 use crate::feed::Update;
+use crate::metrics::Load;
 use crate::mirror::follow;
 use crate::retry::Backoff;
 use crate::{Delta, Receipt, Report, Result, Scheduler, SchedulerOptions};
@@ -146,9 +147,9 @@ impl SchedulerCore {
             return;
         }
         match &duty {
-            Duty::All => tracing::info!("{}: this instance is active", self.author),
-            Duty::Standby => tracing::info!("{}: this instance stands by, since another is active", self.author),
-            Duty::Share { all, .. } => tracing::info!("{}: {} instances share the jobs", self.author, all.len()),
+            Duty::All => tracing::info!(author = %self.author, "this instance is active"),
+            Duty::Standby => tracing::info!(author = %self.author, "this instance stands by, since another is active"),
+            Duty::Share { all, .. } => tracing::info!(author = %self.author, "{} instances share the jobs", all.len()),
         }
         self.duty = duty;
         let waiting = self.cell.list(kind::POD).into_iter().filter(|pod| self.waits_for_us(pod));
@@ -192,7 +193,7 @@ impl SchedulerCore {
     }
 
     fn may_plan(&self) -> bool {
-        self.flights.has_room() && self.duty != Duty::Standby && !self.cell.is_paused(&self.author.name)
+        self.flights.has_room() && self.load().is_active
     }
 
     fn plan(&mut self, now: Timestamp, stopwatch: &dyn Fn() -> Duration) -> Option<Vec<Proposal>> {
@@ -256,8 +257,8 @@ impl SchedulerCore {
                     refusals.last().filter(|_| report.planning.conflicts.checked_ilog10() > magnitude)
                 {
                     tracing::warn!(
-                        "{}: the rules have refused {} of its choices, such as: {refusal}",
-                        self.author,
+                        author = %self.author,
+                        "the rules have refused {} of its choices, such as: {refusal}",
                         report.planning.conflicts
                     );
                 }
@@ -298,7 +299,7 @@ impl Engine for SchedulerCore {
     fn answer(&mut self, ticket: u64, answer: Result<Receipt>) {
         if let Err(error) = &answer {
             // If it was committed after all, the rules refuse the second placement.
-            tracing::warn!("{}: a round is planned again: {error}", self.author);
+            tracing::warn!(author = %self.author, %error, "a round is planned again");
         }
         self.flights.answer(ticket, answer);
     }
@@ -311,6 +312,11 @@ impl Engine for SchedulerCore {
             report.is_panicking = self.panics_in_a_row > 0;
         }
         if self.may_plan() && self.rests_until <= now { self.plan(now, stopwatch) } else { None }
+    }
+
+    fn load(&self) -> Load {
+        let is_active = self.duty != Duty::Standby && !self.cell.is_paused(&self.author.name);
+        Load { queued: self.queue.len(), is_active, revision: self.cell.revision() }
     }
 
     fn wake_at(&self) -> Option<Timestamp> {

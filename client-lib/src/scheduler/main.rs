@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use clap::{Args, Parser};
 
 use crate::{
-    Client, Comparison, Config, Error, Result, Running, Scheduler, SchedulerOptions, init_logging, is_running,
+    Client, Comparison, Config, Error, Monitor, Result, Running, Scheduler, SchedulerOptions, ServiceFlags, is_running,
     stop_signal,
 };
 
@@ -38,24 +38,33 @@ pub struct SchedulerFlags {
     /// Write nothing: plan for the pods of the scheduler NAME, and print where this one would have differed
     #[arg(long, value_name = "NAME", conflicts_with_all = ["name", "share", "coarse"])]
     shadow: Option<String>,
+    #[command(flatten)]
+    service: ServiceFlags,
 }
 
 impl SchedulerFlags {
     /// Runs the scheduler as the flags say, until SIGINT or SIGTERM.
     pub async fn serve(self, config: &Config, own_name: &str, scheduler: impl Scheduler) -> Result<()> {
+        let monitor = self.service.start().await?;
         let (stop, client) = (stop_signal()?, Client::connect(config).await?);
         if let Some(target) = &self.shadow {
-            return shadow(&client, target, scheduler, stop).await;
+            return shadow(&client, target, scheduler, monitor.as_ref(), stop).await;
         }
         let (name, options) =
             (self.name.as_deref().unwrap_or(own_name), SchedulerOptions { share: self.share, coarse: self.coarse });
         let running = client.start_scheduler_with(name, scheduler, options).await?;
         print_line(format_args!("ready: serving the pods with schedulerName {name}"));
-        run_until(running, stop).await
+        run_until(running, monitor.as_ref(), stop).await
     }
 }
 
-async fn shadow(client: &Client, target: &str, scheduler: impl Scheduler, stop: impl Future) -> Result<()> {
+async fn shadow(
+    client: &Client,
+    target: &str,
+    scheduler: impl Scheduler,
+    monitor: Option<&Monitor>,
+    stop: impl Future,
+) -> Result<()> {
     let counts = Arc::new([AtomicU64::new(0), AtomicU64::new(0)]);
     let counter = counts.clone();
     let report = move |comparison: Comparison| {
@@ -69,7 +78,7 @@ async fn shadow(client: &Client, target: &str, scheduler: impl Scheduler, stop: 
     }
     let running = client.start_shadow(target, scheduler, report).await?;
     print_line(format_args!("ready: shadowing the scheduler {target}; nothing is written"));
-    run_until(running, stop).await?;
+    run_until(running, monitor, stop).await?;
     let [same, different] = [0, 1].map(|index| counts[index].load(Relaxed));
     print_line(format_args!(
         "compared {} pods with {target}: {same} the same, {different} different",
@@ -78,7 +87,8 @@ async fn shadow(client: &Client, target: &str, scheduler: impl Scheduler, stop: 
     Ok(())
 }
 
-async fn run_until(mut running: Running, stop: impl Future) -> Result<()> {
+async fn run_until(mut running: Running, monitor: Option<&Monitor>, stop: impl Future) -> Result<()> {
+    monitor.into_iter().for_each(Monitor::set_ready);
     let ended = tokio::select! {
         _ = stop => Ok(()),
         error = running.failed() => Err(error),
@@ -108,7 +118,6 @@ fn print_line(line: impl std::fmt::Display) {
 /// ```
 pub fn run_scheduler(name: &str, scheduler: impl Scheduler) -> Result<()> {
     let Program { config, flags } = Program::parse();
-    init_logging();
     let runtime = tokio::runtime::Runtime::new().map_err(|error| Error::System(error.to_string()))?;
     runtime.block_on(flags.serve(&Config::load(config.as_deref())?, name, scheduler))
 }

@@ -9,13 +9,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::core::Pulse;
 use super::roster::Seat;
+use crate::monitor::STUCK_AFTER;
 use crate::retry::Backoff;
 use crate::{Client, Lease, Query, Result, now};
 
 /// How long a standby waits for an instance that has died without a word.
 const TERM: Duration = Duration::from_secs(4);
-/// After one round of this length, the other instances take over.
-const STUCK_AFTER: Duration = Duration::from_secs(30);
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) fn new_lease_key(scheduler: &str) -> Key {

@@ -15,6 +15,7 @@ use super::queue::Queue;
 use super::round;
 use crate::engine::{Engine, Proposal};
 use crate::feed::Update;
+use crate::metrics::Load;
 use crate::mirror::follow;
 use crate::{Error, Receipt, Result, Scheduler};
 
@@ -204,6 +205,10 @@ impl Engine for ShadowCore {
             tracing::error!("{error}");
         }
         Some(Vec::new())
+    }
+
+    fn load(&self) -> Load {
+        Load { queued: self.unreported.len(), is_active: true, revision: self.cell.revision() }
     }
 
     fn wake_at(&self) -> Option<Timestamp> {

@@ -76,7 +76,7 @@ impl Drop for SyncThread {
 fn sync_on_request(database: &DB, requests: &channel::Receiver<OnSynced>) {
     while let Ok(first) = requests.recv() {
         let waiting: Vec<OnSynced> = [first].into_iter().chain(requests.try_iter()).collect();
-        let outcome = database.flush_wal(true);
+        let outcome = crate::metrics::METRICS.fsync_seconds.observe_closure_duration(|| database.flush_wal(true));
         waiting.into_iter().for_each(|on_synced| on_synced(outcome.clone().map_err(io::Error::other)));
     }
 }

@@ -1,6 +1,7 @@
 //! Serves watches: the objects at one revision, or a cursor, and then every change after it, with no gap.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
@@ -13,6 +14,7 @@ use tonic::Status;
 use super::list::pages;
 use super::{Answers, read};
 use crate::access::Grant;
+use crate::history::Scope;
 use crate::hub::{Frame, frame_of};
 use crate::replica::Replica;
 
@@ -41,10 +43,11 @@ pub async fn serve(
         }
         None if request.node.is_empty() => {
             let everything = |replica: &Replica| {
-                let cell = &replica.machine.read().cell;
-                Ok((cell.revision(), cell.objects().into_iter().cloned().collect()))
+                let (revision, mut objects) = replica.pick(&Scope::default());
+                objects.sort_by_cached_key(Object::uid);
+                Ok((Revision(revision), objects))
             };
-            let (revision, mut objects): (_, Vec<Object>) = read(&replica, everything).await?;
+            let (revision, mut objects) = read(&replica, everything).await?;
             if !grant.sees_everything() {
                 objects.retain(|object| grant.sees_key(object.key()));
             }
@@ -80,14 +83,17 @@ fn opening(epoch: u64, revision: Revision, objects: Vec<Object>) -> impl Stream<
 }
 
 fn changes_after(replica: Arc<Replica>, grant: Arc<Grant>, cursor: Revision) -> impl Stream<Item = Item> {
-    stream::try_unfold((replica, grant, cursor), |(replica, grant, cursor)| async move {
+    let served = replica.cursors.add(cursor);
+    stream::try_unfold((replica, grant, served), |(replica, grant, served)| async move {
+        let cursor = Revision(served.load(Relaxed));
         let (frames, reached) = match replica.hub.pull(cursor).await {
             Some(pulled) => pulled,
             None => catch_up(&replica, cursor).await?,
         };
         let frames = frames.into_iter().filter_map(|frame| seen_of(frame, &grant).transpose());
         let frames = frames.collect::<Result<_, _>>()?;
-        Ok(Some((reply(replica.epoch, frames, reached), (replica, grant, reached))))
+        served.store(reached.0, Relaxed);
+        Ok(Some((reply(replica.epoch, frames, reached), (replica, grant, served))))
     })
 }
 

@@ -1,0 +1,166 @@
+//! A point in the cell's history, as people type it: a revision or a time.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::tz::TimeZone;
+use jiff::{Zoned, civil};
+use omega_client::{CellState, Client, JournalQuery, Revision, Timestamp, format_time, now};
+
+use crate::output;
+
+const FORMS: &str = "write a revision like 42, a time ago like 10m or 1h30m, a local time like 14:05, `yesterday 14:05` or \
+    `2026-01-02 14:05`, or RFC 3339 like 2026-01-02T14:05:00Z";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Moment {
+    Revision(Revision),
+    /// A time that is written to the second stands for all of that second, so that one copied from a list takes in
+    /// the transaction that it was copied from.
+    Time {
+        start: Timestamp,
+        end: Timestamp,
+    },
+}
+
+impl FromStr for Moment {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Moment, &'static str> {
+        parse(text, &zoned(now(), TimeZone::system())).ok_or(FORMS)
+    }
+}
+
+pub fn zoned(time: Timestamp, zone: TimeZone) -> Zoned {
+    let time = i64::try_from(time.0).ok().and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok());
+    time.unwrap_or(jiff::Timestamp::MAX).to_zoned(zone)
+}
+
+fn parse(text: &str, now: &Zoned) -> Option<Moment> {
+    let text = text.trim();
+    let millis = |time: jiff::Timestamp| Timestamp(u64::try_from(time.as_millisecond()).unwrap_or(0));
+    if text.bytes().all(|byte| byte.is_ascii_digit()) {
+        return text.parse().ok().map(|revision| Moment::Revision(Revision(revision)));
+    }
+    let ago = if text == "now" { "0s" } else { text.strip_suffix("ago").unwrap_or(text) };
+    if let Ok(ago) = humantime::parse_duration(ago.trim()) {
+        let time = Timestamp(millis(now.timestamp()).0.saturating_sub(ago.as_millis().try_into().unwrap_or(u64::MAX)));
+        return Some(Moment::Time { start: time, end: time });
+    }
+    let start = millis(text.parse().ok().or_else(|| Some(local(text, now)?.timestamp()))?);
+    Some(Moment::Time { start, end: if text.contains('.') { start } else { start + Duration::from_millis(999) } })
+}
+
+fn local(text: &str, now: &Zoned) -> Option<Zoned> {
+    let zone = now.time_zone().clone();
+    if let Ok(time) = text.parse::<civil::DateTime>() {
+        return time.to_zoned(zone).ok();
+    }
+    let on = |date: civil::Date, clock: &str| date.to_datetime(clock_time(clock)?).to_zoned(zone.clone()).ok();
+    let (today, yesterday) = (now.date(), now.date().yesterday().ok()?);
+    match text.split_once(' ') {
+        Some(("today", clock)) => on(today, clock),
+        Some(("yesterday", clock)) => on(yesterday, clock),
+        // At one in the morning, 23:30 is an hour and a half ago.
+        _ => on(today, text).filter(|time| time <= now).or_else(|| on(yesterday, text)),
+    }
+}
+
+fn clock_time(text: &str) -> Option<civil::Time> {
+    let (hour, _) = text.split_once(':')?;
+    format!("{}{text}", if hour.len() == 1 { "0" } else { "" }).parse().ok()
+}
+
+impl Moment {
+    /// The revision that the cell was at.
+    pub async fn revision(self, client: &Client) -> Result<Revision> {
+        match self {
+            Moment::Revision(revision) => Ok(revision),
+            Moment::Time { end, .. } => Ok(client.revision_at(end).await?),
+        }
+    }
+
+    /// Its revision and time, which it also tells the user, who may have meant another day or zone.
+    pub async fn resolve(self, client: &Client) -> Result<(Revision, Timestamp)> {
+        let revision = self.revision(client).await?;
+        let time = match self {
+            Moment::Time { end, .. } => end,
+            Moment::Revision(_) => time_of(client, revision).await?,
+        };
+        if matches!(self, Moment::Time { .. }) {
+            output::note(format!("as of {}, when the cell was at revision {revision}", format_time(time)));
+        }
+        Ok((revision, time))
+    }
+}
+
+/// The present, or the moment that `--at` names.
+pub struct When {
+    pub past: Option<Revision>,
+    pub time: Timestamp,
+}
+
+impl When {
+    pub async fn of(at: Option<Moment>, client: &Client) -> Result<When> {
+        match at {
+            Some(moment) => moment.resolve(client).await.map(|(revision, time)| When { past: Some(revision), time }),
+            None => Ok(When { past: None, time: now() }),
+        }
+    }
+
+    pub async fn cell(&self, client: &Client) -> Result<CellState> {
+        Ok(client.cell_at(self.past).await?)
+    }
+}
+
+/// For one who may not see that transaction, the time of the last that it may.
+async fn time_of(client: &Client, revision: Revision) -> Result<Timestamp> {
+    let span = client.journal_span().await?;
+    if revision.next() == span.oldest {
+        return Ok(span.oldest_time);
+    }
+    let entry = client.journal(JournalQuery::default().last(revision).newest_first().limit(1)).await?.next().await?;
+    Ok(entry.map_or(span.oldest_time, |entry| entry.stamp().time()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_what_people_type() {
+        // One in the morning, two hours east of Greenwich.
+        let now =
+            "2026-03-02T23:00:00Z".parse::<jiff::Timestamp>().unwrap().to_zoned(TimeZone::fixed(jiff::tz::offset(2)));
+        for (text, expected) in [
+            ("42", "revision 42"),
+            ("1405", "revision 1405"),
+            ("now", "2026-03-02T23:00:00Z +0"),
+            ("10m", "2026-03-02T22:50:00Z +0"),
+            ("1h 30m ago", "2026-03-02T21:30:00Z +0"),
+            ("99years", "1970-01-01T00:00:00Z +0"),
+            ("0:30", "2026-03-02T22:30:00Z +999"),
+            ("23:30:15", "2026-03-02T21:30:15Z +999"),
+            ("yesterday 00:30", "2026-03-01T22:30:00Z +999"),
+            ("today 14:05", "2026-03-03T12:05:00Z +999"),
+            ("2026-03-01", "2026-02-28T22:00:00Z +999"),
+            ("2026-03-01 14:05", "2026-03-01T12:05:00Z +999"),
+            ("2026-03-01T14:05:00+01:00", "2026-03-01T13:05:00Z +999"),
+            ("2026-03-01T14:05:00.250Z", "2026-03-01T14:05:00Z +0"),
+            ("noon", "refused"),
+            ("25:00", "refused"),
+            ("14:05Z", "refused"),
+            ("-5", "refused"),
+            ("", "refused"),
+            ("99999999999999999999", "refused"),
+        ] {
+            let read = match parse(text, &now) {
+                Some(Moment::Revision(revision)) => format!("revision {revision}"),
+                Some(Moment::Time { start, end }) => format!("{} +{}", format_time(start), end.0 - start.0),
+                None => "refused".into(),
+            };
+            assert_eq!(read, expected, "{text}");
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! The Prometheus metrics of a client's process. Their labels are the program's own names and the rules, so they are few.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use omega_cell::{Timestamp, Verdict};
+use prometheus::core::Collector;
+use prometheus::{GaugeVec, Histogram, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec};
+
+pub(crate) struct Metrics {
+    pub(crate) commit_seconds: Histogram,
+    lost_watches: IntGauge,
+    round_seconds: HistogramVec,
+    deciding_since: GaugeVec,
+    commits: IntCounterVec,
+    conflicts: IntCounterVec,
+    queue_depth: IntGaugeVec,
+    is_active: IntGaugeVec,
+    revision: IntGaugeVec,
+}
+
+pub(crate) static METRICS: LazyLock<Metrics> =
+    LazyLock::new(|| register().expect("the metrics are valid, and registered once"));
+
+fn register() -> prometheus::Result<Metrics> {
+    let name = |name: &str| format!("omega_client_{name}");
+    let buckets = || prometheus::exponential_buckets(0.000_125, 2.0, 18);
+    let gauges = |short: &str, help: &str| prometheus::register_int_gauge_vec!(name(short), help, &["part"]);
+    let counters =
+        |short: &str, help: &str, labels: &[&str]| prometheus::register_int_counter_vec!(name(short), help, labels);
+    let (commit, round) = ("From submitting a transaction to its verdicts.", "One round of deciding.");
+    let deciding = "When the round that is running began, or 0.";
+    Ok(Metrics {
+        commit_seconds: prometheus::register_histogram!(name("commit_seconds"), commit, buckets()?)?,
+        lost_watches: prometheus::register_int_gauge!(name("lost_watches"), "Watches that wait for the store.")?,
+        round_seconds: prometheus::register_histogram_vec!(name("round_seconds"), round, &["part"], buckets()?)?,
+        deciding_since: prometheus::register_gauge_vec!(name("round_start_time_seconds"), deciding, &["part"])?,
+        commits: counters("commits_total", "Groups that the store committed.", &["part"])?,
+        conflicts: counters("conflicts_total", "Groups that the store refused.", &["part", "rule"])?,
+        queue_depth: gauges(
+            "queue_depth",
+            "A scheduler's waiting pods, or the objects that controllers have to look at.",
+        )?,
+        is_active: gauges("is_active", "1 if it is at work, and 0 if it stands by or is paused.")?,
+        revision: gauges("revision", "The revision that its copy of the cell shows.")?,
+    })
+}
+
+impl Metrics {
+    pub(crate) fn has_lost_the_store(&self) -> bool {
+        self.lost_watches.get() > 0
+    }
+
+    /// When the oldest round that is running began.
+    pub(crate) fn deciding_since(&self) -> Option<Timestamp> {
+        let families = self.deciding_since.collect();
+        let starts = families.iter().flat_map(|family| family.get_metric()).map(|it| it.get_gauge().get_value());
+        starts.filter(|start| *start > 0.0).map(|start| Timestamp((start * 1000.0) as u64)).min()
+    }
+}
+
+/// Lasts as long as a watch waits for the store.
+pub(crate) struct Outage(());
+
+impl Outage {
+    pub(crate) fn begin() -> Outage {
+        METRICS.lost_watches.inc();
+        Outage(())
+    }
+}
+
+impl Drop for Outage {
+    fn drop(&mut self) {
+        METRICS.lost_watches.dec();
+    }
+}
+
+/// How an engine stands between two rounds.
+pub(crate) struct Load {
+    pub(crate) queued: usize,
+    pub(crate) is_active: bool,
+    pub(crate) revision: omega_cell::Revision,
+}
+
+/// The metrics of one scheduler, or of the controllers.
+pub(crate) struct PartMetrics {
+    part: String,
+    round_seconds: Histogram,
+    deciding_since: prometheus::Gauge,
+    commits: prometheus::IntCounter,
+    /// Queue depth, whether it is active, and revision.
+    load: [IntGauge; 3],
+}
+
+impl PartMetrics {
+    pub(crate) fn new(part: &str) -> PartMetrics {
+        let all = &*METRICS;
+        PartMetrics {
+            part: part.into(),
+            round_seconds: all.round_seconds.with_label_values(&[part]),
+            deciding_since: all.deciding_since.with_label_values(&[part]),
+            commits: all.commits.with_label_values(&[part]),
+            load: [&all.queue_depth, &all.is_active, &all.revision].map(|gauges| gauges.with_label_values(&[part])),
+        }
+    }
+
+    pub(crate) fn begin_step(&self, now: Timestamp) {
+        self.deciding_since.set(now.0 as f64 / 1000.0);
+    }
+
+    /// `round` is `None` if there was nothing to decide.
+    pub(crate) fn end_step(&self, round: Option<Duration>, load: &Load) {
+        self.deciding_since.set(0.0);
+        round.into_iter().for_each(|duration| self.round_seconds.observe(duration.as_secs_f64()));
+        let values = [load.queued as i64, load.is_active.into(), load.revision.0 as i64];
+        self.load.iter().zip(values).for_each(|(gauge, value)| gauge.set(value));
+    }
+
+    pub(crate) fn count(&self, verdicts: &[Verdict]) {
+        self.commits.inc_by(verdicts.iter().filter(|verdict| verdict.is_ok()).count() as u64);
+        for refusal in verdicts.iter().filter_map(|verdict| verdict.as_ref().err()) {
+            METRICS.conflicts.with_label_values(&[self.part.as_str(), refusal.rule().as_str()]).inc();
+        }
+    }
+}
