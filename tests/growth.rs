@@ -46,7 +46,7 @@ fn disk_and_memory_level_off_under_status_updates() {
     let long_run = setting("OMEGA_UPDATES");
     let (updates, message_bytes, flags) = match long_run {
         Some(updates) => (updates, 100, ""),
-        None => (6000, 32 << 10, "--journal-limit 4Mi --entries-between-flushes 20"),
+        None => (6000, 32 << 10, "--journal-size 4Mi --entries-between-flushes 20"),
     };
     let cell = &Cell::unstarted();
     let store = cell.serve(&format!("store --data data --listen 127.0.0.1:0 {flags}"));

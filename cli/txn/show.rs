@@ -7,12 +7,10 @@ use clap::Args;
 use omega_client::{
     Client, Edit, Entry, GroupEntry, JournalQuery, Refusal, Revision, Step, format_quantity, format_time,
 };
-use serde_json::Value;
 
-use super::nodes::NodeNames;
-use super::summary;
+use super::listing::edit_line;
 use crate::connect;
-use crate::output::text::{age, counted, scores, shortened};
+use crate::output::text::{age, counted, scores};
 use crate::output::{self, Encoding, Sheet};
 
 #[derive(Args)]
@@ -28,15 +26,15 @@ pub struct Show {
 }
 
 /// How much of a transaction is spelt out.
-struct Bounds {
+pub struct Bounds {
     groups: usize,
     steps_per_group: usize,
     edits_per_step: usize,
     value_chars: usize,
 }
 
-const BRIEF: Bounds = Bounds { groups: 10, steps_per_group: 8, edits_per_step: 20, value_chars: 100 };
-const WHOLE: Bounds =
+pub const BRIEF: Bounds = Bounds { groups: 10, steps_per_group: 8, edits_per_step: 20, value_chars: 100 };
+pub const WHOLE: Bounds =
     Bounds { groups: usize::MAX, steps_per_group: usize::MAX, edits_per_step: usize::MAX, value_chars: usize::MAX };
 
 impl Show {
@@ -51,28 +49,26 @@ impl Show {
             Some(revision) => read(&client, revision).await.ok(),
             None => None,
         };
-        let mut nodes = NodeNames::default();
-        nodes.learn(&client, &entry).await?;
-        output::print(page(&entry, basis.as_ref(), &nodes, if self.all { &WHOLE } else { &BRIEF }))
+        output::page(&page(&entry, basis.as_ref(), if self.all { &WHOLE } else { &BRIEF })).map(drop)
     }
 }
 
 async fn read(client: &Client, revision: Revision) -> Result<Entry> {
     let entry = client.journal(JournalQuery::default().first(revision).last(revision)).await?.next().await?;
-    entry.with_context(|| format!("the journal has no revision {revision}; see `omega txn list`"))
+    entry.with_context(|| format!("revision {revision} is about nothing that you may see"))
 }
 
 /// `basis` is the transaction that this one was planned on.
-fn page(entry: &Entry, basis: Option<&Entry>, nodes: &NodeNames, bounds: &Bounds) -> String {
+fn page(entry: &Entry, basis: Option<&Entry>, bounds: &Bounds) -> String {
     let (mut sheet, stamp, total) = (Sheet::default(), entry.stamp(), entry.groups().len());
-    let refused = summary::refused_groups(entry);
+    let refused = entry.groups().filter(|group| group.refusal().is_some()).count();
     sheet.fact("Revision", stamp.revision());
     sheet.fact("Author", format!("{} ({})", stamp.author(), stamp.author().role.as_str()));
     sheet.fact("Time", format_time(stamp.time()));
     sheet.facts("Planned on", staleness(entry, basis));
     sheet.facts("Round", entry.round().map(|round| format!("took {:.1?}, with seed {}", round.duration, round.seed)));
     sheet.fact("Groups", format!("{} committed, {refused} refused", total - refused));
-    sheet.fact("Summary", summary::line(entry, nodes));
+    sheet.fact("Summary", entry.summary());
 
     let mut groups: Vec<(usize, GroupEntry)> = (1..).zip(entry.groups()).collect();
     if total > bounds.groups {
@@ -81,7 +77,7 @@ fn page(entry: &Entry, basis: Option<&Entry>, nodes: &NodeNames, bounds: &Bounds
     for (number, group) in groups.into_iter().take(bounds.groups) {
         let verdict = if group.refusal().is_some() { "refused" } else { "committed" };
         sheet.line("");
-        sheet.section(&format!("Group {number}, {verdict}"), &group_lines(group, nodes, bounds));
+        sheet.section(&format!("Group {number}, {verdict}"), &group_lines(group, bounds));
     }
     if total > bounds.groups {
         sheet.line("");
@@ -105,9 +101,9 @@ fn staleness(entry: &Entry, basis: Option<&Entry>) -> Option<String> {
     Some(format!("revision {planned_on}, by then {missed} behind{}", age.unwrap_or_default()))
 }
 
-fn group_lines(group: GroupEntry, nodes: &NodeNames, bounds: &Bounds) -> String {
+fn group_lines(group: GroupEntry, bounds: &Bounds) -> String {
     let (mut sheet, steps) = (Sheet::default(), group.steps());
-    steps.iter().take(bounds.steps_per_group).for_each(|step| step_lines(&mut sheet, step, nodes, bounds));
+    steps.iter().take(bounds.steps_per_group).for_each(|step| step_lines(&mut sheet, step, bounds));
     match steps.len() {
         0 => sheet.line("no change"),
         count if count > bounds.steps_per_group => sheet.line(left_out(count - bounds.steps_per_group, "more step")),
@@ -119,12 +115,8 @@ fn group_lines(group: GroupEntry, nodes: &NodeNames, bounds: &Bounds) -> String 
     sheet.finish()
 }
 
-fn step_lines(sheet: &mut Sheet, step: &Step, nodes: &NodeNames, bounds: &Bounds) {
-    let shown = |value: &Value| match value {
-        Value::Null => "<none>".into(),
-        value => shortened(&value.to_string(), bounds.value_chars),
-    };
-    sheet.line(summary::step(step, nodes));
+fn step_lines(sheet: &mut Sheet, step: &Step, bounds: &Bounds) {
+    sheet.line(step.to_string());
     if let Some(scores) = scores(step.scores()) {
         sheet.line(format!("  scores: {scores}"));
     }
@@ -133,8 +125,12 @@ fn step_lines(sheet: &mut Sheet, step: &Step, nodes: &NodeNames, bounds: &Bounds
     }
     // The line above says all that the fields of an eviction or a hold would.
     let edits = if matches!(step.action, "evict" | "hold" | "release") { Vec::new() } else { step.edits() };
-    for Edit { field, before, after, .. } in edits.iter().take(bounds.edits_per_step) {
-        sheet.line(format!("  {field}: {} -> {}", shown(before), shown(after)));
+    edit_lines(sheet, &edits, bounds);
+}
+
+pub fn edit_lines(sheet: &mut Sheet, edits: &[Edit], bounds: &Bounds) {
+    for edit in edits.iter().take(bounds.edits_per_step) {
+        sheet.line(format!("  {}", edit_line(edit, bounds.value_chars)));
     }
     if edits.len() > bounds.edits_per_step {
         sheet.line(format!("  {}", left_out(edits.len() - bounds.edits_per_step, "more field")));

@@ -5,8 +5,10 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use omega_cell::{CellState, Name, Outcome, Record, Revision, Role, Tally, Timestamp, Uid, kind};
+use omega_cell::{CellState, Name, Outcome, Record, Revision, Role, Tally, Timestamp, Uid};
 use omega_wire::proto;
+
+use crate::metrics::METRICS;
 
 /// A further name replaces the one that has been silent longest.
 const MAX_SCHEDULERS: usize = 1024;
@@ -24,8 +26,13 @@ impl Standings {
     }
 
     pub fn count(&mut self, record: &Record) {
+        // An older one is being replayed from the log.
+        if record.stamp.time() < self.since {
+            return;
+        }
+        METRICS.count(record);
         let author = record.stamp.author();
-        if author.role != Role::Scheduler || record.stamp.time() < self.since {
+        if author.role != Role::Scheduler {
             return;
         }
         if self.tallies.len() >= MAX_SCHEDULERS && !self.tallies.contains_key(&author.name) {
@@ -34,8 +41,7 @@ impl Standings {
         }
         let (revision, tally) = self.tallies.entry(author.name.clone()).or_default();
         *revision = record.stamp.revision();
-        let is_decision = |outcome: &&Outcome| outcome.keys().next().is_some_and(|key| key.kind != kind::LEASE);
-        tally.count(record.outcomes.iter().filter(is_decision).map(Outcome::refusal));
+        tally.count(record.decisions().map(Outcome::refusal));
     }
 
     pub fn hear(&mut self, cell: &CellState, lease: Uid, json: String) {

@@ -9,6 +9,7 @@ use openraft::Instant as _;
 use tokio::time::{sleep, timeout};
 
 use crate::command::Command;
+use crate::metrics::METRICS;
 use crate::proposer::now;
 use crate::raft::{Flushes, LogStore};
 use crate::server::{Service, Touch};
@@ -27,9 +28,11 @@ pub async fn run(service: &Arc<Service>, log: &LogStore, options: &StoreOptions)
         error = watch_membership(service) => error,
         never = sweep(service) => never,
         never = watch_disk(service) => never,
+        never = take_readings(service, options) => never,
         never = settle_members(service) => never,
         error = shorten_log(service, log, options) => error,
         error = trim_journal(service, options) => error,
+        never = extend_history(service, options) => never,
     }
 }
 
@@ -38,6 +41,8 @@ async fn watch_membership(service: &Service) -> StoreError {
     loop {
         let touch = Touch { has_leader: consensus.is_in_touch(), is_leader: consensus.raft.is_leader() };
         service.touch.send_if_modified(|known| std::mem::replace(known, touch) != touch || !touch.has_leader);
+        METRICS.has_leader.set(touch.has_leader.into());
+        METRICS.is_leader.set(touch.is_leader.into());
         let members = consensus.membership();
         // With no peer there is no heartbeat to send and no election to lose, and ticks cost 4% of a core.
         consensus.raft.runtime_config().tick(members.nodes().count() > 1 || !touch.is_leader);
@@ -130,6 +135,11 @@ async fn shorten_log(service: &Service, log: &LogStore, options: &StoreOptions) 
 async fn trim_journal(service: &Service, options: &StoreOptions) -> StoreError {
     let written = || service.replica.applied().journal_bytes;
     loop {
+        let replica = service.replica.clone();
+        let trim = move || replica.trim_journal(now());
+        if let Err(error) = tokio::task::spawn_blocking(trim).await.unwrap_or_else(|panic| Err(panic.into())) {
+            return StoreError::failed(error);
+        }
         let overgrown_at = written().saturating_add(options.retention.bytes / JOURNAL_SLACK_DIVISOR);
         let overgrown = async {
             while written() <= overgrown_at {
@@ -137,10 +147,46 @@ async fn trim_journal(service: &Service, options: &StoreOptions) -> StoreError {
             }
         };
         drop(timeout(options.trim_interval, overgrown).await);
-        let (replica, retention) = (service.replica.clone(), options.retention);
-        let trim = move || replica.trim_journal(now(), retention);
-        if let Err(error) = tokio::task::spawn_blocking(trim).await.unwrap_or_else(|panic| Err(panic.into())) {
-            return StoreError::failed(error);
+    }
+}
+
+/// It never returns: without the history, questions are only slower.
+async fn extend_history(service: &Service, options: &StoreOptions) -> StoreError {
+    loop {
+        let (replica, segment_bytes) = (service.replica.clone(), options.index_segment_bytes);
+        let extend = move || replica.extend_history(segment_bytes);
+        match tokio::task::spawn_blocking(extend).await.unwrap_or_else(|panic| Err(panic.into())) {
+            Ok(true) => {}
+            Ok(false) => sleep(SWEEP_INTERVAL.min(options.trim_interval)).await,
+            Err(error) => {
+                tracing::warn!("cannot index the journal: {error}");
+                sleep(options.trim_interval).await;
+            }
         }
+    }
+}
+
+/// Sets the gauges that nothing else has reason to. It never returns.
+async fn take_readings(service: &Service, options: &StoreOptions) -> StoreError {
+    let replica = &service.replica;
+    loop {
+        let (counters, size) = {
+            let cell = &replica.machine.read().cell;
+            (cell.counters(), cell.size())
+        };
+        let (watchers, lag) = replica.cursors.survey(counters.last_change);
+        let journal = replica.database.journal().span(counters.revision).unwrap_or_default();
+        for (gauge, value) in [
+            (&METRICS.watchers, watchers as u64),
+            (&METRICS.watch_lag, lag),
+            (&METRICS.term, service.consensus.metrics(|metrics| metrics.current_term)),
+            (&METRICS.revision, counters.revision.0),
+            (&METRICS.size, size),
+            (&METRICS.size_limit, options.size_limit),
+            (&METRICS.journal_bytes, journal.bytes),
+        ] {
+            gauge.set(value.try_into().unwrap_or(i64::MAX));
+        }
+        sleep(2 * SWEEP_INTERVAL).await;
     }
 }

@@ -7,6 +7,7 @@ mod config;
 mod decode;
 mod encode;
 mod table;
+mod time;
 
 pub use codec::check_lists;
 pub use config::{Config, FOUNDER, SERVER_NAME};
@@ -15,6 +16,7 @@ pub use decode::{
 };
 pub use encode::{encode_author, encode_frame, encode_key, encode_record, encode_transaction, encode_verdict};
 pub use table::Table;
+pub use time::format_time;
 
 /// The generated messages, client and server.
 pub mod proto {

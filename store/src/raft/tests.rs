@@ -12,7 +12,7 @@ use crate::database::Database;
 
 fn open(folder: &Path) -> (LogStore, Arc<Replica>) {
     let log = LogStore::open(&folder.join("log"), true).unwrap();
-    (log, Replica::load(Database::open(&folder.join("state"), true).unwrap(), 1).unwrap())
+    (log, Replica::load(Database::open(&folder.join("state"), true).unwrap(), 1, Default::default()).unwrap())
 }
 
 /// The store's state machine, with the one step that the network takes between two of them: it turns the pieces that

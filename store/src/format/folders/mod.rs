@@ -88,7 +88,7 @@ fn describe_state(replica: &Replica) -> Vec<String> {
 /// What [`FOUND`] and [`APPLIED`] hold. It applies the log, so `path` must be a copy.
 async fn describe_folder(path: &Path) -> ([Vec<String>; 2], std::sync::Arc<Replica>) {
     let Contents { identity, incarnations, mut log, database, .. } = Folder::lock(path).unwrap().open().unwrap();
-    let replica = Replica::load(database, identity.epoch).unwrap();
+    let replica = Replica::load(database, identity.epoch, Default::default()).unwrap();
     let (applied, vote) = (replica.applied(), log.read_vote().await.unwrap().unwrap());
     let (applied_index, members) = (applied.log_id.unwrap().index, applied.membership.membership());
     let mut found = vec![
@@ -113,7 +113,7 @@ fn expected(format: u32, name: &str) -> Vec<String> {
 }
 
 fn state_in(path: &Path) -> Vec<String> {
-    describe_state(&Replica::load(Folder::lock(path).unwrap().open().unwrap().database, 1).unwrap())
+    describe_state(&Replica::load(Folder::lock(path).unwrap().open().unwrap().database, 1, Default::default()).unwrap())
 }
 
 #[tokio::test]

@@ -47,7 +47,7 @@ async fn write_data(path: &Path) {
     folder.found(&identity, &serde_json::from_value(keys).unwrap()).unwrap();
     folder.save_incarnations(&[(2, 22)].into()).unwrap();
     let Contents { mut log, database, .. } = folder.open().unwrap();
-    let replica = Replica::load(database, identity.epoch).unwrap();
+    let replica = Replica::load(database, identity.epoch, Default::default()).unwrap();
 
     let mut payloads = Vec::from_iter(batches().map(EntryPayload::Normal));
     let members = EntryPayload::Membership(replica.applied().membership.membership().clone());
