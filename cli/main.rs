@@ -2,6 +2,7 @@
 
 mod audit;
 mod bench;
+mod console;
 mod credential;
 mod demo;
 mod objects;

@@ -2,6 +2,7 @@
 
 mod failover;
 mod fill;
+mod journal;
 mod load;
 mod meter;
 mod race;
@@ -24,6 +25,8 @@ pub enum Bench {
     Race(race::Race),
     /// Kill the leader of three members under writes, then stop the next in good order, and time both pauses
     Failover(failover::Failover),
+    /// Fill a journal, and time questions to it and to the console
+    Journal(journal::Journal),
 }
 
 impl Bench {
@@ -32,6 +35,7 @@ impl Bench {
             Bench::Fill(fill) => (fill.run().boxed_local(), fill.common.output),
             Bench::Race(race) => (race.run().boxed_local(), race.common.output),
             Bench::Failover(failover) => (failover.run().boxed_local(), failover.output),
+            Bench::Journal(journal) => (journal.run().boxed_local(), journal.output),
         };
         let stop = stop_signal()?;
         let report = tokio::select! {
@@ -61,6 +65,9 @@ fn as_text(report: &Value) -> String {
     let figures =
         report.as_object().into_iter().flatten().filter(|(_, it)| !(it.is_array() || it.is_object() || it.is_null()));
     figures.for_each(|(field, value)| table.row([field.clone(), plain(value)]));
+    if let Some(questions) = report["questions"].as_array() {
+        return format!("{}\n{}", table.take(), journal::table(questions));
+    }
     let Some(schedulers) = report["by_scheduler"].as_array() else { return table.take() };
     let (figures, mut table) = (table.take(), Table::default());
     table.row(["SCHEDULER", "COMMITS", "CONFLICTS", "CONFLICT FRACTION"]);

@@ -112,6 +112,11 @@ impl Rig {
 
     /// Returns when the process says that it is ready.
     pub async fn spawn(&mut self, name: &str, arguments: &[&str]) -> Result<()> {
+        self.announcement_of(name, arguments).await.map(drop)
+    }
+
+    /// As [`Rig::spawn`], with the line in which it said so.
+    pub async fn announcement_of(&mut self, name: &str, arguments: &[&str]) -> Result<String> {
         let errors = self.log(name);
         let mut command = Command::new(std::env::current_exe()?);
         command.args(arguments).current_dir(self.folder.path()).env("OMEGA_CONFIG", CONFIG).env_remove("OMEGA_LOG");
@@ -119,10 +124,10 @@ impl Rig {
         let stdout = child.stdout.take();
         self.processes.push((name.into(), child));
         let stdout = tokio::process::ChildStdout::from_std(stdout.context("the process has no output")?)?;
-        if BufReader::new(stdout).lines().next_line().await?.is_none() {
-            bail!("the {name} did not start: {}", std::fs::read_to_string(errors)?.trim());
+        match BufReader::new(stdout).lines().next_line().await? {
+            Some(line) => Ok(line),
+            None => bail!("the {name} did not start: {}", std::fs::read_to_string(errors)?.trim()),
         }
-        Ok(())
     }
 
     /// Names and process ids.

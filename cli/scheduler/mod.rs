@@ -1,6 +1,5 @@
 //! `omega scheduler`.
 
-pub mod health;
 pub mod show;
 
 use std::path::Path;

@@ -1,9 +1,9 @@
 //! Schedulers as `get` and `describe` show them.
 
+use omega_client::words::health::{self, breakdown};
 use omega_client::{Instance, Report, Standing, Timestamp, format_time, kind};
 use serde_json::{Value, json};
 
-use super::health::{self, breakdown};
 use crate::output::text::age;
 use crate::output::{Sheet, Table};
 

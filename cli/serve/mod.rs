@@ -16,7 +16,7 @@ use crate::{connect, output};
 
 #[derive(Subcommand)]
 pub enum Serve {
-    /// Run a whole cell in one process: the store, both schedulers, the controllers and an agent
+    /// Run a whole cell in one process: the store, both schedulers, the controllers, an agent and the console
     Up {
         #[command(flatten)]
         store: StoreFlags,
@@ -33,11 +33,14 @@ pub enum Serve {
     Controllers,
     /// Make this machine a node, and run its pods
     Agent(AgentFlags),
+    /// Serve the web console, which only reads
+    Console(crate::console::ConsoleFlags),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Part {
     Agent,
+    Console,
     Controllers,
     Batch,
     Service,
@@ -78,7 +81,7 @@ pub struct AgentFlags {
     keep_pods: bool,
 }
 
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
+pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let resolved = std::net::ToSocketAddrs::to_socket_addrs(text).ok().and_then(|mut all| all.next());
     resolved.ok_or("write a host and a port, like 127.0.0.1:7411")
 }
@@ -154,7 +157,15 @@ impl Serve {
                     options.keep_pods = keep_pods;
                     parts.start_agent(&client, options).await?;
                 }
-                store.announcement(parts)
+                let mut announcement = store.announcement(parts)?;
+                if !without.contains(&Part::Console) {
+                    announcement += &format!("\n{}", parts.start_console(&client, None).await?);
+                }
+                Ok(announcement)
+            }
+            Serve::Console(flags) => {
+                let address = flags.address()?;
+                parts.start_console(&connect(config).await?, address).await
             }
             Serve::Store(store) => {
                 parts.start_store_unconnected(store.options()).await?;

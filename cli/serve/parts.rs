@@ -1,6 +1,7 @@
 //! The parts of a cell that run in this process. They are clients of the store like any other, over gRPC and TLS.
 
 use std::future::pending;
+use std::net::SocketAddr;
 use std::path::Path;
 
 use anyhow::{Context, Error, Result, anyhow};
@@ -8,6 +9,7 @@ use clap::ValueEnum;
 use futures_util::future::{FutureExt, join_all, select_all};
 use omega_agent::{AgentError, AgentOptions};
 use omega_client::{CancellationToken, Client, Config, Running};
+use omega_console::Console;
 use omega_schedulers::{Batch, Service};
 use omega_store::{Store, StoreOptions};
 use tokio::sync::oneshot;
@@ -46,6 +48,7 @@ pub struct Parts {
     engines: Vec<(String, Running)>,
     agent: Option<JoinHandle<Result<(), AgentError>>>,
     stop_agent: CancellationToken,
+    console: Option<Console>,
 }
 
 impl Parts {
@@ -88,6 +91,12 @@ impl Parts {
         }
     }
 
+    /// Returns the words that say where it is.
+    pub async fn start_console(&mut self, client: &Client, address: Option<SocketAddr>) -> Result<String> {
+        let console = Console::start(client.clone(), crate::console::listen(address).await?);
+        Ok(format!("the console is at {}", self.console.insert(console.context("cannot start the console")?).url()))
+    }
+
     /// Completes when any part cannot go on.
     pub async fn failed(&mut self) -> Error {
         let engines = self
@@ -100,6 +109,7 @@ impl Parts {
 
     /// The store goes last, so that the agent can report the pods that it stops.
     pub async fn stop(mut self) -> Result<()> {
+        self.console = None;
         join_all(self.engines.drain(..).map(|(_, running)| running.stop())).await;
         self.stop_agent.cancel();
         let agent = match self.agent {

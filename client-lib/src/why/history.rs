@@ -43,8 +43,13 @@ impl Client {
     /// Reads the journal back to the creation of the pod with this key and uid or, without a uid, of the last pod that
     /// had the key.
     pub async fn history(&self, pod: &Key, uid: Option<Uid>) -> Result<History> {
+        self.history_until(pod, uid, None).await
+    }
+
+    pub(crate) async fn history_until(&self, pod: &Key, uid: Option<Uid>, last: Option<Revision>) -> Result<History> {
         let mut history = History::of(pod, uid);
-        let mut journal = self.journal(JournalQuery::default().object(pod).newest_first()).await?;
+        let query = JournalQuery::default().object(pod).newest_first();
+        let mut journal = self.journal(last.into_iter().fold(query, JournalQuery::last)).await?;
         while !history.is_complete
             && let Some(entry) = journal.next().await?
         {

@@ -1,16 +1,50 @@
-//! All that is known of why one pod is where it is, as a page or as JSON.
+//! All that is known of why one pod is where it is, as facts or as JSON.
 
-use omega_client::why::{History, NodeVerdict, Rejection, Waiting};
-use omega_client::{Key, Object, Placement, Stamp, Standing, format_time, refusal_to_json};
 use serde_json::{Value, json};
 
-use super::waiting;
-use crate::objects::{report, status};
-use crate::output::Sheet;
-use crate::output::text::{self, age, counted, written};
-use crate::scheduler::health;
+use super::{Fact, age, counted, devices, health, status, waiting, written};
+use crate::why::{Explainer, History, NodeVerdict, Rejection, Waiting, node_verdicts};
+use crate::{
+    CellState, Client, JournalQuery, Key, Object, Placement, Result, Revision, Stamp, Standing, Timestamp, format_time,
+    refusal_to_json,
+};
 
 const MAX_VICTIMS_SHOWN: usize = 10;
+
+/// What the stories are drawn from.
+pub struct Inquiry<'a> {
+    client: &'a Client,
+    cell: &'a CellState,
+    explainer: Explainer<'a>,
+    pub schedulers: Vec<Standing>,
+    /// Whether a waiting pod's story has every cause on every node.
+    pub all_nodes: bool,
+    /// For a cell of the past: where the journal is to end.
+    pub last: Option<Revision>,
+}
+
+impl<'a> Inquiry<'a> {
+    pub fn new(client: &'a Client, cell: &'a CellState) -> Inquiry<'a> {
+        Inquiry { client, cell, explainer: Explainer::new(cell), schedulers: Vec::new(), all_nodes: false, last: None }
+    }
+
+    pub async fn story(&mut self, key: &Key) -> Result<Story> {
+        let live = self.cell.get(key).and_then(|pod| self.cell.pod(pod.uid()));
+        let history = self.client.history_until(key, live.as_ref().map(|pod| pod.uid()), self.last).await?;
+        let pod = live.as_deref().or(history.removed.as_ref().map(|(pod, _)| pod)).cloned();
+        let mut horizon = None;
+        if !history.is_complete {
+            let oldest = self.client.journal(JournalQuery::default().limit(1)).await?.next().await?;
+            horizon = oldest.map(|entry| entry.stamp().clone()).filter(|stamp| stamp.revision().0 > 1);
+        }
+        let waiting = live.as_ref().and_then(|pod| self.explainer.waiting(pod.uid()));
+        let wants_nodes = self.all_nodes && waiting.is_some();
+        let nodes = live.as_ref().filter(|_| wants_nodes).map(|pod| node_verdicts(self.cell, pod));
+        let is_its_own = |it: &&Standing| live.as_ref().is_some_and(|pod| it.name == pod.template().scheduler());
+        let scheduler = self.schedulers.iter().find(is_its_own).filter(|_| waiting.is_some()).cloned();
+        Ok(Story { key: key.clone(), pod, history, horizon, waiting, nodes, scheduler })
+    }
+}
 
 pub struct Story {
     pub key: Key,
@@ -37,6 +71,11 @@ fn stamp_to_json(stamp: &Stamp) -> Value {
 }
 
 impl Story {
+    /// Whether neither the cell nor the journal knows of such a pod.
+    pub fn is_empty(&self) -> bool {
+        self.pod.is_none() && self.history.refused == 0
+    }
+
     fn placement(&self) -> Option<&Placement> {
         self.pod.as_ref()?.placement()
     }
@@ -56,7 +95,7 @@ impl Story {
     }
 
     /// A word for programs, and words that follow the pod's name.
-    fn state(&self) -> (&'static str, String) {
+    fn state(&self, now: Timestamp) -> (&'static str, String) {
         let Some(pod) = &self.pod else { return ("Refused", "does not exist: its creation was refused".into()) };
         let node = self.placement().map(|placement| format!(" on {}", placement.node_name)).unwrap_or_default();
         if let Some(Ending { reason, beneficiary, .. }) = self.ending() {
@@ -68,10 +107,7 @@ impl Story {
             };
         }
         match &self.waiting {
-            Some(_) => (
-                "Waiting",
-                format!("has waited for a node for {}", age(omega_client::now().since(pod.created().time()))),
-            ),
+            Some(_) => ("Waiting", format!("has waited for a node for {}", age(now.since(pod.created().time())))),
             None => {
                 let state = if pod.phase().is_finished() { "Finished" } else { "Placed" };
                 (state, format!("is {}{node}", status::pod_word(pod, &pod.status().to_value())))
@@ -79,52 +115,57 @@ impl Story {
         }
     }
 
-    pub fn text(&self) -> String {
-        let mut sheet = Sheet::default();
-        sheet.line(format!("{} {}", self.key, self.state().1));
+    pub fn headline(&self, now: Timestamp) -> String {
+        format!("{} {}", self.key, self.state(now).1)
+    }
+
+    /// Some may have no lines.
+    pub fn facts(&self) -> Vec<Fact> {
+        let mut facts = Vec::new();
         if let Some((waiting, pod)) = self.waiting.as_ref().zip(self.pod.as_ref()) {
-            waiting::facts(&mut sheet, waiting, pod.template().scheduler());
+            facts = waiting::facts(waiting, pod.template().scheduler());
         }
         // That it is absent or paused has been said.
         if let Some(scheduler) = self.scheduler.as_ref().filter(|it| !it.is_paused && !it.instances.is_empty()) {
-            let problems = health::problems(scheduler);
-            sheet.facts("Scheduler", problems.iter().map(|problem| format!("{} {problem}", scheduler.name)));
+            let problems = health::problems(scheduler).into_iter();
+            facts.push(("Scheduler", problems.map(|problem| format!("{} {problem}", scheduler.name)).collect()));
         }
         if let Some(Ending { reason, stamp, .. }) = self.ending() {
             let label = if reason == "deleted" { "Deleted" } else { "Evicted" };
-            sheet.fact(label, format!("{}; see `omega txn show {}`", written(stamp), stamp.revision()));
+            facts.push((label, vec![format!("{}; see `omega txn show {}`", written(stamp), stamp.revision())]));
         }
-        if let Some(placement) = self.placement() {
-            self.placement_facts(&mut sheet, placement);
-        }
+        facts.extend(self.placement().into_iter().flat_map(|placement| self.placement_facts(placement)));
         let History { rejections, refused, .. } = &self.history;
         let earlier = Some(*refused as usize - rejections.len()).filter(|earlier| *earlier > 0);
         let earlier = earlier.map(|count| format!("{} before these:", counted(count, "time")));
         let line = |it: &Rejection| {
             format!("{} at revision {}, by rule {}", it.stamp.author(), it.stamp.revision(), it.refusal)
         };
-        sheet.facts("Refused", earlier.into_iter().chain(rejections.iter().map(line)));
+        facts.push(("Refused", earlier.into_iter().chain(rejections.iter().map(line)).collect()));
         if let Some(oldest) = &self.horizon {
             let start = format!("revision {} ({})", oldest.revision(), format_time(oldest.time()));
-            sheet.fact("Journal", format!("no longer reaches back to the pod's creation; it starts at {start}"));
+            facts
+                .push(("Journal", vec![format!("no longer reaches back to the pod's creation; it starts at {start}")]));
         }
-        sheet.section("Nodes", &waiting::node_table(self.nodes.as_deref().unwrap_or_default()));
-        sheet.finish()
+        facts
     }
 
-    fn placement_facts(&self, sheet: &mut Sheet, placement: &Placement) {
+    fn placement_facts(&self, placement: &Placement) -> [Fact; 5] {
         let History { planned_on, scores, evicted, .. } = &self.history;
-        sheet.fact("Placed", format!("on {} {}", placement.node_name, written(&placement.stamp)));
-        sheet.facts("Planned on", planned_on.map(|revision| format!("revision {revision}")));
-        sheet.facts("Scores", text::scores(scores.iter().map(|(name, score)| (name.as_str(), *score))));
-        sheet.facts("Devices", text::devices(&placement.devices));
         let more = Some(evicted.len().saturating_sub(MAX_VICTIMS_SHOWN)).filter(|more| *more > 0);
         let victims = evicted.iter().take(MAX_VICTIMS_SHOWN).map(Key::to_string);
-        sheet.facts("Preempted", victims.chain(more.map(|more| format!("and {more} more"))));
+        [
+            ("Placed", vec![format!("on {} {}", placement.node_name, written(&placement.stamp))]),
+            ("Planned on", Vec::from_iter(planned_on.map(|revision| format!("revision {revision}")))),
+            ("Scores", Vec::from_iter(super::scores(scores.iter().map(|(name, score)| (name.as_str(), *score))))),
+            ("Devices", Vec::from_iter(devices(&placement.devices))),
+            ("Preempted", victims.chain(more.map(|more| format!("and {more} more"))).collect()),
+        ]
     }
 
-    pub fn to_json(&self) -> Value {
-        let (mut fields, (state, words), history) = (report::identity(&self.key), self.state(), &self.history);
+    /// Adds itself to `fields`.
+    pub fn to_json(&self, mut fields: Value, now: Timestamp) -> Value {
+        let ((state, words), history) = (self.state(now), &self.history);
         fields["state"] = json!(state);
         fields["summary"] = json!(self.waiting.as_ref().map_or(words, Waiting::to_string));
         if let Some(waiting) = &self.waiting {

@@ -1,9 +1,7 @@
 //! From the word that a user types (`po`, `Deployments`, `widgets`) to a kind.
 
-use anyhow::{Result, anyhow};
-use omega_client::{Client, Object, Query};
-
-use crate::output::text::plural;
+use super::plural;
+use crate::{Client, Error, Object, Query, Result};
 
 /// What `all` stands for, as in `kubectl get all`.
 pub const ALL: [&str; 4] = ["Pod", "Service", "Deployment", "Job"];
@@ -63,7 +61,7 @@ pub async fn find(client: &Client, word: &str) -> Result<Option<String>> {
 }
 
 /// Says that [`find`] found nothing.
-pub fn unknown(word: &str) -> anyhow::Error {
+pub fn unknown(word: &str) -> Error {
     let typed = normalised(word);
     let spellings = WELL_KNOWN.iter().flat_map(|(kind, _)| [kind.to_lowercase(), plural(&kind.to_lowercase())]);
     let nearest = spellings.map(|spelling| (strsim::osa_distance(&typed, &spelling), spelling)).min();
@@ -71,7 +69,7 @@ pub fn unknown(word: &str) -> anyhow::Error {
         Some((distance, spelling)) if distance <= 1 + typed.len() / 6 => format!("did you mean {spelling}?"),
         _ => "try pods, nodes, jobs, deployments, or the kind in your manifest".into(),
     };
-    anyhow!("the cell knows no kind {word:?} and has no object of it; {remedy}")
+    Error::Rejected(format!("the cell knows no kind {word:?} and has no object of it; {remedy}"))
 }
 
 /// In lower case, and without the API group that `deployments.apps` has.

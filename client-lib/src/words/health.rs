@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use omega_client::{Instance, Name, Report, Rule, Standing, Tally};
-
-use crate::output::text::counted;
+use super::counted;
+use crate::{Instance, Name, Report, Rule, Standing, Tally};
 
 /// A round takes about a millisecond.
 const STUCK_SECONDS: f64 = 5.0;

@@ -1,0 +1,100 @@
+//! Phrases that the library, the command line and the console share.
+
+pub mod health;
+pub mod kinds;
+pub mod status;
+pub mod story;
+pub mod waiting;
+pub mod workload;
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::{FALLBACK_SCORE, Resources, Stamp, format_quantity, format_time};
+
+/// A label, and the lines that go under it.
+pub type Fact = (&'static str, Vec<String>);
+
+/// The plural of a lower-case noun, by the rules that Kubernetes uses for kinds.
+pub fn plural(noun: &str) -> String {
+    match noun.strip_suffix('y') {
+        Some(stem) if !stem.ends_with(['a', 'e', 'o', 'u']) => format!("{stem}ies"),
+        _ if ["s", "x", "ch", "sh"].iter().any(|end| noun.ends_with(end)) => format!("{noun}es"),
+        _ => format!("{noun}s"),
+    }
+}
+
+/// `1 pod`, `2 pods`.
+pub fn counted(count: usize, noun: &str) -> String {
+    if count == 1 { format!("1 {noun}") } else { format!("{count} {}", plural(noun)) }
+}
+
+/// `GPU 0`, `GPUs 0,1`, or nothing for none.
+pub fn devices(devices: &[u16]) -> Option<String> {
+    let numbers = devices.iter().map(u16::to_string).collect::<Vec<_>>().join(",");
+    (!devices.is_empty()).then(|| format!("GPU{} {numbers}", if devices.len() > 1 { "s" } else { "" }))
+}
+
+/// A JSON value without the quotes around text. Null is empty.
+pub fn plain(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+/// A length of time in its largest one or two units: `45s`, `3m20s`, `5h`, `12d`.
+pub fn age(duration: Duration) -> String {
+    let seconds = duration.as_secs();
+    let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86_400);
+    let (whole, unit, rest, small_unit) = match seconds {
+        0..120 => return format!("{seconds}s"),
+        120..7200 => (minutes, 'm', seconds % 60, 's'),
+        7200..172_800 => (hours, 'h', minutes % 60, 'm'),
+        _ => (days, 'd', hours % 24, 'h'),
+    };
+    if whole < 10 && rest > 0 { format!("{whole}{unit}{rest}{small_unit}") } else { format!("{whole}{unit}") }
+}
+
+/// An amount to be read at a glance. Bytes that are no round number are rounded.
+pub fn amount(resource: &str, amount: u64) -> String {
+    let exact = format_quantity(resource, amount);
+    let is_bytes = matches!(resource, "memory" | "ephemeral-storage");
+    match [("Ti", 40), ("Gi", 30), ("Mi", 20)].into_iter().find(|(_, power)| amount >> power > 0) {
+        Some((unit, power)) if is_bytes && exact.len() > "9999Mi".len() => {
+            format!("{:.1}{unit}", amount as f64 / (1u64 << power) as f64)
+        }
+        _ => exact,
+    }
+}
+
+/// `cpu=1 memory=1Gi`: what a pod asks for besides being one pod.
+pub fn requests(requests: &Resources) -> String {
+    let mut requests = requests.clone();
+    requests.pods = 0;
+    requests.to_string()
+}
+
+/// `by batch at revision 7 (2026-01-02T03:04:05Z)`.
+pub fn written(stamp: &Stamp) -> String {
+    format!("by {} at revision {} ({})", stamp.author(), stamp.revision(), format_time(stamp.time()))
+}
+
+/// `load=0.25 replicas=1`, or nothing for none.
+pub fn scores<'a>(scores: impl Iterator<Item = (&'a str, f64)>) -> Option<String> {
+    let words = scores.map(|(name, score)| match name {
+        FALLBACK_SCORE => format!("{name}={score} (its first choice was refused, so it got this fallback node)"),
+        _ => format!("{name}={score}"),
+    });
+    Some(words.collect::<Vec<_>>().join(" ")).filter(|words| !words.is_empty())
+}
+
+/// The start of the text, with dots if there was more.
+pub fn shortened(text: &str, max_chars: usize) -> String {
+    match text.char_indices().nth(max_chars) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.into(),
+    }
+}

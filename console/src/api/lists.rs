@@ -1,0 +1,171 @@
+//! Pages of pods, nodes and workloads. One pass filters and counts, and only the rows that are shown are sorted.
+
+use std::cmp::Reverse;
+
+use omega_client::words::{self, status};
+use omega_client::{CellState, Key, Node, Object, Phase, Selector, Stage, Uid, kind};
+use serde_json::{Value, json};
+
+use super::map::usage;
+use super::{Asked, Params, stamp_to_json};
+use crate::failure::{Answer, Failure};
+
+const PAGE_ROWS: usize = 50;
+const POD_STATES: [&str; 6] = ["waiting", "starting", "running", "stopping", "succeeded", "failed"];
+const NODE_STATES: [&str; 3] = ["ready", "cordoned", "down"];
+pub const WORKLOADS: [&str; 6] = ["CronJob", "DaemonSet", "Deployment", "Job", "ReplicaSet", "StatefulSet"];
+
+pub fn pod_state(pod: &Object) -> &'static str {
+    match pod.phase() {
+        _ if pod.is_waiting() => "waiting",
+        Phase::Succeeded => "succeeded",
+        Phase::Failed => "failed",
+        _ if pod.stop().is_some() => "stopping",
+        Phase::Running => "running",
+        _ => "starting",
+    }
+}
+
+pub fn node_state(node: &Node) -> &'static str {
+    match (node.is_ready(), node.is_cordoned()) {
+        (false, _) => "down",
+        (true, true) => "cordoned",
+        (true, false) => "ready",
+    }
+}
+
+/// Puts `node-9` before `node-10`.
+pub fn by_name(name: &str) -> (&str, usize, &str) {
+    (name.trim_end_matches(|character: char| character.is_ascii_digit()), name.len(), name)
+}
+
+/// The filters that all kinds have.
+fn matcher(params: &Params) -> Answer<impl Fn(&Object) -> bool> {
+    let selector: Selector =
+        params.text("labels").parse().map_err(|problem| Failure::bad_request(format!("labels: {problem}")))?;
+    let (name, namespace) = (params.text("name").to_lowercase(), params.text("namespace"));
+    Ok(move |object: &Object| {
+        (namespace.is_empty() || object.key().namespace == namespace)
+            && object.name().contains(&name)
+            && selector.matches(object.labels())
+    })
+}
+
+fn page<K: Ord, T: Copy>(params: &Params, mut rows: Vec<(K, T)>, to_json: impl Fn(T) -> Value) -> Answer {
+    let (total, offset) = (rows.len(), params.offset(PAGE_ROWS)?);
+    let end = offset.saturating_add(PAGE_ROWS);
+    if end < total {
+        rows.select_nth_unstable_by(end, |a, b| a.0.cmp(&b.0));
+        rows.truncate(end);
+    }
+    rows.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    let rows: Value = rows.iter().skip(offset).map(|(_, item)| to_json(*item)).collect();
+    Ok(json!({"rows": rows, "total": total, "pageRows": PAGE_ROWS}))
+}
+
+/// Counts the rows in each state, and says which are in the one that was asked for.
+struct Census<'a> {
+    wanted: &'a str,
+    counts: Vec<(&'static str, u64)>,
+}
+
+impl<'a> Census<'a> {
+    fn new(params: &'a Params, states: &[&'static str]) -> Answer<Census<'a>> {
+        Ok(Census { wanted: params.choice("state", states)?, counts: states.iter().map(|state| (*state, 0)).collect() })
+    }
+
+    fn admits(&mut self, state: &str) -> bool {
+        self.counts.iter_mut().filter(|(own, _)| *own == state).for_each(|(_, count)| *count += 1);
+        self.wanted.is_empty() || self.wanted == state
+    }
+}
+
+/// The newest first.
+pub async fn pods(asked: &Asked<'_>) -> Answer {
+    let (params, cell) = (asked.params, asked.cell().await?);
+    let (matches, mut census) = (matcher(params)?, Census::new(params, &POD_STATES)?);
+    let (node, scheduler) = (params.text("node"), params.text("scheduler"));
+    let pods: Box<dyn Iterator<Item = &Object>> = match (params.number("owner")?, cell.node_named(node)) {
+        (Some(owner), _) => Box::new(cell.children(Uid(owner)).all().filter_map(|uid| cell.object(uid))),
+        (None, Some(node)) => Box::new(cell.pods_on(node.id())),
+        (None, None) => Box::new(cell.unordered(kind::POD)),
+    };
+    let chosen = pods.filter(|pod| {
+        pod.is_pod()
+            && matches(pod)
+            && (node.is_empty() || pod.placement().is_some_and(|placement| placement.node_name == node))
+            && (scheduler.is_empty() || pod.template().scheduler() == scheduler)
+            && census.admits(pod_state(pod))
+    });
+    let mut fields = page(params, chosen.map(|pod| (Reverse(pod.uid()), pod)).collect(), pod_row)?;
+    fields["states"] = json!(census.counts);
+    Ok(fields)
+}
+
+pub fn pod_row(pod: &Object) -> Value {
+    let details = pod.status().to_value();
+    json!({
+        "key": pod.key(),
+        "created": pod.created().time(),
+        "state": pod_state(pod),
+        "status": if pod.is_waiting() { "Waiting".into() } else { status::pod_word(pod, &details) },
+        "restarts": status::restarts(&details),
+        "requests": words::requests(pod.requests()),
+        "scheduler": pod.template().scheduler(),
+        "node": pod.placement().map(|placement| &placement.node_name),
+        "placed": pod.placement().map(|placement| stamp_to_json(&placement.stamp)),
+    })
+}
+
+pub async fn nodes(asked: &Asked<'_>) -> Answer {
+    let (params, cell) = (asked.params, asked.cell().await?);
+    let (matches, mut census) = (matcher(params)?, Census::new(params, &NODE_STATES)?);
+    let nodes = cell.nodes().iter().filter_map(|node| Some((node, cell.object(node.id())?)));
+    let chosen = nodes.filter(|(node, object)| matches(object) && census.admits(node_state(node)));
+    let rows = chosen.map(|pair| (by_name(pair.0.name()), pair)).collect();
+    let mut fields = page(params, rows, |(node, object)| node_row(node, object))?;
+    fields["states"] = json!(census.counts);
+    Ok(fields)
+}
+
+pub fn node_row(node: &Node, object: &Object) -> Value {
+    let resources = node.allocatable().iter().map(|(name, _)| usage(name, node.used(), node.allocatable()));
+    json!({
+        "key": object.key(),
+        "created": object.created().time(),
+        "state": node_state(node),
+        "status": status::node_word(node, &object.status().to_value()).replace(',', ", "),
+        "resources": Value::from_iter(resources),
+        "taints": Value::from_iter(node.taints().iter().map(ToString::to_string)),
+    })
+}
+
+/// Those with waiting pods first.
+pub async fn workloads(asked: &Asked<'_>) -> Answer {
+    let (matches, cell) = (matcher(asked.params)?, asked.cell().await?);
+    let chosen = WORKLOADS.iter().flat_map(|kind| cell.unordered(kind)).filter(|it| matches(it));
+    let is_served = |it: &Object| cell.children(it.uid()).count(Stage::Waiting) == 0;
+    let rows: Vec<((bool, &str, &Key), &Object)> =
+        chosen.map(|it| ((is_served(it), it.name().as_str(), it.key()), it)).collect();
+    page(asked.params, rows, |workload| workload_row(&cell, workload))
+}
+
+fn workload_row(cell: &CellState, workload: &Object) -> Value {
+    let (children, details) = (cell.children(workload.uid()), workload.status().to_value());
+    let (spec, count) = (&workload.body().to_value()["spec"], |value: &Value, or| value.as_u64().unwrap_or(or));
+    let progress = match workload.key().kind.as_str() {
+        "Job" => {
+            let (done, wanted) = (count(&details["succeeded"], 0), count(&spec["completions"], 1));
+            format!("{}, {done} of {wanted} done", status::job_word(&details))
+        }
+        "Deployment" => format!("{} of {} ready", count(&details["readyReplicas"], 0), count(&spec["replicas"], 1)),
+        _ => "No controller".into(),
+    };
+    json!({
+        "key": workload.key(),
+        "created": workload.created().time(),
+        "progress": progress,
+        "waiting": children.count(Stage::Waiting),
+        "placed": children.count(Stage::Starting) + children.count(Stage::Ready),
+    })
+}

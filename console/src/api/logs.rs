@@ -1,0 +1,38 @@
+//! The end of a container's output.
+
+use std::time::Duration;
+
+use omega_client::{LogOptions, Uid};
+use serde_json::json;
+
+use super::Asked;
+use crate::failure::{Answer, Failure};
+
+const MAX_LINES: u64 = 500;
+const MAX_BYTES: usize = 256 << 10;
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// A node that does not answer is no lost store, so every failure is the panel's own.
+pub async fn answer(asked: &Asked<'_>) -> Answer {
+    let pod = Uid(asked.params.number("pod")?.ok_or_else(|| Failure::bad_request("give a pod's uid"))?);
+    let mut options = LogOptions::default();
+    options.container = Some(asked.params.text("container").to_owned()).filter(|name| !name.is_empty());
+    options.previous = asked.params.choice("run", &["current", "previous"])? == "previous";
+    options.tail_lines = Some(MAX_LINES);
+    let read = async {
+        let (mut log, mut bytes) = (asked.client.logs(pod, options).await?, Vec::new());
+        while let Some(chunk) = log.next().await? {
+            bytes.extend(chunk);
+            bytes.drain(..bytes.len().saturating_sub(MAX_BYTES));
+        }
+        omega_client::Result::Ok(bytes)
+    };
+    Ok(match tokio::time::timeout(PATIENCE, read).await {
+        Ok(Ok(bytes)) => {
+            let text = String::from_utf8_lossy(&bytes);
+            json!({"isCut": bytes.len() == MAX_BYTES || text.lines().count() as u64 >= MAX_LINES, "text": text})
+        }
+        Ok(Err(error)) => json!({"unavailable": error.to_string()}),
+        Err(_) => json!({"unavailable": "the pod's node does not answer"}),
+    })
+}

@@ -1,0 +1,113 @@
+//! The questions that the pages ask. Each answer is bounded, but for the map, which has a few numbers for each node.
+
+mod journal;
+mod lists;
+mod logs;
+mod map;
+mod object;
+mod params;
+mod schedulers;
+mod transaction;
+
+use axum::http::StatusCode;
+use omega_client::{Client, JournalQuery, JournalSpan, Revision, Stamp, Timestamp, now};
+use serde_json::{Value, json};
+
+pub use self::params::Params;
+use crate::cells::{Cell, Cells};
+use crate::failure::{Answer, Failure};
+
+/// A question, and the moment that it is about.
+struct Asked<'a> {
+    client: &'a Client,
+    cells: &'a Cells,
+    params: &'a Params,
+    span: JournalSpan,
+    /// `None` for the present.
+    at: Option<Revision>,
+    time: Timestamp,
+}
+
+/// Each question with its parameters besides `at`.
+const QUESTIONS: [(&str, &[&str]); 12] = [
+    ("status", &["time"]),
+    ("cell", &["by"]),
+    ("transactions", &journal::FILTERS),
+    ("transaction", &["revision", "object", "page"]),
+    ("conflict", &["revision", "group"]),
+    ("schedulers", &["seconds"]),
+    ("pods", &["name", "labels", "namespace", "state", "scheduler", "node", "owner", "page"]),
+    ("nodes", &["name", "labels", "state", "page"]),
+    ("workloads", &["name", "labels", "namespace", "page"]),
+    ("object", &["kind", "namespace", "name"]),
+    ("logs", &["pod", "container", "run"]),
+    ("members", &[]),
+];
+
+pub async fn answer(client: &Client, cells: &Cells, question: &str, params: &Params) -> Answer {
+    let Some((_, names)) = QUESTIONS.iter().find(|(name, _)| *name == question) else {
+        let known = QUESTIONS.map(|(name, _)| name).join(", ");
+        return Err(Failure::new(StatusCode::NOT_FOUND, format!("{question:?} is none of {known}")));
+    };
+    params.allow_only(&[names, &["at"][..]].concat())?;
+    if question == "members" {
+        // They matter most when there is no leader to tell the journal's span.
+        return Ok(json!({"members": client.members().await?}));
+    }
+    // Asking the store first keeps a copy from answering for a lost store or a revoked credential.
+    let span = client.journal_span().await?;
+    let at = match params.number("time")? {
+        Some(time) => Some(client.revision_at(Timestamp(time)).await?),
+        None => params.number("at")?.map(Revision),
+    };
+    let time = match at {
+        Some(revision) => time_of(client, revision).await?.unwrap_or(span.oldest_time),
+        None => now(),
+    };
+    let asked = Asked { client, cells, params, span, at, time };
+    match question {
+        "cell" => map::answer(&asked).await,
+        "transactions" => journal::answer(&asked).await,
+        "transaction" => transaction::whole(&asked).await,
+        "conflict" => transaction::conflict(&asked).await,
+        "schedulers" => schedulers::answer(&asked).await,
+        "pods" => lists::pods(&asked).await,
+        "nodes" => lists::nodes(&asked).await,
+        "workloads" => lists::workloads(&asked).await,
+        "object" => object::answer(&asked).await,
+        "logs" => logs::answer(&asked).await,
+        _ => Ok(asked.status()),
+    }
+}
+
+/// Of the last transaction until then that the credential sees.
+async fn time_of(client: &Client, revision: Revision) -> Answer<Option<Timestamp>> {
+    let mut journal = client.journal(JournalQuery::default().last(revision).newest_first().limit(1)).await?;
+    Ok(journal.next().await?.map(|entry| entry.stamp().time()))
+}
+
+impl Asked<'_> {
+    async fn cell(&self) -> Answer<Cell> {
+        Ok(match self.at {
+            Some(revision) => self.cells.past(revision, self.time).await?,
+            None => self.cells.live().await?,
+        })
+    }
+
+    fn status(&self) -> Value {
+        json!({
+            "cell": self.client.cell_id(),
+            "role": self.client.role().as_str(),
+            "oldest": self.span.oldest,
+            "newest": self.span.newest,
+            "oldestTime": self.span.oldest_time,
+            "at": self.at,
+            "time": self.time,
+        })
+    }
+}
+
+fn stamp_to_json(stamp: &Stamp) -> Value {
+    let author = stamp.author();
+    json!({"revision": stamp.revision(), "time": stamp.time(), "author": author.name, "role": author.role.as_str()})
+}

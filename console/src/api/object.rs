@@ -1,0 +1,99 @@
+//! One object, with why it is where it is.
+
+use omega_client::manifest::to_yaml;
+use omega_client::words::status::items;
+use omega_client::words::story::Inquiry;
+use omega_client::words::workload::{MAX_SORTS_SHOWN, sorts_of_waiting_pods, summary};
+use omega_client::{CellState, Key, Object, Query, Role, kind, object_to_json};
+use serde_json::{Value, json};
+
+use super::lists::{WORKLOADS, node_row, pod_row};
+use super::{Asked, schedulers, stamp_to_json};
+use crate::failure::Answer;
+
+const SECRET: &str = "Secret";
+
+pub async fn answer(asked: &Asked<'_>) -> Answer {
+    let key = Key::new(asked.params.text("kind"), asked.params.text("namespace"), asked.params.text("name"));
+    // The store says whether the role may see it, which its absence from a copy would not.
+    let query = Query::kind(&key.kind).namespace(&key.namespace).name(&key.name);
+    let mut fields = json!({"isPartial": asked.client.role() == Role::User, "why": []});
+    if key.kind.eq_ignore_ascii_case(SECRET) {
+        // Reads of the past hide its values, and the live copy does not.
+        let (secrets, _) = asked.client.list(query.at(asked.at.unwrap_or(asked.span.newest))).await?;
+        fields["object"] = json!(secrets.iter().find(|secret| *secret.key() == key).map(to_json));
+        return Ok(fields);
+    }
+    let cell = asked.cell().await?;
+    let object = cell.get(&key);
+    if object.is_none() && !key.name.is_empty() {
+        asked.client.list(query).await?;
+    }
+    fields["object"] = json!(object.map(to_json));
+    let mut pods = Vec::from_iter((key.kind == kind::POD).then(|| (key.clone(), 1)));
+    if let Some(object) = object {
+        if let Some(node) = cell.node(object.uid()) {
+            fields["node"] = node_row(node, object);
+        } else if object.is_pod() {
+            (fields["pod"], fields["logs"]) = (pod_row(object), logs(&cell, object));
+        } else if WORKLOADS.contains(&key.kind.as_str()) || !cell.children(object.uid()).is_empty() {
+            fields["summary"] = json!(format!("{key} {}", summary(&cell, object)));
+            let sorts = sorts_of_waiting_pods(&cell, object.uid()).into_iter().take(MAX_SORTS_SHOWN);
+            pods = sorts.map(|(pod, count)| (pod.key().clone(), count)).collect();
+        }
+    }
+    fields["why"] = stories(asked, &cell, pods).await?;
+    Ok(fields)
+}
+
+/// Each pod stands for so many.
+async fn stories(asked: &Asked<'_>, cell: &CellState, pods: Vec<(Key, usize)>) -> Answer {
+    let (mut inquiry, mut stories) = (Inquiry::new(asked.client, cell), Vec::new());
+    inquiry.last = asked.at;
+    let is_waiting = |(key, _): &(Key, usize)| cell.get(key).is_some_and(Object::is_waiting);
+    if asked.client.role() != Role::User && pods.iter().any(is_waiting) {
+        inquiry.schedulers = schedulers::standings(asked, cell).await?;
+    }
+    for (key, count) in pods {
+        let story = inquiry.story(&key).await?;
+        if !story.is_empty() {
+            let facts = Vec::from_iter(story.facts().into_iter().filter(|(_, lines)| !lines.is_empty()));
+            stories.push(json!({
+                "key": key,
+                "headline": story.headline(asked.time),
+                "isWaiting": story.waiting.is_some(),
+                "facts": facts,
+                "standsFor": count,
+            }));
+        }
+    }
+    Ok(stories.into())
+}
+
+fn to_json(object: &Object) -> Value {
+    let owner = object.owner().map(|owner| Key::new(&owner.kind, &object.key().namespace, &owner.name));
+    json!({
+        "uid": object.uid().to_string(),
+        "labels": Vec::from_iter(object.labels().iter()),
+        "annotations": Vec::from_iter(object.annotations().iter()),
+        "owner": owner,
+        "created": stamp_to_json(object.created()),
+        "edited": stamp_to_json(object.spec_stamp()),
+        "manifest": to_yaml(&object_to_json(object)),
+    })
+}
+
+/// The containers that can be asked for their logs, or why there are none.
+fn logs(cell: &CellState, pod: &Object) -> Value {
+    match pod.placement().map(|placement| cell.node(placement.node)) {
+        None => json!({"unavailable": "it has no logs, since it has no node"}),
+        Some(Some(node)) if node.is_fake() => {
+            json!({"unavailable": format!("it has no logs: it is on the fake node {}, where nothing runs", node.name())})
+        }
+        Some(_) => {
+            let spec = &pod.body().to_value()["spec"];
+            let containers = items(&spec["containers"]).chain(items(&spec["initContainers"]));
+            json!({"containers": Vec::from_iter(containers.map(|container| &container["name"]))})
+        }
+    }
+}

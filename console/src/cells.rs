@@ -1,0 +1,116 @@
+//! The copies of the cell that pages are drawn from: one that follows the store, and a few of the past.
+//!
+//! Invariant: a console that nobody looks at holds none.
+
+use std::collections::VecDeque;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use omega_client::{CellState, Client, Error, Mirror, Result, Revision, Timestamp};
+use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot};
+use tokio::time::{Instant, sleep_until};
+use tokio_util::task::AbortOnDropHandle;
+
+const MAX_PAST_CELLS: usize = 3;
+const IDLE_TIME: Duration = Duration::from_secs(120);
+
+type Loan = oneshot::Sender<Result<OwnedMutexGuard<Mirror>>>;
+/// The last used comes last. After a restore a revision has another time, and so is another key.
+type Past = Arc<Mutex<VecDeque<((Revision, Timestamp), Arc<CellState>)>>>;
+
+/// The live one stands still while it is held.
+pub enum Cell {
+    Live(OwnedMutexGuard<Mirror>),
+    Past(Arc<CellState>),
+}
+
+impl Deref for Cell {
+    type Target = CellState;
+
+    fn deref(&self) -> &CellState {
+        match self {
+            Cell::Live(mirror) => mirror.cell(),
+            Cell::Past(cell) => cell,
+        }
+    }
+}
+
+pub struct Cells {
+    client: Client,
+    loans: mpsc::Sender<Loan>,
+    past: Past,
+    past_expiry: Mutex<Option<AbortOnDropHandle<()>>>,
+}
+
+impl Cells {
+    pub fn new(client: Client) -> Cells {
+        let (loans, requests) = mpsc::channel(1);
+        tokio::spawn(keep(client.clone(), requests));
+        Cells { client, loans, past: Past::default(), past_expiry: Mutex::default() }
+    }
+
+    pub async fn live(&self) -> Result<Cell> {
+        let (loan, granted) = oneshot::channel();
+        drop(self.loans.send(loan).await);
+        granted.await.map_err(|_| Error::System("the console's copy of the cell is gone".into()))?.map(Cell::Live)
+    }
+
+    /// One is read at a time, so the questions of one page share it, and those of a dragged slider give up in line.
+    pub async fn past(&self, revision: Revision, time: Timestamp) -> Result<Cell> {
+        let (mut cells, past) = (self.past.lock().await, self.past.clone());
+        let cell = match cells.iter().position(|(key, _)| *key == (revision, time)).and_then(|it| cells.remove(it)) {
+            Some((_, cell)) => cell,
+            None => Arc::new(self.client.cell_at(revision).await?),
+        };
+        if cells.len() == MAX_PAST_CELLS {
+            cells.pop_front();
+        }
+        cells.push_back(((revision, time), cell.clone()));
+        let expiry = tokio::spawn(async move {
+            tokio::time::sleep(IDLE_TIME).await;
+            discard(std::mem::take(&mut *past.lock().await));
+        });
+        *self.past_expiry.lock().await = Some(AbortOnDropHandle::new(expiry));
+        Ok(Cell::Past(cell))
+    }
+}
+
+/// Freeing a large cell takes too long for a thread of the runtime.
+fn discard(cells: impl Send + 'static) {
+    tokio::task::spawn_blocking(move || drop(cells));
+}
+
+async fn keep(client: Client, mut requests: mpsc::Receiver<Loan>) {
+    while let Some(first) = requests.recv().await {
+        let (client, runtime) = (client.clone(), tokio::runtime::Handle::current());
+        // So does building one.
+        match tokio::task::spawn_blocking(move || runtime.block_on(client.mirror())).await {
+            Ok(Ok(mirror)) => {
+                let mirror = Arc::new(Mutex::new(mirror));
+                follow(&mirror, first, &mut requests).await;
+                discard(mirror);
+            }
+            Ok(Err(error)) => drop(first.send(Err(error))),
+            Err(_) => {}
+        }
+    }
+}
+
+/// Follows the store between loans, until it is not wanted or the watch has failed for good.
+async fn follow(mirror: &Arc<Mutex<Mirror>>, mut loan: Loan, requests: &mut mpsc::Receiver<Loan>) {
+    loop {
+        drop(loan.send(Ok(mirror.clone().lock_owned().await)));
+        let (mut mirror, idle_at) = (mirror.lock().await, Instant::now() + IDLE_TIME);
+        loan = loop {
+            tokio::select! {
+                changed = mirror.changed() => if changed.is_err() { return },
+                request = requests.recv() => match request {
+                    Some(loan) => break loan,
+                    None => return,
+                },
+                () = sleep_until(idle_at) => return,
+            }
+        };
+    }
+}
