@@ -1,9 +1,7 @@
 //! From the word that a user types (`po`, `Deployments`, `widgets`) to a kind.
 
-use anyhow::{Result, anyhow};
-use omega_client::{Client, JournalQuery, Key, Object, Query, Role};
-
-use crate::output::text::plural;
+use super::plural;
+use crate::{Client, Error, JournalQuery, Key, Object, Query, Result, Role};
 
 /// What `all` stands for, as in `kubectl get all`.
 pub const ALL: [&str; 4] = ["Pod", "Service", "Deployment", "Job"];
@@ -79,7 +77,7 @@ async fn find_in_journal(client: &Client, word: &str) -> Result<Option<String>> 
 }
 
 /// Says that [`find`] found nothing.
-pub fn unknown(word: &str) -> anyhow::Error {
+pub fn unknown(word: &str) -> Error {
     let typed = normalised(word);
     let spellings = WELL_KNOWN.iter().flat_map(|(kind, _)| [kind.to_lowercase(), plural(&kind.to_lowercase())]);
     let nearest = spellings.map(|spelling| (strsim::osa_distance(&typed, &spelling), spelling)).min();
@@ -87,7 +85,7 @@ pub fn unknown(word: &str) -> anyhow::Error {
         Some((distance, spelling)) if distance <= 1 + typed.len() / 6 => format!("did you mean {spelling}?"),
         _ => "try pods, nodes, jobs, deployments, or the kind in your manifest".into(),
     };
-    anyhow!("the cell knows no kind {word:?} and has no object of it; {remedy}")
+    Error::Rejected(format!("the cell knows no kind {word:?} and has no object of it; {remedy}"))
 }
 
 /// In lower case, and without the API group that `deployments.apps` has.
