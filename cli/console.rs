@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Context, Result};
 use clap::Args;
+use omega_client::ServiceFlags;
 use tokio::net::TcpListener;
 
 use crate::usage::usage;
@@ -18,6 +19,8 @@ pub struct ConsoleFlags {
     /// Listen beyond this machine, although the token and the pages then cross the network unencrypted
     #[arg(long, requires = "listen")]
     allow_unencrypted: bool,
+    #[command(flatten)]
+    pub service: ServiceFlags,
 }
 
 impl ConsoleFlags {

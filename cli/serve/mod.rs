@@ -176,6 +176,7 @@ impl Serve {
             Serve::Up { store, .. } | Serve::Store(store) => store.service,
             Serve::Controllers(service) => *service,
             Serve::Agent(flags) => flags.service,
+            Serve::Console(flags) => flags.service,
         }
     }
 

@@ -61,7 +61,7 @@ impl Browser {
         let revision = &refused["revision"];
         let one = |question: &str| vec![question.to_owned()];
         Ok(vec![
-            ("cell", vec!["cell?".into(), "transactions?verdict=refused&limit=6".into()]),
+            ("cell", vec!["cell?".into(), "transactions?verdict=refused&limit=5".into()]),
             ("transactions", one("transactions?")),
             ("transactions, filtered", one(&format!("transactions?author=batch&namespace=shop&node={node}"))),
             ("transaction", one(&format!("transaction?revision={revision}"))),

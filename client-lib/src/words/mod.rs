@@ -7,11 +7,12 @@ pub mod story;
 pub mod waiting;
 pub mod workload;
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::{FALLBACK_SCORE, Resources, Stamp, format_quantity, format_time};
+use crate::{FALLBACK_SCORE, Refusal, Resources, Stamp, format_quantity, format_time};
 
 /// A label, and the lines that go under it.
 pub type Fact = (&'static str, Vec<String>);
