@@ -25,6 +25,8 @@ fuzz: setup
 
 lint: setup
 	@scripts/packages test
+	@scripts/test-tools
+	npm --prefix console run --silent lint
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck scripts/* .ci/run

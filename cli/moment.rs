@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::tz::TimeZone;
-use jiff::{Zoned, civil};
+use jiff::{ZonedDateTime, civil};
 use omega_client::{CellState, Client, JournalQuery, Revision, Timestamp, format_time, now};
 
 use crate::output;
@@ -32,12 +32,12 @@ impl FromStr for Moment {
     }
 }
 
-pub fn zoned(time: Timestamp, zone: TimeZone) -> Zoned {
+pub fn zoned(time: Timestamp, zone: TimeZone) -> ZonedDateTime {
     let time = i64::try_from(time.0).ok().and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok());
-    time.unwrap_or(jiff::Timestamp::MAX).to_zoned(zone)
+    time.unwrap_or(jiff::Timestamp::MAX).to_zoned_datetime(zone)
 }
 
-fn parse(text: &str, now: &Zoned) -> Option<Moment> {
+fn parse(text: &str, now: &ZonedDateTime) -> Option<Moment> {
     let text = text.trim();
     let millis = |time: jiff::Timestamp| Timestamp(u64::try_from(time.as_millisecond()).unwrap_or(0));
     if text.bytes().all(|byte| byte.is_ascii_digit()) {
@@ -52,12 +52,12 @@ fn parse(text: &str, now: &Zoned) -> Option<Moment> {
     Some(Moment::Time { start, end: if text.contains('.') { start } else { start + Duration::from_millis(999) } })
 }
 
-fn local(text: &str, now: &Zoned) -> Option<Zoned> {
+fn local(text: &str, now: &ZonedDateTime) -> Option<ZonedDateTime> {
     let zone = now.time_zone().clone();
     if let Ok(time) = text.parse::<civil::DateTime>() {
-        return time.to_zoned(zone).ok();
+        return time.to_zoned_datetime(zone).ok();
     }
-    let on = |date: civil::Date, clock: &str| date.to_datetime(clock_time(clock)?).to_zoned(zone.clone()).ok();
+    let on = |date: civil::Date, clock: &str| date.to_datetime(clock_time(clock)?).to_zoned_datetime(zone.clone()).ok();
     let (today, yesterday) = (now.date(), now.date().yesterday().ok()?);
     match text.split_once(' ') {
         Some(("today", clock)) => on(today, clock),
@@ -131,8 +131,10 @@ mod tests {
     #[test]
     fn reads_what_people_type() {
         // One in the morning, two hours east of Greenwich.
-        let now =
-            "2026-03-02T23:00:00Z".parse::<jiff::Timestamp>().unwrap().to_zoned(TimeZone::fixed(jiff::tz::offset(2)));
+        let now = "2026-03-02T23:00:00Z"
+            .parse::<jiff::Timestamp>()
+            .unwrap()
+            .to_zoned_datetime(TimeZone::fixed(jiff::tz::offset(2)));
         for (text, expected) in [
             ("42", "revision 42"),
             ("1405", "revision 1405"),

@@ -110,7 +110,7 @@ interface PodRow extends Listed {
 interface Member {
   id: number;
   address: string;
-  role: string | null;
+  isLeader: boolean;
   isVoter: boolean;
   revision: number | null;
   problem: string | null;

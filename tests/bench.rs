@@ -34,3 +34,12 @@ fn failover_ends_two_leaders_and_loses_nothing() {
         assert!(report[field].as_f64().unwrap() > 0.0, "{report}");
     }
 }
+
+#[test]
+fn journal_asks_every_page_now_and_in_the_past() {
+    let report = Cell::unstarted().json("bench journal --transactions 1000 --nodes 20");
+    assert!(report["valid"] == true && report["transactions"].as_u64().unwrap() >= 1000, "{report}");
+    let asked =
+        |question: &str| report["questions"].as_array().unwrap().iter().filter(|it| it["question"] == question).count();
+    assert_eq!([asked("txn show"), asked("page: cell"), asked("page: conflict")], [1, 3, 3]);
+}

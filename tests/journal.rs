@@ -1,9 +1,19 @@
-//! `omega txn list` and `omega txn show`.
+//! `omega txn list`, `show`, `tail`, `stats` and `export`.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::harness::manifests::{config_map, deployment, fake_node, idle, pod, with};
-use crate::harness::{Cell, assert_says};
+use crate::harness::library::Library;
+use crate::harness::manifests::{config_map, contest, deployment, fake_node, idle, pod, with};
+use crate::harness::members::Members;
+use crate::harness::{Cell, assert_says, eventually};
+
+fn revisions(entries: &[Value]) -> Vec<u64> {
+    entries.iter().map(|entry| entry["revision"].as_u64().unwrap()).collect()
+}
+
+fn json_lines(text: &str) -> Vec<Value> {
+    text.split_inclusive('\n').filter(|it| it.ends_with('\n')).map(|it| serde_json::from_str(it).unwrap()).collect()
+}
 
 #[test]
 fn the_journal_explains_a_change_and_a_refusal() {
@@ -25,8 +35,7 @@ fn the_journal_explains_a_change_and_a_refusal() {
         ("--author batch", &[]),
         ("--since 2999-01-01T00:00:00Z", &[]),
     ] {
-        let entries = cell.list(&format!("txn list {flags}"));
-        assert_eq!(entries.iter().map(|it| it["revision"].as_u64().unwrap()).collect::<Vec<_>>(), expected, "{flags}");
+        assert_eq!(revisions(&cell.list(&format!("txn list {flags}"))), expected, "{flags}");
     }
     assert_says(&cell.run("txn list --limit 3").stderr, &["there are more"]);
     assert_eq!(cell.run("txn list --limit 4").stderr, "");
@@ -54,4 +63,90 @@ fn a_long_transaction_is_summarised_unless_asked() {
         assert_says(&brief, &[summary, "--all shows them"]);
         assert!(!brief.contains("c39") && cell.ok(&format!("txn show {revision} --all")).contains("c39"));
     }
+}
+
+#[test]
+fn list_and_export_take_every_filter_and_a_bad_one_names_the_valid() {
+    let cell = Cell::store_only();
+    cell.apply(&contest());
+    Library::connect(&cell).lose_race("first", "second", "n1");
+    cell.apply(&[with(config_map("c", "1"), "metadata.namespace", "shop")]);
+    cell.apply(&[fake_node("n2", 4)]);
+
+    for (flags, expected) in [
+        ("--author scheduler/batch", &[3][..]),
+        ("--author user/batch", &[]),
+        ("--object pods", &[1, 2, 3]),
+        ("--object pod/second --committed", &[1]),
+        ("--node n1", &[1, 2, 3]),
+        ("--node n2", &[5]),
+        ("-n shop", &[4]),
+        ("--rule capacity", &[3]),
+        ("--rule port", &[]),
+        ("--since 2 --until 4", &[2, 3, 4]),
+        ("--since 10m --until now --node n1 --refused", &[3]),
+    ] {
+        assert_eq!(revisions(&cell.list(&format!("txn list {flags}"))), expected, "{flags}");
+        assert_eq!(revisions(&json_lines(&cell.ok(&format!("txn export {flags}")))), expected, "{flags}");
+    }
+    let edits = &json_lines(&cell.ok("txn export --author service"))[0]["groups"][0]["steps"][0]["edits"];
+    assert_eq!(*edits, json!([{"field": "spec.nodeName", "before": null, "after": "n1"}]));
+
+    let page = cell.json("txn list --limit 3");
+    assert_eq!(revisions(&cell.list(&format!("txn list --limit 3 --until {}", page["earlier"]))), [1, 2]);
+
+    for (line, code, pieces) in [
+        ("txn list --rule room", 2, &["capacity", "affinity"][..]),
+        ("txn list --author boss/ann", 2, &["scheduler", "admin"]),
+        ("txn list --since noon", 2, &["10m", "14:05", "RFC 3339"]),
+        ("txn list --author=", 2, &["empty"]),
+        ("txn list --until 99", 1, &["99", "1 to 5"]),
+        ("txn diff 1 99", 1, &["99", "to 5"]),
+        ("get pods --at 99", 1, &["99", "to 5"]),
+    ] {
+        assert_says(&cell.run(line).failure(code), pieces);
+    }
+}
+
+#[test]
+fn stats_say_who_loses_to_whom_and_where() {
+    let cell = Cell::store_only();
+    assert_says(&cell.ok("txn stats"), &["empty", "it keeps 7d or 4Gi", "No scheduler"]);
+    cell.apply(&contest());
+    Library::connect(&cell).lose_race("first", "second", "n1");
+    let stats = cell.json("txn stats");
+    let (batch, service) = (&stats["schedulers"][0], &stats["schedulers"][1]);
+    assert_eq!((&batch["conflicts"], &batch["lostTo"]), (&json!(1), &json!({"service": 1})));
+    assert_eq!((&service["commits"], &service["conflictFraction"]), (&json!(1), &json!(0.0)));
+    assert_eq!((&stats["byNode"], &stats["byRule"]), (&json!({"n1": 1}), &json!({"capacity": 1})));
+    assert_says(&cell.ok("txn stats"), &["revisions 1 to 3", "CONFLICTS batch service 1", "n1 1", "capacity 1"]);
+}
+
+#[test]
+fn a_real_scheduler_has_a_busyness_and_a_wait() {
+    let cell = Cell::up("--without agent --journal-age 2d --journal-size 1Gi");
+    cell.apply(&[fake_node("n1", 4), pod("web", idle(1))]);
+    cell.ok("wait pod/web --for=placed");
+    let stats = cell.json("txn stats");
+    let service = &stats["schedulers"][0];
+    assert!(service["busyness"].as_f64().unwrap() > 0.0 && service["meanWaitSeconds"].is_f64(), "{stats}");
+    assert_eq!((&stats["journal"]["maxAgeSeconds"], &stats["journal"]["maxBytes"]), (&json!(172_800), &json!(1 << 30)));
+}
+
+#[test]
+fn a_tail_gives_each_match_once_across_the_death_of_every_member() {
+    let cell = Cell::unstarted();
+    let mut members = Members::three(&cell);
+    cell.apply(&[config_map("watched", "0")]);
+    let tail = cell.spawn("txn tail --object cm/watched -o json");
+    let printed =
+        |count| eventually("the tail prints it", || Some(json_lines(&tail.stdout())).filter(|it| it.len() >= count));
+    printed(1);
+    for id in 1..=3 {
+        members.kill(id);
+        cell.apply(&[config_map("other", &id.to_string())]);
+        cell.apply(&[config_map("watched", &id.to_string())]);
+        members.start(id);
+    }
+    assert_eq!(Vec::from_iter(printed(4).iter().skip(1).map(|entry| &entry["edits"][0]["after"])), ["1", "2", "3"]);
 }

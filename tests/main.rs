@@ -1,6 +1,6 @@
 //! Black-box tests: they reach Omega as its users do, through the `omega` binary and, for schedulers, `omega-client`.
 //!
-//! A test that needs `../shared`, writable cgroups or namespaces says that it is skipped where they are missing. With
+//! A test that needs `../shared`, writable cgroups, namespaces or a tool says that it is skipped where they are missing. With
 //! `OMEGA_NO_SKIP` set, it fails instead.
 
 mod access;
@@ -8,6 +8,7 @@ mod apply;
 mod bad_input;
 mod bench;
 mod chaos;
+mod console;
 mod demo;
 mod dry_run;
 mod durability;
@@ -22,9 +23,12 @@ mod host;
 mod instances;
 mod journal;
 mod limits;
+mod metrics;
 mod operations;
+mod past;
 mod policies;
 mod reading;
 mod scheduling;
+mod terminal;
 mod waiting;
 mod why;

@@ -1,6 +1,6 @@
 //! The client library inside the test's own process, as the author of a scheduler would use it.
 
-use omega_client::{Author, Client, Config, Group, Key, Role, Running, Scheduler, Uid, Verdict};
+use omega_client::{Author, Client, Config, Group, Key, Role, Running, Scheduler, Transaction, Uid, Verdict};
 use tokio::runtime::Runtime;
 
 use super::Cell;
@@ -32,6 +32,16 @@ impl Library {
 
     fn uid(&self, key: &Key) -> Uid {
         self.runtime.block_on(self.client.get(key)).unwrap().unwrap().uid()
+    }
+
+    /// `service` places one pod. Then `batch`, which has not seen that, tries to put another on the same node.
+    pub fn lose_race(&self, winner: &str, loser: &str, node: &str) {
+        let seen = self.runtime.block_on(self.client.revision()).unwrap();
+        for (scheduler, pod, wins) in [("service", winner, true), ("batch", loser, false)] {
+            let transaction = Transaction::new(seen, vec![Group::new().place(self.pod(pod), self.node(node))]);
+            let client = self.client.acting_as(Author::new(Role::Scheduler, scheduler));
+            assert_eq!(self.runtime.block_on(client.commit(transaction)).unwrap().verdicts[0].is_ok(), wins);
+        }
     }
 
     /// Sends a decision under a scheduler's name, without a plan to check it first.

@@ -79,3 +79,9 @@ pub fn gang(name: &str, size: u32, pod_spec: Value) -> [Value; 2] {
     members["spec"]["template"]["metadata"]["labels"]["scheduling.x-k8s.io/pod-group"] = json!(name);
     [group, members]
 }
+
+/// The node `n1`, and the pods `first` and `second`, of which it holds only one. They are for `service` and `batch`.
+pub fn contest() -> [Value; 3] {
+    let rival = |name, scheduler: &str| pod(name, with(idle(3), "schedulerName", scheduler));
+    [fake_node("n1", 4), rival("first", "service"), rival("second", "batch")]
+}

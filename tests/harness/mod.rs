@@ -7,6 +7,7 @@ pub mod manifests;
 pub mod members;
 pub mod namespaces;
 mod process;
+pub mod tools;
 pub mod wire;
 pub mod writers;
 

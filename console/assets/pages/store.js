@@ -1,49 +1,48 @@
 // The store's members and its journal.
 
-/** @import { Page } from "../../types.js" */
-import { ask } from "../api.js";
+/** @import { Answers, Page, Status, Unavailable } from "../../types.js" */
+import { ask, optional } from "../api.js";
 import { count, dateTime } from "../format.js";
-import { badge, card, facts, note, revisionLink, table } from "../parts.js";
+import { badge, card, facts, note, revisionLink, sentence, table } from "../parts.js";
 import { currentQuery } from "../route.js";
 import { page } from "./page.js";
 
+/** @param {Answers["members"] | Unavailable} answer @param {boolean} isLeaderless @returns {HTMLElement} */
+function members(answer, isLeaderless) {
+  if ("unavailable" in answer) return card("Members", null, note(sentence(answer.unavailable)));
+  const rows = table(
+    ["Member", "Address", "Role", "#Revision", "Problem"],
+    answer.members.map(({ id, address, isLeader, isVoter, revision, problem }) => [
+      id,
+      id,
+      address,
+      badge(problem ? "unreachable" : isLeader ? "leader" : isVoter ? "follower" : "learner"),
+      revision !== null && count(revision),
+      problem,
+    ]),
+    "No members.",
+  );
+  const past = Boolean(currentQuery().at) && note("Members are not in the journal, so these are as of now.");
+  return card("Members", isLeaderless && badge("down", "No leader"), past, rows);
+}
+
+/** @param {Status} status @returns {HTMLElement} */
+function journal({ cell, role, oldest, newest, oldestTime }) {
+  const list = facts([
+    ["Cell", cell],
+    ["Seen as", role],
+    ["Journal", oldest > newest ? "empty" : ["revisions ", revisionLink(oldest), " to ", revisionLink(newest)]],
+    ["Back to", oldest <= newest && dateTime(oldestTime)],
+  ]);
+  return card("Cell and journal", null, list);
+}
+
 /** @returns {Page} */
 export function store() {
-  const members = page({ section: "Store" }, async (signal) => {
-    const { members: all } = await ask("members", {}, signal);
-    const hasLeader = all.some(({ role }) => role === "leader");
-    const status = hasLeader && (await ask("status", {}, signal));
-    const rows = table(
-      ["Member", "Address", "Role", "Votes", "#Revision", "Problem"],
-      all.map(({ id, address, role, isVoter, revision, problem }) => [
-        id,
-        id,
-        address,
-        badge(role ?? "unreachable"),
-        isVoter ? "yes" : "no",
-        typeof revision === "number" && count(revision),
-        problem,
-      ]),
-      "No members.",
-    );
-    const past = Boolean(currentQuery().at) && note("Members are not in the journal, so these are as of now.");
-    const journal =
-      status &&
-      facts([
-        ["Cell", status.cell],
-        ["Seen as", status.role],
-        [
-          "Journal",
-          status.oldest > status.newest
-            ? "empty"
-            : ["revisions ", revisionLink(status.oldest), " to ", revisionLink(status.newest)],
-        ],
-        ["Back to", status.oldest <= status.newest && dateTime(status.oldestTime)],
-      ]);
-    return [
-      card("Members", !hasLeader && badge("down", "No leader"), past, rows),
-      journal && card("Cell and journal", null, journal),
-    ];
+  const frame = page({ section: "Store" }, async (signal) => {
+    const answer = await optional(ask("members", {}, signal));
+    const isLeaderless = "members" in answer && !answer.members.some(({ isLeader }) => isLeader);
+    return [members(answer, isLeaderless), !isLeaderless && journal(await ask("status", {}, signal))];
   });
-  return { ...members, needsNoLeader: true };
+  return { ...frame, needsNoLeader: true };
 }

@@ -25,7 +25,7 @@ pub async fn answer(asked: &Asked<'_>) -> Answer {
             bytes.extend(chunk);
             bytes.drain(..bytes.len().saturating_sub(MAX_BYTES));
         }
-        omega_client::Result::Ok(bytes)
+        Ok::<Vec<u8>, omega_client::Error>(bytes)
     };
     Ok(match tokio::time::timeout(PATIENCE, read).await {
         Ok(Ok(bytes)) => {

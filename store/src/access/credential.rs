@@ -90,7 +90,7 @@ impl Credential {
         self.grant.role == Role::Admin && self.certificates.iter().any(|certificate| certificate.expires > now)
     }
 
-    fn read(object: &Object) -> Option<Credential> {
+    pub fn read(object: &Object) -> Option<Credential> {
         #[derive(Deserialize)]
         struct Fields {
             spec: Credential,

@@ -63,7 +63,9 @@ pub enum Call<'a> {
         node: &'a str,
     },
     AnswerLogs,
-    /// Members, backups, verification and credentials.
+    /// The list of them.
+    Members,
+    /// Changes of members, backups, verification and credentials.
     Operate,
 }
 
@@ -127,6 +129,7 @@ impl Grant {
             Call::Schedulers if !is(&[Viewer, Scheduler, Controller]) => "read how the schedulers fare".into(),
             Call::ServeLogs { node } if !self.speaks_for_node(node) => format!("serve the logs of the node {node:?}"),
             Call::AnswerLogs if !is(&[Agent]) => "serve logs".into(),
+            Call::Members if !is(&[Viewer]) => "list the store's members".into(),
             Call::Operate => "operate the store; that takes an admin".into(),
             _ => return Ok(()),
         };

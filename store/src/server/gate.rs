@@ -98,11 +98,11 @@ impl Service {
 
     /// For the calls that help with a cell that has no leader. A member that is cut off cannot know what has been
     /// revoked since, so it trusts only the credential `admin`, and those who have a member's folder.
-    pub(super) async fn admit_rescuer(&self, bearer: Bearer) -> Result<Caller, Status> {
+    pub(super) async fn admit_rescuer(&self, bearer: Bearer, call: Call<'_>) -> Result<Caller, Status> {
         if matches!(&bearer, Bearer::Issued { name, .. } if name != FOUNDER) {
             self.consensus.catch_up().await?;
         }
-        self.admit(bearer, Call::Operate).await
+        self.admit(bearer, call).await
     }
 
     pub(super) async fn admit_to_leader(&self, bearer: Bearer, call: Call<'_>) -> Result<Caller, Status> {

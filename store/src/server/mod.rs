@@ -250,7 +250,7 @@ impl Store for Service {
     }
 
     async fn list_members(&self, request: Request<proto::ListMembersRequest>) -> Answer<proto::Members> {
-        self.admit_rescuer(bearer(&request)?).await?;
+        self.admit_rescuer(bearer(&request)?, Call::Members).await?;
         Ok(self.reply(proto::Members { members: self.members().await }))
     }
 
@@ -296,7 +296,7 @@ impl Store for Service {
 
     async fn backup(&self, request: Request<proto::BackupRequest>) -> Answer<Self::BackupStream> {
         let caller = match request.get_ref().may_be_stale {
-            true => self.admit_rescuer(bearer(&request)?).await?,
+            true => self.admit_rescuer(bearer(&request)?, Call::Operate).await?,
             false => self.admit_reader(bearer(&request)?, Call::Operate).await?,
         };
         let unreadable =

@@ -47,6 +47,11 @@ async fn attempt(channel: Channel, ask: &Ask) -> Result<(), Status> {
         Ask::Call("Hello") => drop(rpc.hello(proto::HelloRequest { may_be_stale: true }).await?),
         Ask::Call("Commit") => drop(rpc.commit(empty()).await?),
         Ask::Call("Journal") => drop(rpc.journal(proto::JournalRequest::default()).await?),
+        Ask::Call("JournalSpan") => drop(rpc.journal_span(proto::JournalSpanRequest::default()).await?),
+        Ask::Call("JournalStats") => drop(rpc.journal_stats(proto::JournalStatsRequest::default()).await?),
+        Ask::Call("List, in the past") => {
+            drop(rpc.list(proto::ListRequest { at: Some(1), ..Default::default() }).await?)
+        }
         Ask::Call("Schedulers") => drop(rpc.schedulers(proto::SchedulersRequest {}).await?),
         Ask::Call("AnswerLogs") => drop(rpc.answer_logs(empty()).await?),
         Ask::Call("ListMembers") => drop(rpc.list_members(proto::ListMembersRequest {}).await?),
@@ -151,9 +156,12 @@ fn table(objects: &[Object], gone: Uid) -> Vec<(&'static str, &'static str, Ask)
         call("Hello", "AVUHSCN"),
         call("Commit", "AUHSCN"),
         call("Journal", "AVUHSC"),
+        call("JournalSpan", "AVUHSC"),
+        call("JournalStats", "AVSC"),
+        call("List, in the past", "AVUHSC"),
         call("Schedulers", "AVSC"),
         call("AnswerLogs", "AN"),
-        call("ListMembers", "A"),
+        call("ListMembers", "AV"),
         call("AddMember", "A"),
         call("RemoveMember", "A"),
         call("Verify", "A"),

@@ -73,7 +73,7 @@ impl Past {
     }
 
     async fn revisions(&self, request: proto::JournalRequest) -> Result<Vec<u64>, Status> {
-        let records = serve(self.replica.clone(), Arc::new(Grant::of_founder()), request).await?;
+        let records = serve(self.replica.clone(), Arc::new(Grant::of_admin("admin")), request).await?;
         records.map_ok(|record| omega_wire::decode_record(record).unwrap().stamp.revision().0).try_collect().await
     }
 
