@@ -63,7 +63,8 @@ impl Screen {
 
 fn wrap(line: &str, width: usize) -> Vec<String> {
     let margin = line.len() - line.trim_start().len();
-    let columns = line.match_indices("  ").map(|(at, _)| at + 2).filter(|at| !line[*at..].starts_with(' '));
+    let columns =
+        line.char_indices().filter(|(at, first)| *first != ' ' && line[..*at].ends_with("  ")).map(|(at, _)| at);
     let columns = columns.filter(|at| *at > margin).map(|at| line[..at].width());
     let indent =
         [margin + 2].into_iter().chain(columns).filter(|at| at + MIN_WRAPPED_WIDTH <= width).last().unwrap_or(0);

@@ -133,7 +133,7 @@ impl StoreFlags {
         let Some(store) = parts.store() else { return Ok(String::new()) };
         let config = std::path::absolute(store.admin_config())?;
         if !config.starts_with(default_data_folder()) {
-            output::note(format!("to use this cell, set OMEGA_CONFIG to {}", config.display()));
+            tracing::info!("to use this cell, set OMEGA_CONFIG to {}", config.display());
         }
         Ok(format!("the store listens on {}", store.address()))
     }

@@ -83,8 +83,8 @@ impl Watcher {
                     // The first failure may be only a member's, and the next attempt goes to another.
                     if self.failures == 1 {
                         tracing::warn!(%error, "waiting for the store");
-                        self.outage = Some(Outage::begin());
                     }
+                    self.outage.get_or_insert_with(Outage::begin);
                     Backoff::RECONNECT.sleep(self.failures).await;
                     self.failures = self.failures.saturating_add(1);
                 }
@@ -102,8 +102,8 @@ impl Watcher {
             let reply = replies.message().await;
             let reply = route.check_epoch().and(reply).map_err(|status| route.error(status))?;
             let reply = reply.ok_or_else(|| route.error(tonic::Status::unavailable("it ended the watch")))?;
-            self.failures = 0;
-            if self.outage.take().is_some() {
+            self.outage = None;
+            if std::mem::take(&mut self.failures) > 1 {
                 tracing::info!("the store is back");
             }
             let mut changes = Vec::new();

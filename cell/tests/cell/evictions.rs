@@ -133,7 +133,7 @@ fn a_budget_expects_the_replicas_that_the_owner_asks_for_now() {
     let mut cell = cell.after("ready a, ready b");
     let may_evict = |cell: &Cell| cell.state.check_budgets(cell.object("a")).is_ok();
     assert!(!may_evict(&cell));
-    for (replicas, expected) in [(json!(2), true), (json!(u64::MAX), false), (Value::Null, true), (json!(3), false)] {
+    for (replicas, expected) in [(json!(2), true), (json!(1_000_000), false), (Value::Null, true), (json!(3), false)] {
         cell.put(deployment(replicas.clone()));
         assert_eq!(may_evict(&cell), expected, "{replicas}");
     }

@@ -194,13 +194,13 @@ impl Store for Service {
 
     async fn journal_span(&self, request: Request<proto::JournalSpanRequest>) -> Answer<proto::JournalSpanReply> {
         self.admit_reader(bearer(&request)?, Call::Journal).await?;
-        history::describe(&self.replica, request.into_inner()).await.map(Response::new)
+        history::describe(&self.replica, request.into_inner()).await.map(|answer| self.reply(answer))
     }
 
     async fn journal_stats(&self, request: Request<proto::JournalStatsRequest>) -> Answer<proto::JournalStatsReply> {
         self.admit_reader(bearer(&request)?, Call::Schedulers).await?;
         let stats = history::stats(&self.replica, request.into_inner()).await?;
-        Ok(Response::new(proto::JournalStatsReply { json: serde_json::json!(stats).to_string() }))
+        Ok(self.reply(proto::JournalStatsReply { json: serde_json::json!(stats).to_string() }))
     }
 
     async fn keep_alive(&self, request: Request<proto::KeepAliveRequest>) -> Answer<proto::KeepAliveReply> {

@@ -110,7 +110,8 @@ async fn verify_tells_a_member_whose_object_was_altered() {
     assert_agreed(&client, 3).await;
     cluster.stop(2).await;
     {
-        let state = rocksdb::DB::open_cf(&Default::default(), cluster.data(2).join("state"), ["journal"]).unwrap();
+        let state =
+            rocksdb::DB::open_cf(&Default::default(), cluster.data(2).join("state"), ["journal", "history"]).unwrap();
         let has_text = |value: &[u8]| value.windows(5).position(|window| window == b"right");
         let mut rows = state.iterator(rocksdb::IteratorMode::Start).map(Result::unwrap);
         let (key, at, mut value) = rows.find_map(|(key, value)| Some((key, has_text(&value)?, value))).unwrap();

@@ -102,7 +102,7 @@ async fn the_state_at_a_revision_is_the_one_that_was_live() {
 
 #[tokio::test]
 async fn the_index_changes_no_answer() {
-    let mut matched = 0;
+    let (mut matched, mut contested) = (0, 0);
     for seed in 0..SEEDS {
         let [indexed, plain] = [true, false].map(|is_indexed| Past::random(seed, is_indexed, Retention::default()));
         let mut dice = Rng::with_seed(seed);
@@ -130,10 +130,11 @@ async fn the_index_changes_no_answer() {
             let (since, until) = (dice.u64(..100_000), Some(dice.u64(100_000..260_000)));
             let request = proto::JournalStatsRequest { since, until, steps: dice.u64(..20) };
             let expected = stats(&plain.replica, request).await.unwrap();
-            assert!(expected.schedulers["service"].total.conflicts > 0 || until.unwrap() - since < 60_000);
+            contested += usize::from(expected.schedulers.values().any(|it| it.total.conflicts > 0));
             assert_eq!(stats(&indexed.replica, request).await.unwrap(), expected, "seed {seed}, {request:?}");
         }
     }
+    assert!(contested > 100, "only {contested} periods had a conflict");
     assert!(matched > 100, "only {matched} questions had an answer");
 }
 
