@@ -59,7 +59,6 @@ fn missing_input_and_bad_flags_are_named() {
         ("wait pod/p --for=delete --timeout=soon", 2, "30s"),
         ("run p", 2, "COMMAND"),
         ("run p --rm -- true", 2, "--attach"),
-        ("txn list --object pod/", 2, "KIND/NAME"),
         ("txn list --since noon", 2, "10m"),
     ] {
         assert_says(&cell.run(line).failure(code), &[expected]);

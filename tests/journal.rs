@@ -99,6 +99,7 @@ fn list_and_export_take_every_filter_and_a_bad_one_names_the_valid() {
         ("txn list --rule room", 2, &["capacity", "affinity"][..]),
         ("txn list --author boss/ann", 2, &["scheduler", "admin"]),
         ("txn list --since noon", 2, &["10m", "14:05", "RFC 3339"]),
+        ("txn list --object pod/", 2, &["KIND/NAME"]),
         ("txn list --author=", 2, &["empty"]),
         ("txn list --until 99", 1, &["99", "1 to 5"]),
         ("txn diff 1 99", 1, &["99", "to 5"]),

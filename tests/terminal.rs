@@ -10,7 +10,7 @@ use crate::harness::{Cell, Process, assert_says};
 /// What `omega` prints to a terminal of 60 columns.
 fn on_terminal(cell: &Cell, line: &str, no_colour: &str) -> String {
     let (omega, mut command) = (cell.command(""), Command::new("script"));
-    command.args(["-qec", &format!("stty cols 60; \"$OMEGA\" {line}"), "/dev/null"]);
+    command.args(["-qec", &format!("stty rows 24 cols 60; \"$OMEGA\" {line}"), "/dev/null"]);
     command.envs(omega.get_envs().map(|(name, value)| (name, value.unwrap()))).env("OMEGA", omega.get_program());
     command.envs([("TERM", "xterm"), ("SHELL", "/bin/sh"), ("NO_COLOR", no_colour)]);
     Process::start(command, "").finish().success()

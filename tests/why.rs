@@ -104,7 +104,7 @@ fn an_evicted_or_deleted_pod_is_explained_after_it_has_gone() {
     let stop = &cell.json("why low")["stop"];
     assert_eq!((&stop["revision"], &stop["beneficiary"]["name"]), (revision, &json!("high")));
     assert_says(&cell.ok("why high"), &["Preempted: pod/low"]);
-    assert_says(&cell.ok("txn list"), &["evict pod/low (preempted for pod/high), place pod/high on n1"]);
+    assert_says(&cell.ok("txn list"), &["evict pod/low on n1 (preempted for pod/high), place pod/high on n1"]);
 
     cell.ok("delete pod unwanted");
     let deletion = &cell.list("txn list --object pod/unwanted --limit 1")[0];
