@@ -11,6 +11,7 @@ mod operate;
 mod output;
 mod scheduler;
 mod serve;
+mod sim;
 mod txn;
 mod usage;
 
@@ -77,6 +78,9 @@ enum Command {
     /// Issue, list, renew or revoke the identities that may use the cell
     #[command(subcommand)]
     Credential(credential::Credential),
+    /// Run the real schedulers on a virtual clock
+    #[command(subcommand)]
+    Sim(sim::Sim),
     /// Measure a throwaway cell
     #[command(subcommand)]
     Bench(bench::Bench),
@@ -115,6 +119,7 @@ impl Command {
             Command::Scheduler(scheduler) => scheduler.run(config).await?,
             Command::Operate(operate) => operate.run(config).await?,
             Command::Credential(credential) => credential.run(config).await?,
+            Command::Sim(sim) => sim.run(config).await?,
             Command::Bench(bench) => bench.run().await?,
             Command::Apply(apply) => apply.run(config).await?,
             Command::Get(get) => get.run(config).await?,

@@ -95,6 +95,22 @@ impl Moment {
     }
 }
 
+/// The first and the last revision between two moments. Where one is not given, it is that end of the journal.
+pub async fn revisions(client: &Client, since: Option<Moment>, until: Option<Moment>) -> Result<(Revision, Revision)> {
+    let span = client.journal_span().await?;
+    let first = match since {
+        Some(Moment::Revision(revision)) => revision.max(Revision(1)),
+        Some(Moment::Time { start, .. }) if start > span.oldest_time => {
+            client.revision_at(Timestamp(start.0 - 1)).await?.next()
+        }
+        _ => span.oldest,
+    };
+    match until {
+        Some(moment) => Ok((first, moment.revision(client).await?)),
+        None => Ok((first, span.newest)),
+    }
+}
+
 /// The present, or the moment that `--at` names.
 pub struct When {
     pub past: Option<Revision>,

@@ -14,7 +14,7 @@ pub const GANG_LABEL: &str = "scheduling.x-k8s.io/pod-group";
 const LABELS: [&str; 3] = [GANG_LABEL, "pod-group.scheduling.sigs.k8s.io", "kueue.x-k8s.io/pod-group-name"];
 const ANNOTATIONS: [&str; 2] = ["scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name"];
 /// Kueue's gangs have no object; each pod states the size.
-const SIZE_ANNOTATION: &str = "kueue.x-k8s.io/pod-group-total-count";
+pub const SIZE_ANNOTATION: &str = "kueue.x-k8s.io/pod-group-total-count";
 
 /// What a pod says of its gang.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -57,7 +57,7 @@ pub use class::{Class, ClassId, Pod};
 pub use devices::{GpuRequest, WHOLE_DEVICE, is_gpu};
 pub use draft::{Draft, is_namespaced};
 pub use fields::{Invalid, quoted};
-pub use gang::{GANG_LABEL, Gang};
+pub use gang::{GANG_LABEL, Gang, SIZE_ANNOTATION};
 pub use ids::{Author, Key, Name, Revision, Role, Stamp, Timestamp, Uid, kind, leasing_scheduler, scheduler_lease};
 pub use labels::Labels;
 pub use marks::{Hold, Marks, Stop, StopReason};

@@ -129,15 +129,7 @@ impl Node {
         if !pod.is_active() {
             return;
         }
-        if is_there {
-            self.used.add(template.requests());
-            self.free.subtract(template.requests());
-        } else {
-            self.used.subtract(template.requests());
-            // A node that shrank keeps its pods, so what is free cannot be found by adding back.
-            self.free.clone_from(&self.fields.allocatable);
-            self.free.subtract(&self.used);
-        }
+        self.count_room(template.requests(), is_there);
         if let Some(gpu) = template.gpu() {
             self.devices.adjust(
                 gpu,
@@ -147,6 +139,18 @@ impl Node {
         }
         if !template.host_ports().is_empty() {
             set_entries(&mut self.ports, uid, template.host_ports().iter().filter(|_| is_there).cloned());
+        }
+    }
+
+    pub(crate) fn count_room(&mut self, room: &Resources, is_taken: bool) {
+        if is_taken {
+            self.used.add(room);
+            self.free.subtract(room);
+        } else {
+            self.used.subtract(room);
+            // A node that shrank keeps its pods, so what is free cannot be found by adding back.
+            self.free.clone_from(&self.fields.allocatable);
+            self.free.subtract(&self.used);
         }
     }
 

@@ -11,7 +11,7 @@ use crate::effort::{BYTES_PARSED, COUNTING, NODES_MOVED};
 use crate::index::{Ledger, Setting, Settings, TermId};
 use crate::node::leased_node;
 use crate::space::size_of;
-use crate::{Change, Class, Digest, Key, Name, Node, Object, Revision, Timestamp, Uid, kind, node_lease};
+use crate::{Change, Class, Digest, Key, Name, Node, Object, Resources, Revision, Timestamp, Uid, kind, node_lease};
 
 /// What the store keeps beside the objects.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -98,6 +98,13 @@ impl CellState {
 
     pub fn has_template(&self, digest: &Digest) -> bool {
         self.classes.has_template(digest)
+    }
+
+    /// Counts room on a node as taken, or as free again, with no pod. The simulator hides others' offers so.
+    pub fn withhold(&mut self, node: Uid, room: &Resources, is_withheld: bool) {
+        if let Some(position) = self.ledger.position(node) {
+            self.ledger.nodes[position].count_room(room, is_withheld);
+        }
     }
 
     /// Makes a change without asking the rules, and returns the change that undoes it.

@@ -7,6 +7,7 @@ mod load;
 mod meter;
 mod race;
 mod rig;
+mod sim;
 
 use anyhow::{Result, bail};
 use clap::Subcommand;
@@ -27,6 +28,8 @@ pub enum Bench {
     Failover(failover::Failover),
     /// Fill a journal, and time questions to it and to the console
     Journal(journal::Journal),
+    /// Time a simulation on one core
+    Sim(sim::Sim),
 }
 
 impl Bench {
@@ -36,6 +39,7 @@ impl Bench {
             Bench::Race(race) => (race.run().boxed_local(), race.common.output),
             Bench::Failover(failover) => (failover.run().boxed_local(), failover.output),
             Bench::Journal(journal) => (journal.run().boxed_local(), journal.output),
+            Bench::Sim(sim) => (sim.run().boxed_local(), sim.output),
         };
         let stop = stop_signal()?;
         let report = tokio::select! {
@@ -44,7 +48,7 @@ impl Bench {
         };
         output::print(show(&report, encoding))?;
         if report["valid"] != true {
-            bail!("the audit found a broken rule, so the run is invalid");
+            bail!("the run is invalid: its audit found a broken rule, or work left undone");
         }
         Ok(())
     }

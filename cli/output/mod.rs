@@ -5,7 +5,6 @@
 
 mod screen;
 mod sheet;
-mod table;
 pub mod text;
 mod text_filter;
 
@@ -14,11 +13,11 @@ use std::io::{self, ErrorKind, Write};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
+pub use omega_client::words::Table;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 pub use screen::Screen;
 use serde_json::{Value, json};
 pub use sheet::Sheet;
-pub use table::Table;
 use text::{is_unprintable, printable};
 pub use text_filter::TextFilter;
 

@@ -66,8 +66,7 @@ fn wrap(line: &str, width: usize) -> Vec<String> {
     let columns =
         line.char_indices().filter(|(at, first)| *first != ' ' && line[..*at].ends_with("  ")).map(|(at, _)| at);
     let columns = columns.filter(|at| *at > margin).map(|at| line[..at].width());
-    let indent =
-        [margin + 2].into_iter().chain(columns).filter(|at| at + MIN_WRAPPED_WIDTH <= width).last().unwrap_or(0);
+    let indent = [margin + 2].into_iter().chain(columns).rfind(|at| at + MIN_WRAPPED_WIDTH <= width).unwrap_or(0);
     let (mut pieces, mut rest, mut lead) = (Vec::new(), line, 0);
     loop {
         let mut used = lead;

@@ -1,22 +1,9 @@
 //! Small values, written for people.
 
 use omega_client::Key;
-pub use omega_client::words::{age, amount, counted, devices, plain, plural, requests, scores, shortened, written};
-
-/// Whether a terminal would act on the character instead of showing it: controls, and marks that reorder text.
-pub fn is_unprintable(character: char) -> bool {
-    character.is_control()
-        || matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// The text with its unprintable characters spelt out.
-pub fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        if is_unprintable(character) { shown.extend(character.escape_default()) } else { shown.push(character) }
-    }
-    shown
-}
+pub use omega_client::words::{
+    age, amount, counted, devices, is_unprintable, plain, plural, printable, requests, scores, shortened, written,
+};
 
 /// `pod/web`, as `kubectl` names an object in its results.
 pub fn kind_and_name(key: &Key) -> String {

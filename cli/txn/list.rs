@@ -6,11 +6,13 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use omega_client::{Client, Entry, Journal, JournalQuery, Revision};
+use omega_sim::History;
+use serde_json::Value;
 
 use super::filter::{Choice, Filter, between, note_horizon};
 use super::listing::Listing;
 use crate::connect;
-use crate::moment::Moment;
+use crate::moment::{Moment, revisions};
 use crate::output;
 
 /// The whole journal can be gigabytes, so it is printed this many transactions at a time.
@@ -51,6 +53,9 @@ pub struct Export {
     /// Only up to and including this revision or time
     #[arg(long, value_name = "REV|TIME")]
     until: Option<Moment>,
+    /// Add the cell as it was before, and each transaction in its exact form, for `omega sim replay`
+    #[arg(long, conflicts_with_all = ["author", "object", "namespace", "node", "rule", "refused", "committed"])]
+    for_replay: bool,
     /// There is only this form
     #[arg(short, long, value_name = "FORMAT", hide = true)]
     output: Option<Format>,
@@ -176,11 +181,25 @@ impl Tail {
 impl Export {
     pub async fn run(self, config: Option<&Path>) -> Result<()> {
         let client = connect(config).await?;
-        let query = between(self.filter.resolve(&client).await?.query, self.filter.since, self.until);
-        let mut journal = client.journal(query).await?;
+        let mut query = between(self.filter.resolve(&client).await?.query, self.filter.since, self.until);
+        let write = |line: &Value| output::stream(output::escape_json(&line.to_string()) + "\n");
         note_horizon(&client, self.filter.since).await?;
+        if self.for_replay {
+            let (first, last) = revisions(&client, self.filter.since, self.until).await?;
+            let base = client.cell_at(Revision(first.0 - 1)).await?;
+            History::export_base(&base).iter().try_for_each(|line| write(line).map(drop))?;
+            if first > last {
+                return Ok(());
+            }
+            query = JournalQuery::default().first(first).last(last);
+        }
+        let mut journal = client.journal(query).await?;
         while let Some(entry) = journal.next().await? {
-            if !output::stream(output::escape_json(&entry.to_json(true).to_string()) + "\n")? {
+            let mut line = entry.to_json(!self.for_replay);
+            if self.for_replay {
+                line["record"] = History::export_record(entry).into();
+            }
+            if !write(&line)? {
                 break;
             }
         }

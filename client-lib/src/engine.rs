@@ -17,11 +17,13 @@ use crate::{Client, Error, Receipt, Result, now};
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A transaction that a core wants committed.
-pub(crate) struct Proposal {
+pub struct Proposal {
     /// Comes back with the answer.
     pub(crate) ticket: u64,
-    pub(crate) author: Author,
-    pub(crate) transaction: Arc<Transaction>,
+    /// Who sends it.
+    pub author: Author,
+    /// What is sent.
+    pub transaction: Arc<Transaction>,
 }
 
 /// Is told the news and the time, and says what to commit. The live shell and the test cell both drive this.

@@ -46,6 +46,8 @@ mod clock;
 mod config;
 mod controller;
 mod credentials;
+#[doc(hidden)]
+pub mod driving;
 pub mod dry_run;
 mod election;
 mod engine;

@@ -1,19 +1,17 @@
-// Gives each scheduler a colour of the palette in style.css, and the same one on every page.
+// Gives each scheduler a colour of the palette in style.css, and the same one on every page and every visit.
 
 const COLOURS = 8;
-const given = new Map([
-  ["batch", 0],
-  ["service", 1],
-]);
+const STORAGE = "omega-colours";
+/** The palette repeats, so more are not worth keeping. */
+const MAX_KEPT = 64;
+
+const names = (localStorage.getItem(STORAGE) ?? "batch/service").split("/");
 
 /** @param {string} name @returns {string} the name of a CSS variable */
 export function colourOf(name) {
-  let colour = given.get(name);
-  if (colour === undefined) {
-    const start = [...name].reduce((sum, letter) => (sum * 31 + letter.charCodeAt(0)) % 9973, 0);
-    const turn = Array.from({ length: COLOURS }, (_, step) => (start + step) % COLOURS);
-    colour = turn.find((each) => ![...given.values()].includes(each)) ?? start % COLOURS;
-    given.set(name, colour);
+  if (!names.includes(name)) {
+    names.push(name);
+    localStorage.setItem(STORAGE, names.slice(0, MAX_KEPT).join("/"));
   }
-  return `--series-${colour}`;
+  return `--series-${names.indexOf(name) % COLOURS}`;
 }

@@ -222,7 +222,7 @@ impl<'a> Converter<'a> {
     }
 }
 
-fn untyped(node: &Node) -> Value {
+pub(super) fn untyped(node: &Node) -> Value {
     match &node.content {
         Content::Word(word) => scalar::untyped(word),
         Content::Text(text) => text.as_ref().into(),

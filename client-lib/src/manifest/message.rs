@@ -57,6 +57,11 @@ impl Problem {
         }
     }
 
+    #[doc(hidden)]
+    pub fn at(file: &str, line: usize, field: &str, problem: impl AsRef<str>, remedy: impl AsRef<str>) -> Self {
+        Self::new(line, field, problem, remedy).in_file(file)
+    }
+
     pub(super) fn in_file(self, file: &str) -> Self {
         Self { file: printable(file, MAX_PART_CHARS), ..self }
     }

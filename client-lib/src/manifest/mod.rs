@@ -26,6 +26,7 @@ mod encoding;
 mod identify;
 mod message;
 mod object;
+mod outline;
 mod parse;
 mod scalar;
 mod schema;
@@ -42,6 +43,8 @@ use std::path::Path;
 pub use message::{ManifestError, Problem, Warning};
 use omega_cell::Draft;
 use omega_cell::limits::MAX_MANIFEST_BYTES;
+#[doc(hidden)]
+pub use outline::Outline;
 pub use yaml::to_yaml;
 
 const MAX_FILE_BYTES: u64 = MAX_MANIFEST_BYTES as u64;

@@ -1,23 +1,24 @@
 //! Shares the cell between namespaces, and packs pods so that little of it is stranded.
 
 use super::favourites::Favourites;
-use super::mix::{Mix, gpu_kinds};
+use super::mix::Mix;
 use super::pairing::Pairing;
 use super::podium::{Cost, Podium, is_lower};
 use super::pools::Pools;
 use super::scores::as_cost;
+use super::stranding::gpu_kinds;
 use super::{SMALL_CELL, admit, fair_shares, position_of, preference, slack};
 use crate::{CellState, Choice, ClassId, Fit, Node, Plan, Pod, WHOLE_DEVICE};
 
 const FAVOURITES: usize = 64;
 /// Stranding is an estimate, so it is rounded to this part of a GPU and tightness settles the rest.
-const STRANDING_STEP: f64 = 0.05;
+const STRANDING_STEP: f64 = 0.005;
 /// A race is reason enough to pack worse, but not to go against a preference or to take a GPU needlessly.
 const FIRM_FIGURES: usize = 3;
 /// Places in a cost.
 const STRANDED: usize = 3;
-const LEFT_FOR_OTHERS: usize = 4;
-const SLACK: usize = 6;
+const LEFT_FOR_OTHERS: usize = 5;
+const SLACK: usize = 7;
 
 /// Decides a round as the built-in `batch` scheduler does, with a `score` of your own.
 ///
@@ -26,10 +27,11 @@ const SLACK: usize = 6;
 ///
 /// 1. the highest [`preference`];
 /// 2. the highest `score`, which is `|_, _, _| 0.0` in the built-in scheduler;
-/// 3. no GPUs if it needs none, or a started device if it needs a part of one;
-/// 4. the fewest GPUs stranded by it, going by the pods in `mix`;
-/// 5. no room that waiting pods of the opposite shape would fill better;
-/// 6. pods on it already, and then the least [`slack`].
+/// 3. no GPUs if it needs none;
+/// 4. the fewest GPUs stranded by it or taken where they are scarce, going by the pods in `mix`;
+/// 5. a started device if it needs a part of one;
+/// 6. no room that waiting pods of the opposite shape would fill better;
+/// 7. pods on it already, and then the least [`slack`].
 ///
 /// Each step only breaks the ties of the one before. The next pods of the same class follow to that node for as long
 /// as it ranks no worse than it did. In a cell of more than 256 nodes, `score` sees a sample of them.
@@ -51,7 +53,8 @@ pub fn batch(plan: &mut Plan, mix: &mut Mix, score: impl FnMut(&CellState, &Pod,
     let (pools, favourites, pairing, run) = Default::default();
     let (mut packer, mut shares) = (Packer { mix, score, pools, favourites, pairing, run }, fair_shares());
     while let Some(pods) = plan.next_ready(&mut shares) {
-        pods.iter().for_each(|pod| packer.mix.see(pod));
+        pods.iter().for_each(|pod| packer.mix.see(plan, pod));
+        packer.mix.gpus.digest();
         admit(plan, &pods, |plan, pod| packer.choose(plan, pod));
     }
 }
@@ -72,7 +75,7 @@ struct Run {
     class: ClassId,
     has_lost: bool,
     position: usize,
-    cost: Cost<7>,
+    cost: Cost<8>,
     choice: Choice,
     pods_left: u64,
 }
@@ -125,15 +128,16 @@ impl<S: FnMut(&CellState, &Pod, &Node) -> f64> Packer<'_, S> {
         sample
     }
 
-    fn cost(&mut self, cell: &CellState, fit: &Fit, pod: &Pod, position: usize) -> Cost<7> {
+    fn cost(&mut self, cell: &CellState, fit: &Fit, pod: &Pod, position: usize) -> Cost<8> {
         let node = &cell.nodes()[position];
         let has_gpus = gpu_kinds(node).next().is_some();
-        let stranded = if has_gpus { self.mix.strands(pod, node) } else { 0.0 };
+        let stranded = if has_gpus { self.mix.gpus.strands(pod, node) + self.mix.gpus.scarce(pod, node) } else { 0.0 };
         [
             -preference(fit, node),
             as_cost((self.score)(cell, pod, node)),
-            f64::from(has_gpus && !shares_a_device(pod, node)),
+            f64::from(has_gpus),
             (stranded / STRANDING_STEP).round() * STRANDING_STEP,
+            f64::from(has_gpus && !shares_a_device(pod, node)),
             f64::from(self.pairing.is_left_for_others(self.mix, pod, position)),
             f64::from(node.used().pods == 0),
             slack(pod, node),

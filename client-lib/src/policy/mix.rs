@@ -1,4 +1,4 @@
-//! The shapes of the pods that wait or came lately, and how many GPUs such pods could not use.
+//! The shapes of the pods that wait or came lately.
 //!
 //! Invariant: the mix only steers choices among nodes that fit, so one that is stale costs tightness and nothing else.
 
@@ -7,14 +7,11 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::scores::share;
-use crate::{GpuRequest, Node, Plan, Pod, Timestamp, Uid, WHOLE_DEVICE, is_gpu};
+use super::stranding::GpuMix;
+use crate::{Node, Plan, Pod, Timestamp, Uid};
 
-/// The commonest shapes are kept: this many of the waiting ones without GPUs, and this many with.
+/// Of the waiting pods without GPUs, this many of the commonest shapes are kept.
 const MAX_WAITING_SHAPES: usize = 8;
-const MAX_GPU_SHAPES: usize = 32;
-/// Older pods count half each time that this many with GPUs have been seen.
-const MEMORY_PODS: f64 = 4096.0;
 /// A count of the queue lasts this long for each pod in it, which keeps counting to about a hundredth of the time.
 const COUNT_LASTS_PER_POD: Duration = Duration::from_micros(20);
 
@@ -26,7 +23,7 @@ pub struct Mix {
     pub(super) waiting: Vec<Waiting>,
     /// The least CPU and the least memory that any waiting pod asks for.
     pub(super) least: Shape,
-    gpu_shapes: Vec<GpuShape>,
+    pub(super) gpus: GpuMix,
     /// The queue is counted again after this many pods or at this time, so a long one is not listed for every round.
     pods_until_count: usize,
     next_count: Timestamp,
@@ -68,13 +65,6 @@ pub(super) struct Waiting {
     pub(super) last: Uid,
 }
 
-#[derive(Clone, Debug)]
-struct GpuShape {
-    shape: Shape,
-    gpu: GpuRequest,
-    weight: f64,
-}
-
 impl Mix {
     /// Counts the queue, if that is due.
     pub(super) fn refresh(&mut self, plan: &Plan) {
@@ -87,8 +77,8 @@ impl Mix {
             let (pod, count) = (&alike[alike.len() - 1], alike.len() as u64);
             let (shape, last) = (Shape::of(pod), pod.uid());
             self.least = Shape { cpu: self.least.cpu.min(shape.cpu), memory: self.least.memory.min(shape.memory) };
-            if let Some(gpu) = pod.template().gpu() {
-                self.remember(shape, gpu, count as f64);
+            if pod.template().gpu().is_some() {
+                self.gpus.remember(plan, pod, alike.len());
             } else {
                 let waiting = shapes.entry(shape).or_insert(Waiting { shape, count: 0, last });
                 (waiting.count, waiting.last) = (waiting.count + count, last);
@@ -102,70 +92,13 @@ impl Mix {
     }
 
     /// Takes note that it is the turn of `pod`.
-    pub(super) fn see(&mut self, pod: &Pod) {
+    pub(super) fn see(&mut self, plan: &Plan, pod: &Pod) {
         let shape = Shape::of(pod);
         self.pods_until_count = self.pods_until_count.saturating_sub(1);
-        if let Some(gpu) = pod.template().gpu() {
-            self.remember(shape, gpu, 1.0);
+        if pod.template().gpu().is_some() {
+            self.gpus.remember(plan, pod, 1);
         } else if let Some(waiting) = self.waiting.iter_mut().find(|it| it.shape == shape) {
             waiting.count = waiting.count.saturating_sub(1);
         }
     }
-
-    fn remember(&mut self, shape: Shape, gpu: &GpuRequest, weight: f64) {
-        let shapes = &mut self.gpu_shapes;
-        if shapes.iter().map(|it| it.weight).sum::<f64>() > 2.0 * MEMORY_PODS {
-            shapes.iter_mut().for_each(|it| it.weight /= 2.0);
-        }
-        if let Some(known) = shapes.iter_mut().find(|it| it.shape == shape && it.gpu == *gpu) {
-            known.weight += weight;
-            return;
-        }
-        if shapes.len() == MAX_GPU_SHAPES {
-            shapes.sort_by(|a, b| b.weight.total_cmp(&a.weight));
-            shapes.pop();
-        }
-        shapes.push(GpuShape { shape, gpu: gpu.clone(), weight });
-    }
-
-    /// How many more of the node's GPUs would be stranded with `pod` on it. It is negative if the pod uses up some
-    /// that were.
-    pub(super) fn strands(&self, pod: &Pod, node: &Node) -> f64 {
-        let room = Shape::free_on(node);
-        let of_kind = |resource| {
-            let mut devices: Vec<u64> = node.free_devices(resource).filter(|free| *free > 0).collect();
-            let before = self.stranded(node, resource, room, &devices);
-            if let Some(gpu) = pod.template().gpu().filter(|gpu| gpu.resource == resource) {
-                // The rules give it the fullest that have room.
-                devices.sort_unstable();
-                devices.iter_mut().filter(|free| **free >= gpu.share).take(gpu.devices).for_each(|it| *it -= gpu.share);
-            }
-            self.stranded(node, resource, room.less(1, Shape::of(pod)), &devices) - before
-        };
-        gpu_kinds(node).map(of_kind).sum::<f64>() / WHOLE_DEVICE as f64
-    }
-
-    /// The thousandths of `devices` that would stay free if the node were filled up with pods of one shape, averaged
-    /// over the shapes.
-    fn stranded(&self, node: &Node, resource: &str, room: Shape, devices: &[u64]) -> f64 {
-        let (free, mut usable, mut weights) = (devices.iter().sum::<u64>() as f64, 0.0, 0.0);
-        for GpuShape { shape, gpu, weight } in self.gpu_shapes.iter().filter(|it| it.gpu.resource == resource) {
-            let slots: u64 = devices.iter().map(|free| free / gpu.share).sum();
-            let pods = (slots / gpu.devices as u64).min(shape.times_in(room));
-            usable += weight * (pods * gpu.devices as u64 * gpu.share) as f64;
-            weights += weight;
-        }
-        if weights > 0.0 {
-            return free - usable / weights;
-        }
-        // With no pod to go by, each GPU may need up to an even part of the node. The more is missing, the likelier
-        // it is that this matters.
-        let (all, gpus) = (node.allocatable(), node.allocatable().get(resource) as f64);
-        let left = |room, all| if all == 0 { 1.0 } else { share(room, all) };
-        (free - gpus * left(room.cpu, all.cpu).min(left(room.memory, all.memory))).max(0.0).powi(2) / gpus
-    }
-}
-
-pub(super) fn gpu_kinds(node: &Node) -> impl Iterator<Item = &str> {
-    node.allocatable().iter().map(|(resource, _)| resource).filter(|resource| is_gpu(resource))
 }

@@ -34,6 +34,7 @@ mod podium;
 mod pools;
 mod scores;
 mod service;
+mod stranding;
 
 pub use self::admit::admit;
 pub use self::batch::batch;

@@ -4,8 +4,9 @@
 
 use std::collections::VecDeque;
 
-use super::mix::{Shape, gpu_kinds};
+use super::mix::Shape;
 use super::position_of;
+use super::stranding::gpu_kinds;
 use crate::{CellState, Node, Plan, Pod};
 
 /// How many partly filled nodes one decision looks at, and how many of them it weighs.

@@ -182,7 +182,7 @@ pub(super) fn preemption(victim: Uid, beneficiary: &Pod) -> Operation {
 }
 
 /// Only a placement that commits by itself may have any.
-pub(super) fn drop_fallbacks(group: &mut Group) {
+pub fn drop_fallbacks(group: &mut Group) {
     if group.operations.len() > 1 {
         for operation in &mut group.operations {
             if let Operation::Place { choice, .. } = operation {

@@ -10,7 +10,7 @@ mod rival;
 mod shorthand;
 mod steps;
 
-use omega_cell::{Author, CellState, Key, Object, Outcome, Pod, Record, Refusal, Timestamp, Transaction, Uid, Verdict};
+use omega_cell::{Author, CellState, Key, Object, Outcome, Pod, Record, Refusal, Timestamp, Transaction, Uid};
 
 pub use self::members::Member;
 use self::members::Participant;
@@ -102,9 +102,9 @@ impl TestCell {
 
     fn judge(&mut self, author: &Author, transaction: &Transaction) -> Receipt {
         let record = self.state.apply(transaction, author, self.now);
-        let verdicts: Vec<Verdict> = record.outcomes.iter().map(Outcome::verdict).collect();
+        let receipt = crate::driving::receipt(&self.state, &record);
         self.journal.push(record);
-        Receipt { revision: self.state.revision(), visible_at: self.state.counters().last_change, verdicts }
+        receipt
     }
 
     /// The time.

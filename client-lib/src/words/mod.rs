@@ -4,6 +4,7 @@ pub mod health;
 pub mod kinds;
 pub mod status;
 pub mod story;
+mod table;
 pub mod waiting;
 pub mod workload;
 
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+pub use self::table::Table;
 use crate::{FALLBACK_SCORE, Refusal, Resources, Stamp, format_quantity, format_time};
 
 /// A label, and the lines that go under it.
@@ -113,4 +115,19 @@ pub fn verdict(refused: usize, total: usize) -> &'static str {
         _ if refused == total => "refused",
         _ => "partial",
     }
+}
+
+/// Whether a terminal would act on the character instead of showing it: controls, and marks that reorder text.
+pub fn is_unprintable(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// The text with its unprintable characters spelt out.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        if is_unprintable(character) { shown.extend(character.escape_default()) } else { shown.push(character) }
+    }
+    shown
 }

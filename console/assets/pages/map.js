@@ -7,7 +7,7 @@ import { counted, percent } from "../format.js";
 import { go, objectHref } from "../route.js";
 
 const MAX_LABELLED = 48;
-const HEIGHT = 480;
+const HEIGHT = 330;
 const [MIN_SIDE, MAX_SIDE] = [4, 44];
 /** A smaller square has one colour, that of whoever took most, and shows its fullness by its strength. */
 const MIN_LAYERED_SIDE = 9;
@@ -108,7 +108,7 @@ export function map() {
     const [width, pen] = [squares.clientWidth, canvas.getContext("2d")];
     if (!width || !pen) return;
     side = Math.max(MIN_SIDE, Math.min(MAX_SIDE, Math.floor(Math.sqrt((width * HEIGHT) / spots.length))));
-    columns = Math.floor(width / side);
+    columns = Math.max(1, Math.floor(width / side));
     const height = Math.ceil(spots.length / columns) * side;
     [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
     canvas.style.height = `${height}px`;

@@ -114,7 +114,7 @@ function matrix({ schedulers: all, since }) {
 function ranking(heading, counts, since) {
   const ranked = counts.toSorted((a, b) => b[1] - a[1]).slice(0, MAX_RANKED);
   return table(
-    [heading, "Against the most", "#Conflicts"],
+    [heading, "", "#Conflicts"],
     ranked.map(([name, times]) => [
       name,
       link(href("/transactions", { [heading.toLowerCase()]: name, verdict: "refused", since }), name),

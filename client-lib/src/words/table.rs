@@ -2,7 +2,7 @@
 
 use unicode_width::UnicodeWidthStr;
 
-use super::text::printable;
+use super::printable;
 
 const GAP: usize = 3;
 

@@ -1,0 +1,374 @@
+//! Keeps a run's figures from the journal's records, so that a real cell's history is measured by the same rules.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use omega_cell::{
+    CellState, Change, Effect, Key, Name, Object, Operation, Outcome, Record, Role, StopReason, Uid, kind,
+};
+use omega_client::why::Explainer;
+
+use super::gauge::{Gauge, Timeline, amounts};
+use crate::report::Totals;
+use crate::{Figures, Placement, Run, Sample, Unplaced};
+
+const MAX_PLACEMENTS_KEPT: usize = 1_000_000;
+/// Each costs a pass over the nodes.
+const MAX_UNPLACED_EXPLAINED: usize = 10;
+
+/// An index among the jobs of a run.
+pub type JobId = usize;
+
+/// Which pods that one transaction creates are one job.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    /// All, from the input with this index.
+    Input(usize),
+    /// All, in place of lost pods of that input. They count as pods, and not as a job.
+    Restart(usize),
+    /// Those with one owner.
+    Controller,
+    /// Each is by itself.
+    Alone,
+    /// They ran before the start, and are no job either.
+    Standing,
+}
+
+impl Origin {
+    pub fn input(self) -> Option<usize> {
+        match self {
+            Origin::Input(index) | Origin::Restart(index) => Some(index),
+            _ => None,
+        }
+    }
+
+    fn is_job(self) -> bool {
+        !matches!(self, Origin::Restart(_) | Origin::Standing)
+    }
+}
+
+pub enum News {
+    Arrived(JobId, Vec<Uid>),
+    Placed(JobId, Vec<Uid>),
+    Evicted(Uid),
+}
+
+pub struct JobRecord {
+    pub origin: Origin,
+    pub scheduler: usize,
+    tenant: usize,
+    arrival: Duration,
+    is_tried: bool,
+    unplaced: usize,
+    /// One of its pods went before it was placed.
+    is_withdrawn: bool,
+}
+
+struct PodRecord {
+    job: u32,
+    is_running: bool,
+    requests: [f64; 3],
+}
+
+#[derive(Default)]
+struct Account {
+    name: Name,
+    totals: Totals,
+    usage: Gauge<3>,
+    /// By namespace.
+    tenants: BTreeMap<Name, usize>,
+}
+
+#[derive(Default)]
+pub struct Books {
+    /// The run's schedulers in order, and then any other that a pod names.
+    accounts: Vec<Account>,
+    schedulers: usize,
+    pub jobs: Vec<JobRecord>,
+    pods: HashMap<Uid, PodRecord>,
+    /// The pods of one scheduler in one namespace: how many wait, and how many run.
+    tenants: Vec<Gauge<2>>,
+    nodes: HashMap<Uid, [f64; 3]>,
+    capacity: Gauge<3>,
+    timeline: Timeline,
+    placements: Option<Vec<Placement>>,
+    unplaced: Vec<Unplaced>,
+    /// How many pods have given room back.
+    pub releases: u64,
+}
+
+impl Books {
+    /// Pods that `cell` has placed take room, and are no jobs.
+    pub fn new<'a>(schedulers: impl Iterator<Item = &'a str>, cell: &CellState) -> Books {
+        let accounts = Vec::from_iter(schedulers.map(|name| Account { name: name.into(), ..Account::default() }));
+        let mut books = Books { schedulers: accounts.len(), accounts, ..Books::default() };
+        cell.nodes().iter().for_each(|node| books.measure_node(cell, node.id(), Duration::ZERO));
+        for pod in cell.list(kind::POD).into_iter().filter(|pod| pod.is_active()) {
+            let origin = if pod.is_waiting() { Origin::Alone } else { Origin::Standing };
+            let job = books.open_job(pod, origin, Duration::ZERO);
+            books.add_pod(pod, job, Duration::ZERO);
+            if !pod.is_waiting() {
+                books.start_pod(pod.uid(), Duration::ZERO);
+            }
+        }
+        books
+    }
+
+    pub fn keep_placements(&mut self, keeps: bool) {
+        self.placements = keeps.then(Vec::new);
+    }
+
+    pub fn job_of(&self, pod: Uid) -> Option<JobId> {
+        self.pods.get(&pod).map(|pod| pod.job as usize)
+    }
+
+    pub fn pods(&self) -> usize {
+        self.pods.len()
+    }
+
+    /// The largest part of any resource of the cell that its pods take.
+    pub fn dominant_share(&self, scheduler: usize) -> f64 {
+        let shares =
+            self.accounts[scheduler].usage.levels.iter().zip(self.capacity.levels).map(|(used, all)| used / all);
+        shares.fold(0.0, f64::max)
+    }
+
+    /// An attempt on the job began at `start`. Only the first counts.
+    pub fn tried(&mut self, job: JobId, start: Duration) {
+        let job = &mut self.jobs[job];
+        if !std::mem::replace(&mut job.is_tried, true) && job.origin.is_job() {
+            self.accounts[job.scheduler].totals.waits.push(start.saturating_sub(job.arrival).as_secs_f64());
+        }
+    }
+
+    pub fn was_busy(&mut self, scheduler: &str, time: Duration) {
+        let account = self.account(scheduler);
+        self.accounts[account].totals.busy_seconds += time.as_secs_f64();
+    }
+
+    pub fn abandon(&mut self, job: JobId, pod: &Key, pods: usize, reason: String) {
+        let account = &mut self.accounts[self.jobs[job].scheduler];
+        account.totals.abandoned += f64::from(self.jobs[job].origin.is_job());
+        if self.unplaced.len() < MAX_UNPLACED_EXPLAINED {
+            self.unplaced.push(Unplaced { pod: pod.clone(), pods, scheduler: account.name.to_string(), reason });
+        }
+    }
+
+    /// `cell` is as the record left it.
+    pub fn observe(&mut self, record: &Record, cell: &CellState, origin: Origin, now: Duration) -> Vec<News> {
+        self.sample(now);
+        if record.stamp.author().role == Role::Scheduler {
+            self.count_conflicts(record);
+        }
+        let (mut news, mut last_owner) = (Vec::new(), None);
+        for Effect { key, change, undo, .. } in record.effects() {
+            match change {
+                _ if key.kind == kind::NODE => self.measure_node(cell, change.uid(), now),
+                _ if key.kind != kind::POD => {}
+                Change::Create(pod) => {
+                    let owner = pod.owner().map(|owner| owner.uid);
+                    let is_alike = match origin {
+                        Origin::Controller => owner.is_some() && std::mem::replace(&mut last_owner, owner) == owner,
+                        _ => origin.input().is_some(),
+                    };
+                    let earlier = news.iter_mut().rev().find_map(|it| match it {
+                        News::Arrived(job, pods) => Some((*job, pods)),
+                        _ => None,
+                    });
+                    match earlier.filter(|_| is_alike) {
+                        Some((job, pods)) => {
+                            pods.push(pod.uid());
+                            self.add_pod(pod, job, now);
+                        }
+                        None => {
+                            let job = self.open_job(pod, origin, now);
+                            news.push(News::Arrived(job, vec![pod.uid()]));
+                            self.add_pod(pod, job, now);
+                        }
+                    }
+                }
+                Change::Placement(pod, Some(placement)) => {
+                    let Some(job) = self.start_pod(*pod, now) else { continue };
+                    if let Some(kept) = self.placements.as_mut().filter(|kept| kept.len() < MAX_PLACEMENTS_KEPT) {
+                        kept.push(Placement {
+                            seconds: now.as_secs_f64(),
+                            pod: key.clone(),
+                            node: placement.node_name.clone(),
+                        });
+                    }
+                    match news.last_mut() {
+                        Some(News::Placed(last, pods)) if *last == job => pods.push(*pod),
+                        _ => news.push(News::Placed(job, vec![*pod])),
+                    }
+                }
+                Change::Marks(pod, marks) if let Some(stop) = &marks.stop => {
+                    let is_new = matches!(undo, Change::Marks(_, before) if before.stop.is_none());
+                    if let Some(job) = self.job_of(*pod).filter(|_| is_new && stop.reason == StopReason::Preempted) {
+                        let author = self.account(&record.stamp.author().name);
+                        self.accounts[author].totals.preemptions += 1.0;
+                        self.accounts[self.jobs[job].scheduler].totals.preempted += 1.0;
+                    }
+                    news.extend((is_new && stop.reason != StopReason::Deleted).then_some(News::Evicted(*pod)));
+                    self.end_pod(*pod, now);
+                }
+                Change::Remove(pod) => self.end_pod(*pod, now),
+                Change::Status(pod, _) if !cell.object(*pod).is_some_and(Object::is_active) => self.end_pod(*pod, now),
+                _ => {}
+            }
+        }
+        news
+    }
+
+    /// As in the Omega paper, an attempt on a job is conflicted if any part of it is refused.
+    fn count_conflicts(&mut self, record: &Record) {
+        let mut jobs = BTreeMap::<JobId, bool>::new();
+        for outcome in &record.outcomes {
+            let mut note = |pod: &Uid, is_refused| {
+                self.job_of(*pod).into_iter().for_each(|job| *jobs.entry(job).or_default() |= is_refused)
+            };
+            match outcome {
+                Outcome::Committed(effects) => effects.iter().for_each(|effect| {
+                    if let Change::Placement(pod, _) = &effect.change {
+                        note(pod, false);
+                    }
+                }),
+                Outcome::Refused(attempts, _) => attempts.iter().for_each(|attempt| {
+                    if let Operation::Place { pod, .. } = &attempt.operation {
+                        note(pod, true);
+                    }
+                }),
+            }
+        }
+        for (job, is_refused) in jobs {
+            let totals = &mut self.accounts[self.jobs[job].scheduler].totals;
+            *(if is_refused { &mut totals.conflicts } else { &mut totals.commits }) += 1.0;
+        }
+    }
+
+    fn account(&mut self, scheduler: &str) -> usize {
+        self.accounts.iter().position(|account| account.name == scheduler).unwrap_or_else(|| {
+            self.accounts.push(Account { name: scheduler.into(), ..Account::default() });
+            self.accounts.len() - 1
+        })
+    }
+
+    fn measure_node(&mut self, cell: &CellState, node: Uid, now: Duration) {
+        self.nodes.remove(&node).into_iter().for_each(|old| self.capacity.shift(now, old, -1.0));
+        if let Some(new) = cell.node(node).map(|node| amounts(node.allocatable())) {
+            self.nodes.insert(node, new);
+            self.capacity.shift(now, new, 1.0);
+        }
+    }
+
+    fn open_job(&mut self, pod: &Object, origin: Origin, now: Duration) -> JobId {
+        let scheduler = self.account(pod.template().scheduler());
+        let account = &mut self.accounts[scheduler];
+        let tenant = *account.tenants.entry(pod.key().namespace.clone()).or_insert(self.tenants.len());
+        self.tenants.resize_with(self.tenants.len().max(tenant + 1), Gauge::default);
+        account.totals.jobs += f64::from(origin.is_job());
+        self.jobs.push(JobRecord {
+            origin,
+            scheduler,
+            tenant,
+            arrival: now,
+            is_tried: false,
+            unplaced: 0,
+            is_withdrawn: false,
+        });
+        self.jobs.len() - 1
+    }
+
+    fn add_pod(&mut self, pod: &Object, job: JobId, now: Duration) {
+        self.pods
+            .insert(pod.uid(), PodRecord { job: job as u32, is_running: false, requests: amounts(pod.requests()) });
+        self.jobs[job].unplaced += 1;
+        self.tenants[self.jobs[job].tenant].shift(now, [1.0, 0.0], 1.0);
+    }
+
+    fn start_pod(&mut self, pod: Uid, now: Duration) -> Option<JobId> {
+        let pod = self.pods.get_mut(&pod)?;
+        let job = &mut self.jobs[pod.job as usize];
+        let account = &mut self.accounts[job.scheduler];
+        (pod.is_running, job.unplaced) = (true, job.unplaced - 1);
+        self.tenants[job.tenant].shift(now, [-1.0, 1.0], 1.0);
+        account.usage.shift(now, pod.requests, 1.0);
+        account.totals.pods_placed += f64::from(job.origin != Origin::Standing);
+        if job.unplaced == 0 && !job.is_withdrawn && job.origin.is_job() {
+            account.totals.starts.push(now.saturating_sub(job.arrival).as_secs_f64());
+        }
+        Some(pod.job as usize)
+    }
+
+    fn end_pod(&mut self, pod: Uid, now: Duration) {
+        let Some(pod) = self.pods.remove(&pod) else { return };
+        let job = &mut self.jobs[pod.job as usize];
+        self.tenants[job.tenant].shift(now, [!pod.is_running, pod.is_running].map(f64::from), -1.0);
+        if pod.is_running {
+            self.accounts[job.scheduler].usage.shift(now, pod.requests, -1.0);
+            self.releases += 1;
+        } else {
+            (job.unplaced, job.is_withdrawn) = (job.unplaced - 1, true);
+        }
+    }
+
+    fn sample(&mut self, now: Duration) {
+        let Books { accounts, tenants, capacity, timeline, .. } = self;
+        timeline.extend(now, |seconds| Sample {
+            seconds,
+            cpu_utilisation: accounts.iter().map(|it| it.usage.levels[0]).sum::<f64>() / capacity.levels[0].max(1.0),
+            waiting_pods: tenants.iter().map(|tenant| tenant.levels[0]).sum(),
+        });
+    }
+
+    /// Says why the oldest jobs that still wait do.
+    fn explain_waiting(&mut self, cell: &CellState) {
+        let mut waiting = BTreeMap::<JobId, Uid>::new();
+        for (uid, pod) in self.pods.iter().filter(|(_, pod)| !pod.is_running) {
+            waiting.entry(pod.job as usize).and_modify(|first| *first = (*first).min(*uid)).or_insert(*uid);
+        }
+        let mut explainer = Explainer::new(cell);
+        for (job, pod) in waiting.into_iter().take(MAX_UNPLACED_EXPLAINED - self.unplaced.len()) {
+            let (Some(object), Some(mut why), job) = (cell.object(pod), explainer.waiting(pod), &self.jobs[job]) else {
+                continue;
+            };
+            // No scheduler of a simulation needs a lease to be running.
+            why.reasons.retain(|reason| reason.code != "NoScheduler");
+            let reason = match job.scheduler < self.schedulers {
+                true => why.to_string(),
+                false => "the scenario has no scheduler of that name".into(),
+            };
+            let scheduler = self.accounts[job.scheduler].name.to_string();
+            self.unplaced.push(Unplaced { pod: object.key().clone(), pods: job.unplaced, scheduler, reason });
+        }
+    }
+
+    /// `threads` says how many serve the scheduler with that index.
+    pub fn close(mut self, cell: &CellState, seed: u64, end: Duration, threads: impl Fn(usize) -> usize) -> Run {
+        self.sample(end);
+        self.explain_waiting(cell);
+        let (capacity, mut whole, mut schedulers) = (self.capacity.areas(end), Totals::default(), BTreeMap::new());
+        let mut whole_usage = [0.0; 3];
+        for (index, mut account) in self.accounts.into_iter().enumerate() {
+            let usage = account.usage.areas(end);
+            whole_usage.iter_mut().zip(usage).for_each(|(sum, part)| *sum += part);
+            if index >= self.schedulers && account.totals.jobs == 0.0 {
+                continue;
+            }
+            account.totals.tenants = account.tenants.values().map(|tenant| self.tenants[*tenant].areas(end)).collect();
+            whole.add(&account.totals);
+            schedulers
+                .insert(account.name.to_string(), Figures::of(account.totals, usage, capacity, end, threads(index)));
+        }
+        Run {
+            seed,
+            seconds: end.as_secs_f64(),
+            cell: Figures::of(whole, whole_usage, capacity, end, 1),
+            schedulers,
+            unplaced: self.unplaced,
+            warnings: Vec::new(),
+            timeline: self.timeline.samples,
+            placements: self.placements,
+        }
+    }
+}

@@ -1,0 +1,282 @@
+//! The store of a run, and all that happens to it by itself: jobs arrive, pods end, nodes fail and holds run out.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use omega_cell::{
+    Author, Body, CellState, Change, Draft, Group, Object, Outcome, Record, Revision, Role, Timestamp, Uid,
+};
+use omega_client::apply;
+use serde_json::json;
+
+use super::books::{Books, JobId, News, Origin};
+use super::partitions::Fence;
+use super::{Architecture, Conflicts, Design, Edit, Input, Job, MAX_PODS};
+use crate::objects::{self, operator};
+use crate::{Error, Result, Run};
+
+/// How often a finished pod that must stay is looked at again.
+const LINGER: Duration = Duration::from_secs(60);
+
+/// Pods of one job that were placed together.
+struct Ending {
+    pods: Vec<Uid>,
+    placed: Revision,
+}
+
+pub struct World<'a> {
+    pub design: &'a Design,
+    pub cell: CellState,
+    pub now: Duration,
+    pub books: Books,
+    /// The cell before anything arrived: what does not fit there never will.
+    pub pristine: CellState,
+    pub has_fixed_nodes: bool,
+    /// When the cell last changed.
+    pub changed_at: Duration,
+    /// For each copy of the cell, what it has yet to hear.
+    pub inboxes: Vec<Vec<Change>>,
+    /// The revisions that decisions in flight were planned on, by who made them.
+    pub views: Vec<Option<Revision>>,
+    /// For each of those who take jobs one at a time, the new ones.
+    pub mail: Vec<Vec<(JobId, Vec<Uid>)>>,
+    /// For each scheduler, the mailboxes that get its jobs in turn.
+    pub routes: Vec<VecDeque<usize>>,
+    epoch: Timestamp,
+    until: Option<Duration>,
+    inputs: &'a [(Duration, Input)],
+    inputs_taken: usize,
+    endings: BTreeMap<(Duration, u64), Ending>,
+    endings_made: u64,
+    evicted: Vec<(Uid, usize)>,
+    fence: Fence,
+    succeeded: Body,
+    /// How many of the run's own writes were refused, and the first.
+    refused: Option<(usize, String)>,
+}
+
+impl<'a> World<'a> {
+    pub fn new(
+        design: &'a Design,
+        cell: CellState,
+        epoch: Timestamp,
+        inputs: &'a [(Duration, Input)],
+        until: Option<Duration>,
+    ) -> World<'a> {
+        World {
+            design,
+            now: Duration::ZERO,
+            books: Books::new(design.members.iter().map(|member| member.name.as_str()), &cell),
+            pristine: cell.clone(),
+            cell,
+            has_fixed_nodes: true,
+            changed_at: Duration::ZERO,
+            inboxes: Vec::new(),
+            views: Vec::new(),
+            mail: Vec::new(),
+            routes: vec![VecDeque::new(); design.members.len()],
+            epoch,
+            until,
+            inputs,
+            inputs_taken: 0,
+            endings: BTreeMap::new(),
+            endings_made: 0,
+            evicted: Vec::new(),
+            fence: Fence::default(),
+            succeeded: json!({"phase": "Succeeded"}).into(),
+            refused: None,
+        }
+    }
+
+    /// What the cell's clock shows. It counts whole milliseconds.
+    pub fn clock(&self) -> Timestamp {
+        self.epoch + self.now
+    }
+
+    pub fn time_of(&self, clock: Timestamp) -> Duration {
+        clock.since(self.epoch)
+    }
+
+    /// Whether the run has no set end, and only schedulers can still change anything.
+    pub fn is_spent(&self) -> bool {
+        self.until.is_none() && self.inputs_taken == self.inputs.len() && self.endings.is_empty()
+    }
+
+    /// The part of a time from now on that is within the run.
+    pub fn clip(&self, time: Duration) -> Duration {
+        self.until.map_or(time, |until| time.min(until.saturating_sub(self.now)))
+    }
+
+    pub fn progress(&self) -> f64 {
+        let by_inputs = || self.inputs_taken as f64 / (self.inputs.len() + 1) as f64;
+        self.until.map_or_else(by_inputs, |until| self.now.div_duration_f64(until))
+    }
+
+    pub fn job(&self, origin: Origin) -> Option<&'a Job> {
+        match &self.inputs[origin.input()?].1 {
+            Input::Job(job) => Some(job),
+            Input::Edit(_) => None,
+        }
+    }
+
+    pub fn next_event(&self) -> Option<Duration> {
+        let input = self.inputs.get(self.inputs_taken).map(|(time, _)| *time);
+        let holds = self.cell.holders().filter_map(|holder| holder.hold()).map(|hold| self.time_of(hold.until));
+        holds.chain(input).chain(self.endings.keys().next().map(|(time, _)| *time)).min()
+    }
+
+    pub fn commit(&mut self, author: &Author, groups: Vec<Group>) -> Record {
+        self.commit_from(author, groups, Origin::Controller)
+    }
+
+    fn commit_from(&mut self, author: &Author, mut groups: Vec<Group>, origin: Origin) -> Record {
+        if self.design.architecture == Architecture::Partitions {
+            self.fence.confine(&mut groups, &self.design.members);
+        }
+        let clock = self.clock();
+        let record = objects::apply(&mut self.cell, author, groups, clock);
+        if self.cell.counters().last_change == record.stamp.revision() {
+            self.changed_at = self.now;
+        }
+        self.inboxes.iter_mut().for_each(|inbox| inbox.extend(record.effects().map(|effect| effect.change.clone())));
+        // A victim's job is forgotten as it stops.
+        let owners = Vec::from_iter(
+            record
+                .effects()
+                .filter(|it| matches!(it.change, Change::Marks(..)))
+                .filter_map(|it| self.input_of(it.change.uid())),
+        );
+        for news in self.books.observe(&record, &self.cell, origin, self.now) {
+            match news {
+                News::Arrived(job, pods) => {
+                    let Some(route) = self.routes.get_mut(self.books.jobs[job].scheduler).filter(|it| !it.is_empty())
+                    else {
+                        continue;
+                    };
+                    self.mail[route[0]].push((job, pods));
+                    route.rotate_left(1);
+                }
+                News::Placed(job, pods) => {
+                    let duration = self.job(self.books.jobs[job].origin).and_then(|job| job.duration);
+                    if let Some(duration) = duration {
+                        self.end_after(duration, Ending { pods, placed: record.stamp.revision() });
+                    }
+                }
+                News::Evicted(pod) => self.evicted.extend(owners.iter().find(|(own, _)| *own == pod)),
+            }
+        }
+        record
+    }
+
+    /// The pod, with the index of the input that it comes from.
+    fn input_of(&self, pod: Uid) -> Option<(Uid, usize)> {
+        Some((pod, self.books.jobs[self.books.job_of(pod)?].origin.input()?))
+    }
+
+    fn end_after(&mut self, delay: Duration, ending: Ending) {
+        self.endings_made += 1;
+        self.endings.insert((self.now + delay, self.endings_made), ending);
+    }
+
+    pub fn write(&mut self, groups: Vec<Group>, origin: Origin) {
+        let record = self.commit_from(&operator(), groups, origin);
+        record.outcomes.iter().filter_map(Outcome::refusal).for_each(|refusal| self.note_refusal(refusal));
+    }
+
+    fn note_refusal(&mut self, refusal: impl ToString) {
+        self.refused.get_or_insert_with(|| (0, refusal.to_string())).0 += 1;
+    }
+
+    /// Lets all happen that is due. Room that comes free at a moment is there for what arrives at that moment.
+    pub fn catch_up(&mut self) -> Result<()> {
+        while let Some(due) = self.endings.first_entry().filter(|first| first.key().0 <= self.now) {
+            let ending = due.remove();
+            self.end(ending);
+        }
+        let over: Vec<Group> = self.cell.end_holds(self.clock()).collect();
+        if !over.is_empty() {
+            self.commit(&Author::new(Role::Store, "store"), over);
+        }
+        let evicted = std::mem::take(&mut self.evicted);
+        self.restart(&evicted);
+        while let Some((_, input)) = self.inputs.get(self.inputs_taken).filter(|(time, _)| *time <= self.now) {
+            match input {
+                Input::Job(job) if self.books.pods() + job.pods > MAX_PODS => {
+                    let problem = format!("after {:?} the cell would hold more than {MAX_PODS} pods", self.now);
+                    return Err(Error(format!("{problem}; simulate a shorter time, or a lighter load")));
+                }
+                Input::Job(job) => self.create(objects::replicas(&job.pod, job.pods), Origin::Input(self.inputs_taken)),
+                Input::Edit(edit) => self.edit(edit),
+            }
+            self.inputs_taken += 1;
+        }
+        Ok(())
+    }
+
+    fn create(&mut self, pods: impl Iterator<Item = Draft>, origin: Origin) {
+        self.write(vec![pods.fold(Group::new(), Group::create)], origin);
+    }
+
+    /// A finished pod is removed at once, unless the coarse test of a decision in flight has yet to find it.
+    fn end(&mut self, mut ending: Ending) {
+        ending.pods.retain(|pod| self.cell.object(*pod).is_some());
+        let is_news = |view: &Revision| *view < ending.placed;
+        if self.design.conflicts == Conflicts::Coarse && self.views.iter().flatten().any(is_news) {
+            let running = ending.pods.iter().filter(|pod| self.cell.object(**pod).is_some_and(Object::is_active));
+            let reports = running.fold(Group::new(), |group, pod| group.set_status(*pod, self.succeeded.clone()));
+            self.write(vec![reports], Origin::Alone);
+            self.end_after(LINGER, ending);
+        } else if !ending.pods.is_empty() {
+            self.write(objects::removal(ending.pods), Origin::Alone);
+        }
+    }
+
+    /// Replaces pods with new ones of the same names, as their controller would.
+    fn restart(&mut self, pods: &[(Uid, usize)]) {
+        for alike in pods.chunk_by(|a, b| a.1 == b.1) {
+            let origin = Origin::Restart(alike[0].1);
+            let Some(job) = self.job(origin) else { continue };
+            let lost: Vec<&Object> = alike.iter().filter_map(|(pod, _)| self.cell.object(*pod)).collect();
+            let again = Vec::from_iter(lost.iter().map(|pod| {
+                let mut again = job.pod.clone();
+                again.key = pod.key().clone();
+                again
+            }));
+            self.write(objects::removal(lost.iter().map(|pod| pod.uid())), Origin::Alone);
+            self.create(again.into_iter(), origin);
+        }
+    }
+
+    fn edit(&mut self, edit: &Edit) {
+        match edit {
+            Edit::Apply(drafts) => match apply::plan(&Vec::from_iter(drafts), |key| self.cell.get(key)) {
+                Ok(parts) => parts.into_iter().for_each(|part| self.write(vec![part.group], Origin::Controller)),
+                Err(forbidden) => self.note_refusal(format!("{}: {}", drafts[forbidden.index].key, forbidden.invalid)),
+            },
+            Edit::Update(draft) => {
+                if let Some(uid) = self.cell.get(&draft.key).map(Object::uid) {
+                    self.write(vec![Group::new().update(uid, (**draft).clone())], Origin::Alone);
+                }
+            }
+            Edit::Remove(key) => self.write(objects::removal(self.cell.get(key).map(Object::uid)), Origin::Alone),
+            Edit::Fail(key) => {
+                let Some(node) = self.cell.get(key).map(Object::uid) else { return };
+                let pods = Vec::from_iter(self.cell.pods_on(node).filter(|pod| pod.is_active()).map(Object::uid));
+                let own = Vec::from_iter(pods.iter().filter_map(|pod| self.input_of(*pod)));
+                let others = pods.into_iter().filter(|pod| self.input_of(*pod).is_none());
+                self.write(objects::removal(others.chain([node])), Origin::Alone);
+                self.restart(&own);
+            }
+        }
+    }
+
+    pub fn finish(self, seed: u64) -> Run {
+        let threads = |scheduler: usize| self.design.members.get(scheduler).map_or(1, |member| member.instances);
+        let mut run = self.books.close(&self.cell, seed, self.until.unwrap_or(self.changed_at), threads);
+        run.warnings.extend(
+            self.refused
+                .map(|(count, first)| format!("the rules refused {count} of the run's own writes, such as: {first}")),
+        );
+        run
+    }
+}

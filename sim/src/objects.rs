@@ -1,0 +1,95 @@
+//! The nodes and pods of a simulation, as the objects that a real cell would hold.
+
+use omega_cell::{Author, Outcome, Record, Role, Timestamp, Transaction, Uid};
+use omega_cell::{CellState, Draft, FAKE_ANNOTATION, GANG_LABEL, Group, Key, Labels, Operation, SIZE_ANNOTATION};
+use serde_json::{Value, json};
+
+pub const GPU: &str = "nvidia.com/gpu";
+pub const MODEL_LABEL: &str = "nvidia.com/gpu.product";
+/// 2030-01-01: where a clock starts that has no history.
+pub const EPOCH: Timestamp = Timestamp(1_893_456_000_000);
+const NODE_AFFINITY: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+
+pub fn node(name: &str, labels: &Labels, allocatable: Value) -> Draft {
+    let mut draft = Draft::new(Key::node(name), json!({"apiVersion": "v1"}));
+    draft.annotations = Labels::default().with(FAKE_ANNOTATION, "true");
+    draft.status = json!({"allocatable": allocatable}).into();
+    draft.labels = labels.clone();
+    named(draft, name)
+}
+
+pub fn named(mut node: Draft, name: &str) -> Draft {
+    (node.key, node.labels) = (Key::node(name), node.labels.with("kubernetes.io/hostname", name));
+    node
+}
+
+/// `spec` is all of a pod's spec but its containers.
+pub fn pod(key: Key, mut spec: Value, requests: Value) -> Draft {
+    spec["restartPolicy"] = json!("Never");
+    spec["containers"] = json!([{"name": "main", "image": "none", "resources": {"requests": requests}}]);
+    Draft::new(key, json!({"apiVersion": "v1", "spec": spec}))
+}
+
+/// One keeps the name of `pod`, and several are numbered.
+pub fn replicas(pod: &Draft, count: usize) -> impl Iterator<Item = Draft> {
+    (0..count).map(move |index| {
+        let mut replica = pod.clone();
+        if count > 1 {
+            replica.key.name = format!("{}-{index}", pod.key.name).into();
+        }
+        replica
+    })
+}
+
+pub fn as_gang(mut pod: Draft, size: usize) -> Draft {
+    if size > 1 {
+        pod.labels = pod.labels.with(GANG_LABEL, &pod.key.name);
+        pod.annotations = pod.annotations.with(SIZE_ANNOTATION, &size.to_string());
+    }
+    pod
+}
+
+/// The affinity of a pod that takes only GPUs of these models.
+pub fn affinity_for(models: &[String]) -> Value {
+    let expression = json!({"key": MODEL_LABEL, "operator": "In", "values": models});
+    json!({"nodeAffinity": {NODE_AFFINITY: {"nodeSelectorTerms": [{"matchExpressions": [expression]}]}}})
+}
+
+/// What [`affinity_for`] was given, or none for any.
+pub fn models_of(pod: &Draft) -> Vec<String> {
+    let body = pod.body.to_value();
+    let term = &body["spec"]["affinity"]["nodeAffinity"][NODE_AFFINITY]["nodeSelectorTerms"][0]["matchExpressions"][0];
+    let models = term["values"].as_array().filter(|_| term["key"] == MODEL_LABEL);
+    models.into_iter().flatten().filter_map(|model| Some(model.as_str()?.into())).collect()
+}
+
+/// Who writes all that no scheduler or controller does.
+pub fn operator() -> Author {
+    Author::new(Role::Admin, "sim")
+}
+
+/// With no bound on its work, which in a store only protects other clients.
+pub fn apply(cell: &mut CellState, author: &Author, groups: Vec<Group>, time: Timestamp) -> Record {
+    let transaction = Transaction::new(cell.revision(), groups);
+    cell.apply_within(usize::MAX, omega_cell::Space::UNLIMITED, &transaction, author, time)
+}
+
+/// Returns the uids, or the first refusal in words.
+pub fn create(cell: &mut CellState, drafts: impl IntoIterator<Item = Draft>) -> Result<Vec<Uid>, String> {
+    let record = apply(cell, &operator(), vec![drafts.into_iter().fold(Group::new(), Group::create)], EPOCH);
+    match record.outcomes.iter().find_map(Outcome::refusal) {
+        Some(refusal) => Err(refusal.to_string()),
+        None => Ok(record.effects().map(|effect| effect.change.uid()).collect()),
+    }
+}
+
+pub fn removal(pods: impl IntoIterator<Item = Uid>) -> Vec<Group> {
+    vec![pods.into_iter().fold(Group::new(), Group::force_delete)]
+}
+
+pub fn placed_by(groups: &[Group]) -> impl Iterator<Item = Uid> {
+    groups.iter().flat_map(|group| &group.operations).filter_map(|operation| match operation {
+        Operation::Place { pod, .. } => Some(*pod),
+        _ => None,
+    })
+}

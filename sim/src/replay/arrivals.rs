@@ -1,0 +1,147 @@
+//! Parts a history into what its schedulers decided, and the rest, which a replay makes happen again.
+//!
+//! A pod that finished runs as long as it did, from whenever it is placed. One that was deleted or evicted goes at the
+//! moment that it went, since nobody knows how long it would have run; its replacement is an arrival of its own.
+
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+use omega_cell::{CellState, Change, Draft, Key, Object, Role, Uid, kind, leasing_scheduler};
+
+use super::history::{History, follow};
+use crate::Result;
+use crate::engine::{Edit, Input, Job};
+
+/// Besides pods and the leases of nodes, the rules and the policies read these.
+const KINDS: [&str; 7] = [
+    kind::NODE,
+    kind::NAMESPACE,
+    kind::PRIORITY_CLASS,
+    kind::POD_GROUP,
+    kind::RESOURCE_QUOTA,
+    kind::DISRUPTION_BUDGET,
+    kind::CELL_CONFIG,
+];
+/// An owner that a replay does not create must not have the uid of something that it does.
+const ABSENT_OWNERS: u64 = 1 << 62;
+
+#[derive(Default)]
+struct Script {
+    inputs: Vec<(Duration, Input)>,
+    /// Those that are active: the key in the replay, and the index of the input if it has one.
+    pods: HashMap<Uid, (Key, Option<usize>)>,
+    /// A pod may start later than it did, and then outlive the arrival of the next one with its name.
+    names: HashSet<Key>,
+    last_old_uid: Uid,
+}
+
+/// The cell to start from, and what happens to it.
+pub fn of(history: &History) -> Result<(CellState, Vec<(Duration, Input)>)> {
+    let (mut start, mut cell) = (history.base.clone(), history.base.clone());
+    let mut script = Script { last_old_uid: start.counters().last_uid, ..Script::default() };
+    for object in history.base.objects() {
+        let is_a_schedulers = object.key().kind == kind::SCHEDULER || leasing_scheduler(object.key()).is_some();
+        if object.is_waiting() || is_a_schedulers {
+            drop(start.change(Change::Remove(object.uid())));
+        }
+        if object.is_waiting() {
+            script.arrive(object, Duration::ZERO);
+        } else if object.is_pod() {
+            script.names.insert(object.key().clone());
+            script.pods.extend(object.is_active().then(|| (object.uid(), (object.key().clone(), None))));
+        }
+    }
+    for record in &history.records {
+        let time = history.time_of(record);
+        follow(&mut cell, record)?;
+        for effect in record.effects() {
+            let (uid, key) = (effect.change.uid(), &effect.key);
+            let gone = match &effect.undo {
+                Change::Create(gone) => Some(gone),
+                _ => None,
+            };
+            match &effect.change {
+                _ if key.kind != kind::POD => script.copy(key, &effect.change, cell.object(uid), time),
+                Change::Create(pod) => script.arrive(pod, time),
+                Change::Placement(_, Some(placement))
+                    if record.stamp.author().role != Role::Scheduler
+                        && cell.object(uid).is_some_and(|it| *it.created() == record.stamp) =>
+                {
+                    script.job(uid).into_iter().for_each(|job| job.pod.node = Some(placement.node_name.clone()));
+                }
+                Change::Spec(..) => cell.object(uid).into_iter().for_each(|pod| script.update(pod, time)),
+                _ => match cell.object(uid).or(gone) {
+                    Some(pod) if !pod.is_active() || gone.is_some() => script.end(pod, time),
+                    _ => {}
+                },
+            }
+        }
+    }
+    Ok((start, script.inputs))
+}
+
+impl Script {
+    fn draft(&self, pod: &Object, key: Key) -> Draft {
+        let mut draft = Draft::from(pod);
+        (draft.key, draft.target) = (key, pod.target().cloned());
+        draft
+            .owner
+            .iter_mut()
+            .filter(|owner| owner.uid > self.last_old_uid)
+            .for_each(|owner| owner.uid.0 |= ABSENT_OWNERS);
+        draft
+    }
+
+    fn job(&mut self, pod: Uid) -> Option<&mut Job> {
+        match &mut self.inputs[self.pods.get(&pod)?.1?].1 {
+            Input::Job(job) => Some(job),
+            Input::Edit(_) => None,
+        }
+    }
+
+    fn arrive(&mut self, pod: &Object, time: Duration) {
+        let mut key = pod.key().clone();
+        if !self.names.insert(key.clone()) {
+            key.name = format!("again-{}", pod.uid()).into();
+        }
+        let job = Job { pod: self.draft(pod, key.clone()), pods: 1, duration: None };
+        self.pods.insert(pod.uid(), (key, Some(self.inputs.len())));
+        self.inputs.push((time, Input::Job(Box::new(job))));
+    }
+
+    fn update(&mut self, pod: &Object, time: Duration) {
+        if let Some((key, _)) = self.pods.get(&pod.uid()) {
+            self.inputs.push((time, Input::Edit(Edit::Update(Box::new(self.draft(pod, key.clone()))))));
+        }
+    }
+
+    fn end(&mut self, pod: &Object, time: Duration) {
+        let placed = pod.placement().filter(|_| pod.stop().is_none() && pod.phase().is_finished());
+        let ran = placed.map(|placement| pod.status_stamp().time().since(placement.stamp.time()));
+        match ran.zip(self.job(pod.uid())) {
+            Some((ran, job)) => job.duration = Some(ran),
+            None => self
+                .inputs
+                .extend(self.pods.get(&pod.uid()).map(|(key, _)| (time, Input::Edit(Edit::Remove(key.clone()))))),
+        }
+        self.pods.remove(&pod.uid());
+    }
+
+    /// `object` is as the whole transaction left it.
+    fn copy(&mut self, key: &Key, change: &Change, object: Option<&Object>, time: Duration) {
+        if !KINDS.contains(&key.kind.as_str()) && omega_cell::node_named_by(key).is_none() {
+            return;
+        }
+        let edit = match (change, object) {
+            (Change::Remove(_), _) => Edit::Remove(key.clone()),
+            (Change::Status(..), _) if key.kind != kind::NODE => return,
+            (_, Some(object)) => {
+                let mut draft = Draft::from(object);
+                (draft.status, draft.owner) = (object.status().clone(), None);
+                Edit::Apply(vec![draft])
+            }
+            (_, None) => return,
+        };
+        self.inputs.push((time, Input::Edit(edit)));
+    }
+}

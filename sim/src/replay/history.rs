@@ -1,0 +1,122 @@
+//! A stretch of a cell's journal, with the cell as it was just before.
+//!
+//! An export is lines of JSON. The first have `before`, a revision, and `objects`, a page of the cell at that revision.
+//! Each later one is a transaction with `record`. Both are messages of the API, in base64.
+
+use std::path::Path;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use omega_cell::{CellState, Change, Counters, Record, Revision, Timestamp};
+use omega_client::driving::record_of;
+use omega_client::{Client, Entry, JournalQuery};
+use omega_wire::{decode_frame, decode_record, encode_frame, encode_record};
+use prost::Message;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::trace::Text;
+use crate::{Error, Result};
+
+const MAX_RECORDS: usize = 5_000_000;
+const OBJECTS_IN_A_LINE: usize = 1000;
+const REMEDY: &str = "make the file with `omega txn export --for-replay`";
+
+/// What happened in a cell between two revisions.
+pub struct History {
+    pub(super) base: CellState,
+    pub(super) records: Vec<Record>,
+}
+
+#[derive(Deserialize)]
+struct Line {
+    before: Option<u64>,
+    objects: Option<String>,
+    record: Option<String>,
+}
+
+pub fn follow(cell: &mut CellState, record: &Record) -> Result<()> {
+    let revision = record.stamp.revision();
+    if revision != cell.revision().next() {
+        let problem = format!("the history goes from revision {} to {revision}", cell.revision());
+        return Err(Error(format!("{problem}; read all of it, with a credential that sees the whole cell")));
+    }
+    let changed = record.effects().try_for_each(|effect| cell.change(effect.change.clone()).map(drop));
+    changed.map_err(|error| {
+        Error(format!("at revision {revision}, {error}; use a credential that sees the whole cell"))
+    })?;
+    cell.set_counters(Counters { revision, ..cell.counters() });
+    Ok(())
+}
+
+fn decode<M: Message + Default, T, E: ToString>(text: &str, convert: fn(M) -> Result<T, E>) -> Result<T, String> {
+    let bytes = BASE64_STANDARD.decode(text).map_err(|error| error.to_string())?;
+    convert(M::decode(&*bytes).map_err(|error| error.to_string())?).map_err(|error| error.to_string())
+}
+
+impl History {
+    /// Reads a live cell's journal from `first` to `last`.
+    pub async fn of_cell(client: &Client, first: Revision, last: Revision) -> Result<History> {
+        if last.0.saturating_sub(first.0) >= MAX_RECORDS as u64 {
+            return Err(Error(format!("that is more than {MAX_RECORDS} transactions; choose a shorter time")));
+        }
+        let mut history =
+            History { base: client.cell_at(Revision(first.0.saturating_sub(1))).await?, records: Vec::new() };
+        if first <= last {
+            let mut journal = client.journal(JournalQuery::default().first(first).last(last)).await?;
+            while let Some(entry) = journal.next().await? {
+                history.records.push(record_of(entry));
+            }
+        }
+        Ok(history)
+    }
+
+    /// Reads what `omega txn export --for-replay` wrote, plain or gzipped.
+    pub fn read(path: impl AsRef<Path>) -> Result<History> {
+        let (text, mut base, mut records) = (Text::read(path.as_ref())?, None::<CellState>, Vec::new());
+        for (number, line) in text.lines() {
+            let error = |field: &str, problem: String| Error::at(&text.file, number, field, problem, REMEDY);
+            match (
+                serde_json::from_str(line).map_err(|problem| error("", format!("this is no entry: {problem}")))?,
+                &mut base,
+            ) {
+                (Line { before: Some(before), objects: Some(objects), .. }, base) if records.is_empty() => {
+                    let cell = base.get_or_insert_default();
+                    for change in decode(&objects, decode_frame).map_err(|problem| error("objects", problem))? {
+                        cell.change(change).map_err(|problem| error("objects", problem.to_string()))?;
+                    }
+                    cell.set_counters(Counters { revision: Revision(before), ..cell.counters() });
+                }
+                (Line { record: Some(record), .. }, Some(_)) => {
+                    records.push(decode(&record, decode_record).map_err(|problem| error("record", problem))?);
+                }
+                _ => return Err(error("record", "this line lacks what a replay needs".into())),
+            }
+        }
+        Ok(History { base: base.ok_or_else(|| Error::at(&text.file, 0, "", "it is empty", REMEDY))?, records })
+    }
+
+    /// The first lines of an export.
+    #[doc(hidden)]
+    pub fn export_base(cell: &CellState) -> Vec<Value> {
+        let changes = Vec::from_iter(cell.objects().into_iter().cloned().map(Change::Create));
+        let pages = changes.chunks(OBJECTS_IN_A_LINE).chain(changes.is_empty().then_some(&[][..]));
+        let objects = |page| BASE64_STANDARD.encode(encode_frame(cell.revision(), page).encode_to_vec());
+        pages.map(|page| json!({"before": cell.revision(), "objects": objects(page)})).collect()
+    }
+
+    /// The `record` of a later one.
+    #[doc(hidden)]
+    pub fn export_record(entry: Entry) -> String {
+        BASE64_STANDARD.encode(encode_record(&record_of(entry)).encode_to_vec())
+    }
+
+    pub(super) fn start(&self) -> Timestamp {
+        self.records.first().map_or(Timestamp(0), |first| first.stamp.time())
+    }
+
+    pub(super) fn time_of(&self, record: &Record) -> Duration {
+        record.stamp.time().since(self.start())
+    }
+}

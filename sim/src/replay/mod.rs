@@ -1,0 +1,116 @@
+//! A real cell's past, played again: all of it under other policies, or one decision as it was made.
+
+mod arrivals;
+mod history;
+mod rerun;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use omega_cell::{Change, Record, kind};
+
+pub use self::history::History;
+pub use self::rerun::{Choice, Rerun};
+use crate::engine::{self, Books, Design, Member, Origin, Setup};
+use crate::{Case, Error, Report, Result, Run, Simulator};
+
+/// Both sides go on this long after the last transaction, so that its pods have their turn.
+const GRACE: Duration = Duration::from_secs(1);
+/// Each keeps a copy of the cell.
+const MAX_SCHEDULERS: usize = 64;
+/// Plays a scheduler whose policy is not known.
+const STAND_IN: &str = "service";
+
+impl Simulator {
+    /// Runs the history's arrivals once for each of `variants`, after a first case, `real`, that is what happened.
+    ///
+    /// A variant is a policy for all schedulers, such as `best-fit`, or policies for some, such as
+    /// `batch=mine,spot=random`. Any other scheduler keeps the policy of its own name.
+    pub fn replay(&self, history: &History, variants: &[&str], seeds: u64) -> Result<Report> {
+        let (schedulers, mut warnings) = (schedulers_of(history), Vec::new());
+        if !(1..=MAX_SCHEDULERS).contains(&schedulers.len()) {
+            let problem = format!("the pods of this history name {} schedulers", schedulers.len());
+            return Err(Error(format!("{problem}; choose a time with 1 to {MAX_SCHEDULERS}")));
+        }
+        let cast = |variant: &&str| self.cast(variant, &schedulers, &mut warnings);
+        let casts: Vec<Vec<String>> = variants.iter().map(cast).collect::<Result<_>>()?;
+        let until = history.records.last().map_or(Duration::ZERO, |last| history.time_of(last)) + GRACE;
+        let mut cases =
+            vec![Case::new("real", None, vec![measure(history, &schedulers, until, self.keeps_placements)?])];
+        let runs = self.in_parallel(&casts, seeds, |policies, seed, progress| {
+            let member = |(name, policy): (&String, &String)| Ok(Member::new(name, self.policy_named(policy)?));
+            let design = Design {
+                members: schedulers.iter().zip(policies).map(member).collect::<Result<_>>()?,
+                ..Design::default()
+            };
+            let ((cell, inputs), dice) = (arrivals::of(history)?, fastrand::Rng::with_seed(seed));
+            let setup = Setup {
+                design,
+                cell,
+                epoch: history.start(),
+                inputs,
+                until: Some(until),
+                has_controllers: false,
+                seed,
+                dice,
+            };
+            engine::run(setup, self.keeps_placements, progress)
+        })?;
+        cases.extend(variants.iter().zip(runs).map(|(variant, runs)| Case::new(variant, None, runs)));
+        Ok(Report::new("Replay", None, cases, warnings))
+    }
+
+    /// The name of a policy for each scheduler.
+    fn cast(&self, variant: &str, schedulers: &[String], warnings: &mut Vec<String>) -> Result<Vec<String>> {
+        let mut chosen: Vec<Option<&str>> = vec![None; schedulers.len()];
+        for part in variant.split(',') {
+            let (scheduler, policy) = part.split_once('=').map_or((None, part), |(name, policy)| (Some(name), policy));
+            self.policy_named(policy)?;
+            match scheduler.map(|name| (name, schedulers.iter().position(|own| own == name))) {
+                None => chosen.iter_mut().for_each(|slot| *slot = slot.or(Some(policy))),
+                Some((_, Some(index))) => chosen[index] = Some(policy),
+                Some((name, None)) => {
+                    return Err(Error(format!(
+                        "no pod names the scheduler {name:?}; use one of {}",
+                        schedulers.join(", ")
+                    )));
+                }
+            }
+        }
+        let policy = |(name, chosen): (&String, Option<&str>)| match chosen {
+            Some(policy) => policy.to_owned(),
+            None if self.has_policy(name) => name.clone(),
+            None => {
+                warnings.push(format!("in {variant}, {STAND_IN} stands in for {name}, whose policy is not known"));
+                STAND_IN.into()
+            }
+        };
+        Ok(schedulers.iter().zip(chosen).map(policy).collect())
+    }
+}
+
+fn schedulers_of(history: &History) -> Vec<String> {
+    let created = history.records.iter().flat_map(Record::effects).filter_map(|effect| match &effect.change {
+        Change::Create(object) if object.is_pod() => Some(object),
+        _ => None,
+    });
+    let pods = history.base.unordered(kind::POD).filter(|pod| pod.is_waiting()).chain(created);
+    BTreeSet::from_iter(pods.map(|pod| pod.template().scheduler())).into_iter().map(String::from).collect()
+}
+
+/// What really happened, in the figures of a simulation. Each pod is a job, on both sides.
+fn measure(history: &History, schedulers: &[String], until: Duration, keeps_placements: bool) -> Result<Run> {
+    let (mut cell, mut books) =
+        (history.base.clone(), Books::new(schedulers.iter().map(String::as_str), &history.base));
+    books.keep_placements(keeps_placements);
+    for record in &history.records {
+        if let Some(round) = record.round {
+            books.was_busy(&record.stamp.author().name, round.duration);
+            let jobs = Vec::from_iter(rerun::choices(record).filter_map(|(pod, ..)| books.job_of(pod)));
+            jobs.into_iter().for_each(|job| books.tried(job, round.time.since(history.start())));
+        }
+        history::follow(&mut cell, record)?;
+        books.observe(record, &cell, Origin::Alone, history.time_of(record));
+    }
+    Ok(books.close(&cell, 1, until, |_| 1))
+}

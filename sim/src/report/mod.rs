@@ -1,0 +1,130 @@
+//! What a simulation found, as values, a table, CSV, plots and a page.
+
+mod figures;
+mod page;
+mod plot;
+mod table;
+
+use std::collections::BTreeMap;
+
+use omega_cell::{Key, Name};
+use serde::Serialize;
+use serde_json::Value;
+
+pub use self::figures::Figures;
+pub(crate) use self::figures::{Totals, mean};
+pub use self::plot::Plot;
+pub(crate) use self::table::{csv, rounded};
+
+/// The result of a scenario or a replay. It prints as a table, and serialises as the JSON of `omega sim run`.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The scenario's name.
+    pub name: String,
+    /// What its sweep varies.
+    pub sweep: Option<String>,
+    /// Each variant with each value of the sweep, in order.
+    pub cases: Vec<Case>,
+    /// What was left out of the input, or is only approximate.
+    pub warnings: Vec<String>,
+}
+
+/// One variant at one value, over all seeds.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Case {
+    /// Empty if there are no variants.
+    pub variant: String,
+    /// Of the sweep, as it was written.
+    pub value: Option<Value>,
+    /// The means of the runs, by scheduler.
+    pub schedulers: BTreeMap<String, Figures>,
+    /// The means for all together. Its busyness is their sum, and its utilisation includes pods that belong to none.
+    pub cell: Figures,
+    /// By seed.
+    pub runs: Vec<Run>,
+}
+
+/// One case with one seed.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Run {
+    /// From 1 on.
+    pub seed: u64,
+    /// How much time was simulated.
+    pub seconds: f64,
+    /// By name.
+    pub schedulers: BTreeMap<String, Figures>,
+    /// All together.
+    pub cell: Figures,
+    /// The first ten jobs that were abandoned, or still waited at the end.
+    pub unplaced: Vec<Unplaced>,
+    /// In order, if the simulator was [asked for them](crate::Simulator::with_placements).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub placements: Option<Vec<Placement>>,
+    #[serde(skip)]
+    pub(crate) timeline: Vec<Sample>,
+    #[serde(skip)]
+    pub(crate) warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sample {
+    pub seconds: f64,
+    pub cpu_utilisation: f64,
+    pub waiting_pods: f64,
+}
+
+/// A job with pods that got no node.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Unplaced {
+    /// The first of them.
+    pub pod: Key,
+    /// How many.
+    pub pods: usize,
+    /// The one that they name.
+    pub scheduler: String,
+    /// Why, in words.
+    pub reason: String,
+}
+
+/// Where a pod went.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Placement {
+    /// When, from the start.
+    pub seconds: f64,
+    /// The pod.
+    pub pod: Key,
+    /// Its node.
+    pub node: Name,
+}
+
+impl Case {
+    pub(crate) fn new(variant: &str, value: Option<Value>, runs: Vec<Run>) -> Case {
+        let mut schedulers = BTreeMap::<String, Vec<Figures>>::new();
+        for (name, figures) in runs.iter().flat_map(|run| &run.schedulers) {
+            schedulers.entry(name.clone()).or_default().push(*figures);
+        }
+        Case {
+            variant: variant.into(),
+            value,
+            schedulers: schedulers.into_iter().map(|(name, runs)| (name, Figures::mean(&runs))).collect(),
+            cell: Figures::mean(&Vec::from_iter(runs.iter().map(|run| run.cell))),
+            runs,
+        }
+    }
+}
+
+impl Report {
+    pub(crate) fn new(name: &str, sweep: Option<String>, cases: Vec<Case>, mut warnings: Vec<String>) -> Report {
+        for warning in cases.iter().flat_map(|case| &case.runs[0].warnings) {
+            if !warnings.contains(warning) {
+                warnings.push(warning.clone());
+            }
+        }
+        Report { name: name.into(), sweep, cases, warnings }
+    }
+}

@@ -1,0 +1,70 @@
+//! From a scenario's schedulers and architecture to the engine's, with the defaults filled in.
+
+use std::time::Duration;
+
+use omega_cell::{Author, Invalid, Role};
+
+use super::spec::{self, Spec};
+use super::values::Seconds;
+use crate::Simulator;
+use crate::engine::{Architecture, Design, Member, Queueing};
+
+/// Each that plans in rounds keeps a copy of the cell.
+const MAX_INSTANCES: usize = 256;
+
+pub fn build(simulator: &Simulator, spec: &Spec) -> Result<Design, Invalid> {
+    let (mut design, or) = (Design::default(), |given: Option<Seconds>, default| given.map_or(default, |it| it.0));
+    (design.architecture, design.conflicts, design.commits) = (spec.architecture, spec.conflicts, spec.commits);
+    design.commit_latency = or(spec.commit_latency, design.commit_latency);
+    design.retry_after = or(spec.retry.after, design.retry_after);
+    design.max_attempts = spec.retry.attempts.unwrap_or(design.max_attempts);
+    design.max_attempts_without_a_pod = spec.retry.attempts_without_a_pod.unwrap_or(design.max_attempts_without_a_pod);
+    design.offer_interval = or(spec.offers.interval, design.offer_interval);
+    design.offer_latency = or(spec.offers.latency, design.offer_latency);
+    design.min_offer_millicores = u64::from(spec.offers.min_cpus.unwrap_or(0)) * 1000;
+    for (field, pause) in [("retry.after", design.retry_after), ("offers.interval", design.offer_interval)] {
+        if pause < Duration::from_millis(1) {
+            return Err(Invalid::new("with no pause the clock would stand still", "write 1ms or more").under(field));
+        }
+    }
+    for (index, scheduler) in spec.schedulers.iter().enumerate() {
+        let member = member(simulator, &design, scheduler).map_err(|it| it.under(&format!("schedulers[{index}]")))?;
+        design.members.push(member);
+    }
+    if design.members.is_empty() {
+        return Err(Invalid::new("there is no scheduler", "add one, like {name: batch}").under("schedulers"));
+    }
+    Ok(design)
+}
+
+fn member(simulator: &Simulator, design: &Design, spec: &spec::Scheduler) -> Result<Member, Invalid> {
+    let refuse = |field: &str, problem: &str, remedy: &str| Err(Invalid::new(problem, remedy).under(field));
+    if let Err(invalid) = Author::new(Role::Scheduler, &*spec.name).check() {
+        return refuse("name", &invalid.problem, &invalid.remedy);
+    } else if design.members.iter().any(|other| other.name == spec.name) {
+        return refuse("name", "two schedulers have this name", "rename one, or use instances");
+    }
+    let policy = simulator.find_policy(spec.policy.as_ref().unwrap_or(&spec.name)).map_err(|it| it.under("policy"))?;
+    let mut member = Member::new(&spec.name, policy);
+    let is_parallel = design.architecture.is_parallel();
+    member.queueing = spec.queue.unwrap_or(if is_parallel { Queueing::Rounds } else { Queueing::Jobs });
+    member.instances = spec.instances.unwrap_or(1);
+    member.per_job = spec.per_job.map_or(member.per_job, |it| it.0);
+    member.per_pod = spec.per_pod.map_or(member.per_pod, |it| it.0);
+    member.share = spec.share.unwrap_or(1.0);
+    let others: usize = design.members.iter().map(|other| other.instances).sum();
+    match member.queueing {
+        Queueing::Rounds if !is_parallel => refuse("queue", "this architecture takes one job at a time", "write jobs"),
+        Queueing::Strict if design.architecture == Architecture::Offers => {
+            refuse("queue", "offers have no strict order", "write jobs")
+        }
+        _ if member.instances != 1 && !is_parallel => {
+            refuse("instances", "this architecture has one of each", "leave it out")
+        }
+        _ if !(1..=MAX_INSTANCES - others).contains(&member.instances) => {
+            refuse("instances", "that is none, or too many", &format!("have up to {MAX_INSTANCES} in all"))
+        }
+        _ if !(1e-9..=1e9).contains(&member.share) => refuse("share", "that is no share", "write a number above 0"),
+        _ => Ok(member),
+    }
+}

@@ -1,0 +1,98 @@
+//! The numbers of a scenario: lengths of time, and amounts that may be drawn at random.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+/// A hundred years, so that no sum of times overflows.
+pub const MAX_SECONDS: f64 = 3_155_760_000.0;
+
+/// A number, or a length of time in seconds.
+pub fn number(value: &Value) -> Option<f64> {
+    let written = |text: &str| text.parse().ok().or_else(|| Some(humantime::parse_duration(text).ok()?.as_secs_f64()));
+    value.as_f64().or_else(|| written(value.as_str()?)).filter(|number| (0.0..=MAX_SECONDS).contains(number))
+}
+
+pub fn duration(seconds: f64) -> Duration {
+    Duration::from_secs_f64(seconds.min(MAX_SECONDS))
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct Seconds(pub Duration);
+
+impl TryFrom<Value> for Seconds {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Seconds, String> {
+        let problem = || format!("{value} is no length of time; write one of up to 100 years, like 0.5, 100ms or 6h");
+        number(&value).map(|seconds| Seconds(duration(seconds))).ok_or_else(problem)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "Value")]
+pub enum Draw {
+    Fixed(f64),
+    /// With this mean.
+    Exponential(f64),
+    Uniform(f64, f64),
+}
+
+impl TryFrom<Value> for Draw {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Draw, String> {
+        let draw = match value
+            .as_object()
+            .map(|map| Vec::from_iter(map.iter().map(|(key, it)| (key.as_str(), it))))
+            .as_deref()
+        {
+            None => number(&value).map(Draw::Fixed),
+            Some([("exponential", mean)]) => number(mean).map(Draw::Exponential),
+            Some([("uniform", Value::Array(ends))]) if ends.len() == 2 => number(&ends[0])
+                .zip(number(&ends[1]))
+                .filter(|(low, high)| low <= high)
+                .map(|it| Draw::Uniform(it.0, it.1)),
+            Some(_) => None,
+        };
+        draw.ok_or_else(|| {
+            format!("{value} is no amount; write one like 10, 30s, {{exponential: 30s}} or {{uniform: [1, 5]}}")
+        })
+    }
+}
+
+/// SplitMix64. A scenario's jobs are defined by it, so that other simulators can draw the same.
+pub struct Stream(pub u64);
+
+impl Stream {
+    /// From 0 up to but not including 1.
+    fn uniform(&mut self) -> f64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        ((mixed ^ (mixed >> 31)) >> 11) as f64 / (1u64 << 53) as f64
+    }
+
+    /// A fixed amount takes nothing from the stream.
+    pub fn draw(&mut self, draw: Draw) -> f64 {
+        match draw {
+            Draw::Fixed(amount) => amount,
+            Draw::Exponential(mean) => -mean * (1.0 - self.uniform()).ln(),
+            Draw::Uniform(low, high) => low + (high - low) * self.uniform(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn draws_the_first_batch_job_of_the_reference_study() {
+        let mut stream = Stream(2);
+        let [gap, size, length] = [1.0, 10.0, 150.0].map(|mean| stream.draw(Draw::Exponential(mean)));
+        assert_eq!(format!("{gap:.6} {} {length:.6}", size.ceil()), "0.894504 14 135.816745");
+    }
+}

@@ -1,0 +1,202 @@
+//! The jobs and objects that each kind of workload brings.
+
+use std::path::Path;
+use std::time::Duration;
+
+use omega_cell::limits::MAX_REPLICAS;
+use omega_cell::{CellState, Draft, Invalid, Key, Owner, Resources, Uid};
+use serde_json::{Value, json};
+
+use super::files::Files;
+use super::setup::blame;
+use super::spec::{Spec, Synthetic, Workload};
+use super::values::{Stream, duration};
+use crate::engine::{Commits, Edit, Input, Job, Queueing};
+use crate::objects;
+
+const MAX_INPUTS: usize = 5_000_000;
+/// The pods of a job have an owner, by which `service` spreads them. It is no object, so its uid is past all others.
+const FIRST_OWNER: u64 = 1 << 62;
+
+pub struct Source<'a> {
+    pub spec: &'a Spec,
+    /// Among the workloads.
+    pub index: usize,
+    pub files: &'a Files,
+    pub cell: &'a CellState,
+    pub seed: u64,
+}
+
+struct Maker<'a> {
+    source: Source<'a>,
+    workload: &'a Workload,
+    inputs: &'a mut Vec<(Duration, Input)>,
+    pod_spec: Value,
+    is_gang: bool,
+}
+
+pub fn add(inputs: &mut Vec<(Duration, Input)>, source: Source) -> Result<(), Invalid> {
+    let (spec, workload) = (source.spec, &source.spec.workloads[source.index]);
+    check_fields(workload)?;
+    let name = workload.scheduler.as_ref().unwrap_or(&spec.schedulers[0].name);
+    let scheduler = spec.schedulers.iter().find(|it| it.name == *name).ok_or_else(|| {
+        let known = Vec::from_iter(spec.schedulers.iter().map(|it| it.name.as_str())).join(", ");
+        Invalid::new(format!("there is no scheduler {name:?}"), format!("use one of {known}")).under("scheduler")
+    })?;
+    // The runtime of a live cell commits a job whole only if it is a gang.
+    let plans_in_rounds = scheduler.queue.map_or(spec.architecture.is_parallel(), |it| it == Queueing::Rounds);
+    let is_gang = workload.gang.unwrap_or(workload.swf.is_some()) || (plans_in_rounds && spec.commits == Commits::Gang);
+    let mut pod_spec = json!({"schedulerName": name});
+    workload.priority.iter().for_each(|priority| pod_spec["priority"] = json!(priority));
+    workload.node_selector.iter().for_each(|selector| pod_spec["nodeSelector"] = json!(selector));
+    let mut maker = Maker { source, workload, inputs, pod_spec, is_gang };
+    match workload {
+        Workload { synthetic: Some(synthetic), .. } => maker.synthetic(synthetic),
+        Workload { swf: Some(path), .. } => maker.swf(path),
+        Workload { openb: Some(path), .. } => maker.openb(path),
+        Workload { alibaba: Some(path), .. } => maker.alibaba(path),
+        Workload { manifests: Some(path), .. } => maker.manifests(path),
+        _ => Ok(()),
+    }
+}
+
+fn check_fields(it: &Workload) -> Result<(), Invalid> {
+    let (is_trace, is_background) =
+        (it.swf.is_some() || it.openb.is_some() || it.alibaba.is_some(), it.background.is_some());
+    let paths = [&it.swf, &it.openb, &it.alibaba, &it.manifests].into_iter().flatten().count();
+    if paths + usize::from(it.synthetic.is_some()) + usize::from(is_background) != 1 {
+        let remedy = "give one of synthetic, background, swf, openb, alibaba and manifests";
+        return Err(Invalid::new("this workload is not of exactly one kind", remedy));
+    }
+    let makes_jobs = is_trace || it.synthetic.is_some();
+    let idle = [
+        ("scheduler", it.scheduler.is_some() && !makes_jobs),
+        ("priority", it.priority.is_some() && !makes_jobs),
+        ("nodeSelector", it.node_selector.is_some() && !makes_jobs),
+        ("gang", it.gang.is_some() && !makes_jobs),
+        ("timeScale", it.time_scale.is_some() && !is_trace),
+        ("namespace", it.namespace.is_some() && is_background),
+        ("at", !it.at.0.is_zero() && is_background),
+    ];
+    if let Some((field, _)) = idle.iter().find(|(_, is_idle)| *is_idle) {
+        return Err(Invalid::new("this has no effect on a workload of this kind", "leave it out").under(field));
+    }
+    match it.time_scale {
+        Some(..0.0) => Err(Invalid::new("time cannot run backwards", "write 0 or more").under("timeScale")),
+        _ => Ok(()),
+    }
+}
+
+impl Maker<'_> {
+    fn key(&self, number: usize, default_namespace: &str) -> Key {
+        let namespace = self.workload.namespace.as_deref().unwrap_or(default_namespace);
+        Key::pod(namespace, format!("w{}-j{number}", self.source.index))
+    }
+
+    fn largest(&self, amount: fn(&Resources) -> u64) -> u64 {
+        self.source.cell.nodes().iter().map(|node| amount(node.allocatable())).max().unwrap_or(0)
+    }
+
+    fn scaled(&self, time: Duration) -> Duration {
+        self.workload.time_scale.map_or(time, |scale| duration(time.as_secs_f64() * scale))
+    }
+
+    fn push(&mut self, time: Duration, mut pod: Draft, pods: usize, duration: Option<Duration>) -> Result<(), Invalid> {
+        if self.inputs.len() == MAX_INPUTS {
+            return Err(Invalid::new(format!("there are more than {MAX_INPUTS} jobs"), "simulate a shorter time"));
+        } else if pods as u64 > MAX_REPLICAS {
+            return Err(Invalid::new(format!("a job has {pods} pods"), format!("keep each within {MAX_REPLICAS}")));
+        }
+        pod.owner =
+            (pods > 1).then(|| Owner::new(Uid(FIRST_OWNER + self.inputs.len() as u64), "Job", pod.key.name.clone()));
+        let pod = if self.is_gang { objects::as_gang(pod, pods) } else { pod };
+        pod.check().map_err(|invalid| {
+            let fields = [
+                ("namespace", "namespace"),
+                ("nodeSelector", "nodeSelector"),
+                ("priority", "priority"),
+                ("annotations", "gang"),
+            ];
+            let field = fields.iter().find(|(part, _)| invalid.field.contains(part));
+            blame(invalid, field.map_or("synthetic.requests", |(_, field)| field))
+        })?;
+        if pods > 0 {
+            self.inputs.push((self.workload.at.0 + time, Input::Job(Box::new(Job { pod, pods, duration }))));
+        }
+        Ok(())
+    }
+
+    fn synthetic(&mut self, synthetic: &Synthetic) -> Result<(), Invalid> {
+        let Source { spec, index, seed, .. } = self.source;
+        if synthetic.jobs.is_none() && spec.until.is_none() {
+            return Err(Invalid::new("these jobs never end", "give their number in jobs, or the scenario an until")
+                .under("synthetic"));
+        }
+        let streams = |end: usize| spec.workloads[..end].iter().filter(|it| it.synthetic.is_some()).count() as u64;
+        let mut stream = Stream(streams(spec.workloads.len()) * seed + streams(index));
+        let mut pod = objects::pod(self.key(0, "default"), self.pod_spec.clone(), synthetic.requests.clone().into());
+        let mut seconds = 0.0;
+        for number in 0..synthetic.jobs.unwrap_or(usize::MAX) {
+            seconds += stream.draw(synthetic.gap);
+            if spec.until.is_some_and(|until| self.workload.at.0 + duration(seconds) >= until.0) {
+                break;
+            }
+            let pods = synthetic.pods.map_or(1.0, |pods| stream.draw(pods).ceil().max(1.0));
+            pod.key = self.key(number, "default");
+            self.push(
+                duration(seconds),
+                pod.clone(),
+                pods as usize,
+                synthetic.duration.map(|it| duration(stream.draw(it))),
+            )?;
+        }
+        Ok(())
+    }
+
+    /// A job is the fewest equal pods that the largest node could take, each user has a namespace, and memory is free.
+    fn swf(&mut self, path: &Path) -> Result<(), Invalid> {
+        let most = (self.largest(|it| it.cpu) / 1000).max(1);
+        for (number, job) in self.source.files.swf[path].jobs.iter().enumerate() {
+            let pods = job.processors.div_ceil(most);
+            let key = self.key(number, &job.user.map_or("default".into(), |user| format!("user-{user}")));
+            let requests = json!({"cpu": format!("{}m", job.processors * 1000 / pods)});
+            let pod = objects::pod(key, self.pod_spec.clone(), requests);
+            self.push(self.scaled(job.submitted), pod, pods as usize, Some(job.duration))?;
+        }
+        Ok(())
+    }
+
+    fn openb(&mut self, path: &Path) -> Result<(), Invalid> {
+        for (number, task) in self.source.files.openb[path].iter().enumerate() {
+            let pod = task.pod(self.key(number, "default"), self.pod_spec.clone());
+            self.push(self.scaled(task.created.unwrap_or_default()), pod, 1, task.duration)?;
+        }
+        Ok(())
+    }
+
+    fn alibaba(&mut self, path: &Path) -> Result<(), Invalid> {
+        let machine = self.largest(|it| it.memory) as f64;
+        if machine == 0.0 {
+            return Err(
+                Invalid::new("this trace asks for parts of a machine's memory", "give the nodes some").under("alibaba")
+            );
+        }
+        for (number, task) in self.source.files.alibaba[path].iter().enumerate() {
+            let requests =
+                json!({"cpu": format!("{}m", (task.cores * 1000.0).round()), "memory": (task.memory * machine) as u64});
+            let pod = objects::pod(self.key(number, "default"), self.pod_spec.clone(), requests);
+            self.push(self.scaled(task.submitted), pod, task.instances, Some(task.duration))?;
+        }
+        Ok(())
+    }
+
+    fn manifests(&mut self, path: &Path) -> Result<(), Invalid> {
+        if self.source.spec.until.is_none() {
+            return Err(Invalid::new("controllers may go on for ever", "give the scenario an until").under("manifests"));
+        }
+        let namespace = self.workload.namespace.as_deref().unwrap_or("default");
+        let drafts = self.source.files.manifests[&(path.into(), namespace.into())].clone();
+        self.inputs.push((self.workload.at.0, Input::Edit(Edit::Apply(drafts))));
+        Ok(())
+    }
+}

@@ -1,0 +1,111 @@
+//! The policies that can be named, and the threads that runs share.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use omega_cell::Draft;
+use omega_client::Scheduler;
+use rayon::prelude::*;
+
+use crate::{Error, Result, policies};
+
+const MAX_RUNS: usize = 100_000;
+/// How finely one run reports its progress.
+const TICKS: u64 = 100;
+
+/// Makes an instance. It is told the pods to come, which only a baseline that is defined so may look at.
+pub(crate) type Policy = Arc<dyn Fn(&[&Draft]) -> Box<dyn Scheduler> + Send + Sync>;
+
+/// Runs simulations, each seed and each case on a thread of its own.
+pub struct Simulator {
+    policies: BTreeMap<String, Policy>,
+    threads: usize,
+    on_progress: Box<dyn Fn(f64) + Send + Sync>,
+    pub(crate) keeps_placements: bool,
+}
+
+impl Default for Simulator {
+    fn default() -> Simulator {
+        Simulator::new()
+    }
+}
+
+impl Simulator {
+    /// With the policies `batch` and `service`, and the baselines `random`, `first-fit`, `best-fit` and `fgd`.
+    pub fn new() -> Simulator {
+        Simulator { policies: policies::built_in(), threads: 0, on_progress: Box::new(drop), keeps_placements: false }
+    }
+
+    /// Adds a policy of your own, or replaces a built-in one. Each run makes its own instances.
+    pub fn policy<S: Scheduler>(mut self, name: &str, make: impl Fn() -> S + Send + Sync + 'static) -> Simulator {
+        self.policies.insert(name.into(), Arc::new(move |_| Box::new(make())));
+        self
+    }
+
+    /// How many runs go at once. The default, 0, is one for each core. It changes no result.
+    pub fn threads(mut self, threads: usize) -> Simulator {
+        self.threads = threads;
+        self
+    }
+
+    /// `report` is told how much of the work is done, from 0 to 1.
+    pub fn on_progress(mut self, report: impl Fn(f64) + Send + Sync + 'static) -> Simulator {
+        self.on_progress = Box::new(report);
+        self
+    }
+
+    /// Has each [`Run`](crate::Run) list its placements, up to a million.
+    pub fn with_placements(mut self) -> Simulator {
+        self.keeps_placements = true;
+        self
+    }
+
+    pub(crate) fn has_policy(&self, name: &str) -> bool {
+        self.policies.contains_key(name)
+    }
+
+    pub(crate) fn find_policy(&self, name: &str) -> Result<Policy, omega_cell::Invalid> {
+        self.policies.get(name).cloned().ok_or_else(|| {
+            let known = Vec::from_iter(self.policies.keys().map(String::as_str)).join(", ");
+            omega_cell::Invalid::new(format!("there is no policy {name:?}"), format!("use one of {known}"))
+        })
+    }
+
+    pub(crate) fn policy_named(&self, name: &str) -> Result<Policy> {
+        self.find_policy(name).map_err(|invalid| Error(invalid.to_string()))
+    }
+
+    /// Runs each of `cases` with the seeds from 1 on. `work` can report how far it is, from 0 to 1.
+    pub(crate) fn in_parallel<C: Sync, T: Send>(
+        &self,
+        cases: &[C],
+        seeds: u64,
+        work: impl Fn(&C, u64, &mut dyn FnMut(f64)) -> Result<T> + Sync,
+    ) -> Result<Vec<Vec<T>>> {
+        let runs = usize::try_from(seeds).unwrap_or(usize::MAX).saturating_mul(cases.len());
+        if !(1..=MAX_RUNS).contains(&runs) {
+            return Err(Error(format!("that is {runs} runs; choose seeds and cases that come to 1 to {MAX_RUNS}")));
+        }
+        let (done, seeds) = (AtomicU64::new(0), seeds as usize);
+        let run = |index: usize| {
+            let mut reported = 0;
+            let mut progress = |part: f64| {
+                let more = ((part.min(1.0) * TICKS as f64) as u64).saturating_sub(reported);
+                if more > 0 {
+                    reported += more;
+                    (self.on_progress)((done.fetch_add(more, Relaxed) + more) as f64 / (TICKS * runs as u64) as f64);
+                }
+            };
+            let result = work(&cases[index / seeds], (index % seeds) as u64 + 1, &mut progress);
+            progress(1.0);
+            result
+        };
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads.min(runs)).build();
+        let pool = pool.map_err(|error| Error(format!("cannot start threads: {error}")))?;
+        let results: Vec<Result<T>> = pool.install(|| (0..runs).into_par_iter().with_max_len(1).map(run).collect());
+        // The first error in order, and not in time, so that it is the same one every time.
+        let mut results = results.into_iter();
+        cases.iter().map(|_| results.by_ref().take(seeds).collect()).collect()
+    }
+}
