@@ -124,10 +124,17 @@ fn stats_say_who_loses_to_whom_and_where() {
 }
 
 #[test]
-fn a_real_scheduler_has_a_busyness_and_a_wait() {
+fn a_live_cell_has_busyness_waits_and_status_reports_to_leave_out() {
     let cell = Cell::up("--without agent --journal-age 2d --journal-size 1Gi");
     cell.apply(&[fake_node("n1", 4), pod("web", idle(1))]);
     cell.ok("wait pod/web --for=placed");
+    cell.ok("wait pod/web --for=condition=Ready");
+    let authors = |flags| {
+        Vec::from_iter(
+            cell.list(&format!("txn list --object pod/web {flags}")).iter().map(|it| it["author"].to_string()),
+        )
+    };
+    assert_eq!((authors("").len(), authors("--no-status").join(" ")), (3, r#""admin" "service""#.into()));
     let stats = cell.json("txn stats");
     let service = &stats["schedulers"][0];
     assert!(service["busyness"].as_f64().unwrap() > 0.0 && service["meanWaitSeconds"].is_f64(), "{stats}");

@@ -29,6 +29,7 @@ mod past;
 mod policies;
 mod reading;
 mod scheduling;
+mod sim;
 mod terminal;
 mod waiting;
 mod why;

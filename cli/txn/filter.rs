@@ -37,6 +37,9 @@ pub struct Filter {
     /// Only those with a committed group
     #[arg(long, conflicts_with_all = ["refused", "rule"])]
     committed: bool,
+    /// Leave out those that only report a status
+    #[arg(long)]
+    no_status: bool,
     /// Only from this revision or time on: 42, 10m (ago), 14:05, or RFC 3339
     #[arg(long, value_name = "REV|TIME")]
     pub since: Option<Moment>,
@@ -87,6 +90,9 @@ impl Filter {
         }
         if self.committed {
             query = query.committed();
+        }
+        if self.no_status {
+            query = query.without_status();
         }
         Ok(Choice { query, subject: Some(key).filter(|key| !key.name.is_empty()) })
     }

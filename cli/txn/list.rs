@@ -54,7 +54,7 @@ pub struct Export {
     #[arg(long, value_name = "REV|TIME")]
     until: Option<Moment>,
     /// Add the cell as it was before, and each transaction in its exact form, for `omega sim replay`
-    #[arg(long, conflicts_with_all = ["author", "object", "namespace", "node", "rule", "refused", "committed"])]
+    #[arg(long, conflicts_with_all = ["author", "object", "namespace", "node", "rule", "refused", "committed", "no_status"])]
     for_replay: bool,
     /// There is only this form
     #[arg(short, long, value_name = "FORMAT", hide = true)]

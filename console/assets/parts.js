@@ -111,8 +111,8 @@ export function gauge(usage) {
  * Links that set one parameter of this view.
  * @param {string} label @param {string} name @param {[value: string, text: string][]} options @returns {HTMLElement}
  */
-export function choices(label, name, options) {
-  const chosen = currentQuery()[name] ?? "";
+export function choices(label, name, options, byDefault = "") {
+  const chosen = currentQuery()[name] ?? byDefault;
   const links = options.map(([value, text]) => {
     const url = here({ [name]: value, page: null });
     return h("a", { href: url, id: `${name}-${value}`, "aria-current": value === chosen && "true" }, text);

@@ -1,5 +1,5 @@
 //! Three real members, each in a network namespace and on a file system of its own, under seeded faults, while
-//! schedulers place pods. The checks are the simulation's. `docs/simulation.md` says how to run it.
+//! schedulers place pods. The checks are the simulation's. `docs/faults.md` says how to run it.
 
 #[path = "../../store/src/simulation/checks.rs"]
 mod checks;

@@ -104,6 +104,12 @@ impl JournalQuery {
         self
     }
 
+    /// Those that wrote more than the status of the chosen objects, or of any if none are chosen.
+    pub fn without_status(mut self) -> JournalQuery {
+        self.0.without_status = true;
+        self
+    }
+
     /// Backwards through history.
     pub fn newest_first(mut self) -> JournalQuery {
         self.0.newest_first = true;

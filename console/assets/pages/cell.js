@@ -12,9 +12,11 @@ import { page } from "./page.js";
 import { transactionTable } from "./transactions.js";
 
 const REFUSALS_SHOWN = 5;
+/** More than this many nodes, in order of name, are only noise. */
+const MAX_BY_NAME = 5000;
 /** @type {[string, string][]} */
 const ORDERS = [
-  ["", "By name"],
+  ["name", "By name"],
   ["fullness", "By fullness"],
   ["scheduler", "By scheduler"],
 ];
@@ -98,12 +100,13 @@ export function cell() {
     patch(top, ...totals(answer, now));
     /** @type {[string, string][]} */
     const resources = answer.resources.map(({ name }) => [name, name]);
+    const usual = answer.nodes.length > MAX_BY_NAME ? "scheduler" : "name";
     const measure = choices("Resource", "by", [["", "Fullest resource"], ...resources]);
-    patch(tools, answer.nodes.length > 0 && [measure, choices("Order", "order", ORDERS)]);
+    patch(tools, answer.nodes.length > 0 && [measure, choices("Order", "order", ORDERS, usual)]);
     const advice = note("No nodes yet. Start ", h("code", {}, "omega agent"), " on a machine, or apply fake nodes.");
     const limit = answer.isPartial && note("Only the pods of your namespaces are counted.");
     patch(key, answer.nodes.length ? null : advice, ...legend(answer), limit);
-    picture.show(answer, order);
+    picture.show(answer, order ?? usual);
     const all = link(href("/transactions", { verdict: "refused" }), "All refusals");
     const refused = transactionTable(refusals, "Nothing has been refused.", { isBrief: true });
     patch(bottom, card("Latest refusals", all, refused), waitingCard(answer, now));

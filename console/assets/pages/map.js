@@ -8,7 +8,7 @@ import { go, objectHref } from "../route.js";
 
 const MAX_LABELLED = 48;
 const HEIGHT = 330;
-const [MIN_SIDE, MAX_SIDE] = [4, 44];
+const [MIN_SIDE, MAX_SIDE] = [3, 44];
 /** A smaller square has one colour, that of whoever took most, and shows its fullness by its strength. */
 const MIN_LAYERED_SIDE = 9;
 
@@ -63,7 +63,7 @@ function sorted(spots, order) {
  * @param {(variable: string) => string} colour
  */
 function paintSpot(pen, spot, x, y, side, colour) {
-  const size = side - (side < MIN_LAYERED_SIDE ? 1 : side < 24 ? 2 : 3);
+  const size = side - Math.min(3, Math.round(side / 10));
   pen.globalAlpha = 1;
   pen.fillStyle = colour("--empty");
   pen.fillRect(x, y, size, size);

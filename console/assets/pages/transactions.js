@@ -53,6 +53,7 @@ export function transactions() {
     { name: "namespace", label: "Namespace" },
     { name: "rule", label: "Rule", hint: "capacity" },
     { name: "verdict", label: "Verdict", options: ["committed", "refused"] },
+    { name: "statuses", label: "Statuses", options: ["hidden"] },
     { name: "first", label: "From revision", type: "number" },
     { name: "last", label: "To revision", type: "number" },
     { name: "since", label: "Since", type: "time" },

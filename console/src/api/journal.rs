@@ -7,8 +7,21 @@ use serde_json::{Value, json};
 use super::{Asked, stamp_to_json};
 use crate::failure::{Answer, Failure};
 
-pub const FILTERS: [&str; 12] =
-    ["author", "object", "node", "namespace", "rule", "verdict", "first", "last", "since", "until", "after", "limit"];
+pub const FILTERS: [&str; 13] = [
+    "author",
+    "object",
+    "node",
+    "namespace",
+    "rule",
+    "verdict",
+    "statuses",
+    "first",
+    "last",
+    "since",
+    "until",
+    "after",
+    "limit",
+];
 const MAX_ROWS: u64 = 50;
 const MAX_STEPS_NAMED: usize = 3;
 
@@ -78,6 +91,9 @@ pub async fn answer(asked: &Asked<'_>) -> Answer {
         "refused" => query.refused(),
         _ => query,
     };
+    if params.choice("statuses", &["hidden"])? == "hidden" {
+        query = query.without_status();
+    }
     query = params.number("since")?.map(Timestamp).into_iter().fold(query, JournalQuery::since);
     query = params.number("until")?.map(Timestamp).into_iter().fold(query, JournalQuery::until);
 

@@ -80,7 +80,7 @@ impl<'a> Census<'a> {
     }
 }
 
-/// The newest first.
+/// The newest first, and those that have ended last.
 pub async fn pods(asked: &Asked<'_>) -> Answer {
     let (params, cell) = (asked.params, asked.cell().await?);
     let (matches, mut census) = (matcher(params)?, Census::new(params, &POD_STATES)?);
@@ -97,7 +97,7 @@ pub async fn pods(asked: &Asked<'_>) -> Answer {
             && (scheduler.is_empty() || pod.template().scheduler() == scheduler)
             && census.admits(pod_state(pod))
     });
-    let mut fields = page(params, chosen.map(|pod| (Reverse(pod.uid()), pod)).collect(), pod_row)?;
+    let mut fields = page(params, chosen.map(|pod| ((!pod.is_active(), Reverse(pod.uid())), pod)).collect(), pod_row)?;
     fields["states"] = json!(census.counts);
     Ok(fields)
 }

@@ -2,7 +2,7 @@
 //!
 //! Invariant: a record that matches a filter has all of the filter's terms. The reverse need not hold.
 
-use omega_cell::{Key, Name, Outcome, Record, Rule, node_named_by};
+use omega_cell::{Change, Key, Name, Operation, Outcome, Record, Rule, node_named_by};
 use omega_wire::proto;
 
 /// A hash of something that a transaction is about. Two that collide cost only a needless read.
@@ -39,6 +39,19 @@ fn nodes(outcome: &Outcome) -> impl Iterator<Item = &str> {
     let of_pods = outcome.effects().iter().filter_map(|effect| effect.node());
     let refused_on = outcome.refusal().and_then(|refusal| refusal.node());
     of_pods.chain(refused_on).map(Name::as_str).chain(outcome.keys().filter_map(node_named_by))
+}
+
+/// The objects of which a group wrote more than the status, or tried to.
+fn keys_beyond_status(outcome: &Outcome) -> Vec<&Key> {
+    match outcome {
+        Outcome::Committed(effects) => {
+            effects.iter().filter(|it| !matches!(it.change, Change::Status(..))).map(|it| &it.key).collect()
+        }
+        Outcome::Refused(attempts, _) => {
+            let attempts = attempts.iter().filter(|it| !matches!(it.operation, Operation::SetStatus { .. }));
+            attempts.filter_map(|it| it.key.as_ref()).collect()
+        }
+    }
 }
 
 /// Each once.
@@ -100,6 +113,7 @@ impl Filter {
         let is_wanted = |key: &Key| is_like(&key.namespace, namespace) && object.iter().all(|it| is_key_like(key, it));
         has_verdict
             && ((object.is_none() && namespace.is_empty()) || outcome.keys().any(is_wanted))
+            && (!self.0.without_status || keys_beyond_status(outcome).into_iter().any(is_wanted))
             && (node.is_empty() || nodes(outcome).any(|name| name == node))
     }
 }

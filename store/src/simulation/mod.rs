@@ -1,4 +1,4 @@
-//! Three or five members on a paused clock, with a network and disks that fail. `docs/simulation.md` says more.
+//! Three or five members on a paused clock, with a network and disks that fail. `docs/faults.md` says more.
 //!
 //! `SIMULATION_SEEDS=0..1000` runs other seeds than the usual few.
 

@@ -118,6 +118,7 @@ async fn the_index_changes_no_answer() {
                 object: dice.bool().then_some(object),
                 only_refused: dice.u8(..4) == 0,
                 only_committed: dice.u8(..4) == 0,
+                without_status: dice.u8(..4) == 0,
                 newest_first: dice.bool(),
                 first: dice.bool().then(|| dice.u64(1..100)),
                 last: dice.bool().then(|| dice.u64(100..=REVISIONS)),
