@@ -26,7 +26,12 @@ fn a_scenario_gives_the_same_placements_as_a_live_cell() {
         objects.extend(sizes.map(|(index, cpu)| pod(&format!("p{index}"), with(idle(cpu), "schedulerName", policy))));
         let cell = Cell::without_agent();
         cell.write("all.yaml", &file_of(&objects));
-        cell.write("s.yaml", &format!("{{until: 1s, nodes: [], schedulers: [{{name: {policy}}}], workloads: [{{manifests: all.yaml}}]}}"));
+        cell.write(
+            "s.yaml",
+            &format!(
+                "{{until: 1s, nodes: [], schedulers: [{{name: {policy}}}], workloads: [{{manifests: all.yaml}}]}}"
+            ),
+        );
         let expected = simulated(&cell.json("sim run s.yaml --placements")["cases"][0]["runs"][0]);
         assert!((6..9).contains(&expected.len()), "{expected:?}");
 
@@ -47,7 +52,10 @@ fn an_exported_decision_is_made_again_with_its_seed() {
         let first = &cell.list(&format!("txn list --author {policy} --object pods"))[0];
         let (revision, planned_on) = (&first["revision"], first["plannedOn"].as_u64().unwrap());
         cell.write("whole.jsonl", &cell.ok("txn export --for-replay"));
-        cell.write("part.jsonl", &cell.ok(&format!("txn export --for-replay --since {} --until {revision}", planned_on + 1)));
+        cell.write(
+            "part.jsonl",
+            &cell.ok(&format!("txn export --for-replay --since {} --until {revision}", planned_on + 1)),
+        );
         cell.write("plain.jsonl", &cell.ok("txn export"));
         assert_says(&cell.ok(&format!("sim replay --decision {revision}")), &["decides the same"]);
 
@@ -62,9 +70,16 @@ fn an_exported_decision_is_made_again_with_its_seed() {
         for file in ["whole", "part"] {
             let rerun = cell.json(&format!("sim replay {file}.jsonl --decision {revision}"));
             let choices = rerun["choices"].as_array().unwrap().iter();
-            assert_eq!(BTreeMap::from_iter(choices.map(|it| (it["pod"]["name"].as_str().unwrap().into(), it["rerun"].clone()))), placed);
+            assert_eq!(
+                BTreeMap::from_iter(
+                    choices.map(|it| (it["pod"]["name"].as_str().unwrap().into(), it["rerun"].clone()))
+                ),
+                placed
+            );
             assert!(rerun["same"] == true && (file == "part" || rerun["approximate"] == json!([])), "{rerun}");
         }
+        cell.write("cut.jsonl", cell.read("whole.jsonl").trim_end().rsplit_once('\n').unwrap().0);
+        assert_says(&cell.run("sim replay cut.jsonl").failure(1), &["cut.jsonl", "transactions"]);
         assert_says(&cell.run("sim replay plain.jsonl").failure(1), &["plain.jsonl:1", "--for-replay"]);
         assert_says(&cell.run("sim replay whole.jsonl --decision 1").failure(1), &["no round of a scheduler"]);
     }
@@ -85,12 +100,16 @@ fn a_history_runs_under_other_policies_beside_what_happened() {
 
     let report = cell.json("sim replay --policy service --policy service=best-fit --placements");
     let cases = report["cases"].as_array().unwrap();
-    let outcome = |case: &Value| format!("{} {}/{}", case["variant"], case["cell"]["jobs_placed"], case["cell"]["jobs"]);
+    let outcome =
+        |case: &Value| format!("{} {}/{}", case["variant"], case["cell"]["jobs_placed"], case["cell"]["jobs"]);
     let expected = [r#""real" 6.0/7.0"#, r#""service" 6.0/7.0"#, r#""service=best-fit" 7.0/7.0"#];
     assert_eq!(Vec::from_iter(cases.iter().map(outcome)), expected);
     assert_eq!(simulated(&cases[0]["runs"][0]), live(&cell));
     let used = |case: &Value| case["schedulers"]["batch"]["cpu_utilisation"].as_f64().unwrap();
-    assert!(used(&cases[0]) > 0.0 && (used(&cases[1]) / used(&cases[0]) - 1.0).abs() < 1e-6, "pods run as long as they did");
+    assert!(
+        used(&cases[0]) > 0.0 && (used(&cases[1]) / used(&cases[0]) - 1.0).abs() < 1e-6,
+        "pods run as long as they did"
+    );
     assert_says(&cell.run("sim replay --policy spot=random").failure(1), &["batch, service"]);
 }
 
@@ -119,6 +138,22 @@ fn pack_compact_and_the_benchmark_print_their_figures() {
     assert_says(&cell.run(&format!("sim pack {lists} --policy best")).failure(1), &["best-fit"]);
 
     let jobs = "[{synthetic: {jobs: 5, gap: 1s, pods: 2, duration: 1s, requests: {cpu: 1}}}]";
-    cell.write("s.yaml", &format!("{{nodes: [{{resources: {{cpu: 4}}}}], schedulers: [{{name: batch}}], workloads: {jobs}}}"));
+    cell.write(
+        "s.yaml",
+        &format!("{{nodes: [{{resources: {{cpu: 4}}}}], schedulers: [{{name: batch}}], workloads: {jobs}}}"),
+    );
     assert_eq!(cell.json("bench sim s.yaml")["pods_placed"], 10);
+}
+
+#[test]
+fn a_replay_keeps_to_disruption_budgets() {
+    let cell = Cell::without_agent();
+    let spec = json!({"maxUnavailable": 0, "selector": {"matchLabels": {"app": "web"}}});
+    let budget =
+        json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "web"}, "spec": spec});
+    cell.apply(&[fake_node("n1", 2), budget, deployment("web", 2, idle(1))]);
+    cell.ok("wait deployment/web --for=condition=Available");
+    cell.apply(&[pod("urgent", with(idle(1), "priority", 9))]);
+    let replayed = &cell.json("sim replay --policy service")["cases"][1]["cell"];
+    assert_eq!((&replayed["jobs_placed"], &replayed["preemptions"]), (&json!(2.0), &json!(0.0)));
 }

@@ -49,17 +49,17 @@ pub struct Compact {
 
 impl Lists {
     fn measure<T>(&self, measure: impl Fn(&Simulator, &PackingInput, &str) -> omega_sim::Result<T>) -> Result<Vec<T>> {
+        self.policy.iter().try_for_each(|policy| Simulator::new().check_policy(policy))?;
         let input = PackingInput::read(&self.nodes, &self.pods)?;
         self.policy.iter().map(|policy| self.common.simulate(|simulator| measure(&simulator, &input, policy))).collect()
     }
 }
 
-/// One result stands by itself, and several are a list.
+/// The first policy's figures, with those of any others under `others`.
 fn to_json<T: Serialize>(results: &[T]) -> Value {
-    match results {
-        [only] => json!(only),
-        several => json!({"items": several}),
-    }
+    let mut first = json!(results[0]);
+    first["others"] = json!(results[1..]);
+    first
 }
 
 impl Pack {

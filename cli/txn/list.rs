@@ -187,7 +187,7 @@ impl Export {
         if self.for_replay {
             let (first, last) = revisions(&client, self.filter.since, self.until).await?;
             let base = client.cell_at(Revision(first.0 - 1)).await?;
-            History::export_base(&base).iter().try_for_each(|line| write(line).map(drop))?;
+            History::export_base(&base, last).iter().try_for_each(|line| write(line).map(drop))?;
             if first > last {
                 return Ok(());
             }

@@ -14,8 +14,10 @@ const MAX_RUNS: usize = 100_000;
 /// How finely one run reports its progress.
 const TICKS: u64 = 100;
 
+/// A pod that is to come, and how many like it.
+pub(crate) type Foreseen<'a> = (&'a Draft, usize);
 /// Makes an instance. It is told the pods to come, which only a baseline that is defined so may look at.
-pub(crate) type Policy = Arc<dyn Fn(&[&Draft]) -> Box<dyn Scheduler> + Send + Sync>;
+pub(crate) type Policy = Arc<dyn Fn(&[Foreseen]) -> Box<dyn Scheduler> + Send + Sync>;
 
 /// Runs simulations, each seed and each case on a thread of its own.
 pub struct Simulator {
@@ -61,8 +63,9 @@ impl Simulator {
         self
     }
 
-    pub(crate) fn has_policy(&self, name: &str) -> bool {
-        self.policies.contains_key(name)
+    /// The error names the policies that there are.
+    pub fn check_policy(&self, name: &str) -> Result<()> {
+        self.policy_named(name).map(drop)
     }
 
     pub(crate) fn find_policy(&self, name: &str) -> Result<Policy, omega_cell::Invalid> {

@@ -8,8 +8,9 @@ use super::mix::Shape;
 use super::scores::share;
 use crate::{GpuRequest, Node, Plan, Pod, Uid, WHOLE_DEVICE, is_gpu};
 
-/// The commonest are kept.
-const MAX_SHAPES: usize = 32;
+/// The commonest are weighed. More are counted, so that a new one can become common.
+const SHAPES_WEIGHED: usize = 32;
+const MAX_SHAPES: usize = 256;
 /// Older pods count half each time that this many have been seen.
 const MEMORY_PODS: f64 = 4096.0;
 const DEVICE: f64 = WHOLE_DEVICE as f64;
@@ -30,6 +31,7 @@ const SCARCE_FROM: f64 = 1.25;
 /// The pods with GPUs that wait or came lately.
 #[derive(Clone, Debug, Default)]
 pub(super) struct GpuMix {
+    /// The commonest first.
     shapes: Vec<GpuShape>,
     /// By the thousandths of a device that they ask for: how many pods.
     sizes: Vec<f64>,
@@ -79,7 +81,7 @@ impl GpuMix {
         let (shape, weight) = (Shape::of(pod), count as f64);
         self.outlook = None;
         self.sizes.resize(WHOLE_DEVICE as usize + 1, 0.0);
-        if self.shapes.iter().map(|it| it.weight).sum::<f64>() > 2.0 * MEMORY_PODS {
+        if self.sizes.iter().sum::<f64>() > 2.0 * MEMORY_PODS {
             let weights = self.shapes.iter_mut().map(|it| &mut it.weight).chain(&mut self.sizes);
             weights.chain(self.demand.values_mut()).chain([&mut self.mean_demand]).for_each(|weight| *weight /= 2.0);
         }
@@ -88,15 +90,14 @@ impl GpuMix {
         if count >= stride || plan.random(stride) < count {
             self.spread_demand(plan, pod, gpu, count.max(stride) as f64 * amount(gpu));
         }
-        if let Some(known) = self.shapes.iter_mut().find(|it| it.shape == shape && it.gpu == *gpu) {
-            known.weight += weight;
-            return;
-        }
-        if self.shapes.len() == MAX_SHAPES {
-            self.shapes.sort_by(|a, b| b.weight.total_cmp(&a.weight));
-            self.shapes.pop();
-        }
-        self.shapes.push(GpuShape { shape, gpu: gpu.clone(), weight });
+        let index = self.shapes.iter().position(|it| it.shape == shape && it.gpu == *gpu).unwrap_or_else(|| {
+            self.shapes.truncate(MAX_SHAPES - 1);
+            self.shapes.push(GpuShape { shape, gpu: gpu.clone(), weight: 0.0 });
+            self.shapes.len() - 1
+        });
+        self.shapes[index].weight += weight;
+        let place = self.shapes[..index].partition_point(|it| it.weight >= self.shapes[index].weight);
+        self.shapes[place..=index].rotate_right(1);
     }
 
     fn spread_demand(&mut self, plan: &Plan, pod: &Pod, gpu: &GpuRequest, wanted: f64) {
@@ -130,8 +131,9 @@ impl GpuMix {
 
     /// The mean of the lowest among a few pods drawn at random.
     fn lean(&self, resource: fn(&Shape) -> u64) -> f64 {
-        let mut ratios =
-            Vec::from_iter(self.shapes.iter().map(|it| (resource(&it.shape) as f64 / amount(&it.gpu), it.weight)));
+        let mut ratios = Vec::from_iter(
+            self.shapes.iter().take(SHAPES_WEIGHED).map(|it| (resource(&it.shape) as f64 / amount(&it.gpu), it.weight)),
+        );
         ratios.sort_by(|a, b| a.0.total_cmp(&b.0));
         let all: f64 = ratios.iter().map(|(_, weight)| weight).sum();
         let (mut rest, mut mean) = (1.0_f64, 0.0);
@@ -169,7 +171,9 @@ impl GpuMix {
     fn stranded(&self, node: &Node, resource: &str, room: &Room) -> f64 {
         let free = (room.whole * WHOLE_DEVICE + room.parts.iter().sum::<u64>()) as f64;
         let (mut out_of_reach, mut weights) = (0.0, 0.0);
-        for GpuShape { shape, gpu, weight } in self.shapes.iter().filter(|it| it.gpu.resource == resource) {
+        for GpuShape { shape, gpu, weight } in
+            self.shapes.iter().filter(|it| it.gpu.resource == resource).take(SHAPES_WEIGHED)
+        {
             let slots = room.slots(gpu);
             let short = |asked: u64, free: u64| asked.saturating_mul(slots) > free;
             if short(shape.cpu, room.shape.cpu) || short(shape.memory, room.shape.memory) {

@@ -129,6 +129,13 @@ impl SchedulerCore {
         if deltas.iter().any(is_a_peer) {
             self.review_duty();
         }
+        let is_ours = |delta: &&Delta| {
+            delta
+                .before
+                .as_ref()
+                .is_some_and(|it| it.held_node().is_some() && self.author.name == it.template().scheduler())
+        };
+        self.queue.respite.earn(&self.cell, deltas.iter().filter(is_ours));
         // A pod that is blocked later is judged on a cell that has all of this.
         let has_blocked = self.queue.blocked().len() > 0;
         for delta in deltas {

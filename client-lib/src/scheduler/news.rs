@@ -124,7 +124,8 @@ impl News {
         let mut claims = if freed.is_empty() { 0 } else { claims_left(cell, scheduler) };
         for pod in queue.blocked().filter_map(|pod| cell.pod(pod)).collect::<Vec<_>>() {
             let is_holder = pod.held_node().is_some();
-            if (is_holder || claims > 0) && is_starving(cell, &pod, now, freed.iter().copied()) {
+            let may_hold = is_holder || (claims > 0 && queue.respite.lets_hold(&pod, now));
+            if may_hold && is_starving(cell, &pod, now, freed.iter().copied()) {
                 claims -= usize::from(!is_holder);
                 queue.set_starving(pod.uid(), true);
                 queue.reopen(pod.uid());

@@ -10,6 +10,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use omega_cell::{ClassId, Name, Pod, Timestamp, Uid};
 
+use super::starvation::Respite;
 use crate::retry::Backoff;
 
 /// Losing a race is routine, so the first retries come at once.
@@ -63,6 +64,7 @@ pub(super) struct Queue {
     open: BTreeMap<Name, Heads>,
     blocked: Heads,
     resting: BTreeSet<(Timestamp, Uid)>,
+    pub(super) respite: Respite,
 }
 
 impl Queue {

@@ -11,12 +11,58 @@ use omega_cell::{CellState, FAKE_DURATION_ANNOTATION, Node, Object, Pod, Resourc
 
 use super::Plan;
 use super::preempt::{millionths, room_beside};
+use crate::Delta;
 
 /// Most pods find room by themselves sooner than this, and held room stands idle.
 const PATIENCE: Duration = Duration::from_secs(5);
 const SHORTEST_TERM: Duration = Duration::from_secs(120);
 /// How many pods and gangs of one scheduler hold room at once, which bounds the room that stands idle.
 const MAX_CLAIMANTS: usize = 4;
+
+/// A time in which no further pod starts to hold room. Without it, a queue of large pods keeps the cell draining for ever.
+#[derive(Default)]
+pub(super) struct Respite {
+    until: Timestamp,
+    /// Of the last holder. Pods above it do not wait.
+    priority: i32,
+}
+
+impl Respite {
+    /// Each hold that ends or is renewed adds the time that it lasted, times its part of the cell.
+    pub(super) fn earn<'a>(&mut self, cell: &CellState, deltas: impl Iterator<Item = &'a Delta>) {
+        let mut whole = None;
+        for Delta { before, after } in deltas {
+            let Some((before, after)) = before.as_ref().filter(|it| it.held_node().is_some()).zip(after.as_ref())
+            else {
+                continue;
+            };
+            let (Some(old), Some(new)) = (before.hold(), after.hold()) else { continue };
+            let end = match after.placement() {
+                Some(placement) => placement.stamp.time(),
+                None if new == old => continue,
+                None if new.node.is_some() => new.stamp.time(),
+                None => new.until,
+            };
+            let whole = whole.get_or_insert_with(|| {
+                cell.nodes().iter().fold(Resources::default(), |mut sum, node| {
+                    sum.add(node.allocatable());
+                    sum
+                })
+            });
+            let parts = before
+                .requests()
+                .iter()
+                .map(|(name, amount)| amount as f64 / whole.get(name).max(amount).max(1) as f64);
+            self.until = self.until.max(end) + end.since(old.stamp.time()).mul_f64(parts.fold(0.0, f64::max));
+            self.priority = before.priority().value;
+        }
+    }
+
+    /// A pod that has held room before is only finishing what it began.
+    pub(super) fn lets_hold(&self, pod: &Pod, now: Timestamp) -> bool {
+        now >= self.until || pod.priority().value > self.priority || pod.hold().is_some()
+    }
+}
 
 /// Twice what the pod has waited. So a hold soon outlasts the pods that it waits for, however long those run.
 fn term_for(pod: &Pod, now: Timestamp) -> Duration {

@@ -335,6 +335,7 @@ impl Books {
             // No scheduler of a simulation needs a lease to be running.
             why.reasons.retain(|reason| reason.code != "NoScheduler");
             let reason = match job.scheduler < self.schedulers {
+                true if why.prospects.fitting > 0 => "it fits, and was still in the queue at the end".into(),
                 true => why.to_string(),
                 false => "the scenario has no scheduler of that name".into(),
             };

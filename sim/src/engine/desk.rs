@@ -72,8 +72,8 @@ impl Desk {
     fn conclude(&mut self, world: &mut World, Attempt { mut ticket, start, time, decision }: Attempt) {
         let (groups, seen) = decision.unwrap_or_else(|| self.decide(world, &ticket));
         let (author, is_empty) = (ticket.author(world.design), groups.is_empty());
-        world.books.tried(ticket.job, start);
         if !is_empty {
+            world.books.tried(ticket.job, start);
             world.books.was_busy(&author.name, time);
             world.commit(&author, groups);
         }

@@ -91,8 +91,8 @@ pub struct Line {
     mailbox: usize,
     pub queue: VecDeque<Ticket>,
     retries: VecDeque<(Duration, Ticket)>,
-    /// With the cell's last change when they failed. Nothing but another can help them.
-    parked: Vec<(Revision, Ticket)>,
+    /// With the cell's last change when they failed, and when they are due. Nothing but another can help them.
+    parked: Vec<(Revision, Duration, Ticket)>,
 }
 
 impl Line {
@@ -107,7 +107,10 @@ impl Line {
     /// Queues the jobs that are new or due again, and says whether there were any.
     pub fn collect(&mut self, world: &mut World) -> bool {
         let (before, last_change) = (self.queue.len(), world.cell.counters().last_change);
-        self.queue.extend(self.parked.extract_if(.., |(seen, _)| *seen < last_change).map(|(_, ticket)| ticket));
+        if self.parked.first().is_some_and(|(seen, ..)| *seen < last_change) {
+            self.retries.extend(self.parked.drain(..).map(|(_, due, ticket)| (due, ticket)));
+            self.retries.make_contiguous().sort_by_key(|(due, _)| *due);
+        }
         while let Some((_, ticket)) = self.retries.pop_front_if(|(due, _)| *due <= world.now) {
             self.queue.push_back(ticket);
         }
@@ -143,19 +146,21 @@ impl Line {
 
     /// `seen` is the cell's last change as the attempt saw it.
     pub fn retry(&mut self, world: &mut World, ticket: Ticket, seen: Revision) {
-        match Line::survivor(world, ticket) {
-            Some(ticket) if world.is_spent() && seen == world.cell.counters().last_change => {
-                self.parked.push((seen, ticket))
-            }
-            Some(ticket) => self.retries.push_back((world.now + world.design.retry_after, ticket)),
-            None => {}
+        let Some(ticket) = Line::survivor(world, ticket) else { return };
+        let (design, due) = (world.design, world.now + world.design.retry_after);
+        // Attempts that are counted must be made, hopeless or not.
+        let is_counted = design.max_attempts.min(design.max_attempts_without_a_pod) < u64::MAX && !world.is_spent();
+        if seen == world.cell.counters().last_change && !is_counted {
+            self.parked.push((seen, due, ticket));
+        } else {
+            self.retries.push_back((due, ticket));
         }
     }
 }
 
 /// Known only of generated jobs in a cell without manifests, which might add nodes.
 fn never_fits(world: &mut World, ticket: &Ticket) -> bool {
-    let Some(job) = world.job(world.books.jobs[ticket.job].origin).filter(|_| world.has_fixed_nodes) else {
+    let Some(job) = world.job(world.books.jobs[ticket.job].origin).filter(|_| !world.has_controllers) else {
         return false;
     };
     let Some(pod) = world.cell.pod(ticket.pods[0]) else { return false };

@@ -80,7 +80,7 @@ pub fn run(setup: Setup, keeps_placements: bool, progress: &mut dyn FnMut(f64)) 
     let Setup { design, cell, epoch, inputs, until, has_controllers, seed, mut dice } = setup;
     let mut world = World::new(&design, cell, epoch, &inputs, until);
     world.books.keep_placements(keeps_placements);
-    world.has_fixed_nodes = !has_controllers;
+    world.has_controllers = has_controllers;
     let mut actors = cast(&mut world, &inputs, has_controllers, &mut dice)?;
     let mut steps_at_once = 0;
     loop {
@@ -116,7 +116,7 @@ fn cast(
 ) -> Result<Vec<Box<dyn Actor>>> {
     let design = world.design;
     let pods = Vec::from_iter(inputs.iter().filter_map(|(_, input)| match input {
-        Input::Job(job) => Some(&job.pod),
+        Input::Job(job) => Some((&job.pod, job.pods)),
         Input::Edit(_) => None,
     }));
     let mut path =

@@ -77,9 +77,9 @@ impl Allocator {
             objects::placed_by(&groups)
                 .filter_map(|pod| rehearsal.cell().object(pod))
                 .for_each(|pod| left.subtract(pod.requests()));
-            world.books.tried(ticket.job, arrival);
             time += own_time;
             if !groups.is_empty() {
+                world.books.tried(ticket.job, arrival);
                 world.books.was_busy(&design.members[framework].name, own_time);
                 let mut sent = ticket.clone();
                 sent.pods = objects::placed_by(&groups).collect();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use omega_cell::{
-    Author, Body, CellState, Change, Draft, Group, Object, Outcome, Record, Revision, Role, Timestamp, Uid,
+    Author, Body, CellState, Change, Draft, Group, Key, Object, Outcome, Record, Revision, Role, Timestamp, Uid, kind,
 };
 use omega_client::apply;
 use serde_json::json;
@@ -31,7 +31,8 @@ pub struct World<'a> {
     pub books: Books,
     /// The cell before anything arrived: what does not fit there never will.
     pub pristine: CellState,
-    pub has_fixed_nodes: bool,
+    /// They then play the nodes, and manifests may add some.
+    pub has_controllers: bool,
     /// When the cell last changed.
     pub changed_at: Duration,
     /// For each copy of the cell, what it has yet to hear.
@@ -48,7 +49,12 @@ pub struct World<'a> {
     inputs_taken: usize,
     endings: BTreeMap<(Duration, u64), Ending>,
     endings_made: u64,
-    evicted: Vec<(Uid, usize)>,
+    /// With the input that each comes from, if it does.
+    evicted: Vec<(Uid, Option<usize>)>,
+    /// Placed, and not yet reported as ready. That is done only where a disruption budget would care.
+    starting: Vec<Uid>,
+    /// The members that have succeeded, of gangs that go on.
+    finished: BTreeMap<Key, Vec<Uid>>,
     fence: Fence,
     succeeded: Body,
     /// How many of the run's own writes were refused, and the first.
@@ -69,7 +75,7 @@ impl<'a> World<'a> {
             books: Books::new(design.members.iter().map(|member| member.name.as_str()), &cell),
             pristine: cell.clone(),
             cell,
-            has_fixed_nodes: true,
+            has_controllers: false,
             changed_at: Duration::ZERO,
             inboxes: Vec::new(),
             views: Vec::new(),
@@ -82,6 +88,8 @@ impl<'a> World<'a> {
             endings: BTreeMap::new(),
             endings_made: 0,
             evicted: Vec::new(),
+            starting: Vec::new(),
+            finished: BTreeMap::new(),
             fence: Fence::default(),
             succeeded: json!({"phase": "Succeeded"}).into(),
             refused: None,
@@ -140,7 +148,7 @@ impl<'a> World<'a> {
         }
         self.inboxes.iter_mut().for_each(|inbox| inbox.extend(record.effects().map(|effect| effect.change.clone())));
         // A victim's job is forgotten as it stops.
-        let owners = Vec::from_iter(
+        let owners = BTreeMap::from_iter(
             record
                 .effects()
                 .filter(|it| matches!(it.change, Change::Marks(..)))
@@ -157,12 +165,15 @@ impl<'a> World<'a> {
                     route.rotate_left(1);
                 }
                 News::Placed(job, pods) => {
+                    if !self.has_controllers && self.cell.unordered(kind::DISRUPTION_BUDGET).next().is_some() {
+                        self.starting.extend(&pods);
+                    }
                     let duration = self.job(self.books.jobs[job].origin).and_then(|job| job.duration);
                     if let Some(duration) = duration {
                         self.end_after(duration, Ending { pods, placed: record.stamp.revision() });
                     }
                 }
-                News::Evicted(pod) => self.evicted.extend(owners.iter().find(|(own, _)| *own == pod)),
+                News::Evicted(pod) => self.evicted.push((pod, owners.get(&pod).copied())),
             }
         }
         record
@@ -197,8 +208,7 @@ impl<'a> World<'a> {
         if !over.is_empty() {
             self.commit(&Author::new(Role::Store, "store"), over);
         }
-        let evicted = std::mem::take(&mut self.evicted);
-        self.restart(&evicted);
+        self.play_nodes();
         while let Some((_, input)) = self.inputs.get(self.inputs_taken).filter(|(time, _)| *time <= self.now) {
             match input {
                 Input::Job(job) if self.books.pods() + job.pods > MAX_PODS => {
@@ -213,21 +223,58 @@ impl<'a> World<'a> {
         Ok(())
     }
 
+    fn play_nodes(&mut self) {
+        let (mut starting, evicted) = (std::mem::take(&mut self.starting), std::mem::take(&mut self.evicted));
+        starting.retain(|pod| self.cell.object(*pod).is_some_and(Object::is_active));
+        if !starting.is_empty() {
+            self.report(
+                &starting,
+                json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}).into(),
+            );
+        }
+        self.restart(&Vec::from_iter(evicted.iter().filter_map(|(pod, input)| Some((*pod, (*input)?)))));
+        // Those that ran before the start have nobody to replace them.
+        let ownerless =
+            Vec::from_iter(evicted.iter().map(|(pod, _)| *pod).filter(|pod| self.cell.object(*pod).is_some()));
+        if !self.has_controllers && !ownerless.is_empty() {
+            self.write(objects::removal(ownerless), Origin::Alone);
+        }
+    }
+
     fn create(&mut self, pods: impl Iterator<Item = Draft>, origin: Origin) {
         self.write(vec![pods.fold(Group::new(), Group::create)], origin);
     }
 
-    /// A finished pod is removed at once, unless the coarse test of a decision in flight has yet to find it.
+    /// A finished pod is removed at once, unless the coarse test of a decision in flight has yet to find it, or it
+    /// counts towards a gang that goes on.
     fn end(&mut self, mut ending: Ending) {
         ending.pods.retain(|pod| self.cell.object(*pod).is_some());
+        let Some((_, class)) = ending.pods.first().and_then(|pod| self.cell.pod_parts(*pod)) else { return };
+        let running = Vec::from_iter(
+            ending.pods.iter().copied().filter(|pod| self.cell.object(*pod).is_some_and(Object::is_active)),
+        );
+        let gang =
+            self.cell.gang(class).map(|it| (it.key().clone(), it.waiting().len() + it.placed().len() > running.len()));
         let is_news = |view: &Revision| *view < ending.placed;
-        if self.design.conflicts == Conflicts::Coarse && self.views.iter().flatten().any(is_news) {
-            let running = ending.pods.iter().filter(|pod| self.cell.object(**pod).is_some_and(Object::is_active));
-            let reports = running.fold(Group::new(), |group, pod| group.set_status(*pod, self.succeeded.clone()));
-            self.write(vec![reports], Origin::Alone);
-            self.end_after(LINGER, ending);
-        } else if !ending.pods.is_empty() {
-            self.write(objects::removal(ending.pods), Origin::Alone);
+        match gang {
+            Some((gang, true)) => self.finished.entry(gang).or_default().extend(ending.pods),
+            _ if self.design.conflicts == Conflicts::Coarse && self.views.iter().flatten().any(is_news) => {
+                self.end_after(LINGER, ending)
+            }
+            _ => {
+                ending.pods.extend(gang.and_then(|(gang, _)| self.finished.remove(&gang)).into_iter().flatten());
+                return self.write(objects::removal(ending.pods), Origin::Alone);
+            }
+        }
+        self.report(&running, self.succeeded.clone());
+    }
+
+    fn report(&mut self, pods: &[Uid], status: Body) {
+        if !pods.is_empty() {
+            self.write(
+                vec![pods.iter().fold(Group::new(), |group, pod| group.set_status(*pod, status.clone()))],
+                Origin::Alone,
+            );
         }
     }
 

@@ -49,7 +49,7 @@ impl Packer {
     fn new(input: &PackingInput, nodes: impl IntoIterator<Item = Draft>, policy: &Policy, seed: u64) -> Result<Packer> {
         let mut cell = CellState::default();
         objects::create(&mut cell, nodes).map_err(Error)?;
-        let scheduler = policy(&Vec::from_iter(&input.pods));
+        let scheduler = policy(&Vec::from_iter(input.pods.iter().map(|pod| (pod, 1))));
         Ok(Packer { cell, scheduler, dice: fastrand::Rng::with_seed(seed), clock: EPOCH })
     }
 

@@ -8,6 +8,7 @@ use omega_cell::{Body, CellState, Choice, Draft, Node, Pod, WHOLE_DEVICE};
 use omega_client::Plan;
 
 use crate::objects::{self, GPU, MODEL_LABEL};
+use crate::simulator::Foreseen;
 
 /// The commonest shapes that together make up this part of the pods are weighed.
 const COVERAGE: f64 = 0.95;
@@ -29,18 +30,18 @@ fn shape_of(draft: &Draft) -> Option<Shape> {
 }
 
 /// With weights that add up to 1.
-fn typical(pods: &[&Draft]) -> Vec<(Shape, f64)> {
+fn typical(pods: &[Foreseen]) -> Vec<(Shape, f64)> {
     let (mut known, mut counts) = (HashMap::<&Body, Option<Shape>>::default(), BTreeMap::<Shape, usize>::new());
-    for pod in pods {
+    for (pod, count) in pods {
         if let Some(shape) = known.entry(&pod.body).or_insert_with(|| shape_of(pod)) {
-            *counts.entry(shape.clone()).or_default() += 1;
+            *counts.entry(shape.clone()).or_default() += count;
         }
     }
     let mut shapes = Vec::from_iter(counts);
     shapes.sort_by_key(|(_, count)| Reverse(*count));
-    let mut covered = 0;
+    let (all, mut covered) = (pods.iter().map(|(_, count)| count).sum::<usize>(), 0);
     shapes.retain(|(_, count)| {
-        let is_needed = (covered as f64) < COVERAGE * pods.len() as f64;
+        let is_needed = (covered as f64) < COVERAGE * all as f64;
         covered += if is_needed { *count } else { 0 };
         is_needed
     });
@@ -93,9 +94,14 @@ fn score(shapes: &[(Shape, f64)], pod: &Pod, node: &Node) -> (i64, Option<u16>) 
     best
 }
 
-pub fn chooser(pods: &[&Draft]) -> impl FnMut(&Plan, &Pod) -> Option<Choice> + use<> {
-    let shapes = typical(pods);
+/// Where nothing is foreseen, as with manifests, it goes by the pods that wait at its first decision.
+pub fn chooser(pods: &[Foreseen]) -> impl FnMut(&Plan, &Pod) -> Option<Choice> + use<> {
+    let mut shapes = typical(pods);
     move |plan, pod| {
+        if shapes.is_empty() {
+            let waiting = Vec::from_iter(plan.waiting().iter().chain([pod]).map(|pod| Draft::from(&**pod)));
+            shapes = typical(&Vec::from_iter(waiting.iter().map(|pod| (pod, 1))));
+        }
         let scored = plan.feasible(pod).map(|node| (node, score(&shapes, pod, node)));
         let (node, (_, device)) = scored.min_by_key(|(_, (score, _))| Reverse(*score))?;
         Some(Choice::new(node.id()).devices(device))

@@ -28,7 +28,7 @@ const ABSENT_OWNERS: u64 = 1 << 62;
 #[derive(Default)]
 struct Script {
     inputs: Vec<(Duration, Input)>,
-    /// Those that are active: the key in the replay, and the index of the input if it has one.
+    /// Those that have yet to end: the key in the replay, and the index of the input if it has one.
     pods: HashMap<Uid, (Key, Option<usize>)>,
     /// A pod may start later than it did, and then outlive the arrival of the next one with its name.
     names: HashSet<Key>,
@@ -48,7 +48,7 @@ pub fn of(history: &History) -> Result<(CellState, Vec<(Duration, Input)>)> {
             script.arrive(object, Duration::ZERO);
         } else if object.is_pod() {
             script.names.insert(object.key().clone());
-            script.pods.extend(object.is_active().then(|| (object.uid(), (object.key().clone(), None))));
+            script.pods.insert(object.uid(), (object.key().clone(), None));
         }
     }
     for record in &history.records {
@@ -133,6 +133,7 @@ impl Script {
             return;
         }
         let edit = match (change, object) {
+            (Change::Remove(_), _) if key.kind == kind::NODE => Edit::Fail(key.clone()),
             (Change::Remove(_), _) => Edit::Remove(key.clone()),
             (Change::Status(..), _) if key.kind != kind::NODE => return,
             (_, Some(object)) => {

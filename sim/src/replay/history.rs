@@ -1,7 +1,7 @@
 //! A stretch of a cell's journal, with the cell as it was just before.
 //!
-//! An export is lines of JSON. The first have `before`, a revision, and `objects`, a page of the cell at that revision.
-//! Each later one is a transaction with `record`. Both are messages of the API, in base64.
+//! An export is lines of JSON. The first have `format`, the revisions `before` and `last`, and `objects`, a page of the cell
+//! at `before`. Each later one is a transaction with `record`. Both are messages of the API, in base64.
 
 use std::path::Path;
 use std::time::Duration;
@@ -20,6 +20,7 @@ use crate::trace::Text;
 use crate::{Error, Result};
 
 const MAX_RECORDS: usize = 5_000_000;
+const FORMAT: u64 = 1;
 const OBJECTS_IN_A_LINE: usize = 1000;
 const REMEDY: &str = "make the file with `omega txn export --for-replay`";
 
@@ -31,7 +32,9 @@ pub struct History {
 
 #[derive(Deserialize)]
 struct Line {
+    format: Option<u64>,
     before: Option<u64>,
+    last: Option<u64>,
     objects: Option<String>,
     record: Option<String>,
 }
@@ -75,13 +78,20 @@ impl History {
     /// Reads what `omega txn export --for-replay` wrote, plain or gzipped.
     pub fn read(path: impl AsRef<Path>) -> Result<History> {
         let (text, mut base, mut records) = (Text::read(path.as_ref())?, None::<CellState>, Vec::new());
+        let mut expected = 0;
         for (number, line) in text.lines() {
             let error = |field: &str, problem: String| Error::at(&text.file, number, field, problem, REMEDY);
             match (
                 serde_json::from_str(line).map_err(|problem| error("", format!("this is no entry: {problem}")))?,
                 &mut base,
             ) {
-                (Line { before: Some(before), objects: Some(objects), .. }, base) if records.is_empty() => {
+                (Line { format: Some(format), .. }, _) if format > FORMAT => {
+                    return Err(Error::at(&text.file, number, "format", "a newer release wrote this", "use that one"));
+                }
+                (Line { before: Some(before), last: Some(last), objects: Some(objects), .. }, base)
+                    if records.is_empty() =>
+                {
+                    expected = last.saturating_sub(before);
                     let cell = base.get_or_insert_default();
                     for change in decode(&objects, decode_frame).map_err(|problem| error("objects", problem))? {
                         cell.change(change).map_err(|problem| error("objects", problem.to_string()))?;
@@ -94,16 +104,27 @@ impl History {
                 _ => return Err(error("record", "this line lacks what a replay needs".into())),
             }
         }
+        if records.len() as u64 != expected {
+            return Err(Error::at(
+                &text.file,
+                0,
+                "",
+                format!("it has {} of its {expected} transactions", records.len()),
+                REMEDY,
+            ));
+        }
         Ok(History { base: base.ok_or_else(|| Error::at(&text.file, 0, "", "it is empty", REMEDY))?, records })
     }
 
     /// The first lines of an export.
     #[doc(hidden)]
-    pub fn export_base(cell: &CellState) -> Vec<Value> {
+    pub fn export_base(cell: &CellState, last: Revision) -> Vec<Value> {
         let changes = Vec::from_iter(cell.objects().into_iter().cloned().map(Change::Create));
         let pages = changes.chunks(OBJECTS_IN_A_LINE).chain(changes.is_empty().then_some(&[][..]));
         let objects = |page| BASE64_STANDARD.encode(encode_frame(cell.revision(), page).encode_to_vec());
-        pages.map(|page| json!({"before": cell.revision(), "objects": objects(page)})).collect()
+        pages
+            .map(|page| json!({"format": FORMAT, "before": cell.revision(), "last": last, "objects": objects(page)}))
+            .collect()
     }
 
     /// The `record` of a later one.

@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use omega_cell::{Change, Record, kind};
+use omega_client::words::counted;
 
 pub use self::history::History;
 pub use self::rerun::{Choice, Rerun};
@@ -37,6 +38,13 @@ impl Simulator {
         let until = history.records.last().map_or(Duration::ZERO, |last| history.time_of(last)) + GRACE;
         let mut cases =
             vec![Case::new("real", None, vec![measure(history, &schedulers, until, self.keeps_placements)?])];
+        if let preempted @ 1.. = cases[0].cell.preempted as usize {
+            let problem = format!(
+                "{} really preempted, and each also goes at that moment in every variant",
+                counted(preempted, "pod")
+            );
+            warnings.push(format!("{problem}, where it is not counted as a preemption"));
+        }
         let runs = self.in_parallel(&casts, seeds, |policies, seed, progress| {
             let member = |(name, policy): (&String, &String)| Ok(Member::new(name, self.policy_named(policy)?));
             let design = Design {
@@ -65,7 +73,7 @@ impl Simulator {
         let mut chosen: Vec<Option<&str>> = vec![None; schedulers.len()];
         for part in variant.split(',') {
             let (scheduler, policy) = part.split_once('=').map_or((None, part), |(name, policy)| (Some(name), policy));
-            self.policy_named(policy)?;
+            self.check_policy(policy)?;
             match scheduler.map(|name| (name, schedulers.iter().position(|own| own == name))) {
                 None => chosen.iter_mut().for_each(|slot| *slot = slot.or(Some(policy))),
                 Some((_, Some(index))) => chosen[index] = Some(policy),
@@ -79,7 +87,7 @@ impl Simulator {
         }
         let policy = |(name, chosen): (&String, Option<&str>)| match chosen {
             Some(policy) => policy.to_owned(),
-            None if self.has_policy(name) => name.clone(),
+            None if self.check_policy(name).is_ok() => name.clone(),
             None => {
                 warnings.push(format!("in {variant}, {STAND_IN} stands in for {name}, whose policy is not known"));
                 STAND_IN.into()

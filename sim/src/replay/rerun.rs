@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use omega_cell::{CellState, Change, FALLBACK_SCORE, Key, Name, Operation, Outcome, Record, Revision, Uid, kind};
+use omega_cell::{
+    CellState, Change, FALLBACK_SCORE, Key, Name, Object, Operation, Outcome, Record, Revision, Uid, kind,
+    leasing_scheduler,
+};
 use omega_client::driving::Rehearsal;
 use omega_client::words::{Table, counted, printable};
 use serde::Serialize;
@@ -95,6 +98,14 @@ impl Simulator {
         let real: BTreeMap<Uid, Uid> = choices(record).map(|(pod, node, _)| (pod, node)).collect();
         let (offered, set_aside) = waiting(&cell, &author.name, &real, own.last().map(|it| it.planned_on));
         let mut approximate = doubts(record, &own, set_aside);
+        let is_older = |pod: &Uid| history.base.object(*pod).is_some();
+        if own.is_empty() && offered.iter().any(is_older) {
+            approximate.push("its pods waited before the history starts, so earlier rounds may have tried them".into());
+        }
+        let is_own = |lease: &&Object| leasing_scheduler(lease.key()).is_some_and(|(name, _)| author.name == name);
+        if cell.unordered(kind::LEASE).filter(is_own).count() > 1 {
+            approximate.push("the scheduler had several instances, which may have divided the pods".into());
+        }
         if !STATELESS.contains(&policy) && (!own.is_empty() || history.base.revision().0 > 0) {
             approximate
                 .push(format!("{policy} may have had state of its own from earlier rounds, and starts afresh here"));

@@ -72,7 +72,7 @@ figures! {
     jobs_abandoned,
     /// Placements, those of restarted pods too.
     pods_placed,
-    /// From a job's arrival to the start of its first attempt, over the jobs that had one.
+    /// From a job's arrival to the start of the first attempt that found room for any of it, over the jobs that had one.
     wait_mean_s,
     /// The 90th percentile of that.
     wait_p90_s,

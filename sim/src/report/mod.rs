@@ -120,7 +120,7 @@ impl Case {
 
 impl Report {
     pub(crate) fn new(name: &str, sweep: Option<String>, cases: Vec<Case>, mut warnings: Vec<String>) -> Report {
-        for warning in cases.iter().flat_map(|case| &case.runs[0].warnings) {
+        for warning in cases.iter().filter_map(|case| case.runs.iter().find_map(|run| run.warnings.first())) {
             if !warnings.contains(warning) {
                 warnings.push(warning.clone());
             }

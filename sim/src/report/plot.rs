@@ -160,7 +160,7 @@ impl Report {
     }
 
     fn over_time(&self) -> Vec<Plot> {
-        let longest = self.cases.iter().map(|case| case.runs[0].seconds).fold(0.0, f64::max);
+        let longest = self.cases.iter().filter_map(|case| Some(case.runs.first()?.seconds)).fold(0.0, f64::max);
         let units = [("days", 86_400.0), ("hours", 3600.0), ("minutes", 60.0)];
         let (unit, seconds) =
             units.into_iter().find(|(_, seconds)| longest > 3.0 * seconds).unwrap_or(("seconds", 1.0));
@@ -172,7 +172,15 @@ impl Report {
                     case.value.as_ref().map(omega_client::words::plain).unwrap_or_default()
                 );
                 let name = Some(name.trim()).filter(|name| !name.is_empty()).unwrap_or(&self.name).to_owned();
-                (name, case.runs[0].timeline.iter().map(|it| (it.seconds / seconds, measure(it))).collect())
+                (
+                    name,
+                    case.runs
+                        .iter()
+                        .take(1)
+                        .flat_map(|run| &run.timeline)
+                        .map(|it| (it.seconds / seconds, measure(it)))
+                        .collect(),
+                )
             };
             Plot::new(title, unit, self.cases.iter().map(line).collect(), false)
         };

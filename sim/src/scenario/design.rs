@@ -7,7 +7,7 @@ use omega_cell::{Author, Invalid, Role};
 use super::spec::{self, Spec};
 use super::values::Seconds;
 use crate::Simulator;
-use crate::engine::{Architecture, Design, Member, Queueing};
+use crate::engine::{Architecture, Commits, Conflicts, Design, Member, Queueing};
 
 /// Each that plans in rounds keeps a copy of the cell.
 const MAX_INSTANCES: usize = 256;
@@ -67,4 +67,45 @@ fn member(simulator: &Simulator, design: &Design, spec: &spec::Scheduler) -> Res
         _ if !(1e-9..=1e9).contains(&member.share) => refuse("share", "that is no share", "write a number above 0"),
         _ => Ok(member),
     }
+}
+
+/// The fields that are given and that no case uses, each with the reason.
+pub fn idle_fields(cases: &[&Spec]) -> Vec<(String, &'static str)> {
+    type Test = fn(&Spec) -> bool;
+    let fields: [(&str, Test, Test, &str); 5] = [
+        (
+            "retry",
+            |it| it.retry != spec::Retry::default(),
+            |it| !it.schedulers.iter().all(|own| it.plans_in_rounds(own)),
+            "on `queue: rounds`, which has its own",
+        ),
+        (
+            "offers",
+            |it| it.offers != spec::Offers::default(),
+            |it| it.architecture == Architecture::Offers,
+            "without `architecture: offers`",
+        ),
+        (
+            "schedulers",
+            |it| it.schedulers.iter().any(|own| own.share.is_some()),
+            |it| it.architecture == Architecture::Partitions,
+            "in `share`, without `architecture: partitions`",
+        ),
+        (
+            "conflicts",
+            |it| it.conflicts == Conflicts::Coarse,
+            |it| it.architecture == Architecture::Shared,
+            "without `architecture: shared`",
+        ),
+        (
+            "commits",
+            |it| it.commits == Commits::Gang && it.workloads.iter().any(|own| own.manifests.is_some()),
+            |it| !it.schedulers.iter().all(|own| it.plans_in_rounds(own)),
+            "on the pods of manifests under `queue: rounds`; give them a PodGroup",
+        ),
+    ];
+    let idle = fields
+        .into_iter()
+        .filter(|(_, is_given, is_used, _)| cases.iter().any(|it| is_given(it)) && !cases.iter().any(|it| is_used(it)));
+    idle.map(|(field, .., condition)| (field.into(), condition)).collect()
 }

@@ -75,10 +75,25 @@ impl Scenario {
         for (variant, value, own) in combinations(&experiment).map_err(blame)? {
             let (mut root, settings) = (root.clone(), [&given[..], &own[..]].concat());
             let blame = |invalid| locate(&outline, &settings, invalid);
+            if let Some(lost) = given.iter().find(|given| own.iter().any(|own| is_within(&given.field, &own.field))) {
+                return Err(Error::at(
+                    "--set",
+                    0,
+                    &lost.field,
+                    "the sweep or a variant sets this too",
+                    "change that instead",
+                ));
+            }
             own.iter().try_for_each(|setting| setting.apply(&mut root)).map_err(blame)?;
             let spec: Spec = deserialize(root).map_err(blame)?;
             files.load(&spec, blame)?;
             cases.push(Variation { variant, value, spec, settings });
+        }
+        for (field, condition) in design::idle_fields(&Vec::from_iter(cases.iter().map(|case| &case.spec))) {
+            files.warnings.push(
+                locate(&outline, &given, Invalid::new(format!("has no effect {condition}"), "").under(&field))
+                    .to_string(),
+            );
         }
         let stem = || path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         Ok(Scenario {
@@ -202,11 +217,12 @@ fn deserialize<T: DeserializeOwned>(value: Value) -> Result<T, Invalid> {
     })
 }
 
+fn is_within(inner: &str, outer: &str) -> bool {
+    inner.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+}
+
 /// Finds the line: that of the field, or of the setting that replaced it.
 fn locate(outline: &Outline, settings: &[Setting], Invalid { field, problem, remedy, .. }: Invalid) -> Error {
-    let is_within = |inner: &str, outer: &str| {
-        inner.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
-    };
     let is_unknown = problem.starts_with("unknown field");
     let setting =
         settings.iter().rfind(|it| is_within(&field, &it.field) || (is_unknown && is_within(&it.field, &field)));

@@ -60,6 +60,12 @@ pub struct Spec {
     pub offers: Offers,
 }
 
+impl Spec {
+    pub fn plans_in_rounds(&self, scheduler: &Scheduler) -> bool {
+        scheduler.queue.map_or(self.architecture.is_parallel(), |queue| queue == Queueing::Rounds)
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a map with count and resources, or with openb")]
 pub struct Nodes {
@@ -129,7 +135,7 @@ pub struct Failure {
     pub outage: Option<Draw>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "a map")]
 pub struct Retry {
     pub after: Option<Seconds>,
@@ -137,7 +143,7 @@ pub struct Retry {
     pub attempts_without_a_pod: Option<u64>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "a map")]
 pub struct Offers {
     pub interval: Option<Seconds>,

@@ -18,7 +18,7 @@ pub fn duration(seconds: f64) -> Duration {
     Duration::from_secs_f64(seconds.min(MAX_SECONDS))
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(try_from = "Value")]
 pub struct Seconds(pub Duration);
 

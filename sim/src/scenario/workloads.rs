@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use omega_cell::limits::MAX_REPLICAS;
+use omega_cell::limits::{MAX_GANG, MAX_REPLICAS};
 use omega_cell::{CellState, Draft, Invalid, Key, Owner, Resources, Uid};
 use serde_json::{Value, json};
 
@@ -11,7 +11,7 @@ use super::files::Files;
 use super::setup::blame;
 use super::spec::{Spec, Synthetic, Workload};
 use super::values::{Stream, duration};
-use crate::engine::{Commits, Edit, Input, Job, Queueing};
+use crate::engine::{Commits, Edit, Input, Job};
 use crate::objects;
 
 const MAX_INPUTS: usize = 5_000_000;
@@ -44,8 +44,8 @@ pub fn add(inputs: &mut Vec<(Duration, Input)>, source: Source) -> Result<(), In
         Invalid::new(format!("there is no scheduler {name:?}"), format!("use one of {known}")).under("scheduler")
     })?;
     // The runtime of a live cell commits a job whole only if it is a gang.
-    let plans_in_rounds = scheduler.queue.map_or(spec.architecture.is_parallel(), |it| it == Queueing::Rounds);
-    let is_gang = workload.gang.unwrap_or(workload.swf.is_some()) || (plans_in_rounds && spec.commits == Commits::Gang);
+    let is_gang = workload.gang.unwrap_or(workload.swf.is_some())
+        || (spec.plans_in_rounds(scheduler) && spec.commits == Commits::Gang);
     let mut pod_spec = json!({"schedulerName": name});
     workload.priority.iter().for_each(|priority| pod_spec["priority"] = json!(priority));
     workload.node_selector.iter().for_each(|selector| pod_spec["nodeSelector"] = json!(selector));
@@ -106,17 +106,18 @@ impl Maker<'_> {
             return Err(Invalid::new(format!("there are more than {MAX_INPUTS} jobs"), "simulate a shorter time"));
         } else if pods as u64 > MAX_REPLICAS {
             return Err(Invalid::new(format!("a job has {pods} pods"), format!("keep each within {MAX_REPLICAS}")));
+        } else if self.is_gang && pods > MAX_GANG {
+            let problem = format!(
+                "the job {}, which arrives after {time:?}, has {pods} pods and is to commit whole",
+                pod.key.name
+            );
+            return Err(Invalid::new(problem, format!("a gang has up to {MAX_GANG}; commit incrementally")));
         }
         pod.owner =
             (pods > 1).then(|| Owner::new(Uid(FIRST_OWNER + self.inputs.len() as u64), "Job", pod.key.name.clone()));
         let pod = if self.is_gang { objects::as_gang(pod, pods) } else { pod };
         pod.check().map_err(|invalid| {
-            let fields = [
-                ("namespace", "namespace"),
-                ("nodeSelector", "nodeSelector"),
-                ("priority", "priority"),
-                ("annotations", "gang"),
-            ];
+            let fields = [("namespace", "namespace"), ("nodeSelector", "nodeSelector"), ("priority", "priority")];
             let field = fields.iter().find(|(part, _)| invalid.field.contains(part));
             blame(invalid, field.map_or("synthetic.requests", |(_, field)| field))
         })?;

@@ -41,9 +41,19 @@ fn each_mistake_is_placed_and_has_a_remedy() {
         ("  - synthetic:", "  - scheduler: other\n    synthetic:", "s.yaml:9: workloads[0].scheduler:", "batch"),
         ("  - synthetic:", "  - timeScale: 2\n    synthetic:", "s.yaml:9: workloads[0].timeScale:", "leave it out"),
         ("workloads:", "workloads:\n  - swf: none.swf", "s.yaml:9: workloads[0].swf:", "beside the scenario"),
-        ("workloads:", "workloads:\n  - background: {pods: 9, requests: {cpu: 1}}", "s.yaml:9: workloads[0].background.pods: only 8", "fewer"),
+        (
+            "workloads:",
+            "workloads:\n  - background: {pods: 9, requests: {cpu: 1}}",
+            "s.yaml:9: workloads[0].background.pods: only 8",
+            "fewer",
+        ),
         ("until: 10s", "until: 10s\nsweep:\n  field: until\n  values:\n  - 1s\n  - later", "s.yaml:6: until:", "100ms"),
-        ("until: 10s", "until: 10s\nvariants:\n- {name: a}\n- {name: b, set: {'nodes[3].count': 1}}", "s.yaml:4: nodes[3].count:", "like"),
+        (
+            "until: 10s",
+            "until: 10s\nvariants:\n- {name: a}\n- {name: b, set: {'nodes[3].count': 1}}",
+            "s.yaml:4: nodes[3].count:",
+            "like",
+        ),
         ("until: 10s", "until: 10s\nuntil: 20s", "s.yaml:2:", ""),
         ("{cpu: 4}", "{cpu: 4", "s.yaml:", ""),
         (GOOD, "", "s.yaml: the file is empty", ""),
@@ -52,7 +62,13 @@ fn each_mistake_is_placed_and_has_a_remedy() {
         let error = folder.run(&GOOD.replace(right, wrong)).map(|report| report.to_string()).unwrap_err();
         assert!(error.starts_with(start) && error.contains(remedy), "{wrong}: {error}");
     }
-    for (setting, start) in [("nodes[0].count=x", "--set: nodes[0].count:"), ("colour=red", "--set: colour:"), ("until", "\"until\" is not")] {
+    let error = Scenario::parse("s", Scenario::PAPER, &["schedulers[1].perJob=5s"]).err().unwrap().to_string();
+    assert!(error.contains("sets this too"), "{error}");
+    for (setting, start) in [
+        ("nodes[0].count=x", "--set: nodes[0].count:"),
+        ("colour=red", "--set: colour:"),
+        ("until", "\"until\" is not"),
+    ] {
         let error = Scenario::parse("s", GOOD, &[setting]).err().unwrap().to_string();
         assert!(error.starts_with(start), "{error}");
     }

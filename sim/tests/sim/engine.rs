@@ -35,14 +35,18 @@ fn each_architecture_has_its_own_waits_and_conflicts() {
         ("commits take time", &["commitLatency=500ms"], "0 4.5 0, 0 1.5 0"),
     ] {
         let schedulers = &run(RACE, settings).cases[0].schedulers;
-        let own = |name: &str| format!("{} {} {}", schedulers[name].wait_mean_s, schedulers[name].start_mean_s, schedulers[name].conflicts);
+        let own = |name: &str| {
+            format!("{} {} {}", schedulers[name].wait_mean_s, schedulers[name].start_mean_s, schedulers[name].conflicts)
+        };
         assert_eq!(format!("{}, {}", own("slow"), own("quick")), expected, "{case}");
     }
 }
 
 #[test]
 fn a_gang_commit_places_all_or_nothing() {
-    for (queue, commits, expected) in [("jobs", "incremental", [14.0, 19.0]), ("jobs", "gang", [19.0; 2]), ("rounds", "gang", [18.0; 2])] {
+    for (queue, commits, expected) in
+        [("jobs", "incremental", [14.0, 19.0]), ("jobs", "gang", [19.0; 2]), ("rounds", "gang", [18.0; 2])]
+    {
         let report = run(RACE, &[CROWDED, &format!("schedulers[0].queue={queue}"), &format!("commits={commits}")]);
         let placements = report.cases[0].runs[0].placements.as_ref().unwrap();
         let of_slow = placements.iter().filter(|it| it.pod.name.starts_with("w0")).map(|it| it.seconds);
@@ -83,6 +87,48 @@ fn preempted_and_lost_pods_start_again() {
 }
 
 #[test]
+fn a_gangs_lost_members_run_although_the_others_have_finished() {
+    let settings = [
+        "nodes[0].count=2",
+        "workloads[0].gang=true",
+        "workloads[0].synthetic.pods=4",
+        "workloads[1].synthetic.jobs=0",
+    ];
+    let report = run(FULL, &[&settings[..], &["failures=[{at: 50s, for: 100s}]"]].concat());
+    assert_eq!((report.cases[0].cell.pods_placed, report.cases[0].runs[0].seconds), (6.0, 200.0), "{report}");
+}
+
+#[test]
+fn a_long_wait_is_the_same_in_every_queue_and_costs_no_attempts() {
+    for queue in ["rounds", "jobs", "strict"] {
+        let it = figures(
+            FULL,
+            &["workloads[0].synthetic.duration=1000000050s", &format!("schedulers[0].queue={queue}")],
+            "batch",
+        );
+        assert_eq!((it.wait_mean_s, it.start_max_s), (5e8, 1e9), "{queue}");
+    }
+}
+
+#[test]
+fn a_field_that_no_case_uses_gets_a_warning() {
+    for (setting, field) in
+        [("retry.attempts=3", "retry"), ("offers.minCpus=1", "offers"), ("schedulers[0].share=2", "`share`")]
+    {
+        let warnings = run(FULL, &[setting]).warnings;
+        assert!(
+            warnings.len() == 1 && warnings[0].contains(field) && warnings[0].contains("no effect"),
+            "{warnings:?}"
+        );
+    }
+    assert!(
+        run(FULL, &["retry.attempts=3", "variants=[{name: a}, {name: b, set: {architecture: offers}}]"])
+            .warnings
+            .is_empty()
+    );
+}
+
+#[test]
 fn fairness_falls_when_one_namespace_does_the_waiting() {
     let served = [1.0, 10.0 / 60.0_f64];
     let expected = (served[0] + served[1]).powi(2) / (2.0 * (served[0].powi(2) + served[1].powi(2)));
@@ -92,11 +138,17 @@ fn fairness_falls_when_one_namespace_does_the_waiting() {
 #[test]
 fn a_job_that_cannot_be_placed_is_reported_and_the_run_ends() {
     let (huge, endless) = ("workloads[0].synthetic.requests.cpu=3", "workloads[0].synthetic.duration=");
-    for how in ["schedulers[0].queue=rounds", "schedulers[0].queue=jobs", "schedulers[0].queue=strict", "architecture=offers"] {
+    for how in
+        ["schedulers[0].queue=rounds", "schedulers[0].queue=jobs", "schedulers[0].queue=strict", "architecture=offers"]
+    {
         for (setting, pod) in [(huge, "w0-j0-0"), (endless, "w1-j0")] {
             let report = run(FULL, &[setting, how]);
             let (run, shown) = (&report.cases[0].runs[0], report.to_string());
-            assert_eq!((run.cell.jobs_placed, run.unplaced.len(), &*run.unplaced[0].pod.name), (1.0, 1, pod), "{how}: {shown}");
+            assert_eq!(
+                (run.cell.jobs_placed, run.unplaced.len(), &*run.unplaced[0].pod.name),
+                (1.0, 1, pod),
+                "{how}: {shown}"
+            );
             assert!(shown.contains("1 job not placed") && !shown.contains("not running"), "{shown}");
         }
     }
@@ -121,7 +173,11 @@ fn a_scheduler_that_never_places_does_not_hang_the_run() {
 
 #[test]
 fn instances_divide_the_jobs() {
-    let settings = ["workloads[0].synthetic={jobs: 40, gap: 0, requests: {cpu: 10m}}", "workloads[1].synthetic.jobs=0", "until=1000s"];
+    let settings = [
+        "workloads[0].synthetic={jobs: 40, gap: 0, requests: {cpu: 10m}}",
+        "workloads[1].synthetic.jobs=0",
+        "until=1000s",
+    ];
     for queue in ["jobs", "rounds"] {
         let last_start = |instances: u32| {
             let own = [format!("schedulers[0].instances={instances}"), format!("schedulers[0].queue={queue}")];
@@ -136,7 +192,9 @@ fn instances_divide_the_jobs() {
 #[test]
 fn manifests_run_under_the_real_controllers() {
     let folder = Folder::new();
-    folder.write("job.yaml", "
+    folder.write(
+        "job.yaml",
+        "
 apiVersion: batch/v1
 kind: Job
 metadata: {name: render}
@@ -148,7 +206,8 @@ spec:
     spec: {restartPolicy: Never, containers: [{name: a, image: b, resources: {requests: {cpu: 1}}}]}
 ---
 {apiVersion: v1, kind: Pod, metadata: {name: stray}, spec: {schedulerName: nobody, containers: [{name: a, image: b}]}}
-");
+",
+    );
     let scenario = "{until: 1m, nodes: [{resources: {cpu: 4}}], schedulers: [{name: batch}], workloads: [{manifests: job.yaml, at: 5s}]}";
     let report = folder.run(scenario).unwrap();
     let batch = report.cases[0].schedulers["batch"];
@@ -159,9 +218,11 @@ spec:
 #[test]
 fn the_same_seed_gives_the_same_bytes_on_any_number_of_threads() {
     let text = include_str!("../../../examples/sim/two-schedulers.yaml");
-    let scenario = Scenario::parse("s", text, &["until=3m", "failures[0].at=1m", "nodes[0].count=30", "seeds=2"]).unwrap();
+    let scenario =
+        Scenario::parse("s", text, &["until=3m", "failures[0].at=1m", "nodes[0].count=30", "seeds=2"]).unwrap();
     let [one, four] = [1, 4].map(|threads| Simulator::new().threads(threads).with_placements().run(&scenario).unwrap());
-    let bytes = |report: &omega_sim::Report| [serde_json::to_string(report).unwrap(), report.to_csv(), report.to_html()];
+    let bytes =
+        |report: &omega_sim::Report| [serde_json::to_string(report).unwrap(), report.to_csv(), report.to_html()];
     assert!(bytes(&one) == bytes(&four));
     assert_ne!(one.cases[0].runs[0].placements, one.cases[0].runs[1].placements);
 }
@@ -173,5 +234,8 @@ fn names_stay_text_in_every_output() {
     let (page, csv) = (report.to_html(), report.to_csv());
     assert!(["<script>", "<b>", "<i>"].iter().all(|tag| !page.contains(tag)) && page.contains("&lt;b&gt;"));
     assert!(csv.lines().nth(1).unwrap().starts_with("'=<b>") && !(report.to_string() + &csv + &page).contains('\x1b'));
-    assert_eq!((page.matches("<svg").count(), report.plots()[0].file_name()), (8, "quick-mean-wait-in-seconds.svg".into()));
+    assert_eq!(
+        (page.matches("<svg").count(), report.plots()[0].file_name()),
+        (8, "quick-mean-wait-in-seconds.svg".into())
+    );
 }

@@ -11,7 +11,11 @@ fn input(nodes: usize, pods: &[(usize, &str)]) -> PackingInput {
     let rows = pods.iter().flat_map(|(count, row)| std::iter::repeat_n(row, *count));
     let pods = String::from_iter(rows.enumerate().map(|(index, row)| format!("p{index},{row}\n")));
     let nodes = folder.write("nodes", format!("sn,cpu_milli,memory_mib,gpu,model\n{nodes}"));
-    PackingInput::read(nodes, folder.write("pods", format!("name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec\n{pods}"))).unwrap()
+    PackingInput::read(
+        nodes,
+        folder.write("pods", format!("name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec\n{pods}")),
+    )
+    .unwrap()
 }
 
 #[test]
@@ -40,7 +44,8 @@ fn compaction_finds_the_fewest_machines_and_clones_a_cell_that_is_too_small() {
 #[test]
 fn batch_leaves_a_scarce_model_to_the_pods_that_need_it() {
     let input = input(20, &[(20, "1000,1,1,1000,A"), (20, "1000,1,1,1000,")]);
-    let [batch, best_fit] = ["batch", "best-fit"].map(|policy| Simulator::new().compact(&input, policy, 3).unwrap().machines);
+    let [batch, best_fit] =
+        ["batch", "best-fit"].map(|policy| Simulator::new().compact(&input, policy, 3).unwrap().machines);
     assert!(batch == 20 && best_fit > 24, "{batch} and {best_fit}");
 }
 

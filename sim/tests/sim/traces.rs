@@ -22,7 +22,9 @@ fn run(format: &str, trace: impl AsRef<[u8]>) -> Result<omega_sim::Report, Strin
     folder.write("nodes", NODES);
     folder.write("trace", trace);
     let schedulers = "[{name: first-fit, perPod: 0}]";
-    folder.run(&format!("{{commitLatency: 0, nodes: [{{openb: nodes}}], schedulers: {schedulers}, workloads: [{{{format}: trace}}]}}"))
+    folder.run(&format!(
+        "{{commitLatency: 0, nodes: [{{openb: nodes}}], schedulers: {schedulers}, workloads: [{{{format}: trace}}]}}"
+    ))
 }
 
 fn gzipped(text: &str) -> Vec<u8> {
@@ -41,10 +43,22 @@ fn a_trace_gives_the_same_result_however_it_was_saved() {
     ] {
         let plain = run(format, trace).unwrap();
         let (cell, seconds) = (plain.cases[0].cell, plain.cases[0].runs[0].seconds);
-        assert_eq!((cell.pods_placed, cell.start_max_s, seconds, (cell.cpu_utilisation * 16.0 * seconds).round()), expected, "{format}");
-        assert_eq!(plain.warnings.iter().filter(|it| it.contains("trace:3: jobs with no run time")).count(), usize::from(format == "swf"));
+        assert_eq!(
+            (cell.pods_placed, cell.start_max_s, seconds, (cell.cpu_utilisation * 16.0 * seconds).round()),
+            expected,
+            "{format}"
+        );
+        assert_eq!(
+            plain.warnings.iter().filter(|it| it.contains("trace:3: jobs with no run time")).count(),
+            usize::from(format == "swf")
+        );
         let reversed = trace.lines().map(|line| Vec::from_iter(line.rsplit(',')).join(",") + "\n").collect();
-        for saved in [trace.replace('\n', "\r\n"), format!("\u{feff}{trace}"), format!("\n{}", trace.replace('\n', "\n \n\n")), reversed] {
+        for saved in [
+            trace.replace('\n', "\r\n"),
+            format!("\u{feff}{trace}"),
+            format!("\n{}", trace.replace('\n', "\n \n\n")),
+            reversed,
+        ] {
             assert_eq!(run(format, &saved).unwrap().to_csv(), plain.to_csv(), "{saved:?}");
             assert_eq!(run(format, gzipped(&saved)).unwrap().to_csv(), plain.to_csv(), "{saved:?}");
         }
