@@ -21,9 +21,13 @@ fn live(cell: &Cell) -> BTreeMap<String, Value> {
 #[test]
 fn a_scenario_gives_the_same_placements_as_a_live_cell() {
     for policy in ["batch", "service"] {
-        let mut objects = Vec::from([5, 7, 11, 13].map(|cpu| fake_node(&format!("n{cpu}"), cpu)));
-        let sizes = [3, 6, 1, 4, 9, 2, 5, 12, 1].into_iter().enumerate();
-        objects.extend(sizes.map(|(index, cpu)| pod(&format!("p{index}"), with(idle(cpu), "schedulerName", policy))));
+        let node = |cpu| with(fake_node(&format!("n{cpu}"), cpu), "status.allocatable.memory", format!("{cpu}Gi"));
+        let mut objects = Vec::from([5, 7, 11, 13].map(node));
+        for (index, cpu) in [3, 6, 1, 4, 9, 2, 5, 12, 1].into_iter().enumerate() {
+            let mut spec = with(idle(cpu), "schedulerName", policy);
+            spec["containers"][0]["resources"]["requests"]["memory"] = json!(format!("{cpu}Gi"));
+            objects.push(pod(&format!("p{index}"), spec));
+        }
         let cell = Cell::without_agent();
         cell.write("all.yaml", &file_of(&objects));
         cell.write(

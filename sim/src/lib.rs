@@ -45,3 +45,7 @@ use report::Sample;
 pub use report::{Case, Figures, Placement, Plot, Report, Run, Unplaced};
 pub use scenario::Scenario;
 pub use simulator::Simulator;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/simulator.md")]
+struct Manual;

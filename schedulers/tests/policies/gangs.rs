@@ -109,6 +109,22 @@ fn a_stream_of_small_jobs_does_not_starve_a_gang() {
 }
 
 #[test]
+fn after_a_hold_the_others_get_as_long_as_it_took() {
+    for scheduler in BOTH {
+        for (priority, pause, holds) in [(0, 90, false), (0, 110, true), (1, 90, true)] {
+            let (mut cell, large) = (cell_of(0, &[(1, "cpu=2")]), format!("cpu=2 duration=1h scheduler={scheduler}"));
+            cell.add_pod("a cpu=1 duration=1h node=n0").add_pod("b cpu=1 duration=1h node=n0");
+            cell.add_pod(&format!("first {large}")).advance(10 * SECOND).finish("a").advance(100 * SECOND);
+            cell.finish("b").settle().finish("first");
+            cell.add_pod("c cpu=1 duration=1h node=n0").add_pod("d cpu=1 duration=1h node=n0");
+            cell.add_pod(&format!("second {large} priority={priority} preempt=never")).advance(pause * SECOND);
+            let found = cell.finish("c").settle().pod("second").held_node().is_some();
+            assert_eq!(found, holds, "{scheduler}, priority {priority}, after {pause} s");
+        }
+    }
+}
+
+#[test]
 fn small_pods_backfill_the_room_that_is_not_held() {
     for scheduler in BOTH {
         let mut cell = cell_of(0, &[(2, "cpu=4")]);

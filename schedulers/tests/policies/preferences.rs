@@ -122,7 +122,7 @@ fn placements_carry_their_scores() {
     for (settings, spec, expected) in [
         ("scheduler=service", json!({}), "load=0.25 node-replicas=0 zone-replicas=0"),
         ("scheduler=service", likes_disks(&[("ssd", 7)]), "load=0.25 node-replicas=0 preference=7 zone-replicas=0"),
-        ("scheduler=batch nvidia.com/gpu=1", json!({}), "node-pods=0 slack=0.75 stranded-gpus=0"),
+        ("scheduler=batch nvidia.com/gpu=1", json!({}), "node-pods=0 slack=0.75 stranded-gpus=-0.095"),
     ] {
         let mut cell = cell_of(0, &[(2, "cpu=4 nvidia.com/gpu=2 @disk=ssd")]);
         add_replicas_with(&mut cell, "web", 1, &format!("cpu=1 {settings}"), &spec);

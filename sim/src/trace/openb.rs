@@ -77,6 +77,10 @@ pub fn tasks(text: &Text, needs_times: bool) -> Result<Vec<Task>> {
             }
         }
         let models = BTreeSet::from_iter(row.text("gpu_spec").split('|').map(str::trim).filter(|it| !it.is_empty()));
+        for model in &models {
+            let offered = objects::node("any", &Labels::from_iter([(MODEL_LABEL, *model)]), json!({}));
+            offered.check().map_err(|invalid| row.error("gpu_spec", invalid.problem, invalid.remedy))?;
+        }
         let (mut created, mut duration) = (None, None);
         if needs_times {
             created = Some(row.seconds("creation_time")?);

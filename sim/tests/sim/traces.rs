@@ -70,7 +70,7 @@ fn a_bad_row_gives_its_line_and_field() {
     for (format, trace, start) in [
         ("openb", OPENB.replace("b,2000", "\nb,two").replace('\n', "\r\n"), "trace:4: cpu_milli: \"two\""),
         ("openb", OPENB.replace("2,1000", "2,500"), "trace:4: gpu_milli:"),
-        ("openb", OPENB.replace("c,", "a,").replace("spea", "spec"), "trace:4: name: an earlier row"),
+        ("openb", OPENB.replace("c,", "a,"), "trace:4: name: an earlier row"),
         ("openb", OPENB.replace("T4|T4", "T 4"), "trace:2: gpu_spec:"),
         ("openb", OPENB.replace(",15,", ",15"), "trace:3: scheduled_time: the row has 8 fields"),
         ("openb", OPENB.replace("creation_time", "created"), "trace:1: creation_time: there is no such column"),
