@@ -44,6 +44,8 @@ enum Command {
     Scheduler(scheduler::Scheduler),
     /// Create or update the objects in manifests
     Apply(objects::Apply),
+    /// Show what apply would change; exits with 1 if that is anything, and with 2 on an error
+    Diff(objects::Diff),
     /// List objects, or the schedulers
     Get(objects::Get),
     /// Show objects in detail, and why a pod waits
@@ -64,6 +66,11 @@ enum Command {
     Cordon(objects::Cordon),
     /// Open nodes to new pods again
     Uncordon(objects::Cordon),
+    /// Close nodes, and evict their pods as fast as disruption budgets allow
+    Drain(objects::Drain),
+    /// Follow, list, undo, restart, pause or resume a workload's rollouts
+    #[command(subcommand)]
+    Rollout(objects::Rollout),
     /// Set a workload's replicas, or a Job's parallelism
     Scale(objects::Scale),
     /// Run one command as a pod
@@ -122,6 +129,9 @@ impl Command {
             Command::Sim(sim) => sim.run(config).await?,
             Command::Bench(bench) => bench.run().await?,
             Command::Apply(apply) => apply.run(config).await?,
+            Command::Diff(diff) => return Ok(diff.run(config).await),
+            Command::Drain(drain) => drain.run(config).await?,
+            Command::Rollout(rollout) => rollout.run(config).await?,
             Command::Get(get) => get.run(config).await?,
             Command::Describe(describe) => describe.run(config).await?,
             Command::Delete(delete) => delete.run(config).await?,

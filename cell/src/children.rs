@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::{Object, Uid};
 
-/// How far a child has come. A child that is not a pod is always `Ready`.
+/// How far a child has come.
 ///
 /// ```
 /// use omega_client::testing::{TestCell, pod};
@@ -32,12 +32,14 @@ pub enum Stage {
     Uncounted,
     /// It is over.
     Done,
+    /// It is not a pod.
+    Other,
 }
 
 impl Stage {
     fn of(child: &Object) -> Stage {
         match child {
-            _ if !child.is_pod() => Stage::Ready,
+            _ if !child.is_pod() => Stage::Other,
             _ if child.is_waiting() => Stage::Waiting,
             _ if child.is_active() && child.is_ready() => Stage::Ready,
             _ if child.is_active() => Stage::Starting,
@@ -66,9 +68,9 @@ impl Stage {
 /// assert_eq!((children.count(Stage::Ready), children.all().count()), (0, 1));
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Children([BTreeSet<Uid>; Stage::Done as usize + 1]);
+pub struct Children([BTreeSet<Uid>; Stage::Other as usize + 1]);
 
-pub(crate) static NO_CHILDREN: Children = Children([const { BTreeSet::new() }; Stage::Done as usize + 1]);
+pub(crate) static NO_CHILDREN: Children = Children([const { BTreeSet::new() }; Stage::Other as usize + 1]);
 
 impl Children {
     /// The children at one stage, oldest first.

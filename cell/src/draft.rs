@@ -8,7 +8,7 @@ use crate::labels::{check_name, is_dns_label, is_dns_name};
 use crate::limits::{MAX_LABEL_BYTES, MAX_NAME_BYTES, MAX_OBJECT_BYTES};
 use crate::node::{NodeFields, leased_node};
 use crate::replicas::check_replicas;
-use crate::{Body, Key, Labels, Name, Object, Owner, Phase, Uid, kind};
+use crate::{Body, Key, Labels, Name, Object, Owner, Phase, Template, Uid, kind};
 
 /// What to create, or what to turn an object into.
 ///
@@ -60,6 +60,7 @@ pub fn is_namespaced(kind: &str) -> bool {
     const CELL_WIDE: &[&str] = &[
         "APIService",
         kind::CELL_CONFIG,
+        kind::CELL_HEALTH,
         kind::CREDENTIAL,
         "CSIDriver",
         "CustomResourceDefinition",
@@ -116,8 +117,17 @@ impl Draft {
         Ok(())
     }
 
+    /// Its body read as a pod's.
+    ///
+    /// ```
+    /// assert_eq!(omega_client::testing::pod("a cpu=2").template().unwrap().requests().cpu, 2000);
+    /// ```
+    pub fn template(&self) -> Result<&Template, Invalid> {
+        self.body.as_template().map(|template| &**template).map_err(Invalid::clone)
+    }
+
     fn check_pod(&self) -> Checked<()> {
-        self.body.as_template().map_err(Invalid::clone)?;
+        self.template()?;
         stated_size(&self.annotations).map_err(|invalid| invalid.under("metadata.annotations"))?;
         for node in self.node.iter().chain(&self.target) {
             check_name(node).map_err(|invalid| invalid.under("spec.nodeName"))?;

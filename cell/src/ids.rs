@@ -38,6 +38,8 @@ pub mod kind {
     pub const SCHEDULER: &str = "Scheduler";
     /// The cell's own settings. There is at most one, named `default`.
     pub const CELL_CONFIG: &str = "CellConfig";
+    /// What the node controller is doing about silent nodes.
+    pub const CELL_HEALTH: &str = "CellHealth";
     /// An identity that may use the cell, with its role. `omega credential` writes these.
     pub const CREDENTIAL: &str = "Credential";
     /// The version of the rules that is in force, once it has been raised. Only the store writes it.

@@ -26,6 +26,8 @@ pub const MAX_MANIFEST_BYTES: usize = 64 << 20;
 pub const MAX_NESTING: usize = 64;
 /// The replicas, completions or parallelism of one workload.
 pub const MAX_REPLICAS: u64 = 1_000_000;
+/// The parallelism of an indexed Job, whose status lists the gaps between its finished indexes.
+pub const MAX_INDEXED_PARALLELISM: u64 = 50_000;
 /// An object's name, and an author's.
 pub const MAX_NAME_BYTES: usize = 253;
 /// A namespace, a kind, a label's value and the last part of a label's key.

@@ -39,6 +39,12 @@ impl Owner {
     }
 }
 
+impl From<&Object> for Owner {
+    fn from(object: &Object) -> Owner {
+        Owner::new(object.uid(), &object.key().kind, object.name())
+    }
+}
+
 /// Where a pod was put, and by which transaction.
 ///
 /// ```
@@ -138,6 +144,9 @@ impl ObjectParts {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Object(Arc<ObjectParts>);
 
+/// The status of a Namespace that has been deleted.
+pub(crate) const EMPTYING: &str = r#"{"phase":"Terminating"}"#;
+
 /// Asks for nothing and belongs to no scheduler.
 static NO_TEMPLATE: LazyLock<Template> = LazyLock::new(Template::default);
 
@@ -228,6 +237,18 @@ impl Object {
     /// The transaction that last wrote its status.
     pub fn status_stamp(&self) -> &Stamp {
         &self.0.status.stamp
+    }
+
+    /// Whether it is a Namespace that has been deleted, and stays until its objects have gone.
+    ///
+    /// ```
+    /// let mut cell = omega_client::testing::TestCell::new();
+    /// let shop = cell.apply("{apiVersion: v1, kind: Namespace, metadata: {name: shop}}").object("Namespace", "shop").uid();
+    /// cell.commit(omega_client::Group::new().delete(shop)).unwrap();
+    /// assert!(cell.object("Namespace", "shop").is_being_emptied());
+    /// ```
+    pub fn is_being_emptied(&self) -> bool {
+        self.0.key.kind == kind::NAMESPACE && self.status().json() == EMPTYING
     }
 
     /// Whether it is a pod. The methods below are about pods, and have neutral answers for other kinds.

@@ -12,7 +12,7 @@ use crate::node_filter::{NodeTerm, NodeWishes, preferred_terms};
 use crate::ports::host_ports;
 use crate::priority::AskedPriority;
 use crate::resources::amounts;
-use crate::{GpuRequest, HostPort, Name, Resources, Taint, format_quantity};
+use crate::{GpuRequest, HostPort, Name, Node, Resources, Taint, format_quantity};
 
 /// The scheduler of pods that name none, or name `default-scheduler`.
 pub const DEFAULT_SCHEDULER: &str = "service";
@@ -28,7 +28,9 @@ const DEFAULT_GRACE_SECONDS: u64 = 30;
 /// let template = a.template();
 /// assert_eq!((template.scheduler(), template.requests().cpu, template.grace().as_secs()), ("mine", 2000, 30));
 /// assert_eq!((template.host_ports()[0].port, template.gpu()), (80, None));
-/// assert!(template.tolerates(&cell.state().nodes()[0].taints()[0]));
+/// let n1 = &cell.state().nodes()[0];
+/// assert!(template.selects(n1) && template.tolerates(&n1.taints()[0]));
+/// assert_eq!(template.stay_under(&n1.taints()[0]), None);
 /// assert!(template.restarts_always() && !template.has_preferences());
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -100,6 +102,18 @@ impl Template {
     /// Whether the pods tolerate `taint`.
     pub fn tolerates(&self, taint: &Taint) -> bool {
         self.nodes.tolerates(taint)
+    }
+
+    /// How long the pods may stay on a node with this `NoExecute` taint, or `None` if it is for ever.
+    pub fn stay_under(&self, taint: &Taint) -> Option<Duration> {
+        let matching = self.nodes.tolerations.iter().filter(|toleration| toleration.tolerates(taint));
+        let shortest = matching.filter_map(|toleration| toleration.term).min();
+        if self.tolerates(taint) { shortest } else { Some(Duration::ZERO) }
+    }
+
+    /// Whether `node` meets the pods' node selector and required node affinity.
+    pub fn selects(&self, node: &Node) -> bool {
+        self.nodes.selector.matches(node.labels()) && self.nodes.affinity_admits(node)
     }
 
     /// The GPUs among the requests.

@@ -5,10 +5,12 @@ use std::sync::{Arc, LazyLock};
 use foldhash::HashMap;
 
 use crate::children::NO_CHILDREN;
+use crate::effort::Effort;
 use crate::gang::NO_MEMBERS;
 use crate::priority::built_in_classes;
 use crate::{
-    CellState, Children, Class, Draft, Gang, Invalid, Key, Name, Node, Object, Pod, Priority, Resources, Revision, Uid,
+    CellState, Children, Class, Draft, Gang, Invalid, Key, Name, Node, Object, Pod, Priority, Resources, Revision,
+    Selector, Uid,
 };
 
 static NOTHING: LazyLock<Resources> = LazyLock::new(Resources::default);
@@ -86,6 +88,19 @@ impl CellState {
         self.ledger.pods_on.get(&node).into_iter().flatten().filter_map(|pod| self.object(*pod))
     }
 
+    /// The pods of a namespace whose labels match, oldest first. It does not look at the others.
+    ///
+    /// ```
+    /// let mut cell = omega_client::testing::TestCell::new();
+    /// cell.add_pod("a @app=web").add_pod("b @app=db");
+    /// assert_eq!(cell.state().pods_matching("default", &"app=web".parse().unwrap()).len(), 1);
+    /// ```
+    pub fn pods_matching(&self, namespace: &str, selector: &Selector) -> Vec<&Object> {
+        let mut uids = self.classes.pods_matching(namespace, selector, &mut Effort::default());
+        uids.sort_unstable();
+        uids.into_iter().filter_map(|uid| self.object(uid)).collect()
+    }
+
     /// The objects that name this owner, whether or not it still exists.
     pub fn children(&self, owner: Uid) -> &Children {
         self.ledger.children.get(&owner).unwrap_or(&NO_CHILDREN)
@@ -136,7 +151,6 @@ impl CellState {
 
     /// The priority that a pod made from `draft` now would get, or what is wrong with the one that it asks for.
     pub fn priority_for(&self, draft: &Draft) -> Result<Priority, Invalid> {
-        let template = draft.body.as_template().map_err(Invalid::clone)?;
-        self.settings.resolve(&template.priority).map_err(|invalid| invalid.under("spec"))
+        self.settings.resolve(&draft.template()?.priority).map_err(|invalid| invalid.under("spec"))
     }
 }

@@ -1,6 +1,8 @@
 //! Taints, which keep pods off a node, and the tolerations that let some on.
 
 use std::fmt;
+use std::sync::LazyLock;
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -39,6 +41,7 @@ pub enum TaintEffect {
 /// let mut cell = TestCell::new();
 /// let taint = &cell.add_node("n1 taint=gpu").state().nodes()[0].taints()[0];
 /// assert_eq!((taint.key.as_str(), taint.to_string().as_str()), ("gpu", "gpu:NoSchedule"));
+/// assert_eq!(*taint, omega_client::Taint::new("gpu", omega_client::TaintEffect::NoSchedule));
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -76,7 +79,16 @@ fn read_key(key: &Value) -> Checked<Name> {
     check_key(key).map(|()| key.into())
 }
 
+/// As in Kubernetes, a cordon bars the pods that do not tolerate this.
+pub(crate) static CORDON: LazyLock<Taint> =
+    LazyLock::new(|| Taint::new("node.kubernetes.io/unschedulable", TaintEffect::NoSchedule));
+
 impl Taint {
+    /// A taint with an empty value.
+    pub fn new(key: &str, effect: TaintEffect) -> Taint {
+        Taint { key: key.into(), value: Name::default(), effect }
+    }
+
     pub(crate) fn read(taint: &Value) -> Checked<Taint> {
         Ok(Taint {
             key: field(taint, "key", read_key)?,
@@ -99,6 +111,8 @@ pub(crate) struct Toleration {
     key: Option<Name>,
     value: Option<Name>,
     effect: Option<TaintEffect>,
+    /// `None` is for ever.
+    pub(crate) term: Option<Duration>,
 }
 
 fn unless_blank<T>(value: &Value, read: impl FnOnce(&Value) -> Checked<T>) -> Checked<Option<T>> {
@@ -118,7 +132,12 @@ impl Toleration {
         if key.is_none() && !any_value {
             return Err(Invalid::new("is missing", "name a key, or tolerate all with operator: Exists").under("key"));
         }
-        Ok(Toleration { key, value: (!any_value).then_some(value), effect })
+        let term = toleration["tolerationSeconds"].as_i64().map(|seconds| seconds.clamp(0, u32::MAX.into()) as u64);
+        if term.is_some() && effect != Some(TaintEffect::NoExecute) {
+            let remedy = "remove it, or set effect: NoExecute";
+            return Err(Invalid::new("goes only with the effect NoExecute", remedy).under("tolerationSeconds"));
+        }
+        Ok(Toleration { key, value: (!any_value).then_some(value), effect, term: term.map(Duration::from_secs) })
     }
 
     pub(crate) fn tolerates(&self, taint: &Taint) -> bool {

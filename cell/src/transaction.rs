@@ -258,7 +258,8 @@ impl Group {
         self.then(Operation::Update { uid, draft: Box::new(draft) })
     }
 
-    /// Deletes an object. A pod that may be running is told to stop, and goes when its node confirms.
+    /// Deletes an object. A pod that may be running is told to stop, and goes when its node confirms. A Namespace
+    /// other than `default` goes when the controllers have deleted all that is in it.
     pub fn delete(self, uid: Uid) -> Group {
         self.then(Operation::Delete { uid, grace: None, force: false })
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::draft::check_size;
 use crate::node::NodeFields;
+use crate::object::EMPTYING;
 use crate::rules::{refuse, winner};
 use crate::{
     Body, CellState, Change, Choice, Draft, Effect, Hold, Invalid, Key, Labels, Marks, Object, ObjectParts, Operation,
@@ -187,6 +188,14 @@ impl Writer<'_> {
 
     fn delete(&mut self, uid: Uid, grace: Option<Duration>, force: bool) -> Result<(), Refusal> {
         let object = self.cell.existing(uid)?;
+        // The object stays until a controller has emptied the namespace, so that no outage can lose the order.
+        if object.key().kind == kind::NAMESPACE && object.name() != "default" && !force {
+            return if object.is_being_emptied() {
+                Ok(())
+            } else {
+                self.set_status(uid, &Body::from_canonical(EMPTYING))
+            };
+        }
         if !(self.awaits_count(object) || (object.may_be_running() && !force)) {
             self.write(Change::Remove(uid));
             return Ok(());

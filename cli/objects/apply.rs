@@ -1,29 +1,25 @@
 //! `omega apply`.
 
-use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use clap::Args;
 use omega_client::apply::{self, Applied, Part};
-use omega_client::{Client, Draft, Key, Object, Refusal};
+use omega_client::{Client, Draft, Key, Object, Refusal, Role, kind};
 use serde_json::json;
 
-use super::files::{self, Input};
+use super::files::{FileArgs, Input};
 use super::race::{self, Races};
-use super::selection::Selection;
+use super::selection::{DEFAULT_NAMESPACE, Selection};
 use super::{forecast, report};
 use crate::connect;
 use crate::output::{self, Encoding};
 
 #[derive(Args)]
 pub struct Apply {
-    /// A manifest, a folder of them, or - for standard input; may be repeated
-    #[arg(short, long = "filename", value_name = "FILE", required = true)]
-    files: Vec<PathBuf>,
-    /// The namespace of objects that name none [default: default]
-    #[arg(short, long)]
-    namespace: Option<String>,
+    #[command(flatten)]
+    files: FileArgs,
     /// Write nothing, and show the placements, evictions and waiting pods that would follow
     #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true, default_missing_value = "server")]
     #[arg(value_parser = ["server", "client", "none"])]
@@ -35,11 +31,11 @@ pub struct Apply {
 
 impl Apply {
     pub async fn run(self, config: Option<&Path>) -> Result<()> {
-        let (inputs, warnings) = files::read(&self.files, self.namespace.as_deref())?;
-        warnings.iter().for_each(output::warning);
+        let mut inputs = self.files.read()?;
         let client = connect(config).await?;
         if self.dry_run.is_some_and(|mode| mode != "none") {
-            return dry_run(&client, &inputs.iter().collect::<Vec<_>>(), self.output).await;
+            inputs.extend(missing_namespaces(&client, &Vec::from_iter(&inputs)).await?);
+            return dry_run(&client, &Vec::from_iter(&inputs), self.output).await;
         }
         let mut done = Vec::new();
         let outcome = commit(&client, &inputs, &mut done).await;
@@ -60,10 +56,12 @@ async fn commit(client: &Client, inputs: &[Input], done: &mut Vec<Applied>) -> R
     'plan: loop {
         let mut is_done = vec![false; inputs.len()];
         done.iter().for_each(|object| is_done[object.index] = true);
-        let (indexes, left): (Vec<usize>, Vec<&Input>) =
+        let (indexes, mut left): (Vec<usize>, Vec<&Input>) =
             inputs.iter().enumerate().filter(|(at, _)| !is_done[*at]).unzip();
 
         let revision = client.revision().await?;
+        let namespaces = missing_namespaces(client, &left).await?;
+        left.extend(&namespaces);
         let named = left.iter().filter(|input| !input.draft.generate_name).map(|input| input.draft.key.clone());
         let found = Selection::of_keys(named).fetch(client).await?.objects;
         let existing: HashMap<&Key, &Object> = found.iter().map(|object| (object.key(), object)).collect();
@@ -75,16 +73,42 @@ async fn commit(client: &Client, inputs: &[Input], done: &mut Vec<Applied>) -> R
         }
         for mut part in parts {
             match race::commit(client, revision, std::mem::take(&mut part.group)).await? {
-                Ok(committed) => done.extend(part.committed(committed).into_iter().map(|mut object| {
-                    object.index = indexes[object.index];
-                    object
-                })),
+                Ok(committed) => {
+                    for mut object in part.committed(committed) {
+                        let Some(index) = indexes.get(object.index) else {
+                            output::note(format!("{} did not exist, and has been created", object.key));
+                            continue;
+                        };
+                        object.index = *index;
+                        done.push(object);
+                    }
+                }
                 Err(refusal) if races.may_retry(&refusal).await => continue 'plan,
                 Err(refusal) => return Err(refused(&left, &refusal)),
             }
         }
         return Ok(());
     }
+}
+
+/// The Namespaces that the inputs are in, and that neither they nor the cell have.
+pub async fn missing_namespaces(client: &Client, inputs: &[&Input]) -> Result<Vec<Input>> {
+    // A namespace needs no object, and only these roles could write one.
+    if !matches!(client.role(), Role::Admin | Role::Controller) {
+        return Ok(Vec::new());
+    }
+    let key = |input: &Input| Key::new(kind::NAMESPACE, "", &input.draft.key.namespace);
+    let mut used: BTreeMap<Key, &str> = inputs.iter().rev().map(|input| (key(input), input.origin.as_str())).collect();
+    used.retain(|key, _| !key.name.is_empty() && key.name != DEFAULT_NAMESPACE);
+    let found = Selection::of_keys(used.keys().cloned()).fetch(client).await?;
+    if let Some(doomed) = found.objects.iter().find(|namespace| namespace.is_being_emptied()) {
+        bail!("{}: metadata.namespace: {} is being deleted; wait until it has gone", used[doomed.key()], doomed.key());
+    }
+    inputs.iter().for_each(|input| _ = used.remove(&input.draft.key));
+    let input = |key: Key| {
+        Some(Input { origin: used.get(&key)?.to_string(), draft: Draft::new(key, json!({"apiVersion": "v1"})) })
+    };
+    Ok(found.missing.into_iter().filter_map(input).collect())
 }
 
 /// Fails if the rules would refuse the inputs, judged on a copy of the cell.
@@ -116,12 +140,12 @@ async fn dry_run(client: &Client, inputs: &[&Input], encoding: Option<Encoding>)
     Ok(())
 }
 
-fn plan<'a>(inputs: &[&Input], existing: impl Fn(&Key) -> Option<&'a Object>) -> Result<Vec<Part>> {
+pub fn plan<'a>(inputs: &[&Input], existing: impl Fn(&Key) -> Option<&'a Object>) -> Result<Vec<Part>> {
     let drafts: Vec<&Draft> = inputs.iter().map(|input| &input.draft).collect();
     apply::plan(&drafts, existing).map_err(|forbidden| anyhow!("{}: {forbidden}", inputs[forbidden.index].origin))
 }
 
-fn refused(inputs: &[&Input], refusal: &Refusal) -> anyhow::Error {
+pub fn refused(inputs: &[&Input], refusal: &Refusal) -> anyhow::Error {
     match inputs.iter().find(|input| refusal.object() == Some(&input.draft.key)) {
         Some(input) => anyhow!("{}: refused by rule {refusal}", input.origin),
         None => anyhow!("refused by rule {refusal}"),

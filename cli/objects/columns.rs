@@ -1,10 +1,10 @@
 //! The table that each kind is shown in.
 
-use omega_client::{CellState, Labels, Node, Object, Resources, Timestamp, is_gpu};
+use omega_client::{CellState, Labels, Node, Object, Resources, Timestamp, is_gpu, workload};
 use serde_json::Value;
 
-use super::policies;
 use super::status::{self, items};
+use super::{policies, workloads};
 use crate::output::Table;
 use crate::output::text::{self, age, kind_and_name, plain};
 
@@ -61,8 +61,12 @@ fn columns(object: &Object, cell: &CellState, layout: Layout, now: Timestamp) ->
     let (usual, wide) = match key.kind.as_str() {
         "Pod" => pod(object, spec, &status),
         "Node" => node(cell.node(object.uid()), &status),
-        "Job" => (job(spec, &status, now), containers(&spec["template"]["spec"])),
-        "Deployment" => (deployment(spec, &status), containers(&spec["template"]["spec"])),
+        kind if workload::KINDS.contains(&kind) => {
+            let template = if kind == "CronJob" { &spec["jobTemplate"]["spec"]["template"] } else { &spec["template"] };
+            (workloads::columns(object, spec, &status, now), containers(&template["spec"]))
+        }
+        "CellHealth" => (vec![("STATUS", plain(&status["conditions"][0]["message"]))], Vec::new()),
+        "Namespace" => (vec![("STATUS", status["phase"].as_str().unwrap_or("Active").into())], Vec::new()),
         "Service" => (service(spec), Vec::new()),
         "ConfigMap" | "Secret" => (vec![("DATA", entries(&body).to_string())], Vec::new()),
         _ => (policies::columns(object, &body, cell), Vec::new()),
@@ -94,10 +98,6 @@ pub fn pairs(labels: &Labels) -> impl Iterator<Item = String> {
 
 fn joined(words: impl Iterator<Item = String>) -> String {
     words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(",")
-}
-
-fn count(value: &Value) -> u64 {
-    value.as_u64().unwrap_or(0)
 }
 
 fn pod(pod: &Object, spec: &Value, status: &Value) -> (Vec<Column>, Vec<Column>) {
@@ -147,30 +147,6 @@ fn gpus(amounts: &Resources) -> u64 {
 /// `used/allocatable`.
 fn usage(node: &Node, resource: &str) -> String {
     [node.used(), node.allocatable()].map(|amounts| text::amount(resource, amounts.get(resource))).join("/")
-}
-
-fn job(spec: &Value, status: &Value, now: Timestamp) -> Vec<Column> {
-    let time = |value: &Value| {
-        let time: jiff::Timestamp = value.as_str()?.parse().ok()?;
-        u64::try_from(time.as_millisecond()).ok().map(Timestamp)
-    };
-    let ended = status::job_ending(status).and_then(|ending| time(&ending["lastTransitionTime"]));
-    let end = time(&status["completionTime"]).or(ended).unwrap_or(now);
-    vec![
-        ("STATUS", status::job_word(status)),
-        ("COMPLETIONS", format!("{}/{}", count(&status["succeeded"]), spec["completions"].as_u64().unwrap_or(1))),
-        ("ACTIVE", count(&status["active"]).to_string()),
-        ("FAILED", count(&status["failed"]).to_string()),
-        ("DURATION", time(&status["startTime"]).map(|start| age(end.since(start))).unwrap_or_default()),
-    ]
-}
-
-fn deployment(spec: &Value, status: &Value) -> Vec<Column> {
-    vec![
-        ("READY", format!("{}/{}", count(&status["readyReplicas"]), spec["replicas"].as_u64().unwrap_or(1))),
-        ("UP-TO-DATE", count(&status["updatedReplicas"]).to_string()),
-        ("AVAILABLE", count(&status["availableReplicas"]).to_string()),
-    ]
 }
 
 fn containers(pod_spec: &Value) -> Vec<Column> {

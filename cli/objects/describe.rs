@@ -4,17 +4,18 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::Args;
+use omega_client::apply::stated_annotations;
 use omega_client::why::Explainer;
-use omega_client::{CellState, Node, Object, Timestamp, format_quantity, format_time, is_gpu, manifest, now};
+use omega_client::{CellState, Node, Object, Timestamp, format_quantity, format_time, is_gpu, manifest, now, workload};
 use serde_json::{Value, json};
 
 use super::columns::{Layout, Rows, pairs};
-use super::policies;
 use super::recent::Recent;
 use super::schedulers::Schedulers;
 use super::selection::SelectionArgs;
 use super::status::{self, because, items};
 use super::why::waiting;
+use super::{kinds, policies, workloads};
 use crate::connect;
 use crate::moment::{Moment, When};
 use crate::output::text::{self, age, plain, shortened, written};
@@ -87,9 +88,8 @@ fn pods_of<'a>(object: &Object, cell: &'a CellState) -> Vec<&'a Object> {
         return Vec::new();
     }
     let gang = cell.gang_named(object.key());
-    let children = cell.children(object.uid()).all().chain(gang.placed()).chain(gang.waiting());
-    let children = children.filter_map(|child| cell.object(child));
-    let mut pods: Vec<&Object> = children.filter(|child| child.is_pod()).chain(cell.pods_on(object.uid())).collect();
+    let members = gang.placed().chain(gang.waiting()).filter_map(|member| cell.object(member));
+    let mut pods = Vec::from_iter(workload::pods(cell, object.uid()).chain(members).chain(cell.pods_on(object.uid())));
     pods.sort_by_key(|pod| (pod.phase().is_finished(), pod.key()));
     pods.dedup_by_key(|pod| pod.uid());
     pods
@@ -120,8 +120,7 @@ fn page(object: &Object, cell: &CellState, why: &mut Explainer, now: Timestamp) 
     match (object.key().kind.as_str(), cell.node(object.uid())) {
         ("Node", Some(node)) => node_facts(&mut sheet, node, cell, status),
         ("Pod", _) => pod_facts(&mut sheet, object, cell, &manifest),
-        ("Job", _) => job_facts(&mut sheet, spec, status),
-        ("Deployment", _) => deployment_facts(&mut sheet, spec, status),
+        (kind, _) if workload::KINDS.contains(&kind) => workloads::facts(&mut sheet, object, cell, spec, status),
         // As with kubectl, a glance at a Secret does not put its values on the screen.
         ("Secret", _) => {
             let maps = ["data", "stringData"].into_iter().filter_map(|field| manifest[field].as_object());
@@ -130,7 +129,10 @@ fn page(object: &Object, cell: &CellState, why: &mut Explainer, now: Timestamp) 
         _ if object.body().is_empty() => {}
         _ => sheet.section("Content", &manifest::to_yaml(&object.body().to_value())),
     }
-    sheet.section("Status", &policies::status(object, cell).map(|it| manifest::to_yaml(&it)).unwrap_or_default());
+    // Nothing else here knows what the status of a custom kind means.
+    let is_custom = kinds::well_known(&object.key().kind).is_none() && !object.status().is_empty();
+    let whole_status = policies::status(object, cell).or_else(|| is_custom.then(|| status.clone()));
+    sheet.section("Status", &whole_status.map(|it| manifest::to_yaml(&it)).unwrap_or_default());
     match why.waiting(object.uid()).filter(|_| object.is_pod()) {
         Some(explanation) => waiting::facts(&mut sheet, &explanation, object.template().scheduler()),
         None => sheet.facts("Waiting", why_waiting(object, &pods, why)),
@@ -154,11 +156,12 @@ fn envelope(sheet: &mut Sheet, object: &Object, now: Timestamp) {
     sheet.fact("Kind", &key.kind);
     sheet.fact("Namespace", &key.namespace);
     sheet.facts("Labels", pairs(object.labels()));
+    let annotations = stated_annotations(object.annotations());
     if key.kind == "Secret" {
         // kubectl keeps a copy of the whole manifest in one.
-        sheet.facts("Annotations", object.annotations().iter().map(|(name, _)| format!("{name}=(hidden)")));
+        sheet.facts("Annotations", annotations.iter().map(|(name, _)| format!("{name}=(hidden)")));
     } else {
-        sheet.facts("Annotations", pairs(object.annotations()).map(|pair| shortened(&pair, MAX_ANNOTATION_CHARS)));
+        sheet.facts("Annotations", pairs(&annotations).map(|pair| shortened(&pair, MAX_ANNOTATION_CHARS)));
     }
     sheet.facts("Owner", object.owner().map(|owner| format!("{}/{}", owner.kind.to_lowercase(), owner.name)));
     if !policies::is_built_in(object) {
@@ -209,6 +212,9 @@ fn pod_facts(sheet: &mut Sheet, pod: &Object, cell: &CellState, manifest: &Value
 
 fn node_facts(sheet: &mut Sheet, node: &Node, cell: &CellState, status: &Value) {
     sheet.fact("Status", status::node_word(node, status));
+    if let Some(health) = cell.get(&workload::cell_health()).filter(|_| !node.is_ready()) {
+        sheet.fact("Its pods", plain(&health.status().to_value()["conditions"][0]["message"]));
+    }
     sheet.facts("Taints", node.taints());
     let info = status["nodeInfo"].as_object().into_iter().flatten();
     sheet.facts("System", info.map(|(name, value)| format!("{name}={}", plain(value))));
@@ -229,32 +235,6 @@ fn node_facts(sheet: &mut Sheet, node: &Node, cell: &CellState, status: &Value) 
         Some(format!("{} for {} until {}", text::requests(pod.requests()), pod.key(), format_time(pod.hold()?.until)))
     };
     sheet.facts("Holds", node.holders().filter_map(|holder| hold(cell.object(holder)?)));
-}
-
-/// `2 active, 0 failed`, from pairs of a field and the word for it.
-fn counts(status: &Value, fields: &[(&str, &str)]) -> String {
-    let count = |(field, word): &(&str, &str)| format!("{} {word}", status[field].as_u64().unwrap_or(0));
-    fields.iter().map(count).collect::<Vec<_>>().join(", ")
-}
-
-fn job_facts(sheet: &mut Sheet, spec: &Value, status: &Value) {
-    sheet.fact("Status", status::job_word(status));
-    sheet.fact("Completions", plain(&spec["completions"]));
-    sheet.fact("Parallelism", plain(&spec["parallelism"]));
-    sheet.fact("Backoff limit", plain(&spec["backoffLimit"]));
-    sheet.fact("Counts", counts(status, &[("active", "active"), ("succeeded", "succeeded"), ("failed", "failed")]));
-    sheet.fact("Started", plain(&status["startTime"]));
-    sheet.fact("Completed", plain(&status["completionTime"]));
-}
-
-fn deployment_facts(sheet: &mut Sheet, spec: &Value, status: &Value) {
-    let fields = [
-        ("replicas", "total"),
-        ("updatedReplicas", "up to date"),
-        ("readyReplicas", "ready"),
-        ("availableReplicas", "available"),
-    ];
-    sheet.fact("Replicas", format!("{} desired, {}", spec["replicas"].as_u64().unwrap_or(1), counts(status, &fields)));
 }
 
 /// A pod's containers with their states, or those of a workload's template.

@@ -1,16 +1,39 @@
 //! Reads the manifests that `-f` names.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
+use clap::Args;
 use omega_client::manifest::{self, Document, Warning};
 use omega_client::{Draft, Key};
 
 use super::selection::DEFAULT_NAMESPACE;
 
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+
+#[derive(Args)]
+pub struct FileArgs {
+    /// A manifest, a folder of them, or - for standard input; may be repeated
+    #[arg(short, long = "filename", value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// Read the folders inside folders too
+    #[arg(short = 'R', long)]
+    recursive: bool,
+    /// The namespace of objects that name none [default: default]
+    #[arg(short, long)]
+    namespace: Option<String>,
+}
+
+impl FileArgs {
+    /// Prints the warnings.
+    pub fn read(&self) -> Result<Vec<Input>> {
+        let (inputs, warnings) = read(&self.files, self.recursive, self.namespace.as_deref())?;
+        warnings.iter().for_each(crate::output::warning);
+        Ok(inputs)
+    }
+}
 
 /// An object from a file.
 pub struct Input {
@@ -20,10 +43,10 @@ pub struct Input {
 }
 
 /// Reads every file, so that a failure lists all that is wrong with them.
-pub fn read(paths: &[PathBuf], namespace: Option<&str>) -> Result<(Vec<Input>, Vec<Warning>)> {
+pub fn read(paths: &[PathBuf], is_recursive: bool, namespace: Option<&str>) -> Result<(Vec<Input>, Vec<Warning>)> {
     let (mut inputs, mut warnings, mut problems) = (Vec::new(), Vec::new(), Vec::new());
     let default_namespace = namespace.unwrap_or(DEFAULT_NAMESPACE);
-    for path in paths.iter().map(|path| files_at(path)).collect::<Result<Vec<_>>>()?.concat() {
+    for path in paths.iter().map(|path| files_at(path, is_recursive)).collect::<Result<Vec<_>>>()?.concat() {
         let (source, manifest) = match path.to_str() {
             Some("-") => ("<stdin>".into(), manifest::read_from("<stdin>", io::stdin().lock(), default_namespace)),
             _ => (path.to_string_lossy(), manifest::read_file(&path, default_namespace)),
@@ -42,19 +65,36 @@ pub fn read(paths: &[PathBuf], namespace: Option<&str>) -> Result<(Vec<Input>, V
     if !problems.is_empty() {
         bail!(problems.join("\n"));
     }
+    // What is said of a kind is true of it in every file.
+    let mut said = HashSet::new();
+    warnings.retain(|warning: &Warning| warning.field != "kind" || said.insert(warning.problem.clone()));
     Ok((inputs, warnings))
 }
 
 /// The file itself, or a folder's manifests in order of name.
-fn files_at(path: &Path) -> Result<Vec<PathBuf>> {
+fn files_at(path: &Path, is_recursive: bool) -> Result<Vec<PathBuf>> {
     if path == "-" || !path.is_dir() {
         return Ok(vec![path.into()]);
     }
-    let entries = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut files: Vec<PathBuf> = entries.with_context(|| format!("{}: cannot be read", path.display()))?;
-    files.retain(|file| !file.is_dir() && file.extension().is_some_and(|it| EXTENSIONS.iter().any(|end| it == *end)));
+    let (mut files, mut folders, mut seen) = (Vec::new(), vec![path.to_owned()], HashSet::new());
+    while let Some(folder) = folders.pop() {
+        let unreadable = || format!("{}: cannot be read", folder.display());
+        // A link may lead in a circle.
+        if !seen.insert(folder.canonicalize().with_context(unreadable)?) {
+            continue;
+        }
+        for entry in fs::read_dir(&folder).with_context(unreadable)? {
+            let entry = entry.with_context(unreadable)?.path();
+            if entry.is_dir() {
+                folders.extend(is_recursive.then_some(entry));
+            } else if entry.extension().is_some_and(|it| EXTENSIONS.iter().any(|end| it == *end)) {
+                files.push(entry);
+            }
+        }
+    }
     if files.is_empty() {
-        bail!("{}: there is no .yaml, .yml or .json file in this folder; check the path", path.display());
+        let remedy = if is_recursive { "check the path" } else { "check the path, or add -R for the folders inside" };
+        bail!("{}: there is no .yaml, .yml or .json file in this folder; {remedy}", path.display());
     }
     files.sort();
     Ok(files)

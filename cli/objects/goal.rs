@@ -2,6 +2,8 @@
 
 use std::str::FromStr;
 
+use omega_client::words::workload::remarks;
+use omega_client::workload::pods_at;
 use omega_client::{CellState, Object, Stage};
 use serde_json::Value;
 
@@ -129,21 +131,24 @@ impl Goal {
 }
 
 /// Whether the status describes an earlier spec.
-fn is_stale(manifest: &Value) -> bool {
+pub fn is_stale(manifest: &Value) -> bool {
     let observed = manifest["status"]["observedGeneration"].as_u64();
     observed.is_some() && observed < manifest["metadata"]["generation"].as_u64()
 }
 
 /// The state of a pod, the end of a Job, or the pod that holds a workload back.
-fn standing(object: &Object, status: &Value, cell: &CellState) -> Option<String> {
+pub fn standing(object: &Object, status: &Value, cell: &CellState) -> Option<String> {
     if object.is_pod() {
         return Some(format!("it {}", status::pod_standing(object, cell)));
     }
     if let Some(ending) = status::job_ending(status) {
         return Some(format!("it ended as {}{}", plain(&ending["type"]), because(ending)));
     }
-    let children = cell.children(object.uid());
-    let laggard = cell.object(children.at(Stage::Waiting).chain(children.at(Stage::Starting)).next()?)?;
+    let laggard =
+        [Stage::Waiting, Stage::Starting].into_iter().find_map(|stage| pods_at(cell, object.uid(), stage).next());
+    let Some(laggard) = laggard else {
+        return remarks(status).next().map(|remark| format!("its status says {remark}"));
+    };
     Some(format!("its pod {} {}", laggard.name(), status::pod_standing(laggard, cell)))
 }
 

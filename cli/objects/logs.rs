@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
-use omega_client::{Client, FAKE_ANNOTATION, Key, LogOptions, Mirror, Name, Object, Phase, Query, kind};
+use omega_client::{Client, FAKE_ANNOTATION, Key, LogOptions, Mirror, Name, Object, Phase, workload};
 use tokio::time::timeout;
 
 use super::selection::{DEFAULT_NAMESPACE, Target, not_found};
@@ -67,20 +67,16 @@ impl Logs {
 
     /// The newest of a workload's pods that have started, or failing that, the oldest.
     async fn pod_of(&self, client: &Client, owner: &Object) -> Result<Object> {
-        let is_owned = |pod: &Object| pod.owner().is_some_and(|it| it.uid == owner.uid());
-        let (mut pods, _) = client.list(Query::kind(kind::POD).namespace(&owner.key().namespace)).await?;
-        pods.retain(is_owned);
-        if pods.is_empty() && self.follow {
-            let mut mirror = client.mirror().await?;
-            let first = async {
-                while mirror.cell().children(owner.uid()).is_empty() {
-                    mirror.changed().await?;
-                }
-                anyhow::Ok(())
-            };
-            timeout(self.pod_running_timeout, first).await.unwrap_or(Ok(()))?;
-            pods.extend(mirror.cell().list(kind::POD).into_iter().filter(|pod| is_owned(pod)).cloned());
-        }
+        let mut mirror = client.mirror().await?;
+        let first = async {
+            while self.follow && workload::pods(mirror.cell(), owner.uid()).next().is_none() {
+                mirror.changed().await?;
+            }
+            anyhow::Ok(())
+        };
+        timeout(self.pod_running_timeout, first).await.unwrap_or(Ok(()))?;
+        let mut pods: Vec<Object> = workload::pods(mirror.cell(), owner.uid()).cloned().collect();
+        pods.sort_by_key(Object::uid);
         let pod = pods.iter().rfind(|pod| pod.phase() != Phase::Pending).or(pods.first());
         let pod = pod.with_context(|| format!("{} has no pods", owner.key()))?;
         if pods.len() > 1 {

@@ -32,7 +32,7 @@ pub enum Serve {
     },
     /// Run the store alone
     Store(StoreFlags),
-    /// Run the controllers for Jobs, Deployments, fake nodes and garbage collection
+    /// Run the controllers for workloads, nodes and garbage collection
     Controllers(ServiceFlags),
     /// Make this machine a node, and run its pods
     Agent(AgentFlags),

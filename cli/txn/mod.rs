@@ -12,7 +12,7 @@ use std::path::Path;
 use anyhow::Result;
 use clap::Subcommand;
 pub use list::latest;
-pub use listing::Listing;
+pub use listing::{Listing, edit_line};
 
 #[derive(Subcommand)]
 pub enum Txn {

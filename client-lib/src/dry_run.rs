@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use omega_cell::{CellState, Key, Name, Object, Refusal, Revision, Rule, Timestamp, Uid, kind};
+use omega_cell::{CellState, Key, Name, Object, Phase, Refusal, Revision, Rule, Timestamp, Uid, kind};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::json;
@@ -15,7 +15,7 @@ use serde_json::json;
 use crate::apply::Part;
 use crate::testing::{Member, TestCell};
 use crate::why::Explainer;
-use crate::{Controller, Pass, Scheduler, is_running};
+use crate::{Controller, Delta, Pass, Scheduler, is_running};
 
 /// The controllers are stopped once they have made this many pods.
 const MAX_NEW_PODS: usize = 20_000;
@@ -101,7 +101,7 @@ pub fn forecast(
     let names: BTreeSet<Name> = written.filter(|pod| pod.is_waiting()).map(scheduler_of).collect();
     names.iter().for_each(|name| run.start(name));
 
-    let scope = Scope { since, bereft: Arc::default() };
+    let scope = Scope { since, touched: Arc::default() };
     let scoped = controllers.into_iter().map(|it| Box::new(Scoped(it, scope.clone())) as Box<dyn Controller>);
     let controllers = run.cell.add_controllers(scoped.chain([Box::new(Agents(scope.clone())) as _]).collect());
     run.settle(Some(controllers));
@@ -114,7 +114,8 @@ fn scheduler_of(pod: &Object) -> Name {
 
 fn failure_to_create(workload: &Object) -> Option<String> {
     let status = workload.status().to_value();
-    let failure = status["conditions"].as_array()?.iter().find(|it| it["type"] == "ReplicaFailure")?;
+    let failure =
+        status["conditions"].as_array()?.iter().find(|it| it["type"] == "ReplicaFailure" || it["type"] == "Blocked")?;
     Some(format!("{}: {}", workload.key(), failure["message"].as_str()?))
 }
 
@@ -208,7 +209,7 @@ impl Run<'_> {
             }
         }
 
-        let workloads = after.objects().into_iter().filter(|object| !object.is_pod() && is_written(object));
+        let workloads = after.objects().into_iter().filter(|it| it.owner().is_none() && is_written(it));
         forecast.failures.extend(workloads.filter_map(failure_to_create));
 
         let (mut explainer, mut reasons) = (Explainer::new(after), BTreeMap::new());
@@ -227,11 +228,12 @@ impl Run<'_> {
     }
 }
 
-/// The workloads that the writes touch: those written after `since`, and those that have lost a pod since.
+/// The workloads that the writes touch: those written after `since`, those that such an object affects, and those that
+/// have lost a pod since.
 #[derive(Clone)]
 struct Scope {
     since: Revision,
-    bereft: Arc<Mutex<HashSet<Uid>>>,
+    touched: Arc<Mutex<HashSet<Uid>>>,
 }
 
 /// A controller that leaves other workloads alone.
@@ -243,17 +245,26 @@ impl Controller for Scoped {
     }
 
     fn handles(&self, object: &Object) -> bool {
-        let Scoped(controller, Scope { since, bereft }) = self;
+        let Scoped(controller, Scope { since, touched }) = self;
         controller.handles(object)
-            && (object.is_pod() || object.spec_stamp().revision() > *since || bereft.lock().contains(&object.uid()))
+            && (object.is_pod() || object.spec_stamp().revision() > *since || touched.lock().contains(&object.uid()))
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
         self.0.reconcile(pass);
     }
+
+    fn affected_by(&mut self, delta: &Delta, cell: &CellState) -> Vec<Uid> {
+        let Scoped(controller, Scope { since, touched }) = self;
+        let affected = controller.affected_by(delta, cell);
+        if delta.object().spec_stamp().revision() > *since {
+            touched.lock().extend(affected.iter().chain(delta.object().owner().map(|owner| &owner.uid)));
+        }
+        affected
+    }
 }
 
-/// Confirms that pods have stopped, as their nodes soon would. Until then they keep their successors waiting.
+/// Reports that pods have stopped or become ready, as their nodes soon would. Until then they keep others waiting.
 struct Agents(Scope);
 
 impl Controller for Agents {
@@ -262,16 +273,21 @@ impl Controller for Agents {
     }
 
     fn handles(&self, object: &Object) -> bool {
-        object.stop().is_some() && object.may_be_running()
+        let is_new = object.created().revision() > self.0.since && object.phase() == Phase::Pending;
+        (object.stop().is_some() || is_new) && object.may_be_running()
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
         let pod = pass.object();
         if pod.stop().is_some_and(|stop| stop.stamp.revision() > self.0.since) {
-            self.0.bereft.lock().extend(pod.owner().map(|owner| owner.uid));
+            self.0.touched.lock().extend(pod.owner().map(|owner| owner.uid));
         }
-        if pod.placement().and_then(|at| pass.cell().node(at.node)).is_some_and(|node| node.is_ready()) {
-            pass.set_status(json!({"phase": "Failed", "reason": "Terminated"}));
+        match pod.placement().and_then(|at| pass.cell().node(at.node)).filter(|node| node.is_ready()) {
+            Some(_) if pod.stop().is_some() => pass.set_status(json!({"phase": "Failed", "reason": "Terminated"})),
+            Some(node) if !node.is_fake() => {
+                pass.set_status(json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}));
+            }
+            _ => {}
         }
     }
 }

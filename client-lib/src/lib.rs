@@ -34,7 +34,7 @@
 //! | Build on the built-in ones | [`policy`] |
 //! | Test it | [`testing::TestCell`], [`testing::ReadyCheck`] |
 //! | Run it | [`run_scheduler`], or [`Client::start_scheduler`] inside a tokio program |
-//! | Write a controller | [`Controller`], [`Pass`] |
+//! | Write a controller | [`Controller`], [`Pass`], [`run_controller`] |
 //! | Read, watch and write a live cell | [`Client`], [`Mirror`], [`Group`], [`Journal`] |
 //! | Read and apply manifests | [`manifest`], [`apply`] |
 
@@ -66,6 +66,7 @@ pub mod policy;
 mod program;
 mod query;
 mod retry;
+mod schedule;
 mod scheduler;
 mod session;
 pub mod testing;
@@ -73,11 +74,13 @@ mod view;
 pub mod why;
 #[doc(hidden)]
 pub mod words;
+#[doc(hidden)]
+pub mod workload;
 
 pub use client::Client;
 pub use clock::now;
 pub use config::{Config, default_data_folder};
-pub use controller::{Controller, Pass};
+pub use controller::{Controller, Pass, run_controller};
 pub use election::Leadership;
 pub use engine::Running;
 pub use error::{Error, Result};
@@ -92,14 +95,15 @@ pub use omega_cell::{
     Activity, Author, Body, CellState, Children, Choice, Class, ClassId, Committed, Created, DEFAULT_SCHEDULER, Draft,
     FAKE_ANNOTATION, FAKE_DURATION_ANNOTATION, FALLBACK_SCORE, Fit, GANG_LABEL, Gang, GpuRequest, Group, Hold,
     HostPort, Invalid, Key, Labels, Misfit, Name, Node, Object, Owner, Phase, Placed, Placement, Pod, Preferences,
-    Priority, Refusal, Resources, Revision, Role, Round, Rule, SchedulerStats, Selector, Shortfall, Stage, Stamp,
-    Stats, Stop, StopReason, Taint, TaintEffect, Tally, Template, Timestamp, Transaction, Uid, Verdict, WHOLE_DEVICE,
-    Winner, format_quantity, is_gpu, is_namespaced, kind, limits, node_lease, parse_quantity,
+    Priority, Refusal, Resources, Revision, Role, Round, Rule, SIZE_ANNOTATION, SchedulerStats, Selector, Shortfall,
+    Stage, Stamp, Stats, Stop, StopReason, Taint, TaintEffect, Tally, Template, Timestamp, Transaction, Uid, Verdict,
+    WHOLE_DEVICE, Winner, format_quantity, is_gpu, is_namespaced, kind, limits, node_lease, parse_quantity,
 };
 #[doc(inline)]
 pub use omega_wire::format_time;
 pub use program::{ServiceFlags, init_logging, stop_signal};
 pub use query::Query;
+pub use schedule::Schedule;
 pub use scheduler::{
     Comparison, Instance, Plan, Report, Scheduler, SchedulerFlags, SchedulerOptions, Standing, is_running,
     run_scheduler,

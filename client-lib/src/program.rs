@@ -1,13 +1,14 @@
 //! What every long-running program needs around its work: logging, and a clean end on a signal.
 
-use std::io::{IsTerminal, stderr};
+use std::io::{IsTerminal, Write, stderr};
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
-use clap::{Args, ValueEnum};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, ValueEnum};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
-use crate::{Error, Monitor, Result};
+use crate::{Config, Error, Monitor, Result, Running};
 
 const LOG_FORMAT: &str = "OMEGA_LOG_FORMAT";
 
@@ -84,4 +85,39 @@ pub fn stop_signal() -> Result<impl Future<Output = ()> + Send> {
             _ = terminate.recv() => {}
         }
     })
+}
+
+#[derive(Parser)]
+struct Program<Flags: Args> {
+    /// The file with the store's address and credentials [default: the one that `omega up` wrote]
+    #[arg(long, env = "OMEGA_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+/// Reads the command line, finds the cell, and runs `serve` on a runtime of its own.
+pub(crate) fn run_main<Flags: Args>(
+    about: &'static str,
+    serve: impl AsyncFnOnce(Config, Flags) -> Result<()>,
+) -> Result<()> {
+    let matches = Program::<Flags>::command().about(about).get_matches();
+    let Program { config, flags } = Program::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let runtime = tokio::runtime::Runtime::new().map_err(|error| Error::System(error.to_string()))?;
+    runtime.block_on(serve(Config::load(config.as_deref())?, flags))
+}
+
+pub(crate) async fn run_until(mut running: Running, monitor: Option<&Monitor>, stop: impl Future) -> Result<()> {
+    monitor.into_iter().for_each(Monitor::set_ready);
+    let ended = tokio::select! {
+        _ = stop => Ok(()),
+        error = running.failed() => Err(error),
+    };
+    running.stop().await;
+    ended
+}
+
+/// Unlike `println!`, it goes on when the reader has left.
+pub(crate) fn print_line(line: impl std::fmt::Display) {
+    drop(writeln!(std::io::stdout(), "{line}"));
 }

@@ -3,6 +3,7 @@
 use omega_cell::{Marks, Object, Placement, Refusal, Spec, Stamp, Status, format_quantity};
 use serde_json::{Value, json};
 
+use crate::apply::stated_annotations;
 use crate::format_time;
 
 /// The object as a manifest with its status. A pod shows `spec.nodeName` and `status.phase`.
@@ -59,7 +60,7 @@ fn merge(base: &mut Value, addition: Value) {
 
 pub(crate) fn spec_to_json(spec: &Spec) -> Value {
     let mut metadata = json!({});
-    for (field, labels) in [("labels", &spec.labels), ("annotations", &spec.annotations)] {
+    for (field, labels) in [("labels", &spec.labels), ("annotations", &stated_annotations(&spec.annotations))] {
         if !labels.is_empty() {
             metadata[field] = json!(labels);
         }

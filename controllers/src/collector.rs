@@ -1,6 +1,6 @@
 //! Deletes what has lost its owner, and the pods of a node that has been deleted.
 
-use omega_client::{Controller, Object, Pass};
+use omega_client::{Controller, Object, Pass, StopReason};
 
 pub struct Collector;
 
@@ -19,6 +19,10 @@ impl Controller for Collector {
         let is_orphan = object.owner().is_some_and(|owner| cell.object(owner.uid).is_none());
         let is_stopping = object.stop().is_some() && object.may_be_running();
         if is_stranded {
+            // So its Job does not blame it.
+            if object.is_active() {
+                pass.evict(object.uid(), StopReason::Lost);
+            }
             // There is no node left to confirm the stop.
             pass.force_delete(object.uid());
         } else if is_orphan && !is_stopping {

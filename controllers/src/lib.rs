@@ -1,19 +1,38 @@
-//! Omega's built-in controllers, one to a file. They use nothing but the public API of `omega-client`.
+//! Omega's built-in controllers. They use nothing but the public API of `omega-client`.
 
+mod claims;
 mod collector;
+mod cron_job;
+mod daemon_set;
 mod deployment;
 mod fake_node;
+mod finished_pods;
 mod job;
+mod namespace;
+mod node_loss;
+mod replica_set;
+mod revisions;
+mod stateful_set;
+mod taints;
 mod workload;
 
 use omega_client::Controller;
 
-/// All of them: Job, Deployment, the fake nodes, and the collector of what has lost its owner or node.
+/// All of them.
 pub fn all() -> Vec<Box<dyn Controller>> {
     vec![
-        Box::new(job::Job),
-        Box::new(deployment::Deployment),
+        Box::new(job::Job::default()),
+        Box::new(cron_job::CronJob),
+        Box::new(deployment::Deployment::new()),
+        Box::new(replica_set::ReplicaSet::new("ReplicaSet", "replicaset-controller")),
+        Box::new(replica_set::ReplicaSet::new("ReplicationController", "replication-controller")),
+        Box::new(stateful_set::StatefulSet::new()),
+        Box::new(daemon_set::DaemonSet::new()),
         Box::new(fake_node::FakeNode),
+        Box::new(node_loss::NodeLoss::default()),
+        Box::new(taints::Taints::default()),
         Box::new(collector::Collector),
+        Box::new(finished_pods::FinishedPods::default()),
+        Box::new(namespace::Namespace::default()),
     ]
 }

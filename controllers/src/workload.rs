@@ -1,8 +1,9 @@
 //! What controllers that keep pods have in common.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
-use omega_client::{Children, Draft, Invalid, Key, Labels, Object, Pass, Stage, Uid};
+use omega_client::workload::Portion;
+use omega_client::{Children, Draft, Invalid, Key, Labels, Object, Pass, Selector, Stage, Timestamp, Uid};
 use serde_json::{Value, json};
 
 /// The stages of pods that are meant to run, the cheapest to give up first.
@@ -10,6 +11,8 @@ const ACTIVE: [Stage; 3] = [Stage::Waiting, Stage::Starting, Stage::Ready];
 
 /// Nothing wakes a workload when its priority class is created.
 const MISSING_CLASS_RETRY: Duration = Duration::from_secs(1);
+/// A pod that ends sooner keeps its place until then, or one that cannot start would be replaced in a tight loop.
+const SHORTEST_LIFE: Duration = Duration::from_secs(10);
 
 pub fn active_count(children: &Children) -> u64 {
     ACTIVE.iter().map(|stage| children.count(*stage) as u64).sum()
@@ -20,7 +23,7 @@ pub fn active(children: &Children) -> impl Iterator<Item = Uid> {
     ACTIVE.into_iter().flat_map(|stage| children.at(stage).rev())
 }
 
-fn text_map(map: &Value) -> Labels {
+pub fn text_map(map: &Value) -> Labels {
     let entries = map.as_object().into_iter().flatten();
     entries.filter_map(|(key, value)| Some((key, value.as_str()?))).collect()
 }
@@ -39,18 +42,102 @@ pub fn pod_from(workload: &Object, template: &Value) -> Draft {
     draft
 }
 
-/// Creates as many of `count` pods as the pass has room for, and says how many, or what is wrong with them.
-pub fn create_pods(pass: &mut Pass, count: u64, draft: impl FnOnce() -> Draft) -> Result<u64, Invalid> {
-    if count == 0 {
-        return Ok(0);
+/// Creates as many pods as the pass has room for, and says how many, or what is wrong with them.
+pub fn create_pods(
+    pass: &mut Pass,
+    selector: &Selector,
+    pods: impl IntoIterator<Item = Draft>,
+) -> Result<u64, Invalid> {
+    let mut created = 0;
+    for pod in pods {
+        check_child(selector, &pod).map_err(|invalid| invalid.under("spec.template"))?;
+        if let Err(invalid) = pass.cell().priority_for(&pod) {
+            pass.wake_at(pass.now() + MISSING_CLASS_RETRY);
+            return Err(invalid.under("spec.template"));
+        }
+        if !pass.create_child(pod) {
+            break;
+        }
+        created += 1;
     }
-    let draft = draft();
-    draft.check().map_err(|invalid| invalid.under("spec.template"))?;
-    if let Err(invalid) = pass.cell().priority_for(&draft) {
-        pass.wake_at(pass.now() + MISSING_CLASS_RETRY);
-        return Err(invalid.under("spec.template"));
+    Ok(created)
+}
+
+/// A child that its owner's selector misses would be released and made again without end.
+pub fn check_child(selector: &Selector, child: &Draft) -> Result<(), Invalid> {
+    if !selector.matches(&child.labels) {
+        return Err(Invalid::new("spec.selector does not match them", "make the two agree").under("metadata.labels"));
     }
-    Ok((0..count).take_while(|_| pass.create_child(draft.clone())).count() as u64)
+    child.check()
+}
+
+/// Deletes a pod that has ended, so that it can be replaced. Says whether it has to rest a while first.
+pub fn retire(pass: &mut Pass, pod: &Object, is_outdated: bool) -> bool {
+    let due = pod.created().time() + SHORTEST_LIFE;
+    let must_rest = due > pass.now() && !is_outdated;
+    if must_rest {
+        pass.wake_at(due);
+    } else {
+        pass.delete(pod.uid());
+    }
+    must_rest
+}
+
+/// Whether the pod has been ready for the `minReadySeconds` of this `spec`. If it only needs time, a pass follows then.
+pub fn is_available(pass: &mut Pass, spec: &Value, pod: &Object) -> bool {
+    if !(pod.is_active() && pod.is_ready()) {
+        return false;
+    }
+    let Some(patience) = seconds(&spec["minReadySeconds"]).filter(|patience| !patience.is_zero()) else { return true };
+    has_come(pass, pod.status_stamp().time() + patience)
+}
+
+/// If that time is yet to come, a pass follows then.
+pub fn has_come(pass: &mut Pass, time: Timestamp) -> bool {
+    if time > pass.now() {
+        pass.wake_at(time);
+    }
+    time <= pass.now()
+}
+
+pub fn spec_of(object: &Object) -> Value {
+    object.body().to_value().get_mut("spec").map(Value::take).unwrap_or_default()
+}
+
+pub fn seconds(count: &Value) -> Option<Duration> {
+    count.as_u64().map(Duration::from_secs)
+}
+
+/// Reads what `format_time` wrote.
+pub fn parse_time(text: &str) -> Option<Timestamp> {
+    Some(Timestamp(0) + humantime::parse_rfc3339(text).ok()?.duration_since(UNIX_EPOCH).ok()?)
+}
+
+pub fn portion(value: &Value) -> Option<Portion> {
+    Portion::read(value).ok().flatten()
+}
+
+/// The field at `path`, made if it is missing. Unlike indexing, it does not panic on a body of the wrong shape.
+pub fn entry<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Value {
+    path.iter().fold(value, |parent, key| {
+        if !parent.is_object() {
+            *parent = json!({});
+        }
+        &mut parent[key]
+    })
+}
+
+pub fn append(list: &mut Value, item: Value) {
+    match list {
+        Value::Array(items) => items.push(item),
+        _ => *list = json!([item]),
+    }
+}
+
+/// `stem-suffix`, with as much of the stem as fits in `max_bytes`.
+pub fn name_with(stem: &str, suffix: &str, max_bytes: usize) -> String {
+    let stem = &stem[..stem.floor_char_boundary(max_bytes.saturating_sub(suffix.len() + 1))];
+    format!("{}-{suffix}", stem.trim_end_matches('.'))
 }
 
 pub fn condition(kind: &str, holds: bool, reason: &str, message: &str) -> Value {
@@ -60,4 +147,9 @@ pub fn condition(kind: &str, holds: bool, reason: &str, message: &str) -> Value 
 /// Says on the workload why it gets no pods.
 pub fn cannot_create(invalid: &Invalid) -> Value {
     condition("ReplicaFailure", true, "FailedCreate", &invalid.to_string())
+}
+
+/// Says on the workload that it cannot go on until somebody acts.
+pub fn blocked(reason: &str, message: &str) -> Value {
+    condition("Blocked", true, reason, message)
 }

@@ -2,6 +2,7 @@
 
 #[path = "../../wire/tests/sample/history.rs"]
 mod history;
+mod manifest;
 mod store;
 mod wire;
 
@@ -35,6 +36,9 @@ pub const TARGETS: &[Target] = &[
     Target { name: "wire", seeds: wire::seeds, read: wire::read },
     Target { name: "log", seeds: store::log_seeds, read: store::read_log },
     Target { name: "backup", seeds: store::backup_seeds, read: omega_store::fuzzing::read_backup },
+    Target { name: "manifest", seeds: manifest::seeds, read: manifest::read },
+    Target { name: "quantity", seeds: manifest::quantity_seeds, read: manifest::read_quantity },
+    Target { name: "selector", seeds: manifest::selector_seeds, read: manifest::read_selector },
 ];
 
 impl Target {

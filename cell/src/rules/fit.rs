@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 
 use super::neighbours::Check;
 use crate::class::Claim;
+use crate::taint::CORDON;
 use crate::{CellState, Class, Misfit, Node, Resources};
 
 /// The rules, ready to judge one class of pods against many nodes.
@@ -124,7 +125,7 @@ impl<'a> Fit<'a> {
         if !node.is_ready() {
             found(Misfit::Unready)?;
         }
-        if node.is_cordoned() {
+        if node.is_cordoned() && !wishes.tolerates(&CORDON) {
             found(Misfit::Cordoned)?;
         }
         node.taints()

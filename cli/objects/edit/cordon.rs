@@ -33,7 +33,7 @@ impl Cordon {
     }
 }
 
-fn set_cordoned(draft: &mut Draft, is_cordoned: bool) -> Result<&'static str> {
+pub fn set_cordoned(draft: &mut Draft, is_cordoned: bool) -> Result<&'static str> {
     super::edit_spec(draft, |spec| {
         let was_cordoned = spec.get("unschedulable") == Some(&Value::Bool(true));
         Ok(match (was_cordoned, is_cordoned) {

@@ -13,6 +13,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
 pub use cordon::Cordon;
+pub(super) use cordon::set_cordoned;
 pub use label::Label;
 use omega_client::{Client, Draft, Key, Object, apply};
 pub use scale::Scale;
@@ -30,7 +31,12 @@ use crate::usage::usage;
 type Edit<'a> = &'a dyn Fn(&mut Draft) -> Result<&'static str>;
 
 /// Edits the selected objects. If one is missing or cannot be edited, none is.
-async fn run(config: Option<&Path>, selection: Selection, encoding: Option<Encoding>, edit: Edit<'_>) -> Result<()> {
+pub(super) async fn run(
+    config: Option<&Path>,
+    selection: Selection,
+    encoding: Option<Encoding>,
+    edit: Edit<'_>,
+) -> Result<()> {
     let client = connect(config).await?;
     let (selection, mut done) = (selection.resolve(&client, false).await?, Vec::new());
     let outcome = commit(&client, &selection, edit, &mut done).await;
@@ -56,8 +62,8 @@ async fn commit(client: &Client, selection: &Selection, edit: Edit<'_>, done: &m
         found.objects.retain(|it| !is_done.contains(it.key()) && (selection.is_by_name() || it.stop().is_none()));
         let edited = found.objects.iter().map(|object| edited(object, edit)).collect::<Result<Vec<_>>>()?;
         let existing: HashMap<&Key, &Object> = found.objects.iter().map(|object| (object.key(), object)).collect();
-        let drafts: Vec<&Draft> = edited.iter().map(|(draft, _)| draft).collect();
-        for part in apply::plan(&drafts, |key| existing.get(key).copied())? {
+        let drafts: Vec<Draft> = edited.iter().map(|(draft, _)| draft.clone()).collect();
+        for part in apply::plan_replacements(&drafts, |key| existing.get(key).copied())? {
             match race::commit(client, revision, part.group).await? {
                 Ok(_) => done.extend(part.objects.into_iter().map(|object| (object.key, edited[object.index].1))),
                 Err(refusal) if races.may_retry(&refusal).await => continue 'plan,
@@ -76,7 +82,7 @@ fn edited(object: &Object, edit: Edit) -> Result<(Draft, &'static str)> {
 }
 
 /// Lets `edit` change the draft's `spec`. A body whose spec stays the same is left exactly as it was.
-fn edit_spec<T>(draft: &mut Draft, edit: impl FnOnce(&mut Map<String, Value>) -> Result<T>) -> Result<T> {
+pub(super) fn edit_spec<T>(draft: &mut Draft, edit: impl FnOnce(&mut Map<String, Value>) -> Result<T>) -> Result<T> {
     let mut body: Map<String, Value> = draft.body.parse().unwrap_or_default();
     let before = body.get("spec").and_then(Value::as_object).cloned().unwrap_or_default();
     let mut spec = before.clone();

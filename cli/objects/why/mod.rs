@@ -8,6 +8,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 use omega_client::words::story::{Inquiry, Story};
 use omega_client::words::workload::{MAX_SORTS_SHOWN, sorts_of_waiting_pods, summary};
+use omega_client::workload::KINDS as WORKLOADS;
 use omega_client::{CellState, Key, Object, Role, format_time, kind, now};
 use serde_json::{Value, json};
 
@@ -18,11 +19,9 @@ use crate::output::text::printable;
 use crate::output::{self, Encoding, Sheet};
 use crate::usage::usage;
 
-const WORKLOADS: [&str; 2] = ["Job", "Deployment"];
-
 #[derive(Args)]
 pub struct Why {
-    /// A pod's NAME, or pod/NAME, job/NAME or deployment/NAME
+    /// A pod's NAME, or KIND/NAME for a workload, such as job/report
     #[arg(value_name = "OBJECT", required = true, num_args = 1..=2)]
     words: Vec<String>,
     /// The namespace
@@ -68,7 +67,7 @@ impl Why {
             Some(owner) if WORKLOADS.contains(&key.kind.as_str()) || !cell.children(owner.uid()).is_empty() => {
                 output::print(workload(&mut inquiry, cell, owner, self.output).await?)
             }
-            Some(_) => Err(usage(format!("{key} owns no pods; ask about a pod, a Job or a Deployment"))),
+            Some(_) => Err(usage(format!("{key} owns no pods; ask about a pod, or a workload such as a Job"))),
         }
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
-use omega_cell::{Author, CellState, Object, Operation, Revision, Role, Rule, Timestamp, Transaction, Uid, kind};
+use omega_cell::{Author, CellState, Object, Operation, Revision, Role, Timestamp, Transaction, Uid, kind};
 
 use super::Pass;
 use crate::engine::{Engine, Proposal};
@@ -16,7 +16,7 @@ use crate::feed::Update;
 use crate::metrics::Load;
 use crate::mirror::follow;
 use crate::retry::Backoff;
-use crate::{Controller, Delta, Receipt, Result};
+use crate::{Controller, Delta, Receipt, Result, apply};
 
 /// A transaction takes no further pass once it is this large.
 const MAX_ROUND_OPERATIONS: usize = 4096;
@@ -63,6 +63,9 @@ impl ControllerCore {
 
     fn notice(&mut self, delta: &Delta) {
         let (cell, object) = (&self.cell, delta.object());
+        for worker in &mut self.workers {
+            worker.controller.affected_by(delta, cell).into_iter().for_each(|uid| worker.wake(uid));
+        }
         let mut wake = |uid: Uid| {
             let Some(object) = cell.object(uid) else { return };
             self.workers.iter_mut().filter(|it| it.controller.handles(object)).for_each(|worker| worker.wake(uid));
@@ -116,7 +119,7 @@ impl Worker {
                     self.wake(object);
                 }
                 Some(Err(refusal)) => {
-                    let lost_a_race = matches!(refusal.rule(), Rule::Version | Rule::Missing);
+                    let lost_a_race = apply::lost_a_race(refusal);
                     if !lost_a_race {
                         tracing::warn!(author = %self.author, %refusal, "refused");
                     }

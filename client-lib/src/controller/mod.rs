@@ -1,13 +1,15 @@
 //! Controllers: one function from an object and the cell to one group, and the runtime that does the rest.
 
 mod core;
+mod main;
 mod pass;
 
-use omega_cell::Object;
+use omega_cell::{CellState, Object, Uid};
 
 pub(crate) use self::core::ControllerCore;
+pub use self::main::run_controller;
 pub use self::pass::Pass;
-use crate::{Client, Result, Running, engine};
+use crate::{Client, Delta, Result, Running, engine};
 
 /// Brings the cell closer to what objects of some sort ask for.
 ///
@@ -47,6 +49,40 @@ pub trait Controller: Send + 'static {
     /// Is called when the object or a child of it has changed, when its owner or its node has come or gone, and after
     /// each pass that did something. When all is as it should be, it must do nothing.
     fn reconcile(&mut self, pass: &mut Pass);
+
+    /// Names further objects that need a pass after this change, such as those that refer to its object by name.
+    ///
+    /// It sees every change in the cell, so it should be quick. When the controller starts, it sees each object as new.
+    /// `cell` may show later changes too.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    /// use omega_client::{Body, CellState, Controller, Delta, Object, Pass, Uid};
+    ///
+    /// /// Keeps the number of nodes in the status of each `Census`.
+    /// struct Censuses;
+    ///
+    /// impl Controller for Censuses {
+    ///     fn name(&self) -> &str { "censuses" }
+    ///     fn handles(&self, object: &Object) -> bool { object.key().kind == "Census" }
+    ///     fn reconcile(&mut self, pass: &mut Pass) {
+    ///         pass.set_status(Body::from_json(&format!(r#"{{"nodes": {}}}"#, pass.cell().nodes().len())).unwrap());
+    ///     }
+    ///     fn affected_by(&mut self, delta: &Delta, cell: &CellState) -> Vec<Uid> {
+    ///         let censuses = if delta.object().key().kind == "Node" { cell.list("Census") } else { Vec::new() };
+    ///         censuses.into_iter().map(Object::uid).collect()
+    ///     }
+    /// }
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_controllers(vec![Box::new(Censuses)]);
+    /// cell.apply("{apiVersion: example.com/v1, kind: Census, metadata: {name: c}}").settle().add_node("n1").settle();
+    /// assert_eq!(cell.object("Census", "c").status().json(), r#"{"nodes":1}"#);
+    /// ```
+    fn affected_by(&mut self, delta: &Delta, cell: &CellState) -> Vec<Uid> {
+        let _ = (delta, cell);
+        Vec::new()
+    }
 }
 
 impl Client {

@@ -1,6 +1,8 @@
 //! One look of a controller at one object.
 
-use omega_cell::{Body, CellState, Children, Draft, Group, Object, Operation, Owner, Timestamp, Uid};
+use std::mem::take;
+
+use omega_cell::{Body, CellState, Children, Draft, Group, Object, Operation, Owner, StopReason, Timestamp, Uid};
 
 /// More work than this takes several passes, so that one large object does not hold up the others.
 const MAX_PASS_OPERATIONS: usize = 1000;
@@ -54,7 +56,7 @@ pub struct Pass<'a> {
     object: &'a Object,
     now: Timestamp,
     operations: Vec<Operation>,
-    relied_on: Vec<&'a Object>,
+    guards: Group,
     bytes: usize,
     status: Option<Body>,
     wake_at: Option<Timestamp>,
@@ -62,7 +64,7 @@ pub struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     pub(super) fn new(cell: &'a CellState, object: &'a Object, now: Timestamp) -> Pass<'a> {
-        Pass { cell, object, now, operations: Vec::new(), relied_on: Vec::new(), bytes: 0, status: None, wake_at: None }
+        Pass { cell, object, now, operations: Vec::new(), guards: Group::new(), bytes: 0, status: None, wake_at: None }
     }
 
     /// The guarded group, unless there is nothing to do, and when to look again.
@@ -73,8 +75,8 @@ impl<'a> Pass<'a> {
             return (None, self.wake_at);
         }
         // The status goes first, since an operation may remove the object itself.
-        let group = Group::new().if_spec_unchanged(object).if_status_unchanged(object);
-        let group = self.relied_on.into_iter().fold(group, Group::if_status_unchanged);
+        let mut group = Group::new().if_spec_unchanged(object).if_status_unchanged(object);
+        group.expectations.extend(self.guards.expectations);
         let group = group.set_status(object.uid(), status.unwrap_or_else(|| object.status().clone()));
         (Some(self.operations.into_iter().fold(group, Group::then)), self.wake_at)
     }
@@ -115,8 +117,63 @@ impl<'a> Pass<'a> {
 
     /// Creates an object that this one owns.
     pub fn create_child(&mut self, mut draft: Draft) -> bool {
-        draft.owner = Some(Owner::new(self.object.uid(), &self.object.key().kind, self.object.name()));
+        draft.owner = Some(Owner::from(self.object));
+        self.create(draft)
+    }
+
+    /// As [`Group::create`], for an object that is to outlive this one.
+    ///
+    /// ```
+    /// use omega_client::testing::{TestCell, pod};
+    /// use omega_client::{Body, Controller, Draft, Object, Pass, StopReason};
+    ///
+    /// /// Carries out each `Recall` once: the pod of its name is marked, evicted and replaced.
+    /// struct Recalls;
+    ///
+    /// impl Controller for Recalls {
+    ///     fn name(&self) -> &str { "recalls" }
+    ///     fn handles(&self, object: &Object) -> bool { object.key().kind == "Recall" }
+    ///     fn reconcile(&mut self, pass: &mut Pass) {
+    ///         let Some(old) = pass.cell().get(&pod(pass.object().name()).key).filter(|it| it.is_active()) else { return };
+    ///         let mut marked = Draft::from(old);
+    ///         marked.labels = marked.labels.with("recalled", "true");
+    ///         pass.update(old, marked);
+    ///         pass.set_status_of(old, Body::from_json(r#"{"reason": "Recalled"}"#).unwrap());
+    ///         pass.evict(old.uid(), StopReason::Drained);
+    ///         pass.create(pod("new"));
+    ///     }
+    /// }
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_controllers(vec![Box::new(Recalls)]);
+    /// cell.add_node("n1").add_pod("a node=n1").apply("{apiVersion: example.com/v1, kind: Recall, metadata: {name: a}}");
+    /// assert!(cell.settle().pod("a").stop().is_some() && cell.pod("new").owner().is_none());
+    /// ```
+    pub fn create(&mut self, draft: Draft) -> bool {
         self.add(Operation::Create(Box::new(draft)))
+    }
+
+    /// As [`Group::update`]. The pass commits only if the spec of `other` is still as it was read.
+    pub fn update(&mut self, other: &Object, draft: Draft) -> bool {
+        let is_added = self.add(Operation::Update { uid: other.uid(), draft: Box::new(draft) });
+        if is_added {
+            self.guards = take(&mut self.guards).if_spec_unchanged(other);
+        }
+        is_added
+    }
+
+    /// As [`Group::set_status`]. The pass commits only if the status of `other` is still as it was read.
+    pub fn set_status_of(&mut self, other: &'a Object, status: impl Into<Body>) -> bool {
+        let is_added = self.add(Operation::SetStatus { uid: other.uid(), status: status.into() });
+        if is_added {
+            self.rely_on_status(other);
+        }
+        is_added
+    }
+
+    /// As [`Group::evict`].
+    pub fn evict(&mut self, pod: Uid, reason: StopReason) -> bool {
+        self.add(Operation::Evict { pod, reason, beneficiary: None })
     }
 
     /// As [`Group::delete`].
@@ -136,7 +193,7 @@ impl<'a> Pass<'a> {
 
     /// Lets the pass commit only if the status of `other` is still as it was read.
     pub fn rely_on_status(&mut self, other: &'a Object) {
-        self.relied_on.push(other);
+        self.guards = take(&mut self.guards).if_status_unchanged(other);
     }
 
     /// Sets the object's status. It is not written if it is the same and the pass does nothing else.

@@ -28,6 +28,7 @@ mod message;
 mod object;
 mod outline;
 mod parse;
+mod rollout;
 mod scalar;
 mod schema;
 mod suggest;
@@ -41,6 +42,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 pub use message::{ManifestError, Problem, Warning};
+pub(crate) use object::labels;
 use omega_cell::Draft;
 use omega_cell::limits::MAX_MANIFEST_BYTES;
 #[doc(hidden)]

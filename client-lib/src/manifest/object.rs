@@ -155,7 +155,7 @@ impl<'a> Reader<'a> {
                 "take it from a program".into(),
             );
         } else if !identity.schema.is_some_and(|schema| schema.enforced) {
-            warn("kind", format!("{kind} objects are stored"), "nothing acts on them".into());
+            warn("kind", format!("{kind} objects are stored"), "nothing built in acts on them".into());
         }
         if let Some(current) = identity.current_version {
             let problem = format!("Kubernetes has removed {version} for {kind}, so this is read as {current}");
@@ -235,6 +235,6 @@ pub(super) fn non_empty(value: &Value) -> Option<&str> {
     value.as_str().filter(|text| !text.is_empty())
 }
 
-pub(super) fn labels(map: &Value) -> Labels {
+pub(crate) fn labels(map: &Value) -> Labels {
     map.as_object().into_iter().flatten().filter_map(|(key, value)| Some((key, value.as_str()?))).collect()
 }

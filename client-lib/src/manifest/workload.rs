@@ -1,12 +1,18 @@
 //! The rules for pods and workloads that span several fields. Every object here has passed its schema.
 
 use foldhash::HashSet;
-use omega_cell::limits::MAX_LABEL_BYTES;
-use omega_cell::{Draft, Invalid, Key, Selector, check_pod_spec};
+use omega_cell::limits::{MAX_GANG, MAX_INDEXED_PARALLELISM, MAX_LABEL_BYTES};
+use omega_cell::{Draft, Invalid, Key, check_pod_spec};
 use serde_json::{Value, json};
 
 use super::message::quoted;
 use super::object::{labels, non_empty};
+use super::rollout;
+use crate::Schedule;
+use crate::workload::{AFTER_ANNOTATION, GANG_ANNOTATION, predecessor_names, selector_of};
+
+/// As in Kubernetes, which leaves room in a label for what the controller adds to the name.
+const MAX_STEM_BYTES: usize = 52;
 
 /// A ReplicationController, and a workload of a removed API version, selects its template's labels by default.
 pub(super) fn default_selector(kind: &str, is_removed_version: bool, object: &mut Value) {
@@ -29,12 +35,50 @@ pub(super) fn check(kind: &str, object: &Value) -> Vec<Invalid> {
         // `Draft::check` does the rest for a pod.
         "Pod" => containers(spec),
         "Job" => job(spec),
-        "CronJob" => under("jobTemplate.spec", job(&spec["jobTemplate"]["spec"])),
-        "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet" => replicated(spec, Selector::from_value),
-        "ReplicationController" => replicated(spec, Selector::from_map),
+        "CronJob" => cron_job(spec),
+        "Deployment" | "ReplicaSet" | "ReplicationController" | "StatefulSet" | "DaemonSet" => replicated(kind, spec),
         _ => Vec::new(),
     };
-    under("spec", faults)
+    let envelope = match kind {
+        "Job" => job_annotations(object).err(),
+        "CronJob" | "StatefulSet"
+            if object["metadata"]["name"].as_str().is_some_and(|it| it.len() > MAX_STEM_BYTES) =>
+        {
+            let remedy = format!("use up to {MAX_STEM_BYTES} characters");
+            Some(Invalid::new("is too long to name what it makes after it", remedy).under("metadata.name"))
+        }
+        _ => None,
+    };
+    under("spec", faults).into_iter().chain(envelope).collect()
+}
+
+fn cron_job(spec: &Value) -> Vec<Invalid> {
+    let mut faults = under("spec", job(&spec["jobTemplate"]["spec"]));
+    faults.extend(job_annotations(&spec["jobTemplate"]).err());
+    let schedule = Schedule::new(spec["schedule"].as_str().unwrap_or_default(), spec["timeZone"].as_str());
+    under("jobTemplate", faults).into_iter().chain(schedule.err()).collect()
+}
+
+fn job_annotations(job: &Value) -> Result<(), Invalid> {
+    let annotation = |name: &str| job["metadata"]["annotations"][name].as_str();
+    let at = |name: &str, invalid: Invalid| Err(invalid.under(name).under("metadata.annotations"));
+    for name in predecessor_names(annotation(AFTER_ANNOTATION).unwrap_or_default()) {
+        if Draft::new(Key::new("Job", "default", name), Value::Null).check().is_err() {
+            let problem = format!("{} is not the name of a Job", quoted(name));
+            return at(AFTER_ANNOTATION, Invalid::new(problem, "write names from this namespace, like build,test"));
+        }
+    }
+    let width = ["parallelism", "completions"].iter().filter_map(|field| job["spec"][field].as_u64()).min();
+    match annotation(GANG_ANNOTATION) {
+        Some("true") if width > Some(MAX_GANG as u64) && !job["spec"]["parallelism"].is_null() => {
+            at(GANG_ANNOTATION, Invalid::new(format!("a gang has at most {MAX_GANG} pods"), "lower the parallelism"))
+        }
+        None | Some("true" | "false") => Ok(()),
+        Some(other) => {
+            let problem = format!("{} is neither true nor false", quoted(other));
+            at(GANG_ANNOTATION, Invalid::new(problem, "write \"true\"; the gang is as large as the parallelism"))
+        }
+    }
 }
 
 fn job(spec: &Value) -> Vec<Invalid> {
@@ -43,16 +87,29 @@ fn job(spec: &Value) -> Vec<Invalid> {
         let problem = "a Job's pods must be able to finish, and the default is Always";
         faults.push(Invalid::new(problem, "set it to Never or OnFailure").under("spec.restartPolicy"));
     }
-    under("template", faults)
+    let mut faults = under("template", faults);
+    if spec["completionMode"] == "Indexed" {
+        if spec["completions"].is_null() && !spec["parallelism"].is_null() {
+            faults.push(
+                Invalid::new("an indexed Job needs this field", "say how many indexes there are").under("completions"),
+            );
+        }
+        if spec["parallelism"].as_u64() > Some(MAX_INDEXED_PARALLELISM) {
+            let remedy = format!("use up to {MAX_INDEXED_PARALLELISM}");
+            faults.push(Invalid::new("is past the limit for an indexed Job", remedy).under("parallelism"));
+        }
+    }
+    faults
 }
 
-fn replicated(spec: &Value, read_selector: fn(&Value) -> Result<Selector, Invalid>) -> Vec<Invalid> {
+fn replicated(kind: &str, spec: &Value) -> Vec<Invalid> {
     let mut faults = under("template", template(&spec["template"]));
+    faults.extend(rollout::check(kind, spec).err());
     if spec["template"]["spec"]["restartPolicy"].as_str().is_some_and(|policy| policy != "Always") {
         let remedy = "set it to Always, or use a Job for work that ends";
         faults.push(Invalid::new("this kind keeps its pods running", remedy).under("template.spec.restartPolicy"));
     }
-    let selector_fault = match read_selector(&spec["selector"]) {
+    let selector_fault = match selector_of(kind, spec) {
         Err(invalid) => invalid,
         Ok(selector) if selector.is_empty() => {
             Invalid::new("this field is missing or empty", "give the template labels, and select them here")

@@ -1,26 +1,14 @@
 //! A whole program around a scheduler.
 
-use std::io::Write;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use clap::{Args, Parser};
+use clap::Args;
 
+use crate::program::{print_line, run_main, run_until};
 use crate::{
-    Client, Comparison, Config, Error, Monitor, Result, Running, Scheduler, SchedulerOptions, ServiceFlags, is_running,
-    stop_signal,
+    Client, Comparison, Config, Monitor, Result, Scheduler, SchedulerOptions, ServiceFlags, is_running, stop_signal,
 };
-
-/// A scheduler for an Omega cell.
-#[derive(Parser)]
-struct Program {
-    /// The file with the store's address and credentials [default: the one that `omega up` wrote]
-    #[arg(long, env = "OMEGA_CONFIG", value_name = "FILE")]
-    config: Option<PathBuf>,
-    #[command(flatten)]
-    flags: SchedulerFlags,
-}
 
 /// The flags of every scheduler, the built-in ones too.
 #[doc(hidden)]
@@ -87,21 +75,6 @@ async fn shadow(
     Ok(())
 }
 
-async fn run_until(mut running: Running, monitor: Option<&Monitor>, stop: impl Future) -> Result<()> {
-    monitor.into_iter().for_each(Monitor::set_ready);
-    let ended = tokio::select! {
-        _ = stop => Ok(()),
-        error = running.failed() => Err(error),
-    };
-    running.stop().await;
-    ended
-}
-
-/// Unlike `println!`, it goes on when the reader has left.
-fn print_line(line: impl std::fmt::Display) {
-    drop(writeln!(std::io::stdout(), "{line}"));
-}
-
 /// Runs `scheduler` for the pods whose `schedulerName` is `name`, until SIGINT or SIGTERM.
 ///
 /// This is all that a `main` needs: it reads the command line, finds the cell, sets up logging, reports to
@@ -117,7 +90,7 @@ fn print_line(line: impl std::fmt::Display) {
 /// }
 /// ```
 pub fn run_scheduler(name: &str, scheduler: impl Scheduler) -> Result<()> {
-    let Program { config, flags } = Program::parse();
-    let runtime = tokio::runtime::Runtime::new().map_err(|error| Error::System(error.to_string()))?;
-    runtime.block_on(flags.serve(&Config::load(config.as_deref())?, name, scheduler))
+    run_main("A scheduler for an Omega cell", async |config, flags: SchedulerFlags| {
+        flags.serve(&config, name, scheduler).await
+    })
 }

@@ -4,14 +4,26 @@ use super::plural;
 use crate::{Client, Error, JournalQuery, Key, Object, Query, Result, Role};
 
 /// What `all` stands for, as in `kubectl get all`.
-pub const ALL: [&str; 4] = ["Pod", "Service", "Deployment", "Job"];
+pub const ALL: [&str; 9] = [
+    "Pod",
+    "ReplicationController",
+    "Service",
+    "DaemonSet",
+    "Deployment",
+    "ReplicaSet",
+    "StatefulSet",
+    "CronJob",
+    "Job",
+];
 
 /// Kinds that are spelt right even when the cell has none, each with its short name.
 const WELL_KNOWN: &[(&str, Option<&str>)] = &[
     ("CellConfig", None),
+    ("CellHealth", None),
     ("ClusterRole", None),
     ("ClusterRoleBinding", None),
     ("ConfigMap", Some("cm")),
+    ("ControllerRevision", None),
     ("Credential", None),
     ("CronJob", Some("cj")),
     ("CustomResourceDefinition", Some("crd")),

@@ -60,8 +60,9 @@ pub fn job_ending(status: &Value) -> Option<&Value> {
 pub fn job_word(status: &Value) -> String {
     match job_ending(status) {
         Some(ending) => plain(&ending["type"]),
-        None if holds(status, "Suspended") => "Suspended".into(),
-        None => "Running".into(),
+        None => {
+            ["Suspended", "Blocked", "Waiting"].into_iter().find(|it| holds(status, it)).unwrap_or("Running").into()
+        }
     }
 }
 

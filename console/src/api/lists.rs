@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 
+use omega_client::words::workload::Replicas;
 use omega_client::words::{self, status};
+use omega_client::workload::{self, count_at};
 use omega_client::{CellState, Key, Node, Object, Phase, Selector, Stage, Uid, kind};
 use serde_json::{Value, json};
 
@@ -13,7 +15,6 @@ use crate::failure::{Answer, Failure};
 const PAGE_ROWS: usize = 50;
 const POD_STATES: [&str; 6] = ["waiting", "starting", "running", "stopping", "succeeded", "failed"];
 const NODE_STATES: [&str; 3] = ["ready", "cordoned", "down"];
-pub const WORKLOADS: [&str; 6] = ["CronJob", "DaemonSet", "Deployment", "Job", "ReplicaSet", "StatefulSet"];
 
 pub fn pod_state(pod: &Object) -> &'static str {
     match pod.phase() {
@@ -86,7 +87,7 @@ pub async fn pods(asked: &Asked<'_>) -> Answer {
     let (matches, mut census) = (matcher(params)?, Census::new(params, &POD_STATES)?);
     let (node, scheduler) = (params.text("node"), params.text("scheduler"));
     let pods: Box<dyn Iterator<Item = &Object>> = match (params.number("owner")?, cell.node_named(node)) {
-        (Some(owner), _) => Box::new(cell.children(Uid(owner)).all().filter_map(|uid| cell.object(uid))),
+        (Some(owner), _) => Box::new(workload::pods(&cell, Uid(owner))),
         (None, Some(node)) => Box::new(cell.pods_on(node.id())),
         (None, None) => Box::new(cell.unordered(kind::POD)),
     };
@@ -143,29 +144,31 @@ pub fn node_row(node: &Node, object: &Object) -> Value {
 /// Those with waiting pods first.
 pub async fn workloads(asked: &Asked<'_>) -> Answer {
     let (matches, cell) = (matcher(asked.params)?, asked.cell().await?);
-    let chosen = WORKLOADS.iter().flat_map(|kind| cell.unordered(kind)).filter(|it| matches(it));
-    let is_served = |it: &Object| cell.children(it.uid()).count(Stage::Waiting) == 0;
+    // A Deployment stands for its ReplicaSets.
+    let is_part = |it: &Object| it.owner().is_some_and(|owner| owner.kind == "Deployment");
+    let chosen = workload::KINDS.iter().flat_map(|kind| cell.unordered(kind)).filter(|it| !is_part(it) && matches(it));
+    let is_served = |it: &Object| count_at(&cell, it.uid(), Stage::Waiting) == 0;
     let rows: Vec<((bool, &str, &Key), &Object)> =
         chosen.map(|it| ((is_served(it), it.name().as_str(), it.key()), it)).collect();
     page(asked.params, rows, |workload| workload_row(&cell, workload))
 }
 
 fn workload_row(cell: &CellState, workload: &Object) -> Value {
-    let (children, details) = (cell.children(workload.uid()), workload.status().to_value());
+    let (pods_at, details) = (|stage| count_at(cell, workload.uid(), stage), workload.status().to_value());
     let (spec, count) = (&workload.body().to_value()["spec"], |value: &Value, or| value.as_u64().unwrap_or(or));
     let progress = match workload.key().kind.as_str() {
         "Job" => {
             let (done, wanted) = (count(&details["succeeded"], 0), count(&spec["completions"], 1));
             format!("{}, {done} of {wanted} done", status::job_word(&details))
         }
-        "Deployment" => format!("{} of {} ready", count(&details["readyReplicas"], 0), count(&spec["replicas"], 1)),
-        _ => "No controller".into(),
+        _ if let Some(replicas) = Replicas::of(workload) => format!("{} of {} ready", replicas.ready, replicas.desired),
+        _ => details["nextScheduleTime"].as_str().map_or("No start is due".into(), |next| format!("Next at {next}")),
     };
     json!({
         "key": workload.key(),
         "created": workload.created().time(),
         "progress": progress,
-        "waiting": children.count(Stage::Waiting),
-        "placed": children.count(Stage::Starting) + children.count(Stage::Ready),
+        "waiting": pods_at(Stage::Waiting),
+        "placed": pods_at(Stage::Starting) + pods_at(Stage::Ready),
     })
 }

@@ -7,7 +7,7 @@ use omega_client::words::workload::{MAX_SORTS_SHOWN, sorts_of_waiting_pods, summ
 use omega_client::{CellState, Key, Object, Query, Role, kind, object_to_json};
 use serde_json::{Value, json};
 
-use super::lists::{WORKLOADS, node_row, pod_row};
+use super::lists::{node_row, pod_row};
 use super::{Asked, schedulers, stamp_to_json};
 use crate::failure::Answer;
 
@@ -36,7 +36,8 @@ pub async fn answer(asked: &Asked<'_>) -> Answer {
             fields["node"] = node_row(node, object);
         } else if object.is_pod() {
             (fields["pod"], fields["logs"]) = (pod_row(object), logs(&cell, object));
-        } else if WORKLOADS.contains(&key.kind.as_str()) || !cell.children(object.uid()).is_empty() {
+        } else if omega_client::workload::KINDS.contains(&key.kind.as_str()) || !cell.children(object.uid()).is_empty()
+        {
             fields["summary"] = json!(format!("{key} {}", summary(&cell, object)));
             let sorts = sorts_of_waiting_pods(&cell, object.uid()).into_iter().take(MAX_SORTS_SHOWN);
             pods = sorts.map(|(pod, count)| (pod.key().clone(), count)).collect();
@@ -75,7 +76,7 @@ fn to_json(object: &Object) -> Value {
     json!({
         "uid": object.uid().to_string(),
         "labels": Vec::from_iter(object.labels().iter()),
-        "annotations": Vec::from_iter(object.annotations().iter()),
+        "annotations": Vec::from_iter(omega_client::apply::stated_annotations(object.annotations()).iter()),
         "owner": owner,
         "created": stamp_to_json(object.created()),
         "edited": stamp_to_json(object.spec_stamp()),

@@ -75,3 +75,36 @@ fn the_pods_of_a_deleted_node_go_and_workloads_replace_theirs() {
     assert_eq!(conditions(cell.object("Deployment", "web")), ["Available"]);
     assert_eq!(conditions(cell.object("Job", "work")), ["Complete"]);
 }
+
+#[test]
+fn a_namespace_that_is_deleted_during_an_outage_is_emptied_afterwards() {
+    let mut cell = bare_cell("cpu=8");
+    let before = cell.add_controllers(omega_controllers::all());
+    let in_shop =
+        |manifest: String| manifest.replace(r#""metadata":{"name""#, r#""metadata":{"namespace":"shop","name""#);
+    for name in ["shop", "default"] {
+        cell.apply(&format!("{{apiVersion: v1, kind: Namespace, metadata: {{name: {name}}}}}"));
+    }
+    cell.add_pod("bystander")
+        .add_pod("shop/bare")
+        .apply(&in_shop(deployment(json!({}))))
+        .apply(&in_shop(job(json!({}))));
+    assert_eq!(running(cell.settle().stop(before)).len(), 4);
+    delete_named(&mut cell, "Namespace", "shop");
+    delete_named(&mut cell, "Namespace", "default");
+    cell.add_controllers(omega_controllers::all());
+    let left = Vec::from_iter(cell.advance(seconds(5)).state().objects().iter().map(|it| it.key().to_string()));
+    assert_eq!(left, ["node/n1", "pod/bystander"]);
+}
+
+#[test]
+fn keeps_only_the_newest_finished_pods() {
+    let (mut cell, mut failed) = (TestCell::new(), omega_client::testing::pod("p-"));
+    failed.generate_name = true;
+    let made = cell.commit((0..12_503).fold(Group::new(), |group, _| group.create(failed.clone()))).unwrap().created;
+    let ending = omega_client::Body::from(json!({"phase": "Failed"}));
+    cell.commit(made[1..].iter().fold(Group::new(), |group, pod| group.set_status(pod.uid, ending.clone()))).unwrap();
+    start(&mut cell, "pod-collector");
+    assert_eq!(pods(cell.settle()).len(), 12_501);
+    assert_eq!([0, 1, 2, 3].map(|index| cell.state().object(made[index].uid).is_some()), [true, false, false, true]);
+}

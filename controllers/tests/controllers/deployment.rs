@@ -1,12 +1,10 @@
 //! Deployments keep their replicas.
 
 use omega_client::testing::TestCell;
-use omega_client::{Group, Rule, Uid};
-use serde_json::json;
+use omega_client::{Group, Object, Uid};
+use serde_json::{Value, json};
 
-use crate::fixture::{
-    assert_at_rest, bare_cell, cell, conditions, delete, deployment, ever, fail, pods, running, seconds, start,
-};
+use crate::fixture::*;
 
 fn replicas(count: usize) -> String {
     deployment(json!({"replicas": count}))
@@ -81,30 +79,117 @@ fn a_template_that_names_a_full_node_waits_for_it() {
     assert_eq!(nodes, [Some("n2"), None]);
 }
 
-#[test]
-fn controllers_that_do_not_see_their_own_pods_make_no_more() {
-    for copies in [1, 2] {
-        let mut cell = bare_cell("cpu=64");
-        start(&mut cell, "fake-nodes");
-        let members: Vec<_> = (0..copies).map(|_| start(&mut cell, "deployment-controller")).collect();
-        cell.apply(&replicas(3));
-        members.iter().for_each(|member| cell.hold_back(*member, true));
-        assert_eq!(running(cell.advance(seconds(600))).len(), 3, "{copies} copies");
-        let refused: Vec<_> = cell.refusals().iter().map(|refusal| refusal.rule()).collect();
-        assert_eq!(refused, vec![Rule::Version; copies - 1]);
+fn version(version: &str, mut fields: Value) -> String {
+    fields["template.metadata.labels.version"] = json!(version);
+    deployment(fields)
+}
 
-        members.iter().for_each(|member| cell.hold_back(*member, false));
-        cell.advance(seconds(600));
-        assert_eq!(["create", "stop", "delete"].map(|action| ever(&cell, action)), [3, 0, 0], "{copies} copies");
-        assert_eq!(conditions(cell.object("Deployment", "web")), ["Available"], "{copies} copies");
+fn progress(cell: &TestCell) -> String {
+    status_of(cell, "Deployment", "web")["conditions"][1]["reason"].as_str().unwrap().into()
+}
+
+fn is_sound(pod: &Object) -> bool {
+    pod.labels().get("version") != Some("x")
+}
+
+fn count(cell: &TestCell, version: &str) -> usize {
+    versions(cell).matches(version).count()
+}
+
+#[test]
+fn a_rolling_update_uses_its_bounds_and_never_passes_them() {
+    for (surge, unavailable, expected) in
+        [(json!("25%"), json!("25%"), (13, 8)), (json!(1), json!(0), (11, 10)), (json!(0), json!("1%"), (10, 9))]
+    {
+        let fields =
+            json!({"replicas": 10, "strategy.rollingUpdate": {"maxSurge": surge, "maxUnavailable": unavailable}});
+        let (mut cell, mut extremes) = (cell(), (0, usize::MAX));
+        cell.apply(&version("1", fields.clone())).settle().apply(&version("2", fields));
+        while cell.step() {
+            let active = Vec::from_iter(pods(&cell).into_iter().filter(|pod| pod.is_active()));
+            extremes = (extremes.0.max(active.len()), extremes.1.min(active.iter().filter(|it| it.is_ready()).count()));
+        }
+        assert_eq!((extremes, versions(&cell), ever(&cell, "create")), (expected, "2".repeat(10), 20));
+        assert_eq!(progress(&cell), "NewReplicaSetAvailable");
+        assert_at_rest(&mut cell);
     }
 }
 
 #[test]
-fn a_pass_on_an_outdated_spec_is_refused() {
-    let mut cell = bare_cell("cpu=64");
-    let stale = start(&mut cell, "deployment-controller");
-    cell.apply(&replicas(5)).hold_back(stale, true);
-    cell.apply(&replicas(1)).advance(seconds(600)).hold_back(stale, false);
-    assert_eq!((ever(cell.settle(), "create"), cell.refusals().len()), (1, 1));
+fn a_broken_template_stalls_keeps_the_old_pods_scales_in_proportion_and_can_be_taken_back() {
+    let sized =
+        |replicas: u32| json!({"replicas": replicas, "strategy.rollingUpdate": {"maxSurge": 3, "maxUnavailable": 2}});
+    let mut cell = real_cell(1, 64);
+    report_pods(cell.apply(&version("1", sized(10))), is_sound);
+    report_pods(cell.apply(&version("x", sized(10))), is_sound);
+    assert_eq!((count(&cell, "1"), count(&cell, "x")), (8, 5));
+    assert_eq!(progress(cell.advance(seconds(599))), "ReplicaSetUpdated");
+    assert_eq!(progress(cell.advance(seconds(2))), "ProgressDeadlineExceeded");
+    assert_at_rest(&mut cell);
+
+    report_pods(cell.apply(&version("x", sized(15))), is_sound);
+    assert_eq!((count(&cell, "1"), count(&cell, "x")), (11, 7));
+    report_pods(cell.apply(&version("1", sized(15))), is_sound);
+    assert_eq!((versions(&cell), progress(&cell)), ("1".repeat(15), "NewReplicaSetAvailable".into()));
+    let numbers = cell.state().list("ReplicaSet").into_iter().map(omega_client::workload::revision_of);
+    assert_eq!(Vec::from_iter(numbers), [3, 2]);
+}
+
+#[test]
+fn recreate_makes_no_pod_while_an_old_one_may_run() {
+    let (mut cell, fields) = (real_cell(1, 64), json!({"replicas": 3, "strategy.type": "Recreate"}));
+    report_pods(cell.apply(&version("1", fields.clone())), is_sound);
+    assert_eq!((versions(cell.apply(&version("2", fields)).advance(seconds(60))), pods(&cell).len()), ("".into(), 3));
+    assert_eq!(versions(report_pods(&mut cell, is_sound)), "222");
+}
+
+#[test]
+fn a_paused_deployment_scales_and_does_not_roll() {
+    let mut cell = cell();
+    cell.apply(&version("1", json!({"replicas": 2}))).settle();
+    assert_eq!(versions(cell.apply(&version("2", json!({"replicas": 3, "paused": true}))).settle()), "111");
+    assert_eq!(progress(cell.advance(seconds(3600))), "DeploymentPaused");
+    assert_eq!(versions(cell.apply(&version("2", json!({"replicas": 3}))).settle()), "222");
+}
+
+#[test]
+fn min_ready_seconds_paces_a_rollout_and_the_history_is_bounded() {
+    let (mut cell, fields) = (cell(), json!({"replicas": 2, "minReadySeconds": 30, "revisionHistoryLimit": 1}));
+    cell.apply(&version("1", fields.clone())).advance(seconds(30));
+    for next in ["2", "3", "4"] {
+        cell.apply(&version(next, fields.clone()));
+        let seen = [29, 1, 30].map(|wait| (count(cell.advance(seconds(wait)), next), running(&cell).len()));
+        assert_eq!(seen, [(1, 3), (2, 3), (2, 2)]);
+        assert_eq!(cell.state().list("ReplicaSet").len(), 2);
+    }
+}
+
+#[test]
+fn adopts_the_replica_set_that_a_namesake_left() {
+    let mut cell = bare_cell("cpu=8");
+    let first = cell.add_controllers(omega_controllers::all());
+    let before = running(cell.apply(&replicas(2)).settle());
+    let set = cell.stop(first).state().list("ReplicaSet")[0].name().clone();
+    edit(&mut cell, "ReplicaSet", &set, |set| set.owner = None);
+    cell.delete("Deployment", "web").add_controllers(omega_controllers::all());
+    assert_eq!(running(cell.settle().apply(&replicas(2)).settle()), before);
+    assert_eq!(cell.state().list("ReplicaSet").len(), 1);
+}
+
+/// Field report 10a.
+#[test]
+fn every_rollout_ends_evenly_spread() {
+    let spread = json!([{
+        "maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": {"matchLabels": {"app": "web"}}, "matchLabelKeys": ["pod-template-hash"],
+    }]);
+    let mut cell = cell();
+    cell.add_node("n2 cpu=8").add_node("n3 cpu=4");
+    for rollout in 0..=20 {
+        let fields = json!({"replicas": 5, "template.spec.topologySpreadConstraints": spread});
+        let state = cell.apply(&version(&rollout.to_string(), fields)).settle().state();
+        let mut counts = Vec::from_iter(state.nodes().iter().map(|node| state.pods_on(node.id()).count()));
+        counts.sort_unstable();
+        assert_eq!((counts, versions(&cell)), (vec![1, 2, 2], rollout.to_string().repeat(5)));
+    }
 }

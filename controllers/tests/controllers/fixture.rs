@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use omega_client::testing::{Member, TestCell};
-use omega_client::{Group, Object, Phase, Uid};
+use omega_client::testing::{Member, TestCell, node};
+use omega_client::{Draft, FAKE_ANNOTATION, Group, Object, Phase, Uid, node_lease};
 use omega_schedulers::{Batch, Service};
 use serde_json::{Value, json};
 
@@ -48,15 +48,102 @@ fn template() -> Value {
 
 /// The Job `work`, whose pods take one CPU and run for 10 seconds, with these fields set in its spec.
 pub fn job(fields: Value) -> String {
+    job_with(json!({"name": "work"}), fields)
+}
+
+pub fn job_with(metadata: Value, fields: Value) -> String {
+    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": with(job_spec(), fields)}).to_string()
+}
+
+fn job_spec() -> Value {
     let ending = json!({"spec.restartPolicy": "Never", "metadata.annotations.omega/fake-duration": "10s"});
-    let spec = with(json!({"template": with(template(), ending)}), fields);
-    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "work"}, "spec": spec}).to_string()
+    json!({"template": with(template(), ending)})
+}
+
+/// The CronJob `tick`, which makes such a Job every minute.
+pub fn cron_job(fields: Value) -> String {
+    let spec = with(json!({"schedule": "* * * * *", "jobTemplate": {"spec": job_spec()}}), fields);
+    json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "tick"}, "spec": spec}).to_string()
 }
 
 /// The Deployment `web`, whose pods take one CPU, with these fields set in its spec.
 pub fn deployment(fields: Value) -> String {
-    let spec = with(json!({"selector": {"matchLabels": {"app": "test"}}, "template": template()}), fields);
-    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": spec}).to_string()
+    replicated("Deployment", "web", fields)
+}
+
+/// Its pods take one CPU, and have the label `app=NAME`.
+pub fn replicated(kind: &str, name: &str, fields: Value) -> String {
+    let (version, selector) = match kind {
+        "ReplicationController" => ("v1", json!({"app": name})),
+        _ => ("apps/v1", json!({"matchLabels": {"app": name}})),
+    };
+    let template = with(template(), json!({"metadata.labels.app": name}));
+    let spec = with(json!({"selector": selector, "template": template}), fields);
+    json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}).to_string()
+}
+
+/// A node that is ready while it has a lease, and whose pods the test reports on.
+pub fn add_real_node(cell: &mut TestCell, name: &str, cpu: u32) {
+    let mut draft = node(&format!("{name} cpu={cpu}"));
+    draft.annotations = draft.annotations.without(FAKE_ANNOTATION);
+    cell.commit(Group::new().create(draft)).unwrap();
+    connect(cell, name);
+}
+
+pub fn connect(cell: &mut TestCell, node: &str) {
+    cell.commit(Group::new().create(Draft::new(node_lease(node), json!({"spec": {"leaseDurationSeconds": 10}}))))
+        .unwrap();
+}
+
+pub fn cut_off(cell: &mut TestCell, node: &str) {
+    cell.delete("Lease", &node_lease(node).name);
+}
+
+/// Plays the agents that are connected, until nothing is left to report. Only the pods that `serve` become ready.
+pub fn report_pods(cell: &mut TestCell, serve: impl Fn(&Object) -> bool) -> &mut TestCell {
+    loop {
+        let state = cell.settle().state();
+        let reachable = state.nodes().iter().filter(|node| node.is_ready()).flat_map(|node| state.pods_on(node.id()));
+        let news = |pod: &Object| match serve(pod) {
+            _ if pod.stop().is_some() => Some(json!({"phase": "Failed"})),
+            is_ready if is_ready == pod.is_ready() && pod.phase() == Phase::Running => None,
+            is_ready => {
+                let ready = json!({"type": "Ready", "status": if is_ready { "True" } else { "False" }});
+                Some(json!({"phase": "Running", "conditions": [ready]}))
+            }
+        };
+        let reports = reachable.filter(|pod| pod.may_be_running()).filter_map(|pod| Some((pod.uid(), news(pod)?)));
+        let group = reports.fold(Group::new(), |group, (pod, status)| group.set_status(pod, status));
+        if group.is_empty() {
+            return cell;
+        }
+        cell.commit(group).unwrap();
+    }
+}
+
+/// Both schedulers, all controllers, and the real nodes `n1` and so on.
+pub fn real_cell(nodes: usize, cpu: u32) -> TestCell {
+    let mut cell = bare_cell("");
+    cell.delete("Node", "n1").add_controllers(omega_controllers::all());
+    (1..=nodes).for_each(|number| add_real_node(&mut cell, &format!("n{number}"), cpu));
+    cell
+}
+
+pub fn edit(cell: &mut TestCell, kind: &str, name: &str, change: impl FnOnce(&mut Draft)) {
+    let (uid, mut draft) = (cell.object(kind, name).uid(), Draft::from(cell.object(kind, name)));
+    change(&mut draft);
+    cell.commit(Group::new().update(uid, draft)).unwrap();
+}
+
+pub fn status_of(cell: &TestCell, kind: &str, name: &str) -> Value {
+    cell.object(kind, name).status().to_value()
+}
+
+/// The label `version` of each pod that is meant to run, in order of name.
+pub fn versions(cell: &TestCell) -> String {
+    let mut active = Vec::from_iter(pods(cell).into_iter().filter(|pod| pod.is_active()));
+    active.sort_by_key(|pod| pod.name());
+    active.iter().map(|pod| pod.labels().get("version").unwrap_or("-")).collect()
 }
 
 pub fn pods(cell: &TestCell) -> Vec<&Object> {
@@ -73,16 +160,26 @@ pub fn running(cell: &TestCell) -> Vec<Uid> {
 
 /// How often the journal shows this action committed on a pod.
 pub fn ever(cell: &TestCell, action: &str) -> usize {
+    names_in_journal(cell, action, "Pod").len()
+}
+
+/// The objects of this kind on which the journal shows this action committed, in order.
+pub fn names_in_journal(cell: &TestCell, action: &str, kind: &str) -> Vec<String> {
     let journal = cell.journal();
     let committed = journal.iter().flat_map(|entry| entry.groups()).filter(|group| group.refusal().is_none());
     let steps = committed.flat_map(|group| group.steps());
-    steps.filter(|step| step.action == action && step.object.is_some_and(|key| key.kind == "Pod")).count()
+    let keys = steps.filter(|step| step.action == action).filter_map(|step| step.object);
+    keys.filter(|key| key.kind == kind).map(|key| key.name.to_string()).collect()
 }
 
-/// The types of the object's conditions that hold.
+/// The types of the object's conditions that hold, but for `Progressing`.
 pub fn conditions(object: &Object) -> Vec<String> {
     let status = object.status().to_value();
-    let holding = status["conditions"].as_array().into_iter().flatten().filter(|it| it["status"] == "True");
+    let holding = status["conditions"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(|it| it["status"] == "True" && it["type"] != "Progressing");
     holding.map(|condition| condition["type"].as_str().unwrap().into()).collect()
 }
 

@@ -1,14 +1,11 @@
 //! Jobs run until enough pods have succeeded or too many have failed.
 
 use omega_client::testing::TestCell;
-use omega_client::{Group, Phase, Rule};
+use omega_client::{Draft, Group, Key, Phase, Rule, StopReason};
 use serde_json::json;
 
-use crate::fixture::{
-    assert_at_rest, bare_cell, cell, conditions, delete, ever, fail, in_phase, job, pods, running, seconds, start,
-};
+use crate::fixture::*;
 
-/// The counts and conditions: `0 active, 2 succeeded, 1 failed Complete`.
 fn status(cell: &TestCell) -> String {
     let job = cell.object("Job", "work");
     let counts = ["active", "succeeded", "failed"].map(|field| format!("{} {field}", job.status().to_value()[field]));
@@ -187,4 +184,78 @@ fn a_success_that_races_with_a_suspension_is_not_lost() {
     cell.apply(&job(json!({"completions": 2, "suspend": true}))).hold_back(stale, true);
     cell.finish(&name).settle().hold_back(stale, false);
     assert_eq!(status(cell.advance(seconds(1))), "0 active, 1 succeeded, 0 failed Suspended");
+}
+
+#[test]
+fn an_indexed_job_runs_each_index_until_it_succeeds() {
+    let mut cell = cell();
+    cell.apply(&job(json!({"completionMode": "Indexed", "completions": 4, "parallelism": 2}))).settle();
+    let told = pods(&cell)[1].body().to_value()["spec"]["containers"][0]["env"].clone();
+    assert_eq!(told, json!([{"name": "JOB_COMPLETION_INDEX", "value": "1"}]));
+    fail_one(&mut cell);
+    assert_eq!(status_of(cell.advance(seconds(10)), "Job", "work")["completedIndexes"], "1");
+    let made = names_in_journal(cell.advance(seconds(60)), "create", "Pod");
+    assert_eq!(String::from_iter(made.iter().map(|name| &name["work-".len()..][..1])), "01023");
+    assert_eq!(status_of(&cell, "Job", "work")["completedIndexes"], "0-3");
+    assert_eq!(conditions(cell.object("Job", "work")), ["Complete"]);
+}
+
+#[test]
+fn its_deadline_ends_it_and_starts_anew_after_a_suspension() {
+    let (mut cell, hurried) =
+        (cell(), |suspend| job(json!({"completions": 9, "activeDeadlineSeconds": 25, "suspend": suspend})));
+    cell.apply(&hurried(false)).advance(seconds(20)).apply(&hurried(true)).advance(seconds(100));
+    assert_eq!(running(cell.apply(&hurried(false)).advance(seconds(25))).len(), 1);
+    assert_eq!(status_of(cell.advance(seconds(1)), "Job", "work")["conditions"][0]["reason"], "DeadlineExceeded");
+    assert_eq!(running(&cell), []);
+}
+
+#[test]
+fn goes_with_its_pods_when_its_time_to_live_is_over() {
+    let mut cell = cell();
+    cell.apply(&job(json!({"ttlSecondsAfterFinished": 60})));
+    assert_eq!([70, 1].map(|wait| cell.advance(seconds(wait)).state().list("Job").len() + pods(&cell).len()), [2, 0]);
+}
+
+#[test]
+fn one_annotation_makes_a_gang_whose_last_wave_may_be_smaller() {
+    let mut cell = bare_cell("cpu=2");
+    cell.add_controllers(omega_controllers::all());
+    let metadata = json!({"name": "work", "annotations": {"omega/gang": "true"}});
+    assert_eq!(running(cell.apply(&job_with(metadata, json!({"completions": 4, "parallelism": 3}))).settle()), []);
+    assert_eq!(running(cell.add_node("n2 cpu=1").settle()).len(), 3);
+    let scheduler_is_slow =
+        Group::new().create(Draft::new(Key::new("Scheduler", "", "batch"), json!({"spec": {"paused": true}})));
+    cell.commit(scheduler_is_slow).unwrap();
+    in_phase(cell.advance(seconds(10)), Phase::Succeeded).into_iter().for_each(|pod| delete(&mut cell, pod));
+    cell.delete("Scheduler", "batch").advance(seconds(10));
+    assert_eq!(conditions(cell.object("Job", "work")), ["Complete"]);
+}
+
+#[test]
+fn a_lost_node_uses_none_of_the_backoff_limit() {
+    type Lose = fn(&mut TestCell, &str);
+    let shut_down: Lose = |cell, _| {
+        let ending = json!({"phase": "Failed", "reason": "NodeShutdown"});
+        cell.commit(Group::new().set_status(running(cell)[0], ending)).unwrap();
+    };
+    let stop_unheard: Lose = |cell, node| {
+        cut_off(cell, node);
+        cell.commit(Group::new().evict(running(cell)[0], StopReason::Drained)).unwrap();
+    };
+    let delete_node: Lose = |cell, node| _ = cell.delete("Node", node);
+    for (case, lose) in
+        [("silent", cut_off as Lose), ("deleted", delete_node), ("shut down", shut_down), ("stopping", stop_unheard)]
+    {
+        let mut cell = real_cell(2, 4);
+        let first = pods(report_pods(cell.apply(&job(json!({"backoffLimit": 0}))), |_| true))[0].clone();
+        lose(&mut cell, &first.placement().unwrap().node_name);
+        let second = pods(cell.advance(seconds(400))).last().unwrap().name().clone();
+        cell.finish(&second).settle();
+        assert_eq!(
+            (conditions(cell.object("Job", "work")), ever(&cell, "create")),
+            (vec!["Complete".into()], 2),
+            "{case}"
+        );
+    }
 }

@@ -11,7 +11,8 @@ fn shared(path: &str) -> Option<PathBuf> {
     let found = Some(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared").join(path)).filter(|it| it.exists());
     if found.is_none() {
         assert!(std::env::var_os("OMEGA_NO_SKIP").is_none(), "OMEGA_NO_SKIP is set, and ../shared/{path} is not there");
-        writeln!(std::io::stderr(), "skipped a test of the simulator: ../shared/{path} is not there").unwrap();
+        // The test harness would capture `eprintln!`.
+        _ = writeln!(std::io::stderr(), "skipped a test of the simulator: ../shared/{path} is not there");
     }
     found
 }

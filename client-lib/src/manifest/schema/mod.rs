@@ -8,6 +8,8 @@ mod common;
 mod container;
 mod kinds;
 mod pod;
+#[cfg(test)]
+mod table;
 mod workloads;
 
 pub(super) use kinds::{KINDS, Kind, OPAQUE};
@@ -49,7 +51,6 @@ pub(super) enum Gap {
     Unplaced,
     Stored,
     NotRun,
-    NoRollout,
     NotKept,
     Scoped,
 }
@@ -63,7 +64,6 @@ impl Gap {
             }
             Gap::Stored => ("stored and not enforced", "do not rely on this"),
             Gap::NotRun => ("stored and not enforced", "their resources count for placement, but they are not run"),
-            Gap::NoRollout => ("stored and not enforced", "a changed template replaces all pods at once"),
             Gap::Scoped => {
                 ("stored and not enforced", "a quota with scopes bounds nothing; remove them to bound all pods")
             }

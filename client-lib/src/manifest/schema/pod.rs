@@ -107,7 +107,7 @@ const TOLERATION: Type = Object(&[
     field("operator", OneOf(&["Equal", "Exists"])),
     field("value", Text),
     field("effect", TAINT_EFFECT),
-    stored("tolerationSeconds", INT64),
+    field("tolerationSeconds", INT64),
 ]);
 
 const RESOURCE_CLAIM: Type =

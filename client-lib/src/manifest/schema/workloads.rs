@@ -5,7 +5,7 @@ use omega_cell::limits::MAX_REPLICAS;
 use super::Type::{self, *};
 use super::common::*;
 use super::pod::POD_TEMPLATE;
-use super::{Gap, field, required, stored, with_gap};
+use super::{field, required, stored};
 
 const REPLICAS: Type = Int(0, MAX_REPLICAS as i64);
 
@@ -15,15 +15,14 @@ pub const DEPLOYMENT_SPEC: Type = Object(&[
     field("replicas", REPLICAS),
     field("selector", LABEL_SELECTOR),
     required("template", POD_TEMPLATE),
-    with_gap(
-        Gap::NoRollout,
+    field(
         "strategy",
         Object(&[field("type", OneOf(&["RollingUpdate", "Recreate"])), field("rollingUpdate", ROLLING_UPDATE)]),
     ),
-    with_gap(Gap::NoRollout, "minReadySeconds", COUNT),
-    with_gap(Gap::NoRollout, "paused", Bool),
-    with_gap(Gap::NoRollout, "progressDeadlineSeconds", COUNT),
-    with_gap(Gap::NoRollout, "revisionHistoryLimit", COUNT),
+    field("minReadySeconds", COUNT),
+    field("paused", Bool),
+    field("progressDeadlineSeconds", COUNT),
+    field("revisionHistoryLimit", COUNT),
 ]);
 
 pub const JOB_SPEC: Type = Object(&[
@@ -32,9 +31,9 @@ pub const JOB_SPEC: Type = Object(&[
     field("backoffLimit", COUNT),
     field("suspend", Bool),
     required("template", POD_TEMPLATE),
-    stored("activeDeadlineSeconds", SECONDS),
+    field("activeDeadlineSeconds", SECONDS),
     stored("backoffLimitPerIndex", COUNT),
-    stored("completionMode", OneOf(&["NonIndexed", "Indexed"])),
+    field("completionMode", OneOf(&["NonIndexed", "Indexed"])),
     stored("managedBy", Text),
     stored("manualSelector", Bool),
     stored("maxFailedIndexes", COUNT),
@@ -42,7 +41,7 @@ pub const JOB_SPEC: Type = Object(&[
     stored("podReplacementPolicy", OneOf(&["TerminatingOrFailed", "Failed"])),
     stored("selector", LABEL_SELECTOR),
     stored("successPolicy", Any),
-    stored("ttlSecondsAfterFinished", COUNT),
+    field("ttlSecondsAfterFinished", COUNT),
 ]);
 
 pub const CRON_JOB_SPEC: Type = Object(&[

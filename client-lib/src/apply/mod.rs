@@ -3,6 +3,8 @@
 //! Invariants: a draft that the cell already matches causes no write; and every write is guarded, so a plan made on
 //! stale objects is refused and never undoes an edit unseen.
 
+mod merge;
+
 use std::collections::HashSet;
 use std::fmt;
 
@@ -11,14 +13,15 @@ use omega_cell::{
     Author, Body, CellState, Committed, Draft, Group, Invalid, Key, Labels, Object, Refusal, Role, Rule, Timestamp,
     Transaction, kind,
 };
-use serde_json::json;
+use serde_json::{Value, json};
+
+#[doc(hidden)]
+pub use self::merge::stated_annotations;
 
 /// More than the encoding adds to one object's operations.
 const OBJECT_OVERHEAD_BYTES: usize = 128;
 /// More than the encoding adds to one label.
 const LABEL_OVERHEAD_BYTES: usize = 16;
-/// A Job's counts would mean nothing if these changed under it.
-const FIXED_JOB_FIELDS: [&str; 2] = ["template", "completions"];
 /// The part of a node's status that a manifest states. The rest is reported by whoever runs the node.
 const STATED_NODE_FIELDS: [&str; 2] = ["allocatable", "capacity"];
 
@@ -122,6 +125,8 @@ pub struct Forbidden {
 
 /// Plans the writes for `drafts`, given a way to look up the objects that exist.
 ///
+/// A field that an earlier draft stated and this one does not is removed. One that others wrote stays.
+///
 /// There is one part unless the limits of a transaction call for more. Commit them in order: pods come last, so that
 /// they find their nodes, priority classes and gangs.
 ///
@@ -134,7 +139,17 @@ pub struct Forbidden {
 /// assert!(apply::plan(&[&pod("a cpu=1")], |key| cell.state().get(key)).unwrap()[0].group.is_empty());
 /// ```
 pub fn plan<'a>(drafts: &[&Draft], existing: impl Fn(&Key) -> Option<&'a Object>) -> Result<Vec<Part>, Forbidden> {
-    let mut order: Vec<(usize, &Draft)> = drafts.iter().copied().enumerate().collect();
+    let merged = drafts.iter().map(|draft| merge::merged(existing(&draft.key).filter(|_| !draft.generate_name), draft));
+    plan_replacements(&Vec::from_iter(merged), &existing)
+}
+
+/// Like [`plan`], for drafts that were made from their objects and replace them whole.
+#[doc(hidden)]
+pub fn plan_replacements<'a>(
+    drafts: &[Draft],
+    existing: impl Fn(&Key) -> Option<&'a Object>,
+) -> Result<Vec<Part>, Forbidden> {
+    let mut order: Vec<(usize, &Draft)> = drafts.iter().enumerate().collect();
     order.sort_by_key(|(_, draft)| draft.key.kind == kind::POD);
     let (mut parts, mut part, mut load) = (Vec::new(), Part::default(), Load::default());
     for (index, draft) in order {
@@ -211,18 +226,27 @@ fn revise(object: &Object, draft: &Draft) -> Result<Group, Invalid> {
 
 fn check_revisable(object: &Object, draft: &Draft) -> Result<(), Invalid> {
     let key = object.key();
-    if object.stop().is_some() {
+    if object.stop().is_some() || object.is_being_emptied() {
         return Err(Invalid::new(format!("{key} is being deleted"), "wait until it has gone").under("metadata.name"));
     }
-    if key.kind != "Job" {
-        return Ok(());
-    }
+    // As in Kubernetes. A Job's counts, or a workload's claim to its pods, would mean nothing if these changed.
+    let fixed: &[&str] = match key.kind.as_str() {
+        "Job" => &["template", "completions", "completionMode"],
+        "StatefulSet" => &["selector", "serviceName", "podManagementPolicy", "volumeClaimTemplates"],
+        "Deployment" | "ReplicaSet" | "DaemonSet" => &["selector"],
+        _ => return Ok(()),
+    };
     let (before, after) = (object.body().to_value(), draft.body.to_value());
-    let Some(field) = FIXED_JOB_FIELDS.iter().find(|field| before["spec"][field] != after["spec"][field]) else {
+    let meaning = |body: &Value, field: &str| {
+        Some(body["spec"][field].clone()).filter(|it| !it.is_null() && it != "NonIndexed" && it != "OrderedReady")
+    };
+    let Some(field) = fixed.iter().find(|field| meaning(&before, field) != meaning(&after, field)) else {
         return Ok(());
     };
-    let problem = format!("{key} exists, and this field of a Job is immutable");
-    Err(Invalid::new(problem, "delete the Job first, or give this one another name").under(field).under("spec"))
+    let (kind, problem) = (&key.kind, format!("{key} exists, and this field of a {} is immutable", key.kind));
+    Err(Invalid::new(problem, format!("delete the {kind} first, or give this one another name"))
+        .under(field)
+        .under("spec"))
 }
 
 /// The node's status with what the draft says that it offers, if that is news.

@@ -1,0 +1,165 @@
+//! `omega drain`.
+//!
+//! Invariant: the store judges each eviction against the budgets, so drains that run at once cannot break one together.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::{ArgAction, Args};
+use omega_client::{CellState, Client, Group, Mirror, Object, Rule, Selector, StopReason, Transaction, Uid};
+use tokio::time::timeout;
+
+use super::edit::{self, set_cordoned};
+use super::report;
+use super::selection::SelectionArgs;
+use super::status::{items, pod_standing};
+use crate::connect;
+use crate::output::{self, text::counted};
+use crate::usage::duration;
+
+const MAX_EVICTIONS_PER_TRANSACTION: usize = 1000;
+const MAX_PODS_NAMED: usize = 20;
+
+#[derive(Args)]
+pub struct Drain {
+    /// The nodes, as NAME or node/NAME
+    #[arg(value_name = "NODE")]
+    nodes: Vec<String>,
+    /// The nodes whose labels match, such as zone=a
+    #[arg(short = 'l', long)]
+    selector: Option<Selector>,
+    /// Also evict pods that no workload would replace
+    #[arg(long)]
+    force: bool,
+    /// Also evict pods with an emptyDir volume, whose data is lost
+    #[arg(long)]
+    delete_emptydir_data: bool,
+    /// Do not mention the pods of DaemonSets, which always stay
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true)]
+    #[arg(default_value_t = false, default_missing_value = "true")]
+    ignore_daemonsets: bool,
+    /// Give up after this long [default: never]
+    #[arg(long, value_parser = duration)]
+    timeout: Option<Duration>,
+    /// Change nothing, and list the pods that would be evicted
+    #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true, default_missing_value = "server")]
+    #[arg(value_parser = ["server", "client"])]
+    dry_run: Option<String>,
+}
+
+impl Drain {
+    pub async fn run(self, config: Option<&Path>) -> Result<()> {
+        let selection = || SelectionArgs::of_nodes(&self.nodes, self.selector.clone())?.parse_explicit(false);
+        let client = connect(config).await?;
+        let (chosen, mut mirror) = (selection()?.resolve(&client, false).await?, client.mirror().await?);
+        let found = chosen.find_in(mirror.cell());
+        found.check()?;
+        let nodes = &found.objects;
+        self.check_losses(nodes, mirror.cell())?;
+        if self.dry_run.is_some() {
+            let pods = tenants(nodes, mirror.cell()).filter(|pod| !is_daemon(pod));
+            return report::print(pods.map(|pod| (pod.key(), "evicted (dry run)")), None);
+        }
+        edit::run(config, selection()?, None, &|draft| set_cordoned(draft, true)).await?;
+        mirror.reach(client.revision().await?).await?;
+        let daemons = tenants(nodes, mirror.cell()).filter(|pod| is_daemon(pod)).count();
+        if daemons > 0 && !self.ignore_daemonsets {
+            output::note(format!("leaving {} of DaemonSets", counted(daemons, "pod")));
+        }
+
+        let patience = self.timeout.filter(|it| !it.is_zero()).unwrap_or(Duration::MAX);
+        if let Ok(outcome) = timeout(patience, self.empty(&client, &mut mirror, nodes)).await {
+            return outcome.and_then(|()| report::print(nodes.iter().map(|node| (node.key(), "drained")), None));
+        }
+        let left = tenants(nodes, mirror.cell()).filter(|pod| !is_daemon(pod));
+        let lines = listed(left.map(|pod| obstacle(pod, mirror.cell())).collect());
+        bail!("timed out after {}; the nodes stay cordoned\n{lines}", humantime::format_duration(patience))
+    }
+
+    /// As with kubectl, what cannot be had back goes only when asked for.
+    fn check_losses(&self, nodes: &[Object], cell: &CellState) -> Result<()> {
+        let has_data =
+            |pod: &Object| items(&pod.body().to_value()["spec"]["volumes"]).any(|it| it.get("emptyDir").is_some());
+        let losses = tenants(nodes, cell).filter(|pod| pod.is_active() && !is_daemon(pod)).filter_map(|pod| match pod
+            .owner()
+        {
+            None if !self.force => Some(format!("no workload would replace {}; --force evicts it anyway", pod.key())),
+            _ if !self.delete_emptydir_data && has_data(pod) => {
+                Some(format!("{} would lose its emptyDir; --delete-emptydir-data evicts it anyway", pod.key()))
+            }
+            _ => None,
+        });
+        match Vec::from_iter(losses) {
+            losses if losses.is_empty() => Ok(()),
+            losses => bail!(listed(losses)),
+        }
+    }
+
+    async fn empty(&self, client: &Client, mirror: &mut Mirror, nodes: &[Object]) -> Result<()> {
+        let mut explained: HashSet<Uid> = HashSet::new();
+        loop {
+            let cell = mirror.cell();
+            self.check_losses(nodes, cell)?;
+            let left = Vec::from_iter(tenants(nodes, cell).filter(|pod| !is_daemon(pod)));
+            if left.is_empty() {
+                return Ok(());
+            }
+            let (mut due, waiting): (Vec<&Object>, Vec<&Object>) =
+                left.into_iter().partition(|pod| pod.is_active() && cell.check_budgets(pod).is_ok());
+            let is_stuck = |pod: &&Object| pod.is_active() || !is_on_a_ready_node(pod, cell);
+            let news = waiting.into_iter().filter(is_stuck).filter(|pod| explained.insert(pod.uid()));
+            output::note(listed(news.map(|pod| format!("waiting: {}", obstacle(pod, cell))).collect()));
+            if due.is_empty() {
+                mirror.changed().await?;
+                continue;
+            }
+            due.truncate(MAX_EVICTIONS_PER_TRANSACTION);
+            let groups = due.iter().map(|pod| Group::new().evict(pod.uid(), StopReason::Drained));
+            let receipt = client.commit(Transaction::new(cell.revision(), groups.collect())).await?;
+            for (pod, verdict) in due.iter().zip(receipt.verdicts) {
+                match verdict {
+                    Ok(_) => report::print([(pod.key(), "evicted")], None)?,
+                    Err(refusal) if matches!(refusal.rule(), Rule::Ownership | Rule::Invalid) => bail!(refusal),
+                    // The budget, or the pod, is no longer as the mirror had it.
+                    Err(_) => {}
+                }
+            }
+            mirror.reach(receipt.visible_at).await?;
+        }
+    }
+}
+
+fn tenants<'a>(nodes: &'a [Object], cell: &'a CellState) -> impl Iterator<Item = &'a Object> {
+    nodes.iter().flat_map(|node| cell.pods_on(node.uid())).filter(|pod| pod.may_be_running())
+}
+
+fn is_daemon(pod: &Object) -> bool {
+    pod.owner().is_some_and(|owner| owner.kind == "DaemonSet")
+}
+
+fn is_on_a_ready_node(pod: &Object, cell: &CellState) -> bool {
+    pod.placement().and_then(|placement| cell.node(placement.node)).is_some_and(|node| node.is_ready())
+}
+
+fn obstacle(pod: &Object, cell: &CellState) -> String {
+    match cell.check_budgets(pod) {
+        Err(refusal) if pod.is_active() && pod.is_ready() => refusal.message().into(),
+        Err(refusal) if pod.is_active() => format!(
+            "{}; the pod is not ready itself, and unhealthyPodEvictionPolicy: AlwaysAllow would let it go",
+            refusal.message()
+        ),
+        _ if !is_on_a_ready_node(pod, cell) => {
+            format!("{} cannot confirm its stop, since its node is silent; if that is off, delete the node", pod.key())
+        }
+        _ => format!("{} {}", pod.key(), pod_standing(pod, cell)),
+    }
+}
+
+fn listed(mut lines: Vec<String>) -> String {
+    let more = lines.len().saturating_sub(MAX_PODS_NAMED);
+    lines.truncate(MAX_PODS_NAMED);
+    lines.extend((more > 0).then(|| format!("and {more} more")));
+    lines.join("\n")
+}

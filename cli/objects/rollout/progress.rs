@@ -1,0 +1,64 @@
+//! `omega rollout status`.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use omega_client::words::workload::Replicas;
+use omega_client::{Mirror, Object, object_to_json};
+use tokio::time::timeout;
+
+use crate::objects::goal::{is_stale, standing};
+use crate::objects::status::condition;
+use crate::output;
+use crate::output::text::{kind_and_name, plain};
+
+/// What the rollout still waits for, if anything. It is an error if it has failed.
+fn awaited(workload: &Object) -> Result<Option<String>> {
+    let manifest = object_to_json(workload);
+    let (spec, status) = (&manifest["spec"], &manifest["status"]);
+    if spec["updateStrategy"]["type"] == "OnDelete" {
+        bail!("its updateStrategy is OnDelete, so it has no rollout to follow");
+    }
+    if workload.status().is_empty() || is_stale(&manifest) {
+        return Ok(Some("its controller has yet to see the change".into()));
+    }
+    if let Some(failure) = condition(status, "Progressing").filter(|it| it["status"] == "False") {
+        bail!("it has exceeded its progress deadline: {}", plain(&failure["message"]));
+    }
+    let Replicas { desired, current, updated, available, .. } = Replicas::of(workload).context("it has no replicas")?;
+    let to_update = desired.saturating_sub(spec["updateStrategy"]["rollingUpdate"]["partition"].as_u64().unwrap_or(0));
+    let paused = if spec["paused"] == true { "; it is paused" } else { "" };
+    Ok(match () {
+        () if updated < to_update => Some(format!("{updated} of {to_update} replicas have been updated{paused}")),
+        () if current > desired => Some(format!("{} of its replicas have yet to go{paused}", current - desired)),
+        () if available < desired => Some(format!("{available} of {desired} replicas are available")),
+        () => None,
+    })
+}
+
+pub async fn follow(mirror: &mut Mirror, workload: &Object, keeps_watch: bool, patience: Duration) -> Result<()> {
+    let (name, mut said) = (kind_and_name(workload.key()), String::new());
+    let watch = async {
+        loop {
+            let Some(words) = awaited(mirror.cell().object(workload.uid()).context("it was deleted")?)? else {
+                return output::print(format!("{name} successfully rolled out\n"));
+            };
+            if words != said {
+                output::print(format!("waiting for {name}: {words}\n"))?;
+                said = words;
+            }
+            if !keeps_watch {
+                return Ok(());
+            }
+            mirror.changed().await?;
+        }
+    };
+    let outcome = timeout(patience, watch).await;
+    let outcome =
+        outcome.unwrap_or_else(|_| Err(anyhow!("timed out after {}: {said}", humantime::format_duration(patience))));
+    outcome.map_err(|error| {
+        let cell = mirror.cell();
+        let cause = cell.object(workload.uid()).and_then(|it| standing(it, &it.status().to_value(), cell));
+        anyhow!("{name}: {error:#}{}", cause.map(|cause| format!("; {cause}")).unwrap_or_default())
+    })
+}

@@ -1,0 +1,80 @@
+//! What the manifest reader, the controllers and the commands must agree on about workloads.
+
+use omega_cell::{CellState, Invalid, Key, Object, Selector, Stage, Uid};
+pub use omega_cell::{Portion, node_named_by};
+use serde_json::Value;
+
+pub const KINDS: [&str; 7] =
+    ["Job", "Deployment", "StatefulSet", "DaemonSet", "CronJob", "ReplicaSet", "ReplicationController"];
+
+/// On a Job: the Jobs of its namespace that must have succeeded before it starts, with commas between.
+pub const AFTER_ANNOTATION: &str = "omega/after";
+/// On a Job: `true` if its pods start together or not at all.
+pub const GANG_ANNOTATION: &str = "omega/gang";
+/// On a ReplicaSet or a ControllerRevision: its number in its owner's history.
+pub const REVISION_ANNOTATION: &str = "deployment.kubernetes.io/revision";
+pub const CAUSE_ANNOTATION: &str = "kubernetes.io/change-cause";
+/// On a Deployment's ReplicaSets and their pods.
+pub const TEMPLATE_LABEL: &str = "pod-template-hash";
+
+/// The names in an [`AFTER_ANNOTATION`].
+pub fn predecessor_names(annotation: &str) -> impl Iterator<Item = &str> {
+    annotation.split(',').map(str::trim).filter(|name| !name.is_empty())
+}
+
+pub fn selector_of(kind: &str, spec: &Value) -> Result<Selector, Invalid> {
+    let read = if kind == "ReplicationController" { Selector::from_map } else { Selector::from_value };
+    read(&spec["selector"])
+}
+
+/// The number of a ReplicaSet or a ControllerRevision in its owner's history.
+pub fn revision_of(object: &Object) -> u64 {
+    object.annotations().get(REVISION_ANNOTATION).and_then(|number| number.parse().ok()).unwrap_or(0)
+}
+
+/// The ReplicaSets or ControllerRevisions of a workload, the oldest revision first.
+pub fn history(cell: &CellState, owner: Uid) -> Vec<&Object> {
+    let children = cell.children(owner).at(Stage::Other).filter_map(|child| cell.object(child));
+    let is_revision = |it: &&Object| matches!(it.key().kind.as_str(), "ReplicaSet" | "ControllerRevision");
+    let mut history: Vec<&Object> = children.filter(is_revision).collect();
+    history.sort_by_key(|object| revision_of(object));
+    history
+}
+
+/// The template that a workload had at one entry of its [`history`].
+pub fn template_at(revision: &Object) -> Value {
+    let body = revision.body().to_value();
+    let holder = if revision.key().kind == "ReplicaSet" { &body } else { &body["data"] };
+    without_hash(holder["spec"]["template"].clone())
+}
+
+pub fn without_hash(mut template: Value) -> Value {
+    if let Some(labels) = template.pointer_mut("/metadata/labels").and_then(Value::as_object_mut) {
+        labels.remove(TEMPLATE_LABEL);
+    }
+    template
+}
+
+/// The pods at one stage that an object owns, directly or through one other, such as a ReplicaSet.
+pub fn pods_at(cell: &CellState, owner: Uid, stage: Stage) -> impl Iterator<Item = &Object> {
+    owners(cell, owner).flat_map(move |owner| cell.children(owner).at(stage)).filter_map(|pod| cell.object(pod))
+}
+
+pub fn count_at(cell: &CellState, owner: Uid, stage: Stage) -> usize {
+    owners(cell, owner).map(|owner| cell.children(owner).count(stage)).sum()
+}
+
+/// Likewise, at every stage.
+pub fn pods(cell: &CellState, owner: Uid) -> impl Iterator<Item = &Object> {
+    let children = owners(cell, owner).flat_map(|owner| cell.children(owner).all());
+    children.filter_map(|child| cell.object(child)).filter(|child| child.is_pod())
+}
+
+fn owners(cell: &CellState, owner: Uid) -> impl Iterator<Item = Uid> {
+    [owner].into_iter().chain(cell.children(owner).at(Stage::Other))
+}
+
+/// The object in which the node controller says what it is doing about silent nodes.
+pub fn cell_health() -> Key {
+    Key::new(omega_cell::kind::CELL_HEALTH, "", "default")
+}

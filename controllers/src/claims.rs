@@ -1,0 +1,106 @@
+//! Ownership follows labels: a child that stops matching its owner's selector is released, and a matching orphan is
+//! adopted.
+//!
+//! Invariant: what is remembered here comes from the mirror alone, and only spares a pass from looking at every child.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use omega_client::workload::selector_of;
+use omega_client::{Delta, Draft, Name, Object, Owner, Pass, Selector, Uid, kind};
+
+use crate::workload::spec_of;
+
+pub struct Claims {
+    owner_kind: &'static str,
+    child_kind: &'static str,
+    /// By namespace and owner.
+    selectors: HashMap<Name, BTreeMap<Uid, Selector>>,
+    /// Those that are not pods. The cell finds pods by their labels.
+    orphans: BTreeSet<Uid>,
+    /// The owners that may have something to release or adopt.
+    unsettled: HashSet<Uid>,
+}
+
+impl Claims {
+    pub fn new(owner_kind: &'static str, child_kind: &'static str) -> Claims {
+        let (selectors, orphans, unsettled) = Default::default();
+        Claims { owner_kind, child_kind, selectors, orphans, unsettled }
+    }
+
+    /// Returns the owners that the change gives something to do.
+    pub fn notice(&mut self, delta: &Delta) -> Vec<Uid> {
+        let [before, after] = [&delta.before, &delta.after].map(|side| side.as_ref().map(Object::spec_stamp));
+        let (object, exists) = (delta.object(), delta.after.is_some());
+        let owners = match object.key().kind.as_str() {
+            _ if before == after => Vec::new(),
+            kind if kind == self.owner_kind => self.notice_owner(object, exists),
+            kind if kind == self.child_kind => self.notice_child(object, exists),
+            _ => Vec::new(),
+        };
+        self.unsettled.extend(&owners);
+        owners
+    }
+
+    fn notice_owner(&mut self, owner: &Object, exists: bool) -> Vec<Uid> {
+        let (namespace, uid) = (&owner.key().namespace, owner.uid());
+        let selectors = self.selectors.entry(namespace.clone()).or_default();
+        // An empty selector would adopt the whole namespace.
+        match selector_of(self.owner_kind, &spec_of(owner)).ok().filter(|selector| exists && !selector.is_empty()) {
+            Some(selector) => {
+                Vec::from_iter((selectors.insert(uid, selector.clone()) != Some(selector)).then_some(uid))
+            }
+            None => {
+                selectors.remove(&uid);
+                if selectors.is_empty() {
+                    self.selectors.remove(namespace);
+                }
+                self.unsettled.remove(&uid);
+                Vec::new()
+            }
+        }
+    }
+
+    fn notice_child(&mut self, child: &Object, exists: bool) -> Vec<Uid> {
+        if exists && child.owner().is_none() && !child.is_pod() {
+            self.orphans.insert(child.uid());
+        } else {
+            self.orphans.remove(&child.uid());
+        }
+        let Some(selectors) = self.selectors.get(&child.key().namespace).filter(|_| exists) else { return Vec::new() };
+        let matches = |selector: &Selector| selector.matches(child.labels());
+        match child.owner() {
+            Some(owner) => Vec::from_iter(selectors.get(&owner.uid).filter(|it| !matches(it)).map(|_| owner.uid)),
+            None => selectors.iter().filter(|(_, selector)| matches(selector)).map(|(owner, _)| *owner).collect(),
+        }
+    }
+
+    /// Releases and adopts. If there was nothing to do, so that the children are the right ones, it gives the selector.
+    pub fn settle(&mut self, pass: &mut Pass, may_adopt: impl Fn(&Object) -> bool) -> Option<Selector> {
+        let (owner, cell) = (pass.object(), pass.cell());
+        let namespace = &owner.key().namespace;
+        let selector = self.selectors.get(namespace).and_then(|all| all.get(&owner.uid())).cloned().unwrap_or_default();
+        if !self.unsettled.contains(&owner.uid()) {
+            return Some(selector);
+        }
+        let children = pass.children().all().filter_map(|child| cell.object(child));
+        let strays = children.filter(|child| child.key().kind == self.child_kind && !selector.matches(child.labels()));
+        let matching = match self.child_kind {
+            kind::POD => cell.pods_matching(namespace, &selector).into_iter().filter(|pod| pod.is_active()).collect(),
+            _ => Vec::from_iter(self.orphans.iter().filter_map(|orphan| cell.object(*orphan))),
+        };
+        let orphans = matching.into_iter().filter(|it| {
+            it.owner().is_none() && it.key().namespace == *namespace && selector.matches(it.labels()) && may_adopt(it)
+        });
+        let moves = strays.map(|child| (child, None)).chain(orphans.map(|child| (child, Some(Owner::from(owner)))));
+        let moved = moves.take_while(|(child, owner)| {
+            let mut draft = Draft::from(*child);
+            draft.owner.clone_from(owner);
+            pass.update(child, draft)
+        });
+        if moved.count() > 0 {
+            return None;
+        }
+        self.unsettled.remove(&owner.uid());
+        Some(selector)
+    }
+}

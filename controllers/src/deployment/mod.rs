@@ -1,0 +1,145 @@
+//! Gives each template of a Deployment a ReplicaSet, and moves the replicas to the latest.
+
+mod sizes;
+mod status;
+
+use omega_client::limits::{MAX_NAME_BYTES, MAX_REPLICAS};
+use omega_client::workload::{Portion, TEMPLATE_LABEL, history, template_at, without_hash};
+use omega_client::{CellState, Controller, Delta, Draft, Key, Object, Pass, Stage, Uid};
+use serde_json::{Value, json};
+
+use self::sizes::{Goal, Set};
+use self::status::Status;
+use crate::claims::Claims;
+use crate::revisions::{as_latest, hash_of, prune};
+use crate::workload::{active_count, cannot_create, check_child, entry, name_with, portion, spec_of, text_map};
+
+const REPLICA_SET: &str = "ReplicaSet";
+const DEFAULT_BOUND: Portion = Portion::Percent(25);
+
+pub struct Deployment(Claims);
+
+impl Deployment {
+    pub fn new() -> Deployment {
+        Deployment(Claims::new("Deployment", REPLICA_SET))
+    }
+}
+
+impl Controller for Deployment {
+    fn name(&self) -> &str {
+        "deployment-controller"
+    }
+
+    fn handles(&self, object: &Object) -> bool {
+        object.key().kind == "Deployment"
+    }
+
+    fn affected_by(&mut self, delta: &Delta, _: &CellState) -> Vec<Uid> {
+        self.0.notice(delta)
+    }
+
+    fn reconcile(&mut self, pass: &mut Pass) {
+        let Some(selector) = self.0.settle(pass, |_| true) else { return };
+        let (deployment, cell, spec) = (pass.object(), pass.cell(), spec_of(pass.object()));
+        let (goal, before) = (goal_of(&spec), deployment.status().parse::<Status>().unwrap_or_default());
+        let (template, is_paused) = (without_hash(spec["template"].clone()), spec["paused"] == true);
+
+        let mut old = history(cell, deployment.uid());
+        old.retain(|set| set.key().kind == REPLICA_SET);
+        let new = old.iter().rposition(|set| template_at(set) == template).map(|at| old.remove(at));
+        let mut sets: Vec<Set> = old.iter().copied().chain(new).map(|set| survey(cell, set)).collect();
+        let is_split = sets.iter().filter(|set| set.size > 0).count() > 1;
+        if if is_split { before.desired_replicas != goal.replicas } else { is_paused } {
+            sizes::rescale(&goal, &mut sets);
+        }
+        let mut latest = new.map(Draft::from);
+        if !is_paused {
+            sets.resize(old.len() + 1, Set::default());
+            latest.get_or_insert_with(|| first_draft(cell, deployment, &spec, &template));
+            let (old, new) = sets.split_at_mut(old.len());
+            let step = if spec["strategy"]["type"] == "Recreate" { sizes::recreate } else { sizes::roll };
+            step(&goal, old, &mut new[0]);
+        }
+
+        let named = latest.as_ref().map(|draft| (draft.key.name.as_str(), sets[old.len()]));
+        let mut status = before.next(pass, &spec, &goal, &sets, named);
+        if let Some(mut draft) = latest {
+            draft.annotations = as_latest(&draft.annotations, deployment, &old);
+            set_field(&mut draft, "minReadySeconds", json!(spec["minReadySeconds"].as_u64().unwrap_or(0)));
+            set_field(&mut draft, "replicas", json!(sets[old.len()].size));
+            if let Err(invalid) = check_child(&selector, &draft) {
+                status.conditions.push(cannot_create(&invalid.under("spec.template")));
+                return pass.set_status(json!(status));
+            }
+            write(pass, new, draft);
+        }
+        for (set, Set { size, .. }) in old.iter().zip(&sets) {
+            let mut draft = Draft::from(*set);
+            set_field(&mut draft, "replicas", json!(size));
+            write(pass, Some(set), draft);
+        }
+        old.retain(|set| survey(cell, set).size == 0 && cell.children(set.uid()).is_empty());
+        if !is_paused {
+            prune(pass, &spec, &old);
+        }
+        status.conditions.extend(new.and_then(failure_of));
+        pass.set_status(json!(status));
+    }
+}
+
+fn goal_of(spec: &Value) -> Goal {
+    let replicas = spec["replicas"].as_u64().unwrap_or(1).min(MAX_REPLICAS);
+    if spec["strategy"]["type"] == "Recreate" {
+        return Goal { replicas, max_surge: 0, max_unavailable: 0 };
+    }
+    let bound = |name: &str| portion(&spec["strategy"]["rollingUpdate"][name]).unwrap_or(DEFAULT_BOUND);
+    let max_surge = bound("maxSurge").rounded_up(replicas);
+    // Rounding could leave no way to move at all.
+    let max_unavailable = bound("maxUnavailable").rounded_down(replicas).max(u64::from(max_surge == 0));
+    Goal { replicas, max_surge, max_unavailable }
+}
+
+fn survey(cell: &CellState, set: &Object) -> Set {
+    let pods = cell.children(set.uid());
+    let ready = pods.count(Stage::Ready) as u64;
+    Set {
+        size: spec_of(set)["replicas"].as_u64().unwrap_or(1).min(MAX_REPLICAS),
+        active: active_count(pods),
+        ready,
+        available: set.status().to_value()["availableReplicas"].as_u64().unwrap_or(0).min(ready),
+        stopping: pods.count(Stage::Stopping) as u64,
+    }
+}
+
+/// The ReplicaSet for a new template. The hash in its labels keeps its pods apart from those of the others.
+fn first_draft(cell: &CellState, deployment: &Object, spec: &Value, template: &Value) -> Draft {
+    let key = |hash: &str| {
+        Key::new(REPLICA_SET, &deployment.key().namespace, name_with(deployment.name(), hash, MAX_NAME_BYTES))
+    };
+    let mut hashes = (0..).map(|attempt| hash_of(template, attempt));
+    let hash = hashes.find(|hash| cell.get(&key(hash)).is_none()).expect("a cell holds only so many names");
+    let mut own = json!({"selector": spec["selector"], "template": template});
+    *entry(&mut own, &["selector", "matchLabels", TEMPLATE_LABEL]) = json!(hash);
+    *entry(&mut own, &["template", "metadata", "labels", TEMPLATE_LABEL]) = json!(hash);
+    let mut draft = Draft::new(key(&hash), json!({"apiVersion": "apps/v1", "spec": own}));
+    draft.labels = text_map(&own["template"]["metadata"]["labels"]);
+    draft
+}
+
+fn set_field(set: &mut Draft, field: &str, value: Value) {
+    let mut body = set.body.to_value();
+    *entry(&mut body, &["spec", field]) = value;
+    set.body = body.into();
+}
+
+fn write(pass: &mut Pass, set: Option<&Object>, draft: Draft) {
+    match set {
+        None => _ = pass.create_child(draft),
+        Some(set) if draft != Draft::from(set) => _ = pass.update(set, draft),
+        Some(_) => {}
+    }
+}
+
+fn failure_of(set: &Object) -> Option<Value> {
+    set.status().to_value()["conditions"].as_array()?.iter().find(|it| it["type"] == "ReplicaFailure").cloned()
+}

@@ -1,0 +1,93 @@
+//! Keeps the number of pods that a ReplicaSet or a ReplicationController asks for.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::iter::repeat_n;
+
+use omega_client::{CellState, Controller, Delta, Object, Pass, Stage, Uid, kind};
+use serde_json::{Value, json};
+
+use crate::claims::Claims;
+use crate::workload::{active, active_count, cannot_create, create_pods, is_available, pod_from, retire, spec_of};
+
+const COST_ANNOTATION: &str = "controller.kubernetes.io/pod-deletion-cost";
+/// Of a larger set, only this many of the newest pods are weighed against each other in one pass.
+const MAX_RANKED: usize = 10_000;
+
+pub struct ReplicaSet {
+    kind: &'static str,
+    name: &'static str,
+    claims: Claims,
+}
+
+impl ReplicaSet {
+    pub fn new(kind: &'static str, name: &'static str) -> ReplicaSet {
+        ReplicaSet { kind, name, claims: Claims::new(kind, kind::POD) }
+    }
+}
+
+impl Controller for ReplicaSet {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn handles(&self, object: &Object) -> bool {
+        object.key().kind == self.kind
+    }
+
+    fn affected_by(&mut self, delta: &Delta, _: &CellState) -> Vec<Uid> {
+        self.claims.notice(delta)
+    }
+
+    fn reconcile(&mut self, pass: &mut Pass) {
+        let Some(selector) = self.claims.settle(pass, |_| true) else { return };
+        let (set, cell, children) = (pass.object(), pass.cell(), pass.children());
+        let spec = spec_of(set);
+        let (wanted, replicas) = (spec["replicas"].as_u64().unwrap_or(1), active_count(children));
+
+        // A change of the spec may have mended what they died of.
+        let is_outdated = |pod: &Object| pod.created().revision() < set.spec_stamp().revision();
+        let ended = children.at(Stage::Done).filter_map(|pod| cell.object(pod));
+        let resting = ended.filter(|pod| retire(pass, pod, is_outdated(pod))).count() as u64;
+        if replicas > wanted {
+            let surplus = least_missed(pass, &spec).into_iter().take((replicas - wanted) as usize);
+            surplus.take_while(|pod| pass.delete(pod.uid())).for_each(drop);
+        }
+        let failure = match wanted.saturating_sub(replicas + resting) {
+            0 => None,
+            missing => create_pods(pass, &selector, repeat_n(pod_from(set, &spec["template"]), missing as usize)).err(),
+        };
+
+        let ready = children.at(Stage::Ready);
+        let available = match spec["minReadySeconds"].as_u64() {
+            None | Some(0) => ready.len(),
+            Some(_) => ready.filter_map(|pod| cell.object(pod)).filter(|pod| is_available(pass, &spec, pod)).count(),
+        };
+        pass.set_status(json!({
+            "observedGeneration": set.spec_stamp().revision(),
+            "replicas": replicas,
+            "readyReplicas": children.count(Stage::Ready),
+            "availableReplicas": available,
+            "terminatingReplicas": children.count(Stage::Stopping),
+            "conditions": Vec::from_iter(failure.as_ref().map(cannot_create)),
+        }));
+    }
+}
+
+/// In Kubernetes' order: the least advanced, then the cheapest, then those that share a node with most, then the newest.
+fn least_missed<'a>(pass: &mut Pass<'a>, spec: &Value) -> Vec<&'a Object> {
+    let cell = pass.cell();
+    let pods: Vec<&Object> = active(pass.children()).take(MAX_RANKED).filter_map(|pod| cell.object(pod)).collect();
+    let mut on_node: HashMap<Option<Uid>, usize> = HashMap::new();
+    let mut ranked = Vec::new();
+    for pod in pods.into_iter().rev() {
+        // The third pod on a node goes before the second on any, so that what stays is spread evenly.
+        let neighbours = on_node.entry(pod.placement().map(|placement| placement.node)).or_default();
+        *neighbours += 1;
+        let cost: i32 = pod.annotations().get(COST_ANNOTATION).and_then(|cost| cost.parse().ok()).unwrap_or(0);
+        let progress = (pod.placement().is_some(), pod.is_ready(), is_available(pass, spec, pod));
+        ranked.push(((progress, cost, Reverse(*neighbours), Reverse(pod.uid())), pod));
+    }
+    ranked.sort_unstable_by_key(|(rank, _)| *rank);
+    ranked.into_iter().map(|(_, pod)| pod).collect()
+}

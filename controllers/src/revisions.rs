@@ -1,0 +1,78 @@
+//! The history of a workload's templates, from which `omega rollout undo` takes one back.
+
+use std::collections::HashSet;
+
+use omega_client::limits::MAX_LABEL_BYTES;
+use omega_client::workload::{CAUSE_ANNOTATION, REVISION_ANNOTATION, history, revision_of, template_at};
+use omega_client::{Body, Draft, Key, Labels, Object, Pass};
+use serde_json::{Value, json};
+
+use crate::workload::name_with;
+
+/// On the pods and ControllerRevisions of StatefulSets and DaemonSets.
+pub const HASH_LABEL: &str = "controller-revision-hash";
+const DEFAULT_HISTORY_LIMIT: u64 = 10;
+
+/// FNV-1a, as ten letters that spell no word. It must never change, or an upgrade would replace pods.
+pub fn hash_of(template: &Value, attempt: u64) -> String {
+    const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+    let (body, base) = (Body::from(template.clone()), ALPHABET.len() as u64);
+    let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    let hash = body.json().bytes().chain(attempt.to_le_bytes()).fold(0xcbf2_9ce4_8422_2325, step);
+    (0..10).map(|place| char::from(ALPHABET[(hash / base.pow(place) % base) as usize])).collect()
+}
+
+/// The annotations of the entry that is to be the latest, after those that are `older`.
+pub fn as_latest(own: &Labels, workload: &Object, older: &[&Object]) -> Labels {
+    let number = |text: &str| text.parse::<u64>().ok();
+    let next = older.iter().map(|entry| revision_of(entry)).max().unwrap_or(0).saturating_add(1);
+    let number = own.get(REVISION_ANNOTATION).and_then(number).unwrap_or(0).max(next);
+    let cause = workload.annotations().get(CAUSE_ANNOTATION).map(|cause| (CAUSE_ANNOTATION, cause));
+    own.iter().chain(cause).chain([(REVISION_ANNOTATION, number.to_string().as_str())]).collect()
+}
+
+/// Deletes the oldest of the `unused` entries beyond the workload's `revisionHistoryLimit`.
+pub fn prune(pass: &mut Pass, spec: &Value, unused: &[&Object]) {
+    let limit = spec["revisionHistoryLimit"].as_u64().unwrap_or(DEFAULT_HISTORY_LIMIT) as usize;
+    unused[..unused.len().saturating_sub(limit)].iter().all(|entry| pass.delete(entry.uid()));
+}
+
+/// Makes the present template the latest ControllerRevision, and gives its hash. Those `in_use` are not pruned.
+pub fn record<'a>(pass: &mut Pass, spec: &Value, in_use: impl IntoIterator<Item = &'a str>) -> String {
+    let (workload, hash) = (pass.object(), hash_of(&spec["template"], 0));
+    let mut older = history(pass.cell(), workload.uid());
+    let latest = older.iter().position(|it| it.labels().get(HASH_LABEL) == Some(&hash)).map(|at| older.remove(at));
+    let mut draft = latest.map_or_else(|| first_draft(workload, spec, &hash), Draft::from);
+    draft.annotations = as_latest(&draft.annotations, workload, &older);
+    match latest {
+        // A template too large to copy has no history, and still gets its pods.
+        _ if draft.check().is_err() => {}
+        None => _ = pass.create_child(draft),
+        Some(latest) if draft.annotations != *latest.annotations() => _ = pass.update(latest, draft),
+        Some(_) => {}
+    }
+    let in_use: HashSet<&str> = in_use.into_iter().collect();
+    older.retain(|entry| !entry.labels().get(HASH_LABEL).is_some_and(|hash| in_use.contains(hash)));
+    prune(pass, spec, &older);
+    hash
+}
+
+fn first_draft(workload: &Object, spec: &Value, hash: &str) -> Draft {
+    // Its label identifies it. A fixed name could be held by what a deleted namesake left behind.
+    let prefix = name_with(workload.name(), "", MAX_LABEL_BYTES);
+    let body = json!({"apiVersion": "apps/v1", "data": {"spec": {"template": spec["template"]}}});
+    let mut draft = Draft::new(Key::new("ControllerRevision", &workload.key().namespace, prefix), body);
+    (draft.generate_name, draft.labels) = (true, Labels::from_iter([(HASH_LABEL, hash)]));
+    draft
+}
+
+/// The template that [`record`] gave this hash for.
+pub fn template_with(pass: &Pass, hash: &str) -> Option<Value> {
+    let entries = history(pass.cell(), pass.object().uid());
+    entries.into_iter().find(|entry| entry.labels().get(HASH_LABEL) == Some(hash)).map(template_at)
+}
+
+#[test]
+fn the_hash_never_changes() {
+    assert_eq!(hash_of(&json!({"spec": {"containers": []}}), 0), "HASH");
+}

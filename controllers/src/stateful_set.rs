@@ -1,0 +1,220 @@
+//! Keeps a StatefulSet's numbered pods, in order.
+//!
+//! Invariant: a pod's name is its identity, and the cell keeps a name taken until the pod's node confirms that it has
+//! stopped. So no two pods of one identity are ever live, whatever this controller believes.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use omega_client::limits::MAX_REPLICAS;
+use omega_client::{CellState, Controller, Delta, Draft, Key, Object, Pass, Selector, StopReason, Uid, kind};
+use serde_json::{Value, json};
+
+use crate::claims::Claims;
+use crate::revisions::{self, HASH_LABEL};
+use crate::workload::{blocked, cannot_create, create_pods, entry, is_available, pod_from, portion, retire, spec_of};
+
+const KIND: &str = "StatefulSet";
+
+pub struct StatefulSet(Claims);
+
+impl StatefulSet {
+    pub fn new() -> StatefulSet {
+        StatefulSet(Claims::new(KIND, kind::POD))
+    }
+}
+
+/// `db` and 2 for `db-2`.
+fn split_name(pod: &Object) -> Option<(&str, u64)> {
+    let (set, digits) = pod.name().rsplit_once('-')?;
+    Some((set, digits.parse().ok().filter(|_| digits == "0" || !digits.starts_with('0'))?))
+}
+
+fn ordinal(set: &Object, pod: &Object) -> Option<u64> {
+    split_name(pod).filter(|(name, _)| pod.is_pod() && set.name() == name).map(|(_, ordinal)| ordinal)
+}
+
+struct Member<'a> {
+    pod: &'a Object,
+    hash: &'a str,
+    is_available: bool,
+}
+
+struct Roll<'a> {
+    spec: Value,
+    selector: Selector,
+    members: BTreeMap<u64, Member<'a>>,
+    wanted: Range<u64>,
+    is_ordered: bool,
+    /// Pods below this ordinal keep the `current` template.
+    partition: u64,
+    current: String,
+    update: String,
+    conditions: Vec<Value>,
+}
+
+impl Controller for StatefulSet {
+    fn name(&self) -> &str {
+        "statefulset-controller"
+    }
+
+    fn handles(&self, object: &Object) -> bool {
+        object.key().kind == KIND
+    }
+
+    fn affected_by(&mut self, delta: &Delta, cell: &CellState) -> Vec<Uid> {
+        // Somebody else's pod may have held a name that a set needs.
+        let pod = delta.object();
+        let freed = (delta.after.is_none() && pod.is_pod()).then(|| split_name(pod)).flatten();
+        let set = freed.and_then(|(set, _)| cell.get(&Key::new(KIND, &pod.key().namespace, set)));
+        self.0.notice(delta).into_iter().chain(set.map(Object::uid)).collect()
+    }
+
+    fn reconcile(&mut self, pass: &mut Pass) {
+        let set = pass.object();
+        let Some(selector) = self.0.settle(pass, |pod| ordinal(set, pod).is_some()) else { return };
+        let mut roll = Roll::survey(pass, selector);
+        let is_whole = roll.fill(pass);
+        let has_surplus = roll.shrink(pass, is_whole);
+        if roll.spec["updateStrategy"]["type"] != "OnDelete" && !(roll.is_ordered && is_whole && has_surplus) {
+            roll.update(pass);
+        }
+        pass.set_status(roll.status(set));
+    }
+}
+
+impl<'a> Roll<'a> {
+    fn survey(pass: &mut Pass<'a>, selector: Selector) -> Roll<'a> {
+        let (set, cell, spec) = (pass.object(), pass.cell(), spec_of(pass.object()));
+        let mut members = BTreeMap::new();
+        for pod in pass.children().all().filter_map(|pod| cell.object(pod)) {
+            let hash = pod.labels().get(HASH_LABEL).unwrap_or_default();
+            let member = Member { pod, hash, is_available: is_available(pass, &spec, pod) };
+            members.extend(ordinal(set, pod).map(|ordinal| (ordinal, member)));
+        }
+        let current = set.status().to_value()["currentRevision"].as_str().map(String::from);
+        let update = revisions::record(pass, &spec, members.values().map(|it| it.hash).chain(current.as_deref()));
+        let count = |value: &Value, default: u64| value.as_u64().unwrap_or(default).min(u32::MAX.into());
+        let start = count(&spec["ordinals"]["start"], 0);
+        Roll {
+            wanted: start..start + count(&spec["replicas"], 1).min(MAX_REPLICAS),
+            is_ordered: spec["podManagementPolicy"] != "Parallel",
+            partition: start + count(&spec["updateStrategy"]["rollingUpdate"]["partition"], 0),
+            current: current.unwrap_or_else(|| update.clone()),
+            conditions: Vec::new(),
+            spec,
+            selector,
+            members,
+            update,
+        }
+    }
+
+    /// Makes the missing pods, the lowest first. Says whether all that are wanted are available.
+    fn fill(&mut self, pass: &mut Pass) -> bool {
+        let mut is_whole = true;
+        for ordinal in self.wanted.clone() {
+            match self.members.get(&ordinal) {
+                Some(member) if member.is_available => continue,
+                Some(Member { pod, hash, .. }) if pod.phase().is_finished() => {
+                    retire(pass, pod, ordinal >= self.partition && *hash != self.update);
+                }
+                Some(Member { pod, .. }) if pod.stop().is_some_and(|stop| stop.reason == StopReason::Lost) => {
+                    let message = format!(
+                        "{} may still run on its silent node; if that is off, delete the node, or the pod with --force",
+                        pod.key()
+                    );
+                    self.report(blocked("PodLost", &message));
+                }
+                Some(_) => {}
+                None => self.create(pass, ordinal),
+            }
+            is_whole = false;
+            if self.is_ordered || pass.is_full() || self.conditions.iter().any(|it| it["type"] == "ReplicaFailure") {
+                break;
+            }
+        }
+        is_whole
+    }
+
+    /// The first trouble stands for all.
+    fn report(&mut self, condition: Value) {
+        if self.conditions.iter().all(|said| said["type"] != condition["type"]) {
+            self.conditions.push(condition);
+        }
+    }
+
+    fn create(&mut self, pass: &mut Pass, ordinal: u64) {
+        let held_back = (ordinal < self.partition).then(|| revisions::template_with(pass, &self.current)).flatten();
+        let hash = if held_back.is_some() { &self.current } else { &self.update };
+        let template = held_back.unwrap_or_else(|| self.spec["template"].clone());
+        let pod = member_pod(pass.object(), &self.spec, template, hash, ordinal);
+        if pass.cell().get(&pod.key).is_some() {
+            let message = format!("{} exists and is not this set's; delete it, or give it the set's labels", pod.key);
+            self.report(blocked("NameTaken", &message));
+        } else if let Err(invalid) = create_pods(pass, &self.selector, [pod]) {
+            self.report(cannot_create(&invalid));
+        }
+    }
+
+    /// Deletes the pods that are no longer wanted, the highest first. Says whether there are any.
+    fn shrink(&self, pass: &mut Pass, is_whole: bool) -> bool {
+        let surplus = Vec::from_iter(self.members.iter().rev().filter(|(ordinal, _)| !self.wanted.contains(ordinal)));
+        let due = if self.is_ordered { usize::from(is_whole) } else { surplus.len() };
+        let pods = surplus.iter().take(due).map(|(_, member)| member.pod);
+        pods.filter(|pod| pod.stop().is_none()).all(|pod| pass.delete(pod.uid()));
+        !surplus.is_empty()
+    }
+
+    /// Deletes outdated pods, the highest first, as far as `maxUnavailable` allows.
+    fn update(&self, pass: &mut Pass) {
+        let (members, replicas) = (|| self.members.range(self.wanted.clone()), self.wanted.end - self.wanted.start);
+        let bound = portion(&self.spec["updateStrategy"]["rollingUpdate"]["maxUnavailable"]);
+        let unavailable = replicas - members().filter(|(_, member)| member.is_available).count() as u64;
+        let mut allowance = bound.map_or(1, |bound| bound.rounded_up(replicas).max(1)).saturating_sub(unavailable);
+        let mut is_next = true;
+        for (_, Member { pod, hash, is_available }) in members().rev().take_while(|(at, _)| **at >= self.partition) {
+            if *hash != self.update && pod.is_active() {
+                // One that does not serve costs nothing. Kubernetes would wait for ever for it, even after an undo.
+                let is_free = is_next && !pod.is_ready();
+                if !(is_free || allowance > 0) || !pass.delete(pod.uid()) {
+                    return;
+                }
+                allowance -= u64::from(!is_free);
+            }
+            is_next &= *is_available && *hash == self.update;
+        }
+    }
+
+    fn status(self, set: &Object) -> Value {
+        let count = |test: &dyn Fn(&Member) -> bool| {
+            self.members.values().filter(|member| member.pod.is_active() && test(member)).count() as u64
+        };
+        let (updated, ready) = (count(&|it| it.hash == self.update), count(&|it| it.pod.is_ready()));
+        let is_done = [updated, ready, self.members.len() as u64] == [self.wanted.end - self.wanted.start; 3];
+        let current = if is_done { &self.update } else { &self.current };
+        json!({
+            "observedGeneration": set.spec_stamp().revision(),
+            "replicas": self.members.len(),
+            "readyReplicas": ready,
+            "availableReplicas": count(&|it| it.is_available),
+            "currentReplicas": count(&|it| it.hash == current),
+            "updatedReplicas": updated,
+            "currentRevision": current,
+            "updateRevision": self.update,
+            "conditions": self.conditions,
+        })
+    }
+}
+
+fn member_pod(set: &Object, spec: &Value, mut template: Value, hash: &str, ordinal: u64) -> Draft {
+    let name = format!("{}-{ordinal}", set.name());
+    *entry(&mut template, &["spec", "hostname"]) = json!(name);
+    if let Some(service) = spec["serviceName"].as_str() {
+        *entry(&mut template, &["spec", "subdomain"]) = json!(service);
+    }
+    let mut pod = pod_from(set, &template);
+    pod.labels = (pod.labels.with(HASH_LABEL, hash).with("statefulset.kubernetes.io/pod-name", &name))
+        .with("apps.kubernetes.io/pod-index", &ordinal.to_string());
+    (pod.key.name, pod.generate_name) = (name.into(), false);
+    pod
+}

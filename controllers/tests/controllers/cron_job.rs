@@ -1,0 +1,61 @@
+//! CronJobs start on time, once, and go on after any outage. A test cell's clock starts at midnight, UTC.
+
+use omega_client::testing::TestCell;
+use serde_json::json;
+
+use crate::fixture::*;
+
+/// The minute for which each Job was made.
+fn starts(cell: &TestCell) -> Vec<u64> {
+    let minute = |name: &String| name["tick-".len()..].parse::<u64>().unwrap() - TestCell::new().now().0 / 60_000;
+    names_in_journal(cell, "create", "Job").iter().map(minute).collect()
+}
+
+#[test]
+fn starts_in_its_time_zone_and_keeps_a_bounded_history() {
+    let mut cell = cell();
+    cell.apply(&cron_job(
+        json!({"schedule": "30 10 * * *", "timeZone": "Asia/Tokyo", "successfulJobsHistoryLimit": 2}),
+    ));
+    assert_eq!(starts(cell.advance(seconds(4 * 86_400))), [0, 1, 2, 3].map(|day| day * 1440 + 90));
+    assert_eq!((cell.state().list("Job").len(), pods(&cell).len()), (2, 2));
+    assert_eq!(status_of(&cell, "CronJob", "tick")["lastSuccessfulTime"], "2030-01-04T01:30:10Z");
+}
+
+#[test]
+fn follows_its_concurrency_policy() {
+    for (policy, expected, running_now) in
+        [("Allow", vec![1, 2, 3, 4], 3), ("Forbid", vec![1, 3], 1), ("Replace", vec![1, 2, 3, 4], 1)]
+    {
+        let slow = "jobTemplate.spec.template.metadata.annotations.omega/fake-duration";
+        let mut cell = cell();
+        cell.apply(&cron_job(json!({"concurrencyPolicy": policy, slow: "150s"}))).advance(seconds(250));
+        assert_eq!((starts(&cell), running(&cell).len()), (expected, running_now), "{policy}");
+    }
+}
+
+/// Field report 20.
+#[test]
+fn goes_on_after_ten_hours_with_one_start_and_a_report() {
+    for (case, fields, at_once, skipped) in [
+        ("outage", json!({}), vec![600], 599),
+        ("suspension", json!({}), vec![600], 599),
+        ("outage", json!({"startingDeadlineSeconds": 10}), vec![], 600),
+    ] {
+        let mut cell = bare_cell("cpu=4");
+        let start_two = |cell: &mut TestCell| [(); 2].map(|()| cell.add_controllers(omega_controllers::all()));
+        if case == "suspension" {
+            start_two(&mut cell);
+            cell.apply(&cron_job(json!({"suspend": true}))).advance(seconds(36_030)).apply(&cron_job(fields));
+        } else {
+            start_two(cell.apply(&cron_job(fields)).advance(seconds(36_030)));
+        }
+        assert_eq!(starts(cell.settle()), at_once, "{case}");
+        let status = status_of(&cell, "CronJob", "tick");
+        assert_eq!(
+            (&status["skippedStarts"], &status["conditions"][0]["type"]),
+            (&json!(skipped), &json!("StartsSkipped"))
+        );
+        assert_eq!(starts(cell.advance(seconds(120))), [at_once, vec![601, 602]].concat(), "{case}");
+    }
+}

@@ -1,0 +1,77 @@
+//! The manifests of other projects, on fake nodes. They are in `../shared`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use omega_client::why::Explainer;
+use omega_client::words::workload::{Replicas, remarks};
+use omega_client::workload::{self, KINDS};
+use omega_client::{Object, Phase, Stage, manifest};
+
+use crate::fixture::*;
+
+fn manifests_in(folder: &Path) -> Vec<PathBuf> {
+    let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let is_manifest = |path: &Path| path.extension().is_some_and(|it| it == "yaml" || it == "yml" || it == "json");
+    paths
+        .flat_map(
+            |path| if path.is_dir() { manifests_in(&path) } else { Vec::from_iter(is_manifest(&path).then_some(path)) },
+        )
+        .collect()
+}
+
+/// Nothing if it has reached its wanted state, and otherwise the reason that the cell gives.
+fn lack(state: &omega_client::CellState, object: &Object) -> Option<String> {
+    let (status, ready) = (object.status().to_value(), workload::count_at(state, object.uid(), Stage::Ready));
+    let is_there = match object.key().kind.as_str() {
+        "Pod" => object.phase() == Phase::Running,
+        "Job" => ready > 0 && status["active"] == ready,
+        "CronJob" => status["nextScheduleTime"].is_string() || object.body().to_value()["spec"]["suspend"] == true,
+        _ => Replicas::of(object).is_some_and(|it| it.available == it.desired && it.desired == ready as u64),
+    };
+    let mut waiting = workload::pods_at(state, object.uid(), Stage::Waiting).chain([object]);
+    let why = waiting.find_map(|pod| Explainer::new(state).waiting(pod.uid())).map(|why| why.to_string());
+    (!is_there).then(|| why.or(remarks(&status).next()).unwrap_or_else(|| panic!("{} says nothing", object.key())))
+}
+
+#[test]
+fn every_published_workload_reaches_its_wanted_state_or_says_what_is_missing() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/manifests");
+    if !folder.exists() {
+        assert!(
+            std::env::var_os("OMEGA_NO_SKIP").is_none(),
+            "OMEGA_NO_SKIP is set, and ../shared/manifests is not there"
+        );
+        let _ = writeln!(std::io::stderr(), "skipped the published manifests: ../shared/manifests is not there");
+        return;
+    }
+    let (files, mut reached, mut lacks) = (manifests_in(&folder), 0, Vec::new());
+    for path in &files {
+        let name = path.file_name().unwrap().to_string_lossy();
+        if let Err(error) = manifest::read_file(path, "default") {
+            lacks.push(format!("{name}: refused: {}", error.problems()[0].problem));
+            continue;
+        }
+        let (mut cell, text) = (cell(), std::fs::read_to_string(path).unwrap());
+        cell.delete("Node", "n1");
+        (1..=6).for_each(|n| {
+            _ = cell.add_node(&format!("n{n} cpu=64 memory=512Gi ephemeral-storage=1Ti nvidia.com/gpu=8 zone=z{n}"))
+        });
+        let revision = cell.apply(&text).advance(seconds(120)).state().revision();
+        let again = cell.apply(&text).records().iter().filter(|it| it.stamp.revision() > revision);
+        let changes = again.flat_map(|it| it.effects()).count();
+        assert!(changes == 0 || text.contains("generateName"), "a second apply of {name} changed something");
+        let state = cell.advance(seconds(120)).state();
+        for object in
+            KINDS.into_iter().chain(["Pod"]).flat_map(|kind| state.list(kind)).filter(|it| it.owner().is_none())
+        {
+            match lack(state, object) {
+                Some(lack) => lacks.push(format!("{name}: {lack}")),
+                None => reached += 1,
+            }
+        }
+    }
+    lacks.sort();
+    lacks.dedup();
+    assert_eq!((files.len(), reached, lacks.join("\n").as_str()), (83, 0, ""));
+}
