@@ -23,6 +23,51 @@ fn writes_once_and_only_what_differs() {
 }
 
 #[test]
+fn removes_what_left_the_file_and_keeps_what_others_wrote() {
+    let cell = Cell::store_only();
+    let first = with(deployment("web", 2, idle(1)), "spec.minReadySeconds", 5);
+    cell.apply(&[with(first, "metadata.labels", json!({"mine": "x"}))]);
+    cell.ok("scale deploy web --replicas 7");
+    cell.ok("label deploy web theirs=y");
+
+    let mut second = deployment("web", 2, idle(1));
+    second["spec"].as_object_mut().unwrap().remove("replicas");
+    for result in ["configured", "unchanged"] {
+        assert_eq!(cell.apply(std::slice::from_ref(&second)), format!("deployment/web {result}\n"));
+    }
+    let web = cell.json("get deploy web");
+    assert_eq!((&web["spec"]["replicas"], &web["spec"]["minReadySeconds"]), (&json!(7), &json!(null)));
+    assert_eq!((&web["metadata"]["labels"], &web["metadata"]["annotations"]), (&json!({"theirs": "y"}), &json!(null)));
+}
+
+#[test]
+fn reads_folders_inside_folders_and_warns_once_for_each_kind() {
+    let cell = Cell::store_only();
+    let ingress = |name| json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": {"name": name}});
+    cell.write("tree/a/one.yaml", &file_of(&[ingress("one")]));
+    cell.write("tree/b/c/two.yaml", &file_of(&[ingress("two"), ingress("three")]));
+    std::os::unix::fs::symlink(cell.path("tree"), cell.path("tree/b/circle")).unwrap();
+    assert_says(&cell.run("apply -f tree").failure(1), &["add -R"]);
+    let applied = cell.run("apply -R -f tree");
+    assert!(applied.stderr.lines().count() == 1 && applied.stderr.contains("Ingress"), "{}", applied.stderr);
+    assert_eq!(applied.success().matches("created").count(), 3);
+    assert_eq!(cell.ok("delete -R -f tree").matches("deleted").count(), 3);
+}
+
+#[test]
+fn what_controllers_have_made_applies_unchanged() {
+    let cell = Cell::without_agent();
+    cell.apply(&[
+        fake_node("n1", 4),
+        deployment("web", 1, idle(1)),
+        with(deployment("db", 1, idle(1)), "kind", "StatefulSet"),
+    ]);
+    cell.ok("rollout status deploy/web sts/db");
+    let applied = cell.feed("apply -f -", &cell.ok("get deploy,rs,sts,pods -o yaml")).success();
+    assert_eq!(applied.matches(" unchanged\n").count(), 5, "{applied}");
+}
+
+#[test]
 fn what_get_prints_applies_unchanged() {
     let cell = Cell::store_only();
     cell.apply(&[fake_node("n1", 4), pod("p", with(idle(1), "nodeName", "n1")), job("j", 1, 1, idle(1))]);

@@ -5,17 +5,7 @@ use std::thread;
 use serde_json::json;
 
 use crate::harness::manifests::{config_map, deployment, fake_node, idle, job, pod, with};
-use crate::harness::{Cell, assert_says};
-
-/// Each line with its exit code and something that it prints. One that fails must write nothing.
-fn play(cell: &Cell, transcript: &[(&str, i32, &str)]) {
-    for (line, code, words) in transcript {
-        let (before, outcome) = (cell.revision(), cell.run(line));
-        assert_eq!(outcome.code, Some(*code), "{line}: {outcome:?}");
-        assert_says(&(outcome.stdout + &outcome.stderr), &[words]);
-        assert!(*code == 0 || cell.revision() == before, "{line} wrote something");
-    }
-}
+use crate::harness::{Cell, play};
 
 #[test]
 fn labels_are_set_and_removed_as_with_kubectl() {
@@ -54,7 +44,7 @@ fn taints_and_cordons_keep_pods_away_until_they_are_lifted() {
             ("taint nodes n1 team=a:NoSchedule", 0, "node/n1 tainted"),
             ("taint nodes n1 team=b:NoSchedule", 1, "--overwrite"),
             ("taint nodes --all team=b:NoSchedule --overwrite", 0, "node/n1 modified"),
-            ("taint node/n1 team:NoExecute spare:NoSchedule", 0, "evicts nothing yet"),
+            ("taint node/n1 team:NoExecute spare:NoSchedule", 0, "node/n1 tainted"),
             ("taint node n1 spare:PreferNoSchedule-", 1, "spare:PreferNoSchedule was not found"),
             ("taint node n1 spare:NoSchedule-", 0, "node/n1 untainted"),
             ("get nodes -o wide", 0, "team=b:NoSchedule,team:NoExecute"),

@@ -44,6 +44,10 @@ fn get_knows_custom_kinds() {
     for word in ["backuppolicy", "BackupPolicies", "backuppolicies.example.com"] {
         assert_eq!(cell.ok(&format!("get {word} -o name")), "backuppolicy/daily\n");
     }
+    let mut watch = cell.spawn("get backuppolicies --watch -o name");
+    watch.await_line("backuppolicy/daily");
+    cell.apply(&[json!({"apiVersion": "example.com/v1", "kind": "BackupPolicy", "metadata": {"name": "weekly"}})]);
+    watch.await_line("backuppolicy/weekly");
     cell.ok("delete backuppolicy daily");
     assert_says(
         &cell.ok("txn list --object backuppolicy/daily"),

@@ -1,6 +1,6 @@
 //! The client library inside the test's own process, as the author of a scheduler would use it.
 
-use omega_client::{Author, Client, Config, Group, Key, Role, Running, Scheduler, Transaction, Uid, Verdict};
+use omega_client::{Author, Body, Client, Config, Group, Key, Role, Running, Scheduler, Transaction, Uid, Verdict};
 use tokio::runtime::Runtime;
 
 use super::Cell;
@@ -42,6 +42,12 @@ impl Library {
             let client = self.client.acting_as(Author::new(Role::Scheduler, scheduler));
             assert_eq!(self.runtime.block_on(client.commit(transaction)).unwrap().verdicts[0].is_ok(), wins);
         }
+    }
+
+    /// Reports a pod's status, as its agent would.
+    pub fn report(&self, pod: &str, status: impl Into<Body>) {
+        let group = Group::new().set_status(self.pod(pod), status.into());
+        self.runtime.block_on(self.client.commit(group.into())).unwrap().verdicts.remove(0).unwrap();
     }
 
     /// Sends a decision under a scheduler's name, without a plan to check it first.

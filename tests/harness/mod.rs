@@ -207,6 +207,17 @@ impl Drop for Cell {
     }
 }
 
+/// Each line with its exit code and something that it prints. One that fails must write nothing.
+#[track_caller]
+pub fn play(cell: &Cell, transcript: &[(&str, i32, &str)]) {
+    for (line, code, words) in transcript {
+        let (before, outcome) = (cell.revision(), cell.run(line));
+        assert_eq!(outcome.code, Some(*code), "{line}: {outcome:?}");
+        assert_says(&(outcome.stdout + &outcome.stderr), &[words]);
+        assert!(*code == 0 || cell.revision() == before, "{line} wrote something");
+    }
+}
+
 /// Fails unless `text` holds every one of the pieces. Runs of white space count as one space.
 #[track_caller]
 pub fn assert_says(text: &str, pieces: &[&str]) {
