@@ -54,7 +54,9 @@ fn it_reports_only_what_the_manifest_causes() {
         (deployment("old", 5, idle(1)), [0, 0, 0, 0]),
         (fake_node("n2", 4), [1, 0, 0, 0]),
         (deployment("old", 2, idle(1)), [0, 0, 3, 0]),
-        (deployment("old", 2, idle(2)), [2, 0, 5, 0]),
+        // The last old pod may not go before the second new one is ready, and that has no room beside it.
+        (deployment("old", 2, idle(2)), [1, 0, 4, 1]),
+        (with(deployment("old", 2, idle(2)), "spec.strategy.type", "Recreate"), [2, 0, 5, 0]),
         // The victims' replacements find no room.
         (urgent.clone(), [1, 2, 0, 2]),
     ] {

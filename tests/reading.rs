@@ -70,7 +70,7 @@ fn tables_and_descriptions_say_where_things_stand() {
 
     let revision = &cell.list("get pods -l app=web")[0]["status"]["placement"]["revision"];
     let placed = format!("Placed: by service at revision {revision}");
-    assert_says(&cell.ok("describe pods -l app=web"), &[&placed, "Node: n1 (fake", "Owner: deployment/web"]);
+    assert_says(&cell.ok("describe pods -l app=web"), &[&placed, "Node: n1 (fake", "Owner: replicaset/web-"]);
     assert_says(
         &cell.ok("describe pods -l app=big"),
         &["Waiting: it can never fit", "0 of 1 nodes fit", "less than 8 cpu free (capacity)"],

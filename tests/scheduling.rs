@@ -30,7 +30,7 @@ fn published_manifests_run_unchanged_on_fake_nodes() {
         };
         pods.iter().filter(is_theirs).count()
     };
-    assert_eq!((count("Deployment", "service"), count("Job", "batch"), cell.list("get pods").len()), (6, 3, 9));
+    assert_eq!((count("ReplicaSet", "service"), count("Job", "batch"), cell.list("get pods").len()), (6, 3, 9));
     cell.ok("wait pods --all --for=condition=Ready");
     audit::no_overcommit(&cell);
 }

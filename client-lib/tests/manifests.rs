@@ -310,7 +310,10 @@ fn warns_once_of_all_that_has_no_effect() {
             pod("resources: {limits: {memory: 256m}}", ""),
             vec![format!("f:1: {LIMITS}.memory: \"256m\" is in thousandths of a byte; did you mean 256Mi?")],
         ),
-        (service("a") + &service("b"), vec!["f:1: kind: Service objects are stored; nothing acts on them".into()]),
+        (
+            service("a") + &service("b"),
+            vec!["f:1: kind: Service objects are stored; nothing built in acts on them".into()],
+        ),
         (widget("{}"), vec!["f:2: kind: Widget objects are stored".into()]),
         (DEPLOYMENT.replace("apiVersion: apps/v1\n", ""), vec!["f:1: apiVersion: a Deployment without".into()]),
     ] {

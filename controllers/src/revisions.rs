@@ -74,5 +74,5 @@ pub fn template_with(pass: &Pass, hash: &str) -> Option<Value> {
 
 #[test]
 fn the_hash_never_changes() {
-    assert_eq!(hash_of(&json!({"spec": {"containers": []}}), 0), "HASH");
+    assert_eq!(hash_of(&json!({"spec": {"containers": []}}), 0), "xgq4mdzmdl");
 }

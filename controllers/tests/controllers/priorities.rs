@@ -26,7 +26,7 @@ fn a_preempted_pod_is_replaced_and_is_no_failure_of_its_job() {
 fn a_workload_says_that_its_priority_class_is_missing_and_goes_on_when_it_comes() {
     let mut cell = cell();
     cell.apply(&deployment(json!({"template.spec.priorityClassName": "gold"})));
-    assert_at_rest(&mut cell);
+    assert_at_rest(cell.advance(seconds(601)));
     assert!(cell.object("Deployment", "web").status().json().contains(r#"there is no PriorityClass \"gold\""#));
 
     cell.apply("{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: gold}, value: 7}");
