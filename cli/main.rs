@@ -1,5 +1,6 @@
 //! The `omega` command.
 
+mod arguments;
 mod audit;
 mod bench;
 mod console;
@@ -111,7 +112,8 @@ fn main() -> ExitCode {
 
 #[tokio::main]
 async fn run_command() -> ExitCode {
-    let Cli { config, command } = Cli::parse();
+    let words = arguments::with_namespace_in_place(std::env::args_os().collect(), Cli::command);
+    let Cli { config, command } = Cli::parse_from(words);
     command.run(config.as_deref()).await.unwrap_or_else(|error| {
         output::error(format!("{error:#}"));
         ExitCode::from(if error.is::<usage::Usage>() { 2 } else { 1 })

@@ -4,8 +4,8 @@ use crate::body::too_large;
 use crate::fields::{Checked, Invalid, quoted};
 use crate::gang::stated_size;
 use crate::index::Setting;
-use crate::labels::{check_name, is_dns_label, is_dns_name};
-use crate::limits::{MAX_LABEL_BYTES, MAX_NAME_BYTES, MAX_OBJECT_BYTES};
+use crate::labels::{check_name, is_dns_label, is_dns_name, is_path_segment};
+use crate::limits::{MAX_LABEL_BYTES, MAX_OBJECT_BYTES};
 use crate::node::{NodeFields, leased_node};
 use crate::replicas::check_replicas;
 use crate::{Body, Key, Labels, Name, Object, Owner, Phase, Template, Uid, kind};
@@ -160,9 +160,9 @@ impl Draft {
             let is_prefix = !name.is_empty() && is_dns_name(&format!("{name}x"));
             return if is_prefix { Ok(()) } else { check_name(name).map_err(|e| e.under("metadata.generateName")) };
         }
-        // Kubernetes lets roles have names such as `system:reader`.
-        let is_role = kind.contains("Role") && name.len() <= MAX_NAME_BYTES && name.split(':').all(is_dns_name);
-        if is_role {
+        // Kubernetes lets these have names such as `system:reader` and `ann@example.com`.
+        let is_free = kind.contains("Role") || ["APIService", kind::DISRUPTION_BUDGET].contains(&kind.as_str());
+        if is_free && is_path_segment(name) {
             return Ok(());
         }
         check_name(leased_node(&self.key).unwrap_or(name)).map_err(|invalid| invalid.under("metadata.name"))

@@ -70,7 +70,9 @@ impl Labels {
     }
 
     pub(crate) fn check_as_annotations(&self) -> Checked<()> {
-        self.iter().try_for_each(|(key, _)| check_key(key).map_err(|invalid| invalid.under(key)))
+        // As in Kubernetes, the prefix of an annotation's key may have capitals.
+        let check = |key: &str| check_key(key).or_else(|invalid| check_key(&key.to_ascii_lowercase()).or(Err(invalid)));
+        self.iter().try_for_each(|(key, _)| check(key).map_err(|invalid| invalid.under(key)))
     }
 }
 
@@ -118,6 +120,11 @@ pub(crate) fn is_dns_label(text: &str) -> bool {
 
 pub(crate) fn is_dns_name(text: &str) -> bool {
     text.len() <= MAX_NAME_BYTES && text.split('.').all(|part| is_spelt(part, is_lower_or_digit, b"-"))
+}
+
+pub(crate) fn is_path_segment(text: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_graphic() && !b"/%".contains(&byte);
+    text.len() <= MAX_NAME_BYTES && !matches!(text, "" | "." | "..") && text.bytes().all(is_allowed)
 }
 
 fn is_word(text: &str) -> bool {

@@ -1,5 +1,7 @@
 //! What a pod asks of a node's name, labels and taints.
 
+use std::time::Duration;
+
 use serde_json::Value;
 
 use crate::affinity::{PREFERRED, REQUIRED, weight};
@@ -36,7 +38,21 @@ impl NodeWishes {
 
     #[inline]
     pub(crate) fn is_barred_by(&self, taint: &Taint) -> bool {
-        taint.effect != TaintEffect::PreferNoSchedule && !self.tolerates(taint)
+        match taint.effect {
+            TaintEffect::PreferNoSchedule => false,
+            // A pod that would be evicted at once would be replaced and placed here again without end.
+            TaintEffect::NoExecute => self.stay_under(taint) == Some(Duration::ZERO),
+            TaintEffect::NoSchedule => !self.tolerates(taint),
+        }
+    }
+
+    pub(crate) fn stay_under(&self, taint: &Taint) -> Option<Duration> {
+        let matching = self.tolerations.iter().filter(|toleration| toleration.tolerates(taint));
+        if self.tolerates(taint) {
+            matching.filter_map(|toleration| toleration.term).min()
+        } else {
+            Some(Duration::ZERO)
+        }
     }
 }
 

@@ -106,9 +106,7 @@ impl Template {
 
     /// How long the pods may stay on a node with this `NoExecute` taint, or `None` if it is for ever.
     pub fn stay_under(&self, taint: &Taint) -> Option<Duration> {
-        let matching = self.nodes.tolerations.iter().filter(|toleration| toleration.tolerates(taint));
-        let shortest = matching.filter_map(|toleration| toleration.term).min();
-        if self.tolerates(taint) { shortest } else { Some(Duration::ZERO) }
+        self.nodes.stay_under(taint)
     }
 
     /// Whether `node` meets the pods' node selector and required node affinity.

@@ -1,7 +1,7 @@
 //! What `get` and `describe` show of each kind of workload.
 
 use omega_client::words::workload::Replicas;
-use omega_client::workload::{history, revision_of};
+use omega_client::workload::{completions, history, revision_of};
 use omega_client::{CellState, Object, Timestamp};
 use serde_json::Value;
 
@@ -36,9 +36,13 @@ pub fn columns(workload: &Object, spec: &Value, status: &Value, now: Timestamp) 
 fn job(spec: &Value, status: &Value, now: Timestamp) -> Vec<Column> {
     let ended = status::job_ending(status).and_then(|ending| time(&ending["lastTransitionTime"]));
     let end = time(&status["completionTime"]).or(ended).unwrap_or(now);
+    let wanted = match (completions(spec), count(&spec["parallelism"])) {
+        (None, width @ 2..) => format!("1 of {width}"),
+        (wanted, _) => wanted.unwrap_or(1).to_string(),
+    };
     vec![
         ("STATUS", status::job_word(status)),
-        ("COMPLETIONS", format!("{}/{}", count(&status["succeeded"]), spec["completions"].as_u64().unwrap_or(1))),
+        ("COMPLETIONS", format!("{}/{wanted}", count(&status["succeeded"]))),
         ("ACTIVE", count(&status["active"]).to_string()),
         ("FAILED", count(&status["failed"]).to_string()),
         ("DURATION", time(&status["startTime"]).map(|start| age(end.since(start))).unwrap_or_default()),

@@ -1,6 +1,8 @@
 //! What the manifest reader, the controllers and the commands must agree on about workloads.
 
-use omega_cell::{CellState, Invalid, Key, Object, Selector, Stage, Uid};
+use std::time::Duration;
+
+use omega_cell::{CellState, Invalid, Key, Object, Selector, Stage, Uid, host_access};
 pub use omega_cell::{Portion, node_named_by};
 use serde_json::Value;
 
@@ -52,7 +54,29 @@ pub fn without_hash(mut template: Value) -> Value {
     if let Some(labels) = template.pointer_mut("/metadata/labels").and_then(Value::as_object_mut) {
         labels.remove(TEMPLATE_LABEL);
     }
+    // Adding the hash may have made these, and the template must compare equal to the one that had none.
+    for (parent, field) in [("/metadata", "labels"), ("", "metadata")] {
+        if let Some(fields) = template.pointer_mut(parent).and_then(Value::as_object_mut) {
+            fields.retain(|name, value| name != field || value.as_object().is_some_and(|map| !map.is_empty()));
+        }
+    }
     template
+}
+
+/// Whether a workload may make more pods from an `earlier` template. The store judges only its `present` one, so an
+/// author without host access could otherwise multiply pods that have it.
+pub fn may_revive(earlier: &Value, present: &Value) -> bool {
+    host_access(earlier).is_none() || host_access(present).is_some()
+}
+
+/// How long a Deployment's rollout may make no progress.
+pub fn progress_deadline(spec: &Value) -> Duration {
+    Duration::from_secs(spec["progressDeadlineSeconds"].as_u64().unwrap_or(600))
+}
+
+/// How many pods of a Job must succeed. With `None` they share a queue, and the first success means that it is empty.
+pub fn completions(spec: &Value) -> Option<u64> {
+    spec["completions"].as_u64().or(spec["parallelism"].is_null().then_some(1))
 }
 
 /// The pods at one stage that an object owns, directly or through one other, such as a ReplicaSet.

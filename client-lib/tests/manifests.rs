@@ -68,7 +68,7 @@ fn the_field_decides_a_scalars_type() {
         ("args: [yes, 010, 1.10, true, 0x1F]", "/args", json!(["yes", "010", "1.10", "true", "0x1F"])),
         ("env: [{name: PORT, value: 8080}]", "/env/0/value", json!("8080")),
         ("env: [{name: EMPTY, value: }]", "/env/0", json!({"name": "EMPTY"})),
-        ("resources: {limits: {cpu: .5, memory: 1e9}}", "/resources/limits", json!({"cpu": ".5", "memory": "1e9"})),
+        ("resources: {limits: {cpu: .5, memory: 1e9}}", "/resources/limits", json!({"cpu": "500m", "memory": "1G"})),
         ("resources: {limits: {cpu: 1, memory: ~}}", "/resources/limits", json!({"cpu": "1"})),
         ("tty: yes", "/tty", json!(true)),
         ("ports: [{containerPort: 0755, protocol: ''}]", "/ports/0", json!({"containerPort": 493})),
@@ -491,4 +491,21 @@ fn a_mistake_in_a_secret_is_reported_without_its_values() {
         let error = omega_client::manifest::read("f", text.as_bytes(), "default").unwrap_err().to_string();
         assert!(!error.contains("hunter2"), "{error}");
     }
+}
+
+#[test]
+fn takes_the_names_and_groups_that_kubernetes_takes() {
+    let object = |version: &str, kind: &str, name: &str| {
+        json!({"apiVersion": version, "kind": kind, "metadata": {"name": name, "annotations": {"Example.COM/a": ""}}})
+            .to_string()
+    };
+    for (version, kind, name, stored) in [
+        ("rbac.authorization.k8s.io/v1", "RoleBinding", "ann@example.com", "RoleBinding"),
+        ("apiregistration.k8s.io/v1", "APIService", "v1.", "APIService"),
+        ("gateway.networking.k8s.io/v1", "Gateway", "front", "Gateway"),
+        ("networking.istio.io/v1", "Gateway", "front", "IstioGateway"),
+    ] {
+        assert_eq!(accepted(&object(version, kind, name)).documents[0].draft.key.kind, stored);
+    }
+    assert!(refusal(&object("rbac.authorization.k8s.io/v1", "Role", "a/b")).contains("not a valid name"));
 }

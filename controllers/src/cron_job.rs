@@ -11,7 +11,7 @@ use omega_client::{Controller, Draft, Invalid, Key, Object, Pass, Schedule, Stag
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::workload::{cannot_create, condition, name_with, parse_time, spec_of, text_map};
+use crate::workload::{blocked, cannot_create, condition, name_with, parse_time, spec_of, text_map};
 
 const TIME_ANNOTATION: &str = "batch.kubernetes.io/cronjob-scheduled-timestamp";
 /// Skipped starts are counted one by one, and only this far.
@@ -80,6 +80,9 @@ fn follow_schedule(pass: &mut Pass, spec: &Value, active: &[&Object], status: &m
     let (now, next) = (pass.now(), schedule.after(pass.now()));
     next.into_iter().for_each(|next| pass.wake_at(next));
     status.next_schedule_time = next.map(format_time);
+    if next.is_none() {
+        status.conditions.push(blocked("NeverDue", "no day matches its schedule; check the day and the month"));
+    }
 
     let marks = [&status.last_schedule_time, &status.last_skipped_time].into_iter().flatten();
     let dealt_with = marks.filter_map(|time| parse_time(time)).fold(pass.object().created().time(), Timestamp::max);

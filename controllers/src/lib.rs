@@ -13,6 +13,7 @@ mod node_loss;
 mod replica_set;
 mod revisions;
 mod stateful_set;
+mod stranded;
 mod taints;
 mod workload;
 

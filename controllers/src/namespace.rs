@@ -31,8 +31,9 @@ impl Controller for Namespace {
 
     fn reconcile(&mut self, pass: &mut Pass) {
         let (namespace, cell) = (pass.object(), pass.cell());
-        let mut contents = cell.objects();
-        contents.retain(|object| object.key().namespace == *namespace.name());
+        let objects = cell.kinds().into_iter().flat_map(|kind| cell.unordered(kind));
+        let mut contents = Vec::from_iter(objects.filter(|object| object.key().namespace == *namespace.name()));
+        contents.sort_unstable_by_key(|object| object.uid());
         if contents.is_empty() {
             pass.force_delete(namespace.uid());
         }

@@ -7,11 +7,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use omega_client::limits::MAX_REPLICAS;
-use omega_client::{CellState, Controller, Delta, Draft, Key, Object, Pass, Selector, StopReason, Uid, kind};
+use omega_client::workload::may_revive;
+use omega_client::{CellState, Controller, Delta, Draft, Key, Object, Pass, Selector, Uid, kind};
 use serde_json::{Value, json};
 
 use crate::claims::Claims;
 use crate::revisions::{self, HASH_LABEL};
+use crate::stranded::{owners_of_stopping, stranded};
 use crate::workload::{blocked, cannot_create, create_pods, entry, is_available, pod_from, portion, retire, spec_of};
 
 const KIND: &str = "StatefulSet";
@@ -67,7 +69,7 @@ impl Controller for StatefulSet {
         let pod = delta.object();
         let freed = (delta.after.is_none() && pod.is_pod()).then(|| split_name(pod)).flatten();
         let set = freed.and_then(|(set, _)| cell.get(&Key::new(KIND, &pod.key().namespace, set)));
-        self.0.notice(delta).into_iter().chain(set.map(Object::uid)).collect()
+        self.0.notice(delta).into_iter().chain(set.map(Object::uid)).chain(owners_of_stopping(delta, cell)).collect()
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
@@ -118,14 +120,7 @@ impl<'a> Roll<'a> {
                 Some(Member { pod, hash, .. }) if pod.phase().is_finished() => {
                     retire(pass, pod, ordinal >= self.partition && *hash != self.update);
                 }
-                Some(Member { pod, .. }) if pod.stop().is_some_and(|stop| stop.reason == StopReason::Lost) => {
-                    let message = format!(
-                        "{} may still run on its silent node; if that is off, delete the node, or the pod with --force",
-                        pod.key()
-                    );
-                    self.report(blocked("PodLost", &message));
-                }
-                Some(_) => {}
+                Some(Member { pod, .. }) => stranded(pass.cell(), pod).into_iter().for_each(|it| self.report(it)),
                 None => self.create(pass, ordinal),
             }
             is_whole = false;
@@ -145,6 +140,7 @@ impl<'a> Roll<'a> {
 
     fn create(&mut self, pass: &mut Pass, ordinal: u64) {
         let held_back = (ordinal < self.partition).then(|| revisions::template_with(pass, &self.current)).flatten();
+        let held_back = held_back.filter(|earlier| may_revive(earlier, &self.spec["template"]));
         let hash = if held_back.is_some() { &self.current } else { &self.update };
         let template = held_back.unwrap_or_else(|| self.spec["template"].clone());
         let pod = member_pod(pass.object(), &self.spec, template, hash, ordinal);
@@ -157,12 +153,15 @@ impl<'a> Roll<'a> {
     }
 
     /// Deletes the pods that are no longer wanted, the highest first. Says whether there are any.
-    fn shrink(&self, pass: &mut Pass, is_whole: bool) -> bool {
+    fn shrink(&mut self, pass: &mut Pass, is_whole: bool) -> bool {
         let surplus = Vec::from_iter(self.members.iter().rev().filter(|(ordinal, _)| !self.wanted.contains(ordinal)));
         let due = if self.is_ordered { usize::from(is_whole) } else { surplus.len() };
         let pods = surplus.iter().take(due).map(|(_, member)| member.pod);
         pods.filter(|pod| pod.stop().is_none()).all(|pod| pass.delete(pod.uid()));
-        !surplus.is_empty()
+        let has_surplus = !surplus.is_empty();
+        let trouble = surplus.iter().find_map(|(_, member)| stranded(pass.cell(), member.pod));
+        trouble.into_iter().for_each(|it| self.report(it));
+        has_surplus
     }
 
     /// Deletes outdated pods, the highest first, as far as `maxUnavailable` allows.

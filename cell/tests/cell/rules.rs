@@ -57,6 +57,8 @@ fn node_wants_every_hard_taint_tolerated() {
     for (taints, tolerations, expected) in [
         (taint("NoSchedule"), json!([]), "node"),
         (taint("NoExecute"), json!([]), "node"),
+        (taint("NoExecute"), json!([{"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 0}]), "node"),
+        (taint("NoExecute"), json!([{"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 1}]), "ok"),
         (taint("PreferNoSchedule"), json!([]), "ok"),
         (taint("NoSchedule"), json!([{"key": "team", "value": "red"}]), "ok"),
         (taint("NoSchedule"), json!([{"key": "team", "value": "blue"}]), "node"),

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::objects::selection::SelectionArgs;
 use crate::objects::status::items;
-use crate::output::{self, Encoding};
+use crate::output::Encoding;
 use crate::usage::usage;
 
 const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
@@ -48,11 +48,7 @@ impl Taint {
         if !selection.is_only_of(kind::NODE) {
             return Err(usage(format!("only nodes have taints; write it like `{EXAMPLE}`")));
         }
-        super::run(config, selection, self.output, &|draft| retaint(draft, &changes, self.overwrite)).await?;
-        if changes.iter().any(|change| !change.is_removal && change.effect == Some("NoExecute")) {
-            output::warning("NoExecute keeps new pods away, but evicts nothing yet; delete the pods that must leave");
-        }
-        Ok(())
+        super::run(config, selection, self.output, &|draft| retaint(draft, &changes, self.overwrite)).await
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use omega_client::words::workload::Replicas;
+use omega_client::words::workload::{Replicas, remarks};
 use omega_client::{Mirror, Object, object_to_json};
 use tokio::time::timeout;
 
@@ -40,9 +40,13 @@ pub async fn follow(mirror: &mut Mirror, workload: &Object, keeps_watch: bool, p
     let (name, mut said) = (kind_and_name(workload.key()), String::new());
     let watch = async {
         loop {
-            let Some(words) = awaited(mirror.cell().object(workload.uid()).context("it was deleted")?)? else {
+            let current = mirror.cell().object(workload.uid()).context("it was deleted")?;
+            let trouble = remarks(&current.status().to_value()).next();
+            let Some(mut words) = awaited(current)? else {
+                trouble.into_iter().for_each(|trouble| output::warning(format!("{name}: {trouble}")));
                 return output::print(format!("{name} successfully rolled out\n"));
             };
+            words.extend(trouble.map(|trouble| format!("; {trouble}")));
             if words != said {
                 output::print(format!("waiting for {name}: {words}\n"))?;
                 said = words;

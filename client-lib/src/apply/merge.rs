@@ -17,21 +17,22 @@ pub fn stated_annotations(annotations: &Labels) -> Labels {
     if annotations.get(RECORD).is_some() { annotations.without(RECORD) } else { annotations.clone() }
 }
 
-/// What `object` becomes under `file`. If no field changes, the record does not either.
+/// What `object` becomes under `file`. If no field changes and none has left the file, the record stays.
 pub(super) fn merged(object: Option<&Object>, file: &Draft) -> Draft {
     let (stated, mut draft) = (fields_of(file), file.clone());
     draft.annotations = stated_annotations(&file.annotations);
     if let Some(object) = object {
         let record = object.annotations().get(RECORD).and_then(|record| serde_json::from_str(record).ok());
+        let record: Value = record.unwrap_or_default();
         let before = fields_of(&Draft::from(object));
         let mut after = before.clone();
-        merge(&mut after, &record.unwrap_or_default(), &stated);
+        merge(&mut after, &record, &stated);
         let labels = |field: &str| crate::manifest::labels(&after[field]);
         (draft.labels, draft.annotations) = (labels("labels"), labels("annotations"));
         if !object.is_pod() {
             draft.body = Body::from(after["body"].clone());
         }
-        if after == before && draft.body == *object.body() {
+        if after == before && draft.body == *object.body() && still_states(&stated, &record) {
             draft.annotations = object.annotations().clone();
             return draft;
         }
@@ -55,6 +56,11 @@ fn record_of(stated: &Value) -> Value {
         Value::Number(_) | Value::Bool(_) => stated.clone(),
         _ => json!(""),
     }
+}
+
+fn still_states(stated: &Value, record: &Value) -> bool {
+    let mut recorded = record.as_object().into_iter().flatten();
+    recorded.all(|(key, inner)| stated.get(key).is_some_and(|value| still_states(value, inner)))
 }
 
 fn merge(live: &mut Value, record: &Value, stated: &Value) {

@@ -11,12 +11,14 @@ use std::fmt;
 use omega_cell::limits::{MAX_OPERATIONS, MAX_TRANSACTION_BYTES};
 use omega_cell::{
     Author, Body, CellState, Committed, Draft, Group, Invalid, Key, Labels, Object, Refusal, Role, Rule, Timestamp,
-    Transaction, kind,
+    Transaction, kind, quoted,
 };
 use serde_json::{Value, json};
 
 #[doc(hidden)]
 pub use self::merge::stated_annotations;
+use crate::manifest::may_share_a_key;
+use crate::workload::completions;
 
 /// More than the encoding adds to one object's operations.
 const OBJECT_OVERHEAD_BYTES: usize = 128;
@@ -206,6 +208,7 @@ pub fn lost_a_race(refusal: &Refusal) -> bool {
 }
 
 fn revise(object: &Object, draft: &Draft) -> Result<Group, Invalid> {
+    let draft = &with_implied_completions(object, draft);
     check_revisable(object, draft)?;
     let node = object.placement().map(|placement| &placement.node_name);
     let differs = draft.body != *object.body()
@@ -224,11 +227,26 @@ fn revise(object: &Object, draft: &Draft) -> Result<Group, Invalid> {
     Ok(group)
 }
 
+/// A Job of one pod stays that when it is given a `parallelism`, which alone would make it a work queue.
+fn with_implied_completions(object: &Object, draft: &Draft) -> Draft {
+    let mut draft = draft.clone();
+    if draft.key.kind == "Job" {
+        let (before, mut after) = (object.body().to_value(), draft.body.to_value());
+        let was_implied = before["spec"]["completions"].is_null() && completions(&before["spec"]).is_some();
+        if was_implied && completions(&after["spec"]).is_none() {
+            after["spec"]["completions"] = json!(1);
+            draft.body = after.into();
+        }
+    }
+    draft
+}
+
 fn check_revisable(object: &Object, draft: &Draft) -> Result<(), Invalid> {
     let key = object.key();
     if object.stop().is_some() || object.is_being_emptied() {
         return Err(Invalid::new(format!("{key} is being deleted"), "wait until it has gone").under("metadata.name"));
     }
+    check_same_project(object, draft)?;
     // As in Kubernetes. A Job's counts, or a workload's claim to its pods, would mean nothing if these changed.
     let fixed: &[&str] = match key.kind.as_str() {
         "Job" => &["template", "completions", "completionMode"],
@@ -237,8 +255,9 @@ fn check_revisable(object: &Object, draft: &Draft) -> Result<(), Invalid> {
         _ => return Ok(()),
     };
     let (before, after) = (object.body().to_value(), draft.body.to_value());
-    let meaning = |body: &Value, field: &str| {
-        Some(body["spec"][field].clone()).filter(|it| !it.is_null() && it != "NonIndexed" && it != "OrderedReady")
+    let meaning = |body: &Value, field: &str| match field {
+        "completions" => completions(&body["spec"]).map(Value::from),
+        _ => Some(body["spec"][field].clone()).filter(|it| !it.is_null() && it != "NonIndexed" && it != "OrderedReady"),
     };
     let Some(field) = fixed.iter().find(|field| meaning(&before, field) != meaning(&after, field)) else {
         return Ok(());
@@ -247,6 +266,22 @@ fn check_revisable(object: &Object, draft: &Draft) -> Result<(), Invalid> {
     Err(Invalid::new(problem, format!("delete the {kind} first, or give this one another name"))
         .under(field)
         .under("spec"))
+}
+
+/// A key holds no API group, so two projects' objects could share one.
+fn check_same_project(object: &Object, draft: &Draft) -> Result<(), Invalid> {
+    if object.body() == &draft.body {
+        return Ok(());
+    }
+    let [before, after] =
+        [object.body(), &draft.body].map(|body| body.to_value()["apiVersion"].as_str().map(String::from));
+    match before.zip(after) {
+        Some((before, after)) if !may_share_a_key(&draft.key.kind, &before, &after) => {
+            let problem = format!("{} exists, and belongs to {}", object.key(), quoted(&before));
+            Err(Invalid::new(problem, "give this one another name or namespace").under("apiVersion"))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The node's status with what the draft says that it offers, if that is news.
@@ -356,6 +391,53 @@ mod tests {
             (vec![job(2, "b")], "forbidden spec.template"),
         ] {
             assert_eq!(apply(&mut cell, &drafts), expected);
+        }
+    }
+
+    #[test]
+    fn a_jobs_completions_keep_their_meaning() {
+        let job = |spec: Value| [Draft::new(Key::new("Job", "default", "j"), json!({"spec": spec}))];
+        for (first, second, expected) in [
+            (json!({}), json!({"parallelism": 3}), Ok(Some(1))),
+            (json!({}), json!({"completions": 1}), Ok(Some(1))),
+            (json!({"parallelism": 3}), json!({"parallelism": 2}), Ok(None)),
+            (json!({"parallelism": 3}), json!({}), Err("forbidden spec.completions".into())),
+        ] {
+            let mut cell = CellState::default();
+            let said = [&first, &second, &second].map(|spec| apply(&mut cell, &job(spec.clone())));
+            let kept = completions(&cell.list("Job")[0].body().to_value()["spec"]);
+            assert_eq!(
+                if said[2] == "job/j unchanged" { Ok(kept) } else { Err(said[2].clone()) },
+                expected,
+                "{second}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_count_that_left_the_file_stays_with_whoever_took_it() {
+        let widget = |body: Value| [Draft::new(Key::new("Widget", "default", "w"), body)];
+        let mut cell = CellState::default();
+        apply(&mut cell, &widget(json!({"a": 1, "n": 3})));
+        for count in [7, 3] {
+            let (uid, mut scaled) = (cell.list("Widget")[0].uid(), Draft::from(cell.list("Widget")[0]));
+            scaled.body = json!({"a": 1, "n": count}).into();
+            commit(&mut cell, Group::new().update(uid, scaled)).unwrap();
+            apply(&mut cell, &widget(json!({"a": 1})));
+            assert_eq!(cell.list("Widget")[0].body().to_value()["n"], count);
+        }
+    }
+
+    #[test]
+    fn one_projects_object_does_not_overwrite_anothers() {
+        let mut cell = CellState::default();
+        for (version, expected) in [
+            ("a.one.io/v1", "widget/w created"),
+            ("b.one.io/v2", "widget/w configured"),
+            ("a.two.io/v1", "forbidden apiVersion"),
+        ] {
+            let draft = Draft::new(Key::new("Widget", "default", "w"), json!({"apiVersion": version}));
+            assert_eq!(apply(&mut cell, &[draft]), expected);
         }
     }
 

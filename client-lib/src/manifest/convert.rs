@@ -1,6 +1,6 @@
 //! Checks a tree against the schema and gives each scalar the type that its field calls for.
 
-use omega_cell::parse_quantity;
+use omega_cell::{format_quantity, parse_quantity};
 use serde_json::{Map, Value};
 
 use super::message::{Problem, Problems, Warning, quoted, shown};
@@ -161,13 +161,16 @@ impl<'a> Converter<'a> {
             Some(&Step::Key(key)) => key.strip_prefix("requests.").or(key.strip_prefix("limits.")).unwrap_or(key),
             _ => "storage",
         };
-        if let Err(invalid) = parse_quantity(resource, text) {
-            return self.refuse(line, invalid.problem, invalid.remedy);
-        }
+        let amount = match parse_quantity(resource, text) {
+            Ok(amount) => amount,
+            Err(invalid) => return self.refuse(line, invalid.problem, invalid.remedy),
+        };
         if let Some((meaning, intent)) = mistaken_quantity(resource, text) {
             self.warn(line, format!("{} {meaning}", quoted(text)), format!("did you mean {}?", shown(&intent)));
+            return text.into();
         }
-        text.into()
+        // One spelling for each amount, so that writing 0.5 for 500m starts no rollout.
+        format_quantity(resource, amount).into()
     }
 
     fn choice(&mut self, line: usize, text: &str, choices: &[&str]) -> Value {

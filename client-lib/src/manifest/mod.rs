@@ -41,6 +41,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+pub(crate) use identify::{may_share_a_key, renamed};
 pub use message::{ManifestError, Problem, Warning};
 pub(crate) use object::labels;
 use omega_cell::Draft;

@@ -3,12 +3,13 @@
 use omega_cell::{Invalid, Portion};
 use serde_json::Value;
 
+use crate::workload::progress_deadline;
+
 /// Paths start inside the spec.
 pub(super) fn check(kind: &str, spec: &Value) -> Result<(), Invalid> {
     let field = if kind == "Deployment" { "strategy" } else { "updateStrategy" };
     strategy(kind, &spec[field]).map_err(|invalid| invalid.under("rollingUpdate").under(field))?;
-    let deadline = spec["progressDeadlineSeconds"].as_u64();
-    if deadline.is_some_and(|deadline| deadline <= spec["minReadySeconds"].as_u64().unwrap_or(0)) {
+    if kind == "Deployment" && progress_deadline(spec).as_secs() <= spec["minReadySeconds"].as_u64().unwrap_or(0) {
         let invalid = Invalid::new("no pod could become available in this time", "make it more than minReadySeconds");
         return Err(invalid.under("progressDeadlineSeconds"));
     }

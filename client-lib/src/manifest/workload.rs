@@ -41,15 +41,19 @@ pub(super) fn check(kind: &str, object: &Value) -> Vec<Invalid> {
     };
     let envelope = match kind {
         "Job" => job_annotations(object).err(),
-        "CronJob" | "StatefulSet"
-            if object["metadata"]["name"].as_str().is_some_and(|it| it.len() > MAX_STEM_BYTES) =>
-        {
-            let remedy = format!("use up to {MAX_STEM_BYTES} characters");
-            Some(Invalid::new("is too long to name what it makes after it", remedy).under("metadata.name"))
-        }
+        "CronJob" => name_within(object, MAX_STEM_BYTES).err(),
+        "StatefulSet" => name_within(object, MAX_LABEL_BYTES - "-0".len()).err(),
         _ => None,
     };
     under("spec", faults).into_iter().chain(envelope).collect()
+}
+
+fn name_within(object: &Value, max_bytes: usize) -> Result<(), Invalid> {
+    if object["metadata"]["name"].as_str().is_some_and(|name| name.len() > max_bytes) {
+        let remedy = format!("use up to {max_bytes} characters");
+        return Err(Invalid::new("is too long to name what it makes after it", remedy).under("metadata.name"));
+    }
+    Ok(())
 }
 
 fn cron_job(spec: &Value) -> Vec<Invalid> {

@@ -1,6 +1,7 @@
 //! From the word that a user types (`po`, `Deployments`, `widgets`) to a kind.
 
 use super::plural;
+use crate::manifest::renamed;
 use crate::{Client, Error, JournalQuery, Key, Object, Query, Result, Role};
 
 /// What `all` stands for, as in `kubectl get all`.
@@ -30,6 +31,7 @@ const WELL_KNOWN: &[(&str, Option<&str>)] = &[
     ("DaemonSet", Some("ds")),
     ("Deployment", Some("deploy")),
     ("Endpoints", Some("ep")),
+    ("Gateway", Some("gtw")),
     ("HorizontalPodAutoscaler", Some("hpa")),
     ("Ingress", Some("ing")),
     ("Job", None),
@@ -100,14 +102,26 @@ pub fn unknown(word: &str) -> Error {
     Error::Rejected(format!("the cell knows no kind {word:?} and has no object of it; {remedy}"))
 }
 
-/// In lower case, and without the API group that `deployments.apps` has.
+/// In lower case, and without the API group that `deployments.apps` has. `jobs.batch.volcano.sh` is `volcanojob`.
 fn normalised(word: &str) -> String {
-    word.split('.').next().unwrap_or_default().to_lowercase()
+    let word = word.to_lowercase();
+    let (noun, rest) = word.split_once('.').unwrap_or((&word, ""));
+    let is_version = |part: &str| part.strip_prefix('v').is_some_and(|it| it.starts_with(|c: char| c.is_ascii_digit()));
+    let group = rest.split_once('.').filter(|(first, _)| is_version(first)).map_or(rest, |(_, group)| group);
+    spelt_as(noun).and_then(|kind| renamed(kind, group)).map_or(noun.into(), |kind| kind.to_lowercase())
 }
 
 /// The kind that `word` means in every cell.
 pub fn well_known(word: &str) -> Option<&'static str> {
-    let singulars = singulars(&normalised(word));
+    spelt_as(&normalised(word))
+}
+
+pub(crate) fn is_well_known(kind: &str) -> bool {
+    WELL_KNOWN.iter().any(|(known, _)| *known == kind)
+}
+
+fn spelt_as(noun: &str) -> Option<&'static str> {
+    let singulars = singulars(noun);
     let is_meant = |kind: &str, short: Option<&str>| {
         singulars.iter().any(|singular| kind.eq_ignore_ascii_case(singular) || short == Some(singular))
     };
@@ -140,6 +154,10 @@ mod tests {
             ("po", Some("Pod")),
             ("PODS", Some("Pod")),
             ("deployments.apps", Some("Deployment")),
+            ("deployments.v1.apps", Some("Deployment")),
+            ("ingresses.networking.k8s.io", Some("Ingress")),
+            ("jobs.batch.volcano.sh", None),
+            ("gateways.networking.istio.io", None),
             ("ns", Some("Namespace")),
             ("ingresses", Some("Ingress")),
             ("networkpolicies", Some("NetworkPolicy")),
@@ -150,6 +168,7 @@ mod tests {
         ] {
             assert_eq!(well_known(word), expected, "{word}");
         }
+        assert_eq!(normalised("jobs.v1alpha1.batch.volcano.sh"), "volcanojob");
         assert!(unknown("pdos").to_string().ends_with("did you mean pods?"));
     }
 }

@@ -4,7 +4,7 @@ mod sizes;
 mod status;
 
 use omega_client::limits::{MAX_NAME_BYTES, MAX_REPLICAS};
-use omega_client::workload::{Portion, TEMPLATE_LABEL, history, template_at, without_hash};
+use omega_client::workload::{Portion, TEMPLATE_LABEL, history, may_revive, template_at, without_hash};
 use omega_client::{CellState, Controller, Delta, Draft, Key, Object, Pass, Stage, Uid};
 use serde_json::{Value, json};
 
@@ -12,6 +12,7 @@ use self::sizes::{Goal, Set};
 use self::status::Status;
 use crate::claims::Claims;
 use crate::revisions::{as_latest, hash_of, prune};
+use crate::stranded::{owners_of_stopping, stranded};
 use crate::workload::{active_count, cannot_create, check_child, entry, name_with, portion, spec_of, text_map};
 
 const REPLICA_SET: &str = "ReplicaSet";
@@ -34,8 +35,9 @@ impl Controller for Deployment {
         object.key().kind == "Deployment"
     }
 
-    fn affected_by(&mut self, delta: &Delta, _: &CellState) -> Vec<Uid> {
-        self.0.notice(delta)
+    fn affected_by(&mut self, delta: &Delta, cell: &CellState) -> Vec<Uid> {
+        let deployments = owners_of_stopping(delta, cell).filter_map(|set| Some(cell.object(set)?.owner()?.uid));
+        self.0.notice(delta).into_iter().chain(deployments).collect()
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
@@ -51,6 +53,9 @@ impl Controller for Deployment {
         let is_split = sets.iter().filter(|set| set.size > 0).count() > 1;
         if if is_split { before.desired_replicas != goal.replicas } else { is_paused } {
             sizes::rescale(&goal, &mut sets);
+            for (set, next) in old.iter().zip(&mut sets).filter(|(set, _)| !may_revive(&template_at(set), &template)) {
+                next.size = next.size.min(survey(cell, set).size);
+            }
         }
         let mut latest = new.map(Draft::from);
         if !is_paused {
@@ -77,6 +82,10 @@ impl Controller for Deployment {
             let mut draft = Draft::from(*set);
             set_field(&mut draft, "replicas", json!(size));
             write(pass, Some(set), draft);
+        }
+        if spec["strategy"]["type"] == "Recreate" {
+            let stopping = old.iter().flat_map(|set| cell.children(set.uid()).at(Stage::Stopping));
+            status.conditions.extend(stopping.filter_map(|pod| cell.object(pod)).find_map(|pod| stranded(cell, pod)));
         }
         old.retain(|set| survey(cell, set).size == 0 && cell.children(set.uid()).is_empty());
         if !is_paused {

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
+use omega_client::workload::progress_deadline;
 use omega_client::{Pass, format_time};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::sizes::{Goal, Set};
-use crate::workload::{condition, has_come, parse_time, seconds};
+use crate::workload::{condition, has_come, parse_time};
 
-const DEFAULT_DEADLINE: Duration = Duration::from_secs(600);
 /// What the time in a condition has lost by being written in whole seconds.
 const ROUNDING: Duration = Duration::from_secs(1);
 const COMPLETE: &str = "NewReplicaSetAvailable";
@@ -80,8 +80,7 @@ impl Status {
             || next.ready_replicas > self.ready_replicas
             || next.available_replicas > self.available_replicas;
         let since = before["lastUpdateTime"].as_str().and_then(parse_time).filter(|_| !has_advanced);
-        let (since, deadline) =
-            (since.unwrap_or(pass.now()), seconds(&spec["progressDeadlineSeconds"]).unwrap_or(DEFAULT_DEADLINE));
+        let (since, deadline) = (since.unwrap_or(pass.now()), progress_deadline(spec));
         let mut progress = if has_come(pass, since + deadline + ROUNDING) {
             let message = format!("replicaset/{set} has made no progress for {}s", deadline.as_secs());
             condition("Progressing", false, "ProgressDeadlineExceeded", &message)

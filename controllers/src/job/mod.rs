@@ -6,6 +6,7 @@
 mod indexes;
 mod pods;
 mod status;
+mod wave;
 mod workflow;
 
 use std::time::Duration;

@@ -4,10 +4,11 @@ use std::collections::HashSet;
 use std::iter::repeat_n;
 
 use omega_client::limits::MAX_LABEL_BYTES;
-use omega_client::{Draft, GANG_LABEL, Object, Pass, SIZE_ANNOTATION, Selector, Stage};
+use omega_client::{Draft, Object, Pass, Selector};
 use serde_json::{Value, json};
 
 use super::status::{Spec, Status};
+use super::wave::Wave;
 use crate::workload::{active, append, cannot_create, create_pods, entry, has_come, name_with, pod_from};
 
 /// An annotation and a label.
@@ -30,9 +31,9 @@ pub fn keep(pass: &mut Pass, spec: &Spec, stopping: &[&Object], status: &mut Sta
     if status.active > wanted {
         return stop(pass, status.active - wanted, status);
     }
-    if spec.is_gang {
-        restate_size(pass, wanted);
-    }
+    let wave = spec.is_gang.then(|| Wave::current(pass, spec, status.succeeded, wanted));
+    let wanted = wave.as_ref().map_or(wanted, |wave| wave.wanted);
+    wave.iter().for_each(|wave| wave.enrol_waiting(pass));
     let missing = wanted.saturating_sub(status.active + stopping.len() as u64) as usize;
     if missing == 0 || status.backoff.is_some_and(|backoff| !has_come(pass, backoff.until_unix_ms)) {
         return;
@@ -43,25 +44,13 @@ pub fn keep(pass: &mut Pass, spec: &Spec, stopping: &[&Object], status: &mut Sta
         let taken: HashSet<u32> = live.filter_map(index_of).collect();
         let gaps = status.completed_indexes.gaps(spec.completions.and_then(|it| it.try_into().ok()).unwrap_or(0));
         let indexes = gaps.filter(|index| !taken.contains(index)).take(missing);
-        create_pods(pass, any, indexes.map(|index| pod_of(job, spec, wanted, Some(index))))
+        create_pods(pass, any, indexes.map(|index| pod_of(job, spec, wave.as_ref(), Some(index))))
     } else {
-        create_pods(pass, any, repeat_n(pod_of(job, spec, wanted, None), missing))
+        create_pods(pass, any, repeat_n(pod_of(job, spec, wave.as_ref(), None), missing))
     };
     match created {
         Ok(created) => status.active += created,
         Err(invalid) => status.conditions.push(cannot_create(&invalid)),
-    }
-}
-
-/// A gang is as large as the work that is left, or its last members would wait for ever.
-fn restate_size(pass: &mut Pass, size: u64) {
-    let (cell, size) = (pass.cell(), size.to_string());
-    for pod in pass.children().at(Stage::Waiting).filter_map(|pod| cell.object(pod)) {
-        if pod.annotations().get(SIZE_ANNOTATION).is_some_and(|stated| stated != size) {
-            let mut draft = Draft::from(pod);
-            draft.annotations = draft.annotations.with(SIZE_ANNOTATION, &size);
-            pass.update(pod, draft);
-        }
     }
 }
 
@@ -78,7 +67,7 @@ pub fn stop(pass: &mut Pass, count: u64, status: &mut Status) {
     }
 }
 
-fn pod_of(job: &Object, spec: &Spec, gang_size: u64, index: Option<u32>) -> Draft {
+fn pod_of(job: &Object, spec: &Spec, wave: Option<&Wave>, index: Option<u32>) -> Draft {
     let mut template = spec.template.clone();
     if let Some(spec) = template.get_mut("spec").and_then(Value::as_object_mut)
         && spec.get("schedulerName").is_none_or(|name| name.is_null() || name == "" || name == "default-scheduler")
@@ -92,11 +81,7 @@ fn pod_of(job: &Object, spec: &Spec, gang_size: u64, index: Option<u32>) -> Draf
     if let Some(index) = index {
         pod.key.name = name_with(job.name(), &format!("{index}-"), MAX_PREFIX_BYTES).into();
     }
-    if spec.is_gang {
-        // With the uid, what a deleted namesake left behind is no part of it.
-        pod.labels = pod.labels.with(GANG_LABEL, &name_with(job.name(), &job.uid().to_string(), MAX_LABEL_BYTES));
-        pod.annotations = pod.annotations.with(SIZE_ANNOTATION, &gang_size.to_string());
-    }
+    wave.into_iter().for_each(|wave| wave.enrol(&mut pod));
     pod.must_be_counted = true;
     if job.name().len() <= MAX_LABEL_BYTES {
         pod.labels = pod.labels.with("job-name", job.name()).with("batch.kubernetes.io/job-name", job.name());

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use omega_client::workload::GANG_ANNOTATION;
+use omega_client::workload::{GANG_ANNOTATION, completions};
 use omega_client::{Name, Object, Phase, StopReason, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -19,7 +19,6 @@ const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(360);
 const NODE_FAULTS: [&str; 2] = ["NodeShutdown", "ContainerStatusUnknown"];
 
 pub struct Spec {
-    /// Without it, the pods share a queue, and the first success means that it is empty.
     pub completions: Option<u64>,
     pub parallelism: u64,
     pub backoff_limit: u64,
@@ -34,11 +33,10 @@ pub struct Spec {
 impl Spec {
     pub fn of(job: &Object) -> Spec {
         let spec = spec_of(job);
-        let parallelism = spec["parallelism"].as_u64();
-        let completions = spec["completions"].as_u64().or(parallelism.is_none().then_some(1));
+        let completions = completions(&spec);
         Spec {
             completions,
-            parallelism: parallelism.unwrap_or(1),
+            parallelism: spec["parallelism"].as_u64().unwrap_or(1),
             backoff_limit: spec["backoffLimit"].as_u64().unwrap_or(DEFAULT_BACKOFF_LIMIT),
             suspend: spec["suspend"] == true,
             is_indexed: spec["completionMode"] == "Indexed" && completions.is_some(),

@@ -59,3 +59,10 @@ fn goes_on_after_ten_hours_with_one_start_and_a_report() {
         assert_eq!(starts(cell.advance(seconds(120))), [at_once, vec![601, 602]].concat(), "{case}");
     }
 }
+
+#[test]
+fn says_that_a_schedule_never_comes() {
+    let mut cell = cell();
+    cell.apply(&cron_job(json!({"schedule": "0 0 31 2 *"}))).settle();
+    assert_eq!(conditions(cell.object("CronJob", "tick")), ["Blocked"]);
+}

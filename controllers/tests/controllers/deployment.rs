@@ -193,3 +193,11 @@ fn every_rollout_ends_evenly_spread() {
         assert_eq!((counts, versions(&cell)), (vec![1, 2, 2], rollout.to_string().repeat(5)));
     }
 }
+
+#[test]
+fn a_template_without_labels_gets_one_replica_set() {
+    let selector = json!({"matchExpressions": [{"key": "other", "operator": "DoesNotExist"}]});
+    let mut cell = cell();
+    cell.apply(&deployment(json!({"selector": selector, "template.metadata": null})));
+    assert_eq!((running(cell.settle()).len(), cell.state().list("ReplicaSet").len()), (1, 1));
+}

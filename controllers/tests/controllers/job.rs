@@ -233,6 +233,19 @@ fn one_annotation_makes_a_gang_whose_last_wave_may_be_smaller() {
 }
 
 #[test]
+fn a_later_wave_of_a_gang_starts_whole_too() {
+    let mut cell = bare_cell("cpu=2");
+    cell.add_node("n2 cpu=1").add_controllers(omega_controllers::all());
+    let metadata = json!({"name": "work", "annotations": {"omega/gang": "true"}});
+    let first = running(cell.apply(&job_with(metadata, json!({"completions": 6, "parallelism": 3}))).settle());
+    cell.commit(Group::new().set_status(first[0], json!({"phase": "Succeeded"}))).unwrap();
+    assert_eq!(ever(cell.settle(), "create"), 3);
+    edit(&mut cell, "Node", "n2", |node| node.body = json!({"spec": {"unschedulable": true}}).into());
+    assert_eq!((running(cell.advance(seconds(10))), ever(&cell, "create")), (vec![], 6));
+    assert_eq!(running(cell.add_node("n3 cpu=1").settle()).len(), 3);
+}
+
+#[test]
 fn a_lost_node_uses_none_of_the_backoff_limit() {
     type Lose = fn(&mut TestCell, &str);
     let shut_down: Lose = |cell, _| {

@@ -75,3 +75,32 @@ fn says_that_a_name_is_taken_and_goes_on_when_it_is_free() {
     assert_eq!(status_of(&cell, "StatefulSet", "db")["conditions"][0]["reason"], "NameTaken");
     assert_eq!(versions(cell.delete("Pod", "db-1").settle()), "111");
 }
+
+#[test]
+fn says_that_a_pod_cannot_be_stopped_on_a_silent_node() {
+    let recreated =
+        |version: &str| deployment(json!({"strategy.type": "Recreate", "template.metadata.labels.v": version}));
+    for (kind, name, first, second) in [
+        ("StatefulSet", "db", db("1", 1, json!({})), db("2", 1, json!({}))),
+        ("StatefulSet", "db", db("1", 1, json!({})), db("1", 0, json!({}))),
+        ("Deployment", "web", recreated("1"), recreated("2")),
+    ] {
+        let mut cell = real_cell(1, 64);
+        cut_off(report_pods(cell.apply(&first), is_sound).apply(&second).settle(), "n1");
+        assert_eq!(conditions(cell.settle().object(kind, name)), ["Blocked"], "{second}");
+        connect(&mut cell, "n1");
+        assert!(conditions(cell.settle().object(kind, name)).is_empty(), "{second}");
+    }
+}
+
+#[test]
+fn an_earlier_template_with_host_access_gets_no_more_pods() {
+    let held_back = json!({"updateStrategy.rollingUpdate.partition": 9});
+    for (kind, mut fields) in [("StatefulSet", held_back), ("Deployment", json!({"paused": true}))] {
+        let mut cell = cell();
+        cell.apply(&replicated(kind, "db", json!({"template.spec.hostNetwork": true}))).settle();
+        fields["replicas"] = json!(3);
+        cell.apply(&replicated(kind, "db", fields)).settle();
+        assert_eq!(pods(&cell).iter().filter(|pod| pod.body().json().contains("hostNetwork")).count(), 1, "{kind}");
+    }
+}

@@ -4,11 +4,10 @@
 //! the key of a uid, the node of a placed pod, and that a uid which is gone stays gone.
 
 use omega_cell::{
-    Body, CellState, Draft, Group, Key, Labels, Object, Operation, Role, Transaction, Uid, is_namespaced, kind,
-    leasing_scheduler, node_named_by,
+    Body, CellState, Draft, Group, Key, Labels, Object, Operation, Role, Transaction, Uid, host_access, is_namespaced,
+    kind, leasing_scheduler, node_named_by,
 };
 
-use super::pod_spec::host_access;
 use super::{Denied, Grant};
 
 /// These bound a namespace's users, so they are not theirs to change.

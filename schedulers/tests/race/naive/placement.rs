@@ -1,6 +1,6 @@
 //! `bound`, `ownership`, `node`, `selector`, `capacity`, `port` and `quota`.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::affinity::affinity;
 use super::eviction::{gang_exists, priority_at_birth};
@@ -87,20 +87,24 @@ pub fn node(cell: &Cell, pod: &Item, host: &Item, found: &mut Findings) {
     if !host.annotations.contains_key("omega/fake") {
         found.require("node/ready", cell.named("Lease", "", &format!("node.{}", host.name)).is_some());
     }
-    found.require("node/not cordoned", host.spec()["unschedulable"] != true);
+    let cordon = json!({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"});
+    found.require("node/not cordoned", host.spec()["unschedulable"] != true || tolerates_taint(pod, &cordon));
     if !list(&host.spec()["taints"]).is_empty() {
         found.require("node/taints", tolerates(pod, host));
     }
 }
 
 pub fn tolerates(pod: &Item, host: &Item) -> bool {
-    let covers = |toleration: &Value, taint: &Value| {
+    let mut hard = list(&host.spec()["taints"]).iter().filter(|taint| taint["effect"] != "PreferNoSchedule");
+    hard.all(|taint| tolerates_taint(pod, taint))
+}
+
+fn tolerates_taint(pod: &Item, taint: &Value) -> bool {
+    list(&pod.spec()["tolerations"]).iter().any(|toleration| {
         let is_open_or_same = |field| text(&toleration[field]).is_empty() || toleration[field] == taint[field];
         let has_value = toleration["operator"] == "Exists" || text(&toleration["value"]) == text(&taint["value"]);
         is_open_or_same("effect") && is_open_or_same("key") && has_value
-    };
-    let mut hard = list(&host.spec()["taints"]).iter().filter(|taint| taint["effect"] != "PreferNoSchedule");
-    hard.all(|taint| list(&pod.spec()["tolerations"]).iter().any(|toleration| covers(toleration, taint)))
+    })
 }
 
 pub fn selector(pod: &Item, host: &Item, found: &mut Findings) {

@@ -1,0 +1,52 @@
+//! A gang Job with more completions than parallelism runs in waves, and each wave is a gang of its own.
+
+use omega_client::limits::MAX_LABEL_BYTES;
+use omega_client::{Draft, GANG_LABEL, Object, Pass, Phase, SIZE_ANNOTATION, Stage};
+
+use super::status::Spec;
+use crate::workload::name_with;
+
+pub struct Wave {
+    /// How many of its pods have yet to succeed.
+    pub wanted: u64,
+    gang: String,
+    size: String,
+}
+
+impl Wave {
+    /// The one that the Job is in, if it could use `most` pods at once.
+    pub fn current(pass: &Pass, spec: &Spec, succeeded: u64, most: u64) -> Wave {
+        let (job, cell, children) = (pass.object(), pass.cell(), pass.children());
+        let width = spec.parallelism.max(1);
+        let wanted = most.min(width - succeeded % width);
+        // With the uid, what a deleted namesake left behind is no part of it.
+        let gang = name_with(job.name(), &format!("{}-{}", job.uid(), succeeded / width), MAX_LABEL_BYTES);
+        let newest_at = |stage| children.at(stage).rev().take(width as usize).filter_map(|pod| cell.object(pod));
+        let is_member = |pod: &&Object| pod.labels().get(GANG_LABEL) == Some(&gang);
+        // The cell counts members that have succeeded as placed, but only while they exist.
+        let ended = newest_at(Stage::Uncounted).chain(newest_at(Stage::Done));
+        let done = ended.filter(is_member).filter(|pod| pod.phase() == Phase::Succeeded).count() as u64;
+        // A change of the parallelism leaves running pods in another wave's gang.
+        let placed = newest_at(Stage::Starting).chain(newest_at(Stage::Ready));
+        let outsiders = placed.filter(|pod| !is_member(pod)).count() as u64;
+        Wave { wanted, size: (wanted.saturating_sub(outsiders) + done).min(width).to_string(), gang }
+    }
+
+    pub fn enrol(&self, pod: &mut Draft) {
+        pod.labels = pod.labels.with(GANG_LABEL, &self.gang);
+        pod.annotations = pod.annotations.with(SIZE_ANNOTATION, &self.size);
+    }
+
+    /// Brings the waiting pods up to date, or they could wait for members that will never come.
+    pub fn enrol_waiting(&self, pass: &mut Pass) {
+        let cell = pass.cell();
+        for pod in pass.children().at(Stage::Waiting).filter_map(|pod| cell.object(pod)) {
+            let stated = (pod.labels().get(GANG_LABEL), pod.annotations().get(SIZE_ANNOTATION));
+            if stated != (Some(&self.gang), Some(&self.size)) {
+                let mut draft = Draft::from(pod);
+                self.enrol(&mut draft);
+                pass.update(pod, draft);
+            }
+        }
+    }
+}
