@@ -1,4 +1,4 @@
-.PHONY: demo build test chaos fuzz lint setup
+.PHONY: demo build test chaos bench fuzz lint setup
 
 # A debug build is ready minutes sooner, and `make test` reuses it.
 demo: setup
@@ -18,6 +18,11 @@ chaos: setup
 	@scripts/packages chaos
 	OMEGA_NO_SKIP=1 OMEGA_FAULTS=$(OMEGA_FAULTS) cargo test --locked --workspace --test black_box -- \
 		--nocapture every_promise_holds_for_real_processes
+
+# Omega beside Kubernetes, Nomad and etcd. Less of it: make bench RUNS=1 ONLY=store
+bench: build
+	@scripts/packages bench
+	scripts/bench
 
 # Ten minutes for each target, or such as: make fuzz FUZZ_SECONDS=60 FUZZ_TARGETS="wire log"
 fuzz: setup

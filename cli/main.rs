@@ -90,7 +90,6 @@ enum Command {
     #[command(subcommand)]
     Sim(sim::Sim),
     /// Measure a throwaway cell
-    #[command(subcommand)]
     Bench(bench::Bench),
     /// Print the script with which a shell completes commands and flags
     Completions { shell: clap_complete::Shell },

@@ -43,3 +43,21 @@ fn journal_asks_every_page_now_and_in_the_past() {
         |question: &str| report["questions"].as_array().unwrap().iter().filter(|it| it["question"] == question).count();
     assert_eq!([asked("txn show"), asked("page: cell"), asked("page: conflict")], [1, 3, 3]);
 }
+
+#[test]
+fn every_other_workload_passes_its_audit() {
+    for (workload, field, least) in [
+        ("fill --nodes 10 --pods 300 --singly --schedulers 2", "placed_in_api", 300.0),
+        ("fill --nodes 10 --pods 300 --restart", "restart_seconds", 0.001),
+        ("fill --nodes 10 --pods 300 --backlog --limits", "apply_alone_per_second", 1.0),
+        ("spread --nodes 100 --pods 200", "placed_in_api", 200.0),
+        ("latency --nodes 10 --pods 5", "placed_in_api", 5.0),
+        ("start --pods 2", "placed", 2.0),
+        ("churn --nodes 20 --waiting 40 --schedulers 2 --seconds 2", "placed", 1.0),
+        ("store --clients 4 --connections 2 --seconds 1", "transactions", 4.0),
+        ("idle --agents 3 --seconds 1", "agents", 3.0),
+    ] {
+        let report = Cell::unstarted().json(&format!("bench {workload}"));
+        assert!(report["valid"] == true && report[field].as_f64() >= Some(least), "{workload}: {report}");
+    }
+}

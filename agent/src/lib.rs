@@ -26,5 +26,5 @@ mod workload;
 
 pub use error::AgentError;
 pub use options::AgentOptions;
-pub use session::run;
+pub use session::{LEASE_TERM, run};
 pub use supervisor::supervise;

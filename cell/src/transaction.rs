@@ -219,7 +219,12 @@ impl Group {
 
     /// Commits only if nobody has written the object's body, labels, annotations or owner since it was read.
     pub fn if_spec_unchanged(self, object: &Object) -> Group {
-        self.expect(object.uid(), Some(object.spec_stamp().revision()), None)
+        self.if_spec_at(object.uid(), object.spec_stamp().revision())
+    }
+
+    #[doc(hidden)]
+    pub fn if_spec_at(self, uid: Uid, revision: Revision) -> Group {
+        self.expect(uid, Some(revision), None)
     }
 
     /// Commits only if nobody has written the object's status since it was read.

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use super::rig::{Rig, settled_leader};
-use crate::output::{self, Encoding};
+use crate::output;
 
 const MEMBERS: u64 = 3;
 const PROBE_KIND: &str = "ConfigMap";
@@ -34,8 +34,6 @@ pub struct Failover {
     /// Where to make the store's temporary folder; it must be on a disk
     #[arg(long, value_name = "DIR", default_value = "/var/tmp")]
     data: PathBuf,
-    #[arg(short, long, value_name = "FORMAT")]
-    pub output: Option<Encoding>,
 }
 
 #[derive(Serialize)]

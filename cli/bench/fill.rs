@@ -1,14 +1,18 @@
 //! Fills an empty cell. A pod counts as placed when a client's watch shows the committed placement.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 use clap::Args;
 use omega_client::{Client, JournalQuery, Timestamp, now};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::load::{Common, PODS_THAT_FIT_A_NODE, create_nodes, create_pods, object_count, seconds_between};
+use super::afterwards;
+use super::load::{
+    Common, PODS_THAT_FIT_A_NODE, Shape, create_nodes, create_pods, object_count, scheduler_count, seconds_between,
+};
 use super::meter::{Cost, Meter};
 use super::rig::Rig;
+use super::spreading::Spreading;
 use crate::audit::{Audit, audit};
 use crate::output;
 
@@ -17,17 +21,23 @@ pub struct Fill {
     /// Nodes of 32 CPUs, 128 GiB and 110 pods
     #[arg(long, default_value_t = 5000, value_parser = object_count())]
     nodes: u64,
-    /// Pods of 500m and 1 GiB, submitted in groups of 100
-    #[arg(long, default_value_t = 30_000, value_parser = object_count())]
-    pods: u64,
+    /// Pods of 500m and 1 GiB, submitted in groups of 100 [default: 30000, or 10000 for spread]
+    #[arg(long, value_parser = object_count())]
+    pods: Option<u64>,
     /// Submit all pods first, and time only the scheduling
     #[arg(long)]
     backlog: bool,
-    /// Processes of the store
-    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=9))]
-    members: u64,
+    /// Scheduler processes, which get the groups of pods in turn
+    #[arg(long, default_value_t = 1, value_parser = scheduler_count())]
+    schedulers: u16,
+    /// Then kill everything, and time the store's start and a new scheduler's first placement
+    #[arg(long, conflicts_with = "members")]
+    restart: bool,
+    /// Then time each step of the store by itself, on the same transactions
+    #[arg(long, conflicts_with_all = ["members", "restart"], requires = "backlog")]
+    limits: bool,
     #[command(flatten)]
-    pub common: Common,
+    common: Common,
 }
 
 #[derive(Serialize)]
@@ -35,9 +45,11 @@ struct Report {
     peer: &'static str,
     workload: &'static str,
     scheduler: &'static str,
+    schedulers: u16,
     nodes: u64,
     pods: u64,
     backlog: bool,
+    singly: bool,
     members: u64,
     /// After the first, which gave the store its leader.
     elections: u64,
@@ -50,20 +62,30 @@ struct Report {
     cost: Cost,
     #[serde(flatten)]
     audit: Audit,
+    #[serde(flatten)]
+    spreading: Option<Spreading>,
+    #[serde(flatten)]
+    afterwards: Value,
     valid: bool,
     complete: bool,
 }
 
 impl Fill {
-    pub async fn run(&self) -> Result<Value> {
-        let (mut rig, client) = Rig::start(&self.common.data, self.members).await?;
-        let first_term = rig.term()?;
-        let (nodes, pods, scheduler) = (self.nodes, self.pods, self.common.scheduler.name());
+    pub async fn run(&self, shape: Shape) -> Result<Value> {
+        let (mut rig, client) = self.common.rig.start().await?;
+        let (first_term, is_spread) = (rig.term()?, shape == Shape::Spread);
+        let pods = self.pods.unwrap_or(if is_spread { 10_000 } else { 30_000 });
+        let (nodes, scheduler) = (self.nodes, self.common.scheduler.name());
         output::note(format!("placing {pods} pods on {nodes} nodes with {scheduler}"));
         create_nodes(&client, nodes).await?;
-        let (names, wanted) = ([scheduler.into()], pods.min(nodes * PODS_THAT_FIT_A_NODE));
-        let submit = create_pods(&client, pods, &names);
-        let command = ["scheduler", scheduler];
+        let (names, wanted) = (self.common.scheduler_names(self.schedulers), pods.min(nodes * PODS_THAT_FIT_A_NODE));
+        let submit = create_pods(&client, pods, shape, &names);
+        let start_schedulers = async |rig: &mut Rig| {
+            for name in &names {
+                rig.start_scheduler(scheduler, name, &[]).await?;
+            }
+            Ok(())
+        };
 
         let (meter, launched, (placed, ended));
         if self.backlog {
@@ -71,32 +93,42 @@ impl Fill {
             let mut mirror = client.mirror().await?;
             (meter, launched) = (Meter::read(&rig)?, now());
             ((), (placed, ended)) =
-                tokio::try_join!(rig.spawn("scheduler", &command), self.common.watch(&mut mirror, wanted))?;
+                tokio::try_join!(start_schedulers(&mut rig), self.common.watch(&mut mirror, wanted))?;
         } else {
-            rig.spawn("scheduler", &command).await?;
+            start_schedulers(&mut rig).await?;
             let mut mirror = client.mirror().await?;
             (meter, launched) = (Meter::read(&rig)?, now());
             ((), (placed, ended)) = tokio::try_join!(submit, self.common.watch(&mut mirror, wanted))?;
         }
         let cost = meter.cost(&rig)?;
-        let started = if self.backlog { first_round(&client, scheduler).await? } else { launched };
+        let started = if self.backlog { first_round(&client, &names).await? } else { launched };
         let seconds_since = |start| seconds_between(start, ended);
         let audit = audit(&client).await?;
-        let complete = placed == wanted;
+        let spreading = if is_spread { Some(Spreading::of(&client).await?) } else { None };
+        let (complete, elections) = (placed == wanted, rig.term()? - first_term);
+        let afterwards = match () {
+            () if self.restart => afterwards::restart(&mut rig, &self.common, audit.placed).await?,
+            () if self.limits => afterwards::limits(&mut rig, placed, seconds_since(started)).await?,
+            () => json!({}),
+        };
         Ok(serde_json::to_value(Report {
             peer: "omega",
-            workload: "fill",
+            workload: if is_spread { "spread" } else { "fill" },
             scheduler,
+            schedulers: self.schedulers,
             nodes: self.nodes,
-            pods: self.pods,
+            pods,
             backlog: self.backlog,
-            members: self.members,
-            elections: rig.term()? - first_term,
+            singly: shape == Shape::Single,
+            members: self.common.rig.members,
+            elections,
             placed,
             per_second: (placed as f64 / seconds_since(started)).floor(),
             seconds: seconds_since(started),
             seconds_with_startup: self.backlog.then(|| seconds_since(launched)),
-            valid: audit.confirms(placed, complete),
+            valid: audit.confirms(placed, complete) && spreading.as_ref().is_none_or(Spreading::is_kept),
+            spreading,
+            afterwards,
             cost,
             audit,
             complete,
@@ -104,13 +136,17 @@ impl Fill {
     }
 }
 
-/// When the scheduler began to plan its first transaction.
-async fn first_round(client: &Client, scheduler: &str) -> Result<Timestamp> {
-    let mut journal = client.journal(JournalQuery::default().author(scheduler)).await?;
-    while let Some(entry) = journal.next().await? {
-        if let Some(round) = entry.round() {
-            return Ok(round.time);
+/// When any of the schedulers began to plan its first transaction.
+async fn first_round(client: &Client, schedulers: &[String]) -> Result<Timestamp> {
+    let mut firsts = Vec::new();
+    for scheduler in schedulers {
+        let mut journal = client.journal(JournalQuery::default().author(scheduler)).await?;
+        while let Some(entry) = journal.next().await? {
+            if let Some(round) = entry.round() {
+                firsts.push(round.time);
+                break;
+            }
         }
     }
-    bail!("the scheduler placed nothing within the limit")
+    firsts.into_iter().min().context("no scheduler placed anything within the limit")
 }

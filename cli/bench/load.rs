@@ -1,22 +1,33 @@
 //! The nodes and pods that the workloads share, and the flags that go with them.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use clap::builder::RangedU64ValueParser;
+use clap::builder::{RangedI64ValueParser, RangedU64ValueParser};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use omega_client::testing::{node, pod};
 use omega_client::{Client, Draft, Group, Mirror, Timestamp, limits, now};
 
-use crate::output::Encoding;
+use super::rig::RigFlags;
 use crate::serve::Policy;
 
 const ZONES: u64 = 10;
 const GROUP_SIZE: u64 = 100;
 pub const PODS_THAT_FIT_A_NODE: u64 = 64;
-const SUBMISSIONS_IN_FLIGHT: usize = 16;
+pub const NODE_CPU_MILLIS: u64 = 32_000;
+pub const POD_REQUESTS: &str = "cpu=500m memory=1Gi";
+const SUBMISSIONS_IN_FLIGHT: usize = 64;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shape {
+    /// All pods alike.
+    Plain,
+    /// No two of a group on one node, and its zones within one of each other.
+    Spread,
+    /// Each pod in a transaction of its own, with a request that no other has.
+    Single,
+}
 
 #[derive(Args)]
 pub struct Common {
@@ -25,15 +36,18 @@ pub struct Common {
     pub scheduler: Policy,
     /// Stop after this many seconds, and report what was placed
     #[arg(long, value_name = "SECONDS", default_value_t = 180)]
-    limit: u32,
-    /// Where to make the store's temporary folder; it must be on a disk
-    #[arg(long, value_name = "DIR", default_value = "/var/tmp")]
-    pub data: PathBuf,
-    #[arg(short, long, value_name = "FORMAT")]
-    pub output: Option<Encoding>,
+    pub limit: u32,
+    #[command(flatten)]
+    pub rig: RigFlags,
 }
 
 impl Common {
+    /// A lone scheduler has its policy's name.
+    pub fn scheduler_names(&self, count: u16) -> Vec<String> {
+        let policy = self.scheduler.name();
+        if count == 1 { vec![policy.into()] } else { (0..count).map(|index| format!("{policy}-{index}")).collect() }
+    }
+
     /// How many placements were seen, and when the last was, or the limit was reached.
     pub async fn watch(&self, mirror: &mut Mirror, wanted: u64) -> Result<(u64, Timestamp)> {
         let (mut placed, deadline) = (0, tokio::time::Instant::now() + Duration::from_secs(self.limit.into()));
@@ -46,6 +60,10 @@ impl Common {
     }
 }
 
+pub fn scheduler_count() -> RangedI64ValueParser<u16> {
+    clap::value_parser!(u16).range(1..=256)
+}
+
 pub fn object_count() -> RangedU64ValueParser {
     (1..=limits::MAX_REPLICAS).into()
 }
@@ -56,29 +74,35 @@ pub fn seconds_between(start: Timestamp, end: Timestamp) -> f64 {
 }
 
 pub async fn create_nodes(client: &Client, count: u64) -> Result<()> {
-    create(client, count, |index| {
-        node(&format!("node-{index:05} cpu=32 memory=128Gi pods=110 zone=zone-{}", index % ZONES))
-    })
-    .await
+    create(client, count, GROUP_SIZE, fake_node).await
+}
+
+pub fn fake_node(index: u64) -> Draft {
+    node(&format!("node-{index:05} cpu={NODE_CPU_MILLIS}m memory=128Gi pods=110 zone=zone-{}", index % ZONES))
 }
 
 /// The groups go to the schedulers in turn.
-pub async fn create_pods(client: &Client, count: u64, schedulers: &[String]) -> Result<()> {
-    let templates: Vec<Draft> =
-        schedulers.iter().map(|name| pod(&format!("pod scheduler={name} cpu=500m memory=1Gi"))).collect();
+pub async fn create_pods(client: &Client, count: u64, shape: Shape, schedulers: &[String]) -> Result<()> {
+    let of_group = |group: u64, settings: &str| {
+        let scheduler = &schedulers[group as usize % schedulers.len()];
+        pod(&format!("pod scheduler={scheduler} @group=group-{group:05} {settings}"))
+    };
+    let rules = if shape == Shape::Spread { "apart=node spread=zone" } else { "" };
+    let groups = 0..count.div_ceil(GROUP_SIZE);
+    let templates = Vec::from_iter(groups.map(|group| of_group(group, &format!("{POD_REQUESTS} {rules}"))));
     let draft = |index: u64| {
-        let group = index / GROUP_SIZE;
-        let mut pod = templates[group as usize % templates.len()].clone();
+        let mut pod = match shape {
+            Shape::Single => of_group(index / GROUP_SIZE, &format!("cpu=500m memory={}", (1 << 30) + index)),
+            _ => templates[(index / GROUP_SIZE) as usize].clone(),
+        };
         pod.key.name = format!("pod-{index:07}").into();
-        pod.labels = pod.labels.with("group", &format!("group-{group:05}"));
         pod
     };
-    create(client, count, draft).await
+    create(client, count, if shape == Shape::Single { 1 } else { GROUP_SIZE }, draft).await
 }
 
-/// One transaction for each hundred objects.
-async fn create(client: &Client, count: u64, draft: impl Fn(u64) -> Draft) -> Result<()> {
-    let group = |first: u64| (first..count.min(first + GROUP_SIZE)).map(&draft).fold(Group::new(), Group::create);
-    let commits = stream::iter((0..count).step_by(GROUP_SIZE as usize)).map(|first| client.commit_group(group(first)));
+async fn create(client: &Client, count: u64, at_once: u64, draft: impl Fn(u64) -> Draft) -> Result<()> {
+    let group = |first: u64| (first..count.min(first + at_once)).map(&draft).fold(Group::new(), Group::create);
+    let commits = stream::iter((0..count).step_by(at_once as usize)).map(|first| client.commit_group(group(first)));
     Ok(commits.buffered(SUBMISSIONS_IN_FLIGHT).try_for_each(async |_| Ok(())).await?)
 }

@@ -2,21 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::fs::read_to_string;
+use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
+use serde_json::Value;
 
 use super::rig::Rig;
 
 #[derive(Serialize)]
 pub struct Cost {
-    server_cpu_s: f64,
+    pub server_cpu_s: f64,
     generator_cpu_s: f64,
     /// More than a trace of it means that something else ran, and that the figures are too low.
     other_cpu_s: f64,
     peak_rss_mib: u64,
     cpu_s_by_process: BTreeMap<String, f64>,
-    rss_mib_by_process: BTreeMap<String, u64>,
+    pub rss_mib_by_process: BTreeMap<String, u64>,
 }
 
 /// Clock ticks used so far.
@@ -37,9 +40,48 @@ fn process_ticks(pid: u32) -> Result<u64> {
     Ok(sum_of_fields(stat.rsplit(')').next().unwrap_or_default(), &[11, 12]))
 }
 
-fn peak_rss_mib(pid: u32) -> Result<u64> {
+/// To three decimals.
+pub fn rounded_up(figure: f64) -> f64 {
+    (figure * 1e3).ceil() / 1e3
+}
+
+/// One JSON object with the fields of all these.
+pub fn joined(parts: impl IntoIterator<Item = Value>) -> Value {
+    parts.into_iter().filter_map(|mut part| part.as_object_mut().map(std::mem::take)).flatten().collect()
+}
+
+/// By nearest rank.
+#[derive(Serialize)]
+pub struct Percentiles {
+    p50_ms: Option<f64>,
+    p99_ms: Option<f64>,
+}
+
+impl Percentiles {
+    pub fn of(mut times: Vec<Duration>) -> Percentiles {
+        times.sort_unstable();
+        let at = |percent: usize| times.get((times.len() * percent).div_ceil(100).saturating_sub(1));
+        let [p50_ms, p99_ms] = [50, 99].map(|percent| at(percent).map(|time| rounded_up(time.as_secs_f64() * 1e3)));
+        Percentiles { p50_ms, p99_ms }
+    }
+}
+
+/// Of all processes together, now.
+pub fn rss_mib(rig: &Rig) -> Result<u64> {
+    rig.processes().map(|(_, pid)| memory_mib(pid, "VmRSS:")).sum()
+}
+
+/// A file that goes meanwhile counts as empty.
+pub fn disk_bytes(path: &Path) -> u64 {
+    match std::fs::read_dir(path) {
+        Ok(entries) => entries.flatten().map(|entry| disk_bytes(&entry.path())).sum(),
+        Err(_) => std::fs::metadata(path).map_or(0, |file| file.len()),
+    }
+}
+
+fn memory_mib(pid: u32, field: &str) -> Result<u64> {
     let status = read_to_string(format!("/proc/{pid}/status"))?;
-    let line = status.lines().find(|line| line.starts_with("VmHWM:")).context("a server process has ended")?;
+    let line = status.lines().find(|line| line.starts_with(field)).context("a server process has ended")?;
     Ok(sum_of_fields(line, &[1]) / 1024)
 }
 
@@ -64,7 +106,7 @@ impl Meter {
         let spent = now.servers.iter().map(|(name, ticks)| (name, ticks - self.servers.get(name).unwrap_or(&0)));
         let (servers, generator) = (spent.clone().map(|(_, ticks)| ticks).sum(), now.generator - self.generator);
         let rss: BTreeMap<String, u64> =
-            rig.processes().map(|(name, pid)| Ok((name.into(), peak_rss_mib(pid)?))).collect::<Result<_>>()?;
+            rig.processes().map(|(name, pid)| Ok((name.into(), memory_mib(pid, "VmHWM:")?))).collect::<Result<_>>()?;
         Ok(Cost {
             server_cpu_s: seconds(servers),
             generator_cpu_s: seconds(generator),

@@ -1,27 +1,61 @@
 //! Benchmarks of the shipped code: real processes, with gRPC, TLS, Raft and fsync at their defaults.
 
+mod afterwards;
+mod churn;
 mod failover;
 mod fill;
+mod idle;
 mod journal;
+mod latency;
 mod load;
 mod meter;
 mod race;
 mod rig;
 mod sim;
+mod spreading;
+mod store;
 
 use anyhow::{Result, bail};
-use clap::Subcommand;
+use clap::{Args, Subcommand};
 use futures_util::FutureExt;
 use omega_client::stop_signal;
 use serde_json::Value;
 
+use self::load::Shape;
 use crate::output::text::plain;
 use crate::output::{self, Encoding, Table};
 
+#[derive(Args)]
+pub struct Bench {
+    #[command(subcommand)]
+    workload: Workload,
+    /// Print in this form instead of a table
+    #[arg(short, long, value_name = "FORMAT", global = true)]
+    output: Option<Encoding>,
+}
+
 #[derive(Subcommand)]
-pub enum Bench {
+enum Workload {
     /// Fill a cell of fake nodes with pods, and count placements a second
-    Fill(fill::Fill),
+    Fill {
+        #[command(flatten)]
+        fill: fill::Fill,
+        /// Submit each pod by itself, with a request that no other has
+        #[arg(long)]
+        singly: bool,
+    },
+    /// The same, where no two pods of a group share a node and its zones stay level
+    Spread(fill::Fill),
+    /// Time single pods from submission to placement
+    Latency(latency::Latency),
+    /// Time host processes from submission until they run, on this machine
+    Start(latency::Paced),
+    /// End and submit pods of mixed sizes in a cell that is 90% full
+    Churn(churn::Churn),
+    /// Count compare-and-swap commits a second
+    Store(store::Store),
+    /// Measure what idle agents cost the store
+    Idle(idle::Idle),
     /// Let several schedulers race for a cell that is too small, and count their conflicts
     Race(race::Race),
     /// Kill the leader of three members under writes, then stop the next in good order, and time both pauses
@@ -34,19 +68,27 @@ pub enum Bench {
 
 impl Bench {
     pub async fn run(self) -> Result<()> {
-        let (run, encoding) = match &self {
-            Bench::Fill(fill) => (fill.run().boxed_local(), fill.common.output),
-            Bench::Race(race) => (race.run().boxed_local(), race.common.output),
-            Bench::Failover(failover) => (failover.run().boxed_local(), failover.output),
-            Bench::Journal(journal) => (journal.run().boxed_local(), journal.output),
-            Bench::Sim(sim) => (sim.run().boxed_local(), sim.output),
+        let run = match &self.workload {
+            Workload::Fill { fill, singly } => {
+                fill.run(if *singly { Shape::Single } else { Shape::Plain }).boxed_local()
+            }
+            Workload::Spread(fill) => fill.run(Shape::Spread).boxed_local(),
+            Workload::Latency(latency) => latency.run().boxed_local(),
+            Workload::Start(paced) => paced.run_processes().boxed_local(),
+            Workload::Churn(churn) => churn.run().boxed_local(),
+            Workload::Store(store) => store.run().boxed_local(),
+            Workload::Idle(idle) => idle.run().boxed_local(),
+            Workload::Race(race) => race.run().boxed_local(),
+            Workload::Failover(failover) => failover.run().boxed_local(),
+            Workload::Journal(journal) => journal.run().boxed_local(),
+            Workload::Sim(sim) => sim.run().boxed_local(),
         };
         let stop = stop_signal()?;
         let report = tokio::select! {
             report = run => report?,
             () = stop => bail!("interrupted"),
         };
-        output::print(show(&report, encoding))?;
+        output::print(show(&report, self.output))?;
         if report["valid"] != true {
             bail!("the run is invalid: its audit found a broken rule, or work left undone");
         }
@@ -71,6 +113,12 @@ fn as_text(report: &Value) -> String {
     figures.for_each(|(field, value)| table.row([field.clone(), plain(value)]));
     if let Some(questions) = report["questions"].as_array() {
         return format!("{}\n{}", table.take(), journal::table(questions));
+    }
+    if let Some(samples) = report["samples"].as_array() {
+        let (figures, fields) = (table.take(), ["at_s", "per_second", "cpu_percent", "rss_mib", "disk_mib"]);
+        table.row(fields.map(str::to_uppercase));
+        samples.iter().for_each(|sample| table.row(fields.map(|field| plain(&sample[field]))));
+        return format!("{figures}\n{}", table.take());
     }
     let Some(schedulers) = report["by_scheduler"].as_array() else { return table.take() };
     let (figures, mut table) = (table.take(), Table::default());

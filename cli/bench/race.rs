@@ -8,9 +8,10 @@ use omega_client::{Client, Standing, now};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::load::{Common, PODS_THAT_FIT_A_NODE, create_nodes, create_pods, object_count, seconds_between};
+use super::load::{
+    Common, PODS_THAT_FIT_A_NODE, Shape, create_nodes, create_pods, object_count, scheduler_count, seconds_between,
+};
 use super::meter::{Cost, Meter};
-use super::rig::Rig;
 use crate::audit::{Audit, audit};
 use crate::output;
 
@@ -20,7 +21,7 @@ const QUIET: Duration = Duration::from_millis(500);
 #[derive(Args)]
 pub struct Race {
     /// Scheduler processes, which get the groups of pods in turn
-    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..=256))]
+    #[arg(long, default_value_t = 2, value_parser = scheduler_count())]
     schedulers: u16,
     /// Nodes of 32 CPUs, 128 GiB and 110 pods
     #[arg(long, default_value_t = 100, value_parser = object_count())]
@@ -35,7 +36,7 @@ pub struct Race {
     #[arg(long)]
     coarse: bool,
     #[command(flatten)]
-    pub common: Common,
+    common: Common,
 }
 
 #[derive(Serialize)]
@@ -44,6 +45,7 @@ struct Report {
     workload: &'static str,
     scheduler: &'static str,
     schedulers: u16,
+    members: u64,
     nodes: u64,
     pods: u64,
     backlog: bool,
@@ -90,17 +92,20 @@ impl Score {
 
 impl Race {
     pub async fn run(&self) -> Result<Value> {
-        let (mut rig, client) = Rig::start(&self.common.data, 1).await?;
+        let (mut rig, client) = self.common.rig.start().await?;
         let (policy, pods_that_fit) = (self.common.scheduler.name(), self.nodes * PODS_THAT_FIT_A_NODE);
         let pods = self.pods.unwrap_or(2 * pods_that_fit);
         output::note(format!("{} schedulers race with {pods} pods for {pods_that_fit} places", self.schedulers));
-        let names: Vec<String> = (0..self.schedulers).map(|index| format!("{policy}-{index}")).collect();
+        let names = self.common.scheduler_names(self.schedulers);
         for name in &names {
-            let command = ["scheduler", policy, "--name", name].into_iter().chain(self.coarse.then_some("--coarse"));
-            rig.spawn(name, &command.collect::<Vec<_>>()).await?;
+            rig.start_scheduler(policy, name, self.coarse.then_some("--coarse").as_slice()).await?;
         }
         let submit = async |is_pods| {
-            if is_pods { create_pods(&client, pods, &names).await } else { create_nodes(&client, self.nodes).await }
+            if is_pods {
+                create_pods(&client, pods, Shape::Plain, &names).await
+            } else {
+                create_nodes(&client, self.nodes).await
+            }
         };
         submit(self.backlog).await?;
         let (mut mirror, wanted) = (client.mirror().await?, pods.min(pods_that_fit));
@@ -119,6 +124,7 @@ impl Race {
             workload: "race",
             scheduler: policy,
             schedulers: self.schedulers,
+            members: self.common.rig.members,
             nodes: self.nodes,
             pods,
             backlog: self.backlog,

@@ -6,6 +6,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use clap::Args;
 use omega_client::{Client, Config};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
@@ -14,10 +15,28 @@ use tokio::time::sleep;
 
 /// `statfs` gives these for tmpfs and ramfs.
 const MEMORY_FILE_SYSTEMS: [u32; 2] = [0x0102_1994, 0x8584_58f6];
+pub const AGENT: &str = "agent";
 const CELL_FOLDER: &str = "cell";
 const CONFIG: &str = "cell/admin.conf";
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 const SETTLING_TIME: Duration = Duration::from_secs(30);
+
+/// The flags that say what store a benchmark gets.
+#[derive(Args)]
+pub struct RigFlags {
+    /// Processes of the store
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=9))]
+    pub members: u64,
+    /// Where to make the store's temporary folder; it must be on a disk
+    #[arg(long, value_name = "DIR", default_value = "/var/tmp")]
+    data: PathBuf,
+}
+
+impl RigFlags {
+    pub async fn start(&self) -> Result<(Rig, Client)> {
+        Rig::start(&self.data, self.members).await
+    }
+}
 
 fn member_name(member: u64) -> String {
     format!("store-{member}")
@@ -64,16 +83,39 @@ impl Rig {
         }
         let mut rig = Rig { processes: Vec::new(), folder };
         if members == 1 {
-            rig.spawn("store", &["store", "--data", CELL_FOLDER, "--listen", "127.0.0.1:0"]).await?;
+            rig.start_lone_store().await?;
         } else {
             omega_store::init(&free_addresses(members)?, &rig.folder.path().join(CELL_FOLDER))?;
             for member in 1..=members {
                 rig.start_member(member).await?;
             }
         }
-        let client = Client::connect(&Config::load(Some(&rig.folder.path().join(CONFIG)))?).await?;
+        let client = Client::connect(&rig.config()?).await?;
         settled_leader(&client).await?;
         Ok((rig, client))
+    }
+
+    pub fn config(&self) -> Result<Config> {
+        Ok(Config::load(Some(&self.folder.path().join(CONFIG)))?)
+    }
+
+    pub fn cell_folder(&self) -> PathBuf {
+        self.folder.path().join(CELL_FOLDER)
+    }
+
+    pub async fn start_lone_store(&mut self) -> Result<()> {
+        self.spawn("store", &["store", "--data", CELL_FOLDER, "--listen", "127.0.0.1:0"]).await
+    }
+
+    pub async fn start_scheduler(&mut self, policy: &str, name: &str, flags: &[&str]) -> Result<()> {
+        self.spawn(name, &[&["scheduler", policy, "--name", name], flags].concat()).await
+    }
+
+    /// Kills every process, and keeps the folder.
+    pub fn kill_all(&mut self) {
+        while let Some((_, mut child)) = self.processes.pop() {
+            drop(child.kill().and_then(|()| child.wait()));
+        }
     }
 
     pub async fn start_member(&mut self, member: u64) -> Result<()> {
@@ -138,8 +180,14 @@ impl Rig {
 
 impl Drop for Rig {
     fn drop(&mut self) {
-        for (_, child) in self.processes.iter_mut().rev() {
-            drop(child.kill().and_then(|()| child.wait()));
+        // An agent has pods and cgroups to remove, for which it needs the store.
+        if let Some((_, agent)) = self.processes.iter_mut().find(|(name, _)| name == AGENT) {
+            let deadline = Instant::now() + SETTLING_TIME;
+            _ = kill_process(Pid::from_child(agent), Signal::TERM);
+            while matches!(agent.try_wait(), Ok(None)) && Instant::now() < deadline {
+                std::thread::sleep(POLL_INTERVAL);
+            }
         }
+        self.kill_all();
     }
 }

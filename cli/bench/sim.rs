@@ -8,8 +8,6 @@ use clap::Args;
 use omega_sim::{Scenario, Simulator};
 use serde_json::{Value, json};
 
-use crate::output::Encoding;
-
 #[derive(Args)]
 pub struct Sim {
     /// The scenario, which must place all its jobs to be valid
@@ -17,8 +15,6 @@ pub struct Sim {
     /// Replace one field of it
     #[arg(long, value_name = "FIELD=VALUE")]
     set: Vec<String>,
-    #[arg(short, long, value_name = "FORMAT")]
-    pub output: Option<Encoding>,
 }
 
 impl Sim {

@@ -28,6 +28,11 @@ pub struct Delta {
 }
 
 impl Delta {
+    #[doc(hidden)]
+    pub fn new(before: Option<Object>, after: Option<Object>) -> Delta {
+        Delta { before, after }
+    }
+
     /// The object as it was last seen.
     pub fn object(&self) -> &Object {
         self.after.as_ref().or(self.before.as_ref()).expect("a delta has a before or an after")

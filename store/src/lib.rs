@@ -7,6 +7,7 @@ mod access;
 mod archive;
 mod command;
 mod consensus;
+mod costs;
 mod credentials;
 mod database;
 mod error;
@@ -40,6 +41,8 @@ mod standings;
 mod throttle;
 mod upkeep;
 
+#[doc(hidden)]
+pub use costs::costs_of_placements;
 pub use error::StoreError;
 pub use journal::Retention;
 pub use member::{Store, StoreOptions};

@@ -16,7 +16,7 @@ use self::traffic::{Traffic, oldest_pod};
 use super::rig::Rig;
 use crate::audit::audit;
 use crate::output::text::plain;
-use crate::output::{self, Encoding, Table};
+use crate::output::{self, Table};
 
 const RUNS: u64 = 3;
 const JOURNAL_TARGET_MS: f64 = 100.0;
@@ -34,8 +34,6 @@ pub struct Journal {
     /// Where to make the store's temporary folder; it must be on a disk
     #[arg(long, value_name = "DIR", default_value = "/var/tmp")]
     data: PathBuf,
-    #[arg(short, long, value_name = "FORMAT")]
-    pub output: Option<Encoding>,
 }
 
 fn millis(time: Duration) -> f64 {

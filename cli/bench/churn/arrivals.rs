@@ -1,0 +1,60 @@
+//! The jobs that keep coming.
+
+use omega_client::testing::pod;
+use omega_client::{Draft, Group, SIZE_ANNOTATION};
+
+use crate::bench::load::fake_node;
+
+pub const GANG_SIZE: usize = 8;
+const LARGEST_JOB: usize = 20;
+/// With how many in a hundred jobs have each.
+const SIZES: [(&str, u32); 5] = [
+    ("cpu=250m memory=512Mi", 20),
+    ("cpu=500m memory=2Gi", 25),
+    ("cpu=1 memory=2Gi", 25),
+    ("cpu=2 memory=12Gi", 15),
+    ("cpu=4 memory=8Gi", 10),
+];
+const GANGS_IN_A_HUNDRED: u32 = 3;
+/// The remaining jobs. Each is for one node, or it would go to the empty ones and never preempt.
+const URGENT: &str = "cpu=8 memory=16Gi priority=production";
+
+pub struct Arrivals {
+    schedulers: Vec<String>,
+    nodes: u64,
+    random: fastrand::Rng,
+    jobs: usize,
+}
+
+impl Arrivals {
+    pub fn new(schedulers: Vec<String>, nodes: u64) -> Arrivals {
+        Arrivals { schedulers, nodes, random: fastrand::Rng::with_seed(1), jobs: 0 }
+    }
+
+    /// Jobs go to the schedulers in turn.
+    pub fn next_job(&mut self) -> Group {
+        self.jobs += 1;
+        let (job, scheduler) = (self.jobs, &self.schedulers[self.jobs % self.schedulers.len()]);
+        let of = |settings: &str| pod(&format!("job-{job}- scheduler={scheduler} {settings}"));
+        let mut draw = self.random.u32(..100);
+        let size = SIZES.iter().find(|(_, share)| draw.checked_sub(*share).map(|rest| draw = rest).is_none());
+        match size {
+            Some((size, _)) => job_of(of(size), self.random.usize(1..=LARGEST_JOB)),
+            None if draw < GANGS_IN_A_HUNDRED => {
+                let mut member = of(&format!("cpu=1 memory=4Gi gang=job-{job}"));
+                member.annotations = member.annotations.with(SIZE_ANNOTATION, &GANG_SIZE.to_string());
+                job_of(member, GANG_SIZE)
+            }
+            None => {
+                let mut urgent = of(URGENT);
+                urgent.target = Some(fake_node(self.random.u64(..self.nodes)).key.name);
+                job_of(urgent, 1)
+            }
+        }
+    }
+}
+
+pub fn job_of(mut pod: Draft, count: usize) -> Group {
+    pod.generate_name = true;
+    std::iter::repeat_n(pod, count).fold(Group::new(), Group::create)
+}

@@ -1,0 +1,183 @@
+//! A nearly full cell in which pods end and arrive as fast as the schedulers place them.
+//!
+//! The benchmark plays the users and the agents: it keeps a fixed number of pods waiting, and ends random ones whenever
+//! the cell is more than 90% full.
+
+mod arrivals;
+mod books;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use omega_client::testing::{FirstFit, pod};
+use omega_client::{Body, Client, Group, Mirror, Plan, Scheduler, Transaction};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use self::arrivals::{Arrivals, job_of};
+use self::books::Books;
+use super::load::{Common, NODE_CPU_MILLIS, create_nodes, object_count, scheduler_count};
+use super::meter::{Meter, Percentiles, disk_bytes, joined, rounded_up, rss_mib};
+use crate::output;
+
+const FULL_PERCENT: u64 = 90;
+const SAMPLES: u32 = 10;
+const SLOW: &str = "slow";
+const SLOW_DECISION: Duration = Duration::from_secs(10);
+const PATIENCE: Duration = Duration::from_millis(100);
+const MAX_ENDS_AT_ONCE: usize = 5000;
+
+#[derive(Args)]
+pub struct Churn {
+    /// Nodes of 32 CPUs, 128 GiB and 110 pods
+    #[arg(long, default_value_t = 1000, value_parser = object_count())]
+    nodes: u64,
+    /// Scheduler processes, which get the jobs in turn
+    #[arg(long, default_value_t = 1, value_parser = scheduler_count())]
+    schedulers: u16,
+    /// How many pods to keep waiting
+    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u64).range(1..=20_000))]
+    waiting: u64,
+    /// How long to measure, once the cell is full
+    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
+    seconds: u32,
+    /// Add a scheduler that sleeps for 10 s in each decision, and always has pods
+    #[arg(long)]
+    slow: bool,
+    #[command(flatten)]
+    common: Common,
+}
+
+struct Slow;
+
+impl Scheduler for Slow {
+    fn schedule(&mut self, plan: &mut Plan) {
+        if !plan.ready().is_empty() {
+            std::thread::sleep(SLOW_DECISION);
+            FirstFit.schedule(plan);
+        }
+    }
+}
+
+struct Driver {
+    client: Client,
+    mirror: Mirror,
+    arrivals: Arrivals,
+    books: Books,
+    submitted: u64,
+    most_waiting: u64,
+    full_cpu: u64,
+}
+
+impl Driver {
+    /// Ends what is over the mark, and tops up what waits.
+    fn next_groups(&mut self) -> Vec<Group> {
+        let ending = |phase: &str| Body::from(json!({"phase": phase}));
+        let (failed, succeeded) = (ending("Failed"), ending("Succeeded"));
+        let end = |pod, status: &Body| Group::new().set_status(pod, status.clone()).delete(pod);
+        let mut groups = Vec::from_iter(self.books.stopping.drain(..).map(|pod| end(pod, &failed)));
+        let mut used = self.books.used_cpu;
+        while used > self.full_cpu && !self.books.running.is_empty() && groups.len() < MAX_ENDS_AT_ONCE {
+            let (pod, cpu) = self.books.running.swap_remove(fastrand::usize(..self.books.running.len()));
+            if self.mirror.cell().object(pod).is_some_and(|pod| pod.is_active()) {
+                groups.push(end(pod, &succeeded));
+                used -= cpu;
+            }
+        }
+        while self.submitted - self.books.placed < self.most_waiting {
+            let job = self.arrivals.next_job();
+            self.submitted += job.size() as u64;
+            groups.push(job);
+        }
+        groups
+    }
+
+    /// Sends what is due and follows the cell until that shows, or else waits a while for news.
+    async fn step(&mut self) -> Result<()> {
+        let (groups, mut due) = (self.next_groups(), self.mirror.cell().revision().next());
+        if !groups.is_empty() {
+            due = self.client.commit(Transaction::new(self.mirror.cell().revision(), groups)).await?.visible_at;
+        }
+        while self.mirror.cell().revision() < due
+            && let Ok(deltas) = timeout(PATIENCE, self.mirror.changed()).await
+        {
+            self.books.follow(&deltas?, self.mirror.cell());
+        }
+        Ok(())
+    }
+}
+
+impl Churn {
+    pub async fn run(&self) -> Result<Value> {
+        let (mut rig, client) = self.common.rig.start().await?;
+        let (policy, names) = (self.common.scheduler.name(), self.common.scheduler_names(self.schedulers));
+        output::note(format!("churning on {} nodes with {} of {policy}", self.nodes, self.schedulers));
+        create_nodes(&client, self.nodes).await?;
+        for name in &names {
+            rig.start_scheduler(policy, name, &[]).await?;
+        }
+        let _slow = if self.slow { Some(client.start_scheduler(SLOW, Slow).await?) } else { None };
+        let cell_cpu = self.nodes * NODE_CPU_MILLIS;
+        let mut driver = Driver {
+            mirror: client.mirror().await?,
+            client: client.clone(),
+            arrivals: Arrivals::new(names, self.nodes),
+            books: Books::default(),
+            submitted: 0,
+            most_waiting: self.waiting,
+            full_cpu: cell_cpu * FULL_PERCENT / 100,
+        };
+        let began = Instant::now();
+        while driver.books.used_cpu < driver.full_cpu {
+            ensure!(began.elapsed().as_secs() < self.common.limit.into(), "the cell did not fill within the limit");
+            driver.step().await?;
+        }
+
+        let conflicts = async |driver: &Driver| -> Result<u64> {
+            let standings = client.schedulers(driver.mirror.cell()).await?;
+            Ok(standings.iter().filter(|it| it.name != SLOW).map(|it| it.tally.conflicts).sum())
+        };
+        let (conflicts_before, placed_before) = (conflicts(&driver).await?, driver.books.placed);
+        let (meter, began, mut samples) = (Meter::read(&rig)?, Instant::now(), Vec::new());
+        driver.books.forget_waits();
+        for sample in 1..=SAMPLES {
+            if self.slow {
+                client.commit_group(job_of(pod(&format!("slow- scheduler={SLOW} cpu=1")), 10)).await?;
+            }
+            let (start, placed) = (Instant::now(), driver.books.placed);
+            while began.elapsed() < Duration::from_secs(self.seconds.into()) * sample / SAMPLES {
+                driver.step().await?;
+            }
+            samples.push(json!({
+                "at_s": began.elapsed().as_secs(),
+                "per_second": ((driver.books.placed - placed) as f64 / start.elapsed().as_secs_f64()) as u64,
+                "cpu_percent": driver.books.used_cpu * 100 / cell_cpu,
+                "rss_mib": rss_mib(&rig)?,
+                "disk_mib": disk_bytes(&rig.cell_folder()) >> 20,
+            }));
+        }
+        let (seconds, cost) = (began.elapsed().as_secs_f64(), meter.cost(&rig)?);
+        let (conflicts, books) = (conflicts(&driver).await? - conflicts_before, driver.books);
+        let placed = books.placed - placed_before;
+        let own = json!({
+            "peer": "omega",
+            "workload": "churn",
+            "scheduler": policy,
+            "schedulers": self.schedulers,
+            "members": self.common.rig.members,
+            "nodes": self.nodes,
+            "placed": placed,
+            "seconds": rounded_up(seconds),
+            "per_second": (placed as f64 / seconds) as u64,
+            "conflicts": conflicts,
+            "conflicts_per_placement": rounded_up(conflicts as f64 / placed as f64),
+            "preempted": books.preempted,
+            "slow_placed": self.slow.then_some(books.slow_placed),
+            "samples": samples,
+            "broken_rules": books.broken_rules,
+            "valid": books.broken_rules == 0 && placed > 0,
+        });
+        Ok(joined([own, json!(Percentiles::of(books.waits)), json!(cost)]))
+    }
+}

@@ -1,0 +1,68 @@
+//! What agents cost the store while nothing happens. Each stand-in keeps the calls open that an agent does.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use omega_agent::LEASE_TERM;
+use omega_client::{Client, Config, FAKE_ANNOTATION, Group, Lease, LogCalls, Mirror, node_lease};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde_json::{Value, json};
+
+use super::load::fake_node;
+use super::meter::{Meter, joined, rounded_up};
+use super::rig::RigFlags;
+use crate::output;
+
+const JOINING_AT_ONCE: usize = 16;
+
+#[derive(Args)]
+pub struct Idle {
+    /// Nodes, each with a connection, a lease and a watch of its own
+    #[arg(long, default_value_t = 5000, value_parser = clap::value_parser!(u64).range(1..=100_000))]
+    agents: u64,
+    /// How long to measure
+    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
+    seconds: u32,
+    #[command(flatten)]
+    rig: RigFlags,
+}
+
+async fn join(config: &Config, index: u64) -> Result<(Mirror, Lease, LogCalls)> {
+    let (client, mut node) = (Client::connect(config).await?, fake_node(index));
+    node.annotations = node.annotations.without(FAKE_ANNOTATION);
+    let name = node.key.name.clone();
+    let (mirror, lease) =
+        (client.watch_node(&name).await?, client.hold_lease(node_lease(&name), &name, LEASE_TERM).await?);
+    client.commit_group(Group::new().create(node)).await?;
+    Ok((mirror, lease, client.serve_logs(&name)))
+}
+
+impl Idle {
+    pub async fn run(&self) -> Result<Value> {
+        let files = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+        let (rig, client) = self.rig.start().await?;
+        output::note(format!("connecting {} agents", self.agents));
+        let config = rig.config()?;
+        let joining = stream::iter(0..self.agents).map(|index| join(&config, index)).buffer_unordered(JOINING_AT_ONCE);
+        let agents: Vec<_> = joining.try_collect().await.context("an agent could not join; see `ulimit -Hn`")?;
+
+        let (before, meter, start) = (client.revision().await?, Meter::read(&rig)?, Instant::now());
+        tokio::time::sleep(Duration::from_secs(self.seconds.into())).await;
+        let (cost, seconds, after) = (meter.cost(&rig)?, start.elapsed().as_secs_f64(), client.revision().await?);
+        let ready = client.mirror().await?.cell().nodes().iter().filter(|node| node.is_ready()).count();
+        let own = json!({
+            "peer": "omega",
+            "workload": "idle",
+            "members": self.rig.members,
+            "agents": self.agents,
+            "seconds": rounded_up(seconds),
+            "store_cores": rounded_up(cost.server_cpu_s / seconds),
+            "log_writes": after.0 - before.0,
+            "valid": ready == agents.len(),
+        });
+        Ok(joined([own, json!(cost)]))
+    }
+}
