@@ -33,8 +33,9 @@ impl Simulator {
     /// a bisection finds how many of the machines hold all but 0.2% of them.
     pub fn compact(&self, input: &PackingInput, policy: &str, seeds: u64) -> Result<Compaction> {
         let made = self.policy_named(policy)?;
-        let by_seed =
-            self.in_parallel(&[()], seeds, |(), seed, progress| fewest(input, &made, seed, progress))?.remove(0);
+        let by_seed = self
+            .in_parallel(&[()], seeds, |(), seed, progress| fewest(input, policy, &made, seed, progress))?
+            .remove(0);
         let mut sorted = by_seed.clone();
         sorted.sort_unstable();
         let (machines, mean_machines) =
@@ -43,7 +44,13 @@ impl Simulator {
     }
 }
 
-fn fewest(input: &PackingInput, policy: &Policy, seed: u64, progress: &mut dyn FnMut(f64)) -> Result<usize> {
+fn fewest(
+    input: &PackingInput,
+    name: &str,
+    policy: &Policy,
+    seed: u64,
+    progress: &mut dyn FnMut(f64),
+) -> Result<usize> {
     let (mut dice, mut pods, mut nodes) = (fastrand::Rng::with_seed(seed), input.pods.clone(), Vec::<Draft>::new());
     dice.shuffle(&mut pods);
     for _ in 0..MAX_COPIES {
@@ -63,9 +70,11 @@ fn fewest(input: &PackingInput, policy: &Policy, seed: u64, progress: &mut dyn F
         && left.len() > allowed
     {
         if high == nodes.len() {
-            let problem =
-                format!("{} pods get no node even on {MAX_COPIES} copies of the cell, such as {}", left.len(), left[0]);
-            return Err(Error(format!("{problem}; add nodes that they fit, or remove them")));
+            let (count, first) = (left.len(), &left[0]);
+            return Err(Error(format!(
+                "under the policy {name}, {count} pods get no node even on {MAX_COPIES} copies of the cell, such as \
+                 {first}; add nodes that they fit, or leave the policy out if it gives their nodes to other pods"
+            )));
         }
         // The first step is an eighth of the cell, and each is twice the last.
         let step = if low == 0 { high.div_ceil(8) } else { 2 * (high - low) };

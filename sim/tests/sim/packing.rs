@@ -55,5 +55,5 @@ fn lists_that_cannot_be_measured_are_an_error() {
     let error = simulator.pack(&input(2, &[(1, "1000,1,0,0,")]), "batch", 1).unwrap_err();
     assert!(error.to_string().contains("no pod asks for one"), "{error}");
     let error = simulator.compact(&input(2, &[(1, "1000,1,1,1000,C")]), "batch", 1).unwrap_err();
-    assert!(error.to_string().contains("pod/p0"), "{error}");
+    assert!(["pod/p0", "under the policy batch"].iter().all(|it| error.to_string().contains(it)), "{error}");
 }
