@@ -17,6 +17,7 @@ use crate::audit::{Audit, audit};
 use crate::output;
 
 #[derive(Args)]
+#[group(skip)]
 pub struct Fill {
     /// Nodes of 32 CPUs, 128 GiB and 110 pods
     #[arg(long, default_value_t = 5000, value_parser = object_count())]
