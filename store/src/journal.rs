@@ -149,6 +149,12 @@ impl Table<'_> {
         self.first_where(range, |header| header.time >= time)
     }
 
+    /// From the start of one entry to that of a later one. `None` unless both are there.
+    pub fn bytes_between(&self, first: u64, last: u64) -> Result<Option<u64>> {
+        let ends = self.header(first)?.zip(self.header(last)?);
+        Ok(ends.map(|(first, last)| last.bytes_before.saturating_sub(first.bytes_before)))
+    }
+
     /// The entry with which `range` reaches `bytes`, once another follows it.
     pub fn end_of_bytes(&self, range: RangeInclusive<u64>, bytes: u64) -> Result<Option<u64>> {
         let (Some(first), Some(last)) = (self.header(*range.start())?, self.header(*range.end())?) else {

@@ -13,7 +13,7 @@ use omega_cell::Revision;
 use rocksdb::{ColumnFamily, WriteBatch};
 
 pub use self::filter::Filter;
-pub use self::past::{Rewind, Scope};
+pub use self::past::{Journey, Scope};
 pub use self::segments::Found;
 use crate::database::write_unlogged;
 use crate::journal;
@@ -54,8 +54,13 @@ impl History<'_> {
     }
 
     fn last_revision(&self, table: u8) -> Result<Option<u64>> {
+        self.last_until(table, u64::MAX)
+    }
+
+    /// The revision of the last row of `table` up to the bare key of `revision`.
+    fn last_until(&self, table: u8, revision: u64) -> Result<Option<u64>> {
         let mut rows = self.journal.database.raw_iterator_cf(self.family);
-        rows.seek_for_prev([table + 1]);
+        rows.seek_for_prev(key(table, revision, &[]));
         rows.status().map_err(io::Error::other)?;
         Ok(rows.key().and_then(|key| revision_in(table, key)))
     }

@@ -1,6 +1,6 @@
-//! Objects as they were: a later state, with the journal's entries undone.
+//! Objects as they were: another state, with the journal's entries in between undone or done again.
 //!
-//! The later state is the present, or a copy that was laid aside so that the way back is never long.
+//! That state is the present, or a copy that was laid aside so that the way is never long.
 
 use std::collections::BTreeMap;
 use std::io::{self, Result};
@@ -63,32 +63,41 @@ impl Scope {
     }
 }
 
-/// Objects on their way back through time.
-pub struct Rewind {
+/// Objects on their way through time, in either direction.
+pub struct Journey {
     scope: Scope,
     objects: HashMap<Uid, Object>,
 }
 
-impl Rewind {
-    pub fn new(scope: Scope, objects: Vec<Object>) -> Rewind {
+impl Journey {
+    pub fn new(scope: Scope, objects: Vec<Object>) -> Journey {
         let objects = objects.into_iter().filter(|it| scope.has(it.key())).map(|it| (it.uid(), it)).collect();
-        Rewind { scope, objects }
+        Journey { scope, objects }
     }
 
     /// Records must come newest first.
     pub fn undo(&mut self, record: &Record) -> Result<()> {
-        let effects = record.outcomes.iter().flat_map(|outcome| outcome.effects()).rev();
-        for effect in effects.filter(|effect| self.scope.has(&effect.key)) {
-            let fits = match (effect.undo.clone(), self.objects.get_mut(&effect.undo.uid())) {
+        let mut effects = record.outcomes.iter().flat_map(|outcome| outcome.effects()).rev();
+        effects.try_for_each(|effect| self.write(record, &effect.key, &effect.undo))
+    }
+
+    /// Records must come oldest first.
+    pub fn redo(&mut self, record: &Record) -> Result<()> {
+        record.effects().try_for_each(|effect| self.write(record, &effect.key, &effect.change))
+    }
+
+    fn write(&mut self, record: &Record, key: &Key, change: &Change) -> Result<()> {
+        let fits = !self.scope.has(key)
+            || match (change.clone(), self.objects.get_mut(&change.uid())) {
                 (Change::Create(object), _) => self.objects.insert(object.uid(), object).is_none(),
                 (Change::Remove(uid), _) => self.objects.remove(&uid).is_some(),
                 (part, object) => object.map(|object| object.parts_mut().write(part)).is_some(),
             };
-            if !fits {
-                return Err(corrupt(format!("of revision {} does not fit the state", record.stamp.revision())));
-            }
+        if fits {
+            Ok(())
+        } else {
+            Err(corrupt(format!("of revision {} does not fit the state", record.stamp.revision())))
         }
-        Ok(())
     }
 
     pub fn finish(self) -> Vec<Object> {
@@ -123,6 +132,15 @@ impl History<'_> {
             }
         }
         put(key(COPY, revision, &[]), &format::encode(&size))
+    }
+
+    /// The revision of the last copy before `revision`, if less of the journal lies between them than between
+    /// `revision` and the next copy, or else `newest`.
+    pub fn nearer_earlier_copy(&self, revision: u64, newest: u64) -> Result<Option<u64>> {
+        let Some(earlier) = self.last_until(COPY, revision)? else { return Ok(None) };
+        let later = self.first_from(COPY, revision)?.map_or(newest, |(later, _)| later);
+        let ways = self.journal.bytes_between(earlier, revision)?.zip(self.journal.bytes_between(revision, later)?);
+        Ok(ways.filter(|(forward, back)| forward < back).map(|_| earlier))
     }
 
     /// The first copy at or after `revision`: its own revision, and at least the objects of `scope`.

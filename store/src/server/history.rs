@@ -17,7 +17,7 @@ use tonic::Status;
 
 use super::{Answers, read};
 use crate::access::Grant;
-use crate::history::{Filter, Found, History, Rewind, Scope};
+use crate::history::{Filter, Found, History, Journey, Scope};
 use crate::journal::Span;
 use crate::proposer::now;
 use crate::replica::Replica;
@@ -189,28 +189,41 @@ pub async fn objects_at(replica: &Arc<Replica>, scope: Scope, revision: u64) -> 
         return Err(lacks(format_args!("revision {revision}"), &span));
     }
     let _turn = replica.rewinders.acquire().await;
+    let from = move |history: History| history.nearer_earlier_copy(revision, span.newest);
+    let earlier = if scope.is_narrow() { None } else { in_turn(replica, from).await? };
+    // The way from an earlier copy may be trimmed meanwhile, while the way back is still whole.
+    for start in earlier.into_iter().chain([revision]) {
+        if let Some(objects) = travel(replica, scope.clone(), start, revision).await? {
+            return Ok(objects);
+        }
+    }
+    Err(trimmed(replica, revision).await)
+}
+
+/// Goes to `revision` from the first copy at or after `start`, or from the present. `None` if the way is trimmed.
+async fn travel(
+    replica: &Arc<Replica>,
+    scope: Scope,
+    start: u64,
+    revision: u64,
+) -> Result<Option<Vec<Object>>, Status> {
     let terms = Arc::new(scope.terms());
-    let start = move |replica: &Replica| {
-        let copy = if scope.is_narrow() { None } else { replica.database.history().copy_from(revision, &scope)? };
-        let (later, objects) = copy.unwrap_or_else(|| replica.pick(&scope));
-        Ok((Rewind::new(scope, objects), revision + 1..=later))
+    let set_out = move |replica: &Replica| {
+        let copy = if scope.is_narrow() { None } else { replica.database.history().copy_from(start, &scope)? };
+        let (origin, objects) = copy.unwrap_or_else(|| replica.pick(&scope));
+        Ok((Journey::new(scope, objects), origin))
     };
-    let (mut rewind, mut range) = read(replica, start).await?;
+    let (mut journey, origin) = read(replica, set_out).await?;
+    let (is_back, mut range) = (origin > revision, origin.min(revision) + 1..=origin.max(revision));
     while !range.is_empty() {
         let terms = terms.clone();
         let step = move |history: History| {
-            Ok(match history.search(&terms, range, true)? {
-                Found::Part(records, rest) => {
-                    records.iter().try_for_each(|record| rewind.undo(record))?;
-                    Found::Part(rewind, rest)
-                }
-                Found::Trimmed(revision) => Found::Trimmed(revision),
-            })
+            let Found::Part(records, rest) = history.search(&terms, range, is_back)? else { return Ok(None) };
+            records.iter().try_for_each(|record| if is_back { journey.undo(record) } else { journey.redo(record) })?;
+            Ok(Some((journey, rest)))
         };
-        (rewind, range) = match in_turn(replica, step).await? {
-            Found::Part(rewind, rest) => (rewind, rest),
-            Found::Trimmed(_) => return Err(trimmed(replica, revision).await),
-        };
+        let Some(further) = in_turn(replica, step).await? else { return Ok(None) };
+        (journey, range) = further;
     }
-    Ok(rewind.finish())
+    Ok(Some(journey.finish()))
 }

@@ -93,6 +93,9 @@ async fn the_state_at_a_revision_is_the_one_that_was_live() {
         let past = Past::random(seed, seed > 0, Retention::default());
         let copy = past.replica.database.history().copy_from(REVISIONS / 2, &Scope::default()).unwrap();
         assert_eq!(copy.is_some(), seed > 0);
+        let history = past.replica.database.history();
+        let forward = (0..=REVISIONS).filter(|it| history.nearer_earlier_copy(*it, REVISIONS).unwrap().is_some());
+        assert!(if seed > 0 { 50..150 } else { 0..1 }.contains(&forward.count()), "seed {seed}");
         for revision in 0..=REVISIONS {
             past.check_state_at(revision, ["", "", ""]).await;
             past.check_state_at(revision, scopes[revision as usize % scopes.len()]).await;
