@@ -131,9 +131,10 @@ impl Link {
         }
     }
 
-    fn route(&self) -> Route {
+    /// To the first member that is not `silent`. Other calls turn the list too, so it may start with one that is.
+    fn route(&self, silent: &[Arc<str>]) -> Route {
         let members = self.0.members.lock();
-        let (address, channel) = members[0].clone();
+        let (address, channel) = members.iter().find(|(it, _)| !silent.contains(it)).unwrap_or(&members[0]).clone();
         let [renewals, epoch] = [&self.0.renewals, &self.0.epoch].map(|it| it.load(Ordering::Relaxed));
         Route { link: self.clone(), address, channel, renewals, epoch }
     }
@@ -171,9 +172,9 @@ impl Link {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        let (deadline, mut silent_in_a_row, mut failures) = (Instant::now() + CALL_TIMEOUT, 0, BTreeMap::new());
+        let (deadline, mut silent, mut failures) = (Instant::now() + CALL_TIMEOUT, Vec::new(), BTreeMap::new());
         loop {
-            let mut route = self.route();
+            let mut route = self.route(&silent);
             let answer = timeout(patience, call(route.rpc())).await;
             let (status, has_answered) = match answer.map(|answer| route.accept(answer?)) {
                 Ok(Ok(answer)) => return Ok((answer, route)),
@@ -185,9 +186,13 @@ impl Link {
             if !error.is_transient() {
                 return Err(error);
             }
-            silent_in_a_row = if has_answered || route.has_old_certificate() { 0 } else { silent_in_a_row + 1 };
+            if has_answered || route.has_old_certificate() {
+                silent.clear();
+            } else {
+                silent.push(route.address.clone());
+            }
             failures.insert(route.address, status);
-            if silent_in_a_row >= self.member_count() || Instant::now() >= deadline {
+            if silent.len() >= self.member_count() || Instant::now() >= deadline {
                 return Err(Error::unreachable(failures.iter().map(|(address, status)| (&**address, status))));
             }
             sleep(BETWEEN_ATTEMPTS).await;
@@ -221,3 +226,34 @@ macro_rules! rpc {
     };
 }
 pub(crate) use rpc;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_call_tries_every_member_while_others_turn_the_list() {
+        let path = std::env::temp_dir().join(format!("omega-link-{}.conf", std::process::id()));
+        std::fs::write(&path, r#"{"addresses": ["a:1"], "authority": "", "certificate": "", "key": ""}"#).unwrap();
+        let config = Mutex::new(Config::load(Some(&path)).unwrap());
+        std::fs::remove_file(path).unwrap();
+        // No call is sent, so these never connect.
+        let members = ["a:1", "b:1"].map(|it| (it.into(), Channel::from_static("http://127.0.0.1:0").connect_lazy()));
+        let (renewals, epoch) = Default::default();
+        let link = Link(Arc::new(Shared { config, renewals, epoch, members: Mutex::new(members.into()) }));
+
+        let turn_back = async {
+            loop {
+                link.0.members.lock().sort_by(|a, b| a.0.cmp(&b.0));
+                tokio::task::yield_now().await;
+            }
+        };
+        let silence = |_| std::future::pending::<Result<Response<()>, Status>>();
+        let error = tokio::select! {
+            biased;
+            () = turn_back => unreachable!(),
+            answer = link.call_within(Duration::ZERO, silence) => answer.err().unwrap().to_string(),
+        };
+        assert!(error.contains("a:1, b:1"), "{error}");
+    }
+}
