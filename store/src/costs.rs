@@ -53,7 +53,7 @@ fn replay(entries: &[Entry], scratch: &Path) -> io::Result<Costs> {
             let (_, executed) = timed(costs, "apply", || machine.execute(command, batch.time, batch.space));
             let Some(executed) = executed else { continue };
             timed(costs, "encoding", || {
-                writer.add(&machine, &executed, &mut applied);
+                writer.add(&executed, &mut applied);
                 std::hint::black_box(hub::frame_of(&executed.record));
             });
         }

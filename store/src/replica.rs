@@ -160,7 +160,7 @@ impl Replica {
                     replies.push(reply);
                     if let Some(executed) = executed {
                         self.standings.lock().count(&executed.record);
-                        writer.add(&machine, &executed, applied);
+                        writer.add(&executed, applied);
                         news.push(self.hub.prepare(&machine.cell, &executed.record));
                     }
                 }

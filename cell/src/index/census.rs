@@ -24,7 +24,9 @@ pub(crate) struct Residents(BTreeSet<(Name, Uid)>);
 impl Residents {
     /// The newest first.
     pub(crate) fn of(&self, domain: &Name) -> impl Iterator<Item = Uid> + use<'_> {
-        self.0.range((domain.clone(), Uid(0))..=(domain.clone(), Uid(u64::MAX))).rev().map(|(_, pod)| *pod)
+        // A range with one end takes one search.
+        let last = (domain.clone(), Uid(u64::MAX));
+        self.0.range(..=&last).rev().take_while(move |(it, _)| *it == last.0).map(|(_, pod)| *pod)
     }
 
     pub(crate) fn has(&self, domain: &Name, pod: Uid) -> bool {

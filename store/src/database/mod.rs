@@ -5,23 +5,21 @@
 //! that, and it is purged only up to a flush.
 
 mod transfer;
+mod writer;
 
 use std::io::{self, Result};
 use std::path::Path;
 
 use foldhash::HashSet;
-use omega_cell::{
-    Body, CellState, Change, Counters, Digest, Effect, Object, ObjectParts, Record, Revision, Timestamp, Uid,
-};
+use omega_cell::{Body, CellState, Change, Counters, Digest, Object, ObjectParts, Revision, Timestamp, Uid};
 use rocksdb::{ColumnFamily, DB, DBCompressionType, FlushOptions, Options, WriteBatch, WriteOptions};
-use serde::Serialize;
 
 pub use self::transfer::View;
 use crate::format::stored::{self, Packed};
-use crate::format::{self, Interned, Packer, Unpacker, corrupt};
+use crate::format::{self, Interned, Unpacker, corrupt};
 use crate::history::History;
 use crate::journal;
-use crate::machine::{Executed, Machine};
+use crate::machine::Machine;
 use crate::raft::{LogId, StoredMembership};
 use crate::sessions::Sessions;
 
@@ -51,6 +49,8 @@ pub fn options(create: bool) -> Options {
     // Named, because the default depends on how RocksDB was built, and every build must read every folder.
     options.set_compression_type(DBCompressionType::Lz4);
     options.set_write_buffer_size(WRITE_BUFFER_BYTES);
+    // One thread writes nearly everything, and a lone writer starts each insertion from where the last one ended.
+    options.set_allow_concurrent_memtable_write(false);
     options.set_max_open_files(256);
     options.set_keep_log_file_num(2);
     options.set_max_log_file_size(1 << 20);
@@ -109,126 +109,12 @@ impl Database {
         rows.status().map_err(io::Error::other)?;
         loader.finish()
     }
-
-    pub fn begin<'a>(&'a self, templates: &'a mut HashSet<Digest>) -> Writer<'a> {
-        Writer { database: self, templates, batch: WriteBatch::default(), scratch: Vec::new() }
-    }
 }
 
 pub fn write_unlogged(database: &DB, batch: WriteBatch) -> Result<()> {
     let mut options = WriteOptions::default();
     options.disable_wal(true);
     database.write_opt(batch, &options).map_err(io::Error::other)
-}
-
-fn object_key(uid: Uid, part: u8) -> [u8; 10] {
-    let mut key = [OBJECT, 0, 0, 0, 0, 0, 0, 0, 0, part];
-    key[1..9].copy_from_slice(&uid.0.to_be_bytes());
-    key
-}
-
-fn prefixed(prefix: u8, rest: &[u8]) -> Vec<u8> {
-    [&[prefix], rest].concat()
-}
-
-/// Gathers what one log entry changed.
-pub struct Writer<'a> {
-    database: &'a Database,
-    /// Those that have a row.
-    templates: &'a mut HashSet<Digest>,
-    batch: WriteBatch,
-    scratch: Vec<u8>,
-}
-
-impl Writer<'_> {
-    fn put(&mut self, key: &[u8], value: &impl Serialize) {
-        self.scratch.clear();
-        format::encode_into(&mut self.scratch, value);
-        self.batch.put(key, &self.scratch);
-    }
-
-    /// `machine` must be as the command left it.
-    pub fn add(&mut self, machine: &Machine, executed: &Executed, applied: &mut Applied) {
-        executed.record.effects().for_each(|effect| self.effect(&machine.cell, effect));
-        for number in executed.sessions.into_iter().flatten() {
-            let key = prefixed(SESSION, &number.to_be_bytes());
-            match machine.sessions.get(number) {
-                Some(session) => self.put(&key, &format::pack_session(session)),
-                None => self.batch.delete(key),
-            }
-        }
-        self.journal(&executed.record, applied);
-    }
-
-    fn journal(&mut self, record: &Record, applied: &mut Applied) {
-        self.scratch.clear();
-        journal::encode_entry(&mut self.scratch, record, applied.journal_bytes);
-        applied.journal_bytes += self.scratch.len() as u64;
-        self.batch.put_cf(self.database.family(JOURNAL), journal::key(record.stamp.revision()), &self.scratch);
-    }
-
-    fn effect(&mut self, cell: &CellState, effect: &Effect) {
-        self.change(cell, &effect.change);
-        let left_body = match &effect.undo {
-            Change::Create(removed) => removed.body(),
-            Change::Spec(_, replaced) => &replaced.body,
-            _ => return,
-        };
-        if effect.key.kind == omega_cell::kind::POD {
-            let digest = left_body.digest();
-            if !cell.has_template(digest) && self.templates.remove(digest) {
-                self.batch.delete(prefixed(TEMPLATE, digest));
-            }
-        }
-    }
-
-    fn change(&mut self, cell: &CellState, change: &Change) {
-        let key = |part| object_key(change.uid(), part);
-        match change {
-            Change::Create(object) => {
-                self.head(object);
-                object.later_parts().for_each(|part| self.change(cell, &part));
-            }
-            Change::Remove(_) => {
-                [HEAD, STATUS, PLACEMENT, MARKS].into_iter().for_each(|part| self.batch.delete(key(part)))
-            }
-            // If the object is gone by now, its removal follows in this batch.
-            Change::Spec(uid, _) => cell.object(*uid).into_iter().for_each(|object| self.head(object)),
-            Change::Status(_, status) => self.put(&key(STATUS), &Packer::part_row(|packer| packer.status(status))),
-            Change::Placement(_, placement) => {
-                self.put(&key(PLACEMENT), &Packer::part_row(|packer| packer.placement(placement.as_ref())));
-            }
-            Change::Marks(_, marks) => self.put(&key(MARKS), &Packer::part_row(|packer| packer.marks(marks))),
-        }
-    }
-
-    fn head(&mut self, object: &Object) {
-        if object.is_pod() && self.templates.insert(*object.body().digest()) {
-            self.put(&prefixed(TEMPLATE, object.body().digest()), &object.body().json());
-        }
-        self.put(&object_key(object.uid(), HEAD), &Packer::head_row(object));
-    }
-
-    pub fn commit(mut self, machine: &Machine, applied: &Applied) -> Result<()> {
-        let counters = machine.cell.counters();
-        let membership = &applied.membership;
-        let progress = stored::Progress {
-            applied: applied.log_id.as_ref().map(format::pack_log_id),
-            membership: (
-                membership.log_id().as_ref().map(format::pack_log_id),
-                format::pack_membership(membership.membership()),
-            ),
-            epoch: machine.epoch,
-            revision: counters.revision.0,
-            time: counters.time.0,
-            last_uid: counters.last_uid.0,
-            last_change: counters.last_change.0,
-            session_horizon: machine.sessions.horizon().0,
-            journal_bytes: applied.journal_bytes,
-        };
-        self.put(&[PROGRESS], &progress);
-        write_unlogged(&self.database.0, self.batch)
-    }
 }
 
 #[derive(Default)]
