@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::feed::{Feed, Update};
+use crate::feed::{Feed, Interest, Update};
 use crate::metrics::{Load, PartMetrics};
 use crate::{Client, Error, Receipt, Result, now};
 
@@ -94,7 +94,7 @@ impl Running {
 
 /// Returns once the engine has its copy of the cell.
 pub(crate) async fn start(client: &Client, name: &str, mut engine: impl Engine + 'static) -> Result<Running> {
-    let mut feed = Feed::start(client.link.clone(), "");
+    let mut feed = Feed::start(client.link.clone(), Interest::ThePresent);
     let first = feed.next().await?;
     let (client, runtime, stop) = (client.clone(), tokio::runtime::Handle::current(), CancellationToken::new());
     let ((on_end, ended), stopped) = (oneshot::channel(), stop.clone());

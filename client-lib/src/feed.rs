@@ -32,17 +32,27 @@ impl Update {
     }
 }
 
+#[derive(Clone, Copy)]
+pub(crate) enum Interest<'a> {
+    /// In the whole cell, for as long as the journal has them.
+    EveryChange,
+    /// The whole cell. One that falls far behind skips ahead.
+    ThePresent,
+    Node(&'a str),
+}
+
 pub(crate) struct Feed {
     updates: mpsc::Receiver<Result<Update>>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Feed {
-    /// Watches the whole cell, or one node if `node` is not empty.
-    pub(crate) fn start(link: Link, node: &str) -> Feed {
+    pub(crate) fn start(link: Link, interest: Interest) -> Feed {
         let (sender, updates) = mpsc::channel(MAX_BUFFERED_UPDATES);
+        let node = if let Interest::Node(node) = interest { node.into() } else { String::new() };
+        let may_start_again = matches!(interest, Interest::ThePresent);
         let watcher =
-            Watcher { link, node: node.into(), sender, cursor: None, failures: 0, outage: None, has_loaded: false };
+            Watcher { link, node, may_start_again, sender, cursor: None, failures: 0, outage: None, has_loaded: false };
         Feed { updates, _task: AbortOnDropHandle::new(tokio::spawn(watcher.run())) }
     }
 
@@ -59,6 +69,7 @@ impl Feed {
 struct Watcher {
     link: Link,
     node: String,
+    may_start_again: bool,
     sender: mpsc::Sender<Result<Update>>,
     cursor: Option<Cursor>,
     failures: u32,
@@ -69,12 +80,7 @@ struct Watcher {
 impl Watcher {
     async fn run(mut self) {
         loop {
-            let link = self.link.clone();
-            let ended = tokio::select! {
-                ended = self.watch() => ended,
-                never = link.keep_learning() => match never {},
-            };
-            match ended {
+            match self.watch().await {
                 Ok(()) => return,
                 Err(Error::OutOfRange(why)) if self.cursor.take().is_some() => {
                     tracing::info!("reading the cell again: {why}");
@@ -95,7 +101,13 @@ impl Watcher {
 
     /// Returns `Ok` when nobody wants the updates any more.
     async fn watch(&mut self) -> Result<()> {
-        let request = proto::WatchRequest { after: self.cursor, node: self.node.clone() };
+        // A program that runs for long must hear of new members while the old ones are still there to tell of them.
+        let request = proto::WatchRequest {
+            after: self.cursor,
+            node: self.node.clone(),
+            with_addresses: true,
+            may_start_again: self.may_start_again,
+        };
         let (mut replies, route) = self.link.call(rpc!(watch, request)).await?;
         let mut loading = self.cursor.is_none().then(Vec::new);
         loop {
@@ -105,6 +117,10 @@ impl Watcher {
             self.outage = None;
             if std::mem::take(&mut self.failures) > 1 {
                 tracing::info!("the store is back");
+            }
+            if !reply.addresses.is_empty() {
+                self.link.learn(reply.addresses.iter().map(String::as_str));
+                continue;
             }
             let mut changes = Vec::new();
             for frame in reply.frames {

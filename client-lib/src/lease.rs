@@ -5,12 +5,14 @@ use std::time::Duration;
 use omega_cell::{Draft, Group, Key, Object, Uid};
 use omega_wire::proto;
 use serde_json::json;
-use tokio::sync::watch;
-use tokio::time::Instant;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, timeout};
+use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
+use tonic::{Response, Status, Streaming};
 
-use crate::link::{Link, rpc};
+use crate::link::{Link, Route, Rpc};
 use crate::{Client, Error, Result};
 
 /// So that two renewals in a row can be lost without losing the lease.
@@ -95,17 +97,59 @@ async fn renew(
     safe_until: watch::Sender<Instant>,
     report: impl Fn() -> String,
 ) {
-    let interval = term / RENEWALS_PER_TERM;
+    let (interval, mut line) = (term / RENEWALS_PER_TERM, None);
     loop {
         tokio::time::sleep(interval).await;
         let (sent, request) = (Instant::now(), proto::KeepAliveRequest { lease: lease.0, report: report() });
-        match link.call_within(interval.max(SHORTEST_ATTEMPT), rpc!(keep_alive, request)).await {
-            Ok((answer, _)) if answer.held => _ = safe_until.send_replace(sent + term),
-            Ok(_) => return lost.cancel(),
+        match renew_once(&link, &mut line, request, interval.max(SHORTEST_ATTEMPT)).await {
+            Ok(true) => _ = safe_until.send_replace(sent + term),
+            Ok(false) => return lost.cancel(),
             // Silence is not loss: a store that comes back gives every lease a full term.
             Err(_) => {}
         }
     }
+}
+
+/// A stream of renewals to the leader, with at most one unanswered.
+struct Line {
+    requests: mpsc::Sender<proto::KeepAliveRequest>,
+    replies: Streaming<proto::KeepAliveReply>,
+}
+
+impl Line {
+    async fn ask(&mut self, request: proto::KeepAliveRequest) -> Result<bool, Status> {
+        // If the stream is broken, its other half says why.
+        drop(self.requests.try_send(request));
+        Ok(self.replies.message().await?.ok_or_else(|| Status::unavailable("it closed the stream"))?.held)
+    }
+}
+
+/// Says whether the lease is held. It opens a line if there is none, or if that fails.
+async fn renew_once(
+    link: &Link,
+    open: &mut Option<(Line, Route)>,
+    request: proto::KeepAliveRequest,
+    patience: Duration,
+) -> Result<bool> {
+    if let Some((line, route)) = open {
+        let answer = timeout(patience, line.ask(request.clone())).await;
+        match route.check_epoch().and(answer.unwrap_or_else(|_| Err(Status::deadline_exceeded("it does not answer")))) {
+            Ok(held) => return Ok(held),
+            Err(status) => drop(route.error(status)),
+        }
+    }
+    *open = None;
+    let begin = |mut rpc: Rpc| {
+        let ((requests, outgoing), request) = (mpsc::channel(1), request.clone());
+        async move {
+            let (metadata, replies, extensions) = rpc.keep_alive(ReceiverStream::new(outgoing)).await?.into_parts();
+            let mut line = Line { requests, replies };
+            Ok(Response::from_parts(metadata, (line.ask(request).await?, line), extensions))
+        }
+    };
+    let ((held, line), route) = link.call_within(patience, begin).await?;
+    *open = Some((line, route));
+    Ok(held)
 }
 
 impl Lease {

@@ -24,7 +24,6 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// With other members to turn to, waiting longer for one is no use.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
 const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(5);
-const LEARNING_INTERVAL: Duration = Duration::from_secs(5);
 /// The largest answer is a journal entry, which holds all that its transaction deleted.
 const MAX_ANSWER_BYTES: usize = 1 << 30;
 /// Past members stay on the list until it has this many.
@@ -139,7 +138,7 @@ impl Link {
         Route { link: self.clone(), address, channel, renewals, epoch }
     }
 
-    fn learn<'a>(&self, addresses: impl IntoIterator<Item = &'a str>) {
+    pub(crate) fn learn<'a>(&self, addresses: impl IntoIterator<Item = &'a str>) {
         let mut members = self.0.members.lock();
         for address in addresses {
             if members.iter().all(|(known, _)| **known != *address)
@@ -196,14 +195,6 @@ impl Link {
                 return Err(Error::unreachable(failures.iter().map(|(address, status)| (&**address, status))));
             }
             sleep(BETWEEN_ATTEMPTS).await;
-        }
-    }
-
-    /// A program that runs for long must hear of new members while the old ones are still there to tell of them.
-    pub(crate) async fn keep_learning(&self) -> std::convert::Infallible {
-        loop {
-            sleep(LEARNING_INTERVAL).await;
-            drop(self.hello(true).await);
         }
     }
 

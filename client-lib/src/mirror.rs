@@ -5,7 +5,7 @@
 use foldhash::HashMap;
 use omega_cell::{CellState, Change, Counters, Object, Revision, Uid, UnknownObject};
 
-use crate::feed::{Feed, Update};
+use crate::feed::{Feed, Interest, Update};
 use crate::{Client, Error, Result};
 
 /// One step in an object's life.
@@ -68,7 +68,7 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn mirror(&self) -> Result<Mirror> {
-        Mirror::load(Feed::start(self.link.clone(), "")).await
+        Mirror::load(Feed::start(self.link.clone(), Interest::EveryChange)).await
     }
 
     /// A copy of one node, its lease and its pods. The node need not exist yet.
@@ -79,7 +79,7 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn watch_node(&self, node: &str) -> Result<Mirror> {
-        Mirror::load(Feed::start(self.link.clone(), node)).await
+        Mirror::load(Feed::start(self.link.clone(), Interest::Node(node))).await
     }
 }
 

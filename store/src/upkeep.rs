@@ -49,6 +49,8 @@ async fn watch_membership(service: &Service) -> StoreError {
         if let Some(problem) = consensus.peers.disowned.borrow().clone() {
             return StoreError::Refused(problem);
         }
+        let to_tell = service.addresses_to_tell();
+        service.announced.send_if_modified(|told| std::mem::replace(told, to_tell) != *told);
         let current = Some(service.client_addresses());
         if addresses != current && service.write_admin_config().is_ok() {
             addresses = current;

@@ -11,6 +11,7 @@ use tonic::{Request, Status};
 
 use super::{Answers, Service};
 use crate::access::{Call, Credential, Denied, FOUNDING, Grant, credential_key};
+use crate::consensus::Consensus;
 use crate::credentials::{Badge, Bearer, RECOVERY, bearer_of};
 use crate::proposer::now;
 use crate::replica::Replica;
@@ -114,14 +115,14 @@ impl Service {
         self.consensus.catch_up().await?;
         self.admit(bearer, call).await
     }
+}
 
-    /// `None` if the object is gone. A uid that this member has yet to see is waited for.
-    pub(super) async fn key_of(&self, uid: Uid) -> Result<Option<Key>, Status> {
-        if uid > self.replica.machine.read().cell.counters().last_uid {
-            self.consensus.catch_up().await?;
-        }
-        Ok(self.replica.machine.read().cell.object(uid).map(|object| object.key().clone()))
+/// `None` if the object is gone. A uid that this member has yet to see is waited for.
+pub async fn key_of(replica: &Replica, consensus: &Consensus, uid: Uid) -> Result<Option<Key>, Status> {
+    if uid > replica.machine.read().cell.counters().last_uid {
+        consensus.catch_up().await?;
     }
+    Ok(replica.machine.read().cell.object(uid).map(|object| object.key().clone()))
 }
 
 impl Caller {

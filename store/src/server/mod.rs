@@ -9,12 +9,12 @@ mod listen;
 mod members;
 mod peer;
 mod relay;
+mod renewals;
 mod watch;
 
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
@@ -25,7 +25,7 @@ use parking_lot::Mutex;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use self::gate::bearer;
+use self::gate::{bearer, key_of};
 pub use self::listen::serve;
 pub use self::peer::PeerService;
 use self::relay::Relay;
@@ -39,7 +39,6 @@ use crate::leases::Leases;
 use crate::proposer::Proposer;
 use crate::replica::Replica;
 use crate::setup::read_admin_config;
-use crate::standings::MAX_REPORT_BYTES;
 
 type Answers<T> = BoxStream<'static, Result<T, Status>>;
 type Answer<T> = Result<Response<T>, Status>;
@@ -60,9 +59,11 @@ pub struct Service {
     pub replica: Arc<Replica>,
     pub consensus: Arc<Consensus>,
     pub proposer: Proposer,
-    pub leases: Mutex<Leases>,
+    pub leases: Arc<Mutex<Leases>>,
     pub relay: Relay,
     pub touch: tokio::sync::watch::Sender<Touch>,
+    /// What the watchers have been told of the members' addresses.
+    pub announced: tokio::sync::watch::Sender<Vec<String>>,
     changing_members: tokio::sync::Mutex<()>,
     /// So that two admins cannot each revoke the other, and leave none.
     revoking: tokio::sync::Mutex<()>,
@@ -78,7 +79,7 @@ impl Service {
         consensus: Arc<Consensus>,
         proposer: Proposer,
     ) -> Service {
-        let (leases, relay, changing_members, revoking) = Default::default();
+        let (leases, relay, announced, changing_members, revoking) = Default::default();
         let touch = tokio::sync::watch::Sender::new(Touch { has_leader: false, is_leader: false });
         Service {
             cell_id,
@@ -91,6 +92,7 @@ impl Service {
             leases,
             relay,
             touch,
+            announced,
             changing_members,
             revoking,
         }
@@ -100,6 +102,11 @@ impl Service {
     pub fn client_addresses(&self) -> Vec<String> {
         let mut addresses = self.addresses();
         addresses.remove(&self.consensus.peers.own_id).into_iter().chain(addresses.into_values()).collect()
+    }
+
+    /// A lone member's own idea of its address may not be the one that its clients reach it by.
+    pub fn addresses_to_tell(&self) -> Vec<String> {
+        Some(self.client_addresses()).filter(|all| all.len() > 1).unwrap_or_default()
     }
 
     /// A file of this cell that is there keeps its certificate, which may be a renewed one.
@@ -149,6 +156,7 @@ impl Store for Service {
     type ListStream = Answers<proto::Frame>;
     type WatchStream = Answers<proto::WatchReply>;
     type JournalStream = Answers<proto::Record>;
+    type KeepAliveStream = Answers<proto::KeepAliveReply>;
     type LogsStream = Answers<proto::LogChunk>;
     type BackupStream = Answers<proto::BackupPiece>;
     type ServeLogsStream = Answers<proto::LogCall>;
@@ -164,7 +172,7 @@ impl Store for Service {
             revision: self.replica.hub.revision().0,
             identity: caller.name(),
             role: caller.grant.role.to_string(),
-            addresses: Some(self.client_addresses()).filter(|all| all.len() > 1).unwrap_or_default(),
+            addresses: self.addresses_to_tell(),
         }))
     }
 
@@ -182,7 +190,11 @@ impl Store for Service {
 
     async fn watch(&self, request: Request<proto::WatchRequest>) -> Answer<Self::WatchStream> {
         let caller = self.admit_reader(bearer(&request)?, Call::Watch { node: &request.get_ref().node }).await?;
-        let replies = watch::serve(self.replica.clone(), caller.grant.clone(), request.into_inner()).await?;
+        let with_addresses = request.get_ref().with_addresses;
+        let mut replies = watch::serve(self.replica.clone(), caller.grant.clone(), request.into_inner()).await?;
+        if with_addresses {
+            replies = stream::select(replies, watch::addresses(self.announced.subscribe())).boxed();
+        }
         Ok(self.reply(self.while_it_holds(caller.escort(replies), |touch| touch.has_leader)))
     }
 
@@ -203,20 +215,9 @@ impl Store for Service {
         Ok(self.reply(proto::JournalStatsReply { json: serde_json::json!(stats).to_string() }))
     }
 
-    async fn keep_alive(&self, request: Request<proto::KeepAliveRequest>) -> Answer<proto::KeepAliveReply> {
-        let term = self.consensus.lead().await?;
-        let key = self.key_of(Uid(request.get_ref().lease)).await?;
-        self.admit(bearer(&request)?, Call::KeepAlive(key.as_ref())).await?;
-        let proto::KeepAliveRequest { lease, report } = request.into_inner();
-        let (cell, lease) = (&self.replica.machine.read().cell, Uid(lease));
-        let held = key.is_some() && self.leases.lock().of_term(term).renew(cell, lease, Instant::now());
-        if report.len() > MAX_REPORT_BYTES {
-            return Err(Status::invalid_argument("the report is past the limit of 64 KiB"));
-        }
-        if held && !report.is_empty() {
-            self.replica.standings.lock().hear(cell, lease, report);
-        }
-        Ok(self.reply(proto::KeepAliveReply { held }))
+    async fn keep_alive(&self, request: Request<Streaming<proto::KeepAliveRequest>>) -> Answer<Self::KeepAliveStream> {
+        let caller = self.admit_to_leader(bearer(&request)?, Call::KeepAlive(None)).await?;
+        Ok(self.reply(renewals::serve(self, caller, request.into_inner())))
     }
 
     async fn schedulers(&self, request: Request<proto::SchedulersRequest>) -> Answer<proto::SchedulersReply> {
@@ -226,7 +227,7 @@ impl Store for Service {
 
     async fn logs(&self, request: Request<proto::LogRequest>) -> Answer<Self::LogsStream> {
         let pod = Uid(request.get_ref().pod);
-        let key = self.key_of(pod).await?;
+        let key = key_of(&self.replica, &self.consensus, pod).await?;
         let caller = self.admit_to_leader(bearer(&request)?, Call::Logs(key.as_ref())).await?;
         let node = relay::node_with_logs(&self.replica.machine.read().cell, key.map(|_| pod))?;
         Ok(self.reply(caller.escort(self.relay.ask(&node, request.into_inner())?)))

@@ -8,6 +8,7 @@ use futures_util::{Stream, StreamExt, stream};
 use omega_cell::{CellState, Key, Name, Object, Revision, node_lease};
 use omega_wire::{decode_frame, encode_frame, proto};
 use prost::Message;
+use tokio::sync::watch;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
@@ -18,10 +19,27 @@ use crate::history::Scope;
 use crate::hub::{Frame, frame_of};
 use crate::replica::Replica;
 
+/// Of the journal, however small the cell is.
+const ALWAYS_WORTH_READING_BYTES: u64 = 8 << 20;
+
 type Item = Result<proto::WatchReply, Status>;
 
 fn reply(epoch: u64, frames: Vec<Bytes>, revision: Revision) -> proto::WatchReply {
-    proto::WatchReply { frames, epoch, revision: revision.0, loading: false }
+    proto::WatchReply { frames, epoch, revision: revision.0, ..Default::default() }
+}
+
+/// The present addresses, and then each change of them.
+pub fn addresses(mut announced: watch::Receiver<Vec<String>>) -> impl Stream<Item = Item> {
+    announced.mark_changed();
+    stream::unfold(announced, |mut announced| async move {
+        loop {
+            announced.changed().await.ok()?;
+            let addresses = announced.borrow_and_update().clone();
+            if !addresses.is_empty() {
+                return Some((Ok(proto::WatchReply { addresses, ..Default::default() }), announced));
+            }
+        }
+    })
 }
 
 pub async fn serve(
@@ -29,7 +47,7 @@ pub async fn serve(
     grant: Arc<Grant>,
     request: proto::WatchRequest,
 ) -> Result<Answers<proto::WatchReply>, Status> {
-    let epoch = replica.epoch;
+    let (epoch, may_start_again) = (replica.epoch, request.may_start_again);
     match request.after {
         Some(_) if !request.node.is_empty() => Err(Status::invalid_argument("a watch of one node takes no cursor")),
         Some(cursor) if cursor.epoch != epoch || cursor.revision > replica.hub.revision().0 => {
@@ -38,7 +56,7 @@ pub async fn serve(
         Some(cursor) => {
             let cursor = Revision(cursor.revision);
             Ok(stream::iter([Ok(reply(epoch, Vec::new(), cursor))])
-                .chain(changes_after(replica, grant, cursor))
+                .chain(changes_after(replica, grant, cursor, may_start_again))
                 .boxed())
         }
         None if request.node.is_empty() => {
@@ -51,7 +69,9 @@ pub async fn serve(
             if !grant.sees_everything() {
                 objects.retain(|object| grant.sees_key(object.key()));
             }
-            Ok(opening(epoch, revision, objects).chain(changes_after(replica, grant, revision)).boxed())
+            Ok(opening(epoch, revision, objects)
+                .chain(changes_after(replica, grant, revision, may_start_again))
+                .boxed())
         }
         None => {
             let node = Name::from(request.node);
@@ -82,12 +102,20 @@ fn opening(epoch: u64, revision: Revision, objects: Vec<Object>) -> impl Stream<
     stream::iter(pages(revision, objects).map(page).chain([reply(epoch, Vec::new(), revision)]).map(Ok))
 }
 
-fn changes_after(replica: Arc<Replica>, grant: Arc<Grant>, cursor: Revision) -> impl Stream<Item = Item> {
+fn changes_after(
+    replica: Arc<Replica>,
+    grant: Arc<Grant>,
+    cursor: Revision,
+    may_start_again: bool,
+) -> impl Stream<Item = Item> {
     let served = replica.cursors.add(cursor);
-    stream::try_unfold((replica, grant, served), |(replica, grant, served)| async move {
+    stream::try_unfold((replica, grant, served), move |(replica, grant, served)| async move {
         let cursor = Revision(served.load(Relaxed));
         let (frames, reached) = match replica.hub.pull(cursor).await {
             Some(pulled) => pulled,
+            None if may_start_again && read(&replica, move |replica| is_far_behind(replica, cursor)).await? => {
+                return Err(Status::out_of_range("it is so far behind that this costs less than catching up"));
+            }
             None => catch_up(&replica, cursor).await?,
         };
         let frames = frames.into_iter().filter_map(|frame| seen_of(frame, &grant).transpose());
@@ -112,6 +140,11 @@ fn seen_of(frame: Frame, grant: &Grant) -> Result<Option<Bytes>, Status> {
     let seen = frame.runs.iter().flat_map(|(key, length)| std::iter::repeat_n(grant.sees_key(key), *length));
     let changes = changes.iter().zip(seen).filter_map(|(change, is_seen)| is_seen.then_some(change));
     Ok(Some(encode_frame(revision, changes).encode_to_vec().into()))
+}
+
+fn is_far_behind(replica: &Replica, cursor: Revision) -> std::io::Result<bool> {
+    let unseen = replica.database.journal().bytes_between(cursor.next().0, replica.hub.revision().0)?;
+    Ok(unseen.is_some_and(|unseen| unseen > replica.machine.read().cell.size().max(ALWAYS_WORTH_READING_BYTES)))
 }
 
 /// For a watcher that is behind the frames in memory.

@@ -71,8 +71,11 @@ async fn attempt(channel: Channel, ask: &Ask) -> Result<(), Status> {
             let request = proto::ListRequest { kind: kind.into(), namespace: namespace.into(), ..Default::default() };
             drop(rpc.list(request).await?)
         }
-        Ask::Watch(node) => drop(rpc.watch(proto::WatchRequest { node: node.into(), after: None }).await?),
-        Ask::KeepAlive(Uid(lease)) => drop(rpc.keep_alive(proto::KeepAliveRequest { lease, report: "".into() }).await?),
+        Ask::Watch(node) => drop(rpc.watch(proto::WatchRequest { node: node.into(), ..Default::default() }).await?),
+        Ask::KeepAlive(Uid(lease)) => {
+            let request = proto::KeepAliveRequest { lease, report: "".into() };
+            rpc.keep_alive(iter([request])).await?.into_inner().message().await?;
+        }
         Ask::Logs(Uid(pod)) => drop(rpc.logs(proto::LogRequest { pod, ..Default::default() }).await?),
         Ask::ServeLogs(node) => drop(rpc.serve_logs(proto::ServeLogsRequest { node: node.into() }).await?),
         Ask::ActAs(role, name) => commit.author = Some(encode_author(&Author::new(role, name))),
