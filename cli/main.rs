@@ -22,6 +22,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use omega_client::{Client, Config};
+use tokio::runtime::Builder;
 
 /// A shared-state cluster scheduler.
 #[derive(Parser)]
@@ -106,20 +107,27 @@ fn main() -> ExitCode {
     if arguments.next().is_some_and(|first| first == SUPERVISE) {
         return omega_agent::supervise(arguments);
     }
-    run_command()
-}
-
-#[tokio::main]
-async fn run_command() -> ExitCode {
     let words = arguments::with_namespace_in_place(std::env::args_os().collect(), Cli::command);
     let Cli { config, command } = Cli::parse_from(words);
-    command.run(config.as_deref()).await.unwrap_or_else(|error| {
+    let mut runtime =
+        if command.wants_one_thread() { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    let run = || runtime.enable_all().build()?.block_on(command.run(config.as_deref()));
+    run().unwrap_or_else(|error| {
         output::error(format!("{error:#}"));
         ExitCode::from(if error.is::<usage::Usage>() { 2 } else { 1 })
     })
 }
 
 impl Command {
+    /// For those that mostly tend one connection, where handing each message to another thread costs more than it saves.
+    fn wants_one_thread(&self) -> bool {
+        match self {
+            Command::Scheduler(_) => true,
+            Command::Bench(bench) => bench.wants_one_thread(),
+            _ => false,
+        }
+    }
+
     async fn run(self, config: Option<&Path>) -> Result<ExitCode> {
         match self {
             Command::Demo(demo) => demo.run().await?,

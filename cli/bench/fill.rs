@@ -72,6 +72,10 @@ struct Report {
 }
 
 impl Fill {
+    pub fn of_backlog(nodes: u64, pods: u64, common: Common) -> Fill {
+        Fill { nodes, pods: Some(pods), backlog: true, schedulers: 1, restart: false, limits: false, common }
+    }
+
     pub async fn run(&self, shape: Shape) -> Result<Value> {
         let (mut rig, client) = self.common.rig.start().await?;
         let (first_term, is_spread) = (rig.term()?, shape == Shape::Spread);

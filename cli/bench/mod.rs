@@ -11,6 +11,7 @@ mod load;
 mod meter;
 mod race;
 mod rig;
+mod scale;
 mod sim;
 mod spreading;
 mod store;
@@ -21,6 +22,7 @@ use futures_util::FutureExt;
 use omega_client::stop_signal;
 use serde_json::Value;
 
+pub use self::churn::{SLOW, Slow};
 use self::load::Shape;
 use crate::output::text::plain;
 use crate::output::{self, Encoding, Table};
@@ -46,6 +48,8 @@ enum Workload {
     },
     /// The same, where no two pods of a group share a node and its zones stay level
     Spread(fill::Fill),
+    /// Fill cells of growing size, and compare their rates
+    Scale(scale::Scale),
     /// Time single pods from submission to placement
     Latency(latency::Latency),
     /// Time host processes from submission until they run, on this machine
@@ -67,12 +71,18 @@ enum Workload {
 }
 
 impl Bench {
+    /// The load then leaves the other cores to what it measures. `journal` times commits beside heavy reads of its own.
+    pub fn wants_one_thread(&self) -> bool {
+        !matches!(self.workload, Workload::Journal(_))
+    }
+
     pub async fn run(self) -> Result<()> {
         let run = match &self.workload {
             Workload::Fill { fill, singly } => {
                 fill.run(if *singly { Shape::Single } else { Shape::Plain }).boxed_local()
             }
             Workload::Spread(fill) => fill.run(Shape::Spread).boxed_local(),
+            Workload::Scale(scale) => scale.run().boxed_local(),
             Workload::Latency(latency) => latency.run().boxed_local(),
             Workload::Start(paced) => paced.run_processes().boxed_local(),
             Workload::Churn(churn) => churn.run().boxed_local(),
@@ -114,10 +124,14 @@ fn as_text(report: &Value) -> String {
     if let Some(questions) = report["questions"].as_array() {
         return format!("{}\n{}", table.take(), journal::table(questions));
     }
-    if let Some(samples) = report["samples"].as_array() {
-        let (figures, fields) = (table.take(), ["at_s", "per_second", "cpu_percent", "rss_mib", "disk_mib"]);
-        table.row(fields.map(str::to_uppercase));
-        samples.iter().for_each(|sample| table.row(fields.map(|field| plain(&sample[field]))));
+    let lists: [(_, &[&str]); 2] = [
+        ("samples", &["at_s", "per_second", "cpu_percent", "rss_mib", "disk_mib"]),
+        ("sizes", &["nodes", "pods", "batch", "service"]),
+    ];
+    if let Some((rows, fields)) = lists.iter().find_map(|(list, fields)| Some((report[list].as_array()?, fields))) {
+        let figures = table.take();
+        table.row(fields.iter().map(|field| field.to_uppercase()));
+        rows.iter().for_each(|row| table.row(fields.iter().map(|field| plain(&row[field]))));
         return format!("{figures}\n{}", table.take());
     }
     let Some(schedulers) = report["by_scheduler"].as_array() else { return table.take() };

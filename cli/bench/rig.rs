@@ -22,7 +22,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(1);
 const SETTLING_TIME: Duration = Duration::from_secs(30);
 
 /// The flags that say what store a benchmark gets.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct RigFlags {
     /// Processes of the store
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=9))]

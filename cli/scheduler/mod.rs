@@ -10,6 +10,7 @@ use omega_client::{Config, SchedulerFlags};
 use omega_schedulers::{Batch, Service};
 use serde_json::json;
 
+use crate::bench::{SLOW, Slow};
 use crate::connect;
 use crate::output::{self, Encoding};
 
@@ -19,6 +20,9 @@ pub enum Scheduler {
     Batch(SchedulerFlags),
     /// Run the scheduler that spreads replicas, and honours preferences
     Service(SchedulerFlags),
+    /// For `omega bench churn --slow`
+    #[command(hide = true)]
+    Slow(SchedulerFlags),
     /// Have the store refuse all that a scheduler decides
     Pause(Named),
     /// Let a paused scheduler go on
@@ -38,6 +42,7 @@ impl Scheduler {
         match self {
             Scheduler::Batch(flags) => Ok(flags.serve(&Config::load(config)?, "batch", Batch::default()).await?),
             Scheduler::Service(flags) => Ok(flags.serve(&Config::load(config)?, "service", Service::default()).await?),
+            Scheduler::Slow(flags) => Ok(flags.serve(&Config::load(config)?, SLOW, Slow).await?),
             Scheduler::Pause(named) => named.set_paused(config, true).await,
             Scheduler::Resume(named) => named.set_paused(config, false).await,
         }

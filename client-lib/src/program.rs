@@ -103,7 +103,9 @@ pub(crate) fn run_main<Flags: Args>(
 ) -> Result<()> {
     let matches = Program::<Flags>::command().about(about).get_matches();
     let Program { config, flags } = Program::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let runtime = tokio::runtime::Runtime::new().map_err(|error| Error::System(error.to_string()))?;
+    // The decisions have a thread of their own. A second one for the connection would only add hand-overs.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(|error| Error::System(error.to_string()))?;
     runtime.block_on(serve(Config::load(config.as_deref())?, flags))
 }
 

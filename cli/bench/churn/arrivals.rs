@@ -15,6 +15,8 @@ const SIZES: [(&str, u32); 5] = [
     ("cpu=2 memory=12Gi", 15),
     ("cpu=4 memory=8Gi", 10),
 ];
+/// The CPU and memory of the last of them.
+pub const LARGEST_POD: (u64, u64) = (4000, 8 << 30);
 const GANGS_IN_A_HUNDRED: u32 = 3;
 /// The remaining jobs. Each is for one node, or it would go to the empty ones and never preempt.
 const URGENT: &str = "cpu=8 memory=16Gi priority=production";

@@ -6,24 +6,26 @@
 mod arrivals;
 mod books;
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::Args;
 use omega_client::testing::{FirstFit, pod};
-use omega_client::{Body, Client, Group, Mirror, Plan, Scheduler, Transaction};
+use omega_client::{Author, Body, CellState, Client, Group, Mirror, Plan, Role, Scheduler, Transaction};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use self::arrivals::{Arrivals, job_of};
+use self::arrivals::{Arrivals, LARGEST_POD, job_of};
 use self::books::Books;
 use super::load::{Common, NODE_CPU_MILLIS, create_nodes, object_count, scheduler_count};
 use super::meter::{Meter, Percentiles, disk_bytes, joined, rounded_up, rss_mib};
 use crate::output;
 
 const FULL_PERCENT: u64 = 90;
+const AUTHORS: usize = 16;
 const SAMPLES: u32 = 10;
-const SLOW: &str = "slow";
+pub const SLOW: &str = "slow";
 const SLOW_DECISION: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_millis(100);
 const MAX_ENDS_AT_ONCE: usize = 5000;
@@ -49,7 +51,7 @@ pub struct Churn {
     common: Common,
 }
 
-struct Slow;
+pub struct Slow;
 
 impl Scheduler for Slow {
     fn schedule(&mut self, plan: &mut Plan) {
@@ -61,7 +63,8 @@ impl Scheduler for Slow {
 }
 
 struct Driver {
-    client: Client,
+    /// They take turns, since the store paces each author and a cell has many.
+    authors: VecDeque<Client>,
     mirror: Mirror,
     arrivals: Arrivals,
     books: Books,
@@ -97,7 +100,8 @@ impl Driver {
     async fn step(&mut self) -> Result<()> {
         let (groups, mut due) = (self.next_groups(), self.mirror.cell().revision().next());
         if !groups.is_empty() {
-            due = self.client.commit(Transaction::new(self.mirror.cell().revision(), groups)).await?.visible_at;
+            self.authors.rotate_left(1);
+            due = self.authors[0].commit(Transaction::new(self.mirror.cell().revision(), groups)).await?.visible_at;
         }
         while self.mirror.cell().revision() < due
             && let Ok(deltas) = timeout(PATIENCE, self.mirror.changed()).await
@@ -106,6 +110,25 @@ impl Driver {
         }
         Ok(())
     }
+
+    /// Lets what waits be placed, so that every run ends about as full, with the fresh holes filled.
+    async fn settle(&mut self) -> Result<()> {
+        self.step().await?;
+        while self.books.placed < self.submitted
+            && let Ok(deltas) = timeout(10 * PATIENCE, self.mirror.changed()).await
+        {
+            self.books.follow(&deltas?, self.mirror.cell());
+        }
+        Ok(())
+    }
+}
+
+/// How much of the free CPU the largest ordinary pods could take. It falls as packing gets worse.
+fn usable_percent(cell: &CellState) -> u64 {
+    let (cpu, memory) = LARGEST_POD;
+    let free = cell.nodes().iter().map(|node| node.free());
+    let usable: u64 = free.clone().map(|free| (free.cpu / cpu).min(free.memory / memory).min(free.pods) * cpu).sum();
+    usable * 100 / free.map(|free| free.cpu).sum::<u64>().max(1)
 }
 
 impl Churn {
@@ -117,11 +140,13 @@ impl Churn {
         for name in &names {
             rig.start_scheduler(policy, name, &[]).await?;
         }
-        let _slow = if self.slow { Some(client.start_scheduler(SLOW, Slow).await?) } else { None };
+        if self.slow {
+            rig.start_scheduler(SLOW, SLOW, &[]).await?;
+        }
         let cell_cpu = self.nodes * NODE_CPU_MILLIS;
         let mut driver = Driver {
             mirror: client.mirror().await?,
-            client: client.clone(),
+            authors: (0..AUTHORS).map(|it| client.acting_as(Author::new(Role::Admin, format!("user-{it}")))).collect(),
             arrivals: Arrivals::new(names, self.nodes),
             books: Books::default(),
             submitted: 0,
@@ -158,8 +183,10 @@ impl Churn {
             }));
         }
         let (seconds, cost) = (began.elapsed().as_secs_f64(), meter.cost(&rig)?);
-        let (conflicts, books) = (conflicts(&driver).await? - conflicts_before, driver.books);
-        let placed = books.placed - placed_before;
+        let (conflicts, placed) = (conflicts(&driver).await? - conflicts_before, driver.books.placed - placed_before);
+        let waits = Percentiles::of(std::mem::take(&mut driver.books.waits));
+        driver.settle().await?;
+        let (usable_percent, books) = (usable_percent(driver.mirror.cell()), driver.books);
         let own = json!({
             "peer": "omega",
             "workload": "churn",
@@ -172,12 +199,13 @@ impl Churn {
             "per_second": (placed as f64 / seconds) as u64,
             "conflicts": conflicts,
             "conflicts_per_placement": rounded_up(conflicts as f64 / placed as f64),
+            "usable_percent": usable_percent,
             "preempted": books.preempted,
             "slow_placed": self.slow.then_some(books.slow_placed),
             "samples": samples,
             "broken_rules": books.broken_rules,
             "valid": books.broken_rules == 0 && placed > 0,
         });
-        Ok(joined([own, json!(Percentiles::of(books.waits)), json!(cost)]))
+        Ok(joined([own, json!(waits), json!(cost)]))
     }
 }

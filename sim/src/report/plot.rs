@@ -69,7 +69,8 @@ impl Axis {
 }
 
 impl Plot {
-    pub(crate) fn new(title: &str, x_label: &str, mut series: Vec<Series>, may_be_logarithmic: bool) -> Plot {
+    #[doc(hidden)]
+    pub fn new(title: &str, x_label: &str, mut series: Vec<Series>, may_be_logarithmic: bool) -> Plot {
         series.iter_mut().for_each(|(_, points)| points.retain(|(x, y)| x.is_finite() && y.is_finite()));
         let title = match series.len() > MAX_SERIES {
             true => format!("{title} (the first {MAX_SERIES})"),
