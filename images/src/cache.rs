@@ -1,0 +1,251 @@
+//! The folder of images, and its copy in memory.
+//!
+//! | Path | Holds |
+//! |---|---|
+//! | `layers/DIFF_ID/` | an unpacked layer |
+//! | `images/ID` | an [`Image`] as JSON, with paths relative to the folder |
+//! | `names/HASH` | the id of the image whose name has this hash |
+//! | `empty/` | the one layer of an image that has none |
+//! | `tmp/` | whatever is being made or removed |
+//!
+//! Invariant: a thing enters by a rename after it is synced, and after everything that it names. Collecting writes no
+//! file, so that it works on a full disk.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tempfile::{NamedTempFile, TempDir};
+use tokio::sync::OwnedMutexGuard;
+
+use crate::digest::Digest;
+use crate::{Image, unpack};
+
+const LAYERS: &str = "layers";
+const IMAGES: &str = "images";
+const NAMES: &str = "names";
+const EMPTY: &str = "empty";
+const TMP: &str = "tmp";
+
+pub struct Cache {
+    folder: PathBuf,
+    /// Held, before `state`, to change images and names or to take layers away. Counts the layers taken away.
+    changing: Mutex<u64>,
+    /// Never held over I/O: async threads take it.
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    images: HashMap<Digest, Cached>,
+    names: HashMap<Digest, Digest>,
+    holds: HashMap<PathBuf, Weak<tokio::sync::Mutex<()>>>,
+}
+
+struct Cached {
+    image: Image,
+    asked: Instant,
+}
+
+/// Keeps a layer from being collected while a pull counts on it.
+#[derive(Clone)]
+pub struct Hold {
+    path: PathBuf,
+    lock: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl Hold {
+    /// Waits until no other pull is fetching the layer.
+    pub async fn turn(&self) -> OwnedMutexGuard<()> {
+        self.lock.clone().lock_owned().await
+    }
+}
+
+impl State {
+    fn ask_for(&mut self, id: &Digest) -> Option<Image> {
+        let cached = self.images.get_mut(id)?;
+        cached.asked = Instant::now();
+        Some(cached.image.clone())
+    }
+}
+
+impl Cache {
+    pub fn open(folder: &Path) -> io::Result<Cache> {
+        let folder = std::path::absolute(folder)?;
+        fs::create_dir_all(&folder)?;
+        // Layers hold set-user-ID programs, which the machine's other users must not reach.
+        fs::set_permissions(&folder, Permissions::from_mode(0o700))?;
+        for part in [LAYERS, IMAGES, NAMES, EMPTY, TMP] {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder.join(part))?;
+        }
+        fs::set_permissions(folder.join(EMPTY), Permissions::from_mode(0o755))?;
+        for path in list(&folder.join(TMP))? {
+            remove(&path)?;
+        }
+
+        let mut state = State::default();
+        load(&folder.join(IMAGES), |id, json| {
+            let mut image: Image = serde_json::from_slice(json).ok()?;
+            image.layers = image.layers.iter().map(|layer| folder.join(layer)).collect();
+            let whole = image.layers.iter().all(|layer| layer.is_dir());
+            whole.then(|| drop(state.images.insert(id, Cached { image, asked: Instant::now() })))
+        })?;
+        load(&folder.join(NAMES), |name, text| {
+            let id = Digest::parse(str::from_utf8(text).ok()?)?;
+            state.images.contains_key(&id).then(|| drop(state.names.insert(name, id)))
+        })?;
+        Ok(Cache { folder, changing: Mutex::new(0), state: Mutex::new(state) })
+    }
+
+    /// Does no I/O.
+    pub fn named(&self, name: &str) -> Option<Image> {
+        let mut state = self.state.lock();
+        let id = state.names.get(&Digest::of(name.as_bytes()))?.clone();
+        state.ask_for(&id)
+    }
+
+    /// Does no I/O.
+    pub fn hold(&self, diff_id: &Digest) -> Hold {
+        let path = self.folder.join(LAYERS).join(diff_id.hex());
+        let holds = &mut self.state.lock().holds;
+        holds.retain(|_, lock| lock.strong_count() > 0);
+        let lock = holds.get(&path).and_then(Weak::upgrade).unwrap_or_default();
+        holds.insert(path.clone(), Arc::downgrade(&lock));
+        Hold { path, lock }
+    }
+
+    pub fn has(&self, layer: &Hold) -> bool {
+        // A collection that began before the hold may be about to take the layer.
+        let _changing = self.changing.lock();
+        layer.path.is_dir()
+    }
+
+    pub fn stage(&self) -> io::Result<TempDir> {
+        TempDir::new_in(self.folder.join(TMP))
+    }
+
+    pub fn keep(&self, mut staged: TempDir, layer: &Hold) -> io::Result<()> {
+        // One call, where syncing each file would take a commit of the journal for each.
+        rustix::fs::syncfs(File::open(staged.path())?)?;
+        fs::rename(staged.path(), &layer.path)?;
+        staged.disable_cleanup(true);
+        self.sync(LAYERS)
+    }
+
+    /// Records an image whose layers, top first, are all here.
+    pub fn add(&self, id: &Digest, mut image: Image, layers: &[Hold], names: &[String]) -> io::Result<Image> {
+        // overlayfs ignores the mark on a layer's root.
+        let shown = layers.iter().position(|layer| unpack::is_opaque(&layer.path)).map_or(layers.len(), |at| at + 1);
+        let relative = layers[..shown].iter().filter_map(|layer| layer.path.strip_prefix(&self.folder).ok());
+        image.layers = if shown == 0 { vec![EMPTY.into()] } else { relative.map(Path::to_owned).collect() };
+        let json = serde_json::to_vec(&image)?;
+        image.layers = image.layers.iter().map(|layer| self.folder.join(layer)).collect();
+
+        let _changing = self.changing.lock();
+        self.write(IMAGES, id, &json)?;
+        self.state.lock().images.insert(id.clone(), Cached { image: image.clone(), asked: Instant::now() });
+        self.write_names(id, names)?;
+        Ok(image)
+    }
+
+    /// Gives these names to the image, if it is here.
+    pub fn name(&self, id: &Digest, names: &[String]) -> io::Result<Option<Image>> {
+        let _changing = self.changing.lock();
+        let Some(image) = self.state.lock().ask_for(id) else { return Ok(None) };
+        self.write_names(id, names)?;
+        Ok(Some(image))
+    }
+
+    fn write_names(&self, id: &Digest, names: &[String]) -> io::Result<()> {
+        for name in names.iter().map(|name| Digest::of(name.as_bytes())) {
+            if self.state.lock().names.get(&name) != Some(id) {
+                self.write(NAMES, &name, id.to_string().as_bytes())?;
+                self.state.lock().names.insert(name, id.clone());
+            }
+        }
+        Ok(())
+    }
+
+    pub fn collect(&self, in_use: &BTreeSet<String>, unused_for: Duration) -> io::Result<u64> {
+        let mut taken = self.changing.lock();
+        let (files, needed) = {
+            let State { images, names, holds } = &mut *self.state.lock();
+            let stale = |cached: &Cached| !in_use.contains(&cached.image.id) && cached.asked.elapsed() >= unused_for;
+            let mut files = Vec::new();
+            files.extend(images.extract_if(|_, cached| stale(cached)).map(|(id, _)| (IMAGES, id)));
+            files.extend(names.extract_if(|_, id| !images.contains_key(id)).map(|(name, _)| (NAMES, name)));
+            let held = holds.iter().filter(|(_, lock)| lock.strong_count() > 0).map(|(path, _)| path);
+            let had = images.values().flat_map(|cached| &cached.image.layers);
+            (files, had.chain(held).cloned().collect::<HashSet<_>>())
+        };
+        let mut freed = 0;
+        for (part, key) in files {
+            freed += remove(&self.folder.join(part).join(key.hex()))?;
+        }
+        let mut rubbish = Vec::new();
+        for layer in list(&self.folder.join(LAYERS))?.into_iter().filter(|layer| !needed.contains(layer)) {
+            *taken += 1;
+            let aside = self.folder.join(TMP).join(taken.to_string());
+            fs::rename(layer, &aside)?;
+            rubbish.push(aside);
+        }
+        drop(taken);
+        if !rubbish.is_empty() {
+            // Or a crash could bring a layer back with some of its files gone.
+            self.sync(LAYERS)?;
+        }
+        for layer in rubbish {
+            freed += remove(&layer)?;
+        }
+        Ok(freed)
+    }
+
+    fn write(&self, part: &str, key: &Digest, content: &[u8]) -> io::Result<()> {
+        let mut file = NamedTempFile::new_in(self.folder.join(TMP))?;
+        file.write_all(content)?;
+        file.as_file().sync_all()?;
+        file.persist(self.folder.join(part).join(key.hex()))?;
+        self.sync(part)
+    }
+
+    fn sync(&self, part: &str) -> io::Result<()> {
+        File::open(self.folder.join(part))?.sync_all()
+    }
+}
+
+/// Removes each file that `accept` has no use for: the next pull makes it again.
+fn load(folder: &Path, mut accept: impl FnMut(Digest, &[u8]) -> Option<()>) -> io::Result<()> {
+    for path in list(folder)? {
+        let key = path.file_name().and_then(|name| Digest::from_hex(name.to_str()?));
+        let accepted = match key {
+            Some(key) => accept(key, &fs::read(&path)?),
+            None => None,
+        };
+        if accepted.is_none() {
+            remove(&path)?;
+        }
+    }
+    Ok(())
+}
+
+fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
+}
+
+/// Follows no link, and returns the bytes freed. Unpacking bounds the depth.
+fn remove(path: &Path) -> io::Result<u64> {
+    let metadata = fs::symlink_metadata(path)?;
+    let bytes = metadata.blocks() * 512;
+    if !metadata.is_dir() {
+        fs::remove_file(path)?;
+        return Ok(if metadata.nlink() == 1 { bytes } else { 0 });
+    }
+    let inside = list(path)?.iter().map(|path| remove(path)).sum::<io::Result<u64>>()?;
+    fs::remove_dir(path)?;
+    Ok(inside + bytes)
+}

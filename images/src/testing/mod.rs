@@ -1,0 +1,14 @@
+//! Images made in memory, and a registry on loopback to serve them. Misuse panics.
+
+mod image;
+mod layer;
+mod registry;
+
+pub use image::TestImage;
+pub use layer::TestLayer;
+pub use registry::Registry;
+
+/// As `sha256:...`.
+pub fn digest(bytes: &[u8]) -> String {
+    crate::digest::Digest::of(bytes).to_string()
+}
