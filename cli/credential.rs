@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Subcommand, ValueEnum};
 use futures_util::TryFutureExt;
 use omega_client::{Config, Query, Role, Timestamp, format_time, kind, now};
@@ -35,6 +36,10 @@ pub enum Credential {
         /// Let a user or a controller submit host processes, host mounts and privileged containers, and so control the nodes
         #[arg(long)]
         allow_host: bool,
+        /// Write no file, and give it to the pods whose serviceAccountName is ACCOUNT
+        #[arg(long, value_name = "NAMESPACE/ACCOUNT", conflicts_with_all = ["valid_for", "out"])]
+        #[arg(value_parser = NonEmptyStringValueParser::new())]
+        service_account: Option<String>,
         #[command(flatten)]
         validity: Validity,
         #[command(flatten)]
@@ -160,9 +165,10 @@ impl File {
 impl Credential {
     pub async fn run(self, config: Option<&Path>) -> Result<()> {
         match self {
-            Credential::Issue { name, role, namespaces, mut acts_as, allow_host, validity, file } => {
+            Credential::Issue { name, role, namespaces, mut acts_as, allow_host, service_account, validity, file } => {
                 let (path, role) = (file.path(&name), role.role());
-                ensure!(!path.exists(), "{} exists; name a new file with --out", path.display());
+                let would_overwrite = service_account.is_none() && path.exists();
+                ensure!(!would_overwrite, "{} exists; name a new file with --out", path.display());
                 if role == Role::Controller && acts_as.is_empty() {
                     ensure!(
                         allow_host,
@@ -172,6 +178,12 @@ impl Credential {
                     acts_as = omega_controllers::all().iter().map(|controller| controller.name().into()).collect();
                 }
                 let client = connect(config).await?;
+                if let Some(account) = service_account {
+                    client.issue_to_account(&name, role, &namespaces, &acts_as, allow_host, &account).await?;
+                    let text = format!("issued {name} to the service account {account}\n");
+                    let fields = json!({"name": name, "serviceAccount": account});
+                    return output::print(file.output.map_or(text, |encoding| encoding.encode(&fields)));
+                }
                 let ask = client.issue_credential(&name, role, &namespaces, &acts_as, allow_host, validity.valid_for);
                 file.write(&name, ask.err_into()).await
             }
@@ -223,8 +235,9 @@ fn summary(name: &str, mut spec: Value, now: Timestamp) -> Value {
     let certificates = spec["certificates"].take();
     let ends = certificates.as_array().into_iter().flatten().filter_map(|certificate| certificate["expires"].as_u64());
     let mut ends: Vec<Timestamp> = ends.map(Timestamp).collect();
-    let (newest, in_words) =
-        (ends.pop(), |end: Timestamp| if end.0 == u64::MAX { "never".into() } else { format_time(end) });
+    // A service account's certificates are not listed, and end only with their pods.
+    let newest = if spec["serviceAccount"].is_null() { ends.pop() } else { Some(Timestamp(u64::MAX)) };
+    let in_words = |end: Timestamp| if end.0 == u64::MAX { "never".into() } else { format_time(end) };
     spec.as_object_mut().map(|fields| fields.remove("certificates"));
     spec["name"] = json!(name);
     spec["expires"] = json!(newest.map(in_words));
@@ -252,7 +265,8 @@ fn table(summaries: &[Value]) -> String {
         };
         let host = if it["allowHost"] == true { "yes" } else { "no" };
         let status = match it["older"].as_array().map_or(0, Vec::len) {
-            0 => text("status"),
+            0 if it["serviceAccount"].is_null() => text("status"),
+            0 => format!("{}, for the service account {}", text("status"), text("serviceAccount")),
             older => format!("{}, with {}", text("status"), output::text::counted(older, "older certificate")),
         };
         table.row([text("name"), text("role"), scope, host.into(), text("expires"), status]);

@@ -28,7 +28,7 @@ use tokio::runtime::Builder;
 #[derive(Parser)]
 #[command(version)]
 struct Cli {
-    /// The file with the store's address and the credentials [default: $OMEGA_CONFIG, or what `omega up` wrote]
+    /// The file with the store's address and the credentials [default: $OMEGA_CONFIG, a pod's own, or `omega up`'s]
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(subcommand)]
@@ -77,8 +77,12 @@ enum Command {
     Scale(objects::Scale),
     /// Run one command as a pod
     Run(objects::Run),
-    /// Print a pod's output
+    /// Print the output of a pod, or of all that match a selector
     Logs(objects::Logs),
+    /// Run a command in a pod's container, and exit with its code
+    Exec(objects::Exec),
+    /// Show the CPU and memory that nodes or pods use now
+    Top(objects::Top),
     /// Read the journal of transactions
     #[command(subcommand)]
     Txn(txn::Txn),
@@ -154,6 +158,8 @@ impl Command {
             Command::Scale(scale) => scale.run(config).await?,
             Command::Run(run) => return run.run(config).await,
             Command::Logs(logs) => logs.run(config).await?,
+            Command::Exec(exec) => return exec.run(config).await,
+            Command::Top(top) => top.run(config).await?,
             Command::Completions { shell } => output::print(completions(shell))?,
             Command::Txn(txn) => txn.run(config).await?,
         }

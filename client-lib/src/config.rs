@@ -17,6 +17,10 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 const PING_TIMEOUT: Duration = Duration::from_secs(4);
 
+/// Where a container finds the configuration of its pod's service account.
+#[doc(hidden)]
+pub const POD_CONFIG_PATH: &str = "/var/run/secrets/omega/config";
+
 /// Where `omega up` keeps its cell unless told otherwise: `$XDG_DATA_HOME/omega`, or `~/.local/share/omega`.
 ///
 /// ```
@@ -46,10 +50,12 @@ pub struct Config {
 }
 
 impl Config {
-    /// Reads `path`, or else the file that `OMEGA_CONFIG` names, or else the one that a plain `omega up` wrote.
+    /// Reads `path`, or else the file that `OMEGA_CONFIG` names, or else that of the service account of the pod that
+    /// it runs in, or else the one that a plain `omega up` wrote.
     pub fn load(path: Option<&Path>) -> Result<Config> {
         let from_environment = || env::var_os("OMEGA_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
-        let path = path.map(PathBuf::from).or_else(from_environment);
+        let of_pod = || Some(PathBuf::from(POD_CONFIG_PATH)).filter(|path| path.exists());
+        let path = path.map(PathBuf::from).or_else(from_environment).or_else(of_pod);
         let path = path.unwrap_or_else(|| default_data_folder().join("admin.conf"));
         let mut bytes = Vec::new();
         let problem = match File::open(&path).and_then(|file| file.take(MAX_CONFIG_BYTES).read_to_end(&mut bytes)) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use omega_cell::{Role, Timestamp};
+use omega_cell::{Role, Timestamp, Uid};
 use omega_wire::proto;
 
 use crate::link::rpc;
@@ -27,9 +27,38 @@ impl Client {
             acts_as: acts_as.into(),
             allow_host,
             valid_seconds: validity.as_secs(),
+            service_account: String::new(),
         };
         let (issued, _) = self.link.call(rpc!(issue_credential, request)).await?;
         Ok((issued.config, Timestamp(issued.expires)))
+    }
+
+    /// Makes a credential for the pods of `account`, which is `NAMESPACE/ACCOUNT`.
+    pub async fn issue_to_account(
+        &self,
+        name: &str,
+        role: Role,
+        namespaces: &[String],
+        acts_as: &[String],
+        allow_host: bool,
+        account: &str,
+    ) -> Result<()> {
+        let request = proto::IssueCredentialRequest {
+            name: name.into(),
+            role: role.to_string(),
+            namespaces: namespaces.into(),
+            acts_as: acts_as.into(),
+            allow_host,
+            valid_seconds: 0,
+            service_account: account.into(),
+        };
+        self.link.call(rpc!(issue_credential, request)).await.map(drop)
+    }
+
+    /// For an agent: the text of a configuration file for one of its pods, or `None` if its account has no role.
+    pub async fn pod_credential(&self, pod: Uid) -> Result<Option<String>> {
+        let request = proto::PodCredentialRequest { pod: pod.0 };
+        Ok(self.link.call(rpc!(pod_credential, request)).await?.0.config)
     }
 
     pub async fn renew_credential(

@@ -52,6 +52,7 @@ pub mod dry_run;
 mod election;
 mod engine;
 mod error;
+mod exec;
 mod feed;
 mod journal;
 mod lease;
@@ -62,14 +63,17 @@ mod members;
 mod metrics;
 mod mirror;
 mod monitor;
+mod node_calls;
 pub mod policy;
 mod program;
 mod query;
+mod relay;
 mod retry;
 mod schedule;
 mod scheduler;
 mod session;
 pub mod testing;
+mod usage;
 mod view;
 pub mod why;
 #[doc(hidden)]
@@ -79,17 +83,19 @@ pub mod workload;
 
 pub use client::Client;
 pub use clock::now;
-pub use config::{Config, default_data_folder};
+pub use config::{Config, POD_CONFIG_PATH, default_data_folder};
 pub use controller::{Controller, Pass, run_controller};
 pub use election::Leadership;
 pub use engine::Running;
 pub use error::{Error, Result};
+pub use exec::{ExecCall, ExecInput, ExecInputs, ExecOptions, ExecOutput, ExecOutputs, ExecSender, ExecWriter};
 pub use journal::{Edit, Entry, GroupEntry, Journal, JournalQuery, JournalSpan, Step, Tail};
 pub use lease::Lease;
-pub use logs::{LogCall, LogCalls, LogOptions, LogStream, LogWriter};
+pub use logs::{LogCall, LogOptions, LogStream, LogWriter};
 pub use members::StoreMember;
 pub use mirror::{Delta, Mirror};
 pub use monitor::Monitor;
+pub use node_calls::{LogCalls, NodeCall};
 #[doc(inline)]
 pub use omega_cell::{
     Activity, Author, Body, CellState, Children, Choice, Class, ClassId, Committed, Created, DEFAULT_SCHEDULER, Draft,
@@ -111,6 +117,7 @@ pub use scheduler::{
 pub use session::{Pending, Receipt};
 #[doc(no_inline)]
 pub use tokio_util::sync::CancellationToken;
+pub use usage::{ContainerUsage, NodeUsage, UsageCall};
 pub use view::{object_to_json, refusal_to_json};
 
 #[cfg(doctest)]

@@ -11,10 +11,13 @@ use rcgen::{
 use serde::{Deserialize, Serialize};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
+use crate::access::PodPass;
 use crate::folder::Identity;
 
 /// The organizational unit of an issued certificate. Its role is in the cell, so none can pass for a member's.
 const ISSUED: &str = "credential";
+/// The organizational unit of a pod's certificate.
+const POD: &str = "pod";
 /// The organizational unit, and the name, of whoever has come in by way of a member's folder.
 pub const RECOVERY: &str = "recovery";
 
@@ -130,6 +133,12 @@ impl Credentials {
         Ok((self.config(name, pair, addresses), fingerprint))
     }
 
+    /// A configuration with a new key for a pod. It has no date, since the pass itself ends with the pod.
+    pub fn pod_config(&self, cell_id: &str, pass: &PodPass, addresses: Vec<String>) -> Result<Config, rcgen::Error> {
+        let (pair, _) = sign(&self.authority, cell_id, &pass.to_string(), POD, None)?;
+        Ok(self.config(pass.credential_name(), pair, addresses))
+    }
+
     pub fn certify_member(&self, cell_id: &str, badge: Badge, expires: Timestamp) -> Result<Pair, rcgen::Error> {
         Ok(sign(&self.authority, cell_id, &badge.name(), Role::Store.as_str(), Some(expires))?.0)
     }
@@ -166,6 +175,7 @@ pub enum Bearer {
         name: String,
         fingerprint: String,
     },
+    Pod(PodPass),
 }
 
 /// TLS must have verified the certificate.
@@ -174,6 +184,7 @@ pub fn bearer_of(der: &[u8]) -> Option<Bearer> {
     let name = certificate.subject().iter_common_name().next()?.as_str().ok()?;
     match certificate.subject().iter_organizational_unit().next()?.as_str().ok()? {
         ISSUED => Some(Bearer::Issued { name: name.into(), fingerprint: fingerprint(der) }),
+        POD => PodPass::read(name).map(Bearer::Pod),
         RECOVERY => {
             let seconds = certificate.validity().not_after.timestamp().try_into().ok()?;
             Some(Bearer::Recovery { badge: Badge::named(name)?, expires: Timestamp(0) + Duration::from_secs(seconds) })

@@ -22,6 +22,8 @@ enum Tally {
     SharedValues,
     Labels,
     Choices,
+    Words,
+    Containers,
     Names,
 }
 
@@ -36,6 +38,8 @@ impl Tally {
             Tally::SharedValues => (4 * MAX_OPERATIONS, "bodies and sets of labels"),
             Tally::Labels => (1_000_000, "labels, annotations and scores"),
             Tally::Choices => (1_000_000, "fallback nodes and devices"),
+            Tally::Words => (10_000, "words of a command"),
+            Tally::Containers => (100_000, "containers"),
             Tally::Names => (1000, "names"),
         }
     }
@@ -59,12 +63,16 @@ const PLACE: &[Field] = &[Numbers(2, Tally::Choices), Numbers(3, Tally::Choices)
 const GROUP: &[Field] = &[List(1, Tally::Operations, &[]), List(2, Tally::Operations, &[One(6, PLACE)])];
 const COMMIT_REQUEST: &[Field] = &[One(7, &[One(1, SHARED), List(4, Tally::Groups, GROUP)])];
 const ISSUE_CREDENTIAL_REQUEST: &[Field] = &[List(3, Tally::Names, &[]), List(4, Tally::Names, &[])];
+const RELAY_INPUT: &[Field] = &[One(1, &[List(3, Tally::Words, &[])])];
+const RELAY_OUTPUT: &[Field] = &[One(7, &[List(3, Tally::Containers, &[])])];
 
 /// Refuses the bytes of a request of the type `M` if it has more elements than any request may. It allocates nothing.
 pub fn check_lists<M: 'static>(bytes: &[u8]) -> Result<(), Status> {
     let fields = match TypeId::of::<M>() {
         id if id == TypeId::of::<proto::CommitRequest>() => COMMIT_REQUEST,
         id if id == TypeId::of::<proto::IssueCredentialRequest>() => ISSUE_CREDENTIAL_REQUEST,
+        id if id == TypeId::of::<proto::RelayInput>() => RELAY_INPUT,
+        id if id == TypeId::of::<proto::RelayOutput>() => RELAY_OUTPUT,
         _ => return Ok(()),
     };
     count(bytes, fields, &mut [0; Tally::COUNT])

@@ -6,6 +6,7 @@ mod codec;
 mod config;
 mod decode;
 mod encode;
+mod relay;
 mod table;
 mod time;
 
@@ -15,6 +16,7 @@ pub use decode::{
     Malformed, decode_author, decode_frame, decode_key, decode_record, decode_transaction, decode_verdict,
 };
 pub use encode::{encode_author, encode_frame, encode_key, encode_record, encode_transaction, encode_verdict};
+pub use relay::{MAX_RELAYED_BYTES, RELAY_QUEUE, RELAY_WINDOW, Relayed};
 pub use table::Table;
 pub use time::format_time;
 

@@ -37,10 +37,19 @@ pub struct Credential {
     #[serde(flatten)]
     pub grant: Grant,
     pub certificates: Vec<Certificate>,
+    /// `NAMESPACE/ACCOUNT`, if it is for that account's pods. It then lists no certificate, and so is never the last
+    /// admin.
+    #[serde(default, rename = "serviceAccount", skip_serializing_if = "Option::is_none")]
+    pub service_account: Option<String>,
 }
 
 pub fn credential_key(name: &str) -> Key {
     Key::new(kind::CREDENTIAL, "", name)
+}
+
+pub(super) fn check_key(key: Key) -> Result<(), String> {
+    let draft = Draft::new(key, json!({"spec": {"containers": [{}]}}));
+    draft.check().map_err(|invalid| invalid.to_string().replace("metadata.", ""))
 }
 
 impl Credential {
@@ -64,24 +73,22 @@ impl Credential {
             _ => Some("the role must be admin, viewer, user, scheduler, controller or agent"),
         };
         problem.map_or(Ok(()), Err)?;
-        let drafts = namespaces.iter().map(|namespace| Key::pod(namespace, "a")).chain([credential_key(name)]);
-        for key in drafts {
-            let draft = Draft::new(key, json!({"spec": {"containers": [{}]}}));
-            draft.check().map_err(|invalid| invalid.to_string().replace("metadata.", ""))?;
-        }
+        let keys = namespaces.iter().map(|namespace| Key::pod(namespace, "a"));
+        keys.chain([credential_key(name)]).try_for_each(check_key)?;
         acts_as.iter().try_for_each(|name| Author::new(*role, name).check()).map_err(|invalid| invalid.to_string())?;
         grant.allow_host |= grant.role == Admin;
         if grant.acts_as.is_empty() {
             grant.acts_as.push(name.into());
         }
-        Ok(Credential { grant, certificates: Vec::new() })
+        Ok(Credential { grant, certificates: Vec::new(), service_account: None })
     }
 
     /// The founder has no object until it is first renewed or revoked, and from then on always has one.
     pub fn named(name: &str, object: Option<&Object>) -> Option<Credential> {
         if object.is_none() && name == FOUNDER {
             let founding = Certificate { fingerprint: FOUNDING.into(), expires: Timestamp(u64::MAX) };
-            return Some(Credential { grant: Grant::of_admin(FOUNDER), certificates: vec![founding] });
+            let grant = Grant::of_admin(FOUNDER);
+            return Some(Credential { grant, certificates: vec![founding], service_account: None });
         }
         object.and_then(Credential::read)
     }
@@ -122,7 +129,7 @@ impl Credential {
         let otherwise = if name == FOUNDER { ", or see `omega credential recover --help`" } else { "" };
         let revoked =
             || format!("this certificate of the credential {name} is revoked; ask an admin for another{otherwise}");
-        let Credential { grant, certificates } = Credential::named(name, object).ok_or_else(revoked)?;
+        let Credential { grant, certificates, .. } = Credential::named(name, object).ok_or_else(revoked)?;
         let own = certificates.iter().find(|it| it.fingerprint == fingerprint).ok_or_else(revoked)?;
         if own.expires <= now {
             return Err(format!(

@@ -2,14 +2,15 @@
 //!
 //! Invariant: a credential's grant never changes, so a watch that resumes is shown the same part of the cell.
 
+mod account;
 mod credential;
-mod pod_spec;
 mod reads;
 mod records;
 mod writes;
 
+pub use account::{PodPass, check_account, credential_of_account};
 pub use credential::{Certificate, Credential, FOUNDING, credential_key, has_admin_besides};
-use omega_cell::{Author, Key, Name, Role, kind};
+use omega_cell::{Author, Key, Name, Object, Role, host_access, kind};
 pub use records::{SECRET, hide_if_secret};
 use serde::{Deserialize, Serialize};
 
@@ -58,11 +59,15 @@ pub enum Call<'a> {
     /// The key is `None` if the lease, or below the pod, is gone.
     KeepAlive(Option<&'a Key>),
     Logs(Option<&'a Key>),
+    /// Here and below, `None` also asks whether the role may make the call at all.
+    Exec(Option<&'a Object>),
+    PodCredential(Option<&'a Object>),
+    Usage,
     Schedulers,
-    ServeLogs {
+    ServeCalls {
         node: &'a str,
     },
-    AnswerLogs,
+    Answer,
     /// The list of them.
     Members,
     /// Changes of members, backups, verification and credentials.
@@ -126,9 +131,21 @@ impl Grant {
             Call::Logs(pod) if !is(&[Viewer, User]) || pod.is_some_and(|pod| !self.sees_key(pod)) => {
                 "read that pod's logs".into()
             }
+            Call::Exec(pod) if !is(&[User]) || pod.is_some_and(|pod| !self.sees_key(pod.key())) => {
+                "run commands in that pod".into()
+            }
+            Call::Exec(Some(pod)) if !self.allow_host => {
+                let Some(access) = host_access(&pod.body().to_value()) else { return Ok(()) };
+                let remedy = "that takes a credential issued with --allow-host";
+                format!("run commands in {}, which has {access}: {remedy}", pod.key())
+            }
+            Call::PodCredential(pod) if !is(&[Agent]) || pod.is_some_and(|pod| !self.runs(pod)) => {
+                "get that pod's credential".into()
+            }
+            Call::Usage if !is(&[Viewer, User]) => "read what nodes and pods use".into(),
             Call::Schedulers if !is(&[Viewer, Scheduler, Controller]) => "read how the schedulers fare".into(),
-            Call::ServeLogs { node } if !self.speaks_for_node(node) => format!("serve the logs of the node {node:?}"),
-            Call::AnswerLogs if !is(&[Agent]) => "serve logs".into(),
+            Call::ServeCalls { node } if !self.speaks_for_node(node) => format!("answer for the node {node:?}"),
+            Call::Answer if !is(&[Agent]) => "answer for a node".into(),
             Call::Members if !is(&[Viewer]) => "list the store's members".into(),
             Call::Operate => "operate the store; that takes an admin".into(),
             _ => return Ok(()),

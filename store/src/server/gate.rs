@@ -1,10 +1,10 @@
 //! Finds out who calls, and ends its streams when its certificate is revoked or expires.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
-use omega_cell::{Key, Timestamp, Uid};
+use omega_cell::{Key, Object, Timestamp, Uid};
 use omega_wire::FOUNDER;
 use tokio::sync::watch;
 use tonic::{Request, Status};
@@ -18,6 +18,8 @@ use crate::replica::Replica;
 
 /// The clock may be set while a stream waits for its certificate to expire.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+/// How soon a pod's open streams learn that it has ended. Asking costs less than having every commit tell them.
+const POD_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 impl From<Denied> for Status {
     fn from(denied: Denied) -> Status {
@@ -51,10 +53,12 @@ pub fn admit_members(mut request: Request<()>) -> Result<Request<()>, Status> {
 }
 
 /// One that has proved who it is.
+#[derive(Clone)]
 pub struct Caller {
     pub grant: Arc<Grant>,
     bearer: Bearer,
     expires: Timestamp,
+    proved: Instant,
     replica: Arc<Replica>,
     credentials_changed: watch::Receiver<()>,
 }
@@ -64,6 +68,10 @@ fn prove(replica: &Replica, bearer: &Bearer) -> Result<(Grant, Timestamp), Statu
         Bearer::Founder => (FOUNDER, FOUNDING),
         Bearer::Issued { name, fingerprint } => (name.as_str(), fingerprint.as_str()),
         Bearer::Recovery { badge, expires } => return prove_recovery(replica, *badge, *expires),
+        Bearer::Pod(pass) => {
+            let grant = pass.prove(&replica.machine.read().cell, replica.epoch).map_err(Status::unauthenticated)?;
+            return Ok((grant, Timestamp(u64::MAX)));
+        }
         Bearer::Member(_) => {
             return Err(Status::permission_denied("a member's certificate is only for calling other members"));
         }
@@ -94,13 +102,13 @@ impl Service {
             Err(_) => self.consensus.catch_up().await.and_then(|()| prove(&replica, &bearer))?,
         };
         grant.check_call(call)?;
-        Ok(Caller { grant: Arc::new(grant), bearer, expires, replica, credentials_changed })
+        Ok(Caller { grant: Arc::new(grant), bearer, expires, proved: Instant::now(), replica, credentials_changed })
     }
 
     /// For the calls that help with a cell that has no leader. A member that is cut off cannot know what has been
     /// revoked since, so it trusts only the credential `admin`, and those who have a member's folder.
     pub(super) async fn admit_rescuer(&self, bearer: Bearer, call: Call<'_>) -> Result<Caller, Status> {
-        if matches!(&bearer, Bearer::Issued { name, .. } if name != FOUNDER) {
+        if matches!(&bearer, Bearer::Issued { name, .. } if name != FOUNDER) || matches!(bearer, Bearer::Pod(_)) {
             self.consensus.catch_up().await?;
         }
         self.admit(bearer, call).await
@@ -118,26 +126,40 @@ impl Service {
 }
 
 /// `None` if the object is gone. A uid that this member has yet to see is waited for.
-pub async fn key_of(replica: &Replica, consensus: &Consensus, uid: Uid) -> Result<Option<Key>, Status> {
+pub async fn object_of(replica: &Replica, consensus: &Consensus, uid: Uid) -> Result<Option<Object>, Status> {
     if uid > replica.machine.read().cell.counters().last_uid {
         consensus.catch_up().await?;
     }
-    Ok(replica.machine.read().cell.object(uid).map(|object| object.key().clone()))
+    Ok(replica.machine.read().cell.object(uid).cloned())
+}
+
+pub async fn key_of(replica: &Replica, consensus: &Consensus, uid: Uid) -> Result<Option<Key>, Status> {
+    Ok(object_of(replica, consensus, uid).await?.map(|object| object.key().clone()))
 }
 
 impl Caller {
     pub fn name(&self) -> String {
         match &self.bearer {
             Bearer::Issued { name, .. } => name.clone(),
+            Bearer::Pod(pass) => pass.credential_name().into(),
             _ => self.grant.author().to_string(),
         }
     }
 
-    /// Whether its certificate still holds. It takes no lock unless some credential has changed.
+    /// How long its last proof lasts, unless some credential changes.
+    fn time_left(&self) -> Duration {
+        match self.bearer {
+            Bearer::Pod(_) => POD_CHECK_INTERVAL.saturating_sub(self.proved.elapsed()),
+            _ => self.expires.since(now()),
+        }
+    }
+
+    /// Whether its certificate still holds. It takes no lock while its last proof lasts.
     pub fn check(&mut self) -> Result<(), Status> {
-        if self.credentials_changed.has_changed().unwrap_or(true) || self.expires <= now() {
+        if self.credentials_changed.has_changed().unwrap_or(true) || self.time_left().is_zero() {
             self.credentials_changed.mark_unchanged();
             prove(&self.replica, &self.bearer).inspect_err(|_| self.credentials_changed.mark_changed())?;
+            self.proved = Instant::now();
         }
         Ok(())
     }
@@ -148,7 +170,7 @@ impl Caller {
             if let Err(status) = self.check() {
                 return status;
             }
-            let patience = self.expires.since(now()).min(LONGEST_SLEEP);
+            let patience = self.time_left().min(LONGEST_SLEEP);
             if tokio::time::timeout(patience, self.credentials_changed.changed()).await.is_ok() {
                 self.credentials_changed.mark_changed();
             }

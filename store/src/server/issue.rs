@@ -1,14 +1,17 @@
-//! Issues, renews and revokes credentials.
+//! Issues, renews and revokes credentials, and certifies the pods of service accounts.
 
 use std::time::Duration;
 
-use omega_cell::{Author, Group, Name, Object, Role, Rule, kind};
-use omega_wire::{FOUNDER, proto};
+use omega_cell::{Author, Group, Name, Object, Role, Rule, Uid, kind};
+use omega_wire::{Config, FOUNDER, proto};
 use prost::Message;
 use tonic::Status;
 
 use super::Service;
-use crate::access::{Certificate, Credential, Grant, credential_key, has_admin_besides};
+use crate::access::{
+    Call, Certificate, Credential, Grant, PodPass, check_account, credential_key, credential_of_account,
+    has_admin_besides,
+};
 use crate::command::{Command, Reply};
 use crate::proposer::now;
 
@@ -26,7 +29,48 @@ impl Service {
             allow_host: request.allow_host,
         };
         let credential = Credential::new(&request.name, grant).map_err(Status::invalid_argument)?;
-        self.certify(admin, &request.name, credential, None, request.valid_seconds).await
+        if request.service_account.is_empty() {
+            return self.certify(admin, &request.name, credential, None, request.valid_seconds).await;
+        }
+        if request.valid_seconds != 0 {
+            return Err(Status::invalid_argument("a service account's credential does not expire; give no validity"));
+        }
+        self.give_to_account(admin, &request.name, credential, request.service_account).await?;
+        Ok(proto::IssuedCredential::default())
+    }
+
+    async fn give_to_account(
+        &self,
+        admin: Author,
+        name: &str,
+        mut credential: Credential,
+        account: String,
+    ) -> Result<(), Status> {
+        check_account(&account).map_err(Status::invalid_argument)?;
+        let _one_at_a_time = self.changing_credentials.lock().await;
+        let other = credential_of_account(&self.replica.machine.read().cell, &account).map(|it| it.name().clone());
+        if let Some(other) = other {
+            return Err(Status::failed_precondition(format!(
+                "the service account {account} already has the credential {other}; revoke that first"
+            )));
+        }
+        credential.service_account = Some(account);
+        self.commit_credential(admin, name, saving(name, &credential, None)).await
+    }
+
+    /// The text of a configuration for the pod, if it is to have one.
+    pub(super) fn certify_pod(&self, agent: &Grant, pod: Uid) -> Result<Option<String>, Status> {
+        let pass = {
+            let cell = &self.replica.machine.read().cell;
+            let pod = cell.object(pod).ok_or_else(|| Status::not_found("the pod no longer exists"))?;
+            agent.check_call(Call::PodCredential(Some(pod)))?;
+            if !pod.may_be_running() {
+                return Err(Status::failed_precondition(format!("{} does not run on any node", pod.key())));
+            }
+            PodPass::of(pod, cell, self.replica.epoch)
+        };
+        let config = pass.map(|pass| self.credentials.pod_config(&self.cell_id, &pass, self.client_addresses()));
+        Ok(config.transpose().map_err(unsigned)?.as_ref().map(text_of))
     }
 
     pub(super) async fn renew(
@@ -36,6 +80,7 @@ impl Service {
     ) -> Result<proto::IssuedCredential, Status> {
         let name = &request.name;
         let (mut credential, object) = self.credential(name)?;
+        check_lists_certificates(name, &credential)?;
         if request.revoke_older {
             credential.certificates.clear();
         }
@@ -43,8 +88,11 @@ impl Service {
     }
 
     pub(super) async fn revoke(&self, admin: Author, request: proto::RevokeCredentialRequest) -> Result<(), Status> {
-        let (_one_at_a_time, name) = (self.revoking.lock().await, &request.name);
+        let (_one_at_a_time, name) = (self.changing_credentials.lock().await, &request.name);
         let (mut credential, object) = self.credential(name)?;
+        if request.only_older {
+            check_lists_certificates(name, &credential)?;
+        }
         let was_admin = credential.admits_an_admin(now());
         let newest = credential.certificates.pop().filter(|_| request.only_older);
         credential.certificates = newest.into_iter().collect();
@@ -80,13 +128,11 @@ impl Service {
     ) -> Result<proto::IssuedCredential, Status> {
         let expires =
             Certificate::expiry(now(), Duration::from_secs(valid_seconds)).map_err(Status::invalid_argument)?;
-        let unsigned = |error| Status::data_loss(format!("the cell's authority cannot sign: {error}"));
         let (config, fingerprint) =
             self.credentials.issue(&self.cell_id, name, expires, self.client_addresses()).map_err(unsigned)?;
         credential.add(Certificate { fingerprint, expires }, now()).map_err(Status::failed_precondition)?;
         self.commit_credential(author, name, saving(name, &credential, before)).await?;
-        let config = serde_json::to_string_pretty(&config).expect("a configuration is plain JSON") + "\n";
-        Ok(proto::IssuedCredential { config, expires: expires.0 })
+        Ok(proto::IssuedCredential { config: text_of(&config), expires: expires.0 })
     }
 
     async fn commit_credential(&self, author: Author, name: &str, group: Group) -> Result<(), Status> {
@@ -104,6 +150,22 @@ impl Service {
             None => Ok(()),
         }
     }
+}
+
+fn unsigned(error: rcgen::Error) -> Status {
+    Status::data_loss(format!("the cell's authority cannot sign: {error}"))
+}
+
+fn text_of(config: &Config) -> String {
+    serde_json::to_string_pretty(config).expect("a configuration is plain JSON") + "\n"
+}
+
+fn check_lists_certificates(name: &str, credential: &Credential) -> Result<(), Status> {
+    let Some(account) = &credential.service_account else { return Ok(()) };
+    Err(Status::failed_precondition(format!(
+        "{name} is for the service account {account}, whose certificates begin and end with its pods; replace a pod \
+         to replace its certificate, or revoke {name} to end them all"
+    )))
 }
 
 fn saving(name: &str, credential: &Credential, before: Option<Object>) -> Group {

@@ -1,5 +1,6 @@
 //! The gRPC server.
 
+mod calls;
 mod commit;
 mod gate;
 mod history;
@@ -18,14 +19,14 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
-use omega_cell::Uid;
+use omega_cell::{Object, Uid};
 use omega_wire::proto::store_server::Store;
 use omega_wire::{EPOCH_KEY, proto};
 use parking_lot::Mutex;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use self::gate::{bearer, key_of};
+use self::gate::{bearer, object_of};
 pub use self::listen::serve;
 pub use self::peer::PeerService;
 use self::relay::Relay;
@@ -65,8 +66,8 @@ pub struct Service {
     /// What the watchers have been told of the members' addresses.
     pub announced: tokio::sync::watch::Sender<Vec<String>>,
     changing_members: tokio::sync::Mutex<()>,
-    /// So that two admins cannot each revoke the other, and leave none.
-    revoking: tokio::sync::Mutex<()>,
+    /// So that two admins cannot each revoke the other and leave none, or each give one account a credential.
+    changing_credentials: tokio::sync::Mutex<()>,
 }
 
 impl Service {
@@ -79,7 +80,7 @@ impl Service {
         consensus: Arc<Consensus>,
         proposer: Proposer,
     ) -> Service {
-        let (leases, relay, announced, changing_members, revoking) = Default::default();
+        let (leases, relay, announced, changing_members, changing_credentials) = Default::default();
         let touch = tokio::sync::watch::Sender::new(Touch { has_leader: false, is_leader: false });
         Service {
             cell_id,
@@ -94,7 +95,7 @@ impl Service {
             touch,
             announced,
             changing_members,
-            revoking,
+            changing_credentials,
         }
     }
 
@@ -159,7 +160,9 @@ impl Store for Service {
     type KeepAliveStream = Answers<proto::KeepAliveReply>;
     type LogsStream = Answers<proto::LogChunk>;
     type BackupStream = Answers<proto::BackupPiece>;
-    type ServeLogsStream = Answers<proto::LogCall>;
+    type ExecStream = Answers<proto::RelayOutput>;
+    type ServeCallsStream = Answers<proto::NodeCall>;
+    type AnswerCallStream = Answers<proto::RelayInput>;
 
     async fn hello(&self, request: Request<proto::HelloRequest>) -> Answer<proto::HelloReply> {
         if !request.get_ref().may_be_stale {
@@ -226,28 +229,37 @@ impl Store for Service {
     }
 
     async fn logs(&self, request: Request<proto::LogRequest>) -> Answer<Self::LogsStream> {
-        let pod = Uid(request.get_ref().pod);
-        let key = key_of(&self.replica, &self.consensus, pod).await?;
-        let caller = self.admit_to_leader(bearer(&request)?, Call::Logs(key.as_ref())).await?;
-        let node = relay::node_with_logs(&self.replica.machine.read().cell, key.map(|_| pod))?;
-        Ok(self.reply(caller.escort(self.relay.ask(&node, request.into_inner())?)))
+        let pod = object_of(&self.replica, &self.consensus, Uid(request.get_ref().pod)).await?;
+        let caller = self.admit_to_leader(bearer(&request)?, Call::Logs(pod.as_ref().map(Object::key))).await?;
+        Ok(self.reply(caller.escort(calls::logs(self, pod, request.into_inner())?)))
     }
 
-    async fn serve_logs(&self, request: Request<proto::ServeLogsRequest>) -> Answer<Self::ServeLogsStream> {
+    async fn exec(&self, request: Request<Streaming<proto::RelayInput>>) -> Answer<Self::ExecStream> {
+        let caller = self.admit_to_leader(bearer(&request)?, Call::Exec(None)).await?;
+        Ok(self.reply(calls::exec(self, caller, request.into_inner())))
+    }
+
+    async fn usage(&self, request: Request<proto::UsageRequest>) -> Answer<proto::UsageReply> {
+        let mut caller = self.admit_to_leader(bearer(&request)?, Call::Usage).await?;
+        let reply = match calls::usage(self, &caller.grant, request.into_inner()).await {
+            Ok(usage) => proto::UsageReply { usage: Some(usage), problem: String::new() },
+            Err(status) => proto::UsageReply { usage: None, problem: status.message().into() },
+        };
+        caller.check().map(|()| self.reply(reply))
+    }
+
+    async fn serve_calls(&self, request: Request<proto::ServeCallsRequest>) -> Answer<Self::ServeCallsStream> {
         let node = &request.get_ref().node;
-        let caller = self.admit_to_leader(bearer(&request)?, Call::ServeLogs { node }).await?;
+        let caller = self.admit_to_leader(bearer(&request)?, Call::ServeCalls { node }).await?;
         let calls = caller.escort(self.relay.register(node.into()));
         Ok(self.reply(self.while_it_holds(calls, |touch| touch.is_leader)))
     }
 
-    async fn answer_logs(&self, request: Request<Streaming<proto::LogChunk>>) -> Answer<proto::AnswerLogsReply> {
-        let mut caller = self.admit(bearer(&request)?, Call::AnswerLogs).await?;
-        let grant = caller.grant.clone();
-        tokio::select! {
-            ended = self.relay.forward(&grant, request.into_inner()) => ended?,
-            status = caller.dismissed() => return Err(status),
-        }
-        Ok(self.reply(proto::AnswerLogsReply {}))
+    async fn answer_call(&self, request: Request<Streaming<proto::RelayOutput>>) -> Answer<Self::AnswerCallStream> {
+        let caller = self.admit(bearer(&request)?, Call::Answer).await?;
+        let outputs = caller.clone().escort(request.into_inner().boxed());
+        let inputs = self.relay.answer(&caller.grant, outputs).await?;
+        Ok(self.reply(caller.escort(inputs)))
     }
 
     async fn list_members(&self, request: Request<proto::ListMembersRequest>) -> Answer<proto::Members> {
@@ -293,6 +305,12 @@ impl Store for Service {
         let caller = self.admit_to_leader(bearer(&request)?, Call::Operate).await?;
         self.revoke(caller.grant.author(), request.into_inner()).await?;
         Ok(self.reply(proto::RevokeCredentialReply {}))
+    }
+
+    async fn pod_credential(&self, request: Request<proto::PodCredentialRequest>) -> Answer<proto::PodCredentialReply> {
+        let caller = self.admit_reader(bearer(&request)?, Call::PodCredential(None)).await?;
+        let config = self.certify_pod(&caller.grant, Uid(request.get_ref().pod))?;
+        Ok(self.reply(proto::PodCredentialReply { config }))
     }
 
     async fn backup(&self, request: Request<proto::BackupRequest>) -> Answer<Self::BackupStream> {

@@ -1,106 +1,130 @@
-//! Passes a pod's output from its agent to a reader, so that agents need no open port. Nothing is kept.
+//! Joins a caller to a node's agent, so that agents need no open port. Nothing is kept.
+//!
+//! Invariant: what an agent sends is read at once, so that no caller can hold up the agent's connection.
 
 use std::collections::hash_map::Entry;
+use std::future::ready;
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use futures_util::{StreamExt, stream};
-use omega_cell::{CellState, Name, Uid};
-use omega_wire::proto;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use omega_cell::Name;
+use omega_wire::proto::node_call::Request;
+use omega_wire::proto::relay_output::Output;
+use omega_wire::proto::{NodeCall, RelayInput, RelayOutput};
+use omega_wire::{MAX_RELAYED_BYTES, RELAY_QUEUE};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Status, Streaming};
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
 
 use super::Answers;
 use crate::access::Grant;
+use crate::proposer::now;
 
-/// Requests that an agent has not picked up.
+/// Calls that an agent has not picked up.
 const MAX_QUEUED_CALLS: usize = 64;
-const MAX_BUFFERED_CHUNKS: usize = 4;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
-type Chunks = mpsc::Receiver<Result<proto::LogChunk, Status>>;
-
-#[derive(Default)]
-pub struct Relay(Mutex<Switchboard>);
+#[derive(Clone, Default)]
+pub struct Relay(Arc<Mutex<Switchboard>>);
 
 #[derive(Default)]
 struct Switchboard {
-    agents: HashMap<Name, mpsc::Sender<proto::LogCall>>,
-    unanswered: HashMap<u64, (Name, oneshot::Sender<Chunks>)>,
+    agents: HashMap<Name, mpsc::Sender<NodeCall>>,
+    unanswered: HashMap<u64, Unanswered>,
     last_call: u64,
 }
 
-pub fn node_with_logs(cell: &CellState, pod: Option<Uid>) -> Result<Name, Status> {
-    let pod = pod.and_then(|pod| cell.object(pod)).ok_or_else(|| Status::not_found("the pod no longer exists"))?;
-    let no_logs = |why: String| Status::failed_precondition(format!("{} has no logs: {why}", pod.key()));
-    let placement = pod.placement().ok_or_else(|| no_logs("it has not been placed".into()))?;
-    match cell.node(placement.node) {
-        None => Err(no_logs(format!("its node {} is gone", placement.node_name))),
-        Some(node) if node.is_fake() => Err(no_logs(format!("its node {} is fake, so nothing runs", node.name()))),
-        Some(node) => Ok(node.name().clone()),
-    }
+struct Unanswered {
+    node: Name,
+    inputs: Answers<RelayInput>,
+    on_answer: oneshot::Sender<Answers<Output>>,
 }
 
 impl Relay {
     /// A later registration for the same node ends the earlier one.
-    pub fn register(&self, node: Name) -> Answers<proto::LogCall> {
+    pub fn register(&self, node: Name) -> Answers<NodeCall> {
         let (sender, calls) = mpsc::channel(MAX_QUEUED_CALLS);
         self.0.lock().agents.insert(node, sender);
         ReceiverStream::new(calls).map(Ok).boxed()
     }
 
-    pub fn ask(&self, node: &Name, request: proto::LogRequest) -> Result<Answers<proto::LogChunk>, Status> {
+    /// The agent's outputs, from `Call` to an exit code, a usage or an error. It gets `inputs` until they end or fail,
+    /// or the outputs are dropped.
+    pub fn ask(&self, node: &Name, request: Request, inputs: Answers<RelayInput>) -> Result<Answers<Output>, Status> {
         let silent = Status::failed_precondition(format!("the agent of {node} does not answer; see `omega get nodes`"));
+        let (over, (on_answer, answered)) = (CancellationToken::new(), oneshot::channel());
+        let inputs = inputs.take_while(|input| ready(input.is_ok())).take_until(over.clone().cancelled_owned()).boxed();
         let mut board = self.0.lock();
-        board.last_call += 1;
-        let (id, (on_answer, answered)) = (board.last_call, oneshot::channel());
-        let call = proto::LogCall { id, request: Some(request) };
-        if board.agents.get(node).is_none_or(|agent| agent.try_send(call).is_err()) {
+        // By the clock, so that a late answer to a call from before a restart is not taken for another's.
+        board.last_call = (board.last_call + 1).max(now().0.saturating_mul(1000));
+        let id = board.last_call;
+        if board.agents.get(node).is_none_or(|agent| agent.try_send(NodeCall { id, request: Some(request) }).is_err()) {
             return Err(silent);
         }
-        board.unanswered.insert(id, (node.clone(), on_answer));
-        let chunks = async {
-            match tokio::time::timeout(ANSWER_TIMEOUT, answered).await {
-                Ok(Ok(chunks)) => ReceiverStream::new(chunks).boxed(),
-                _ => stream::iter([Err(silent)]).boxed(),
-            }
+        board.unanswered.insert(id, Unanswered { node: node.clone(), inputs, on_answer });
+        let outputs = async {
+            let answer = tokio::time::timeout(ANSWER_TIMEOUT, answered).await;
+            answer.ok().and_then(Result::ok).ok_or(silent)
         };
-        Ok(stream::once(chunks).flatten().boxed())
+        let on_drop = over.drop_guard();
+        Ok(stream::once(outputs).try_flatten().inspect(move |_| _ = &on_drop).boxed())
     }
 
-    /// Returns when the agent has finished or the reader has gone.
-    pub async fn forward(&self, grant: &Grant, mut chunks: Streaming<proto::LogChunk>) -> Result<(), Status> {
-        let first = chunks.message().await?.unwrap_or_default();
-        let on_answer = match self.0.lock().unanswered.entry(first.call) {
-            Entry::Occupied(call) if grant.speaks_for_node(&call.get().0) => Some(call.remove().1),
-            _ => None,
+    /// Hands an agent's outputs to the caller that waits for them, and returns that caller's inputs.
+    pub async fn answer(
+        &self,
+        agent: &Grant,
+        mut outputs: Answers<RelayOutput>,
+    ) -> Result<Answers<RelayInput>, Status> {
+        let Some(Output::Call(id)) = outputs.try_next().await?.and_then(|first| first.output) else {
+            return Err(Status::invalid_argument("an answer must begin by naming its call"));
         };
-        let (reader, relayed) = mpsc::channel(MAX_BUFFERED_CHUNKS);
-        drop(on_answer.ok_or_else(|| Status::not_found("nobody waits for these logs"))?.send(relayed));
-        let mut next = Some(first);
-        let problem = loop {
-            let Some(chunk) = next else { break "the agent went away before the end of the log".into() };
-            let data = proto::LogChunk { data: chunk.data, ..Default::default() };
-            let is_read = data.data.is_empty() || reader.send(Ok(data)).await.is_ok();
-            if !is_read || chunk.last {
-                break chunk.error;
-            }
-            next = tokio::select! {
-                chunk = chunks.message() => chunk.ok().flatten(),
-                () = reader.closed() => return Ok(()),
-            };
+        let Unanswered { node, inputs, on_answer } = match self.0.lock().unanswered.entry(id) {
+            Entry::Occupied(call) if agent.speaks_for_node(&call.get().node) => call.remove(),
+            _ => return Err(Status::not_found("nobody waits for this answer")),
         };
-        if !problem.is_empty() {
-            drop(reader.send(Err(Status::failed_precondition(problem))).await);
-        }
-        Ok(())
+        let (queue, queued) = mpsc::channel(RELAY_QUEUE);
+        drop(queue.try_send(Output::Call(id)));
+        drop(on_answer.send(up_to_the_last(queued, node)));
+        tokio::spawn(take_in(outputs, queue));
+        Ok(inputs)
     }
 
     pub fn forget_departed(&self) {
         let mut board = self.0.lock();
         board.agents.retain(|_, agent| !agent.is_closed());
-        board.unanswered.retain(|_, (_, reader)| !reader.is_closed());
+        board.unanswered.retain(|_, call| !call.on_answer.is_closed());
     }
+}
+
+/// Returns when the agent or the caller has gone, or either has not kept to the window.
+async fn take_in(mut outputs: Answers<RelayOutput>, queue: mpsc::Sender<Output>) {
+    loop {
+        let next = tokio::select! {
+            next = outputs.next() => next,
+            () = queue.closed() => return,
+        };
+        let Some(Ok(RelayOutput { output: Some(output) })) = next else { return };
+        let is_too_long = matches!(&output, Output::Stdout(it) | Output::Stderr(it) if it.len() > MAX_RELAYED_BYTES);
+        if is_too_long || queue.try_send(output).is_err() {
+            return;
+        }
+    }
+}
+
+fn up_to_the_last(queued: mpsc::Receiver<Output>, node: Name) -> Answers<Output> {
+    let next = async |open: Option<(mpsc::Receiver<Output>, Name)>| {
+        let Some((mut queued, node)) = open else { return Ok(None) };
+        match queued.recv().await {
+            None => Err(Status::failed_precondition(format!("the agent of {node} went away before it had finished"))),
+            Some(Output::Error(problem)) => Err(Status::failed_precondition(problem)),
+            Some(last @ (Output::ExitCode(_) | Output::Usage(_))) => Ok(Some((last, None))),
+            Some(output) => Ok(Some((output, Some((queued, node))))),
+        }
+    };
+    stream::try_unfold(Some((queued, node)), next).boxed()
 }

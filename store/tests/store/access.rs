@@ -7,6 +7,7 @@ use omega_client::{
     Author, Client, Draft, Group, JournalQuery, Key, Object, Owner, Query, Role, StopReason, Uid, node_lease, now,
 };
 use omega_wire::peer::peer_client::PeerClient;
+use omega_wire::proto::relay_input::Input;
 use omega_wire::proto::store_client::StoreClient;
 use omega_wire::{encode_author, encode_transaction, proto};
 use serde_json::{Value, json};
@@ -34,7 +35,9 @@ enum Ask {
     Watch(&'static str),
     KeepAlive(Uid),
     Logs(Uid),
-    ServeLogs(&'static str),
+    Exec(Uid),
+    PodCredential(Uid),
+    ServeCalls(&'static str),
     ActAs(Role, &'static str),
     Write(Group),
 }
@@ -53,7 +56,8 @@ async fn attempt(channel: Channel, ask: &Ask) -> Result<(), Status> {
             drop(rpc.list(proto::ListRequest { at: Some(1), ..Default::default() }).await?)
         }
         Ask::Call("Schedulers") => drop(rpc.schedulers(proto::SchedulersRequest {}).await?),
-        Ask::Call("AnswerLogs") => drop(rpc.answer_logs(empty()).await?),
+        Ask::Call("Usage") => drop(rpc.usage(proto::UsageRequest { node: "n1".into() }).await?),
+        Ask::Call("AnswerCall") => drop(rpc.answer_call(empty()).await?),
         Ask::Call("ListMembers") => drop(rpc.list_members(proto::ListMembersRequest {}).await?),
         Ask::Call("AddMember") => drop(rpc.add_member(proto::AddMemberRequest::default()).await?),
         Ask::Call("RemoveMember") => drop(rpc.remove_member(proto::RemoveMemberRequest { id: 9 }).await?),
@@ -77,7 +81,12 @@ async fn attempt(channel: Channel, ask: &Ask) -> Result<(), Status> {
             rpc.keep_alive(iter([request])).await?.into_inner().message().await?;
         }
         Ask::Logs(Uid(pod)) => drop(rpc.logs(proto::LogRequest { pod, ..Default::default() }).await?),
-        Ask::ServeLogs(node) => drop(rpc.serve_logs(proto::ServeLogsRequest { node: node.into() }).await?),
+        Ask::Exec(Uid(pod)) => {
+            let start = proto::RelayInput::from(Input::Start(proto::ExecRequest { pod, ..Default::default() }));
+            rpc.exec(iter([start])).await?.into_inner().message().await?;
+        }
+        Ask::PodCredential(Uid(pod)) => drop(rpc.pod_credential(proto::PodCredentialRequest { pod }).await?),
+        Ask::ServeCalls(node) => drop(rpc.serve_calls(proto::ServeCallsRequest { node: node.into() }).await?),
         Ask::ActAs(role, name) => commit.author = Some(encode_author(&Author::new(role, name))),
         Ask::Write(ref group) => commit.transaction = Some(encode_transaction(&group.clone().into())),
     }
@@ -121,13 +130,13 @@ async fn furnish(admin: &Client) {
         node("n2 cpu=4"),
         lease(&node_lease("n1").name),
         lease("scheduler.service.a"),
+        object("PersistentVolumeClaim", "shop", "disk", json!({})),
         pod("shop", "here", Some("n1"), volumes),
         pod("bank", "there", Some("n2"), json!([{"secret": {"secretName": "used"}}])),
         secret("shop", "used"),
         secret("shop", "unused"),
         secret("bank", "used"),
         object("ConfigMap", "shop", "settings", json!({})),
-        object("PersistentVolumeClaim", "shop", "disk", json!({})),
         host_job("chore"),
     ];
     admin.commit_group(drafts.into_iter().fold(Group::new(), Group::create)).await.unwrap();
@@ -163,7 +172,8 @@ fn table(objects: &[Object], gone: Uid) -> Vec<(&'static str, &'static str, Ask)
         call("JournalStats", "AVSC"),
         call("List, in the past", "AVUHSC"),
         call("Schedulers", "AVSC"),
-        call("AnswerLogs", "AN"),
+        call("Usage", "AVUH"),
+        call("AnswerCall", "AN"),
         call("ListMembers", "AV"),
         call("AddMember", "A"),
         call("RemoveMember", "A"),
@@ -188,8 +198,13 @@ fn table(objects: &[Object], gone: Uid) -> Vec<(&'static str, &'static str, Ask)
         ("KeepAlive for a scheduler", "ASC", Ask::KeepAlive(seat)),
         ("Logs", "AVUH", Ask::Logs(here)),
         ("Logs of another namespace", "AV", Ask::Logs(there)),
-        ("ServeLogs", "AN", Ask::ServeLogs("n1")),
-        ("ServeLogs for another node", "A", Ask::ServeLogs("n2")),
+        ("Exec", "AUH", Ask::Exec(here)),
+        ("Exec in another namespace", "A", Ask::Exec(there)),
+        ("Exec with host access", "AH", Ask::Exec(find("pod/shop/mounts").uid())),
+        ("PodCredential", "AN", Ask::PodCredential(here)),
+        ("PodCredential for another node", "A", Ask::PodCredential(there)),
+        ("ServeCalls", "AN", Ask::ServeCalls("n1")),
+        ("ServeCalls for another node", "A", Ask::ServeCalls("n2")),
         ("act as its scheduler", "AS", Ask::ActAs(Role::Scheduler, "service")),
         ("act as another scheduler", "A", Ask::ActAs(Role::Scheduler, "batch")),
         ("act as its controller", "AC", Ask::ActAs(Role::Controller, "jobs")),
@@ -274,6 +289,16 @@ async fn each_role_and_each_certificate_is_let_in_exactly_where_it_should_be() {
         ('e', expired.channel(address)),
     ]);
     furnish(&admin).await;
+    create(&admin, pod("shop", "mounts", Some("n1"), json!([{"hostPath": {"path": "/"}}]))).await;
+    // `P` is a pod whose account is a viewer, and `p` such a pod that has ended.
+    admin.issue_to_account("robot", Role::Viewer, &[], &[], false, "shop/robot").await.unwrap();
+    for (letter, name, phase) in [('P', "runs", "Running"), ('p', "ended", "Succeeded")] {
+        let mut draft = pod("shop", name, Some("n1"), json!([]));
+        draft.body = json!({"spec": {"containers": [{"image": "a"}], "serviceAccountName": "robot"}}).into();
+        let uid = create(&admin, draft).await;
+        callers.push((letter, Holder::of(&admin.pod_credential(uid).await.unwrap().unwrap()).channel(address)));
+        admin.commit_group(Group::new().set_status(uid, json!({"phase": phase}))).await.unwrap();
+    }
     until(async || now() > expiry).await;
 
     let (table, mut wrong) = (table(&everything(&admin).await.0, gone), Vec::new());
@@ -282,7 +307,8 @@ async fn each_role_and_each_certificate_is_let_in_exactly_where_it_should_be() {
         for (letter, channel) in &callers {
             let_in.extend(is_let_in(channel, ask).await.then_some(letter));
         }
-        wrong.extend((let_in != *expected).then(|| format!("{case}: {let_in} instead of {expected}")));
+        let expected = format!("{expected}{}", if expected.contains('V') { "P" } else { "" });
+        wrong.extend((let_in != expected).then(|| format!("{case}: {let_in} instead of {expected}")));
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
     let protos = [

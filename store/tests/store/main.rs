@@ -1,6 +1,7 @@
 //! A real store in this process, driven through the client library and through plain gRPC.
 
 mod access;
+mod accounts;
 mod admins;
 mod backups;
 mod certificates;
@@ -14,6 +15,7 @@ mod journal;
 mod leases;
 mod members;
 mod proxy;
+mod relay;
 mod replication;
 mod resending;
 mod restarts;

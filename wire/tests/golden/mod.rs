@@ -85,8 +85,8 @@ fn the_lists_in_requests_are_those_that_are_counted() {
             }
         }
     }
-    let counted = "Group.expectations Group.operations IssueCredentialRequest.acts_as IssueCredentialRequest.namespaces \
-        Labels.pairs Operation.Place.devices Operation.Place.fallbacks Shared.bodies Shared.labels Shared.stamps \
-        Transaction.groups";
+    let counted = "ExecRequest.command Group.expectations Group.operations IssueCredentialRequest.acts_as \
+        IssueCredentialRequest.namespaces Labels.pairs NodeUsage.containers Operation.Place.devices \
+        Operation.Place.fallbacks Shared.bodies Shared.labels Shared.stamps Transaction.groups";
     assert_eq!(lists, counted.split(' ').collect());
 }

@@ -1,0 +1,186 @@
+//! A command in a pod's container, relayed by the store: the caller's end and the agent's.
+
+use omega_cell::Uid;
+use omega_wire::RELAY_QUEUE;
+use omega_wire::proto::relay_input::Input;
+use omega_wire::proto::relay_output::Output;
+use omega_wire::proto::{self, RelayInput, RelayOutput, TerminalSize};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+
+use crate::link::{Route, Rpc};
+use crate::node_calls::Ticket;
+use crate::relay::{self, Receiver, Sender};
+use crate::{Client, Error, Result};
+
+#[doc(hidden)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ExecOptions {
+    /// By default, the first that is no init container.
+    pub container: Option<String>,
+    pub command: Vec<String>,
+    pub stdin: bool,
+    pub tty: bool,
+}
+
+#[doc(hidden)]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ExecInput {
+    Stdin(Vec<u8>),
+    CloseStdin,
+    Resize { rows: u16, columns: u16 },
+}
+
+#[doc(hidden)]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ExecOutput {
+    Stdout(Vec<u8>),
+    Stderr(Vec<u8>),
+    /// The last.
+    Exit(i32),
+}
+
+fn size(rows: u16, columns: u16) -> TerminalSize {
+    TerminalSize { rows: rows.into(), columns: columns.into() }
+}
+
+fn resize(size: TerminalSize) -> ExecInput {
+    let [rows, columns] = [size.rows, size.columns].map(|count| count.try_into().unwrap_or(u16::MAX));
+    ExecInput::Resize { rows, columns }
+}
+
+#[doc(hidden)]
+impl Client {
+    /// Returns when the pod's agent has taken the call. The command runs at most once, and is ended when both halves
+    /// are dropped. The rows and columns are those of its terminal, if it is to have one.
+    pub async fn exec(
+        &self,
+        pod: Uid,
+        options: ExecOptions,
+        (rows, columns): (u16, u16),
+    ) -> Result<(ExecSender, ExecOutputs)> {
+        // Opening may be tried more than once, so the command is named only afterwards.
+        let open = |mut rpc: Rpc| async move {
+            let (outgoing, inputs) = mpsc::channel::<RelayInput>(RELAY_QUEUE);
+            rpc.exec(ReceiverStream::new(inputs)).await.map(|answer| answer.map(|outputs| (outgoing, outputs)))
+        };
+        let ((outgoing, mut outputs), route) = self.link.call(open).await?;
+        let ExecOptions { container, command, stdin, tty } = options;
+        let (container, terminal) = (container.unwrap_or_default(), tty.then(|| size(rows, columns)));
+        let request = proto::ExecRequest { pod: pod.0, container, command, stdin, terminal };
+        drop(outgoing.try_send(Input::Start(request).into()));
+        outputs.message().await.map_err(|status| route.error(status))?;
+        let (sender, outputs) = relay::start(outgoing, std::future::ready(Ok(outputs)));
+        Ok((ExecSender(sender.clone()), ExecOutputs { outputs, route, _keeps_open: sender }))
+    }
+}
+
+/// The caller's way to a command.
+#[doc(hidden)]
+#[derive(Clone)]
+pub struct ExecSender(Sender<RelayInput>);
+
+impl ExecSender {
+    /// Waits while the command does not read. It fails once the call is over, and the outputs then say why.
+    pub async fn send(&self, input: ExecInput) -> Result<()> {
+        match input {
+            ExecInput::Stdin(bytes) => self.0.send_bytes(&bytes, |part| Input::Stdin(part).into()).await,
+            ExecInput::CloseStdin => self.0.send(Input::CloseStdin(true).into()).await,
+            ExecInput::Resize { rows, columns } => self.0.send(Input::Resize(size(rows, columns)).into()).await,
+        }
+    }
+}
+
+/// What a command has for its caller.
+#[doc(hidden)]
+pub struct ExecOutputs {
+    outputs: Receiver<RelayOutput, RelayInput>,
+    route: Route,
+    _keeps_open: Sender<RelayInput>,
+}
+
+impl ExecOutputs {
+    /// It is safe to cancel.
+    pub async fn next(&mut self) -> Result<ExecOutput> {
+        let output = self.outputs.next().await.transpose().map_err(|status| self.route.error(status))?;
+        match output.and_then(|output| output.output) {
+            Some(Output::Stdout(bytes)) => Ok(ExecOutput::Stdout(bytes)),
+            Some(Output::Stderr(bytes)) => Ok(ExecOutput::Stderr(bytes)),
+            Some(Output::ExitCode(code)) => Ok(ExecOutput::Exit(code)),
+            _ => Err(Error::Protocol("it has neither output nor an exit code".into())),
+        }
+    }
+}
+
+/// Somebody wants to run a command in a pod.
+#[doc(hidden)]
+pub struct ExecCall {
+    pub pod: Uid,
+    pub options: ExecOptions,
+    terminal: Option<TerminalSize>,
+    ticket: Ticket,
+}
+
+impl ExecCall {
+    pub(crate) fn new(request: proto::ExecRequest, ticket: Ticket) -> ExecCall {
+        let proto::ExecRequest { pod, container, command, stdin, terminal } = request;
+        let container = Some(container).filter(|name| !name.is_empty());
+        let options = ExecOptions { container, command, stdin, tty: terminal.is_some() };
+        ExecCall { pod: Uid(pod), options, terminal, ticket }
+    }
+
+    /// Starts the answer.
+    pub fn answer(&self) -> (ExecInputs, ExecWriter) {
+        let (sender, inputs) = self.ticket.answer();
+        (ExecInputs { first: self.terminal.map(resize), inputs }, ExecWriter(sender))
+    }
+}
+
+/// What a caller has for its command. With a terminal, the first is its size.
+#[doc(hidden)]
+pub struct ExecInputs {
+    first: Option<ExecInput>,
+    inputs: Receiver<RelayInput, RelayOutput>,
+}
+
+impl ExecInputs {
+    /// `None` when the caller has gone. It is safe to cancel.
+    pub async fn next(&mut self) -> Option<ExecInput> {
+        if let Some(first) = self.first.take() {
+            return Some(first);
+        }
+        loop {
+            match self.inputs.next().await?.ok()?.input {
+                Some(Input::Stdin(bytes)) => return Some(ExecInput::Stdin(bytes)),
+                Some(Input::CloseStdin(_)) => return Some(ExecInput::CloseStdin),
+                Some(Input::Resize(size)) => return Some(resize(size)),
+                Some(Input::Start(_) | Input::Taken(_)) | None => {}
+            }
+        }
+    }
+}
+
+/// The agent's way to the caller. Unless it is finished, the caller is told that the agent went away.
+#[doc(hidden)]
+pub struct ExecWriter(Sender<RelayOutput>);
+
+impl ExecWriter {
+    /// Waits if the caller is slow, and fails once it has gone.
+    pub async fn stdout(&self, bytes: &[u8]) -> Result<()> {
+        self.0.send_bytes(bytes, |part| Output::Stdout(part).into()).await
+    }
+
+    pub async fn stderr(&self, bytes: &[u8]) -> Result<()> {
+        self.0.send_bytes(bytes, |part| Output::Stderr(part).into()).await
+    }
+
+    /// Completes when the caller has gone.
+    pub async fn closed(&self) {
+        self.0.closed().await;
+    }
+
+    /// Ends the answer with the command's exit code, or with why it has none.
+    pub async fn finish(self, outcome: Result<i32, String>) {
+        self.0.finish(outcome.map_or_else(Output::Error, Output::ExitCode).into()).await;
+    }
+}

@@ -1,0 +1,85 @@
+//! For an agent: the calls that the store relays to its node.
+
+use omega_wire::proto::node_call::Request;
+use omega_wire::proto::relay_output::Output;
+use omega_wire::proto::{self, RelayInput, RelayOutput};
+use omega_wire::{MAX_RELAYED_BYTES, RELAY_QUEUE};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Response, Streaming};
+
+use crate::link::{Link, Route, rpc};
+use crate::relay::{self, Receiver, Sender};
+use crate::retry::Backoff;
+use crate::{Client, ExecCall, LogCall, UsageCall};
+
+#[doc(hidden)]
+pub enum NodeCall {
+    Logs(LogCall),
+    Exec(ExecCall),
+    Usage(UsageCall),
+}
+
+#[doc(hidden)]
+impl Client {
+    /// The calls for `node`.
+    pub fn serve_logs(&self, node: &str) -> LogCalls {
+        LogCalls { link: self.link.clone(), node: node.into(), calls: None }
+    }
+}
+
+/// The calls for one node.
+#[doc(hidden)]
+pub struct LogCalls {
+    link: Link,
+    node: String,
+    calls: Option<(Streaming<proto::NodeCall>, Route)>,
+}
+
+impl LogCalls {
+    /// Waits for a call, reconnecting for as long as it takes. The node is served only while this is awaited.
+    pub async fn next(&mut self) -> NodeCall {
+        let mut failures = 0;
+        loop {
+            if self.calls.is_none() {
+                let request = proto::ServeCallsRequest { node: self.node.clone() };
+                self.calls = self.link.call(rpc!(serve_calls, request)).await.ok();
+            }
+            if let Some((calls, route)) = &mut self.calls
+                && let Ok(Some(proto::NodeCall { id, request })) = calls.message().await
+            {
+                let ticket = Ticket { id, route: route.clone() };
+                match request {
+                    Some(Request::Logs(request)) => return NodeCall::Logs(LogCall::new(request, ticket)),
+                    Some(Request::Exec(request)) => return NodeCall::Exec(ExecCall::new(request, ticket)),
+                    Some(Request::Usage(_)) => return NodeCall::Usage(UsageCall(ticket)),
+                    None => {
+                        let problem = "the node's agent is too old for this; upgrade it".into();
+                        ticket.answer().0.finish(Output::Error(problem).into()).await;
+                        continue;
+                    }
+                }
+            }
+            self.calls = None;
+            Backoff::RECONNECT.sleep(failures).await;
+            failures = failures.saturating_add(1);
+        }
+    }
+}
+
+/// Which call, and at which member its caller waits.
+pub(crate) struct Ticket {
+    id: u64,
+    route: Route,
+}
+
+impl Ticket {
+    pub(crate) fn answer(&self) -> (Sender<RelayOutput>, Receiver<RelayInput, RelayOutput>) {
+        let (outgoing, outputs) = mpsc::channel(RELAY_QUEUE);
+        drop(outgoing.try_send(RelayOutput::from(Output::Call(self.id))));
+        // The inputs are a caller's, and a whole queue of them is held in memory.
+        let mut rpc = self.route.rpc().max_decoding_message_size(2 * MAX_RELAYED_BYTES);
+        let inputs = async move { rpc.answer_call(ReceiverStream::new(outputs)).await.map(Response::into_inner) };
+        relay::start(outgoing, inputs)
+    }
+}

@@ -1,0 +1,253 @@
+//! Logs, commands and usage, between callers and a stand-in for an agent.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use omega_client::testing::node;
+use omega_client::{
+    Client, ContainerUsage, ExecInput, ExecInputs, ExecOptions, ExecOutput, ExecOutputs, ExecSender, ExecWriter,
+    FAKE_ANNOTATION, Group, LogOptions, NodeCall, NodeUsage, Role, Uid, node_lease,
+};
+use omega_wire::{MAX_RELAYED_BYTES, RELAY_WINDOW};
+use serde_json::json;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use crate::fixture::{Cell, create, note, soon, until};
+use crate::holders::{A_DAY, Holder, object};
+
+/// Far more than any window or buffer on the way holds.
+const MANY_PIECES: usize = 256;
+
+/// The nodes `n1`, whose agent the test plays, `silent` and `fake`, and a pod of `shop` on each.
+struct Rig {
+    admin: Client,
+    agent: Client,
+    calls: mpsc::Receiver<NodeCall>,
+    pod: Uid,
+    /// On `n1` too, in another namespace.
+    foreign: Uid,
+    on_silent: Uid,
+    on_fake: Uid,
+    _listener: JoinSet<()>,
+    _cell: Cell,
+}
+
+async fn place(admin: &Client, namespace: &str, name: &str, node: Option<&str>) -> Uid {
+    let mut draft = object("Pod", namespace, name, json!({"spec": {"containers": [{"image": "a"}]}}));
+    draft.node = node.map(Into::into);
+    create(admin, draft).await
+}
+
+fn command(words: &[&str]) -> ExecOptions {
+    ExecOptions { command: words.iter().map(|word| word.to_string()).collect(), ..Default::default() }
+}
+
+impl Rig {
+    async fn start() -> Rig {
+        let cell = Cell::start().await;
+        let admin = cell.client().await;
+        for name in ["n1", "silent"] {
+            let mut draft = node(name);
+            draft.annotations = draft.annotations.without(FAKE_ANNOTATION);
+            create(&admin, draft).await;
+            let lease = object("Lease", "", &node_lease(name).name, json!({"spec": {"leaseDurationSeconds": 3600}}));
+            create(&admin, lease).await;
+        }
+        create(&admin, node("fake")).await;
+        let pod = place(&admin, "shop", "a", Some("n1")).await;
+        let foreign = place(&admin, "bank", "a", Some("n1")).await;
+        let on_silent = place(&admin, "shop", "b", Some("silent")).await;
+        let on_fake = place(&admin, "shop", "c", Some("fake")).await;
+
+        let agent = Holder::issued(&admin, "n1", Role::Agent, A_DAY).await.client().await;
+        let ((sender, calls), mut source, mut listener) = (mpsc::channel(1), agent.serve_logs("n1"), JoinSet::new());
+        listener.spawn(async move {
+            let used = |pod| ContainerUsage { pod, container: "main".into(), cpu_millis: 1, memory_bytes: 2 };
+            // One of them is not its own.
+            let containers = [pod, foreign, on_silent].map(used).into();
+            let usage = NodeUsage { cpu_millis: 30, memory_bytes: 40, containers };
+            loop {
+                match source.next().await {
+                    NodeCall::Usage(call) => call.answer(usage.clone()).await,
+                    call => drop(sender.send(call).await),
+                }
+            }
+        });
+        until(async || admin.usage("n1").await.unwrap().is_ok()).await;
+        Rig { admin, agent, calls, pod, foreign, on_silent, on_fake, _listener: listener, _cell: cell }
+    }
+
+    async fn user(&self) -> Client {
+        Holder::issued(&self.admin, "ann", Role::User, A_DAY).await.client().await
+    }
+
+    /// The caller's end and the agent's.
+    async fn exec(
+        &mut self,
+        caller: &Client,
+        options: ExecOptions,
+    ) -> ((ExecSender, ExecOutputs), (ExecInputs, ExecWriter)) {
+        let (pod, calls) = (self.pod, &mut self.calls);
+        let answer = async {
+            let Some(NodeCall::Exec(call)) = calls.recv().await else { panic!("another call came") };
+            assert_eq!((call.pod, &call.options), (pod, &options));
+            call.answer()
+        };
+        soon(async { tokio::join!(async { caller.exec(pod, options.clone(), (24, 80)).await.unwrap() }, answer) }).await
+    }
+
+    /// A few round trips on both connections, which would hang if a stream held either up.
+    async fn assert_connections_are_free(&self) {
+        for _ in 0..5 {
+            soon(self.agent.revision()).await.unwrap();
+            soon(self.admin.usage("n1")).await.unwrap().unwrap();
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_command_gets_its_input_and_its_caller_the_output_and_nothing_is_written() {
+    let mut rig = Rig::start().await;
+    let (ann, before) = (rig.user().await, rig.admin.revision().await.unwrap());
+    let options = ExecOptions { container: Some("side".into()), stdin: true, tty: true, ..command(&["sh", "a b"]) };
+    let ((sender, mut outputs), (mut inputs, writer)) = rig.exec(&ann, options).await;
+
+    assert_eq!(soon(inputs.next()).await, Some(ExecInput::Resize { rows: 24, columns: 80 }));
+    for input in [ExecInput::Stdin(b"\0\xff".into()), ExecInput::Resize { rows: 1, columns: 2 }, ExecInput::CloseStdin]
+    {
+        sender.send(input.clone()).await.unwrap();
+        assert_eq!(soon(inputs.next()).await, Some(input));
+    }
+    writer.stdout(b"out").await.unwrap();
+    writer.stderr(b"err").await.unwrap();
+    writer.finish(Ok(7)).await;
+    for expected in [ExecOutput::Stdout(b"out".into()), ExecOutput::Stderr(b"err".into()), ExecOutput::Exit(7)] {
+        assert_eq!(soon(outputs.next()).await.unwrap(), expected);
+    }
+    assert_eq!(rig.admin.revision().await.unwrap(), before);
+}
+
+#[tokio::test]
+async fn each_end_learns_how_the_other_left() {
+    let mut rig = Rig::start().await;
+    let (admin, ann) = (rig.admin.clone(), rig.user().await);
+
+    let ((_, mut outputs), (_, writer)) = rig.exec(&ann, command(&["a"])).await;
+    writer.finish(Err("there is no such program".into())).await;
+    assert_eq!(soon(outputs.next()).await.unwrap_err().to_string(), "there is no such program");
+
+    let ((_, mut outputs), (_inputs, writer)) = rig.exec(&ann, command(&["a"])).await;
+    drop(writer);
+    assert!(soon(outputs.next()).await.unwrap_err().to_string().contains("the agent of n1 went away"));
+
+    let (caller, (mut inputs, writer)) = rig.exec(&ann, command(&["a"])).await;
+    drop(caller);
+    soon(writer.closed()).await;
+    assert!(inputs.next().await.is_none() && writer.stdout(b"late").await.is_err());
+
+    let ((_, mut outputs), (_, writer)) = rig.exec(&ann, command(&["a"])).await;
+    admin.revoke_credential("ann", false, false).await.unwrap();
+    soon(writer.closed()).await;
+    assert!(soon(outputs.next()).await.unwrap_err().to_string().contains("revoked"));
+}
+
+#[tokio::test]
+async fn a_command_that_cannot_run_is_refused_with_the_reason() {
+    let rig = Rig::start().await;
+    let (admin, waiting) = (&rig.admin, place(&rig.admin, "shop", "waits", None).await);
+    admin.commit_group(Group::new().set_status(rig.foreign, json!({"phase": "Succeeded"}))).await.unwrap();
+    let gone = create(admin, note("gone", "")).await;
+    admin.commit_group(Group::new().delete(gone)).await.unwrap();
+    for (pod, options, expected) in [
+        (gone, command(&["a"]), "no longer exists"),
+        (waiting, command(&["a"]), "has not been placed"),
+        (rig.foreign, command(&["a"]), "has ended"),
+        (rig.on_fake, command(&["a"]), "is fake"),
+        (rig.on_silent, command(&["a"]), "the agent of silent does not answer"),
+        (rig.pod, command(&[]), "is empty"),
+        (rig.pod, command(&["a", "\0"]), "NUL"),
+        (rig.pod, command(&["a", &"b".repeat(256 << 10)]), "256 KiB"),
+        (rig.pod, command(&vec!["a"; 10_001]), "10000 words"),
+    ] {
+        let error = soon(admin.exec(pod, options, (0, 0))).await.err().unwrap().to_string();
+        assert!(error.contains(expected), "{expected}: {error}");
+    }
+}
+
+#[tokio::test]
+async fn a_slow_end_holds_back_its_own_call_and_nothing_else() {
+    let mut rig = Rig::start().await;
+    let (admin, options) = (rig.admin.clone(), ExecOptions { stdin: true, ..command(&["cat"]) });
+    let ((sender, mut outputs), (mut inputs, writer)) = rig.exec(&admin, options).await;
+    let piece = |index: usize| vec![index as u8; MAX_RELAYED_BYTES];
+    let sent = Arc::new(AtomicUsize::new(0));
+    let (typed, printed) = (sent.clone(), sent.clone());
+    tokio::spawn(async move {
+        for index in 0..MANY_PIECES {
+            sender.send(ExecInput::Stdin(piece(index))).await.unwrap();
+            typed.fetch_add(1, Ordering::Relaxed);
+        }
+    });
+    let printing = tokio::spawn(async move {
+        for index in 0..MANY_PIECES {
+            writer.stdout(&piece(index)).await.unwrap();
+            printed.fetch_add(1, Ordering::Relaxed);
+        }
+        writer
+    });
+
+    until(async || sent.load(Ordering::Relaxed) >= 2 * RELAY_WINDOW).await;
+    rig.assert_connections_are_free().await;
+    assert_eq!(sent.load(Ordering::Relaxed), 2 * RELAY_WINDOW);
+    for index in 0..MANY_PIECES {
+        assert!(soon(inputs.next()).await == Some(ExecInput::Stdin(piece(index))), "{index}");
+        assert!(soon(outputs.next()).await.unwrap() == ExecOutput::Stdout(piece(index)), "{index}");
+    }
+    printing.await.unwrap().finish(Ok(0)).await;
+    assert_eq!(soon(outputs.next()).await.unwrap(), ExecOutput::Exit(0));
+}
+
+#[tokio::test]
+async fn a_log_that_is_not_read_leaves_its_agents_connection_free() {
+    let mut rig = Rig::start().await;
+    let mut log = rig.user().await.logs(rig.pod, LogOptions::default()).await.unwrap();
+    let Some(NodeCall::Logs(call)) = soon(rig.calls.recv()).await else { panic!("another call came") };
+    let (writer, sent) = (call.answer(), Arc::new(AtomicUsize::new(0)));
+    let written = sent.clone();
+    tokio::spawn(async move {
+        for _ in 0..MANY_PIECES {
+            writer.write(&[b'a'; MAX_RELAYED_BYTES]).await.unwrap();
+            written.fetch_add(1, Ordering::Relaxed);
+        }
+        writer.finish(Ok(())).await;
+    });
+
+    // The reader's own buffers take some first.
+    until(async || {
+        let before = sent.load(Ordering::Relaxed);
+        rig.assert_connections_are_free().await;
+        before > 0 && sent.load(Ordering::Relaxed) == before
+    })
+    .await;
+    assert!(sent.load(Ordering::Relaxed) < MANY_PIECES);
+    let mut length = 0;
+    while let Some(bytes) = soon(log.next()).await.unwrap() {
+        length += bytes.len();
+    }
+    assert_eq!(length, MANY_PIECES * MAX_RELAYED_BYTES);
+}
+
+#[tokio::test]
+async fn usage_shows_the_pods_that_the_caller_sees_and_says_why_a_node_has_none() {
+    let rig = Rig::start().await;
+    for (caller, expected) in [(rig.admin.clone(), vec![rig.pod, rig.foreign]), (rig.user().await, vec![rig.pod])] {
+        let NodeUsage { cpu_millis, memory_bytes, containers } = caller.usage("n1").await.unwrap().unwrap();
+        assert_eq!((cpu_millis, memory_bytes), (30, 40));
+        let used = |pod| ContainerUsage { pod, container: "main".into(), cpu_millis: 1, memory_bytes: 2 };
+        assert_eq!(containers, Vec::from_iter(expected.into_iter().map(used)));
+    }
+    for (node, expected) in [("silent", "does not answer"), ("fake", "is fake"), ("other", "no longer exists")] {
+        assert!(rig.admin.usage(node).await.unwrap().unwrap_err().contains(expected), "{node}");
+    }
+}
