@@ -4,7 +4,7 @@
 //! of the time taken. So all members of the store stop at the same operation.
 
 use crate::limits::MAX_EFFORT;
-use crate::{CellState, Operation, Refusal, Rule, Uid};
+use crate::{CellState, Class, Operation, Refusal, Rule, Uid};
 
 /// Putting a pod into an index, or taking it out, costs about as much as this many looks.
 pub(crate) const COUNTING: usize = 4;
@@ -64,7 +64,8 @@ impl CellState {
             reading + node.lookups_for(class.template())
         };
         let pods_on = |node: &Uid| self.ledger.pods_on.get(node).map_or(0, |pods| COUNTING * pods.len());
-        let for_pod = || class.map_or(0, |class| self.settings.quotas.of(class.namespace()).map(|it| it.1.len()).sum());
+        let bounds = |class: &Class| self.settings.quotas.of(class.namespace()).map(|it| it.1.len()).sum::<usize>();
+        let for_pod = || class.map_or(0, |class| bounds(class) + class.template().uses.claims.len());
         let looks = match operation {
             Operation::Place { choice, .. } => {
                 let first = choice.node();

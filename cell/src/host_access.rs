@@ -2,7 +2,23 @@
 
 use serde_json::Value;
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
+/// What every container has anyway, so that adding one gains nothing.
+const DEFAULT_CAPABILITIES: [&str; 12] = [
+    "AUDIT_WRITE",
+    "CHOWN",
+    "DAC_OVERRIDE",
+    "FOWNER",
+    "FSETID",
+    "KILL",
+    "NET_BIND_SERVICE",
+    "SETFCAP",
+    "SETGID",
+    "SETPCAP",
+    "SETUID",
+    "SYS_CHROOT",
+];
+
+pub(crate) fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
@@ -15,6 +31,17 @@ fn is_on(flag: &Value) -> bool {
     !matches!(flag, Value::Null | Value::Bool(false))
 }
 
+fn is_default_capability(capability: &Value) -> bool {
+    capability.as_str().is_some_and(|it| DEFAULT_CAPABILITIES.contains(&it.strip_prefix("CAP_").unwrap_or(it)))
+}
+
+/// Of a pod or a container. What is not known to be the default counts as looser.
+fn is_unconfined(holder: &Value) -> bool {
+    let differs = |value: &Value, default: &str| !(value.is_null() || value == "" || value == default);
+    let context = &holder["securityContext"];
+    differs(&context["seccompProfile"]["type"], "RuntimeDefault") || differs(&context["procMount"], "Default")
+}
+
 /// How `body` would reach into a node's system. It looks at every depth, since any kind may hold a pod's template.
 pub fn host_access(body: &Value) -> Option<&'static str> {
     let fields = match body {
@@ -24,15 +51,19 @@ pub fn host_access(body: &Value) -> Option<&'static str> {
     };
     let has_powers = |container: &Value| {
         let context = &container["securityContext"];
-        is_on(&context["privileged"]) || items(&context["capabilities"]["add"]).any(|it| it != "NET_BIND_SERVICE")
+        is_on(&context["privileged"]) || !items(&context["capabilities"]["add"]).all(is_default_capability)
     };
     let is_pod_spec = containers_of(body).next().is_some();
     if containers_of(body).any(|container| container["image"].as_str().is_none_or(str::is_empty)) {
         Some("a host process")
+    } else if containers_of(body).filter_map(|it| it["image"].as_str()).any(|it| it.trim_start().starts_with("oci:")) {
+        Some("an image from a node's disk")
     } else if items(&body["volumes"]).any(|volume| !volume["hostPath"].is_null()) {
         Some("a host mount")
     } else if containers_of(body).any(has_powers) {
         Some("a privileged container")
+    } else if is_pod_spec && containers_of(body).chain([body]).any(is_unconfined) {
+        Some("an unconfined container")
     } else if is_pod_spec && ["hostPID", "hostIPC", "hostNetwork"].into_iter().any(|field| is_on(&body[field])) {
         Some("a namespace of the host")
     } else {
@@ -49,6 +80,7 @@ mod tests {
     #[test]
     fn finds_host_access_in_pods_and_in_templates() {
         let (plain, process) = (json!([{"image": "a"}]), Some("a host process"));
+        let unconfined = Some("an unconfined container");
         let with = |context: Value| json!({"containers": [{"image": "a", "securityContext": context}]});
         for (spec, expected) in [
             (json!({"containers": plain, "hostPID": false, "volumes": [{"emptyDir": {}}]}), None),
@@ -61,6 +93,13 @@ mod tests {
             (with(json!({"privileged": true})), Some("a privileged container")),
             (with(json!({"capabilities": {"add": ["SYS_ADMIN"]}})), Some("a privileged container")),
             (with(json!({"privileged": false, "capabilities": {"add": ["NET_BIND_SERVICE"]}})), None),
+            (with(json!({"capabilities": {"add": ["CHOWN", "CAP_SETUID"]}})), None),
+            (with(json!({"capabilities": {"add": ["CHOWN", "ALL"]}})), Some("a privileged container")),
+            (json!({"containers": [{"image": "oci:/images:a"}]}), Some("an image from a node's disk")),
+            (with(json!({"seccompProfile": {"type": "RuntimeDefault"}, "procMount": "Default"})), None),
+            (with(json!({"seccompProfile": {"type": "Localhost"}})), unconfined),
+            (with(json!({"procMount": "Unmasked"})), unconfined),
+            (json!({"containers": plain, "securityContext": {"seccompProfile": {"type": "Unconfined"}}}), unconfined),
         ] {
             let in_cron_job = json!({"spec": {"jobTemplate": {"spec": {"template": {"spec": spec}}}}});
             for body in [json!({"spec": spec}), in_cron_job, json!({"spec": {"tasks": [{"template": {"spec": spec}}]}})]

@@ -34,6 +34,12 @@ pub mod kind {
     pub const RESOURCE_QUOTA: &str = "ResourceQuota";
     /// Bounds how many of a set of pods may be evicted.
     pub const DISRUPTION_BUDGET: &str = "PodDisruptionBudget";
+    /// A folder on one node that outlives the pods that name it, and ties them to that node.
+    pub const VOLUME_CLAIM: &str = "PersistentVolumeClaim";
+    /// Values that pods read as variables or files.
+    pub const CONFIG_MAP: &str = "ConfigMap";
+    /// Likewise, for values that few may see.
+    pub const SECRET: &str = "Secret";
     /// An operator's settings for the scheduler of the same name. A scheduler needs none to run.
     pub const SCHEDULER: &str = "Scheduler";
     /// The cell's own settings. There is at most one, named `default`.

@@ -10,6 +10,7 @@ mod words;
 
 mod affinity;
 mod apply;
+mod binding;
 mod body;
 mod budget;
 mod change;
@@ -48,6 +49,7 @@ mod stats;
 mod taint;
 mod tally;
 mod transaction;
+mod uses;
 mod verdict;
 mod writer;
 

@@ -38,6 +38,8 @@ pub const MAX_SELECTORS: usize = 50_000;
 pub const MAX_BROAD_SELECTORS: usize = 1000;
 /// The taints of a node, and the tolerations of a pod. Each is tried against each.
 pub const MAX_TAINTS: usize = 256;
+/// The PersistentVolumeClaims of one pod.
+pub const MAX_VOLUME_CLAIMS: usize = 64;
 /// A gang's `minMember`.
 pub const MAX_GANG: usize = 10_000;
 /// The fallback nodes of one placement.

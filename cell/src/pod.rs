@@ -12,6 +12,7 @@ use crate::node_filter::{NodeTerm, NodeWishes, preferred_terms};
 use crate::ports::host_ports;
 use crate::priority::AskedPriority;
 use crate::resources::amounts;
+use crate::uses::Uses;
 use crate::{GpuRequest, HostPort, Name, Node, Resources, Taint, format_quantity};
 
 /// The scheduler of pods that name none, or name `default-scheduler`.
@@ -45,6 +46,7 @@ pub struct Template {
     pub(crate) nodes: NodeWishes,
     pub(crate) preferred_nodes: Vec<(u32, NodeTerm)>,
     pub(crate) constraints: Vec<Constraint>,
+    pub(crate) uses: Uses,
 }
 
 /// Checks all that placement reads in a pod's spec. The complaint's path starts inside the spec.
@@ -79,6 +81,7 @@ impl Template {
             priority: AskedPriority::read(spec)?,
             preferred_nodes: preferred_terms(spec)?,
             constraints: constraints(spec, &nodes)?,
+            uses: Uses::read(spec)?,
             requests,
             nodes,
         })

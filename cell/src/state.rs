@@ -133,7 +133,7 @@ impl CellState {
             return Ok(undo);
         }
         self.ledger.count(object, class.as_ref(), true);
-        if class.is_none() && (is_new_spec || object.key().kind == kind::NODE) {
+        if class.is_none() && (is_new_spec || matches!(object.key().kind.as_str(), kind::NODE | kind::VOLUME_CLAIM)) {
             let object = object.clone();
             self.index_other(object.key(), uid, Some(&object));
         }

@@ -112,6 +112,8 @@ words! {
         Capacity = "capacity",
         /// The pod's host ports must be free.
         Port = "port",
+        /// The pod's PersistentVolumeClaims must exist, and be unbound or bound to the node.
+        Volume = "volume",
         /// Required pod affinity, anti-affinity in both directions, and `DoNotSchedule` spread must hold.
         Affinity = "affinity",
         /// A gang starts with at least its minimum, and eviction leaves it that or takes it whole.
@@ -132,7 +134,7 @@ words! {
         Missing = "missing",
         /// A field is malformed or past a limit.
         Invalid = "invalid",
-        /// What was to change never can: a name, a placed pod's spec, the end of a pod.
+        /// What was to change never can: a name, a placed pod's spec, the end of a pod, data marked `immutable`.
         Immutable = "immutable",
         /// The store is at its size limit or short of disk. It passes once there is room.
         Full = "full",

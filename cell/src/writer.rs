@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::binding::bound_to;
 use crate::draft::check_size;
 use crate::node::NodeFields;
 use crate::object::EMPTYING;
@@ -18,6 +19,18 @@ pub const FALLBACK_SCORE: &str = "fallback";
 
 fn invalid(key: &Key, invalid: &Invalid) -> Refusal {
     Refusal::new(Rule::Invalid, format!("{key}: {invalid}")).about(key.clone())
+}
+
+/// Whether `body` would change a ConfigMap or a Secret that says it is `immutable`.
+fn breaks_seal(object: &Object, body: &Body) -> bool {
+    if !matches!(object.key().kind.as_str(), kind::CONFIG_MAP | kind::SECRET) || object.body() == body {
+        return false;
+    }
+    let (before, sealed) = (object.body().to_value(), ["immutable", "data", "binaryData", "stringData"]);
+    before["immutable"] == true && {
+        let after = body.to_value();
+        sealed.into_iter().any(|field| before[field] != after[field])
+    }
 }
 
 pub(crate) struct Writer<'a> {
@@ -114,6 +127,7 @@ impl Writer<'_> {
             let words = if holder.stop().is_some() { "exists and is still stopping" } else { "already exists" };
             return Err(refuse(Rule::Exists, &key, words).lost_to(winner(holder.created(), holder)));
         }
+        self.cell.check_binding(self.stamp.author(), &key, &draft.status)?;
         let node = draft.node.as_ref().map(|name| {
             let missing = || refuse(Rule::Node, &key, &format!("names the node {name}, which does not exist"));
             self.cell.node_named(name).map(|node| node.id()).ok_or_else(|| missing().on(name.clone()))
@@ -167,6 +181,9 @@ impl Writer<'_> {
         let node = object.placement().map(|placement| &placement.node_name);
         if node.is_some() && draft.body != *object.body() {
             return Err(refuse(Rule::Immutable, key, "is placed, so its spec is fixed; delete it and create it again"));
+        }
+        if breaks_seal(object, &draft.body) {
+            return Err(refuse(Rule::Immutable, key, "is marked immutable; delete it and create it again"));
         }
         let differs = |wanted: Option<_>, actual| wanted.is_some() && wanted != actual;
         if differs(draft.node.as_ref(), node) || differs(draft.target.as_ref(), object.target()) {
@@ -228,6 +245,7 @@ impl Writer<'_> {
         let object = self.cell.existing(uid)?;
         let key = object.key();
         check_size(object.labels(), object.annotations(), object.body(), status).map_err(|e| invalid(key, &e))?;
+        self.cell.check_binding(self.stamp.author(), key, status)?;
         if key.kind == kind::NODE {
             NodeFields::read(object.body(), status).map_err(|error| invalid(key, &error))?;
         }
@@ -252,10 +270,13 @@ impl Writer<'_> {
             0 => choice.options().map(|options| options.scores.clone()).filter(|scores| !scores.is_empty()),
             number => Some(Labels::from_iter([(FALLBACK_SCORE, number.to_string())])),
         };
-        let placement =
-            Placement::new(granted.node.id(), granted.node.name().clone(), granted.devices, self.stamp.clone());
+        let (node, unbound) = (granted.node.name().clone(), self.cell.unbound_claims(granted.pod));
+        let placement = Placement::new(granted.node.id(), node.clone(), granted.devices, self.stamp.clone());
         self.write(Change::Placement(pod, Some(placement)));
         self.effects.last_mut().expect("just written").scores = scores;
+        for claim in unbound {
+            self.write(Change::Status(claim, Status { body: bound_to(&node), stamp: self.stamp.clone() }));
+        }
         Ok(())
     }
 

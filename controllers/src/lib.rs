@@ -15,6 +15,7 @@ mod revisions;
 mod stateful_set;
 mod stranded;
 mod taints;
+mod volume_claims;
 mod workload;
 
 use omega_client::Controller;

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use crate::claims::Claims;
 use crate::revisions::{self, HASH_LABEL};
 use crate::stranded::{owners_of_stopping, stranded};
+use crate::volume_claims::{VolumeClaims, possible_sets};
 use crate::workload::{blocked, cannot_create, create_pods, entry, is_available, pod_from, portion, retire, spec_of};
 
 const KIND: &str = "StatefulSet";
@@ -43,7 +44,8 @@ struct Member<'a> {
 }
 
 struct Roll<'a> {
-    spec: Value,
+    spec: &'a Value,
+    volumes: VolumeClaims<'a>,
     selector: Selector,
     members: BTreeMap<u64, Member<'a>>,
     wanted: Range<u64>,
@@ -65,17 +67,27 @@ impl Controller for StatefulSet {
     }
 
     fn affected_by(&mut self, delta: &Delta, cell: &CellState) -> Vec<Uid> {
-        // Somebody else's pod may have held a name that a set needs.
-        let pod = delta.object();
-        let freed = (delta.after.is_none() && pod.is_pod()).then(|| split_name(pod)).flatten();
-        let set = freed.and_then(|(set, _)| cell.get(&Key::new(KIND, &pod.key().namespace, set)));
-        self.0.notice(delta).into_iter().chain(set.map(Object::uid)).chain(owners_of_stopping(delta, cell)).collect()
+        // Somebody else's pod may have held a name that a set needs, and a claim may have to be made again.
+        let (object, key) = (delta.object(), delta.object().key());
+        let names = match key.kind.as_str() {
+            kind::POD if delta.after.is_none() => Vec::from_iter(split_name(object).map(|(set, _)| set)),
+            kind::VOLUME_CLAIM => possible_sets(&key.name).collect(),
+            _ => Vec::new(),
+        };
+        let sets = names.into_iter().filter_map(|set| cell.get(&Key::new(KIND, &key.namespace, set))).map(Object::uid);
+        self.0.notice(delta).into_iter().chain(sets).chain(owners_of_stopping(delta, cell)).collect()
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
         let set = pass.object();
         let Some(selector) = self.0.settle(pass, |pod| ordinal(set, pod).is_some()) else { return };
-        let mut roll = Roll::survey(pass, selector);
+        let spec = spec_of(set);
+        let volumes = VolumeClaims::of(set, &spec);
+        if volumes.release(pass) {
+            return;
+        }
+        let mut roll = Roll::survey(pass, &spec, volumes, selector);
+        roll.tend_claims(pass);
         let is_whole = roll.fill(pass);
         let has_surplus = roll.shrink(pass, is_whole);
         if roll.spec["updateStrategy"]["type"] != "OnDelete" && !(roll.is_ordered && is_whole && has_surplus) {
@@ -86,16 +98,16 @@ impl Controller for StatefulSet {
 }
 
 impl<'a> Roll<'a> {
-    fn survey(pass: &mut Pass<'a>, selector: Selector) -> Roll<'a> {
-        let (set, cell, spec) = (pass.object(), pass.cell(), spec_of(pass.object()));
+    fn survey<'p: 'a>(pass: &mut Pass<'p>, spec: &'a Value, volumes: VolumeClaims<'a>, selector: Selector) -> Roll<'a> {
+        let (set, cell) = (pass.object(), pass.cell());
         let mut members = BTreeMap::new();
         for pod in pass.children().all().filter_map(|pod| cell.object(pod)) {
             let hash = pod.labels().get(HASH_LABEL).unwrap_or_default();
-            let member = Member { pod, hash, is_available: is_available(pass, &spec, pod) };
+            let member = Member { pod, hash, is_available: is_available(pass, spec, pod) };
             members.extend(ordinal(set, pod).map(|ordinal| (ordinal, member)));
         }
         let current = set.status().to_value()["currentRevision"].as_str().map(String::from);
-        let update = revisions::record(pass, &spec, members.values().map(|it| it.hash).chain(current.as_deref()));
+        let update = revisions::record(pass, spec, members.values().map(|it| it.hash).chain(current.as_deref()));
         let count = |value: &Value, default: u64| value.as_u64().unwrap_or(default).min(u32::MAX.into());
         let start = count(&spec["ordinals"]["start"], 0);
         Roll {
@@ -105,10 +117,24 @@ impl<'a> Roll<'a> {
             current: current.unwrap_or_else(|| update.clone()),
             conditions: Vec::new(),
             spec,
+            volumes,
             selector,
             members,
             update,
         }
+    }
+
+    /// This comes before any pod is deleted, so that its claims have their owner by then.
+    fn tend_claims(&mut self, pass: &mut Pass) {
+        let mut fault = None;
+        for (ordinal, Member { pod, .. }) in &self.members {
+            let is_wanted = self.wanted.contains(ordinal);
+            self.volumes.assign(pass, pod, !is_wanted);
+            if is_wanted && pod.is_waiting() {
+                fault = fault.or(self.volumes.provide(pass, pod.name()).err());
+            }
+        }
+        fault.iter().for_each(|invalid| self.report(cannot_create(invalid)));
     }
 
     /// Makes the missing pods, the lowest first. Says whether all that are wanted are available.
@@ -143,13 +169,29 @@ impl<'a> Roll<'a> {
         let held_back = held_back.filter(|earlier| may_revive(earlier, &self.spec["template"]));
         let hash = if held_back.is_some() { &self.current } else { &self.update };
         let template = held_back.unwrap_or_else(|| self.spec["template"].clone());
-        let pod = member_pod(pass.object(), &self.spec, template, hash, ordinal);
+        let pod = self.member_pod(pass.object(), template, hash, ordinal);
         if pass.cell().get(&pod.key).is_some() {
             let message = format!("{} exists and is not this set's; delete it, or give it the set's labels", pod.key);
-            self.report(blocked("NameTaken", &message));
-        } else if let Err(invalid) = create_pods(pass, &self.selector, [pod]) {
+            return self.report(blocked("NameTaken", &message));
+        }
+        let has_claims = self.volumes.provide(pass, &pod.key.name);
+        if let Err(invalid) = has_claims.and_then(|has_all| create_pods(pass, &self.selector, has_all.then_some(pod))) {
             self.report(cannot_create(&invalid));
         }
+    }
+
+    fn member_pod(&self, set: &Object, mut template: Value, hash: &str, ordinal: u64) -> Draft {
+        let name = format!("{}-{ordinal}", set.name());
+        *entry(&mut template, &["spec", "hostname"]) = json!(name);
+        if let Some(service) = self.spec["serviceName"].as_str() {
+            *entry(&mut template, &["spec", "subdomain"]) = json!(service);
+        }
+        self.volumes.mount(&mut template, &name);
+        let mut pod = pod_from(set, &template);
+        pod.labels = (pod.labels.with(HASH_LABEL, hash).with("statefulset.kubernetes.io/pod-name", &name))
+            .with("apps.kubernetes.io/pod-index", &ordinal.to_string());
+        (pod.key.name, pod.generate_name) = (name.into(), false);
+        pod
     }
 
     /// Deletes the pods that are no longer wanted, the highest first. Says whether there are any.
@@ -203,17 +245,4 @@ impl<'a> Roll<'a> {
             "conditions": self.conditions,
         })
     }
-}
-
-fn member_pod(set: &Object, spec: &Value, mut template: Value, hash: &str, ordinal: u64) -> Draft {
-    let name = format!("{}-{ordinal}", set.name());
-    *entry(&mut template, &["spec", "hostname"]) = json!(name);
-    if let Some(service) = spec["serviceName"].as_str() {
-        *entry(&mut template, &["spec", "subdomain"]) = json!(service);
-    }
-    let mut pod = pod_from(set, &template);
-    pod.labels = (pod.labels.with(HASH_LABEL, hash).with("statefulset.kubernetes.io/pod-name", &name))
-        .with("apps.kubernetes.io/pod-index", &ordinal.to_string());
-    (pod.key.name, pod.generate_name) = (name.into(), false);
-    pod
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
+use crate::binding::bound_node;
 use crate::budget::Budget;
 use crate::fields::{Checked, Invalid, field, flag, quoted};
 use crate::gang::read_min_member;
@@ -80,12 +81,17 @@ pub(crate) struct Settings {
     pub(crate) min_members: HashMap<Key, usize>,
     pub(crate) quotas: Namespaced<Quota>,
     pub(crate) paused: BTreeSet<Name>,
+    /// Every PersistentVolumeClaim, with its node once it is bound.
+    pub(crate) bindings: HashMap<Key, Option<Name>>,
     production: Option<i32>,
 }
 
 impl Settings {
     pub(crate) fn enter(&mut self, object: &Object) {
         let key = object.key();
+        if key.kind == kind::VOLUME_CLAIM {
+            self.bindings.insert(key.clone(), bound_node(object.status()).unwrap_or_default());
+        }
         // Only a mirror that is older than its store can fail to read one.
         let Ok(Some(setting)) = Setting::read(key, object.body()) else { return };
         match setting {
@@ -104,6 +110,7 @@ impl Settings {
             kind::POD_GROUP => drop(self.min_members.remove(key)),
             kind::RESOURCE_QUOTA => self.quotas.remove(key),
             kind::SCHEDULER => drop(self.paused.remove(&key.name)),
+            kind::VOLUME_CLAIM => drop(self.bindings.remove(key)),
             kind::CELL_CONFIG => self.production = None,
             _ => {}
         }

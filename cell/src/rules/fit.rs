@@ -3,6 +3,7 @@
 use std::ops::ControlFlow;
 
 use super::neighbours::Check;
+use super::volume::Tie;
 use crate::class::Claim;
 use crate::taint::CORDON;
 use crate::{CellState, Class, Misfit, Node, Resources};
@@ -26,6 +27,7 @@ pub struct Fit<'a> {
     pub(super) cell: &'a CellState,
     pub(super) class: &'a Class,
     barrier: Option<Misfit<'a>>,
+    tie: Option<Tie<'a>>,
     pub(super) checks: Vec<Check<'a>>,
 }
 
@@ -34,8 +36,10 @@ impl CellState {
     #[inline]
     pub fn fit<'a>(&'a self, class: &'a Class) -> Fit<'a> {
         let missing_gang = self.gang(class).filter(|gang| gang.min_member().is_none());
-        let barrier = missing_gang.map(|gang| Misfit::NoGang(gang.key())).or_else(|| self.over_quota(class, None));
-        Fit { cell: self, class, barrier, checks: self.checks(class) }
+        let tie = self.tie(class);
+        let barrier =
+            missing_gang.map(|gang| Misfit::NoGang(gang.key())).or(tie.err()).or_else(|| self.over_quota(class, None));
+        Fit { cell: self, class, barrier, tie: tie.unwrap_or_default(), checks: self.checks(class) }
     }
 
     /// Whether a waiting pod of `class` may go on `node`.
@@ -114,7 +118,7 @@ impl<'a> Fit<'a> {
         self.barrier.into_iter().try_for_each(found)
     }
 
-    /// The rules `node` and `selector`.
+    /// The rules `node` and `selector`, and `volume` as far as it differs between nodes.
     #[inline]
     pub(super) fn judge_node<B>(
         &self,
@@ -140,6 +144,9 @@ impl<'a> Fit<'a> {
         }
         if !wishes.affinity_admits(node) {
             found(Misfit::NodeAffinity)?;
+        }
+        if let Some((claim, there)) = self.tie.filter(|(_, there)| *there != node.name()) {
+            found(Misfit::Claim(claim, there))?;
         }
         ControlFlow::Continue(())
     }

@@ -32,6 +32,8 @@ pub enum Misfit<'a> {
     NodeSelector(&'a Selector),
     /// The node matches no term of the required node affinity.
     NodeAffinity,
+    /// This `PersistentVolumeClaim` of the pod's is bound to this other node.
+    Claim(&'a Key, &'a str),
     /// There is too little of a resource.
     #[non_exhaustive]
     Short {
@@ -90,6 +92,10 @@ pub enum Misfit<'a> {
     },
     /// The pod is a member of this `PodGroup`, which does not exist. This holds for every node.
     NoGang(&'a Key),
+    /// The pod names this `PersistentVolumeClaim`, which does not exist. This holds for every node.
+    NoClaim(&'a str),
+    /// These two claims of the pod's are bound to different nodes. This holds for every node.
+    ClaimsApart(&'a Key, &'a Key),
 }
 
 impl<'a> Misfit<'a> {
@@ -100,6 +106,7 @@ impl<'a> Misfit<'a> {
             Misfit::Target(_) | Misfit::NodeSelector(_) | Misfit::NodeAffinity => Rule::Selector,
             Misfit::Short { .. } | Misfit::Held { .. } | Misfit::Devices(_) => Rule::Capacity,
             Misfit::Port(..) => Rule::Port,
+            Misfit::Claim(..) | Misfit::NoClaim(_) | Misfit::ClaimsApart(..) => Rule::Volume,
             Misfit::NoDomain(_) | Misfit::Affinity(_) | Misfit::AntiAffinity(..) | Misfit::Spread { .. } => {
                 Rule::Affinity
             }
@@ -110,7 +117,7 @@ impl<'a> Misfit<'a> {
 
     /// Whether another node might do. If not, its words stand by themselves, and follow no node's name.
     pub fn is_about_node(&self) -> bool {
-        !matches!(self, Misfit::Quota { .. } | Misfit::NoGang(_))
+        !matches!(self, Misfit::Quota { .. } | Misfit::NoGang(_) | Misfit::NoClaim(_) | Misfit::ClaimsApart(..))
     }
 
     /// The resource, how much is needed and how much is free, if something is short.
@@ -136,6 +143,7 @@ impl fmt::Display for Misfit<'_> {
             Misfit::Target(target) => write!(f, "is not the pod's target, {target}"),
             Misfit::NodeSelector(selector) => write!(f, "does not match the node selector {selector}"),
             Misfit::NodeAffinity => write!(f, "does not match the required node affinity"),
+            Misfit::Claim(claim, node) => write!(f, "is not {node}, where {claim} is kept"),
             Misfit::Short { .. } => write!(f, "has {free} {resource} free of the {needed} needed"),
             Misfit::Held { claimant, .. } => {
                 write!(f, "holds room for {claimant}, which leaves {free} {resource} of the {needed} needed")
@@ -155,6 +163,8 @@ impl fmt::Display for Misfit<'_> {
             }
             Misfit::Quota { quota, .. } => write!(f, "{quota} has {free} {resource} left of the {needed} needed"),
             Misfit::NoGang(gang) => write!(f, "{gang} does not exist"),
+            Misfit::NoClaim(name) => write!(f, "its PersistentVolumeClaim {name} does not exist"),
+            Misfit::ClaimsApart(one, other) => write!(f, "{one} and {other} are kept on different nodes"),
         }
     }
 }

@@ -11,6 +11,7 @@ mod misfit;
 mod neighbours;
 mod placement;
 mod usage;
+mod volume;
 
 pub use fit::Fit;
 pub use group::Gangs;

@@ -11,6 +11,7 @@ const MAX_SUSPECTS: usize = 64;
 
 /// What a legal placement comes to.
 pub(crate) struct Granted<'a> {
+    pub(crate) pod: &'a Object,
     pub(crate) node: &'a Node,
     pub(crate) devices: Box<[u16]>,
     /// Zero for the first choice.
@@ -34,12 +35,13 @@ impl CellState {
             let Some(node) = self.node(*node).filter(|node| fit.on(node) && touched(node).is_none()) else { continue };
             if fallback > 0 || named.is_empty() {
                 return Ok(Granted {
+                    pod,
                     node,
                     devices: gpu.map(|gpu| node.devices.pick(gpu)).unwrap_or_default(),
                     fallback,
                 });
             } else if gpu.is_some_and(|gpu| node.devices.can_give(gpu, named)) {
-                return Ok(Granted { node, devices: named.into(), fallback });
+                return Ok(Granted { pod, node, devices: named.into(), fallback });
             }
         }
 
@@ -107,6 +109,8 @@ impl CellState {
         let winner = match (misfit, self.culprit(author, fit.suspects(node, misfit))) {
             (Misfit::Held { .. }, Some(holder)) => holder.hold().map(|hold| winner(&hold.stamp, holder)),
             (_, Some(other)) => placed(other),
+            (Misfit::Claim(claim, _), _) => self.binder(&[claim]),
+            (Misfit::ClaimsApart(one, other), _) => self.binder(&[one, other]),
             (
                 Misfit::Cordoned
                 | Misfit::Taint(_)

@@ -14,6 +14,7 @@ mod priorities;
 mod properties;
 mod quotas;
 mod rules;
+mod volumes;
 // Included by path, so that these tests build without the client.
 #[path = "../../../client-lib/src/testing/shorthand.rs"]
 mod shorthand;

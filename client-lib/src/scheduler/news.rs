@@ -25,6 +25,8 @@ pub(super) struct News {
     /// Where a quota may allow more.
     namespaces: BTreeSet<Name>,
     gangs: BTreeSet<Key>,
+    /// PersistentVolumeClaims that are new, or whose node may not be what it was.
+    volumes: BTreeSet<Key>,
     /// One of each kind of pod that has come to a node or left one.
     moved: Vec<Object>,
     domains_changed: bool,
@@ -38,7 +40,7 @@ fn node_with_room_taken(pod: Option<&Object>) -> Option<Uid> {
 impl News {
     pub(super) fn is_empty(&self) -> bool {
         let is_quiet = self.nodes.is_empty() && self.namespaces.is_empty() && self.gangs.is_empty();
-        is_quiet && self.moved.is_empty() && !self.domains_changed && !self.evictions_eased
+        is_quiet && self.volumes.is_empty() && self.moved.is_empty() && !self.domains_changed && !self.evictions_eased
     }
 
     /// `cell` already shows the change.
@@ -50,6 +52,7 @@ impl News {
             kind::POD => self.hear_of_pod(cell, before, after, is_edited),
             kind::NODE | kind::NAMESPACE => self.domains_changed |= is_edited && cell.has_terms(),
             kind::RESOURCE_QUOTA => _ = self.namespaces.insert(key.namespace.clone()),
+            kind::VOLUME_CLAIM => _ = self.volumes.insert(key.clone()),
             kind::POD_GROUP => {
                 self.gangs.insert(key.clone());
                 self.evictions_eased = true;
@@ -115,6 +118,7 @@ impl News {
         };
         self.room_came_back(cell, pod, node);
         self.pod_moved(cell, pod);
+        self.volumes.extend(pod.claims_used());
     }
 
     /// Opens the blocked lines that have reason to hope.
@@ -147,6 +151,7 @@ impl News {
         let has_hope = |node: &Node| fit.on(node) || (may_preempt && could_preempt_on(cell, pod, node));
         let reaches_every_node = self.domains_changed
             || self.namespaces.contains(&pod.key().namespace)
+            || pod.claims_used().any(|claim| self.volumes.contains(&claim))
             || self.moved.iter().any(|other| cell.is_entangled(class, other));
         if reaches_every_node { cell.nodes().iter().any(has_hope) } else { improved.iter().copied().any(has_hope) }
     }

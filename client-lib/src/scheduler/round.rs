@@ -135,7 +135,7 @@ impl Round<'_> {
         }
         let mut members = members.to_vec();
         members.sort_by_key(|pod| std::cmp::Reverse((pod.requests().cpu, pod.requests().memory)));
-        let (mut effects, mut position, mut misses) = (Vec::new(), 0, 0);
+        let (mut effects, mut position, mut placed, mut misses) = (Vec::new(), 0, 0, 0);
         for pod in &members {
             let Some(found) = first_fit(self.cell, pod, position) else {
                 misses += 1;
@@ -146,9 +146,9 @@ impl Round<'_> {
             };
             position = found;
             let place = Operation::Place { pod: pod.uid(), choice: self.cell.nodes()[found].id().into() };
-            drop(self.cell.try_operations(&[place], &self.stamp, &mut effects, Gangs::MayBePartial));
+            let tried = self.cell.try_operations(&[place], &self.stamp, &mut effects, Gangs::MayBePartial);
+            placed += usize::from(tried.is_ok());
         }
-        let placed = effects.len();
         self.cell.undo(&mut effects, 0);
         placed >= lacking
     }

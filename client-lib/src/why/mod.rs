@@ -143,19 +143,29 @@ fn absent_scheduler(cell: &CellState, pod: &Pod) -> Vec<Reason> {
 fn barrier(cell: &CellState, pod: &Pod) -> Option<Reason> {
     cell.fit(pod.class()).barrier().map(|misfit| match misfit {
         Misfit::NoGang(_) => reason("NoPodGroup", format!("its gang's {misfit}")),
+        Misfit::NoClaim(_) => reason("NoClaim", misfit.to_string()),
+        Misfit::ClaimsApart(..) => reason("ClaimsApart", format!("it can never fit: {misfit}")),
         _ => reason("OverQuota", misfit.to_string()),
     })
 }
 
-/// Whether only a change to the pod, or to the node's labels or taints, could bring the two together.
+/// Whether only a change to the pod or its claims, or to the node's labels or taints, could bring the two together.
 fn is_mismatch(misfit: &Misfit) -> bool {
-    use Misfit::{NoDomain, NodeAffinity, NodeSelector, Taint, Target};
-    matches!(misfit, Taint(_) | Target(_) | NodeSelector(_) | NodeAffinity | NoDomain(_))
+    use Misfit::{Claim, NoDomain, NodeAffinity, NodeSelector, Taint, Target};
+    matches!(misfit, Taint(_) | Target(_) | NodeSelector(_) | NodeAffinity | NoDomain(_) | Claim(..))
 }
 
 /// No node would take the pod even if every other pod left.
 fn no_node_would_do(cell: &CellState, pod: &Pod) -> Option<Reason> {
     let fit = cell.fit(pod.class());
+    for misfit in cell.nodes().first().map(|node| fit.misfits(node)).unwrap_or_default() {
+        if let Misfit::Claim(claim, node) = misfit
+            && cell.node_named(node).is_none()
+        {
+            let remedy = "bring the node back, or delete the claim to start elsewhere without its data";
+            return Some(reason("ClaimNodeGone", format!("{claim} is kept on {node}, which is gone; {remedy}")));
+        }
+    }
     let matching: Vec<&Node> = cell.nodes().iter().filter(|it| !fit.misfits(it).iter().any(is_mismatch)).collect();
     let able: Vec<&&Node> = matching.iter().filter(|node| pod.requests().fits_in(node.allocatable())).collect();
     if cell.nodes().is_empty() || able.iter().any(|node| fit.could_ever(node)) {

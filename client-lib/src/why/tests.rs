@@ -69,6 +69,25 @@ fn names_what_is_decisive() {
 }
 
 #[test]
+fn says_what_a_pods_claims_have_against_it() {
+    let claim = |name: &str| format!("{{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {{name: {name}}}}}");
+    let pod = |name: &str, node: &str, claims: &[&str]| {
+        let volume = |claim: &&str| json!({"name": claim, "persistentVolumeClaim": {"claimName": claim}});
+        let volumes = Vec::from_iter(claims.iter().map(volume));
+        let spec = json!({"nodeName": node, "containers": [{"name": "c", "image": "i"}], "volumes": volumes});
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}).to_string()
+    };
+    let (first, second) = (pod("a", "n1", &["x"]), pod("b", "n2", &["y"]));
+    let mut cell = cell_of(&format!("n1; n2; {}; {}; {first}; {second}", claim("x"), claim("y")));
+    cell.apply(&pod("p", "", &["z"])).apply(&pod("q", "", &["x", "y"])).apply(&pod("r", "", &["x"]));
+    assert_eq!(findings(&cell, "p"), "NoClaim: its PersistentVolumeClaim z does not exist");
+    assert!(findings(&cell, "q").starts_with("ClaimsApart: it can never fit: persistentvolumeclaim/x and"));
+    assert_eq!(waiting(&cell, "r").prospects.causes[0].words, "is not n1, where persistentvolumeclaim/x is kept");
+    let gone = findings(cell.delete("Node", "n1"), "r");
+    assert!(gone.starts_with("ClaimNodeGone: persistentvolumeclaim/x is kept on n1, which is gone"), "{gone}");
+}
+
+#[test]
 fn the_nearest_node_lacks_the_least_and_names_the_pod_in_the_way() {
     for (parts, node, expected) in [
         (

@@ -9,6 +9,7 @@ mod offers;
 mod preemption;
 mod races;
 mod shadow;
+mod volumes;
 mod waking;
 
 use std::sync::Arc;

@@ -127,6 +127,7 @@ fn restarted_too_often(pass: &Pass, spec: &Spec) -> bool {
     #[serde(default, rename_all = "camelCase")]
     struct Restarts {
         container_statuses: Vec<Restarts>,
+        init_container_statuses: Vec<Restarts>,
         restart_count: u64,
     }
     if spec.template["spec"]["restartPolicy"] != "OnFailure" {
@@ -134,6 +135,6 @@ fn restarted_too_often(pass: &Pass, spec: &Spec) -> bool {
     }
     let placed = pass.children().at(Stage::Starting).chain(pass.children().at(Stage::Ready));
     let statuses = placed.filter_map(|pod| pass.cell().object(pod)?.status().parse::<Restarts>().ok());
-    let restarts = statuses.flat_map(|pod| pod.container_statuses).map(|container| container.restart_count);
-    restarts.fold(0, u64::saturating_add) >= spec.backoff_limit.max(1)
+    let containers = statuses.flat_map(|pod| pod.container_statuses.into_iter().chain(pod.init_container_statuses));
+    containers.map(|container| container.restart_count).fold(0, u64::saturating_add) >= spec.backoff_limit.max(1)
 }

@@ -15,8 +15,8 @@ use crate::workload::{parse_time, seconds, spec_of};
 const DEFAULT_BACKOFF_LIMIT: u64 = 6;
 const FIRST_RETRY_DELAY: Duration = Duration::from_secs(10);
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(360);
-/// The reasons with which an agent reports pods that ended because their node did.
-const NODE_FAULTS: [&str; 2] = ["NodeShutdown", "ContainerStatusUnknown"];
+/// The reasons with which an agent reports pods that ended because their node did, or ran short.
+const NODE_FAULTS: [&str; 3] = ["NodeShutdown", "ContainerStatusUnknown", "Evicted"];
 
 pub struct Spec {
     pub completions: Option<u64>,

@@ -1,7 +1,7 @@
 //! Jobs run until enough pods have succeeded or too many have failed.
 
 use omega_client::testing::TestCell;
-use omega_client::{Draft, Group, Key, Phase, Rule, StopReason};
+use omega_client::{Author, Draft, Group, Key, Phase, Role, Rule, StopReason};
 use serde_json::json;
 
 use crate::fixture::*;
@@ -96,11 +96,14 @@ fn a_failed_job_stops_its_other_pods_and_does_not_count_them() {
 
 #[test]
 fn restarts_in_place_count_against_the_backoff_limit() {
-    for (restarts, expected) in [(1, "1 active, 0 succeeded, 0 failed"), (2, "0 active, 0 succeeded, 0 failed Failed")]
-    {
+    for (list, restarts, expected) in [
+        ("containerStatuses", 1, "1 active, 0 succeeded, 0 failed"),
+        ("containerStatuses", 2, "0 active, 0 succeeded, 0 failed Failed"),
+        ("initContainerStatuses", 2, "0 active, 0 succeeded, 0 failed Failed"),
+    ] {
         let mut cell = cell();
         cell.apply(&job(json!({"backoffLimit": 2, "template.spec.restartPolicy": "OnFailure"}))).settle();
-        let report = json!({"phase": "Running", "containerStatuses": [{"restartCount": restarts}]});
+        let report = json!({"phase": "Running", list: [{"restartCount": restarts}]});
         cell.commit(Group::new().set_status(running(&cell)[0], report)).unwrap();
         assert_eq!(status(cell.settle()), expected, "{restarts} restarts");
     }
@@ -270,5 +273,18 @@ fn a_lost_node_uses_none_of_the_backoff_limit() {
             (vec!["Complete".into()], 2),
             "{case}"
         );
+    }
+}
+
+#[test]
+fn a_pod_that_its_agent_evicts_under_pressure_uses_none_of_the_backoff_limit() {
+    // The agent kills first, so its report may be all that the cell hears.
+    for (evicts, reason) in [(true, "Error"), (true, "Evicted"), (false, "Evicted")] {
+        let mut cell = real_cell(1, 4);
+        let pod = running(report_pods(cell.apply(&job(json!({"backoffLimit": 0}))), |_| true))[0];
+        let group = if evicts { Group::new().evict(pod, StopReason::Pressure) } else { Group::new() };
+        let report = group.set_status(pod, json!({"phase": "Failed", "reason": reason}));
+        cell.commit_as(&Author::new(Role::Agent, "n1"), &report.into()).remove(0).unwrap();
+        assert_eq!((status(cell.settle()).as_str(), ever(&cell, "create")), ("1 active, 0 succeeded, 0 failed", 2));
     }
 }

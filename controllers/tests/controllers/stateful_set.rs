@@ -1,7 +1,7 @@
 //! StatefulSets keep names and order.
 
-use omega_client::Object;
 use omega_client::testing::TestCell;
+use omega_client::{Object, kind};
 use serde_json::{Value, json};
 
 use crate::fixture::*;
@@ -103,4 +103,74 @@ fn an_earlier_template_with_host_access_gets_no_more_pods() {
         cell.apply(&replicated(kind, "db", fields)).settle();
         assert_eq!(pods(&cell).iter().filter(|pod| pod.body().json().contains("hostNetwork")).count(), 1, "{kind}");
     }
+}
+
+/// Each pod has a claim from the template `data`.
+fn with_data(replicas: u32, when_scaled: &str, when_deleted: &str) -> String {
+    let template = json!({"metadata": {"name": "data", "labels": {"tier": "slow"}}, "spec": {"storageClassName": "a"}});
+    let fields = json!({
+        "volumeClaimTemplates": [template],
+        "template.spec.volumes": [{"name": "data", "emptyDir": {}}, {"name": "scratch", "emptyDir": {}}],
+        "persistentVolumeClaimRetentionPolicy": {"whenScaled": when_scaled, "whenDeleted": when_deleted},
+    });
+    db("1", replicas, fields)
+}
+
+fn claims(cell: &TestCell) -> String {
+    Vec::from_iter(cell.state().list(kind::VOLUME_CLAIM).iter().map(|claim| claim.name().as_str())).join(" ")
+}
+
+#[test]
+fn each_pod_gets_its_own_claims_and_returns_to_them() {
+    let mut cell = cell();
+    assert_eq!(claims(cell.apply(&with_data(2, "Retain", "Retain")).settle()), "data-db-0 data-db-1");
+    let claim = cell.object(kind::VOLUME_CLAIM, "data-db-1").clone();
+    assert_eq!((claim.labels().get("app"), claim.labels().get("tier")), (Some("db"), Some("slow")));
+    assert_eq!(claim.body().to_value()["spec"], json!({"storageClassName": "a"}));
+    let mounted = json!({"name": "data", "persistentVolumeClaim": {"claimName": "data-db-1"}});
+    let volumes = &cell.pod("db-1").body().to_value()["spec"]["volumes"];
+    assert_eq!(*volumes, json!([{"name": "scratch", "emptyDir": {}}, mounted]));
+
+    // The scheduler would rather spread them.
+    cell.add_node("n2 cpu=64").delete("Pod", "db-1").settle();
+    assert_eq!((cell.node_of("db-1"), cell.object(kind::VOLUME_CLAIM, "data-db-1")), (Some("n1"), &claim));
+    assert_at_rest(&mut cell);
+}
+
+#[test]
+fn a_pod_whose_node_is_gone_waits_until_its_claim_is_deleted() {
+    let mut cell = cell();
+    cell.apply(&with_data(1, "Retain", "Retain")).settle().add_node("n2 cpu=64").delete("Node", "n1");
+    assert!(cell.advance(seconds(600)).pod("db-0").is_waiting());
+    assert_eq!(cell.delete(kind::VOLUME_CLAIM, "data-db-0").settle().node_of("db-0"), Some("n2"));
+}
+
+#[test]
+fn claims_go_only_as_the_retention_policy_says() {
+    let both = "data-db-0 data-db-1";
+    for (when_scaled, when_deleted, once_scaled, once_deleted) in [
+        ("Retain", "Retain", both, both),
+        ("Delete", "Retain", "data-db-0", "data-db-0"),
+        ("Retain", "Delete", both, ""),
+        ("Delete", "Delete", "data-db-0", ""),
+    ] {
+        let mut cell = cell();
+        cell.apply(&with_data(2, when_scaled, when_deleted)).settle().delete("Pod", "db-1").settle();
+        assert!(names_in_journal(&cell, "delete", kind::VOLUME_CLAIM).is_empty(), "a replaced pod keeps its data");
+        assert_eq!(claims(cell.apply(&with_data(1, when_scaled, when_deleted)).settle()), once_scaled);
+        assert_at_rest(&mut cell);
+        assert_eq!(claims(cell.delete("StatefulSet", "db").settle()), once_deleted);
+    }
+}
+
+#[test]
+fn a_change_of_mind_saves_the_claims() {
+    let mut cell = real_cell(1, 64);
+    report_pods(cell.apply(&with_data(3, "Retain", "Delete")), is_sound);
+    report_pods(cell.apply(&with_data(2, "Retain", "Delete")), is_sound);
+    // The second pod is still stopping when it is wanted again.
+    cell.apply(&with_data(1, "Delete", "Delete")).settle().apply(&with_data(2, "Delete", "Retain"));
+    report_pods(report_pods(&mut cell, is_sound).delete("StatefulSet", "db"), is_sound);
+    assert!(pods(&cell).is_empty() && names_in_journal(&cell, "delete", kind::VOLUME_CLAIM).is_empty());
+    assert_eq!(claims(&cell), "data-db-0 data-db-1 data-db-2");
 }

@@ -20,7 +20,9 @@ impl Admin<'_> {
         let settings = (0..10).map(|_| objects::setting(self.dice, &self.schedulers));
         let gangs = (0..8).map(|_| objects::pod_group(self.dice));
         let threshold = (!self.dice.one_in(3)).then(|| objects::cell_config(self.dice));
-        nodes.chain(threshold).chain(gangs).chain(settings).map(|draft| Group::new().create(draft)).collect()
+        let claims = (0..10).map(|_| objects::volume_claim(self.dice));
+        let drafts = nodes.chain(threshold).chain(gangs).chain(claims).chain(settings);
+        drafts.map(|draft| Group::new().create(draft)).collect()
     }
 
     pub fn churn(&self, cell: &CellState) -> Vec<Group> {
@@ -31,7 +33,7 @@ impl Admin<'_> {
         let (dice, group, pods) = (self.dice, Group::new(), cell.list(kind::POD));
         let pod = |is_wanted: fn(&Object) -> bool| dice.any(pods.iter().copied().filter(|pod| is_wanted(pod)));
         let node = || dice.any(cell.nodes()).map(|node| node.id());
-        Some(match dice.below(24) {
+        Some(match dice.below(25) {
             0..6 if pods.len() < MAX_PODS => self.new_pods(cell),
             0..6 => group.force_delete(pod(|pod| pod.held_node().is_none())?.uid()),
             6..11 => {
@@ -60,6 +62,7 @@ impl Admin<'_> {
             19 => toggle(cell, Draft::new(node_lease(dice.word(NODES)), Value::Null)),
             20 => toggle(cell, objects::setting(dice, &self.schedulers)),
             21 | 22 => put(cell, objects::setting(dice, &self.schedulers)),
+            23 => toggle(cell, objects::volume_claim(dice)),
             _ => group.delete(dice.any(cell.list(dice.word(&[kind::SCHEDULER, kind::RESOURCE_QUOTA])))?.uid()),
         })
     }

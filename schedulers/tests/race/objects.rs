@@ -9,6 +9,7 @@ pub const NODES: &[&str] = &["n0", "n1", "n2", "n3", "n4"];
 const NAMESPACES: &[&str] = &["red", "red", "blue"];
 const APPS: &[&str] = &["web", "db"];
 const GANGS: &[&str] = &["g0", "g1", "g2"];
+const CLAIMS: &[&str] = &["v0", "v1", "v2"];
 const GPU: &str = "x.io/gpu";
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
@@ -108,7 +109,9 @@ fn pod_spec(dice: &Dice, scheduler: &str) -> Value {
     };
     let node_terms: Vec<Value> = (0..=dice.below(2)).map(|_| node_term(dice)).collect();
     let spreads: Vec<Value> = ["zone", "host"].iter().filter(|_| dice.one_in(7)).map(|key| spread(dice, key)).collect();
+    let volume = |_| json!({"persistentVolumeClaim": {"claimName": dice.word(CLAIMS)}});
     let mut spec = json!({
+        "volumes": seldom(dice, 6, (0..=dice.below(2)).map(volume).collect()),
         "schedulerName": scheduler,
         "containers": containers,
         "initContainers": seldom(dice, 10, json!([container(dice, "first")])),
@@ -164,6 +167,10 @@ fn with_spec(kind: &str, namespace: &str, name: &str, spec: Value) -> Draft {
 
 pub fn pod_group(dice: &Dice) -> Draft {
     with_spec(kind::POD_GROUP, dice.word(NAMESPACES), dice.word(GANGS), json!({"minMember": dice.pick(&[2, 2, 3])}))
+}
+
+pub fn volume_claim(dice: &Dice) -> Draft {
+    with_spec(kind::VOLUME_CLAIM, dice.word(NAMESPACES), dice.word(CLAIMS), json!({}))
 }
 
 pub fn cell_config(dice: &Dice) -> Draft {

@@ -84,7 +84,7 @@ impl<'a> Referee<'a> {
 
     fn committed(&mut self, stamp: &Stamp, effects: &[Effect], sent: Option<&Group>) -> Vec<Act> {
         let before = self.cell.clone();
-        let done: Vec<Act> = effects.iter().map(|effect| self.apply(stamp, effect)).collect();
+        let done: Vec<Act> = effects.iter().filter_map(|effect| self.apply(stamp, effect)).collect();
         let acts = sent.and_then(|group| group.operations.iter().map(decision).collect()).unwrap_or(done);
         let (found, expected) = naive::judge(&before, &written(stamp), stamp.time().0, &acts);
         let at = || format!("seed {}, {stamp:?}: {acts:?}", self.seed);
@@ -95,6 +95,8 @@ impl<'a> Referee<'a> {
             };
             assert_eq!(fate(&self.cell), fate(&expected), "a commit did something else to {uid}; {}", at());
         }
+        let bindings = |cell: &naive::Cell| Vec::from_iter(cell.all(kind::VOLUME_CLAIM).map(|it| it.status.clone()));
+        assert_eq!(bindings(&self.cell), bindings(&expected), "a commit bound other claims; {}", at());
         found.kept.iter().for_each(|clause| self.coverage.clauses.entry(clause).or_default().0 += 1);
         let has_moved =
             |it: &Wish| expected.get(it.pod).and_then(|pod| pod.seat.as_ref()).is_some_and(|at| at.node != it.nodes[0]);
@@ -149,8 +151,13 @@ impl<'a> Referee<'a> {
         }
     }
 
-    /// Follows one change, and says what act it amounts to.
-    fn apply(&mut self, stamp: &Stamp, effect: &Effect) -> Act {
+    /// Follows one change, and says what act it amounts to. A claim's binding is part of a placement.
+    fn apply(&mut self, stamp: &Stamp, effect: &Effect) -> Option<Act> {
+        let act = self.follow_change(stamp, effect);
+        (!(effect.key.kind == kind::VOLUME_CLAIM && matches!(effect.change, Change::Status(..)))).then_some(act)
+    }
+
+    fn follow_change(&mut self, stamp: &Stamp, effect: &Effect) -> Act {
         let uid = effect.change.uid();
         match effect.change.clone() {
             Change::Create(object) => _ = self.parts.insert(uid, object.parts().clone()),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::eviction::gang_exists;
-use super::placement::{bound, existing_node, fits_beside, node, ownership, quota, selector};
+use super::placement::{bound, existing_node, fits_beside, node, ownership, quota, selector, volume};
 use super::{Cell, Claim, Findings, Item, Written};
 
 const MINUTE_MS: u64 = 60_000;
@@ -38,6 +38,7 @@ pub fn hold(cell: &Cell, by: &Written, now: u64, asked: (u64, u64, u64), found: 
     let host = existing_node(cell, host, found)?;
     node(cell, pod, host, found);
     selector(pod, host, found);
+    volume(cell, pod, host, found);
     gang_exists(cell, pod, found);
     quota(cell, pod, "quota/held", |other| other.takes_room() || other.holding().is_some(), found);
 

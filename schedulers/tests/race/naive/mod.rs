@@ -32,6 +32,8 @@ pub const CLAUSES: &[&str] = &[
     "capacity/devices",
     "capacity/holds",
     "port/free",
+    "volume/exists",
+    "volume/same node",
     "affinity/attraction",
     "affinity/own repulsion",
     "affinity/others' repulsion",
@@ -124,6 +126,7 @@ pub fn judge(before: &Cell, by: &Written, now: u64, acts: &[Act]) -> (Findings, 
         match act {
             Act::Place(wish) => {
                 if let Some(seat) = placement::place(&cell, by, wish, &mut found) {
+                    placement::bind(&mut cell, wish.pod, &seat.node_name);
                     cell.edit(wish.pod).seat = Some(seat);
                     deeds.placed.push(wish.pod);
                 }

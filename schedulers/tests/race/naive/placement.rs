@@ -1,4 +1,4 @@
-//! `bound`, `ownership`, `node`, `selector`, `capacity`, `port` and `quota`.
+//! `bound`, `ownership`, `node`, `selector`, `capacity`, `port`, `volume` and `quota`.
 
 use serde_json::{Value, json};
 
@@ -37,6 +37,7 @@ pub fn fit(cell: &Cell, pod: &Item, host: &Item, named_devices: &[u16], found: &
     node(cell, pod, host, found);
     selector(pod, host, found);
     port(cell, pod, host, found);
+    volume(cell, pod, host, found);
     affinity(cell, pod, host, found);
     gang_exists(cell, pod, found);
     quota(cell, pod, "quota/placed", Item::takes_room, found);
@@ -182,6 +183,27 @@ fn port(cell: &Cell, pod: &Item, host: &Item, found: &mut Findings) {
     for wanted in host_ports(pod) {
         let tenants = cell.all("Pod").filter(|other| other.is_on(host) && other.takes_room());
         found.require("port/free", !tenants.flat_map(host_ports).any(|taken| clash(wanted, taken)));
+    }
+}
+
+fn volume_claims<'c>(cell: &'c Cell, pod: &Item) -> Vec<Option<&'c Item>> {
+    let names = list(&pod.spec()["volumes"]).iter().filter_map(|it| it["persistentVolumeClaim"]["claimName"].as_str());
+    names.map(|name| cell.named("PersistentVolumeClaim", &pod.namespace, name)).collect()
+}
+
+pub fn volume(cell: &Cell, pod: &Item, host: &Item, found: &mut Findings) {
+    for claim in volume_claims(cell, pod) {
+        found.require("volume/exists", claim.is_some());
+        if let Some(node) = claim.and_then(|claim| claim.status["node"].as_str()) {
+            found.require("volume/same node", node == host.name);
+        }
+    }
+}
+
+pub fn bind(cell: &mut Cell, pod: u64, node: &str) {
+    let claims = volume_claims(cell, cell.get(pod).expect("the pod was just judged")).into_iter().flatten();
+    for claim in Vec::from_iter(claims.filter(|claim| claim.status["node"].is_null()).map(|claim| claim.uid)) {
+        cell.edit(claim).status = json!({"phase": "Bound", "node": node});
     }
 }
 
