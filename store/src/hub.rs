@@ -3,30 +3,30 @@
 //! Invariant: no watcher holds memory or a writer. Watchers of the whole cell pull from one shared, bounded ring, and
 //! from the journal when they fall behind it. A watcher of one node has a short queue, and is cut off when that fills.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+mod nodes;
+
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use foldhash::HashMap;
-use omega_cell::{CellState, Change, Effect, Key, Name, Record, Revision, Uid, kind};
+use omega_cell::{CellState, Effect, Key, Name, Record, Revision, kind};
 use omega_wire::encode_frame;
 use parking_lot::Mutex;
 use prost::Message;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
+
+use self::nodes::WatchedNodes;
+pub use self::nodes::{NodeUpdate, NodeWatch};
 
 const MAX_RING_BYTES: usize = 8 << 20;
 /// One pull ends after this many bytes.
 const MAX_PULL_BYTES: usize = 1 << 20;
-const MAX_QUEUED_NODE_FRAMES: usize = 256;
-
-pub type NodeFrames = mpsc::Receiver<(Revision, Bytes)>;
-type NodeWatcher = mpsc::Sender<(Revision, Bytes)>;
 
 pub struct Hub {
     ring: Mutex<Ring>,
     last_change: watch::Sender<Revision>,
     credentials_changed: watch::Sender<()>,
-    node_watchers: Mutex<HashMap<Name, Vec<NodeWatcher>>>,
+    nodes: Mutex<WatchedNodes>,
 }
 
 struct Ring {
@@ -75,14 +75,14 @@ pub fn frame_of(record: &Record) -> Option<Frame> {
 pub struct News {
     revision: Revision,
     frame: Option<Frame>,
-    node_frames: Vec<(Name, Bytes)>,
+    node_updates: Vec<(Name, Option<NodeUpdate>)>,
 }
 
 impl Hub {
     pub fn new(revision: Revision) -> Hub {
         let ring = Ring { frames: VecDeque::new(), floor: revision, bytes: 0, revision };
-        let (credentials_changed, node_watchers) = Default::default();
-        Hub { ring: Mutex::new(ring), last_change: watch::Sender::new(revision), credentials_changed, node_watchers }
+        let (credentials_changed, nodes) = Default::default();
+        Hub { ring: Mutex::new(ring), last_change: watch::Sender::new(revision), credentials_changed, nodes }
     }
 
     /// The newest published transaction. The journal holds it.
@@ -92,36 +92,21 @@ impl Hub {
 
     /// `cell` must be as the transaction left it.
     pub fn prepare(&self, cell: &CellState, record: &Record) -> News {
-        let (revision, watchers) = (record.stamp.revision(), self.node_watchers.lock());
-        let mut touched: BTreeMap<Name, BTreeSet<Uid>> = BTreeMap::new();
-        for effect in record.effects().take_while(|_| !watchers.is_empty()) {
-            if let Some(node) = node_concerned(cell, effect).filter(|node| watchers.contains_key(node)) {
-                touched.entry(node).or_default().insert(effect.change.uid());
-            }
-        }
-        let frame = |uids: BTreeSet<Uid>| {
-            // In order of uid, an object's removal comes before the one that takes its name.
-            let as_change = |uid| cell.object(uid).cloned().map_or(Change::Remove(uid), Change::Create);
-            let changes: Vec<Change> = uids.into_iter().map(as_change).collect();
-            Bytes::from(encode_frame(revision, &changes).encode_to_vec())
-        };
-        let node_frames = touched.into_iter().map(|(node, uids)| (node, frame(uids))).collect();
-        News { revision, frame: frame_of(record), node_frames }
+        let node_updates = self.nodes.lock().prepare(cell, record);
+        News { revision: record.stamp.revision(), frame: frame_of(record), node_updates }
     }
 
     pub fn publish(&self, all_news: Vec<News>) {
         let mut last_change = None;
-        for News { revision, frame, node_frames } in all_news {
+        for News { revision, frame, node_updates } in all_news {
             last_change = frame.as_ref().map(|_| revision).or(last_change);
             // First, so that a revoked watcher is found out before it can be sent anything later.
             if frame.iter().flat_map(|frame| &*frame.runs).any(|(key, _)| key.kind == kind::CREDENTIAL) {
                 self.credentials_changed.send_replace(());
             }
             self.ring.lock().push(revision, frame);
-            for (node, frame) in node_frames {
-                if let Some(watchers) = self.node_watchers.lock().get_mut(&node) {
-                    watchers.retain(|watcher| watcher.try_send((revision, frame.clone())).is_ok());
-                }
+            for (node, update) in node_updates {
+                self.nodes.lock().send(&node, update.as_ref());
             }
         }
         if let Some(revision) = last_change {
@@ -133,7 +118,7 @@ impl Hub {
     pub fn jump_to(&self, revision: Revision) {
         self.credentials_changed.send_replace(());
         *self.ring.lock() = Ring { frames: VecDeque::new(), floor: revision, bytes: 0, revision };
-        self.node_watchers.lock().clear();
+        *self.nodes.lock() = WatchedNodes::default();
         self.last_change.send_replace(revision);
     }
 
@@ -144,11 +129,9 @@ impl Hub {
         self.ring.lock().after(cursor)
     }
 
-    /// The caller must hold the state still, so that its first list and these frames meet exactly.
-    pub fn watch_node(&self, node: Name) -> NodeFrames {
-        let (sender, frames) = mpsc::channel(MAX_QUEUED_NODE_FRAMES);
-        self.node_watchers.lock().entry(node).or_default().push(sender);
-        frames
+    /// The caller must hold the state still, so that its first list and the updates meet exactly.
+    pub fn watch_node(&self, cell: &CellState, node: Name) -> NodeWatch {
+        self.nodes.lock().watch(cell, node)
     }
 
     pub fn watch_credentials(&self) -> watch::Receiver<()> {
@@ -156,22 +139,8 @@ impl Hub {
     }
 
     pub fn forget_departed_watchers(&self) {
-        self.node_watchers.lock().retain(|_, watchers| {
-            watchers.retain(|watcher| !watcher.is_closed());
-            !watchers.is_empty()
-        });
+        self.nodes.lock().forget_departed();
     }
-}
-
-fn node_concerned(cell: &CellState, effect: &Effect) -> Option<Name> {
-    if let Some(node) = omega_cell::node_named_by(&effect.key) {
-        return Some(node.into());
-    }
-    if let Change::Create(removed) = &effect.undo {
-        return Some(removed.placement()?.node_name.clone());
-    }
-    // A pod of a deleted node is no business of a new node with the same name.
-    Some(cell.node(cell.object(effect.change.uid())?.placement()?.node)?.name().clone())
 }
 
 impl Ring {

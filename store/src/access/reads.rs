@@ -3,7 +3,6 @@
 use foldhash::HashSet;
 use omega_cell::{CellState, Key, Object, Role, is_namespaced, kind, node_named_by};
 
-use super::pod_spec::{CLAIM, CONFIG_MAP, objects_used_by};
 use super::{Grant, SECRET};
 
 /// Of the kinds without a namespace, those that explain how a user's pods fare.
@@ -17,7 +16,7 @@ const SHOWN_TO_USERS: [&str; 8] = [
     kind::SCHEDULER,
     "StorageClass",
 ];
-const SHOWN_TO_AGENTS: [&str; 6] = [kind::NODE, kind::LEASE, kind::POD, SECRET, CONFIG_MAP, CLAIM];
+const SHOWN_TO_AGENTS: [&str; 6] = [kind::NODE, kind::LEASE, kind::POD, SECRET, kind::CONFIG_MAP, kind::VOLUME_CLAIM];
 const GUARDED: [&str; 2] = [SECRET, kind::CREDENTIAL];
 
 impl Grant {
@@ -48,6 +47,11 @@ impl Grant {
         }
     }
 
+    /// Whether a watch of `node` shows it this object, which the pods there name.
+    pub fn sees_used(&self, node: &str, key: &Key) -> bool {
+        self.speaks_for_node(node) || self.sees_key(key)
+    }
+
     pub(super) fn runs(&self, pod: &Object) -> bool {
         self.role == Role::Agent && pod.placement().is_some_and(|placement| self.is_named(&placement.node_name))
     }
@@ -56,7 +60,7 @@ impl Grant {
     pub fn sight(&self, cell: &CellState) -> impl Fn(&Object) -> bool + use<'_> {
         let nodes = self.acts_as.iter().filter(|_| self.role == Role::Agent).filter_map(|name| cell.node_named(name));
         let pods = nodes.flat_map(|node| cell.pods_on(node.id())).filter(|pod| pod.may_be_running());
-        let used: HashSet<Key> = pods.flat_map(objects_used_by).collect();
+        let used: HashSet<Key> = pods.flat_map(|pod| pod.objects_used()).collect();
         move |object| self.sees_key(object.key()) || self.runs(object) || used.contains(object.key())
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
-use omega_cell::{CellState, Key, Name, Object, Revision, node_lease};
+use omega_cell::{Name, Object, Revision};
 use omega_wire::{decode_frame, encode_frame, proto};
 use prost::Message;
 use tokio::sync::watch;
@@ -16,7 +16,7 @@ use super::list::pages;
 use super::{Answers, read};
 use crate::access::Grant;
 use crate::history::Scope;
-use crate::hub::{Frame, frame_of};
+use crate::hub::{Frame, NodeUpdate, NodeWatch, frame_of};
 use crate::replica::Replica;
 
 /// Of the journal, however small the cell is.
@@ -74,24 +74,21 @@ pub async fn serve(
                 .boxed())
         }
         None => {
-            let node = Name::from(request.node);
+            let (node, watched) = (Name::from(&request.node), Name::from(request.node));
             let subscribe = move |replica: &Replica| {
                 let cell = &replica.machine.read().cell;
-                Ok((cell.revision(), objects_of_node(cell, &node), replica.hub.watch_node(node)))
+                Ok((cell.revision(), replica.hub.watch_node(cell, watched)))
             };
-            let (revision, objects, frames) = read(&replica, subscribe).await?;
-            let changes =
-                ReceiverStream::new(frames).map(move |(revision, frame)| Ok(reply(epoch, vec![frame], revision)));
+            let (revision, NodeWatch { mut own, used, updates }) = read(&replica, subscribe).await?;
+            own.extend(used.into_iter().filter(|object| grant.sees_used(&node, object.key())));
+            let changes = ReceiverStream::new(updates).map(move |NodeUpdate { revision, used, own }| {
+                let seen = used.into_iter().filter(|(key, _)| grant.sees_used(&node, key));
+                Ok(reply(epoch, seen.map(|(_, frame)| frame).chain(own).collect(), revision))
+            });
             let cut_off = stream::iter([Err(Status::resource_exhausted("the watcher fell too far behind"))]);
-            Ok(opening(epoch, revision, objects).chain(changes).chain(cut_off).boxed())
+            Ok(opening(epoch, revision, own).chain(changes).chain(cut_off).boxed())
         }
     }
-}
-
-fn objects_of_node(cell: &CellState, name: &Name) -> Vec<Object> {
-    let node = cell.get(&Key::node(name));
-    let pods = node.into_iter().flat_map(|node| cell.pods_on(node.uid()));
-    node.into_iter().chain(cell.get(&node_lease(name))).chain(pods).cloned().collect()
 }
 
 fn opening(epoch: u64, revision: Revision, objects: Vec<Object>) -> impl Stream<Item = Item> {

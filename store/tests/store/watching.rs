@@ -2,14 +2,16 @@
 
 use omega_cell::Change;
 use omega_client::testing::{node, pod};
-use omega_client::{Delta, Group, Mirror, Revision, Transaction, kind};
+use omega_client::{Delta, Draft, Group, Mirror, Revision, Role, Transaction, kind};
 use omega_store::Retention;
 use omega_wire::proto::watch_request::Cursor;
 use omega_wire::{decode_frame, proto};
 use prost::Message;
+use serde_json::{Value, json};
 use tonic::Code;
 
 use crate::fixture::{Cell, create, everything, no_history, note, shown_by, soon, until_journal_starts_at};
+use crate::holders::{A_DAY, Holder, object};
 use crate::proxy::Proxy;
 
 /// What a watch from `cursor` says until it reaches the revision `last`, such as `5 remove, 6 create`.
@@ -49,6 +51,25 @@ async fn deltas_until(mirror: &mut Mirror, revision: u64) -> String {
         _ => format!("~{}", delta.object().name()),
     };
     deltas.iter().map(word).collect::<Vec<_>>().join(" ")
+}
+
+#[tokio::test]
+async fn only_a_watcher_that_asks_for_it_starts_again_when_that_is_cheaper() {
+    let cell = Cell::start().await;
+    let client = cell.client().await;
+    let uid = create(&client, note("a", "")).await;
+    for digit in 0..20 {
+        let text = (digit % 10).to_string().repeat(1 << 19);
+        client.commit_group(Group::new().update(uid, note("a", &text))).await.unwrap();
+    }
+    let second_reply = async |revision, may_start_again| {
+        let request = proto::WatchRequest { after: Some(after(revision)), may_start_again, ..Default::default() };
+        let mut replies = cell.rpc().await.watch(request).await.unwrap().into_inner();
+        soon(replies.message()).await?;
+        soon(replies.message()).await.map(|reply| reply.unwrap().frames.is_empty())
+    };
+    assert_eq!(second_reply(0, true).await.unwrap_err().code(), Code::OutOfRange);
+    assert!(!second_reply(0, false).await.unwrap() && !second_reply(20, true).await.unwrap());
 }
 
 #[tokio::test]
@@ -181,4 +202,106 @@ async fn a_nodes_mirror_shows_only_that_node_also_after_a_restart() {
     client.commit_group(Group::new().force_delete(first).create(pod("second cpu=1 node=n1"))).await.unwrap();
     assert_eq!(deltas_until(&mut mirror, 5).await, "-first +second");
     assert_eq!(mirror.cell().list(kind::POD).len(), 1);
+}
+
+/// Its kind goes by its first letter.
+fn used(name: &str, text: &str) -> Draft {
+    let kind = [("c", kind::CONFIG_MAP), ("s", kind::SECRET), ("v", kind::VOLUME_CLAIM)];
+    object(kind.iter().find(|it| name.starts_with(it.0)).unwrap().1, "default", name, json!({"data": {"a": text}}))
+}
+
+fn pod_using(shorthand: &str, names: &str) -> Draft {
+    let volume = |name: &str| match &name[..1] {
+        "c" => json!({"configMap": {"name": name}}),
+        "s" => json!({"secret": {"secretName": name}}),
+        _ => json!({"persistentVolumeClaim": {"claimName": name}}),
+    };
+    let mut draft = pod(shorthand);
+    let mut body = draft.body.to_value();
+    body["spec"]["volumes"] = names.split(' ').map(volume).collect::<Value>();
+    draft.body = body.into();
+    draft
+}
+
+fn names_in(mirror: &Mirror) -> String {
+    Vec::from_iter(mirror.cell().objects().iter().map(|object| object.name().as_str())).join(" ")
+}
+
+#[tokio::test]
+async fn a_nodes_mirror_has_what_its_pods_name_for_as_long_as_they_may_run() {
+    let cell = Cell::start().await;
+    let client = cell.client().await;
+    let (n1, _) = (create(&client, node("n1 cpu=4")).await, create(&client, node("n2 cpu=4")).await);
+    let (config, secret) = (create(&client, used("config", "")).await, create(&client, used("secret", "")).await);
+    create(&client, used("volume", "")).await;
+    let (a, b) = (pod_using("a", "config secret volume c-late"), pod_using("b", "config"));
+    let (a, b) = (create(&client, a).await, create(&client, b).await);
+    let mut mirror = client.watch_node("n1").await.unwrap();
+    let new = Group::new;
+    for (group, expected) in [
+        (new().place(a, n1), "+config +volume +secret +a"),
+        (new().place(b, n1).create(pod_using("far node=n2", "c-far")).create(used("c-far", "")), "+b"),
+        (new().create(used("c-late", "")), "+c-late"),
+        (new().update(config, used("config", "new")), "~config"),
+        (new().delete(secret).create(used("secret", "again")), "-secret +secret"),
+        (new().delete(a), "~a"),
+        (new().set_status(a, json!({"phase": "Failed"})), "-c-late -volume -secret -a"),
+        (new().delete(config), "-config"),
+        (new().create(used("config", "again")), "+config"),
+        (new().set_status(b, json!({"phase": "Succeeded"})), "-config ~b"),
+        (new().create(pod_using("last node=n1", "volume")), "+volume +last"),
+    ] {
+        let revision = client.commit(group.into()).await.unwrap().revision;
+        assert_eq!(deltas_until(&mut mirror, revision.0).await, expected);
+        assert_eq!(shown_by(&mirror), shown_by(&client.watch_node("n1").await.unwrap()), "after {expected}");
+    }
+    assert_eq!(mirror.cell().get(&used("volume", "").key).unwrap().status().to_value()["node"], "n1");
+
+    // A new node with the name inherits nothing.
+    let revision = client.commit(new().delete(n1).create(node("n1 cpu=4")).into()).await.unwrap().revision;
+    assert_eq!(deltas_until(&mut mirror, revision.0).await, "-volume -n1 +n1");
+    assert_eq!(names_in(&client.watch_node("n1").await.unwrap()), "n1");
+}
+
+#[tokio::test]
+async fn a_nodes_watch_gives_secrets_only_to_those_who_may_read_them() {
+    let mut cell = Cell::start().await;
+    let (admin, mut watchers) = (cell.client().await, Vec::new());
+    create(&admin, node("n1 cpu=4")).await;
+    for (name, role, expected) in [
+        ("n1", Role::Agent, "n1 config secret a"),
+        ("jobs", Role::Controller, "n1 config secret a"),
+        ("eye", Role::Viewer, "n1 config a"),
+        ("service", Role::Scheduler, "n1 config a"),
+    ] {
+        let client = Holder::issued(&admin, name, role, A_DAY).await.client().await;
+        watchers.push((client.watch_node("n1").await.unwrap(), client, expected));
+    }
+    create(&admin, used("config", "")).await;
+    let secret = create(&admin, used("secret", "")).await;
+    create(&admin, pod_using("a node=n1", "config secret")).await;
+    for text in ["from the index that followed the pod", "from an index that is made from the cell"] {
+        let edit = Group::new().update(secret, used("secret", text));
+        let revision = admin.commit(edit.into()).await.unwrap().revision;
+        for (mirror, client, expected) in &mut watchers {
+            soon(mirror.reach(revision)).await.unwrap();
+            assert_eq!([names_in(mirror), names_in(&client.watch_node("n1").await.unwrap())], [*expected; 2]);
+            assert!(mirror.cell().object(secret).is_none_or(|secret| secret.body().json().contains(text)));
+        }
+        cell.restart().await;
+    }
+}
+
+#[tokio::test]
+async fn a_pod_that_names_more_than_one_update_carries_still_arrives_with_all_of_it() {
+    let cell = Cell::start().await;
+    let (client, names) = (cell.client().await, "c1 c2 c3 c4 c5");
+    create(&client, node("n1 cpu=4")).await;
+    for name in names.split(' ') {
+        create(&client, used(name, &"x".repeat(1_000_000))).await;
+    }
+    let mut mirror = client.watch_node("n1").await.unwrap();
+    create(&client, pod_using("a node=n1", names)).await;
+    soon(mirror.changed()).await.unwrap();
+    assert_eq!(names_in(&mirror), "n1 c1 c2 c3 c4 c5 a");
 }
