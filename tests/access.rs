@@ -51,9 +51,9 @@ fn parts_and_users_do_their_work_with_no_more_than_their_roles() {
     assert!(!apply("ann", secret(json!("password=hunter2"))).failure(1).contains("hunter2"));
     apply("ann", secret(json!({"password": "hunter2"}))).success();
     let entry = cell.ok(&format!("txn show {} -o json", cell.list("txn list --author ann --limit 1")[0]["revision"]));
-    assert!(entry.contains("password") && !entry.contains("hunter2"), "{entry}");
-    assert!(!cell.ok("describe -n shop secret/db").contains("hunter2"));
-    assert!(cell.ok("--config ann.conf get -n shop secret/db -o json").contains("hunter2"));
+    assert!(entry.contains("password") && !shows_password(&entry), "{entry}");
+    assert!(!shows_password(&cell.ok("describe -n shop secret/db")));
+    assert_eq!(cell.json("--config ann.conf get -n shop secret/db")["data"]["password"], "aHVudGVyMg==");
     assert_says(&cell.run("--config eye.conf get secrets -A").failure(1), &["the viewer eye may not read"]);
     assert_says(&cell.run("--config eye.conf delete pod/elsewhere").failure(1), &["may not write"]);
     cell.ok("--config ann.conf delete -n shop job/greet");
@@ -96,5 +96,10 @@ fn no_level_of_logging_shows_a_secret() {
     let applied = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| eventually("the Secret is stored", apply)));
     store.kill().and_then(|()| store.wait()).unwrap();
     let log = cell.read("log");
-    assert!(applied.is_ok() && log.contains("TRACE") && !log.contains("hunter2"));
+    assert!(applied.is_ok() && log.contains("TRACE") && !shows_password(&log));
+}
+
+/// As it was written, or in base64, as a Secret keeps it.
+fn shows_password(text: &str) -> bool {
+    text.contains("hunter2") || text.contains("aHVudGVyMg")
 }

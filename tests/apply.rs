@@ -160,3 +160,21 @@ fn more_than_a_transaction_goes_in_parts_after_every_check() {
     assert_eq!(cell.apply(&objects).matches("created").count(), 17);
     assert_eq!(cell.revision(), 2);
 }
+
+#[test]
+fn a_claim_shows_the_node_that_its_first_pod_bound_it_to() {
+    let cell = Cell::store_only();
+    let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}});
+    let spec = with(idle(1), "volumes", json!([{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]));
+    let spec = with(spec, "initContainers", json!([{"name": "prepare", "image": "idle"}]));
+    cell.apply(&[fake_node("n1", 4), fake_node("n2", 4), pod("a", spec.clone()), pod("b", spec)]);
+    assert_says(&cell.ok("why pod/a"), &["its PersistentVolumeClaim data does not exist"]);
+    cell.apply(std::slice::from_ref(&claim));
+    assert_says(&cell.ok("get pvc"), &["NAME STATUS NODE AGE", "data Pending"]);
+    cell.ok("place a n2");
+    assert_eq!(cell.apply(&[claim]), "persistentvolumeclaim/data unchanged\n");
+    assert_says(&cell.ok("get pvc"), &["data Bound n2"]);
+    assert_says(&cell.ok("describe pvc/data"), &["Status: Bound", "Node: n2"]);
+    assert_says(&cell.ok("describe pod/a"), &["Claims: data", "Init container prepare:", "Container main:"]);
+    assert_says(&cell.run("place b n1").failure(1), &["volume", "is not n2, where persistentvolumeclaim/data is kept"]);
+}

@@ -67,7 +67,7 @@ fn up_prints_a_console_that_needs_its_token_and_only_reads() {
 fn the_console_shows_only_what_its_credential_may_see() {
     let cell = Cell::store_only();
     let secret =
-        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"}, "stringData": {"k": "hunter2"}});
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"}, "data": {"password": "hunter22"}});
     let placed =
         |name, namespace: &str| with(pod(name, with(idle(1), "nodeName", "n1")), "metadata.namespace", namespace);
     cell.apply(&[
@@ -91,7 +91,7 @@ fn the_console_shows_only_what_its_credential_may_see() {
         assert_eq!((admin.ask(question).0, ann.ask(question).0), (200, 403), "{question}");
     }
     let (_, shown) = admin.ask("object?kind=Secret&namespace=shop&name=db");
-    assert!(shown.contains("stringData") && !shown.contains("hunter2"), "{shown}");
+    assert!(shown.contains("password") && !shown.contains("hunter2"), "{shown}");
 
     cell.ok("credential revoke ann");
     assert_eq!(ann.ask("pods").0, 403);

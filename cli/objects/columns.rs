@@ -68,6 +68,9 @@ fn columns(object: &Object, cell: &CellState, layout: Layout, now: Timestamp) ->
         "CellHealth" => (vec![("STATUS", plain(&status["conditions"][0]["message"]))], Vec::new()),
         "Namespace" => (vec![("STATUS", status["phase"].as_str().unwrap_or("Active").into())], Vec::new()),
         "Service" => (service(spec), Vec::new()),
+        "PersistentVolumeClaim" => {
+            (vec![("STATUS", status::claim_word(&status).into()), ("NODE", plain(&status["node"]))], Vec::new())
+        }
         "ConfigMap" | "Secret" => (vec![("DATA", entries(&body).to_string())], Vec::new()),
         _ => (policies::columns(object, &body, cell), Vec::new()),
     };
@@ -101,10 +104,8 @@ fn joined(words: impl Iterator<Item = String>) -> String {
 }
 
 fn pod(pod: &Object, spec: &Value, status: &Value) -> (Vec<Column>, Vec<Column>) {
-    let total = items(&spec["containers"]).count();
-    let ready = items(&status["containerStatuses"]).filter(|container| container["ready"] == true).count();
     let usual = vec![
-        ("READY", format!("{}/{total}", if pod.is_ready() { total } else { ready })),
+        ("READY", status::readiness(pod, spec, status)),
         ("STATUS", status::pod_word(pod, status)),
         ("RESTARTS", status::restarts(status).to_string()),
     ];

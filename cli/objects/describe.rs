@@ -126,6 +126,12 @@ fn page(object: &Object, cell: &CellState, why: &mut Explainer, now: Timestamp) 
             let maps = ["data", "stringData"].into_iter().filter_map(|field| manifest[field].as_object());
             sheet.facts("Keys", maps.flat_map(|map| map.keys()));
         }
+        ("PersistentVolumeClaim", _) => {
+            sheet.fact("Status", status::claim_word(status));
+            let remark = |node: &str| if cell.node_named(node).is_some() { "" } else { " (deleted)" };
+            sheet.facts("Node", status["node"].as_str().map(|node| format!("{node}{}", remark(node))));
+            sheet.section("Content", &manifest::to_yaml(&object.body().to_value()));
+        }
         _ if object.body().is_empty() => {}
         _ => sheet.section("Content", &manifest::to_yaml(&object.body().to_value())),
     }
@@ -191,6 +197,7 @@ fn pod_facts(sheet: &mut Sheet, pod: &Object, cell: &CellState, manifest: &Value
         sheet.fact("Hold", format!("on {} until {}, {}", node.name(), format_time(hold.until), written(&hold.stamp)));
     }
     sheet.fact("Requests", text::requests(pod.requests()));
+    sheet.facts("Claims", pod.claims_used().map(|claim| claim.name));
     sheet.fact("Restart", manifest["spec"]["restartPolicy"].as_str().unwrap_or("Always"));
     if let Some(placement) = pod.placement() {
         let remark = match cell.node(placement.node) {
@@ -240,7 +247,11 @@ fn node_facts(sheet: &mut Sheet, node: &Node, cell: &CellState, status: &Value) 
 /// A pod's containers with their states, or those of a workload's template.
 fn containers(sheet: &mut Sheet, manifest: &Value, is_pod: bool) {
     let spec = if is_pod { &manifest["spec"] } else { &manifest["spec"]["template"]["spec"] };
-    for container in items(&spec["initContainers"]).chain(items(&spec["containers"])) {
+    let init = items(&spec["initContainers"]).map(|container| match container["restartPolicy"].as_str() {
+        Some("Always") => ("Sidecar", container),
+        _ => ("Init container", container),
+    });
+    for (sort, container) in init.chain(items(&spec["containers"]).map(|container| ("Container", container))) {
         let mut facts = Sheet::default();
         facts.fact("Image", container["image"].as_str().unwrap_or("none: a host process"));
         let words = items(&container["command"]).chain(items(&container["args"])).map(plain);
@@ -250,12 +261,12 @@ fn containers(sheet: &mut Sheet, manifest: &Value, is_pod: bool) {
             let amounts = container["resources"][field].as_object().into_iter().flatten();
             facts.fact(label, amounts.map(|(name, it)| format!("{name}={}", plain(it))).collect::<Vec<_>>().join(" "));
         }
-        if let Some(own) = items(&manifest["status"]["containerStatuses"]).find(|it| it["name"] == container["name"]) {
+        if let Some(own) = status::container_status(&manifest["status"], container) {
             facts.fact("State", state(&own["state"]));
             facts.fact("Last state", state(&own["lastState"]));
             facts.fact("Restarts", plain(&own["restartCount"]));
         }
-        sheet.section(&format!("Container {}", plain(&container["name"])), &facts.finish());
+        sheet.section(&format!("{sort} {}", plain(&container["name"])), &facts.finish());
     }
 }
 

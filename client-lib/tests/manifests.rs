@@ -57,6 +57,11 @@ fn pod(container: &str, spec: &str) -> String {
     format!("{{apiVersion: v1, kind: Pod, metadata: {{name: p}}, spec: {spec}}}")
 }
 
+/// An object of the core group, on one line.
+fn v1(kind: &str, fields: &str) -> String {
+    format!("{{apiVersion: v1, kind: {kind}, metadata: {{name: a}}, {fields}}}")
+}
+
 /// An object of a kind with no schema, whose `spec` starts on line 4.
 fn widget(spec: &str) -> String {
     format!("apiVersion: example.com/v1\nkind: Widget\nmetadata: {{name: w}}\nspec: {spec}\n")
@@ -288,7 +293,31 @@ fn warns_once_of_all_that_has_no_effect() {
         (pod("ports: [{containerPort: 80, name: http}], securityContext: {}", "tolerations: [{key: a}]"), vec![]),
         (
             pod(&format!("{probe}, env: [{{name: A, valueFrom: {{fieldRef: {{fieldPath: x}}}}}}]"), "hostPID: true"),
-            vec![format!("f:1: livenessProbe, env.valueFrom, hostPID: {STORED}")],
+            vec![],
+        ),
+        (
+            pod("tty: true, securityContext: {runAsUser: 1, procMount: Default}", "dnsPolicy: Default"),
+            vec![format!("f:1: tty, securityContext.procMount, dnsPolicy: {STORED}")],
+        ),
+        (
+            pod("", "volumes: [{name: a, emptyDir: {medium: Memory, sizeLimit: 1Gi}}, {name: b, nfs: {path: /}}]"),
+            vec![format!("f:1: emptyDir.sizeLimit, volumes.nfs: {STORED}")],
+        ),
+        (
+            pod("", "volumes: [{name: a, projected: {sources: [{secret: {name: s}}, {podCertificate: {a: b}}]}}]"),
+            vec![format!("f:1: sources.podCertificate: {STORED}")],
+        ),
+        (pod("securityContext: {seccompProfile: {type: RuntimeDefault}}", ""), vec![]),
+        (
+            pod("", "securityContext: {seccompProfile: {type: Localhost}}"),
+            vec![format!("f:1: seccompProfile.type: {STORED}")],
+        ),
+        (v1("ConfigMap", "data: {a: b}"), vec![]),
+        (v1("Secret", "stringData: {a: b}"), vec![]),
+        (v1("ServiceAccount", ""), vec![]),
+        (
+            v1("PersistentVolumeClaim", "spec: {volumeMode: Filesystem, resources: {requests: {storage: 1Gi}}}"),
+            vec![format!("f:1: resources: {STORED}; a claim is a folder on one node")],
         ),
         (
             pod("ports: [{containerPort: 80, hostPort: 80}]", "priority: 1, schedulingGates: [{name: g}]"),
@@ -302,10 +331,8 @@ fn warns_once_of_all_that_has_no_effect() {
             "{apiVersion: v1, kind: ResourceQuota, metadata: {name: q}, spec: {scopes: [BestEffort]}}".into(),
             vec!["f:1: scopes: stored and not enforced; a quota with scopes bounds nothing".into()],
         ),
-        (
-            pod("", &format!("initContainers: [{{name: i, image: i, {probe}}}]")),
-            vec![format!("f:1: initContainers: {STORED}; their resources count for placement, but they are not run")],
-        ),
+        (pod("", &format!("initContainers: [{{name: i, image: i, restartPolicy: Always, {probe}}}]")), vec![]),
+        (pod("restartPolicy: Always", ""), vec![format!("f:1: restartPolicy: {STORED}")]),
         (
             pod("resources: {limits: {memory: 256m}}", ""),
             vec![format!("f:1: {LIMITS}.memory: \"256m\" is in thousandths of a byte; did you mean 256Mi?")],
@@ -485,6 +512,7 @@ fn a_mistake_in_a_secret_is_reported_without_its_values() {
         "stringData: {password: \"hunter2}",
         "stringdata: {password: hunter2}",
         "immutable: hunter2",
+        "data: {password: hunter2}",
         "  annotations: '{\"password\": \"hunter2\"}'",
     ] {
         let text = format!("apiVersion: v1\nkind: Secret\nmetadata:\n  name: s\n{rest}\n");
@@ -508,4 +536,32 @@ fn takes_the_names_and_groups_that_kubernetes_takes() {
         assert_eq!(accepted(&object(version, kind, name)).documents[0].draft.key.kind, stored);
     }
     assert!(refusal(&object("rbac.authorization.k8s.io/v1", "Role", "a/b")).contains("not a valid name"));
+}
+
+#[test]
+fn a_secret_keeps_all_its_values_in_base64_under_data() {
+    let secret = v1("Secret", r#"data: {a: b2xk, b: "aGVs\nbG9=\n"}, stringData: {a: new, c: ""}"#);
+    assert_eq!(body(&secret), json!({"apiVersion": "v1", "data": {"a": "bmV3", "b": "aGVsbG8=", "c": ""}}));
+    assert_eq!(body(&v1("Secret", "stringData: {.a: new}"))["data"], json!({".a": "bmV3"}));
+}
+
+#[test]
+fn refuses_keys_and_values_that_kubernetes_would() {
+    let set = |templates: &str| {
+        DEPLOYMENT.replace("Deployment", "StatefulSet") + &format!("  volumeClaimTemplates: [{templates}]")
+    };
+    for (text, expected) in [
+        (v1("ConfigMap", "data: {a/b: x}"), "data.a/b: this is not a valid key"),
+        (v1("ConfigMap", "data: {..data: x}"), "this is not a valid key"),
+        (v1("ConfigMap", &format!("data: {{{}: x}}", "k".repeat(254))), "this is not a valid key"),
+        (v1("Secret", "stringData: {.: x}"), "this is not a valid key"),
+        (v1("ConfigMap", "data: {a: x}, binaryData: {a: eA==}"), "binaryData.a: this key is in data too"),
+        (v1("ConfigMap", "binaryData: {a: eA}"), "binaryData.a: this value is not base64"),
+        (v1("Secret", "data: {a: 'no!!'}"), "data.a: this value is not base64"),
+        (pod("", "volumes: [{name: v, persistentVolumeClaim: {claimName: A}}]"), "claimName: \"A\" is not a valid"),
+        (set("{spec: {}}"), "spec.volumeClaimTemplates[0].metadata.name: \"\" is not a valid name"),
+        (set("{metadata: {name: a}}, {metadata: {name: a}}"), "[1].metadata.name: two templates are named"),
+    ] {
+        assert!(refusal(&text).contains(expected), "{text}: {}", refusal(&text));
+    }
 }

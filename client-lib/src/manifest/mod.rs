@@ -22,6 +22,7 @@
 //! ```
 
 mod convert;
+mod data;
 mod encoding;
 mod identify;
 mod message;

@@ -10,7 +10,7 @@ use super::message::{ManifestError, Problem, Problems, Warning, shown};
 use super::schema::OPAQUE;
 use super::tree::Node;
 use super::warnings::Warnings;
-use super::{Document, Manifest, workload};
+use super::{Document, Manifest, data, workload};
 use crate::policy::namespace_weight;
 
 pub(super) struct Reader<'a> {
@@ -131,6 +131,7 @@ impl<'a> Reader<'a> {
             self.warn_of_quota(root, &object);
         }
         let mut faults = workload::check(&identity.kind, &object);
+        faults.extend(data::settle(&identity.kind, &mut object));
         match document(&identity.kind, object, root.line, self.default_namespace) {
             Ok(document) => self.keep(document),
             Err(invalid) => faults.push(invalid),

@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 use omega_cell::limits::{MAX_GANG, MAX_INDEXED_PARALLELISM, MAX_LABEL_BYTES};
-use omega_cell::{Draft, Invalid, Key, check_pod_spec};
+use omega_cell::{Draft, Invalid, Key, check_pod_spec, kind};
 use serde_json::{Value, json};
 
 use super::message::quoted;
@@ -109,6 +109,7 @@ fn job(spec: &Value) -> Vec<Invalid> {
 fn replicated(kind: &str, spec: &Value) -> Vec<Invalid> {
     let mut faults = under("template", template(&spec["template"]));
     faults.extend(rollout::check(kind, spec).err());
+    faults.extend(claim_templates(spec));
     if spec["template"]["spec"]["restartPolicy"].as_str().is_some_and(|policy| policy != "Always") {
         let remedy = "set it to Always, or use a Job for work that ends";
         faults.push(Invalid::new("this kind keeps its pods running", remedy).under("template.spec.restartPolicy"));
@@ -125,6 +126,24 @@ fn replicated(kind: &str, spec: &Value) -> Vec<Invalid> {
         Ok(_) => return faults,
     };
     faults.push(selector_fault.under("selector"));
+    faults
+}
+
+fn claim_templates(spec: &Value) -> Vec<Invalid> {
+    let mut names = HashSet::default();
+    let mut faults = Vec::new();
+    for (index, template) in items(&spec["volumeClaimTemplates"]) {
+        let name = template["metadata"]["name"].as_str().unwrap_or_default();
+        let mut claim = Draft::new(Key::new(kind::VOLUME_CLAIM, "default", name), Value::Null);
+        claim.labels = labels(&template["metadata"]["labels"]);
+        claim.annotations = labels(&template["metadata"]["annotations"]);
+        let fault = if names.insert(name) {
+            claim.check().err()
+        } else {
+            Some(Invalid::new(format!("two templates are named {}", quoted(name)), "rename one").under("metadata.name"))
+        };
+        faults.extend(fault.map(|invalid| invalid.under(&format!("volumeClaimTemplates[{index}]"))));
+    }
     faults
 }
 

@@ -44,12 +44,70 @@ pub fn pod_word(pod: &Object, status: &Value) -> String {
     match pod.phase() {
         _ if pod.stop().is_some() => "Terminating".into(),
         Phase::Succeeded => "Completed".into(),
-        phase => status["reason"].as_str().or(waiting).or(failure).map_or_else(|| phase.to_string(), String::from),
+        _ if let Some(reason) = status["reason"].as_str() => reason.into(),
+        _ if let Some(word) = init_word(pod, status) => format!("Init:{word}"),
+        phase => waiting.or(failure).map_or_else(|| phase.to_string(), String::from),
     }
 }
 
+/// Whether the pod has got past its init containers. A sidecar that fails later does not undo that.
+fn is_initialized(status: &Value) -> bool {
+    let has_run = |it: &Value| ["running", "terminated"].iter().any(|state| it["state"].get(state).is_some());
+    match condition(status, "Initialized") {
+        Some(condition) => condition["status"] == "True",
+        None => items(&status["containerStatuses"]).any(|it| has_run(it) || it["restartCount"].as_u64() > Some(0)),
+    }
+}
+
+fn has_succeeded(container: &Value) -> bool {
+    container["state"]["terminated"]["exitCode"] == 0
+}
+
+/// The init containers of a pod's spec that run beside its containers.
+fn sidecars(spec: &Value) -> impl Iterator<Item = &Value> {
+    items(&spec["initContainers"]).filter(|container| container["restartPolicy"] == "Always")
+}
+
+/// What is wrong with the init container that the pod waits for, or else how many are done: `1/2`.
+fn init_word(pod: &Object, status: &Value) -> Option<String> {
+    let statuses = status["initContainerStatuses"].as_array().filter(|_| !is_initialized(status))?;
+    let spec = &pod.body().to_value()["spec"];
+    let has_started = |it: &Value| it["started"] == true && sidecars(spec).any(|own| own["name"] == it["name"]);
+    let done = statuses.iter().position(|it| !has_succeeded(it) && !has_started(it))?;
+    let state = &statuses[done]["state"];
+    let reason = ["terminated", "waiting"].iter().find_map(|it| state[it]["reason"].as_str());
+    Some(match (reason.filter(|it| *it != "PodInitializing"), state.get("terminated")) {
+        (Some(reason), _) => reason.into(),
+        (None, Some(ended)) => format!("ExitCode:{}", ended["exitCode"]),
+        (None, None) => format!("{done}/{}", items(&spec["initContainers"]).count()),
+    })
+}
+
+/// `1/2`: how many of the pod's containers and sidecars are ready.
+pub fn readiness(pod: &Object, spec: &Value, status: &Value) -> String {
+    let lasting = || items(&spec["containers"]).chain(sidecars(spec));
+    let is_ready = |container: &&Value| container_status(status, container).is_some_and(|it| it["ready"] == true);
+    let total = lasting().count();
+    format!("{}/{total}", if pod.is_ready() { total } else { lasting().filter(is_ready).count() })
+}
+
+/// What a pod's status says of this container, or init container, of its spec.
+pub fn container_status<'a>(status: &'a Value, container: &Value) -> Option<&'a Value> {
+    let mut all = items(&status["containerStatuses"]).chain(items(&status["initContainerStatuses"]));
+    all.find(|it| it["name"] == container["name"])
+}
+
+/// Those of an init container that has succeeded stop counting once the pod is past them.
 pub fn restarts(status: &Value) -> u64 {
-    items(&status["containerStatuses"]).filter_map(|it| it["restartCount"].as_u64()).fold(0, u64::saturating_add)
+    let is_past = is_initialized(status);
+    let init = items(&status["initContainerStatuses"]).filter(|it| !(is_past && has_succeeded(it)));
+    let counts = items(&status["containerStatuses"]).chain(init).filter_map(|it| it["restartCount"].as_u64());
+    counts.fold(0, u64::saturating_add)
+}
+
+/// `Bound` or `Pending`, from a PersistentVolumeClaim's status. Only the node is the cell's own word.
+pub fn claim_word(status: &Value) -> &'static str {
+    if status["node"].as_str().is_some_and(|node| !node.is_empty()) { "Bound" } else { "Pending" }
 }
 
 /// The condition that ended a Job, if it has ended.
@@ -73,4 +131,50 @@ pub fn pod_standing(pod: &Object, cell: &CellState) -> String {
     let waiting = Explainer::new(cell).waiting(pod.uid()).map(|waiting| waiting.to_string());
     let why = waiting.or_else(|| status["message"].as_str().map(String::from));
     format!("is {}{node}{}", pod_word(pod, &status), why.map(|why| format!(": {why}")).unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::TestCell;
+
+    #[test]
+    fn tells_of_init_containers_as_kubectl_does() {
+        let mut cell = TestCell::new();
+        let pod = cell
+            .apply(
+                "{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {containers: [{name: main, image: i}],
+                  initContainers: [{name: side, image: i, restartPolicy: Always}, {name: prepare, image: i}]}}",
+            )
+            .pod("p");
+        let container = |name: &str, word: &str| {
+            let state = match word {
+                "runs" => json!({"running": {}}),
+                "done" => json!({"terminated": {"exitCode": 0, "reason": "Completed"}}),
+                "Error" => json!({"terminated": {"exitCode": 1, "reason": word}}),
+                "ended" => json!({"terminated": {"exitCode": 7}}),
+                "waits" => json!({"waiting": {"reason": "PodInitializing"}}),
+                _ => json!({"waiting": {"reason": word}}),
+            };
+            let (runs, restarts) = (word == "runs", u8::from(name == "prepare"));
+            json!({"name": name, "state": state, "started": runs, "ready": runs, "restartCount": restarts})
+        };
+        for ([side, prepare, main], expected) in [
+            (["waits", "waits", "waits"], "0/2 Init:0/2 1"),
+            (["ErrImagePull", "waits", "waits"], "0/2 Init:ErrImagePull 1"),
+            (["runs", "runs", "waits"], "1/2 Init:1/2 1"),
+            (["runs", "Error", "waits"], "1/2 Init:Error 1"),
+            (["runs", "ended", "waits"], "1/2 Init:ExitCode:7 1"),
+            (["runs", "CrashLoopBackOff", "waits"], "1/2 Init:CrashLoopBackOff 1"),
+            (["runs", "done", "waits"], "1/2 PodInitializing 1"),
+            (["CrashLoopBackOff", "done", "runs"], "1/2 Pending 0"),
+        ] {
+            let init = [container("side", side), container("prepare", prepare)];
+            let status = json!({"initContainerStatuses": init, "containerStatuses": [container("main", main)]});
+            let ready = readiness(&pod, &pod.body().to_value()["spec"], &status);
+            assert_eq!(format!("{ready} {} {}", pod_word(&pod, &status), restarts(&status)), expected);
+        }
+    }
 }

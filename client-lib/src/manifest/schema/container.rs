@@ -2,35 +2,43 @@
 
 use super::Type::{self, *};
 use super::common::*;
-use super::{field, required, stored, unplaced};
+use super::{Field, field, required, stored, unplaced};
 
-pub const CONTAINER: Type = Object(&[
-    required("name", Text),
-    field("image", Text),
-    field("command", TEXTS),
-    field("args", TEXTS),
-    field("workingDir", Text),
-    field("env", List(&ENV_VAR)),
-    field("resources", RESOURCES),
-    field("ports", List(&CONTAINER_PORT)),
-    stored("envFrom", List(&ENV_SOURCE)),
-    stored("imagePullPolicy", OneOf(&["Always", "IfNotPresent", "Never"])),
-    stored("lifecycle", LIFECYCLE),
-    stored("livenessProbe", PROBE),
-    stored("readinessProbe", PROBE),
-    stored("startupProbe", PROBE),
-    stored("resizePolicy", List(&Object(&[field("resourceName", Text), field("restartPolicy", Text)]))),
-    stored("restartPolicy", RESTART_POLICY),
-    stored("restartPolicyRules", Any),
-    stored("securityContext", SECURITY_CONTEXT),
-    stored("stdin", Bool),
-    stored("stdinOnce", Bool),
-    stored("tty", Bool),
-    stored("terminationMessagePath", Text),
-    stored("terminationMessagePolicy", OneOf(&["File", "FallbackToLogsOnError"])),
-    stored("volumeDevices", List(&Object(&[required("name", Text), required("devicePath", Text)]))),
-    stored("volumeMounts", List(&VOLUME_MOUNT)),
-]);
+/// With the values of `restartPolicy` that are honoured.
+macro_rules! container {
+    ($restart_policies:expr) => {
+        Object(&[
+            required("name", Text),
+            field("image", Text),
+            field("command", TEXTS),
+            field("args", TEXTS),
+            field("workingDir", Text),
+            field("env", List(&ENV_VAR)),
+            field("resources", RESOURCES),
+            field("ports", List(&CONTAINER_PORT)),
+            field("envFrom", List(&ENV_SOURCE)),
+            field("imagePullPolicy", OneOf(&["Always", "IfNotPresent", "Never"])),
+            field("lifecycle", LIFECYCLE),
+            field("livenessProbe", PROBE),
+            field("readinessProbe", PROBE),
+            field("startupProbe", PROBE),
+            stored("resizePolicy", List(&Object(&[field("resourceName", Text), field("restartPolicy", Text)]))),
+            stored("restartPolicy", RESTART_POLICY).unless($restart_policies),
+            stored("restartPolicyRules", Any),
+            field("securityContext", SECURITY_CONTEXT),
+            stored("stdin", Bool),
+            stored("stdinOnce", Bool),
+            stored("tty", Bool),
+            stored("terminationMessagePath", Text),
+            stored("terminationMessagePolicy", OneOf(&["File", "FallbackToLogsOnError"])),
+            stored("volumeDevices", List(&Object(&[required("name", Text), required("devicePath", Text)]))),
+            field("volumeMounts", List(&VOLUME_MOUNT)),
+        ])
+    };
+}
+
+pub const CONTAINER: Type = container!(&[]);
+pub const INIT_CONTAINER: Type = container!(&["Always"]);
 
 pub const RESTART_POLICY: Type = OneOf(&["Always", "OnFailure", "Never"]);
 
@@ -48,18 +56,21 @@ const CONTAINER_PORT: Type = Object(&[
     field("hostIP", Text),
 ]);
 
-const ENV_VAR: Type = Object(&[required("name", Text), field("value", Text), stored("valueFrom", VALUE_SOURCE)]);
+const ENV_VAR: Type = Object(&[required("name", Text), field("value", Text), field("valueFrom", VALUE_SOURCE)]);
 
 const VALUE_SOURCE: Type = Object(&[
     field("configMapKeyRef", KEY_REFERENCE),
     field("secretKeyRef", KEY_REFERENCE),
-    field("fieldRef", Object(&[field("apiVersion", Text), required("fieldPath", Text)])),
-    field(
-        "resourceFieldRef",
-        Object(&[field("containerName", Text), required("resource", Text), field("divisor", Text)]),
-    ),
-    field("fileKeyRef", Any),
+    FIELD_REF,
+    RESOURCE_FIELD_REF,
+    stored("fileKeyRef", Any),
 ]);
+
+pub const FIELD_REF: Field = field("fieldRef", Object(&[field("apiVersion", Text), required("fieldPath", Text)]));
+pub const RESOURCE_FIELD_REF: Field = field(
+    "resourceFieldRef",
+    Object(&[field("containerName", Text), required("resource", Text), field("divisor", Text)]),
+);
 
 const KEY_REFERENCE: Type = Object(&[field("name", Text), required("key", Text), field("optional", Bool)]);
 const REFERENCE: Type = Object(&[field("name", Text), field("optional", Bool)]);
@@ -69,9 +80,9 @@ const ENV_SOURCE: Type =
 const VOLUME_MOUNT: Type = Object(&[
     required("name", Text),
     required("mountPath", Text),
-    field("mountPropagation", OneOf(&["None", "HostToContainer", "Bidirectional"])),
+    stored("mountPropagation", OneOf(&["None", "HostToContainer", "Bidirectional"])),
     field("readOnly", Bool),
-    field("recursiveReadOnly", Text),
+    stored("recursiveReadOnly", Text),
     field("subPath", Text),
     field("subPathExpr", Text),
 ]);
@@ -103,25 +114,30 @@ const LIFECYCLE: Type = Object(&[field("postStart", HOOK), field("preStop", HOOK
 const HOOK: Type = Object(&[
     field("exec", EXEC),
     field("httpGet", HTTP_GET),
-    field("tcpSocket", TCP_SOCKET),
+    stored("tcpSocket", TCP_SOCKET),
     field("sleep", Object(&[required("seconds", SECONDS)])),
 ]);
 
 pub const SECURITY_PROFILE: Type = Object(&[required("type", Text), field("localhostProfile", Text)]);
+const SECCOMP_TYPE: Field = Field {
+    required: true,
+    ..stored("type", OneOf(&["RuntimeDefault", "Unconfined", "Localhost"])).unless(&["RuntimeDefault", "Unconfined"])
+};
+pub const SECCOMP_PROFILE: Type = Object(&[SECCOMP_TYPE, stored("localhostProfile", Text)]);
 pub const SE_LINUX_OPTIONS: Type =
     Object(&[field("user", Text), field("role", Text), field("type", Text), field("level", Text)]);
 
 const SECURITY_CONTEXT: Type = Object(&[
     field("allowPrivilegeEscalation", Bool),
-    field("appArmorProfile", SECURITY_PROFILE),
+    stored("appArmorProfile", SECURITY_PROFILE),
     field("capabilities", Object(&[field("add", TEXTS), field("drop", TEXTS)])),
     field("privileged", Bool),
-    field("procMount", Text),
+    stored("procMount", Text),
     field("readOnlyRootFilesystem", Bool),
     field("runAsGroup", COUNT),
     field("runAsNonRoot", Bool),
     field("runAsUser", COUNT),
-    field("seLinuxOptions", SE_LINUX_OPTIONS),
-    field("seccompProfile", SECURITY_PROFILE),
-    field("windowsOptions", Any),
+    stored("seLinuxOptions", SE_LINUX_OPTIONS),
+    field("seccompProfile", SECCOMP_PROFILE),
+    stored("windowsOptions", Any),
 ]);

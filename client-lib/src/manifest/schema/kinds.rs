@@ -3,6 +3,7 @@
 use super::Type::{self, *};
 use super::common::*;
 use super::pod::POD_SPEC;
+use super::volumes::CLAIM_SPEC;
 use super::workloads::*;
 use super::{Gap, field, required, stored, with_gap};
 
@@ -55,8 +56,10 @@ pub static KINDS: &[Kind] = &[
     enforced("DaemonSet", APPS, root![required("spec", DAEMON_SET_SPEC)]).formerly(OLD_APPS),
     enforced("CronJob", BATCH, root![required("spec", CRON_JOB_SPEC)]).formerly(&["batch/v1beta1"]),
     only_stored("Service", CORE, root![field("spec", SERVICE_SPEC)]),
-    only_stored("ConfigMap", CORE, CONFIG_MAP),
-    only_stored("Secret", CORE, SECRET),
+    enforced("ConfigMap", CORE, CONFIG_MAP),
+    enforced("Secret", CORE, SECRET),
+    enforced("PersistentVolumeClaim", CORE, root![field("spec", CLAIM_SPEC)]),
+    enforced("ServiceAccount", CORE, SERVICE_ACCOUNT),
     enforced("PriorityClass", &["scheduling.k8s.io/v1"], PRIORITY_CLASS).formerly(&["scheduling.k8s.io/v1beta1"]),
     enforced("PodDisruptionBudget", &["policy/v1"], root![field("spec", BUDGET_SPEC)]).formerly(&["policy/v1beta1"]),
     enforced("ResourceQuota", CORE, root![field("spec", QUOTA_SPEC)]),
@@ -126,6 +129,13 @@ const CONFIG_MAP: Type = root![field("data", TEXT_MAP), field("binaryData", TEXT
 
 const SECRET: Type =
     root![field("data", TEXT_MAP), field("stringData", TEXT_MAP), field("type", Text), field("immutable", Bool)];
+
+/// Pods name it, and an admin gives it a role. Nothing reads its own fields.
+const SERVICE_ACCOUNT: Type = root![
+    stored("automountServiceAccountToken", Bool),
+    stored("imagePullSecrets", List(&NAME_ONLY)),
+    stored("secrets", Any),
+];
 
 const PRIORITY_CLASS: Type = root![
     field("value", INT32),

@@ -10,6 +10,7 @@ mod kinds;
 mod pod;
 #[cfg(test)]
 mod table;
+mod volumes;
 mod workloads;
 
 pub(super) use kinds::{KINDS, Kind, OPAQUE};
@@ -43,6 +44,8 @@ pub(super) struct Field {
     pub shape: Type,
     pub required: bool,
     pub gap: Option<Gap>,
+    /// The values for which it has no gap.
+    pub honoured: &'static [&'static str],
 }
 
 /// The way in which a valid field falls short of what it does in Kubernetes.
@@ -50,7 +53,7 @@ pub(super) struct Field {
 pub(super) enum Gap {
     Unplaced,
     Stored,
-    NotRun,
+    Folder,
     NotKept,
     Scoped,
 }
@@ -63,7 +66,7 @@ impl Gap {
                 ("stored, but placement ignores this", "pods may land where Kubernetes would not put them")
             }
             Gap::Stored => ("stored and not enforced", "do not rely on this"),
-            Gap::NotRun => ("stored and not enforced", "their resources count for placement, but they are not run"),
+            Gap::Folder => ("stored and not enforced", "a claim is a folder on one node, of no fixed size"),
             Gap::Scoped => {
                 ("stored and not enforced", "a quota with scopes bounds nothing; remove them to bound all pods")
             }
@@ -73,7 +76,7 @@ impl Gap {
 }
 
 const fn field(name: &'static str, shape: Type) -> Field {
-    Field { name, shape, required: false, gap: None }
+    Field { name, shape, required: false, gap: None, honoured: &[] }
 }
 
 const fn required(name: &'static str, shape: Type) -> Field {
@@ -90,6 +93,12 @@ const fn stored(name: &'static str, shape: Type) -> Field {
 
 const fn unplaced(name: &'static str, shape: Type) -> Field {
     with_gap(Gap::Unplaced, name, shape)
+}
+
+impl Field {
+    const fn unless(self, honoured: &'static [&'static str]) -> Field {
+        Field { honoured, ..self }
+    }
 }
 
 impl Type {

@@ -2,8 +2,9 @@
 
 use super::Type::{self, *};
 use super::common::*;
-use super::container::{CONTAINER, RESOURCES, RESTART_POLICY, SE_LINUX_OPTIONS, SECURITY_PROFILE};
-use super::{Gap, field, required, stored, unplaced, with_gap};
+use super::container::*;
+use super::volumes::VOLUME;
+use super::{field, required, stored, unplaced};
 
 pub const POD_TEMPLATE: Type = Object(&[METADATA, required("spec", POD_SPEC)]);
 
@@ -18,7 +19,7 @@ pub const POD_SPEC: Type = Object(&[
     field("tolerations", List(&TOLERATION)),
     field("overhead", QUANTITIES),
     field("resources", RESOURCES),
-    with_gap(Gap::NotRun, "initContainers", List(&CONTAINER)),
+    field("initContainers", List(&INIT_CONTAINER)),
     field("preemptionPolicy", PREEMPTION_POLICY),
     field("priority", INT32),
     field("priorityClassName", Text),
@@ -27,30 +28,30 @@ pub const POD_SPEC: Type = Object(&[
     unplaced("schedulingGroup", Any),
     field("topologySpreadConstraints", List(&SPREAD_CONSTRAINT)),
     unplaced("workloadRef", Any),
-    stored("activeDeadlineSeconds", SECONDS),
-    stored("automountServiceAccountToken", Bool),
+    field("activeDeadlineSeconds", SECONDS),
+    field("automountServiceAccountToken", Bool),
     stored("dnsConfig", DNS_CONFIG),
     stored("dnsPolicy", OneOf(&["ClusterFirst", "ClusterFirstWithHostNet", "Default", "None"])),
     stored("enableServiceLinks", Bool),
     stored("ephemeralContainers", Any),
-    stored("hostAliases", List(&Object(&[required("ip", Text), field("hostnames", TEXTS)]))),
-    stored("hostIPC", Bool),
+    field("hostAliases", List(&Object(&[required("ip", Text), field("hostnames", TEXTS)]))),
+    field("hostIPC", Bool),
     field("hostNetwork", Bool),
-    stored("hostPID", Bool),
+    field("hostPID", Bool),
     stored("hostUsers", Bool),
-    stored("hostname", Text),
+    field("hostname", Text),
     stored("hostnameOverride", Text),
-    stored("imagePullSecrets", List(&NAME_ONLY)),
+    field("imagePullSecrets", List(&NAME_ONLY)),
     stored("os", NAME_ONLY),
     stored("readinessGates", List(&Object(&[required("conditionType", Text)]))),
     stored("runtimeClassName", Text),
-    stored("securityContext", SECURITY_CONTEXT),
-    stored("serviceAccount", Text),
-    stored("serviceAccountName", Text),
+    field("securityContext", SECURITY_CONTEXT),
+    field("serviceAccount", Text),
+    field("serviceAccountName", Text),
     stored("setHostnameAsFQDN", Bool),
     stored("shareProcessNamespace", Bool),
     stored("subdomain", Text),
-    stored("volumes", List(&VOLUME)),
+    field("volumes", List(&VOLUME)),
 ]);
 
 const REQUIRED_TERMS: &str = "requiredDuringSchedulingIgnoredDuringExecution";
@@ -118,70 +119,17 @@ const DNS_CONFIG: Type =
     Object(&[field("nameservers", TEXTS), field("searches", TEXTS), field("options", List(&NAME_AND_VALUE))]);
 
 const SECURITY_CONTEXT: Type = Object(&[
-    field("appArmorProfile", SECURITY_PROFILE),
+    stored("appArmorProfile", SECURITY_PROFILE),
     field("fsGroup", COUNT),
-    field("fsGroupChangePolicy", Text),
+    stored("fsGroupChangePolicy", Text),
     field("runAsGroup", COUNT),
     field("runAsNonRoot", Bool),
     field("runAsUser", COUNT),
-    field("seLinuxChangePolicy", Text),
-    field("seLinuxOptions", SE_LINUX_OPTIONS),
-    field("seccompProfile", SECURITY_PROFILE),
+    stored("seLinuxChangePolicy", Text),
+    stored("seLinuxOptions", SE_LINUX_OPTIONS),
+    field("seccompProfile", SECCOMP_PROFILE),
     field("supplementalGroups", List(&COUNT)),
-    field("supplementalGroupsPolicy", Text),
-    field("sysctls", List(&NAME_AND_VALUE)),
-    field("windowsOptions", Any),
-]);
-
-const FILE_MODE: Type = Int(0, 0o777);
-const KEY_PATHS: Type = List(&Object(&[required("key", Text), required("path", Text), field("mode", FILE_MODE)]));
-
-const VOLUME: Type = Object(&[
-    required("name", Text),
-    field("emptyDir", Object(&[field("medium", Text), field("sizeLimit", Quantity)])),
-    field("hostPath", Object(&[required("path", Text), field("type", Text)])),
-    field("persistentVolumeClaim", Object(&[required("claimName", Text), field("readOnly", Bool)])),
-    field(
-        "configMap",
-        Object(&[
-            field("name", Text),
-            field("items", KEY_PATHS),
-            field("defaultMode", FILE_MODE),
-            field("optional", Bool),
-        ]),
-    ),
-    field(
-        "secret",
-        Object(&[
-            field("secretName", Text),
-            field("items", KEY_PATHS),
-            field("defaultMode", FILE_MODE),
-            field("optional", Bool),
-        ]),
-    ),
-    field("awsElasticBlockStore", Any),
-    field("azureDisk", Any),
-    field("azureFile", Any),
-    field("cephfs", Any),
-    field("cinder", Any),
-    field("csi", Any),
-    field("downwardAPI", Any),
-    field("ephemeral", Any),
-    field("fc", Any),
-    field("flexVolume", Any),
-    field("flocker", Any),
-    field("gcePersistentDisk", Any),
-    field("gitRepo", Any),
-    field("glusterfs", Any),
-    field("image", Any),
-    field("iscsi", Any),
-    field("nfs", Any),
-    field("photonPersistentDisk", Any),
-    field("portworxVolume", Any),
-    field("projected", Any),
-    field("quobyte", Any),
-    field("rbd", Any),
-    field("scaleIO", Any),
-    field("storageos", Any),
-    field("vsphereVolume", Any),
+    stored("supplementalGroupsPolicy", Text),
+    stored("sysctls", List(&NAME_AND_VALUE)),
+    stored("windowsOptions", Any),
 ]);

@@ -6,23 +6,30 @@ use std::path::Path;
 use super::common::METADATA;
 use super::container::CONTAINER;
 use super::pod::POD_SPEC;
+use super::volumes::{CLAIM_SPEC, VOLUME};
 use super::workloads::JOB_SPEC;
 use super::{Field, Gap, KINDS, Type};
 
 const ENFORCED: &str = "Enforced";
 const HEADING: &str = "| In | Effect | Fields |\n|---|---|---|\n";
 /// Each has rows of its own, wherever it stands.
-const SHARED: [(&str, Type); 3] = [("Pod spec", POD_SPEC), ("Container", CONTAINER), ("Job spec", JOB_SPEC)];
+const SHARED: [(&str, Type); 5] = [
+    ("Pod spec", POD_SPEC),
+    ("Container", CONTAINER),
+    ("Volume", VOLUME),
+    ("Claim spec", CLAIM_SPEC),
+    ("Job spec", JOB_SPEC),
+];
 /// These only describe, or are acted on by somebody else, so they need no warning.
 const DESCRIPTIVE: [&str; 8] = [
     "description",
-    "image",
     "ports.containerPort",
     "ports.name",
     "spec.externalID",
     "spec.finalizers",
     "spec.providerID",
     "spec.taints.timeAdded",
+    "type",
 ];
 
 type Rows = BTreeMap<&'static str, Vec<String>>;
@@ -52,6 +59,9 @@ fn gather(shape: Type, prefix: &str, rows: &mut Rows) {
         let is_mixed = parts.keys().any(|it| *it != ENFORCED) || parts.values().flatten().any(|it| it.contains('('));
         if is_mixed || (field.name == "spec" && !parts.is_empty()) {
             parts.into_iter().for_each(|(effect, paths)| rows.entry(effect).or_default().extend(paths));
+        } else if !field.honoured.is_empty() {
+            rows.entry(ENFORCED).or_default().push(format!("`{path}` if it is {}", field.honoured.join(" or ")));
+            rows.entry(effect(field, &path)).or_default().push(format!("any other `{path}`"));
         } else {
             let see = shared.map(|(name, _)| format!(" ({name})")).unwrap_or_default();
             rows.entry(effect(field, &path)).or_default().push(format!("`{path}`{see}"));

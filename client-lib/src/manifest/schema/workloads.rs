@@ -5,6 +5,7 @@ use omega_cell::limits::MAX_REPLICAS;
 use super::Type::{self, *};
 use super::common::*;
 use super::pod::POD_TEMPLATE;
+use super::volumes::CLAIM_SPEC;
 use super::{field, required, stored};
 
 const REPLICAS: Type = Int(0, MAX_REPLICAS as i64);
@@ -96,9 +97,9 @@ pub const STATEFUL_SET_SPEC: Type = Object(&[
             field("rollingUpdate", Object(&[field("partition", COUNT), field("maxUnavailable", IntOrText)])),
         ]),
     ),
-    stored(
+    field(
         "persistentVolumeClaimRetentionPolicy",
         Object(&[field("whenDeleted", CLAIM_RETENTION), field("whenScaled", CLAIM_RETENTION)]),
     ),
-    stored("volumeClaimTemplates", List(&Object(&[API_VERSION, KIND, METADATA, field("spec", Any), STATUS]))),
+    field("volumeClaimTemplates", List(&Object(&[API_VERSION, KIND, METADATA, field("spec", CLAIM_SPEC), STATUS]))),
 ]);
