@@ -19,10 +19,14 @@ pub enum Survive {
 }
 
 pub fn write_record(path: &Path, record: &impl Serialize, survive: Survive) -> io::Result<()> {
+    write_file(path, &serde_json::to_vec(record)?, survive)
+}
+
+pub fn write_file(path: &Path, bytes: &[u8], survive: Survive) -> io::Result<()> {
     let write = || {
         let draft = path.with_extension("draft");
         let mut file = File::create(&draft)?;
-        file.write_all(&serde_json::to_vec(record)?)?;
+        file.write_all(bytes).inspect_err(|_| drop(fs::remove_file(&draft)))?;
         if survive == Survive::PowerCut {
             file.sync_all()?;
         }

@@ -7,9 +7,13 @@
 
 mod cgroup;
 mod claims;
+mod container;
 mod decide;
 mod error;
+mod exec;
 mod files;
+mod gauges;
+mod health;
 mod logs;
 mod machine;
 mod node;

@@ -1,31 +1,43 @@
 //! What the agent says about its machine, and the writes that make its Node say the same.
 
+use std::net::UdpSocket;
+
 use omega_client::{Draft, Group, Key, Object, Resources, format_quantity};
 use serde_json::{Value, json};
 
 use crate::AgentOptions;
 use crate::cgroup::CgroupTree;
+use crate::container::find_runc;
+use crate::decide::Shortage;
+use crate::gauges;
 use crate::options::valid_name;
 
 /// The kubelet's default.
 const DEFAULT_MAX_PODS: u64 = 110;
-const LIMITS_CONDITION: &str = "LimitsEnforced";
+/// It is set aside for documentation, so the route to it is the default one. Nothing is sent there.
+const ANY_FAR_ADDRESS: &str = "192.0.2.1:9";
 
 pub struct Description {
     pub name: String,
     labels: Vec<(String, String)>,
     capacity: Resources,
-    allocatable: Resources,
-    condition: Value,
+    pub allocatable: Resources,
+    pub reserve: Resources,
+    pub address: String,
+    pub shortage: Option<Shortage>,
+    conditions: [Value; 2],
     info: Value,
 }
 
 impl Description {
     pub fn of_this_machine(options: &AgentOptions, cgroups: &CgroupTree, agent_id: &str) -> Description {
         let mut capacity = measure(options);
-        let mut allocatable = capacity.clone();
-        allocatable.cpu = capacity.cpu.min(cgroups.ceiling.cpu_millis.unwrap_or(u64::MAX));
-        allocatable.memory = capacity.memory.min(cgroups.ceiling.memory_bytes.unwrap_or(u64::MAX));
+        let (reserve, mut allocatable) = (gauges::reserve(&options.reserve, &capacity), capacity.clone());
+        reserve
+            .iter()
+            .for_each(|(resource, amount)| allocatable.set(resource, capacity.get(resource).saturating_sub(amount)));
+        allocatable.cpu = allocatable.cpu.min(cgroups.ceiling.cpu_millis.unwrap_or(u64::MAX));
+        allocatable.memory = allocatable.memory.min(cgroups.ceiling.memory_bytes.unwrap_or(u64::MAX));
         for (resource, amount) in options.allocatable.iter() {
             allocatable.set(resource, amount);
             capacity.set(resource, amount.max(capacity.get(resource)));
@@ -36,12 +48,12 @@ impl Description {
             ("kubernetes.io/os".into(), "linux".into()),
             ("kubernetes.io/arch".into(), architecture().into()),
         ];
-        let condition = match &cgroups.shortfall {
-            None => json!({"type": LIMITS_CONDITION, "status": "True", "reason": "CgroupsWritable"}),
-            Some(message) => {
-                json!({"type": LIMITS_CONDITION, "status": "False", "reason": "CgroupsUnavailable", "message": message})
-            }
-        };
+        let without_containers = find_runc(&options.runc, cgroups.root.is_some()).err();
+        without_containers.iter().for_each(|why| tracing::warn!("pods with an image will wait: {why}"));
+        let conditions = [
+            condition("LimitsEnforced", ["CgroupsWritable", "CgroupsUnavailable"], cgroups.shortfall.as_deref()),
+            condition("ContainersRunnable", ["RuntimeFound", "RuntimeUnavailable"], without_containers.as_deref()),
+        ];
         let info = json!({
             "agentID": agent_id,
             "agentVersion": env!("CARGO_PKG_VERSION"),
@@ -50,7 +62,8 @@ impl Description {
             "operatingSystem": "linux",
         });
         let labels = standard.into_iter().chain(options.labels.clone()).collect();
-        Description { name: options.node_name.clone(), labels, capacity, allocatable, condition, info }
+        let (name, address) = (options.node_name.clone(), own_address());
+        Description { name, labels, capacity, allocatable, reserve, address, shortage: None, conditions, info }
     }
 
     /// The node as it is first created.
@@ -90,14 +103,34 @@ impl Description {
             status[field] = amounts.into();
         }
         let mut conditions = status["conditions"].as_array().cloned().unwrap_or_default();
-        match conditions.iter_mut().find(|condition| condition["type"] == LIMITS_CONDITION) {
-            Some(condition) => *condition = self.condition.clone(),
-            None => conditions.push(self.condition.clone()),
+        let pressures = [("MemoryPressure", Shortage::Memory), ("DiskPressure", Shortage::Disk)].map(
+            |(kind, it)| json!({"type": kind, "status": if self.shortage == Some(it) { "True" } else { "False" }}),
+        );
+        for own in self.conditions.iter().cloned().chain(pressures) {
+            match conditions.iter_mut().find(|condition| condition["type"] == own["type"]) {
+                Some(condition) => *condition = own,
+                None => conditions.push(own),
+            }
         }
+        status["addresses"] = json!([{"type": "InternalIP", "address": self.address}]);
         status["conditions"] = conditions.into();
         status["nodeInfo"] = self.info.clone();
         status
     }
+}
+
+/// With the reasons for it to hold and not to.
+fn condition(kind: &str, [good, bad]: [&str; 2], problem: Option<&str>) -> Value {
+    match problem {
+        None => json!({"type": kind, "status": "True", "reason": good}),
+        Some(message) => json!({"type": kind, "status": "False", "reason": bad, "message": message}),
+    }
+}
+
+fn own_address() -> String {
+    let routed =
+        UdpSocket::bind("0.0.0.0:0").and_then(|socket| socket.connect(ANY_FAR_ADDRESS).and(socket.local_addr()));
+    routed.map_or("127.0.0.1".into(), |address| address.ip().to_string())
 }
 
 fn measure(options: &AgentOptions) -> Resources {

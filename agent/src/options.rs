@@ -25,6 +25,11 @@ pub struct AgentOptions {
     pub keep_pods: bool,
     /// Each amount that is not zero is offered to pods instead of what the machine has.
     pub allocatable: Resources,
+    /// What is kept for the system. Pods are evicted when less memory or `ephemeral-storage` than this is left.
+    /// Those two have defaults.
+    pub reserve: Resources,
+    /// The program that runs containers: a path, or a name to look for.
+    pub runc: PathBuf,
     /// The most processes and threads that one container may have.
     pub max_processes: u64,
     /// A program and its first arguments. It must pass the arguments that follow to [`supervise`](crate::supervise).
@@ -40,6 +45,8 @@ impl AgentOptions {
             labels: BTreeMap::new(),
             keep_pods: false,
             allocatable: Resources::default(),
+            reserve: Resources::default(),
+            runc: "runc".into(),
             max_processes: DEFAULT_MAX_PROCESSES,
             supervisor,
         }

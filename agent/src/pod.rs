@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::run_folder::Exit;
+use crate::run_folder::{Exit, Health};
 use crate::time::Time;
-use crate::workload::Workload;
+use crate::workload::{Blocker, Container, Role, Supplies, Workload};
 
 /// A cell's id and a pod's uid. It names folders and cgroups, so it is never made of a user's text.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,6 +55,7 @@ pub struct Assignment {
     /// The grace period, once the pod is deleted or evicted.
     pub stop: Option<Duration>,
     pub reported: Reported,
+    pub supplies: Supplies,
 }
 
 /// How far the pod has come, according to its status in the store.
@@ -85,12 +86,34 @@ pub struct PodRecord {
     pub admitted_at: Time,
     /// The agent shut down under it. The store may not have heard, so this must outlast the agent.
     pub shut_down: bool,
+    /// Likewise, if the agent has ended it of its own accord.
+    pub ending: Option<Ending>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Ending {
+    DeadlineExceeded,
+    /// With what the node was short of.
+    Evicted(String),
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct History {
     pub current: Option<Run>,
     pub previous: Option<Exit>,
+    /// Its next run waits for an image or a credential that is on its way.
+    pub is_fetching: bool,
+    /// Why its next run could not start.
+    pub hindrance: Option<Hindrance>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Hindrance {
+    pub blocker: Blocker,
+    /// In a row.
+    pub failures: u32,
+    /// `None` if only a change in the cell could help.
+    pub retry_at: Option<Time>,
 }
 
 #[derive(Clone, Debug)]
@@ -101,12 +124,14 @@ pub struct Run {
     pub state: RunState,
     /// The shortest grace period that this agent has sent to the supervisor.
     pub stop_sent: Option<Duration>,
+    /// The id of its image.
+    pub image: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum RunState {
     Starting,
-    Running { since: Time },
+    Running { since: Time, health: Health },
     Ended(Exit),
 }
 
@@ -128,10 +153,29 @@ impl LocalPod {
         self.runs().any(|run| run.exit().is_none())
     }
 
-    /// Every container has ended, and the restart policy leaves it at that.
+    pub fn members(&self) -> impl DoubleEndedIterator<Item = (&Container, &History)> + ExactSizeIterator + Clone {
+        self.record.workload.containers.iter().zip(&self.containers)
+    }
+
+    /// An init container has failed or every main one has ended, and the restart policy leaves it at that.
     pub fn ran_its_course(&self) -> bool {
-        let restart = self.record.workload.restart;
-        self.containers.iter().all(|history| history.exit().is_some_and(|exit| !restart.restarts(exit)))
+        let last_exits = |role: Role| {
+            let members = self.members().filter(move |(container, _)| container.role == role);
+            members.map(|(container, history)| history.exit().filter(|exit| !container.restart.restarts(exit)))
+        };
+        last_exits(Role::Init).flatten().any(|exit| !exit.succeeded()) || last_exits(Role::Main).all(|it| it.is_some())
+    }
+
+    /// The first container that those after it still wait for.
+    pub fn gate(&self) -> Option<usize> {
+        // A sidecar that fails later holds nobody up.
+        let furthest = self.containers.iter().rposition(|history| history.current.is_some()).unwrap_or(0);
+        let holds_up = |(container, history): &(&Container, &History)| match container.role {
+            Role::Init => !history.exit().is_some_and(Exit::succeeded),
+            Role::Sidecar => !history.health().is_some_and(|health| health.started),
+            Role::Main => false,
+        };
+        self.members().enumerate().skip(furthest).find(|(_, member)| holds_up(member)).map(|(index, _)| index)
     }
 }
 
@@ -140,9 +184,21 @@ impl History {
         self.current.as_ref()?.exit()
     }
 
+    pub fn has_processes(&self) -> bool {
+        self.current.is_some() && self.exit().is_none()
+    }
+
+    /// `None` unless it runs.
+    pub fn health(&self) -> Option<&Health> {
+        match &self.current.as_ref()?.state {
+            RunState::Running { health, .. } => Some(health),
+            RunState::Starting | RunState::Ended(_) => None,
+        }
+    }
+
     pub fn begin(&mut self, run: Run) {
         self.previous = self.exit().cloned();
-        self.current = Some(run);
+        (self.current, self.hindrance) = (Some(run), None);
     }
 }
 

@@ -1,14 +1,17 @@
 //! What `/proc` says about processes, for when no cgroup lists them.
 
 use std::fs;
+use std::ops::Range;
+use std::time::Duration;
 
-use rustix::process::{Pid, Signal, getpid, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
 
 /// Positions in `/proc/PID/stat`, counted from the field after the command's name.
 const STATE_FIELD: usize = 0;
 const PARENT_FIELD: usize = 1;
 const GROUP_FIELD: usize = 2;
+const TIME_FIELDS: Range<usize> = 11..15;
 const START_TIME_FIELD: usize = 19;
 
 /// Names one process for good: a pid alone is used again.
@@ -38,8 +41,19 @@ pub fn kill_group(leader: Pid) -> bool {
     kill_process_group(leader, Signal::KILL).is_ok() && all().filter(is_member).any(is_alive)
 }
 
-pub fn own_children() -> Vec<Pid> {
-    all().filter(|pid| stat_field(*pid, PARENT_FIELD) == Some(getpid().as_raw_pid())).collect()
+pub fn children_of(parent: Pid) -> Vec<Pid> {
+    all().filter(|pid| stat_field(*pid, PARENT_FIELD) == Some(parent.as_raw_pid())).collect()
+}
+
+/// With that of the children that it has reaped.
+pub fn cpu_time(pid: Pid) -> Duration {
+    let ticks: u64 = TIME_FIELDS.filter_map(|field| stat_field::<u64>(pid, field)).sum();
+    Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second())
+}
+
+/// As a shell counts it.
+pub fn exit_code(code: Option<i32>, signal: Option<i32>) -> i32 {
+    code.unwrap_or(128 + signal.unwrap_or(libc::SIGKILL))
 }
 
 fn all() -> impl Iterator<Item = Pid> {

@@ -6,11 +6,14 @@
 //! | `control` | agent | a FIFO that carries stop requests, and has a reader exactly while the supervisor lives |
 //! | `claim.json` | supervisor | the command may have run, so it must never be started again |
 //! | `start.json` | supervisor | the command runs |
+//! | `health.json` | agent | what its probes last found |
 //! | `exit.json` | supervisor | how it ended; every process is gone |
 //! | `log.N` | supervisor | its output |
+//! | `config.json`, `root`, `upper`, `runc` | supervisor | for an image: what runc is given, and what it keeps |
 //!
 //! A newer agent adopts the supervisors of an older one, so these records only gain fields, with defaults.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -21,9 +24,11 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use crate::cgroup::{Cgroup, Limits};
+use crate::container::Plan;
 use crate::files::{Survive, at, read_record, write_record};
 use crate::process::ProcessId;
 use crate::time::Time;
+use crate::workload::short;
 
 /// Kubernetes' exit codes for a command that could not start, and for one ended by SIGKILL.
 const START_ERROR_CODE: i32 = 128;
@@ -32,7 +37,10 @@ const MAX_COMPLAINT_BYTES: u64 = 512;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunSpec {
-    pub launch: Launch,
+    pub process: Process,
+    /// A host process has none.
+    pub container: Option<Plan>,
+    pub stop_signal: i32,
     pub cgroup: Option<Cgroup>,
     pub limits: Limits,
     /// Used when the supervisor itself gets SIGTERM.
@@ -41,16 +49,23 @@ pub struct RunSpec {
     pub streak: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Launch {
-    HostProcess(HostProcess),
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub argv: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub working_dir: PathBuf,
 }
 
+/// What a run's hooks and probes have found. It is kept so that a restart of the agent makes no pod unready.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct HostProcess {
-    pub argv: Vec<String>,
-    pub env: Vec<(String, String)>,
-    pub working_dir: Option<PathBuf>,
+pub struct Health {
+    /// Its `postStart` hook is done.
+    pub hooked: bool,
+    pub started: bool,
+    pub ready: bool,
+    /// It is to be stopped, for `trouble`.
+    pub condemned: bool,
+    pub trouble: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -88,7 +103,7 @@ impl Exit {
 
     pub fn unknown(message: String, started_at: Time, finished_at: Time) -> Exit {
         let (code, reason) = (KILLED_CODE, ExitReason::Unknown);
-        Exit { code, reason, message: Some(message), interrupted: false, started_at, finished_at }
+        Exit { code, reason, message: Some(short(&message)), interrupted: false, started_at, finished_at }
     }
 
     pub fn succeeded(&self) -> bool {
@@ -151,7 +166,17 @@ impl RunFolder {
     }
 
     pub fn exit(&self) -> Option<Exit> {
-        read_record(&self.0.join("exit.json")).ok()?
+        let mut exit: Exit = read_record(&self.0.join("exit.json")).ok()??;
+        exit.message = exit.message.or_else(|| self.health().filter(|it| it.condemned && exit.interrupted)?.trouble);
+        Some(exit)
+    }
+
+    pub fn record_health(&self, health: &Health) -> io::Result<()> {
+        write_record(&self.0.join("health.json"), health, Survive::ProcessCrash)
+    }
+
+    pub fn health(&self) -> Option<Health> {
+        read_record(&self.0.join("health.json")).ok()?
     }
 
     /// Where the supervisor's own standard error goes.
@@ -167,7 +192,7 @@ impl RunFolder {
     }
 }
 
-/// A line for the control FIFO: send SIGTERM now, and kill everything after `grace`.
+/// A line for the control FIFO: send the stop signal now, and kill everything after `grace`.
 pub fn stop_request(grace: Duration) -> String {
     format!("stop {}\n", grace.as_millis())
 }

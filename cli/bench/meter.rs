@@ -34,7 +34,7 @@ fn sum_of_fields(line: &str, fields: &[usize]) -> u64 {
     numbers.filter_map(|(_, number)| number.parse::<u64>().ok()).sum()
 }
 
-fn process_ticks(pid: u32) -> Result<u64> {
+pub fn process_ticks(pid: u32) -> Result<u64> {
     let stat = read_to_string(format!("/proc/{pid}/stat"))?;
     // User and system time, counted from after the program's name, which may hold spaces.
     Ok(sum_of_fields(stat.rsplit(')').next().unwrap_or_default(), &[11, 12]))
@@ -80,9 +80,12 @@ pub fn disk_bytes(path: &Path) -> u64 {
 }
 
 fn memory_mib(pid: u32, field: &str) -> Result<u64> {
-    let status = read_to_string(format!("/proc/{pid}/status"))?;
-    let line = status.lines().find(|line| line.starts_with(field)).context("a server process has ended")?;
-    Ok(sum_of_fields(line, &[1]) / 1024)
+    Ok(process_figure(pid, "status", field)? / 1024)
+}
+
+pub fn process_figure(pid: u32, file: &str, field: &str) -> Result<u64> {
+    let text = read_to_string(format!("/proc/{pid}/{file}"))?;
+    Ok(sum_of_fields(text.lines().find(|line| line.starts_with(field)).context("a server process has ended")?, &[1]))
 }
 
 impl Meter {

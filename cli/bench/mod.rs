@@ -2,6 +2,7 @@
 
 mod afterwards;
 mod churn;
+mod containers;
 mod failover;
 mod fill;
 mod idle;
@@ -54,6 +55,8 @@ enum Workload {
     Latency(latency::Latency),
     /// Time host processes from submission until they run, on this machine
     Start(latency::Paced),
+    /// Time containers beside bare runc, and measure what idle ones cost the agent
+    Containers(containers::Containers),
     /// End and submit pods of mixed sizes in a cell that is 90% full
     Churn(churn::Churn),
     /// Count compare-and-swap commits a second
@@ -85,6 +88,7 @@ impl Bench {
             Workload::Scale(scale) => scale.run().boxed_local(),
             Workload::Latency(latency) => latency.run().boxed_local(),
             Workload::Start(paced) => paced.run_processes().boxed_local(),
+            Workload::Containers(containers) => containers.run().boxed_local(),
             Workload::Churn(churn) => churn.run().boxed_local(),
             Workload::Store(store) => store.run().boxed_local(),
             Workload::Idle(idle) => idle.run().boxed_local(),

@@ -90,6 +90,12 @@ pub struct AgentFlags {
     /// What to offer instead of all that the machine has, such as cpu=2,memory=4Gi
     #[arg(long, value_name = "RESOURCE=AMOUNT", value_delimiter = ',', value_parser = amount)]
     allocatable: Vec<(String, u64)>,
+    /// What to keep for the system; pods are evicted when less is left [default: memory=256Mi,ephemeral-storage=1Gi]
+    #[arg(long, value_name = "RESOURCE=AMOUNT", value_delimiter = ',', value_parser = amount)]
+    reserve: Vec<(String, u64)>,
+    /// The program that runs containers
+    #[arg(long, value_name = "PROGRAM", default_value = "runc")]
+    runc: PathBuf,
     /// Leave the pods running on exit, for the next agent to adopt
     #[arg(long)]
     keep_pods: bool,
@@ -145,7 +151,8 @@ impl AgentFlags {
         options.node_name = self.name.unwrap_or(options.node_name);
         options.labels = self.labels.into_iter().collect();
         options.allocatable = self.allocatable.iter().map(|(resource, amount)| (resource.as_str(), *amount)).collect();
-        options.keep_pods = self.keep_pods;
+        options.reserve = self.reserve.iter().map(|(resource, amount)| (resource.as_str(), *amount)).collect();
+        (options.runc, options.keep_pods) = (self.runc, self.keep_pods);
         Ok(options)
     }
 }

@@ -36,10 +36,14 @@ impl Policy {
     }
 }
 
-/// The defaults of an agent whose supervisors are this same program.
+/// The defaults of an agent whose supervisors are the small program beside this one, or else this one.
 pub fn agent_options(folder: &Path) -> Result<AgentOptions> {
     let program = std::env::current_exe().context("cannot find this program's own file")?;
-    Ok(AgentOptions::new(folder, vec![program.into(), crate::SUPERVISE.into()]))
+    let supervisor = match program.with_file_name("omega-supervisor") {
+        small if small.is_file() => vec![small.into()],
+        _ => vec![program.into(), crate::SUPERVISE.into()],
+    };
+    Ok(AgentOptions::new(folder, supervisor))
 }
 
 #[derive(Default)]

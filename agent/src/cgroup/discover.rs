@@ -19,24 +19,25 @@ pub(super) fn own_cgroup() -> Option<Cgroup> {
 
 /// A hybrid machine counts as v1, because its unified tree has none of our controllers.
 fn locate(membership: &str, mountinfo: &str) -> Option<Cgroup> {
-    let mut folders = Vec::new();
+    let (mut folders, mut others) = (Vec::new(), Vec::new());
     let mut unified = None;
     for line in membership.lines() {
         let [_, names, path] = line.splitn(3, ':').collect::<Vec<_>>()[..] else { continue };
         let controllers: Vec<_> = Controller::ALL.into_iter().filter(|each| lists(names, each.name())).collect();
         if names.is_empty() {
             unified = mounted_at(mountinfo, path, |kind, _| kind == "cgroup2");
-        } else if let Some(first) = controllers.first()
-            && let Some(path) = mounted_at(mountinfo, path, |kind, has| kind == "cgroup" && lists(has, first.name()))
+        } else if let Some(first) = names.split(',').next()
+            && let Some(path) = mounted_at(mountinfo, path, |kind, has| kind == "cgroup" && lists(has, first))
         {
-            folders.push(Folder { path, controllers });
+            if controllers.is_empty() { others.push(path) } else { folders.push(Folder { path, controllers }) }
         }
     }
     if !folders.is_empty() {
-        return Some(Cgroup { version: Version::V1, folders });
+        others.extend(unified);
+        return Some(Cgroup { version: Version::V1, folders, others });
     }
     let folder = Folder { path: unified?, controllers: Controller::ALL.to_vec() };
-    Some(Cgroup { version: Version::V2, folders: vec![folder] })
+    Some(Cgroup { version: Version::V2, folders: vec![folder], others: Vec::new() })
 }
 
 fn lists(list: &str, name: &str) -> bool {
@@ -79,7 +80,7 @@ impl Ceiling {
 }
 
 /// "No limit" is written `max` or `-1`, and neither parses.
-fn number(folder: &Path, file: &str, word: usize) -> Option<u64> {
+pub(super) fn number(folder: &Path, file: &str, word: usize) -> Option<u64> {
     fs::read_to_string(folder.join(file)).ok()?.split_whitespace().nth(word)?.parse().ok()
 }
 
@@ -121,7 +122,7 @@ mod tests {
             }
         }
         let folder = Folder { path: root.path().join("a/b"), controllers: Controller::ALL.to_vec() };
-        let ceiling = Ceiling::above(&Cgroup { version: Version::V2, folders: vec![folder] });
+        let ceiling = Ceiling::above(&Cgroup { version: Version::V2, folders: vec![folder], others: Vec::new() });
         assert_eq!(ceiling, Ceiling { cpu_millis: Some(1500), memory_bytes: Some(1024) });
     }
 }

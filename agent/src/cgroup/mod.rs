@@ -5,6 +5,7 @@
 mod discover;
 mod memory_watch;
 mod tree;
+mod usage;
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
@@ -18,6 +19,10 @@ pub use tree::CgroupTree;
 
 use crate::files::at;
 
+/// The agent's, the pod's and the run's.
+const RUN_DEPTH: usize = 3;
+/// Where runc takes the hierarchy of v2 to be.
+const RUNC_MOUNT: &str = "/sys/fs/cgroup";
 const CPU_PERIOD_MICROS: u64 = 100_000;
 /// The kernel refuses a quota under 1 ms, so the smallest CPU limit is 10m.
 const MIN_CPU_QUOTA_MICROS: u64 = 1_000;
@@ -65,6 +70,8 @@ pub struct Limits {
 pub struct Cgroup {
     version: Version,
     folders: Vec<Folder>,
+    /// Its place in the other hierarchies of v1. runc makes these, and they are only read and removed here.
+    others: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,7 +83,25 @@ struct Folder {
 impl Cgroup {
     pub fn child(&self, name: &str) -> Cgroup {
         let below = |folder: &Folder| Folder { path: folder.path.join(name), controllers: folder.controllers.clone() };
-        Cgroup { version: self.version, folders: self.folders.iter().map(below).collect() }
+        let others = self.others.iter().map(|path| path.join(name)).collect();
+        Cgroup { version: self.version, folders: self.folders.iter().map(below).collect(), others }
+    }
+
+    pub fn is_unified(&self) -> bool {
+        self.version == Version::V2
+    }
+
+    /// Of a run's cgroup. On v1 runc puts a relative path below its caller's cgroup in every hierarchy.
+    pub fn path_for_runc(&self) -> PathBuf {
+        let path = self.paths().next().unwrap_or(Path::new(""));
+        match self.version {
+            Version::V1 => path.iter().skip(path.iter().count().saturating_sub(RUN_DEPTH)).collect(),
+            Version::V2 => Path::new("/").join(path.strip_prefix(RUNC_MOUNT).unwrap_or(path)),
+        }
+    }
+
+    pub fn all_paths(&self) -> impl Iterator<Item = &Path> {
+        self.paths().chain(self.others.iter().map(PathBuf::as_path))
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
@@ -175,7 +200,7 @@ impl Cgroup {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(at(folder)(error)),
             _ => Ok(()),
         };
-        self.paths().map(remove).fold(Ok(()), Result::and)
+        self.all_paths().map(remove).fold(Ok(()), Result::and)
     }
 }
 

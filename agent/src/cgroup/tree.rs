@@ -37,7 +37,7 @@ impl CgroupTree {
         }
         let mut root = own.child(name);
         root.folders.retain(|folder| {
-            let alone = Cgroup { version, folders: vec![folder.clone()] };
+            let alone = Cgroup { version, folders: vec![folder.clone()], others: Vec::new() };
             let Err(error) = alone.create_parent() else { return true };
             let _ = alone.remove();
             cause = Some(error);
@@ -92,7 +92,10 @@ impl CgroupTree {
         let children = fs::read_dir(own)?.flatten().filter(|entry| entry.path().is_dir());
         // Taking the controllers back would lift the limits of any other cgroup here.
         if children.count() == 1 {
-            hand_down(own, '-', &listed(own, "cgroup.subtree_control"))?;
+            // runc hands down more than the agent does.
+            for controller in fs::read_to_string(own.join("cgroup.subtree_control"))?.split_whitespace() {
+                write(own, "cgroup.subtree_control", format!("-{controller}"))?;
+            }
             write(own, "cgroup.procs", 0)?;
             fs::remove_dir(own.join(AGENT_LEAF))?;
         }

@@ -3,6 +3,7 @@
 //! Invariants: the result depends on the arguments alone. A pod is reported finished only when it has no process. It
 //! holds its room until then, although the store gave that room away when the pod was told to stop.
 
+mod eviction;
 mod restart;
 mod status;
 #[cfg(test)]
@@ -14,11 +15,16 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::claims::Claims;
-use crate::pod::{Assignment, LocalPod, PodKey, Reported, Room, RunState};
+use crate::pod::{Assignment, Ending, LocalPod, PodKey, Reported, Room, Run, RunState};
 use crate::time::Time;
+use crate::workload::Role;
+pub use eviction::{Shortage, victim};
+pub use restart::back_off;
 use status::Cause;
+pub use status::EVICTED;
 
-/// For a pod that the store no longer knows, or counts as finished: its replacement may be running already.
+/// For a pod that the store no longer knows, or counts as finished, since its replacement may be running already. Also
+/// for one that is evicted, since the node cannot wait.
 const FORCED_GRACE: Duration = Duration::from_secs(2);
 /// A process that outlives its kill by this long, as one stuck in the kernel can, no longer keeps others waiting.
 const UNKILLABLE_AFTER: Duration = Duration::from_secs(60);
@@ -31,6 +37,7 @@ pub struct Situation<'a> {
     pub assigned: &'a Assignments,
     pub local: &'a BTreeMap<PodKey, LocalPod>,
     pub allocatable: &'a Room,
+    pub shortage: Option<Shortage>,
     pub shutting_down: bool,
     pub now: Time,
 }
@@ -45,11 +52,12 @@ pub enum Action {
         streak: u32,
     },
     MarkShutDown,
+    End(Ending),
     Stop {
         container: usize,
         grace: Duration,
     },
-    /// Remove the pod's cgroup.
+    /// Remove the pod's cgroup and volumes.
     Release,
     /// Remove its records and logs.
     Forget,
@@ -105,44 +113,61 @@ pub fn decide(situation: &Situation) -> Decision {
 
 /// Moves a pod that holds room one step on.
 fn tend(situation: &Situation, key: &PodKey, pod: &LocalPod, decision: &mut Decision) {
-    let mut wake_at = None;
-    let mut act = |action| decision.actions.push((key.clone(), action));
     let assignment = situation.assigned.get(key).filter(|assignment| assignment.reported != Reported::Finished);
-    let workload = &pod.record.workload;
-    let grace = match assignment {
-        None => Some(workload.grace.min(FORCED_GRACE)),
-        Some(assignment) => assignment.stop.or(pod.record.shut_down.then_some(workload.grace)),
-    };
+    let (record, workload) = (&pod.record, &pod.record.workload);
+    let is_forced = assignment.is_none() || matches!(record.ending, Some(Ending::Evicted(_)));
+    let is_ending = record.shut_down || record.ending.is_some() || pod.ran_its_course();
+    let graces = [
+        is_forced.then_some(workload.grace.min(FORCED_GRACE)),
+        assignment.and_then(|assignment| assignment.stop).or(is_ending.then_some(workload.grace)),
+    ];
+    let grace = graces.into_iter().flatten().min();
+    let deadline = workload.spec.active_deadline_seconds.map(|it| record.admitted_at.after(Duration::from_secs(it)));
 
-    if pod.ran_its_course() || (grace.is_some() && !pod.has_processes()) {
-        return act(Action::Release);
-    }
-    if grace.is_none() && situation.shutting_down {
-        return act(Action::MarkShutDown);
-    }
-    for (container, history) in pod.containers.iter().enumerate() {
-        match (&history.current, grace) {
-            (None, None) => act(Action::Start { container, attempt: 0, streak: 0 }),
-            (None, Some(_)) => {}
-            (Some(run), None) => match restart::next(workload.restart, run) {
-                Some(next) if next.at <= situation.now => {
-                    act(Action::Start { container, attempt: run.attempt + 1, streak: next.streak });
-                }
-                Some(next) => wake_at = wake_at.into_iter().chain([next.at]).min(),
-                None => {}
-            },
-            (Some(run), Some(grace)) => {
-                if run.exit().is_none() && run.stop_sent.is_none_or(|sent| grace < sent) {
-                    act(Action::Stop { container, grace });
-                }
-            }
+    let actions = match grace {
+        Some(_) if !pod.has_processes() => vec![Action::Release],
+        Some(grace) => stops(pod, grace),
+        None if situation.shutting_down => vec![Action::MarkShutDown],
+        None if deadline.is_some_and(|deadline| deadline <= situation.now) => {
+            vec![Action::End(Ending::DeadlineExceeded)]
         }
-    }
-    decision.wake_by(wake_at);
+        None => {
+            decision.wake_by(deadline);
+            starts(pod, situation.now, decision)
+        }
+    };
     // A start takes milliseconds, which is not worth a transaction of its own.
-    if assignment.is_some() && !pod.runs().any(|run| run.state == RunState::Starting) {
+    if actions.is_empty() && assignment.is_some() && !pod.runs().any(|run| run.state == RunState::Starting) {
         decision.statuses.insert(key.clone(), status::active(pod, grace.is_some()));
     }
+    decision.actions.extend(actions.into_iter().map(|action| (key.clone(), action)));
+}
+
+/// Sidecars go after all the others, and the last of them first.
+fn stops(pod: &LocalPod, grace: Duration) -> Vec<Action> {
+    let running = pod.members().enumerate().filter(|(_, (_, history))| history.has_processes());
+    let (mut sidecars, others): (Vec<_>, Vec<_>) = running.partition(|(_, (it, _))| it.role == Role::Sidecar);
+    let due = if others.is_empty() { Vec::from_iter(sidecars.pop()) } else { others };
+    let is_news = |run: &Run| run.stop_sent.is_none_or(|sent| grace < sent);
+    let untold = due.into_iter().filter(|(_, (_, history))| history.current.as_ref().is_some_and(is_news));
+    untold.map(|(container, _)| Action::Stop { container, grace }).collect()
+}
+
+fn starts(pod: &LocalPod, now: Time, decision: &mut Decision) -> Vec<Action> {
+    let mut actions = Vec::new();
+    let unhindered = pod.members().enumerate().take(pod.gate().map_or(usize::MAX, |gate| gate + 1));
+    for (container, (spec, history)) in unhindered.filter(|(_, (_, history))| !history.is_fetching) {
+        let next = match &history.current {
+            None => Some((now, 0, 0)),
+            Some(run) => restart::next(spec.restart, run).map(|next| (next.at, run.attempt + 1, next.streak)),
+        };
+        let Some((due, attempt, streak)) = next else { continue };
+        match history.hindrance.as_ref().map_or(Some(due), |hindrance| hindrance.retry_at) {
+            Some(time) if time <= now => actions.push(Action::Start { container, attempt, streak }),
+            time => decision.wake_by(time),
+        }
+    }
+    actions
 }
 
 fn admit_newcomers(situation: &Situation, mut free: Room, mut claimed: Claims, decision: &mut Decision) {
@@ -160,6 +185,8 @@ fn admit_newcomers(situation: &Situation, mut free: Room, mut claimed: Claims, d
             status::abandoned(workload, Cause::Shutdown)
         } else if let Some(blocker) = &workload.blocker {
             status::waiting(workload, &blocker.reason, &blocker.message)
+        } else if let Some(shortage) = situation.shortage {
+            status::waiting(workload, "WaitingForRoom", &format!("the node is short of {}", shortage.resource()))
         } else if let Some(resource) = free.lacks(&workload.requests) {
             let message = format!("the node is short of {resource} until other pods have ended");
             status::waiting(workload, "WaitingForRoom", &message)

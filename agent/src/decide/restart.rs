@@ -17,13 +17,18 @@ pub struct Restart {
     pub streak: u32,
 }
 
-/// The first restart is at once, and later ones wait 10 s, 20 s, 40 s and so on.
+/// Nothing, and then 10 s, 20 s, 40 s and so on.
+pub fn back_off(failures: u32) -> Duration {
+    match failures.checked_sub(1) {
+        None => Duration::ZERO,
+        Some(doublings) => FIRST_BACK_OFF.saturating_mul(2u32.saturating_pow(doublings)).min(MAX_BACK_OFF),
+    }
+}
+
+/// The first restart is at once.
 pub fn next(policy: RestartPolicy, run: &Run) -> Option<Restart> {
     let exit = run.exit().filter(|exit| policy.restarts(exit))?;
     let streak = if exit.finished_at.since(exit.started_at) >= HEALTHY_RUN { 0 } else { run.streak };
-    let back_off = match streak.checked_sub(1) {
-        None => Duration::ZERO,
-        Some(doublings) => FIRST_BACK_OFF.saturating_mul(2u32.saturating_pow(doublings)).min(MAX_BACK_OFF),
-    };
+    let back_off = back_off(streak);
     Some(Restart { back_off, at: exit.finished_at.after(back_off), streak: streak.saturating_add(1) })
 }

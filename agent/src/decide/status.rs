@@ -5,21 +5,28 @@
 use serde_json::{Value, json};
 
 use super::restart;
-use crate::pod::{History, LocalPod, RunState};
+use crate::pod::{Ending, Hindrance, History, LocalPod, RunState};
 use crate::run_folder::{Exit, ExitReason, KILLED_CODE};
-use crate::workload::{Container, Workload};
+use crate::workload::{Container, Role, Workload};
+
+pub const EVICTED: &str = "Evicted";
 
 /// Why a pod ended before it had run its course.
 #[derive(Clone, Copy)]
-pub enum Cause {
+pub enum Cause<'a> {
+    Ended(&'a Ending),
     Stopped,
     Shutdown,
     RecordLost,
 }
 
-impl Cause {
+impl Cause<'_> {
     fn explain(self, status: &mut Value) {
         let (reason, message) = match self {
+            Cause::Ended(Ending::Evicted(why)) => (EVICTED, why.as_str()),
+            Cause::Ended(Ending::DeadlineExceeded) => {
+                ("DeadlineExceeded", "the pod ran for longer than its activeDeadlineSeconds")
+            }
             Cause::Stopped => ("Stopped", "the pod was deleted or evicted"),
             Cause::Shutdown => ("NodeShutdown", "the node's agent shut down and stopped its pods"),
             Cause::RecordLost => (
@@ -33,94 +40,141 @@ impl Cause {
 
 /// A pod that has not been given room.
 pub fn waiting(workload: &Workload, reason: &str, message: &str) -> Value {
-    let state = json!({"waiting": {"reason": reason, "message": message}});
-    let containers = workload.containers.iter().map(|container| container_status(container, state.clone(), None, 0));
-    let mut status = pod_status("Pending", containers.collect(), Some("ContainersNotReady"));
+    let state = held_up(reason, message);
+    let containers =
+        workload.containers.iter().map(|it| container_status(it, &History::default(), state.clone(), None));
+    let mut status = pod_status(workload, "Pending", containers.collect(), Some(("ContainersNotReady", None)));
     (status["reason"], status["message"]) = (reason.into(), message.into());
     status
 }
 
 /// A pod that this agent never gave room, and never will.
 pub fn abandoned(workload: &Workload, cause: Cause) -> Value {
-    let containers = workload.containers.iter().map(|container| container_status(container, never_seen(), None, 0));
-    let mut status = pod_status("Failed", containers.collect(), Some("PodFailed"));
+    let containers = workload.containers.iter().map(|it| container_status(it, &History::default(), never_seen(), None));
+    let mut status = pod_status(workload, "Failed", containers.collect(), Some(("PodFailed", None)));
     cause.explain(&mut status);
     status
 }
 
 pub fn active(pod: &LocalPod, stopping: bool) -> Value {
-    let workload = &pod.record.workload;
-    let describe = |(container, history): (&Container, &History)| {
-        let Some(run) = &history.current else { return container_status(container, creating(), None, 0) };
-        match restart::next(workload.restart, run).filter(|_| !stopping) {
-            Some(next) => {
+    let gate = pod.gate();
+    let describe = |(index, (container, history)): (usize, (&Container, &History))| {
+        let next = history.current.as_ref().filter(|_| !stopping).and_then(|run| restart::next(container.restart, run));
+        let state = match (&history.hindrance, next, &history.current) {
+            (Some(Hindrance { blocker, .. }), ..) => held_up(&blocker.reason, &blocker.message),
+            _ if history.is_fetching => creating(),
+            (_, Some(next), _) => {
                 let message = format!("back-off {}s restarting container {}", next.back_off.as_secs(), container.name);
-                let state = json!({"waiting": {"reason": "CrashLoopBackOff", "message": message}});
-                container_status(container, state, run.exit(), run.attempt)
+                held_up("CrashLoopBackOff", &message)
             }
-            None => container_status(container, run_state(&run.state), history.previous.as_ref(), run.attempt),
-        }
+            (_, _, Some(run)) => {
+                return container_status(container, history, run_state(&run.state), history.previous.as_ref());
+            }
+            _ if gate.is_some_and(|gate| gate < index) => json!({"waiting": {"reason": "PodInitializing"}}),
+            _ => creating(),
+        };
+        container_status(container, history, state, history.exit())
     };
-    let containers: Vec<Value> = workload.containers.iter().zip(&pod.containers).map(describe).collect();
+    let containers: Vec<Value> = pod.members().enumerate().map(describe).collect();
+    let trouble = pod.members().find_map(|(container, history)| {
+        history.health()?.trouble.as_ref().map(|trouble| format!("container {}: {trouble}", container.name))
+    });
     let unready = match containers.iter().all(|container| container["ready"] == true) {
-        _ if stopping => Some("Stopping"),
+        _ if stopping => Some(("Stopping", None)),
         true => None,
-        false => Some("ContainersNotReady"),
+        false => Some(("ContainersNotReady", trouble)),
     };
-    let mut status = pod_status(if pod.runs().next().is_some() { "Running" } else { "Pending" }, containers, unready);
-    status["startTime"] = pod.record.admitted_at.to_string().into();
-    status
+    let has_run = pod.members().any(|(container, history)| container.role == Role::Main && history.current.is_some());
+    let mut status = pod_status(&pod.record.workload, if has_run { "Running" } else { "Pending" }, containers, unready);
+    if let Some(Hindrance { blocker, .. }) = pod.containers.iter().find_map(|history| history.hindrance.as_ref()) {
+        status["message"] = blocker.message.as_str().into();
+    }
+    if let Some(ending) = &pod.record.ending {
+        Cause::Ended(ending).explain(&mut status);
+    }
+    admitted(pod, status)
 }
 
 pub fn finished(pod: &LocalPod) -> Value {
-    let describe = |(container, history): (&Container, &History)| match &history.current {
-        Some(run) => container_status(container, run_state(&run.state), history.previous.as_ref(), run.attempt),
-        None => container_status(container, never_seen(), None, 0),
+    let describe = |(container, history): (&Container, &History)| {
+        let state = history.current.as_ref().map_or_else(never_seen, |run| run_state(&run.state));
+        container_status(container, history, state, history.previous.as_ref())
     };
-    let containers = pod.record.workload.containers.iter().zip(&pod.containers).map(describe).collect();
-    let exits = || pod.containers.iter().filter_map(History::exit);
-    let mut status = if pod.ran_its_course() && exits().all(Exit::succeeded) {
-        pod_status("Succeeded", containers, Some("PodCompleted"))
-    } else {
-        let mut status = pod_status("Failed", containers, Some("PodFailed"));
-        if pod.record.shut_down {
-            Cause::Shutdown.explain(&mut status);
-        } else if !pod.ran_its_course() || exits().any(|exit| exit.interrupted) {
-            Cause::Stopped.explain(&mut status);
-        }
-        status
-    };
+    let (record, containers) = (&pod.record, pod.members().map(describe).collect());
+    // A sidecar is always stopped in the end, and how it takes that does not matter.
+    let mut exits = pod.members().filter(|(it, _)| it.role != Role::Sidecar).filter_map(|(_, history)| history.exit());
+    if pod.ran_its_course() && exits.clone().all(Exit::succeeded) {
+        return admitted(pod, pod_status(&record.workload, "Succeeded", containers, Some(("PodCompleted", None))));
+    }
+    let mut status = pod_status(&record.workload, "Failed", containers, Some(("PodFailed", None)));
+    if let Some(ending) = &record.ending {
+        Cause::Ended(ending).explain(&mut status);
+    } else if record.shut_down {
+        Cause::Shutdown.explain(&mut status);
+    } else if !pod.ran_its_course() || exits.any(|exit| exit.interrupted && exit.message.is_none()) {
+        Cause::Stopped.explain(&mut status);
+    }
+    admitted(pod, status)
+}
+
+fn admitted(pod: &LocalPod, mut status: Value) -> Value {
     status["startTime"] = pod.record.admitted_at.to_string().into();
+    let address = pod.record.workload.identity.address.as_str();
+    if !address.is_empty() {
+        (status["hostIP"], status["podIP"]) = (address.into(), address.into());
+    }
     status
 }
 
-/// `unready` is the reason why the pod is not ready, if it is not.
-fn pod_status(phase: &str, containers: Vec<Value>, unready: Option<&str>) -> Value {
-    let conditions = ["Ready", "ContainersReady"].map(|kind| match unready {
+/// `unready` is the reason why the pod is not ready, if it is not, with what more there is to say.
+fn pod_status(
+    workload: &Workload,
+    phase: &str,
+    mut first: Vec<Value>,
+    unready: Option<(&str, Option<String>)>,
+) -> Value {
+    let conditions = ["Ready", "ContainersReady"].map(|kind| match &unready {
         None => json!({"type": kind, "status": "True"}),
-        Some(reason) => json!({"type": kind, "status": "False", "reason": reason}),
+        Some((reason, None)) => json!({"type": kind, "status": "False", "reason": reason}),
+        Some((reason, Some(message))) => json!({"type": kind, "status": "False", "reason": reason, "message": message}),
     });
-    json!({"phase": phase, "conditions": conditions, "containerStatuses": containers})
+    let main = first.split_off(workload.containers.partition_point(|container| container.role != Role::Main));
+    let mut status = json!({"phase": phase, "conditions": conditions, "containerStatuses": main});
+    if !first.is_empty() {
+        status["initContainerStatuses"] = first.into();
+    }
+    status
 }
 
-fn container_status(container: &Container, state: Value, last: Option<&Exit>, restarts: u64) -> Value {
-    let running = state.get("running").is_some();
-    json!({
+fn container_status(container: &Container, history: &History, state: Value, last: Option<&Exit>) -> Value {
+    let is_ready = match container.role {
+        Role::Init => history.exit().is_some_and(Exit::succeeded),
+        Role::Sidecar | Role::Main => history.health().is_some_and(|health| health.ready),
+    };
+    let mut status = json!({
         "name": container.name,
         "state": state,
         "lastState": last.map_or(json!({}), terminated),
-        "restartCount": restarts,
-        "ready": running,
-        "started": running,
-    })
+        "restartCount": history.current.as_ref().map_or(0, |run| run.attempt),
+        "ready": is_ready,
+        "started": history.health().is_some_and(|health| health.started),
+    });
+    if let Some(image) = history.current.as_ref().and_then(|run| run.image.as_deref()) {
+        status["imageID"] = image.into();
+    }
+    status
 }
 
 fn run_state(state: &RunState) -> Value {
     match state {
-        RunState::Starting => creating(),
-        RunState::Running { since } => json!({"running": {"startedAt": since.to_string()}}),
+        RunState::Running { since, health } if health.hooked => json!({"running": {"startedAt": since.to_string()}}),
+        RunState::Starting | RunState::Running { .. } => creating(),
         RunState::Ended(exit) => terminated(exit),
     }
+}
+
+fn held_up(reason: &str, message: &str) -> Value {
+    json!({"waiting": {"reason": reason, "message": message}})
 }
 
 fn creating() -> Value {

@@ -3,17 +3,21 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::*;
-use crate::pod::{PodRecord, Run};
-use crate::run_folder::{Exit, ExitReason};
-use crate::workload::Workload;
+use crate::pod::{Hindrance, PodRecord};
+use crate::run_folder::{Exit, ExitReason, Health};
+use crate::workload::{Blocker, Identity, Workload};
 
 const NOW: Time = Time(1_000_000);
 
+fn running(started: bool) -> RunState {
+    RunState::Running { since: NOW, health: Health { hooked: true, started, ready: started, ..Health::default() } }
+}
+
 /// A node with two cores, and pods of one core and one container, each written as a name and these words:
 ///
-/// - in the store: a restart policy, `image`, `stop=GRACE`, `reported=started|finished`, `vanished`
+/// - in the store: a restart policy, `unsupported`, `deadline=`, `priority=`, `stop=GRACE`, `reported=started|finished`, `vanished`
 /// - on the machine: `admitted`, `starting`, `running`, `exit=CODE` with `ago=`, `ran=`, `streak=` and `interrupted`,
-///   `sent=GRACE`, `killed=AGO`, `marked`, `released`
+///   `sent=GRACE`, `killed=AGO`, `marked`, `released`, `fetching`, `hindered` with `retry=IN`, `evicted`
 fn fixture(pods: &str) -> (Assignments, BTreeMap<PodKey, LocalPod>) {
     let (mut assigned, mut local) = (Assignments::new(), BTreeMap::new());
     for (order, pod) in (0..).zip(pods.split("; ")) {
@@ -22,10 +26,12 @@ fn fixture(pods: &str) -> (Assignments, BTreeMap<PodKey, LocalPod>) {
         let number = |name: &str| words.iter().find_map(|word| word.strip_prefix(name)?.parse::<u64>().ok());
         let key = PodKey(words[0].into());
         let policy = ["Never", "OnFailure"].into_iter().find(|policy| has(policy)).unwrap_or("Always");
-        let container = json!({"name": "c", "command": ["x"], "image": has("image").then_some("nginx")});
+        let container = json!({"name": "c", "command": ["x"], "volumeDevices": has("unsupported").then_some([1])});
         let requests = Room::of([("cpu", 1000)]);
-        let spec = json!({"restartPolicy": policy, "containers": [container]});
-        let workload = Arc::new(Workload::read("default", words[0], &spec, requests));
+        let spec =
+            json!({"restartPolicy": policy, "containers": [container], "activeDeadlineSeconds": number("deadline=")});
+        let identity = Identity { priority: number("priority=").unwrap_or(0) as i32, ..Identity::default() };
+        let workload = Arc::new(Workload::read(identity, &spec, requests));
 
         let state = if let Some(code) = number("exit=") {
             let finished_at = Time(NOW.0 - 1000 * number("ago=").unwrap_or(0));
@@ -38,17 +44,26 @@ fn fixture(pods: &str) -> (Assignments, BTreeMap<PodKey, LocalPod>) {
                 finished_at,
             }))
         } else if has("running") {
-            Some(RunState::Running { since: NOW })
+            Some(running(true))
         } else {
             has("starting").then_some(RunState::Starting)
         };
         if state.is_some() || has("admitted") {
-            let record = PodRecord { workload: workload.clone(), admitted_at: Time(order), shut_down: has("marked") };
+            let record = PodRecord {
+                workload: workload.clone(),
+                admitted_at: Time(order),
+                shut_down: has("marked"),
+                ending: has("evicted").then(|| Ending::Evicted("why".into())),
+            };
             let mut pod = LocalPod { released: has("released"), ..LocalPod::new(record) };
             pod.kill_due = number("killed=").map(|ago| Time(NOW.0 - 1000 * ago));
             let (streak, stop_sent) = (number("streak=").unwrap_or(0), number("sent=").map(Duration::from_secs));
             pod.containers[0].current =
-                state.map(|state| Run { attempt: streak, streak: streak as u32, state, stop_sent });
+                state.map(|state| Run { attempt: streak, streak: streak as u32, state, stop_sent, image: None });
+            pod.containers[0].is_fetching = has("fetching");
+            let retry_at = number("retry=").map(|seconds| Time(NOW.0 + 1000 * seconds));
+            let hindrance = Hindrance { blocker: Blocker::new("ErrImagePull", "why"), failures: 1, retry_at };
+            pod.containers[0].hindrance = has("hindered").then_some(hindrance);
             local.insert(key.clone(), pod);
         }
         let reported = match (has("reported=started"), has("reported=finished")) {
@@ -57,8 +72,16 @@ fn fixture(pods: &str) -> (Assignments, BTreeMap<PodKey, LocalPod>) {
             _ => Reported::NotStarted,
         };
         if !has("vanished") {
-            assigned
-                .insert(key, Assignment { workload, order, stop: number("stop=").map(Duration::from_secs), reported });
+            assigned.insert(
+                key,
+                Assignment {
+                    workload,
+                    order,
+                    stop: number("stop=").map(Duration::from_secs),
+                    reported,
+                    supplies: Default::default(),
+                },
+            );
         }
     }
     (assigned, local)
@@ -67,7 +90,7 @@ fn fixture(pods: &str) -> (Assignments, BTreeMap<PodKey, LocalPod>) {
 fn decide_on(pods: &str, shutting_down: bool) -> Decision {
     let (assigned, local) = fixture(pods);
     let allocatable = &Room::of([("cpu", 2000)]);
-    decide(&Situation { assigned: &assigned, local: &local, allocatable, shutting_down, now: NOW })
+    decide(&Situation { assigned: &assigned, local: &local, allocatable, shortage: None, shutting_down, now: NOW })
 }
 
 /// The actions, or where there are none, the statuses: the agent reports only once it has nothing left to do.
@@ -118,8 +141,17 @@ fn a_pod_starts_once_and_only_in_room_that_is_really_free() {
                 "a Running; b Running CrashLoopBackOff; c Pending WaitingForRoom; wake in 10s",
             ),
             ("a running; b exit=143 stop=30 released; c", "admit c"),
-            ("a image; b image; c", "admit c"),
-            ("a image", "a Pending ImagesNotSupported"),
+            ("a unsupported; b unsupported; c", "admit c"),
+            ("a unsupported", "a Pending FieldNotSupported"),
+            ("a admitted fetching", "a Pending ContainerCreating"),
+            ("a admitted hindered retry=7", "a Pending ErrImagePull; wake in 7s"),
+            ("a admitted hindered retry=0", "start a #0 streak=0"),
+            ("a exit=1 hindered", "a Running ErrImagePull"),
+            ("a admitted fetching stop=30", "release a"),
+            ("a running deadline=1001", "a Running; wake in 1s"),
+            ("a running deadline=1000", "end(deadlineexceeded) a"),
+            ("a running evicted", "stop a 2s"),
+            ("a exit=143 evicted released", "a Failed Evicted"),
             ("a reported=started", "a Failed ContainerStatusUnknown"),
             ("a reported=finished", ""),
         ],
@@ -183,6 +215,72 @@ fn a_shutdown_fails_what_is_unfinished_even_across_a_restart() {
         ],
     );
     check(false, &[("a exit=0 marked", "release a"), ("a exit=0 marked released", "a Failed NodeShutdown")]);
+}
+
+#[test]
+fn init_containers_go_first_and_sidecars_go_last() {
+    let container = |name: &str| json!({"name": name, "command": ["x"], "restartPolicy": name.contains("side").then_some("Always")});
+    let first = ["side-1", "init", "side-2"].map(container);
+    let spec = json!({"restartPolicy": "Never", "initContainers": first, "containers": [container("main")]});
+    // One letter for each: not started, up and not yet started, running, succeeded or failed.
+    for (states, expected) in [
+        ("----", "Start 0"),
+        ("u---", "Pending"),
+        ("r---", "Start 1"),
+        ("rr--", "Pending"),
+        ("rs--", "Start 2"),
+        ("usr-", "Start 3"),
+        ("fsrr", "Start 0"),
+        ("rsrr", "Running"),
+        ("rf--", "Stop 0"),
+        ("rsrs", "Stop 2"),
+        ("rsfs", "Stop 0"),
+        ("fsfs", "Release Succeeded"),
+        ("ff--", "Release Failed"),
+    ] {
+        let (assigned, mut local) = fixture("a admitted");
+        let pod = local.values_mut().next().unwrap();
+        pod.record.workload = Arc::new(Workload::read(Identity::default(), &spec, Room::default()));
+        *pod = LocalPod::new(pod.record.clone());
+        for (history, letter) in pod.containers.iter_mut().zip(states.chars()).filter(|(_, letter)| *letter != '-') {
+            let reason = if letter == 's' { ExitReason::Completed } else { ExitReason::Error };
+            let ended = RunState::Ended(Exit { reason, ..Exit::unknown(String::new(), NOW, NOW) });
+            let state = if "ur".contains(letter) { running(letter == 'r') } else { ended };
+            history.begin(Run { attempt: 0, streak: 0, state, stop_sent: None, image: None });
+        }
+        let (phase, allocatable) = (status::finished(pod)["phase"].take(), &Room::default());
+        let situation = Situation {
+            assigned: &assigned,
+            local: &local,
+            allocatable,
+            shortage: None,
+            shutting_down: false,
+            now: NOW,
+        };
+        let decision = decide(&situation);
+        let done = match &decision.actions[..] {
+            [] => decision.statuses.values().next().unwrap()["phase"].to_string(),
+            [(_, Action::Start { container, .. })] => format!("Start {container}"),
+            [(_, Action::Stop { container, .. })] => format!("Stop {container}"),
+            [(_, action)] => format!("{action:?} {phase}"),
+            several => format!("{several:?}"),
+        };
+        assert_eq!(done.replace('"', ""), expected, "{states}");
+    }
+}
+
+#[test]
+fn the_lowest_priority_is_evicted_first_if_that_frees_anything() {
+    let (_, local) = fixture("a running priority=9; b running priority=1; c running priority=1");
+    for (shortage, mebibytes, expected) in [
+        (Shortage::Memory, [900, 1, 2], Some("c")),
+        (Shortage::Memory, [900, 2, 0], Some("b")),
+        (Shortage::Disk, [900, 0, 0], Some("a")),
+        (Shortage::Disk, [0, 0, 0], None),
+    ] {
+        let pods = local.iter().zip(mebibytes).map(|((key, pod), used): (_, u64)| (key, pod, used << 20));
+        assert_eq!(victim(shortage, pods).map(|(key, _)| key.0).as_deref(), expected);
+    }
 }
 
 #[test]

@@ -1,8 +1,9 @@
-//! The agent's data folder: `agent.lock`, `agent.json`, and in `pods/KEY/` a pod's record, home and runs.
+//! The agent's data folder: `agent.lock`, `agent.json`, `images/`, `claims/CELL/`, and in `pods/KEY/` a pod's record,
+//! home, volumes and runs. What must not reach the disk is in a folder of the machine's shared memory.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,7 @@ use crate::files::{Survive, at, numbered, read_record, write_record};
 use crate::pod::{PodKey, PodRecord};
 use crate::run_folder::RunFolder;
 
+const SHARED_MEMORY: &str = "/dev/shm";
 const FORMAT: u32 = 1;
 /// Records hold the pods' environments.
 const PRIVATE: u32 = 0o700;
@@ -78,45 +80,95 @@ impl DataFolder {
     }
 
     pub fn pod(&self, key: &PodKey) -> PodFolder {
-        PodFolder(self.path.join("pods").join(&key.0))
+        let (path, cell) = (self.path.join("pods").join(&key.0), key.0.split('-').next().unwrap_or_default());
+        PodFolder { path, memory: self.memory().join(&key.0), claims: self.path.join("claims").join(cell) }
+    }
+
+    pub fn images(&self) -> PathBuf {
+        self.path.join("images")
+    }
+
+    pub fn memory(&self) -> PathBuf {
+        Path::new(SHARED_MEMORY).join(format!("omega-{}", self.identity.id))
     }
 }
 
-pub struct PodFolder(PathBuf);
+pub struct PodFolder {
+    path: PathBuf,
+    memory: PathBuf,
+    claims: PathBuf,
+}
 
 impl PodFolder {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn memory(&self) -> &Path {
+        &self.memory
+    }
+
+    pub fn claims(&self) -> &Path {
+        &self.claims
+    }
+
+    /// The parent of its volumes of one sort, which this makes.
+    pub fn volumes(&self, is_in_memory: bool) -> io::Result<PathBuf> {
+        if !is_in_memory {
+            return Ok(self.path.join("volumes"));
+        }
+        let (mut builder, agents) = (DirBuilder::new(), self.memory.parent().unwrap_or(&self.memory));
+        builder.recursive(true).mode(PRIVATE).create(agents).map_err(at(agents))?;
+        // Anybody can make a folder there.
+        let found = fs::symlink_metadata(agents)?;
+        if !found.is_dir() || found.uid() != rustix::process::geteuid().as_raw() || found.mode() & 0o077 != 0 {
+            return Err(at(agents)(io::Error::other("it is not the agent's own; remove it")));
+        }
+        builder.create(&self.memory).map(|()| self.memory.clone()).map_err(at(&self.memory))
+    }
+
+    /// Leaves its record and its logs.
+    pub fn discard_volumes(&self) -> io::Result<()> {
+        if self.memory.exists() {
+            fs::remove_dir_all(self.volumes(true)?).map_err(at(&self.memory))?;
+        }
+        let volumes = self.volumes(false)?;
+        if volumes.exists() { fs::remove_dir_all(&volumes).map_err(at(&volumes)) } else { Ok(()) }
+    }
+
     pub fn home(&self) -> PathBuf {
-        self.0.join("home")
+        self.path.join("home")
     }
 
     pub fn has_record(&self) -> bool {
-        self.0.join("pod.json").exists()
+        self.path.join("pod.json").exists()
     }
 
     pub fn record(&self) -> io::Result<Option<PodRecord>> {
-        read_record(&self.0.join("pod.json"))
+        read_record(&self.path.join("pod.json"))
     }
 
     pub fn save(&self, record: &PodRecord) -> io::Result<()> {
-        fs::create_dir_all(self.home()).map_err(at(&self.0))?;
-        write_record(&self.0.join("pod.json"), record, Survive::PowerCut)
+        fs::create_dir_all(self.home()).map_err(at(&self.path))?;
+        write_record(&self.path.join("pod.json"), record, Survive::PowerCut)
     }
 
     pub fn attempts(&self, container: usize) -> Vec<u64> {
-        numbered(&self.0, &format!("run-{container}-"))
+        numbered(&self.path, &format!("run-{container}-"))
     }
 
     pub fn run(&self, container: usize, attempt: u64) -> RunFolder {
-        RunFolder(self.0.join(format!("run-{container}-{attempt}")))
+        RunFolder(self.path.join(format!("run-{container}-{attempt}")))
     }
 
     /// The record goes first: one that outlived its runs would describe a pod that has yet to start.
     pub fn remove(&self) -> io::Result<()> {
         let absent_is_fine = |result: io::Result<()>| match result {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(at(&self.0)(error)),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(at(&self.path)(error)),
             _ => Ok(()),
         };
-        absent_is_fine(fs::remove_file(self.0.join("pod.json")))?;
-        absent_is_fine(fs::remove_dir_all(&self.0))
+        self.discard_volumes()?;
+        absent_is_fine(fs::remove_file(self.path.join("pod.json")))?;
+        absent_is_fine(fs::remove_dir_all(&self.path))
     }
 }

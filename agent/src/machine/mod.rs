@@ -3,53 +3,97 @@
 //! It knows nothing of the store. Dropping it leaves the pods running, for the next one to adopt.
 
 mod data_folder;
+mod pressure;
+mod start;
+mod volumes;
 mod watcher;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::process::Stdio;
+use std::path::PathBuf;
 use std::time::Duration;
 use std::{fs, io};
 
-use tokio::process::{Child, Command};
+use futures_util::future::BoxFuture;
+use omega_images::Images;
+use tokio::process::Child;
 use tokio::sync::{mpsc, watch};
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 
 pub use data_folder::DataFolder;
-use watcher::{RunEvent, Watcher};
+use start::{Fetched, PULL_ERROR, Setback};
+use watcher::Watcher;
 
-use crate::cgroup::{Cgroup, CgroupTree, Limits};
-use crate::decide::{Action, Assignments, Decision, Situation, decide};
-use crate::pod::{LocalPod, PodKey, PodRecord, Room, Run, RunState};
-use crate::run_folder::{Exit, RunFolder, RunSpec};
+use crate::cgroup::{Cgroup, CgroupTree};
+use crate::decide::{Action, Assignments, Decision, Shortage, Situation, back_off, decide};
+use crate::pod::{Ending, Hindrance, LocalPod, PodKey, PodRecord, Room, Run, RunState};
+use crate::run_folder::RunFolder;
 use crate::time::Time;
+use crate::workload::{Reader, Role, Supplies, Workload};
 
 /// Watchers wait while this many of their events are unread.
 const MAX_QUEUED_EVENTS: usize = 256;
+const PULL_BACK_OFF: &str = "ImagePullBackOff";
+
+/// For the pod with this uid: the text of a configuration, if its account has a role.
+pub type Credentials = Box<dyn Fn(u64) -> BoxFuture<'static, Result<Option<String>, String>> + Send + Sync>;
 
 pub struct Settings {
     pub supervisor: Vec<OsString>,
+    pub runc: PathBuf,
     pub max_processes: u64,
+    pub credentials: Credentials,
 }
+
+/// News of one container.
+pub enum Event {
+    Run(RunState),
+    Fetched(Box<Result<Fetched, Setback>>),
+}
+
+type ByContainer<T> = BTreeMap<(PodKey, usize), T>;
 
 pub struct Machine {
     data: DataFolder,
     cgroups: CgroupTree,
+    images: Images,
     settings: Settings,
     pods: BTreeMap<PodKey, LocalPod>,
+    /// What each pod's volumes were last made from.
+    supplied: BTreeMap<PodKey, Supplies>,
     /// The way to stop each container that has a watcher.
-    stops: BTreeMap<(PodKey, usize), watch::Sender<Duration>>,
-    watchers: JoinSet<()>,
-    event_sender: mpsc::Sender<RunEvent>,
-    events: mpsc::Receiver<RunEvent>,
+    stops: ByContainer<watch::Sender<Duration>>,
+    fetches: ByContainer<AbortHandle>,
+    fetched: ByContainer<Fetched>,
+    shortage: Option<Shortage>,
+    was_evicting: bool,
+    tasks: JoinSet<()>,
+    event_sender: mpsc::Sender<(PodKey, usize, Event)>,
+    events: mpsc::Receiver<(PodKey, usize, Event)>,
 }
 
 impl Machine {
     /// Takes over whatever an earlier agent left in `data`.
     pub fn adopt(data: DataFolder, cgroups: CgroupTree, settings: Settings) -> io::Result<Machine> {
         let (event_sender, events) = mpsc::channel(MAX_QUEUED_EVENTS);
-        let (pods, stops, watchers) = (BTreeMap::new(), BTreeMap::new(), JoinSet::new());
-        let mut machine = Machine { data, cgroups, settings, pods, stops, watchers, event_sender, events };
+        let (pods, supplied, stops, fetches, fetched, shortage, tasks) = Default::default();
+        let images = Images::open(&data.images())?;
+        let mut machine = Machine {
+            data,
+            cgroups,
+            images,
+            settings,
+            pods,
+            supplied,
+            stops,
+            fetches,
+            fetched,
+            shortage,
+            was_evicting: false,
+            tasks,
+            event_sender,
+            events,
+        };
         machine.data.note_cgroup_root(machine.cgroups.root.as_ref())?;
         for key in machine.data.pods()? {
             match machine.data.pod(&key).record()? {
@@ -62,7 +106,7 @@ impl Machine {
 
     fn adopt_pod(&mut self, key: PodKey, record: PodRecord) -> io::Result<()> {
         let pod_folder = self.data.pod(&key);
-        let mut pod = LocalPod::new(record);
+        let (workload, mut pod) = (record.workload.clone(), LocalPod::new(record));
         for (container, history) in pod.containers.iter_mut().enumerate() {
             for attempt in pod_folder.attempts(container) {
                 let folder = pod_folder.run(container, attempt);
@@ -81,11 +125,11 @@ impl Machine {
                     }
                     _ => RunState::Starting,
                 };
-                let streak = folder.spec().map_or(0, |spec| spec.streak);
-                history.begin(Run { attempt, streak, state, stop_sent: None });
+                let (streak, plan) = folder.spec().map_or((0, None), |spec| (spec.streak, spec.container));
+                history.begin(Run { attempt, streak, state, stop_sent: None, image: plan.map(|plan| plan.image) });
             }
             if let Some(run) = history.current.as_ref().filter(|run| run.exit().is_none()) {
-                self.watch(&key, container, pod_folder.run(container, run.attempt), None);
+                self.watch(&key, container, &workload, pod_folder.run(container, run.attempt), None);
             }
         }
         self.pods.insert(key, pod);
@@ -94,130 +138,155 @@ impl Machine {
 
     /// Acts until there is nothing to do, and returns what to report. It blocks on the disk.
     pub fn reconcile(&mut self, assigned: &Assignments, allocatable: &Room, shutting_down: bool) -> Decision {
-        while let Ok(event) = self.events.try_recv() {
-            self.note(event);
-        }
-        while self.watchers.try_join_next().is_some() {}
         // This ends because every action, even one that fails, moves its pod on, and time stands still.
         let now = Time::now();
+        while let Ok((key, container, event)) = self.events.try_recv() {
+            self.note(key, container, event);
+        }
+        while self.tasks.try_join_next().is_some() {}
+        self.follow_supplies(assigned, allocatable, now);
         loop {
-            let decision = decide(&Situation { assigned, local: &self.pods, allocatable, shutting_down, now });
+            let (local, shortage) = (&self.pods, self.shortage);
+            let decision = decide(&Situation { assigned, local, allocatable, shortage, shutting_down, now });
             if decision.actions.is_empty() {
                 return decision;
             }
             for (key, action) in decision.actions {
-                self.perform(key, action, assigned, now);
+                self.perform(key, action, assigned, allocatable, now);
             }
         }
     }
 
-    /// Returns when a container has started or ended. It is safe to cancel.
+    /// Returns when there is news of a container. It is safe to cancel.
     pub async fn changed(&mut self) {
-        if let Some(event) = self.events.recv().await {
-            self.note(event);
+        if let Some((key, container, event)) = self.events.recv().await {
+            self.note(key, container, event);
         }
     }
 
-    fn note(&mut self, RunEvent { pod: key, container, state }: RunEvent) {
-        let Some(pod) = self.pods.get_mut(&key) else { return };
-        if let RunState::Ended(exit) = &state {
-            let (pod, name) = (&pod.record.workload.name, &pod.record.workload.containers[container].name);
-            tracing::debug!(pod, container = name, code = exit.code, reason = ?exit.reason, "a container ended");
-            self.stops.remove(&(key, container));
-        }
-        if let Some(run) = &mut pod.containers[container].current {
-            run.state = state;
+    fn note(&mut self, key: PodKey, container: usize, event: Event) {
+        let Some(pod) = self.pods.get_mut(&key).filter(|pod| !pod.released) else { return };
+        let (history, slot) = (&mut pod.containers[container], (key, container));
+        match event {
+            Event::Run(state) => {
+                if let RunState::Ended(exit) = &state {
+                    let (pod, name) = (pod.record.workload.name(), &pod.record.workload.containers[container].name);
+                    tracing::debug!(pod, container = name, code = exit.code, reason = ?exit.reason, "a container ended");
+                    self.stops.remove(&slot);
+                }
+                if let Some(run) = &mut history.current {
+                    run.state = state;
+                }
+            }
+            Event::Fetched(outcome) => {
+                history.is_fetching = false;
+                self.fetches.remove(&slot);
+                match *outcome {
+                    Ok(fetched) => drop(self.fetched.insert(slot, fetched)),
+                    Err(setback) => hinder(&mut history.hindrance, setback),
+                }
+            }
         }
     }
 
-    fn perform(&mut self, key: PodKey, action: Action, assigned: &Assignments, now: Time) {
+    /// Brings the files of running pods up to date, and lets those that wait for a change try again.
+    fn follow_supplies(&mut self, assigned: &Assignments, allocatable: &Room, now: Time) {
+        for (key, pod) in self.pods.iter_mut().filter(|(_, pod)| !pod.released) {
+            let Some(supplies) = assigned.get(key).map(|assignment| &assignment.supplies) else { continue };
+            if self.supplied.get(key).is_some_and(|known| known.is_same(supplies)) {
+                continue;
+            }
+            self.supplied.insert(key.clone(), supplies.clone());
+            let workload = &*pod.record.workload;
+            for hindrance in pod.containers.iter_mut().filter_map(|history| history.hindrance.as_mut()) {
+                let is_a_pull = [PULL_ERROR, PULL_BACK_OFF].contains(&hindrance.blocker.reason.as_str());
+                if !is_a_pull || !workload.spec.image_pull_secrets.is_empty() {
+                    hindrance.retry_at = Some(now);
+                }
+            }
+            let running = pod.members().filter(|(_, history)| history.has_processes());
+            let mounts = running.flat_map(|(container, _)| &container.spec.volume_mounts);
+            for (index, volume) in workload.spec.volumes.iter().enumerate().filter(|(_, volume)| volume.holds_files()) {
+                if mounts.clone().any(|mount| mount.name == volume.name)
+                    && let Err(why) =
+                        volumes::prepare(Reader { workload, supplies, allocatable }, &self.data.pod(key), index, volume)
+                {
+                    tracing::debug!(pod = workload.name(), volume = volume.name, "a volume keeps its files: {why:?}");
+                }
+            }
+        }
+    }
+
+    fn perform(&mut self, key: PodKey, action: Action, assigned: &Assignments, allocatable: &Room, now: Time) {
         match (action, self.pods.get_mut(&key)) {
             (Action::Admit, _) => {
-                let record =
-                    PodRecord { workload: assigned[&key].workload.clone(), admitted_at: now, shut_down: false };
-                self.pods.insert(key, LocalPod::new(record));
+                let workload = assigned[&key].workload.clone();
+                self.supplied.insert(key.clone(), assigned[&key].supplies.clone());
+                self.pods.insert(
+                    key,
+                    LocalPod::new(PodRecord { workload, admitted_at: now, shut_down: false, ending: None }),
+                );
             }
-            (Action::Start { container, attempt, streak }, Some(_)) => {
-                let state = match self.start(&key, container, attempt, streak) {
-                    Ok(()) => RunState::Starting,
-                    Err(error) => RunState::Ended(Exit::start_error(error.to_string(), now)),
-                };
-                let run = Run { attempt, streak, state, stop_sent: None };
-                self.pods.entry(key).and_modify(|pod| pod.containers[container].begin(run));
+            (Action::Start { container, attempt, streak }, Some(pod)) => {
+                let workload = pod.record.workload.clone();
+                let reader = Reader { workload: &workload, supplies: &assigned[&key].supplies, allocatable };
+                let run = Run { attempt, streak, state: RunState::Starting, stop_sent: None, image: None };
+                let outcome = self.start(&key, container, run, reader);
+                let Some(history) = self.pods.get_mut(&key).map(|pod| &mut pod.containers[container]) else { return };
+                match outcome {
+                    Ok(Some(run)) => history.begin(run),
+                    Ok(None) => history.is_fetching = true,
+                    Err(setback) => hinder(&mut history.hindrance, setback),
+                }
             }
             (Action::MarkShutDown, Some(pod)) => {
                 pod.record.shut_down = true;
                 warn_on_error("record a pod's shutdown", self.data.pod(&key).save(&pod.record));
             }
+            (Action::End(ending), _) => self.end(&key, ending),
             (Action::Stop { container, grace }, Some(pod)) => {
-                pod.kill_due = Some(pod.kill_due.map_or(now.after(grace), |due| due.min(now.after(grace))));
+                let kill_due = pod.kill_due.map_or(now.after(grace), |due| due.min(now.after(grace)));
+                pod.kill_due = Some(kill_due);
                 if let Some(run) = &mut pod.containers[container].current {
                     run.stop_sent = Some(grace);
                 }
                 if let Some(stop) = self.stops.get(&(key, container)) {
-                    stop.send_replace(grace);
+                    // A sidecar gets what the others have left of the time.
+                    stop.send_replace(kill_due.since(now));
                 }
             }
-            (Action::Release, Some(pod)) => {
-                pod.released = true;
-                self.remove_pod_cgroup(&key);
-            }
+            (Action::Release, Some(_)) => self.release(&key),
             (Action::Forget, _) => self.forget(&key),
             (_, None) => {}
         }
     }
 
-    fn start(&mut self, key: &PodKey, container: usize, attempt: u64, streak: u32) -> io::Result<()> {
-        let (record, pod_folder) = (&self.pods[key].record, self.data.pod(key));
-        if !pod_folder.has_record() {
-            pod_folder.save(record)?;
-        }
-        // Only the run before this one is kept, for its log.
-        for old in pod_folder.attempts(container).into_iter().filter(|old| old + 1 < attempt) {
-            warn_on_error("remove an old log", fs::remove_dir_all(pod_folder.run(container, old).path()));
-        }
-        let workload = &record.workload;
-        let parent = self.cgroups.root.as_ref().map(|root| pod_cgroup(root, key));
-        if let Some(parent) = &parent {
-            parent.create_parent()?;
-            parent.limit(&Limits { cpu_request_millis: workload.requests.get("cpu"), ..Limits::default() })?;
-        }
-        let mut limits = workload.containers[container].limits.clone();
-        limits.processes = Some(self.settings.max_processes);
-        // v1 refuses a quota above that of a cgroup further up.
-        let ceiling = self.cgroups.ceiling.cpu_millis.unwrap_or(u64::MAX);
-        limits.cpu_limit_millis = limits.cpu_limit_millis.map(|millis| millis.min(ceiling));
-        let spec = RunSpec {
-            launch: workload.containers[container].launch(&pod_folder.home()),
-            cgroup: parent.map(|parent| parent.child(&format!("run-{container}-{attempt}"))),
-            limits,
-            grace: workload.grace,
-            streak,
-        };
-        let folder = pod_folder.run(container, attempt);
-        let child = self.spawn_supervisor(&folder, &spec)?;
-        tracing::debug!(pod = workload.name, container = workload.containers[container].name, "starting a container");
-        self.watch(key, container, folder, Some(child));
-        Ok(())
+    fn end(&mut self, key: &PodKey, ending: Ending) {
+        let Some(pod) = self.pods.get_mut(key) else { return };
+        pod.record.ending = Some(ending);
+        warn_on_error("record why a pod ends", self.data.pod(key).save(&pod.record));
     }
 
-    fn spawn_supervisor(&self, folder: &RunFolder, spec: &RunSpec) -> io::Result<Child> {
-        let [program, args @ ..] = &self.settings.supervisor[..] else {
-            return Err(io::Error::other("the agent has no command that starts a supervisor"));
-        };
-        let mut command = Command::new(program);
-        command.args(args).arg(folder.path());
-        command.stdin(folder.create(spec)?).stdout(Stdio::null()).stderr(folder.create_complaints()?);
-        // In a group of its own, Ctrl-C at the agent's terminal does not reach it.
-        command.process_group(0);
-        command.spawn().map_err(|error| io::Error::other(format!("cannot start the supervisor {program:?}: {error}")))
-    }
-
-    fn watch(&mut self, key: &PodKey, container: usize, folder: RunFolder, child: Option<Child>) {
+    fn watch(&mut self, key: &PodKey, container: usize, workload: &Workload, folder: RunFolder, child: Option<Child>) {
         let (stop, stops) = watch::channel(Duration::ZERO);
         self.stops.insert((key.clone(), container), stop);
-        let events = self.event_sender.clone();
-        self.watchers.spawn(Watcher { pod: key.clone(), container, folder, child, stops, events }.follow());
+        let (events, checks, grace) =
+            (self.event_sender.clone(), workload.containers[container].checks.clone(), workload.grace);
+        self.tasks.spawn(Watcher { pod: key.clone(), container, folder, checks, grace, child, stops, events }.follow());
+    }
+
+    /// Frees all of a pod but its record and its logs, and the home of one that was not evicted.
+    fn release(&mut self, key: &PodKey) {
+        let (Some(pod), folder) = (self.pods.get_mut(key), self.data.pod(key)) else { return };
+        pod.released = true;
+        if matches!(pod.record.ending, Some(Ending::Evicted(_))) {
+            drop(fs::remove_dir_all(folder.home()));
+        }
+        self.fetches.extract_if(.., |(pod, _), _| pod == key).for_each(|(_, fetch)| fetch.abort());
+        self.fetched.retain(|(pod, _), _| pod != key);
+        self.supplied.remove(key);
+        self.remove_pod_cgroup(key);
+        warn_on_error("remove a pod's volumes", folder.discard_volumes());
     }
 
     fn remove_pod_cgroup(&self, key: &PodKey) {
@@ -235,21 +304,46 @@ impl Machine {
         !self.stops.is_empty()
     }
 
+    /// Without a name, the first main container.
+    fn find(&self, key: &PodKey, container: Option<&str>) -> Result<(&LocalPod, usize, &Run), String> {
+        let pod = self.pods.get(key).ok_or("the node has nothing of this pod: it has not started, or is long gone")?;
+        let (workload, all) = (&pod.record.workload, &pod.record.workload.containers);
+        let Some(index) = all.iter().position(|it| container.map_or(it.role == Role::Main, |name| it.name == name))
+        else {
+            let names = Vec::from_iter(all.iter().map(|container| container.name.as_str())).join(", ");
+            return Err(format!("name one of the containers of {}: {names}", workload.name()));
+        };
+        let run = pod.containers[index].current.as_ref();
+        Ok((pod, index, run.ok_or_else(|| format!("container {} has not started", all[index].name))?))
+    }
+
     /// The run whose log a user means. As in Kubernetes, `previous` is the one that `lastState` describes.
     pub fn find_run(&self, key: &PodKey, container: Option<&str>, previous: bool) -> Result<RunFolder, String> {
-        let pod = self.pods.get(key).ok_or("the node has no log of this pod: it has not started, or is long gone")?;
-        let workload = &pod.record.workload;
-        let names: Vec<&str> = workload.containers.iter().map(|container| container.name.as_str()).collect();
-        let index =
-            container.map_or((names.len() == 1).then_some(0), |wanted| names.iter().position(|name| *name == wanted));
-        let Some((index, history)) = index.and_then(|index| Some((index, pod.containers.get(index)?))) else {
-            return Err(format!("name one of the containers of {}: {}", workload.name, names.join(", ")));
-        };
-        let run = history.current.as_ref().ok_or_else(|| format!("container {} has not started", names[index]))?;
-        let backing_off = !pod.released && run.exit().is_some_and(|exit| workload.restart.restarts(exit));
+        let (pod, index, run) = self.find(key, container)?;
+        let container = &pod.record.workload.containers[index];
+        let backing_off = !pod.released && run.exit().is_some_and(|exit| container.restart.restarts(exit));
         let attempt = run.attempt.checked_sub((previous && !backing_off).into());
-        let attempt = attempt.ok_or_else(|| format!("container {} has no previous run", names[index]))?;
+        let attempt = attempt.ok_or_else(|| format!("container {} has no previous run", container.name))?;
         Ok(self.data.pod(key).run(index, attempt))
+    }
+
+    pub fn find_running(&self, key: &PodKey, container: Option<&str>) -> Result<RunFolder, String> {
+        match self.find(key, container)? {
+            (_, index, Run { state: RunState::Running { .. }, attempt, .. }) => {
+                Ok(self.data.pod(key).run(index, *attempt))
+            }
+            (pod, index, _) => Err(format!("container {} is not running", pod.record.workload.containers[index].name)),
+        }
+    }
+
+    /// Of each container that runs, with its pod's uid and its name.
+    pub fn cgroups_in_use(&self) -> Vec<(u64, String, Cgroup)> {
+        let of_container = |(key, index): &(PodKey, usize)| {
+            let pod = self.pods.get(key)?;
+            let spec = self.data.pod(key).run(*index, pod.containers[*index].current.as_ref()?.attempt).spec().ok()?;
+            Some((pod.record.workload.identity.uid, pod.record.workload.containers[*index].name.clone(), spec.cgroup?))
+        };
+        self.stops.keys().filter_map(of_container).collect()
     }
 
     /// Removes the agent's own cgroups, unless pods still use them.
@@ -258,10 +352,20 @@ impl Machine {
             for key in self.pods.iter().filter(|(_, pod)| !pod.released).map(|(key, _)| key) {
                 self.remove_pod_cgroup(key);
             }
+            drop(fs::remove_dir(self.data.memory()));
             let removed = self.data.cgroup_roots().iter().try_for_each(Cgroup::remove);
             warn_on_error("remove the agent's cgroup", removed.and_then(|()| self.cgroups.release()));
         }
     }
+}
+
+fn hinder(hindrance: &mut Option<Hindrance>, Setback { mut blocker, may_pass }: Setback) {
+    let failures = hindrance.as_ref().map_or(1, |earlier| earlier.failures.saturating_add(1));
+    if failures > 1 && blocker.reason == PULL_ERROR {
+        blocker.reason = PULL_BACK_OFF.into();
+    }
+    *hindrance =
+        Some(Hindrance { blocker, failures, retry_at: may_pass.then(|| Time::now().after(back_off(failures))) });
 }
 
 fn pod_cgroup(root: &Cgroup, key: &PodKey) -> Cgroup {

@@ -1,38 +1,43 @@
 //! Follows one run to its end, in the same way whether this agent started it or adopted it.
 
 use std::io;
+use std::pin::pin;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::{Fuse, FusedFuture};
 use tokio::io::Interest;
 use tokio::net::unix::pipe;
 use tokio::process::Child;
 use tokio::sync::{mpsc, watch};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, timeout_at};
 
+use super::Event;
+use crate::health;
 use crate::pod::{PodKey, RunState};
 use crate::process::kill_group;
-use crate::run_folder::{Exit, ExitReason, RunFolder, stop_request};
+use crate::run_folder::{Exit, ExitReason, Health, RunFolder, stop_request};
 use crate::time::Time;
+use crate::workload::Checks;
 
 /// Starts and clean-ups are short and rare, so they are polled. The long wait in between is not.
 const MIN_PAUSE: Duration = Duration::from_millis(2);
 const MAX_PAUSE: Duration = Duration::from_secs(1);
-
-pub struct RunEvent {
-    pub pod: PodKey,
-    pub container: usize,
-    pub state: RunState,
-}
+/// As in Kubernetes, for a container whose `preStop` hook has used up its time.
+const GRACE_AFTER_A_HOOK: Duration = Duration::from_secs(2);
 
 pub struct Watcher {
     pub pod: PodKey,
     pub container: usize,
     pub folder: RunFolder,
+    pub checks: Checks,
+    /// The pod's.
+    pub grace: Duration,
     /// The supervisor, if it is this agent's to reap.
     pub child: Option<Child>,
     /// Each change is a stop request with that grace period.
     pub stops: watch::Receiver<Duration>,
-    pub events: mpsc::Sender<RunEvent>,
+    pub events: mpsc::Sender<(PodKey, usize, Event)>,
 }
 
 impl Watcher {
@@ -57,25 +62,59 @@ impl Watcher {
         let Some(control) = self.folder.control()? else { return Ok(()) };
         // A FIFO's writing end reports an error once it has no reader.
         let control = pipe::Sender::from_file(control)?;
-        let (mut started, mut pause) = (false, MIN_PAUSE);
+        // This fails only when the supervisor has just gone.
+        let send_stop = |grace: Duration| _ = rustix::io::write(&control, stop_request(grace).as_bytes());
+        let (folder, checks, began) = (self.folder.clone(), self.checks.clone(), Instant::now());
+        let (health, mut findings) = watch::channel(folder.health().unwrap_or_else(|| Health::at_first(&checks)));
+        let (mut probes, mut pre_stop) = (pin!(Fuse::terminated()), pin!(Fuse::terminated()));
+        let (mut since, mut kill_at) = (None, None::<Instant>);
         loop {
-            if !started && let Some(start) = self.folder.start() {
-                started = true;
-                self.report(RunState::Running { since: start.at }).await;
-            }
-            tokio::select! {
-                gone = control.ready(Interest::ERROR) => return gone.map(drop),
-                Ok(()) = self.stops.changed() => {
-                    // This fails only when the supervisor has just gone.
-                    let _ = rustix::io::write(&control, stop_request(*self.stops.borrow()).as_bytes());
+            if since.is_none()
+                && let Some(start) = folder.start()
+            {
+                since = Some(start.at);
+                let health_now = findings.borrow().clone();
+                self.report(RunState::Running { since: start.at, health: health_now }).await;
+                if kill_at.is_none() {
+                    probes.set(health::follow(&checks, &folder, start.at, &health).fuse());
                 }
-                () = sleep(pause), if !started => pause = (pause * 3 / 2).min(MAX_PAUSE),
             }
+            let grace = tokio::select! {
+                // What condemns a run is on disk before it is stopped.
+                biased;
+                Ok(()) = findings.changed() => {
+                    let health = findings.borrow_and_update().clone();
+                    drop(folder.record_health(&health));
+                    self.report(RunState::Running { since: since.unwrap_or_default(), health }).await;
+                    continue;
+                }
+                gone = control.ready(Interest::ERROR) => return gone.map(drop),
+                Ok(()) = self.stops.changed() => *self.stops.borrow(),
+                grace = &mut probes, if !probes.is_terminated() => grace.unwrap_or(self.grace),
+                outcome = timeout_at(kill_at.unwrap_or(began), &mut pre_stop), if !pre_stop.is_terminated() => {
+                    if let Ok(Err(why)) = outcome {
+                        tracing::warn!(pod = %self.pod, "a preStop hook failed: {why:?}");
+                    }
+                    pre_stop.set(Fuse::terminated());
+                    send_stop(kill_at.unwrap_or(began).duration_since(Instant::now()).max(GRACE_AFTER_A_HOOK));
+                    continue;
+                }
+                () = sleep((began.elapsed() / 16).clamp(MIN_PAUSE, MAX_PAUSE)), if since.is_none() => continue,
+            };
+            probes.set(Fuse::terminated());
+            if let Some(hook) =
+                checks.pre_stop.as_ref().filter(|_| kill_at.is_none() && since.is_some() && !grace.is_zero())
+            {
+                pre_stop.set(health::perform(hook, &folder).fuse());
+            } else if pre_stop.is_terminated() {
+                send_stop(grace);
+            }
+            kill_at = kill_at.into_iter().chain([Instant::now() + grace]).min();
         }
     }
 
     async fn report(&self, state: RunState) {
-        let _ = self.events.send(RunEvent { pod: self.pod.clone(), container: self.container, state }).await;
+        let _ = self.events.send((self.pod.clone(), self.container, Event::Run(state))).await;
     }
 }
 
@@ -104,6 +143,9 @@ async fn finish_for_supervisor(folder: &RunFolder) -> Exit {
         sleep(pause).await;
         pause = (pause * 2).min(MAX_PAUSE);
     }
+
+    let written = folder.clone();
+    drop(tokio::task::spawn_blocking(move || crate::container::discard_writes(&written)).await);
 
     let now = Time::now();
     let explain = |what: &str| format!("{what} {}", folder.complaints()).trim_end().to_owned();

@@ -3,22 +3,31 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use omega_client::{Object, Phase, Uid};
+use omega_client::{Object, Phase, Uid, kind};
 
 use crate::decide::Assignments;
 use crate::pod::{Assignment, PodKey, Reported};
-use crate::workload::{MAX_GRACE, Workload};
+use crate::workload::{MAX_GRACE, Objects, Supplies, Workload};
 
 pub struct Assigned {
     cell_id: String,
+    address: String,
+    /// Those that the pods name.
+    named: Objects,
     pub pods: Arc<Assignments>,
     pub objects: BTreeMap<PodKey, Object>,
 }
 
 impl Assigned {
-    pub fn new(cell_id: &str) -> Assigned {
+    pub fn new(cell_id: &str, address: &str) -> Assigned {
         let cell_id = cell_id.chars().filter(char::is_ascii_alphanumeric).collect();
-        Assigned { cell_id, pods: Arc::default(), objects: BTreeMap::new() }
+        Assigned {
+            cell_id,
+            address: address.into(),
+            named: Objects::default(),
+            pods: Arc::default(),
+            objects: BTreeMap::new(),
+        }
     }
 
     /// Every cell counts its uids from one, so a uid alone could name a pod that another cell left here.
@@ -26,22 +35,41 @@ impl Assigned {
         PodKey(format!("{}-{}", self.cell_id, uid.0))
     }
 
-    /// Takes note of what the object with this uid now is, if anything.
-    pub fn update(&mut self, uid: Uid, object: Option<&Object>) {
+    pub fn update(&mut self, object: &Object, exists: bool) {
+        match object.key().kind.as_str() {
+            kind::POD => self.update_pod(object.uid(), exists.then_some(object)),
+            kind::NODE | kind::LEASE => {}
+            _ => {
+                // A new map, since a pod's supplies are told from the last ones by its address.
+                let mut named = BTreeMap::clone(&self.named);
+                named.remove(object.key());
+                named.extend(exists.then(|| (object.key().clone(), object.clone())));
+                self.named = Arc::new(named);
+                Arc::make_mut(&mut self.pods).values_mut().for_each(|pod| pod.supplies.objects = self.named.clone());
+            }
+        }
+    }
+
+    fn update_pod(&mut self, uid: Uid, object: Option<&Object>) {
         let key = self.key(uid);
         let pods = Arc::make_mut(&mut self.pods);
         let known = pods.remove(&key);
         self.objects.remove(&key);
         let Some((pod, placement)) = object.and_then(|pod| Some((pod, pod.placement()?))) else { return };
         // The spec of a placed pod never changes.
-        let workload = known.map_or_else(|| Arc::new(Workload::of(pod)), |known| known.workload);
+        let workload = known.map_or_else(|| Arc::new(Workload::of(pod, &self.address)), |known| known.workload);
         let reported = match pod.phase() {
             Phase::Pending => Reported::NotStarted,
             phase if phase.is_finished() => Reported::Finished,
             _ => Reported::Started,
         };
         let (order, stop) = (placement.stamp.revision().0, pod.stop().map(|stop| stop.grace.min(MAX_GRACE)));
-        pods.insert(key.clone(), Assignment { workload, order, stop, reported });
+        let supplies = Supplies {
+            labels: pod.labels().clone(),
+            annotations: pod.annotations().clone(),
+            objects: self.named.clone(),
+        };
+        pods.insert(key.clone(), Assignment { workload, order, stop, reported, supplies });
         self.objects.insert(key, pod.clone());
     }
 }

@@ -3,6 +3,8 @@
 //! Invariant: after start-up the pods never wait for the store. Without it they run on the last assignments.
 
 mod assigned;
+mod calls;
+mod exec_calls;
 mod lease;
 mod log_calls;
 mod outbox;
@@ -11,24 +13,23 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Fuse, FusedFuture};
-use omega_client::{
-    CancellationToken, Client, Error, Key, LogCall, Mirror, Node, Receipt, Rule, Transaction, kind, node_lease,
-};
+use omega_client::{CancellationToken, Client, Error, Key, Mirror, Node, Receipt, Rule, Transaction, Uid, node_lease};
 use tokio::sync::oneshot;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::cgroup::CgroupTree;
 use crate::decide::Decision;
-use crate::machine::{DataFolder, Machine, Settings};
+use crate::gauges::Gauges;
+use crate::machine::{Credentials, DataFolder, Machine, Settings};
 use crate::node::Description;
 use crate::pod::Room;
 use crate::time::Time;
 use crate::{AgentError, AgentOptions};
 use assigned::Assigned;
+use calls::CallServer;
 pub use lease::LEASE_TERM;
 use lease::NodeLease;
-use log_calls::LogServer;
 use outbox::Outbox;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -36,6 +37,8 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const REPORT_PATIENCE: Duration = Duration::from_secs(5);
 /// A registration is refused only if somebody edits the node at the same moment.
 const MAX_REGISTRATION_ATTEMPTS: usize = 5;
+const READING_INTERVAL: Duration = Duration::from_secs(1);
+const COLLECTION_INTERVAL: Duration = Duration::from_secs(600);
 
 /// Runs this machine as a node of `client`'s cell until `shutdown`.
 ///
@@ -55,10 +58,17 @@ pub async fn run(
         tracing::warn!("{shortfall}");
     }
     let description = Description::of_this_machine(&options, &cgroups, data.agent_id());
-    let lease = NodeLease { client, node: options.node_name, holder: name };
-    let settings = Settings { supervisor: options.supervisor, max_processes: options.max_processes };
+    let (reserve, pods_memory) = (description.reserve.clone(), description.allocatable.memory);
+    let gauges = Gauges { reserve, pods_memory, pods: cgroups.root.clone(), folder: options.data_folder };
+    let lease = NodeLease { client: client.clone(), node: options.node_name, holder: name };
+    let credentials: Credentials = Box::new(move |pod| {
+        let client = client.clone();
+        async move { client.pod_credential(Uid(pod)).await.map_err(|error| error.to_string()) }.boxed()
+    });
+    let AgentOptions { supervisor, runc, max_processes, .. } = options;
+    let settings = Settings { supervisor, runc, max_processes, credentials };
     let machine = Machine::adopt(data, cgroups, settings).map_err(AgentError::DataFolder)?;
-    match Session::join(lease, description, options.keep_pods, shutdown).await {
+    match Session::join(lease, description, gauges, options.keep_pods, shutdown).await {
         Ok(session) => {
             let _ = ready.send(());
             session.serve(machine).await
@@ -75,7 +85,13 @@ struct Session {
     mirror: Mirror,
     assigned: Assigned,
     allocatable: Room,
-    logs: LogServer,
+    calls: CallServer,
+
+    gauges: Gauges,
+    next_reading: Instant,
+    /// The machine has yet to hear of the last.
+    has_new_reading: bool,
+    next_collection: Instant,
 
     lease: NodeLease,
     /// Empty once the lease is no longer kept.
@@ -98,6 +114,7 @@ impl Session {
     async fn join(
         lease: NodeLease,
         description: Description,
+        gauges: Gauges,
         keep_pods: bool,
         shutdown: CancellationToken,
     ) -> Result<Session, AgentError> {
@@ -109,13 +126,13 @@ impl Session {
         }
         // The lease comes first, so that an agent that is refused has changed nothing.
         let held = lease.take().await?;
-        let logs = LogServer::start(client.serve_logs(&lease.node));
+        let calls = CallServer::start(client.serve_logs(&lease.node));
         register(client, &description).await?;
         while mirror.cell().node_named(&lease.node).is_none() {
             mirror.changed().await?;
         }
-        let mut assigned = Assigned::new(client.cell_id());
-        mirror.cell().list(kind::POD).into_iter().for_each(|pod| assigned.update(pod.uid(), Some(pod)));
+        let mut assigned = Assigned::new(client.cell_id(), &description.address);
+        mirror.cell().objects().into_iter().for_each(|object| assigned.update(object, true));
 
         // The lease goes before the pods do, or their replacements would be placed here and fail in turn.
         let mut lease_keeper = JoinSet::new();
@@ -126,7 +143,11 @@ impl Session {
             mirror,
             assigned,
             allocatable: Room::default(),
-            logs,
+            calls,
+            gauges,
+            next_reading: Instant::now(),
+            has_new_reading: false,
+            next_collection: Instant::now() + COLLECTION_INTERVAL,
             lease,
             lease_keeper,
             outbox: Outbox::default(),
@@ -174,7 +195,16 @@ impl Session {
             self.allocatable = Room::of(node.allocatable().iter());
         }
         let (assigned, allocatable, draining) = (self.assigned.pods.clone(), self.allocatable.clone(), self.draining);
+        let reading = std::mem::take(&mut self.has_new_reading).then_some(self.description.shortage);
+        let is_collection_due = self.next_collection <= Instant::now();
+        if is_collection_due {
+            self.next_collection = Instant::now() + COLLECTION_INTERVAL;
+        }
         let round = spawn_blocking(move || {
+            reading.into_iter().for_each(|shortage| machine.relieve(shortage));
+            if is_collection_due {
+                machine.collect_images();
+            }
             let decision = machine.reconcile(&assigned, &allocatable, draining);
             (machine, decision)
         });
@@ -223,7 +253,7 @@ impl Session {
                 news = self.mirror.changed(), if self.failure.is_none() => match news {
                     Ok(deltas) if deltas.is_empty() => {}
                     Ok(deltas) => {
-                        return deltas.iter().for_each(|it| self.assigned.update(it.object().uid(), it.after.as_ref()));
+                        return deltas.iter().for_each(|it| self.assigned.update(it.object(), it.after.is_some()));
                     }
                     Err(error) => return self.failure = Some(error.into()),
                 },
@@ -237,15 +267,17 @@ impl Session {
                     }
                     return;
                 }
-                Some(call) = self.logs.next() => self.answer(call, machine),
+                Some(call) = self.calls.next() => self.calls.answer(call, machine, &self.assigned),
+                () = sleep_until(self.next_reading) => {
+                    let before = std::mem::replace(&mut self.description.shortage, self.gauges.shortage());
+                    self.next_reading = Instant::now() + READING_INTERVAL;
+                    self.has_new_reading = before.or(self.description.shortage).is_some();
+                    if self.has_new_reading || self.next_collection <= Instant::now() {
+                        return;
+                    }
+                }
             }
         }
-    }
-
-    fn answer(&mut self, call: LogCall, machine: &Machine) {
-        let run =
-            machine.find_run(&self.assigned.key(call.pod), call.options.container.as_deref(), call.options.previous);
-        self.logs.answer(call, run);
     }
 }
 

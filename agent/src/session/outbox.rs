@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use omega_client::{Group, Object, Revision};
+use omega_client::{Group, Object, Revision, StopReason};
 use serde_json::Value;
 
+use crate::decide::EVICTED;
 use crate::pod::PodKey;
 use crate::time::Time;
 
@@ -35,6 +36,9 @@ impl Outbox {
             let dated = with_transition_times(status.clone(), &stored, now);
             let is_due = self.judged.get(key).map_or(dated != stored, |(judged, _)| judged != status);
             if is_due && groups.len() < MAX_STATUSES_PER_TRANSACTION {
+                if status["reason"] == EVICTED && pod.is_active() {
+                    groups.push(Group::new().evict(pod.uid(), StopReason::Pressure));
+                }
                 groups.push(Group::new().set_status(pod.uid(), dated));
                 self.in_flight.push((key.clone(), status.clone()));
             }

@@ -4,13 +4,13 @@
 //!
 //! Invariant: the exit record is written only after every process of the run is gone.
 
-mod launch;
+pub mod host;
 mod signals;
 
 use std::ffi::OsString;
-use std::io::{self, PipeReader, Read};
+use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::fd::AsFd;
-use std::process::ExitCode;
+use std::process::{ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -19,9 +19,10 @@ use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process
 
 use crate::cgroup::{Cgroup, MemoryWatch};
 use crate::logs::LogWriter;
-use crate::process::{ProcessId, own_children};
+use crate::process::{ProcessId, children_of, exit_code};
 use crate::run_folder::{Exit, ExitReason, KILLED_CODE, RunFolder, RunSpec, Start, parse_stop_request};
 use crate::time::Time;
+pub use host::confine;
 use signals::Signals;
 
 const OUTPUT_BUFFER_BYTES: usize = 32 * 1024;
@@ -60,12 +61,17 @@ fn supervise_run(folder: &RunFolder) -> io::Result<()> {
     }
     let mut exit = match Supervisor::start(folder, &spec) {
         Ok(supervisor) => supervisor.run_to_end(),
-        Err(error) => Exit::start_error(error.to_string(), Time::now()),
+        Err(error) => {
+            kill_everything(&spec, || matches!(wait(WaitOptions::NOHANG), Ok(_) | Err(Errno::INTR)));
+            Exit::start_error(error.to_string(), Time::now())
+        }
     };
     // The first process may exit 0 after a child was killed, so only the cgroup knows.
     if spec.cgroup.as_ref().is_some_and(Cgroup::had_memory_kill) {
         exit = Exit { code: KILLED_CODE, reason: ExitReason::OutOfMemory, message: None, ..exit };
     }
+    // First, since it may be what has filled the disk.
+    crate::container::discard_writes(folder);
     folder.record_exit(&exit)?;
     spec.cgroup.iter().try_for_each(Cgroup::remove)
 }
@@ -100,7 +106,7 @@ impl<'a> Supervisor<'a> {
         rustix::io::ioctl_fionbio(&output, true)?;
         folder.claim()?;
         let started_at = Time::now();
-        let main = launch::launch(spec, input)?;
+        let main = launch(folder, spec, input)?;
         if let Err(error) = folder.record_start(&Start { at: started_at, process: ProcessId::of(main) }) {
             eprintln!("warning: {error}");
         }
@@ -126,13 +132,11 @@ impl<'a> Supervisor<'a> {
                 break;
             }
         }
-        self.kill_everything();
+        kill_everything(self.spec, || self.reap());
         for _ in 0..MAX_FINAL_READS {
             self.copy_output();
         }
-        let code = self
-            .main_status
-            .and_then(|status| status.terminating_signal().map(|signal| 128 + signal).or(status.exit_status()));
+        let code = self.main_status.map(|status| exit_code(status.exit_status(), status.terminating_signal()));
         Exit {
             code: code.unwrap_or(KILLED_CODE),
             reason: if code == Some(0) { ExitReason::Completed } else { ExitReason::Error },
@@ -185,26 +189,37 @@ impl<'a> Supervisor<'a> {
     fn begin_stop(&mut self, grace: Duration) {
         let Some(deadline) = Instant::now().checked_add(grace) else { return };
         if self.kill_at.is_none() {
-            let _ = kill_process(self.main, Signal::TERM);
+            signals::send(self.main, self.spec.stop_signal);
         }
         self.kill_at = Some(self.kill_at.map_or(deadline, |earlier| earlier.min(deadline)));
     }
+}
 
-    /// Has no deadline: while a process is stuck in the kernel, its room is not free.
-    fn kill_everything(&mut self) {
-        let mut pause = MIN_KILL_PAUSE;
-        while self.reap() || self.spec.cgroup.as_ref().is_some_and(|cgroup| !cgroup.processes().is_empty()) {
-            if let Some(cgroup) = &self.spec.cgroup {
-                cgroup.kill();
-            }
-            // An unreaped child keeps its pid, so none of these can be a stranger's.
-            for child in own_children() {
-                let _ = rustix::process::kill_process_group(child, Signal::KILL);
-                let _ = kill_process(child, Signal::KILL);
-            }
-            std::thread::sleep(pause);
-            pause = (pause * 2).min(MAX_KILL_PAUSE);
+/// Returns a child of this process, which leads a session of its own and writes to `output`.
+fn launch(folder: &RunFolder, spec: &RunSpec, output: PipeWriter) -> io::Result<Pid> {
+    if let Some(plan) = &spec.container {
+        let cgroup = spec.cgroup.as_ref().ok_or_else(|| io::Error::other("a container needs a cgroup"))?;
+        return plan.start(folder, &spec.process, cgroup, output);
+    }
+    let mut command = host::command(spec, &spec.process.argv, false)?;
+    command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
+    Ok(Pid::from_child(&command.spawn().map_err(|error| host::explain(&command, &error))?))
+}
+
+/// `reap` says whether any child is left. There is no deadline: while a process is stuck, its room is not free.
+fn kill_everything(spec: &RunSpec, mut reap: impl FnMut() -> bool) {
+    let mut pause = MIN_KILL_PAUSE;
+    while reap() || spec.cgroup.as_ref().is_some_and(|cgroup| !cgroup.processes().is_empty()) {
+        if let Some(cgroup) = &spec.cgroup {
+            cgroup.kill();
         }
+        // An unreaped child keeps its pid, so none of these can be a stranger's.
+        for child in children_of(getpid()) {
+            let _ = rustix::process::kill_process_group(child, Signal::KILL);
+            let _ = kill_process(child, Signal::KILL);
+        }
+        std::thread::sleep(pause);
+        pause = (pause * 2).min(MAX_KILL_PAUSE);
     }
 }
 

@@ -51,6 +51,13 @@ extern "C" fn on_signal(signal: libc::c_int) {
     let _ = rustix::io::write(wake, &[0]);
 }
 
+/// Any signal, the real-time ones too.
+#[allow(unsafe_code)]
+pub fn send(child: rustix::process::Pid, signal: i32) {
+    // SAFETY: it touches no memory, and the process is another.
+    unsafe { libc::kill(child.as_raw_pid(), signal) };
+}
+
 /// Ignored signals survive `exec`, so a pod would inherit those of `nohup`. This is safe between `fork` and `exec`.
 #[allow(unsafe_code)]
 pub fn restore_defaults() {

@@ -1,6 +1,25 @@
 //! A cell in memory, for the tests of what the agent writes.
 
-use omega_client::{Author, CellState, Group, Key, Object, Revision, Role, Timestamp};
+use std::sync::Arc;
+
+use omega_client::{Author, CellState, Draft, Group, Key, Object, Revision, Role, Timestamp};
+use serde_json::{Value, json};
+
+use crate::workload::Objects;
+
+pub fn config_map(name: &str, data: Value) -> Draft {
+    Draft::new(Key::new("ConfigMap", "default", name), json!({"data": data}))
+}
+
+pub fn secret(name: &str, data: Value) -> Draft {
+    Draft::new(Key::new("Secret", "default", name), json!({"data": data}))
+}
+
+pub fn objects(drafts: impl IntoIterator<Item = Draft>) -> Objects {
+    let mut cell = TestCell::default();
+    cell.commit(drafts.into_iter().fold(Group::new(), Group::create));
+    Arc::new(cell.0.objects().into_iter().map(|object| (object.key().clone(), object.clone())).collect())
+}
 
 #[derive(Default)]
 pub struct TestCell(CellState);

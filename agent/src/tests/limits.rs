@@ -1,90 +1,121 @@
 use std::time::{Duration, Instant};
 
+use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 
-use super::rig::{MAX_PROCESSES, Rig, announce, is_alive, script};
+use super::rig::{MAX_PROCESSES, Rig, announce, boxed, is_alive};
 use crate::cgroup::{CgroupTree, Controller};
-use crate::process::stat_field;
+use crate::decide::Shortage;
+use crate::process::cpu_time;
 
 const TOUCH_200_MIB: &str = "dd if=/dev/zero of=/dev/null bs=200M count=1";
 
-fn limited(text: &str, limits: Value) -> Value {
-    let mut spec = script(text);
-    spec["containers"][0]["resources"] = json!({"limits": limits});
-    spec
+fn limited(image: &str, text: &str, limits: Value) -> Value {
+    boxed(image, text, json!({"resources": {"limits": limits}}))
 }
 
 #[tokio::test]
 async fn a_memory_kill_of_a_child_ends_its_container_and_spares_a_neighbour() {
-    let Some(mut rig) = Rig::with_limits() else { return };
-    rig.assign("neighbour", limited("echo $$$$; sleep 600", json!({"memory": "64Mi"})));
-    let neighbour = rig.printed("neighbour").await[0];
-    let text = format!("sleep 600 & echo $$$$ $!; {TOUCH_200_MIB} 2>/dev/null & sleep 600");
-    rig.assign("hog", limited(&text, json!({"memory": "64Mi"})));
+    for (mut rig, image) in Rig::of_both_kinds() {
+        rig.assign("neighbour", limited(&image, "echo; exec sleep 600", json!({"memory": "64Mi"})));
+        rig.printed("neighbour").await;
+        let text = format!("trap '{TOUCH_200_MIB} 2>/dev/null &' USR1; sleep 600 & echo; while :; do wait; done");
+        rig.assign("hog", limited(&image, &text, json!({"memory": "64Mi"})));
+        rig.printed("hog").await;
+        let (neighbour, hogs) = (rig.cgroup("neighbour").processes()[0], rig.cgroup("hog").processes());
+        kill_process(rig.run("hog").start().unwrap().process.unwrap().current().unwrap(), Signal::USR1).unwrap();
 
-    assert_eq!(rig.outcome("hog").await, "Failed OOMKilled 137");
-    assert!(!rig.printed("hog").await.into_iter().any(is_alive));
-    assert!(!rig.cgroup("hog").paths().any(|path| path.parent().unwrap().exists()));
-    assert!(is_alive(neighbour));
-    let exit = rig.run("hog").exit().unwrap();
-    announce(&format!("ended {:?} after it started", exit.finished_at.since(exit.started_at)));
-    rig.leaves_nothing().await;
+        assert_eq!(rig.outcome("hog").await, "Failed OOMKilled 137");
+        assert!(hogs.len() == 2 && !hogs.into_iter().any(is_alive) && is_alive(neighbour));
+        assert!(!rig.cgroup("hog").all_paths().any(|path| path.parent().unwrap().exists()));
+        rig.leaves_nothing().await;
+    }
 }
 
 #[tokio::test]
 async fn a_memory_kill_is_reported_and_restarted_even_if_the_script_exits_0() {
-    let Some(mut rig) = Rig::with_limits() else { return };
-    let mut spec =
-        limited(&format!("[ -e once ] && exit; touch once; {TOUCH_200_MIB}; true"), json!({"memory": "32Mi"}));
-    spec["restartPolicy"] = "OnFailure".into();
-    rig.assign("a", spec);
-    assert_eq!(rig.outcome("a").await, "Succeeded Completed 0");
-    assert_eq!(rig.status("a")["containerStatuses"][0]["lastState"]["terminated"]["reason"], "OOMKilled");
-    rig.leaves_nothing().await;
+    for (mut rig, image) in Rig::of_both_kinds() {
+        let mark = if image.is_empty() { "once" } else { "/dev/shm/once" };
+        let mut spec = limited(
+            &image,
+            &format!("[ -e {mark} ] && exit; touch {mark}; {TOUCH_200_MIB}; true"),
+            json!({"memory": "32Mi"}),
+        );
+        spec["restartPolicy"] = "OnFailure".into();
+        rig.assign("a", spec);
+        assert_eq!(rig.outcome("a").await, "Succeeded Completed 0");
+        assert_eq!(rig.status("a")["containerStatuses"][0]["lastState"]["terminated"]["reason"], "OOMKilled");
+        rig.leaves_nothing().await;
+    }
 }
 
 #[tokio::test]
 async fn a_cpu_limit_throttles() {
-    let Some(mut rig) = Rig::with_limits() else { return };
-    rig.assign("a", limited("echo $$$$; while :; do :; done", json!({"cpu": "100m"})));
-    let pid = rig.printed("a").await[0];
-    let cpu_seconds = || {
-        let user_and_system: u64 = [11, 12].map(|field| stat_field::<u64>(pid, field).unwrap()).iter().sum();
-        user_and_system as f64 / rustix::param::clock_ticks_per_second() as f64
-    };
-    let (cgroup, began, used_before) = (rig.cgroup("a"), Instant::now(), cpu_seconds());
-    let throttled = || cgroup.counter(Controller::Cpu, "cpu.stat", "nr_throttled").unwrap();
-    // A pod of a small weight is starved on a busy machine, and is then throttled less often.
-    rig.until("it has been throttled", |_| throttled() >= 1 && began.elapsed() > Duration::from_secs(2)).await;
-    let cores = (cpu_seconds() - used_before) / began.elapsed().as_secs_f64();
-    announce(&format!("a busy loop limited to 0.1 cores used {cores:.3}"));
-    assert!(cores < 0.15);
-    rig.leaves_nothing().await;
+    for (mut rig, image) in Rig::of_both_kinds() {
+        rig.assign("a", limited(&image, "trap exit TERM; echo; while :; do :; done", json!({"cpu": "100m"})));
+        rig.printed("a").await;
+        let (cgroup, began) = (rig.cgroup("a"), Instant::now());
+        let throttled = || cgroup.counter(Controller::Cpu, "cpu.stat", "nr_throttled").unwrap();
+        let (pid, throttled_before) = (cgroup.processes()[0], throttled());
+        let used_before = cpu_time(pid);
+        // A pod of a small weight is starved on a busy machine, and is then throttled less often.
+        let is_over = |_: &mut Rig| throttled() > throttled_before && began.elapsed() > Duration::from_secs(2);
+        rig.until("it has been throttled", is_over).await;
+        let cores = (cpu_time(pid) - used_before).div_duration_f64(began.elapsed());
+        announce(&format!("a busy loop limited to 0.1 cores used {cores:.3}"));
+        assert!(cores < 0.15);
+        rig.leaves_nothing().await;
+    }
 }
 
 #[tokio::test]
 async fn the_process_limit_bites() {
-    let Some(mut rig) = Rig::with_limits() else { return };
-    // The subshell gives up at the first fork that fails.
-    rig.assign(
-        "a",
-        script("(i=0; while [ $i -lt 99 ]; do sleep 600 & i=$((i+1)); done) 2>/dev/null; echo; exec sleep 600"),
-    );
-    rig.printed("a").await;
-    let cgroup = rig.cgroup("a");
-    let processes = cgroup.processes();
-    assert!(cgroup.counter(Controller::Pids, "pids.events", "max").unwrap() > 0);
-    assert!((2..=MAX_PROCESSES).contains(&(processes.len() as u64)), "{processes:?}");
-    rig.leaves_nothing().await;
-    assert!(!processes.into_iter().any(is_alive));
+    for (mut rig, image) in Rig::of_both_kinds() {
+        // The subshell gives up at the first fork that fails.
+        let text = "(i=0; while [ $i -lt 99 ]; do sleep 600 & i=$((i+1)); done) 2>/dev/null; echo; exec sleep 600";
+        rig.assign("a", boxed(&image, text, json!({})));
+        rig.printed("a").await;
+        let cgroup = rig.cgroup("a");
+        let processes = cgroup.processes();
+        assert!(cgroup.counter(Controller::Pids, "pids.events", "max").unwrap() > 0);
+        assert!((2..=MAX_PROCESSES).contains(&(processes.len() as u64)), "{processes:?}");
+        rig.leaves_nothing().await;
+        assert!(!processes.into_iter().any(is_alive));
+    }
+}
+
+#[tokio::test]
+async fn a_full_disk_evicts_the_pod_that_wrote_and_keeps_newcomers_out() {
+    for (mut rig, image) in Rig::of_both_kinds() {
+        rig.assign(
+            "writer",
+            boxed(&image, "trap exit TERM; head -c 2097152 /dev/zero >big; echo; sleep 600 & wait", json!({})),
+        );
+        rig.assign("idler", boxed(&image, "trap exit TERM; echo; sleep 600 & wait", json!({})));
+        rig.printed("writer").await;
+        rig.printed("idler").await;
+        rig.machine().relieve(Some(Shortage::Disk));
+        assert!(rig.outcome("writer").await.starts_with("Failed"));
+        assert!(rig.status("writer")["message"].as_str().unwrap().contains("short of ephemeral-storage"));
+        assert!(!rig.scratch("pods/writer/home").exists() && !rig.run("writer").path().join("upper").exists());
+
+        (0..3).for_each(|_| rig.machine().relieve(Some(Shortage::Disk)));
+        rig.assign("new", boxed(&image, "true", json!({})));
+        rig.step();
+        assert!(rig.status("new")["reason"] == "WaitingForRoom" && rig.status("idler")["reason"].is_null());
+        rig.machine().relieve(None);
+        assert_eq!(rig.outcome("new").await, "Succeeded Completed 0");
+        rig.leaves_nothing().await;
+    }
 }
 
 #[tokio::test]
 async fn a_limit_too_small_to_start_in_fails_the_pod() {
-    let Some(mut rig) = Rig::with_limits() else { return };
-    rig.assign("a", limited("sleep 600", json!({"memory": "1"})));
-    assert!(rig.outcome("a").await.starts_with("Failed"));
-    rig.leaves_nothing().await;
+    for (mut rig, image) in Rig::of_both_kinds() {
+        rig.assign("a", limited(&image, "sleep 600", json!({"memory": "1"})));
+        assert!(rig.outcome("a").await.starts_with("Failed"));
+        rig.leaves_nothing().await;
+    }
 }
 
 /// `scripts/test-cgroup-v2` sets that scene.

@@ -2,8 +2,10 @@
 
 mod adoption;
 pub mod cell;
+mod containers;
 mod lifecycle;
 mod limits;
+mod probes;
 mod rig;
 
 /// The test binary is its own supervisor: the rig starts it with this test's name and the run's folder.

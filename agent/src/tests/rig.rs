@@ -7,18 +7,20 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use omega_images::testing::TestImage;
 use rustix::process::Pid;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::cgroup::{Cgroup, CgroupTree};
+use crate::container::find_runc;
 use crate::decide::Assignments;
 use crate::logs::{LogReader, tests::read_all};
-use crate::machine::{DataFolder, Machine, Settings};
+use crate::machine::{Credentials, DataFolder, Machine, Settings};
 use crate::pod::{Assignment, PodKey, Reported, Room};
 use crate::process::stat_field;
 use crate::run_folder::{RunFolder, stop_request};
-use crate::workload::Workload;
+use crate::workload::{Identity, Objects, Supplies, Workload};
 
 /// Long enough for an emulated machine on a busy host.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -29,8 +31,10 @@ pub struct Rig {
     machine: Option<Machine>,
     use_cgroups: bool,
     root: Option<Cgroup>,
+    memory: PathBuf,
     shortfall: Option<String>,
     pub assigned: Assignments,
+    pub runc: PathBuf,
     pub statuses: BTreeMap<PodKey, Value>,
     pub shutting_down: bool,
     pub supervisor: Vec<OsString>,
@@ -46,6 +50,14 @@ pub fn script(text: &str) -> Value {
     json!({"restartPolicy": "Never", "containers": [{"name": "main", "command": ["sh", "-c", text]}]})
 }
 
+/// The same in an image, and with these fields added to its container.
+pub fn boxed(image: &str, text: &str, fields: Value) -> Value {
+    let mut spec = script(text);
+    spec["containers"][0]["image"] = image.into();
+    spec["containers"][0].as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    spec
+}
+
 pub fn supervisor_command() -> Vec<OsString> {
     let args = ["--exact", "tests::supervisor", "--ignored", "--nocapture"];
     [std::env::current_exe().unwrap().into()].into_iter().chain(args.map(Into::into)).collect()
@@ -55,6 +67,12 @@ pub fn supervisor_command() -> Vec<OsString> {
 pub fn announce(text: &str) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     writeln!(std::io::stderr(), "{test}: {text}").unwrap();
+}
+
+fn skip<T>(why: &str) -> Option<T> {
+    assert!(std::env::var_os("OMEGA_NO_SKIP").is_none(), "OMEGA_NO_SKIP is set, but {why}");
+    announce(&format!("skipped, because {why}"));
+    None
 }
 
 pub fn is_alive(pid: Pid) -> bool {
@@ -75,8 +93,10 @@ impl Rig {
             machine: None,
             use_cgroups,
             root: None,
+            memory: PathBuf::new(),
             shortfall: None,
             assigned: Assignments::new(),
+            runc: "runc".into(),
             statuses: BTreeMap::new(),
             shutting_down: false,
             supervisor: supervisor_command(),
@@ -89,10 +109,22 @@ impl Rig {
     /// `None` if the test has to be skipped.
     pub fn with_limits() -> Option<Rig> {
         let rig = Rig::new(true);
-        let Some(shortfall) = &rig.shortfall else { return Some(rig) };
-        assert!(std::env::var_os("OMEGA_NO_SKIP").is_none(), "OMEGA_NO_SKIP is set, but {shortfall}");
-        announce(&format!("skipped, because {shortfall}"));
-        None
+        rig.shortfall.clone().map_or(Some(rig), |why| skip(&why))
+    }
+
+    /// With the name of an image that has a shell.
+    pub fn with_image() -> Option<(Rig, String)> {
+        let rig = Rig::with_limits()?;
+        let image = find_runc(&rig.runc, true).and_then(|_| TestImage::busybox());
+        image
+            .map_or_else(|why| skip(&why), |image| Some(image.write_layout(&rig.scratch("layout"), "1")))
+            .map(|it| (rig, it))
+    }
+
+    /// Once for host processes, whose image is empty, and once for containers.
+    pub fn of_both_kinds() -> impl Iterator<Item = (Rig, String)> {
+        let of_host = std::iter::once_with(|| Rig::with_limits().map(|rig| (rig, String::new())));
+        of_host.chain(std::iter::once_with(Rig::with_image)).flatten()
     }
 
     pub fn start_agent(&mut self) {
@@ -108,8 +140,10 @@ impl Rig {
             true => CgroupTree::claim(&format!("omega-{}", data.agent_id())),
             false => CgroupTree::unavailable("the test says so"),
         };
-        (self.root, self.shortfall) = (cgroups.root.clone(), cgroups.shortfall.clone());
-        let settings = Settings { supervisor: self.supervisor.clone(), max_processes: MAX_PROCESSES };
+        (self.root, self.shortfall, self.memory) = (cgroups.root.clone(), cgroups.shortfall.clone(), data.memory());
+        let (supervisor, runc) = (self.supervisor.clone(), self.runc.clone());
+        let credentials: Credentials = Box::new(|_| Box::pin(async { Ok(Some("a credential".into())) }));
+        let settings = Settings { supervisor, runc, max_processes: MAX_PROCESSES, credentials };
         self.machine = Some(Machine::adopt(data, cgroups, settings).unwrap());
     }
 
@@ -125,9 +159,16 @@ impl Rig {
     /// Every pod takes one of the node's two cores.
     pub fn assign(&mut self, name: &str, spec: Value) {
         let requests = Room::of([("cpu", 1000)]);
-        let workload = Arc::new(Workload::read("default", name, &spec, requests));
+        let (namespace, address) = ("default".into(), "127.0.0.1".into());
+        let identity = Identity { namespace, name: name.into(), address, ..Identity::default() };
+        let (workload, supplies) = (Arc::new(Workload::read(identity, &spec, requests)), Supplies::default());
         let order = self.assigned.len() as u64;
-        self.assigned.insert(key(name), Assignment { workload, order, stop: None, reported: Reported::NotStarted });
+        self.assigned
+            .insert(key(name), Assignment { workload, order, stop: None, reported: Reported::NotStarted, supplies });
+    }
+
+    pub fn supply(&mut self, name: &str, objects: Objects) {
+        self.assigned.get_mut(&key(name)).unwrap().supplies.objects = objects;
     }
 
     pub fn stop(&mut self, name: &str, grace: Duration) {
@@ -180,7 +221,9 @@ impl Rig {
 
     /// Waits until the pod runs and has printed a line, and returns the numbers in it as pids.
     pub async fn printed(&mut self, name: &str) -> Vec<Pid> {
-        let ready = |rig: &mut Rig| !rig.status(name).is_null() && rig.log(name).ends_with('\n');
+        let ready = |rig: &mut Rig| {
+            rig.status(name)["phase"].as_str().is_some_and(|it| it != "Pending") && rig.log(name).ends_with('\n')
+        };
         self.until(&format!("{name} has printed a line"), ready).await;
         self.log(name).split_whitespace().filter_map(|word| Pid::from_raw(word.parse().ok()?)).collect()
     }
@@ -195,7 +238,9 @@ impl Rig {
         self.until("no process is left", |rig| !rig.machine().has_processes()).await;
         assert_eq!(self.scratch("pods").read_dir().unwrap().count(), 0);
         self.machine.take().unwrap().close();
-        assert_eq!(self.root.iter().flat_map(Cgroup::paths).find(|path| path.exists()), None);
+        assert_eq!(self.root.iter().flat_map(Cgroup::all_paths).find(|path| path.exists()), None);
+        let mounts = std::fs::read_to_string("/proc/self/mountinfo").unwrap();
+        assert!(!mounts.contains(self.folder.path().to_str().unwrap()) && !self.memory.exists());
     }
 }
 
@@ -217,7 +262,7 @@ impl Drop for Rig {
             machine.reconcile(&Assignments::new(), &Room::default(), true);
             machine.close();
         }
-        for root in self.root.iter().flat_map(Cgroup::paths) {
+        for root in self.root.iter().flat_map(Cgroup::all_paths) {
             entries(root).chain([root.into()]).for_each(|folder| drop(std::fs::remove_dir(folder)));
         }
     }

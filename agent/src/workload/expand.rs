@@ -15,6 +15,13 @@ impl Expander {
         Expander { variables: BTreeMap::new(), bytes_left: MAX_EXPANDED_BYTES }
     }
 
+    /// For a value that is not expanded. It counts against the same bound.
+    pub fn define(&mut self, name: String, value: String) -> Option<()> {
+        self.bytes_left = self.bytes_left.checked_sub(name.len() + value.len())?;
+        self.variables.insert(name, value);
+        Some(())
+    }
+
     /// `$$` gives `$`, and an unknown variable stays as written. Returns `None` once all results together are too long.
     pub fn expand(&mut self, mut text: &str) -> Option<String> {
         let mut result = String::new();

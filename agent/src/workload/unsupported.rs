@@ -4,8 +4,10 @@ use serde_json::Value;
 
 use super::Blocker;
 
-const POD_FIELDS: [&str; 3] = ["initContainers", "activeDeadlineSeconds", "resources"];
-const CONTAINER_FIELDS: [&str; 5] = ["envFrom", "volumeMounts", "volumeDevices", "lifecycle", "restartPolicy"];
+const POD_FIELDS: [&str; 2] = ["resources", "runtimeClassName"];
+const CONTAINER_FIELDS: [&str; 2] = ["volumeDevices", "restartPolicyRules"];
+const FILE_SOURCES: [&str; 3] = ["configMap", "secret", "downwardAPI"];
+const OTHER_VOLUME_FIELDS: [&str; 5] = ["name", "emptyDir", "hostPath", "persistentVolumeClaim", "projected"];
 /// The only security settings that describe a plain host process.
 const UNRESTRICTED: [(&str, bool); 5] = [
     ("privileged", true),
@@ -16,34 +18,51 @@ const UNRESTRICTED: [(&str, bool); 5] = [
 ];
 
 pub fn find(spec: &Value) -> Option<Blocker> {
-    let mut containers = items(&spec["containers"]).chain(items(&spec["initContainers"]));
-    if let Some(image) = containers.find_map(|container| Some(&container["image"]).filter(|image| is_set(image))) {
-        let message = format!(
-            "images are not supported yet, so {image} cannot run on a real node; a container with a command and no \
-             image runs as a host process"
-        );
-        return Some(Blocker::new("ImagesNotSupported", &message));
-    }
-    let in_container = |(index, container): (usize, &Value)| {
-        let value_from = items(&container["env"]).any(|variable| is_set(&variable["valueFrom"]));
-        let field = first_set(container, &CONTAINER_FIELDS).or(value_from.then(|| "env[].valueFrom".into()))?;
-        Some(format!("containers[{index}].{field}"))
+    let in_list = |list: &str| {
+        let mut containers = items(&spec[list]).enumerate();
+        containers.find_map(|(index, container)| in_container(spec, container, &format!("{list}[{index}]")))
     };
-    let field =
-        first_set(spec, &POD_FIELDS).or_else(|| items(&spec["containers"]).enumerate().find_map(in_container))?;
-    let message = format!("spec.{field} is not supported yet for host processes; the pod would run wrongly without it");
-    Some(Blocker::new("FieldNotSupported", &message))
+    let problem = (first_set(spec, &POD_FIELDS).map(|field| format!("{field} is not supported")))
+        .or_else(|| (spec["hostUsers"] == false).then(|| "hostUsers: false is not supported".into()))
+        .or_else(|| in_list("initContainers"))
+        .or_else(|| in_list("containers"))?;
+    Some(Blocker::new("FieldNotSupported", format!("spec.{problem}; the pod would run wrongly without it")))
 }
 
-/// The first of `fields` that `object` sets, or else the first restriction in its security context.
-fn first_set(object: &Value, fields: &[&str]) -> Option<String> {
-    if let Some(field) = fields.iter().find(|field| is_set(&object[**field])) {
-        return Some(field.to_string());
+fn in_container(spec: &Value, container: &Value, path: &str) -> Option<String> {
+    let contexts = [(&spec["securityContext"], String::new()), (&container["securityContext"], format!("{path}."))];
+    if let Some(field) = first_set(container, &CONTAINER_FIELDS) {
+        return Some(format!("{path}.{field} is not supported"));
     }
-    let restricts = |(name, value): &(&String, &Value)| {
-        is_set(value) && !UNRESTRICTED.iter().any(|(field, harmless)| field == name && **value == *harmless)
-    };
-    object["securityContext"].as_object()?.iter().find(restricts).map(|(name, _)| format!("securityContext.{name}"))
+    if !is_set(&container["image"]) {
+        let mounts = is_set(&container["volumeMounts"]).then(|| format!("{path}.volumeMounts"));
+        let restricted =
+            |(context, at): &(&Value, String)| Some(format!("{at}securityContext.{}", restriction(context)?));
+        let field = mounts.or_else(|| contexts.iter().find_map(restricted))?;
+        return Some(format!("{field} is not supported for a host process, which has no image"));
+    }
+    if let Some((_, at)) = contexts.iter().find(|(context, _)| context["seccompProfile"]["type"] == "Localhost") {
+        return Some(format!("{at}securityContext.seccompProfile of the type Localhost is not supported"));
+    }
+    let is_mounted = |volume: &Value| items(&container["volumeMounts"]).any(|mount| mount["name"] == volume["name"]);
+    items(&spec["volumes"]).enumerate().filter(|(_, volume)| is_mounted(volume)).find_map(|(index, volume)| {
+        let sources = items(&volume["projected"]["sources"]).flat_map(names);
+        let mut sorts = names(volume).filter(|name| !OTHER_VOLUME_FIELDS.contains(name)).chain(sources);
+        sorts.find(|sort| !FILE_SOURCES.contains(sort)).map(|sort| format!("volumes[{index}]: {sort} is not supported"))
+    })
+}
+
+fn first_set<'a>(object: &Value, fields: &[&'a str]) -> Option<&'a str> {
+    fields.iter().copied().find(|field| is_set(&object[*field]))
+}
+
+fn restriction(context: &Value) -> Option<&str> {
+    let is_harmless = |name: &str| UNRESTRICTED.iter().any(|(field, value)| *field == name && context[name] == *value);
+    names(context).find(|name| is_set(&context[*name]) && !is_harmless(name))
+}
+
+fn names(object: &Value) -> impl Iterator<Item = &str> {
+    object.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()).map(|(name, _)| name.as_str())
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {

@@ -1,0 +1,101 @@
+//! A container's `config.json`, after the OCI runtime specification. Limits are not in it: the supervisor sets them.
+
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use super::users::User;
+use super::{Mount, Plan, devices, mounts, seccomp};
+use crate::cgroup::Cgroup;
+use crate::run_folder::Process;
+use crate::workload::ALL_CAPABILITIES;
+
+const HIDDEN: &str = "/proc/acpi /proc/asound /proc/interrupts /proc/kcore /proc/keys /proc/latency_stats \
+    /proc/sched_debug /proc/scsi /proc/timer_list /proc/timer_stats /sys/devices/virtual/powercap /sys/firmware";
+const READ_ONLY: &str = "/proc/bus /proc/fs /proc/irq /proc/sys /proc/sysrq-trigger";
+
+/// What of this machine goes into the file.
+pub struct Host {
+    /// The capabilities that the agent itself can have, by their bits.
+    bounding_set: u64,
+    devices: Vec<Value>,
+}
+
+impl Host {
+    pub fn survey(plan: &Plan) -> Host {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let bits = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("CapBnd:")?.trim(), 16).ok());
+        let paths = if plan.security.is_privileged { &[PathBuf::from("/dev")] } else { &plan.devices[..] };
+        Host { bounding_set: bits.unwrap_or(u64::MAX), devices: paths.iter().flat_map(|it| devices::at(it)).collect() }
+    }
+}
+
+pub fn config(plan: &Plan, process: &Process, user: &User, binds: &[Mount], cgroup: &Cgroup, host: &Host) -> Value {
+    let security = &plan.security;
+    let possible = ALL_CAPABILITIES.split(' ').enumerate().filter(|(bit, _)| (host.bounding_set >> bit) & 1 == 1);
+    let capabilities = possible.filter(|(_, name)| security.capabilities.contains(*name));
+    let capabilities = Vec::from_iter(capabilities.map(|(_, name)| format!("CAP_{name}")));
+    let mut env = process.env.clone();
+    env.entry("HOME".into()).or_insert_with(|| user.home.clone());
+
+    let has_cgroup_namespace = cgroup.is_unified() && !security.is_privileged;
+    let namespaces = [
+        ("mount", true),
+        ("uts", true),
+        ("pid", !plan.shares_pids),
+        ("ipc", !plan.shares_ipc),
+        ("cgroup", has_cgroup_namespace),
+    ];
+    let namespaces = namespaces.iter().filter(|(_, is_own)| *is_own).map(|(kind, _)| json!({"type": kind}));
+    let allow = |it: &Value| json!({"allow": true, "type": it["type"], "major": it["major"], "minor": it["minor"], "access": "rw"});
+    let allowed = host.devices.iter().filter(|_| !security.is_privileged).map(allow);
+    let device_rules = [json!({"allow": security.is_privileged, "access": "rwm"})].into_iter().chain(allowed);
+    let guarded = |paths: &'static str| Vec::from_iter(paths.split(' ').filter(|_| !security.is_privileged));
+    json!({
+        "ociVersion": "1.0.2",
+        "root": {"path": mounts::ROOT, "readonly": security.has_read_only_root},
+        "hostname": plan.hostname,
+        "process": {
+            "args": process.argv,
+            "env": Vec::from_iter(env.iter().map(|(name, value)| format!("{name}={value}"))),
+            "cwd": PathBuf::from("/").join(&process.working_dir).to_string_lossy(),
+            "user": {"uid": user.uid, "gid": user.gid, "additionalGids": user.groups, "umask": 0o022},
+            "capabilities": {"bounding": capabilities, "effective": capabilities, "permitted": capabilities},
+            "noNewPrivileges": !security.may_gain_privileges,
+        },
+        "mounts": Vec::from_iter(system_mounts(security.is_privileged).into_iter().chain(binds.iter().map(bind))),
+        "linux": {
+            "cgroupsPath": cgroup.path_for_runc().to_string_lossy(),
+            "namespaces": Vec::from_iter(namespaces),
+            "devices": host.devices,
+            "resources": {"devices": Vec::from_iter(device_rules)},
+            "maskedPaths": guarded(HIDDEN),
+            "readonlyPaths": guarded(READ_ONLY),
+            "seccomp": security.has_seccomp.then(|| seccomp::profile(&security.capabilities)),
+        },
+    })
+}
+
+fn system_mounts(is_privileged: bool) -> [Value; 6] {
+    let kernel = if is_privileged { "nosuid noexec nodev rw" } else { "nosuid noexec nodev ro" };
+    let mounts = [
+        ("/proc", "proc", "nosuid noexec nodev"),
+        ("/dev", "tmpfs", "nosuid mode=755 size=64m"),
+        ("/dev/pts", "devpts", "nosuid noexec newinstance ptmxmode=0666 mode=0620 gid=5"),
+        ("/dev/mqueue", "mqueue", "nosuid noexec nodev"),
+        ("/sys", "sysfs", kernel),
+        ("/sys/fs/cgroup", "cgroup", kernel),
+    ];
+    mounts.map(|(at, kind, options)| {
+        json!({"destination": at, "type": kind, "source": kind, "options": Vec::from_iter(options.split(' '))})
+    })
+}
+
+fn bind(mount: &Mount) -> Value {
+    json!({
+        "destination": mount.destination.to_string_lossy(),
+        "type": "bind",
+        "source": mount.source.to_string_lossy(),
+        "options": ["rbind", "rprivate", if mount.is_read_only { "ro" } else { "rw" }],
+    })
+}

@@ -1,0 +1,124 @@
+//! Runs an image with runc. The agent says what in a [`Plan`], and the run's supervisor carries that out.
+//!
+//! Invariant: every mount is made in a mount namespace of the supervisor's own. So none can outlast the run, and
+//! removing a run's folder from outside can never reach into a volume.
+
+mod bundle;
+mod devices;
+mod mounts;
+mod seccomp;
+mod users;
+
+use std::fs::{self, File};
+use std::io::{self, PipeWriter, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use rustix::process::Pid;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::cgroup::Cgroup;
+use crate::files::{Survive, at, write_record};
+use crate::run_folder::{Process, RunFolder};
+use crate::supervisor::confine;
+use crate::workload::Security;
+
+/// Each run has a runc state folder to itself, so one name does for all.
+const ID: &str = "omega";
+const SYSTEM_FOLDERS: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin";
+const MAX_RUNC_LOG_BYTES: u64 = 64 << 10;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub runc: PathBuf,
+    /// The image's id, and its layers from the top down.
+    pub image: String,
+    pub layers: Vec<PathBuf>,
+    pub security: Security,
+    pub mounts: Vec<Mount>,
+    pub devices: Vec<PathBuf>,
+    pub hostname: String,
+    /// All of `/etc/hosts`.
+    pub hosts: String,
+    pub shares_pids: bool,
+    pub shares_ipc: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mount {
+    pub source: PathBuf,
+    /// Below `source`, where pods may have left links. It is empty for the whole.
+    pub sub_path: PathBuf,
+    pub destination: PathBuf,
+    pub is_read_only: bool,
+}
+
+/// Where `program` is, or why this machine cannot run containers.
+pub fn find_runc(program: &Path, has_cgroups: bool) -> Result<PathBuf, String> {
+    if !rustix::process::geteuid().is_root() || !has_cgroups {
+        return Err("containers need an agent that runs as root and can write cgroups".into());
+    }
+    let path = format!("{}:{SYSTEM_FOLDERS}", std::env::var("PATH").unwrap_or_default());
+    let is_program =
+        |path: &PathBuf| fs::metadata(path).is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
+    let found = std::env::split_paths(&path).filter(|it| it.is_absolute()).map(|it| it.join(program)).find(is_program);
+    found.ok_or_else(|| {
+        format!("{} is missing on this node; install it, as with `apt-get install runc`", program.display())
+    })
+}
+
+impl Plan {
+    fn runc(&self, folder: &RunFolder) -> Command {
+        let mut command = Command::new(&self.runc);
+        // Without NOTIFY_SOCKET and the like, which runc would act on.
+        command.env_clear().env("PATH", SYSTEM_FOLDERS).arg("--root").arg(folder.path().join("runc"));
+        command
+    }
+
+    /// Returns the container's first process, which has become this one's child.
+    pub fn start(&self, folder: &RunFolder, process: &Process, cgroup: &Cgroup, output: PipeWriter) -> io::Result<Pid> {
+        let path = |name| folder.path().join(name);
+        let root = mounts::mount_root(folder, &self.layers)?;
+        let user = users::look_up(&root, &self.security).map_err(io::Error::other)?;
+        let mounts = mounts::pin(folder, self)?;
+        let config = bundle::config(self, process, &user, &mounts, cgroup, &bundle::Host::survey(self));
+        write_record(&path("config.json"), &config, Survive::ProcessCrash)?;
+
+        let mut command = self.runc(folder);
+        command.args(["--log-format", "json", "--log"]).arg(path("runc.log"));
+        command.args(["run", "--detach", "--no-new-keyring", "--pid-file"]).arg(path("pid"));
+        command.arg("--bundle").arg(folder.path()).arg(ID);
+        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
+        confine(&mut command, Vec::new(), false);
+        let status = command.status().map_err(at(&self.runc))?;
+        if !status.success() {
+            return Err(io::Error::other(last_error(&path("runc.log")).unwrap_or(format!("runc ended with {status}"))));
+        }
+        let pid = fs::read_to_string(path("pid"))?.trim().parse().ok().filter(|pid| *pid > 0).and_then(Pid::from_raw);
+        pid.ok_or_else(|| io::Error::other("runc names no process"))
+    }
+
+    /// Runs `words` in the container, as its first process's user and with its environment.
+    pub fn exec(&self, folder: &RunFolder, words: &[String], has_terminal: bool) -> Command {
+        let mut command = self.runc(folder);
+        command.arg("exec").args(has_terminal.then_some(["--tty", "--env", "TERM=xterm"]).into_iter().flatten());
+        command.arg(ID).args(words);
+        command
+    }
+}
+
+fn last_error(log: &Path) -> Option<String> {
+    let mut text = String::new();
+    File::open(log).ok()?.take(MAX_RUNC_LOG_BYTES).read_to_string(&mut text).ok()?;
+    let mut lines = text.lines().rev().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    Some(lines.find(|line| line["level"] == "error")?["msg"].as_str()?.into())
+}
+
+/// Removes what the container wrote outside its volumes. Its processes must be gone.
+pub fn discard_writes(folder: &RunFolder) {
+    for name in [mounts::UPPER, mounts::WORK] {
+        drop(fs::remove_dir_all(folder.path().join(name)));
+    }
+}

@@ -1,0 +1,244 @@
+//! All that comes before a run: its image and credential, its settings, its volumes, and then its supervisor.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use omega_client::POD_CONFIG_PATH;
+use omega_images::Image;
+use tokio::process::{Child, Command};
+
+use super::data_folder::PodFolder;
+use super::{Event, Machine, pod_cgroup, volumes, warn_on_error};
+use crate::cgroup::Limits;
+use crate::claims::NVIDIA_VARIABLE;
+use crate::container::{Mount, Plan, find_runc};
+use crate::files::{Survive, write_file};
+use crate::pod::{PodKey, Run, RunState};
+use crate::run_folder::{Exit, RunFolder, RunSpec};
+use crate::time::Time;
+use crate::workload::{Blocker, CONFIG_ERROR, Container, Reader, Security, Workload, stop_signal};
+
+pub const PULL_ERROR: &str = "ErrImagePull";
+const MOUNT_ERROR: &str = "FailedMount";
+const CREATE_ERROR: &str = "CreateContainerError";
+const CREDENTIAL_FILE: &str = "credential";
+const MAX_HOSTNAME_BYTES: usize = 63;
+
+/// Why a run has not begun.
+pub struct Setback {
+    pub blocker: Blocker,
+    /// Whether time alone could mend it.
+    pub may_pass: bool,
+}
+
+fn setback<E: ToString>(reason: &'static str) -> impl Fn(E) -> Setback {
+    move |problem| Setback { blocker: Blocker::new(reason, problem), may_pass: reason != CONFIG_ERROR }
+}
+
+/// What came from elsewhere.
+#[derive(Default)]
+pub struct Fetched {
+    pub image: Image,
+    credential: Option<String>,
+}
+
+impl Machine {
+    /// `None` while something is being fetched.
+    pub(super) fn start(
+        &mut self,
+        key: &PodKey,
+        index: usize,
+        mut run: Run,
+        reader: Reader,
+    ) -> Result<Option<Run>, Setback> {
+        let (container, pod_folder) = (&reader.workload.containers[index], self.data.pod(key));
+        if !pod_folder.has_record() {
+            pod_folder.save(&self.pods[key].record).map_err(setback(CREATE_ERROR))?;
+        }
+        let runc = container.has_image().then(|| find_runc(&self.settings.runc, self.cgroups.root.is_some()));
+        let runc = runc.transpose().map_err(setback("RuntimeUnavailable"))?;
+        let credential = pod_folder.memory().join(CREDENTIAL_FILE);
+        let lacks_credential = reader.workload.has_account() && !credential.exists();
+        let fetched = match self.fetched.remove(&(key.clone(), index)) {
+            Some(fetched) => fetched,
+            None if container.has_image() || lacks_credential => {
+                self.fetch(key, index, reader, lacks_credential);
+                return Ok(None);
+            }
+            None => Fetched::default(),
+        };
+        if let Some(text) = &fetched.credential {
+            // Its folder keeps it from the node's other users, and the pod may run as anybody.
+            let save =
+                pod_folder.volumes(true).and_then(|_| write_file(&credential, text.as_bytes(), Survive::ProcessCrash));
+            save.and_then(|()| fs::set_permissions(&credential, fs::Permissions::from_mode(0o444)))
+                .map_err(setback(CREATE_ERROR))?;
+        }
+        let credential = Some(credential).filter(|path| reader.workload.has_account() && path.exists());
+        let mut spec = describe(reader, container, &pod_folder, &fetched.image, runc, credential)?;
+        spec.streak = run.streak;
+        self.confine(key, &format!("run-{index}-{}", run.attempt), &mut spec).map_err(setback(CREATE_ERROR))?;
+
+        // Only the run before this one is kept, for its log.
+        for old in pod_folder.attempts(index).into_iter().filter(|old| old + 1 < run.attempt) {
+            warn_on_error("remove an old log", fs::remove_dir_all(pod_folder.run(index, old).path()));
+        }
+        let folder = pod_folder.run(index, run.attempt);
+        let streams = folder.create(&spec).and_then(|control| Ok((control, folder.create_complaints()?)));
+        let streams =
+            streams.inspect_err(|_| drop(fs::remove_dir_all(folder.path()))).map_err(setback(CREATE_ERROR))?;
+        tracing::debug!(pod = reader.workload.name(), container = container.name, "starting a container");
+        match self.spawn_supervisor(&folder, streams) {
+            Ok(child) => self.watch(key, index, reader.workload, folder, Some(child)),
+            Err(error) => run.state = RunState::Ended(Exit::start_error(error.to_string(), Time::now())),
+        }
+        Ok(Some(Run { image: spec.container.map(|plan| plan.image), ..run }))
+    }
+
+    fn fetch(&mut self, key: &PodKey, index: usize, reader: Reader, wants_credential: bool) {
+        let (spec, (logins, left_out)) = (&reader.workload.containers[index].spec, reader.logins());
+        let (images, reference, policy) = (self.images.clone(), spec.image.clone(), spec.image_pull_policy);
+        let credential = wants_credential.then(|| (self.settings.credentials)(reader.workload.identity.uid));
+        let fetch = async move {
+            let mut fetched = Fetched::default();
+            if !reference.is_empty() {
+                fetched.image = images.ensure(&reference, policy, &logins).await.map_err(|error| Setback {
+                    blocker: Blocker::new(error.reason, error.message + &left_out),
+                    may_pass: error.may_pass,
+                })?;
+            }
+            if let Some(credential) = credential {
+                let explain = |error| format!("cannot get its service account's credential: {error}");
+                fetched.credential = credential.await.map_err(explain).map_err(setback(CREATE_ERROR))?;
+            }
+            Ok(fetched)
+        };
+        let (events, pod) = (self.event_sender.clone(), key.clone());
+        let task = self
+            .tasks
+            .spawn(async move { drop(events.send((pod, index, Event::Fetched(Box::new(fetch.await)))).await) });
+        self.fetches.insert((key.clone(), index), task);
+    }
+
+    /// Gives the run a cgroup below its pod's, and the limits that this node adds.
+    fn confine(&self, key: &PodKey, name: &str, spec: &mut RunSpec) -> io::Result<()> {
+        let parent = self.cgroups.root.as_ref().map(|root| pod_cgroup(root, key));
+        if let Some(parent) = &parent {
+            let cpu_request_millis = self.pods[key].record.workload.requests.get("cpu");
+            parent.create_parent()?;
+            parent.limit(&Limits { cpu_request_millis, ..Limits::default() })?;
+        }
+        spec.cgroup = parent.map(|parent| parent.child(name));
+        spec.limits.processes = Some(self.settings.max_processes);
+        // v1 refuses a quota above that of a cgroup further up.
+        let ceiling = self.cgroups.ceiling.cpu_millis.unwrap_or(u64::MAX);
+        spec.limits.cpu_limit_millis = spec.limits.cpu_limit_millis.map(|millis| millis.min(ceiling));
+        Ok(())
+    }
+
+    fn spawn_supervisor(&self, folder: &RunFolder, (control, complaints): (fs::File, fs::File)) -> io::Result<Child> {
+        let [program, args @ ..] = &self.settings.supervisor[..] else {
+            return Err(io::Error::other("the agent has no command that starts a supervisor"));
+        };
+        let mut command = Command::new(program);
+        command.args(args).arg(folder.path()).stdin(control).stdout(Stdio::null()).stderr(complaints);
+        // In a group of its own, Ctrl-C at the agent's terminal does not reach it.
+        command.process_group(0);
+        command.spawn().map_err(|error| io::Error::other(format!("cannot start the supervisor {program:?}: {error}")))
+    }
+}
+
+/// The run, but for its cgroup. It makes the volumes that the run mounts.
+fn describe(
+    reader: Reader,
+    container: &Container,
+    pod: &PodFolder,
+    image: &Image,
+    runc: Option<PathBuf>,
+    credential: Option<PathBuf>,
+) -> Result<RunSpec, Setback> {
+    let (workload, text) = (reader.workload, |path: &Path| path.to_string_lossy().into_owned());
+    let mut given = workload.gpus.as_ref().map(|gpus| gpus.variables(runc.is_some())).unwrap_or_default();
+    let nvidia = given.iter().find(|(name, _)| name == NVIDIA_VARIABLE).map_or("void".into(), |(_, it)| it.clone());
+    if runc.is_none() {
+        given.push(("HOME".into(), text(&pod.home())));
+        given.extend(credential.as_deref().map(|path| ("OMEGA_CONFIG".into(), text(path))));
+    }
+    let mut process = reader.process(container, image, given).map_err(setback(CONFIG_ERROR))?;
+    let stop_signal = stop_signal(container, image).map_err(setback(CONFIG_ERROR))?;
+    let plan = match runc {
+        None => {
+            process.working_dir = pod.home().join(process.working_dir);
+            None
+        }
+        Some(runc) => {
+            process.env.entry(NVIDIA_VARIABLE.into()).and_modify(|it| *it = nvidia);
+            let security = Security::of(&workload.spec.security_context, &container.spec.security_context, image);
+            Some(Plan {
+                runc,
+                image: image.id.clone(),
+                layers: image.layers.clone(),
+                security: security.map_err(setback(CONFIG_ERROR))?,
+                mounts: mounts(reader, container, pod, credential)?,
+                devices: workload.gpus.as_ref().map(|gpus| gpus.device_paths()).unwrap_or_default(),
+                hostname: workload.hostname()[..workload.hostname().floor_char_boundary(MAX_HOSTNAME_BYTES)].into(),
+                hosts: hosts(workload),
+                shares_pids: workload.spec.host_pid,
+                shares_ipc: workload.spec.host_ipc,
+            })
+        }
+    };
+    let limits = container.limits.clone();
+    Ok(RunSpec { process, container: plan, stop_signal, cgroup: None, limits, grace: workload.grace, streak: 0 })
+}
+
+fn mounts(
+    reader: Reader,
+    container: &Container,
+    pod: &PodFolder,
+    credential: Option<PathBuf>,
+) -> Result<Vec<Mount>, Setback> {
+    let (spec, mut mounts) = (&reader.workload.spec, Vec::new());
+    let sub_paths = reader.sub_paths(container).map_err(setback(CONFIG_ERROR))?;
+    for (mount, sub_path) in container.spec.volume_mounts.iter().zip(sub_paths) {
+        let found = spec.volumes.iter().enumerate().find(|(_, volume)| volume.name == mount.name);
+        let (index, volume) =
+            found.ok_or(format!("the pod has no volume {:?}", mount.name)).map_err(setback(CONFIG_ERROR))?;
+        let source = volumes::prepare(reader, pod, index, volume).map_err(|it| format!("volume {}: {it}", volume.name));
+        let is_claimed_so = volume.persistent_volume_claim.as_ref().is_some_and(|claim| claim.read_only);
+        mounts.push(Mount {
+            source: source.map_err(setback(MOUNT_ERROR))?,
+            sub_path,
+            destination: Path::new("/").join(&mount.mount_path),
+            is_read_only: mount.read_only || is_claimed_so || volume.holds_files(),
+        });
+    }
+    let own_memory =
+        || pod.volumes(true).map(|it| it.join("shm")).and_then(|it| volumes::make_writable(&it, None).map(|()| it));
+    let shared_memory = if spec.host_ipc { "/dev/shm".into() } else { own_memory().map_err(setback(MOUNT_ERROR))? };
+    let resolver = Some(PathBuf::from("/etc/resolv.conf")).filter(|path| path.exists());
+    let standard = [
+        (Some(shared_memory), "/dev/shm", false),
+        (resolver, "/etc/resolv.conf", true),
+        (credential, POD_CONFIG_PATH, true),
+    ];
+    for (source, destination, is_read_only) in standard {
+        if let Some(source) = source.filter(|_| mounts.iter().all(|mount| mount.destination != Path::new(destination)))
+        {
+            mounts.push(Mount { source, sub_path: PathBuf::new(), destination: destination.into(), is_read_only });
+        }
+    }
+    Ok(mounts)
+}
+
+/// The node's, since the pod shares its network, and the pod's own names.
+fn hosts(workload: &Workload) -> String {
+    let own = format!("{}\t{}", workload.identity.address, workload.hostname());
+    let aliases =
+        workload.spec.host_aliases.iter().map(|alias| format!("{}\t{}", alias.ip, alias.hostnames.join("\t")));
+    let of_node = fs::read_to_string("/etc/hosts").unwrap_or_else(|_| "127.0.0.1\tlocalhost".into());
+    [own].into_iter().chain(aliases).fold(of_node.trim_end().to_owned() + "\n", |text, line| text + &line + "\n")
+}

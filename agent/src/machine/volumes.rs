@@ -1,0 +1,151 @@
+//! Makes a pod's volumes. The agent mounts nothing: each is a folder, on its disk or in the machine's shared memory.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt, chown, symlink};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, Dir, Gid, Mode, OFlags, chownat, fchmod, fchown, fstat, openat};
+
+use super::data_folder::PodFolder;
+use crate::files::{at, numbered};
+use crate::workload::spec::{HostPath, Volume};
+use crate::workload::{Files, Reader};
+
+/// The link to the present files, which is swapped in one step. Programs that reload their settings watch for it.
+const DATA: &str = "..data";
+const VERSION_PREFIX: &str = "..v";
+const MAX_DEPTH: usize = 128;
+
+/// The volume's folder or file, ready to be mounted.
+pub fn prepare(reader: Reader, pod: &PodFolder, index: usize, volume: &Volume) -> Result<PathBuf, String> {
+    let group = reader.workload.spec.security_context.fs_group;
+    let path = match (&volume.host_path, &volume.persistent_volume_claim) {
+        (Some(host), _) => {
+            return check_host_path(host).map(|()| host.path.clone()).map_err(|it| at(&host.path)(it).to_string());
+        }
+        (_, Some(claim)) => pod.claims().join(reader.claim_folder(&claim.claim_name)?),
+        _ => pod.volumes(volume.is_in_memory()).map_err(|error| error.to_string())?.join(index.to_string()),
+    };
+    let made = match volume.holds_files() {
+        true => project(&path, &reader.files(volume)?, group),
+        false => make_writable(&path, group),
+    };
+    made.map_err(|error| at(&path)(error).to_string()).map(|()| path)
+}
+
+fn make_folder(path: &Path, mode: u32) -> io::Result<()> {
+    if path.is_dir() {
+        return Ok(());
+    }
+    // Under another name first, so that a crash cannot leave it with the wrong mode.
+    let draft = path.with_extension("draft");
+    DirBuilder::new().recursive(true).mode(0o700).create(&draft)?;
+    fs::set_permissions(&draft, Permissions::from_mode(mode))?;
+    fs::rename(draft, path)
+}
+
+pub fn make_writable(path: &Path, group: Option<u32>) -> io::Result<()> {
+    make_folder(path, 0o777)?;
+    match group.filter(|group| *group != u32::MAX) {
+        Some(group) if fs::metadata(path)?.gid() != group => {
+            hand_to(&File::open(path)?, Gid::from_raw(group), MAX_DEPTH)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// By descriptors and never through a link, since a pod may be changing the folder meanwhile. The top comes last,
+/// because its group says that all is done.
+fn hand_to(file: &File, group: Gid, depth: usize) -> io::Result<()> {
+    let is_folder = file.metadata()?.is_dir();
+    for entry in (is_folder && depth > 0).then(|| Dir::read_from(file)).transpose()?.into_iter().flatten() {
+        let (entry, flags) = (entry?, OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC);
+        if ![c".", c".."].contains(&entry.file_name()) {
+            match openat(file, entry.file_name(), flags, Mode::empty()) {
+                Ok(inner) => hand_to(&inner.into(), group, depth - 1)?,
+                Err(_) => _ = chownat(file, entry.file_name(), None, Some(group), AtFlags::SYMLINK_NOFOLLOW),
+            }
+        }
+    }
+    fchown(file, None, Some(group))?;
+    Ok(fchmod(file, Mode::from_raw_mode(fstat(file)?.st_mode | if is_folder { 0o2770 } else { 0o660 }))?)
+}
+
+fn check_host_path(HostPath { path, kind }: &HostPath) -> io::Result<()> {
+    if !path.is_absolute() {
+        return Err(io::Error::other("a hostPath must be absolute"));
+    }
+    match kind.as_str() {
+        "" | "DirectoryOrCreate" if !path.exists() => DirBuilder::new().recursive(true).mode(0o755).create(path)?,
+        "FileOrCreate" if !path.exists() => drop(File::create_new(path)?),
+        _ => {}
+    }
+    let found = fs::metadata(path)?.file_type();
+    let is_right = match kind.as_str() {
+        "Directory" | "DirectoryOrCreate" => found.is_dir(),
+        "File" | "FileOrCreate" => found.is_file(),
+        "Socket" => found.is_socket(),
+        "CharDevice" => found.is_char_device(),
+        "BlockDevice" => found.is_block_device(),
+        other => other.is_empty(),
+    };
+    if is_right { Ok(()) } else { Err(io::Error::other(format!("it is not of the type {kind:?}"))) }
+}
+
+/// Makes `folder` show `files`, all changing at once. Pods can only read it.
+fn project(folder: &Path, files: &Files, group: Option<u32>) -> io::Result<()> {
+    make_folder(folder, 0o755)?;
+    let (data, listing) = (folder.join(DATA), folder.with_extension("listing"));
+    let tops = Vec::from_iter(files.keys().filter_map(|path| path.iter().next()));
+    let summary = format!("{:?}", Vec::from_iter(files.iter().map(|(path, (_, mode))| (path, mode))));
+    let is_there =
+        |(path, (content, _)): (&PathBuf, &(Vec<u8>, u32))| fs::read(folder.join(path)).is_ok_and(|it| it == *content);
+    if fs::read_to_string(&listing).is_ok_and(|known| known == summary) && files.iter().all(is_there) {
+        return Ok(());
+    }
+    let version = format!("{VERSION_PREFIX}{}", numbered(folder, VERSION_PREFIX).last().map_or(0, |last| last + 1));
+    if let Err(error) = write_files(&folder.join(&version), files, group) {
+        drop(fs::remove_dir_all(folder.join(&version)));
+        return Err(error);
+    }
+    let next = folder.join("..next");
+    drop(fs::remove_file(&next));
+    symlink(&version, &next).and_then(|()| fs::rename(&next, &data))?;
+    for top in tops.iter().filter(|top| !folder.join(top).is_symlink()) {
+        symlink(Path::new(DATA).join(top), folder.join(top))?;
+    }
+    for entry in fs::read_dir(folder)?.flatten() {
+        let name = entry.file_name();
+        if name != DATA && name != *version && !tops.contains(&&*name) {
+            fs::remove_dir_all(entry.path())?;
+        }
+    }
+    fs::write(listing, summary)
+}
+
+fn write_files(folder: &Path, files: &Files, group: Option<u32>) -> io::Result<()> {
+    let open_up = |path: &Path| fs::set_permissions(path, Permissions::from_mode(0o755));
+    fs::create_dir(folder).and_then(|()| open_up(folder))?;
+    for (path, (content, mode)) in files {
+        let path = folder.join(path);
+        fs::create_dir_all(path.parent().unwrap_or(folder))?;
+        path.ancestors().skip(1).take_while(|parent| *parent != folder).try_for_each(open_up)?;
+        fs::write(&path, content)?;
+        chown(&path, None, group)?;
+        fs::set_permissions(&path, Permissions::from_mode(if group.is_some() { mode | 0o440 } else { *mode }))?;
+    }
+    Ok(())
+}
+
+/// What the files below `path` take on its disk.
+pub fn disk_bytes(path: &Path) -> u64 {
+    fn below(path: &Path, depth: usize) -> u64 {
+        let entries = fs::read_dir(path).into_iter().flatten().flatten();
+        let sized = entries.filter_map(|entry| Some((entry.metadata().ok()?, entry.path())));
+        sized
+            .map(|(it, path)| it.blocks() * 512 + if it.is_dir() && depth > 0 { below(&path, depth - 1) } else { 0 })
+            .sum()
+    }
+    below(path, MAX_DEPTH)
+}

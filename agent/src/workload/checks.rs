@@ -1,0 +1,103 @@
+//! A container's probes and hooks, with their defaults filled in and their ports looked up.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::spec::{ContainerSpec, Endpoint, Probe};
+
+const LOOPBACK: &str = "127.0.0.1";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Checks {
+    pub post_start: Option<Handler>,
+    pub pre_stop: Option<Handler>,
+    pub startup: Option<Check>,
+    pub liveness: Option<Check>,
+    pub readiness: Option<Check>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Check {
+    pub handler: Handler,
+    pub delay: Duration,
+    pub period: Duration,
+    pub timeout: Duration,
+    /// How many in a row it takes.
+    pub successes: u32,
+    pub failures: u32,
+    /// For a container that it ends, instead of the pod's.
+    pub grace: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Handler {
+    Exec(Vec<String>),
+    Http { url: String, headers: Vec<(String, String)> },
+    Tcp { address: String },
+    Grpc { address: String, service: String },
+    Sleep(Duration),
+}
+
+fn seconds(count: u32) -> Duration {
+    Duration::from_secs(count.into())
+}
+
+impl Checks {
+    /// `address` is the pod's.
+    pub(super) fn of(container: &ContainerSpec, address: &str) -> Result<Checks, String> {
+        let hook = |field: &str, hook: &Option<Probe>| {
+            let handler = hook.as_ref().map(|hook| Handler::of(hook, container, address)).transpose();
+            handler.map_err(|problem| format!("{field} {problem}"))
+        };
+        let check = |field: &str, probe: &Option<Probe>| -> Result<Option<Check>, String> {
+            let or = |given: u32, default: u32| if given == 0 { default } else { given };
+            Ok(hook(field, probe)?.zip(probe.as_ref()).map(|(handler, probe)| Check {
+                handler,
+                delay: seconds(probe.initial_delay_seconds),
+                period: seconds(or(probe.period_seconds, 10)),
+                timeout: seconds(or(probe.timeout_seconds, 1)),
+                successes: or(probe.success_threshold, 1),
+                failures: or(probe.failure_threshold, 3),
+                grace: probe.termination_grace_period_seconds.map(seconds),
+            }))
+        };
+        Ok(Checks {
+            post_start: hook("postStart", &container.lifecycle.post_start)?,
+            pre_stop: hook("preStop", &container.lifecycle.pre_stop)?,
+            startup: check("startupProbe", &container.startup_probe)?,
+            liveness: check("livenessProbe", &container.liveness_probe)?,
+            readiness: check("readinessProbe", &container.readiness_probe)?,
+        })
+    }
+}
+
+impl Handler {
+    fn of(probe: &Probe, container: &ContainerSpec, pod_address: &str) -> Result<Handler, String> {
+        let address = |endpoint: &Endpoint| {
+            let named = |name: &str| container.ports.iter().find(|it| it.name == name).map(|it| it.container_port);
+            let port = match &endpoint.port {
+                Value::String(name) => named(name).or_else(|| name.parse().ok()),
+                number => number.as_u64().and_then(|number| number.try_into().ok()),
+            };
+            let port = port.filter(|port| *port > 0);
+            let port = port.ok_or_else(|| format!("names the port {}, which the container lacks", endpoint.port))?;
+            let host = [&endpoint.host, pod_address].into_iter().find(|host| !host.is_empty()).unwrap_or(LOOPBACK);
+            Ok::<_, String>(if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") })
+        };
+        Ok(match probe {
+            Probe { exec: Some(exec), .. } if !exec.command.is_empty() => Handler::Exec(exec.command.clone()),
+            Probe { http_get: Some(get), .. } => {
+                let scheme = if get.scheme == "HTTPS" { "https" } else { "http" };
+                let url = format!("{scheme}://{}/{}", address(get)?, get.path.strip_prefix('/').unwrap_or(&get.path));
+                let headers = get.http_headers.iter().map(|it| (it.name.clone(), it.value.clone())).collect();
+                Handler::Http { url, headers }
+            }
+            Probe { tcp_socket: Some(socket), .. } => Handler::Tcp { address: address(socket)? },
+            Probe { grpc: Some(grpc), .. } => Handler::Grpc { address: address(grpc)?, service: grpc.service.clone() },
+            Probe { sleep: Some(sleep), .. } => Handler::Sleep(seconds(sleep.seconds)),
+            _ => return Err("has no handler; give it exec, httpGet, tcpSocket or grpc".into()),
+        })
+    }
+}

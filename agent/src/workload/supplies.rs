@@ -1,0 +1,151 @@
+//! What a pod draws from the cell: ConfigMaps, Secrets, claims, and facts about itself.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use omega_client::{Key, Labels, Object};
+use omega_images::Login;
+
+use super::spec::{Reference, ResourceReference, ValueSource};
+use super::{Container, Workload, quantity};
+use crate::pod::Room;
+
+pub const CONFIG_MAP: &str = "ConfigMap";
+pub const SECRET: &str = "Secret";
+const CLAIM: &str = "PersistentVolumeClaim";
+
+/// Those that any of the node's pods names.
+pub type Objects = Arc<BTreeMap<Key, Object>>;
+type Data = BTreeMap<String, Vec<u8>>;
+
+/// All that can change while a pod runs.
+#[derive(Clone, Debug, Default)]
+pub struct Supplies {
+    pub labels: Labels,
+    pub annotations: Labels,
+    pub objects: Objects,
+}
+
+impl Supplies {
+    pub fn is_same(&self, other: &Supplies) -> bool {
+        Arc::ptr_eq(&self.objects, &other.objects)
+            && self.labels == other.labels
+            && self.annotations == other.annotations
+    }
+}
+
+/// Looks things up for one pod.
+#[derive(Clone, Copy)]
+pub struct Reader<'a> {
+    pub workload: &'a Workload,
+    pub supplies: &'a Supplies,
+    /// Stands in for a limit that a container lacks.
+    pub allocatable: &'a Room,
+}
+
+impl Reader<'_> {
+    fn object(&self, kind: &str, name: &str) -> Result<&Object, String> {
+        let key = Key::new(kind, &self.workload.identity.namespace, name);
+        self.supplies.objects.get(&key).ok_or_else(|| format!("there is no {key}; create it"))
+    }
+
+    /// The name of the claim's folder. A uid alone could come again after a restore.
+    pub fn claim_folder(&self, name: &str) -> Result<String, String> {
+        self.object(CLAIM, name).map(|claim| format!("{}-{}", claim.uid().0, claim.created().time().0))
+    }
+
+    /// Empty if the object is optional and missing.
+    pub(super) fn data(&self, kind: &str, reference: &Reference) -> Result<Data, String> {
+        let object = match self.object(kind, &reference.name) {
+            Err(_) if reference.optional => return Ok(Data::new()),
+            found => found?,
+        };
+        let (body, mut data) = (object.body().to_value(), Data::new());
+        for (field, is_encoded) in [("data", kind == SECRET), ("binaryData", true), ("stringData", false)] {
+            for (key, value) in body[field].as_object().into_iter().flatten() {
+                let text = value.as_str().unwrap_or_default();
+                let bytes =
+                    if is_encoded { BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")) } else { Ok(text.into()) };
+                data.insert(
+                    key.clone(),
+                    bytes.map_err(|_| format!("the key {key:?} of {} is not base64", object.key()))?,
+                );
+            }
+        }
+        Ok(data)
+    }
+
+    /// `None` if it is optional and missing.
+    pub(super) fn value(&self, source: &ValueSource, container: Option<&Container>) -> Result<Option<Vec<u8>>, String> {
+        let (kind, reference) = match source {
+            ValueSource { config_map_key_ref: Some(reference), .. } => (CONFIG_MAP, reference),
+            ValueSource { secret_key_ref: Some(reference), .. } => (SECRET, reference),
+            ValueSource { field_ref: Some(field), .. } => return Ok(Some(self.field(&field.field_path)?.into())),
+            ValueSource { resource_field_ref: Some(it), .. } => return Ok(Some(self.resource(it, container)?.into())),
+            _ => return Err("its source is not supported; use a ConfigMap, a Secret, a field or a resource".into()),
+        };
+        match self.data(kind, reference)?.remove(&reference.key) {
+            None if !reference.optional => Err(missing_key(kind, reference, &reference.key)),
+            value => Ok(value),
+        }
+    }
+
+    fn field(&self, path: &str) -> Result<String, String> {
+        let (pod, Supplies { labels, annotations, .. }) = (&self.workload.identity, self.supplies);
+        for (prefix, pairs) in [("metadata.labels", labels), ("metadata.annotations", annotations)] {
+            let Some(rest) = path.strip_prefix(prefix) else { continue };
+            if rest.is_empty() {
+                return Ok(Vec::from_iter(pairs.iter().map(|(key, value)| format!("{key}={value:?}"))).join("\n"));
+            } else if let Some(key) = rest.strip_prefix("['").and_then(|rest| rest.strip_suffix("']")) {
+                return Ok(pairs.get(key).unwrap_or_default().into());
+            }
+        }
+        Ok(match path {
+            "metadata.name" => pod.name.clone(),
+            "metadata.namespace" => pod.namespace.clone(),
+            "metadata.uid" => pod.uid.to_string(),
+            "spec.nodeName" => pod.node.clone(),
+            "spec.serviceAccountName" => self.workload.spec.account().into(),
+            "status.hostIP" | "status.hostIPs" | "status.podIP" | "status.podIPs" => pod.address.clone(),
+            _ => return Err(format!("{path:?} is not a field that a pod can read, such as metadata.name")),
+        })
+    }
+
+    /// In units of the divisor, rounded up.
+    fn resource(&self, reference: &ResourceReference, own: Option<&Container>) -> Result<String, String> {
+        let (name, all) = (&reference.container_name, &self.workload.containers);
+        let container = if name.is_empty() { own } else { all.iter().find(|container| container.name == *name) };
+        let spec = &container.ok_or_else(|| format!("there is no container {name:?}"))?.spec;
+        let (amount, resource) = match reference.resource.split_once('.') {
+            Some(("limits", it)) => {
+                (spec.amount("limits", it)?.filter(|it| *it > 0).unwrap_or(self.allocatable.get(it)), it)
+            }
+            Some(("requests", it)) => (spec.amount("requests", it)?.or(spec.amount("limits", it)?).unwrap_or(0), it),
+            _ => return Err(format!("{:?} is not a resource, such as limits.cpu", reference.resource)),
+        };
+        let divisor = quantity(resource, &reference.divisor)?.filter(|divisor| *divisor > 0);
+        Ok(amount.div_ceil(divisor.unwrap_or(if resource == "cpu" { 1000 } else { 1 })).to_string())
+    }
+
+    /// As in Kubernetes, a pull is tried without a Secret that cannot be used. The text says which those are.
+    pub fn logins(&self) -> (Vec<Login>, String) {
+        let (mut logins, mut problems) = (Vec::new(), String::new());
+        for secret in &self.workload.spec.image_pull_secrets {
+            let read = self.data(SECRET, secret).and_then(|data| {
+                let file = data.get(".dockerconfigjson").or(data.get(".dockercfg"));
+                Login::read_all(file.ok_or_else(|| missing_key(SECRET, secret, ".dockerconfigjson"))?)
+            });
+            match read {
+                Ok(more) => logins.extend(more),
+                Err(problem) => problems += &format!(" (the pull secret {} was left out: {problem})", secret.name),
+            }
+        }
+        (logins, problems)
+    }
+}
+
+pub(super) fn missing_key(kind: &str, reference: &Reference, key: &str) -> String {
+    format!("the {kind} {} has no key {key:?}; add it", reference.name)
+}

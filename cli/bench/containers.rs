@@ -1,0 +1,146 @@
+//! What the agent adds to runc: time to start a container, and the cost of keeping idle ones.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Error, Result, ensure};
+use clap::Args;
+use omega_client::testing::pod;
+use omega_client::{Client, Draft, Group, Mirror, Object};
+use omega_images::Images;
+use omega_images::testing::TestImage;
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+use super::meter::{Percentiles, process_figure, process_ticks, rounded_up};
+use super::rig::{AGENT, RigFlags};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Args)]
+pub struct Containers {
+    /// Pods of one sleeping container, each of which is submitted once the last runs
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=109))]
+    pods: u32,
+    /// How long to watch them idle
+    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
+    seconds: u32,
+    #[command(flatten)]
+    rig: RigFlags,
+}
+
+impl Containers {
+    pub async fn run(&self) -> Result<Value> {
+        let (mut rig, client) = self.rig.start().await?;
+        let scratch = rig.cell_folder();
+        let image = TestImage::busybox().map_err(Error::msg)?.write_layout(&scratch.join("layout"), "1");
+        let unpacked = Images::open(&scratch.join("bare"))?.ensure(&image, None, &[]).await;
+        let bare = Bare::new(&scratch.join("bundle"), &unpacked.map_err(|error| Error::msg(error.message))?.layers[0])?;
+        rig.spawn(AGENT, &["agent", "--data", "agent", "--name", "bench"]).await?;
+        rig.start_scheduler("batch", "batch", &[]).await?;
+
+        let (mut mirror, mut ours, mut runcs) = (client.mirror().await?, Vec::new(), Vec::new());
+        // The first fills the cache.
+        for index in 0..=self.pods {
+            let taken = start(&client, &mut mirror, sleeper(index, &image)).await?;
+            if index > 0 {
+                ours.push(taken);
+                runcs.push(bare.time()?);
+            }
+        }
+        let first = mirror.cell().list("Pod").first().map(|pod| pod.uid()).context("the first pod has gone")?;
+        client.commit_group(Group::new().delete(first)).await?;
+        while mirror.cell().object(first).is_some() {
+            timeout(PATIENCE, mirror.changed()).await??;
+        }
+
+        let agent = rig.processes().find(|(name, _)| *name == AGENT).context("there is no agent")?.1;
+        let family = Vec::from_iter(children_of(agent)?.into_iter().chain([agent]));
+        let sum = |read: &dyn Fn(u32) -> Result<u64>| family.iter().map(|pid| read(*pid)).sum::<Result<u64>>();
+        let (began, before) = (Instant::now(), sum(&process_ticks)?);
+        sleep(Duration::from_secs(self.seconds.into())).await;
+        let busy = (sum(&process_ticks)? - before) as f64 / rustix::param::clock_ticks_per_second() as f64;
+        let running = client.mirror().await?.cell().list("Pod").into_iter().filter(|pod| pod.is_ready()).count();
+        let (ours, runcs) = (json!(Percentiles::of(ours)), json!(Percentiles::of(runcs)));
+        Ok(json!({
+            "peer": "omega",
+            "workload": "containers",
+            "pods": self.pods,
+            "p50_ms": ours["p50_ms"],
+            "p99_ms": ours["p99_ms"],
+            "runc_p50_ms": runcs["p50_ms"],
+            "runc_p99_ms": runcs["p99_ms"],
+            "helpers": family.len() - 1,
+            "idle_cores": rounded_up(busy / began.elapsed().as_secs_f64()),
+            "pss_mib": sum(&|pid| process_figure(pid, "smaps_rollup", "Pss:"))? / 1024,
+            "rss_mib": sum(&|pid| process_figure(pid, "smaps_rollup", "Rss:"))? / 1024,
+            "valid": running == self.pods as usize && family.len() > running,
+        }))
+    }
+}
+
+fn sleeper(index: u32, image: &str) -> Draft {
+    let containers = json!([{"name": "main", "image": image, "command": ["sleep", "86400"]}]);
+    let spec = json!({"schedulerName": "batch", "terminationGracePeriodSeconds": 0, "containers": containers});
+    let mut draft = pod(&format!("pod-{index}"));
+    draft.body = json!({"apiVersion": "v1", "spec": spec}).into();
+    draft
+}
+
+/// From submission until a watch shows it running.
+async fn start(client: &Client, mirror: &mut Mirror, pod: Draft) -> Result<Duration> {
+    let (key, began) = (pod.key.clone(), Instant::now());
+    client.commit_group(Group::new().create(pod)).await?;
+    while !mirror.cell().get(&key).is_some_and(Object::is_ready) {
+        let news = timeout(PATIENCE, mirror.changed()).await;
+        news.with_context(|| format!("{key} does not start: {:?}", mirror.cell().get(&key).map(Object::status)))??;
+    }
+    Ok(began.elapsed())
+}
+
+fn children_of(pid: u32) -> Result<Vec<u32>> {
+    let is_child = |other: &u32| process_figure(*other, "status", "PPid:").is_ok_and(|parent| parent == u64::from(pid));
+    Ok(fs::read_dir("/proc")?
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .filter(is_child)
+        .collect())
+}
+
+/// runc with its own default configuration, on an image that is unpacked already.
+struct Bare(std::path::PathBuf);
+
+impl Bare {
+    fn new(bundle: &Path, root: &Path) -> Result<Bare> {
+        fs::create_dir(bundle)?;
+        let (bare, path) = (Bare(bundle.into()), bundle.join("config.json"));
+        bare.runc(&["spec"])?;
+        let mut config: Value = serde_json::from_slice(&fs::read(&path)?)?;
+        (config["root"]["path"], config["process"]["terminal"]) = (json!(root), json!(false));
+        config["process"]["args"] = json!(["sleep", "60"]);
+        config["linux"]["cgroupsPath"] = json!(format!("omega-bench-{}", std::process::id()));
+        // Like the pods, it shares the node's network.
+        config["linux"]["namespaces"]
+            .as_array_mut()
+            .into_iter()
+            .for_each(|all| all.retain(|it| it["type"] != "network"));
+        fs::write(path, config.to_string())?;
+        Ok(bare)
+    }
+
+    fn runc(&self, words: &[&str]) -> Result<()> {
+        let mut command = Command::new("runc");
+        command.args(["--root", "state"]).args(words).current_dir(&self.0).stdin(Stdio::null());
+        let status = command.stdout(Stdio::null()).status().context("cannot run runc; install it")?;
+        ensure!(status.success(), "`runc {}` ended with {status}", words.join(" "));
+        Ok(())
+    }
+
+    fn time(&self) -> Result<Duration> {
+        let began = Instant::now();
+        self.runc(&["run", "--detach", "bare"])?;
+        let taken = began.elapsed();
+        self.runc(&["delete", "--force", "bare"]).map(|()| taken)
+    }
+}
