@@ -73,6 +73,9 @@ impl Client {
 
     /// A copy of one node, its lease and its pods. The node need not exist yet.
     ///
+    /// It also has the ConfigMaps, Secrets and claims that those pods name, while they may be running, and as far as
+    /// the credential may read them.
+    ///
     /// ```no_run
     /// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
     /// assert!(client.watch_node("n1").await?.cell().nodes().len() <= 1);

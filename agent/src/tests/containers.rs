@@ -81,8 +81,7 @@ async fn what_is_missing_shows_as_a_reason_until_it_is_there() {
     assert!(rig.status("b").to_string().contains("not found in $PATH"), "{}", rig.status("b"));
 
     rig.runc = "no-runc".into();
-    rig.crash_agent();
-    rig.start_agent();
+    rig.restart_agent();
     rig.assign("c", boxed(&image, "true", json!({})));
     rig.until("it says why", |rig| waiting(rig, "c").contains("no-runc is missing on this node; install it")).await;
     rig.leaves_nothing().await;
@@ -151,7 +150,7 @@ async fn an_init_container_and_a_sidecar_serve_the_main_one_through_an_empty_dir
 }
 
 #[tokio::test]
-async fn containers_outlive_the_agent_and_not_their_supervisor() {
+async fn containers_outlive_a_crash_of_the_agent_and_not_of_their_supervisor() {
     let Some((mut rig, image)) = Rig::with_image() else { return };
     let shared = json!({"hostPath": {"path": rig.scratch("shared")}});
     rig.assign("runs", boxed(&image, "echo; exec sleep 600", json!({})));

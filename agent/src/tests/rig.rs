@@ -147,6 +147,11 @@ impl Rig {
         self.machine = Some(Machine::adopt(data, cgroups, settings).unwrap());
     }
 
+    pub fn restart_agent(&mut self) {
+        self.machine.take().unwrap().close();
+        self.start_agent();
+    }
+
     /// Like `kill -9`: nothing is stopped, saved or removed.
     pub fn crash_agent(&mut self) {
         self.machine = None;
@@ -262,6 +267,7 @@ impl Drop for Rig {
             machine.reconcile(&Assignments::new(), &Room::default(), true);
             machine.close();
         }
+        drop(std::fs::remove_dir_all(&self.memory));
         for root in self.root.iter().flat_map(Cgroup::all_paths) {
             entries(root).chain([root.into()]).for_each(|folder| drop(std::fs::remove_dir(folder)));
         }

@@ -13,7 +13,7 @@ use crate::Result;
 use crate::engine::{Edit, Input, Job};
 
 /// Besides pods and the leases of nodes, the rules and the policies read these.
-const KINDS: [&str; 7] = [
+const KINDS: [&str; 8] = [
     kind::NODE,
     kind::NAMESPACE,
     kind::PRIORITY_CLASS,
@@ -21,6 +21,7 @@ const KINDS: [&str; 7] = [
     kind::RESOURCE_QUOTA,
     kind::DISRUPTION_BUDGET,
     kind::CELL_CONFIG,
+    kind::VOLUME_CLAIM,
 ];
 /// An owner that a replay does not create must not have the uid of something that it does.
 const ABSENT_OWNERS: u64 = 1 << 62;
@@ -139,6 +140,10 @@ impl Script {
             (_, Some(object)) => {
                 let mut draft = Draft::from(object);
                 (draft.status, draft.owner) = (object.status().clone(), None);
+                // The replay's own placements bind a claim.
+                if key.kind == kind::VOLUME_CLAIM {
+                    draft.status = Default::default();
+                }
                 Edit::Apply(vec![draft])
             }
             (_, None) => return,
