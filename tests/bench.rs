@@ -45,6 +45,15 @@ fn journal_asks_every_page_now_and_in_the_past() {
 }
 
 #[test]
+fn scale_gives_both_policies_rates_and_draws_them() {
+    let (folder, cell) = (tempfile::tempdir().unwrap(), Cell::unstarted());
+    let plot = folder.path().join("scale.svg");
+    let report = cell.json(&format!("bench scale --nodes 5,10 --plot {}", plot.display()));
+    assert!(report["sizes"][1]["pods"] == 200 && report["sizes"][1]["service"].as_f64() > Some(0.0), "{report}");
+    assert_says(&std::fs::read_to_string(plot).unwrap(), &["<svg", "batch", "service"]);
+}
+
+#[test]
 fn every_other_workload_passes_its_audit() {
     for (workload, field, least) in [
         ("fill --nodes 10 --pods 300 --singly --schedulers 2", "placed_in_api", 300.0),
@@ -54,6 +63,7 @@ fn every_other_workload_passes_its_audit() {
         ("latency --nodes 10 --pods 5", "placed_in_api", 5.0),
         ("start --pods 2", "placed", 2.0),
         ("churn --nodes 20 --waiting 40 --schedulers 2 --seconds 2", "placed", 1.0),
+        ("churn --nodes 20 --waiting 40 --schedulers 2 --seconds 1 --apart --slow", "placed", 1.0),
         ("store --clients 4 --connections 2 --seconds 1", "transactions", 4.0),
         ("idle --agents 3 --seconds 1", "agents", 3.0),
     ] {

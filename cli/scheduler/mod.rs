@@ -17,7 +17,13 @@ use crate::output::{self, Encoding};
 #[derive(Subcommand)]
 pub enum Scheduler {
     /// Run the scheduler that packs tightly, and shares the cell fairly between namespaces
-    Batch(SchedulerFlags),
+    Batch {
+        #[command(flatten)]
+        flags: SchedulerFlags,
+        /// Seldom lose a race to other busy copies of this scheduler, and pack less tightly for it
+        #[arg(long)]
+        apart: bool,
+    },
     /// Run the scheduler that spreads replicas, and honours preferences
     Service(SchedulerFlags),
     /// For `omega bench churn --slow`
@@ -40,7 +46,10 @@ pub struct Named {
 impl Scheduler {
     pub async fn run(self, config: Option<&Path>) -> Result<()> {
         match self {
-            Scheduler::Batch(flags) => Ok(flags.serve(&Config::load(config)?, "batch", Batch::default()).await?),
+            Scheduler::Batch { flags, apart } => {
+                let batch = if apart { Batch::keeping_apart() } else { Batch::default() };
+                Ok(flags.serve(&Config::load(config)?, "batch", batch).await?)
+            }
             Scheduler::Service(flags) => Ok(flags.serve(&Config::load(config)?, "service", Service::default()).await?),
             Scheduler::Slow(flags) => Ok(flags.serve(&Config::load(config)?, SLOW, Slow).await?),
             Scheduler::Pause(named) => named.set_paused(config, true).await,

@@ -6,6 +6,13 @@ use omega_client::{Plan, Scheduler, policy};
 #[derive(Default)]
 pub struct Batch(policy::Mix);
 
+impl Batch {
+    /// See [`Mix::keeping_apart`](policy::Mix::keeping_apart).
+    pub fn keeping_apart() -> Batch {
+        Batch(policy::Mix::keeping_apart())
+    }
+}
+
 impl Scheduler for Batch {
     fn schedule(&mut self, plan: &mut Plan) {
         policy::batch(plan, &mut self.0, |_, _, _| 0.0);

@@ -47,6 +47,9 @@ pub struct Churn {
     /// Add a scheduler that sleeps for 10 s in each decision, and always has pods
     #[arg(long)]
     slow: bool,
+    /// Start the schedulers with --apart
+    #[arg(long, conflicts_with = "scheduler")]
+    apart: bool,
     #[command(flatten)]
     common: Common,
 }
@@ -138,7 +141,7 @@ impl Churn {
         output::note(format!("churning on {} nodes with {} of {policy}", self.nodes, self.schedulers));
         create_nodes(&client, self.nodes).await?;
         for name in &names {
-            rig.start_scheduler(policy, name, &[]).await?;
+            rig.start_scheduler(policy, name, self.apart.then_some("--apart").as_slice()).await?;
         }
         if self.slow {
             rig.start_scheduler(SLOW, SLOW, &[]).await?;
@@ -192,6 +195,7 @@ impl Churn {
             "workload": "churn",
             "scheduler": policy,
             "schedulers": self.schedulers,
+            "apart": self.apart,
             "members": self.common.rig.members,
             "nodes": self.nodes,
             "placed": placed,

@@ -8,7 +8,8 @@ use super::pools::Pools;
 use super::scores::as_cost;
 use super::stranding::gpu_kinds;
 use super::{SMALL_CELL, admit, fair_shares, position_of, preference, slack};
-use crate::{CellState, Choice, ClassId, Fit, Node, Plan, Pod, WHOLE_DEVICE};
+use crate::scheduler::Turf;
+use crate::{CellState, Choice, ClassId, Fit, Node, Plan, Pod, Uid, WHOLE_DEVICE};
 
 const FAVOURITES: usize = 64;
 /// Stranding is an estimate, so it is rounded to this part of a GPU and tightness settles the rest.
@@ -18,7 +19,9 @@ const FIRM_FIGURES: usize = 3;
 /// Places in a cost.
 const STRANDED: usize = 3;
 const LEFT_FOR_OTHERS: usize = 5;
-const SLACK: usize = 7;
+const SLACK: usize = 8;
+/// One that keeps apart also names the roomiest of so many nodes, drawn at random, for each of these.
+const REFUGE_DRAWS: [usize; 5] = [1, 2, 4, 8, 16];
 
 /// Decides a round as the built-in `batch` scheduler does, with a `score` of your own.
 ///
@@ -51,7 +54,8 @@ const SLACK: usize = 7;
 pub fn batch(plan: &mut Plan, mix: &mut Mix, score: impl FnMut(&CellState, &Pod, &Node) -> f64) {
     mix.refresh(plan);
     let (pools, favourites, pairing, run) = Default::default();
-    let (mut packer, mut shares) = (Packer { mix, score, pools, favourites, pairing, run }, fair_shares());
+    let turf = if mix.keeps_apart { plan.turf() } else { Turf::default() };
+    let (mut packer, mut shares) = (Packer { mix, score, turf, pools, favourites, pairing, run }, fair_shares());
     while let Some(pods) = plan.next_ready(&mut shares) {
         pods.iter().for_each(|pod| packer.mix.see(plan, pod));
         packer.mix.gpus.digest();
@@ -63,6 +67,7 @@ pub fn batch(plan: &mut Plan, mix: &mut Mix, score: impl FnMut(&CellState, &Pod,
 struct Packer<'a, S> {
     mix: &'a mut Mix,
     score: S,
+    turf: Turf,
     /// Only a large cell has them.
     pools: Option<Pools>,
     favourites: Favourites,
@@ -75,7 +80,7 @@ struct Run {
     class: ClassId,
     has_lost: bool,
     position: usize,
-    cost: Cost<8>,
+    cost: Cost<9>,
     choice: Choice,
     pods_left: u64,
 }
@@ -111,7 +116,12 @@ impl<S: FnMut(&CellState, &Pod, &Node) -> f64> Packer<'_, S> {
             self.pools.iter_mut().for_each(|pools| pools.choose(node, position));
             let stranded = gpu_kinds(node).next().map(|_| ("stranded-gpus", cost[STRANDED] + 0.0));
             let scores = [("slack", cost[SLACK]), ("node-pods", node.used().pods as f64)];
-            let choice = podium.choice(plan, scores.into_iter().chain(stranded));
+            let mut choice = podium.choice(plan, scores.into_iter().chain(stranded));
+            if self.mix.keeps_apart {
+                costs.retain(|(other, _)| other[..FIRM_FIGURES] == cost[..FIRM_FIGURES]);
+                let refuges = refuges(plan, &costs, &choice);
+                choice = choice.or(refuges);
+            }
             return Some(Run { class, has_lost, position, cost, choice, pods_left });
         }
     }
@@ -121,14 +131,14 @@ impl<S: FnMut(&CellState, &Pod, &Node) -> f64> Packer<'_, S> {
         if cell.nodes().len() <= SMALL_CELL {
             return plan.sample(pod).map(|node| position_of(cell, node)).collect();
         }
-        let mut sample = self.pools.get_or_insert_with(|| Pools::of(cell, self.mix.least)).sample(plan, pod);
+        let mut sample = self.pools.get_or_insert_with(|| Pools::of(cell, self.mix.least, self.turf)).sample(plan, pod);
         if !sample.is_empty() {
             self.favourites.add_to(&mut sample, plan, pod, FAVOURITES);
         }
         sample
     }
 
-    fn cost(&mut self, cell: &CellState, fit: &Fit, pod: &Pod, position: usize) -> Cost<8> {
+    fn cost(&mut self, cell: &CellState, fit: &Fit, pod: &Pod, position: usize) -> Cost<9> {
         let node = &cell.nodes()[position];
         let has_gpus = gpu_kinds(node).next().is_some();
         let stranded = if has_gpus { self.mix.gpus.strands(pod, node) + self.mix.gpus.scarce(pod, node) } else { 0.0 };
@@ -140,9 +150,21 @@ impl<S: FnMut(&CellState, &Pod, &Node) -> f64> Packer<'_, S> {
             f64::from(has_gpus && !shares_a_device(pod, node)),
             f64::from(self.pairing.is_left_for_others(self.mix, pod, position)),
             f64::from(node.used().pods == 0),
+            f64::from(!self.turf.has(node)),
             slack(pod, node),
         ]
     }
+}
+
+/// Further fallbacks for `choice`, the tightest first. Rivals take the tight nodes all at once, and seldom the roomy.
+fn refuges(plan: &Plan, costs: &[(Cost<9>, usize)], choice: &Choice) -> Vec<Uid> {
+    let by_slack = |a: &&(Cost<9>, usize), b: &&(Cost<9>, usize)| a.0[SLACK].total_cmp(&b.0[SLACK]);
+    let roomiest_of = |draws| (0..draws).filter_map(|_| costs.get(plan.random(costs.len()))).max_by(by_slack);
+    let mut drawn = Vec::from_iter(REFUGE_DRAWS.into_iter().filter_map(roomiest_of));
+    drawn.sort_unstable_by(|a, b| by_slack(a, b).then(a.1.cmp(&b.1)));
+    drawn.dedup_by_key(|(_, position)| *position);
+    let nodes = drawn.into_iter().map(|(_, position)| plan.cell().nodes()[*position].id());
+    nodes.filter(|node| *node != choice.node() && !choice.fallbacks().contains(node)).collect()
 }
 
 fn shares_a_device(pod: &Pod, node: &Node) -> bool {

@@ -24,6 +24,7 @@ pub struct Mix {
     /// The least CPU and the least memory that any waiting pod asks for.
     pub(super) least: Shape,
     pub(super) gpus: GpuMix,
+    pub(super) keeps_apart: bool,
     /// The queue is counted again after this many pods or at this time, so a long one is not listed for every round.
     pods_until_count: usize,
     next_count: Timestamp,
@@ -66,6 +67,17 @@ pub(super) struct Waiting {
 }
 
 impl Mix {
+    /// For a scheduler that should seldom lose a race to others like it, at the price of packing less tightly.
+    ///
+    /// It tries its own share of the started nodes first, and names roomy nodes among its fallbacks.
+    ///
+    /// ```
+    /// let mix = omega_client::policy::Mix::keeping_apart();
+    /// ```
+    pub fn keeping_apart() -> Mix {
+        Mix { keeps_apart: true, ..Mix::default() }
+    }
+
     /// Counts the queue, if that is due.
     pub(super) fn refresh(&mut self, plan: &Plan) {
         if self.pods_until_count > 0 && plan.now() < self.next_count {

@@ -7,11 +7,14 @@ use std::collections::VecDeque;
 use super::mix::Shape;
 use super::position_of;
 use super::stranding::gpu_kinds;
+use crate::scheduler::Turf;
 use crate::{CellState, Node, Plan, Pod};
 
 /// How many partly filled nodes one decision looks at, and how many of them it weighs.
 const STARTED_LOOKED_AT: usize = 1024;
 const STARTED_WEIGHED: usize = 128;
+/// How many of those on the turf of others it weighs, if some on its own will do.
+const FOREIGN_WEIGHED: usize = 16;
 /// How many empty nodes it weighs, and how many of those that were chosen last.
 const EMPTY_WEIGHED: usize = 16;
 const RECENT_WEIGHED: usize = 16;
@@ -27,19 +30,25 @@ pub(super) struct Pools {
 #[derive(Default)]
 struct Pool {
     started: Vec<usize>,
+    /// Started too, and on the turf of others.
+    foreign: Vec<usize>,
     /// As of the start of the round.
     empty: Vec<usize>,
 }
 
 impl Pools {
     /// Of the nodes with room for the `least` that any pod asks for.
-    pub(super) fn of(cell: &CellState, least: Shape) -> Pools {
+    pub(super) fn of(cell: &CellState, least: Shape, turf: Turf) -> Pools {
         let mut pools = Pools::default();
         for (position, node) in cell.nodes().iter().enumerate() {
             let free = node.free();
             if free.pods > 0 && free.cpu >= least.cpu && free.memory >= least.memory {
                 let pool = pools.pool_of(node);
-                if node.used().pods > 0 { &mut pool.started } else { &mut pool.empty }.push(position);
+                match node.used().pods {
+                    0 => pool.empty.push(position),
+                    _ if turf.has(node) => pool.started.push(position),
+                    _ => pool.foreign.push(position),
+                }
             }
         }
         pools
@@ -70,9 +79,13 @@ impl Pools {
             let mut started = in_turn(plan, &pool.started);
             let mut found: Vec<usize> =
                 started.by_ref().take(STARTED_LOOKED_AT).filter(fits).take(STARTED_WEIGHED).collect();
+            // No number is drawn without need, so that a seed means the same to a scheduler that has no rival.
+            let mut foreign = (!pool.foreign.is_empty()).then(|| in_turn(plan, &pool.foreign)).into_iter().flatten();
+            let wanted = if found.is_empty() { STARTED_WEIGHED } else { FOREIGN_WEIGHED };
+            found.extend(foreign.by_ref().take(STARTED_LOOKED_AT).filter(fits).take(wanted));
             found.extend(in_turn(plan, &pool.empty).filter(is_empty).filter(fits).take(EMPTY_WEIGHED));
             if found.is_empty() {
-                found.extend(started.filter(fits).take(STARTED_WEIGHED));
+                found.extend(started.chain(foreign).filter(fits).take(STARTED_WEIGHED));
             }
             found
         };

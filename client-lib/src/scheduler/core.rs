@@ -20,6 +20,7 @@ use super::plan::{Decided, Setting};
 use super::queue::Queue;
 use super::roster::Duty;
 use super::round::{self, Panic};
+use super::turf::Turf;
 use crate::engine::{Engine, Proposal};
 use crate::feed::Update;
 use crate::metrics::Load;
@@ -45,6 +46,7 @@ pub(crate) struct SchedulerCore {
     /// An instance with none always schedules.
     lease: Option<Key>,
     duty: Duty,
+    turf: Turf,
     cell: CellState,
     /// Undoes the decisions in flight. `None` while they are lifted off.
     overlay: Option<Vec<Effect>>,
@@ -78,6 +80,7 @@ impl SchedulerCore {
             options,
             lease,
             duty: Duty::default(),
+            turf: Turf::default(),
             cell: CellState::default(),
             overlay: None,
             flights: Flights::default(),
@@ -124,9 +127,11 @@ impl SchedulerCore {
     }
 
     fn notice(&mut self, deltas: &[Delta]) {
-        let is_a_peer =
-            |delta: &Delta| leasing_scheduler(delta.object().key()).is_some_and(|(name, _)| self.author.name == name);
-        if deltas.iter().any(is_a_peer) {
+        let mut seated = deltas.iter().filter_map(|delta| leasing_scheduler(delta.object().key())).peekable();
+        if let Some(lease) = self.lease.as_ref().filter(|_| seated.peek().is_some()) {
+            self.turf = Turf::of(&self.cell, lease);
+        }
+        if seated.any(|(name, _)| self.author.name == name) {
             self.review_duty();
         }
         let is_ours = |delta: &&Delta| {
@@ -219,8 +224,14 @@ impl SchedulerCore {
         }
 
         let (seed, changes, landed) = (self.seeds.u64(..), self.changes.take(), std::mem::take(&mut self.landed));
-        let setting =
-            Setting { stamp, seed, is_coarse: self.options.coarse, changes: changes.as_deref(), landed: &landed };
+        let setting = Setting {
+            stamp,
+            seed,
+            is_coarse: self.options.coarse,
+            changes: changes.as_deref(),
+            landed: &landed,
+            turf: self.turf,
+        };
         self.pulse.lock().deciding_since = Some(now);
         let played = round::play(&mut *self.scheduler, &mut self.cell, overlay, &mut self.queue, setting);
         let mut round = Round::new(seed, now, stopwatch());

@@ -16,6 +16,7 @@ mod round;
 mod shadow;
 mod standing;
 mod starvation;
+mod turf;
 
 use omega_cell::{Author, Role};
 
@@ -29,6 +30,7 @@ pub(crate) use self::roster::Seat;
 pub use self::shadow::Comparison;
 pub(crate) use self::shadow::ShadowCore;
 pub use self::standing::{Instance, Report, Standing, is_running};
+pub(crate) use self::turf::Turf;
 use crate::session::random_number;
 use crate::{Client, Result, Running, engine};
 

@@ -8,6 +8,7 @@ use omega_cell::{CellState, ClassId, Effect, Group, Node, Pod, Refusal, Stamp, T
 use super::flights::Landed;
 use super::offer::Offer;
 use super::queue::Queue;
+use super::turf::Turf;
 use crate::Delta;
 
 /// The whole cell at one revision, with this scheduler's decisions that the store has yet to confirm.
@@ -60,6 +61,7 @@ pub(super) struct Setting<'a> {
     pub(super) is_coarse: bool,
     pub(super) changes: Option<&'a [Delta]>,
     pub(super) landed: &'a [Landed],
+    pub(super) turf: Turf,
 }
 
 /// What a round came to.
@@ -140,10 +142,14 @@ impl<'a> Plan<'a> {
         self.queue.lost_races(pod.uid())
     }
 
+    pub(crate) fn turf(&self) -> Turf {
+        self.setting.turf
+    }
+
     /// What others changed since the last round, in order, if that round called [`Plan::wake_on_change`].
     ///
     /// It includes this scheduler's own commits. `None` means that there is no such list, or that it grew past
-    /// 65,536: read [`Plan::cell`] afresh.
+    /// 65,536: read [`Plan::cell`] afresh. A scheduler that has fallen far behind gets one change for each object.
     ///
     /// ```
     /// use omega_client::testing::TestCell;

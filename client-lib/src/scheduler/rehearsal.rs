@@ -43,7 +43,14 @@ impl<'a> Rehearsal<'a> {
         while !queue.open_lines().is_empty()
             && let Some(seed) = seeds.next()
         {
-            let setting = Setting { stamp: stamp.clone(), seed, is_coarse: self.is_coarse, changes: None, landed: &[] };
+            let setting = Setting {
+                stamp: stamp.clone(),
+                seed,
+                is_coarse: self.is_coarse,
+                changes: None,
+                landed: &[],
+                turf: Default::default(),
+            };
             match round::play(scheduler, self.cell, &mut self.undo_log, &mut queue, setting) {
                 Ok(decided) => groups.extend(decided.groups),
                 Err(panic) => std::panic::resume_unwind(panic),

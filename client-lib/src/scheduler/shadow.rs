@@ -156,6 +156,7 @@ impl ShadowCore {
         let stamp = Stamp::new(revision.next(), now, Author::new(Role::Admin, &self.target));
         while !queue.open_lines().is_empty() {
             let setting = Setting {
+                turf: Default::default(),
                 stamp: stamp.clone(),
                 seed: self.seeds.u64(..),
                 is_coarse: false,

@@ -60,6 +60,28 @@ fn instances_that_share_the_pods_place_each_once() {
     }
 }
 
+#[test]
+fn instances_that_keep_apart_fill_the_same_holes_without_a_refusal() {
+    // On either side of the size from which nodes are sampled.
+    for nodes in [200, 300] {
+        let refusals = |batch: fn() -> Batch| {
+            let mut cell = TestCell::with_seed(1);
+            for index in 0..nodes {
+                let old = format!("old{index} cpu={}m node=n{index}", 1000 + index);
+                cell.add_node(&format!("n{index} cpu=4")).add_pod(&old);
+            }
+            for rival in 0..8 {
+                cell.add_instance(&format!("s{rival}"), batch(), SchedulerOptions::default());
+                (0..10).for_each(|index| _ = cell.add_pod(&format!("p{rival}-{index} cpu=2 scheduler=s{rival}")));
+            }
+            assert_eq!(waiting(cell.advance(Duration::from_secs(10))), 0);
+            cell.refusals().len()
+        };
+        assert!(refusals(Batch::default) > 0);
+        assert_eq!(refusals(Batch::keeping_apart), 0, "{nodes} nodes");
+    }
+}
+
 /// Every node has room for one more pod, and no two rank alike, so rivals agree on the best.
 fn cell_of_rivals(policy_name: &str, seed: u64, rivals: usize) -> TestCell {
     let mut cell = TestCell::with_seed(seed);

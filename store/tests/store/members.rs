@@ -40,6 +40,23 @@ async fn one_member_grows_to_three_and_can_then_leave() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_mirror_that_only_listens_outlives_the_one_member_that_it_knew() {
+    let mut cluster = Cluster::of(1).started().await;
+    let (client, listener) = (cluster.client().await, cluster.client().await);
+    let mut mirror = listener.mirror().await.unwrap();
+    for expected in [2, 3] {
+        cluster.add(&client).await;
+        cluster.start(expected).await;
+        assert_agreed(&client, expected as usize).await;
+    }
+    client.remove_member(1).await.unwrap();
+    failure_of(&mut cluster, 1).await;
+    write_notes(&client, "after", 1).await;
+    soon(mirror.reach(client.revision().await.unwrap())).await.unwrap();
+    assert_eq!(mirror.cell().objects().len(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_change_that_would_cost_the_majority_or_makes_no_sense_is_refused() {
     let mut cluster = Cluster::of(3).started().await;
     let (client, roles) = (cluster.client().await, cluster.by_role().await);

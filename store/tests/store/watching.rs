@@ -52,6 +52,25 @@ async fn deltas_until(mirror: &mut Mirror, revision: u64) -> String {
 }
 
 #[tokio::test]
+async fn only_a_watcher_that_asks_for_it_starts_again_when_that_is_cheaper() {
+    let cell = Cell::start().await;
+    let client = cell.client().await;
+    let uid = create(&client, note("a", "")).await;
+    for digit in 0..20 {
+        let text = (digit % 10).to_string().repeat(1 << 19);
+        client.commit_group(Group::new().update(uid, note("a", &text))).await.unwrap();
+    }
+    let second_reply = async |revision, may_start_again| {
+        let request = proto::WatchRequest { after: Some(after(revision)), may_start_again, ..Default::default() };
+        let mut replies = cell.rpc().await.watch(request).await.unwrap().into_inner();
+        soon(replies.message()).await?;
+        soon(replies.message()).await.map(|reply| reply.unwrap().frames.is_empty())
+    };
+    assert_eq!(second_reply(0, true).await.unwrap_err().code(), Code::OutOfRange);
+    assert!(!second_reply(0, false).await.unwrap() && !second_reply(20, true).await.unwrap());
+}
+
+#[tokio::test]
 async fn a_watch_resumes_from_any_revision_in_memory_or_in_the_journal() {
     let mut cell = Cell::start().await;
     let client = cell.client().await;
