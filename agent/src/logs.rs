@@ -19,6 +19,12 @@ fn segment_path(folder: &Path, number: u64) -> PathBuf {
     folder.join(format!("{PREFIX}{number}"))
 }
 
+/// Says whether there was any.
+pub fn discard(folder: &Path) -> bool {
+    numbered(folder, PREFIX).into_iter().filter(|number| fs::remove_file(segment_path(folder, *number)).is_ok()).count()
+        > 0
+}
+
 pub struct LogWriter {
     folder: PathBuf,
     file: File,

@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cgroup::{Cgroup, Limits};
 use crate::container::Plan;
-use crate::files::{Survive, at, read_record, write_record};
+use crate::files::{Survive, at, read_record, reserve_record, write_record};
 use crate::process::ProcessId;
 use crate::time::Time;
 use crate::workload::short;
@@ -66,6 +66,8 @@ pub struct Health {
     /// It is to be stopped, for `trouble`.
     pub condemned: bool,
     pub trouble: Option<String>,
+    /// Its `preStop` hook is done.
+    pub unhooked: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -146,6 +148,7 @@ impl RunFolder {
     }
 
     pub fn claim(&self) -> io::Result<()> {
+        reserve_record(&self.0.join("exit.json"))?;
         write_record(&self.0.join("claim.json"), &Time::now(), Survive::PowerCut)
     }
 

@@ -42,6 +42,17 @@ fn is_unconfined(holder: &Value) -> bool {
     differs(&context["seccompProfile"]["type"], "RuntimeDefault") || differs(&context["procMount"], "Default")
 }
 
+/// runc trusts what it finds at these while it sets a container up, so a volume there could mislead it.
+fn covers_the_system(mount: &Value) -> bool {
+    let parts = mount["mountPath"].as_str().unwrap_or_default().split('/').filter(|part| !matches!(*part, "" | "."));
+    match Vec::from_iter(parts)[..] {
+        ref parts if parts.contains(&"..") => true,
+        ["dev", "shm", ..] => false,
+        [] | ["dev" | "proc" | "sys", ..] => true,
+        _ => false,
+    }
+}
+
 /// How `body` would reach into a node's system. It looks at every depth, since any kind may hold a pod's template.
 pub fn host_access(body: &Value) -> Option<&'static str> {
     let fields = match body {
@@ -60,6 +71,8 @@ pub fn host_access(body: &Value) -> Option<&'static str> {
         Some("an image from a node's disk")
     } else if items(&body["volumes"]).any(|volume| !volume["hostPath"].is_null()) {
         Some("a host mount")
+    } else if containers_of(body).flat_map(|container| items(&container["volumeMounts"])).any(covers_the_system) {
+        Some("a mount over the system's folders")
     } else if containers_of(body).any(has_powers) {
         Some("a privileged container")
     } else if is_pod_spec && containers_of(body).chain([body]).any(is_unconfined) {
@@ -82,7 +95,14 @@ mod tests {
         let (plain, process) = (json!([{"image": "a"}]), Some("a host process"));
         let unconfined = Some("an unconfined container");
         let with = |context: Value| json!({"containers": [{"image": "a", "securityContext": context}]});
+        let mounting = |path: &str| json!({"containers": [{"image": "a", "volumeMounts": [{"mountPath": path}]}]});
+        let covering = Some("a mount over the system's folders");
         for (spec, expected) in [
+            (mounting("/dev/shm"), None),
+            (mounting("/devices"), None),
+            (mounting("/./"), covering),
+            (mounting("dev"), covering),
+            (mounting("/dev/shm/../null"), covering),
             (json!({"containers": plain, "hostPID": false, "volumes": [{"emptyDir": {}}]}), None),
             (json!({"containers": [{"command": ["sh"]}]}), process),
             (json!({"containers": [{"image": ""}]}), process),

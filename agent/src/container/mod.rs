@@ -13,21 +13,26 @@ use std::fs::{self, File};
 use std::io::{self, PipeWriter, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
 
-use rustix::process::Pid;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::cgroup::Cgroup;
-use crate::files::{Survive, at, write_record};
+use crate::files::{Survive, at, remove_tree, write_record};
 use crate::run_folder::{Process, RunFolder};
-use crate::supervisor::confine;
+use crate::supervisor::{confine, host};
 use crate::workload::Security;
 
 /// Each run has a runc state folder to itself, so one name does for all.
 const ID: &str = "omega";
 const SYSTEM_FOLDERS: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin";
+/// An image can make runc wait for ever, with a FIFO for `/etc/passwd`.
+const START_PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE_WHEN_STOPPED: Duration = Duration::from_secs(5);
 const MAX_RUNC_LOG_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,7 +97,8 @@ impl Plan {
         command.arg("--bundle").arg(folder.path()).arg(ID);
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
         confine(&mut command, Vec::new(), false);
-        let status = command.status().map_err(at(&self.runc))?;
+        host::tie_to_parent(&mut command);
+        let status = await_runc(command.spawn().map_err(at(&self.runc))?)?;
         if !status.success() {
             return Err(io::Error::other(last_error(&path("runc.log")).unwrap_or(format!("runc ended with {status}"))));
         }
@@ -109,6 +115,24 @@ impl Plan {
     }
 }
 
+/// A request to stop is left unread on standard input, for the container that may yet start.
+fn await_runc(mut runc: Child) -> io::Result<ExitStatus> {
+    let (ended, control) = (pidfd_open(Pid::from_child(&runc), PidfdFlags::empty())?, io::stdin());
+    let mut sources = vec![PollFd::new(&ended, PollFlags::IN), PollFd::new(&control, PollFlags::IN)];
+    let mut deadline = Instant::now() + START_PATIENCE;
+    loop {
+        match (runc.try_wait()?, deadline.checked_duration_since(Instant::now())) {
+            (Some(status), _) => return Ok(status),
+            (None, None) => return Err(io::Error::other("runc hung while it started the container")),
+            (None, Some(left)) => _ = poll(&mut sources, Timespec::try_from(left).ok().as_ref()),
+        }
+        if sources.get(1).is_some_and(|control| !control.revents().is_empty()) {
+            sources.truncate(1);
+            deadline = deadline.min(Instant::now() + PATIENCE_WHEN_STOPPED);
+        }
+    }
+}
+
 fn last_error(log: &Path) -> Option<String> {
     let mut text = String::new();
     File::open(log).ok()?.take(MAX_RUNC_LOG_BYTES).read_to_string(&mut text).ok()?;
@@ -116,9 +140,14 @@ fn last_error(log: &Path) -> Option<String> {
     Some(lines.find(|line| line["level"] == "error")?["msg"].as_str()?.into())
 }
 
+/// Where what the container writes outside its volumes is.
+pub fn writes_of(folder: &RunFolder) -> PathBuf {
+    folder.path().join(mounts::UPPER)
+}
+
 /// Removes what the container wrote outside its volumes. Its processes must be gone.
 pub fn discard_writes(folder: &RunFolder) {
     for name in [mounts::UPPER, mounts::WORK] {
-        drop(fs::remove_dir_all(folder.path().join(name)));
+        drop(remove_tree(folder.path().join(name)));
     }
 }

@@ -8,14 +8,16 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::AgentError;
+use super::volumes::disk_bytes;
 use crate::cgroup::Cgroup;
-use crate::files::{Survive, at, numbered, read_record, write_record};
+use crate::container::writes_of;
+use crate::files::{Survive, at, numbered, read_record, remove_tree, write_record};
 use crate::pod::{PodKey, PodRecord};
 use crate::run_folder::RunFolder;
+use crate::{AgentError, logs};
 
 const SHARED_MEMORY: &str = "/dev/shm";
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 /// Records hold the pods' environments.
 const PRIVATE: u32 = 0o700;
 
@@ -100,10 +102,6 @@ pub struct PodFolder {
 }
 
 impl PodFolder {
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
     pub fn memory(&self) -> &Path {
         &self.memory
     }
@@ -130,10 +128,26 @@ impl PodFolder {
     /// Leaves its record and its logs.
     pub fn discard_volumes(&self) -> io::Result<()> {
         if self.memory.exists() {
-            fs::remove_dir_all(self.volumes(true)?).map_err(at(&self.memory))?;
+            remove_tree(self.volumes(true)?)?;
         }
-        let volumes = self.volumes(false)?;
-        if volumes.exists() { fs::remove_dir_all(&volumes).map_err(at(&volumes)) } else { Ok(()) }
+        remove_tree(self.volumes(false)?)
+    }
+
+    fn runs(&self) -> impl Iterator<Item = RunFolder> {
+        let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
+        entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"run-")).map(|it| RunFolder(it.path()))
+    }
+
+    /// What evicting it would free.
+    pub fn written_bytes(&self) -> u64 {
+        let of_runs = self.runs().map(|run| writes_of(&run));
+        of_runs.chain([self.home()]).chain(self.volumes(false)).map(|path| disk_bytes(&path)).sum()
+    }
+
+    /// For a pod that has finished. Says whether there was anything.
+    pub fn discard_home_and_logs(&self) -> bool {
+        let had_home = self.home().exists() && remove_tree(self.home()).is_ok();
+        self.runs().filter(|run| logs::discard(run.path())).count() > 0 || had_home
     }
 
     pub fn home(&self) -> PathBuf {
@@ -163,12 +177,10 @@ impl PodFolder {
 
     /// The record goes first: one that outlived its runs would describe a pod that has yet to start.
     pub fn remove(&self) -> io::Result<()> {
-        let absent_is_fine = |result: io::Result<()>| match result {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(at(&self.path)(error)),
-            _ => Ok(()),
-        };
         self.discard_volumes()?;
-        absent_is_fine(fs::remove_file(self.path.join("pod.json")))?;
-        absent_is_fine(fs::remove_dir_all(&self.path))
+        match fs::remove_file(self.path.join("pod.json")) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(at(&self.path)(error)),
+            _ => remove_tree(&self.path),
+        }
     }
 }

@@ -3,6 +3,7 @@
 //! It knows nothing of the store. Dropping it leaves the pods running, for the next one to adopt.
 
 mod data_folder;
+mod lookup;
 mod pressure;
 mod start;
 mod volumes;
@@ -26,10 +27,11 @@ use watcher::Watcher;
 
 use crate::cgroup::{Cgroup, CgroupTree};
 use crate::decide::{Action, Assignments, Decision, Shortage, Situation, back_off, decide};
+use crate::files::remove_tree;
 use crate::pod::{Ending, Hindrance, LocalPod, PodKey, PodRecord, Room, Run, RunState};
 use crate::run_folder::RunFolder;
 use crate::time::Time;
-use crate::workload::{Reader, Role, Supplies, Workload};
+use crate::workload::{Reader, Supplies, Workload};
 
 /// Watchers wait while this many of their events are unread.
 const MAX_QUEUED_EVENTS: usize = 256;
@@ -120,7 +122,7 @@ impl Machine {
                     None if !supervised && !folder.is_claimed() => {
                         // The command never ran, so this attempt can be made again.
                         watcher::remove_cgroup(&folder);
-                        fs::remove_dir_all(folder.path())?;
+                        remove_tree(folder.path())?;
                         continue;
                     }
                     _ => RunState::Starting,
@@ -280,7 +282,7 @@ impl Machine {
         let (Some(pod), folder) = (self.pods.get_mut(key), self.data.pod(key)) else { return };
         pod.released = true;
         if matches!(pod.record.ending, Some(Ending::Evicted(_))) {
-            drop(fs::remove_dir_all(folder.home()));
+            drop(remove_tree(folder.home()));
         }
         self.fetches.extract_if(.., |(pod, _), _| pod == key).for_each(|(_, fetch)| fetch.abort());
         self.fetched.retain(|(pod, _), _| pod != key);
@@ -302,48 +304,6 @@ impl Machine {
 
     pub fn has_processes(&self) -> bool {
         !self.stops.is_empty()
-    }
-
-    /// Without a name, the first main container.
-    fn find(&self, key: &PodKey, container: Option<&str>) -> Result<(&LocalPod, usize, &Run), String> {
-        let pod = self.pods.get(key).ok_or("the node has nothing of this pod: it has not started, or is long gone")?;
-        let (workload, all) = (&pod.record.workload, &pod.record.workload.containers);
-        let Some(index) = all.iter().position(|it| container.map_or(it.role == Role::Main, |name| it.name == name))
-        else {
-            let names = Vec::from_iter(all.iter().map(|container| container.name.as_str())).join(", ");
-            return Err(format!("name one of the containers of {}: {names}", workload.name()));
-        };
-        let run = pod.containers[index].current.as_ref();
-        Ok((pod, index, run.ok_or_else(|| format!("container {} has not started", all[index].name))?))
-    }
-
-    /// The run whose log a user means. As in Kubernetes, `previous` is the one that `lastState` describes.
-    pub fn find_run(&self, key: &PodKey, container: Option<&str>, previous: bool) -> Result<RunFolder, String> {
-        let (pod, index, run) = self.find(key, container)?;
-        let container = &pod.record.workload.containers[index];
-        let backing_off = !pod.released && run.exit().is_some_and(|exit| container.restart.restarts(exit));
-        let attempt = run.attempt.checked_sub((previous && !backing_off).into());
-        let attempt = attempt.ok_or_else(|| format!("container {} has no previous run", container.name))?;
-        Ok(self.data.pod(key).run(index, attempt))
-    }
-
-    pub fn find_running(&self, key: &PodKey, container: Option<&str>) -> Result<RunFolder, String> {
-        match self.find(key, container)? {
-            (_, index, Run { state: RunState::Running { .. }, attempt, .. }) => {
-                Ok(self.data.pod(key).run(index, *attempt))
-            }
-            (pod, index, _) => Err(format!("container {} is not running", pod.record.workload.containers[index].name)),
-        }
-    }
-
-    /// Of each container that runs, with its pod's uid and its name.
-    pub fn cgroups_in_use(&self) -> Vec<(u64, String, Cgroup)> {
-        let of_container = |(key, index): &(PodKey, usize)| {
-            let pod = self.pods.get(key)?;
-            let spec = self.data.pod(key).run(*index, pod.containers[*index].current.as_ref()?.attempt).spec().ok()?;
-            Some((pod.record.workload.identity.uid, pod.record.workload.containers[*index].name.clone(), spec.cgroup?))
-        };
-        self.stops.keys().filter_map(of_container).collect()
     }
 
     /// Removes the agent's own cgroups, unless pods still use them.

@@ -1,9 +1,9 @@
-//! Frees memory and disk: first the images that nothing uses, and then one pod at a time.
+//! Frees memory and disk: first what no running pod needs, and then one pod at a time.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::{Machine, pod_cgroup, volumes};
+use super::{Machine, pod_cgroup};
 use crate::decide::{Shortage, victim};
 use crate::pod::{Ending, PodKey};
 
@@ -20,14 +20,14 @@ impl Machine {
             self.pods.values().any(|pod| !pod.released && matches!(pod.record.ending, Some(Ending::Evicted(_))));
         let was_evicting = std::mem::replace(&mut self.was_evicting, is_evicting);
         let Some(shortage) = shortage.filter(|_| !is_evicting && !was_evicting) else { return };
-        if shortage == Shortage::Disk && self.remove_images(IMAGES_KEPT_WHEN_SHORT) > 0 {
+        if shortage == Shortage::Disk && (self.remove_images(IMAGES_KEPT_WHEN_SHORT) > 0 || self.remove_leftovers()) {
             return;
         }
         let used = |key: &PodKey| match shortage {
             Shortage::Memory => {
                 self.cgroups.root.as_ref().and_then(|it| pod_cgroup(it, key).working_set()).unwrap_or(0)
             }
-            Shortage::Disk => volumes::disk_bytes(self.data.pod(key).path()),
+            Shortage::Disk => self.data.pod(key).written_bytes(),
         };
         let running = self.pods.iter().filter(|(_, pod)| !pod.released && pod.runs().next().is_some());
         if let Some((key, why)) = victim(shortage, running.map(|(key, pod)| (key, pod, used(key)))) {
@@ -39,6 +39,10 @@ impl Machine {
 
     pub fn collect_images(&self) {
         self.remove_images(IMAGES_KEPT_FOR);
+    }
+
+    fn remove_leftovers(&self) -> bool {
+        self.pods.iter().filter(|(key, pod)| pod.released && self.data.pod(key).discard_home_and_logs()).count() > 0
     }
 
     /// Says how many bytes that freed.

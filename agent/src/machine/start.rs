@@ -15,7 +15,7 @@ use super::{Event, Machine, pod_cgroup, volumes, warn_on_error};
 use crate::cgroup::Limits;
 use crate::claims::NVIDIA_VARIABLE;
 use crate::container::{Mount, Plan, find_runc};
-use crate::files::{Survive, write_file};
+use crate::files::{Survive, remove_tree, write_file};
 use crate::pod::{PodKey, Run, RunState};
 use crate::run_folder::{Exit, RunFolder, RunSpec};
 use crate::time::Time;
@@ -65,7 +65,7 @@ impl Machine {
         let fetched = match self.fetched.remove(&(key.clone(), index)) {
             Some(fetched) => fetched,
             None if container.has_image() || lacks_credential => {
-                self.fetch(key, index, reader, lacks_credential);
+                self.fetch(key, index, reader, lacks_credential, run.attempt > 0);
                 return Ok(None);
             }
             None => Fetched::default(),
@@ -84,12 +84,11 @@ impl Machine {
 
         // Only the run before this one is kept, for its log.
         for old in pod_folder.attempts(index).into_iter().filter(|old| old + 1 < run.attempt) {
-            warn_on_error("remove an old log", fs::remove_dir_all(pod_folder.run(index, old).path()));
+            warn_on_error("remove an old log", remove_tree(pod_folder.run(index, old).path()));
         }
         let folder = pod_folder.run(index, run.attempt);
         let streams = folder.create(&spec).and_then(|control| Ok((control, folder.create_complaints()?)));
-        let streams =
-            streams.inspect_err(|_| drop(fs::remove_dir_all(folder.path()))).map_err(setback(CREATE_ERROR))?;
+        let streams = streams.inspect_err(|_| drop(remove_tree(folder.path()))).map_err(setback(CREATE_ERROR))?;
         tracing::debug!(pod = reader.workload.name(), container = container.name, "starting a container");
         match self.spawn_supervisor(&folder, streams) {
             Ok(child) => self.watch(key, index, reader.workload, folder, Some(child)),
@@ -98,7 +97,7 @@ impl Machine {
         Ok(Some(Run { image: spec.container.map(|plan| plan.image), ..run }))
     }
 
-    fn fetch(&mut self, key: &PodKey, index: usize, reader: Reader, wants_credential: bool) {
+    fn fetch(&mut self, key: &PodKey, index: usize, reader: Reader, wants_credential: bool, is_restart: bool) {
         let (spec, (logins, left_out)) = (&reader.workload.containers[index].spec, reader.logins());
         let (images, reference, policy) = (self.images.clone(), spec.image.clone(), spec.image_pull_policy);
         let credential = wants_credential.then(|| (self.settings.credentials)(reader.workload.identity.uid));
@@ -112,7 +111,9 @@ impl Machine {
             }
             if let Some(credential) = credential {
                 let explain = |error| format!("cannot get its service account's credential: {error}");
-                fetched.credential = credential.await.map_err(explain).map_err(setback(CREATE_ERROR))?;
+                // It had none before, and a restart must not depend on the store.
+                let answer = credential.await.or_else(|error| if is_restart { Ok(None) } else { Err(error) });
+                fetched.credential = answer.map_err(explain).map_err(setback(CREATE_ERROR))?;
             }
             Ok(fetched)
         };
@@ -127,9 +128,10 @@ impl Machine {
     fn confine(&self, key: &PodKey, name: &str, spec: &mut RunSpec) -> io::Result<()> {
         let parent = self.cgroups.root.as_ref().map(|root| pod_cgroup(root, key));
         if let Some(parent) = &parent {
-            let cpu_request_millis = self.pods[key].record.workload.requests.get("cpu");
+            let workload = &self.pods[key].record.workload;
+            let (cpu_request_millis, memory_bytes) = (workload.requests.get("cpu"), workload.memory_limit());
             parent.create_parent()?;
-            parent.limit(&Limits { cpu_request_millis, ..Limits::default() })?;
+            parent.limit(&Limits { cpu_request_millis, memory_bytes, ..Limits::default() })?;
         }
         spec.cgroup = parent.map(|parent| parent.child(name));
         spec.limits.processes = Some(self.settings.max_processes);
@@ -201,16 +203,25 @@ fn mounts(
     pod: &PodFolder,
     credential: Option<PathBuf>,
 ) -> Result<Vec<Mount>, Setback> {
-    let (spec, mut mounts) = (&reader.workload.spec, Vec::new());
+    let (spec, mut mounts, mut projected) = (&reader.workload.spec, Vec::new(), Vec::new());
     let sub_paths = reader.sub_paths(container).map_err(setback(CONFIG_ERROR))?;
-    for (mount, sub_path) in container.spec.volume_mounts.iter().zip(sub_paths) {
+    for (mount, mut sub_path) in container.spec.volume_mounts.iter().zip(sub_paths) {
         let found = spec.volumes.iter().enumerate().find(|(_, volume)| volume.name == mount.name);
         let (index, volume) =
             found.ok_or(format!("the pod has no volume {:?}", mount.name)).map_err(setback(CONFIG_ERROR))?;
         let source = volumes::prepare(reader, pod, index, volume).map_err(|it| format!("volume {}: {it}", volume.name));
         let is_claimed_so = volume.persistent_volume_claim.as_ref().is_some_and(|claim| claim.read_only);
+        let mut source = source.map_err(setback(MOUNT_ERROR))?;
+        if volume.holds_files() {
+            projected.push(mounts.len());
+            // As in Kubernetes it gets an empty folder, but not one that would stand in the way of the key.
+            if !source.join(&sub_path).exists() {
+                (source, sub_path) = (source.with_extension("empty"), PathBuf::new());
+                volumes::make_writable(&source, None).map_err(setback(MOUNT_ERROR))?;
+            }
+        }
         mounts.push(Mount {
-            source: source.map_err(setback(MOUNT_ERROR))?,
+            source,
             sub_path,
             destination: Path::new("/").join(&mount.mount_path),
             is_read_only: mount.read_only || is_claimed_so || volume.holds_files(),
@@ -230,6 +241,10 @@ fn mounts(
         {
             mounts.push(Mount { source, sub_path: PathBuf::new(), destination: destination.into(), is_read_only });
         }
+    }
+    for outer in projected.into_iter().map(|index| &mounts[index]) {
+        let mut inner = mounts.iter().filter(|inner| inner.destination != outer.destination);
+        inner.try_for_each(|inner| volumes::make_mount_point(outer, inner)).map_err(setback(MOUNT_ERROR))?;
     }
     Ok(mounts)
 }

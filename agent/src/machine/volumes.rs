@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, Dir, Gid, Mode, OFlags, chownat, fchmod, fchown, fstat, openat};
 
 use super::data_folder::PodFolder;
-use crate::files::{at, numbered};
+use crate::container::Mount;
+use crate::files::{at, numbered, remove_tree};
 use crate::workload::spec::{HostPath, Volume};
-use crate::workload::{Files, Reader};
+use crate::workload::{Files, Reader, relative_path};
 
 /// The link to the present files, which is swapped in one step. Programs that reload their settings watch for it.
 const DATA: &str = "..data";
@@ -24,7 +25,7 @@ pub fn prepare(reader: Reader, pod: &PodFolder, index: usize, volume: &Volume) -
         (Some(host), _) => {
             return check_host_path(host).map(|()| host.path.clone()).map_err(|it| at(&host.path)(it).to_string());
         }
-        (_, Some(claim)) => pod.claims().join(reader.claim_folder(&claim.claim_name)?),
+        (_, Some(claim)) => claim_folder(reader, pod, index, &claim.claim_name)?,
         _ => pod.volumes(volume.is_in_memory()).map_err(|error| error.to_string())?.join(index.to_string()),
     };
     let made = match volume.holds_files() {
@@ -32,6 +33,34 @@ pub fn prepare(reader: Reader, pod: &PodFolder, index: usize, volume: &Volume) -
         false => make_writable(&path, group),
     };
     made.map_err(|error| at(&path)(error).to_string()).map(|()| path)
+}
+
+/// A link remembers the folder, so that the pod keeps it when the claim is deleted or made anew.
+fn claim_folder(reader: Reader, pod: &PodFolder, index: usize, name: &str) -> Result<PathBuf, String> {
+    let volumes = pod.volumes(false).map_err(|error| error.to_string())?;
+    let link = volumes.join(index.to_string());
+    fs::read_link(&link).or_else(|_| {
+        let folder = pod.claims().join(reader.claim_folder(name)?);
+        let linked = fs::create_dir_all(&volumes).and_then(|()| symlink(&folder, &link));
+        linked.map(|()| folder).map_err(|error| at(&link)(error).to_string())
+    })
+}
+
+/// runc cannot make a place for `inner` in a volume that it has mounted read-only. `outer` must hold projected files.
+pub fn make_mount_point(outer: &Mount, inner: &Mount) -> io::Result<()> {
+    let below = inner.destination.strip_prefix(&outer.destination).ok().and_then(Path::to_str);
+    let Some(point) = below.and_then(|it| relative_path(it).ok()).map(|it| outer.source.join(&outer.sub_path).join(it))
+    else {
+        return Ok(());
+    };
+    let source = inner.source.join(&inner.sub_path).components().collect::<PathBuf>();
+    match point.parent() {
+        _ if point.exists() => Ok(()),
+        Some(parent) if source.exists() && !source.is_dir() => {
+            fs::create_dir_all(parent).and_then(|()| fs::write(&point, ""))
+        }
+        _ => fs::create_dir_all(&point),
+    }
 }
 
 fn make_folder(path: &Path, mode: u32) -> io::Result<()> {
@@ -72,7 +101,7 @@ fn hand_to(file: &File, group: Gid, depth: usize) -> io::Result<()> {
     Ok(fchmod(file, Mode::from_raw_mode(fstat(file)?.st_mode | if is_folder { 0o2770 } else { 0o660 }))?)
 }
 
-fn check_host_path(HostPath { path, kind }: &HostPath) -> io::Result<()> {
+fn check_host_path(HostPath { path, kind, .. }: &HostPath) -> io::Result<()> {
     if !path.is_absolute() {
         return Err(io::Error::other("a hostPath must be absolute"));
     }
@@ -106,19 +135,22 @@ fn project(folder: &Path, files: &Files, group: Option<u32>) -> io::Result<()> {
     }
     let version = format!("{VERSION_PREFIX}{}", numbered(folder, VERSION_PREFIX).last().map_or(0, |last| last + 1));
     if let Err(error) = write_files(&folder.join(&version), files, group) {
-        drop(fs::remove_dir_all(folder.join(&version)));
+        drop(remove_tree(folder.join(&version)));
         return Err(error);
     }
     let next = folder.join("..next");
     drop(fs::remove_file(&next));
     symlink(&version, &next).and_then(|()| fs::rename(&next, &data))?;
-    for top in tops.iter().filter(|top| !folder.join(top).is_symlink()) {
+    for top in tops.iter().filter(|top| folder.join(top).symlink_metadata().is_err()) {
         symlink(Path::new(DATA).join(top), folder.join(top))?;
     }
     for entry in fs::read_dir(folder)?.flatten() {
         let name = entry.file_name();
-        if name != DATA && name != *version && !tops.contains(&&*name) {
-            fs::remove_dir_all(entry.path())?;
+        // Whatever is neither a link nor a version is a mount point.
+        if entry.file_type()?.is_symlink() && name != DATA && !tops.contains(&&*name) {
+            fs::remove_file(entry.path())?;
+        } else if name.as_encoded_bytes().starts_with(VERSION_PREFIX.as_bytes()) && name != *version {
+            remove_tree(entry.path())?;
         }
     }
     fs::write(listing, summary)

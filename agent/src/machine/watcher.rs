@@ -96,15 +96,15 @@ impl Watcher {
                         tracing::warn!(pod = %self.pod, "a preStop hook failed: {why:?}");
                     }
                     pre_stop.set(Fuse::terminated());
+                    health.send_modify(|health| health.unhooked = true);
                     send_stop(kill_at.unwrap_or(began).duration_since(Instant::now()).max(GRACE_AFTER_A_HOOK));
                     continue;
                 }
                 () = sleep((began.elapsed() / 16).clamp(MIN_PAUSE, MAX_PAUSE)), if since.is_none() => continue,
             };
             probes.set(Fuse::terminated());
-            if let Some(hook) =
-                checks.pre_stop.as_ref().filter(|_| kill_at.is_none() && since.is_some() && !grace.is_zero())
-            {
+            let is_hook_due = kill_at.is_none() && since.is_some() && !grace.is_zero() && !health.borrow().unhooked;
+            if let Some(hook) = checks.pre_stop.as_ref().filter(|_| is_hook_due) {
                 pre_stop.set(health::perform(hook, &folder).fuse());
             } else if pre_stop.is_terminated() {
                 send_stop(grace);

@@ -5,6 +5,8 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+use rustix::process::{Signal, set_parent_process_death_signal};
+
 use super::signals;
 use crate::cgroup::Cgroup;
 use crate::run_folder::RunSpec;
@@ -48,4 +50,11 @@ pub fn confine(command: &mut Command, entrances: Vec<File>, has_terminal: bool) 
     };
     // SAFETY: `prepare` makes only async-signal-safe system calls, and neither allocates nor locks.
     unsafe { command.pre_exec(prepare) };
+}
+
+/// The child is killed if this process ends first. What that child starts is not.
+#[allow(unsafe_code)]
+pub fn tie_to_parent(command: &mut Command) {
+    // SAFETY: it makes one system call.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
 }

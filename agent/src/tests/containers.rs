@@ -128,6 +128,52 @@ async fn a_claim_keeps_its_data_and_no_sub_path_leads_out_of_it() {
 }
 
 #[tokio::test]
+async fn a_pod_keeps_its_claims_folder_when_the_claim_goes() {
+    let Some((mut rig, image)) = Rig::with_image() else { return };
+    let text = "[ -e /v/once ] && exit; touch /v/once; echo; exec sleep 600";
+    let mut spec = mounting(&image, text, json!({"persistentVolumeClaim": {"claimName": "data"}}), json!({}));
+    spec["restartPolicy"] = "OnFailure".into();
+    rig.assign("a", spec);
+    rig.supply("a", objects([Draft::new(Key::new("PersistentVolumeClaim", "default", "data"), json!({}))]));
+    rig.printed("a").await;
+    rig.supply("a", Default::default());
+    kill_process(rig.cgroup("a").processes()[0], Signal::KILL).unwrap();
+    assert_eq!(rig.outcome("a").await, DONE);
+    rig.leaves_nothing().await;
+}
+
+#[tokio::test]
+async fn volumes_can_be_mounted_inside_a_config_map() {
+    let Some((mut rig, image)) = Rig::with_image() else { return };
+    let mounts = [("map", "/v", ""), ("empty", "/v/tmp", ""), ("map", "/v/in/copy", "a"), ("map", "/w", "later")]
+        .map(|(name, path, part)| json!({"name": name, "mountPath": path, "subPath": part}));
+    let text =
+        "touch /v/tmp/a; cat /v/in/copy; echo; until [ -f /v/later ]; do sleep 0.05; done; ls /v/tmp /w >/dev/null";
+    let mut spec = boxed(&image, text, json!({"volumeMounts": mounts}));
+    spec["volumes"] = json!([{"name": "map", "configMap": {"name": "map"}}, {"name": "empty", "emptyDir": {}}]);
+    rig.assign("a", spec);
+    rig.supply("a", objects([config_map("map", json!({"a": "1"}))]));
+    rig.printed("a").await;
+    rig.supply("a", objects([config_map("map", json!({"a": "1", "later": "2"}))]));
+    assert_eq!((rig.outcome("a").await.as_str(), rig.log("a").as_str()), (DONE, "1\n"));
+    rig.leaves_nothing().await;
+}
+
+#[tokio::test]
+async fn a_container_that_hangs_runc_can_still_be_stopped() {
+    let Some((mut rig, image)) = Rig::with_image() else { return };
+    let fifo = rig.scratch("fifo");
+    rustix::fs::mkfifoat(rustix::fs::CWD, &fifo, rustix::fs::Mode::RWXU).unwrap();
+    let mut spec = mounting(&image, "true", json!({"hostPath": {"path": fifo}}), json!({}));
+    spec["containers"][0]["volumeMounts"][0]["mountPath"] = "/etc/passwd".into();
+    rig.assign("a", spec);
+    rig.until("runc is at work", |rig| rig.scratch("pods/a/run-0-0/runc.log").exists()).await;
+    rig.stop("a", Duration::ZERO);
+    rig.outcome("a").await;
+    rig.leaves_nothing().await;
+}
+
+#[tokio::test]
 async fn an_init_container_and_a_sidecar_serve_the_main_one_through_an_empty_dir() {
     let Some((mut rig, image)) = Rig::with_image() else { return };
     let with = |text: &str| mounting(&image, text, json!({"emptyDir": {}}), json!({}));

@@ -50,6 +50,18 @@ async fn a_memory_kill_is_reported_and_restarted_even_if_the_script_exits_0() {
 }
 
 #[tokio::test]
+async fn files_in_memory_count_against_the_limit_across_restarts() {
+    let Some((mut rig, image)) = Rig::with_image() else { return };
+    let text = "head -c 40m /dev/zero >>/dev/shm/a; [ $(wc -c </dev/shm/a) -gt 70000000 ]";
+    let mut spec = limited(&image, text, json!({"memory": "64Mi"}));
+    spec["restartPolicy"] = "OnFailure".into();
+    rig.assign("a", spec);
+    let last = |rig: &mut Rig| rig.status("a")["containerStatuses"][0]["lastState"]["terminated"]["reason"].clone();
+    rig.until("the second run is killed", |rig| last(rig) == "OOMKilled").await;
+    rig.leaves_nothing().await;
+}
+
+#[tokio::test]
 async fn a_cpu_limit_throttles() {
     for (mut rig, image) in Rig::of_both_kinds() {
         rig.assign("a", limited(&image, "trap exit TERM; echo; while :; do :; done", json!({"cpu": "100m"})));

@@ -169,6 +169,16 @@ impl Workload {
         if self.spec.hostname.is_empty() { &self.identity.name } else { &self.spec.hostname }
     }
 
+    /// If every container has one. It also holds the files in memory that earlier runs have left.
+    pub fn memory_limit(&self) -> Option<u64> {
+        let (mut lasting, mut peak) = (0_u64, 0);
+        for container in &self.containers {
+            let together = lasting.saturating_add(container.limits.memory_bytes?);
+            (lasting, peak) = (if container.role == Role::Init { lasting } else { together }, peak.max(together));
+        }
+        Some(peak)
+    }
+
     /// Whether the store is to be asked for a credential.
     pub fn has_account(&self) -> bool {
         self.spec.account() != "default" && self.spec.automount_service_account_token != Some(false)

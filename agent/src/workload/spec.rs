@@ -8,13 +8,22 @@ use serde_json::Value;
 
 use super::RestartPolicy;
 
+/// With this flattened into it, a struct is read only from a map. serde would also take a list of its fields in order,
+/// in which the store's check for host access finds nothing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Others {}
+
 /// Every field may be missing, and a pod's record keeps them as they were read.
 macro_rules! fields {
     ($($(#[$about:meta])* $name:ident { $($(#[$rename:meta])* $field:ident: $type:ty),+ $(,)? })+) => {$(
         $(#[$about])*
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
-        pub struct $name { $($(#[$rename])* pub $field: $type),+ }
+        pub struct $name {
+            $($(#[$rename])* pub $field: $type,)+
+            #[serde(flatten)]
+            _others: Others,
+        }
     )+};
 }
 

@@ -53,7 +53,11 @@ impl Reader<'_> {
 
     /// The name of the claim's folder. A uid alone could come again after a restore.
     pub fn claim_folder(&self, name: &str) -> Result<String, String> {
-        self.object(CLAIM, name).map(|claim| format!("{}-{}", claim.uid().0, claim.created().time().0))
+        let claim = self.object(CLAIM, name)?;
+        if claim.status().to_value()["node"].as_str().unwrap_or_default() != self.workload.identity.node {
+            return Err(format!("{} is not the claim that the pod was placed with; replace the pod", claim.key()));
+        }
+        Ok(format!("{}-{}", claim.uid().0, claim.created().time().0))
     }
 
     /// Empty if the object is optional and missing.

@@ -42,6 +42,12 @@ fn what_cannot_run_as_asked_waits_and_names_the_field() {
         (json!({"volumes": [{"name": "v", "nfs": {}}]}), mounting(), "volumes[0]: nfs is not"),
         (json!({"volumes": [token]}), mounting(), "serviceAccountToken is not"),
         (json!({}), json!({"image": "a", "securityContext": {"seccompProfile": {"type": "Localhost"}}}), "Localhost"),
+        (
+            json!({}),
+            json!({"image": "a", "securityContext": {"capabilities": [["SYS_ADMIN"]]}}),
+            "invalid type: sequence",
+        ),
+        (json!({"volumes": [["v", null, {"path": "/"}]]}), mounting(), "invalid type: sequence"),
         (json!({}), json!({"command": []}), "neither a command nor an image"),
         (json!({}), json!({"args": [1]}), "containers[0].args[0]"),
         (json!({}), json!({"resources": {"limits": {"memory": "lots"}}}), "resources.limits.memory"),
