@@ -81,13 +81,14 @@ impl Driver {
     fn next_groups(&mut self) -> Vec<Group> {
         let ending = |phase: &str| Body::from(json!({"phase": phase}));
         let (failed, succeeded) = (ending("Failed"), ending("Succeeded"));
-        let end = |pod, status: &Body| Group::new().set_status(pod, status.clone()).delete(pod);
+        let end = |pod, status: &Body| Group::new().set_status(pod, status.clone());
+        // A pod that was told to stop goes with its last report, and a `delete` after that would undo the group.
         let mut groups = Vec::from_iter(self.books.stopping.drain(..).map(|pod| end(pod, &failed)));
         let mut used = self.books.used_cpu;
         while used > self.full_cpu && !self.books.running.is_empty() && groups.len() < MAX_ENDS_AT_ONCE {
             let (pod, cpu) = self.books.running.swap_remove(fastrand::usize(..self.books.running.len()));
             if self.mirror.cell().object(pod).is_some_and(|pod| pod.is_active()) {
-                groups.push(end(pod, &succeeded));
+                groups.push(end(pod, &succeeded).delete(pod));
                 used -= cpu;
             }
         }
@@ -190,6 +191,8 @@ impl Churn {
         let waits = Percentiles::of(std::mem::take(&mut driver.books.waits));
         driver.settle().await?;
         let (usable_percent, books) = (usable_percent(driver.mirror.cell()), driver.books);
+        let stopping = driver.mirror.cell().pods().filter(|pod| pod.stop().is_some());
+        let left_behind = stopping.filter(|pod| !books.stopping.contains(&pod.uid())).count();
         let own = json!({
             "peer": "omega",
             "workload": "churn",
@@ -208,7 +211,8 @@ impl Churn {
             "slow_placed": self.slow.then_some(books.slow_placed),
             "samples": samples,
             "broken_rules": books.broken_rules,
-            "valid": books.broken_rules == 0 && placed > 0,
+            "left_behind": left_behind,
+            "valid": books.broken_rules == 0 && left_behind == 0 && placed > 0,
         });
         Ok(joined([own, json!(waits), json!(cost)]))
     }
