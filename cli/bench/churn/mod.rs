@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use clap::Args;
 use omega_client::testing::{FirstFit, pod};
-use omega_client::{Author, Body, CellState, Client, Group, Mirror, Plan, Role, Scheduler, Transaction};
+use omega_client::{Author, Body, CellState, Client, Group, Mirror, Plan, Role, Scheduler, Transaction, kind};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
@@ -191,7 +191,7 @@ impl Churn {
         let waits = Percentiles::of(std::mem::take(&mut driver.books.waits));
         driver.settle().await?;
         let (usable_percent, books) = (usable_percent(driver.mirror.cell()), driver.books);
-        let stopping = driver.mirror.cell().pods().filter(|pod| pod.stop().is_some());
+        let stopping = driver.mirror.cell().list(kind::POD).into_iter().filter(|pod| pod.stop().is_some());
         let left_behind = stopping.filter(|pod| !books.stopping.contains(&pod.uid())).count();
         let own = json!({
             "peer": "omega",
