@@ -15,7 +15,7 @@ use super::schedulers::Schedulers;
 use super::selection::SelectionArgs;
 use super::status::{self, because, items};
 use super::why::waiting;
-use super::{kinds, policies, workloads};
+use super::{autoscalers, kinds, policies, workloads};
 use crate::connect;
 use crate::moment::{Moment, When};
 use crate::output::text::{self, age, plain, shortened, written};
@@ -110,6 +110,9 @@ fn described_json(object: &Object, cell: &CellState, why: &mut Explainer, recent
     let keys: Vec<_> = pods.iter().map(|pod| pod.key()).collect();
     manifest["description"] =
         json!({"waiting": why_waiting(object, &pods, why), "pods": keys, "history": recent.to_json()});
+    if let Some(recommendation) = autoscalers::recommendation_json(object, cell) {
+        manifest["description"]["recommendation"] = recommendation;
+    }
     manifest
 }
 
@@ -121,6 +124,7 @@ fn page(object: &Object, cell: &CellState, why: &mut Explainer, now: Timestamp) 
         ("Node", Some(node)) => node_facts(&mut sheet, node, cell, status),
         ("Pod", _) => pod_facts(&mut sheet, object, cell, &manifest),
         (kind, _) if workload::KINDS.contains(&kind) => workloads::facts(&mut sheet, object, cell, spec, status),
+        (kind, _) if autoscalers::KINDS.contains(&kind) => autoscalers::facts(&mut sheet, object, &manifest),
         // As with kubectl, a glance at a Secret does not put its values on the screen.
         ("Secret", _) => {
             let maps = ["data", "stringData"].into_iter().filter_map(|field| manifest[field].as_object());
@@ -144,6 +148,9 @@ fn page(object: &Object, cell: &CellState, why: &mut Explainer, now: Timestamp) 
         None => sheet.facts("Waiting", why_waiting(object, &pods, why)),
     }
     containers(&mut sheet, &manifest, object.is_pod());
+    if workload::KINDS.contains(&object.key().kind.as_str()) {
+        autoscalers::workload_facts(&mut sheet, object, cell, now);
+    }
     let condition = |it: &Value| format!("{}={}{}", plain(&it["type"]), plain(&it["status"]), because(it));
     sheet.facts("Conditions", items(&status["conditions"]).map(condition));
 
@@ -232,6 +239,16 @@ fn node_facts(sheet: &mut Sheet, node: &Node, cell: &CellState, status: &Value) 
         table.row([resource.to_owned()].into_iter().chain(amounts));
     }
     sheet.section("Resources", &table.take());
+    if node.lends_after().is_some() || node.borrowed() != omega_client::Resources::default() {
+        let mut table = Table::default();
+        table.row(["RESOURCE", "RECLAIMED", "BORROWED", "LENDABLE"]);
+        for resource in omega_client::usage::reservation::LENDABLE {
+            let amounts =
+                [node.reclaimed(), node.borrowed(), node.lendable()].map(|it| text::amount(resource, it.get(resource)));
+            table.row([resource.to_owned()].into_iter().chain(amounts));
+        }
+        sheet.section("Lending", &table.take());
+    }
     let free_of = |(resource, _): (&str, u64)| {
         let devices = node.free_devices(resource).enumerate();
         let each = devices.map(|(device, free)| format!(" {device}={}", format_quantity(resource, free)));

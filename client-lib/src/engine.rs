@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::feed::{Feed, Interest, Update};
 use crate::metrics::{Load, PartMetrics};
+use crate::usage::ContainerUsage;
 use crate::{Client, Error, Receipt, Result, now};
 
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -39,6 +40,14 @@ pub(crate) trait Engine: Send {
     fn wake_at(&self) -> Option<Timestamp>;
 
     fn load(&self) -> Load;
+
+    /// Whether it has work that waits for [`Engine::set_usage`].
+    fn wants_usage(&self, _now: Timestamp) -> bool {
+        false
+    }
+
+    /// Gives it every fresh sample of the cell.
+    fn set_usage(&mut self, _samples: Vec<ContainerUsage>, _now: Timestamp) {}
 }
 
 /// A scheduler, or a set of controllers, at work on a thread of its own. Dropping it stops it.
@@ -112,7 +121,7 @@ pub(crate) async fn start(client: &Client, name: &str, mut engine: impl Engine +
 
 async fn drive(client: &Client, mut feed: Feed, engine: &mut impl Engine, metrics: &PartMetrics) -> Result<()> {
     let mut sessions: Vec<(Author, Client)> = Vec::new();
-    let mut pending = FuturesUnordered::new();
+    let (mut pending, mut polls) = (FuturesUnordered::new(), FuturesUnordered::new());
     loop {
         let (started, time) = (Instant::now(), now());
         metrics.begin_step(time);
@@ -127,6 +136,9 @@ async fn drive(client: &Client, mut feed: Feed, engine: &mut impl Engine, metric
             let count = |answer: &Result<Receipt>| answer.iter().for_each(|receipt| metrics.count(&receipt.verdicts));
             pending.push(sessions[known].1.submit(transaction).await.inspect(count).map(move |it| (ticket, it)));
         }
+        if polls.is_empty() && engine.wants_usage(time) {
+            polls.push(poll_usage(client));
+        }
         if is_busy {
             // Lets the stop be seen between steps.
             tokio::task::yield_now().await;
@@ -134,6 +146,7 @@ async fn drive(client: &Client, mut feed: Feed, engine: &mut impl Engine, metric
             let alarm = engine.wake_at().map(|time| time.since(now()));
             tokio::select! {
                 Some((ticket, answer)) = pending.next() => engine.answer(ticket, answer),
+                Some(samples) = polls.next() => engine.set_usage(samples, now()),
                 updates = feed.next() => engine.update(updates?)?,
                 () = async { tokio::time::sleep(alarm.unwrap_or_default()).await }, if alarm.is_some() => {}
             }
@@ -141,8 +154,20 @@ async fn drive(client: &Client, mut feed: Feed, engine: &mut impl Engine, metric
         while let Some(Some((ticket, answer))) = pending.next().now_or_never() {
             engine.answer(ticket, answer);
         }
+        if let Some(Some(samples)) = polls.next().now_or_never() {
+            engine.set_usage(samples, now());
+        }
         if let Some(updates) = feed.next().now_or_never() {
             engine.update(updates?)?;
         }
     }
+}
+
+/// After a failure there are no samples, since nobody should act on old ones.
+async fn poll_usage(client: &Client) -> Vec<ContainerUsage> {
+    client
+        .cell_usage()
+        .await
+        .inspect_err(|error| tracing::warn!(%error, "cannot read the pods' usage"))
+        .unwrap_or_default()
 }

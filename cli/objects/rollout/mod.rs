@@ -1,6 +1,7 @@
 //! `omega rollout`.
 
 mod progress;
+mod resize;
 
 use std::path::Path;
 use std::time::Duration;
@@ -53,6 +54,8 @@ pub enum Rollout {
     },
     /// Replace its pods by a rollout of the same template
     Restart(Workloads),
+    /// Roll out the requests that `describe` recommends, with limits in proportion
+    Resize(Workloads),
     /// Keep a Deployment from acting on changes to its template
     Pause(Workloads),
     /// Let a paused Deployment go on
@@ -88,6 +91,10 @@ impl Rollout {
                 workloads.edit(config, |draft| undo(mirror.cell(), draft, to_revision.filter(|it| *it > 0))).await
             }
             Rollout::Restart(workloads) => workloads.edit(config, restart).await,
+            Rollout::Resize(workloads) => {
+                let (mirror, _) = find(config, &workloads.selection).await?;
+                workloads.edit(config, |draft| resize::to_recommendation(mirror.cell(), draft)).await
+            }
             Rollout::Pause(workloads) => workloads.edit(config, |draft| set_paused(draft, true)).await,
             Rollout::Resume(workloads) => workloads.edit(config, |draft| set_paused(draft, false)).await,
         }

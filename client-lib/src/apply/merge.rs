@@ -9,6 +9,8 @@
 use omega_cell::{Body, Draft, Labels, Object, kind};
 use serde_json::{Map, Value, json};
 
+use crate::autoscaling::resize::keep_resized;
+
 /// The annotation that holds the record. Commands do not show it.
 const RECORD: &str = "omega/applied";
 
@@ -27,6 +29,7 @@ pub(super) fn merged(object: Option<&Object>, file: &Draft) -> Draft {
         let before = fields_of(&Draft::from(object));
         let mut after = before.clone();
         merge(&mut after, &record, &stated);
+        keep_resized(&before, &mut after);
         let labels = |field: &str| crate::manifest::labels(&after[field]);
         (draft.labels, draft.annotations) = (labels("labels"), labels("annotations"));
         if !object.is_pod() {

@@ -11,11 +11,13 @@ use foldhash::{HashMap, HashSet};
 use omega_cell::{Author, CellState, Object, Operation, Revision, Role, Timestamp, Transaction, Uid, kind};
 
 use super::Pass;
+use super::samples::Samples;
 use crate::engine::{Engine, Proposal};
 use crate::feed::Update;
 use crate::metrics::Load;
 use crate::mirror::follow;
 use crate::retry::Backoff;
+use crate::usage::ContainerUsage;
 use crate::{Controller, Delta, Receipt, Result, apply};
 
 /// A transaction takes no further pass once it is this large.
@@ -26,6 +28,7 @@ const RETRY: Backoff = Backoff { first: Duration::from_millis(50), longest: Dura
 
 pub(crate) struct ControllerCore {
     cell: CellState,
+    samples: Samples,
     workers: Vec<Worker>,
 }
 
@@ -57,8 +60,15 @@ impl ControllerCore {
         };
         Ok(ControllerCore {
             cell: CellState::default(),
+            samples: Samples::default(),
             workers: controllers.into_iter().map(worker).collect::<Result<_>>()?,
         })
+    }
+
+    /// For a shell that answers [`Engine::wants_usage`].
+    pub(crate) fn polling(mut self) -> ControllerCore {
+        self.samples.are_polled = true;
+        self
     }
 
     fn notice(&mut self, delta: &Delta) {
@@ -137,7 +147,11 @@ impl Worker {
         self.set_alarm(object, Some(now + delay));
     }
 
-    fn step(&mut self, cell: &CellState, now: Timestamp) -> Option<Transaction> {
+    fn awaits_usage(&self, samples: &Samples, now: Timestamp) -> bool {
+        !self.due.is_empty() && self.controller.usage_period().is_some_and(|period| samples.are_stale(period, now))
+    }
+
+    fn step(&mut self, cell: &CellState, samples: &Samples, now: Timestamp) -> Option<Transaction> {
         self.land(cell, now);
         if self.flight.is_some() {
             return None;
@@ -146,6 +160,9 @@ impl Worker {
             self.set_alarm(object, None);
             self.wake(object);
         }
+        if self.awaits_usage(samples, now) {
+            return None;
+        }
         let (mut objects, mut groups, mut operations, mut bytes) = (Vec::new(), Vec::new(), 0, 0);
         while operations < MAX_ROUND_OPERATIONS
             && bytes < MAX_ROUND_BYTES
@@ -153,7 +170,7 @@ impl Worker {
         {
             self.is_due.remove(&uid);
             let Some(object) = cell.object(uid).filter(|object| self.controller.handles(object)) else { continue };
-            let mut pass = Pass::new(cell, object, now);
+            let mut pass = Pass::new(cell, object, now, samples, self.controller.usage_period());
             self.controller.reconcile(&mut pass);
             let (group, wake_at) = pass.finish();
             // A time that has passed would make the controller spin.
@@ -189,10 +206,29 @@ impl Engine for ControllerCore {
 
     fn step(&mut self, now: Timestamp, _: &dyn Fn() -> Duration) -> Option<Vec<Proposal>> {
         let propose = |(worker, ticket): (&mut Worker, u64)| {
-            let transaction = Arc::new(worker.step(&self.cell, now)?);
+            let transaction = Arc::new(worker.step(&self.cell, &self.samples, now)?);
             Some(Proposal { ticket, author: worker.author.clone(), transaction })
         };
         Some(self.workers.iter_mut().zip(0..).filter_map(propose).collect()).filter(|all: &Vec<_>| !all.is_empty())
+    }
+
+    fn wants_usage(&self, now: Timestamp) -> bool {
+        self.workers.iter().any(|worker| worker.awaits_usage(&self.samples, now))
+    }
+
+    fn set_usage(&mut self, samples: Vec<ContainerUsage>, now: Timestamp) {
+        self.samples.replace(samples, now);
+        if self.samples.are_polled {
+            return;
+        }
+        // A test can give figures to a pod that had no source of any, and for which nobody has set an alarm.
+        for worker in self.workers.iter_mut().filter(|worker| worker.controller.usage_period().is_some()) {
+            for object in self.cell.objects() {
+                if worker.controller.handles(object) {
+                    worker.wake(object.uid());
+                }
+            }
+        }
     }
 
     fn load(&self) -> Load {

@@ -3,6 +3,9 @@
 mod core;
 mod main;
 mod pass;
+mod samples;
+
+use std::time::Duration;
 
 use omega_cell::{CellState, Object, Uid};
 
@@ -83,6 +86,11 @@ pub trait Controller: Send + 'static {
         let _ = (delta, cell);
         Vec::new()
     }
+
+    /// How often it wants new figures for [`Pass::usage`]. With `None`, the default, none are fetched for it.
+    fn usage_period(&self) -> Option<Duration> {
+        None
+    }
 }
 
 impl Client {
@@ -96,6 +104,6 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn start_controllers(&self, controllers: Vec<Box<dyn Controller>>) -> Result<Running> {
-        engine::start(self, "controllers", ControllerCore::new(controllers)?).await
+        engine::start(self, "controllers", ControllerCore::new(controllers)?.polling()).await
     }
 }

@@ -1,8 +1,12 @@
 //! One look of a controller at one object.
 
 use std::mem::take;
+use std::time::Duration;
 
 use omega_cell::{Body, CellState, Children, Draft, Group, Object, Operation, Owner, StopReason, Timestamp, Uid};
+
+use super::samples::{Samples, end_of_period};
+use crate::Use;
 
 /// More work than this takes several passes, so that one large object does not hold up the others.
 const MAX_PASS_OPERATIONS: usize = 1000;
@@ -55,6 +59,8 @@ pub struct Pass<'a> {
     cell: &'a CellState,
     object: &'a Object,
     now: Timestamp,
+    samples: &'a Samples,
+    usage_period: Option<Duration>,
     operations: Vec<Operation>,
     guards: Group,
     bytes: usize,
@@ -63,8 +69,15 @@ pub struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    pub(super) fn new(cell: &'a CellState, object: &'a Object, now: Timestamp) -> Pass<'a> {
-        Pass { cell, object, now, operations: Vec::new(), guards: Group::new(), bytes: 0, status: None, wake_at: None }
+    pub(super) fn new(
+        cell: &'a CellState,
+        object: &'a Object,
+        now: Timestamp,
+        samples: &'a Samples,
+        usage_period: Option<Duration>,
+    ) -> Pass<'a> {
+        let (operations, guards, bytes, status, wake_at) = Default::default();
+        Pass { cell, object, now, samples, usage_period, operations, guards, bytes, status, wake_at }
     }
 
     /// The guarded group, unless there is nothing to do, and when to look again.
@@ -99,6 +112,51 @@ impl<'a> Pass<'a> {
     /// The time.
     pub fn now(&self) -> Timestamp {
         self.now
+    }
+
+    /// What a pod uses, if it has been measured lately. The controller needs a
+    /// [`usage_period`](crate::Controller::usage_period), and gets another pass in the next one.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use omega_client::testing::TestCell;
+    /// use omega_client::{Controller, Object, Pass, StopReason, Use};
+    ///
+    /// /// Evicts pods that use more than a core.
+    /// struct Hogs;
+    ///
+    /// impl Controller for Hogs {
+    ///     fn name(&self) -> &str { "hogs" }
+    ///     fn handles(&self, object: &Object) -> bool { object.is_active() }
+    ///     fn usage_period(&self) -> Option<Duration> { Some(Duration::from_secs(30)) }
+    ///     fn reconcile(&mut self, pass: &mut Pass) {
+    ///         if pass.usage(pass.object()).is_some_and(|used| used.cpu_millis > 1000) {
+    ///             pass.evict(pass.object().uid(), StopReason::Drained);
+    ///         }
+    ///     }
+    /// }
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_controllers(vec![Box::new(Hogs)]);
+    /// assert!(cell.add_node("n1").add_pod("a node=n1").settle().pod("a").is_active());
+    /// cell.set_usage("a", "main", Use { cpu_millis: 1500, memory_bytes: 0 });
+    /// assert!(!cell.settle().pod("a").is_active());
+    /// ```
+    pub fn usage(&mut self, pod: &Object) -> Option<Use> {
+        self.read_usage(pod, None)
+    }
+
+    /// As [`Pass::usage`], for one of the pod's containers.
+    pub fn container_usage(&mut self, pod: &Object, container: &str) -> Option<Use> {
+        self.read_usage(pod, Some(container))
+    }
+
+    fn read_usage(&mut self, pod: &Object, container: Option<&str>) -> Option<Use> {
+        if let Some(period) = self.usage_period.filter(|_| self.samples.may_cover(self.cell, pod)) {
+            self.wake_at(end_of_period(self.now, period));
+        }
+        self.samples.get(self.cell, pod, container, self.now)
     }
 
     /// Whether the group is full.

@@ -10,7 +10,8 @@ use crate::controller::ControllerCore;
 use crate::engine::Engine;
 use crate::feed::Update;
 use crate::scheduler::{Pulse, SchedulerCore, Seat, ShadowCore};
-use crate::{Comparison, Controller, Plan, Report, Scheduler, SchedulerOptions};
+use crate::usage::ContainerUsage;
+use crate::{Comparison, Controller, Plan, Report, Scheduler, SchedulerOptions, Use};
 
 /// Names a scheduler or a set of controllers that was added to a [`TestCell`].
 ///
@@ -55,6 +56,7 @@ impl TestCell {
                 .update(vec![Update::Everything(origin.revision(), objects)])
                 .expect("an empty mirror takes any cell");
         }
+        engine.set_usage(self.usage.clone(), self.now);
         let engine = Box::new(engine);
         self.participants.push(Participant {
             engine,
@@ -193,6 +195,16 @@ impl TestCell {
     /// ```
     pub fn add_controllers(&mut self, controllers: Vec<Box<dyn Controller>>) -> Member {
         self.add(ControllerCore::new(controllers).expect("controllers with valid names"))
+    }
+
+    /// Sets what a pod's container uses from now on, for [`Pass::usage`](crate::Pass::usage).
+    #[track_caller]
+    pub fn set_usage(&mut self, pod: &str, container: &str, used: Use) -> &mut TestCell {
+        let (pod, Use { cpu_millis, memory_bytes }) = (self.object("Pod", pod).uid(), used);
+        self.usage.retain(|sample| sample.pod != pod || sample.container != container);
+        self.usage.push(ContainerUsage { pod, container: container.into(), cpu_millis, memory_bytes });
+        self.participants.iter_mut().for_each(|member| member.engine.set_usage(self.usage.clone(), self.now));
+        self
     }
 
     /// Keeps news from a member, which goes on deciding on its stale mirror, or lets the news through again.

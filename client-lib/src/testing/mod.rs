@@ -17,6 +17,7 @@ use self::members::Participant;
 pub use self::ready::{Finding, Flaw, ReadyCheck};
 pub use self::rival::FirstFit;
 pub use self::shorthand::{node, pod};
+use crate::usage::ContainerUsage;
 use crate::{Entry, Receipt};
 
 /// 2030-01-01, so that tests that print a time print the same.
@@ -49,6 +50,7 @@ pub struct TestCell {
     /// What the cell held before its journal began.
     origin: Option<CellState>,
     conflicts_to_force: usize,
+    usage: Vec<ContainerUsage>,
 }
 
 impl Default for TestCell {
@@ -83,6 +85,7 @@ impl TestCell {
             unclaimed: Vec::new(),
             origin: None,
             conflicts_to_force: 0,
+            usage: Vec::new(),
         }
     }
 

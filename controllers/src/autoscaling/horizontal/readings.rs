@@ -1,0 +1,78 @@
+//! Reads one metric from a workload's pods.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use omega_client::autoscaling::horizontal::{Goal, Metric};
+use omega_client::autoscaling::{lasting_containers, name_of, request_of};
+use omega_client::words::status::condition;
+use omega_client::workload::pods_at;
+use omega_client::{Object, Pass, Phase, Stage, Timestamp};
+
+use super::formula::{Pod, Reading};
+use crate::workload::{parse_time, spec_of};
+
+/// As in Kubernetes: a pod this young may still be spending CPU on its start.
+const START_UP: Duration = Duration::from_secs(300);
+/// As in Kubernetes: a pod that turned unready this soon after its start has never been ready.
+const READINESS_DELAY: Duration = Duration::from_secs(30);
+/// A CPU sample is a mean over about this long.
+const SAMPLE_SPAN: Duration = Duration::from_secs(10);
+
+/// Stopping and finished pods are left out.
+pub fn read(pass: &mut Pass, workload: &Object, metric: &Metric) -> Result<Vec<Pod>, String> {
+    let (cell, mut requests, mut pods) = (pass.cell(), HashMap::new(), Vec::new());
+    let stages = [Stage::Waiting, Stage::Starting, Stage::Ready];
+    for pod in stages.into_iter().flat_map(|stage| pods_at(cell, workload.uid(), stage)) {
+        let request = requests.entry(pod.body().digest()).or_insert_with(|| request_for(pod, metric)).clone()?;
+        let used = match &metric.container {
+            Some(container) => pass.container_usage(pod, container),
+            None => pass.usage(pod),
+        };
+        let reading = match used {
+            _ if pod.phase() == Phase::Pending => Reading::Unready,
+            None => Reading::Missing,
+            Some(_) if metric.resource == "cpu" && is_starting(pod, pass.now()) => Reading::Unready,
+            Some(used) => Reading::Measured(used.get(metric.resource)),
+        };
+        // During a rollout that adds or renames the container, the pods without it do not count.
+        pods.extend(request.map(|request| Pod { request, reading }));
+    }
+    Ok(pods)
+}
+
+/// `None` if the pod lacks the metric's container.
+fn request_for(pod: &Object, metric: &Metric) -> Result<Option<u64>, String> {
+    let (spec, resource) = (spec_of(pod), metric.resource);
+    let is_meant = |name: &str| metric.container.as_ref().is_none_or(|meant| meant == name);
+    let containers = Vec::from_iter(lasting_containers(&spec).filter(|container| is_meant(name_of(container))));
+    if containers.is_empty() {
+        return Ok(None);
+    }
+    let of_whole_pod = request_of(&spec, resource).filter(|request| *request > 0 && metric.container.is_none());
+    if matches!(metric.goal, Goal::AverageValue(_)) || of_whole_pod.is_some() {
+        return Ok(Some(of_whole_pod.unwrap_or(0)));
+    }
+    let lack = |name: &str| format!("the container {name} has no {resource} request; add one, or use AverageValue");
+    let mut sum = 0u64;
+    for container in &containers {
+        sum = sum.saturating_add(request_of(container, resource).ok_or_else(|| lack(name_of(container)))?);
+    }
+    if sum == 0 { Err(lack(name_of(containers[0]))) } else { Ok(Some(sum)) }
+}
+
+/// Whether its CPU says more about its start than about the load.
+fn is_starting(pod: &Object, now: Timestamp) -> bool {
+    let placed = pod.placement().map_or(now, |placement| placement.stamp.time());
+    let (is_young, written) = (now.since(placed) < START_UP, pod.status_stamp().time());
+    let changed = || {
+        let status = pod.status().to_value();
+        let stated = condition(&status, "Ready").and_then(|ready| parse_time(ready["lastTransitionTime"].as_str()?));
+        stated.unwrap_or(written)
+    };
+    if pod.is_ready() {
+        is_young && now.since(changed()) < SAMPLE_SPAN
+    } else {
+        is_young || changed().since(placed) < READINESS_DELAY
+    }
+}

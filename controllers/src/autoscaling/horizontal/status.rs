@@ -1,0 +1,97 @@
+//! What a HorizontalPodAutoscaler says of itself, and when that is worth a write.
+
+use std::time::Duration;
+
+use omega_client::autoscaling::horizontal::{Horizontal, Metric};
+use omega_client::{Timestamp, format_time};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{PERIOD, SETTLING};
+use crate::workload::parse_time;
+
+/// These are kept for people, and more only while a policy's period or a window covers them.
+const SCALES_KEPT: usize = 10;
+const MAX_SCALES: usize = 256;
+/// Usage moves all the time, and must not fill the log.
+const REFRESH: Duration = Duration::from_secs(60);
+const REFRESH_PERCENT: u64 = 10;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    pub observed_generation: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub current_replicas: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub desired_replicas: Option<u64>,
+    pub current_metrics: Vec<Value>,
+    #[serde(rename = "currentCPUUtilizationPercentage", skip_serializing_if = "Option::is_none")]
+    pub current_cpu_utilization: Option<u64>,
+    pub conditions: Vec<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    last_scale_time: Option<String>,
+    /// Apart from the others, so that the journal shows it as a few changed fields.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    last_scale: Option<Scale>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    previous_scales: Vec<Scale>,
+}
+
+/// One change of the count, and the measurement behind it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Scale {
+    pub time: String,
+    pub from: u64,
+    pub to: u64,
+    pub because: String,
+}
+
+impl Scale {
+    pub fn age(&self, now: Timestamp) -> Duration {
+        parse_time(&self.time).map_or(Duration::MAX, |time| now.since(time))
+    }
+}
+
+impl Status {
+    /// The start of the next status, which has only the record of scales.
+    pub fn carried_over(&self, observed_generation: u64) -> Status {
+        let Status { last_scale_time, last_scale, previous_scales, .. } = self.clone();
+        Status { observed_generation, last_scale_time, last_scale, previous_scales, ..Status::default() }
+    }
+
+    /// Newest first.
+    pub fn scales(&self) -> Vec<Scale> {
+        self.last_scale.iter().chain(&self.previous_scales).cloned().collect()
+    }
+
+    pub fn is_settling(&self, now: Timestamp) -> bool {
+        self.last_scale.as_ref().is_some_and(|scale| scale.age(now) < SETTLING)
+    }
+
+    pub fn record(&mut self, spec: &Horizontal, (from, to): (u64, u64), because: String, now: Timestamp) {
+        let periods = spec.up.policies.iter().chain(&spec.down.policies).map(|policy| policy.period);
+        let reach = periods.fold(spec.down.window, Duration::max);
+        let kept = self.scales().into_iter().enumerate().filter(|(at, it)| at + 1 < SCALES_KEPT || it.age(now) < reach);
+        self.previous_scales = kept.map(|(_, scale)| scale).take(MAX_SCALES).collect();
+        self.last_scale = Some(Scale { time: format_time(now), from, to, because });
+        self.last_scale_time = Some(format_time(now));
+        (self.current_replicas, self.desired_replicas) = (Some(to), Some(to));
+    }
+
+    /// Whether to replace `old`, which was written `age` ago, although nothing is scaled.
+    pub fn is_news(&self, old: &Status, metrics: &[Metric], age: Duration) -> bool {
+        let (ours, theirs) = (json!(self), json!(old));
+        let has_moved = |metric: &Metric| match (metric.level_in(&ours), metric.level_in(&theirs)) {
+            (Some(new), Some(old)) => {
+                new.abs_diff(old) > old.max(metric.goal.amount()).saturating_mul(REFRESH_PERCENT) / 100
+            }
+            (new, old) => new != old,
+        };
+        let holding = |status: &Status| Vec::from_iter(status.conditions.iter().take(2).map(|it| it["status"].clone()));
+        // Two controllers that disagree would otherwise answer each other's writes without a pause.
+        self.observed_generation != old.observed_generation
+            || (age >= PERIOD && (self.current_replicas != old.current_replicas || holding(self) != holding(old)))
+            || (age >= REFRESH && (self.conditions != old.conditions || metrics.iter().any(has_moved)))
+    }
+}

@@ -1,0 +1,191 @@
+//! Samples every workload's pods, and keeps a ResourceRecommendation for each that has been measured.
+//!
+//! Invariant: samples gather in memory, on top of the checkpoint in that object. Whenever anybody writes it, every
+//! recommender starts again from there, so a restart forgets little and two recommenders do not disagree for long.
+
+mod histogram;
+mod history;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use omega_client::autoscaling::recommendation::{RECOMMENDATION, Recommendation};
+use omega_client::autoscaling::resize::pod_spec_of;
+use omega_client::autoscaling::{MEASURED, lasting_containers, limit_of, name_of, request_of};
+use omega_client::words::status::container_status;
+use omega_client::workload::{KINDS, pods_at};
+use omega_client::{CellState, Controller, Delta, Object, Pass, Revision, Stage, Timestamp, Uid, format_time};
+use serde::Deserialize;
+use serde_json::json;
+
+use self::history::History;
+use crate::workload::{parse_time, spec_of};
+
+const PERIOD_SECONDS: u64 = 10;
+const PERIOD_MILLIS: u64 = PERIOD_SECONDS * 1000;
+const HOUR_SECONDS: u64 = 3600;
+/// A workload's pods are alike, so this many speak for any number.
+const MAX_PODS_SAMPLED: usize = 1000;
+/// A recommendation is written when its history gets this long, and otherwise only when it has moved.
+const MILESTONE_SECONDS: [u64; 5] = [30, 300, HOUR_SECONDS, 24 * HOUR_SECONDS, 8 * 24 * HOUR_SECONDS];
+const MOVE_PERCENT: u64 = 10;
+const PAUSE_BEFORE_RISE: Duration = Duration::from_secs(300);
+const PAUSE_BEFORE_FALL: Duration = Duration::from_secs(1800);
+const OOM_KILLED: &str = "OOMKilled";
+
+#[derive(Default)]
+pub struct Recommender {
+    workloads: HashMap<Uid, Tracked>,
+}
+
+struct Tracked {
+    /// The version of the object that this goes on from.
+    basis: Option<Revision>,
+    /// The number of the period in which it was last sampled.
+    period: u64,
+    /// Its `requests` and `checkpoint` are filled in only to be written.
+    next: Recommendation,
+    history: History,
+}
+
+impl Controller for Recommender {
+    fn name(&self) -> &str {
+        "usage-recommender"
+    }
+
+    fn handles(&self, object: &Object) -> bool {
+        let is_part = || object.owner().is_some_and(|owner| KINDS.contains(&owner.kind.as_str()));
+        object.key().kind == RECOMMENDATION || (KINDS.contains(&object.key().kind.as_str()) && !is_part())
+    }
+
+    fn usage_period(&self) -> Option<Duration> {
+        Some(Duration::from_secs(PERIOD_SECONDS))
+    }
+
+    fn affected_by(&mut self, delta: &Delta, cell: &CellState) -> Vec<Uid> {
+        let object = delta.object();
+        if delta.after.is_some() || !KINDS.contains(&object.key().kind.as_str()) {
+            return Vec::new();
+        }
+        self.workloads.remove(&object.uid());
+        Vec::from_iter(cell.get(&Recommendation::key_for(object)).map(Object::uid))
+    }
+
+    fn reconcile(&mut self, pass: &mut Pass) {
+        let (object, cell) = (pass.object(), pass.cell());
+        if object.key().kind != RECOMMENDATION {
+            self.follow(pass);
+        } else if Recommendation::read(object).is_some_and(|own| cell.object(own.workload()).is_none()) {
+            pass.delete(object.uid());
+        }
+    }
+}
+
+impl Recommender {
+    fn follow(&mut self, pass: &mut Pass) {
+        let (workload, cell, period) = (pass.object(), pass.cell(), pass.now().0 / PERIOD_MILLIS);
+        let tracked = self.workloads.entry(workload.uid()).or_insert_with(|| Tracked::new(cell, workload));
+        if std::mem::replace(&mut tracked.period, period) == period {
+            return pass.wake_at(Timestamp((period + 1) * PERIOD_MILLIS));
+        }
+        let object = cell.get(&Recommendation::key_for(workload));
+        if tracked.basis != object.map(|it| it.spec_stamp().revision()) {
+            *tracked = Tracked { period, ..Tracked::new(cell, workload) };
+        }
+        if !tracked.sample(pass) {
+            return;
+        }
+        let mut next = Recommendation::clone(&tracked.next);
+        next.requests = tracked.history.requests();
+        let written = Recommendation::of(cell, workload).unwrap_or_else(|| Recommendation::empty(workload));
+        if is_news(&next, &written, object.map(|it| pass.now().since(it.spec_stamp().time()))) {
+            next.checkpoint = json!(tracked.history);
+            match object {
+                Some(object) => pass.update(object, next.draft(workload)),
+                None => pass.create(next.draft(workload)),
+            };
+        }
+    }
+}
+
+impl Tracked {
+    fn new(cell: &CellState, workload: &Object) -> Tracked {
+        let basis = cell.get(&Recommendation::key_for(workload)).map(|it| it.spec_stamp().revision());
+        let restore = |mut own: Recommendation| Some((History::deserialize(own.checkpoint.take()).ok()?, own));
+        let restored = Recommendation::of(cell, workload).and_then(restore);
+        let (history, next) = restored.unwrap_or_else(|| (History::default(), Recommendation::empty(workload)));
+        Tracked { basis, period: 0, next, history }
+    }
+
+    /// Says whether it has learnt anything.
+    fn sample(&mut self, pass: &mut Pass) -> bool {
+        let (workload, cell) = (pass.object(), pass.cell());
+        let stages = [Stage::Starting, Stage::Ready, Stage::Uncounted, Stage::Done].into_iter();
+        let mut pods = Vec::from_iter(stages.flat_map(|it| pods_at(cell, workload.uid(), it).take(MAX_PODS_SAMPLED)));
+        pods.retain(|pod| pass.usage(pod).is_some() || pod.status().json().contains(OOM_KILLED));
+        if pods.is_empty() {
+            return false;
+        }
+        let (body, samples_before) = (workload.body().to_value(), self.next.samples);
+        let names = Vec::from_iter(lasting_containers(pod_spec_of(&body)).map(name_of));
+        for (pod, name) in pods.iter().flat_map(|pod| names.iter().map(move |name| (pod, name))) {
+            if let Some(used) = pass.container_usage(pod, name) {
+                self.history.add(name, used);
+                self.next.samples = self.next.samples.saturating_add(1);
+            }
+        }
+        let is_measured = self.next.samples > samples_before;
+        if is_measured {
+            self.next.history_seconds = self.next.history_seconds.saturating_add(PERIOD_SECONDS);
+            if self.next.history_seconds.is_multiple_of(HOUR_SECONDS) {
+                self.history.end_hour();
+            }
+        }
+        // A pod's status goes on showing its last kill.
+        let known = self.next.last_oom_kill.as_deref().and_then(parse_time);
+        let kills = Vec::from_iter(pods.iter().flat_map(|pod| oom_kills(pod)).filter(|kill| Some(kill.time) > known));
+        kills.iter().for_each(|kill| self.history.add_oom_kill(&kill.container, kill.had_bytes));
+        self.next.last_oom_kill = kills.iter().map(|kill| kill.time).max().or(known).map(format_time);
+        self.history.keep_only(&names);
+        is_measured || !kills.is_empty()
+    }
+}
+
+struct OomKill {
+    container: String,
+    /// In whole seconds, as it is written.
+    time: Timestamp,
+    had_bytes: u64,
+}
+
+fn oom_kills(pod: &Object) -> Vec<OomKill> {
+    if !pod.status().json().contains(OOM_KILLED) {
+        return Vec::new();
+    }
+    let (spec, status) = (spec_of(pod), pod.status().to_value());
+    let kill_of = |container| {
+        let own = container_status(&status, container)?;
+        let ending = ["state", "lastState"]
+            .map(|it| &own[it]["terminated"])
+            .into_iter()
+            .find(|it| it["reason"] == OOM_KILLED)?;
+        let time = Timestamp(parse_time(ending["finishedAt"].as_str()?)?.0 / 1000 * 1000);
+        let had_bytes = limit_of(container, "memory").or_else(|| request_of(container, "memory")).unwrap_or(0);
+        Some(OomKill { container: name_of(container).into(), time, had_bytes })
+    };
+    lasting_containers(&spec).filter_map(kill_of).collect()
+}
+
+/// Whether `next` is worth a write. `age` is that of the object, if there is one.
+fn is_news(next: &Recommendation, written: &Recommendation, age: Option<Duration>) -> bool {
+    let is_after_kill = next.last_oom_kill != written.last_oom_kill;
+    let has_moved = |(container, resource): (&String, &str)| {
+        let (new, old) =
+            (next.request(container, resource).unwrap_or(0), written.request(container, resource).unwrap_or(0));
+        let pause = if new > old { PAUSE_BEFORE_RISE } else { PAUSE_BEFORE_FALL };
+        let is_due = age >= Some(pause) || (is_after_kill && new > old && resource == "memory");
+        is_due && new.abs_diff(old) > old.saturating_mul(MOVE_PERCENT) / 100
+    };
+    MILESTONE_SECONDS.iter().any(|milestone| written.history_seconds < *milestone && *milestone <= next.history_seconds)
+        || next.requests.keys().flat_map(|container| MEASURED.map(|resource| (container, resource))).any(has_moved)
+}
