@@ -1,6 +1,7 @@
 //! Why an agent does not start, or gives up.
 
 use std::io;
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use omega_client::Invalid;
@@ -20,6 +21,12 @@ pub enum AgentError {
     /// The node's name or one of its labels is not valid.
     #[error("cannot register the node: {0}")]
     InvalidNode(Invalid),
+    /// The address that the node is to have is not the machine's.
+    #[error("{0} is not an address of this machine; give one that `ip address` shows")]
+    ForeignAddress(Ipv4Addr),
+    /// Some of what the agent made in the machine's network is still there.
+    #[error("cannot remove the pods' network: {0}; mend that, and run `omega agent --remove-network` as root")]
+    NetworkStays(String),
     /// The node of this name is fake.
     #[error("node {0} is a fake node; delete it, or choose another node name")]
     FakeNode(String),

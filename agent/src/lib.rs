@@ -1,7 +1,8 @@
 //! The node agent: it registers a machine with a cell, and runs the pods that are placed there.
 //!
 //! `decide` compares what is assigned with what runs, and is pure. `machine` carries out its actions, and `session`
-//! talks to the store. Each run of a container belongs to a `supervisor` process, which needs neither of them.
+//! talks to the store. `network` gives pods addresses, and `services` leads traffic and names to them.
+//! Each run of a container belongs to a `supervisor` process, which needs neither of them.
 //!
 //! Invariants: a pod runs at most once per uid, and is reported finished only when its last process is gone.
 
@@ -16,11 +17,13 @@ mod gauges;
 mod health;
 mod logs;
 mod machine;
+mod network;
 mod node;
 mod options;
 mod pod;
 mod process;
 mod run_folder;
+mod services;
 mod session;
 mod supervisor;
 #[cfg(test)]
@@ -29,6 +32,7 @@ mod time;
 mod workload;
 
 pub use error::AgentError;
-pub use options::AgentOptions;
+pub use network::remove_network;
+pub use options::{AgentOptions, PodNetwork};
 pub use session::{LEASE_TERM, run};
 pub use supervisor::supervise;

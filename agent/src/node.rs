@@ -1,6 +1,6 @@
 //! What the agent says about its machine, and the writes that make its Node say the same.
 
-use std::net::UdpSocket;
+use std::net::{Ipv4Addr, UdpSocket};
 
 use omega_client::{Draft, Group, Key, Object, Resources, format_quantity};
 use serde_json::{Value, json};
@@ -25,6 +25,8 @@ pub struct Description {
     pub reserve: Resources,
     pub address: String,
     pub shortage: Option<Shortage>,
+    /// Why the pods' network is not as it should be.
+    pub network_problem: Option<(&'static str, String)>,
     conditions: [Value; 2],
     info: Value,
 }
@@ -62,8 +64,20 @@ impl Description {
             "operatingSystem": "linux",
         });
         let labels = standard.into_iter().chain(options.labels.clone()).collect();
-        let (name, address) = (options.node_name.clone(), own_address());
-        Description { name, labels, capacity, allocatable, reserve, address, shortage: None, conditions, info }
+        let (name, address) =
+            (options.node_name.clone(), options.address.map_or_else(own_address, |it| it.to_string()));
+        Description {
+            name,
+            labels,
+            capacity,
+            allocatable,
+            reserve,
+            address,
+            shortage: None,
+            network_problem: None,
+            conditions,
+            info,
+        }
     }
 
     /// The node as it is first created.
@@ -106,7 +120,9 @@ impl Description {
         let pressures = [("MemoryPressure", Shortage::Memory), ("DiskPressure", Shortage::Disk)].map(
             |(kind, it)| json!({"type": kind, "status": if self.shortage == Some(it) { "True" } else { "False" }}),
         );
-        for own in self.conditions.iter().cloned().chain(pressures) {
+        let (reason, message) = self.network_problem.as_ref().map(|(reason, why)| (*reason, why.as_str())).unzip();
+        let network = condition("PodNetworkReady", ["BridgeReady", reason.unwrap_or_default()], message);
+        for own in self.conditions.iter().cloned().chain([network]).chain(pressures) {
             match conditions.iter_mut().find(|condition| condition["type"] == own["type"]) {
                 Some(condition) => *condition = own,
                 None => conditions.push(own),
@@ -125,6 +141,11 @@ fn condition(kind: &str, [good, bad]: [&str; 2], problem: Option<&str>) -> Value
         None => json!({"type": kind, "status": "True", "reason": good}),
         Some(message) => json!({"type": kind, "status": "False", "reason": bad, "message": message}),
     }
+}
+
+pub fn is_own_address(address: Ipv4Addr) -> bool {
+    !(address.is_unspecified() || address.is_multicast() || address.is_broadcast())
+        && UdpSocket::bind((address, 0)).is_ok()
 }
 
 fn own_address() -> String {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use omega_client::Resources;
@@ -10,6 +11,15 @@ use omega_client::Resources;
 const MAX_NODE_NAME_BYTES: usize = 63;
 /// Stops a fork bomb, and leaves room for a server with many threads.
 const DEFAULT_MAX_PROCESSES: u64 = 4096;
+
+/// Which network containers are on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PodNetwork {
+    /// Each pod has an address on a bridge. Where that cannot be, the agent says why and does as with `Host`.
+    Bridge,
+    /// The node's, which the agent leaves as it is.
+    Host,
+}
 
 /// How to run an agent. Start from [`AgentOptions::new`], and set the fields that differ.
 #[derive(Clone, Debug)]
@@ -28,6 +38,10 @@ pub struct AgentOptions {
     /// What is kept for the system. Pods are evicted when less memory or `ephemeral-storage` than this is left.
     /// Those two have defaults.
     pub reserve: Resources,
+    /// The default is `Host`, so that nothing changes a machine's network unasked.
+    pub pod_network: PodNetwork,
+    /// Where other nodes reach this one. The default is the address that the default route leaves from.
+    pub address: Option<Ipv4Addr>,
     /// The program that runs containers: a path, or a name to look for.
     pub runc: PathBuf,
     /// The most processes and threads that one container may have.
@@ -46,6 +60,8 @@ impl AgentOptions {
             keep_pods: false,
             allocatable: Resources::default(),
             reserve: Resources::default(),
+            pod_network: PodNetwork::Host,
+            address: None,
             runc: "runc".into(),
             max_processes: DEFAULT_MAX_PROCESSES,
             supervisor,

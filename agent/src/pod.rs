@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::decide::Leaving;
 use crate::run_folder::{Exit, Health};
 use crate::time::Time;
 use crate::workload::{Blocker, Container, Role, Supplies, Workload};
@@ -55,6 +56,8 @@ pub struct Assignment {
     /// The grace period, once the pod is deleted or evicted.
     pub stop: Option<Duration>,
     pub reported: Reported,
+    /// A Service sends it traffic.
+    pub is_listed: bool,
     pub supplies: Supplies,
 }
 
@@ -76,6 +79,9 @@ pub struct LocalPod {
     pub released: bool,
     /// When this agent's order to stop it turns into a kill.
     pub kill_due: Option<Time>,
+    /// The part of its requests that it does not need now, and that borrowers may have.
+    pub unreserved: Room,
+    pub leaving: Leaving,
 }
 
 /// The part of a [`LocalPod`] that is kept on disk beside its runs.
@@ -142,6 +148,8 @@ impl LocalPod {
             record,
             released: false,
             kill_due: None,
+            unreserved: Room::default(),
+            leaving: Leaving::default(),
         }
     }
 

@@ -43,6 +43,9 @@ pub struct RunSpec {
     pub stop_signal: i32,
     pub cgroup: Option<Cgroup>,
     pub limits: Limits,
+    /// When the machine is out of memory, the kernel is to kill this first.
+    #[serde(default)]
+    pub is_expendable: bool,
     /// Used when the supervisor itself gets SIGTERM.
     pub grace: Duration,
     /// How many runs in a row ended early before this one. It is here so that back-off outlasts the agent.

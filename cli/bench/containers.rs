@@ -27,18 +27,28 @@ pub struct Containers {
     /// How long to watch them idle
     #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
     seconds: u32,
+    /// Give each pod an address; this needs a network namespace with only loopback, as `unshare --net` makes
+    #[arg(long)]
+    addresses: bool,
     #[command(flatten)]
     rig: RigFlags,
 }
 
 impl Containers {
     pub async fn run(&self) -> Result<Value> {
+        if self.addresses {
+            take_empty_network()?;
+        }
         let (mut rig, client) = self.rig.start().await?;
         let scratch = rig.cell_folder();
         let image = TestImage::busybox().map_err(Error::msg)?.write_layout(&scratch.join("layout"), "1");
         let unpacked = Images::open(&scratch.join("bare"))?.ensure(&image, None, &[]).await;
         let bare = Bare::new(&scratch.join("bundle"), &unpacked.map_err(|error| Error::msg(error.message))?.layers[0])?;
-        rig.spawn(AGENT, &["agent", "--data", "agent", "--name", "bench"]).await?;
+        let network = if self.addresses { "bridge" } else { "host" };
+        rig.spawn(AGENT, &["agent", "--data", "agent", "--name", "bench", "--pod-network", network]).await?;
+        if self.addresses {
+            rig.spawn("controllers", &["controllers"]).await?;
+        }
         rig.start_scheduler("batch", "batch", &[]).await?;
 
         let (mut mirror, mut ours, mut runcs) = (client.mirror().await?, Vec::new(), Vec::new());
@@ -62,12 +72,17 @@ impl Containers {
         let (began, before) = (Instant::now(), sum(&process_ticks)?);
         sleep(Duration::from_secs(self.seconds.into())).await;
         let busy = (sum(&process_ticks)? - before) as f64 / rustix::param::clock_ticks_per_second() as f64;
-        let running = client.mirror().await?.cell().list("Pod").into_iter().filter(|pod| pod.is_ready()).count();
+        let is_right = |pod: &&Object| {
+            let status = pod.status().to_value();
+            pod.is_ready() && (status["podIP"] != status["hostIP"]) == self.addresses
+        };
+        let running = client.mirror().await?.cell().list("Pod").into_iter().filter(is_right).count();
         let (ours, runcs) = (json!(Percentiles::of(ours)), json!(Percentiles::of(runcs)));
         Ok(json!({
             "peer": "omega",
             "workload": "containers",
             "pods": self.pods,
+            "addresses": self.addresses,
             "p50_ms": ours["p50_ms"],
             "p99_ms": ours["p99_ms"],
             "runc_p50_ms": runcs["p50_ms"],
@@ -79,6 +94,16 @@ impl Containers {
             "valid": running == self.pods as usize && family.len() > running,
         }))
     }
+}
+
+/// A benchmark must not change a network that anybody uses.
+fn take_empty_network() -> Result<()> {
+    let ip = |words: &[&str]| Command::new("ip").args(words).output().context("cannot run ip; install iproute2");
+    let in_use = ip(&["-oneline", "link", "show", "up"])?;
+    let is_empty = String::from_utf8_lossy(&in_use.stdout).lines().all(|line| line.starts_with("1: lo:"));
+    ensure!(in_use.status.success() && is_empty, "--addresses changes the network; run it under `unshare --net`");
+    ensure!(ip(&["link", "set", "lo", "up"])?.status.success(), "cannot bring loopback up; run it as root");
+    Ok(())
 }
 
 fn sleeper(index: u32, image: &str) -> Draft {
@@ -120,7 +145,7 @@ impl Bare {
         (config["root"]["path"], config["process"]["terminal"]) = (json!(root), json!(false));
         config["process"]["args"] = json!(["sleep", "60"]);
         config["linux"]["cgroupsPath"] = json!(format!("omega-bench-{}", std::process::id()));
-        // Like the pods, it shares the node's network.
+        // It shares the node's network, so all that a pod's own costs counts against the agent.
         config["linux"]["namespaces"]
             .as_array_mut()
             .into_iter()

@@ -162,6 +162,7 @@ impl Rig {
         let errors = self.log(name);
         let mut command = Command::new(std::env::current_exe()?);
         command.args(arguments).current_dir(self.folder.path()).env("OMEGA_CONFIG", CONFIG).env_remove("OMEGA_LOG");
+        command.env("OMEGA_POD_NETWORK", "host");
         let mut child = command.stdout(Stdio::piped()).stderr(std::fs::File::create(&errors)?).spawn()?;
         let stdout = child.stdout.take();
         self.processes.push((name.into(), child));

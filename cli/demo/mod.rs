@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
+use omega_agent::PodNetwork;
 use omega_client::testing::{node, pod};
 use omega_client::{
     CellState, Client, Draft, Group, JournalQuery, Key, LogOptions, Mirror, object_to_json, stop_signal,
@@ -73,7 +74,7 @@ async fn play(parts: &mut Parts, folder: &Path) -> Result<Report> {
     let audit = audit(&client).await?;
 
     let mut agent = agent_options(&folder.join("agent"))?;
-    agent.node_name = REAL_NODE.into();
+    (agent.node_name, agent.pod_network) = (REAL_NODE.into(), PodNetwork::Host);
     parts.start_agent(&client, agent).await?;
     Ok(Report { race, audit, process: run_process(&client, &mut mirror).await? })
 }

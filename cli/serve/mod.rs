@@ -2,14 +2,14 @@
 
 mod parts;
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, Subcommand, ValueEnum};
-use omega_agent::AgentOptions;
+use omega_agent::{AgentOptions, PodNetwork};
 use omega_client::{Client, ServiceFlags, default_data_folder, parse_quantity, stop_signal};
 use omega_store::StoreOptions;
 pub use parts::{Parts, Policy, agent_options};
@@ -29,6 +29,8 @@ pub enum Serve {
         /// Leave the pods running on exit, for the next start to adopt
         #[arg(long)]
         keep_pods: bool,
+        #[command(flatten)]
+        network: NetworkFlags,
     },
     /// Run the store alone
     Store(StoreFlags),
@@ -100,7 +102,40 @@ pub struct AgentFlags {
     #[arg(long)]
     keep_pods: bool,
     #[command(flatten)]
+    network: NetworkFlags,
+    /// Do not run; remove the bridge, routes and table that a stopped agent with this --data has left
+    #[arg(long)]
+    remove_network: bool,
+    #[command(flatten)]
     service: ServiceFlags,
+}
+
+#[derive(Args)]
+pub struct NetworkFlags {
+    /// Which network containers are on
+    #[arg(long, value_name = "MODE", env = "OMEGA_POD_NETWORK", default_value = "bridge")]
+    pod_network: NetworkMode,
+    /// Where other nodes reach this one [default: the address that the default route leaves from]
+    #[arg(long, value_name = "IP")]
+    address: Option<Ipv4Addr>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum NetworkMode {
+    /// Each pod has an address, and reaches Services; without root or the tools, it falls back to host
+    Bridge,
+    /// Pods share this machine's network, which is left as it is
+    Host,
+}
+
+impl NetworkFlags {
+    fn apply(&self, options: &mut AgentOptions) {
+        options.address = self.address;
+        options.pod_network = match self.pod_network {
+            NetworkMode::Bridge => PodNetwork::Bridge,
+            NetworkMode::Host => PodNetwork::Host,
+        };
+    }
 }
 
 pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -146,8 +181,18 @@ impl StoreFlags {
 }
 
 impl AgentFlags {
+    fn folder(&self) -> PathBuf {
+        self.data.clone().unwrap_or_else(|| default_data_folder().join("agent"))
+    }
+
+    fn remove_network(&self) -> Result<()> {
+        let had_any = omega_agent::remove_network(&self.folder())?;
+        output::print(if had_any { "removed the agent's network\n" } else { "the agent has left no network\n" })
+    }
+
     fn options(self) -> Result<AgentOptions> {
-        let mut options = agent_options(&self.data.unwrap_or_else(|| default_data_folder().join("agent")))?;
+        let mut options = agent_options(&self.folder())?;
+        self.network.apply(&mut options);
         options.node_name = self.name.unwrap_or(options.node_name);
         options.labels = self.labels.into_iter().collect();
         options.allocatable = self.allocatable.iter().map(|(resource, amount)| (resource.as_str(), *amount)).collect();
@@ -159,6 +204,9 @@ impl AgentFlags {
 
 impl Serve {
     pub async fn run(self, config: Option<&Path>) -> Result<()> {
+        if let Serve::Agent(flags @ AgentFlags { remove_network: true, .. }) = &self {
+            return flags.remove_network();
+        }
         let monitor = self.service().start().await?;
         let (stop, mut parts) = (stop_signal()?, Parts::default());
         let serve = async {
@@ -190,12 +238,13 @@ impl Serve {
     /// Returns what to say after `ready`.
     async fn start(self, parts: &mut Parts, config: Option<&Path>) -> Result<String> {
         match self {
-            Serve::Up { store, without, keep_pods } => {
+            Serve::Up { store, without, keep_pods, network } => {
                 let client = parts.start_store(store.options()).await?;
                 start_clients(parts, &client, &without).await?;
                 if !without.contains(&Part::Agent) {
                     let mut options = agent_options(&store.options().folder.join("agent"))?;
                     options.keep_pods = keep_pods;
+                    network.apply(&mut options);
                     parts.start_agent(&client, options).await?;
                 }
                 let mut announcement = store.announcement(parts)?;

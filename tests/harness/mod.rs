@@ -6,6 +6,7 @@ pub mod machine;
 pub mod manifests;
 pub mod members;
 pub mod namespaces;
+pub mod nodes;
 mod process;
 pub mod tools;
 pub mod wire;
@@ -141,6 +142,8 @@ impl Cell {
         let mut command = Command::new(env!("CARGO_BIN_EXE_omega"));
         command.args(line.split_whitespace()).current_dir(self.folder.path());
         command.env("OMEGA_CONFIG", self.path("data/admin.conf"));
+        // Only `nodes` lifts this, in namespaces of its own, so no test changes the machine's network.
+        command.env("OMEGA_POD_NETWORK", "host");
         command.envs(["HOME", "XDG_DATA_HOME", "TMPDIR"].map(|name| (name, self.folder.path())));
         command
     }

@@ -47,6 +47,8 @@ pub fn config(plan: &Plan, process: &Process, user: &User, binds: &[Mount], cgro
         ("cgroup", has_cgroup_namespace),
     ];
     let namespaces = namespaces.iter().filter(|(_, is_own)| *is_own).map(|(kind, _)| json!({"type": kind}));
+    let namespaces =
+        namespaces.chain(plan.network.iter().map(|it| json!({"type": "network", "path": it.to_string_lossy()})));
     let allow = |it: &Value| json!({"allow": true, "type": it["type"], "major": it["major"], "minor": it["minor"], "access": "rw"});
     let allowed = host.devices.iter().filter(|_| !security.is_privileged).map(allow);
     let device_rules = [json!({"allow": security.is_privileged, "access": "rwm"})].into_iter().chain(allowed);

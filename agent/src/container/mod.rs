@@ -47,6 +47,11 @@ pub struct Plan {
     pub hostname: String,
     /// All of `/etc/hosts`.
     pub hosts: String,
+    /// All of `/etc/resolv.conf`.
+    #[serde(default)]
+    pub resolver: String,
+    /// The pod's network namespace, unless it is on the node's.
+    pub network: Option<PathBuf>,
     pub shares_pids: bool,
     pub shares_ipc: bool,
 }
@@ -65,13 +70,17 @@ pub fn find_runc(program: &Path, has_cgroups: bool) -> Result<PathBuf, String> {
     if !rustix::process::geteuid().is_root() || !has_cgroups {
         return Err("containers need an agent that runs as root and can write cgroups".into());
     }
+    find_program(program).ok_or_else(|| {
+        format!("{} is missing on this node; install it, as with `apt-get install runc`", program.display())
+    })
+}
+
+/// On `PATH`, or where the system keeps its tools.
+pub fn find_program(program: &Path) -> Option<PathBuf> {
     let path = format!("{}:{SYSTEM_FOLDERS}", std::env::var("PATH").unwrap_or_default());
     let is_program =
         |path: &PathBuf| fs::metadata(path).is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
-    let found = std::env::split_paths(&path).filter(|it| it.is_absolute()).map(|it| it.join(program)).find(is_program);
-    found.ok_or_else(|| {
-        format!("{} is missing on this node; install it, as with `apt-get install runc`", program.display())
-    })
+    std::env::split_paths(&path).filter(|it| it.is_absolute()).map(|it| it.join(program)).find(is_program)
 }
 
 impl Plan {

@@ -59,7 +59,8 @@ pub fn mount_root(folder: &RunFolder, layers: &[PathBuf]) -> io::Result<File> {
 /// The mounts, parents first, with sources that no pod can redirect before runc gets to them.
 pub fn pin(folder: &RunFolder, plan: &Plan) -> io::Result<Vec<Mount>> {
     let mut mounts = Vec::new();
-    for (name, text) in [("hosts", plan.hosts.clone()), ("hostname", format!("{}\n", plan.hostname))] {
+    let hostname = format!("{}\n", plan.hostname);
+    for (name, text) in [("hosts", &plan.hosts), ("hostname", &hostname), ("resolv.conf", &plan.resolver)] {
         let (source, destination) = (folder.path().join(name), Path::new("/etc").join(name));
         fs::write(&source, text).and_then(|()| fs::set_permissions(&source, Permissions::from_mode(0o644)))?;
         let is_read_only = plan.security.has_read_only_root;

@@ -4,10 +4,12 @@
 //! holds its room until then, although the store gave that room away when the pod was told to stop.
 
 mod eviction;
+mod leaving;
 mod restart;
 mod status;
 #[cfg(test)]
 mod tests;
+mod vacancy;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -19,9 +21,11 @@ use crate::pod::{Assignment, Ending, LocalPod, PodKey, Reported, Room, Run, RunS
 use crate::time::Time;
 use crate::workload::Role;
 pub use eviction::{Shortage, victim};
+pub use leaving::Leaving;
 pub use restart::back_off;
 use status::Cause;
 pub use status::EVICTED;
+use vacancy::Vacancy;
 
 /// For a pod that the store no longer knows, or counts as finished, since its replacement may be running already. Also
 /// for one that is evicted, since the node cannot wait.
@@ -53,6 +57,8 @@ pub enum Action {
     },
     MarkShutDown,
     End(Ending),
+    /// Begin to wait until the pod has left its Services.
+    Hold,
     Stop {
         container: usize,
         grace: Duration,
@@ -81,14 +87,14 @@ impl Decision {
 
 pub fn decide(situation: &Situation) -> Decision {
     let mut decision = Decision::default();
-    let mut free = situation.allocatable.clone();
+    let mut free = Vacancy::of(situation.allocatable);
     let (mut claimed, mut kept) = (Claims::default(), Vec::new());
     for (key, pod) in situation.local {
         let reported = situation.assigned.get(key).map(|assignment| assignment.reported);
         if !pod.released {
             let written_off_at = pod.kill_due.map(|due| due.after(UNKILLABLE_AFTER));
             if written_off_at.is_none_or(|time| situation.now < time) {
-                free.take(&pod.record.workload.requests);
+                free.take(&pod.record.workload, &pod.unreserved);
                 claimed.add(&pod.record.workload.claims);
                 decision.wake_by(written_off_at);
             }
@@ -126,7 +132,16 @@ fn tend(situation: &Situation, key: &PodKey, pod: &LocalPod, decision: &mut Deci
 
     let actions = match grace {
         Some(_) if !pod.has_processes() => vec![Action::Release],
-        Some(grace) => stops(pod, grace),
+        Some(grace) => {
+            match pod.leaving.held_until(grace, situation.now).filter(|_| !is_forced && pod.kill_due.is_none()) {
+                None => stops(pod, grace),
+                Some(_) if pod.leaving.held_since.is_none() => vec![Action::Hold],
+                until => {
+                    decision.wake_by(until);
+                    Vec::new()
+                }
+            }
+        }
         None if situation.shutting_down => vec![Action::MarkShutDown],
         None if deadline.is_some_and(|deadline| deadline <= situation.now) => {
             vec![Action::End(Ending::DeadlineExceeded)]
@@ -170,7 +185,7 @@ fn starts(pod: &LocalPod, now: Time, decision: &mut Decision) -> Vec<Action> {
     actions
 }
 
-fn admit_newcomers(situation: &Situation, mut free: Room, mut claimed: Claims, decision: &mut Decision) {
+fn admit_newcomers(situation: &Situation, mut free: Vacancy, mut claimed: Claims, decision: &mut Decision) {
     let is_new = |(key, assignment): &(&PodKey, &Assignment)| {
         assignment.reported != Reported::Finished && !situation.local.contains_key(key)
     };
@@ -187,13 +202,13 @@ fn admit_newcomers(situation: &Situation, mut free: Room, mut claimed: Claims, d
             status::waiting(workload, &blocker.reason, &blocker.message)
         } else if let Some(shortage) = situation.shortage {
             status::waiting(workload, "WaitingForRoom", &format!("the node is short of {}", shortage.resource()))
-        } else if let Some(resource) = free.lacks(&workload.requests) {
+        } else if let Some(resource) = free.lacks(workload) {
             let message = format!("the node is short of {resource} until other pods have ended");
             status::waiting(workload, "WaitingForRoom", &message)
         } else if let Some(thing) = claimed.clash(&workload.claims) {
             status::waiting(workload, "WaitingForRoom", &format!("{thing} is in use until another pod has ended"))
         } else {
-            free.take(&workload.requests);
+            free.take(workload, &Room::default());
             claimed.add(&workload.claims);
             decision.actions.push((key.clone(), Action::Admit));
             continue;

@@ -119,9 +119,11 @@ pub fn finished(pod: &LocalPod) -> Value {
 
 fn admitted(pod: &LocalPod, mut status: Value) -> Value {
     status["startTime"] = pod.record.admitted_at.to_string().into();
-    let address = pod.record.workload.identity.address.as_str();
-    if !address.is_empty() {
-        (status["hostIP"], status["podIP"]) = (address.into(), address.into());
+    let identity = &pod.record.workload.identity;
+    for (field, address) in [("hostIP", identity.address.clone()), ("podIP", identity.pod_address())] {
+        if !address.is_empty() {
+            (status[format!("{field}s")], status[field]) = (json!([{"ip": address}]), address.into());
+        }
     }
     status
 }

@@ -18,6 +18,7 @@ fn running(started: bool) -> RunState {
 /// - in the store: a restart policy, `unsupported`, `deadline=`, `priority=`, `stop=GRACE`, `reported=started|finished`, `vanished`
 /// - on the machine: `admitted`, `starting`, `running`, `exit=CODE` with `ago=`, `ran=`, `streak=` and `interrupted`,
 ///   `sent=GRACE`, `killed=AGO`, `marked`, `released`, `fetching`, `hindered` with `retry=IN`, `evicted`
+/// - in a Service: `listed`, `left=AGO`, `held=AGO`
 fn fixture(pods: &str) -> (Assignments, BTreeMap<PodKey, LocalPod>) {
     let (mut assigned, mut local) = (Assignments::new(), BTreeMap::new());
     for (order, pod) in (0..).zip(pods.split("; ")) {
@@ -57,6 +58,10 @@ fn fixture(pods: &str) -> (Assignments, BTreeMap<PodKey, LocalPod>) {
             };
             let mut pod = LocalPod { released: has("released"), ..LocalPod::new(record) };
             pod.kill_due = number("killed=").map(|ago| Time(NOW.0 - 1000 * ago));
+            let ago = |seconds: u64| Time(NOW.0 - 1000 * seconds);
+            pod.leaving.note(has("listed") || number("left=").is_some(), Time(0));
+            pod.leaving.note(has("listed"), number("left=").map_or(NOW, ago));
+            pod.leaving.held_since = number("held=").map(ago);
             let (streak, stop_sent) = (number("streak=").unwrap_or(0), number("sent=").map(Duration::from_secs));
             pod.containers[0].current =
                 state.map(|state| Run { attempt: streak, streak: streak as u32, state, stop_sent, image: None });
@@ -79,6 +84,7 @@ fn fixture(pods: &str) -> (Assignments, BTreeMap<PodKey, LocalPod>) {
                     order,
                     stop: number("stop=").map(Duration::from_secs),
                     reported,
+                    is_listed: has("listed"),
                     supplies: Default::default(),
                 },
             );
@@ -311,4 +317,23 @@ fn a_status_has_the_shape_that_kubernetes_gives_it() {
         }],
     });
     assert_eq!(decide_on("a exit=3 streak=2", false).statuses[&PodKey("a".into())], expected);
+}
+
+#[test]
+fn a_pod_leaves_its_services_before_it_is_stopped() {
+    check(
+        false,
+        &[
+            ("a running listed", "a Running"),
+            ("a running listed stop=30", "hold a"),
+            ("a running listed stop=30 held=1", "a Running; wake in 4s"),
+            ("a running listed stop=3 held=1", "a Running; wake in 2s"),
+            ("a running listed stop=30 held=5", "stop a 30s"),
+            ("a running left=1 stop=30 held=1", "a Running; wake in 1s"),
+            ("a running left=2 stop=30 held=2", "stop a 30s"),
+            ("a running left=60 stop=30", "stop a 30s"),
+            ("a running listed stop=0", "stop a 0ns"),
+            ("a running listed evicted", "stop a 2s"),
+        ],
+    );
 }

@@ -1,4 +1,5 @@
-//! The agent's data folder: `agent.lock`, `agent.json`, `images/`, `claims/CELL/`, and in `pods/KEY/` a pod's record,
+//! The agent's data folder: `agent.lock`, `agent.json`, `images/`, `network/`, `claims/CELL/`, and in
+//! `pods/KEY/` a pod's record,
 //! home, volumes and runs. What must not reach the disk is in a folder of the machine's shared memory.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
@@ -56,6 +57,14 @@ impl DataFolder {
         Ok(folder)
     }
 
+    pub fn open_existing(path: &Path) -> Result<DataFolder, AgentError> {
+        if !path.join("agent.json").try_exists().map_err(|error| AgentError::DataFolder(at(path)(error)))? {
+            let problem = "no agent has used it; that of `omega up` is the folder `agent` in the cell's";
+            return Err(AgentError::DataFolder(at(path)(io::Error::other(problem))));
+        }
+        DataFolder::open(path)
+    }
+
     fn save_identity(&self) -> io::Result<()> {
         write_record(&self.path.join("agent.json"), &self.identity, Survive::PowerCut)
     }
@@ -88,6 +97,10 @@ impl DataFolder {
 
     pub fn images(&self) -> PathBuf {
         self.path.join("images")
+    }
+
+    pub fn network(&self) -> PathBuf {
+        self.path.join("network")
     }
 
     pub fn memory(&self) -> PathBuf {

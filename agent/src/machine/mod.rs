@@ -3,8 +3,10 @@
 //! It knows nothing of the store. Dropping it leaves the pods running, for the next one to adopt.
 
 mod data_folder;
+mod lending;
 mod lookup;
 mod pressure;
+mod seats;
 mod start;
 mod volumes;
 mod watcher;
@@ -12,6 +14,7 @@ mod watcher;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
@@ -22,16 +25,18 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 
 pub use data_folder::DataFolder;
+use seats::Seats;
 use start::{Fetched, PULL_ERROR, Setback};
 use watcher::Watcher;
 
 use crate::cgroup::{Cgroup, CgroupTree};
 use crate::decide::{Action, Assignments, Decision, Shortage, Situation, back_off, decide};
 use crate::files::remove_tree;
+use crate::network::{Attachment, Namespaces, State};
 use crate::pod::{Ending, Hindrance, LocalPod, PodKey, PodRecord, Room, Run, RunState};
 use crate::run_folder::RunFolder;
 use crate::time::Time;
-use crate::workload::{Reader, Supplies, Workload};
+use crate::workload::{Reader, Seat, Supplies, Workload};
 
 /// Watchers wait while this many of their events are unread.
 const MAX_QUEUED_EVENTS: usize = 256;
@@ -45,12 +50,17 @@ pub struct Settings {
     pub runc: PathBuf,
     pub max_processes: u64,
     pub credentials: Credentials,
+    /// As it is at first.
+    pub network: State,
+    pub namespaces: Namespaces,
 }
 
 /// News of one container.
 pub enum Event {
     Run(RunState),
     Fetched(Box<Result<Fetched, Setback>>),
+    /// Of its whole pod.
+    Attached(Result<Attachment, String>),
 }
 
 type ByContainer<T> = BTreeMap<(PodKey, usize), T>;
@@ -67,6 +77,7 @@ pub struct Machine {
     stops: ByContainer<watch::Sender<Duration>>,
     fetches: ByContainer<AbortHandle>,
     fetched: ByContainer<Fetched>,
+    seats: Seats,
     shortage: Option<Shortage>,
     was_evicting: bool,
     tasks: JoinSet<()>,
@@ -81,6 +92,7 @@ impl Machine {
         let (pods, supplied, stops, fetches, fetched, shortage, tasks) = Default::default();
         let images = Images::open(&data.images())?;
         let mut machine = Machine {
+            seats: Seats::new(settings.network.clone(), settings.namespaces.clone()),
             data,
             cgroups,
             images,
@@ -103,6 +115,7 @@ impl Machine {
                 None => machine.forget(&key),
             }
         }
+        machine.adopt_seats();
         Ok(machine)
     }
 
@@ -147,6 +160,9 @@ impl Machine {
         }
         while self.tasks.try_join_next().is_some() {}
         self.follow_supplies(assigned, allocatable, now);
+        for (key, pod) in &mut self.pods {
+            pod.leaving.note(assigned.get(key).is_some_and(|assignment| assignment.is_listed), now);
+        }
         loop {
             let (local, shortage) = (&self.pods, self.shortage);
             let decision = decide(&Situation { assigned, local, allocatable, shortage, shutting_down, now });
@@ -167,6 +183,9 @@ impl Machine {
     }
 
     fn note(&mut self, key: PodKey, container: usize, event: Event) {
+        if let Event::Attached(outcome) = event {
+            return self.note_attached(&key, outcome);
+        }
         let Some(pod) = self.pods.get_mut(&key).filter(|pod| !pod.released) else { return };
         let (history, slot) = (&mut pod.containers[container], (key, container));
         match event {
@@ -180,6 +199,7 @@ impl Machine {
                     run.state = state;
                 }
             }
+            Event::Attached(_) => {}
             Event::Fetched(outcome) => {
                 history.is_fetching = false;
                 self.fetches.remove(&slot);
@@ -222,7 +242,11 @@ impl Machine {
     fn perform(&mut self, key: PodKey, action: Action, assigned: &Assignments, allocatable: &Room, now: Time) {
         match (action, self.pods.get_mut(&key)) {
             (Action::Admit, _) => {
-                let workload = assigned[&key].workload.clone();
+                let workload = &assigned[&key].workload;
+                let workload = match self.seats.first(workload) {
+                    Seat::Host => workload.clone(),
+                    seat => Arc::new(workload.seated(seat)),
+                };
                 self.supplied.insert(key.clone(), assigned[&key].supplies.clone());
                 self.pods.insert(
                     key,
@@ -245,6 +269,7 @@ impl Machine {
                 pod.record.shut_down = true;
                 warn_on_error("record a pod's shutdown", self.data.pod(&key).save(&pod.record));
             }
+            (Action::Hold, Some(pod)) => pod.leaving.held_since = Some(now),
             (Action::End(ending), _) => self.end(&key, ending),
             (Action::Stop { container, grace }, Some(pod)) => {
                 let kill_due = pod.kill_due.map_or(now.after(grace), |due| due.min(now.after(grace)));
@@ -287,6 +312,7 @@ impl Machine {
         self.fetches.extract_if(.., |(pod, _), _| pod == key).for_each(|(_, fetch)| fetch.abort());
         self.fetched.retain(|(pod, _), _| pod != key);
         self.supplied.remove(key);
+        self.release_seat(key);
         self.remove_pod_cgroup(key);
         warn_on_error("remove a pod's volumes", folder.discard_volumes());
     }

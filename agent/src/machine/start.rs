@@ -1,7 +1,8 @@
-//! All that comes before a run: its image and credential, its settings, its volumes, and then its supervisor.
+//! All that comes before a run: its network, image and credential, its settings, its volumes, and then its supervisor.
 
 use std::fs;
 use std::io;
+use std::net::Ipv4Addr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -19,13 +20,12 @@ use crate::files::{Survive, remove_tree, write_file};
 use crate::pod::{PodKey, Run, RunState};
 use crate::run_folder::{Exit, RunFolder, RunSpec};
 use crate::time::Time;
-use crate::workload::{Blocker, CONFIG_ERROR, Container, Reader, Security, Workload, stop_signal};
+use crate::workload::{Blocker, CONFIG_ERROR, Container, Reader, Seat, Security, stop_signal};
 
 pub const PULL_ERROR: &str = "ErrImagePull";
 const MOUNT_ERROR: &str = "FailedMount";
 const CREATE_ERROR: &str = "CreateContainerError";
-const CREDENTIAL_FILE: &str = "credential";
-const MAX_HOSTNAME_BYTES: usize = 63;
+pub const CREDENTIAL_FILE: &str = "credential";
 
 /// Why a run has not begun.
 pub struct Setback {
@@ -55,11 +55,16 @@ impl Machine {
         reader: Reader,
     ) -> Result<Option<Run>, Setback> {
         let (container, pod_folder) = (&reader.workload.containers[index], self.data.pod(key));
-        if !pod_folder.has_record() {
-            pod_folder.save(&self.pods[key].record).map_err(setback(CREATE_ERROR))?;
-        }
         let runc = container.has_image().then(|| find_runc(&self.settings.runc, self.cgroups.root.is_some()));
         let runc = runc.transpose().map_err(setback("RuntimeUnavailable"))?;
+        if reader.workload.identity.seat == Seat::Awaited {
+            return self.attach(key).map(|()| None);
+        }
+        if !pod_folder.has_record() || self.seats.unsaved.contains(key) {
+            pod_folder.save(&self.pods[key].record).map_err(setback(CREATE_ERROR))?;
+            self.seats.unsaved.remove(key);
+        }
+        let name_server = if container.has_image() { self.seats.name_server(reader.workload)? } else { None };
         let credential = pod_folder.memory().join(CREDENTIAL_FILE);
         let lacks_credential = reader.workload.has_account() && !credential.exists();
         let fetched = match self.fetched.remove(&(key.clone(), index)) {
@@ -78,7 +83,11 @@ impl Machine {
                 .map_err(setback(CREATE_ERROR))?;
         }
         let credential = Some(credential).filter(|path| reader.workload.has_account() && path.exists());
-        let mut spec = describe(reader, container, &pod_folder, &fetched.image, runc, credential)?;
+        if credential.is_some() {
+            self.relay_store(key);
+        }
+        let network = (self.seats.path(reader.workload), name_server);
+        let mut spec = describe(reader, container, &pod_folder, &fetched.image, runc, credential, network)?;
         spec.streak = run.streak;
         self.confine(key, &format!("run-{index}-{}", run.attempt), &mut spec).map_err(setback(CREATE_ERROR))?;
 
@@ -129,7 +138,9 @@ impl Machine {
         let parent = self.cgroups.root.as_ref().map(|root| pod_cgroup(root, key));
         if let Some(parent) = &parent {
             let workload = &self.pods[key].record.workload;
-            let (cpu_request_millis, memory_bytes) = (workload.requests.get("cpu"), workload.memory_limit());
+            // A borrower gets the least weight, so it runs only on CPU that nobody else wants.
+            let cpu_request_millis = if workload.identity.borrows { 0 } else { workload.requests.get("cpu") };
+            let memory_bytes = workload.memory_limit();
             parent.create_parent()?;
             parent.limit(&Limits { cpu_request_millis, memory_bytes, ..Limits::default() })?;
         }
@@ -161,6 +172,7 @@ fn describe(
     image: &Image,
     runc: Option<PathBuf>,
     credential: Option<PathBuf>,
+    (network, name_server): (Option<PathBuf>, Option<Ipv4Addr>),
 ) -> Result<RunSpec, Setback> {
     let (workload, text) = (reader.workload, |path: &Path| path.to_string_lossy().into_owned());
     let mut given = workload.gpus.as_ref().map(|gpus| gpus.variables(runc.is_some())).unwrap_or_default();
@@ -186,15 +198,26 @@ fn describe(
                 security: security.map_err(setback(CONFIG_ERROR))?,
                 mounts: mounts(reader, container, pod, credential)?,
                 devices: workload.gpus.as_ref().map(|gpus| gpus.device_paths()).unwrap_or_default(),
-                hostname: workload.hostname()[..workload.hostname().floor_char_boundary(MAX_HOSTNAME_BYTES)].into(),
-                hosts: hosts(workload),
+                hostname: workload.hostname(),
+                hosts: workload.hosts(fs::read_to_string("/etc/hosts").ok().as_deref()),
+                resolver: workload.resolver(&fs::read_to_string("/etc/resolv.conf").unwrap_or_default(), name_server),
+                network,
                 shares_pids: workload.spec.host_pid,
                 shares_ipc: workload.spec.host_ipc,
             })
         }
     };
     let limits = container.limits.clone();
-    Ok(RunSpec { process, container: plan, stop_signal, cgroup: None, limits, grace: workload.grace, streak: 0 })
+    Ok(RunSpec {
+        process,
+        container: plan,
+        stop_signal,
+        cgroup: None,
+        limits,
+        grace: workload.grace,
+        is_expendable: workload.identity.borrows,
+        streak: 0,
+    })
 }
 
 fn mounts(
@@ -230,12 +253,7 @@ fn mounts(
     let own_memory =
         || pod.volumes(true).map(|it| it.join("shm")).and_then(|it| volumes::make_writable(&it, None).map(|()| it));
     let shared_memory = if spec.host_ipc { "/dev/shm".into() } else { own_memory().map_err(setback(MOUNT_ERROR))? };
-    let resolver = Some(PathBuf::from("/etc/resolv.conf")).filter(|path| path.exists());
-    let standard = [
-        (Some(shared_memory), "/dev/shm", false),
-        (resolver, "/etc/resolv.conf", true),
-        (credential, POD_CONFIG_PATH, true),
-    ];
+    let standard = [(Some(shared_memory), "/dev/shm", false), (credential, POD_CONFIG_PATH, true)];
     for (source, destination, is_read_only) in standard {
         if let Some(source) = source.filter(|_| mounts.iter().all(|mount| mount.destination != Path::new(destination)))
         {
@@ -247,13 +265,4 @@ fn mounts(
         inner.try_for_each(|inner| volumes::make_mount_point(outer, inner)).map_err(setback(MOUNT_ERROR))?;
     }
     Ok(mounts)
-}
-
-/// The node's, since the pod shares its network, and the pod's own names.
-fn hosts(workload: &Workload) -> String {
-    let own = format!("{}\t{}", workload.identity.address, workload.hostname());
-    let aliases =
-        workload.spec.host_aliases.iter().map(|alias| format!("{}\t{}", alias.ip, alias.hostnames.join("\t")));
-    let of_node = fs::read_to_string("/etc/hosts").unwrap_or_else(|_| "127.0.0.1\tlocalhost".into());
-    [own].into_iter().chain(aliases).fold(of_node.trim_end().to_owned() + "\n", |text, line| text + &line + "\n")
 }

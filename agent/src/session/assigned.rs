@@ -3,17 +3,22 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use omega_client::{Object, Phase, Uid, kind};
+use omega_client::network::EndpointList;
+use omega_client::{Key, Object, Phase, Uid, kind};
 
 use crate::decide::Assignments;
 use crate::pod::{Assignment, PodKey, Reported};
-use crate::workload::{MAX_GRACE, Objects, Supplies, Workload};
+use crate::workload::{MAX_GRACE, Objects, ServiceLinks, Supplies, Workload};
 
 pub struct Assigned {
     cell_id: String,
     address: String,
     /// Those that the pods name.
     named: Objects,
+    services: ServiceLinks,
+    /// The pods of each Service, and in how many each pod is.
+    listed: BTreeMap<Key, Vec<Uid>>,
+    listings: BTreeMap<Uid, usize>,
     pub pods: Arc<Assignments>,
     pub objects: BTreeMap<PodKey, Object>,
 }
@@ -25,6 +30,9 @@ impl Assigned {
             cell_id,
             address: address.into(),
             named: Objects::default(),
+            services: ServiceLinks::default(),
+            listed: BTreeMap::new(),
+            listings: BTreeMap::new(),
             pods: Arc::default(),
             objects: BTreeMap::new(),
         }
@@ -38,7 +46,10 @@ impl Assigned {
     pub fn update(&mut self, object: &Object, exists: bool) {
         match object.key().kind.as_str() {
             kind::POD => self.update_pod(object.uid(), exists.then_some(object)),
-            kind::NODE | kind::LEASE => {}
+            kind::ENDPOINT_LIST => {
+                self.update_list(object.key(), exists.then(|| EndpointList::read(object).ok()).flatten())
+            }
+            kind::NODE | kind::LEASE | kind::NODE_SUBNET => {}
             _ => {
                 // A new map, since a pod's supplies are told from the last ones by its address.
                 let mut named = BTreeMap::clone(&self.named);
@@ -47,6 +58,29 @@ impl Assigned {
                 self.named = Arc::new(named);
                 Arc::make_mut(&mut self.pods).values_mut().for_each(|pod| pod.supplies.objects = self.named.clone());
             }
+        }
+    }
+
+    fn update_list(&mut self, key: &Key, list: Option<EndpointList>) {
+        let after = Vec::from_iter(list.iter().flat_map(|list| &list.endpoints).map(|endpoint| endpoint.pod));
+        let before = self.listed.remove(key).unwrap_or_default();
+        after.iter().for_each(|pod| *self.listings.entry(*pod).or_default() += 1);
+        for pod in &before {
+            if *self.listings.entry(*pod).and_modify(|count| *count -= 1).or_default() == 0 {
+                self.listings.remove(pod);
+            }
+        }
+        for assignment in Arc::make_mut(&mut self.pods).values_mut() {
+            assignment.is_listed = self.listings.contains_key(&Uid(assignment.workload.identity.uid));
+        }
+        self.listed.extend((!after.is_empty()).then(|| (key.clone(), after)));
+
+        let link = list.and_then(|list| Some((list.cluster_ip?, list.ports)));
+        if self.services.get(key) != link.as_ref() {
+            let services = Arc::make_mut(&mut self.services);
+            services.remove(key);
+            services.extend(link.map(|link| (key.clone(), link)));
+            Arc::make_mut(&mut self.pods).values_mut().for_each(|pod| pod.supplies.services = self.services.clone());
         }
     }
 
@@ -68,8 +102,10 @@ impl Assigned {
             labels: pod.labels().clone(),
             annotations: pod.annotations().clone(),
             objects: self.named.clone(),
+            services: self.services.clone(),
         };
-        pods.insert(key.clone(), Assignment { workload, order, stop, reported, supplies });
+        let is_listed = self.listings.contains_key(&uid);
+        pods.insert(key.clone(), Assignment { workload, order, stop, reported, is_listed, supplies });
         self.objects.insert(key, pod.clone());
     }
 }

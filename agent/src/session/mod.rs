@@ -5,9 +5,12 @@
 mod assigned;
 mod calls;
 mod exec_calls;
+mod forward_calls;
 mod lease;
+mod lending;
 mod log_calls;
 mod outbox;
+mod usage;
 
 use std::time::Duration;
 
@@ -22,7 +25,8 @@ use crate::cgroup::CgroupTree;
 use crate::decide::Decision;
 use crate::gauges::Gauges;
 use crate::machine::{Credentials, DataFolder, Machine, Settings};
-use crate::node::Description;
+use crate::network::Network;
+use crate::node::{Description, is_own_address};
 use crate::pod::Room;
 use crate::time::Time;
 use crate::{AgentError, AgentOptions};
@@ -30,7 +34,9 @@ use assigned::Assigned;
 use calls::CallServer;
 pub use lease::LEASE_TERM;
 use lease::NodeLease;
+use lending::Lending;
 use outbox::Outbox;
+use usage::Meter;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// How long a shutdown waits for the store once the pods have stopped. The next agent reports what is left.
@@ -51,33 +57,41 @@ pub async fn run(
     ready: oneshot::Sender<()>,
     shutdown: CancellationToken,
 ) -> Result<(), AgentError> {
+    if let Some(address) = options.address.filter(|address| !is_own_address(*address)) {
+        return Err(AgentError::ForeignAddress(address));
+    }
     let data = DataFolder::open(&options.data_folder)?;
     let name = format!("omega-{}", data.agent_id());
     let cgroups = CgroupTree::claim(&name);
     if let Some(shortfall) = &cgroups.shortfall {
         tracing::warn!("{shortfall}");
     }
-    let description = Description::of_this_machine(&options, &cgroups, data.agent_id());
+    let mut network = Network::claim(options.pod_network, &options.node_name, &data);
+    let mut description = Description::of_this_machine(&options, &cgroups, data.agent_id());
+    description.network_problem = network.state().problem();
     let (reserve, pods_memory) = (description.reserve.clone(), description.allocatable.memory);
     let gauges = Gauges { reserve, pods_memory, pods: cgroups.root.clone(), folder: options.data_folder };
-    let lease = NodeLease { client: client.clone(), node: options.node_name, holder: name };
+    let meter = Meter::default();
+    let lease = NodeLease { client: client.clone(), node: options.node_name, holder: name, usage: meter.reports() };
     let credentials: Credentials = Box::new(move |pod| {
         let client = client.clone();
         async move { client.pod_credential(Uid(pod)).await.map_err(|error| error.to_string()) }.boxed()
     });
     let AgentOptions { supervisor, runc, max_processes, .. } = options;
-    let settings = Settings { supervisor, runc, max_processes, credentials };
+    let (state, namespaces) = (network.state().clone(), network.namespaces());
+    let settings = Settings { supervisor, runc, max_processes, credentials, network: state, namespaces };
     let machine = Machine::adopt(data, cgroups, settings).map_err(AgentError::DataFolder)?;
-    match Session::join(lease, description, gauges, options.keep_pods, shutdown).await {
+    let (machine, outcome) = match Session::join(lease, description, gauges, meter, options.keep_pods, shutdown).await {
         Ok(session) => {
+            network.join(session.mirror.cell());
             let _ = ready.send(());
-            session.serve(machine).await
+            session.serve(machine, &mut network).await
         }
-        Err(error) => {
-            machine.close();
-            Err(error)
-        }
-    }
+        Err(error) => (machine, Err(error)),
+    };
+    network.close(machine.uses_network()).await;
+    machine.close();
+    outcome
 }
 
 struct Session {
@@ -88,6 +102,8 @@ struct Session {
     calls: CallServer,
 
     gauges: Gauges,
+    meter: Meter,
+    lending: Lending,
     next_reading: Instant,
     /// The machine has yet to hear of the last.
     has_new_reading: bool,
@@ -115,6 +131,7 @@ impl Session {
         lease: NodeLease,
         description: Description,
         gauges: Gauges,
+        meter: Meter,
         keep_pods: bool,
         shutdown: CancellationToken,
     ) -> Result<Session, AgentError> {
@@ -126,7 +143,7 @@ impl Session {
         }
         // The lease comes first, so that an agent that is refused has changed nothing.
         let held = lease.take().await?;
-        let calls = CallServer::start(client.serve_logs(&lease.node));
+        let calls = CallServer::start(client.serve_calls(&lease.node));
         register(client, &description).await?;
         while mirror.cell().node_named(&lease.node).is_none() {
             mirror.changed().await?;
@@ -145,6 +162,8 @@ impl Session {
             allocatable: Room::default(),
             calls,
             gauges,
+            meter,
+            lending: Lending::default(),
             next_reading: Instant::now(),
             has_new_reading: false,
             next_collection: Instant::now() + COLLECTION_INTERVAL,
@@ -160,7 +179,7 @@ impl Session {
         })
     }
 
-    async fn serve(mut self, mut machine: Machine) -> Result<(), AgentError> {
+    async fn serve(mut self, mut machine: Machine, network: &mut Network) -> (Machine, Result<(), AgentError>) {
         let mut give_up_at = None;
         loop {
             let told_to_end = self.shutdown.is_cancelled();
@@ -169,7 +188,11 @@ impl Session {
                 break;
             }
             let decision;
+            network.settle(self.mirror.cell()).await;
+            self.description.network_problem = network.state().problem();
+            machine.follow_network(network.state().clone());
             (machine, decision) = self.reconcile(machine).await;
+            network.set_host_ports(machine.host_ports());
             let node_write_at = self.report(&decision);
             if self.draining && !machine.has_processes() {
                 let deadline = *give_up_at.get_or_insert(Instant::now() + REPORT_PATIENCE);
@@ -181,13 +204,13 @@ impl Session {
                 }
             }
             let restart_at = decision.wake_at.map(|at| Instant::now() + at.since(Time::now()));
-            self.wait(&mut machine, [restart_at, node_write_at, give_up_at].into_iter().flatten().min()).await;
+            self.wait(&mut machine, network, [restart_at, node_write_at, give_up_at].into_iter().flatten().min()).await;
         }
-        machine.close();
-        match self.failure {
+        let outcome = match self.failure {
             Some(failure) => Err(failure),
             None => self.lease_keeper.join_all().await.into_iter().collect(),
-        }
+        };
+        (machine, outcome)
     }
 
     async fn reconcile(&mut self, mut machine: Machine) -> (Machine, Decision) {
@@ -231,6 +254,7 @@ impl Session {
             self.node_write_allowed_at = Instant::now() + RETRY_PAUSE;
             groups.push(registration);
         }
+        groups.extend(self.lending.take_due());
         if !groups.is_empty() {
             self.commit = commit(self.lease.client.clone(), Transaction::new(cell.revision(), groups)).boxed().fuse();
         }
@@ -244,15 +268,17 @@ impl Session {
     }
 
     /// Returns when there may be something new to decide or to report.
-    async fn wait(&mut self, machine: &mut Machine, until: Option<Instant>) {
+    async fn wait(&mut self, machine: &mut Machine, network: &mut Network, until: Option<Instant>) {
         loop {
             tokio::select! {
                 () = self.shutdown.cancelled(), if !self.draining => return,
                 () = sleep_until(until.unwrap_or_else(Instant::now)), if until.is_some() => return,
                 () = machine.changed() => return,
+                () = network.changed() => return,
                 news = self.mirror.changed(), if self.failure.is_none() => match news {
                     Ok(deltas) if deltas.is_empty() => {}
                     Ok(deltas) => {
+                        deltas.iter().for_each(|delta| network.update(delta));
                         return deltas.iter().for_each(|it| self.assigned.update(it.object(), it.after.is_some()));
                     }
                     Err(error) => return self.failure = Some(error.into()),
@@ -269,10 +295,12 @@ impl Session {
                 }
                 Some(call) = self.calls.next() => self.calls.answer(call, machine, &self.assigned),
                 () = sleep_until(self.next_reading) => {
+                    let usage = self.meter.read(machine.cgroups_in_use());
+                    let lends = self.lending.review(self.mirror.cell(), &self.lease.node, &usage, machine, &self.assigned);
                     let before = std::mem::replace(&mut self.description.shortage, self.gauges.shortage());
                     self.next_reading = Instant::now() + READING_INTERVAL;
                     self.has_new_reading = before.or(self.description.shortage).is_some();
-                    if self.has_new_reading || self.next_collection <= Instant::now() {
+                    if lends || self.has_new_reading || self.next_collection <= Instant::now() {
                         return;
                     }
                 }

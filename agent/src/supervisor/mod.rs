@@ -4,6 +4,7 @@
 //!
 //! Invariant: the exit record is written only after every process of the run is gone.
 
+mod expendable;
 pub mod host;
 mod signals;
 
@@ -106,7 +107,7 @@ impl<'a> Supervisor<'a> {
         rustix::io::ioctl_fionbio(&output, true)?;
         folder.claim()?;
         let started_at = Time::now();
-        let main = launch(folder, spec, input)?;
+        let main = expendable::starting(spec.is_expendable, || launch(folder, spec, input))?;
         if let Err(error) = folder.record_start(&Start { at: started_at, process: ProcessId::of(main) }) {
             eprintln!("warning: {error}");
         }

@@ -17,6 +17,7 @@ use crate::container::find_runc;
 use crate::decide::Assignments;
 use crate::logs::{LogReader, tests::read_all};
 use crate::machine::{Credentials, DataFolder, Machine, Settings};
+use crate::network::{Namespaces, State};
 use crate::pod::{Assignment, PodKey, Reported, Room};
 use crate::process::stat_field;
 use crate::run_folder::{RunFolder, stop_request};
@@ -143,7 +144,8 @@ impl Rig {
         (self.root, self.shortfall, self.memory) = (cgroups.root.clone(), cgroups.shortfall.clone(), data.memory());
         let (supervisor, runc) = (self.supervisor.clone(), self.runc.clone());
         let credentials: Credentials = Box::new(|_| Box::pin(async { Ok(Some("a credential".into())) }));
-        let settings = Settings { supervisor, runc, max_processes: MAX_PROCESSES, credentials };
+        let (network, namespaces) = (State::by_choice(), Namespaces::of(data.agent_id(), data.network()));
+        let settings = Settings { supervisor, runc, max_processes: MAX_PROCESSES, credentials, network, namespaces };
         self.machine = Some(Machine::adopt(data, cgroups, settings).unwrap());
     }
 
@@ -168,8 +170,10 @@ impl Rig {
         let identity = Identity { namespace, name: name.into(), address, ..Identity::default() };
         let (workload, supplies) = (Arc::new(Workload::read(identity, &spec, requests)), Supplies::default());
         let order = self.assigned.len() as u64;
-        self.assigned
-            .insert(key(name), Assignment { workload, order, stop: None, reported: Reported::NotStarted, supplies });
+        self.assigned.insert(
+            key(name),
+            Assignment { workload, order, stop: None, reported: Reported::NotStarted, is_listed: false, supplies },
+        );
     }
 
     pub fn supply(&mut self, name: &str, objects: Objects) {

@@ -3,6 +3,8 @@
 mod checks;
 mod expand;
 mod files;
+mod names;
+mod network;
 mod process;
 mod security;
 pub mod spec;
@@ -19,6 +21,7 @@ use serde_json::Value;
 
 pub use self::checks::{Check, Checks, Handler};
 pub use self::files::{Files, relative_path};
+pub use self::network::{Seat, ServiceLinks};
 pub use self::process::stop_signal;
 pub use self::security::{ALL_CAPABILITIES, Security};
 use self::spec::{ContainerSpec, PodSpec};
@@ -52,16 +55,20 @@ pub struct Workload {
     pub blocker: Option<Blocker>,
 }
 
-/// What a pod is and where it is, none of which changes.
+/// What a pod is and where it is. Only its seat changes.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Identity {
     pub namespace: String,
     pub name: String,
     pub uid: u64,
     pub priority: i32,
+    #[serde(default)]
+    pub borrows: bool,
     pub node: String,
-    /// The node's, whose network the pod shares.
+    /// The node's.
     pub address: String,
+    #[serde(default)]
+    pub seat: Seat,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -106,8 +113,10 @@ impl Workload {
             name: pod.name().to_string(),
             uid: pod.uid().0,
             priority: pod.priority().value,
+            borrows: pod.borrows(),
             node: pod.placement().map(|placement| placement.node_name.to_string()).unwrap_or_default(),
             address: address.into(),
+            seat: Seat::Host,
         };
         let workload = Workload::read(identity, &pod.body().to_value()["spec"], Room::of(pod.requests().iter()));
         Workload { claims: Claims::of(pod), gpus: Gpus::of(pod), ..workload }
@@ -157,16 +166,12 @@ impl Workload {
         self.containers = all.map(read).collect::<Result<_, _>>()?;
         self.grace = spec.termination_grace_period_seconds.map_or(DEFAULT_GRACE, Duration::from_secs).min(MAX_GRACE);
         self.spec = spec;
-        Ok(())
+        self.check_names()
     }
 
     /// `namespace/name`, for people.
     pub fn name(&self) -> String {
         format!("{}/{}", self.identity.namespace, self.identity.name)
-    }
-
-    pub fn hostname(&self) -> &str {
-        if self.spec.hostname.is_empty() { &self.identity.name } else { &self.spec.hostname }
     }
 
     /// If every container has one. It also holds the files in memory that earlier runs have left.

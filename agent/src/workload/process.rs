@@ -26,6 +26,9 @@ impl Reader<'_> {
     fn variables(&self, container: &Container) -> Result<Expander, String> {
         let (spec, mut expander) = (&container.spec, Expander::new());
         let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
+        for (name, value) in self.service_variables() {
+            expander.define(name, value).ok_or_else(|| too_long() + "; set enableServiceLinks: false")?;
+        }
         for set in &spec.env_from {
             for (kind, reference) in [(CONFIG_MAP, &set.config_map_ref), (SECRET, &set.secret_ref)] {
                 for (key, value) in reference.as_ref().map(|it| self.data(kind, it)).transpose()?.unwrap_or_default() {
@@ -67,7 +70,8 @@ impl Reader<'_> {
         if argv.is_empty() {
             return Err("neither it nor its image has a command; give it one".into());
         }
-        let standard = [("PATH", DEFAULT_PATH), ("HOSTNAME", self.workload.hostname())];
+        let hostname = self.workload.hostname();
+        let standard = [("PATH", DEFAULT_PATH), ("HOSTNAME", hostname.as_str())];
         let of_image = image.env.iter().filter_map(|pair| pair.split_once('='));
         let inherited = standard.into_iter().chain(of_image).map(|(name, value)| (name.into(), value.into()));
         let env: BTreeMap<String, String> = inherited.chain(given).chain(expander.variables).collect();

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::RestartPolicy;
+use super::names::DnsPolicy;
 
 /// With this flattened into it, a struct is read only from a map. serde would also take a list of its fields in order,
 /// in which the store's check for host access finds nothing.
@@ -41,11 +42,19 @@ fields! {
         automount_service_account_token: Option<bool>,
         security_context: SecurityContext,
         hostname: String,
+        subdomain: String,
+        #[serde(rename = "setHostnameAsFQDN")] set_hostname_as_fqdn: bool,
+        host_network: bool,
+        dns_policy: DnsPolicy,
+        dns_config: DnsConfig,
+        enable_service_links: Option<bool>,
         host_aliases: Vec<HostAlias>,
         #[serde(rename = "hostPID")] host_pid: bool,
         #[serde(rename = "hostIPC")] host_ipc: bool,
     }
     HostAlias { ip: String, hostnames: Vec<String> }
+    DnsConfig { nameservers: Vec<String>, searches: Vec<String>, options: Vec<DnsOption> }
+    DnsOption { name: String, value: String }
     ContainerSpec {
         name: String,
         image: String,
@@ -65,7 +74,7 @@ fields! {
         liveness_probe: Option<Probe>,
         readiness_probe: Option<Probe>,
     }
-    Port { name: String, container_port: u16 }
+    Port { name: String, container_port: u16, host_port: u16, #[serde(rename = "hostIP")] host_ip: String, protocol: String }
 
     Variable { name: String, value: String, value_from: Option<ValueSource> }
     VariableSet { prefix: String, config_map_ref: Option<Reference>, secret_ref: Option<Reference> }

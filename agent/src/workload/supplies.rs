@@ -9,7 +9,7 @@ use omega_client::{Key, Labels, Object};
 use omega_images::Login;
 
 use super::spec::{Reference, ResourceReference, ValueSource};
-use super::{Container, Workload, quantity};
+use super::{Container, ServiceLinks, Workload, quantity};
 use crate::pod::Room;
 
 pub const CONFIG_MAP: &str = "ConfigMap";
@@ -26,6 +26,8 @@ pub struct Supplies {
     pub labels: Labels,
     pub annotations: Labels,
     pub objects: Objects,
+    /// They are read only when a container starts, so a change does not count as one.
+    pub services: ServiceLinks,
 }
 
 impl Supplies {
@@ -112,7 +114,8 @@ impl Reader<'_> {
             "metadata.uid" => pod.uid.to_string(),
             "spec.nodeName" => pod.node.clone(),
             "spec.serviceAccountName" => self.workload.spec.account().into(),
-            "status.hostIP" | "status.hostIPs" | "status.podIP" | "status.podIPs" => pod.address.clone(),
+            "status.hostIP" | "status.hostIPs" => pod.address.clone(),
+            "status.podIP" | "status.podIPs" => pod.pod_address(),
             _ => return Err(format!("{path:?} is not a field that a pod can read, such as metadata.name")),
         })
     }

@@ -1,0 +1,199 @@
+//! Gives pods their namespaces on the bridge, and takes them back.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tokio::task::AbortHandle;
+
+use super::start::{CREDENTIAL_FILE, Setback};
+use super::{Event, Machine, hinder};
+use crate::network::{Attachment, Namespaces, State, store_relay};
+use crate::pod::PodKey;
+use crate::services::HostPortMapping;
+use crate::time::Time;
+use crate::workload::{Blocker, Seat, Workload};
+
+const NOT_READY: &str = "NetworkNotReady";
+const ATTACH_ERROR: &str = "CreatePodSandboxError";
+
+pub struct Seats {
+    state: State,
+    namespaces: Namespaces,
+    attaching: BTreeSet<PodKey>,
+    /// Pods whose record on disk lacks their seat.
+    pub(super) unsaved: BTreeSet<PodKey>,
+    relays: BTreeMap<PodKey, AbortHandle>,
+}
+
+impl Seats {
+    pub fn new(state: State, namespaces: Namespaces) -> Seats {
+        let (attaching, unsaved, relays) = Default::default();
+        Seats { state, namespaces, attaching, unsaved, relays }
+    }
+
+    /// Of a pod that has no namespace.
+    pub(super) fn first(&self, workload: &Workload) -> Seat {
+        if workload.wants_own_network() && !self.state.is_off() { Seat::Awaited } else { Seat::Host }
+    }
+
+    pub(super) fn path(&self, workload: &Workload) -> Option<PathBuf> {
+        workload.attachment().map(|attachment| self.namespaces.path(&attachment.id))
+    }
+
+    /// Where the node's DNS server is, if the pod is to know.
+    pub(super) fn name_server(&self, workload: &Workload) -> Result<Option<std::net::Ipv4Addr>, Setback> {
+        match (workload.attachment(), &self.state) {
+            (Some(attachment), _) => Ok(Some(attachment.gateway)),
+            (None, State::Ready { segment, .. }) => Ok(Some(segment.subnet.gateway())),
+            (None, State::Waiting { why, .. }) if workload.wants_cell_names() => Err(not_ready(why)),
+            (None, _) => Ok(None),
+        }
+    }
+}
+
+fn not_ready(why: &str) -> Setback {
+    Setback { blocker: Blocker::new(NOT_READY, why), may_pass: false }
+}
+
+impl Machine {
+    /// Keeps the namespaces that still work. A pod whose own is gone, as after a boot, gets another.
+    pub(super) fn adopt_seats(&mut self) {
+        let named = self.pods.iter().filter_map(|(key, pod)| {
+            let mut running = pod.containers.iter().enumerate().filter(|(_, history)| history.has_processes());
+            let process = running.find_map(|(index, history)| {
+                self.data.pod(key).run(index, history.current.as_ref()?.attempt).start()?.process?.current()
+            });
+            Some((pod.record.workload.attachment()?.clone(), process))
+        });
+        let working = self.seats.namespaces.adopt(named.collect());
+        for key in Vec::from_iter(self.pods.keys().cloned()) {
+            let workload = &self.pods[&key].record.workload;
+            match &workload.identity.seat {
+                Seat::Own(attachment) if working.contains(attachment) => self.relay_store(&key),
+                Seat::Own(_) => self.lose_seat(&key),
+                Seat::Awaited => self.seat(&key, self.seats.first(workload)),
+                Seat::Host => {}
+            }
+        }
+    }
+
+    pub fn follow_network(&mut self, state: State) {
+        if self.seats.state == state {
+            return;
+        }
+        let (now, mut outside) = (Time::now(), Vec::new());
+        for (key, pod) in self.pods.iter_mut().filter(|(_, pod)| !pod.released) {
+            let hindrances = pod.containers.iter_mut().filter_map(|history| history.hindrance.as_mut());
+            hindrances.filter(|it| it.blocker.reason == NOT_READY).for_each(|it| it.retry_at = Some(now));
+            if let (Some(attachment), State::Ready { segment, .. }) = (pod.record.workload.attachment(), &state)
+                && !segment.subnet.subnet.contains(attachment.address)
+            {
+                outside.push((key.clone(), attachment.clone()));
+            }
+        }
+        self.seats.state = state;
+        for (key, attachment) in outside {
+            self.seats.namespaces.detach(attachment);
+            self.lose_seat(&key);
+        }
+    }
+
+    /// As in Kubernetes, its containers are stopped, and their restart policy decides whether they get a new one.
+    fn lose_seat(&mut self, key: &PodKey) {
+        let workload = self.pods[key].record.workload.clone();
+        for (_, stop) in self.stops.iter().filter(|((pod, _), _)| pod == key) {
+            tracing::warn!("stopping a container of {}, which has lost its network", workload.name());
+            stop.send_replace(workload.grace);
+        }
+        self.seat(key, self.seats.first(&workload));
+    }
+
+    fn seat(&mut self, key: &PodKey, seat: Seat) {
+        let Some(pod) = self.pods.get_mut(key) else { return };
+        pod.record.workload = Arc::new(pod.record.workload.seated(seat));
+        self.seats.unsaved.insert(key.clone());
+        self.seats.relays.remove(key).iter().for_each(AbortHandle::abort);
+    }
+
+    /// Asks for the pod's namespace, unless that is under way.
+    pub(super) fn attach(&mut self, key: &PodKey) -> Result<(), Setback> {
+        let segment = match &self.seats.state {
+            State::Ready { segment, .. } => segment.clone(),
+            State::Off { why, .. } | State::Waiting { why, .. } => return Err(not_ready(why)),
+        };
+        if self.seats.attaching.insert(key.clone()) {
+            let (attach, events, key) =
+                (self.seats.namespaces.clone().attach(segment), self.event_sender.clone(), key.clone());
+            self.tasks.spawn(async move { drop(events.send((key, 0, Event::Attached(attach.await))).await) });
+        }
+        Ok(())
+    }
+
+    pub(super) fn note_attached(&mut self, key: &PodKey, outcome: Result<Attachment, String>) {
+        self.seats.attaching.remove(key);
+        let Some(pod) = self.pods.get_mut(key).filter(|pod| !pod.released) else {
+            return outcome.into_iter().for_each(|attachment| self.seats.namespaces.detach(attachment));
+        };
+        for (index, history) in pod.containers.iter_mut().enumerate() {
+            if history.is_fetching && !self.fetches.contains_key(&(key.clone(), index)) {
+                history.is_fetching = false;
+                if let Err(why) = &outcome {
+                    hinder(
+                        &mut history.hindrance,
+                        Setback { blocker: Blocker::new(ATTACH_ERROR, why), may_pass: true },
+                    );
+                }
+            }
+        }
+        match (outcome, &self.seats.state) {
+            (Ok(attachment), State::Ready { segment, .. }) if !segment.subnet.subnet.contains(attachment.address) => {
+                self.seats.namespaces.detach(attachment);
+            }
+            (Ok(attachment), _) => self.seat(key, Seat::Own(attachment)),
+            (Err(_), _) => {}
+        }
+    }
+
+    /// For a pod that has a namespace and a credential.
+    pub(super) fn relay_store(&mut self, key: &PodKey) {
+        let workload = &self.pods[key].record.workload;
+        if let Some(namespace) = self.seats.path(workload).filter(|_| !self.seats.relays.contains_key(key))
+            && let Ok(credential) = std::fs::read_to_string(self.data.pod(key).memory().join(CREDENTIAL_FILE))
+        {
+            match store_relay::open(&namespace, &credential) {
+                Ok(relay) => drop(self.seats.relays.insert(key.clone(), self.tasks.spawn(relay))),
+                Err(error) => tracing::warn!("{} cannot reach the store: {error}", workload.name()),
+            }
+        }
+    }
+
+    pub(super) fn release_seat(&mut self, key: &PodKey) {
+        self.seats.unsaved.remove(key);
+        self.seats.relays.remove(key).iter().for_each(AbortHandle::abort);
+        if let Some(attachment) = self.pods.get(key).and_then(|pod| pod.record.workload.attachment()) {
+            self.seats.namespaces.detach(attachment.clone());
+        }
+    }
+
+    fn seated(&self) -> impl Iterator<Item = &Workload> {
+        let workloads = self.pods.values().filter(|pod| !pod.released).map(|pod| &*pod.record.workload);
+        workloads.filter(|workload| workload.attachment().is_some())
+    }
+
+    pub fn host_ports(&self) -> Vec<HostPortMapping> {
+        self.seated().flat_map(Workload::host_ports).collect()
+    }
+
+    /// Whether anything that the agent would leave behind may need the bridge or the table.
+    pub fn uses_network(&self) -> bool {
+        self.has_processes() || self.seated().next().is_some()
+    }
+
+    /// The namespace of a pod that runs, or `None` if it is on the node's network.
+    pub fn network_of(&self, key: &PodKey) -> Result<Option<PathBuf>, String> {
+        let pod = self.pods.get(key).filter(|pod| pod.has_processes());
+        let workload = pod.map(|pod| &pod.record.workload).filter(|workload| workload.identity.seat != Seat::Awaited);
+        Ok(self.seats.path(workload.ok_or("the pod is not running")?))
+    }
+}

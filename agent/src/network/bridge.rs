@@ -1,0 +1,169 @@
+//! The bridge and the routes, through `ip`. All of it blocks.
+//!
+//! Invariant: a network namespace has one bridge of this name, and only the agent whose id is in its hardware address
+//! changes it, the routes or the table. Making the bridge is thus how an agent takes the machine's pod network.
+
+use std::fs;
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use omega_client::network::{Cidr, NodeSubnet};
+use serde_json::Value;
+
+use super::plan::{Address, PROTOCOL, Route, Survey};
+use super::{BRIDGE, Segment, State, tool};
+use crate::services;
+
+const FORWARDING: &str = "/proc/sys/net/ipv4/ip_forward";
+
+#[derive(Clone)]
+pub struct Bridge {
+    hardware_address: String,
+    /// Exists if forwarding was off before this agent.
+    forwarding_note: PathBuf,
+}
+
+pub fn ip(words: &str) -> Result<String, String> {
+    tool::run(Command::new(tool::find("ip")?).args(words.split(' ')), "")
+}
+
+fn list(words: &str) -> Result<Vec<Value>, String> {
+    serde_json::from_str(&ip(&format!("-json {words}"))?).map_err(|error| format!("cannot read `ip {words}`: {error}"))
+}
+
+/// It goes on after a command that fails.
+fn batch(commands: &[String]) -> Result<(), String> {
+    if commands.is_empty() {
+        return Ok(());
+    }
+    tool::run(Command::new(tool::find("ip")?).args(["-force", "-batch", "-"]), &(commands.join("\n") + "\n")).map(drop)
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub fn exists() -> bool {
+    Path::new("/proc/sys/net/ipv4/conf").join(BRIDGE).exists()
+}
+
+/// The names of the links that are on the bridge.
+pub fn ports() -> Result<Vec<String>, String> {
+    let links = list("link show")?;
+    Ok(links.iter().filter(|link| link["master"] == BRIDGE).map(|link| text(&link["ifname"]).into()).collect())
+}
+
+fn survey() -> Result<Survey, String> {
+    let mut survey = Survey::default();
+    for link in list("-4 address show")? {
+        let read = |it: &Value| {
+            Some(Address {
+                link: text(&link["ifname"]).into(),
+                mtu: link["mtu"].as_u64()?.try_into().ok()?,
+                address: text(&it["local"]).parse().ok()?,
+                prefix: it["prefixlen"].as_u64()?.try_into().ok()?,
+            })
+        };
+        survey.addresses.extend(link["addr_info"].as_array().into_iter().flatten().filter_map(read));
+    }
+    let read = |it: &Value| {
+        let to = text(&it["dst"]);
+        Some(Route {
+            to: to.parse().or_else(|_| to.parse().map(|one: Ipv4Addr| Cidr::around(one, 32))).ok()?,
+            via: text(&it["gateway"]).parse().ok(),
+            link: text(&it["dev"]).into(),
+            is_ours: it["protocol"] == PROTOCOL,
+        })
+    };
+    survey.routes.extend(list("-4 -Numeric route show")?.iter().filter_map(read));
+    Ok(survey)
+}
+
+impl Bridge {
+    /// `agent_id` is in hexadecimal digits.
+    pub fn of(agent_id: &str, run_folder: &Path) -> Bridge {
+        let bytes = u64::from_str_radix(agent_id, 16).unwrap_or_default().to_be_bytes();
+        let hardware_address = bytes[..5].iter().fold("02".to_owned(), |text, byte| format!("{text}:{byte:02x}"));
+        Bridge { hardware_address, forwarding_note: run_folder.join("forwarding-was-off") }
+    }
+
+    fn is_ours(&self) -> Result<bool, String> {
+        Ok(exists() && list(&format!("link show {BRIDGE}"))?.iter().any(|it| it["address"] == *self.hardware_address))
+    }
+
+    /// Makes the bridge, as yet without an address, unless this agent has made it before.
+    pub fn claim(&self) -> Result<(), String> {
+        match ip(&format!("link add name {BRIDGE} address {} type bridge", self.hardware_address)) {
+            Err(error) if !exists() => Err(format!("cannot make a bridge: {error}")),
+            Err(_) if !self.is_ours()? => Err(format!(
+                "the link {BRIDGE} is not this agent's, and a machine has one pod network; stop the agent that made \
+                 it, or if that is gone run `omega agent --remove-network` with its --data"
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Brings the bridge and the routes in line with the cell's subnets.
+    pub fn arrange(&self, own: &NodeSubnet, all: &[NodeSubnet]) -> State {
+        self.try_to_arrange(own, all).unwrap_or_else(|why| State::Waiting { reason: "SetupFailed", why })
+    }
+
+    fn try_to_arrange(&self, own: &NodeSubnet, all: &[NodeSubnet]) -> Result<State, String> {
+        if !self.is_ours()? {
+            self.claim()?;
+        }
+        let mut host = survey()?;
+        let clash = host.clash(own);
+        // One that comes later, as with a VPN, is no reason to take the network from the pods.
+        if let Some(why) = clash.clone().filter(|_| !host.has_gateway(own)) {
+            return Ok(State::Waiting { reason: "RangeClash", why });
+        }
+        if !host.has_gateway(own) {
+            batch(&host.address_changes(own))?;
+            // So that replies between two pods of the bridge are translated too. Not every kernel has it.
+            drop(ip(&format!("link set {BRIDGE} type bridge nf_call_iptables 1")));
+            host = survey()?;
+        }
+        self.forward().map_err(|error| format!("cannot turn on {FORWARDING}: {error}"))?;
+        let (changes, unreached) = host.route_changes(own, all);
+        let failure = batch(&changes).err();
+        let unreached = unreached.first().map(|peer| {
+            let (node, address, count) = (&peer.node, peer.node_address, unreached.len());
+            format!(
+                "there is no route to the pods of {count} of the nodes, such as {node} at {address}; nodes must share \
+                 a link, so give each agent an --address on it"
+            )
+        });
+        let segment = Segment { subnet: own.clone(), mtu: host.mtu(own) };
+        Ok(State::Ready { segment, trouble: clash.or(failure).or(unreached) })
+    }
+
+    fn forward(&self) -> std::io::Result<()> {
+        if fs::read_to_string(FORWARDING)?.trim() == "0" {
+            fs::write(&self.forwarding_note, "").and_then(|()| fs::write(FORWARDING, "1"))?;
+        }
+        Ok(())
+    }
+
+    /// With its ports, the routes and the table. The bridge goes last, since it says whose they are.
+    pub fn remove(&self) -> Result<(), String> {
+        // Without a bridge, what is left belongs to nobody.
+        if exists() && !self.is_ours()? {
+            return Ok(());
+        }
+        services::remove_table(BRIDGE).map_err(|error| error.to_string())?;
+        batch(&survey()?.route_removals())?;
+        let ports = ports()?.into_iter().filter(|port| port.starts_with("veth"));
+        // One may go by itself meanwhile, with its namespace.
+        drop(batch(&Vec::from_iter(ports.map(|port| format!("link delete {port}")))));
+        if exists() {
+            ip(&format!("link delete {BRIDGE}"))?;
+        }
+        // Whoever has another bridge here, such as Docker, may have come to rely on it.
+        if self.forwarding_note.exists() && list("link show type bridge")?.iter().all(|it| it["ifname"].is_null()) {
+            fs::write(FORWARDING, "0").map_err(|error| format!("cannot turn off {FORWARDING}: {error}"))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,283 @@
+//! The node's part of the pods' network: a bridge, routes to the other nodes, and a namespace for each pod.
+//!
+//! Invariant: it follows the mirror and never waits for the store, so it keeps working while the store is away.
+
+mod bridge;
+mod namespaces;
+mod plan;
+pub mod store_relay;
+pub mod tool;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use omega_client::network::NodeSubnet;
+use omega_client::{CellState, Delta, Object, Uid, kind};
+use tokio::sync::watch;
+use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use self::bridge::Bridge;
+pub use self::namespaces::{Attachment, Namespaces};
+use crate::machine::DataFolder;
+use crate::services::{HostPortMapping, Services};
+use crate::workload::short;
+use crate::{AgentError, PodNetwork};
+
+const BRIDGE: &str = "omega0";
+const STARTING: &str = "Starting";
+/// Routes vanish when a link goes down, and a clash may be mended.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(10);
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+/// While pods wait for the first table.
+const EAGER_LOOK_INTERVAL: Duration = Duration::from_millis(20);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum State {
+    /// Pods share the node's network.
+    Off { reason: &'static str, why: String },
+    /// Pods that need an address wait.
+    Waiting { reason: &'static str, why: String },
+    /// Pods get addresses, although some traffic may not arrive.
+    Ready { segment: Segment, trouble: Option<String> },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Segment {
+    pub subnet: NodeSubnet,
+    pub mtu: u32,
+}
+
+impl State {
+    pub fn by_choice() -> State {
+        State::Off { reason: "HostNetwork", why: "pods share the node's network, by --pod-network host".into() }
+    }
+
+    fn without_subnet() -> State {
+        let why = "the node has no subnet yet; the controllers give it one, so see that they run, and see the node's \
+                   condition SubnetAssigned";
+        State::Waiting { reason: "NoSubnet", why: why.into() }
+    }
+
+    pub fn is_off(&self) -> bool {
+        matches!(self, State::Off { .. })
+    }
+
+    /// A reason and a message, unless all is well.
+    pub fn problem(&self) -> Option<(&'static str, String)> {
+        match self {
+            State::Off { reason, why } | State::Waiting { reason, why } => Some((*reason, short(why))),
+            State::Ready { trouble, .. } => trouble.as_deref().map(|trouble| ("Degraded", short(trouble))),
+        }
+    }
+}
+
+pub struct Network {
+    node: String,
+    state: State,
+    bridge: Bridge,
+    namespaces: Namespaces,
+    subnets: watch::Sender<BTreeMap<Uid, NodeSubnet>>,
+    /// Keeps the bridge and the routes, and says how they are.
+    keeper: Option<(JoinHandle<()>, watch::Receiver<State>)>,
+    services: Option<(NodeSubnet, Services)>,
+    host_ports: Vec<HostPortMapping>,
+    next_look: Instant,
+}
+
+impl Network {
+    /// Takes the machine's pod network, if that is asked for and possible. It blocks.
+    pub fn claim(mode: PodNetwork, node: &str, data: &DataFolder) -> Network {
+        let (bridge, namespaces) = parts_of(data);
+        let state = match mode {
+            PodNetwork::Host => State::by_choice(),
+            PodNetwork::Bridge => match take(&bridge, &namespaces) {
+                Ok(()) => State::without_subnet(),
+                Err(why) => {
+                    let why = format!("pods share the node's network, and Services are out of their reach: {why}");
+                    tracing::warn!("{why}");
+                    State::Off { reason: "Unavailable", why }
+                }
+            },
+        };
+        if state.is_off() {
+            warn_if_left(remove(&bridge, &namespaces));
+        }
+        let (subnets, keeper, services, host_ports) = Default::default();
+        let next_look = Instant::now();
+        Network { node: node.into(), state, bridge, namespaces, subnets, keeper, services, host_ports, next_look }
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    /// Begins to follow the cell.
+    pub fn join(&mut self, cell: &CellState) {
+        if !self.state.is_off() {
+            cell.objects().into_iter().for_each(|object| self.note_subnet(object, true));
+            let (sender, arranged) = watch::channel(self.state.clone());
+            let keeper = keep(self.bridge.clone(), self.node.clone(), self.subnets.subscribe(), sender);
+            self.keeper = Some((tokio::spawn(keeper), arranged));
+        }
+    }
+
+    pub fn update(&mut self, delta: &Delta) {
+        self.note_subnet(delta.object(), delta.after.is_some());
+        self.services.iter_mut().for_each(|(_, services)| services.update(delta));
+    }
+
+    fn note_subnet(&mut self, object: &Object, exists: bool) {
+        if object.key().kind.as_str() == kind::NODE_SUBNET {
+            let read = exists.then(|| NodeSubnet::read(object));
+            let read = read.and_then(|it| it.inspect_err(|why| tracing::warn!("{}: {why}", object.key())).ok());
+            self.subnets.send_modify(|all| match read {
+                Some(subnet) => drop(all.insert(object.uid(), subnet)),
+                None => drop(all.remove(&object.uid())),
+            });
+        }
+    }
+
+    pub fn set_host_ports(&mut self, ports: Vec<HostPortMapping>) {
+        self.services.iter_mut().for_each(|(_, services)| services.set_host_ports(ports.clone()));
+        self.host_ports = ports;
+    }
+
+    /// Returns when there is something for [`Network::settle`] to do. It is safe to cancel.
+    pub async fn changed(&mut self) {
+        loop {
+            let Some((_, arranged)) = &mut self.keeper else { return std::future::pending().await };
+            tokio::select! {
+                Ok(()) = arranged.changed() => return,
+                () = sleep_until(self.next_look) => {}
+            }
+            let is_eager = matches!(self.state, State::Waiting { reason: STARTING, .. });
+            self.next_look = Instant::now() + if is_eager { EAGER_LOOK_INTERVAL } else { LOOK_INTERVAL };
+            if self.present_state() != self.state {
+                return;
+            }
+        }
+    }
+
+    /// Starts the table and the DNS server once the bridge has its address, and brings the state up to date.
+    pub async fn settle(&mut self, cell: &CellState) {
+        let Some((_, arranged)) = &self.keeper else { return };
+        let arranged = arranged.borrow().clone();
+        if let State::Ready { segment: Segment { subnet, .. }, .. } = arranged
+            && self.services.as_ref().is_none_or(|(served, _)| *served != subnet)
+        {
+            if let Some((_, old)) = self.services.take() {
+                old.close().await;
+            }
+            self.services = Some((subnet.clone(), Services::start(BRIDGE, subnet, self.host_ports.clone(), cell)));
+            self.next_look = Instant::now();
+        }
+        let state = self.present_state();
+        if let Some((_, why)) = state.problem().filter(|(reason, _)| state != self.state && *reason != STARTING) {
+            tracing::warn!("the pods' network: {why}");
+        }
+        self.state = state;
+    }
+
+    fn present_state(&self) -> State {
+        let Some((_, arranged)) = &self.keeper else { return self.state.clone() };
+        match (arranged.borrow().clone(), &self.services) {
+            (State::Ready { segment, trouble }, Some((served, services))) if *served == segment.subnet => {
+                // A table that was in force stays so, even if an update of it fails.
+                let was_ready = matches!(&self.state, State::Ready { segment: known, .. } if known.subnet == *served);
+                match was_ready || services.is_in_force() {
+                    true => State::Ready { segment, trouble: trouble.or_else(|| services.problem()) },
+                    false => State::Waiting { reason: STARTING, why: services.problem().unwrap_or_default() },
+                }
+            }
+            (State::Ready { .. }, _) => {
+                State::Waiting { reason: STARTING, why: "the table is not in force yet".into() }
+            }
+            (other, _) => other,
+        }
+    }
+
+    /// Ends the DNS server. Unless pods stay, it also removes all that the agent made.
+    pub async fn close(self, pods_stay: bool) {
+        let Network { bridge, namespaces, subnets, keeper, services, .. } = self;
+        drop(subnets);
+        if let Some((keeper, _)) = keeper {
+            drop(keeper.await);
+        }
+        if let Some((_, services)) = services {
+            services.close().await;
+        }
+        namespaces.close().await;
+        if !pods_stay {
+            drop(spawn_blocking(move || warn_if_left(remove(&bridge, &namespaces))).await);
+        }
+    }
+
+    pub fn namespaces(&self) -> Namespaces {
+        self.namespaces.clone()
+    }
+}
+
+/// Ends when the subnets' sender is gone, and never in the middle of a change.
+async fn keep(
+    bridge: Bridge,
+    node: String,
+    mut subnets: watch::Receiver<BTreeMap<Uid, NodeSubnet>>,
+    state: watch::Sender<State>,
+) {
+    let mut own = None;
+    loop {
+        let all = Vec::from_iter(subnets.borrow_and_update().values().cloned());
+        // The newest, and the last known while it is being replaced.
+        own = all.iter().rfind(|subnet| subnet.node.as_str() == node).cloned().or(own);
+        if let Some(own) = own.clone() {
+            let bridge = bridge.clone();
+            let Ok(arranged) = spawn_blocking(move || bridge.arrange(&own, &all)).await else { return };
+            state.send_if_modified(|state| std::mem::replace(state, arranged) != *state);
+        }
+        if let Ok(Err(_)) = timeout(REVIEW_INTERVAL, subnets.changed()).await {
+            return;
+        }
+    }
+}
+
+fn parts_of(data: &DataFolder) -> (Bridge, Namespaces) {
+    let namespaces = Namespaces::of(data.agent_id(), data.network());
+    (Bridge::of(data.agent_id(), &namespaces.mounts), namespaces)
+}
+
+fn take(bridge: &Bridge, namespaces: &Namespaces) -> Result<(), String> {
+    if !rustix::process::geteuid().is_root() {
+        return Err("a network for pods needs an agent that runs as root".into());
+    }
+    tool::find("ip").and(tool::find("nft")).and(namespaces::find_plugins())?;
+    let is_first = !namespaces.data.exists();
+    let prepared = namespaces.prepare().map_err(|error| format!("cannot make a network namespace: {error}"));
+    prepared.and_then(|()| bridge.claim()).inspect_err(|_| drop(is_first.then(|| namespaces.remove_all())))
+}
+
+/// An agent that has made nothing runs no tool.
+fn remove(bridge: &Bridge, namespaces: &Namespaces) -> Result<(), String> {
+    if namespaces.data.exists() {
+        bridge.remove()?;
+        namespaces.remove_all().map_err(|error| error.to_string())?;
+    }
+    Ok(())
+}
+
+fn warn_if_left(outcome: Result<(), String>) {
+    if let Err(why) = outcome {
+        tracing::warn!("{}", AgentError::NetworkStays(why));
+    }
+}
+
+/// Removes the bridge, routes, table and namespaces that the agent of `data_folder` made, and says whether it had any.
+///
+/// That agent must not be running. Pods that it has left lose their network; the next agent restarts their containers.
+pub fn remove_network(data_folder: &Path) -> Result<bool, AgentError> {
+    let data = DataFolder::open_existing(data_folder)?;
+    let (bridge, namespaces) = parts_of(&data);
+    let had_any = namespaces.data.exists();
+    remove(&bridge, &namespaces).map(|()| had_any).map_err(AgentError::NetworkStays)
+}
