@@ -42,7 +42,9 @@ fn tally(nodes: impl Iterator<Item = Value>, pods: impl Iterator<Item = Value>) 
     for pod in pods.filter(|pod| !matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"))) {
         let Some(node) = pod["spec"]["nodeName"].as_str() else { continue };
         let [cpu, memory, count] = used.entry(node.into()).or_default();
-        for container in pod["spec"]["containers"].as_array().context("a pod has no containers")? {
+        let containers = pod["spec"]["containers"].as_array().context("a pod has no containers")?;
+        // What is borrowed may lawfully lie beyond a node's capacity.
+        for container in containers.iter().filter(|_| pod["metadata"]["labels"]["omega/borrow"] != "true") {
             *cpu += amount(&container["resources"]["requests"], "cpu")?;
             *memory += amount(&container["resources"]["requests"], "memory")?;
         }
@@ -73,7 +75,11 @@ mod tests {
         let allocatable = json!({"cpu": "2", "memory": "2Gi", "pods": "2"});
         let node = json!({"metadata": {"name": "n1"}, "status": {"allocatable": allocatable}});
         let pod = |node: &str, cpu: &str, memory: &str| json!({"spec": {"nodeName": node, "containers": [{"resources": {"requests": {"cpu": cpu, "memory": memory}}}]}});
+        let mut borrower = pod("n1", "1", "1Gi");
+        borrower["metadata"] = json!({"labels": {"omega/borrow": "true"}});
         for (pods, overcommitted) in [
+            (vec![pod("n1", "2", "2Gi"), borrower.clone()], 0),
+            (vec![borrower; 3], 1),
             (vec![pod("n1", "1", "1Gi"); 2], 0),
             (vec![pod("n1", "1001m", "1Gi"); 2], 1),
             (vec![pod("n1", "1", "1025Mi"); 2], 1),

@@ -82,6 +82,7 @@ impl Identity {
 /// assert_eq!(a.class().id(), b.class().id());
 /// assert_eq!(a.class().template().requests().cpu, 2000);
 /// assert_eq!(a.class().gang().unwrap().name, "train");
+/// assert!(!a.class().borrows() && !a.borrows());
 /// ```
 #[derive(Debug)]
 pub struct Class {
@@ -89,6 +90,7 @@ pub struct Class {
     identity: Identity,
     template: Arc<Template>,
     terms: Vec<(Demand, TermId)>,
+    borrows: bool,
 }
 
 /// Ids are left out, since they differ between copies of a cell.
@@ -114,6 +116,11 @@ impl Class {
     /// The key of the pods' `PodGroup`, if they are members of a gang.
     pub fn gang(&self) -> Option<&Key> {
         self.membership().map(|membership| &membership.group)
+    }
+
+    /// Whether the pods may be placed in reclaimed room, as for [`Object::borrows`].
+    pub fn borrows(&self) -> bool {
+        self.borrows
     }
 
     pub(crate) fn membership(&self) -> Option<&Membership> {
@@ -204,7 +211,8 @@ impl Classes {
                 let terms = template.constraints.iter();
                 let terms =
                     terms.map(|it| (it.demand, register(it.term_for(&identity.namespace, &identity.labels)))).collect();
-                let class = Arc::new(Class { id: ClassId(self.last_id), identity: identity.clone(), template, terms });
+                let (id, borrows) = (ClassId(self.last_id), pod.borrows());
+                let class = Arc::new(Class { id, identity: identity.clone(), template, terms, borrows });
                 self.catalogue.insert(&class);
                 self.classes.insert(identity, (class.clone(), HashSet::from_iter([pod.uid()])));
                 class

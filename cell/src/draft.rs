@@ -6,6 +6,7 @@ use crate::gang::stated_size;
 use crate::index::Setting;
 use crate::labels::{check_name, is_dns_label, is_dns_name, is_path_segment};
 use crate::limits::{MAX_LABEL_BYTES, MAX_OBJECT_BYTES};
+use crate::loans::check_label;
 use crate::node::{NodeFields, leased_node};
 use crate::replicas::check_replicas;
 use crate::{Body, Key, Labels, Name, Object, Owner, Phase, Template, Uid, kind};
@@ -69,6 +70,7 @@ pub fn is_namespaced(kind: &str) -> bool {
         "MutatingWebhookConfiguration",
         kind::NAMESPACE,
         kind::NODE,
+        kind::NODE_SUBNET,
         "PersistentVolume",
         kind::PRIORITY_CLASS,
         kind::RULES_VERSION,
@@ -128,6 +130,7 @@ impl Draft {
 
     fn check_pod(&self) -> Checked<()> {
         self.template()?;
+        check_label(&self.labels)?;
         stated_size(&self.annotations).map_err(|invalid| invalid.under("metadata.annotations"))?;
         for node in self.node.iter().chain(&self.target) {
             check_name(node).map_err(|invalid| invalid.under("spec.nodeName"))?;

@@ -18,6 +18,10 @@ use smol_str::SmolStr;
 /// assert_eq!(TestCell::new().add_node("n1").state().list(kind::NODE).len(), 1);
 /// ```
 pub mod kind {
+    /// A real node's part of the cell's pod addresses. Only controllers write it.
+    pub const NODE_SUBNET: &str = "NodeSubnet";
+    /// Where a Service's traffic goes. Only controllers write it.
+    pub const ENDPOINT_LIST: &str = "EndpointList";
     /// A machine, real or fake.
     pub const NODE: &str = "Node";
     /// A unit of work that runs at most once, on one node.

@@ -56,3 +56,5 @@ pub const MAX_HOLDS_IN_A_ROW: u32 = 8;
 pub const HOLD_REST: Duration = Duration::from_secs(600);
 /// The pods and gangs of one scheduler that hold room at once.
 pub const MAX_CLAIMANTS: usize = 16;
+/// The longest that a cell can have its pods reserve their whole requests.
+pub const MAX_RECLAIM_SECONDS: u64 = 7 * 24 * 3600;

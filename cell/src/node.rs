@@ -1,11 +1,13 @@
 //! A node as the rules see it: its parsed fields, and the room that its pods take.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::Value;
 
 use crate::devices::{Devices, check_offered};
 use crate::fields::{Checked, field, flag};
+use crate::loans::{Loans, Pair, pair, with_pair};
 use crate::resources::amounts;
 use crate::taint::few;
 use crate::{Body, Class, HostPort, Key, Labels, Name, Object, Resources, Taint, Template, Uid, kind};
@@ -52,6 +54,7 @@ pub fn node_named_by(key: &Key) -> Option<&str> {
 /// assert_eq!((n1.allocatable().cpu, n1.used().cpu, n1.free().cpu), (4000, 1000, 3000));
 /// assert_eq!(n1.free_devices("nvidia.com/gpu").collect::<Vec<_>>(), [750, 1000]);
 /// assert_eq!((n1.labels().get("disk"), n1.taints().len(), n1.holders().len()), (Some("ssd"), 0, 0));
+/// assert_eq!((n1.reclaimed().cpu, n1.borrowed().cpu, n1.lendable().cpu), (0, 0, 3000));
 /// assert!(n1.is_ready() && n1.is_fake() && !n1.is_cordoned());
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -75,6 +78,8 @@ pub(crate) struct NodeFields {
     allocatable: Resources,
     taints: Vec<Taint>,
     cordoned: bool,
+    /// With the node's pods counted in, once it has any.
+    loans: Option<Box<Loans>>,
 }
 
 impl NodeFields {
@@ -82,8 +87,10 @@ impl NodeFields {
         let (taints, cordoned) = field(&body.to_value(), "spec", |spec| {
             Ok((few(spec, "taints", Taint::read)?, field(spec, "unschedulable", flag)?))
         })?;
-        let allocatable = allocatable(&status.to_value()).map_err(|invalid| invalid.under("status"))?;
-        Ok(NodeFields { allocatable, taints, cordoned })
+        let status = status.to_value();
+        let allocatable = allocatable(&status).map_err(|invalid| invalid.under("status"))?;
+        let loans = field(&status, "lending", Loans::read).map_err(|invalid| invalid.under("status"))?;
+        Ok(NodeFields { allocatable, taints, cordoned, loans: loans.unless_empty() })
     }
 }
 
@@ -129,7 +136,16 @@ impl Node {
         if !pod.is_active() {
             return;
         }
-        self.count_room(template.requests(), is_there);
+        if class.borrows() {
+            self.count_room(&with_pair(template.requests().clone(), [0; 2]), is_there);
+        } else {
+            self.count_room(template.requests(), is_there);
+        }
+        if class.borrows() || self.has_loans() {
+            let mut loans = self.loans();
+            loans.count(pod, class.borrows(), is_there);
+            self.fields.loans = loans.unless_empty();
+        }
         if let Some(gpu) = template.gpu() {
             self.devices.adjust(
                 gpu,
@@ -152,6 +168,20 @@ impl Node {
             self.free.clone_from(&self.fields.allocatable);
             self.free.subtract(&self.used);
         }
+    }
+
+    #[inline]
+    pub(crate) fn has_loans(&self) -> bool {
+        self.fields.loans.is_some()
+    }
+
+    pub(crate) fn loans(&self) -> Loans {
+        self.fields.loans.as_deref().copied().unwrap_or_default()
+    }
+
+    /// The CPU and memory that are left beside reservations and borrowers.
+    pub(crate) fn spare(&self) -> Pair {
+        self.fields.loans.as_ref().map_or(pair(&self.free), |loans| loans.spare(self.allocatable(), &self.used))
     }
 
     /// The comparisons that judging such a pod here can take, beyond the fixed ones.
@@ -186,14 +216,35 @@ impl Node {
         &self.fields.allocatable
     }
 
-    /// The requests of its pods, but for those that are finished or stopping.
+    /// The requests of its pods, but for those that are finished or stopping, and for what is [borrowed](Node::borrowed).
     pub fn used(&self) -> &Resources {
         &self.used
     }
 
-    /// What is left for more pods.
+    /// What is left for more pods, going by requests.
     pub fn free(&self) -> &Resources {
         &self.free
+    }
+
+    /// The CPU and memory that its pods have asked for and are known not to need now.
+    pub fn reclaimed(&self) -> Resources {
+        with_pair(Resources::default(), self.loans().reclaimed())
+    }
+
+    /// The CPU and memory that its [borrowers](Object::borrows) ask for.
+    pub fn borrowed(&self) -> Resources {
+        with_pair(Resources::default(), self.loans().borrowed)
+    }
+
+    /// What is left for more borrowers: what is free or reclaimed, and not borrowed.
+    pub fn lendable(&self) -> Resources {
+        with_pair(self.free.clone(), self.spare())
+    }
+
+    /// How long its pods keep their whole requests, if it has been asked to report what they reserve.
+    #[doc(hidden)]
+    pub fn lends_after(&self) -> Option<Duration> {
+        self.loans().delay()
     }
 
     /// The thousandths that are free on each device of a `*/gpu` resource.

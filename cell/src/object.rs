@@ -277,6 +277,12 @@ impl Object {
         self.0.priority
     }
 
+    /// Whether the pod has the label `omega/borrow: "true"`. It may then be placed in room that other pods have asked
+    /// for and do not use, and is evicted when they need it back.
+    pub fn borrows(&self) -> bool {
+        crate::loans::borrows(self.labels())
+    }
+
     /// The pod's latest hold, which may have ended.
     pub fn hold(&self) -> Option<&Hold> {
         self.0.marks.hold.as_deref()

@@ -1,12 +1,14 @@
 //! The questions that a copy of the cell answers.
 
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use foldhash::HashMap;
 
 use crate::children::NO_CHILDREN;
 use crate::effort::Effort;
 use crate::gang::NO_MEMBERS;
+use crate::loans::check_band;
 use crate::priority::built_in_classes;
 use crate::{
     CellState, Children, Class, Draft, Gang, Invalid, Key, Name, Node, Object, Pod, Priority, Resources, Revision,
@@ -124,6 +126,23 @@ impl CellState {
         !self.ledger.gangs.is_empty()
     }
 
+    /// Whether any unfinished pod borrows, or waits to.
+    #[doc(hidden)]
+    pub fn has_borrowers(&self) -> bool {
+        self.ledger.borrowers > 0
+    }
+
+    /// How long a pod reserves its whole request.
+    #[doc(hidden)]
+    pub fn reclaim_delay(&self) -> Duration {
+        self.settings.reclaim_delay()
+    }
+
+    #[doc(hidden)]
+    pub fn is_production(&self, pod: &Object) -> bool {
+        pod.priority().value >= self.settings.production()
+    }
+
     #[doc(hidden)]
     pub fn has_quota(&self, namespace: &str) -> bool {
         self.settings.quotas.of(namespace).next().is_some()
@@ -151,6 +170,7 @@ impl CellState {
 
     /// The priority that a pod made from `draft` now would get, or what is wrong with the one that it asks for.
     pub fn priority_for(&self, draft: &Draft) -> Result<Priority, Invalid> {
-        self.settings.resolve(&draft.template()?.priority).map_err(|invalid| invalid.under("spec"))
+        let priority = self.settings.resolve(&draft.template()?.priority).map_err(|invalid| invalid.under("spec"))?;
+        check_band(&draft.labels, priority.value, self.settings.production()).map(|()| priority)
     }
 }

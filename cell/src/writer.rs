@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::binding::bound_to;
 use crate::draft::check_size;
+use crate::loans::borrows;
 use crate::node::NodeFields;
 use crate::object::EMPTYING;
 use crate::rules::{refuse, winner};
@@ -195,6 +196,9 @@ impl Writer<'_> {
                 key,
                 "cannot be given another priority; delete it and create it again",
             ));
+        }
+        if object.is_pod() && borrows(&draft.labels) != object.borrows() {
+            return Err(refuse(Rule::Immutable, key, "cannot start or stop borrowing; delete it and create it again"));
         }
         // The hold was judged for the old spec.
         let ended = object.hold().filter(|_| object.held_node().is_some() && draft.body != *object.body());

@@ -23,7 +23,15 @@ pub fn quantity(value: &Value) -> u64 {
 
 const RESOURCES: [&str; 2] = ["cpu", "memory"];
 
-/// What is free on each node, from the manifests of nodes and pods as they change.
+fn takes_room(pod: &Value) -> bool {
+    matches!(pod["status"]["phase"].as_str(), Some("Pending" | "Running"))
+}
+
+fn borrows(pod: &Value) -> bool {
+    pod["metadata"]["labels"]["omega/borrow"] == "true"
+}
+
+/// What is free on each node beside the pods that do not borrow, from the manifests of nodes and pods as they change.
 #[derive(Default)]
 pub struct Ledger {
     free: BTreeMap<(String, &'static str), i128>,
@@ -55,10 +63,11 @@ impl Ledger {
                     sign * i128::from(quantity(&amounts[resource]));
             }
         };
-        let takes_room = matches!(object["status"]["phase"].as_str(), Some("Pending" | "Running"));
         if object["kind"] == "Node" {
             add(name(object), &object["status"]["allocatable"], sign);
-        } else if let Some(node) = object["spec"]["nodeName"].as_str().filter(|_| takes_room) {
+        } else if let Some(node) =
+            object["spec"]["nodeName"].as_str().filter(|_| takes_room(object) && !borrows(object))
+        {
             let containers = object["spec"]["containers"].as_array().unwrap();
             containers.iter().for_each(|container| add(node, &container["resources"]["requests"], -sign));
         }
@@ -78,6 +87,33 @@ pub fn no_overcommit(cell: &Cell) -> u64 {
     nodes.iter().chain(pods).for_each(|object| ledger.change(&Value::Null, object));
     assert_eq!(ledger.overcommit, None);
     nodes.iter().map(|node| ledger.free[&(name(node).into(), "cpu")] as u64).sum()
+}
+
+/// Fails unless, at its placement, the borrower did not fit by requests and did fit by its node's reservations.
+pub fn was_lent_its_room(cell: &Cell, borrower: &str) {
+    let placed_at = |pod: &Value| pod["status"]["placement"]["revision"].as_u64().unwrap();
+    let borrower = cell.json(&format!("get pod {borrower}"));
+    let (node_name, revision) = (borrower["spec"]["nodeName"].as_str().unwrap(), placed_at(&borrower));
+    let status = &cell.json(&format!("get node {node_name} --at {revision}"))["status"];
+    let mut pods = cell.list(&format!("get pods -A --at {revision}"));
+    pods.retain(|pod| pod["spec"]["nodeName"] == node_name && takes_room(pod));
+    let is_covered = |pod: &&Value| !borrows(pod) && Some(placed_at(pod)) <= status["lending"]["revision"].as_u64();
+    let (covered, others): (Vec<&Value>, Vec<&Value>) = pods.iter().partition(is_covered);
+    let mut needed_a_loan = false;
+    for resource in RESOURCES {
+        let asked = |pods: &[&Value]| -> u64 {
+            let containers = pods.iter().flat_map(|pod| pod["spec"]["containers"].as_array().unwrap());
+            containers.map(|container| quantity(&container["resources"]["requests"][resource])).sum()
+        };
+        let (room, reserved) =
+            (quantity(&status["allocatable"][resource]), quantity(&status["lending"]["reserved"][resource]));
+        assert!(
+            asked(&covered).min(reserved) + asked(&others) <= room,
+            "{node_name} lent too much {resource}: {status}"
+        );
+        needed_a_loan |= asked(&covered) + asked(&others) > room;
+    }
+    assert!(needed_a_loan, "it would have fitted anyway");
 }
 
 /// Fails unless the journal counts up from 1. Returns its entries.

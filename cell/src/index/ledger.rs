@@ -25,6 +25,8 @@ pub(crate) struct Ledger {
     pub(crate) namespaces: HashMap<Name, Resources>,
     /// How many of those pods have each priority.
     pub(crate) priorities: BTreeMap<i32, usize>,
+    /// The unfinished pods that borrow, or wait to.
+    pub(crate) borrowers: usize,
     pub(crate) gangs: HashMap<Key, Members>,
     /// Node and pod.
     pub(crate) holds: BTreeSet<(Uid, Uid)>,
@@ -71,6 +73,9 @@ impl Ledger {
         }
         let Some(class) = class else { return };
         self.effort.spend(self.budgets.count_pod(object, is_there));
+        if class.borrows() && !object.phase().is_finished() {
+            self.borrowers = if is_there { self.borrowers + 1 } else { self.borrowers - 1 };
+        }
         if let Some(gang) = class.gang() {
             edit(&mut self.gangs, gang, |members| {
                 members.set_of(object).into_iter().for_each(|it| set(it, uid, is_there));

@@ -1,6 +1,7 @@
 //! The parsed forms of the objects that tune the rules.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use foldhash::HashMap;
 
@@ -8,6 +9,7 @@ use crate::binding::bound_node;
 use crate::budget::Budget;
 use crate::fields::{Checked, Invalid, field, flag, quoted};
 use crate::gang::read_min_member;
+use crate::loans::{DEFAULT_DELAY, read_delay};
 use crate::priority::{AskedPriority, DEFAULT_PRODUCTION, PriorityClass, built_in_classes, read_value};
 use crate::quota::{self, Quota};
 use crate::{Body, Key, Name, Object, Priority, kind};
@@ -21,7 +23,14 @@ pub(crate) enum Setting {
     /// The ledger keeps these, with their counts.
     Budget(Budget),
     Paused(bool),
-    Production(Option<i32>),
+    Config(Config),
+}
+
+/// What the rules read in the `CellConfig`.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Config {
+    production: Option<i32>,
+    reclaim_delay: Option<Duration>,
 }
 
 impl Setting {
@@ -36,8 +45,9 @@ impl Setting {
             kind::CELL_CONFIG if key.name != CONFIG_NAME => {
                 return Err(Invalid::new("a cell has one CellConfig", "name it default").under("metadata.name"));
             }
-            kind::CELL_CONFIG => Setting::Production(field(&body.to_value(), "spec", |spec| {
-                field(spec, "productionPriority", read_value)
+            kind::CELL_CONFIG => Setting::Config(field(&body.to_value(), "spec", |spec| {
+                let production = field(spec, "productionPriority", read_value)?;
+                Ok(Config { production, reclaim_delay: field(spec, "reclaimAfterSeconds", read_delay)? })
             })?),
             _ => return Ok(None),
         }))
@@ -83,7 +93,7 @@ pub(crate) struct Settings {
     pub(crate) paused: BTreeSet<Name>,
     /// Every PersistentVolumeClaim, with its node once it is bound.
     pub(crate) bindings: HashMap<Key, Option<Name>>,
-    production: Option<i32>,
+    config: Config,
 }
 
 impl Settings {
@@ -100,7 +110,7 @@ impl Settings {
             Setting::Quota(quota) => self.quotas.insert(key, quota),
             Setting::Budget(_) => {}
             Setting::Paused(is_paused) => self.paused.extend(is_paused.then(|| key.name.clone())),
-            Setting::Production(threshold) => self.production = threshold,
+            Setting::Config(config) => self.config = config,
         }
     }
 
@@ -111,13 +121,17 @@ impl Settings {
             kind::RESOURCE_QUOTA => self.quotas.remove(key),
             kind::SCHEDULER => drop(self.paused.remove(&key.name)),
             kind::VOLUME_CLAIM => drop(self.bindings.remove(key)),
-            kind::CELL_CONFIG => self.production = None,
+            kind::CELL_CONFIG => self.config = Config::default(),
             _ => {}
         }
     }
 
     pub(crate) fn production(&self) -> i32 {
-        self.production.unwrap_or(DEFAULT_PRODUCTION)
+        self.config.production.unwrap_or(DEFAULT_PRODUCTION)
+    }
+
+    pub(crate) fn reclaim_delay(&self) -> Duration {
+        self.config.reclaim_delay.unwrap_or(DEFAULT_DELAY)
     }
 
     fn class(&self, name: &str) -> Option<Priority> {

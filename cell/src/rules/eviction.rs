@@ -3,7 +3,7 @@
 use super::placement::not_as_needed;
 use super::{refuse, winner};
 use crate::limits::MAX_PREEMPTION_GRACE;
-use crate::{Author, CellState, Object, Phase, Refusal, Role, Rule, Stamp, Stop, StopReason, Uid};
+use crate::{Author, CellState, Node, Object, Phase, Placement, Refusal, Role, Rule, Stamp, Stop, StopReason, Uid};
 
 impl CellState {
     /// Whether the priorities let `pod` take the place of `victim`.
@@ -55,7 +55,7 @@ impl CellState {
                 return Err(refuse(Rule::Invalid, pod.key(), words));
             }
             (StopReason::Rebalanced, None) => self.check_ownership(author, pod).map_err(on_node)?,
-            (_, None) if may_evict(author, reason, &placement.node_name) => {}
+            (_, None) if self.may_evict(author, reason, placement) => {}
             (_, None) => {
                 let words = format!("cannot be evicted as {reason} by the {} {author}", author.role);
                 return Err(on_node(refuse(Rule::Ownership, pod.key(), &words)));
@@ -90,13 +90,14 @@ impl CellState {
     pub fn is_under_a_budget(&self, pod: &Object) -> bool {
         self.ledger.budgets.covering(&pod.key().namespace, pod.labels()).next().is_some()
     }
-}
 
-fn may_evict(author: &Author, reason: StopReason, node: &str) -> bool {
-    match author.role {
-        Role::Admin => true,
-        Role::Controller => reason != StopReason::Pressure,
-        Role::Agent => reason == StopReason::Pressure && author.name == node,
-        _ => false,
+    fn may_evict(&self, author: &Author, reason: StopReason, from: &Placement) -> bool {
+        match author.role {
+            Role::Admin => true,
+            // The controllers are the agent of every fake node.
+            Role::Controller => reason != StopReason::Pressure || self.node(from.node).is_some_and(Node::is_fake),
+            Role::Agent => reason == StopReason::Pressure && author.name == from.node_name,
+            _ => false,
+        }
     }
 }

@@ -5,8 +5,9 @@ use std::ops::ControlFlow;
 use super::neighbours::Check;
 use super::volume::Tie;
 use crate::class::Claim;
+use crate::loans::{Standing, pair, with_pair};
 use crate::taint::CORDON;
-use crate::{CellState, Class, Misfit, Node, Resources};
+use crate::{CellState, Class, LENDABLE, Misfit, Node, Object, Resources};
 
 /// The rules, ready to judge one class of pods against many nodes.
 ///
@@ -26,6 +27,7 @@ use crate::{CellState, Class, Misfit, Node, Resources};
 pub struct Fit<'a> {
     pub(super) cell: &'a CellState,
     pub(super) class: &'a Class,
+    pub(super) standing: Standing,
     barrier: Option<Misfit<'a>>,
     tie: Option<Tie<'a>>,
     pub(super) checks: Vec<Check<'a>>,
@@ -39,7 +41,12 @@ impl CellState {
         let tie = self.tie(class);
         let barrier =
             missing_gang.map(|gang| Misfit::NoGang(gang.key())).or(tie.err()).or_else(|| self.over_quota(class, None));
-        Fit { cell: self, class, barrier, tie: tie.unwrap_or_default(), checks: self.checks(class) }
+        let standing = match class.priority().value >= self.settings.production() {
+            _ if class.borrows() => Standing::Borrower,
+            true => Standing::Production,
+            false => Standing::Ordinary,
+        };
+        Fit { cell: self, class, standing, barrier, tie: tie.unwrap_or_default(), checks: self.checks(class) }
     }
 
     /// Whether a waiting pod of `class` may go on `node`.
@@ -75,8 +82,14 @@ impl<'a> Fit<'a> {
     /// Whether the pods may go on `node`.
     #[inline]
     pub fn on(&self, node: &'a Node) -> bool {
-        // Most nodes of a full cell fail here, and that takes no more than three comparisons.
-        self.class.template().requests().fits_in(node.free()) && self.first_misfit(node).is_none()
+        // Most nodes of a full cell fail here, and that takes no more than four comparisons.
+        let may_have_room = self.class.template().requests().fits_in(node.free())
+            || (self.standing == Standing::Borrower && self.fits_spare(node));
+        may_have_room && self.first_misfit(node).is_none()
+    }
+
+    fn fits_spare(&self, node: &Node) -> bool {
+        pair(self.class.template().requests()).into_iter().zip(node.spare()).all(|(needed, spare)| needed <= spare)
     }
 
     /// What keeps the pods off every node, whatever it has.
@@ -155,14 +168,20 @@ impl<'a> Fit<'a> {
     #[inline]
     fn judge_room<B>(&self, node: &'a Node, found: &mut impl FnMut(Misfit<'a>) -> ControlFlow<B>) -> ControlFlow<B> {
         let template = self.class.template();
-        if !(template.requests().fits_in(node.free()) && node.holds.is_empty()) {
+        if !(template.requests().fits_in(node.free()) && node.holds.is_empty() && !node.has_loans()) {
             let holds = || node.holds.iter().filter(|(_, holder)| binds(holder, self.class, self.class.claim()));
             for (resource, needed) in template.requests().iter() {
-                let (free, held_by) =
-                    (node.free().get(resource), |holder: &Class| holder.template().requests().get(resource));
+                let unasked = node.free().get(resource);
+                let spare = LENDABLE.iter().position(|lendable| *lendable == resource).map(|it| node.spare()[it]);
+                let free = spare.map_or(unasked, |spare| self.standing.room(unasked, spare));
+                let held_by = |holder: &Class| holder.template().requests().get(resource);
                 let beside_holds = holds().fold(free, |free, (_, holder)| free.saturating_sub(held_by(holder)));
                 if needed > free {
-                    found(Misfit::Short { resource, needed, free })?;
+                    found(match self.standing {
+                        Standing::Borrower if spare.is_some() => Misfit::ShortToLend { resource, needed, free },
+                        _ if needed > unasked => Misfit::Short { resource, needed, free: unasked },
+                        _ => Misfit::Lent { resource, needed, free },
+                    })?;
                 } else if needed > beside_holds
                     && let Some((holder, claim)) =
                         holds().filter(|(_, it)| held_by(it) > 0).find_map(|(pod, it)| Some((*pod, it.claim()?)))
@@ -180,10 +199,28 @@ impl<'a> Fit<'a> {
 
     /// What is free on `node` for these pods, beside the holds that count against them.
     pub fn room_on(&self, node: &Node) -> Resources {
-        let mut room = node.free().clone();
+        let mut room = self.standing.all_room(node.free().clone(), node.spare());
         let holds = node.holds.iter().filter(|(_, holder)| binds(holder, self.class, self.class.claim()));
         holds.for_each(|(_, holder)| room.subtract(holder.template().requests()));
         room
+    }
+
+    /// What `node` would have for these pods with no holds, and of its pods only those that `stay`.
+    #[doc(hidden)]
+    pub fn room_beside(&self, node: &Node, stay: impl Fn(&Object) -> bool) -> Resources {
+        let (mut used, mut loans) = (Resources::default(), node.loans().without_pods());
+        for pod in self.cell.pods_on(node.id()).filter(|pod| pod.is_active() && stay(pod)) {
+            let borrows = node.has_loans() && pod.borrows();
+            loans.count(pod, borrows, true);
+            if borrows {
+                used.add(&with_pair(pod.requests().clone(), [0; 2]));
+            } else {
+                used.add(pod.requests());
+            }
+        }
+        let mut free = node.allocatable().clone();
+        free.subtract(&used);
+        self.standing.all_room(free, loans.spare(node.allocatable(), &used))
     }
 }
 

@@ -44,6 +44,26 @@ pub enum Misfit<'a> {
         /// How much there is.
         free: u64,
     },
+    /// The pod borrows, and too little is left beside reservations and other borrowers.
+    #[non_exhaustive]
+    ShortToLend {
+        /// `cpu` or `memory`.
+        resource: &'a str,
+        /// How much the pod asks for.
+        needed: u64,
+        /// How much the node can lend.
+        free: u64,
+    },
+    /// There is enough by requests, but borrowers have it. This never holds for a production pod.
+    #[non_exhaustive]
+    Lent {
+        /// `cpu` or `memory`.
+        resource: &'a str,
+        /// How much the pod asks for.
+        needed: u64,
+        /// How much is left beside the borrowers.
+        free: u64,
+    },
     /// There is enough of a resource, but a waiting pod holds it.
     #[non_exhaustive]
     Held {
@@ -104,7 +124,11 @@ impl<'a> Misfit<'a> {
         match self {
             Misfit::Unready | Misfit::Cordoned | Misfit::Taint(_) => Rule::Node,
             Misfit::Target(_) | Misfit::NodeSelector(_) | Misfit::NodeAffinity => Rule::Selector,
-            Misfit::Short { .. } | Misfit::Held { .. } | Misfit::Devices(_) => Rule::Capacity,
+            Misfit::Short { .. }
+            | Misfit::ShortToLend { .. }
+            | Misfit::Lent { .. }
+            | Misfit::Held { .. }
+            | Misfit::Devices(_) => Rule::Capacity,
             Misfit::Port(..) => Rule::Port,
             Misfit::Claim(..) | Misfit::NoClaim(_) | Misfit::ClaimsApart(..) => Rule::Volume,
             Misfit::NoDomain(_) | Misfit::Affinity(_) | Misfit::AntiAffinity(..) | Misfit::Spread { .. } => {
@@ -124,6 +148,8 @@ impl<'a> Misfit<'a> {
     pub fn amounts(&self) -> Option<(&'a str, u64, u64)> {
         match *self {
             Misfit::Short { resource, needed, free }
+            | Misfit::ShortToLend { resource, needed, free }
+            | Misfit::Lent { resource, needed, free }
             | Misfit::Held { resource, needed, free, .. }
             | Misfit::Quota { resource, needed, free, .. } => Some((resource, needed, free)),
             _ => None,
@@ -145,6 +171,10 @@ impl fmt::Display for Misfit<'_> {
             Misfit::NodeAffinity => write!(f, "does not match the required node affinity"),
             Misfit::Claim(claim, node) => write!(f, "is not {node}, where {claim} is kept"),
             Misfit::Short { .. } => write!(f, "has {free} {resource} free of the {needed} needed"),
+            Misfit::ShortToLend { .. } => write!(f, "has {free} {resource} to lend of the {needed} needed"),
+            Misfit::Lent { .. } => {
+                write!(f, "has lent room to borrowers, which leaves {free} {resource} of the {needed} needed")
+            }
             Misfit::Held { claimant, .. } => {
                 write!(f, "holds room for {claimant}, which leaves {free} {resource} of the {needed} needed")
             }

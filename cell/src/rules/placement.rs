@@ -1,9 +1,10 @@
 //! Applies every rule to one placement, and says who is to blame when it is refused.
 
 use super::{refuse, winner};
+use crate::loans::Standing;
 use crate::{
-    Author, CellState, Choice, Class, Fit, Misfit, Node, Object, Refusal, Revision, Role, Rule, Shortfall, Stamp, Uid,
-    Winner,
+    Author, CellState, Choice, Class, Fit, LENDABLE, Misfit, Node, Object, Refusal, Revision, Role, Rule, Shortfall,
+    Stamp, Uid, Winner,
 };
 
 /// How many of a domain's newest pods are looked at to find the one that was placed last.
@@ -156,13 +157,28 @@ impl<'a> Fit<'a> {
         last_placed(self.suspects(node, misfit), |_| false)
     }
 
+    /// The pods on `node` that take `resource`, but for borrowers if what is short is short by requests.
+    #[doc(hidden)]
+    pub fn takers_against(&self, resource: &str, node: &Node, misfit: Misfit) -> Vec<&'a Object> {
+        let is_by_requests = matches!(misfit, Misfit::Short { .. }) || self.standing == Standing::Production;
+        let mut takers = self.cell.takers(resource, node);
+        if is_by_requests && node.has_loans() && LENDABLE.contains(&resource) {
+            takers.retain(|pod| !pod.borrows());
+        }
+        takers
+    }
+
     /// The pods that have taken what `misfit` says is lacking on `node`.
     fn suspects(&self, node: &Node, misfit: Misfit) -> Vec<&'a Object> {
         let cell = self.cell;
         match misfit {
             // Nobody took the room if the node never had it.
-            Misfit::Short { resource, needed, .. } if needed <= node.allocatable().get(resource) => {
-                cell.takers(resource, node)
+            Misfit::Short { resource, needed, .. }
+            | Misfit::ShortToLend { resource, needed, .. }
+            | Misfit::Lent { resource, needed, .. }
+                if needed <= node.allocatable().get(resource) =>
+            {
+                self.takers_against(resource, node, misfit)
             }
             Misfit::Devices(gpu) => cell.takers(&gpu.resource, node),
             Misfit::Held { holder: pod, .. } | Misfit::Port(_, pod) | Misfit::AntiAffinity(_, pod) => {

@@ -13,7 +13,7 @@ fn each_reason_belongs_to_a_role() {
         (admin(), &[Rebalanced, Drained, Tainted, Lost, Pressure][..]),
         (scheduler("service"), &[Rebalanced]),
         (scheduler("batch"), &[]),
-        (Author::new(Role::Controller, "service"), &[Drained, Tainted, Lost]),
+        (Author::new(Role::Controller, "service"), &[Drained, Tainted, Lost, Pressure]),
         (Author::new(Role::Agent, "n1"), &[Pressure]),
         (Author::new(Role::Agent, "n2"), &[]),
     ] {

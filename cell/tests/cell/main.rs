@@ -9,6 +9,7 @@ mod groups;
 mod history;
 mod holds;
 mod life;
+mod loans;
 mod options;
 mod priorities;
 mod properties;

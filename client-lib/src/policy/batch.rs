@@ -12,6 +12,7 @@ use crate::scheduler::Turf;
 use crate::{CellState, Choice, ClassId, Fit, Node, Plan, Pod, Uid, WHOLE_DEVICE};
 
 const FAVOURITES: usize = 64;
+const LENDERS_WEIGHED: usize = 128;
 /// Stranding is an estimate, so it is rounded to this part of a GPU and tightness settles the rest.
 const STRANDING_STEP: f64 = 0.005;
 /// A race is reason enough to pack worse, but not to go against a preference or to take a GPU needlessly.
@@ -131,7 +132,11 @@ impl<S: FnMut(&CellState, &Pod, &Node) -> f64> Packer<'_, S> {
         if cell.nodes().len() <= SMALL_CELL {
             return plan.sample(pod).map(|node| position_of(cell, node)).collect();
         }
-        let mut sample = self.pools.get_or_insert_with(|| Pools::of(cell, self.mix.least, self.turf)).sample(plan, pod);
+        // The pools leave out nodes that are full by requests, and those have the most to lend.
+        let mut sample = match pod.class().borrows() {
+            true => plan.sample(pod).take(LENDERS_WEIGHED).map(|node| position_of(cell, node)).collect(),
+            false => self.pools.get_or_insert_with(|| Pools::of(cell, self.mix.least, self.turf)).sample(plan, pod),
+        };
         if !sample.is_empty() {
             self.favourites.add_to(&mut sample, plan, pod, FAVOURITES);
         }

@@ -79,7 +79,11 @@ impl List {
         };
         let open = ranked(&mut plan.sample(pod));
         // A spread or an affinity can open a node with the very next placement.
-        let may_open = |node: &&Node| pod.requests().fits_in(node.free()) && fit.could_ever(node) && !fit.on(node);
+        let has_room = |node: &Node| match pod.class().borrows() {
+            true => pod.requests().fits_in(&node.lendable()),
+            false => pod.requests().fits_in(node.free()),
+        };
+        let may_open = |node: &&Node| has_room(node) && fit.could_ever(node) && !fit.on(node);
         let closed = if fit.has_neighbours() { ranked(&mut cell.nodes().iter().filter(may_open)) } else { Vec::new() };
         self.positions = open.iter().take(count).chain(closed.iter().take(count)).map(|(_, it)| *it).collect();
         self.bar = open.get(count).map(|(liking, _)| *liking);

@@ -29,7 +29,7 @@ impl Pairing {
 
     /// How many pods like `pod` the node should take. If that is none, its room is left for others from now on.
     pub(super) fn allow(&mut self, plan: &Plan, mix: &Mix, pod: &Pod, position: usize) -> u64 {
-        if self.is_left_for_others(mix, pod, position) || pod.template().gpu().is_some() {
+        if self.is_left_for_others(mix, pod, position) || pod.template().gpu().is_some() || pod.class().borrows() {
             return u64::MAX;
         }
         if let Some((partner, count)) = self.left_for.remove(&position) {

@@ -31,6 +31,8 @@ pub fn preference(fit: &Fit, node: &Node) -> f64 {
 
 /// The largest share of the node's CPU, memory or pod count that would be taken with `pod` on it.
 ///
+/// For a pod that borrows, this and [`slack`] go by what the node can lend.
+///
 /// ```
 /// # let mut test = omega_client::testing::TestCell::new();
 /// test.add_node("n1 cpu=4 memory=8Gi").add_pod("a cpu=1 memory=4Gi");
@@ -40,7 +42,10 @@ pub fn preference(fit: &Fit, node: &Node) -> f64 {
 /// ```
 pub fn load(pod: &Pod, node: &Node) -> f64 {
     let (used, asked, all) = (node.used(), pod.requests(), node.allocatable());
-    let taken = |amount: fn(&Resources) -> u64| share(amount(used).saturating_add(amount(asked)), amount(all));
+    let taken = |amount: fn(&Resources) -> u64| {
+        let used = if pod.class().borrows() { amount(all) - amount(&node.lendable()) } else { amount(used) };
+        share(used.saturating_add(amount(asked)), amount(all))
+    };
     taken(|it| it.cpu).max(taken(|it| it.memory)).max(taken(|it| it.pods))
 }
 
@@ -56,7 +61,8 @@ pub fn load(pod: &Pod, node: &Node) -> f64 {
 /// assert_eq!(omega_client::policy::slack(&pod, node), 0.75);
 /// ```
 pub fn slack(pod: &Pod, node: &Node) -> f64 {
-    let (free, asked, all) = (node.free(), pod.requests(), node.allocatable());
+    let lendable = pod.class().borrows().then(|| node.lendable());
+    let (free, asked, all) = (lendable.as_ref().unwrap_or(node.free()), pod.requests(), node.allocatable());
     let left = |it: &str| share(free.get(it).saturating_sub(asked.get(it)), all.get(it));
     left("cpu").max(left("memory")).max(pod.template().gpu().map_or(0.0, |gpu| left(&gpu.resource)))
 }

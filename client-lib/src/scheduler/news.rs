@@ -57,7 +57,9 @@ impl News {
                 self.gangs.insert(key.clone());
                 self.evictions_eased = true;
             }
-            kind::DISRUPTION_BUDGET | kind::CELL_CONFIG => self.evictions_eased = true,
+            kind::DISRUPTION_BUDGET => self.evictions_eased = true,
+            // A pod that has become production no longer waits for borrowers, on any node.
+            kind::CELL_CONFIG => (self.evictions_eased, self.domains_changed) = (true, true),
             _ => {}
         }
     }

@@ -77,15 +77,8 @@ impl Plan<'_> {
 
 /// Whether `node` would have the room if every pod that `pod` outranks were gone.
 pub(super) fn could_preempt_on(cell: &CellState, pod: &Pod, node: &Node) -> bool {
-    cell.fit(pod.class()).could_ever(node)
-        && pod.requests().fits_in(&room_beside(cell, node, |other| !cell.outranks(pod, other)))
-}
-
-/// What `node` would have free with only the pods that `stay`.
-pub(super) fn room_beside(cell: &CellState, node: &Node, stay: impl Fn(&Object) -> bool) -> Resources {
-    let mut room = node.allocatable().clone();
-    cell.pods_on(node.id()).filter(|pod| pod.is_active() && stay(pod)).for_each(|pod| room.subtract(pod.requests()));
-    room
+    let fit = cell.fit(pod.class());
+    fit.could_ever(node) && pod.requests().fits_in(&fit.room_beside(node, |other| !cell.outranks(pod, other)))
 }
 
 struct Trial<'a> {
@@ -146,11 +139,12 @@ impl Trial<'_> {
 
     fn next_victim(&self, fit: &Fit, node: &Node, misfit: Misfit, tried: &HashSet<Uid>) -> Option<Uid> {
         let cell = &*self.cell;
-        let using = |resource| {
-            cell.pods_on(node.id()).filter(|pod| pod.requests().get(resource) > 0).map(Object::uid).collect()
-        };
+        let using = |resource| fit.takers_against(resource, node, misfit).into_iter().map(Object::uid).collect();
         let suspects: Vec<Uid> = match misfit {
-            Misfit::Short { resource, .. } | Misfit::Held { resource, .. } => using(resource),
+            Misfit::Short { resource, .. }
+            | Misfit::ShortToLend { resource, .. }
+            | Misfit::Lent { resource, .. }
+            | Misfit::Held { resource, .. } => using(resource),
             Misfit::Devices(gpu) => using(&gpu.resource),
             Misfit::Port(_, pod) | Misfit::AntiAffinity(_, pod) => vec![pod],
             Misfit::Spread { .. } => fit.neighbours_in_the_way(node).take(MAX_NEIGHBOURS).collect(),

@@ -10,7 +10,7 @@ use omega_cell::limits::MAX_HOLD_TERM;
 use omega_cell::{CellState, FAKE_DURATION_ANNOTATION, Node, Object, Pod, Resources, Rule, Timestamp, Uid};
 
 use super::Plan;
-use super::preempt::{millionths, room_beside};
+use super::preempt::millionths;
 use crate::Delta;
 
 /// Most pods find room by themselves sooner than this, and held room stands idle.
@@ -74,7 +74,7 @@ fn room_in_the_end(cell: &CellState, pod: &Pod, node: &Node) -> Resources {
     let is_endless = |other: &Object| {
         other.template().restarts_always() && other.annotations().get(FAKE_DURATION_ANNOTATION).is_none()
     };
-    room_beside(cell, node, |other| is_endless(other) && other.priority().value >= pod.priority().value)
+    cell.fit(pod.class()).room_beside(node, |other| is_endless(other) && other.priority().value >= pod.priority().value)
 }
 
 /// Whether a pod that is blocked should hold room, or renew its hold, now that some has come free on `freed`.

@@ -121,11 +121,25 @@ fn judge(cell: &CellState, scratch: &mut Option<CellState>, pod: &Pod) -> Waitin
     };
     let mut reasons: Vec<Reason> = absent_scheduler(cell, pod);
     reasons.extend([hopeless, barrier, gang].into_iter().flatten().chain(holds_against(cell, pod)));
+    reasons.extend((may_fit && prospects.fitting == 0).then(|| nothing_to_borrow(cell, pod)).flatten());
     if reasons.is_empty() && prospects.fitting > 0 {
         reasons
             .push(reason("Undecided", format!("its scheduler, {}, has not placed it yet", pod.template().scheduler())));
     }
     Waiting { reasons, prospects, preemption, queue: Turn::default() }
+}
+
+fn nothing_to_borrow(cell: &CellState, pod: &Pod) -> Option<Reason> {
+    let fit = cell.fit(pod.class());
+    let is_short = |node: &&Node| fit.misfits(node).iter().any(|misfit| matches!(misfit, Misfit::ShortToLend { .. }));
+    let short = pod.borrows().then(|| cell.nodes().iter().find(is_short))??;
+    Some(match short.lends_after().map(|delay| delay.as_secs()) {
+        Some(delay) => {
+            let message = format!("it borrows, and nodes lend only what pods leave unused after their first {delay} s");
+            reason("NothingToBorrow", message)
+        }
+        None => reason("NotLending", "it borrows, and the controllers have not yet asked the nodes to lend"),
+    })
 }
 
 fn absent_scheduler(cell: &CellState, pod: &Pod) -> Vec<Reason> {

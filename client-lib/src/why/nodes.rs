@@ -117,6 +117,10 @@ fn common_words(misfit: Misfit) -> String {
         Misfit::Short { resource, needed, .. } => {
             format!("has less than {} {resource} free", format_quantity(resource, needed))
         }
+        Misfit::ShortToLend { resource, needed, .. } => {
+            format!("has less than {} {resource} to lend", format_quantity(resource, needed))
+        }
+        Misfit::Lent { resource, .. } => format!("has lent its free {resource} to borrowers"),
         Misfit::Held { resource, claimant, .. } => format!("holds {resource} for {claimant}"),
         Misfit::Spread { key, max_skew, .. } => format!("would take the skew by {key} past {max_skew}"),
         other => other.to_string(),

@@ -58,10 +58,7 @@ fn candidates(cell: &CellState, pod: &Pod) -> Result<Vec<Candidate>, Reason> {
 }
 
 fn would_have_room(cell: &CellState, pod: &Pod, node: &Node) -> bool {
-    let mut room = node.allocatable().clone();
-    let staying = cell.pods_on(node.id()).filter(|other| other.is_active() && !cell.outranks(pod, other));
-    staying.for_each(|other| room.subtract(other.requests()));
-    pod.requests().fits_in(&room)
+    pod.requests().fits_in(&cell.fit(pod.class()).room_beside(node, |other| !cell.outranks(pod, other)))
 }
 
 fn try_each(cell: &mut CellState, pod: &Pod, candidates: Vec<Candidate>) -> Reason {

@@ -47,6 +47,8 @@ fn names_what_is_decisive() {
         ),
         ("n1 cpu=4; p cpu=1 ?disk=ssd", "NeverFits: it can never fit this cell: no node would take it even if"),
         ("n1 cpu=4; a cpu=3 node=n1; p cpu=2", "NobodyLower"),
+        ("n1 cpu=4; a cpu=3 node=n1; p cpu=2 @omega/borrow=true", "NotLending: it borrows"),
+        ("n1 cpu=4; a cpu=3 node=n1 @omega/borrow=true; p cpu=2 priority=5", "PreemptionPossible"),
         ("n1 cpu=4; a cpu=3 node=n1; p cpu=2 priority=5 preempt=never", "PreemptionNever"),
         ("n1 cpu=4; a cpu=3 node=n1; p cpu=2 priority=5", "PreemptionPossible: evicting lower pods would open n1"),
         ("n1 cpu=4; a cpu=3 node=n1 priority=9; b cpu=1 node=n1; p cpu=2 priority=5", "PreemptionNotEnough"),

@@ -67,7 +67,9 @@ fn tile<'a>(cell: &'a CellState, node: &Node, by: &str, authors: &mut Authors<'a
         }
         authors.pods[index].1 += 1;
         let sum = taken.entry(index).or_default();
-        *sum = sum.saturating_add(pod.requests().get(resource));
+        // A tile shows a node by requests, and what is borrowed lies on top of those.
+        let is_borrowed = pod.borrows() && node.borrowed().get(resource) > 0;
+        *sum = sum.saturating_add(if is_borrowed { 0 } else { pod.requests().get(resource) });
     }
     let shares =
         taken.into_iter().map(|(index, sum)| [json!(index), json!(share(sum, node.allocatable().get(resource)))]);

@@ -33,7 +33,7 @@ impl Admin<'_> {
         let (dice, group, pods) = (self.dice, Group::new(), cell.list(kind::POD));
         let pod = |is_wanted: fn(&Object) -> bool| dice.any(pods.iter().copied().filter(|pod| is_wanted(pod)));
         let node = || dice.any(cell.nodes()).map(|node| node.id());
-        Some(match dice.below(25) {
+        Some(match dice.below(28) {
             0..6 if pods.len() < MAX_PODS => self.new_pods(cell),
             0..6 => group.force_delete(pod(|pod| pod.held_node().is_none())?.uid()),
             6..11 => {
@@ -52,7 +52,8 @@ impl Admin<'_> {
                     body["spec"]["overhead"] = json!({"cpu": dice.word(&["0", "1"])});
                     draft.body = body.into();
                 } else {
-                    draft.labels = objects::pod_labels(dice).into_iter().collect();
+                    let borrows = (pod.borrows() != dice.one_in(4)).then_some(("omega/borrow", "true"));
+                    draft.labels = objects::pod_labels(dice).into_iter().chain(borrows).collect();
                 }
                 group.update(pod.uid(), draft)
             }
@@ -63,6 +64,12 @@ impl Admin<'_> {
             20 => toggle(cell, objects::setting(dice, &self.schedulers)),
             21 | 22 => put(cell, objects::setting(dice, &self.schedulers)),
             23 => toggle(cell, objects::volume_claim(dice)),
+            24..27 => {
+                let node = cell.object(node()?)?;
+                let mut status = node.status().to_value();
+                status["lending"] = objects::lending(dice, cell.revision().0);
+                group.set_status(node.uid(), status)
+            }
             _ => group.delete(dice.any(cell.list(dice.word(&[kind::SCHEDULER, kind::RESOURCE_QUOTA])))?.uid()),
         })
     }

@@ -35,6 +35,13 @@ pub fn node_status(dice: &Dice) -> Value {
     json!({"allocatable": {"cpu": 2 + dice.below(4), "memory": memory, "pods": 3 + dice.below(5), GPU: dice.below(4)}})
 }
 
+/// What a node's pods reserve, as of a revision that may be long past.
+pub fn lending(dice: &Dice, revision: u64) -> Value {
+    let reserved = json!({"cpu": dice.word(&["0", "500m", "1", "3"]), "memory": dice.word(&["0", "1Gi", "8Gi"])});
+    let reserved = if dice.one_in(8) { json!({"memory": "0"}) } else { reserved };
+    json!({"revision": revision.saturating_sub(*dice.pick(&[0, 0, 0, 30])), "reserved": reserved})
+}
+
 fn effect(dice: &Dice) -> &'static str {
     dice.word(&["NoSchedule", "NoExecute", "PreferNoSchedule"])
 }
@@ -154,6 +161,7 @@ pub fn pods(dice: &Dice, scheduler: &str) -> Vec<Draft> {
         4 | 5 => {}
         _ => count = 1,
     }
+    labels.extend(dice.one_in(3).then_some(("omega/borrow", "true")));
     (draft.labels, draft.annotations) = (labels.into_iter().collect(), annotations.into_iter().collect());
     draft.target = dice.one_in(14).then(|| dice.word(NODES).into());
     draft.node = dice.one_in(14).then(|| dice.word(NODES).into());

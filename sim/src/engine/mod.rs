@@ -7,12 +7,15 @@ mod books;
 mod design;
 mod desk;
 mod gauge;
+mod lending;
 mod line;
 mod offers;
 pub mod partitions;
 mod rounds;
+mod usage;
 mod world;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use omega_cell::{CellState, Draft, Key, Timestamp};
@@ -20,11 +23,14 @@ use omega_cell::{CellState, Draft, Key, Timestamp};
 pub use self::books::{Books, Origin};
 pub use self::design::{Architecture, Commits, Conflicts, Design, Member, Queueing};
 use self::desk::Desk;
+use self::lending::Agents;
+pub use self::lending::Reclamation;
 use self::line::Path;
 use self::offers::Allocator;
 use self::rounds::Rounds;
+pub use self::usage::Usage;
 use self::world::World;
-use crate::{Error, Result, Run};
+use crate::{Error, Figures, Result, Run};
 
 /// At one time. Each takes about a kilobyte in each copy of the cell.
 pub const MAX_PODS: usize = 5_000_000;
@@ -41,6 +47,8 @@ pub struct Setup {
     /// Without it, the run ends when nothing more can happen.
     pub until: Option<Duration>,
     pub has_controllers: bool,
+    /// Without it, nobody reads what pods use.
+    pub reclamation: Option<Reclamation>,
     pub seed: u64,
     pub dice: fastrand::Rng,
 }
@@ -56,6 +64,7 @@ pub struct Job {
     pub pods: usize,
     /// From each pod's own placement. `None` is for ever.
     pub duration: Option<Duration>,
+    pub usage: Option<Arc<Usage>>,
 }
 
 pub enum Edit {
@@ -74,14 +83,23 @@ trait Actor {
 
     /// When a step is due even if nobody else does anything.
     fn wake_at(&self, world: &World) -> Option<Duration>;
+
+    /// Fills in what only it has measured of the whole cell.
+    fn add_figures(&self, _cell: &mut Figures) {}
 }
 
 pub fn run(setup: Setup, keeps_placements: bool, progress: &mut dyn FnMut(f64)) -> Result<Run> {
-    let Setup { design, cell, epoch, inputs, until, has_controllers, seed, mut dice } = setup;
+    let Setup { design, cell, epoch, inputs, until, has_controllers, reclamation, seed, mut dice } = setup;
     let mut world = World::new(&design, cell, epoch, &inputs, until);
     world.books.keep_placements(keeps_placements);
     world.has_controllers = has_controllers;
-    let mut actors = cast(&mut world, &inputs, has_controllers, &mut dice)?;
+    let mut actors = cast(&mut world, &inputs, &mut dice);
+    if has_controllers {
+        actors.push(Box::new(Rounds::controllers(&mut world, reclamation.is_none())?));
+    }
+    if let Some(reclamation) = reclamation {
+        actors.push(Box::new(Agents::new(reclamation, seed)));
+    }
     let mut steps_at_once = 0;
     loop {
         world.catch_up()?;
@@ -102,18 +120,17 @@ pub fn run(setup: Setup, keeps_placements: bool, progress: &mut dyn FnMut(f64)) 
         match next.filter(|next| until.is_none_or(|until| *next <= until)) {
             Some(next) if next > world.now => (world.now, steps_at_once) = (next, 0),
             Some(_) => {}
-            None => return Ok(world.finish(seed)),
+            None => {
+                let mut run = world.finish(seed);
+                actors.iter().for_each(|actor| actor.add_figures(&mut run.cell));
+                return Ok(run);
+            }
         }
         progress(world.progress());
     }
 }
 
-fn cast(
-    world: &mut World,
-    inputs: &[(Duration, Input)],
-    has_controllers: bool,
-    dice: &mut fastrand::Rng,
-) -> Result<Vec<Box<dyn Actor>>> {
+fn cast(world: &mut World, inputs: &[(Duration, Input)], dice: &mut fastrand::Rng) -> Vec<Box<dyn Actor>> {
     let design = world.design;
     let pods = Vec::from_iter(inputs.iter().filter_map(|(_, input)| match input {
         Input::Job(job) => Some((&job.pod, job.pods)),
@@ -142,8 +159,5 @@ fn cast(
             }
         }
     }
-    if has_controllers {
-        actors.push(Box::new(Rounds::controllers(world)?));
-    }
-    Ok(actors)
+    actors
 }

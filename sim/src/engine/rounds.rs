@@ -15,6 +15,7 @@ use crate::{Result, objects};
 const PATIENCE: Duration = Duration::from_secs(600);
 /// A simulation has nothing to collect, and this one would take the pods of generated jobs for orphans.
 const COLLECTOR: &str = "garbage-collector";
+const LENDING: &str = "lending";
 
 pub struct Rounds {
     runtime: Runtime,
@@ -50,8 +51,10 @@ impl Rounds {
         )
     }
 
-    pub fn controllers(world: &mut World) -> Result<Rounds> {
-        let controllers = omega_controllers::all().into_iter().filter(|controller| controller.name() != COLLECTOR);
+    /// They must not lend where the simulation's own agents do.
+    pub fn controllers(world: &mut World, may_lend: bool) -> Result<Rounds> {
+        let is_wanted = |name: &str| name != COLLECTOR && (may_lend || name != LENDING);
+        let controllers = omega_controllers::all().into_iter().filter(|controller| is_wanted(controller.name()));
         Ok(Rounds::new(world, Runtime::controllers(controllers.collect())?, Pace::default()))
     }
 

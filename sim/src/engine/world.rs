@@ -127,6 +127,10 @@ impl<'a> World<'a> {
         }
     }
 
+    pub fn arrival_of(&self, input: usize) -> Duration {
+        self.inputs[input].0
+    }
+
     pub fn next_event(&self) -> Option<Duration> {
         let input = self.inputs.get(self.inputs_taken).map(|(time, _)| *time);
         let holds = self.cell.holders().filter_map(|holder| holder.hold()).map(|hold| self.time_of(hold.until));
@@ -180,7 +184,7 @@ impl<'a> World<'a> {
     }
 
     /// The pod, with the index of the input that it comes from.
-    fn input_of(&self, pod: Uid) -> Option<(Uid, usize)> {
+    pub fn input_of(&self, pod: Uid) -> Option<(Uid, usize)> {
         Some((pod, self.books.jobs[self.books.job_of(pod)?].origin.input()?))
     }
 

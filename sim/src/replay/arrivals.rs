@@ -105,7 +105,7 @@ impl Script {
         if !self.names.insert(key.clone()) {
             key.name = format!("again-{}", pod.uid()).into();
         }
-        let job = Job { pod: self.draft(pod, key.clone()), pods: 1, duration: None };
+        let job = Job { pod: self.draft(pod, key.clone()), pods: 1, duration: None, usage: None };
         self.pods.insert(pod.uid(), (key, Some(self.inputs.len())));
         self.inputs.push((time, Input::Job(Box::new(job))));
     }

@@ -53,6 +53,7 @@ impl Simulator {
             };
             let ((cell, inputs), dice) = (arrivals::of(history)?, fastrand::Rng::with_seed(seed));
             let setup = Setup {
+                reclamation: None,
                 design,
                 cell,
                 epoch: history.start(),

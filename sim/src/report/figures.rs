@@ -101,6 +101,22 @@ figures! {
     /// Jain's index, between its namespaces, of the part of their pods' time that they ran and did not wait. 1 is even.
     /// For the whole cell it is between the schedulers.
     fairness,
+    /// The part of the cell's CPU that was in use. This and the rest are only of the whole cell, where usage is read.
+    cpu_usage,
+    /// Of the CPU that running pods asked for over time, the part that lay beyond their nodes' capacity.
+    reclaimed_work,
+    /// The part of it that went to pods which their nodes later evicted.
+    lost_work,
+    /// Borrowers that their nodes evicted.
+    borrowers_evicted,
+    /// Production pods that their nodes evicted.
+    production_evicted,
+    /// The part of the readings at which a node's pods wanted more CPU than it has.
+    cpu_overruns,
+    /// Likewise of memory.
+    memory_overruns,
+    /// How often a node's reservations were written to the store.
+    reports_per_node_hour,
 }
 
 /// Of those that are numbers.
@@ -153,6 +169,14 @@ impl Figures {
             preemptions: totals.preemptions,
             preempted: totals.preempted,
             fairness: jain(&totals.tenants),
+            cpu_usage: f64::NAN,
+            reclaimed_work: f64::NAN,
+            lost_work: f64::NAN,
+            borrowers_evicted: f64::NAN,
+            production_evicted: f64::NAN,
+            cpu_overruns: f64::NAN,
+            memory_overruns: f64::NAN,
+            reports_per_node_hour: f64::NAN,
         }
     }
 }

@@ -22,8 +22,8 @@ fn escaped(text: &str) -> String {
     omega_client::words::printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
-/// The first of `rows` is the headings.
-fn page(title: &str, plots: &[Plot], rows: &[Vec<String>], remarks: &[String]) -> String {
+/// The first row of each table is the headings.
+fn page(title: &str, plots: &[Plot], tables: &[Vec<Vec<String>>], remarks: &[String]) -> String {
     let element = |tag: &str, text: &str| format!("<{tag}>{}</{tag}>", escaped(text));
     let row = |(index, cells): (usize, &Vec<String>)| {
         format!(
@@ -32,15 +32,21 @@ fn page(title: &str, plots: &[Plot], rows: &[Vec<String>], remarks: &[String]) -
         )
     };
     let plots = String::from_iter(plots.iter().map(Plot::to_svg));
-    let rows = String::from_iter(rows.iter().enumerate().map(row));
+    let table = |rows: &Vec<_>| format!("<table>\n{}</table>\n", String::from_iter(rows.iter().enumerate().map(row)));
+    let tables = String::from_iter(tables.iter().filter(|rows| !rows.is_empty()).map(table));
     let remarks = String::from_iter(remarks.iter().map(|remark| element("p", remark) + "\n"));
     let titles = element("title", title) + &element("h1", title);
-    format!("{HEAD}{titles}\n<div class=\"plots\">\n{plots}</div>\n<table>\n{rows}</table>\n{remarks}</html>\n")
+    format!("{HEAD}{titles}\n<div class=\"plots\">\n{plots}</div>\n{tables}{remarks}</html>\n")
 }
 
 impl Report {
     /// The plots and the table, as one page.
     pub fn to_html(&self) -> String {
-        page(&self.name, &self.plots(), &self.rows(), &[&self.warnings[..], &self.remarks()].concat())
+        page(
+            &self.name,
+            &self.plots(),
+            &[self.rows(), self.usage_rows()],
+            &[&self.warnings[..], &self.remarks()].concat(),
+        )
     }
 }

@@ -77,6 +77,30 @@ impl Report {
         rows
     }
 
+    /// What became of reclamation, for the cases in which usage was read. It is empty if there are none.
+    pub(super) fn usage_rows(&self) -> Vec<Vec<String>> {
+        let has_variants = self.cases.iter().any(|case| !case.variant.is_empty());
+        let percent = |part: f64| if part.is_finite() { format!("{}%", rounded(100.0 * part)) } else { "-".into() };
+        let mut rows = Vec::new();
+        for (case, it) in self.cases.iter().map(|case| (case, &case.cell)).filter(|(_, it)| !it.cpu_overruns.is_nan()) {
+            let cells = [
+                ("VARIANT", has_variants.then(|| case.variant.clone())),
+                ("VALUE", self.sweep.as_ref().map(|_| value_of(case))),
+                ("CPU-USED", Some(percent(it.cpu_usage))),
+                ("RECLAIMED", Some(percent(it.reclaimed_work))),
+                ("LOST", Some(percent(it.lost_work))),
+                ("BORROWERS-EVICTED", Some(rounded(it.borrowers_evicted))),
+                ("PRODUCTION-EVICTED", Some(rounded(it.production_evicted))),
+                ("OVER-CPU", Some(percent(it.cpu_overruns))),
+                ("OVER-MEMORY", Some(percent(it.memory_overruns))),
+            ];
+            let (headings, cells) = cells.into_iter().filter_map(|(name, cell)| Some((name.to_owned(), cell?))).unzip();
+            rows.extend(rows.is_empty().then_some(headings));
+            rows.push(cells);
+        }
+        rows
+    }
+
     /// One job of each case that got no node, from the first seed that has any.
     pub(super) fn remarks(&self) -> Vec<String> {
         let remark = |case: &Case| {
@@ -123,7 +147,13 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (mut table, remarks) = (Table::default(), self.remarks());
         self.rows().into_iter().for_each(|row| table.row(row));
-        write!(f, "{}{}", table.take(), if remarks.is_empty() { "" } else { "\n" })?;
+        write!(f, "{}", table.take())?;
+        let (mut table, usage) = (Table::default(), self.usage_rows());
+        if !usage.is_empty() {
+            usage.into_iter().for_each(|row| table.row(row));
+            write!(f, "\n{}", table.take())?;
+        }
+        write!(f, "{}", if remarks.is_empty() { "" } else { "\n" })?;
         remarks.iter().try_for_each(|remark| writeln!(f, "{}", printable(remark)))
     }
 }

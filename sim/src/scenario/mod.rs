@@ -5,7 +5,7 @@ mod failures;
 mod files;
 mod setup;
 mod spec;
-mod values;
+pub(crate) mod values;
 mod workloads;
 
 use std::path::Path;

@@ -1,5 +1,8 @@
 //! From a scenario and a seed to all that one run starts with.
 
+use std::time::Duration;
+
+use omega_cell::limits::MAX_RECLAIM_SECONDS;
 use omega_cell::{Author, CellState, Draft, Invalid, Key, Labels, Role};
 use omega_client::driving::Rehearsal;
 use serde_json::json;
@@ -8,10 +11,12 @@ use super::files::Files;
 use super::spec::{Background, Nodes, Spec};
 use super::{design, failures, workloads};
 use crate::Simulator;
-use crate::engine::{Architecture, Input, MAX_PODS, Setup, partitions};
+use crate::engine::{Architecture, Input, MAX_PODS, Reclamation, Setup, partitions};
 use crate::objects::{self, EPOCH};
 
 const MAX_NODES: usize = 100_000;
+const DEFAULT_READING_INTERVAL: Duration = Duration::from_secs(10);
+const MAX_READINGS: f64 = 10_000_000.0;
 /// The scheduler's name on pods that belong to none.
 const BACKGROUND: &str = "background";
 
@@ -45,9 +50,32 @@ pub fn build(simulator: &Simulator, spec: &Spec, files: &Files, seed: u64) -> Re
         inputs,
         until: spec.until.map(|until| until.0),
         has_controllers: spec.workloads.iter().any(|workload| workload.manifests.is_some()),
+        reclamation: reclamation(spec)?,
         seed,
         dice,
     })
+}
+
+fn reclamation(spec: &Spec) -> Result<Option<Reclamation>, Invalid> {
+    let first = spec.workloads.iter().position(|it| it.usage.is_some() || it.borrows == Some(true));
+    let Some(field) = spec.reclamation.map(|_| "reclamation".into()).or(first.map(|it| format!("workloads[{it}]")))
+    else {
+        return Ok(None);
+    };
+    let complain = |problem: &str, remedy: &str, field: &str| Err(Invalid::new(problem, remedy).under(field));
+    let stated = spec.reclamation.unwrap_or_default();
+    let (delay, interval) = (stated.after.map(|it| it.0), stated.interval.map_or(DEFAULT_READING_INTERVAL, |it| it.0));
+    let Some(until) = spec.until else {
+        return complain("usage is read for ever", "give the scenario an until", &field);
+    };
+    if spec.architecture == Architecture::Offers && spec.workloads.iter().any(|it| it.borrows == Some(true)) {
+        return complain("offers hold no reclaimed room", "use another, or let no workload borrow", "architecture");
+    } else if interval.is_zero() || until.0.div_duration_f64(interval) > MAX_READINGS {
+        return complain("there would be too many readings", "use a longer interval", "reclamation.interval");
+    } else if delay.is_some_and(|it| it.subsec_nanos() > 0 || !(1..=MAX_RECLAIM_SECONDS).contains(&it.as_secs())) {
+        return complain("no cell can have this delay", "write whole seconds, from 1s to 7d", "reclamation.after");
+    }
+    Ok(Some(Reclamation { delay, interval }))
 }
 
 /// Moves a mistake in a generated object to the scenario's `field`, keeping the name of the resource or label.

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::values::{Draw, Seconds};
-use crate::engine::{Architecture, Commits, Conflicts, Queueing};
+use crate::engine::{Architecture, Commits, Conflicts, Queueing, Usage};
 
 /// The fields that say which cases there are. No case can change them.
 #[derive(Deserialize)]
@@ -58,6 +58,14 @@ pub struct Spec {
     pub retry: Retry,
     #[serde(default)]
     pub offers: Offers,
+    pub reclamation: Option<Reclamation>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a map")]
+pub struct Reclamation {
+    pub after: Option<Seconds>,
+    pub interval: Option<Seconds>,
 }
 
 impl Spec {
@@ -102,6 +110,8 @@ pub struct Workload {
     pub priority: Option<i32>,
     pub node_selector: Option<BTreeMap<String, String>>,
     pub gang: Option<bool>,
+    pub borrows: Option<bool>,
+    pub usage: Option<Usage>,
     pub time_scale: Option<f64>,
     #[serde(default)]
     pub at: Seconds,

@@ -1,17 +1,18 @@
 //! The jobs and objects that each kind of workload brings.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use omega_cell::limits::{MAX_GANG, MAX_REPLICAS};
-use omega_cell::{CellState, Draft, Invalid, Key, Owner, Resources, Uid};
+use omega_cell::{BORROW_LABEL, CellState, Draft, Invalid, Key, Owner, Resources, Uid};
 use serde_json::{Value, json};
 
 use super::files::Files;
 use super::setup::blame;
 use super::spec::{Spec, Synthetic, Workload};
 use super::values::{Stream, duration};
-use crate::engine::{Commits, Edit, Input, Job};
+use crate::engine::{Commits, Edit, Input, Job, Usage};
 use crate::objects;
 
 const MAX_INPUTS: usize = 5_000_000;
@@ -33,6 +34,7 @@ struct Maker<'a> {
     inputs: &'a mut Vec<(Duration, Input)>,
     pod_spec: Value,
     is_gang: bool,
+    usage: Option<Arc<Usage>>,
 }
 
 pub fn add(inputs: &mut Vec<(Duration, Input)>, source: Source) -> Result<(), Invalid> {
@@ -49,7 +51,7 @@ pub fn add(inputs: &mut Vec<(Duration, Input)>, source: Source) -> Result<(), In
     let mut pod_spec = json!({"schedulerName": name});
     workload.priority.iter().for_each(|priority| pod_spec["priority"] = json!(priority));
     workload.node_selector.iter().for_each(|selector| pod_spec["nodeSelector"] = json!(selector));
-    let mut maker = Maker { source, workload, inputs, pod_spec, is_gang };
+    let mut maker = Maker { source, workload, inputs, pod_spec, is_gang, usage: workload.usage.map(Arc::new) };
     match workload {
         Workload { synthetic: Some(synthetic), .. } => maker.synthetic(synthetic),
         Workload { swf: Some(path), .. } => maker.swf(path),
@@ -74,12 +76,17 @@ fn check_fields(it: &Workload) -> Result<(), Invalid> {
         ("priority", it.priority.is_some() && !makes_jobs),
         ("nodeSelector", it.node_selector.is_some() && !makes_jobs),
         ("gang", it.gang.is_some() && !makes_jobs),
+        ("borrows", it.borrows.is_some() && !makes_jobs),
+        ("usage", it.usage.is_some() && !makes_jobs),
         ("timeScale", it.time_scale.is_some() && !is_trace),
         ("namespace", it.namespace.is_some() && is_background),
         ("at", !it.at.0.is_zero() && is_background),
     ];
     if let Some((field, _)) = idle.iter().find(|(_, is_idle)| *is_idle) {
         return Err(Invalid::new("this has no effect on a workload of this kind", "leave it out").under(field));
+    }
+    if it.usage.is_some_and(|usage| !(0.0..=1.0).contains(&usage.noise)) {
+        return Err(Invalid::new("this is not a part", "write 0 to 1").under("usage.noise"));
     }
     match it.time_scale {
         Some(..0.0) => Err(Invalid::new("time cannot run backwards", "write 0 or more").under("timeScale")),
@@ -115,14 +122,21 @@ impl Maker<'_> {
         }
         pod.owner =
             (pods > 1).then(|| Owner::new(Uid(FIRST_OWNER + self.inputs.len() as u64), "Job", pod.key.name.clone()));
+        if self.workload.borrows == Some(true) {
+            pod.labels = pod.labels.with(BORROW_LABEL, "true");
+        }
         let pod = if self.is_gang { objects::as_gang(pod, pods) } else { pod };
         pod.check().map_err(|invalid| {
             let fields = [("namespace", "namespace"), ("nodeSelector", "nodeSelector"), ("priority", "priority")];
             let field = fields.iter().find(|(part, _)| invalid.field.contains(part));
             blame(invalid, field.map_or("synthetic.requests", |(_, field)| field))
         })?;
+        if self.workload.borrows == Some(true) && self.source.cell.priority_for(&pod).is_err() {
+            return Err(Invalid::new("production never borrows room", "lower the priority").under("borrows"));
+        }
         if pods > 0 {
-            self.inputs.push((self.workload.at.0 + time, Input::Job(Box::new(Job { pod, pods, duration }))));
+            let job = Job { pod, pods, duration, usage: self.usage.clone() };
+            self.inputs.push((self.workload.at.0 + time, Input::Job(Box::new(job))));
         }
         Ok(())
     }

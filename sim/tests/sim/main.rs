@@ -4,6 +4,7 @@ mod bad_input;
 mod engine;
 mod packing;
 mod published;
+mod reclamation;
 mod traces;
 
 use std::path::PathBuf;

@@ -18,6 +18,7 @@ pub fn evict(cell: &Cell, by: &Written, pod: u64, reason: &str, found: &mut Find
         ("admin", _) | ("scheduler", "preempted") | ("controller", "drained" | "tainted" | "lost") => true,
         ("scheduler", "rebalanced") => by.name == pod.scheduler(),
         ("agent", "pressure") => pod.seat.as_ref().is_some_and(|seat| seat.node_name == by.name),
+        ("controller", "pressure") => cell.node_of(pod).is_some_and(|host| host.annotations.contains_key("omega/fake")),
         _ => false,
     };
     found.require("ownership/reason", may);
@@ -129,4 +130,5 @@ pub fn priority_at_birth(cell: &Cell, pod: &Item, found: &mut Findings) {
         .or(name.is_empty().then(|| defaults.map(of_class).min().unwrap_or((0, true))))
         .map(|(value, may_preempt)| (value, may_preempt && pod.spec()["preemptionPolicy"] != "Never"));
     found.require("priority/at birth", expected == Some((pod.priority, pod.may_preempt)));
+    found.require("priority/production never borrows", !pod.borrows() || pod.priority < cell.production());
 }

@@ -29,6 +29,8 @@ pub const CLAUSES: &[&str] = &[
     "selector/affinity",
     "selector/target",
     "capacity/requests",
+    "capacity/reservations",
+    "capacity/beside borrowers",
     "capacity/devices",
     "capacity/holds",
     "port/free",

@@ -101,6 +101,10 @@ impl Item {
         self.claim.as_ref().filter(|claim| claim.node.is_some() && self.is_waiting())
     }
 
+    pub fn borrows(&self) -> bool {
+        self.labels.get("omega/borrow").is_some_and(|value| value == "true")
+    }
+
     pub fn scheduler(&self) -> &str {
         self.spec()["schedulerName"].as_str().filter(|name| *name != "default-scheduler").unwrap_or("service")
     }

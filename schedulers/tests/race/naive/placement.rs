@@ -71,7 +71,8 @@ pub fn no_side_door(cell: &Cell, by: &Written, uid: u64, after: Option<&Item>, f
     }
     match (before, after) {
         (Some(before), Some(after)) if before.seat.is_some() => {
-            found.require("bound/placed for good", before.seat == after.seat && before.body == after.body);
+            let is_same = before.body == after.body && before.borrows() == after.borrows();
+            found.require("bound/placed for good", before.seat == after.seat && is_same);
         }
         (None, Some(pod)) if pod.kind == "Pod" => priority_at_birth(cell, pod, found),
         _ => {}
@@ -136,10 +137,38 @@ pub fn fits_beside(pod: &Item, host: &Item, others: &[&Item]) -> bool {
 fn capacity(cell: &Cell, pod: &Item, host: &Item, named_devices: &[u16], found: &mut Findings) -> Vec<u16> {
     let tenants: Vec<&Item> = cell.all("Pod").filter(|other| other.is_on(host) && other.takes_room()).collect();
     let holders = holds::against(cell, pod, host);
-    if found.require("capacity/requests", fits_beside(pod, host, &tenants)) && !holders.is_empty() {
-        found.require("capacity/holds", fits_beside(pod, host, &[tenants.as_slice(), &holders].concat()));
+    for (resource, asked) in pod.requests() {
+        let sum = |pods: &[&Item]| pods.iter().map(|other| amount(other.requests(), resource)).sum::<u64>();
+        let room = host.status["allocatable"].get(resource).map_or(0, thousandths);
+        let is_lendable = matches!(resource.as_str(), "cpu" | "memory");
+        let (borrowers, lenders): (Vec<&Item>, Vec<&Item>) = tenants.iter().partition(|it| is_lendable && it.borrows());
+        let by_reservations = || reserved(host, &lenders, resource) + sum(&borrowers);
+        let counts = match () {
+            () if is_lendable && pod.borrows() => vec![("capacity/reservations", by_reservations())],
+            () if pod.priority >= cell.production() || borrowers.is_empty() => {
+                vec![("capacity/requests", sum(&lenders))]
+            }
+            () => vec![("capacity/requests", sum(&lenders)), ("capacity/beside borrowers", by_reservations())],
+        };
+        for (clause, taken) in counts {
+            if found.require(clause, asked + taken <= room) && !holders.is_empty() {
+                found.require("capacity/holds", asked + taken + sum(&holders) <= room);
+            }
+        }
     }
     devices(pod, host, &tenants, named_devices, found)
+}
+
+/// The node's figure for those that it speaks of, but no more than they ask for, and the requests of the later ones.
+fn reserved(host: &Item, lenders: &[&Item], resource: &str) -> u64 {
+    let lending = &host.status["lending"];
+    let is_spoken_of = |pod: &Item| {
+        pod.seat.as_ref().is_some_and(|seat| seat.by.revision <= lending["revision"].as_u64().unwrap_or(0))
+    };
+    let sum = |is_early: bool| -> u64 {
+        lenders.iter().filter(|pod| is_spoken_of(pod) == is_early).map(|pod| amount(pod.requests(), resource)).sum()
+    };
+    sum(true).min(lending["reserved"].get(resource).map_or(u64::MAX, thousandths)) + sum(false)
 }
 
 fn devices(pod: &Item, host: &Item, tenants: &[&Item], named: &[u16], found: &mut Findings) -> Vec<u16> {

@@ -1,0 +1,51 @@
+//! The room that is left on the machine for a newcomer.
+//!
+//! Invariant: borrowed CPU and memory count only against other borrowers. If the rest need them, borrowers are evicted.
+
+use omega_client::usage::reservation::LENDABLE;
+
+use crate::pod::Room;
+use crate::workload::Workload;
+
+pub struct Vacancy {
+    /// Beside the requests, but for what is borrowed.
+    free: Room,
+    /// Beside the reservations and the borrowers.
+    lendable: Room,
+}
+
+impl Vacancy {
+    pub fn of(allocatable: &Room) -> Vacancy {
+        Vacancy { free: allocatable.clone(), lendable: allocatable.clone() }
+    }
+
+    /// `unreserved` is the part of its requests that the pod does not need now.
+    pub fn take(&mut self, workload: &Workload, unreserved: &Room) {
+        let (mut asked, mut reserved) = (workload.requests.clone(), workload.requests.clone());
+        if workload.identity.borrows {
+            asked.take(&Room::of(LENDABLE.map(|resource| (resource, u64::MAX))));
+        }
+        reserved.take(unreserved);
+        self.free.take(&asked);
+        self.lendable.take(&reserved);
+    }
+
+    /// The first resource of which there is too little for the pod.
+    pub fn lacks<'a>(&self, workload: &'a Workload) -> Option<&'a str> {
+        if workload.identity.borrows { &self.lendable } else { &self.free }.lacks(&workload.requests)
+    }
+}
+
+#[test]
+fn borrowers_wait_for_each_other_and_nobody_else_waits_for_them() {
+    let cpu = |millis| Room::of([("cpu", millis)]);
+    let pod = |millis, borrows| {
+        let identity = crate::workload::Identity { borrows, ..Default::default() };
+        Workload::read(identity, &serde_json::Value::Null, cpu(millis))
+    };
+    let mut vacancy = Vacancy::of(&cpu(4000));
+    vacancy.take(&pod(3000, false), &cpu(2000));
+    assert_eq!([vacancy.lacks(&pod(3000, true)), vacancy.lacks(&pod(1001, false))], [None, Some("cpu")]);
+    vacancy.take(&pod(3000, true), &Room::default());
+    assert_eq!([vacancy.lacks(&pod(1, true)), vacancy.lacks(&pod(1000, false))], [Some("cpu"), None]);
+}

@@ -1,0 +1,53 @@
+//! What the lending of unused room needs to know of the pods here, and does to them.
+
+use omega_client::usage::curve::Use;
+use omega_client::usage::reservation::{LENDABLE, Seen};
+use omega_client::{NodeUsage, Timestamp};
+
+use super::Machine;
+use crate::cgroup::Cgroup;
+use crate::pod::{Ending, PodKey, Room, Run, RunState};
+
+impl Machine {
+    /// If not, every pod would seem to use none.
+    pub fn measures_memory(&self) -> bool {
+        self.cgroups.root.as_ref().and_then(Cgroup::working_set).is_some()
+    }
+
+    pub fn has(&self, key: &PodKey) -> bool {
+        self.pods.contains_key(key)
+    }
+
+    pub fn see(&self, key: &PodKey, usage: Option<&NodeUsage>) -> Seen {
+        let Some(pod) = self.pods.get(key) else { return Seen::Unmeasured };
+        if pod.released || pod.record.ending.is_some() || pod.ran_its_course() {
+            return Seen::Ended;
+        }
+        let started = |run: &Run| match run.state {
+            RunState::Running { since, .. } => Some(since),
+            RunState::Starting | RunState::Ended(_) => None,
+        };
+        let Some((since, usage)) = pod.runs().filter_map(started).max().zip(usage) else { return Seen::Unmeasured };
+        let mut used = Use::default();
+        for container in usage.containers.iter().filter(|it| it.pod.0 == pod.record.workload.identity.uid) {
+            used.cpu_millis += container.cpu_millis;
+            used.memory_bytes += container.memory_bytes;
+        }
+        Seen::Running { since: Timestamp(since.0), used }
+    }
+
+    pub fn note_reservation(&mut self, key: &PodKey, reserved: [u64; 2]) {
+        let Some(pod) = self.pods.get_mut(key) else { return };
+        let unused =
+            |(resource, reserved)| (resource, pod.record.workload.requests.get(resource).saturating_sub(reserved));
+        pod.unreserved = Room::of(LENDABLE.into_iter().zip(reserved).map(unused));
+    }
+
+    /// Says whether it had been given room here.
+    pub fn evict_borrower(&mut self, key: &PodKey, why: String) -> bool {
+        let Some(pod) = self.pods.get(key) else { return false };
+        tracing::info!("evicting {}: {why}", pod.record.workload.name());
+        self.end(key, Ending::Evicted(why));
+        true
+    }
+}

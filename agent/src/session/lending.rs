@@ -1,0 +1,60 @@
+//! Lends the room that pods leave unused, and takes it back.
+//!
+//! Invariant: taking back never waits for the store.
+
+use omega_client::usage::reservation::Lender;
+use omega_client::{CellState, Group, NodeUsage, Object, StopReason, Timestamp};
+
+use super::assigned::Assigned;
+use crate::machine::Machine;
+use crate::time::Time;
+
+/// A new agent knows at first neither which containers run nor what they use, and would evict every borrower.
+const READINGS_SKIPPED: u8 = 2;
+
+#[derive(Default)]
+pub struct Lending {
+    lender: Lender,
+    skipped: u8,
+    due: Vec<Group>,
+}
+
+impl Lending {
+    /// Acts on one reading. Says whether there may be something new to decide or to report.
+    pub fn review(
+        &mut self,
+        cell: &CellState,
+        node: &str,
+        usage: &NodeUsage,
+        machine: &mut Machine,
+        assigned: &Assigned,
+    ) -> bool {
+        if self.skipped < READINGS_SKIPPED {
+            self.skipped += 1;
+            return false;
+        }
+        let Some((node, object)) = cell.node_named(node).and_then(|node| Some((node, cell.object(node.id())?))) else {
+            return false;
+        };
+        let is_measured = machine.measures_memory();
+        let see = |pod: &Object| machine.see(&assigned.key(pod.uid()), is_measured.then_some(usage));
+        let review = self.lender.review(cell, node, Timestamp(Time::now().0), see);
+        review.reserved.into_iter().for_each(|(pod, reserved)| machine.note_reservation(&assigned.key(pod), reserved));
+
+        // What an earlier reading left unsent is out of date.
+        let report = |status| Group::new().if_status_unchanged(object).set_status(node.id(), status);
+        self.due = Vec::from_iter(review.status.map(report));
+        let has_victims = !review.victims.is_empty();
+        for (victim, why) in review.victims {
+            if !machine.evict_borrower(&assigned.key(victim), why) {
+                self.due.push(Group::new().evict(victim, StopReason::Pressure));
+            }
+        }
+        let waits_for_room = |pod: &Object| pod.is_active() && pod.borrows() && !machine.has(&assigned.key(pod.uid()));
+        has_victims || !self.due.is_empty() || cell.pods_on(node.id()).any(waits_for_room)
+    }
+
+    pub fn take_due(&mut self) -> Vec<Group> {
+        std::mem::take(&mut self.due)
+    }
+}
