@@ -4,7 +4,7 @@ use omega_client::{CellState, Labels, Node, Object, Resources, Timestamp, is_gpu
 use serde_json::Value;
 
 use super::status::{self, items};
-use super::{policies, workloads};
+use super::{autoscalers, policies, workloads};
 use crate::output::Table;
 use crate::output::text::{self, age, kind_and_name, plain};
 
@@ -65,9 +65,18 @@ fn columns(object: &Object, cell: &CellState, layout: Layout, now: Timestamp) ->
             let template = if kind == "CronJob" { &spec["jobTemplate"]["spec"]["template"] } else { &spec["template"] };
             (workloads::columns(object, spec, &status, now), containers(&template["spec"]))
         }
+        kind if autoscalers::KINDS.contains(&kind) => (autoscalers::columns(object, &body, &status), Vec::new()),
         "CellHealth" => (vec![("STATUS", plain(&status["conditions"][0]["message"]))], Vec::new()),
         "Namespace" => (vec![("STATUS", status["phase"].as_str().unwrap_or("Active").into())], Vec::new()),
-        "Service" => (service(spec), Vec::new()),
+        "Service" => service(spec, &status),
+        "EndpointList" => (endpoints(spec), Vec::new()),
+        "NodeSubnet" => {
+            let fields = [("NODE", "node"), ("SUBNET", "subnet"), ("VIA", "nodeAddress")];
+            (fields.map(|(heading, field)| (heading, plain(&spec[field]))).into(), Vec::new())
+        }
+        "ClusterIP" | "ClusterNodePort" => {
+            (vec![("SERVICE", format!("{}/{}", plain(&spec["namespace"]), plain(&spec["service"])))], Vec::new())
+        }
         "PersistentVolumeClaim" => {
             (vec![("STATUS", status::claim_word(&status).into()), ("NODE", plain(&status["node"]))], Vec::new())
         }
@@ -115,6 +124,7 @@ fn pod(pod: &Object, spec: &Value, status: &Value) -> (Vec<Column>, Vec<Column>)
         ("PRIORITY", pod.priority().value.to_string()),
         ("OWNER", owner.unwrap_or_default()),
         ("PLACED-AT", pod.placement().map(|it| it.stamp.revision().to_string()).unwrap_or_default()),
+        ("IP", plain(&status["podIP"])),
     ];
     (usual, wide)
 }
@@ -155,12 +165,35 @@ fn containers(pod_spec: &Value) -> Vec<Column> {
     vec![("CONTAINERS", each("name")), ("IMAGES", each("image"))]
 }
 
-fn service(spec: &Value) -> Vec<Column> {
-    let port = |port: &Value| format!("{}/{}", plain(&port["port"]), port["protocol"].as_str().unwrap_or("TCP"));
-    vec![
+fn service(spec: &Value, status: &Value) -> (Vec<Column>, Vec<Column>) {
+    let address = match spec["type"].as_str() {
+        Some("ExternalName") => plain(&spec["externalName"]),
+        _ if spec["clusterIP"] == "None" || spec["clusterIPs"][0] == "None" => "None".into(),
+        _ if status["clusterIP"].is_null() => "<pending>".into(),
+        _ => plain(&status["clusterIP"]),
+    };
+    let port = |port: &Value| {
+        let node_port = port["nodePort"].as_u64().filter(|_| status["ports"].is_array());
+        let node_port = node_port.map(|number| format!(":{number}")).unwrap_or_default();
+        format!("{}{node_port}/{}", plain(&port["port"]), port["protocol"].as_str().unwrap_or("TCP"))
+    };
+    let ports = if status["ports"].is_array() { &status["ports"] } else { &spec["ports"] };
+    let usual = vec![
         ("TYPE", spec["type"].as_str().unwrap_or("ClusterIP").into()),
-        ("PORTS", joined(items(&spec["ports"]).map(port))),
-    ]
+        ("CLUSTER-IP", address),
+        ("PORTS", joined(items(ports).map(port))),
+        ("ENDPOINTS", plain(&status["endpoints"])),
+        ("PROBLEM", plain(&status["conditions"][0]["reason"])),
+    ];
+    let labels = spec["selector"].as_object().into_iter().flatten();
+    (usual, vec![("SELECTOR", joined(labels.map(|(key, value)| format!("{key}={}", plain(value)))))])
+}
+
+fn endpoints(list: &Value) -> Vec<Column> {
+    const MAX_SHOWN: usize = 3;
+    let shown = joined(items(&list["endpoints"]).take(MAX_SHOWN).map(|endpoint| plain(&endpoint["address"])));
+    let more = items(&list["endpoints"]).skip(MAX_SHOWN).count();
+    vec![("ENDPOINTS", if more == 0 { shown } else { format!("{shown} and {more} more") })]
 }
 
 fn entries(body: &Value) -> usize {

@@ -4,9 +4,10 @@ use omega_cell::{Marks, Object, Placement, Refusal, Spec, Stamp, Status, format_
 use serde_json::{Value, json};
 
 use crate::apply::stated_annotations;
-use crate::format_time;
+use crate::{format_time, network};
 
-/// The object as a manifest with its status. A pod shows `spec.nodeName` and `status.phase`.
+/// The object as a manifest with its status. A pod shows `spec.nodeName` and `status.phase`, and a Service
+/// the `spec.clusterIP` and node ports that it was given.
 ///
 /// ```
 /// use omega_client::object_to_json;
@@ -34,6 +35,9 @@ pub fn object_to_json(object: &Object) -> Value {
     }
     merge(&mut manifest["metadata"], metadata);
     merge(&mut manifest, status_to_json(&parts.status));
+    if parts.key.kind == network::SERVICE {
+        network::show_allocated(&mut manifest);
+    }
     if object.is_pod() {
         let hold = parts.marks.hold.clone().filter(|_| object.held_node().is_some());
         merge(&mut manifest, marks_to_json(&Marks { hold, ..parts.marks.clone() }));

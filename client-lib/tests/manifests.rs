@@ -224,6 +224,33 @@ fn a_refusal_gives_line_field_and_remedy() {
 }
 
 #[test]
+fn a_service_that_could_not_work_is_refused() {
+    for (spec, expected) in [
+        ("selector: {a: b}", "spec.ports: a Service with an address needs a port"),
+        ("ports: [{port: 80}, {port: 81}]", "spec.ports[0].name: each of several ports needs a name"),
+        ("ports: [{port: 80, name: a}, {port: 81, name: a}]", "spec.ports[1].name: an earlier port has this name"),
+        ("ports: [{port: 80, name: a}, {port: 80, name: b}]", "spec.ports[1].port: an earlier port has this number"),
+        ("ports: [{port: 80, name: A_}]", "spec.ports[0].name: \"A_\" is not a valid name"),
+        ("ports: [{port: 80, targetPort: '80'}]", "spec.ports[0].targetPort: a number in quotes"),
+        ("ports: [{port: 80, targetPort: 70000}]", "spec.ports[0].targetPort: is not a port; use 1 to 65535"),
+        ("ports: [{port: 80, nodePort: 30000}]", "spec.ports[0].nodePort: this type of Service has no node ports"),
+        ("ports: [{port: 80}], clusterIP: 10.96.0", "spec.clusterIP: \"10.96.0\" is not an IPv4 address"),
+        ("ports: [{port: 80}], clusterIP: None, type: NodePort", "spec.clusterIP: a headless Service cannot"),
+        ("ports: [{port: 80}], selector: {a: 'b c'}", "spec.selector.a: "),
+        ("type: ExternalName, externalName: 'http://a'", "spec.externalName: \"http://a\" is not a DNS name"),
+        (
+            "clusterIP: None, sessionAffinity: ClientIP, sessionAffinityConfig: {clientIP: {timeoutSeconds: 0}}",
+            "timeoutSeconds: is out of range; use 1 to 86400",
+        ),
+    ] {
+        let message = refusal(&v1("Service", &format!("spec: {{{spec}}}")));
+        assert!(message.contains(expected), "{message}");
+    }
+    let dotted = refusal("{apiVersion: v1, kind: Service, metadata: {name: a.b}, spec: {clusterIP: None}}");
+    assert!(dotted.contains("metadata.name: \"a.b\" cannot be part of a DNS name"), "{dotted}");
+}
+
+#[test]
 fn refuses_whole_files_that_make_no_sense() {
     let job = DEPLOYMENT.replace("apps/v1", "batch/v1").replace("Deployment", "Job").replace("replicas", "completions");
     for (text, expected) in [
@@ -287,7 +314,7 @@ fn warns_once_of_all_that_has_no_effect() {
     const LIMITS: &str = "spec.containers[0].resources.limits";
     const STORED: &str = "stored and not enforced";
     let probe = "livenessProbe: {exec: {command: [x]}}";
-    let service = |name: &str| format!("{{apiVersion: v1, kind: Service, metadata: {{name: {name}}}}}\n---\n");
+    let service = |fields: &str| v1("Service", &format!("spec: {{ports: [{{port: 80}}], {fields}}}"));
     for (text, expected) in [
         (DEPLOYMENT.into(), vec![]),
         (pod("ports: [{containerPort: 80, name: http}], securityContext: {}", "tolerations: [{key: a}]"), vec![]),
@@ -296,8 +323,11 @@ fn warns_once_of_all_that_has_no_effect() {
             vec![],
         ),
         (
-            pod("tty: true, securityContext: {runAsUser: 1, procMount: Default}", "dnsPolicy: Default"),
-            vec![format!("f:1: tty, securityContext.procMount, dnsPolicy: {STORED}")],
+            pod(
+                "tty: true, securityContext: {runAsUser: 1, procMount: Default}",
+                "dnsPolicy: Default, runtimeClassName: r",
+            ),
+            vec![format!("f:1: tty, securityContext.procMount, runtimeClassName: {STORED}")],
         ),
         (
             pod("", "volumes: [{name: a, emptyDir: {medium: Memory, sizeLimit: 1Gi}}, {name: b, nfs: {path: /}}]"),
@@ -337,10 +367,10 @@ fn warns_once_of_all_that_has_no_effect() {
             pod("resources: {limits: {memory: 256m}}", ""),
             vec![format!("f:1: {LIMITS}.memory: \"256m\" is in thousandths of a byte; did you mean 256Mi?")],
         ),
-        (
-            service("a") + &service("b"),
-            vec!["f:1: kind: Service objects are stored; nothing built in acts on them".into()],
-        ),
+        (service("selector: {a: b}, ipFamilies: [IPv4], ipFamilyPolicy: SingleStack"), vec![]),
+        (service("selector: {a: b}, ipFamilies: [IPv4, IPv6]"), vec![format!("f:1: ipFamilies: {STORED}")]),
+        (service("selector: {a: b}, type: LoadBalancer"), vec!["f:1: spec.type: Omega makes no load balancer".into()]),
+        (service("clusterIP: None"), vec!["f:1: spec.selector: a Service without a selector has no endpoints".into()]),
         (widget("{}"), vec!["f:2: kind: Widget objects are stored".into()]),
         (DEPLOYMENT.replace("apiVersion: apps/v1\n", ""), vec!["f:1: apiVersion: a Deployment without".into()]),
     ] {

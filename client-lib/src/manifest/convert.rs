@@ -99,7 +99,9 @@ impl<'a> Converter<'a> {
     fn field(&mut self, node: &'a Node, field: &Field, siblings: &'static [Field]) -> Value {
         let warn_of_gaps = self.warn_of_gaps;
         if let Some(gap) = field.gap {
-            if warn_of_gaps && !is_empty(node) && !node.text().is_some_and(|text| field.honoured.contains(&text)) {
+            let is_honoured = |node: &Node| node.text().is_some_and(|text| field.honoured.contains(&text));
+            let is_all_honoured = node.items().map_or(is_honoured(node), |items| items.iter().all(is_honoured));
+            if warn_of_gaps && !is_empty(node) && !is_all_honoured {
                 self.warnings.gap(gap, node.line, self.enclosing_field().0, field.name);
             }
             self.warn_of_gaps = false;

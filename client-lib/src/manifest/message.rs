@@ -41,7 +41,7 @@ pub struct Problem {
 /// ```
 /// use omega_client::manifest;
 ///
-/// let read = manifest::read("web.yaml", b"{apiVersion: v1, kind: Service, metadata: {name: web}}", "default");
+/// let read = manifest::read("web.yaml", b"{apiVersion: a.b/v1, kind: Widget, metadata: {name: web}}", "default");
 /// assert_eq!(read.unwrap().warnings[0].file, "web.yaml");
 /// ```
 pub type Warning = Problem;

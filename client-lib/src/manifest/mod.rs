@@ -26,6 +26,7 @@ mod data;
 mod encoding;
 mod identify;
 mod message;
+mod network;
 mod object;
 mod outline;
 mod parse;

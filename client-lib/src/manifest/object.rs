@@ -10,8 +10,13 @@ use super::message::{ManifestError, Problem, Problems, Warning, shown};
 use super::schema::OPAQUE;
 use super::tree::Node;
 use super::warnings::Warnings;
-use super::{Document, Manifest, data, workload};
+use super::{Document, Manifest, data, network, workload};
+use crate::autoscaling;
+use crate::network::{CLUSTER_IP, CLUSTER_NODE_PORT};
 use crate::policy::namespace_weight;
+use crate::usage::curve::UsageCurve;
+
+const WRITTEN_BY_CONTROLLERS: [&str; 4] = [kind::NODE_SUBNET, kind::ENDPOINT_LIST, CLUSTER_IP, CLUSTER_NODE_PORT];
 
 pub(super) struct Reader<'a> {
     pub problems: Problems,
@@ -116,7 +121,7 @@ impl<'a> Reader<'a> {
             Err(invalid) => return self.refuse(root, &invalid),
         };
         self.warn_of_kind(root, &identity, kind, api_version);
-        let (shape, enforced) = identity.schema.map_or((OPAQUE, false), |schema| (schema.shape, schema.enforced));
+        let (shape, enforced) = identity.schema.map_or((OPAQUE, false), |schema| (schema.shape, true));
         let problems_before = self.problems.count();
         let mut object = convert(root, shape, enforced, &mut self.problems, &mut self.warnings);
         // The checks below would only stumble over the holes that a problem leaves.
@@ -131,6 +136,11 @@ impl<'a> Reader<'a> {
             self.warn_of_quota(root, &object);
         }
         let mut faults = workload::check(&identity.kind, &object);
+        faults.extend(network::check(&identity.kind, &object).err());
+        for Invalid { field, problem, remedy, .. } in network::surprises(&identity.kind, &object) {
+            self.warnings.once(Warning::new(root.line_of(&field), &field, problem, remedy));
+        }
+        faults.extend(autoscaling::check(&identity.kind, &object).err());
         faults.extend(data::settle(&identity.kind, &mut object));
         match document(&identity.kind, object, root.line, self.default_namespace) {
             Ok(document) => self.keep(document),
@@ -155,7 +165,9 @@ impl<'a> Reader<'a> {
                 "a Lease is deleted when its term passes without a renewal".into(),
                 "take it from a program".into(),
             );
-        } else if !identity.schema.is_some_and(|schema| schema.enforced) {
+        } else if WRITTEN_BY_CONTROLLERS.contains(&&*identity.kind) {
+            warn("kind", format!("the controllers write {kind} objects"), "leave them out of your files".into());
+        } else if identity.schema.is_none() {
             warn("kind", format!("{kind} objects are stored"), "nothing built in acts on them".into());
         }
         if let Some(current) = identity.current_version {
@@ -222,6 +234,9 @@ fn document(kind: &str, mut object: Value, line: usize, default_namespace: &str)
     draft.status = status.into();
     draft.node = node.as_ref().and_then(non_empty).map(Into::into);
     draft.check()?;
+    if kind == kind::POD {
+        UsageCurve::check(&draft.annotations).map_err(|invalid| invalid.under("metadata.annotations"))?;
+    }
     if kind == kind::NAMESPACE {
         namespace_weight(&draft.annotations).map_err(|invalid| invalid.under("metadata.annotations"))?;
     }

@@ -9,6 +9,7 @@ use super::message::quoted;
 use super::object::{labels, non_empty};
 use super::rollout;
 use crate::Schedule;
+use crate::usage::curve::UsageCurve;
 use crate::workload::{AFTER_ANNOTATION, GANG_ANNOTATION, predecessor_names, selector_of};
 
 /// As in Kubernetes, which leaves room in a label for what the controller adds to the name.
@@ -156,6 +157,7 @@ fn template(template: &Value) -> Vec<Invalid> {
     envelope.labels = labels(&template["metadata"]["labels"]);
     envelope.annotations = labels(&template["metadata"]["annotations"]);
     faults.extend(envelope.check().err());
+    faults.extend(UsageCurve::check(&envelope.annotations).err().map(|invalid| invalid.under("metadata.annotations")));
 
     if let Some(node) = non_empty(&template["spec"]["nodeName"]) {
         let name_fault = Draft::new(Key::node(node), Value::Null).check().err();

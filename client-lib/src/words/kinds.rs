@@ -21,6 +21,8 @@ pub const ALL: [&str; 9] = [
 const WELL_KNOWN: &[(&str, Option<&str>)] = &[
     ("CellConfig", None),
     ("CellHealth", None),
+    ("ClusterIP", None),
+    ("ClusterNodePort", None),
     ("ClusterRole", None),
     ("ClusterRoleBinding", None),
     ("ConfigMap", Some("cm")),
@@ -30,6 +32,7 @@ const WELL_KNOWN: &[(&str, Option<&str>)] = &[
     ("CustomResourceDefinition", Some("crd")),
     ("DaemonSet", Some("ds")),
     ("Deployment", Some("deploy")),
+    ("EndpointList", None),
     ("Endpoints", Some("ep")),
     ("Gateway", Some("gtw")),
     ("HorizontalPodAutoscaler", Some("hpa")),
@@ -40,6 +43,7 @@ const WELL_KNOWN: &[(&str, Option<&str>)] = &[
     ("Namespace", Some("ns")),
     ("NetworkPolicy", Some("netpol")),
     ("Node", Some("no")),
+    ("NodeSubnet", None),
     ("PersistentVolume", Some("pv")),
     ("PersistentVolumeClaim", Some("pvc")),
     ("Pod", Some("po")),
@@ -49,6 +53,7 @@ const WELL_KNOWN: &[(&str, Option<&str>)] = &[
     ("ReplicaSet", Some("rs")),
     ("ReplicationController", Some("rc")),
     ("ResourceQuota", Some("quota")),
+    ("ResourceRecommendation", None),
     ("Role", None),
     ("RoleBinding", None),
     ("RulesVersion", None),
@@ -58,6 +63,7 @@ const WELL_KNOWN: &[(&str, Option<&str>)] = &[
     ("ServiceAccount", Some("sa")),
     ("StatefulSet", Some("sts")),
     ("StorageClass", Some("sc")),
+    ("VerticalPodAutoscaler", Some("vpa")),
 ];
 
 /// The kind that `word` means, if it is well known, has or had objects in the cell, or is defined there.

@@ -1,6 +1,7 @@
-//! The kinds whose fields are known, and whether anything acts on each.
+//! The kinds whose fields are known.
 
 use super::Type::{self, *};
+use super::autoscaling::{HORIZONTAL_SPEC, VERTICAL_SPEC};
 use super::common::*;
 use super::pod::POD_SPEC;
 use super::volumes::CLAIM_SPEC;
@@ -13,16 +14,10 @@ pub struct Kind {
     /// Versions that Kubernetes no longer serves, read as the first of `api_versions`.
     pub removed_versions: &'static [&'static str],
     pub shape: Type,
-    /// If not, the kind gets one warning and its fields get none.
-    pub enforced: bool,
 }
 
 const fn enforced(name: &'static str, api_versions: &'static [&'static str], shape: Type) -> Kind {
-    Kind { name, api_versions, removed_versions: &[], shape, enforced: true }
-}
-
-const fn only_stored(name: &'static str, api_versions: &'static [&'static str], shape: Type) -> Kind {
-    Kind { enforced: false, ..enforced(name, api_versions, shape) }
+    Kind { name, api_versions, removed_versions: &[], shape }
 }
 
 impl Kind {
@@ -55,7 +50,15 @@ pub static KINDS: &[Kind] = &[
     enforced("StatefulSet", APPS, root![required("spec", STATEFUL_SET_SPEC)]).formerly(OLD_APPS),
     enforced("DaemonSet", APPS, root![required("spec", DAEMON_SET_SPEC)]).formerly(OLD_APPS),
     enforced("CronJob", BATCH, root![required("spec", CRON_JOB_SPEC)]).formerly(&["batch/v1beta1"]),
-    only_stored("Service", CORE, root![field("spec", SERVICE_SPEC)]),
+    enforced("Service", CORE, root![field("spec", SERVICE_SPEC)]),
+    enforced(
+        "HorizontalPodAutoscaler",
+        &["autoscaling/v2", "autoscaling/v1"],
+        root![required("spec", HORIZONTAL_SPEC)],
+    )
+    .formerly(&["autoscaling/v2beta2"]),
+    enforced("VerticalPodAutoscaler", &["autoscaling.k8s.io/v1"], root![required("spec", VERTICAL_SPEC)])
+        .formerly(&["autoscaling.k8s.io/v1beta2"]),
     enforced("ConfigMap", CORE, CONFIG_MAP),
     enforced("Secret", CORE, SECRET),
     enforced("PersistentVolumeClaim", CORE, root![field("spec", CLAIM_SPEC)]),
@@ -65,7 +68,7 @@ pub static KINDS: &[Kind] = &[
     enforced("ResourceQuota", CORE, root![field("spec", QUOTA_SPEC)]),
     enforced("PodGroup", POD_GROUPS, root![field("spec", POD_GROUP_SPEC)]),
     enforced("Scheduler", OMEGA, root![field("spec", Object(&[field("paused", Bool)]))]),
-    enforced("CellConfig", OMEGA, root![field("spec", Object(&[field("productionPriority", INT32)]))]),
+    enforced("CellConfig", OMEGA, root![field("spec", CELL_CONFIG_SPEC)]),
 ];
 
 /// Any other kind: only the envelope is checked.
@@ -93,26 +96,33 @@ const NODE_SPEC: Type = Object(&[
 const TAINT: Type =
     Object(&[required("key", Text), field("value", Text), required("effect", TAINT_EFFECT), field("timeAdded", Text)]);
 
+const CELL_CONFIG_SPEC: Type = Object(&[
+    field("productionPriority", INT32),
+    field("reclaimAfterSeconds", INT32),
+    field("network", Object(&[field("podRange", Text), field("serviceRange", Text), field("nodePortRange", Text)])),
+]);
+
 const SERVICE_SPEC: Type = Object(&[
     field("allocateLoadBalancerNodePorts", Bool),
     field("clusterIP", Text),
     field("clusterIPs", TEXTS),
-    field("externalIPs", TEXTS),
+    stored("externalIPs", TEXTS),
     field("externalName", Text),
     field("externalTrafficPolicy", OneOf(&["Cluster", "Local"])),
-    field("healthCheckNodePort", OPTIONAL_PORT),
+    stored("healthCheckNodePort", OPTIONAL_PORT),
     field("internalTrafficPolicy", OneOf(&["Cluster", "Local"])),
-    field("ipFamilies", TEXTS),
-    field("ipFamilyPolicy", Text),
-    field("loadBalancerClass", Text),
-    field("loadBalancerIP", Text),
-    field("loadBalancerSourceRanges", TEXTS),
+    stored("ipFamilies", List(&OneOf(&["IPv4", "IPv6"]))).unless(&["IPv4"]),
+    stored("ipFamilyPolicy", OneOf(&["SingleStack", "PreferDualStack", "RequireDualStack"]))
+        .unless(&["SingleStack", "PreferDualStack"]),
+    stored("loadBalancerClass", Text),
+    stored("loadBalancerIP", Text),
+    stored("loadBalancerSourceRanges", TEXTS),
     field("ports", List(&SERVICE_PORT)),
     field("publishNotReadyAddresses", Bool),
     field("selector", TEXT_MAP),
     field("sessionAffinity", OneOf(&["ClientIP", "None"])),
-    field("sessionAffinityConfig", Any),
-    field("trafficDistribution", Text),
+    field("sessionAffinityConfig", Object(&[field("clientIP", Object(&[field("timeoutSeconds", COUNT)]))])),
+    stored("trafficDistribution", Text),
     field("type", OneOf(&["ClusterIP", "NodePort", "LoadBalancer", "ExternalName"])),
 ]);
 

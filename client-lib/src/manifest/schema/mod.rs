@@ -4,6 +4,7 @@
 //! [`Gap`], which the user is warned of. When a field becomes enforced, change its row to `field`; nothing else in
 //! the reader knows the difference.
 
+mod autoscaling;
 mod common;
 mod container;
 mod kinds;

@@ -21,12 +21,11 @@ const SHARED: [(&str, Type); 5] = [
     ("Job spec", JOB_SPEC),
 ];
 /// These only describe, or are acted on by somebody else, so they need no warning.
-const DESCRIPTIVE: [&str; 8] = [
+const DESCRIPTIVE: [&str; 7] = [
     "description",
-    "ports.containerPort",
-    "ports.name",
     "spec.externalID",
     "spec.finalizers",
+    "spec.ports.appProtocol",
     "spec.providerID",
     "spec.taints.timeAdded",
     "type",
@@ -70,16 +69,14 @@ fn gather(shape: Type, prefix: &str, rows: &mut Rows) {
 }
 
 fn table() -> String {
-    let kinds = KINDS.iter().filter(|kind| kind.enforced).map(|kind| (kind.name, kind.shape));
+    let kinds = KINDS.iter().map(|kind| (kind.name, kind.shape));
     let mut table = String::from(HEADING);
     for (name, shape) in [("Any `metadata`", METADATA.shape)].into_iter().chain(SHARED).chain(kinds) {
         let mut rows = Rows::new();
         gather(shape, "", &mut rows);
         table.extend(rows.iter().map(|(effect, paths)| format!("| {name} | {effect} | {} |\n", paths.join(", "))));
     }
-    let stored = Vec::from_iter(KINDS.iter().filter(|kind| !kind.enforced).map(|kind| kind.name)).join(", ");
     table
-        + &format!("| {stored} | Stored, with a warning | Those of Kubernetes |\n")
         + "| All the above | Refused | Any other |\n| Any other kind | Stored, with a warning | Any; only `metadata` is checked |\n"
 }
 

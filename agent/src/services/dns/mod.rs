@@ -1,0 +1,102 @@
+//! The pods' name server, on the bridge's address.
+//!
+//! Hickory reads and writes the messages. The sockets are served here, because its own server takes any number of
+//! connections, and one pod could use up the agent's file descriptors.
+
+mod answer;
+mod forward;
+mod zone;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use answer::Answerer;
+use forward::{read_message, write_message};
+use hickory_server::net::xfer::Protocol;
+use omega_client::network::NodeSubnet;
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::{Health, Wanted};
+
+const PORT: u16 = 53;
+const MAX_DATAGRAM_BYTES: usize = 4096;
+/// Beyond these, questions and connections wait in the kernel's queues.
+const MAX_OPEN_QUESTIONS: usize = 1024;
+const MAX_CONNECTIONS: usize = 64;
+/// For one question on a connection, from waiting for it to the end of its answer.
+const EXCHANGE_PATIENCE: Duration = Duration::from_secs(10);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+pub async fn serve(node: NodeSubnet, wanted: watch::Receiver<Wanted>, health: watch::Sender<Health>) {
+    let address = SocketAddr::from((node.gateway(), PORT));
+    let answerer = Arc::new(Answerer::new(node, wanted));
+    loop {
+        let bind = async { io::Result::Ok((UdpSocket::bind(address).await?, TcpListener::bind(address).await?)) };
+        match bind.await {
+            Ok((socket, listener)) => {
+                Health::Working.report(&health);
+                tokio::join!(serve_udp(Arc::new(socket), &answerer), serve_tcp(listener, &answerer));
+            }
+            Err(error) => {
+                let remedy = "if another name server listens on every address, bind it to its own";
+                Health::Failing(format!("cannot answer for names on {address}: {error}; {remedy}")).report(&health);
+                sleep(RETRY_PAUSE).await;
+            }
+        }
+    }
+}
+
+async fn make_room(tasks: &mut JoinSet<()>, limit: usize) {
+    while tasks.try_join_next().is_some() {}
+    if tasks.len() >= limit {
+        tasks.join_next().await;
+    }
+}
+
+async fn serve_udp(socket: Arc<UdpSocket>, answerer: &Arc<Answerer>) {
+    let (mut open, mut buffer) = (JoinSet::new(), vec![0; MAX_DATAGRAM_BYTES]);
+    loop {
+        make_room(&mut open, MAX_OPEN_QUESTIONS).await;
+        match socket.recv_from(&mut buffer).await {
+            Ok((length, client)) if answerer.serves(client) => {
+                let (socket, answerer, question) = (socket.clone(), answerer.clone(), buffer[..length].to_vec());
+                open.spawn(async move {
+                    if let Some(answer) = answerer.answer(question, client, Protocol::Udp).await {
+                        _ = socket.send_to(&answer, client).await;
+                    }
+                });
+            }
+            Ok(_) => {}
+            Err(_) => sleep(RETRY_PAUSE).await,
+        }
+    }
+}
+
+async fn serve_tcp(listener: TcpListener, answerer: &Arc<Answerer>) {
+    let mut open = JoinSet::new();
+    loop {
+        make_room(&mut open, MAX_CONNECTIONS).await;
+        match listener.accept().await {
+            Ok((mut stream, client)) if answerer.serves(client) => {
+                let answerer = answerer.clone();
+                open.spawn(async move {
+                    while let Ok(Some(())) = timeout(EXCHANGE_PATIENCE, exchange(&mut stream, client, &answerer)).await
+                    {
+                    }
+                });
+            }
+            Ok(_) => {}
+            Err(_) => sleep(RETRY_PAUSE).await,
+        }
+    }
+}
+
+async fn exchange(stream: &mut TcpStream, client: SocketAddr, answerer: &Answerer) -> Option<()> {
+    let answer = answerer.answer(read_message(stream).await.ok()?, client, Protocol::Tcp).await?;
+    write_message(stream, &answer).await.ok()
+}

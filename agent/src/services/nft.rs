@@ -1,0 +1,40 @@
+//! Runs the `nft` program.
+
+use std::io::{self, Seek, Write};
+use std::process::{Command, Output};
+use std::time::Duration;
+
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::network::tool;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// The script is whole before the program starts. From a pipe, it would commit the part that a killed agent wrote.
+fn command(script: &str) -> io::Result<Command> {
+    let mut command = Command::new(tool::find("nft").map_err(io::Error::other)?);
+    let mut file = std::fs::File::from(memfd_create("nft", MemfdFlags::CLOEXEC)?);
+    file.write_all(script.as_bytes())?;
+    file.rewind()?;
+    command.args(["-f", "-"]).stdin(file);
+    Ok(command)
+}
+
+fn judge(output: Output) -> io::Result<()> {
+    if output.status.success() {
+        return Ok(());
+    }
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    let start: String = Vec::from_iter(complaint.lines().take(2)).join(": ").chars().take(400).collect();
+    Err(io::Error::other(format!("nft failed ({}): {start}", output.status)))
+}
+
+pub async fn run(script: &str) -> io::Result<()> {
+    let output = tokio::process::Command::from(command(script)?).kill_on_drop(true).output();
+    judge(tokio::time::timeout(PATIENCE, output).await??)
+}
+
+/// Succeeds if there is no such table.
+pub fn remove_table(bridge: &str) -> io::Result<()> {
+    judge(command(&format!("add table ip {bridge}\ndelete table ip {bridge}\n"))?.output()?)
+}

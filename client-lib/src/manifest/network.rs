@@ -1,0 +1,33 @@
+//! The checks and warnings for Services and the cell's ranges.
+
+use omega_cell::{Invalid, kind};
+use serde_json::Value;
+
+use crate::network::{Ranges, SERVICE, ServiceSpec};
+
+/// For an object that has passed its schema.
+pub(super) fn check(kind: &str, object: &Value) -> Result<(), Invalid> {
+    match kind {
+        // A name that is missing or generated is checked with the envelope.
+        SERVICE => ServiceSpec::read(object["metadata"]["name"].as_str().unwrap_or("generated"), object).map(drop),
+        kind::CELL_CONFIG => Ranges::read(object).map(drop),
+        _ => Ok(()),
+    }
+}
+
+/// What is valid, and will not do what it would in Kubernetes.
+pub(super) fn surprises(kind: &str, object: &Value) -> Vec<Invalid> {
+    let (spec, mut surprises) = (&object["spec"], Vec::new());
+    if kind != SERVICE {
+        return surprises;
+    }
+    if spec["type"] == "LoadBalancer" {
+        let remedy = "it acts as a NodePort; point your own balancer at the nodes";
+        surprises.push(Invalid::new("Omega makes no load balancer for a Service", remedy).under("spec.type"));
+    }
+    if spec["type"] != "ExternalName" && spec["selector"].as_object().is_none_or(|labels| labels.is_empty()) {
+        let remedy = "add one, or use type: ExternalName for a server outside the cell";
+        surprises.push(Invalid::new("a Service without a selector has no endpoints", remedy).under("spec.selector"));
+    }
+    surprises
+}

@@ -1,0 +1,54 @@
+//! The cell's network, as the controllers write it and the agents read it.
+//!
+//! Invariant: what is read here is made of addresses, ports and checked names, whoever wrote the object.
+
+mod endpoints;
+mod range;
+mod service;
+mod subnet;
+
+pub use endpoints::{Endpoint, EndpointList, ListedPort, MAX_ENDPOINTS};
+use omega_cell::{Body, Invalid};
+pub use range::{Cidr, Ranges, SUBNET_PREFIX};
+use serde::{Deserialize, Serialize};
+pub use service::{Protocol, ServicePort, ServiceSpec, ServiceType, TargetPort, named_port, show_allocated};
+pub use subnet::NodeSubnet;
+
+/// Every name of the cell ends in this.
+pub const CLUSTER_DOMAIN: &str = "cluster.local";
+
+pub const SERVICE: &str = "Service";
+/// Named after an address that its owner, a Service, has. Names are unique, so no two have the same.
+pub const CLUSTER_IP: &str = "ClusterIP";
+/// Likewise, for a node port.
+pub const CLUSTER_NODE_PORT: &str = "ClusterNodePort";
+
+const MAX_LABEL_BYTES: usize = 63;
+
+/// Whether `text` can stand between two dots of a DNS name.
+pub fn is_dns_label(text: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+    (1..=MAX_LABEL_BYTES).contains(&text.len()) && text.bytes().all(is_allowed) && text.trim_matches('-') == text
+}
+
+/// Whether `text` is a DNS name, with or without the last dot.
+pub fn is_dns_name(text: &str) -> bool {
+    let text = text.strip_suffix('.').unwrap_or(text);
+    text.len() <= omega_cell::limits::MAX_NAME_BYTES && text.split('.').all(is_dns_label)
+}
+
+fn body_of(spec: &impl Serialize) -> Body {
+    serde_json::json!({"apiVersion": "omega/v1", "spec": spec}).into()
+}
+
+fn spec_in<'a, T: Deserialize<'a>>(body: &'a Body) -> Result<T, Invalid> {
+    #[derive(Deserialize)]
+    struct Whole<T> {
+        spec: T,
+    }
+    let unreadable = |error: serde_json::Error| {
+        let problem = format!("cannot be read ({})", omega_cell::quoted(&error.to_string()));
+        Invalid::new(problem, "delete the object, and the controllers will write it again").under("spec")
+    };
+    body.parse::<Whole<T>>().map(|whole| whole.spec).map_err(unreadable)
+}

@@ -1,0 +1,15 @@
+//! Picks one of a range of numbered things: subnets, addresses or ports.
+//!
+//! Each thing is taken by creating an object named after it. Of two controllers that pick the same, one is refused.
+
+use omega_client::Body;
+use serde_json::json;
+
+/// The first of `0..count` that `if_free` accepts, starting from where `seeker` hashes to.
+///
+/// From the start of the range, all that ask in one round would pick the same, and what was just freed would be next.
+pub fn first_free<T>(seeker: &str, count: u64, if_free: impl FnMut(u64) -> Option<T>) -> Option<T> {
+    let seeker = Body::from(json!({"seeker": seeker}));
+    let start = u64::from_le_bytes(*seeker.digest().first_chunk()?).checked_rem(count)?;
+    (start..count).chain(0..start).find_map(if_free)
+}

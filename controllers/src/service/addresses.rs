@@ -1,0 +1,153 @@
+//! Decides a Service's address and node ports. It keeps what it has for as long as its spec and the ranges allow.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::ops::RangeInclusive;
+
+use omega_client::network::{CLUSTER_IP, CLUSTER_NODE_PORT, Ranges, ServiceSpec, ServiceType};
+use omega_client::{CellState, Draft, Key, Object};
+use serde_json::{Value, json};
+
+use crate::allocation::first_free;
+use crate::workload::{blocked, spec_of};
+
+#[derive(Default)]
+pub struct Addresses {
+    pub cluster_ip: Option<Ipv4Addr>,
+    /// One for each port of the spec.
+    pub node_ports: Vec<Option<u16>>,
+    /// The objects that make those the Service's.
+    pub claims: Vec<Draft>,
+    /// Conditions for its status.
+    pub problems: Vec<Value>,
+}
+
+/// Addresses or ports, as numbers.
+struct Pool<'a> {
+    cell: &'a CellState,
+    service: &'a Object,
+    kind: &'static str,
+    /// The setting that gives the range, and the range or what is wrong with the settings.
+    setting: &'static str,
+    range: Result<RangeInclusive<u32>, String>,
+    show: fn(u32) -> String,
+    /// What the Service has already, with the name of the port that each is for.
+    held: Vec<(u32, String)>,
+    granted: BTreeMap<u32, String>,
+}
+
+impl Addresses {
+    pub fn for_service(cell: &CellState, service: &Object, spec: &ServiceSpec) -> Addresses {
+        let mut addresses = Addresses { node_ports: vec![None; spec.ports.len()], ..Addresses::default() };
+        let ServiceType::ClusterIp(requested) = spec.service_type else { return addresses };
+        let ranges = Ranges::of(cell).map_err(|invalid| format!("in the CellConfig, {invalid}"));
+        let held = |kind: &str, parse: fn(&str) -> Option<u32>| {
+            let children = cell.children(service.uid()).all().filter_map(|child| cell.object(child));
+            let purpose = |claim: &Object| spec_of(claim)["port"].as_str().unwrap_or_default().to_owned();
+            children
+                .filter(|it| it.key().kind == kind)
+                .filter_map(|it| Some((parse(it.name())?, purpose(it))))
+                .collect()
+        };
+
+        let hosts = |all: &Ranges| all.services.nth(1).to_bits()..=all.services.nth(all.services.size() - 2).to_bits();
+        let mut ips = Pool {
+            cell,
+            service,
+            kind: CLUSTER_IP,
+            setting: "serviceRange",
+            range: ranges.clone().map(|ranges| hosts(&ranges)),
+            show: |bits| Ipv4Addr::from_bits(bits).to_string(),
+            held: held(CLUSTER_IP, |name| name.parse().ok().map(Ipv4Addr::to_bits)),
+            granted: BTreeMap::new(),
+        };
+        let address = ips.grant("spec.clusterIP", "", requested.map(Ipv4Addr::to_bits), &mut addresses.problems);
+        addresses.cluster_ip = address.map(Ipv4Addr::from_bits);
+        addresses.claims.extend(ips.claims());
+
+        let mut ports = Pool {
+            kind: CLUSTER_NODE_PORT,
+            setting: "nodePortRange",
+            range: ranges.map(|all| u32::from(*all.node_ports.start())..=u32::from(*all.node_ports.end())),
+            show: |port| port.to_string(),
+            held: held(CLUSTER_NODE_PORT, |name| name.parse::<u16>().ok().map(u32::from)),
+            granted: BTreeMap::new(),
+            ..ips
+        };
+        // Requests go first, or a port that asks for none could be given another's.
+        let mut order = Vec::from_iter(spec.ports.iter().enumerate());
+        order.retain(|(_, port)| port.node_port.is_some() || spec.needs_node_ports);
+        order.sort_by_key(|(_, port)| port.node_port.is_none());
+        for (index, port) in order {
+            let field = format!("spec.ports[{index}].nodePort");
+            let number = ports.grant(&field, &port.name, port.node_port.map(u32::from), &mut addresses.problems);
+            addresses.node_ports[index] = number.and_then(|number| number.try_into().ok());
+        }
+        addresses.claims.extend(ports.claims());
+        addresses
+    }
+}
+
+impl Pool<'_> {
+    fn key(&self, number: u32) -> Key {
+        Key::new(self.kind, "", (self.show)(number))
+    }
+
+    /// If a request cannot be met, the Service goes on with what it had.
+    fn grant(&mut self, field: &str, purpose: &str, requested: Option<u32>, problems: &mut Vec<Value>) -> Option<u32> {
+        let is_usable = |number: &u32| {
+            !self.granted.contains_key(number) && self.range.as_ref().ok().is_none_or(|range| range.contains(number))
+        };
+        let had = self.held.iter().filter(|(_, used_for)| used_for == purpose).map(|it| it.0).find(is_usable);
+        let outcome = match (requested, had) {
+            (Some(number), _) => self.check(number).map(|()| number),
+            (None, Some(number)) => Ok(number),
+            (None, None) => self.pick(purpose),
+        };
+        let noted = outcome.map_err(|(reason, message)| problems.push(blocked(reason, &format!("{field}: {message}"))));
+        let number = noted.ok().or(had)?;
+        self.granted.entry(number).or_insert_with(|| purpose.into());
+        Some(number)
+    }
+
+    fn range(&self) -> Result<(&RangeInclusive<u32>, String), (&'static str, String)> {
+        let range = self.range.as_ref().map_err(|why| ("InvalidRanges", why.clone()))?;
+        let (first, last) = ((self.show)(*range.start()), (self.show)(*range.end()));
+        Ok((range, format!("the cell's {}, {first} to {last}", self.setting)))
+    }
+
+    fn check(&self, number: u32) -> Result<(), (&'static str, String)> {
+        let (shown, is_held) = ((self.show)(number), self.held.iter().any(|(held, _)| *held == number));
+        if is_held && self.range.is_err() {
+            return Ok(());
+        }
+        let (range, words) = self.range()?;
+        if !range.contains(&number) {
+            return Err(("OutOfRange", format!("{shown} is outside {words}; ask for one inside, or for none")));
+        }
+        match self.cell.get(&self.key(number)).filter(|_| !is_held) {
+            // Its holder may be in a namespace that this Service's author cannot see.
+            Some(_) => Err(("Taken", format!("another Service has {shown}; ask for another, or for none"))),
+            None => Ok(()),
+        }
+    }
+
+    fn pick(&self, purpose: &str) -> Result<u32, (&'static str, String)> {
+        let (range, words) = self.range()?;
+        let count = u64::from(range.end() - range.start()) + 1;
+        let free = first_free(&format!("{}:{purpose}", self.service.key()), count, |offset| {
+            let number = range.start() + offset as u32;
+            (!self.granted.contains_key(&number) && self.cell.get(&self.key(number)).is_none()).then_some(number)
+        });
+        free.ok_or_else(|| ("RangeFull", format!("nothing is free in {words}; widen it in the CellConfig")))
+    }
+
+    fn claims(&self) -> Vec<Draft> {
+        let service = self.service.key();
+        let claim = |(number, purpose): (&u32, &String)| {
+            let spec = json!({"namespace": service.namespace, "service": service.name, "port": purpose});
+            Draft::new(self.key(*number), json!({"apiVersion": "omega/v1", "spec": spec}))
+        };
+        self.granted.iter().map(claim).collect()
+    }
+}

@@ -1,0 +1,55 @@
+//! Which pods take a Service's traffic, and where.
+
+use std::collections::HashMap;
+use std::net::Ipv4Addr;
+
+use omega_client::network::{Endpoint, MAX_ENDPOINTS, ServicePort, ServiceSpec, TargetPort, is_dns_label, named_port};
+use omega_client::{Body, CellState, Object};
+use serde::Deserialize;
+
+/// Costs less than parsing the status.
+pub fn may_have_address(pod: &Object) -> bool {
+    pod.status().json().contains("\"podIP\"")
+}
+
+fn address_of(pod: &Object) -> Option<Ipv4Addr> {
+    #[derive(Deserialize)]
+    struct Status {
+        #[serde(rename = "podIP")]
+        address: Ipv4Addr,
+    }
+    pod.status().parse::<Status>().ok().map(|status| status.address).filter(|address| Endpoint::may_be_at(*address))
+}
+
+/// The oldest endpoints, and how many pods could be one.
+pub fn of(cell: &CellState, service: &Object, spec: &ServiceSpec) -> (Vec<Endpoint>, usize) {
+    let Some(selector) = &spec.selector else { return (Vec::new(), 0) };
+    let node_of = |pod: &Object| cell.node(pod.placement()?.node).filter(|node| !node.is_fake());
+    let mut pods = cell.pods_matching(&service.key().namespace, selector);
+    pods.retain(|pod| {
+        pod.is_active() && (pod.is_ready() || spec.publishes_unready) && node_of(pod).is_some() && may_have_address(pod)
+    });
+    // A silent node's pods are likely dead, though their status says ready. If there are no others, they are the best bet.
+    let is_heard = |pod: &&Object| node_of(pod).is_some_and(|node| node.is_ready());
+    if !spec.publishes_unready && pods.iter().any(is_heard) {
+        pods.retain(is_heard);
+    }
+    let mut read: HashMap<&str, (Option<String>, Vec<Option<u16>>)> = HashMap::new();
+    let endpoints = pods.iter().filter_map(|pod| {
+        let (hostname, ports) =
+            read.entry(pod.body().json()).or_insert_with(|| name_and_ports(pod.body(), service, spec)).clone();
+        Some(Endpoint { pod: pod.uid(), address: address_of(pod)?, hostname, ports })
+    });
+    (endpoints.take(MAX_ENDPOINTS).collect(), pods.len())
+}
+
+fn name_and_ports(template: &Body, service: &Object, spec: &ServiceSpec) -> (Option<String>, Vec<Option<u16>>) {
+    let body = template.to_value();
+    let is_member = body["spec"]["subdomain"] == service.name().as_str();
+    let hostname = body["spec"]["hostname"].as_str().filter(|name| is_member && is_dns_label(name));
+    let number = |port: &ServicePort| match &port.target {
+        TargetPort::Number(number) => Some(*number),
+        TargetPort::Name(name) => named_port(&body, name, port.protocol),
+    };
+    (hostname.map(String::from), spec.ports.iter().map(number).collect())
+}
