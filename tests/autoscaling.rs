@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::harness::machine::cell_with_limits;
 use crate::harness::manifests::{deployment, fake_node, idle};
-use crate::harness::{Cell, assert_says};
+use crate::harness::{Cell, assert_says, eventually};
 
 #[test]
 fn a_cpu_bound_deployment_scales_up_and_down_again() {
@@ -58,12 +58,29 @@ fn a_recommendation_is_described_and_rolled_out_when_asked_for() {
     assert_says(&cell.run("rollout resize deployment/web").stderr, &["no recommendation yet"]);
 
     cell.ok("wait vpa/web --for=condition=RecommendationProvided --timeout=55s");
-    assert_says(&cell.ok("get vpa"), &["deployment/web Off 470m 240Mi"]);
-    assert_says(&cell.ok("describe deployment web"), &["main cpu 1 470m", "main memory 1Gi 240Mi", "30s of history"]);
+    assert_says(&cell.ok("get vpa"), &["deployment/web Off 470m 230Mi"]);
+    assert_says(&cell.ok("describe deployment web"), &["main cpu 1 470m", "main memory 1Gi 230Mi", "30s of history"]);
     assert_says(&cell.ok("rollout resize deployment/web"), &["deployment/web resized"]);
     cell.ok("rollout status deployment/web");
     let mut pods = cell.list("get pods");
     pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
     let requests = Vec::from_iter(pods.iter().map(|pod| &pod["spec"]["containers"][0]["resources"]["requests"]));
-    assert_eq!(requests, [&json!({"cpu": "470m", "memory": "240Mi"}); 2]);
+    assert_eq!(requests, [&json!({"cpu": "470m", "memory": "230Mi"}); 2]);
+}
+
+#[test]
+fn a_deployment_that_is_killed_for_lack_of_memory_is_given_more() {
+    let Some(cell) = cell_with_limits() else { return };
+    let done = cell.path("done").display().to_string();
+    let script = format!("dd if=/dev/zero of=/dev/null bs=64M count=1 && echo yes > {done} && exec sleep 600");
+    let resources = json!({"limits": {"memory": "32Mi"}});
+    let container = json!({"name": "main", "command": ["sh", "-c", script], "resources": resources});
+    let autoscaler = json!({
+        "apiVersion": "autoscaling.k8s.io/v1", "kind": "VerticalPodAutoscaler", "metadata": {"name": "web"},
+        "spec": {"targetRef": {"kind": "Deployment", "name": "web"}},
+    });
+    cell.apply(&[deployment("web", 1, json!({"containers": [container]})), autoscaler]);
+    eventually("a pod has room for its buffer", || (cell.read("done") == "yes\n").then_some(()));
+    cell.ok("rollout status deployment/web");
+    assert_says(&cell.ok("describe vpa web"), &["main memory 32Mi -> 160Mi", "an OOM kill"]);
 }

@@ -115,6 +115,7 @@ fn a_restarted_or_second_controller_does_not_scale_down_inside_the_window() {
 fn applying_a_file_without_replicas_keeps_the_count() {
     let (mut cell, web) = (cell(), deployment(json!({CURVE: "total-cpu=3"})));
     assert_eq!(replicas(cell.apply(&web).apply(&autoscaler(json!({}))).advance(seconds(60))), 6);
+    assert_eq!(status(&cell)["currentCPUUtilizationPercentage"], 50, "the status shows the load as it is shared now");
     let written = cell.object("Deployment", "web").spec_stamp().clone();
     assert_eq!(cell.apply(&web).object("Deployment", "web").spec_stamp(), &written);
 }

@@ -165,3 +165,16 @@ fn an_oom_kill_raises_memory_at_once() {
     assert_eq!(sizes(cell.advance(seconds(10))), "1/2 2900Mi/5800Mi");
     assert_eq!(rollouts(cell.advance(seconds(7200))), 1);
 }
+
+#[test]
+fn only_kinds_with_rollouts_are_resized() {
+    for (kind, cpu, reason) in
+        [("StatefulSet", 3700, "RequestsFit"), ("DaemonSet", 3700, "RequestsFit"), ("ReplicaSet", 1000, "NoRollouts")]
+    {
+        let mut cell = roomy_cell();
+        cell.apply(&replicated(kind, "web", json!({"template.metadata.annotations.omega/fake-usage": "cpu=3"})));
+        cell.apply(&autoscaler("Auto", json!({})).replace("Deployment", kind)).advance(seconds(320));
+        let requests = Vec::from_iter(pods(&cell).into_iter().map(|pod| pod.requests().cpu));
+        assert_eq!((requests, applied(&cell)), (vec![cpu], json!(reason)), "{kind}");
+    }
+}

@@ -29,6 +29,7 @@ const SETTLING: Duration = Duration::from_secs(15);
 const ABLE: &str = "AbleToScale";
 const ACTIVE: &str = "ScalingActive";
 const LIMITED: &str = "ScalingLimited";
+const RESCALED: &str = "SucceededRescale";
 
 pub struct HorizontalAutoscaler {
     targets: Targets,
@@ -192,7 +193,7 @@ fn measure(pass: &mut Pass, spec: &Horizontal, target: &Object, current: u64, st
 
 fn ability(current: u64, wanted: u64, stable: u64, next: u64) -> Value {
     let (reason, message) = match () {
-        () if next != current => ("SucceededRescale", "the count has been changed"),
+        () if next != current => (RESCALED, "the count has been changed"),
         () if stable > wanted => ("ScaleDownStabilized", "a higher count was wanted within the window"),
         () if stable < wanted => ("ScaleUpStabilized", "a lower count was wanted within the window"),
         () => ("ReadyForNewScale", "no window holds the count"),

@@ -7,7 +7,7 @@ use omega_client::{Timestamp, format_time};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{PERIOD, SETTLING};
+use super::{PERIOD, RESCALED, SETTLING};
 use crate::workload::parse_time;
 
 /// These are kept for people, and more only while a policy's period or a window covers them.
@@ -89,8 +89,10 @@ impl Status {
             (new, old) => new != old,
         };
         let holding = |status: &Status| Vec::from_iter(status.conditions.iter().take(2).map(|it| it["status"].clone()));
+        let shows_former_pods = old.conditions.iter().any(|condition| condition["reason"] == RESCALED);
         // Two controllers that disagree would otherwise answer each other's writes without a pause.
         self.observed_generation != old.observed_generation
+            || (age >= PERIOD && shows_former_pods)
             || (age >= PERIOD && (self.current_replicas != old.current_replicas || holding(self) != holding(old)))
             || (age >= REFRESH && (self.conditions != old.conditions || metrics.iter().any(has_moved)))
     }
