@@ -81,6 +81,8 @@ enum Command {
     Logs(objects::Logs),
     /// Run a command in a pod's container, and exit with its code
     Exec(objects::Exec),
+    /// Reach a pod's ports through ports of this machine
+    PortForward(objects::PortForward),
     /// Show the CPU and memory that nodes or pods use now
     Top(objects::Top),
     /// Read the journal of transactions
@@ -159,6 +161,7 @@ impl Command {
             Command::Run(run) => return run.run(config).await,
             Command::Logs(logs) => logs.run(config).await?,
             Command::Exec(exec) => return exec.run(config).await,
+            Command::PortForward(forward) => forward.run(config).await?,
             Command::Top(top) => top.run(config).await?,
             Command::Completions { shell } => output::print(completions(shell))?,
             Command::Txn(txn) => txn.run(config).await?,

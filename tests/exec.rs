@@ -1,11 +1,14 @@
-//! Reaching into pods that run on this machine: `exec`, `top` and `logs -l`, and a pod that reaches back.
+//! Reaching into pods that run on this machine: `exec`, `port-forward`, `top` and `logs -l`, and a pod that reaches back.
 
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 
 use serde_json::{Value, json};
 
 use crate::harness::machine::{cell_with_limits, is_running};
 use crate::harness::manifests::{deployment, fake_node, idle, job, pod, script, with};
+use crate::harness::nodes::on_a_network;
 use crate::harness::tools::tool;
 use crate::harness::{Cell, Process, assert_says, eventually, name};
 
@@ -98,6 +101,66 @@ fn exec_lends_the_terminal_and_gives_it_back_as_it_was() {
 }
 
 #[test]
+fn port_forward_joins_connections_until_the_pod_has_gone() {
+    let (cell, web) = cell_with_web();
+    // A host process has the node's ports, so the test can listen in its place.
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = server.local_addr().unwrap().port();
+    let spec = json!({"selector": {"app": "web"}, "ports": [{"name": "http", "port": 80, "targetPort": port}]});
+    cell.apply(&[json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": spec})]);
+    let start = |words: &str| {
+        let mut forward = cell.spawn(&format!("port-forward {words}"));
+        forward.await_line("Forwarding from 127.0.0.1:");
+        let address = forward.stdout().split(' ').nth(2).unwrap().to_owned();
+        (forward, move || TcpStream::connect(&address).unwrap())
+    };
+    for words in [format!("{web} :{port}"), format!("deployment/web :{port}"), "service/web :http".into()] {
+        let (_forward, connect) = start(&words);
+        let (mut user, mut heard) = (connect(), String::new());
+        user.write_all(b"ping").unwrap();
+        let (mut inside, mut question) = (server.accept().unwrap().0, [0; 4]);
+        inside.read_exact(&mut question).unwrap();
+        inside.write_all(&[&question[..], b" pong"].concat()).unwrap();
+        drop(inside);
+        user.read_to_string(&mut heard).unwrap();
+        assert_eq!(heard, "ping pong", "{words}");
+    }
+
+    assert_says(&cell.run(&format!("port-forward {web} {port}")).failure(1), &["cannot listen", "any free one"]);
+    assert_says(&cell.run("port-forward service/web 81").failure(1), &["no such TCP port"]);
+    assert_says(&cell.run(&format!("port-forward {web} 70000")).failure(2), &["8080:80"]);
+    let (forward, connect) = start(&format!("{web} :{port}"));
+    drop(server);
+    assert_eq!(connect().read(&mut [0]).unwrap(), 0);
+    eventually("it warns", || forward.stderr().contains("cannot connect to port").then_some(()));
+    cell.ok("delete deployment web");
+    eventually("the pod has gone", || cell.list("get pods").is_empty().then_some(()));
+    connect();
+    let outcome = forward.finish();
+    assert_eq!(outcome.code, Some(1));
+    assert_says(&outcome.stderr, &[&web, "has ended"]);
+}
+
+#[test]
+fn port_forward_reaches_what_listens_only_on_a_pods_loopback() {
+    on_a_network(1, |nodes| {
+        let serve = "mkdir /www; echo inside >/www/index.html; exec httpd -f -p 127.0.0.1:80 -h /www";
+        let probe =
+            json!({"exec": {"command": ["wget", "-q", "http://127.0.0.1"]}, "periodSeconds": 1, "timeoutSeconds": 30});
+        let container =
+            json!({"name": "a", "image": nodes.image, "command": ["sh", "-c", serve], "readinessProbe": probe});
+        nodes.cell.apply(&[pod("web", json!({"containers": [container], "terminationGracePeriodSeconds": 0}))]);
+        nodes.pod_address("web");
+        let mut forward = nodes.cell.spawn("port-forward web 8080:80");
+        forward.await_line("Forwarding from 127.0.0.1:8080 -> 80");
+        let (mut connection, mut page) = (TcpStream::connect("127.0.0.1:8080").unwrap(), String::new());
+        connection.write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();
+        connection.read_to_string(&mut page).unwrap();
+        assert!(page.ends_with("inside\n"), "{page}");
+    });
+}
+
+#[test]
 fn top_measures_what_runs_and_names_what_does_not() {
     let Some(cell) = cell_with_limits() else { return };
     let real = name(&cell.real_node()).to_owned();
@@ -111,17 +174,25 @@ fn top_measures_what_runs_and_names_what_does_not() {
     cell.ok("wait pod/spin pod/pretend --for=jsonpath={.status.phase}=Running");
 
     let is_busy = |item: &Value| ["cpuMillis", "memoryBytes"].iter().all(|it| item["usage"][it].as_u64() > Some(0));
-    let spin = eventually("the pod is seen to work", || cell.list("top pod spin").into_iter().find(is_busy));
+    let spin = eventually("the pod is seen to work", || cell.list("top pod -l run=spin").into_iter().find(is_busy));
     assert!(spin["usage"]["cpuMillis"].as_u64() < Some(400), "{spin}");
     assert_eq!(spin["containers"], json!([{"name": "main", "usage": spin["usage"]}]));
     assert!(is_busy(&cell.list(&format!("top node {real}"))[0]));
     assert_says(&cell.ok("top pods -A --containers"), &["default pretend - <fake> <fake>", "default spin main"]);
-    assert_eq!(cell.list("top pod -l run=spin").len(), 1);
+    assert_eq!(cell.list("top pod spin").len(), 1);
 
     let nodes = cell.run("top nodes");
-    assert_says(&nodes.stderr, &["the agent of silent does not answer", "the fake node fake"]);
+    assert_says(&nodes.stderr, &["node/silent has no figures", "the fake node fake"]);
     assert_says(&nodes.success(), &["fake <fake>", "silent <unknown>", &real]);
     assert_says(&cell.run("top pod pretend").failure(1), &["pod/pretend has no figures", "fake"]);
+    cell.apply(&[with(
+        pod("plays", json!({"nodeName": "fake", "containers": [{"name": "main", "image": "a"}]})),
+        "metadata.annotations",
+        json!({"omega/fake-usage": "cpu=300m memory=5Mi"}),
+    )]);
+    cell.ok("wait pod/plays --for=jsonpath={.status.phase}=Running");
+    assert_says(&cell.ok("top pod plays"), &["plays 300m 5Mi"]);
+    assert_says(&cell.ok("top node fake"), &["fake 300m 7%"]);
     assert_says(&cell.run("top jobs").failure(2), &["omega top node"]);
     cell.ok("credential issue ann --role user -n shop");
     assert!(cell.list("--config ann.conf top pods -A").is_empty());

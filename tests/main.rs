@@ -5,6 +5,7 @@
 
 mod access;
 mod apply;
+mod autoscaling;
 mod bad_input;
 mod bench;
 mod chaos;
@@ -28,14 +29,17 @@ mod instances;
 mod journal;
 mod limits;
 mod metrics;
+mod network;
 mod node_loss;
 mod operations;
 mod ownership;
 mod past;
 mod policies;
 mod reading;
+mod reclamation;
 mod rollout;
 mod scheduling;
+mod services;
 mod sim;
 mod terminal;
 mod waiting;

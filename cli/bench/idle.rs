@@ -6,9 +6,10 @@ use anyhow::{Context, Result};
 use clap::Args;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use omega_agent::LEASE_TERM;
-use omega_client::{Client, Config, FAKE_ANNOTATION, Group, Lease, LogCalls, Mirror, node_lease};
+use omega_client::{Client, Config, FAKE_ANNOTATION, Group, Lease, Mirror, NodeCalls, NodeUsage};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
 use super::load::fake_node;
 use super::meter::{Meter, joined, rounded_up};
@@ -29,14 +30,15 @@ pub struct Idle {
     rig: RigFlags,
 }
 
-async fn join(config: &Config, index: u64) -> Result<(Mirror, Lease, LogCalls)> {
+async fn join(config: &Config, index: u64) -> Result<(Mirror, Lease, NodeCalls)> {
     let (client, mut node) = (Client::connect(config).await?, fake_node(index));
     node.annotations = node.annotations.without(FAKE_ANNOTATION);
     let name = node.key.name.clone();
+    let (_, usage) = watch::channel(Some(NodeUsage { cpu_millis: 10, memory_bytes: 1 << 30, containers: Vec::new() }));
     let (mirror, lease) =
-        (client.watch_node(&name).await?, client.hold_lease(node_lease(&name), &name, LEASE_TERM).await?);
+        (client.watch_node(&name).await?, client.hold_node_lease(&name, &name, LEASE_TERM, usage).await?);
     client.commit_group(Group::new().create(node)).await?;
-    Ok((mirror, lease, client.serve_logs(&name)))
+    Ok((mirror, lease, client.serve_calls(&name)))
 }
 
 impl Idle {

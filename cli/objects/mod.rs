@@ -1,6 +1,7 @@
 //! The commands that read and write objects.
 
 mod apply;
+mod autoscalers;
 mod columns;
 mod delete;
 mod describe;
@@ -16,6 +17,7 @@ mod json_path;
 mod logs;
 mod place;
 mod policies;
+mod port_forward;
 mod race;
 mod recent;
 mod report;
@@ -40,6 +42,7 @@ pub use get::Get;
 pub use logs::Logs;
 use omega_client::words::kinds;
 pub use place::Place;
+pub use port_forward::PortForward;
 pub use rollout::Rollout;
 pub use run::Run;
 pub use selection::Target;

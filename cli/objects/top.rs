@@ -5,8 +5,11 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use futures_util::{StreamExt, TryStreamExt, stream};
-use omega_client::{Client, FAKE_ANNOTATION, Name, NodeUsage, Object, Query, kind, parse_quantity};
+use omega_client::usage::curve::{Use, fake_usage};
+use omega_client::{
+    CellState, Client, ContainerUsage, FAKE_ANNOTATION, Name, NodeUsage, Object, Query, Timestamp, kind, now,
+    parse_quantity,
+};
 use serde_json::{Value, json};
 
 use super::selection::SelectionArgs;
@@ -15,8 +18,7 @@ use crate::output::text::{counted, plain};
 use crate::output::{self, Encoding, Table};
 use crate::usage::usage;
 
-/// An agent takes half a second to measure.
-const MAX_NODES_AT_ONCE: usize = 64;
+const SILENT: &str = "its agent has sent none in the last 10 seconds";
 const FAKE: &str = "the node is fake, so nothing runs";
 
 #[derive(Args)]
@@ -32,7 +34,7 @@ pub struct Top {
 }
 
 /// By node: its figures, or why it has none.
-type Answers = BTreeMap<Name, Result<NodeUsage, String>>;
+type Answers = BTreeMap<Name, Result<NodeUsage, &'static str>>;
 
 #[derive(Clone, Copy, Default)]
 struct Used {
@@ -92,20 +94,35 @@ fn node_of(object: &Object) -> Option<&Name> {
 async fn ask(client: &Client, objects: &[Object]) -> Result<Answers> {
     let (nodes, _) = client.list(Query::kind(kind::NODE)).await?;
     let is_fake = |node: &&Object| node.annotations().get(FAKE_ANNOTATION) == Some("true");
-    let fakes: &BTreeSet<&Name> = &nodes.iter().filter(is_fake).map(Object::name).collect();
-    let names: BTreeSet<Name> = objects.iter().filter_map(node_of).cloned().collect();
-    let ask = |name: Name| async move {
-        let answer = if fakes.contains(&name) { Err(FAKE.into()) } else { client.usage(&name).await? };
-        anyhow::Ok((name, answer))
+    let fakes: BTreeSet<&Name> = nodes.iter().filter(is_fake).map(Object::name).collect();
+    let names: BTreeSet<&Name> = objects.iter().filter_map(node_of).collect();
+    let mut measured = client.usage(names.first().filter(|_| names.len() == 1).map(|only| only.as_str())).await?;
+    let mirror = if names.is_disjoint(&fakes) { None } else { Some(client.mirror().await?) };
+    let answer = |name: &Name| match &mirror {
+        Some(mirror) if fakes.contains(name) => played(mirror.cell(), name, now()).ok_or(FAKE),
+        _ => measured.remove(name).ok_or(SILENT),
     };
-    stream::iter(names).map(ask).buffer_unordered(MAX_NODES_AT_ONCE).try_collect().await
+    Ok(names.iter().copied().cloned().zip(names.iter().copied().map(answer)).collect())
+}
+
+/// What the pods of a fake node use by their curves, if any has one.
+fn played(cell: &CellState, node: &str, now: Timestamp) -> Option<NodeUsage> {
+    let mut usage = NodeUsage::default();
+    for pod in cell.pods_on(cell.node_named(node)?.id()) {
+        let Some(Use { cpu_millis, memory_bytes, .. }) = fake_usage(cell, pod, now) else { continue };
+        let container = plain(&pod.body().to_value()["spec"]["containers"][0]["name"]);
+        usage.containers.push(ContainerUsage { pod: pod.uid(), container, cpu_millis, memory_bytes });
+        usage.cpu_millis = usage.cpu_millis.saturating_add(cpu_millis);
+        usage.memory_bytes = usage.memory_bytes.saturating_add(memory_bytes);
+    }
+    (!usage.containers.is_empty()).then_some(usage)
 }
 
 fn read<'a>(object: &'a Object, answers: &'a Answers) -> Reading<'a> {
     let without = |why| Reading { object, used: Err(why), containers: Vec::new() };
     let node = match node_of(object).and_then(|node| answers.get(node)) {
         None => return without("it does not run"),
-        Some(Err(why)) => return without(why.as_str()),
+        Some(Err(why)) => return without(why),
         Some(Ok(node)) => node,
     };
     if !object.is_pod() {
@@ -119,12 +136,12 @@ fn read<'a>(object: &'a Object, answers: &'a Answers) -> Reading<'a> {
         cpu_millis: a.cpu_millis.saturating_add(b.cpu_millis),
         memory_bytes: a.memory_bytes.saturating_add(b.memory_bytes),
     });
-    Reading { object, used: total.ok_or("its agent measures none of its containers"), containers }
+    Reading { object, used: total.ok_or("none of its containers has been measured yet"), containers }
 }
 
 /// A cell may have thousands of fake nodes, and their rows say what they are.
 fn warn_of_gaps(answers: &Answers) {
-    let gaps = answers.iter().filter_map(|(node, answer)| Some((node, answer.as_ref().err()?)));
+    let gaps = answers.iter().filter_map(|(node, answer)| Some((node, *answer.as_ref().err()?)));
     let (fake, silent): (Vec<_>, Vec<_>) = gaps.partition(|(_, why)| *why == FAKE);
     silent.iter().for_each(|(node, why)| output::warning(format!("node/{node} has no figures: {why}")));
     if let Some((first, _)) = fake.first() {
@@ -192,7 +209,6 @@ fn to_json(Reading { object, used, containers }: &Reading) -> Value {
 
 #[cfg(test)]
 mod tests {
-    use omega_client::ContainerUsage;
     use omega_client::testing::TestCell;
 
     use super::*;
@@ -211,8 +227,8 @@ mod tests {
         let containers = vec![container("main"), container("side")];
         let answers = Answers::from([
             ("busy".into(), Ok(NodeUsage { cpu_millis: 500, memory_bytes: 512 << 20, containers })),
-            ("fake".into(), Err(FAKE.into())),
-            ("silent".into(), Err("it does not answer".into())),
+            ("fake".into(), Err(FAKE)),
+            ("silent".into(), Err(SILENT)),
         ]);
         let [nodes, pods] = ["Node", "Pod"]
             .map(|kind| Vec::from_iter(cell.state().list(kind).into_iter().map(|object| read(object, &answers))));

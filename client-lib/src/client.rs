@@ -53,6 +53,7 @@ impl Client {
     }
 
     /// A client on the same connection whose transactions are `author`'s.
+    #[doc(hidden)]
     pub fn acting_as(&self, author: Author) -> Client {
         Client { author: Some(author), session: Arc::default(), ..self.clone() }
     }

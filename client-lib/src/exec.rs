@@ -1,14 +1,11 @@
 //! A command in a pod's container, relayed by the store: the caller's end and the agent's.
 
 use omega_cell::Uid;
-use omega_wire::RELAY_QUEUE;
 use omega_wire::proto::relay_input::Input;
 use omega_wire::proto::relay_output::Output;
 use omega_wire::proto::{self, RelayInput, RelayOutput, TerminalSize};
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
 
-use crate::link::{Route, Rpc};
+use crate::link::Route;
 use crate::node_calls::Ticket;
 use crate::relay::{self, Receiver, Sender};
 use crate::{Client, Error, Result};
@@ -59,18 +56,10 @@ impl Client {
         options: ExecOptions,
         (rows, columns): (u16, u16),
     ) -> Result<(ExecSender, ExecOutputs)> {
-        // Opening may be tried more than once, so the command is named only afterwards.
-        let open = |mut rpc: Rpc| async move {
-            let (outgoing, inputs) = mpsc::channel::<RelayInput>(RELAY_QUEUE);
-            rpc.exec(ReceiverStream::new(inputs)).await.map(|answer| answer.map(|outputs| (outgoing, outputs)))
-        };
-        let ((outgoing, mut outputs), route) = self.link.call(open).await?;
         let ExecOptions { container, command, stdin, tty } = options;
         let (container, terminal) = (container.unwrap_or_default(), tty.then(|| size(rows, columns)));
         let request = proto::ExecRequest { pod: pod.0, container, command, stdin, terminal };
-        drop(outgoing.try_send(Input::Start(request).into()));
-        outputs.message().await.map_err(|status| route.error(status))?;
-        let (sender, outputs) = relay::start(outgoing, std::future::ready(Ok(outputs)));
+        let (sender, outputs, route) = relay::call(&self.link, Input::Start(request)).await?;
         Ok((ExecSender(sender.clone()), ExecOutputs { outputs, route, _keeps_open: sender }))
     }
 }
@@ -154,7 +143,7 @@ impl ExecInputs {
                 Some(Input::Stdin(bytes)) => return Some(ExecInput::Stdin(bytes)),
                 Some(Input::CloseStdin(_)) => return Some(ExecInput::CloseStdin),
                 Some(Input::Resize(size)) => return Some(resize(size)),
-                Some(Input::Start(_) | Input::Taken(_)) | None => {}
+                Some(Input::Start(_) | Input::Forward(_) | Input::Taken(_)) | None => {}
             }
         }
     }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use omega_cell::{Draft, Group, Key, Object, Uid};
-use omega_wire::proto;
+use omega_cell::{Draft, Group, Key, Object, Uid, node_lease};
+use omega_wire::proto::{self, KeepAliveRequest as Renewal};
 use serde_json::json;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, timeout};
@@ -13,11 +13,16 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::{Response, Status, Streaming};
 
 use crate::link::{Link, Route, Rpc};
-use crate::{Client, Error, Result};
+use crate::{Client, Error, NodeUsage, Result};
 
 /// So that two renewals in a row can be lost without losing the lease.
 const RENEWALS_PER_TERM: u32 = 4;
 const SHORTEST_ATTEMPT: Duration = Duration::from_secs(1);
+
+/// Gives what the next renewal carries.
+trait News: Fn() -> Renewal + Send + 'static {}
+
+impl<F: Fn() -> Renewal + Send + 'static> News for F {}
 
 /// A lease that is renewed in the background. Dropping it lets it run out; [`Lease::release`] ends it at once.
 ///
@@ -61,12 +66,29 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn hold_lease(&self, key: Key, holder: &str, term: Duration) -> Result<Lease> {
+        self.hold_and_tell(key, holder, term, Default::default).await
+    }
+
+    /// Each renewal carries the latest `usage`.
+    #[doc(hidden)]
+    pub async fn hold_node_lease(
+        &self,
+        node: &str,
+        holder: &str,
+        term: Duration,
+        usage: watch::Receiver<Option<NodeUsage>>,
+    ) -> Result<Lease> {
+        let news = move || Renewal { usage: usage.borrow().as_ref().map(NodeUsage::encode), ..Default::default() };
+        self.hold_and_tell(node_lease(node), holder, term, news).await
+    }
+
+    async fn hold_and_tell(&self, key: Key, holder: &str, term: Duration, news: impl News) -> Result<Lease> {
         let term = Duration::from_secs(term.as_secs().max(1));
         let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": term.as_secs()});
         let ours = self.get(&key).await?.filter(|lease| is_held_by(lease, holder));
         let group = ours.iter().fold(Group::new(), |group, lease| group.delete(lease.uid()));
         let draft = Draft::new(key, json!({"apiVersion": "coordination.k8s.io/v1", "spec": spec}));
-        self.take_lease(group.create(draft), term, String::new).await
+        self.take_and_tell(group.create(draft), term, news).await
     }
 
     /// Commits a group whose last creation is a lease. Each renewal carries a `report`.
@@ -76,11 +98,15 @@ impl Client {
         term: Duration,
         report: impl Fn() -> String + Send + 'static,
     ) -> Result<Lease> {
+        self.take_and_tell(group, term, move || Renewal { report: report(), ..Default::default() }).await
+    }
+
+    async fn take_and_tell(&self, group: Group, term: Duration, news: impl News) -> Result<Lease> {
         let (confirmed, safe_until) = watch::channel(Instant::now() + term);
         let created = self.commit_group(group).await?.created.pop();
         let uid = created.ok_or_else(|| Error::Protocol("it names no lease".into()))?.uid;
         let lost = CancellationToken::new();
-        let renewals = tokio::spawn(renew(self.link.clone(), uid, term, lost.clone(), confirmed, report));
+        let renewals = tokio::spawn(renew(self.link.clone(), uid, term, lost.clone(), confirmed, news));
         Ok(Lease { client: self.clone(), uid, lost, safe_until, _renewals: AbortOnDropHandle::new(renewals) })
     }
 }
@@ -95,12 +121,12 @@ async fn renew(
     term: Duration,
     lost: CancellationToken,
     safe_until: watch::Sender<Instant>,
-    report: impl Fn() -> String,
+    news: impl News,
 ) {
     let (interval, mut line) = (term / RENEWALS_PER_TERM, None);
     loop {
         tokio::time::sleep(interval).await;
-        let (sent, request) = (Instant::now(), proto::KeepAliveRequest { lease: lease.0, report: report() });
+        let (sent, request) = (Instant::now(), Renewal { lease: lease.0, ..news() });
         match renew_once(&link, &mut line, request, interval.max(SHORTEST_ATTEMPT)).await {
             Ok(true) => _ = safe_until.send_replace(sent + term),
             Ok(false) => return lost.cancel(),
@@ -112,12 +138,12 @@ async fn renew(
 
 /// A stream of renewals to the leader, with at most one unanswered.
 struct Line {
-    requests: mpsc::Sender<proto::KeepAliveRequest>,
+    requests: mpsc::Sender<Renewal>,
     replies: Streaming<proto::KeepAliveReply>,
 }
 
 impl Line {
-    async fn ask(&mut self, request: proto::KeepAliveRequest) -> Result<bool, Status> {
+    async fn ask(&mut self, request: Renewal) -> Result<bool, Status> {
         // If the stream is broken, its other half says why.
         drop(self.requests.try_send(request));
         Ok(self.replies.message().await?.ok_or_else(|| Status::unavailable("it closed the stream"))?.held)
@@ -128,7 +154,7 @@ impl Line {
 async fn renew_once(
     link: &Link,
     open: &mut Option<(Line, Route)>,
-    request: proto::KeepAliveRequest,
+    request: Renewal,
     patience: Duration,
 ) -> Result<bool> {
     if let Some((line, route)) = open {

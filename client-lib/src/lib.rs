@@ -36,11 +36,15 @@
 //! | Run it | [`run_scheduler`], or [`Client::start_scheduler`] inside a tokio program |
 //! | Write a controller | [`Controller`], [`Pass`], [`run_controller`] |
 //! | Read, watch and write a live cell | [`Client`], [`Mirror`], [`Group`], [`Journal`] |
-//! | Read and apply manifests | [`manifest`], [`apply`] |
+//!
+//! What these pages show keeps working in every later release. The crate exports more for Omega's own parts, and that may change.
 
 #![warn(missing_docs)]
 
+#[doc(hidden)]
 pub mod apply;
+#[doc(hidden)]
+pub mod autoscaling;
 mod client;
 mod clock;
 mod config;
@@ -48,21 +52,26 @@ mod controller;
 mod credentials;
 #[doc(hidden)]
 pub mod driving;
+#[doc(hidden)]
 pub mod dry_run;
 mod election;
 mod engine;
 mod error;
 mod exec;
 mod feed;
+mod forward;
 mod journal;
 mod lease;
 mod link;
 mod logs;
+#[doc(hidden)]
 pub mod manifest;
 mod members;
 mod metrics;
 mod mirror;
 mod monitor;
+#[doc(hidden)]
+pub mod network;
 mod node_calls;
 pub mod policy;
 mod program;
@@ -73,8 +82,10 @@ mod schedule;
 mod scheduler;
 mod session;
 pub mod testing;
-mod usage;
+#[doc(hidden)]
+pub mod usage;
 mod view;
+#[doc(hidden)]
 pub mod why;
 #[doc(hidden)]
 pub mod words;
@@ -83,42 +94,50 @@ pub mod workload;
 
 pub use client::Client;
 pub use clock::now;
-pub use config::{Config, POD_CONFIG_PATH, default_data_folder};
+pub use config::Config;
 pub use controller::{Controller, Pass, run_controller};
 pub use election::Leadership;
 pub use engine::Running;
 pub use error::{Error, Result};
-pub use exec::{ExecCall, ExecInput, ExecInputs, ExecOptions, ExecOutput, ExecOutputs, ExecSender, ExecWriter};
 pub use journal::{Edit, Entry, GroupEntry, Journal, JournalQuery, JournalSpan, Step, Tail};
 pub use lease::Lease;
-pub use logs::{LogCall, LogOptions, LogStream, LogWriter};
-pub use members::StoreMember;
 pub use mirror::{Delta, Mirror};
 pub use monitor::Monitor;
-pub use node_calls::{LogCalls, NodeCall};
 #[doc(inline)]
 pub use omega_cell::{
-    Activity, Author, Body, CellState, Children, Choice, Class, ClassId, Committed, Created, DEFAULT_SCHEDULER, Draft,
+    Author, Body, CellState, Children, Choice, Class, ClassId, Committed, Created, DEFAULT_SCHEDULER, Draft,
     FAKE_ANNOTATION, FAKE_DURATION_ANNOTATION, FALLBACK_SCORE, Fit, GANG_LABEL, Gang, GpuRequest, Group, Hold,
     HostPort, Invalid, Key, Labels, Misfit, Name, Node, Object, Owner, Phase, Placed, Placement, Pod, Preferences,
-    Priority, Refusal, Resources, Revision, Role, Round, Rule, SIZE_ANNOTATION, SchedulerStats, Selector, Shortfall,
-    Stage, Stamp, Stats, Stop, StopReason, Taint, TaintEffect, Tally, Template, Timestamp, Transaction, Uid, Verdict,
-    WHOLE_DEVICE, Winner, format_quantity, is_gpu, is_namespaced, kind, limits, node_lease, parse_quantity,
+    Priority, Refusal, Resources, Revision, Role, Round, Rule, SIZE_ANNOTATION, Selector, Shortfall, Stage, Stamp,
+    Stop, StopReason, Taint, TaintEffect, Template, Timestamp, Transaction, Uid, Verdict, WHOLE_DEVICE, Winner,
+    format_quantity, is_gpu, is_namespaced, kind, limits, parse_quantity,
 };
 #[doc(inline)]
 pub use omega_wire::format_time;
-pub use program::{ServiceFlags, init_logging, stop_signal};
+pub use program::{init_logging, stop_signal};
 pub use query::Query;
 pub use schedule::Schedule;
-pub use scheduler::{
-    Comparison, Instance, Plan, Report, Scheduler, SchedulerFlags, SchedulerOptions, Standing, is_running,
-    run_scheduler,
-};
+pub use scheduler::{Comparison, Plan, Report, Scheduler, SchedulerOptions, run_scheduler};
 pub use session::{Pending, Receipt};
 #[doc(no_inline)]
 pub use tokio_util::sync::CancellationToken;
-pub use usage::{ContainerUsage, NodeUsage, UsageCall};
-pub use view::{object_to_json, refusal_to_json};
+pub use usage::curve::Use;
+
+// For Omega's own parts.
+#[doc(hidden)]
+pub use {
+    config::{POD_CONFIG_PATH, default_data_folder},
+    exec::{ExecCall, ExecInput, ExecInputs, ExecOptions, ExecOutput, ExecOutputs, ExecSender, ExecWriter},
+    forward::ForwardCall,
+    logs::{LogCall, LogOptions, LogStream, LogWriter},
+    members::StoreMember,
+    node_calls::{NodeCall, NodeCalls},
+    omega_cell::{Activity, SchedulerStats, Stats, Tally, node_lease},
+    program::ServiceFlags,
+    scheduler::{Instance, SchedulerFlags, Standing, is_running},
+    usage::{ContainerUsage, NodeUsage},
+    view::{object_to_json, refusal_to_json},
+};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/writing-a-scheduler.md")]

@@ -32,6 +32,7 @@ pub struct LogOptions {
     pub tail_lines: Option<u64>,
 }
 
+#[doc(hidden)]
 impl Client {
     /// Reads a pod's output.
     ///

@@ -55,6 +55,7 @@ fn members(answer: proto::Members) -> Vec<StoreMember> {
     answer.members.into_iter().map(member).collect()
 }
 
+#[doc(hidden)]
 impl Client {
     /// The store's members. It works without a leader.
     pub async fn members(&self) -> Result<Vec<StoreMember>> {
@@ -67,20 +68,17 @@ impl Client {
     }
 
     /// Returns the new member's id, and the files for its data folder.
-    #[doc(hidden)]
     pub async fn add_member(&self, address: &str) -> Result<(u64, BTreeMap<String, Vec<u8>>)> {
         let request = proto::AddMemberRequest { address: address.into() };
         let (added, _) = self.link.call_within(CHANGE_TIMEOUT, rpc!(add_member, request)).await?;
         Ok((added.id, added.files))
     }
 
-    #[doc(hidden)]
     pub async fn remove_member(&self, id: u64) -> Result<()> {
         self.link.call_within(CHANGE_TIMEOUT, rpc!(remove_member, proto::RemoveMemberRequest { id })).await.map(drop)
     }
 
     /// With `may_be_stale` it needs no leader, and may lack the last commits.
-    #[doc(hidden)]
     pub async fn backup(&self, may_be_stale: bool, mut output: impl AsyncWrite + Unpin) -> Result<()> {
         let (mut pieces, route) = self.link.call(rpc!(backup, proto::BackupRequest { may_be_stale })).await?;
         let unwritable = |error| Error::System(format!("cannot write the backup: {error}"));

@@ -81,6 +81,7 @@ impl Client {
     /// assert!(client.watch_node("n1").await?.cell().nodes().len() <= 1);
     /// # Ok(()) }
     /// ```
+    #[doc(hidden)]
     pub async fn watch_node(&self, node: &str) -> Result<Mirror> {
         Mirror::load(Feed::start(self.link.clone(), Interest::Node(node))).await
     }

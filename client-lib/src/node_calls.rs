@@ -11,32 +11,32 @@ use tonic::{Response, Streaming};
 use crate::link::{Link, Route, rpc};
 use crate::relay::{self, Receiver, Sender};
 use crate::retry::Backoff;
-use crate::{Client, ExecCall, LogCall, UsageCall};
+use crate::{Client, ExecCall, ForwardCall, LogCall};
 
 #[doc(hidden)]
 pub enum NodeCall {
     Logs(LogCall),
     Exec(ExecCall),
-    Usage(UsageCall),
+    Forward(ForwardCall),
 }
 
 #[doc(hidden)]
 impl Client {
     /// The calls for `node`.
-    pub fn serve_logs(&self, node: &str) -> LogCalls {
-        LogCalls { link: self.link.clone(), node: node.into(), calls: None }
+    pub fn serve_calls(&self, node: &str) -> NodeCalls {
+        NodeCalls { link: self.link.clone(), node: node.into(), calls: None }
     }
 }
 
 /// The calls for one node.
 #[doc(hidden)]
-pub struct LogCalls {
+pub struct NodeCalls {
     link: Link,
     node: String,
     calls: Option<(Streaming<proto::NodeCall>, Route)>,
 }
 
-impl LogCalls {
+impl NodeCalls {
     /// Waits for a call, reconnecting for as long as it takes. The node is served only while this is awaited.
     pub async fn next(&mut self) -> NodeCall {
         let mut failures = 0;
@@ -52,7 +52,7 @@ impl LogCalls {
                 match request {
                     Some(Request::Logs(request)) => return NodeCall::Logs(LogCall::new(request, ticket)),
                     Some(Request::Exec(request)) => return NodeCall::Exec(ExecCall::new(request, ticket)),
-                    Some(Request::Usage(_)) => return NodeCall::Usage(UsageCall(ticket)),
+                    Some(Request::Forward(request)) => return NodeCall::Forward(ForwardCall::new(request, ticket)),
                     None => {
                         let problem = "the node's agent is too old for this; upgrade it".into();
                         ticket.answer().0.finish(Output::Error(problem).into()).await;

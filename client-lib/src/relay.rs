@@ -4,10 +4,14 @@
 
 use std::sync::Arc;
 
+use omega_wire::proto::relay_input::Input;
+use omega_wire::proto::{RelayInput, RelayOutput};
 use omega_wire::{MAX_RELAYED_BYTES, RELAY_QUEUE, RELAY_WINDOW, Relayed};
 use tokio::sync::{Semaphore, mpsc};
+use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
+use crate::link::{Link, Route, Rpc};
 use crate::{CancellationToken, Error, Result};
 
 /// The call ends when the last clone is dropped.
@@ -21,6 +25,26 @@ pub(crate) struct Sender<Out> {
 pub(crate) struct Receiver<In, Out> {
     arrived: mpsc::Receiver<Result<In, Status>>,
     outgoing: mpsc::WeakSender<Out>,
+}
+
+/// The caller's end. It returns when the pod's agent has taken the call.
+pub(crate) async fn call(
+    link: &Link,
+    first: Input,
+) -> Result<(Sender<RelayInput>, Receiver<RelayOutput, RelayInput>, Route)> {
+    let is_command = matches!(first, Input::Start(_));
+    // Opening may be tried more than once, so what is wanted is named only afterwards.
+    let open = |mut rpc: Rpc| async move {
+        let (outgoing, inputs) = mpsc::channel::<RelayInput>(RELAY_QUEUE);
+        let inputs = ReceiverStream::new(inputs);
+        let answer = if is_command { rpc.exec(inputs).await } else { rpc.forward(inputs).await };
+        answer.map(|answer| answer.map(|outputs| (outgoing, outputs)))
+    };
+    let ((outgoing, mut outputs), route) = link.call(open).await?;
+    drop(outgoing.try_send(first.into()));
+    outputs.message().await.map_err(|status| route.error(status))?;
+    let (sender, outputs) = start(outgoing, std::future::ready(Ok(outputs)));
+    Ok((sender, outputs, route))
 }
 
 /// `outgoing` feeds the call's requests, and `incoming` completes with its replies.

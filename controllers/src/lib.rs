@@ -1,5 +1,7 @@
 //! Omega's built-in controllers. They use nothing but the public API of `omega-client`.
 
+mod allocation;
+mod autoscaling;
 mod claims;
 mod collector;
 mod cron_job;
@@ -8,12 +10,15 @@ mod deployment;
 mod fake_node;
 mod finished_pods;
 mod job;
+mod lending;
 mod namespace;
 mod node_loss;
 mod replica_set;
 mod revisions;
+mod service;
 mod stateful_set;
 mod stranded;
+mod subnet;
 mod taints;
 mod volume_claims;
 mod workload;
@@ -30,7 +35,13 @@ pub fn all() -> Vec<Box<dyn Controller>> {
         Box::new(replica_set::ReplicaSet::new("ReplicationController", "replication-controller")),
         Box::new(stateful_set::StatefulSet::new()),
         Box::new(daemon_set::DaemonSet::new()),
+        Box::new(autoscaling::HorizontalAutoscaler::default()),
+        Box::new(autoscaling::Recommender::default()),
+        Box::new(autoscaling::VerticalAutoscaler::default()),
         Box::new(fake_node::FakeNode),
+        Box::new(lending::Lending::default()),
+        Box::new(subnet::Subnet::default()),
+        Box::new(service::Service::default()),
         Box::new(node_loss::NodeLoss::default()),
         Box::new(taints::Taints::default()),
         Box::new(collector::Collector),

@@ -31,6 +31,7 @@ mod proposer;
 mod raft;
 mod replica;
 mod rules;
+mod samples;
 mod server;
 mod sessions;
 mod setup;

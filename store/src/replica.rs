@@ -24,6 +24,7 @@ use crate::metrics::Cursors;
 use crate::proposer::now;
 use crate::raft::{Entry, StoredMembership};
 use crate::rules::KnownRules;
+use crate::samples::Samples;
 use crate::standings::Standings;
 
 pub struct Replica {
@@ -35,6 +36,7 @@ pub struct Replica {
     pub rules: KnownRules,
     pub retention: Retention,
     pub standings: Mutex<Standings>,
+    pub samples: Mutex<Samples>,
     pub cursors: Cursors,
     pub journal_readers: Arc<Semaphore>,
     pub rewinders: Semaphore,
@@ -64,6 +66,7 @@ impl Replica {
             epoch,
             rules: KnownRules::default(),
             retention,
+            samples: Mutex::default(),
             standings: Mutex::new(Standings::new(now())),
             cursors: Cursors::default(),
             // Half of the cores are left for commits.

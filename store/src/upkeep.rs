@@ -65,6 +65,7 @@ async fn sweep(service: &Service) -> StoreError {
         sleep(SWEEP_INTERVAL).await;
         service.replica.hub.forget_departed_watchers();
         service.relay.forget_departed();
+        service.replica.samples.lock().forget_old(Instant::now());
         let Some(term) = service.consensus.leading_term() else { continue };
         let transaction = {
             let cell = &service.replica.machine.read().cell;

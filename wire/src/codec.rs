@@ -14,6 +14,9 @@ use tonic_prost::{ProstCodec, ProstDecoder, ProstEncoder};
 
 use crate::proto;
 
+/// In one node's usage.
+pub const MAX_MEASURED_CONTAINERS: usize = 10_000;
+
 /// What the elements of a list are counted as, throughout one request.
 #[derive(Clone, Copy)]
 enum Tally {
@@ -39,7 +42,7 @@ impl Tally {
             Tally::Labels => (1_000_000, "labels, annotations and scores"),
             Tally::Choices => (1_000_000, "fallback nodes and devices"),
             Tally::Words => (10_000, "words of a command"),
-            Tally::Containers => (100_000, "containers"),
+            Tally::Containers => (MAX_MEASURED_CONTAINERS, "containers"),
             Tally::Names => (1000, "names"),
         }
     }
@@ -64,7 +67,7 @@ const GROUP: &[Field] = &[List(1, Tally::Operations, &[]), List(2, Tally::Operat
 const COMMIT_REQUEST: &[Field] = &[One(7, &[One(1, SHARED), List(4, Tally::Groups, GROUP)])];
 const ISSUE_CREDENTIAL_REQUEST: &[Field] = &[List(3, Tally::Names, &[]), List(4, Tally::Names, &[])];
 const RELAY_INPUT: &[Field] = &[One(1, &[List(3, Tally::Words, &[])])];
-const RELAY_OUTPUT: &[Field] = &[One(7, &[List(3, Tally::Containers, &[])])];
+const KEEP_ALIVE_REQUEST: &[Field] = &[One(3, &[List(3, Tally::Containers, &[])])];
 
 /// Refuses the bytes of a request of the type `M` if it has more elements than any request may. It allocates nothing.
 pub fn check_lists<M: 'static>(bytes: &[u8]) -> Result<(), Status> {
@@ -72,7 +75,7 @@ pub fn check_lists<M: 'static>(bytes: &[u8]) -> Result<(), Status> {
         id if id == TypeId::of::<proto::CommitRequest>() => COMMIT_REQUEST,
         id if id == TypeId::of::<proto::IssueCredentialRequest>() => ISSUE_CREDENTIAL_REQUEST,
         id if id == TypeId::of::<proto::RelayInput>() => RELAY_INPUT,
-        id if id == TypeId::of::<proto::RelayOutput>() => RELAY_OUTPUT,
+        id if id == TypeId::of::<proto::KeepAliveRequest>() => KEEP_ALIVE_REQUEST,
         _ => return Ok(()),
     };
     count(bytes, fields, &mut [0; Tally::COUNT])

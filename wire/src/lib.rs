@@ -10,7 +10,7 @@ mod relay;
 mod table;
 mod time;
 
-pub use codec::check_lists;
+pub use codec::{MAX_MEASURED_CONTAINERS, check_lists};
 pub use config::{Config, FOUNDER, SERVER_NAME};
 pub use decode::{
     Malformed, decode_author, decode_frame, decode_key, decode_record, decode_transaction, decode_verdict,

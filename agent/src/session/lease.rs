@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use omega_client::{CancellationToken, Client, Error, Lease, Object, node_lease};
+use omega_client::{CancellationToken, Client, Error, Lease, NodeUsage, Object, node_lease};
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::RETRY_PAUSE;
@@ -19,18 +20,17 @@ pub struct NodeLease {
     pub node: String,
     /// The same after a restart on the same data folder, so that the agent need not wait for its own lease to end.
     pub holder: String,
+    pub usage: watch::Receiver<Option<NodeUsage>>,
 }
 
 impl NodeLease {
     pub async fn take(&self) -> Result<Lease, AgentError> {
-        let key = node_lease(&self.node);
-        match self.client.hold_lease(key.clone(), &self.holder, LEASE_TERM).await {
-            Err(Error::Refused(refusal)) => match self.client.get(&key).await? {
+        let hold = || self.client.hold_node_lease(&self.node, &self.holder, LEASE_TERM, self.usage.clone());
+        match hold().await {
+            Err(Error::Refused(refusal)) => match self.client.get(&node_lease(&self.node)).await? {
                 Some(lease) if !self.is_ours(&lease) => Err(AgentError::NodeTaken(self.node.clone())),
                 // The lease that was in the way has just run out, or is from an earlier attempt of ours.
-                _ => {
-                    self.client.hold_lease(key, &self.holder, LEASE_TERM).await.map_err(|_| Error::from(refusal).into())
-                }
+                _ => hold().await.map_err(|_| Error::from(refusal).into()),
             },
             outcome => Ok(outcome?),
         }

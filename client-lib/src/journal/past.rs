@@ -81,6 +81,7 @@ impl Client {
     }
 
     /// How the schedulers fared from `since` to `until`, or to now, in about this many steps of whole seconds.
+    #[doc(hidden)]
     pub async fn stats(&self, since: Timestamp, until: Option<Timestamp>, steps: u64) -> Result<Stats> {
         let request = proto::JournalStatsRequest { since: since.0, until: until.map(|time| time.0), steps };
         let (reply, _) = self.link.call_within(super::HEAVY_CALL_TIMEOUT, rpc!(journal_stats, request)).await?;

@@ -11,6 +11,7 @@ mod writes;
 pub use account::{PodPass, check_account, credential_of_account};
 pub use credential::{Certificate, Credential, FOUNDING, credential_key, has_admin_besides};
 use omega_cell::{Author, Key, Name, Object, Role, host_access, kind};
+pub use reads::SHOWN_TO_ALL_NODES;
 pub use records::{SECRET, hide_if_secret};
 use serde::{Deserialize, Serialize};
 
@@ -60,7 +61,7 @@ pub enum Call<'a> {
     KeepAlive(Option<&'a Key>),
     Logs(Option<&'a Key>),
     /// Here and below, `None` also asks whether the role may make the call at all.
-    Exec(Option<&'a Object>),
+    Enter(Entry, Option<&'a Object>),
     PodCredential(Option<&'a Object>),
     Usage,
     Schedulers,
@@ -72,6 +73,22 @@ pub enum Call<'a> {
     Members,
     /// Changes of members, backups, verification and credentials.
     Operate,
+}
+
+/// A way into a pod.
+#[derive(Clone, Copy, Debug)]
+pub enum Entry {
+    Command,
+    Port,
+}
+
+impl Entry {
+    pub fn deed(self) -> &'static str {
+        match self {
+            Entry::Command => "run commands in",
+            Entry::Port => "connect to",
+        }
+    }
 }
 
 /// Says who may not do what, and whom to ask.
@@ -131,18 +148,18 @@ impl Grant {
             Call::Logs(pod) if !is(&[Viewer, User]) || pod.is_some_and(|pod| !self.sees_key(pod)) => {
                 "read that pod's logs".into()
             }
-            Call::Exec(pod) if !is(&[User]) || pod.is_some_and(|pod| !self.sees_key(pod.key())) => {
-                "run commands in that pod".into()
+            Call::Enter(entry, pod) if !is(&[User]) || pod.is_some_and(|pod| !self.sees_key(pod.key())) => {
+                format!("{} that pod", entry.deed())
             }
-            Call::Exec(Some(pod)) if !self.allow_host => {
+            Call::Enter(entry, Some(pod)) if !self.allow_host => {
                 let Some(access) = host_access(&pod.body().to_value()) else { return Ok(()) };
                 let remedy = "that takes a credential issued with --allow-host";
-                format!("run commands in {}, which has {access}: {remedy}", pod.key())
+                format!("{} {}, which has {access}: {remedy}", entry.deed(), pod.key())
             }
             Call::PodCredential(pod) if !is(&[Agent]) || pod.is_some_and(|pod| !self.runs(pod)) => {
                 "get that pod's credential".into()
             }
-            Call::Usage if !is(&[Viewer, User]) => "read what nodes and pods use".into(),
+            Call::Usage if !is(&[Viewer, User, Scheduler, Controller]) => "read what nodes and pods use".into(),
             Call::Schedulers if !is(&[Viewer, Scheduler, Controller]) => "read how the schedulers fare".into(),
             Call::ServeCalls { node } if !self.speaks_for_node(node) => format!("answer for the node {node:?}"),
             Call::Answer if !is(&[Agent]) => "answer for a node".into(),

@@ -17,6 +17,8 @@ const SHOWN_TO_USERS: [&str; 8] = [
     "StorageClass",
 ];
 const SHOWN_TO_AGENTS: [&str; 6] = [kind::NODE, kind::LEASE, kind::POD, SECRET, kind::CONFIG_MAP, kind::VOLUME_CLAIM];
+/// Every node routes to every other, and balances over the pods of every Service.
+pub const SHOWN_TO_ALL_NODES: [&str; 2] = [kind::NODE_SUBNET, kind::ENDPOINT_LIST];
 const GUARDED: [&str; 2] = [SECRET, kind::CREDENTIAL];
 
 impl Grant {
@@ -30,7 +32,7 @@ impl Grant {
         match self.role {
             Role::Viewer | Role::Scheduler => !is_among(&GUARDED),
             Role::User => !is_among(&[kind::CREDENTIAL]),
-            Role::Agent => is_among(&SHOWN_TO_AGENTS),
+            Role::Agent => is_among(&SHOWN_TO_AGENTS) || is_among(&SHOWN_TO_ALL_NODES),
             _ => self.sees_everything(),
         }
     }
@@ -42,6 +44,7 @@ impl Grant {
             Role::User if key.kind == kind::NAMESPACE => self.has_namespace(&key.name),
             Role::User if is_namespaced(&key.kind) => self.has_namespace(&key.namespace),
             Role::User => SHOWN_TO_USERS.contains(&key.kind.as_str()),
+            Role::Agent if SHOWN_TO_ALL_NODES.contains(&key.kind.as_str()) => true,
             Role::Agent => node_named_by(key).is_some_and(|node| self.is_named(node)),
             _ => self.sees_everything(),
         }

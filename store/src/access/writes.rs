@@ -10,8 +10,8 @@ use omega_cell::{
 
 use super::{Denied, Grant};
 
-/// These bound a namespace's users, so they are not theirs to change.
-const SET_BY_ADMINS: [&str; 2] = [kind::RESOURCE_QUOTA, "LimitRange"];
+/// These bound a namespace's users or steer everybody's traffic, so they are not theirs to change.
+const SET_BY_ADMINS: [&str; 3] = [kind::RESOURCE_QUOTA, "LimitRange", kind::ENDPOINT_LIST];
 /// As in Kubernetes, no node can give itself such a label, so pods can trust it.
 const RESTRICTED_LABELS: &str = "node-restriction.kubernetes.io/";
 

@@ -1,4 +1,5 @@
-//! What the watchers of single nodes are told: the node, its lease, its pods, and the objects that those pods name.
+//! What the watchers of single nodes are told: the node, its lease, its pods, the objects that those pods name, and
+//! the cell's network.
 //!
 //! Invariant: only watched nodes are indexed, and a transaction costs a look for each object that it wrote and each
 //! name in a pod that it started or ended.
@@ -12,6 +13,8 @@ use omega_wire::encode_frame;
 use prost::Message;
 use tokio::sync::mpsc;
 
+use crate::access::SHOWN_TO_ALL_NODES;
+
 const MAX_QUEUED_UPDATES: usize = 256;
 /// Of named objects in one update. Beyond it the watchers are cut off, and list the node again, which goes in pages.
 const MAX_USED_BYTES: usize = 4 << 20;
@@ -20,7 +23,7 @@ const MAX_USED_BYTES: usize = 4 << 20;
 #[derive(Clone)]
 pub struct NodeUpdate {
     pub revision: Revision,
-    /// A frame for each change of an object that its pods name, since not every watcher may see each.
+    /// A frame for each change of an object that its pods name or of the network, since not every watcher may see each.
     pub used: Vec<(Key, Bytes)>,
     /// The frame of the node, its lease and its pods.
     pub own: Option<Bytes>,
@@ -74,7 +77,9 @@ impl WatchedNodes {
         let shown: BTreeSet<Uid> = watched.used.values().filter_map(|it| it.shown).collect();
         let (sender, updates) = mpsc::channel(MAX_QUEUED_UPDATES);
         watched.watchers.push(sender);
-        NodeWatch { own, used: shown.into_iter().filter_map(|uid| cell.object(uid)).cloned().collect(), updates }
+        let network = SHOWN_TO_ALL_NODES.into_iter().flat_map(|kind| cell.list(kind));
+        let used = shown.into_iter().filter_map(|uid| cell.object(uid)).chain(network).cloned().collect();
+        NodeWatch { own, used, updates }
     }
 
     /// `cell` must be as the transaction left it. A node with `None` has more news than an update may carry.
@@ -83,12 +88,16 @@ impl WatchedNodes {
         let encode = |changes: &[Change]| Bytes::from(encode_frame(revision, changes).encode_to_vec());
         // Thousands of nodes may use one ConfigMap.
         let mut encoded: HashMap<Uid, Bytes> = HashMap::default();
-        for (node, Touched { own, used, is_deleted }) in self.touched_by(cell, record) {
+        // In order of uid, an object's removal comes before the one that takes its name.
+        let as_change = |uid| cell.object(uid).cloned().map_or(Change::Remove(uid), Change::Create);
+        let (touched, network) = self.touched_by(cell, record);
+        for (node, Touched { own, used, is_deleted }) in touched {
             let mut pods = own.clone();
             if is_deleted {
                 pods.extend(self.nodes[&node].pods.keys());
             }
-            let changes = self.follow(cell, &node, pods.into_iter(), &used);
+            let mut changes = self.follow(cell, &node, pods.into_iter(), &used);
+            changes.extend(network.iter().map(|(uid, key)| (key.clone(), as_change(*uid))));
             let bytes = changes.iter().map(|(_, it)| if let Change::Create(it) = it { it.bytes() } else { 0 });
             if bytes.sum::<usize>() > MAX_USED_BYTES {
                 updates.push((node, None));
@@ -99,28 +108,32 @@ impl WatchedNodes {
                 _ => (key, encode(&[change])),
             };
             let used = changes.into_iter().map(frame).collect();
-            // In order of uid, an object's removal comes before the one that takes its name.
-            let as_change = |uid| cell.object(uid).cloned().map_or(Change::Remove(uid), Change::Create);
             let own = (!own.is_empty()).then(|| encode(&Vec::from_iter(own.into_iter().map(as_change))));
             updates.push((node, Some(NodeUpdate { revision, used, own })));
         }
         updates
     }
 
-    fn touched_by(&self, cell: &CellState, record: &Record) -> BTreeMap<Name, Touched> {
-        let mut touched: BTreeMap<Name, Touched> = BTreeMap::new();
+    /// What concerns single nodes, and what concerns all.
+    fn touched_by(&self, cell: &CellState, record: &Record) -> (BTreeMap<Name, Touched>, BTreeMap<Uid, Key>) {
+        let (mut touched, mut network) = (BTreeMap::<Name, Touched>::new(), BTreeMap::new());
         for effect in record.effects().take_while(|_| !self.nodes.is_empty()) {
             if let Some(node) = node_concerned(cell, effect).filter(|node| self.nodes.contains_key(node)) {
                 let touched = touched.entry(node).or_default();
                 touched.own.insert(effect.change.uid());
                 touched.is_deleted |= effect.key.kind == kind::NODE && matches!(effect.change, Change::Remove(_));
+            } else if SHOWN_TO_ALL_NODES.contains(&effect.key.kind.as_str()) {
+                network.insert(effect.change.uid(), effect.key.clone());
             } else if effect.key.kind != kind::POD {
                 for node in self.users.get(&effect.key).into_iter().flatten() {
                     touched.entry(node.clone()).or_default().used.insert(effect.key.clone());
                 }
             }
         }
-        touched
+        for node in self.nodes.keys().take_while(|_| !network.is_empty()) {
+            touched.entry(node.clone()).or_default();
+        }
+        (touched, network)
     }
 
     /// Takes in what has become of these `pods`, and that some objects were `written`. Gives what the watchers lack.

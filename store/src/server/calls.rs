@@ -1,4 +1,4 @@
-//! The calls that a node's agent answers: for logs, for a command, and for what is used.
+//! The calls that a node's agent answers: for logs, for a command, and for a connection.
 
 use std::future::ready;
 
@@ -16,7 +16,7 @@ use tonic::{Status, Streaming};
 
 use super::gate::{Caller, object_of};
 use super::{Answers, Service};
-use crate::access::{Call, Grant};
+use crate::access::{Call, Entry};
 
 const MAX_COMMAND_BYTES: usize = 256 << 10;
 
@@ -53,30 +53,40 @@ pub fn logs(
     Ok(outputs.try_filter_map(as_chunk).boxed())
 }
 
-pub fn exec(service: &Service, caller: Caller, inputs: Streaming<RelayInput>) -> Answers<RelayOutput> {
+pub fn enter(service: &Service, caller: Caller, entry: Entry, inputs: Streaming<RelayInput>) -> Answers<RelayOutput> {
     // Each direction ends by itself, since a caller that reads nothing could otherwise go on typing once it is revoked.
     // A member without a leader would not hear of that.
     let mut inputs = service.while_it_holds(caller.clone().escort(inputs.boxed()), |touch| touch.has_leader);
     let (replica, consensus, relay) = (service.replica.clone(), service.consensus.clone(), service.relay.clone());
     let (grant, who) = (caller.grant.clone(), caller.name());
     let outputs = async move {
-        let Some(Input::Start(request)) = inputs.try_next().await?.and_then(|first| first.input) else {
-            return Err(Status::invalid_argument("the call must begin by naming its command"));
+        let (pod, checked, request) = match (entry, inputs.try_next().await?.and_then(|first| first.input)) {
+            (Entry::Command, Some(Input::Start(it))) => (it.pod, check_command(&it), Request::Exec(it)),
+            (Entry::Port, Some(Input::Forward(it))) => (it.pod, check_port(it.port), Request::Forward(it)),
+            _ => return Err(Status::invalid_argument("the call must begin by naming its command or its port")),
         };
-        let pod = object_of(&replica, &consensus, Uid(request.pod)).await?.ok_or_else(gone)?;
-        grant.check_call(Call::Exec(Some(&pod)))?;
-        check_command(&request).map_err(Status::invalid_argument)?;
+        let pod = object_of(&replica, &consensus, Uid(pod)).await?.ok_or_else(gone)?;
+        grant.check_call(Call::Enter(entry, Some(&pod)))?;
+        checked.map_err(Status::invalid_argument)?;
         let node = match node_of(&pod, &replica.machine.read().cell) {
             Ok(_) if !pod.may_be_running() => Err("it has ended".into()),
             node => node,
         };
-        let node = node.map_err(|why| Status::failed_precondition(format!("{} runs no commands: {why}", pod.key())))?;
-        // Not the command, whose arguments may be secret.
-        tracing::info!(caller = %who, pod = %pod.key(), "exec");
-        relay.ask(&node, Request::Exec(request), inputs)
+        let refuse = |why| Status::failed_precondition(format!("cannot {} {}: {why}", entry.deed(), pod.key()));
+        let node = node.map_err(refuse)?;
+        match &request {
+            Request::Forward(it) => tracing::info!(caller = %who, pod = %pod.key(), port = it.port, "port-forward"),
+            // Not the command, whose arguments may be secret.
+            _ => tracing::info!(caller = %who, pod = %pod.key(), "exec"),
+        }
+        relay.ask(&node, request, inputs)
     };
     let outputs = stream::once(outputs).try_flatten().map_ok(RelayOutput::from).boxed();
     service.while_it_holds(caller.escort(outputs), |touch| touch.has_leader)
+}
+
+fn check_port(port: u32) -> Result<(), &'static str> {
+    if matches!(u16::try_from(port), Ok(1..)) { Ok(()) } else { Err("a port is a number from 1 to 65535") }
 }
 
 fn check_command(request: &proto::ExecRequest) -> Result<(), &'static str> {
@@ -88,22 +98,4 @@ fn check_command(request: &proto::ExecRequest) -> Result<(), &'static str> {
         }
         _ => Ok(()),
     }
-}
-
-/// The error says why the node has no figures.
-pub async fn usage(service: &Service, grant: &Grant, request: proto::UsageRequest) -> Result<proto::NodeUsage, Status> {
-    let node = match service.replica.machine.read().cell.node_named(&request.node) {
-        None => return Err(Status::not_found("the node no longer exists")),
-        Some(node) if node.is_fake() => return Err(Status::failed_precondition("the node is fake, so nothing runs")),
-        Some(node) => node.name().clone(),
-    };
-    let mut outputs = service.relay.ask(&node, Request::Usage(request), stream::pending().boxed())?;
-    let (_call, last) = (outputs.try_next().await?, outputs.try_next().await?);
-    let Some(Output::Usage(mut usage)) = last else {
-        return Err(Status::failed_precondition(format!("the agent of {node} has sent no figures")));
-    };
-    let cell = &service.replica.machine.read().cell;
-    let is_shown = |pod: &Object| grant.sees_key(pod.key()) && pod.placement().is_some_and(|it| it.node_name == node);
-    usage.containers.retain(|container| cell.object(Uid(container.pod)).is_some_and(is_shown));
-    Ok(usage)
 }

@@ -31,7 +31,7 @@ pub use self::listen::serve;
 pub use self::peer::PeerService;
 use self::relay::Relay;
 use crate::StoreError;
-use crate::access::Call;
+use crate::access::{Call, Entry};
 use crate::consensus::Consensus;
 use crate::credentials::Credentials;
 use crate::export::export;
@@ -161,6 +161,8 @@ impl Store for Service {
     type LogsStream = Answers<proto::LogChunk>;
     type BackupStream = Answers<proto::BackupPiece>;
     type ExecStream = Answers<proto::RelayOutput>;
+    type ForwardStream = Answers<proto::RelayOutput>;
+    type UsageStream = Answers<proto::UsageReply>;
     type ServeCallsStream = Answers<proto::NodeCall>;
     type AnswerCallStream = Answers<proto::RelayInput>;
 
@@ -235,17 +237,28 @@ impl Store for Service {
     }
 
     async fn exec(&self, request: Request<Streaming<proto::RelayInput>>) -> Answer<Self::ExecStream> {
-        let caller = self.admit_to_leader(bearer(&request)?, Call::Exec(None)).await?;
-        Ok(self.reply(calls::exec(self, caller, request.into_inner())))
+        let caller = self.admit_to_leader(bearer(&request)?, Call::Enter(Entry::Command, None)).await?;
+        Ok(self.reply(calls::enter(self, caller, Entry::Command, request.into_inner())))
     }
 
-    async fn usage(&self, request: Request<proto::UsageRequest>) -> Answer<proto::UsageReply> {
-        let mut caller = self.admit_to_leader(bearer(&request)?, Call::Usage).await?;
-        let reply = match calls::usage(self, &caller.grant, request.into_inner()).await {
-            Ok(usage) => proto::UsageReply { usage: Some(usage), problem: String::new() },
-            Err(status) => proto::UsageReply { usage: None, problem: status.message().into() },
+    async fn forward(&self, request: Request<Streaming<proto::RelayInput>>) -> Answer<Self::ForwardStream> {
+        let caller = self.admit_to_leader(bearer(&request)?, Call::Enter(Entry::Port, None)).await?;
+        Ok(self.reply(calls::enter(self, caller, Entry::Port, request.into_inner())))
+    }
+
+    async fn usage(&self, request: Request<proto::UsageRequest>) -> Answer<Self::UsageStream> {
+        let caller = self.admit_to_leader(bearer(&request)?, Call::Usage).await?;
+        let (replica, grant) = (self.replica.clone(), caller.grant.clone());
+        let nodes = match request.into_inner().node {
+            all if all.is_empty() => replica.samples.lock().nodes(),
+            one => vec![one.into()],
         };
-        caller.check().map(|()| self.reply(reply))
+        // One node at a time, so that a large cell holds up neither commits nor renewals.
+        let replies = nodes.into_iter().filter_map(move |node| {
+            let cell = &replica.machine.read().cell;
+            replica.samples.lock().shown_to(&grant, cell, &node).map(Ok)
+        });
+        Ok(self.reply(caller.escort(stream::iter(replies).boxed())))
     }
 
     async fn serve_calls(&self, request: Request<proto::ServeCallsRequest>) -> Answer<Self::ServeCallsStream> {

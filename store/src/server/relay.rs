@@ -52,7 +52,7 @@ impl Relay {
         ReceiverStream::new(calls).map(Ok).boxed()
     }
 
-    /// The agent's outputs, from `Call` to an exit code, a usage or an error. It gets `inputs` until they end or fail,
+    /// The agent's outputs, from `Call` to an exit code or an error. It gets `inputs` until they end or fail,
     /// or the outputs are dropped.
     pub fn ask(&self, node: &Name, request: Request, inputs: Answers<RelayInput>) -> Result<Answers<Output>, Status> {
         let silent = Status::failed_precondition(format!("the agent of {node} does not answer; see `omega get nodes`"));
@@ -122,7 +122,7 @@ fn up_to_the_last(queued: mpsc::Receiver<Output>, node: Name) -> Answers<Output>
         match queued.recv().await {
             None => Err(Status::failed_precondition(format!("the agent of {node} went away before it had finished"))),
             Some(Output::Error(problem)) => Err(Status::failed_precondition(problem)),
-            Some(last @ (Output::ExitCode(_) | Output::Usage(_))) => Ok(Some((last, None))),
+            Some(last @ Output::ExitCode(_)) => Ok(Some((last, None))),
             Some(output) => Ok(Some((output, Some((queued, node))))),
         }
     };

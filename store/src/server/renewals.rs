@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::{StreamExt, stream};
-use omega_cell::Uid;
+use omega_cell::{Uid, node_named_by};
 use omega_wire::proto;
 use parking_lot::Mutex;
 use tonic::{Status, Streaming};
@@ -50,6 +50,9 @@ impl Holder {
         }
         if held && !request.report.is_empty() {
             self.replica.standings.lock().hear(cell, lease, request.report);
+        }
+        if let (true, Some(usage), Some(node)) = (held, request.usage, key.as_ref().and_then(node_named_by)) {
+            self.replica.samples.lock().hear(cell, node, usage, Instant::now());
         }
         Ok(proto::KeepAliveReply { held })
     }

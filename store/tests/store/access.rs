@@ -36,6 +36,7 @@ enum Ask {
     KeepAlive(Uid),
     Logs(Uid),
     Exec(Uid),
+    Forward(Uid),
     PodCredential(Uid),
     ServeCalls(&'static str),
     ActAs(Role, &'static str),
@@ -77,10 +78,14 @@ async fn attempt(channel: Channel, ask: &Ask) -> Result<(), Status> {
         }
         Ask::Watch(node) => drop(rpc.watch(proto::WatchRequest { node: node.into(), ..Default::default() }).await?),
         Ask::KeepAlive(Uid(lease)) => {
-            let request = proto::KeepAliveRequest { lease, report: "".into() };
+            let request = proto::KeepAliveRequest { lease, ..Default::default() };
             rpc.keep_alive(iter([request])).await?.into_inner().message().await?;
         }
         Ask::Logs(Uid(pod)) => drop(rpc.logs(proto::LogRequest { pod, ..Default::default() }).await?),
+        Ask::Forward(Uid(pod)) => {
+            let start = proto::RelayInput::from(Input::Forward(proto::ForwardRequest { pod, port: 0 }));
+            rpc.forward(iter([start])).await?.into_inner().message().await?;
+        }
         Ask::Exec(Uid(pod)) => {
             let start = proto::RelayInput::from(Input::Start(proto::ExecRequest { pod, ..Default::default() }));
             rpc.exec(iter([start])).await?.into_inner().message().await?;
@@ -172,7 +177,7 @@ fn table(objects: &[Object], gone: Uid) -> Vec<(&'static str, &'static str, Ask)
         call("JournalStats", "AVSC"),
         call("List, in the past", "AVUHSC"),
         call("Schedulers", "AVSC"),
-        call("Usage", "AVUH"),
+        call("Usage", "AVUHSC"),
         call("AnswerCall", "AN"),
         call("ListMembers", "AV"),
         call("AddMember", "A"),
@@ -198,6 +203,11 @@ fn table(objects: &[Object], gone: Uid) -> Vec<(&'static str, &'static str, Ask)
         ("KeepAlive for a scheduler", "ASC", Ask::KeepAlive(seat)),
         ("Logs", "AVUH", Ask::Logs(here)),
         ("Logs of another namespace", "AV", Ask::Logs(there)),
+        ("Forward", "AUH", Ask::Forward(here)),
+        ("Forward to another namespace", "A", Ask::Forward(there)),
+        ("Forward with host access", "AH", Ask::Forward(find("pod/shop/mounts").uid())),
+        ("Steer a Service", "AC", create(object("EndpointList", "shop", "a", json!({})))),
+        ("Claim a subnet", "AC", create(object("NodeSubnet", "", "a", json!({})))),
         ("Exec", "AUH", Ask::Exec(here)),
         ("Exec in another namespace", "A", Ask::Exec(there)),
         ("Exec with host access", "AH", Ask::Exec(find("pod/shop/mounts").uid())),

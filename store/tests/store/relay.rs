@@ -1,7 +1,8 @@
-//! Logs, commands and usage, between callers and a stand-in for an agent.
+//! Logs, commands, connections and usage, between callers and a stand-in for an agent.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use omega_client::testing::node;
 use omega_client::{
@@ -10,7 +11,9 @@ use omega_client::{
 };
 use omega_wire::{MAX_RELAYED_BYTES, RELAY_WINDOW};
 use serde_json::json;
-use tokio::sync::mpsc;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use crate::fixture::{Cell, create, note, soon, until};
@@ -61,21 +64,12 @@ impl Rig {
         let on_fake = place(&admin, "shop", "c", Some("fake")).await;
 
         let agent = Holder::issued(&admin, "n1", Role::Agent, A_DAY).await.client().await;
-        let ((sender, calls), mut source, mut listener) = (mpsc::channel(1), agent.serve_logs("n1"), JoinSet::new());
-        listener.spawn(async move {
-            let used = |pod| ContainerUsage { pod, container: "main".into(), cpu_millis: 1, memory_bytes: 2 };
-            // One of them is not its own.
-            let containers = [pod, foreign, on_silent].map(used).into();
-            let usage = NodeUsage { cpu_millis: 30, memory_bytes: 40, containers };
-            loop {
-                match source.next().await {
-                    NodeCall::Usage(call) => call.answer(usage.clone()).await,
-                    call => drop(sender.send(call).await),
-                }
-            }
-        });
-        until(async || admin.usage("n1").await.unwrap().is_ok()).await;
-        Rig { admin, agent, calls, pod, foreign, on_silent, on_fake, _listener: listener, _cell: cell }
+        let ((sender, calls), mut source, mut listener) = (mpsc::channel(1), agent.serve_calls("n1"), JoinSet::new());
+        listener.spawn(async move { while sender.send(source.next().await).await.is_ok() {} });
+        let mut rig = Rig { admin, agent, calls, pod, foreign, on_silent, on_fake, _listener: listener, _cell: cell };
+        until(async || rig.admin.logs(pod, LogOptions::default()).await.is_ok()).await;
+        soon(rig.calls.recv()).await;
+        rig
     }
 
     async fn user(&self) -> Client {
@@ -101,7 +95,7 @@ impl Rig {
     async fn assert_connections_are_free(&self) {
         for _ in 0..5 {
             soon(self.agent.revision()).await.unwrap();
-            soon(self.admin.usage("n1")).await.unwrap().unwrap();
+            soon(self.admin.revision()).await.unwrap();
         }
     }
 }
@@ -239,15 +233,62 @@ async fn a_log_that_is_not_read_leaves_its_agents_connection_free() {
 }
 
 #[tokio::test]
-async fn usage_shows_the_pods_that_the_caller_sees_and_says_why_a_node_has_none() {
+async fn usage_shows_a_nodes_own_pods_to_those_who_see_them_and_nothing_is_written() {
     let rig = Rig::start().await;
-    for (caller, expected) in [(rig.admin.clone(), vec![rig.pod, rig.foreign]), (rig.user().await, vec![rig.pod])] {
-        let NodeUsage { cpu_millis, memory_bytes, containers } = caller.usage("n1").await.unwrap().unwrap();
-        assert_eq!((cpu_millis, memory_bytes), (30, 40));
-        let used = |pod| ContainerUsage { pod, container: "main".into(), cpu_millis: 1, memory_bytes: 2 };
-        assert_eq!(containers, Vec::from_iter(expected.into_iter().map(used)));
+    let (ann, used) =
+        (rig.user().await, |pod| ContainerUsage { pod, container: "a".into(), cpu_millis: 1, memory_bytes: 2 });
+    let usage = |pods: &[Uid]| NodeUsage {
+        cpu_millis: 30,
+        memory_bytes: 40,
+        containers: pods.iter().copied().map(used).collect(),
+    };
+    rig.admin
+        .commit_group(Group::new().delete(rig.admin.get(&node_lease("n1")).await.unwrap().unwrap().uid()))
+        .await
+        .unwrap();
+    let (_, reports) = watch::channel(Some(usage(&[rig.pod, rig.foreign, rig.on_silent])));
+    let _lease = rig.agent.hold_node_lease("n1", "n1", Duration::from_secs(4), reports).await.unwrap();
+    let before = rig.admin.revision().await.unwrap();
+
+    until(async || !rig.admin.cell_usage().await.unwrap().is_empty()).await;
+    for (caller, pods) in [(&rig.admin, &[rig.pod, rig.foreign][..]), (&ann, &[rig.pod])] {
+        for node in [None, Some("n1")] {
+            assert_eq!(caller.usage(node).await.unwrap(), [("n1".into(), usage(pods))].into());
+        }
     }
-    for (node, expected) in [("silent", "does not answer"), ("fake", "is fake"), ("other", "no longer exists")] {
-        assert!(rig.admin.usage(node).await.unwrap().unwrap_err().contains(expected), "{node}");
+    assert!(rig.admin.usage(Some("silent")).await.unwrap().is_empty());
+    assert_eq!(rig.admin.revision().await.unwrap(), before);
+}
+
+async fn joined_sockets() -> (TcpStream, TcpStream) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    (TcpStream::connect(listener.local_addr().unwrap()).await.unwrap(), listener.accept().await.unwrap().0)
+}
+
+#[tokio::test]
+async fn each_side_of_a_connection_closes_by_itself_and_loses_nothing() {
+    let mut rig = Rig::start().await;
+    let (ann, long) = (rig.user().await, Vec::from_iter((0..2_000_000).map(|it| (it % 251) as u8)));
+    for user_is_first in [true, false] {
+        let ((user, local), (inside, server)) = (joined_sockets().await, joined_sockets().await);
+        let (mut first, mut second) = if user_is_first { (user, server) } else { (server, user) };
+        let agent = async {
+            let Some(NodeCall::Forward(call)) = rig.calls.recv().await else { panic!("another call came") };
+            assert_eq!((call.pod, call.port), (rig.pod, 80));
+            call.answer(async { Ok(inside) }).await;
+        };
+        let (mut question, mut answer) = (Vec::new(), Vec::new());
+        let ask = async {
+            first.write_all(&long).await.unwrap();
+            first.shutdown().await.unwrap();
+            first.read_to_end(&mut answer).await.unwrap();
+        };
+        let echo = async {
+            second.read_to_end(&mut question).await.unwrap();
+            second.write_all(&question).await.unwrap();
+            second.shutdown().await.unwrap();
+        };
+        soon(async { tokio::join!(ann.forward(rig.pod, 80, local), agent, ask, echo).0 }).await.unwrap();
+        assert!(answer == long, "{user_is_first}");
     }
 }

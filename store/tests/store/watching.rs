@@ -305,3 +305,24 @@ async fn a_pod_that_names_more_than_one_update_carries_still_arrives_with_all_of
     soon(mirror.changed()).await.unwrap();
     assert_eq!(names_in(&mirror), "n1 c1 c2 c3 c4 c5 a");
 }
+
+#[tokio::test]
+async fn every_nodes_mirror_has_the_whole_network() {
+    let cell = Cell::start().await;
+    let (admin, mut agents) = (cell.client().await, Vec::new());
+    let subnet = create(&admin, object(kind::NODE_SUBNET, "", "subnet", json!({}))).await;
+    for name in ["n1", "n2"] {
+        let client = Holder::issued(&admin, name, Role::Agent, A_DAY).await.client().await;
+        agents.push((name, client.watch_node(name).await.unwrap(), client));
+    }
+    let list = || object(kind::ENDPOINT_LIST, "shop", "list", json!({}));
+    let first = create(&admin, list()).await;
+    let replace = Group::new().delete(first).create(list()).delete(subnet).create(note("other", ""));
+    let revision = admin.commit(replace.into()).await.unwrap().revision;
+    for (name, mirror, client) in &mut agents {
+        assert_eq!(names_in(mirror), "subnet");
+        soon(mirror.reach(revision)).await.unwrap();
+        assert!(mirror.cell().object(first).is_none());
+        assert_eq!([names_in(mirror), names_in(&client.watch_node(name).await.unwrap())], ["list"; 2]);
+    }
+}

@@ -1,0 +1,71 @@
+//! Measures what the node and its containers use.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use omega_client::{ContainerUsage, NodeUsage, Uid};
+use tokio::sync::watch;
+
+use crate::cgroup::Cgroup;
+use crate::gauges;
+
+/// Long enough to smooth a container that is throttled in bursts, and to cover the time between two renewals.
+const CPU_WINDOW: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Meter {
+    node: CpuTimes,
+    /// By pod and name. A restart brings another cgroup, whose count starts anew.
+    containers: HashMap<(u64, String), (Cgroup, CpuTimes)>,
+    latest: watch::Sender<Option<NodeUsage>>,
+}
+
+impl Meter {
+    pub fn reports(&self) -> watch::Receiver<Option<NodeUsage>> {
+        self.latest.subscribe()
+    }
+
+    /// A container shows from its second reading, since one gives no rate.
+    pub fn read(&mut self, running: Vec<(u64, String, Cgroup)>) -> NodeUsage {
+        let (mut before, mut containers) = (std::mem::take(&mut self.containers), Vec::new());
+        for (pod, container, cgroup) in running {
+            let key = (pod, container.clone());
+            let mut times = before.remove(&key).filter(|(it, _)| *it == cgroup).map(|it| it.1).unwrap_or_default();
+            if let Some(cpu_millis) = times.millis(Instant::now(), cgroup.cpu_time()) {
+                let memory_bytes = cgroup.working_set().unwrap_or(0);
+                containers.push(ContainerUsage { pod: Uid(pod), container, cpu_millis, memory_bytes });
+            }
+            self.containers.insert(key, (cgroup, times));
+        }
+        let cpu_millis = self.node.millis(Instant::now(), gauges::cpu_time());
+        let usage =
+            NodeUsage { cpu_millis: cpu_millis.unwrap_or(0), memory_bytes: gauges::memory_in_use(), containers };
+        self.latest.send_replace(cpu_millis.map(|_| usage.clone()));
+        usage
+    }
+}
+
+/// The readings within the window, and at least two.
+#[derive(Default)]
+struct CpuTimes(VecDeque<(Instant, Duration)>);
+
+impl CpuTimes {
+    fn millis(&mut self, now: Instant, total: Duration) -> Option<u64> {
+        while self.0.len() > 1 && now.duration_since(self.0[0].0) > CPU_WINDOW {
+            self.0.pop_front();
+        }
+        let first = self.0.front().copied().filter(|(then, _)| *then < now);
+        self.0.push_back((now, total));
+        first.map(|(then, before)| (total.saturating_sub(before).div_duration_f64(now - then) * 1000.0).round() as u64)
+    }
+}
+
+#[test]
+fn cpu_is_the_mean_of_the_window() {
+    let (mut times, start) = (CpuTimes::default(), Instant::now());
+    for (second, total_ms, expected) in
+        [(0, 7000, None), (1, 8000, Some(1000)), (4, 8000, Some(250)), (11, 8500, Some(50)), (61, 9000, Some(10))]
+    {
+        assert_eq!(times.millis(start + Duration::from_secs(second), Duration::from_millis(total_ms)), expected);
+    }
+}
