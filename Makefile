@@ -1,4 +1,4 @@
-.PHONY: demo build test chaos bench fuzz lint setup
+.PHONY: demo build dist test chaos bench fuzz lint setup
 
 # A debug build is ready minutes sooner, and `make test` reuses it.
 demo: setup
@@ -7,6 +7,10 @@ demo: setup
 
 build: setup
 	cargo build --locked --release
+
+dist: build
+	@scripts/packages dist
+	scripts/dist
 
 test: lint
 	cargo test --locked --workspace
