@@ -54,6 +54,7 @@ fn pods_have_their_own_addresses_and_ports_and_reach_each_other_across_nodes() {
         let [a, b, far, shared] = ["a", "b", "far", "shared"].map(|pod| nodes.pod_address(pod));
 
         assert_eq!(shared, address(2));
+        assert_says(&nodes.cell.ok("get nodesubnets"), &[&format!("{}.0", far.rsplit_once('.').unwrap().0)]);
         for (from, to, expected) in [
             ("a", &*b, "b"),
             ("a", "127.0.0.1", "a"),
@@ -106,6 +107,10 @@ fn a_pod_keeps_its_address_when_its_container_or_its_agent_restarts_and_crashes_
             std::thread::sleep(std::time::Duration::from_millis(random.u64(..200)));
             nodes.kill_agent(1);
             assert_eq!(nodes.inside(1, &format!("busybox wget -qO- http://{before}/")), "kept");
+            if round == 0 {
+                // As when each agent is given mounts of its own.
+                nodes.inside(1, "umount /run/omega-*/net-* || true");
+            }
             nodes.start_agent(1, "");
         }
         assert_eq!(fetch(nodes, "kept", &nodes.pod_address("churn-11")), "churn-11");

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::machine::{cgroups_made_for, is_running};
@@ -44,7 +45,9 @@ fn has_least_weight(pid: u32) -> bool {
 
 #[test]
 fn a_production_pod_that_grows_back_evicts_a_borrower_and_is_untouched() {
-    let cell = Cell::without_agent().with("agent --data agent --name n1 --allocatable cpu=2,memory=256Mi");
+    const AGENT: &str = "agent --data agent --name n1 --allocatable cpu=2,memory=256Mi";
+    let cell = Cell::without_agent();
+    let agent = cell.serve(AGENT);
     if cell.run("wait node/n1 --for=condition=LimitsEnforced --timeout=0").code != Some(0) {
         return skip("the agent may not write cgroups here; run the tests as root");
     }
@@ -65,15 +68,22 @@ fn a_production_pod_that_grows_back_evicts_a_borrower_and_is_untouched() {
     assert_eq!((oom_score(filler), has_least_weight(filler)), ("1000".into(), true));
     assert_eq!((oom_score(web), has_least_weight(web)), (oom_score(std::process::id()), false));
 
+    // A new agent has to measure before it can start another borrower, and evicts none meanwhile.
+    agent.signal(Signal::KILL);
+    drop(agent);
+    let _agent = cell.serve(AGENT);
+    cell.apply(&[with(borrower(process(&cell, "small", "64Mi", "exec sleep 600")), "spec.priority", 5)]);
+    let small = pid_of(&cell, "small");
+    assert!(is_running(filler) && cell.json("get pod filler")["status"]["phase"] == "Running");
+
     cell.write("grow", "");
     cell.ok("wait pod/filler --for=delete");
     assert!(!is_running(filler));
     assert_says(&cell.ok("why pod/filler"), &["pressure"]);
     eventually("web has grown", || grown.exists().then_some(()));
 
-    // A borrower may take room that nobody has asked for, but a production pod does not wait for that either.
-    cell.apply(&[borrower(process(&cell, "small", "64Mi", "exec sleep 600"))]);
-    pid_of(&cell, "small");
+    // A borrower may keep room that nobody has asked for, but a production pod does not wait for that either.
+    assert!(is_running(small));
     let newcomer = "{ head -c 60m /dev/zero; sleep 600; } | tail";
     cell.apply(&[production(process(&cell, "api", "80Mi", newcomer))]);
     pid_of(&cell, "api");

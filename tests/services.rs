@@ -1,19 +1,20 @@
 //! Services and their names, on real agents in network namespaces of the test's own.
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::{Read, Write};
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpStream, UdpSocket};
 use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde_json::{Value, json};
 
 use crate::harness::manifests::with;
 use crate::harness::nodes::{self, Nodes, OUTSIDE_ADDRESS, on_a_network};
-use crate::harness::{assert_says, eventually, name};
+use crate::harness::{assert_says, eventually, in_time, name, setting};
 
 /// What the test's own resolver answers for every name.
 const ELSEWHERE: [u8; 4] = [192, 0, 2, 7];
@@ -49,13 +50,24 @@ fn question(name: &str) -> Vec<u8> {
 }
 
 /// A socket stays in the namespace that it was made in.
-fn made_on_node<T: Send>(number: u64, make: impl FnOnce() -> T + Send) -> T {
+fn made_in<T: Send>(namespace: &Path, make: impl FnOnce() -> T + Send) -> T {
     let enter_and_make = || {
-        let namespace = File::open(format!("/run/netns/n{number}")).unwrap();
-        move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
+        move_into_link_name_space(File::open(namespace).unwrap().as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
         make()
     };
     thread::scope(|scope| scope.spawn(enter_and_make).join().unwrap())
+}
+
+fn made_on_node<T: Send>(number: u64, make: impl FnOnce() -> T + Send) -> T {
+    made_in(Path::new(&format!("/run/netns/n{number}")), make)
+}
+
+/// The test sees no processes but those that it started.
+fn network_of(pod: &str) -> PathBuf {
+    let variable = format!("HOSTNAME={pod}\0");
+    let is_its = |process: &PathBuf| fs::read_to_string(process.join("environ")).is_ok_and(|it| it.contains(&variable));
+    let processes = || fs::read_dir("/proc").unwrap().map(|entry| entry.unwrap().path());
+    eventually("the pod runs", || processes().find(is_its)).join("ns/net")
 }
 
 fn running(net: &Nodes, script: &str) -> Value {
@@ -96,7 +108,7 @@ fn in_pod(net: &Nodes, pod: &str, script: &str) -> String {
 #[track_caller]
 fn await_output(net: &Nodes, pod: &str, script: &str, words: &str) {
     let mut last = String::new();
-    crate::harness::in_time(|| {
+    in_time(|| {
         last = in_pod(net, pod, script);
         last.contains(words).then_some(())
     });
@@ -177,7 +189,7 @@ fn a_service_is_reached_from_pods_nodes_and_outside_and_refuses_when_it_has_no_e
             service("host", "host"),
             pod("a", "web", 1, server(net, "")),
             pod("b", "web", 2, server(net, "")),
-            pod("on-host", "host", 3, with(server(net, ""), "hostNetwork", true)),
+            pod("on-host", "host", 3, with(server(net, "on the host"), "hostNetwork", true)),
             pod("client", "client", 1, running(net, IDLE)),
         ]);
         let [_, _, on_host, client] = ["a", "b", "on-host", "client"].map(|pod| net.pod_address(pod));
@@ -188,7 +200,7 @@ fn a_service_is_reached_from_pods_nodes_and_outside_and_refuses_when_it_has_no_e
         for (from, to) in [("a", "a"), ("a", "b"), ("client", "a"), ("client", "b")] {
             await_output(net, from, "echo \"<$(wget -q -O - http://web/name)>\"", &format!("<{to}>"));
         }
-        await_output(net, "client", "wget -q -O - http://host/version && echo served", "served");
+        await_output(net, "client", "wget -q -O - http://host/version", "on the host");
         await_output(net, "client", "wget -q -O - http://web/cgi-bin/client", &client);
         assert_says(&net.cell.ok("get services"), &[&format!("web NodePort {address} 80:30080/TCP 2")]);
         let names = |service| {
@@ -206,7 +218,7 @@ fn a_service_is_reached_from_pods_nodes_and_outside_and_refuses_when_it_has_no_e
             }
         }
         let local = |node| fetch(&format!("{}:30081", nodes::address(node)), "/cgi-bin/client").map_err(|it| it.kind());
-        assert_eq!([local(2), local(3)], [Ok(OUTSIDE_ADDRESS.to_owned()), Err(std::io::ErrorKind::ConnectionRefused)]);
+        assert_eq!([local(2), local(3)], [Ok(OUTSIDE_ADDRESS.to_owned()), Err(ErrorKind::ConnectionRefused)]);
 
         net.inside(3, "nft flush ruleset");
         eventually("the table is written again", || fetch(&format!("{}:30080", nodes::address(3)), "/name").ok());
@@ -263,11 +275,8 @@ fn names_and_routes_keep_working_without_the_store_and_routes_without_the_agent(
         };
         assert_eq!(made_on_node(1, over_tcp).unwrap(), address);
         let refusal = made_on_node(2, over_tcp).unwrap_err().kind();
-        assert_ne!(
-            refusal,
-            std::io::ErrorKind::HostUnreachable,
-            "the server was reached, and did not answer a stranger"
-        );
+        let hung_up = [ErrorKind::UnexpectedEof, ErrorKind::ConnectionReset, ErrorKind::BrokenPipe];
+        assert!(hung_up.contains(&refusal), "another node reaches the server and gets no answer, not {refusal}");
 
         // `exec` needs the store, so a loop in the pod goes on by itself and shows what it got on a page.
         let watch = "mkdir /www; httpd -p 8080 -h /www; for i in $(seq 9999); do wget -q -O - http://web/name >> /www/seen; sleep 0.1; done";
@@ -289,25 +298,73 @@ fn names_and_routes_keep_working_without_the_store_and_routes_without_the_agent(
 #[test]
 fn a_udp_client_that_keeps_its_port_follows_the_service_to_another_pod() {
     on_a_network(2, |net| {
-        let answering = |name: &str, number: u8| {
-            let script = format!("echo 'who 192.0.2.{number}' > /names; dnsd -c /names -p 5300 & {IDLE}");
-            pod(name, name, 2, running(net, &script))
-        };
         let leading_to =
             |app| with(service("who", app), "spec.ports", json!([{"protocol": "UDP", "port": 53, "targetPort": 5300}]));
-        net.cell.apply(&[answering("a", 1), answering("b", 2), leading_to("a")]);
+        let names = ["udp-a", "udp-b"];
+        net.cell.apply(&names.map(|name| pod(name, name, 2, running(net, IDLE))));
+        // Busybox has no UDP server.
+        for name in names {
+            let server = made_in(&network_of(name), || UdpSocket::bind("0.0.0.0:5300").unwrap());
+            thread::spawn(move || {
+                while let Ok((_, client)) = server.recv_from(&mut [0]) {
+                    _ = server.send_to(name.as_bytes(), client);
+                }
+            });
+        }
         let socket = made_on_node(1, || UdpSocket::bind("0.0.0.0:0").unwrap());
-        socket.connect((cluster_ip(net, "who"), 53)).unwrap();
         socket.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
-        let await_answer = |number: u8| {
-            eventually("the pod answers", || {
-                let mut answer = [0; 512];
-                let length = socket.send(&question("who")).and_then(|_| socket.recv(&mut answer)).ok()?;
-                answer[..length].ends_with(&[192, 0, 2, number]).then_some(())
-            })
+        for name in names {
+            net.cell.apply(&[leading_to(name)]);
+            let (address, mut answer) = (cluster_ip(net, "who"), [0; 5]);
+            eventually(&format!("{name} answers"), || {
+                socket.send_to(b"?", (&*address, 53)).and_then(|_| socket.recv(&mut answer)).ok()?;
+                (answer == name.as_bytes()).then_some(())
+            });
+        }
+    });
+}
+
+#[test]
+fn pods_of_one_node_reach_each_other_through_a_service_when_the_bridge_is_not_filtered() {
+    nodes::before_agents(1, |net| {
+        net.inside(1, "echo 0 > /proc/sys/net/bridge/bridge-nf-call-iptables || true");
+        net.start_agent(1, "");
+        net.await_network(1);
+        net.inside(1, "ip link set omega0 type bridge nf_call_iptables 0");
+        net.cell.apply(&[
+            service("web", "web"),
+            pod("a", "web", 1, server(net, "")),
+            pod("b", "b", 1, running(net, IDLE)),
+        ]);
+        for from in ["a", "b"] {
+            let bridge = format!("<{}.1>", net.pod_address(from).rsplit_once('.').unwrap().0);
+            await_output(net, from, "echo \"<$(wget -q -O - http://web/cgi-bin/client)>\"", &bridge);
+        }
+    });
+}
+
+/// `OMEGA_SERVICES=1000` makes it a measurement.
+#[test]
+fn a_node_keeps_up_with_many_services() {
+    on_a_network(1, |net| {
+        let count = setting("OMEGA_SERVICES").unwrap_or(50);
+        net.cell.apply(&[workload("Deployment", "web", 5, server(net, ""))]);
+        net.cell.ok("rollout status deployment/web");
+        let until_served = |numbers: std::ops::Range<u64>| {
+            let start = Instant::now();
+            net.cell.apply(&Vec::from_iter(numbers.clone().map(|it| service(&format!("s{it}"), "web"))));
+            let address = format!("{}:80", cluster_ip(net, &format!("s{}", numbers.end - 1)));
+            eventually("the last one is served", || made_on_node(1, || fetch(&address, "/name")).ok());
+            start.elapsed()
         };
-        await_answer(1);
-        net.cell.apply(&[leading_to("b")]);
-        await_answer(2);
+        let (all, one_more) = (until_served(0..count), until_served(count..count + 1));
+        println!("{count} Services of 5 pods were served after {all:.2?}, and one more after {one_more:.2?}");
+        let services = net.cell.list("get services");
+        let addresses =
+            BTreeSet::from_iter(services.iter().map(|it| it["spec"]["clusterIP"].as_str().unwrap_or_default()));
+        assert_eq!(addresses.len() as u64, count + 1);
+        for address in addresses {
+            eventually("each is served", || made_on_node(1, || fetch(&format!("{address}:80"), "/name")).ok());
+        }
     });
 }

@@ -1,9 +1,9 @@
 # Services hold most of a cell and use about a third of it. Batch jobs queue for the rest, or borrow what is unused.
-until: 6h
+until: 4h
 seeds: 3
 
 nodes:
-  - count: 40
+  - count: 20
     resources: {cpu: 32, memory: 128Gi}
 
 schedulers:
@@ -14,7 +14,7 @@ workloads:
   # They ask for 80% of the cell. Every three hours or so, all the replicas of one grow to their whole requests.
   - scheduler: service
     priority: 1000000000
-    synthetic: {jobs: 32, gap: 1s, pods: 8, requests: {cpu: 4, memory: 16Gi}}
+    synthetic: {jobs: 16, gap: 1s, pods: 8, requests: {cpu: 4, memory: 16Gi}}
     usage:
       cpu: {uniform: [0.1, 0.5]}
       memory: {uniform: [0.3, 0.7]}
@@ -25,7 +25,7 @@ workloads:
     at: 1m
     borrows: true
     synthetic:
-      gap: {exponential: 10s}
+      gap: {exponential: 20s}
       pods: {uniform: [0, 12]}
       duration: {exponential: 10m}
       requests: {cpu: 2, memory: 4Gi}

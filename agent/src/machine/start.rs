@@ -58,6 +58,7 @@ impl Machine {
         let runc = container.has_image().then(|| find_runc(&self.settings.runc, self.cgroups.root.is_some()));
         let runc = runc.transpose().map_err(setback("RuntimeUnavailable"))?;
         if reader.workload.identity.seat == Seat::Awaited {
+            reader.workload.check_host_ports().map_err(setback(CONFIG_ERROR))?;
             return self.attach(key).map(|()| None);
         }
         if !pod_folder.has_record() || self.seats.unsaved.contains(key) {

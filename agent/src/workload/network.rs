@@ -60,6 +60,17 @@ impl Workload {
         workload
     }
 
+    /// For a pod with a network of its own, which has only IPv4.
+    pub fn check_host_ports(&self) -> Result<(), String> {
+        let mut ports = self.containers.iter().flat_map(|container| &container.spec.ports);
+        match ports.find(|port| port.host_port > 0 && mapping(port, Ipv4Addr::UNSPECIFIED).is_none()) {
+            Some(port) => {
+                Err(format!("the hostPort {} needs a containerPort, and a hostIP in IPv4 or none", port.host_port))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// A pod on the node's network has none, since it listens there itself.
     pub fn host_ports(&self) -> impl Iterator<Item = HostPortMapping> {
         let lasting = self.containers.iter().filter(|container| container.role != Role::Init);
@@ -111,5 +122,55 @@ impl Reader<'_> {
             }
         }
         variables
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::pod::Room;
+    use crate::workload::Supplies;
+
+    fn read(spec: Value) -> Workload {
+        Workload::read(Identity { namespace: "shop".into(), ..Identity::default() }, &spec, Room::default())
+    }
+
+    #[test]
+    fn only_a_pod_of_images_has_its_own_network_and_its_host_ports_are_in_ipv4() {
+        let (boxed, plain) = (json!({"image": "a"}), json!({"command": ["a"]}));
+        for (spec, expected) in [
+            (json!({"containers": [boxed]}), true),
+            (json!({"containers": [boxed], "hostNetwork": true}), false),
+            (json!({"containers": [boxed], "initContainers": [plain]}), false),
+        ] {
+            assert_eq!(read(spec.clone()).wants_own_network(), expected, "{spec}");
+        }
+        for (address, is_right) in [("", true), ("10.0.0.1", true), ("fd00::1", false)] {
+            let ports = json!([{"containerPort": 80, "hostPort": 80, "hostIP": address}]);
+            assert_eq!(
+                read(json!({"containers": [{"image": "a", "ports": ports}]})).check_host_ports().is_ok(),
+                is_right
+            );
+        }
+    }
+
+    #[test]
+    fn the_services_of_its_namespace_become_variables() {
+        let port = ListedPort { name: "web-ui".into(), protocol: Protocol::Tcp, port: 80, node_port: None };
+        let service =
+            |namespace| (Key::new("EndpointList", namespace, "my-app"), ([10, 96, 0, 5].into(), vec![port.clone()]));
+        let supplies = Supplies { services: Arc::new(["shop", "other"].map(service).into()), ..Supplies::default() };
+        let variables = |links: Option<bool>| {
+            let workload = read(json!({"containers": [{"image": "a"}], "enableServiceLinks": links}));
+            let all =
+                Reader { workload: &workload, supplies: &supplies, allocatable: &Room::default() }.service_variables();
+            Vec::from_iter(all.iter().map(|(name, value)| format!("{name}={value}"))).join(" ")
+        };
+        let expected = "MY_APP_SERVICE_HOST=10.96.0.5 MY_APP_SERVICE_PORT=80 MY_APP_PORT=tcp://10.96.0.5:80 \
+            MY_APP_SERVICE_PORT_WEB_UI=80 MY_APP_PORT_80_TCP=tcp://10.96.0.5:80 MY_APP_PORT_80_TCP_PROTO=tcp \
+            MY_APP_PORT_80_TCP_PORT=80 MY_APP_PORT_80_TCP_ADDR=10.96.0.5";
+        assert_eq!((variables(None).as_str(), variables(Some(false)).as_str()), (expected, ""));
     }
 }

@@ -110,6 +110,7 @@ pub struct Standing {
     pub instances: Vec<Instance>,
 }
 
+#[doc(hidden)]
 impl Client {
     /// Every scheduler that runs, is paused, has pods waiting or has sent a decision, in order of name.
     ///

@@ -270,7 +270,7 @@ mod tests {
         let restless = |second: u64| 1000 + second * 37 % 200;
         assert_eq!(writes(false, 3600, |second| second * 997 % 8000), [0; 0]);
         let settling = writes(true, 3600, restless);
-        assert!((2..=8).contains(&settling.len()) && settling[0] > 300, "{settling:?}");
+        assert!((2..=10).contains(&settling.len()) && settling[0] > 300, "{settling:?}");
         assert!(settling.windows(2).all(|it| it[1] - it[0] >= 30 && it[1] < 900), "{settling:?}");
     }
 

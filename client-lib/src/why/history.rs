@@ -39,6 +39,7 @@ pub struct Rejection {
     pub refusal: Refusal,
 }
 
+#[doc(hidden)]
 impl Client {
     /// Reads the journal back to the creation of the pod with this key and uid or, without a uid, of the last pod that
     /// had the key.

@@ -181,7 +181,8 @@ fn the_endpoints_are_the_ready_pods_that_are_staying() {
     edit(&mut cell, "Pod", "c", |pod| pod.labels = pod.labels.with("app", "web"));
     edit(&mut cell, "Pod", "b", |pod| pod.labels = pod.labels.without("app"));
     assert_eq!(endpoints(&mut cell, "web"), [1, 3]);
-    cell.delete("Pod", "a");
+    let leaving = cell.pod("a").uid();
+    delete(&mut cell, leaving);
     assert_eq!((endpoints(&mut cell, "web"), endpoints(&mut cell, "all")), (vec![3], vec![3]));
     assert!(cell.pod("a").may_be_running(), "it left before it had stopped");
 }

@@ -76,7 +76,7 @@ fn a_measured_workload_gets_a_recommendation_that_is_seldom_written_and_goes_wit
     let own = recommendation(cell.advance(seconds(4 * 3600))).unwrap();
     assert_eq!(json!(own.requests), json!({"main": {"cpu": "470m", "memory": "470Mi"}}));
     assert_eq!(names_in_journal(&cell, "update", RECOMMENDATION).len(), 3, "at 5 minutes, at the burst and at an hour");
-    assert_eq!((cell.state().list(RECOMMENDATION).len(), sizes(&cell).as_str()), (1, "1/2 1Gi/2Gi"));
+    assert_eq!((cell.state().list(RECOMMENDATION).len(), rollouts(&cell)), (1, 0));
     assert!(cell.delete("Deployment", "web").settle().state().list(RECOMMENDATION).is_empty());
 }
 

@@ -5,7 +5,7 @@ use omega_sim::Figures;
 use crate::run;
 
 const EXAMPLE: &str = include_str!("../../../examples/sim/reclamation.yaml");
-/// The example at a quarter of its size, for a third of its time.
+/// The example at half its size, for half its time.
 const SMALLER: [&str; 5] = [
     "seeds=1",
     "until=2h",
@@ -30,8 +30,8 @@ fn a_fifth_of_the_work_runs_in_reclaimed_room_and_no_production_pod_is_evicted()
 }
 
 #[test]
-fn the_figures_are_as_counted_by_hand() {
-    // The borrower runs from when `web` has decayed, and is evicted by the surge at 1,000 s.
+fn one_loan_gives_exact_figures() {
+    // The borrower runs from when the service has decayed, and is evicted by the surge at 1,000 s.
     let scenario = "
 until: 1090s
 reclamation: {after: 1s}
@@ -44,8 +44,8 @@ workloads:
   - {borrows: true, at: 95s, synthetic: {jobs: 1, gap: 0, requests: {cpu: 2}}}
 ";
     let it = cells(scenario, &[])[0];
-    // Of 110 readings, the one at 100 s asks the node to lend, the next lends, and the 89 up to the surge find a borrower.
-    assert_eq!(it.reclaimed_work, 89.0 * 2.0 / (110.0 * 4.0 + 89.0 * 2.0));
+    // Of 110 readings, all but the first find the service. The node lends at 110 s, so 89 find the borrower.
+    assert_eq!(it.reclaimed_work, 89.0 * 2.0 / (109.0 * 4.0 + 89.0 * 2.0));
     assert!((it.lost_work - it.reclaimed_work).abs() < 1e-3, "{it:?}");
     assert_eq!([it.borrowers_evicted, it.production_evicted, it.cpu_overruns], [1.0, 0.0, 1.0 / 110.0]);
 
