@@ -158,6 +158,23 @@ fn the_agent_leaves_the_hosts_network_as_it_found_it() {
 }
 
 #[test]
+fn a_bridge_and_a_table_that_somebody_breaks_are_mended() {
+    on_a_network(1, |nodes| {
+        nodes.cell.apply(&[server(nodes, "web", 1)]);
+        let answers = |nodes: &Nodes| {
+            let script = format!("timeout 1 busybox wget -qO- http://{}/ || true", nodes.pod_address("web"));
+            (nodes.inside(1, &script) == "web").then_some(())
+        };
+        eventually("it answers", || answers(nodes));
+        nodes.inside(1, "ip link set omega0 down; nft flush table ip omega0");
+        eventually("the bridge is up again", || answers(nodes));
+        eventually("the rules are back", || nodes.inside(1, "nft list ruleset").contains("masquerade").then_some(()));
+        nodes.inside(1, "ip link delete omega0");
+        eventually("the pod is on a new bridge", || answers(nodes));
+    });
+}
+
+#[test]
 fn a_range_that_clashes_is_refused_until_the_cell_has_another() {
     before_agents(1, |nodes| {
         nodes.inside(1, "ip route add 10.245.0.0/16 via 10.77.0.254");
@@ -196,8 +213,12 @@ fn a_bridge_of_anothers_is_left_alone_and_so_is_the_network_by_the_demo() {
         let before = nodes.inside(1, SURVEY);
         nodes.start_agent(1, "");
         nodes.cell.apply(&[server(nodes, "plain", 1)]);
-        assert_eq!(nodes.pod_address("plain"), address(1));
-        assert_says(&nodes.cell.ok("get node n1 -o json"), &["omega0 is not this agent's"]);
+        await_saying(nodes, "get pod plain -o json", "omega0 is not this agent's");
+        nodes.stop_agent(1);
+        nodes.start_agent(1, "--pod-network host");
+        nodes.cell.apply(&[server(nodes, "shared", 1)]);
+        nodes.cell.ok("delete pod plain");
+        assert_eq!(nodes.pod_address("shared"), address(1));
         nodes.stop_agent(1);
         assert_eq!(nodes.inside(1, SURVEY), before);
     });

@@ -53,6 +53,18 @@ fn covers_the_system(mount: &Value) -> bool {
     }
 }
 
+fn has_host_port(container: &Value) -> bool {
+    items(&container["ports"]).any(|port| !port["hostPort"].is_null() && port["hostPort"] != 0)
+}
+
+/// The agent makes these calls, so a `host` would reach what only the node can.
+fn calls_another_host(container: &Value) -> bool {
+    let probes = ["livenessProbe", "readinessProbe", "startupProbe"].map(|name| &container[name]);
+    let hooks = ["postStart", "preStop"].map(|name| &container["lifecycle"][name]);
+    let calls = probes.into_iter().chain(hooks).flat_map(|it| ["httpGet", "tcpSocket", "grpc"].map(|way| &it[way]));
+    calls.map(|call| &call["host"]).any(|host| !host.is_null() && host != "")
+}
+
 /// How `body` would reach into a node's system. It looks at every depth, since any kind may hold a pod's template.
 pub fn host_access(body: &Value) -> Option<&'static str> {
     let fields = match body {
@@ -79,6 +91,10 @@ pub fn host_access(body: &Value) -> Option<&'static str> {
         Some("an unconfined container")
     } else if is_pod_spec && ["hostPID", "hostIPC", "hostNetwork"].into_iter().any(|field| is_on(&body[field])) {
         Some("a namespace of the host")
+    } else if containers_of(body).any(has_host_port) {
+        Some("a port of the host")
+    } else if containers_of(body).any(calls_another_host) {
+        Some("a probe or hook that names a host")
     } else {
         fields.values().find_map(host_access)
     }
@@ -97,7 +113,14 @@ mod tests {
         let with = |context: Value| json!({"containers": [{"image": "a", "securityContext": context}]});
         let mounting = |path: &str| json!({"containers": [{"image": "a", "volumeMounts": [{"mountPath": path}]}]});
         let covering = Some("a mount over the system's folders");
+        let having = |field: &str, value: Value| json!({"containers": [{"image": "a", field: value}]});
+        let calling = Some("a probe or hook that names a host");
         for (spec, expected) in [
+            (having("ports", json!([{"containerPort": 80}, {"containerPort": 81, "hostPort": 0}])), None),
+            (having("ports", json!([{"containerPort": 80, "hostPort": 22}])), Some("a port of the host")),
+            (having("livenessProbe", json!({"httpGet": {"port": 80, "host": ""}})), None),
+            (having("startupProbe", json!({"tcpSocket": {"port": 80, "host": "localhost"}})), calling),
+            (having("lifecycle", json!({"preStop": {"httpGet": {"port": 80, "host": "localhost"}}})), calling),
             (mounting("/dev/shm"), None),
             (mounting("/devices"), None),
             (mounting("/./"), covering),

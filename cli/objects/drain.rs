@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::{ArgAction, Args};
+use omega_client::workload::is_daemon;
 use omega_client::{CellState, Client, Group, Mirror, Object, Rule, Selector, StopReason, Transaction, Uid};
 use tokio::time::timeout;
 
@@ -133,10 +134,6 @@ impl Drain {
 
 fn tenants<'a>(nodes: &'a [Object], cell: &'a CellState) -> impl Iterator<Item = &'a Object> {
     nodes.iter().flat_map(|node| cell.pods_on(node.uid())).filter(|pod| pod.may_be_running())
-}
-
-fn is_daemon(pod: &Object) -> bool {
-    pod.owner().is_some_and(|owner| owner.kind == "DaemonSet")
 }
 
 fn is_on_a_ready_node(pod: &Object, cell: &CellState) -> bool {

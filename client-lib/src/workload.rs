@@ -69,6 +69,11 @@ pub fn may_revive(earlier: &Value, present: &Value) -> bool {
     host_access(earlier).is_none() || host_access(present).is_some()
 }
 
+/// A drain leaves such a pod where it is.
+pub fn is_daemon(pod: &Object) -> bool {
+    pod.owner().is_some_and(|owner| owner.kind == "DaemonSet")
+}
+
 /// How long a Deployment's rollout may make no progress.
 pub fn progress_deadline(spec: &Value) -> Duration {
     Duration::from_secs(spec["progressDeadlineSeconds"].as_u64().unwrap_or(600))

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
 use omega_client::network::{Cidr, NodeSubnet, Ranges, SUBNET_PREFIX};
+use omega_client::workload::is_daemon;
 use omega_client::{CellState, Controller, Delta, Draft, Node, Object, Pass, Uid, kind};
 use serde_json::Value;
 
@@ -90,7 +91,12 @@ fn choose(
         Some(subnet) if pod_range.contains(subnet.first()) => return (Some(with(subnet)), None),
         Some(subnet) if has_pods_in(cell, node, subnet) => {
             let message = format!("{subnet} is outside the podRange {pod_range}; drain the node to give it a new one");
-            return (held, lack("OutOfRange", message));
+            // Services move to a new range at once, and the pods that stay must still reach them.
+            let follow = |held: NodeSubnet| match held.pod_range.overlaps(service_range) {
+                true => held,
+                false => NodeSubnet { service_range, ..held },
+            };
+            return (held.map(follow), lack("OutOfRange", message));
         }
         _ => {}
     }
@@ -106,9 +112,11 @@ fn choose(
     }
 }
 
+/// A drain leaves a DaemonSet's pods, so they do not count. They get new addresses.
 fn has_pods_in(cell: &CellState, node: &Object, subnet: Cidr) -> bool {
     let address = |pod: &Object| pod.status().to_value()["podIP"].as_str()?.parse().ok();
-    cell.pods_on(node.uid()).filter(|pod| pod.may_be_running()).filter_map(address).any(|it| subnet.contains(it))
+    let staying = cell.pods_on(node.uid()).filter(|pod| pod.may_be_running() && !is_daemon(pod));
+    staying.filter_map(address).any(|it| subnet.contains(it))
 }
 
 /// The status is the agent's, so the condition is there only while something is wrong.

@@ -8,7 +8,7 @@ use tokio::task::AbortHandle;
 
 use super::start::{CREDENTIAL_FILE, Setback};
 use super::{Event, Machine, hinder};
-use crate::network::{Attachment, Namespaces, State, store_relay};
+use crate::network::{Attachment, Namespaces, Segment, State, store_relay};
 use crate::pod::PodKey;
 use crate::services::HostPortMapping;
 use crate::time::Time;
@@ -19,6 +19,8 @@ const ATTACH_ERROR: &str = "CreatePodSandboxError";
 
 pub struct Seats {
     state: State,
+    /// Of the bridge that the pods were put on.
+    bridge_index: Option<u64>,
     namespaces: Namespaces,
     attaching: BTreeSet<PodKey>,
     /// Pods whose record on disk lacks their seat.
@@ -29,7 +31,7 @@ pub struct Seats {
 impl Seats {
     pub fn new(state: State, namespaces: Namespaces) -> Seats {
         let (attaching, unsaved, relays) = Default::default();
-        Seats { state, namespaces, attaching, unsaved, relays }
+        Seats { state, bridge_index: None, namespaces, attaching, unsaved, relays }
     }
 
     /// Of a pod that has no namespace.
@@ -83,11 +85,13 @@ impl Machine {
             return;
         }
         let (now, mut outside) = (Time::now(), Vec::new());
+        let is_remade = matches!(&state, State::Ready { segment: Segment { bridge_index, .. }, .. }
+            if self.seats.bridge_index.replace(*bridge_index).is_some_and(|old| old != *bridge_index));
         for (key, pod) in self.pods.iter_mut().filter(|(_, pod)| !pod.released) {
             let hindrances = pod.containers.iter_mut().filter_map(|history| history.hindrance.as_mut());
             hindrances.filter(|it| it.blocker.reason == NOT_READY).for_each(|it| it.retry_at = Some(now));
             if let (Some(attachment), State::Ready { segment, .. }) = (pod.record.workload.attachment(), &state)
-                && !segment.subnet.subnet.contains(attachment.address)
+                && (is_remade || !segment.subnet.subnet.contains(attachment.address))
             {
                 outside.push((key.clone(), attachment.clone()));
             }

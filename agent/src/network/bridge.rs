@@ -113,6 +113,7 @@ impl Bridge {
         if !self.is_ours()? {
             self.claim()?;
         }
+        let link = list(&format!("link show {BRIDGE}"))?.pop().unwrap_or_default();
         let mut host = survey()?;
         let clash = host.clash(own);
         // One that comes later, as with a VPN, is no reason to take the network from the pods.
@@ -123,6 +124,9 @@ impl Bridge {
             batch(&host.address_changes(own))?;
             // So that replies between two pods of the bridge are translated too. Not every kernel has it.
             drop(ip(&format!("link set {BRIDGE} type bridge nf_call_iptables 1")));
+            host = survey()?;
+        } else if link["flags"].as_array().is_some_and(|flags| !flags.contains(&"UP".into())) {
+            ip(&format!("link set {BRIDGE} up"))?;
             host = survey()?;
         }
         self.forward().map_err(|error| format!("cannot turn on {FORWARDING}: {error}"))?;
@@ -135,7 +139,8 @@ impl Bridge {
                  a link, so give each agent an --address on it"
             )
         });
-        let segment = Segment { subnet: own.clone(), mtu: host.mtu(own) };
+        let bridge_index = link["ifindex"].as_u64().unwrap_or_default();
+        let segment = Segment { subnet: own.clone(), mtu: host.mtu(own), bridge_index };
         Ok(State::Ready { segment, trouble: clash.or(failure).or(unreached) })
     }
 

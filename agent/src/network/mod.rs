@@ -47,6 +47,8 @@ pub enum State {
 pub struct Segment {
     pub subnet: NodeSubnet,
     pub mtu: u32,
+    /// The kernel's number for the bridge. A new one has none of the old one's pods.
+    pub bridge_index: u64,
 }
 
 impl State {
@@ -94,10 +96,11 @@ impl Network {
             PodNetwork::Host => State::by_choice(),
             PodNetwork::Bridge => match take(&bridge, &namespaces) {
                 Ok(()) => State::without_subnet(),
+                // The node's own network is no fallback: a pod there reaches what its author may have no right to.
                 Err(why) => {
-                    let why = format!("pods share the node's network, and Services are out of their reach: {why}");
+                    let why = format!("{why}; containers wait, unless the agent has --pod-network host");
                     tracing::warn!("{why}");
-                    State::Off { reason: "Unavailable", why }
+                    State::Waiting { reason: "Unavailable", why }
                 }
             },
         };
@@ -115,7 +118,7 @@ impl Network {
 
     /// Begins to follow the cell.
     pub fn join(&mut self, cell: &CellState) {
-        if !self.state.is_off() {
+        if self.state == State::without_subnet() {
             cell.objects().into_iter().for_each(|object| self.note_subnet(object, true));
             let (sender, arranged) = watch::channel(self.state.clone());
             let keeper = keep(self.bridge.clone(), self.node.clone(), self.subnets.subscribe(), sender);
@@ -226,11 +229,14 @@ async fn keep(
     mut subnets: watch::Receiver<BTreeMap<Uid, NodeSubnet>>,
     state: watch::Sender<State>,
 ) {
-    let mut own = None;
+    let mut own: Option<NodeSubnet> = None;
     loop {
         let all = Vec::from_iter(subnets.borrow_and_update().values().cloned());
-        // The newest, and the last known while it is being replaced.
+        // The newest, and the last known while it is being replaced, unless that has gone to another node.
         own = all.iter().rfind(|subnet| subnet.node.as_str() == node).cloned().or(own);
+        if own.take_if(|own| all.iter().any(|it| it.subnet == own.subnet && it.node != own.node)).is_some() {
+            state.send_replace(State::without_subnet());
+        }
         if let Some(own) = own.clone() {
             let bridge = bridge.clone();
             let Ok(arranged) = spawn_blocking(move || bridge.arrange(&own, &all)).await else { return };

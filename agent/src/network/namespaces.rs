@@ -163,7 +163,7 @@ impl Namespaces {
         self.calls.close();
     }
 
-    fn add(&self, id: &str, Segment { subnet, mtu }: &Segment) -> Result<Attachment, String> {
+    fn add(&self, id: &str, Segment { subnet, mtu, .. }: &Segment) -> Result<Attachment, String> {
         // The plugin would make one that is nobody's.
         if !bridge::exists() {
             return Err(format!("the bridge {BRIDGE} has been removed"));

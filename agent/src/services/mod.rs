@@ -52,13 +52,15 @@ enum Health {
     #[default]
     Starting,
     Working,
+    /// It works, but for what this says.
+    Partial(String),
     Failing(String),
 }
 
 impl Health {
     /// A lasting failure is logged once.
     fn report(self, to: &watch::Sender<Health>) {
-        if let (Health::Failing(why), true) = (&self, to.send_replace(self.clone()) != self) {
+        if let (Health::Partial(why) | Health::Failing(why), true) = (&self, to.send_replace(self.clone()) != self) {
             tracing::warn!("{why}");
         }
     }
@@ -116,14 +118,14 @@ impl Services {
 
     /// Whether the table is as it should be, but for the latest changes.
     pub fn is_in_force(&self) -> bool {
-        *self.table.borrow() == Health::Working
+        matches!(*self.table.borrow(), Health::Working | Health::Partial(_))
     }
 
     pub fn problem(&self) -> Option<String> {
         [&self.table, &self.dns].into_iter().find_map(|health| match &*health.borrow() {
             Health::Starting => Some("Services are being set up".into()),
             Health::Working => None,
-            Health::Failing(why) => Some(why.clone()),
+            Health::Partial(why) | Health::Failing(why) => Some(why.clone()),
         })
     }
 

@@ -20,21 +20,22 @@ fn command(script: &str) -> io::Result<Command> {
     Ok(command)
 }
 
-fn judge(output: Output) -> io::Result<()> {
+fn judge(output: Output) -> io::Result<String> {
     if output.status.success() {
-        return Ok(());
+        return Ok(String::from_utf8_lossy(&output.stdout).into());
     }
     let complaint = String::from_utf8_lossy(&output.stderr);
     let start: String = Vec::from_iter(complaint.lines().take(2)).join(": ").chars().take(400).collect();
     Err(io::Error::other(format!("nft failed ({}): {start}", output.status)))
 }
 
-pub async fn run(script: &str) -> io::Result<()> {
+/// Gives what it printed.
+pub async fn run(script: &str) -> io::Result<String> {
     let output = tokio::process::Command::from(command(script)?).kill_on_drop(true).output();
     judge(tokio::time::timeout(PATIENCE, output).await??)
 }
 
 /// Succeeds if there is no such table.
 pub fn remove_table(bridge: &str) -> io::Result<()> {
-    judge(command(&format!("add table ip {bridge}\ndelete table ip {bridge}\n"))?.output()?)
+    judge(command(&format!("add table ip {bridge}\ndelete table ip {bridge}\n"))?.output()?).map(drop)
 }

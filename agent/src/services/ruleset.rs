@@ -12,8 +12,8 @@ use super::routes::{Route, Routes};
 
 /// The chain that every table has.
 pub const ENTRY_CHAIN: &str = "services";
-/// Further clients of one pod are balanced as if there were no affinity.
-const MAX_REMEMBERED_CLIENTS: u32 = 65_535;
+/// Leads there from the node's own traffic.
+pub const OWN_HOOK_CHAIN: &str = "translate-own";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Ruleset {
@@ -50,7 +50,7 @@ impl Ruleset {
 
         let enter = [format!("jump {ENTRY_CHAIN}")];
         ruleset.add("translate-incoming", Some("nat hook prerouting priority -100"), enter.clone());
-        ruleset.add("translate-own", Some("nat hook output priority -100"), enter);
+        ruleset.add(OWN_HOOK_CHAIN, Some("nat hook output priority -100"), enter);
         let refusals = refusals(node, routes);
         ruleset.add("refuse-incoming", Some("filter hook prerouting priority -90"), refusals.clone());
         ruleset.add("refuse-own", Some("filter hook output priority -90"), refusals);
@@ -91,8 +91,8 @@ impl Ruleset {
         }
         let before = before.unwrap_or(&nothing);
         for set in self.sets.difference(&before.sets) {
-            let form = format!("type ipv4_addr; flags dynamic, timeout; size {MAX_REMEMBERED_CLIENTS};");
-            lines.push(format!("add set ip {table} {set} {{ {form} }}"));
+            // The kernel stops such a set at 65,535 clients. Told a size, it would take the memory for it at once.
+            lines.push(format!("add set ip {table} {set} {{ type ipv4_addr; flags dynamic, timeout; }}"));
         }
         let changed = Vec::from_iter(self.chains.iter().filter(|(name, it)| before.chains.get(*name) != Some(*it)));
         for (name, chain) in &changed {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 
-use omega_client::network::{CLUSTER_IP, CLUSTER_NODE_PORT, Ranges, ServiceSpec, ServiceType};
+use omega_client::network::{CLUSTER_IP, CLUSTER_NODE_PORT, Ranges, ServicePort, ServiceSpec, ServiceType};
 use omega_client::{CellState, Draft, Key, Object};
 use serde_json::{Value, json};
 
@@ -31,9 +31,31 @@ struct Pool<'a> {
     setting: &'static str,
     range: Result<RangeInclusive<u32>, String>,
     show: fn(u32) -> String,
-    /// What the Service has already, with the name of the port that each is for.
-    held: Vec<(u32, String)>,
-    granted: BTreeMap<u32, String>,
+    /// What the Service has already.
+    held: Vec<(u32, Purpose)>,
+    granted: BTreeMap<u32, Purpose>,
+}
+
+/// The port that a claim is for. It is known again by its name or, if that is gone, by its number.
+#[derive(Clone, Default)]
+struct Purpose {
+    name: String,
+    /// Such as `80/tcp`.
+    number: String,
+}
+
+impl Purpose {
+    fn of(port: &ServicePort) -> Purpose {
+        Purpose { name: port.name.clone(), number: format!("{}/{}", port.port, port.protocol) }
+    }
+
+    fn read(claim: &Object, spec: &ServiceSpec) -> Purpose {
+        let stated = spec_of(claim);
+        let [name, number] = ["port", "number"].map(|field| stated[field].as_str().unwrap_or_default().to_owned());
+        let ports = || spec.ports.iter().map(Purpose::of);
+        let renamed = ports().find(|port| port.number == number).filter(|_| ports().all(|port| port.name != name));
+        renamed.unwrap_or(Purpose { name, number })
+    }
 }
 
 impl Addresses {
@@ -43,10 +65,9 @@ impl Addresses {
         let ranges = Ranges::of(cell).map_err(|invalid| format!("in the CellConfig, {invalid}"));
         let held = |kind: &str, parse: fn(&str) -> Option<u32>| {
             let children = cell.children(service.uid()).all().filter_map(|child| cell.object(child));
-            let purpose = |claim: &Object| spec_of(claim)["port"].as_str().unwrap_or_default().to_owned();
             children
                 .filter(|it| it.key().kind == kind)
-                .filter_map(|it| Some((parse(it.name())?, purpose(it))))
+                .filter_map(|it| Some((parse(it.name())?, Purpose::read(it, spec))))
                 .collect()
         };
 
@@ -61,7 +82,8 @@ impl Addresses {
             held: held(CLUSTER_IP, |name| name.parse().ok().map(Ipv4Addr::to_bits)),
             granted: BTreeMap::new(),
         };
-        let address = ips.grant("spec.clusterIP", "", requested.map(Ipv4Addr::to_bits), &mut addresses.problems);
+        let address =
+            ips.grant("spec.clusterIP", Purpose::default(), requested.map(Ipv4Addr::to_bits), &mut addresses.problems);
         addresses.cluster_ip = address.map(Ipv4Addr::from_bits);
         addresses.claims.extend(ips.claims());
 
@@ -80,7 +102,7 @@ impl Addresses {
         order.sort_by_key(|(_, port)| port.node_port.is_none());
         for (index, port) in order {
             let field = format!("spec.ports[{index}].nodePort");
-            let number = ports.grant(&field, &port.name, port.node_port.map(u32::from), &mut addresses.problems);
+            let number = ports.grant(&field, Purpose::of(port), port.node_port.map(u32::from), &mut addresses.problems);
             addresses.node_ports[index] = number.and_then(|number| number.try_into().ok());
         }
         addresses.claims.extend(ports.claims());
@@ -94,19 +116,25 @@ impl Pool<'_> {
     }
 
     /// If a request cannot be met, the Service goes on with what it had.
-    fn grant(&mut self, field: &str, purpose: &str, requested: Option<u32>, problems: &mut Vec<Value>) -> Option<u32> {
+    fn grant(
+        &mut self,
+        field: &str,
+        purpose: Purpose,
+        requested: Option<u32>,
+        problems: &mut Vec<Value>,
+    ) -> Option<u32> {
         let is_usable = |number: &u32| {
             !self.granted.contains_key(number) && self.range.as_ref().ok().is_none_or(|range| range.contains(number))
         };
-        let had = self.held.iter().filter(|(_, used_for)| used_for == purpose).map(|it| it.0).find(is_usable);
+        let had = self.held.iter().filter(|(_, used_for)| used_for.name == purpose.name).map(|it| it.0).find(is_usable);
         let outcome = match (requested, had) {
             (Some(number), _) => self.check(number).map(|()| number),
             (None, Some(number)) => Ok(number),
-            (None, None) => self.pick(purpose),
+            (None, None) => self.pick(&purpose.name),
         };
         let noted = outcome.map_err(|(reason, message)| problems.push(blocked(reason, &format!("{field}: {message}"))));
         let number = noted.ok().or(had)?;
-        self.granted.entry(number).or_insert_with(|| purpose.into());
+        self.granted.entry(number).or_insert(purpose);
         Some(number)
     }
 
@@ -144,8 +172,11 @@ impl Pool<'_> {
 
     fn claims(&self) -> Vec<Draft> {
         let service = self.service.key();
-        let claim = |(number, purpose): (&u32, &String)| {
-            let spec = json!({"namespace": service.namespace, "service": service.name, "port": purpose});
+        let claim = |(number, purpose): (&u32, &Purpose)| {
+            let mut spec = json!({"namespace": service.namespace, "service": service.name, "port": purpose.name});
+            if !purpose.number.is_empty() {
+                spec["number"] = purpose.number.as_str().into();
+            }
             Draft::new(self.key(*number), json!({"apiVersion": "omega/v1", "spec": spec}))
         };
         self.granted.iter().map(claim).collect()

@@ -3,9 +3,22 @@
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
 
-use omega_client::network::{Endpoint, MAX_ENDPOINTS, ServicePort, ServiceSpec, TargetPort, is_dns_label, named_port};
+use omega_client::network::{
+    Endpoint, MAX_ENDPOINTS, ServicePort, ServiceSpec, ServiceType, TargetPort, is_dns_label, named_port,
+};
 use omega_client::{Body, CellState, Object};
 use serde::Deserialize;
+
+/// Ports times endpoints, each of which is a rule on every node.
+const MAX_PATHS: usize = 5000;
+
+/// How many endpoints the Service may have.
+pub fn capacity(spec: &ServiceSpec) -> usize {
+    match spec.service_type {
+        ServiceType::ClusterIp(_) => MAX_ENDPOINTS.min(MAX_PATHS / spec.ports.len().max(1)),
+        _ => MAX_ENDPOINTS,
+    }
+}
 
 /// Costs less than parsing the status.
 pub fn may_have_address(pod: &Object) -> bool {
@@ -40,7 +53,7 @@ pub fn of(cell: &CellState, service: &Object, spec: &ServiceSpec) -> (Vec<Endpoi
             read.entry(pod.body().json()).or_insert_with(|| name_and_ports(pod.body(), service, spec)).clone();
         Some(Endpoint { pod: pod.uid(), address: address_of(pod)?, hostname, ports })
     });
-    (endpoints.take(MAX_ENDPOINTS).collect(), pods.len())
+    (endpoints.take(capacity(spec)).collect(), pods.len())
 }
 
 fn name_and_ports(template: &Body, service: &Object, spec: &ServiceSpec) -> (Option<String>, Vec<Option<u16>>) {

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 
 use addresses::Addresses;
 use omega_client::network::{
-    CLUSTER_IP, CLUSTER_NODE_PORT, EndpointList, ListedPort, MAX_ENDPOINTS, SERVICE, ServiceSpec, ServiceType,
+    CLUSTER_IP, CLUSTER_NODE_PORT, EndpointList, ListedPort, SERVICE, ServiceSpec, ServiceType,
 };
 use omega_client::workload::node_named_by;
 use omega_client::{CellState, Controller, Delta, Draft, Key, Object, Owner, Pass, Uid, kind};
@@ -68,6 +68,7 @@ impl Controller for Service {
         let addresses = Addresses::for_service(cell, service, &spec);
         self.lacking.extend((!addresses.problems.is_empty()).then_some(service.uid()));
         let (endpoints, selected) = endpoints::of(cell, service, &spec);
+        let overflow = Some(endpoints::capacity(&spec)).filter(|capacity| selected > *capacity);
         let ports = spec.ports.iter().zip(&addresses.node_ports).map(|(it, node_port)| ListedPort {
             name: it.name.clone(),
             protocol: it.protocol,
@@ -87,7 +88,7 @@ impl Controller for Service {
         let mut children = addresses.claims;
         children.push(list.draft(service.key()));
         keep_children(pass, children);
-        pass.set_status(status(&list, selected, addresses.problems));
+        pass.set_status(status(&list, overflow, addresses.problems));
     }
 }
 
@@ -122,7 +123,7 @@ fn keep_children(pass: &mut Pass, wanted: Vec<Draft>) {
     }
 }
 
-fn status(list: &EndpointList, selected: usize, mut conditions: Vec<Value>) -> Value {
+fn status(list: &EndpointList, overflow: Option<usize>, mut conditions: Vec<Value>) -> Value {
     let mut status = json!({"endpoints": list.endpoints.len()});
     if let Some(address) = list.cluster_ip {
         status["clusterIP"] = json!(address);
@@ -130,8 +131,8 @@ fn status(list: &EndpointList, selected: usize, mut conditions: Vec<Value>) -> V
     if list.ports.iter().any(|port| port.node_port.is_some()) {
         status["ports"] = json!(list.ports);
     }
-    if selected > MAX_ENDPOINTS {
-        let message = format!("only the oldest {MAX_ENDPOINTS} of its ready pods get traffic; split the Service");
+    if let Some(capacity) = overflow {
+        let message = format!("only the oldest {capacity} of its ready pods get traffic; split the Service");
         conditions.push(condition("OverCapacity", true, "TooManyEndpoints", &message));
     }
     if !conditions.is_empty() {

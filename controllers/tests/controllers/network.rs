@@ -80,7 +80,11 @@ fn a_node_moves_to_a_new_pod_range_once_its_pods_have_gone() {
     add_machine(&mut cell, "a", "192.168.0.1");
     let old = subnets(cell.add_pod("p node=a").settle()).remove(0);
     report(&mut cell, "p", &old.subnet.nth(2).to_string(), true);
-    assert_eq!(subnets(cell.apply(&configure(json!({"podRange": "10.8.0.0/24"}))).settle()), [old]);
+    let ranges = configure(json!({"podRange": "10.8.0.0/24", "serviceRange": "10.9.0.0/24"}));
+    assert_eq!(
+        subnets(cell.apply(&ranges).settle()),
+        [NodeSubnet { service_range: "10.9.0.0/24".parse().unwrap(), ..old }]
+    );
     assert!(problem(&cell, "Node", "a").contains("drain the node"));
     let new = subnets(cell.finish("p").settle());
     assert_eq!(Vec::from_iter(new.iter().map(|it| it.subnet.to_string())), ["10.8.0.0/24"]);
@@ -104,6 +108,10 @@ fn a_service_keeps_its_address_and_ports_through_edits_and_frees_them_when_delet
     assert_eq!(status_of(&cell, "Service", "web")["clusterIP"], shown["clusterIP"]);
     assert_eq!(cell.state().list("ClusterNodePort").len(), 2);
     assert_at_rest(&mut cell);
+
+    let ports = json!([{"name": "c", "port": 82}, {"name": "renamed", "port": 8080}]);
+    let third = list(cell.apply(&service("web", json!({"type": "NodePort", "ports": ports}))).settle(), "web");
+    assert_eq!(third.ports[1].node_port, first.ports[0].node_port);
 
     cell.delete("Service", "web").settle();
     assert!(["ClusterIP", "ClusterNodePort", "EndpointList"].iter().all(|kind| cell.state().list(kind).is_empty()));
@@ -223,4 +231,6 @@ fn a_service_of_too_many_pods_lists_the_oldest_and_says_so() {
     }
     assert_eq!(endpoints(cell.apply(&service("web", json!({}))), "web").len(), 1000);
     assert!(problem(&cell, "Service", "web").contains("only the oldest 1000"));
+    let ports = Vec::from_iter((1..=50).map(|port| json!({"name": format!("p{port}"), "port": port})));
+    assert_eq!(endpoints(cell.apply(&service("web", json!({"ports": ports}))), "web").len(), 100);
 }

@@ -143,13 +143,14 @@ impl Grant {
         // A controller counts, and acts on, all that names its workload as the owner.
         let new_owner = draft.owner.as_ref().filter(|owner| before.and_then(Object::owner) != Some(owner));
         let is_foreign = |owner: &Object| owner.key().namespace != draft.key.namespace;
-        match new_owner {
-            // An owner that is gone would have the collector delete a node, with its taints.
-            Some(owner) if draft.key.namespace.is_empty() || self.find(owner.uid, cell)?.is_some_and(is_foreign) => {
-                Err(self.deny(format!("give {} an owner outside its namespace", draft.key)))
-            }
-            _ => Ok(()),
+        let Some(new_owner) = new_owner else { return Ok(()) };
+        let owner = self.find(new_owner.uid, cell)?;
+        // An owner that is gone would have the collector delete a node, with its taints.
+        if draft.key.namespace.is_empty() || owner.is_some_and(is_foreign) {
+            return Err(self.deny(format!("give {} an owner outside its namespace", draft.key)));
         }
+        // Its autoscaler would go by this pod's usage.
+        owner.filter(|_| !self.allow_host).map_or(Ok(()), |owner| self.check_host(owner.key(), owner.body()))
     }
 }
 

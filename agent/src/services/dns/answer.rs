@@ -9,26 +9,28 @@ use hickory_server::proto::serialize::binary::BinEncoder;
 use hickory_server::server::Request;
 use hickory_server::zone_handler::MessageResponseBuilder;
 use omega_client::network::NodeSubnet;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 
 use super::MAX_DATAGRAM_BYTES;
-use super::forward::forward;
+use super::forward::Forwarder;
+use super::shares::Shares;
 use super::zone::{Ending, Zone, start_of_authority};
 use crate::services::Wanted;
 
-/// Each holds a socket. More fail at once, and the cell's own names are answered all the same.
-const MAX_FORWARDS: usize = 128;
+/// Each holds a socket. One beyond its client's share fails at once; the cell's own names need none.
+const MAX_FORWARDS: usize = 256;
 const PLAIN_DATAGRAM_BYTES: u16 = 512;
 
 pub struct Answerer {
     node: NodeSubnet,
     wanted: watch::Receiver<Wanted>,
-    forwards: Semaphore,
+    forwards: Shares,
+    forwarder: Forwarder,
 }
 
 impl Answerer {
     pub fn new(node: NodeSubnet, wanted: watch::Receiver<Wanted>) -> Answerer {
-        Answerer { node, wanted, forwards: Semaphore::new(MAX_FORWARDS) }
+        Answerer { node, wanted, forwards: Shares::new(MAX_FORWARDS), forwarder: Forwarder::default() }
     }
 
     /// Only this node and its pods are answered, so nobody else can use the server as a resolver or a reflector.
@@ -63,11 +65,11 @@ impl Answerer {
             }
             Ending::TooManyAliases => fail(ResponseCode::ServFail),
             Ending::Outside(_) if records.is_empty() => {
-                self.forward(request.as_slice(), transport).await.or_else(|| fail(ResponseCode::ServFail))
+                self.forward(request.as_slice(), &request).await.or_else(|| fail(ResponseCode::ServFail))
             }
             // A pod's resolver does not follow an alias by itself.
             Ending::Outside(target) => {
-                let Some(rest) = self.ask_outside(target, question.query_type, transport).await else {
+                let Some(rest) = self.ask_outside(target, question.query_type, &request).await else {
                     return fail(ResponseCode::ServFail);
                 };
                 own.truncation = rest.metadata.truncation;
@@ -87,16 +89,16 @@ impl Answerer {
         (records, ending)
     }
 
-    async fn forward(&self, question: &[u8], transport: Protocol) -> Option<Vec<u8>> {
-        let _turn = self.forwards.try_acquire().ok()?;
-        forward(question, transport, self.node.gateway()).await
+    async fn forward(&self, question: &[u8], cause: &Request) -> Option<Vec<u8>> {
+        let _share = self.forwards.take(cause.src().ip())?;
+        self.forwarder.forward(question, cause.protocol(), self.node.gateway()).await
     }
 
-    async fn ask_outside(&self, name: Name, wanted: RecordType, transport: Protocol) -> Option<Message> {
+    async fn ask_outside(&self, name: Name, wanted: RecordType, cause: &Request) -> Option<Message> {
         let mut question = Message::new(fastrand::u16(..), MessageType::Query, OpCode::Query);
         question.metadata.recursion_desired = true;
         question.add_query(Query::query(name, wanted));
-        Message::from_vec(&self.forward(&question.to_vec().ok()?, transport).await?).ok()
+        Message::from_vec(&self.forward(&question.to_vec().ok()?, cause).await?).ok()
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use hickory_server::net::xfer::Protocol;
@@ -17,22 +18,33 @@ const MAX_RESOLVERS: usize = 3;
 /// For each resolver. A client gives up after 5 s.
 const PATIENCE: Duration = Duration::from_millis(2000);
 
-/// The first answer that any of them gives, unchanged. `own` is this server's address.
-pub async fn forward(question: &[u8], transport: Protocol, own: Ipv4Addr) -> Option<Vec<u8>> {
-    // It is read each time, since a laptop's resolvers change with its network.
-    for resolver in resolvers(&tokio::fs::read_to_string(HOST_SETTINGS).await.ok()?, own) {
-        let exchange = async {
-            if transport == Protocol::Udp {
-                over_udp(question, resolver).await
-            } else {
-                over_tcp(question, resolver).await
+#[derive(Default)]
+pub struct Forwarder {
+    /// The place of the resolver that answered last. It is asked first, so a dead one does not delay every question.
+    favourite: AtomicUsize,
+}
+
+impl Forwarder {
+    /// The first answer that any of them gives, unchanged. `own` is this server's address.
+    pub async fn forward(&self, question: &[u8], transport: Protocol, own: Ipv4Addr) -> Option<Vec<u8>> {
+        // It is read each time, since a laptop's resolvers change with its network.
+        let resolvers = resolvers(&tokio::fs::read_to_string(HOST_SETTINGS).await.ok()?, own);
+        let first = self.favourite.load(Ordering::Relaxed);
+        for place in (0..resolvers.len()).map(|step| (first + step) % resolvers.len()) {
+            let exchange = async {
+                if transport == Protocol::Udp {
+                    over_udp(question, resolvers[place]).await
+                } else {
+                    over_tcp(question, resolvers[place]).await
+                }
+            };
+            if let Ok(Ok(answer)) = timeout(PATIENCE, exchange).await {
+                self.favourite.store(place, Ordering::Relaxed);
+                return Some(answer);
             }
-        };
-        if let Ok(Ok(answer)) = timeout(PATIENCE, exchange).await {
-            return Some(answer);
         }
+        None
     }
-    None
 }
 
 fn resolvers(settings: &str, own: Ipv4Addr) -> Vec<SocketAddr> {

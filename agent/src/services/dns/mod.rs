@@ -5,10 +5,11 @@
 
 mod answer;
 mod forward;
+mod shares;
 mod zone;
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, SocketAddrV4};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use answer::Answerer;
 use forward::{read_message, write_message};
 use hickory_server::net::xfer::Protocol;
 use omega_client::network::NodeSubnet;
+use shares::Shares;
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -25,15 +27,20 @@ use super::{Health, Wanted};
 
 const PORT: u16 = 53;
 const MAX_DATAGRAM_BYTES: usize = 4096;
-/// Beyond these, questions and connections wait in the kernel's queues.
+/// Beyond these, questions wait in the kernel's queue.
 const MAX_OPEN_QUESTIONS: usize = 1024;
-const MAX_CONNECTIONS: usize = 64;
+/// One beyond its client's share of these is closed.
+const MAX_CONNECTIONS: usize = 128;
 /// For one question on a connection, from waiting for it to the end of its answer.
 const EXCHANGE_PATIENCE: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
+pub fn address(node: &NodeSubnet) -> SocketAddrV4 {
+    SocketAddrV4::new(node.gateway(), PORT)
+}
+
 pub async fn serve(node: NodeSubnet, wanted: watch::Receiver<Wanted>, health: watch::Sender<Health>) {
-    let address = SocketAddr::from((node.gateway(), PORT));
+    let address = address(&node);
     let answerer = Arc::new(Answerer::new(node, wanted));
     loop {
         let bind = async { io::Result::Ok((UdpSocket::bind(address).await?, TcpListener::bind(address).await?)) };
@@ -78,13 +85,15 @@ async fn serve_udp(socket: Arc<UdpSocket>, answerer: &Arc<Answerer>) {
 }
 
 async fn serve_tcp(listener: TcpListener, answerer: &Arc<Answerer>) {
-    let mut open = JoinSet::new();
+    let (mut open, shares) = (JoinSet::new(), Shares::new(MAX_CONNECTIONS));
     loop {
         make_room(&mut open, MAX_CONNECTIONS).await;
         match listener.accept().await {
             Ok((mut stream, client)) if answerer.serves(client) => {
+                let Some(share) = shares.take(client.ip()) else { continue };
                 let answerer = answerer.clone();
                 open.spawn(async move {
+                    let _share = share;
                     while let Ok(Some(())) = timeout(EXCHANGE_PATIENCE, exchange(&mut stream, client, &answerer)).await
                     {
                     }
