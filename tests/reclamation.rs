@@ -47,7 +47,7 @@ fn has_least_weight(pid: u32) -> bool {
 fn a_production_pod_that_grows_back_evicts_a_borrower_and_is_untouched() {
     const AGENT: &str = "agent --data agent --name n1 --allocatable cpu=2,memory=256Mi";
     let cell = Cell::without_agent();
-    let agent = cell.serve(AGENT);
+    let mut agent = cell.serve(AGENT);
     if cell.run("wait node/n1 --for=condition=LimitsEnforced --timeout=0").code != Some(0) {
         return skip("the agent may not write cgroups here; run the tests as root");
     }

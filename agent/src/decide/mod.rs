@@ -191,7 +191,11 @@ fn admit_newcomers(situation: &Situation, mut free: Vacancy, mut claimed: Claims
     };
     let mut newcomers: Vec<_> = situation.assigned.iter().filter(is_new).collect();
     newcomers.sort_by_key(|(_, assignment)| assignment.order);
+    // Borrowers are the first to go for memory, so while there are any, the shortage may be of their making.
+    let has_borrowers = situation.local.values().any(|pod| !pod.released && pod.record.workload.identity.borrows);
     for (key, Assignment { workload, reported, stop, .. }) in newcomers {
+        let is_spared =
+            |shortage: &Shortage| *shortage == Shortage::Memory && has_borrowers && !workload.identity.borrows;
         let status = if *reported == Reported::Started {
             status::abandoned(workload, Cause::RecordLost)
         } else if stop.is_some() {
@@ -200,7 +204,7 @@ fn admit_newcomers(situation: &Situation, mut free: Vacancy, mut claimed: Claims
             status::abandoned(workload, Cause::Shutdown)
         } else if let Some(blocker) = &workload.blocker {
             status::waiting(workload, &blocker.reason, &blocker.message)
-        } else if let Some(shortage) = situation.shortage {
+        } else if let Some(shortage) = situation.shortage.filter(|it| !is_spared(it)) {
             status::waiting(workload, "WaitingForRoom", &format!("the node is short of {}", shortage.resource()))
         } else if let Some(resource) = free.lacks(workload) {
             let message = format!("the node is short of {resource} until other pods have ended");

@@ -15,7 +15,8 @@ fn running(started: bool) -> RunState {
 
 /// A node with two cores, and pods of one core and one container, each written as a name and these words:
 ///
-/// - in the store: a restart policy, `unsupported`, `deadline=`, `priority=`, `stop=GRACE`, `reported=started|finished`, `vanished`
+/// - in the store: a restart policy, `unsupported`, `deadline=`, `priority=`, `borrows`, `stop=GRACE`,
+///   `reported=started|finished`, `vanished`
 /// - on the machine: `admitted`, `starting`, `running`, `exit=CODE` with `ago=`, `ran=`, `streak=` and `interrupted`,
 ///   `sent=GRACE`, `killed=AGO`, `marked`, `released`, `fetching`, `hindered` with `retry=IN`, `evicted`
 /// - in a Service: `listed`, `left=AGO`, `held=AGO`
@@ -31,7 +32,8 @@ fn fixture(pods: &str) -> (Assignments, BTreeMap<PodKey, LocalPod>) {
         let requests = Room::of([("cpu", 1000)]);
         let spec =
             json!({"restartPolicy": policy, "containers": [container], "activeDeadlineSeconds": number("deadline=")});
-        let identity = Identity { priority: number("priority=").unwrap_or(0) as i32, ..Identity::default() };
+        let priority = number("priority=").unwrap_or(0) as i32;
+        let identity = Identity { priority, borrows: has("borrows"), ..Identity::default() };
         let workload = Arc::new(Workload::read(identity, &spec, requests));
 
         let state = if let Some(code) = number("exit=") {
@@ -122,6 +124,21 @@ fn outcome(decision: &Decision) -> String {
 fn check(shutting_down: bool, cases: &[(&str, &str)]) {
     for (pods, expected) in cases {
         assert_eq!(outcome(&decide_on(pods, shutting_down)), *expected, "{pods}");
+    }
+}
+
+#[test]
+fn a_shortage_that_borrowers_may_have_made_holds_up_only_borrowers() {
+    for (pods, shortage, expected) in [
+        ("a running borrows; b", Shortage::Memory, "admit b"),
+        ("a running borrows; b borrows", Shortage::Memory, "a Running; b Pending WaitingForRoom"),
+        ("a running borrows; b", Shortage::Disk, "a Running; b Pending WaitingForRoom"),
+        ("a running; b", Shortage::Memory, "a Running; b Pending WaitingForRoom"),
+    ] {
+        let ((assigned, local), allocatable) = (&fixture(pods), &Room::of([("cpu", 2000)]));
+        let situation =
+            Situation { assigned, local, allocatable, shortage: Some(shortage), shutting_down: false, now: NOW };
+        assert_eq!(outcome(&decide(&situation)), expected, "{pods}");
     }
 }
 

@@ -36,11 +36,15 @@ impl Machine {
         Seen::Running { since: Timestamp(since.0), used }
     }
 
-    pub fn note_reservation(&mut self, key: &PodKey, reserved: [u64; 2]) {
-        let Some(pod) = self.pods.get_mut(key) else { return };
-        let unused =
-            |(resource, reserved)| (resource, pod.record.workload.requests.get(resource).saturating_sub(reserved));
-        pod.unreserved = Room::of(LENDABLE.into_iter().zip(reserved).map(unused));
+    /// A pod without a reservation, such as one that is stopping, counts with its whole request.
+    pub fn note_reservations(&mut self, reservations: impl Iterator<Item = (PodKey, [u64; 2])>) {
+        self.pods.values_mut().for_each(|pod| pod.unreserved = Room::default());
+        for (key, reserved) in reservations {
+            let Some(pod) = self.pods.get_mut(&key) else { continue };
+            let unused =
+                |(resource, reserved)| (resource, pod.record.workload.requests.get(resource).saturating_sub(reserved));
+            pod.unreserved = Room::of(LENDABLE.into_iter().zip(reserved).map(unused));
+        }
     }
 
     /// Says whether it had been given room here.

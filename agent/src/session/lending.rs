@@ -39,7 +39,7 @@ impl Lending {
         let is_measured = machine.measures_memory();
         let see = |pod: &Object| machine.see(&assigned.key(pod.uid()), is_measured.then_some(usage));
         let review = self.lender.review(cell, node, Timestamp(Time::now().0), see);
-        review.reserved.into_iter().for_each(|(pod, reserved)| machine.note_reservation(&assigned.key(pod), reserved));
+        machine.note_reservations(review.reserved.into_iter().map(|(pod, reserved)| (assigned.key(pod), reserved)));
 
         // What an earlier reading left unsent is out of date.
         let report = |status| Group::new().if_status_unchanged(object).set_status(node.id(), status);

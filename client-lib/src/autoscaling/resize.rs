@@ -2,11 +2,12 @@
 
 use std::fmt;
 
-use omega_cell::{CellState, Draft, Key, format_quantity};
+use omega_cell::{CellState, Draft, Key, Node, Object, format_quantity};
 use serde_json::{Map, Value, json};
 
 use super::{lasting_containers, limit_of, name_of, request_of};
 use crate::words::amount;
+use crate::workload::pods;
 
 /// The kinds that replace their pods when their template changes.
 pub const ROLLING: [&str; 3] = ["Deployment", "StatefulSet", "DaemonSet"];
@@ -55,9 +56,17 @@ pub fn resize(cell: &CellState, workload: &mut Draft, resizes: &[Resize]) -> Res
         resizes.iter().filter(|resize| resize.container == name).for_each(|resize| set_request(container, resize));
     }
     let (cpu, memory) = requests_of(&body)?;
-    if !cell.nodes().iter().any(|node| cpu <= node.allocatable().cpu && memory <= node.allocatable().memory) {
+    let is_large = |node: &Node| cpu <= node.allocatable().cpu && memory <= node.allocatable().memory;
+    // Selectors, taints and claims keep a pod to some of the nodes.
+    let outgrows = |pod: &Object| {
+        let Some(fit) = cell.pod_parts(pod.uid()).map(|(_, class)| cell.fit(class)) else { return false };
+        let mut open = cell.nodes().iter().filter(|node| fit.could_ever(node)).peekable();
+        open.peek().is_some() && !open.any(is_large)
+    };
+    let own = cell.get(&workload.key).into_iter().flat_map(|workload| pods(cell, workload.uid()));
+    if !cell.nodes().iter().any(is_large) || own.filter(|pod| pod.is_active()).any(outgrows) {
         let (cpu, memory) = (amount("cpu", cpu), amount("memory", memory));
-        return Err(format!("no node is large enough for a pod with cpu={cpu} memory={memory}"));
+        return Err(format!("no node is large enough for a pod with cpu={cpu} memory={memory}, of those it may use"));
     }
     workload.body = body.into();
     Ok(())

@@ -23,6 +23,8 @@ use crate::{Controller, Delta, Receipt, Result, apply};
 /// A transaction takes no further pass once it is this large.
 const MAX_ROUND_OPERATIONS: usize = 4096;
 const MAX_ROUND_BYTES: usize = 4 << 20;
+/// Passes that write nothing take time too, in which the other controllers wait.
+const MAX_ROUND_PASSES: usize = 4096;
 /// For a refusal that no newer mirror will cure.
 const RETRY: Backoff = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(30) };
 
@@ -164,7 +166,9 @@ impl Worker {
             return None;
         }
         let (mut objects, mut groups, mut operations, mut bytes) = (Vec::new(), Vec::new(), 0, 0);
+        let mut turns = 0..MAX_ROUND_PASSES;
         while operations < MAX_ROUND_OPERATIONS
+            && turns.next().is_some()
             && bytes < MAX_ROUND_BYTES
             && let Some(uid) = self.due.pop_front()
         {
@@ -209,7 +213,9 @@ impl Engine for ControllerCore {
             let transaction = Arc::new(worker.step(&self.cell, &self.samples, now)?);
             Some(Proposal { ticket, author: worker.author.clone(), transaction })
         };
-        Some(self.workers.iter_mut().zip(0..).filter_map(propose).collect()).filter(|all: &Vec<_>| !all.is_empty())
+        let proposals = Vec::from_iter(self.workers.iter_mut().zip(0..).filter_map(propose));
+        let has_more = |it: &Worker| it.flight.is_none() && !it.due.is_empty() && !it.awaits_usage(&self.samples, now);
+        (!proposals.is_empty() || self.workers.iter().any(has_more)).then_some(proposals)
     }
 
     fn wants_usage(&self, now: Timestamp) -> bool {

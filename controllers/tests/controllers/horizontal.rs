@@ -186,6 +186,24 @@ fn a_container_is_measured_without_its_neighbours() {
 }
 
 #[test]
+fn a_pod_of_which_only_a_sidecar_is_measured_does_not_pass_for_idle() {
+    let container = |name: &str| json!({"name": name, "image": "none", "resources": {"requests": {"cpu": 1}}});
+    for (measured, expected) in [(&["main", "proxy"][..], 2), (&["proxy"], 4)] {
+        let mut cell = real_cell(1, 64);
+        cell.apply(&deployment(
+            json!({"replicas": 4, "template.spec.containers": [container("main"), container("proxy")]}),
+        ));
+        report_pods(&mut cell, |_| true).apply(&autoscaler(json!({})));
+        for pod in Vec::from_iter(pods(&cell).into_iter().map(|pod| pod.name().clone())) {
+            for container in measured {
+                cell.set_usage(&pod, container, Use::default());
+            }
+        }
+        assert_eq!(replicas(cell.advance(seconds(600))), expected, "{measured:?}");
+    }
+}
+
+#[test]
 fn behavior_sets_the_pace() {
     let two_a_minute = json!([{"type": "Pods", "value": 2, "periodSeconds": 60}]);
     for (behavior, expected) in [

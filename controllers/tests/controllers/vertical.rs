@@ -146,6 +146,20 @@ fn the_policy_bounds_what_is_applied() {
 }
 
 #[test]
+fn a_pod_is_not_made_larger_than_the_nodes_that_it_may_use() {
+    for (small, expected) in [("cpu=8", 3700), ("cpu=2", 1000)] {
+        let mut cell = roomy_cell();
+        cell.add_node(&format!("small {small}"));
+        cell.apply(&deployment(json!({
+            "replicas": 1, "template.metadata.annotations.omega/fake-usage": "cpu=3",
+            "template.spec.nodeSelector": {"kubernetes.io/hostname": "small"},
+        })));
+        cell.apply(&autoscaler("Auto", json!({}))).advance(seconds(320));
+        assert_eq!(Vec::from_iter(pods(&cell).into_iter().map(|pod| pod.requests().cpu)), [expected], "{small}");
+    }
+}
+
+#[test]
 fn a_resource_that_sets_the_count_by_utilization_keeps_its_request() {
     let mut cell = roomy_cell();
     cell.apply(&web("total-cpu=1500m memory=200Mi")).apply(&autoscaler("Auto", json!({})));
@@ -162,7 +176,7 @@ fn an_oom_kill_raises_memory_at_once() {
     let (uid, mut status) = (pod.uid(), pod.status().to_value());
     status["containerStatuses"] = json!([{"name": "main", "lastState": {"terminated": ending}}]);
     cell.commit(Group::new().set_status(uid, status)).unwrap();
-    assert_eq!(sizes(cell.advance(seconds(10))), "1/2 2900Mi/5800Mi");
+    assert_eq!(sizes(cell.advance(seconds(10))), "1/2 1500Mi/3000Mi");
     assert_eq!(rollouts(cell.advance(seconds(7200))), 1);
 }
 

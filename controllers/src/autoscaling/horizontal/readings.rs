@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use omega_client::autoscaling::horizontal::{Goal, Metric};
 use omega_client::autoscaling::{lasting_containers, name_of, request_of};
+use omega_client::usage::curve::FAKE_USAGE_ANNOTATION;
 use omega_client::words::status::condition;
 use omega_client::workload::pods_at;
 use omega_client::{Object, Pass, Phase, Stage, Timestamp};
@@ -22,12 +23,19 @@ const SAMPLE_SPAN: Duration = Duration::from_secs(10);
 /// Stopping and finished pods are left out.
 pub fn read(pass: &mut Pass, workload: &Object, metric: &Metric) -> Result<Vec<Pod>, String> {
     let (cell, mut requests, mut pods) = (pass.cell(), HashMap::new(), Vec::new());
+    let mut containers = HashMap::new();
     let stages = [Stage::Waiting, Stage::Starting, Stage::Ready];
     for pod in stages.into_iter().flat_map(|stage| pods_at(cell, workload.uid(), stage)) {
         let request = requests.entry(pod.body().digest()).or_insert_with(|| request_for(pod, metric)).clone()?;
         let used = match &metric.container {
             Some(container) => pass.container_usage(pod, container),
-            None => pass.usage(pod),
+            None => {
+                let names = containers.entry(pod.body().digest()).or_insert_with(|| container_names(pod));
+                // As in Kubernetes, a sidecar alone does not speak for a pod whose main container is restarting.
+                let is_fake = pod.annotations().get(FAKE_USAGE_ANNOTATION).is_some();
+                let is_whole = is_fake || names.iter().all(|name| pass.container_usage(pod, name).is_some());
+                pass.usage(pod).filter(|_| is_whole)
+            }
         };
         let reading = match used {
             _ if pod.phase() == Phase::Pending => Reading::Unready,
@@ -39,6 +47,10 @@ pub fn read(pass: &mut Pass, workload: &Object, metric: &Metric) -> Result<Vec<P
         pods.extend(request.map(|request| Pod { request, reading }));
     }
     Ok(pods)
+}
+
+fn container_names(pod: &Object) -> Vec<String> {
+    lasting_containers(&spec_of(pod)).map(|container| name_of(container).into()).collect()
 }
 
 /// `None` if the pod lacks the metric's container.

@@ -29,6 +29,9 @@ struct Container {
     cpu: Histogram,
     memory_peaks: Histogram,
     peak_this_hour: u64,
+    /// Without the guesses for kills, which would otherwise feed on each other.
+    #[serde(default)]
+    used_this_hour: u64,
 }
 
 impl History {
@@ -36,11 +39,14 @@ impl History {
         let own = self.0.entry(container.into()).or_default();
         own.cpu.add(used.cpu_millis);
         own.peak_this_hour = own.peak_this_hour.max(used.memory_bytes);
+        own.used_this_hour = own.used_this_hour.max(used.memory_bytes);
     }
 
-    pub fn add_oom_kill(&mut self, container: &str, had_bytes: u64) {
-        let needed = had_bytes.saturating_add((had_bytes / 100 * OOM_PERCENT).max(OOM_LEAST_BYTES));
+    /// Its limit says nothing, since the kernel also kills when the node is short.
+    pub fn add_oom_kill(&mut self, container: &str, requested_bytes: u64) {
         let own = self.0.entry(container.into()).or_default();
+        let had_bytes = requested_bytes.max(own.used_this_hour);
+        let needed = had_bytes.saturating_add((had_bytes / 100 * OOM_PERCENT).max(OOM_LEAST_BYTES));
         own.peak_this_hour = own.peak_this_hour.max(needed);
     }
 
@@ -48,6 +54,7 @@ impl History {
     pub fn end_hour(&mut self) {
         let factor = 0.5f64.powf(1.0 / HALF_LIFE_HOURS);
         for own in self.0.values_mut() {
+            own.used_this_hour = 0;
             own.cpu.decay(factor);
             own.memory_peaks.decay(factor);
             if own.peak_this_hour > 0 {

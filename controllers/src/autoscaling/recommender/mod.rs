@@ -11,9 +11,9 @@ use std::time::Duration;
 
 use omega_client::autoscaling::recommendation::{RECOMMENDATION, Recommendation};
 use omega_client::autoscaling::resize::pod_spec_of;
-use omega_client::autoscaling::{MEASURED, lasting_containers, limit_of, name_of, request_of};
+use omega_client::autoscaling::{MEASURED, lasting_containers, name_of, request_of};
 use omega_client::words::status::container_status;
-use omega_client::workload::{KINDS, pods_at};
+use omega_client::workload::{KINDS, count_at, pods_at};
 use omega_client::{CellState, Controller, Delta, Object, Pass, Revision, Stage, Timestamp, Uid, format_time};
 use serde::Deserialize;
 use serde_json::json;
@@ -88,6 +88,10 @@ impl Recommender {
         if std::mem::replace(&mut tracked.period, period) == period {
             return pass.wake_at(Timestamp((period + 1) * PERIOD_MILLIS));
         }
+        // Nothing need tell the workload that a pod has begun to run.
+        if count_at(cell, workload.uid(), Stage::Starting) > 0 {
+            pass.wake_at(Timestamp((period + 1) * PERIOD_MILLIS));
+        }
         let object = cell.get(&Recommendation::key_for(workload));
         if tracked.basis != object.map(|it| it.spec_stamp().revision()) {
             *tracked = Tracked { period, ..Tracked::new(cell, workload) };
@@ -144,7 +148,7 @@ impl Tracked {
         // A pod's status goes on showing its last kill.
         let known = self.next.last_oom_kill.as_deref().and_then(parse_time);
         let kills = Vec::from_iter(pods.iter().flat_map(|pod| oom_kills(pod)).filter(|kill| Some(kill.time) > known));
-        kills.iter().for_each(|kill| self.history.add_oom_kill(&kill.container, kill.had_bytes));
+        kills.iter().for_each(|kill| self.history.add_oom_kill(&kill.container, kill.requested_bytes));
         self.next.last_oom_kill = kills.iter().map(|kill| kill.time).max().or(known).map(format_time);
         self.history.keep_only(&names);
         is_measured || !kills.is_empty()
@@ -155,7 +159,7 @@ struct OomKill {
     container: String,
     /// In whole seconds, as it is written.
     time: Timestamp,
-    had_bytes: u64,
+    requested_bytes: u64,
 }
 
 fn oom_kills(pod: &Object) -> Vec<OomKill> {
@@ -170,8 +174,8 @@ fn oom_kills(pod: &Object) -> Vec<OomKill> {
             .into_iter()
             .find(|it| it["reason"] == OOM_KILLED)?;
         let time = Timestamp(parse_time(ending["finishedAt"].as_str()?)?.0 / 1000 * 1000);
-        let had_bytes = limit_of(container, "memory").or_else(|| request_of(container, "memory")).unwrap_or(0);
-        Some(OomKill { container: name_of(container).into(), time, had_bytes })
+        let requested_bytes = request_of(container, "memory").unwrap_or(0);
+        Some(OomKill { container: name_of(container).into(), time, requested_bytes })
     };
     lasting_containers(&spec).filter_map(kill_of).collect()
 }
