@@ -38,6 +38,7 @@ lint: setup
 	npm --prefix console run --silent lint
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	scripts/public-api
 	shellcheck scripts/* .ci/run
 
 setup:

@@ -140,7 +140,7 @@ impl<'a> Pass<'a> {
     /// let mut cell = TestCell::new();
     /// cell.add_controllers(vec![Box::new(Hogs)]);
     /// assert!(cell.add_node("n1").add_pod("a node=n1").settle().pod("a").is_active());
-    /// cell.set_usage("a", "main", Use { cpu_millis: 1500, memory_bytes: 0 });
+    /// cell.set_usage("a", "main", Use::new(1500, 0));
     /// assert!(!cell.settle().pod("a").is_active());
     /// ```
     pub fn usage(&mut self, pod: &Object) -> Option<Use> {

@@ -16,10 +16,11 @@ const EXAMPLE: &str = "write it like \"cpu=500m memory=1Gi for 5m, cpu=100m for 
 /// What a pod or a container uses.
 ///
 /// ```
-/// let used = omega_client::Use { cpu_millis: 250, memory_bytes: 64 << 20 };
+/// let used = omega_client::Use::new(250, 64 << 20);
 /// assert_eq!(used.get("cpu"), 250);
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Use {
     /// Thousandths of a core, as a mean over the last 10 seconds or so.
     pub cpu_millis: u64,
@@ -28,6 +29,11 @@ pub struct Use {
 }
 
 impl Use {
+    /// A use of that many thousandths of a core, and bytes of memory.
+    pub fn new(cpu_millis: u64, memory_bytes: u64) -> Use {
+        Use { cpu_millis, memory_bytes }
+    }
+
     /// The amount of `cpu` or `memory`. Nothing else is measured.
     pub fn get(self, resource: &str) -> u64 {
         match resource {

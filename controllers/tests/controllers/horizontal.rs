@@ -178,7 +178,7 @@ fn a_container_is_measured_without_its_neighbours() {
         report_pods(&mut cell, |_| true).apply(&autoscaler(json!({"metrics": [metric]})));
         for pod in Vec::from_iter(pods(&cell).into_iter().map(|pod| pod.name().clone())) {
             cell.set_usage(&pod, "main", Use::default());
-            cell.set_usage(&pod, "proxy", Use { cpu_millis: 1000, memory_bytes: 0 });
+            cell.set_usage(&pod, "proxy", Use::new(1000, 0));
         }
         assert_eq!(replicas(cell.advance(seconds(9))), 2, "the samples take in the pods' start");
         assert_eq!(replicas(cell.advance(seconds(120))), expected, "the new pods, which never start, ask for no more");

@@ -66,9 +66,6 @@ impl Demand {
         let [cpu, memory] = [self.usage.cpu, self.usage.memory].map(|part| own.draw(part));
         let wobble = Stream(seed ^ now.as_millis() as u64).draw(Draw::Uniform(-self.usage.noise, self.usage.noise));
         let amount = |part: f64, asked: u64| ((part + (1.0 - part).max(0.0) * climb) * asked as f64) as u64;
-        Use {
-            cpu_millis: amount((cpu * (1.0 + wobble)).min(cpu.max(1.0)), requests.cpu),
-            memory_bytes: amount(memory, requests.memory),
-        }
+        Use::new(amount((cpu * (1.0 + wobble)).min(cpu.max(1.0)), requests.cpu), amount(memory, requests.memory))
     }
 }

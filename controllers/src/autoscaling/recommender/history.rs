@@ -94,7 +94,7 @@ fn a_daily_peak_of_memory_counts_and_a_single_one_fades() {
     let mut history = History::default();
     let mut after_hours = |count: usize, mebibytes: u64| {
         for _ in 0..count {
-            history.add("main", Use { cpu_millis: 0, memory_bytes: mebibytes << 20 });
+            history.add("main", Use::new(0, mebibytes << 20));
             history.end_hour();
         }
         history.requests()["main"]["memory"].trim_end_matches("Mi").parse::<u64>().unwrap()
