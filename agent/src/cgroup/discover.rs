@@ -81,7 +81,7 @@ impl Ceiling {
 
 /// "No limit" is written `max` or `-1`, and neither parses.
 pub(super) fn number(folder: &Path, file: &str, word: usize) -> Option<u64> {
-    fs::read_to_string(folder.join(file)).ok()?.split_whitespace().nth(word)?.parse().ok()
+    super::read(folder, file)?.split_whitespace().nth(word)?.parse().ok()
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ mod tree;
 mod usage;
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -30,6 +30,7 @@ const MIN_CPU_QUOTA_MICROS: u64 = 1_000;
 const MAX_CPU_QUOTA_MICROS: u64 = 1 << 40;
 /// The largest value that `pids.max` takes.
 const MAX_PROCESSES: u64 = 1 << 22;
+const USUAL_FILE_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Version {
@@ -190,7 +191,7 @@ impl Cgroup {
 
     /// Reads one line of a file of `key value` lines.
     pub fn counter(&self, controller: Controller, file: &str, key: &str) -> Option<u64> {
-        let text = fs::read_to_string(self.folder(controller)?.join(file)).ok()?;
+        let text = read(self.folder(controller)?, file)?;
         text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
     }
 
@@ -224,7 +225,7 @@ fn cpu_settings(version: Version, limits: &Limits) -> Vec<(&'static str, String)
 }
 
 fn processes_in(folder: &Path) -> Vec<Pid> {
-    let text = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
+    let text = read(folder, "cgroup.procs").unwrap_or_default();
     text.lines().filter_map(|line| Pid::from_raw(line.parse().ok()?)).collect()
 }
 
@@ -239,6 +240,13 @@ fn create_folder(folder: &Path) -> io::Result<()> {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(at(folder)(error)),
         _ => Ok(()),
     }
+}
+
+/// These files claim to be empty, so `fs::read_to_string` would take them in many small steps. `take` spares asking.
+fn read(folder: &Path, file: &str) -> Option<String> {
+    let mut text = String::with_capacity(USUAL_FILE_BYTES);
+    File::open(folder.join(file)).ok()?.take(u64::MAX).read_to_string(&mut text).ok()?;
+    Some(text)
 }
 
 fn open_to_write(path: &Path) -> io::Result<File> {

@@ -19,8 +19,15 @@ impl Cgroup {
 
     /// Only differences mean anything. Where the kernel keeps no sum, it is that of the processes, in clock ticks.
     pub fn cpu_time(&self) -> Duration {
-        let of_v2 = self.counter(Controller::Cpu, "cpu.stat", "usage_usec").map(Duration::from_micros);
-        let of_v1 = || self.all_paths().find_map(|path| number(path, "cpuacct.usage", 0)).map(Duration::from_nanos);
-        of_v2.or_else(of_v1).unwrap_or_else(|| self.processes().into_iter().map(process::cpu_time).sum())
+        let sum = match self.version {
+            Version::V1 => {
+                // It has a hierarchy named after it, or shares that of `cpu`. Trying them all is most of a reading's cost.
+                let named = self.all_paths().filter(|path| path.to_string_lossy().contains("cpuacct"));
+                let mut likely = named.chain(self.folder(Controller::Cpu));
+                likely.find_map(|path| number(path, "cpuacct.usage", 0)).map(Duration::from_nanos)
+            }
+            Version::V2 => self.counter(Controller::Cpu, "cpu.stat", "usage_usec").map(Duration::from_micros),
+        };
+        sum.unwrap_or_else(|| self.processes().into_iter().map(process::cpu_time).sum())
     }
 }

@@ -1,7 +1,6 @@
 //! Finds the runs that a user's call is about.
 
 use super::Machine;
-use crate::cgroup::Cgroup;
 use crate::pod::{LocalPod, PodKey, Run, RunState};
 use crate::run_folder::RunFolder;
 use crate::workload::Role;
@@ -40,11 +39,11 @@ impl Machine {
     }
 
     /// Of each container that runs, with its pod's uid and its name.
-    pub fn cgroups_in_use(&self) -> Vec<(u64, String, Cgroup)> {
+    pub fn runs_under_way(&self) -> Vec<(u64, String, RunFolder)> {
         let of_container = |(key, index): &(PodKey, usize)| {
             let pod = self.pods.get(key)?;
-            let spec = self.data.pod(key).run(*index, pod.containers[*index].current.as_ref()?.attempt).spec().ok()?;
-            Some((pod.record.workload.identity.uid, pod.record.workload.containers[*index].name.clone(), spec.cgroup?))
+            let run = self.data.pod(key).run(*index, pod.containers[*index].current.as_ref()?.attempt);
+            Some((pod.record.workload.identity.uid, pod.record.workload.containers[*index].name.clone(), run))
         };
         self.stops.keys().filter_map(of_container).collect()
     }

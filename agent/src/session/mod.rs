@@ -295,7 +295,7 @@ impl Session {
                 }
                 Some(call) = self.calls.next() => self.calls.answer(call, machine, &self.assigned),
                 () = sleep_until(self.next_reading) => {
-                    let usage = self.meter.read(machine.cgroups_in_use());
+                    let usage = self.meter.read(machine.runs_under_way());
                     let lends = self.lending.review(self.mirror.cell(), &self.lease.node, &usage, machine, &self.assigned);
                     let before = std::mem::replace(&mut self.description.shortage, self.gauges.shortage());
                     self.next_reading = Instant::now() + READING_INTERVAL;

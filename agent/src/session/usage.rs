@@ -1,6 +1,7 @@
 //! Measures what the node and its containers use.
 
 use std::collections::{HashMap, VecDeque};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use omega_client::{ContainerUsage, NodeUsage, Uid};
@@ -8,6 +9,7 @@ use tokio::sync::watch;
 
 use crate::cgroup::Cgroup;
 use crate::gauges;
+use crate::run_folder::RunFolder;
 
 /// Long enough to smooth a container that is throttled in bursts, and to cover the time between two renewals.
 const CPU_WINDOW: Duration = Duration::from_secs(10);
@@ -15,8 +17,8 @@ const CPU_WINDOW: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub struct Meter {
     node: CpuTimes,
-    /// By pod and name. A restart brings another cgroup, whose count starts anew.
-    containers: HashMap<(u64, String), (Cgroup, CpuTimes)>,
+    /// By the folder of the run. A restart brings another, with a cgroup whose count starts anew.
+    runs: HashMap<PathBuf, (Cgroup, CpuTimes)>,
     latest: watch::Sender<Option<NodeUsage>>,
 }
 
@@ -26,16 +28,16 @@ impl Meter {
     }
 
     /// A container shows from its second reading, since one gives no rate.
-    pub fn read(&mut self, running: Vec<(u64, String, Cgroup)>) -> NodeUsage {
-        let (mut before, mut containers) = (std::mem::take(&mut self.containers), Vec::new());
-        for (pod, container, cgroup) in running {
-            let key = (pod, container.clone());
-            let mut times = before.remove(&key).filter(|(it, _)| *it == cgroup).map(|it| it.1).unwrap_or_default();
+    pub fn read(&mut self, running: Vec<(u64, String, RunFolder)>) -> NodeUsage {
+        let (mut before, mut containers) = (std::mem::take(&mut self.runs), Vec::new());
+        for (pod, container, run) in running {
+            let first_seen = || Some((run.spec().ok()?.cgroup?, CpuTimes::default()));
+            let Some((cgroup, mut times)) = before.remove(&run.0).or_else(first_seen) else { continue };
             if let Some(cpu_millis) = times.millis(Instant::now(), cgroup.cpu_time()) {
                 let memory_bytes = cgroup.working_set().unwrap_or(0);
                 containers.push(ContainerUsage { pod: Uid(pod), container, cpu_millis, memory_bytes });
             }
-            self.containers.insert(key, (cgroup, times));
+            self.runs.insert(run.0, (cgroup, times));
         }
         let cpu_millis = self.node.millis(Instant::now(), gauges::cpu_time());
         let usage =
