@@ -3,6 +3,7 @@
 mod adoption;
 pub mod cell;
 mod containers;
+mod folder;
 mod lifecycle;
 mod limits;
 mod probes;
