@@ -19,6 +19,7 @@ use crate::output::{self, Encoding, Table};
 const FOUNDER: &str = "admin";
 /// `list` warns of a credential that expires within this long.
 const SOON: Duration = Duration::from_secs(30 * 24 * 3600);
+const NAMES_SHOWN: usize = 3;
 
 #[derive(Subcommand)]
 pub enum Credential {
@@ -256,12 +257,10 @@ fn table(summaries: &[Value]) -> String {
     table.row(["NAME", "ROLE", "FOR", "HOST", "EXPIRES", "STATUS"]);
     for it in summaries {
         let text = |field: &str| it[field].as_str().unwrap_or("-").to_owned();
-        let words =
-            |list: &Value| Vec::from_iter(list.as_array().into_iter().flatten().filter_map(Value::as_str)).join(",");
         let scope = match it["role"].as_str() {
-            Some("user") => words(&it["namespaces"]),
+            Some("user") => first_few(&it["namespaces"]),
             Some("admin" | "viewer") => "-".into(),
-            _ => words(&it["actsAs"]),
+            _ => first_few(&it["actsAs"]),
         };
         let host = if it["allowHost"] == true { "yes" } else { "no" };
         let status = match it["older"].as_array().map_or(0, Vec::len) {
@@ -274,9 +273,24 @@ fn table(summaries: &[Value]) -> String {
     table.take()
 }
 
+/// The built-in controllers alone would make the table twice as wide as a terminal. JSON has all of them.
+fn first_few(names: &Value) -> String {
+    let names = Vec::from_iter(names.as_array().into_iter().flatten().filter_map(Value::as_str));
+    match names.split_at_checked(NAMES_SHOWN) {
+        Some((shown, rest)) if !rest.is_empty() => format!("{} and {} more", shown.join(","), rest.len()),
+        _ => names.join(","),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_long_list_of_names_is_cut() {
+        assert_eq!(first_few(&json!(["a", "b", "c"])), "a,b,c");
+        assert_eq!(first_few(&json!(["a", "b", "c", "d", "e"])), "a,b,c and 2 more");
+    }
 
     #[test]
     fn says_how_a_credential_stands_by_its_newest_certificate() {

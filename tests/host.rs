@@ -58,6 +58,17 @@ fn run_turns_its_flags_into_a_pod() {
     let stuck = cell.run("run c --attach --rm --pod-running-timeout 50ms -- true").failure(1);
     assert_says(&stuck, &["pod/c has not started", "the cell has no nodes"]);
     assert_eq!(cell.ok("get pods -o name"), "pod/a\npod/b\n");
+    assert_eq!(pod["spec"]["nodeSelector"], json!(null), "with no real node, a fake one will do");
+    assert_eq!(created("d --node-selector x=1,y=2 -- true")["spec"]["nodeSelector"], json!({"x": "1", "y": "2"}));
+}
+
+#[test]
+fn run_passes_over_fake_nodes_however_empty() {
+    let cell = Cell::with_agent();
+    cell.apply(&[fake_node("roomy", 1000)]);
+    cell.ok("wait node/roomy --for=condition=Ready");
+    assert_eq!(cell.ok("run hello --cpu 500m --memory 64Mi --attach -- echo real"), "real\n");
+    assert_eq!(cell.json("get pod hello")["spec"]["nodeSelector"], json!({"kubernetes.io/os": "linux"}));
 }
 
 #[test]

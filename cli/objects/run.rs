@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
-use omega_client::{Client, Draft, Group, LogOptions, Mirror, Object, Phase, Rule, manifest, object_to_json};
+use omega_client::{Client, Draft, Group, LogOptions, Mirror, Object, Phase, Query, Rule, Selector};
+use omega_client::{kind, manifest, object_to_json};
 use serde_json::{Map, Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -20,6 +21,8 @@ use crate::usage::duration;
 
 /// As a shell reports a command that a signal ended.
 const SIGNAL_EXIT_BASE: u8 = 128;
+/// Every agent gives its node this label.
+const REAL_NODE: (&str, &str) = ("kubernetes.io/os", "linux");
 
 #[derive(Args)]
 pub struct Run {
@@ -52,6 +55,9 @@ pub struct Run {
     /// Labels, separated by commas [default: run=NAME]
     #[arg(short, long, value_name = "KEY=VALUE", value_parser = pair, value_delimiter = ',')]
     labels: Vec<(String, String)>,
+    /// Labels that its node must have [default: kubernetes.io/os=linux, which agents set, if any node has it]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair, value_delimiter = ',')]
+    node_selector: Vec<(String, String)>,
     /// The scheduler that places it [default: service]
     #[arg(long)]
     scheduler: Option<String>,
@@ -77,9 +83,14 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Run {
-    pub async fn run(self, config: Option<&Path>) -> Result<ExitCode> {
-        let draft = self.draft()?;
+    pub async fn run(mut self, config: Option<&Path>) -> Result<ExitCode> {
+        let mut draft = self.draft()?;
         let (client, key) = (connect(config).await?, draft.key.clone());
+        // On a fake node it would show as running, and do nothing.
+        if self.node_selector.is_empty() && has_real_nodes(&client).await? {
+            self.node_selector.push((REAL_NODE.0.into(), REAL_NODE.1.into()));
+            draft = self.draft()?;
+        }
         // Listening starts before the pod exists, so that no signal can slip past `--rm`.
         let interruption = self.rm.then(interruption).transpose()?;
         client.commit_group(Group::new().create(draft)).await.map_err(|error| match error {
@@ -138,6 +149,9 @@ impl Run {
         }
         let restart = self.restart.as_deref().unwrap_or(if self.attach { "Never" } else { "Always" });
         let mut spec = json!({"containers": [container], "restartPolicy": restart});
+        if !self.node_selector.is_empty() {
+            spec["nodeSelector"] = self.node_selector.iter().cloned().collect();
+        }
         if let Some(scheduler) = &self.scheduler {
             spec["schedulerName"] = json!(scheduler);
         }
@@ -170,6 +184,11 @@ impl Run {
     }
 }
 
+async fn has_real_nodes(client: &Client) -> Result<bool> {
+    let selector: Selector = format!("{}={}", REAL_NODE.0, REAL_NODE.1).parse()?;
+    Ok(!client.list(Query::kind(kind::NODE).selector(&selector)).await?.0.is_empty())
+}
+
 /// How the pod's container last ended, once it has.
 fn ending(pod: &Object) -> Option<Value> {
     let status = pod.status().to_value();
@@ -196,6 +215,7 @@ fn flag_for(field: &str) -> &str {
         ("metadata.labels", "--labels"),
         ("metadata.namespace", "--namespace"),
         ("metadata.name", "NAME"),
+        (".nodeSelector", "--node-selector"),
         (".cpu", "--cpu"),
         (".memory", "--memory"),
         (".env", "--env"),

@@ -122,7 +122,7 @@ pub struct NetworkFlags {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum NetworkMode {
-    /// Each pod has an address, and reaches Services; without root or the tools, it falls back to host
+    /// Each pod has an address, and reaches Services; without root or the tools, pods of containers wait
     Bridge,
     /// Pods share this machine's network, which is left as it is
     Host,

@@ -183,6 +183,9 @@ impl Session {
         let mut give_up_at = None;
         loop {
             let told_to_end = self.shutdown.is_cancelled();
+            if told_to_end && !self.keep_pods && !self.draining && machine.has_processes() {
+                tracing::info!("stopping the pods, each of which may take its grace period");
+            }
             self.draining |= told_to_end && !self.keep_pods;
             if !self.draining && (told_to_end || self.failure.is_some()) {
                 break;
