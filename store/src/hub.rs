@@ -7,6 +7,7 @@ mod nodes;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use omega_cell::{CellState, Effect, Key, Name, Record, Revision, kind};
@@ -14,6 +15,7 @@ use omega_wire::encode_frame;
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::watch;
+use tokio::time::timeout;
 
 use self::nodes::WatchedNodes;
 pub use self::nodes::{NodeUpdate, NodeWatch};
@@ -21,12 +23,20 @@ pub use self::nodes::{NodeUpdate, NodeWatch};
 const MAX_RING_BYTES: usize = 8 << 20;
 /// One pull ends after this many bytes.
 const MAX_PULL_BYTES: usize = 1 << 20;
+/// A revision that changed nothing waits this long for one that does, so that a storm of refusals wakes no watcher often.
+/// It must come in the end, since a client may be waiting to reach it.
+const QUIET_REVISION_DELAY: Duration = Duration::from_millis(100);
 
 pub struct Hub {
     ring: Mutex<Ring>,
-    last_change: watch::Sender<Revision>,
+    progress: watch::Sender<Progress>,
     credentials_changed: watch::Sender<()>,
     nodes: Mutex<WatchedNodes>,
+}
+
+struct Progress {
+    revision: Revision,
+    last_change: Revision,
 }
 
 struct Ring {
@@ -82,7 +92,8 @@ impl Hub {
     pub fn new(revision: Revision) -> Hub {
         let ring = Ring { frames: VecDeque::new(), floor: revision, bytes: 0, revision };
         let (credentials_changed, nodes) = Default::default();
-        Hub { ring: Mutex::new(ring), last_change: watch::Sender::new(revision), credentials_changed, nodes }
+        let progress = watch::Sender::new(Progress { revision, last_change: revision });
+        Hub { ring: Mutex::new(ring), progress, credentials_changed, nodes }
     }
 
     /// The newest published transaction. The journal holds it.
@@ -97,6 +108,7 @@ impl Hub {
     }
 
     pub fn publish(&self, all_news: Vec<News>) {
+        let Some(revision) = all_news.last().map(|news| news.revision) else { return };
         let mut last_change = None;
         for News { revision, frame, node_updates } in all_news {
             last_change = frame.as_ref().map(|_| revision).or(last_change);
@@ -109,9 +121,7 @@ impl Hub {
                 self.nodes.lock().send(&node, update.as_ref());
             }
         }
-        if let Some(revision) = last_change {
-            self.last_change.send_replace(revision);
-        }
+        self.progress.send_modify(|it| *it = Progress { revision, last_change: last_change.unwrap_or(it.last_change) });
     }
 
     /// The state has moved on without frames. Whoever watches one node must list it again.
@@ -119,13 +129,15 @@ impl Hub {
         self.credentials_changed.send_replace(());
         *self.ring.lock() = Ring { frames: VecDeque::new(), floor: revision, bytes: 0, revision };
         *self.nodes.lock() = WatchedNodes::default();
-        self.last_change.send_replace(revision);
+        self.progress.send_replace(Progress { revision, last_change: revision });
     }
 
-    /// Waits for a change after `cursor`, and returns frames with the revision that they reach. `None` means that the
+    /// Waits for a revision after `cursor`, and returns frames with the revision that they reach. `None` means that the
     /// ring no longer goes back that far.
     pub async fn pull(&self, cursor: Revision) -> Option<(Vec<Frame>, Revision)> {
-        self.last_change.subscribe().wait_for(|last_change| *last_change > cursor).await.ok()?;
+        let mut progress = self.progress.subscribe();
+        progress.wait_for(|it| it.revision > cursor).await.ok()?;
+        _ = timeout(QUIET_REVISION_DELAY, progress.wait_for(|it| it.last_change > cursor)).await;
         self.ring.lock().after(cursor)
     }
 

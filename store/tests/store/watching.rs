@@ -54,6 +54,17 @@ async fn deltas_until(mirror: &mut Mirror, revision: u64) -> String {
 }
 
 #[tokio::test]
+async fn a_mirror_reaches_a_revision_that_changed_nothing() {
+    let cell = Cell::start().await;
+    let client = cell.client().await;
+    create(&client, note("a", "")).await;
+    let mut mirror = client.mirror().await.unwrap();
+    let refused = client.commit(Group::new().create(note("a", "")).into()).await.unwrap();
+    assert!(refused.visible_at < refused.revision && client.revision().await.unwrap() == refused.revision);
+    assert_eq!(deltas_until(&mut mirror, refused.revision.0).await, "");
+}
+
+#[tokio::test]
 async fn only_a_watcher_that_asks_for_it_starts_again_when_that_is_cheaper() {
     let cell = Cell::start().await;
     let client = cell.client().await;
