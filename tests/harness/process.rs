@@ -110,6 +110,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
+        let fate = self.child.try_wait().unwrap().map_or("still ran".into(), |status| format!("had ended, {status}"));
         self.signal(Signal::TERM);
         self.signal(Signal::CONT);
         let start = Instant::now();
@@ -120,7 +121,7 @@ impl Drop for Process {
             std::thread::sleep(POLL_INTERVAL);
         }
         if std::thread::panicking() {
-            eprintln!("--- standard error of `omega {}`\n{}", self.line, contents(&self.stderr));
+            eprintln!("--- standard error of `omega {}`, which {fate}\n{}", self.line, contents(&self.stderr));
         }
     }
 }
