@@ -237,6 +237,10 @@ fn serve(
             error = upkeep::run(&service, &log, options) => Err(error),
         }
     });
+    // Dropping the runtime waits for its blocking tasks, and one that is stuck would keep the reason from the operator.
+    if let Some(error) = served.as_ref().err().filter(|it| start.on_ready.is_none() && !is_for_lack_of_space(it)) {
+        tracing::error!("this member stops: {error}");
+    }
     drop(runtime);
     served?;
     replica.database.flush().map_err(StoreError::failed)
