@@ -83,13 +83,14 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Run {
-    pub async fn run(mut self, config: Option<&Path>) -> Result<ExitCode> {
+    pub async fn run(self, config: Option<&Path>) -> Result<ExitCode> {
         let mut draft = self.draft()?;
         let (client, key) = (connect(config).await?, draft.key.clone());
         // On a fake node it would show as running, and do nothing.
         if self.node_selector.is_empty() && has_real_nodes(&client).await? {
-            self.node_selector.push((REAL_NODE.0.into(), REAL_NODE.1.into()));
-            draft = self.draft()?;
+            let mut body = draft.body.to_value();
+            body["spec"]["nodeSelector"] = json!({REAL_NODE.0: REAL_NODE.1});
+            draft.body = body.into();
         }
         // Listening starts before the pod exists, so that no signal can slip past `--rm`.
         let interruption = self.rm.then(interruption).transpose()?;
