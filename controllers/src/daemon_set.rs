@@ -13,9 +13,14 @@ use crate::workload::{
 };
 
 const KIND: &str = "DaemonSet";
-/// As in Kubernetes, a daemon comes to a cordoned node, and stays on a silent one.
-const TOLERATED: [(&str, &str); 3] =
-    [("unschedulable", "NoSchedule"), ("not-ready", "NoExecute"), ("unreachable", "NoExecute")];
+/// As in Kubernetes, a daemon comes to a node that is cordoned or short, and stays on a silent one.
+const TOLERATED: [(&str, &str); 5] = [
+    ("unschedulable", "NoSchedule"),
+    ("memory-pressure", "NoSchedule"),
+    ("disk-pressure", "NoSchedule"),
+    ("not-ready", "NoExecute"),
+    ("unreachable", "NoExecute"),
+];
 
 pub struct DaemonSet(Claims);
 

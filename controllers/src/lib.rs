@@ -13,6 +13,7 @@ mod job;
 mod lending;
 mod namespace;
 mod node_loss;
+mod pressure;
 mod replica_set;
 mod revisions;
 mod service;
@@ -43,6 +44,7 @@ pub fn all() -> Vec<Box<dyn Controller>> {
         Box::new(subnet::Subnet::default()),
         Box::new(service::Service::default()),
         Box::new(node_loss::NodeLoss::default()),
+        Box::new(pressure::Pressure),
         Box::new(taints::Taints::default()),
         Box::new(collector::Collector),
         Box::new(finished_pods::FinishedPods::default()),

@@ -11,6 +11,7 @@ mod job;
 mod lending;
 mod network;
 mod node_loss;
+mod pressure;
 mod priorities;
 mod published;
 mod replica_set;

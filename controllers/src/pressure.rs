@@ -1,0 +1,57 @@
+//! Taints a node while it says that it is short, so that every scheduler keeps away. An agent may not taint its own.
+
+use omega_client::{CellState, Controller, Delta, Draft, Object, Pass, Uid, kind};
+use serde_json::{Value, json};
+
+use crate::workload::entry;
+
+const MEMORY_PRESSURE: &str = "MemoryPressure";
+/// Kubernetes' conditions and taints.
+const TAINTS: [(&str, &str); 2] =
+    [(MEMORY_PRESSURE, "node.kubernetes.io/memory-pressure"), ("DiskPressure", "node.kubernetes.io/disk-pressure")];
+
+pub struct Pressure;
+
+impl Controller for Pressure {
+    fn name(&self) -> &str {
+        "pressure-controller"
+    }
+
+    fn handles(&self, object: &Object) -> bool {
+        object.key().kind == kind::NODE
+    }
+
+    fn reconcile(&mut self, pass: &mut Pass) {
+        let node = pass.object();
+        let (status, mut body) = (node.status().to_value(), node.body().to_value());
+        let before = body["spec"]["taints"].as_array().cloned().unwrap_or_default();
+        let mut taints = before.clone();
+        for (kind, key) in TAINTS {
+            let mut conditions = status["conditions"].as_array().into_iter().flatten();
+            let Some(condition) = conditions.find(|it| it["type"] == kind) else { continue };
+            // Borrowers give memory back at once, and no other pod may wait because of them.
+            let is_lent = || kind == MEMORY_PRESSURE && pass.cell().pods_on(node.uid()).any(is_borrowing);
+            let is_it = |taint: &Value| taint["key"] == key && taint["effect"] == "NoSchedule";
+            if condition["status"] != "True" || is_lent() {
+                taints.retain(|taint| !is_it(taint));
+            } else if !taints.iter().any(is_it) {
+                taints.push(json!({"key": key, "effect": "NoSchedule"}));
+            }
+        }
+        if taints != before {
+            *entry(&mut body, &["spec", "taints"]) = taints.into();
+            let mut draft = Draft::from(node);
+            draft.body = body.into();
+            pass.update(node, draft);
+        }
+    }
+
+    fn affected_by(&mut self, delta: &Delta, _: &CellState) -> Vec<Uid> {
+        let pod = delta.object();
+        Vec::from_iter(pod.placement().filter(|_| pod.borrows()).map(|placement| placement.node))
+    }
+}
+
+fn is_borrowing(pod: &Object) -> bool {
+    pod.borrows() && !pod.phase().is_finished()
+}

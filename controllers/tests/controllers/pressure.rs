@@ -1,0 +1,44 @@
+//! Schedulers keep away from a node that is short.
+
+use omega_client::Group;
+use omega_client::testing::TestCell;
+use serde_json::json;
+
+use crate::fixture::{assert_at_rest, cell, edit, replicated, running, status_of};
+
+fn report(cell: &mut TestCell, condition: &str, holds: &str) {
+    let mut status = status_of(cell, "Node", "n1");
+    status["conditions"] = json!([{"type": condition, "status": holds}]);
+    cell.commit(Group::new().set_status(cell.object("Node", "n1").uid(), status)).unwrap();
+}
+
+fn taints(cell: &mut TestCell) -> Vec<String> {
+    cell.settle().state().nodes()[0].taints().iter().map(ToString::to_string).collect()
+}
+
+#[test]
+fn a_node_gets_only_daemons_while_it_is_short_and_keeps_its_own_taints() {
+    for (condition, key) in [("MemoryPressure", "memory-pressure"), ("DiskPressure", "disk-pressure")] {
+        let (cell, own) = (&mut cell(), "old:PreferNoSchedule");
+        let spec = json!({"spec": {"taints": [{"key": "old", "effect": "PreferNoSchedule"}]}});
+        edit(cell, "Node", "n1", |node| node.body = spec.into());
+        report(cell, condition, "True");
+        assert_eq!(taints(cell), [own, &format!("node.kubernetes.io/{key}:NoSchedule")]);
+        cell.add_pod("plain").apply(&replicated("DaemonSet", "daemon", json!({}))).settle();
+        assert_eq!((cell.node_of("plain"), running(cell).len()), (None, 1));
+
+        report(cell, condition, "False");
+        assert_eq!(taints(cell), [own]);
+        assert_eq!(cell.node_of("plain"), Some("n1"));
+        assert_at_rest(cell);
+    }
+}
+
+#[test]
+fn memory_that_a_borrower_has_keeps_nobody_away() {
+    let cell = &mut cell();
+    cell.add_pod("borrower @omega/borrow=true").settle();
+    report(cell, "MemoryPressure", "True");
+    assert_eq!(cell.settle().add_pod("web priority=production").settle().node_of("web"), Some("n1"));
+    assert_eq!(taints(cell.finish("borrower")), ["node.kubernetes.io/memory-pressure:NoSchedule"]);
+}
