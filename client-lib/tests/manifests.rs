@@ -331,7 +331,7 @@ fn warns_once_of_all_that_has_no_effect() {
         ),
         (
             pod("", "volumes: [{name: a, emptyDir: {medium: Memory, sizeLimit: 1Gi}}, {name: b, nfs: {path: /}}]"),
-            vec![format!("f:1: emptyDir.sizeLimit, volumes.nfs: {STORED}")],
+            vec![format!("f:1: volumes.nfs: {STORED}")],
         ),
         (
             pod("", "volumes: [{name: a, projected: {sources: [{secret: {name: s}}, {podCertificate: {a: b}}]}}]"),
@@ -341,6 +341,11 @@ fn warns_once_of_all_that_has_no_effect() {
         (
             pod("", "securityContext: {seccompProfile: {type: Localhost}}"),
             vec![format!("f:1: seccompProfile.type: {STORED}")],
+        ),
+        (
+            [pod("tty: true", ""), pod("tty: true", "runtimeClassName: r").replacen("name: ", "name: other-", 1)]
+                .join("\n---\n"),
+            vec![format!("f:1: tty, runtimeClassName (line 3): {STORED}")],
         ),
         (v1("ConfigMap", "data: {a: b}"), vec![]),
         (v1("Secret", "stringData: {a: b}"), vec![]),

@@ -14,13 +14,8 @@ const MAX_SINGLE_WARNINGS: usize = 100;
 pub(super) struct Warnings {
     singles: Vec<Warning>,
     said: HashSet<String>,
-    gaps: BTreeMap<Gap, Fields>,
-}
-
-struct Fields {
-    first_line: usize,
-    /// Each name with its parent's, in the order met.
-    names: Vec<(&'static str, &'static str)>,
+    /// Each field's name with the line that first has it, in the order met.
+    gaps: BTreeMap<Gap, Vec<(String, usize)>>,
 }
 
 impl Warnings {
@@ -38,23 +33,21 @@ impl Warnings {
 
     pub fn gap(&mut self, gap: Gap, line: usize, parent: &'static str, name: &'static str) {
         // These parents say nothing that the name does not, and dropping them merges repeats.
-        let parent = if matches!(parent, "spec" | "containers") { "" } else { parent };
-        let fields = self.gaps.entry(gap).or_insert(Fields { first_line: line, names: Vec::new() });
-        if !fields.names.contains(&(parent, name)) {
-            fields.names.push((parent, name));
+        let name = if matches!(parent, "" | "spec" | "containers") { name.into() } else { format!("{parent}.{name}") };
+        let fields = self.gaps.entry(gap).or_default();
+        if fields.iter().all(|(known, _)| *known != name) {
+            fields.push((name, line));
         }
     }
 
     pub fn finish(self, file: &str) -> Vec<Warning> {
         let grouped = self.gaps.into_iter().map(|(gap, fields)| {
-            let dotted = |&(parent, name): &(&str, &str)| match parent {
-                "" => name.to_owned(),
-                _ => format!("{parent}.{name}"),
-            };
+            let first_line = fields.first().map_or(0, |(_, line)| *line);
+            let located = |(name, line)| if line == first_line { name } else { format!("{name} (line {line})") };
             let (problem, remedy) = gap.wording();
             // These names are the schema's own, and the list must never be cut short.
-            let field = fields.names.iter().map(dotted).collect::<Vec<_>>().join(", ");
-            Warning { field, ..Warning::new(fields.first_line, "", problem, remedy) }
+            let field = fields.into_iter().map(located).collect::<Vec<_>>().join(", ");
+            Warning { field, ..Warning::new(first_line, "", problem, remedy) }
         });
         let mut warnings: Vec<_> = self.singles.into_iter().chain(grouped).map(|each| each.in_file(file)).collect();
         warnings.sort_by_key(|warning| warning.line);
