@@ -33,8 +33,13 @@ pub struct Top {
     output: Option<Encoding>,
 }
 
-/// By node: its figures, or why it has none.
-type Answers = BTreeMap<Name, Result<NodeUsage, &'static str>>;
+/// By node.
+type Answers = BTreeMap<Name, Answer>;
+
+struct Answer {
+    is_fake: bool,
+    usage: Option<NodeUsage>,
+}
 
 #[derive(Clone, Copy, Default)]
 struct Used {
@@ -99,8 +104,8 @@ async fn ask(client: &Client, objects: &[Object]) -> Result<Answers> {
     let mut measured = client.usage(names.first().filter(|_| names.len() == 1).map(|only| only.as_str())).await?;
     let mirror = if names.is_disjoint(&fakes) { None } else { Some(client.mirror().await?) };
     let answer = |name: &Name| match &mirror {
-        Some(mirror) if fakes.contains(name) => played(mirror.cell(), name, now()).ok_or(FAKE),
-        _ => measured.remove(name).ok_or(SILENT),
+        Some(mirror) if fakes.contains(name) => Answer { is_fake: true, usage: played(mirror.cell(), name, now()) },
+        _ => Answer { is_fake: false, usage: measured.remove(name) },
     };
     Ok(names.iter().copied().cloned().zip(names.iter().copied().map(answer)).collect())
 }
@@ -120,11 +125,10 @@ fn played(cell: &CellState, node: &str, now: Timestamp) -> Option<NodeUsage> {
 
 fn read<'a>(object: &'a Object, answers: &'a Answers) -> Reading<'a> {
     let without = |why| Reading { object, used: Err(why), containers: Vec::new() };
-    let node = match node_of(object).and_then(|node| answers.get(node)) {
-        None => return without("it does not run"),
-        Some(Err(why)) => return without(why),
-        Some(Ok(node)) => node,
+    let Some(Answer { is_fake, usage }) = node_of(object).and_then(|node| answers.get(node)) else {
+        return without("it does not run");
     };
+    let Some(node) = usage else { return without(if *is_fake { FAKE } else { SILENT }) };
     if !object.is_pod() {
         let used = Used { cpu_millis: node.cpu_millis, memory_bytes: node.memory_bytes };
         return Reading { object, used: Ok(used), containers: Vec::new() };
@@ -136,14 +140,15 @@ fn read<'a>(object: &'a Object, answers: &'a Answers) -> Reading<'a> {
         cpu_millis: a.cpu_millis.saturating_add(b.cpu_millis),
         memory_bytes: a.memory_bytes.saturating_add(b.memory_bytes),
     });
-    Reading { object, used: total.ok_or("none of its containers has been measured yet"), containers }
+    let why = if *is_fake { FAKE } else { "none of its containers has been measured yet" };
+    Reading { object, used: total.ok_or(why), containers }
 }
 
 /// A cell may have thousands of fake nodes, and their rows say what they are.
 fn warn_of_gaps(answers: &Answers) {
-    let gaps = answers.iter().filter_map(|(node, answer)| Some((node, *answer.as_ref().err()?)));
-    let (fake, silent): (Vec<_>, Vec<_>) = gaps.partition(|(_, why)| *why == FAKE);
-    silent.iter().for_each(|(node, why)| output::warning(format!("node/{node} has no figures: {why}")));
+    let gaps = answers.iter().filter(|(_, answer)| answer.usage.is_none());
+    let (fake, silent): (Vec<_>, Vec<_>) = gaps.partition(|(_, answer)| answer.is_fake);
+    silent.iter().for_each(|(node, _)| output::warning(format!("node/{node} has no figures: {SILENT}")));
     if let Some((first, _)) = fake.first() {
         let others = if fake.len() > 1 { format!(" and {}", counted(fake.len() - 1, "other")) } else { String::new() };
         output::note(format!("nothing runs on the fake node {first}{others}"));
@@ -225,10 +230,13 @@ mod tests {
             memory_bytes: 3 << 20,
         };
         let containers = vec![container("main"), container("side")];
+        let usage = Some(NodeUsage { cpu_millis: 500, memory_bytes: 512 << 20, containers });
+        let played = Answers::from([("busy".into(), Answer { is_fake: true, usage: usage.clone() })]);
+        assert_eq!(figures(read(cell.object("Pod", "new"), &played).used), ["<fake>", "<fake>"]);
         let answers = Answers::from([
-            ("busy".into(), Ok(NodeUsage { cpu_millis: 500, memory_bytes: 512 << 20, containers })),
-            ("fake".into(), Err(FAKE)),
-            ("silent".into(), Err(SILENT)),
+            ("busy".into(), Answer { is_fake: false, usage }),
+            ("fake".into(), Answer { is_fake: true, usage: None }),
+            ("silent".into(), Answer { is_fake: false, usage: None }),
         ]);
         let [nodes, pods] = ["Node", "Pod"]
             .map(|kind| Vec::from_iter(cell.state().list(kind).into_iter().map(|object| read(object, &answers))));
