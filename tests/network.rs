@@ -114,13 +114,21 @@ fn a_pod_keeps_its_address_when_its_container_or_its_agent_restarts_and_crashes_
             nodes.start_agent(1, "");
         }
         assert_eq!(fetch(nodes, "kept", &nodes.pod_address("churn-11")), "churn-11");
-        nodes.cell.ok("delete pods churn-10 churn-11");
-        eventually("only one pod has anything", || (attachments(nodes) == [1, 1, 1]).then_some(()));
+        nodes.cell.apply(&[server(nodes, "last", 1)]);
+        nodes.pod_address("last");
+        nodes.cell.ok("delete pods churn-10 churn-11 last");
+        eventually("one pod has anything, beside a spare", || (attachments(nodes) == [2, 2, 2]).then_some(()));
         assert_says(&nodes.cell.ok("get pod kept"), &["Running 0"]);
 
         nodes.cell.run("exec kept -- touch /end");
         nodes.cell.ok("wait pod/kept --for=jsonpath={.status.containerStatuses[0].restartCount}=1");
         assert_eq!(nodes.pod_address("kept"), before);
+
+        let leased = nodes.inside(1, "ls n1/network/omega");
+        nodes.cell.apply(&[server(nodes, "next", 1)]);
+        let next = nodes.pod_address("next");
+        assert!(leased.lines().any(|address| address == next), "{next} was not the spare's: {leased}");
+        assert_eq!(fetch(nodes, "kept", &next), "next");
     });
 }
 

@@ -25,6 +25,12 @@ pub fn discard(folder: &Path) -> bool {
         > 0
 }
 
+pub fn bytes(folder: &Path) -> u64 {
+    let segments =
+        numbered(folder, PREFIX).into_iter().filter_map(|number| segment_path(folder, number).metadata().ok());
+    segments.map(|segment| segment.len()).sum()
+}
+
 pub struct LogWriter {
     folder: PathBuf,
     file: File,

@@ -7,6 +7,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::volumes::disk_bytes;
@@ -15,6 +16,7 @@ use crate::container::writes_of;
 use crate::files::{Survive, at, numbered, read_record, remove_tree, write_record};
 use crate::pod::{PodKey, PodRecord};
 use crate::run_folder::RunFolder;
+use crate::workload::StoragePart;
 use crate::{AgentError, logs};
 
 const SHARED_MEMORY: &str = "/dev/shm";
@@ -123,10 +125,14 @@ impl PodFolder {
         &self.claims
     }
 
+    fn volumes_path(&self, is_in_memory: bool) -> PathBuf {
+        if is_in_memory { self.memory.clone() } else { self.path.join("volumes") }
+    }
+
     /// The parent of its volumes of one sort, which this makes.
     pub fn volumes(&self, is_in_memory: bool) -> io::Result<PathBuf> {
         if !is_in_memory {
-            return Ok(self.path.join("volumes"));
+            return Ok(self.volumes_path(false));
         }
         let (mut builder, agents) = (DirBuilder::new(), self.memory.parent().unwrap_or(&self.memory));
         builder.recursive(true).mode(PRIVATE).create(agents).map_err(at(agents))?;
@@ -146,7 +152,7 @@ impl PodFolder {
         remove_tree(self.volumes(false)?)
     }
 
-    fn runs(&self) -> impl Iterator<Item = RunFolder> {
+    pub fn runs(&self) -> impl Iterator<Item = RunFolder> {
         let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
         entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"run-")).map(|it| RunFolder(it.path()))
     }
@@ -155,6 +161,19 @@ impl PodFolder {
     pub fn written_bytes(&self) -> u64 {
         let of_runs = self.runs().map(|run| writes_of(&run));
         of_runs.chain([self.home()]).chain(self.volumes(false)).map(|path| disk_bytes(&path)).sum()
+    }
+
+    pub fn bytes_in(&self, part: StoragePart) -> u64 {
+        match part {
+            StoragePart::Volume { index, is_in_memory } => {
+                disk_bytes(&self.volumes_path(is_in_memory).join(index.to_string()))
+            }
+            StoragePart::Container(index) => {
+                let last = self.attempts(index).last().map(|attempt| self.run(index, *attempt));
+                last.map_or(0, |run| disk_bytes(&writes_of(&run)) + logs::bytes(run.path()))
+            }
+            StoragePart::Pod => self.written_bytes() + self.runs().map(|run| logs::bytes(run.path())).sum::<u64>(),
+        }
     }
 
     /// For a pod that has finished. Says whether there was anything.
@@ -173,6 +192,11 @@ impl PodFolder {
 
     pub fn record(&self) -> io::Result<Option<PodRecord>> {
         read_record(&self.path.join("pod.json"))
+    }
+
+    /// Whether its record is not even JSON. One that is, and cannot be read, may be another version's.
+    pub fn is_damaged(&self) -> bool {
+        fs::read(self.path.join("pod.json")).is_ok_and(|bytes| serde_json::from_slice::<IgnoredAny>(&bytes).is_err())
     }
 
     pub fn save(&self, record: &PodRecord) -> io::Result<()> {

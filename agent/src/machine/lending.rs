@@ -6,7 +6,7 @@ use omega_client::{NodeUsage, Timestamp};
 
 use super::Machine;
 use crate::cgroup::Cgroup;
-use crate::pod::{Ending, PodKey, Room, Run, RunState};
+use crate::pod::{PodKey, Room, Run, RunState};
 
 impl Machine {
     /// If not, every pod would seem to use none.
@@ -45,13 +45,5 @@ impl Machine {
                 |(resource, reserved)| (resource, pod.record.workload.requests.get(resource).saturating_sub(reserved));
             pod.unreserved = Room::of(LENDABLE.into_iter().zip(reserved).map(unused));
         }
-    }
-
-    /// Says whether it had been given room here.
-    pub fn evict_borrower(&mut self, key: &PodKey, why: String) -> bool {
-        let Some(pod) = self.pods.get(key) else { return false };
-        tracing::info!("evicting {}: {why}", pod.record.workload.name());
-        self.end(key, Ending::Evicted(why));
-        true
     }
 }

@@ -2,12 +2,14 @@
 //!
 //! It knows nothing of the store. Dropping it leaves the pods running, for the next one to adopt.
 
+mod damaged;
 mod data_folder;
 mod lending;
 mod lookup;
 mod pressure;
 mod seats;
 mod start;
+mod storage;
 mod volumes;
 mod watcher;
 
@@ -22,8 +24,9 @@ use futures_util::future::BoxFuture;
 use omega_images::Images;
 use tokio::process::Child;
 use tokio::sync::{mpsc, watch};
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::task::{AbortHandle, JoinHandle, JoinSet};
 
+pub use damaged::discard_damaged_pods;
 pub use data_folder::DataFolder;
 use seats::Seats;
 use start::{Fetched, PULL_ERROR, Setback};
@@ -61,6 +64,8 @@ pub enum Event {
     Fetched(Box<Result<Fetched, Setback>>),
     /// Of its whole pod.
     Attached(Result<Attachment, String>),
+    /// Likewise: it is past a limit on storage.
+    Overran(String),
 }
 
 type ByContainer<T> = BTreeMap<(PodKey, usize), T>;
@@ -80,6 +85,7 @@ pub struct Machine {
     seats: Seats,
     shortage: Option<Shortage>,
     was_evicting: bool,
+    storage_count: Option<JoinHandle<()>>,
     tasks: JoinSet<()>,
     event_sender: mpsc::Sender<(PodKey, usize, Event)>,
     events: mpsc::Receiver<(PodKey, usize, Event)>,
@@ -104,6 +110,7 @@ impl Machine {
             fetched,
             shortage,
             was_evicting: false,
+            storage_count: None,
             tasks,
             event_sender,
             events,
@@ -183,24 +190,23 @@ impl Machine {
     }
 
     fn note(&mut self, key: PodKey, container: usize, event: Event) {
-        if let Event::Attached(outcome) = event {
-            return self.note_attached(&key, outcome);
-        }
-        let Some(pod) = self.pods.get_mut(&key).filter(|pod| !pod.released) else { return };
-        let (history, slot) = (&mut pod.containers[container], (key, container));
-        match event {
-            Event::Run(state) => {
+        let slot = (key, container);
+        match (event, self.pods.get_mut(&slot.0).filter(|pod| !pod.released)) {
+            (Event::Attached(outcome), _) => self.note_attached(&slot.0, outcome),
+            (Event::Overran(why), _) => self.note_overrun(&slot.0, why),
+            (_, None) => {}
+            (Event::Run(state), Some(pod)) => {
                 if let RunState::Ended(exit) = &state {
                     let (pod, name) = (pod.record.workload.name(), &pod.record.workload.containers[container].name);
                     tracing::debug!(pod, container = name, code = exit.code, reason = ?exit.reason, "a container ended");
                     self.stops.remove(&slot);
                 }
-                if let Some(run) = &mut history.current {
+                if let Some(run) = &mut pod.containers[container].current {
                     run.state = state;
                 }
             }
-            Event::Attached(_) => {}
-            Event::Fetched(outcome) => {
+            (Event::Fetched(outcome), Some(pod)) => {
+                let history = &mut pod.containers[container];
                 history.is_fetching = false;
                 self.fetches.remove(&slot);
                 match *outcome {
@@ -294,6 +300,14 @@ impl Machine {
         warn_on_error("record why a pod ends", self.data.pod(key).save(&pod.record));
     }
 
+    /// Says whether it had been given room here.
+    pub fn evict(&mut self, key: &PodKey, why: String) -> bool {
+        let Some(pod) = self.pods.get(key) else { return false };
+        tracing::warn!("evicting {}: {why}", pod.record.workload.name());
+        self.end(key, Ending::Evicted(why));
+        true
+    }
+
     fn watch(&mut self, key: &PodKey, container: usize, workload: &Workload, folder: RunFolder, child: Option<Child>) {
         let (stop, stops) = watch::channel(Duration::ZERO);
         self.stops.insert((key.clone(), container), stop);
@@ -313,14 +327,8 @@ impl Machine {
         self.fetched.retain(|(pod, _), _| pod != key);
         self.supplied.remove(key);
         self.release_seat(key);
-        self.remove_pod_cgroup(key);
+        remove_pod_cgroup(&self.data, key);
         warn_on_error("remove a pod's volumes", folder.discard_volumes());
-    }
-
-    fn remove_pod_cgroup(&self, key: &PodKey) {
-        for root in self.data.cgroup_roots() {
-            warn_on_error("remove a pod's cgroup", pod_cgroup(root, key).remove());
-        }
     }
 
     fn forget(&mut self, key: &PodKey) {
@@ -336,7 +344,7 @@ impl Machine {
     pub fn close(self) {
         if !self.has_processes() {
             for key in self.pods.iter().filter(|(_, pod)| !pod.released).map(|(key, _)| key) {
-                self.remove_pod_cgroup(key);
+                remove_pod_cgroup(&self.data, key);
             }
             drop(fs::remove_dir(self.data.memory()));
             let removed = self.data.cgroup_roots().iter().try_for_each(Cgroup::remove);
@@ -356,6 +364,12 @@ fn hinder(hindrance: &mut Option<Hindrance>, Setback { mut blocker, may_pass }: 
 
 fn pod_cgroup(root: &Cgroup, key: &PodKey) -> Cgroup {
     root.child(&format!("pod-{key}"))
+}
+
+fn remove_pod_cgroup(data: &DataFolder, key: &PodKey) {
+    for root in data.cgroup_roots() {
+        warn_on_error("remove a pod's cgroup", pod_cgroup(root, key).remove());
+    }
 }
 
 fn warn_on_error(task: &str, result: io::Result<()>) {

@@ -31,9 +31,7 @@ impl Machine {
         };
         let running = self.pods.iter().filter(|(_, pod)| !pod.released && pod.runs().next().is_some());
         if let Some((key, why)) = victim(shortage, running.map(|(key, pod)| (key, pod, used(key)))) {
-            tracing::warn!("evicting {}: {why}", self.pods[&key].record.workload.name());
-            self.end(&key, Ending::Evicted(why));
-            self.was_evicting = true;
+            self.was_evicting = self.evict(&key, why);
         }
     }
 

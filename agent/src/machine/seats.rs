@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use tokio::task::AbortHandle;
 
 use super::start::{CREDENTIAL_FILE, Setback};
 use super::{Event, Machine, hinder};
-use crate::network::{Attachment, Namespaces, Segment, State, store_relay};
+use crate::network::{Attachment, Namespaces, Segment, Spare, State, store_relay};
 use crate::pod::PodKey;
 use crate::services::HostPortMapping;
 use crate::time::Time;
@@ -23,6 +24,8 @@ pub struct Seats {
     bridge_index: Option<u64>,
     namespaces: Namespaces,
     attaching: BTreeSet<PodKey>,
+    /// For the next pod, while any has a namespace.
+    spare: Option<Spare>,
     /// Pods whose record on disk lacks their seat.
     pub(super) unsaved: BTreeSet<PodKey>,
     relays: BTreeMap<PodKey, AbortHandle>,
@@ -30,8 +33,8 @@ pub struct Seats {
 
 impl Seats {
     pub fn new(state: State, namespaces: Namespaces) -> Seats {
-        let (attaching, unsaved, relays) = Default::default();
-        Seats { state, bridge_index: None, namespaces, attaching, unsaved, relays }
+        let (attaching, spare, unsaved, relays) = Default::default();
+        Seats { state, bridge_index: None, namespaces, attaching, spare, unsaved, relays }
     }
 
     /// Of a pod that has no namespace.
@@ -96,6 +99,8 @@ impl Machine {
                 outside.push((key.clone(), attachment.clone()));
             }
         }
+        let is_useless = |spare: &mut Spare| !matches!(&state, State::Ready { segment, .. } if spare.is_on(segment));
+        self.seats.spare.take_if(is_useless).into_iter().for_each(Spare::discard);
         self.seats.state = state;
         for (key, attachment) in outside {
             self.seats.namespaces.detach(attachment);
@@ -127,8 +132,11 @@ impl Machine {
             State::Off { why, .. } | State::Waiting { why, .. } => return Err(not_ready(why)),
         };
         if self.seats.attaching.insert(key.clone()) {
-            let (attach, events, key) =
-                (self.seats.namespaces.clone().attach(segment), self.event_sender.clone(), key.clone());
+            let attach = match self.seats.spare.take() {
+                Some(spare) => spare.take().boxed(),
+                None => self.seats.namespaces.clone().attach(segment).boxed(),
+            };
+            let (events, key) = (self.event_sender.clone(), key.clone());
             self.tasks.spawn(async move { drop(events.send((key, 0, Event::Attached(attach.await))).await) });
         }
         Ok(())
@@ -154,7 +162,12 @@ impl Machine {
             (Ok(attachment), State::Ready { segment, .. }) if !segment.subnet.subnet.contains(attachment.address) => {
                 self.seats.namespaces.detach(attachment);
             }
-            (Ok(attachment), _) => self.seat(key, Seat::Own(attachment)),
+            (Ok(attachment), state) => {
+                if let (State::Ready { segment, .. }, None) = (state, &self.seats.spare) {
+                    self.seats.spare = Some(Spare::make(self.seats.namespaces.clone(), segment.clone()));
+                }
+                self.seat(key, Seat::Own(attachment));
+            }
             (Err(_), _) => {}
         }
     }
@@ -177,6 +190,9 @@ impl Machine {
         self.seats.relays.remove(key).iter().for_each(AbortHandle::abort);
         if let Some(attachment) = self.pods.get(key).and_then(|pod| pod.record.workload.attachment()) {
             self.seats.namespaces.detach(attachment.clone());
+        }
+        if self.seated().next().is_none() {
+            self.seats.spare.take().into_iter().for_each(Spare::discard);
         }
     }
 

@@ -176,7 +176,11 @@ pub fn disk_bytes(path: &Path) -> u64 {
         let entries = fs::read_dir(path).into_iter().flatten().flatten();
         let sized = entries.filter_map(|entry| Some((entry.metadata().ok()?, entry.path())));
         sized
-            .map(|(it, path)| it.blocks() * 512 + if it.is_dir() && depth > 0 { below(&path, depth - 1) } else { 0 })
+            .map(|(it, path)| match it.is_dir() {
+                true => it.blocks() * 512 + depth.checked_sub(1).map_or(0, |depth| below(&path, depth)),
+                // Each name of a file has its share, so that hard links count once.
+                false => it.blocks() * 512 / it.nlink().max(1),
+            })
             .sum()
     }
     below(path, MAX_DEPTH)

@@ -5,6 +5,7 @@
 mod bridge;
 mod namespaces;
 mod plan;
+mod spare;
 pub mod store_relay;
 pub mod tool;
 
@@ -20,6 +21,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use self::bridge::Bridge;
 pub use self::namespaces::{Attachment, Namespaces};
+pub use self::spare::Spare;
 use crate::machine::DataFolder;
 use crate::services::{HostPortMapping, Services};
 use crate::workload::short;

@@ -46,7 +46,7 @@ impl Lending {
         self.due = Vec::from_iter(review.status.map(report));
         let has_victims = !review.victims.is_empty();
         for (victim, why) in review.victims {
-            if !machine.evict_borrower(&assigned.key(victim), why) {
+            if !machine.evict(&assigned.key(victim), why) {
                 self.due.push(Group::new().evict(victim, StopReason::Pressure));
             }
         }

@@ -24,7 +24,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::cgroup::CgroupTree;
 use crate::decide::Decision;
 use crate::gauges::Gauges;
-use crate::machine::{Credentials, DataFolder, Machine, Settings};
+use crate::machine::{Credentials, DataFolder, Machine, Settings, discard_damaged_pods};
 use crate::network::Network;
 use crate::node::{Description, is_own_address};
 use crate::pod::Room;
@@ -44,6 +44,8 @@ const REPORT_PATIENCE: Duration = Duration::from_secs(5);
 /// A registration is refused only if somebody edits the node at the same moment.
 const MAX_REGISTRATION_ATTEMPTS: usize = 5;
 const READING_INTERVAL: Duration = Duration::from_secs(1);
+/// The kubelet's.
+const STORAGE_INTERVAL: Duration = Duration::from_secs(10);
 const COLLECTION_INTERVAL: Duration = Duration::from_secs(600);
 
 /// Runs this machine as a node of `client`'s cell until `shutdown`.
@@ -61,6 +63,7 @@ pub async fn run(
         return Err(AgentError::ForeignAddress(address));
     }
     let data = DataFolder::open(&options.data_folder)?;
+    discard_damaged_pods(&data).await.map_err(AgentError::DataFolder)?;
     let name = format!("omega-{}", data.agent_id());
     let cgroups = CgroupTree::claim(&name);
     if let Some(shortfall) = &cgroups.shortfall {
@@ -107,6 +110,7 @@ struct Session {
     next_reading: Instant,
     /// The machine has yet to hear of the last.
     has_new_reading: bool,
+    next_storage_count: Instant,
     next_collection: Instant,
 
     lease: NodeLease,
@@ -166,6 +170,7 @@ impl Session {
             lending: Lending::default(),
             next_reading: Instant::now(),
             has_new_reading: false,
+            next_storage_count: Instant::now(),
             next_collection: Instant::now() + COLLECTION_INTERVAL,
             lease,
             lease_keeper,
@@ -297,6 +302,10 @@ impl Session {
                     return;
                 }
                 Some(call) = self.calls.next() => self.calls.answer(call, machine, &self.assigned),
+                () = sleep_until(self.next_storage_count) => {
+                    machine.measure_storage();
+                    self.next_storage_count = Instant::now() + STORAGE_INTERVAL;
+                }
                 () = sleep_until(self.next_reading) => {
                     let usage = self.meter.read(machine.runs_under_way());
                     let lends = self.lending.review(self.mirror.cell(), &self.lease.node, &usage, machine, &self.assigned);

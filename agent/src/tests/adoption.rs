@@ -2,8 +2,11 @@ use std::fs;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
 
-use super::rig::{Rig, eventually, is_alive, script};
+use super::rig::{Rig, boxed, eventually, is_alive, key, script};
+use crate::machine::discard_damaged_pods;
+use crate::pod::Reported;
 
 #[tokio::test]
 async fn a_restarted_agent_adopts_what_runs_and_learns_what_ended() {
@@ -94,4 +97,27 @@ async fn a_pod_stopped_by_a_shutdown_is_not_restarted_by_the_next_agent() {
     assert_eq!(rig.outcome("a").await, "Failed Error 143");
     assert_eq!(rig.status("a")["reason"], "NodeShutdown");
     rig.leaves_nothing().await;
+}
+
+#[tokio::test]
+async fn a_damaged_record_ends_its_own_pod_and_no_other() {
+    for (mut rig, image) in Rig::of_both_kinds() {
+        for name in ["damaged", "whole"] {
+            rig.assign(name, boxed(&image, "trap exit TERM; echo; sleep 600 & wait", json!({})));
+            rig.printed(name).await;
+            rig.assigned.get_mut(&key(name)).unwrap().reported = Reported::Started;
+        }
+        let (processes, before) = (rig.cgroup("damaged").processes(), rig.status("whole"));
+        rig.crash_agent();
+        fs::write(rig.scratch("pods/damaged/pod.json"), [0; 100]).unwrap();
+        discard_damaged_pods(&rig.open_data()).await.unwrap();
+        assert!(!processes.is_empty() && !processes.into_iter().any(is_alive));
+
+        rig.statuses.clear();
+        rig.start_agent();
+        assert_eq!(rig.outcome("damaged").await, "Failed ContainerStatusUnknown 137");
+        rig.printed("whole").await;
+        assert_eq!(rig.status("whole"), before);
+        rig.leaves_nothing().await;
+    }
 }

@@ -122,6 +122,47 @@ async fn a_full_disk_evicts_the_pod_that_wrote_and_keeps_newcomers_out() {
 }
 
 #[tokio::test]
+async fn a_pod_that_writes_past_a_limit_of_its_own_is_evicted() {
+    let Some((mut rig, image)) = Rig::with_image() else { return };
+    let (write, limit) = ("head -c 2097152 /dev/zero >", json!({"ephemeral-storage": "1Mi"}));
+    let pod = |image: &str, script: &str, limits: &Value, volume: Value| {
+        let mut spec = limited(image, &format!("trap exit TERM; {script}; echo; sleep 600 & wait"), limits.clone());
+        if !volume.is_null() {
+            spec["volumes"] = json!([{"name": "scratch", "emptyDir": volume}]);
+            spec["containers"][0]["volumeMounts"] = json!([{"name": "scratch", "mountPath": "/scratch"}]);
+        }
+        spec
+    };
+    let (none, in_volume) = (Value::Null, format!("{write}/scratch/big"));
+    let linked = format!("{in_volume}; ln /scratch/big /scratch/same");
+    rig.assign("within", pod(&image, &linked, &json!({"ephemeral-storage": "3Mi"}), json!({"sizeLimit": "3Mi"})));
+    rig.printed("within").await;
+    for (name, spec, subject) in [
+        ("root", pod(&image, &format!("{write}/big"), &limit, Value::Null), "its container main"),
+        ("log", pod(&image, &format!("{write}&1"), &limit, Value::Null), "its container main"),
+        ("disk", pod(&image, &in_volume, &none, json!({"sizeLimit": "1Mi"})), "its volume scratch"),
+        (
+            "memory",
+            pod(&image, &in_volume, &none, json!({"sizeLimit": "1Mi", "medium": "Memory"})),
+            "its volume scratch",
+        ),
+        ("pod", pod(&image, &in_volume, &limit, json!({})), "this pod"),
+        ("host", pod("", &format!("{write}big"), &limit, Value::Null), "this pod"),
+    ] {
+        rig.assign(name, spec);
+        rig.until(&format!("{name} has failed"), |rig| {
+            rig.machine().measure_storage();
+            rig.status(name)["phase"] == "Failed"
+        })
+        .await;
+        let (status, message) = (rig.status(name), rig.status(name)["message"].to_string());
+        assert!(status["reason"] == "Evicted" && message.contains(subject) && message.contains("of 1Mi"), "{status}");
+    }
+    assert_eq!((&rig.status("within")["phase"], &rig.status("within")["reason"]), (&json!("Running"), &none));
+    rig.leaves_nothing().await;
+}
+
+#[tokio::test]
 async fn a_limit_too_small_to_start_in_fails_the_pod() {
     for (mut rig, image) in Rig::of_both_kinds() {
         rig.assign("a", limited(&image, "sleep 600", json!({"memory": "1"})));

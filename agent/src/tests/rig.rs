@@ -128,15 +128,19 @@ impl Rig {
         of_host.chain(std::iter::once_with(Rig::with_image)).flatten()
     }
 
-    pub fn start_agent(&mut self) {
+    pub fn open_data(&self) -> DataFolder {
         // Another test's child holds a copy of our lock between its fork and its exec.
         let deadline = Instant::now() + PATIENCE;
-        let data = loop {
+        loop {
             match DataFolder::open(self.folder.path()) {
                 Ok(data) => break data,
                 Err(error) => assert!(Instant::now() < deadline, "{error}"),
             }
-        };
+        }
+    }
+
+    pub fn start_agent(&mut self) {
+        let data = self.open_data();
         let cgroups = match self.use_cgroups {
             true => CgroupTree::claim(&format!("omega-{}", data.agent_id())),
             false => CgroupTree::unavailable("the test says so"),

@@ -8,6 +8,7 @@ mod network;
 mod process;
 mod security;
 pub mod spec;
+mod storage;
 mod supplies;
 #[cfg(test)]
 mod tests;
@@ -25,6 +26,7 @@ pub use self::network::{Seat, ServiceLinks};
 pub use self::process::stop_signal;
 pub use self::security::{ALL_CAPABILITIES, Security};
 use self::spec::{ContainerSpec, PodSpec};
+pub use self::storage::StoragePart;
 pub use self::supplies::{Objects, Reader, Supplies};
 use crate::cgroup::Limits;
 use crate::claims::{Claims, Gpus};
@@ -166,6 +168,7 @@ impl Workload {
         self.containers = all.map(read).collect::<Result<_, _>>()?;
         self.grace = spec.termination_grace_period_seconds.map_or(DEFAULT_GRACE, Duration::from_secs).min(MAX_GRACE);
         self.spec = spec;
+        self.storage_limits()?;
         self.check_names()
     }
 
@@ -176,12 +179,18 @@ impl Workload {
 
     /// If every container has one. It also holds the files in memory that earlier runs have left.
     pub fn memory_limit(&self) -> Option<u64> {
+        let limits: Option<Vec<u64>> = self.containers.iter().map(|it| it.limits.memory_bytes).collect();
+        Some(self.peak(limits?))
+    }
+
+    /// Of an amount for each container, the most that those which can run at once have together.
+    fn peak(&self, amounts: impl IntoIterator<Item = u64>) -> u64 {
         let (mut lasting, mut peak) = (0_u64, 0);
-        for container in &self.containers {
-            let together = lasting.saturating_add(container.limits.memory_bytes?);
+        for (container, amount) in self.containers.iter().zip(amounts) {
+            let together = lasting.saturating_add(amount);
             (lasting, peak) = (if container.role == Role::Init { lasting } else { together }, peak.max(together));
         }
-        Some(peak)
+        peak
     }
 
     /// Whether the store is to be asked for a credential.

@@ -111,7 +111,7 @@ fields! {
         #[serde(rename = "downwardAPI")] downward_api: Option<Downward>,
         projected: Option<Projected>,
     }
-    EmptyDir { medium: String }
+    EmptyDir { medium: String, size_limit: Value }
     HostPath { path: PathBuf, #[serde(rename = "type")] kind: String }
     Claim { claim_name: String, read_only: bool }
     Downward { items: Vec<ValueSource>, default_mode: Option<u32> }

@@ -7,7 +7,7 @@ use super::{Field, Gap, field, required, stored, with_gap};
 
 pub const VOLUME: Type = Object(&[
     required("name", Text),
-    field("emptyDir", Object(&[field("medium", Text), stored("sizeLimit", Quantity)])),
+    field("emptyDir", Object(&[field("medium", Text), field("sizeLimit", Quantity)])),
     field("hostPath", Object(&[required("path", Text), field("type", HOST_PATH_TYPE)])),
     field("persistentVolumeClaim", Object(&[required("claimName", Text), field("readOnly", Bool)])),
     field("configMap", Object(&[field("name", Text), KEYS, DEFAULT_MODE, OPTIONAL])),

@@ -1,0 +1,37 @@
+//! Evicts the pods that have written more than their own limits allow.
+//!
+//! Invariant: counting files can take long, so it is done aside, and only for pods that have a limit.
+
+use tokio::task::spawn_blocking;
+
+use super::{Event, Machine};
+use crate::pod::PodKey;
+
+impl Machine {
+    /// Begins to count, unless the last count is still under way.
+    pub fn measure_storage(&mut self) {
+        if self.storage_count.as_ref().is_some_and(|count| !count.is_finished()) {
+            return;
+        }
+        let running = self.pods.iter().filter(|(_, pod)| !pod.released && pod.record.ending.is_none());
+        let limited = Vec::from_iter(running.filter_map(|(key, pod)| {
+            let limits = pod.record.workload.storage_limits().ok().filter(|limits| !limits.is_empty())?;
+            Some((key.clone(), pod.record.workload.clone(), self.data.pod(key), limits))
+        }));
+        let (events, is_needed) = (self.event_sender.clone(), !limited.is_empty());
+        let count = move || {
+            for (key, workload, folder, limits) in limited {
+                if let Some(why) = limits.into_iter().find_map(|it| workload.overrun(it, folder.bytes_in(it.part))) {
+                    drop(events.blocking_send((key, 0, Event::Overran(why))));
+                }
+            }
+        };
+        self.storage_count = is_needed.then(|| spawn_blocking(count));
+    }
+
+    pub(super) fn note_overrun(&mut self, key: &PodKey, why: String) {
+        if self.pods.get(key).is_some_and(|pod| !pod.released && pod.record.ending.is_none() && !pod.ran_its_course()) {
+            self.evict(key, why);
+        }
+    }
+}

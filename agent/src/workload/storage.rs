@@ -1,0 +1,59 @@
+//! How much a pod may write, by its `ephemeral-storage` limits and the `sizeLimit` of its `emptyDir` volumes.
+
+use omega_client::format_quantity;
+
+use super::{Workload, quantity};
+
+const RESOURCE: &str = "ephemeral-storage";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum StoragePart {
+    /// By its index, as a container is.
+    Volume { index: usize, is_in_memory: bool },
+    /// Its root file system and its logs.
+    Container(usize),
+    /// Those of all containers, the home of host processes, and the volumes on disk that go with the pod.
+    Pod,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct StorageLimit {
+    pub part: StoragePart,
+    pub bytes: u64,
+}
+
+impl Workload {
+    /// The narrowest first. As in Kubernetes, the pod's is that of its containers together, even if some have none.
+    pub fn storage_limits(&self) -> Result<Vec<StorageLimit>, String> {
+        let mut limits = Vec::new();
+        for (index, volume) in self.spec.volumes.iter().enumerate() {
+            let Some(empty) = &volume.empty_dir else { continue };
+            let bytes = quantity(RESOURCE, &empty.size_limit);
+            let bytes = bytes.map_err(|why| format!("volume {}: emptyDir.sizeLimit: {why}", volume.name))?;
+            limits.push((StoragePart::Volume { index, is_in_memory: volume.is_in_memory() }, bytes));
+        }
+        let of_container = |container: &super::Container| {
+            container.spec.amount("limits", RESOURCE).map_err(|why| format!("container {}: {why}", container.name))
+        };
+        let amounts = self.containers.iter().map(of_container).collect::<Result<Vec<_>, _>>()?;
+        limits.extend((0..).map(StoragePart::Container).zip(amounts.iter().copied()));
+        limits.push((StoragePart::Pod, Some(self.peak(amounts.into_iter().map(Option::unwrap_or_default)))));
+        let is_limit = |bytes: &u64| *bytes > 0;
+        Ok(limits
+            .into_iter()
+            .filter_map(|(part, bytes)| Some(StorageLimit { part, bytes: bytes.filter(is_limit)? }))
+            .collect())
+    }
+
+    /// Why the pod is evicted, if `used` is past `limit`.
+    pub fn overrun(&self, StorageLimit { part, bytes }: StorageLimit, used: u64) -> Option<String> {
+        let (subject, field) = match part {
+            StoragePart::Volume { index, .. } => (format!("its volume {}", self.spec.volumes[index].name), "sizeLimit"),
+            StoragePart::Container(index) => (format!("its container {}", self.containers[index].name), "limit"),
+            StoragePart::Pod => ("this pod".into(), "containers' limit"),
+        };
+        let [used_text, limit] = [used, bytes].map(|bytes| format_quantity(RESOURCE, bytes));
+        (used > bytes)
+            .then(|| format!("{subject} used {used_text} of {RESOURCE}, which is over its {field} of {limit}"))
+    }
+}
