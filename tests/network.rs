@@ -86,7 +86,8 @@ fn pods_have_their_own_addresses_and_ports_and_reach_each_other_across_nodes() {
         assert_eq!(nodes.inside(1, &format!("busybox wget -qO- http://{far}/")), "far", "routes outlast the store");
         nodes.start_store();
         nodes.cell.ok("delete pods a b");
-        eventually("their links and addresses are gone", || (attachments(nodes) == [0, 0, 1]).then_some(()));
+        // The nodes share their mounts, and the other still has `far` and a spare.
+        eventually("their links and addresses are gone", || (attachments(nodes) == [0, 0, 2]).then_some(()));
     });
 }
 
