@@ -16,7 +16,7 @@ use crate::container::writes_of;
 use crate::files::{Survive, at, numbered, read_record, remove_tree, write_record};
 use crate::pod::{PodKey, PodRecord};
 use crate::run_folder::RunFolder;
-use crate::workload::StoragePart;
+use crate::workload::{StorageUse, Workload};
 use crate::{AgentError, logs};
 
 const SHARED_MEMORY: &str = "/dev/shm";
@@ -163,17 +163,19 @@ impl PodFolder {
         of_runs.chain([self.home()]).chain(self.volumes(false)).map(|path| disk_bytes(&path)).sum()
     }
 
-    pub fn bytes_in(&self, part: StoragePart) -> u64 {
-        match part {
-            StoragePart::Volume { index, is_in_memory } => {
-                disk_bytes(&self.volumes_path(is_in_memory).join(index.to_string()))
-            }
-            StoragePart::Container(index) => {
-                let last = self.attempts(index).last().map(|attempt| self.run(index, *attempt));
-                last.map_or(0, |run| disk_bytes(&writes_of(&run)) + logs::bytes(run.path()))
-            }
-            StoragePart::Pod => self.written_bytes() + self.runs().map(|run| logs::bytes(run.path())).sum::<u64>(),
+    /// Reads each file's size once.
+    pub fn storage_use(&self, workload: &Workload) -> StorageUse {
+        let mut counted = StorageUse { rest: disk_bytes(&self.home()), ..StorageUse::default() };
+        for (index, volume) in workload.spec.volumes.iter().enumerate() {
+            counted.volumes.push(disk_bytes(&self.volumes_path(volume.is_in_memory()).join(index.to_string())));
         }
+        for index in 0..workload.containers.len() {
+            let runs = self.attempts(index).into_iter().map(|attempt| self.run(index, attempt));
+            let mut newest_first = runs.rev().map(|run| disk_bytes(&writes_of(&run)) + logs::bytes(run.path()));
+            counted.containers.push(newest_first.next().unwrap_or_default());
+            counted.rest += newest_first.sum::<u64>();
+        }
+        counted
     }
 
     /// For a pod that has finished. Says whether there was anything.

@@ -150,6 +150,8 @@ async fn a_pod_that_writes_past_a_limit_of_its_own_is_evicted() {
         ("host", pod("", &format!("{write}big"), &limit, Value::Null), "this pod"),
     ] {
         rig.assign(name, spec);
+        // Halfway through the write, the pod can be past its limit while its container is not yet.
+        rig.printed(name).await;
         rig.until(&format!("{name} has failed"), |rig| {
             rig.machine().measure_storage();
             rig.status(name)["phase"] == "Failed"

@@ -7,10 +7,9 @@ use super::{Workload, quantity};
 const RESOURCE: &str = "ephemeral-storage";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum StoragePart {
+enum StoragePart {
     /// By its index, as a container is.
-    Volume { index: usize, is_in_memory: bool },
-    /// Its root file system and its logs.
+    Volume(usize),
     Container(usize),
     /// Those of all containers, the home of host processes, and the volumes on disk that go with the pod.
     Pod,
@@ -18,8 +17,19 @@ pub enum StoragePart {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct StorageLimit {
-    pub part: StoragePart,
-    pub bytes: u64,
+    part: StoragePart,
+    bytes: u64,
+}
+
+/// One count of a pod's files, in bytes. Every limit is judged by the same count, since the pod goes on writing.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct StorageUse {
+    /// For each of the workload's volumes.
+    pub volumes: Vec<u64>,
+    /// For each of its containers: the root file system and the log of its last run.
+    pub containers: Vec<u64>,
+    /// What earlier runs have left, and the home of host processes.
+    pub rest: u64,
 }
 
 impl Workload {
@@ -30,7 +40,7 @@ impl Workload {
             let Some(empty) = &volume.empty_dir else { continue };
             let bytes = quantity(RESOURCE, &empty.size_limit);
             let bytes = bytes.map_err(|why| format!("volume {}: emptyDir.sizeLimit: {why}", volume.name))?;
-            limits.push((StoragePart::Volume { index, is_in_memory: volume.is_in_memory() }, bytes));
+            limits.push((StoragePart::Volume(index), bytes));
         }
         let of_container = |container: &super::Container| {
             container.spec.amount("limits", RESOURCE).map_err(|why| format!("container {}: {why}", container.name))
@@ -45,15 +55,26 @@ impl Workload {
             .collect())
     }
 
-    /// Why the pod is evicted, if `used` is past `limit`.
-    pub fn overrun(&self, StorageLimit { part, bytes }: StorageLimit, used: u64) -> Option<String> {
-        let (subject, field) = match part {
-            StoragePart::Volume { index, .. } => (format!("its volume {}", self.spec.volumes[index].name), "sizeLimit"),
-            StoragePart::Container(index) => (format!("its container {}", self.containers[index].name), "limit"),
-            StoragePart::Pod => ("this pod".into(), "containers' limit"),
-        };
-        let [used_text, limit] = [used, bytes].map(|bytes| format_quantity(RESOURCE, bytes));
-        (used > bytes)
-            .then(|| format!("{subject} used {used_text} of {RESOURCE}, which is over its {field} of {limit}"))
+    /// Why the pod is evicted, if it is past a limit.
+    pub fn overrun(&self, counted: &StorageUse) -> Option<String> {
+        self.storage_limits().ok()?.into_iter().find_map(|StorageLimit { part, bytes }| {
+            let (subject, field, used) = match part {
+                StoragePart::Volume(index) => {
+                    (format!("its volume {}", self.spec.volumes[index].name), "sizeLimit", counted.volumes[index])
+                }
+                StoragePart::Container(index) => {
+                    (format!("its container {}", self.containers[index].name), "limit", counted.containers[index])
+                }
+                StoragePart::Pod => ("this pod".into(), "containers' limit", self.bytes_on_disk(counted)),
+            };
+            let [used_text, limit] = [used, bytes].map(|bytes| format_quantity(RESOURCE, bytes));
+            (used > bytes)
+                .then(|| format!("{subject} used {used_text} of {RESOURCE}, which is over its {field} of {limit}"))
+        })
+    }
+
+    fn bytes_on_disk(&self, counted: &StorageUse) -> u64 {
+        let volumes = self.spec.volumes.iter().zip(&counted.volumes).filter(|(volume, _)| !volume.is_in_memory());
+        volumes.map(|(_, bytes)| bytes).chain(&counted.containers).sum::<u64>() + counted.rest
     }
 }

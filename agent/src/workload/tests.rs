@@ -192,3 +192,25 @@ fn a_stop_signal_is_a_name_or_a_number() {
         assert_eq!(stop_signal(&Container::default(), &image).ok(), expected, "{written}");
     }
 }
+
+#[test]
+fn the_narrowest_storage_limit_that_is_passed_is_named() {
+    const KIB: u64 = 1024;
+    let volumes = json!([
+        {"name": "disk", "emptyDir": {"sizeLimit": "8Ki"}},
+        {"name": "memory", "emptyDir": {"medium": "Memory"}},
+    ]);
+    let container = json!({"image": "a", "resources": {"limits": {"ephemeral-storage": "10Ki"}}});
+    let workload = read(json!({"volumes": volumes}), container);
+    for (volumes, container, rest, expected) in [
+        ([0, 99], 10, 0, None),
+        ([8, 0], 1, 1, None),
+        ([9, 0], 11, 0, Some("its volume disk used 9Ki of ephemeral-storage, which is over its sizeLimit of 8Ki")),
+        ([0, 0], 11, 1, Some("its container c used 11Ki of ephemeral-storage, which is over its limit of 10Ki")),
+        ([8, 0], 2, 1, Some("this pod used 11Ki of ephemeral-storage, which is over its containers' limit of 10Ki")),
+    ] {
+        let volumes = volumes.map(|size| size * KIB).into();
+        let counted = StorageUse { volumes, containers: vec![container * KIB], rest: rest * KIB };
+        assert_eq!(workload.overrun(&counted).as_deref(), expected, "{counted:?}");
+    }
+}
