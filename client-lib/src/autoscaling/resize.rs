@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use omega_cell::{CellState, Draft, Key, Node, Object, format_quantity};
+use omega_cell::{CellState, Draft, Key, Node, Object, Resources, format_quantity, kind};
 use serde_json::{Map, Value, json};
 
-use super::{lasting_containers, limit_of, name_of, request_of};
+use super::{MEASURED, lasting_containers, limit_of, name_of, request_of};
 use crate::words::amount;
 use crate::workload::pods;
 
@@ -46,16 +46,18 @@ fn containers_mut(body: &mut Value) -> impl Iterator<Item = &mut Value> {
     lists.filter_map(|(_, list)| list.as_array_mut()).flatten().filter(|container| container.is_object())
 }
 
-/// Edits the template of a workload of a [`ROLLING`] kind, unless its pods would then be invalid or fit no node.
+/// Edits the template of a workload of a [`ROLLING`] kind, unless its pods would then be invalid, fit no node or
+/// not all fit a quota.
 pub fn resize(cell: &CellState, workload: &mut Draft, resizes: &[Resize]) -> Result<(), String> {
     let mut body = workload.body.to_value();
     // Editing relies on the shape that this checks.
-    requests_of(&body)?;
+    let before = requests_of(&body)?;
     for container in containers_mut(&mut body) {
         let name = name_of(container).to_owned();
         resizes.iter().filter(|resize| resize.container == name).for_each(|resize| set_request(container, resize));
     }
-    let (cpu, memory) = requests_of(&body)?;
+    let after = requests_of(&body)?;
+    let (cpu, memory) = (after.cpu, after.memory);
     let is_large = |node: &Node| cpu <= node.allocatable().cpu && memory <= node.allocatable().memory;
     // Selectors, taints and claims keep a pod to some of the nodes.
     let outgrows = |pod: &Object| {
@@ -64,20 +66,42 @@ pub fn resize(cell: &CellState, workload: &mut Draft, resizes: &[Resize]) -> Res
         open.peek().is_some() && !open.any(is_large)
     };
     let own = cell.get(&workload.key).into_iter().flat_map(|workload| pods(cell, workload.uid()));
-    if !cell.nodes().iter().any(is_large) || own.filter(|pod| pod.is_active()).any(outgrows) {
+    let own = Vec::from_iter(own.filter(|pod| pod.is_active()));
+    if !cell.nodes().iter().any(is_large) || own.iter().copied().any(outgrows) {
         let (cpu, memory) = (amount("cpu", cpu), amount("memory", memory));
         return Err(format!("no node is large enough for a pod with cpu={cpu} memory={memory}, of those it may use"));
+    }
+    for resource in MEASURED.into_iter().filter(|resource| after.get(resource) > before.get(resource)) {
+        check_quotas(cell, &workload.key.namespace, &own, resource, after.get(resource))?;
     }
     workload.body = body.into();
     Ok(())
 }
 
-fn requests_of(body: &Value) -> Result<(u64, u64), String> {
+/// A rollout would stop running pods for larger ones that wait for ever.
+fn check_quotas(cell: &CellState, namespace: &str, pods: &[&Object], resource: &str, each: u64) -> Result<(), String> {
+    let placed = pods.iter().filter(|pod| pod.placement().is_some());
+    let freed = placed.map(|pod| pod.requests().get(resource)).fold(0, u64::saturating_add);
+    let needed = each.saturating_mul(pods.len() as u64);
+    let quotas = cell.list(kind::RESOURCE_QUOTA).into_iter().map(Object::key);
+    for quota in quotas.filter(|key| key.namespace.as_str() == namespace) {
+        for (_, bounded, used, hard) in cell.quota_usage(quota) {
+            let left = hard.saturating_sub(used.saturating_sub(freed));
+            if bounded == resource && needed > left {
+                let [needed, left] = [needed, left].map(|it| amount(resource, it));
+                return Err(format!("its pods would ask for {resource}={needed}, and {quota} leaves them {left}"));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn requests_of(body: &Value) -> Result<Resources, String> {
     let mut spec = pod_spec_of(body).as_object().cloned().unwrap_or_default();
     spec.remove("nodeName");
     let pod = Draft::new(Key::pod("default", "resized"), json!({"spec": spec}));
     let template = pod.template().map_err(|invalid| format!("its pods would not be valid: {invalid}"))?;
-    Ok((template.requests().cpu, template.requests().memory))
+    Ok(template.requests().clone())
 }
 
 fn set_request(container: &mut Value, &Resize { resource, to, moves_limit, .. }: &Resize) {

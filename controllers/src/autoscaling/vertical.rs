@@ -29,7 +29,7 @@ struct Threshold {
 /// Too little hurts at once, and too much only costs room.
 const RISE: Threshold = Threshold { percent: 10, patience: Duration::from_secs(300) };
 const FALL: Threshold = Threshold { percent: 20, patience: Duration::from_secs(3600) };
-/// Nothing wakes an autoscaler when a larger node comes, or its author gets a credential.
+/// Nothing wakes an autoscaler when a larger node comes, a quota has room, or its author gets a credential.
 const RETRY: Duration = Duration::from_secs(60);
 
 const PROVIDED: &str = "RecommendationProvided";

@@ -160,6 +160,33 @@ fn a_pod_is_not_made_larger_than_the_nodes_that_it_may_use() {
 }
 
 #[test]
+fn pods_are_not_made_larger_than_their_quota_allows() {
+    let quota = |namespace: &str, cpu: &str| {
+        let metadata = json!({"name": "team", "namespace": namespace});
+        json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": {"hard": {"requests.cpu": cpu}}})
+            .to_string()
+    };
+    let mut cell = roomy_cell();
+    let fields = json!({"replicas": 2, "template.metadata.annotations.omega/fake-usage": "cpu=3"});
+    cell.apply(&quota("default", "8")).apply(&quota("other", "0"));
+    cell.apply(&replicated("StatefulSet", "web", fields)).apply(&replicated(
+        "ReplicaSet",
+        "rest",
+        json!({"replicas": 1}),
+    ));
+    cell.apply(&autoscaler("Auto", json!({})).replace("Deployment", "StatefulSet")).advance(seconds(320));
+    let status = status_of(&cell, "VerticalPodAutoscaler", "web");
+    assert_eq!(
+        condition(&status, "Applied").unwrap()["message"],
+        "its pods would ask for cpu=7400m, and resourcequota/team leaves them 7"
+    );
+    assert_eq!(cell.state().used_by("default").cpu, 3000);
+
+    cell.apply(&quota("default", "8400m")).advance(seconds(70));
+    assert_eq!((cell.state().used_by("default").cpu, applied(&cell)), (8400, json!("RequestsFit")));
+}
+
+#[test]
 fn a_resource_that_sets_the_count_by_utilization_keeps_its_request() {
     let mut cell = roomy_cell();
     cell.apply(&web("total-cpu=1500m memory=200Mi")).apply(&autoscaler("Auto", json!({})));
