@@ -4,10 +4,12 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::machine::{cell_with_limits, is_running};
 use crate::harness::manifests::{deployment, fake_node, idle, job, pod, script, with};
+use crate::harness::members::Members;
 use crate::harness::nodes::on_a_network;
 use crate::harness::tools::tool;
 use crate::harness::{Cell, Process, assert_says, eventually, name};
@@ -69,6 +71,34 @@ fn exec_goes_by_the_callers_role_and_ends_with_its_caller() {
     cell.ok("credential revoke root");
     assert_says(&revoked.finish().stderr, &["revoked"]);
     eventually("the second command ends", || (!is_running(second)).then_some(()));
+}
+
+#[test]
+fn exec_ends_with_the_leader_is_not_repeated_and_works_under_the_next() {
+    let cell = &Cell::unstarted();
+    let mut members = Members::three(cell);
+    let _parts = ["scheduler batch", "scheduler service", "agent --data node"].map(|line| cell.serve(line));
+    cell.ok("run web -- sleep 600");
+    cell.ok("wait pod/web --for=condition=Ready");
+    for signal in [Signal::TERM, Signal::KILL] {
+        let starts = cell.write("starts", "");
+        let path = cell.write("stay.sh", &format!("echo once >>{starts}; echo pid $$; exec sleep 600"));
+        let mut caller = cell.spawn(&format!("exec web -- sh {path}"));
+        caller.await_line("pid");
+        let pid: u32 = caller.stdout().trim().trim_start_matches("pid ").parse().unwrap();
+        let leader = members.leader();
+        members.signal(leader, signal);
+        members.finish(leader);
+
+        let outcome = caller.finish();
+        assert_eq!(outcome.code, Some(1), "{outcome:?}");
+        assert_says(&outcome.stderr, &["the command was cut off", "cannot reach the store"]);
+        eventually("the command ends", || (!is_running(pid)).then_some(()));
+        let read = || Some(cell.run(&format!("exec web -- cat {starts}"))).filter(|it| it.code == Some(0));
+        assert_eq!(eventually("the agent has found the next leader", read).stdout, "once\n");
+        members.start(leader);
+        members.await_voters(&[1, 2, 3]);
+    }
 }
 
 #[test]

@@ -146,6 +146,7 @@ fn diagnose(status: &Status) -> (String, Option<&'static str>) {
         root if root.contains("certificate") || root.contains("alert") => {
             (root, Some("it may be another cell's, so check --config or OMEGA_CONFIG"))
         }
+        _ if omega_wire::is_cut(status) => (omega_wire::CUT.into(), None),
         root => (root, None),
     }
 }
@@ -157,9 +158,11 @@ mod tests {
     #[test]
     fn names_each_address_with_its_failure() {
         let down = Status::from_error(std::io::Error::from(std::io::ErrorKind::ConnectionRefused).into());
+        let cut = Status::from_error(std::io::Error::other("peer closed without sending TLS close_notify").into());
         let alone = Status::unavailable("it knows of no leader");
         for (failures, expected) in [
             (vec![("a", &down)], "at a: nothing listens there; start it with `omega up`"),
+            (vec![("a", &cut)], "at a: it closed the connection"),
             (vec![("a", &down), ("b", &down)], "at a, b: nothing listens there; start the members that are down"),
             (
                 vec![("a", &alone), ("b", &down)],

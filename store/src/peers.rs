@@ -185,7 +185,7 @@ impl Peers {
         let ask_on_a_live_connection = async {
             match ask().await {
                 // The connection may be to a process that has since been restarted. No question minds being repeated.
-                Err(status) if is_cut(&status) => ask().await,
+                Err(status) if omega_wire::is_cut(&status) => ask().await,
                 answer => answer,
             }
         };
@@ -225,11 +225,6 @@ fn is_foreign(status: &Status) -> bool {
     cause.contains("certificate") || cause.contains("alert")
 }
 
-fn is_cut(status: &Status) -> bool {
-    let cause = omega_wire::root_cause(status).to_lowercase();
-    ["broken pipe", "connection reset", "connection closed", "close_notify"].iter().any(|sign| cause.contains(sign))
-}
-
 /// Why a call failed, for an operator.
 pub fn describe(status: &Status) -> String {
     match omega_wire::root_cause(status) {
@@ -237,7 +232,7 @@ pub fn describe(status: &Status) -> String {
             "it is a store of another cell, as a wiped folder becomes; remove this member".into()
         }
         cause if cause.contains("refused") => "nothing listens there".into(),
-        _ if is_cut(status) => "it closed the connection".into(),
+        _ if omega_wire::is_cut(status) => omega_wire::CUT.into(),
         cause => cause,
     }
 }

@@ -51,3 +51,12 @@ pub fn root_cause(status: &tonic::Status) -> String {
     let causes = std::iter::successors(std::error::Error::source(status), |error| error.source());
     causes.last().map_or_else(|| status.message().into(), ToString::to_string)
 }
+
+/// What is said of a member for which [`is_cut`] holds. Each layer has its own words for it.
+pub const CUT: &str = "it closed the connection";
+
+/// Whether a call failed because the other end went away.
+pub fn is_cut(status: &tonic::Status) -> bool {
+    let cause = root_cause(status).to_lowercase();
+    ["broken pipe", "connection reset", "connection closed", "close_notify"].iter().any(|sign| cause.contains(sign))
+}

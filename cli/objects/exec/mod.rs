@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::Args;
 use omega_client::{ExecInput, ExecOptions, ExecOutput, ExecOutputs, ExecSender, Object, Phase};
 use tokio::runtime::Handle;
@@ -101,6 +101,14 @@ fn send_stdin(runtime: &Handle, sender: &ExecSender) -> omega_client::Result<()>
     runtime.block_on(sender.send(ExecInput::CloseStdin))
 }
 
+/// Other calls go on at the next leader, so this says that the command does not.
+fn cut_off(error: omega_client::Error) -> anyhow::Error {
+    match error.is_transient() {
+        true => anyhow!(error).context("the command was cut off, and is not run again"),
+        false => error.into(),
+    }
+}
+
 /// Returns the exit code, or 0 if the reader leaves first. A terminal that the command was not given gets only text.
 async fn print(mut outputs: ExecOutputs, tty: bool) -> Result<i32> {
     let [mut for_stdout, mut for_stderr] = [io::stdout().is_terminal(), io::stderr().is_terminal()]
@@ -112,7 +120,7 @@ async fn print(mut outputs: ExecOutputs, tty: bool) -> Result<i32> {
     // There is nowhere to report a failure of this to.
     let to_stderr = |bytes: &[u8]| drop(io::stderr().write_all(bytes));
     let code = loop {
-        match outputs.next().await? {
+        match outputs.next().await.map_err(cut_off)? {
             ExecOutput::Stdout(bytes) => {
                 if !output::stream(pass(&mut for_stdout, bytes))? {
                     return Ok(0);
