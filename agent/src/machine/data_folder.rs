@@ -16,7 +16,7 @@ use crate::container::writes_of;
 use crate::files::{Survive, at, numbered, read_record, remove_tree, write_record};
 use crate::pod::{PodKey, PodRecord};
 use crate::run_folder::RunFolder;
-use crate::workload::{StorageUse, Workload};
+use crate::workload::{StorageLimit, StoragePart, StorageUse, Workload};
 use crate::{AgentError, logs};
 
 const SHARED_MEMORY: &str = "/dev/shm";
@@ -163,17 +163,25 @@ impl PodFolder {
         of_runs.chain([self.home()]).chain(self.volumes(false)).map(|path| disk_bytes(&path)).sum()
     }
 
-    /// Reads each file's size once.
-    pub fn storage_use(&self, workload: &Workload) -> StorageUse {
-        let mut counted = StorageUse { rest: disk_bytes(&self.home()), ..StorageUse::default() };
-        for (index, volume) in workload.spec.volumes.iter().enumerate() {
-            counted.volumes.push(disk_bytes(&self.volumes_path(volume.is_in_memory()).join(index.to_string())));
-        }
-        for index in 0..workload.containers.len() {
-            let runs = self.attempts(index).into_iter().map(|attempt| self.run(index, attempt));
-            let mut newest_first = runs.rev().map(|run| disk_bytes(&writes_of(&run)) + logs::bytes(run.path()));
-            counted.containers.push(newest_first.next().unwrap_or_default());
-            counted.rest += newest_first.sum::<u64>();
+    /// Reads each file's size once. A folder on which no limit bears is not walked, and counts as empty.
+    pub fn storage_use(&self, workload: &Workload, limits: &[StorageLimit]) -> StorageUse {
+        let is_limited = |part| limits.iter().any(|limit| limit.part == part);
+        let is_pod_limited = is_limited(StoragePart::Pod);
+        let volumes = workload.spec.volumes.iter().enumerate().map(|(index, volume)| {
+            let matters = is_limited(StoragePart::Volume(index)) || (is_pod_limited && !volume.is_in_memory());
+            if matters { disk_bytes(&self.volumes_path(volume.is_in_memory()).join(index.to_string())) } else { 0 }
+        });
+        let mut counted =
+            StorageUse { volumes: volumes.collect(), containers: vec![0; workload.containers.len()], rest: 0 };
+        // A container's limit gives its pod one.
+        if is_pod_limited {
+            counted.rest = disk_bytes(&self.home());
+            for (index, bytes) in counted.containers.iter_mut().enumerate() {
+                let runs = self.attempts(index).into_iter().map(|attempt| self.run(index, attempt));
+                let mut newest_first = runs.rev().map(|run| disk_bytes(&writes_of(&run)) + logs::bytes(run.path()));
+                *bytes = newest_first.next().unwrap_or_default();
+                counted.rest += newest_first.sum::<u64>();
+            }
         }
         counted
     }

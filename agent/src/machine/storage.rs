@@ -14,13 +14,14 @@ impl Machine {
             return;
         }
         let running = self.pods.iter().filter(|(_, pod)| !pod.released && pod.record.ending.is_none());
-        let limited = running.filter(|(_, pod)| pod.record.workload.storage_limits().is_ok_and(|it| !it.is_empty()));
-        let limited =
-            Vec::from_iter(limited.map(|(key, pod)| (key.clone(), pod.record.workload.clone(), self.data.pod(key))));
+        let limited = Vec::from_iter(running.filter_map(|(key, pod)| {
+            let limits = pod.record.workload.storage_limits().ok().filter(|limits| !limits.is_empty())?;
+            Some((key.clone(), pod.record.workload.clone(), self.data.pod(key), limits))
+        }));
         let (events, is_needed) = (self.event_sender.clone(), !limited.is_empty());
         let count = move || {
-            for (key, workload, folder) in limited {
-                if let Some(why) = workload.overrun(&folder.storage_use(&workload)) {
+            for (key, workload, folder, limits) in limited {
+                if let Some(why) = workload.overrun(&limits, &folder.storage_use(&workload, &limits)) {
                     drop(events.blocking_send((key, 0, Event::Overran(why))));
                 }
             }

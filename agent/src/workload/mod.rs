@@ -26,7 +26,7 @@ pub use self::network::{Seat, ServiceLinks};
 pub use self::process::stop_signal;
 pub use self::security::{ALL_CAPABILITIES, Security};
 use self::spec::{ContainerSpec, PodSpec};
-pub use self::storage::StorageUse;
+pub use self::storage::{StorageLimit, StoragePart, StorageUse};
 pub use self::supplies::{Objects, Reader, Supplies};
 use crate::cgroup::Limits;
 use crate::claims::{Claims, Gpus};

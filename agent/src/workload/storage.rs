@@ -7,7 +7,7 @@ use super::{Workload, quantity};
 const RESOURCE: &str = "ephemeral-storage";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum StoragePart {
+pub enum StoragePart {
     /// By its index, as a container is.
     Volume(usize),
     Container(usize),
@@ -17,12 +17,12 @@ enum StoragePart {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct StorageLimit {
-    part: StoragePart,
+    pub part: StoragePart,
     bytes: u64,
 }
 
 /// One count of a pod's files, in bytes. Every limit is judged by the same count, since the pod goes on writing.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Debug)]
 pub struct StorageUse {
     /// For each of the workload's volumes.
     pub volumes: Vec<u64>,
@@ -56,8 +56,8 @@ impl Workload {
     }
 
     /// Why the pod is evicted, if it is past a limit.
-    pub fn overrun(&self, counted: &StorageUse) -> Option<String> {
-        self.storage_limits().ok()?.into_iter().find_map(|StorageLimit { part, bytes }| {
+    pub fn overrun(&self, limits: &[StorageLimit], counted: &StorageUse) -> Option<String> {
+        limits.iter().find_map(|&StorageLimit { part, bytes }| {
             let (subject, field, used) = match part {
                 StoragePart::Volume(index) => {
                     (format!("its volume {}", self.spec.volumes[index].name), "sizeLimit", counted.volumes[index])

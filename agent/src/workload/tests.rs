@@ -211,6 +211,6 @@ fn the_narrowest_storage_limit_that_is_passed_is_named() {
     ] {
         let volumes = volumes.map(|size| size * KIB).into();
         let counted = StorageUse { volumes, containers: vec![container * KIB], rest: rest * KIB };
-        assert_eq!(workload.overrun(&counted).as_deref(), expected, "{counted:?}");
+        assert_eq!(workload.overrun(&workload.storage_limits().unwrap(), &counted).as_deref(), expected, "{counted:?}");
     }
 }
