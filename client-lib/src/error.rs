@@ -115,7 +115,7 @@ impl Error {
             }
         };
         let remedy = match found.iter().find_map(|(_, remedy)| *remedy) {
-            None if found.iter().any(|(cause, _)| cause == NOTHING_LISTENS) => Some(match found.len() {
+            None if found.iter().any(|(cause, _)| cause == omega_wire::NOTHING_LISTENS) => Some(match found.len() {
                 1 => "start it with `omega up`, or with `omega store --data DIR`",
                 _ => "start the members that are down, each with `omega store --data DIR` on its machine",
             }),
@@ -131,23 +131,19 @@ impl Error {
     }
 }
 
-const NOTHING_LISTENS: &str = "nothing listens there";
-
 /// Why a member could not be used, with the remedy if that lies with the client's own file.
 fn diagnose(status: &Status) -> (String, Option<&'static str>) {
     match omega_wire::root_cause(status) {
         // A member's own words are not to be guessed at.
         root if std::error::Error::source(status).is_none() => (root, None),
-        root if root.contains("refused") => (NOTHING_LISTENS.into(), None),
         root if root.contains("CertificateExpired") => (
             "your certificate has expired".into(),
             Some("ask an admin to run `omega credential renew`, or see `omega credential recover --help`"),
         ),
-        root if root.contains("certificate") || root.contains("alert") => {
+        root if omega_wire::is_foreign(status) => {
             (root, Some("it may be another cell's, so check --config or OMEGA_CONFIG"))
         }
-        _ if omega_wire::is_cut(status) => (omega_wire::CUT.into(), None),
-        root => (root, None),
+        _ => (omega_wire::plain_cause(status), None),
     }
 }
 

@@ -217,23 +217,14 @@ impl Peers {
 }
 
 fn is_refusal(failure: Option<&Status>) -> bool {
-    failure.is_some_and(|status| status.code() == tonic::Code::FailedPrecondition || is_foreign(status))
-}
-
-fn is_foreign(status: &Status) -> bool {
-    let cause = omega_wire::root_cause(status);
-    cause.contains("certificate") || cause.contains("alert")
+    failure.is_some_and(|status| status.code() == tonic::Code::FailedPrecondition || omega_wire::is_foreign(status))
 }
 
 /// Why a call failed, for an operator.
 pub fn describe(status: &Status) -> String {
-    match omega_wire::root_cause(status) {
-        _ if is_foreign(status) => {
-            "it is a store of another cell, as a wiped folder becomes; remove this member".into()
-        }
-        cause if cause.contains("refused") => "nothing listens there".into(),
-        _ if omega_wire::is_cut(status) => omega_wire::CUT.into(),
-        cause => cause,
+    match omega_wire::is_foreign(status) {
+        true => "it is a store of another cell, as a wiped folder becomes; remove this member".into(),
+        false => omega_wire::plain_cause(status),
     }
 }
 

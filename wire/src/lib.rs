@@ -52,8 +52,23 @@ pub fn root_cause(status: &tonic::Status) -> String {
     causes.last().map_or_else(|| status.message().into(), ToString::to_string)
 }
 
-/// What is said of a member for which [`is_cut`] holds. Each layer has its own words for it.
-pub const CUT: &str = "it closed the connection";
+/// The [`plain_cause`] when a member is down.
+pub const NOTHING_LISTENS: &str = "nothing listens there";
+
+/// The [`root_cause`], in words for an operator where there are such.
+pub fn plain_cause(status: &tonic::Status) -> String {
+    match root_cause(status) {
+        cause if cause.contains("refused") => NOTHING_LISTENS.into(),
+        _ if is_cut(status) => "it closed the connection".into(),
+        cause => cause,
+    }
+}
+
+/// Whether a call failed because one end does not trust the other's certificate.
+pub fn is_foreign(status: &tonic::Status) -> bool {
+    let cause = root_cause(status);
+    cause.contains("certificate") || cause.contains("alert")
+}
 
 /// Whether a call failed because the other end went away.
 pub fn is_cut(status: &tonic::Status) -> bool {
