@@ -24,6 +24,15 @@ fn cell_with_web() -> (Cell, String) {
     (cell, pod)
 }
 
+/// Starts an `exec` whose command prints `pid NUMBER` and stays. Returns the caller and that number.
+fn start_staying(cell: &Cell, line: &str) -> (Process, u32) {
+    let mut caller = cell.spawn(line);
+    caller.await_line("pid");
+    let pid = caller.stdout().trim().trim_start_matches("pid ").parse().unwrap();
+    assert!(is_running(pid));
+    (caller, pid)
+}
+
 #[test]
 fn exec_passes_input_both_outputs_and_the_exit_code() {
     let (cell, web) = cell_with_web();
@@ -57,13 +66,7 @@ fn exec_goes_by_the_callers_role_and_ends_with_its_caller() {
     assert_says(&cell.run(&format!("--config ann.conf exec {web} -- true")).failure(1), &["--allow-host"]);
 
     let path = cell.write("stay.sh", "echo pid $$; exec sleep 600");
-    let start = || {
-        let mut caller = cell.spawn(&format!("--config root.conf exec {web} -- sh {path}"));
-        caller.await_line("pid");
-        let pid: u32 = caller.stdout().trim().trim_start_matches("pid ").parse().unwrap();
-        assert!(is_running(pid));
-        (caller, pid)
-    };
+    let start = || start_staying(&cell, &format!("--config root.conf exec {web} -- sh {path}"));
     let (killed, first) = start();
     killed.kill();
     let (revoked, second) = start();
@@ -83,9 +86,7 @@ fn exec_ends_with_the_leader_is_not_repeated_and_works_under_the_next() {
     for signal in [Signal::TERM, Signal::KILL] {
         let starts = cell.write("starts", "");
         let path = cell.write("stay.sh", &format!("echo once >>{starts}; echo pid $$; exec sleep 600"));
-        let mut caller = cell.spawn(&format!("exec web -- sh {path}"));
-        caller.await_line("pid");
-        let pid: u32 = caller.stdout().trim().trim_start_matches("pid ").parse().unwrap();
+        let (caller, pid) = start_staying(cell, &format!("exec web -- sh {path}"));
         let leader = members.leader();
         members.signal(leader, signal);
         members.finish(leader);
