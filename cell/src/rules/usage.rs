@@ -3,7 +3,7 @@
 use crate::gang::NO_MEMBERS;
 use crate::{CellState, Gang, Key, quota_resource};
 
-/// For the command line's tables.
+/// For the command line's tables, and for resizes.
 #[doc(hidden)]
 impl CellState {
     pub fn gang_named<'a>(&'a self, key: &'a Key) -> Gang<'a> {
