@@ -60,6 +60,7 @@ pub struct Draft {
 pub fn is_namespaced(kind: &str) -> bool {
     const CELL_WIDE: &[&str] = &[
         "APIService",
+        kind::CELL_CLOCK,
         kind::CELL_CONFIG,
         kind::CELL_HEALTH,
         kind::CREDENTIAL,

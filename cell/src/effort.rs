@@ -4,7 +4,7 @@
 //! of the time taken. So all members of the store stop at the same operation.
 
 use crate::limits::MAX_EFFORT;
-use crate::{CellState, Class, Operation, Refusal, Rule, Uid};
+use crate::{CellState, Class, Operation, Refusal, Rule, Shortfall, Uid};
 
 /// Putting a pod into an index, or taking it out, costs about as much as this many looks.
 pub(crate) const COUNTING: usize = 4;
@@ -20,6 +20,17 @@ pub(crate) const NODES_MOVED: usize = 16;
 /// No operation is charged more than this fraction of the limit. Otherwise a group with one costly operation, such as
 /// the first pod of a workload whose term selects a whole large cell, could never commit.
 const COSTLY_OPERATIONS: usize = 4;
+
+/// What a refusal is short of when its transaction has done all the work that it may.
+const STEPS: &str = "steps";
+
+impl Refusal {
+    /// Whether the transaction had used up [its steps of work](crate::limits::MAX_EFFORT). The group can be sent again
+    /// in another transaction, and must be split if it was the first of its own.
+    pub fn is_out_of_steps(&self) -> bool {
+        self.rule() == Rule::Invalid && self.shortfall().is_some_and(|short| short.resource == STEPS)
+    }
+}
 
 /// The looks of the current transaction. Plans and mirrors have no limit.
 #[derive(Clone, Copy, Debug, Default)]
@@ -46,7 +57,7 @@ impl Effort {
             return Ok(());
         }
         let words = format!("the transaction has used up its limit of {MAX_EFFORT} steps of work; send it in parts");
-        Err(Refusal::new(Rule::Invalid, words))
+        Err(Refusal::new(Rule::Invalid, words).short_of(Shortfall::new(STEPS.into(), 1, 0)))
     }
 }
 

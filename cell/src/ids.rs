@@ -48,6 +48,10 @@ pub mod kind {
     pub const SCHEDULER: &str = "Scheduler";
     /// The cell's own settings. There is at most one, named `default`.
     pub const CELL_CONFIG: &str = "CellConfig";
+    /// The last step of the cell's time. Only the store writes it.
+    pub const CELL_CLOCK: &str = "CellClock";
+    /// Gives a namespace's containers default requests and limits, and bounds them.
+    pub const LIMIT_RANGE: &str = "LimitRange";
     /// What the node controller is doing about silent nodes.
     pub const CELL_HEALTH: &str = "CellHealth";
     /// An identity that may use the cell, with its role. `omega credential` writes these.

@@ -17,6 +17,7 @@ mod change;
 mod children;
 mod choice;
 mod class;
+pub mod clock;
 mod devices;
 mod draft;
 mod effort;

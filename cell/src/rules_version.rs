@@ -6,10 +6,10 @@
 use serde_json::json;
 
 use crate::rules::refuse;
-use crate::{Author, CellState, Draft, Group, Key, Operation, Refusal, Role, Rule, kind};
+use crate::{Author, CellState, Draft, Group, Key, Object, Operation, Refusal, Role, Rule, kind};
 
 /// The newest version that this release can judge by.
-pub const RULES_VERSION: u32 = 1;
+pub const RULES_VERSION: u32 = 2;
 
 /// That of a cell without the object.
 const FIRST_VERSION: u32 = 1;
@@ -18,13 +18,29 @@ fn key() -> Key {
     Key::new(kind::RULES_VERSION, "", "default")
 }
 
+/// A version that cannot be read is newer than any.
+pub(crate) fn read_version(object: &Object) -> Option<u32> {
+    let stated = || object.body().to_value()["spec"]["version"].as_u64()?.try_into().ok();
+    (*object.key() == key()).then(|| stated().unwrap_or(u32::MAX))
+}
+
 #[doc(hidden)]
 impl CellState {
-    /// The version in force. One that cannot be read is newer than any.
+    /// The version that is in force among the store's members.
     pub fn rules_version(&self) -> u32 {
-        let Some(object) = self.get(&key()) else { return FIRST_VERSION };
-        let version = object.body().to_value()["spec"]["version"].as_u64();
-        version.and_then(|version| version.try_into().ok()).unwrap_or(u32::MAX)
+        self.settings.rules_version.unwrap_or(FIRST_VERSION)
+    }
+
+    /// Makes this copy judge by [`CellState::rules_version`], as a member of the store must. Mirrors, tests and the
+    /// simulator have no other copy to agree with, and judge by the newest rules.
+    pub fn judge_as_member(&mut self) {
+        self.is_member = true;
+    }
+
+    /// Whether this copy judges by version 1 of the rules.
+    #[inline]
+    pub fn has_first_rules(&self) -> bool {
+        self.is_member && self.rules_version() == FIRST_VERSION
     }
 
     /// What the store commits to put `version` in force, unless it or a later one is. It is refused if the version
@@ -37,18 +53,21 @@ impl CellState {
         })
     }
 
-    /// Whoever could write it could stop every member.
-    pub(crate) fn guard_rules_version(&self, author: &Author, operation: &Operation) -> Result<(), Refusal> {
+    /// Whoever could write the version could stop every member, and whoever could write the clock could set the time.
+    pub(crate) fn guard_store_objects(&self, author: &Author, operation: &Operation) -> Result<(), Refusal> {
         let written = match operation {
             Operation::Create(draft) => Some(&draft.key),
             Operation::Update { uid, .. } | Operation::Delete { uid, .. } => self.object(*uid).map(|it| it.key()),
             _ => None,
         };
-        match written.filter(|key| key.kind == kind::RULES_VERSION && author.role != Role::Store) {
-            Some(key) => {
+        match written.filter(|_| author.role != Role::Store) {
+            Some(key) if key.kind == kind::RULES_VERSION => {
                 Err(refuse(Rule::Ownership, key, "is written only by the store, when all members are upgraded"))
             }
-            None => Ok(()),
+            Some(key) if key.kind == kind::CELL_CLOCK && !self.has_first_rules() => {
+                Err(refuse(Rule::Ownership, key, "is written only by the store, when it steps the cell's time"))
+            }
+            _ => Ok(()),
         }
     }
 }

@@ -79,6 +79,8 @@ pub struct CellState {
     pub(crate) size: u64,
     /// While a transaction is judged: the last revision that its author knew of.
     pub(crate) planned_on: Option<Revision>,
+    /// Whether a member of the store judges with this copy.
+    pub(crate) is_member: bool,
 }
 
 /// For the store and for mirrors.

@@ -43,7 +43,7 @@ pub(crate) struct Writer<'a> {
 impl Writer<'_> {
     pub(crate) fn perform(&mut self, operation: &Operation) -> Result<(), Refusal> {
         self.check_role(operation)?;
-        self.cell.guard_rules_version(self.stamp.author(), operation)?;
+        self.cell.guard_store_objects(self.stamp.author(), operation)?;
         match operation {
             Operation::Create(draft) => self.create(draft),
             Operation::Update { uid, draft } => self.update(*uid, draft),

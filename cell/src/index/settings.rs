@@ -12,6 +12,7 @@ use crate::gang::read_min_member;
 use crate::loans::{DEFAULT_DELAY, read_delay};
 use crate::priority::{AskedPriority, DEFAULT_PRODUCTION, PriorityClass, built_in_classes, read_value};
 use crate::quota::{self, Quota};
+use crate::rules_version::read_version;
 use crate::{Body, Key, Name, Object, Priority, kind};
 
 const CONFIG_NAME: &str = "default";
@@ -93,6 +94,7 @@ pub(crate) struct Settings {
     pub(crate) paused: BTreeSet<Name>,
     /// Every PersistentVolumeClaim, with its node once it is bound.
     pub(crate) bindings: HashMap<Key, Option<Name>>,
+    pub(crate) rules_version: Option<u32>,
     config: Config,
 }
 
@@ -101,6 +103,9 @@ impl Settings {
         let key = object.key();
         if key.kind == kind::VOLUME_CLAIM {
             self.bindings.insert(key.clone(), bound_node(object.status()).unwrap_or_default());
+        }
+        if key.kind == kind::RULES_VERSION {
+            self.rules_version = read_version(object).or(self.rules_version);
         }
         // Only a mirror that is older than its store can fail to read one.
         let Ok(Some(setting)) = Setting::read(key, object.body()) else { return };
@@ -121,6 +126,7 @@ impl Settings {
             kind::RESOURCE_QUOTA => self.quotas.remove(key),
             kind::SCHEDULER => drop(self.paused.remove(&key.name)),
             kind::VOLUME_CLAIM => drop(self.bindings.remove(key)),
+            kind::RULES_VERSION if key.name == CONFIG_NAME => self.rules_version = None,
             kind::CELL_CONFIG => self.config = Config::default(),
             _ => {}
         }

@@ -122,6 +122,8 @@ pub struct Preferences {
     pub pod_affinity: i64,
     /// The node's `PreferNoSchedule` taints that the pod does not tolerate.
     pub soft_taints: u32,
+    /// The node's `NoExecute` taints that the pod tolerates only for a time, after which it would be evicted.
+    pub expiring_taints: u32,
     /// For each `ScheduleAnyway` spread, how far the node's domain is ahead of the emptiest, divided by `maxSkew`.
     /// It is infinite if the node lacks the label.
     pub skew: f64,
@@ -158,7 +160,10 @@ impl<'a> Fit<'a> {
         let matched = template.preferred_nodes.iter().filter(|(_, term)| term.matches(node));
         let soft =
             node.taints().iter().filter(|it| it.effect == TaintEffect::PreferNoSchedule && !template.tolerates(it));
+        let expiring =
+            node.taints().iter().filter(|it| it.effect == TaintEffect::NoExecute && template.stay_under(it).is_some());
         let mut met = Preferences {
+            expiring_taints: expiring.count() as u32,
             node_affinity: matched.map(|(weight, _)| weight).sum(),
             soft_taints: soft.count() as u32,
             ..Preferences::default()

@@ -1,0 +1,1 @@
+//! Commands on more objects than one transaction holds.

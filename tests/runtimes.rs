@@ -1,0 +1,1 @@
+//! Schedulers and controllers that fail, repeat themselves or are throttled.

@@ -1,0 +1,1 @@
+//! Lost files and wrong clocks under a real store.

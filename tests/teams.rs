@@ -1,0 +1,1 @@
+//! What one team can see of another, and do to it.

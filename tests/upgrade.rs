@@ -1,0 +1,1 @@
+//! What the last release stored and ran, under this one.
