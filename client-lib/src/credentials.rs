@@ -27,7 +27,7 @@ impl Client {
             acts_as: acts_as.into(),
             allow_host,
             valid_seconds: validity.as_secs(),
-            service_account: String::new(),
+            ..Default::default()
         };
         let (issued, _) = self.link.call(rpc!(issue_credential, request)).await?;
         Ok((issued.config, Timestamp(issued.expires)))
@@ -49,8 +49,8 @@ impl Client {
             namespaces: namespaces.into(),
             acts_as: acts_as.into(),
             allow_host,
-            valid_seconds: 0,
             service_account: account.into(),
+            ..Default::default()
         };
         self.link.call(rpc!(issue_credential, request)).await.map(drop)
     }

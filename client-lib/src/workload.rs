@@ -18,6 +18,14 @@ pub const REVISION_ANNOTATION: &str = "deployment.kubernetes.io/revision";
 pub const CAUSE_ANNOTATION: &str = "kubernetes.io/change-cause";
 /// On a Deployment's ReplicaSets and their pods.
 pub const TEMPLATE_LABEL: &str = "pod-template-hash";
+/// On an owner of many objects, while `omega delete --cascade=orphan` releases them in several transactions.
+pub const ORPHANING_ANNOTATION: &str = "omega/orphaning";
+
+/// Whether controllers must leave the object alone, since they would adopt or replace the children that it releases.
+pub fn is_orphaning(object: &Object) -> bool {
+    // A pod must not escape eviction by an annotation.
+    !object.is_pod() && object.annotations().get(ORPHANING_ANNOTATION).is_some()
+}
 
 /// The names in an [`AFTER_ANNOTATION`].
 pub fn predecessor_names(annotation: &str) -> impl Iterator<Item = &str> {

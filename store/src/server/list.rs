@@ -20,7 +20,7 @@ pub async fn serve(
     grant: Arc<Grant>,
     request: proto::ListRequest,
 ) -> Result<Answers<proto::Frame>, Status> {
-    let proto::ListRequest { kind, namespace, name, selector, at } = request;
+    let proto::ListRequest { kind, namespace, name, selector, at, .. } = request;
     let selector: Selector = selector.parse().map_err(|error: Invalid| Status::invalid_argument(error.to_string()))?;
     let scope = Scope { kind, namespace, name };
     let past = match at {
