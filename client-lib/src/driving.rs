@@ -23,7 +23,7 @@ pub fn shared_seat(scheduler: &str, instance: usize) -> Draft {
 /// The answer to the transaction that `cell` has just judged.
 pub(crate) fn receipt(cell: &CellState, record: &Record) -> Receipt {
     let verdicts = record.outcomes.iter().map(Outcome::verdict).collect();
-    Receipt { revision: cell.revision(), visible_at: cell.counters().last_change, verdicts }
+    Receipt { revision: cell.revision(), visible_at: cell.counters().last_change, verdicts, throttled: Vec::new() }
 }
 
 /// The entry as the store keeps it.

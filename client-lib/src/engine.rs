@@ -1,5 +1,6 @@
 //! What schedulers and controllers have in common: a core without I/O, and the shell that connects one to a store.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,6 +17,36 @@ use crate::usage::ContainerUsage;
 use crate::{Client, Error, Receipt, Result, now};
 
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(2);
+/// Alarms go by the wall clock, which may be set while the shell sleeps.
+const LONGEST_SLEEP: Duration = Duration::from_secs(5);
+const MAX_PANIC_BYTES: usize = 1024;
+
+/// What a caught panic carries.
+pub(crate) type Panic = Box<dyn Any + Send>;
+
+/// Returns the start of the panic's message.
+pub(crate) fn panic_message(panic: &Panic) -> String {
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    let message = formatted.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+    message[..message.floor_char_boundary(MAX_PANIC_BYTES)].into()
+}
+
+/// Notices when the clock is set back, which would make every alarm late by as much.
+#[derive(Default)]
+pub(crate) struct ClockWatch {
+    latest: Timestamp,
+}
+
+impl ClockWatch {
+    /// Alarms that are no later than this are not worth a look at every object.
+    const TOLERANCE: Duration = Duration::from_secs(1);
+
+    pub(crate) fn has_gone_back(&mut self, now: Timestamp) -> bool {
+        let has_gone_back = self.latest.since(now) > ClockWatch::TOLERANCE;
+        self.latest = if has_gone_back { now } else { self.latest.max(now) };
+        has_gone_back
+    }
+}
 
 /// A transaction that a core wants committed.
 pub struct Proposal {
@@ -143,7 +174,7 @@ async fn drive(client: &Client, mut feed: Feed, engine: &mut impl Engine, metric
             // Lets the stop be seen between steps.
             tokio::task::yield_now().await;
         } else {
-            let alarm = engine.wake_at().map(|time| time.since(now()));
+            let alarm = engine.wake_at().map(|time| time.since(now()).min(LONGEST_SLEEP));
             tokio::select! {
                 Some((ticket, answer)) = pending.next() => engine.answer(ticket, answer),
                 Some(samples) = polls.next() => engine.set_usage(samples, now()),

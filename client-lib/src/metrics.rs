@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use omega_cell::{Timestamp, Verdict};
 use prometheus::core::Collector;
-use prometheus::{GaugeVec, Histogram, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec};
+use prometheus::{GaugeVec, Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec};
 
 pub(crate) struct Metrics {
     pub(crate) commit_seconds: Histogram,
@@ -14,7 +14,10 @@ pub(crate) struct Metrics {
     deciding_since: GaugeVec,
     commits: IntCounterVec,
     conflicts: IntCounterVec,
+    repeated_refusals: IntCounterVec,
+    panics: IntCounterVec,
     queue_depth: IntGaugeVec,
+    stalled: IntGaugeVec,
     is_active: IntGaugeVec,
     revision: IntGaugeVec,
 }
@@ -37,6 +40,13 @@ fn register() -> prometheus::Result<Metrics> {
         deciding_since: prometheus::register_gauge_vec!(name("round_start_time_seconds"), deciding, &["part"])?,
         commits: counters("commits_total", "Groups that the store committed.", &["part"])?,
         conflicts: counters("conflicts_total", "Groups that the store refused.", &["part", "rule"])?,
+        repeated_refusals: counters(
+            "repeated_refusals_total",
+            "Attempts that met a refusal which is not a lost race, whether or not they were sent.",
+            &["author"],
+        )?,
+        panics: counters("panics_total", "Panics of a controller or a scheduler that were contained.", &["author"])?,
+        stalled: gauges("stalled", "Objects, or classes of waiting pods, for which a refusal or a panic repeats.")?,
         queue_depth: gauges(
             "queue_depth",
             "A scheduler's waiting pods, or the objects that controllers have to look at.",
@@ -78,8 +88,25 @@ impl Drop for Outage {
 /// How an engine stands between two rounds.
 pub(crate) struct Load {
     pub(crate) queued: usize,
+    pub(crate) stalled: usize,
     pub(crate) is_active: bool,
     pub(crate) revision: omega_cell::Revision,
+}
+
+/// The counters of one controller or scheduler.
+#[derive(Clone)]
+pub(crate) struct AuthorMetrics {
+    pub(crate) repeated_refusals: IntCounter,
+    pub(crate) panics: IntCounter,
+}
+
+impl AuthorMetrics {
+    pub(crate) fn new(author: &str) -> AuthorMetrics {
+        AuthorMetrics {
+            repeated_refusals: METRICS.repeated_refusals.with_label_values(&[author]),
+            panics: METRICS.panics.with_label_values(&[author]),
+        }
+    }
 }
 
 /// The metrics of one scheduler, or of the controllers.
@@ -87,9 +114,9 @@ pub(crate) struct PartMetrics {
     part: String,
     round_seconds: Histogram,
     deciding_since: prometheus::Gauge,
-    commits: prometheus::IntCounter,
-    /// Queue depth, whether it is active, and revision.
-    load: [IntGauge; 3],
+    commits: IntCounter,
+    /// Queue depth, stalled objects, whether it is active, and revision.
+    load: [IntGauge; 4],
 }
 
 impl PartMetrics {
@@ -100,7 +127,8 @@ impl PartMetrics {
             round_seconds: all.round_seconds.with_label_values(&[part]),
             deciding_since: all.deciding_since.with_label_values(&[part]),
             commits: all.commits.with_label_values(&[part]),
-            load: [&all.queue_depth, &all.is_active, &all.revision].map(|gauges| gauges.with_label_values(&[part])),
+            load: [&all.queue_depth, &all.stalled, &all.is_active, &all.revision]
+                .map(|gauges| gauges.with_label_values(&[part])),
         }
     }
 
@@ -112,7 +140,7 @@ impl PartMetrics {
     pub(crate) fn end_step(&self, round: Option<Duration>, load: &Load) {
         self.deciding_since.set(0.0);
         round.into_iter().for_each(|duration| self.round_seconds.observe(duration.as_secs_f64()));
-        let values = [load.queued as i64, load.is_active.into(), load.revision.0 as i64];
+        let values = [load.queued as i64, load.stalled as i64, load.is_active.into(), load.revision.0 as i64];
         self.load.iter().zip(values).for_each(|(gauge, value)| gauge.set(value));
     }
 

@@ -10,7 +10,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use omega_cell::limits::MAX_TRANSACTION_BYTES;
-use omega_cell::{Author, Invalid, Revision, Transaction, Verdict};
+use omega_cell::{Author, Invalid, Name, Revision, Transaction, Verdict};
 use omega_wire::{decode_verdict, encode_author, encode_transaction, proto};
 use prost::Message;
 use tokio::sync::{mpsc, oneshot};
@@ -51,6 +51,8 @@ pub struct Receipt {
     pub visible_at: Revision,
     /// One for each group.
     pub verdicts: Vec<Verdict>,
+    /// The namespaces that this author should not write to for so long, since they are over their allowance.
+    pub(crate) throttled: Vec<(Name, Duration)>,
 }
 
 /// A transaction on its way. Await it for the receipt; dropping it does not call the transaction back.
@@ -269,7 +271,10 @@ impl Sender {
         }
         let verdicts: Result<Vec<Verdict>, _> = reply.verdicts.into_iter().map(decode_verdict).collect();
         let (revision, visible_at) = (Revision(reply.revision), Revision(reply.last_change));
-        oldest.finish(verdicts.map(|verdicts| Receipt { revision, visible_at, verdicts }).map_err(Error::from));
+        let wait = |it: proto::commit_reply::Throttled| (it.namespace.into(), Duration::from_millis(it.wait_ms));
+        let throttled = reply.throttled.into_iter().map(wait).collect();
+        let receipt = verdicts.map(|verdicts| Receipt { revision, visible_at, verdicts, throttled });
+        oldest.finish(receipt.map_err(Error::from));
     }
 }
 

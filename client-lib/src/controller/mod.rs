@@ -1,9 +1,16 @@
 //! Controllers: one function from an object and the cell to one group, and the runtime that does the rest.
 
+mod conditions;
 mod core;
 mod main;
 mod pass;
+mod retry;
 mod samples;
+mod supervised;
+mod throttled;
+mod trial;
+mod work_queue;
+mod worker;
 
 use std::time::Duration;
 
@@ -19,6 +26,9 @@ use crate::{Client, Delta, Result, Running, engine};
 /// A pass commits only if the object's spec and status are as the controller read them, and it always writes that
 /// status. So a stale mirror or a second instance cannot create or count a child twice, and a controller needs no
 /// memory of what it has asked for.
+///
+/// If an object's passes keep being refused, or panic, the runtime says so in its `status.conditions`, and goes on
+/// with the other objects.
 ///
 /// ```
 /// use omega_client::testing::{TestCell, pod};
@@ -104,6 +114,6 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn start_controllers(&self, controllers: Vec<Box<dyn Controller>>) -> Result<Running> {
-        engine::start(self, "controllers", ControllerCore::new(controllers)?.polling()).await
+        engine::start(self, "controllers", ControllerCore::new(controllers)?.polling().surviving_panics()).await
     }
 }

@@ -1,16 +1,41 @@
 //! One look of a controller at one object.
 
+use std::collections::BTreeMap;
 use std::mem::take;
 use std::time::Duration;
 
-use omega_cell::{Body, CellState, Children, Draft, Group, Object, Operation, Owner, StopReason, Timestamp, Uid};
+use omega_cell::{
+    Body, CellState, Children, Draft, Group, Object, Operation, Owner, Refusal, StopReason, Timestamp, Uid,
+};
 
+use super::conditions::{Condition, with_reports};
 use super::samples::{Samples, end_of_period};
 use crate::Use;
 
 /// More work than this takes several passes, so that one large object does not hold up the others.
-const MAX_PASS_OPERATIONS: usize = 1000;
+pub(super) const MAX_PASS_OPERATIONS: usize = 1000;
 const MAX_PASS_BYTES: usize = 4 << 20;
+
+/// For each stored time that lay in the future, the time of the first pass that asked about it.
+pub(super) type FirstSeen = BTreeMap<Timestamp, Timestamp>;
+
+/// What the runtime has learnt from an object's earlier passes.
+pub(super) struct Hindsight {
+    pub(super) max_operations: usize,
+    /// The cell would refuse the creation that follows this many.
+    pub(super) refused_creation: Option<(usize, Refusal)>,
+    pub(super) first_seen: FirstSeen,
+}
+
+/// Returns a group that commits only if the object's spec and status are still as they were read.
+fn guarded(object: &Object) -> Group {
+    Group::new().if_spec_unchanged(object).if_status_unchanged(object)
+}
+
+/// Returns a guarded group that writes only the object's status.
+pub(super) fn status_write(object: &Object, status: Body) -> Group {
+    guarded(object).set_status(object.uid(), status)
+}
 
 /// The cell at one revision, one object in it, and the group that the controller is building.
 ///
@@ -61,7 +86,11 @@ pub struct Pass<'a> {
     now: Timestamp,
     samples: &'a Samples,
     usage_period: Option<Duration>,
+    hindsight: Hindsight,
+    /// The times in the future that this pass has asked about.
+    asked: FirstSeen,
     operations: Vec<Operation>,
+    creations: usize,
     guards: Group,
     bytes: usize,
     status: Option<Body>,
@@ -75,22 +104,57 @@ impl<'a> Pass<'a> {
         now: Timestamp,
         samples: &'a Samples,
         usage_period: Option<Duration>,
+        hindsight: Hindsight,
     ) -> Pass<'a> {
-        let (operations, guards, bytes, status, wake_at) = Default::default();
-        Pass { cell, object, now, samples, usage_period, operations, guards, bytes, status, wake_at }
+        Pass {
+            cell,
+            object,
+            now,
+            samples,
+            usage_period,
+            hindsight,
+            asked: FirstSeen::new(),
+            operations: Vec::new(),
+            creations: 0,
+            guards: Group::new(),
+            bytes: 0,
+            status: None,
+            wake_at: None,
+        }
     }
 
-    /// The guarded group, unless there is nothing to do, and when to look again.
-    pub(super) fn finish(self) -> (Option<Group>, Option<Timestamp>) {
+    /// Returns what the next pass needs for [`Pass::happened_at`].
+    pub(super) fn take_first_seen(&mut self) -> FirstSeen {
+        let mut kept = take(&mut self.hindsight.first_seen);
+        kept.retain(|stored, _| *stored > self.now);
+        kept.append(&mut self.asked);
+        kept
+    }
+
+    pub(super) fn operation_count(&self) -> usize {
+        self.operations.len()
+    }
+
+    /// Returns the guarded group, unless there is nothing to do, and when to look again.
+    ///
+    /// `condition` is what the runtime of `controller` reports on the object once the group is committed.
+    pub(super) fn finish(self, controller: &str, condition: Option<&Condition>) -> (Option<Group>, Option<Timestamp>) {
         let object = self.object;
-        let status = self.status.filter(|status| status != object.status());
-        if status.is_none() && self.operations.is_empty() {
+        // Any write of the status removes an object that was told to stop and that nothing holds any more. The
+        // pass's own deletion of it would then be refused.
+        let deletes_object = |it: &Operation| matches!(it, Operation::Delete { uid, .. } if *uid == object.uid());
+        let status = self.status.unwrap_or_else(|| object.status().clone());
+        let ends_deletion = object.stop().is_some()
+            && !object.may_be_running()
+            && status == *object.status()
+            && self.operations.iter().any(deletes_object);
+        let status = with_reports(status, object, controller, condition);
+        if status == *object.status() && self.operations.is_empty() {
             return (None, self.wake_at);
         }
         // The status goes first, since an operation may remove the object itself.
-        let mut group = Group::new().if_spec_unchanged(object).if_status_unchanged(object);
+        let mut group = if ends_deletion { guarded(object) } else { status_write(object, status) };
         group.expectations.extend(self.guards.expectations);
-        let group = group.set_status(object.uid(), status.unwrap_or_else(|| object.status().clone()));
         (Some(self.operations.into_iter().fold(group, Group::then)), self.wake_at)
     }
 
@@ -112,6 +176,32 @@ impl<'a> Pass<'a> {
     /// The time.
     pub fn now(&self) -> Timestamp {
         self.now
+    }
+
+    /// Returns the time at which something happened, from a stamp or a status.
+    ///
+    /// One that lies in the future, because a clock was ahead, counts as the time of the first pass that asked. So a
+    /// wait that starts from it ends after its usual length.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use omega_client::Pass;
+    ///
+    /// fn is_a_minute_old(pass: &mut Pass) -> bool {
+    ///     let due = pass.happened_at(pass.object().created().time()) + Duration::from_secs(60);
+    ///     if pass.now() < due {
+    ///         pass.wake_at(due);
+    ///     }
+    ///     due <= pass.now()
+    /// }
+    /// ```
+    pub fn happened_at(&mut self, stored: Timestamp) -> Timestamp {
+        let time = self.hindsight.first_seen.get(&stored).copied().unwrap_or(stored).min(self.now);
+        if time != stored {
+            self.asked.insert(stored, time);
+        }
+        time
     }
 
     /// What a pod uses, if it has been measured lately. The controller needs a
@@ -161,16 +251,52 @@ impl<'a> Pass<'a> {
 
     /// Whether the group is full.
     pub fn is_full(&self) -> bool {
-        self.operations.len() >= MAX_PASS_OPERATIONS || self.bytes >= MAX_PASS_BYTES
+        self.operations.len() >= self.hindsight.max_operations || self.bytes >= MAX_PASS_BYTES
     }
 
     fn add(&mut self, operation: Operation) -> bool {
         let has_room = !self.is_full();
         if has_room {
             self.bytes += operation.bytes();
+            self.creations += usize::from(matches!(operation, Operation::Create(_)));
             self.operations.push(operation);
         }
         has_room
+    }
+
+    /// Returns the refusal that the pass's next creation would meet, such as from a quota, if the runtime knows of one.
+    ///
+    /// A refused creation stops the whole pass. A controller that asks before each creation, and makes no more once
+    /// it gets an answer, still gets the earlier ones and the rest of its pass. It should then say in its status what
+    /// is wrong. The runtime learns the answer from the first refusal, and makes the pass again.
+    ///
+    /// ```
+    /// use omega_client::testing::{TestCell, pod};
+    /// use omega_client::{Controller, Object, Pass};
+    ///
+    /// /// Gives each `Pair` two pods, of which the second has a name that is not allowed.
+    /// struct Pairs;
+    ///
+    /// impl Controller for Pairs {
+    ///     fn name(&self) -> &str { "pairs" }
+    ///     fn handles(&self, object: &Object) -> bool { object.key().kind == "Pair" }
+    ///     fn reconcile(&mut self, pass: &mut Pass) {
+    ///         for name in ["first", "Second!"] {
+    ///             if pass.cell().get(&pod(name).key).is_none() && pass.next_creation_refusal().is_none() {
+    ///                 pass.create_child(pod(name));
+    ///             }
+    ///         }
+    ///     }
+    /// }
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_controllers(vec![Box::new(Pairs)]);
+    /// cell.apply("{apiVersion: example.com/v1, kind: Pair, metadata: {name: p}}").settle();
+    /// assert_eq!(cell.state().list("Pod").len(), 1);
+    /// ```
+    pub fn next_creation_refusal(&self) -> Option<&Refusal> {
+        let (allowed, refusal) = self.hindsight.refused_creation.as_ref()?;
+        (self.creations >= *allowed).then_some(refusal)
     }
 
     /// Creates an object that this one owns.

@@ -334,7 +334,7 @@ impl Engine for SchedulerCore {
 
     fn load(&self) -> Load {
         let is_active = self.duty != Duty::Standby && !self.cell.is_paused(&self.author.name);
-        Load { queued: self.queue.len(), is_active, revision: self.cell.revision() }
+        Load { queued: self.queue.len(), stalled: 0, is_active, revision: self.cell.revision() }
     }
 
     fn wake_at(&self) -> Option<Timestamp> {

@@ -209,7 +209,7 @@ impl Engine for ShadowCore {
     }
 
     fn load(&self) -> Load {
-        Load { queued: self.unreported.len(), is_active: true, revision: self.cell.revision() }
+        Load { queued: self.unreported.len(), stalled: 0, is_active: true, revision: self.cell.revision() }
     }
 
     fn wake_at(&self) -> Option<Timestamp> {

@@ -197,6 +197,12 @@ impl TestCell {
         self.add(ControllerCore::new(controllers).expect("controllers with valid names"))
     }
 
+    /// Adds controllers whose panics are contained as in a live cell, and do not fail the test.
+    #[doc(hidden)]
+    pub fn add_controllers_surviving_panics(&mut self, controllers: Vec<Box<dyn Controller>>) -> Member {
+        self.add(ControllerCore::new(controllers).expect("controllers with valid names").surviving_panics())
+    }
+
     /// Sets what a pod's container uses from now on, for [`Pass::usage`](crate::Pass::usage).
     #[track_caller]
     pub fn set_usage(&mut self, pod: &str, container: &str, used: Use) -> &mut TestCell {

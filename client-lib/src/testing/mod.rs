@@ -9,6 +9,7 @@ mod ready;
 mod rival;
 mod shorthand;
 mod steps;
+mod store_limits;
 
 use omega_cell::{Author, CellState, Key, Object, Outcome, Pod, Record, Refusal, Timestamp, Transaction, Uid};
 
@@ -17,6 +18,7 @@ use self::members::Participant;
 pub use self::ready::{Finding, Flaw, ReadyCheck};
 pub use self::rival::FirstFit;
 pub use self::shorthand::{node, pod};
+use self::store_limits::StoreLimits;
 use crate::usage::ContainerUsage;
 use crate::{Entry, Receipt};
 
@@ -51,6 +53,7 @@ pub struct TestCell {
     origin: Option<CellState>,
     conflicts_to_force: usize,
     usage: Vec<ContainerUsage>,
+    limits: StoreLimits,
 }
 
 impl Default for TestCell {
@@ -86,6 +89,7 @@ impl TestCell {
             origin: None,
             conflicts_to_force: 0,
             usage: Vec::new(),
+            limits: StoreLimits::default(),
         }
     }
 
@@ -104,8 +108,9 @@ impl TestCell {
     }
 
     fn judge(&mut self, author: &Author, transaction: &Transaction) -> Receipt {
-        let record = self.state.apply(transaction, author, self.now);
-        let receipt = crate::driving::receipt(&self.state, &record);
+        let record = self.state.apply_within(self.limits.steps, self.limits.space, transaction, author, self.now);
+        let receipt =
+            Receipt { throttled: self.limits.waits(self.now), ..crate::driving::receipt(&self.state, &record) };
         self.journal.push(record);
         receipt
     }

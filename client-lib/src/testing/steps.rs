@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use omega_cell::{Author, Group, Role, Timestamp, Transaction};
+use omega_cell::{Author, Counters, Group, Role, Timestamp, Transaction};
 
 use super::TestCell;
+use crate::Error;
 use crate::engine::Proposal;
 
 /// A cell that has not come to rest after this many steps never will.
@@ -40,8 +41,9 @@ impl TestCell {
                 if self.conflicts_to_force > 0 && self.get_there_first(&proposal.transaction) {
                     self.conflicts_to_force -= 1;
                 }
-                let receipt = self.judge(&proposal.author, &proposal.transaction);
-                self.participants[index].engine.answer(proposal.ticket, Ok(receipt));
+                let checked = proposal.transaction.check().map_err(Error::from);
+                let answer = checked.map(|()| self.judge(&proposal.author, &proposal.transaction));
+                self.participants[index].engine.answer(proposal.ticket, answer);
             }
         }
         had_work
@@ -51,6 +53,22 @@ impl TestCell {
     #[track_caller]
     pub fn settle(&mut self) -> &mut TestCell {
         assert!((0..MAX_STEPS).any(|_| !self.step()), "the cell does not come to rest in {MAX_STEPS} steps");
+        self
+    }
+
+    /// Sets the clock of the cell and of its members, forwards or back, as a time server might. It takes no step.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// let start = cell.now();
+    /// cell.advance(std::time::Duration::from_secs(60)).add_node("n1").set_time(start);
+    /// assert_eq!(cell.add_pod("a").pod("a").created().time(), start);
+    /// ```
+    pub fn set_time(&mut self, time: Timestamp) -> &mut TestCell {
+        self.now = time;
+        self.state.set_counters(Counters { time, ..self.state.counters() });
         self
     }
 

@@ -1,5 +1,6 @@
-//! The scheduler runtime, driven by the in-memory cell.
+//! The scheduler and controller runtimes, driven by the in-memory cell.
 
+mod controllers;
 mod gangs;
 mod groups;
 mod holds;

@@ -111,6 +111,7 @@ async fn answer(
         revision: position.revision.0,
         last_change: position.last_change.0,
         verdicts: verdicts.iter().map(encode_verdict).collect(),
+        throttled: Vec::new(),
     };
     let forgotten = proto::CommitReply { outcome_unknown: true, ..Default::default() };
     let Ok(reply) = proposed?.await else {
