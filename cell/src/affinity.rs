@@ -75,6 +75,12 @@ pub(crate) struct Constraint {
 }
 
 impl Constraint {
+    /// Whether it is an affinity or anti-affinity that names the namespaces in which to look.
+    pub(crate) fn crosses_namespaces(&self) -> bool {
+        let is_spread = matches!(self.demand, Demand::Spread { .. } | Demand::PreferSpread { .. });
+        !is_spread && (!self.term.namespaces.is_empty() || self.term.namespace_selector.is_some())
+    }
+
     pub(crate) fn term_for(&self, namespace: &Name, labels: &Labels) -> Term {
         let mut term = self.term.clone();
         if term.namespaces.is_empty() && term.namespace_selector.is_none() {

@@ -58,17 +58,15 @@ impl Body {
         if json.len() > MAX_OBJECT_BYTES {
             return Err(too_large(json.len()));
         }
-        let too_deep = || Invalid::new(format!("nests deeper than the limit of {MAX_NESTING} levels"), "flatten it");
-        let value: Value = serde_json::from_str(json).map_err(|error| match error.to_string() {
-            // The parser gives up at twice our limit, and has no other way to say so.
-            problem if problem.starts_with("recursion limit") => too_deep(),
-            problem => Invalid::new(format!("is not JSON ({problem})"), "send a JSON map"),
+        // The parser gives up at twice our limit of levels, with an error of the same type as any other.
+        let value: Value = serde_json::from_str(json).map_err(|error| {
+            Invalid::new(format!("is not JSON ({error})"), format!("send a JSON map of at most {MAX_NESTING} levels"))
         })?;
         if !value.is_object() {
             return Err(Invalid::new("is not a map", "send a JSON map"));
         }
         if nests_deeper(&value, MAX_NESTING) {
-            return Err(too_deep());
+            return Err(Invalid::new(format!("nests deeper than the limit of {MAX_NESTING} levels"), "flatten it"));
         }
         Ok(value.into())
     }

@@ -3,7 +3,20 @@
 use serde_json::Value;
 
 use crate::fields::{Checked, Invalid, choice, field};
-use crate::{Labels, Portion, Selector};
+use crate::{Body, Labels, Portion, Selector};
+
+/// In a budget's status: how many pods evictions have taken from its expected number, and no new pod has made up for.
+const EVICTED_FIELD: &str = "evictedPods";
+
+pub(crate) fn evicted_pods(status: &Body) -> u64 {
+    status.to_value()[EVICTED_FIELD].as_u64().unwrap_or(0)
+}
+
+pub(crate) fn with_evicted_pods(status: &Body, pods: u64) -> Body {
+    let mut status = status.to_value();
+    status[EVICTED_FIELD] = pods.into();
+    status.into()
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Budget {
@@ -33,6 +46,11 @@ impl Budget {
 
     pub(crate) fn covers(&self, labels: &Labels) -> bool {
         self.selector.as_ref().is_some_and(|selector| selector.matches(labels))
+    }
+
+    /// Whether its verdicts depend on how many pods there should be.
+    pub(crate) fn needs_expected(&self) -> bool {
+        self.max_unavailable.is_some() || matches!(self.min_available, Some(Portion::Percent(_)))
     }
 
     /// How many pods must stay ready, of the `expected` that there should be. Kubernetes rounds both percentages up.

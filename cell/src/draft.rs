@@ -5,9 +5,11 @@ use crate::fields::{Checked, Invalid, quoted};
 use crate::gang::stated_size;
 use crate::index::Setting;
 use crate::labels::{check_name, is_dns_label, is_dns_name, is_path_segment};
+use crate::limit_range::LimitRange;
 use crate::limits::{MAX_LABEL_BYTES, MAX_OBJECT_BYTES};
 use crate::loans::check_label;
 use crate::node::{NodeFields, leased_node};
+use crate::quota::Quota;
 use crate::replicas::check_replicas;
 use crate::{Body, Key, Labels, Name, Object, Owner, Phase, Template, Uid, kind};
 
@@ -104,13 +106,22 @@ impl Draft {
 
     /// Checks all that can be checked without a cell. Paths are those of a manifest.
     pub fn check(&self) -> Result<(), Invalid> {
-        self.check_key()?;
+        self.check_by(false)
+    }
+
+    pub(crate) fn check_by(&self, has_first_rules: bool) -> Checked<()> {
+        self.check_key(has_first_rules)?;
         self.labels.check_as_labels().map_err(|invalid| invalid.under("metadata.labels"))?;
         self.annotations.check_as_annotations().map_err(|invalid| invalid.under("metadata.annotations"))?;
         check_size(&self.labels, &self.annotations, &self.body, &self.status)?;
         match self.key.kind.as_str() {
             kind::POD => return self.check_pod(),
             kind::NODE => drop(NodeFields::read(&self.body, &self.status)?),
+            kind::LIMIT_RANGE if !has_first_rules => drop(LimitRange::read(&self.body.to_value())?),
+            kind::RESOURCE_QUOTA => {
+                let quota = Quota::read(&self.body.to_value())?;
+                quota.fault.filter(|_| !has_first_rules).map_or(Ok(()), Err)?;
+            }
             _ => drop(Setting::read(&self.key, &self.body)?),
         }
         check_replicas(&self.key.kind, &self.body)?;
@@ -142,16 +153,17 @@ impl Draft {
         Ok(())
     }
 
-    fn check_key(&self) -> Checked<()> {
+    fn check_key(&self, has_first_rules: bool) -> Checked<()> {
         let Key { kind, namespace, name } = &self.key;
         let is_kind = kind.len() <= MAX_LABEL_BYTES
-            && kind.starts_with(|first: char| first.is_ascii_uppercase())
-            && kind.bytes().all(|byte| byte.is_ascii_alphanumeric());
-        if !is_kind {
+            && kind.starts_with(|first: char| first.is_ascii_alphabetic())
+            && kind.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+        let is_capitalised = kind.starts_with(|first: char| first.is_ascii_uppercase()) && !kind.contains('-');
+        if !is_kind || (has_first_rules && !is_capitalised) {
             let problem = format!("{} is not a kind", quoted(kind));
-            return Err(Invalid::new(problem, "write it with a capital, like Pod or Deployment").under("kind"));
+            return Err(Invalid::new(problem, "start it with a letter, like Pod or Deployment").under("kind"));
         }
-        let namespace_fault = match is_namespaced(kind) {
+        let namespace_fault = match is_namespaced(kind) || (has_first_rules && kind == kind::CELL_CLOCK) {
             true if !is_dns_label(namespace) => Some("use up to 63 lower-case letters, digits and '-'"),
             false if !namespace.is_empty() => Some("this kind has no namespace, so leave it out"),
             _ => None,

@@ -75,7 +75,10 @@ impl CellState {
             reading + node.lookups_for(class.template())
         };
         let pods_on = |node: &Uid| self.ledger.pods_on.get(node).map_or(0, |pods| COUNTING * pods.len());
-        let bounds = |class: &Class| self.settings.quotas.of(class.namespace()).map(|it| it.1.len()).sum::<usize>();
+        let bounds = |class: &Class| {
+            let quotas = self.ledger.quotas.of(class.namespace());
+            quotas.flat_map(|(_, usage)| usage.quota.enforced_pod_bounds(self.has_first_rules())).count()
+        };
         let for_pod = || class.map_or(0, |class| bounds(class) + class.template().uses.claims.len());
         let looks = match operation {
             Operation::Place { choice, .. } => {
@@ -90,7 +93,8 @@ impl CellState {
                     + for_pod()
             }
             Operation::Hold { node, .. } => trying(node) + for_pod(),
-            Operation::Create(_) => self.settings.priority_classes.len(),
+            Operation::Create(draft) => self.settings.priority_classes.len() + self.admission_looks(draft),
+            Operation::Update { draft, .. } => self.admission_looks(draft),
             _ => 0,
         };
         // A placement or an eviction that is made pays for these as it is counted.

@@ -1,12 +1,13 @@
 //! Pods that start together or not at all.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
 use crate::fields::{Checked, Invalid, count, field};
+use crate::index::set;
 use crate::limits::MAX_GANG;
-use crate::{Key, Labels, Name, Object, Phase, Uid, kind};
+use crate::{Key, Labels, Name, Object, Phase, Revision, Uid, kind};
 
 /// On a pod: the name of its `PodGroup`.
 pub const GANG_LABEL: &str = "scheduling.x-k8s.io/pod-group";
@@ -49,27 +50,74 @@ pub(crate) fn read_min_member(body: &Value) -> Checked<usize> {
     field(body, "spec", |spec| field(spec, "minMember", |size| check_size(count(size)?.or(Some(1)))))
 }
 
+/// Moves a count by one, and keeps no zero.
+fn step<K: Ord + Copy>(counts: &mut BTreeMap<K, usize>, key: K, up: bool) {
+    let count = counts.entry(key).or_default();
+    *count = if up { *count + 1 } else { *count - 1 };
+    if *count == 0 {
+        counts.remove(&key);
+    }
+}
+
+/// The members of one gang. Those that wait or take room are active, and one that failed or is stopping is left out.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Members {
     waiting: BTreeSet<Uid>,
     placed: BTreeSet<Uid>,
-    succeeded: BTreeSet<Uid>,
     /// How many of the waiting hold room.
     pub(crate) holding: usize,
+    active_by_owner: BTreeMap<Option<Uid>, usize>,
+    active_by_creation: BTreeMap<Revision, usize>,
+    /// How many have succeeded, by owner and then by the revision that placed them.
+    succeeded: BTreeMap<Option<Uid>, BTreeMap<Revision, usize>>,
 }
 
-pub(crate) static NO_MEMBERS: Members =
-    Members { waiting: BTreeSet::new(), placed: BTreeSet::new(), succeeded: BTreeSet::new(), holding: 0 };
+pub(crate) static NO_MEMBERS: Members = Members {
+    waiting: BTreeSet::new(),
+    placed: BTreeSet::new(),
+    holding: 0,
+    active_by_owner: BTreeMap::new(),
+    active_by_creation: BTreeMap::new(),
+    succeeded: BTreeMap::new(),
+};
 
 impl Members {
-    /// The set that the pod belongs in. One that failed or is stopping is in none.
-    pub(crate) fn set_of(&mut self, pod: &Object) -> Option<&mut BTreeSet<Uid>> {
-        match pod {
-            _ if pod.is_waiting() => Some(&mut self.waiting),
-            _ if pod.is_active() => Some(&mut self.placed),
-            _ if pod.phase() == Phase::Succeeded => Some(&mut self.succeeded),
-            _ => None,
+    /// Counts a pod in or out.
+    pub(crate) fn count(&mut self, pod: &Object, is_there: bool) {
+        let owner = pod.owner().map(|owner| owner.uid);
+        if pod.is_active() {
+            set(if pod.is_waiting() { &mut self.waiting } else { &mut self.placed }, pod.uid(), is_there);
+            step(&mut self.active_by_owner, owner, is_there);
+            step(&mut self.active_by_creation, pod.created().revision(), is_there);
+        } else if let Some(placement) = pod.placement().filter(|_| pod.phase() == Phase::Succeeded) {
+            let of_owner = self.succeeded.entry(owner).or_default();
+            step(of_owner, placement.stamp.revision(), is_there);
+            if of_owner.is_empty() {
+                self.succeeded.remove(&owner);
+            }
         }
+        if pod.held_node().is_some() {
+            self.holding = if is_there { self.holding + 1 } else { self.holding - 1 };
+        }
+    }
+
+    fn all_succeeded(&self) -> usize {
+        self.succeeded.values().flat_map(BTreeMap::values).sum()
+    }
+
+    /// Counts the succeeded members that belong to the same run as the active ones: they share an owner with one, or
+    /// were placed after one was created. Pods without an owner are one run until `min_member` of them have succeeded.
+    fn succeeded_in_this_run(&self, min_member: usize) -> usize {
+        let Some(oldest) = self.active_by_creation.keys().next() else { return self.all_succeeded() };
+        let of_owner = |(owner, by_placement): (&Option<Uid>, &BTreeMap<Revision, usize>)| -> usize {
+            let all: usize = by_placement.values().sum();
+            if self.active_by_owner.contains_key(owner) && (owner.is_some() || all < min_member) {
+                all
+            } else {
+                by_placement.range(oldest..).map(|(_, pods)| pods).sum()
+            }
+        };
+        self.succeeded.iter().map(of_owner).sum()
     }
 }
 
@@ -90,6 +138,8 @@ pub struct Gang<'a> {
     pub(crate) key: &'a Key,
     pub(crate) min_member: Option<usize>,
     pub(crate) members: &'a Members,
+    /// Version 1 of the rules counts every member that has ever succeeded.
+    pub(crate) counts_earlier_runs: bool,
 }
 
 impl<'a> Gang<'a> {
@@ -113,9 +163,13 @@ impl<'a> Gang<'a> {
         self.members.placed.iter().copied()
     }
 
-    /// How many more must be placed for it to reach its minimum. Members that have succeeded count as placed.
+    /// How many more must be placed for it to reach its minimum. Members that have succeeded in the same run count as
+    /// placed, as far as too few are waiting to make up the minimum.
     pub fn lacking(&self) -> usize {
-        self.min_member.unwrap_or(usize::MAX).saturating_sub(self.counted())
+        let Some(min_member) = self.min_member else { return usize::MAX - self.members.placed.len() };
+        let short = min_member.saturating_sub(self.members.placed.len());
+        let waiting = if self.counts_earlier_runs { 0 } else { self.members.waiting.len() };
+        if short <= waiting { short } else { short.saturating_sub(self.succeeded()).max(waiting) }
     }
 
     /// How many placed members it could lose and keep its minimum.
@@ -123,7 +177,20 @@ impl<'a> Gang<'a> {
         self.counted().saturating_sub(self.min_member.unwrap_or(0))
     }
 
-    pub(crate) fn counted(&self) -> usize {
-        self.members.placed.len() + self.members.succeeded.len()
+    /// Whether some members take room, and they are too few even with those that have succeeded.
+    pub(crate) fn is_broken(&self) -> bool {
+        !self.members.placed.is_empty() && self.min_member.is_some_and(|min_member| self.counted() < min_member)
+    }
+
+    fn counted(&self) -> usize {
+        self.members.placed.len() + self.succeeded()
+    }
+
+    fn succeeded(&self) -> usize {
+        if self.counts_earlier_runs {
+            self.members.all_succeeded()
+        } else {
+            self.members.succeeded_in_this_run(self.min_member.unwrap_or(0))
+        }
     }
 }

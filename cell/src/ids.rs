@@ -250,6 +250,15 @@ impl Key {
     pub fn pod(namespace: impl Into<Name>, name: impl Into<Name>) -> Key {
         Key::new(kind::POD, namespace, name)
     }
+
+    /// The start of a name that stands for one which the reader may not see. No valid name starts with it.
+    #[doc(hidden)]
+    pub const HIDDEN: &'static str = "(hidden)";
+
+    #[doc(hidden)]
+    pub fn is_hidden(&self) -> bool {
+        self.name.starts_with(Key::HIDDEN)
+    }
 }
 
 /// `pod/web-1`, or `pod/shop/web-1` outside the default namespace.
@@ -257,6 +266,9 @@ impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // The key of a refused draft has passed no check, so it may hold anything.
         let (kind, name) = (self.kind.to_lowercase(), self.name.escape_debug());
+        if self.is_hidden() {
+            return write!(f, "a {} of another namespace", kind.escape_debug());
+        }
         match self.namespace.as_str() {
             "" | "default" => write!(f, "{}/{name}", kind.escape_debug()),
             namespace => write!(f, "{}/{}/{name}", kind.escape_debug(), namespace.escape_debug()),

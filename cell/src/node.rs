@@ -136,6 +136,10 @@ impl Node {
         if !pod.is_active() {
             return;
         }
+        if pod.key().is_hidden() {
+            // A stand-in takes a slot for each of the pods that it stands for.
+            self.count_room(&Resources::from_iter([("pods", crate::visibility::pods_behind(pod) - 1)]), is_there);
+        }
         if class.borrows() {
             self.count_room(&with_pair(template.requests().clone(), [0; 2]), is_there);
         } else {

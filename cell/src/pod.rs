@@ -6,14 +6,15 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::affinity::{Constraint, constraints};
-use crate::fields::{Checked, Invalid, choice, count, each, field, quoted, text};
+use crate::fields::{Checked, Invalid, choice, count, each, field, text};
+use crate::host_access::items;
 use crate::labels::check_name;
 use crate::node_filter::{NodeTerm, NodeWishes, preferred_terms};
+use crate::pod_resources::PodResources;
 use crate::ports::host_ports;
 use crate::priority::AskedPriority;
-use crate::resources::amounts;
 use crate::uses::Uses;
-use crate::{GpuRequest, HostPort, Name, Node, Resources, Taint, format_quantity};
+use crate::{GpuRequest, HostPort, Name, Node, Resources, Taint};
 
 /// The scheduler of pods that name none, or name `default-scheduler`.
 pub const DEFAULT_SCHEDULER: &str = "service";
@@ -37,11 +38,15 @@ const DEFAULT_GRACE_SECONDS: u64 = 30;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Template {
     scheduler: Name,
-    requests: Resources,
+    pub(crate) resources: PodResources,
     grace: Duration,
     gpu: Option<GpuRequest>,
     host_ports: Vec<HostPort>,
     restarts_always: bool,
+    /// Whether it has an `activeDeadlineSeconds`.
+    pub(crate) has_deadline: bool,
+    pub(crate) scheduling_gates: Vec<Name>,
+    readiness_gates: Vec<Name>,
     pub(crate) priority: AskedPriority,
     pub(crate) nodes: NodeWishes,
     pub(crate) preferred_nodes: Vec<(u32, NodeTerm)>,
@@ -71,18 +76,21 @@ impl Template {
             name => check_name(name).map(|()| name),
         })?;
         let grace_seconds = field(spec, "terminationGracePeriodSeconds", count)?.unwrap_or(DEFAULT_GRACE_SECONDS);
-        let (requests, nodes) = (pod_requests(spec)?, NodeWishes::read(spec)?);
+        let (resources, nodes) = (PodResources::read(spec)?, NodeWishes::read(spec)?);
         Ok(Template {
             scheduler: scheduler.into(),
             grace: Duration::from_secs(grace_seconds.min(u32::MAX.into())),
-            gpu: GpuRequest::among(&requests).map_err(|invalid| invalid.under("containers"))?,
+            gpu: GpuRequest::among(&resources.requests).map_err(|invalid| invalid.under("containers"))?,
             host_ports: host_ports(spec)?,
             restarts_always: matches!(field(spec, "restartPolicy", text)?, "" | "Always"),
             priority: AskedPriority::read(spec)?,
             preferred_nodes: preferred_terms(spec)?,
             constraints: constraints(spec, &nodes)?,
             uses: Uses::read(spec)?,
-            requests,
+            has_deadline: !spec["activeDeadlineSeconds"].is_null(),
+            scheduling_gates: gates(&spec["schedulingGates"], "name"),
+            readiness_gates: gates(&spec["readinessGates"], "conditionType"),
+            resources,
             nodes,
         })
     }
@@ -94,7 +102,7 @@ impl Template {
 
     /// The room that one pod takes, init containers and overhead included.
     pub fn requests(&self) -> &Resources {
-        &self.requests
+        &self.resources.requests
     }
 
     /// How long a pod gets to stop.
@@ -132,6 +140,11 @@ impl Template {
         self.restarts_always
     }
 
+    /// The types of the conditions that must be true in a pod's status for it to be ready.
+    pub fn readiness_gates(&self) -> &[Name] {
+        &self.readiness_gates
+    }
+
     #[doc(hidden)]
     pub fn has_terms(&self) -> bool {
         !self.constraints.is_empty()
@@ -143,86 +156,9 @@ impl Template {
     }
 }
 
-/// Kubernetes' sum: init containers run one at a time, each beside the sidecars that started before it.
-fn pod_requests(spec: &Value) -> Checked<Resources> {
-    let containers = each(spec, "containers", container_requests)?;
-    if containers.is_empty() {
-        return Err(Invalid::new("has no container", "add at least one").under("containers"));
-    }
-    let (mut total, mut init_peak) = (Resources::default(), Resources::default());
-    let init = each(spec, "initContainers", |init| Ok((container_requests(init)?, init["restartPolicy"] == "Always")))?;
-    for (mut requests, is_sidecar) in init {
-        if is_sidecar {
-            total.add(&requests);
-        } else {
-            requests.add(&total);
-            init_peak.raise_to(&requests);
-        }
-    }
-    containers.iter().for_each(|requests| total.add(requests));
-    total.raise_to(&init_peak);
-
-    let Declared { requests, limits } = field(spec, "resources", Declared::read)?;
-    for (resource, limit) in limits {
-        if total.get(resource) == 0 {
-            total.set(resource, limit);
-        }
-    }
-    for (resource, request) in requests {
-        if request < total.get(resource) {
-            let remedy = format!("ask for at least {}", format_quantity(resource, total.get(resource)));
-            return Err(Invalid::new("is less than the containers ask for together", remedy)
-                .under(resource)
-                .under("resources.requests"));
-        }
-        total.set(resource, request);
-    }
-    total.add(&field(spec, "overhead", pod_amounts)?.into_iter().collect());
-    total.pods = 1;
-    Ok(total)
-}
-
-fn container_requests(container: &Value) -> Checked<Resources> {
-    // A limit without a request sets the request.
-    let Declared { requests, limits } = field(container, "resources", Declared::read)?;
-    Ok(limits.into_iter().chain(requests).collect())
-}
-
-struct Declared<'a> {
-    requests: Vec<(&'a str, u64)>,
-    limits: Vec<(&'a str, u64)>,
-}
-
-impl<'a> Declared<'a> {
-    fn read(resources: &'a Value) -> Checked<Declared<'a>> {
-        let requests = field(resources, "requests", pod_amounts)?;
-        let limits = field(resources, "limits", pod_amounts)?;
-        for &(resource, limit) in &limits {
-            if requests.iter().any(|&(requested, request)| requested == resource && request > limit) {
-                let problem = format!("is more than the limit of {}", format_quantity(resource, limit));
-                return Err(Invalid::new(problem, "lower the request or raise the limit")
-                    .under(resource)
-                    .under("requests"));
-            }
-        }
-        Ok(Declared { requests, limits })
-    }
-}
-
-/// A misspelt resource would leave its pod waiting for ever, so only the standard ones may lack a prefix.
-fn pod_amounts(map: &Value) -> Checked<Vec<(&str, u64)>> {
-    let amounts = amounts(map)?;
-    let is_known = |name: &str| {
-        matches!(name, "cpu" | "memory" | "ephemeral-storage") || name.starts_with("hugepages-") || name.contains('/')
-    };
-    match amounts.iter().find(|(name, _)| !is_known(name)) {
-        None => Ok(amounts),
-        Some((name, _)) => Err(Invalid::new(
-            format!("{} is not a resource", quoted(name)),
-            "write cpu, memory, ephemeral-storage, hugepages-SIZE, or a name with a prefix such as nvidia.com/gpu",
-        )
-        .under(name)),
-    }
+/// A gate whose name cannot be read is still a gate, and has the empty name.
+fn gates(list: &Value, name_field: &str) -> Vec<Name> {
+    items(list).map(|gate| gate[name_field].as_str().unwrap_or_default().into()).collect()
 }
 
 /// Where a pod is in its life.

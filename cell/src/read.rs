@@ -108,7 +108,7 @@ impl CellState {
         self.ledger.children.get(&owner).unwrap_or(&NO_CHILDREN)
     }
 
-    /// The requests of a namespace's pods that take room: what its quota bounds.
+    /// The requests of a namespace's pods that take room.
     pub fn used_by(&self, namespace: &str) -> &Resources {
         self.ledger.namespaces.get(namespace).unwrap_or(&NOTHING)
     }
@@ -118,7 +118,12 @@ impl CellState {
         let membership = class.membership()?;
         let key = &membership.group;
         let min_member = self.settings.min_members.get(key).copied().or(membership.stated_size);
-        Some(Gang { key, min_member, members: self.ledger.gangs.get(key).unwrap_or(&NO_MEMBERS) })
+        Some(self.gang_with(key, min_member))
+    }
+
+    pub(crate) fn gang_with<'a>(&'a self, key: &'a Key, min_member: Option<usize>) -> Gang<'a> {
+        let members = self.ledger.gangs.get(key).unwrap_or(&NO_MEMBERS);
+        Gang { key, min_member, members, counts_earlier_runs: self.has_first_rules() }
     }
 
     #[doc(hidden)]
@@ -145,7 +150,7 @@ impl CellState {
 
     #[doc(hidden)]
     pub fn has_quota(&self, namespace: &str) -> bool {
-        self.settings.quotas.of(namespace).next().is_some()
+        self.ledger.quotas.of(namespace).next().is_some()
     }
 
     /// The pods that hold room, in the order of their nodes.

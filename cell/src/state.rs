@@ -7,17 +7,20 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use crate::class::{Claim, Classes};
-use crate::effort::{BYTES_PARSED, COUNTING, NODES_MOVED};
+use crate::effort::{BYTES_PARSED, COUNTING, Effort, NODES_MOVED};
 use crate::index::{Ledger, Setting, Settings, TermId};
 use crate::node::leased_node;
+use crate::quota::Quota;
 use crate::space::size_of;
-use crate::{Change, Class, Digest, Key, Name, Node, Object, Resources, Revision, Timestamp, Uid, kind, node_lease};
+use crate::{
+    Change, Class, Digest, Key, Name, Node, Object, Resources, Revision, Selector, Timestamp, Uid, kind, node_lease,
+};
 
 /// What the store keeps beside the objects.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
     pub revision: Revision,
-    /// The time of that revision. It never goes back.
+    /// The time of that revision. It goes back only when the store steps the cell's clock.
     pub time: Timestamp,
     pub last_uid: Uid,
     /// The last revision that was more than refusals.
@@ -138,6 +141,8 @@ impl CellState {
         if class.is_none() && (is_new_spec || matches!(object.key().kind.as_str(), kind::NODE | kind::VOLUME_CLAIM)) {
             let object = object.clone();
             self.index_other(object.key(), uid, Some(&object));
+        } else if class.is_none() && object.key().kind == kind::DISRUPTION_BUDGET {
+            self.ledger.budgets.note_status(object);
         }
         Ok(undo)
     }
@@ -238,6 +243,15 @@ impl CellState {
         match key.kind.as_str() {
             kind::NODE => self.index_node(uid, object),
             kind::DISRUPTION_BUDGET => self.index_budget(key, object),
+            kind::RESOURCE_QUOTA => {
+                self.index_quota(key, object.and_then(|object| Quota::read(&object.body().to_value()).ok()));
+            }
+            kind::PRIORITY_CLASS => {
+                let default = self.settings.default_class().map(|(name, class)| (name.clone(), class.priority.value));
+                for (key, quota) in self.ledger.quotas.set_default_class(default) {
+                    self.index_quota(&key, Some(quota));
+                }
+            }
             kind::NAMESPACE => {
                 self.ledger.effort.spend(self.ledger.census.terms());
                 let emptied = self.ledger.census.label_namespace(&key.name, object.map(Object::labels));
@@ -258,9 +272,23 @@ impl CellState {
         budgets.remove(key);
         let Some(Ok(Some(Setting::Budget(budget)))) = object.map(|it| Setting::read(key, it.body())) else { return };
         budgets.insert(key, budget.clone());
+        object.into_iter().for_each(|object| budgets.note_status(object));
         let Some(selector) = budget.selector else { return };
         for pod in self.classes.pods_matching(&key.namespace, &selector, effort) {
             budgets.count_for(key, &self.entries[&pod].object, true);
+        }
+    }
+
+    /// The pods are counted free of charge, since only admins and controllers write quotas and priority classes.
+    fn index_quota(&mut self, key: &Key, quota: Option<Quota>) {
+        let counts_pods = quota.as_ref().is_some_and(|quota| !quota.pod_bounds.is_empty());
+        self.ledger.quotas.set(key, quota);
+        if !counts_pods {
+            return;
+        }
+        for pod in self.classes.pods_matching(&key.namespace, &Selector::default(), &mut Effort::default()) {
+            let Entry { object, class } = &self.entries[&pod];
+            self.ledger.quotas.count_pod(object, class.as_ref().expect("a pod has a class"), Some(key), true);
         }
     }
 

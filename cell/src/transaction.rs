@@ -264,7 +264,8 @@ impl Group {
     }
 
     /// Deletes an object. A pod that may be running is told to stop, and goes when its node confirms. A Namespace
-    /// other than `default` goes when the controllers have deleted all that is in it.
+    /// other than `default` goes when the controllers have deleted all that is in it, and a PersistentVolumeClaim when
+    /// no placed pod uses it.
     pub fn delete(self, uid: Uid) -> Group {
         self.then(Operation::Delete { uid, grace: None, force: false })
     }

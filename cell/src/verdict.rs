@@ -118,7 +118,7 @@ words! {
         Affinity = "affinity",
         /// A gang starts with at least its minimum, and eviction leaves it that or takes it whole.
         Gang = "gang",
-        /// A namespace's placed requests must stay inside its quota.
+        /// A namespace must stay inside its quotas and LimitRanges.
         Quota = "quota",
         /// A preemption must be needed, and its victims must rank lower and be in the way.
         Priority = "priority",
@@ -138,6 +138,8 @@ words! {
         Immutable = "immutable",
         /// The store is at its size limit or short of disk. It passes once there is room.
         Full = "full",
+        /// The pod must have no `schedulingGates`.
+        Gate = "gate",
         /// A rule from a later release.
         Unknown = "unknown",
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::binding::bound_to;
+use crate::budget::with_evicted_pods;
 use crate::draft::check_size;
 use crate::loans::borrows;
 use crate::node::NodeFields;
@@ -11,7 +12,7 @@ use crate::object::EMPTYING;
 use crate::rules::{refuse, winner};
 use crate::{
     Body, CellState, Change, Choice, Draft, Effect, Hold, Invalid, Key, Labels, Marks, Object, ObjectParts, Operation,
-    Phase, Placement, Priority, Refusal, Role, Rule, Spec, Stamp, Status, Stop, StopReason, Uid, kind,
+    Phase, Placement, Priority, Refusal, Role, Rule, Spec, Stamp, Status, Stop, StopReason, Template, Uid, kind,
     leasing_scheduler,
 };
 
@@ -119,7 +120,7 @@ impl Writer<'_> {
     }
 
     fn create(&mut self, draft: &Draft) -> Result<(), Refusal> {
-        draft.check().map_err(|error| invalid(&draft.key, &error))?;
+        draft.check_by(self.cell.has_first_rules()).map_err(|error| invalid(&draft.key, &error))?;
         let uid = Uid(self.cell.counters.last_uid.0 + 1);
         let mut key = draft.key.clone();
         if draft.generate_name {
@@ -138,6 +139,9 @@ impl Writer<'_> {
             kind::POD => self.cell.priority_for(draft).map_err(|error| invalid(&draft.key, &error))?,
             _ => Priority::default(),
         };
+        let admitted = self.admit(draft, priority)?;
+        let draft = admitted.as_ref().unwrap_or(draft);
+        let budgets = self.budget_counts(&key, &draft.labels);
         self.write(Change::Create(Object::from_parts(ObjectParts {
             key,
             uid,
@@ -150,7 +154,50 @@ impl Writer<'_> {
             marks: Marks { uncounted: draft.must_be_counted, ..Marks::default() },
         })));
         self.check_selectors(&draft.key)?;
+        if draft.key.kind != kind::POD {
+            self.cell.check_object_quotas(self.cell.existing(uid)?, None)?;
+        }
+        self.record_evicted(budgets);
         node.map_or(Ok(()), |node| self.place(uid, &node.into()))
+    }
+
+    /// Judges a valid draft by its namespace's LimitRanges and quotas. Returns it with its defaults, if it gets any.
+    fn admit(&mut self, draft: &Draft, priority: Priority) -> Result<Option<Draft>, Refusal> {
+        let admitted = self.cell.admit(draft)?;
+        if let Some(Draft { key, labels, annotations, body, status, .. }) = &admitted {
+            check_size(labels, annotations, body, status).map_err(|error| invalid(key, &error))?;
+        }
+        if draft.key.kind == kind::POD && !self.cell.ledger.quotas.is_empty() {
+            self.cell.check_stated(admitted.as_ref().unwrap_or(draft), priority.value)?;
+        }
+        Ok(admitted)
+    }
+
+    /// Returns the budgets that expect a number of such pods, each with that number as its pods alone give it.
+    fn budget_counts(&self, key: &Key, labels: &Labels) -> Vec<(Key, u64)> {
+        let budgets = &self.cell.ledger.budgets;
+        if budgets.len() == 0 || key.kind != kind::POD || self.cell.has_first_rules() {
+            return Vec::new();
+        }
+        let covering = budgets.covering(&key.namespace, labels).filter(|(_, cover)| cover.budget.needs_expected());
+        let mut counts: Vec<_> = covering.map(|(budget, cover)| (budget.clone(), cover.kept())).collect();
+        counts.sort_unstable();
+        counts
+    }
+
+    /// Notes in each budget's status what an eviction has just taken from its number, or a new pod has given back.
+    /// Otherwise every eviction would make the workload look smaller, and allow the next.
+    fn record_evicted(&mut self, counts_before: Vec<(Key, u64)>) {
+        for (key, before) in counts_before {
+            let (Some(cover), Some(budget)) = (self.cell.ledger.budgets.get(&key), self.cell.get(&key)) else {
+                continue;
+            };
+            let evicted = cover.evicted.saturating_add(before).saturating_sub(cover.kept());
+            if evicted != cover.evicted {
+                let status = Status { body: with_evicted_pods(budget.status(), evicted), stamp: self.stamp.clone() };
+                self.write(Change::Status(budget.uid(), status));
+            }
+        }
     }
 
     fn check_selectors(&self, key: &Key) -> Result<(), Refusal> {
@@ -177,8 +224,10 @@ impl Writer<'_> {
         if draft.key != *key || draft.generate_name {
             return Err(refuse(Rule::Immutable, key, "cannot be renamed"));
         }
-        (draft.check().and_then(|()| check_size(&draft.labels, &draft.annotations, &draft.body, object.status())))
-            .map_err(|error| invalid(key, &error))?;
+        (draft
+            .check_by(self.cell.has_first_rules())
+            .and_then(|()| check_size(&draft.labels, &draft.annotations, &draft.body, object.status())))
+        .map_err(|error| invalid(key, &error))?;
         let node = object.placement().map(|placement| &placement.node_name);
         if node.is_some() && draft.body != *object.body() {
             return Err(refuse(Rule::Immutable, key, "is placed, so its spec is fixed; delete it and create it again"));
@@ -200,10 +249,25 @@ impl Writer<'_> {
         if object.is_pod() && borrows(&draft.labels) != object.borrows() {
             return Err(refuse(Rule::Immutable, key, "cannot start or stop borrowing; delete it and create it again"));
         }
+        let adds_gate =
+            |new: &Template| new.scheduling_gates.iter().any(|it| !object.template().scheduling_gates.contains(it));
+        if object.is_pod() && !self.cell.has_first_rules() && draft.template().is_ok_and(adds_gate) {
+            return Err(refuse(
+                Rule::Immutable,
+                key,
+                "can lose scheduling gates but gain none; delete it and create it again",
+            ));
+        }
+        let object = object.clone();
+        let admitted = if draft.body == *object.body() { None } else { self.admit(draft, object.priority())? };
+        let draft = admitted.as_ref().unwrap_or(draft);
         // The hold was judged for the old spec.
         let ended = object.hold().filter(|_| object.held_node().is_some() && draft.body != *object.body());
         self.set_hold(uid, ended.map(|hold| hold.ended(self.stamp.time())));
         self.write(Change::Spec(uid, self.spec_of(draft)));
+        if !object.is_pod() {
+            self.cell.check_object_quotas(self.cell.existing(uid)?, Some(&object))?;
+        }
         self.check_selectors(&draft.key)
     }
 
@@ -217,8 +281,8 @@ impl Writer<'_> {
                 self.set_status(uid, &Body::from_canonical(EMPTYING))
             };
         }
-        if !(self.awaits_count(object) || (object.may_be_running() && !force)) {
-            self.write(Change::Remove(uid));
+        if !(self.awaits_count(object) || (object.may_be_running() && !force) || self.cell.is_claim_in_use(object)) {
+            self.remove(uid);
             return Ok(());
         }
         let grace = grace.unwrap_or(object.template().grace());
@@ -237,12 +301,24 @@ impl Writer<'_> {
         pod.is_uncounted() && pod.owner().is_some_and(|owner| self.cell.object(owner.uid).is_some())
     }
 
-    /// Removes a deleted or evicted pod once nothing holds it any more.
+    /// Removes a deleted or evicted object once nothing holds it any more.
     fn settle(&mut self, uid: Uid) {
-        let is_released = |pod: &Object| pod.stop().is_some() && !pod.may_be_running() && !self.awaits_count(pod);
-        if self.cell.object(uid).is_some_and(is_released) {
-            self.write(Change::Remove(uid));
+        let is_held = |it: &Object| it.may_be_running() || self.awaits_count(it) || self.cell.is_claim_in_use(it);
+        if self.cell.object(uid).is_some_and(|object| object.stop().is_some() && !is_held(object)) {
+            self.remove(uid);
         }
+    }
+
+    fn remove(&mut self, uid: Uid) {
+        let claims = self.cell.object(uid).map(|object| self.deleted_claims(object)).unwrap_or_default();
+        self.write(Change::Remove(uid));
+        claims.into_iter().for_each(|claim| self.settle(claim));
+    }
+
+    /// The claims of a pod that may be staying only for it.
+    fn deleted_claims(&self, pod: &Object) -> Vec<Uid> {
+        let claims = pod.claims_used().filter_map(|claim| self.cell.get(&claim));
+        claims.filter(|claim| claim.stop().is_some()).map(Object::uid).collect()
     }
 
     fn set_status(&mut self, uid: Uid, status: &Body) -> Result<(), Refusal> {
@@ -263,8 +339,10 @@ impl Writer<'_> {
                 return Err(refuse(Rule::Invalid, key, &format!("has no node, so it cannot be {phase}")));
             }
         }
+        let claims = self.deleted_claims(object);
         self.write(Change::Status(uid, Status { body: status.clone(), stamp: self.stamp.clone() }));
         self.settle(uid);
+        claims.into_iter().for_each(|claim| self.settle(claim));
         Ok(())
     }
 
@@ -288,7 +366,10 @@ impl Writer<'_> {
         let mut stop = self.cell.check_eviction(self.stamp, pod, reason, beneficiary)?;
         // Only until the group is concluded.
         stop.forced = beneficiary.is_some();
+        let victim = self.cell.existing(pod)?;
+        let budgets = self.budget_counts(victim.key(), victim.labels());
         self.mark(pod, |marks| marks.stop = Some(Arc::new(stop)));
+        self.record_evicted(budgets);
         Ok(())
     }
 

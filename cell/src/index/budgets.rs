@@ -6,8 +6,8 @@ use foldhash::HashMap;
 
 use super::ledger::{edit, set};
 use super::shelf::{Shelf, Spot};
-use crate::budget::Budget;
-use crate::{Key, Labels, Object, Revision, Uid};
+use crate::budget::{Budget, evicted_pods};
+use crate::{Key, Labels, Object, Revision, StopReason, Uid};
 
 /// A budget and its unfinished pods.
 #[derive(Clone, Debug)]
@@ -17,11 +17,22 @@ pub(crate) struct Cover {
     spot: Option<Spot>,
     /// Those that take room and are ready.
     pub(crate) ready: u64,
-    by_owner: HashMap<Option<Uid>, u64>,
-    /// The sum of [`share`] over the owners. It is wide, since a saturated sum could not be taken apart again.
-    expected: u128,
+    /// Of the pods that have not been evicted.
+    kept: Expected,
+    /// Of the evicted ones too, as version 1 of the rules counts.
+    unfinished: Expected,
+    /// What its status says that evictions have taken from `kept`.
+    pub(crate) evicted: u64,
     /// With the revision of the order.
     stopping: BTreeSet<(Revision, Uid)>,
+}
+
+/// How many pods there should be, going by the owners of some pods.
+#[derive(Clone, Debug, Default)]
+struct Expected {
+    by_owner: HashMap<Option<Uid>, u64>,
+    /// The sum of [`share`] over the owners. It is wide, since a saturated sum could not be taken apart again.
+    total: u128,
 }
 
 /// How many pods an owner should have. Its `spec.replicas` is believed, so that the gap between a pod's going and its
@@ -30,10 +41,34 @@ fn share(pods: u64, replicas: Option<u64>) -> u128 {
     replicas.filter(|_| pods > 0).unwrap_or(pods).into()
 }
 
+impl Expected {
+    fn count(&mut self, owner: Option<Uid>, replicas: Option<u64>, is_there: bool) {
+        edit(&mut self.by_owner, &owner, |pods| {
+            let after = if is_there { *pods + 1 } else { *pods - 1 };
+            self.total = self.total + share(after, replicas) - share(*pods, replicas);
+            *pods = after;
+        });
+    }
+
+    fn rescale(&mut self, owner: Uid, old: Option<u64>, new: Option<u64>) {
+        let pods = self.by_owner.get(&Some(owner)).copied().unwrap_or(0);
+        self.total = self.total + share(pods, new) - share(pods, old);
+    }
+
+    fn total(&self) -> u64 {
+        self.total.try_into().unwrap_or(u64::MAX)
+    }
+}
+
 impl Cover {
     /// How many pods there should be.
-    pub(crate) fn expected(&self) -> u64 {
-        self.expected.try_into().unwrap_or(u64::MAX)
+    pub(crate) fn expected(&self, has_first_rules: bool) -> u64 {
+        if has_first_rules { self.unfinished.total() } else { self.kept().saturating_add(self.evicted) }
+    }
+
+    /// How many there should be by the pods that have not been evicted.
+    pub(crate) fn kept(&self) -> u64 {
+        self.kept.total()
     }
 
     pub(crate) fn last_stopped(&self) -> Option<Uid> {
@@ -71,8 +106,22 @@ impl Budgets {
     /// The caller must count the pods that it selects.
     pub(crate) fn insert(&mut self, key: &Key, budget: Budget) {
         let spot = budget.selector.as_ref().map(|selector| self.shelf.insert(key, Some(&key.namespace), selector));
-        let (ready, by_owner, expected, stopping) = Default::default();
-        self.covers.insert(key.clone(), Cover { budget, spot, ready, by_owner, expected, stopping });
+        let cover = Cover {
+            budget,
+            spot,
+            ready: 0,
+            kept: Expected::default(),
+            unfinished: Expected::default(),
+            evicted: 0,
+            stopping: BTreeSet::new(),
+        };
+        self.covers.insert(key.clone(), cover);
+    }
+
+    pub(crate) fn note_status(&mut self, budget: &Object) {
+        if let Some(cover) = self.covers.get_mut(budget.key()) {
+            cover.evicted = evicted_pods(budget.status());
+        }
     }
 
     pub(crate) fn remove(&mut self, key: &Key) {
@@ -98,19 +147,18 @@ impl Budgets {
             return;
         }
         let cover = self.covers.get_mut(key).expect("the budget is live");
-        let step = |count: u64| if is_there { count + 1 } else { count - 1 };
         if pod.is_active() && pod.is_ready() {
-            cover.ready = step(cover.ready);
+            cover.ready = if is_there { cover.ready + 1 } else { cover.ready - 1 };
         }
         if let Some(stop) = pod.stop() {
             set(&mut cover.stopping, (stop.stamp.revision(), pod.uid()), is_there);
         }
         let owner = pod.owner().map(|owner| owner.uid);
         let replicas = owner.and_then(|owner| self.replicas.get(&owner).copied());
-        edit(&mut cover.by_owner, &owner, |pods| {
-            cover.expected = cover.expected + share(step(*pods), replicas) - share(*pods, replicas);
-            *pods = step(*pods);
-        });
+        cover.unfinished.count(owner, replicas, is_there);
+        if pod.stop().is_none_or(|stop| stop.reason == StopReason::Deleted) {
+            cover.kept.count(owner, replicas, is_there);
+        }
     }
 
     /// Takes note of what an object that is not a pod now is. Says whether it had to look at every budget.
@@ -126,8 +174,8 @@ impl Budgets {
             return false;
         }
         for cover in self.covers.values_mut() {
-            let pods = cover.by_owner.get(&Some(uid)).copied().unwrap_or(0);
-            cover.expected = cover.expected + share(pods, new) - share(pods, old);
+            cover.kept.rescale(uid, old, new);
+            cover.unfinished.rescale(uid, old, new);
         }
         true
     }

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 
 use super::Census;
 use super::budgets::Budgets;
+use super::quotas::Quotas;
 use crate::effort::Effort;
 use crate::gang::Members;
 use crate::{Children, Class, Key, Name, Node, Object, Resources, Uid};
@@ -30,12 +31,13 @@ pub(crate) struct Ledger {
     pub(crate) gangs: HashMap<Key, Members>,
     /// Node and pod.
     pub(crate) holds: BTreeSet<(Uid, Uid)>,
-    /// The requests of the pods that hold room, by namespace.
-    pub(crate) promised: HashMap<Name, Resources>,
     /// For each scheduler, how many holds each pod or gang has.
     pub(crate) claimants: HashMap<Name, HashMap<Key, usize>>,
     pub(crate) census: Census,
     pub(crate) budgets: Budgets,
+    pub(crate) quotas: Quotas,
+    /// How many placed, unfinished pods name each PersistentVolumeClaim.
+    pub(crate) claim_users: HashMap<Key, usize>,
     pub(crate) effort: Effort,
 }
 
@@ -52,7 +54,7 @@ pub(super) fn edit<K: Clone + Eq + Hash, V: Default + PartialEq>(
     }
 }
 
-pub(super) fn set<T: Ord>(set: &mut BTreeSet<T>, item: T, is_there: bool) {
+pub(crate) fn set<T: Ord>(set: &mut BTreeSet<T>, item: T, is_there: bool) {
     if is_there {
         set.insert(item)
     } else {
@@ -71,23 +73,24 @@ impl Ledger {
         if let Some(owner) = object.owner() {
             edit(&mut self.children, &owner.uid, |it| if is_there { it.insert(object) } else { it.remove(object) });
         }
-        let Some(class) = class else { return };
+        let Some(class) = class else { return self.quotas.count_object(object, is_there) };
+        self.quotas.count_pod(object, class, None, is_there);
         self.effort.spend(self.budgets.count_pod(object, is_there));
         if class.borrows() && !object.phase().is_finished() {
             self.borrowers = if is_there { self.borrowers + 1 } else { self.borrowers - 1 };
         }
         if let Some(gang) = class.gang() {
-            edit(&mut self.gangs, gang, |members| {
-                members.set_of(object).into_iter().for_each(|it| set(it, uid, is_there));
-                if object.held_node().is_some() {
-                    members.holding = if is_there { members.holding + 1 } else { members.holding - 1 };
-                }
-            });
+            edit(&mut self.gangs, gang, |members| members.count(object, is_there));
         }
         let node = if let Some(placement) = object.placement() {
             edit(&mut self.pods_on, &placement.node, |pods| set(pods, uid, is_there));
             if object.is_active() {
                 self.count_requests(class, is_there);
+            }
+            if !class.template().uses.claims.is_empty() && !object.phase().is_finished() {
+                for claim in object.claims_used() {
+                    edit(&mut self.claim_users, &claim, |pods| *pods = if is_there { *pods + 1 } else { *pods - 1 });
+                }
             }
             placement.node
         } else if let Some(node) = object.held_node() {
@@ -106,7 +109,6 @@ impl Ledger {
 
     fn count_hold(&mut self, class: &Class, is_there: bool) {
         let (template, claim) = (class.template(), class.claim().expect("a holder's class has its claim"));
-        edit(&mut self.promised, class.namespace(), |total| total.count(template.requests(), is_there));
         edit(&mut self.claimants, &template.scheduler().into(), |claimants| {
             edit(claimants, &claim.claimant, |holds| *holds = if is_there { *holds + 1 } else { *holds - 1 })
         });

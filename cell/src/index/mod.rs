@@ -6,10 +6,12 @@ mod budgets;
 mod catalogue;
 mod census;
 mod ledger;
+mod quotas;
 mod settings;
 mod shelf;
 
 pub(crate) use catalogue::Catalogue;
 pub(crate) use census::{Census, Counts, Residents, TermId};
-pub(crate) use ledger::Ledger;
+pub(crate) use ledger::{Ledger, set};
+pub(crate) use quotas::QuotaUsage;
 pub(crate) use settings::{Setting, Settings};

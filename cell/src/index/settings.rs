@@ -9,18 +9,19 @@ use crate::binding::bound_node;
 use crate::budget::Budget;
 use crate::fields::{Checked, Invalid, field, flag, quoted};
 use crate::gang::read_min_member;
+use crate::limit_range::LimitRange;
 use crate::loans::{DEFAULT_DELAY, read_delay};
 use crate::priority::{AskedPriority, DEFAULT_PRODUCTION, PriorityClass, built_in_classes, read_value};
-use crate::quota::{self, Quota};
+use crate::rules::LastDefaults;
 use crate::rules_version::read_version;
 use crate::{Body, Key, Name, Object, Priority, kind};
 
 const CONFIG_NAME: &str = "default";
+const DEFINITION: &str = "CustomResourceDefinition";
 
 pub(crate) enum Setting {
     PriorityClass(PriorityClass),
     MinMember(usize),
-    Quota(Quota),
     /// The ledger keeps these, with their counts.
     Budget(Budget),
     Paused(bool),
@@ -35,12 +36,11 @@ pub(crate) struct Config {
 }
 
 impl Setting {
-    /// `None` for a kind that the rules do not read.
+    /// `None` for any other kind.
     pub(crate) fn read(key: &Key, body: &Body) -> Checked<Option<Setting>> {
         Ok(Some(match key.kind.as_str() {
             kind::PRIORITY_CLASS => Setting::PriorityClass(PriorityClass::read(&body.to_value())?),
             kind::POD_GROUP => Setting::MinMember(read_min_member(&body.to_value())?),
-            kind::RESOURCE_QUOTA => Setting::Quota(quota::read(&body.to_value())?),
             kind::DISRUPTION_BUDGET => Setting::Budget(Budget::read(&body.to_value())?),
             kind::SCHEDULER => Setting::Paused(field(&body.to_value(), "spec", |spec| field(spec, "paused", flag))?),
             kind::CELL_CONFIG if key.name != CONFIG_NAME => {
@@ -75,25 +75,46 @@ impl<T> Namespaced<T> {
         self.0.is_empty()
     }
 
-    fn insert(&mut self, key: &Key, value: T) {
+    pub(super) fn of_mut(&mut self, namespace: &str) -> impl Iterator<Item = (&Key, &mut T)> + use<'_, T> {
+        self.0.get_mut(namespace).into_iter().flatten()
+    }
+
+    /// Those of every namespace, in no order.
+    pub(super) fn all(&self) -> impl Iterator<Item = (&Key, &T)> {
+        self.0.values().flatten()
+    }
+
+    pub(super) fn insert(&mut self, key: &Key, value: T) {
         self.0.entry(key.namespace.clone()).or_default().insert(key.clone(), value);
     }
 
-    fn remove(&mut self, key: &Key) {
+    pub(super) fn remove(&mut self, key: &Key) {
         if self.0.get_mut(&key.namespace).is_some_and(|values| values.remove(key).is_some() && values.is_empty()) {
             self.0.remove(&key.namespace);
         }
     }
 }
 
+/// What the rules read of a PersistentVolumeClaim.
+#[derive(Clone, Debug)]
+pub(crate) struct ClaimState {
+    /// `None` until it is bound.
+    pub(crate) node: Option<Name>,
+    /// Whether it has been deleted, and stays only for the pods that use it.
+    pub(crate) is_deleted: bool,
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Settings {
     pub(crate) priority_classes: BTreeMap<Name, PriorityClass>,
     pub(crate) min_members: HashMap<Key, usize>,
-    pub(crate) quotas: Namespaced<Quota>,
+    pub(crate) limit_ranges: Namespaced<LimitRange>,
+    /// It saves work and changes no result.
+    pub(crate) last_defaults: Option<LastDefaults>,
+    /// The kind that each CustomResourceDefinition defines, by the definition's name.
+    pub(crate) defined_kinds: HashMap<Name, Name>,
     pub(crate) paused: BTreeSet<Name>,
-    /// Every PersistentVolumeClaim, with its node once it is bound.
-    pub(crate) bindings: HashMap<Key, Option<Name>>,
+    pub(crate) claims: HashMap<Key, ClaimState>,
     pub(crate) rules_version: Option<u32>,
     config: Config,
 }
@@ -101,18 +122,30 @@ pub(crate) struct Settings {
 impl Settings {
     pub(crate) fn enter(&mut self, object: &Object) {
         let key = object.key();
-        if key.kind == kind::VOLUME_CLAIM {
-            self.bindings.insert(key.clone(), bound_node(object.status()).unwrap_or_default());
-        }
-        if key.kind == kind::RULES_VERSION {
-            self.rules_version = read_version(object).or(self.rules_version);
+        match key.kind.as_str() {
+            kind::VOLUME_CLAIM => {
+                let node = bound_node(object.status()).unwrap_or_default();
+                self.claims.insert(key.clone(), ClaimState { node, is_deleted: object.stop().is_some() });
+            }
+            kind::RULES_VERSION => self.rules_version = read_version(object).or(self.rules_version),
+            // Version 1 of the rules stored these unread, so one may be malformed.
+            kind::LIMIT_RANGE => {
+                if let Ok(range) = LimitRange::read(&object.body().to_value()) {
+                    self.limit_ranges.insert(key, range);
+                }
+            }
+            DEFINITION => {
+                if let Some(kind) = object.body().to_value()["spec"]["names"]["kind"].as_str() {
+                    self.defined_kinds.insert(key.name.clone(), kind.into());
+                }
+            }
+            _ => {}
         }
         // Only a mirror that is older than its store can fail to read one.
         let Ok(Some(setting)) = Setting::read(key, object.body()) else { return };
         match setting {
             Setting::PriorityClass(class) => drop(self.priority_classes.insert(key.name.clone(), class)),
             Setting::MinMember(size) => drop(self.min_members.insert(key.clone(), size)),
-            Setting::Quota(quota) => self.quotas.insert(key, quota),
             Setting::Budget(_) => {}
             Setting::Paused(is_paused) => self.paused.extend(is_paused.then(|| key.name.clone())),
             Setting::Config(config) => self.config = config,
@@ -123,9 +156,13 @@ impl Settings {
         match key.kind.as_str() {
             kind::PRIORITY_CLASS => drop(self.priority_classes.remove(&key.name)),
             kind::POD_GROUP => drop(self.min_members.remove(key)),
-            kind::RESOURCE_QUOTA => self.quotas.remove(key),
+            kind::LIMIT_RANGE => {
+                self.limit_ranges.remove(key);
+                self.last_defaults = None;
+            }
+            DEFINITION => drop(self.defined_kinds.remove(&key.name)),
             kind::SCHEDULER => drop(self.paused.remove(&key.name)),
-            kind::VOLUME_CLAIM => drop(self.bindings.remove(key)),
+            kind::VOLUME_CLAIM => drop(self.claims.remove(key)),
             kind::RULES_VERSION if key.name == CONFIG_NAME => self.rules_version = None,
             kind::CELL_CONFIG => self.config = Config::default(),
             _ => {}
@@ -146,6 +183,11 @@ impl Settings {
         own.or_else(|| built_in().map(|(_, value)| Priority::new(value, true)))
     }
 
+    /// Of several defaults, Kubernetes takes the lowest.
+    pub(crate) fn default_class(&self) -> Option<(&Name, &PriorityClass)> {
+        self.priority_classes.iter().filter(|(_, class)| class.is_default).min_by_key(|(_, class)| class.priority.value)
+    }
+
     /// The complaint's path starts inside the pod's spec.
     pub(crate) fn resolve(&self, asked: &AskedPriority) -> Checked<Priority> {
         let class = match (&asked.class, asked.value) {
@@ -156,10 +198,7 @@ impl Settings {
             })?),
             (Some(name), Some(_)) => self.class(name),
             (None, Some(_)) => None,
-            // Of several defaults, Kubernetes takes the lowest.
-            (None, None) => (self.priority_classes.values().filter(|class| class.is_default))
-                .map(|class| class.priority)
-                .min_by_key(|priority| priority.value),
+            (None, None) => self.default_class().map(|(_, class)| class.priority),
         };
         if let Some((class, _)) = class.zip(asked.value).filter(|(class, value)| class.value != *value) {
             let problem = format!("differs from the {} of its PriorityClass", class.value);

@@ -3,6 +3,7 @@
 use std::ops::ControlFlow;
 
 use super::neighbours::Check;
+use super::quota::Holds;
 use super::volume::Tie;
 use crate::class::Claim;
 use crate::loans::{Standing, pair, with_pair};
@@ -39,8 +40,11 @@ impl CellState {
     pub fn fit<'a>(&'a self, class: &'a Class) -> Fit<'a> {
         let missing_gang = self.gang(class).filter(|gang| gang.min_member().is_none());
         let tie = self.tie(class);
-        let barrier =
-            missing_gang.map(|gang| Misfit::NoGang(gang.key())).or(tie.err()).or_else(|| self.over_quota(class, None));
+        let gate = class.template().scheduling_gates.first().filter(|_| !self.has_first_rules());
+        let barrier = (gate.map(|gate| Misfit::Gated(gate)))
+            .or(missing_gang.map(|gang| Misfit::NoGang(gang.key())))
+            .or(tie.err())
+            .or_else(|| self.over_quota(class, Holds::Ignored));
         let standing = match class.priority().value >= self.settings.production() {
             _ if class.borrows() => Standing::Borrower,
             true => Standing::Production,
@@ -58,23 +62,6 @@ impl CellState {
     /// Every reason why a waiting pod of `class` may not go on `node`.
     pub fn misfits<'a>(&'a self, class: &'a Class, node: &'a Node) -> Vec<Misfit<'a>> {
         self.fit(class).misfits(node)
-    }
-
-    /// `promised` counts as used too.
-    #[inline]
-    pub(super) fn over_quota<'a>(&'a self, class: &'a Class, promised: Option<&Resources>) -> Option<Misfit<'a>> {
-        if self.settings.quotas.is_empty() {
-            return None;
-        }
-        let used = self.used_by(class.namespace());
-        self.settings.quotas.of(class.namespace()).find_map(|(quota, bounds)| {
-            bounds.iter().find_map(|(resource, bound)| {
-                let needed = class.template().requests().get(resource);
-                let free =
-                    bound.saturating_sub(used.get(resource)).saturating_sub(promised.map_or(0, |it| it.get(resource)));
-                (needed > free).then_some(Misfit::Quota { quota, resource, needed, free })
-            })
-        })
     }
 }
 

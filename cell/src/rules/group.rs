@@ -64,7 +64,8 @@ impl CellState {
             let Some(gang) = self.gang(class) else { continue };
             let holding = if counts_holds { gang.members.holding } else { 0 };
             if gang.lacking() > holding {
-                let (needed, has) = (gang.min_member().unwrap_or(0), gang.counted() + holding);
+                let needed = gang.min_member().unwrap_or(0);
+                let has = needed.saturating_sub(gang.lacking()) + holding;
                 let words = format!("is in {}, which needs {needed} members together and would have {has}", gang.key());
                 return Err(refuse(Rule::Gang, pod, &words));
             }
@@ -78,9 +79,7 @@ impl CellState {
             _ => None,
         });
         for (pod, class) in self.gangs_of(victims) {
-            if let Some(gang) =
-                self.gang(class).filter(|it| it.min_member().is_some() && it.lacking() > 0 && it.placed().len() > 0)
-            {
+            if let Some(gang) = self.gang(class).filter(|gang| gang.is_broken()) {
                 let words =
                     format!("cannot be evicted without the rest of {}, which would fall below its minimum", gang.key());
                 return Err(refuse(Rule::Gang, pod, &words));

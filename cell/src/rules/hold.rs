@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use super::fit::binds;
+use super::quota::Holds;
 use super::refuse;
 use crate::class::Claim;
 use crate::limits::{HOLD_REST, MAX_CLAIMANTS, MAX_HOLD_TERM, MAX_HOLDS_IN_A_ROW};
@@ -27,13 +28,10 @@ impl CellState {
         let (since, count) = earlier.map_or((stamp.revision(), 1), |hold| (hold.since, hold.count + 1));
         let claim = Claim::new(since, pod, class.gang());
 
-        let mut promised = self.ledger.promised.get(class.namespace()).cloned().unwrap_or_default();
-        if pod.held_node().is_some() {
-            promised.count(pod.requests(), false);
-        }
+        let holds = Holds::Counted { includes_pod: pod.held_node().is_some() };
         let fit = self.fit(class);
         let misfit = fit.judge_node(node, &mut ControlFlow::Break).break_value();
-        if let Some(misfit) = misfit.or(fit.barrier()).or_else(|| self.over_quota(class, Some(&promised))) {
+        if let Some(misfit) = misfit.or(fit.barrier()).or_else(|| self.over_quota(class, holds)) {
             return Err(self.explain(stamp.author(), pod, &fit, node, misfit).on(node.name().clone()));
         }
         let claimants = self.ledger.claimants.get(class.template().scheduler());

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{GpuRequest, HostPort, Key, Rule, Selector, Taint, Uid, WHOLE_DEVICE, format_quantity};
+use crate::{GpuRequest, HostPort, Key, Rule, Selector, Taint, Uid, WHOLE_DEVICE, format_quantity, quoted};
 
 /// One reason why a class of pods cannot go on a node.
 ///
@@ -109,7 +109,23 @@ pub enum Misfit<'a> {
         needed: u64,
         /// How much is left.
         free: u64,
+        /// Whether the quota bounds limits of the resource, and not requests.
+        is_on_limits: bool,
     },
+    /// A quota bounds a request or limit that a container of the pod does not state. This holds for every node.
+    #[non_exhaustive]
+    Unstated {
+        /// The `ResourceQuota`.
+        quota: &'a Key,
+        /// `cpu` or `memory`.
+        resource: &'a str,
+        /// Whether it is the limit that is missing, and not the request.
+        is_on_limits: bool,
+    },
+    /// The pod has this entry in `schedulingGates`. This holds for every node.
+    Gated(&'a str),
+    /// This `PersistentVolumeClaim` of the pod's has been deleted, and takes no more pods. This holds for every node.
+    ClaimDeleted(&'a Key),
     /// The pod is a member of this `PodGroup`, which does not exist. This holds for every node.
     NoGang(&'a Key),
     /// The pod names this `PersistentVolumeClaim`, which does not exist. This holds for every node.
@@ -130,18 +146,28 @@ impl<'a> Misfit<'a> {
             | Misfit::Held { .. }
             | Misfit::Devices(_) => Rule::Capacity,
             Misfit::Port(..) => Rule::Port,
-            Misfit::Claim(..) | Misfit::NoClaim(_) | Misfit::ClaimsApart(..) => Rule::Volume,
+            Misfit::Claim(..) | Misfit::NoClaim(_) | Misfit::ClaimDeleted(_) | Misfit::ClaimsApart(..) => Rule::Volume,
             Misfit::NoDomain(_) | Misfit::Affinity(_) | Misfit::AntiAffinity(..) | Misfit::Spread { .. } => {
                 Rule::Affinity
             }
-            Misfit::Quota { .. } => Rule::Quota,
+            Misfit::Quota { .. } | Misfit::Unstated { .. } => Rule::Quota,
+            Misfit::Gated(_) => Rule::Gate,
             Misfit::NoGang(_) => Rule::Gang,
         }
     }
 
     /// Whether another node might do. If not, its words stand by themselves, and follow no node's name.
     pub fn is_about_node(&self) -> bool {
-        !matches!(self, Misfit::Quota { .. } | Misfit::NoGang(_) | Misfit::NoClaim(_) | Misfit::ClaimsApart(..))
+        !matches!(
+            self,
+            Misfit::Quota { .. }
+                | Misfit::Unstated { .. }
+                | Misfit::Gated(_)
+                | Misfit::NoGang(_)
+                | Misfit::NoClaim(_)
+                | Misfit::ClaimDeleted(_)
+                | Misfit::ClaimsApart(..)
+        )
     }
 
     /// The resource, how much is needed and how much is free, if something is short.
@@ -191,7 +217,19 @@ impl fmt::Display for Misfit<'_> {
             Misfit::Spread { key, skew, max_skew } => {
                 write!(f, "would make the skew by {key} {skew}, where {max_skew} is allowed")
             }
-            Misfit::Quota { quota, .. } => write!(f, "{quota} has {free} {resource} left of the {needed} needed"),
+            Misfit::Quota { quota, is_on_limits, .. } => {
+                let prefix = if is_on_limits { "limits." } else { "" };
+                write!(f, "{quota} has {free} {prefix}{resource} left of the {needed} needed")
+            }
+            Misfit::Unstated { quota, resource, is_on_limits } => {
+                let side = if is_on_limits { "limits" } else { "requests" };
+                write!(f, "{quota} bounds {side}.{resource}, which the pod does not state; ")?;
+                write!(f, "set resources.{side}.{resource} in every container, or a default in a LimitRange")
+            }
+            Misfit::Gated(gate) => {
+                write!(f, "it has the scheduling gate {}, and waits until that is removed from its spec", quoted(gate))
+            }
+            Misfit::ClaimDeleted(claim) => write!(f, "{claim} has been deleted, and goes with its last pod"),
             Misfit::NoGang(gang) => write!(f, "{gang} does not exist"),
             Misfit::NoClaim(name) => write!(f, "its PersistentVolumeClaim {name} does not exist"),
             Misfit::ClaimsApart(one, other) => write!(f, "{one} and {other} are kept on different nodes"),

@@ -3,6 +3,7 @@
 //! Invariant: [`Fit`] is the only definition of "fits". Schedulers filter with it and the store commits with it, so a
 //! refusal means a race and never a disagreement.
 
+mod admission;
 mod eviction;
 mod fit;
 mod group;
@@ -10,9 +11,11 @@ mod hold;
 mod misfit;
 mod neighbours;
 mod placement;
+mod quota;
 mod usage;
 mod volume;
 
+pub(crate) use admission::LastDefaults;
 pub use fit::Fit;
 pub use group::Gangs;
 pub use misfit::Misfit;

@@ -1,30 +1,58 @@
 //! How a gang, a quota or a disruption budget stands, by the counts that the rules go by.
 
-use crate::gang::NO_MEMBERS;
-use crate::{CellState, Gang, Key, quota_resource};
+use crate::pod_resources::Side;
+use crate::quota::PodBound;
+use crate::{CellState, Draft, Gang, Key, Object, Template, format_quantity};
 
 /// For the command line's tables, and for resizes.
 #[doc(hidden)]
 impl CellState {
     pub fn gang_named<'a>(&'a self, key: &'a Key) -> Gang<'a> {
-        let min_member = self.settings.min_members.get(key).copied();
-        Gang { key, min_member, members: self.ledger.gangs.get(key).unwrap_or(&NO_MEMBERS) }
+        self.gang_with(key, self.settings.min_members.get(key).copied())
     }
 
-    /// Each entry of the quota's `spec.hard` that is enforced, with its resource, what is used and the bound.
+    /// Each entry of the quota's `spec.hard`, with the resource whose unit it has, what is used and the bound.
     pub fn quota_usage(&self, key: &Key) -> Vec<(String, &str, u64, u64)> {
-        let body = self.get(key).map(|quota| quota.body().to_value()).unwrap_or_default();
-        let entries = body["spec"]["hard"].as_object().into_iter().flat_map(|hard| hard.keys());
-        let bounds = self.settings.quotas.of(&key.namespace).filter(|it| it.0 == key).flat_map(|(_, bounds)| bounds);
-        let used = self.used_by(&key.namespace);
-        (entries.filter(|entry| quota_resource(entry).is_some()).zip(bounds))
-            .map(|(entry, (resource, bound))| (entry.clone(), resource.as_str(), used.get(resource), *bound))
-            .collect()
+        let Some((_, usage)) = self.ledger.quotas.of(&key.namespace).find(|(other, _)| *other == key) else {
+            return Vec::new();
+        };
+        let of_pods = usage.quota.pod_bounds.iter().map(|bound| {
+            (bound.entry.to_string(), bound.resource.as_str(), usage.used.get(bound.side, &bound.resource), bound.hard)
+        });
+        let of_objects = (usage.quota.object_bounds.iter())
+            .map(|bound| (bound.entry.to_string(), bound.unit(), self.objects_used(&key.namespace, bound), bound.hard));
+        let mut entries: Vec<_> = of_pods.chain(of_objects).collect();
+        entries.sort_unstable();
+        entries
+    }
+
+    /// Checks that the namespace's LimitRanges and quotas would let `pods` be replaced by as many made from `draft`.
+    pub fn check_replacement(&self, pods: &[&Object], draft: &Draft) -> Result<(), String> {
+        let admitted = self.with_default_resources(draft).map_err(|refusal| refusal.message().to_owned())?;
+        let draft = admitted.as_ref().unwrap_or(draft);
+        let template = draft.template().map_err(|invalid| invalid.to_string())?;
+        let Some(priority) = pods.first().map(|pod| pod.priority().value) else { return Ok(()) };
+        for (quota, usage) in self.ledger.quotas.including(&draft.key.namespace, template, priority) {
+            for PodBound { entry, side, resource, hard } in &usage.quota.pod_bounds {
+                let amount = |template: &Template| template.resources.side(*side).get(resource);
+                let placed = pods.iter().filter(|pod| pod.placement().is_some());
+                let freed = placed.map(|pod| amount(pod.template())).fold(0, u64::saturating_add);
+                let needed = amount(template).saturating_mul(pods.len() as u64);
+                let left = hard.saturating_sub(usage.used.get(*side, resource).saturating_sub(freed));
+                if needed > left && pods.iter().any(|pod| amount(pod.template()) < amount(template)) {
+                    let [needed, left] = [needed, left].map(|it| format_quantity(resource, it));
+                    let name = if *side == Side::Limits { entry } else { resource };
+                    return Err(format!("its pods would ask for {name}={needed}, and {quota} leaves them {left}"));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// How many of the budget's pods are ready, how many must stay so, and how many there should be.
     pub fn budget_usage(&self, key: &Key) -> Option<(u64, u64, u64)> {
         let cover = self.ledger.budgets.get(key)?;
-        Some((cover.ready, cover.budget.must_stay_ready(cover.expected()), cover.expected()))
+        let expected = cover.expected(self.has_first_rules());
+        Some((cover.ready, cover.budget.must_stay_ready(expected), expected))
     }
 }

@@ -17,8 +17,11 @@ impl CellState {
         let mut tie: Option<Tie<'a>> = None;
         for name in &class.template().uses.claims {
             let key = Key::new(kind::VOLUME_CLAIM, class.namespace(), name);
-            let (claim, node) = self.settings.bindings.get_key_value(&key).ok_or(Misfit::NoClaim(name))?;
-            match (tie, node) {
+            let (claim, state) = self.settings.claims.get_key_value(&key).ok_or(Misfit::NoClaim(name))?;
+            if state.is_deleted {
+                return Err(Misfit::ClaimDeleted(claim));
+            }
+            match (tie, &state.node) {
                 (None, Some(node)) => tie = Some((claim, node)),
                 (Some((first, there)), Some(node)) if there != node => return Err(Misfit::ClaimsApart(first, claim)),
                 _ => {}
@@ -28,8 +31,14 @@ impl CellState {
     }
 
     pub(crate) fn unbound_claims(&self, pod: &Object) -> Vec<Uid> {
-        let unbound = pod.claims_used().filter(|claim| self.settings.bindings.get(claim).is_some_and(Option::is_none));
+        let unbound =
+            pod.claims_used().filter(|claim| self.settings.claims.get(claim).is_some_and(|it| it.node.is_none()));
         unbound.filter_map(|claim| self.get(&claim)).map(Object::uid).collect()
+    }
+
+    /// Whether `object` is a claim that a placed, unfinished pod names. Such a claim stays when it is deleted.
+    pub(crate) fn is_claim_in_use(&self, object: &Object) -> bool {
+        !self.has_first_rules() && self.ledger.claim_users.contains_key(object.key())
     }
 
     /// The transaction that bound the last of these claims.
@@ -44,7 +53,8 @@ impl CellState {
             return Ok(());
         }
         let node = bound_node(status).map_err(|invalid| refuse(Rule::Invalid, key, &format!("has a bad {invalid}")))?;
-        if author.role == Role::Admin || node.as_ref() == self.settings.bindings.get(key).and_then(Option::as_ref) {
+        if author.role == Role::Admin || node.as_ref() == self.settings.claims.get(key).and_then(|it| it.node.as_ref())
+        {
             return Ok(());
         }
         let words = "gets its status.node when its first pod is placed, and only an admin may change that";

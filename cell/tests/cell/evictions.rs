@@ -140,3 +140,38 @@ fn a_budget_expects_the_replicas_that_the_owner_asks_for_now() {
     cell.must(Group::new().delete(owner));
     assert!(may_evict(&cell));
 }
+
+#[test]
+fn a_budget_expects_an_evicted_pod_until_another_is_made_in_its_place() {
+    for spec in [json!({"maxUnavailable": 1}), json!({"minAvailable": "60%"})] {
+        for owners in ["none", "one Job", "a set each"] {
+            let mut cell = Cell::of("n1");
+            cell.put(budget(spec.clone()));
+            let job = Owner::new(cell.create(setting("Job", "work", json!({}))), "Job", "work");
+            let mut members = Vec::new();
+            for name in ["a", "b", "c"] {
+                let set = cell.create(setting("StatefulSet", name, json!({"replicas": 1})));
+                let mut draft = pod(&format!("{name} @app=web node=n1"));
+                draft.owner = match owners {
+                    "one Job" => Some(job.clone()),
+                    "a set each" => Some(Owner::new(set, "StatefulSet", name)),
+                    _ => None,
+                };
+                cell.create(draft.clone());
+                members.push(draft);
+            }
+            let mut cell = cell.after("ready a, ready b, ready c; drain a; fail a");
+            assert_eq!(cell.run("drain b"), "budget", "{spec} over {owners}, with a gone");
+            cell.create(members[0].clone());
+            assert_eq!(cell.run("drain b"), "budget", "{spec} over {owners}, with a starting again");
+            assert_eq!(cell.after("ready a").run("drain b"), "ok", "{spec} over {owners}, with a ready again");
+        }
+    }
+}
+
+#[test]
+fn a_budget_does_not_expect_pods_that_finished_or_were_deleted() {
+    let mut cell = Cell::of("n1; a @app=web node=n1; b @app=web node=n1; c @app=web node=n1; d @app=web node=n1");
+    cell.put(budget(json!({"maxUnavailable": 1})));
+    assert_eq!(cell.after("ready a, ready b, succeed c, force d").run("drain a"), "ok");
+}

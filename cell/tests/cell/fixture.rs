@@ -63,6 +63,12 @@ pub fn with_spec(mut draft: Draft, fields: &Value) -> Draft {
     draft
 }
 
+/// The pod with one container for each of these `resources`.
+pub fn with_resources(draft: Draft, resources: &[Value]) -> Draft {
+    let container = |(index, resources)| json!({"name": format!("c{index}"), "resources": resources});
+    with_spec(draft, &json!({"containers": Vec::from_iter(resources.iter().enumerate().map(container))}))
+}
+
 /// `ok`, or the rule with any shortfall and winner: `capacity: cpu 3 > 1, lost to admin@2 pod/a`.
 pub fn summary(verdict: &Verdict) -> String {
     let Err(refusal) = verdict else { return "ok".into() };

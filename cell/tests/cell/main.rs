@@ -3,12 +3,15 @@
 mod affinity;
 mod bounds;
 mod evictions;
+mod first_rules;
 mod fixture;
 mod gangs;
+mod gates;
 mod groups;
 mod history;
 mod holds;
 mod life;
+mod limit_ranges;
 mod loans;
 mod options;
 mod priorities;

@@ -103,9 +103,35 @@ fn a_binding_outlives_its_node_and_ends_with_its_claim() {
     cell.create(node("n1 cpu=4"));
     assert_eq!(cell.open_to("b"), "n1");
     cell.must(Group::new().delete(stored(&cell, "x").uid()));
-    assert!(cell.open_to("b").is_empty() && cell.object("a").is_active());
+    let mut cell = cell.after("force a");
+    assert_eq!(cell.open_to("b"), "");
     cell.create(claim("x"));
     assert_eq!(cell.open_to("b"), "n2 n1");
+}
+
+#[test]
+fn a_deleted_claim_takes_no_new_pod_and_goes_with_the_last_that_used_it() {
+    for (ending, stays) in [
+        ("succeed a", true),
+        ("succeed a; delete b", true),
+        ("succeed a; drain b", true),
+        ("succeed a; preempt b high, place high n1", true),
+        ("succeed a; fail b", false),
+        ("succeed a; force b", false),
+        ("delete a, drain b; fail a, fail b", false),
+    ] {
+        let mut cell = cell().after("place a n1, place b n1");
+        cell.create(pod("high cpu=4 priority=9"));
+        cell.create(pod_with("late", "x"));
+        let x = stored(&cell, "x").uid();
+        cell.must(Group::new().delete(x).force_delete(x).set_status(x, stored(&cell, "x").status().clone()));
+        assert_eq!(cell.run("place late n1"), "volume");
+        assert_eq!(cell.after(ending).state.object(x).is_some(), stays, "after {ending}");
+    }
+    let mut cell = cell();
+    let x = stored(&cell, "x").uid();
+    cell.must(Group::new().delete(x));
+    assert!(cell.state.object(x).is_none(), "waiting pods do not keep it");
 }
 
 #[test]

@@ -120,6 +120,7 @@ fn pod_spec(dice: &Dice, scheduler: &str) -> Value {
     let mut spec = json!({
         "volumes": seldom(dice, 6, (0..=dice.below(2)).map(volume).collect()),
         "schedulerName": scheduler,
+        "schedulingGates": seldom(dice, 30, json!([{"name": "approval"}])),
         "containers": containers,
         "initContainers": seldom(dice, 10, json!([container(dice, "first")])),
         "overhead": seldom(dice, 10, json!({"cpu": "100m"})),
@@ -192,7 +193,12 @@ pub fn setting(dice: &Dice, schedulers: &[&'static str]) -> Draft {
         0 | 1 => pod_group(dice),
         2..5 => {
             let entry = dice.word(&["cpu", "requests.cpu", "pods", "count/pods", "requests.x.io/gpu", "limits.cpu"]);
-            let spec = json!({"hard": {entry: 2 + dice.below(8)}, "scopes": seldom(dice, 8, json!(["BestEffort"]))});
+            let test = json!({"scopeName": "PriorityClass", "operator": dice.word(&["In", "NotIn"]), "values": ["own", "batch"]});
+            let spec = json!({
+                "hard": {entry: 2 + dice.below(8)},
+                "scopes": seldom(dice, 6, json!([dice.word(&["BestEffort", "NotBestEffort"])])),
+                "scopeSelector": seldom(dice, 4, json!({"matchExpressions": [test]})),
+            });
             with_spec(kind::RESOURCE_QUOTA, namespace, dice.word(&["q0", "q1"]), spec)
         }
         5..8 => {

@@ -97,6 +97,9 @@ impl<'a> Referee<'a> {
         }
         let bindings = |cell: &naive::Cell| Vec::from_iter(cell.all(kind::VOLUME_CLAIM).map(|it| it.status.clone()));
         assert_eq!(bindings(&self.cell), bindings(&expected), "a commit bound other claims; {}", at());
+        let budgets =
+            |cell: &naive::Cell| Vec::from_iter(cell.all(kind::DISRUPTION_BUDGET).map(|it| it.status.clone()));
+        assert_eq!(budgets(&self.cell), budgets(&expected), "a commit left budgets otherwise; {}", at());
         found.kept.iter().for_each(|clause| self.coverage.clauses.entry(clause).or_default().0 += 1);
         let has_moved =
             |it: &Wish| expected.get(it.pod).and_then(|pod| pod.seat.as_ref()).is_some_and(|at| at.node != it.nodes[0]);
@@ -151,10 +154,11 @@ impl<'a> Referee<'a> {
         }
     }
 
-    /// Follows one change, and says what act it amounts to. A claim's binding is part of a placement.
+    /// Follows one change, and says what act it amounts to. The rules themselves write the status of a claim or a budget.
     fn apply(&mut self, stamp: &Stamp, effect: &Effect) -> Option<Act> {
         let act = self.follow_change(stamp, effect);
-        (!(effect.key.kind == kind::VOLUME_CLAIM && matches!(effect.change, Change::Status(..)))).then_some(act)
+        let is_kept_by_rules = matches!(effect.key.kind.as_str(), kind::VOLUME_CLAIM | kind::DISRUPTION_BUDGET);
+        (!(is_kept_by_rules && matches!(effect.change, Change::Status(..)))).then_some(act)
     }
 
     fn follow_change(&mut self, stamp: &Stamp, effect: &Effect) -> Act {
@@ -243,6 +247,7 @@ fn item(parts: &ObjectParts) -> Item {
         owner: spec.owner.as_ref().map(|owner| owner.uid.0),
         body: spec.body.to_value().into(),
         status: parts.status.body.to_value(),
+        created: parts.created.revision().0,
         edited: written(&spec.stamp),
         target: parts.target.as_ref().map(|name| name.to_string()),
         priority: parts.priority.value.into(),

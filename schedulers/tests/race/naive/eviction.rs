@@ -37,15 +37,9 @@ fn budget(cell: &Cell, victim: &Item, found: &mut Findings) {
         if !covers(&victim) || victim.phase() == "Pending" || is_free_to_go {
             continue;
         }
-        let (mut replicas, mut loose, mut available) = (BTreeMap::new(), 0, 0);
-        for pod in cell.all("Pod").filter(covers).filter(|pod| !pod.is_finished()) {
-            match pod.owner.and_then(|owner| cell.get(owner)?.spec()["replicas"].as_u64()) {
-                Some(wanted) => _ = replicas.insert(pod.owner, wanted),
-                None => loose += 1,
-            }
-            available += u64::from(pod.uid != victim.uid && pod.takes_room() && pod.is_ready());
-        }
-        let expected = replicas.values().sum::<u64>() + loose;
+        let is_available = |pod: &&Item| pod.uid != victim.uid && pod.takes_room() && pod.is_ready();
+        let available = cell.all("Pod").filter(covers).filter(is_available).count() as u64;
+        let expected = expected_by_pods(cell, budget) + budget.status["evictedPods"].as_u64().unwrap_or(0);
         let pods = |number: &Value| {
             let percent = text(number).strip_suffix('%').map(|digits| digits.parse::<u64>().expect("a percentage"));
             number.as_u64().or(percent.map(|percent| (percent * expected).div_ceil(100)))
@@ -53,6 +47,44 @@ fn budget(cell: &Cell, victim: &Item, found: &mut Findings) {
         let least = pods(&spec["minAvailable"]).or(pods(&spec["maxUnavailable"]).map(|it| expected.saturating_sub(it)));
         found.require("budget/available", available >= least.unwrap_or(0));
     }
+}
+
+/// How many pods a budget should have, going by those that are unfinished and have not been evicted.
+fn expected_by_pods(cell: &Cell, budget: &Item) -> u64 {
+    let covers = |pod: &&Item| pod.namespace == budget.namespace && selects(&budget.spec()["selector"], &pod.labels);
+    let is_kept = |pod: &&Item| !pod.is_finished() && pod.stop.as_ref().is_none_or(|stop| stop.reason == "deleted");
+    let (mut replicas, mut loose) = (BTreeMap::new(), 0);
+    for pod in cell.all("Pod").filter(covers).filter(is_kept) {
+        match pod.owner.and_then(|owner| cell.get(owner)?.spec()["replicas"].as_u64()) {
+            Some(wanted) => _ = replicas.insert(pod.owner, wanted),
+            None => loose += 1,
+        }
+    }
+    replicas.values().sum::<u64>() + loose
+}
+
+/// After an eviction or a pod's creation, a budget's status makes up for the change in its number.
+pub(super) fn remember_evicted(before: &Cell, after: &mut Cell) {
+    for budget in before.all("PodDisruptionBudget") {
+        let (spec, old) = (budget.spec(), budget.status["evictedPods"].as_u64().unwrap_or(0));
+        let new = (old + expected_by_pods(before, budget)).saturating_sub(expected_by_pods(after, budget));
+        if new != old && (!spec["maxUnavailable"].is_null() || spec["minAvailable"].is_string()) {
+            after.edit(budget.uid).status["evictedPods"] = new.into();
+        }
+    }
+}
+
+/// The succeeded members that share an owner with an active one, or were placed after one was created.
+fn succeeded_in_this_run(members: &[&Item], least: u64) -> u64 {
+    let active = || members.iter().filter(|member| member.is_waiting() || member.takes_room());
+    let succeeded = || members.iter().filter(|member| member.phase() == "Succeeded");
+    let bare_run_is_over = succeeded().filter(|member| member.owner.is_none()).count() as u64 >= least;
+    let is_of_this_run = |done: &&&Item| {
+        let placed_at = done.seat.as_ref().map_or(0, |seat| seat.by.revision);
+        let shares_owner = |other: &Item| other.owner == done.owner && (done.owner.is_some() || !bare_run_is_over);
+        active().any(|other| shares_owner(other) || other.created <= placed_at)
+    };
+    succeeded().filter(is_of_this_run).count() as u64
 }
 
 fn min_member(cell: &Cell, pod: &Item) -> Option<u64> {
@@ -74,14 +106,18 @@ pub(super) fn gang(after: &Cell, deeds: &Deeds, found: &mut Findings) {
         .chain(evicted.map(|pod| (pod, "gang/eviction")));
     for (pod, clause) in touched {
         let Some((pod, least)) = after.get(*pod).and_then(|pod| Some((pod, min_member(after, pod)?))) else { continue };
-        let members = after.all("Pod").filter(|other| other.gang() == pod.gang());
-        let counts = |member: &&Item| {
-            member.takes_room()
-                || member.phase() == "Succeeded"
-                || (clause == "gang/holds" && member.holding().is_some())
+        let members = Vec::from_iter(after.all("Pod").filter(|other| other.gang() == pod.gang()));
+        let count = |test: fn(&Item) -> bool| members.iter().filter(|member| test(member)).count() as u64;
+        let (placed, waiting) = (count(Item::takes_room), count(Item::is_waiting));
+        let succeeded = succeeded_in_this_run(&members, least);
+        // For a start, succeeded members stand in only for those that the gang does not have.
+        let stand_ins = succeeded.min(least.saturating_sub(placed + waiting));
+        let holds = match clause {
+            "gang/eviction" => placed == 0 || placed + succeeded >= least,
+            "gang/holds" => placed + stand_ins + count(|member| member.holding().is_some()) >= least,
+            _ => placed + stand_ins >= least,
         };
-        let is_taken_whole = clause == "gang/eviction" && !members.clone().any(Item::takes_room);
-        found.require(clause, is_taken_whole || members.filter(counts).count() as u64 >= least);
+        found.require(clause, holds);
     }
 }
 

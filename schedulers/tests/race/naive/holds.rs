@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::eviction::gang_exists;
-use super::placement::{bound, existing_node, fits_beside, node, ownership, quota, selector, volume};
+use super::placement::{bound, existing_node, fits_beside, gate, node, ownership, selector, volume};
+use super::quota::quota;
 use super::{Cell, Claim, Findings, Item, Written};
 
 const MINUTE_MS: u64 = 60_000;
@@ -40,6 +41,7 @@ pub fn hold(cell: &Cell, by: &Written, now: u64, asked: (u64, u64, u64), found: 
     selector(pod, host, found);
     volume(cell, pod, host, found);
     gang_exists(cell, pod, found);
+    gate(pod, found);
     quota(cell, pod, "quota/held", |other| other.takes_room() || other.holding().is_some(), found);
 
     let row = pod.claim.as_ref().filter(|last| now < last.until_ms + 10 * MINUTE_MS);

@@ -7,6 +7,7 @@ mod eviction;
 mod holds;
 mod model;
 mod placement;
+mod quota;
 mod values;
 
 use std::collections::BTreeSet;
@@ -36,6 +37,8 @@ pub const CLAUSES: &[&str] = &[
     "port/free",
     "volume/exists",
     "volume/same node",
+    "volume/not deleted",
+    "gate/none",
     "affinity/attraction",
     "affinity/own repulsion",
     "affinity/others' repulsion",
@@ -46,6 +49,7 @@ pub const CLAUSES: &[&str] = &[
     "gang/holds",
     "quota/placed",
     "quota/held",
+    "quota/stated",
     "priority/beneficiary",
     "priority/need",
     "priority/rank",
@@ -139,7 +143,9 @@ pub fn judge(before: &Cell, by: &Written, now: u64, acts: &[Act]) -> (Findings, 
                 }
                 if eviction::evict(&cell, by, *pod, reason, &mut found) {
                     let is_gone = beneficiary.is_some();
+                    let before = cell.clone();
                     cell.edit(*pod).stop = Some(Stop { reason: reason.clone(), is_gone, by: by.clone() });
+                    eviction::remember_evicted(&before, &mut cell);
                     deeds.preempted.extend(beneficiary.map(|beneficiary| (*pod, beneficiary)));
                     deeds.rebalanced.extend((reason == "rebalanced").then_some(*pod));
                 }
@@ -153,7 +159,11 @@ pub fn judge(before: &Cell, by: &Written, now: u64, acts: &[Act]) -> (Findings, 
             Act::Release { pod } => holds::release(&mut cell, by, now, *pod, &mut found),
             Act::Write { uid, after } => {
                 placement::no_side_door(&cell, by, *uid, after.as_deref(), &mut found);
+                let before = cell.clone();
                 cell.put(*uid, after.as_deref().cloned());
+                if before.get(*uid).is_none() && after.as_ref().is_some_and(|new| new.kind == "Pod") {
+                    eviction::remember_evicted(&before, &mut cell);
+                }
             }
         }
     }

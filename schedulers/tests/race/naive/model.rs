@@ -52,6 +52,8 @@ pub struct Item {
     pub owner: Option<u64>,
     pub body: Rc<Value>,
     pub status: Value,
+    /// The revision that created it.
+    pub created: u64,
     pub edited: Written,
     pub target: Option<String>,
     pub priority: i64,
@@ -121,14 +123,27 @@ impl Item {
         self.parsed_requests.get_or_init(|| self.parse_requests())
     }
 
-    /// The sum of its containers or its largest init container, then the overhead, and one of the node's places.
+    pub fn limits(&self) -> Amounts {
+        let mut total = self.sum(|container| amounts(&container["resources"]["limits"]));
+        for (resource, amount) in amounts(&self.spec()["overhead"]) {
+            total.entry(resource).and_modify(|limit| *limit += amount);
+        }
+        total
+    }
+
+    /// What its containers ask for, then the overhead, and one of the node's places.
     fn parse_requests(&self) -> Amounts {
-        let asked_by = |container: &Value| {
-            let mut asked = amounts(&container["resources"]["limits"]);
-            asked.extend(amounts(&container["resources"]["requests"]));
-            asked
-        };
-        let mut total = Amounts::from([("pods".into(), 1000)]);
+        let mut total = self.sum(requests_of);
+        for (resource, amount) in amounts(&self.spec()["overhead"]) {
+            *total.entry(resource).or_default() += amount;
+        }
+        total.insert("pods".into(), 1000);
+        total
+    }
+
+    /// The sum of its containers, or its largest init container.
+    fn sum(&self, asked_by: fn(&Value) -> Amounts) -> Amounts {
+        let mut total = Amounts::new();
         for (resource, amount) in list(&self.spec()["containers"]).iter().flat_map(asked_by) {
             *total.entry(resource).or_default() += amount;
         }
@@ -136,12 +151,16 @@ impl Item {
             let so_far = total.entry(resource).or_default();
             *so_far = amount.max(*so_far);
         }
-        for (resource, amount) in amounts(&self.spec()["overhead"]) {
-            *total.entry(resource).or_default() += amount;
-        }
         total.retain(|_, amount| *amount > 0);
         total
     }
+}
+
+/// A limit without a request sets the request.
+pub fn requests_of(container: &Value) -> Amounts {
+    let mut asked = amounts(&container["resources"]["limits"]);
+    asked.extend(amounts(&container["resources"]["requests"]));
+    asked
 }
 
 #[derive(Clone, Debug, Default)]

@@ -1,10 +1,11 @@
-//! `bound`, `ownership`, `node`, `selector`, `capacity`, `port`, `volume` and `quota`.
+//! `bound`, `ownership`, `node`, `selector`, `capacity`, `port`, `volume` and `gate`.
 
 use serde_json::{Value, json};
 
 use super::affinity::affinity;
 use super::eviction::{gang_exists, priority_at_birth};
-use super::values::{amount, amounts, entries, has_labels, list, passes, passes_all, text, thousandths};
+use super::quota::quota;
+use super::values::{amount, amounts, has_labels, list, passes, passes_all, text, thousandths};
 use super::{Cell, Findings, Item, Seat, Wish, Written, holds};
 
 pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
@@ -40,6 +41,7 @@ pub fn fit(cell: &Cell, pod: &Item, host: &Item, named_devices: &[u16], found: &
     volume(cell, pod, host, found);
     affinity(cell, pod, host, found);
     gang_exists(cell, pod, found);
+    gate(pod, found);
     quota(cell, pod, "quota/placed", Item::takes_room, found);
     capacity(cell, pod, host, named_devices, found)
 }
@@ -73,6 +75,11 @@ pub fn no_side_door(cell: &Cell, by: &Written, uid: u64, after: Option<&Item>, f
         (Some(before), Some(after)) if before.seat.is_some() => {
             let is_same = before.body == after.body && before.borrows() == after.borrows();
             found.require("bound/placed for good", before.seat == after.seat && is_same);
+        }
+        (Some(claim), None) if claim.kind == "PersistentVolumeClaim" => {
+            let uses = |pod: &Item| volume_claims(cell, pod).into_iter().flatten().any(|it| it.uid == claim.uid);
+            let mut users = cell.all("Pod").filter(|pod| pod.seat.is_some() && !pod.is_finished());
+            found.require("volume/kept while in use", !users.any(uses));
         }
         (None, Some(pod)) if pod.kind == "Pod" => priority_at_birth(cell, pod, found),
         _ => {}
@@ -223,6 +230,7 @@ fn volume_claims<'c>(cell: &'c Cell, pod: &Item) -> Vec<Option<&'c Item>> {
 pub fn volume(cell: &Cell, pod: &Item, host: &Item, found: &mut Findings) {
     for claim in volume_claims(cell, pod) {
         found.require("volume/exists", claim.is_some());
+        found.require("volume/not deleted", claim.is_none_or(|claim| claim.stop.is_none()));
         if let Some(node) = claim.and_then(|claim| claim.status["node"].as_str()) {
             found.require("volume/same node", node == host.name);
         }
@@ -236,18 +244,8 @@ pub fn bind(cell: &mut Cell, pod: u64, node: &str) {
     }
 }
 
-pub fn quota(cell: &Cell, pod: &Item, clause: &'static str, counts: fn(&Item) -> bool, found: &mut Findings) {
-    let quotas = cell.all("ResourceQuota").filter(|quota| quota.namespace == pod.namespace);
-    for (entry, most) in quotas.filter(|it| it.spec()["scopes"].is_null()).flat_map(|it| entries(&it.spec()["hard"])) {
-        let resource = match entry.as_str() {
-            "count/pods" => Some("pods"),
-            "cpu" | "memory" | "pods" => Some(entry.as_str()),
-            other => other.strip_prefix("requests."),
-        };
-        let Some(resource) = resource.filter(|resource| pod.requests().contains_key(*resource)) else { continue };
-        let users = cell.all("Pod").filter(|it| it.namespace == pod.namespace && (it.uid == pod.uid || counts(it)));
-        found.require(clause, users.map(|it| amount(it.requests(), resource)).sum::<u64>() <= thousandths(most));
-    }
+pub fn gate(pod: &Item, found: &mut Findings) {
+    found.require("gate/none", list(&pod.spec()["schedulingGates"]).is_empty());
 }
 
 /// The coarse test.

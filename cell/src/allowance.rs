@@ -1,0 +1,1 @@
+//! How many evictions the disruption budgets allow.

@@ -1,0 +1,1 @@
+//! The highest priority that an author may ask for.

@@ -1,0 +1,117 @@
+//! The rule `quota`: pods wait for room in their quotas, and other objects are refused past theirs.
+
+use super::refuse;
+use crate::index::QuotaUsage;
+use crate::pod_resources::Side;
+use crate::quota::{Counted, ObjectBound, Subject, charges};
+use crate::{CellState, Class, Key, Misfit, Name, Object, Refusal, Rule, Shortfall, Template, format_quantity};
+
+/// Whether the pods that hold room count as using their quota.
+#[derive(Clone, Copy)]
+pub(super) enum Holds {
+    Ignored,
+    Counted {
+        /// Whether the pod that is being judged is one of them, and must not count against itself.
+        includes_pod: bool,
+    },
+}
+
+impl CellState {
+    #[inline]
+    pub(super) fn over_quota<'a>(&'a self, class: &'a Class, holds: Holds) -> Option<Misfit<'a>> {
+        if self.ledger.quotas.is_empty() {
+            return None;
+        }
+        let (namespace, template, priority) = (class.namespace(), class.template(), class.priority().value);
+        self.unstated(namespace, template, priority).or_else(|| {
+            let mut quotas = self.ledger.quotas.including(namespace, template, priority);
+            quotas.find_map(|(quota, usage)| self.shortage(quota, usage, template, holds))
+        })
+    }
+
+    fn shortage<'a>(&self, quota: &'a Key, usage: &'a QuotaUsage, pod: &Template, holds: Holds) -> Option<Misfit<'a>> {
+        usage.quota.enforced_pod_bounds(self.has_first_rules()).find_map(|bound| {
+            let (side, resource) = (bound.side, bound.resource.as_str());
+            let needed = pod.resources.side(side).get(resource);
+            let held = match holds {
+                Holds::Ignored => 0,
+                Holds::Counted { includes_pod: false } => usage.held.get(side, resource),
+                Holds::Counted { includes_pod: true } => usage.held.get(side, resource).wrapping_sub(needed),
+            };
+            let free = bound.hard.saturating_sub(usage.used.get(side, resource)).saturating_sub(held);
+            (needed > free).then_some(Misfit::Quota {
+                quota,
+                resource,
+                needed,
+                free,
+                is_on_limits: side == Side::Limits,
+            })
+        })
+    }
+
+    /// Finds a quota that such a pod would slip under, by stating no request or limit for it to count.
+    pub(super) fn unstated<'a>(&'a self, namespace: &str, template: &Template, priority: i32) -> Option<Misfit<'a>> {
+        if self.has_first_rules() {
+            return None;
+        }
+        self.ledger.quotas.including(namespace, template, priority).find_map(|(quota, usage)| {
+            let mut bounds = usage.quota.pod_bounds.iter();
+            let open = bounds.find(|bound| template.resources.leaves_open(bound.side, &bound.resource))?;
+            Some(Misfit::Unstated { quota, resource: &open.resource, is_on_limits: open.side == Side::Limits })
+        })
+    }
+
+    /// Judges an object that is not a pod and has just been written. One that uses no more than it did `before` always
+    /// passes, so that a namespace over its quota can still be edited.
+    pub(crate) fn check_object_quotas(&self, object: &Object, before: Option<&Object>) -> Result<(), Refusal> {
+        let namespace = &object.key().namespace;
+        if self.has_first_rules() || !self.has_quota(namespace) {
+            return Ok(());
+        }
+        let (now, before) = (charges(object), before.map(charges).unwrap_or_default());
+        let amount = |charges: &[(Counted, u64)], counted: &Counted| -> u64 {
+            charges.iter().find(|(other, _)| other == counted).map_or(0, |(_, amount)| *amount)
+        };
+        for (quota, usage) in self.ledger.quotas.of(namespace) {
+            for bound in &usage.quota.object_bounds {
+                let Some(counted) = self.total_bounded_by(bound, object) else { continue };
+                let needed = amount(&now, &counted).saturating_sub(amount(&before, &counted));
+                let free = bound
+                    .hard
+                    .saturating_sub(self.ledger.quotas.object_total(namespace, &counted).wrapping_sub(needed));
+                if needed > free {
+                    let [needed_text, free_text] = [needed, free].map(|it| format_quantity(bound.unit(), it));
+                    let words = format!(
+                        "needs {needed_text} of {}, and {quota} has {free_text} left; delete others, or have the quota raised",
+                        bound.entry.escape_debug()
+                    );
+                    let shortfall = Shortfall::new(bound.unit().into(), needed, free);
+                    return Err(refuse(Rule::Quota, object.key(), &words).short_of(shortfall));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if `bound` counts objects of another kind than `object`.
+    fn total_bounded_by(&self, bound: &ObjectBound, object: &Object) -> Option<Counted> {
+        match &bound.subject {
+            Subject::Total(counted) => Some(counted.clone()),
+            Subject::Count(plural) => {
+                let is_named = plural.names(object, self.settings.defined_kinds.get(&plural.full_name));
+                is_named.then(|| Counted::Kind(object.key().kind.clone()))
+            }
+        }
+    }
+
+    /// What a namespace uses of `bound`. It may look at an object of every kind, so it is for display.
+    pub(super) fn objects_used(&self, namespace: &Name, bound: &ObjectBound) -> u64 {
+        let total = |counted: &Counted| self.ledger.quotas.object_total(namespace, counted);
+        if let Subject::Total(counted) = &bound.subject {
+            return total(counted);
+        }
+        let kinds = self.kinds().into_iter().filter(|kind| total(&Counted::Kind((*kind).clone())) > 0);
+        let samples = kinds.filter_map(|kind| self.unordered(kind).find(|it| it.key().namespace == *namespace));
+        samples.filter_map(|sample| self.total_bounded_by(bound, sample)).map(|counted| total(&counted)).sum()
+    }
+}

@@ -1,0 +1,59 @@
+//! `quota`, as far as it is about pods.
+
+use serde_json::Value;
+
+use super::model::requests_of;
+use super::values::{amount, amounts, entries, list, text, thousandths};
+use super::{Cell, Findings, Item};
+
+/// `counts` says which other pods use the quota.
+pub fn quota(cell: &Cell, pod: &Item, clause: &'static str, counts: fn(&Item) -> bool, found: &mut Findings) {
+    for quota in cell.all("ResourceQuota") {
+        let is_inside = |other: &Item| other.namespace == quota.namespace && is_in_scopes(cell, quota.spec(), other);
+        for (entry, most) in entries(&quota.spec()["hard"]).filter(|_| is_inside(pod)) {
+            let limited = entry.strip_prefix("limits.");
+            let resource =
+                limited.or(entry.strip_prefix("requests.")).or(entry.strip_prefix("count/")).unwrap_or(entry);
+            let used_by = |it: &Item| match limited {
+                Some(_) => amount(&it.limits(), resource),
+                None => amount(it.requests(), resource),
+            };
+            if matches!(resource, "cpu" | "memory") {
+                found.require("quota/stated", states(pod, resource, limited.is_some()));
+            }
+            if used_by(pod) > 0 {
+                let users = cell.all("Pod").filter(|it| is_inside(it) && (it.uid == pod.uid || counts(it)));
+                found.require(clause, users.map(used_by).sum::<u64>() <= thousandths(most));
+            }
+        }
+    }
+}
+
+fn states(pod: &Item, resource: &str, is_limit: bool) -> bool {
+    let containers = || ["containers", "initContainers"].into_iter().flat_map(|name| list(&pod.spec()[name]));
+    if is_limit {
+        return containers().all(|it| amount(&amounts(&it["resources"]["limits"]), resource) > 0);
+    }
+    containers().all(|it| requests_of(it).contains_key(resource))
+        && containers().any(|it| amount(&requests_of(it), resource) > 0)
+}
+
+fn is_in_scopes(cell: &Cell, spec: &Value, pod: &Item) -> bool {
+    let is_best_effort = ["cpu", "memory"].iter().all(|it| amount(pod.requests(), it) + amount(&pod.limits(), it) == 0);
+    let is_in_scope = |scope: &Value| is_best_effort == (text(scope) == "BestEffort");
+    let is_in_class = |test: &Value| {
+        let is_listed =
+            priority_class(cell, pod).is_some_and(|class| list(&test["values"]).iter().any(|it| it == class));
+        is_listed == (test["operator"] == "In")
+    };
+    list(&spec["scopes"]).iter().all(is_in_scope)
+        && list(&spec["scopeSelector"]["matchExpressions"]).iter().all(is_in_class)
+}
+
+/// The class that the pod names, or else the default class if the pod has its priority.
+fn priority_class<'c>(cell: &'c Cell, pod: &'c Item) -> Option<&'c str> {
+    let defaults = cell.all("PriorityClass").filter(|class| class.body["globalDefault"] == true);
+    let default = defaults.min_by_key(|class| class.body["value"].as_i64());
+    let default = default.filter(|class| class.body["value"] == pod.priority).map(|class| class.name.as_str());
+    pod.spec()["priorityClassName"].as_str().or(default)
+}
