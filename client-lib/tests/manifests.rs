@@ -325,9 +325,9 @@ fn warns_once_of_all_that_has_no_effect() {
         (
             pod(
                 "tty: true, securityContext: {runAsUser: 1, procMount: Default}",
-                "dnsPolicy: Default, runtimeClassName: r",
+                "dnsPolicy: Default, hostnameOverride: r",
             ),
-            vec![format!("f:1: tty, securityContext.procMount, runtimeClassName: {STORED}")],
+            vec![format!("f:1: tty, securityContext.procMount, hostnameOverride: {STORED}")],
         ),
         (
             pod("", "volumes: [{name: a, emptyDir: {medium: Memory, sizeLimit: 1Gi}}, {name: b, nfs: {path: /}}]"),
@@ -339,13 +339,9 @@ fn warns_once_of_all_that_has_no_effect() {
         ),
         (pod("securityContext: {seccompProfile: {type: RuntimeDefault}}", ""), vec![]),
         (
-            pod("", "securityContext: {seccompProfile: {type: Localhost}}"),
-            vec![format!("f:1: seccompProfile.type: {STORED}")],
-        ),
-        (
-            [pod("tty: true", ""), pod("tty: true", "runtimeClassName: r").replacen("name: ", "name: other-", 1)]
+            [pod("tty: true", ""), pod("tty: true", "hostnameOverride: r").replacen("name: ", "name: other-", 1)]
                 .join("\n---\n"),
-            vec![format!("f:1: tty, runtimeClassName (line 3): {STORED}")],
+            vec![format!("f:1: tty, hostnameOverride (line 3): {STORED}")],
         ),
         (v1("ConfigMap", "data: {a: b}"), vec![]),
         (v1("Secret", "stringData: {a: b}"), vec![]),
@@ -354,26 +350,16 @@ fn warns_once_of_all_that_has_no_effect() {
             v1("PersistentVolumeClaim", "spec: {volumeMode: Filesystem, resources: {requests: {storage: 1Gi}}}"),
             vec![format!("f:1: resources: {STORED}; a claim is a folder on one node")],
         ),
-        (
-            pod("ports: [{containerPort: 80, hostPort: 80}]", "priority: 1, schedulingGates: [{name: g}]"),
-            vec!["f:1: schedulingGates: stored, but placement ignores this".into()],
-        ),
-        (
-            "{apiVersion: v1, kind: ResourceQuota, metadata: {name: q}, spec: {hard: {cpu: 1, limits.cpu: 2}}}".into(),
-            vec!["f:1: spec.hard: limits.cpu stored and not enforced".into()],
-        ),
-        (
-            "{apiVersion: v1, kind: ResourceQuota, metadata: {name: q}, spec: {scopes: [BestEffort]}}".into(),
-            vec!["f:1: scopes: stored and not enforced; a quota with scopes bounds nothing".into()],
-        ),
+        (pod("", "schedulingGates: [{name: g}], readinessGates: [{conditionType: g}], os: {name: linux}"), vec![]),
+        (pod("securityContext: {seLinuxOptions: {}}", "hostUsers: True, securityContext: {sysctls: []}"), vec![]),
+        (v1("ResourceQuota", "spec: {hard: {cpu: 1, limits.cpu: 2}, scopes: [NotBestEffort]}"), vec![]),
+        (v1("LimitRange", "spec: {limits: [{type: Container, maxLimitRequestRatio: {memory: 1.5}}]}"), vec![]),
         (pod("", &format!("initContainers: [{{name: i, image: i, restartPolicy: Always, {probe}}}]")), vec![]),
-        (pod("restartPolicy: Always", ""), vec![format!("f:1: restartPolicy: {STORED}")]),
         (
             pod("resources: {limits: {memory: 256m}}", ""),
             vec![format!("f:1: {LIMITS}.memory: \"256m\" is in thousandths of a byte; did you mean 256Mi?")],
         ),
         (service("selector: {a: b}, ipFamilies: [IPv4], ipFamilyPolicy: SingleStack"), vec![]),
-        (service("selector: {a: b}, ipFamilies: [IPv4, IPv6]"), vec![format!("f:1: ipFamilies: {STORED}")]),
         (service("selector: {a: b}, type: LoadBalancer"), vec!["f:1: spec.type: Omega makes no load balancer".into()]),
         (service("clusterIP: None"), vec!["f:1: spec.selector: a Service without a selector has no endpoints".into()]),
         (widget("{}"), vec!["f:2: kind: Widget objects are stored".into()]),
@@ -516,7 +502,7 @@ fn manifests_under(folder: &Path) -> Vec<PathBuf> {
 }
 
 #[test]
-fn real_manifests_are_accepted_unless_kubernetes_would_refuse_them() {
+fn real_manifests_are_accepted_unless_invalid_or_beyond_what_omega_enforces() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/manifests");
     if !folder.is_dir() {
         assert!(std::env::var_os("OMEGA_NO_SKIP").is_none(), "{} is missing", folder.display());
@@ -528,11 +514,50 @@ fn real_manifests_are_accepted_unless_kubernetes_would_refuse_them() {
     let errors = paths.iter().filter_map(|path| manifest::read_file(path, "default").err());
     let refusals: Vec<String> = errors
         .flat_map(|error| error.problems().to_vec())
-        .map(|each| {
-            format!("{}:{}: {}: {}", each.file.rsplit('/').next().unwrap(), each.line, each.field, each.problem)
-        })
+        .map(|each| format!("{}:{}: {}", each.file.rsplit('/').next().unwrap(), each.line, each.field))
         .collect();
-    assert_eq!(refusals, ["etcd-discovery-controller.yaml:12: selector: this key is given twice, on lines 6 and 12"]);
+    assert_eq!(
+        refusals,
+        [
+            "etcd-discovery-controller.yaml:12: selector",
+            "nfs-pvc.yaml:12: spec.volumeName",
+            "sample-dra-rct-job.yaml:29: spec.template.spec.containers[0].resources.claims",
+            "sample-dra-rct-job.yaml:34: spec.template.spec.resourceClaims",
+        ]
+    );
+}
+
+#[test]
+fn refuses_a_restriction_that_it_cannot_enforce() {
+    let named = |version: &str, kind: &str, metadata: &str| {
+        format!("{{apiVersion: {version}, kind: {kind}, metadata: {{name: x, {metadata}}}}}")
+    };
+    let armoured = "annotations: {container.apparmor.security.beta.kubernetes.io/c: localhost/strict}, name: p";
+    for (text, field) in [
+        (pod("", "runtimeClassName: gvisor"), "spec.runtimeClassName"),
+        (pod("", "hostUsers: false"), "spec.hostUsers"),
+        (pod("", "os: {name: windows}"), "spec.os.name"),
+        (pod("", "securityContext: {seccompProfile: {type: Localhost}}"), "seccompProfile.type"),
+        (pod("", "securityContext: {supplementalGroupsPolicy: Strict}"), "supplementalGroupsPolicy"),
+        (pod("", "securityContext: {sysctls: [{name: a, value: b}]}"), "sysctls"),
+        (pod("securityContext: {appArmorProfile: {type: RuntimeDefault}}", ""), "appArmorProfile.type"),
+        (pod("securityContext: {seLinuxOptions: {level: s0}}", ""), "seLinuxOptions"),
+        (pod("restartPolicy: Never", ""), "containers[0].restartPolicy"),
+        (pod("", "").replace("name: p", armoured), "kubernetes.io/c"),
+        (v1("PersistentVolumeClaim", "spec: {accessModes: [ReadWriteOncePod]}"), "spec.accessModes"),
+        (v1("PersistentVolumeClaim", "spec: {dataSource: {kind: VolumeSnapshot, name: s}}"), "spec.dataSource"),
+        (v1("Service", "spec: {ports: [{port: 80}], loadBalancerSourceRanges: [10.0.0.0/8]}"), "SourceRanges"),
+        (v1("Service", "spec: {ports: [{port: 80}], ipFamilies: [IPv4, IPv6]}"), "spec.ipFamilies"),
+        (named("v1", "Namespace", "labels: {pod-security.kubernetes.io/enforce: restricted}"), "/enforce"),
+        (named("example.org/v1", "Widget", "finalizers: [example.org/keep]"), "metadata.finalizers"),
+        (named("networking.k8s.io/v1", "NetworkPolicy", ""), "kind"),
+    ] {
+        let refusal = refusal(&text);
+        assert!(
+            refusal.starts_with("f:1: ") && refusal.contains(&format!("{field}: Omega cannot enforce this")),
+            "{refusal}"
+        );
+    }
 }
 
 #[test]
@@ -564,6 +589,7 @@ fn takes_the_names_and_groups_that_kubernetes_takes() {
     };
     for (version, kind, name, stored) in [
         ("rbac.authorization.k8s.io/v1", "RoleBinding", "ann@example.com", "RoleBinding"),
+        ("acid.zalan.do/v1", "postgresql", "main", "postgresql"),
         ("apiregistration.k8s.io/v1", "APIService", "v1.", "APIService"),
         ("gateway.networking.k8s.io/v1", "Gateway", "front", "Gateway"),
         ("networking.istio.io/v1", "Gateway", "front", "IstioGateway"),

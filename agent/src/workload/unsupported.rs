@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Blocker;
 
-const POD_FIELDS: [&str; 2] = ["resources", "runtimeClassName"];
+const POD_FIELDS: [&str; 3] = ["resources", "resourceClaims", "runtimeClassName"];
 const CONTAINER_FIELDS: [&str; 2] = ["volumeDevices", "restartPolicyRules"];
 const FILE_SOURCES: [&str; 3] = ["configMap", "secret", "downwardAPI"];
 const OTHER_VOLUME_FIELDS: [&str; 5] = ["name", "emptyDir", "hostPath", "persistentVolumeClaim", "projected"];
@@ -24,6 +24,9 @@ pub fn find(spec: &Value) -> Option<Blocker> {
     };
     let problem = (first_set(spec, &POD_FIELDS).map(|field| format!("{field} is not supported")))
         .or_else(|| (spec["hostUsers"] == false).then(|| "hostUsers: false is not supported".into()))
+        .or_else(|| {
+            is_other_than(&spec["os"]["name"], "linux").then(|| "os is not supported unless it is linux".into())
+        })
         .or_else(|| in_list("initContainers"))
         .or_else(|| in_list("containers"))?;
     Some(Blocker::new("FieldNotSupported", format!("spec.{problem}; the pod would run wrongly without it")))
@@ -41,8 +44,13 @@ fn in_container(spec: &Value, container: &Value, path: &str) -> Option<String> {
         let field = mounts.or_else(|| contexts.iter().find_map(restricted))?;
         return Some(format!("{field} is not supported for a host process, which has no image"));
     }
-    if let Some((_, at)) = contexts.iter().find(|(context, _)| context["seccompProfile"]["type"] == "Localhost") {
-        return Some(format!("{at}securityContext.seccompProfile of the type Localhost is not supported"));
+    if let Some(field) =
+        contexts.iter().find_map(|(context, at)| Some(format!("{at}securityContext.{}", confinement(context)?)))
+    {
+        return Some(format!("{field} is not supported"));
+    }
+    if items(&container["volumeMounts"]).any(|mount| mount["recursiveReadOnly"] == "Enabled") {
+        return Some(format!("{path}.volumeMounts: recursiveReadOnly is not supported"));
     }
     let is_mounted = |volume: &Value| items(&container["volumeMounts"]).any(|mount| mount["name"] == volume["name"]);
     items(&spec["volumes"]).enumerate().filter(|(_, volume)| is_mounted(volume)).find_map(|(index, volume)| {
@@ -50,6 +58,23 @@ fn in_container(spec: &Value, container: &Value, path: &str) -> Option<String> {
         let mut sorts = names(volume).filter(|name| !OTHER_VOLUME_FIELDS.contains(name)).chain(sources);
         sorts.find(|sort| !FILE_SOURCES.contains(sort)).map(|sort| format!("volumes[{index}]: {sort} is not supported"))
     })
+}
+
+/// The first setting of a security context that would confine a container in a way that the agent cannot.
+fn confinement(context: &Value) -> Option<&'static str> {
+    if context["seccompProfile"]["type"] == "Localhost" {
+        Some("seccompProfile of the type Localhost")
+    } else if is_other_than(&context["appArmorProfile"]["type"], "Unconfined") {
+        Some("appArmorProfile")
+    } else if is_other_than(&context["supplementalGroupsPolicy"], "Merge") {
+        Some("supplementalGroupsPolicy: Strict")
+    } else {
+        first_set(context, &["seLinuxOptions", "sysctls"])
+    }
+}
+
+fn is_other_than(value: &Value, harmless: &str) -> bool {
+    is_set(value) && value != harmless
 }
 
 fn first_set<'a>(object: &Value, fields: &[&'a str]) -> Option<&'a str> {

@@ -1,9 +1,10 @@
 //! Checks a tree against the schema and gives each scalar the type that its field calls for.
 
-use omega_cell::{format_quantity, parse_quantity};
+use omega_cell::{Invalid, format_quantity, parse_quantity};
 use serde_json::{Map, Value};
 
 use super::message::{Problem, Problems, Warning, quoted, shown};
+use super::restrictions::cannot_enforce;
 use super::schema::{Field, Type};
 use super::tree::{Content, Entry, Node};
 use super::warnings::{Warnings, mistaken_quantity};
@@ -98,16 +99,22 @@ impl<'a> Converter<'a> {
 
     fn field(&mut self, node: &'a Node, field: &Field, siblings: &'static [Field]) -> Value {
         let warn_of_gaps = self.warn_of_gaps;
-        if let Some(gap) = field.gap {
-            let is_honoured = |node: &Node| node.text().is_some_and(|text| field.honoured.contains(&text));
-            let is_all_honoured = node.items().map_or(is_honoured(node), |items| items.iter().all(is_honoured));
-            if warn_of_gaps && !is_empty(node) && !is_all_honoured {
-                self.warnings.gap(gap, node.line, self.enclosing_field().0, field.name);
-            }
-            self.warn_of_gaps = false;
-        }
+        self.warn_of_gaps &= field.gap.is_none();
+        let problems_before = self.problems.count();
         let value = self.at(Step::Field { name: field.name, siblings }, node, field.shape);
         self.warn_of_gaps = warn_of_gaps;
+        if (field.gap.is_none() && field.refusal.is_none()) || is_honoured(&value, field.honoured) {
+            return value;
+        }
+        if let Some(gap) = field.gap.filter(|_| warn_of_gaps) {
+            self.warnings.gap(gap, node.line, self.enclosing_field().0, field.name);
+        }
+        if let Some(instead) = field.refusal.filter(|_| self.problems.count() == problems_before) {
+            let Invalid { problem, remedy, .. } = cannot_enforce(instead);
+            self.path.push(Step::Key(field.name));
+            self.refuse(node.line, problem, remedy);
+            self.path.pop();
+        }
         value
     }
 
@@ -245,12 +252,14 @@ fn is_absent(node: &Node, shape: Type) -> bool {
     }
 }
 
-/// Generators write `securityContext: {}` and the like, which ask for nothing.
-fn is_empty(node: &Node) -> bool {
-    match &node.content {
-        Content::Word(text) | Content::Text(text) => text.is_empty(),
-        Content::List(items) => items.is_empty(),
-        Content::Map(entries) => entries.is_empty(),
+/// Whether `value` is among the `honoured` ones. So is `securityContext: {}` and the like, which ask for nothing.
+fn is_honoured(value: &Value, honoured: &[&str]) -> bool {
+    match value {
+        Value::Null => true,
+        Value::String(text) => text.is_empty() || honoured.contains(&text.as_str()),
+        Value::Array(items) => items.iter().all(|item| !item.is_object() && is_honoured(item, honoured)),
+        Value::Object(entries) => entries.is_empty(),
+        Value::Bool(_) | Value::Number(_) => honoured.contains(&value.to_string().as_str()),
     }
 }
 

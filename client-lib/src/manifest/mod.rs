@@ -30,6 +30,7 @@ mod network;
 mod object;
 mod outline;
 mod parse;
+mod restrictions;
 mod rollout;
 mod scalar;
 mod schema;
@@ -89,6 +90,10 @@ pub struct Document {
     pub line: usize,
     /// Whether the file chose its namespace. Always false for a kind that has none.
     pub namespace_given: bool,
+    /// The `metadata.resourceVersion` that it states, as the output of `get` does.
+    pub resource_version: Option<String>,
+    /// The `metadata.uid` that it states.
+    pub uid: Option<String>,
 }
 
 /// Reads the objects in `bytes`, putting those that name no namespace in `default_namespace`.

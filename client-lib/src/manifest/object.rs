@@ -1,7 +1,7 @@
 //! Turns the documents of one file into drafts: unpacks lists, takes the envelope apart and runs every check.
 
 use foldhash::HashMap;
-use omega_cell::{Draft, Invalid, Key, Labels, is_namespaced, kind, quota_resource};
+use omega_cell::{Draft, Invalid, Key, Labels, is_namespaced, kind};
 use serde_json::Value;
 
 use super::convert::{convert, found};
@@ -10,7 +10,7 @@ use super::message::{ManifestError, Problem, Problems, Warning, shown};
 use super::schema::OPAQUE;
 use super::tree::Node;
 use super::warnings::Warnings;
-use super::{Document, Manifest, data, network, workload};
+use super::{Document, Manifest, data, network, restrictions, workload};
 use crate::autoscaling;
 use crate::network::{CLUSTER_IP, CLUSTER_NODE_PORT};
 use crate::policy::namespace_weight;
@@ -132,17 +132,15 @@ impl<'a> Reader<'a> {
             object["apiVersion"] = api_version.into();
         }
         workload::default_selector(&identity.kind, identity.current_version.is_some(), &mut object);
-        if identity.kind == kind::RESOURCE_QUOTA {
-            self.warn_of_quota(root, &object);
-        }
         let mut faults = workload::check(&identity.kind, &object);
+        faults.extend(restrictions::check(&identity.kind, &object).err());
         faults.extend(network::check(&identity.kind, &object).err());
         for Invalid { field, problem, remedy, .. } in network::surprises(&identity.kind, &object) {
             self.warnings.once(Warning::new(root.line_of(&field), &field, problem, remedy));
         }
         faults.extend(autoscaling::check(&identity.kind, &object).err());
         faults.extend(data::settle(&identity.kind, &mut object));
-        match document(&identity.kind, object, root.line, self.default_namespace) {
+        match document(&identity.kind, object, root, self.default_namespace) {
             Ok(document) => self.keep(document),
             Err(invalid) => faults.push(invalid),
         }
@@ -180,17 +178,6 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn warn_of_quota(&mut self, root: &Node, quota: &Value) {
-        let entries = quota["spec"]["hard"].as_object().into_iter().flat_map(|hard| hard.keys());
-        let ignored: Vec<String> =
-            entries.filter(|entry| quota_resource(entry).is_none()).map(|it| shown(it).to_string()).collect();
-        if !ignored.is_empty() {
-            let problem = format!("{} stored and not enforced", ignored.join(", "));
-            let remedy = "a quota bounds only the requests of placed pods, and their number";
-            self.warnings.once(Warning::new(root.line_of("spec.hard"), "spec.hard", problem, remedy));
-        }
-    }
-
     fn keep(&mut self, document: Document) {
         let Document { draft, line, .. } = &document;
         if !draft.generate_name {
@@ -212,7 +199,7 @@ impl<'a> Reader<'a> {
 }
 
 /// Takes apart an object that has passed its schema.
-fn document(kind: &str, mut object: Value, line: usize, default_namespace: &str) -> Result<Document, Invalid> {
+fn document(kind: &str, mut object: Value, root: &Node, default_namespace: &str) -> Result<Document, Invalid> {
     let [_, metadata, status] = ["kind", "metadata", "status"].map(|key| remove(&mut object, key));
     let node = object.get_mut("spec").filter(|_| kind == kind::POD).map(|spec| remove(spec, "nodeName"));
 
@@ -240,7 +227,12 @@ fn document(kind: &str, mut object: Value, line: usize, default_namespace: &str)
     if kind == kind::NAMESPACE {
         namespace_weight(&draft.annotations).map_err(|invalid| invalid.under("metadata.annotations"))?;
     }
-    Ok(Document { draft, line, namespace_given: given_namespace.is_some() })
+    // The schema has dropped these two from `object`, since no draft holds them.
+    let [resource_version, uid] = ["resourceVersion", "uid"].map(|field| {
+        let node = root.get("metadata")?.get(field).filter(|node| !node.is_null())?;
+        node.text().filter(|text| !text.is_empty()).map(String::from)
+    });
+    Ok(Document { draft, line: root.line, namespace_given: given_namespace.is_some(), resource_version, uid })
 }
 
 fn remove(object: &mut Value, key: &str) -> Value {

@@ -4,7 +4,7 @@ use omega_cell::limits::MAX_REPLICAS;
 
 use super::Type::{self, *};
 use super::common::*;
-use super::{Field, field, required, stored};
+use super::{Field, field, refused, required, stored};
 use crate::autoscaling::horizontal::{LONGEST_PERIOD_SECONDS, LONGEST_WINDOW_SECONDS, SCALABLE};
 use crate::autoscaling::{MEASURED, resize};
 
@@ -63,7 +63,7 @@ pub const VERTICAL_SPEC: Type = Object(&[
     required("targetRef", Object(&[API_VERSION, kind_among(&resize::ROLLING), required("name", Text)])),
     field("updatePolicy", UPDATE_POLICY),
     field("resourcePolicy", Object(&[field("containerPolicies", List(&CONTAINER_POLICY))])),
-    stored("recommenders", Any),
+    refused("recommenders", Any, "its one recommender serves every autoscaler"),
     stored("startupBoost", Any),
 ]);
 
@@ -75,7 +75,7 @@ const UPDATE_POLICY: Type = Object(&[
         "Auto",
     ]),
     field("minReplicas", REPLICAS),
-    stored("evictionRequirements", Any),
+    refused("evictionRequirements", Any, "it replaces pods for any change of their requests"),
 ]);
 
 const CONTAINER_POLICY: Type = Object(&[

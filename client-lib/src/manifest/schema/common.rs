@@ -1,7 +1,7 @@
 //! Types that many kinds share.
 
 use super::Type::{self, *};
-use super::{Field, Gap, field, required, with_gap};
+use super::{Field, field, refused, required};
 
 pub const INT32: Type = Int(i32::MIN as i64, i32::MAX as i64);
 pub const INT64: Type = Int(i64::MIN, i64::MAX);
@@ -30,7 +30,8 @@ pub const METADATA: Field = field(
         field("namespace", Text),
         field("labels", TEXT_MAP),
         field("annotations", TEXT_MAP),
-        with_gap(Gap::NotKept, "finalizers", TEXTS),
+        refused("finalizers", TEXTS, "a deleted object waits for no finalizer")
+            .unless(&["kubernetes.io/pvc-protection"]),
         field("uid", ServerSet),
         field("resourceVersion", ServerSet),
         field("generation", ServerSet),

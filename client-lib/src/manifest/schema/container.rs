@@ -2,7 +2,7 @@
 
 use super::Type::{self, *};
 use super::common::*;
-use super::{Field, field, required, stored, unplaced};
+use super::{Field, field, refused, required, stored};
 
 /// With the values of `restartPolicy` that are honoured.
 macro_rules! container {
@@ -23,8 +23,8 @@ macro_rules! container {
             field("readinessProbe", PROBE),
             field("startupProbe", PROBE),
             stored("resizePolicy", List(&Object(&[field("resourceName", Text), field("restartPolicy", Text)]))),
-            stored("restartPolicy", RESTART_POLICY).unless($restart_policies),
-            stored("restartPolicyRules", Any),
+            refused("restartPolicy", RESTART_POLICY, RESTARTS_BY_POD).unless($restart_policies),
+            refused("restartPolicyRules", Any, RESTARTS_BY_POD),
             field("securityContext", SECURITY_CONTEXT),
             stored("stdin", Bool),
             stored("stdinOnce", Bool),
@@ -40,12 +40,15 @@ macro_rules! container {
 pub const CONTAINER: Type = container!(&[]);
 pub const INIT_CONTAINER: Type = container!(&["Always"]);
 
+const RESTARTS_BY_POD: &str = "containers restart by the restartPolicy of their pod";
+pub const NO_DEVICE_CLAIMS: &str = "it gives out devices by resources such as nvidia.com/gpu, and not by claims";
+
 pub const RESTART_POLICY: Type = OneOf(&["Always", "OnFailure", "Never"]);
 
 pub const RESOURCES: Type = Object(&[
     field("requests", QUANTITIES),
     field("limits", QUANTITIES),
-    unplaced("claims", List(&Object(&[required("name", Text), field("request", Text)]))),
+    refused("claims", List(&Object(&[required("name", Text), field("request", Text)])), NO_DEVICE_CLAIMS),
 ]);
 
 const CONTAINER_PORT: Type = Object(&[
@@ -82,7 +85,8 @@ const VOLUME_MOUNT: Type = Object(&[
     required("mountPath", Text),
     stored("mountPropagation", OneOf(&["None", "HostToContainer", "Bidirectional"])),
     field("readOnly", Bool),
-    stored("recursiveReadOnly", Text),
+    refused("recursiveReadOnly", Text, "mounts below a read-only one stay writable")
+        .unless(&["Disabled", "IfPossible"]),
     field("subPath", Text),
     field("subPathExpr", Text),
 ]);
@@ -118,18 +122,30 @@ const HOOK: Type = Object(&[
     field("sleep", Object(&[required("seconds", SECONDS)])),
 ]);
 
-pub const SECURITY_PROFILE: Type = Object(&[required("type", Text), field("localhostProfile", Text)]);
-const SECCOMP_TYPE: Field = Field {
-    required: true,
-    ..stored("type", OneOf(&["RuntimeDefault", "Unconfined", "Localhost"])).unless(&["RuntimeDefault", "Unconfined"])
-};
-pub const SECCOMP_PROFILE: Type = Object(&[SECCOMP_TYPE, stored("localhostProfile", Text)]);
-pub const SE_LINUX_OPTIONS: Type =
-    Object(&[field("user", Text), field("role", Text), field("type", Text), field("level", Text)]);
+const PROFILE_TYPE: Type = OneOf(&["RuntimeDefault", "Unconfined", "Localhost"]);
+const NO_APP_ARMOR: &str = "it loads no AppArmor profile";
+const ONE_SECCOMP_PROFILE: &str = "it has only its default seccomp profile";
+
+pub const APP_ARMOR_PROFILE: Field = field(
+    "appArmorProfile",
+    Object(&[
+        refused("type", PROFILE_TYPE, NO_APP_ARMOR).unless(&["Unconfined"]).and_required(),
+        refused("localhostProfile", Text, NO_APP_ARMOR),
+    ]),
+);
+pub const SECCOMP_PROFILE: Type = Object(&[
+    refused("type", PROFILE_TYPE, ONE_SECCOMP_PROFILE).unless(&["RuntimeDefault", "Unconfined"]).and_required(),
+    refused("localhostProfile", Text, ONE_SECCOMP_PROFILE),
+]);
+pub const SE_LINUX_OPTIONS: Field = refused(
+    "seLinuxOptions",
+    Object(&[field("user", Text), field("role", Text), field("type", Text), field("level", Text)]),
+    "it gives containers no SELinux label",
+);
 
 const SECURITY_CONTEXT: Type = Object(&[
     field("allowPrivilegeEscalation", Bool),
-    stored("appArmorProfile", SECURITY_PROFILE),
+    APP_ARMOR_PROFILE,
     field("capabilities", Object(&[field("add", TEXTS), field("drop", TEXTS)])),
     field("privileged", Bool),
     stored("procMount", Text),
@@ -137,7 +153,7 @@ const SECURITY_CONTEXT: Type = Object(&[
     field("runAsGroup", COUNT),
     field("runAsNonRoot", Bool),
     field("runAsUser", COUNT),
-    stored("seLinuxOptions", SE_LINUX_OPTIONS),
+    SE_LINUX_OPTIONS,
     field("seccompProfile", SECCOMP_PROFILE),
     stored("windowsOptions", Any),
 ]);

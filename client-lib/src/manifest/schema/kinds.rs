@@ -6,7 +6,7 @@ use super::common::*;
 use super::pod::POD_SPEC;
 use super::volumes::CLAIM_SPEC;
 use super::workloads::*;
-use super::{Gap, field, required, stored, with_gap};
+use super::{field, refused, required, stored};
 
 pub struct Kind {
     pub name: &'static str,
@@ -66,6 +66,7 @@ pub static KINDS: &[Kind] = &[
     enforced("PriorityClass", &["scheduling.k8s.io/v1"], PRIORITY_CLASS).formerly(&["scheduling.k8s.io/v1beta1"]),
     enforced("PodDisruptionBudget", &["policy/v1"], root![field("spec", BUDGET_SPEC)]).formerly(&["policy/v1beta1"]),
     enforced("ResourceQuota", CORE, root![field("spec", QUOTA_SPEC)]),
+    enforced("LimitRange", CORE, root![field("spec", Object(&[field("limits", List(&LIMIT_RANGE_ITEM))]))]),
     enforced("PodGroup", POD_GROUPS, root![field("spec", POD_GROUP_SPEC)]),
     enforced("Scheduler", OMEGA, root![field("spec", Object(&[field("paused", Bool)]))]),
     enforced("CellConfig", OMEGA, root![field("spec", CELL_CONFIG_SPEC)]),
@@ -102,6 +103,8 @@ const CELL_CONFIG_SPEC: Type = Object(&[
     field("network", Object(&[field("podRange", Text), field("serviceRange", Text), field("nodePortRange", Text)])),
 ]);
 
+const ONLY_IPV4: &str = "a Service has only an IPv4 address";
+
 const SERVICE_SPEC: Type = Object(&[
     field("allocateLoadBalancerNodePorts", Bool),
     field("clusterIP", Text),
@@ -111,12 +114,12 @@ const SERVICE_SPEC: Type = Object(&[
     field("externalTrafficPolicy", OneOf(&["Cluster", "Local"])),
     stored("healthCheckNodePort", OPTIONAL_PORT),
     field("internalTrafficPolicy", OneOf(&["Cluster", "Local"])),
-    stored("ipFamilies", List(&OneOf(&["IPv4", "IPv6"]))).unless(&["IPv4"]),
-    stored("ipFamilyPolicy", OneOf(&["SingleStack", "PreferDualStack", "RequireDualStack"]))
+    refused("ipFamilies", List(&OneOf(&["IPv4", "IPv6"])), ONLY_IPV4).unless(&["IPv4"]),
+    refused("ipFamilyPolicy", OneOf(&["SingleStack", "PreferDualStack", "RequireDualStack"]), ONLY_IPV4)
         .unless(&["SingleStack", "PreferDualStack"]),
     stored("loadBalancerClass", Text),
     stored("loadBalancerIP", Text),
-    stored("loadBalancerSourceRanges", TEXTS),
+    refused("loadBalancerSourceRanges", TEXTS, "a node port is open to every address").unless(&["0.0.0.0/0"]),
     field("ports", List(&SERVICE_PORT)),
     field("publishNotReadyAddresses", Bool),
     field("selector", TEXT_MAP),
@@ -140,9 +143,9 @@ const CONFIG_MAP: Type = root![field("data", TEXT_MAP), field("binaryData", TEXT
 const SECRET: Type =
     root![field("data", TEXT_MAP), field("stringData", TEXT_MAP), field("type", Text), field("immutable", Bool)];
 
-/// Pods name it, and an admin gives it a role. Nothing reads its own fields.
+/// Pods name it, and an admin gives it a role.
 const SERVICE_ACCOUNT: Type = root![
-    stored("automountServiceAccountToken", Bool),
+    field("automountServiceAccountToken", Bool),
     stored("imagePullSecrets", List(&NAME_ONLY)),
     stored("secrets", Any),
 ];
@@ -163,16 +166,30 @@ const BUDGET_SPEC: Type = Object(&[
 
 const QUOTA_SPEC: Type = Object(&[
     field("hard", QUANTITIES),
-    with_gap(Gap::Scoped, "scopes", TEXTS),
-    with_gap(Gap::Scoped, "scopeSelector", Any),
+    field("scopes", TEXTS),
+    field("scopeSelector", Object(&[field("matchExpressions", List(&SCOPE_EXPRESSION))])),
 ]);
+
+const SCOPE_EXPRESSION: Type =
+    Object(&[required("scopeName", Text), required("operator", Text), field("values", TEXTS)]);
+
+const LIMIT_RANGE_ITEM: Type = Object(&[
+    required("type", OneOf(&["Container", "Pod", "PersistentVolumeClaim"])),
+    field("default", QUANTITIES),
+    field("defaultRequest", QUANTITIES),
+    field("max", QUANTITIES),
+    field("min", QUANTITIES),
+    field("maxLimitRequestRatio", TEXT_MAP),
+]);
+
+const BY_MIN_MEMBER: &str = "a gang starts as soon as minMember of its pods fit";
 
 const POD_GROUP_SPEC: Type = Object(&[
     field("minMember", COUNT),
-    stored("minResources", QUANTITIES),
+    refused("minResources", QUANTITIES, BY_MIN_MEMBER),
     stored("scheduleTimeoutSeconds", COUNT),
-    stored("minTaskMember", Map(&COUNT)),
-    stored("networkTopology", Any),
+    refused("minTaskMember", Map(&COUNT), BY_MIN_MEMBER),
+    refused("networkTopology", Any, "pod affinity keeps the pods of a gang together"),
     stored("priorityClassName", Text),
-    stored("queue", Text),
+    refused("queue", Text, "a ResourceQuota bounds the gangs of a namespace").unless(&["default"]),
 ]);

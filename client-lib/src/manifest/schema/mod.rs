@@ -1,7 +1,7 @@
 //! The Kubernetes fields, their types, and how far each is honoured.
 //!
 //! A row made with [`field`] is honoured wherever its parent is, or is purely informational. Any other row has a
-//! [`Gap`], which the user is warned of. When a field becomes enforced, change its row to `field`; nothing else in
+//! [`Gap`], which the user is warned of, or is [`refused`] since it forbids or restricts something. When a field becomes enforced, change its row to `field`; nothing else in
 //! the reader knows the difference.
 
 mod autoscaling;
@@ -45,39 +45,31 @@ pub(super) struct Field {
     pub shape: Type,
     pub required: bool,
     pub gap: Option<Gap>,
-    /// The values for which it has no gap.
+    /// If it restricts something in a way that Omega cannot: what Omega does instead.
+    pub refusal: Option<&'static str>,
+    /// The values for which it has no gap and is not refused.
     pub honoured: &'static [&'static str],
 }
 
 /// The way in which a valid field falls short of what it does in Kubernetes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Gap {
-    Unplaced,
     Stored,
     Folder,
-    NotKept,
-    Scoped,
 }
 
 impl Gap {
     /// The problem, and what follows from it for the user.
     pub fn wording(self) -> (&'static str, &'static str) {
         match self {
-            Gap::Unplaced => {
-                ("stored, but placement ignores this", "pods may land where Kubernetes would not put them")
-            }
             Gap::Stored => ("stored and not enforced", "do not rely on this"),
             Gap::Folder => ("stored and not enforced", "a claim is a folder on one node, of no fixed size"),
-            Gap::Scoped => {
-                ("stored and not enforced", "a quota with scopes bounds nothing; remove them to bound all pods")
-            }
-            Gap::NotKept => ("not stored", "a deleted object goes without waiting"),
         }
     }
 }
 
 const fn field(name: &'static str, shape: Type) -> Field {
-    Field { name, shape, required: false, gap: None, honoured: &[] }
+    Field { name, shape, required: false, gap: None, refusal: None, honoured: &[] }
 }
 
 const fn required(name: &'static str, shape: Type) -> Field {
@@ -92,11 +84,15 @@ const fn stored(name: &'static str, shape: Type) -> Field {
     with_gap(Gap::Stored, name, shape)
 }
 
-const fn unplaced(name: &'static str, shape: Type) -> Field {
-    with_gap(Gap::Unplaced, name, shape)
+const fn refused(name: &'static str, shape: Type, instead: &'static str) -> Field {
+    Field { refusal: Some(instead), ..field(name, shape) }
 }
 
 impl Field {
+    const fn and_required(self) -> Field {
+        Field { required: true, ..self }
+    }
+
     const fn unless(self, honoured: &'static [&'static str]) -> Field {
         Field { honoured, ..self }
     }

@@ -4,7 +4,7 @@ use super::Type::{self, *};
 use super::common::*;
 use super::container::*;
 use super::volumes::VOLUME;
-use super::{field, required, stored, unplaced};
+use super::{field, refused, required, stored};
 
 pub const POD_TEMPLATE: Type = Object(&[METADATA, required("spec", POD_SPEC)]);
 
@@ -23,11 +23,11 @@ pub const POD_SPEC: Type = Object(&[
     field("preemptionPolicy", PREEMPTION_POLICY),
     field("priority", INT32),
     field("priorityClassName", Text),
-    unplaced("resourceClaims", List(&RESOURCE_CLAIM)),
-    unplaced("schedulingGates", List(&NAME_ONLY)),
-    unplaced("schedulingGroup", Any),
+    refused("resourceClaims", List(&RESOURCE_CLAIM), NO_DEVICE_CLAIMS),
+    field("schedulingGates", List(&Object(&[required("name", Text)]))),
+    refused("schedulingGroup", Any, GANGS_BY_LABEL),
     field("topologySpreadConstraints", List(&SPREAD_CONSTRAINT)),
-    unplaced("workloadRef", Any),
+    refused("workloadRef", Any, GANGS_BY_LABEL),
     field("activeDeadlineSeconds", SECONDS),
     field("automountServiceAccountToken", Bool),
     field("dnsConfig", DNS_CONFIG),
@@ -38,13 +38,13 @@ pub const POD_SPEC: Type = Object(&[
     field("hostIPC", Bool),
     field("hostNetwork", Bool),
     field("hostPID", Bool),
-    stored("hostUsers", Bool),
+    refused("hostUsers", Bool, "pods share the user namespace of their node").unless(&["true"]),
     field("hostname", Text),
     stored("hostnameOverride", Text),
     field("imagePullSecrets", List(&NAME_ONLY)),
-    stored("os", NAME_ONLY),
-    stored("readinessGates", List(&Object(&[required("conditionType", Text)]))),
-    stored("runtimeClassName", Text),
+    field("os", Object(&[refused("name", Text, "its nodes run Linux").unless(&["linux"])])),
+    field("readinessGates", List(&Object(&[required("conditionType", Text)]))),
+    refused("runtimeClassName", Text, "every container runs under the runc of its node"),
     field("securityContext", SECURITY_CONTEXT),
     field("serviceAccount", Text),
     field("serviceAccountName", Text),
@@ -54,6 +54,7 @@ pub const POD_SPEC: Type = Object(&[
     field("volumes", List(&VOLUME)),
 ]);
 
+const GANGS_BY_LABEL: &str = "a pod joins a gang by the label scheduling.x-k8s.io/pod-group";
 const REQUIRED_TERMS: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED_TERMS: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 const WEIGHT: Type = Int(1, 100);
@@ -119,17 +120,17 @@ const DNS_CONFIG: Type =
     Object(&[field("nameservers", TEXTS), field("searches", TEXTS), field("options", List(&NAME_AND_VALUE))]);
 
 const SECURITY_CONTEXT: Type = Object(&[
-    stored("appArmorProfile", SECURITY_PROFILE),
+    APP_ARMOR_PROFILE,
     field("fsGroup", COUNT),
     stored("fsGroupChangePolicy", Text),
     field("runAsGroup", COUNT),
     field("runAsNonRoot", Bool),
     field("runAsUser", COUNT),
     stored("seLinuxChangePolicy", Text),
-    stored("seLinuxOptions", SE_LINUX_OPTIONS),
+    SE_LINUX_OPTIONS,
     field("seccompProfile", SECCOMP_PROFILE),
     field("supplementalGroups", List(&COUNT)),
-    stored("supplementalGroupsPolicy", Text),
-    stored("sysctls", List(&NAME_AND_VALUE)),
+    refused("supplementalGroupsPolicy", Text, "a user keeps the groups that the image gives it").unless(&["Merge"]),
+    refused("sysctls", List(&NAME_AND_VALUE), "it sets no kernel parameter for a pod"),
     stored("windowsOptions", Any),
 ]);

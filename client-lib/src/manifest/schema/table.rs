@@ -8,7 +8,8 @@ use super::container::CONTAINER;
 use super::pod::POD_SPEC;
 use super::volumes::{CLAIM_SPEC, VOLUME};
 use super::workloads::JOB_SPEC;
-use super::{Field, Gap, KINDS, Type};
+use super::{Field, KINDS, Type};
+use crate::manifest::restrictions::REFUSED_KINDS;
 
 const ENFORCED: &str = "Enforced";
 const HEADING: &str = "| In | Effect | Fields |\n|---|---|---|\n";
@@ -35,7 +36,7 @@ type Rows = BTreeMap<&'static str, Vec<String>>;
 
 fn effect(field: &Field, path: &str) -> &'static str {
     match field.gap {
-        Some(Gap::NotKept) => "Not stored, with a warning",
+        _ if field.refusal.is_some() => "Refused",
         Some(_) => "Stored, with a warning",
         None if matches!(field.shape, Type::ServerSet) => "Not stored",
         None if DESCRIPTIVE.contains(&path) => "Stored",
@@ -51,8 +52,9 @@ fn gather(shape: Type, prefix: &str, rows: &mut Rows) {
         |field: &Field| field.name == "metadata" || (field.name == "status" && field.shape.fields().is_empty());
     for field in shape.fields().iter().filter(|field| !is_envelope(field) && !is_common(field)) {
         let (path, mut parts) = (format!("{prefix}{}", field.name), Rows::new());
-        let shared = SHARED.iter().find(|(_, shape)| names(*shape) == names(field.shape) && field.gap.is_none());
-        if field.gap.is_none() && shared.is_none() {
+        let is_plain = field.gap.is_none() && field.refusal.is_none();
+        let shared = SHARED.iter().find(|(_, shape)| names(*shape) == names(field.shape) && is_plain);
+        if is_plain && shared.is_none() {
             gather(field.shape, &format!("{path}."), &mut parts);
         }
         let is_mixed = parts.keys().any(|it| *it != ENFORCED) || parts.values().flatten().any(|it| it.contains('('));
@@ -76,8 +78,9 @@ fn table() -> String {
         gather(shape, "", &mut rows);
         table.extend(rows.iter().map(|(effect, paths)| format!("| {name} | {effect} | {} |\n", paths.join(", "))));
     }
-    table
-        + "| All the above | Refused | Any other |\n| Any other kind | Stored, with a warning | Any; only `metadata` is checked |\n"
+    table += "| All the above | Refused | Any other |\n";
+    table += &format!("| {} | Refused | Any |\n", REFUSED_KINDS.map(|(kind, ..)| kind).join(", "));
+    table + "| Any other kind | Stored, with a warning | Any; only `metadata` is checked |\n"
 }
 
 #[test]

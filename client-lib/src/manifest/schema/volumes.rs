@@ -3,7 +3,7 @@
 use super::Type::{self, *};
 use super::common::*;
 use super::container::{FIELD_REF, RESOURCE_FIELD_REF};
-use super::{Field, Gap, field, required, stored, with_gap};
+use super::{Field, Gap, field, refused, required, stored, with_gap};
 
 pub const VOLUME: Type = Object(&[
     required("name", Text),
@@ -58,16 +58,19 @@ const PROJECTION: Type = Object(&[
     stored("serviceAccountToken", Any),
 ]);
 
+const NEW_FOLDER: &str = "a claim is a new, empty folder on one node";
+
 pub const CLAIM_SPEC: Type = Object(&[
-    with_gap(Gap::Folder, "accessModes", List(&ACCESS_MODE)),
+    refused("accessModes", List(&ACCESS_MODE), "any pod on the node of a claim can use it, and write to it")
+        .unless(&["ReadWriteOnce", "ReadWriteMany"]),
     with_gap(Gap::Folder, "resources", Object(&[field("requests", QUANTITIES), field("limits", QUANTITIES)])),
     with_gap(Gap::Folder, "storageClassName", Text),
-    with_gap(Gap::Folder, "volumeMode", OneOf(&["Filesystem", "Block"])).unless(&["Filesystem"]),
-    with_gap(Gap::Folder, "volumeName", Text),
+    refused("volumeMode", OneOf(&["Filesystem", "Block"]), NEW_FOLDER).unless(&["Filesystem"]),
+    refused("volumeName", Text, NEW_FOLDER),
     with_gap(Gap::Folder, "volumeAttributesClassName", Text),
-    with_gap(Gap::Folder, "selector", LABEL_SELECTOR),
-    with_gap(Gap::Folder, "dataSource", Any),
-    with_gap(Gap::Folder, "dataSourceRef", Any),
+    refused("selector", LABEL_SELECTOR, NEW_FOLDER),
+    refused("dataSource", Any, NEW_FOLDER),
+    refused("dataSourceRef", Any, NEW_FOLDER),
 ]);
 
 const ACCESS_MODE: Type = OneOf(&["ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod"]);
