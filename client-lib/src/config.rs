@@ -92,6 +92,10 @@ impl Config {
     }
 
     /// A channel that connects when it is first used, and again whenever it has been cut.
+    pub(crate) fn file(&self) -> &omega_wire::Config {
+        &self.file
+    }
+
     pub(crate) fn channel(&self, address: &str) -> Result<Channel> {
         let tls = ClientTlsConfig::new()
             .domain_name(omega_wire::SERVER_NAME)

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use omega_cell::{Invalid, Refusal};
+use omega_wire::Failure;
 use tonic::{Code, Status};
 
 /// A result whose error is an [`Error`].
@@ -104,7 +105,9 @@ impl Error {
 
     /// From what happened at each address.
     pub(crate) fn unreachable<'a>(failures: impl IntoIterator<Item = (&'a str, &'a Status)>) -> Error {
-        let (addresses, found): (Vec<_>, Vec<_>) = failures.into_iter().map(|(at, it)| (at, diagnose(it))).unzip();
+        let (addresses, statuses): (Vec<_>, Vec<_>) = failures.into_iter().unzip();
+        let found: Vec<_> = statuses.iter().map(|status| diagnose(status)).collect();
+        let is_one_down = statuses.iter().any(|status| Failure::of(status) == Failure::NothingListens);
         let (address, mut parts) = match &found[..] {
             [(cause, _), others @ ..] if others.iter().all(|(other, _)| other == cause) => {
                 (addresses.join(", "), vec![cause.clone()])
@@ -115,7 +118,7 @@ impl Error {
             }
         };
         let remedy = match found.iter().find_map(|(_, remedy)| *remedy) {
-            None if found.iter().any(|(cause, _)| cause == omega_wire::NOTHING_LISTENS) => Some(match found.len() {
+            None if is_one_down => Some(match found.len() {
                 1 => "start it with `omega up`, or with `omega store --data DIR`",
                 _ => "start the members that are down, each with `omega store --data DIR` on its machine",
             }),
@@ -133,18 +136,18 @@ impl Error {
 
 /// Why a member could not be used, with the remedy if that lies with the client's own file.
 fn diagnose(status: &Status) -> (String, Option<&'static str>) {
-    match omega_wire::root_cause(status) {
-        // A member's own words are not to be guessed at.
-        root if std::error::Error::source(status).is_none() => (root, None),
-        root if root.contains("CertificateExpired") => (
-            "your certificate has expired".into(),
-            Some("ask an admin to run `omega credential renew`, or see `omega credential recover --help`"),
-        ),
-        root if omega_wire::is_foreign(status) => {
-            (root, Some("it may be another cell's, so check --config or OMEGA_CONFIG"))
+    let remedy = match Failure::of(status) {
+        Failure::OwnCertificateExpired => {
+            Some("ask an admin to run `omega credential renew`, or see `omega credential recover --help`")
         }
-        _ => (omega_wire::plain_cause(status), None),
-    }
+        Failure::ForeignCertificate => Some("it may be another cell's, so check --config or OMEGA_CONFIG"),
+        Failure::OwnCertificateRefused => {
+            Some("it may be another cell's, so check --config or OMEGA_CONFIG, and the member's clock")
+        }
+        Failure::ExpiredCertificate => Some("members renew their own, so check its clock and this machine's"),
+        Failure::NothingListens | Failure::Closed | Failure::Other => None,
+    };
+    (omega_wire::plain_cause(status), remedy)
 }
 
 #[cfg(test)]
@@ -154,7 +157,7 @@ mod tests {
     #[test]
     fn names_each_address_with_its_failure() {
         let down = Status::from_error(std::io::Error::from(std::io::ErrorKind::ConnectionRefused).into());
-        let cut = Status::from_error(std::io::Error::other("peer closed without sending TLS close_notify").into());
+        let cut = Status::from_error(std::io::Error::from(std::io::ErrorKind::UnexpectedEof).into());
         let alone = Status::unavailable("it knows of no leader");
         for (failures, expected) in [
             (vec![("a", &down)], "at a: nothing listens there; start it with `omega up`"),

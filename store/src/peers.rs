@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use omega_cell::Timestamp;
+use omega_wire::Failure;
 use omega_wire::peer::peer_client::PeerClient;
 use omega_wire::peer::{Envelope, Introduction};
 use parking_lot::Mutex;
@@ -47,9 +48,25 @@ pub struct Peers {
     /// When each member last said that its certificate would expire.
     expiries: Mutex<BTreeMap<u64, Timestamp>>,
     /// Why each member's last call failed, so that it is logged once.
-    troubles: Mutex<BTreeMap<u64, String>>,
+    troubles: Mutex<BTreeMap<u64, Trouble>>,
     /// Why this member must stop, once another has shown it.
     pub disowned: watch::Sender<Option<String>>,
+}
+
+/// Why calls to a member fail.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Trouble {
+    pub description: String,
+    /// Whether it lasts until an operator replaces that member.
+    pub is_permanent: bool,
+}
+
+impl Trouble {
+    fn of(status: &Status) -> Trouble {
+        let is_permanent =
+            status.code() == tonic::Code::FailedPrecondition || Failure::of(status) == Failure::ForeignCertificate;
+        Trouble { description: describe(status), is_permanent }
+    }
 }
 
 /// The way to one address.
@@ -185,7 +202,7 @@ impl Peers {
         let ask_on_a_live_connection = async {
             match ask().await {
                 // The connection may be to a process that has since been restarted. No question minds being repeated.
-                Err(status) if omega_wire::is_cut(&status) => ask().await,
+                Err(status) if Failure::of(&status) == Failure::Closed => ask().await,
                 answer => answer,
             }
         };
@@ -197,34 +214,38 @@ impl Peers {
     /// Logs that calls to a member have begun to fail, or work again.
     pub fn note(&self, member: u64, address: &str, failure: Option<&Status>) {
         let mut troubles = self.troubles.lock();
-        match failure.map(describe) {
+        match failure.map(Trouble::of) {
             None if troubles.remove(&member).is_some() => tracing::info!("member {member} at {address} is back"),
             Some(trouble)
                 if troubles
                     .insert(member, trouble.clone())
-                    .is_none_or(|earlier| is_refusal(failure) && earlier != trouble) =>
+                    .is_none_or(|earlier| trouble.is_permanent && earlier != trouble) =>
             {
-                tracing::warn!("member {member} at {address}: {trouble}");
+                tracing::warn!("member {member} at {address}: {}", trouble.description);
             }
             _ => {}
         }
     }
 
     /// What Raft's own calls to a member last ran into, unless they have worked since.
-    pub fn trouble_with(&self, member: u64) -> Option<String> {
+    pub fn trouble_with(&self, member: u64) -> Option<Trouble> {
         self.troubles.lock().get(&member).cloned()
     }
 }
 
-fn is_refusal(failure: Option<&Status>) -> bool {
-    failure.is_some_and(|status| status.code() == tonic::Code::FailedPrecondition || omega_wire::is_foreign(status))
-}
-
 /// Why a call failed, for an operator.
 pub fn describe(status: &Status) -> String {
-    match omega_wire::is_foreign(status) {
-        true => "it is a store of another cell, as a wiped folder becomes; remove this member".into(),
-        false => omega_wire::plain_cause(status),
+    const CHECK_CLOCKS: &str = "members renew their own certificates, so check the clocks of both machines";
+    match Failure::of(status) {
+        Failure::ForeignCertificate => {
+            "it is a store of another cell, as a wiped folder becomes; remove this member".into()
+        }
+        Failure::ExpiredCertificate => format!("its certificate has expired; {CHECK_CLOCKS}"),
+        // Its own certificate was accepted first, so it has this cell's authority, and only the dates can be at fault.
+        Failure::OwnCertificateExpired | Failure::OwnCertificateRefused => {
+            format!("it takes the calling member's certificate for expired; {CHECK_CLOCKS}")
+        }
+        _ => omega_wire::plain_cause(status),
     }
 }
 
@@ -238,4 +259,23 @@ pub fn seal(introduction: Option<Introduction>, content: &impl Serialize) -> Env
 
 pub fn open<T: DeserializeOwned>(envelope: &Envelope) -> Result<T, Status> {
     format::decode(&envelope.content).map_err(|error| Status::invalid_argument(error.to_string()))
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio_rustls::rustls::{AlertDescription, CertificateError, Error};
+
+    use super::*;
+
+    #[test]
+    fn only_a_certificate_of_another_cell_calls_for_a_removal() {
+        for (error, is_permanent, remedy) in [
+            (Error::from(CertificateError::UnknownIssuer), true, "remove this member"),
+            (CertificateError::Expired.into(), false, "check the clocks"),
+            (Error::AlertReceived(AlertDescription::CertificateExpired), false, "check the clocks"),
+        ] {
+            let trouble = Trouble::of(&Status::from_error(error.into()));
+            assert_eq!((trouble.is_permanent, trouble.description.contains(remedy)), (is_permanent, true), "{remedy}");
+        }
+    }
 }

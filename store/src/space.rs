@@ -91,8 +91,18 @@ impl Gauge {
     }
 }
 
-/// RocksDB and Raft pass the system's error on only as text.
 pub fn is_for_lack_of_space(error: &StoreError) -> bool {
+    match error {
+        StoreError::File { cause, .. } if cause.raw_os_error().is_some() => cause.kind() == io::ErrorKind::StorageFull,
+        StoreError::File { cause, .. } => rocksdb_lacked_space(&cause.to_string()),
+        StoreError::Failed(cause) | StoreError::Damaged { problem: cause, .. } => rocksdb_lacked_space(cause),
+        _ => false,
+    }
+}
+
+/// RocksDB's C interface has no error codes: it returns one string, into which it has put the system's words for the
+/// error. Nor does the disk tell afterwards, since a compaction that fails frees what it had written.
+fn rocksdb_lacked_space(message: &str) -> bool {
     let system_error = io::Error::from(Errno::NOSPC).to_string();
-    error.to_string().contains(system_error.split(" (").next().unwrap_or(&system_error))
+    message.contains(system_error.split(" (").next().unwrap_or(&system_error))
 }

@@ -6,6 +6,7 @@ mod codec;
 mod config;
 mod decode;
 mod encode;
+mod failure;
 mod relay;
 mod table;
 mod time;
@@ -16,6 +17,7 @@ pub use decode::{
     Malformed, decode_author, decode_frame, decode_key, decode_record, decode_transaction, decode_verdict,
 };
 pub use encode::{encode_author, encode_frame, encode_key, encode_record, encode_transaction, encode_verdict};
+pub use failure::{Failure, plain_cause, with_expiry_of};
 pub use relay::{MAX_RELAYED_BYTES, RELAY_QUEUE, RELAY_WINDOW, Relayed};
 pub use table::Table;
 pub use time::format_time;
@@ -36,6 +38,14 @@ pub const LEADER_KEY: &str = "omega-leader";
 /// In the metadata of an answer: the member's epoch. In that of a request: the highest that the client has seen.
 pub const EPOCH_KEY: &str = "omega-epoch";
 
+/// In the metadata of an answer: the cell's time in milliseconds since the Unix epoch, if the member is sure of it.
+pub const TIME_KEY: &str = "omega-time";
+
+/// The cell's time, if the metadata has it.
+pub fn time_in(metadata: &tonic::metadata::MetadataMap) -> Option<omega_cell::Timestamp> {
+    metadata.get(TIME_KEY)?.to_str().ok()?.parse().ok().map(omega_cell::Timestamp)
+}
+
 /// Zero if the metadata names none.
 pub fn epoch_in(metadata: &tonic::metadata::MetadataMap) -> u64 {
     metadata.get(EPOCH_KEY).and_then(|epoch| epoch.to_str().ok()?.parse().ok()).unwrap_or(0)
@@ -44,34 +54,4 @@ pub fn epoch_in(metadata: &tonic::metadata::MetadataMap) -> u64 {
 /// What is said of a member whose epoch is lower than one that the client has seen.
 pub fn superseded() -> tonic::Status {
     tonic::Status::unavailable("it is a member from before a restore, and must be stopped")
-}
-
-/// The words of the innermost error behind a failed call.
-pub fn root_cause(status: &tonic::Status) -> String {
-    let causes = std::iter::successors(std::error::Error::source(status), |error| error.source());
-    causes.last().map_or_else(|| status.message().into(), ToString::to_string)
-}
-
-/// The [`plain_cause`] when a member is down.
-pub const NOTHING_LISTENS: &str = "nothing listens there";
-
-/// The [`root_cause`], in words for an operator where there are such.
-pub fn plain_cause(status: &tonic::Status) -> String {
-    match root_cause(status) {
-        cause if cause.contains("refused") => NOTHING_LISTENS.into(),
-        _ if is_cut(status) => "it closed the connection".into(),
-        cause => cause,
-    }
-}
-
-/// Whether a call failed because one end does not trust the other's certificate.
-pub fn is_foreign(status: &tonic::Status) -> bool {
-    let cause = root_cause(status);
-    cause.contains("certificate") || cause.contains("alert")
-}
-
-/// Whether a call failed because the other end went away.
-pub fn is_cut(status: &tonic::Status) -> bool {
-    let cause = root_cause(status).to_lowercase();
-    ["broken pipe", "connection reset", "connection closed", "close_notify"].iter().any(|sign| cause.contains(sign))
 }

@@ -57,8 +57,8 @@ impl Service {
         let leader_knows =
             |member: &&mut proto::Member| member.problem.is_empty() && self.consensus.leading_term().is_some();
         for member in members.iter_mut().filter(leader_knows) {
-            member.problem =
-                self.consensus.peers.trouble_with(member.id).filter(|it| it.contains("remove")).unwrap_or_default();
+            let trouble = self.consensus.peers.trouble_with(member.id).filter(|trouble| trouble.is_permanent);
+            member.problem = trouble.map(|trouble| trouble.description).unwrap_or_default();
         }
         members
     }

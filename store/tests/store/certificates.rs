@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use omega_client::now;
+use omega_client::{Error, Role, now};
 use omega_store::Store;
 use omega_wire::peer::peer_client::PeerClient;
 use omega_wire::peer::{Envelope, Introduction};
 use tonic::Status;
 
 use crate::cluster::{Cluster, assert_agreed, members_once, write_notes};
-use crate::fixture::{soon, until};
-use crate::holders::{channel, member_identity};
+use crate::fixture::{Cell, soon, until};
+use crate::holders::{Holder, channel, member_identity};
 
 /// Asks the member `to` how it stands, with the certificate of `holder` and in the name of `from`.
 async fn ask(cluster: &Cluster, holder: u64, from: u64, to: u64) -> Result<(), Status> {
@@ -73,4 +73,17 @@ async fn a_removed_members_certificate_is_refused_by_every_member() {
     cluster.stop(1).await;
     cluster.start(1).await;
     assert!(ask(&cluster, newcomer, newcomer, 1).await.unwrap_err().message().contains("has been removed"));
+}
+
+#[tokio::test]
+async fn a_client_whose_certificate_has_expired_is_told_to_renew_it() {
+    let cell = Cell::start().await;
+    let ann = Holder::issued(&cell.client().await, "ann", Role::User, Duration::from_secs(1)).await;
+    // TLS counts in whole seconds, so for a moment it is the store that turns the certificate away.
+    until(async || matches!(cell.connect_with(&ann.file).await, Err(Error::Unreachable { .. }))).await;
+    // The connection can end in several ways.
+    for _ in 0..20 {
+        let error = cell.connect_with(&ann.file).await.err().unwrap().to_string();
+        assert!(error.contains("your certificate has expired") && error.contains("omega credential renew"), "{error}");
+    }
 }
