@@ -154,14 +154,20 @@ impl Folder {
                 // Objects can hold secrets, and the folder around these may be anyone's to read.
                 DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(StoreError::file(folder))?;
             } else if !folder.exists() {
-                let member = self.identity()?.map_or(FIRST_MEMBER, |identity| identity.member);
-                return Err(
-                    self.damaged(format!("{} is missing, so member {member} has lost its data", folder.display()))
-                );
+                return Err(self.lost_data(format!("{} is missing", folder.display())));
             }
         }
-        let log = LogStore::open(&log, create).map_err(StoreError::file(&log))?;
-        Ok((log, Database::open(&state, create).map_err(StoreError::file(&state))?))
+        let failed = |folder: &Path, error: io::Error| match error.kind() {
+            ErrorKind::InvalidData => self.lost_data(format!("in {}, {error}", folder.display())),
+            _ => StoreError::file(folder)(error),
+        };
+        let log = LogStore::open(&log, create).map_err(|error| failed(&log, error))?;
+        Ok((log, Database::open(&state, create).map_err(|error| failed(&state, error))?))
+    }
+
+    fn lost_data(&self, cause: String) -> StoreError {
+        let member = self.identity().ok().flatten().map_or(FIRST_MEMBER, |identity| identity.member);
+        self.damaged(format!("{cause}, so member {member} has lost its data"))
     }
 
     /// From now on the member listens there unless it is told otherwise.

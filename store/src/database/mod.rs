@@ -4,6 +4,7 @@
 //! what survives a crash is the exact state at some log position. There is no write-ahead log here: the Raft log is
 //! that, and it is purged only up to a flush.
 
+mod files;
 mod transfer;
 mod writer;
 
@@ -14,6 +15,7 @@ use foldhash::HashSet;
 use omega_cell::{Body, CellState, Change, Counters, Digest, Object, ObjectParts, Revision, Timestamp, Uid};
 use rocksdb::{ColumnFamily, DB, DBCompressionType, FlushOptions, Options, WriteBatch, WriteOptions};
 
+pub use self::files::{check_has_write_ahead_log, open_whole};
 pub use self::transfer::View;
 use crate::format::stored::{self, Packed};
 use crate::format::{self, Interned, Unpacker, corrupt};
@@ -74,7 +76,7 @@ impl Database {
         // The history is derived, so a folder may come without it.
         options.create_missing_column_families(true);
         let families = [ROWS, JOURNAL, HISTORY].map(|name| (name, options.clone()));
-        let database = DB::open_cf_with_opts(&options, path, families).map(Database).map_err(io::Error::other)?;
+        let database = Database(open_whole(path, create, || DB::open_cf_with_opts(&options, path, families))?);
         database.history().adopt()?;
         database.recover().map(|()| database)
     }
@@ -109,6 +111,11 @@ impl Database {
         rows.status().map_err(io::Error::other)?;
         loader.finish()
     }
+}
+
+/// Whether the row with this key holds the name and spec of an object.
+pub fn is_head_row(key: &[u8]) -> bool {
+    matches!(key, [OBJECT, .., HEAD])
 }
 
 pub fn write_unlogged(database: &DB, batch: WriteBatch) -> Result<()> {

@@ -21,6 +21,7 @@ use rocksdb::{DB, WriteBatch};
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
+use super::synced::SyncedMark;
 use super::{Entry, LogId, Types};
 use crate::format::{self, pack_log_id, unpack_log_id};
 use crate::{database, kill_point};
@@ -53,6 +54,7 @@ struct Shared {
     newest: Mutex<VecDeque<Entry>>,
     appended_bytes: AtomicU64,
     syncer: Box<dyn Syncer>,
+    mark: Arc<SyncedMark>,
 }
 
 struct SyncThread(Option<(channel::Sender<OnSynced>, JoinHandle<()>)>);
@@ -92,24 +94,37 @@ fn decode_entry(bytes: &[u8]) -> Result<Entry> {
 }
 
 impl LogStore {
+    /// Fails with [`io::ErrorKind::InvalidData`] if the log has lost writes.
     pub fn open(path: &Path, create: bool) -> Result<LogStore> {
         let mut options = database::options(create);
         // A crash can tear only the unsynced tail. Damage before it must stop the start, not cut the log short.
         options.set_wal_recovery_mode(rocksdb::DBRecoveryMode::TolerateCorruptedTailRecords);
-        let database = Arc::new(DB::open(&options, path).map_err(io::Error::other)?);
+        // This covers the write-ahead logs that have been closed. The mark covers the one that is being written.
+        options.set_track_and_verify_wals_in_manifest(true);
+        if !create {
+            database::check_has_write_ahead_log(path)?;
+        }
+        let database = Arc::new(database::open_whole(path, create, || DB::open(&options, path))?);
+        let mark = Arc::new(SyncedMark::open(path, database.latest_sequence_number())?);
         let (requests, inbox) = channel::bounded(MAX_AWAITING_SYNC);
         let synced = database.clone();
         let thread = thread::Builder::new().name("log-sync".into()).spawn(move || sync_on_request(&synced, &inbox))?;
-        Ok(LogStore::new(database, Box::new(SyncThread(Some((requests, thread))))))
+        Ok(LogStore::new(database, mark, Box::new(SyncThread(Some((requests, thread))))))
     }
 
-    fn new(database: Arc<DB>, syncer: Box<dyn Syncer>) -> LogStore {
-        LogStore(Arc::new(Shared { database, newest: Mutex::default(), appended_bytes: AtomicU64::new(0), syncer }))
+    fn new(database: Arc<DB>, mark: Arc<SyncedMark>, syncer: Box<dyn Syncer>) -> LogStore {
+        LogStore(Arc::new(Shared {
+            database,
+            newest: Mutex::default(),
+            appended_bytes: AtomicU64::new(0),
+            syncer,
+            mark,
+        }))
     }
 
     #[cfg(test)]
     pub fn synced_by(self, syncer: impl Syncer + 'static) -> LogStore {
-        LogStore::new(self.0.database.clone(), Box::new(syncer))
+        LogStore::new(self.0.database.clone(), self.0.mark.clone(), Box::new(syncer))
     }
 
     /// Whether so much has been appended, since this last said so, that the state should be flushed and the log purged.
@@ -124,7 +139,10 @@ impl LogStore {
 
     fn write(&self, batch: WriteBatch, on_synced: OnSynced) -> Result<()> {
         self.0.database.write(batch).map_err(io::Error::other)?;
-        let sent = self.0.syncer.request(on_synced);
+        let (mark, sequence) = (self.0.mark.clone(), self.0.database.latest_sequence_number());
+        let sent = self.0.syncer.request(Box::new(move |outcome| {
+            on_synced(outcome.inspect(|()| mark.record(sequence)));
+        }));
         if sent { Ok(()) } else { Err(io::Error::other("the thread that syncs the log has ended")) }
     }
 

@@ -4,6 +4,7 @@ mod log;
 mod network;
 mod purge;
 mod state_machine;
+mod synced;
 #[cfg(test)]
 mod tests;
 
@@ -23,6 +24,8 @@ pub use self::network::Network;
 pub use self::purge::Flushes;
 pub use self::state_machine::Image;
 use self::state_machine::StateMachine;
+#[cfg(test)]
+pub use self::synced::SYNCED_FILE;
 use crate::StoreError;
 use crate::command::{Batch, Reply};
 use crate::replica::Replica;

@@ -7,6 +7,7 @@ mod backups;
 mod certificates;
 mod cluster;
 mod credentials;
+mod damage;
 mod elections;
 mod fixture;
 mod full;
