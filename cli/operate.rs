@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
 use omega_client::{StoreMember, format_time};
-use omega_store::NewFolder;
+use omega_store::{NewFolder, RestoredCredential};
 use serde_json::{Value, json};
 
 use crate::connect;
@@ -110,17 +110,41 @@ impl Operate {
                 format.print(text, json!({"file": file.to_string_lossy(), "bytes": bytes}))
             }
             Operate::Restore { file, data, format } => {
-                let omega_store::Restored { revision, time, objects, epoch, .. } = omega_store::restore(&file, &data)?;
+                let omega_store::Restored { revision, time, objects, epoch, credentials, .. } =
+                    omega_store::restore(&file, &data)?;
                 let (time, objects_in_words) = (format_time(time), output::text::counted(objects, "object"));
                 let text = format!(
                     "restored revision {revision} of {time}, with {objects_in_words}\n\
+                     {}\
                      stop all old members, then: omega store --data {} --listen ADDR\n",
+                    describe_credentials(&credentials),
                     data.display()
                 );
-                format.print(text, json!({"revision": revision, "time": time, "objects": objects, "epoch": epoch}))
+                let credentials: Vec<Value> = credentials.iter().map(credential_to_json).collect();
+                format.print(text, json!({"revision": revision, "time": time, "objects": objects, "epoch": epoch, "credentials": credentials}))
             }
         }
     }
+}
+
+fn describe_credentials(credentials: &[RestoredCredential]) -> String {
+    if credentials.is_empty() {
+        return "no credential is valid in it; get in with `omega credential recover`\n".into();
+    }
+    let mut text = String::from("these credentials are valid again; revoke any that was revoked after the backup:\n");
+    for RestoredCredential { name, role, certificates, service_account, .. } in credentials {
+        let holders = match service_account {
+            Some(account) => format!("the pods of {account}"),
+            None => output::text::counted(*certificates, "certificate"),
+        };
+        text += &format!("  {name} ({role}, {holders})\n");
+    }
+    text
+}
+
+fn credential_to_json(credential: &RestoredCredential) -> Value {
+    let RestoredCredential { name, role, certificates, service_account, .. } = credential;
+    json!({"name": name, "role": role.as_str(), "certificates": certificates, "serviceAccount": service_account})
 }
 
 impl Member {

@@ -30,7 +30,7 @@ impl CellState {
     ) -> Record {
         (self.ledger.effort, self.planned_on) = (Effort::up_to(effort), Some(transaction.planned_on));
         self.counters.revision = self.counters.revision.next();
-        self.counters.time = self.counters.time.max(time);
+        self.counters.time = self.time_of(transaction, author, time);
         let stamp = Stamp::new(self.counters.revision, self.counters.time, author.clone());
         let outcomes = transaction.groups.iter().map(|group| self.apply_group(group, &stamp, space)).collect();
         (self.ledger.effort, self.planned_on) = (Effort::default(), None);

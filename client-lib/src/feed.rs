@@ -1,5 +1,8 @@
 //! Keeps a watch open, resumes it where it broke, and starts over when it cannot.
 
+use std::time::Duration;
+
+use omega_cell::clock::Step;
 use omega_cell::{Change, Object, Revision};
 use omega_wire::proto::watch_request::Cursor;
 use omega_wire::{decode_frame, proto};
@@ -11,10 +14,12 @@ use crate::client::created;
 use crate::link::{Link, rpc};
 use crate::metrics::Outage;
 use crate::retry::Backoff;
-use crate::{Error, Result};
+use crate::{Error, Result, clock};
 
 /// Decoded and not yet applied. Beyond it the watch waits, and the store keeps its place.
 const MAX_BUFFERED_UPDATES: usize = 16;
+/// Monotonic clocks drift apart slowly, and a watch may stay open for weeks.
+const CLOCK_REFRESH_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Brings a copy of the cell to a revision.
 pub(crate) enum Update {
@@ -51,9 +56,29 @@ impl Feed {
         let (sender, updates) = mpsc::channel(MAX_BUFFERED_UPDATES);
         let node = if let Interest::Node(node) = interest { node.into() } else { String::new() };
         let may_start_again = matches!(interest, Interest::ThePresent);
-        let watcher =
-            Watcher { link, node, may_start_again, sender, cursor: None, failures: 0, outage: None, has_loaded: false };
-        Feed { updates, _task: AbortOnDropHandle::new(tokio::spawn(watcher.run())) }
+        let watcher = Watcher {
+            link: link.clone(),
+            node,
+            may_start_again,
+            sender,
+            cursor: None,
+            failures: 0,
+            outage: None,
+            has_loaded: false,
+        };
+        let refresh_clock = async move {
+            loop {
+                tokio::time::sleep(CLOCK_REFRESH_INTERVAL).await;
+                clock::ask(&link).await;
+            }
+        };
+        let work = async {
+            tokio::select! {
+                () = watcher.run() => {}
+                () = refresh_clock => {}
+            }
+        };
+        Feed { updates, _task: AbortOnDropHandle::new(tokio::spawn(work)) }
     }
 
     /// Waits for an update, and returns it with those that are queued behind it. Cancelling it loses nothing.
@@ -126,6 +151,10 @@ impl Watcher {
             for frame in reply.frames {
                 let frame = proto::Frame::decode(frame).map_err(|error| Error::Protocol(error.to_string()))?;
                 changes.append(&mut decode_frame(frame)?);
+            }
+            // The clock is set first, so that whoever is woken by the update finds the new time.
+            if (loading.is_none() || self.has_loaded) && changes.iter().any(|it| Step::of_change(it).is_some()) {
+                clock::follow_step(&self.link).await;
             }
             let revision = Revision(reply.revision);
             let update = match loading.take() {

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use omega_wire::proto::store_client::StoreClient;
-use omega_wire::{EPOCH_KEY, LEADER_KEY, epoch_in, proto, superseded};
+use omega_wire::{EPOCH_KEY, LEADER_KEY, epoch_in, proto, superseded, time_in, with_expiry_of};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::service::Interceptor;
@@ -17,7 +17,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Response, Status};
 
-use crate::{Config, Error, Result};
+use crate::{Config, Error, Result, clock};
 
 /// For calls that a member answers from memory, and for finding a member that does.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -66,6 +66,8 @@ pub(crate) struct Route {
     renewals: u64,
     /// The member's once it has answered, and until then the link's.
     epoch: u64,
+    /// Whether the member's answer had the cell's time.
+    pub(crate) told_time: bool,
 }
 
 impl Route {
@@ -79,10 +81,12 @@ impl Route {
         if self.epoch < self.link.0.epoch.load(Ordering::Relaxed) { Err(superseded()) } else { Ok(()) }
     }
 
-    fn accept<T>(&mut self, answer: Response<T>) -> Result<T, Status> {
+    fn accept<T>(&mut self, answer: Response<T>, asked: Instant) -> Result<T, Status> {
         self.epoch = epoch_in(answer.metadata());
         self.link.0.epoch.fetch_max(self.epoch, Ordering::Relaxed);
-        self.check_epoch().map(|()| answer.into_inner())
+        self.check_epoch()?;
+        self.told_time = time_in(answer.metadata()).inspect(|time| clock::hear(*time, asked.elapsed())).is_some();
+        Ok(answer.into_inner())
     }
 
     fn has_old_certificate(&self) -> bool {
@@ -91,6 +95,7 @@ impl Route {
 
     /// If another member might do better, the link turns to the leader, or else to the next.
     pub(crate) fn error(&self, status: Status) -> Error {
+        let status = self.link.explain(status);
         // An expired certificate fails a new connection before the store can say so.
         let is_turned_away = status.code() == Code::Unauthenticated;
         if is_turned_away || std::error::Error::source(&status).is_some() {
@@ -120,6 +125,10 @@ impl Link {
         Ok(Link(Arc::new(Shared { config: Mutex::new(config.clone()), renewals, epoch, members })))
     }
 
+    fn explain(&self, status: Status) -> Status {
+        with_expiry_of(self.0.config.lock().file(), status)
+    }
+
     fn take_up_renewal(&self) {
         let (mut members, mut config) = (self.0.members.lock(), self.0.config.lock());
         let Some(renewed) = config.renewed() else { return };
@@ -135,7 +144,7 @@ impl Link {
         let members = self.0.members.lock();
         let (address, channel) = members.iter().find(|(it, _)| !silent.contains(it)).unwrap_or(&members[0]).clone();
         let [renewals, epoch] = [&self.0.renewals, &self.0.epoch].map(|it| it.load(Ordering::Relaxed));
-        Route { link: self.clone(), address, channel, renewals, epoch }
+        Route { link: self.clone(), address, channel, renewals, epoch, told_time: false }
     }
 
     pub(crate) fn learn<'a>(&self, addresses: impl IntoIterator<Item = &'a str>) {
@@ -174,11 +183,12 @@ impl Link {
         let (deadline, mut silent, mut failures) = (Instant::now() + CALL_TIMEOUT, Vec::new(), BTreeMap::new());
         loop {
             let mut route = self.route(&silent);
+            let asked = Instant::now();
             let answer = timeout(patience, call(route.rpc())).await;
-            let (status, has_answered) = match answer.map(|answer| route.accept(answer?)) {
+            let (status, has_answered) = match answer.map(|answer| route.accept(answer?, asked)) {
                 Ok(Ok(answer)) => return Ok((answer, route)),
                 // What a member says itself has no error behind it.
-                Ok(Err(status)) => (status.clone(), std::error::Error::source(&status).is_none()),
+                Ok(Err(status)) => (self.explain(status.clone()), std::error::Error::source(&status).is_none()),
                 Err(_) => (Status::deadline_exceeded("it does not answer"), false),
             };
             let error = route.error(status.clone());

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use omega_cell::{Author, Revision, Space, Timestamp, Transaction, Verdict};
+use omega_cell::{Author, Revision, Role, Space, Timestamp, Transaction, Verdict};
 
 /// Names a transaction, so that a second copy of it can be told from a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,10 +24,21 @@ pub struct Command {
     pub transaction: Transaction,
 }
 
+impl Command {
+    /// A transaction of the store's own.
+    pub fn of_store(transaction: Transaction) -> Command {
+        Command { id: None, author: store_author(), transaction }
+    }
+}
+
+pub fn store_author() -> Author {
+    Author::new(Role::Store, "store")
+}
+
 /// One log entry: all the transactions that arrived while the entries before it were being synced.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Batch {
-    /// The leader's clock. Replicas never read their own.
+    /// The cell's time, by the leader's clock. Replicas never read their own.
     pub time: Timestamp,
     /// The leader's size limit and disk. Replicas never look at their own.
     pub space: Space,

@@ -66,6 +66,11 @@ impl Consensus {
         self.term_led(ELECTION_TIMEOUT.end)
     }
 
+    /// Whether this member was elected and has applied all that earlier leaders committed. It may have been cut off since.
+    pub fn has_taken_over(&self) -> bool {
+        self.term_led(Duration::MAX).is_some()
+    }
+
     /// To a member that lags, a newcomer is not listed either, but it joined after the last change that is known here.
     pub fn has_removed(&self, badge: Badge) -> bool {
         self.metrics(|metrics| {

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::archive::{ArchiveWriter, Section};
+use crate::backup;
 use crate::database::{Applied, View};
 use crate::replica::Replica;
 
@@ -31,19 +32,34 @@ async fn with_view<T: Send + 'static>(
     Ok((viewed.await.map_err(io::Error::other)?, reading))
 }
 
-/// The state, after `files`, with up to `journal_bytes` of the newest journal entries.
-pub async fn export(
+/// The state as it is, with up to `journal_bytes` of the newest journal entries.
+pub async fn snapshot(replica: &Arc<Replica>, journal_bytes: u64) -> Result<(Applied, Pieces)> {
+    export(replica, move |view, archive| {
+        view.rows(|key, value| archive.add(Section::Row, key, value))?;
+        view.newest_journal(journal_bytes, |key, value| archive.add(Section::Journal, key, value))
+    })
+    .await
+}
+
+/// `files`, the state and the whole journal, without the values that Secrets no longer have.
+pub async fn backup(replica: &Arc<Replica>, files: Vec<(&'static str, Vec<u8>)>) -> Result<Pieces> {
+    let exported = export(replica, move |view, archive| {
+        files.iter().try_for_each(|(name, bytes)| archive.add(Section::File, name.as_bytes(), bytes))?;
+        view.rows(|key, value| archive.add(Section::Row, key, &backup::row(key, value)?))?;
+        view.newest_journal(u64::MAX, |key, value| archive.add(Section::Journal, key, &backup::journal_entry(value)?))
+    });
+    Ok(exported.await?.1)
+}
+
+async fn export(
     replica: &Arc<Replica>,
-    files: Vec<(&'static str, Vec<u8>)>,
-    journal_bytes: u64,
+    fill: impl FnOnce(&View, &mut ArchiveWriter<BufWriter<Sender>>) -> Result<()> + Send + 'static,
 ) -> Result<(Applied, Pieces)> {
     let (sender, pieces) = mpsc::channel(MAX_BUFFERED_PIECES);
     let write = move |view: View| {
         let write = || {
             let mut archive = ArchiveWriter::new(BufWriter::with_capacity(PIECE_BYTES, Sender(&sender)))?;
-            files.iter().try_for_each(|(name, bytes)| archive.add(Section::File, name.as_bytes(), bytes))?;
-            view.rows(|key, value| archive.add(Section::Row, key, value))?;
-            view.newest_journal(journal_bytes, |key, value| archive.add(Section::Journal, key, value))?;
+            fill(&view, &mut archive)?;
             archive.finish()
         };
         if let Err(error) = write() {

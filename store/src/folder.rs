@@ -43,6 +43,9 @@ pub struct Identity {
     /// The index of the log entry that added the member; zero for a founder.
     #[serde(default)]
     pub joined: u64,
+    /// The version of the rules that the founders began with. After a restore, the backup's state says more.
+    #[serde(default)]
+    pub first_rules: u32,
 }
 
 fn random_number() -> u64 {
@@ -63,6 +66,7 @@ impl Identity {
             founders,
             incarnation: None,
             joined: 0,
+            first_rules: 0,
         }
     }
 
@@ -123,9 +127,20 @@ impl Folder {
         self.write(CREDENTIALS_FILE, credentials).and_then(|()| self.write(IDENTITY_FILE, identity))
     }
 
-    /// Opens the cell in this folder, or makes one.
+    /// Makes a cell of one member, with this version of the rules, unless the folder holds a cell.
+    pub fn found_if_empty(&self, first_rules: u32) -> Result<(), StoreError> {
+        if self.identity()?.is_some() {
+            return Ok(());
+        }
+        if [LOG_FOLDER, STATE_FOLDER].iter().any(|name| self.path.join(name).exists()) {
+            return Err(self.damaged(format!("it holds a log, and {IDENTITY_FILE} is missing")));
+        }
+        let identity = Identity { first_rules, ..Identity::of_new_cell(BTreeMap::new()) };
+        self.found(&identity, &Credentials::generate(&identity.id).map_err(StoreError::failed)?)
+    }
+
     pub fn open(&self) -> Result<Contents, StoreError> {
-        let mut identity = self.identity()?.map_or_else(|| self.found_new_cell(), Ok)?;
+        let mut identity = self.identity()?.ok_or_else(|| self.damaged(format!("{IDENTITY_FILE} is missing")))?;
         let credentials =
             self.read(CREDENTIALS_FILE)?.ok_or_else(|| self.damaged(format!("{CREDENTIALS_FILE} is missing")))?;
         let (log, database) = self.open_databases(identity.incarnation.is_none())?;
@@ -137,14 +152,6 @@ impl Folder {
         let mut incarnations: BTreeMap<u64, u64> = self.read(PEERS_FILE)?.unwrap_or_default();
         incarnations.extend(identity.incarnation.map(|number| (identity.member, number)));
         Ok(Contents { identity, credentials, incarnations, log, database })
-    }
-
-    fn found_new_cell(&self) -> Result<Identity, StoreError> {
-        if [LOG_FOLDER, STATE_FOLDER].iter().any(|name| self.path.join(name).exists()) {
-            return Err(self.damaged(format!("it holds a log, and {IDENTITY_FILE} is missing")));
-        }
-        let identity = Identity::of_new_cell(BTreeMap::new());
-        self.found(&identity, &Credentials::generate(&identity.id).map_err(StoreError::failed)?).map(|()| identity)
     }
 
     pub fn open_databases(&self, create: bool) -> Result<(LogStore, Database), StoreError> {

@@ -19,7 +19,7 @@ const MAX_PAGE_BYTES: usize = 1 << 20;
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Retention {
-    /// Older entries go.
+    /// An entry goes once the cell has run for this long after it. Steps of the cell's time do not count.
     pub age: Duration,
     /// The oldest entries go while all together, uncompressed, take more than this.
     pub bytes: u64,
@@ -57,7 +57,8 @@ impl fmt::Display for Span {
     }
 }
 
-/// Stands before each entry. Both numbers only grow, so a point in the journal can be found by halving.
+/// Stands before each entry. The bytes only grow, and so does the time between two of its steps, so a point in the
+/// journal can be found by halving.
 struct Header {
     time: Timestamp,
     bytes_before: u64,
@@ -71,6 +72,13 @@ pub fn encode_entry(bytes: &mut Vec<u8>, record: &Record, bytes_before: u64) {
     bytes.extend(record.stamp.time().0.to_be_bytes());
     bytes.extend(bytes_before.to_be_bytes());
     format::encode_into(bytes, &format::pack_record(record));
+}
+
+/// Returns `entry` with another record in it.
+pub fn with_record(entry: &[u8], record: &Record) -> Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(entry.len());
+    encode_entry(&mut bytes, record, split_entry(entry)?.0.bytes_before);
+    Ok(bytes)
 }
 
 pub fn decode_entry(entry: &[u8]) -> Result<Record> {
@@ -145,6 +153,7 @@ impl Table<'_> {
         Ok(low)
     }
 
+    /// No step of the cell's time may lie inside `range`.
     pub fn first_since(&self, range: RangeInclusive<u64>, time: Timestamp) -> Result<u64> {
         self.first_where(range, |header| header.time >= time)
     }
@@ -181,13 +190,12 @@ impl Table<'_> {
         entries.status().map(|()| span).map_err(io::Error::other)
     }
 
-    /// Drops what is past the retention. This is the replica's own affair, and never enters the log.
-    pub fn trim(&self, newest: Revision, now: Timestamp, retention: Retention) -> Result<()> {
+    /// Drops the entries before `first_young`, and those that do not fit in `max_bytes`. This is the replica's own
+    /// affair, and never enters the log.
+    pub fn trim(&self, newest: Revision, first_young: Revision, max_bytes: u64) -> Result<()> {
         let (Some(oldest), Some(last)) = (self.oldest()?, self.header(newest.0)?) else { return Ok(()) };
-        let is_kept = |header: &Header| {
-            now.since(header.time) <= retention.age && last.bytes_before - header.bytes_before <= retention.bytes
-        };
-        let first_kept = Revision(self.first_where(oldest.0..=newest.0, is_kept)?).min(newest);
+        let fits = |header: &Header| last.bytes_before - header.bytes_before <= max_bytes;
+        let first_kept = Revision(self.first_where(oldest.0..=newest.0, fits)?).max(first_young).min(newest);
         if first_kept == oldest {
             return Ok(());
         }

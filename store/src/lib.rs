@@ -5,6 +5,8 @@
 
 mod access;
 mod archive;
+mod backup;
+mod clock;
 mod command;
 mod consensus;
 mod costs;
@@ -48,4 +50,4 @@ pub use error::StoreError;
 pub use journal::Retention;
 pub use member::{Store, StoreOptions};
 pub use metrics::has_leader;
-pub use setup::{NewFolder, Restored, check_backup, init, recover, restore};
+pub use setup::{NewFolder, Restored, RestoredCredential, check_backup, init, recover, restore};

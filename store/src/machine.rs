@@ -22,6 +22,7 @@ pub struct Executed {
 
 impl Machine {
     pub fn execute(&mut self, command: &Command, time: Timestamp, space: Space) -> (Reply, Option<Executed>) {
+        self.cell.judge_as_member();
         if let Some(Err(reply)) = command.id.map(|id| self.sessions.admit(&id)) {
             return (reply, None);
         }

@@ -12,6 +12,7 @@ use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use crate::clock::Timekeeper;
 use crate::consensus::Consensus;
 use crate::folder::{Contents, Folder, IDENTITY_FILE, Identity};
 use crate::member_certificate::MemberCertificate;
@@ -196,6 +197,7 @@ fn serve(
     let listener = runtime.block_on(listen(start.listen, folder.identity()?))?;
     let address = listener.local_addr().map_err(StoreError::failed)?;
     start.listen = Some(address);
+    folder.found_if_empty(options.rules_version)?;
     let Contents { identity, credentials, incarnations, log, database } = folder.open()?;
     let replica = Replica::load(database, identity.epoch, options.retention).map_err(|error| folder.damaged(error))?;
     rules::check_at_start(&replica, options)?;
@@ -209,7 +211,8 @@ fn serve(
             raft::start(raft::config(), member, log.clone(), Network::new(peers.clone()), replica.clone()).await?;
         let consensus = Arc::new(Consensus::new(raft.clone(), peers));
         let advertised = advertised(options, identity.address, address, &consensus)?;
-        let proposer = Proposer::start(raft.clone(), gauge.clone());
+        let timekeeper = Timekeeper::new(consensus.clone(), replica.clone());
+        let proposer = Proposer::start(raft.clone(), gauge.clone(), timekeeper.clone());
         let service = Arc::new(Service::new(
             id,
             advertised,
@@ -219,6 +222,9 @@ fn serve(
             consensus.clone(),
             proposer,
         ));
+        // A member that is alone leads already. Its first client finds the newest rules, and a clock that runs.
+        rules::raise(&service).await;
+        timekeeper.start().await;
         let server = server::serve(service.clone(), listener);
         if start.on_ready.is_some() {
             let serving = Serving { address, admin_config: service.write_admin_config()? };

@@ -17,9 +17,9 @@ use tokio_rustls::rustls::{RootCertStore, ServerConfig, crypto};
 use tonic::transport::{Certificate, ClientTlsConfig};
 
 use crate::StoreError;
+use crate::clock::wall_time;
 use crate::credentials::{Badge, Credentials, Pair};
 use crate::folder::{CREDENTIALS_FILE, Identity};
-use crate::proposer::now;
 
 const CALLING_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -50,7 +50,7 @@ impl MemberCertificate {
     /// It is renewed once a third of its time is over, so the clocks of others may be ahead by the rest.
     pub fn current(&self) -> Arc<Tls> {
         let mut current = self.current.lock();
-        if current.expires.since(now()) < self.validity / 3 * 2 {
+        if current.expires.since(wall_time()) < self.validity / 3 * 2 {
             match certify(&self.credentials, &self.cell_id, self.badge, self.validity) {
                 Ok(renewed) => {
                     tracing::info!("member {} has renewed its certificate", self.badge.member);
@@ -69,7 +69,7 @@ fn certify(
     badge: Badge,
     validity: Duration,
 ) -> Result<Arc<Tls>, Box<dyn Error>> {
-    let expires = crate::access::Certificate::expiry(now(), validity)?;
+    let expires = crate::access::Certificate::expiry(wall_time(), validity)?;
     let Pair { certificate, key } = credentials.certify_member(cell_id, badge, expires)?;
 
     let (provider, mut roots) = (Arc::new(crypto::aws_lc_rs::default_provider()), RootCertStore::empty());

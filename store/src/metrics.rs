@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock, Weak};
 use foldhash::HashSet;
 use omega_cell::{Name, Outcome, Record, Revision};
 use parking_lot::Mutex;
-use prometheus::{Histogram, IntCounter, IntCounterVec, IntGauge};
+use prometheus::{Gauge, Histogram, IntCounter, IntCounterVec, IntGauge};
 
 /// Further schedulers are counted together, under a name that none can have.
 const MAX_SCHEDULER_LABELS: usize = 64;
@@ -25,6 +25,8 @@ pub struct Metrics {
     pub size: IntGauge,
     pub size_limit: IntGauge,
     pub journal_bytes: IntGauge,
+    pub clock_skew: Gauge,
+    pub clock_steps: IntCounter,
     transactions: IntCounter,
     commits: IntCounterVec,
     conflicts: IntCounterVec,
@@ -55,6 +57,14 @@ fn register() -> prometheus::Result<Metrics> {
         size: gauge("cell_bytes", "What all objects count against the size limit.")?,
         size_limit: gauge("cell_limit_bytes", "The size limit.")?,
         journal_bytes: gauge("journal_bytes", "This member's journal, uncompressed.")?,
+        clock_skew: prometheus::register_gauge!(
+            name("clock_skew_seconds"),
+            "This machine's clock, less the cell's time."
+        )?,
+        clock_steps: prometheus::register_int_counter!(
+            name("clock_steps_total"),
+            "Steps of the cell's time that this member made as the leader."
+        )?,
         transactions: prometheus::register_int_counter!(name("transactions_total"), "Transactions applied.")?,
         commits: counters("commits_total", "Schedulers' groups that were committed.", &["scheduler"])?,
         conflicts: counters("conflicts_total", "Schedulers' groups that were refused.", &["scheduler", "rule"])?,
@@ -82,7 +92,7 @@ impl Metrics {
     }
 }
 
-fn label<'a>(known: &mut HashSet<Name>, scheduler: &'a Name) -> &'a str {
+pub fn label<'a>(known: &mut HashSet<Name>, scheduler: &'a Name) -> &'a str {
     if known.len() < MAX_SCHEDULER_LABELS {
         known.insert(scheduler.clone());
     }

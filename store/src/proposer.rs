@@ -4,13 +4,14 @@
 //! entries before it are synced and applied.
 
 use std::sync::Arc;
-use std::time::{Instant, SystemTime, UNIX_EPOCH};
+use std::time::Instant;
 
-use omega_cell::Timestamp;
 use omega_cell::limits::MAX_TRANSACTION_BYTES;
 use openraft::impls::ProgressResponder;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
+use crate::clock::Timekeeper;
+pub use crate::clock::wall_time as now;
 use crate::command::{Batch, Command, Reply};
 use crate::metrics::{Counted, METRICS};
 use crate::raft::Raft;
@@ -25,11 +26,6 @@ const MAX_WAITING_TRANSACTIONS: usize = 4096;
 /// Accepted and not yet answered. Beyond it, the store stops reading from its clients.
 const MAX_UNANSWERED_BYTES: usize = 4 * MAX_TRANSACTION_BYTES;
 
-/// The leader's clock.
-pub fn now() -> Timestamp {
-    Timestamp(0) + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
-}
-
 struct Proposal {
     command: Command,
     reply: oneshot::Sender<Reply>,
@@ -42,26 +38,33 @@ struct Proposal {
 pub struct Proposer {
     proposals: mpsc::Sender<Proposal>,
     unanswered_bytes: Arc<Semaphore>,
-    throttle: Arc<Throttle>,
+    pub throttle: Arc<Throttle>,
     pub gauge: Gauge,
+    pub timekeeper: Arc<Timekeeper>,
 }
 
 impl Proposer {
-    pub fn start(raft: Raft, gauge: Gauge) -> Proposer {
+    pub fn start(raft: Raft, gauge: Gauge, timekeeper: Arc<Timekeeper>) -> Proposer {
         let (proposals, inbox) = mpsc::channel(MAX_WAITING_TRANSACTIONS);
-        tokio::spawn(propose_all(raft, gauge.clone(), inbox));
+        tokio::spawn(propose_all(raft, gauge.clone(), timekeeper.clone(), inbox));
         Proposer {
             proposals,
             unanswered_bytes: Arc::new(Semaphore::new(MAX_UNANSWERED_BYTES)),
             throttle: Arc::default(),
             gauge,
+            timekeeper,
         }
     }
 
     /// Queues a command behind those before it. If the reply is dropped, its outcome is unknown.
     pub async fn propose(&self, command: Command, bytes: usize) -> oneshot::Receiver<Reply> {
-        let (reply, replied) = oneshot::channel();
         let pass = self.throttle.admit(&command.author, bytes).await;
+        self.propose_admitted(command, bytes, pass).await
+    }
+
+    /// Like [`Proposer::propose`], for a command that the throttle has already let through.
+    pub async fn propose_admitted(&self, command: Command, bytes: usize, pass: Pass) -> oneshot::Receiver<Reply> {
+        let (reply, replied) = oneshot::channel();
         let taken_on = (Instant::now(), Counted::new(&METRICS.queue_depth));
         let share = bytes.min(MAX_TRANSACTION_BYTES) as u32;
         if let Ok(bytes) = self.unanswered_bytes.clone().acquire_many_owned(share).await {
@@ -71,7 +74,12 @@ impl Proposer {
     }
 }
 
-async fn propose_all(raft: Raft, gauge: Gauge, mut inbox: mpsc::Receiver<Proposal>) -> Option<()> {
+async fn propose_all(
+    raft: Raft,
+    gauge: Gauge,
+    timekeeper: Arc<Timekeeper>,
+    mut inbox: mpsc::Receiver<Proposal>,
+) -> Option<()> {
     let in_flight = Arc::new(Semaphore::new(MAX_ENTRIES_IN_FLIGHT));
     loop {
         let slot = in_flight.clone().acquire_owned().await.ok()?;
@@ -85,8 +93,10 @@ async fn propose_all(raft: Raft, gauge: Gauge, mut inbox: mpsc::Receiver<Proposa
             next = has_room.then(|| inbox.try_recv().ok()).flatten();
         }
         let (responder, written) = ProgressResponder::complete_only();
-        let batch = Batch { time: now(), space: gauge.read(), commands: commands.into() };
+        let (time, no_step) = timekeeper.time_for_entry().await;
+        let batch = Batch { time, space: gauge.read(), commands: commands.into() };
         raft.client_write_ff(batch, Some(responder)).await.ok()?;
+        drop(no_step);
         tokio::spawn(async move {
             let replies = written.await.ok().and_then(Result::ok).map(|response| response.data);
             drop(slot);

@@ -7,7 +7,7 @@ use std::thread::available_parallelism;
 
 use foldhash::HashSet;
 use futures_util::future::{BoxFuture, FutureExt, Shared};
-use omega_cell::{Digest, Object, Revision, Timestamp};
+use omega_cell::{Digest, Object, Revision};
 use openraft::EntryPayload;
 use parking_lot::{Mutex, RwLock};
 use tempfile::TempPath;
@@ -15,13 +15,13 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
 use crate::Retention;
+use crate::clock::Clock;
 use crate::command::Reply;
 use crate::database::{Applied, Database, View};
-use crate::history::Scope;
+use crate::history::{Scope, Timeline};
 use crate::hub::Hub;
 use crate::machine::Machine;
 use crate::metrics::Cursors;
-use crate::proposer::now;
 use crate::raft::{Entry, StoredMembership};
 use crate::rules::KnownRules;
 use crate::samples::Samples;
@@ -32,6 +32,7 @@ pub struct Replica {
     pub machine: RwLock<Machine>,
     pub database: Database,
     pub hub: Hub,
+    pub clock: Clock,
     pub epoch: u64,
     pub rules: KnownRules,
     pub retention: Retention,
@@ -59,6 +60,7 @@ impl Replica {
     pub fn load(database: Database, epoch: u64, retention: Retention) -> io::Result<Arc<Replica>> {
         let (machine, applied, templates) = database.load()?;
         let hub = Hub::new(machine.cell.revision());
+        let clock = Clock::new(&machine.cell);
         Ok(Arc::new(Replica {
             machine: RwLock::new(machine),
             database,
@@ -67,7 +69,8 @@ impl Replica {
             rules: KnownRules::default(),
             retention,
             samples: Mutex::default(),
-            standings: Mutex::new(Standings::new(now())),
+            standings: Mutex::new(Standings::new(clock.start_time())),
+            clock,
             cursors: Cursors::default(),
             // Half of the cores are left for commits.
             journal_readers: Arc::new(Semaphore::new(available_parallelism().map_or(1, |it| it.get().div_ceil(2)))),
@@ -94,9 +97,18 @@ impl Replica {
         self.database.flush().map(|()| applied)
     }
 
-    pub fn trim_journal(&self, now: Timestamp) -> io::Result<()> {
+    pub fn timeline(&self) -> io::Result<Timeline<'_>> {
+        let (newest, last_step, now) = {
+            let cell = &self.machine.read().cell;
+            (cell.revision(), cell.last_clock_step(), self.clock.known_time().unwrap_or(cell.counters().time))
+        };
+        Timeline::read(self.database.journal(), newest, last_step, now)
+    }
+
+    pub fn trim_journal(&self) -> io::Result<()> {
         let _whole = self.whole.read();
-        self.database.journal().trim(self.hub.revision(), now, self.retention)?;
+        let first_young = self.timeline()?.first_within(self.retention.age)?;
+        self.database.journal().trim(self.hub.revision(), Revision(first_young), self.retention.bytes)?;
         self.database.history().trim()
     }
 
@@ -126,6 +138,7 @@ impl Replica {
         let mut machine = self.machine.write();
         *self.written.lock() = (applied, templates);
         self.hub.jump_to(loaded.cell.revision());
+        self.clock.follow(&loaded.cell);
         *machine = loaded;
         Ok(())
     }
@@ -157,6 +170,7 @@ impl Replica {
                 applied.membership = StoredMembership::new(Some(entry.log_id), members)
             }
             EntryPayload::Normal(batch) => {
+                self.standings.lock().since = self.clock.start_time();
                 for command in batch.commands.iter() {
                     let (reply, executed) = machine.execute(command, batch.time, batch.space);
                     self.rules.check(&machine.cell)?;
@@ -171,6 +185,7 @@ impl Replica {
         }
         applied.log_id = Some(entry.log_id);
         writer.commit(&machine, applied)?;
+        self.clock.follow(&machine.cell);
         self.hub.publish(news);
         Ok(replies)
     }

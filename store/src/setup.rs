@@ -2,22 +2,22 @@
 //!
 //! Invariant: a folder appears whole or not at all, and none that holds anything is ever written over.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use omega_cell::{Revision, Timestamp};
-use omega_wire::Config;
+use omega_cell::{CellState, Name, RULES_VERSION, Revision, Role, Timestamp, kind};
+use omega_wire::{Config, FOUNDER};
 use serde::de::DeserializeOwned;
 
 use crate::StoreError;
-use crate::access::Certificate;
+use crate::access::{Certificate, Credential, credential_key};
 use crate::archive::{self, Section};
+use crate::clock::wall_time;
 use crate::credentials::Credentials;
 use crate::folder::{ADMIN_FILE, CREDENTIALS_FILE, Folder, IDENTITY_FILE, Identity};
-use crate::proposer::now;
 
 /// More voters only make every commit slower.
 pub(crate) const MAX_MEMBERS: usize = 9;
@@ -101,12 +101,15 @@ pub fn init(addresses: &[String], out: &Path) -> Result<Vec<PathBuf>, StoreError
         .map_err(StoreError::Refused)?;
     let (new, founders): (_, BTreeMap<u64, String>) =
         (NewFolder::at(out)?, (1..).zip(addresses.iter().cloned()).collect());
-    let identity = Identity::of_new_cell(founders.clone());
+    let identity = Identity { first_rules: RULES_VERSION, ..Identity::of_new_cell(founders.clone()) };
     let credentials = Credentials::generate(&identity.id).map_err(StoreError::failed)?;
     let name = |member: &u64| format!("store-{member}");
     for (member, address) in &founders {
         let identity = Identity { member: *member, address: Some(address.clone()), ..identity.clone() };
-        Folder::lock(&new.partial.path().join(name(member)))?.found(&identity, &credentials)?;
+        let folder = Folder::lock(&new.partial.path().join(name(member)))?;
+        folder.found(&identity, &credentials)?;
+        // The first start would write the same. An older release would begin with older rules, and now refuses instead.
+        folder.open_databases(true)?.1.found(&identity).map_err(StoreError::file(folder.path()))?;
     }
     crate::folder::write_admin_config(new.partial.path(), &credentials.admin_config(addresses.to_vec()))?;
     new.finish().map(|()| founders.keys().map(|member| out.join(name(member))).collect())
@@ -148,7 +151,7 @@ pub fn recover(folder: &Path) -> Result<(String, Timestamp), StoreError> {
         (peek(folder, IDENTITY_FILE)?, peek(folder, CREDENTIALS_FILE)?);
     let addresses = read_admin_config(folder).map(|config| config.addresses);
     let addresses = addresses.ok_or_else(|| refuse("does not say where its store listens; start that first"))?;
-    let expires = Certificate::expiry(now(), RECOVERY_VALIDITY).map_err(StoreError::failed)?;
+    let expires = Certificate::expiry(wall_time(), RECOVERY_VALIDITY).map_err(StoreError::failed)?;
     let config = credentials.recovery_config(&identity, expires, addresses).map_err(StoreError::failed)?;
     Ok((serde_json::to_string_pretty(&config).map_err(StoreError::failed)? + "\n", expires))
 }
@@ -162,6 +165,33 @@ pub struct Restored {
     pub time: Timestamp,
     pub objects: usize,
     pub epoch: u64,
+    /// All that are valid in the restored cell, by name. Any of them may have been revoked after the backup was taken.
+    pub credentials: Vec<RestoredCredential>,
+}
+
+/// A credential that lets its holder into a restored cell.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RestoredCredential {
+    pub name: Name,
+    pub role: Role,
+    /// How many of its certificates have not expired.
+    pub certificates: usize,
+    /// `NAMESPACE/ACCOUNT`, if it is for the pods of that account.
+    pub service_account: Option<String>,
+}
+
+fn valid_credentials(cell: &CellState, now: Timestamp) -> Vec<RestoredCredential> {
+    let mut names: BTreeSet<Name> = cell.list(kind::CREDENTIAL).iter().map(|object| object.name().clone()).collect();
+    names.insert(FOUNDER.into());
+    let if_valid = |name: Name| {
+        let Credential { grant, certificates, service_account } =
+            Credential::named(&name, cell.get(&credential_key(&name)))?;
+        let certificates = certificates.iter().filter(|certificate| certificate.expires > now).count();
+        let is_valid = certificates > 0 || service_account.is_some();
+        is_valid.then_some(RestoredCredential { name, role: grant.role, certificates, service_account })
+    };
+    names.into_iter().filter_map(if_valid).collect()
 }
 
 /// Reads a whole backup, and says whether it is complete and unaltered.
@@ -197,7 +227,7 @@ pub fn restore(backup: &Path, path: &Path) -> Result<Restored, StoreError> {
     // From the clock, so that two restores of one backup are two histories.
     let identity = Identity {
         id: old.id,
-        epoch: now().0.max(old.epoch.saturating_add(1)),
+        epoch: wall_time().0.max(old.epoch.saturating_add(1)),
         ..Identity::of_new_cell(BTreeMap::new())
     };
     let (log, database) = folder.open_databases(true)?;
@@ -208,8 +238,10 @@ pub fn restore(backup: &Path, path: &Path) -> Result<Restored, StoreError> {
     let restored = Restored {
         revision: cell.revision(),
         time: cell.counters().time,
-        objects: cell.objects().len(),
+        // The objects of the store's own are not the operator's.
+        objects: cell.objects().iter().filter(|object| object.created().author().role != Role::Store).count(),
         epoch: identity.epoch,
+        credentials: valid_credentials(&cell, wall_time()),
     };
     new.finish().map(|()| restored)
 }

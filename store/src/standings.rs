@@ -15,7 +15,8 @@ const MAX_SCHEDULERS: usize = 1024;
 pub const MAX_REPORT_BYTES: usize = 64 << 10;
 
 pub struct Standings {
-    since: Timestamp,
+    /// When this member started. It moves with each step of the cell's time.
+    pub since: Timestamp,
     tallies: BTreeMap<Name, (Revision, Tally)>,
     reports: HashMap<Uid, proto::schedulers_reply::Report>,
 }

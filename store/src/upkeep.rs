@@ -1,16 +1,16 @@
-//! What a member does by itself: it ends leases and holds, keeps log and journal short, and tends disk and membership.
+//! What a member does by itself: it keeps the time, ends leases and holds, keeps log and journal short, and tends disk
+//! and membership.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use omega_cell::limits::MAX_OPERATIONS;
-use omega_cell::{Author, Group, Role, Transaction};
+use omega_cell::{Group, Transaction};
 use openraft::Instant as _;
 use tokio::time::{sleep, timeout};
 
 use crate::command::Command;
 use crate::metrics::METRICS;
-use crate::proposer::now;
 use crate::raft::{Flushes, LogStore};
 use crate::server::{Service, Touch};
 use crate::{StoreError, StoreOptions};
@@ -26,6 +26,7 @@ const JOURNAL_SLACK_DIVISOR: u64 = 8;
 pub async fn run(service: &Arc<Service>, log: &LogStore, options: &StoreOptions) -> StoreError {
     tokio::select! {
         error = watch_membership(service) => error,
+        never = service.proposer.timekeeper.run() => never,
         never = sweep(service) => never,
         never = watch_disk(service) => never,
         never = take_readings(service, options) => never,
@@ -71,13 +72,13 @@ async fn sweep(service: &Service) -> StoreError {
             let cell = &service.replica.machine.read().cell;
             service.replica.standings.lock().forget_ended_leases(cell);
             let expired = service.leases.lock().of_term(term).sweep(cell, Instant::now());
-            let groups = expired.into_iter().map(|lease| Group::new().delete(lease)).chain(cell.end_holds(now()));
+            let now = service.replica.clock.known_time().unwrap_or(cell.counters().time);
+            let groups = expired.into_iter().map(|lease| Group::new().delete(lease)).chain(cell.end_holds(now));
             Transaction::new(cell.revision(), groups.take(MAX_OPERATIONS).collect())
         };
         if !transaction.groups.is_empty() {
-            let command = Command { id: None, author: Author::new(Role::Store, "store"), transaction };
             // If this is lost, the next sweep finds the same.
-            drop(service.proposer.propose(command, 0).await.await);
+            drop(service.proposer.propose(Command::of_store(transaction), 0).await.await);
         }
     }
 }
@@ -139,7 +140,7 @@ async fn trim_journal(service: &Service, options: &StoreOptions) -> StoreError {
     let written = || service.replica.applied().journal_bytes;
     loop {
         let replica = service.replica.clone();
-        let trim = move || replica.trim_journal(now());
+        let trim = move || replica.trim_journal();
         if let Err(error) = tokio::task::spawn_blocking(trim).await.unwrap_or_else(|panic| Err(panic.into())) {
             return StoreError::failed(error);
         }

@@ -14,6 +14,7 @@ use super::{Applied, Database, JOURNAL, ROWS, write_unlogged};
 use crate::archive::{self, Section};
 use crate::folder::Identity;
 use crate::raft::{LeaderId, LogId, Membership, StoredMembership};
+use crate::rules;
 
 const INSTALLING_FILE: &str = "installing.archive";
 const SPOOL_PREFIX: &str = "receiving-";
@@ -142,7 +143,9 @@ impl Database {
             machine.cell.set_counters(Counters { last_uid, ..counters });
         }
         machine.epoch = identity.epoch;
-        self.begin(&mut templates).commit(&machine, &applied)?;
+        let mut writer = self.begin(&mut templates);
+        rules::begin_with(&mut machine.cell, identity.first_rules).iter().for_each(|effect| writer.note(effect));
+        writer.commit(&machine, &applied)?;
         self.flush().map(|()| machine.cell)
     }
 }

@@ -61,7 +61,7 @@ impl Writer<'_> {
         self.batch.put_cf(self.database.family(JOURNAL), journal::key(record.stamp.revision()), &self.scratch);
     }
 
-    fn note(&mut self, effect: &Effect) {
+    pub(super) fn note(&mut self, effect: &Effect) {
         self.note_change(&effect.change);
         let left_body = match &effect.undo {
             Change::Create(removed) => removed.body(),

@@ -55,6 +55,8 @@ pub enum Question {
     Hash(u64),
     /// Which is the newest version of the rules that you know?
     Rules,
+    /// What do your clocks show? A member that knows only the first rules answers with an error.
+    Clocks,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -79,6 +81,15 @@ pub enum Answer {
     /// From the leader to a candidate. A removed member is sent no more entries, so it hears of it no other way.
     NoMember,
     Rules(u32),
+    Clocks(Clocks),
+}
+
+/// Times are microseconds since the Unix epoch.
+#[derive(Serialize, Deserialize)]
+pub struct Clocks {
+    pub wall_micros: u64,
+    /// The revision of the last step and the cell's time, if the member knows that time.
+    pub cell: Option<(u64, u64)>,
 }
 
 impl Append {

@@ -106,7 +106,7 @@ fn rows() -> Vec<(String, Vec<u8>)> {
     rows.into_iter().chain(peer_messages()).map(|(name, bytes)| (name.into(), bytes)).collect()
 }
 
-fn peer_messages() -> [(&'static str, Vec<u8>); 20] {
+fn peer_messages() -> [(&'static str, Vec<u8>); 22] {
     let at = |index| stored::LogId { term: 1, leader: 2, index };
     let vote = || stored::Vote { term: 3, leader: 4, committed: true };
     let members = || stored::Membership { voters: vec![vec![5]], addresses: vec![(5, "h:1".into())] };
@@ -134,6 +134,8 @@ fn peer_messages() -> [(&'static str, Vec<u8>); 20] {
         ("peer/answer/no-member", encode(&Answer::NoMember)),
         ("peer/question/rules", encode(&Question::Rules)),
         ("peer/answer/rules", encode(&Answer::Rules(6))),
+        ("peer/question/clocks", encode(&Question::Clocks)),
+        ("peer/answer/clocks", encode(&Answer::Clocks(super::peer::Clocks { wall_micros: 7, cell: Some((8, 9)) }))),
     ]
 }
 

@@ -6,6 +6,7 @@
 mod filter;
 mod past;
 mod segments;
+mod timeline;
 
 use std::io::{self, Result};
 
@@ -15,6 +16,7 @@ use rocksdb::{ColumnFamily, WriteBatch};
 pub use self::filter::Filter;
 pub use self::past::{Journey, Scope};
 pub use self::segments::Found;
+pub use self::timeline::Timeline;
 use crate::database::write_unlogged;
 use crate::journal;
 

@@ -101,7 +101,7 @@ impl RaftStateMachine<Types> for StateMachine {
 
     /// At the start Raft takes this for flushed, which it is, since it has just been read from the disk.
     async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Image>>> {
-        let (applied, pieces) = export::export(&self.replica, Vec::new(), SNAPSHOT_JOURNAL_BYTES).await?;
+        let (applied, pieces) = export::snapshot(&self.replica, SNAPSHOT_JOURNAL_BYTES).await?;
         Ok(applied.log_id.map(|_| Snapshot { meta: meta_of(applied), snapshot: Image::Outgoing(pieces) }))
     }
 }

@@ -13,7 +13,6 @@ use super::{Answers, Service};
 use crate::access::{Call, Credential, Denied, FOUNDING, Grant, credential_key};
 use crate::consensus::Consensus;
 use crate::credentials::{Badge, Bearer, RECOVERY, bearer_of};
-use crate::proposer::now;
 use crate::replica::Replica;
 
 /// The clock may be set while a stream waits for its certificate to expire.
@@ -77,7 +76,8 @@ fn prove(replica: &Replica, bearer: &Bearer) -> Result<(Grant, Timestamp), Statu
         }
     };
     let object = replica.machine.read().cell.get(&credential_key(name)).cloned();
-    Credential::prove(object.as_ref(), name, fingerprint, now()).map_err(Status::unauthenticated)
+    Credential::prove(object.as_ref(), name, fingerprint, replica.clock.time_for_expiry())
+        .map_err(Status::unauthenticated)
 }
 
 fn prove_recovery(replica: &Replica, badge: Badge, expires: Timestamp) -> Result<(Grant, Timestamp), Status> {
@@ -85,7 +85,7 @@ fn prove_recovery(replica: &Replica, badge: Badge, expires: Timestamp) -> Result
     let problem = match () {
         () if badge.epoch != replica.epoch => "is from a folder on the other side of a restore".into(),
         () if !is_listed => format!("is from the folder of member {}, which has been removed", badge.member),
-        () if expires <= now() => "has expired".into(),
+        () if expires <= replica.clock.time_for_expiry() => "has expired".into(),
         () => return Ok((Grant::of_admin(RECOVERY), expires)),
     };
     let remedy = "run `omega credential recover` on the folder of a present member";
@@ -150,7 +150,7 @@ impl Caller {
     fn time_left(&self) -> Duration {
         match self.bearer {
             Bearer::Pod(_) => POD_CHECK_INTERVAL.saturating_sub(self.proved.elapsed()),
-            _ => self.expires.since(now()),
+            _ => self.expires.since(self.replica.clock.time_for_expiry()),
         }
     }
 

@@ -19,7 +19,6 @@ use super::{Answers, read};
 use crate::access::Grant;
 use crate::history::{Filter, Found, History, Journey, Scope};
 use crate::journal::Span;
-use crate::proposer::now;
 use crate::replica::Replica;
 
 const MAX_STEPS: u64 = 1000;
@@ -40,7 +39,11 @@ async fn in_turn<T: Send + 'static>(
 }
 
 async fn span(replica: &Arc<Replica>) -> Result<Span, Status> {
-    read(replica, |replica| replica.database.journal().span(replica.hub.revision())).await
+    read(replica, |replica| {
+        let span = replica.database.journal().span(replica.hub.revision())?;
+        Ok(Span { oldest_time: replica.timeline()?.earliest_time().unwrap_or(span.oldest_time), ..span })
+    })
+    .await
 }
 
 fn lacks(what: impl std::fmt::Display, span: &Span) -> Status {
@@ -63,12 +66,12 @@ async fn between(
         return Err(lacks("time that early", span));
     }
     read(replica, move |replica| {
-        let (journal, (mut first, mut last)) = (replica.database.journal(), range.into_inner());
+        let (timeline, (mut first, mut last)) = (replica.timeline()?, range.into_inner());
         if since.0 > 0 {
-            first = journal.first_since(first..=last, since)?;
+            first = first.max(timeline.first_since(since)?);
         }
         if let Some(until) = until {
-            last = journal.first_since(first..=last, Timestamp(until.0.saturating_add(1)))? - 1;
+            last = last.min(timeline.first_since(Timestamp(until.0.saturating_add(1)))? - 1);
         }
         Ok(first..=last)
     })
@@ -148,7 +151,7 @@ pub async fn describe(
     let revision_at = match request.time.map(Timestamp) {
         None => 0,
         Some(time) if span.newest == 0 || time < span.oldest_time => return Err(lacks("time that early", &span)),
-        Some(time) if time > now().max(span.newest_time) + MAX_SKEW => return Err(lacks("future time", &span)),
+        Some(time) if time > replica.clock.now() + MAX_SKEW => return Err(lacks("future time", &span)),
         time => *between(replica, &span, span.range(), Timestamp(0), time).await?.end(),
     };
     Ok(proto::JournalSpanReply {
@@ -164,8 +167,7 @@ pub async fn describe(
 }
 
 pub async fn stats(replica: &Arc<Replica>, request: proto::JournalStatsRequest) -> Result<Stats, Status> {
-    let (span, present) = (span(replica).await?, now());
-    let present = present.max(span.newest_time);
+    let (span, present) = (span(replica).await?, replica.clock.now());
     let until = request.until.map_or(present, Timestamp).min(present);
     let mut range = between(replica, &span, span.range(), Timestamp(request.since), Some(until)).await?;
     let since = Timestamp(request.since).max(if span.newest == 0 { until } else { span.oldest_time }).min(until);
@@ -178,6 +180,9 @@ pub async fn stats(replica: &Arc<Replica>, request: proto::JournalStatsRequest) 
         };
     }
     stats.keep_most_contended(MAX_CONTENDED_NODES);
+    // Entries from while the cell's time was wrong count in the totals, but may have no place on the time axis.
+    let is_on_axis = |step: &Timestamp| *step <= until && step.0 + step_seconds * 1000 > since.0;
+    stats.schedulers.values_mut().for_each(|scheduler| scheduler.steps.retain(|step, _| is_on_axis(step)));
     Ok(stats)
 }
 

@@ -21,7 +21,7 @@ use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use omega_cell::{Object, Uid};
 use omega_wire::proto::store_server::Store;
-use omega_wire::{EPOCH_KEY, proto};
+use omega_wire::{EPOCH_KEY, TIME_KEY, proto};
 use parking_lot::Mutex;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
@@ -34,7 +34,7 @@ use crate::StoreError;
 use crate::access::{Call, Entry};
 use crate::consensus::Consensus;
 use crate::credentials::Credentials;
-use crate::export::export;
+use crate::export;
 use crate::folder::{Folder, write_admin_config};
 use crate::leases::Leases;
 use crate::proposer::Proposer;
@@ -121,6 +121,9 @@ impl Service {
     fn reply<T>(&self, answer: T) -> Response<T> {
         let mut response = Response::new(answer);
         response.metadata_mut().insert(EPOCH_KEY, self.replica.epoch.into());
+        if let Some(time) = self.replica.clock.time_for_clients() {
+            response.metadata_mut().insert(TIME_KEY, time.0.into());
+        }
         response
     }
 
@@ -334,7 +337,7 @@ impl Store for Service {
         let unreadable =
             |error: &dyn std::error::Error| Status::data_loss(format!("the store cannot read its data: {error}"));
         let files = self.folder.files().map_err(|error| unreadable(&error))?;
-        let (_, pieces) = export(&self.replica, files, u64::MAX).await.map_err(|error| unreadable(&error))?;
+        let pieces = export::backup(&self.replica, files).await.map_err(|error| unreadable(&error))?;
         let pieces = ReceiverStream::new(pieces)
             .map(move |piece| piece.map(|data| proto::BackupPiece { data }).map_err(|it| unreadable(&it)));
         Ok(self.reply(caller.escort(pieces.boxed())))

@@ -57,6 +57,7 @@ impl Service {
                 is_leading: self.consensus.leading_term().is_some(),
             },
             Question::Rules => Answer::Rules(self.replica.rules.newest()),
+            Question::Clocks => Answer::Clocks(self.replica.clock.report()),
             Question::Hash(index) => {
                 raft.wait(Some(HASH_PATIENCE)).applied_index_at_least(Some(index), "a hash").await.map_err(stopping)?;
                 let (revision, hash) = self.replica.hash_at(index).await.map_err(Status::unavailable)?;

@@ -56,11 +56,15 @@ pub struct History {
     /// What did not finish after healing.
     pub stuck: Vec<&'static str>,
     pub failures: Vec<String>,
+    /// Times of the cell that no majority of the clocks accounts for.
+    pub wrong_times: Vec<String>,
+    /// Losses of acknowledged data that a member started with, or refused without a remedy.
+    pub unnoticed_damage: Vec<String>,
 }
 
 type Check = fn(&History) -> Result<(), String>;
 
-const PROMISES: [(&str, Check); 7] = [
+const PROMISES: [(&str, Check); 9] = [
     ("no_member_fails", no_member_fails),
     ("no_acknowledged_write_is_lost", no_acknowledged_write_is_lost),
     ("no_write_is_applied_twice", no_write_is_applied_twice),
@@ -68,6 +72,8 @@ const PROMISES: [(&str, Check); 7] = [
     ("watches_have_no_gaps", watches_have_no_gaps),
     ("members_are_equal", members_are_equal),
     ("healing_brings_progress", healing_brings_progress),
+    ("time_follows_the_majority", time_follows_the_majority),
+    ("damage_is_noticed", damage_is_noticed),
 ];
 
 impl History {
@@ -198,6 +204,14 @@ fn members_are_equal(history: &History) -> Result<(), String> {
 
 fn healing_brings_progress(history: &History) -> Result<(), String> {
     none_of(history.stuck.iter().map(|what| format!("{what} did not finish")))
+}
+
+fn time_follows_the_majority(history: &History) -> Result<(), String> {
+    none_of(history.wrong_times.iter().cloned())
+}
+
+fn damage_is_noticed(history: &History) -> Result<(), String> {
+    none_of(history.unnoticed_damage.iter().cloned())
 }
 
 #[test]

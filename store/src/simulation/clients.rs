@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use omega_cell::{Body, Change, Draft, Group, Key, Object, Round, Timestamp, Transaction};
+use omega_cell::clock::Step;
+use omega_cell::{Body, Change, Draft, Group, Key, Object, Record, Role, Round, Timestamp, Transaction};
 use omega_wire::proto::store_client::StoreClient;
 use omega_wire::{LEADER_KEY, decode_frame, decode_record, decode_verdict, encode_transaction, proto};
 use parking_lot::Mutex;
@@ -51,6 +52,15 @@ fn value_written(change: &Change) -> u64 {
         Change::Spec(_, spec) => value_in(&spec.body),
         other => panic!("nobody asked for {other:?}"),
     }
+}
+
+/// The transactions of the clients.
+pub fn entries_of(journal: &[Record]) -> Vec<Entry> {
+    let entry = |record: &Record| {
+        let written = record.effects().next().map(|effect| value_written(&effect.change));
+        Entry { revision: record.stamp.revision().0, call: record.round.unwrap().seed, written }
+    };
+    journal.iter().filter(|record| record.stamp.author().role != Role::Store).map(entry).collect()
 }
 
 impl Client {
@@ -175,7 +185,9 @@ impl Client {
                 while let Some(reply) = replies.message().await? {
                     for frame in reply.frames.into_iter().map(|bytes| proto::Frame::decode(bytes).unwrap()) {
                         let at = frame.revision;
-                        seen.lock().extend(decode_frame(frame).unwrap().iter().map(|it| (at, value_written(it))));
+                        let mut changes = decode_frame(frame).unwrap();
+                        changes.retain(|change| Step::of_change(change).is_none());
+                        seen.lock().extend(changes.iter().map(|it| (at, value_written(it))));
                     }
                     revision = reply.revision;
                 }
@@ -191,12 +203,8 @@ impl Client {
     }
 
     /// It tries until the member answers.
-    pub async fn journal(&self, member: u64) -> Vec<Entry> {
-        let entry = |record: proto::Record| {
-            let record = decode_record(record).unwrap();
-            let written = record.effects().next().map(|effect| value_written(&effect.change));
-            Entry { revision: record.stamp.revision().0, call: record.round.unwrap().seed, written }
-        };
+    pub async fn journal(&self, member: u64) -> Vec<Record> {
+        let entry = |record: proto::Record| decode_record(record).unwrap();
         loop {
             if let Ok(records) = self.store(&address(member)).journal(proto::JournalRequest::default()).await
                 && let Ok(entries) = records.into_inner().map(|record| record.map(entry)).try_collect().await

@@ -3,17 +3,22 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::FutureExt;
+use omega_cell::Timestamp;
 use omega_wire::peer::peer_server::PeerServer;
 use omega_wire::proto::store_server::StoreServer;
 use parking_lot::Mutex;
 use tempfile::TempDir;
 use tonic::codegen::Service as _;
 
-use super::disk::Disk;
+use super::clocks::Clocks;
+use super::damage::Damage;
+use super::disk::{Disk, copy_at_one_moment};
 use super::network::{Network, Process, Server, address};
+use crate::clock::Timekeeper;
 use crate::consensus::Consensus;
 use crate::credentials::Bearer;
 use crate::folder::{Contents, Folder};
@@ -44,6 +49,8 @@ pub struct Cluster {
     pub size: u64,
     /// Why members stopped, or would not start, of their own accord.
     pub failures: Arc<Mutex<Vec<String>>>,
+    pub unnoticed_damage: Vec<String>,
+    pub clocks: Arc<Clocks>,
     flaw: Option<Flaw>,
     dice: Rng,
     entries_between_flushes: u64,
@@ -75,6 +82,8 @@ impl Cluster {
             network: Network::new(dice.fork()),
             size,
             failures: Arc::default(),
+            unnoticed_damage: Vec::new(),
+            clocks: Clocks::new(size),
             flaw,
             // With few, a member that was away needs a snapshot. With many, it replays a long log.
             entries_between_flushes: dice.choice([2, 5, 10_000]).unwrap(),
@@ -111,6 +120,8 @@ impl Cluster {
         let (disk, log) = Disk::under(log, path, &process, self.dice.fork(), acknowledges_early);
         let replica =
             Replica::load(database, identity.epoch, Default::default()).map_err(|error| folder.damaged(error))?;
+        let clocks = self.clocks.clone();
+        replica.clock.simulated_wall.get_or_init(|| Box::new(move || clocks.wall(member)));
         let tls = MemberCertificate::new(&credentials, &identity, StoreOptions::new(path, None).certificate_validity)?;
         let peers =
             Arc::new(Peers::new(member, identity.id.clone(), identity.epoch, tls, folder.clone(), incarnations));
@@ -124,9 +135,11 @@ impl Cluster {
         let options = StoreOptions {
             entries_between_flushes: self.entries_between_flushes,
             disk_reserve: 0,
+            trim_interval: Duration::from_secs(2),
             ..StoreOptions::new(path, None)
         };
-        let proposer = Proposer::start(raft.clone(), Gauge::new(&options));
+        let proposer =
+            Proposer::start(raft.clone(), Gauge::new(&options), Timekeeper::new(consensus.clone(), replica.clone()));
         let service =
             Arc::new(Service::new(identity.id, address(member), folder, credentials, replica, consensus, proposer));
         process.listen(server(service.clone()));
@@ -160,11 +173,42 @@ impl Cluster {
         let Some(Running { process, disk, service }) = self.running.remove(&member) else { return };
         process.death.cancel();
         let remains = self.root.join(format!("{member}-{:x}", self.dice.u64(..)));
+        // Otherwise the member would notice what this flaw loses, and the checks would not be put to the test.
+        let kept_percent = if self.flaw == Some(Flaw::AcknowledgesBeforeTheSync) { 0 } else { kept_percent };
         if disk.cut_power(&remains, kept_percent) {
             self.network.see("a crash that loses writes");
         }
         self.folders.insert(member, remains);
         tokio::spawn(async move { drop(service.consensus.raft.shutdown().await) });
+    }
+
+    /// Kills the member and damages its folder. If it refuses to start, as it should, the damage is repaired.
+    pub async fn damage(&mut self, member: u64, damage: Damage) {
+        let Some(disk) = self.running.get(&member).map(|running| running.disk.clone()) else { return };
+        self.crash(member, 100);
+        let (intact, damaged) = (self.folders[&member].clone(), self.folders[&member].with_extension("damaged"));
+        copy_at_one_moment(&intact, &damaged).unwrap();
+        let must_be_noticed = damage.inflict(&damaged, &disk, &mut self.dice);
+        self.folders.insert(member, damaged);
+        match self.assemble(member).await {
+            Ok(running) => {
+                self.unnoticed_damage
+                    .extend(must_be_noticed.then(|| format!("member {member} starts after {damage:?}")));
+                self.running.insert(member, running);
+                return;
+            }
+            Err(StoreError::Damaged { .. }) => self.network.see("a damaged folder"),
+            Err(error) => {
+                self.unnoticed_damage.push(format!("member {member} names no remedy for {damage:?}: {error}"))
+            }
+        }
+        self.folders.insert(member, intact);
+        self.start_member(member).await;
+    }
+
+    /// The cell's time at each member that runs.
+    pub fn times(&self) -> Vec<Option<Timestamp>> {
+        self.running.values().map(|running| running.service.replica.clock.known_time()).collect()
     }
 
     pub async fn hand_over(&self, member: u64) {
@@ -175,6 +219,7 @@ impl Cluster {
 
     pub async fn heal(&mut self) {
         self.network.cuts.lock().clear();
+        self.clocks.shift(1..=self.size, 0);
         *self.network.weather.lock() = Default::default();
         (1..=self.size).for_each(|member| self.stall_disk(member, false));
         self.start_all().await;

@@ -16,13 +16,15 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 
 use super::network::Process;
-use crate::raft::{LogStore, OnSynced, Syncer};
+use crate::raft::{LogStore, OnSynced, SYNCED_FILE, Syncer};
 
 pub struct Disk {
     folder: PathBuf,
     /// Within the folder. A run writes too little for RocksDB to begin another.
     write_ahead_log: PathBuf,
     synced_bytes: Mutex<u64>,
+    /// Every write before this point has been reported as done. The last sync may also cover writes that have not.
+    acknowledged_bytes: Mutex<u64>,
     /// No sync ends while this is set.
     pub is_stalled: watch::Sender<bool>,
 }
@@ -34,7 +36,7 @@ impl Syncer for mpsc::UnboundedSender<OnSynced> {
 }
 
 /// The size of every file, by its path within `folder`.
-fn files_in(folder: &Path) -> io::Result<BTreeMap<PathBuf, u64>> {
+pub fn files_in(folder: &Path) -> io::Result<BTreeMap<PathBuf, u64>> {
     let mut files = BTreeMap::new();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
@@ -49,7 +51,7 @@ fn files_in(folder: &Path) -> io::Result<BTreeMap<PathBuf, u64>> {
 }
 
 /// `false` if RocksDB's threads changed something meanwhile.
-fn copy_at_one_moment(from: &Path, to: &Path) -> io::Result<bool> {
+pub fn copy_at_one_moment(from: &Path, to: &Path) -> io::Result<bool> {
     let files = files_in(from)?;
     for name in files.keys() {
         fs::create_dir_all(to.join(name).parent().unwrap())?;
@@ -73,6 +75,7 @@ impl Disk {
             folder: folder.into(),
             write_ahead_log: files.into_keys().rfind(is_it).unwrap(),
             synced_bytes: Mutex::new(0),
+            acknowledged_bytes: Mutex::new(0),
             is_stalled: watch::Sender::new(false),
         });
         let (syncer, mut requests) = mpsc::unbounded_channel::<OnSynced>();
@@ -89,6 +92,11 @@ impl Disk {
         (disk, log.synced_by(syncer))
     }
 
+    /// The path of the write-ahead log within the folder, and how many of its bytes have surely been acknowledged.
+    pub fn write_ahead_log(&self) -> (&Path, u64) {
+        (&self.write_ahead_log, *self.acknowledged_bytes.lock())
+    }
+
     fn written_bytes(&self) -> u64 {
         fs::metadata(self.folder.join(&self.write_ahead_log)).unwrap().len()
     }
@@ -100,7 +108,7 @@ impl Disk {
             let longest = if dice.u32(..50) == 0 { 150 } else { 10 };
             sleep(Duration::from_millis(dice.u64(1..=longest))).await;
             drop(self.is_stalled.subscribe().wait_for(|is_stalled| !is_stalled).await);
-            *self.synced_bytes.lock() = covered;
+            *self.acknowledged_bytes.lock() = std::mem::replace(&mut *self.synced_bytes.lock(), covered);
             waiting.drain(..).for_each(|on_synced| on_synced(Ok(())));
         }
     }
@@ -116,6 +124,10 @@ impl Disk {
         let (synced, written) = (*self.synced_bytes.lock(), self.written_bytes());
         let kept = synced + (written - synced) * kept_percent / 100;
         File::options().write(true).open(remains.join(&self.write_ahead_log)).unwrap().set_len(kept).unwrap();
+        // The mark is never synced, so the cut may take it too.
+        if kept_percent == 0 {
+            fs::write(remains.join("raft").join(SYNCED_FILE), []).unwrap();
+        }
         kept < written
     }
 }

@@ -6,6 +6,7 @@ use fastrand::Rng;
 use tokio::time::sleep;
 
 use super::cluster::Cluster;
+use super::damage::Damage;
 use super::network::Weather;
 
 const FAULTS_PER_RUN: usize = 9;
@@ -35,11 +36,22 @@ enum Fault {
     HandOverAndStop,
     /// The others purge their logs while it is down, so it may need a snapshot from a new leader.
     LeaveBehind,
+    /// The victim's wall clock is wrong until the cell is healed.
+    ClockJump {
+        days: i64,
+    },
+    /// All wall clocks are wrong for so many seconds.
+    AllClocksJump {
+        days: i64,
+        seconds: u64,
+    },
+    Damage(Damage),
     Heal,
 }
 
 fn draw(dice: &mut Rng, size: u64) -> Fault {
     let kept_percent = if dice.bool() { 0 } else { dice.u64(..=100) };
+    let days = if dice.bool() { 30 } else { -30 };
     let faults = [
         Fault::Weather(Weather { lost: dice.u32(..60), late: dice.u32(..150) }),
         Fault::Partition { others: dice.u64(..size / 2) },
@@ -52,6 +64,11 @@ fn draw(dice: &mut Rng, size: u64) -> Fault {
         Fault::RebootAll { kept_percent },
         Fault::HandOverAndStop,
         Fault::LeaveBehind,
+        Fault::ClockJump { days },
+        // The longer is enough for a step, and makes a run three times as long.
+        Fault::AllClocksJump { days, seconds: if dice.u32(..4) == 0 { 13 } else { 2 } },
+        Fault::Damage(Damage::LostFile),
+        Fault::Damage(dice.choice([Damage::LostLog, Damage::CutLog, Damage::ZeroedTail]).unwrap()),
     ];
     if dice.u32(..4) == 0 { Fault::Heal } else { dice.choice(faults).unwrap() }
 }
@@ -96,6 +113,13 @@ async fn inflict(cluster: &mut Cluster, fault: Fault, victim: u64) {
             cluster.hand_over(cluster.leader().unwrap_or(victim)).await;
             cluster.start_member(victim).await;
         }
+        Fault::ClockJump { days } => cluster.clocks.shift([victim], days),
+        Fault::AllClocksJump { days, seconds } => {
+            cluster.clocks.shift(all.clone(), days);
+            sleep(Duration::from_secs(seconds)).await;
+            cluster.clocks.shift(all, 0);
+        }
+        Fault::Damage(damage) => cluster.damage(victim, damage).await,
         Fault::Heal => cluster.heal().await,
     }
 }

@@ -1,10 +1,12 @@
-//! Three or five members on a paused clock, with a network and disks that fail. `docs/faults.md` says more.
+//! Three or five members on a paused clock, with a network, disks and wall clocks that fail. `docs/faults.md` says more.
 //!
 //! `SIMULATION_SEEDS=0..1000` runs other seeds than the usual few.
 
 mod checks;
 mod clients;
+mod clocks;
 mod cluster;
+mod damage;
 mod disk;
 mod faults;
 mod network;
@@ -17,12 +19,13 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::future::join_all;
+use omega_cell::Record;
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::checks::History;
-use self::clients::{Client, REGISTERS};
+use self::clients::{Client, REGISTERS, entries_of};
 use self::cluster::{Cluster, Flaw};
 pub use self::network::Channel;
 
@@ -30,11 +33,19 @@ const WORKERS: usize = 4;
 const WATCHERS: usize = 2;
 /// In simulated time: enough to notice a dead connection, twice, and to hold a few elections.
 const RECOVERY: Duration = Duration::from_secs(15);
+/// In simulated time, from the moment that all clocks are right.
+const CLOCK_RECOVERY: Duration = Duration::from_secs(30);
 const MIN_RUNS: u64 = 4;
 const MAX_RUNS: u64 = 60;
 /// Runs that never meet one of these prove too little.
-const SITUATIONS: [&str; 5] =
-    ["a lost message", "a new leader", "a crash that loses writes", "a snapshot", "a resend of what was committed"];
+const SITUATIONS: [&str; 6] = [
+    "a lost message",
+    "a new leader",
+    "a crash that loses writes",
+    "a snapshot",
+    "a resend of what was committed",
+    "a damaged folder",
+];
 
 thread_local! {
     /// tokio would swallow the panic of a task that nobody waits for.
@@ -70,13 +81,31 @@ impl Run {
         self.in_time("creating a register", client.create(register)).await;
     }
 
+    async fn await_the_right_time(&self) {
+        let is_right =
+            || self.cluster.times().iter().all(|time| time.is_some_and(|it| self.cluster.clocks.is_right(it)));
+        let wait = async {
+            while !is_right() {
+                sleep(Duration::from_millis(100)).await;
+            }
+        };
+        if timeout(CLOCK_RECOVERY, wait).await.is_err() {
+            self.history.lock().wrong_times.push(format!("the members' times stay at {:?}", self.cluster.times()));
+        }
+    }
+
     async fn examine_members(&mut self) {
         let mut client = self.client();
         let journals = join_all((1..=self.cluster.size).map(|member| client.journal(member)));
         let journals = self.in_time("reading the journals", journals).await.unwrap_or_default();
         let hashes = self.in_time("hashing", client.hashes()).await.unwrap_or_default();
         let mut history = self.history.lock();
-        (history.journals, history.hashes) = (journals, hashes);
+        let is_wrong = |record: &&Record| !self.cluster.clocks.accounts_for(record.stamp.time());
+        history
+            .wrong_times
+            .extend(journals.iter().flatten().find(is_wrong).map(|record| format!("{:?}", record.stamp)));
+        (history.journals, history.hashes) = (journals.iter().map(|journal| entries_of(journal)).collect(), hashes);
+        history.unnoticed_damage = self.cluster.unnoticed_damage.clone();
     }
 }
 
@@ -118,7 +147,7 @@ async fn work_through_faults(run: &mut Run) {
     run.story = faults::inflict_all(&mut run.cluster, run.dice.fork()).await;
     run.cluster.heal().await;
     stop.cancel();
-    run.in_time("a write", join_all(workers)).await;
+    tokio::join!(run.in_time("a write", join_all(workers)), run.await_the_right_time());
     let last_change = run.history.lock().changes().pop();
     let catch_up = async {
         while watches.iter().any(|seen| seen.lock().last() < last_change.as_ref()) {
@@ -208,6 +237,65 @@ fn a_leader_pauses_between_calls_to_a_dead_member() {
         let calls = *run.cluster.network.refused_calls.lock();
         assert!((10..100).contains(&calls), "{calls} calls in three seconds");
         run.cluster.heal().await;
+    });
+    assert_eq!(report.broken, BTreeMap::new());
+}
+
+#[test]
+fn one_wrong_clock_does_not_move_the_time_through_failovers_and_restarts() {
+    let report = simulate(0, 3, None, async |run| {
+        run.create(0).await;
+        let leader = run.cluster.leader().unwrap();
+        run.cluster.clocks.shift([leader], 30);
+        sleep(Duration::from_secs(12)).await;
+        run.create(1).await;
+
+        (1..=3).for_each(|member| run.cluster.crash(member, 100));
+        for member in [leader, leader % 3 + 1] {
+            run.cluster.start_member(member).await;
+        }
+        run.create(2).await;
+        run.cluster.hand_over(run.cluster.leader().unwrap()).await;
+        run.create(3).await;
+        run.cluster.start_all().await;
+        run.await_the_right_time().await;
+    });
+    assert_eq!(report.broken, BTreeMap::new());
+}
+
+#[test]
+fn the_time_steps_to_a_clock_that_lasts_and_back_and_no_history_is_trimmed() {
+    for days in [30, -30] {
+        let report = simulate(0, 3, None, async |run| {
+            run.create(0).await;
+            let is_right = |run: &Run| run.cluster.times().iter().flatten().all(|it| run.cluster.clocks.is_right(*it));
+            run.cluster.clocks.shift(1..=3, days);
+            sleep(Duration::from_secs(9)).await;
+            assert!(is_right(run), "the time stepped too early");
+            sleep(Duration::from_secs(6)).await;
+            assert!(!is_right(run), "the time did not step");
+            run.create(1).await;
+            run.cluster.heal().await;
+            run.await_the_right_time().await;
+            run.create(2).await;
+        });
+        assert_eq!(report.broken, BTreeMap::new());
+    }
+}
+
+#[test]
+fn after_a_long_stop_the_first_write_has_the_right_time() {
+    let report = simulate(0, 3, None, async |run| {
+        run.create(0).await;
+        (1..=3).for_each(|member| run.cluster.crash(member, 100));
+        run.cluster.clocks.shift(1..=3, 30);
+        run.cluster.start_all().await;
+        run.create(1).await;
+        let journal = run.client().journal(1).await;
+        let gap = journal.last().unwrap().stamp.time().since(journal[0].stamp.time());
+        assert_eq!((journal.len(), gap.as_secs() / (24 * 3600)), (3, 30), "a step lies between the two writes");
+        // The journal is trimmed meanwhile.
+        sleep(Duration::from_secs(3)).await;
     });
     assert_eq!(report.broken, BTreeMap::new());
 }

@@ -2,8 +2,9 @@
 
 use std::fs;
 
-use omega_client::{Group, JournalQuery};
+use omega_client::{Draft, Group, JournalQuery, Key, Query, Revision};
 use omega_store::{StoreError, restore};
+use serde_json::json;
 use tempfile::TempDir;
 
 use crate::cluster::{Cluster, assert_agreed, members_once, write_notes};
@@ -106,4 +107,41 @@ async fn a_client_that_has_seen_the_restored_cell_never_goes_back_to_the_old_mem
     soon(mirror.reach(write.await.unwrap().revision)).await.unwrap();
     assert_eq!((shown_by(&mirror).0.len(), everything(&old).await.0.len()), (2, 3));
     assert_eq!(shown_by(&mirror), everything(&client).await);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_backup_has_only_the_present_values_of_secrets() {
+    let secret = |name: &str, value: &str, applied: &str| {
+        let mut draft = Draft::new(Key::new("Secret", "default", name), json!({"stringData": {"password": value}}));
+        draft.annotations = draft.annotations.with("kubectl.kubernetes.io/last-applied-configuration", applied);
+        draft
+    };
+    let (mut cell, folder) = (Cell::start().await, TempDir::new().unwrap());
+    let client = cell.client().await;
+    let kept = create(&client, secret("kept", "gone-replaced", "gone-replaced")).await;
+    let deleted = create(&client, secret("deleted", "gone-deleted", "gone-deleted")).await;
+    let commit = async |group| client.commit_group(group).await;
+    commit(Group::new().update(kept, secret("kept", "still-valid", "gone-replaced")).delete(deleted)).await.unwrap();
+    commit(Group::new().create(secret("kept", "gone-refused", ""))).await.unwrap_err();
+    commit(Group::new().update(deleted, secret("deleted", "gone-too-late", ""))).await.unwrap_err();
+    create(&client, note("beside", "not a Secret")).await;
+
+    let backup = back_up(&client, false, &folder).await;
+    let text = String::from_utf8_lossy(&fs::read(&backup).unwrap()).into_owned();
+    assert!(text.contains("still-valid") && !text.contains("gone-"));
+
+    let history = async || {
+        let (mut journal, mut entries) = (client.journal(JournalQuery::default()).await.unwrap(), Vec::new());
+        while let Some(entry) = journal.next().await.unwrap() {
+            entries.push(entry.to_json(true));
+        }
+        (entries, client.list(Query::kind("Secret").at(Revision(2))).await.unwrap())
+    };
+    let before = history().await;
+    cell.stop().await;
+    cell.options.folder = folder.path().join("restored");
+    restore(&backup, &cell.options.folder).unwrap();
+    cell.resume().await;
+    assert_eq!(history().await, before);
+    assert!(client.get(&secret("kept", "", "").key).await.unwrap().unwrap().body().json().contains("still-valid"));
 }

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use omega_cell::kind;
 use omega_client::{Client, Config, Draft, Error, Group, JournalQuery, Key, Mirror, Object, Query, Revision, Uid};
 use omega_store::{Retention, Store, StoreOptions};
 use omega_wire::proto::store_client::StoreClient;
@@ -139,12 +140,18 @@ pub async fn create(client: &Client, draft: Draft) -> Uid {
     client.commit_group(Group::new().create(draft)).await.unwrap().created[0].uid
 }
 
+/// Every cell has the version of its rules from the start.
+fn is_written_by_a_client(object: &Object) -> bool {
+    object.key().kind != kind::RULES_VERSION
+}
+
 pub async fn everything(client: &Client) -> (Vec<Object>, Revision) {
-    client.list(Query::default()).await.unwrap()
+    let (objects, revision) = client.list(Query::default()).await.unwrap();
+    (objects.into_iter().filter(is_written_by_a_client).collect(), revision)
 }
 
 pub fn shown_by(mirror: &Mirror) -> (Vec<Object>, Revision) {
-    (mirror.cell().objects().into_iter().cloned().collect(), mirror.cell().revision())
+    (mirror.cell().objects().into_iter().cloned().filter(is_written_by_a_client).collect(), mirror.cell().revision())
 }
 
 /// The revisions of the chosen journal entries.

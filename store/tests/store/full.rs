@@ -6,10 +6,15 @@ use serde_json::json;
 use crate::fixture::{Cell, create, everything, note};
 
 const LIMIT: u64 = 64 << 10;
+const OVERHEAD: usize = 256;
+
+fn kibibyte(name: &str) -> Draft {
+    note_of_size(name, 1024)
+}
 
 /// With the overhead, the rest of its body and its empty status.
-fn kibibyte(name: &str) -> Draft {
-    note(name, &"x".repeat(1024 - 256 - r#"{"text":""}{}"#.len()))
+fn note_of_size(name: &str, bytes: usize) -> Draft {
+    note(name, &"x".repeat(bytes - OVERHEAD - r#"{"text":""}{}"#.len()))
 }
 
 async fn refusal(client: &Client, group: Group) -> String {
@@ -24,8 +29,11 @@ async fn filled() -> (Cell, Client, Vec<Uid>) {
     cell.options.size_limit = LIMIT;
     cell.restart().await;
     let (client, mut notes) = (cell.client().await, Vec::new());
+    let rules = client.get(&Key::new("RulesVersion", "", "default")).await.unwrap().unwrap();
     for number in 0..64 {
-        notes.push(create(&client, kibibyte(&format!("n{number}"))).await);
+        // One note leaves room for the object that every cell has.
+        let bytes = if number == 3 { 1024 - OVERHEAD - rules.bytes() } else { 1024 };
+        notes.push(create(&client, note_of_size(&format!("n{number}"), bytes)).await);
     }
     (cell, client, notes)
 }

@@ -53,7 +53,7 @@ async fn a_mirror_that_only_listens_outlives_the_one_member_that_it_knew() {
     failure_of(&mut cluster, 1).await;
     write_notes(&client, "after", 1).await;
     soon(mirror.reach(client.revision().await.unwrap())).await.unwrap();
-    assert_eq!(mirror.cell().objects().len(), 1);
+    assert_eq!(mirror.cell().list("Note").len(), 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]

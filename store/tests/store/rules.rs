@@ -11,8 +11,8 @@ use crate::cluster::{Cluster, assert_agreed, write_notes};
 use crate::fixture::{Cell, soon, until};
 
 const NEXT: u32 = RULES_VERSION + 1;
-/// The leader asks the members twice in this time. That it then does nothing cannot be waited for.
-const TWO_ROUNDS: Duration = Duration::from_millis(2200);
+/// The leader asks the members several times in this time. That it then does nothing cannot be waited for.
+const SEVERAL_ROUNDS: Duration = Duration::from_millis(1500);
 
 fn key() -> Key {
     Key::new(kind::RULES_VERSION, "", "default")
@@ -38,13 +38,37 @@ async fn failure(options: StoreOptions) -> String {
 }
 
 #[tokio::test]
+async fn a_new_cell_begins_with_the_newest_rules_although_a_member_is_away() {
+    let mut cluster = Cluster::of(3);
+    for member in [1, 2] {
+        cluster.start(member).await;
+    }
+    assert_eq!(in_force(&cluster.client_of(&[1, 2]).await).await, u64::from(RULES_VERSION));
+    let mut older = cluster.options(3);
+    older.rules_version = RULES_VERSION - 1;
+    assert!(failure(older).await.contains("run a newer omega"));
+}
+
+#[tokio::test]
+async fn a_lone_member_raises_the_rules_before_it_serves() {
+    let mut cell = Cell::start().await;
+    assert_eq!(in_force(&cell.client().await).await, u64::from(RULES_VERSION));
+    cell.options.folder.set_extension("older");
+    for version in [1, RULES_VERSION] {
+        cell.options.rules_version = version;
+        cell.restart().await;
+        assert_eq!(in_force(&cell.client().await).await, u64::from(version));
+    }
+}
+
+#[tokio::test]
 async fn the_rules_are_raised_only_once_every_member_knows_them() {
     let mut cluster = Cluster::of(3);
     start_knowing(&mut cluster, 1, NEXT + 1).await;
     start_knowing(&mut cluster, 2, NEXT + 1).await;
     let client = cluster.client_of(&[1, 2]).await;
     write_notes(&client, "a", 1).await;
-    tokio::time::sleep(TWO_ROUNDS).await;
+    tokio::time::sleep(SEVERAL_ROUNDS).await;
     assert!(in_force(&client).await < NEXT.into(), "a member is away");
 
     for version in [NEXT, NEXT + 1] {

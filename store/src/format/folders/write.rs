@@ -14,7 +14,7 @@ use super::history::history;
 use super::{APPLIED, BACKUP, FORMAT_VERSION, FOUND, SESSIONS, committed, copy, describe_folder};
 use crate::command::{Batch, Command, TransactionId};
 use crate::credentials::Credentials;
-use crate::export::export;
+use crate::export;
 use crate::folder::{Contents, Folder, Identity};
 use crate::raft::{Entry, LeaderId, LogId, Vote};
 use crate::replica::Replica;
@@ -88,7 +88,7 @@ async fn write_the_folder_of_this_format() {
         fs::write(out.join(name), lines.join("\n") + "\n").unwrap();
     }
     let files = Folder::lock(scratch.path()).unwrap().files().unwrap();
-    let (mut backup, (_, mut pieces)) = (Vec::new(), export(&replica, files, u64::MAX).await.unwrap());
+    let (mut backup, mut pieces) = (Vec::new(), export::backup(&replica, files).await.unwrap());
     while let Some(piece) = pieces.recv().await {
         backup.extend(piece.unwrap());
     }

@@ -160,7 +160,7 @@ fn a_question_about_one_object_reads_only_its_entries() {
 #[tokio::test]
 async fn a_trimmed_journal_answers_for_what_it_has_and_names_that_otherwise() {
     let past = Past::random(1, true, Retention { age: Duration::from_secs(100), ..Retention::default() });
-    past.replica.trim_journal(Timestamp(REVISIONS * 1000)).unwrap();
+    past.replica.trim_journal().unwrap();
     let (first_copy, _) = past.replica.database.history().copy_from(0, &Scope::default()).unwrap().unwrap();
     assert!(first_copy >= 150);
     past.check_state_at(149, ["", "", ""]).await;
@@ -179,5 +179,48 @@ async fn a_trimmed_journal_answers_for_what_it_has_and_names_that_otherwise() {
     ] {
         let range = "holds revisions 150 to 250, from 1970-01-01T00:02:30Z to 1970-01-01T00:04:10Z";
         assert!(refusal.code() == tonic::Code::OutOfRange && refusal.message().ends_with(range), "{refusal:?}");
+    }
+}
+
+/// Applies one transaction at each of these seconds. Where the cell's time was another just before, it is a step.
+fn journal_with_steps(times: &[(Option<u64>, u64)], retention: Retention) -> (Arc<Replica>, TempDir) {
+    let folder = TempDir::new().unwrap();
+    let replica = Replica::load(Database::open(folder.path(), true).unwrap(), 1, retention).unwrap();
+    for (index, (from, time)) in (1..).zip(times) {
+        let time = Timestamp(time * 1000);
+        let group = {
+            let cell = &replica.machine.read().cell;
+            from.map_or_else(|| cell.raise_rules(2), |from| cell.step_clock(Timestamp(from * 1000), time))
+        };
+        let commands = [Command::of_store(group.unwrap_or_default().into())].into();
+        let payload = EntryPayload::Normal(Batch { time, space: Space::UNLIMITED, commands });
+        replica.apply(Entry { log_id: LogId::new(LeaderId { term: 1, node_id: 1 }, index), payload }).unwrap();
+    }
+    (replica, folder)
+}
+
+#[tokio::test]
+async fn times_are_found_and_entries_age_across_steps_of_the_clock() {
+    for wrong in [9000, 100] {
+        // The clock is wrong from the second 1020 to the second 1040.
+        let times = [
+            (None, 1000),
+            (None, 1010),
+            (Some(1020), wrong),
+            (None, wrong + 10),
+            (Some(wrong + 20), 1040),
+            (None, 1050),
+        ];
+        let (replica, _folder) = journal_with_steps(&times, Retention::default());
+        for (time, revision) in [(1005, 1), (1015, 2), (1045, 5), (1050, 6)] {
+            let answer = describe(&replica, proto::JournalSpanRequest { time: Some(time * 1000) }).await;
+            assert_eq!(answer.unwrap().revision_at, revision, "at {time}, with a step to {wrong}");
+        }
+        for (age, oldest) in [(50, 1), (45, 2), (25, 4), (15, 5), (0, 6)] {
+            let retention = Retention { age: Duration::from_secs(age), ..Retention::default() };
+            let (replica, _folder) = journal_with_steps(&times, retention);
+            replica.trim_journal().unwrap();
+            assert_eq!(span(&replica).await.unwrap().oldest, oldest, "{age} s, with a step to {wrong}");
+        }
     }
 }

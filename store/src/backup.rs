@@ -1,0 +1,42 @@
+//! What a backup leaves out: the values that Secrets no longer have.
+//!
+//! A snapshot for another member leaves out nothing, since watchers resume from its journal. After a restore none can.
+
+use std::borrow::Cow;
+use std::io::Result;
+
+use omega_cell::kind;
+use omega_wire::FOUNDER;
+
+use crate::access::Grant;
+use crate::format::stored::{Head, Packed};
+use crate::{database, format, journal};
+
+/// kubectl keeps a whole manifest in this annotation. It goes stale when anything else changes the Secret.
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// Kinds are stored as their words, so nearly all rows and entries are passed on without being decoded.
+fn may_hold_a_secret(bytes: &[u8]) -> bool {
+    bytes.windows(kind::SECRET.len()).any(|word| word.eq_ignore_ascii_case(kind::SECRET.as_bytes()))
+}
+
+/// Returns a journal entry as an admin is shown it, which is without the values of Secrets.
+pub fn journal_entry(entry: &[u8]) -> Result<Cow<'_, [u8]>> {
+    if !may_hold_a_secret(entry) {
+        return Ok(entry.into());
+    }
+    let shown = Grant::of_admin(FOUNDER).show(journal::decode_entry(entry)?).expect("an admin sees every entry");
+    journal::with_record(entry, &shown).map(Cow::Owned)
+}
+
+/// Returns a row of the state, without kubectl's copy if the row is a Secret's.
+pub fn row<'a>(key: &[u8], value: &'a [u8]) -> Result<Cow<'a, [u8]>> {
+    if !database::is_head_row(key) || !may_hold_a_secret(value) {
+        return Ok(value.into());
+    }
+    let Packed(mut shared, head): Packed<Head> = format::decode(value)?;
+    if head.key.0 == kind::SECRET {
+        shared.labels.iter_mut().for_each(|pairs| pairs.retain(|(name, _)| *name != LAST_APPLIED));
+    }
+    Ok(format::encode(&Packed(shared, head)).into())
+}
