@@ -19,6 +19,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} saw {{ $value }} elections in 15 minutes. Look at the network and at fsync times."
+      - alert: OmegaClockSkew
+        expr: abs(omega_store_clock_skew_seconds) > 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The clock of {{ $labels.instance }} is {{ $value }} s off the cell's time. Look at its time service."
       - alert: OmegaSlowDisk
         expr: histogram_quantile(0.99, rate(omega_store_fsync_seconds_bucket[5m])) > 0.1
         for: 10m

@@ -1,19 +1,24 @@
 //! Each fault is made, held while the rest of the cell must go on working, and undone.
 
 use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
 use super::network::{self, CLIENTS, MEMBERS};
 use super::{Progress, Run};
-use crate::harness::in_time;
+use crate::harness::{in_time, namespaces};
 
 /// Somewhat more than the log that a leader keeps for a member that lags.
 const WRITES_TO_OUTRUN_THE_LOG: u64 = 200;
+/// Once the clocks are right, the time is right again within this long.
+const CLOCK_RECOVERY: Duration = Duration::from_secs(30);
+const PAGE_BYTES: usize = 4096;
 
 pub type Fault = fn(&mut Run, u64) -> Progress;
 
-pub const FAULTS: [(&str, Fault); 13] = [
+pub const FAULTS: [(&str, Fault); 19] = [
     ("kill", kill),
     ("kill of all members", kill_all),
     ("kill during an apply", |run, victim| kill_during(run, victim, "apply")),
@@ -27,6 +32,12 @@ pub const FAULTS: [(&str, Fault); 13] = [
     ("one-way loss of calls", |run, victim| one_way(run, victim, network::drop_calls)),
     ("full disk", full_disk),
     ("disk that is kept full", disk_kept_full),
+    ("clock of one member that jumps", one_clock_jumps),
+    ("clocks that all jump briefly", |run, _| all_clocks_jump(run, "clock skew")),
+    ("clocks that all jump until the time steps", |run, _| all_clocks_jump(run, "the cell's time steps")),
+    ("lost log file", |run, victim| damage(run, victim, lose_log)),
+    ("lost file of the state", |run, victim| damage(run, victim, lose_tables)),
+    ("zeroed tail of the log", |run, victim| damage(run, victim, zero_tail)),
 ];
 
 fn others(victim: u64) -> impl Iterator<Item = u64> {
@@ -138,4 +149,101 @@ fn disk_kept_full(run: &mut Run, victim: u64) -> Progress {
     let progress = hold(run);
     run.disk(victim).free();
     failed.ok_or("running out of room").and(progress)
+}
+
+/// Shifts the clocks of `members` by 30 days, forwards or back, and waits until one of them logs `words`.
+fn shift_clocks_until(run: &mut Run, members: &[u64], words: &str) -> Progress {
+    let (days, before) = (if run.dice.bool() { 30 } else { -30 }, run.members.logs().matches(words).count());
+    members.iter().for_each(|id| network::clock(run.cell, *id).shift(days));
+    in_time(|| (run.members.logs().matches(words).count() > before).then_some(())).ok_or("noticing a wrong clock")
+}
+
+/// The member is also killed half of the time, so that it starts with its wrong clock.
+fn one_clock_jumps(run: &mut Run, victim: u64) -> Progress {
+    shift_clocks_until(run, &[victim], "clock skew")?;
+    if run.dice.bool() { kill(run, victim) } else { hold(run) }?;
+    if !run.has_the_true_time()? {
+        run.traffic.seen().history.wrong_times.push(format!("the clock of member {victim} moved the cell's"));
+    }
+    network::clock(run.cell, victim).shift(0);
+    await_no_skew(run)
+}
+
+fn all_clocks_jump(run: &mut Run, until: &str) -> Progress {
+    shift_clocks_until(run, &MEMBERS, until)?;
+    run.await_writes(5)?;
+    MEMBERS.into_iter().for_each(|id| network::clock(run.cell, id).shift(0));
+    let start = Instant::now();
+    while !run.has_the_true_time()? {
+        if start.elapsed() > CLOCK_RECOVERY {
+            return Err("the return of the true time");
+        }
+    }
+    await_no_skew(run)
+}
+
+/// Otherwise the next jump might not be logged.
+fn await_no_skew(run: &mut Run) -> Progress {
+    let is_skewed = |log: String| log.rfind("clock skew") > log.rfind("agrees with the cell's time again");
+    in_time(|| (!MEMBERS.iter().any(|id| is_skewed(run.members.process(*id).stderr()))).then_some(()))
+        .ok_or("the end of the skew")
+}
+
+/// The files in `folder` with this extension, oldest first.
+fn files_in(folder: &Path, extension: &str) -> Vec<PathBuf> {
+    let all = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let mut files: Vec<PathBuf> = all.filter(|path| path.extension().is_some_and(|it| it == extension)).collect();
+    files.sort();
+    files
+}
+
+fn newest_log(data: &Path) -> PathBuf {
+    let mut logs = files_in(&data.join("raft"), "log").into_iter();
+    logs.rfind(|log| log.metadata().unwrap().len() > 0).unwrap()
+}
+
+fn lose_log(data: &Path) {
+    fs::remove_file(newest_log(data)).unwrap();
+}
+
+/// All of them, since a compaction may have left some that are no longer needed.
+fn lose_tables(data: &Path) {
+    files_in(&data.join("state"), "sst").into_iter().for_each(|table| fs::remove_file(table).unwrap());
+}
+
+/// A page holds several entries, so some of them have been acknowledged.
+fn zero_tail(data: &Path) {
+    let mut bytes = fs::read(newest_log(data)).unwrap();
+    bytes.iter_mut().rev().take(PAGE_BYTES).for_each(|byte| *byte = 0);
+    fs::write(newest_log(data), bytes).unwrap();
+}
+
+/// The member must refuse to start, with the remedy. It then gets its files back, so that the cell keeps its members.
+fn damage(run: &mut Run, victim: u64, inflict: fn(&Path)) -> Progress {
+    // So that its log has acknowledged entries, even if it has just started.
+    hold(run)?;
+    let reached = run.cell.revision();
+    in_time(|| (run.revision_of(victim) >= reached).then_some(())).ok_or("catching up")?;
+    run.members.kill(victim);
+    let (data, saved) = (run.cell.path(&format!("data/store-{victim}")), run.cell.path("saved"));
+    let copy_databases = |from: &Path, to: &Path| {
+        let (from, to) = (from.display(), to.display());
+        namespaces::run(&format!("rm -rf {to}/raft {to}/state"));
+        namespaces::run(&format!("cp -a {from}/raft {from}/state {to}"));
+    };
+    fs::create_dir_all(&saved).unwrap();
+    copy_databases(&data, &saved);
+    inflict(&data);
+
+    if run.members.spawn(victim).prints_line("ready") {
+        run.members.signal(victim, Signal::KILL);
+    }
+    let said = run.members.finish(victim).stderr;
+    if !(said.contains(&format!("member {victim} has lost its data")) && said.contains("`omega member`")) {
+        run.traffic.seen().history.unnoticed_damage.push(format!("member {victim} says only: {said}"));
+    }
+    let progress = hold(run);
+    copy_databases(&saved, &data);
+    run.members.start(victim);
+    progress
 }

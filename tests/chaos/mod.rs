@@ -20,7 +20,7 @@ use self::traffic::Traffic;
 use crate::harness::manifests::{fake_node, idle, job, with};
 use crate::harness::members::Members;
 use crate::harness::namespaces::{self, Disk, isolated};
-use crate::harness::{Cell, Process, audit, in_time, items, setting, skip};
+use crate::harness::{Cell, Process, audit, clock, in_time, items, setting, skip};
 
 /// The error is what did not finish in time.
 type Progress = Result<(), &'static str>;
@@ -46,6 +46,8 @@ fn workload() -> Vec<Value> {
 impl<'a> Run<'a> {
     fn start(cell: &'a Cell, seed: u64) -> Run<'a> {
         network::build();
+        // libfaketime leaves files here for each process that is killed.
+        namespaces::run("mount -t tmpfs tmpfs /dev/shm");
         cell.ok(&format!("init --members {} --out data", MEMBERS.map(network::address).join(",")));
         let disks = MEMBERS.map(|id| Disk::under(cell, &format!("data/store-{id}")));
         let (mut members, mut dice) = (Members::none(cell), Rng::with_seed(seed));
@@ -75,6 +77,16 @@ impl<'a> Run<'a> {
     fn await_writes(&self, count: u64) -> Progress {
         let goal = self.traffic.seen().acknowledged + count;
         in_time(|| (self.traffic.seen().acknowledged >= goal).then_some(())).ok_or("a write")
+    }
+
+    /// Waits for some writes, and returns whether the last of them got the true time.
+    fn has_the_true_time(&self) -> Result<bool, &'static str> {
+        self.await_writes(5)?;
+        let last = in_time(|| serde_json::from_str::<Value>(&self.cell.run("txn list --limit 1 -o json").stdout).ok());
+        let last = last.ok_or("a read of the journal")?;
+        let time: jiff::Timestamp = items(&last)[0]["time"].as_str().unwrap().parse().unwrap();
+        // A wrong clock is wrong by days.
+        Ok(time.duration_since(jiff::Timestamp::now()).as_hours() == 0)
     }
 
     fn await_work(&self) -> Progress {
@@ -154,6 +166,7 @@ impl<'a> Run<'a> {
             format!("placements: {:?}", seen.ledger.placed_by),
             format!("leader changes: {}", terms.len().saturating_sub(1)),
             format!("snapshots installed: {}", logs.matches("installed a snapshot").count()),
+            format!("steps of the cell's time: {}", logs.matches("the cell's time steps").count()),
             format!("restarts for lack of space: {}", logs.matches("once its disk has room").count()),
         ]
         .join("\n")
@@ -164,6 +177,8 @@ impl<'a> Run<'a> {
 fn every_promise_holds_for_real_processes() {
     if !cfg!(debug_assertions) {
         return skip("only a debug build can be told to die inside a step");
+    } else if !clock::can_be_faked() {
+        return;
     }
     isolated(|| {
         let (cell, seed) = (&Cell::unstarted(), setting("OMEGA_SEED").unwrap_or(1));
@@ -180,6 +195,9 @@ fn every_promise_holds_for_real_processes() {
 
 #[test]
 fn disks_that_forget_acknowledged_writes_are_caught() {
+    if !clock::can_be_faked() {
+        return;
+    }
     isolated(|| {
         let cell = &Cell::unstarted();
         let (mut run, root) = (Run::start(cell, 1), cell.path("").display().to_string());

@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use crate::harness::Cell;
+use crate::harness::clock::FakeClock;
 use crate::harness::namespaces::run;
 
 pub const MEMBERS: [u64; 3] = [1, 2, 3];
@@ -47,12 +48,16 @@ pub fn kill_orders(id: u64) -> String {
     format!("kill-{id}")
 }
 
+pub fn clock(cell: &Cell, id: u64) -> FakeClock {
+    FakeClock::named(cell, &id.to_string())
+}
+
 pub fn launch(cell: &Cell, id: u64) -> Command {
     let mut command = Command::new("sh");
     let store = format!("store --data data/store-{id} --entries-between-flushes {ENTRIES_BETWEEN_FLUSHES}");
     command.args(["-c", &format!("exec {} \"$0\" {store}", inside(id)), env!("CARGO_BIN_EXE_omega")]);
     command.current_dir(cell.path("")).env("OMEGA_KILL_DURING", kill_orders(id));
-    command
+    clock(cell, id).drive(command)
 }
 
 pub fn drop_packets(from: u64, to: u64) {

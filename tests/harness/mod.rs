@@ -1,6 +1,7 @@
 //! Starts cells in temporary folders, and drives them through the binary.
 
 pub mod audit;
+pub mod clock;
 pub mod library;
 pub mod machine;
 pub mod manifests;
@@ -25,6 +26,7 @@ use tempfile::TempDir;
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
+pub const THIS_BUILD: &str = env!("CARGO_BIN_EXE_omega");
 const ANY_PORT: &str = "127.0.0.1:0";
 
 /// Asks until there is an answer.
@@ -74,12 +76,14 @@ pub fn name(object: &Value) -> &str {
 pub struct Cell {
     parts: Vec<Process>,
     folder: TempDir,
+    /// The `omega` that its commands run.
+    pub binary: PathBuf,
 }
 
 impl Cell {
     /// Nothing runs yet.
     pub fn unstarted() -> Cell {
-        Cell { parts: Vec::new(), folder: TempDir::new().unwrap() }
+        Cell { parts: Vec::new(), folder: TempDir::new().unwrap(), binary: THIS_BUILD.into() }
     }
 
     /// A store by itself, so that nothing but the test writes to it.
@@ -139,7 +143,12 @@ impl Cell {
 
     /// `omega` with these words. It runs in the cell's folder, where its defaults lead too, never to the user's cell.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_omega"));
+        self.command_of(&self.binary, line)
+    }
+
+    /// The same for another build of `omega`.
+    pub fn command_of(&self, binary: &Path, line: &str) -> Command {
+        let mut command = Command::new(binary);
         command.args(line.split_whitespace()).current_dir(self.folder.path());
         command.env("OMEGA_CONFIG", self.path("data/admin.conf"));
         // Only `nodes` lifts this, in namespaces of its own, so no test changes the machine's network.
