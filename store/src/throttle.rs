@@ -1,134 +1,126 @@
 //! Paces each author before the log, so that one that loops slows only itself.
 //!
+//! Controllers and schedulers work for every team, so each has an allowance for every namespace besides its own. The
+//! answer to a transaction tells them which namespaces are over theirs, and they keep that work back themselves. Only
+//! one that does not is made to wait here, which holds up its whole session.
+//!
 //! Invariant: nothing is refused here. An author that is over an allowance waits, and its own stream backs up.
 
-use std::sync::Arc;
+mod account;
+mod tenants;
+
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use omega_cell::Author;
 use omega_cell::limits::MAX_TRANSACTION_BYTES;
+use omega_cell::{Author, Name, Role};
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::{Instant, sleep_until};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::Instant;
 
-/// An eighth of the default journal at once. To push out all the rest then takes an hour.
-const BYTES: Allowance = Allowance { burst: 512 << 20, per_second: 1 << 20 };
+use self::account::{Account, THROTTLED_SECONDS};
+pub use self::tenants::{Shares, shares};
+
 /// What the journal keeps of a transaction besides its content.
 const ENTRY_BYTES: usize = 64;
-/// For transactions of which every group was refused. A scheduler that loses races stays far below it.
-const REFUSALS: Allowance = Allowance { burst: 2000, per_second: 50 };
 /// A quarter of the queue before the log, in bytes and in transactions, which bounds how long others wait behind it.
 const MAX_UNANSWERED_BYTES: usize = MAX_TRANSACTION_BYTES;
 const MAX_UNANSWERED_TRANSACTIONS: usize = 1024;
-/// From this many on, authors that have nothing in flight are forgotten, those without debts first.
-const MAX_IDLE_AUTHORS: usize = 1 << 17;
+/// From this many on, accounts that have nothing in flight are forgotten, those without debts first.
+const MAX_IDLE_ACCOUNTS: usize = 1 << 17;
 
-#[derive(Clone, Copy)]
-struct Allowance {
-    burst: u64,
-    per_second: u64,
-}
+/// The accounts that one transaction was charged to.
+#[derive(Clone)]
+pub struct Payers(Vec<Arc<Account>>);
 
-impl Allowance {
-    fn time_to_earn(self, amount: u64) -> Duration {
-        Duration::from_secs_f64(amount as f64 / self.per_second as f64)
-    }
-}
-
-/// A token bucket that may be overdrawn, because what a transaction costs is known only afterwards.
-struct Bucket {
-    allowance: Allowance,
-    full_at: Instant,
-}
-
-impl Bucket {
-    fn spend(&mut self, amount: u64, now: Instant) {
-        self.full_at = self.full_at.max(now) + self.allowance.time_to_earn(amount);
-    }
-
-    fn overdrawn_until(&self, now: Instant) -> Option<Instant> {
-        let debt = self.full_at.duration_since(now).saturating_sub(self.allowance.time_to_earn(self.allowance.burst));
-        (!debt.is_zero()).then(|| now + debt)
-    }
-}
-
-struct Buckets {
-    bytes: Bucket,
-    refusals: Bucket,
-}
-
-struct Account {
-    buckets: Mutex<Buckets>,
-    /// Makes an author's streams wait one after the other, and not all wake at once.
-    turn: tokio::sync::Mutex<()>,
-    unanswered: Arc<Semaphore>,
-}
-
-impl Account {
-    fn new(now: Instant) -> Account {
-        let bucket = |allowance| Bucket { allowance, full_at: now };
-        Account {
-            buckets: Mutex::new(Buckets { bytes: bucket(BYTES), refusals: bucket(REFUSALS) }),
-            turn: tokio::sync::Mutex::default(),
-            unanswered: Arc::new(Semaphore::new(MAX_UNANSWERED_BYTES)),
-        }
-    }
-
-    fn overdrawn_until(&self, now: Instant) -> Option<Instant> {
-        let Buckets { bytes, refusals } = &*self.buckets.lock();
-        bytes.overdrawn_until(now).max(refusals.overdrawn_until(now))
+impl Payers {
+    /// Returns the namespaces among them that are over their allowance, and for how long they will be.
+    pub fn throttled(&self) -> impl Iterator<Item = (&Name, Duration)> {
+        let (now, tenants) = (Instant::now(), self.0.iter().filter(|account| !account.namespace.is_empty()));
+        tenants.map(move |account| (&account.namespace, account.debt(now))).filter(|(_, debt)| !debt.is_zero())
     }
 }
 
 /// Held until the transaction has its answer.
 pub struct Pass {
-    account: Arc<Account>,
+    pub payers: Payers,
+    /// The author's own account is not forgotten while it counts this transaction as unanswered.
+    _own: Arc<Account>,
     _unanswered: Option<OwnedSemaphorePermit>,
 }
 
 impl Pass {
     pub fn count_refusal(&self) {
-        self.account.buckets.lock().refusals.spend(1, Instant::now());
+        self.payers.0.iter().for_each(|account| account.count_refusal());
     }
 }
 
-#[derive(Default)]
-pub struct Throttle(Mutex<HashMap<Author, Arc<Account>>>);
+/// The accounts, by author and namespace.
+pub struct Throttle(Mutex<HashMap<(Author, Name), Arc<Account>>>);
+
+impl Default for Throttle {
+    fn default() -> Throttle {
+        LazyLock::force(&THROTTLED_SECONDS);
+        Throttle(Mutex::default())
+    }
+}
 
 impl Throttle {
-    pub async fn admit(&self, author: &Author, bytes: usize) -> Pass {
-        let account = self.account(author);
-        let turn = account.turn.lock().await;
-        if let Some(time) = account.overdrawn_until(Instant::now()) {
-            sleep_until(time).await;
+    /// Whether this author's next transaction is to be charged to the namespaces that it writes to.
+    ///
+    /// Finding them takes the cell's lock, which placements otherwise do without. So a scheduler pays from its own
+    /// allowance for as long as half of that is left.
+    pub fn charges_tenants(&self, author: &Author) -> bool {
+        match author.role {
+            Role::Controller => true,
+            Role::Scheduler => self.account(author, Name::default()).is_half_used(Instant::now()),
+            _ => false,
         }
-        account.buckets.lock().bytes.spend((bytes + ENTRY_BYTES) as u64, Instant::now());
-        let share = bytes.clamp(MAX_UNANSWERED_BYTES / MAX_UNANSWERED_TRANSACTIONS, MAX_UNANSWERED_BYTES);
-        let unanswered = account.unanswered.clone().acquire_many_owned(share as u32).await.ok();
-        drop(turn);
-        Pass { account, _unanswered: unanswered }
     }
 
-    fn account(&self, author: &Author) -> Arc<Account> {
-        let (mut accounts, now) = (self.0.lock(), Instant::now());
-        if let Some(account) = accounts.get(author) {
+    /// Waits until the author may send a transaction of so many bytes, and charges its own allowance.
+    pub async fn admit(&self, author: &Author, bytes: usize) -> Pass {
+        self.admit_shared(author, bytes, Shares::new()).await
+    }
+
+    /// Like [`Throttle::admit`], but each namespace pays its share. With no shares, the author pays all.
+    pub async fn admit_shared(&self, author: &Author, bytes: usize, mut shares: Shares) -> Pass {
+        if shares.is_empty() {
+            shares.push((Name::default(), bytes));
+        }
+        let (entry_share, mut payers) = (ENTRY_BYTES.div_ceil(shares.len()), Vec::new());
+        for (namespace, share) in shares {
+            let account = self.account(author, namespace);
+            account.pay(share + entry_share).await;
+            payers.push(account);
+        }
+        let own = self.account(author, Name::default());
+        let room = bytes.clamp(MAX_UNANSWERED_BYTES / MAX_UNANSWERED_TRANSACTIONS, MAX_UNANSWERED_BYTES);
+        let unanswered = own.unanswered.clone().acquire_many_owned(room as u32).await.ok();
+        Pass { payers: Payers(payers), _own: own, _unanswered: unanswered }
+    }
+
+    fn account(&self, author: &Author, namespace: Name) -> Arc<Account> {
+        let (mut accounts, now, key) = (self.0.lock(), Instant::now(), (author.clone(), namespace));
+        if let Some(account) = accounts.get(&key) {
             return account.clone();
         }
-        if accounts.len() >= MAX_IDLE_AUTHORS {
-            accounts.retain(|_, account| Arc::strong_count(account) > 1 || account.overdrawn_until(now).is_some());
-            if accounts.len() >= MAX_IDLE_AUTHORS / 2 {
+        if accounts.len() >= MAX_IDLE_ACCOUNTS {
+            accounts.retain(|_, account| Arc::strong_count(account) > 1 || !account.debt(now).is_zero());
+            if accounts.len() >= MAX_IDLE_ACCOUNTS / 2 {
                 accounts.retain(|_, account| Arc::strong_count(account) > 1);
             }
         }
-        accounts.entry(author.clone()).or_insert_with(|| Arc::new(Account::new(now))).clone()
+        let account = Arc::new(Account::new(key.0.clone(), key.1.clone(), now));
+        accounts.insert(key, account.clone());
+        account
     }
 }
 
 #[cfg(test)]
 mod tests {
     use futures_util::FutureExt;
-    use omega_cell::Role;
 
     use super::*;
 
@@ -163,6 +155,44 @@ mod tests {
         assert_eq!(seconds_for(512, &throttle, "other", mebibyte, false).await, 0);
         tokio::time::advance(Duration::from_secs(101)).await;
         assert_eq!(seconds_for(100, &throttle, "looping", mebibyte, false).await, 0);
+    }
+
+    /// Sends a mebibyte for one namespace. Returns how long that took, and how long the author is told to wait.
+    async fn write_for(throttle: &Throttle, author: &Author, namespace: &str) -> (Duration, Duration) {
+        let (start, bytes) = (Instant::now(), (1 << 20) - ENTRY_BYTES);
+        let shares = if throttle.charges_tenants(author) { vec![(namespace.into(), bytes)] } else { Shares::new() };
+        let pass = throttle.admit_shared(author, bytes, shares).await;
+        (start.elapsed(), pass.payers.throttled().map(|(_, wait)| wait).sum())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_namespace_uses_up_only_its_own_allowance_of_a_shared_author() {
+        // A scheduler first spends half of its own.
+        for (role, free) in [(Role::Controller, 512), (Role::Scheduler, 257 + 512)] {
+            let (throttle, author) = (Throttle::default(), Author::new(role, "shared"));
+            let (none, second) = (Duration::ZERO, Duration::from_secs(1));
+            for _ in 0..free {
+                assert_eq!(write_for(&throttle, &author, "greedy").await, (none, none));
+            }
+            assert_eq!(write_for(&throttle, &author, "greedy").await, (none, second), "it is told, and not held up");
+            for _ in 0..512 {
+                assert_eq!(write_for(&throttle, &author, "modest").await, (none, none));
+            }
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_author_that_does_not_heed_what_it_is_told_is_made_to_wait() {
+        let (throttle, author, start) = (Throttle::default(), Author::new(Role::Controller, "deaf"), Instant::now());
+        for _ in 0..512 + 64 + 101 {
+            write_for(&throttle, &author, "greedy").await;
+        }
+        assert_eq!(start.elapsed().as_secs_f64().round(), 100.0);
+    }
+
+    #[test]
+    fn a_user_has_one_allowance_for_all_its_namespaces() {
+        assert!(!Throttle::default().charges_tenants(&Author::new(Role::User, "ann")));
     }
 
     #[tokio::test(start_paused = true)]

@@ -2,9 +2,10 @@
 
 use std::cell::OnceCell;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::StreamExt;
-use omega_cell::{Outcome, Revision, Transaction, Verdict};
+use omega_cell::{Name, Outcome, Revision, Transaction, Verdict};
 use omega_wire::{decode_author, decode_transaction, encode_verdict, proto};
 use prost::Message;
 use tokio::sync::{mpsc, oneshot};
@@ -16,7 +17,9 @@ use super::{Answers, Service, read};
 use crate::access::{Denied, Grant};
 use crate::command::{Command, Position, Reply, TransactionId};
 use crate::consensus::Consensus;
+use crate::proposer::Proposer;
 use crate::replica::Replica;
+use crate::throttle::{Payers, Shares, shares};
 
 /// For one stream. Beyond it, the store reads no more from that client until it takes its answers.
 const MAX_UNANSWERED: usize = 128;
@@ -32,7 +35,7 @@ pub fn serve(
     tokio::spawn(async move {
         while let Some(request) = requests.next().await {
             let proposed = match entrance.admit(request).await {
-                Ok((command, bytes)) => Ok(proposer.propose(command, bytes).await),
+                Ok((command, bytes)) => Ok(propose(&proposer, &entrance.replica, command, bytes).await),
                 Err(status) => Err(status),
             };
             let is_last = proposed.is_err();
@@ -42,6 +45,22 @@ pub fn serve(
         }
     });
     ReceiverStream::new(in_order).then(move |proposed| answer(replica.clone(), consensus.clone(), proposed)).boxed()
+}
+
+/// A command on its way into the log.
+struct Proposed {
+    reply: oneshot::Receiver<Reply>,
+    payers: Payers,
+}
+
+/// Waits until the throttle lets the command through, and queues it.
+async fn propose(proposer: &Proposer, replica: &Replica, command: Command, bytes: usize) -> Proposed {
+    let shares = match proposer.throttle.charges_tenants(&command.author) {
+        true => shares(&command.transaction, bytes, &replica.machine.read().cell),
+        false => Shares::new(),
+    };
+    let pass = proposer.throttle.admit_shared(&command.author, bytes, shares).await;
+    Proposed { payers: pass.payers.clone(), reply: proposer.propose_admitted(command, bytes, pass).await }
 }
 
 /// tonic's code for a message that is too long means something else in this API.
@@ -104,17 +123,22 @@ fn admit(request: proto::CommitRequest, grant: &Grant, epoch: u64) -> Result<(Co
 async fn answer(
     replica: Arc<Replica>,
     consensus: Arc<Consensus>,
-    proposed: Result<oneshot::Receiver<Reply>, Status>,
+    proposed: Result<Proposed, Status>,
 ) -> Result<proto::CommitReply, Status> {
+    let Proposed { reply, payers } = proposed?;
+    let throttled = |(namespace, wait): (&Name, Duration)| proto::commit_reply::Throttled {
+        namespace: namespace.to_string(),
+        wait_ms: wait.as_millis() as u64 + 1,
+    };
     let judged = |position: Position, verdicts: &[Verdict]| proto::CommitReply {
         outcome_unknown: false,
         revision: position.revision.0,
         last_change: position.last_change.0,
         verdicts: verdicts.iter().map(encode_verdict).collect(),
-        throttled: Vec::new(),
+        throttled: payers.throttled().map(throttled).collect(),
     };
     let forgotten = proto::CommitReply { outcome_unknown: true, ..Default::default() };
-    let Ok(reply) = proposed?.await else {
+    let Ok(reply) = reply.await else {
         // It may yet be committed by the next leader, which knows its id.
         return Err(consensus.lead().await.err().unwrap_or(Status::unavailable("its leadership was interrupted")));
     };
