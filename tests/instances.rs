@@ -1,9 +1,11 @@
 //! Several processes of one scheduler, and a shadow of it.
 
+use std::process::Command;
+
 use rustix::process::Signal;
 
 use crate::harness::manifests::{fake_node, idle, pod, with};
-use crate::harness::{Cell, Process, assert_says, audit, eventually};
+use crate::harness::{Cell, Process, assert_says, audit, eventually, skip};
 
 fn place(cell: &Cell, name: &str) {
     cell.apply(&[pod(name, idle(1))]);
@@ -41,6 +43,24 @@ fn a_restart_does_not_wait_out_the_lease_of_the_killed_process() {
     cell.serve("scheduler service").kill();
     let _successor = cell.serve("scheduler service");
     assert_eq!(cell.list("get leases").len(), 1);
+}
+
+#[test]
+fn an_instance_in_another_pid_namespace_leaves_a_healthy_one_alone() {
+    let namespaces = ["--map-root-user", "--pid", "--fork", "--kill-child", "--mount-proc"];
+    if !Command::new("unshare").args(namespaces).arg("true").output().is_ok_and(|probe| probe.status.success()) {
+        return skip("it needs `unshare` and the right to make namespaces");
+    }
+    let cell = with_node().with("scheduler service");
+    let first = cell.list("get leases").remove(0);
+
+    let (plain, mut contained) = (cell.command("scheduler service"), Command::new("unshare"));
+    contained.args(namespaces).arg(plain.get_program()).args(plain.get_args()).current_dir(cell.path(""));
+    contained.envs(plain.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let mut second = Process::start(contained, "");
+    second.await_line("ready");
+    let leases = cell.list("get leases");
+    assert!(leases.len() == 2 && leases.contains(&first), "{leases:?}");
 }
 
 #[test]

@@ -46,6 +46,8 @@ pub fn object_to_json(object: &Object) -> Value {
             &mut manifest,
             json!({"status": {"phase": object.phase().to_string(), "priority": object.priority().value}}),
         );
+    } else if object.stop().is_some() {
+        merge(&mut manifest, marks_to_json(&parts.marks));
     }
     manifest
 }

@@ -2,9 +2,11 @@
 //!
 //! A group that the rules refuse there has lost no race, so sending it would only add a refusal to the journal.
 
-use omega_cell::{CellState, Gangs, Group, Operation, RULES_VERSION, Refusal, Rule, Stamp};
+use omega_cell::{CellState, Counters, Gangs, Group, Operation, RULES_VERSION, Refusal, Rule, Stamp, Uid};
 
 use super::conditions::Condition;
+
+const BEYOND_ALL_UIDS: Uid = Uid(u64::MAX - u32::MAX as u64);
 
 pub(super) struct Refused {
     pub(super) refusal: Refusal,
@@ -27,6 +29,8 @@ pub(super) fn try_on(cell: &mut CellState, group: &Group, stamp: &Stamp) -> Resu
         return Ok(());
     }
     let (counters, mut effects) = (cell.counters(), Vec::new());
+    // Generated names follow from uids. With the same uids in each trial, a refusal that names one keeps its words.
+    cell.set_counters(Counters { last_uid: BEYOND_ALL_UIDS, ..counters });
     let mut creations = 0;
     let performed = group.operations.iter().try_for_each(|operation| {
         let is_creation = matches!(operation, Operation::Create(_));

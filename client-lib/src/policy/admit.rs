@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 
-use crate::{Choice, Plan, Pod};
+use super::preference;
+use crate::{Choice, Node, Plan, Pod};
 
 /// Does all that the built-in schedulers do for a pod or a gang, but for choosing nodes. Says whether it placed any.
 ///
@@ -10,7 +11,7 @@ use crate::{Choice, Plan, Pod};
 /// minimum is taken back whole, evictions and all. What cannot be placed holds room if it is starving.
 ///
 /// A gang's largest members go first. If its members differ and `choose` cannot fit them in, first fit is tried before
-/// anybody is evicted.
+/// anybody is evicted: among the nodes that each prefers most, and then among all.
 ///
 /// ```
 /// use omega_client::{Plan, policy};
@@ -44,10 +45,38 @@ fn place(plan: &mut Plan, pod: &Pod, choose: &mut impl FnMut(&Plan, &Pod) -> Opt
 fn start_gang(plan: &mut Plan, pods: &[Pod], choose: &mut impl FnMut(&Plan, &Pod) -> Option<Choice>) -> bool {
     let mut members: Vec<&Pod> = pods.iter().collect();
     members.sort_by_key(|pod| Reverse((pod.requests().cpu, pod.requests().memory)));
-    let mut first_fit = |plan: &Plan, pod: &Pod| plan.feasible(pod).next().map(|node| node.id().into());
     let is_mixed = pods.iter().any(|pod| pod.requests() != pods[0].requests());
-    (is_mixed && (try_gang(plan, &members, choose, false) || try_gang(plan, &members, &mut first_fit, false)))
+    (is_mixed && (try_gang(plan, &members, choose, false) || try_first_fit(plan, &members)))
         || try_gang(plan, &members, choose, true)
+}
+
+/// A preference never makes a gang wait, so if heeding them leaves a member out, it tries again without.
+fn try_first_fit(plan: &mut Plan, members: &[&Pod]) -> bool {
+    let mut has_passed_over = false;
+    let mut first_preferred = |plan: &Plan, pod: &Pod| {
+        let (index, node) = first_most_preferred(plan, pod)?;
+        has_passed_over |= index > 0;
+        Some(node.id().into())
+    };
+    let mut first = |plan: &Plan, pod: &Pod| plan.feasible(pod).next().map(|node| node.id().into());
+    try_gang(plan, members, &mut first_preferred, false)
+        || (has_passed_over && try_gang(plan, members, &mut first, false))
+}
+
+/// Returns the first of the feasible nodes that `pod` prefers most, and how many feasible nodes came before it.
+fn first_most_preferred<'p>(plan: &'p Plan, pod: &'p Pod) -> Option<(usize, &'p Node)> {
+    let (fit, mut best) = (plan.cell().fit(pod.class()), None);
+    for (index, node) in plan.feasible(pod).enumerate() {
+        let liking = preference(&fit, node);
+        if best.is_none_or(|(most, _)| liking > most) {
+            best = Some((liking, (index, node)));
+        }
+        // Without preferences of its own, the pod can only dislike taints.
+        if liking == 0.0 && !pod.template().has_preferences() {
+            break;
+        }
+    }
+    best.map(|(_, found)| found)
 }
 
 fn try_gang(
@@ -60,7 +89,8 @@ fn try_gang(
         let left: Vec<&&Pod> = members.iter().filter(|pod| !place(plan, pod, choose)).collect();
         // A member may fit now that those which it wants to be near are placed.
         for pod in left {
-            if !place(plan, pod, choose) && may_preempt {
+            // Members beyond the minimum preempt in a later round, so that the group is no larger than it must be.
+            if !place(plan, pod, choose) && may_preempt && lacking(plan, pod) > 0 {
                 plan.preempt(pod);
             }
         }

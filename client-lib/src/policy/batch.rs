@@ -7,7 +7,7 @@ use super::podium::{Cost, Podium, is_lower};
 use super::pools::Pools;
 use super::scores::as_cost;
 use super::stranding::gpu_kinds;
-use super::{SMALL_CELL, admit, fair_shares, position_of, preference, slack};
+use super::{SMALL_CELL, admit, fair_shares, position_of, preference, prefers_by_neighbours, slack};
 use crate::scheduler::Turf;
 use crate::{CellState, Choice, ClassId, Fit, Node, Plan, Pod, Uid, WHOLE_DEVICE};
 
@@ -117,8 +117,8 @@ impl<S: FnMut(&CellState, &Pod, &Node) -> f64> Packer<'_, S> {
             self.pools.iter_mut().for_each(|pools| pools.choose(node, position));
             let stranded = gpu_kinds(node).next().map(|_| ("stranded-gpus", cost[STRANDED] + 0.0));
             let scores = [("slack", cost[SLACK]), ("node-pods", node.used().pods as f64)];
-            let mut choice = podium.choice(plan, scores.into_iter().chain(stranded));
-            if self.mix.keeps_apart {
+            let mut choice = podium.choice(plan, pod, scores.into_iter().chain(stranded));
+            if self.mix.keeps_apart && !prefers_by_neighbours(pod) {
                 costs.retain(|(other, _)| other[..FIRM_FIGURES] == cost[..FIRM_FIGURES]);
                 let refuges = refuges(plan, &costs, &choice);
                 choice = choice.or(refuges);

@@ -40,6 +40,7 @@ pub use self::admit::admit;
 pub use self::batch::batch;
 pub use self::fairness::{WEIGHT_ANNOTATION, fair_shares, namespace_weight};
 pub use self::mix::Mix;
+pub(crate) use self::scores::prefers_by_neighbours;
 pub use self::scores::{load, preference, slack};
 pub use self::service::service;
 use crate::{CellState, Node};

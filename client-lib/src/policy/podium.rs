@@ -1,6 +1,7 @@
 //! The best few nodes for a pod, and the choice that is made of them.
 
-use crate::{Choice, Plan};
+use super::prefers_by_neighbours;
+use crate::{Choice, Plan, Pod};
 
 const FALLBACKS: usize = 3;
 /// More than a choice names, so that rivals who rank alike still name different nodes.
@@ -57,11 +58,21 @@ impl<const N: usize> Podium<N> {
     }
 
     /// The winner, with fallbacks and `scores`, and with its preference and the author's score unless they are zero.
-    pub(super) fn choice<'a>(&self, plan: &Plan, scores: impl IntoIterator<Item = (&'a str, f64)>) -> Choice {
+    ///
+    /// A fallback is liked as well as the winner. A pod whose preference depends on other pods gets none, since the
+    /// pods that are placed after it count on its being where it was put.
+    pub(super) fn choice<'a>(
+        &self,
+        plan: &Plan,
+        pod: &Pod,
+        scores: impl IntoIterator<Item = (&'a str, f64)>,
+    ) -> Choice {
         let (winner, id) = (self.winner(), |entrant: &Entrant<N>| plan.cell().nodes()[entrant.position].id());
         let wishes = [("preference", -winner.cost[0]), ("custom", -winner.cost[1])];
+        let count = if prefers_by_neighbours(pod) { 0 } else { FALLBACKS };
+        let as_liked = self.places[1..self.taken].iter().filter(|other| other.cost[0] == winner.cost[0]);
         Choice::new(id(&winner))
-            .or(self.places[1..self.taken].iter().take(FALLBACKS).map(id))
+            .or(as_liked.take(count).map(id))
             .scores(wishes.into_iter().filter(|(_, score)| *score != 0.0).chain(scores))
     }
 }

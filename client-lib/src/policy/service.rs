@@ -218,7 +218,7 @@ impl Family {
                 let [dislike, _, on_node, in_zone, load] = winner.cost;
                 (self.last, self.uses_left) = (Some((winner.index, -dislike)), self.uses_left - 1);
                 let scores = [("node-replicas", on_node), ("zone-replicas", in_zone), ("load", load)];
-                return Some((podium.choice(plan, scores), winner.position));
+                return Some((podium.choice(plan, pod, scores), winner.position));
             }
         }
     }

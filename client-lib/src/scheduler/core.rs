@@ -4,12 +4,13 @@
 //! next round is planned while earlier ones commit, and a decision leaves the overlay only when the mirror shows its
 //! outcome.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use omega_cell::{
-    Author, CellState, Effect, Group, Key, Object, Operation, Round, Stamp, Timestamp, Uid, Waits, kind,
-    leasing_scheduler,
+    Author, CellState, Effect, Group, Key, Object, Operation, Refusal, Round, Stamp, Timestamp, Transaction, Uid,
+    Waits, kind, leasing_scheduler,
 };
 use parking_lot::Mutex;
 
@@ -19,17 +20,21 @@ use super::news::News;
 use super::plan::{Decided, Setting};
 use super::queue::Queue;
 use super::roster::Duty;
-use super::round::{self, Panic};
+use super::round;
+use super::stalls::{Cause, Failure, Reporter, Stall, Throttled, min_member};
 use super::turf::Turf;
-use crate::engine::{Engine, Proposal};
+use crate::engine::{ClockWatch, Engine, Panic, Proposal, panic_message};
 use crate::feed::Update;
-use crate::metrics::Load;
+use crate::metrics::{AuthorMetrics, Load};
 use crate::mirror::follow;
 use crate::retry::Backoff;
 use crate::{Delta, Receipt, Report, Result, Scheduler, SchedulerOptions};
 
 const MAX_KEPT_CHANGES: usize = 65_536;
-const MAX_PANIC_BYTES: usize = 1024;
+/// The same refusal this many times in a row is no lost race.
+const REPEATS_OF_A_STALL: u32 = 3;
+/// Nothing waits for the answer to a write of the lease. The tickets of rounds count from 1.
+const REPORT_TICKET: u64 = 0;
 const AFTER_A_PANIC: Backoff = Backoff { first: Duration::from_millis(10), longest: Duration::from_secs(5) };
 
 /// How an instance is doing, for whoever sends its heartbeat. That goes on while a round hangs.
@@ -54,6 +59,10 @@ pub(crate) struct SchedulerCore {
     landed: Vec<Landed>,
     queue: Queue,
     news: News,
+    throttled: Throttled,
+    reporter: Reporter,
+    metrics: AuthorMetrics,
+    clock: ClockWatch,
     wake_at: Option<Timestamp>,
     wakes_on_change: bool,
     /// Kept while it wakes on change, unless they are too many.
@@ -75,6 +84,7 @@ impl SchedulerCore {
         seed: u64,
     ) -> SchedulerCore {
         SchedulerCore {
+            metrics: AuthorMetrics::new(&author.name),
             author,
             scheduler,
             options,
@@ -87,6 +97,9 @@ impl SchedulerCore {
             landed: Vec::new(),
             queue: Queue::default(),
             news: News::default(),
+            throttled: Throttled::new(),
+            reporter: Reporter::default(),
+            clock: ClockWatch::default(),
             wake_at: None,
             wakes_on_change: false,
             changes: None,
@@ -172,6 +185,8 @@ impl SchedulerCore {
     fn land_flights(&mut self, now: Timestamp) {
         while let Some(landed) = self.flights.land(self.cell.revision()) {
             self.lift_overlay();
+            self.throttled.extend(landed.throttled.iter().map(|(namespace, wait)| (namespace.clone(), now + *wait)));
+            self.find_stalls(&landed, now);
             let report = &mut self.pulse.lock().report;
             report.store.count(landed.groups().filter_map(|(_, verdict)| Some(verdict?.as_ref().err())));
             for (group, verdict) in landed.groups() {
@@ -191,6 +206,7 @@ impl SchedulerCore {
                     if matches!(verdict, Some(Ok(_))) {
                         report.fallbacks += u64::from(got != node);
                         self.queue.set_starving(pod, false);
+                        self.queue.end_stall(pod);
                         self.queue.reopen(pod);
                     } else {
                         report.retries += u64::from(self.queue.lose(pod, now));
@@ -202,6 +218,77 @@ impl SchedulerCore {
             }
             self.landed.push(landed);
         }
+    }
+
+    /// Puts off the pods whose refusals would only come again.
+    fn find_stalls(&mut self, landed: &Landed, now: Timestamp) {
+        let mut has_steps_left = true;
+        for (index, (group, verdict)) in landed.groups().enumerate() {
+            let Some((Err(refusal), pod)) = verdict.zip(waiters(group).next()) else { continue };
+            let cause = if refusal.is_out_of_steps() {
+                // The groups behind the first that ran out were not tried at all.
+                if std::mem::replace(&mut has_steps_left, false) {
+                    self.flights.send_alone(pod);
+                }
+                (index == 0).then_some(Cause::TooManySteps)
+            } else {
+                let is_repeated = self.queue.count_refusal(pod, refusal) >= REPEATS_OF_A_STALL;
+                is_repeated.then(|| Cause::Refused(refusal.rule().as_str().into()))
+            };
+            if let Some(cause) = cause {
+                let failure = Failure { pods: waiters(group).collect(), cause, is_from_search: false };
+                self.stall(failure, Some(refusal), now, Duration::ZERO);
+            }
+        }
+    }
+
+    /// Puts off the pods of a decision that took `duration` to make, with the rest of their gangs.
+    fn stall(&mut self, failure: Failure, refusal: Option<&Refusal>, now: Timestamp, duration: Duration) {
+        let waiting = |pod: Uid| self.cell.pod(pod).filter(|pod| pod.is_waiting());
+        let mut pods = Vec::from_iter(failure.pods.into_iter().filter_map(waiting));
+        let mut seen = BTreeSet::new();
+        let gangs = pods.iter().filter_map(|pod| self.cell.gang(pod.class())).filter(|gang| seen.insert(gang.key()));
+        let members = Vec::from_iter(gangs.flat_map(|gang| gang.waiting()).filter_map(waiting));
+        pods.extend(members);
+        let Some(first) = pods.first() else { return };
+
+        self.metrics.repeated_refusals.inc();
+        let failures = pods.iter().filter_map(|pod| self.queue.stall_of(pod.uid())).map(|it| it.failures).max();
+        if failures.is_none() {
+            let refusal = refusal.map(tracing::field::display);
+            tracing::warn!(author = %self.author, pod = %first.key(), refusal, "it waits: {}", failure.cause);
+        }
+        let failures = failures.unwrap_or(0);
+        let until = now + duration + Stall::pause(failures, duration);
+        let mut classes = BTreeSet::new();
+        for pod in pods.iter().filter(|pod| classes.insert(pod.class().id())) {
+            let stall = Stall {
+                cause: failure.cause.clone(),
+                pod: pod.uid(),
+                min_member: min_member(&self.cell, pod),
+                until,
+                failures: failures.saturating_add(1),
+            };
+            self.queue.stall(stall, !failure.is_from_search);
+        }
+    }
+
+    /// Returns the write that brings the stalls in this instance's lease up to date, if one is due.
+    fn report_stalls(&mut self, now: Timestamp) -> Option<Proposal> {
+        self.reporter.wake_at = None;
+        let lease = self.cell.get(self.lease.as_ref()?)?;
+        let write = self.reporter.write(lease, &self.queue, &mut self.throttled, now)?;
+        let transaction = Arc::new(Transaction::new(self.cell.revision(), vec![write]));
+        Some(Proposal { ticket: REPORT_TICKET, author: self.author.clone(), transaction })
+    }
+
+    /// The clock has been set back, so no time that was worked out before it means anything.
+    fn end_waits(&mut self, now: Timestamp) {
+        self.queue.end_waits();
+        self.throttled.clear();
+        self.reporter = Reporter::default();
+        self.rests_until = Timestamp(0);
+        self.wake_at = self.wake_at.map(|_| now);
     }
 
     fn may_plan(&self) -> bool {
@@ -219,6 +306,10 @@ impl SchedulerCore {
         let overlay = self.overlay.take().unwrap_or_else(|| self.lay_overlay(&stamp));
         let overlay = self.overlay.insert(overlay);
         std::mem::take(&mut self.news).wake(&self.cell, &mut self.queue, &self.author.name, now);
+        // A transaction that the store made wait would hold up all those behind it, whoever they are for.
+        for (namespace, until) in self.throttled.iter().filter(|(_, until)| now < **until) {
+            self.queue.pause_namespace(namespace, *until);
+        }
         if !is_due && self.queue.open_lines().is_empty() {
             return None;
         }
@@ -233,9 +324,13 @@ impl SchedulerCore {
             turf: self.turf,
         };
         self.pulse.lock().deciding_since = Some(now);
+        let stalls_on_trial = self.queue.stalls_on_trial(now);
         let played = round::play(&mut *self.scheduler, &mut self.cell, overlay, &mut self.queue, setting);
         let mut round = Round::new(seed, now, stopwatch());
         let decided = self.take_stock(played, round);
+        decided.put_off.iter().for_each(|pod| self.queue.reopen_after_stall(*pod));
+        decided.oversized.into_iter().for_each(|failure| self.stall(failure, None, now, round.duration));
+        self.queue.end_outdated_stalls(&stalls_on_trial, now);
         round.waits = self.first_waits(&decided.groups, now);
         // A time that has passed would make the scheduler spin.
         self.wake_at = decided.wake_at.map(|time| time.max(now + Duration::from_millis(1)));
@@ -285,13 +380,9 @@ impl SchedulerCore {
             Err(panic) if self.survives_panics => panic,
             Err(panic) => std::panic::resume_unwind(panic),
         };
-        let words = panic
-            .downcast_ref::<String>()
-            .map(String::as_str)
-            .or(panic.downcast_ref::<&str>().copied())
-            .unwrap_or("no message");
+        self.metrics.panics.inc();
         report.panics += 1;
-        report.last_panic = Some(words[..words.floor_char_boundary(MAX_PANIC_BYTES)].into());
+        report.last_panic = Some(panic_message(&panic));
         self.rests_until = round.time + round.duration + AFTER_A_PANIC.delay(self.panics_in_a_row);
         self.panics_in_a_row = self.panics_in_a_row.saturating_add(1);
         // It lost the chance to ask again for what it had asked for.
@@ -323,24 +414,32 @@ impl Engine for SchedulerCore {
     }
 
     fn step(&mut self, now: Timestamp, stopwatch: &dyn Fn() -> Duration) -> Option<Vec<Proposal>> {
+        if self.clock.has_gone_back(now) {
+            self.end_waits(now);
+        }
         self.land_flights(now);
         {
             let report = &mut self.pulse.lock().report;
             (report.revision, report.waiting) = (self.cell.revision(), self.queue.len() as u64);
             report.is_panicking = self.panics_in_a_row > 0;
         }
-        if self.may_plan() && self.rests_until <= now { self.plan(now, stopwatch) } else { None }
+        let mut proposals = if self.may_plan() && self.rests_until <= now { self.plan(now, stopwatch) } else { None };
+        if let Some(report) = self.report_stalls(now) {
+            proposals.get_or_insert_default().push(report);
+        }
+        proposals
     }
 
     fn load(&self) -> Load {
         let is_active = self.duty != Duty::Standby && !self.cell.is_paused(&self.author.name);
-        Load { queued: self.queue.len(), stalled: 0, is_active, revision: self.cell.revision() }
+        Load { queued: self.queue.len(), stalled: self.queue.stall_count(), is_active, revision: self.cell.revision() }
     }
 
     fn wake_at(&self) -> Option<Timestamp> {
         let after_a_panic =
             (self.panics_in_a_row > 0 && !self.queue.open_lines().is_empty()).then_some(self.rests_until);
         let alarm = self.wake_at.into_iter().chain(self.queue.next_rousing()).chain(after_a_panic).min();
-        alarm.map(|alarm| alarm.max(self.rests_until)).filter(|_| self.may_plan())
+        let round = alarm.map(|alarm| alarm.max(self.rests_until)).filter(|_| self.may_plan());
+        round.into_iter().chain(self.reporter.wake_at).min()
     }
 }

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use omega_cell::{Choice, Gangs, Group, Object, Operation, Pod, Refusal, StopReason, Uid};
+use omega_cell::{Choice, Gangs, Group, Object, Operation, Pod, Refusal, Rule, StopReason, Uid};
 
 use super::Plan;
+use super::size::Size;
+use super::stalls::Failure;
 
 impl Plan<'_> {
     /// Places `pod` on the node with this id, or as a [`Choice`] says, or tells which rule forbids it.
@@ -117,7 +119,8 @@ impl Plan<'_> {
 
     /// Makes the decisions inside commit together or not at all.
     ///
-    /// If `decide` fails, or the rules refuse the group as a whole, the plan is as it was before.
+    /// If `decide` fails, or the rules refuse the group as a whole, the plan is as it was before. A group that is
+    /// past the limits of one transaction is refused as `invalid`.
     ///
     /// ```
     /// use omega_client::testing::TestCell;
@@ -155,6 +158,13 @@ impl Plan<'_> {
 
     fn conclude(&mut self, group: &mut Group, first_effect: usize) -> Result<(), Refusal> {
         drop_fallbacks(group);
+        if let Some(cause) = Size::of(group).excess() {
+            let refusal = Refusal::new(Rule::Invalid, format!("the group is too large: {cause}"));
+            let evicts = group.operations.iter().any(|operation| matches!(operation, Operation::Evict { .. }));
+            let is_from_search = evicts && self.decided.has_searched;
+            self.decided.oversized.push(Failure { pods: waiters(group).collect(), cause, is_from_search });
+            return Err(refusal);
+        }
         self.cell.conclude(&group.operations, &mut self.undo_log[first_effect..], Gangs::MayBePartial)
     }
 

@@ -4,26 +4,39 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use omega_cell::limits::MAX_OPERATIONS;
-use omega_cell::{Author, Group, Operation, Revision, Round, Transaction, Uid, Verdict};
+use foldhash::HashSet;
+use omega_cell::{Author, Group, Name, Operation, Revision, Round, Transaction, Uid, Verdict};
 
+use super::decide::waiters;
+use super::size::Size;
 use crate::engine::Proposal;
 use crate::{Receipt, Result};
 
 /// One is planned, one synced and one applied. More would only make the plan staler.
 const MAX_IN_FLIGHT: usize = 3;
+/// Pods that were deleted before their next try would otherwise be remembered for ever.
+const MAX_COSTLY: usize = 1024;
 
 struct Flight {
     ticket: u64,
     transaction: Arc<Transaction>,
-    /// Once the store has answered: the revision at which the mirror shows the outcome, and the verdicts.
-    answer: Option<(Revision, Vec<Verdict>)>,
+    answer: Option<Answer>,
+}
+
+/// The default stands for an answer that was lost.
+#[derive(Default)]
+struct Answer {
+    /// The revision at which the mirror shows the outcome.
+    visible_at: Revision,
+    verdicts: Vec<Verdict>,
+    throttled: Vec<(Name, Duration)>,
 }
 
 pub(super) struct Landed {
     transaction: Arc<Transaction>,
     /// Empty if the answer was lost.
     verdicts: Vec<Verdict>,
+    pub(super) throttled: Vec<(Name, Duration)>,
 }
 
 impl Landed {
@@ -43,6 +56,8 @@ impl Landed {
 pub(super) struct Flights {
     flights: VecDeque<Flight>,
     last_ticket: u64,
+    /// The next group for each of these pods gets a transaction to itself.
+    costly: HashSet<Uid>,
 }
 
 impl Flights {
@@ -52,6 +67,18 @@ impl Flights {
 
     pub(super) fn groups(&self) -> impl Iterator<Item = &Group> {
         self.flights.iter().flat_map(|flight| &flight.transaction.groups)
+    }
+
+    /// The steps of a transaction ran out in this pod's group. Alone, it will show whether it needs too many.
+    pub(super) fn send_alone(&mut self, pod: Uid) {
+        if self.costly.len() >= MAX_COSTLY {
+            self.costly.clear();
+        }
+        self.costly.insert(pod);
+    }
+
+    fn is_costly(&self, group: &Group) -> bool {
+        !self.costly.is_empty() && waiters(group).any(|pod| self.costly.contains(&pod))
     }
 
     /// One transaction, or several if the groups are past the limit of one.
@@ -64,10 +91,13 @@ impl Flights {
     ) -> Vec<Proposal> {
         let (mut groups, mut proposals) = (groups.into_iter().peekable(), Vec::new());
         while let Some(first) = groups.next() {
-            let mut size = first.size();
+            let (mut size, goes_alone) = (Size::of(&first), self.is_costly(&first));
+            if goes_alone {
+                waiters(&first).for_each(|pod| _ = self.costly.remove(&pod));
+            }
             let mut has_room = |group: &Group| {
-                size += group.size();
-                size <= MAX_OPERATIONS
+                size = size + Size::of(group);
+                size.fits() && !goes_alone && !self.is_costly(group)
             };
             let rest = std::iter::from_fn(|| groups.next_if(&mut has_room));
             let mut transaction = Transaction::new(planned_on, [first].into_iter().chain(rest).collect());
@@ -84,7 +114,8 @@ impl Flights {
 
     pub(super) fn answer(&mut self, ticket: u64, answer: Result<Receipt>) {
         if let Some(flight) = self.flights.iter_mut().find(|flight| flight.ticket == ticket) {
-            flight.answer = Some(answer.map(|receipt| (receipt.visible_at, receipt.verdicts)).unwrap_or_default());
+            let read = |Receipt { visible_at, verdicts, throttled, .. }| Answer { visible_at, verdicts, throttled };
+            flight.answer = Some(answer.map(read).unwrap_or_default());
         }
     }
 
@@ -99,7 +130,8 @@ impl Flights {
     /// The oldest, if a mirror at `revision` shows its outcome.
     pub(super) fn land(&mut self, revision: Revision) -> Option<Landed> {
         let flight =
-            self.flights.pop_front_if(|flight| flight.answer.as_ref().is_some_and(|(at, _)| *at <= revision))?;
-        Some(Landed { transaction: flight.transaction, verdicts: flight.answer?.1 })
+            self.flights.pop_front_if(|flight| flight.answer.as_ref().is_some_and(|it| it.visible_at <= revision))?;
+        let Answer { verdicts, throttled, .. } = flight.answer?;
+        Some(Landed { transaction: flight.transaction, verdicts, throttled })
     }
 }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use omega_cell::{CellState, Key, Name, Node, Object, Pod, Timestamp, Uid, kind, node_named_by};
+use omega_cell::{CellState, Gang, Key, Name, Node, Object, Pod, Timestamp, Uid, kind, node_named_by};
 
 use super::preempt::could_preempt_on;
 use super::queue::Queue;
@@ -25,6 +25,8 @@ pub(super) struct News {
     /// Where a quota may allow more.
     namespaces: BTreeSet<Name>,
     gangs: BTreeSet<Key>,
+    /// Where a waiting pod has gone, or may have left its gang.
+    fewer_waiting: BTreeSet<Name>,
     /// PersistentVolumeClaims that are new, or whose node may not be what it was.
     volumes: BTreeSet<Key>,
     /// One of each kind of pod that has come to a node or left one.
@@ -40,6 +42,7 @@ fn node_with_room_taken(pod: Option<&Object>) -> Option<Uid> {
 impl News {
     pub(super) fn is_empty(&self) -> bool {
         let is_quiet = self.nodes.is_empty() && self.namespaces.is_empty() && self.gangs.is_empty();
+        let is_quiet = is_quiet && self.fewer_waiting.is_empty();
         is_quiet && self.volumes.is_empty() && self.moved.is_empty() && !self.domains_changed && !self.evictions_eased
     }
 
@@ -60,6 +63,8 @@ impl News {
             kind::DISRUPTION_BUDGET => self.evictions_eased = true,
             // A pod that has become production no longer waits for borrowers, on any node.
             kind::CELL_CONFIG => (self.evictions_eased, self.domains_changed) = (true, true),
+            // The default priority class decides which pods a quota's scope selects.
+            kind::PRIORITY_CLASS | kind::RULES_VERSION => self.domains_changed |= is_edited,
             _ => {}
         }
     }
@@ -83,6 +88,12 @@ impl News {
                 self.pod_moved(cell, pod);
             }
             self.evictions_eased |= (is_edited || is_ready[0] != is_ready[1]) && cell.is_under_a_budget(pod);
+        }
+        let still_waits = after.is_some_and(|pod| pod.is_waiting() && !is_edited);
+        if let Some(pod) =
+            before.filter(|pod| pod.is_waiting() && !still_waits && room[1].is_none() && cell.has_gangs())
+        {
+            self.fewer_waiting.insert(pod.key().namespace.clone());
         }
         // A new member may complete its gang, and a placed one may lower what it lacks.
         let member = after.filter(|_| is_edited || room[0] != room[1]).and_then(|pod| cell.pod_parts(pod.uid()));
@@ -148,6 +159,11 @@ impl News {
             return false;
         }
         if class.gang().is_some_and(|gang| self.gangs.contains(gang)) || (may_preempt && self.evictions_eased) {
+            return true;
+        }
+        // A gang whose succeeded members count towards its minimum needs no more members than are waiting.
+        let counts_on_successes = |gang: Gang| gang.min_member() > Some(gang.lacking() + gang.placed().len());
+        if self.fewer_waiting.contains(&pod.key().namespace) && cell.gang(class).is_some_and(counts_on_successes) {
             return true;
         }
         let has_hope = |node: &Node| fit.on(node) || (may_preempt && could_preempt_on(cell, pod, node));

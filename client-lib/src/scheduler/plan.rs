@@ -8,6 +8,7 @@ use omega_cell::{CellState, ClassId, Effect, Group, Node, Pod, Refusal, Stamp, T
 use super::flights::Landed;
 use super::offer::Offer;
 use super::queue::Queue;
+use super::stalls::Failure;
 use super::turf::Turf;
 use crate::Delta;
 
@@ -72,6 +73,12 @@ pub(super) struct Decided {
     pub(super) wakes_on_change: bool,
     /// The last placement that was refused, for each pod.
     pub(super) refusals: HashMap<Uid, Refusal>,
+    /// The groups that were dropped because no transaction could hold them.
+    pub(super) oversized: Vec<Failure>,
+    /// Pods for which no victims were sought, because the last such search came to a group that was too large.
+    pub(super) put_off: Vec<Uid>,
+    /// Whether [`Plan::preempt`] has chosen any victims.
+    pub(super) has_searched: bool,
 }
 
 impl<'a> Plan<'a> {
@@ -133,6 +140,9 @@ impl<'a> Plan<'a> {
     }
 
     /// All of this scheduler's pods that need a node, in the order of [`Plan::ready`], those that fit nowhere too.
+    ///
+    /// It leaves out those that the runtime has paused: their namespace is throttled, or their last groups failed in
+    /// a way that would repeat.
     pub fn waiting(&self) -> Vec<Pod> {
         self.queue.all().into_iter().filter_map(|uid| self.cell.pod(uid)).filter(|pod| pod.is_waiting()).collect()
     }

@@ -1,28 +1,74 @@
-//! Chooses whom to evict for a pod: the lowest priorities, and then as few as will do.
+//! Chooses whom to evict for a pod: the lowest priorities, where the pod likes it best, and then as few as will do.
 //!
 //! Invariant: every trial runs the real rules and is undone, so nothing is evicted unless the pod is then placed.
 
 use std::cmp::Reverse;
 
-use foldhash::HashSet;
-use omega_cell::{CellState, Choice, Effect, Fit, Misfit, Node, Object, Pod, Resources, Rule, Stamp, Uid};
+use foldhash::{HashMap, HashSet};
+use omega_cell::{
+    CellState, Change, Choice, ClassId, Effect, Fit, Misfit, Node, Object, Pod, Resources, Rule, Stamp, Uid,
+};
 
 use super::Plan;
 use super::decide::preemption;
+use super::plan::Walk;
+use super::stalls::min_member;
+use crate::policy::{preference, prefers_by_neighbours};
 
 /// The search ends when this many nodes have been found on which evicting would work.
 const MAX_CANDIDATES: usize = 32;
 /// How many pods of a crowded domain are compared when a spread needs one of them gone.
 const MAX_NEIGHBOURS: usize = 256;
 
-/// The highest priority among the victims, their number, and the sum of their priorities.
-type Cost = (i32, usize, i64);
+/// What preempting on a node costs. The fields are compared in order, and the lowest wins.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+struct Cost {
+    /// The pod would be evicted for these in its turn, and its victims would have gone for nothing.
+    expiring_taints: u32,
+    highest_priority: i32,
+    /// The pod's preference for the node once the victims are gone, negated.
+    dislike: f64,
+    victims: usize,
+    priority_sum: i64,
+}
+
+/// Goes through the nodes from the best liked on, and at random among equals.
+struct ByPreference {
+    walk: Walk,
+    /// The preferences and positions of the nodes that the pod is not indifferent to. Once the walk is over they are
+    /// sorted, with the best last.
+    put_off: Vec<(f64, usize)>,
+    is_sorted: bool,
+}
+
+impl ByPreference {
+    /// Returns a node's position with the pod's preference for it. A pod without wishes costs no pass over the cell.
+    fn next(&mut self, cell: &CellState, pod: &Pod) -> Option<(f64, usize)> {
+        let (has_preferences, mut fit) = (pod.template().has_preferences(), None);
+        for position in self.walk.by_ref() {
+            let node = &cell.nodes()[position];
+            if !has_preferences && node.taints().is_empty() {
+                return Some((0.0, position));
+            }
+            let liking = preference(fit.get_or_insert_with(|| cell.fit(pod.class())), node);
+            if !has_preferences && liking == 0.0 {
+                return Some((liking, position));
+            }
+            self.put_off.push((liking, position));
+        }
+        if !std::mem::replace(&mut self.is_sorted, true) {
+            self.put_off.sort_by(|a, b| a.0.total_cmp(&b.0));
+        }
+        self.put_off.pop()
+    }
+}
 
 impl Plan<'_> {
     /// Places `pod` by evicting pods of a lower priority, in one group, and says whether that was possible.
     ///
-    /// It takes the lowest priorities, and among those the fewest pods. It stays inside disruption budgets, and takes
-    /// a gang whole or leaves it its minimum. In a large cell it compares 32 nodes, picked at random.
+    /// It takes the lowest priorities, then the node with the pod's highest [`preference`], and then the fewest pods. A
+    /// node whose taint the pod tolerates only for a time comes last. It stays inside disruption budgets, and takes a
+    /// gang whole or leaves it its minimum. In a large cell it compares 32 nodes: the best liked, and else at random.
     ///
     /// ```
     /// use omega_client::testing::TestCell;
@@ -37,11 +83,16 @@ impl Plan<'_> {
         if !self.cell.outranks_any(pod) || self.is_still_hopeless(pod, self.preempt_nowhere.get(&class)) {
             return false;
         }
+        if self.is_search_paused(pod) {
+            self.decided.put_off.push(pod.uid());
+            return false;
+        }
         let Some((cost, node, victims)) = self.cheapest_node(pod) else {
             self.preempt_nowhere.insert(class, self.undo_log.len());
             return false;
         };
-        let choice = Choice::new(node).scores([("victims", cost.1 as f64)]);
+        let choice = Choice::new(node).scores([("victims", cost.victims as f64)]);
+        self.decided.has_searched = true;
         let placed = self.group(|plan| {
             victims.into_iter().try_for_each(|victim| plan.decide(preemption(victim, pod)))?;
             plan.place_unrecorded(pod, choice)
@@ -49,29 +100,43 @@ impl Plan<'_> {
         placed.is_ok()
     }
 
+    /// Whether the last search for such a pod came to a group that was too large, and is too recent to be repeated.
+    fn is_search_paused(&self, pod: &Pod) -> bool {
+        let is_alike = |other: &Uid| self.cell.pod_parts(*other).is_some_and(|(_, it)| it.id() == pod.class().id());
+        let stall = self.queue.stall_of(pod.uid());
+        stall.is_some_and(|stall| self.now() < stall.until && stall.min_member == min_member(self.cell, pod))
+            || self.decided.oversized.iter().any(|failure| failure.pods.first().is_some_and(is_alike))
+    }
+
     fn cheapest_node(&mut self, pod: &Pod) -> Option<(Cost, Uid, Vec<Uid>)> {
         let (lowest, mut candidates) = (self.cell.lowest_priority()?, Vec::new());
         if self.cell.fit(pod.class()).barrier().is_some() {
             return None;
         }
-        for position in self.random_walk() {
+        let mut nodes = ByPreference { walk: self.random_walk(), put_off: Vec::new(), is_sorted: false };
+        while let Some((liking, position)) = nodes.next(self.cell, pod) {
             let node = &self.cell.nodes()[position];
             if !could_preempt_on(self.cell, pod, node) {
                 continue;
             }
-            let mut trial =
-                Trial { node: node.id(), cell: self.cell, stamp: &self.setting.stamp, pod, effects: Vec::new() };
+            let mut trial = Trial {
+                node: node.id(),
+                cell: self.cell,
+                stamp: &self.setting.stamp,
+                pod,
+                effects: Vec::new(),
+                gains: HashMap::default(),
+            };
             let Some(victims) = trial.victims() else { continue };
-            let priorities =
-                victims.iter().filter_map(|victim| trial.cell.object(*victim)).map(|it| it.priority().value);
-            let cost = priorities
-                .fold((i32::MIN, 0, 0), |(highest, count, sum), it| (highest.max(it), count + 1, sum + i64::from(it)));
+            let cost = trial.cost(&victims, liking);
             candidates.push((cost, trial.node, victims));
-            if cost <= (lowest, 1, lowest.into()) || candidates.len() == MAX_CANDIDATES {
+            // The nodes that are still to come are liked no better.
+            let is_unbeatable = cost.highest_priority <= lowest && cost.victims <= 1 && -cost.dislike >= liking;
+            if is_unbeatable || candidates.len() == MAX_CANDIDATES {
                 break;
             }
         }
-        candidates.into_iter().min_by_key(|(cost, ..)| *cost)
+        candidates.into_iter().reduce(|best, other| if other.0 < best.0 { other } else { best })
     }
 }
 
@@ -87,11 +152,14 @@ struct Trial<'a> {
     pod: &'a Pod,
     node: Uid,
     effects: Vec<Effect>,
+    /// How much more the pod would like the node without one pod of each class, in thousandths.
+    gains: HashMap<ClassId, i64>,
 }
 
 impl Trial<'_> {
     /// Leaves the cell as it found it.
     fn victims(&mut self) -> Option<Vec<Uid>> {
+        self.weigh_neighbours();
         let picked = self.pick();
         let mut victims = self.take_back();
         let mut picked = picked?;
@@ -109,6 +177,48 @@ impl Trial<'_> {
             }
         }
         Some(victims)
+    }
+
+    fn liking(&self) -> f64 {
+        self.cell.node(self.node).map_or(0.0, |node| preference(&self.cell.fit(self.pod.class()), node))
+    }
+
+    /// Returns the pod's preference for the node without these pods. Leaves the cell as it found it.
+    fn liking_without(&mut self, victims: &[Uid]) -> f64 {
+        for victim in victims {
+            drop(self.cell.perform(&preemption(*victim, self.pod), self.stamp, &mut self.effects));
+        }
+        let liking = self.liking();
+        self.cell.undo(&mut self.effects, 0);
+        liking
+    }
+
+    /// Finds out which of the node's pods the newcomer would like to keep near it, and which it would like gone.
+    fn weigh_neighbours(&mut self) {
+        if !prefers_by_neighbours(self.pod) {
+            return;
+        }
+        let active = self.cell.pods_on(self.node).filter(|other| other.is_active());
+        let classes = active.filter_map(|other| Some((self.cell.pod_parts(other.uid())?.1.id(), other.uid())));
+        let (one_of_each, before) = (HashMap::from_iter(classes), self.liking());
+        for (class, other) in one_of_each {
+            let gain = self.liking_without(&[other]) - before;
+            self.gains.insert(class, (gain * 1000.0) as i64);
+        }
+    }
+
+    /// `liking` is the pod's preference for the node as it is.
+    fn cost(&mut self, victims: &[Uid], liking: f64) -> Cost {
+        let liking = if prefers_by_neighbours(self.pod) { self.liking_without(victims) } else { liking };
+        let tainted = self.cell.node(self.node).filter(|node| !node.taints().is_empty());
+        let priorities = || victims.iter().filter_map(|it| self.cell.object(*it)).map(|it| it.priority().value);
+        Cost {
+            expiring_taints: tainted.map_or(0, |it| self.cell.fit(self.pod.class()).preferences(it).expiring_taints),
+            highest_priority: priorities().max().unwrap_or(i32::MIN),
+            dislike: -liking,
+            victims: victims.len(),
+            priority_sum: priorities().map(i64::from).sum(),
+        }
     }
 
     /// If so, each freed the same as the last, which was needed.
@@ -162,6 +272,7 @@ impl Trial<'_> {
             (
                 victim.priority().value,
                 taken_along,
+                Reverse(self.gains.get(&victim.class().id()).copied().unwrap_or(0)),
                 Reverse(help),
                 millionths(victim.requests(), node.allocatable()),
                 Reverse(victim.uid()),
@@ -189,7 +300,9 @@ impl Trial<'_> {
 
     /// Undoes the evictions, and says whose they were.
     fn take_back(&mut self) -> Vec<Uid> {
-        let victims = self.effects.iter().map(|effect| effect.change.uid()).collect();
+        // An eviction may also write the status of a disruption budget.
+        let evictions = self.effects.iter().filter(|effect| matches!(effect.change, Change::Marks(..)));
+        let victims = evictions.map(|effect| effect.change.uid()).collect();
         self.cell.undo(&mut self.effects, 0);
         victims
     }

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::core::Pulse;
+use super::process;
 use super::roster::Seat;
 use crate::monitor::STUCK_AFTER;
 use crate::retry::Backoff;
@@ -28,28 +29,24 @@ pub(super) struct Presence {
     pulse: Arc<Mutex<Pulse>>,
 }
 
-fn host() -> String {
-    std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into()
-}
-
-/// Whether the lease is that of a process of this machine that has ended.
-fn is_abandoned(lease: &Object) -> bool {
-    let holder = Seat::of(lease).holder_identity;
-    let pid = holder.rsplit_once('/').filter(|(machine, _)| !machine.is_empty() && *machine == host());
-    pid.and_then(|(_, pid)| pid.parse::<u32>().ok())
-        .is_some_and(|pid| !std::path::Path::new(&format!("/proc/{pid}")).exists())
-}
-
 impl Presence {
     /// `client` must act as the scheduler.
     pub(super) fn new(client: Client, key: Key, share: bool, pulse: Arc<Mutex<Pulse>>) -> Presence {
-        let holder_identity = format!("{}/{}", host(), std::process::id());
-        Presence {
-            client,
-            key,
-            seat: Seat { holder_identity, lease_duration_seconds: TERM.as_secs(), share, stuck: false },
-            pulse,
-        }
+        let seat = Seat {
+            holder_identity: process::identity(),
+            process_scope: process::scope(),
+            lease_duration_seconds: TERM.as_secs(),
+            share,
+            stuck: false,
+        };
+        Presence { client, key, seat, pulse }
+    }
+
+    /// Whether the lease is that of a process that is known to have ended.
+    fn is_abandoned(&self, lease: &Object) -> bool {
+        let other = Seat::of(lease);
+        let is_visible = other.process_scope.is_some() && other.process_scope == self.seat.process_scope;
+        is_visible && process::has_ended(&other.holder_identity)
     }
 
     /// Also ends the leases that killed instances left, so that a restart need not wait them out.
@@ -57,7 +54,7 @@ impl Presence {
         let (leases, _) = self.client.list(Query::kind(kind::LEASE)).await?;
         let scheduler = |key| leasing_scheduler(key).map(|(scheduler, _)| scheduler);
         let peers = leases.iter().filter(|lease| scheduler(lease.key()) == scheduler(&self.key));
-        for lease in peers.filter(|lease| *lease.key() == self.key || is_abandoned(lease)) {
+        for lease in peers.filter(|lease| *lease.key() == self.key || self.is_abandoned(lease)) {
             self.client.commit(Group::new().delete(lease.uid()).into()).await?;
         }
         let pulse = self.pulse.clone();

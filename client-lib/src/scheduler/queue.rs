@@ -2,14 +2,16 @@
 //!
 //! Invariant: each is in exactly one spot: in its class's line, resting until a time, or in a transaction in flight.
 //! A line that fits nowhere is blocked as a whole, so a round costs nothing for the pods that it cannot help.
+//! A line that is paused is neither offered nor told of changes until its time has come.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use omega_cell::{ClassId, Name, Pod, Timestamp, Uid};
+use omega_cell::{ClassId, Name, Pod, Refusal, Timestamp, Uid};
 
+use super::stalls::{Cause, Stall};
 use super::starvation::Respite;
 use crate::retry::Backoff;
 
@@ -48,11 +50,15 @@ struct Line {
     /// Those that rest or are in flight too.
     waiters: usize,
     is_blocked: bool,
+    is_paused: bool,
+    /// At this time it is offered again, whatever has or has not changed.
+    reopens_at: Option<Timestamp>,
 }
 
 impl Line {
+    /// The rank under which it is listed, if it is.
     fn head(&self) -> Option<Rank> {
-        self.pods.first().map(|pod| (Reverse(self.priority), *pod))
+        self.pods.first().filter(|_| !self.is_paused).map(|pod| (Reverse(self.priority), *pod))
     }
 }
 
@@ -64,6 +70,10 @@ pub(super) struct Queue {
     open: BTreeMap<Name, Heads>,
     blocked: Heads,
     resting: BTreeSet<(Timestamp, Uid)>,
+    reopenings: BTreeSet<(Timestamp, ClassId)>,
+    stalls: BTreeMap<ClassId, Stall>,
+    /// The store's last refusal of a pod, and how often in a row it has given it.
+    refusals: HashMap<Uid, (Refusal, u32)>,
     pub(super) respite: Respite,
 }
 
@@ -80,7 +90,15 @@ impl Queue {
         self.remove(uid);
         let new = || {
             let (namespace, priority) = (pod.key().namespace.clone(), pod.priority().value);
-            Line { namespace, priority, pods: BTreeSet::new(), waiters: 0, is_blocked: false }
+            Line {
+                namespace,
+                priority,
+                pods: BTreeSet::new(),
+                waiters: 0,
+                is_blocked: false,
+                is_paused: false,
+                reopens_at: None,
+            }
         };
         self.lines.entry(line).or_insert_with(new).waiters += 1;
         self.waiters.insert(
@@ -96,7 +114,12 @@ impl Queue {
         let line = self.lines.get_mut(&id).expect("a waiter has a line");
         line.waiters -= 1;
         if line.waiters == 0 {
+            self.set_reopening(id, None);
+            self.stalls.remove(&id);
             self.lines.remove(&id);
+        }
+        if !self.refusals.is_empty() {
+            self.refusals.remove(&pod);
         }
     }
 
@@ -149,10 +172,113 @@ impl Queue {
         while let Some(&(_, pod)) = self.resting.first().filter(|(until, _)| *until <= now) {
             self.reopen(pod);
         }
+        while let Some(&(_, id)) = self.reopenings.first().filter(|(time, _)| *time <= now) {
+            self.set_reopening(id, None);
+            self.edit_line(id, |line| (line.is_paused, line.is_blocked) = (false, false));
+        }
     }
 
     pub(super) fn next_rousing(&self) -> Option<Timestamp> {
-        self.resting.first().map(|(until, _)| *until)
+        let rested = self.resting.first().map(|(until, _)| *until);
+        rested.into_iter().chain(self.reopenings.first().map(|(time, _)| *time)).min()
+    }
+
+    /// Ends every wait, since their times mean nothing once the clock has been set back.
+    pub(super) fn end_waits(&mut self) {
+        self.rouse(Timestamp(u64::MAX));
+        self.stalls.values_mut().for_each(|stall| stall.until = Timestamp(0));
+        self.respite = Respite::default();
+    }
+
+    fn line_of(&self, pod: Uid) -> Option<ClassId> {
+        self.waiters.get(&pod).map(|waiter| waiter.line)
+    }
+
+    fn set_reopening(&mut self, id: ClassId, time: Option<Timestamp>) {
+        let line = self.lines.get_mut(&id).expect("a waiter has a line");
+        if let Some(old) = std::mem::replace(&mut line.reopens_at, time) {
+            self.reopenings.remove(&(old, id));
+        }
+        self.reopenings.extend(time.map(|time| (time, id)));
+    }
+
+    fn pause_line(&mut self, id: ClassId, until: Timestamp) {
+        self.set_reopening(id, Some(until));
+        self.edit_line(id, |line| line.is_paused = true);
+    }
+
+    /// Pauses the lines of a namespace that are open.
+    pub(super) fn pause_namespace(&mut self, namespace: &Name, until: Timestamp) {
+        let open = Vec::from_iter(self.open.get(namespace).into_iter().flat_map(Heads::values).copied());
+        open.into_iter().for_each(|id| self.pause_line(id, until));
+    }
+
+    /// Notes a refusal of the pod by the store, and returns how often in a row it has been this very one.
+    pub(super) fn count_refusal(&mut self, pod: Uid, refusal: &Refusal) -> u32 {
+        if !self.waiters.contains_key(&pod) {
+            return 0;
+        }
+        let earlier = self.refusals.remove(&pod).filter(|(last, _)| last == refusal).map_or(0, |(_, count)| count);
+        let count = earlier.saturating_add(1);
+        self.refusals.insert(pod, (refusal.clone(), count));
+        count
+    }
+
+    pub(super) fn stall_of(&self, pod: Uid) -> Option<&Stall> {
+        if self.stalls.is_empty() { None } else { self.stalls.get(&self.line_of(pod)?) }
+    }
+
+    /// Marks the line of `stall.pod`, and with `is_paused` takes it out of the rounds until the stall's time.
+    pub(super) fn stall(&mut self, stall: Stall, is_paused: bool) {
+        let Some(id) = self.line_of(stall.pod) else { return };
+        if is_paused {
+            self.pause_line(id, stall.until);
+        }
+        self.stalls.insert(id, stall);
+    }
+
+    /// The pod could not search for victims because of its stall, so it needs another round when that is over.
+    pub(super) fn reopen_after_stall(&mut self, pod: Uid) {
+        if let Some((id, stall)) = self.line_of(pod).zip(self.stall_of(pod)) {
+            self.set_reopening(id, Some(stall.until));
+        }
+    }
+
+    pub(super) fn end_stall(&mut self, pod: Uid) {
+        if !self.stalls.is_empty()
+            && let Some(id) = self.line_of(pod)
+        {
+            self.stalls.remove(&id);
+        }
+    }
+
+    /// Returns the stalled lines that a round at `now` is free to try again.
+    pub(super) fn stalls_on_trial(&self, now: Timestamp) -> Vec<ClassId> {
+        let is_open = |id: &ClassId| self.lines[id].head().is_some() && !self.lines[id].is_blocked;
+        self.stalls.iter().filter(|(id, stall)| stall.until <= now && is_open(id)).map(|(id, _)| *id).collect()
+    }
+
+    /// Ends the stalls of those lines that were tried at `now`, and did not fit for some ordinary reason.
+    pub(super) fn end_outdated_stalls(&mut self, tried: &[ClassId], now: Timestamp) {
+        for id in tried {
+            let has_not_failed_again = self.stalls.get(id).is_some_and(|stall| stall.until <= now);
+            if has_not_failed_again && self.lines[id].is_blocked {
+                self.stalls.remove(id);
+            }
+        }
+    }
+
+    pub(super) fn stall_count(&self) -> usize {
+        self.stalls.len()
+    }
+
+    /// Returns a pod of each stalled line, with the cause.
+    pub(super) fn stalls(&self) -> impl Iterator<Item = (Uid, &Cause)> {
+        self.stalls.iter().map(|(id, stall)| {
+            let still_waits = self.line_of(stall.pod) == Some(*id);
+            let other = self.lines[id].pods.first().filter(|_| !still_waits);
+            (other.copied().unwrap_or(stall.pod), &stall.cause)
+        })
     }
 
     /// Sets the pod's line aside.
@@ -171,7 +297,7 @@ impl Queue {
     }
 
     fn set_blocked(&mut self, pod: Uid, is_blocked: bool) {
-        if let Some(line) = self.waiters.get(&pod).map(|waiter| waiter.line) {
+        if let Some(line) = self.line_of(pod) {
             self.edit_line(line, |line| line.is_blocked = is_blocked);
         }
     }
@@ -235,9 +361,9 @@ impl Queue {
         self.blocked.keys().map(|(_, pod)| *pod)
     }
 
-    /// All that are not in flight, in order.
+    /// All that are neither in flight nor paused, in order.
     pub(super) fn all(&self) -> Vec<Uid> {
-        let grounded = self.waiters.iter().filter(|(_, waiter)| waiter.spot != Spot::Flight);
+        let grounded = self.waiters.iter().filter(|(_, it)| it.spot != Spot::Flight && !self.lines[&it.line].is_paused);
         let mut ranks: Vec<Rank> = grounded.map(|(pod, it)| (Reverse(self.lines[&it.line].priority), *pod)).collect();
         ranks.sort_unstable();
         ranks.into_iter().map(|(_, pod)| pod).collect()

@@ -11,6 +11,9 @@ use serde_json::json;
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Seat {
     pub(crate) holder_identity: String,
+    /// Only instances with the same one can tell from the holder's process id whether it still runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) process_scope: Option<String>,
     pub(crate) lease_duration_seconds: u64,
     pub(crate) share: bool,
     /// One round has taken so long that others should step in.
@@ -70,12 +73,17 @@ impl Duty {
     pub(super) fn covers(&self, pod: &Pod) -> bool {
         let Duty::Share { own, all } = self else { return true };
         let job = match pod.class().gang() {
-            Some(gang) => gang.name.bytes().fold(0, |hash, byte| mix(hash ^ u64::from(byte))),
+            Some(gang) => hash_name(&gang.name),
             None => mix(pod.owner().map_or(pod.uid(), |owner| owner.uid).0),
         };
         // The highest draw wins, so an instance that comes or goes moves only its own part of the jobs.
         all.iter().max_by_key(|lease| mix(job ^ lease.0)) == Some(own)
     }
+}
+
+/// Programs built from different releases must agree on it.
+pub(super) fn hash_name(name: &str) -> u64 {
+    name.bytes().fold(0, |hash, byte| mix(hash ^ u64::from(byte)))
 }
 
 /// The finaliser of SplitMix64. Instances built from different releases must agree on it.

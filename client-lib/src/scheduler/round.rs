@@ -1,17 +1,19 @@
 //! One round: calls the scheduler, makes its gangs whole, and puts away the pods that it left.
 
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use foldhash::HashMap;
-use omega_cell::{CellState, ClassId, Effect, Gangs, Group, Key, Operation, Pod, Stamp, Timestamp};
+use omega_cell::{CellState, ClassId, Effect, Gangs, Group, Key, Operation, Pod, Stamp, Timestamp, Uid};
 
 use super::decide::{drop_fallbacks, waiters};
 use super::offer::Offer;
 use super::plan::{Decided, Plan, Setting};
 use super::queue::Queue;
+use super::size::Size;
+use super::stalls::Failure;
 use crate::Scheduler;
-
-pub(super) type Panic = Box<dyn std::any::Any + Send>;
+use crate::engine::Panic;
 
 /// The decisions are left in `cell`, with their undoing in `undo_log`. A round that panics has decided nothing.
 pub(super) fn play(
@@ -35,8 +37,11 @@ pub(super) fn play(
         offer.finish(cell);
         offered = offer.pods;
     }
-    let mut round = Round { cell, undo_log, queue, stamp, first_dropped: None };
+    let mut round = Round { cell, undo_log, queue, stamp, first_dropped: None, dropped: BTreeMap::new() };
     decided.groups = round.make_gangs_whole(decided.groups, start);
+    for (size, pods) in std::mem::take(&mut round.dropped).into_values() {
+        decided.oversized.extend(size.excess().map(|cause| Failure { pods, cause, is_from_search: false }));
+    }
     decided.groups.iter().flat_map(waiters).for_each(|pod| round.queue.sent(pod));
     round.shelve(&offered, !decided.groups.is_empty());
     decided.refusals.retain(|pod, _| round.cell.object(*pod).is_some_and(|pod| pod.is_waiting()));
@@ -50,6 +55,8 @@ struct Round<'a> {
     stamp: Stamp,
     /// The first gang that took room in the plan and was then dropped.
     first_dropped: Option<Key>,
+    /// For each gang, the size of its groups that were dropped, and the pods that they were for.
+    dropped: BTreeMap<Key, (Size, Vec<Uid>)>,
 }
 
 impl Round<'_> {
@@ -68,36 +75,58 @@ impl Round<'_> {
         groups.retain_mut(|group| {
             drop_fallbacks(group);
             let is_legal = self.cell.try_group(group, &self.stamp, self.undo_log).is_ok();
-            if !is_legal && self.first_dropped.is_none() {
-                let dropped = self.gangs_in(group).next().cloned();
-                self.first_dropped = dropped;
+            if !is_legal {
+                self.note_dropped(group);
             }
             is_legal
         });
         groups
     }
 
+    fn note_dropped(&mut self, group: &Group) {
+        if self.first_dropped.is_none() {
+            let dropped = self.gangs_in(group).next().cloned();
+            self.first_dropped = dropped;
+        }
+        if let Some(gang) = waiters(group).find_map(|pod| self.cell.pod_parts(pod)?.1.gang()) {
+            let (size, pods) = self.dropped.entry(gang.clone()).or_default();
+            *size = *size + Size::of(group);
+            pods.extend(waiters(group));
+        }
+    }
+
     /// A gathered group stands where the last of its parts stood, after all that any part may rest on.
+    ///
+    /// Parts are not gathered past the limits of a transaction. If the first of them reach the gang's minimum, the rest
+    /// can follow in a group of their own.
     fn gather(&self, groups: Vec<Group>) -> Vec<Group> {
-        let (mut slots, mut slot_of) = (Vec::<(Group, Vec<Key>)>::new(), HashMap::<Key, usize>::default());
+        #[derive(Default)]
+        struct Gathered {
+            group: Group,
+            size: Size,
+            gangs: Vec<Key>,
+        }
+        let (mut slots, mut slot_of) = (Vec::<Gathered>::new(), HashMap::<Key, usize>::default());
         for group in groups {
-            let (mut gathered, mut gangs) = (Group::new(), Vec::new());
+            let mut gathered = Gathered { size: Size::of(&group), ..Gathered::default() };
             let starting = waiters(&group).filter_map(|pod| self.cell.pod_parts(pod)?.1.gang());
             for gang in starting {
-                if let Some((earlier, its_gangs)) = slot_of.get(gang).map(|slot| std::mem::take(&mut slots[*slot])) {
-                    let later = std::mem::replace(&mut gathered, earlier);
-                    gathered.operations.extend(later.operations);
-                    gangs.extend(its_gangs);
+                let slot = slot_of.get(gang).filter(|slot| (slots[**slot].size + gathered.size).fits());
+                if let Some(earlier) = slot.map(|slot| std::mem::take(&mut slots[*slot])) {
+                    let later = std::mem::replace(&mut gathered.group, earlier.group);
+                    gathered.group.operations.extend(later.operations);
+                    gathered.size = gathered.size + earlier.size;
+                    gathered.gangs.extend(earlier.gangs);
                 }
-                if !gangs.contains(gang) {
-                    gangs.push(gang.clone());
+                if !gathered.gangs.contains(gang) {
+                    gathered.gangs.push(gang.clone());
                 }
             }
-            gathered.operations.extend(group.operations);
-            slot_of.extend(gangs.iter().map(|gang| (gang.clone(), slots.len())));
-            slots.push((gathered, gangs));
+            gathered.group.operations.extend(group.operations);
+            slot_of.extend(gathered.gangs.iter().map(|gang| (gang.clone(), slots.len())));
+            slots.push(gathered);
         }
-        slots.into_iter().map(|(group, _)| group).filter(|group| !group.is_empty()).collect()
+        slots.into_iter().map(|slot| slot.group).filter(|group| !group.is_empty()).collect()
     }
 
     /// Blocks what fits nowhere. What fits and was passed over rests, unless the scheduler got on.

@@ -12,6 +12,7 @@ use omega_cell::{CellState, FAKE_DURATION_ANNOTATION, Node, Object, Pod, Resourc
 use super::Plan;
 use super::preempt::millionths;
 use crate::Delta;
+use crate::policy::preference;
 
 /// Most pods find room by themselves sooner than this, and held room stands idle.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -64,9 +65,13 @@ impl Respite {
     }
 }
 
+fn waited(cell: &CellState, pod: &Pod, now: Timestamp) -> Duration {
+    now.since(cell.not_in_future(pod.created().time(), now))
+}
+
 /// Twice what the pod has waited. So a hold soon outlasts the pods that it waits for, however long those run.
-fn term_for(pod: &Pod, now: Timestamp) -> Duration {
-    now.since(pod.created().time()).saturating_mul(2).clamp(SHORTEST_TERM, MAX_HOLD_TERM)
+fn term_for(cell: &CellState, pod: &Pod, now: Timestamp) -> Duration {
+    waited(cell, pod, now).saturating_mul(2).clamp(SHORTEST_TERM, MAX_HOLD_TERM)
 }
 
 /// What `node` will have for `pod` once all have gone that end by themselves or rank lower.
@@ -87,7 +92,9 @@ pub(super) fn is_starving<'n>(
     let fit = cell.fit(pod.class());
     let is_due = match pod.hold().filter(|_| pod.held_node().is_some()) {
         Some(hold) => hold.until.since(now) < hold.until.since(hold.stamp.time()) / 2,
-        None => now.since(pod.created().time()) >= PATIENCE,
+        // Room is not what it waits for.
+        None if fit.barrier().is_some() => false,
+        None => waited(cell, pod, now) >= PATIENCE,
     };
     is_due && freed.any(|node| fit.could_ever(node) && pod.requests().fits_in(&room_in_the_end(cell, pod, node)))
 }
@@ -104,7 +111,8 @@ impl Plan<'_> {
     /// Holds room for a pod, or a gang's waiting members, that cannot be placed now. Says whether it did.
     ///
     /// It does nothing until they have waited five seconds and room has come free that was too little or that another
-    /// pod took. It then picks the nodes that lack the least, and none where pods that never end are in the way.
+    /// pod took. It then picks the nodes that they prefer most and, among those, that lack the least. It picks none
+    /// where pods that never end are in the way.
     ///
     /// ```
     /// use std::time::Duration;
@@ -135,12 +143,17 @@ impl Plan<'_> {
     pub fn hold_room(&mut self, pods: &[Pod]) -> bool {
         let Some(starving) = pods.iter().find(|pod| self.queue.is_starving(pod.uid())) else { return false };
         let needed = self.cell.gang(starving.class()).map_or(1, |gang| gang.lacking().max(1));
-        let term = term_for(starving, self.now());
-        let held: Vec<(&Pod, Uid)> = pods.iter().filter_map(|pod| Some((pod, pod.held_node()?))).collect();
+        let term = term_for(self.cell, starving, self.now());
+        let mut held: Vec<(&Pod, Uid)> = pods.iter().filter_map(|pod| Some((pod, pod.held_node()?))).collect();
+        let is_claimant = !held.is_empty();
+        // A node that would evict the pod again is held on to only if it is still the best.
+        held.retain(|(pod, node)| {
+            self.cell.node(*node).is_none_or(|node| self.cell.fit(pod.class()).preferences(node).expiring_taints == 0)
+        });
         if held.len() >= needed {
             return self.group(|plan| held.into_iter().try_for_each(|(pod, node)| plan.hold(pod, node, term))).is_ok();
         }
-        if held.is_empty() && claims_left(self.cell, starving.template().scheduler()) == 0 {
+        if !is_claimant && claims_left(self.cell, starving.template().scheduler()) == 0 {
             return false;
         }
         let all_held = self.attempt(|plan| {
@@ -158,11 +171,13 @@ impl Plan<'_> {
         let may_share_a_node = first.template().host_ports().is_empty() && !fit.has_neighbours();
         let lacks_only_room =
             |node| fit.could_ever(node) && fit.misfits(node).iter().all(|misfit| misfit.rule() == Rule::Capacity);
-        let mut nodes: Vec<(u64, Uid)> = (self.cell.nodes().iter().filter(|node| lacks_only_room(node)))
-            .map(|node| (u64::MAX - millionths(&fit.room_on(node), first.requests()), node.id()))
+        let mut nodes: Vec<(f64, u64, Uid)> = (self.cell.nodes().iter().filter(|node| lacks_only_room(node)))
+            .map(|node| {
+                (preference(&fit, node), u64::MAX - millionths(&fit.room_on(node), first.requests()), node.id())
+            })
             .collect();
-        nodes.sort_unstable();
-        for (_, node) in nodes {
+        nodes.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then((a.1, a.2).cmp(&(b.1, b.2))));
+        for (_, _, node) in nodes {
             let Some(mut room) = self.cell.node(node).map(|node| room_in_the_end(self.cell, first, node)) else {
                 continue;
             };

@@ -108,6 +108,7 @@ impl TestCell {
     }
 
     fn judge(&mut self, author: &Author, transaction: &Transaction) -> Receipt {
+        let author = &self.limits.author_of(author, transaction);
         let record = self.state.apply_within(self.limits.steps, self.limits.space, transaction, author, self.now);
         let receipt =
             Receipt { throttled: self.limits.waits(self.now), ..crate::driving::receipt(&self.state, &record) };

@@ -62,7 +62,7 @@ fn make_pods(pass: &mut Pass) {
     pass.set_status(json!({"pods": pods}));
 }
 
-fn pods_of(cell: &TestCell, widget: &str) -> usize {
+fn children_of(cell: &TestCell, widget: &str) -> usize {
     cell.state().children(cell.object("Widget", widget).uid()).all().count()
 }
 
@@ -97,7 +97,7 @@ fn a_refusal_that_looks_like_a_race_shows_on_the_object_and_is_sent_once() {
     assert_eq!(cell.refusals().len(), 1);
 
     cell.delete("Pod", "taken").advance(Duration::from_secs(1));
-    assert_eq!((pods_of(&cell, "w"), cell.object("Widget", "w").status().json()), (1, "{}"));
+    assert_eq!((children_of(&cell, "w"), cell.object("Widget", "w").status().json()), (1, "{}"));
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn a_race_that_is_really_lost_shows_nothing() {
     let mut cell = cell_with(make_pods);
     cell.add_controllers(widgets(make_pods));
     set_widget(&mut cell, "w", json!({"pods": 1001}));
-    assert_eq!(pods_of(cell.settle(), "w"), 1001);
+    assert_eq!(children_of(cell.settle(), "w"), 1001);
     assert!(!cell.refusals().is_empty());
     assert!(!format!("{:?}", cell.records()).contains("Stalled"));
     assert_quiet(&mut cell);
@@ -133,7 +133,7 @@ fn a_refusal_that_only_the_store_can_know_shows_and_backs_off() {
     assert!(cell.refusals().len() < 15, "{}", cell.refusals().len());
 
     cell.set_disk_full(false).advance(Duration::from_secs(30));
-    assert_eq!((pods_of(&cell, "w"), conditions(&cell, "w")), (1, vec![]));
+    assert_eq!((children_of(&cell, "w"), conditions(&cell, "w")), (1, vec![]));
 }
 
 #[test]
@@ -187,7 +187,7 @@ fn a_pass_past_the_limit_of_operations_is_split_and_holds_up_no_other() {
     set_widget(&mut cell, "hopeless", json!({"pods": 1, "guards": 60_000}));
     set_widget(&mut cell, "small", json!({"pods": 1, "guards": 0}));
     cell.settle();
-    assert_eq!(["large", "hopeless", "small"].map(|widget| pods_of(&cell, widget)), [1000, 0, 1]);
+    assert_eq!(["large", "hopeless", "small"].map(|widget| children_of(&cell, widget)), [1000, 0, 1]);
     assert_eq!(conditions(&cell, "hopeless"), ["Stalled/Refused"]);
 }
 
@@ -196,16 +196,16 @@ fn a_throttled_namespace_waits_and_says_so_while_others_go_on() {
     let mut cell = cell_with(make_pods);
     set_widget(&mut cell, "greedy/idle", json!({}));
     set_widget(cell.settle().throttle("greedy", Duration::from_secs(10)), "greedy/w", json!({"pods": 2500}));
-    assert_eq!((pods_of(cell.settle(), "greedy/w"), conditions(&cell, "greedy/w").len()), (1000, 1));
+    assert_eq!((children_of(cell.settle(), "greedy/w"), conditions(&cell, "greedy/w").len()), (1000, 1));
     assert_eq!(conditions(&cell, "greedy/w"), ["Throttled/WriteAllowanceUsed"]);
 
     set_widget(&mut cell, "greedy/idle", json!({"edited": true}));
     set_widget(&mut cell, "modest/w", json!({"pods": 1500}));
-    assert_eq!((pods_of(cell.settle(), "modest/w"), pods_of(&cell, "greedy/w")), (1500, 1000));
+    assert_eq!((children_of(cell.settle(), "modest/w"), children_of(&cell, "greedy/w")), (1500, 1000));
     assert!(conditions(&cell, "modest/w").is_empty() && conditions(&cell, "greedy/idle").is_empty());
 
     cell.advance(Duration::from_secs(10));
-    assert_eq!((pods_of(&cell, "greedy/w"), conditions(&cell, "greedy/w")), (2500, vec![]));
+    assert_eq!((children_of(&cell, "greedy/w"), conditions(&cell, "greedy/w")), (2500, vec![]));
     assert_quiet(&mut cell);
 }
 
@@ -238,14 +238,14 @@ fn a_panic_costs_only_its_object_and_shows_there() {
     set_widget(&mut cell, "cursed", json!({}));
     set_widget(&mut cell, "bad", json!({"pods": 1, "bad": true}));
     set_widget(&mut cell, "good", json!({"pods": 1}));
-    assert_eq!((pods_of(cell.settle(), "good"), pods_of(&cell, "bad")), (1, 0));
+    assert_eq!((children_of(cell.settle(), "good"), children_of(&cell, "bad")), (1, 0));
     assert_eq!(conditions(&cell, "bad"), ["Stalled/Panicked"]);
     assert!(cell.object("Widget", "bad").status().json().contains("a bad widget"));
     let before = cell.state().revision();
     assert_eq!(cell.advance(Duration::from_secs(60)).state().revision(), before);
 
     set_widget(&mut cell, "bad", json!({"pods": 1}));
-    assert_eq!((pods_of(cell.settle(), "bad"), conditions(&cell, "bad")), (1, vec![]));
+    assert_eq!((children_of(cell.settle(), "bad"), conditions(&cell, "bad")), (1, vec![]));
 }
 
 #[test]
@@ -267,4 +267,38 @@ fn a_wait_that_began_while_the_clock_was_ahead_has_its_usual_length() {
     cell.settle().set_time(right).advance(Duration::from_secs(59));
     assert_eq!(cell.object("Widget", "w").status(), &Body::default());
     assert_eq!(cell.advance(Duration::from_secs(1)).object("Widget", "w").status().json(), r#"{"ripe":true}"#);
+}
+
+fn set_widget_quota(cell: &mut TestCell, count: u32) {
+    let spec = json!({"hard": {"count/configmaps": count}});
+    cell.apply(
+        &json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q"}, "spec": spec}).to_string(),
+    );
+}
+
+/// Gives a widget five ConfigMaps. With `spec.asks`, it makes none that would be refused.
+fn make_config_maps(pass: &mut Pass) {
+    let mut child = Draft::new(Key::new("ConfigMap", "default", "map-"), json!({"apiVersion": "v1"}));
+    child.generate_name = true;
+    for _ in pass.children().all().count()..5 {
+        if spec(pass)["asks"] != true || pass.next_creation_refusal().is_none() {
+            pass.create_child(child.clone());
+        }
+    }
+}
+
+#[test]
+fn creations_that_a_quota_refuses_are_made_as_soon_as_it_allows_them() {
+    for (asks, made, shown) in [(true, 3, vec![]), (false, 0, vec!["ReplicaFailure/FailedCreate".to_owned()])] {
+        let mut cell = cell_with(make_config_maps);
+        set_widget_quota(&mut cell, 3);
+        set_widget(&mut cell, "w", json!({"asks": asks}));
+        assert_eq!((children_of(cell.settle(), "w"), conditions(&cell, "w")), (made, shown));
+        // Other objects take uids, from which the generated names follow.
+        let revision = cell.add_node("n1").add_node("n2").state().revision();
+        assert_eq!((cell.advance(HOUR).state().revision(), cell.refusals().len()), (revision, 1));
+
+        set_widget_quota(&mut cell, 5);
+        assert_eq!((children_of(cell.settle(), "w"), conditions(&cell, "w")), (5, vec![]));
+    }
 }

@@ -10,6 +10,7 @@ mod offers;
 mod preemption;
 mod races;
 mod shadow;
+mod stalls;
 mod volumes;
 mod waking;
 

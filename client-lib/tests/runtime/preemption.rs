@@ -148,3 +148,14 @@ fn an_eviction_by_hand_needs_its_beneficiary_in_the_same_group() {
     };
     assert_eq!(layout(cell_with(by_hand, "n1 cpu=1; a cpu=1 node=n1; x cpu=1 priority=9").settle()), "-a x@n1");
 }
+
+#[test]
+fn a_budget_that_counts_its_evictions_is_not_taken_for_a_victim() {
+    let mut cell = cell_with(admitting, "n1 cpu=2; a cpu=1 @app=web node=n1; b cpu=1 @app=web node=n1");
+    cell.apply(
+        "{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: web}, \
+         spec: {maxUnavailable: 1, selector: {matchLabels: {app: web}}}}",
+    );
+    cell.add_pod("high cpu=1 priority=9").add_pod("next cpu=1 priority=9");
+    assert_eq!(layout(cell.settle()), "a@n1 -b high@n1 next");
+}

@@ -30,7 +30,8 @@ fn a_plan_sees_its_own_bindings_and_a_blocked_pod_wakes_when_its_claim_changes()
     add_user(add_user(&mut cell, "a cpu=1", "x"), "b cpu=1", "x");
     assert_eq!(layout(cell.advance(HOUR)), "a b");
     assert_eq!(layout(add_claim(&mut cell, "x").advance(HOUR)), "a@n1 b");
-    assert_eq!(layout(add_claim(cell.delete(kind::VOLUME_CLAIM, "x"), "x").settle()), "a@n1 b@n2");
+    cell.delete("Pod", "a").add_pod("other cpu=1 node=n1").settle().delete(kind::VOLUME_CLAIM, "x");
+    assert_eq!(layout(add_claim(&mut cell, "x").settle()), "b@n2 other@n1");
     assert!(cell.refusals().is_empty());
 }
 

@@ -85,6 +85,74 @@ fn a_blocked_pod_costs_no_round_and_no_transaction_until_then() {
     }
 }
 
+fn set_quota(cell: &mut TestCell, spec: &str) {
+    cell.apply(&format!("{{apiVersion: v1, kind: ResourceQuota, metadata: {{name: q}}, spec: {spec}}}"));
+}
+
+fn pod_with(shorthand: &str, spec: Value) -> Draft {
+    let mut draft = pod(shorthand);
+    let mut body = draft.body.to_value();
+    spec.as_object().unwrap().iter().for_each(|(field, value)| body["spec"][field] = value.clone());
+    draft.body = body.into();
+    draft
+}
+
+fn add_with(cell: &mut TestCell, shorthand: &str, spec: Value) {
+    cell.commit(Group::new().create(pod_with(shorthand, spec))).unwrap();
+}
+
+#[test]
+fn a_pod_that_no_node_could_help_waits_quietly_until_its_obstacle_goes() {
+    const CLAIM: &str = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, \
+        spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}";
+    let gated: Event = |cell| add_with(cell, "a", json!({"schedulingGates": [{"name": "example.com/gate"}]}));
+    let over_limits: Event = |cell| {
+        let limited = json!({"containers": [{"name": "c", "image": "i", "resources": {"limits": {"cpu": "2"}}}]});
+        add_with(cell, "first node=n1", limited.clone());
+        add_with(cell, "a", limited);
+        set_quota(cell, "{hard: {limits.cpu: 3}}");
+    };
+    let in_scope: Event = |cell| set_quota(cell.add_pod("a"), "{hard: {pods: 0}, scopes: [BestEffort]}");
+    let unstated: Event = |cell| set_quota(cell.add_pod("a"), "{hard: {requests.cpu: 3}}");
+    let claim_deleted: Event = |cell| {
+        let volumes = json!({"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]});
+        add_with(cell.apply(CLAIM), "first node=n1", volumes.clone());
+        add_with(cell.delete("PersistentVolumeClaim", "data"), "a", volumes);
+    };
+    let cases: [(&str, Event, Event); 8] = [
+        ("a gate is lifted", gated, |cell| on(cell, "Pod", "a", |uid| Group::new().update(uid, pod("a")))),
+        ("a pod under the quota ends", over_limits, |cell| _ = cell.finish("first")),
+        ("the quota is raised", over_limits, |cell| set_quota(cell, "{hard: {limits.cpu: 4}}")),
+        ("the quota gets another scope", in_scope, |cell| set_quota(cell, "{hard: {pods: 0}, scopes: [Terminating]}")),
+        ("the pod leaves the scope", in_scope, |cell| {
+            on(cell, "Pod", "a", |it| Group::new().update(it, pod("a cpu=1")))
+        }),
+        ("the quota is deleted", unstated, |cell| _ = cell.delete("ResourceQuota", "q")),
+        ("the request is stated", unstated, |cell| on(cell, "Pod", "a", |it| Group::new().update(it, pod("a cpu=1")))),
+        ("the claim is made anew", claim_deleted, |cell| _ = cell.delete("Pod", "first").settle().apply(CLAIM)),
+    ];
+    for (case, obstacle, remedy) in cases {
+        let (mut cell, (scheduler, rounds)) = (TestCell::new(), counting(crate::admitting));
+        cell.add_scheduler("service", scheduler);
+        obstacle(cell.add_node("n1 cpu=8").add_pod("other/busy cpu=1 node=n1"));
+        cell.advance(HOUR).finish("other/busy").add_node("n2 cpu=8");
+        let revision = cell.state().revision();
+        cell.advance(HOUR);
+        assert_eq!((cell.node_of("a"), rounds(), cell.state().revision()), (None, 1, revision), "{case}");
+
+        remedy(&mut cell);
+        assert!(cell.settle().node_of("a").is_some(), "{case}");
+    }
+}
+
+#[test]
+fn the_rest_of_a_gang_starts_when_a_member_that_fits_nowhere_is_deleted() {
+    let mut cell = crate::cell_with(first_fit, "n1 cpu=2; gang g 2; done cpu=1 gang=g; lost cpu=1 gang=g");
+    cell.settle().finish("done").delete("Pod", "lost").add_pod("a cpu=1 gang=g").add_pod("huge cpu=9 gang=g");
+    assert_eq!(cell.advance(HOUR).node_of("a"), None);
+    assert_eq!(cell.delete("Pod", "huge").settle().node_of("a"), Some("n1"));
+}
+
 #[test]
 fn a_blocked_pod_does_not_hold_up_later_ones() {
     let (mut cell, _) = with_blocked_pod();

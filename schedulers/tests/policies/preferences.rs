@@ -23,6 +23,12 @@ fn evenly(key: &str) -> Value {
     json!({"topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": selector}]})
 }
 
+fn tolerates_for_a_time(mut spec: Value) -> Value {
+    spec["tolerations"] =
+        json!([{"key": "repair", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 5}]);
+    spec
+}
+
 #[test]
 fn both_find_the_one_node_that_fits_in_a_large_cell() {
     for scheduler in BOTH {
@@ -34,7 +40,7 @@ fn both_find_the_one_node_that_fits_in_a_large_cell() {
 
 #[test]
 fn a_stated_preference_beats_spreading_and_packing() {
-    let (tainted, hdd) = ("taint=spot:PreferNoSchedule", "@disk=hdd");
+    let (tainted, expiring, hdd) = ("taint=spot:PreferNoSchedule", "taint=repair:NoExecute", "@disk=hdd");
     // The one special node has room for four of the six replicas.
     for (case, others, special, spec, expected) in [
         ("node affinity", "", "@disk=ssd", likes_disks(&[("ssd", 1)]), 4),
@@ -46,6 +52,16 @@ fn a_stated_preference_beats_spreading_and_packing() {
         ("a spread shuns nodes without its label", "", "@rack=b", evenly("rack"), 4),
         ("a soft taint", "", tainted, json!({}), 0),
         ("soft taints on all the others", tainted, "", json!({}), 4),
+        ("a taint that is tolerated for a time", "", expiring, tolerates_for_a_time(json!({})), 0),
+        ("such taints on all the others", expiring, "", tolerates_for_a_time(json!({})), 4),
+        ("a soft taint is the lesser evil", expiring, tainted, tolerates_for_a_time(json!({})), 4),
+        (
+            "such a taint on the preferred node",
+            "",
+            "taint=repair:NoExecute @disk=ssd",
+            tolerates_for_a_time(likes_disks(&[("ssd", 100)])),
+            0,
+        ),
         (
             "a tolerated soft taint",
             "taint=old:PreferNoSchedule",
@@ -56,7 +72,9 @@ fn a_stated_preference_beats_spreading_and_packing() {
     ] {
         for (scheduler, count) in BOTH.into_iter().flat_map(|it| [(it, 5), (it, 1000)]) {
             let mut cell = cell_of(0, &[(1, &format!("cpu=4 {special}")), (count, &format!("cpu=4 {others}"))]);
-            cell.add_pod("cache @app=cache node=n0");
+            if !special.contains("NoExecute") {
+                cell.add_pod("cache @app=cache node=n0");
+            }
             add_replicas_with(&mut cell, "web", 6, &format!("cpu=1 scheduler={scheduler}"), &spec);
             let found = (waiting(cell.settle()), placed_on(&cell, "web", HOST, "n0"));
             assert_eq!(found, (0, expected), "{case}, {scheduler}, {count} nodes");
@@ -81,6 +99,108 @@ fn every_preferred_node_is_filled_before_another_is_used() {
         let mut cell = cell_of(0, &[(700, "cpu=1"), (400, "cpu=1 @disk=ssd")]);
         add_replicas_with(&mut cell, "web", 410, &format!("cpu=1 scheduler={scheduler}"), &likes_disks(&[("ssd", 1)]));
         assert_eq!((waiting(cell.settle()), placed_on(&cell, "web", "disk", "ssd")), (0, 400), "{scheduler}");
+    }
+}
+
+/// Each gives the settings of a node that the pod would rather not have, those of one that it would, and its spec.
+fn wishes() -> [(&'static str, &'static str, Value); 3] {
+    [
+        ("", "@disk=ssd", likes_disks(&[("ssd", 1)])),
+        ("taint=spot:PreferNoSchedule", "", json!({})),
+        ("taint=repair:NoExecute", "", tolerates_for_a_time(json!({}))),
+    ]
+}
+
+/// Puts a pod on a node whatever its taints.
+fn add_resident(cell: &mut TestCell, name: &str, settings: &str) {
+    add_replicas_with(cell, name, 1, settings, &json!({"tolerations": [{"operator": "Exists"}]}));
+}
+
+#[test]
+fn a_pod_preempts_on_the_node_that_it_prefers() {
+    for (scheduler, (worse, better, spec)) in BOTH.into_iter().flat_map(|it| wishes().map(|wish| (it, wish))) {
+        let mut cell = cell_of(0, &[(50, &format!("cpu=2 {worse}")), (1, &format!("cpu=2 {better}"))]);
+        (0..50).for_each(|index| add_resident(&mut cell, "low", &format!("cpu=2 node=n{index}")));
+        (0..2).for_each(|_| add_resident(&mut cell, "low", "cpu=1 node=n50"));
+        add_replicas_with(&mut cell, "web", 1, &format!("cpu=2 priority=9 scheduler={scheduler}"), &spec);
+        assert_eq!(placed_on(cell.settle(), "web", HOST, "n50"), 1, "{scheduler}, {spec}");
+    }
+}
+
+#[test]
+fn only_a_clean_node_is_worth_a_victim_of_a_higher_priority() {
+    for ((worse, better, spec), expected) in wishes().into_iter().zip(["n0", "n0", "n1"]) {
+        let mut cell = cell_of(0, &[(1, &format!("cpu=1 {worse}")), (1, &format!("cpu=1 {better}"))]);
+        add_resident(&mut cell, "low", "cpu=1 node=n0");
+        add_resident(&mut cell, "middle", "cpu=1 priority=5 node=n1");
+        add_replicas_with(&mut cell, "web", 1, "cpu=1 priority=9", &spec);
+        assert_eq!(placed_on(cell.settle(), "web", HOST, expected), 1, "{spec}");
+    }
+}
+
+#[test]
+fn a_pod_evicts_the_neighbour_that_it_shuns_and_spares_the_one_that_it_seeks() {
+    for (spec, victim) in [
+        (json!({}), "newer"),
+        (towards("podAntiAffinity", "older", HOST), "older"),
+        (towards("podAffinity", "newer", HOST), "older"),
+    ] {
+        let mut cell = cell_of(0, &[(1, "cpu=2")]);
+        cell.add_pod("older cpu=1 @app=older node=n0").add_pod("newer cpu=1 @app=newer node=n0");
+        add_replicas_with(&mut cell, "web", 1, "cpu=1 priority=9", &spec);
+        assert!(cell.settle().pod(victim).stop().is_some() && waiting(&cell) == 0, "{spec}");
+    }
+}
+
+#[test]
+fn a_gang_that_preempts_keeps_its_soft_spread() {
+    for seed in 0..SEEDS {
+        let mut cell = cell_of(seed, &[(12, "cpu=1 zone=a"), (3, "cpu=1 zone=b")]);
+        (0..15).for_each(|index| add_resident(&mut cell, "low", &format!("cpu=1 node=n{index}")));
+        add_gang(&mut cell, "g", 6);
+        add_replicas_with(&mut cell, "web", 6, "cpu=1 priority=9 gang=g scheduler=batch", &evenly(ZONE));
+        assert_eq!(spread(cell.settle(), "web", ZONE), [3, 3]);
+    }
+}
+
+#[test]
+fn a_pod_holds_room_on_the_node_that_it_prefers() {
+    for (worse, better, spec) in wishes() {
+        let mut cell = cell_of(0, &[(1, &format!("cpu=2 {worse}")), (1, &format!("cpu=2 {better}"))]);
+        for (name, node) in [("first", "n0"), ("rest", "n0"), ("rest", "n1"), ("rest", "n1")] {
+            add_resident(&mut cell, name, &format!("cpu=1 duration=1m node={node}"));
+        }
+        add_replicas_with(&mut cell, "web", 1, "cpu=2", &spec);
+        finish(cell.advance(std::time::Duration::from_secs(10)), "first");
+        let held = replicas(cell.settle(), "web")[0].held_node();
+        assert_eq!(held, Some(cell.object("Node", "n1").uid()), "{spec}");
+    }
+}
+
+#[test]
+fn a_gang_that_only_first_fit_can_place_still_avoids_taints() {
+    for (worse, better, spec) in wishes() {
+        let mut cell = TestCell::new();
+        cell.add_node(&format!("n0 cpu=4 {worse}")).add_node(&format!("n1 cpu=4 {better}"));
+        add_gang(&mut cell, "g", 2);
+        for cpu in [1, 2] {
+            add_replicas_with(&mut cell, "web", 1, &format!("cpu={cpu} gang=g scheduler=mine"), &spec);
+        }
+        assert!(cell.round("mine", |plan| policy::admit(plan, &plan.ready(), |_, _| None)));
+        assert_eq!(placed_on(&cell, "web", HOST, "n1"), 2, "{spec}");
+    }
+}
+
+#[test]
+fn a_pod_that_loses_a_race_does_not_fall_back_on_a_node_that_it_likes_less() {
+    for (scheduler, (worse, better, spec)) in BOTH.into_iter().flat_map(|it| wishes().map(|wish| (it, wish))) {
+        let mut cell = TestCell::new();
+        let stale = cell.add_scheduler("mine", Scored(scheduler, policy::Mix::default(), |_, _, _| 0.0));
+        cell.add_node(&format!("n0 cpu=1 {worse}")).add_node(&format!("n1 cpu=1 {better}"));
+        add_replicas_with(&mut cell, "web", 1, "cpu=1 scheduler=mine", &spec);
+        cell.hold_back(stale, true);
+        cell.add_pod("rival cpu=1 node=n1").add_node(&format!("n2 cpu=1 {better}")).settle().hold_back(stale, false);
+        assert_eq!(placed_on(cell.settle(), "web", HOST, "n2"), 1, "{scheduler}, {spec}");
     }
 }
 
