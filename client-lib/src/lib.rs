@@ -49,7 +49,8 @@ mod client;
 mod clock;
 mod config;
 mod controller;
-mod credentials;
+#[doc(hidden)]
+pub mod credentials;
 #[doc(hidden)]
 pub mod driving;
 #[doc(hidden)]
@@ -60,6 +61,8 @@ mod error;
 mod exec;
 mod feed;
 mod forward;
+#[doc(hidden)]
+pub mod job;
 mod journal;
 mod lease;
 mod link;

@@ -95,7 +95,8 @@ impl Claims {
         let moved = moves.take_while(|(child, owner)| {
             let mut draft = Draft::from(*child);
             draft.owner.clone_from(owner);
-            pass.update(child, draft)
+            // A pod that its Job gave away could otherwise never be removed, since a set counts none.
+            (!child.is_uncounted() || !child.is_active() || pass.count(child.uid())) && pass.update(child, draft)
         });
         if moved.count() > 0 {
             return None;

@@ -4,6 +4,7 @@
 //! gets two Jobs, and an outage of any length costs one start and a report.
 
 use std::iter::successors;
+use std::time::Duration;
 
 use omega_client::limits::MAX_NAME_BYTES;
 use omega_client::words::status::job_ending;
@@ -11,11 +12,15 @@ use omega_client::{Controller, Draft, Invalid, Key, Object, Pass, Schedule, Stag
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::workload::{blocked, cannot_create, condition, name_with, parse_time, spec_of, text_map};
+use crate::workload::{blocked, cannot_create, check_creation, condition, name_with, parse_time, spec_of, text_map};
 
 const TIME_ANNOTATION: &str = "batch.kubernetes.io/cronjob-scheduled-timestamp";
 /// Skipped starts are counted one by one, and only this far.
 const MAX_COUNTED: usize = 10_000;
+/// A start that is dated up to this far ahead is believed, so that a small step of the clock repeats none.
+const CLOCK_TOLERANCE: Duration = Duration::from_secs(20);
+/// A Job that was made more than this before its time, by a clock that was ahead, does not stand for that start.
+const MAX_EARLINESS: Duration = Duration::from_secs(3600);
 
 pub struct CronJob;
 
@@ -33,6 +38,18 @@ struct Status {
     last_skipped_time: Option<String>,
     skipped_starts: u64,
     conditions: Vec<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    observed_schedule: Option<ObservedSchedule>,
+}
+
+/// The `schedule` and `timeZone` that the controller last saw.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ObservedSchedule {
+    schedule: String,
+    time_zone: Option<String>,
+    /// When they came into force. No earlier time gets a Job.
+    since_unix_ms: Timestamp,
 }
 
 impl Controller for CronJob {
@@ -45,38 +62,86 @@ impl Controller for CronJob {
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
-        let (cell, spec) = (pass.cell(), spec_of(pass.object()));
-        let mut status: Status = pass.object().status().parse().unwrap_or_default();
+        let (cron_job, cell, now) = (pass.object(), pass.cell(), pass.now());
+        let spec = spec_of(cron_job);
+        let mut status: Status = cron_job.status().parse().unwrap_or_default();
+        let mut observed = ObservedSchedule::of(cron_job, &spec, status.observed_schedule.take(), now);
+        for mark in [&mut status.last_schedule_time, &mut status.last_skipped_time].into_iter().flatten() {
+            if is_far_ahead(mark, now) {
+                (*mark, observed.since_unix_ms) = (format_time(now), now);
+            }
+        }
         let jobs = pass.children().at(Stage::Other).filter_map(|job| cell.object(job));
         let jobs: Vec<(&Object, Value)> = jobs.map(|job| (job, job.status().to_value())).collect();
         let ended_as = |ending: Option<&str>| {
             let own = jobs.iter().filter(|(_, status)| job_ending(status).and_then(|it| it["type"].as_str()) == ending);
             Vec::from_iter(own.map(|(job, _)| *job))
         };
+        let mut surplus = Vec::new();
         for (ending, field, default) in
             [("Complete", "successfulJobsHistoryLimit", 3), ("Failed", "failedJobsHistoryLimit", 1)]
         {
             let kept = spec[field].as_u64().unwrap_or(default) as usize;
-            ended_as(Some(ending)).iter().rev().skip(kept).all(|job| pass.delete(job.uid()));
+            surplus.extend(ended_as(Some(ending)).into_iter().rev().skip(kept));
         }
         let successes = jobs.iter().filter_map(|(_, status)| status["completionTime"].as_str().map(String::from));
-        status.last_successful_time = successes.chain(status.last_successful_time.take()).max();
+        let successes = successes.chain(status.last_successful_time.take());
+        status.last_successful_time = successes.filter(|time| !is_far_ahead(time, now)).max();
 
         let active = ended_as(None);
         status.active = active.iter().map(|job| json!({"kind": "Job", "name": job.name()})).collect();
+        // The schedule waits for the next pass, so that no pass deletes a Job twice.
+        if !surplus.is_empty() {
+            surplus.iter().all(|job| pass.delete(job.uid()));
+            status.observed_schedule = Some(observed);
+            return pass.set_status(json!(status));
+        }
         status.conditions.retain(|condition| condition["type"] == "StartsSkipped");
         status.next_schedule_time = None;
         if spec["suspend"] != true
-            && let Err(invalid) = follow_schedule(pass, &spec, &active, &mut status)
+            && let Err(invalid) = follow_schedule(pass, &spec, &observed, &active, &mut status)
         {
-            status.conditions.push(cannot_create(&invalid.under("spec")));
+            status.conditions.push(cannot_create(&invalid));
+        }
+        // A controller of the last release drops the observed schedule. Putting only that back would never end.
+        if is_edited(cron_job) || cron_job.status().to_value() != json!(status) {
+            status.observed_schedule = Some(observed);
         }
         pass.set_status(json!(status));
     }
 }
 
-fn follow_schedule(pass: &mut Pass, spec: &Value, active: &[&Object], status: &mut Status) -> Result<(), Invalid> {
-    let schedule = Schedule::new(spec["schedule"].as_str().unwrap_or_default(), spec["timeZone"].as_str())?;
+fn is_far_ahead(time: &str, now: Timestamp) -> bool {
+    parse_time(time) > Some(now + CLOCK_TOLERANCE)
+}
+
+/// Whether the spec has been written since the status was.
+fn is_edited(cron_job: &Object) -> bool {
+    cron_job.spec_stamp().revision() > cron_job.status_stamp().revision()
+}
+
+impl ObservedSchedule {
+    fn of(cron_job: &Object, spec: &Value, before: Option<ObservedSchedule>, now: Timestamp) -> ObservedSchedule {
+        let schedule = spec["schedule"].as_str().unwrap_or_default().to_owned();
+        let time_zone = spec["timeZone"].as_str().map(String::from);
+        let since = match before {
+            Some(before) if (&before.schedule, &before.time_zone) == (&schedule, &time_zone) => before.since_unix_ms,
+            None if !is_edited(cron_job) => cron_job.created().time(),
+            _ => cron_job.spec_stamp().time(),
+        };
+        ObservedSchedule { schedule, time_zone, since_unix_ms: since.min(now) }
+    }
+}
+
+fn follow_schedule(
+    pass: &mut Pass,
+    spec: &Value,
+    observed: &ObservedSchedule,
+    active: &[&Object],
+    status: &mut Status,
+) -> Result<(), Invalid> {
+    let schedule =
+        Schedule::stored(&observed.schedule, observed.time_zone.as_deref()).map_err(|it| it.under("spec"))?;
     let (now, next) = (pass.now(), schedule.after(pass.now()));
     next.into_iter().for_each(|next| pass.wake_at(next));
     status.next_schedule_time = next.map(format_time);
@@ -85,15 +150,21 @@ fn follow_schedule(pass: &mut Pass, spec: &Value, active: &[&Object], status: &m
     }
 
     let marks = [&status.last_schedule_time, &status.last_skipped_time].into_iter().flatten();
-    let dealt_with = marks.filter_map(|time| parse_time(time)).fold(pass.object().created().time(), Timestamp::max);
+    let dealt_with = marks.filter_map(|time| parse_time(time)).fold(observed.since_unix_ms, Timestamp::max);
     let Some(due) = schedule.latest(now).filter(|due| *due > dealt_with) else { return Ok(()) };
     let job = job_at(pass.object(), &spec["jobTemplate"], due);
-    job.check().map_err(|invalid| invalid.under("jobTemplate"))?;
+    job.check().map_err(|invalid| invalid.under("spec.jobTemplate"))?;
+    let namesake = pass.cell().get(&job.key);
+    // This time has not been dealt with, so its own Job for it was made before the clock was set back.
+    let premature = namesake.filter(|job| {
+        let is_own = job.owner().is_some_and(|owner| owner.uid == pass.object().uid());
+        is_own && due.since(observed.since_unix_ms) > MAX_EARLINESS && !active.contains(job)
+    });
 
     let is_late = spec["startingDeadlineSeconds"].as_u64().is_some_and(|deadline| now.since(due).as_secs() > deadline);
     let obstacle = match spec["concurrencyPolicy"].as_str() {
         _ if is_late => Some("it was past startingDeadlineSeconds"),
-        _ if pass.cell().get(&job.key).is_some() => Some("another Job has its name"),
+        _ if namesake.is_some() && premature.is_none() => Some("another Job has its name"),
         Some("Forbid") if !active.is_empty() => {
             let message = format!("the start at {} waits for {} to end", format_time(due), active[0].key());
             status.conditions.push(condition("Waiting", true, "ConcurrencyForbidden", &message));
@@ -102,6 +173,11 @@ fn follow_schedule(pass: &mut Pass, spec: &Value, active: &[&Object], status: &m
         _ => None,
     };
     if obstacle.is_none() {
+        if let Some(premature) = premature {
+            pass.delete(premature.uid());
+            return Ok(());
+        }
+        check_creation(pass)?;
         let replaced = if spec["concurrencyPolicy"] == "Replace" { active } else { &[] };
         if !(replaced.iter().all(|job| pass.delete(job.uid())) && pass.create_child(job)) {
             return Ok(());

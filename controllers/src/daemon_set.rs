@@ -2,15 +2,15 @@
 //! places it there under the same rules as any other.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use omega_client::{CellState, Controller, Delta, Draft, Name, Node, Object, Pass, TaintEffect, Template, Uid, kind};
 use serde_json::{Value, json};
 
 use crate::claims::Claims;
+use crate::failure::EndedPods;
 use crate::revisions::{self, HASH_LABEL};
-use crate::workload::{
-    append, blocked, cannot_create, create_pods, entry, is_available, pod_from, portion, retire, spec_of,
-};
+use crate::workload::{append, blocked, cannot_create, create_pods, entry, is_available, pod_from, portion, spec_of};
 
 const KIND: &str = "DaemonSet";
 /// As in Kubernetes, a daemon comes to a node that is cordoned or short, and stays on a silent one.
@@ -83,12 +83,13 @@ impl Controller for DaemonSet {
             }
         };
 
-        let mut posts = posts_of(pass, &spec, &pods, &hash);
+        let mut ended_pods = EndedPods::of(pass);
+        let mut posts = posts_of(pass, &spec, &pods, &hash, &mut ended_pods);
         let (mut wanted, mut misplaced) = (Vec::new(), 0);
         for node in cell.nodes().iter().filter(|node| model.target.as_ref().is_none_or(|only| only == node.name())) {
-            if suits(template, node, &[TaintEffect::NoExecute, TaintEffect::NoSchedule]) {
+            if gets_a_pod(template, node) {
                 wanted.push((node.name(), posts.remove(node.name()).unwrap_or_default()));
-            } else if suits(template, node, &[TaintEffect::NoExecute])
+            } else if keeps_its_pod(template, node)
                 && posts.get(node.name()).is_some_and(|post| post.any(|daemon| !daemon.pod.is_waiting()))
             {
                 posts.remove(node.name());
@@ -107,7 +108,8 @@ impl Controller for DaemonSet {
             append(&mut status["conditions"], cannot_create(&invalid));
         }
         if wanted.is_empty() {
-            let message = "no node meets its nodeSelector and affinity without a taint that it does not tolerate";
+            let message =
+                "no node meets its nodeSelector and affinity without a taint that it does not tolerate for good";
             append(&mut status["conditions"], blocked("NoSuitableNode", message));
         }
         let count = |test: fn(&Post) -> bool| wanted.iter().filter(|(_, post)| test(post)).count();
@@ -122,6 +124,7 @@ impl Controller for DaemonSet {
         ] {
             status[field] = json!(number);
         }
+        ended_pods.report(&mut status);
         pass.set_status(status);
     }
 }
@@ -130,12 +133,30 @@ fn node_of(pod: &Object) -> Option<&Name> {
     pod.placement().map(|placement| &placement.node_name).or(pod.target())
 }
 
-fn suits(template: &Template, node: &Node, effects: &[TaintEffect]) -> bool {
-    template.selects(node) && node.taints().iter().all(|it| !effects.contains(&it.effect) || template.tolerates(it))
+/// Under a `NoExecute` taint that it tolerates only for a time, a new pod would be evicted and made again without end.
+fn gets_a_pod(template: &Template, node: &Node) -> bool {
+    template.selects(node)
+        && node.taints().iter().all(|taint| match taint.effect {
+            TaintEffect::NoExecute => template.stay_under(taint).is_none(),
+            TaintEffect::NoSchedule => template.tolerates(taint),
+            _ => true,
+        })
+}
+
+/// A pod that is there already stays for as long as its tolerations say. The taint controller evicts it then.
+fn keeps_its_pod(template: &Template, node: &Node) -> bool {
+    let mut evicting = node.taints().iter().filter(|taint| taint.effect == TaintEffect::NoExecute);
+    template.selects(node) && evicting.all(|taint| template.stay_under(taint) != Some(Duration::ZERO))
 }
 
 /// Sorts the pods by node, and deletes those that have ended or are one too many.
-fn posts_of<'a>(pass: &mut Pass, spec: &Value, pods: &[&'a Object], hash: &str) -> BTreeMap<Name, Post<'a>> {
+fn posts_of<'a>(
+    pass: &mut Pass,
+    spec: &Value,
+    pods: &[&'a Object],
+    hash: &str,
+    ended_pods: &mut EndedPods,
+) -> BTreeMap<Name, Post<'a>> {
     let mut posts: BTreeMap<Name, Post> = BTreeMap::new();
     // The most advanced come first, and stay.
     for pod in pods.iter().rev() {
@@ -147,7 +168,7 @@ fn posts_of<'a>(pass: &mut Pass, spec: &Value, pods: &[&'a Object], hash: &str) 
         } else if pod.is_active() {
             pass.delete(pod.uid());
         } else {
-            post.is_busy |= pod.may_be_running() || retire(pass, pod, !is_new);
+            post.is_busy |= pod.may_be_running() || ended_pods.retire(pass, pod, !is_new);
         }
     }
     posts

@@ -38,7 +38,9 @@ impl Controller for Lending {
         let delay = cell.reclaim_delay();
         let mut is_wanted = cell.has_borrowers();
         if !is_wanted && node.lends_after().is_some() {
-            let end = *self.idle_since.get_or_insert(now) + delay * DELAYS_OF_LINGERING;
+            let idle_since = self.idle_since.map_or(now, |since| since.min(now));
+            self.idle_since = Some(idle_since);
+            let end = idle_since + delay * DELAYS_OF_LINGERING;
             is_wanted = now < end;
             pass.wake_at(end);
         }

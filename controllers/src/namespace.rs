@@ -37,9 +37,12 @@ impl Controller for Namespace {
         if contents.is_empty() {
             pass.force_delete(namespace.uid());
         }
-        // Owners go first, or they would replace their children. Orphans are the collector's.
-        contents.retain(|it| it.stop().is_none() && it.owner().is_none_or(|owner| cell.object(owner.uid).is_some()));
-        let has_roots = contents.iter().any(|object| object.owner().is_none());
-        contents.iter().filter(|object| !has_roots || object.owner().is_none()).all(|object| pass.delete(object.uid()));
+        contents.retain(|object| object.stop().is_none());
+        // Owners go first, or they would replace their children. That holds for orphans too, which are the collector's.
+        let is_owned = |object: &&Object| object.owner().is_some_and(|owner| cell.object(owner.uid).is_some());
+        if !contents.iter().all(is_owned) {
+            contents.retain(|object| object.owner().is_none());
+        }
+        contents.iter().all(|object| pass.delete(object.uid()));
     }
 }

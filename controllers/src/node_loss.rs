@@ -114,6 +114,9 @@ fn watch(pass: &mut Pass) {
 
     let mut health: Health = pass.object().status().parse().unwrap_or_default();
     let mut known = std::mem::take(&mut health.silent_since_unix_ms);
+    // The clock may have been set back since these were written.
+    known.values_mut().chain([&mut health.checked_unix_ms]).for_each(|time| *time = now.min(*time));
+    health.no_loss_before_unix_ms = health.no_loss_before_unix_ms.min(now + HEALING_TIME);
     if std::mem::take(&mut health.is_paused) || (!known.is_empty() && now.since(health.checked_unix_ms) > LONGEST_GAP) {
         known.clear();
         health.no_loss_before_unix_ms = now + HEALING_TIME;

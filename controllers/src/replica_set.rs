@@ -8,11 +8,11 @@ use omega_client::{CellState, Controller, Delta, Object, Pass, Stage, Uid, kind}
 use serde_json::{Value, json};
 
 use crate::claims::Claims;
-use crate::workload::{active, active_count, cannot_create, create_pods, is_available, pod_from, retire, spec_of};
+use crate::failure::EndedPods;
+use crate::shrink::{MAX_RANKED, least_missed};
+use crate::workload::{active, active_count, cannot_create, create_pods, is_available, pod_from, spec_of};
 
 const COST_ANNOTATION: &str = "controller.kubernetes.io/pod-deletion-cost";
-/// Of a larger set, only this many of the newest pods are weighed against each other in one pass.
-const MAX_RANKED: usize = 10_000;
 
 pub struct ReplicaSet {
     kind: &'static str,
@@ -48,9 +48,10 @@ impl Controller for ReplicaSet {
         // A change of the spec may have mended what they died of.
         let is_outdated = |pod: &Object| pod.created().revision() < set.spec_stamp().revision();
         let ended = children.at(Stage::Done).filter_map(|pod| cell.object(pod));
-        let resting = ended.filter(|pod| retire(pass, pod, is_outdated(pod))).count() as u64;
+        let mut ended_pods = EndedPods::of(pass);
+        let resting = ended.filter(|pod| ended_pods.retire(pass, pod, is_outdated(pod))).count() as u64;
         if replicas > wanted {
-            let surplus = least_missed(pass, &spec).into_iter().take((replicas - wanted) as usize);
+            let surplus = least_missed(cell, ranked(pass, &spec)).take((replicas - wanted) as usize);
             surplus.take_while(|pod| pass.delete(pod.uid())).for_each(drop);
         }
         let failure = match wanted.saturating_sub(replicas + resting) {
@@ -63,19 +64,30 @@ impl Controller for ReplicaSet {
             None | Some(0) => ready.len(),
             Some(_) => ready.filter_map(|pod| cell.object(pod)).filter(|pod| is_available(pass, &spec, pod)).count(),
         };
-        pass.set_status(json!({
+        let mut status = json!({
             "observedGeneration": set.spec_stamp().revision(),
             "replicas": replicas,
             "readyReplicas": children.count(Stage::Ready),
             "availableReplicas": available,
             "terminatingReplicas": children.count(Stage::Stopping),
             "conditions": Vec::from_iter(failure.as_ref().map(cannot_create)),
-        }));
+        });
+        ended_pods.report(&mut status);
+        pass.set_status(status);
     }
 }
 
-/// In Kubernetes' order: the least advanced, then the cheapest, then those that share a node with most, then the newest.
-fn least_missed<'a>(pass: &mut Pass<'a>, spec: &Value) -> Vec<&'a Object> {
+/// What counts for more than where a pod is. The lowest goes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Tier {
+    is_placed: bool,
+    is_ready: bool,
+    is_available: bool,
+    deletion_cost: i32,
+}
+
+/// Sorts the pods as Kubernetes does: by tier, then those that share a node with most, then the newest.
+fn ranked<'a>(pass: &mut Pass<'a>, spec: &Value) -> Vec<(Tier, &'a Object)> {
     let cell = pass.cell();
     let pods: Vec<&Object> = active(pass.children()).take(MAX_RANKED).filter_map(|pod| cell.object(pod)).collect();
     let mut on_node: HashMap<Option<Uid>, usize> = HashMap::new();
@@ -84,10 +96,14 @@ fn least_missed<'a>(pass: &mut Pass<'a>, spec: &Value) -> Vec<&'a Object> {
         // The third pod on a node goes before the second on any, so that what stays is spread evenly.
         let neighbours = on_node.entry(pod.placement().map(|placement| placement.node)).or_default();
         *neighbours += 1;
-        let cost: i32 = pod.annotations().get(COST_ANNOTATION).and_then(|cost| cost.parse().ok()).unwrap_or(0);
-        let progress = (pod.placement().is_some(), pod.is_ready(), is_available(pass, spec, pod));
-        ranked.push(((progress, cost, Reverse(*neighbours), Reverse(pod.uid())), pod));
+        let tier = Tier {
+            is_placed: pod.placement().is_some(),
+            is_ready: pod.is_ready(),
+            is_available: is_available(pass, spec, pod),
+            deletion_cost: pod.annotations().get(COST_ANNOTATION).and_then(|cost| cost.parse().ok()).unwrap_or(0),
+        };
+        ranked.push((tier, *neighbours, pod));
     }
-    ranked.sort_unstable_by_key(|(rank, _)| *rank);
-    ranked.into_iter().map(|(_, pod)| pod).collect()
+    ranked.sort_unstable_by_key(|(tier, neighbours, pod)| (*tier, Reverse(*neighbours), Reverse(pod.uid())));
+    ranked.into_iter().map(|(tier, _, pod)| (tier, pod)).collect()
 }

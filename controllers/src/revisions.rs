@@ -7,7 +7,7 @@ use omega_client::workload::{CAUSE_ANNOTATION, REVISION_ANNOTATION, history, rev
 use omega_client::{Body, Draft, Key, Labels, Object, Pass};
 use serde_json::{Value, json};
 
-use crate::workload::name_with;
+use crate::workload::{check_creation, name_with};
 
 /// On the pods and ControllerRevisions of StatefulSets and DaemonSets.
 pub const HASH_LABEL: &str = "controller-revision-hash";
@@ -47,6 +47,7 @@ pub fn record<'a>(pass: &mut Pass, spec: &Value, in_use: impl IntoIterator<Item 
     match latest {
         // A template too large to copy has no history, and still gets its pods.
         _ if draft.check().is_err() => {}
+        None if check_creation(pass).is_err() => {}
         None => _ = pass.create_child(draft),
         Some(latest) if draft.annotations != *latest.annotations() => _ = pass.update(latest, draft),
         Some(_) => {}

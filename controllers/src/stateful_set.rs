@@ -12,10 +12,11 @@ use omega_client::{CellState, Controller, Delta, Draft, Key, Object, Pass, Selec
 use serde_json::{Value, json};
 
 use crate::claims::Claims;
+use crate::failure::EndedPods;
 use crate::revisions::{self, HASH_LABEL};
 use crate::stranded::{owners_of_stopping, stranded};
 use crate::volume_claims::{VolumeClaims, possible_sets};
-use crate::workload::{blocked, cannot_create, create_pods, entry, is_available, pod_from, portion, retire, spec_of};
+use crate::workload::{blocked, cannot_create, create_pods, entry, is_available, pod_from, portion, spec_of};
 
 const KIND: &str = "StatefulSet";
 
@@ -88,12 +89,15 @@ impl Controller for StatefulSet {
         }
         let mut roll = Roll::survey(pass, &spec, volumes, selector);
         roll.tend_claims(pass);
-        let is_whole = roll.fill(pass);
+        let mut ended_pods = EndedPods::of(pass);
+        let is_whole = roll.fill(pass, &mut ended_pods);
         let has_surplus = roll.shrink(pass, is_whole);
         if roll.spec["updateStrategy"]["type"] != "OnDelete" && !(roll.is_ordered && is_whole && has_surplus) {
             roll.update(pass);
         }
-        pass.set_status(roll.status(set));
+        let mut status = roll.status(set);
+        ended_pods.report(&mut status);
+        pass.set_status(status);
     }
 }
 
@@ -138,13 +142,13 @@ impl<'a> Roll<'a> {
     }
 
     /// Makes the missing pods, the lowest first. Says whether all that are wanted are available.
-    fn fill(&mut self, pass: &mut Pass) -> bool {
+    fn fill(&mut self, pass: &mut Pass, ended_pods: &mut EndedPods) -> bool {
         let mut is_whole = true;
         for ordinal in self.wanted.clone() {
             match self.members.get(&ordinal) {
                 Some(member) if member.is_available => continue,
                 Some(Member { pod, hash, .. }) if pod.phase().is_finished() => {
-                    retire(pass, pod, ordinal >= self.partition && *hash != self.update);
+                    ended_pods.retire(pass, pod, ordinal >= self.partition && *hash != self.update);
                 }
                 Some(Member { pod, .. }) => stranded(pass.cell(), pod).into_iter().for_each(|it| self.report(it)),
                 None => self.create(pass, ordinal),
@@ -173,6 +177,11 @@ impl<'a> Roll<'a> {
         if pass.cell().get(&pod.key).is_some() {
             let message = format!("{} exists and is not this set's; delete it, or give it the set's labels", pod.key);
             return self.report(blocked("NameTaken", &message));
+        }
+        if let Some(claim) = self.volumes.deleted_in_use(pass.cell(), &pod.key.name) {
+            let message =
+                format!("{} is deleted but still in use; {} gets a new one when it has gone", claim.key(), pod.key);
+            return self.report(blocked("ClaimInUse", &message));
         }
         let has_claims = self.volumes.provide(pass, &pod.key.name);
         if let Err(invalid) = has_claims.and_then(|has_all| create_pods(pass, &self.selector, has_all.then_some(pod))) {

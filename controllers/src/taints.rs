@@ -39,9 +39,12 @@ impl Controller for Taints {
         let node = pass.object().uid();
         for pod in pass.cell().pods_on(node).filter(|pod| pod.is_active()) {
             let placed = pod.placement().map(|placement| placement.stamp.time()).unwrap_or_default();
-            let end =
-                |(taint, since): &(Taint, Timestamp)| Some(placed.max(*since) + pod.template().stay_under(taint)?);
-            if self.since[&node].iter().filter_map(end).min().is_some_and(|end| has_come(pass, end)) {
+            let end = |(taint, since): &(Taint, Timestamp)| {
+                let stay = pod.template().stay_under(taint)?;
+                Some(pass.happened_at(placed).max(pass.happened_at(*since)) + stay)
+            };
+            let end = self.since[&node].iter().filter_map(end).min();
+            if end.is_some_and(|end| has_come(pass, end)) {
                 pass.evict(pod.uid(), StopReason::Tainted);
             }
         }

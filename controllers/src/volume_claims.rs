@@ -4,10 +4,10 @@
 
 use std::collections::BTreeMap;
 
-use omega_client::{Draft, Invalid, Key, Object, Owner, Pass, Stage, kind};
+use omega_client::{CellState, Draft, Invalid, Key, Object, Owner, Pass, Stage, kind};
 use serde_json::{Value, json};
 
-use crate::workload::{append, entry, text_map};
+use crate::workload::{append, check_creation, entry, text_map};
 
 pub struct VolumeClaims<'a> {
     set: &'a Object,
@@ -50,17 +50,27 @@ impl<'a> VolumeClaims<'a> {
         }
     }
 
-    /// Makes the claims that the pod with this name lacks. Says whether it can have them all: one that has lost its
-    /// owner is about to go, and a new pod must not start on its data.
+    /// Makes the claims that the pod with this name lacks. Says whether it can have them all: one that has been
+    /// deleted or has lost its owner is about to go, and a new pod must not start on its data.
     pub fn provide(&self, pass: &mut Pass, pod: &str) -> Result<bool, Invalid> {
         let (cell, mut has_all) = (pass.cell(), true);
         for (name, template) in &self.templates {
             has_all &= match cell.get(&self.key(name, pod)) {
-                Some(claim) => claim.owner().is_none_or(|owner| cell.object(owner.uid).is_some()),
-                None => pass.create(self.draft(self.key(name, pod), template)?),
+                Some(claim) => {
+                    claim.stop().is_none() && claim.owner().is_none_or(|owner| cell.object(owner.uid).is_some())
+                }
+                None => {
+                    check_creation(pass)?;
+                    pass.create(self.draft(self.key(name, pod), template)?)
+                }
             };
         }
         Ok(has_all)
+    }
+
+    /// Returns a claim of the pod with this name that has been deleted, and stays because another pod uses it.
+    pub fn deleted_in_use<'c>(&self, cell: &'c CellState, pod: &str) -> Option<&'c Object> {
+        self.templates.keys().filter_map(|name| cell.get(&self.key(name, pod))).find(|claim| claim.stop().is_some())
     }
 
     fn draft(&self, key: Key, template: &Value) -> Result<Draft, Invalid> {
@@ -80,7 +90,7 @@ impl<'a> VolumeClaims<'a> {
             let is_ours = claim.owner().is_none_or(|owner| [self.set.uid(), pod.uid()].contains(&owner.uid));
             let is_doomed = is_surplus && self.deletes("whenScaled");
             let owner = if is_doomed { Some(Owner::from(pod)) } else { self.usual_owner() };
-            if is_ours && claim.owner() != owner.as_ref() {
+            if is_ours && claim.stop().is_none() && claim.owner() != owner.as_ref() {
                 hand_over(pass, claim, owner);
             }
         }

@@ -2,8 +2,9 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use omega_client::words::status;
 use omega_client::workload::Portion;
-use omega_client::{Children, Draft, Invalid, Key, Labels, Object, Pass, Selector, Stage, Timestamp, Uid};
+use omega_client::{Children, Draft, Invalid, Key, Labels, Object, Pass, Selector, Stage, Timestamp, Uid, format_time};
 use serde_json::{Value, json};
 
 /// The stages of pods that are meant to run, the cheapest to give up first.
@@ -11,8 +12,8 @@ const ACTIVE: [Stage; 3] = [Stage::Waiting, Stage::Starting, Stage::Ready];
 
 /// Nothing wakes a workload when its priority class is created.
 const MISSING_CLASS_RETRY: Duration = Duration::from_secs(1);
-/// A pod that ends sooner keeps its place until then, or one that cannot start would be replaced in a tight loop.
-const SHORTEST_LIFE: Duration = Duration::from_secs(10);
+/// A status states whole seconds, so the true time may be this much later.
+pub const ROUNDING: Duration = Duration::from_millis(999);
 
 pub fn active_count(children: &Children) -> u64 {
     ACTIVE.iter().map(|stage| children.count(*stage) as u64).sum()
@@ -55,12 +56,19 @@ pub fn create_pods(
             pass.wake_at(pass.now() + MISSING_CLASS_RETRY);
             return Err(invalid.under("spec.template"));
         }
+        check_creation(pass)?;
         if !pass.create_child(pod) {
             break;
         }
         created += 1;
     }
     Ok(created)
+}
+
+/// A creation that the cell refuses, as for a quota, would take the rest of the pass with it. So it is left out.
+pub fn check_creation(pass: &Pass) -> Result<(), Invalid> {
+    let remedy = "change the workload, or ask an admin to change the limit";
+    pass.next_creation_refusal().map_or(Ok(()), |refusal| Err(Invalid::new(refusal.message(), remedy)))
 }
 
 /// A child that its owner's selector misses would be released and made again without end.
@@ -71,25 +79,44 @@ pub fn check_child(selector: &Selector, child: &Draft) -> Result<(), Invalid> {
     child.check()
 }
 
-/// Deletes a pod that has ended, so that it can be replaced. Says whether it has to rest a while first.
-pub fn retire(pass: &mut Pass, pod: &Object, is_outdated: bool) -> bool {
-    let due = pod.created().time() + SHORTEST_LIFE;
-    let must_rest = due > pass.now() && !is_outdated;
-    if must_rest {
-        pass.wake_at(due);
-    } else {
-        pass.delete(pod.uid());
-    }
-    must_rest
-}
-
 /// Whether the pod has been ready for the `minReadySeconds` of this `spec`. If it only needs time, a pass follows then.
 pub fn is_available(pass: &mut Pass, spec: &Value, pod: &Object) -> bool {
     if !(pod.is_active() && pod.is_ready()) {
         return false;
     }
     let Some(patience) = seconds(&spec["minReadySeconds"]).filter(|patience| !patience.is_zero()) else { return true };
-    has_come(pass, pod.status_stamp().time() + patience)
+    // It has been ready since its status was written at the latest, so most pods' statuses need not be read.
+    let written = pass.happened_at(pod.status_stamp().time());
+    if written + patience <= pass.now() {
+        return true;
+    }
+    let stated = stated_ready_time(pod).map_or(written, |time| pass.happened_at(time) + ROUNDING);
+    // The stated time comes from the node's clock, which may be behind.
+    let placed = pod.placement().map_or(written, |placement| pass.happened_at(placement.stamp.time()));
+    has_come(pass, stated.max(placed).min(written) + patience)
+}
+
+/// Returns when the last of the conditions that make a pod ready became true, if they all say so.
+fn stated_ready_time(pod: &Object) -> Option<Timestamp> {
+    let (spec, pod_status) = (spec_of(pod), pod.status().to_value());
+    let gates = status::items(&spec["readinessGates"]).filter_map(|gate| gate["conditionType"].as_str());
+    let time_of = |kind| parse_time(status::condition(&pod_status, kind)?["lastTransitionTime"].as_str()?);
+    gates.chain(["Ready"]).try_fold(Timestamp(0), |latest, kind| Some(latest.max(time_of(kind)?)))
+}
+
+/// Whether `duration` has passed since the stored time of an event. If not, a pass follows when it has.
+pub fn has_passed(pass: &mut Pass, event: Timestamp, duration: Duration) -> bool {
+    let since = pass.happened_at(event);
+    has_come(pass, since + duration)
+}
+
+/// Rewrites the time of an event in a status as now, if it lies in the future. Returns whether it did.
+pub fn correct_time(text: &mut String, now: Timestamp) -> bool {
+    let is_ahead = parse_time(text) > Some(now);
+    if is_ahead {
+        *text = format_time(now);
+    }
+    is_ahead
 }
 
 /// If that time is yet to come, a pass follows then.

@@ -2,13 +2,14 @@
 
 use foldhash::HashSet;
 use omega_cell::limits::{MAX_GANG, MAX_INDEXED_PARALLELISM, MAX_LABEL_BYTES};
-use omega_cell::{Draft, Invalid, Key, check_pod_spec, kind};
+use omega_cell::{Draft, Invalid, Key, Selector, check_pod_spec, kind};
 use serde_json::{Value, json};
 
 use super::message::quoted;
 use super::object::{labels, non_empty};
 use super::rollout;
 use crate::Schedule;
+use crate::job::Policies;
 use crate::usage::curve::UsageCurve;
 use crate::workload::{AFTER_ANNOTATION, GANG_ANNOTATION, predecessor_names, selector_of};
 
@@ -104,7 +105,35 @@ fn job(spec: &Value) -> Vec<Invalid> {
             faults.push(Invalid::new("is past the limit for an indexed Job", remedy).under("parallelism"));
         }
     }
+    faults.extend(Policies::read(spec).err());
+    faults.extend(managed_by(&spec["managedBy"]).err().map(|invalid| invalid.under("managedBy")));
+    // Other faults come first, since a Job that was copied from a Deployment has a selector among them.
+    if faults.is_empty() {
+        faults.extend(job_selector(&spec["selector"]).err().map(|invalid| invalid.under("selector")));
+    }
     faults
+}
+
+/// The name of the controller that runs the Job, such as `kueue.x-k8s.io/multikueue`.
+fn managed_by(controller: &Value) -> Result<(), Invalid> {
+    let Some(controller) = controller.as_str() else { return Ok(()) };
+    let (domain, path) = controller.split_once('/').unwrap_or_default();
+    let is_path_byte = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~%!$&'()*+,;=:".contains(&byte);
+    let is_path = !path.is_empty() && path.bytes().all(is_path_byte);
+    if controller.len() <= MAX_LABEL_BYTES && is_path && domain.split('.').all(is_container_name) {
+        return Ok(());
+    }
+    let remedy =
+        format!("write a domain and a path in up to {MAX_LABEL_BYTES} characters, like example.com/my-controller");
+    Err(Invalid::new(format!("{} does not name a controller", quoted(controller)), remedy))
+}
+
+/// As in Kubernetes, a Job cannot have a selector of its author's without `manualSelector`, and that is refused.
+fn job_selector(selector: &Value) -> Result<(), Invalid> {
+    if Selector::from_value(selector)?.is_empty() {
+        return Ok(());
+    }
+    Err(Invalid::new("a Job finds the pods that it has created without a selector", "remove it"))
 }
 
 fn replicated(kind: &str, spec: &Value) -> Vec<Invalid> {

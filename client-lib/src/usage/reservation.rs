@@ -56,18 +56,21 @@ pub enum Seen {
 
 struct Reservation {
     since: Timestamp,
+    /// When the delay began. It is `since`, unless that has been seen to lie in the future.
+    began: Timestamp,
     amounts: [f64; 2],
     read_at: Timestamp,
 }
 
 impl Reservation {
     fn new(request: Pair, since: Timestamp) -> Reservation {
-        Reservation { since, amounts: request.map(|amount| amount as f64), read_at: since }
+        Reservation { since, began: since, amounts: request.map(|amount| amount as f64), read_at: since }
     }
 
     /// It passes the request only if the usage does: what is in use cannot be lent.
     fn follow(&mut self, request: Pair, used: Use, delay: Duration, now: Timestamp) -> Pair {
-        let decayed_for = now.since(self.read_at.max(self.since + delay));
+        self.began = self.began.min(now);
+        let decayed_for = now.since(self.read_at.max(self.began + delay));
         let kept = 0.5_f64.powf(decayed_for.div_duration_f64(delay / HALF_LIVES_PER_DELAY));
         for ((amount, request), used) in self.amounts.iter_mut().zip(request).zip([used.cpu_millis, used.memory_bytes])
         {
@@ -108,6 +111,8 @@ impl Lender {
         mut see: impl FnMut(&Object) -> Seen,
     ) -> Review {
         let delay = node.lends_after().unwrap_or(cell.reclaim_delay());
+        // The clock may have been set back since the last report.
+        self.written_at = self.written_at.map(|written| written.min(now));
         let (mut earlier, mut review) = (std::mem::take(&mut self.reservations), Review::default());
         let (mut borrowers, mut asked) = (Vec::new(), [0; 2]);
         for pod in cell.pods_on(node.id()).filter(|pod| pod.is_active()) {

@@ -183,8 +183,9 @@ struct Plan<'a> {
 impl Plan<'_> {
     /// Makes those resizes that are worth a rollout and due.
     fn apply(&self, pass: &mut Pass, mut resizes: Vec<Resize>, status: &mut Value) -> Result<(), Obstacle> {
-        let last = status["lastResize"]["time"].as_str().and_then(parse_time);
-        let is_after_kill = self.recommendation.last_oom_kill.as_deref().and_then(parse_time) > last;
+        let mut time_of = |text: Option<&str>| Some(pass.happened_at(parse_time(text?)?));
+        let last = time_of(status["lastResize"]["time"].as_str());
+        let is_after_kill = time_of(self.recommendation.last_oom_kill.as_deref()) > last;
         let is_urgent = |it: &Resize| is_after_kill && it.resource == "memory" && it.from < Some(it.to);
         resizes.retain(|resize| self.is_worthwhile(resize));
         let Some(patience) = resizes.iter().map(|resize| threshold(resize).patience).min() else { return Ok(()) };

@@ -4,6 +4,7 @@ mod sizes;
 mod status;
 
 use omega_client::limits::{MAX_NAME_BYTES, MAX_REPLICAS};
+use omega_client::words::status::items;
 use omega_client::workload::{Portion, TEMPLATE_LABEL, history, may_revive, template_at, without_hash};
 use omega_client::{CellState, Controller, Delta, Draft, Key, Object, Pass, Stage, Uid};
 use serde_json::{Value, json};
@@ -11,9 +12,12 @@ use serde_json::{Value, json};
 use self::sizes::{Goal, Set};
 use self::status::Status;
 use crate::claims::Claims;
+use crate::failure::BACK_OFF;
 use crate::revisions::{as_latest, hash_of, prune};
 use crate::stranded::{owners_of_stopping, stranded};
-use crate::workload::{active_count, cannot_create, check_child, entry, name_with, portion, spec_of, text_map};
+use crate::workload::{
+    active_count, cannot_create, check_child, check_creation, entry, name_with, portion, spec_of, text_map,
+};
 
 const REPLICA_SET: &str = "ReplicaSet";
 const DEFAULT_BOUND: Portion = Portion::Percent(25);
@@ -72,8 +76,9 @@ impl Controller for Deployment {
             draft.annotations = as_latest(&draft.annotations, deployment, &old);
             set_field(&mut draft, "minReadySeconds", json!(spec["minReadySeconds"].as_u64().unwrap_or(0)));
             set_field(&mut draft, "replicas", json!(sets[old.len()].size));
-            if let Err(invalid) = check_child(&selector, &draft) {
-                status.conditions.push(cannot_create(&invalid.under("spec.template")));
+            let checked = check_child(&selector, &draft).map_err(|invalid| invalid.under("spec.template"));
+            if let Err(invalid) = checked.and_then(|()| if new.is_none() { check_creation(pass) } else { Ok(()) }) {
+                status.conditions.push(cannot_create(&invalid));
                 return pass.set_status(json!(status));
             }
             write(pass, new, draft);
@@ -91,7 +96,7 @@ impl Controller for Deployment {
         if !is_paused {
             prune(pass, &spec, &old);
         }
-        status.conditions.extend(new.and_then(failure_of));
+        status.conditions.extend(new.into_iter().flat_map(troubles_of));
         pass.set_status(json!(status));
     }
 }
@@ -149,6 +154,8 @@ fn write(pass: &mut Pass, set: Option<&Object>, draft: Draft) {
     }
 }
 
-fn failure_of(set: &Object) -> Option<Value> {
-    set.status().to_value()["conditions"].as_array()?.iter().find(|it| it["type"] == "ReplicaFailure").cloned()
+/// Returns the conditions of a ReplicaSet that say why it lacks pods.
+fn troubles_of(set: &Object) -> Vec<Value> {
+    let is_trouble = |it: &&Value| it["type"] == "ReplicaFailure" || it["reason"] == BACK_OFF;
+    items(&set.status().to_value()["conditions"]).filter(is_trouble).cloned().collect()
 }

@@ -80,7 +80,7 @@ impl Status {
             || next.ready_replicas > self.ready_replicas
             || next.available_replicas > self.available_replicas;
         let since = before["lastUpdateTime"].as_str().and_then(parse_time).filter(|_| !has_advanced);
-        let (since, deadline) = (since.unwrap_or(pass.now()), progress_deadline(spec));
+        let (since, deadline) = (since.map_or(pass.now(), |since| since.min(pass.now())), progress_deadline(spec));
         let mut progress = if has_come(pass, since + deadline + ROUNDING) {
             let message = format!("replicaset/{set} has made no progress for {}s", deadline.as_secs());
             condition("Progressing", false, "ProgressDeadlineExceeded", &message)

@@ -7,13 +7,19 @@ use omega_client::limits::MAX_LABEL_BYTES;
 use omega_client::{Draft, Object, Pass, Selector};
 use serde_json::{Value, json};
 
+use super::retries::Retry;
 use super::status::{Spec, Status};
 use super::wave::Wave;
+use crate::shrink::{MAX_RANKED, least_missed};
 use crate::workload::{active, append, cannot_create, create_pods, entry, has_come, name_with, pod_from};
 
 /// An annotation and a label.
 const INDEX_KEY: &str = "batch.kubernetes.io/job-completion-index";
 const INDEX_VARIABLE: &str = "JOB_COMPLETION_INDEX";
+const FAILURES_ANNOTATION: &str = "batch.kubernetes.io/job-index-failure-count";
+const IGNORED_FAILURES_ANNOTATION: &str = "batch.kubernetes.io/job-index-ignored-failure-count";
+/// No later index starts while this many wait for a retry. That bounds the status of a Job in which all of them fail.
+const MAX_DELAYED_INDEXES: usize = 10_000;
 /// What the cell leaves of a generated name for its prefix.
 const MAX_PREFIX_BYTES: usize = MAX_LABEL_BYTES - 5;
 
@@ -24,27 +30,32 @@ pub fn index_of(pod: &Object) -> Option<u32> {
 /// The `stopping` pods may yet succeed, so they are not replaced.
 pub fn keep(pass: &mut Pass, spec: &Spec, stopping: &[&Object], status: &mut Status) {
     let wanted = match spec.completions {
-        Some(completions) => spec.parallelism.min(completions.saturating_sub(status.succeeded)),
+        Some(completions) => spec.parallelism.min(completions.saturating_sub(status.finished())),
         None if status.succeeded > 0 => status.active.min(spec.parallelism),
         None => spec.parallelism,
     };
     if status.active > wanted {
         return stop(pass, status.active - wanted, status);
     }
-    let wave = spec.is_gang.then(|| Wave::current(pass, spec, status.succeeded, wanted));
+    let wave = spec.is_gang.then(|| Wave::current(pass, spec, status.finished(), wanted));
     let wanted = wave.as_ref().map_or(wanted, |wave| wave.wanted);
     wave.iter().for_each(|wave| wave.enrol_waiting(pass));
     let missing = wanted.saturating_sub(status.active + stopping.len() as u64) as usize;
     if missing == 0 || status.backoff.is_some_and(|backoff| !has_come(pass, backoff.until_unix_ms)) {
         return;
     }
-    let (job, cell, any) = (pass.object(), pass.cell(), &Selector::default());
+    let (job, any) = (pass.object(), &Selector::default());
     let created = if spec.is_indexed {
-        let live = active(pass.children()).filter_map(|pod| cell.object(pod)).chain(stopping.iter().copied());
-        let taken: HashSet<u32> = live.filter_map(index_of).collect();
-        let gaps = status.completed_indexes.gaps(spec.completions.and_then(|it| it.try_into().ok()).unwrap_or(0));
-        let indexes = gaps.filter(|index| !taken.contains(index)).take(missing);
-        create_pods(pass, any, indexes.map(|index| pod_of(job, spec, wave.as_ref(), Some(index))))
+        let indexes = next_indexes(pass, spec, stopping, status, missing);
+        indexes.iter().for_each(|index| status.index_retries.end_delay(*index));
+        let pod_for = |index: u32| {
+            let mut pod = pod_of(job, spec, wave.as_ref(), Some(index));
+            if spec.policies.backoff_limit_per_index.is_some() {
+                tell_failures(&mut pod, status.index_retries.get(index));
+            }
+            pod
+        };
+        create_pods(pass, any, indexes.into_iter().map(pod_for))
     } else {
         create_pods(pass, any, repeat_n(pod_of(job, spec, wave.as_ref(), None), missing))
     };
@@ -54,10 +65,47 @@ pub fn keep(pass: &mut Pass, spec: &Spec, stopping: &[&Object], status: &mut Sta
     }
 }
 
+/// Returns the lowest indexes that need a pod and do not wait for a retry, at most `most` of them.
+fn next_indexes(pass: &mut Pass, spec: &Spec, stopping: &[&Object], status: &Status, most: usize) -> Vec<u32> {
+    let cell = pass.cell();
+    let live = active(pass.children()).filter_map(|pod| cell.object(pod)).chain(stopping.iter().copied());
+    let taken: HashSet<u32> = live.filter_map(index_of).collect();
+    let finished = status.completed_indexes.union(&status.failed_indexes);
+    let end = spec.completions.and_then(|it| it.try_into().ok()).unwrap_or(0);
+    let (mut indexes, mut delayed) = (Vec::new(), 0);
+    for index in finished.gaps(end).filter(|index| !taken.contains(index)) {
+        if has_come(pass, status.index_retries.get(index).until_unix_ms) {
+            indexes.push(index);
+        } else {
+            delayed += 1;
+        }
+        if indexes.len() == most || delayed == MAX_DELAYED_INDEXES {
+            break;
+        }
+    }
+    indexes
+}
+
+fn tell_failures(pod: &mut Draft, retry: Retry) {
+    pod.annotations = pod.annotations.with(FAILURES_ANNOTATION, &retry.failures.to_string());
+    if retry.ignored > 0 {
+        pod.annotations = pod.annotations.with(IGNORED_FAILURES_ANNOTATION, &retry.ignored.to_string());
+    }
+}
+
 /// A pod that the Job itself gives up is neither a success nor a failure.
 pub fn stop(pass: &mut Pass, count: u64, status: &mut Status) {
     let cell = pass.cell();
-    for pod in active(pass.children()).take(count as usize).filter_map(|pod| cell.object(pod)) {
+    let pods = active(pass.children()).take(MAX_RANKED).filter_map(|pod| cell.object(pod));
+    let pods: Box<dyn Iterator<Item = &Object>> = if count < status.active {
+        // A full pass may have counted a pod and not deleted it. That one goes first, since its success would be lost.
+        let mut tiers = Vec::from_iter(pods.map(|pod| ((pod.is_uncounted(), !pod.is_waiting(), pod.is_ready()), pod)));
+        tiers.sort_by_key(|(tier, _)| *tier);
+        Box::new(least_missed(cell, tiers))
+    } else {
+        Box::new(pods)
+    };
+    for pod in pods.take(count as usize) {
         if !((!pod.is_uncounted() || pass.count(pod.uid())) && pass.delete(pod.uid())) {
             return;
         }

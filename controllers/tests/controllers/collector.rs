@@ -4,9 +4,7 @@ use omega_client::testing::TestCell;
 use omega_client::{Draft, Group, Key, Owner};
 use serde_json::{Value, json};
 
-use crate::fixture::{
-    assert_at_rest, bare_cell, cell, conditions, delete, deployment, job, pods, running, seconds, start,
-};
+use crate::fixture::*;
 
 fn delete_named(cell: &mut TestCell, kind: &str, name: &str) {
     let uid = cell.object(kind, name).uid();
@@ -27,6 +25,64 @@ fn deleting_a_workload_deletes_its_pods_at_every_stage_and_no_others() {
         let left: Vec<_> = pods(cell.advance(seconds(1))).iter().map(|pod| pod.name().as_str()).collect();
         assert_eq!(left, ["bystander"], "{kind}");
         assert_at_rest(&mut cell);
+    }
+}
+
+#[test]
+fn a_workload_that_is_deleted_together_with_its_pods_leaves_nothing() {
+    let mut manifests = vec![job(json!({"completions": 9, "parallelism": 3})), cron_job(json!({}))];
+    for kind in ["Deployment", "ReplicaSet", "ReplicationController", "StatefulSet"] {
+        manifests.push(replicated(kind, "web", json!({"replicas": 3})));
+    }
+    manifests.push(replicated("DaemonSet", "agent", json!({})));
+    for manifest in manifests {
+        for (cpu, pods_first) in [(0, true), (0, false), (2, true), (2, false)] {
+            let mut cell = bare_cell(&format!("cpu={cpu}"));
+            cell.add_controllers(omega_controllers::all());
+            cell.apply(&namespace("shop")).apply(&in_namespace("shop", &manifest)).advance(seconds(65));
+            let mut all = cell.state().objects();
+            all.retain(|object| object.key().namespace == "shop");
+            all.sort_by_key(|object| object.is_pod() != pods_first);
+            assert!(all.iter().any(|object| object.is_pod()), "{manifest}");
+            cell.commit(all.iter().fold(Group::new(), |group, object| group.delete(object.uid()))).unwrap();
+            delete_named(cell.settle(), "Namespace", "shop");
+            let left = Vec::from_iter(cell.advance(seconds(1)).state().objects().iter().map(|it| it.key().to_string()));
+            assert_eq!(left, ["node/n1"], "{manifest}");
+            assert_at_rest(&mut cell);
+        }
+    }
+}
+
+#[test]
+fn a_namespace_with_budgets_goes_although_a_transaction_has_room_for_little_of_it() {
+    let mut cell = cell();
+    cell.apply(&namespace("shop"));
+    for name in (0..20).map(|number| format!("web{number}")) {
+        let spec = json!({"maxUnavailable": 1, "selector": {"matchLabels": {"app": name}}});
+        let budget =
+            json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": spec});
+        cell.apply(&in_namespace("shop", &budget.to_string()));
+        cell.apply(&in_namespace("shop", &replicated("Deployment", &name, json!({"replicas": 3}))));
+    }
+    delete_named(cell.settle().limit_steps(150), "Namespace", "shop");
+    assert_eq!(cell.advance(seconds(60)).state().objects().len(), 1);
+    assert!(cell.refusals().iter().any(|refusal| refusal.is_out_of_steps()));
+}
+
+#[test]
+fn a_pod_that_is_taken_from_its_job_can_still_be_deleted() {
+    for is_adopted in [false, true] {
+        let mut cell = bare_cell("cpu=0");
+        let first = start(&mut cell, "job-controller");
+        let pod = pods(cell.apply(&job(json!({}))).settle().stop(first))[0].clone();
+        if !is_adopted {
+            delete(&mut cell, pod.uid());
+        }
+        edit(&mut cell, "Pod", pod.name(), |pod| pod.owner = None);
+        cell.delete("Job", "work").apply(&replicated("ReplicaSet", "test", json!({})));
+        cell.add_controllers(omega_controllers::all());
+        cell.settle().apply(&replicated("ReplicaSet", "test", json!({"replicas": 0})));
+        assert_eq!(pods(cell.settle()).len(), 0, "adopted: {is_adopted}");
     }
 }
 
@@ -80,10 +136,9 @@ fn the_pods_of_a_deleted_node_go_and_workloads_replace_theirs() {
 fn a_namespace_that_is_deleted_during_an_outage_is_emptied_afterwards() {
     let mut cell = bare_cell("cpu=8");
     let before = cell.add_controllers(omega_controllers::all());
-    let in_shop =
-        |manifest: String| manifest.replace(r#""metadata":{"name""#, r#""metadata":{"namespace":"shop","name""#);
+    let in_shop = |manifest: String| in_namespace("shop", &manifest);
     for name in ["shop", "default"] {
-        cell.apply(&format!("{{apiVersion: v1, kind: Namespace, metadata: {{name: {name}}}}}"));
+        cell.apply(&namespace(name));
     }
     cell.add_pod("bystander")
         .add_pod("shop/bare")

@@ -1,6 +1,7 @@
 //! CronJobs start on time, once, and go on after any outage. A test cell's clock starts at midnight, UTC.
 
 use omega_client::testing::TestCell;
+use omega_client::{Body, Group};
 use serde_json::json;
 
 use crate::fixture::*;
@@ -65,4 +66,54 @@ fn says_that_a_schedule_never_comes() {
     let mut cell = cell();
     cell.apply(&cron_job(json!({"schedule": "0 0 31 2 *"}))).settle();
     assert_eq!(conditions(cell.object("CronJob", "tick")), ["Blocked"]);
+}
+
+#[test]
+fn a_new_schedule_starts_nothing_for_a_time_before_the_edit() {
+    let nightly = json!({"schedule": "0 23 * * *"});
+    let suspended = json!({"schedule": "0 23 * * *", "suspend": true});
+    // It is 10:00:30 at the edit, and 23:00 in Auckland was 30 seconds ago.
+    for (before, after, expected) in [
+        (&nightly, json!({"schedule": "0 9,11 * * *"}), 11 * 60),
+        (&suspended, json!({"schedule": "0 9,11 * * *"}), 11 * 60),
+        (&nightly, json!({"schedule": "0 23 * * *", "timeZone": "Pacific/Auckland"}), 34 * 60),
+    ] {
+        for is_away in [false, true] {
+            let mut cell = bare_cell("cpu=4");
+            let first = cell.add_controllers(omega_controllers::all());
+            cell.apply(&cron_job(before.clone())).advance(seconds(36_030));
+            if is_away {
+                cell.stop(first).apply(&cron_job(after.clone())).advance(seconds(60));
+                cell.add_controllers(omega_controllers::all());
+            }
+            cell.apply(&cron_job(after.clone())).advance(seconds(86_400));
+            assert_eq!(starts(&cell)[0], expected, "{after}");
+            assert_eq!(status_of(&cell, "CronJob", "tick")["skippedStarts"], 0, "{after}");
+        }
+    }
+}
+
+#[test]
+fn an_edit_of_another_field_loses_no_start_that_is_due() {
+    let mut cell = bare_cell("cpu=4");
+    let first = cell.add_controllers(omega_controllers::all());
+    cell.apply(&cron_job(json!({"schedule": "@hourly"}))).settle().stop(first).advance(seconds(3700));
+    cell.apply(&cron_job(json!({"schedule": "@hourly", "failedJobsHistoryLimit": 5})));
+    cell.add_controllers(omega_controllers::all());
+    assert_eq!(starts(cell.settle()), [60]);
+}
+
+#[test]
+fn what_the_last_release_stored_goes_on() {
+    let mut cell = cell();
+    cell.apply(&cron_job(json!({"schedule": "@yearly"}))).settle();
+    edit(&mut cell, "CronJob", "tick", |it| {
+        it.body = Body::from_json(&it.body.json().replace("@yearly", "0 0 * * 7")).unwrap();
+    });
+    let mut status = status_of(cell.settle(), "CronJob", "tick");
+    status.as_object_mut().unwrap().remove("observedSchedule").unwrap();
+    cell.commit(Group::new().set_status(cell.object("CronJob", "tick").uid(), status)).unwrap();
+    let revision = cell.state().revision();
+    assert_eq!(cell.settle().state().revision(), revision, "the two releases would undo each other's writes");
+    assert_eq!(starts(cell.advance(seconds(7 * 86_400))), [5 * 1440]);
 }

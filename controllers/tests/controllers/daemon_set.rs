@@ -66,3 +66,16 @@ fn stays_on_a_silent_node() {
     assert_eq!(status_of(&cell, "DaemonSet", "agent")["numberReady"], 2);
     assert_at_rest(&mut cell);
 }
+
+#[test]
+fn leaves_a_node_for_good_whose_taint_it_tolerates_only_for_a_time() {
+    for stay in [0, 30] {
+        let (mut cell, fields) = (cell(), json!({"template.spec.tolerations": tolerating_for("repair", stay)}));
+        cell.add_node("n2 cpu=1").apply(&daemon("1", fields)).settle();
+        taint(&mut cell, "n2", "repair", "NoExecute");
+        assert_eq!(nodes(cell.advance(seconds(29))), if stay == 0 { "n1" } else { "n1 n2" });
+        assert_eq!((nodes(cell.advance(seconds(600))), ever(&cell, "create")), ("n1".into(), 2), "{stay} s");
+        taint(&mut cell, "n2", "repair", "PreferNoSchedule");
+        assert_eq!(nodes(cell.settle()), "n1 n2");
+    }
+}

@@ -54,7 +54,7 @@ fn pods_that_fail_at_once_are_replaced_at_a_bounded_rate() {
     let mut cell = cell();
     cell.apply(&deployment(json!({"template.metadata.annotations.omega/fake-duration": "soon"})));
     assert!((0..100).any(|_| !cell.step()), "{} pods made in no time", ever(&cell, "create"));
-    assert_eq!(ever(cell.advance(seconds(60)), "create"), 7);
+    assert_eq!(ever(cell.advance(seconds(60)), "create"), 4, "at 0, 10, 20 and 40 s");
     assert_eq!(pods(&cell).len(), 1, "the last failure stays, to be looked at");
     assert_eq!(running(cell.apply(&replicas(1)).settle()).len(), 1, "a mended template does not wait");
 }

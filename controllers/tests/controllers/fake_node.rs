@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use omega_client::testing::{TestCell, node, pod};
-use omega_client::{Draft, Group, Labels, Phase, node_lease};
-use serde_json::Value;
+use omega_client::{Draft, Group, Labels, Phase, format_time, node_lease};
+use serde_json::{Value, json};
 
-use crate::fixture::{assert_at_rest, cell, delete, pods, seconds};
+use crate::fixture::{assert_at_rest, cell, delete, jump, pods, seconds};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 
@@ -70,4 +70,30 @@ fn the_pods_of_a_real_node_are_left_to_its_agent() {
     let pod = cell.object("Pod", "a").uid();
     delete(&mut cell, pod);
     assert!(cell.advance(seconds(60)).object("Pod", "a").may_be_running());
+}
+
+#[test]
+fn a_pod_is_ready_only_while_its_readiness_gate_is_open_and_ends_on_time_all_the_same() {
+    let (mut cell, mut draft) = (cell(), pod("a duration=60s"));
+    let mut body = draft.body.to_value();
+    body["spec"]["readinessGates"] = json!([{"conditionType": "example.com/registered"}]);
+    draft.body = body.into();
+    cell.commit(Group::new().create(draft)).unwrap();
+    assert!(phase(cell.settle(), "a") == Phase::Running && !cell.pod("a").is_ready());
+    for (gate, is_ready) in [("True", true), ("False", false), ("True", true)] {
+        let mut status = cell.advance(seconds(10)).pod("a").status().to_value();
+        status["conditions"] = json!([status["conditions"][0], {"type": "example.com/registered", "status": gate}]);
+        cell.commit(Group::new().set_status(cell.pod("a").uid(), status)).unwrap();
+        assert_eq!(cell.settle().pod("a").is_ready(), is_ready);
+        let ready = &cell.pod("a").status().to_value()["conditions"][0];
+        assert_eq!(ready["lastTransitionTime"], format_time(cell.now()));
+    }
+    assert_eq!([29, 2].map(|wait| phase(cell.advance(seconds(wait)), "a")), [Phase::Running, Phase::Succeeded]);
+}
+
+#[test]
+fn a_pod_that_started_while_the_clock_was_ahead_ends_after_its_duration() {
+    let mut cell = cell();
+    jump(&mut cell, |cell| add_lasting(cell, "a", "10s"));
+    assert_eq!([9, 1].map(|wait| phase(cell.advance(seconds(wait)), "a")), [Phase::Running, Phase::Succeeded]);
 }

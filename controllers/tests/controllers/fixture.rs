@@ -188,6 +188,32 @@ pub fn fail(cell: &mut TestCell, pod: Uid) {
     cell.commit(Group::new().set_status(pod, json!({"phase": "Failed"}))).unwrap();
 }
 
+/// Ends a pod as its agent does when it has written past a limit of its own.
+#[track_caller]
+pub fn overrun(cell: &mut TestCell, pod: Uid) {
+    let conditions = json!([{"type": "DisruptionTarget", "status": "False"}]);
+    let status = json!({"phase": "Failed", "reason": "Evicted", "conditions": conditions});
+    cell.commit(Group::new().set_status(pod, status)).unwrap();
+}
+
+/// Moves a manifest's object to another namespace.
+pub fn in_namespace(namespace: &str, manifest: &str) -> String {
+    with(serde_json::from_str(manifest).unwrap(), json!({"metadata.namespace": namespace})).to_string()
+}
+
+pub fn namespace(name: &str) -> String {
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}).to_string()
+}
+
+pub fn taint(cell: &mut TestCell, node: &str, key: &str, effect: &str) {
+    edit(cell, "Node", node, |node| node.body = json!({"spec": {"taints": [{"key": key, "effect": effect}]}}).into());
+}
+
+/// The `tolerations` of a pod that may stay under a `NoExecute` taint for a time.
+pub fn tolerating_for(key: &str, seconds: u64) -> Value {
+    json!([{"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds}])
+}
+
 #[track_caller]
 pub fn delete(cell: &mut TestCell, object: Uid) {
     cell.commit(Group::new().delete(object)).unwrap();
@@ -197,4 +223,13 @@ pub fn delete(cell: &mut TestCell, object: Uid) {
 pub fn assert_at_rest(cell: &mut TestCell) {
     let revision = cell.settle().state().revision();
     assert_eq!(cell.advance(seconds(3600)).state().revision(), revision, "an idle cell has no transactions");
+}
+
+pub const DAY: u64 = 86_400;
+
+/// Lets `meanwhile` act while the clock is 30 days ahead, and then sets the clock back to where it was.
+pub fn jump(cell: &mut TestCell, meanwhile: impl FnOnce(&mut TestCell)) -> &mut TestCell {
+    let now = cell.settle().now();
+    meanwhile(cell.set_time(now + seconds(30 * DAY)).settle());
+    cell.settle().set_time(now).settle()
 }

@@ -1,10 +1,10 @@
 //! Fake nodes lend what their pods' curves leave unused, and the built-in schedulers place borrowers there.
 
 use omega_client::testing::{TestCell, pod};
-use omega_client::{Group, kind};
+use omega_client::{Draft, Group, kind};
 use serde_json::json;
 
-use crate::fixture::{add_real_node, bare_cell, job, seconds};
+use crate::fixture::{add_real_node, bare_cell, job, jump, seconds};
 
 /// The production pod `web` asks for all of `n1`.
 fn full_cell(curve: &str) -> TestCell {
@@ -74,4 +74,16 @@ fn a_large_cell_that_is_full_by_requests_takes_borrowers() {
     cell.settle().add_pod("a cpu=2 scheduler=batch @omega/borrow=true").add_pod("b cpu=2 @omega/borrow=true");
     cell.advance(seconds(30));
     assert_eq!([cell.node_of("a"), cell.node_of("b")], [Some("n1"); 2]);
+}
+
+#[test]
+fn a_pod_that_was_placed_while_the_clock_was_ahead_lends_after_the_usual_delay() {
+    let mut cell = full_cell("cpu=1");
+    let mut again = Draft::from(cell.object("Pod", "web"));
+    again.node = Some("n1".into());
+    jump(cell.delete("Pod", "web"), |cell| {
+        cell.commit(Group::new().create(again)).unwrap();
+        cell.add_pod("low cpu=3 @omega/borrow=true");
+    });
+    assert_eq!([300, 900].map(|wait| cell.advance(seconds(wait)).node_of("low").is_some()), [false, true]);
 }

@@ -1,7 +1,8 @@
 //! ReplicaSets and ReplicationControllers own what matches their selectors.
 
-use omega_client::Rule;
 use omega_client::testing::TestCell;
+use omega_client::words::workload::Replicas;
+use omega_client::{Group, Rule, Timestamp, format_time};
 use serde_json::json;
 
 use crate::fixture::*;
@@ -79,4 +80,22 @@ fn a_pass_on_an_outdated_spec_is_refused() {
     cell.apply(&sized(5)).hold_back(stale, true);
     cell.apply(&sized(1)).advance(seconds(600)).hold_back(stale, false);
     assert_eq!((ever(cell.settle(), "create"), cell.refusals().len()), (1, 1));
+}
+
+#[test]
+fn min_ready_seconds_runs_from_when_a_pod_became_ready_whatever_is_written_since() {
+    for kind in ["ReplicaSet", "ReplicationController", "Deployment", "StatefulSet", "DaemonSet"] {
+        let mut cell = real_cell(1, 4);
+        cell.apply(&replicated(kind, "web", json!({"minReadySeconds": 30}))).advance(seconds(5));
+        let available_after = |cell: &mut TestCell, ready_since: Timestamp, wait: u64| {
+            let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": format_time(ready_since)});
+            let status = json!({"phase": "Running", "conditions": [ready], "message": format_time(cell.now())});
+            cell.commit(Group::new().set_status(pods(cell)[0].uid(), status)).unwrap();
+            Replicas::of(cell.advance(seconds(wait)).object(kind, "web")).unwrap().available
+        };
+        let start = cell.now();
+        assert_eq!([20, 9, 2, 1].map(|wait| available_after(&mut cell, start, wait)), [0, 0, 1, 1], "{kind}");
+        let again = cell.now();
+        assert_eq!([29, 2].map(|wait| available_after(&mut cell, again, wait)), [0, 1], "{kind} was unready meanwhile");
+    }
 }

@@ -1,7 +1,7 @@
 //! StatefulSets keep names and order.
 
 use omega_client::testing::TestCell;
-use omega_client::{Object, kind};
+use omega_client::{Draft, Group, Key, Object, kind};
 use serde_json::{Value, json};
 
 use crate::fixture::*;
@@ -173,4 +173,29 @@ fn a_change_of_mind_saves_the_claims() {
     report_pods(report_pods(&mut cell, is_sound).delete("StatefulSet", "db"), is_sound);
     assert!(pods(&cell).is_empty() && names_in_journal(&cell, "delete", kind::VOLUME_CLAIM).is_empty());
     assert_eq!(claims(&cell), "data-db-0 data-db-1 data-db-2");
+}
+
+#[test]
+fn a_claim_that_is_deleted_in_use_goes_with_its_last_pod_and_is_then_made_anew() {
+    let mut cell = cell();
+    let old = cell.apply(&with_data(1, "Retain", "Retain")).settle().object(kind::VOLUME_CLAIM, "data-db-0").uid();
+    let reader = Draft::new(Key::pod("default", "reader"), cell.pod("db-0").body().clone());
+    cell.commit(Group::new().create(reader)).unwrap();
+    delete(cell.settle(), old);
+    assert_at_rest(&mut cell);
+    assert!(cell.pod("db-0").is_ready() && cell.state().object(old).is_some());
+
+    assert_eq!(pods(cell.delete("Pod", "db-0").settle()).len(), 1);
+    assert_eq!(status_of(&cell, "StatefulSet", "db")["conditions"][0]["reason"], "ClaimInUse");
+    assert!(cell.delete("Pod", "reader").settle().pod("db-0").is_ready());
+    assert_ne!(cell.object(kind::VOLUME_CLAIM, "data-db-0").uid(), old);
+}
+
+#[test]
+fn the_claims_of_a_deleted_set_stay_until_its_pods_have_stopped() {
+    let mut cell = real_cell(1, 64);
+    report_pods(cell.apply(&with_data(1, "Retain", "Delete")), is_sound).delete("StatefulSet", "db");
+    assert_at_rest(&mut cell);
+    assert_eq!(claims(&cell), "data-db-0");
+    assert_eq!(claims(report_pods(&mut cell, is_sound)), "");
 }

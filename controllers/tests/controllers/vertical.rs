@@ -3,7 +3,7 @@
 use omega_client::autoscaling::recommendation::{RECOMMENDATION, Recommendation};
 use omega_client::testing::TestCell;
 use omega_client::words::status::condition;
-use omega_client::{Group, format_time};
+use omega_client::{Group, Use, format_time};
 use serde_json::{Value, json};
 
 use crate::fixture::*;
@@ -218,4 +218,18 @@ fn only_kinds_with_rollouts_are_resized() {
         let requests = Vec::from_iter(pods(&cell).into_iter().map(|pod| pod.requests().cpu));
         assert_eq!((requests, applied(&cell)), (vec![cpu], json!(reason)), "{kind}");
     }
+}
+
+#[test]
+fn a_resize_that_was_made_while_the_clock_was_ahead_does_not_hold_back_the_next() {
+    let mut cell = roomy_cell();
+    cell.apply(&web("cpu=1 memory=1Gi")).apply(&autoscaler("Auto", json!({"controlledResources": ["cpu"]})));
+    jump(&mut cell, |cell| assert_eq!(rollouts(cell.advance(seconds(400))), 1));
+    for _ in 0..90 {
+        for pod in Vec::from_iter(pods(&cell).iter().map(|pod| pod.name().clone())) {
+            cell.set_usage(&pod, "main", Use::new(4000, 1 << 30));
+        }
+        cell.advance(seconds(10));
+    }
+    assert_eq!(rollouts(&cell), 2);
 }

@@ -6,7 +6,7 @@ use super::Type::{self, *};
 use super::common::*;
 use super::pod::POD_TEMPLATE;
 use super::volumes::CLAIM_SPEC;
-use super::{field, required, stored};
+use super::{field, refused, required};
 
 const REPLICAS: Type = Int(0, MAX_REPLICAS as i64);
 
@@ -26,6 +26,22 @@ pub const DEPLOYMENT_SPEC: Type = Object(&[
     field("revisionHistoryLimit", COUNT),
 ]);
 
+const ON_EXIT_CODES: Type = Object(&[
+    field("containerName", Text),
+    required("operator", OneOf(&["In", "NotIn"])),
+    required("values", List(&INT32)),
+]);
+
+const ON_POD_CONDITION: Type = Object(&[required("type", Text), field("status", OneOf(&["True", "False", "Unknown"]))]);
+
+const FAILURE_RULE: Type = Object(&[
+    required("action", OneOf(&["FailJob", "FailIndex", "Ignore", "Count"])),
+    field("onExitCodes", ON_EXIT_CODES),
+    field("onPodConditions", List(&ON_POD_CONDITION)),
+]);
+
+const SUCCESS_RULE: Type = Object(&[field("succeededIndexes", Text), field("succeededCount", COUNT)]);
+
 pub const JOB_SPEC: Type = Object(&[
     field("completions", REPLICAS),
     field("parallelism", REPLICAS),
@@ -33,15 +49,15 @@ pub const JOB_SPEC: Type = Object(&[
     field("suspend", Bool),
     required("template", POD_TEMPLATE),
     field("activeDeadlineSeconds", SECONDS),
-    stored("backoffLimitPerIndex", COUNT),
+    field("backoffLimitPerIndex", COUNT),
     field("completionMode", OneOf(&["NonIndexed", "Indexed"])),
-    stored("managedBy", Text),
-    stored("manualSelector", Bool),
-    stored("maxFailedIndexes", COUNT),
-    stored("podFailurePolicy", Any),
-    stored("podReplacementPolicy", OneOf(&["TerminatingOrFailed", "Failed"])),
-    stored("selector", LABEL_SELECTOR),
-    stored("successPolicy", Any),
+    field("managedBy", Text),
+    refused("manualSelector", Bool, "a Job runs only the pods that it has created, and adopts none").unless(&["false"]),
+    field("maxFailedIndexes", COUNT),
+    field("podFailurePolicy", Object(&[field("rules", List(&FAILURE_RULE))])),
+    field("podReplacementPolicy", OneOf(&["TerminatingOrFailed", "Failed"])),
+    field("selector", LABEL_SELECTOR),
+    field("successPolicy", Object(&[required("rules", List(&SUCCESS_RULE))])),
     field("ttlSecondsAfterFinished", COUNT),
 ]);
 

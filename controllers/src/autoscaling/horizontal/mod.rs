@@ -65,7 +65,10 @@ impl Controller for HorizontalAutoscaler {
     fn reconcile(&mut self, pass: &mut Pass) {
         let (autoscaler, now) = (pass.object(), pass.now());
         pass.wake_at(now + PERIOD);
-        let before: Status = autoscaler.status().parse().unwrap_or_default();
+        let mut before: Status = autoscaler.status().parse().unwrap_or_default();
+        if before.correct_times(now) {
+            return pass.set_status(json!(before));
+        }
         let mut status = before.carried_over(autoscaler.spec_stamp().revision().0);
         if before.is_settling(now) && before.observed_generation == status.observed_generation {
             return;
@@ -78,7 +81,8 @@ impl Controller for HorizontalAutoscaler {
             Err(obstacle) => status.conditions.push(obstacle),
         }
         let metrics = spec.map(|spec| spec.metrics).unwrap_or_default();
-        if has_scaled || status.is_news(&before, &metrics, now.since(autoscaler.status_stamp().time())) {
+        let age = now.since(pass.happened_at(autoscaler.status_stamp().time()));
+        if has_scaled || status.is_news(&before, &metrics, age) {
             pass.set_status(json!(status));
         }
     }

@@ -27,6 +27,8 @@ impl Window {
             self.wanted.insert(current, now);
         }
         self.wanted.insert(wanted, now);
+        // The clock may have been set back since the last pass.
+        self.wanted.values_mut().for_each(|time| *time = now.min(*time));
         self.wanted.retain(|_, time| now.since(*time).as_secs() < LONGEST_WINDOW_SECONDS);
     }
 

@@ -8,7 +8,7 @@ use omega_client::autoscaling::{lasting_containers, name_of, request_of};
 use omega_client::usage::curve::FAKE_USAGE_ANNOTATION;
 use omega_client::words::status::condition;
 use omega_client::workload::pods_at;
-use omega_client::{Object, Pass, Phase, Stage, Timestamp};
+use omega_client::{Object, Pass, Phase, Stage};
 
 use super::formula::{Pod, Reading};
 use crate::workload::{parse_time, spec_of};
@@ -40,7 +40,7 @@ pub fn read(pass: &mut Pass, workload: &Object, metric: &Metric) -> Result<Vec<P
         let reading = match used {
             _ if pod.phase() == Phase::Pending => Reading::Unready,
             None => Reading::Missing,
-            Some(_) if metric.resource == "cpu" && is_starting(pod, pass.now()) => Reading::Unready,
+            Some(_) if metric.resource == "cpu" && is_starting(pass, pod) => Reading::Unready,
             Some(used) => Reading::Measured(used.get(metric.resource)),
         };
         // During a rollout that adds or renames the container, the pods without it do not count.
@@ -74,13 +74,14 @@ fn request_for(pod: &Object, metric: &Metric) -> Result<Option<u64>, String> {
 }
 
 /// Whether its CPU says more about its start than about the load.
-fn is_starting(pod: &Object, now: Timestamp) -> bool {
-    let placed = pod.placement().map_or(now, |placement| placement.stamp.time());
-    let (is_young, written) = (now.since(placed) < START_UP, pod.status_stamp().time());
-    let changed = || {
+fn is_starting(pass: &mut Pass, pod: &Object) -> bool {
+    let now = pass.now();
+    let placed = pod.placement().map_or(now, |placement| pass.happened_at(placement.stamp.time()));
+    let is_young = now.since(placed) < START_UP;
+    let mut changed = || {
         let status = pod.status().to_value();
         let stated = condition(&status, "Ready").and_then(|ready| parse_time(ready["lastTransitionTime"].as_str()?));
-        stated.unwrap_or(written)
+        pass.happened_at(stated.unwrap_or(pod.status_stamp().time()))
     };
     if pod.is_ready() {
         is_young && now.since(changed()) < SAMPLE_SPAN

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{PERIOD, RESCALED, SETTLING};
-use crate::workload::parse_time;
+use crate::workload::{correct_time, parse_time};
 
 /// These are kept for people, and more only while a policy's period or a window covers them.
 const SCALES_KEPT: usize = 10;
@@ -58,6 +58,12 @@ impl Status {
     pub fn carried_over(&self, observed_generation: u64) -> Status {
         let Status { last_scale_time, last_scale, previous_scales, .. } = self.clone();
         Status { observed_generation, last_scale_time, last_scale, previous_scales, ..Status::default() }
+    }
+
+    /// Makes the scales that are dated in the future happen now. Returns whether there were any.
+    pub fn correct_times(&mut self, now: Timestamp) -> bool {
+        let scales = self.last_scale.iter_mut().chain(&mut self.previous_scales).map(|scale| &mut scale.time);
+        scales.chain(&mut self.last_scale_time).map(|time| correct_time(time, now)).filter(|it| *it).count() > 0
     }
 
     /// Newest first.

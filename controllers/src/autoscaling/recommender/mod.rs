@@ -102,7 +102,8 @@ impl Recommender {
         let mut next = Recommendation::clone(&tracked.next);
         next.requests = tracked.history.requests();
         let written = Recommendation::of(cell, workload).unwrap_or_else(|| Recommendation::empty(workload));
-        if is_news(&next, &written, object.map(|it| pass.now().since(it.spec_stamp().time()))) {
+        let age = object.map(|it| pass.now().since(pass.happened_at(it.spec_stamp().time())));
+        if is_news(&next, &written, age) {
             next.checkpoint = json!(tracked.history);
             match object {
                 Some(object) => pass.update(object, next.draft(workload)),
@@ -146,8 +147,11 @@ impl Tracked {
             }
         }
         // A pod's status goes on showing its last kill.
-        let known = self.next.last_oom_kill.as_deref().and_then(parse_time);
-        let kills = Vec::from_iter(pods.iter().flat_map(|pod| oom_kills(pod)).filter(|kill| Some(kill.time) > known));
+        let known =
+            self.next.last_oom_kill.as_deref().and_then(parse_time).map(|time| whole_seconds(pass.happened_at(time)));
+        let mut kills = Vec::from_iter(pods.iter().flat_map(|pod| oom_kills(pod)));
+        kills.iter_mut().for_each(|kill| kill.time = whole_seconds(pass.happened_at(kill.time)));
+        kills.retain(|kill| Some(kill.time) > known);
         kills.iter().for_each(|kill| self.history.add_oom_kill(&kill.container, kill.requested_bytes));
         self.next.last_oom_kill = kills.iter().map(|kill| kill.time).max().or(known).map(format_time);
         self.history.keep_only(&names);
@@ -157,9 +161,13 @@ impl Tracked {
 
 struct OomKill {
     container: String,
-    /// In whole seconds, as it is written.
     time: Timestamp,
     requested_bytes: u64,
+}
+
+/// Cuts a time to what remains of it when it is written.
+fn whole_seconds(time: Timestamp) -> Timestamp {
+    Timestamp(time.0 / 1000 * 1000)
 }
 
 fn oom_kills(pod: &Object) -> Vec<OomKill> {
@@ -173,7 +181,7 @@ fn oom_kills(pod: &Object) -> Vec<OomKill> {
             .map(|it| &own[it]["terminated"])
             .into_iter()
             .find(|it| it["reason"] == OOM_KILLED)?;
-        let time = Timestamp(parse_time(ending["finishedAt"].as_str()?)?.0 / 1000 * 1000);
+        let time = parse_time(ending["finishedAt"].as_str()?)?;
         let requested_bytes = request_of(container, "memory").unwrap_or(0);
         Some(OomKill { container: name_of(container).into(), time, requested_bytes })
     };
