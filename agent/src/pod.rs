@@ -101,6 +101,14 @@ pub enum Ending {
     DeadlineExceeded,
     /// With what the node was short of.
     Evicted(String),
+    /// Evicted for its own fault, with what it used too much of. It would fare no better on another node.
+    Overran(String),
+}
+
+impl Ending {
+    pub fn is_eviction(&self) -> bool {
+        matches!(self, Ending::Evicted(_) | Ending::Overran(_))
+    }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -4,10 +4,12 @@ use std::cmp::Reverse;
 
 use omega_client::format_quantity;
 
-use crate::pod::{LocalPod, PodKey};
+use crate::pod::{Ending, LocalPod, PodKey};
 
 /// Ending a pod that has written less would free nothing worth having.
 const LEAST_DISK_BYTES: u64 = 1 << 20;
+/// A pod that is less than this over its request is never blamed for a shortage, even if it is alone on its node.
+const LEAST_BLAMED_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shortage {
@@ -25,16 +27,20 @@ impl Shortage {
 }
 
 /// Of pods and how much each uses: borrowers if memory is short, then the lowest priority, and then the furthest over
-/// its request. It says why.
+/// its request. The ending says why.
+///
+/// The victim is at fault if it is over its request by more than all the other pods use together.
 pub fn victim<'a>(
     shortage: Shortage,
     pods: impl Iterator<Item = (&'a PodKey, &'a LocalPod, u64)>,
-) -> Option<(PodKey, String)> {
+) -> Option<(PodKey, Ending)> {
     let resource = shortage.resource();
     let asked = |pod: &LocalPod| pod.record.workload.requests.get(resource);
     let priority = |pod: &LocalPod| pod.record.workload.identity.priority;
     let has_borrowed = |pod: &LocalPod| shortage == Shortage::Memory && pod.record.workload.identity.borrows;
-    let candidates = pods.filter(|(_, _, used)| shortage == Shortage::Memory || *used >= LEAST_DISK_BYTES);
+    let pods = Vec::from_iter(pods);
+    let used_by_all = pods.iter().map(|(_, _, used)| *used).fold(0, u64::saturating_add);
+    let candidates = pods.into_iter().filter(|(_, _, used)| shortage == Shortage::Memory || *used >= LEAST_DISK_BYTES);
     let (key, pod, used) = candidates.min_by_key(|(_, pod, used)| {
         (!has_borrowed(pod), priority(pod), Reverse(i128::from(*used) - i128::from(asked(pod))))
     })?;
@@ -45,5 +51,7 @@ pub fn victim<'a>(
         format_quantity(resource, used >> 20 << 20),
         format_quantity(resource, asked(pod)),
     );
-    Some((key.clone(), message))
+    let excess = used.saturating_sub(asked(pod));
+    let is_at_fault = !has_borrowed(pod) && excess >= LEAST_BLAMED_BYTES && excess > used_by_all - used;
+    Some((key.clone(), if is_at_fault { Ending::Overran(message) } else { Ending::Evicted(message) }))
 }

@@ -24,7 +24,7 @@ pub use eviction::{Shortage, victim};
 pub use leaving::Leaving;
 pub use restart::back_off;
 use status::Cause;
-pub use status::EVICTED;
+pub use status::is_pressure_eviction;
 use vacancy::Vacancy;
 
 /// For a pod that the store no longer knows, or counts as finished, since its replacement may be running already. Also
@@ -121,7 +121,7 @@ pub fn decide(situation: &Situation) -> Decision {
 fn tend(situation: &Situation, key: &PodKey, pod: &LocalPod, decision: &mut Decision) {
     let assignment = situation.assigned.get(key).filter(|assignment| assignment.reported != Reported::Finished);
     let (record, workload) = (&pod.record, &pod.record.workload);
-    let is_forced = assignment.is_none() || matches!(record.ending, Some(Ending::Evicted(_)));
+    let is_forced = assignment.is_none() || record.ending.as_ref().is_some_and(Ending::is_eviction);
     let is_ending = record.shut_down || record.ending.is_some() || pod.ran_its_course();
     let graces = [
         is_forced.then_some(workload.grace.min(FORCED_GRACE)),

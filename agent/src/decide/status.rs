@@ -2,6 +2,8 @@
 //!
 //! Invariant: no status depends on the present time, so a pod in which nothing happens is never written again.
 
+use omega_client::job::DISRUPTION_TARGET;
+use omega_client::words::status::condition;
 use serde_json::{Value, json};
 
 use super::restart;
@@ -9,7 +11,12 @@ use crate::pod::{Ending, Hindrance, History, LocalPod, RunState};
 use crate::run_folder::{Exit, ExitReason, KILLED_CODE};
 use crate::workload::{Container, Role, Workload};
 
-pub const EVICTED: &str = "Evicted";
+const EVICTED: &str = "Evicted";
+
+/// Whether this status tells of a pod that had to make room, and not of one that was evicted for its own fault.
+pub fn is_pressure_eviction(status: &Value) -> bool {
+    status["reason"] == EVICTED && condition(status, DISRUPTION_TARGET).is_none()
+}
 
 /// Why a pod ended before it had run its course.
 #[derive(Clone, Copy)]
@@ -24,6 +31,14 @@ impl Cause<'_> {
     fn explain(self, status: &mut Value) {
         let (reason, message) = match self {
             Cause::Ended(Ending::Evicted(why)) => (EVICTED, why.as_str()),
+            Cause::Ended(Ending::Overran(why)) => {
+                // This is how the controllers know to count the failure and to back off.
+                if let Some(conditions) = status["conditions"].as_array_mut() {
+                    conditions
+                        .push(json!({"type": DISRUPTION_TARGET, "status": "False", "reason": "ExceededResources"}));
+                }
+                (EVICTED, why.as_str())
+            }
             Cause::Ended(Ending::DeadlineExceeded) => {
                 ("DeadlineExceeded", "the pod ran for longer than its activeDeadlineSeconds")
             }

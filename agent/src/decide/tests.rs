@@ -307,6 +307,16 @@ fn the_lowest_priority_is_evicted_first_if_that_frees_anything() {
 }
 
 #[test]
+fn the_victim_is_at_fault_only_if_it_caused_the_shortage() {
+    let (_, local) = fixture("a running priority=9; b running priority=1");
+    for (mebibytes, expected) in [([100, 900], true), ([900, 800], false), ([0, 100], false)] {
+        let pods = local.iter().zip(mebibytes).map(|((key, pod), used): (_, u64)| (key, pod, used << 20));
+        let (_, ending) = victim(Shortage::Disk, pods).unwrap();
+        assert_eq!(matches!(ending, Ending::Overran(_)), expected, "{mebibytes:?}");
+    }
+}
+
+#[test]
 fn the_oldest_finished_pod_is_forgotten_beyond_the_bound() {
     let pods = (0..=MAX_FINISHED_PODS_KEPT).rev().map(|name| format!("{name} exit=0 released reported=finished"));
     check(false, &[(&pods.collect::<Vec<_>>().join("; "), &format!("forget {MAX_FINISHED_PODS_KEPT}"))]);

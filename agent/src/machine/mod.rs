@@ -301,10 +301,12 @@ impl Machine {
     }
 
     /// Says whether it had been given room here.
-    pub fn evict(&mut self, key: &PodKey, why: String) -> bool {
+    pub fn evict(&mut self, key: &PodKey, ending: Ending) -> bool {
         let Some(pod) = self.pods.get(key) else { return false };
-        tracing::warn!("evicting {}: {why}", pod.record.workload.name());
-        self.end(key, Ending::Evicted(why));
+        if let Ending::Evicted(why) | Ending::Overran(why) = &ending {
+            tracing::warn!("evicting {}: {why}", pod.record.workload.name());
+        }
+        self.end(key, ending);
         true
     }
 
@@ -320,7 +322,7 @@ impl Machine {
     fn release(&mut self, key: &PodKey) {
         let (Some(pod), folder) = (self.pods.get_mut(key), self.data.pod(key)) else { return };
         pod.released = true;
-        if matches!(pod.record.ending, Some(Ending::Evicted(_))) {
+        if pod.record.ending.as_ref().is_some_and(Ending::is_eviction) {
             drop(remove_tree(folder.home()));
         }
         self.fetches.extract_if(.., |(pod, _), _| pod == key).for_each(|(_, fetch)| fetch.abort());

@@ -17,7 +17,7 @@ impl Machine {
         self.shortage = shortage;
         // What an eviction frees shows only in a reading that was taken after its end.
         let is_evicting =
-            self.pods.values().any(|pod| !pod.released && matches!(pod.record.ending, Some(Ending::Evicted(_))));
+            self.pods.values().any(|pod| !pod.released && pod.record.ending.as_ref().is_some_and(Ending::is_eviction));
         let was_evicting = std::mem::replace(&mut self.was_evicting, is_evicting);
         let Some(shortage) = shortage.filter(|_| !is_evicting && !was_evicting) else { return };
         if shortage == Shortage::Disk && (self.remove_images(IMAGES_KEPT_WHEN_SHORT) > 0 || self.remove_leftovers()) {
@@ -30,8 +30,8 @@ impl Machine {
             Shortage::Disk => self.data.pod(key).written_bytes(),
         };
         let running = self.pods.iter().filter(|(_, pod)| !pod.released && pod.runs().next().is_some());
-        if let Some((key, why)) = victim(shortage, running.map(|(key, pod)| (key, pod, used(key)))) {
-            self.was_evicting = self.evict(&key, why);
+        if let Some((key, ending)) = victim(shortage, running.map(|(key, pod)| (key, pod, used(key)))) {
+            self.was_evicting = self.evict(&key, ending);
         }
     }
 

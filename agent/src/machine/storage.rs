@@ -5,7 +5,7 @@
 use tokio::task::spawn_blocking;
 
 use super::{Event, Machine};
-use crate::pod::PodKey;
+use crate::pod::{Ending, PodKey};
 
 impl Machine {
     /// Begins to count, unless the last count is still under way.
@@ -31,7 +31,7 @@ impl Machine {
 
     pub(super) fn note_overrun(&mut self, key: &PodKey, why: String) {
         if self.pods.get(key).is_some_and(|pod| !pod.released && pod.record.ending.is_none() && !pod.ran_its_course()) {
-            self.evict(key, why);
+            self.evict(key, Ending::Overran(why));
         }
     }
 }

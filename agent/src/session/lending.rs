@@ -7,6 +7,7 @@ use omega_client::{CellState, Group, NodeUsage, Object, StopReason, Timestamp};
 
 use super::assigned::Assigned;
 use crate::machine::Machine;
+use crate::pod::Ending;
 use crate::time::Time;
 
 /// A new agent knows at first neither which containers run nor what they use, and would evict every borrower.
@@ -46,7 +47,7 @@ impl Lending {
         self.due = Vec::from_iter(review.status.map(report));
         let has_victims = !review.victims.is_empty();
         for (victim, why) in review.victims {
-            if !machine.evict(&assigned.key(victim), why) {
+            if !machine.evict(&assigned.key(victim), Ending::Evicted(why)) {
                 self.due.push(Group::new().evict(victim, StopReason::Pressure));
             }
         }
