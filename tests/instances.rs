@@ -60,6 +60,8 @@ fn an_instance_in_another_pid_namespace_leaves_a_healthy_one_alone() {
     let mut second = Process::start(contained, "");
     second.await_line("ready");
     let leases = cell.list("get leases");
+    // `unshare` ignores SIGTERM.
+    second.kill();
     assert!(leases.len() == 2 && leases.contains(&first), "{leases:?}");
 }
 

@@ -1,16 +1,39 @@
-//! What the controller runtime does in a live cell when a controller panics or a namespace is throttled.
+//! The runtimes with the built-in controllers, or in a live cell: limits, panics and throttling.
 
 use futures_util::future::join_all;
+use omega_client::testing::TestCell;
 use omega_client::{Author, Body, Controller, Draft, Group, Key, Object, Pass, Role, Transaction};
 use serde_json::{Value, json};
 
 use crate::harness::library::Library;
-use crate::harness::manifests::{idle, job, with};
+use crate::harness::manifests::{deployment, idle, job, with};
 use crate::harness::tools::http;
 use crate::harness::{Cell, eventually};
 
 fn widget(namespace: &str, name: &str) -> Draft {
     Draft::new(Key::new("Widget", namespace, name), Body::default())
+}
+
+#[test]
+fn a_namespace_goes_although_deleting_its_workloads_takes_many_transactions_of_steps() {
+    let mut cell = TestCell::new();
+    cell.add_controllers(omega_controllers::all());
+    cell.apply("{apiVersion: v1, kind: Namespace, metadata: {name: large}}");
+    for name in (0..150).map(|index| format!("web{index}")) {
+        let spec = json!({"maxUnavailable": 1, "selector": {"matchLabels": {"app": name}}});
+        let budget =
+            json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": spec});
+        for object in [deployment(&name, 1, idle(1)), budget] {
+            cell.apply(&with(object, "metadata.namespace", "large").to_string());
+        }
+    }
+    assert_eq!(cell.settle().state().list("Pod").len(), 150);
+
+    // Each Deployment that goes takes a step for each budget.
+    let namespace = cell.object("Namespace", "large").uid();
+    cell.limit_steps(2000).commit(Group::new().delete(namespace)).unwrap();
+    assert!(cell.settle().state().object(namespace).is_none() && cell.state().list("Pod").is_empty());
+    assert!(cell.refusals().iter().any(|refusal| refusal.is_out_of_steps()));
 }
 
 #[test]

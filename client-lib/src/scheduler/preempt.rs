@@ -109,14 +109,25 @@ impl Plan<'_> {
     }
 
     fn cheapest_node(&mut self, pod: &Pod) -> Option<(Cost, Uid, Vec<Uid>)> {
-        let (lowest, mut candidates) = (self.cell.lowest_priority()?, Vec::new());
+        let lowest = self.cell.lowest_priority()?;
         if self.cell.fit(pod.class()).barrier().is_some() {
             return None;
         }
         let mut nodes = ByPreference { walk: self.random_walk(), put_off: Vec::new(), is_sorted: false };
-        while let Some((liking, position)) = nodes.next(self.cell, pod) {
+        let (mut best, mut candidates) = (None::<(Cost, Uid, Vec<Uid>)>, 0);
+        while candidates < MAX_CANDIDATES
+            && let Some((liking, position)) = nodes.next(self.cell, pod)
+        {
             let node = &self.cell.nodes()[position];
             if !could_preempt_on(self.cell, pod, node) {
+                continue;
+            }
+            // Once the best node's victims all have the lowest priority, only fewer of them can beat it.
+            let to_beat = best.as_ref().map(|(cost, ..)| *cost).filter(|cost| cost.highest_priority <= lowest);
+            if to_beat
+                .is_some_and(|cost| !prefers_by_neighbours(pod) && cost.victims <= fewest_victims(self.cell, pod, node))
+            {
+                candidates += 1;
                 continue;
             }
             let mut trial = Trial {
@@ -129,15 +140,32 @@ impl Plan<'_> {
             };
             let Some(victims) = trial.victims() else { continue };
             let cost = trial.cost(&victims, liking);
-            candidates.push((cost, trial.node, victims));
+            candidates += 1;
+            if best.as_ref().is_none_or(|(best, ..)| cost < *best) {
+                best = Some((cost, trial.node, victims));
+            }
             // The nodes that are still to come are liked no better.
-            let is_unbeatable = cost.highest_priority <= lowest && cost.victims <= 1 && -cost.dislike >= liking;
-            if is_unbeatable || candidates.len() == MAX_CANDIDATES {
+            if cost.highest_priority <= lowest && cost.victims <= 1 && -cost.dislike >= liking {
                 break;
             }
         }
-        candidates.into_iter().reduce(|best, other| if other.0 < best.0 { other } else { best })
+        best
     }
+}
+
+/// Returns a lower bound on how many pods must leave `node` to make room for `pod`. It costs far less than a trial.
+fn fewest_victims(cell: &CellState, pod: &Pod, node: &Node) -> usize {
+    // A borrower's room does not follow from the requests of the others.
+    if pod.class().borrows() {
+        return 0;
+    }
+    let mut lacking = pod.requests().clone();
+    lacking.subtract(node.free());
+    let victims_for = |(resource, amount): (&str, u64)| {
+        let active = cell.pods_on(node.id()).filter(|other| other.is_active());
+        amount.div_ceil(active.map(|other| other.requests().get(resource)).max().unwrap_or(0).max(1))
+    };
+    lacking.iter().map(victims_for).max().unwrap_or(0) as usize
 }
 
 /// Whether `node` would have the room if every pod that `pod` outranks were gone.
