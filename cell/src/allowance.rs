@@ -1,1 +1,45 @@
-//! How many evictions the disruption budgets allow.
+//! How many evictions the disruption budgets allow together.
+
+use foldhash::HashMap;
+
+use crate::{CellState, Key, Object, Phase};
+
+/// Counts a series of evictions against the budgets, without changing the cell.
+pub struct EvictionAllowance<'a> {
+    cell: &'a CellState,
+    /// For each budget, how many of its ready pods the series has evicted.
+    evicted: HashMap<&'a Key, u64>,
+}
+
+impl<'a> EvictionAllowance<'a> {
+    pub fn new(cell: &'a CellState) -> EvictionAllowance<'a> {
+        EvictionAllowance { cell, evicted: HashMap::default() }
+    }
+
+    /// Adds an active pod to the series, if its budgets would let it go after the pods that are in it already.
+    pub fn take(&mut self, pod: &'a Object) -> bool {
+        let cell = self.cell;
+        if pod.phase() == Phase::Pending || !cell.is_under_a_budget(pod) {
+            return true;
+        }
+        if cell.check_budgets(pod).is_err() {
+            return false;
+        }
+        if !pod.is_ready() {
+            return true;
+        }
+        let budgets: Vec<&Key> =
+            cell.ledger.budgets.covering(&pod.key().namespace, pod.labels()).map(|(key, _)| key).collect();
+        let has_room = |budget: &&Key| {
+            let evicted = self.evicted.get(budget).copied().unwrap_or(0);
+            cell.budget_usage(budget).is_none_or(|(ready, needed, _)| ready.saturating_sub(evicted) > needed)
+        };
+        if !budgets.iter().all(has_room) {
+            return false;
+        }
+        for budget in budgets {
+            *self.evicted.entry(budget).or_default() += 1;
+        }
+        true
+    }
+}

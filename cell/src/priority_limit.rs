@@ -1,1 +1,147 @@
-//! The highest priority that an author may ask for.
+//! Which priorities a user may ask for. This is no rule: the store's leader checks it before the log, and controllers
+//! check it before they act for a user.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde_json::Value;
+
+use crate::priority::AskedPriority;
+use crate::{Body, CellState, Key, Name, Object, containers_of, kind, quoted};
+
+/// What a pod, or one template of pods, says of its priority.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PriorityRequest {
+    class: Option<Name>,
+    /// The `priority` field.
+    value: Option<i64>,
+}
+
+impl PriorityRequest {
+    /// Returns the requests in the body of an object of this kind. Any kind may hold a template, at any depth.
+    pub fn all_in(kind: &str, body: &Body) -> BTreeSet<PriorityRequest> {
+        if matches!(kind, kind::CONFIG_MAP | kind::SECRET) {
+            return BTreeSet::new();
+        }
+        PriorityRequest::all_under(&body.to_value())
+    }
+
+    /// The same, for a part of a body.
+    pub fn all_under(value: &Value) -> BTreeSet<PriorityRequest> {
+        let mut requests = BTreeSet::new();
+        collect(value, &mut requests);
+        requests
+    }
+
+    /// Returns the priority that such a pod would get now, or `None` if it could not be made for want of its class.
+    pub fn value_in(&self, cell: &CellState) -> Option<i64> {
+        self.value.or_else(|| class_value(cell, self.class.as_ref()))
+    }
+}
+
+fn collect(value: &Value, requests: &mut BTreeSet<PriorityRequest>) {
+    match value {
+        Value::Array(items) => items.iter().for_each(|item| collect(item, requests)),
+        Value::Object(fields) => {
+            let class = value["priorityClassName"].as_str().filter(|name| !name.is_empty()).map(Name::from);
+            // Operators' kinds name a class beside no containers. There, `priority` may mean anything.
+            if containers_of(value).next().is_some() {
+                requests.insert(PriorityRequest { class, value: value["priority"].as_f64().map(|it| it as i64) });
+            } else if class.is_some() {
+                requests.insert(PriorityRequest { class, value: None });
+            }
+            fields.values().for_each(|field| collect(field, requests));
+        }
+        _ => {}
+    }
+}
+
+/// Returns the value of the named class or, with no name, of the default class.
+fn class_value(cell: &CellState, class: Option<&Name>) -> Option<i64> {
+    let asked = AskedPriority { class: class.cloned(), ..AskedPriority::default() };
+    cell.settings.resolve(&asked).ok().map(|priority| priority.value.into())
+}
+
+/// How a request goes beyond a limit. It prints as words that follow "which", with the remedy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Excess {
+    /// An admin could later give the class any value.
+    NoSuchClass(Name),
+    /// A `priority` that is not the value of the pod's class.
+    BareValue(i64),
+    TooHigh {
+        value: i64,
+        highest: i64,
+    },
+}
+
+impl fmt::Display for Excess {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Excess::NoSuchClass(name) => write!(
+                f,
+                "names the PriorityClass {}, and there is none: choose one from `omega get priorityclasses`",
+                quoted(name)
+            ),
+            Excess::BareValue(value) => write!(
+                f,
+                "states the priority {value}, and its class has another: state only a priorityClassName, or get a \
+                 credential issued with --max-priority"
+            ),
+            Excess::TooHigh { value, highest } => write!(
+                f,
+                "has the priority {value}, above the limit of {highest}: name a lower priorityClassName, or get a \
+                 credential issued with a --max-priority that allows it"
+            ),
+        }
+    }
+}
+
+/// The priorities that one user may ask for.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PriorityLimit {
+    /// The credential's `--max-priority`. Without it, the user keeps to the classes below production.
+    pub max_class: Option<Name>,
+}
+
+impl PriorityLimit {
+    /// Returns the limit of the user with this name. One whose credential is revoked has the default.
+    pub fn of_user(cell: &CellState, name: &str) -> PriorityLimit {
+        let credential = cell.get(&Key::new(kind::CREDENTIAL, "", name)).map(|object| object.body().to_value());
+        PriorityLimit { max_class: credential.and_then(|body| body["spec"]["maxPriority"].as_str().map(Name::from)) }
+    }
+
+    /// Returns the value of the credential's class, if it has one and that still exists.
+    pub fn granted(&self, cell: &CellState) -> Option<i64> {
+        class_value(cell, Some(self.max_class.as_ref()?))
+    }
+
+    fn check_value(&self, cell: &CellState, value: i64) -> Result<(), Excess> {
+        let highest = self.granted(cell).unwrap_or(i64::from(cell.settings.production()) - 1);
+        if value > highest { Err(Excess::TooHigh { value, highest }) } else { Ok(()) }
+    }
+
+    pub fn check(&self, cell: &CellState, request: &PriorityRequest) -> Result<(), Excess> {
+        let Some(of_class) = class_value(cell, request.class.as_ref()) else {
+            return Err(Excess::NoSuchClass(request.class.clone().unwrap_or_default()));
+        };
+        let value = request.value.unwrap_or(of_class);
+        if value != of_class && self.granted(cell).is_none() {
+            return Err(Excess::BareValue(value));
+        }
+        self.check_value(cell, value)
+    }
+
+    /// Checks an object that exists. A pod has the priority that it was created with, whatever its class has become.
+    pub fn check_object(&self, cell: &CellState, object: &Object) -> Result<(), Excess> {
+        if !object.is_pod() {
+            let requests = PriorityRequest::all_in(&object.key().kind, object.body());
+            return requests.iter().try_for_each(|request| self.check(cell, request));
+        }
+        let (asked, value) = (&object.template().priority, i64::from(object.priority().value));
+        match (&asked.class, asked.value) {
+            (None, Some(_)) => self.check(cell, &PriorityRequest { class: None, value: Some(value) }),
+            _ => self.check_value(cell, value),
+        }
+    }
+}

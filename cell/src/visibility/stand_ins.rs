@@ -1,0 +1,272 @@
+//! Makes the stand-ins for one user.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::affinity::{Affinities, Disguise, Repelled};
+use super::{PODS_ANNOTATION, queue};
+use crate::affinity::REQUIRED;
+use crate::allowance::EvictionAllowance;
+use crate::{
+    Author, BORROW_LABEL, Body, CellState, Draft, Hold, HostPort, Key, Labels, Marks, Name, Node, Object, ObjectParts,
+    Placement, Priority, Resources, Revision, Role, Spec, Stamp, Status, Stop, StopReason, Timestamp, Uid,
+    WHOLE_DEVICE, format_quantity, kind,
+};
+
+/// On a stand-in for pods that their disruption budgets would not let go.
+const PROTECTED_LABEL: &str = "omega/protected";
+/// No scheduler of this name runs, so a dry run leaves the stand-ins that hold room where they are.
+const SCHEDULER: &str = "hidden";
+/// A pod may have no more.
+const MAX_ANTI_AFFINITY_TERMS: usize = 64;
+
+/// All that must be equal for closed pods on one node to share a stand-in.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Likeness {
+    state: State,
+    priority: i32,
+    borrows: bool,
+    gpu: Option<Gpu>,
+    ports: Vec<HostPort>,
+    disguise: Disguise,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum State {
+    Active {
+        /// The console colours a node by who filled it.
+        placed_by: Author,
+        /// Whether the node's last report of what its pods reserve covers them.
+        is_reported: bool,
+        is_protected: bool,
+    },
+    /// They take no room, and still count for anti-affinity.
+    Stopping,
+    Holding {
+        since: Revision,
+    },
+}
+
+/// Parts of different devices cannot be added up.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Gpu {
+    Whole(Name),
+    PartOfDevice(Name, u16),
+    PartForHolder(Uid),
+}
+
+/// Closed pods that are alike.
+struct Sum<'a> {
+    /// The last to be placed. It gives the stand-in its placement, or its hold.
+    latest: &'a Object,
+    pods: u64,
+    requests: Resources,
+    devices: BTreeSet<u16>,
+}
+
+/// Collects a user's stand-ins node by node, so that the store need not hold its cell still for long.
+pub struct StandIns {
+    objects: Vec<Object>,
+    /// Stand-ins get uids above those of all real objects.
+    last_uid: Uid,
+    affinities: Affinities,
+    /// The namespaces that have been made up for a set of labels.
+    labelled_namespaces: BTreeMap<Vec<(Name, Name)>, Name>,
+    namespaces_with_a_budget: BTreeSet<Name>,
+}
+
+fn placed_at(pod: &Object) -> Option<Revision> {
+    pod.placement().map(|placement| placement.stamp.revision())
+}
+
+/// Says nothing of who wrote the closed objects, or when.
+fn blank_stamp() -> Stamp {
+    Stamp::new(Revision(0), Timestamp(0), Author::new(Role::Store, "store"))
+}
+
+impl StandIns {
+    /// Starts from all the cell's `objects`, of which the user sees those that `is_visible`. `planned` are the pods that
+    /// it is about to create.
+    pub fn new(objects: &[Object], is_visible: impl Fn(&Key) -> bool, planned: &[Draft]) -> StandIns {
+        let mut stand_ins = StandIns {
+            objects: Vec::new(),
+            last_uid: objects.iter().map(Object::uid).max().unwrap_or_default(),
+            affinities: Affinities::default(),
+            labelled_namespaces: BTreeMap::new(),
+            namespaces_with_a_budget: BTreeSet::new(),
+        };
+        for draft in planned.iter().filter(|draft| is_visible(&draft.key)) {
+            if let Ok(template) = draft.template() {
+                stand_ins.affinities.add(&draft.key.namespace, &draft.labels, template);
+            }
+        }
+        let (mut own, closed): (Vec<&Object>, Vec<&Object>) =
+            objects.iter().filter(|object| object.is_waiting()).partition(|pod| is_visible(pod.key()));
+        own.sort_unstable_by_key(|pod| pod.uid());
+        for pod in &own {
+            stand_ins.affinities.add(&pod.key().namespace, pod.labels(), pod.template());
+        }
+        for run in queue::summarise(&own, &closed) {
+            stand_ins.push(queue::KIND, Key::HIDDEN, json!(run));
+        }
+        stand_ins
+    }
+
+    /// Adds the stand-ins for the closed pods that are on `node`, or hold room there.
+    pub fn add_node(&mut self, cell: &CellState, node: Uid, is_visible: impl Fn(&Key) -> bool) {
+        let Some(node) = cell.node(node) else { return };
+        let holders = node.holders().filter_map(|holder| cell.object(holder));
+        let placed = cell.pods_on(node.id()).filter(|pod| pod.may_be_running());
+        let mut closed: Vec<&Object> = placed.chain(holders).filter(|pod| !is_visible(pod.key())).collect();
+        // A preemption would spend a budget on the lowest pods.
+        closed.sort_by_key(|pod| pod.priority().value);
+
+        let (mut allowance, reported_at) = (EvictionAllowance::new(cell), lending_revision(cell, node));
+        let mut sums: BTreeMap<Likeness, Sum> = BTreeMap::new();
+        for pod in closed {
+            let disguise = match cell.pod_parts(pod.uid()).filter(|_| pod.placement().is_some()) {
+                Some((_, class)) => self.affinities.disguise(cell, class, node),
+                None => Disguise::default(),
+            };
+            let state = match (pod.placement(), pod.hold()) {
+                (Some(placement), _) if pod.is_active() => State::Active {
+                    placed_by: placement.stamp.author().clone(),
+                    is_reported: placed_at(pod) <= reported_at,
+                    is_protected: !allowance.take(pod),
+                },
+                (Some(_), _) if disguise != Disguise::default() => State::Stopping,
+                (None, Some(hold)) => State::Holding { since: hold.since },
+                _ => continue,
+            };
+            let likeness = Likeness {
+                state,
+                priority: pod.priority().value,
+                borrows: pod.borrows(),
+                gpu: gpu_of(pod),
+                ports: pod.template().host_ports().to_vec(),
+                disguise,
+            };
+            let empty = || Sum { latest: pod, pods: 0, requests: Resources::default(), devices: BTreeSet::new() };
+            sums.entry(likeness).or_insert_with(empty).add(pod);
+        }
+        for (likeness, sum) in sums {
+            self.push_pod(node, likeness, sum);
+        }
+    }
+
+    pub fn finish(self) -> Vec<Object> {
+        self.objects
+    }
+
+    /// Adds an object with a hidden name, and returns its parts for the caller to fill in.
+    fn push(&mut self, kind: &str, namespace: &str, body: Value) -> &mut ObjectParts {
+        self.last_uid = Uid(self.last_uid.0 + 1);
+        let (labels, annotations) = (Labels::default(), Labels::default());
+        self.objects.push(Object::from_parts(ObjectParts {
+            key: Key::new(kind, namespace, format!("{}-{}", Key::HIDDEN, self.objects.len())),
+            uid: self.last_uid,
+            created: blank_stamp(),
+            target: None,
+            priority: Priority::default(),
+            spec: Spec { labels, annotations, owner: None, body: body.into(), stamp: blank_stamp() },
+            status: Status { body: Body::default(), stamp: blank_stamp() },
+            placement: None,
+            marks: Marks::default(),
+        }));
+        self.objects.last_mut().expect("just pushed").parts_mut()
+    }
+
+    fn namespace_for(&mut self, disguise: &Disguise) -> Name {
+        let labels = &disguise.namespace_labels;
+        if let Some(known) = disguise.namespace.as_ref().or(self.labelled_namespaces.get(labels)) {
+            return known.clone();
+        }
+        if labels.is_empty() {
+            return Key::HIDDEN.into();
+        }
+        let namespace = self.push(kind::NAMESPACE, "", json!({}));
+        namespace.spec.labels = labels.iter().cloned().collect();
+        let name = namespace.key.name.clone();
+        self.labelled_namespaces.insert(labels.clone(), name.clone());
+        name
+    }
+
+    fn push_pod(&mut self, node: &Node, likeness: Likeness, sum: Sum) {
+        let namespace = self.namespace_for(&likeness.disguise);
+        let mut labels: Labels = likeness.disguise.labels.iter().cloned().collect();
+        if likeness.borrows {
+            labels = labels.with(BORROW_LABEL, "true");
+        }
+        if matches!(likeness.state, State::Active { is_protected: true, .. }) {
+            labels = labels.with(PROTECTED_LABEL, "true");
+            if self.namespaces_with_a_budget.insert(namespace.clone()) {
+                let spec = json!({"minAvailable": "100%", "selector": {"matchLabels": {PROTECTED_LABEL: "true"}}});
+                self.push(kind::DISRUPTION_BUDGET, &namespace, json!({"spec": spec}));
+            }
+        }
+
+        let pod = self.push(kind::POD, &namespace, body_of(&likeness, &sum));
+        pod.priority = Priority::new(likeness.priority, false);
+        pod.spec.labels = labels;
+        pod.spec.annotations = Labels::default().with(PODS_ANNOTATION, &sum.pods.to_string());
+        if let Some(real) = sum.latest.placement() {
+            let devices = sum.devices.into_iter().collect();
+            pod.placement = Some(Placement::new(node.id(), node.name().clone(), devices, real.stamp.clone()));
+            pod.status.body = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}).into();
+        }
+        match likeness.state {
+            State::Active { .. } => {}
+            State::Stopping => {
+                let stop = Stop::new(StopReason::Deleted, None, Default::default(), false, blank_stamp());
+                pod.marks.stop = Some(Arc::new(stop));
+            }
+            State::Holding { .. } => {
+                pod.target = Some(node.name().clone());
+                pod.marks.hold = sum.latest.hold().map(|real| Arc::new(Hold { stamp: blank_stamp(), ..real.clone() }));
+            }
+        }
+    }
+}
+
+impl<'a> Sum<'a> {
+    fn add(&mut self, pod: &'a Object) {
+        self.pods += 1;
+        self.requests.add(pod.requests());
+        self.devices.extend(pod.placement().into_iter().flat_map(|placement| &placement.devices));
+        if placed_at(pod) > placed_at(self.latest) {
+            self.latest = pod;
+        }
+    }
+}
+
+/// Returns the revision as of which the node last said what its pods reserve.
+fn lending_revision(cell: &CellState, node: &Node) -> Option<Revision> {
+    node.lends_after()?;
+    cell.object(node.id())?.status().to_value()["lending"]["revision"].as_u64().map(Revision)
+}
+
+fn gpu_of(pod: &Object) -> Option<Gpu> {
+    let gpu = pod.template().gpu()?;
+    Some(match pod.placement().and_then(|placement| placement.devices.first()) {
+        _ if gpu.share == WHOLE_DEVICE => Gpu::Whole(gpu.resource.clone()),
+        Some(device) => Gpu::PartOfDevice(gpu.resource.clone(), *device),
+        None => Gpu::PartForHolder(pod.uid()),
+    })
+}
+
+fn body_of(likeness: &Likeness, sum: &Sum) -> Value {
+    let amounts = sum.requests.iter().filter(|(resource, _)| *resource != "pods");
+    let requests: Value = amounts.map(|(resource, amount)| (resource, format_quantity(resource, amount))).collect();
+    let port = |port: &HostPort| json!({"hostPort": port.port, "protocol": port.protocol, "hostIP": port.address});
+    let ports: Value = likeness.ports.iter().map(port).collect();
+    let terms: Value = likeness.disguise.repels.iter().take(MAX_ANTI_AFFINITY_TERMS).map(Repelled::to_term).collect();
+    json!({"spec": {
+        "schedulerName": SCHEDULER,
+        "containers": [{"resources": {"requests": requests}, "ports": ports}],
+        "affinity": {"podAntiAffinity": {REQUIRED: terms}},
+        // The pods behind it are on their node, so a dry run must not evict it for a taint.
+        "tolerations": [{"operator": "Exists"}],
+    }})
+}
