@@ -19,6 +19,7 @@ use tokio::time::timeout;
 
 use self::nodes::WatchedNodes;
 pub use self::nodes::{NodeUpdate, NodeWatch};
+use crate::access::names_a_beneficiary;
 
 const MAX_RING_BYTES: usize = 8 << 20;
 /// One pull ends after this many bytes.
@@ -54,6 +55,8 @@ pub struct Frame {
     pub bytes: Bytes,
     /// The changes in runs that anybody sees whole or not at all: the first key of each, and its length.
     pub runs: Arc<[(Key, usize)]>,
+    /// Whether it says whom a pod was preempted for, which not every watcher of that pod may know.
+    pub names_a_beneficiary: bool,
 }
 
 impl Frame {
@@ -78,7 +81,8 @@ pub fn frame_of(record: &Record) -> Option<Frame> {
         }
     }
     let frame = encode_frame(record.stamp.revision(), record.effects().map(|effect| &effect.change));
-    Some(Frame { bytes: frame.encode_to_vec().into(), runs: runs.into() })
+    let names_a_beneficiary = record.effects().any(|effect| names_a_beneficiary(&effect.change));
+    Some(Frame { bytes: frame.encode_to_vec().into(), runs: runs.into(), names_a_beneficiary })
 }
 
 /// What one transaction has for the watchers.

@@ -11,6 +11,7 @@ use super::{Credential, Grant, credential_key};
 
 /// The account of every pod that names none.
 const DEFAULT_ACCOUNT: &str = "default";
+const AUTOMOUNT: &str = "automountServiceAccountToken";
 
 pub fn check_account(account: &str) -> Result<(), String> {
     let (namespace, name) = account.split_once('/').ok_or("write the service account as NAMESPACE/ACCOUNT")?;
@@ -29,12 +30,14 @@ pub fn credential_of_account<'a>(cell: &'a CellState, account: &str) -> Option<&
     likely.filter(is_its).min_by_key(|object| object.uid())
 }
 
-/// `NAMESPACE/ACCOUNT`, unless the pod names none or declines its credential.
-fn account_of(pod: &Object) -> Option<String> {
+/// `NAMESPACE/ACCOUNT`, unless the pod names none, or it or else its ServiceAccount declines the credential.
+fn account_of(pod: &Object, cell: &CellState) -> Option<String> {
     let spec = &pod.body().to_value()["spec"];
     let mut names = ["serviceAccountName", "serviceAccount"].into_iter().filter_map(|field| spec[field].as_str());
     let name = names.find(|name| !name.is_empty())?;
-    (spec["automountServiceAccountToken"] != false).then(|| format!("{}/{name}", pod.key().namespace))
+    let namespace = &pod.key().namespace;
+    let of_account = || cell.get(&Key::new("ServiceAccount", namespace, name))?.body().to_value()[AUTOMOUNT].as_bool();
+    spec[AUTOMOUNT].as_bool().or_else(of_account).unwrap_or(true).then(|| format!("{namespace}/{name}"))
 }
 
 /// What a pod's certificate names.
@@ -51,7 +54,7 @@ pub struct PodPass {
 
 impl PodPass {
     pub fn of(pod: &Object, cell: &CellState, epoch: u64) -> Option<PodPass> {
-        let credential = credential_of_account(cell, &account_of(pod)?)?;
+        let credential = credential_of_account(cell, &account_of(pod, cell)?)?;
         Some(PodPass {
             epoch,
             pod: pod.uid(),
@@ -98,11 +101,31 @@ impl fmt::Display for PodPass {
 
 #[cfg(test)]
 mod tests {
-    use omega_client::Group;
     use omega_client::testing::{TestCell, pod};
+    use omega_client::{Draft, Group};
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_pod_follows_its_account_on_automounting_unless_it_says_itself() {
+        for (of_pod, of_account, expected) in [
+            (None, None, true),
+            (None, Some(false), false),
+            (Some(true), Some(false), true),
+            (Some(false), None, false),
+        ] {
+            let spec = json!({"containers": [{}], "serviceAccountName": "robot", AUTOMOUNT: of_pod});
+            let account = Draft::new(Key::new("ServiceAccount", "default", "robot"), json!({AUTOMOUNT: of_account}));
+            let (mut cell, draft) = (TestCell::new(), Draft::new(Key::pod("default", "a"), json!({"spec": spec})));
+            cell.commit(Group::new().create(account).create(draft)).unwrap();
+            assert_eq!(
+                account_of(cell.object("Pod", "a"), cell.state()).is_some(),
+                expected,
+                "{of_pod:?} {of_account:?}"
+            );
+        }
+    }
 
     #[test]
     fn a_pass_holds_only_for_its_own_history_pod_and_credential() {

@@ -56,7 +56,7 @@ impl Credential {
     /// Checks what an admin has asked for, and fills in what its role implies.
     pub fn new(name: &str, mut grant: Grant) -> Result<Credential, String> {
         use Role::{Admin, Agent, Controller, Scheduler, User, Viewer};
-        let Grant { role, namespaces, acts_as, allow_host } = &grant;
+        let Grant { role, namespaces, acts_as, allow_host, max_priority } = &grant;
         let problem = match role {
             _ if name == FOUNDER => Some("the name admin is that of admin.conf; renew that, or choose another"),
             Admin | Viewer | User if !acts_as.is_empty() => {
@@ -68,6 +68,9 @@ impl Credential {
                 Some("only a user is confined to namespaces; leave --namespace out")
             }
             Viewer | Scheduler | Agent if *allow_host => Some("this role submits no pods; leave --allow-host out"),
+            Admin | Viewer | Scheduler | Controller | Agent if max_priority.is_some() => {
+                Some("only a user has a limit on priority; leave --max-priority out")
+            }
             _ if namespaces.len().max(acts_as.len()) > MAX_NAMES => Some("a credential lists at most 256 names"),
             Admin | Viewer | User | Scheduler | Controller | Agent => None,
             _ => Some("the role must be admin, viewer, user, scheduler, controller or agent"),

@@ -4,6 +4,7 @@
 
 mod account;
 mod credential;
+mod priority;
 mod reads;
 mod records;
 mod writes;
@@ -12,7 +13,7 @@ pub use account::{PodPass, check_account, credential_of_account};
 pub use credential::{Certificate, Credential, FOUNDING, credential_key, has_admin_besides};
 use omega_cell::{Author, Key, Name, Object, Role, host_access, kind};
 pub use reads::SHOWN_TO_ALL_NODES;
-pub use records::{SECRET, hide_if_secret};
+pub use records::{SECRET, hide_if_secret, names_a_beneficiary};
 use serde::{Deserialize, Serialize};
 
 /// What a credential allows.
@@ -27,6 +28,9 @@ pub struct Grant {
     pub acts_as: Vec<Name>,
     /// Whether it may submit what reaches into a node's own system.
     pub allow_host: bool,
+    /// For a user: the PriorityClass whose value is the highest that it may ask for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_priority: Option<Name>,
 }
 
 mod role_as_word {
@@ -98,7 +102,8 @@ pub struct Denied(String);
 
 impl Grant {
     pub fn of_admin(name: &str) -> Grant {
-        Grant { role: Role::Admin, namespaces: Vec::new(), acts_as: vec![name.into()], allow_host: true }
+        let acts_as = vec![name.into()];
+        Grant { role: Role::Admin, namespaces: Vec::new(), acts_as, allow_host: true, max_priority: None }
     }
 
     pub fn author(&self) -> Author {

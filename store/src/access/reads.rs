@@ -21,6 +21,12 @@ const SHOWN_TO_AGENTS: [&str; 6] = [kind::NODE, kind::LEASE, kind::POD, SECRET, 
 pub const SHOWN_TO_ALL_NODES: [&str; 2] = [kind::NODE_SUBNET, kind::ENDPOINT_LIST];
 const GUARDED: [&str; 2] = [SECRET, kind::CREDENTIAL];
 
+/// Returns the namespace of the lease of an election that is named `NAMESPACE.anything`.
+pub(super) fn namespace_of_election(key: &Key) -> Option<&str> {
+    let election = key.name.strip_prefix("election.").filter(|_| key.kind == kind::LEASE)?;
+    election.split_once('.').map(|(namespace, _)| namespace)
+}
+
 impl Grant {
     pub fn sees_everything(&self) -> bool {
         matches!(self.role, Role::Admin | Role::Controller)
@@ -43,6 +49,7 @@ impl Grant {
             Role::Viewer | Role::Scheduler => !GUARDED.contains(&key.kind.as_str()),
             Role::User if key.kind == kind::NAMESPACE => self.has_namespace(&key.name),
             Role::User if is_namespaced(&key.kind) => self.has_namespace(&key.namespace),
+            Role::User if let Some(namespace) = namespace_of_election(key) => self.has_namespace(namespace),
             Role::User => SHOWN_TO_USERS.contains(&key.kind.as_str()),
             Role::Agent if SHOWN_TO_ALL_NODES.contains(&key.kind.as_str()) => true,
             Role::Agent => node_named_by(key).is_some_and(|node| self.is_named(node)),

@@ -1,14 +1,22 @@
-//! What a grant is shown of the journal.
+//! What a grant is shown of the journal, and of the closed objects that its own objects name.
 //!
 //! Invariant: no value of a Secret leaves through the journal, not even for an admin.
 
-use omega_cell::{Attempt, Body, Change, Effect, Labels, Object, Operation, Outcome, Record, Refusal, Role};
+use std::sync::Arc;
+
+use omega_cell::visibility::hidden_key;
+use omega_cell::{
+    Attempt, Body, Change, Effect, Key, Labels, Marks, Object, Operation, Outcome, Record, Refusal, Role, kind,
+};
 use serde_json::Value;
 
 use super::Grant;
 
 pub const SECRET: &str = "Secret";
-const HIDDEN: &str = "(hidden)";
+const HIDDEN: &str = Key::HIDDEN;
+/// The kinds of the objects in other namespaces that a refusal's message can name.
+const NAMED_IN_REFUSALS: [&str; 5] =
+    [kind::POD, kind::POD_GROUP, kind::DISRUPTION_BUDGET, kind::RESOURCE_QUOTA, kind::VOLUME_CLAIM];
 
 impl Grant {
     /// `None` if the transaction is about nothing that it sees.
@@ -41,18 +49,86 @@ impl Grant {
         match outcome {
             Outcome::Committed(effects) => {
                 effects.retain(|effect| self.sees_key(&effect.key));
+                for effect in effects.iter_mut() {
+                    self.hide_beneficiary_in(&mut effect.change);
+                    self.hide_beneficiary_in(&mut effect.undo);
+                }
                 !effects.is_empty()
             }
             Outcome::Refused(attempts, refusal) => {
                 attempts.retain(|attempt| self.sees_attempt(attempt));
                 if refusal.object().is_some_and(|key| !self.sees_key(key)) {
                     *refusal = Refusal::new(refusal.rule(), "an object that you may not see was refused");
-                } else if refusal.winner().is_some_and(|winner| !self.sees_key(&winner.object)) {
-                    *refusal = refusal.clone().lost_to(None);
+                } else {
+                    *refusal = self.without_closed_names(refusal);
                 }
                 !attempts.is_empty()
             }
         }
+    }
+
+    fn without_closed_names(&self, refusal: &Refusal) -> Refusal {
+        let words: Vec<String> = refusal.message().split(' ').map(|word| self.hide_if_closed_key(word)).collect();
+        Refusal::new(refusal.rule(), words.join(" "))
+            .about(refusal.object().cloned())
+            .on(refusal.node().cloned())
+            .short_of(refusal.shortfall().cloned())
+            .lost_to(refusal.winner().filter(|winner| self.sees_key(&winner.object)).cloned())
+    }
+
+    /// The journal keeps a refusal's message as text, so a key in it is known only by its form.
+    fn hide_if_closed_key(&self, word: &str) -> String {
+        let bare = word.trim_end_matches([',', ';', ':', ')']);
+        let (spelt, namespace, name) = match bare.split('/').collect::<Vec<_>>()[..] {
+            [spelt, name] => (spelt, "default", name),
+            [spelt, namespace, name] => (spelt, namespace, name),
+            _ => return word.into(),
+        };
+        match NAMED_IN_REFUSALS.into_iter().find(|kind| kind.eq_ignore_ascii_case(spelt)) {
+            Some(kind) if !self.sees_key(&Key::new(kind, namespace, name)) => {
+                format!("{}{}", hidden_key(kind), &word[bare.len()..])
+            }
+            _ => word.into(),
+        }
+    }
+
+    /// Hides whom a user's pod was preempted for, if that pod is in a closed namespace.
+    pub fn hide_beneficiary(&self, pod: &mut Object) {
+        if self.is_for_a_closed_pod(&pod.parts().marks) {
+            blank_beneficiary(&mut pod.parts_mut().marks);
+        }
+    }
+
+    /// The same, in a change.
+    pub fn hide_beneficiary_in(&self, change: &mut Change) {
+        match change {
+            Change::Create(pod) => self.hide_beneficiary(pod),
+            Change::Marks(_, marks) if self.is_for_a_closed_pod(marks) => blank_beneficiary(marks),
+            _ => {}
+        }
+    }
+
+    fn is_for_a_closed_pod(&self, marks: &Marks) -> bool {
+        self.role == Role::User && beneficiary(marks).is_some_and(|pod| !self.sees_key(pod))
+    }
+}
+
+fn beneficiary(marks: &Marks) -> Option<&Key> {
+    marks.stop.as_ref()?.beneficiary.as_ref()
+}
+
+fn blank_beneficiary(marks: &mut Marks) {
+    if let Some(stop) = &mut marks.stop {
+        Arc::make_mut(stop).beneficiary = Some(hidden_key(kind::POD));
+    }
+}
+
+/// Whether the change names a pod that another was preempted for.
+pub fn names_a_beneficiary(change: &Change) -> bool {
+    match change {
+        Change::Create(pod) => beneficiary(&pod.parts().marks).is_some(),
+        Change::Marks(_, marks) => beneficiary(marks).is_some(),
+        _ => false,
     }
 }
 

@@ -1,13 +1,14 @@
 //! Which transactions a grant may put into the log.
 //!
 //! Invariant: the cell may change between this judgement and the transaction's turn, so it rests only on what cannot:
-//! the key of a uid, the node of a placed pod, and that a uid which is gone stays gone.
+//! the key of a uid, the node of a placed pod, and that a uid which is gone stays gone. Priorities are the exception.
 
 use omega_cell::{
     Body, CellState, Draft, Group, Key, Labels, Object, Operation, Role, Transaction, Uid, host_access, is_namespaced,
     kind, leasing_scheduler, node_named_by,
 };
 
+use super::reads::namespace_of_election;
 use super::{Denied, Grant};
 
 /// These bound a namespace's users or steer everybody's traffic, so they are not theirs to change.
@@ -16,7 +17,7 @@ const SET_BY_ADMINS: [&str; 3] = [kind::RESOURCE_QUOTA, "LimitRange", kind::ENDP
 const RESTRICTED_LABELS: &str = "node-restriction.kubernetes.io/";
 
 /// Fetches the cell. It is not called for placements.
-type Cell<'a, 'b> = &'b dyn Fn() -> &'a CellState;
+pub type Cell<'a, 'b> = &'b dyn Fn() -> &'a CellState;
 
 impl Grant {
     pub fn check_transaction(&self, transaction: &Transaction, cell: Cell) -> Result<(), Denied> {
@@ -32,7 +33,9 @@ impl Grant {
                 self.check_host(&draft.key, &draft.body)?;
             }
         }
-        transaction.groups.iter().try_for_each(|group| self.check_group(group, cell))
+        self.check_priorities(transaction, cell)?;
+        transaction.groups.iter().try_for_each(|group| self.check_group(group, cell))?;
+        self.check_priority_settings(transaction, cell)
     }
 
     /// The calls for credentials see to it that an admin is left, and that the founder keeps its object.
@@ -51,8 +54,7 @@ impl Grant {
             Role::Scheduler => leasing_scheduler(key).is_some_and(|(scheduler, _)| self.is_named(scheduler)),
             Role::Agent => node_named_by(key).is_some_and(|node| self.is_named(node)),
             Role::User if key.kind == kind::LEASE => {
-                let election = key.name.strip_prefix("election.").and_then(|name| name.split_once('.'));
-                election.is_some_and(|(namespace, _)| self.has_namespace(namespace))
+                namespace_of_election(key).is_some_and(|namespace| self.has_namespace(namespace))
             }
             Role::User => {
                 is_namespaced(&key.kind)
@@ -125,9 +127,14 @@ impl Grant {
         match operation {
             _ if !is_allowed && (self.sees_key(key) || self.runs(object)) => Err(self.deny(format!("{verb} {key}"))),
             _ if !is_allowed => Err(self.deny(format!("{verb} the object with the uid {uid}"))),
+            Update { draft, .. } if object.is_pod() => {
+                // A pod that is relabelled out of its workload is replaced, and then there are two.
+                self.check_priority_of(verb, object, cell)?;
+                self.check_draft(draft, Some(object), cell)
+            }
             Update { draft, .. } => self.check_draft(draft, Some(object), cell),
             // Resetting a Job's status would run it again.
-            SetStatus { .. } if !self.allow_host && !object.is_pod() && !is_node => self.check_host(key, object.body()),
+            SetStatus { .. } if !object.is_pod() && !is_node => self.check_may_steer(verb, object, cell),
             _ => Ok(()),
         }
     }
@@ -150,7 +157,15 @@ impl Grant {
             return Err(self.deny(format!("give {} an owner outside its namespace", draft.key)));
         }
         // Its autoscaler would go by this pod's usage.
-        owner.filter(|_| !self.allow_host).map_or(Ok(()), |owner| self.check_host(owner.key(), owner.body()))
+        owner.map_or(Ok(()), |owner| self.check_may_steer("give children to", owner, cell))
+    }
+
+    /// Whoever can make a workload run more pods must be allowed to write its template.
+    fn check_may_steer(&self, verb: &str, workload: &Object, cell: Cell) -> Result<(), Denied> {
+        if !self.allow_host {
+            self.check_host(workload.key(), workload.body())?;
+        }
+        self.check_priority_of(verb, workload, cell)
     }
 }
 

@@ -13,7 +13,6 @@ use crate::access::{
     has_admin_besides,
 };
 use crate::command::{Command, Reply};
-use crate::proposer::now;
 
 impl Service {
     pub(super) async fn issue(
@@ -27,8 +26,10 @@ impl Service {
             namespaces: names(request.namespaces),
             acts_as: names(request.acts_as),
             allow_host: request.allow_host,
+            max_priority: Some(request.max_priority).filter(|class| !class.is_empty()).map(Name::from),
         };
         let credential = Credential::new(&request.name, grant).map_err(Status::invalid_argument)?;
+        credential.grant.check_max_priority(&self.replica.machine.read().cell).map_err(Status::invalid_argument)?;
         if request.service_account.is_empty() {
             return self.certify(admin, &request.name, credential, None, request.valid_seconds).await;
         }
@@ -93,11 +94,12 @@ impl Service {
         if request.only_older {
             check_lists_certificates(name, &credential)?;
         }
-        let was_admin = credential.admits_an_admin(now());
+        let now = self.replica.clock.time_for_expiry();
+        let was_admin = credential.admits_an_admin(now);
         let newest = credential.certificates.pop().filter(|_| request.only_older);
         credential.certificates = newest.into_iter().collect();
-        let has_other = has_admin_besides(name, &self.replica.machine.read().cell.list(kind::CREDENTIAL), now());
-        if was_admin && !(credential.admits_an_admin(now()) || has_other || request.force) {
+        let has_other = has_admin_besides(name, &self.replica.machine.read().cell.list(kind::CREDENTIAL), now);
+        if was_admin && !(credential.admits_an_admin(now) || has_other || request.force) {
             return Err(Status::failed_precondition(format!(
                 "{name} is the last admin with a valid certificate; issue another first, or add --force, after which \
                  only `omega credential recover` on a member's folder lets an admin in"
@@ -126,11 +128,11 @@ impl Service {
         before: Option<Object>,
         valid_seconds: u64,
     ) -> Result<proto::IssuedCredential, Status> {
-        let expires =
-            Certificate::expiry(now(), Duration::from_secs(valid_seconds)).map_err(Status::invalid_argument)?;
+        let now = self.replica.clock.time_for_expiry();
+        let expires = Certificate::expiry(now, Duration::from_secs(valid_seconds)).map_err(Status::invalid_argument)?;
         let (config, fingerprint) =
             self.credentials.issue(&self.cell_id, name, expires, self.client_addresses()).map_err(unsigned)?;
-        credential.add(Certificate { fingerprint, expires }, now()).map_err(Status::failed_precondition)?;
+        credential.add(Certificate { fingerprint, expires }, now).map_err(Status::failed_precondition)?;
         self.commit_credential(author, name, saving(name, &credential, before)).await?;
         Ok(proto::IssuedCredential { config: text_of(&config), expires: expires.0 })
     }

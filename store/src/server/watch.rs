@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
-use omega_cell::{Name, Object, Revision};
+use omega_cell::{Change, Name, Object, Revision, Role};
 use omega_wire::{decode_frame, encode_frame, proto};
 use prost::Message;
 use tokio::sync::watch;
@@ -68,6 +68,7 @@ pub async fn serve(
             let (revision, mut objects) = read(&replica, everything).await?;
             if !grant.sees_everything() {
                 objects.retain(|object| grant.sees_key(object.key()));
+                objects.iter_mut().for_each(|object| grant.hide_beneficiary(object));
             }
             Ok(opening(epoch, revision, objects)
                 .chain(changes_after(replica, grant, revision, may_start_again))
@@ -125,7 +126,8 @@ fn changes_after(
 /// Only a frame that the watcher sees in part is encoded again.
 fn seen_of(frame: Frame, grant: &Grant) -> Result<Option<Bytes>, Status> {
     let mut seen = frame.runs.iter().map(|(key, _)| grant.sees_key(key));
-    if grant.sees_everything() || seen.clone().all(|is_seen| is_seen) {
+    let may_name_a_closed_pod = frame.names_a_beneficiary && grant.role == Role::User;
+    if grant.sees_everything() || (!may_name_a_closed_pod && seen.clone().all(|is_seen| is_seen)) {
         return Ok(Some(frame.bytes));
     }
     if !seen.any(|is_seen| is_seen) {
@@ -135,8 +137,10 @@ fn seen_of(frame: Frame, grant: &Grant) -> Result<Option<Bytes>, Status> {
     let whole = proto::Frame::decode(frame.bytes).map_err(|_| unreadable())?;
     let (revision, changes) = (Revision(whole.revision), decode_frame(whole).map_err(|_| unreadable())?);
     let seen = frame.runs.iter().flat_map(|(key, length)| std::iter::repeat_n(grant.sees_key(key), *length));
-    let changes = changes.iter().zip(seen).filter_map(|(change, is_seen)| is_seen.then_some(change));
-    Ok(Some(encode_frame(revision, changes).encode_to_vec().into()))
+    let mut changes: Vec<Change> =
+        changes.into_iter().zip(seen).filter_map(|(change, is_seen)| is_seen.then_some(change)).collect();
+    changes.iter_mut().for_each(|change| grant.hide_beneficiary_in(change));
+    Ok(Some(encode_frame(revision, &changes).encode_to_vec().into()))
 }
 
 fn is_far_behind(replica: &Replica, cursor: Revision) -> std::io::Result<bool> {
