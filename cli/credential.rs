@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Subcommand, ValueEnum};
 use futures_util::TryFutureExt;
+use omega_client::credentials::Permissions;
 use omega_client::{Config, Query, Role, Timestamp, format_time, kind, now};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
@@ -37,6 +38,9 @@ pub enum Credential {
         /// Let a user or a controller submit host processes, host mounts and privileged containers, and so control the nodes
         #[arg(long)]
         allow_host: bool,
+        /// Let a user ask for any priority up to that of this PriorityClass [default: the classes below production]
+        #[arg(long, value_name = "CLASS", value_parser = NonEmptyStringValueParser::new())]
+        max_priority: Option<String>,
         /// Write no file, and give it to the pods whose serviceAccountName is ACCOUNT
         #[arg(long, value_name = "NAMESPACE/ACCOUNT", conflicts_with_all = ["valid_for", "out"])]
         #[arg(value_parser = NonEmptyStringValueParser::new())]
@@ -166,7 +170,17 @@ impl File {
 impl Credential {
     pub async fn run(self, config: Option<&Path>) -> Result<()> {
         match self {
-            Credential::Issue { name, role, namespaces, mut acts_as, allow_host, service_account, validity, file } => {
+            Credential::Issue {
+                name,
+                role,
+                namespaces,
+                mut acts_as,
+                allow_host,
+                max_priority,
+                service_account,
+                validity,
+                file,
+            } => {
                 let (path, role) = (file.path(&name), role.role());
                 let would_overwrite = service_account.is_none() && path.exists();
                 ensure!(!would_overwrite, "{} exists; name a new file with --out", path.display());
@@ -179,13 +193,14 @@ impl Credential {
                     acts_as = omega_controllers::all().iter().map(|controller| controller.name().into()).collect();
                 }
                 let client = connect(config).await?;
+                let permissions = Permissions { role, namespaces, acts_as, allow_host, max_priority };
                 if let Some(account) = service_account {
-                    client.issue_to_account(&name, role, &namespaces, &acts_as, allow_host, &account).await?;
+                    client.issue_to_account(&name, permissions, &account).await?;
                     let text = format!("issued {name} to the service account {account}\n");
                     let fields = json!({"name": name, "serviceAccount": account});
                     return output::print(file.output.map_or(text, |encoding| encoding.encode(&fields)));
                 }
-                let ask = client.issue_credential(&name, role, &namespaces, &acts_as, allow_host, validity.valid_for);
+                let ask = client.issue_credential(&name, permissions, validity.valid_for);
                 file.write(&name, ask.err_into()).await
             }
             Credential::Renew { name, revoke_older, validity, file } => {
@@ -254,7 +269,7 @@ fn summary(name: &str, mut spec: Value, now: Timestamp) -> Value {
 
 fn table(summaries: &[Value]) -> String {
     let mut table = Table::default();
-    table.row(["NAME", "ROLE", "FOR", "HOST", "EXPIRES", "STATUS"]);
+    table.row(["NAME", "ROLE", "FOR", "HOST", "EXPIRES", "STATUS", "MAX-PRIORITY"]);
     for it in summaries {
         let text = |field: &str| it[field].as_str().unwrap_or("-").to_owned();
         let scope = match it["role"].as_str() {
@@ -268,7 +283,7 @@ fn table(summaries: &[Value]) -> String {
             0 => format!("{}, for the service account {}", text("status"), text("serviceAccount")),
             older => format!("{}, with {}", text("status"), output::text::counted(older, "older certificate")),
         };
-        table.row([text("name"), text("role"), scope, host.into(), text("expires"), status]);
+        table.row([text("name"), text("role"), scope, host.into(), text("expires"), status, text("maxPriority")]);
     }
     table.take()
 }

@@ -8,50 +8,59 @@ use omega_wire::proto;
 use crate::link::rpc;
 use crate::{Client, Result};
 
+/// What a new credential allows.
+#[derive(Clone, Debug)]
+pub struct Permissions {
+    /// What it may read and write.
+    pub role: Role,
+    /// The namespaces of a user.
+    pub namespaces: Vec<String>,
+    /// The scheduler, the node or the controllers that it is for.
+    pub acts_as: Vec<String>,
+    /// Whether it may submit what reaches into a node.
+    pub allow_host: bool,
+    /// For a user: the PriorityClass whose value is the highest that it may ask for.
+    pub max_priority: Option<String>,
+}
+
+impl Permissions {
+    /// The role, and nothing besides.
+    pub fn of(role: Role) -> Permissions {
+        Permissions { role, namespaces: Vec::new(), acts_as: Vec::new(), allow_host: false, max_priority: None }
+    }
+
+    fn into_request(self, name: &str) -> proto::IssueCredentialRequest {
+        proto::IssueCredentialRequest {
+            name: name.into(),
+            role: self.role.to_string(),
+            namespaces: self.namespaces,
+            acts_as: self.acts_as,
+            allow_host: self.allow_host,
+            max_priority: self.max_priority.unwrap_or_default(),
+            ..Default::default()
+        }
+    }
+}
+
 /// Issuing and renewing return the text of a configuration file, and when its certificate expires.
 #[doc(hidden)]
 impl Client {
     pub async fn issue_credential(
         &self,
         name: &str,
-        role: Role,
-        namespaces: &[String],
-        acts_as: &[String],
-        allow_host: bool,
+        permissions: Permissions,
         validity: Duration,
     ) -> Result<(String, Timestamp)> {
-        let request = proto::IssueCredentialRequest {
-            name: name.into(),
-            role: role.to_string(),
-            namespaces: namespaces.into(),
-            acts_as: acts_as.into(),
-            allow_host,
-            valid_seconds: validity.as_secs(),
-            ..Default::default()
-        };
+        let request =
+            proto::IssueCredentialRequest { valid_seconds: validity.as_secs(), ..permissions.into_request(name) };
         let (issued, _) = self.link.call(rpc!(issue_credential, request)).await?;
         Ok((issued.config, Timestamp(issued.expires)))
     }
 
     /// Makes a credential for the pods of `account`, which is `NAMESPACE/ACCOUNT`.
-    pub async fn issue_to_account(
-        &self,
-        name: &str,
-        role: Role,
-        namespaces: &[String],
-        acts_as: &[String],
-        allow_host: bool,
-        account: &str,
-    ) -> Result<()> {
-        let request = proto::IssueCredentialRequest {
-            name: name.into(),
-            role: role.to_string(),
-            namespaces: namespaces.into(),
-            acts_as: acts_as.into(),
-            allow_host,
-            service_account: account.into(),
-            ..Default::default()
-        };
+    pub async fn issue_to_account(&self, name: &str, permissions: Permissions, account: &str) -> Result<()> {
+        let request =
+            proto::IssueCredentialRequest { service_account: account.into(), ..permissions.into_request(name) };
         self.link.call(rpc!(issue_credential, request)).await.map(drop)
     }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use omega_client::credentials::Permissions;
 use omega_client::testing::node;
 use omega_client::{
     Author, Client, Draft, Group, JournalQuery, Key, Object, Owner, Query, Role, StopReason, Uid, node_lease, now,
@@ -302,7 +303,7 @@ async fn each_role_and_each_certificate_is_let_in_exactly_where_it_should_be() {
     furnish(&admin).await;
     create(&admin, pod("shop", "mounts", Some("n1"), json!([{"hostPath": {"path": "/"}}]))).await;
     // `P` is a pod whose account is a viewer, and `p` such a pod that has ended.
-    admin.issue_to_account("robot", Role::Viewer, &[], &[], false, "shop/robot").await.unwrap();
+    admin.issue_to_account("robot", Permissions::of(Role::Viewer), "shop/robot").await.unwrap();
     for (letter, name, phase) in [('P', "runs", "Running"), ('p', "ended", "Succeeded")] {
         let mut draft = pod("shop", name, Some("n1"), json!([]));
         draft.body = json!({"spec": {"containers": [{"image": "a"}], "serviceAccountName": "robot"}}).into();
@@ -333,7 +334,8 @@ async fn each_role_and_each_certificate_is_let_in_exactly_where_it_should_be() {
 }
 
 fn names<'a>(keys: impl IntoIterator<Item = &'a Key>) -> String {
-    let is_furniture = |key: &&Key| !matches!(key.kind.as_str(), "Lease" | "Credential") || key.name == "eye";
+    let is_furniture =
+        |key: &&Key| !matches!(key.kind.as_str(), "Lease" | "Credential" | "RulesVersion") || key.name == "eye";
     let names = std::collections::BTreeSet::from_iter(keys.into_iter().filter(is_furniture).map(Key::to_string));
     Vec::from_iter(names).join(" ").replace("persistentvolumeclaim", "pvc")
 }

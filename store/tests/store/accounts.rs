@@ -1,5 +1,6 @@
 //! Service accounts, and the certificates of their pods.
 
+use omega_client::credentials::Permissions;
 use omega_client::testing::node;
 use omega_client::{Client, Group, Result, Role, Uid};
 use omega_wire::proto;
@@ -13,7 +14,7 @@ use crate::holders::{A_DAY, Holder, object, secret};
 
 async fn give(admin: &Client, name: &str, role: Role, account: &str) -> Result<()> {
     let namespaces = Vec::from_iter((role == Role::User).then(|| "shop".to_owned()));
-    admin.issue_to_account(name, role, &namespaces, &[], false, account).await
+    admin.issue_to_account(name, Permissions { namespaces, ..Permissions::of(role) }, account).await
 }
 
 async fn pod_on_n1(admin: &Client, namespace: &str, name: &str, mut spec: Value) -> Uid {

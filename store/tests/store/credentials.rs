@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use omega_client::credentials::Permissions;
 use omega_client::{Error, Group, Role, now};
 use omega_wire::proto;
 use omega_wire::proto::store_client::StoreClient;
@@ -104,7 +105,8 @@ async fn a_credential_that_makes_no_sense_is_not_issued() {
     ] {
         let [namespaces, acts_as] =
             [namespaces, acts_as].map(|it| Vec::from_iter(it.split_whitespace().map(String::from)));
-        let error = admin.issue_credential(name, role, &namespaces, &acts_as, allow_host, validity).await.unwrap_err();
+        let permissions = Permissions { role, namespaces, acts_as, allow_host, max_priority: None };
+        let error = admin.issue_credential(name, permissions, validity).await.unwrap_err();
         assert!(error.to_string().contains(expected), "{expected}: {error}");
     }
 }

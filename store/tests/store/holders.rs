@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use omega_client::credentials::Permissions;
 use omega_client::{Client, Config, Draft, Key, Role};
 use rcgen::{CertificateParams, DnType, Issuer, KeyPair};
 use serde_json::{Value, json};
@@ -29,7 +30,8 @@ impl Holder {
     pub async fn issued(admin: &Client, name: &str, role: Role, validity: Duration) -> Holder {
         let namespaces = Vec::from_iter((role == Role::User).then(|| "shop".to_owned()));
         let allow_host = matches!(name, "root" | "jobs");
-        Holder::of(&admin.issue_credential(name, role, &namespaces, &[], allow_host, validity).await.unwrap().0)
+        let permissions = Permissions { namespaces, allow_host, ..Permissions::of(role) };
+        Holder::of(&admin.issue_credential(name, permissions, validity).await.unwrap().0)
     }
 
     fn path(&self) -> PathBuf {
