@@ -125,8 +125,9 @@ impl When {
         }
     }
 
+    /// For a user, it has stand-ins for the pods of closed namespaces.
     pub async fn cell(&self, client: &Client) -> Result<CellState> {
-        Ok(client.cell_at(self.past).await?)
+        Ok(client.cell_with_stand_ins(self.past, &[]).await?)
     }
 }
 

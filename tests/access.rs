@@ -42,8 +42,7 @@ fn parts_and_users_do_their_work_with_no_more_than_their_roles() {
     apply("ann", pod("waits", idle(1))).success();
     for verb in ["why", "describe"] {
         let explained = cell.run(&format!("--config ann.conf {verb} -n shop pod/waits"));
-        assert_says(&explained.stderr, &["other namespaces"]);
-        assert_says(&explained.success(), &["waits"]);
+        assert_says(&explained.success(), &["waits", "position 2 of 2"]);
     }
 
     let metadata = json!({"name": "db", "annotations": {"last-applied": "hunter2"}});

@@ -86,7 +86,12 @@ fn the_console_shows_only_what_its_credential_may_see() {
         assert!(status == 200 && own.contains("till") && !own.contains("vault"), "{question}: {own}");
         assert!(all.contains("vault") && !all.contains("hunter2"), "{question}: {all}");
     }
-    assert_eq!(serde_json::from_str::<Value>(&ann.ask("cell").1).unwrap()["authors"][0]["pods"], 1);
+    assert_eq!(serde_json::from_str::<Value>(&ann.ask("cell").1).unwrap()["authors"][0]["pods"], 2);
+    for question in ["cell", "cell?at=1", "nodes", "object?kind=Node&name=n1"] {
+        let (_, own) = ann.ask(question);
+        assert!(own.contains(r#""share":500"#) && !own.contains("vault") && !own.contains("bank"), "{question}: {own}");
+    }
+    assert!(!ann.ask("pods?at=1").1.contains("hidden"));
     for question in ["object?kind=Pod&namespace=bank&name=vault", "members", "transaction?revision=2"] {
         assert_eq!((admin.ask(question).0, ann.ask(question).0), (200, 403), "{question}");
     }

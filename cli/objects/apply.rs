@@ -5,12 +5,13 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
-use omega_client::apply::{self, Applied, Part};
-use omega_client::{Client, Draft, Key, Object, Refusal, Role, kind};
+use omega_client::apply::{self, Action, Applied, Autoscalers, File, Part, Version};
+use omega_client::autoscaling::HORIZONTAL;
+use omega_client::{CellState, Client, Draft, Key, Object, Query, Refusal, Role, kind, workload};
 use serde_json::json;
 
+use super::bulk::{PartSender, Sent};
 use super::files::{FileArgs, Input};
-use super::race::{self, Races};
 use super::selection::{DEFAULT_NAMESPACE, Selection};
 use super::{forecast, report};
 use crate::connect;
@@ -52,7 +53,7 @@ impl Apply {
 
 /// Commits the inputs, and adds each to `done` once it is durable.
 async fn commit(client: &Client, inputs: &[Input], done: &mut Vec<Applied>) -> Result<()> {
-    let mut races = Races::default();
+    let (mut sender, mut is_rehearsed) = (PartSender::default(), false);
     'plan: loop {
         let mut is_done = vec![false; inputs.len()];
         done.iter().for_each(|object| is_done[object.index] = true);
@@ -62,19 +63,19 @@ async fn commit(client: &Client, inputs: &[Input], done: &mut Vec<Applied>) -> R
         let revision = client.revision().await?;
         let namespaces = missing_namespaces(client, &left).await?;
         left.extend(&namespaces);
-        let named = left.iter().filter(|input| !input.draft.generate_name).map(|input| input.draft.key.clone());
-        let found = Selection::of_keys(named).fetch(client).await?.objects;
-        let existing: HashMap<&Key, &Object> = found.iter().map(|object| (object.key(), object)).collect();
-        let parts = plan(&left, |key| existing.get(key).copied())?;
-        if parts.len() > 1 {
+        sender.plan(revision, plan_from_store(client, &left).await?);
+        if sender.is_split() && !is_rehearsed {
             // A refusal in a later part could not take the earlier ones back.
-            rehearse(client, &left).await?;
-            output::note(format!("this is more than one transaction holds, so it goes in {} parts", parts.len()));
+            let mirror = client.mirror().await?;
+            sender.plan(mirror.cell().revision(), rehearsed(&left, mirror.cell())?);
+            is_rehearsed = true;
+            output::note("this is more than one transaction can do, so it goes in parts");
         }
-        for mut part in parts {
-            match race::commit(client, revision, std::mem::take(&mut part.group)).await? {
-                Ok(committed) => {
-                    for mut object in part.committed(committed) {
+        while let Some(sent) = sender.send(client).await? {
+            match sent {
+                Sent::Committed(objects) => {
+                    warn_of_notices(&left, &objects);
+                    for mut object in objects {
                         let Some(index) = indexes.get(object.index) else {
                             output::note(format!("{} did not exist, and has been created", object.key));
                             continue;
@@ -83,11 +84,31 @@ async fn commit(client: &Client, inputs: &[Input], done: &mut Vec<Applied>) -> R
                         done.push(object);
                     }
                 }
-                Err(refusal) if races.may_retry(&refusal).await => continue 'plan,
-                Err(refusal) => return Err(refused(&left, &refusal)),
+                Sent::Split if is_rehearsed => {}
+                Sent::Split | Sent::Stale => continue 'plan,
+                Sent::Refused(refusal) => return Err(refused(&left, &refusal)),
             }
         }
         return Ok(());
+    }
+}
+
+/// Reads only the objects that the inputs name, and the autoscalers if they could matter.
+async fn plan_from_store(client: &Client, inputs: &[&Input]) -> Result<Vec<Part>> {
+    let named = inputs.iter().filter(|input| !input.draft.generate_name).map(|input| input.draft.key.clone());
+    let found = Selection::of_keys(named).fetch(client).await?.objects;
+    let has_workloads = found.iter().any(|object| workload::KINDS.contains(&object.key().kind.as_str()));
+    let autoscalers = if has_workloads { client.list(Query::kind(HORIZONTAL)).await?.0 } else { Vec::new() };
+    let existing: HashMap<&Key, &Object> = found.iter().map(|object| (object.key(), object)).collect();
+    plan(inputs, autoscalers.iter(), |key| existing.get(key).copied())
+}
+
+/// Tells where an object is not as its file says.
+pub fn warn_of_notices<'a>(inputs: &[&Input], objects: impl IntoIterator<Item = &'a Applied>) {
+    for Applied { index, notice, .. } in objects {
+        if let Some(notice) = notice {
+            output::warning(format!("{}: {notice}", inputs[*index].origin));
+        }
     }
 }
 
@@ -106,24 +127,29 @@ pub async fn missing_namespaces(client: &Client, inputs: &[&Input]) -> Result<Ve
     }
     inputs.iter().for_each(|input| _ = used.remove(&input.draft.key));
     let input = |key: Key| {
-        Some(Input { origin: used.get(&key)?.to_string(), draft: Draft::new(key, json!({"apiVersion": "v1"})) })
+        let origin = used.get(&key)?.to_string();
+        Some(Input { draft: Draft::new(key, json!({"apiVersion": "v1"})), version: Version::ANY, origin })
     };
     Ok(found.missing.into_iter().filter_map(input).collect())
 }
 
-/// Fails if the rules would refuse the inputs, judged on a copy of the cell.
-async fn rehearse(client: &Client, inputs: &[&Input]) -> Result<()> {
-    let mirror = client.mirror().await?;
-    let parts = plan(inputs, |key| mirror.cell().get(key))?;
-    apply::rehearse(mirror.cell(), &parts).map_err(|refusal| refused(inputs, &refusal))
+/// Plans the inputs on a copy of the cell, and fails if the rules would refuse them there.
+pub fn rehearsed(inputs: &[&Input], cell: &CellState) -> Result<Vec<Part>> {
+    let parts = plan(inputs, cell.unordered(HORIZONTAL), |key| cell.get(key))?;
+    apply::rehearse(cell, &parts).map_err(|refusal| refused(inputs, &refusal))
 }
 
 async fn dry_run(client: &Client, inputs: &[&Input], encoding: Option<Encoding>) -> Result<()> {
-    let mirror = client.mirror().await?;
-    let parts = plan(inputs, |key| mirror.cell().get(key))?;
-    super::warn_of_partial_view(client);
-    let forecast = forecast::make(mirror.cell(), &parts).map_err(|refusal| refused(inputs, &refusal))?;
-    let caveats = forecast::caveats(&forecast, mirror.cell());
+    let mut written = Vec::new();
+    if client.needs_stand_ins() {
+        let objects = plan_from_store(client, inputs).await?.into_iter().flat_map(|part| part.objects);
+        written.extend(objects.filter(|it| it.action != Action::Unchanged).map(|it| &inputs[it.index].draft));
+    }
+    let cell = &client.cell_with_stand_ins(None, &written).await?;
+    let parts = plan(inputs, cell.unordered(HORIZONTAL), |key| cell.get(key))?;
+    let forecast = forecast::make(cell, &parts).map_err(|refusal| refused(inputs, &refusal))?;
+    let caveats = forecast::caveats(&forecast, cell);
+    warn_of_notices(inputs, parts.iter().flat_map(|part| &part.objects));
     let mut objects: Vec<&Applied> = parts.iter().flat_map(|part| &part.objects).collect();
     objects.sort_by_key(|object| object.index);
     let results = objects.iter().map(|object| (&object.key, format!("{} (dry run)", object.action)));
@@ -140,9 +166,16 @@ async fn dry_run(client: &Client, inputs: &[&Input], encoding: Option<Encoding>)
     Ok(())
 }
 
-pub fn plan<'a>(inputs: &[&Input], existing: impl Fn(&Key) -> Option<&'a Object>) -> Result<Vec<Part>> {
-    let drafts: Vec<&Draft> = inputs.iter().map(|input| &input.draft).collect();
-    apply::plan(&drafts, existing).map_err(|forbidden| anyhow!("{}: {forbidden}", inputs[forbidden.index].origin))
+fn plan<'a>(
+    inputs: &[&'a Input],
+    autoscalers: impl Iterator<Item = &'a Object>,
+    existing: impl Fn(&Key) -> Option<&'a Object>,
+) -> Result<Vec<Part>> {
+    let files: Vec<File> = inputs.iter().map(|input| File { draft: &input.draft, version: &input.version }).collect();
+    let in_files = inputs.iter().map(|input| (&input.draft.key, &input.draft.body));
+    let autoscalers = Autoscalers::among(autoscalers.map(|it| (it.key(), it.body())).chain(in_files));
+    apply::plan_files(&files, &autoscalers, existing)
+        .map_err(|forbidden| anyhow!("{}: {forbidden}", inputs[forbidden.index].origin))
 }
 
 pub fn refused(inputs: &[&Input], refusal: &Refusal) -> anyhow::Error {

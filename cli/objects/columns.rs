@@ -78,7 +78,7 @@ fn columns(object: &Object, cell: &CellState, layout: Layout, now: Timestamp) ->
             (vec![("SERVICE", format!("{}/{}", plain(&spec["namespace"]), plain(&spec["service"])))], Vec::new())
         }
         "PersistentVolumeClaim" => {
-            (vec![("STATUS", status::claim_word(&status).into()), ("NODE", plain(&status["node"]))], Vec::new())
+            (vec![("STATUS", status::claim_word(object, &status).into()), ("NODE", plain(&status["node"]))], Vec::new())
         }
         "ConfigMap" | "Secret" => (vec![("DATA", entries(&body).to_string())], Vec::new()),
         _ => (policies::columns(object, &body, cell), Vec::new()),

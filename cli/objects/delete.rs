@@ -1,18 +1,19 @@
 //! `omega delete`.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use clap::{ArgAction, Args, ValueEnum};
-use omega_client::limits::MAX_OPERATIONS;
-use omega_client::{CellState, Client, Draft, Group, Object, Revision, Rule, Transaction, kind, workload};
+use omega_client::{Client, Group, Object, Query, Revision, Rule, Uid, kind, workload};
+use tokio::time::timeout;
 
+use super::bulk::commit_each;
 use super::goal::Goal;
-use super::race::{self, Races};
 use super::selection::{Selection, SelectionArgs};
 use super::wait::Vigil;
-use super::{files, report};
+use super::{files, orphan, report};
 use crate::connect;
 use crate::output::text::{age, counted};
 use crate::output::{self, Encoding};
@@ -39,7 +40,8 @@ pub struct Delete {
     /// Every object of the kind
     #[arg(long)]
     all: bool,
-    /// Remove pods without waiting for their nodes to confirm; their processes may outlive them
+    /// Remove pods without waiting for their nodes to confirm; their processes may outlive them. Also delete a
+    /// CellConfig under running pods
     #[arg(long)]
     force: bool,
     /// Seconds that pods get to stop, instead of their own grace period
@@ -81,29 +83,23 @@ impl Delete {
         };
         let planned_on = client.revision().await?;
         let found = selection.fetch(&client).await?;
-        let mut visible_at = Revision::default();
+        self.check_settings(&client, &found.objects).await?;
         let mut awaited = found.objects.clone();
-        match self.cascade {
-            Cascade::Background => {}
-            Cascade::Foreground => {
-                let mirror = client.mirror().await?;
-                awaited.extend(found.objects.iter().flat_map(|it| workload::pods(mirror.cell(), it.uid())).cloned());
-            }
-            Cascade::Orphan => delete_alone(&client, &found.objects).await?,
+        if self.cascade == Cascade::Foreground {
+            let mirror = client.mirror().await?;
+            awaited.extend(found.objects.iter().flat_map(|it| workload::pods(mirror.cell(), it.uid())).cloned());
         }
-        for objects in found.objects.chunks(MAX_OPERATIONS) {
-            let is_left = |it: &&Object| self.cascade != Cascade::Orphan || it.is_pod();
-            let groups: Vec<Group> = objects.iter().filter(is_left).map(|object| self.group(object)).collect();
-            if groups.is_empty() {
-                continue;
-            }
-            let receipt = client.commit(Transaction::new(planned_on, groups)).await?;
-            visible_at = receipt.visible_at;
-            // An object that somebody else deleted first is just as gone.
-            let mut refusals = receipt.verdicts.into_iter().filter_map(Result::err);
-            refusals.find(|refusal| refusal.rule() != Rule::Missing).map_or(Ok(()), Err)?;
+        let mut deleted = HashSet::new();
+        let outcome = self.delete(&client, planned_on, &found.objects, &mut deleted).await;
+        if outcome.is_ok() || !deleted.is_empty() {
+            let done = found.objects.iter().filter(|object| deleted.contains(&object.uid()));
+            report::print(done.map(|object| (object.key(), "deleted")), self.output)?;
         }
-        report::print(found.objects.iter().map(|object| (object.key(), "deleted")), self.output)?;
+        if outcome.is_err() && !deleted.is_empty() {
+            let (done, all) = (deleted.len(), found.objects.len());
+            output::warning(format!("only the {done} objects listed, of {all}, were deleted"));
+        }
+        let visible_at = outcome?;
         if found.objects.is_empty() && !selection.is_by_name() {
             output::note(selection.nothing_found());
         }
@@ -111,10 +107,57 @@ impl Delete {
             output::warning("no node has confirmed that a forced pod has stopped, so its processes may still run");
         }
         // Only these outlive their deletion.
-        if self.wait && awaited.iter().any(|it| it.is_pod() || it.key().kind == kind::NAMESPACE) {
+        let may_linger =
+            |it: &Object| [kind::POD, kind::NAMESPACE, kind::VOLUME_CLAIM].contains(&it.key().kind.as_str());
+        if self.wait && awaited.iter().any(may_linger) {
             self.await_removal(&client, &awaited, visible_at).await?;
         }
         if self.ignore_not_found { Ok(()) } else { found.check() }
+    }
+
+    /// Adds each object to `deleted` once that is durable, and returns a revision at which a mirror shows it all.
+    async fn delete(
+        &self,
+        client: &Client,
+        planned_on: Revision,
+        objects: &[Object],
+        deleted: &mut HashSet<Uid>,
+    ) -> Result<Revision> {
+        let (owners, plain): (Vec<&Object>, Vec<&Object>) =
+            objects.iter().partition(|object| self.cascade == Cascade::Orphan && !object.is_pod());
+        if !owners.is_empty() {
+            orphan::delete_owners(client, &owners, deleted).await?;
+        }
+        let (groups, mut first_refusal) = (plain.iter().map(|object| self.group(object)).collect(), None);
+        let visible_at = commit_each(client, planned_on, groups, |index, verdict| {
+            match verdict {
+                // An object that somebody else deleted first is just as gone.
+                Err(refusal) if refusal.rule() != Rule::Missing => _ = first_refusal.get_or_insert(refusal),
+                _ => _ = deleted.insert(plain[index].uid()),
+            }
+            Ok(())
+        })
+        .await?;
+        first_refusal.map_or(Ok(visible_at), |refusal| Err(refusal.into()))
+    }
+
+    /// Without its CellConfig a cell goes back to the default settings, and running pods would lose their network.
+    async fn check_settings(&self, client: &Client, objects: &[Object]) -> Result<()> {
+        let Some(config) = objects.iter().find(|object| object.key().kind == kind::CELL_CONFIG) else { return Ok(()) };
+        let body = config.body().to_value();
+        let settings: Vec<String> =
+            body["spec"].as_object().into_iter().flatten().map(|(field, _)| format!("spec.{field}")).collect();
+        if settings.is_empty() {
+            return Ok(());
+        }
+        let loss = format!("without {}, the cell goes back to the defaults for {}", config.key(), settings.join(", "));
+        let running = client.list(Query::kind(kind::POD)).await?.0.iter().filter(|pod| pod.may_be_running()).count();
+        if running > 0 && !self.force {
+            let pods = counted(running, "running pod");
+            bail!("{loss}, under {pods}; apply the values that you want instead, or delete it alone with --force");
+        }
+        output::warning(loss);
+        Ok(())
     }
 
     fn selection_in_files(&self) -> Result<Selection> {
@@ -142,52 +185,35 @@ impl Delete {
     async fn await_removal(&self, client: &Client, objects: &[Object], deleted_at: Revision) -> Result<()> {
         let mut mirror = client.mirror().await?;
         mirror.reach(deleted_at).await?;
-        let namespaces = Vec::from_iter(objects.iter().filter(|it| it.key().kind == kind::NAMESPACE).map(Object::name));
-        let inside = mirror.cell().unordered(kind::POD).filter(|pod| namespaces.contains(&&pod.key().namespace));
-        let pods = Vec::from_iter(objects.iter().filter(|it| it.is_pod()).chain(inside).cloned());
+        let namespaces =
+            HashSet::<_>::from_iter(objects.iter().filter(|it| it.key().kind == kind::NAMESPACE).map(Object::name));
+        let inside = mirror.cell().unordered(kind::POD).filter(|pod| namespaces.contains(&pod.key().namespace));
+        let claims = HashSet::from_iter(objects.iter().map(Object::key).filter(|key| key.kind == kind::VOLUME_CLAIM));
+        let users = workload::claim_users(mirror.cell(), &claims);
+        let mut pods = Vec::from_iter(objects.iter().filter(|it| it.is_pod()).chain(inside).chain(users).cloned());
+        pods.sort_unstable_by_key(Object::uid);
+        pods.dedup_by_key(|pod| pod.uid());
         let grace = self.grace().or(pods.iter().map(|pod| pod.template().grace()).max()).unwrap_or_default();
         let patience = self.timeout.filter(|it| !it.is_zero()).unwrap_or(grace.saturating_add(CLEAN_UP_TIME));
         let mut vigil = Vigil::new(Goal::Delete, objects);
         if patience > QUIET_TIME {
-            if vigil.keep(&mut mirror, QUIET_TIME).await.is_ok() {
+            if timeout(QUIET_TIME, vigil.follow(client, &mut mirror)).await.is_ok_and(|gone| gone.is_ok()) {
                 return Ok(());
             }
             let left = pods.iter().filter(|object| mirror.cell().object(object.uid()).is_some()).count();
             let (pods, patience) = (counted(left, "pod"), age(patience));
             output::note(format!("waiting up to {patience} for {pods} to stop; --wait=false does not wait"));
         }
-        vigil.keep(&mut mirror, patience).await.map_err(|error| {
+        vigil.keep(client, &mut mirror, patience).await.map_err(|error| {
+            if claims.iter().any(|claim| mirror.cell().get(claim).is_some()) {
+                return anyhow!(
+                    "{error}\nthe deletion stands: a claim goes with the last pod that uses it, so delete those"
+                );
+            }
             anyhow!(
                 "{error}\nthe deletion stands: a pod goes once its node has confirmed and its Job has counted it, so \
                  check that the agent and the controllers run; --force does without the node"
             )
         })
     }
-}
-
-/// Deletes each object that is not a pod in the group that releases its children, so that it cannot adopt them again.
-async fn delete_alone(client: &Client, objects: &[Object]) -> Result<()> {
-    let mut mirror = client.mirror().await?;
-    for object in objects.iter().filter(|object| !object.is_pod()) {
-        let mut races = Races::default();
-        while let Some(group) = mirror.cell().object(object.uid()).map(|it| releasing(it, mirror.cell())) {
-            match race::commit(client, mirror.cell().revision(), group).await? {
-                Ok(_) => break,
-                Err(refusal) if races.may_retry(&refusal).await => mirror.reach(client.revision().await?).await?,
-                Err(refusal) => bail!("refused by rule {refusal}"),
-            }
-        }
-    }
-    Ok(())
-}
-
-fn releasing(owner: &Object, cell: &CellState) -> Group {
-    let children = cell.children(owner.uid()).all().filter_map(|child| cell.object(child));
-    // A controller that makes a child writes the status, so none can be missed.
-    let group = children.fold(Group::new().if_status_unchanged(owner), |group, child| {
-        let mut draft = Draft::from(child);
-        draft.owner = None;
-        group.if_spec_unchanged(child).update(child.uid(), draft)
-    });
-    group.delete(owner.uid())
 }

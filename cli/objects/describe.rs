@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use clap::Args;
 use omega_client::apply::stated_annotations;
-use omega_client::why::Explainer;
+use omega_client::why::{Explainer, pods_behind};
 use omega_client::{CellState, Node, Object, Timestamp, format_quantity, format_time, is_gpu, manifest, now, workload};
 use serde_json::{Value, json};
 
@@ -54,9 +54,6 @@ impl Describe {
         let when = When::of(self.at, &client).await?;
         let cell = &when.cell(&client).await?;
         let found = policies::find_in(&selection, cell);
-        if found.objects.iter().any(|it| it.is_waiting() || it.key().kind == omega_client::kind::NODE) {
-            super::warn_of_partial_view(&client);
-        }
         let (why, mut described) = (&mut Explainer::new(cell), Vec::new());
         for (index, object) in found.objects.iter().enumerate() {
             let recent = Recent::of(object, &client, cell.revision()).await?;
@@ -90,6 +87,7 @@ fn pods_of<'a>(object: &Object, cell: &'a CellState) -> Vec<&'a Object> {
     let gang = cell.gang_named(object.key());
     let members = gang.placed().chain(gang.waiting()).filter_map(|member| cell.object(member));
     let mut pods = Vec::from_iter(workload::pods(cell, object.uid()).chain(members).chain(cell.pods_on(object.uid())));
+    pods.retain(|pod| !pod.key().is_hidden());
     pods.sort_by_key(|pod| (pod.phase().is_finished(), pod.key()));
     pods.dedup_by_key(|pod| pod.uid());
     pods
@@ -131,7 +129,13 @@ fn page(object: &Object, cell: &CellState, why: &mut Explainer, now: Timestamp) 
             sheet.facts("Keys", maps.flat_map(|map| map.keys()));
         }
         ("PersistentVolumeClaim", _) => {
-            sheet.fact("Status", status::claim_word(status));
+            sheet.fact("Status", status::claim_word(object, status));
+            sheet.facts(
+                "Deleted",
+                object.stop().map(|stop| format!("{}; it goes with its last pod", written(&stop.stamp))),
+            );
+            let users = workload::claim_users(cell, &[object.key()].into());
+            sheet.facts("Used by", users.iter().take(MAX_PODS_SHOWN).map(|pod| pod.key()));
             let remark = |node: &str| if cell.node_named(node).is_some() { "" } else { " (deleted)" };
             sheet.facts("Node", status["node"].as_str().map(|node| format!("{node}{}", remark(node))));
             sheet.section("Content", &manifest::to_yaml(&object.body().to_value()));
@@ -258,6 +262,9 @@ fn node_facts(sheet: &mut Sheet, node: &Node, cell: &CellState, status: &Value) 
     let hold = |pod: &Object| {
         Some(format!("{} for {} until {}", text::requests(pod.requests()), pod.key(), format_time(pod.hold()?.until)))
     };
+    let hidden = cell.pods_on(node.id()).filter(|pod| pod.key().is_hidden() && pod.is_active());
+    let hidden = hidden.map(|pod| pods_behind(pod) as usize).reduce(usize::saturating_add);
+    sheet.facts("Also runs", hidden.map(|pods| format!("{} of other namespaces", text::counted(pods, "pod"))));
     sheet.facts("Holds", node.holders().filter_map(|holder| hold(cell.object(holder)?)));
 }
 

@@ -1,6 +1,7 @@
 //! `omega drain`.
 //!
 //! Invariant: the store judges each eviction against the budgets, so drains that run at once cannot break one together.
+//! A refusal costs room in the journal, so a drain sends only the evictions that its mirror says can pass together.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -8,10 +9,11 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::{ArgAction, Args};
-use omega_client::workload::is_daemon;
-use omega_client::{CellState, Client, Group, Mirror, Object, Rule, Selector, StopReason, Transaction, Uid};
+use omega_client::workload::{EvictionAllowance, is_daemon};
+use omega_client::{CellState, Client, Group, Mirror, Object, Rule, Selector, StopReason, Uid};
 use tokio::time::timeout;
 
+use super::bulk::commit_each;
 use super::edit::{self, set_cordoned};
 use super::report;
 use super::selection::SelectionArgs;
@@ -20,7 +22,6 @@ use crate::connect;
 use crate::output::{self, text::counted};
 use crate::usage::duration;
 
-const MAX_EVICTIONS_PER_TRANSACTION: usize = 1000;
 const MAX_PODS_NAMED: usize = 20;
 
 #[derive(Args)]
@@ -58,7 +59,7 @@ impl Drain {
         let found = chosen.find_in(mirror.cell());
         found.check()?;
         let nodes = &found.objects;
-        self.check_losses(nodes, mirror.cell())?;
+        self.check_losses(tenants(nodes, mirror.cell()))?;
         if self.dry_run.is_some() {
             let pods = tenants(nodes, mirror.cell()).filter(|pod| !is_daemon(pod));
             return report::print(pods.map(|pod| (pod.key(), "evicted (dry run)")), None);
@@ -80,12 +81,10 @@ impl Drain {
     }
 
     /// As with kubectl, what cannot be had back goes only when asked for.
-    fn check_losses(&self, nodes: &[Object], cell: &CellState) -> Result<()> {
+    fn check_losses<'a>(&self, pods: impl Iterator<Item = &'a Object>) -> Result<()> {
         let has_data =
             |pod: &Object| items(&pod.body().to_value()["spec"]["volumes"]).any(|it| it.get("emptyDir").is_some());
-        let losses = tenants(nodes, cell).filter(|pod| pod.is_active() && !is_daemon(pod)).filter_map(|pod| match pod
-            .owner()
-        {
+        let losses = pods.filter(|pod| pod.is_active() && !is_daemon(pod)).filter_map(|pod| match pod.owner() {
             None if !self.force => Some(format!("no workload would replace {}; --force evicts it anyway", pod.key())),
             _ if !self.delete_emptydir_data && has_data(pod) => {
                 Some(format!("{} would lose its emptyDir; --delete-emptydir-data evicts it anyway", pod.key()))
@@ -102,32 +101,42 @@ impl Drain {
         let mut explained: HashSet<Uid> = HashSet::new();
         loop {
             let cell = mirror.cell();
-            self.check_losses(nodes, cell)?;
             let left = Vec::from_iter(tenants(nodes, cell).filter(|pod| !is_daemon(pod)));
             if left.is_empty() {
                 return Ok(());
             }
-            let (mut due, waiting): (Vec<&Object>, Vec<&Object>) =
-                left.into_iter().partition(|pod| pod.is_active() && cell.check_budgets(pod).is_ok());
-            let is_stuck = |pod: &&Object| pod.is_active() || !is_on_a_ready_node(pod, cell);
-            let news = waiting.into_iter().filter(is_stuck).filter(|pod| explained.insert(pod.uid()));
-            output::note(listed(news.map(|pod| format!("waiting: {}", obstacle(pod, cell))).collect()));
+            let mut allowance = EvictionAllowance::new(cell);
+            let (due, waiting): (Vec<&Object>, Vec<&Object>) =
+                left.into_iter().partition(|pod| pod.is_active() && allowance.take(pod));
+            let is_stuck = |pod: &&Object| match pod.is_active() {
+                true => cell.check_budgets(pod).is_err(),
+                false => !is_on_a_ready_node(pod, cell),
+            };
+            let news: Vec<&Object> =
+                waiting.into_iter().filter(|pod| !explained.contains(&pod.uid())).filter(is_stuck).collect();
+            explained.extend(news.iter().map(|pod| pod.uid()));
+            output::note(listed(news.iter().map(|pod| format!("waiting: {}", obstacle(pod, cell))).collect()));
             if due.is_empty() {
                 mirror.changed().await?;
                 continue;
             }
-            due.truncate(MAX_EVICTIONS_PER_TRANSACTION);
-            let groups = due.iter().map(|pod| Group::new().evict(pod.uid(), StopReason::Drained));
-            let receipt = client.commit(Transaction::new(cell.revision(), groups.collect())).await?;
-            for (pod, verdict) in due.iter().zip(receipt.verdicts) {
-                match verdict {
-                    Ok(_) => report::print([(pod.key(), "evicted")], None)?,
-                    Err(refusal) if matches!(refusal.rule(), Rule::Ownership | Rule::Invalid) => bail!(refusal),
-                    // The budget, or the pod, is no longer as the mirror had it.
-                    Err(_) => {}
-                }
+            // A pod may have been placed here between the first check and the cordon.
+            self.check_losses(due.iter().copied())?;
+            let planned_on = cell.revision();
+            let groups = due.iter().map(|pod| Group::new().evict(pod.uid(), StopReason::Drained)).collect();
+            let visible_at = commit_each(client, planned_on, groups, |index, verdict| match verdict {
+                Ok(_) => report::print([(due[index].key(), "evicted")], None),
+                // The budget, or the pod, is no longer as the mirror had it.
+                Err(refusal) if matches!(refusal.rule(), Rule::Budget | Rule::Bound) => Ok(()),
+                Err(refusal) => bail!(refusal),
+            })
+            .await?;
+            if visible_at > planned_on {
+                mirror.reach(visible_at).await?;
+            } else {
+                // The store refused what the mirror allows, and would again until something changes.
+                while mirror.changed().await?.is_empty() {}
             }
-            mirror.reach(receipt.visible_at).await?;
         }
     }
 }

@@ -6,6 +6,7 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
+use omega_client::apply::Version;
 use omega_client::manifest::{self, Document, Warning};
 use omega_client::{Draft, Key};
 
@@ -38,6 +39,7 @@ impl FileArgs {
 /// An object from a file.
 pub struct Input {
     pub draft: Draft,
+    pub version: Version,
     /// `file:line`.
     pub origin: String,
 }
@@ -53,12 +55,12 @@ pub fn read(paths: &[PathBuf], is_recursive: bool, namespace: Option<&str>) -> R
         };
         let Ok(manifest) = manifest.map_err(|error| problems.push(error.to_string())) else { continue };
         warnings.extend(manifest.warnings);
-        for Document { draft, line, namespace_given, .. } in manifest.documents {
+        for Document { draft, line, namespace_given, resource_version, uid, .. } in manifest.documents {
             let (origin, own) = (format!("{source}:{line}"), &draft.key.namespace);
             if let Some(asked) = namespace.filter(|asked| namespace_given && own != asked) {
                 problems.push(format!("{origin}: metadata.namespace: it is {own}, and -n says {asked}; drop one"));
             }
-            inputs.push(Input { draft, origin });
+            inputs.push(Input { draft, version: Version { resource_version, uid }, origin });
         }
     }
     problems.extend(duplicates(&inputs));
@@ -102,7 +104,7 @@ fn files_at(path: &Path, is_recursive: bool) -> Result<Vec<PathBuf>> {
 
 fn duplicates(inputs: &[Input]) -> impl Iterator<Item = String> {
     let mut origins: HashMap<&Key, &str> = HashMap::new();
-    inputs.iter().filter(|input| !input.draft.generate_name).filter_map(move |Input { draft, origin }| {
+    inputs.iter().filter(|input| !input.draft.generate_name).filter_map(move |Input { draft, origin, .. }| {
         let first = origins.insert(&draft.key, origin)?;
         Some(format!("{origin}: metadata.name: {} is also defined at {first}; rename or remove one", draft.key))
     })

@@ -50,7 +50,9 @@ pub fn text(forecast: &Forecast) -> String {
     let mut sheet = Sheet::default();
     let lists = [("place", &forecast.placements), ("evict", &forecast.evictions), ("delete", &forecast.deletions)];
     for (verb, fates) in lists {
-        sheet.section(&format!("Would {verb} {}", counted(fates.len(), "pod")), &rows(fates, forecast));
+        let at_most = fates.iter().map(|fate| fate.up_to.unwrap_or(1) as usize).sum();
+        let bound = if at_most > fates.len() { "up to " } else { "" };
+        sheet.section(&format!("Would {verb} {bound}{}", counted(at_most, "pod")), &rows(fates, forecast));
     }
     let waiting = &forecast.waiting;
     sheet.section(&format!("Would leave {} waiting", counted(waiting.len(), "pod")), &leftovers(waiting));
@@ -72,14 +74,18 @@ fn by(author: &Name, forecast: &Forecast) -> String {
 
 fn rows(fates: &[Fate], forecast: &Forecast) -> String {
     let mut table = Table::default();
-    for Fate { pod, node, author, reason, beneficiary, .. } in fates.iter().take(MAX_PODS_SHOWN) {
+    for Fate { pod, node, author, reason, beneficiary, up_to, .. } in fates.iter().take(MAX_PODS_SHOWN) {
         let words = [
             reason.clone(),
             author.as_ref().map(|author| by(author, forecast)),
             beneficiary.as_ref().map(|pod| format!("for {pod}")),
         ];
         let node = node.as_ref().map_or("waiting".into(), |node| format!("on {node}"));
-        table.row([pod.to_string(), node, words.into_iter().flatten().collect::<Vec<_>>().join(" ")]);
+        let pod = match up_to {
+            Some(pods) if *pods > 1 => format!("up to {pods} pods of other namespaces"),
+            _ => pod.to_string(),
+        };
+        table.row([pod, node, words.into_iter().flatten().collect::<Vec<_>>().join(" ")]);
     }
     table.take() + &more(fates.len(), MAX_PODS_SHOWN)
 }

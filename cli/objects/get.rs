@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
+use omega_client::why::Occupancy;
 use omega_client::{CellState, Client, Delta, Name, Node, Object, Timestamp, kind, now};
 use serde_json::json;
 
@@ -136,22 +137,30 @@ impl Get {
 
     async fn watch(&self, client: &Client, selection: &Selection) -> Result<()> {
         let mut mirror = client.mirror().await?;
+        let watches_nodes = selection.kinds().contains(&kind::NODE);
+        let mut occupancy = Occupancy::read_if_needed(client, watches_nodes).await?;
         let found = policies::find_in(selection, mirror.cell());
         if !self.ignore_not_found {
             found.check()?;
         }
         let mut events: Vec<Event> = found.objects.into_iter().map(|object| ("ADDED", object)).collect();
         let mut tables = BTreeMap::new();
-        let watches_nodes = selection.kinds().contains(&kind::NODE);
-        while output::stream(self.event_text(&events, mirror.cell(), selection, &mut tables))? {
-            let nodes_before = if watches_nodes { mirror.cell().nodes().to_vec() } else { Vec::new() };
+        loop {
+            let cell = occupancy.as_ref().map_or(mirror.cell(), |it| it.cell().as_ref());
+            if !output::stream(self.event_text(&events, cell, selection, &mut tables))? {
+                return Ok(());
+            }
+            let nodes_before = if watches_nodes { cell.nodes().to_vec() } else { Vec::new() };
             let deltas = mirror.changed().await?;
+            if let Some(occupancy) = &mut occupancy {
+                occupancy.reach(client, mirror.cell().revision()).await?;
+            }
             events = deltas.iter().filter_map(|delta| event_of(delta, selection)).collect();
-            let unwritten = ledger_changes(&nodes_before, mirror.cell())
-                .filter(|node| selection.matches(node) && deltas.iter().all(|it| it.object().uid() != node.uid()));
+            let unwritten =
+                ledger_changes(&nodes_before, occupancy.as_ref().map_or(mirror.cell(), |it| it.cell().as_ref()))
+                    .filter(|node| selection.matches(node) && deltas.iter().all(|it| it.object().uid() != node.uid()));
             events.extend(unwritten.map(|node| ("MODIFIED", node.clone())));
         }
-        Ok(())
     }
 
     fn event_text(

@@ -3,8 +3,8 @@
 use std::str::FromStr;
 
 use omega_client::words::workload::remarks;
-use omega_client::workload::pods_at;
-use omega_client::{CellState, Object, Stage};
+use omega_client::workload::{claim_users, pods_at};
+use omega_client::{CellState, Object, Stage, kind};
 use serde_json::Value;
 
 use super::json_path::JsonPath;
@@ -140,6 +140,9 @@ pub fn is_stale(manifest: &Value) -> bool {
 pub fn standing(object: &Object, status: &Value, cell: &CellState) -> Option<String> {
     if object.is_pod() {
         return Some(format!("it {}", status::pod_standing(object, cell)));
+    }
+    if object.key().kind == kind::VOLUME_CLAIM {
+        return claim_users(cell, &[object.key()].into()).first().map(|pod| format!("{} uses it", pod.key()));
     }
     if let Some(ending) = status::job_ending(status) {
         return Some(format!("it ended as {}{}", plain(&ending["type"]), because(ending)));

@@ -2,6 +2,7 @@
 
 mod apply;
 mod autoscalers;
+mod bulk;
 mod columns;
 mod delete;
 mod describe;
@@ -15,6 +16,7 @@ mod get;
 mod goal;
 mod json_path;
 mod logs;
+mod orphan;
 mod place;
 mod policies;
 mod port_forward;
@@ -49,10 +51,3 @@ pub use selection::Target;
 pub use top::Top;
 pub use wait::Wait;
 pub use why::Why;
-
-/// Explanations and forecasts are worked out here, from the part of the cell that the credential sees.
-fn warn_of_partial_view(client: &omega_client::Client) {
-    if client.role() == omega_client::Role::User {
-        crate::output::warning("you do not see the pods of other namespaces, so nodes may be fuller than this says");
-    }
-}

@@ -29,9 +29,10 @@ pub fn find_in(selection: &Selection, cell: &CellState) -> Found {
     selection.find_among(&[cell, elsewhere.state()])
 }
 
-/// Such an object is not in the cell, and its uid means nothing there.
+/// No transaction made such an object, so its uid and its time of creation mean nothing.
 pub fn is_built_in(object: &Object) -> bool {
-    object.key().kind == kind::PRIORITY_CLASS && object.created().time() == ALWAYS
+    [kind::PRIORITY_CLASS, kind::RULES_VERSION].contains(&object.key().kind.as_str())
+        && object.created().time() == ALWAYS
 }
 
 /// `None` for other kinds.

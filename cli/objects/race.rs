@@ -16,6 +16,10 @@ pub struct Races {
 }
 
 impl Races {
+    pub fn lost(&self) -> u32 {
+        self.lost
+    }
+
     /// Says, after a pause, whether a fresh plan is worth making.
     pub async fn may_retry(&mut self, refusal: &Refusal) -> bool {
         if !apply::lost_a_race(refusal) || self.lost == MAX_LOST_RACES {

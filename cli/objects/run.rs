@@ -168,7 +168,7 @@ impl Run {
     }
 
     async fn attach(&self, client: &Client, mirror: &mut Mirror, pod: &Object) -> Result<ExitCode> {
-        let pod = await_start(mirror, pod, self.pod_running_timeout).await?;
+        let pod = await_start(client, mirror, pod, self.pod_running_timeout).await?;
         if let Some(node) = fake_node_of(client, &pod).await? {
             return Err(anyhow!("{} went to the fake node {node}, where nothing runs", pod.key()));
         }

@@ -1,10 +1,10 @@
 //! Which objects a command is about: `KIND[,KIND] [NAME...]` or `KIND/NAME...`, a namespace and a selector.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use anyhow::{Result, bail};
 use clap::Args;
-use omega_client::{CellState, Client, Key, Object, Query, Revision, Selector, is_namespaced, kind};
+use omega_client::{CellState, Client, Key, Name, Object, Query, Revision, Selector, is_namespaced, kind};
 
 use super::kinds;
 use crate::output::{self, text::plural};
@@ -246,7 +246,7 @@ impl Selection {
     }
 
     pub fn find_among(&self, cells: &[&CellState]) -> Found {
-        let is_wanted = |kind: &&omega_client::Name| self.kinds().iter().any(|it| it.eq_ignore_ascii_case(kind));
+        let is_wanted = |kind: &&Name| self.kinds().iter().any(|it| it.eq_ignore_ascii_case(kind));
         let objects =
             cells.iter().flat_map(|cell| cell.kinds().into_iter().filter(is_wanted).flat_map(|it| cell.list(it)));
         self.choose(objects.cloned().collect())
@@ -277,12 +277,20 @@ impl Selection {
     /// Named objects come in the order given, and others by kind, namespace and name.
     fn choose(&self, mut candidates: Vec<Object>) -> Found {
         let mut found = Found { objects: Vec::new(), missing: Vec::new() };
+        candidates.retain(|object| !object.key().is_hidden());
         candidates.sort_unstable_by(|a, b| a.key().cmp(b.key()));
+        let kinds: BTreeSet<&Name> = candidates.iter().map(|object| &object.key().kind).collect();
         for target in &self.targets {
+            // A kind that had no objects when it was resolved may have been given the wrong case.
+            let in_any_case = || kinds.iter().find(|kind| kind.eq_ignore_ascii_case(&target.0.kind));
+            let kind = kinds.get(&target.0.kind).or_else(in_any_case).copied().unwrap_or(&target.0.kind);
+            let key = Key::new(kind, &target.0.namespace, &target.0.name);
             if target.0.name.is_empty() {
-                let is_chosen = |it: &&Object| target.matches(it.key()) && self.selector.matches(it.labels());
+                let is_chosen = |it: &&Object| {
+                    it.key().kind == *kind && target.matches(it.key()) && self.selector.matches(it.labels())
+                };
                 found.objects.extend(candidates.iter().filter(is_chosen).cloned());
-            } else if let Ok(index) = candidates.binary_search_by(|object| object.key().cmp(&target.0)) {
+            } else if let Ok(index) = candidates.binary_search_by(|object| object.key().cmp(&key)) {
                 found.objects.push(candidates[index].clone());
             } else {
                 found.missing.push(target.0.clone());

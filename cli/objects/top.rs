@@ -102,12 +102,21 @@ async fn ask(client: &Client, objects: &[Object]) -> Result<Answers> {
     let fakes: BTreeSet<&Name> = nodes.iter().filter(is_fake).map(Object::name).collect();
     let names: BTreeSet<&Name> = objects.iter().filter_map(node_of).collect();
     let mut measured = client.usage(names.first().filter(|_| names.len() == 1).map(|only| only.as_str())).await?;
-    let mirror = if names.is_disjoint(&fakes) { None } else { Some(client.mirror().await?) };
-    let answer = |name: &Name| match &mirror {
-        Some(mirror) if fakes.contains(name) => Answer { is_fake: true, usage: played(mirror.cell(), name, now()) },
+    let cell = if names.is_disjoint(&fakes) { None } else { Some(client.cell_with_stand_ins(None, &[]).await?) };
+    let of_nodes = objects.iter().any(|object| !object.is_pod());
+    let answer = |name: &Name| match &cell {
+        // The curves of other namespaces' pods are closed, so the sum of the rest would pass for the node's total.
+        Some(cell) if fakes.contains(name) && of_nodes && has_stand_ins(cell, name) => {
+            Answer { is_fake: true, usage: None }
+        }
+        Some(cell) if fakes.contains(name) => Answer { is_fake: true, usage: played(cell, name, now()) },
         _ => Answer { is_fake: false, usage: measured.remove(name) },
     };
     Ok(names.iter().copied().cloned().zip(names.iter().copied().map(answer)).collect())
+}
+
+fn has_stand_ins(cell: &CellState, node: &str) -> bool {
+    cell.node_named(node).is_some_and(|node| cell.pods_on(node.id()).any(|pod| pod.key().is_hidden()))
 }
 
 /// What the pods of a fake node use by their curves, if any has one.

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
-use omega_client::{CellState, Key, Mirror, Object, Uid, kind};
+use omega_client::why::Occupancy;
+use omega_client::{CellState, Client, Key, Mirror, Object, Uid, kind};
 use tokio::time::{Instant, timeout};
 
 use super::goal::{Goal, Progress};
@@ -58,7 +59,7 @@ impl Wait {
             }
         }
         let mut vigil = Vigil::new(self.goal, &found.objects);
-        vigil.keep(&mut mirror, self.timeout).await?;
+        vigil.keep(&client, &mut mirror, self.timeout).await?;
         let keys = found.objects.iter().map(Object::key).chain(&found.missing);
         report::print(keys.map(|key| (key, "condition met")), self.output)
     }
@@ -95,24 +96,34 @@ impl Vigil {
     }
 
     /// Fails as soon as one object can never get there, or when patience runs out.
-    pub async fn keep(&mut self, mirror: &mut Mirror, patience: Duration) -> Result<()> {
-        match timeout(patience, self.follow(mirror)).await {
+    pub async fn keep(&mut self, client: &Client, mirror: &mut Mirror, patience: Duration) -> Result<()> {
+        match timeout(patience, self.follow(client, mirror)).await {
             Ok(outcome) => outcome,
-            Err(_) => Err(timed_out(patience, &self.obstacles(mirror.cell()))),
+            Err(_) => Err(timed_out(patience, &self.obstacles(&*client.cell_to_explain(mirror.cell()).await?))),
         }
     }
 
-    async fn follow(&mut self, mirror: &mut Mirror) -> Result<()> {
+    /// Like [`Vigil::keep`], with no end to its patience.
+    pub async fn follow(&mut self, client: &Client, mirror: &mut Mirror) -> Result<()> {
         let all: Vec<Uid> = self.pending.keys().copied().collect();
         // A node or a quota fills up without being written, so no delta would name it.
         let derived: Vec<Uid> =
             all.iter().copied().filter(|uid| policies::needs_cell(&self.pending[uid].kind)).collect();
-        all.iter().try_for_each(|uid| self.observe(*uid, mirror.cell().object(*uid), mirror.cell()))?;
+        let reads_nodes =
+            matches!(self.goal, Goal::Field { .. }) && self.pending.values().any(|key| key.kind == kind::NODE);
+        let mut occupancy = Occupancy::read_if_needed(client, reads_nodes).await?;
+        let cell = occupancy.as_ref().map_or(mirror.cell(), |it| it.cell().as_ref());
+        all.iter().try_for_each(|uid| self.observe(*uid, cell.object(*uid), cell))?;
         while !self.pending.is_empty() {
-            for delta in mirror.changed().await? {
-                self.observe(delta.object().uid(), delta.after.as_ref(), mirror.cell())?;
+            let deltas = mirror.changed().await?;
+            if let Some(occupancy) = &mut occupancy {
+                occupancy.reach(client, mirror.cell().revision()).await?;
             }
-            derived.iter().try_for_each(|uid| self.observe(*uid, mirror.cell().object(*uid), mirror.cell()))?;
+            let cell = occupancy.as_ref().map_or(mirror.cell(), |it| it.cell().as_ref());
+            for delta in deltas {
+                self.observe(delta.object().uid(), delta.after.as_ref(), cell)?;
+            }
+            derived.iter().try_for_each(|uid| self.observe(*uid, cell.object(*uid), cell))?;
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashSet;
+use omega_cell::visibility::{hidden_key, pods_behind};
 use omega_cell::{CellState, Key, Name, Object, Phase, Refusal, Revision, Rule, Timestamp, Uid, kind};
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -65,6 +66,9 @@ pub struct Fate {
     /// The pod that it would be evicted for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub beneficiary: Option<Key>,
+    /// If `pod` is a stand-in for pods of closed namespaces: how many of them it could be at most.
+    #[serde(rename = "upTo", skip_serializing_if = "Option::is_none")]
+    pub up_to: Option<u64>,
 }
 
 /// Commits `parts` to a copy of `cell`, and lets `controllers` and schedulers act until all is at rest.
@@ -78,7 +82,7 @@ pub fn forecast(
     controllers: Vec<Box<dyn Controller>>,
     scheduler_for: impl Fn(&str) -> Box<dyn Scheduler>,
 ) -> Result<Forecast, Refusal> {
-    crate::apply::rehearse(cell, parts)?;
+    let parts = &crate::apply::rehearse(cell, parts)?;
     if parts.iter().all(|part| part.group.is_empty()) {
         return Ok(Forecast::default());
     }
@@ -181,7 +185,8 @@ impl Run<'_> {
                 let pod = after.object(uid).or(before.object(uid));
                 let beneficiary = step.stop().and_then(|stop| stop.beneficiary.clone());
                 let mut fate = Fate {
-                    pod: key.clone(),
+                    pod: if key.is_hidden() { hidden_key(kind::POD) } else { key.clone() },
+                    up_to: pod.filter(|_| key.is_hidden()).map(pods_behind),
                     node: step.node.or(pod.and_then(Object::placement).map(|it| &it.node_name)).cloned(),
                     author: Some(entry.stamp().author().name.clone()),
                     reason: None,
@@ -222,7 +227,7 @@ impl Run<'_> {
             });
             forecast.schedulers.insert(scheduler_of(&pod));
             let (pod, reason) = (pod.key().clone(), reason.clone());
-            forecast.waiting.push(Fate { pod, node: None, author: None, reason, beneficiary: None });
+            forecast.waiting.push(Fate { pod, node: None, author: None, reason, beneficiary: None, up_to: None });
         }
         forecast
     }

@@ -1,7 +1,10 @@
 //! What the manifest reader, the controllers and the commands must agree on about workloads.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
+pub use omega_cell::allowance::EvictionAllowance;
+use omega_cell::priority_limit::{PriorityLimit, PriorityRequest};
 use omega_cell::{CellState, Invalid, Key, Object, Selector, Stage, Uid, host_access};
 pub use omega_cell::{Portion, node_named_by};
 use serde_json::Value;
@@ -77,6 +80,24 @@ pub fn may_revive(earlier: &Value, present: &Value) -> bool {
     host_access(earlier).is_none() || host_access(present).is_some()
 }
 
+/// Like [`may_revive`], and the `earlier` template must not outrank both the `present` one and what any user may ask for.
+pub fn may_revive_in(cell: &CellState, earlier: &Value, present: &Value) -> bool {
+    let of_present = PriorityRequest::all_under(present).iter().filter_map(|request| request.value_in(cell)).max();
+    let is_harmless = |request: &PriorityRequest| {
+        request.value_in(cell) <= of_present || PriorityLimit::default().check(cell, request).is_ok()
+    };
+    may_revive(earlier, present) && PriorityRequest::all_under(earlier).iter().all(is_harmless)
+}
+
+/// Returns the pods that keep these claims from going: those that name one, and may be running. It looks at every pod.
+pub fn claim_users<'a>(cell: &'a CellState, claims: &HashSet<&Key>) -> Vec<&'a Object> {
+    let running = cell.unordered(omega_cell::kind::POD).filter(|pod| pod.may_be_running());
+    let mut users: Vec<&Object> =
+        running.filter(|pod| pod.claims_used().any(|claim| claims.contains(&claim))).collect();
+    users.sort_unstable_by_key(|pod| pod.key());
+    users
+}
+
 /// A drain leaves such a pod where it is.
 pub fn is_daemon(pod: &Object) -> bool {
     pod.owner().is_some_and(|owner| owner.kind == "DaemonSet")
@@ -114,4 +135,26 @@ fn owners(cell: &CellState, owner: Uid) -> impl Iterator<Item = Uid> {
 /// The object in which the node controller says what it is doing about silent nodes.
 pub fn cell_health() -> Key {
     Key::new(omega_cell::kind::CELL_HEALTH, "", "default")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_earlier_template_gets_no_pods_that_the_present_ones_author_may_not_have() {
+        let template = |class: &str| json!({"spec": {"containers": [{"image": "a"}], "priorityClassName": class}});
+        for (earlier, present, expected) in [
+            ("batch", "best-effort", true),
+            ("production", "production", true),
+            ("production", "monitoring", true),
+            ("production", "", false),
+            ("monitoring", "production", false),
+        ] {
+            let may = may_revive_in(&CellState::default(), &template(earlier), &template(present));
+            assert_eq!(may, expected, "{earlier} under {present}");
+        }
+    }
 }

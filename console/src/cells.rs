@@ -7,7 +7,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use omega_client::{CellState, Client, Error, Mirror, Result, Revision, Timestamp};
+use omega_client::why::Occupancy;
+use omega_client::{CellState, Client, Error, Key, Mirror, Object, Result, Revision, Timestamp};
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
@@ -22,7 +23,7 @@ type Past = Arc<Mutex<VecDeque<((Revision, Timestamp), Arc<CellState>)>>>;
 /// The live one stands still while it is held.
 pub enum Cell {
     Live(OwnedMutexGuard<Mirror>),
-    Past(Arc<CellState>),
+    Copy(Arc<CellState>),
 }
 
 impl Deref for Cell {
@@ -31,7 +32,7 @@ impl Deref for Cell {
     fn deref(&self) -> &CellState {
         match self {
             Cell::Live(mirror) => mirror.cell(),
-            Cell::Past(cell) => cell,
+            Cell::Copy(cell) => cell,
         }
     }
 }
@@ -40,14 +41,16 @@ pub struct Cells {
     client: Client,
     loans: mpsc::Sender<Loan>,
     past: Past,
-    past_expiry: Mutex<Option<AbortOnDropHandle<()>>>,
+    /// For a user: the present, with stand-ins for the pods of closed namespaces.
+    occupancy: Arc<Mutex<Option<Occupancy>>>,
+    expiry: Mutex<Option<AbortOnDropHandle<()>>>,
 }
 
 impl Cells {
     pub fn new(client: Client) -> Cells {
         let (loans, requests) = mpsc::channel(1);
         tokio::spawn(keep(client.clone(), requests));
-        Cells { client, loans, past: Past::default(), past_expiry: Mutex::default() }
+        Cells { client, loans, past: Past::default(), occupancy: Arc::default(), expiry: Mutex::default() }
     }
 
     pub async fn live(&self) -> Result<Cell> {
@@ -58,21 +61,49 @@ impl Cells {
 
     /// One is read at a time, so the questions of one page share it, and those of a dragged slider give up in line.
     pub async fn past(&self, revision: Revision, time: Timestamp) -> Result<Cell> {
-        let (mut cells, past) = (self.past.lock().await, self.past.clone());
+        let mut cells = self.past.lock().await;
         let cell = match cells.iter().position(|(key, _)| *key == (revision, time)).and_then(|it| cells.remove(it)) {
             Some((_, cell)) => cell,
-            None => Arc::new(self.client.cell_at(revision).await?),
+            None => Arc::new(self.client.cell_with_stand_ins(Some(revision), &[]).await?),
         };
         if cells.len() == MAX_PAST_CELLS {
             cells.pop_front();
         }
         cells.push_back(((revision, time), cell.clone()));
+        self.put_off_expiry().await;
+        Ok(Cell::Copy(cell))
+    }
+
+    /// The present with every node as full as it is. For a user, that may be a little older than `newest`, unless it
+    /// would then lack `subject`, or have one that is gone.
+    pub async fn occupied(&self, newest: Revision, subject: Option<&Key>) -> Result<Cell> {
+        let live = self.live().await?;
+        if !self.client.needs_stand_ins() {
+            return Ok(live);
+        }
+        let subject = subject.map(|key| (key, live.get(key).map(Object::uid)));
+        drop(live);
+        let mut kept = self.occupancy.lock().await;
+        let will_do = |kept: &Occupancy| {
+            !kept.is_due(newest) && subject.is_none_or(|(key, uid)| kept.cell().get(key).map(Object::uid) == uid)
+        };
+        let occupancy = match kept.take().filter(will_do) {
+            Some(occupancy) => occupancy,
+            None => Occupancy::read(&self.client).await?,
+        };
+        let cell = kept.insert(occupancy).cell().clone();
+        self.put_off_expiry().await;
+        Ok(Cell::Copy(cell))
+    }
+
+    async fn put_off_expiry(&self) {
+        let (past, occupancy) = (self.past.clone(), self.occupancy.clone());
         let expiry = tokio::spawn(async move {
             tokio::time::sleep(IDLE_TIME).await;
             discard(std::mem::take(&mut *past.lock().await));
+            discard(occupancy.lock().await.take());
         });
-        *self.past_expiry.lock().await = Some(AbortOnDropHandle::new(expiry));
-        Ok(Cell::Past(cell))
+        *self.expiry.lock().await = Some(AbortOnDropHandle::new(expiry));
     }
 }
 

@@ -20,7 +20,7 @@ pub use scale::Scale;
 use serde_json::{Map, Value};
 pub use taint::Taint;
 
-use super::race::{self, Races};
+use super::bulk::{PartSender, Sent};
 use super::report;
 use super::selection::Selection;
 use crate::connect;
@@ -52,7 +52,7 @@ pub(super) async fn run(
 }
 
 async fn commit(client: &Client, selection: &Selection, edit: Edit<'_>, done: &mut Vec<(Key, &str)>) -> Result<()> {
-    let mut races = Races::default();
+    let mut sender = PartSender::default();
     'plan: loop {
         let revision = client.revision().await?;
         let mut found = selection.fetch(client).await?;
@@ -63,11 +63,13 @@ async fn commit(client: &Client, selection: &Selection, edit: Edit<'_>, done: &m
         let edited = found.objects.iter().map(|object| edited(object, edit)).collect::<Result<Vec<_>>>()?;
         let existing: HashMap<&Key, &Object> = found.objects.iter().map(|object| (object.key(), object)).collect();
         let drafts: Vec<Draft> = edited.iter().map(|(draft, _)| draft.clone()).collect();
-        for part in apply::plan_replacements(&drafts, |key| existing.get(key).copied())? {
-            match race::commit(client, revision, part.group).await? {
-                Ok(_) => done.extend(part.objects.into_iter().map(|object| (object.key, edited[object.index].1))),
-                Err(refusal) if races.may_retry(&refusal).await => continue 'plan,
-                Err(refusal) => bail!("refused by rule {refusal}"),
+        sender.plan(revision, apply::plan_replacements(&drafts, |key| existing.get(key).copied())?);
+        while let Some(sent) = sender.send(client).await? {
+            match sent {
+                Sent::Committed(objects) => done.extend(objects.into_iter().map(|it| (it.key, edited[it.index].1))),
+                Sent::Split => {}
+                Sent::Stale => continue 'plan,
+                Sent::Refused(refusal) => bail!("refused by rule {refusal}"),
             }
         }
         return Ok(());

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use futures_util::{Stream, StreamExt, stream};
 use omega_client::{Client, FAKE_ANNOTATION, Key, LogOptions, Mirror, Name, Object, Phase, Query, Selector};
@@ -70,7 +70,7 @@ impl Logs {
         let client = connect(config).await?;
         let mut pod = pod_of(&client, target, self.patience(), |pod| pod.phase() != Phase::Pending).await?;
         if pod.phase() == Phase::Pending {
-            pod = await_start(&mut client.mirror().await?, &pod, self.patience()).await?;
+            pod = await_start(&client, &mut client.mirror().await?, &pod, self.patience()).await?;
         }
         if let Some(node) = fake_node_of(&client, &pod).await? {
             bail!("{} has no logs: it is on the fake node {node}, where nothing runs", pod.key());
@@ -109,7 +109,7 @@ impl Logs {
         );
         let (pending, started): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| pod.phase() == Phase::Pending);
         let mirror = if pending.is_empty() { None } else { Some(client.mirror().await?) };
-        let pods = stream::iter(started).map(Ok).chain(as_they_start(mirror, pending, self.patience()));
+        let pods = stream::iter(started).map(Ok).chain(as_they_start(client, mirror, pending, self.patience()));
         let print = |pod: Result<Object>| async move {
             let pod = pod?;
             let key = pod.key().to_string();
@@ -155,7 +155,12 @@ impl Logs {
 }
 
 /// Each pod once it has left `Pending`, or why it has not in time.
-fn as_they_start(mirror: Option<Mirror>, pods: Vec<Object>, patience: Duration) -> impl Stream<Item = Result<Object>> {
+fn as_they_start(
+    client: &Client,
+    mirror: Option<Mirror>,
+    pods: Vec<Object>,
+    patience: Duration,
+) -> impl Stream<Item = Result<Object>> {
     let start = Instant::now();
     stream::unfold((mirror, pods), move |(mirror, mut pods)| async move {
         let mut mirror = mirror.filter(|_| !pods.is_empty())?;
@@ -173,7 +178,7 @@ fn as_they_start(mirror: Option<Mirror>, pods: Vec<Object>, patience: Duration) 
                 return Some((Err(error.into()), (None, pods)));
             }
         };
-        let started = await_start(&mut mirror, &pods.remove(index), Duration::ZERO).await;
+        let started = await_start(client, &mut mirror, &pods.remove(index), Duration::ZERO).await;
         Some((started, (Some(mirror), pods)))
     })
 }
@@ -231,17 +236,25 @@ pub async fn await_pod(mirror: &mut Mirror, pod: &Object, test: impl Fn(&Object)
 }
 
 /// Waits until the pod has left `Pending`, and says why if that takes a while.
-pub async fn await_start(mirror: &mut Mirror, pod: &Object, patience: Duration) -> Result<Object> {
+pub async fn await_start(client: &Client, mirror: &mut Mirror, pod: &Object, patience: Duration) -> Result<Object> {
     let has_started = |pod: &Object| pod.phase() != Phase::Pending;
-    let standing = |mirror: &Mirror| pod_standing(mirror.cell().object(pod.uid()).unwrap_or(pod), mirror.cell());
     if let Ok(started) = timeout(patience.min(QUIET_TIME), await_pod(mirror, pod, has_started)).await {
         return started;
     }
     if patience > QUIET_TIME {
-        output::note(format!("waiting up to {} for {}, which {}", age(patience), pod.key(), standing(mirror)));
+        let standing = standing_of(client, mirror, pod).await?;
+        output::note(format!("waiting up to {} for {}, which {standing}", age(patience), pod.key()));
     }
-    let started = timeout(patience.saturating_sub(QUIET_TIME), await_pod(mirror, pod, has_started)).await;
-    started.map_err(|_| anyhow!("{} has not started: it {}", pod.key(), standing(mirror)))?
+    match timeout(patience.saturating_sub(QUIET_TIME), await_pod(mirror, pod, has_started)).await {
+        Ok(started) => started,
+        Err(_) => bail!("{} has not started: it {}", pod.key(), standing_of(client, mirror, pod).await?),
+    }
+}
+
+/// The pod's state and, if it waits, the reason, in words that follow its name.
+async fn standing_of(client: &Client, mirror: &Mirror, pod: &Object) -> Result<String> {
+    let cell = client.cell_to_explain(mirror.cell()).await?;
+    Ok(pod_standing(cell.object(pod.uid()).unwrap_or(pod), &cell))
 }
 
 /// Copies a container's output to ours: byte for byte, except that a terminal gets only text.

@@ -59,7 +59,11 @@ impl PortForward {
             bail!("{} is on the fake node {node}, so nothing runs", pod.key());
         }
         if pod.phase() != Phase::Running {
-            bail!("{} does not run: it {}", pod.key(), pod_standing(&pod, client.mirror().await?.cell()));
+            bail!(
+                "{} does not run: it {}",
+                pod.key(),
+                pod_standing(&pod, &client.cell_with_stand_ins(None, &[]).await?)
+            );
         }
         let (mut listeners, mut lines, mut items) = (Vec::new(), String::new(), Vec::new());
         for mapping in &self.ports {

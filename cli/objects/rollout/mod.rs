@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use clap::{ArgAction, Args, Subcommand};
 use omega_client::workload::{CAUSE_ANNOTATION, history, revision_of, template_at, without_hash};
-use omega_client::{CellState, Draft, Key, Mirror, Object, format_time, manifest, now};
+use omega_client::{CellState, Client, Draft, Key, Mirror, Object, apply, format_time, manifest, now};
 use serde_json::{Map, Value, json};
 
 use super::edit::{self, edit_spec};
@@ -75,24 +75,24 @@ impl Rollout {
     pub async fn run(self, config: Option<&Path>) -> Result<()> {
         match self {
             Rollout::Status { selection, watch, timeout } => {
-                let (mut mirror, workloads) = find(config, &selection).await?;
+                let (client, mut mirror, workloads) = find(config, &selection).await?;
                 for workload in workloads {
                     let patience = timeout.filter(|it| !it.is_zero()).unwrap_or(Duration::MAX);
-                    progress::follow(&mut mirror, &workload, watch, patience).await?;
+                    progress::follow(&client, &mut mirror, &workload, watch, patience).await?;
                 }
                 Ok(())
             }
             Rollout::History { workloads: Workloads { selection, output }, revision } => {
-                let (mirror, workloads) = find(config, &selection).await?;
+                let (_, mirror, workloads) = find(config, &selection).await?;
                 workloads.iter().try_for_each(|workload| print_history(mirror.cell(), workload, revision, output))
             }
             Rollout::Undo { workloads, to_revision } => {
-                let (mirror, _) = find(config, &workloads.selection).await?;
+                let (_, mirror, _) = find(config, &workloads.selection).await?;
                 workloads.edit(config, |draft| undo(mirror.cell(), draft, to_revision.filter(|it| *it > 0))).await
             }
             Rollout::Restart(workloads) => workloads.edit(config, restart).await,
             Rollout::Resize(workloads) => {
-                let (mirror, _) = find(config, &workloads.selection).await?;
+                let (_, mirror, _) = find(config, &workloads.selection).await?;
                 workloads.edit(config, |draft| resize::to_recommendation(mirror.cell(), draft)).await
             }
             Rollout::Pause(workloads) => workloads.edit(config, |draft| set_paused(draft, true)).await,
@@ -115,7 +115,7 @@ fn check_kind(key: &Key) -> Result<()> {
     Ok(())
 }
 
-async fn find(config: Option<&Path>, selection: &SelectionArgs) -> Result<(Mirror, Vec<Object>)> {
+async fn find(config: Option<&Path>, selection: &SelectionArgs) -> Result<(Client, Mirror, Vec<Object>)> {
     let (selection, client) = (selection.parse()?, connect(config).await?);
     let (selection, mirror) = (selection.resolve(&client, false).await?, client.mirror().await?);
     let found = selection.find_in(mirror.cell());
@@ -124,7 +124,7 @@ async fn find(config: Option<&Path>, selection: &SelectionArgs) -> Result<(Mirro
     if found.objects.is_empty() {
         bail!(selection.nothing_found());
     }
-    Ok((mirror, found.objects))
+    Ok((client, mirror, found.objects))
 }
 
 fn numbered<'a>(entries: &[&'a Object], number: u64) -> Result<&'a Object> {
@@ -176,6 +176,7 @@ fn undo(cell: &CellState, draft: &mut Draft, number: Option<u64>) -> Result<&'st
     if template_at(entry) == present {
         return Ok("has that template already");
     }
+    let before = draft.clone();
     draft.annotations = match entry.annotations().get(CAUSE_ANNOTATION) {
         Some(cause) => draft.annotations.with(CAUSE_ANNOTATION, cause),
         None => draft.annotations.without(CAUSE_ANNOTATION),
@@ -183,8 +184,10 @@ fn undo(cell: &CellState, draft: &mut Draft, number: Option<u64>) -> Result<&'st
     edit_spec(draft, |spec| {
         check_not_paused(spec)?;
         spec.insert("template".into(), template_at(entry));
-        Ok("rolled back")
-    })
+        Ok(())
+    })?;
+    apply::record_rollback(&before, draft);
+    Ok("rolled back")
 }
 
 fn restart(draft: &mut Draft) -> Result<&'static str> {

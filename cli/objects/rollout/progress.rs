@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use omega_client::words::workload::{Replicas, remarks};
-use omega_client::{Mirror, Object, object_to_json};
+use omega_client::{Client, Mirror, Object, object_to_json};
 use tokio::time::timeout;
 
 use crate::objects::goal::{is_stale, standing};
@@ -36,7 +36,13 @@ fn awaited(workload: &Object) -> Result<Option<String>> {
     })
 }
 
-pub async fn follow(mirror: &mut Mirror, workload: &Object, keeps_watch: bool, patience: Duration) -> Result<()> {
+pub async fn follow(
+    client: &Client,
+    mirror: &mut Mirror,
+    workload: &Object,
+    keeps_watch: bool,
+    patience: Duration,
+) -> Result<()> {
     let (name, mut said) = (kind_and_name(workload.key()), String::new());
     let watch = async {
         loop {
@@ -60,9 +66,10 @@ pub async fn follow(mirror: &mut Mirror, workload: &Object, keeps_watch: bool, p
     let outcome = timeout(patience, watch).await;
     let outcome =
         outcome.unwrap_or_else(|_| Err(anyhow!("timed out after {}: {said}", humantime::format_duration(patience))));
-    outcome.map_err(|error| {
-        let cell = mirror.cell();
-        let cause = cell.object(workload.uid()).and_then(|it| standing(it, &it.status().to_value(), cell));
-        anyhow!("{name}: {error:#}{}", cause.map(|cause| format!("; {cause}")).unwrap_or_default())
-    })
+    let Err(error) = outcome else { return Ok(()) };
+    // The failure may be that the store is lost, and then it has no further cause to give.
+    let cell = client.cell_to_explain(mirror.cell()).await.ok();
+    let cause =
+        cell.and_then(|cell| cell.object(workload.uid()).and_then(|it| standing(it, &it.status().to_value(), &cell)));
+    bail!("{name}: {error:#}{}", cause.map(|cause| format!("; {cause}")).unwrap_or_default())
 }

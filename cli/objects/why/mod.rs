@@ -44,13 +44,12 @@ impl Why {
         }
         let target = Target::named(&if is_bare { format!("pod/{word}") } else { word }, &self.namespace)?;
         let client = connect(config).await?;
-        let (mut key, mirror) = (target.resolve(&client).await?, client.mirror().await?);
-        let cell = mirror.cell();
+        let mut key = target.resolve(&client).await?;
+        let cell = &client.cell_with_stand_ins(None, &[]).await?;
         if is_bare && cell.get(&key).is_none() {
             let mut namesakes = WORKLOADS.iter().map(|kind| Key::new(*kind, &key.namespace, &key.name));
             key = namesakes.find(|namesake| cell.get(namesake).is_some()).unwrap_or(key.clone());
         }
-        super::warn_of_partial_view(&client);
         let schedulers = if client.role() == Role::User { Vec::new() } else { client.schedulers(cell).await? };
         let mut inquiry = Inquiry::new(&client, cell);
         (inquiry.schedulers, inquiry.all_nodes) = (schedulers, self.all_nodes);

@@ -5,11 +5,13 @@
 //!
 //! The record is a tree of the stated keys. It keeps numbers and flags, so that a count which somebody has changed
 //! since is known to be theirs. It keeps no text, which could be long or secret.
+//!
+//! Two things are never a file's alone: the count of a workload that has an autoscaler, and the settings of the cell.
 
 use omega_cell::{Body, Draft, Labels, Object, kind};
 use serde_json::{Map, Value, json};
 
-use crate::autoscaling::resize::keep_resized;
+use crate::autoscaling::resize::{STATED_ANNOTATION, keep_resized};
 
 /// The annotation that holds the record. Commands do not show it.
 const RECORD: &str = "omega/applied";
@@ -19,31 +21,87 @@ pub fn stated_annotations(annotations: &Labels) -> Labels {
     if annotations.get(RECORD).is_some() { annotations.without(RECORD) } else { annotations.clone() }
 }
 
+fn record_in(annotations: &Labels) -> Option<Value> {
+    serde_json::from_str(annotations.get(RECORD)?).ok()
+}
+
+fn write_record(draft: &mut Draft, record: Value) {
+    draft.annotations = draft.annotations.with(RECORD, Body::from(record).json());
+}
+
 /// What `object` becomes under `file`. If no field changes and none has left the file, the record stays.
-pub(super) fn merged(object: Option<&Object>, file: &Draft) -> Draft {
-    let (stated, mut draft) = (fields_of(file), file.clone());
+pub(super) fn merged(object: Option<&Object>, file: &Draft, keeps_replicas: bool) -> Draft {
+    let (mut stated, mut draft) = (fields_of(file), file.clone());
     draft.annotations = stated_annotations(&file.annotations);
     if let Some(object) = object {
-        let record = object.annotations().get(RECORD).and_then(|record| serde_json::from_str(record).ok());
-        let record: Value = record.unwrap_or_default();
+        let mut record = record_in(object.annotations()).unwrap_or_default();
+        if keeps_replicas {
+            remove_field(&mut stated, "/body/spec", "replicas");
+            remove_field(&mut record, "/body/spec", "replicas");
+        }
+        // A cell has one such object, so the files of different concerns all write to it.
+        if file.key.kind == kind::CELL_CONFIG {
+            remove_field(&mut record, "/body", "spec");
+        }
         let before = fields_of(&Draft::from(object));
         let mut after = before.clone();
         merge(&mut after, &record, &stated);
         keep_resized(&before, &mut after);
         let labels = |field: &str| crate::manifest::labels(&after[field]);
         (draft.labels, draft.annotations) = (labels("labels"), labels("annotations"));
-        if !object.is_pod() {
-            draft.body = Body::from(after["body"].clone());
-        }
+        draft.body = match object.is_pod() {
+            true => object.keep_default_resources(&file.body),
+            false => Body::from(after["body"].clone()),
+        };
         if after == before && draft.body == *object.body() && still_states(&stated, &record) {
             draft.annotations = object.annotations().clone();
             return draft;
         }
     }
     if stated != json!({}) {
-        draft.annotations = draft.annotations.with(RECORD, Body::from(record_of(&stated)).json());
+        write_record(&mut draft, record_of(&stated));
     }
     draft
+}
+
+fn remove_field(tree: &mut Value, parent: &str, field: &str) {
+    if let Some(Value::Object(fields)) = tree.pointer_mut(parent) {
+        fields.remove(field);
+    }
+}
+
+/// Makes the fields that a rollback has brought back count as the file's, so that the next file replaces them.
+pub fn record_rollback(before: &Draft, after: &mut Draft) {
+    // It would make the next file keep the earlier template's requests, as if an autoscaler had chosen them.
+    after.annotations = after.annotations.without(STATED_ANNOTATION);
+    if let Some(mut record) = record_in(&before.annotations) {
+        record_additions(&mut record, &fields_of(before), &fields_of(after));
+        write_record(after, record);
+    }
+}
+
+/// Adds to `record` the fields that are new in `after`, and follows changes to those that it has.
+fn record_additions(record: &mut Value, before: &Value, after: &Value) {
+    if before == after {
+        return;
+    }
+    match after {
+        Value::Object(fields) if before.is_object() => {
+            for (key, value) in fields {
+                let mut inner = record[key].clone();
+                record_additions(&mut inner, &before[key], value);
+                if !inner.is_null() {
+                    if !record.is_object() {
+                        *record = json!({});
+                    }
+                    record[key] = inner;
+                }
+            }
+        }
+        // What was there and is not in the record is somebody else's, such as the time of a `rollout restart`.
+        _ if before.is_null() || !record.is_null() => *record = record_of(after),
+        _ => {}
+    }
 }
 
 /// A pod's body is left out, since nobody else writes it.
@@ -92,6 +150,26 @@ fn withdraw(live: &mut Map<String, Value>, record: &Value, stated: &Map<String, 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_file_replaces_what_a_rollback_brought_back() {
+        for (case, file, live, rolled_back, expected) in [
+            ("a field", json!({"a": 1}), json!({"a": 1}), json!({"a": 2, "old": {"b": "x"}}), json!({"a": 1})),
+            ("a number", json!({"t": {}}), json!({"t": {}}), json!({"t": {"n": 5}}), json!({"t": {}})),
+            (
+                "beside another's",
+                json!({}),
+                json!({"m": {"restarted": "now"}}),
+                json!({"m": {"restarted": "then", "old": "x"}}),
+                json!({"m": {"restarted": "then"}}),
+            ),
+        ] {
+            let (mut record, mut merged) = (record_of(&file), rolled_back);
+            record_additions(&mut record, &live, &merged);
+            merge(&mut merged, &record, &file);
+            assert_eq!(merged, expected, "{case}");
+        }
+    }
 
     #[test]
     fn removes_what_left_the_file_and_keeps_what_others_wrote() {

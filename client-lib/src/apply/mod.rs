@@ -4,26 +4,21 @@
 //! stale objects is refused and never undoes an edit unseen.
 
 mod merge;
+mod others;
+mod parts;
 
-use std::collections::HashSet;
 use std::fmt;
 
-use omega_cell::limits::{MAX_OPERATIONS, MAX_TRANSACTION_BYTES};
-use omega_cell::{
-    Author, Body, CellState, Committed, Draft, Group, Invalid, Key, Labels, Object, Refusal, Role, Rule, Timestamp,
-    Transaction, kind, quoted,
-};
+use omega_cell::{Body, Draft, Group, Invalid, Key, Object, Refusal, Rule, kind, quoted};
 use serde_json::{Value, json};
 
 #[doc(hidden)]
-pub use self::merge::stated_annotations;
+pub use self::merge::{record_rollback, stated_annotations};
+pub use self::others::{Autoscalers, Version};
+pub use self::parts::{Load, Part, PartQueue, rehearse};
 use crate::manifest::may_share_a_key;
 use crate::workload::completions;
 
-/// More than the encoding adds to one object's operations.
-const OBJECT_OVERHEAD_BYTES: usize = 128;
-/// More than the encoding adds to one label.
-const LABEL_OVERHEAD_BYTES: usize = 16;
 /// The part of a node's status that a manifest states. The rest is reported by whoever runs the node.
 const STATED_NODE_FIELDS: [&str; 2] = ["allocatable", "capacity"];
 
@@ -73,34 +68,8 @@ pub struct Applied {
     pub key: Key,
     /// What is done to it.
     pub action: Action,
-}
-
-/// As many drafts as one transaction can carry.
-///
-/// ```
-/// use omega_client::apply;
-/// use omega_client::testing::{TestCell, pod};
-///
-/// let part = apply::plan(&[&pod("a")], |_| None).unwrap().remove(0);
-/// let committed = TestCell::new().commit(part.group.clone()).unwrap();
-/// assert_eq!(part.committed(committed)[0].key.name, "a");
-/// ```
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Part {
-    /// The writes. It is empty if nothing changes.
-    pub group: Group,
-    /// The drafts that it covers, in the order in which they are written.
-    pub objects: Vec<Applied>,
-}
-
-impl Part {
-    /// The objects, with the names that the cell gave them.
-    pub fn committed(mut self, committed: Committed) -> Vec<Applied> {
-        let new = self.objects.iter_mut().filter(|object| object.action == Action::Created);
-        new.zip(committed.created).for_each(|(object, created)| object.key.name = created.name);
-        self.objects
-    }
+    /// Where the object will not be as its draft says, and why.
+    pub notice: Option<String>,
 }
 
 /// A draft asks for a change that its object does not allow.
@@ -129,8 +98,8 @@ pub struct Forbidden {
 ///
 /// A field that an earlier draft stated and this one does not is removed. One that others wrote stays.
 ///
-/// There is one part unless the limits of a transaction call for more. Commit them in order: pods come last, so that
-/// they find their nodes, priority classes and gangs.
+/// There is one part unless the limits of a transaction call for more. Commit them in order. LimitRanges and quotas
+/// come first, so that they bind the rest. Pods come last, so that they find their nodes, priority classes and gangs.
 ///
 /// ```
 /// use omega_client::apply;
@@ -141,8 +110,41 @@ pub struct Forbidden {
 /// assert!(apply::plan(&[&pod("a cpu=1")], |key| cell.state().get(key)).unwrap()[0].group.is_empty());
 /// ```
 pub fn plan<'a>(drafts: &[&Draft], existing: impl Fn(&Key) -> Option<&'a Object>) -> Result<Vec<Part>, Forbidden> {
-    let merged = drafts.iter().map(|draft| merge::merged(existing(&draft.key).filter(|_| !draft.generate_name), draft));
-    plan_replacements(&Vec::from_iter(merged), &existing)
+    let files: Vec<File> = drafts.iter().map(|draft| File { draft, version: &Version::ANY }).collect();
+    plan_files(&files, &Autoscalers::default(), existing)
+}
+
+/// An object as a manifest has it.
+#[derive(Clone, Copy, Debug)]
+pub struct File<'a> {
+    /// What it is to be.
+    pub draft: &'a Draft,
+    /// What it was when the manifest was made from it.
+    pub version: &'a Version,
+}
+
+/// Like [`plan`], and it also undoes neither a change since a file's version nor the count of one of the `autoscalers`.
+pub fn plan_files<'a>(
+    files: &[File],
+    autoscalers: &Autoscalers,
+    existing: impl Fn(&Key) -> Option<&'a Object>,
+) -> Result<Vec<Part>, Forbidden> {
+    let (mut drafts, mut notices) = (Vec::new(), Vec::new());
+    for (index, File { draft, version }) in files.iter().enumerate() {
+        let object = existing(&draft.key).filter(|_| !draft.generate_name);
+        let scaler = object.and_then(|object| autoscalers.keeping_count_of(object, draft));
+        let merged = merge::merged(object, draft, scaler.is_some());
+        if let Some(object) = object {
+            version.check(object, &merged).map_err(|invalid| Forbidden { index, invalid })?;
+        }
+        notices.push(object.and_then(|object| others::notice(object, draft, scaler)));
+        drafts.push(merged);
+    }
+    let mut parts = plan_replacements(&drafts, &existing)?;
+    for applied in parts.iter_mut().flat_map(|part| &mut part.objects) {
+        applied.notice = notices[applied.index].take();
+    }
+    Ok(parts)
 }
 
 /// Like [`plan`], for drafts that were made from their objects and replace them whole.
@@ -152,7 +154,11 @@ pub fn plan_replacements<'a>(
     existing: impl Fn(&Key) -> Option<&'a Object>,
 ) -> Result<Vec<Part>, Forbidden> {
     let mut order: Vec<(usize, &Draft)> = drafts.iter().enumerate().collect();
-    order.sort_by_key(|(_, draft)| draft.key.kind == kind::POD);
+    order.sort_by_key(|(_, draft)| match draft.key.kind.as_str() {
+        kind::LIMIT_RANGE | kind::RESOURCE_QUOTA => 0,
+        kind::POD => 2,
+        _ => 1,
+    });
     let (mut parts, mut part, mut load) = (Vec::new(), Part::default(), Load::default());
     for (index, draft) in order {
         let (action, writes) = match existing(&draft.key).filter(|_| !draft.generate_name) {
@@ -163,35 +169,17 @@ pub fn plan_replacements<'a>(
             }
         };
         if !writes.is_empty() {
-            load.add(draft, &writes);
+            load.add(&writes);
             if load.is_past_a_limit() && !part.group.is_empty() {
                 parts.push(std::mem::take(&mut part));
                 load = Load::default();
-                load.add(draft, &writes);
+                load.add(&writes);
             }
         }
-        part.group.expectations.extend(writes.expectations);
-        part.group.operations.extend(writes.operations);
-        part.objects.push(Applied { index, key: draft.key.clone(), action });
+        part.push(Applied { index, key: draft.key.clone(), action, notice: None }, writes);
     }
     parts.push(part);
     Ok(parts)
-}
-
-/// Tries the parts on a copy of `cell`, as an admin, and returns the first refusal that the store would give.
-///
-/// ```
-/// use omega_client::testing::{node, pod};
-/// use omega_client::{CellState, Rule, apply};
-///
-/// let parts = apply::plan(&[&node("n1 cpu=1"), &pod("a cpu=2 node=n1")], |_| None).unwrap();
-/// assert_eq!(apply::rehearse(&CellState::default(), &parts).unwrap_err().rule(), Rule::Capacity);
-/// ```
-pub fn rehearse(cell: &CellState, parts: &[Part]) -> Result<(), Refusal> {
-    let groups = parts.iter().map(|part| part.group.clone()).collect();
-    let transaction = Transaction::new(cell.revision(), groups);
-    let record = cell.clone().apply(&transaction, &Author::new(Role::Admin, "admin"), Timestamp::default());
-    record.outcomes.iter().find_map(|outcome| outcome.refusal()).map_or(Ok(()), |refusal| Err(refusal.clone()))
 }
 
 /// Whether somebody wrote an object between the reading and the commit, so that a fresh plan could succeed.
@@ -249,7 +237,15 @@ fn check_revisable(object: &Object, draft: &Draft) -> Result<(), Invalid> {
     check_same_project(object, draft)?;
     // As in Kubernetes. A Job's counts, or a workload's claim to its pods, would mean nothing if these changed.
     let fixed: &[&str] = match key.kind.as_str() {
-        "Job" => &["template", "completions", "completionMode"],
+        "Job" => &[
+            "template",
+            "completions",
+            "completionMode",
+            "podFailurePolicy",
+            "successPolicy",
+            "backoffLimitPerIndex",
+            "managedBy",
+        ],
         "StatefulSet" => &["selector", "serviceName", "podManagementPolicy", "volumeClaimTemplates"],
         "Deployment" | "ReplicaSet" | "DaemonSet" => &["selector"],
         _ => return Ok(()),
@@ -300,37 +296,10 @@ fn restated_status(node: &Object, draft: &Draft) -> Option<Body> {
     Some(Body::from(json!(status))).filter(|status| status != node.status())
 }
 
-/// An upper bound on what a part weighs against the limits of a transaction.
-#[derive(Default)]
-struct Load<'a> {
-    operations: usize,
-    bytes: usize,
-    /// A transaction carries each pod template once.
-    templates: HashSet<&'a str>,
-}
-
-impl<'a> Load<'a> {
-    fn add(&mut self, draft: &'a Draft, writes: &Group) {
-        let labels = |labels: &Labels| -> usize {
-            labels.iter().map(|(key, value)| key.len() + value.len() + LABEL_OVERHEAD_BYTES).sum()
-        };
-        let is_carried = draft.key.kind == kind::POD && !self.templates.insert(draft.body.json());
-        let Key { kind, namespace, name, .. } = &draft.key;
-        self.operations += writes.size();
-        self.bytes += OBJECT_OVERHEAD_BYTES
-            + (kind.len() + namespace.len() + name.len() + draft.node.as_ref().map_or(0, |node| node.len()))
-            + (labels(&draft.labels) + labels(&draft.annotations) + draft.status.json().len())
-            + if is_carried { 0 } else { draft.body.json().len() };
-    }
-
-    fn is_past_a_limit(&self) -> bool {
-        self.operations > MAX_OPERATIONS || self.bytes > MAX_TRANSACTION_BYTES
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use omega_cell::{Owner, Uid};
+    use omega_cell::limits::{MAX_OPERATIONS, MAX_TRANSACTION_BYTES};
+    use omega_cell::{Author, CellState, Committed, Labels, Owner, Role, Timestamp, Transaction, Uid};
     use prost::Message;
 
     use super::*;

@@ -5,7 +5,8 @@ pub mod recommendation;
 pub mod resize;
 pub mod vertical;
 
-use omega_cell::{CellState, Invalid, Key, Object, Role, host_access, kind, parse_quantity};
+use omega_cell::priority_limit::PriorityLimit;
+use omega_cell::{Body, CellState, Invalid, Key, Object, Role, host_access, kind, parse_quantity};
 use serde_json::Value;
 
 use crate::words::plain;
@@ -27,15 +28,25 @@ pub fn check(kind: &str, object: &Value) -> Result<(), Invalid> {
 
 /// The workload that an autoscaler names.
 pub fn target_of(autoscaler: &Object) -> Key {
-    let field = if autoscaler.key().kind == HORIZONTAL { "scaleTargetRef" } else { "targetRef" };
-    let target = &autoscaler.body().to_value()["spec"][field];
+    target_in(autoscaler.key(), autoscaler.body())
+}
+
+/// The same, for an autoscaler that may not exist yet.
+pub fn target_in(autoscaler: &Key, body: &Body) -> Key {
+    let field = if autoscaler.kind == HORIZONTAL { "scaleTargetRef" } else { "targetRef" };
+    let target = &body.to_value()["spec"][field];
     let text = |field: &str| target[field].as_str().unwrap_or_default();
-    Key::new(text("kind"), &autoscaler.key().namespace, text("name"))
+    Key::new(text("kind"), &autoscaler.namespace, text("name"))
 }
 
 /// An autoscaler edits its target in its author's stead, so it must not do what the store would deny that author.
 pub fn check_authority(cell: &CellState, autoscaler: &Object, target: &Object) -> Result<(), String> {
     let author = autoscaler.spec_stamp().author();
+    if author.role == Role::User {
+        let checked = PriorityLimit::of_user(cell, &author.name).check_object(cell, target);
+        checked
+            .map_err(|excess| format!("{author}, who wrote this, may not change {}, which {excess}", target.key()))?;
+    }
     let Some(access) = host_access(&target.body().to_value()).filter(|_| author.role != Role::Admin) else {
         return Ok(());
     };

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use omega_cell::{CellState, Draft, Key, Node, Object, Resources, format_quantity, kind};
+use omega_cell::{CellState, Draft, Key, Node, Object, Resources, format_quantity};
 use serde_json::{Map, Value, json};
 
 use super::{MEASURED, lasting_containers, limit_of, name_of, request_of};
@@ -47,11 +47,11 @@ fn containers_mut(body: &mut Value) -> impl Iterator<Item = &mut Value> {
 }
 
 /// Edits the template of a workload of a [`ROLLING`] kind, unless its pods would then be invalid, fit no node or
-/// not all fit a quota.
+/// break a LimitRange or a quota.
 pub fn resize(cell: &CellState, workload: &mut Draft, resizes: &[Resize]) -> Result<(), String> {
     let mut body = workload.body.to_value();
     // Editing relies on the shape that this checks.
-    let before = requests_of(&body)?;
+    requests_of(&body)?;
     for container in containers_mut(&mut body) {
         let name = name_of(container).to_owned();
         resizes.iter().filter(|resize| resize.container == name).for_each(|resize| set_request(container, resize));
@@ -71,35 +71,20 @@ pub fn resize(cell: &CellState, workload: &mut Draft, resizes: &[Resize]) -> Res
         let (cpu, memory) = (amount("cpu", cpu), amount("memory", memory));
         return Err(format!("no node is large enough for a pod with cpu={cpu} memory={memory}, of those it may use"));
     }
-    for resource in MEASURED.into_iter().filter(|resource| after.get(resource) > before.get(resource)) {
-        check_quotas(cell, &workload.key.namespace, &own, resource, after.get(resource))?;
-    }
+    // Or the rollout would stop running pods for ones that are refused or wait for ever.
+    cell.check_replacement(&own, &pod_of(&workload.key.namespace, &body))?;
     workload.body = body.into();
     Ok(())
 }
 
-/// A rollout would stop running pods for larger ones that wait for ever.
-fn check_quotas(cell: &CellState, namespace: &str, pods: &[&Object], resource: &str, each: u64) -> Result<(), String> {
-    let placed = pods.iter().filter(|pod| pod.placement().is_some());
-    let freed = placed.map(|pod| pod.requests().get(resource)).fold(0, u64::saturating_add);
-    let needed = each.saturating_mul(pods.len() as u64);
-    let quotas = cell.list(kind::RESOURCE_QUOTA).into_iter().map(Object::key);
-    for quota in quotas.filter(|key| key.namespace.as_str() == namespace) {
-        for (_, bounded, used, hard) in cell.quota_usage(quota) {
-            let left = hard.saturating_sub(used.saturating_sub(freed));
-            if bounded == resource && needed > left {
-                let [needed, left] = [needed, left].map(|it| amount(resource, it));
-                return Err(format!("its pods would ask for {resource}={needed}, and {quota} leaves them {left}"));
-            }
-        }
-    }
-    Ok(())
+fn pod_of(namespace: &str, body: &Value) -> Draft {
+    let mut spec = pod_spec_of(body).as_object().cloned().unwrap_or_default();
+    spec.remove("nodeName");
+    Draft::new(Key::pod(namespace, "resized"), json!({"spec": spec}))
 }
 
 fn requests_of(body: &Value) -> Result<Resources, String> {
-    let mut spec = pod_spec_of(body).as_object().cloned().unwrap_or_default();
-    spec.remove("nodeName");
-    let pod = Draft::new(Key::pod("default", "resized"), json!({"spec": spec}));
+    let pod = pod_of("default", body);
     let template = pod.template().map_err(|invalid| format!("its pods would not be valid: {invalid}"))?;
     Ok(template.requests().clone())
 }
@@ -135,32 +120,58 @@ fn read_stated(annotation: Option<&str>) -> Map<String, Value> {
     annotation.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
 }
 
-/// For `apply`, to which a list is one field. A container stays resized while its file states what it did before.
+/// For `apply`, to which a list is one field. Each resource of a container stays resized while its file states the
+/// request and the limit that it did before.
 ///
 /// Both arguments have the fields `annotations` and `body`.
 pub(crate) fn keep_resized(live: &Value, merged: &mut Value) {
+    const BOUNDS: [&str; 2] = ["requests", "limits"];
     let Some(annotation) = merged["annotations"][STATED_ANNOTATION].as_str() else { return };
-    let (mut stated, mut is_restated) = (read_stated(Some(annotation)), false);
+    let mut stated = read_stated(Some(annotation));
     for container in merged.get_mut("body").into_iter().flat_map(containers_mut) {
         let name = name_of(container).to_owned();
         let own = lasting_containers(pod_spec_of(&live["body"])).find(|it| name_of(it) == name);
         let Some(resized) = own.and_then(|it| it.get("resources")).filter(|it| **it != container["resources"]) else {
             continue;
         };
-        if stated.get(&name) == Some(&container["resources"]) {
-            container["resources"] = resized.clone();
-        } else {
-            is_restated |= stated.remove(&name).is_some();
+        let Some(stated_before) = stated.get_mut(&name) else { continue };
+        let in_file = container["resources"].clone();
+        for resource in MEASURED {
+            if BOUNDS.iter().all(|bound| stated_before[bound][resource] == in_file[bound][resource]) {
+                for bound in BOUNDS.into_iter().filter(|bound| !resized[bound][resource].is_null()) {
+                    container["resources"][bound][resource] = resized[bound][resource].clone();
+                }
+            }
         }
+        *stated_before = in_file;
     }
-    if is_restated {
-        merged["annotations"][STATED_ANNOTATION] = Value::from(stated).to_string().into();
-    }
+    merged["annotations"][STATED_ANNOTATION] = Value::from(stated).to_string().into();
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_file_undoes_the_resize_of_only_the_resources_that_it_changes() {
+        let workload = |stated: &Value, requests: &Value| {
+            let containers = json!([{"name": "main", "resources": {"requests": requests}}]);
+            json!({
+                "annotations": {STATED_ANNOTATION: json!({"main": {"requests": stated}}).to_string()},
+                "body": {"spec": {"template": {"spec": {"containers": containers}}}},
+            })
+        };
+        let (stated, resized) = (json!({"cpu": "1", "memory": "1Gi"}), json!({"cpu": "300m", "memory": "200Mi"}));
+        for (file, expected) in [
+            (stated.clone(), resized.clone()),
+            (json!({"cpu": "1", "memory": "2Gi"}), json!({"cpu": "300m", "memory": "2Gi"})),
+            (json!({"cpu": "1", "memory": "1Gi", "a/b": "1"}), json!({"cpu": "300m", "memory": "200Mi", "a/b": "1"})),
+        ] {
+            let mut merged = workload(&stated, &file);
+            keep_resized(&workload(&stated, &resized), &mut merged);
+            assert_eq!(merged, workload(&file, &expected), "{file}");
+        }
+    }
 
     #[test]
     fn a_limit_keeps_its_proportion() {

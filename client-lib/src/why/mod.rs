@@ -7,6 +7,7 @@ mod gang;
 mod history;
 mod nodes;
 mod preemption;
+mod stand_ins;
 #[cfg(test)]
 mod tests;
 
@@ -15,12 +16,15 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use foldhash::HashMap;
+pub use omega_cell::visibility::pods_behind;
+use omega_cell::visibility::{hidden_key, hidden_queues};
 use omega_cell::{Author, CellState, ClassId, Key, Misfit, Node, Object, Pod, Role, Stamp, Uid, format_quantity, kind};
 use serde::Serialize;
 
 pub use self::history::{History, Rejection};
 use self::nodes::prospects;
 pub use self::nodes::{Cause, NodeVerdict, Obstacle, Prospects, node_verdicts};
+pub use self::stand_ins::Occupancy;
 use crate::{format_time, is_running};
 
 const MAX_NAMED: usize = 3;
@@ -58,7 +62,7 @@ pub struct Turn {
     pub position: usize,
     /// How many pods wait for the scheduler.
     pub length: usize,
-    /// The first few of the pods that come before it.
+    /// The first few of the pods that come before it, of those that the reader may see.
     pub ahead: Vec<Key>,
 }
 
@@ -97,7 +101,14 @@ impl<'a> Explainer<'a> {
         });
         let before = &queue[..queue.partition_point(|other| rank(other) < rank(pod))];
         let ahead = before.iter().take(MAX_NAMED).map(|other| other.key().clone()).collect();
-        Turn { position: before.len() + 1, length: queue.len(), ahead }
+        let mut turn = Turn { position: before.len() + 1, length: queue.len(), ahead };
+        for hidden in hidden_queues(self.cell).filter(|hidden| hidden.scheduler == scheduler) {
+            turn.length += hidden.pods;
+            if (Reverse(hidden.priority), hidden.first) < rank(pod) {
+                turn.position += hidden.pods;
+            }
+        }
+        turn
     }
 }
 
@@ -120,6 +131,7 @@ fn judge(cell: &CellState, scratch: &mut Option<CellState>, pod: &Pod) -> Waitin
         _ => (None, None),
     };
     let mut reasons: Vec<Reason> = absent_scheduler(cell, pod);
+    reasons.extend(crate::scheduler::reported_stall(cell, pod).map(|(code, message)| reason(code, message)));
     reasons.extend([hopeless, barrier, gang].into_iter().flatten().chain(holds_against(cell, pod)));
     reasons.extend((may_fit && prospects.fitting == 0).then(|| nothing_to_borrow(cell, pod)).flatten());
     if reasons.is_empty() && prospects.fitting > 0 {
@@ -158,6 +170,9 @@ fn barrier(cell: &CellState, pod: &Pod) -> Option<Reason> {
     cell.fit(pod.class()).barrier().map(|misfit| match misfit {
         Misfit::NoGang(_) => reason("NoPodGroup", format!("its gang's {misfit}")),
         Misfit::NoClaim(_) => reason("NoClaim", misfit.to_string()),
+        Misfit::Gated(_) => reason("SchedulingGated", misfit.to_string()),
+        Misfit::Unstated { .. } => reason("QuotaNeedsResources", misfit.to_string()),
+        Misfit::ClaimDeleted(_) => reason("ClaimDeleted", format!("{misfit}; create it again once it has gone")),
         Misfit::ClaimsApart(..) => reason("ClaimsApart", format!("it can never fit: {misfit}")),
         _ => reason("OverQuota", misfit.to_string()),
     })
@@ -201,16 +216,18 @@ fn no_node_would_do(cell: &CellState, pod: &Pod) -> Option<Reason> {
 
 /// The holds that alone keep the pod off some node.
 fn holds_against(cell: &CellState, pod: &Pod) -> Vec<Reason> {
-    let (fit, mut claims) = (cell.fit(pod.class()), BTreeMap::<&Key, (Uid, Vec<&str>)>::new());
+    let (fit, mut claims) = (cell.fit(pod.class()), BTreeMap::<Key, (Uid, Vec<&str>)>::new());
     for node in cell.nodes().iter().filter(|node| node.holders().len() > 0) {
         let misfits = nodes::misfits(&fit, node);
         if let Some(Misfit::Held { claimant, holder, .. }) = misfits.first()
             && misfits.iter().all(|misfit| matches!(misfit, Misfit::Held { .. }))
         {
+            // A hidden gang has a stand-in on each of its nodes, and their names all read alike.
+            let claimant = if claimant.is_hidden() { hidden_key(kind::POD) } else { (*claimant).clone() };
             claims.entry(claimant).or_insert((*holder, Vec::new())).1.push(node.name());
         }
     }
-    let words = |(claimant, (holder, nodes)): (&Key, (Uid, Vec<&str>))| {
+    let words = |(claimant, (holder, nodes)): (Key, (Uid, Vec<&str>))| {
         let until = format_time(cell.object(holder)?.hold()?.until);
         Some(reason("RoomHeld", format!("room on {} is held for {claimant} until {until}", some_of(nodes.iter()))))
     };

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use omega_cell::{CellState, Fit, Key, Misfit, Name, Node, Pod, Rule, format_quantity};
+use omega_cell::visibility::hidden_key;
+use omega_cell::{CellState, Fit, Key, Misfit, Name, Node, Pod, Rule, format_quantity, kind};
 use serde::{Serialize, Serializer};
 
 /// How a waiting pod fares against every node. What holds for all nodes alike, such as a quota, is left out.
@@ -130,7 +131,8 @@ fn common_words(misfit: Misfit) -> String {
 fn verdict<'a>(fit: &Fit<'a>, node: &'a Node) -> NodeVerdict {
     let obstacle = |misfit: Misfit| {
         let lack = misfit.amounts().map(|(it, needed, free)| (it, format_quantity(it, needed.saturating_sub(free))));
-        let in_the_way = fit.pod_in_the_way(node, misfit).map(|pod| pod.key().clone());
+        let in_the_way = fit.pod_in_the_way(node, misfit).map(|pod| pod.key());
+        let in_the_way = in_the_way.map(|pod| if pod.is_hidden() { hidden_key(kind::POD) } else { pod.clone() });
         let mut message = misfit.to_string();
         message.extend(lack.iter().map(|(_, amount)| format!(": {amount} short")));
         message.extend(in_the_way.iter().map(|pod| format!(", with {pod} in the way")));

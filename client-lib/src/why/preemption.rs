@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use omega_cell::{CellState, Node, Object, Operation, Pod, Refusal, Rule, StopReason, Uid};
+use omega_cell::{CellState, Key, Node, Object, Operation, Pod, Refusal, Rule, StopReason, Uid};
 
 use super::{Reason, reason, trial_stamp};
 
@@ -70,7 +70,10 @@ fn try_each(cell: &mut CellState, pod: &Pod, candidates: Vec<Candidate>) -> Reas
                 return reason(POSSIBLE, format!("evicting lower pods would open {name}, if its scheduler preempts"));
             }
             Err(Some(refusal)) => {
-                answer = reason("DisruptionBudget", format!("a budget is in the way on {name}: {}", refusal.message()));
+                // The figures of a stand-in's budget are made up.
+                let is_hidden = refusal.object().is_some_and(Key::is_hidden);
+                let words = if is_hidden { "it protects pods of another namespace" } else { refusal.message() };
+                answer = reason("DisruptionBudget", format!("a budget is in the way on {name}: {words}"));
             }
             Err(None) => {}
         }

@@ -19,6 +19,7 @@ pub const ALL: [&str; 9] = [
 
 /// Kinds that are spelt right even when the cell has none, each with its short name.
 const WELL_KNOWN: &[(&str, Option<&str>)] = &[
+    ("CellClock", None),
     ("CellConfig", None),
     ("CellHealth", None),
     ("ClusterIP", None),
@@ -68,12 +69,15 @@ const WELL_KNOWN: &[(&str, Option<&str>)] = &[
 
 /// The kind that `word` means, if it is well known, has or had objects in the cell, or is defined there.
 pub async fn find(client: &Client, word: &str) -> Result<Option<String>> {
-    let word = normalised(word);
+    let (typed, word) = (word, normalised(word));
     if let Some(kind) = well_known(&word) {
         return Ok(Some(kind.into()));
     }
     for singular in singulars(&word) {
-        if let Some(object) = client.list(Query::kind(&singular)).await?.0.first() {
+        let (objects, _) = client.list(Query::kind(&singular)).await?;
+        // Two kinds may differ only in case, and then the one that was typed is meant.
+        let as_typed = objects.iter().find(|object| typed.starts_with(object.key().kind.as_str()));
+        if let Some(object) = as_typed.or(objects.first()) {
             return Ok(Some(object.key().kind.to_string()));
         }
     }

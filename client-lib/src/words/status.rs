@@ -44,10 +44,17 @@ pub fn pod_word(pod: &Object, status: &Value) -> String {
     match pod.phase() {
         _ if pod.stop().is_some() => "Terminating".into(),
         Phase::Succeeded => "Completed".into(),
+        _ if is_gated(pod) => "SchedulingGated".into(),
         _ if let Some(reason) = status["reason"].as_str() => reason.into(),
         _ if let Some(word) = init_word(pod, status) => format!("Init:{word}"),
         phase => waiting.or(failure).map_or_else(|| phase.to_string(), String::from),
     }
+}
+
+fn is_gated(pod: &Object) -> bool {
+    // Most pods have no such field, and are not worth parsing.
+    let may_be = pod.is_waiting() && pod.body().json().contains("\"schedulingGates\"");
+    may_be && items(&pod.body().to_value()["spec"]["schedulingGates"]).next().is_some()
 }
 
 /// Whether the pod has got past its init containers. A sidecar that fails later does not undo that.
@@ -105,9 +112,13 @@ pub fn restarts(status: &Value) -> u64 {
     counts.fold(0, u64::saturating_add)
 }
 
-/// `Bound` or `Pending`, from a PersistentVolumeClaim's status. Only the node is the cell's own word.
-pub fn claim_word(status: &Value) -> &'static str {
-    if status["node"].as_str().is_some_and(|node| !node.is_empty()) { "Bound" } else { "Pending" }
+/// `Bound`, `Pending` or `Terminating`, for a PersistentVolumeClaim. Of its status, only the node is the cell's own word.
+pub fn claim_word(claim: &Object, status: &Value) -> &'static str {
+    match status["node"].as_str() {
+        _ if claim.stop().is_some() => "Terminating",
+        Some(node) if !node.is_empty() => "Bound",
+        _ => "Pending",
+    }
 }
 
 /// The condition that ended a Job, if it has ended.

@@ -1,6 +1,6 @@
 //! Why a pod waits, fact by fact.
 
-use super::Fact;
+use super::{Fact, counted};
 use crate::why::{NodeVerdict, Turn, Waiting};
 
 /// Every node can have a taint of its own.
@@ -32,6 +32,10 @@ fn turn(Turn { position, length, ahead, .. }: &Turn, scheduler: &str) -> String 
     if !ahead.is_empty() {
         words += &format!(", behind {}", ahead.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "));
     }
-    words.extend(Some(position - 1 - ahead.len()).filter(|more| *more > 0).map(|more| format!(" and {more} more")));
+    match position - 1 - ahead.len() {
+        0 => {}
+        hidden if ahead.is_empty() => words += &format!(", behind {} of other namespaces", counted(hidden, "pod")),
+        more => words += &format!(" and {more} more"),
+    }
     words
 }

@@ -104,7 +104,7 @@ export function cell() {
     const measure = choices("Resource", "by", [["", "Fullest resource"], ...resources]);
     patch(tools, answer.nodes.length > 0 && [measure, choices("Order", "order", ORDERS, usual)]);
     const advice = note("No nodes yet. Start ", h("code", {}, "omega agent"), " on a machine, or apply fake nodes.");
-    const limit = answer.isPartial && note("Only the pods of your namespaces are counted.");
+    const limit = answer.isPartial && note("Every namespace counts here. The waiting pods are only yours.");
     patch(key, answer.nodes.length ? null : advice, ...legend(answer), limit);
     picture.show(answer, order ?? usual);
     const all = link(href("/transactions", { verdict: "refused" }), "All refusals");

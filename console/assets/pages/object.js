@@ -41,7 +41,7 @@ function overview({ object, pod, node, summary, isPartial }) {
     ["Edited", object.edited.revision !== object.created.revision && written(object.edited)],
     ["Placed", pod?.placed && written(pod.placed)],
   ]);
-  const limit = Boolean(node) && isPartial && note("Only the pods of your namespaces are counted.");
+  const limit = Boolean(node) && isPartial && note("Every namespace counts here. Only your pods are listed.");
   return card("Overview", state && badge(state.state, state.status), list, limit);
 }
 

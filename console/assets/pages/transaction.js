@@ -55,7 +55,8 @@ function steps({ revision, steps: all }, linksToWinner) {
     const reason = stop && [
       ` (${stop.reason}`,
       stop.beneficiary && " for ",
-      stop.beneficiary && objectLink(stop.beneficiary),
+      stop.beneficiary &&
+        (stop.beneficiary.name === "(hidden)" ? "a pod of another namespace" : objectLink(stop.beneficiary)),
       ")",
     ];
     const line = h(

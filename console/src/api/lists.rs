@@ -46,7 +46,8 @@ fn matcher(params: &Params) -> Answer<impl Fn(&Object) -> bool> {
         params.text("labels").parse().map_err(|problem| Failure::bad_request(format!("labels: {problem}")))?;
     let (name, namespace) = (params.text("name").to_lowercase(), params.text("namespace"));
     Ok(move |object: &Object| {
-        (namespace.is_empty() || object.key().namespace == namespace)
+        !object.key().is_hidden()
+            && (namespace.is_empty() || object.key().namespace == namespace)
             && object.name().contains(&name)
             && selector.matches(object.labels())
     })
@@ -119,7 +120,7 @@ pub fn pod_row(pod: &Object) -> Value {
 }
 
 pub async fn nodes(asked: &Asked<'_>) -> Answer {
-    let (params, cell) = (asked.params, asked.cell().await?);
+    let (params, cell) = (asked.params, asked.occupied_cell(None).await?);
     let (matches, mut census) = (matcher(params)?, Census::new(params, &NODE_STATES)?);
     let nodes = cell.nodes().iter().filter_map(|node| Some((node, cell.object(node.id())?)));
     let chosen = nodes.filter(|(node, object)| matches(object) && census.admits(node_state(node)));

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use omega_client::why::pods_behind;
 use omega_client::words::amount;
 use omega_client::{Author, CellState, Node, Object, Resources, Role, kind};
 use serde_json::{Value, json};
@@ -13,7 +14,7 @@ use crate::failure::Answer;
 const MAX_QUEUES_SHOWN: usize = 5;
 
 pub async fn answer(asked: &Asked<'_>) -> Answer {
-    let cell = asked.cell().await?;
+    let cell = asked.occupied_cell(None).await?;
     let (mut used, mut offered) = (Resources::default(), Resources::default());
     for node in cell.nodes() {
         used.add(node.used());
@@ -65,7 +66,7 @@ fn tile<'a>(cell: &'a CellState, node: &Node, by: &str, authors: &mut Authors<'a
         if index == authors.pods.len() {
             authors.pods.push((author, 0));
         }
-        authors.pods[index].1 += 1;
+        authors.pods[index].1 += pods_behind(pod);
         let sum = taken.entry(index).or_default();
         // A tile shows a node by requests, and what is borrowed lies on top of those.
         let is_borrowed = pod.borrows() && node.borrowed().get(resource) > 0;
@@ -82,7 +83,7 @@ fn tile<'a>(cell: &'a CellState, node: &Node, by: &str, authors: &mut Authors<'a
 /// The waiting pods by their owner, those that have waited longest first.
 fn waiting(cell: &CellState) -> Value {
     let mut queues = HashMap::<_, (&Object, u64)>::new();
-    for pod in cell.unordered(kind::POD).filter(|pod| pod.is_waiting()) {
+    for pod in cell.unordered(kind::POD).filter(|pod| pod.is_waiting() && !pod.key().is_hidden()) {
         let (oldest, count) = queues.entry(pod.owner().map_or(pod.uid(), |owner| owner.uid)).or_insert((pod, 0));
         *count += 1;
         if pod.uid() < oldest.uid() {

@@ -10,7 +10,7 @@ mod schedulers;
 mod transaction;
 
 use axum::http::StatusCode;
-use omega_client::{Client, JournalQuery, JournalSpan, Revision, Stamp, Timestamp, now};
+use omega_client::{Client, JournalQuery, JournalSpan, Key, Revision, Stamp, Timestamp, now};
 use serde_json::{Value, json};
 
 pub use self::params::Params;
@@ -92,6 +92,14 @@ impl Asked<'_> {
             Some(revision) => self.cells.past(revision, self.time).await?,
             None => self.cells.live().await?,
         })
+    }
+
+    /// For the pages that say how full nodes are, or why a pod waits.
+    async fn occupied_cell(&self, subject: Option<&Key>) -> Answer<Cell> {
+        match self.at {
+            Some(_) => self.cell().await,
+            None => Ok(self.cells.occupied(self.span.newest, subject).await?),
+        }
     }
 
     fn status(&self) -> Value {

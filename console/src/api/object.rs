@@ -24,8 +24,8 @@ pub async fn answer(asked: &Asked<'_>) -> Answer {
         fields["object"] = json!(secrets.iter().find(|secret| *secret.key() == key).map(to_json));
         return Ok(fields);
     }
-    let cell = asked.cell().await?;
-    let object = cell.get(&key);
+    let cell = asked.occupied_cell(Some(&key)).await?;
+    let object = cell.get(&key).filter(|_| !key.is_hidden());
     if object.is_none() && !key.name.is_empty() {
         asked.client.list(query).await?;
     }
