@@ -2,10 +2,12 @@
 
 use std::thread;
 
-use serde_json::json;
+use omega_client::{Group, Uid};
+use serde_json::{Value, json};
 
+use crate::harness::library::Library;
 use crate::harness::manifests::{config_map, deployment, fake_node, file_of, idle, job, pod, with};
-use crate::harness::{Cell, assert_says, name};
+use crate::harness::{Cell, assert_says, eventually, name};
 
 #[test]
 fn writes_once_and_only_what_differs() {
@@ -177,4 +179,133 @@ fn a_claim_shows_the_node_that_its_first_pod_bound_it_to() {
     assert_says(&cell.ok("describe pvc/data"), &["Status: Bound", "Node: n2"]);
     assert_says(&cell.ok("describe pod/a"), &["Claims: data", "Init container prepare:", "Container main:"]);
     assert_says(&cell.run("place b n1").failure(1), &["volume", "is not n2, where persistentvolumeclaim/data is kept"]);
+}
+
+#[test]
+fn a_file_that_was_read_before_another_change_is_a_conflict() {
+    let cell = Cell::store_only();
+    cell.apply(&[deployment("web", 6, idle(1))]);
+    let edited = |read: &Value| [with(read.clone(), "spec.minReadySeconds", 5)];
+    let stale = cell.json("get deploy/web");
+    cell.ok("scale deploy/web --replicas 10");
+    let conflict = cell.try_apply(&edited(&stale)).failure(1);
+    assert_says(&conflict, &["<stdin>:2: metadata.resourceVersion: conflict", "admin changed", "get it again"]);
+
+    // A status report in between is no change that the file could undo.
+    let (fresh, library) = (cell.json("get deploy/web"), Library::connect(&cell));
+    let uid = Uid(fresh["metadata"]["uid"].as_str().unwrap().parse().unwrap());
+    library
+        .runtime
+        .block_on(library.client.commit_group(Group::new().set_status(uid, json!({"replicas": 1}))))
+        .unwrap();
+    assert_eq!(cell.apply(&edited(&fresh)), "deployment/web configured\n");
+    assert_eq!(cell.apply(&edited(&fresh)), "deployment/web unchanged\n");
+    let from_elsewhere = with(fresh.clone(), "metadata.resourceVersion", "123456");
+    assert_says(&cell.try_apply(&[from_elsewhere]).failure(1), &["has never had the version"]);
+
+    cell.ok("delete deploy/web");
+    assert_eq!(cell.apply(std::slice::from_ref(&fresh)), "deployment/web created\n");
+    assert_says(&cell.try_apply(&edited(&fresh)).failure(1), &["metadata.uid: conflict"]);
+}
+
+#[test]
+fn an_autoscalers_count_stays_whatever_the_file_says() {
+    let cell = Cell::store_only();
+    let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
+    let autoscaler = json!({
+        "apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "scaler"},
+        "spec": {"scaleTargetRef": target, "maxReplicas": 8},
+    });
+    cell.apply(&[deployment("web", 8, idle(1))]);
+    for (stated, expected, warns) in [(None, 8, false), (Some(1), 8, true), (Some(0), 0, false), (Some(2), 2, false)] {
+        let outcome =
+            cell.try_apply(&[with(deployment("web", 0, idle(2)), "spec.replicas", stated), autoscaler.clone()]);
+        assert_eq!(outcome.stderr.contains("horizontalpodautoscaler/scaler"), warns, "{outcome:?}");
+        assert_eq!(cell.json("get deploy/web")["spec"]["replicas"], expected, "{stated:?}");
+    }
+}
+
+#[test]
+fn a_file_gives_the_same_template_after_a_rollback() {
+    let cell = Cell::without_agent();
+    let old = with(with(idle(1), "nodeSelector.disk", "old"), "terminationGracePeriodSeconds", 5);
+    let template_after = |spec: Value| {
+        cell.apply(&[deployment("web", 0, spec)]);
+        cell.ok("rollout status deploy/web");
+        cell.json("get deploy/web")["spec"]["template"].take()
+    };
+    template_after(old);
+    let first = template_after(idle(1));
+    cell.ok("rollout undo deploy/web");
+    assert_eq!(template_after(idle(1)), first);
+}
+
+#[test]
+fn the_cells_settings_go_only_when_asked_for() {
+    let cell = Cell::store_only();
+    let config =
+        |spec| json!({"apiVersion": "omega/v1", "kind": "CellConfig", "metadata": {"name": "default"}, "spec": spec});
+    let network = json!({"podRange": "10.8.0.0/16"});
+    cell.apply(&[config(json!({"network": network})), fake_node("n1", 4), pod("a", with(idle(1), "nodeName", "n1"))]);
+    assert_says(
+        &cell.try_apply(&[config(json!({"reclaimAfterSeconds": 10}))]).stderr,
+        &["keeps spec.network.podRange"],
+    );
+    assert_eq!(cell.json("get cellconfig/default")["spec"], json!({"network": network, "reclaimAfterSeconds": 10}));
+
+    assert_says(&cell.run("delete cellconfig/default").failure(1), &["spec.network", "1 running pod", "--force"]);
+    let forced = cell.run("delete cellconfig/default --force");
+    assert_says(&forced.stderr, &["goes back to the defaults"]);
+    assert_eq!(forced.success(), "cellconfig/default deleted\n");
+}
+
+#[test]
+fn kinds_that_differ_only_in_case_are_told_apart() {
+    let cell = Cell::store_only();
+    let thing = |kind: &str| json!({"apiVersion": "example.org/v1", "kind": kind, "metadata": {"name": "main"}});
+    let awaited = cell.spawn("wait database/main --for=create");
+    eventually("the command finds no such kind", || awaited.stderr().contains("knows no kind").then_some(()));
+    cell.apply(&[thing("database")]);
+    awaited.finish().success();
+    assert_eq!(cell.json("get Databases main")["kind"], "database");
+
+    cell.apply(&[thing("Database")]);
+    assert_eq!(cell.ok("delete databases --all").lines().count(), 1);
+    assert_eq!(cell.json("get database main")["kind"], "Database");
+}
+
+#[test]
+fn a_claim_in_use_shows_what_keeps_it() {
+    let cell = Cell::store_only();
+    let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}});
+    let spec = with(idle(1), "volumes", json!([{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]));
+    cell.apply(&[fake_node("n1", 4), claim, pod("a", with(spec.clone(), "nodeName", "n1")), pod("b", spec)]);
+    let waited = cell.run("delete pvc/data --timeout 100ms");
+    assert_says(&waited.stderr, &["persistentvolumeclaim/data still exists; pod/a uses it", "goes with the last pod"]);
+    assert_says(&cell.ok("get pvc"), &["data Terminating n1"]);
+    assert_says(&cell.ok("describe pvc/data"), &["Used by: pod/a"]);
+    assert_eq!(cell.json("why b")["waiting"]["reasons"][1]["code"], "ClaimDeleted");
+    cell.ok("delete pod/a pvc/data --force");
+    assert_eq!(cell.ok("get pvc -o name"), "");
+}
+
+#[test]
+fn a_pod_is_bound_by_the_limits_in_its_own_file_and_shows_its_gate() {
+    let cell = Cell::store_only();
+    let bare = json!({"containers": [{"name": "main", "image": "idle"}], "schedulingGates": [{"name": "a.io/go"}]});
+    let range = json!({
+        "apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "r"},
+        "spec": {"limits": [{"type": "Container", "default": {"cpu": "2"}}]},
+    });
+    let quota = json!({
+        "apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q"},
+        "spec": {"hard": {"limits.cpu": "3", "configmaps": "1"}},
+    });
+    let mut objects = vec![pod("a", bare), config_map("c", ""), range, quota, config_map("d", "")];
+    assert_says(&cell.try_apply(&objects).failure(1), &["configmap/d", "resourcequota/q"]);
+    objects.pop();
+    cell.apply(&objects);
+    assert_eq!(cell.apply(&objects).matches("unchanged").count(), 4);
+    assert_says(&cell.ok("get pods,quota -o wide"), &["SchedulingGated", "cpu=2", "configmaps=1/1,limits.cpu=0/3"]);
+    assert_says(&cell.ok("why a"), &["it has the scheduling gate"]);
 }
