@@ -13,6 +13,7 @@ dist: build
 	scripts/dist
 
 test: lint
+	@scripts/last-release
 	cargo test --locked --workspace
 	scripts/test-cgroup-v2
 

@@ -75,6 +75,7 @@ impl Writers {
         let journal = audit::revisions_have_no_gap(cell);
         let steps = journal.iter().map(|entry| &entry["groups"][0]["steps"][0]);
         let created = steps.filter(|step| step["action"] == "create" && step["object"]["kind"] == "Pod");
+        let created = created.filter(|step| step["object"]["namespace"] == "default");
         let mut journalled: Vec<&str> = created.map(|step| step["object"]["name"].as_str().unwrap()).collect();
         journalled.sort_unstable();
         assert!(journalled.into_iter().eq(pods.iter().map(name).collect::<BTreeSet<_>>()), "journal and state agree");
