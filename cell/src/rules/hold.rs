@@ -18,7 +18,7 @@ impl CellState {
         if term > MAX_HOLD_TERM {
             return Err(cannot(&format!("may hold room for at most {} s at a time", MAX_HOLD_TERM.as_secs())));
         }
-        let earlier = pod.hold().filter(|hold| stamp.time() < hold.until + HOLD_REST);
+        let earlier = pod.hold().filter(|hold| (hold.stamp.time()..hold.until + HOLD_REST).contains(&stamp.time()));
         if earlier.is_some_and(|hold| hold.count >= MAX_HOLDS_IN_A_ROW) {
             let rest = HOLD_REST.as_secs();
             return Err(cannot(&format!(
@@ -61,8 +61,9 @@ impl CellState {
         Ok(hold.map(|hold| hold.ended(stamp.time())))
     }
 
+    /// A hold from before a step back of the cell's time is over too, or it would last until that time came again.
     fn is_over(&self, holder: &Object, now: Timestamp) -> bool {
-        holder.hold().is_some_and(|hold| hold.until <= now)
+        holder.hold().is_some_and(|hold| hold.until <= now || now < hold.stamp.time())
             || holder.held_node().is_some_and(|node| self.node(node).is_none())
             || self.is_paused(holder.template().scheduler())
     }

@@ -135,3 +135,17 @@ fn the_store_does_not_end_a_hold_that_was_renewed_meanwhile() {
     assert_eq!(cell.commit_as(&Author::new(Role::Store, "store"), ended), "ok");
     assert!(cell.object("a").held_node().is_some());
 }
+
+#[test]
+fn a_hold_ends_when_the_time_is_stepped_back_past_it() {
+    let (mut cell, store) = (Cell::of("n1; a"), Author::new(Role::Store, "store"));
+    let (right, wrong) = (cell.now, cell.now + Duration::from_secs(30 * 24 * 3600));
+    cell.now = wrong;
+    assert_eq!(cell.commit_as(&store, cell.state.raise_rules(2).unwrap()), "ok");
+    let mut cell = cell.after("hold a n1 60");
+    cell.now = right;
+    assert_eq!(cell.commit_as(&store, cell.state.step_clock(wrong, right).unwrap()), "ok");
+    cell.transact(&store, cell.state.end_holds(right).collect());
+    assert_eq!(cell.object("a").held_node(), None);
+    assert_eq!(cell.after("hold a n1 60").object("a").hold().unwrap().count, 1);
+}
