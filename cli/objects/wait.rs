@@ -1,5 +1,6 @@
 //! `omega wait`.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
@@ -99,7 +100,11 @@ impl Vigil {
     pub async fn keep(&mut self, client: &Client, mirror: &mut Mirror, patience: Duration) -> Result<()> {
         match timeout(patience, self.follow(client, mirror)).await {
             Ok(outcome) => outcome,
-            Err(_) => Err(timed_out(patience, &self.obstacles(&*client.cell_to_explain(mirror.cell()).await?))),
+            Err(_) => {
+                // The store may be lost, and the timeout is then still what to report.
+                let cell = client.cell_to_explain(mirror.cell()).await.unwrap_or(Cow::Borrowed(mirror.cell()));
+                Err(timed_out(patience, &self.obstacles(&cell)))
+            }
         }
     }
 
