@@ -178,7 +178,10 @@ fn starts(pod: &LocalPod, now: Time, decision: &mut Decision) -> Vec<Action> {
         };
         let Some((due, attempt, streak)) = next else { continue };
         match history.hindrance.as_ref().map_or(Some(due), |hindrance| hindrance.retry_at) {
-            Some(time) if time <= now => actions.push(Action::Start { container, attempt, streak }),
+            // No back-off is that long, so such a time is from before the clock was set back.
+            Some(time) if time <= now || time.since(now) > 2 * restart::MAX_BACK_OFF => {
+                actions.push(Action::Start { container, attempt, streak });
+            }
             time => decision.wake_by(time),
         }
     }

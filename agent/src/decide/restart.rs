@@ -7,7 +7,7 @@ use crate::time::Time;
 use crate::workload::RestartPolicy;
 
 const FIRST_BACK_OFF: Duration = Duration::from_secs(10);
-const MAX_BACK_OFF: Duration = Duration::from_secs(300);
+pub const MAX_BACK_OFF: Duration = Duration::from_secs(300);
 /// A run that lasts this long clears the back-off.
 const HEALTHY_RUN: Duration = Duration::from_secs(600);
 

@@ -168,6 +168,7 @@ fn a_pod_starts_once_and_only_in_room_that_is_really_free() {
             ("a unsupported", "a Pending FieldNotSupported"),
             ("a admitted fetching", "a Pending ContainerCreating"),
             ("a admitted hindered retry=7", "a Pending ErrImagePull; wake in 7s"),
+            ("a admitted hindered retry=86400", "start a #0 streak=0"),
             ("a admitted hindered retry=0", "start a #0 streak=0"),
             ("a exit=1 hindered", "a Running ErrImagePull"),
             ("a admitted fetching stop=30", "release a"),
