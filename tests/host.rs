@@ -40,6 +40,17 @@ fn run_attaches_and_exits_with_the_containers_code() {
 }
 
 #[test]
+fn a_job_whose_pod_writes_past_its_storage_limit_fails() {
+    let cell = Cell::with_agent();
+    let mut spec = script(&cell.write("fill.sh", "head -c 2097152 /dev/zero >$HOME/big; exec sleep 600"), 10);
+    spec["containers"][0]["resources"]["limits"]["ephemeral-storage"] = json!("1Mi");
+    cell.apply(&[job("fill", 1, 1, spec)]);
+    cell.ok("wait job/fill --for=condition=Failed --timeout 40s");
+    let pods = cell.list("get pods");
+    assert_eq!((pods.len(), &pods[0]["status"]["reason"]), (1, &json!("Evicted")), "it stays, and is not replaced");
+}
+
+#[test]
 fn run_turns_its_flags_into_a_pod() {
     let cell = Cell::store_only();
     let created =
