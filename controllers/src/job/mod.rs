@@ -43,6 +43,14 @@ impl Controller for Job {
     fn reconcile(&mut self, pass: &mut Pass) {
         let (job, cell) = (pass.object(), pass.cell());
         let (spec, mut status) = (Spec::of(job), Status::of(job));
+        let ended_at = status.ended_at().map(|end| pass.happened_at(end));
+        if let Some(expiry) = ended_at.zip(spec.time_to_live).map(|(end, time)| after_stated(end, time))
+            && has_come(pass, expiry)
+            && !(status.has("Complete") && self.0.await_word_of(job, cell))
+        {
+            pass.delete(job.uid());
+            return;
+        }
         // A Job that has begun here ends here, since nobody else would count its pods.
         let is_ours = spec.managed_by.as_deref().is_none_or(|controller| controller == BUILT_IN)
             || job.status_stamp().author().name == self.name();
@@ -50,13 +58,6 @@ impl Controller for Job {
             return;
         }
         status.correct_times(pass.now());
-        if let Some(expiry) = status.ended_at().zip(spec.time_to_live).map(|(end, time)| after_stated(end, time))
-            && has_come(pass, expiry)
-            && !(status.has("Complete") && self.0.await_word_of(job, cell))
-        {
-            pass.delete(job.uid());
-            return;
-        }
         for pod in pass.children().at(Stage::Uncounted).filter_map(|pod| cell.object(pod)) {
             if !pass.count(pod.uid()) {
                 break;

@@ -117,7 +117,8 @@ impl Status {
     }
 
     pub fn ended_at(&self) -> Option<Timestamp> {
-        self.conditions.iter().find_map(|it| parse_time(it["lastTransitionTime"].as_str()?))
+        let is_ending = |it: &&Value| (it["type"] == "Complete" || it["type"] == "Failed") && it["status"] == "True";
+        parse_time(self.conditions.iter().find(is_ending)?["lastTransitionTime"].as_str()?)
     }
 
     /// How many of the completions need no more pods.

@@ -1,7 +1,7 @@
 //! The fields that say what a failed or succeeded pod means for its Job, and who runs the Job.
 
 use omega_client::testing::TestCell;
-use omega_client::{Group, Object, StopReason, manifest};
+use omega_client::{Group, Object, StopReason, format_time, manifest};
 use serde_json::{Value, json};
 
 use crate::fixture::*;
@@ -192,8 +192,18 @@ fn a_stopping_pod_is_replaced_only_if_the_replacement_policy_says_so() {
 
 #[test]
 fn a_job_that_another_controller_manages_is_left_to_it() {
-    let cell = running_job(json!({"managedBy": "example.com/other"}));
+    let mut cell = running_job(json!({"managedBy": "example.com/other", "ttlSecondsAfterFinished": 5}));
     assert!(pods(&cell).is_empty() && cell.object("Job", "work").status().is_empty());
+    for (kind, jobs_left) in [("Suspended", 1), ("Complete", 0)] {
+        let conditions = json!([{"type": kind, "status": "True", "lastTransitionTime": format_time(cell.now())}]);
+        cell.commit(Group::new().set_status(cell.object("Job", "work").uid(), json!({"conditions": conditions})))
+            .unwrap();
+        assert_eq!(
+            cell.advance(seconds(10)).state().list("Job").len(),
+            jobs_left,
+            "its time to live holds all the same"
+        );
+    }
     assert_eq!(running(&running_job(json!({"managedBy": "kubernetes.io/job-controller"}))).len(), 1);
 }
 
