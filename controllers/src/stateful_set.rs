@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use omega_client::limits::MAX_REPLICAS;
-use omega_client::workload::may_revive;
+use omega_client::workload::may_revive_in;
 use omega_client::{CellState, Controller, Delta, Draft, Key, Object, Pass, Selector, Uid, kind};
 use serde_json::{Value, json};
 
@@ -170,7 +170,7 @@ impl<'a> Roll<'a> {
 
     fn create(&mut self, pass: &mut Pass, ordinal: u64) {
         let held_back = (ordinal < self.partition).then(|| revisions::template_with(pass, &self.current)).flatten();
-        let held_back = held_back.filter(|earlier| may_revive(earlier, &self.spec["template"]));
+        let held_back = held_back.filter(|earlier| may_revive_in(pass.cell(), earlier, &self.spec["template"]));
         let hash = if held_back.is_some() { &self.current } else { &self.update };
         let template = held_back.unwrap_or_else(|| self.spec["template"].clone());
         let pod = self.member_pod(pass.object(), template, hash, ordinal);

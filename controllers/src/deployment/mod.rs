@@ -5,7 +5,7 @@ mod status;
 
 use omega_client::limits::{MAX_NAME_BYTES, MAX_REPLICAS};
 use omega_client::words::status::items;
-use omega_client::workload::{Portion, TEMPLATE_LABEL, history, may_revive, template_at, without_hash};
+use omega_client::workload::{Portion, TEMPLATE_LABEL, history, may_revive_in, template_at, without_hash};
 use omega_client::{CellState, Controller, Delta, Draft, Key, Object, Pass, Stage, Uid};
 use serde_json::{Value, json};
 
@@ -57,7 +57,9 @@ impl Controller for Deployment {
         let is_split = sets.iter().filter(|set| set.size > 0).count() > 1;
         if if is_split { before.desired_replicas != goal.replicas } else { is_paused } {
             sizes::rescale(&goal, &mut sets);
-            for (set, next) in old.iter().zip(&mut sets).filter(|(set, _)| !may_revive(&template_at(set), &template)) {
+            for (set, next) in
+                old.iter().zip(&mut sets).filter(|(set, _)| !may_revive_in(cell, &template_at(set), &template))
+            {
                 next.size = next.size.min(survey(cell, set).size);
             }
         }

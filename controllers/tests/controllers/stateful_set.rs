@@ -105,6 +105,18 @@ fn an_earlier_template_with_host_access_gets_no_more_pods() {
     }
 }
 
+#[test]
+fn an_earlier_template_with_a_production_priority_gets_no_more_pods() {
+    let held_back = json!({"updateStrategy.rollingUpdate.partition": 9});
+    for (kind, mut fields) in [("StatefulSet", held_back), ("Deployment", json!({"paused": true}))] {
+        let mut cell = cell();
+        cell.apply(&replicated(kind, "db", json!({"template.spec.priorityClassName": "production"}))).settle();
+        fields["replicas"] = json!(3);
+        cell.apply(&replicated(kind, "db", fields)).settle();
+        assert_eq!(pods(&cell).iter().filter(|pod| cell.state().is_production(pod)).count(), 1, "{kind}");
+    }
+}
+
 /// Each pod has a claim from the template `data`.
 fn with_data(replicas: u32, when_scaled: &str, when_deleted: &str) -> String {
     let template = json!({"metadata": {"name": "data", "labels": {"tier": "slow"}}, "spec": {"storageClassName": "a"}});
