@@ -66,7 +66,8 @@ fn who_changed_this_and_what_was_it_before() {
     Process::start(later(&cell, "apply -f -"), &file_of(&[config_map("recent", "")])).finish().success();
     let oldest = json("txn list --object cm/recent")["items"][0]["revision"].clone();
     (1..=3).for_each(|id| members.stop(id));
-    members.launch = |cell, id| later(cell, &format!("store --data data/store-{id} --journal-age 1h"));
+    // The two hours were a step of the time, which ages no entry. The newest entry always stays.
+    members.launch = |cell, id| later(cell, &format!("store --data data/store-{id} --journal-age 1s"));
     let _members = members.started();
     let answer = eventually("the journal is cut", || {
         Some(json("txn list --object deployment/web --since 3h")).filter(|answer| answer["items"] == json!([]))

@@ -26,7 +26,7 @@ pub fn during(step: &str) -> Option<Doomed> {
         return None;
     }
     // From a microsecond to half a second, since steps differ as much.
-    let delay = Duration::from_micros(1 << (crate::proposer::now().0 % 20));
+    let delay = Duration::from_micros(1 << (crate::clock::wall_time().0 % 20));
     thread::spawn(move || {
         let _doomed = Doomed(());
         thread::sleep(delay);

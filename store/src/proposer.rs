@@ -11,7 +11,6 @@ use openraft::impls::ProgressResponder;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use crate::clock::Timekeeper;
-pub use crate::clock::wall_time as now;
 use crate::command::{Batch, Command, Reply};
 use crate::metrics::{Counted, METRICS};
 use crate::raft::Raft;

@@ -5,6 +5,8 @@
 
 mod keeper;
 mod majority;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Sub;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};

@@ -22,7 +22,7 @@ use tonic::Status;
 
 use super::Answers;
 use crate::access::Grant;
-use crate::proposer::now;
+use crate::clock::wall_time;
 
 /// Calls that an agent has not picked up.
 const MAX_QUEUED_CALLS: usize = 64;
@@ -60,7 +60,7 @@ impl Relay {
         let inputs = inputs.take_while(|input| ready(input.is_ok())).take_until(over.clone().cancelled_owned()).boxed();
         let mut board = self.0.lock();
         // By the clock, so that a late answer to a call from before a restart is not taken for another's.
-        board.last_call = (board.last_call + 1).max(now().0.saturating_mul(1000));
+        board.last_call = (board.last_call + 1).max(wall_time().0.saturating_mul(1000));
         let id = board.last_call;
         if board.agents.get(node).is_none_or(|agent| agent.try_send(NodeCall { id, request: Some(request) }).is_err()) {
             return Err(silent);
