@@ -25,6 +25,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The clock of {{ $labels.instance }} is {{ $value }} s off the cell's time. Look at its time service."
+      - alert: OmegaStalled
+        expr: omega_client_stalled > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.part }} keeps failing for {{ $value }} objects. Its log says which, and why."
+      - alert: OmegaPanics
+        expr: increase(omega_client_panics_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.author }} has panicked. Its log says where."
       - alert: OmegaSlowDisk
         expr: histogram_quantile(0.99, rate(omega_store_fsync_seconds_bucket[5m])) > 0.1
         for: 10m
