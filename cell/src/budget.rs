@@ -1,20 +1,33 @@
 //! What a `PodDisruptionBudget` says.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
 use crate::fields::{Checked, Invalid, choice, field};
-use crate::{Body, Labels, Portion, Selector};
+use crate::{Body, Labels, Portion, Selector, Uid};
 
-/// In a budget's status: how many pods evictions have taken from its expected number, and no new pod has made up for.
+/// In a budget's status: the evicted pods that no new pod has replaced, counted by the uid of their owner.
 const EVICTED_FIELD: &str = "evictedPods";
+/// The key of the pods without an owner.
+const NO_OWNER: &str = "none";
+/// Every eviction goes through them. The pods of further owners count as having none.
+pub(crate) const MAX_EVICTED_OWNERS: usize = 256;
 
-pub(crate) fn evicted_pods(status: &Body) -> u64 {
-    status.to_value()[EVICTED_FIELD].as_u64().unwrap_or(0)
+pub(crate) type EvictedPods = BTreeMap<Option<Uid>, u64>;
+
+pub(crate) fn evicted_pods(status: &Body) -> EvictedPods {
+    let status = status.to_value();
+    let entries = status[EVICTED_FIELD].as_object().into_iter().flatten().take(MAX_EVICTED_OWNERS + 1);
+    entries
+        .filter_map(|(owner, pods)| Some((owner.parse().ok().map(Uid), pods.as_u64().filter(|pods| *pods > 0)?)))
+        .collect()
 }
 
-pub(crate) fn with_evicted_pods(status: &Body, pods: u64) -> Body {
+pub(crate) fn with_evicted_pods(status: &Body, evicted: &EvictedPods) -> Body {
+    let name = |owner: &Option<Uid>| owner.map_or(NO_OWNER.into(), |uid| uid.to_string());
     let mut status = status.to_value();
-    status[EVICTED_FIELD] = pods.into();
+    status[EVICTED_FIELD] = evicted.iter().map(|(owner, pods)| (name(owner), *pods)).collect();
     status.into()
 }
 

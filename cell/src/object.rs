@@ -4,6 +4,7 @@ use std::mem::replace;
 use std::sync::{Arc, LazyLock};
 
 use crate::draft::size;
+use crate::limits::MAX_PREEMPTION_GRACE;
 use crate::pod::PodStatus;
 use crate::{
     Body, Change, Hold, Key, Labels, Marks, Name, Phase, Priority, Resources, Stamp, Stop, Template, Uid, kind,
@@ -330,6 +331,13 @@ impl Object {
     /// Whether it is a pod that is neither finished nor told to stop. Once placed, such a pod takes room.
     pub fn is_active(&self) -> bool {
         self.is_pod() && self.stop().is_none() && !self.phase().is_finished()
+    }
+
+    /// Whether it is a stopping pod with a longer grace period than a preempted one gets. It still uses its quota, or
+    /// a team could keep any number of them running.
+    #[doc(hidden)]
+    pub fn is_lingering(&self) -> bool {
+        self.stop().is_some_and(|stop| stop.grace > MAX_PREEMPTION_GRACE) && self.may_be_running()
     }
 
     /// Whether it is a pod whose processes may exist: placed, and not yet known or forced to have ended.

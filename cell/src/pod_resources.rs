@@ -53,7 +53,9 @@ impl PodResources {
             requests.set(resource, request);
         }
         let mut limits = containers.sum(|container| container.limits.iter().copied().collect());
-        own.limits.iter().for_each(|&(resource, limit)| limits.set(resource, limit));
+        limits.raise_to(&own.limits.iter().copied().collect());
+        // A device or a huge page is never shared, so its request is its limit.
+        limits.raise_to(&requests.iter().filter(|(it, _)| it.contains('/') || it.starts_with("hugepages-")).collect());
 
         let mut unstated = Vec::new();
         for side in [Side::Requests, Side::Limits] {
@@ -80,7 +82,7 @@ impl PodResources {
 
     /// Whether the pod could use more of `resource` than a quota on this side would count.
     pub(crate) fn leaves_open(&self, side: Side, resource: &str) -> bool {
-        self.unstated.iter().any(|unstated| *unstated == (side, resource))
+        self.unstated.contains(&(side, resource))
     }
 
     /// Whether the pod has Kubernetes' class of service `BestEffort`.

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::binding::bound_to;
-use crate::budget::with_evicted_pods;
 use crate::draft::check_size;
 use crate::loans::borrows;
 use crate::node::NodeFields;
@@ -141,7 +140,6 @@ impl Writer<'_> {
         };
         let admitted = self.admit(draft, priority)?;
         let draft = admitted.as_ref().unwrap_or(draft);
-        let budgets = self.budget_counts(&key, &draft.labels);
         self.write(Change::Create(Object::from_parts(ObjectParts {
             key,
             uid,
@@ -157,7 +155,7 @@ impl Writer<'_> {
         if draft.key.kind != kind::POD {
             self.cell.check_object_quotas(self.cell.existing(uid)?, None)?;
         }
-        self.record_evicted(budgets);
+        self.update_budgets(uid);
         node.map_or(Ok(()), |node| self.place(uid, &node.into()))
     }
 
@@ -173,30 +171,11 @@ impl Writer<'_> {
         Ok(admitted)
     }
 
-    /// Returns the budgets that expect a number of such pods, each with that number as its pods alone give it.
-    fn budget_counts(&self, key: &Key, labels: &Labels) -> Vec<(Key, u64)> {
-        let budgets = &self.cell.ledger.budgets;
-        if budgets.len() == 0 || key.kind != kind::POD || self.cell.has_first_rules() {
-            return Vec::new();
-        }
-        let covering = budgets.covering(&key.namespace, labels).filter(|(_, cover)| cover.budget.needs_expected());
-        let mut counts: Vec<_> = covering.map(|(budget, cover)| (budget.clone(), cover.kept())).collect();
-        counts.sort_unstable();
-        counts
-    }
-
-    /// Notes in each budget's status what an eviction has just taken from its number, or a new pod has given back.
-    /// Otherwise every eviction would make the workload look smaller, and allow the next.
-    fn record_evicted(&mut self, counts_before: Vec<(Key, u64)>) {
-        for (key, before) in counts_before {
-            let (Some(cover), Some(budget)) = (self.cell.ledger.budgets.get(&key), self.cell.get(&key)) else {
-                continue;
-            };
-            let evicted = cover.evicted.saturating_add(before).saturating_sub(cover.kept());
-            if evicted != cover.evicted {
-                let status = Status { body: with_evicted_pods(budget.status(), evicted), stamp: self.stamp.clone() };
-                self.write(Change::Status(budget.uid(), status));
-            }
+    /// Tells the disruption budgets of a pod that it has been evicted or created.
+    fn update_budgets(&mut self, pod: Uid) {
+        let statuses = self.cell.object(pod).map(|pod| self.cell.budget_statuses(pod)).unwrap_or_default();
+        for (budget, body) in statuses {
+            self.write(Change::Status(budget, Status { body, stamp: self.stamp.clone() }));
         }
     }
 
@@ -366,10 +345,8 @@ impl Writer<'_> {
         let mut stop = self.cell.check_eviction(self.stamp, pod, reason, beneficiary)?;
         // Only until the group is concluded.
         stop.forced = beneficiary.is_some();
-        let victim = self.cell.existing(pod)?;
-        let budgets = self.budget_counts(victim.key(), victim.labels());
         self.mark(pod, |marks| marks.stop = Some(Arc::new(stop)));
-        self.record_evicted(budgets);
+        self.update_budgets(pod);
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::ledger::{edit, set};
 use super::shelf::{Shelf, Spot};
-use crate::budget::{Budget, evicted_pods};
+use crate::budget::{Budget, EvictedPods, evicted_pods};
 use crate::{Key, Labels, Object, Revision, StopReason, Uid};
 
 /// A budget and its unfinished pods.
@@ -21,8 +21,8 @@ pub(crate) struct Cover {
     kept: Expected,
     /// Of the evicted ones too, as version 1 of the rules counts.
     unfinished: Expected,
-    /// What its status says that evictions have taken from `kept`.
-    pub(crate) evicted: u64,
+    /// What its status says is missing from `kept`.
+    pub(crate) evicted: EvictedPods,
     /// With the revision of the order.
     stopping: BTreeSet<(Revision, Uid)>,
 }
@@ -61,14 +61,18 @@ impl Expected {
 }
 
 impl Cover {
-    /// How many pods there should be.
-    pub(crate) fn expected(&self, has_first_rules: bool) -> u64 {
-        if has_first_rules { self.unfinished.total() } else { self.kept().saturating_add(self.evicted) }
+    /// How many pods there should be, going by those that have not been evicted.
+    pub(crate) fn expected_by_kept(&self) -> u64 {
+        self.kept.total()
     }
 
-    /// How many there should be by the pods that have not been evicted.
-    pub(crate) fn kept(&self) -> u64 {
-        self.kept.total()
+    pub(crate) fn expected_by_first_rules(&self) -> u64 {
+        self.unfinished.total()
+    }
+
+    /// Whether the owner has a pod here that has not been evicted.
+    pub(crate) fn has_kept_pod_of(&self, owner: Option<Uid>) -> bool {
+        self.kept.by_owner.contains_key(&owner)
     }
 
     pub(crate) fn last_stopped(&self) -> Option<Uid> {
@@ -103,6 +107,11 @@ impl Budgets {
         self.covers.get(key)
     }
 
+    /// The owner's `spec.replicas`, if it has that field.
+    pub(crate) fn replicas_of(&self, owner: Option<Uid>) -> Option<u64> {
+        self.replicas.get(&owner?).copied()
+    }
+
     /// The caller must count the pods that it selects.
     pub(crate) fn insert(&mut self, key: &Key, budget: Budget) {
         let spot = budget.selector.as_ref().map(|selector| self.shelf.insert(key, Some(&key.namespace), selector));
@@ -112,7 +121,7 @@ impl Budgets {
             ready: 0,
             kept: Expected::default(),
             unfinished: Expected::default(),
-            evicted: 0,
+            evicted: EvictedPods::new(),
             stopping: BTreeSet::new(),
         };
         self.covers.insert(key.clone(), cover);

@@ -10,6 +10,7 @@ mod quotas;
 mod settings;
 mod shelf;
 
+pub(crate) use budgets::Cover;
 pub(crate) use catalogue::Catalogue;
 pub(crate) use census::{Census, Counts, Residents, TermId};
 pub(crate) use ledger::{Ledger, set};

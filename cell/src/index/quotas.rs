@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use super::ledger::edit;
 use super::settings::Namespaced;
 use crate::pod_resources::{PodResources, Side};
-use crate::quota::{Counted, Quota, charges};
+use crate::quota::{Counted, Quota, Scope, charges};
 use crate::{Class, Key, Name, Object, Resources, Template};
 
 /// The requests and limits of some pods together.
@@ -37,6 +37,8 @@ pub(crate) struct QuotaUsage {
     pub(crate) used: Totals,
     /// By those that hold room.
     pub(crate) held: Totals,
+    /// By those that have been told to stop, and may take long about it.
+    pub(crate) lingering: Totals,
 }
 
 impl QuotaUsage {
@@ -52,6 +54,8 @@ impl QuotaUsage {
             self.used.count(&class.template().resources, is_there);
         } else if pod.held_node().is_some() {
             self.held.count(&class.template().resources, is_there);
+        } else if pod.is_lingering() {
+            self.lingering.count(&class.template().resources, is_there);
         }
     }
 }
@@ -94,11 +98,19 @@ impl Quotas {
             .filter(move |(_, usage)| usage.includes(template, priority_class(template, priority, &self.default_class)))
     }
 
+    /// Whether such a pod has a priority of its own, and so is in no class that a quota of its namespace could bound.
+    pub(crate) fn evades_class_scope(&self, namespace: &str, template: &Template, priority: i32) -> Option<&Key> {
+        let is_classless = priority != 0 && priority_class(template, priority, &self.default_class).is_none();
+        let bounds_a_class = |usage: &QuotaUsage| usage.quota.scopes.iter().any(Scope::selects_classes);
+        self.of(namespace).find(|(_, usage)| is_classless && bounds_a_class(usage)).map(|(key, _)| key)
+    }
+
     /// Sets or removes a quota. The caller must count the pods of its namespace for it.
     pub(crate) fn set(&mut self, key: &Key, quota: Option<Quota>) {
         match quota {
             Some(quota) => {
-                self.usage.insert(key, QuotaUsage { quota, used: Totals::default(), held: Totals::default() });
+                let none = Totals::default;
+                self.usage.insert(key, QuotaUsage { quota, used: none(), held: none(), lingering: none() });
             }
             None => self.usage.remove(key),
         }

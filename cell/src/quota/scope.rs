@@ -62,6 +62,11 @@ impl Scope {
         }
     }
 
+    /// Whether it takes in pods by the class that they name, and so leaves out those that name none.
+    pub(crate) fn selects_classes(&self) -> bool {
+        matches!(self, Scope::PriorityClass(Operator::In | Operator::Exists, _))
+    }
+
     pub(crate) fn includes(&self, template: &Template, priority_class: Option<&Name>) -> bool {
         match self {
             Scope::Terminating(is_wanted) => template.has_deadline == *is_wanted,

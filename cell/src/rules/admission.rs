@@ -75,9 +75,18 @@ impl CellState {
         ranges.try_for_each(|(key, range)| range.check_claim(&body["spec"]).map_err(|it| outside_range(draft, key, it)))
     }
 
-    /// Refuses a pod that could never be placed, since it states nothing for one of its quotas to count.
+    /// Refuses a pod that states nothing for one of its quotas to count.
     pub(crate) fn check_stated(&self, draft: &Draft, priority: i32) -> Result<(), Refusal> {
-        match draft.template().ok().and_then(|template| self.unstated(&draft.key.namespace, template, priority)) {
+        let (namespace, Ok(template), false) = (&draft.key.namespace, draft.template(), self.has_first_rules()) else {
+            return Ok(());
+        };
+        if let Some(quota) = self.ledger.quotas.evades_class_scope(namespace, template, priority) {
+            let words = format!(
+                "is refused: {quota} counts pods by priority class; write priorityClassName in place of priority"
+            );
+            return Err(refuse(Rule::Quota, &draft.key, &words));
+        }
+        match self.unstated(namespace, template, priority) {
             Some(misfit) => Err(refuse(Rule::Quota, &draft.key, &format!("is refused: {misfit}"))),
             None => Ok(()),
         }

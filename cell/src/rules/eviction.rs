@@ -76,7 +76,7 @@ impl CellState {
         let covering = self.ledger.budgets.covering(&pod.key().namespace, pod.labels());
         let broken = covering.filter_map(|(key, cover)| {
             let left = cover.ready.saturating_sub((pod.is_active() && pod.is_ready()).into());
-            let needed = cover.budget.must_stay_ready(cover.expected(self.has_first_rules()));
+            let needed = cover.budget.must_stay_ready(self.expected_pods(cover));
             let is_exempt = cover.budget.always_allows_unready && !pod.is_ready();
             (left < needed && !is_exempt).then_some((key, needed, left, cover.last_stopped()))
         });

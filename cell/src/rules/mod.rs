@@ -4,6 +4,7 @@
 //! refusal means a race and never a disagreement.
 
 mod admission;
+mod budget;
 mod eviction;
 mod fit;
 mod group;

@@ -38,7 +38,7 @@ impl CellState {
                 Holds::Counted { includes_pod: false } => usage.held.get(side, resource),
                 Holds::Counted { includes_pod: true } => usage.held.get(side, resource).wrapping_sub(needed),
             };
-            let free = bound.hard.saturating_sub(usage.used.get(side, resource)).saturating_sub(held);
+            let free = bound.hard.saturating_sub(self.quota_used(usage, side, resource)).saturating_sub(held);
             (needed > free).then_some(Misfit::Quota {
                 quota,
                 resource,
@@ -47,6 +47,11 @@ impl CellState {
                 is_on_limits: side == Side::Limits,
             })
         })
+    }
+
+    pub(super) fn quota_used(&self, usage: &QuotaUsage, side: Side, resource: &str) -> u64 {
+        let lingering = if self.has_first_rules() { 0 } else { usage.lingering.get(side, resource) };
+        usage.used.get(side, resource).saturating_add(lingering)
     }
 
     /// Finds a quota that such a pod would slip under, by stating no request or limit for it to count.
@@ -68,14 +73,23 @@ impl CellState {
         if self.has_first_rules() || !self.has_quota(namespace) {
             return Ok(());
         }
-        let (now, before) = (charges(object), before.map(charges).unwrap_or_default());
+        let (charges_now, charges_before) = (charges(object), before.map(charges).unwrap_or_default());
         let amount = |charges: &[(Counted, u64)], counted: &Counted| -> u64 {
             charges.iter().find(|(other, _)| other == counted).map_or(0, |(_, amount)| *amount)
         };
         for (quota, usage) in self.ledger.quotas.of(namespace) {
             for bound in &usage.quota.object_bounds {
                 let Some(counted) = self.total_bounded_by(bound, object) else { continue };
-                let needed = amount(&now, &counted).saturating_sub(amount(&before, &counted));
+                let was_bounded = before.is_some_and(|before| self.total_bounded_by(bound, before).is_some());
+                let had = if was_bounded { amount(&charges_before, &counted) } else { 0 };
+                let needed = amount(&charges_now, &counted).saturating_sub(had);
+                if matches!(counted, Counted::Storage(_))
+                    && charges_now.contains(&(counted.clone(), 0))
+                    && (before.is_none() || had > 0)
+                {
+                    let words = format!("states no size for {quota} to count; set spec.resources.requests.storage");
+                    return Err(refuse(Rule::Quota, object.key(), &words));
+                }
                 let free = bound
                     .hard
                     .saturating_sub(self.ledger.quotas.object_total(namespace, &counted).wrapping_sub(needed));

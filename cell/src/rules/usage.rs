@@ -17,7 +17,12 @@ impl CellState {
             return Vec::new();
         };
         let of_pods = usage.quota.pod_bounds.iter().map(|bound| {
-            (bound.entry.to_string(), bound.resource.as_str(), usage.used.get(bound.side, &bound.resource), bound.hard)
+            (
+                bound.entry.to_string(),
+                bound.resource.as_str(),
+                self.quota_used(usage, bound.side, &bound.resource),
+                bound.hard,
+            )
         });
         let of_objects = (usage.quota.object_bounds.iter())
             .map(|bound| (bound.entry.to_string(), bound.unit(), self.objects_used(&key.namespace, bound), bound.hard));
@@ -52,7 +57,7 @@ impl CellState {
     /// How many of the budget's pods are ready, how many must stay so, and how many there should be.
     pub fn budget_usage(&self, key: &Key) -> Option<(u64, u64, u64)> {
         let cover = self.ledger.budgets.get(key)?;
-        let expected = cover.expected(self.has_first_rules());
+        let expected = self.expected_pods(cover);
         Some((cover.ready, cover.budget.must_stay_ready(expected), expected))
     }
 }

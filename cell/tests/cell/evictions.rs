@@ -175,3 +175,20 @@ fn a_budget_does_not_expect_pods_that_finished_or_were_deleted() {
     cell.put(budget(json!({"maxUnavailable": 1})));
     assert_eq!(cell.after("ready a, ready b, succeed c, force d").run("drain a"), "ok");
 }
+
+#[test]
+fn a_budget_stops_expecting_an_evicted_pod_that_its_owner_no_longer_wants() {
+    for (spec, is_deleted) in [(json!({"replicas": 1}), false), (json!({"replicas": 1}), true), (json!({}), true)] {
+        let mut cell = Cell::of("n1; a @app=web node=n1; b @app=web node=n1");
+        cell.put(budget(json!({"maxUnavailable": 1})));
+        let owner = cell.create(setting("Workload", "old", spec.clone()));
+        let mut draft = pod("lost @app=web node=n1");
+        draft.owner = Some(Owner::new(owner, "Workload", "old"));
+        cell.create(draft);
+        let mut cell = cell.after("ready a, ready b, ready lost; lose lost; fail lost");
+        assert_eq!(cell.run("drain a"), "budget", "{spec}");
+        let scaled_down = setting("Workload", "old", json!({"replicas": 0}));
+        cell.must(if is_deleted { Group::new().delete(owner) } else { Group::new().update(owner, scaled_down) });
+        assert_eq!(cell.run("drain a"), "ok", "{spec}, deleted: {is_deleted}");
+    }
+}

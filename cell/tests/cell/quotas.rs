@@ -211,3 +211,45 @@ fn a_quota_that_could_not_be_obeyed_is_refused() {
         assert_eq!(setting("ResourceQuota", "q", spec).check().unwrap_err().field, field);
     }
 }
+
+#[test]
+fn a_stopping_pod_keeps_its_quota_if_its_grace_period_is_long() {
+    for (seconds, while_it_stops) in [(300, "ok"), (31_536_000, "quota: cpu 1 > 0")] {
+        let mut cell = Cell::of("n1 cpu=9; b cpu=1");
+        cell.put(setting("ResourceQuota", "q", json!({"hard": {"cpu": 1}})));
+        cell.create(with_spec(pod("a cpu=1 node=n1"), &json!({"terminationGracePeriodSeconds": seconds})));
+        let mut cell = cell.after("delete a");
+        assert_eq!(cell.run("hold b n1"), while_it_stops);
+        assert_eq!(cell.after("fail a").place("b", "n1"), "ok");
+    }
+}
+
+#[test]
+fn no_way_of_writing_an_object_gets_it_past_a_quota_uncounted() {
+    let of_class =
+        json!({"matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", "values": ["production"]}]});
+    let large = with_resources(pod("a node=n1"), &[json!({"requests": {"cpu": 0}, "limits": {"cpu": 8}})]);
+    for (case, spec, draft) in [
+        ("a bare priority", json!({"hard": {"pods": 0}, "scopeSelector": of_class}), pod("a priority=1000000000")),
+        (
+            "a small limit of the pod",
+            json!({"hard": {"limits.cpu": 1}}),
+            with_spec(large, &json!({"resources": {"limits": {"cpu": "1"}}})),
+        ),
+        ("a GPU by request", json!({"hard": {"limits.x.io/gpu": 0}}), pod("a x.io/gpu=1 node=n1")),
+        (
+            "a claim of no size",
+            json!({"hard": {"requests.storage": "1Gi"}}),
+            setting("PersistentVolumeClaim", "c", json!({})),
+        ),
+    ] {
+        let mut cell = Cell::of("n1 cpu=9 x.io/gpu=1");
+        cell.put(setting("ResourceQuota", "q", spec));
+        assert!(cell.commit(Group::new().create(draft)).starts_with("quota"), "{case}");
+    }
+    let mut cell = Cell::default();
+    cell.put(setting("ResourceQuota", "q", json!({"hard": {"count/widgets.example.org": 0}})));
+    let widget = cell.create(object("other.example/v1", "Widget", "w", &json!({})));
+    let moved = Group::new().update(widget, object("example.org/v1", "Widget", "w", &json!({})));
+    assert!(cell.commit(moved).starts_with("quota"), "another group at first");
+}

@@ -82,6 +82,10 @@ impl News {
             self.nodes.insert(node);
         }
         let is_present = [before, after].map(|side| side.is_some_and(Object::may_be_running));
+        let lingers = [before, after].map(|side| side.is_some_and(Object::is_lingering));
+        if let Some(pod) = before.filter(|pod| lingers == [true, false] && cell.has_quota(&pod.key().namespace)) {
+            self.namespaces.insert(pod.key().namespace.clone());
+        }
         let is_ready = [before, after].map(|side| side.is_some_and(Object::is_ready));
         for pod in [before, after].into_iter().flatten() {
             if room[0] != room[1] || is_present[0] != is_present[1] || (is_edited && is_present[0]) {

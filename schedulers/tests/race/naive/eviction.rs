@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::affinity::keeps_off;
 use super::placement::{fit, not_paused};
-use super::values::{selects, text};
+use super::values::{entries, selects, text};
 use super::{Cell, Deeds, Findings, Item, Written};
 
 /// Says whether there is anything to stop.
@@ -32,14 +32,14 @@ pub fn evict(cell: &Cell, by: &Written, pod: u64, reason: &str, found: &mut Find
 fn budget(cell: &Cell, victim: &Item, found: &mut Findings) {
     for budget in cell.all("PodDisruptionBudget") {
         let spec = budget.spec();
-        let covers = |pod: &&Item| pod.namespace == budget.namespace && selects(&spec["selector"], &pod.labels);
+        let covers = |pod: &&Item| covers(budget, pod);
         let is_free_to_go = !victim.is_ready() && spec["unhealthyPodEvictionPolicy"] == "AlwaysAllow";
         if !covers(&victim) || victim.phase() == "Pending" || is_free_to_go {
             continue;
         }
         let is_available = |pod: &&Item| pod.uid != victim.uid && pod.takes_room() && pod.is_ready();
         let available = cell.all("Pod").filter(covers).filter(is_available).count() as u64;
-        let expected = expected_by_pods(cell, budget) + budget.status["evictedPods"].as_u64().unwrap_or(0);
+        let expected = expected(cell, budget);
         let pods = |number: &Value| {
             let percent = text(number).strip_suffix('%').map(|digits| digits.parse::<u64>().expect("a percentage"));
             number.as_u64().or(percent.map(|percent| (percent * expected).div_ceil(100)))
@@ -49,27 +49,53 @@ fn budget(cell: &Cell, victim: &Item, found: &mut Findings) {
     }
 }
 
-/// How many pods a budget should have, going by those that are unfinished and have not been evicted.
-fn expected_by_pods(cell: &Cell, budget: &Item) -> u64 {
-    let covers = |pod: &&Item| pod.namespace == budget.namespace && selects(&budget.spec()["selector"], &pod.labels);
-    let is_kept = |pod: &&Item| !pod.is_finished() && pod.stop.as_ref().is_none_or(|stop| stop.reason == "deleted");
-    let (mut replicas, mut loose) = (BTreeMap::new(), 0);
-    for pod in cell.all("Pod").filter(covers).filter(is_kept) {
-        match pod.owner.and_then(|owner| cell.get(owner)?.spec()["replicas"].as_u64()) {
-            Some(wanted) => _ = replicas.insert(pod.owner, wanted),
-            None => loose += 1,
-        }
-    }
-    replicas.values().sum::<u64>() + loose
+fn covers(budget: &Item, pod: &Item) -> bool {
+    pod.namespace == budget.namespace && selects(&budget.spec()["selector"], &pod.labels)
 }
 
-/// After an eviction or a pod's creation, a budget's status makes up for the change in its number.
-pub(super) fn remember_evicted(before: &Cell, after: &mut Cell) {
-    for budget in before.all("PodDisruptionBudget") {
-        let (spec, old) = (budget.spec(), budget.status["evictedPods"].as_u64().unwrap_or(0));
-        let new = (old + expected_by_pods(before, budget)).saturating_sub(expected_by_pods(after, budget));
-        if new != old && (!spec["maxUnavailable"].is_null() || spec["minAvailable"].is_string()) {
-            after.edit(budget.uid).status["evictedPods"] = new.into();
+fn replicas(cell: &Cell, owner: Option<u64>) -> Option<u64> {
+    cell.get(owner?)?.spec()["replicas"].as_u64()
+}
+
+/// The owner of each of a budget's pods that is unfinished and has not been evicted.
+fn owners_of_kept(cell: &Cell, budget: &Item) -> Vec<Option<u64>> {
+    let is_kept = |pod: &&Item| !pod.is_finished() && pod.stop.as_ref().is_none_or(|stop| stop.reason == "deleted");
+    cell.all("Pod").filter(|pod| covers(budget, pod)).filter(is_kept).map(|pod| pod.owner).collect()
+}
+
+/// What a budget's status counts, by owner, but for owners that are gone.
+fn evicted(cell: &Cell, budget: &Item) -> BTreeMap<Option<u64>, u64> {
+    let counts =
+        entries(&budget.status["evictedPods"]).map(|(owner, pods)| (owner.parse().ok(), pods.as_u64().unwrap()));
+    counts.filter(|(owner, _)| owner.is_none_or(|owner| cell.get(owner).is_some())).collect()
+}
+
+fn expected(cell: &Cell, budget: &Item) -> u64 {
+    let mut pods_by_owner = evicted(cell, budget);
+    owners_of_kept(cell, budget).into_iter().for_each(|owner| *pods_by_owner.entry(owner).or_default() += 1);
+    pods_by_owner.into_iter().map(|(owner, pods)| replicas(cell, owner).unwrap_or(pods)).sum()
+}
+
+/// Brings the budgets' statuses up to date with a pod that has just been evicted or created.
+pub(super) fn remember_evicted(cell: &mut Cell, pod: u64) {
+    let before = cell.clone();
+    let pod = before.get(pod).expect("the pod was just written");
+    let needs_count = |spec: &Value| !spec["maxUnavailable"].is_null() || spec["minAvailable"].is_string();
+    for budget in before.all("PodDisruptionBudget").filter(|it| covers(it, pod) && needs_count(it.spec())) {
+        let mut counts = evicted(&before, budget);
+        let uncounted = counts.keys().copied().find(|owner| replicas(&before, *owner).is_none());
+        if replicas(&before, pod.owner).is_some() && owners_of_kept(&before, budget).contains(&pod.owner) {
+            counts.remove(&pod.owner);
+        } else if pod.stop.is_some() {
+            *counts.entry(pod.owner).or_default() += 1;
+        } else if let Some(owner) = counts.contains_key(&pod.owner).then_some(pod.owner).or(uncounted) {
+            *counts.entry(owner).or_default() -= 1;
+        }
+        let name = |owner: Option<u64>| owner.map_or("none".into(), |uid| uid.to_string());
+        let stated: Value =
+            counts.into_iter().filter(|(_, pods)| *pods > 0).map(|(owner, pods)| (name(owner), pods)).collect();
+        if entries(&stated).ne(entries(&budget.status["evictedPods"])) {
+            cell.edit(budget.uid).status["evictedPods"] = stated;
         }
     }
 }

@@ -143,9 +143,8 @@ pub fn judge(before: &Cell, by: &Written, now: u64, acts: &[Act]) -> (Findings, 
                 }
                 if eviction::evict(&cell, by, *pod, reason, &mut found) {
                     let is_gone = beneficiary.is_some();
-                    let before = cell.clone();
                     cell.edit(*pod).stop = Some(Stop { reason: reason.clone(), is_gone, by: by.clone() });
-                    eviction::remember_evicted(&before, &mut cell);
+                    eviction::remember_evicted(&mut cell, *pod);
                     deeds.preempted.extend(beneficiary.map(|beneficiary| (*pod, beneficiary)));
                     deeds.rebalanced.extend((reason == "rebalanced").then_some(*pod));
                 }
@@ -159,10 +158,10 @@ pub fn judge(before: &Cell, by: &Written, now: u64, acts: &[Act]) -> (Findings, 
             Act::Release { pod } => holds::release(&mut cell, by, now, *pod, &mut found),
             Act::Write { uid, after } => {
                 placement::no_side_door(&cell, by, *uid, after.as_deref(), &mut found);
-                let before = cell.clone();
+                let is_new = cell.get(*uid).is_none();
                 cell.put(*uid, after.as_deref().cloned());
-                if before.get(*uid).is_none() && after.as_ref().is_some_and(|new| new.kind == "Pod") {
-                    eviction::remember_evicted(&before, &mut cell);
+                if is_new && after.as_ref().is_some_and(|new| new.kind == "Pod") {
+                    eviction::remember_evicted(&mut cell, *uid);
                 }
             }
         }
