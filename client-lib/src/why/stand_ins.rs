@@ -39,7 +39,7 @@ impl Client {
             let mut seen = HashSet::default();
             let pods = drafts.iter().filter_map(|draft| planned_pod(draft));
             let pods =
-                pods.filter(|pod| seen.insert((pod.key.namespace.clone(), pod.labels.clone(), pod.body.clone())));
+                pods.filter(|pod| seen.insert((pod.key.namespace.clone(), pod.labels.clone(), *pod.body.digest())));
             let group = pods.take(MAX_PLANNED_PODS).fold(Group::new(), Group::create);
             request.with_stand_ins = true;
             request.planned = Some(encode_transaction(&group.into()));
