@@ -1,6 +1,6 @@
 //! Chooses the pods that a shrinking workload gives up, so that those which stay are where they asked to be.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 
 use omega_client::policy::preference;
 use omega_client::words::status::items;
@@ -11,6 +11,8 @@ use crate::workload::spec_of;
 
 /// Of a larger workload, only this many pods are weighed against each other in one pass.
 pub const MAX_RANKED: usize = 10_000;
+/// Bounds the work of one pass when pods are in many situations, as under a spread over thousands of nodes.
+const MAX_EVALUATIONS: usize = 1_000_000;
 /// What [`preference`] takes off for each `maxSkew` that a domain is ahead under `ScheduleAnyway`.
 const SKEW_WEIGHT: f64 = 100.0;
 
@@ -19,45 +21,52 @@ const SKEW_WEIGHT: f64 = 100.0;
 /// `pods` are sorted by their tier, and then as the workload would like to lose them. Within a tier, the first to go are
 /// those on a node that no longer suits them, then those whose loss keeps their `DoNotSchedule` spreads within
 /// `maxSkew`, and then those that like their node least. Each choice takes the earlier ones into account.
+///
+/// It may end early, after at least one pod, so that a pass stays short. The next pass goes on from there.
 pub fn least_missed<'a, T: PartialEq>(
     cell: &'a CellState,
     pods: Vec<(T, &'a Object)>,
 ) -> impl Iterator<Item = &'a Object> {
     let placed = pods.iter().map(|(_, pod)| *pod).filter(|pod| pod.placement().is_some());
     let mut terms = placed.max_by_key(|pod| pod.uid()).map(|newest| terms_of(cell, newest)).unwrap_or_default();
-    let mut left = Vec::from_iter(pods.into_iter().map(|(tier, pod)| Candidate::new(cell, &mut terms, tier, pod)));
-    let placed = Vec::from_iter(left.iter().filter(|it| it.pod.placement().is_some()));
-    let are_alike = terms.is_empty() && placed.windows(2).all(|pair| pair[0].rank(&[], &[]) == pair[1].rank(&[], &[]));
-    // The next pod is taken from the end.
-    left.reverse();
+    let mut tiers =
+        VecDeque::from_iter(pods.chunk_by(|a, b| a.0 == b.0).map(|tier| buckets_of(cell, &mut terms, tier)));
+    let mut evaluations = 0;
     std::iter::from_fn(move || {
-        let next = if are_alike { left.len().checked_sub(1)? } else { choose(&left, &terms)? };
-        let candidate = left.remove(next);
-        for (term, domain) in terms.iter_mut().zip(&candidate.domains) {
+        let buckets = tiers.front_mut().filter(|_| evaluations < MAX_EVALUATIONS)?;
+        evaluations += buckets.len() + terms.iter().map(|term| buckets.len() + term.pods.len()).sum::<usize>();
+        let fullest = Vec::from_iter(terms.iter().map(|term| term.pods.iter().copied().max().unwrap_or(0)));
+        let ranks = buckets.iter().map(|bucket| bucket.rank(&terms, &fullest)).enumerate();
+        let (chosen, _) = ranks.reduce(|best, next| if next.1 < best.1 { next } else { best })?;
+        let (_, pod) = buckets[chosen].pods.pop_front()?;
+        for (term, domain) in terms.iter_mut().zip(&buckets[chosen].situation.domains) {
             if let Some(domain) = domain {
                 term.pods[*domain] -= 1;
             }
         }
-        Some(candidate.pod)
+        if buckets[chosen].pods.is_empty() {
+            buckets.swap_remove(chosen);
+        }
+        if buckets.is_empty() {
+            tiers.pop_front();
+        }
+        Some(pod)
     })
 }
 
-/// Returns the index of the pod to give up next, among those at the end that share a tier.
-fn choose<T: PartialEq>(left: &[Candidate<T>], terms: &[Term]) -> Option<usize> {
-    let tier = &left.last()?.tier;
-    let fullest = Vec::from_iter(terms.iter().map(|term| term.pods.iter().copied().max().unwrap_or(0)));
-    let peers = left.iter().enumerate().rev().take_while(|(_, candidate)| candidate.tier == *tier);
-    let ranks = peers.map(|(index, candidate)| (index, candidate.rank(terms, &fullest)));
-    ranks.reduce(|best, next| if next.1 < best.1 { next } else { best }).map(|(index, _)| index)
+/// The pods of one tier that are in the same situation. Only the first needs to be weighed.
+struct Bucket<'a> {
+    situation: Situation,
+    /// Each with its position in the tier.
+    pods: VecDeque<(usize, &'a Object)>,
 }
 
-struct Candidate<'a, T> {
-    tier: T,
-    pod: &'a Object,
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+struct Situation {
     suits_node: bool,
-    /// How much it likes its node, before any pod is given up.
-    preference: f64,
-    /// For each term, the index of its domain.
+    /// How much the pod likes its node before any is given up, as the bits of an `f64`.
+    preference_bits: u64,
+    /// For each term, the index of the pod's domain.
     domains: Vec<Option<usize>>,
 }
 
@@ -65,30 +74,42 @@ struct Candidate<'a, T> {
 #[derive(PartialEq, PartialOrd)]
 struct Rank {
     suits_node: bool,
-    /// How far its loss would leave its domains behind the fullest ones, beyond `maxSkew`.
+    /// How far the pod's loss would leave its domains behind the fullest ones, beyond `maxSkew`.
     excess_skew: i64,
     preference: f64,
+    position: usize,
 }
 
-impl<'a, T> Candidate<'a, T> {
-    fn new(cell: &CellState, terms: &mut [Term], tier: T, pod: &'a Object) -> Candidate<'a, T> {
-        let Some((node, own)) = node_of(cell, pod).zip(cell.pod(pod.uid())) else {
-            return Candidate { tier, pod, suits_node: false, preference: 0.0, domains: Vec::new() };
-        };
-        let mut evicting = node.taints().iter().filter(|taint| taint.effect == TaintEffect::NoExecute);
-        let may_stay = evicting.all(|taint| pod.template().stay_under(taint).is_none());
-        Candidate {
-            tier,
-            pod,
-            suits_node: may_stay && pod.template().selects(node),
-            preference: preference(&cell.fit(own.class()), node),
-            domains: terms.iter_mut().map(|term| term.domain_of(node)).collect(),
-        }
+fn buckets_of<'a, T>(cell: &CellState, terms: &mut [Term], tier: &[(T, &'a Object)]) -> Vec<Bucket<'a>> {
+    let with_classes = Vec::from_iter(tier.iter().map(|(_, pod)| (*pod, cell.pod(pod.uid()))));
+    let mut fits = HashMap::new();
+    let mut buckets: HashMap<Situation, VecDeque<(usize, &Object)>> = HashMap::new();
+    for (position, (pod, with_class)) in with_classes.iter().enumerate() {
+        let situation = node_of(cell, pod).zip(with_class.as_ref()).map(|(node, with_class)| {
+            let fit = fits.entry(with_class.class().id()).or_insert_with(|| cell.fit(with_class.class()));
+            let mut evicting = node.taints().iter().filter(|taint| taint.effect == TaintEffect::NoExecute);
+            let may_stay = evicting.all(|taint| pod.template().stay_under(taint).is_none());
+            Situation {
+                suits_node: may_stay && pod.template().selects(node),
+                preference_bits: preference(fit, node).to_bits(),
+                domains: terms.iter_mut().map(|term| term.domain_of(node)).collect(),
+            }
+        });
+        buckets.entry(situation.unwrap_or_default()).or_default().push_back((position, *pod));
     }
+    // No two ranks are equal, so the order of the buckets does not matter.
+    buckets.into_iter().map(|(situation, pods)| Bucket { situation, pods }).collect()
+}
 
+impl Bucket<'_> {
     fn rank(&self, terms: &[Term], fullest: &[i64]) -> Rank {
-        let mut rank = Rank { suits_node: self.suits_node, excess_skew: 0, preference: self.preference };
-        for ((term, fullest), domain) in terms.iter().zip(fullest).zip(&self.domains) {
+        let mut rank = Rank {
+            suits_node: self.situation.suits_node,
+            excess_skew: 0,
+            preference: f64::from_bits(self.situation.preference_bits),
+            position: self.pods.front().map_or(usize::MAX, |(position, _)| *position),
+        };
+        for ((term, fullest), domain) in terms.iter().zip(fullest).zip(&self.situation.domains) {
             let Some(pods) = domain.map(|domain| term.pods[domain]) else { continue };
             match term.effect {
                 Effect::Spread { max_skew } => rank.excess_skew += (fullest - (pods - 1) - max_skew).max(0),

@@ -81,3 +81,19 @@ fn gives_up_the_pods_on_a_node_that_no_longer_suits_them() {
         assert_eq!(shrink("Deployment", &wishes, "a1 a2 a2", 2, disturb), "a2 a2");
     }
 }
+
+#[test]
+fn a_set_that_takes_several_passes_to_shrink_stays_spread() {
+    let (mut cell, mut wishes) = (TestCell::new(), spread("DoNotSchedule", 1));
+    cell.add_controllers(omega_controllers::all());
+    cell.add_scheduler("service", omega_schedulers::Service::default());
+    for name in ["a1", "a2", "a3", "b1"] {
+        cell.add_node(&format!("{name} cpu=999 pods=999 zone={}", &name[..1]));
+    }
+    for size in [1100, 20] {
+        wishes["replicas"] = json!(size);
+        cell.apply(&replicated("ReplicaSet", "test", wishes.clone())).settle();
+        let in_b = cell.state().pods_on(cell.object("Node", "b1").uid()).count();
+        assert_eq!((running(&cell).len(), in_b), (size, size / 2));
+    }
+}
