@@ -254,7 +254,9 @@ impl Session {
             return None;
         }
         let cell = self.mirror.cell();
-        let mut groups = self.outbox.take_due(&decision.statuses, &self.assigned.objects, Time::now());
+        // Controllers count `minReadySeconds` from the times of conditions, so those are the cell's and not this node's.
+        let cell_time = Time(omega_client::now().0);
+        let mut groups = self.outbox.take_due(&decision.statuses, &self.assigned.objects, cell_time);
         let registration = self.description.registration(cell.get(&Key::node(self.lease.node.as_str())), false);
         let is_due = !registration.is_empty() && !self.draining;
         // The pause covers the mirror's lag, and keeps a quarrel with another writer slow.
