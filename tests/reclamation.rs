@@ -68,6 +68,13 @@ fn a_production_pod_that_grows_back_evicts_a_borrower_and_is_untouched() {
     assert_eq!((oom_score(filler), has_least_weight(filler)), ("1000".into(), true));
     assert_eq!((oom_score(web), has_least_weight(web)), (oom_score(std::process::id()), false));
 
+    // The next borrower would preempt this one if the node did not yet lend enough for both.
+    eventually("web reserves at most 32Mi", || {
+        let reserved = cell.json("get node n1")["status"]["lending"]["reserved"]["memory"].take();
+        let mebibytes: u64 = reserved.as_str()?.strip_suffix("Mi")?.parse().ok()?;
+        (mebibytes <= 32).then_some(())
+    });
+
     // A new agent has to measure before it can start another borrower, and evicts none meanwhile.
     agent.signal(Signal::KILL);
     drop(agent);
