@@ -76,11 +76,12 @@ pub fn without_hash(mut template: Value) -> Value {
 
 /// Whether a workload may make more pods from an `earlier` template. The store judges only its `present` one, so an
 /// author without host access could otherwise multiply pods that have it.
-pub fn may_revive(earlier: &Value, present: &Value) -> bool {
+fn may_revive(earlier: &Value, present: &Value) -> bool {
     host_access(earlier).is_none() || host_access(present).is_some()
 }
 
-/// Like [`may_revive`], and the `earlier` template must not outrank both the `present` one and what any user may ask for.
+/// Whether a workload may make more pods from an `earlier` template. It must pass `may_revive`, and it must not
+/// outrank both the `present` one and what any user may ask for.
 pub fn may_revive_in(cell: &CellState, earlier: &Value, present: &Value) -> bool {
     let of_present = PriorityRequest::all_under(present).iter().filter_map(|request| request.value_in(cell)).max();
     let is_harmless = |request: &PriorityRequest| {
