@@ -46,6 +46,8 @@ pub fn remarks(status: &Value) -> impl Iterator<Item = String> {
         let word = match (condition["type"].as_str()?, condition["status"] == "True") {
             ("Progressing", false) => "not progressing",
             ("Available" | "Progressing", _) | (_, false) => return None,
+            // The condition that ended the Job says the same.
+            ("SuccessCriteriaMet" | "FailureTarget", _) if status::job_ending(status).is_some() => return None,
             (word, true) => word,
         };
         Some(format!("{word}{}", because(condition)))

@@ -1,11 +1,11 @@
 //! Decides whether a Job has ended, and how.
 
-use omega_client::{Pass, Stage, format_time};
+use omega_client::{Pass, Stage, Timestamp, format_time};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::after_stated;
-use super::status::{Spec, Status};
+use super::status::{FAILURE_TARGET, SUCCESS_CRITERIA_MET, Spec, Status};
+use super::{LONGEST_UNCONFIRMED_STOP, after_stated};
 use crate::workload::{condition, has_come, parse_time};
 
 struct Ending {
@@ -14,24 +14,38 @@ struct Ending {
     message: String,
 }
 
-/// Writes the conditions of a Job that had not ended before this pass.
+/// Writes the conditions of a Job whose outcome was open before this pass. It gets one of the interim conditions once
+/// that is decided.
 pub fn judge(pass: &mut Pass, spec: &Spec, has_none_stopping: bool, status: &mut Status) {
     let Some(Ending { is_success, reason, message }) = ending(pass, spec, has_none_stopping, status) else {
         let suspended = || condition("Suspended", true, "JobSuspended", "spec.suspend is true");
         status.conditions = Vec::from_iter(spec.suspend.then(suspended));
         return;
     };
-    let now = format_time(pass.now());
-    let (outcome, interim) = if is_success { ("Complete", "SuccessCriteriaMet") } else { ("Failed", "FailureTarget") };
-    // Kubernetes documents the interim conditions as the first word of these policies, and programs wait for them.
-    let interim = matches!(reason, "PodFailurePolicy" | "SuccessPolicy").then_some(interim);
-    let dated = |kind: &str| {
-        let mut dated = condition(kind, true, reason, &message);
-        dated["lastTransitionTime"] = json!(now);
-        dated
+    let mut interim = condition(if is_success { SUCCESS_CRITERIA_MET } else { FAILURE_TARGET }, true, reason, &message);
+    interim["lastTransitionTime"] = json!(format_time(pass.now()));
+    status.conditions = vec![interim];
+}
+
+/// Ends a Job whose outcome is decided, when none of its pods can still run. What follows the Job, such as a CronJob's
+/// next start, must not overlap with them.
+pub fn conclude(now: Timestamp, has_pods_left: bool, status: &mut Status) {
+    let Some(interim) = status.decision().cloned() else { return };
+    let first = if has_pods_left {
+        let message = format!(
+            "it ends when its pods have stopped; one whose node does not confirm that is given up {}s after its grace period",
+            LONGEST_UNCONFIRMED_STOP.as_secs()
+        );
+        condition("Waiting", true, "PodsStopping", &message)
+    } else {
+        let is_success = interim["type"] == SUCCESS_CRITERIA_MET;
+        status.completion_time = is_success.then(|| format_time(now));
+        let mut terminal = interim.clone();
+        terminal["type"] = json!(if is_success { "Complete" } else { "Failed" });
+        terminal["lastTransitionTime"] = json!(format_time(now));
+        terminal
     };
-    status.conditions = [outcome].into_iter().chain(interim).map(dated).collect();
-    status.completion_time = is_success.then_some(now);
+    status.conditions = vec![first, interim];
 }
 
 /// As in Kubernetes, a reason to fail comes before the `successPolicy`.

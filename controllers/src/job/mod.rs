@@ -71,18 +71,23 @@ impl Controller for Job {
             status.conditions = vec![hindrance];
             return pass.set_status(json!(status));
         }
-        if !status.is_over() {
+        if !status.is_decided() {
             // As in Kubernetes, the deadline starts anew when a Job is resumed.
             let start = status.start_time.take().unwrap_or_else(|| format_time(pass.now()));
             status.start_time = (!spec.suspend).then_some(start);
             ending::judge(pass, &spec, stopping.is_empty(), &mut status);
         }
-        if status.is_over() || spec.suspend {
+        if !status.is_over() {
+            let has_pods_left = status.active > 0 || !stopping.is_empty() || pass.is_full();
+            ending::conclude(pass.now(), has_pods_left, &mut status);
+        }
+        if status.is_decided() || spec.suspend {
             pods::stop(pass, status.active, &mut status);
         } else if let Some(invalid) = &spec.policy_fault {
             status.conditions.push(blocked("InvalidSpec", &invalid.to_string()));
         } else {
-            pods::keep(pass, &spec, &stopping, &mut status);
+            let awaited = if spec.policies.replaces_terminating { &[] } else { &stopping[..] };
+            pods::keep(pass, &spec, awaited, &mut status);
         }
         pass.set_status(json!(status));
     }
@@ -93,8 +98,8 @@ fn after_stated(time: Timestamp, duration: Duration) -> Timestamp {
     if duration.is_zero() { time } else { time + duration + ROUNDING }
 }
 
-/// Returns the stopping pods that may yet succeed, and so are not replaced. The others are counted at once: those whose
-/// nodes will not report, and all of them under the `podReplacementPolicy` of `TerminatingOrFailed`.
+/// Returns the stopping pods whose nodes will still report. It counts the others at once, and under the
+/// `podReplacementPolicy` of `TerminatingOrFailed` all of them.
 fn still_stopping<'a>(pass: &mut Pass<'a>, spec: &Spec, status: &mut Status) -> Vec<&'a Object> {
     let (cell, mut awaited) = (pass.cell(), Vec::new());
     for pod in pass.children().at(Stage::Stopping).filter_map(|pod| cell.object(pod)) {
@@ -102,9 +107,10 @@ fn still_stopping<'a>(pass: &mut Pass<'a>, spec: &Spec, status: &mut Status) -> 
             stop.reason == StopReason::Lost
                 || has_passed(pass, stop.stamp.time(), stop.grace + LONGEST_UNCONFIRMED_STOP)
         });
-        if !(is_lost || spec.policies.replaces_terminating) {
+        if !is_lost {
             awaited.push(pod);
-        } else if pod.is_uncounted() && pass.count(pod.uid()) {
+        }
+        if (is_lost || spec.policies.replaces_terminating) && pod.is_uncounted() && pass.count(pod.uid()) {
             pass.rely_on_status(pod);
             status.count_failure(spec, pod, is_lost, pass.now());
         }

@@ -15,6 +15,9 @@ use crate::workload::{append, correct_time, entry, parse_time, seconds, spec_of}
 
 // As in Kubernetes.
 const DEFAULT_BACKOFF_LIMIT: u64 = 6;
+// The conditions of a Job whose outcome is decided, though its pods may still be stopping.
+pub const SUCCESS_CRITERIA_MET: &str = "SuccessCriteriaMet";
+pub const FAILURE_TARGET: &str = "FailureTarget";
 
 pub struct Spec {
     pub completions: Option<u64>,
@@ -111,9 +114,19 @@ impl Status {
         self.has("Complete") || self.has("Failed")
     }
 
+    /// Returns the interim condition, if the Job has one.
+    pub fn decision(&self) -> Option<&Value> {
+        self.conditions.iter().find(|it| it["type"] == SUCCESS_CRITERIA_MET || it["type"] == FAILURE_TARGET)
+    }
+
+    /// Whether its outcome can no longer change.
+    pub fn is_decided(&self) -> bool {
+        self.is_over() || self.decision().is_some()
+    }
+
     /// Whether it is too late to wait for other Jobs.
     pub fn has_begun(&self) -> bool {
-        self.start_time.is_some() || self.succeeded > 0 || self.is_over()
+        self.start_time.is_some() || self.succeeded > 0 || self.is_decided()
     }
 
     pub fn ended_at(&self) -> Option<Timestamp> {

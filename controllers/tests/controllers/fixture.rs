@@ -172,14 +172,13 @@ pub fn names_in_journal(cell: &TestCell, action: &str, kind: &str) -> Vec<String
     keys.filter(|key| key.kind == kind).map(|key| key.name.to_string()).collect()
 }
 
-/// The types of the object's conditions that hold, but for `Progressing`.
+/// The types of the object's conditions that hold, but for `Progressing` and the interim conditions of a Job.
 pub fn conditions(object: &Object) -> Vec<String> {
     let status = object.status().to_value();
-    let holding = status["conditions"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter(|it| it["status"] == "True" && it["type"] != "Progressing");
+    let holding = status["conditions"].as_array().into_iter().flatten().filter(|it| {
+        it["status"] == "True"
+            && !["Progressing", "SuccessCriteriaMet", "FailureTarget"].iter().any(|kind| it["type"] == *kind)
+    });
     holding.map(|condition| condition["type"].as_str().unwrap().into()).collect()
 }
 

@@ -162,9 +162,41 @@ fn a_success_policy_completes_the_job_and_stops_its_other_pods() {
             assert!(conditions(cell.object("Job", "work")).is_empty(), "{rules} before {index}");
             exit(&mut cell, *index, 0);
         }
-        assert_eq!(conditions(cell.object("Job", "work")), ["Complete", "SuccessCriteriaMet"], "{rules}");
+        assert_eq!(conditions(cell.object("Job", "work")), ["Complete"], "{rules}");
         assert_eq!((outcome(&cell).as_str(), running(&cell)), ("0 active, 0 failed SuccessPolicy", vec![]), "{rules}");
     }
+}
+
+#[test]
+fn a_job_ends_only_when_its_other_pods_have_stopped_or_are_given_up() {
+    let types = |cell: &TestCell| {
+        let status = status_of(cell, "Job", "work");
+        json!([status["conditions"][0]["type"], status["conditions"][1]["type"]])
+    };
+    for (code, interim, terminal) in [(0, "SuccessCriteriaMet", "Complete"), (1, "FailureTarget", "Failed")] {
+        for is_silent in [false, true] {
+            let mut cell = real_cell(1, 4);
+            let fields = indexed(2, json!({"successPolicy.rules": [{"succeededCount": 1}], "backoffLimit": 0}));
+            exit(report_pods(cell.apply(&job(fields)), |_| true), 0, code);
+            assert_eq!(types(cell.advance(seconds(20))), json!(["Waiting", interim]));
+            if is_silent {
+                cut_off(&mut cell, "n1");
+                cell.advance(seconds(310));
+            } else {
+                report_pods(&mut cell, |_| true);
+            }
+            assert_eq!((types(&cell), ever(&cell, "create")), (json!([terminal, interim]), 2));
+        }
+    }
+}
+
+#[test]
+fn a_cron_job_that_forbids_overlap_waits_for_the_pods_of_a_failed_job() {
+    let mut cell = real_cell(1, 4);
+    let fields = json!({"concurrencyPolicy": "Forbid", "jobTemplate.spec.activeDeadlineSeconds": 50});
+    report_pods(cell.apply(&cron_job(fields)).advance(seconds(60)), |_| true);
+    assert_eq!(cell.advance(seconds(65)).state().list("Job").len(), 1);
+    assert_eq!(report_pods(&mut cell, |_| true).state().list("Job").len(), 2);
 }
 
 #[test]
