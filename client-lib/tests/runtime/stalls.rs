@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use omega_client::testing::{TestCell, pod};
+use omega_client::why::Explainer;
 use omega_client::{Choice, Group, Plan, SchedulerOptions, kind};
 
 use crate::{admitting, counting, first_fit};
@@ -31,6 +32,13 @@ fn report(cell: &TestCell) -> &str {
     cell.state().list(kind::LEASE)[0].status().json()
 }
 
+/// The first reason that `omega why` gives for the newest waiting pod.
+fn why(cell: &TestCell) -> String {
+    let pod = cell.state().list(kind::POD).into_iter().rfind(|pod| pod.is_waiting()).unwrap().uid();
+    let reason = Explainer::new(cell.state()).waiting(pod).unwrap().reasons.remove(0);
+    format!("{}: {}", reason.code, reason.message)
+}
+
 /// Six nodes, each with a gang of 10,000 on it that can only be evicted whole.
 fn add_full_nodes(cell: &mut TestCell) {
     for index in 0..6 {
@@ -45,7 +53,7 @@ fn a_gang_with_too_many_victims_waits_quietly_with_its_reason_and_starts_when_th
     add_full_nodes(&mut cell);
     add_pods(cell.add_gang("urgent", 5), 6, "urgent- cpu=10 priority=9 gang=urgent");
     assert_eq!((waiting(cell.advance(HOUR)), rounds(), cell.refusals().len()), (6, 1, 0));
-    assert!(report(&cell).contains(r#"{"tooManyOperations":50005}"#), "{}", report(&cell));
+    assert!(why(&cell).starts_with("GroupTooLarge: starting it takes 50005 operations"), "{}", why(&cell));
 
     // The minimum now takes 40,005 operations, and the sixth member preempts by itself afterwards.
     cell.add_node("empty cpu=10").advance(Duration::from_secs(2));
@@ -67,7 +75,7 @@ fn a_group_past_the_limit_of_bytes_is_never_sent_and_holds_up_nobody() {
     add_pods(cell.add_node("n1 pods=20000"), 12_000, "large/member-");
     assert_eq!(cell.add_pod("other").advance(Duration::from_secs(30)).node_of("other"), Some("n1"));
     assert_eq!((waiting(&cell), rounds(), cell.refusals().len()), (12_000, 3, 0));
-    assert!(report(&cell).contains("tooManyBytes"), "{}", report(&cell));
+    assert!(why(&cell).starts_with("GroupTooLarge") && why(&cell).contains(" bytes "), "{}", why(&cell));
 }
 
 #[test]
@@ -77,7 +85,7 @@ fn a_gang_past_the_limit_of_steps_backs_off_and_holds_up_nobody() {
     add_pods(&mut cell, 50, "member- gang=costly ?disk=ssd @app=a apart=rack");
     cell.add_pod("after").limit_steps(40).settle();
     assert_eq!((waiting(&cell), cell.node_of("after")), (50, Some("n1")));
-    assert!(report(&cell).contains("tooManySteps"), "{}", report(&cell));
+    assert!(why(&cell).starts_with("GroupTooLarge") && why(&cell).contains(" steps "), "{}", why(&cell));
     assert!(cell.advance(HOUR).refusals().len() < 25, "{} refusals", cell.refusals().len());
 
     cell.limit_steps(omega_client::limits::MAX_EFFORT).advance(Duration::from_secs(302));
@@ -88,7 +96,7 @@ fn a_gang_past_the_limit_of_steps_backs_off_and_holds_up_nobody() {
 fn a_choice_that_the_store_refuses_in_the_same_way_each_time_backs_off_and_is_reported() {
     let (mut cell, _) = cell_of(first_fit);
     cell.add_node("n1").add_pod("a").refuse_placements(true).advance(HOUR);
-    assert!(report(&cell).contains(r#"{"refused":"ownership"}"#), "{}", report(&cell));
+    assert!(why(&cell).starts_with("RefusedRepeatedly") && why(&cell).contains("ownership"), "{}", why(&cell));
     assert!(cell.refusals().len() < 25, "{} refusals", cell.refusals().len());
 
     cell.refuse_placements(false).advance(Duration::from_secs(302));
@@ -101,7 +109,7 @@ fn the_pods_of_a_throttled_namespace_wait_while_others_are_placed() {
     cell.add_node("n1").throttle("greedy", Duration::from_secs(10)).add_pod("greedy/first").settle();
     cell.add_pod("greedy/second").add_pod("modest/a").advance(Duration::from_secs(9));
     assert_eq!((cell.node_of("greedy/second"), cell.node_of("modest/a")), (None, Some("n1")));
-    assert!(report(&cell).contains("throttled") && !report(&cell).contains("greedy"), "{}", report(&cell));
+    assert!(why(&cell).starts_with("Throttled") && !report(&cell).contains("greedy"), "{}", report(&cell));
 
     assert_eq!(cell.advance(Duration::from_secs(1)).node_of("greedy/second"), Some("n1"));
     assert_eq!(report(cell.advance(Duration::from_secs(10))), "{}");
