@@ -73,6 +73,7 @@ fn a_namespace_that_has_used_up_its_allowance_holds_up_no_other() {
     let _controllers = cell.serve("controllers");
     let Library { client, runtime, .. } = &Library::connect(&cell);
 
+    cell.apply(&[json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "greedy"}})]);
     // Refusals use up an allowance far more cheaply than 512 MiB of pods. These go on until the test ends.
     let shared = client.acting_as(Author::new(Role::Controller, "job-controller"));
     let refused = Transaction::from(Group::new().create(widget("greedy", "twice")).create(widget("greedy", "twice")));

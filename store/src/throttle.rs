@@ -4,6 +4,8 @@
 //! answer to a transaction tells them which namespaces are over theirs, and they keep that work back themselves. Only
 //! one that does not is made to wait here, which holds up its whole session.
 //!
+//! All namespaces together also have a total, so that a loop over many of them is paced too.
+//!
 //! Invariant: nothing is refused here. An author that is over an allowance waits, and its own stream backs up.
 
 mod account;
@@ -19,7 +21,7 @@ use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
-use self::account::{Account, THROTTLED_SECONDS};
+use self::account::{Account, THROTTLED_SECONDS, TOTAL};
 pub use self::tenants::{Shares, shares};
 
 /// What the journal keeps of a transaction besides its content.
@@ -32,13 +34,22 @@ const MAX_IDLE_ACCOUNTS: usize = 1 << 17;
 
 /// The accounts that one transaction was charged to.
 #[derive(Clone)]
-pub struct Payers(Vec<Arc<Account>>);
+pub struct Payers {
+    accounts: Vec<Arc<Account>>,
+    /// The total of all namespaces, if any namespace is among the accounts.
+    total: Option<Arc<Account>>,
+}
 
 impl Payers {
-    /// Returns the namespaces among them that are over their allowance, and for how long they will be.
+    /// Returns the namespaces among them that are to wait, and for how long.
+    ///
+    /// Those are the ones over their own allowance and, while the total is over its own, all that are busy.
     pub fn throttled(&self) -> impl Iterator<Item = (&Name, Duration)> {
-        let (now, tenants) = (Instant::now(), self.0.iter().filter(|account| !account.namespace.is_empty()));
-        tenants.map(move |account| (&account.namespace, account.debt(now))).filter(|(_, debt)| !debt.is_zero())
+        let now = Instant::now();
+        let total_debt = self.total.as_ref().map_or(Duration::ZERO, |total| total.debt(now));
+        let wait = move |it: &Account| if it.is_busy(now) { it.debt(now).max(total_debt) } else { Duration::ZERO };
+        let tenants = self.accounts.iter().filter(|account| !account.namespace.is_empty());
+        tenants.map(move |account| (&account.namespace, wait(account))).filter(|(_, wait)| !wait.is_zero())
     }
 }
 
@@ -52,7 +63,7 @@ pub struct Pass {
 
 impl Pass {
     pub fn count_refusal(&self) {
-        self.payers.0.iter().for_each(|account| account.count_refusal());
+        self.payers.accounts.iter().chain(&self.payers.total).for_each(|account| account.count_refusal());
     }
 }
 
@@ -90,6 +101,15 @@ impl Throttle {
             shares.push((Name::default(), bytes));
         }
         let (entry_share, mut payers) = (ENTRY_BYTES.div_ceil(shares.len()), Vec::new());
+        let for_tenants = shares.iter().filter(|(namespace, _)| !namespace.is_empty());
+        let total = match for_tenants.map(|(_, share)| share + entry_share).reduce(usize::saturating_add) {
+            Some(bytes) => {
+                let total = self.account(author, TOTAL.into());
+                total.pay(bytes).await;
+                Some(total)
+            }
+            None => None,
+        };
         for (namespace, share) in shares {
             let account = self.account(author, namespace);
             account.pay(share + entry_share).await;
@@ -98,7 +118,7 @@ impl Throttle {
         let own = self.account(author, Name::default());
         let room = bytes.clamp(MAX_UNANSWERED_BYTES / MAX_UNANSWERED_TRANSACTIONS, MAX_UNANSWERED_BYTES);
         let unanswered = own.unanswered.clone().acquire_many_owned(room as u32).await.ok();
-        Pass { payers: Payers(payers), _own: own, _unanswered: unanswered }
+        Pass { payers: Payers { accounts: payers, total }, _own: own, _unanswered: unanswered }
     }
 
     fn account(&self, author: &Author, namespace: Name) -> Arc<Account> {
@@ -188,6 +208,25 @@ mod tests {
             write_for(&throttle, &author, "greedy").await;
         }
         assert_eq!(start.elapsed().as_secs_f64().round(), 100.0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_loop_over_many_namespaces_is_paced_by_their_total() {
+        let (throttle, author, start) = (Throttle::default(), Author::new(Role::Controller, "loop"), Instant::now());
+        for index in 0..4 * (512 + 64 + 100) + 1 {
+            write_for(&throttle, &author, &format!("n{}", index % 8)).await;
+        }
+        assert_eq!(start.elapsed().as_secs_f64().round(), 100.0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn when_the_total_is_used_up_only_the_busy_namespaces_are_told_to_wait() {
+        let (throttle, author) = (Throttle::default(), Author::new(Role::Controller, "shared"));
+        for index in 0..4 * 512 + 7 {
+            write_for(&throttle, &author, &format!("n{}", index % 8)).await;
+        }
+        assert_eq!(write_for(&throttle, &author, "n0").await, (Duration::ZERO, Duration::from_secs(2)));
+        assert_eq!(write_for(&throttle, &author, "modest").await, (Duration::ZERO, Duration::ZERO));
     }
 
     #[test]

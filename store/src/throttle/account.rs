@@ -19,6 +19,10 @@ const BYTES: Allowance =
     Allowance { burst: 512 << 20, per_second: 1 << 20, overdraft: 4 * MAX_TRANSACTION_BYTES as u64 };
 /// For transactions of which every group was refused. A scheduler that loses races stays far below it.
 const REFUSALS: Allowance = Allowance { burst: 2000, per_second: 50, overdraft: 200 };
+/// Names the account to which an author's writes for all namespaces are charged. No namespace can be called so.
+pub(super) const TOTAL: &str = "(total)";
+/// That account is worth as much as those of this many namespaces.
+const NAMESPACES_IN_TOTAL: u64 = 4;
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
@@ -31,6 +35,14 @@ struct Allowance {
 }
 
 impl Allowance {
+    fn times(self, factor: u64) -> Allowance {
+        Allowance {
+            burst: self.burst * factor,
+            per_second: self.per_second * factor,
+            overdraft: self.overdraft * factor,
+        }
+    }
+
     fn time_to_earn(self, amount: u64) -> Duration {
         Duration::from_secs_f64(amount as f64 / self.per_second as f64)
     }
@@ -56,6 +68,7 @@ impl Bucket {
 /// Picks an amount from an allowance.
 type Limit = fn(Allowance) -> u64;
 
+const ONE_SECOND: Limit = |allowance| allowance.per_second;
 const HALF: Limit = |allowance| allowance.burst / 2;
 const BURST: Limit = |allowance| allowance.burst;
 const OVERDRAFT: Limit = |allowance| allowance.burst + allowance.overdraft;
@@ -85,7 +98,8 @@ pub(super) struct Account {
 
 impl Account {
     pub(super) fn new(author: Author, namespace: Name, now: Instant) -> Account {
-        let bucket = |allowance| Bucket { allowance, full_at: now };
+        let factor = if namespace == TOTAL { NAMESPACES_IN_TOTAL } else { 1 };
+        let bucket = |allowance: Allowance| Bucket { allowance: allowance.times(factor), full_at: now };
         Account {
             author,
             namespace,
@@ -98,6 +112,11 @@ impl Account {
     /// Returns how long it stays over its allowance, which is zero if it is not.
     pub(super) fn debt(&self, now: Instant) -> Duration {
         self.buckets.lock().time_until(BURST, now)
+    }
+
+    /// Whether it has lately used more than it earns in a second.
+    pub(super) fn is_busy(&self, now: Instant) -> bool {
+        !self.buckets.lock().time_until(ONE_SECOND, now).is_zero()
     }
 
     pub(super) fn is_half_used(&self, now: Instant) -> bool {

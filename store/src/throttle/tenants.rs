@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use omega_cell::{Body, CellState, Name, Operation, Transaction};
+use omega_cell::{Body, CellState, Key, Name, Operation, Transaction, kind};
 
 /// What an operation takes besides its content, roughly.
 const OPERATION_BYTES: usize = 32;
@@ -12,7 +12,8 @@ pub type Shares = Vec<(Name, usize)>;
 
 /// Divides the `bytes` of a transaction among the namespaces that it writes to.
 ///
-/// A preemption is the work of its beneficiary's namespace. What has no namespace, or is gone, is the author's own.
+/// A preemption is the work of its beneficiary's namespace. What has no namespace, or is gone, is the author's own. So
+/// is a creation in a namespace that is not known to exist, or invented names would each bring a new allowance.
 pub fn shares(transaction: &Transaction, bytes: usize, cell: &CellState) -> Shares {
     let nobody = Name::default();
     let mut weights: BTreeMap<&Name, usize> = BTreeMap::new();
@@ -20,7 +21,10 @@ pub fn shares(transaction: &Transaction, bytes: usize, cell: &CellState) -> Shar
     for operation in transaction.groups.iter().flat_map(|group| &group.operations) {
         let of_object = |uid| cell.object(uid).map(|object| &object.key().namespace);
         let namespace = match operation {
-            Operation::Create(draft) => Some(&draft.key.namespace),
+            // A controller's pass has written the status of its object before it creates anything.
+            Operation::Create(draft) => Some(&draft.key.namespace).filter(|namespace| {
+                weights.contains_key(*namespace) || cell.get(&Key::new(kind::NAMESPACE, "", *namespace)).is_some()
+            }),
             Operation::Evict { beneficiary: Some(pod), .. } => of_object(*pod),
             other => other.subject().and_then(of_object),
         };
@@ -42,7 +46,7 @@ pub fn shares(transaction: &Transaction, bytes: usize, cell: &CellState) -> Shar
 
 #[cfg(test)]
 mod tests {
-    use omega_cell::{Author, Draft, Group, Key, Role, Timestamp, Uid};
+    use omega_cell::{Author, Draft, Group, Role, Timestamp, Uid};
     use serde_json::json;
 
     use super::*;
@@ -55,8 +59,10 @@ mod tests {
     fn each_namespace_pays_for_what_is_written_to_it() {
         let mut cell = CellState::default();
         let setup = Group::new().create(widget("a", 0)).create(widget("b", 0));
+        let namespace = |name| Draft::new(Key::new(kind::NAMESPACE, "", name), json!({}));
+        let setup = setup.create(namespace("a")).create(namespace("b")).create(widget("implied", 0));
         cell.apply(&setup.into(), &Author::new(Role::Admin, "admin"), Timestamp(0));
-        let (a, b, gone) = (Uid(1), Uid(2), Uid(9));
+        let (a, b, implied, gone) = (Uid(1), Uid(2), Uid(5), Uid(9));
         let alike = (0..10).fold(Group::new(), |group, _| group.create(widget("a", 100_000)));
         for (case, group, expected) in [
             ("by uid", Group::new().delete(a).delete(b).delete(b).delete(b), "a=25 b=75"),
@@ -65,6 +71,12 @@ mod tests {
             ("a victim pays nothing", Group::new().preempt(a, b), "b=100"),
             ("what is gone", Group::new().delete(gone).delete(a), "=50 a=50"),
             ("a shared body counts once", alike.create(widget("b", 100_001)), "a=51 b=50"),
+            ("an invented namespace", Group::new().create(widget("invented", 0)), "=100"),
+            (
+                "a namespace without its object",
+                Group::new().delete(implied).create(widget("implied", 0)),
+                "implied=100",
+            ),
             ("nothing", Group::new(), ""),
         ] {
             let found = shares(&group.into(), 100, &cell).into_iter().map(|(name, bytes)| format!("{name}={bytes}"));
