@@ -6,6 +6,8 @@
 use omega_cell::{Body, Object, Refusal};
 use serde_json::{Value, json};
 
+use crate::workload::ORPHANING_ANNOTATION;
+
 /// The field of a condition that names the controller.
 const REPORTED_BY: &str = "reportedBy";
 /// The field that has the object's uid. It tells a report from a copy, such as a Deployment makes of its ReplicaSet's.
@@ -30,6 +32,14 @@ impl Condition {
 
     pub(super) fn panicked(message: &str) -> Condition {
         Condition { kind: "Stalled", reason: "Panicked", message: format!("its controller panicked: {message}") }
+    }
+
+    pub(super) fn orphaning() -> Condition {
+        let message = format!(
+            "its controller leaves it alone while `omega delete --cascade=orphan` releases its children; run that \
+             again, or remove the annotation {ORPHANING_ANNOTATION}"
+        );
+        Condition { kind: "Stalled", reason: "Orphaning", message }
     }
 
     pub(super) fn throttled() -> Condition {

@@ -222,9 +222,6 @@ impl Worker {
     fn look_at(&mut self, cell: &mut CellState, uid: Uid, context: Context) -> Option<(Write, Group)> {
         let has_waited = self.throttled.take_released(uid);
         let object = &cell.object(uid)?.clone();
-        if is_orphaning(object) {
-            return None;
-        }
         if !self.controller.handles(object) {
             self.forget(uid);
             return self.report(object, None);
@@ -235,6 +232,9 @@ impl Worker {
         }
         if self.throttled.covers(object) {
             return self.park(cell, object, context);
+        }
+        if is_orphaning(object) && !object.is_being_emptied() {
+            return self.look_at_orphaning(cell, object, context);
         }
         // The condition stays through a pass that had to wait, since the next one will probably wait too.
         let throttled =
@@ -249,6 +249,18 @@ impl Worker {
                 self.stall(object, condition, context.now);
                 self.report_stall(cell, object, context.now)
             }
+        }
+    }
+
+    /// An owner that is releasing its children must not adopt or replace them. So a pass may only delete it, as the
+    /// collector's does, and one that would do anything else is shown as held back.
+    fn look_at_orphaning(&mut self, cell: &mut CellState, object: &Object, context: Context) -> Option<(Write, Group)> {
+        let deletes_it = |it: &Operation| matches!(it, Operation::Delete { uid, .. } if *uid == object.uid());
+        match self.plan(cell, object, None, context).transpose()? {
+            Ok((1, group)) if group.operations.iter().any(deletes_it) => {
+                Some((Write::Pass { object: object.uid(), operations: 1 }, group))
+            }
+            _ => self.report(object, Some(&Condition::orphaning())),
         }
     }
 

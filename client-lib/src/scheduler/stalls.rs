@@ -107,7 +107,7 @@ struct LeaseStatus {
 /// Until when each namespace is over its allowance of this scheduler's writes.
 pub(super) type Throttled = BTreeMap<Name, Timestamp>;
 
-/// Keeps the status of an instance's lease up to date, with at most one write a second.
+/// Keeps the status of an instance's lease up to date, looking at it at most once a second.
 #[derive(Default)]
 pub(super) struct Reporter {
     next_write: Timestamp,
@@ -133,6 +133,7 @@ impl Reporter {
             self.wake_at = Some(self.next_write);
             return None;
         }
+        self.next_write = now + REPORT_INTERVAL;
         let mut stalled = Vec::from_iter(queue.stalls().map(|(pod, cause)| (pod.0, cause.clone())));
         stalled.sort_unstable_by_key(|(pod, _)| *pod);
         stalled.truncate(MAX_REPORTED);
@@ -141,7 +142,6 @@ impl Reporter {
         if status == *lease.status() {
             return None;
         }
-        self.next_write = now + REPORT_INTERVAL;
         Some(Group::new().set_status(lease.uid(), status))
     }
 }

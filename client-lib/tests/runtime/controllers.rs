@@ -302,3 +302,25 @@ fn creations_that_a_quota_refuses_are_made_as_soon_as_it_allows_them() {
         assert_eq!((children_of(cell.settle(), "w"), conditions(&cell, "w")), (5, vec![]));
     }
 }
+
+#[test]
+fn an_owner_that_is_releasing_its_children_says_so_and_can_only_be_deleted() {
+    let set_mark = |cell: &mut TestCell, is_marked: bool| {
+        let (widget, mark) = (cell.object("Widget", "w"), omega_client::workload::ORPHANING_ANNOTATION);
+        let mut draft = Draft::from(widget);
+        draft.annotations = if is_marked { draft.annotations.with(mark, "true") } else { Default::default() };
+        cell.commit(Group::new().update(widget.uid(), draft)).unwrap();
+    };
+    let mut cell = cell_with(make_pods);
+    set_widget(&mut cell, "w", json!({"pods": 1}));
+    set_mark(&mut cell, true);
+    assert_eq!((children_of(cell.settle(), "w"), conditions(&cell, "w")), (0, vec!["Stalled/Orphaning".to_owned()]));
+    assert_quiet(&mut cell);
+
+    set_mark(&mut cell, false);
+    assert_eq!((children_of(cell.settle(), "w"), conditions(&cell, "w")), (1, vec![]));
+
+    set_mark(&mut cell, true);
+    cell.add_controllers(vec![Box::new(Of("collector", "Widget", |pass| _ = pass.delete(pass.object().uid())))]);
+    assert!(cell.settle().state().list("Widget").is_empty());
+}
