@@ -45,6 +45,7 @@ fn who_changed_this_and_what_was_it_before() {
     let run = |line: &str| Process::start(later(&cell, line), "").finish();
     let json = |line: &str| serde_json::from_str::<Value>(&run(&format!("{line} -o json")).success()).unwrap();
 
+    eventually("the cell's time steps", || (run("get cellclock/default").code == Some(0)).then_some(()));
     assert_eq!(json("txn list --object deployment/web --since 1h")["items"], json!([]), "two hours have passed");
     let changes = json("txn list --object deployment/web --since 3h");
     let [created, scaled, edited, deleted] = &changes["items"].as_array().unwrap()[..] else { panic!("{changes}") };

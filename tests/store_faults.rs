@@ -33,6 +33,11 @@ fn write(cell: &Cell, name: &str) -> i64 {
     days_ahead(&cell.json(&format!("get configmap {name}")))
 }
 
+/// The store then knows as little about the length of its stop as after a reboot.
+fn forget_the_boot(cell: &Cell) {
+    fs::remove_file(cell.path("data/clock.json")).unwrap();
+}
+
 fn cron_job_of_every_second() -> Value {
     let spec = json!({"schedule": "@every 1s", "jobTemplate": {"spec": job("tick", 1, 1, idle(1))["spec"]}});
     json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "tick"}, "spec": spec})
@@ -55,6 +60,31 @@ fn a_brief_jump_of_the_clock_is_logged_and_moves_nothing() {
 }
 
 #[test]
+fn a_store_that_starts_with_its_clock_ahead_for_a_moment_never_uses_that_time() {
+    if !clock::can_be_faked() {
+        return;
+    }
+    let (cell, line) = (Cell::unstarted(), "store --data data --listen 127.0.0.1:0");
+    let clock = FakeClock::named(&cell, "store");
+    let store = serve_with(&cell, &clock, line);
+    write(&cell, "before");
+    drop(store);
+
+    clock.shift(30);
+    let store = serve_with(&cell, &clock, line);
+    assert_eq!(write(&cell, "restarted"), 0);
+    drop(store);
+
+    forget_the_boot(&cell);
+    let mut store = Process::start(clock.drive(cell.command(line)), "");
+    await_log(&store, "for the clocks to settle", 1);
+    assert_eq!(store.stdout(), "", "it serves already");
+    clock.shift(0);
+    store.await_line("ready");
+    assert_eq!((write(&cell, "rebooted"), cell.revision()), (0, 3));
+}
+
+#[test]
 fn a_cell_that_ran_with_a_wrong_clock_steps_back_and_keeps_its_history() {
     if !clock::can_be_faked() {
         return;
@@ -65,7 +95,8 @@ fn a_cell_that_ran_with_a_wrong_clock_steps_back_and_keeps_its_history() {
     write(&cell, "before");
     drop(store);
 
-    // To the store, this is a stop of 30 days.
+    // To a store that has not measured it, this is a stop of 30 days.
+    forget_the_boot(&cell);
     clock.shift(30);
     let store = serve_with(&cell, &clock, &line);
     let _controllers = cell.serve("controllers");

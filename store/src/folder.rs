@@ -225,7 +225,7 @@ impl Folder {
         }
     }
 
-    fn write(&self, name: &str, value: &impl Serialize) -> Result<(), StoreError> {
+    pub fn write(&self, name: &str, value: &impl Serialize) -> Result<(), StoreError> {
         self.write_bytes(name, &as_json(value))
     }
 

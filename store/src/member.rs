@@ -201,6 +201,7 @@ fn serve(
     let Contents { identity, credentials, incarnations, log, database } = folder.open()?;
     let replica = Replica::load(database, identity.epoch, options.retention).map_err(|error| folder.damaged(error))?;
     rules::check_at_start(&replica, options)?;
+    replica.clock.resume(folder);
     gauge.check();
 
     let served = runtime.block_on(async {
@@ -224,7 +225,7 @@ fn serve(
         ));
         // A member that is alone leads already. Its first client finds the newest rules, and a clock that runs.
         rules::raise(&service).await;
-        timekeeper.start().await;
+        stop.run_until_cancelled(timekeeper.start()).await;
         let server = server::serve(service.clone(), listener);
         if start.on_ready.is_some() {
             let serving = Serving { address, admin_config: service.write_admin_config()? };
@@ -238,6 +239,7 @@ fn serve(
             () = leave => raft.shutdown().await.map_err(StoreError::failed),
             never = log_elections(&consensus) => never,
             never = rules::raise_when_all_know(&service) => Err(never),
+            never = replica.clock.keep_saving(folder) => Err(never),
             error = server => Err(error),
             error = raft::failure(&raft) => Err(error),
             error = upkeep::run(&service, &log, options) => Err(error),

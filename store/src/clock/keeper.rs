@@ -25,9 +25,9 @@ const ROUND_INTERVAL: Duration = Duration::from_secs(1);
 const SHORT_ROUND_INTERVAL: Duration = Duration::from_millis(200);
 /// A reading is wrong by at most half of this.
 const ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
-/// A leader that does not know the time holds commits back for this many rounds at most.
+/// A leader that does not know the time, and hears from no majority, holds commits back for this many rounds at most.
 const MAX_ROUNDS_BEFORE_A_COMMIT: usize = 3;
-/// A stop of all members that ends within this long of the last transaction counts as running time, and needs no step.
+/// A stop that no member has measured is believed at once, and needs no step, if the clocks say that it was this short.
 const LONGEST_GAP_WITHOUT_A_STEP: Duration = Duration::from_secs(60);
 
 pub struct Timekeeper {
@@ -42,6 +42,8 @@ pub struct Timekeeper {
 pub struct Rounds {
     agreement: Agreement,
     is_skewed: bool,
+    /// Whether the leader waits for the clocks to be steady before it starts the time.
+    is_waiting_to_start: bool,
 }
 
 /// One member's clocks.
@@ -86,15 +88,21 @@ impl Timekeeper {
     /// Returns the time for a log entry. No step is made while the guard is held.
     pub async fn time_for_entry(&self) -> (Timestamp, MutexGuard<'_, Rounds>) {
         let mut rounds = self.rounds.lock().await;
-        for _ in 0..MAX_ROUNDS_BEFORE_A_COMMIT {
-            // A member that has not applied all of its log may have missed a step.
-            if !self.consensus.has_taken_over() {
-                break;
-            }
+        let mut failed_rounds = 0;
+        // A member that has not applied all of its log may have missed a step.
+        while self.consensus.has_taken_over() {
             if let Some(time) = self.clock().known_time() {
                 return (time, rounds);
             }
+            if failed_rounds == MAX_ROUNDS_BEFORE_A_COMMIT {
+                break;
+            }
             self.conclude_round(&mut rounds, &self.read_clocks().await).await;
+            if rounds.is_waiting_to_start {
+                sleep(SHORT_ROUND_INTERVAL).await;
+            } else {
+                failed_rounds += 1;
+            }
         }
         // With this, the entry gets the time of the one before it.
         (Timestamp(0), rounds)
@@ -130,9 +138,15 @@ impl Timekeeper {
         let majority = majority_clock(cell, walls, self.consensus.membership().voter_ids().count());
         clock.state.lock().majority = majority;
         let is_steady = majority.is_some_and(|majority| rounds.agreement.observe(majority, clock.monotonic()));
+        let was_waiting = std::mem::take(&mut rounds.is_waiting_to_start);
         if self.consensus.has_taken_over() {
             if state.known_offset().is_none() {
-                self.start_after_a_stop(cell, majority).await;
+                rounds.is_waiting_to_start = self.start_after_a_stop(cell, majority, is_steady).await;
+                if rounds.is_waiting_to_start && !was_waiting {
+                    tracing::info!(
+                        "the cell seems to have been stopped for long; waiting 10 s for the clocks to settle"
+                    );
+                }
             } else if let Some(majority) = majority.filter(|majority| is_steady && !majority.is_near(cell)) {
                 self.step(cell, majority).await;
             }
@@ -154,9 +168,11 @@ impl Timekeeper {
         }
     }
 
-    /// Starts the time when no member that answers knows it. No monotonic clock has measured the stop, so the time goes
-    /// forwards to the majority's clock at once: to wait would give new objects the time at which the cell stopped.
-    async fn start_after_a_stop(&self, last: Offset, majority: Option<Offset>) {
+    /// Starts the time when no member that answers knows it, as after a reboot. Returns whether it must wait to do so.
+    ///
+    /// A long stop looks the same as a clock that is ahead, so commits wait until the clock is steady. Going on from
+    /// the old time meanwhile would be worse: the step would count against the deadlines of all that began before it.
+    async fn start_after_a_stop(&self, last: Offset, majority: Option<Offset>, is_steady: bool) -> bool {
         let clock = self.clock();
         let (is_new, has_first_rules) = {
             let cell = &self.replica.machine.read().cell;
@@ -164,12 +180,16 @@ impl Timekeeper {
         };
         // Members that know only the first rules do not answer, and a new cell has no time to go on from.
         let own = || (is_new || has_first_rules).then(|| Offset::new(clock.wall(), clock.monotonic()));
-        let Some(target) = majority.or_else(own) else { return };
-        if target > last && !is_new && target.distance(last) > LONGEST_GAP_WITHOUT_A_STEP {
+        let Some(target) = majority.or_else(own) else { return false };
+        let is_long = target > last && target.distance(last) > LONGEST_GAP_WITHOUT_A_STEP;
+        if !is_long || is_new || has_first_rules {
+            clock.set(target.max(last), clock.state().last_step);
+        } else if is_steady {
             self.step(last, target).await;
         } else {
-            clock.set(target.max(last), clock.state().last_step);
+            return true;
         }
+        false
     }
 
     async fn step(&self, from: Offset, to: Offset) {
@@ -194,12 +214,12 @@ impl Timekeeper {
         let clock = self.clock();
         let Some(cell) = clock.state().known_offset() else { return };
         let wall = Offset::new(clock.wall(), clock.monotonic());
-        METRICS.clock_skew.set(wall - cell);
+        METRICS.clock_skew.set(wall.seconds_ahead_of(cell));
         let is_skewed = !wall.is_near(cell);
         match (std::mem::replace(&mut rounds.is_skewed, is_skewed), is_skewed) {
             (false, true) => tracing::warn!(
                 "clock skew: this machine's clock is {:.0} s {} the cell's time; check the clocks of all members",
-                (wall - cell).abs(),
+                wall.seconds_ahead_of(cell).abs(),
                 if wall > cell { "ahead of" } else { "behind" }
             ),
             (true, false) => tracing::info!("this machine's clock agrees with the cell's time again"),

@@ -5,10 +5,10 @@
 
 mod keeper;
 mod majority;
+mod restart;
 #[cfg(test)]
 mod tests;
 
-use std::ops::Sub;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use omega_cell::{CellState, Revision, Timestamp};
@@ -53,17 +53,12 @@ impl Offset {
         Duration::from_micros(self.0.abs_diff(other.0))
     }
 
+    fn seconds_ahead_of(self, other: Offset) -> f64 {
+        self.0.saturating_sub(other.0) as f64 / 1e6
+    }
+
     fn is_near(self, other: Offset) -> bool {
         self.distance(other) <= TOLERANCE
-    }
-}
-
-/// The difference in seconds.
-impl Sub for Offset {
-    type Output = f64;
-
-    fn sub(self, other: Offset) -> f64 {
-        self.0.saturating_sub(other.0) as f64 / 1e6
     }
 }
 

@@ -43,6 +43,10 @@ impl Clocks {
         *self.has_had_wrong_majority.lock() |= all.iter().filter(|days| **days != 0).count() > all.len() / 2;
     }
 
+    pub fn has_had_wrong_majority(&self) -> bool {
+        *self.has_had_wrong_majority.lock()
+    }
+
     pub fn is_right(&self, time: Timestamp) -> bool {
         Duration::from_millis(time.0).abs_diff(self.true_time()) <= TOLERANCE
     }
@@ -50,6 +54,6 @@ impl Clocks {
     /// Whether a transaction of this run may have had this time.
     pub fn accounts_for(&self, time: Timestamp) -> bool {
         let run = START - TOLERANCE..=self.true_time() + TOLERANCE;
-        *self.has_had_wrong_majority.lock() || run.contains(&Duration::from_millis(time.0))
+        self.has_had_wrong_majority() || run.contains(&Duration::from_millis(time.0))
     }
 }

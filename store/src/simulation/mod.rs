@@ -147,6 +147,10 @@ async fn work_through_faults(run: &mut Run) {
     run.story = faults::inflict_all(&mut run.cluster, run.dice.fork()).await;
     run.cluster.heal().await;
     stop.cancel();
+    if run.cluster.clocks.has_had_wrong_majority() {
+        // After a restart of all members, writes may wait for the clocks to settle.
+        run.await_the_right_time().await;
+    }
     tokio::join!(run.in_time("a write", join_all(workers)), run.await_the_right_time());
     let last_change = run.history.lock().changes().pop();
     let catch_up = async {

@@ -151,7 +151,10 @@ pub async fn everything(client: &Client) -> (Vec<Object>, Revision) {
 }
 
 pub fn shown_by(mirror: &Mirror) -> (Vec<Object>, Revision) {
-    (mirror.cell().objects().into_iter().cloned().filter(is_written_by_a_client).collect(), mirror.cell().revision())
+    (
+        mirror.cell().objects().into_iter().filter(|object| is_written_by_a_client(object)).cloned().collect(),
+        mirror.cell().revision(),
+    )
 }
 
 /// The revisions of the chosen journal entries.
