@@ -81,8 +81,10 @@ fn nothing_is_left_behind(cell: &TestCell) {
 fn no_refusal_repeats(cell: &mut TestCell) {
     let refused = cell.refusals().len();
     assert_eq!(cell.advance(seconds(600)).refusals()[refused..].first(), None);
-    for object in cell.state().objects() {
-        assert!(!object.status().json().contains("Stalled"), "{}: {}", object.key(), object.status().json());
+    // The whole journal is searched, since writing that condition on a deleted pod can be what removes the pod.
+    for effect in cell.records().iter().flat_map(|record| record.effects()) {
+        let change = format!("{:?}", effect.change);
+        assert!(!change.contains("Stalled"), "{}: {change}", effect.key);
     }
 }
 
