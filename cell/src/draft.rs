@@ -11,6 +11,7 @@ use crate::loans::check_label;
 use crate::node::{NodeFields, leased_node};
 use crate::quota::Quota;
 use crate::replicas::check_replicas;
+use crate::storage::Volume;
 use crate::{Body, Key, Labels, Name, Object, Owner, Phase, Template, Uid, kind};
 
 /// What to create, or what to turn an object into.
@@ -74,12 +75,12 @@ pub fn is_namespaced(kind: &str) -> bool {
         kind::NAMESPACE,
         kind::NODE,
         kind::NODE_SUBNET,
-        "PersistentVolume",
+        kind::VOLUME,
         kind::PRIORITY_CLASS,
         kind::RULES_VERSION,
         "RuntimeClass",
         kind::SCHEDULER,
-        "StorageClass",
+        kind::STORAGE_CLASS,
         "ValidatingWebhookConfiguration",
     ];
     !(CELL_WIDE.contains(&kind) || kind.strip_prefix("Cluster").is_some_and(|rest| !rest.is_empty()))
@@ -118,6 +119,7 @@ impl Draft {
             kind::POD => return self.check_pod(),
             kind::NODE => drop(NodeFields::read(&self.body, &self.status)?),
             kind::LIMIT_RANGE if !has_first_rules => drop(LimitRange::read(&self.body.to_value())?),
+            kind::VOLUME if !has_first_rules => drop(Volume::read(&self.body.to_value())?),
             kind::RESOURCE_QUOTA => {
                 let quota = Quota::read(&self.body.to_value())?;
                 quota.fault.filter(|_| !has_first_rules).map_or(Ok(()), Err)?;

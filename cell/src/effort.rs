@@ -14,6 +14,8 @@ pub(crate) const FETCHING: usize = 20;
 pub(crate) const BYTES_PARSED: usize = 8;
 /// going through the parsed form of this many,
 const BYTES_READ: usize = 256;
+/// comparing this many volumes with a claim,
+pub(crate) const VOLUMES_COMPARED: usize = 4;
 /// or moving this many nodes along their list.
 pub(crate) const NODES_MOVED: usize = 16;
 
@@ -62,6 +64,12 @@ impl Effort {
 }
 
 impl CellState {
+    /// Each of a pod's claims is looked up, and an unbound one is held against every volume.
+    fn claim_looks(&self, class: &Class) -> usize {
+        let volumes = if self.has_first_rules() { 0 } else { self.settings.storage.volumes.len() / VOLUMES_COMPARED };
+        class.template().uses.claims.len() * (1 + volumes)
+    }
+
     /// Charges for judging an operation. What it changes is charged by the indexes.
     pub(crate) fn charge(&mut self, operation: &Operation, refusal: Option<&Refusal>) {
         if self.ledger.effort.limit.is_none() {
@@ -79,7 +87,7 @@ impl CellState {
             let quotas = self.ledger.quotas.of(class.namespace());
             quotas.flat_map(|(_, usage)| usage.quota.enforced_pod_bounds(self.has_first_rules())).count()
         };
-        let for_pod = || class.map_or(0, |class| bounds(class) + class.template().uses.claims.len());
+        let for_pod = || class.map_or(0, |class| bounds(class) + self.claim_looks(class));
         let looks = match operation {
             Operation::Place { choice, .. } => {
                 let first = choice.node();

@@ -53,6 +53,11 @@ fn covers_the_system(mount: &Value) -> bool {
     }
 }
 
+/// Whether `spec` is that of a PersistentVolume with a path on the nodes.
+fn is_host_volume(spec: &Value) -> bool {
+    !spec["capacity"].is_null() && ["hostPath", "local"].iter().any(|source| !spec[source]["path"].is_null())
+}
+
 fn has_host_port(container: &Value) -> bool {
     items(&container["ports"]).any(|port| !port["hostPort"].is_null() && port["hostPort"] != 0)
 }
@@ -81,7 +86,7 @@ pub fn host_access(body: &Value) -> Option<&'static str> {
         Some("a host process")
     } else if containers_of(body).filter_map(|it| it["image"].as_str()).any(|it| it.trim_start().starts_with("oci:")) {
         Some("an image from a node's disk")
-    } else if items(&body["volumes"]).any(|volume| !volume["hostPath"].is_null()) {
+    } else if items(&body["volumes"]).any(|volume| !volume["hostPath"].is_null()) || is_host_volume(body) {
         Some("a host mount")
     } else if containers_of(body).flat_map(|container| items(&container["volumeMounts"])).any(covers_the_system) {
         Some("a mount over the system's folders")

@@ -38,7 +38,11 @@ pub mod kind {
     pub const RESOURCE_QUOTA: &str = "ResourceQuota";
     /// Bounds how many of a set of pods may be evicted.
     pub const DISRUPTION_BUDGET: &str = "PodDisruptionBudget";
-    /// A folder on one node that outlives the pods that name it, and ties them to that node.
+    /// An admin's path on some or all nodes, which one claim can have.
+    pub const VOLUME: &str = "PersistentVolume";
+    /// Says how the claims that name it are bound.
+    pub const STORAGE_CLASS: &str = "StorageClass";
+    /// Storage that outlives the pods that name it: a PersistentVolume, or else a new folder on one node.
     pub const VOLUME_CLAIM: &str = "PersistentVolumeClaim";
     /// Values that pods read as variables or files.
     pub const CONFIG_MAP: &str = "ConfigMap";

@@ -29,7 +29,7 @@ impl NodeWishes {
 
     #[inline]
     pub(crate) fn affinity_admits(&self, node: &Node) -> bool {
-        self.required.is_empty() || self.required.iter().any(|term| term.matches(node))
+        NodeTerm::any_admits(&self.required, node)
     }
 
     pub(crate) fn tolerates(&self, taint: &Taint) -> bool {
@@ -60,7 +60,7 @@ fn in_node_affinity<T>(spec: &Value, read: impl FnOnce(&Value) -> Checked<T>) ->
     field(spec, "affinity", |affinity| field(affinity, "nodeAffinity", read))
 }
 
-fn required_terms(required: &Value) -> Checked<Vec<NodeTerm>> {
+pub(crate) fn required_terms(required: &Value) -> Checked<Vec<NodeTerm>> {
     let terms = each(required, "nodeSelectorTerms", NodeTerm::read)?;
     if terms.is_empty() && !required.is_null() {
         return Err(Invalid::new("has no term, so no node could match", "add one").under("nodeSelectorTerms"));
@@ -92,6 +92,12 @@ impl NodeTerm {
             Ok(requirement)
         })?;
         Ok(NodeTerm { labels: Selector::from_requirements(labels), names })
+    }
+
+    /// Whether `node` matches one of `terms`, or there are none.
+    #[inline]
+    pub(crate) fn any_admits(terms: &[NodeTerm], node: &Node) -> bool {
+        terms.is_empty() || terms.iter().any(|term| term.matches(node))
     }
 
     /// As in Kubernetes, an empty term matches no node.

@@ -138,7 +138,9 @@ impl CellState {
             return Ok(undo);
         }
         self.ledger.count(object, class.as_ref(), true);
-        if class.is_none() && (is_new_spec || matches!(object.key().kind.as_str(), kind::NODE | kind::VOLUME_CLAIM)) {
+        if class.is_none()
+            && (is_new_spec || matches!(object.key().kind.as_str(), kind::NODE | kind::VOLUME_CLAIM | kind::VOLUME))
+        {
             let object = object.clone();
             self.index_other(object.key(), uid, Some(&object));
         } else if class.is_none() && object.key().kind == kind::DISRUPTION_BUDGET {

@@ -346,9 +346,10 @@ fn warns_once_of_all_that_has_no_effect() {
         (v1("ConfigMap", "data: {a: b}"), vec![]),
         (v1("Secret", "stringData: {a: b}"), vec![]),
         (v1("ServiceAccount", ""), vec![]),
+        (v1("PersistentVolumeClaim", "spec: {volumeMode: Filesystem, resources: {requests: {storage: 1Gi}}}"), vec![]),
         (
-            v1("PersistentVolumeClaim", "spec: {volumeMode: Filesystem, resources: {requests: {storage: 1Gi}}}"),
-            vec![format!("f:1: resources: {STORED}; a claim is a folder on one node")],
+            v1("PersistentVolume", "spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteMany], nfs: {path: /}}"),
+            vec!["f:1: nfs: stored, and no claim is bound to it; mount it on the nodes".into()],
         ),
         (pod("", "schedulingGates: [{name: g}], readinessGates: [{conditionType: g}], os: {name: linux}"), vec![]),
         (pod("securityContext: {seLinuxOptions: {}}", "hostUsers: True, securityContext: {sysctls: []}"), vec![]),
@@ -520,7 +521,6 @@ fn real_manifests_are_accepted_unless_invalid_or_beyond_what_omega_enforces() {
         refusals,
         [
             "etcd-discovery-controller.yaml:12: selector",
-            "nfs-pvc.yaml:12: spec.volumeName",
             "sample-dra-rct-job.yaml:29: spec.template.spec.containers[0].resources.claims",
             "sample-dra-rct-job.yaml:34: spec.template.spec.resourceClaims",
         ]
@@ -544,7 +544,7 @@ fn refuses_a_restriction_that_it_cannot_enforce() {
         (pod("securityContext: {seLinuxOptions: {level: s0}}", ""), "seLinuxOptions"),
         (pod("restartPolicy: Never", ""), "containers[0].restartPolicy"),
         (pod("", "").replace("name: p", armoured), "kubernetes.io/c"),
-        (v1("PersistentVolumeClaim", "spec: {accessModes: [ReadWriteOncePod]}"), "spec.accessModes"),
+        (v1("PersistentVolumeClaim", "spec: {volumeMode: Block}"), "spec.volumeMode"),
         (v1("PersistentVolumeClaim", "spec: {dataSource: {kind: VolumeSnapshot, name: s}}"), "spec.dataSource"),
         (v1("Service", "spec: {ports: [{port: 80}], loadBalancerSourceRanges: [10.0.0.0/8]}"), "SourceRanges"),
         (v1("Service", "spec: {ports: [{port: 80}], ipFamilies: [IPv4, IPv6]}"), "spec.ipFamilies"),

@@ -36,8 +36,8 @@ pub(crate) struct Ledger {
     pub(crate) census: Census,
     pub(crate) budgets: Budgets,
     pub(crate) quotas: Quotas,
-    /// How many placed, unfinished pods name each PersistentVolumeClaim.
-    pub(crate) claim_users: HashMap<Key, usize>,
+    /// The placed, unfinished pods that name each PersistentVolumeClaim, each after the name of its node.
+    pub(crate) claim_users: HashMap<Key, BTreeSet<(Name, Uid)>>,
     pub(crate) effort: Effort,
 }
 
@@ -89,7 +89,7 @@ impl Ledger {
             }
             if !class.template().uses.claims.is_empty() && !object.phase().is_finished() {
                 for claim in object.claims_used() {
-                    edit(&mut self.claim_users, &claim, |pods| *pods = if is_there { *pods + 1 } else { *pods - 1 });
+                    edit(&mut self.claim_users, &claim, |pods| set(pods, (placement.node_name.clone(), uid), is_there));
                 }
             }
             placement.node

@@ -9,6 +9,7 @@ mod ledger;
 mod quotas;
 mod settings;
 mod shelf;
+mod storage;
 
 pub(crate) use budgets::Cover;
 pub(crate) use catalogue::Catalogue;

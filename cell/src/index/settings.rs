@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use crate::binding::bound_node;
+use super::storage::Storage;
 use crate::budget::Budget;
 use crate::fields::{Checked, Invalid, field, flag, quoted};
 use crate::gang::read_min_member;
@@ -95,15 +95,6 @@ impl<T> Namespaced<T> {
     }
 }
 
-/// What the rules read of a PersistentVolumeClaim.
-#[derive(Clone, Debug)]
-pub(crate) struct ClaimState {
-    /// `None` until it is bound.
-    pub(crate) node: Option<Name>,
-    /// Whether it has been deleted, and stays only for the pods that use it.
-    pub(crate) is_deleted: bool,
-}
-
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Settings {
     pub(crate) priority_classes: BTreeMap<Name, PriorityClass>,
@@ -114,7 +105,7 @@ pub(crate) struct Settings {
     /// The kind that each CustomResourceDefinition defines, by the definition's name.
     pub(crate) defined_kinds: HashMap<Name, Name>,
     pub(crate) paused: BTreeSet<Name>,
-    pub(crate) claims: HashMap<Key, ClaimState>,
+    pub(crate) storage: Storage,
     pub(crate) rules_version: Option<u32>,
     config: Config,
 }
@@ -122,11 +113,8 @@ pub(crate) struct Settings {
 impl Settings {
     pub(crate) fn enter(&mut self, object: &Object) {
         let key = object.key();
+        self.storage.enter(object);
         match key.kind.as_str() {
-            kind::VOLUME_CLAIM => {
-                let node = bound_node(object.status()).unwrap_or_default();
-                self.claims.insert(key.clone(), ClaimState { node, is_deleted: object.stop().is_some() });
-            }
             kind::RULES_VERSION => self.rules_version = read_version(object).or(self.rules_version),
             // Version 1 of the rules stored these unread, so one may be malformed.
             kind::LIMIT_RANGE => {
@@ -153,6 +141,7 @@ impl Settings {
     }
 
     pub(crate) fn leave(&mut self, key: &Key) {
+        self.storage.leave(key);
         match key.kind.as_str() {
             kind::PRIORITY_CLASS => drop(self.priority_classes.remove(&key.name)),
             kind::POD_GROUP => drop(self.min_members.remove(key)),
@@ -162,7 +151,6 @@ impl Settings {
             }
             DEFINITION => drop(self.defined_kinds.remove(&key.name)),
             kind::SCHEDULER => drop(self.paused.remove(&key.name)),
-            kind::VOLUME_CLAIM => drop(self.claims.remove(key)),
             kind::RULES_VERSION if key.name == CONFIG_NAME => self.rules_version = None,
             kind::CELL_CONFIG => self.config = Config::default(),
             _ => {}

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use super::neighbours::Check;
 use super::quota::Holds;
-use super::volume::Tie;
+use super::volume::ClaimDemands;
 use crate::class::Claim;
 use crate::loans::{Standing, pair, with_pair};
 use crate::taint::CORDON;
@@ -30,7 +30,7 @@ pub struct Fit<'a> {
     pub(super) class: &'a Class,
     pub(super) standing: Standing,
     barrier: Option<Misfit<'a>>,
-    tie: Option<Tie<'a>>,
+    claims: Option<Box<ClaimDemands<'a>>>,
     pub(super) checks: Vec<Check<'a>>,
 }
 
@@ -39,18 +39,18 @@ impl CellState {
     #[inline]
     pub fn fit<'a>(&'a self, class: &'a Class) -> Fit<'a> {
         let missing_gang = self.gang(class).filter(|gang| gang.min_member().is_none());
-        let tie = self.tie(class);
+        let claims = self.claim_demands(class.namespace(), class.template());
         let gate = class.template().scheduling_gates.first().filter(|_| !self.has_first_rules());
         let barrier = (gate.map(|gate| Misfit::Gated(gate)))
             .or(missing_gang.map(|gang| Misfit::NoGang(gang.key())))
-            .or(tie.err())
+            .or(claims.as_ref().err().copied())
             .or_else(|| self.over_quota(class, Holds::Ignored));
         let standing = match class.priority().value >= self.settings.production() {
             _ if class.borrows() => Standing::Borrower,
             true => Standing::Production,
             false => Standing::Ordinary,
         };
-        Fit { cell: self, class, standing, barrier, tie: tie.unwrap_or_default(), checks: self.checks(class) }
+        Fit { cell: self, class, standing, barrier, claims: claims.unwrap_or_default(), checks: self.checks(class) }
     }
 
     /// Whether a waiting pod of `class` may go on `node`.
@@ -145,8 +145,8 @@ impl<'a> Fit<'a> {
         if !wishes.affinity_admits(node) {
             found(Misfit::NodeAffinity)?;
         }
-        if let Some((claim, there)) = self.tie.filter(|(_, there)| *there != node.name()) {
-            found(Misfit::Claim(claim, there))?;
+        if let Some(misfit) = self.claims.as_ref().and_then(|claims| claims.misfit(node)) {
+            found(misfit)?;
         }
         ControlFlow::Continue(())
     }

@@ -32,8 +32,17 @@ pub enum Misfit<'a> {
     NodeSelector(&'a Selector),
     /// The node matches no term of the required node affinity.
     NodeAffinity,
-    /// This `PersistentVolumeClaim` of the pod's is bound to this other node.
+    /// This `PersistentVolumeClaim` of the pod's has its folder on this other node, or is in use there and is not for
+    /// many nodes.
     Claim(&'a Key, &'a str),
+    /// The node does not match the node affinity of the `PersistentVolume` that this claim is bound to.
+    VolumeElsewhere(&'a Key),
+    /// The node reaches no available `PersistentVolume` that suits this claim.
+    NoVolumeHere(&'a Key),
+    /// No available `PersistentVolume` suits this claim, which asks for one. This holds for every node.
+    NoVolume(&'a Key),
+    /// This claim is `ReadWriteOncePod`, and this pod has it. This holds for every node.
+    ClaimInUse(&'a Key, Uid),
     /// There is too little of a resource.
     #[non_exhaustive]
     Short {
@@ -146,7 +155,14 @@ impl<'a> Misfit<'a> {
             | Misfit::Held { .. }
             | Misfit::Devices(_) => Rule::Capacity,
             Misfit::Port(..) => Rule::Port,
-            Misfit::Claim(..) | Misfit::NoClaim(_) | Misfit::ClaimDeleted(_) | Misfit::ClaimsApart(..) => Rule::Volume,
+            Misfit::Claim(..)
+            | Misfit::VolumeElsewhere(_)
+            | Misfit::NoVolumeHere(_)
+            | Misfit::NoVolume(_)
+            | Misfit::ClaimInUse(..)
+            | Misfit::NoClaim(_)
+            | Misfit::ClaimDeleted(_)
+            | Misfit::ClaimsApart(..) => Rule::Volume,
             Misfit::NoDomain(_) | Misfit::Affinity(_) | Misfit::AntiAffinity(..) | Misfit::Spread { .. } => {
                 Rule::Affinity
             }
@@ -166,6 +182,8 @@ impl<'a> Misfit<'a> {
                 | Misfit::NoGang(_)
                 | Misfit::NoClaim(_)
                 | Misfit::ClaimDeleted(_)
+                | Misfit::NoVolume(_)
+                | Misfit::ClaimInUse(..)
                 | Misfit::ClaimsApart(..)
         )
     }
@@ -196,6 +214,13 @@ impl fmt::Display for Misfit<'_> {
             Misfit::NodeSelector(selector) => write!(f, "does not match the node selector {selector}"),
             Misfit::NodeAffinity => write!(f, "does not match the required node affinity"),
             Misfit::Claim(claim, node) => write!(f, "is not {node}, where {claim} is kept"),
+            Misfit::VolumeElsewhere(claim) => write!(f, "does not reach the volume of {claim}"),
+            Misfit::NoVolumeHere(claim) => write!(f, "reaches no available PersistentVolume that suits {claim}"),
+            Misfit::NoVolume(claim) => {
+                write!(f, "{claim} waits for an available hostPath or local PersistentVolume ")?;
+                write!(f, "with its name or class, its access modes and at least its size")
+            }
+            Misfit::ClaimInUse(claim, _) => write!(f, "{claim} is ReadWriteOncePod, and another pod has it"),
             Misfit::Short { .. } => write!(f, "has {free} {resource} free of the {needed} needed"),
             Misfit::ShortToLend { .. } => write!(f, "has {free} {resource} to lend of the {needed} needed"),
             Misfit::Lent { .. } => {

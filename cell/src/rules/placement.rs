@@ -110,7 +110,7 @@ impl CellState {
         let winner = match (misfit, self.culprit(author, fit.suspects(node, misfit))) {
             (Misfit::Held { .. }, Some(holder)) => holder.hold().map(|hold| winner(&hold.stamp, holder)),
             (_, Some(other)) => placed(other),
-            (Misfit::Claim(claim, _), _) => self.binder(&[claim]),
+            (Misfit::Claim(claim, _) | Misfit::VolumeElsewhere(claim), _) => self.binder(&[claim]),
             (Misfit::ClaimsApart(one, other), _) => self.binder(&[one, other]),
             (
                 Misfit::Cordoned
@@ -181,9 +181,10 @@ impl<'a> Fit<'a> {
                 self.takers_against(resource, node, misfit)
             }
             Misfit::Devices(gpu) => cell.takers(&gpu.resource, node),
-            Misfit::Held { holder: pod, .. } | Misfit::Port(_, pod) | Misfit::AntiAffinity(_, pod) => {
-                cell.object(pod).into_iter().collect()
-            }
+            Misfit::Held { holder: pod, .. }
+            | Misfit::ClaimInUse(_, pod)
+            | Misfit::Port(_, pod)
+            | Misfit::AntiAffinity(_, pod) => cell.object(pod).into_iter().collect(),
             Misfit::Spread { .. } => {
                 let neighbours = self.neighbours_behind(misfit, node).take(MAX_SUSPECTS);
                 neighbours.filter_map(|pod| cell.object(pod)).filter(|pod| pod.is_active()).collect()

@@ -14,6 +14,7 @@ mod life;
 mod limit_ranges;
 mod loans;
 mod options;
+mod persistent_volumes;
 mod priorities;
 mod properties;
 mod quotas;

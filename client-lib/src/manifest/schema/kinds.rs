@@ -4,7 +4,7 @@ use super::Type::{self, *};
 use super::autoscaling::{HORIZONTAL_SPEC, VERTICAL_SPEC};
 use super::common::*;
 use super::pod::POD_SPEC;
-use super::volumes::CLAIM_SPEC;
+use super::volumes::{CLAIM_SPEC, PERSISTENT_VOLUME_SPEC, STORAGE_CLASS};
 use super::workloads::*;
 use super::{field, refused, required, stored};
 
@@ -62,6 +62,8 @@ pub static KINDS: &[Kind] = &[
     enforced("ConfigMap", CORE, CONFIG_MAP),
     enforced("Secret", CORE, SECRET),
     enforced("PersistentVolumeClaim", CORE, root![field("spec", CLAIM_SPEC)]),
+    enforced("PersistentVolume", CORE, root![required("spec", PERSISTENT_VOLUME_SPEC)]),
+    enforced("StorageClass", &["storage.k8s.io/v1"], STORAGE_CLASS).formerly(&["storage.k8s.io/v1beta1"]),
     enforced("ServiceAccount", CORE, SERVICE_ACCOUNT),
     enforced("PriorityClass", &["scheduling.k8s.io/v1"], PRIORITY_CLASS).formerly(&["scheduling.k8s.io/v1beta1"]),
     enforced("PodDisruptionBudget", &["policy/v1"], root![field("spec", BUDGET_SPEC)]).formerly(&["policy/v1beta1"]),

@@ -55,7 +55,8 @@ pub(super) struct Field {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Gap {
     Stored,
-    Folder,
+    Retained,
+    Unmounted,
 }
 
 impl Gap {
@@ -63,7 +64,10 @@ impl Gap {
     pub fn wording(self) -> (&'static str, &'static str) {
         match self {
             Gap::Stored => ("stored and not enforced", "do not rely on this"),
-            Gap::Folder => ("stored and not enforced", "a claim is a folder on one node, of no fixed size"),
+            Gap::Retained => ("stored and not enforced", "the data of a PersistentVolume is always retained"),
+            Gap::Unmounted => {
+                ("stored, and no claim is bound to it", "mount it on the nodes, and give its path as hostPath")
+            }
         }
     }
 }

@@ -66,9 +66,11 @@ const AFFINITY: Type = Object(&[
 ]);
 
 const NODE_AFFINITY: Type = Object(&[
-    field(REQUIRED_TERMS, Object(&[required("nodeSelectorTerms", List(&NODE_TERM))])),
+    field(REQUIRED_TERMS, NODE_SELECTOR),
     field(PREFERRED_TERMS, List(&Object(&[required("weight", WEIGHT), required("preference", NODE_TERM)]))),
 ]);
+
+pub const NODE_SELECTOR: Type = Object(&[required("nodeSelectorTerms", List(&NODE_TERM))]);
 
 const NODE_TERM: Type =
     Object(&[field("matchExpressions", List(&NODE_REQUIREMENT)), field("matchFields", List(&NODE_REQUIREMENT))]);

@@ -1,14 +1,15 @@
-//! The fields of a pod's volumes, and of a PersistentVolumeClaim.
+//! The fields of a pod's volumes, and of claims, persistent volumes and storage classes.
 
 use super::Type::{self, *};
 use super::common::*;
 use super::container::{FIELD_REF, RESOURCE_FIELD_REF};
+use super::pod::NODE_SELECTOR;
 use super::{Field, Gap, field, refused, required, stored, with_gap};
 
 pub const VOLUME: Type = Object(&[
     required("name", Text),
     field("emptyDir", Object(&[field("medium", Text), field("sizeLimit", Quantity)])),
-    field("hostPath", Object(&[required("path", Text), field("type", HOST_PATH_TYPE)])),
+    HOST_PATH,
     field("persistentVolumeClaim", Object(&[required("claimName", Text), field("readOnly", Bool)])),
     field("configMap", Object(&[field("name", Text), KEYS, DEFAULT_MODE, OPTIONAL])),
     field("secret", Object(&[field("secretName", Text), KEYS, DEFAULT_MODE, OPTIONAL])),
@@ -39,6 +40,7 @@ pub const VOLUME: Type = Object(&[
     stored("vsphereVolume", Any),
 ]);
 
+const HOST_PATH: Field = field("hostPath", Object(&[required("path", Text), field("type", HOST_PATH_TYPE)]));
 const HOST_PATH_TYPE: Type =
     OneOf(&["DirectoryOrCreate", "Directory", "FileOrCreate", "File", "Socket", "CharDevice", "BlockDevice"]);
 
@@ -58,19 +60,71 @@ const PROJECTION: Type = Object(&[
     stored("serviceAccountToken", Any),
 ]);
 
-const NEW_FOLDER: &str = "a claim is a new, empty folder on one node";
+const NO_COPIES: &str = "it copies no data into a claim";
+const VOLUME_MODE: Field =
+    refused("volumeMode", OneOf(&["Filesystem", "Block"]), "a volume is always a folder").unless(&["Filesystem"]);
+const RECLAIM_POLICY: Type = OneOf(&["Retain", "Delete", "Recycle"]);
 
 pub const CLAIM_SPEC: Type = Object(&[
-    refused("accessModes", List(&ACCESS_MODE), "any pod on the node of a claim can use it, and write to it")
-        .unless(&["ReadWriteOnce", "ReadWriteMany"]),
-    with_gap(Gap::Folder, "resources", Object(&[field("requests", QUANTITIES), field("limits", QUANTITIES)])),
-    with_gap(Gap::Folder, "storageClassName", Text),
-    refused("volumeMode", OneOf(&["Filesystem", "Block"]), NEW_FOLDER).unless(&["Filesystem"]),
-    refused("volumeName", Text, NEW_FOLDER),
-    with_gap(Gap::Folder, "volumeAttributesClassName", Text),
-    refused("selector", LABEL_SELECTOR, NEW_FOLDER),
-    refused("dataSource", Any, NEW_FOLDER),
-    refused("dataSourceRef", Any, NEW_FOLDER),
+    field("accessModes", List(&ACCESS_MODE)),
+    field(
+        "resources",
+        Object(&[field("requests", QUANTITIES), refused("limits", QUANTITIES, "a claim can outgrow its size")]),
+    ),
+    field("storageClassName", Text),
+    VOLUME_MODE,
+    field("volumeName", Text),
+    stored("volumeAttributesClassName", Text),
+    field("selector", LABEL_SELECTOR),
+    refused("dataSource", Any, NO_COPIES),
+    refused("dataSourceRef", Any, NO_COPIES),
+]);
+
+pub const PERSISTENT_VOLUME_SPEC: Type = Object(&[
+    required("capacity", QUANTITIES),
+    required("accessModes", List(&ACCESS_MODE)),
+    HOST_PATH,
+    field("local", Object(&[required("path", Text), stored("fsType", Text)])),
+    field("nodeAffinity", Object(&[field("required", NODE_SELECTOR)])),
+    field("claimRef", Open(&[required("namespace", Text), required("name", Text)])),
+    field("storageClassName", Text),
+    with_gap(Gap::Retained, "persistentVolumeReclaimPolicy", RECLAIM_POLICY).unless(&["Retain"]),
+    refused("mountOptions", TEXTS, "a volume is mounted as its node has it").unless(&["ro", "rw"]),
+    stored("volumeAttributesClassName", Text),
+    VOLUME_MODE,
+    with_gap(Gap::Unmounted, "awsElasticBlockStore", Any),
+    with_gap(Gap::Unmounted, "azureDisk", Any),
+    with_gap(Gap::Unmounted, "azureFile", Any),
+    with_gap(Gap::Unmounted, "cephfs", Any),
+    with_gap(Gap::Unmounted, "cinder", Any),
+    with_gap(Gap::Unmounted, "csi", Any),
+    with_gap(Gap::Unmounted, "fc", Any),
+    with_gap(Gap::Unmounted, "flexVolume", Any),
+    with_gap(Gap::Unmounted, "flocker", Any),
+    with_gap(Gap::Unmounted, "gcePersistentDisk", Any),
+    with_gap(Gap::Unmounted, "glusterfs", Any),
+    with_gap(Gap::Unmounted, "iscsi", Any),
+    with_gap(Gap::Unmounted, "nfs", Any),
+    with_gap(Gap::Unmounted, "photonPersistentDisk", Any),
+    with_gap(Gap::Unmounted, "portworxVolume", Any),
+    with_gap(Gap::Unmounted, "quobyte", Any),
+    with_gap(Gap::Unmounted, "rbd", Any),
+    with_gap(Gap::Unmounted, "scaleIO", Any),
+    with_gap(Gap::Unmounted, "storageos", Any),
+    with_gap(Gap::Unmounted, "vsphereVolume", Any),
+]);
+
+pub const STORAGE_CLASS: Type = Object(&[
+    API_VERSION,
+    KIND,
+    METADATA,
+    required("provisioner", Text),
+    field("volumeBindingMode", OneOf(&["Immediate", "WaitForFirstConsumer"])),
+    field("reclaimPolicy", OneOf(&["Retain", "Delete"])),
+    field("allowVolumeExpansion", Bool),
+    refused("allowedTopologies", Any, "the folder of a claim goes on the node of its first pod"),
+    stored("mountOptions", TEXTS),
+    stored("parameters", TEXT_MAP),
 ]);
 
 const ACCESS_MODE: Type = OneOf(&["ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod"]);

@@ -1,9 +1,10 @@
 //! Performs one operation, if the rules allow it.
 
+mod storage;
+
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::binding::bound_to;
 use crate::draft::check_size;
 use crate::loans::borrows;
 use crate::node::NodeFields;
@@ -154,6 +155,7 @@ impl Writer<'_> {
         self.check_selectors(&draft.key)?;
         if draft.key.kind != kind::POD {
             self.cell.check_object_quotas(self.cell.existing(uid)?, None)?;
+            self.bind_at_once(uid);
         }
         self.update_budgets(uid);
         node.map_or(Ok(()), |node| self.place(uid, &node.into()))
@@ -175,7 +177,7 @@ impl Writer<'_> {
     fn update_budgets(&mut self, pod: Uid) {
         let statuses = self.cell.object(pod).map(|pod| self.cell.budget_statuses(pod)).unwrap_or_default();
         for (budget, body) in statuses {
-            self.write(Change::Status(budget, Status { body, stamp: self.stamp.clone() }));
+            self.write_status(budget, body);
         }
     }
 
@@ -214,6 +216,7 @@ impl Writer<'_> {
         if breaks_seal(object, &draft.body) {
             return Err(refuse(Rule::Immutable, key, "is marked immutable; delete it and create it again"));
         }
+        self.cell.check_bound_spec(object, &draft.body)?;
         let differs = |wanted: Option<_>, actual| wanted.is_some() && wanted != actual;
         if differs(draft.node.as_ref(), node) || differs(draft.target.as_ref(), object.target()) {
             return Err(refuse(Rule::Immutable, key, "cannot be given another node; delete it and create it again"));
@@ -246,6 +249,7 @@ impl Writer<'_> {
         self.write(Change::Spec(uid, self.spec_of(draft)));
         if !object.is_pod() {
             self.cell.check_object_quotas(self.cell.existing(uid)?, Some(&object))?;
+            self.bind_at_once(uid);
         }
         self.check_selectors(&draft.key)
     }
@@ -260,7 +264,7 @@ impl Writer<'_> {
                 self.set_status(uid, &Body::from_canonical(EMPTYING))
             };
         }
-        if !(self.awaits_count(object) || (object.may_be_running() && !force) || self.cell.is_claim_in_use(object)) {
+        if !(self.awaits_count(object) || (object.may_be_running() && !force) || self.cell.is_storage_in_use(object)) {
             self.remove(uid);
             return Ok(());
         }
@@ -282,22 +286,22 @@ impl Writer<'_> {
 
     /// Removes a deleted or evicted object once nothing holds it any more.
     fn settle(&mut self, uid: Uid) {
-        let is_held = |it: &Object| it.may_be_running() || self.awaits_count(it) || self.cell.is_claim_in_use(it);
+        let is_held = |it: &Object| it.may_be_running() || self.awaits_count(it) || self.cell.is_storage_in_use(it);
         if self.cell.object(uid).is_some_and(|object| object.stop().is_some() && !is_held(object)) {
             self.remove(uid);
         }
     }
 
     fn remove(&mut self, uid: Uid) {
-        let claims = self.cell.object(uid).map(|object| self.deleted_claims(object)).unwrap_or_default();
+        let object = self.cell.object(uid).expect("the operation found its object");
+        let (claims, volume) = (self.deleted_claims(object), self.volume_of(object));
         self.write(Change::Remove(uid));
         claims.into_iter().for_each(|claim| self.settle(claim));
+        volume.into_iter().for_each(|volume| self.release(volume));
     }
 
-    /// The claims of a pod that may be staying only for it.
-    fn deleted_claims(&self, pod: &Object) -> Vec<Uid> {
-        let claims = pod.claims_used().filter_map(|claim| self.cell.get(&claim));
-        claims.filter(|claim| claim.stop().is_some()).map(Object::uid).collect()
+    fn write_status(&mut self, uid: Uid, body: Body) {
+        self.write(Change::Status(uid, Status { body, stamp: self.stamp.clone() }));
     }
 
     fn set_status(&mut self, uid: Uid, status: &Body) -> Result<(), Refusal> {
@@ -319,7 +323,7 @@ impl Writer<'_> {
             }
         }
         let claims = self.deleted_claims(object);
-        self.write(Change::Status(uid, Status { body: status.clone(), stamp: self.stamp.clone() }));
+        self.write_status(uid, status.clone());
         self.settle(uid);
         claims.into_iter().for_each(|claim| self.settle(claim));
         Ok(())
@@ -331,13 +335,12 @@ impl Writer<'_> {
             0 => choice.options().map(|options| options.scores.clone()).filter(|scores| !scores.is_empty()),
             number => Some(Labels::from_iter([(FALLBACK_SCORE, number.to_string())])),
         };
-        let (node, unbound) = (granted.node.name().clone(), self.cell.unbound_claims(granted.pod));
-        let placement = Placement::new(granted.node.id(), node.clone(), granted.devices, self.stamp.clone());
+        let bindings = self.bindings_for(granted.pod, granted.node);
+        let placement =
+            Placement::new(granted.node.id(), granted.node.name().clone(), granted.devices, self.stamp.clone());
         self.write(Change::Placement(pod, Some(placement)));
         self.effects.last_mut().expect("just written").scores = scores;
-        for claim in unbound {
-            self.write(Change::Status(claim, Status { body: bound_to(&node), stamp: self.stamp.clone() }));
-        }
+        bindings.into_iter().for_each(|(uid, status)| self.write_status(uid, status));
         Ok(())
     }
 
