@@ -11,6 +11,8 @@ use omega_client::Resources;
 const MAX_NODE_NAME_BYTES: usize = 63;
 /// Stops a fork bomb, and leaves room for a server with many threads.
 const DEFAULT_MAX_PROCESSES: u64 = 4096;
+/// Where container runtimes look: the first is for files that an admin writes, and the second for those made at boot.
+const DEFAULT_CDI_FOLDERS: [&str; 2] = ["/etc/cdi", "/var/run/cdi"];
 
 /// Which network containers are on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +48,8 @@ pub struct AgentOptions {
     pub runc: PathBuf,
     /// The most processes and threads that one container may have.
     pub max_processes: u64,
+    /// The folders of Container Device Interface files, which list the GPUs. A later folder overrides an earlier one.
+    pub cdi_folders: Vec<PathBuf>,
     /// A program and its first arguments. It must pass the arguments that follow to [`supervise`](crate::supervise).
     pub supervisor: Vec<OsString>,
 }
@@ -64,6 +68,7 @@ impl AgentOptions {
             address: None,
             runc: "runc".into(),
             max_processes: DEFAULT_MAX_PROCESSES,
+            cdi_folders: DEFAULT_CDI_FOLDERS.map(PathBuf::from).into(),
             supervisor,
         }
     }
