@@ -521,6 +521,7 @@ fn real_manifests_are_accepted_unless_invalid_or_beyond_what_omega_enforces() {
         refusals,
         [
             "etcd-discovery-controller.yaml:12: selector",
+            "nfs-pv.yaml:13: spec.mountOptions",
             "sample-dra-rct-job.yaml:29: spec.template.spec.containers[0].resources.claims",
             "sample-dra-rct-job.yaml:34: spec.template.spec.resourceClaims",
         ]

@@ -77,7 +77,7 @@ fn every_published_workload_reaches_its_wanted_state_or_says_what_is_missing() {
     let expected = [
         ("etcd-discovery-controller.yaml", "refused: this key is given twice"),
         ("nfs-busybox-deployment.yaml", "its PersistentVolumeClaim nfs does not exist"),
-        ("nfs-pvc.yaml", "refused: Omega cannot enforce this"),
+        ("nfs-pv.yaml", "refused: Omega cannot enforce this"),
         ("sample-dra-extended-resource-job.yaml", "it needs 1 example.com/gpu"),
         ("sample-dra-rct-job.yaml", "refused: Omega cannot enforce this"),
         ("sample-hami.yaml", "it needs 30 nvidia.com/gpucores"),
