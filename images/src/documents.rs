@@ -99,12 +99,29 @@ impl Manifest {
             user: config.user().clone().unwrap_or_default(),
             working_dir: config.working_dir().clone().unwrap_or_default(),
             stop_signal: config.stop_signal().clone().unwrap_or_default(),
+            volumes: volume_paths(config.volumes().as_deref().unwrap_or_default()),
         };
         if let Some(setting) = image.env.iter().find(|setting| setting.find('=').is_none_or(|at| at == 0)) {
             return Err(Failure::Unusable(format!("its environment has \"{setting}\", which is not NAME=VALUE")));
         }
         Ok((image, layers))
     }
+}
+
+/// Resolves each path against the root, as containerd does. The root itself cannot be a volume, and is left out.
+fn volume_paths(written: &[String]) -> Vec<String> {
+    let resolve = |path: &String| {
+        let mut names = Vec::new();
+        for name in path.split('/') {
+            match name {
+                "" | "." => {}
+                ".." => names.truncate(names.len().saturating_sub(1)),
+                _ => names.push(name),
+            }
+        }
+        (!names.is_empty()).then(|| format!("/{}", names.join("/")))
+    };
+    Vec::from_iter(written.iter().filter_map(resolve).collect::<BTreeSet<_>>())
 }
 
 /// What a tag means in a layout's `index.json`.

@@ -47,6 +47,9 @@ pub struct Image {
     pub user: String,
     pub working_dir: String,
     pub stop_signal: String,
+    /// The paths of its `VOLUME`s: absolute, without `.` or `..`, never `/`, and sorted, so a parent comes first.
+    #[serde(default)]
+    pub volumes: Vec<String>,
 }
 
 /// When to ask an image's source, as in a container's `imagePullPolicy`.

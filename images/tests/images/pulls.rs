@@ -15,7 +15,8 @@ async fn an_image_comes_with_its_settings_and_its_layers_top_first() {
     let Some(rig) = Rig::new() else { return };
     let pushed = small("bottom").with_file("file", "top").with_config(json!({
         "Entrypoint": ["/init"], "Cmd": ["a", "b"], "Env": ["A=1=2"], "User": "7:8", "WorkingDir": "/w",
-        "StopSignal": "SIGQUIT", "Volumes": null, "OnBuild": null, "ExposedPorts": {"80/tcp": {}},
+        "StopSignal": "SIGQUIT", "OnBuild": null, "ExposedPorts": {"80/tcp": {}},
+        "Volumes": {"/data/logs/": {}, "data": {}, "/../x/.././data": {}, "/": {}},
     }));
     let image = rig.pull(&pushed).await.unwrap();
     let files: Vec<_> = image.layers.iter().map(|layer| fs::read_to_string(layer.join("file")).unwrap()).collect();
@@ -30,6 +31,7 @@ async fn an_image_comes_with_its_settings_and_its_layers_top_first() {
         user: "7:8".into(),
         working_dir: "/w".into(),
         stop_signal: "SIGQUIT".into(),
+        volumes: vec!["/data".into(), "/data/logs".into()],
     };
     assert_eq!(image, expected);
 }
