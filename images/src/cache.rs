@@ -2,8 +2,8 @@
 //!
 //! | Path | Holds |
 //! |---|---|
-//! | `layers/DIFF_ID/` | an unpacked layer |
-//! | `images/ID` | an [`Image`] as JSON, with paths relative to the folder |
+//! | `layers/DIFF_ID/` | an unpacked layer; the one with an image's inherited folders is named by a hash of its id |
+//! | `images/ID` | a [`Record`] as JSON, with paths relative to the folder |
 //! | `names/HASH` | the id of the image whose name has this hash |
 //! | `empty/` | the one layer of an image that has none |
 //! | `tmp/` | whatever is being made or removed |
@@ -20,10 +20,13 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tempfile::{NamedTempFile, TempDir};
 use tokio::sync::OwnedMutexGuard;
 
 use crate::digest::Digest;
+use crate::login::Fingerprint;
+use crate::unpack::inherit;
 use crate::{Image, unpack};
 
 const LAYERS: &str = "layers";
@@ -31,6 +34,8 @@ const IMAGES: &str = "images";
 const NAMES: &str = "names";
 const EMPTY: &str = "empty";
 const TMP: &str = "tmp";
+/// For each image. A login that has been pushed out is checked with the registry again.
+const MAX_ACCEPTED_LOGINS: usize = 256;
 
 pub struct Cache {
     folder: PathBuf,
@@ -48,8 +53,35 @@ struct State {
 }
 
 struct Cached {
-    image: Image,
+    record: Arc<Record>,
     asked: Instant,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Record {
+    #[serde(flatten)]
+    pub image: Image,
+    /// The logins with which a registry has served it, oldest first. A record that lacks the list also lacks the
+    /// image's volumes and inherited folders, so it is made again from the image's source.
+    pub accepted: Option<Vec<Fingerprint>>,
+}
+
+impl Record {
+    fn accept(&mut self, login: Option<&Fingerprint>) {
+        let accepted = self.accepted.get_or_insert_default();
+        if let Some(login) = login.filter(|login| !accepted.contains(login)) {
+            accepted.drain(..accepted.len().saturating_sub(MAX_ACCEPTED_LOGINS - 1));
+            accepted.push(login.clone());
+        }
+    }
+}
+
+/// What a pull has learned from an image's source.
+#[derive(Clone)]
+pub struct Provenance {
+    pub names: Vec<String>,
+    /// `None` for a layout, which takes no logins.
+    pub login: Option<Fingerprint>,
 }
 
 /// Keeps a layer from being collected while a pull counts on it.
@@ -67,10 +99,10 @@ impl Hold {
 }
 
 impl State {
-    fn ask_for(&mut self, id: &Digest) -> Option<Image> {
+    fn ask_for(&mut self, id: &Digest) -> Option<Arc<Record>> {
         let cached = self.images.get_mut(id)?;
         cached.asked = Instant::now();
-        Some(cached.image.clone())
+        Some(cached.record.clone())
     }
 }
 
@@ -90,10 +122,10 @@ impl Cache {
 
         let mut state = State::default();
         load(&folder.join(IMAGES), |id, json| {
-            let mut image: Image = serde_json::from_slice(json).ok()?;
-            image.layers = image.layers.iter().map(|layer| folder.join(layer)).collect();
-            let whole = image.layers.iter().all(|layer| layer.is_dir());
-            whole.then(|| drop(state.images.insert(id, Cached { image, asked: Instant::now() })))
+            let mut record: Record = serde_json::from_slice(json).ok()?;
+            record.image.layers = record.image.layers.iter().map(|layer| folder.join(layer)).collect();
+            let whole = record.image.layers.iter().all(|layer| layer.is_dir());
+            whole.then(|| drop(state.images.insert(id, Cached { record: Arc::new(record), asked: Instant::now() })))
         })?;
         load(&folder.join(NAMES), |name, text| {
             let id = Digest::parse(str::from_utf8(text).ok()?)?;
@@ -103,10 +135,13 @@ impl Cache {
     }
 
     /// Does no I/O.
-    pub fn named(&self, name: &str) -> Option<Image> {
-        let mut state = self.state.lock();
-        let id = state.names.get(&Digest::of(name.as_bytes()))?.clone();
-        state.ask_for(&id)
+    pub fn id_of(&self, name: &str) -> Option<Digest> {
+        self.state.lock().names.get(&Digest::of(name.as_bytes())).cloned()
+    }
+
+    /// Does no I/O.
+    pub fn get(&self, id: &Digest) -> Option<Arc<Record>> {
+        self.state.lock().ask_for(id)
     }
 
     /// Does no I/O.
@@ -138,27 +173,63 @@ impl Cache {
     }
 
     /// Records an image whose layers, top first, are all here.
-    pub fn add(&self, id: &Digest, mut image: Image, layers: &[Hold], names: &[String]) -> io::Result<Image> {
+    pub fn add(&self, id: &Digest, mut image: Image, layers: &[Hold], provenance: &Provenance) -> io::Result<Image> {
         // overlayfs ignores the mark on a layer's root.
         let shown = layers.iter().position(|layer| unpack::is_opaque(&layer.path)).map_or(layers.len(), |at| at + 1);
-        let relative = layers[..shown].iter().filter_map(|layer| layer.path.strip_prefix(&self.folder).ok());
-        image.layers = if shown == 0 { vec![EMPTY.into()] } else { relative.map(Path::to_owned).collect() };
-        let json = serde_json::to_vec(&image)?;
-        image.layers = image.layers.iter().map(|layer| self.folder.join(layer)).collect();
+        image.layers = layers[..shown].iter().map(|layer| layer.path.clone()).collect();
+        let inherited = self.inherited_layer(id, &image.layers)?;
+        if let Some(layer) = &inherited {
+            image.layers.insert(0, layer.path.clone());
+        }
+        if image.layers.is_empty() {
+            image.layers.push(self.folder.join(EMPTY));
+        }
 
         let _changing = self.changing.lock();
-        self.write(IMAGES, id, &json)?;
-        self.state.lock().images.insert(id.clone(), Cached { image: image.clone(), asked: Instant::now() });
-        self.write_names(id, names)?;
+        let accepted = self.get(id).and_then(|known| known.accepted.clone());
+        let mut record = Record { image: image.clone(), accepted };
+        record.accept(provenance.login.as_ref());
+        self.write_record(id, record)?;
+        self.write_names(id, &provenance.names)?;
         Ok(image)
     }
 
-    /// Gives these names to the image, if it is here.
-    pub fn name(&self, id: &Digest, names: &[String]) -> io::Result<Option<Image>> {
+    /// Makes the layer with the folders that the image's layers inherit from each other, if it needs one.
+    fn inherited_layer(&self, id: &Digest, layers: &[PathBuf]) -> io::Result<Option<Hold>> {
+        let folders = inherit::folders(layers)?;
+        if folders.is_empty() {
+            return Ok(None);
+        }
+        let layer = self.hold(&Digest::of(format!("the inherited folders of {id}").as_bytes()));
+        let _turn = layer.lock.clone().blocking_lock_owned();
+        if !self.has(&layer) {
+            let staged = self.stage()?;
+            inherit::make_layer(staged.path(), &layers[0], &folders)?;
+            self.keep(staged, &layer)?;
+        }
+        Ok(Some(layer))
+    }
+
+    /// Adds names and a login to the image, if it is here with a complete record.
+    pub fn reuse(&self, id: &Digest, provenance: &Provenance) -> io::Result<Option<Image>> {
         let _changing = self.changing.lock();
-        let Some(image) = self.state.lock().ask_for(id) else { return Ok(None) };
-        self.write_names(id, names)?;
-        Ok(Some(image))
+        let Some(known) = self.get(id).filter(|known| known.accepted.is_some()) else { return Ok(None) };
+        let mut record = Record::clone(&known);
+        record.accept(provenance.login.as_ref());
+        if record.accepted != known.accepted {
+            self.write_record(id, record)?;
+        }
+        self.write_names(id, &provenance.names)?;
+        Ok(Some(known.image.clone()))
+    }
+
+    fn write_record(&self, id: &Digest, record: Record) -> io::Result<()> {
+        let mut stored = record.clone();
+        let relative = record.image.layers.iter().filter_map(|layer| layer.strip_prefix(&self.folder).ok());
+        stored.image.layers = relative.map(Path::to_owned).collect();
+        self.write(IMAGES, id, &serde_json::to_vec(&stored)?)?;
+        self.state.lock().images.insert(id.clone(), Cached { record: Arc::new(record), asked: Instant::now() });
+        Ok(())
     }
 
     fn write_names(&self, id: &Digest, names: &[String]) -> io::Result<()> {
@@ -175,12 +246,13 @@ impl Cache {
         let mut taken = self.changing.lock();
         let (files, needed) = {
             let State { images, names, holds } = &mut *self.state.lock();
-            let stale = |cached: &Cached| !in_use.contains(&cached.image.id) && cached.asked.elapsed() >= unused_for;
+            let stale =
+                |cached: &Cached| !in_use.contains(&cached.record.image.id) && cached.asked.elapsed() >= unused_for;
             let mut files = Vec::new();
             files.extend(images.extract_if(|_, cached| stale(cached)).map(|(id, _)| (IMAGES, id)));
             files.extend(names.extract_if(|_, id| !images.contains_key(id)).map(|(name, _)| (NAMES, name)));
             let held = holds.iter().filter(|(_, lock)| lock.strong_count() > 0).map(|(path, _)| path);
-            let had = images.values().flat_map(|cached| &cached.image.layers);
+            let had = images.values().flat_map(|cached| &cached.record.image.layers);
             (files, had.chain(held).cloned().collect::<HashSet<_>>())
         };
         let mut freed = 0;

@@ -5,9 +5,10 @@ use std::fmt;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::digest::Digest;
 use crate::error::printable;
 use crate::reference::{Reference, Remote, canonical_host, split_port};
 
@@ -81,6 +82,17 @@ impl Login {
 
     pub(crate) fn basic_authorization(&self) -> String {
         format!("Basic {}", STANDARD.encode(format!("{}:{}", self.user, self.password)))
+    }
+}
+
+/// Stands for one login, or for having none, at one repository. The cache keeps these instead of passwords.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Fingerprint(String);
+
+impl Fingerprint {
+    pub fn new(remote: &Remote, login: Option<&Login>) -> Fingerprint {
+        let secret = login.map(Login::basic_authorization).unwrap_or_default();
+        Fingerprint(Digest::of(format!("{}/{} {secret}", remote.host, remote.repository).as_bytes()).hex().into())
     }
 }
 

@@ -1,6 +1,7 @@
 //! One pull, from a reference to an image in the cache.
 
 use std::io::{self, Read};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -8,13 +9,15 @@ use bytes::{Buf, Bytes};
 use futures_util::{StreamExt, stream};
 use tokio::sync::{Semaphore, mpsc};
 
-use crate::cache::{Cache, Hold};
+use crate::cache::{Cache, Hold, Provenance};
+use crate::digest::Digest;
 use crate::documents::{Blob, Document, Layer};
 use crate::error::{Failure, blocking};
+use crate::login::Fingerprint;
 use crate::reference::Reference;
-use crate::registry::{Clients, Registry};
+use crate::registry::{Network, Registry};
 use crate::source::{Body, Shelf, Source};
-use crate::{Image, Login, unpack};
+use crate::{Image, Login, hosts, unpack};
 
 /// Pulls that are reading manifests. Counted apart from layers, so that checking a tag never waits for a download.
 const MAX_LOOKUPS: usize = 16;
@@ -27,30 +30,45 @@ const MAX_NESTED_INDEXES: usize = 4;
 
 pub struct Puller {
     cache: Arc<Cache>,
-    clients: Clients,
+    /// The folder of settings for each registry.
+    settings: PathBuf,
+    network: Network,
     lookups: Semaphore,
     downloads: Arc<Semaphore>,
 }
 
 impl Puller {
-    pub fn new(cache: Arc<Cache>) -> Puller {
+    pub fn new(cache: Arc<Cache>, settings: PathBuf) -> Puller {
         let (lookups, downloads) = (Semaphore::new(MAX_LOOKUPS), Arc::new(Semaphore::new(MAX_DOWNLOADS)));
-        Puller { cache, clients: Clients::default(), lookups, downloads }
+        Puller { cache, settings, network: Network::default(), lookups, downloads }
     }
 
-    pub async fn pull(&self, reference: &Reference, logins: &[Login]) -> Result<Image, Failure> {
+    /// With `pinned`, pulls that image from the reference's repository, whatever the tag means now.
+    pub async fn pull(
+        &self,
+        reference: &Reference,
+        pinned: Option<&Digest>,
+        logins: &[Login],
+    ) -> Result<Image, Failure> {
+        // A pinned pull says nothing about the tag.
+        let names = if pinned.is_some() { Vec::new() } else { vec![reference.name()] };
         let remote = match reference {
             Reference::Layout { folder, tag } => {
-                return self.pull_from(&Source::Layout { folder, tag }, reference).await;
+                let provenance = Provenance { names, login: None };
+                return self.pull_from(&Source::Layout { folder, tag }, reference, pinned, provenance).await;
             }
             Reference::Remote(remote) => remote,
         };
+        let (settings, host) = (self.settings.clone(), remote.host.clone());
+        let endpoints = blocking(move || hosts::endpoints(&settings, &host)).await?;
         let mut tried = 0;
         let mut missing = None;
         loop {
-            let source = Source::Registry(Box::new(Registry::new(&self.clients, remote, logins.get(tried))?));
+            let login = logins.get(tried);
             tried += 1;
-            match self.pull_from(&source, reference).await {
+            let source = Source::Registry(Box::new(Registry::new(&self.network, &endpoints, remote, login)));
+            let provenance = Provenance { names: names.clone(), login: Some(Fingerprint::new(remote, login)) };
+            match self.pull_from(&source, reference, pinned.or(remote.digest.as_ref()), provenance).await {
                 // Some registries say that what a login may not read is not there.
                 Err(failure @ Failure::Missing(_)) if tried < logins.len() => missing = Some(failure),
                 Err(Failure::Refused(_)) if tried < logins.len() => {}
@@ -61,32 +79,52 @@ impl Puller {
         }
     }
 
-    async fn pull_from(&self, source: &Source<'_>, reference: &Reference) -> Result<Image, Failure> {
+    async fn pull_from(
+        &self,
+        source: &Source<'_>,
+        reference: &Reference,
+        wanted: Option<&Digest>,
+        mut provenance: Provenance,
+    ) -> Result<Image, Failure> {
         let lookup = self.lookups.acquire().await.expect("never closed");
-        let (mut id, mut json) = source.top().await?;
-        let names = reference.names(&id);
+        let (mut id, mut fetched) = source.resolve(wanted).await?;
         for _ in 0..=MAX_NESTED_INDEXES {
-            let document = Document::read(&json)?;
-            if let Document::Index(entry) = &document {
-                id = entry.digest.clone();
-            }
-            let (cache, known, as_names) = (self.cache.clone(), id.clone(), names.clone());
-            if let Some(image) = blocking(move || cache.name(&known, &as_names).map_err(Failure::Disk)).await? {
+            // Any registry can state the digest of another's private image. So a bare digest counts only in the
+            // repository that has served it before, and elsewhere the manifest itself has to be shown.
+            let name = reference.name_at(&id);
+            let known = name.as_ref().and_then(|name| self.cache.id_of(name));
+            provenance.names.extend(name);
+            if let Some(known) = known
+                && let Some(image) = self.reuse(&known, &provenance).await?
+            {
                 return Ok(image);
             }
-            match document {
-                Document::Index(entry) => json = source.document(Shelf::Manifests, &entry).await?,
+            let json = match fetched.take() {
+                Some(json) => json,
+                None => source.document(Shelf::Manifests, &id, None).await?,
+            };
+            match Document::read(&json)? {
+                Document::Index(entry) => id = entry.digest,
                 Document::Manifest(manifest) => {
-                    let config = source.document(Shelf::Blobs, &manifest.config).await?;
+                    if let Some(image) = self.reuse(&id, &provenance).await? {
+                        return Ok(image);
+                    }
+                    let Blob { digest, size } = &manifest.config;
+                    let config = source.document(Shelf::Blobs, digest, Some(*size)).await?;
                     let (image, layers) = manifest.configure(&id, &config)?;
                     drop((lookup, json, config));
                     let holds = self.layers(source, &layers).await?;
                     let cache = self.cache.clone();
-                    return blocking(move || cache.add(&id, image, &holds, &names).map_err(Failure::Disk)).await;
+                    return blocking(move || cache.add(&id, image, &holds, &provenance).map_err(Failure::Disk)).await;
                 }
             }
         }
         Err(Failure::Unusable(format!("its indexes are nested more than {MAX_NESTED_INDEXES} deep")))
+    }
+
+    async fn reuse(&self, id: &Digest, provenance: &Provenance) -> Result<Option<Image>, Failure> {
+        let (cache, id, provenance) = (self.cache.clone(), id.clone(), provenance.clone());
+        blocking(move || cache.reuse(&id, &provenance).map_err(Failure::Disk)).await
     }
 
     /// After a failure no more layers start, but those under way end: nothing is half-made when the error is seen, and
@@ -116,7 +154,7 @@ impl Puller {
             return Ok(());
         }
         let download = self.downloads.clone().acquire_owned().await.expect("never closed");
-        let body = source.open(Shelf::Blobs, &layer.blob).await?;
+        let body = source.open(Shelf::Blobs, &layer.blob.digest, Some(layer.blob.size)).await?;
         let (sender, receiver) = mpsc::channel(MAX_QUEUED_CHUNKS);
         let (cache, held, wanted) = (self.cache.clone(), hold.clone(), layer.clone());
         // If the pull is cancelled, the thread sees the blob end early, and has tidied up before anyone takes its turn.
@@ -131,7 +169,7 @@ impl Puller {
     }
 }
 
-async fn feed(mut body: Body, blob: &Blob, sender: mpsc::Sender<Bytes>) -> Result<(), Failure> {
+async fn feed(mut body: Body<'_>, blob: &Blob, sender: mpsc::Sender<Bytes>) -> Result<(), Failure> {
     let Blob { digest, size } = blob;
     let mut left = *size;
     while let Some(chunk) = body.chunk().await? {

@@ -60,11 +60,11 @@ impl Reference {
         }
     }
 
-    /// The names that the image has once this has been found to mean `digest`.
-    pub fn names(&self, digest: &Digest) -> Vec<String> {
+    /// The name of what has this digest in the same repository. A layout has no such names.
+    pub fn name_at(&self, digest: &Digest) -> Option<String> {
         match self {
-            Reference::Remote(remote) if remote.digest.is_none() => vec![remote.name_at(digest), self.name()],
-            _ => vec![self.name()],
+            Reference::Remote(remote) => Some(remote.name_at(digest)),
+            Reference::Layout { .. } => None,
         }
     }
 }

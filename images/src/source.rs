@@ -10,12 +10,12 @@ use tokio::fs::{File, OpenOptions};
 use tokio::io::AsyncReadExt;
 
 use crate::digest::Digest;
-use crate::documents::{self, Blob, MAX_DOCUMENT_BYTES};
+use crate::documents::{self, MAX_DOCUMENT_BYTES};
 use crate::error::Failure;
-use crate::registry::{self, Registry};
+use crate::registry::{Download, Registry};
 
-/// How long a source may take over a whole document, or over the next bytes of a layer.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// How long a source may take over an answer, a whole document, or the next bytes of a layer.
+pub const PATIENCE: Duration = Duration::from_secs(60);
 const FILE_CHUNK_BYTES: usize = 256 << 10;
 
 pub enum Source<'a> {
@@ -30,54 +30,55 @@ pub enum Shelf {
 }
 
 impl Source<'_> {
-    /// The index or manifest that the reference means now.
-    pub async fn top(&self) -> Result<(Digest, Vec<u8>), Failure> {
-        match self {
-            Source::Registry(registry) => {
-                let json = patiently(async { registry.top().await?.whole(MAX_DOCUMENT_BYTES).await }).await?;
-                let digest = Digest::of(&json);
-                if let Some(promised) = &registry.remote.digest {
-                    promised.check("the manifest", &digest)?;
+    /// Returns the digest of the index or manifest `wanted`, or else of the one that the tag means now, and its bytes
+    /// if they had to be read. Success shows that the source lets this caller read it.
+    pub async fn resolve(&self, wanted: Option<&Digest>) -> Result<(Digest, Option<Vec<u8>>), Failure> {
+        match (self, wanted) {
+            (Source::Registry(registry), _) => {
+                if let Some(digest) = registry.resolve(wanted).await? {
+                    return Ok((digest, None));
                 }
-                Ok((digest, json))
+                let json = Body::Http(Box::new(registry.get_top(wanted).await?)).whole().await?;
+                let digest = Digest::of(&json);
+                wanted.map_or(Ok(()), |wanted| wanted.check("the manifest", &digest))?;
+                Ok((digest, Some(json)))
             }
-            Source::Layout { folder, tag } => {
-                let index = folder.join("index.json");
-                let json = patiently(async { Body::file(&index).await?.whole(MAX_DOCUMENT_BYTES).await }).await?;
-                let blob = documents::tagged(&json, tag)?;
-                Ok((blob.digest.clone(), self.document(Shelf::Manifests, &blob).await?))
+            (Source::Layout { .. }, Some(wanted)) => Ok((wanted.clone(), None)),
+            (Source::Layout { folder, tag }, None) => {
+                let json = patiently(Body::file(&folder.join("index.json"))).await?.whole().await?;
+                Ok((documents::tagged(&json, tag)?.digest, None))
             }
         }
     }
 
-    pub async fn document(&self, shelf: Shelf, blob: &Blob) -> Result<Vec<u8>, Failure> {
-        let json = patiently(async { self.open(shelf, blob).await?.whole(MAX_DOCUMENT_BYTES).await }).await?;
+    pub async fn document(&self, shelf: Shelf, digest: &Digest, size: Option<u64>) -> Result<Vec<u8>, Failure> {
+        let json = self.open(shelf, digest, size).await?.whole().await?;
         let what = match shelf {
             Shelf::Manifests => "the manifest",
             Shelf::Blobs => "the configuration",
         };
-        blob.digest.check(what, &Digest::of(&json))?;
+        digest.check(what, &Digest::of(&json))?;
         Ok(json)
     }
 
     /// The caller checks the digest.
-    pub async fn open(&self, shelf: Shelf, blob: &Blob) -> Result<Body, Failure> {
+    pub async fn open(&self, shelf: Shelf, digest: &Digest, size: Option<u64>) -> Result<Body<'_>, Failure> {
         match self {
-            Source::Registry(registry) => patiently(registry.get(shelf, &blob.digest.to_string())).await,
+            Source::Registry(registry) => Ok(Body::Http(Box::new(registry.get(shelf, digest, size).await?))),
             Source::Layout { folder, .. } => {
-                patiently(Body::file(&folder.join("blobs/sha256").join(blob.digest.hex()))).await
+                patiently(Body::file(&folder.join("blobs/sha256").join(digest.hex()))).await
             }
         }
     }
 }
 
-pub enum Body {
-    Http(Box<reqwest::Response>),
+pub enum Body<'a> {
+    Http(Box<Download<'a>>),
     File(File),
 }
 
-impl Body {
-    async fn file(path: &Path) -> Result<Body, Failure> {
+impl<'a> Body<'a> {
+    async fn file(path: &Path) -> Result<Body<'a>, Failure> {
         let failed = |error: io::Error| match error.kind() {
             io::ErrorKind::NotFound => Failure::Missing(format!("{} was not found on this node", path.display())),
             _ => Failure::Unreachable(format!("cannot read {}: {error}", path.display())),
@@ -91,33 +92,33 @@ impl Body {
     }
 
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Failure> {
-        let next = async {
-            match self {
-                Body::Http(response) => response.chunk().await.map_err(registry::broken),
-                Body::File(file) => {
-                    let mut chunk = Vec::with_capacity(FILE_CHUNK_BYTES);
-                    let read = file.read_buf(&mut chunk).await;
-                    let count = read.map_err(|error| Failure::Unreachable(format!("cannot read a file: {error}")))?;
-                    Ok((count > 0).then(|| chunk.into()))
-                }
+        match self {
+            Body::Http(download) => download.chunk().await,
+            Body::File(file) => {
+                let mut chunk = Vec::with_capacity(FILE_CHUNK_BYTES);
+                let read = patiently(async { Ok(file.read_buf(&mut chunk).await) }).await?;
+                let count = read.map_err(|error| Failure::Unreachable(format!("cannot read a file: {error}")))?;
+                Ok((count > 0).then(|| chunk.into()))
             }
-        };
-        patiently(next).await
+        }
     }
 
-    pub async fn whole(mut self, max_bytes: u64) -> Result<Vec<u8>, Failure> {
-        let mut bytes = Vec::new();
-        while let Some(chunk) = self.chunk().await? {
-            if (bytes.len() + chunk.len()) as u64 > max_bytes {
-                return Err(Failure::Unusable(format!("one of its documents is over the limit of {max_bytes} bytes")));
+    async fn whole(mut self) -> Result<Vec<u8>, Failure> {
+        let read = async {
+            let mut bytes = Vec::new();
+            while let Some(chunk) = self.chunk().await? {
+                if (bytes.len() + chunk.len()) as u64 > MAX_DOCUMENT_BYTES {
+                    let cause = format!("one of its documents is over the limit of {MAX_DOCUMENT_BYTES} bytes");
+                    return Err(Failure::Unusable(cause));
+                }
+                bytes.extend_from_slice(&chunk);
             }
-            bytes.extend_from_slice(&chunk);
-        }
-        Ok(bytes)
+            Ok(bytes)
+        };
+        patiently(read).await
     }
 }
 
-async fn patiently<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    let stalled = |_| Failure::Unreachable(format!("the transfer stalled for {} s", PATIENCE.as_secs()));
-    tokio::time::timeout(PATIENCE, work).await.map_err(stalled)?
+pub async fn patiently<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    tokio::time::timeout(PATIENCE, work).await.map_err(|_| Failure::Stalled)?
 }

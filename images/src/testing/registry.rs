@@ -11,12 +11,15 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use parking_lot::{Condvar, Mutex};
 use serde_json::json;
+use tokio_rustls::rustls::{ServerConfig, ServerConnection, StreamOwned};
 
-use super::TestImage;
 use super::image::{Blob, MANIFEST_TYPE};
+use super::{TestImage, digest};
 
 const MAX_REQUEST_BYTES: u64 = 64 << 10;
 const PATIENCE: Duration = Duration::from_secs(60);
+/// The first byte that a TLS client sends.
+const TLS_HANDSHAKE: u8 = 0x16;
 
 /// Stops when dropped.
 pub struct Registry {
@@ -29,6 +32,7 @@ struct Server {
     /// The header that the right login makes.
     login: Option<String>,
     gives_tokens: bool,
+    tls: Option<Arc<ServerConfig>>,
     state: Mutex<State>,
     resumed: Condvar,
 }
@@ -41,7 +45,28 @@ struct State {
     token: u64,
     blobs_at: Option<String>,
     stalled: Option<String>,
+    faults: Vec<Fault>,
+    cut_after: Option<usize>,
+    ignores_ranges: bool,
+    blob_scope: Option<String>,
     stopped: bool,
+}
+
+/// An answer that is given instead of the right one.
+struct Fault {
+    /// Part of `METHOD PATH`.
+    request: String,
+    times: usize,
+    status: u16,
+    header: Option<String>,
+}
+
+struct Request<'a> {
+    method: &'a str,
+    /// With its query.
+    path: &'a str,
+    authorization: Option<&'a str>,
+    range: Option<&'a str>,
 }
 
 struct Reply {
@@ -53,25 +78,31 @@ struct Reply {
 impl Registry {
     /// With a user and password, it wants a token that they obtain.
     pub fn start(login: Option<(&str, &str)>) -> Registry {
-        Registry::listen(login, login.is_some())
+        Registry::listen(login, login.is_some(), None)
     }
 
     /// Wants the user and password with every request.
     pub fn start_basic(login: (&str, &str)) -> Registry {
-        Registry::listen(Some(login), false)
+        Registry::listen(Some(login), false, None)
     }
 
     /// Wants a token, and gives one to anybody.
     pub fn start_public() -> Registry {
-        Registry::listen(None, true)
+        Registry::listen(None, true, None)
     }
 
-    fn listen(login: Option<(&str, &str)>, gives_tokens: bool) -> Registry {
+    /// Like [`Registry::start_public`], over TLS.
+    pub fn start_tls(config: ServerConfig) -> Registry {
+        Registry::listen(None, true, Some(Arc::new(config)))
+    }
+
+    fn listen(login: Option<(&str, &str)>, gives_tokens: bool, tls: Option<Arc<ServerConfig>>) -> Registry {
         let listener = TcpListener::bind("127.0.0.1:0").expect("a port on loopback");
         let server = Arc::new(Server {
             address: listener.local_addr().expect("a bound address"),
             login: login.map(|(user, password)| format!("Basic {}", STANDARD.encode(format!("{user}:{password}")))),
             gives_tokens,
+            tls,
             state: Mutex::default(),
             resumed: Condvar::new(),
         });
@@ -79,7 +110,7 @@ impl Registry {
         let listening = thread::spawn(move || {
             for stream in listener.incoming().take_while(|_| !shared.state.lock().stopped).flatten() {
                 let server = shared.clone();
-                thread::spawn(move || server.serve(&stream));
+                thread::spawn(move || server.accept(stream));
             }
         });
         Registry { server, listening: Some(listening) }
@@ -147,11 +178,33 @@ impl Registry {
         self.server.state.lock().blobs_at = Some(to.address());
     }
 
+    /// Answers the next `times` requests that have `request` in their `METHOD PATH` with this status and header. The
+    /// status 0 closes the connection without an answer.
+    pub fn fail(&self, request: &str, times: usize, status: u16, header: Option<&str>) {
+        let fault = Fault { request: request.into(), times, status, header: header.map(str::to_owned) };
+        self.server.state.lock().faults.push(fault);
+    }
+
+    /// Closes the connection after this many bytes of each blob's answer.
+    pub fn cut_after(&self, bytes: Option<usize>) {
+        self.server.state.lock().cut_after = bytes;
+    }
+
+    pub fn ignore_ranges(&self) {
+        self.server.state.lock().ignores_ranges = true;
+    }
+
+    /// Wants a token with the scope `repository:NAME:pull` for blobs, whatever repository they are in.
+    pub fn scope_blobs(&self, name: &str) {
+        self.server.state.lock().blob_scope = Some(name.into());
+    }
+
     pub fn expire_tokens(&self) {
         self.server.state.lock().token += 1;
     }
 
-    /// The paths asked for since the last call, each followed by its `Authorization` header if it had one.
+    /// The paths asked for since the last call, each followed by its `Range` and `Authorization` headers if it had
+    /// them. A method other than GET comes first.
     pub fn take_requests(&self) -> Vec<String> {
         std::mem::take(&mut self.server.state.lock().requests)
     }
@@ -171,56 +224,117 @@ impl Drop for Registry {
 }
 
 impl Server {
-    fn serve(&self, mut stream: &TcpStream) -> io::Result<()> {
+    fn accept(&self, stream: TcpStream) -> io::Result<()> {
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         stream.set_write_timeout(Some(PATIENCE))?;
-        let lines = BufReader::new(stream.take(MAX_REQUEST_BYTES)).lines().map_while(Result::ok);
-        let lines: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
-        let Some(path) = lines.first().and_then(|line| line.split(' ').nth(1)) else { return Ok(()) };
-        let mut headers = lines.iter().filter_map(|line| line.split_once(": "));
-        let authorization = headers.find(|(name, _)| name.eq_ignore_ascii_case("authorization")).map(|(_, it)| it);
+        let mut first = [0];
+        stream.peek(&mut first)?;
+        match &self.tls {
+            Some(config) => {
+                self.serve(StreamOwned::new(ServerConnection::new(config.clone()).map_err(io::Error::other)?, stream))
+            }
+            None if first == [TLS_HANDSHAKE] => {
+                let _hello = (&stream).read(&mut [0; 16 << 10])?;
+                (&stream).write_all(b"HTTP/1.1 400 \r\n\r\n")
+            }
+            None => self.serve(stream),
+        }
+    }
 
-        let Reply { status, header, body } = self.reply(path, authorization);
+    fn serve(&self, mut stream: impl Read + Write) -> io::Result<()> {
+        let lines = BufReader::new((&mut stream).take(MAX_REQUEST_BYTES)).lines().map_while(Result::ok);
+        let lines: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
+        let mut words = lines.iter().take(1).flat_map(|line| line.split(' '));
+        let (Some(method), Some(path)) = (words.next(), words.next()) else { return Ok(()) };
+        let header = |wanted: &str| {
+            let mut headers = lines.iter().filter_map(|line| line.split_once(": "));
+            headers.find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value)
+        };
+        let request = Request { method, path, authorization: header("authorization"), range: header("range") };
+
+        let Reply { status, header, body } = self.reply(&request);
+        if status == 0 {
+            return Ok(());
+        }
         let header = header.map(|header| header + "\r\n").unwrap_or_default();
         let head = format!("HTTP/1.1 {status} \r\n{header}Content-Length: {}\r\nConnection: close\r\n\r\n", body.len());
-        let (first, second) = body.split_at(body.len() / 2);
         stream.write_all(head.as_bytes())?;
+        if method == "HEAD" {
+            return stream.flush();
+        }
+        let cut_after = self.state.lock().cut_after.filter(|_| path.contains("/blobs/"));
+        let body = &body[..body.len().min(cut_after.unwrap_or(usize::MAX))];
+        let (first, second) = body.split_at(body.len() / 2);
         stream.write_all(first)?;
         let is_stalled = |state: &mut State| state.stalled.as_ref().is_some_and(|digest| path.ends_with(digest));
         self.resumed.wait_while(&mut self.state.lock(), is_stalled);
-        stream.write_all(second)
+        stream.write_all(second)?;
+        stream.flush()
     }
 
-    fn reply(&self, path: &str, authorization: Option<&str>) -> Reply {
-        let refusal = |status, header, message: &str| Reply {
-            status,
-            header,
-            body: json!({"errors": [{"message": message}]}).to_string().into_bytes().into(),
-        };
+    fn reply(&self, request: &Request) -> Reply {
+        let &Request { method, path, authorization, range } = request;
         let mut state = self.state.lock();
-        state.requests.push(authorization.map_or(path.to_owned(), |header| format!("{path} {header}")));
-        let logged_in = self.login.is_none() || self.login.as_deref() == authorization;
-        let token = format!("token-{}", state.token);
-        if path.starts_with("/token?") {
-            if !logged_in {
-                return refusal(401, None, "wrong user or password");
-            }
-            return Reply { status: 200, header: None, body: json!({"token": token}).to_string().into_bytes().into() };
+        let words = [Some(method).filter(|&method| method != "GET"), Some(path), range, authorization];
+        state.requests.push(Vec::from_iter(words.into_iter().flatten()).join(" "));
+        let line = format!("{method} {path}");
+        if let Some(fault) = state.faults.iter_mut().find(|fault| fault.times > 0 && line.contains(&fault.request)) {
+            fault.times -= 1;
+            return refusal(fault.status, fault.header.clone(), "it was told to fail");
         }
-        if self.gives_tokens && authorization != Some(format!("Bearer {token}").as_str()) {
-            let challenge = format!(r#"WWW-Authenticate: Bearer realm="http://{}/token",service="test""#, self.address);
-            return refusal(401, Some(challenge), "a token is needed");
-        }
-        if !self.gives_tokens && !logged_in {
-            return refusal(401, Some(r#"WWW-Authenticate: Basic realm="test""#.into()), "a login is needed");
+        if let Some(reply) = self.authenticate(&state, request) {
+            return reply;
         }
         if let Some(address) = state.blobs_at.as_ref().filter(|_| path.contains("/blobs/")) {
             return refusal(307, Some(format!("Location: http://{address}{path}")), "it is elsewhere");
         }
-        match state.content.get(path) {
-            Some(body) => Reply { status: 200, header: None, body: body.clone() },
-            None => refusal(404, None, "nothing has this name"),
+        let Some(body) = state.content.get(path.split_once('?').map_or(path, |(path, _)| path)) else {
+            return refusal(404, None, "nothing has this name");
+        };
+        let start = range.and_then(|range| range.strip_prefix("bytes=")?.strip_suffix('-')?.parse::<usize>().ok());
+        match start.filter(|_| !state.ignores_ranges) {
+            Some(start) if start >= body.len() => refusal(416, None, "it is shorter than that"),
+            Some(start) => {
+                let header = format!("Content-Range: bytes {start}-{}/{}", body.len() - 1, body.len());
+                Reply { status: 206, header: Some(header), body: body[start..].into() }
+            }
+            None => {
+                let header = (method == "HEAD").then(|| format!("Docker-Content-Digest: {}", digest(body)));
+                Reply { status: 200, header, body: body.clone() }
+            }
         }
     }
+
+    /// Returns a token or a challenge, unless the request may go on.
+    fn authenticate(&self, state: &State, &Request { path, authorization, .. }: &Request) -> Option<Reply> {
+        let logged_in = self.login.is_none() || self.login.as_deref() == authorization;
+        let token = |scope: Option<&String>| {
+            format!("{}{}-token-{}", scope.map_or("", String::as_str), self.address.port(), state.token)
+        };
+        if path.starts_with("/token?") {
+            if !logged_in {
+                return Some(refusal(401, None, "wrong user or password"));
+            }
+            let scope = state.blob_scope.as_ref().filter(|name| path.contains(&format!("%3A{name}%3A")));
+            let body = json!({"token": token(scope)}).to_string().into_bytes().into();
+            return Some(Reply { status: 200, header: None, body });
+        }
+        if !self.gives_tokens {
+            let challenge = r#"WWW-Authenticate: Basic realm="test""#;
+            return (!logged_in).then(|| refusal(401, Some(challenge.into()), "a login is needed"));
+        }
+        let scope = state.blob_scope.as_ref().filter(|_| path.contains("/blobs/"));
+        if authorization == Some(format!("Bearer {}", token(scope)).as_str()) {
+            return None;
+        }
+        let realm = format!("{}://{}/token", if self.tls.is_some() { "https" } else { "http" }, self.address);
+        let scope = scope.map(|name| format!(r#",scope="repository:{name}:pull""#)).unwrap_or_default();
+        let challenge = format!(r#"WWW-Authenticate: Bearer realm="{realm}",service="test"{scope}"#);
+        Some(refusal(401, Some(challenge), "a token is needed"))
+    }
+}
+
+fn refusal(status: u16, header: Option<String>, message: &str) -> Reply {
+    Reply { status, header, body: json!({"errors": [{"message": message}]}).to_string().into_bytes().into() }
 }

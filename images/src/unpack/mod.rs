@@ -2,6 +2,7 @@
 
 mod archive;
 mod compression;
+pub mod inherit;
 mod tree;
 
 use std::io::{self, BufReader, Read};

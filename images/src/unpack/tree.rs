@@ -4,7 +4,7 @@
 //! on the way are resolved here, as if the root were `/`. Nothing else writes to the tree, so what was checked holds.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File, FileType, Permissions};
+use std::fs::{self, File, FileType, Metadata, Permissions};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, lchown, symlink};
@@ -141,7 +141,7 @@ fn names(path: &[u8]) -> impl DoubleEndedIterator<Item = &OsStr> {
     path.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b".")).map(OsStr::from_bytes)
 }
 
-fn type_of(path: &Path) -> io::Result<Option<FileType>> {
+pub fn type_of(path: &Path) -> io::Result<Option<FileType>> {
     match fs::symlink_metadata(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         found => Ok(Some(found?.file_type())),
@@ -186,8 +186,14 @@ pub fn is_opaque(folder: &Path) -> bool {
     lgetxattr(folder, OPAQUE_ATTRIBUTE, &mut [0u8; 1]).is_ok()
 }
 
+/// Whether a folder was made only because of a path through it. An entry's time is in whole seconds, while such a
+/// folder keeps the exact time at which it was made.
+pub fn is_implied(folder: &Metadata) -> bool {
+    folder.mtime_nsec() != 0
+}
+
 /// Not for a symbolic link. The owner comes first, since changing it clears set-user-ID bits and capabilities.
-fn set_attributes(path: &Path, attributes: &Attributes) -> io::Result<()> {
+pub fn set_attributes(path: &Path, attributes: &Attributes) -> io::Result<()> {
     lchown(path, Some(attributes.uid), Some(attributes.gid))?;
     fs::set_permissions(path, Permissions::from_mode(attributes.mode))?;
     for &(name, value) in attributes.extended.iter().filter(|(name, _)| is_kept(name)) {
@@ -201,7 +207,7 @@ fn set_attributes(path: &Path, attributes: &Attributes) -> io::Result<()> {
 }
 
 /// The rest would steer overlayfs or the node's security modules.
-fn is_kept(name: &[u8]) -> bool {
+pub fn is_kept(name: &[u8]) -> bool {
     let is_users = name.starts_with(b"user.") && !name.starts_with(b"user.overlay.");
     is_users || name == CAPABILITIES || name == b"system.posix_acl_access"
 }

@@ -6,7 +6,6 @@ use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use omega_images::Images;
 
 use crate::rig::{Rig, small, with_big_layer};
 
@@ -18,7 +17,7 @@ async fn a_restart_keeps_images_and_removes_what_was_half_made() {
     fs::remove_dir_all(&rig.get(&damaged).await.unwrap().layers[0]).unwrap();
     fs::create_dir_all(rig.cache.join("tmp/half/made")).unwrap();
 
-    rig.images = Images::open(&rig.cache).unwrap();
+    rig.restart();
     assert_eq!(rig.count("tmp"), 0);
     assert_eq!(fs::metadata(&rig.cache).unwrap().mode() & 0o777, 0o700);
     assert_eq!(rig.cached(&whole).await, Some(image));

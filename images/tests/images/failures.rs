@@ -3,7 +3,6 @@
 use std::fs;
 use std::time::Duration;
 
-use omega_images::Images;
 use omega_images::testing::{TestImage, TestLayer, digest};
 use serde_json::json;
 
@@ -75,7 +74,7 @@ async fn a_full_disk_is_reported_and_can_be_collected() {
     let Some(mut rig) = Rig::new() else { return };
     let Some(disk) = Mount::new("tmpfs", "size=1536k", &rig.scratch.path().join("disk")) else { return };
     rig.cache = disk.path.join("cache");
-    rig.images = Images::open(&rig.cache).unwrap();
+    rig.restart();
     let [first, second] = ["a", "b"].map(|name| rig.registry.push(name, "1", &small(&name.repeat(1 << 20))));
     rig.get(&first).await.unwrap();
 

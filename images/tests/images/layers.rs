@@ -4,6 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
+use std::time::Duration;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -116,6 +117,36 @@ async fn whiteouts_hide_lower_layers_and_nothing_of_their_own() {
         walk(&merged.path).join(" "),
         "after after/new before before/new kept merged merged/new merged/old opaque opaque/new own"
     );
+}
+
+#[tokio::test]
+async fn an_implied_folder_keeps_the_attributes_of_each_images_lower_layers() {
+    let new = TestLayer::default;
+    let seed = || new().file("tmp/seed", 0o644, "").file("home/ann/seed", 0o644, "").file("anew/seed", 0o644, "");
+    let base = |mode| {
+        let layer = new().records(&[("SCHILY.xattr.user.note", b"kept")]).folder("tmp", mode).folder("anew", 0o700);
+        layer.folder("home", 0o711).owner(7).folder("home/ann", 0o700)
+    };
+    let middle = || new().file(".wh.anew", 0o644, "").file("tmp/middle", 0o644, "").folder("home", 0o755);
+    let Some(rig) = Rig::new() else { return };
+    let mut shared = Vec::new();
+    for mode in [0o1777, 0o750] {
+        let image = TestImage::default().with_layer(base(mode)).with_layer(middle()).with_layer(seed());
+        let image = rig.pull(&image).await.unwrap();
+        rig.images.collect(&[image.id.clone()].into(), Duration::ZERO).unwrap();
+        let Some(merged) = Mount::overlay(&rig, &image) else { return };
+        let stat = |path| fs::metadata(merged.path.join(path)).map(|it| (it.mode() & 0o7777, it.uid())).unwrap();
+        assert_eq!(["tmp", "home", "home/ann", "anew"].map(stat), [(mode, 0), (0o755, 0), (0o700, 7), (0o755, 0)]);
+        assert_eq!(
+            attribute(&merged.path.join("tmp"), "user.note"),
+            attribute(&image.layers[3].join("tmp"), "user.note")
+        );
+        assert_eq!(walk(&merged.path.join("tmp")), ["middle", "seed"]);
+        shared.push(image.layers[1].clone());
+        drop(merged);
+        fs::remove_dir(rig.scratch.path().join("merged")).unwrap();
+    }
+    assert_eq!(shared[0], shared[1], "the layer that implies the folders is stored once");
 }
 
 #[tokio::test]

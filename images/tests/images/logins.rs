@@ -6,9 +6,9 @@ use serde_json::json;
 
 use crate::rig::{Rig, assert_fails, small, until, with_big_layer};
 
-const RIGHT: (&str, &str) = ("ann", "open:sesame");
+pub const RIGHT: (&str, &str) = ("ann", "open:sesame");
 
-fn login(place: &str, password: &str) -> Login {
+pub fn login(place: &str, password: &str) -> Login {
     let secret = json!({"auths": {place: {"username": RIGHT.0, "password": password}}});
     Login::read_all(secret.to_string().as_bytes()).unwrap().remove(0)
 }
@@ -56,7 +56,7 @@ async fn a_token_that_runs_out_during_a_pull_is_renewed() {
         registry.stall(None);
     };
     tokio::join!(rig.get(&reference), expire).0.unwrap();
-    assert!(registry.take_requests().last().unwrap().ends_with("Bearer token-1"));
+    assert!(registry.take_requests().last().unwrap().ends_with("-token-1"));
 }
 
 #[tokio::test]
@@ -73,6 +73,52 @@ async fn a_login_does_not_follow_a_redirect_and_redirects_end() {
     rig.images.ensure(&reference, None, &logins).await.unwrap();
     let without_logins: Vec<_> = image.parts().iter().map(|part| format!("/v2/app/blobs/{part}")).collect();
     assert_eq!(rig.registry.take_requests(), without_logins);
+}
+
+#[tokio::test]
+async fn a_challenge_after_a_redirect_is_answered_with_that_origins_own_token() {
+    let Some(rig) = Rig::new() else { return };
+    let (registry, cdn, image) = (Registry::start(Some(RIGHT)), Registry::start_public(), small("a"));
+    let reference = registry.push("app", "1", &image);
+    cdn.push("app", "1", &image);
+    registry.redirect_blobs(&cdn);
+    rig.images.ensure(&reference, None, &[login(&registry.address(), RIGHT.1)]).await.unwrap();
+
+    let token = |server: &Registry| format!("Bearer {}-token-0", server.address().rsplit(':').next().unwrap());
+    let [config, layer] = [0, 1].map(|part| format!("/v2/app/blobs/{}", image.parts()[part]));
+    assert_eq!(
+        cdn.take_requests(),
+        [
+            config.clone(),
+            "/token?scope=repository%3Aapp%3Apull&service=test".into(),
+            format!("{config} {}", token(&cdn)),
+            format!("{layer} {}", token(&cdn)),
+        ]
+    );
+    assert!(!registry.take_requests().concat().contains(&token(&cdn)));
+}
+
+#[tokio::test]
+async fn a_redirect_to_an_origin_that_wants_a_login_gets_none_and_is_named() {
+    for other in [Registry::start(Some(RIGHT)), Registry::start_basic(RIGHT)] {
+        let (rig, registry) = (Rig::without_unpacking(), Registry::start_basic(RIGHT));
+        let reference = registry.push("app", "1", &small("a"));
+        registry.redirect_blobs(&other);
+        let outcome = rig.images.ensure(&reference, None, &[login(&registry.address(), RIGHT.1)]).await;
+        let words = format!("redirect to http://{}, where logins are never sent; ask the registry's", other.address());
+        assert_fails(outcome, &words, true);
+        assert!(!other.take_requests().concat().contains("Basic"));
+    }
+}
+
+#[tokio::test]
+async fn a_challenge_that_names_another_scope_is_answered() {
+    let Some(rig) = Rig::new() else { return };
+    let registry = Registry::start_public();
+    registry.scope_blobs("storage");
+    rig.get(&registry.push("app", "1", &small("a"))).await.unwrap();
+    let asked = "/token?scope=repository%3Astorage%3Apull&scope=repository%3Aapp%3Apull&service=test";
+    assert!(registry.take_requests().iter().any(|request| request == asked));
 }
 
 #[test]

@@ -88,14 +88,14 @@ async fn a_digest_wins_over_a_tag_and_is_known_from_a_pull_by_tag() {
 }
 
 #[tokio::test]
-async fn an_index_gives_this_machines_image_and_is_all_that_a_second_pull_asks_for() {
+async fn an_index_gives_this_machines_image_and_a_second_pull_asks_only_by_head() {
     let Some(rig) = Rig::new() else { return };
     let (ours, theirs) = (small("ours"), small("theirs").with_architecture("s390x"));
     let reference = rig.registry.push_index("app", "latest", &[&theirs, &ours]);
     assert_eq!(rig.get(&reference).await.unwrap().id, ours.id());
     rig.registry.take_requests();
     assert_eq!(rig.get(&reference).await.unwrap().id, ours.id());
-    assert_eq!(rig.registry.take_requests(), ["/v2/app/manifests/latest"]);
+    assert_eq!(rig.registry.take_requests(), ["HEAD /v2/app/manifests/latest"]);
 }
 
 #[tokio::test]
@@ -117,7 +117,7 @@ async fn concurrent_pulls_fetch_each_thing_once() {
 
     let requests = rig.registry.take_requests();
     assert_eq!(requests.iter().filter(|path| path.ends_with(&shared)).count(), 1);
-    assert_eq!(requests.len(), 7, "a manifest, a configuration and a layer each, and the base: {requests:?}");
+    assert_eq!(requests.len(), 9, "a tag, a manifest, a configuration and a layer each, and the base: {requests:?}");
     assert_eq!(rig.count("layers"), 3);
 }
 

@@ -8,7 +8,10 @@ use std::time::{Duration, Instant};
 
 use omega_images::testing::{Registry, TestImage, TestLayer};
 use omega_images::{Image, Images, PullError, PullPolicy};
+use serde_json::{Map, Value};
 use tempfile::TempDir;
+
+const SETTINGS: &str = "certs.d";
 
 pub struct Rig {
     pub images: Images,
@@ -29,7 +32,36 @@ impl Rig {
     pub fn without_unpacking() -> Rig {
         let scratch = tempfile::tempdir().unwrap();
         let cache = scratch.path().join("cache");
-        Rig { images: Images::open(&cache).unwrap(), registry: Registry::start(None), cache, scratch }
+        let images = Images::open_with_settings(&cache, &scratch.path().join(SETTINGS)).unwrap();
+        Rig { images, registry: Registry::start(None), cache, scratch }
+    }
+
+    /// Opens the cache again, as a restarted agent does.
+    pub fn restart(&mut self) {
+        self.images = Images::open_with_settings(&self.cache, &self.scratch.path().join(SETTINGS)).unwrap();
+    }
+
+    /// Writes a file of the settings for a registry, and returns its path.
+    pub fn configure(&self, host: &str, file: &str, text: &str) -> PathBuf {
+        let folder = self.scratch.path().join(SETTINGS).join(host);
+        fs::create_dir_all(&folder).unwrap();
+        fs::write(folder.join(file), text).unwrap();
+        folder.join(file)
+    }
+
+    /// Restarts with the cache as release 0538524 wrote it, which knew no logins, volumes or inherited folders.
+    pub fn restart_with_old_cache(&mut self) {
+        for path in fs::read_dir(self.cache.join("images")).unwrap().map(|entry| entry.unwrap().path()) {
+            let mut record: Map<String, Value> = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+            record.retain(|key, _| key != "accepted" && key != "volumes");
+            let top = self.cache.join(record["layers"][0].as_str().unwrap());
+            if walk(&top).iter().all(|path| top.join(path).is_dir()) {
+                fs::remove_dir_all(top).unwrap();
+                record["layers"].as_array_mut().unwrap().remove(0);
+            }
+            fs::write(path, Value::from(record).to_string()).unwrap();
+        }
+        self.restart();
     }
 
     pub async fn get(&self, reference: &str) -> Result<Image, PullError> {
