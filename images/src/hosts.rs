@@ -147,7 +147,7 @@ struct HostsFile<'a> {
 impl HostsFile<'_> {
     fn endpoints(&self) -> Result<Vec<Endpoint>, Failure> {
         let top: Table = toml::from_str(self.text)
-            .map_err(|error| self.mistake(error.span().unwrap_or_default(), error.message()))?;
+            .map_err(|error| self.mistake(error.span().unwrap_or_default(), without_value(error.message())))?;
         let mut mirrors = Vec::from_iter(&top.host);
         mirrors.sort_by_key(|(address, _)| address.span().start);
         let mut endpoints = Vec::new();
@@ -215,6 +215,14 @@ impl HostsFile<'_> {
     fn mistake(&self, place: Range<usize>, what: impl Display) -> Failure {
         let line = 1 + self.text.bytes().take(place.start).filter(|&byte| byte == b'\n').count();
         Failure::Settings(format!("{}:{line}: {what}", self.folder.join(HOSTS_FILE).display()))
+    }
+}
+
+/// Drops the value that a type error quotes. It may be a header's secret, and any pod's author can see the message.
+fn without_value(message: &str) -> String {
+    match message.rsplit_once(", expected ") {
+        Some((_, expected)) if message.starts_with("invalid type") => format!("expected {expected}"),
+        _ => message.to_owned(),
     }
 }
 

@@ -69,8 +69,9 @@ impl<'a> Registry<'a> {
     pub async fn resolve(&self, wanted: Option<&Digest>) -> Result<Option<Digest>, Failure> {
         match self.send(&self.top(Method::HEAD, wanted)).await {
             Ok(response) => {
-                let stated = || Digest::parse(response.headers().get(DIGEST_HEADER)?.to_str().ok()?);
-                Ok(wanted.cloned().or_else(stated))
+                // A bare 200 shows nothing: it may come from a sign-in page that the registry redirects to.
+                let stated = response.headers().get(DIGEST_HEADER).and_then(|it| Digest::parse(it.to_str().ok()?));
+                Ok(stated.filter(|stated| wanted.is_none_or(|wanted| wanted == stated)))
             }
             // Some registries have no HEAD, and some redirect to a URL that is signed for GET alone.
             Err(Failure::Status(..) | Failure::Redirect(_)) => Ok(None),

@@ -87,6 +87,16 @@ async fn naming_a_private_images_digest_in_another_registry_does_not_give_it() {
 }
 
 #[tokio::test]
+async fn a_sign_in_page_does_not_confirm_an_image() {
+    let Some(rig) = Rig::new() else { return };
+    let registry = Registry::start(Some(RIGHT));
+    let reference = registry.push("app", "1", &small("private"));
+    rig.images.ensure(&reference, None, &[login(&registry.address(), RIGHT.1)]).await.unwrap();
+    registry.fail("/v2/", usize::MAX, 200, None);
+    assert_fails(rig.get(&reference).await, "must confirm", true);
+}
+
+#[tokio::test]
 async fn an_image_that_the_last_release_cached_is_confirmed_and_completed_without_its_layers() {
     let Some(mut rig) = Rig::new() else { return };
     let image = TestImage::default()

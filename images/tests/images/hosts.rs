@@ -161,6 +161,7 @@ async fn a_bad_setting_is_reported_with_its_file_and_line() {
         ("ca = 'absent.crt'", "`ca`: cannot read"),
         ("ca = 'text.crt'", "text.crt is not a list of certificates"),
         ("client = [['a', 'b', 'c']]", "`client`: expected"),
+        ("header = 'Authorization: sesame'", "expected a map"),
         ("header.'a b' = 'sesame'", "HTTP does not allow"),
     ] {
         let file = rig.configure(&host, "hosts.toml", &format!("# A comment.\n{line}"));
