@@ -119,7 +119,9 @@ fn a_job_reads_a_config_map_and_writes_to_a_claim_where_the_next_pod_finds_it() 
     cell.ok("wait job/write --for=condition=Complete");
     cell.ok("delete job write");
 
-    cell.apply(&[pod("read", once(&image, "cat /data/greeting", json!([claim])))]);
+    let mut spec = once(&image, "cat /data/greeting", json!([claim]));
+    spec["imagePullSecrets"] = json!([{"name": "login"}]);
+    cell.apply(&[pod("read", spec)]);
     assert_eq!(cell.ok("logs -f read"), "hello");
     assert_says(&cell.ok("get pvc"), &["Bound", "n1"]);
 }

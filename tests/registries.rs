@@ -4,7 +4,7 @@ use omega_images::testing::{Registry, TestImage};
 use serde_json::{Value, json};
 
 use crate::harness::manifests::pod;
-use crate::harness::{Cell, assert_says, eventually, items, skip};
+use crate::harness::{Cell, assert_says, eventually, skip};
 
 const AGENT: &str = "agent --data agent --name n1";
 
@@ -14,7 +14,7 @@ fn a_rate_limit_and_a_missing_login_stop_new_pods_and_no_restart() {
     let agent = cell.serve(AGENT);
     let node = cell.real_node();
     let lacks_runc = |it: &&Value| it["type"] == "ContainersRunnable" && it["status"] != "True";
-    let lack = items(&node["status"]["conditions"]).iter().find(lacks_runc);
+    let lack = node["status"]["conditions"].as_array().unwrap().iter().find(lacks_runc);
     let image = lack.map_or_else(TestImage::busybox, |lack| Err(lack["message"].to_string()));
     let Ok(image) = image.inspect_err(|why| skip(why)) else { return };
 
