@@ -1,6 +1,5 @@
-//! The agent's data folder: `agent.lock`, `agent.json`, `images/`, `network/`, `claims/CELL/`, and in
-//! `pods/KEY/` a pod's record,
-//! home, volumes and runs. What must not reach the disk is in a folder of the machine's shared memory.
+//! The agent's data folder: `agent.lock`, `agent.json`, `gpus.json`, `images/`, `network/`, `claims/`, and in `pods/KEY/`
+//! a pod's record, home, volumes and runs. What must not reach the disk is in a folder of the machine's shared memory.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
@@ -69,6 +68,10 @@ impl DataFolder {
 
     fn save_identity(&self) -> io::Result<()> {
         write_record(&self.path.join("agent.json"), &self.identity, Survive::PowerCut)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     pub fn agent_id(&self) -> &str {

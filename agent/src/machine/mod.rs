@@ -52,6 +52,7 @@ pub struct Settings {
     pub supervisor: Vec<OsString>,
     pub runc: PathBuf,
     pub max_processes: u64,
+    pub cdi_folders: Vec<PathBuf>,
     pub credentials: Credentials,
     /// As it is at first.
     pub network: State,

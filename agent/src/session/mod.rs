@@ -80,9 +80,9 @@ pub async fn run(
         let client = client.clone();
         async move { client.pod_credential(Uid(pod)).await.map_err(|error| error.to_string()) }.boxed()
     });
-    let AgentOptions { supervisor, runc, max_processes, .. } = options;
+    let AgentOptions { supervisor, runc, max_processes, cdi_folders, .. } = options;
     let (state, namespaces) = (network.state().clone(), network.namespaces());
-    let settings = Settings { supervisor, runc, max_processes, credentials, network: state, namespaces };
+    let settings = Settings { supervisor, runc, max_processes, cdi_folders, credentials, network: state, namespaces };
     let machine = Machine::adopt(data, cgroups, settings).map_err(AgentError::DataFolder)?;
     let (machine, outcome) = match Session::join(lease, description, gauges, meter, options.keep_pods, shutdown).await {
         Ok(session) => {

@@ -149,7 +149,15 @@ impl Rig {
         let (supervisor, runc) = (self.supervisor.clone(), self.runc.clone());
         let credentials: Credentials = Box::new(|_| Box::pin(async { Ok(Some("a credential".into())) }));
         let (network, namespaces) = (State::by_choice(), Namespaces::of(data.agent_id(), data.network()));
-        let settings = Settings { supervisor, runc, max_processes: MAX_PROCESSES, credentials, network, namespaces };
+        let settings = Settings {
+            supervisor,
+            runc,
+            max_processes: MAX_PROCESSES,
+            cdi_folders: vec![self.scratch("cdi")],
+            credentials,
+            network,
+            namespaces,
+        };
         self.machine = Some(Machine::adopt(data, cgroups, settings).unwrap());
     }
 
