@@ -9,6 +9,7 @@
 mod affinity;
 mod queue;
 mod stand_ins;
+mod volumes;
 
 pub use queue::{HiddenQueue, hidden_queues};
 pub use stand_ins::StandIns;

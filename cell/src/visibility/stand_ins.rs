@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::affinity::{Affinities, Disguise, Repelled};
-use super::{PODS_ANNOTATION, queue};
+use super::{PODS_ANNOTATION, queue, volumes};
 use crate::affinity::REQUIRED;
 use crate::allowance::EvictionAllowance;
 use crate::{
@@ -87,8 +87,8 @@ fn blank_stamp() -> Stamp {
 }
 
 impl StandIns {
-    /// Starts from all the cell's `objects`, of which the user sees those that `is_visible`. `planned` are the pods that
-    /// it is about to create.
+    /// Starts from all the cell's `objects`, of which the user sees those that `is_visible`. `planned` are the pods and
+    /// claims that it is about to create.
     pub fn new(objects: &[Object], is_visible: impl Fn(&Key) -> bool, planned: &[Draft]) -> StandIns {
         let mut stand_ins = StandIns {
             objects: Vec::new(),
@@ -97,7 +97,7 @@ impl StandIns {
             labelled_namespaces: BTreeMap::new(),
             namespaces_with_a_budget: BTreeSet::new(),
         };
-        for draft in planned.iter().filter(|draft| is_visible(&draft.key)) {
+        for draft in planned.iter().filter(|draft| draft.key.kind != kind::VOLUME_CLAIM && is_visible(&draft.key)) {
             if let Ok(template) = draft.template() {
                 stand_ins.affinities.add(&draft.key.namespace, &draft.labels, template);
             }
@@ -110,6 +110,13 @@ impl StandIns {
         }
         for run in queue::summarise(&own, &closed) {
             stand_ins.push(queue::KIND, Key::HIDDEN, json!(run));
+        }
+        for volume in volumes::stand_ins(objects, &is_visible, planned) {
+            let stand_in = stand_ins.push(kind::VOLUME, "", volume.body);
+            stand_in.spec.labels = volume.labels;
+            if let Some(name) = volume.name {
+                stand_in.key.name = name;
+            }
         }
         stand_ins
     }

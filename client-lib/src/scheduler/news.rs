@@ -27,8 +27,10 @@ pub(super) struct News {
     gangs: BTreeSet<Key>,
     /// Where a waiting pod has gone, or may have left its gang.
     fewer_waiting: BTreeSet<Name>,
-    /// PersistentVolumeClaims that are new, or whose node may not be what it was.
+    /// PersistentVolumeClaims that are new, whose node may not be what it was, or that a pod has stopped using.
     volumes: BTreeSet<Key>,
+    /// Whether an unbound claim may have other PersistentVolumes to choose from, or may no longer need one.
+    storage_changed: bool,
     /// One of each kind of pod that has come to a node or left one.
     moved: Vec<Object>,
     domains_changed: bool,
@@ -42,7 +44,7 @@ fn node_with_room_taken(pod: Option<&Object>) -> Option<Uid> {
 impl News {
     pub(super) fn is_empty(&self) -> bool {
         let is_quiet = self.nodes.is_empty() && self.namespaces.is_empty() && self.gangs.is_empty();
-        let is_quiet = is_quiet && self.fewer_waiting.is_empty();
+        let is_quiet = is_quiet && self.fewer_waiting.is_empty() && !self.storage_changed;
         is_quiet && self.volumes.is_empty() && self.moved.is_empty() && !self.domains_changed && !self.evictions_eased
     }
 
@@ -56,6 +58,7 @@ impl News {
             kind::NODE | kind::NAMESPACE => self.domains_changed |= is_edited && cell.has_terms(),
             kind::RESOURCE_QUOTA => _ = self.namespaces.insert(key.namespace.clone()),
             kind::VOLUME_CLAIM => _ = self.volumes.insert(key.clone()),
+            kind::VOLUME | kind::STORAGE_CLASS => self.storage_changed = true,
             kind::POD_GROUP => {
                 self.gangs.insert(key.clone());
                 self.evictions_eased = true;
@@ -85,6 +88,9 @@ impl News {
         let lingers = [before, after].map(|side| side.is_some_and(Object::is_lingering));
         if let Some(pod) = before.filter(|pod| lingers == [true, false] && cell.has_quota(&pod.key().namespace)) {
             self.namespaces.insert(pod.key().namespace.clone());
+        }
+        if let (Some(pod), [true, false]) = (before, is_present) {
+            self.volumes.extend(pod.claims_used());
         }
         let is_ready = [before, after].map(|side| side.is_some_and(Object::is_ready));
         for pod in [before, after].into_iter().flatten() {
@@ -135,7 +141,8 @@ impl News {
         };
         self.room_came_back(cell, pod, node);
         self.pod_moved(cell, pod);
-        self.volumes.extend(pod.claims_used());
+        // The plan may have given its claims the volumes that other claims wait for.
+        self.storage_changed |= pod.claims_used().next().is_some();
     }
 
     /// Opens the blocked lines that have reason to hope.
@@ -173,7 +180,7 @@ impl News {
         let has_hope = |node: &Node| fit.on(node) || (may_preempt && could_preempt_on(cell, pod, node));
         let reaches_every_node = self.domains_changed
             || self.namespaces.contains(&pod.key().namespace)
-            || pod.claims_used().any(|claim| self.volumes.contains(&claim))
+            || pod.claims_used().any(|claim| self.storage_changed || self.volumes.contains(&claim))
             || self.moved.iter().any(|other| cell.is_entangled(class, other));
         if reaches_every_node { cell.nodes().iter().any(has_hope) } else { improved.iter().copied().any(has_hope) }
     }

@@ -173,15 +173,25 @@ fn barrier(cell: &CellState, pod: &Pod) -> Option<Reason> {
         Misfit::Gated(_) => reason("SchedulingGated", misfit.to_string()),
         Misfit::Unstated { .. } => reason("QuotaNeedsResources", misfit.to_string()),
         Misfit::ClaimDeleted(_) => reason("ClaimDeleted", format!("{misfit}; create it again once it has gone")),
+        Misfit::NoVolume(_) => reason("NoVolume", format!("{misfit}; an admin makes those")),
+        Misfit::ClaimInUse(..) => reason("ClaimInUse", misfit.to_string()),
+        Misfit::ClaimsApart(one, other) if [one, other].into_iter().any(|claim| has_volume(cell, claim)) => {
+            reason("ClaimsApart", format!("{one} and {other} are each for one node, and are in use on different ones"))
+        }
         Misfit::ClaimsApart(..) => reason("ClaimsApart", format!("it can never fit: {misfit}")),
         _ => reason("OverQuota", misfit.to_string()),
     })
 }
 
+fn has_volume(cell: &CellState, claim: &Key) -> bool {
+    cell.get(claim).and_then(Object::volume_source).is_some()
+}
+
 /// Whether only a change to the pod or its claims, or to the node's labels or taints, could bring the two together.
 fn is_mismatch(misfit: &Misfit) -> bool {
-    use Misfit::{Claim, NoDomain, NodeAffinity, NodeSelector, Taint, Target};
-    matches!(misfit, Taint(_) | Target(_) | NodeSelector(_) | NodeAffinity | NoDomain(_) | Claim(..))
+    use Misfit::{Claim, NoDomain, NoVolumeHere, NodeAffinity, NodeSelector, Taint, Target, VolumeElsewhere};
+    matches!(misfit, Taint(_) | Target(_) | NodeSelector(_) | NodeAffinity | NoDomain(_))
+        || matches!(misfit, Claim(..) | VolumeElsewhere(_) | NoVolumeHere(_))
 }
 
 /// No node would take the pod even if every other pod left.
@@ -204,6 +214,12 @@ fn no_node_would_do(cell: &CellState, pod: &Pod) -> Option<Reason> {
         let nodes = some_of(able.iter().map(|node| node.name()));
         return Some(reason("NodesClosed", format!("every node that could take it is cordoned or not ready: {nodes}")));
     }
+    if let Some(claim) = claim_in_use_elsewhere(cell, pod) {
+        return Some(reason(
+            "ClaimInUse",
+            format!("{claim} is for one node at a time, and is in use on one that will not do"),
+        ));
+    }
     let too_large = pod.requests().iter().find_map(|(resource, needed)| {
         let most = matching.iter().map(|node| node.allocatable().get(resource)).max().filter(|most| *most < needed)?;
         let [needed, most] = [needed, most].map(|amount| format_quantity(resource, amount));
@@ -212,6 +228,16 @@ fn no_node_would_do(cell: &CellState, pod: &Pod) -> Option<Reason> {
     });
     let why = too_large.unwrap_or_else(|| "no node would take it even if it were empty".into());
     Some(reason("NeverFits", format!("it can never fit this cell: {why}")))
+}
+
+/// A claim with a PersistentVolume that ties the pod to one node only until its other pods have ended.
+fn claim_in_use_elsewhere(cell: &CellState, pod: &Pod) -> Option<Key> {
+    let fit = cell.fit(pod.class());
+    let able = cell.nodes().iter().filter(|node| pod.requests().fits_in(node.allocatable()));
+    able.flat_map(|node| fit.misfits(node)).find_map(|misfit| match misfit {
+        Misfit::Claim(claim, _) if has_volume(cell, claim) => Some(claim.clone()),
+        _ => None,
+    })
 }
 
 /// The holds that alone keep the pod off some node.

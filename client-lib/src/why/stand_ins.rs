@@ -37,7 +37,7 @@ impl Client {
         let mut request = proto::ListRequest { at: revision.map(|revision| revision.0), ..Default::default() };
         if self.needs_stand_ins() {
             let mut seen = HashSet::default();
-            let pods = drafts.iter().filter_map(|draft| planned_pod(draft));
+            let pods = drafts.iter().filter_map(|draft| planned_claim(draft).or_else(|| planned_pod(draft)));
             let pods =
                 pods.filter(|pod| seen.insert((pod.key.namespace.clone(), pod.labels.clone(), *pod.body.digest())));
             let group = pods.take(MAX_PLANNED_PODS).fold(Group::new(), Group::create);
@@ -96,6 +96,11 @@ impl Occupancy {
     }
 }
 
+/// Returns the claim that `draft` is, if it is one, since claims decide which PersistentVolumes get stand-ins.
+fn planned_claim(draft: &Draft) -> Option<Draft> {
+    (draft.key.kind == kind::VOLUME_CLAIM).then(|| Draft::new(draft.key.clone(), draft.body.to_value()))
+}
+
 /// Returns the labels, affinities and priority of the pod that `draft` is, or that its controller would make.
 fn planned_pod(draft: &Draft) -> Option<Draft> {
     let body = draft.body.to_value();
@@ -129,7 +134,8 @@ mod tests {
 
     /// Returns the cell as a user of the namespace `default` is shown it.
     fn shown(cell: &CellState) -> CellState {
-        let is_visible = |key: &Key| key.namespace == "default" || key.kind == kind::NODE;
+        let is_visible =
+            |key: &Key| key.namespace == "default" || [kind::NODE, kind::STORAGE_CLASS].contains(&key.kind.as_str());
         let mut objects: Vec<Object> = cell.objects().into_iter().cloned().collect();
         let mut stand_ins = StandIns::new(&objects, is_visible, &[]);
         cell.nodes().iter().for_each(|node| stand_ins.add_node(cell, node.id(), is_visible));
@@ -163,6 +169,37 @@ mod tests {
         let truth = findings(cell.state(), own);
         assert_eq!(findings(&shown(cell.state()), own), truth);
         assert!(truth.iter().any(|finding| finding.contains(expected)), "{expected:?} is not in {truth:?}");
+    }
+
+    #[test]
+    fn a_user_is_told_what_the_volumes_have_against_its_claim() {
+        let on_n2 = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n2"]}]});
+        for (field, value, expected) in [
+            ("volumeMode", json!("Filesystem"), "turn 1"),
+            ("capacity", json!({"storage": "1Ki"}), "NoVolume"),
+            ("claimRef", json!({"namespace": SECRET, "name": SECRET}), "NoVolume"),
+            ("nodeAffinity", json!({"required": {"nodeSelectorTerms": [on_n2]}}), "n1 volume"),
+        ] {
+            let class = json!({"provisioner": "any", "volumeBindingMode": "WaitForFirstConsumer"});
+            let mut spec = json!({"storageClassName": "fast", "capacity": {"storage": "1Gi"}});
+            (spec["hostPath"], spec[field]) = (json!({"path": "/covert"}), value);
+            let mut volume = Draft::new(Key::new(kind::VOLUME, "", SECRET), json!({"spec": spec}));
+            volume.labels = [("set", "faces"), (SECRET, SECRET)].into_iter().collect();
+            let claim = json!({"spec": {
+                "storageClassName": "fast",
+                "selector": {"matchLabels": {"set": "faces"}},
+                "resources": {"requests": {"storage": "1Mi"}},
+            }});
+            let user = json!({"containers": [{}], "volumes": [{"persistentVolumeClaim": {"claimName": "data"}}]});
+            let group = Group::new()
+                .create(Draft::new(Key::new(kind::STORAGE_CLASS, "", "fast"), class))
+                .create(volume)
+                .create(Draft::new(Key::new(kind::VOLUME_CLAIM, "default", "data"), claim))
+                .create(Draft::new(Key::pod("default", "mine"), json!({"spec": user})));
+            let mut cell = cell_of("cpu=1", "");
+            cell.add_node("n2 cpu=1").commit(group).unwrap();
+            assert_agree(&cell, expected);
+        }
     }
 
     /// The closed pods are in the namespace `covert`, and on `n1` unless they say `waits`.

@@ -69,3 +69,30 @@ fn a_pod_preempts_only_where_its_data_is() {
     add_user(add_claim(&mut cell, "x"), "low cpu=1 node=n2", "x");
     assert_eq!(layout(add_user(&mut cell, "high cpu=1 priority=9", "x").settle()), "-low high@n2");
 }
+
+#[test]
+fn a_blocked_pod_wakes_when_a_volume_or_a_class_changes_and_when_its_claims_user_ends() {
+    let create = |cell: &mut TestCell, key: Key, body: Value| {
+        cell.commit(Group::new().create(Draft::new(key, body))).unwrap();
+    };
+    let mut cell = cell_with(first_fit, "n1 cpu=4");
+    for class in ["local", "other"] {
+        let body = json!({"provisioner": "kubernetes.io/no-provisioner", "volumeBindingMode": "WaitForFirstConsumer"});
+        create(&mut cell, Key::new(kind::STORAGE_CLASS, "", class), body);
+        let spec = json!({"storageClassName": class, "accessModes": ["ReadWriteOncePod"]});
+        create(&mut cell, Key::new(kind::VOLUME_CLAIM, "default", class), json!({"spec": spec}));
+    }
+    add_user(add_user(add_user(&mut cell, "a", "local"), "b", "local"), "c", "other");
+    assert_eq!(layout(cell.advance(HOUR)), "a b c");
+
+    let spec = json!({
+        "storageClassName": "local",
+        "accessModes": ["ReadWriteOncePod"],
+        "capacity": {"storage": "1Gi"},
+        "hostPath": {"path": "/data"},
+    });
+    create(&mut cell, Key::new(kind::VOLUME, "", "v"), json!({"spec": spec}));
+    assert_eq!(layout(cell.settle()), "a@n1 b c");
+    assert_eq!(cell.delete("Pod", "a").settle().node_of("b"), Some("n1"));
+    assert_eq!(cell.delete(kind::STORAGE_CLASS, "other").settle().node_of("c"), Some("n1"));
+}
