@@ -172,7 +172,7 @@ fn a_claim_shows_the_node_that_its_first_pod_bound_it_to() {
     cell.apply(&[fake_node("n1", 4), fake_node("n2", 4), pod("a", spec.clone()), pod("b", spec)]);
     assert_says(&cell.ok("why pod/a"), &["its PersistentVolumeClaim data does not exist"]);
     cell.apply(std::slice::from_ref(&claim));
-    assert_says(&cell.ok("get pvc"), &["NAME STATUS NODE AGE", "data Pending"]);
+    assert_says(&cell.ok("get pvc"), &["NAME STATUS NODE VOLUME", "data Pending"]);
     cell.ok("place a n2");
     assert_eq!(cell.apply(&[claim]), "persistentvolumeclaim/data unchanged\n");
     assert_says(&cell.ok("get pvc"), &["data Bound n2"]);

@@ -4,7 +4,7 @@ use omega_client::{CellState, Labels, Node, Object, Resources, Timestamp, is_gpu
 use serde_json::Value;
 
 use super::status::{self, items};
-use super::{autoscalers, policies, workloads};
+use super::{autoscalers, policies, storage, workloads};
 use crate::output::Table;
 use crate::output::text::{self, age, kind_and_name, plain};
 
@@ -77,9 +77,7 @@ fn columns(object: &Object, cell: &CellState, layout: Layout, now: Timestamp) ->
         "ClusterIP" | "ClusterNodePort" => {
             (vec![("SERVICE", format!("{}/{}", plain(&spec["namespace"]), plain(&spec["service"])))], Vec::new())
         }
-        "PersistentVolumeClaim" => {
-            (vec![("STATUS", status::claim_word(object, &status).into()), ("NODE", plain(&status["node"]))], Vec::new())
-        }
+        kind if storage::KINDS.contains(&kind) => storage::columns(object, &body, &status, cell),
         "ConfigMap" | "Secret" => (vec![("DATA", entries(&body).to_string())], Vec::new()),
         _ => (policies::columns(object, &body, cell), Vec::new()),
     };

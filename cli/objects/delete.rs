@@ -107,8 +107,9 @@ impl Delete {
             output::warning("no node has confirmed that a forced pod has stopped, so its processes may still run");
         }
         // Only these outlive their deletion.
-        let may_linger =
-            |it: &Object| [kind::POD, kind::NAMESPACE, kind::VOLUME_CLAIM].contains(&it.key().kind.as_str());
+        let may_linger = |it: &Object| {
+            [kind::POD, kind::NAMESPACE, kind::VOLUME_CLAIM, kind::VOLUME].contains(&it.key().kind.as_str())
+        };
         if self.wait && awaited.iter().any(may_linger) {
             self.await_removal(&client, &awaited, visible_at).await?;
         }
@@ -205,6 +206,11 @@ impl Delete {
             output::note(format!("waiting up to {patience} for {pods} to stop; --wait=false does not wait"));
         }
         vigil.keep(client, &mut mirror, patience).await.map_err(|error| {
+            if objects.iter().any(|it| it.key().kind == kind::VOLUME && mirror.cell().object(it.uid()).is_some()) {
+                return anyhow!(
+                    "{error}\nthe deletion stands: a volume goes with its claim, which `omega get pv` names"
+                );
+            }
             if claims.iter().any(|claim| mirror.cell().get(claim).is_some()) {
                 return anyhow!(
                     "{error}\nthe deletion stands: a claim goes with the last pod that uses it, so delete those"

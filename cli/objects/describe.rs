@@ -15,7 +15,7 @@ use super::schedulers::Schedulers;
 use super::selection::SelectionArgs;
 use super::status::{self, because, items};
 use super::why::waiting;
-use super::{autoscalers, kinds, policies, workloads};
+use super::{autoscalers, kinds, policies, storage, workloads};
 use crate::connect;
 use crate::moment::{Moment, When};
 use crate::output::text::{self, age, plain, shortened, written};
@@ -138,6 +138,12 @@ fn page(object: &Object, cell: &CellState, why: &mut Explainer, now: Timestamp) 
             sheet.facts("Used by", users.iter().take(MAX_PODS_SHOWN).map(|pod| pod.key()));
             let remark = |node: &str| if cell.node_named(node).is_some() { "" } else { " (deleted)" };
             sheet.facts("Node", status["node"].as_str().map(|node| format!("{node}{}", remark(node))));
+            sheet.facts("Volume", object.volume_source().map(|source| source.volume_name));
+            sheet.facts("Access", object.is_read_only_claim().then_some("read-only"));
+            sheet.section("Content", &manifest::to_yaml(&object.body().to_value()));
+        }
+        ("PersistentVolume", _) => {
+            storage::volume_facts(&mut sheet, object, spec, status, cell);
             sheet.section("Content", &manifest::to_yaml(&object.body().to_value()));
         }
         _ if object.body().is_empty() => {}

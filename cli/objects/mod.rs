@@ -28,6 +28,7 @@ mod run;
 mod schedulers;
 mod selection;
 mod status;
+mod storage;
 mod top;
 mod wait;
 mod why;

@@ -112,11 +112,12 @@ pub fn restarts(status: &Value) -> u64 {
     counts.fold(0, u64::saturating_add)
 }
 
-/// `Bound`, `Pending` or `Terminating`, for a PersistentVolumeClaim. Of its status, only the node is the cell's own word.
+/// `Bound`, `Pending` or `Terminating`, for a PersistentVolumeClaim. Of its status, only the binding is the cell's own word.
 pub fn claim_word(claim: &Object, status: &Value) -> &'static str {
     match status["node"].as_str() {
         _ if claim.stop().is_some() => "Terminating",
         Some(node) if !node.is_empty() => "Bound",
+        _ if claim.volume_source().is_some() => "Bound",
         _ => "Pending",
     }
 }
