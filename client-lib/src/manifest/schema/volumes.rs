@@ -8,7 +8,13 @@ use super::{Field, Gap, field, refused, required, stored, with_gap};
 
 pub const VOLUME: Type = Object(&[
     required("name", Text),
-    field("emptyDir", Object(&[field("medium", Text), field("sizeLimit", Quantity)])),
+    field(
+        "emptyDir",
+        Object(&[
+            refused("medium", Text, "an emptyDir is on disk or in memory").unless(&["Memory"]),
+            field("sizeLimit", Quantity),
+        ]),
+    ),
     HOST_PATH,
     field("persistentVolumeClaim", Object(&[required("claimName", Text), field("readOnly", Bool)])),
     field("configMap", Object(&[field("name", Text), KEYS, DEFAULT_MODE, OPTIONAL])),
