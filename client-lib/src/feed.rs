@@ -47,7 +47,10 @@ pub(crate) enum Interest<'a> {
 }
 
 pub(crate) struct Feed {
-    updates: mpsc::Receiver<Result<Update>>,
+    /// Each comes after its epoch.
+    updates: mpsc::Receiver<Result<(u64, Update)>>,
+    /// That of the last update that was taken.
+    pub(crate) epoch: u64,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -78,7 +81,7 @@ impl Feed {
                 () = refresh_clock => {}
             }
         };
-        Feed { updates, _task: AbortOnDropHandle::new(tokio::spawn(work)) }
+        Feed { updates, epoch: 0, _task: AbortOnDropHandle::new(tokio::spawn(work)) }
     }
 
     /// Waits for an update, and returns it with those that are queued behind it. Cancelling it loses nothing.
@@ -87,7 +90,9 @@ impl Feed {
         if self.updates.recv_many(&mut updates, MAX_BUFFERED_UPDATES).await == 0 {
             return Err(Error::System("the watch has ended".into()));
         }
-        updates.into_iter().collect()
+        let updates: Vec<(u64, Update)> = updates.into_iter().collect::<Result<_>>()?;
+        self.epoch = updates.last().map_or(self.epoch, |(epoch, _)| *epoch);
+        Ok(updates.into_iter().map(|(_, update)| update).collect())
     }
 }
 
@@ -95,7 +100,7 @@ struct Watcher {
     link: Link,
     node: String,
     may_start_again: bool,
-    sender: mpsc::Sender<Result<Update>>,
+    sender: mpsc::Sender<Result<(u64, Update)>>,
     cursor: Option<Cursor>,
     failures: u32,
     outage: Option<Outage>,
@@ -171,7 +176,7 @@ impl Watcher {
             };
             self.has_loaded = true;
             self.cursor = self.node.is_empty().then_some(Cursor { epoch: reply.epoch, revision: reply.revision });
-            if self.sender.send(Ok(update)).await.is_err() {
+            if self.sender.send(Ok((reply.epoch, update))).await.is_err() {
                 return Ok(());
             }
         }

@@ -45,6 +45,7 @@
 pub mod apply;
 #[doc(hidden)]
 pub mod autoscaling;
+mod claims;
 mod client;
 mod clock;
 mod config;
@@ -95,6 +96,8 @@ pub mod words;
 #[doc(hidden)]
 pub mod workload;
 
+#[doc(hidden)]
+pub use claims::ClaimFate;
 pub use client::Client;
 pub use clock::now;
 pub use config::Config;

@@ -1,6 +1,6 @@
 //! A pod's output, relayed by the store from its agent: the reader's end and the agent's.
 
-use omega_cell::Uid;
+use omega_cell::{Revision, Uid};
 use omega_wire::proto;
 use omega_wire::proto::relay_output::Output;
 use tonic::Streaming;
@@ -30,6 +30,8 @@ pub struct LogOptions {
     pub previous: bool,
     /// Start this many lines before the end.
     pub tail_lines: Option<u64>,
+    /// For an evicted pod that no longer exists: the revision that removed it.
+    pub removed_at: Option<Revision>,
 }
 
 #[doc(hidden)]
@@ -45,9 +47,10 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn logs(&self, pod: Uid, options: LogOptions) -> Result<LogStream> {
-        let LogOptions { container, follow, previous, tail_lines } = options;
+        let LogOptions { container, follow, previous, tail_lines, removed_at } = options;
+        let removed_at = removed_at.map(|revision| revision.0);
         let container = container.unwrap_or_default();
-        let request = proto::LogRequest { pod: pod.0, container, follow, previous, tail_lines };
+        let request = proto::LogRequest { pod: pod.0, container, follow, previous, tail_lines, removed_at };
         self.link.call(rpc!(logs, request)).await.map(|(chunks, route)| LogStream { chunks, route })
     }
 }
@@ -88,9 +91,13 @@ pub struct LogCall {
 
 impl LogCall {
     pub(crate) fn new(request: proto::LogRequest, ticket: Ticket) -> LogCall {
-        let proto::LogRequest { pod, container, follow, previous, tail_lines } = request;
+        let proto::LogRequest { pod, container, follow, previous, tail_lines, .. } = request;
         let container = Some(container).filter(|name| !name.is_empty());
-        LogCall { pod: Uid(pod), options: LogOptions { container, follow, previous, tail_lines }, ticket }
+        LogCall {
+            pod: Uid(pod),
+            options: LogOptions { container, follow, previous, tail_lines, removed_at: None },
+            ticket,
+        }
     }
 
     /// Starts the answer.

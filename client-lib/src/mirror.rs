@@ -99,6 +99,12 @@ impl Mirror {
         &self.cell
     }
 
+    /// Names the history that the mirror shows. A restore begins another.
+    #[doc(hidden)]
+    pub fn epoch(&self) -> u64 {
+        self.feed.epoch
+    }
+
     /// Waits for news from the store, applies it, and says what changed, in order.
     ///
     /// The list is empty if only the revision moved. Cancelling the call loses nothing.

@@ -55,3 +55,6 @@ pub fn epoch_in(metadata: &tonic::metadata::MetadataMap) -> u64 {
 pub fn superseded() -> tonic::Status {
     tonic::Status::unavailable("it is a member from before a restore, and must be stopped")
 }
+
+/// The most uids in one `ClaimsRequest`.
+pub const MAX_CLAIMS_ASKED: usize = 256;

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use futures_util::{Stream, StreamExt, stream};
 use omega_client::{Client, FAKE_ANNOTATION, Key, LogOptions, Mirror, Name, Object, Phase, Query, Selector};
-use omega_client::{kind, workload};
+use omega_client::{Revision, StopReason, kind, workload};
 use tokio::time::timeout;
 
 use self::lines::Lines;
@@ -68,25 +68,35 @@ impl Logs {
         let Some(source) = &self.source else { return self.print_all(&connect(config).await?).await };
         let target = pod_or_workload(source, &self.namespace)?;
         let client = connect(config).await?;
-        let mut pod = pod_of(&client, target, self.patience(), |pod| pod.phase() != Phase::Pending).await?;
-        if pod.phase() == Phase::Pending {
-            pod = await_start(&client, &mut client.mirror().await?, &pod, self.patience()).await?;
-        }
+        let key = target.clone().resolve(&client).await?;
+        let (pod, removed_at) = match evicted_pod(&client, &key).await? {
+            Some((pod, removed_at)) => (pod, Some(removed_at)),
+            None => (self.started_pod(&client, target).await?, None),
+        };
         if let Some(node) = fake_node_of(&client, &pod).await? {
             bail!("{} has no logs: it is on the fake node {node}, where nothing runs", pod.key());
         }
         match self.prefix {
-            true => self.print_lines(&client, &pod).await.map(drop),
-            false => copy(&client, &pod, self.options()).await,
+            true => self.print_lines(&client, &pod, removed_at).await.map(drop),
+            false => copy(&client, &pod, self.options(removed_at)).await,
         }
+    }
+
+    async fn started_pod(&self, client: &Client, target: Target) -> Result<Object> {
+        let pod = pod_of(client, target, self.patience(), |pod| pod.phase() != Phase::Pending).await?;
+        if pod.phase() != Phase::Pending {
+            return Ok(pod);
+        }
+        await_start(client, &mut client.mirror().await?, &pod, self.patience()).await
     }
 
     fn patience(&self) -> Duration {
         if self.follow { self.pod_running_timeout } else { Duration::ZERO }
     }
 
-    fn options(&self) -> LogOptions {
+    fn options(&self, removed_at: Option<Revision>) -> LogOptions {
         let mut options = LogOptions::default();
+        options.removed_at = removed_at;
         (options.container, options.follow, options.previous) = (self.container.clone(), self.follow, self.previous);
         let tail = self.tail.or(self.selector.as_ref().map(|_| DEFAULT_TAIL_LINES));
         options.tail_lines = tail.and_then(|lines| u64::try_from(lines).ok());
@@ -115,7 +125,7 @@ impl Logs {
             let key = pod.key().to_string();
             let named =
                 |error: anyhow::Error| if error.to_string().contains(&key) { error } else { error.context(key) };
-            self.print_lines(client, &pod).await.map_err(named)
+            self.print_lines(client, &pod, None).await.map_err(named)
         };
         let (mut outcomes, mut failed) =
             (pin!(pods.map(print).buffer_unordered(if self.follow { limit } else { 1 })), 0);
@@ -134,7 +144,7 @@ impl Logs {
     }
 
     /// Prints only whole lines, and says whether anybody is still reading.
-    async fn print_lines(&self, client: &Client, pod: &Object) -> Result<bool> {
+    async fn print_lines(&self, client: &Client, pod: &Object, removed_at: Option<Revision>) -> Result<bool> {
         let first = || plain(&pod.body().to_value()["spec"]["containers"][0]["name"]);
         let prefix = || format!("[pod/{}/{}] ", pod.name(), self.container.clone().unwrap_or_else(first));
         let mut lines = Lines::new(self.prefix.then(prefix).unwrap_or_default());
@@ -143,7 +153,7 @@ impl Logs {
             Some(filter) => output::stream(filter.pass(&lines)),
             None => output::stream(lines),
         };
-        let mut log = client.logs(pod.uid(), self.options()).await?;
+        let mut log = client.logs(pod.uid(), self.options(removed_at)).await?;
         loop {
             match log.next().await {
                 Ok(Some(bytes)) if print(lines.pass(&bytes))? => {}
@@ -152,6 +162,19 @@ impl Logs {
             }
         }
     }
+}
+
+/// If no pod has this key and the last one that did was evicted, returns that and the revision that removed it.
+async fn evicted_pod(client: &Client, key: &Key) -> Result<Option<(Object, Revision)>> {
+    if key.kind != kind::POD || client.get(key).await?.is_some() {
+        return Ok(None);
+    }
+    let Some((pod, removal)) = client.history(key, None).await?.removed else { return Ok(None) };
+    if pod.stop().is_none_or(|stop| stop.reason == StopReason::Deleted) {
+        return Ok(None);
+    }
+    output::note(format!("{key} was evicted and is gone; its node keeps its logs for an hour"));
+    Ok(Some((pod, removal.revision())))
 }
 
 /// Each pod once it has left `Pending`, or why it has not in time.

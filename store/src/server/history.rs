@@ -11,7 +11,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use omega_cell::{Object, Record, Stats, Timestamp};
+use omega_cell::{Change, Object, Record, Stats, Timestamp, Uid};
 use omega_wire::{encode_record, proto};
 use tonic::Status;
 
@@ -44,6 +44,16 @@ async fn span(replica: &Arc<Replica>) -> Result<Span, Status> {
         Ok(Span { oldest_time: replica.timeline()?.earliest_time().unwrap_or(span.oldest_time), ..span })
     })
     .await
+}
+
+/// Returns the object with this uid as it was last, if the journal says that this revision removed it.
+pub async fn removed_object(replica: &Arc<Replica>, uid: Uid, revision: u64) -> Result<Option<Object>, Status> {
+    let records = read(replica, move |replica| replica.database.journal().read([revision])).await?;
+    let removed = records.iter().flat_map(Record::effects).find_map(|effect| match &effect.undo {
+        Change::Create(object) if object.uid() == uid => Some(object.clone()),
+        _ => None,
+    });
+    Ok(removed)
 }
 
 fn lacks(what: impl std::fmt::Display, span: &Span) -> Status {

@@ -1,6 +1,7 @@
 //! The gRPC server.
 
 mod calls;
+mod claims;
 mod commit;
 mod gate;
 mod history;
@@ -234,8 +235,13 @@ impl Store for Service {
     }
 
     async fn logs(&self, request: Request<proto::LogRequest>) -> Answer<Self::LogsStream> {
-        let pod = object_of(&self.replica, &self.consensus, Uid(request.get_ref().pod)).await?;
+        let (uid, removed_at) = (Uid(request.get_ref().pod), request.get_ref().removed_at);
+        let mut pod = object_of(&self.replica, &self.consensus, uid).await?;
         let caller = self.admit_to_leader(bearer(&request)?, Call::Logs(pod.as_ref().map(Object::key))).await?;
+        if let (None, Some(revision)) = (&pod, removed_at) {
+            pod = history::removed_object(&self.replica, uid, revision).await?;
+            caller.grant.check_call(Call::Logs(pod.as_ref().map(Object::key)))?;
+        }
         Ok(self.reply(caller.escort(calls::logs(self, pod, request.into_inner())?)))
     }
 
@@ -327,6 +333,11 @@ impl Store for Service {
         let caller = self.admit_reader(bearer(&request)?, Call::PodCredential(None)).await?;
         let config = self.certify_pod(&caller.grant, Uid(request.get_ref().pod))?;
         Ok(self.reply(proto::PodCredentialReply { config }))
+    }
+
+    async fn claims(&self, request: Request<proto::ClaimsRequest>) -> Answer<proto::ClaimsReply> {
+        self.admit_reader(bearer(&request)?, Call::ServeCalls { node: &request.get_ref().node }).await?;
+        Ok(self.reply(claims::serve(&self.replica, request.get_ref())?))
     }
 
     async fn backup(&self, request: Request<proto::BackupRequest>) -> Answer<Self::BackupStream> {

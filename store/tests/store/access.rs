@@ -39,6 +39,7 @@ enum Ask {
     Exec(Uid),
     Forward(Uid),
     PodCredential(Uid),
+    Claims(&'static str),
     ServeCalls(&'static str),
     ActAs(Role, &'static str),
     Write(Group),
@@ -91,6 +92,7 @@ async fn attempt(channel: Channel, ask: &Ask) -> Result<(), Status> {
             let start = proto::RelayInput::from(Input::Start(proto::ExecRequest { pod, ..Default::default() }));
             rpc.exec(iter([start])).await?.into_inner().message().await?;
         }
+        Ask::Claims(node) => drop(rpc.claims(proto::ClaimsRequest { node: node.to_string(), uids: Vec::new() }).await?),
         Ask::PodCredential(Uid(pod)) => drop(rpc.pod_credential(proto::PodCredentialRequest { pod }).await?),
         Ask::ServeCalls(node) => drop(rpc.serve_calls(proto::ServeCallsRequest { node: node.into() }).await?),
         Ask::ActAs(role, name) => commit.author = Some(encode_author(&Author::new(role, name))),
@@ -212,6 +214,8 @@ fn table(objects: &[Object], gone: Uid) -> Vec<(&'static str, &'static str, Ask)
         ("Exec", "AUH", Ask::Exec(here)),
         ("Exec in another namespace", "A", Ask::Exec(there)),
         ("Exec with host access", "AH", Ask::Exec(find("pod/shop/mounts").uid())),
+        ("Claims", "AN", Ask::Claims("n1")),
+        ("Claims of another node", "A", Ask::Claims("n2")),
         ("PodCredential", "AN", Ask::PodCredential(here)),
         ("PodCredential for another node", "A", Ask::PodCredential(there)),
         ("ServeCalls", "AN", Ask::ServeCalls("n1")),
