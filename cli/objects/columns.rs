@@ -77,7 +77,7 @@ fn columns(object: &Object, cell: &CellState, layout: Layout, now: Timestamp) ->
         "ClusterIP" | "ClusterNodePort" => {
             (vec![("SERVICE", format!("{}/{}", plain(&spec["namespace"]), plain(&spec["service"])))], Vec::new())
         }
-        kind if storage::KINDS.contains(&kind) => storage::columns(object, &body, &status, cell),
+        kind if storage::KINDS.contains(&kind) => storage::columns(object, &body, &status),
         "ConfigMap" | "Secret" => (vec![("DATA", entries(&body).to_string())], Vec::new()),
         _ => (policies::columns(object, &body, cell), Vec::new()),
     };

@@ -143,7 +143,7 @@ fn page(object: &Object, cell: &CellState, why: &mut Explainer, now: Timestamp) 
             sheet.section("Content", &manifest::to_yaml(&object.body().to_value()));
         }
         ("PersistentVolume", _) => {
-            storage::volume_facts(&mut sheet, object, spec, status, cell);
+            storage::volume_facts(&mut sheet, object, spec, status);
             sheet.section("Content", &manifest::to_yaml(&object.body().to_value()));
         }
         _ if object.body().is_empty() => {}

@@ -1,6 +1,6 @@
 //! What `get` and `describe` show of claims, persistent volumes and storage classes.
 
-use omega_client::{CellState, Object, Uid, kind};
+use omega_client::{Object, kind};
 use serde_json::Value;
 
 use super::columns::Column;
@@ -11,7 +11,7 @@ use crate::output::text::{plain, written};
 pub const KINDS: [&str; 3] = [kind::VOLUME_CLAIM, kind::VOLUME, kind::STORAGE_CLASS];
 
 /// Returns the usual columns, and those of `-o wide`.
-pub fn columns(object: &Object, body: &Value, status: &Value, cell: &CellState) -> (Vec<Column>, Vec<Column>) {
+pub fn columns(object: &Object, body: &Value, status: &Value) -> (Vec<Column>, Vec<Column>) {
     let spec = &body["spec"];
     let or = |value: &Value, default: &str| value.as_str().unwrap_or(default).to_owned();
     match object.key().kind.as_str() {
@@ -31,7 +31,7 @@ pub fn columns(object: &Object, body: &Value, status: &Value, cell: &CellState) 
                 ("CAPACITY", plain(&spec["capacity"]["storage"])),
                 ("ACCESS-MODES", access_modes(spec)),
                 ("STATUS", volume_word(object, status)),
-                ("CLAIM", claim_of(spec, status, cell)),
+                ("CLAIM", claim_of(spec, status)),
                 ("STORAGECLASS", plain(&spec["storageClassName"])),
             ];
             (usual, vec![("PATH", plain(&spec["hostPath"]["path"]) + &plain(&spec["local"]["path"]))])
@@ -49,14 +49,14 @@ pub fn columns(object: &Object, body: &Value, status: &Value, cell: &CellState) 
     }
 }
 
-pub fn volume_facts(sheet: &mut Sheet, volume: &Object, spec: &Value, status: &Value, cell: &CellState) {
+pub fn volume_facts(sheet: &mut Sheet, volume: &Object, spec: &Value, status: &Value) {
     let remark = match status["phase"].as_str() {
         Some("Released") => "; its claim is gone, and it goes to no other until it is deleted and created again",
         _ => "",
     };
     sheet.fact("Status", volume_word(volume, status) + remark);
     sheet.facts("Deleted", volume.stop().map(|stop| format!("{}; it goes with its claim", written(&stop.stamp))));
-    sheet.fact("Claim", claim_of(spec, status, cell));
+    sheet.fact("Claim", claim_of(spec, status));
 }
 
 fn volume_word(volume: &Object, status: &Value) -> String {
@@ -64,10 +64,10 @@ fn volume_word(volume: &Object, status: &Value) -> String {
 }
 
 /// The claim that has the volume, or else the one that it is reserved for.
-fn claim_of(spec: &Value, status: &Value, cell: &CellState) -> String {
+fn claim_of(spec: &Value, status: &Value) -> String {
     let reserved = &spec["claimRef"];
-    match status["claimUid"].as_u64().and_then(|uid| cell.object(Uid(uid))) {
-        Some(claim) => format!("{}/{}", claim.key().namespace, claim.name()),
+    match status["claim"].as_str() {
+        Some(claim) => claim.into(),
         None if reserved.is_null() => String::new(),
         None => format!("{}/{}", plain(&reserved["namespace"]), plain(&reserved["name"])),
     }

@@ -100,13 +100,14 @@ impl Volume {
     }
 
     /// Returns the statuses that bind `object`, which is this volume, to a claim: its own and the claim's.
-    pub(crate) fn statuses_for(&self, object: &Object, claim: Uid) -> (Body, Body) {
+    pub(crate) fn statuses_for(&self, object: &Object, claim: &Object) -> (Body, Body) {
         let spec = &object.body().to_value()["spec"];
         let mut of_claim = json!({"phase": "Bound", "volumeName": object.name(), "source": self.source});
         for name in ["accessModes", "capacity", "nodeAffinity"].into_iter().filter(|name| !spec[name].is_null()) {
             of_claim[name] = spec[name].clone();
         }
-        (json!({"phase": "Bound", "claimUid": claim.0}).into(), of_claim.into())
+        let claim_name = format!("{}/{}", claim.key().namespace, claim.name());
+        (json!({"phase": "Bound", "claim": claim_name, "claimUid": claim.uid().0}).into(), of_claim.into())
     }
 }
 

@@ -11,7 +11,8 @@ type NewStatus = (Uid, Body);
 impl Writer<'_> {
     fn binding(&self, claim: Uid, volume: &Volume) -> [NewStatus; 2] {
         let object = self.cell.object(volume.uid).expect("an indexed volume exists");
-        let (of_volume, of_claim) = volume.statuses_for(object, claim);
+        let claim_object = self.cell.object(claim).expect("an indexed claim exists");
+        let (of_volume, of_claim) = volume.statuses_for(object, claim_object);
         [(volume.uid, of_volume), (claim, of_claim)]
     }
 
