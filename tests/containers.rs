@@ -1,5 +1,7 @@
 //! Images from a registry on loopback, run by a real agent with runc.
 
+mod data;
+
 use std::fs;
 use std::net::TcpListener;
 use std::time::Duration;

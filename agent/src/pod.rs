@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::decide::Leaving;
-use crate::run_folder::{Exit, Health};
+use crate::run_folder::{Exit, ExitReason, Health};
 use crate::time::Time;
 use crate::workload::{Blocker, Container, Role, Supplies, Workload};
 
@@ -55,6 +55,8 @@ pub struct Assignment {
     pub order: u64,
     /// The grace period, once the pod is deleted or evicted.
     pub stop: Option<Duration>,
+    /// The stop is an eviction or a preemption, and not a deletion.
+    pub is_evicted: bool,
     pub reported: Reported,
     /// A Service sends it traffic.
     pub is_listed: bool,
@@ -82,6 +84,8 @@ pub struct LocalPod {
     /// The part of its requests that it does not need now, and that borrowers may have.
     pub unreserved: Room,
     pub leaving: Leaving,
+    /// The store has shown it as evicted or preempted.
+    pub was_evicted: bool,
 }
 
 /// The part of a [`LocalPod`] that is kept on disk beside its runs.
@@ -94,6 +98,22 @@ pub struct PodRecord {
     pub shut_down: bool,
     /// Likewise, if the agent has ended it of its own accord.
     pub ending: Option<Ending>,
+    /// The run of the kernel in which it was last started.
+    #[serde(default)]
+    pub boot: Option<String>,
+    /// For each container, its first attempt since the machine last restarted. It is empty until a restart.
+    #[serde(default)]
+    pub first_attempts: Vec<u64>,
+    /// Set once it has been evicted and has left the cell.
+    #[serde(default)]
+    pub logs_kept_until: Option<Time>,
+}
+
+impl PodRecord {
+    pub fn new(workload: Arc<Workload>, admitted_at: Time, boot: Option<String>) -> PodRecord {
+        let first_attempts = Vec::new();
+        PodRecord { workload, admitted_at, shut_down: false, ending: None, boot, first_attempts, logs_kept_until: None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -158,6 +178,7 @@ impl LocalPod {
             kill_due: None,
             unreserved: Room::default(),
             leaving: Leaving::default(),
+            was_evicted: false,
         }
     }
 
@@ -182,16 +203,35 @@ impl LocalPod {
         last_exits(Role::Init).flatten().any(|exit| !exit.succeeded()) || last_exits(Role::Main).all(|it| it.is_some())
     }
 
+    /// Whether every main container has exited with 0, be it only when it was told to stop.
+    pub fn has_exited_cleanly(&self) -> bool {
+        // An exit has a message if a failed probe or hook brought it about.
+        let is_clean = |exit: &Exit| exit.reason == ExitReason::Completed && exit.message.is_none();
+        let mut main = self.members().filter(|(container, _)| container.role == Role::Main);
+        main.all(|(_, history)| history.exit().is_some_and(is_clean))
+    }
+
+    /// Whether this container's last run began before the machine restarted.
+    pub fn ran_before_reboot(&self, container: usize) -> bool {
+        let first = self.record.first_attempts.get(container);
+        self.containers[container].current.as_ref().zip(first).is_some_and(|(run, first)| run.attempt < *first)
+    }
+
     /// The first container that those after it still wait for.
     pub fn gate(&self) -> Option<usize> {
         // A sidecar that fails later holds nobody up.
-        let furthest = self.containers.iter().rposition(|history| history.current.is_some()).unwrap_or(0);
-        let holds_up = |(container, history): &(&Container, &History)| match container.role {
-            Role::Init => !history.exit().is_some_and(Exit::succeeded),
+        let has_run = |index: &usize| self.containers[*index].current.is_some() && !self.ran_before_reboot(*index);
+        let furthest = (0..self.containers.len()).rfind(has_run).unwrap_or(0);
+        let holds_up = |index: usize, (container, history): &(&Container, &History)| match container.role {
+            Role::Init => self.ran_before_reboot(index) || !history.exit().is_some_and(Exit::succeeded),
             Role::Sidecar => !history.health().is_some_and(|health| health.started),
             Role::Main => false,
         };
-        self.members().enumerate().skip(furthest).find(|(_, member)| holds_up(member)).map(|(index, _)| index)
+        self.members()
+            .enumerate()
+            .skip(furthest)
+            .find(|(index, member)| holds_up(*index, member))
+            .map(|(index, _)| index)
     }
 }
 

@@ -26,8 +26,8 @@ impl Shortage {
     }
 }
 
-/// Of pods and how much each uses: borrowers if memory is short, then the lowest priority, and then the furthest over
-/// its request. The ending says why.
+/// Of pods and how much each uses: borrowers if memory is short, then those over their request, then the lowest
+/// priority, and then the furthest over its request. The ending says why.
 ///
 /// The victim is at fault if it is over its request by more than all the other pods use together.
 pub fn victim<'a>(
@@ -42,12 +42,13 @@ pub fn victim<'a>(
     let used_by_all = pods.iter().map(|(_, _, used)| *used).fold(0, u64::saturating_add);
     let candidates = pods.into_iter().filter(|(_, _, used)| shortage == Shortage::Memory || *used >= LEAST_DISK_BYTES);
     let (key, pod, used) = candidates.min_by_key(|(_, pod, used)| {
-        (!has_borrowed(pod), priority(pod), Reverse(i128::from(*used) - i128::from(asked(pod))))
+        (!has_borrowed(pod), *used <= asked(pod), priority(pod), Reverse(i128::from(*used) - i128::from(asked(pod))))
     })?;
     let message = format!(
-        "the node was short of {resource}; this pod had the lowest priority{}, {}, and used {} of it with a request of {}",
+        "the node was short of {resource}; this pod had the lowest priority{}, {}{}, and used {} of it with a request of {}",
         if has_borrowed(pod) { " of the borrowers" } else { "" },
         priority(pod),
+        if used > asked(pod) { ", among those over their request" } else { "" },
         format_quantity(resource, used >> 20 << 20),
         format_quantity(resource, asked(pod)),
     );

@@ -30,10 +30,12 @@ use vacancy::Vacancy;
 /// For a pod that the store no longer knows, or counts as finished, since its replacement may be running already. Also
 /// for one that is evicted, since the node cannot wait.
 const FORCED_GRACE: Duration = Duration::from_secs(2);
-/// A process that outlives its kill by this long, as one stuck in the kernel can, no longer keeps others waiting.
+/// A process that outlives its kill by this long, as one stuck in the kernel can, is reported. It keeps its room.
 const UNKILLABLE_AFTER: Duration = Duration::from_secs(60);
 /// Finished pods keep their logs until they are deleted, or until this many have started after them.
 const MAX_FINISHED_PODS_KEPT: usize = 1000;
+/// An evicted pod leaves the cell as soon as it has stopped, before anybody could have read its logs.
+const EVICTED_LOGS_KEPT_FOR: Duration = Duration::from_secs(3600);
 
 pub type Assignments = BTreeMap<PodKey, Assignment>;
 
@@ -65,6 +67,8 @@ pub enum Action {
     },
     /// Remove the pod's cgroup and volumes.
     Release,
+    /// Remove all but its records and logs, which stay until then.
+    KeepLogs(Time),
     /// Remove its records and logs.
     Forget,
 }
@@ -75,8 +79,10 @@ pub struct Decision {
     pub actions: Vec<(PodKey, Action)>,
     /// The status that each pod should have, whether or not it has it already.
     pub statuses: BTreeMap<PodKey, Value>,
-    /// When a back-off ends, or a pod is written off.
+    /// When a back-off or another wait ends.
     pub wake_at: Option<Time>,
+    /// The uids of the pods whose processes have outlived their kill.
+    pub unkillable: Vec<u64>,
 }
 
 impl Decision {
@@ -92,17 +98,26 @@ pub fn decide(situation: &Situation) -> Decision {
     for (key, pod) in situation.local {
         let reported = situation.assigned.get(key).map(|assignment| assignment.reported);
         if !pod.released {
-            let written_off_at = pod.kill_due.map(|due| due.after(UNKILLABLE_AFTER));
-            if written_off_at.is_none_or(|time| situation.now < time) {
-                free.take(&pod.record.workload, &pod.unreserved);
-                claimed.add(&pod.record.workload.claims);
-                decision.wake_by(written_off_at);
+            free.take(&pod.record.workload, &pod.unreserved);
+            claimed.add(&pod.record.workload.claims);
+            match pod.kill_due.map(|due| due.after(UNKILLABLE_AFTER)) {
+                Some(time) if time <= situation.now => decision.unkillable.push(pod.record.workload.identity.uid),
+                time => decision.wake_by(time),
             }
             tend(situation, key, pod, &mut decision);
             continue;
         }
         match reported {
-            None => decision.actions.push((key.clone(), Action::Forget)),
+            None => match pod.record.logs_kept_until {
+                None if has_logs_of_an_eviction(pod) => {
+                    decision.actions.push((key.clone(), Action::KeepLogs(situation.now.after(EVICTED_LOGS_KEPT_FOR))));
+                }
+                Some(until) if situation.now < until => {
+                    decision.wake_by(Some(until));
+                    kept.push((pod.record.admitted_at, key));
+                }
+                _ => decision.actions.push((key.clone(), Action::Forget)),
+            },
             Some(Reported::Finished) => kept.push((pod.record.admitted_at, key)),
             Some(_) => drop(decision.statuses.insert(key.clone(), status::finished(pod))),
         }
@@ -115,6 +130,11 @@ pub fn decide(situation: &Situation) -> Decision {
     // Stops go first: whatever takes a stopping pod's place should not overtake the signal.
     decision.actions.sort_by_key(|(_, action)| matches!(action, Action::Start { .. }));
     decision
+}
+
+/// A pod that is evicted for its own fault stays in the cell, so one that has left was deleted.
+fn has_logs_of_an_eviction(pod: &LocalPod) -> bool {
+    (pod.was_evicted || matches!(pod.record.ending, Some(Ending::Evicted(_)))) && pod.runs().next().is_some()
 }
 
 /// Moves a pod that holds room one step on.
@@ -174,6 +194,9 @@ fn starts(pod: &LocalPod, now: Time, decision: &mut Decision) -> Vec<Action> {
     for (container, (spec, history)) in unhindered.filter(|(_, (_, history))| !history.is_fetching) {
         let next = match &history.current {
             None => Some((now, 0, 0)),
+            Some(run) if spec.role != Role::Main && pod.ran_before_reboot(container) => {
+                run.exit().map(|_| (now, run.attempt + 1, 0))
+            }
             Some(run) => restart::next(spec.restart, run).map(|next| (next.at, run.attempt + 1, next.streak)),
         };
         let Some((due, attempt, streak)) = next else { continue };

@@ -78,6 +78,7 @@ pub fn active(pod: &LocalPod, stopping: bool) -> Value {
         let state = match (&history.hindrance, next, &history.current) {
             (Some(Hindrance { blocker, .. }), ..) => held_up(&blocker.reason, &blocker.message),
             _ if history.is_fetching => creating(),
+            _ if pod.ran_before_reboot(index) && gate.is_some_and(|gate| gate < index) => initializing(),
             (_, Some(next), _) => {
                 let message = format!("back-off {}s restarting container {}", next.back_off.as_secs(), container.name);
                 held_up("CrashLoopBackOff", &message)
@@ -85,7 +86,7 @@ pub fn active(pod: &LocalPod, stopping: bool) -> Value {
             (_, _, Some(run)) => {
                 return container_status(container, history, run_state(&run.state), history.previous.as_ref());
             }
-            _ if gate.is_some_and(|gate| gate < index) => json!({"waiting": {"reason": "PodInitializing"}}),
+            _ if gate.is_some_and(|gate| gate < index) => initializing(),
             _ => creating(),
         };
         container_status(container, history, state, history.exit())
@@ -118,7 +119,9 @@ pub fn finished(pod: &LocalPod) -> Value {
     let (record, containers) = (&pod.record, pod.members().map(describe).collect());
     // A sidecar is always stopped in the end, and how it takes that does not matter.
     let mut exits = pod.members().filter(|(it, _)| it.role != Role::Sidecar).filter_map(|(_, history)| history.exit());
-    if pod.ran_its_course() && exits.clone().all(Exit::succeeded) {
+    // As in Kubernetes, a pod that the cell stops is judged by its exit codes, and one that the node ends has failed.
+    let is_ended_by_node = record.ending.is_some() || record.shut_down;
+    if (pod.ran_its_course() && exits.clone().all(Exit::succeeded)) || (!is_ended_by_node && pod.has_exited_cleanly()) {
         return admitted(pod, pod_status(&record.workload, "Succeeded", containers, Some(("PodCompleted", None))));
     }
     let mut status = pod_status(&record.workload, "Failed", containers, Some(("PodFailed", None)));
@@ -196,6 +199,10 @@ fn held_up(reason: &str, message: &str) -> Value {
 
 fn creating() -> Value {
     json!({"waiting": {"reason": "ContainerCreating"}})
+}
+
+fn initializing() -> Value {
+    json!({"waiting": {"reason": "PodInitializing"}})
 }
 
 fn never_seen() -> Value {

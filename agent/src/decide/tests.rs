@@ -15,10 +15,11 @@ fn running(started: bool) -> RunState {
 
 /// A node with two cores, and pods of one core and one container, each written as a name and these words:
 ///
-/// - in the store: a restart policy, `unsupported`, `deadline=`, `priority=`, `borrows`, `stop=GRACE`,
+/// - in the store: a restart policy, `unsupported`, `deadline=`, `priority=`, `mebibytes=`, `borrows`, `stop=GRACE`,
 ///   `reported=started|finished`, `vanished`
 /// - on the machine: `admitted`, `starting`, `running`, `exit=CODE` with `ago=`, `ran=`, `streak=` and `interrupted`,
-///   `sent=GRACE`, `killed=AGO`, `marked`, `released`, `fetching`, `hindered` with `retry=IN`, `evicted`
+///   `sent=GRACE`, `killed=AGO`, `marked`, `released`, `fetching`, `hindered` with `retry=IN`, `evicted`,
+///   `preempted`, `logs=FOR`
 /// - in a Service: `listed`, `left=AGO`, `held=AGO`
 fn fixture(pods: &str) -> (Assignments, BTreeMap<PodKey, LocalPod>) {
     let (mut assigned, mut local) = (Assignments::new(), BTreeMap::new());
@@ -29,7 +30,7 @@ fn fixture(pods: &str) -> (Assignments, BTreeMap<PodKey, LocalPod>) {
         let key = PodKey(words[0].into());
         let policy = ["Never", "OnFailure"].into_iter().find(|policy| has(policy)).unwrap_or("Always");
         let container = json!({"name": "c", "command": ["x"], "volumeDevices": has("unsupported").then_some([1])});
-        let requests = Room::of([("cpu", 1000)]);
+        let requests = Room::of([("cpu", 1000)].into_iter().chain(number("mebibytes=").map(|it| ("memory", it << 20))));
         let spec =
             json!({"restartPolicy": policy, "containers": [container], "activeDeadlineSeconds": number("deadline=")});
         let priority = number("priority=").unwrap_or(0) as i32;
@@ -53,12 +54,13 @@ fn fixture(pods: &str) -> (Assignments, BTreeMap<PodKey, LocalPod>) {
         };
         if state.is_some() || has("admitted") {
             let record = PodRecord {
-                workload: workload.clone(),
-                admitted_at: Time(order),
                 shut_down: has("marked"),
                 ending: has("evicted").then(|| Ending::Evicted("why".into())),
+                logs_kept_until: number("logs=").map(|seconds| Time(NOW.0 + 1000 * seconds)),
+                ..PodRecord::new(workload.clone(), Time(order), None)
             };
-            let mut pod = LocalPod { released: has("released"), ..LocalPod::new(record) };
+            let mut pod =
+                LocalPod { released: has("released"), was_evicted: has("preempted"), ..LocalPod::new(record) };
             pod.kill_due = number("killed=").map(|ago| Time(NOW.0 - 1000 * ago));
             let ago = |seconds: u64| Time(NOW.0 - 1000 * seconds);
             pod.leaving.note(has("listed") || number("left=").is_some(), Time(0));
@@ -85,6 +87,7 @@ fn fixture(pods: &str) -> (Assignments, BTreeMap<PodKey, LocalPod>) {
                     workload,
                     order,
                     stop: number("stop=").map(Duration::from_secs),
+                    is_evicted: has("preempted"),
                     reported,
                     is_listed: has("listed"),
                     supplies: Default::default(),
@@ -157,7 +160,6 @@ fn a_pod_starts_once_and_only_in_room_that_is_really_free() {
                 "a running; b running stop=0 sent=0 killed=59; c",
                 "a Running; b Running; c Pending WaitingForRoom; wake in 1s",
             ),
-            ("a running; b running stop=0 sent=0 killed=60; c", "admit c"),
             ("a running; b running vanished sent=2; c", "a Running; c Pending WaitingForRoom"),
             (
                 "a running; b exit=1 streak=1; c",
@@ -214,7 +216,10 @@ fn a_stop_is_confirmed_only_when_the_processes_are_gone() {
             ("a running stop=1 sent=30", "stop a 1s"),
             ("a exit=143 stop=30", "release a"),
             ("a admitted stop=30", "release a"),
-            ("a Never exit=0 interrupted stop=30 released", "a Failed Stopped"),
+            ("a Never exit=0 interrupted stop=30 released", "a Succeeded"),
+            ("a OnFailure exit=0 interrupted stop=30 released", "a Succeeded"),
+            ("a Never exit=143 interrupted stop=30 released", "a Failed Stopped"),
+            ("a Never exit=0 interrupted evicted released", "a Failed Evicted"),
             ("a Never exit=0 stop=30 released", "a Succeeded"),
             ("a stop=30", "a Failed Stopped"),
             ("a admitted; b running vanished", "stop b 2s; start a #0 streak=0"),
@@ -305,6 +310,38 @@ fn the_lowest_priority_is_evicted_first_if_that_frees_anything() {
         let pods = local.iter().zip(mebibytes).map(|((key, pod), used): (_, u64)| (key, pod, used << 20));
         assert_eq!(victim(shortage, pods).map(|(key, _)| key.0).as_deref(), expected);
     }
+}
+
+#[test]
+fn a_pod_over_its_request_is_evicted_before_lower_ones_that_keep_to_theirs() {
+    let (_, local) = fixture("a running priority=9 mebibytes=100; b running priority=1 mebibytes=100");
+    for (mebibytes, expected) in [([900, 100], "a"), ([900, 101], "b"), ([100, 50], "b")] {
+        let pods = local.iter().zip(mebibytes).map(|((key, pod), used): (_, u64)| (key, pod, used << 20));
+        assert_eq!(victim(Shortage::Memory, pods).unwrap().0.0, expected, "{mebibytes:?}");
+    }
+}
+
+#[test]
+fn a_pod_that_cannot_be_killed_keeps_its_room_and_is_reported() {
+    for (killed, reported) in [(59, 0), (60, 1), (900, 1)] {
+        let decision = decide_on(&format!("a running; b running stop=0 sent=0 killed={killed}; c"), false);
+        assert!(outcome(&decision).contains("c Pending WaitingForRoom"), "{killed}");
+        assert_eq!(decision.unkillable.len(), reported, "{killed}");
+    }
+}
+
+#[test]
+fn an_evicted_pod_keeps_its_logs_for_an_hour_after_it_has_left_the_cell() {
+    check(
+        false,
+        &[
+            ("a exit=143 released vanished preempted", "keeplogs(time(4600000)) a"),
+            ("a exit=143 released vanished evicted", "keeplogs(time(4600000)) a"),
+            ("a exit=143 released vanished logs=5", "wake in 5s"),
+            ("a exit=143 released vanished preempted logs=0", "forget a"),
+            ("a admitted released vanished preempted", "forget a"),
+        ],
+    );
 }
 
 #[test]

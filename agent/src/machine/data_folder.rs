@@ -36,6 +36,9 @@ struct Identity {
     id: String,
     /// Every cgroup that may hold pods. An agent that is restarted from another cgroup adds one.
     cgroup_roots: Vec<Cgroup>,
+    /// The id of the cell that it last followed, and that cell's epoch.
+    #[serde(default)]
+    epoch: Option<(String, u64)>,
 }
 
 impl DataFolder {
@@ -47,9 +50,13 @@ impl DataFolder {
             TryLockError::WouldBlock => AgentError::DataFolderInUse(path.into()),
             TryLockError::Error(error) => unusable(error),
         })?;
-        let identity = read_record(&path.join("agent.json")).map_err(AgentError::DataFolder)?.unwrap_or_else(|| {
-            Identity { format: FORMAT, id: format!("{:016x}", fastrand::u64(..)), cgroup_roots: Vec::new() }
-        });
+        let identity =
+            read_record(&path.join("agent.json")).map_err(AgentError::DataFolder)?.unwrap_or_else(|| Identity {
+                format: FORMAT,
+                id: format!("{:016x}", fastrand::u64(..)),
+                cgroup_roots: Vec::new(),
+                epoch: None,
+            });
         if identity.format != FORMAT || !identity.id.chars().all(|each| each.is_ascii_hexdigit()) {
             return Err(unusable(io::Error::other("it was written by another version of Omega")));
         }
@@ -89,6 +96,15 @@ impl DataFolder {
         self.save_identity()
     }
 
+    pub fn epoch(&self) -> Option<&(String, u64)> {
+        self.identity.epoch.as_ref()
+    }
+
+    pub fn note_epoch(&mut self, cell: &str, epoch: u64) -> io::Result<()> {
+        self.identity.epoch = Some((cell.into(), epoch));
+        self.save_identity()
+    }
+
     pub fn pods(&self) -> io::Result<Vec<PodKey>> {
         let folder = self.path.join("pods");
         let entries = fs::read_dir(&folder).map_err(at(&folder))?.flatten().filter(|entry| entry.path().is_dir());
@@ -97,7 +113,11 @@ impl DataFolder {
 
     pub fn pod(&self, key: &PodKey) -> PodFolder {
         let (path, cell) = (self.path.join("pods").join(&key.0), key.0.split('-').next().unwrap_or_default());
-        PodFolder { path, memory: self.memory().join(&key.0), claims: self.path.join("claims").join(cell) }
+        PodFolder { path, memory: self.memory().join(&key.0), claims: self.claims().join(cell) }
+    }
+
+    pub fn claims(&self) -> PathBuf {
+        self.path.join("claims")
     }
 
     pub fn images(&self) -> PathBuf {

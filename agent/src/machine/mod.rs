@@ -2,11 +2,13 @@
 //!
 //! It knows nothing of the store. Dropping it leaves the pods running, for the next one to adopt.
 
+mod claim_folders;
 mod damaged;
 mod data_folder;
 mod lending;
 mod lookup;
 mod pressure;
+mod restarts;
 mod seats;
 mod start;
 mod storage;
@@ -26,6 +28,7 @@ use tokio::process::Child;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinHandle, JoinSet};
 
+pub use claim_folders::{ClaimId, Survey};
 pub use damaged::discard_damaged_pods;
 pub use data_folder::DataFolder;
 use seats::Seats;
@@ -87,6 +90,8 @@ pub struct Machine {
     shortage: Option<Shortage>,
     was_evicting: bool,
     storage_count: Option<JoinHandle<()>>,
+    trash_removal: Option<std::thread::JoinHandle<()>>,
+    boot: Option<String>,
     tasks: JoinSet<()>,
     event_sender: mpsc::Sender<(PodKey, usize, Event)>,
     events: mpsc::Receiver<(PodKey, usize, Event)>,
@@ -112,6 +117,8 @@ impl Machine {
             shortage,
             was_evicting: false,
             storage_count: None,
+            trash_removal: None,
+            boot: restarts::boot_id(),
             tasks,
             event_sender,
             events,
@@ -155,6 +162,7 @@ impl Machine {
                 self.watch(&key, container, &workload, pod_folder.run(container, run.attempt), None);
             }
         }
+        self.note_boot(&key, &mut pod);
         self.pods.insert(key, pod);
         Ok(())
     }
@@ -169,7 +177,9 @@ impl Machine {
         while self.tasks.try_join_next().is_some() {}
         self.follow_supplies(assigned, allocatable, now);
         for (key, pod) in &mut self.pods {
-            pod.leaving.note(assigned.get(key).is_some_and(|assignment| assignment.is_listed), now);
+            let assignment = assigned.get(key);
+            pod.leaving.note(assignment.is_some_and(|assignment| assignment.is_listed), now);
+            pod.was_evicted |= assignment.is_some_and(|assignment| assignment.is_evicted);
         }
         loop {
             let (local, shortage) = (&self.pods, self.shortage);
@@ -255,10 +265,7 @@ impl Machine {
                     seat => Arc::new(workload.seated(seat)),
                 };
                 self.supplied.insert(key.clone(), assigned[&key].supplies.clone());
-                self.pods.insert(
-                    key,
-                    LocalPod::new(PodRecord { workload, admitted_at: now, shut_down: false, ending: None }),
-                );
+                self.pods.insert(key, LocalPod::new(PodRecord::new(workload, now, self.boot.clone())));
             }
             (Action::Start { container, attempt, streak }, Some(pod)) => {
                 let workload = pod.record.workload.clone();
@@ -290,6 +297,11 @@ impl Machine {
                 }
             }
             (Action::Release, Some(_)) => self.release(&key),
+            (Action::KeepLogs(until), Some(pod)) => {
+                let folder = self.data.pod(&key);
+                pod.record.logs_kept_until = Some(until);
+                warn_on_error("keep a pod's logs", remove_tree(folder.home()).and_then(|()| folder.save(&pod.record)));
+            }
             (Action::Forget, _) => self.forget(&key),
             (_, None) => {}
         }

@@ -5,12 +5,15 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt, chown, symlink};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, Dir, Gid, Mode, OFlags, chownat, fchmod, fchown, fstat, openat};
+use omega_client::Object;
+use rustix::fs::{AtFlags, Dir, Gid, Mode, OFlags, ResolveFlags, chownat, fchmod, fchown, fstat, openat, openat2};
+use rustix::io::Errno;
 
+use super::claim_folders;
 use super::data_folder::PodFolder;
 use crate::container::Mount;
 use crate::files::{at, numbered, remove_tree};
-use crate::workload::spec::{HostPath, Volume};
+use crate::workload::spec::Volume;
 use crate::workload::{Files, Reader, relative_path};
 
 /// The link to the present files, which is swapped in one step. Programs that reload their settings watch for it.
@@ -23,9 +26,15 @@ pub fn prepare(reader: Reader, pod: &PodFolder, index: usize, volume: &Volume) -
     let group = reader.workload.spec.security_context.fs_group;
     let path = match (&volume.host_path, &volume.persistent_volume_claim) {
         (Some(host), _) => {
-            return check_host_path(host).map(|()| host.path.clone()).map_err(|it| at(&host.path)(it).to_string());
+            let kind = if host.kind.is_empty() && !host.path.exists() { "DirectoryOrCreate" } else { &host.kind };
+            let checked = check_host_path(&host.path, kind).map_err(|it| at(&host.path)(it).to_string());
+            return checked.map(|()| host.path.clone());
         }
-        (_, Some(claim)) => claim_folder(reader, pod, index, &claim.claim_name)?,
+        (_, Some(claim)) => match reader.claim_with_volume(&claim.claim_name).and_then(Object::volume_source) {
+            // An admin's data keeps its owners and modes, whatever the pod's `fsGroup` is.
+            Some(source) => return persistent_volume(&source.volume_name, source.path.as_ref(), &source.path_type),
+            None => claim_folder(reader, pod, index, &claim.claim_name)?,
+        },
         _ => pod.volumes(volume.is_in_memory()).map_err(|error| error.to_string())?.join(index.to_string()),
     };
     let made = match volume.holds_files() {
@@ -35,12 +44,49 @@ pub fn prepare(reader: Reader, pod: &PodFolder, index: usize, volume: &Volume) -
     made.map_err(|error| at(&path)(error).to_string()).map(|()| path)
 }
 
+/// A missing path is made only if `kind` says so, since an empty folder would hide that a disk is not mounted.
+fn persistent_volume(name: &str, path: &Path, kind: &str) -> Result<PathBuf, String> {
+    let is_disk = kind.is_empty() && fs::metadata(path).is_ok_and(|found| found.file_type().is_block_device());
+    let problem = match check_host_path(path, kind) {
+        Ok(()) if is_disk => "it is a block device, and Omega mounts no file system".into(),
+        Ok(()) => return Ok(path.into()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => "it does not exist on this node".into(),
+        Err(error) => error.to_string(),
+    };
+    let remedy = "an admin must make or mount it there, or replace the volume";
+    Err(format!("the PersistentVolume {name} has the path {}, but {problem}; {remedy}", path.display()))
+}
+
+/// Whether the volume is a claim that the pod, or the claim's own access, makes read-only.
+pub fn is_claimed_read_only(reader: Reader, volume: &Volume) -> bool {
+    let claim = volume.persistent_volume_claim.as_ref();
+    claim.is_some_and(|claim| claim.read_only || reader.is_read_only_claim(&claim.claim_name))
+}
+
+/// A missing `subPath` is otherwise made, which would be a write to a claim that allows none.
+pub fn check_sub_path(reader: Reader, volume: &Volume, source: &Path, sub_path: &Path) -> Result<(), String> {
+    let claim = volume.persistent_volume_claim.as_ref();
+    if sub_path.as_os_str().is_empty() || !claim.is_some_and(|claim| reader.is_read_only_claim(&claim.claim_name)) {
+        return Ok(());
+    }
+    let (top, flags) = (File::open(source).map_err(|it| at(source)(it).to_string())?, OFlags::PATH | OFlags::CLOEXEC);
+    let problem = match openat2(top, sub_path, flags, Mode::empty(), ResolveFlags::BENEATH) {
+        Ok(_) => return Ok(()),
+        Err(Errno::NOENT) => "does not exist, and the claim is read-only".into(),
+        Err(Errno::XDEV) => "leads out of its volume".into(),
+        Err(error) => format!("cannot be opened: {error}"),
+    };
+    Err(format!("volume {}: subPath {sub_path:?} {problem}; name a path that the volume has", volume.name))
+}
+
 /// A link remembers the folder, so that the pod keeps it when the claim is deleted or made anew.
 fn claim_folder(reader: Reader, pod: &PodFolder, index: usize, name: &str) -> Result<PathBuf, String> {
     let volumes = pod.volumes(false).map_err(|error| error.to_string())?;
     let link = volumes.join(index.to_string());
     fs::read_link(&link).or_else(|_| {
-        let folder = pod.claims().join(reader.claim_folder(name)?);
+        let claim = reader.claim_with_folder(name)?;
+        let folder =
+            claim_folders::register(pod.claims(), claim, reader.supplies.epoch).map_err(|it| it.to_string())?;
         let linked = fs::create_dir_all(&volumes).and_then(|()| symlink(&folder, &link));
         linked.map(|()| folder).map_err(|error| at(&link)(error).to_string())
     })
@@ -101,17 +147,17 @@ fn hand_to(file: &File, group: Gid, depth: usize) -> io::Result<()> {
     Ok(fchmod(file, Mode::from_raw_mode(fstat(file)?.st_mode | if is_folder { 0o2770 } else { 0o660 }))?)
 }
 
-fn check_host_path(HostPath { path, kind, .. }: &HostPath) -> io::Result<()> {
+fn check_host_path(path: &Path, kind: &str) -> io::Result<()> {
     if !path.is_absolute() {
         return Err(io::Error::other("a hostPath must be absolute"));
     }
-    match kind.as_str() {
-        "" | "DirectoryOrCreate" if !path.exists() => DirBuilder::new().recursive(true).mode(0o755).create(path)?,
+    match kind {
+        "DirectoryOrCreate" if !path.exists() => DirBuilder::new().recursive(true).mode(0o755).create(path)?,
         "FileOrCreate" if !path.exists() => drop(File::create_new(path)?),
         _ => {}
     }
     let found = fs::metadata(path)?.file_type();
-    let is_right = match kind.as_str() {
+    let is_right = match kind {
         "Directory" | "DirectoryOrCreate" => found.is_dir(),
         "File" | "FileOrCreate" => found.is_file(),
         "Socket" => found.is_socket(),

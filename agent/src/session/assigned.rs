@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use omega_client::network::EndpointList;
-use omega_client::{Key, Object, Phase, Uid, kind};
+use omega_client::{Key, Object, Phase, StopReason, Uid, kind};
 
 use crate::decide::Assignments;
 use crate::pod::{Assignment, PodKey, Reported};
 use crate::workload::{MAX_GRACE, Objects, ServiceLinks, Supplies, Workload};
 
 pub struct Assigned {
-    cell_id: String,
+    pub cell_id: String,
+    /// That of the mirror.
+    pub epoch: u64,
     address: String,
     /// Those that the pods name.
     named: Objects,
@@ -28,6 +30,7 @@ impl Assigned {
         let cell_id = cell_id.chars().filter(char::is_ascii_alphanumeric).collect();
         Assigned {
             cell_id,
+            epoch: 0,
             address: address.into(),
             named: Objects::default(),
             services: ServiceLinks::default(),
@@ -41,6 +44,12 @@ impl Assigned {
     /// Every cell counts its uids from one, so a uid alone could name a pod that another cell left here.
     pub fn key(&self, uid: Uid) -> PodKey {
         PodKey(format!("{}-{}", self.cell_id, uid.0))
+    }
+
+    pub fn set_epoch(&mut self, epoch: u64) {
+        if std::mem::replace(&mut self.epoch, epoch) != epoch {
+            Arc::make_mut(&mut self.pods).values_mut().for_each(|pod| pod.supplies.epoch = epoch);
+        }
     }
 
     pub fn update(&mut self, object: &Object, exists: bool) {
@@ -103,9 +112,12 @@ impl Assigned {
             annotations: pod.annotations().clone(),
             objects: self.named.clone(),
             services: self.services.clone(),
+            epoch: self.epoch,
+            placed_at: placement.stamp.revision(),
         };
+        let is_evicted = pod.stop().is_some_and(|stop| stop.reason != StopReason::Deleted);
         let is_listed = self.listings.contains_key(&uid);
-        pods.insert(key.clone(), Assignment { workload, order, stop, reported, is_listed, supplies });
+        pods.insert(key.clone(), Assignment { workload, order, stop, is_evicted, reported, is_listed, supplies });
         self.objects.insert(key, pod.clone());
     }
 }

@@ -4,6 +4,8 @@
 
 mod assigned;
 mod calls;
+mod claim_checks;
+mod conditions;
 mod exec_calls;
 mod forward_calls;
 mod lease;
@@ -17,6 +19,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Fuse, FusedFuture};
 use omega_client::{CancellationToken, Client, Error, Key, Mirror, Node, Receipt, Rule, Transaction, Uid, node_lease};
+use omega_client::{Delta, Group, kind};
 use tokio::sync::oneshot;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -32,6 +35,7 @@ use crate::time::Time;
 use crate::{AgentError, AgentOptions};
 use assigned::Assigned;
 use calls::CallServer;
+use claim_checks::{ClaimChecks, Step};
 pub use lease::LEASE_TERM;
 use lease::NodeLease;
 use lending::Lending;
@@ -103,6 +107,9 @@ struct Session {
     assigned: Assigned,
     allocatable: Room,
     calls: CallServer,
+    claim_checks: ClaimChecks,
+    /// The epoch that the cell's last restore began, and the pods that were stopped for it.
+    restore: Option<(u64, Vec<u64>)>,
 
     gauges: Gauges,
     meter: Meter,
@@ -153,6 +160,7 @@ impl Session {
             mirror.changed().await?;
         }
         let mut assigned = Assigned::new(client.cell_id(), &description.address);
+        assigned.set_epoch(mirror.epoch());
         mirror.cell().objects().into_iter().for_each(|object| assigned.update(object, true));
 
         // The lease goes before the pods do, or their replacements would be placed here and fail in turn.
@@ -165,6 +173,8 @@ impl Session {
             assigned,
             allocatable: Room::default(),
             calls,
+            claim_checks: ClaimChecks::new(),
+            restore: None,
             gauges,
             meter,
             lending: Lending::default(),
@@ -231,19 +241,64 @@ impl Session {
         if is_collection_due {
             self.next_collection = Instant::now() + COLLECTION_INTERVAL;
         }
+        let (cell, epoch) = (self.assigned.cell_id.clone(), self.assigned.epoch);
+        let claim_step = self.claim_checks.due.take();
+        let is_asking_due = matches!(claim_step, Some(Step::Survey));
         let round = spawn_blocking(move || {
+            let lost_in_restore = machine.note_epoch(&cell, epoch, &assigned);
             reading.into_iter().for_each(|shortage| machine.relieve(shortage));
             if is_collection_due {
                 machine.collect_images();
             }
             let decision = machine.reconcile(&assigned, &allocatable, draining);
-            (machine, decision)
+            let survey = claim_step.map(|step| {
+                if let Step::Settle(fates) = step {
+                    machine.settle_claim_folders(&cell, fates);
+                }
+                machine.survey_claim_folders(&cell)
+            });
+            (machine, decision, lost_in_restore, survey)
         });
-        match round.await.map_err(|error| error.try_into_panic()) {
+        let (machine, decision, lost_in_restore, survey) = match round.await.map_err(|error| error.try_into_panic()) {
             Ok(outcome) => outcome,
             Err(Ok(panic)) => std::panic::resume_unwind(panic),
             // The runtime is shutting down, and is about to drop this task too.
             Err(Err(_)) => std::future::pending().await,
+        };
+        if let Some(pods) = lost_in_restore {
+            self.restore = Some((epoch, pods));
+            self.claim_checks.check_soon();
+        }
+        if let Some(survey) = survey {
+            self.claim_checks.survey = survey;
+        }
+        if is_asking_due {
+            self.claim_checks.ask(&self.lease.client, &self.lease.node);
+        }
+        (machine, decision)
+    }
+
+    /// The group that brings the node up to date. It is empty if there is nothing to change.
+    fn node_update(&self, decision: &Decision) -> Group {
+        let node = self.mirror.cell().get(&Key::node(self.lease.node.as_str()));
+        let registration = self.description.registration(node, false);
+        let Some(node) = node.filter(|_| registration.is_empty()) else { return registration };
+        let wanted = [
+            conditions::unkillable(&decision.unkillable),
+            conditions::kept_folders(&self.claim_checks.survey),
+            conditions::restored(self.restore.as_ref()),
+        ];
+        conditions::update(node, &wanted)
+    }
+
+    fn follow(&mut self, deltas: &[Delta], network: &mut Network) {
+        self.assigned.set_epoch(self.mirror.epoch());
+        for delta in deltas {
+            network.update(delta);
+            self.assigned.update(delta.object(), delta.after.is_some());
+            if delta.after.is_none() && delta.object().key().kind == kind::VOLUME_CLAIM {
+                self.claim_checks.check_soon();
+            }
         }
     }
 
@@ -257,7 +312,7 @@ impl Session {
         // Controllers count `minReadySeconds` from the times of conditions, so those are the cell's and not this node's.
         let cell_time = Time(omega_client::now().0);
         let mut groups = self.outbox.take_due(&decision.statuses, &self.assigned.objects, cell_time);
-        let registration = self.description.registration(cell.get(&Key::node(self.lease.node.as_str())), false);
+        let registration = self.node_update(decision);
         let is_due = !registration.is_empty() && !self.draining;
         // The pause covers the mirror's lag, and keeps a quarrel with another writer slow.
         if is_due && self.node_write_allowed_at <= Instant::now() {
@@ -285,12 +340,10 @@ impl Session {
                 () = sleep_until(until.unwrap_or_else(Instant::now)), if until.is_some() => return,
                 () = machine.changed() => return,
                 () = network.changed() => return,
+                () = self.claim_checks.changed() => return,
                 news = self.mirror.changed(), if self.failure.is_none() => match news {
-                    Ok(deltas) if deltas.is_empty() => {}
-                    Ok(deltas) => {
-                        deltas.iter().for_each(|delta| network.update(delta));
-                        return deltas.iter().for_each(|it| self.assigned.update(it.object(), it.after.is_some()));
-                    }
+                    Ok(deltas) if deltas.is_empty() && self.mirror.epoch() == self.assigned.epoch => {}
+                    Ok(deltas) => return self.follow(&deltas, network),
                     Err(error) => return self.failure = Some(error.into()),
                 },
                 outcome = &mut self.commit, if !self.commit.is_terminated() => {

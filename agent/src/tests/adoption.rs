@@ -100,6 +100,29 @@ async fn a_pod_stopped_by_a_shutdown_is_not_restarted_by_the_next_agent() {
 }
 
 #[tokio::test]
+async fn init_containers_run_again_after_a_restart_of_the_machine_but_not_of_the_agent() {
+    let mut rig = Rig::new(true);
+    let (tally, record) = (rig.scratch("tally"), rig.scratch("pods/a/pod.json"));
+    let container = |name: &str, then: &str| json!({"name": name, "command": ["sh", "-c", format!("echo {name} >> {tally:?}; {then}")]});
+    let first = [container("one", "true"), container("two", "true")];
+    rig.assign("a", json!({"initContainers": first, "containers": [container("main", "echo $PPID; sleep 600")]}));
+    for (boot, expected) in [(None, "main"), (Some("an earlier one"), "one two main")] {
+        let supervisor = rig.printed("a").await[0];
+        rig.crash_agent();
+        kill_process(supervisor, Signal::KILL).unwrap();
+        let mut saved: serde_json::Value = serde_json::from_slice(&fs::read(&record).unwrap()).unwrap();
+        boot.into_iter().for_each(|boot| saved["boot"] = boot.into());
+        fs::write(&record, saved.to_string()).unwrap();
+        fs::write(&tally, "").unwrap();
+        rig.start_agent();
+        let ran = || Vec::from_iter(fs::read_to_string(&tally).unwrap().lines()).join(" ");
+        rig.until("the main container runs again", |_| ran().ends_with("main")).await;
+        assert_eq!(ran(), expected);
+    }
+    rig.leaves_nothing().await;
+}
+
+#[tokio::test]
 async fn a_damaged_record_ends_its_own_pod_and_no_other() {
     for (mut rig, image) in Rig::of_both_kinds() {
         for name in ["damaged", "whole"] {

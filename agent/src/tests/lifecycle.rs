@@ -67,7 +67,7 @@ async fn a_stop_sends_sigterm_and_kills_after_the_grace_period() {
         rig.printed(name).await;
         rig.stop(name, LONG);
     }
-    assert_eq!(rig.outcome("polite").await, "Failed Completed 0");
+    assert_eq!(rig.outcome("polite").await, "Succeeded Completed 0");
     assert_eq!(rig.log("polite"), "\nbye\n");
     assert_eq!(rig.status("deaf")["phase"], "Running");
 

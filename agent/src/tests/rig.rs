@@ -184,7 +184,15 @@ impl Rig {
         let order = self.assigned.len() as u64;
         self.assigned.insert(
             key(name),
-            Assignment { workload, order, stop: None, reported: Reported::NotStarted, is_listed: false, supplies },
+            Assignment {
+                workload,
+                order,
+                stop: None,
+                is_evicted: false,
+                reported: Reported::NotStarted,
+                is_listed: false,
+                supplies,
+            },
         );
     }
 
@@ -257,7 +265,10 @@ impl Rig {
     pub async fn leaves_nothing(mut self) {
         self.assigned.clear();
         self.until("no process is left", |rig| !rig.machine().has_processes()).await;
-        assert_eq!(self.scratch("pods").read_dir().unwrap().count(), 0);
+        // An evicted pod keeps its logs for a while.
+        for pod in self.scratch("pods").read_dir().unwrap().flatten() {
+            assert_eq!(self.status(pod.file_name().to_str().unwrap())["reason"], "Evicted", "{pod:?} is left");
+        }
         self.machine.take().unwrap().close();
         assert_eq!(self.root.iter().flat_map(Cgroup::all_paths).find(|path| path.exists()), None);
         let mounts = std::fs::read_to_string("/proc/self/mountinfo").unwrap();

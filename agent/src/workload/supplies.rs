@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use omega_client::{Key, Labels, Object};
+use omega_client::{Key, Labels, Object, Revision};
 use omega_images::Login;
 
 use super::spec::{Reference, ResourceReference, ValueSource};
@@ -28,6 +28,10 @@ pub struct Supplies {
     pub objects: Objects,
     /// They are read only when a container starts, so a change does not count as one.
     pub services: ServiceLinks,
+    /// The history of the cell that the objects are from.
+    pub epoch: u64,
+    /// The revision that placed the pod.
+    pub placed_at: Revision,
 }
 
 impl Supplies {
@@ -53,13 +57,28 @@ impl Reader<'_> {
         self.supplies.objects.get(&key).ok_or_else(|| format!("there is no {key}; create it"))
     }
 
-    /// The name of the claim's folder. A uid alone could come again after a restore.
-    pub fn claim_folder(&self, name: &str) -> Result<String, String> {
+    /// Returns the claim with this name, if the rules found it bound to a PersistentVolume when they placed the pod.
+    ///
+    /// The first version of the rules lets a user write any path into a claim's status. But it gives a node to each
+    /// claim of a pod that it places, so such a claim either has a node or is newer than the placement.
+    pub fn claim_with_volume(&self, name: &str) -> Option<&Object> {
+        let claim = self.object(CLAIM, name).ok()?;
+        let has_node = !claim.status().to_value()["node"].is_null();
+        let was_judged = claim.created().revision() <= self.supplies.placed_at;
+        (was_judged && !has_node && claim.volume_source().is_some()).then_some(claim)
+    }
+
+    pub fn is_read_only_claim(&self, name: &str) -> bool {
+        self.object(CLAIM, name).is_ok_and(Object::is_read_only_claim)
+    }
+
+    /// Returns the claim with this name, which must have its folder on this node.
+    pub fn claim_with_folder(&self, name: &str) -> Result<&Object, String> {
         let claim = self.object(CLAIM, name)?;
         if claim.status().to_value()["node"].as_str().unwrap_or_default() != self.workload.identity.node {
             return Err(format!("{} is not the claim that the pod was placed with; replace the pod", claim.key()));
         }
-        Ok(format!("{}-{}", claim.uid().0, claim.created().time().0))
+        Ok(claim)
     }
 
     /// Empty if the object is optional and missing.
@@ -155,4 +174,23 @@ impl Reader<'_> {
 
 pub(super) fn missing_key(kind: &str, reference: &Reference, key: &str) -> String {
     format!("the {kind} {} has no key {key:?}; add it", reference.name)
+}
+
+#[test]
+fn a_path_in_a_claims_status_counts_only_if_the_rules_have_judged_it() {
+    use serde_json::json;
+
+    let identity = super::Identity { namespace: "default".into(), ..Default::default() };
+    let (workload, allocatable) = (&Workload::read(identity, &json!({}), Room::default()), &Room::default());
+    for (case, node, placed_at, expected) in [
+        ("bound to a volume", None, 1, true),
+        ("also given a node", Some("n1"), 1, false),
+        ("made after the pod was placed", None, 0, false),
+    ] {
+        let mut claim = omega_client::Draft::new(Key::new(CLAIM, "default", "c"), json!({}));
+        claim.status = json!({"node": node, "volumeName": "v", "source": {"path": "/data"}}).into();
+        let objects = crate::tests::cell::objects([claim]);
+        let supplies = &Supplies { objects, placed_at: Revision(placed_at), ..Supplies::default() };
+        assert_eq!(Reader { workload, supplies, allocatable }.claim_with_volume("c").is_some(), expected, "{case}");
+    }
 }
