@@ -38,6 +38,7 @@ mod past;
 mod policies;
 mod reading;
 mod reclamation;
+mod registries;
 mod rollout;
 mod runtimes;
 mod scheduling;

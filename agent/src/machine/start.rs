@@ -111,13 +111,17 @@ impl Machine {
         let (spec, (logins, left_out)) = (&reader.workload.containers[index].spec, reader.logins());
         let (images, reference, policy) = (self.images.clone(), spec.image.clone(), spec.image_pull_policy);
         let credential = wants_credential.then(|| (self.settings.credentials)(reader.workload.identity.uid));
+        let previous = self.pods[key].containers[index].current.as_ref().and_then(|run| run.image.clone());
         let fetch = async move {
             let mut fetched = Fetched::default();
             if !reference.is_empty() {
-                fetched.image = images.ensure(&reference, policy, &logins).await.map_err(|error| Setback {
-                    blocker: Blocker::new(error.reason, error.message + &left_out),
-                    may_pass: error.may_pass,
-                })?;
+                fetched.image = images
+                    .ensure_with_previous(&reference, policy, &logins, previous.as_deref())
+                    .await
+                    .map_err(|error| Setback {
+                        blocker: Blocker::new(error.reason, error.message + &left_out),
+                        may_pass: error.may_pass,
+                    })?;
             }
             if let Some(credential) = credential {
                 let explain = |error| format!("cannot get its service account's credential: {error}");
