@@ -23,6 +23,7 @@ mod exec;
 mod faulty_schedulers;
 mod field_reports;
 mod full_disk;
+mod gpus;
 mod growth;
 mod harness;
 mod host;

@@ -66,7 +66,7 @@ fn a_production_pod_that_grows_back_evicts_a_borrower_and_is_untouched() {
     audit::was_lent_its_room(&cell, "filler");
     assert_says(&cell.ok("describe node n1"), &["RECLAIMED BORROWED LENDABLE", "160Mi"]);
     assert_eq!((oom_score(filler), has_least_weight(filler)), ("1000".into(), true));
-    assert_eq!((oom_score(web), has_least_weight(web)), (oom_score(std::process::id()), false));
+    assert!(oom_score(web).parse::<i32>().unwrap() < 1000 && !has_least_weight(web));
 
     // The next borrower would preempt this one if the node did not yet lend enough for both.
     eventually("web reserves at most 32Mi", || {

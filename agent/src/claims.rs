@@ -1,15 +1,9 @@
 //! The parts of a node that a pod has to itself: host ports, and its share of single GPUs.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 
 use omega_client::{Object, WHOLE_DEVICE};
 use serde::{Deserialize, Serialize};
-
-const NVIDIA: &str = "nvidia.com/gpu";
-const AMD: &str = "amd.com/gpu";
-/// NVIDIA's runtime hands a container the devices that this names, so no pod or image may set it.
-pub const NVIDIA_VARIABLE: &str = "NVIDIA_VISIBLE_DEVICES";
 
 /// Thousandths of each thing, by a name that reads well in a message.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,39 +40,14 @@ impl Claims {
 /// The devices that a pod's placement names.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gpus {
-    resource: String,
-    devices: Vec<u16>,
+    pub resource: String,
+    pub devices: Vec<u16>,
 }
 
 impl Gpus {
     pub fn of(pod: &Object) -> Option<Gpus> {
         let (gpu, placement) = pod.template().gpu().zip(pod.placement())?;
         Some(Gpus { resource: gpu.resource.to_string(), devices: placement.devices.to_vec() })
-    }
-
-    /// The variables that tell a process which are its own. In a container CUDA finds only those, and counts from 0.
-    pub fn variables(&self, is_in_a_container: bool) -> Vec<(String, String)> {
-        let list = self.devices.iter().map(u16::to_string).collect::<Vec<_>>().join(",");
-        let vendors = match self.resource.as_str() {
-            NVIDIA if is_in_a_container => Some(NVIDIA_VARIABLE),
-            NVIDIA => Some("CUDA_VISIBLE_DEVICES"),
-            AMD => Some("ROCR_VISIBLE_DEVICES"),
-            _ => None,
-        };
-        ["OMEGA_GPU_DEVICES"].into_iter().chain(vendors).map(|name| (name.into(), list.clone())).collect()
-    }
-
-    /// What a container needs of `/dev`: files, or folders of them.
-    pub fn device_paths(&self) -> Vec<PathBuf> {
-        let names: Vec<String> = match self.resource.as_str() {
-            NVIDIA => {
-                let own = self.devices.iter().map(|device| format!("nvidia{device}"));
-                own.chain(["nvidiactl", "nvidia-uvm", "nvidia-uvm-tools"].map(String::from)).collect()
-            }
-            AMD => vec!["kfd".into(), "dri".into()],
-            _ => Vec::new(),
-        };
-        names.iter().map(|name| Path::new("/dev").join(name)).collect()
     }
 }
 
@@ -115,14 +84,5 @@ mod tests {
             let [taken, wanted] = [old, new].map(|(address, gpu, device)| Claims::of(&placed(address, gpu, device)));
             assert_eq!(taken.clash(&wanted), expected, "{old:?} {new:?}");
         }
-    }
-
-    #[test]
-    fn a_process_is_told_its_devices() {
-        let expected = ["OMEGA_GPU_DEVICES", "CUDA_VISIBLE_DEVICES"].map(|name| (name.to_owned(), "1".to_owned()));
-        let gpus = Gpus::of(&placed("", "1", 1)).unwrap();
-        assert_eq!(gpus.variables(false), expected);
-        assert_eq!(gpus.variables(true)[1], (NVIDIA_VARIABLE.into(), "1".into()));
-        assert_eq!(gpus.device_paths()[..2], ["/dev/nvidia1", "/dev/nvidiactl"].map(PathBuf::from));
     }
 }

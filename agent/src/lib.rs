@@ -14,6 +14,7 @@ mod error;
 mod exec;
 mod files;
 mod gauges;
+mod gpus;
 mod health;
 mod logs;
 mod machine;

@@ -1,6 +1,8 @@
 //! What the agent says about its machine, and the writes that make its Node say the same.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, UdpSocket};
+use std::path::PathBuf;
 
 use omega_client::{Draft, Group, Key, Object, Resources, format_quantity};
 use serde_json::{Value, json};
@@ -10,12 +12,14 @@ use crate::cgroup::CgroupTree;
 use crate::container::find_runc;
 use crate::decide::Shortage;
 use crate::gauges;
+use crate::gpus::Inventory;
 use crate::options::valid_name;
 
 /// The kubelet's default.
 const DEFAULT_MAX_PODS: u64 = 110;
 /// It is set aside for documentation, so the route to it is the default one. Nothing is sent there.
 const ANY_FAR_ADDRESS: &str = "192.0.2.1:9";
+const GPUS_READY: &str = "GpusReady";
 
 pub struct Description {
     pub name: String,
@@ -29,6 +33,10 @@ pub struct Description {
     pub network_problem: Option<(&'static str, String)>,
     conditions: [Value; 2],
     info: Value,
+    cdi_folders: Vec<PathBuf>,
+    data_folder: PathBuf,
+    gpu_counts: BTreeMap<String, usize>,
+    gpu_problem: Option<String>,
 }
 
 impl Description {
@@ -66,7 +74,7 @@ impl Description {
         let labels = standard.into_iter().chain(options.labels.clone()).collect();
         let (name, address) =
             (options.node_name.clone(), options.address.map_or_else(own_address, |it| it.to_string()));
-        Description {
+        let mut description = Description {
             name,
             labels,
             capacity,
@@ -77,7 +85,25 @@ impl Description {
             network_problem: None,
             conditions,
             info,
+            cdi_folders: options.cdi_folders.clone(),
+            data_folder: options.data_folder.clone(),
+            gpu_counts: BTreeMap::new(),
+            gpu_problem: None,
+        };
+        description.refresh_gpus();
+        description
+    }
+
+    /// Reads the CDI files again, and says whether the node has to change.
+    pub fn refresh_gpus(&mut self) -> bool {
+        let inventory = Inventory::discover(&self.cdi_folders, &self.data_folder);
+        let (counts, problem) = (inventory.counts(), inventory.problem());
+        if counts == self.gpu_counts && problem == self.gpu_problem {
+            return false;
         }
+        problem.iter().for_each(|why| tracing::warn!("some GPUs may be unusable: {why}"));
+        (self.gpu_counts, self.gpu_problem) = (counts, problem);
+        true
     }
 
     /// The node as it is first created.
@@ -108,11 +134,13 @@ impl Description {
         draft
     }
 
-    /// Keeps what others have added, such as a count of GPUs.
+    /// Keeps what others have added, such as a count of licences.
     fn status_over(&self, existing: Value) -> Value {
         let mut status = if existing.is_object() { existing } else { json!({}) };
         for (field, resources) in [("capacity", &self.capacity), ("allocatable", &self.allocatable)] {
             let mut amounts = status[field].as_object().cloned().unwrap_or_default();
+            // An amount that the operator has given comes later, and wins.
+            amounts.extend(self.gpu_counts.iter().map(|(name, count)| (name.clone(), count.to_string().into())));
             amounts.extend(resources.iter().map(|(name, amount)| (name.into(), format_quantity(name, amount).into())));
             status[field] = amounts.into();
         }
@@ -122,7 +150,10 @@ impl Description {
         );
         let (reason, message) = self.network_problem.as_ref().map(|(reason, why)| (*reason, why.as_str())).unzip();
         let network = condition("PodNetworkReady", ["BridgeReady", reason.unwrap_or_default()], message);
-        for own in self.conditions.iter().cloned().chain([network]).chain(pressures) {
+        let gpus = (!self.gpu_counts.is_empty() || self.gpu_problem.is_some())
+            .then(|| condition(GPUS_READY, ["CdiFilesValid", "CdiFileUnusable"], self.gpu_problem.as_deref()));
+        conditions.retain(|condition| gpus.is_some() || condition["type"] != GPUS_READY);
+        for own in self.conditions.iter().cloned().chain([network]).chain(pressures).chain(gpus) {
             match conditions.iter_mut().find(|condition| condition["type"] == own["type"]) {
                 Some(condition) => *condition = own,
                 None => conditions.push(own),
@@ -154,12 +185,16 @@ fn own_address() -> String {
     routed.map_or("127.0.0.1".into(), |address| address.ip().to_string())
 }
 
-fn measure(options: &AgentOptions) -> Resources {
+pub fn machine_memory_bytes() -> u64 {
     let system = rustix::system::sysinfo();
+    (system.totalram as u64).saturating_mul(system.mem_unit.into())
+}
+
+fn measure(options: &AgentOptions) -> Resources {
     let disk = rustix::fs::statvfs(&options.data_folder);
     let mut capacity = Resources::default();
     capacity.cpu = 1000 * u64::from(rustix::thread::sched_getaffinity(None).map_or(1, |cpus| cpus.count()));
-    capacity.memory = (system.totalram as u64).saturating_mul(system.mem_unit.into());
+    capacity.memory = machine_memory_bytes();
     capacity.pods = DEFAULT_MAX_PODS;
     capacity.set("ephemeral-storage", disk.map_or(0, |disk| disk.f_blocks.saturating_mul(disk.f_frsize)));
     capacity
@@ -182,9 +217,33 @@ mod tests {
     use crate::tests::cell::TestCell;
 
     #[test]
+    fn the_node_follows_its_cdi_files() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut options = AgentOptions::new(folder.path(), Vec::new());
+        (options.node_name, options.cdi_folders) = ("n".into(), vec![folder.path().join("cdi")]);
+        std::fs::create_dir(&options.cdi_folders[0]).unwrap();
+        let mut description = Description::of_this_machine(&options, &CgroupTree::unavailable("read-only"), "1");
+        let (mut cell, key) = (TestCell::default(), Key::node("n"));
+        cell.commit(description.registration(None, true));
+        assert!(!cell.get(&key).status().to_value().to_string().contains(GPUS_READY));
+
+        let good = "{kind: a.b/gpu, devices: [{name: '0', containerEdits: {deviceNodes: [{path: /dev/null}]}}]}";
+        for (text, count, is_ready) in [(good, "1", "True"), ("kind: [", "0", "False"), (good, "1", "True")] {
+            std::fs::write(options.cdi_folders[0].join("a.yaml"), text).unwrap();
+            assert!(description.refresh_gpus() && !description.refresh_gpus());
+            cell.commit(description.registration(Some(&cell.get(&key)), false));
+            let status = cell.get(&key).status().to_value();
+            let condition = omega_client::words::status::condition(&status, GPUS_READY).unwrap();
+            assert_eq!((&status["allocatable"]["a.b/gpu"], &condition["status"]), (&json!(count), &json!(is_ready)));
+            assert_eq!(condition["message"].to_string().contains("a.yaml:1"), is_ready == "False");
+        }
+    }
+
+    #[test]
     fn registering_again_keeps_what_users_have_set() {
         let mut options = AgentOptions::new(std::env::temp_dir(), Vec::new());
         options.node_name = "n".into();
+        options.cdi_folders.clear();
         options.labels.insert("zone".into(), "a".into());
         options.allocatable.cpu = 1_000_000;
         let mut cgroups = CgroupTree::unavailable("read-only");

@@ -58,7 +58,7 @@ impl AgentOptions {
     /// The defaults, and the two things that have none.
     pub fn new(data_folder: impl Into<PathBuf>, supervisor: Vec<OsString>) -> AgentOptions {
         AgentOptions {
-            node_name: valid_name(&rustix::system::uname().nodename().to_string_lossy()),
+            node_name: valid_name(&host_name()),
             data_folder: data_folder.into(),
             labels: BTreeMap::new(),
             keep_pods: false,
@@ -72,6 +72,10 @@ impl AgentOptions {
             supervisor,
         }
     }
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 /// The nearest thing to `host` that is both a DNS name and a label's value.

@@ -46,6 +46,9 @@ pub struct RunSpec {
     /// When the machine is out of memory, the kernel is to kill this first.
     #[serde(default)]
     pub is_expendable: bool,
+    /// Its `oom_score_adj`, unless it is expendable.
+    #[serde(default)]
+    pub oom_score: i32,
     /// Used when the supervisor itself gets SIGTERM.
     pub grace: Duration,
     /// How many runs in a row ended early before this one. It is here so that back-off outlasts the agent.

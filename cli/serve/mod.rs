@@ -31,6 +31,8 @@ pub enum Serve {
         keep_pods: bool,
         #[command(flatten)]
         network: NetworkFlags,
+        #[command(flatten)]
+        containers: ContainerFlags,
     },
     /// Run the store alone
     Store(StoreFlags),
@@ -103,11 +105,32 @@ pub struct AgentFlags {
     keep_pods: bool,
     #[command(flatten)]
     network: NetworkFlags,
+    #[command(flatten)]
+    containers: ContainerFlags,
     /// Do not run; remove the bridge, routes and table that a stopped agent with this --data has left
     #[arg(long)]
     remove_network: bool,
     #[command(flatten)]
     service: ServiceFlags,
+}
+
+#[derive(Args)]
+pub struct ContainerFlags {
+    /// The most processes and threads that one container may have [default: 4096]
+    #[arg(long, value_name = "N")]
+    max_processes: Option<NonZeroU64>,
+    /// Where the CDI files that list the GPUs are; a later folder wins [default: /etc/cdi,/var/run/cdi]
+    #[arg(long, value_name = "DIRS", value_delimiter = ',')]
+    cdi_folders: Vec<PathBuf>,
+}
+
+impl ContainerFlags {
+    fn apply(&self, options: &mut AgentOptions) {
+        options.max_processes = self.max_processes.map_or(options.max_processes, u64::from);
+        if !self.cdi_folders.is_empty() {
+            options.cdi_folders.clone_from(&self.cdi_folders);
+        }
+    }
 }
 
 #[derive(Args)]
@@ -193,6 +216,7 @@ impl AgentFlags {
     fn options(self) -> Result<AgentOptions> {
         let mut options = agent_options(&self.folder())?;
         self.network.apply(&mut options);
+        self.containers.apply(&mut options);
         options.node_name = self.name.unwrap_or(options.node_name);
         options.labels = self.labels.into_iter().collect();
         options.allocatable = self.allocatable.iter().map(|(resource, amount)| (resource.as_str(), *amount)).collect();
@@ -238,13 +262,14 @@ impl Serve {
     /// Returns what to say after `ready`.
     async fn start(self, parts: &mut Parts, config: Option<&Path>) -> Result<String> {
         match self {
-            Serve::Up { store, without, keep_pods, network } => {
+            Serve::Up { store, without, keep_pods, network, containers } => {
                 let client = parts.start_store(store.options()).await?;
                 start_clients(parts, &client, &without).await?;
                 if !without.contains(&Part::Agent) {
                     let mut options = agent_options(&store.options().folder.join("agent"))?;
                     options.keep_pods = keep_pods;
                     network.apply(&mut options);
+                    containers.apply(&mut options);
                     parts.start_agent(&client, options).await?;
                 }
                 let mut announcement = store.announcement(parts)?;

@@ -8,7 +8,8 @@ use super::users::User;
 use super::{Mount, Plan, devices, mounts, seccomp};
 use crate::cgroup::Cgroup;
 use crate::run_folder::Process;
-use crate::workload::ALL_CAPABILITIES;
+use crate::supervisor::oom_score;
+use crate::workload::{ALL_CAPABILITIES, Security};
 
 const HIDDEN: &str = "/proc/acpi /proc/asound /proc/interrupts /proc/kcore /proc/keys /proc/latency_stats \
     /proc/sched_debug /proc/scsi /proc/timer_list /proc/timer_stats /sys/devices/virtual/powercap /sys/firmware";
@@ -19,22 +20,34 @@ pub struct Host {
     /// The capabilities that the agent itself can have, by their bits.
     bounding_set: u64,
     devices: Vec<Value>,
+    /// The container inherits it. It is in the file for the commands that are run in the container later.
+    oom_score: Option<i32>,
 }
 
 impl Host {
     pub fn survey(plan: &Plan) -> Host {
         let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
         let bits = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("CapBnd:")?.trim(), 16).ok());
-        let paths = if plan.security.is_privileged { &[PathBuf::from("/dev")] } else { &plan.devices[..] };
-        Host { bounding_set: bits.unwrap_or(u64::MAX), devices: paths.iter().flat_map(|it| devices::at(it)).collect() }
+        let devices = plan.devices.iter().flat_map(|it| devices::at(it)).collect();
+        Host { bounding_set: bits.unwrap_or(u64::MAX), devices, oom_score: oom_score::current() }
+    }
+
+    /// Returns the capabilities that the container gets on this machine, each with its bit.
+    fn capabilities(&self, security: &Security) -> impl Iterator<Item = (usize, &'static str)> {
+        let possible = ALL_CAPABILITIES.split(' ').enumerate().filter(|(bit, _)| (self.bounding_set >> bit) & 1 == 1);
+        possible.filter(|(_, name)| security.capabilities.contains(*name))
+    }
+
+    pub fn capability_bits(&self, security: &Security) -> u64 {
+        self.capabilities(security).map(|(bit, _)| 1_u64 << bit).sum()
     }
 }
 
 pub fn config(plan: &Plan, process: &Process, user: &User, binds: &[Mount], cgroup: &Cgroup, host: &Host) -> Value {
-    let security = &plan.security;
-    let possible = ALL_CAPABILITIES.split(' ').enumerate().filter(|(bit, _)| (host.bounding_set >> bit) & 1 == 1);
-    let capabilities = possible.filter(|(_, name)| security.capabilities.contains(*name));
-    let capabilities = Vec::from_iter(capabilities.map(|(_, name)| format!("CAP_{name}")));
+    let (security, edits) = (&plan.security, &plan.edits);
+    let capabilities = Vec::from_iter(host.capabilities(security).map(|(_, name)| format!("CAP_{name}")));
+    // No device puts a container in root's group.
+    let groups = Vec::from_iter(user.groups.iter().chain(edits.additional_gids.iter().filter(|gid| **gid != 0)));
     let mut env = process.env.clone();
     env.entry("HOME".into()).or_insert_with(|| user.home.clone());
 
@@ -49,8 +62,10 @@ pub fn config(plan: &Plan, process: &Process, user: &User, binds: &[Mount], cgro
     let namespaces = namespaces.iter().filter(|(_, is_own)| *is_own).map(|(kind, _)| json!({"type": kind}));
     let namespaces =
         namespaces.chain(plan.network.iter().map(|it| json!({"type": "network", "path": it.to_string_lossy()})));
-    let allow = |it: &Value| json!({"allow": true, "type": it["type"], "major": it["major"], "minor": it["minor"], "access": "rw"});
-    let allowed = host.devices.iter().filter(|_| !security.is_privileged).map(allow);
+    let mut devices = Vec::from_iter(edits.device_nodes.iter().map(|node| node.oci_device(user)));
+    let of_node = host.devices.iter().filter(|device| devices.iter().all(|own| own["path"] != device["path"]));
+    devices.extend(Vec::from_iter(of_node.cloned()));
+    let allowed = edits.device_nodes.iter().filter_map(|node| node.oci_rule()).filter(|_| !security.is_privileged);
     let device_rules = [json!({"allow": security.is_privileged, "access": "rwm"})].into_iter().chain(allowed);
     let guarded = |paths: &'static str| Vec::from_iter(paths.split(' ').filter(|_| !security.is_privileged));
     json!({
@@ -61,15 +76,17 @@ pub fn config(plan: &Plan, process: &Process, user: &User, binds: &[Mount], cgro
             "args": process.argv,
             "env": Vec::from_iter(env.iter().map(|(name, value)| format!("{name}={value}"))),
             "cwd": PathBuf::from("/").join(&process.working_dir).to_string_lossy(),
-            "user": {"uid": user.uid, "gid": user.gid, "additionalGids": user.groups, "umask": 0o022},
+            "user": {"uid": user.uid, "gid": user.gid, "additionalGids": groups, "umask": 0o022},
             "capabilities": {"bounding": capabilities, "effective": capabilities, "permitted": capabilities},
             "noNewPrivileges": !security.may_gain_privileges,
+            "oomScoreAdj": host.oom_score,
         },
-        "mounts": Vec::from_iter(system_mounts(security.is_privileged).into_iter().chain(binds.iter().map(bind))),
+        "mounts": Vec::from_iter(system_mounts(security.is_privileged).into_iter().chain(added_mounts(plan, binds))),
+        "hooks": edits.oci_hooks(),
         "linux": {
             "cgroupsPath": cgroup.path_for_runc().to_string_lossy(),
             "namespaces": Vec::from_iter(namespaces),
-            "devices": host.devices,
+            "devices": devices,
             "resources": {"devices": Vec::from_iter(device_rules)},
             "maskedPaths": guarded(HIDDEN),
             "readonlyPaths": guarded(READ_ONLY),
@@ -91,6 +108,14 @@ fn system_mounts(is_privileged: bool) -> [Value; 6] {
     mounts.map(|(at, kind, options)| {
         json!({"destination": at, "type": kind, "source": kind, "options": Vec::from_iter(options.split(' '))})
     })
+}
+
+/// Returns the volumes and the drivers' files, parents first.
+fn added_mounts(plan: &Plan, binds: &[Mount]) -> Vec<Value> {
+    let of_drivers = plan.edits.mounts.iter().map(|mount| (&mount.container_path, mount.oci_mount()));
+    let mut mounts = Vec::from_iter(binds.iter().map(|mount| (&mount.destination, bind(mount))).chain(of_drivers));
+    mounts.sort_by_key(|(destination, _)| destination.components().count());
+    mounts.into_iter().map(|(_, mount)| mount).collect()
 }
 
 fn bind(mount: &Mount) -> Value {

@@ -5,6 +5,8 @@
 
 mod bundle;
 mod devices;
+mod edits;
+mod file_capabilities;
 mod mounts;
 mod seccomp;
 mod users;
@@ -21,6 +23,7 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::edits::{ContainerEdits, Variable};
 use crate::cgroup::Cgroup;
 use crate::files::{Survive, at, remove_tree, write_record};
 use crate::run_folder::{Process, RunFolder};
@@ -43,7 +46,14 @@ pub struct Plan {
     pub layers: Vec<PathBuf>,
     pub security: Security,
     pub mounts: Vec<Mount>,
+    /// The places in the image that stay writable although its root is read-only.
+    #[serde(default)]
+    pub image_volumes: Vec<PathBuf>,
+    /// The node's devices that it gets as they are: files, or folders of them.
     pub devices: Vec<PathBuf>,
+    /// What its GPUs add.
+    #[serde(default)]
+    pub edits: ContainerEdits,
     pub hostname: String,
     /// All of `/etc/hosts`.
     pub hosts: String,
@@ -63,6 +73,12 @@ pub struct Mount {
     pub sub_path: PathBuf,
     pub destination: PathBuf,
     pub is_read_only: bool,
+}
+
+/// Returns those of an image's `VOLUME`s that need a mount: no volume of the pod and no file system of the kernel is there.
+pub fn uncovered_volumes(volumes: &[String], mounts: &[Mount]) -> Vec<PathBuf> {
+    let covered = ["/dev", "/proc", "/sys"].map(Path::new).into_iter().chain(mounts.iter().map(|it| &*it.destination));
+    volumes.iter().map(PathBuf::from).filter(|volume| !covered.clone().any(|it| volume.starts_with(it))).collect()
 }
 
 /// Where `program` is, or why this machine cannot run containers.
@@ -96,8 +112,10 @@ impl Plan {
         let path = |name| folder.path().join(name);
         let root = mounts::mount_root(folder, &self.layers)?;
         let user = users::look_up(&root, &self.security).map_err(io::Error::other)?;
-        let mounts = mounts::pin(folder, self)?;
-        let config = bundle::config(self, process, &user, &mounts, cgroup, &bundle::Host::survey(self));
+        let host = bundle::Host::survey(self);
+        file_capabilities::restrict(&root, &self.layers, host.capability_bits(&self.security));
+        let mounts = mounts::pin(folder, self, &root)?;
+        let config = bundle::config(self, process, &user, &mounts, cgroup, &host);
         write_record(&path("config.json"), &config, Survive::ProcessCrash)?;
 
         let mut command = self.runc(folder);
@@ -113,6 +131,18 @@ impl Plan {
         }
         let pid = fs::read_to_string(path("pid"))?.trim().parse().ok().filter(|pid| *pid > 0).and_then(Pid::from_raw);
         pid.ok_or_else(|| io::Error::other("runc names no process"))
+    }
+
+    /// runc runs these hooks when it deletes the container, which nothing else needs. Its processes must be gone.
+    pub fn run_poststop_hooks(&self, folder: &RunFolder) {
+        if self.edits.has_poststop_hooks() {
+            let mut command = self.runc(folder);
+            command.args(["delete", "--force", ID]).stdin(Stdio::null());
+            confine(&mut command, Vec::new(), false);
+            if let Err(error) = command.spawn().and_then(await_runc) {
+                eprintln!("warning: cannot run the poststop hooks: {error}");
+            }
+        }
     }
 
     /// Runs `words` in the container, as its first process's user and with its environment.

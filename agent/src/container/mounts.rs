@@ -56,8 +56,8 @@ pub fn mount_root(folder: &RunFolder, layers: &[PathBuf]) -> io::Result<File> {
     open(&root)
 }
 
-/// The mounts, parents first, with sources that no pod can redirect before runc gets to them.
-pub fn pin(folder: &RunFolder, plan: &Plan) -> io::Result<Vec<Mount>> {
+/// The mounts, with sources that no pod can redirect before runc gets to them.
+pub fn pin(folder: &RunFolder, plan: &Plan, root: &File) -> io::Result<Vec<Mount>> {
     let mut mounts = Vec::new();
     let hostname = format!("{}\n", plan.hostname);
     for (name, text) in [("hosts", &plan.hosts), ("hostname", &hostname), ("resolv.conf", &plan.resolver)] {
@@ -70,7 +70,9 @@ pub fn pin(folder: &RunFolder, plan: &Plan) -> io::Result<Vec<Mount>> {
     for (index, mut mount) in plan.mounts.iter().cloned().enumerate() {
         if !mount.sub_path.as_os_str().is_empty() {
             let pinned = folder.path().join(format!("part-{index}"));
-            bind_part(&mount, &pinned).map_err(|error| match Errno::from_io_error(&error) {
+            let bound = File::open(&mount.source)
+                .and_then(|it| bind_part(&it, &mount.sub_path, ResolveFlags::BENEATH, &pinned));
+            bound.map_err(|error| match Errno::from_io_error(&error) {
                 Some(Errno::XDEV) => io::Error::other(format!("subPath {:?} leads out of its volume", mount.sub_path)),
                 _ => io::Error::other(format!("cannot mount subPath {:?}: {error}", mount.sub_path)),
             })?;
@@ -78,12 +80,18 @@ pub fn pin(folder: &RunFolder, plan: &Plan) -> io::Result<Vec<Mount>> {
         }
         mounts.push(mount);
     }
-    mounts.sort_by_key(|mount| mount.destination.components().count());
+    // runc makes only the root's own mount read-only, so a part of it that is mounted again stays writable.
+    for (index, volume) in plan.image_volumes.iter().enumerate() {
+        let source = folder.path().join(format!("image-volume-{index}"));
+        bind_part(root, volume.strip_prefix("/").unwrap_or(volume), ResolveFlags::IN_ROOT, &source)
+            .map_err(|error| io::Error::other(format!("cannot mount the image's volume {volume:?}: {error}")))?;
+        mounts.push(Mount { source, sub_path: PathBuf::new(), destination: volume.clone(), is_read_only: false });
+    }
     Ok(mounts)
 }
 
-fn bind_part(mount: &Mount, target: &Path) -> io::Result<()> {
-    let part = open_or_make(&File::open(&mount.source)?, &mount.sub_path)?;
+fn bind_part(volume: &File, path: &Path, confinement: ResolveFlags, target: &Path) -> io::Result<()> {
+    let part = open_or_make(volume, path, confinement)?;
     match FileType::from_raw_mode(fstat(&part)?.st_mode) {
         FileType::Directory => fs::create_dir(target)?,
         _ => drop(File::create(target)?),
@@ -91,16 +99,10 @@ fn bind_part(mount: &Mount, target: &Path) -> io::Result<()> {
     Ok(mount_bind_recursive(named(&part), target)?)
 }
 
-/// The kernel refuses every step that would leave `volume`. Missing folders are made like the volume's own.
-fn open_or_make(volume: &File, path: &Path) -> io::Result<OwnedFd> {
+/// By `confinement`, the kernel lets no step leave `volume`. Missing folders are made like the volume's own.
+fn open_or_make(volume: &File, path: &Path, confinement: ResolveFlags) -> io::Result<OwnedFd> {
     let open = |path: &Path, flags: OFlags| {
-        openat2(
-            volume,
-            path,
-            flags | OFlags::CLOEXEC,
-            Mode::empty(),
-            ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS,
-        )
+        openat2(volume, path, flags | OFlags::CLOEXEC, Mode::empty(), confinement | ResolveFlags::NO_MAGICLINKS)
     };
     let (mode, mut reached) = (Mode::from_raw_mode(fstat(volume)?.st_mode), PathBuf::from("."));
     for name in path {

@@ -14,13 +14,15 @@ use tokio::process::{Child, Command};
 use super::data_folder::PodFolder;
 use super::{Event, Machine, pod_cgroup, volumes, warn_on_error};
 use crate::cgroup::Limits;
-use crate::claims::NVIDIA_VARIABLE;
-use crate::container::{Mount, Plan, find_runc};
+use crate::container::{ContainerEdits, Mount, Plan, Variable, find_runc, uncovered_volumes};
 use crate::files::{Survive, remove_tree, write_file};
+use crate::gpus::{Inventory, NVIDIA_VARIABLE};
+use crate::node::machine_memory_bytes;
+use crate::options::host_name;
 use crate::pod::{PodKey, Run, RunState};
 use crate::run_folder::{Exit, RunFolder, RunSpec};
 use crate::time::Time;
-use crate::workload::{Blocker, CONFIG_ERROR, Container, Reader, Seat, Security, stop_signal};
+use crate::workload::{Blocker, CONFIG_ERROR, Container, Reader, Seat, Security, Workload, stop_signal};
 
 pub const PULL_ERROR: &str = "ErrImagePull";
 const MOUNT_ERROR: &str = "FailedMount";
@@ -43,6 +45,17 @@ fn setback<E: ToString>(reason: &'static str) -> impl Fn(E) -> Setback {
 pub struct Fetched {
     pub image: Image,
     credential: Option<String>,
+}
+
+/// What this node gives a run.
+struct NodeInputs {
+    /// A host process has none.
+    runc: Option<PathBuf>,
+    credential: Option<PathBuf>,
+    network: Option<PathBuf>,
+    name_server: Option<Ipv4Addr>,
+    /// What its GPUs add. For a host process, those are only variables.
+    edits: ContainerEdits,
 }
 
 impl Machine {
@@ -87,8 +100,9 @@ impl Machine {
         if credential.is_some() {
             self.relay_store(key);
         }
-        let network = (self.seats.path(reader.workload), name_server);
-        let mut spec = describe(reader, container, &pod_folder, &fetched.image, runc, credential, network)?;
+        let edits = self.gpu_edits(reader.workload, index).map_err(setback(CREATE_ERROR))?;
+        let inputs = NodeInputs { runc, credential, network: self.seats.path(reader.workload), name_server, edits };
+        let mut spec = describe(reader, container, &pod_folder, &fetched.image, inputs)?;
         spec.streak = run.streak;
         self.confine(key, &format!("run-{index}-{}", run.attempt), &mut spec).map_err(setback(CREATE_ERROR))?;
 
@@ -105,6 +119,15 @@ impl Machine {
             Err(error) => run.state = RunState::Ended(Exit::start_error(error.to_string(), Time::now())),
         }
         Ok(Some(Run { image: spec.container.map(|plan| plan.image), ..run }))
+    }
+
+    fn gpu_edits(&self, workload: &Workload, index: usize) -> Result<ContainerEdits, String> {
+        let Some((resource, numbers)) = workload.gpus_of(index) else { return Ok(ContainerEdits::default()) };
+        let inventory = Inventory::discover(&self.settings.cdi_folders, self.data.path());
+        if workload.containers[index].has_image() {
+            return inventory.container_edits(resource, numbers);
+        }
+        Ok(ContainerEdits { env: inventory.host_variables(resource, numbers)?, ..ContainerEdits::default() })
     }
 
     fn fetch(&mut self, key: &PodKey, index: usize, reader: Reader, wants_credential: bool, is_restart: bool) {
@@ -140,19 +163,20 @@ impl Machine {
 
     /// Gives the run a cgroup below its pod's, and the limits that this node adds.
     fn confine(&self, key: &PodKey, name: &str, spec: &mut RunSpec) -> io::Result<()> {
+        // v1 refuses a quota above that of a cgroup further up.
+        let ceiling = self.cgroups.ceiling.cpu_millis.unwrap_or(u64::MAX);
         let parent = self.cgroups.root.as_ref().map(|root| pod_cgroup(root, key));
         if let Some(parent) = &parent {
             let workload = &self.pods[key].record.workload;
             // A borrower gets the least weight, so it runs only on CPU that nobody else wants.
             let cpu_request_millis = if workload.identity.borrows { 0 } else { workload.requests.get("cpu") };
             let memory_bytes = workload.memory_limit();
+            let cpu_limit_millis = workload.spec.limit("cpu").map(|millis| millis.min(ceiling));
             parent.create_parent()?;
-            parent.limit(&Limits { cpu_request_millis, memory_bytes, ..Limits::default() })?;
+            parent.limit(&Limits { cpu_request_millis, cpu_limit_millis, memory_bytes, processes: None })?;
         }
         spec.cgroup = parent.map(|parent| parent.child(name));
         spec.limits.processes = Some(self.settings.max_processes);
-        // v1 refuses a quota above that of a cgroup further up.
-        let ceiling = self.cgroups.ceiling.cpu_millis.unwrap_or(u64::MAX);
         spec.limits.cpu_limit_millis = spec.limits.cpu_limit_millis.map(|millis| millis.min(ceiling));
         Ok(())
     }
@@ -175,13 +199,14 @@ fn describe(
     container: &Container,
     pod: &PodFolder,
     image: &Image,
-    runc: Option<PathBuf>,
-    credential: Option<PathBuf>,
-    (network, name_server): (Option<PathBuf>, Option<Ipv4Addr>),
+    inputs: NodeInputs,
 ) -> Result<RunSpec, Setback> {
     let (workload, text) = (reader.workload, |path: &Path| path.to_string_lossy().into_owned());
-    let mut given = workload.gpus.as_ref().map(|gpus| gpus.variables(runc.is_some())).unwrap_or_default();
-    let nvidia = given.iter().find(|(name, _)| name == NVIDIA_VARIABLE).map_or("void".into(), |(_, it)| it.clone());
+    let NodeInputs { runc, credential, network, name_server, edits } = inputs;
+    let hostname = if workload.spec.host_network { host_name() } else { workload.hostname() };
+    let mut given = Vec::from_iter(workload.spec.host_network.then(|| ("HOSTNAME".into(), hostname.clone())));
+    let of_gpus = edits.env.iter().map(|Variable { name, value }| (name.clone(), value.clone()));
+    given.extend(of_gpus);
     if runc.is_none() {
         given.push(("HOME".into(), text(&pod.home())));
         given.extend(credential.as_deref().map(|path| ("OMEGA_CONFIG".into(), text(path))));
@@ -194,16 +219,21 @@ fn describe(
             None
         }
         Some(runc) => {
-            process.env.entry(NVIDIA_VARIABLE.into()).and_modify(|it| *it = nvidia);
+            process.env.entry(NVIDIA_VARIABLE.into()).and_modify(|it| *it = "void".into());
             let security = Security::of(&workload.spec.security_context, &container.spec.security_context, image);
+            let security = security.map_err(setback(CONFIG_ERROR))?;
+            let mounts = mounts(reader, container, pod, credential)?;
+            let volumes = if security.has_read_only_root { &image.volumes[..] } else { &[] };
             Some(Plan {
                 runc,
                 image: image.id.clone(),
                 layers: image.layers.clone(),
-                security: security.map_err(setback(CONFIG_ERROR))?,
-                mounts: mounts(reader, container, pod, credential)?,
-                devices: workload.gpus.as_ref().map(|gpus| gpus.device_paths()).unwrap_or_default(),
-                hostname: workload.hostname(),
+                image_volumes: uncovered_volumes(volumes, &mounts),
+                mounts,
+                devices: Vec::from_iter(security.is_privileged.then(|| "/dev".into())),
+                security,
+                edits,
+                hostname,
                 hosts: workload.hosts(fs::read_to_string("/etc/hosts").ok().as_deref()),
                 resolver: workload.resolver(&fs::read_to_string("/etc/resolv.conf").unwrap_or_default(), name_server),
                 network,
@@ -221,6 +251,7 @@ fn describe(
         limits,
         grace: workload.grace,
         is_expendable: workload.identity.borrows,
+        oom_score: workload.oom_score(container, machine_memory_bytes()),
         streak: 0,
     })
 }

@@ -4,8 +4,8 @@
 //!
 //! Invariant: the exit record is written only after every process of the run is gone.
 
-mod expendable;
 pub mod host;
+pub mod oom_score;
 mod signals;
 
 use std::ffi::OsString;
@@ -71,6 +71,7 @@ fn supervise_run(folder: &RunFolder) -> io::Result<()> {
     if spec.cgroup.as_ref().is_some_and(Cgroup::had_memory_kill) {
         exit = Exit { code: KILLED_CODE, reason: ExitReason::OutOfMemory, message: None, ..exit };
     }
+    spec.container.iter().for_each(|plan| plan.run_poststop_hooks(folder));
     // First, since it may be what has filled the disk.
     crate::container::discard_writes(folder);
     folder.record_exit(&exit)?;
@@ -107,7 +108,7 @@ impl<'a> Supervisor<'a> {
         rustix::io::ioctl_fionbio(&output, true)?;
         folder.claim()?;
         let started_at = Time::now();
-        let main = expendable::starting(spec.is_expendable, || launch(folder, spec, input))?;
+        let main = oom_score::starting(spec, || launch(folder, spec, input))?;
         if let Err(error) = folder.record_start(&Start { at: started_at, process: ProcessId::of(main) }) {
             eprintln!("warning: {error}");
         }

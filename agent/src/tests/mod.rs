@@ -3,7 +3,9 @@
 mod adoption;
 pub mod cell;
 mod containers;
+mod fields;
 mod folder;
+mod gpus;
 mod lifecycle;
 mod limits;
 mod probes;

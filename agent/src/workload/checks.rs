@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::expand::{Expander, MAX_EXPANDED_BYTES};
 use super::spec::{ContainerSpec, Endpoint, Probe};
 
 const LOOPBACK: &str = "127.0.0.1";
@@ -44,6 +45,16 @@ fn seconds(count: u32) -> Duration {
     Duration::from_secs(count.into())
 }
 
+/// As in Kubernetes, a probe's command knows the variables whose values are written in `env`, and a hook's knows none.
+fn expand_probe(words: &[String], container: &ContainerSpec) -> Option<Vec<String>> {
+    let mut expander = Expander::new();
+    for variable in container.env.iter().filter(|variable| variable.value_from.is_none()) {
+        let value = expander.expand(&variable.value)?;
+        expander.variables.insert(variable.name.clone(), value);
+    }
+    words.iter().map(|word| expander.expand(word)).collect()
+}
+
 impl Checks {
     /// `address` is the pod's.
     pub(super) fn of(container: &ContainerSpec, address: &str) -> Result<Checks, String> {
@@ -53,7 +64,12 @@ impl Checks {
         };
         let check = |field: &str, probe: &Option<Probe>| -> Result<Option<Check>, String> {
             let or = |given: u32, default: u32| if given == 0 { default } else { given };
-            Ok(hook(field, probe)?.zip(probe.as_ref()).map(|(handler, probe)| Check {
+            let mut handler = hook(field, probe)?;
+            if let Some(Handler::Exec(words)) = &mut handler {
+                *words = expand_probe(words, container)
+                    .ok_or_else(|| format!("{field} expands to more than {MAX_EXPANDED_BYTES} bytes"))?;
+            }
+            Ok(handler.zip(probe.as_ref()).map(|(handler, probe)| Check {
                 handler,
                 delay: seconds(probe.initial_delay_seconds),
                 period: seconds(or(probe.period_seconds, 10)),

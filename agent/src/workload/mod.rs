@@ -6,6 +6,7 @@ mod files;
 mod names;
 mod network;
 mod process;
+mod resources;
 mod security;
 pub mod spec;
 mod storage;
@@ -168,6 +169,7 @@ impl Workload {
         self.containers = all.map(read).collect::<Result<_, _>>()?;
         self.grace = spec.termination_grace_period_seconds.map_or(DEFAULT_GRACE, Duration::from_secs).min(MAX_GRACE);
         self.spec = spec;
+        self.apply_pod_limits()?;
         self.storage_limits()?;
         self.check_names()
     }
@@ -175,12 +177,6 @@ impl Workload {
     /// `namespace/name`, for people.
     pub fn name(&self) -> String {
         format!("{}/{}", self.identity.namespace, self.identity.name)
-    }
-
-    /// If every container has one. It also holds the files in memory that earlier runs have left.
-    pub fn memory_limit(&self) -> Option<u64> {
-        let limits: Option<Vec<u64>> = self.containers.iter().map(|it| it.limits.memory_bytes).collect();
-        Some(self.peak(limits?))
     }
 
     /// Of an amount for each container, the most that those which can run at once have together.
@@ -223,9 +219,13 @@ impl Container {
 
 impl ContainerSpec {
     fn amount(&self, section: &str, resource: &str) -> Result<Option<u64>, String> {
-        quantity(resource, &self.resources[section][resource])
-            .map_err(|it| format!("resources.{section}.{resource}: {it}"))
+        amount(&self.resources, section, resource)
     }
+}
+
+/// Reads an amount under `requests` or `limits` in the `resources` of a pod or a container.
+fn amount(resources: &Value, section: &str, resource: &str) -> Result<Option<u64>, String> {
+    quantity(resource, &resources[section][resource]).map_err(|it| format!("resources.{section}.{resource}: {it}"))
 }
 
 fn quantity(resource: &str, written: &Value) -> Result<Option<u64>, String> {

@@ -35,6 +35,7 @@ fields! {
         restart_policy: RestartPolicy,
         termination_grace_period_seconds: Option<u64>,
         active_deadline_seconds: Option<u64>,
+        resources: Value,
         volumes: Vec<Volume>,
         image_pull_secrets: Vec<Reference>,
         service_account_name: String,
@@ -170,7 +171,7 @@ impl PodSpec {
 }
 
 /// To Kubernetes, a field that is null is not there.
-fn drop_nulls(value: &mut Value) {
+pub fn drop_nulls(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(drop_nulls),
         Value::Object(fields) => {

@@ -40,6 +40,17 @@ fn what_cannot_run_as_asked_waits_and_names_the_field() {
         (json!({}), json!({"securityContext": {"runAsNonRoot": true}}), "[0].securityContext.runAsNonRoot"),
         (json!({}), json!({"volumeMounts": [{}]}), "spec.containers[0].volumeMounts is not supported for a host"),
         (json!({"volumes": [{"name": "v", "nfs": {}}]}), mounting(), "volumes[0]: nfs is not"),
+        (
+            json!({"volumes": [{"name": "v", "emptyDir": {"medium": "HugePages"}}]}),
+            mounting(),
+            "emptyDir.medium is not",
+        ),
+        (
+            json!({"resources": {"limits": {"a.b/gpu": 1}}}),
+            json!({}),
+            "spec.resources.limits.a.b/gpu is supported only",
+        ),
+        (json!({"resources": {"limits": {"cpu": "lots"}}}), json!({}), "resources.limits.cpu"),
         (json!({"volumes": [token]}), mounting(), "serviceAccountToken is not"),
         (json!({}), json!({"image": "a", "securityContext": {"seccompProfile": {"type": "Localhost"}}}), "Localhost"),
         (
@@ -85,6 +96,17 @@ fn a_probe_finds_a_named_port_at_the_pods_address() {
     let check = workload.containers[0].checks.readiness.clone().unwrap();
     assert_eq!(check.handler, Handler::Http { url: "http://[::1]:80/up?a=b".into(), headers: Vec::new() });
     assert_eq!((check.period.as_secs(), check.timeout.as_secs(), check.successes, check.failures), (10, 1, 1, 3));
+}
+
+#[test]
+fn a_probes_command_is_expanded_and_a_hooks_is_not() {
+    let exec = json!({"exec": {"command": ["id", "$(U)", "$$(U)", "$(NONE)"]}});
+    let env = json!([{"name": "N", "value": "1"}, {"name": "U", "value": "user$(N)"}]);
+    let workload = read(json!({}), json!({"env": env, "livenessProbe": exec, "lifecycle": {"preStop": exec}}));
+    let Checks { liveness, pre_stop, .. } = workload.containers[0].checks.clone();
+    let command = |text: &str| Handler::Exec(text.split(' ').map(String::from).collect());
+    assert_eq!(liveness.unwrap().handler, command("id user1 $(U) $(NONE)"));
+    assert_eq!(pre_stop.unwrap(), command("id $(U) $$(U) $(NONE)"));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Blocker;
 
-const POD_FIELDS: [&str; 3] = ["resources", "resourceClaims", "runtimeClassName"];
+const POD_FIELDS: [&str; 2] = ["resourceClaims", "runtimeClassName"];
 const CONTAINER_FIELDS: [&str; 2] = ["volumeDevices", "restartPolicyRules"];
 const FILE_SOURCES: [&str; 3] = ["configMap", "secret", "downwardAPI"];
 const OTHER_VOLUME_FIELDS: [&str; 5] = ["name", "emptyDir", "hostPath", "persistentVolumeClaim", "projected"];
@@ -23,6 +23,7 @@ pub fn find(spec: &Value) -> Option<Blocker> {
         containers.find_map(|(index, container)| in_container(spec, container, &format!("{list}[{index}]")))
     };
     let problem = (first_set(spec, &POD_FIELDS).map(|field| format!("{field} is not supported")))
+        .or_else(|| in_pod_resources(&spec["resources"]))
         .or_else(|| (spec["hostUsers"] == false).then(|| "hostUsers: false is not supported".into()))
         .or_else(|| {
             is_other_than(&spec["os"]["name"], "linux").then(|| "os is not supported unless it is linux".into())
@@ -30,6 +31,16 @@ pub fn find(spec: &Value) -> Option<Blocker> {
         .or_else(|| in_list("initContainers"))
         .or_else(|| in_list("containers"))?;
     Some(Blocker::new("FieldNotSupported", format!("spec.{problem}; the pod would run wrongly without it")))
+}
+
+/// Any other resource, such as a GPU, would be set aside for the pod and reach none of its containers.
+fn in_pod_resources(resources: &Value) -> Option<String> {
+    let other_in = |section: &str| {
+        let other = names(&resources[section]).find(|name| !["cpu", "memory"].contains(name))?;
+        Some(format!("resources.{section}.{other} is supported only in a container"))
+    };
+    let claims = is_set(&resources["claims"]).then(|| "resources.claims is not supported".into());
+    claims.or_else(|| other_in("requests")).or_else(|| other_in("limits"))
 }
 
 fn in_container(spec: &Value, container: &Value, path: &str) -> Option<String> {
@@ -54,6 +65,9 @@ fn in_container(spec: &Value, container: &Value, path: &str) -> Option<String> {
     }
     let is_mounted = |volume: &Value| items(&container["volumeMounts"]).any(|mount| mount["name"] == volume["name"]);
     items(&spec["volumes"]).enumerate().filter(|(_, volume)| is_mounted(volume)).find_map(|(index, volume)| {
+        if is_other_than(&volume["emptyDir"]["medium"], "Memory") {
+            return Some(format!("volumes[{index}].emptyDir.medium is not supported unless it is Memory"));
+        }
         let sources = items(&volume["projected"]["sources"]).flat_map(names);
         let mut sorts = names(volume).filter(|name| !OTHER_VOLUME_FIELDS.contains(name)).chain(sources);
         sorts.find(|sort| !FILE_SOURCES.contains(sort)).map(|sort| format!("volumes[{index}]: {sort} is not supported"))
