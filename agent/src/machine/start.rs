@@ -269,8 +269,9 @@ fn mounts(
         let (index, volume) =
             found.ok_or(format!("the pod has no volume {:?}", mount.name)).map_err(setback(CONFIG_ERROR))?;
         let source = volumes::prepare(reader, pod, index, volume).map_err(|it| format!("volume {}: {it}", volume.name));
-        let is_claimed_so = volume.persistent_volume_claim.as_ref().is_some_and(|claim| claim.read_only);
         let mut source = source.map_err(setback(MOUNT_ERROR))?;
+        let is_claimed_so = volumes::is_claimed_read_only(reader, volume);
+        volumes::check_sub_path(reader, volume, &source, &sub_path).map_err(setback(MOUNT_ERROR))?;
         if volume.holds_files() {
             projected.push(mounts.len());
             // As in Kubernetes it gets an empty folder, but not one that would stand in the way of the key.
