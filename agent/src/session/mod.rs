@@ -360,6 +360,9 @@ impl Session {
                 () = sleep_until(self.next_storage_count) => {
                     machine.measure_storage();
                     self.next_storage_count = Instant::now() + STORAGE_INTERVAL;
+                    if self.description.refresh_gpus() {
+                        return;
+                    }
                 }
                 () = sleep_until(self.next_reading) => {
                     let usage = self.meter.read(machine.runs_under_way());

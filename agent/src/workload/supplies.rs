@@ -146,7 +146,8 @@ impl Reader<'_> {
         let spec = &container.ok_or_else(|| format!("there is no container {name:?}"))?.spec;
         let (amount, resource) = match reference.resource.split_once('.') {
             Some(("limits", it)) => {
-                (spec.amount("limits", it)?.filter(|it| *it > 0).unwrap_or(self.allocatable.get(it)), it)
+                let limit = spec.amount("limits", it)?.filter(|it| *it > 0).or(self.workload.spec.limit(it));
+                (limit.unwrap_or(self.allocatable.get(it)), it)
             }
             Some(("requests", it)) => (spec.amount("requests", it)?.or(spec.amount("limits", it)?).unwrap_or(0), it),
             _ => return Err(format!("{:?} is not a resource, such as limits.cpu", reference.resource)),
