@@ -147,7 +147,10 @@ fn short_of_memory_the_agent_evicts_the_lowest_priority_and_says_why() {
             once(&image, &format!("head -c {mebibytes}m /dev/zero >/dev/shm/a; echo full; sleep 600"), json!([]));
         class.into_iter().for_each(|class| spec["priorityClassName"] = class.into());
         cell.apply(&[pod(name, spec)]);
-        eventually("it has its memory", || cell.run(&format!("logs {name}")).stdout.contains("full").then_some(()));
+        // The second may be evicted before it has said so.
+        if name == "high" {
+            eventually("it has its memory", || cell.run(&format!("logs {name}")).stdout.contains("full").then_some(()));
+        }
     }
     let why = || cell.ok("txn list --object pod/low -o json");
     eventually("the journal says why", || why().contains("this pod had the lowest priority, -1000").then_some(()));

@@ -119,10 +119,12 @@ fn added_mounts(plan: &Plan, binds: &[Mount]) -> Vec<Value> {
 }
 
 fn bind(mount: &Mount) -> Value {
+    let mut options = vec!["rbind", "rprivate", if mount.is_read_only { "ro" } else { "rw" }];
+    options.extend(mount.is_recursively_read_only.then_some("rro"));
     json!({
         "destination": mount.destination.to_string_lossy(),
         "type": "bind",
         "source": mount.source.to_string_lossy(),
-        "options": ["rbind", "rprivate", if mount.is_read_only { "ro" } else { "rw" }],
+        "options": options,
     })
 }

@@ -73,6 +73,16 @@ pub struct Mount {
     pub sub_path: PathBuf,
     pub destination: PathBuf,
     pub is_read_only: bool,
+    /// Whether the mounts below `source` are read-only too.
+    #[serde(default)]
+    pub is_recursively_read_only: bool,
+}
+
+impl Mount {
+    /// Mounts all of `source`.
+    pub fn whole(source: PathBuf, destination: PathBuf, is_read_only: bool) -> Mount {
+        Mount { source, sub_path: PathBuf::new(), destination, is_read_only, is_recursively_read_only: false }
+    }
 }
 
 /// Returns those of an image's `VOLUME`s that need a mount: no volume of the pod and no file system of the kernel is there.

@@ -65,7 +65,7 @@ pub fn pin(folder: &RunFolder, plan: &Plan, root: &File) -> io::Result<Vec<Mount
         fs::write(&source, text).and_then(|()| fs::set_permissions(&source, Permissions::from_mode(0o644)))?;
         let is_read_only = plan.security.has_read_only_root;
         let is_replaced = plan.mounts.iter().any(|mount| mount.destination == destination);
-        mounts.extend((!is_replaced).then_some(Mount { source, sub_path: PathBuf::new(), destination, is_read_only }));
+        mounts.extend((!is_replaced).then_some(Mount::whole(source, destination, is_read_only)));
     }
     for (index, mut mount) in plan.mounts.iter().cloned().enumerate() {
         if !mount.sub_path.as_os_str().is_empty() {
@@ -85,7 +85,7 @@ pub fn pin(folder: &RunFolder, plan: &Plan, root: &File) -> io::Result<Vec<Mount
         let source = folder.path().join(format!("image-volume-{index}"));
         bind_part(root, volume.strip_prefix("/").unwrap_or(volume), ResolveFlags::IN_ROOT, &source)
             .map_err(|error| io::Error::other(format!("cannot mount the image's volume {volume:?}: {error}")))?;
-        mounts.push(Mount { source, sub_path: PathBuf::new(), destination: volume.clone(), is_read_only: false });
+        mounts.push(Mount::whole(source, volume.clone(), false));
     }
     Ok(mounts)
 }

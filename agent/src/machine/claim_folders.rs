@@ -106,6 +106,15 @@ pub fn register(claims: &Path, claim: &Object, epoch: u64) -> io::Result<PathBuf
     Ok(folder)
 }
 
+/// Keeps for good the claim's folder in `claims` that `path` lies in, if there is one: an admin's volume has adopted it.
+pub fn keep_if_adopted(claims: &Path, path: &Path) -> io::Result<()> {
+    let (Ok(top), Ok(path)) = (claims.canonicalize(), path.canonicalize()) else { return Ok(()) };
+    let Some(name) = path.strip_prefix(&top).ok().and_then(|below| below.iter().next()) else { return Ok(()) };
+    let folder = claims.join(name);
+    let known = record_of(&folder);
+    if known.may_be_removed { save(&folder, &Record { may_be_removed: false, ..known }) } else { Ok(()) }
+}
+
 /// The move is one step, so a crash cannot leave a claim with half of its data.
 fn move_to_trash(folder: &Path) -> io::Result<()> {
     let trash = folder.with_file_name(TRASH);
@@ -197,4 +206,17 @@ fn a_folder_goes_only_if_its_claim_was_deleted_in_the_epoch_in_which_it_was_seen
         let outcome = outcome.as_ref().map_or("removed", |record| record.kept_because.as_deref().unwrap_or("in use"));
         assert_eq!(outcome, expected, "{case}");
     }
+}
+
+#[test]
+fn a_folder_that_a_volume_has_adopted_outlasts_its_claim() {
+    let claims = tempfile::tempdir().unwrap();
+    let [adopted, other] = ["1-1", "2-2"].map(|name| claims.path().join(name));
+    for folder in [&adopted, &other] {
+        fs::create_dir_all(folder.join("tables")).unwrap();
+        save(folder, &Record { may_be_removed: true, ..Record::default() }).unwrap();
+    }
+    keep_if_adopted(claims.path(), &adopted.join("tables")).unwrap();
+    let is_kept = |folder: &PathBuf| judge(record_of(folder), ClaimFate::Gone { epoch: 0 }).is_some();
+    assert_eq!([&adopted, &other].map(is_kept), [true, false]);
 }

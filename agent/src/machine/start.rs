@@ -285,6 +285,8 @@ fn mounts(
             sub_path,
             destination: Path::new("/").join(&mount.mount_path),
             is_read_only: mount.read_only || is_claimed_so || volume.holds_files(),
+            // A dataset may be several disks, and nothing else keeps a team from writing to them.
+            is_recursively_read_only: is_claimed_so,
         });
     }
     let own_memory =
@@ -294,7 +296,7 @@ fn mounts(
     for (source, destination, is_read_only) in standard {
         if let Some(source) = source.filter(|_| mounts.iter().all(|mount| mount.destination != Path::new(destination)))
         {
-            mounts.push(Mount { source, sub_path: PathBuf::new(), destination: destination.into(), is_read_only });
+            mounts.push(Mount::whole(source, destination.into(), is_read_only));
         }
     }
     for outer in projected.into_iter().map(|index| &mounts[index]) {

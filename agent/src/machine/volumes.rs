@@ -24,15 +24,20 @@ const MAX_DEPTH: usize = 128;
 /// The volume's folder or file, ready to be mounted.
 pub fn prepare(reader: Reader, pod: &PodFolder, index: usize, volume: &Volume) -> Result<PathBuf, String> {
     let group = reader.workload.spec.security_context.fs_group;
+    let adopt = |path: PathBuf| {
+        claim_folders::keep_if_adopted(&pod.claims(), &path).map(|()| path).map_err(|error| error.to_string())
+    };
     let path = match (&volume.host_path, &volume.persistent_volume_claim) {
         (Some(host), _) => {
             let kind = if host.kind.is_empty() && !host.path.exists() { "DirectoryOrCreate" } else { &host.kind };
             let checked = check_host_path(&host.path, kind).map_err(|it| at(&host.path)(it).to_string());
-            return checked.map(|()| host.path.clone());
+            return checked.and_then(|()| adopt(host.path.clone()));
         }
         (_, Some(claim)) => match reader.claim_with_volume(&claim.claim_name).and_then(Object::volume_source) {
             // An admin's data keeps its owners and modes, whatever the pod's `fsGroup` is.
-            Some(source) => return persistent_volume(&source.volume_name, source.path.as_ref(), &source.path_type),
+            Some(source) => {
+                return persistent_volume(&source.volume_name, source.path.as_ref(), &source.path_type).and_then(adopt);
+            }
             None => claim_folder(reader, pod, index, &claim.claim_name)?,
         },
         _ => pod.volumes(volume.is_in_memory()).map_err(|error| error.to_string())?.join(index.to_string()),
