@@ -81,7 +81,7 @@ fn settings(history: &mut History) {
         object("Scheduler", "batch", json!({"paused": true})),
     ]);
     history.create([
-        object("ResourceQuota", "all", json!({"hard": {"requests.cpu": "64"}})),
+        object("ResourceQuota", "all", json!({"hard": {"requests.nvidia.com/gpu": "64"}})),
         object("PodDisruptionBudget", "web", json!({"selector": web, "maxUnavailable": "100%"})),
         object("PodGroup", "pair", json!({"minMember": 2})),
     ]);
