@@ -184,7 +184,7 @@ mod tests {
             ("[]".into(), "not a map"),
             (format!(r#"{{"a":"{}"}}"#, "x".repeat(MAX_OBJECT_BYTES)), "1 MiB"),
         ] {
-            assert!(Body::from_json(&json).unwrap_err().problem.contains(expected), "{expected}");
+            assert!(Body::from_json(&json).unwrap_err().to_string().contains(expected), "{expected}");
         }
     }
 }

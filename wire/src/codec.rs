@@ -12,7 +12,7 @@ use tonic::Status;
 use tonic::codec::{DecodeBuf, Decoder};
 use tonic_prost::{ProstCodec, ProstDecoder, ProstEncoder};
 
-use crate::proto;
+use crate::{MAX_CLAIMS_ASKED, proto};
 
 /// In one node's usage.
 pub const MAX_MEASURED_CONTAINERS: usize = 10_000;
@@ -27,6 +27,7 @@ enum Tally {
     Choices,
     Words,
     Containers,
+    Claims,
     Names,
 }
 
@@ -43,6 +44,7 @@ impl Tally {
             Tally::Choices => (1_000_000, "fallback nodes and devices"),
             Tally::Words => (10_000, "words of a command"),
             Tally::Containers => (MAX_MEASURED_CONTAINERS, "containers"),
+            Tally::Claims => (MAX_CLAIMS_ASKED, "claims"),
             Tally::Names => (1000, "names"),
         }
     }
@@ -64,7 +66,10 @@ const SHARED: &[Field] = &[
 ];
 const PLACE: &[Field] = &[Numbers(2, Tally::Choices), Numbers(3, Tally::Choices)];
 const GROUP: &[Field] = &[List(1, Tally::Operations, &[]), List(2, Tally::Operations, &[One(6, PLACE)])];
-const COMMIT_REQUEST: &[Field] = &[One(7, &[One(1, SHARED), List(4, Tally::Groups, GROUP)])];
+const TRANSACTION: &[Field] = &[One(1, SHARED), List(4, Tally::Groups, GROUP)];
+const COMMIT_REQUEST: &[Field] = &[One(7, TRANSACTION)];
+const LIST_REQUEST: &[Field] = &[One(7, TRANSACTION)];
+const CLAIMS_REQUEST: &[Field] = &[Numbers(2, Tally::Claims)];
 const ISSUE_CREDENTIAL_REQUEST: &[Field] = &[List(3, Tally::Names, &[]), List(4, Tally::Names, &[])];
 const RELAY_INPUT: &[Field] = &[One(1, &[List(3, Tally::Words, &[])])];
 const KEEP_ALIVE_REQUEST: &[Field] = &[One(3, &[List(3, Tally::Containers, &[])])];
@@ -73,6 +78,8 @@ const KEEP_ALIVE_REQUEST: &[Field] = &[One(3, &[List(3, Tally::Containers, &[])]
 pub fn check_lists<M: 'static>(bytes: &[u8]) -> Result<(), Status> {
     let fields = match TypeId::of::<M>() {
         id if id == TypeId::of::<proto::CommitRequest>() => COMMIT_REQUEST,
+        id if id == TypeId::of::<proto::ListRequest>() => LIST_REQUEST,
+        id if id == TypeId::of::<proto::ClaimsRequest>() => CLAIMS_REQUEST,
         id if id == TypeId::of::<proto::IssueCredentialRequest>() => ISSUE_CREDENTIAL_REQUEST,
         id if id == TypeId::of::<proto::RelayInput>() => RELAY_INPUT,
         id if id == TypeId::of::<proto::KeepAliveRequest>() => KEEP_ALIVE_REQUEST,

@@ -25,7 +25,7 @@ const MAX_DEPTH: usize = 128;
 pub fn prepare(reader: Reader, pod: &PodFolder, index: usize, volume: &Volume) -> Result<PathBuf, String> {
     let group = reader.workload.spec.security_context.fs_group;
     let adopt = |path: PathBuf| {
-        claim_folders::keep_if_adopted(&pod.claims(), &path).map(|()| path).map_err(|error| error.to_string())
+        claim_folders::keep_if_adopted(pod.claims(), &path).map(|()| path).map_err(|error| error.to_string())
     };
     let path = match (&volume.host_path, &volume.persistent_volume_claim) {
         (Some(host), _) => {

@@ -17,6 +17,7 @@ use crate::fields::{Checked, choice, each};
 const DEFAULT_CLASS_ANNOTATION: &str = "storageclass.kubernetes.io/is-default-class";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::enum_variant_names, reason = "these are Kubernetes' names")]
 pub(crate) enum AccessMode {
     ReadWriteOnce,
     ReadOnlyMany,

@@ -3,15 +3,11 @@
 //! Its watch cannot, since a claim also leaves that when its last pod ends.
 
 use omega_cell::{Uid, kind};
-use omega_wire::{MAX_CLAIMS_ASKED, proto};
-use tonic::Status;
+use omega_wire::proto;
 
 use crate::replica::Replica;
 
-pub fn serve(replica: &Replica, request: &proto::ClaimsRequest) -> Result<proto::ClaimsReply, Status> {
-    if request.uids.len() > MAX_CLAIMS_ASKED {
-        return Err(Status::invalid_argument(format!("ask about at most {MAX_CLAIMS_ASKED} claims at once")));
-    }
+pub fn serve(replica: &Replica, request: &proto::ClaimsRequest) -> proto::ClaimsReply {
     let mut reply = proto::ClaimsReply { epoch: replica.epoch, ..Default::default() };
     let mut claims = Vec::new();
     {
@@ -31,5 +27,5 @@ pub fn serve(replica: &Replica, request: &proto::ClaimsRequest) -> Result<proto:
         namespace: claim.key().namespace.to_string(),
         name: claim.name().to_string(),
     }));
-    Ok(reply)
+    reply
 }

@@ -337,7 +337,7 @@ impl Store for Service {
 
     async fn claims(&self, request: Request<proto::ClaimsRequest>) -> Answer<proto::ClaimsReply> {
         self.admit_reader(bearer(&request)?, Call::ServeCalls { node: &request.get_ref().node }).await?;
-        Ok(self.reply(claims::serve(&self.replica, request.get_ref())?))
+        Ok(self.reply(claims::serve(&self.replica, request.get_ref())))
     }
 
     async fn backup(&self, request: Request<proto::BackupRequest>) -> Answer<Self::BackupStream> {

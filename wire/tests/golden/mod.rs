@@ -85,8 +85,20 @@ fn the_lists_in_requests_are_those_that_are_counted() {
             }
         }
     }
-    let counted = "ExecRequest.command Group.expectations Group.operations IssueCredentialRequest.acts_as \
-        IssueCredentialRequest.namespaces Labels.pairs NodeUsage.containers Operation.Place.devices \
-        Operation.Place.fallbacks Shared.bodies Shared.labels Shared.stamps Transaction.groups";
+    let counted = "ClaimsRequest.uids ExecRequest.command Group.expectations Group.operations \
+        IssueCredentialRequest.acts_as IssueCredentialRequest.namespaces Labels.pairs NodeUsage.containers \
+        Operation.Place.devices Operation.Place.fallbacks Shared.bodies Shared.labels Shared.stamps Transaction.groups";
     assert_eq!(lists, counted.split(' ').collect());
+}
+
+#[test]
+fn the_lists_in_requests_that_only_read_are_counted_too() {
+    use omega_wire::{MAX_CLAIMS_ASKED, check_lists, proto};
+
+    let claims = |count| proto::ClaimsRequest { node: "n1".into(), uids: vec![1; count] }.encode_to_vec();
+    assert!(check_lists::<proto::ClaimsRequest>(&claims(MAX_CLAIMS_ASKED)).is_ok());
+    assert!(check_lists::<proto::ClaimsRequest>(&claims(MAX_CLAIMS_ASKED + 1)).is_err());
+    let planned = proto::Transaction { groups: vec![Default::default(); 50_001], ..Default::default() };
+    let list = proto::ListRequest { planned: Some(planned), ..Default::default() };
+    assert!(check_lists::<proto::ListRequest>(&list.encode_to_vec()).is_err());
 }
