@@ -30,7 +30,8 @@ pub fn credential_of_account<'a>(cell: &'a CellState, account: &str) -> Option<&
     likely.filter(is_its).min_by_key(|object| object.uid())
 }
 
-/// `NAMESPACE/ACCOUNT`, unless the pod names none, or it or else its ServiceAccount declines the credential.
+/// Returns `NAMESPACE/ACCOUNT`, unless the pod names no account or automounting is off. The pod's own setting
+/// overrides its ServiceAccount's.
 fn account_of(pod: &Object, cell: &CellState) -> Option<String> {
     let spec = &pod.body().to_value()["spec"];
     let mut names = ["serviceAccountName", "serviceAccount"].into_iter().filter_map(|field| spec[field].as_str());

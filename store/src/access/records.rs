@@ -1,4 +1,4 @@
-//! What a grant is shown of the journal, and of the closed objects that its own objects name.
+//! What a grant is shown of the journal, and of the objects that it may not see but that its own objects name.
 //!
 //! Invariant: no value of a Secret leaves through the journal, not even for an admin.
 
@@ -92,14 +92,14 @@ impl Grant {
         }
     }
 
-    /// Hides whom a user's pod was preempted for, if that pod is in a closed namespace.
+    /// Hides whom a user's pod was preempted for, if the user may not see that other pod.
     pub fn hide_beneficiary(&self, pod: &mut Object) {
         if self.is_for_a_closed_pod(&pod.parts().marks) {
             blank_beneficiary(&mut pod.parts_mut().marks);
         }
     }
 
-    /// The same, in a change.
+    /// Hides whom a pod in `change` was preempted for, if the user may not see that other pod.
     pub fn hide_beneficiary_in(&self, change: &mut Change) {
         match change {
             Change::Create(pod) => self.hide_beneficiary(pod),
