@@ -71,9 +71,9 @@ fn who_changed_this_and_what_was_it_before() {
     members.launch = |cell, id| later(cell, &format!("store --data data/store-{id} --journal-age 1s"));
     let _members = members.started();
     let answer = eventually("the journal is cut", || {
-        Some(json("txn list --object deployment/web --since 3h")).filter(|answer| answer["items"] == json!([]))
+        Some(json("txn list --object deployment/web --since 3h")).filter(|answer| answer["oldestKept"] == oldest)
     });
-    assert_eq!(answer["oldestKept"], oldest);
+    assert_eq!(answer["items"], json!([]));
     assert_says(&run("txn list --object deployment/web").stderr, &[&format!("only to revision {oldest}")]);
     for line in [format!("txn show {}", scaled["revision"]), "get deployment/web --at 90m".into()] {
         assert_says(&run(&line).failure(1), &[&oldest.to_string()]);
