@@ -7,6 +7,7 @@ mod state_machine;
 mod synced;
 #[cfg(test)]
 mod tests;
+mod unanswered;
 
 use std::ops::Range;
 use std::sync::Arc;

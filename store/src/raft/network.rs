@@ -1,6 +1,8 @@
 //! Raft's calls to other members, over gRPC.
 
 use std::collections::BTreeMap;
+use std::future::{poll_fn, ready};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,6 +23,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
+use super::unanswered::Unanswered;
 use super::{Image, LogId, Types};
 use crate::format::peer::{Answer, Append, Appended, Candidacy, Heading, Question};
 use crate::format::{pack_log_id, pack_membership, pack_vote, unpack_log_id, unpack_vote};
@@ -118,25 +121,36 @@ impl Line {
         // Raft's pause after a failure is inside this stream. A call that failed without it would be repeated at once.
         let Some(first) = requests.next().await else { return Ok(stream::empty().boxed()) };
         let (mut introduction, known) = (Some(self.network.peers.introduction(self.member)), self.known());
-        let committed = Arc::new(Mutex::new(None));
-        let seen = committed.clone();
+        let (committed, unanswered) = (Arc::new(Mutex::new(None)), Arc::new(Mutex::new(Unanswered::default())));
+        let (seen, sent) = (committed.clone(), unanswered.clone());
         let envelopes = stream::iter([first]).chain(requests).map(move |request| {
             *seen.lock() = request.leader_commit;
+            sent.lock().note_request(&request);
             seal(introduction.take(), &Append::pack(&request))
         });
         // Raft's stream reads the log when it is polled, so it must end with this call and not live on in the connection.
         let (sender, queued) = mpsc::channel(MAX_QUEUED_APPENDS);
         let feed = async move {
-            let mut envelopes = std::pin::pin!(envelopes);
+            let mut envelopes = pin!(envelopes);
             while let Some(envelope) = envelopes.next().await
                 && sender.send(envelope).await.is_ok()
             {}
         };
-        let feeding = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(feed));
-        let answers =
-            rpc(self.network.peers.channel(&self.connection)?).append(ReceiverStream::new(queued)).await?.into_inner();
+        // It has no task of its own, so no request is made between the check of an answer and Raft's use of it.
+        let mut feed = feed.boxed().fuse();
+        let mut client = rpc(self.network.peers.channel(&self.connection)?);
+        let mut call = pin!(client.append(ReceiverStream::new(queued)));
+        let mut answers = poll_fn(|context| {
+            _ = feed.poll_unpin(context);
+            call.poll_unpin(context)
+        })
+        .await?
+        .into_inner();
+        let answers = stream::poll_fn(move |context| {
+            _ = feed.poll_unpin(context);
+            answers.poll_next_unpin(context)
+        });
         let judge = move |answer| {
-            let _feeding = &feeding;
             let result = self.judge(answer, known).map_err(|status| self.failed(&status))?;
             if let (Ok(Some(matched)), Some(committed)) = (&result, *committed.lock()) {
                 let safe = (*matched).min(committed);
@@ -147,9 +161,9 @@ impl Line {
                     .and_modify(|it| *it = safe.max(*it))
                     .or_insert(safe);
             }
-            Ok(result)
+            Ok(unanswered.lock().note_answer(&result).then_some(result))
         };
-        Ok(answers.map(judge).boxed())
+        Ok(answers.map(judge).filter_map(|judged| ready(judged.transpose())).boxed())
     }
 
     fn known(&self) -> Option<LogId> {

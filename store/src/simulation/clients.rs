@@ -69,6 +69,10 @@ impl Client {
         Client { network, history, size: cluster.size, dice, session, answered: 0, leader: address(1) }
     }
 
+    pub fn asking_first(self, member: u64) -> Client {
+        Client { leader: address(member), ..self }
+    }
+
     fn store(&self, address: &str) -> StoreClient<Channel> {
         StoreClient::new(self.network.process(CLIENTS).connect(address))
     }
@@ -132,12 +136,12 @@ impl Client {
         self.commit([self.begin(register, None, |draft| Group::new().create(draft))].into()).await;
     }
 
-    /// One try, at any member.
-    async fn read(&mut self, register: usize) -> Option<Object> {
-        let (member, began) = (self.any_member(), self.history.lock().tick());
+    /// One try.
+    pub async fn read(&self, member: &str, register: usize) -> Option<Object> {
+        let began = self.history.lock().tick();
         let name = draft(register, 0).key.name.to_string();
         let request = proto::ListRequest { kind: KIND.into(), namespace: "default".into(), name, ..Default::default() };
-        let list = async { self.store(&member).list(request).await?.into_inner().message().await };
+        let list = async { self.store(member).list(request).await?.into_inner().message().await };
         let page = timeout(PATIENCE, list).await.ok()?.ok()??;
         let object = decode_frame(page).unwrap().pop().map(|change| match change {
             Change::Create(object) => object,
@@ -157,7 +161,8 @@ impl Client {
             sleep(Duration::from_millis(self.dice.u64(10..300))).await;
             let (register, is_last) = (self.dice.usize(..REGISTERS), stop.is_cancelled());
             if self.dice.bool() || known[register].is_none() {
-                known[register] = self.read(register).await.or(known[register].take());
+                let member = self.any_member();
+                known[register] = self.read(&member, register).await.or(known[register].take());
                 continue;
             }
             let (object, mut writes) = (known[register].as_ref().unwrap(), VecDeque::new());
@@ -170,6 +175,15 @@ impl Client {
             if is_last {
                 return;
             }
+        }
+    }
+
+    /// Reads from one member all the time, even while no write gets through. It never returns.
+    pub async fn keep_reading(mut self, member: u64) {
+        loop {
+            sleep(Duration::from_millis(self.dice.u64(10..60))).await;
+            let register = self.dice.usize(..REGISTERS);
+            self.read(&address(member), register).await;
         }
     }
 

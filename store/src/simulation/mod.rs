@@ -28,6 +28,7 @@ use self::checks::History;
 use self::clients::{Client, REGISTERS, entries_of};
 use self::cluster::{Cluster, Flaw};
 pub use self::network::Channel;
+use self::network::address;
 
 const WORKERS: usize = 4;
 const WATCHERS: usize = 2;
@@ -144,7 +145,11 @@ async fn work_through_faults(run: &mut Run) {
     for seen in &watches {
         tokio::spawn(run.client().watch(Arc::clone(seen)));
     }
-    run.story = faults::inflict_all(&mut run.cluster, run.dice.fork()).await;
+    let fault_dice = run.dice.fork();
+    for member in 1..=run.cluster.size {
+        tokio::spawn(run.client().keep_reading(member));
+    }
+    run.story = faults::inflict_all(&mut run.cluster, fault_dice).await;
     run.cluster.heal().await;
     stop.cancel();
     if run.cluster.clocks.has_had_wrong_majority() {
@@ -227,6 +232,35 @@ fn a_restarted_leader_does_not_reuse_log_ids() {
 
     let flawed = simulate(0, 3, Some(Flaw::RestartedLeaderResumesItsTerm), restart_the_leader_without_its_tail);
     assert!(flawed.broken.contains_key("no_acknowledged_write_is_lost"), "{:?}", flawed.broken);
+}
+
+/// The followers' answers to two writes reach the leader only after they have elected another, which has written.
+async fn delay_the_answers_to_a_leader(run: &mut Run) {
+    run.create(0).await;
+    sleep(Duration::from_millis(500)).await;
+    let leader = run.cluster.leader().unwrap();
+    run.cluster.network.cuts.lock().extend((1..=3).map(|follower| (follower, leader)));
+    let mut writes = Vec::new();
+    for register in [1, 2] {
+        let mut client = run.client().asking_first(leader);
+        writes.push(tokio::spawn(async move { client.create(register).await }));
+        sleep(Duration::from_millis(20)).await;
+    }
+    run.in_time("a write", join_all(writes)).await;
+    run.create(3).await;
+    let readers = [(); 4].map(|()| run.client());
+    let reads = readers.map(|reader| tokio::spawn(async move { drop(reader.read(&address(leader), 3).await) }));
+    sleep(Duration::from_millis(20)).await;
+    run.cluster.heal().await;
+    join_all(reads).await;
+}
+
+#[test]
+fn late_answers_do_not_let_a_deposed_leader_serve_a_read() {
+    // About one run in ten has the answers arrive in the order that matters.
+    for seed in 0..30 {
+        assert_eq!(simulate(seed, 3, None, delay_the_answers_to_a_leader).broken, BTreeMap::new(), "seed {seed}");
+    }
 }
 
 #[test]
