@@ -1,4 +1,4 @@
-.PHONY: demo build dist test chaos bench fuzz lint setup
+.PHONY: demo build dist test test-cgroup-v2 test-systemd chaos bench fuzz lint setup
 
 # A debug build is ready minutes sooner, and `make test` reuses it.
 demo: setup
@@ -15,7 +15,11 @@ dist: build
 test: lint
 	@scripts/last-release
 	cargo test --locked --workspace
-	scripts/test-cgroup-v2
+	$(MAKE) --jobs 2 --output-sync test-cgroup-v2 test-systemd
+
+# Each boots an emulated machine, which takes one core.
+test-cgroup-v2 test-systemd:
+	scripts/$@
 
 OMEGA_FAULTS ?= 200
 
@@ -40,7 +44,7 @@ lint: setup
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	scripts/public-api
-	shellcheck scripts/* .ci/run
+	shellcheck scripts/* tests/systemd/*.sh .ci/run
 
 setup:
 	@scripts/packages build

@@ -104,14 +104,18 @@ enum Command {
 
 /// The first argument with which an agent starts this program to supervise a container.
 const SUPERVISE: &str = "supervise";
+/// The argument with which an agent starts this program as its pods' name server.
+const SERVE_NAMES: &str = "serve-names";
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let mut arguments = std::env::args_os().skip(1);
-    if arguments.next().is_some_and(|first| first == SUPERVISE) {
-        return omega_agent::supervise(arguments);
+    match arguments.next() {
+        Some(first) if first == SUPERVISE => return omega_agent::supervise(arguments),
+        Some(first) if first == SERVE_NAMES => return omega_agent::serve_names(),
+        _ => {}
     }
     let words = arguments::with_namespace_in_place(std::env::args_os().collect(), Cli::command);
     let Cli { config, command } = Cli::parse_from(words);

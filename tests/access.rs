@@ -26,7 +26,7 @@ fn parts_and_users_do_their_work_with_no_more_than_their_roles() {
     assert_says(&cell.run("--config batch.conf scheduler service").failure(1), &["may not act as"]);
     assert_says(&cell.run("--config n1.conf agent --data other --name n2").failure(1), &["the agent n1 may not"]);
     let cell = cell.with("--config batch.conf scheduler batch").with("--config control.conf controllers");
-    let cell = cell.with("--config n1.conf agent --data agent --name n1");
+    let cell = cell.with("--config n1.conf agent --stop-pods --data agent --name n1");
     cell.apply(&[fake_node("fake", 4), pod("elsewhere", idle(1))]);
 
     let apply = |who: &str, object| cell.feed(&format!("--config {who}.conf apply -n shop -f -"), &file_of(&[object]));

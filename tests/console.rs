@@ -111,7 +111,7 @@ fn a_browser_follows_a_conflict_to_its_winner_and_back_in_time() {
     }
     let cell = Cell::unstarted();
     let mut members = Members::three(&cell);
-    let _agent = cell.serve("agent --data agent --name real");
+    let _agent = cell.serve("agent --stop-pods --data agent --name real");
     let talker = script(&cell.write("talk.sh", &format!("echo \"{MARKUP}\"; printf '\\033[31mred'")), 10);
     let mut marked = deployment("web", 1, idle(1));
     let labelled = with(marked.clone(), "metadata.labels.note", MARKUP);

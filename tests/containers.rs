@@ -1,6 +1,7 @@
 //! Images from a registry on loopback, run by a real agent with runc.
 
 mod data;
+mod restarts;
 
 use std::fs;
 use std::net::TcpListener;
@@ -13,7 +14,7 @@ use crate::harness::machine::{cgroups_made_for, descendants};
 use crate::harness::tools::http;
 use crate::harness::{Cell, Process, assert_says, eventually, name, skip};
 
-const AGENT: &str = "agent --data agent --name n1";
+const AGENT: &str = "agent --stop-pods --data agent --name n1";
 
 /// A cell with its agent apart, and an image that has a shell. `None` if the test has to be skipped.
 fn cell_with(flags: &str) -> Option<(Cell, Process, TestImage)> {

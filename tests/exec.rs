@@ -80,7 +80,7 @@ fn exec_goes_by_the_callers_role_and_ends_with_its_caller() {
 fn exec_ends_with_the_leader_is_not_repeated_and_works_under_the_next() {
     let cell = &Cell::unstarted();
     let mut members = Members::three(cell);
-    let _parts = ["scheduler batch", "scheduler service", "agent --data node"].map(|line| cell.serve(line));
+    let _parts = ["scheduler batch", "scheduler service", "agent --stop-pods --data node"].map(|line| cell.serve(line));
     cell.ok("run web -- sleep 600");
     cell.ok("wait pod/web --for=condition=Ready");
     for signal in [Signal::TERM, Signal::KILL] {

@@ -10,7 +10,7 @@ fn a_node_offers_its_gpus_once_their_cdi_file_is_mended() {
     let cell = Cell::without_agent();
     std::fs::create_dir(cell.path("cdi")).unwrap();
     cell.write("cdi/nvidia.yaml", "kind: nvidia.com/gpu\ndevices: 2\n");
-    let _agent = cell.serve("agent --data agent --name n1 --cdi-folders cdi --max-processes 77");
+    let _agent = cell.serve("agent --stop-pods --data agent --name n1 --cdi-folders cdi --max-processes 77");
     assert_says(&cell.ok("describe node n1"), &["GpusReady", "cdi/nvidia.yaml:2: devices", "nvidia-ctk cdi generate"]);
 
     let text = format!("echo $CUDA_VISIBLE_DEVICES > {}", cell.path("told").display());

@@ -42,7 +42,7 @@ fn every_part_serves_metrics_that_promtool_accepts_and_the_alerts_use_only_those
     let store = cell.serve(&format!("store --data data --listen 127.0.0.1:0 {FLAGS}"));
     cell.apply(&contest());
     Library::connect(&cell).lose_race("first", "second", "n1");
-    let clients = ["scheduler batch", "controllers", "agent --data agent", "console --listen 127.0.0.1:0"];
+    let clients = ["scheduler batch", "controllers", "agent --stop-pods --data agent", "console --listen 127.0.0.1:0"];
     let clients = clients.map(|line| cell.serve(&format!("{line} {FLAGS}")));
     cell.apply(&[fake_node("n2", 2), job("small", 2, 2, idle(1))]);
 

@@ -7,8 +7,8 @@ use crate::harness::tools::http;
 use crate::harness::{assert_says, eventually};
 
 /// All that an agent could change.
-const SURVEY: &str =
-    "ip -brief link | cut -d' ' -f1; ip -4 address; ip -4 route; nft list ruleset; cat /proc/sys/net/ipv4/ip_forward";
+const SURVEY: &str = "ip -brief link | cut -d' ' -f1; ip -4 address; ip -4 route; nft list ruleset; \
+     grep . /proc/sys/net/ipv4/conf/*/forwarding";
 
 /// It answers on port 80 with its name, and is ready once a probe has seen that.
 fn server(nodes: &Nodes, name: &str, node: u64) -> Value {
@@ -35,7 +35,7 @@ fn attachments(nodes: &Nodes) -> [usize; 3] {
     [
         "ip -oneline link show master omega0",
         "ls n1/network/omega | grep '^10' || true",
-        "grep /run/omega- /proc/mounts || true",
+        "grep '/run/omega-[0-9a-f]*/net-' /proc/mounts || true",
     ]
     .map(|script| nodes.inside(1, script).lines().count())
 }
@@ -157,12 +157,65 @@ fn the_agent_leaves_the_hosts_network_as_it_found_it() {
         nodes.kill_agent(1);
         assert_says(&nodes.spawn(1, "agent --remove-network --data n1").finish().success(), &["removed"]);
         assert_eq!(nodes.inside(1, SURVEY), before, "after the command");
-        assert_eq!(nodes.inside(1, "grep /run/omega- /proc/mounts || true"), "");
+        assert_eq!(nodes.inside(1, "grep '/run/omega-[0-9a-f]*/net-' /proc/mounts || true"), "");
 
         nodes.start_agent(1, "");
         nodes.cell.ok("wait pod/second --for=jsonpath={.status.containerStatuses[0].restartCount}=1");
         let again = nodes.pod_address("second");
         assert_eq!(nodes.inside(2, &format!("busybox wget -qO- http://{again}/")), "second");
+    });
+}
+
+#[test]
+fn a_node_forwards_for_its_pods_and_for_nobody_else_unless_its_operator_says_so() {
+    before_agents(2, |nodes| {
+        // Behind the first node lies a network of its own, which the second knows the way to.
+        nodes.inside(
+            1,
+            "echo 0 >/proc/sys/net/ipv4/ip_forward; ip netns add behind
+             ip link add name private up type veth peer name eth0 netns behind; ip address add 172.30.0.1/24 dev private
+             ip -n behind address add 172.30.0.2/24 dev eth0; ip -n behind link set eth0 up
+             ip -n behind route add default via 172.30.0.1",
+        );
+        nodes.inside(2, &format!("ip route add 172.30.0.0/24 via {}", address(1)));
+        (1..=2).for_each(|number| nodes.start_agent(number, ""));
+        let mut near = server(nodes, "near", 1);
+        near["spec"]["containers"][0]["securityContext"] = json!({"capabilities": {"add": ["NET_RAW"]}});
+        nodes.cell.apply(&[near, server(nodes, "far", 2)]);
+        let [near, _] = ["near", "far"].map(|pod| nodes.pod_address(pod));
+        assert_eq!(fetch(nodes, "far", &near), "near");
+        nodes.cell.ok("exec near -- ping -c 1 172.30.0.2");
+
+        let passes_through = |nodes: &Nodes| nodes.try_inside(2, "busybox ping -c 1 -W 1 172.30.0.2").code == Some(0);
+        assert!(!passes_through(nodes));
+        nodes.inside(1, "echo 1 >/proc/sys/net/ipv4/ip_forward");
+        eventually("the node routes, as its operator wants", || passes_through(nodes).then_some(()));
+        nodes.stop_agent(1);
+        assert!(passes_through(nodes));
+    });
+}
+
+#[test]
+fn a_firewall_that_drops_the_pods_packets_is_named_until_it_lets_them_pass() {
+    before_agents(1, |nodes| {
+        nodes.inside(
+            1,
+            "nft add table ip filter; nft add chain ip filter FORWARD '{ type filter hook forward priority 0; policy drop; }'
+             nft add table inet guard; nft add chain inet guard in '{ type filter hook input priority 0; policy drop; }'
+             nft add rule inet guard in ct state established accept",
+        );
+        nodes.start_agent(1, "");
+        await_saying(nodes, "get node n1 -o json", "between pods, in the forward chain of the table ip filter");
+        assert_says(&nodes.cell.run("wait node/n1 --for=condition=PodNetworkReady --timeout=0").failure(1), &["False"]);
+        nodes.inside(1, "nft add rule ip filter FORWARD ip saddr 10.0.0.0/8 accept");
+        await_saying(nodes, "get node n1 -o json", "DNS queries, in the input chain of the table inet guard");
+        nodes.inside(1, "nft add rule inet guard in iifname omega0 accept");
+        nodes.await_network(1);
+        eventually("the trials leave nothing", || (attachments(nodes) == [0, 0, 0]).then_some(()));
+
+        nodes.cell.apply(&[server(nodes, "a", 1), server(nodes, "b", 1)]);
+        let [_, b] = ["a", "b"].map(|pod| nodes.pod_address(pod));
+        assert_eq!(fetch(nodes, "a", &b), "b");
     });
 }
 

@@ -45,7 +45,7 @@ fn has_least_weight(pid: u32) -> bool {
 
 #[test]
 fn a_production_pod_that_grows_back_evicts_a_borrower_and_is_untouched() {
-    const AGENT: &str = "agent --data agent --name n1 --allocatable cpu=2,memory=256Mi";
+    const AGENT: &str = "agent --stop-pods --data agent --name n1 --allocatable cpu=2,memory=256Mi";
     let cell = Cell::without_agent();
     let mut agent = cell.serve(AGENT);
     if cell.run("wait node/n1 --for=condition=LimitsEnforced --timeout=0").code != Some(0) {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::harness::manifests::pod;
 use crate::harness::{Cell, assert_says, eventually, skip};
 
-const AGENT: &str = "agent --data agent --name n1";
+const AGENT: &str = "agent --stop-pods --data agent --name n1";
 
 #[test]
 fn a_rate_limit_and_a_missing_login_stop_new_pods_and_no_restart() {

@@ -37,7 +37,7 @@ fn published_manifests_run_unchanged_on_fake_nodes() {
 
 #[test]
 fn separate_processes_fill_a_cell_exactly() {
-    let parts = ["controllers", "scheduler batch", "scheduler service", "agent --data agent --name real"];
+    let parts = ["controllers", "scheduler batch", "scheduler service", "agent --stop-pods --data agent --name real"];
     let cell = parts.into_iter().fold(Cell::store_only(), Cell::with);
     // Each scheduler has enough pods to fill the cell, and the nodes come all at once, so they race for every slot.
     cell.apply(&[deployment("web", 400, idle(1)), job("crunch", 400, 400, idle(1))]);

@@ -232,7 +232,7 @@ fn a_service_is_reached_from_pods_nodes_and_outside_and_refuses_when_it_has_no_e
 }
 
 #[test]
-fn names_and_routes_keep_working_without_the_store_and_routes_without_the_agent() {
+fn names_and_routes_keep_working_without_the_store_and_without_the_agent() {
     on_a_network(2, |net| {
         start_resolver();
         let alias = json!({"type": "ExternalName", "externalName": "db.example.test"});
@@ -284,14 +284,25 @@ fn names_and_routes_keep_working_without_the_store_and_routes_without_the_agent(
         let watcher = net.pod_address("watcher");
         net.stop_store();
         let seen = |net: &Nodes| net.try_inside(1, &format!("busybox wget -q -O - http://{watcher}:8080/seen")).stdout;
-        let before = seen(net).lines().count();
-        eventually("requests by name go on", || (seen(net).matches("web").count() > before + 20).then_some(()));
+        let requests_go_on = |net: &Nodes| {
+            let before = seen(net).matches("web").count();
+            eventually("requests by name go on", || (seen(net).matches("web").count() > before + 20).then_some(()));
+        };
+        requests_go_on(net);
         net.kill_agent(1);
-        assert_eq!(made_on_node(1, || fetch(&format!("{address}:80"), "/name")).unwrap(), "web");
+        requests_go_on(net);
 
         net.start_store();
+        net.start_agent(1, "--keep-pods");
+        net.stop_agent(1);
+        net.cell.apply(&[service("later", "web")]);
+        requests_go_on(net);
         net.start_agent(1, "");
-        await_output(net, "client", "wget -q -O - http://web/name && echo served", "served");
+        await_output(net, "client", "wget -q -O - http://later/name && echo served", "served");
+        let name_servers = |net: &Nodes| net.inside(1, "ss -Huln 'sport = 53'").lines().count();
+        eventually("the earlier name servers have ended", || (name_servers(net) == 1).then_some(()));
+        net.stop_agent(1);
+        eventually("the last has ended", || (name_servers(net) == 0).then_some(()));
     });
 }
 

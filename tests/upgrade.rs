@@ -9,9 +9,8 @@ use crate::harness::manifests::{config_map, deployment, fake_node, gang, idle, j
 use crate::harness::members::{Members, free_address};
 use crate::harness::tools::tool;
 use crate::harness::writers::Writers;
-use crate::harness::{Cell, Outcome, Process, THIS_BUILD, assert_says, audit, eventually};
+use crate::harness::{Cell, LAST_RELEASE, Outcome, Process, THIS_BUILD, assert_says, audit, eventually};
 
-const LAST_RELEASE: &str = "omega-0538524";
 const NAMESPACE: &str = "shop";
 const KINDS: [&str; 16] = [
     "namespaces",

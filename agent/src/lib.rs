@@ -35,5 +35,6 @@ mod workload;
 pub use error::AgentError;
 pub use network::remove_network;
 pub use options::{AgentOptions, PodNetwork};
+pub use services::serve_names;
 pub use session::{LEASE_TERM, run};
 pub use supervisor::supervise;

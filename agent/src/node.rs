@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, UdpSocket};
 use std::path::PathBuf;
 
-use omega_client::{Draft, Group, Key, Object, Resources, format_quantity};
+use omega_client::{Draft, Group, Key, Object, Resources, UNENFORCED_LIMITS_TAINT, format_quantity};
 use serde_json::{Value, json};
 
 use crate::AgentOptions;
@@ -19,6 +19,8 @@ use crate::options::valid_name;
 const DEFAULT_MAX_PODS: u64 = 110;
 /// It is set aside for documentation, so the route to it is the default one. Nothing is sent there.
 const ANY_FAR_ADDRESS: &str = "192.0.2.1:9";
+pub const UNENFORCED_LIMITS_HINT: &str = "Pods with a limit on CPU or memory stay off this node, unless its agent has \
+                                          --allow-unenforced-limits";
 const GPUS_READY: &str = "GpusReady";
 
 pub struct Description {
@@ -32,6 +34,7 @@ pub struct Description {
     /// Why the pods' network is not as it should be.
     pub network_problem: Option<(&'static str, String)>,
     conditions: [Value; 2],
+    refuses_limits: bool,
     info: Value,
     cdi_folders: Vec<PathBuf>,
     data_folder: PathBuf,
@@ -60,8 +63,14 @@ impl Description {
         ];
         let without_containers = find_runc(&options.runc, cgroups.root.is_some()).err();
         without_containers.iter().for_each(|why| tracing::warn!("pods with an image will wait: {why}"));
+        let refuses_limits = !cgroups.enforces_limits() && !options.allow_unenforced_limits;
+        let (reason, shortfall) = match &cgroups.shortfall {
+            Some(why) if refuses_limits => ("PodsWithLimitsRefused", Some(format!("{why}. {UNENFORCED_LIMITS_HINT}"))),
+            shortfall => ("CgroupsUnavailable", shortfall.clone()),
+        };
+        shortfall.iter().for_each(|why| tracing::warn!("{why}"));
         let conditions = [
-            condition("LimitsEnforced", ["CgroupsWritable", "CgroupsUnavailable"], cgroups.shortfall.as_deref()),
+            condition("LimitsEnforced", ["CgroupsWritable", reason], shortfall.as_deref()),
             condition("ContainersRunnable", ["RuntimeFound", "RuntimeUnavailable"], without_containers.as_deref()),
         ];
         let info = json!({
@@ -84,6 +93,7 @@ impl Description {
             shortage: None,
             network_problem: None,
             conditions,
+            refuses_limits,
             info,
             cdi_folders: options.cdi_folders.clone(),
             data_folder: options.data_folder.clone(),
@@ -106,9 +116,13 @@ impl Description {
         true
     }
 
-    /// The node as it is first created.
+    /// The node as it is first created. Later only the controllers may change its taints, by its conditions.
     pub fn draft(&self) -> Draft {
-        let mut draft = self.labelled(Draft::new(Key::node(self.name.as_str()), json!({"apiVersion": "v1"})));
+        let mut body = json!({"apiVersion": "v1"});
+        if self.refuses_limits {
+            body["spec"]["taints"] = json!([{"key": UNENFORCED_LIMITS_TAINT, "effect": "NoSchedule"}]);
+        }
+        let mut draft = self.labelled(Draft::new(Key::node(self.name.as_str()), body));
         draft.status = self.status_over(json!({})).into();
         draft
     }
@@ -253,6 +267,7 @@ mod tests {
         cell.commit(description.registration(None, true));
         let node = cell.get(&key);
         assert!(description.registration(Some(&node), true).is_empty());
+        assert_eq!(node.body().to_value()["spec"]["taints"][0]["key"], UNENFORCED_LIMITS_TAINT);
 
         let spec = json!({"spec": {"unschedulable": true, "taints": [{"key": "k", "effect": "NoSchedule"}]}});
         let mut edit = Draft::new(key.clone(), spec.clone());

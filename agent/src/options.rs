@@ -48,10 +48,14 @@ pub struct AgentOptions {
     pub runc: PathBuf,
     /// The most processes and threads that one container may have.
     pub max_processes: u64,
+    /// Run pods that have a limit on CPU or memory even if this machine cannot enforce it.
+    pub allow_unenforced_limits: bool,
     /// The folders of Container Device Interface files, which list the GPUs. A later folder overrides an earlier one.
     pub cdi_folders: Vec<PathBuf>,
     /// A program and its first arguments. It must pass the arguments that follow to [`supervise`](crate::supervise).
     pub supervisor: Vec<OsString>,
+    /// A program and its arguments that call [`serve_names`](crate::serve_names). The default is `omega serve-names`.
+    pub name_server: Vec<OsString>,
 }
 
 impl AgentOptions {
@@ -68,8 +72,10 @@ impl AgentOptions {
             address: None,
             runc: "runc".into(),
             max_processes: DEFAULT_MAX_PROCESSES,
+            allow_unenforced_limits: false,
             cdi_folders: DEFAULT_CDI_FOLDERS.map(PathBuf::from).into(),
             supervisor,
+            name_server: vec!["omega".into(), "serve-names".into()],
         }
     }
 }

@@ -42,6 +42,9 @@ pub struct RunSpec {
     pub container: Option<Plan>,
     pub stop_signal: i32,
     pub cgroup: Option<Cgroup>,
+    /// Where the supervisor itself moves first, so that it does not end with the agent's unit.
+    #[serde(default)]
+    pub supervisor_cgroup: Option<Cgroup>,
     pub limits: Limits,
     /// When the machine is out of memory, the kernel is to kill this first.
     #[serde(default)]

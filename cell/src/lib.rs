@@ -90,7 +90,7 @@ pub use space::Space;
 pub use state::{CellState, Counters, UnknownObject};
 pub use stats::{Activity, SchedulerStats, Stats};
 pub use storage::VolumeSource;
-pub use taint::{Taint, TaintEffect};
+pub use taint::{Taint, TaintEffect, UNENFORCED_LIMITS_TAINT};
 pub use tally::Tally;
 pub use transaction::Waits;
 pub use transaction::{Expectation, Group, Operation, Round, Transaction};

@@ -7,8 +7,8 @@ use serde_json::Value;
 use crate::affinity::{PREFERRED, REQUIRED, weight};
 use crate::fields::{Checked, Invalid, each, field};
 use crate::selector::Requirement;
-use crate::taint::{Toleration, few};
-use crate::{Name, Node, Selector, Taint, TaintEffect};
+use crate::taint::{Toleration, UNENFORCED_LIMITS_TAINT, few};
+use crate::{Name, Node, Resources, Selector, Taint, TaintEffect};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct NodeWishes {
@@ -16,11 +16,14 @@ pub(crate) struct NodeWishes {
     /// A node must match one of these, if there are any.
     required: Vec<NodeTerm>,
     pub(crate) tolerations: Vec<Toleration>,
+    /// Whether the pod has a limit on CPU or memory.
+    has_limits: bool,
 }
 
 impl NodeWishes {
-    pub(crate) fn read(spec: &Value) -> Checked<NodeWishes> {
+    pub(crate) fn read(spec: &Value, limits: &Resources) -> Checked<NodeWishes> {
         Ok(NodeWishes {
+            has_limits: limits.cpu > 0 || limits.memory > 0,
             selector: field(spec, "nodeSelector", Selector::from_map)?,
             required: in_node_affinity(spec, |affinity| field(affinity, REQUIRED, required_terms))?,
             tolerations: few(spec, "tolerations", Toleration::read)?,
@@ -34,6 +37,7 @@ impl NodeWishes {
 
     pub(crate) fn tolerates(&self, taint: &Taint) -> bool {
         self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
+            || (!self.has_limits && taint.key == UNENFORCED_LIMITS_TAINT)
     }
 
     #[inline]
@@ -121,6 +125,7 @@ impl NodeFilter {
     pub(crate) fn new(keys: Vec<Name>, all: &NodeWishes, honours_affinity: bool, honours_taints: bool) -> NodeFilter {
         let mut wishes = if honours_affinity { all.clone() } else { NodeWishes::default() };
         wishes.tolerations = if honours_taints { all.tolerations.clone() } else { Vec::new() };
+        wishes.has_limits = honours_taints && all.has_limits;
         NodeFilter { keys, wishes, honours_taints }
     }
 

@@ -76,7 +76,8 @@ impl Template {
             name => check_name(name).map(|()| name),
         })?;
         let grace_seconds = field(spec, "terminationGracePeriodSeconds", count)?.unwrap_or(DEFAULT_GRACE_SECONDS);
-        let (resources, nodes) = (PodResources::read(spec)?, NodeWishes::read(spec)?);
+        let resources = PodResources::read(spec)?;
+        let nodes = NodeWishes::read(spec, &resources.limits)?;
         Ok(Template {
             scheduler: scheduler.into(),
             grace: Duration::from_secs(grace_seconds.min(u32::MAX.into())),

@@ -79,6 +79,9 @@ fn read_key(key: &Value) -> Checked<Name> {
     check_key(key).map(|()| key.into())
 }
 
+/// The key of the taint of a node that cannot enforce limits. A pod with none on CPU or memory tolerates it by itself.
+pub const UNENFORCED_LIMITS_TAINT: &str = "omega/limits-not-enforced";
+
 /// As in Kubernetes, a cordon bars the pods that do not tolerate this.
 pub(crate) static CORDON: LazyLock<Taint> =
     LazyLock::new(|| Taint::new("node.kubernetes.io/unschedulable", TaintEffect::NoSchedule));

@@ -45,7 +45,8 @@ impl Containers {
         let unpacked = Images::open(&scratch.join("bare"))?.ensure(&image, None, &[]).await;
         let bare = Bare::new(&scratch.join("bundle"), &unpacked.map_err(|error| Error::msg(error.message))?.layers[0])?;
         let network = if self.addresses { "bridge" } else { "host" };
-        rig.spawn(AGENT, &["agent", "--data", "agent", "--name", "bench", "--pod-network", network]).await?;
+        rig.spawn(AGENT, &["agent", "--data", "agent", "--name", "bench", "--stop-pods", "--pod-network", network])
+            .await?;
         if self.addresses {
             rig.spawn("controllers", &["controllers"]).await?;
         }
@@ -67,7 +68,7 @@ impl Containers {
         }
 
         let agent = rig.processes().find(|(name, _)| *name == AGENT).context("there is no agent")?.1;
-        let family = Vec::from_iter(supervisors_of(agent)?.into_iter().chain([agent]));
+        let family = Vec::from_iter(helpers_of(agent)?.into_iter().chain([agent]));
         let sum = |read: &dyn Fn(u32) -> Result<u64>| family.iter().map(|pid| read(*pid)).sum::<Result<u64>>();
         let (began, before) = (Instant::now(), sum(&process_ticks)?);
         sleep(Duration::from_secs(self.seconds.into())).await;
@@ -125,17 +126,18 @@ async fn start(client: &Client, mirror: &mut Mirror, pod: Draft) -> Result<Durat
     Ok(began.elapsed())
 }
 
-/// Its other children, such as a CNI plugin, soon end.
-fn supervisors_of(pid: u32) -> Result<Vec<u32>> {
+/// Returns the supervisors and the name server. Its other children, such as a CNI plugin, soon end.
+fn helpers_of(pid: u32) -> Result<Vec<u32>> {
     let is_child = |other: &u32| process_figure(*other, "status", "PPid:").is_ok_and(|parent| parent == u64::from(pid));
-    let supervises = |other: &u32| {
-        fs::read(format!("/proc/{other}/cmdline"))
-            .is_ok_and(|words| String::from_utf8_lossy(&words).contains("supervis"))
+    let is_helper = |other: &u32| {
+        fs::read(format!("/proc/{other}/cmdline")).is_ok_and(|words| {
+            ["supervis", "serve-names"].iter().any(|it| String::from_utf8_lossy(&words).contains(it))
+        })
     };
     Ok(fs::read_dir("/proc")?
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
         .filter(is_child)
-        .filter(supervises)
+        .filter(is_helper)
         .collect())
 }
 

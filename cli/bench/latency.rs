@@ -69,7 +69,7 @@ impl Paced {
     /// Each pod is a host process that sleeps for a second.
     pub async fn run_processes(&self) -> Result<Value> {
         let (mut rig, client) = self.common.rig.start().await?;
-        rig.spawn(AGENT, &["agent", "--data", "agent", "--name", "bench"]).await?;
+        rig.spawn(AGENT, &["agent", "--data", "agent", "--name", "bench", "--stop-pods"]).await?;
         let resources = json!({"requests": {"cpu": "10m"}, "limits": {"memory": "16Mi"}});
         let containers = json!([{"name": "main", "command": ["sleep", "1"], "resources": resources}]);
         let (mut model, scheduler) = (pod("pod"), self.common.scheduler.name());

@@ -75,6 +75,8 @@ async fn play(parts: &mut Parts, folder: &Path) -> Result<Report> {
 
     let mut agent = agent_options(&folder.join("agent"))?;
     (agent.node_name, agent.pod_network) = (REAL_NODE.into(), PodNetwork::Host);
+    // Its one process needs little memory, and the report says if the limit was not enforced.
+    agent.allow_unenforced_limits = true;
     parts.start_agent(&client, agent).await?;
     Ok(Report { race, audit, process: run_process(&client, &mut mirror).await? })
 }

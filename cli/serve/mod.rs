@@ -26,9 +26,8 @@ pub enum Serve {
         /// Parts to leave out
         #[arg(long, value_name = "PARTS", value_delimiter = ',')]
         without: Vec<Part>,
-        /// Leave the pods running on exit, for the next start to adopt
-        #[arg(long)]
-        keep_pods: bool,
+        #[command(flatten)]
+        exit: ExitFlags,
         #[command(flatten)]
         network: NetworkFlags,
         #[command(flatten)]
@@ -100,9 +99,8 @@ pub struct AgentFlags {
     /// The program that runs containers
     #[arg(long, value_name = "PROGRAM", default_value = "runc")]
     runc: PathBuf,
-    /// Leave the pods running on exit, for the next agent to adopt
-    #[arg(long)]
-    keep_pods: bool,
+    #[command(flatten)]
+    exit: ExitFlags,
     #[command(flatten)]
     network: NetworkFlags,
     #[command(flatten)]
@@ -115,7 +113,20 @@ pub struct AgentFlags {
 }
 
 #[derive(Args)]
+pub struct ExitFlags {
+    /// Leave the pods running on exit, for the next start to adopt; the default of `omega agent`
+    #[arg(long, conflicts_with = "stop_pods")]
+    keep_pods: bool,
+    /// Stop the pods on exit, and remove their network; the default of `omega up`
+    #[arg(long)]
+    stop_pods: bool,
+}
+
+#[derive(Args)]
 pub struct ContainerFlags {
+    /// Run pods that have a limit on CPU or memory even if this machine cannot enforce it
+    #[arg(long)]
+    allow_unenforced_limits: bool,
     /// The most processes and threads that one container may have [default: 4096]
     #[arg(long, value_name = "N")]
     max_processes: Option<NonZeroU64>,
@@ -126,6 +137,7 @@ pub struct ContainerFlags {
 
 impl ContainerFlags {
     fn apply(&self, options: &mut AgentOptions) {
+        options.allow_unenforced_limits = self.allow_unenforced_limits;
         options.max_processes = self.max_processes.map_or(options.max_processes, u64::from);
         if !self.cdi_folders.is_empty() {
             options.cdi_folders.clone_from(&self.cdi_folders);
@@ -221,7 +233,7 @@ impl AgentFlags {
         options.labels = self.labels.into_iter().collect();
         options.allocatable = self.allocatable.iter().map(|(resource, amount)| (resource.as_str(), *amount)).collect();
         options.reserve = self.reserve.iter().map(|(resource, amount)| (resource.as_str(), *amount)).collect();
-        (options.runc, options.keep_pods) = (self.runc, self.keep_pods);
+        (options.runc, options.keep_pods) = (self.runc, !self.exit.stop_pods);
         Ok(options)
     }
 }
@@ -262,12 +274,12 @@ impl Serve {
     /// Returns what to say after `ready`.
     async fn start(self, parts: &mut Parts, config: Option<&Path>) -> Result<String> {
         match self {
-            Serve::Up { store, without, keep_pods, network, containers } => {
+            Serve::Up { store, without, exit, network, containers } => {
                 let client = parts.start_store(store.options()).await?;
                 start_clients(parts, &client, &without).await?;
                 if !without.contains(&Part::Agent) {
                     let mut options = agent_options(&store.options().folder.join("agent"))?;
-                    options.keep_pods = keep_pods;
+                    options.keep_pods = exit.keep_pods;
                     network.apply(&mut options);
                     containers.apply(&mut options);
                     parts.start_agent(&client, options).await?;

@@ -41,9 +41,11 @@ pub fn agent_options(folder: &Path) -> Result<AgentOptions> {
     let program = std::env::current_exe().context("cannot find this program's own file")?;
     let supervisor = match program.with_file_name("omega-supervisor") {
         small if small.is_file() => vec![small.into()],
-        _ => vec![program.into(), crate::SUPERVISE.into()],
+        _ => vec![program.clone().into(), crate::SUPERVISE.into()],
     };
-    Ok(AgentOptions::new(folder, supervisor))
+    let mut options = AgentOptions::new(folder, supervisor);
+    options.name_server = vec![program.into(), crate::SERVE_NAMES.into()];
+    Ok(options)
 }
 
 #[derive(Default)]

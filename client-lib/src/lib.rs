@@ -115,8 +115,8 @@ pub use omega_cell::{
     FAKE_ANNOTATION, FAKE_DURATION_ANNOTATION, FALLBACK_SCORE, Fit, GANG_LABEL, Gang, GpuRequest, Group, Hold,
     HostPort, Invalid, Key, Labels, Misfit, Name, Node, Object, Owner, Phase, Placed, Placement, Pod, Preferences,
     Priority, Refusal, Resources, Revision, Role, Round, Rule, SIZE_ANNOTATION, Selector, Shortfall, Stage, Stamp,
-    Stop, StopReason, Taint, TaintEffect, Template, Timestamp, Transaction, Uid, Verdict, WHOLE_DEVICE, Winner,
-    format_quantity, is_gpu, is_namespaced, kind, limits, parse_quantity,
+    Stop, StopReason, Taint, TaintEffect, Template, Timestamp, Transaction, UNENFORCED_LIMITS_TAINT, Uid, Verdict,
+    WHOLE_DEVICE, Winner, format_quantity, is_gpu, is_namespaced, kind, limits, parse_quantity,
 };
 #[doc(inline)]
 pub use omega_wire::format_time;

@@ -1,14 +1,18 @@
-//! Taints a node while it says that it is short, so that every scheduler keeps away. An agent may not taint its own.
+//! Taints a node while it says that it is short or cannot enforce limits, so that every scheduler keeps away. An agent
+//! may not change the taints of its own.
 
-use omega_client::{CellState, Controller, Delta, Draft, Object, Pass, Uid, kind};
+use omega_client::{CellState, Controller, Delta, Draft, Object, Pass, UNENFORCED_LIMITS_TAINT, Uid, kind};
 use serde_json::{Value, json};
 
 use crate::workload::entry;
 
 const MEMORY_PRESSURE: &str = "MemoryPressure";
-/// Kubernetes' conditions and taints.
-const TAINTS: [(&str, &str); 2] =
-    [(MEMORY_PRESSURE, "node.kubernetes.io/memory-pressure"), ("DiskPressure", "node.kubernetes.io/disk-pressure")];
+/// A condition's type, the field and the value by which it calls for a taint, and that taint's key.
+const TAINTS: [(&str, (&str, &str), &str); 3] = [
+    (MEMORY_PRESSURE, ("status", "True"), "node.kubernetes.io/memory-pressure"),
+    ("DiskPressure", ("status", "True"), "node.kubernetes.io/disk-pressure"),
+    ("LimitsEnforced", ("reason", "PodsWithLimitsRefused"), UNENFORCED_LIMITS_TAINT),
+];
 
 pub struct Pressure;
 
@@ -26,13 +30,13 @@ impl Controller for Pressure {
         let (status, mut body) = (node.status().to_value(), node.body().to_value());
         let before = body["spec"]["taints"].as_array().cloned().unwrap_or_default();
         let mut taints = before.clone();
-        for (kind, key) in TAINTS {
+        for (kind, (field, value), key) in TAINTS {
             let mut conditions = status["conditions"].as_array().into_iter().flatten();
             let Some(condition) = conditions.find(|it| it["type"] == kind) else { continue };
             // Borrowers give memory back at once, and no other pod may wait because of them.
             let is_lent = || kind == MEMORY_PRESSURE && pass.cell().pods_on(node.uid()).any(is_borrowing);
             let is_it = |taint: &Value| taint["key"] == key && taint["effect"] == "NoSchedule";
-            if condition["status"] != "True" || is_lent() {
+            if condition[field] != value || is_lent() {
                 taints.retain(|taint| !is_it(taint));
             } else if !taints.iter().any(is_it) {
                 taints.push(json!({"key": key, "effect": "NoSchedule"}));

@@ -27,6 +27,8 @@ use tempfile::TempDir;
 const PATIENCE: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 pub const THIS_BUILD: &str = env!("CARGO_BIN_EXE_omega");
+/// The program that `scripts/last-release` builds.
+pub const LAST_RELEASE: &str = "omega-0538524";
 const ANY_PORT: &str = "127.0.0.1:0";
 
 /// Asks until there is an answer.
@@ -83,6 +85,7 @@ pub struct Cell {
 impl Cell {
     /// Nothing runs yet.
     pub fn unstarted() -> Cell {
+        omega_images::testing::keep_mounts_private();
         Cell { parts: Vec::new(), folder: TempDir::new().unwrap(), binary: THIS_BUILD.into() }
     }
 

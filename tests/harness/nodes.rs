@@ -98,9 +98,10 @@ impl Nodes {
         self.try_inside(number, script).success()
     }
 
-    /// Its data folder is `nNUMBER`.
+    /// Its data folder is `nNUMBER`. Unless it has `--keep-pods`, it stops its pods when the test ends.
     pub fn start_agent(&mut self, number: u64, flags: &str) {
-        let line = format!("agent --data n{number} --name n{number} --address {} {flags}", address(number));
+        let exit = if flags.contains("--keep-pods") { "" } else { "--stop-pods" };
+        let line = format!("agent --data n{number} --name n{number} --address {} {exit} {flags}", address(number));
         // A child that was being started holds a dead agent's lock for a moment.
         let agent = eventually("an agent starts", || {
             let mut agent = self.spawn(number, &line);

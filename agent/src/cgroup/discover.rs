@@ -1,20 +1,22 @@
-//! Finds the cgroup that this process is in, and the limits that it is under.
+//! Finds the cgroup that a process is in, and the limits that it is under.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use rustix::process::Pid;
+
 use super::{Cgroup, Controller, Folder, Version};
 
-/// The tightest limits on the agent's own cgroup and those above it.
+/// The tightest limits on some cgroups and those above them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Ceiling {
     pub cpu_millis: Option<u64>,
     pub memory_bytes: Option<u64>,
 }
 
-pub(super) fn own_cgroup() -> Option<Cgroup> {
-    let read = |path| fs::read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    locate(&read("/proc/self/cgroup")?, &read("/proc/self/mountinfo")?)
+pub(super) fn cgroup_of(process: Pid) -> Option<Cgroup> {
+    let read = |path: &str| fs::read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    locate(&read(&format!("/proc/{}/cgroup", process.as_raw_pid()))?, &read("/proc/self/mountinfo")?)
 }
 
 /// A hybrid machine counts as v1, because its unified tree has none of our controllers.
@@ -56,6 +58,14 @@ fn mounted_at(mountinfo: &str, cgroup: &str, wanted: impl Fn(&str, &str) -> bool
 }
 
 impl Ceiling {
+    pub(super) fn tightest(self, other: Ceiling) -> Ceiling {
+        let lower = |one: Option<u64>, other: Option<u64>| one.into_iter().chain(other).min();
+        Ceiling {
+            cpu_millis: lower(self.cpu_millis, other.cpu_millis),
+            memory_bytes: lower(self.memory_bytes, other.memory_bytes),
+        }
+    }
+
     pub(super) fn above(cgroup: &Cgroup) -> Ceiling {
         let tightest = |controller, limit: &dyn Fn(&Path) -> Option<u64>| {
             let ancestors = cgroup.folder(controller)?.ancestors();

@@ -1,9 +1,11 @@
 //! Control groups, v1 and v2, driven through their files.
 //!
-//! Invariant: nothing is created outside the cgroup that the agent started in.
+//! Invariant: nothing is created outside the scope that systemd has delegated to the agent, or without one, outside
+//! the cgroup that the agent started in.
 
 mod discover;
 mod memory_watch;
+mod scope;
 mod tree;
 mod usage;
 
@@ -88,6 +90,14 @@ impl Cgroup {
         Cgroup { version: self.version, folders: self.folders.iter().map(below).collect(), others }
     }
 
+    pub fn parent(&self) -> Cgroup {
+        let mut parent = self.clone();
+        for path in parent.folders.iter_mut().map(|folder| &mut folder.path).chain(&mut parent.others) {
+            path.pop();
+        }
+        parent
+    }
+
     pub fn is_unified(&self) -> bool {
         self.version == Version::V2
     }
@@ -99,6 +109,12 @@ impl Cgroup {
             Version::V1 => path.iter().skip(path.iter().count().saturating_sub(RUN_DEPTH)).collect(),
             Version::V2 => Path::new("/").join(path.strip_prefix(RUNC_MOUNT).unwrap_or(path)),
         }
+    }
+
+    /// Returns the `cgroup.subtree_control` files above the agent's cgroup, given a run's. They exist only on v2.
+    pub fn foreign_controls(&self) -> Vec<PathBuf> {
+        let above = self.paths().filter(|_| self.is_unified()).flat_map(|path| path.ancestors().skip(RUN_DEPTH));
+        above.map(|folder| folder.join("cgroup.subtree_control")).take_while(|file| file.exists()).collect()
     }
 
     pub fn all_paths(&self) -> impl Iterator<Item = &Path> {
@@ -159,6 +175,16 @@ impl Cgroup {
         // Moving a thread spares the machine-wide lock that moving a process takes.
         let name = if self.version == Version::V1 { "tasks" } else { "cgroup.procs" };
         self.paths().map(|folder| open_to_write(&folder.join(name))).collect()
+    }
+
+    /// Returns the `cgroup.procs` file of every hierarchy, open for writing.
+    fn process_lists(&self) -> io::Result<Vec<File>> {
+        self.all_paths().map(|folder| open_to_write(&folder.join("cgroup.procs"))).collect()
+    }
+
+    /// Moves this process here, in every hierarchy.
+    pub fn enter(&self) -> io::Result<()> {
+        self.all_paths().try_for_each(|folder| write(folder, "cgroup.procs", 0))
     }
 
     pub fn processes(&self) -> Vec<Pid> {

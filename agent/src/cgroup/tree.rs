@@ -5,14 +5,14 @@ use std::{fs, io};
 
 use rustix::process::getpid;
 
-use super::discover::{Ceiling, own_cgroup};
+use super::discover::{Ceiling, cgroup_of};
+use super::scope::{self, Scope};
 use super::{Cgroup, Controller, Folder, Version, create_folder, hand_down, processes_in, write};
 
 /// On v2 a cgroup holds processes or hands controllers down, never both, so the agent steps into this leaf.
 const AGENT_LEAF: &str = "omega-agent";
 const V1_REMEDY: &str = "Run the agent as root, with /sys/fs/cgroup mounted read-write";
-const V2_REMEDY: &str = "Give the agent a cgroup of its own: start it with `systemd-run --user --scope -p Delegate=yes \
-                         omega ...` (as root, without --user), or from a unit with Delegate=yes";
+const V2_REMEDY: &str = "Run the agent as root on a machine with systemd, or alone in a cgroup that it may write";
 
 #[derive(Debug, Default)]
 pub struct CgroupTree {
@@ -21,15 +21,28 @@ pub struct CgroupTree {
     /// What is not enforced, why, and the remedy; `None` when every limit is.
     pub shortfall: Option<String>,
     pub ceiling: Ceiling,
+    scope: Option<Scope>,
     /// The v2 cgroup that the agent left for its leaf.
     stepped_out_of: Option<PathBuf>,
 }
 
 impl CgroupTree {
-    /// Creates the cgroup `name` below this process's own, with as many controllers as can be had.
-    pub fn claim(name: &str) -> CgroupTree {
-        let Some(mut own) = own_cgroup() else { return CgroupTree::unavailable("no cgroup filesystem is mounted") };
-        let mut tree = CgroupTree { ceiling: Ceiling::above(&own), ..CgroupTree::default() };
+    /// Creates the cgroup `name` in a scope from systemd, or else below this process's own cgroup. `earlier_roots` are
+    /// those of the agents that ran before on the same data folder.
+    pub fn claim(name: &str, earlier_roots: &[Cgroup]) -> CgroupTree {
+        let Some(own) = cgroup_of(getpid()) else { return CgroupTree::unavailable("no cgroup filesystem is mounted") };
+        let ceiling = Ceiling::above(&own);
+        let scope = scope::is_available(&own).then(|| Scope::obtain(name, earlier_roots)).transpose();
+        let warn = |error| tracing::warn!("systemd gives the agent no scope, so pods share its own cgroup: {error}");
+        let scope = scope.map_err(warn).unwrap_or_default();
+        let base = scope.as_ref().map_or(own, |scope| scope.cgroup.clone());
+        let ceiling = ceiling.tightest(Ceiling::above(&base));
+        CgroupTree { ceiling, scope, ..CgroupTree::below(base, name) }
+    }
+
+    /// Creates the cgroup `name` below `own`, with as many controllers as can be had.
+    fn below(mut own: Cgroup, name: &str) -> CgroupTree {
+        let mut tree = CgroupTree::default();
         let version = own.version;
         let mut cause = None;
         if version == Version::V2 {
@@ -57,6 +70,27 @@ impl CgroupTree {
 
     pub fn unavailable(cause: &str) -> CgroupTree {
         CgroupTree { shortfall: Some(format!("limits are not enforced: {cause}. {V1_REMEDY}")), ..Default::default() }
+    }
+
+    /// Whether limits on CPU and on memory both take effect.
+    pub fn enforces_limits(&self) -> bool {
+        let has = |controller| self.root.as_ref().is_some_and(|root| root.folder(controller).is_some());
+        has(Controller::Cpu) && has(Controller::Memory)
+    }
+
+    /// Returns the cgroup that supervisors move to, unless they stay in the agent's.
+    pub fn supervisors(&self) -> Option<Cgroup> {
+        self.scope.as_ref().map(Scope::supervisors)
+    }
+
+    /// Makes the scope and the root again if somebody has stopped that scope.
+    pub fn renew(&mut self, name: &str) -> io::Result<()> {
+        if self.scope.as_mut().is_some_and(Scope::has_ended) {
+            let scope = Scope::obtain(name, self.root.as_slice())?;
+            self.root = CgroupTree::below(scope.cgroup.clone(), name).root;
+            self.scope = Some(scope);
+        }
+        Ok(())
     }
 
     /// Leaves in `own` the controllers that its children get. With none, cgroups still serve to find and kill a pod.
@@ -92,10 +126,7 @@ impl CgroupTree {
         let children = fs::read_dir(own)?.flatten().filter(|entry| entry.path().is_dir());
         // Taking the controllers back would lift the limits of any other cgroup here.
         if children.count() == 1 {
-            // runc hands down more than the agent does.
-            for controller in fs::read_to_string(own.join("cgroup.subtree_control"))?.split_whitespace() {
-                write(own, "cgroup.subtree_control", format!("-{controller}"))?;
-            }
+            hand_down(own, '-', &listed(own, "cgroup.subtree_control"))?;
             write(own, "cgroup.procs", 0)?;
             fs::remove_dir(own.join(AGENT_LEAF))?;
         }

@@ -121,6 +121,7 @@ impl Plan {
     pub fn start(&self, folder: &RunFolder, process: &Process, cgroup: &Cgroup, output: PipeWriter) -> io::Result<Pid> {
         let path = |name| folder.path().join(name);
         let root = mounts::mount_root(folder, &self.layers)?;
+        mounts::hide(&cgroup.foreign_controls())?;
         let user = users::look_up(&root, &self.security).map_err(io::Error::other)?;
         let host = bundle::Host::survey(self);
         file_capabilities::restrict(&root, &self.layers, host.capability_bits(&self.security));

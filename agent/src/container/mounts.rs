@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fchmod, fstat, mkdirat, openat2};
 use rustix::io::Errno;
-use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind_recursive, mount_change};
+use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind, mount_bind_recursive, mount_change};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 use super::{Mount, Plan};
@@ -54,6 +54,14 @@ pub fn mount_root(folder: &RunFolder, layers: &[PathBuf]) -> io::Result<File> {
         io::Error::other(format!("cannot mount the image: {error}; {remedy}"))
     })?;
     open(&root)
+}
+
+/// Covers `files` for this supervisor and its runc.
+///
+/// runc turns on every controller in every cgroup above a container's, for good. In one that holds processes, such as
+/// a shell's, that makes the whole subtree threaded, and no process can join it any more.
+pub fn hide(files: &[PathBuf]) -> io::Result<()> {
+    files.iter().try_for_each(|file| mount_bind("/dev/null", file).map_err(|error| at(file)(error.into())))
 }
 
 /// The mounts, with sources that no pod can redirect before runc gets to them.

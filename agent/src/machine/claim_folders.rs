@@ -157,8 +157,7 @@ impl Machine {
     /// A pod that was deleted by force can outlast its claim.
     fn is_in_use(&self, folder: &Path) -> bool {
         let pods = self.pods.iter().filter(|(_, pod)| !pod.released);
-        let mut volumes =
-            pods.filter_map(|(key, _)| self.data.pod(key).volumes(false).ok()).flat_map(|it| entries(&it));
+        let mut volumes = pods.flat_map(|(key, _)| entries(&self.data.pod(key).volumes()));
         volumes.any(|volume| fs::read_link(volume).is_ok_and(|target| target == folder))
     }
 

@@ -1,5 +1,6 @@
 //! The agent's data folder: `agent.lock`, `agent.json`, `gpus.json`, `images/`, `network/`, `claims/`, and in `pods/KEY/`
-//! a pod's record, home, volumes and runs. What must not reach the disk is in a folder of the machine's shared memory.
+//! a pod's record, home, volumes and runs. What must not reach the disk is elsewhere: the pods' credentials in the
+//! machine's shared memory, and the mounts of their volumes in `/run`.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+use super::tmpfs;
 use super::volumes::disk_bytes;
 use crate::cgroup::Cgroup;
 use crate::container::writes_of;
@@ -19,6 +21,8 @@ use crate::workload::{StorageLimit, StoragePart, StorageUse, Workload};
 use crate::{AgentError, logs};
 
 const SHARED_MEMORY: &str = "/dev/shm";
+/// Not the shared memory, where systemd removes all that a user owns when that user logs out.
+const MOUNTS: &str = "/run";
 const FORMAT: u32 = 2;
 /// Records hold the pods' environments.
 const PRIVATE: u32 = 0o700;
@@ -85,6 +89,11 @@ impl DataFolder {
         &self.identity.id
     }
 
+    /// Returns the name of the agent's cgroup and scope, and of the holder of its lease.
+    pub fn agent_name(&self) -> String {
+        format!("omega-{}", self.identity.id)
+    }
+
     pub fn cgroup_roots(&self) -> &[Cgroup] {
         &self.identity.cgroup_roots
     }
@@ -113,7 +122,8 @@ impl DataFolder {
 
     pub fn pod(&self, key: &PodKey) -> PodFolder {
         let (path, cell) = (self.path.join("pods").join(&key.0), key.0.split('-').next().unwrap_or_default());
-        PodFolder { path, memory: self.memory().join(&key.0), claims: self.claims().join(cell) }
+        let [memory, mounts] = self.memory_folders().map(|folder| folder.join(&key.0));
+        PodFolder { path, memory, mounts, claims: self.claims().join(cell) }
     }
 
     pub fn claims(&self) -> PathBuf {
@@ -128,14 +138,17 @@ impl DataFolder {
         self.path.join("network")
     }
 
-    pub fn memory(&self) -> PathBuf {
-        Path::new(SHARED_MEMORY).join(format!("omega-{}", self.identity.id))
+    /// Returns the folder of the pods' credentials, and that of their volumes in memory.
+    pub fn memory_folders(&self) -> [PathBuf; 2] {
+        let name = self.agent_name();
+        [Path::new(SHARED_MEMORY).join(&name), Path::new(MOUNTS).join(name + "-volumes")]
     }
 }
 
 pub struct PodFolder {
     path: PathBuf,
     memory: PathBuf,
+    mounts: PathBuf,
     claims: PathBuf,
 }
 
@@ -148,15 +161,25 @@ impl PodFolder {
         &self.claims
     }
 
-    fn volumes_path(&self, is_in_memory: bool) -> PathBuf {
-        if is_in_memory { self.memory.clone() } else { self.path.join("volumes") }
+    /// Returns the parent of its volumes on disk.
+    pub fn volumes(&self) -> PathBuf {
+        self.path.join("volumes")
     }
 
-    /// The parent of its volumes of one sort, which this makes.
-    pub fn volumes(&self, is_in_memory: bool) -> io::Result<PathBuf> {
-        if !is_in_memory {
-            return Ok(self.volumes_path(false));
-        }
+    /// A pod that was started when volumes were plain folders of the shared memory keeps those.
+    fn memory_volume_path(&self, name: &str) -> PathBuf {
+        Some(self.memory.join(name)).filter(|plain| plain.exists()).unwrap_or_else(|| self.mounts.join(name))
+    }
+
+    /// Returns one of its volumes in memory, which this mounts the first time.
+    pub fn memory_volume(&self, name: &str, bytes: u64, mode: u32) -> io::Result<PathBuf> {
+        let path = self.memory_volume_path(name);
+        if path.starts_with(&self.mounts) { tmpfs::ensure(&path, bytes, mode) } else { self.make_memory() }?;
+        Ok(path)
+    }
+
+    /// Makes its folder in the shared memory.
+    pub fn make_memory(&self) -> io::Result<()> {
         let (mut builder, agents) = (DirBuilder::new(), self.memory.parent().unwrap_or(&self.memory));
         builder.recursive(true).mode(PRIVATE).create(agents).map_err(at(agents))?;
         // Anybody can make a folder there.
@@ -164,15 +187,16 @@ impl PodFolder {
         if !found.is_dir() || found.uid() != rustix::process::geteuid().as_raw() || found.mode() & 0o077 != 0 {
             return Err(at(agents)(io::Error::other("it is not the agent's own; remove it")));
         }
-        builder.create(&self.memory).map(|()| self.memory.clone()).map_err(at(&self.memory))
+        builder.create(&self.memory).map_err(at(&self.memory))
     }
 
     /// Leaves its record and its logs.
     pub fn discard_volumes(&self) -> io::Result<()> {
         if self.memory.exists() {
-            remove_tree(self.volumes(true)?)?;
+            self.make_memory().and_then(|()| remove_tree(&self.memory))?;
         }
-        remove_tree(self.volumes(false)?)
+        tmpfs::remove_all(&self.mounts)?;
+        remove_tree(self.volumes())
     }
 
     pub fn runs(&self) -> impl Iterator<Item = RunFolder> {
@@ -183,7 +207,7 @@ impl PodFolder {
     /// What evicting it would free.
     pub fn written_bytes(&self) -> u64 {
         let of_runs = self.runs().map(|run| writes_of(&run));
-        of_runs.chain([self.home()]).chain(self.volumes(false)).map(|path| disk_bytes(&path)).sum()
+        of_runs.chain([self.home(), self.volumes()]).map(|path| disk_bytes(&path)).sum()
     }
 
     /// Reads each file's size once. A folder on which no limit bears is not walked, and counts as empty.
@@ -192,7 +216,9 @@ impl PodFolder {
         let is_pod_limited = is_limited(StoragePart::Pod);
         let volumes = workload.spec.volumes.iter().enumerate().map(|(index, volume)| {
             let matters = is_limited(StoragePart::Volume(index)) || (is_pod_limited && !volume.is_in_memory());
-            if matters { disk_bytes(&self.volumes_path(volume.is_in_memory()).join(index.to_string())) } else { 0 }
+            let name = index.to_string();
+            let path = if volume.is_in_memory() { self.memory_volume_path(&name) } else { self.volumes().join(name) };
+            if matters { disk_bytes(&path) } else { 0 }
         });
         let mut counted =
             StorageUse { volumes: volumes.collect(), containers: vec![0; workload.containers.len()], rest: 0 };

@@ -12,6 +12,7 @@ mod restarts;
 mod seats;
 mod start;
 mod storage;
+mod tmpfs;
 mod volumes;
 mod watcher;
 
@@ -55,6 +56,7 @@ pub struct Settings {
     pub supervisor: Vec<OsString>,
     pub runc: PathBuf,
     pub max_processes: u64,
+    pub allow_unenforced_limits: bool,
     pub cdi_folders: Vec<PathBuf>,
     pub credentials: Credentials,
     /// As it is at first.
@@ -361,7 +363,7 @@ impl Machine {
             for key in self.pods.iter().filter(|(_, pod)| !pod.released).map(|(key, _)| key) {
                 remove_pod_cgroup(&self.data, key);
             }
-            drop(fs::remove_dir(self.data.memory()));
+            self.data.memory_folders().iter().for_each(|folder| drop(fs::remove_dir(folder)));
             let removed = self.data.cgroup_roots().iter().try_for_each(Cgroup::remove);
             warn_on_error("remove the agent's cgroup", removed.and_then(|()| self.cgroups.release()));
         }

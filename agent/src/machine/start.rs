@@ -17,7 +17,7 @@ use crate::cgroup::Limits;
 use crate::container::{ContainerEdits, Mount, Plan, Variable, find_runc, uncovered_volumes};
 use crate::files::{Survive, remove_tree, write_file};
 use crate::gpus::{Inventory, NVIDIA_VARIABLE};
-use crate::node::machine_memory_bytes;
+use crate::node::{UNENFORCED_LIMITS_HINT, machine_memory_bytes};
 use crate::options::host_name;
 use crate::pod::{PodKey, Run, RunState};
 use crate::run_folder::{Exit, RunFolder, RunSpec};
@@ -70,6 +70,7 @@ impl Machine {
         let (container, pod_folder) = (&reader.workload.containers[index], self.data.pod(key));
         let runc = container.has_image().then(|| find_runc(&self.settings.runc, self.cgroups.root.is_some()));
         let runc = runc.transpose().map_err(setback("RuntimeUnavailable"))?;
+        self.check_limits(reader.workload)?;
         if reader.workload.identity.seat == Seat::Awaited {
             reader.workload.check_host_ports().map_err(setback(CONFIG_ERROR))?;
             return self.attach(key).map(|()| None);
@@ -92,7 +93,7 @@ impl Machine {
         if let Some(text) = &fetched.credential {
             // Its folder keeps it from the node's other users, and the pod may run as anybody.
             let save =
-                pod_folder.volumes(true).and_then(|_| write_file(&credential, text.as_bytes(), Survive::ProcessCrash));
+                pod_folder.make_memory().and_then(|()| write_file(&credential, text.as_bytes(), Survive::ProcessCrash));
             save.and_then(|()| fs::set_permissions(&credential, fs::Permissions::from_mode(0o444)))
                 .map_err(setback(CREATE_ERROR))?;
         }
@@ -119,6 +120,15 @@ impl Machine {
             Err(error) => run.state = RunState::Ended(Exit::start_error(error.to_string(), Time::now())),
         }
         Ok(Some(Run { image: spec.container.map(|plan| plan.image), ..run }))
+    }
+
+    /// Schedulers keep such a pod away by the node's taint, but a pod may tolerate every taint.
+    fn check_limits(&self, workload: &Workload) -> Result<(), Setback> {
+        if self.cgroups.enforces_limits() || self.settings.allow_unenforced_limits || !workload.has_limits() {
+            return Ok(());
+        }
+        let why = format!("{}. {UNENFORCED_LIMITS_HINT}", self.cgroups.shortfall.as_deref().unwrap_or_default());
+        Err(Setback { blocker: Blocker::new("LimitsNotEnforced", why), may_pass: false })
     }
 
     fn gpu_edits(&self, workload: &Workload, index: usize) -> Result<ContainerEdits, String> {
@@ -162,7 +172,9 @@ impl Machine {
     }
 
     /// Gives the run a cgroup below its pod's, and the limits that this node adds.
-    fn confine(&self, key: &PodKey, name: &str, spec: &mut RunSpec) -> io::Result<()> {
+    fn confine(&mut self, key: &PodKey, name: &str, spec: &mut RunSpec) -> io::Result<()> {
+        self.cgroups.renew(&self.data.agent_name())?;
+        spec.supervisor_cgroup = self.cgroups.supervisors();
         // v1 refuses a quota above that of a cgroup further up.
         let ceiling = self.cgroups.ceiling.cpu_millis.unwrap_or(u64::MAX);
         let parent = self.cgroups.root.as_ref().map(|root| pod_cgroup(root, key));
@@ -248,6 +260,7 @@ fn describe(
         container: plan,
         stop_signal,
         cgroup: None,
+        supervisor_cgroup: None,
         limits,
         grace: workload.grace,
         is_expendable: workload.identity.borrows,
@@ -289,8 +302,7 @@ fn mounts(
             is_recursively_read_only: is_claimed_so,
         });
     }
-    let own_memory =
-        || pod.volumes(true).map(|it| it.join("shm")).and_then(|it| volumes::make_writable(&it, None).map(|()| it));
+    let own_memory = || pod.memory_volume("shm", reader.workload.shared_memory_bytes(), volumes::WRITABLE);
     let shared_memory = if spec.host_ipc { "/dev/shm".into() } else { own_memory().map_err(setback(MOUNT_ERROR))? };
     let standard = [(Some(shared_memory), "/dev/shm", false), (credential, POD_CONFIG_PATH, true)];
     for (source, destination, is_read_only) in standard {

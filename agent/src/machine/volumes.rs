@@ -1,4 +1,4 @@
-//! Makes a pod's volumes. The agent mounts nothing: each is a folder, on its disk or in the machine's shared memory.
+//! Makes a pod's volumes. Each is a folder on the disk, or a tmpfs.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
@@ -13,6 +13,7 @@ use super::claim_folders;
 use super::data_folder::PodFolder;
 use crate::container::Mount;
 use crate::files::{at, numbered, remove_tree};
+use crate::node::machine_memory_bytes;
 use crate::workload::spec::Volume;
 use crate::workload::{Files, Reader, relative_path};
 
@@ -20,6 +21,9 @@ use crate::workload::{Files, Reader, relative_path};
 const DATA: &str = "..data";
 const VERSION_PREFIX: &str = "..v";
 const MAX_DEPTH: usize = 128;
+/// The modes of a volume that pods write, and of one that only the agent writes.
+pub const WRITABLE: u32 = 0o777;
+const READABLE: u32 = 0o755;
 
 /// The volume's folder or file, ready to be mounted.
 pub fn prepare(reader: Reader, pod: &PodFolder, index: usize, volume: &Volume) -> Result<PathBuf, String> {
@@ -40,7 +44,15 @@ pub fn prepare(reader: Reader, pod: &PodFolder, index: usize, volume: &Volume) -
             }
             None => claim_folder(reader, pod, index, &claim.claim_name)?,
         },
-        _ => pod.volumes(volume.is_in_memory()).map_err(|error| error.to_string())?.join(index.to_string()),
+        _ if volume.is_in_memory() => {
+            let node_bytes = machine_memory_bytes();
+            let (bytes, mode) = match volume.holds_files() {
+                true => (node_bytes, READABLE),
+                false => (reader.workload.memory_volume_bytes(volume, node_bytes), WRITABLE),
+            };
+            pod.memory_volume(&index.to_string(), bytes, mode).map_err(|error| error.to_string())?
+        }
+        _ => pod.volumes().join(index.to_string()),
     };
     let made = match volume.holds_files() {
         true => project(&path, &reader.files(volume)?, group),
@@ -86,7 +98,7 @@ pub fn check_sub_path(reader: Reader, volume: &Volume, source: &Path, sub_path: 
 
 /// A link remembers the folder, so that the pod keeps it when the claim is deleted or made anew.
 fn claim_folder(reader: Reader, pod: &PodFolder, index: usize, name: &str) -> Result<PathBuf, String> {
-    let volumes = pod.volumes(false).map_err(|error| error.to_string())?;
+    let volumes = pod.volumes();
     let link = volumes.join(index.to_string());
     fs::read_link(&link).or_else(|_| {
         let claim = reader.claim_with_folder(name)?;
@@ -126,7 +138,7 @@ fn make_folder(path: &Path, mode: u32) -> io::Result<()> {
 }
 
 pub fn make_writable(path: &Path, group: Option<u32>) -> io::Result<()> {
-    make_folder(path, 0o777)?;
+    make_folder(path, WRITABLE)?;
     match group.filter(|group| *group != u32::MAX) {
         Some(group) if fs::metadata(path)?.gid() != group => {
             hand_to(&File::open(path)?, Gid::from_raw(group), MAX_DEPTH)
@@ -175,7 +187,7 @@ fn check_host_path(path: &Path, kind: &str) -> io::Result<()> {
 
 /// Makes `folder` show `files`, all changing at once. Pods can only read it.
 fn project(folder: &Path, files: &Files, group: Option<u32>) -> io::Result<()> {
-    make_folder(folder, 0o755)?;
+    make_folder(folder, READABLE)?;
     let (data, listing) = (folder.join(DATA), folder.with_extension("listing"));
     let tops = Vec::from_iter(files.keys().filter_map(|path| path.iter().next()));
     let summary = format!("{:?}", Vec::from_iter(files.iter().map(|(path, (_, mode))| (path, mode))));

@@ -3,25 +3,22 @@
 //! Invariant: a network namespace has one bridge of this name, and only the agent whose id is in its hardware address
 //! changes it, the routes or the table. Making the bridge is thus how an agent takes the machine's pod network.
 
-use std::fs;
 use std::net::Ipv4Addr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use omega_client::network::{Cidr, NodeSubnet};
 use serde_json::Value;
 
+use super::forwarding::{Forwarding, Link};
 use super::plan::{Address, PROTOCOL, Route, Survey};
 use super::{BRIDGE, Segment, State, tool};
 use crate::services;
 
-const FORWARDING: &str = "/proc/sys/net/ipv4/ip_forward";
-
 #[derive(Clone)]
 pub struct Bridge {
     hardware_address: String,
-    /// Exists if forwarding was off before this agent.
-    forwarding_note: PathBuf,
+    forwarding: Forwarding,
 }
 
 pub fn ip(words: &str) -> Result<String, String> {
@@ -52,6 +49,15 @@ pub fn exists() -> bool {
 pub fn ports() -> Result<Vec<String>, String> {
     let links = list("link show")?;
     Ok(links.iter().filter(|link| link["master"] == BRIDGE).map(|link| text(&link["ifname"]).into()).collect())
+}
+
+/// Returns the links that the pods' packets can come in on.
+fn links_with_addresses() -> Result<Vec<Link>, String> {
+    let read = |link: &Value| {
+        let is_bridge = link["linkinfo"]["info_kind"] == "bridge";
+        Some(Link { index: link["ifindex"].as_u64()?, name: link["ifname"].as_str()?.into(), is_bridge })
+    };
+    Ok(list("-4 -details address show")?.iter().filter_map(read).filter(|link| link.name != "lo").collect())
 }
 
 fn survey() -> Result<Survey, String> {
@@ -85,7 +91,7 @@ impl Bridge {
     pub fn of(agent_id: &str, run_folder: &Path) -> Bridge {
         let bytes = u64::from_str_radix(agent_id, 16).unwrap_or_default().to_be_bytes();
         let hardware_address = bytes[..5].iter().fold("02".to_owned(), |text, byte| format!("{text}:{byte:02x}"));
-        Bridge { hardware_address, forwarding_note: run_folder.join("forwarding-was-off") }
+        Bridge { hardware_address, forwarding: Forwarding::of(run_folder) }
     }
 
     fn is_ours(&self) -> Result<bool, String> {
@@ -129,7 +135,9 @@ impl Bridge {
             ip(&format!("link set {BRIDGE} up"))?;
             host = survey()?;
         }
-        self.forward().map_err(|error| format!("cannot turn on {FORWARDING}: {error}"))?;
+        self.forwarding
+            .enable(&links_with_addresses()?)
+            .map_err(|error| format!("cannot turn on forwarding: {error}"))?;
         let (changes, unreached) = host.route_changes(own, all);
         let failure = batch(&changes).err();
         let unreached = unreached.first().map(|peer| {
@@ -144,30 +152,22 @@ impl Bridge {
         Ok(State::Ready { segment, trouble: clash.or(failure).or(unreached) })
     }
 
-    fn forward(&self) -> std::io::Result<()> {
-        if fs::read_to_string(FORWARDING)?.trim() == "0" {
-            fs::write(&self.forwarding_note, "").and_then(|()| fs::write(FORWARDING, "1"))?;
-        }
-        Ok(())
-    }
-
-    /// With its ports, the routes and the table. The bridge goes last, since it says whose they are.
+    /// With its ports, the routes and the tables. The bridge goes last, since it says whose they are.
     pub fn remove(&self) -> Result<(), String> {
         // Without a bridge, what is left belongs to nobody.
         if exists() && !self.is_ours()? {
             return Ok(());
         }
         services::remove_table(BRIDGE).map_err(|error| error.to_string())?;
+        self.forwarding
+            .disable(&links_with_addresses()?)
+            .map_err(|error| format!("cannot turn off forwarding: {error}"))?;
         batch(&survey()?.route_removals())?;
         let ports = ports()?.into_iter().filter(|port| port.starts_with("veth"));
         // One may go by itself meanwhile, with its namespace.
         drop(batch(&Vec::from_iter(ports.map(|port| format!("link delete {port}")))));
         if exists() {
             ip(&format!("link delete {BRIDGE}"))?;
-        }
-        // Whoever has another bridge here, such as Docker, may have come to rely on it.
-        if self.forwarding_note.exists() && list("link show type bridge")?.iter().all(|it| it["ifname"].is_null()) {
-            fs::write(FORWARDING, "0").map_err(|error| format!("cannot turn off {FORWARDING}: {error}"))?;
         }
         Ok(())
     }

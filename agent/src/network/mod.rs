@@ -3,6 +3,8 @@
 //! Invariant: it follows the mirror and never waits for the store, so it keeps working while the store is away.
 
 mod bridge;
+mod firewall;
+mod forwarding;
 mod namespaces;
 mod plan;
 mod spare;
@@ -20,10 +22,11 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use self::bridge::Bridge;
+use self::firewall::Firewall;
 pub use self::namespaces::{Attachment, Namespaces};
 pub use self::spare::Spare;
 use crate::machine::DataFolder;
-use crate::services::{HostPortMapping, Services};
+use crate::services::{HostPortMapping, NameServerLaunch, Services};
 use crate::workload::short;
 use crate::{AgentError, PodNetwork};
 
@@ -86,13 +89,14 @@ pub struct Network {
     /// Keeps the bridge and the routes, and says how they are.
     keeper: Option<(JoinHandle<()>, watch::Receiver<State>)>,
     services: Option<(NodeSubnet, Services)>,
+    name_server: NameServerLaunch,
     host_ports: Vec<HostPortMapping>,
     next_look: Instant,
 }
 
 impl Network {
     /// Takes the machine's pod network, if that is asked for and possible. It blocks.
-    pub fn claim(mode: PodNetwork, node: &str, data: &DataFolder) -> Network {
+    pub fn claim(mode: PodNetwork, node: &str, data: &DataFolder, name_server: NameServerLaunch) -> Network {
         let (bridge, namespaces) = parts_of(data);
         let state = match mode {
             PodNetwork::Host => State::by_choice(),
@@ -111,7 +115,18 @@ impl Network {
         }
         let (subnets, keeper, services, host_ports) = Default::default();
         let next_look = Instant::now();
-        Network { node: node.into(), state, bridge, namespaces, subnets, keeper, services, host_ports, next_look }
+        Network {
+            node: node.into(),
+            state,
+            bridge,
+            namespaces,
+            subnets,
+            keeper,
+            services,
+            name_server,
+            host_ports,
+            next_look,
+        }
     }
 
     pub fn state(&self) -> &State {
@@ -123,7 +138,8 @@ impl Network {
         if self.state == State::without_subnet() {
             cell.objects().into_iter().for_each(|object| self.note_subnet(object, true));
             let (sender, arranged) = watch::channel(self.state.clone());
-            let keeper = keep(self.bridge.clone(), self.node.clone(), self.subnets.subscribe(), sender);
+            let keeper =
+                keep(self.bridge.clone(), self.namespaces(), self.node.clone(), self.subnets.subscribe(), sender);
             self.keeper = Some((tokio::spawn(keeper), arranged));
         }
     }
@@ -175,7 +191,9 @@ impl Network {
             if let Some((_, old)) = self.services.take() {
                 old.close().await;
             }
-            self.services = Some((subnet.clone(), Services::start(BRIDGE, subnet, self.host_ports.clone(), cell)));
+            let services =
+                Services::start(BRIDGE, subnet.clone(), self.name_server.clone(), self.host_ports.clone(), cell);
+            self.services = Some((subnet, services));
             self.next_look = Instant::now();
         }
         let state = self.present_state();
@@ -203,7 +221,7 @@ impl Network {
         }
     }
 
-    /// Ends the DNS server. Unless pods stay, it also removes all that the agent made.
+    /// Unless pods stay, it removes all that the agent made, which also ends the name server.
     pub async fn close(self, pods_stay: bool) {
         let Network { bridge, namespaces, subnets, keeper, services, .. } = self;
         drop(subnets);
@@ -227,11 +245,13 @@ impl Network {
 /// Ends when the subnets' sender is gone, and never in the middle of a change.
 async fn keep(
     bridge: Bridge,
+    namespaces: Namespaces,
     node: String,
     mut subnets: watch::Receiver<BTreeMap<Uid, NodeSubnet>>,
     state: watch::Sender<State>,
 ) {
     let mut own: Option<NodeSubnet> = None;
+    let mut firewall = Firewall::default();
     loop {
         let all = Vec::from_iter(subnets.borrow_and_update().values().cloned());
         // The newest, and the last known while it is being replaced, unless that has gone to another node.
@@ -240,8 +260,16 @@ async fn keep(
             state.send_replace(State::without_subnet());
         }
         if let Some(own) = own.clone() {
-            let bridge = bridge.clone();
-            let Ok(arranged) = spawn_blocking(move || bridge.arrange(&own, &all)).await else { return };
+            let (bridge, namespaces) = (bridge.clone(), namespaces.clone());
+            let arrange = move || {
+                let mut arranged = bridge.arrange(&own, &all);
+                if let State::Ready { segment, trouble: trouble @ None } = &mut arranged {
+                    *trouble = firewall.check(&namespaces, segment);
+                }
+                (arranged, firewall)
+            };
+            let Ok((arranged, checked)) = spawn_blocking(arrange).await else { return };
+            firewall = checked;
             state.send_if_modified(|state| std::mem::replace(state, arranged) != *state);
         }
         if let Ok(Err(_)) = timeout(REVIEW_INTERVAL, subnets.changed()).await {

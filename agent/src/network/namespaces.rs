@@ -126,11 +126,24 @@ impl Namespaces {
     }
 
     pub async fn attach(self, segment: Segment) -> Result<Attachment, String> {
-        self.in_turn(move |namespaces| {
-            let id = format!("{:016x}", fastrand::u64(..));
-            namespaces.add(&id, &segment).inspect_err(|_| namespaces.discard(&id))
-        })
-        .await
+        self.in_turn(move |namespaces| namespaces.attach_now(&segment)).await
+    }
+
+    fn attach_now(&self, segment: &Segment) -> Result<Attachment, String> {
+        let id = format!("{:016x}", fastrand::u64(..));
+        self.add(&id, segment).inspect_err(|_| self.discard(&id))
+    }
+
+    /// Calls `work` with a namespace that exists only meanwhile. It blocks.
+    pub(super) fn with_trial<T>(
+        &self,
+        segment: &Segment,
+        work: impl FnOnce(&Attachment) -> Result<T, String>,
+    ) -> Result<T, String> {
+        let attachment = self.attach_now(segment)?;
+        let outcome = work(&attachment);
+        self.discard(&attachment.id);
+        outcome
     }
 
     /// It goes on by itself.

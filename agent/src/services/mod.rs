@@ -1,6 +1,6 @@
 //! Services on this node: one nftables table and a DNS server, both made from the mirror's endpoint lists.
 //!
-//! Invariant: neither waits for the store, nor makes the session wait. The table outlives the agent.
+//! Invariant: neither waits for the store, nor makes the session wait. Both outlive the agent.
 
 mod dns;
 mod flows;
@@ -13,9 +13,11 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, UdpSocket};
 use std::sync::Arc;
 
-pub use nft::remove_table;
+pub use dns::{NameServerLaunch, PORT as DNS_PORT, serve_names};
+pub use nft::{remove_table, run_blocking as run_nft};
 use omega_client::network::{EndpointList, NodeSubnet, Protocol};
 use omega_client::{CellState, Delta, Name, Object, Uid, kind};
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -47,7 +49,7 @@ struct Wanted {
     host_ports: Vec<HostPortMapping>,
 }
 
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 enum Health {
     #[default]
     Starting,
@@ -75,7 +77,13 @@ pub struct Services {
 
 impl Services {
     /// The table gets the bridge's name. What fails is tried again, and shows in [`Services::problem`] meanwhile.
-    pub fn start(bridge: &str, subnet: NodeSubnet, host_ports: Vec<HostPortMapping>, cell: &CellState) -> Services {
+    pub fn start(
+        bridge: &str,
+        subnet: NodeSubnet,
+        name_server: NameServerLaunch,
+        host_ports: Vec<HostPortMapping>,
+        cell: &CellState,
+    ) -> Services {
         let ((table_health, table), (dns_health, dns)) =
             (watch::channel(Health::Starting), watch::channel(Health::Starting));
         let wanted = watch::Sender::new(Wanted { lists: Lists::new(), host_ports: Vec::new() });
@@ -83,7 +91,7 @@ impl Services {
         services.set_host_ports(host_ports);
         cell.list(kind::ENDPOINT_LIST).into_iter().for_each(|list| services.note(list, true));
         services.tasks.spawn(table::keep(bridge.into(), subnet.clone(), services.wanted.subscribe(), table_health));
-        services.tasks.spawn(dns::serve(subnet, services.wanted.subscribe(), dns_health));
+        services.tasks.spawn(dns::keep(name_server, subnet, services.wanted.subscribe(), dns_health));
         services
     }
 
@@ -129,7 +137,7 @@ impl Services {
         })
     }
 
-    /// Stops answering for names, and leaves the table as it is.
+    /// Leaves the table and the name server as they are.
     pub async fn close(mut self) {
         self.tasks.shutdown().await;
     }

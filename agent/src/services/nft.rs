@@ -35,7 +35,11 @@ pub async fn run(script: &str) -> io::Result<String> {
     judge(tokio::time::timeout(PATIENCE, output).await??)
 }
 
+pub fn run_blocking(script: &str) -> io::Result<()> {
+    judge(command(script)?.output()?).map(drop)
+}
+
 /// Succeeds if there is no such table.
-pub fn remove_table(bridge: &str) -> io::Result<()> {
-    judge(command(&format!("add table ip {bridge}\ndelete table ip {bridge}\n"))?.output()?).map(drop)
+pub fn remove_table(name: &str) -> io::Result<()> {
+    run_blocking(&format!("add table ip {name}\ndelete table ip {name}\n"))
 }

@@ -31,6 +31,7 @@ use crate::machine::{Credentials, DataFolder, Machine, Settings, discard_damaged
 use crate::network::Network;
 use crate::node::{Description, is_own_address};
 use crate::pod::Room;
+use crate::services::NameServerLaunch;
 use crate::time::Time;
 use crate::{AgentError, AgentOptions};
 use assigned::Assigned;
@@ -68,12 +69,10 @@ pub async fn run(
     }
     let data = DataFolder::open(&options.data_folder)?;
     discard_damaged_pods(&data).await.map_err(AgentError::DataFolder)?;
-    let name = format!("omega-{}", data.agent_id());
-    let cgroups = CgroupTree::claim(&name);
-    if let Some(shortfall) = &cgroups.shortfall {
-        tracing::warn!("{shortfall}");
-    }
-    let mut network = Network::claim(options.pod_network, &options.node_name, &data);
+    let name = data.agent_name();
+    let cgroups = CgroupTree::claim(&name, data.cgroup_roots());
+    let name_server = NameServerLaunch::new(options.name_server.clone(), &data.network(), cgroups.supervisors());
+    let mut network = Network::claim(options.pod_network, &options.node_name, &data, name_server);
     let mut description = Description::of_this_machine(&options, &cgroups, data.agent_id());
     description.network_problem = network.state().problem();
     let (reserve, pods_memory) = (description.reserve.clone(), description.allocatable.memory);
@@ -84,9 +83,18 @@ pub async fn run(
         let client = client.clone();
         async move { client.pod_credential(Uid(pod)).await.map_err(|error| error.to_string()) }.boxed()
     });
-    let AgentOptions { supervisor, runc, max_processes, cdi_folders, .. } = options;
+    let AgentOptions { supervisor, runc, max_processes, allow_unenforced_limits, cdi_folders, .. } = options;
     let (state, namespaces) = (network.state().clone(), network.namespaces());
-    let settings = Settings { supervisor, runc, max_processes, cdi_folders, credentials, network: state, namespaces };
+    let settings = Settings {
+        supervisor,
+        runc,
+        max_processes,
+        allow_unenforced_limits,
+        cdi_folders,
+        credentials,
+        network: state,
+        namespaces,
+    };
     let machine = Machine::adopt(data, cgroups, settings).map_err(AgentError::DataFolder)?;
     let (machine, outcome) = match Session::join(lease, description, gauges, meter, options.keep_pods, shutdown).await {
         Ok(session) => {
@@ -123,6 +131,7 @@ struct Session {
     lease: NodeLease,
     /// Empty once the lease is no longer kept.
     lease_keeper: JoinSet<Result<(), AgentError>>,
+    release_lease: CancellationToken,
 
     outbox: Outbox,
     /// One transaction at a time: what changes meanwhile goes together in the next.
@@ -164,8 +173,9 @@ impl Session {
         mirror.cell().objects().into_iter().for_each(|object| assigned.update(object, true));
 
         // The lease goes before the pods do, or their replacements would be placed here and fail in turn.
+        let release_lease = if keep_pods { CancellationToken::new() } else { shutdown.clone() };
         let mut lease_keeper = JoinSet::new();
-        lease_keeper.spawn(lease.clone().keep(held, shutdown.clone()));
+        lease_keeper.spawn(lease.clone().keep(held, release_lease.clone()));
         tracing::info!("node {} is ready", lease.node);
         Ok(Session {
             description,
@@ -184,6 +194,7 @@ impl Session {
             next_collection: Instant::now() + COLLECTION_INTERVAL,
             lease,
             lease_keeper,
+            release_lease,
             outbox: Outbox::default(),
             commit: Fuse::terminated(),
             node_write_allowed_at: Instant::now() + RETRY_PAUSE,
@@ -226,7 +237,15 @@ impl Session {
         }
         let outcome = match self.failure {
             Some(failure) => Err(failure),
-            None => self.lease_keeper.join_all().await.into_iter().collect(),
+            // The lease is left to run out, so that the pods stay in their Services while the agent restarts.
+            None if self.keep_pods && machine.has_processes() => {
+                tracing::info!("leaving the pods running, for the next agent on this data folder");
+                Ok(())
+            }
+            None => {
+                self.release_lease.cancel();
+                self.lease_keeper.join_all().await.into_iter().collect()
+            }
         };
         (machine, outcome)
     }

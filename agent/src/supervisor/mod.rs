@@ -25,6 +25,7 @@ use crate::run_folder::{Exit, ExitReason, KILLED_CODE, RunFolder, RunSpec, Start
 use crate::time::Time;
 pub use host::confine;
 use signals::Signals;
+pub use signals::close_inherited_descriptors;
 
 const OUTPUT_BUFFER_BYTES: usize = 32 * 1024;
 /// Enough reads to empty the largest pipe that a container can ask for without privilege.
@@ -55,7 +56,7 @@ pub fn supervise(args: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCod
 }
 
 fn supervise_run(folder: &RunFolder) -> io::Result<()> {
-    signals::close_inherited_descriptors();
+    close_inherited_descriptors();
     let spec = folder.spec()?;
     if folder.is_claimed() {
         return Err(io::Error::other("this run has been started before"));
@@ -94,6 +95,7 @@ struct Supervisor<'a> {
 
 impl<'a> Supervisor<'a> {
     fn start(folder: &RunFolder, spec: &'a RunSpec) -> io::Result<Supervisor<'a>> {
+        spec.supervisor_cgroup.iter().try_for_each(Cgroup::enter)?;
         let signals = Signals::take_over()?;
         // Orphans come to us, so a daemon that forks twice is found even without a cgroup.
         set_child_subreaper(Some(getpid()))?;
@@ -123,6 +125,8 @@ impl<'a> Supervisor<'a> {
             let told_to_stop = self.signals.drain();
             self.reap();
             if self.main_status.is_some() {
+                // At a shutdown systemd signals the container too, so it may be gone before the supervisor acts.
+                self.kill_at = self.kill_at.or(told_to_stop.then(Instant::now));
                 break;
             }
             for grace in stop_requests().into_iter().chain(told_to_stop.then_some(self.spec.grace)) {

@@ -1,5 +1,6 @@
 use std::time::{Duration, Instant};
 
+use omega_images::testing::TestImage;
 use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 
@@ -141,11 +142,6 @@ async fn a_pod_that_writes_past_a_limit_of_its_own_is_evicted() {
         ("root", pod(&image, &format!("{write}/big"), &limit, Value::Null), "its container main"),
         ("log", pod(&image, &format!("{write}&1"), &limit, Value::Null), "its container main"),
         ("disk", pod(&image, &in_volume, &none, json!({"sizeLimit": "1Mi"})), "its volume scratch"),
-        (
-            "memory",
-            pod(&image, &in_volume, &none, json!({"sizeLimit": "1Mi", "medium": "Memory"})),
-            "its volume scratch",
-        ),
         ("pod", pod(&image, &in_volume, &limit, json!({})), "this pod"),
         ("host", pod("", &format!("{write}big"), &limit, Value::Null), "this pod"),
     ] {
@@ -175,13 +171,54 @@ async fn a_limit_too_small_to_start_in_fails_the_pod() {
     }
 }
 
+#[tokio::test]
+async fn a_pod_that_fills_its_memory_volumes_takes_no_room_from_another() {
+    let Some((mut rig, image)) = Rig::with_image() else { return };
+    let text = "trap exit TERM; for at in /dev/shm /scratch; do cat /dev/zero >$at/a 2>/dev/null; wc -c <$at/a; done \
+                | xargs; sleep 600 & wait";
+    let mut spec = boxed(&image, text, json!({"volumeMounts": [{"name": "scratch", "mountPath": "/scratch"}]}));
+    spec["volumes"] = json!([{"name": "scratch", "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}}]);
+    for name in ["first", "second"] {
+        rig.assign(name, spec.clone());
+        rig.printed(name).await;
+        assert_eq!(rig.log(name), format!("{} {}\n", 64 << 20, 1 << 20));
+    }
+    rig.leaves_nothing().await;
+}
+
+#[tokio::test]
+async fn a_limit_that_cannot_be_enforced_keeps_its_pod_waiting_unless_the_operator_allows_it() {
+    let mut rig = Rig::new(false);
+    rig.assign("limited", limited("", "true", json!({"memory": "64Mi"})));
+    rig.assign("plain", boxed("", "true", json!({})));
+    assert_eq!(rig.outcome("plain").await, "Succeeded Completed 0");
+    let waiting = &rig.status("limited")["containerStatuses"][0]["state"]["waiting"];
+    assert_eq!(waiting["reason"], "LimitsNotEnforced");
+    assert!(waiting["message"].as_str().unwrap().contains("--allow-unenforced-limits"));
+
+    rig.allow_unenforced_limits = true;
+    rig.restart_agent();
+    assert_eq!(rig.outcome("limited").await, "Succeeded Completed 0");
+    rig.leaves_nothing().await;
+}
+
 /// `scripts/test-cgroup-v2` sets that scene.
-#[test]
-#[ignore = "needs a v2 cgroup that is shared with a shell"]
-fn sharing_a_v2_cgroup_gives_the_remedy() {
-    let tree = CgroupTree::claim("omega-shared");
+#[tokio::test]
+#[ignore = "needs a v2 cgroup that is shared with a shell, and no systemd"]
+async fn sharing_a_v2_cgroup_gives_the_remedy_and_leaves_that_cgroup_as_it_was() {
+    let tree = CgroupTree::claim("omega-shared", &[]);
     tree.release().unwrap();
-    let shortfall = tree.shortfall.unwrap();
-    announce(&shortfall);
-    assert!(tree.root.is_some() && shortfall.contains("with other processes") && shortfall.contains("Delegate=yes"));
+    let shortfall = tree.shortfall.clone().unwrap();
+    assert!(!tree.enforces_limits() && shortfall.contains("with other processes") && shortfall.contains("systemd"));
+
+    let mut rig = Rig::new(true);
+    let image = TestImage::busybox().unwrap().write_layout(&rig.scratch("layout"), "1");
+    for (name, image) in [("container", &*image), ("host", "")] {
+        rig.assign(name, boxed(image, "true", json!({})));
+        assert_eq!(rig.outcome(name).await, "Succeeded Completed 0");
+    }
+    rig.leaves_nothing().await;
+    let shared = tree.root.unwrap().parent();
+    let read = |file| std::fs::read_to_string(shared.paths().next().unwrap().join(file)).unwrap();
+    assert_eq!([read("cgroup.type").trim(), read("cgroup.subtree_control").trim()], ["domain", ""]);
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use omega_images::testing::TestImage;
+use omega_images::testing::{TestImage, keep_mounts_private};
 use rustix::process::Pid;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -32,12 +32,13 @@ pub struct Rig {
     machine: Option<Machine>,
     use_cgroups: bool,
     root: Option<Cgroup>,
-    memory: PathBuf,
+    memory: [PathBuf; 2],
     shortfall: Option<String>,
     pub assigned: Assignments,
     pub runc: PathBuf,
     pub statuses: BTreeMap<PodKey, Value>,
     pub shutting_down: bool,
+    pub allow_unenforced_limits: bool,
     pub supervisor: Vec<OsString>,
     pub folder: TempDir,
 }
@@ -90,11 +91,13 @@ pub async fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 
 impl Rig {
     pub fn new(use_cgroups: bool) -> Rig {
+        keep_mounts_private();
         let mut rig = Rig {
             machine: None,
             use_cgroups,
             root: None,
-            memory: PathBuf::new(),
+            memory: Default::default(),
+            allow_unenforced_limits: false,
             shortfall: None,
             assigned: Assignments::new(),
             runc: "runc".into(),
@@ -142,10 +145,11 @@ impl Rig {
     pub fn start_agent(&mut self) {
         let data = self.open_data();
         let cgroups = match self.use_cgroups {
-            true => CgroupTree::claim(&format!("omega-{}", data.agent_id())),
+            true => CgroupTree::claim(&data.agent_name(), data.cgroup_roots()),
             false => CgroupTree::unavailable("the test says so"),
         };
-        (self.root, self.shortfall, self.memory) = (cgroups.root.clone(), cgroups.shortfall.clone(), data.memory());
+        (self.root, self.shortfall, self.memory) =
+            (cgroups.root.clone(), cgroups.shortfall.clone(), data.memory_folders());
         let (supervisor, runc) = (self.supervisor.clone(), self.runc.clone());
         let credentials: Credentials = Box::new(|_| Box::pin(async { Ok(Some("a credential".into())) }));
         let (network, namespaces) = (State::by_choice(), Namespaces::of(data.agent_id(), data.network()));
@@ -153,6 +157,7 @@ impl Rig {
             supervisor,
             runc,
             max_processes: MAX_PROCESSES,
+            allow_unenforced_limits: self.allow_unenforced_limits,
             cdi_folders: vec![self.scratch("cdi")],
             credentials,
             network,
@@ -271,8 +276,8 @@ impl Rig {
         }
         self.machine.take().unwrap().close();
         assert_eq!(self.root.iter().flat_map(Cgroup::all_paths).find(|path| path.exists()), None);
-        let mounts = std::fs::read_to_string("/proc/self/mountinfo").unwrap();
-        assert!(!mounts.contains(self.folder.path().to_str().unwrap()) && !self.memory.exists());
+        let mounts = std::fs::read_to_string("/proc/thread-self/mountinfo").unwrap();
+        assert!(!mounts.contains(self.folder.path().to_str().unwrap()) && !self.memory.iter().any(|it| it.exists()));
     }
 }
 
@@ -294,7 +299,7 @@ impl Drop for Rig {
             machine.reconcile(&Assignments::new(), &Room::default(), true);
             machine.close();
         }
-        drop(std::fs::remove_dir_all(&self.memory));
+        self.memory.iter().for_each(|folder| drop(std::fs::remove_dir_all(folder)));
         for root in self.root.iter().flat_map(Cgroup::all_paths) {
             entries(root).chain([root.into()]).for_each(|folder| drop(std::fs::remove_dir(folder)));
         }

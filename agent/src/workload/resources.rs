@@ -4,14 +4,16 @@ use std::ops::Range;
 
 use omega_client::WHOLE_DEVICE;
 
-use super::spec::PodSpec;
-use super::{Container, Role, Workload, amount};
+use super::spec::{PodSpec, Volume};
+use super::{Container, Role, Workload, amount, quantity};
 
 /// The kubelet's scores. Those of `Burstable` pods lie between the two.
 const GUARANTEED_SCORE: i32 = -997;
 const BEST_EFFORT_SCORE: i32 = 1000;
 /// The value of the priority class `system-node-critical`.
 const NODE_CRITICAL_PRIORITY: i32 = 2_000_001_000;
+/// What container runtimes give.
+const DEFAULT_SHARED_MEMORY_BYTES: u64 = 64 << 20;
 const QOS_RESOURCES: [&str; 2] = ["cpu", "memory"];
 
 impl PodSpec {
@@ -55,6 +57,23 @@ impl Workload {
     pub fn memory_limit(&self) -> Option<u64> {
         let limits: Option<Vec<u64>> = self.containers.iter().map(|it| it.limits.memory_bytes).collect();
         self.spec.limit("memory").or_else(|| Some(self.peak(limits?)))
+    }
+
+    /// Whether the pod or any of its containers has a limit on CPU or memory.
+    pub fn has_limits(&self) -> bool {
+        self.containers.iter().any(|it| it.limits.cpu_limit_millis.or(it.limits.memory_bytes).is_some())
+    }
+
+    /// Returns the size of the pod's `/dev/shm`.
+    pub fn shared_memory_bytes(&self) -> u64 {
+        self.memory_limit().unwrap_or(DEFAULT_SHARED_MEMORY_BYTES)
+    }
+
+    /// Returns the size of a volume in memory: as in Kubernetes, the least of its `sizeLimit`, the pod's limit and the
+    /// node's memory.
+    pub fn memory_volume_bytes(&self, volume: &Volume, node_bytes: u64) -> u64 {
+        let size_limit = volume.empty_dir.as_ref().and_then(|it| quantity("memory", &it.size_limit).ok()?);
+        size_limit.filter(|bytes| *bytes > 0).into_iter().chain(self.memory_limit()).fold(node_bytes, u64::min)
     }
 
     fn containers_request(&self, resource: &str) -> u64 {

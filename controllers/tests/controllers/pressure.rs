@@ -4,7 +4,7 @@ use omega_client::Group;
 use omega_client::testing::TestCell;
 use serde_json::json;
 
-use crate::fixture::{assert_at_rest, cell, edit, replicated, running, status_of};
+use crate::fixture::{assert_at_rest, bare_cell, cell, edit, replicated, running, status_of};
 
 fn report(cell: &mut TestCell, condition: &str, holds: &str) {
     let mut status = status_of(cell, "Node", "n1");
@@ -41,4 +41,28 @@ fn memory_that_a_borrower_has_keeps_nobody_away() {
     report(cell, "MemoryPressure", "True");
     assert_eq!(cell.settle().add_pod("web priority=production").settle().node_of("web"), Some("n1"));
     assert_eq!(taints(cell.finish("borrower")), ["node.kubernetes.io/memory-pressure:NoSchedule"]);
+}
+
+#[test]
+fn a_node_that_cannot_enforce_limits_gets_only_pods_without_any() {
+    let mut cell = bare_cell("cpu=4 memory=1Gi");
+    let cell = cell.add_controllers(omega_controllers::all());
+    let say = |cell: &mut TestCell, reason: &str| {
+        let mut status = status_of(cell, "Node", "n1");
+        status["conditions"] = json!([{"type": "LimitsEnforced", "status": "False", "reason": reason}]);
+        cell.commit(Group::new().set_status(cell.object("Node", "n1").uid(), status)).unwrap();
+    };
+    say(cell, "PodsWithLimitsRefused");
+    assert_eq!(taints(cell), ["omega/limits-not-enforced:NoSchedule"]);
+    let limited = |resource: &str| {
+        let container = json!({"name": "main", "image": "idle", "resources": {"limits": {resource: "1"}}});
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": resource}, "spec": {"containers": [container]}})
+    };
+    cell.add_pod("plain cpu=1").apply(&limited("cpu").to_string()).apply(&limited("memory").to_string()).settle();
+    assert_eq!(["plain", "cpu", "memory"].map(|pod| cell.node_of(pod)), [Some("n1"), None, None]);
+
+    // Its operator has allowed them.
+    say(cell, "CgroupsUnavailable");
+    assert!(taints(cell).is_empty());
+    assert_eq!(["cpu", "memory"].map(|pod| cell.node_of(pod)), [Some("n1"); 2]);
 }

@@ -2,10 +2,12 @@
 
 mod image;
 mod layer;
+mod mounts;
 mod registry;
 
 pub use image::TestImage;
 pub use layer::TestLayer;
+pub use mounts::keep_mounts_private;
 pub use registry::Registry;
 
 /// As `sha256:...`.

@@ -4,28 +4,32 @@
 //! connections, and one pod could use up the agent's file descriptors.
 
 mod answer;
+mod feed;
 mod forward;
+mod process;
+mod protocol;
 mod shares;
 mod zone;
 
 use std::io;
 use std::net::{SocketAddr, SocketAddrV4};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use answer::Answerer;
+pub use feed::{NameServerLaunch, keep};
 use forward::{read_message, write_message};
 use hickory_server::net::xfer::Protocol;
 use omega_client::network::NodeSubnet;
+pub use process::serve_names;
+use rustix::net::{AddressFamily, SocketFlags, SocketType, bind, listen, socket_with, sockopt};
 use shares::Shares;
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
-use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::{Health, Wanted};
-
-const PORT: u16 = 53;
+pub const PORT: u16 = 53;
 const MAX_DATAGRAM_BYTES: usize = 4096;
 /// Beyond these, questions wait in the kernel's queue.
 const MAX_OPEN_QUESTIONS: usize = 1024;
@@ -39,22 +43,28 @@ pub fn address(node: &NodeSubnet) -> SocketAddrV4 {
     SocketAddrV4::new(node.gateway(), PORT)
 }
 
-pub async fn serve(node: NodeSubnet, wanted: watch::Receiver<Wanted>, health: watch::Sender<Health>) {
-    let address = address(&node);
-    let answerer = Arc::new(Answerer::new(node, wanted));
-    loop {
-        let bind = async { io::Result::Ok((UdpSocket::bind(address).await?, TcpListener::bind(address).await?)) };
-        match bind.await {
-            Ok((socket, listener)) => {
-                Health::Working.report(&health);
-                tokio::join!(serve_udp(Arc::new(socket), &answerer), serve_tcp(listener, &answerer));
-            }
-            Err(error) => {
-                let remedy = "if another name server listens on every address, bind it to its own";
-                Health::Failing(format!("cannot answer for names on {address}: {error}; {remedy}")).report(&health);
-                sleep(RETRY_PAUSE).await;
-            }
-        }
+struct Sockets {
+    udp: Arc<UdpSocket>,
+    tcp: TcpListener,
+}
+
+impl Sockets {
+    /// Another name server of the same user may have the address too, so one can take over without a gap.
+    fn bind(address: SocketAddrV4) -> io::Result<Sockets> {
+        let open = |kind: SocketType| -> io::Result<OwnedFd> {
+            let socket = socket_with(AddressFamily::INET, kind, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)?;
+            sockopt::set_socket_reuseport(&socket, true)?;
+            bind(&socket, &address)?;
+            Ok(socket)
+        };
+        let (udp, tcp) = (open(SocketType::DGRAM)?, open(SocketType::STREAM)?);
+        listen(&tcp, MAX_CONNECTIONS as i32)?;
+        Ok(Sockets { udp: Arc::new(UdpSocket::from_std(udp.into())?), tcp: TcpListener::from_std(tcp.into())? })
+    }
+
+    async fn serve(self, answerer: Answerer) {
+        let answerer = Arc::new(answerer);
+        tokio::join!(serve_udp(self.udp, &answerer), serve_tcp(self.tcp, &answerer));
     }
 }
 
