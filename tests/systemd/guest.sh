@@ -143,12 +143,16 @@ install_units() {
     chown -R omega /var/lib/omega
     systemctl enable --quiet --now omega-store
     mkdir -p /etc/omega
-    eventually omega credential issue controllers --role controller --out /etc/omega/controllers.conf
+    eventually omega credential issue controllers --role controller --allow-host --out /etc/omega/controllers.conf
     omega credential issue service --role scheduler --out /etc/omega/service.conf >/dev/null
     omega credential issue console --role viewer --out /etc/omega/console.conf >/dev/null
     chown omega /etc/omega/*.conf
     omega credential issue guest --role agent --out /etc/omega/agent.conf >/dev/null
     systemctl enable --quiet --now omega-controllers omega-scheduler@service omega-console
+    echo 'OMEGA_AGENT_FLAGS=--max-processes 77' >/etc/omega/agent.env
+    # As on a machine with Docker.
+    modprobe br_netfilter
+    iptables -P FORWARD DROP
     cgroups >/root/cgroups-before
     systemctl enable --quiet --now omega-agent
 }
@@ -172,13 +176,22 @@ names_resolve() {
     eventually test -s /srv/tally/names
 }
 
-user_is_gone() {
-    ! loginctl show-user ann
+nobody_is_logged_in() {
+    ! compgen -G '/run/systemd/users/*'
+}
+
+# The exceptions are those of docs/network.md.
+check_firewall() {
+    eventually sh -c 'omega describe node guest | grep "in the forward chain of the table ip filter"'
+    iptables -I FORWARD -i omega0 -j ACCEPT
+    iptables -I FORWARD -o omega0 -j ACCEPT
+    await node/guest --for=condition=PodNetworkReady
 }
 
 under_units() {
     install_units
     eventually omega get node guest
+    check_firewall
     check_limits $image ''
     expect "the count of the agent's restarts" "$(systemctl show -P NRestarts omega-agent)" 0
     pod host '' 'exec sleep 3600' | apply
@@ -191,16 +204,16 @@ under_units() {
     names_resolve
     systemctl start omega-agent
     systemctl restart omega-agent
-    pod after $image true '.spec.restartPolicy = "Never" | .spec.containers[0].resources.limits = {memory: "64Mi"}' | apply
+    pod after $image 'cd /sys/fs/cgroup; cat pids.max pids/pids.max /proc/self/oom_score_adj 2>/dev/null | xargs' \
+        '.spec.restartPolicy = "Never" | .spec.containers[0].resources.limits = {cpu: "500m", memory: "64Mi"}' | apply
     await pod/after --for='jsonpath={.status.phase}=Succeeded'
+    expect "a new pod's limit on processes and its OOM score" "$(omega logs after)" "77 -997"
     names_resolve
     await pod/bystander pod/host pod/kept --for=condition=Ready
     expect "the count of the pods' restarts" "$(restarts_of)" 0
 
     say "The pod's user logs out, and systemd removes that user's shared memory"
     su -l ann -c 'touch /dev/shm/anns'
-    loginctl terminate-user ann
-    eventually user_is_gone
     eventually test ! -e /dev/shm/anns
     omega exec kept -- ls /dev/shm/kept /memory/prepared >/dev/null
 
@@ -224,7 +237,7 @@ after_the_reboot() {
 
 report_failure() {
     echo "FAILED in line $1"
-    journalctl --boot --no-pager --lines 60 --unit 'omega-*' || true
+    journalctl --boot --no-pager --output cat --lines 60 --unit 'omega-*' || true
     omega get pods -o yaml || true
     systemctl poweroff --force
 }
@@ -252,10 +265,8 @@ su -l root -c "omega-test in_a_shell $image ''"
 if [ -e /sys/fs/cgroup/cgroup.controllers ]; then
     say "From a user's shell"
     su -l ann -c "omega-test in_a_shell ''"
-    loginctl terminate-user ann
 fi
-loginctl terminate-user root
-eventually test ! -e /sys/fs/cgroup/user.slice/user-0.slice
+eventually nobody_is_logged_in
 say "Under the units"
 under_units
 say "The machine restarts"

@@ -45,8 +45,8 @@ fn memory_that_a_borrower_has_keeps_nobody_away() {
 
 #[test]
 fn a_node_that_cannot_enforce_limits_gets_only_pods_without_any() {
-    let mut cell = bare_cell("cpu=4 memory=1Gi");
-    let cell = cell.add_controllers(omega_controllers::all());
+    let cell = &mut bare_cell("cpu=4 memory=1Gi");
+    cell.add_controllers(omega_controllers::all());
     let say = |cell: &mut TestCell, reason: &str| {
         let mut status = status_of(cell, "Node", "n1");
         status["conditions"] = json!([{"type": "LimitsEnforced", "status": "False", "reason": reason}]);
