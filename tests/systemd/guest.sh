@@ -159,7 +159,8 @@ install_units() {
 
 # The pod `kept` runs as ann. It needs what its init container left in memory, and keeps asking for a name.
 start_kept_pod() {
-    echo '{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": {"ports": [{"port": 80}]}}' | apply
+    echo '{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": {"selector": {"a": "b"}, "ports": [{"port": 80}]}}' |
+        apply
     install -d -m 777 /srv/tally
     pod kept $image 'cat /memory/prepared || exit 1; touch /dev/shm/kept
         while sleep 0.2; do nslookup -type=a web.default.svc.cluster.local >/dev/null && echo >>/tally/names; done' '
