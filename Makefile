@@ -41,6 +41,7 @@ lint: setup
 	@scripts/packages test
 	@scripts/test-tools
 	npm --prefix console run --silent lint
+	@! grep -rn --include=*.rs 'doc(hidden)' client-lib || { echo "What client-lib exports must be documented" >&2; exit 1; }
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	scripts/public-api

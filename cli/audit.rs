@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use omega_client::{Client, Query, kind, object_to_json, parse_quantity};
+use omega_api::json::object_to_json;
+use omega_core::{Client, Query, kind, parse_quantity};
 use serde::Serialize;
 use serde_json::Value;
 

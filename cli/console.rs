@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Context, Result};
 use clap::Args;
-use omega_client::ServiceFlags;
+use omega_core::ServiceFlags;
 use tokio::net::TcpListener;
 
 use crate::usage::usage;

@@ -8,8 +8,9 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Subcommand, ValueEnum};
 use futures_util::TryFutureExt;
-use omega_client::credentials::Permissions;
-use omega_client::{Config, Query, Role, Timestamp, format_time, kind, now};
+use omega_core::credentials;
+use omega_core::credentials::Permissions;
+use omega_core::{Config, Query, Role, Timestamp, format_time, kind, now};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
@@ -195,21 +196,21 @@ impl Credential {
                 let client = connect(config).await?;
                 let permissions = Permissions { role, namespaces, acts_as, allow_host, max_priority };
                 if let Some(account) = service_account {
-                    client.issue_to_account(&name, permissions, &account).await?;
+                    credentials::issue_to_account(&client, &name, permissions, &account).await?;
                     let text = format!("issued {name} to the service account {account}\n");
                     let fields = json!({"name": name, "serviceAccount": account});
                     return output::print(file.output.map_or(text, |encoding| encoding.encode(&fields)));
                 }
-                let ask = client.issue_credential(&name, permissions, validity.valid_for);
+                let ask = credentials::issue(&client, &name, permissions, validity.valid_for);
                 file.write(&name, ask.err_into()).await
             }
             Credential::Renew { name, revoke_older, validity, file } => {
                 file.check_is_new_or_of(&name)?;
                 let client = connect(config).await?;
-                file.write(&name, client.renew_credential(&name, revoke_older, validity.valid_for).err_into()).await
+                file.write(&name, credentials::renew(&client, &name, revoke_older, validity.valid_for).err_into()).await
             }
             Credential::Revoke { name, older, force, output } => {
-                connect(config).await?.revoke_credential(&name, older, force).await?;
+                credentials::revoke(&connect(config).await?, &name, older, force).await?;
                 let text = format!("revoked {}{name}\n", if older { "the earlier certificates of " } else { "" });
                 let fields = json!({"name": name, "revoked": if older { "older" } else { "all" }});
                 output::print(output.map_or(text, |encoding| encoding.encode(&fields)))

@@ -21,7 +21,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-use omega_client::{Client, Config};
+use omega_core::{Client, Config};
 use tokio::runtime::Builder;
 
 /// A shared-state cluster scheduler.

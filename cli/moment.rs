@@ -6,7 +6,8 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::tz::TimeZone;
 use jiff::{ZonedDateTime, civil};
-use omega_client::{CellState, Client, JournalQuery, Revision, Timestamp, format_time, now};
+use omega_core::{CellState, Client, JournalQuery, Revision, Timestamp, format_time, now};
+use omega_inspect::why::cell_with_stand_ins;
 
 use crate::output;
 
@@ -127,7 +128,7 @@ impl When {
 
     /// For a user, it has stand-ins for the pods of closed namespaces.
     pub async fn cell(&self, client: &Client) -> Result<CellState> {
-        Ok(client.cell_with_stand_ins(self.past, &[]).await?)
+        Ok(cell_with_stand_ins(&client, self.past, &[]).await?)
     }
 }
 

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
-use omega_client::{StoreMember, format_time};
+use omega_core::format_time;
+use omega_core::members;
+use omega_core::members::StoreMember;
 use omega_store::{NewFolder, RestoredCredential};
 use serde_json::{Value, json};
 
@@ -152,7 +154,7 @@ impl Member {
         let client = connect(config).await?;
         match self {
             Member::List(format) => {
-                let members = client.members().await?;
+                let members = members::list(&client).await?;
                 if !has_leader(&members) {
                     output::warning("no member leads; a majority of the voters must be running and reach each other");
                 }
@@ -162,18 +164,18 @@ impl Member {
             }
             Member::Add { address, out, format } => {
                 let folder = NewFolder::at(&out)?;
-                let (id, files) = client.add_member(&address).await?;
+                let (id, files) = members::add(&client, &address).await?;
                 folder.join(&files).with_context(|| format!("member {id} was added, and has no folder; remove it"))?;
                 let text =
                     format!("member {id} added as a learner\nfor {address}: omega store --data {}\n", out.display());
                 format.print(text, json!({"id": id, "address": address, "folder": out.to_string_lossy()}))
             }
             Member::Remove { member, format } => {
-                let members = client.members().await?;
+                let members = members::list(&client).await?;
                 let Some(found) = members.iter().find(|it| it.address == member || it.id.to_string() == member) else {
                     bail!("there is no member {member:?}; see `omega member list`");
                 };
-                client.remove_member(found.id).await?;
+                members::remove(&client, found.id).await?;
                 format
                     .print(format!("member {} removed\n", found.id), json!({"id": found.id, "address": found.address}))
             }
@@ -217,7 +219,7 @@ fn table(members: &[StoreMember], headings: &[&str], cells: impl Fn(&StoreMember
 }
 
 async fn verify(config: Option<&Path>, format: &Format) -> Result<()> {
-    let members = connect(config).await?.verify().await?;
+    let members = members::verify(&connect(config).await?).await?;
     let hash = |member: &StoreMember| member.hash.as_deref().unwrap_or("-").chars().take(SHOWN_HASH_CHARS).collect();
     let hashes = members.iter().map(|member| (member.id, member.hash.as_deref()));
     let (fault, mut fields) = (disagreement(hashes), list(&members));
@@ -251,8 +253,8 @@ async fn backup(config: Option<&Path>, file: &Path, without_leader: bool) -> Res
         format!("cannot write {}", file.display())
     });
     let partial = tempfile::NamedTempFile::with_prefix_in(".omega-partial-", &folder).with_context(unwritable)?;
-    match client.backup(without_leader, tokio::fs::File::from_std(partial.reopen()?)).await {
-        Err(error) if !without_leader && client.members().await.is_ok_and(|all| !has_leader(&all)) => {
+    match members::backup(&client, without_leader, tokio::fs::File::from_std(partial.reopen()?)).await {
+        Err(error) if !without_leader && members::list(&client).await.is_ok_and(|all| !has_leader(&all)) => {
             bail!("{error}; if the majority is lost for good, add --without-leader")
         }
         outcome => outcome?,

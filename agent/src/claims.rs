@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use omega_client::{Object, WHOLE_DEVICE};
+use omega_core::{Object, WHOLE_DEVICE};
 use serde::{Deserialize, Serialize};
 
 /// Thousandths of each thing, by a name that reads well in a message.
@@ -53,8 +53,8 @@ impl Gpus {
 
 #[cfg(test)]
 mod tests {
-    use omega_client::testing::{TestCell, node, pod};
-    use omega_client::{Choice, Group};
+    use omega_core::testing::{TestCell, node, pod};
+    use omega_core::{Choice, Group};
     use serde_json::json;
 
     use super::*;

@@ -4,7 +4,7 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
-use omega_client::Invalid;
+use omega_core::Invalid;
 
 use crate::session::LEASE_TERM;
 
@@ -39,5 +39,5 @@ pub enum AgentError {
     NodeTaken(String),
     /// The store could not be reached at start-up, or turned the agent away.
     #[error(transparent)]
-    Store(#[from] omega_client::Error),
+    Store(#[from] omega_core::Error),
 }

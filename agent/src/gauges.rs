@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use omega_client::Resources;
+use omega_core::Resources;
 
 use crate::cgroup::Cgroup;
 use crate::decide::Shortage;

@@ -4,16 +4,15 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, UdpSocket};
 use std::path::PathBuf;
 
-use omega_client::{Draft, Group, Key, Object, Resources, UNENFORCED_LIMITS_TAINT, format_quantity};
+use omega_core::{Draft, Group, Key, Object, Resources, UNENFORCED_LIMITS_TAINT, format_quantity};
 use serde_json::{Value, json};
 
-use crate::AgentOptions;
 use crate::cgroup::CgroupTree;
 use crate::container::find_runc;
 use crate::decide::Shortage;
-use crate::gauges;
 use crate::gpus::Inventory;
 use crate::options::valid_name;
+use crate::{AgentOptions, gauges};
 
 /// The kubelet's default.
 const DEFAULT_MAX_PODS: u64 = 110;
@@ -247,7 +246,7 @@ mod tests {
             assert!(description.refresh_gpus() && !description.refresh_gpus());
             cell.commit(description.registration(Some(&cell.get(&key)), false));
             let status = cell.get(&key).status().to_value();
-            let condition = omega_client::words::status::condition(&status, GPUS_READY).unwrap();
+            let condition = omega_api::status::condition(&status, GPUS_READY).unwrap();
             assert_eq!((&status["allocatable"]["a.b/gpu"], &condition["status"]), (&json!(count), &json!(is_ready)));
             assert_eq!(condition["message"].to_string().contains("a.yaml:1"), is_ready == "False");
         }

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
-use omega_client::Resources;
+use omega_core::Resources;
 
 /// A node's name is also the value of a label.
 const MAX_NODE_NAME_BYTES: usize = 63;

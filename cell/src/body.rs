@@ -91,7 +91,7 @@ impl Body {
         self.parse().unwrap_or_default()
     }
 
-    #[doc(hidden)]
+    /// Returns the hash of its content, which is the same for equal bodies.
     pub fn digest(&self) -> &Digest {
         self.0.digest.get_or_init(|| blake3::hash(self.json().as_bytes()).into())
     }

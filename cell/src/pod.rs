@@ -146,7 +146,7 @@ impl Template {
         &self.readiness_gates
     }
 
-    #[doc(hidden)]
+    /// Whether the pods have any pod affinity, anti-affinity or topology spread, required or preferred.
     pub fn has_terms(&self) -> bool {
         !self.constraints.is_empty()
     }

@@ -75,6 +75,20 @@ impl CellState {
         &self.ledger.nodes
     }
 
+    /// Where `node` is in [`CellState::nodes`], or `None` if it was not borrowed from this cell. It takes constant time.
+    ///
+    /// An index holds until a node is added or removed, so for a whole round of a scheduler.
+    ///
+    /// ```
+    /// let mut test = omega_client::testing::TestCell::new();
+    /// let cell = test.add_node("n1").add_node("n2").state();
+    /// assert_eq!(cell.index_of(cell.node_named("n2").unwrap()), Some(1));
+    /// ```
+    #[inline]
+    pub fn index_of(&self, node: &Node) -> Option<usize> {
+        self.nodes().element_offset(node)
+    }
+
     /// The node with this uid.
     pub fn node(&self, uid: Uid) -> Option<&Node> {
         self.ledger.position(uid).map(|position| &self.ledger.nodes[position])

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use omega_client::testing::pod;
-use omega_client::{Client, Group, Key};
+use omega_core::testing::pod;
+use omega_core::{Client, Group, Key};
 use serde_json::{Value, json};
 
 use super::load::{Common, fake_node};

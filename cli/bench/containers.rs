@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, ensure};
 use clap::Args;
-use omega_client::testing::pod;
-use omega_client::{Client, Draft, Group, Mirror, Object};
+use omega_core::testing::pod;
+use omega_core::{Client, Draft, Group, Mirror, Object};
 use omega_images::Images;
 use omega_images::testing::TestImage;
 use serde_json::{Value, json};

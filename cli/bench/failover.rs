@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use omega_client::{Client, Draft, Group, Key, Query};
+use omega_core::{Client, Draft, Group, Key, Query};
 use rustix::process::Signal;
 use serde::Serialize;
 use serde_json::{Value, json};

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use clap::Args;
-use omega_client::{Client, JournalQuery, Timestamp, now};
+use omega_core::{Client, JournalQuery, Timestamp, now};
 use serde::Serialize;
 use serde_json::{Value, json};
 

@@ -6,7 +6,12 @@ use anyhow::{Context, Result};
 use clap::Args;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use omega_agent::LEASE_TERM;
-use omega_client::{Client, Config, FAKE_ANNOTATION, Group, Lease, Mirror, NodeCalls, NodeUsage};
+use omega_core::hold_node_lease;
+use omega_core::node_calls;
+use omega_core::node_calls::NodeCalls;
+use omega_core::usage::NodeUsage;
+use omega_core::watch_node;
+use omega_core::{Client, Config, FAKE_ANNOTATION, Group, Lease, Mirror};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -36,9 +41,9 @@ async fn join(config: &Config, index: u64) -> Result<(Mirror, Lease, NodeCalls)>
     let name = node.key.name.clone();
     let (_, usage) = watch::channel(Some(NodeUsage { cpu_millis: 10, memory_bytes: 1 << 30, containers: Vec::new() }));
     let (mirror, lease) =
-        (client.watch_node(&name).await?, client.hold_node_lease(&name, &name, LEASE_TERM, usage).await?);
+        (watch_node(&client, &name).await?, hold_node_lease(&client, &name, &name, LEASE_TERM, usage).await?);
     client.commit_group(Group::new().create(node)).await?;
-    Ok((mirror, lease, client.serve_calls(&name)))
+    Ok((mirror, lease, node_calls::serve(&client, &name)))
 }
 
 impl Idle {

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::Args;
-use omega_client::testing::pod;
-use omega_client::{Client, Draft, Group, Object, Phase};
+use omega_core::testing::pod;
+use omega_core::{Client, Draft, Group, Object, Phase};
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::{interval, timeout};

@@ -6,8 +6,8 @@ use anyhow::Result;
 use clap::Args;
 use clap::builder::{RangedI64ValueParser, RangedU64ValueParser};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use omega_client::testing::{node, pod};
-use omega_client::{Client, Draft, Group, Mirror, Timestamp, limits, now};
+use omega_core::testing::{node, pod};
+use omega_core::{Client, Draft, Group, Mirror, Timestamp, limits, now};
 
 use super::rig::RigFlags;
 use crate::serve::Policy;

@@ -20,7 +20,7 @@ mod store;
 use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
 use futures_util::FutureExt;
-use omega_client::stop_signal;
+use omega_core::stop_signal;
 use serde_json::Value;
 
 pub use self::churn::{SLOW, Slow};

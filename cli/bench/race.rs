@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use omega_client::{Client, Standing, now};
+use omega_core::list_schedulers;
+use omega_core::{Client, Standing, now};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -117,7 +118,7 @@ impl Race {
         }
 
         let (cost, audit, standings) =
-            (meter.cost(&rig)?, audit(&client).await?, client.schedulers(mirror.cell()).await?);
+            (meter.cost(&rig)?, audit(&client).await?, list_schedulers(&client, mirror.cell()).await?);
         let score = |name: &String| Score::of(Some(name), standings.iter().filter(|it| it.name == name.as_str()));
         Ok(serde_json::to_value(Report {
             peer: "omega",

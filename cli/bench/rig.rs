@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use omega_client::{Client, Config};
+use omega_core::members;
+use omega_core::{Client, Config};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -53,7 +54,7 @@ fn free_addresses(count: u64) -> Result<Vec<String>> {
 pub async fn settled_leader(client: &Client) -> Result<u64> {
     let deadline = Instant::now() + SETTLING_TIME;
     while Instant::now() < deadline {
-        let members = client.members().await?;
+        let members = members::list(&client).await?;
         if let Some(leader) = members.iter().find(|member| member.is_leader)
             && members.iter().all(|member| member.revision == leader.revision)
         {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use omega_client::{Client, Query, kind};
+use omega_core::{Client, Query, kind};
 use serde::Serialize;
 
 const ZONE_LABEL: &str = "topology.kubernetes.io/zone";

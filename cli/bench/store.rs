@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use clap::Args;
 use futures_util::future::try_join_all;
-use omega_client::{Client, Draft, Group, Key, Revision, Rule, Uid};
+use omega_core::{Client, Draft, Group, Key, Revision, Rule, Uid};
 use serde::Serialize;
 use serde_json::{Value, json};
 

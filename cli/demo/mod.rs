@@ -8,10 +8,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 use omega_agent::PodNetwork;
-use omega_client::testing::{node, pod};
-use omega_client::{
-    CellState, Client, Draft, Group, JournalQuery, Key, LogOptions, Mirror, object_to_json, stop_signal,
-};
+use omega_api::json::object_to_json;
+use omega_core::logs;
+use omega_core::logs::LogOptions;
+use omega_core::testing::{node, pod};
+use omega_core::{CellState, Client, Draft, Group, JournalQuery, Key, Mirror, stop_signal};
 use omega_store::StoreOptions;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -116,7 +117,7 @@ async fn run_process(client: &Client, mirror: &mut Mirror) -> Result<Process> {
     until(mirror, |cell| cell.get(&key).is_some_and(|pod| pod.phase().is_finished())).await?;
 
     let object = |key: &Key| mirror.cell().get(key).with_context(|| format!("{key} is gone"));
-    let (mut logs, mut printed) = (client.logs(object(&key)?.uid(), LogOptions::default()).await?, Vec::new());
+    let (mut logs, mut printed) = (logs::read(&client, object(&key)?.uid(), LogOptions::default()).await?, Vec::new());
     while let Some(chunk) = logs.next().await? {
         printed.extend(chunk);
     }

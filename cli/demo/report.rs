@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use omega_client::{CellState, Entry, Refusal, Revision, Stamp, format_quantity, kind, refusal_to_json};
+use omega_api::json::refusal_to_json;
+use omega_core::{CellState, Entry, Refusal, Revision, Stamp, format_quantity, kind};
 use serde::Serialize;
 use serde_json::{Value, json};
 

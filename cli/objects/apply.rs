@@ -5,9 +5,12 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
-use omega_client::apply::{self, Action, Applied, Autoscalers, File, Part, Version};
-use omega_client::autoscaling::HORIZONTAL;
-use omega_client::{CellState, Client, Draft, Key, Object, Query, Refusal, Role, kind, workload};
+use omega_api::apply::{self, Action, Applied, Autoscalers, File, Part, Version};
+use omega_api::autoscaling::HORIZONTAL;
+use omega_api::workload;
+use omega_core::{CellState, Client, Draft, Key, Object, Query, Refusal, Role, kind};
+use omega_inspect::why::cell_with_stand_ins;
+use omega_inspect::why::needs_stand_ins;
 use serde_json::json;
 
 use super::bulk::{PartSender, Sent};
@@ -141,11 +144,11 @@ pub fn rehearsed(inputs: &[&Input], cell: &CellState) -> Result<Vec<Part>> {
 
 async fn dry_run(client: &Client, inputs: &[&Input], encoding: Option<Encoding>) -> Result<()> {
     let mut written = Vec::new();
-    if client.needs_stand_ins() {
+    if needs_stand_ins(&client) {
         let objects = plan_from_store(client, inputs).await?.into_iter().flat_map(|part| part.objects);
         written.extend(objects.filter(|it| it.action != Action::Unchanged).map(|it| &inputs[it.index].draft));
     }
-    let cell = &client.cell_with_stand_ins(None, &written).await?;
+    let cell = &cell_with_stand_ins(&client, None, &written).await?;
     let parts = plan(inputs, cell.unordered(HORIZONTAL), |key| cell.get(key))?;
     let forecast = forecast::make(cell, &parts).map_err(|refusal| refused(inputs, &refusal))?;
     let caveats = forecast::caveats(&forecast, cell);

@@ -1,17 +1,18 @@
 //! What `get` and `describe` show of autoscalers and recommendations.
 
-use omega_client::autoscaling::horizontal::{Horizontal, Metric};
-use omega_client::autoscaling::recommendation::{RECOMMENDATION, Recommendation};
-use omega_client::autoscaling::resize::pod_spec_of;
-use omega_client::autoscaling::vertical::Vertical;
-use omega_client::autoscaling::{
+use omega_api::autoscaling::horizontal::{Horizontal, Metric};
+use omega_api::autoscaling::recommendation::{RECOMMENDATION, Recommendation};
+use omega_api::autoscaling::resize::pod_spec_of;
+use omega_api::autoscaling::vertical::Vertical;
+use omega_api::autoscaling::{
     HORIZONTAL, MEASURED, VERTICAL, autoscalers_of, lasting_containers, name_of, request_of, target_of,
 };
-use omega_client::{CellState, Object, Timestamp, manifest};
+use omega_api::manifest;
+use omega_api::status::items;
+use omega_core::{CellState, Object, Timestamp};
 use serde_json::{Value, json};
 
 use super::columns::Column;
-use super::status::items;
 use crate::output::text::{age, amount, kind_and_name, plain};
 use crate::output::{Sheet, Table};
 

@@ -5,8 +5,8 @@
 use std::collections::VecDeque;
 
 use anyhow::{Result, ensure};
-use omega_client::apply::{Applied, Load, Part, PartQueue};
-use omega_client::{Client, Group, Refusal, Revision, Transaction, Verdict};
+use omega_api::apply::{Applied, Load, Part, PartQueue};
+use omega_core::{Client, Group, Refusal, Revision, Transaction, Verdict};
 
 use super::race::{self, Races};
 

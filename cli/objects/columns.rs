@@ -1,10 +1,11 @@
 //! The table that each kind is shown in.
 
-use omega_client::{CellState, Labels, Node, Object, Resources, Timestamp, is_gpu, workload};
+use omega_api::status::items;
+use omega_api::workload;
+use omega_core::{CellState, Labels, Node, Object, Resources, Timestamp, is_gpu};
 use serde_json::Value;
 
-use super::status::{self, items};
-use super::{autoscalers, policies, storage, workloads};
+use super::{autoscalers, policies, status, storage, workloads};
 use crate::output::Table;
 use crate::output::text::{self, age, kind_and_name, plain};
 

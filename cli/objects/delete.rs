@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use clap::{ArgAction, Args, ValueEnum};
-use omega_client::{Client, Group, Object, Query, Revision, Rule, Uid, kind, workload};
+use omega_api::workload;
+use omega_core::{Client, Group, Object, Query, Revision, Rule, Uid, kind};
 use tokio::time::timeout;
 
 use super::bulk::commit_each;

@@ -4,18 +4,19 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::Args;
-use omega_client::apply::stated_annotations;
-use omega_client::why::{Explainer, pods_behind};
-use omega_client::{CellState, Node, Object, Timestamp, format_quantity, format_time, is_gpu, manifest, now, workload};
+use omega_api::apply::stated_annotations;
+use omega_api::status::{because, container_status, items};
+use omega_api::{manifest, workload};
+use omega_core::{CellState, Node, Object, Timestamp, format_quantity, format_time, is_gpu, now};
+use omega_inspect::why::{Explainer, pods_behind};
 use serde_json::{Value, json};
 
 use super::columns::{Layout, Rows, pairs};
 use super::recent::Recent;
 use super::schedulers::Schedulers;
 use super::selection::SelectionArgs;
-use super::status::{self, because, items};
 use super::why::waiting;
-use super::{autoscalers, kinds, policies, storage, workloads};
+use super::{autoscalers, kinds, policies, status, storage, workloads};
 use crate::connect;
 use crate::moment::{Moment, When};
 use crate::output::text::{self, age, plain, shortened, written};
@@ -249,10 +250,10 @@ fn node_facts(sheet: &mut Sheet, node: &Node, cell: &CellState, status: &Value) 
         table.row([resource.to_owned()].into_iter().chain(amounts));
     }
     sheet.section("Resources", &table.take());
-    if node.lends_after().is_some() || node.borrowed() != omega_client::Resources::default() {
+    if node.lends_after().is_some() || node.borrowed() != omega_core::Resources::default() {
         let mut table = Table::default();
         table.row(["RESOURCE", "RECLAIMED", "BORROWED", "LENDABLE"]);
-        for resource in omega_client::usage::reservation::LENDABLE {
+        for resource in omega_api::reservation::LENDABLE {
             let amounts =
                 [node.reclaimed(), node.borrowed(), node.lendable()].map(|it| text::amount(resource, it.get(resource)));
             table.row([resource.to_owned()].into_iter().chain(amounts));
@@ -291,7 +292,7 @@ fn containers(sheet: &mut Sheet, manifest: &Value, is_pod: bool) {
             let amounts = container["resources"][field].as_object().into_iter().flatten();
             facts.fact(label, amounts.map(|(name, it)| format!("{name}={}", plain(it))).collect::<Vec<_>>().join(" "));
         }
-        if let Some(own) = status::container_status(&manifest["status"], container) {
+        if let Some(own) = container_status(&manifest["status"], container) {
             facts.fact("State", state(&own["state"]));
             facts.fact("Last state", state(&own["lastState"]));
             facts.fact("Restarts", plain(&own["restartCount"]));

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
-use omega_client::apply::Action;
-use omega_client::testing::TestCell;
-use omega_client::{Edit, Key, now};
+use omega_api::apply::Action;
+use omega_core::testing::TestCell;
+use omega_core::{Edit, Key, now};
 use serde_json::json;
 
 use super::apply::{missing_namespaces, refused, rehearsed, warn_of_notices};

@@ -9,18 +9,19 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::{ArgAction, Args};
-use omega_client::workload::{EvictionAllowance, is_daemon};
-use omega_client::{CellState, Client, Group, Mirror, Object, Rule, Selector, StopReason, Uid};
+use omega_api::status::items;
+use omega_api::workload::{EvictionAllowance, is_daemon};
+use omega_core::{CellState, Client, Group, Mirror, Object, Rule, Selector, StopReason, Uid};
 use tokio::time::timeout;
 
 use super::bulk::commit_each;
 use super::edit::{self, set_cordoned};
 use super::report;
 use super::selection::SelectionArgs;
-use super::status::{items, pod_standing};
-use crate::connect;
-use crate::output::{self, text::counted};
+use super::status::pod_standing;
+use crate::output::text::counted;
 use crate::usage::duration;
+use crate::{connect, output};
 
 const MAX_PODS_NAMED: usize = 20;
 

@@ -6,9 +6,9 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use omega_client::apply::Version;
-use omega_client::manifest::{self, Document, Warning};
-use omega_client::{Draft, Key};
+use omega_api::apply::Version;
+use omega_api::manifest::{self, Document, Warning};
+use omega_core::{Draft, Key};
 
 use super::selection::DEFAULT_NAMESPACE;
 

@@ -1,8 +1,8 @@
 //! What `apply --dry-run` says would follow.
 
-use omega_client::apply::Part;
-use omega_client::dry_run::{self, Fate, Forecast};
-use omega_client::{CellState, Name, Refusal, Scheduler, is_running, now};
+use omega_api::apply::Part;
+use omega_core::{CellState, Name, Refusal, Scheduler, is_running, now};
+use omega_inspect::dry_run::{self, Fate, Forecast};
 use omega_schedulers::{Batch, Service};
 
 use crate::output::text::counted;

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use omega_client::why::Occupancy;
-use omega_client::{CellState, Client, Delta, Name, Node, Object, Timestamp, kind, now};
+use omega_core::{CellState, Client, Delta, Name, Node, Object, Timestamp, kind, now};
+use omega_inspect::why::Occupancy;
 use serde_json::json;
 
 use super::columns::{Layout, Rows};

@@ -2,13 +2,14 @@
 
 use std::str::FromStr;
 
-use omega_client::words::workload::remarks;
-use omega_client::workload::{claim_users, pods_at};
-use omega_client::{CellState, Object, Stage, kind};
+use omega_api::status::{because, condition, job_ending};
+use omega_api::workload::{claim_users, pods_at};
+use omega_core::{CellState, Object, Stage, kind};
+use omega_inspect::display::workload::remarks;
 use serde_json::Value;
 
 use super::json_path::JsonPath;
-use super::status::{self, because};
+use super::status;
 use crate::output::text::plain;
 
 #[derive(Clone, Debug)]
@@ -82,7 +83,7 @@ impl Goal {
             Goal::Placed => object.placement().is_some(),
             Goal::Condition { kind, value } => {
                 let manifest = status::to_json(object, cell);
-                let condition = status::condition(&manifest["status"], kind);
+                let condition = condition(&manifest["status"], kind);
                 !is_stale(&manifest) && condition.is_some_and(|it| plain(&it["status"]).eq_ignore_ascii_case(value))
             }
             Goal::Field { path, value } => path
@@ -99,7 +100,7 @@ impl Goal {
             Goal::Condition { kind, .. } if object.key().kind == "Job" => {
                 // The awaited condition may be there already, in a status that has yet to catch up with an edit.
                 let status = object.status().to_value();
-                status::job_ending(&status).is_some_and(|ending| !plain(&ending["type"]).eq_ignore_ascii_case(kind))
+                job_ending(&status).is_some_and(|ending| !plain(&ending["type"]).eq_ignore_ascii_case(kind))
             }
             Goal::Condition { .. } => object.phase().is_finished(),
             Goal::Field { path, .. } => path.is_in_status() && object.phase().is_finished(),
@@ -114,7 +115,7 @@ impl Goal {
             Goal::Create | Goal::Delete => "still exists".into(),
             Goal::Placed => "has no node".into(),
             Goal::Condition { .. } if is_stale(&manifest) => "has a change that its controller has not seen".into(),
-            Goal::Condition { kind, .. } => match status::condition(&manifest["status"], kind) {
+            Goal::Condition { kind, .. } => match condition(&manifest["status"], kind) {
                 Some(it) => format!("has {}={}{}", plain(&it["type"]), plain(&it["status"]), because(it)),
                 None => format!("lacks the condition {kind}"),
             },
@@ -144,7 +145,7 @@ pub fn standing(object: &Object, status: &Value, cell: &CellState) -> Option<Str
     if object.key().kind == kind::VOLUME_CLAIM {
         return claim_users(cell, &[object.key()].into()).first().map(|pod| format!("{} uses it", pod.key()));
     }
-    if let Some(ending) = status::job_ending(status) {
+    if let Some(ending) = job_ending(status) {
         return Some(format!("it ended as {}{}", plain(&ending["type"]), because(ending)));
     }
     let laggard =

@@ -1,8 +1,8 @@
 //! The part of JSONPath that picks one value: `.a.b`, `.a\.b`, `[0]` and `[?(@.type=="Ready")]`.
 
+use omega_api::status::items;
 use serde_json::Value;
 
-use super::status::items;
 use crate::output::text::plain;
 
 #[derive(Clone, Debug)]

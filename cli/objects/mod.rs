@@ -43,7 +43,6 @@ pub use edit::{Cordon, Label, Scale, Taint};
 pub use exec::Exec;
 pub use get::Get;
 pub use logs::Logs;
-use omega_client::words::kinds;
 pub use place::Place;
 pub use port_forward::PortForward;
 pub use rollout::Rollout;

@@ -6,9 +6,9 @@
 use std::collections::HashSet;
 
 use anyhow::{Result, bail};
-use omega_client::apply::{Load, lost_a_race};
-use omega_client::workload::{ORPHANING_ANNOTATION, is_orphaning};
-use omega_client::{Client, Draft, Group, Object, Uid};
+use omega_api::apply::{Load, lost_a_race};
+use omega_api::workload::{ORPHANING_ANNOTATION, is_orphaning};
+use omega_core::{Client, Draft, Group, Object, Uid};
 
 use super::bulk::commit_each;
 use super::race::Races;

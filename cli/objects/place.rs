@@ -4,7 +4,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use omega_client::{Group, Key, Object, Rule, Transaction, refusal_to_json};
+use omega_api::json::refusal_to_json;
+use omega_core::{Group, Key, Object, Rule, Transaction};
 use serde_json::json;
 
 use super::report;

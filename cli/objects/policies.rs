@@ -1,7 +1,7 @@
 //! The objects that tune the rules: priority classes, gangs, quotas and budgets. Their statuses follow from the pods.
 
-use omega_client::testing::TestCell;
-use omega_client::{CellState, Draft, Group, Key, Object, Timestamp, format_quantity, kind};
+use omega_core::testing::TestCell;
+use omega_core::{CellState, Draft, Group, Key, Object, Timestamp, format_quantity, kind};
 use serde_json::{Value, json};
 
 use super::columns::Column;

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use omega_client::{Client, Committed, Group, Refusal, Revision, Transaction, Verdict, apply};
+use omega_api::apply;
+use omega_core::{Client, Committed, Group, Refusal, Revision, Transaction, Verdict};
 
 /// Some writer wins every race, so losing this many in a row takes a loop that never rests.
 const MAX_LOST_RACES: u32 = 30;

@@ -1,7 +1,7 @@
 //! An object's latest transactions, with which `describe` ends.
 
 use anyhow::Result;
-use omega_client::{Client, Entry, JournalQuery, Object, Revision, kind};
+use omega_core::{Client, Entry, JournalQuery, Object, Revision, kind};
 use serde_json::Value;
 
 use crate::output::Sheet;
@@ -26,9 +26,7 @@ impl Recent {
         };
         let (mut entries, earlier) = match latest(client, query, MAX_ENTRIES).await {
             // The state just before the journal's oldest entry can be described, and has no history.
-            Err(error) if matches!(error.downcast_ref(), Some(omega_client::Error::OutOfRange(_))) => {
-                Default::default()
-            }
+            Err(error) if matches!(error.downcast_ref(), Some(omega_core::Error::OutOfRange(_))) => Default::default(),
             read => read?,
         };
         // Those before it are about another object of its name.

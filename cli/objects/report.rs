@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use anyhow::Result;
-use omega_client::Key;
+use omega_core::Key;
 use serde_json::{Value, json};
 
 use crate::output::text::{kind_and_name, printable};

@@ -6,15 +6,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
-use omega_client::{Client, Draft, Group, LogOptions, Mirror, Object, Phase, Query, Rule, Selector};
-use omega_client::{kind, manifest, object_to_json};
+use omega_api::json::object_to_json;
+use omega_api::manifest;
+use omega_api::status::because;
+use omega_core::logs::LogOptions;
+use omega_core::{Client, Draft, Group, Mirror, Object, Phase, Query, Rule, Selector, kind};
 use serde_json::{Map, Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::logs::{self, await_pod, await_start, fake_node_of};
 use super::report;
 use super::selection::DEFAULT_NAMESPACE;
-use super::status::because;
 use crate::connect;
 use crate::output::{self, Encoding};
 use crate::usage::duration;
@@ -95,7 +97,7 @@ impl Run {
         // Listening starts before the pod exists, so that no signal can slip past `--rm`.
         let interruption = self.rm.then(interruption).transpose()?;
         client.commit_group(Group::new().create(draft)).await.map_err(|error| match error {
-            omega_client::Error::Refused(refusal) if refusal.rule() == Rule::Exists => {
+            omega_core::Error::Refused(refusal) if refusal.rule() == Rule::Exists => {
                 anyhow!("{}; delete it, or choose another name", refusal.message())
             }
             other => other.into(),
@@ -115,7 +117,7 @@ impl Run {
             code = interruption => Ok(code),
         };
         match client.commit_group(Group::new().delete(pod.uid())).await {
-            Ok(_) | Err(omega_client::Error::Refused(_)) => outcome,
+            Ok(_) | Err(omega_core::Error::Refused(_)) => outcome,
             Err(error) => Err(error).with_context(|| format!("cannot delete {key}")),
         }
     }

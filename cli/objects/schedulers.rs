@@ -1,7 +1,8 @@
 //! `get` and `describe` for schedulers, which are known from their leases and decisions and need be no objects.
 
 use anyhow::Result;
-use omega_client::{Client, Standing, kind};
+use omega_core::list_schedulers;
+use omega_core::{Client, Standing, kind};
 
 use super::selection::{Found, Selection};
 use crate::moment::Moment;
@@ -29,7 +30,7 @@ impl Schedulers {
                 "--at is not for schedulers; `omega txn stats --since TIME --until TIME` says how they fared",
             ));
         }
-        let mut standings = client.schedulers(client.mirror().await?.cell()).await?;
+        let mut standings = list_schedulers(&client, client.mirror().await?.cell()).await?;
         let mut missing = Vec::new();
         if selection.is_by_name() {
             let all = std::mem::take(&mut standings);

@@ -4,11 +4,14 @@ use std::collections::{BTreeSet, HashSet};
 
 use anyhow::{Result, bail};
 use clap::Args;
-use omega_client::{CellState, Client, Key, Name, Object, Query, Revision, Selector, is_namespaced, kind};
+use omega_api::kinds::ALL;
+use omega_api::kinds::well_known;
+use omega_core::{CellState, Client, Key, Name, Object, Query, Revision, Selector, is_namespaced, kind};
 
-use super::kinds;
-use crate::output::{self, text::plural};
+use crate::output;
+use crate::output::text::plural;
 use crate::usage::usage;
+use omega_inspect::kinds;
 
 pub const DEFAULT_NAMESPACE: &str = "default";
 /// Up to this many objects of a kind are asked for one by one. For more, one list of the kind is quicker.
@@ -78,7 +81,7 @@ fn targets_of(kinds: &str, names: &[String], namespace: &str) -> Result<Vec<Targ
     if names.iter().any(|name| name.is_empty() || name.contains('/')) || kinds.split(',').any(str::is_empty) {
         return Err(usage("write KIND[,KIND] [NAME...], or KIND/NAME for every object"));
     }
-    let kinds = kinds.split(',').flat_map(|word| if word == "all" { kinds::ALL.to_vec() } else { vec![word] });
+    let kinds = kinds.split(',').flat_map(|word| if word == "all" { ALL.to_vec() } else { vec![word] });
     let names = if names.is_empty() { &[String::new()] } else { names };
     Ok(kinds.flat_map(|kind| names.iter().map(move |name| Target(Key::new(kind, namespace, name)))).collect())
 }
@@ -109,7 +112,7 @@ impl Target {
     pub fn of_known_kind(kind: &str, word: &str, namespace: &str) -> Result<Key> {
         let target =
             Target::named(&if word.contains('/') { word.into() } else { format!("{kind}/{word}") }, namespace)?;
-        if kinds::well_known(&target.0.kind) != Some(kind) {
+        if well_known(&target.0.kind) != Some(kind) {
             return Err(usage(format!("{word:?} is not a {}", kind.to_lowercase())));
         }
         Ok(target.of_kind(kind).0)
@@ -214,7 +217,7 @@ impl Selection {
 
     /// Whether every word for a kind means this well-known one.
     pub fn is_only_of(&self, kind: &str) -> bool {
-        self.kinds().into_iter().all(|word| kinds::well_known(word) == Some(kind))
+        self.kinds().into_iter().all(|word| well_known(word) == Some(kind))
     }
 
     /// Whether it names one object, which is then printed by itself and not in a list.

@@ -1,10 +1,11 @@
 //! What `get` and `describe` show of claims, persistent volumes and storage classes.
 
-use omega_client::{Object, kind};
+use omega_api::status::items;
+use omega_core::{Object, kind};
 use serde_json::Value;
 
 use super::columns::Column;
-use super::status::{self, items};
+use super::status;
 use crate::output::Sheet;
 use crate::output::text::{plain, written};
 

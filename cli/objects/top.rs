@@ -5,11 +5,10 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use omega_client::usage::curve::{Use, fake_usage};
-use omega_client::{
-    CellState, Client, ContainerUsage, FAKE_ANNOTATION, Name, NodeUsage, Object, Query, Timestamp, kind, now,
-    parse_quantity,
-};
+use omega_api::usage_curve::{Use, fake_usage};
+use omega_core::usage::{ContainerUsage, NodeUsage};
+use omega_core::{CellState, Client, FAKE_ANNOTATION, Name, Object, Query, Timestamp, kind, now, parse_quantity};
+use omega_inspect::why::cell_with_stand_ins;
 use serde_json::{Value, json};
 
 use super::selection::SelectionArgs;
@@ -101,8 +100,10 @@ async fn ask(client: &Client, objects: &[Object]) -> Result<Answers> {
     let is_fake = |node: &&Object| node.annotations().get(FAKE_ANNOTATION) == Some("true");
     let fakes: BTreeSet<&Name> = nodes.iter().filter(is_fake).map(Object::name).collect();
     let names: BTreeSet<&Name> = objects.iter().filter_map(node_of).collect();
-    let mut measured = client.usage(names.first().filter(|_| names.len() == 1).map(|only| only.as_str())).await?;
-    let cell = if names.is_disjoint(&fakes) { None } else { Some(client.cell_with_stand_ins(None, &[]).await?) };
+    let mut measured =
+        omega_core::usage::of_nodes(&client, names.first().filter(|_| names.len() == 1).map(|only| only.as_str()))
+            .await?;
+    let cell = if names.is_disjoint(&fakes) { None } else { Some(cell_with_stand_ins(&client, None, &[]).await?) };
     let of_nodes = objects.iter().any(|object| !object.is_pod());
     let answer = |name: &Name| match &cell {
         // The curves of other namespaces' pods are closed, so the sum of the rest would pass for the node's total.
@@ -223,7 +224,7 @@ fn to_json(Reading { object, used, containers }: &Reading) -> Value {
 
 #[cfg(test)]
 mod tests {
-    use omega_client::testing::TestCell;
+    use omega_core::testing::TestCell;
 
     use super::*;
 

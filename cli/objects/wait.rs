@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
-use omega_client::why::Occupancy;
-use omega_client::{CellState, Client, Key, Mirror, Object, Uid, kind};
+use omega_core::{CellState, Client, Key, Mirror, Object, Uid, kind};
+use omega_inspect::why::Occupancy;
+use omega_inspect::why::cell_to_explain;
 use tokio::time::{Instant, timeout};
 
 use super::goal::{Goal, Progress};
@@ -102,7 +103,7 @@ impl Vigil {
             Ok(outcome) => outcome,
             Err(_) => {
                 // The store may be lost, and the timeout is then still what to report.
-                let cell = client.cell_to_explain(mirror.cell()).await.unwrap_or(Cow::Borrowed(mirror.cell()));
+                let cell = cell_to_explain(&client, mirror.cell()).await.unwrap_or(Cow::Borrowed(mirror.cell()));
                 Err(timed_out(patience, &self.obstacles(&cell)))
             }
         }

@@ -1,12 +1,12 @@
 //! What `get` and `describe` show of each kind of workload.
 
-use omega_client::words::workload::Replicas;
-use omega_client::workload::{completions, history, revision_of};
-use omega_client::{CellState, Object, Timestamp};
+use omega_api::status::{items, job_ending};
+use omega_api::workload::{Replicas, completions, history, revision_of};
+use omega_core::{CellState, Object, Timestamp};
 use serde_json::Value;
 
 use super::columns::Column;
-use super::status::{self, items};
+use super::status;
 use crate::output::Sheet;
 use crate::output::text::{age, plain};
 
@@ -34,7 +34,7 @@ pub fn columns(workload: &Object, spec: &Value, status: &Value, now: Timestamp) 
 }
 
 fn job(spec: &Value, status: &Value, now: Timestamp) -> Vec<Column> {
-    let ended = status::job_ending(status).and_then(|ending| time(&ending["lastTransitionTime"]));
+    let ended = job_ending(status).and_then(|ending| time(&ending["lastTransitionTime"]));
     let end = time(&status["completionTime"]).or(ended).unwrap_or(now);
     let wanted = match (completions(spec), count(&spec["parallelism"])) {
         (None, width @ 2..) => format!("1 of {width}"),

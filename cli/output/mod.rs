@@ -13,7 +13,7 @@ use std::io::{self, ErrorKind, Write};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-pub use omega_client::words::Table;
+pub use omega_inspect::display::Table;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 pub use screen::Screen;
 use serde_json::{Value, json};
@@ -34,7 +34,7 @@ impl Encoding {
     pub fn encode(self, value: &Value) -> String {
         match self {
             Encoding::Json => escape_json(&format!("{value:#}")) + "\n",
-            Encoding::Yaml => omega_client::manifest::to_yaml(value),
+            Encoding::Yaml => omega_api::manifest::to_yaml(value),
         }
     }
 }

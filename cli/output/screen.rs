@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, stdout};
 
 use jiff::tz::TimeZone;
-use omega_client::{Timestamp, format_time, now};
+use omega_core::{Timestamp, format_time, now};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::moment::zoned;

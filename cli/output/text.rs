@@ -1,9 +1,8 @@
 //! Small values, written for people.
 
-use omega_client::Key;
-pub use omega_client::words::{
-    age, amount, counted, devices, is_unprintable, plain, plural, printable, requests, scores, shortened, written,
-};
+pub use omega_api::text::{age, amount, counted, devices, is_unprintable, plain, plural, printable, shortened};
+use omega_core::Key;
+pub use omega_inspect::display::{requests, scores, written};
 
 /// `pod/web`, as `kubectl` names an object in its results.
 pub fn kind_and_name(key: &Key) -> String {

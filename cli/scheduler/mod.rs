@@ -6,7 +6,9 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use omega_client::{Config, SchedulerFlags};
+use omega_core::list_schedulers;
+use omega_core::set_paused;
+use omega_core::{Config, SchedulerFlags};
 use omega_schedulers::{Batch, Service};
 use serde_json::json;
 
@@ -61,8 +63,8 @@ impl Scheduler {
 impl Named {
     async fn set_paused(self, config: Option<&Path>, paused: bool) -> Result<()> {
         let (client, name) = (connect(config).await?, self.name.strip_prefix("scheduler/").unwrap_or(&self.name));
-        let known = client.schedulers(client.mirror().await?.cell()).await?;
-        let changed = client.set_paused(name, paused).await?;
+        let known = list_schedulers(&client, client.mirror().await?.cell()).await?;
+        let changed = set_paused(&client, name, paused).await?;
         // It is paused all the same, since that is how to keep one from starting. But a slip must not look like success.
         if !known.iter().any(|known| known.name == name) {
             let names: Vec<&str> = known.iter().map(|known| known.name.as_str()).collect();

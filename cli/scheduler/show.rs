@@ -1,7 +1,7 @@
 //! Schedulers as `get` and `describe` show them.
 
-use omega_client::words::health::{self, breakdown};
-use omega_client::{Instance, Report, Standing, Timestamp, format_time, kind};
+use omega_core::{Instance, Report, Standing, Timestamp, format_time, kind};
+use omega_inspect::display::health::{self, breakdown};
 use serde_json::{Value, json};
 
 use crate::output::text::age;

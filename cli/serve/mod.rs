@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, Subcommand, ValueEnum};
 use omega_agent::{AgentOptions, PodNetwork};
-use omega_client::{Client, ServiceFlags, default_data_folder, parse_quantity, stop_signal};
+use omega_core::{Client, ServiceFlags, default_data_folder, parse_quantity, stop_signal};
 use omega_store::StoreOptions;
 pub use parts::{Parts, Policy, agent_options};
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
-use omega_client::Revision;
+use omega_core::Revision;
 use omega_sim::History;
 
 use super::present::{Common, Files, Format, print};

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::Args;
-use omega_client::{Edit, Key, Object, Query, Uid};
+use omega_core::{Edit, Key, Object, Query, Uid};
 use serde_json::json;
 
 use super::filter::ObjectFilter;

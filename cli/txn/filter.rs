@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::Args;
-use omega_client::{Client, JournalQuery, Key, Role, Rule, format_time};
+use omega_core::{Client, JournalQuery, Key, Role, Rule, format_time};
 
 use crate::moment::Moment;
 use crate::objects::Target;

@@ -5,15 +5,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use omega_client::{Client, Entry, Journal, JournalQuery, Revision};
+use omega_core::{Client, Entry, Journal, JournalQuery, Revision};
 use omega_sim::History;
 use serde_json::Value;
 
 use super::filter::{Choice, Filter, between, note_horizon};
 use super::listing::Listing;
-use crate::connect;
 use crate::moment::{Moment, revisions};
-use crate::output;
+use crate::{connect, output};
 
 /// The whole journal can be gigabytes, so it is printed this many transactions at a time.
 const PAGE_ENTRIES: usize = 500;

@@ -1,6 +1,6 @@
 //! Transactions as rows of a table, or as lines of JSON.
 
-use omega_client::{Edit, Entry, GroupEntry, Key, Step};
+use omega_core::{Edit, Entry, GroupEntry, Key, Step};
 use serde_json::{Value, json};
 
 use crate::output::text::shortened;
@@ -31,7 +31,7 @@ fn steps_on<'a>(entry: &'a Entry, subject: &Key) -> Vec<(GroupEntry<'a>, Step<'a
 
 fn clause(group: GroupEntry, step: &Step) -> String {
     if let Some(refusal) = group.refusal() {
-        return omega_client::words::refused(step, refusal);
+        return omega_api::text::refused(step, refusal);
     }
     let edits = if matches!(step.action, "update" | "status") { step.edits() } else { Vec::new() };
     let shown = edits.iter().take(MAX_EDITS_IN_A_ROW).map(|edit| edit_line(edit, MAX_VALUE_CHARS_IN_A_ROW));
@@ -70,7 +70,7 @@ impl Listing {
         let steps = steps_on(entry, subject);
         let refused = steps.iter().filter(|(group, _)| group.refusal().is_some()).count();
         let clauses: Vec<String> = steps.iter().map(|(group, step)| clause(*group, step)).collect();
-        (omega_client::words::verdict(refused, steps.len()), clauses.join(", "))
+        (omega_api::text::verdict(refused, steps.len()), clauses.join(", "))
     }
 
     /// With a subject, its `edits` are the fields of that object which the transaction changed.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use omega_client::{
+use omega_core::{
     Client, Edit, Entry, GroupEntry, JournalQuery, Refusal, Revision, Step, format_quantity, format_time,
 };
 

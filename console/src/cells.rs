@@ -7,8 +7,10 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use omega_client::why::Occupancy;
-use omega_client::{CellState, Client, Error, Key, Mirror, Object, Result, Revision, Timestamp};
+use omega_core::{CellState, Client, Error, Key, Mirror, Object, Result, Revision, Timestamp};
+use omega_inspect::why::Occupancy;
+use omega_inspect::why::cell_with_stand_ins;
+use omega_inspect::why::needs_stand_ins;
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
@@ -64,7 +66,7 @@ impl Cells {
         let mut cells = self.past.lock().await;
         let cell = match cells.iter().position(|(key, _)| *key == (revision, time)).and_then(|it| cells.remove(it)) {
             Some((_, cell)) => cell,
-            None => Arc::new(self.client.cell_with_stand_ins(Some(revision), &[]).await?),
+            None => Arc::new(cell_with_stand_ins(&self.client, Some(revision), &[]).await?),
         };
         if cells.len() == MAX_PAST_CELLS {
             cells.pop_front();
@@ -78,7 +80,7 @@ impl Cells {
     /// would then lack `subject`, or have one that is gone.
     pub async fn occupied(&self, newest: Revision, subject: Option<&Key>) -> Result<Cell> {
         let live = self.live().await?;
-        if !self.client.needs_stand_ins() {
+        if !needs_stand_ins(&self.client) {
             return Ok(live);
         }
         let subject = subject.map(|key| (key, live.get(key).map(Object::uid)));

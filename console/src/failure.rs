@@ -1,7 +1,7 @@
 //! Why a question has no answer.
 
 use axum::http::StatusCode;
-use omega_client::Error;
+use omega_core::Error;
 use serde_json::{Value, json};
 
 pub type Answer<T = Value> = Result<T, Failure>;

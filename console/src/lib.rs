@@ -11,7 +11,7 @@ mod token;
 
 use std::io;
 
-use omega_client::Client;
+use omega_core::Client;
 use tokio::net::TcpListener;
 use tokio_util::sync::{CancellationToken, DropGuard};
 

@@ -6,7 +6,7 @@ use axum::Router;
 use axum::extract::{Query, State};
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
-use omega_client::Client;
+use omega_core::Client;
 use serde_json::json;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;

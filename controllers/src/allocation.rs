@@ -2,7 +2,7 @@
 //!
 //! Each thing is taken by creating an object named after it. Of two controllers that pick the same, one is refused.
 
-use omega_client::Body;
+use omega_core::Body;
 use serde_json::json;
 
 /// The first of `0..count` that `if_free` accepts, starting from where `seeker` hashes to.

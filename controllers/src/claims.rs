@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use omega_client::workload::selector_of;
-use omega_client::{Delta, Draft, Name, Object, Owner, Pass, Selector, Uid, kind};
+use omega_api::workload::selector_of;
+use omega_core::{Delta, Draft, Name, Object, Owner, Pass, Selector, Uid, kind};
 
 use crate::workload::spec_of;
 

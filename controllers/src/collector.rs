@@ -1,6 +1,6 @@
 //! Deletes what has lost its owner, and the pods of a node that has been deleted.
 
-use omega_client::{Controller, Object, Pass, StopReason};
+use omega_core::{Controller, Object, Pass, StopReason};
 
 pub struct Collector;
 

@@ -6,9 +6,10 @@
 use std::iter::successors;
 use std::time::Duration;
 
-use omega_client::limits::MAX_NAME_BYTES;
-use omega_client::words::status::job_ending;
-use omega_client::{Controller, Draft, Invalid, Key, Object, Pass, Schedule, Stage, Timestamp, format_time};
+use omega_api::Schedule;
+use omega_api::status::job_ending;
+use omega_core::limits::MAX_NAME_BYTES;
+use omega_core::{Controller, Draft, Invalid, Key, Object, Pass, Stage, Timestamp, format_time};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use omega_client::{CellState, Controller, Delta, Draft, Name, Node, Object, Pass, TaintEffect, Template, Uid, kind};
+use omega_core::{CellState, Controller, Delta, Draft, Name, Node, Object, Pass, TaintEffect, Template, Uid, kind};
 use serde_json::{Value, json};
 
 use crate::claims::Claims;

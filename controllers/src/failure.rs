@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use omega_client::job::DISRUPTION_TARGET;
-use omega_client::words::{age, status};
-use omega_client::{Object, Pass, Phase, StopReason, Timestamp};
+use omega_api::job::DISRUPTION_TARGET;
+use omega_api::status;
+use omega_api::text::age;
+use omega_core::{Object, Pass, Phase, StopReason, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

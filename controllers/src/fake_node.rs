@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use omega_client::words::status::{condition, items};
-use omega_client::{Controller, FAKE_DURATION_ANNOTATION, Object, Pass, Phase, Timestamp, format_time};
+use omega_api::status::{condition, items};
+use omega_core::{Controller, FAKE_DURATION_ANNOTATION, Object, Pass, Phase, Timestamp, format_time};
 use serde_json::{Value, json};
 
 use crate::workload::{ROUNDING, has_come, parse_time};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use omega_client::{CellState, Controller, Delta, Object, Pass, Uid};
+use omega_core::{CellState, Controller, Delta, Object, Pass, Uid};
 
 /// Kubernetes' default.
 const MAX_FINISHED_PODS: usize = 12_500;

@@ -5,9 +5,9 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use omega_client::usage::curve::fake_usage;
-use omega_client::usage::reservation::{Lender, Seen, ask_to_lend};
-use omega_client::{CellState, Controller, Delta, Node, Object, Pass, Resources, StopReason, Timestamp, Uid, kind};
+use omega_api::reservation::{Lender, Seen, ask_to_lend};
+use omega_api::usage_curve::fake_usage;
+use omega_core::{CellState, Controller, Delta, Node, Object, Pass, Resources, StopReason, Timestamp, Uid, kind};
 use serde_json::json;
 
 /// Nodes go on lending for so many delays after the last borrower, since a stop and a start each write every node.

@@ -26,7 +26,7 @@ mod taints;
 mod volume_claims;
 mod workload;
 
-use omega_client::Controller;
+use omega_core::Controller;
 
 /// All of them.
 pub fn all() -> Vec<Box<dyn Controller>> {

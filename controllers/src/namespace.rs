@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use omega_client::{CellState, Controller, Delta, Name, Object, Pass, Uid, kind};
+use omega_core::{CellState, Controller, Delta, Name, Object, Pass, Uid, kind};
 
 #[derive(Default)]
 pub struct Namespace {

@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use omega_client::workload::{cell_health, node_named_by};
-use omega_client::{
+use omega_api::workload::{cell_health, node_named_by};
+use omega_core::{
     CellState, Controller, Delta, Draft, Name, Node, Object, Pass, Revision, StopReason, Taint, TaintEffect, Timestamp,
     Uid, format_time, kind,
 };

@@ -1,7 +1,7 @@
 //! Taints a node while it says that it is short or cannot enforce limits, so that every scheduler keeps away. An agent
 //! may not change the taints of its own.
 
-use omega_client::{CellState, Controller, Delta, Draft, Object, Pass, UNENFORCED_LIMITS_TAINT, Uid, kind};
+use omega_core::{CellState, Controller, Delta, Draft, Object, Pass, UNENFORCED_LIMITS_TAINT, Uid, kind};
 use serde_json::{Value, json};
 
 use crate::workload::entry;

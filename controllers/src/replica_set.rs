@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::iter::repeat_n;
 
-use omega_client::{CellState, Controller, Delta, Object, Pass, Stage, Uid, kind};
+use omega_core::{CellState, Controller, Delta, Object, Pass, Stage, Uid, kind};
 use serde_json::{Value, json};
 
 use crate::claims::Claims;

@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use omega_client::limits::MAX_LABEL_BYTES;
-use omega_client::workload::{CAUSE_ANNOTATION, REVISION_ANNOTATION, history, revision_of, template_at};
-use omega_client::{Body, Draft, Key, Labels, Object, Pass};
+use omega_api::workload::{CAUSE_ANNOTATION, REVISION_ANNOTATION, history, revision_of, template_at};
+use omega_core::limits::MAX_LABEL_BYTES;
+use omega_core::{Body, Draft, Key, Labels, Object, Pass};
 use serde_json::{Value, json};
 
 use crate::workload::{check_creation, name_with};

@@ -2,9 +2,9 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use omega_client::policy::preference;
-use omega_client::words::status::items;
-use omega_client::{CellState, Node, Object, Selector, TaintEffect};
+use omega_api::status::items;
+use omega_core::policy::preference;
+use omega_core::{CellState, Node, Object, Selector, TaintEffect};
 use serde_json::Value;
 
 use crate::workload::spec_of;

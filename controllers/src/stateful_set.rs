@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use omega_client::limits::MAX_REPLICAS;
-use omega_client::workload::may_revive_in;
-use omega_client::{CellState, Controller, Delta, Draft, Key, Object, Pass, Selector, Uid, kind};
+use omega_api::workload::may_revive_in;
+use omega_core::limits::MAX_REPLICAS;
+use omega_core::{CellState, Controller, Delta, Draft, Key, Object, Pass, Selector, Uid, kind};
 use serde_json::{Value, json};
 
 use crate::claims::Claims;

@@ -1,7 +1,7 @@
 //! Pods that were told to stop and whose node is silent, for the workloads that must not replace them meanwhile.
 
-use omega_client::workload::node_named_by;
-use omega_client::{CellState, Delta, Object, Uid};
+use omega_api::workload::node_named_by;
+use omega_core::{CellState, Delta, Object, Uid};
 use serde_json::Value;
 
 use crate::workload::blocked;

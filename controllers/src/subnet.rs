@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
-use omega_client::network::{Cidr, NodeSubnet, Ranges, SUBNET_PREFIX};
-use omega_client::workload::is_daemon;
-use omega_client::{CellState, Controller, Delta, Draft, Node, Object, Pass, Uid, kind};
+use omega_api::network::{Cidr, NodeSubnet, Ranges, SUBNET_PREFIX};
+use omega_api::workload::is_daemon;
+use omega_core::{CellState, Controller, Delta, Draft, Node, Object, Pass, Uid, kind};
 use serde_json::Value;
 
 use crate::allocation::first_free;

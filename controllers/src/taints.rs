@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use omega_client::{CellState, Controller, Delta, Object, Pass, StopReason, Taint, TaintEffect, Timestamp, Uid, kind};
+use omega_core::{CellState, Controller, Delta, Object, Pass, StopReason, Taint, TaintEffect, Timestamp, Uid, kind};
 
 use crate::workload::has_come;
 

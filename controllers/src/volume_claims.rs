@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use omega_client::{CellState, Draft, Invalid, Key, Object, Owner, Pass, Stage, kind};
+use omega_core::{CellState, Draft, Invalid, Key, Object, Owner, Pass, Stage, kind};
 use serde_json::{Value, json};
 
 use crate::workload::{append, check_creation, entry, text_map};

@@ -2,9 +2,10 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use omega_client::words::status;
-use omega_client::workload::Portion;
-use omega_client::{Children, Draft, Invalid, Key, Labels, Object, Pass, Selector, Stage, Timestamp, Uid, format_time};
+use omega_api::status;
+use omega_api::status::items;
+use omega_api::workload::Portion;
+use omega_core::{Children, Draft, Invalid, Key, Labels, Object, Pass, Selector, Stage, Timestamp, Uid, format_time};
 use serde_json::{Value, json};
 
 /// The stages of pods that are meant to run, the cheapest to give up first.
@@ -99,7 +100,7 @@ pub fn is_available(pass: &mut Pass, spec: &Value, pod: &Object) -> bool {
 /// Returns when the last of the conditions that make a pod ready became true, if they all say so.
 fn stated_ready_time(pod: &Object) -> Option<Timestamp> {
     let (spec, pod_status) = (spec_of(pod), pod.status().to_value());
-    let gates = status::items(&spec["readinessGates"]).filter_map(|gate| gate["conditionType"].as_str());
+    let gates = items(&spec["readinessGates"]).filter_map(|gate| gate["conditionType"].as_str());
     let time_of = |kind| parse_time(status::condition(&pod_status, kind)?["lastTransitionTime"].as_str()?);
     gates.chain(["Ready"]).try_fold(Timestamp(0), |latest, kind| Some(latest.max(time_of(kind)?)))
 }

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use omega_client::{Selector, apply, format_quantity, manifest, parse_quantity};
+use omega_api::{apply, manifest};
+use omega_core::{Selector, format_quantity, parse_quantity};
 
 use crate::entries;
 

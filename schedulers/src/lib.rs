@@ -1,6 +1,10 @@
-//! Omega's two built-in schedulers. They use nothing but the public API of `omega-client`, as yours would.
+//! Omega's two built-in schedulers. They use nothing but what `omega-client` makes public, as yours would.
 
-use omega_client::{Plan, Scheduler, policy};
+#![warn(missing_docs)]
+
+pub mod policy;
+
+use omega_core::{Plan, Scheduler};
 
 /// Shares the cell fairly between namespaces, and packs pods so that whole nodes stay free: [`policy::batch`].
 #[derive(Default)]

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use omega_client::manifest::{ManifestError, Problem};
+use omega_api::manifest::{ManifestError, Problem};
 
 /// Bad input, with the file, line and field where there are any, and a remedy.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,8 +32,8 @@ impl From<ManifestError> for Error {
     }
 }
 
-impl From<omega_client::Error> for Error {
-    fn from(error: omega_client::Error) -> Error {
+impl From<omega_core::Error> for Error {
+    fn from(error: omega_core::Error) -> Error {
         Error(error.to_string())
     }
 }

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use omega_cell::Draft;
-use omega_client::Scheduler;
+use omega_core::Scheduler;
 use rayon::prelude::*;
 
 use crate::{Error, Result, policies};

@@ -49,7 +49,7 @@ impl Span {
 
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [since, until] = [self.oldest_time, self.newest_time].map(omega_wire::format_time);
+        let [since, until] = [self.oldest_time, self.newest_time].map(omega_cell::format_time);
         match self.range().is_empty() {
             true => f.write_str("is empty"),
             false => write!(f, "holds revisions {} to {}, from {since} to {until}", self.oldest, self.newest),

@@ -5,9 +5,10 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use fastrand::Rng;
+use omega_api::json::object_to_json;
 use omega_client::{
     Author, CancellationToken, Client, Config, Draft, Group, JournalQuery, Key, Mirror, Object, Query, Result, Role,
-    Round, Timestamp, Transaction, object_to_json,
+    Round, Timestamp, Transaction,
 };
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;

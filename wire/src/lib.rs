@@ -9,7 +9,6 @@ mod encode;
 mod failure;
 mod relay;
 mod table;
-mod time;
 
 pub use codec::{MAX_MEASURED_CONTAINERS, check_lists};
 pub use config::{Config, FOUNDER, SERVER_NAME};
@@ -20,7 +19,6 @@ pub use encode::{encode_author, encode_frame, encode_key, encode_record, encode_
 pub use failure::{Failure, plain_cause, with_expiry_of};
 pub use relay::{MAX_RELAYED_BYTES, RELAY_QUEUE, RELAY_WINDOW, Relayed};
 pub use table::Table;
-pub use time::format_time;
 
 /// The generated messages, client and server.
 pub mod proto {

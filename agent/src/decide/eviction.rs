@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use omega_client::format_quantity;
+use omega_core::format_quantity;
 
 use crate::pod::{Ending, LocalPod, PodKey};
 

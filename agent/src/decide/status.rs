@@ -2,8 +2,8 @@
 //!
 //! Invariant: no status depends on the present time, so a pod in which nothing happens is never written again.
 
-use omega_client::job::DISRUPTION_TARGET;
-use omega_client::words::status::condition;
+use omega_api::job::DISRUPTION_TARGET;
+use omega_api::status::condition;
 use serde_json::{Value, json};
 
 use super::restart;

@@ -2,7 +2,7 @@
 //!
 //! Invariant: borrowed CPU and memory count only against other borrowers. If the rest need them, borrowers are evicted.
 
-use omega_client::usage::reservation::LENDABLE;
+use omega_api::reservation::LENDABLE;
 
 use crate::pod::Room;
 use crate::workload::Workload;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use omega_client::manifest::{Outline, Problem};
-use omega_client::{Draft, Key, is_gpu};
+use omega_api::manifest::{Outline, Problem};
+use omega_core::{Draft, Key, is_gpu};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -13,7 +13,8 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io, thread};
 
-use omega_client::{ClaimFate, Object, Timestamp, Uid};
+use omega_core::claims::ClaimFate;
+use omega_core::{Object, Timestamp, Uid};
 use serde::{Deserialize, Serialize};
 
 use super::{Machine, warn_on_error};

@@ -1,8 +1,9 @@
 //! What the lending of unused room needs to know of the pods here, and does to them.
 
-use omega_client::usage::curve::Use;
-use omega_client::usage::reservation::{LENDABLE, Seen};
-use omega_client::{NodeUsage, Timestamp};
+use omega_api::reservation::{LENDABLE, Seen};
+use omega_api::usage_curve::Use;
+use omega_core::Timestamp;
+use omega_core::usage::NodeUsage;
 
 use super::Machine;
 use crate::cgroup::Cgroup;

@@ -1,13 +1,12 @@
 //! All that comes before a run: its network, image and credential, its settings, its volumes, and then its supervisor.
 
-use std::fs;
-use std::io;
 use std::net::Ipv4Addr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::{fs, io};
 
-use omega_client::POD_CONFIG_PATH;
+use omega_core::POD_CONFIG_PATH;
 use omega_images::Image;
 use tokio::process::{Child, Command};
 

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt, chown, symlink};
 use std::path::{Path, PathBuf};
 
-use omega_client::Object;
+use omega_core::Object;
 use rustix::fs::{AtFlags, Dir, Gid, Mode, OFlags, ResolveFlags, chownat, fchmod, fchown, fstat, openat, openat2};
 use rustix::io::Errno;
 

@@ -7,7 +7,7 @@ use std::net::Ipv4Addr;
 use std::path::Path;
 use std::process::Command;
 
-use omega_client::network::{Cidr, NodeSubnet};
+use omega_api::network::{Cidr, NodeSubnet};
 use serde_json::Value;
 
 use super::forwarding::{Forwarding, Link};

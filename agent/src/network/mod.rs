@@ -15,8 +15,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use omega_client::network::NodeSubnet;
-use omega_client::{CellState, Delta, Object, Uid, kind};
+use omega_api::network::NodeSubnet;
+use omega_core::{CellState, Delta, Object, Uid, kind};
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{Instant, sleep_until, timeout};

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
-use omega_client::network::{Cidr, SUBNET_PREFIX};
+use omega_api::network::{Cidr, SUBNET_PREFIX};
 use rustix::mount::{UnmountFlags, mount_bind, unmount};
 use rustix::process::Pid;
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
-use omega_client::network::{Cidr, NodeSubnet};
+use omega_api::network::{Cidr, NodeSubnet};
 
 use super::BRIDGE;
 

@@ -15,8 +15,8 @@ use std::sync::Arc;
 
 pub use dns::{NameServerLaunch, PORT as DNS_PORT, serve_names};
 pub use nft::{remove_table, run_blocking as run_nft};
-use omega_client::network::{EndpointList, NodeSubnet, Protocol};
-use omega_client::{CellState, Delta, Name, Object, Uid, kind};
+use omega_api::network::{EndpointList, NodeSubnet, Protocol};
+use omega_core::{CellState, Delta, Name, Object, Uid, kind};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::task::JoinSet;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
-use omega_client::Name;
-use omega_client::network::{Endpoint, EndpointList, NodeSubnet, Protocol};
+use omega_api::network::{Endpoint, EndpointList, NodeSubnet, Protocol};
+use omega_core::Name;
 
 use super::{Wanted, dns};
 

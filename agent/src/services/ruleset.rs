@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
-use omega_client::network::{NodeSubnet, Protocol};
+use omega_api::network::{NodeSubnet, Protocol};
 
 use super::routes::{Route, Routes};
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use omega_client::network::EndpointList;
-use omega_client::{Key, Object, Phase, StopReason, Uid, kind};
+use omega_api::network::EndpointList;
+use omega_core::{Key, Object, Phase, StopReason, Uid, kind};
 
 use crate::decide::Assignments;
 use crate::pod::{Assignment, PodKey, Reported};

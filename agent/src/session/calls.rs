@@ -1,6 +1,6 @@
 //! Answers the calls that the store relays: for logs, for a command, and for a connection.
 
-use omega_client::{NodeCall, NodeCalls};
+use omega_core::node_calls::{NodeCall, NodeCalls};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Fuse, FusedFuture};
-use omega_client::{ClaimFate, Client};
+use omega_core::Client;
+use omega_core::claims;
+use omega_core::claims::ClaimFate;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::machine::{ClaimId, Survey};
@@ -49,7 +51,7 @@ impl ClaimChecks {
         let (client, node, claims) = (client.clone(), node.to_owned(), self.survey.claims.clone());
         let answer = async move {
             // Without an answer every folder stays as it is.
-            let fates = timeout(INTERVAL, client.claim_fates(&node, &claims)).await.ok().and_then(Result::ok);
+            let fates = timeout(INTERVAL, claims::fates(&client, &node, &claims)).await.ok().and_then(Result::ok);
             claims.into_iter().zip(fates.unwrap_or_default()).collect::<Fates>()
         };
         self.answer = answer.boxed().fuse();

@@ -2,8 +2,8 @@
 //!
 //! Every user can read a node, so they name no pod and no claim.
 
-use omega_client::words::status::items;
-use omega_client::{Group, Object};
+use omega_api::status::items;
+use omega_core::{Group, Object};
 use serde_json::{Value, json};
 
 use crate::machine::Survey;
@@ -57,8 +57,8 @@ pub fn update(node: &Object, wanted: &[Condition]) -> Group {
 
 #[test]
 fn a_condition_comes_and_goes_beside_those_of_others() {
-    let (mut cell, key) = (crate::tests::cell::TestCell::default(), omega_client::Key::node("n"));
-    let mut node = omega_client::Draft::new(key.clone(), json!({}));
+    let (mut cell, key) = (crate::tests::cell::TestCell::default(), omega_core::Key::node("n"));
+    let mut node = omega_core::Draft::new(key.clone(), json!({}));
     node.status = json!({"conditions": [{"type": "Other"}]}).into();
     cell.commit(Group::new().create(node));
     for (pods, expected) in [(&[7][..], &["Other", "UnkillablePods"][..]), (&[], &["Other"])] {

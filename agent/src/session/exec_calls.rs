@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::time::Duration;
 
-use omega_client::{ExecCall, ExecInput, ExecInputs, ExecWriter};
+use omega_core::exec::{ExecCall, ExecInput, ExecInputs, ExecWriter};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{Winsize, tcsetwinsize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};

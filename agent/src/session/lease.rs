@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use omega_client::{CancellationToken, Client, Error, Lease, NodeUsage, Object, node_lease};
+use omega_core::hold_node_lease;
+use omega_core::usage::NodeUsage;
+use omega_core::{CancellationToken, Client, Error, Lease, Object, node_lease};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -25,7 +27,7 @@ pub struct NodeLease {
 
 impl NodeLease {
     pub async fn take(&self) -> Result<Lease, AgentError> {
-        let hold = || self.client.hold_node_lease(&self.node, &self.holder, LEASE_TERM, self.usage.clone());
+        let hold = || hold_node_lease(&self.client, &self.node, &self.holder, LEASE_TERM, self.usage.clone());
         match hold().await {
             Err(Error::Refused(refusal)) => match self.client.get(&node_lease(&self.node)).await? {
                 Some(lease) if !self.is_ours(&lease) => Err(AgentError::NodeTaken(self.node.clone())),

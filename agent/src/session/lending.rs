@@ -2,8 +2,9 @@
 //!
 //! Invariant: taking back never waits for the store.
 
-use omega_client::usage::reservation::Lender;
-use omega_client::{CellState, Group, NodeUsage, Object, StopReason, Timestamp};
+use omega_api::reservation::Lender;
+use omega_core::usage::NodeUsage;
+use omega_core::{CellState, Group, Object, StopReason, Timestamp};
 
 use super::assigned::Assigned;
 use crate::machine::Machine;

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use omega_client::{LogCall, LogOptions, LogWriter};
+use omega_core::logs::{LogCall, LogOptions, LogWriter};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 

@@ -16,13 +16,26 @@ mod usage;
 
 use std::time::Duration;
 
+use assigned::Assigned;
+use calls::CallServer;
+use claim_checks::{ClaimChecks, Step};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Fuse, FusedFuture};
-use omega_client::{CancellationToken, Client, Error, Key, Mirror, Node, Receipt, Rule, Transaction, Uid, node_lease};
-use omega_client::{Delta, Group, kind};
+pub use lease::LEASE_TERM;
+use lease::NodeLease;
+use lending::Lending;
+use omega_core::credentials;
+use omega_core::node_calls;
+use omega_core::watch_node;
+use omega_core::{
+    CancellationToken, Client, Delta, Error, Group, Key, Mirror, Node, Receipt, Rule, Transaction, Uid, kind,
+    node_lease,
+};
+use outbox::Outbox;
 use tokio::sync::oneshot;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, sleep, sleep_until};
+use usage::Meter;
 
 use crate::cgroup::CgroupTree;
 use crate::decide::Decision;
@@ -34,14 +47,6 @@ use crate::pod::Room;
 use crate::services::NameServerLaunch;
 use crate::time::Time;
 use crate::{AgentError, AgentOptions};
-use assigned::Assigned;
-use calls::CallServer;
-use claim_checks::{ClaimChecks, Step};
-pub use lease::LEASE_TERM;
-use lease::NodeLease;
-use lending::Lending;
-use outbox::Outbox;
-use usage::Meter;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// How long a shutdown waits for the store once the pods have stopped. The next agent reports what is left.
@@ -81,7 +86,7 @@ pub async fn run(
     let lease = NodeLease { client: client.clone(), node: options.node_name, holder: name, usage: meter.reports() };
     let credentials: Credentials = Box::new(move |pod| {
         let client = client.clone();
-        async move { client.pod_credential(Uid(pod)).await.map_err(|error| error.to_string()) }.boxed()
+        async move { credentials::for_pod(&client, Uid(pod)).await.map_err(|error| error.to_string()) }.boxed()
     });
     let AgentOptions { supervisor, runc, max_processes, allow_unenforced_limits, cdi_folders, .. } = options;
     let (state, namespaces) = (network.state().clone(), network.namespaces());
@@ -157,13 +162,13 @@ impl Session {
     ) -> Result<Session, AgentError> {
         description.draft().check().map_err(AgentError::InvalidNode)?;
         let client = &lease.client;
-        let mut mirror = client.watch_node(&lease.node).await?;
+        let mut mirror = watch_node(&client, &lease.node).await?;
         if mirror.cell().node_named(&lease.node).is_some_and(Node::is_fake) {
             return Err(AgentError::FakeNode(lease.node));
         }
         // The lease comes first, so that an agent that is refused has changed nothing.
         let held = lease.take().await?;
-        let calls = CallServer::start(client.serve_calls(&lease.node));
+        let calls = CallServer::start(node_calls::serve(&client, &lease.node));
         register(client, &description).await?;
         while mirror.cell().node_named(&lease.node).is_none() {
             mirror.changed().await?;
@@ -329,7 +334,7 @@ impl Session {
         }
         let cell = self.mirror.cell();
         // Controllers count `minReadySeconds` from the times of conditions, so those are the cell's and not this node's.
-        let cell_time = Time(omega_client::now().0);
+        let cell_time = Time(omega_core::now().0);
         let mut groups = self.outbox.take_due(&decision.statuses, &self.assigned.objects, cell_time);
         let registration = self.node_update(decision);
         let is_due = !registration.is_empty() && !self.draining;

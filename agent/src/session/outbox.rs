@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use omega_client::words::status::items;
-use omega_client::{Group, Object, Revision, StopReason};
+use omega_api::status::items;
+use omega_core::{Group, Object, Revision, StopReason};
 use serde_json::Value;
 
 use crate::decide::is_pressure_eviction;
@@ -82,7 +82,7 @@ fn with_transition_times(mut status: Value, own: usize, stored: &Value, now: Tim
 
 #[cfg(test)]
 mod tests {
-    use omega_client::{Draft, Key};
+    use omega_core::{Draft, Key};
     use serde_json::json;
 
     use super::*;

@@ -4,7 +4,8 @@ use std::collections::{HashMap, VecDeque};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use omega_client::{ContainerUsage, NodeUsage, Uid};
+use omega_core::Uid;
+use omega_core::usage::{ContainerUsage, NodeUsage};
 use tokio::sync::watch;
 
 use crate::cgroup::Cgroup;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use omega_client::{Author, CellState, Draft, Group, Key, Object, Revision, Role, Timestamp};
+use omega_core::{Author, CellState, Draft, Group, Key, Object, Revision, Role, Timestamp};
 use serde_json::{Value, json};
 
 use crate::workload::Objects;

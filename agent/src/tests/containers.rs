@@ -1,7 +1,7 @@
 use std::fs;
 use std::time::Duration;
 
-use omega_client::{Draft, Key};
+use omega_core::{Draft, Key};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 

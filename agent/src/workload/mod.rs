@@ -17,7 +17,7 @@ mod unsupported;
 
 use std::time::Duration;
 
-use omega_client::{Object, parse_quantity};
+use omega_core::{Object, parse_quantity};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use omega_client::network::CLUSTER_DOMAIN as DOMAIN;
+use omega_api::network::CLUSTER_DOMAIN as DOMAIN;
 use serde::{Deserialize, Serialize};
 
 use super::{Seat, Workload};

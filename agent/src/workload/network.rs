@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use omega_client::Key;
-use omega_client::network::{ListedPort, Protocol};
+use omega_api::network::{ListedPort, Protocol};
+use omega_core::Key;
 use serde::{Deserialize, Serialize};
 
 use super::spec::Port;

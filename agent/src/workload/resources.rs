@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use omega_client::WHOLE_DEVICE;
+use omega_core::WHOLE_DEVICE;
 
 use super::spec::{PodSpec, Volume};
 use super::{Container, Role, Workload, amount, quantity};

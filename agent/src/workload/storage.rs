@@ -1,6 +1,6 @@
 //! How much a pod may write, by its `ephemeral-storage` limits and the `sizeLimit` of its `emptyDir` volumes.
 
-use omega_client::format_quantity;
+use omega_core::format_quantity;
 
 use super::{Workload, quantity};
 

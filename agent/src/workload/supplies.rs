@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use omega_client::{Key, Labels, Object, Revision};
+use omega_core::{Key, Labels, Object, Revision};
 use omega_images::Login;
 
 use super::spec::{Reference, ResourceReference, ValueSource};
@@ -188,7 +188,7 @@ fn a_path_in_a_claims_status_counts_only_if_the_rules_have_judged_it() {
         ("also given a node", Some("n1"), 1, false),
         ("made after the pod was placed", None, 0, false),
     ] {
-        let mut claim = omega_client::Draft::new(Key::new(CLAIM, "default", "c"), json!({}));
+        let mut claim = omega_core::Draft::new(Key::new(CLAIM, "default", "c"), json!({}));
         claim.status = json!({"node": node, "volumeName": "v", "source": {"path": "/data"}}).into();
         let objects = crate::tests::cell::objects([claim]);
         let supplies = &Supplies { objects, placed_at: Revision(placed_at), ..Supplies::default() };

@@ -1,4 +1,4 @@
-use omega_client::Labels;
+use omega_core::Labels;
 use omega_images::Image;
 use serde_json::json;
 

@@ -149,7 +149,6 @@ impl<'a> Fit<'a> {
     }
 
     /// Whether the pods depend on where other pods are, beyond the room that those take.
-    #[doc(hidden)]
     pub fn has_neighbours(&self) -> bool {
         !self.checks.is_empty()
     }

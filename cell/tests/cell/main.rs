@@ -21,5 +21,5 @@ mod quotas;
 mod rules;
 mod volumes;
 // Included by path, so that these tests build without the client.
-#[path = "../../../client-lib/src/testing/shorthand.rs"]
+#[path = "../../../client-lib/core/src/testing/shorthand.rs"]
 mod shorthand;

@@ -1,7 +1,7 @@
 //! The jobs that keep coming.
 
-use omega_client::testing::pod;
-use omega_client::{Draft, Group, SIZE_ANNOTATION};
+use omega_core::testing::pod;
+use omega_core::{Draft, Group, SIZE_ANNOTATION};
 
 use crate::bench::load::fake_node;
 

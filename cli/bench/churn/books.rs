@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use omega_client::{CellState, Delta, GANG_LABEL, Object, Resources, Uid};
+use omega_core::{CellState, Delta, GANG_LABEL, Object, Resources, Uid};
 
 use super::SLOW;
 use super::arrivals::GANG_SIZE;
@@ -87,7 +87,7 @@ impl Books {
 
 #[test]
 fn finds_an_overcommitted_node_and_a_part_of_a_gang() {
-    use omega_client::testing::TestCell;
+    use omega_core::testing::TestCell;
 
     for (pod, node, broken) in [("a cpu=2", "n cpu=2", 0), ("a cpu=2", "n cpu=1", 1), ("a gang=g", "n cpu=2", 1)] {
         let (mut cell, mut books) = (TestCell::new(), Books::default());

@@ -11,8 +11,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use omega_client::testing::{FirstFit, pod};
-use omega_client::{Author, Body, CellState, Client, Group, Mirror, Plan, Role, Scheduler, Transaction, kind};
+use omega_core::list_schedulers;
+use omega_core::testing::{FirstFit, pod};
+use omega_core::{Author, Body, CellState, Client, Group, Mirror, Plan, Role, Scheduler, Transaction, kind};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
@@ -164,7 +165,7 @@ impl Churn {
         }
 
         let conflicts = async |driver: &Driver| -> Result<u64> {
-            let standings = client.schedulers(driver.mirror.cell()).await?;
+            let standings = list_schedulers(&client, driver.mirror.cell()).await?;
             Ok(standings.iter().filter(|it| it.name != SLOW).map(|it| it.tally.conflicts).sum())
         };
         let (conflicts_before, placed_before) = (conflicts(&driver).await?, driver.books.placed);

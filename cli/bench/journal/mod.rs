@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use omega_client::{Client, Draft, Group, JournalQuery, Key, Revision};
+use omega_core::{Client, Draft, Group, JournalQuery, Key, Revision};
 use serde_json::{Value, json};
 
 use self::pages::Browser;
@@ -158,9 +158,9 @@ async fn heavy_questions(client: &Client, revisions: [u64; 2]) -> Result<()> {
         Ok(())
     });
     for (revision, client) in revisions.map(|revision| (Revision(revision), client.clone())) {
-        tasks.spawn(async move { client.list(omega_client::Query::default().at(revision)).await.map(drop) });
+        tasks.spawn(async move { client.list(omega_core::Query::default().at(revision)).await.map(drop) });
     }
-    Ok(tasks.join_all().await.into_iter().collect::<omega_client::Result<()>>()?)
+    Ok(tasks.join_all().await.into_iter().collect::<omega_core::Result<()>>()?)
 }
 
 /// Commits one small object after another for as long as `work` takes. The times are in order of size.

@@ -6,8 +6,8 @@ use std::collections::VecDeque;
 
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
-use omega_client::testing::pod;
-use omega_client::{
+use omega_core::testing::pod;
+use omega_core::{
     Author, Client, Draft, Group, Key, Owner, Query, Receipt, Revision, Role, Round, Transaction, Uid, kind, now,
 };
 use serde_json::json;
@@ -137,7 +137,7 @@ impl Traffic {
 
     async fn report(&mut self, pods: &[Uid], phase: &str) -> Result<()> {
         let ready = json!({"type": "Ready", "status": if phase == "Running" { "True" } else { "False" }});
-        let status = json!({"phase": phase, "conditions": [ready], "startTime": omega_client::format_time(now())});
+        let status = json!({"phase": phase, "conditions": [ready], "startTime": omega_core::format_time(now())});
         self.commit_each(pods.iter().map(|pod| Group::new().set_status(*pod, status.clone()))).await.map(drop)
     }
 

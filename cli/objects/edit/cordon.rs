@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::Args;
-use omega_client::{Draft, Selector};
+use omega_core::{Draft, Selector};
 use serde_json::Value;
 
 use crate::objects::selection::SelectionArgs;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use omega_client::Draft;
+use omega_core::Draft;
 
 use crate::objects::selection::SelectionArgs;
 use crate::output::Encoding;

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use clap::{Args, value_parser};
-use omega_client::Draft;
-use omega_client::limits::MAX_REPLICAS;
+use omega_core::Draft;
+use omega_core::limits::MAX_REPLICAS;
 use serde_json::Value;
 
 use crate::objects::selection::SelectionArgs;

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use omega_client::{Draft, kind};
+use omega_api::status::items;
+use omega_core::{Draft, kind};
 use serde_json::{Value, json};
 
 use crate::objects::selection::SelectionArgs;
-use crate::objects::status::items;
 use crate::output::Encoding;
 use crate::usage::usage;
 

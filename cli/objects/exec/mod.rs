@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use clap::Args;
-use omega_client::{ExecInput, ExecOptions, ExecOutput, ExecOutputs, ExecSender, Object, Phase};
+use omega_core::exec;
+use omega_core::exec::{ExecInput, ExecOptions, ExecOutput, ExecOutputs, ExecSender};
+use omega_core::{Object, Phase};
 use tokio::runtime::Handle;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -57,7 +59,7 @@ impl Exec {
         // Listening starts before the first size is read, so that no change is missed.
         let resizes = tty.then(|| signal(SignalKind::window_change())).transpose()?;
         let options = ExecOptions { container, command, stdin, tty };
-        let (sender, outputs) = client.exec(pod.uid(), options, terminal::size()).await?;
+        let (sender, outputs) = exec::start(&client, pod.uid(), options, terminal::size()).await?;
 
         let raw_mode = tty.then(RawMode::enter).transpose()?;
         if let Some(resizes) = resizes {
@@ -77,7 +79,7 @@ impl Exec {
     }
 }
 
-async fn send_sizes(mut resizes: Signal, sender: ExecSender) -> omega_client::Result<()> {
+async fn send_sizes(mut resizes: Signal, sender: ExecSender) -> omega_core::Result<()> {
     while resizes.recv().await.is_some() {
         let (rows, columns) = terminal::size();
         sender.send(ExecInput::Resize { rows, columns }).await?;
@@ -85,7 +87,7 @@ async fn send_sizes(mut resizes: Signal, sender: ExecSender) -> omega_client::Re
     Ok(())
 }
 
-fn send_stdin(runtime: &Handle, sender: &ExecSender) -> omega_client::Result<()> {
+fn send_stdin(runtime: &Handle, sender: &ExecSender) -> omega_core::Result<()> {
     let mut buffer = vec![0; READ_BYTES];
     loop {
         match io::stdin().read(&mut buffer) {
@@ -102,7 +104,7 @@ fn send_stdin(runtime: &Handle, sender: &ExecSender) -> omega_client::Result<()>
 }
 
 /// Other calls go on at the next leader, so this says that the command does not.
-fn cut_off(error: omega_client::Error) -> anyhow::Error {
+fn cut_off(error: omega_core::Error) -> anyhow::Error {
     match error.is_transient() {
         true => anyhow!(error).context("the command was cut off, and is not run again"),
         false => error.into(),

@@ -9,8 +9,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use futures_util::future::select_all;
-use omega_client::network::ServiceSpec;
-use omega_client::{Client, Key, Object, Phase, Query, kind, stop_signal};
+use omega_api::network::ServiceSpec;
+use omega_core::forward;
+use omega_core::{Client, Key, Object, Phase, Query, kind, stop_signal};
+use omega_inspect::why::cell_with_stand_ins;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
@@ -62,7 +64,7 @@ impl PortForward {
             bail!(
                 "{} does not run: it {}",
                 pod.key(),
-                pod_standing(&pod, &client.cell_with_stand_ins(None, &[]).await?)
+                pod_standing(&pod, &cell_with_stand_ins(&client, None, &[]).await?)
             );
         }
         let (mut listeners, mut lines, mut items) = (Vec::new(), String::new(), Vec::new());
@@ -103,7 +105,7 @@ async fn serve(client: &Client, pod: &Object, listeners: &[(TcpListener, u16)]) 
                 let (client, pod, port) = (client.clone(), pod.uid(), listeners[index].1);
                 let (connection, _) = accepted.context("cannot accept a connection")?;
                 drop(connection.set_nodelay(true));
-                open.spawn(async move { client.forward(pod, port, connection).await });
+                open.spawn(async move { forward::connect(&client, pod, port, connection).await });
             }
             Some(outcome) = open.join_next() => if let Err(error) = outcome? {
                 let is_there = |now: Object| now.uid() == pod.uid() && now.may_be_running();

@@ -3,8 +3,8 @@
 use std::str::FromStr;
 
 use anyhow::{Context, Result};
-use omega_client::Object;
-use omega_client::network::{Protocol, ServicePort, ServiceSpec, TargetPort, named_port};
+use omega_api::network::{Protocol, ServicePort, ServiceSpec, TargetPort, named_port};
+use omega_core::Object;
 
 /// `[LOCAL:]REMOTE`. The remote one may be a name, and a local 0 is any that is free.
 #[derive(Clone, Debug, PartialEq)]
@@ -60,7 +60,7 @@ fn port_of(pod: &Object, port: &TargetPort) -> Result<u16> {
 
 #[test]
 fn finds_ports_by_number_by_name_and_through_a_service() {
-    let mut cell = omega_client::testing::TestCell::new();
+    let mut cell = omega_core::testing::TestCell::new();
     cell.apply(
         "{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {containers: [{name: a, image: a, ports: [
             {name: dns, containerPort: 53, protocol: UDP}, {name: http, containerPort: 8000}]}]}}",

@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::{ArgAction, Args, Subcommand};
-use omega_client::workload::{CAUSE_ANNOTATION, history, revision_of, template_at, without_hash};
-use omega_client::{CellState, Client, Draft, Key, Mirror, Object, apply, format_time, manifest, now};
+use omega_api::status::items;
+use omega_api::workload::{CAUSE_ANNOTATION, history, revision_of, template_at, without_hash};
+use omega_api::{apply, manifest};
+use omega_core::{CellState, Client, Draft, Key, Mirror, Object, format_time, now};
 use serde_json::{Map, Value, json};
 
 use super::edit::{self, edit_spec};
 use super::selection::SelectionArgs;
-use super::status::items;
 use crate::connect;
 use crate::output::text::{age, plain};
 use crate::output::{self, Encoding, Table};

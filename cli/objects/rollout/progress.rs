@@ -3,12 +3,15 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use omega_client::words::workload::{Replicas, remarks};
-use omega_client::{Client, Mirror, Object, object_to_json};
+use omega_api::json::object_to_json;
+use omega_api::status::condition;
+use omega_api::workload::Replicas;
+use omega_core::{Client, Mirror, Object};
+use omega_inspect::display::workload::remarks;
+use omega_inspect::why::cell_to_explain;
 use tokio::time::timeout;
 
 use crate::objects::goal::{is_stale, standing};
-use crate::objects::status::condition;
 use crate::output;
 use crate::output::text::{kind_and_name, plain};
 
@@ -68,7 +71,7 @@ pub async fn follow(
         outcome.unwrap_or_else(|_| Err(anyhow!("timed out after {}: {said}", humantime::format_duration(patience))));
     let Err(error) = outcome else { return Ok(()) };
     // The failure may be that the store is lost, and then it has no further cause to give.
-    let cell = client.cell_to_explain(mirror.cell()).await.ok();
+    let cell = cell_to_explain(&client, mirror.cell()).await.ok();
     let cause =
         cell.and_then(|cell| cell.object(workload.uid()).and_then(|it| standing(it, &it.status().to_value(), &cell)));
     bail!("{name}: {error:#}{}", cause.map(|cause| format!("; {cause}")).unwrap_or_default())

@@ -1,13 +1,13 @@
 //! `omega rollout resize`.
 
 use anyhow::{Context, Result, anyhow, bail};
-use omega_client::autoscaling::recommendation::Recommendation;
-use omega_client::autoscaling::resize::{Resize, pod_spec_of, resize};
-use omega_client::autoscaling::vertical::Vertical;
-use omega_client::autoscaling::{
+use omega_api::autoscaling::recommendation::Recommendation;
+use omega_api::autoscaling::resize::{Resize, pod_spec_of, resize};
+use omega_api::autoscaling::vertical::Vertical;
+use omega_api::autoscaling::{
     HORIZONTAL, MEASURED, VERTICAL, autoscalers_of, lasting_containers, name_of, request_of, scales_by_request,
 };
-use omega_client::{CellState, Draft, Object};
+use omega_core::{CellState, Draft, Object};
 
 use crate::output;
 

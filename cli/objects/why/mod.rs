@@ -6,10 +6,12 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use omega_client::words::story::{Inquiry, Story};
-use omega_client::words::workload::{MAX_SORTS_SHOWN, sorts_of_waiting_pods, summary};
-use omega_client::workload::KINDS as WORKLOADS;
-use omega_client::{CellState, Key, Object, Role, format_time, kind, now};
+use omega_api::workload::KINDS as WORKLOADS;
+use omega_core::list_schedulers;
+use omega_core::{CellState, Key, Object, Role, format_time, kind, now};
+use omega_inspect::display::story::{Inquiry, Story};
+use omega_inspect::display::workload::{MAX_SORTS_SHOWN, sorts_of_waiting_pods, summary};
+use omega_inspect::why::cell_with_stand_ins;
 use serde_json::{Value, json};
 
 use super::report;
@@ -45,12 +47,12 @@ impl Why {
         let target = Target::named(&if is_bare { format!("pod/{word}") } else { word }, &self.namespace)?;
         let client = connect(config).await?;
         let mut key = target.resolve(&client).await?;
-        let cell = &client.cell_with_stand_ins(None, &[]).await?;
+        let cell = &cell_with_stand_ins(&client, None, &[]).await?;
         if is_bare && cell.get(&key).is_none() {
             let mut namesakes = WORKLOADS.iter().map(|kind| Key::new(*kind, &key.namespace, &key.name));
             key = namesakes.find(|namesake| cell.get(namesake).is_some()).unwrap_or(key.clone());
         }
-        let schedulers = if client.role() == Role::User { Vec::new() } else { client.schedulers(cell).await? };
+        let schedulers = if client.role() == Role::User { Vec::new() } else { list_schedulers(&client, cell).await? };
         let mut inquiry = Inquiry::new(&client, cell);
         (inquiry.schedulers, inquiry.all_nodes) = (schedulers, self.all_nodes);
         if key.kind == kind::POD {

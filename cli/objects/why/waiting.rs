@@ -1,12 +1,12 @@
 //! Why a pod waits, as `why` and `describe` lay it out.
 
-use omega_client::why::{NodeVerdict, Obstacle, Waiting};
-use omega_client::words;
+use omega_inspect::display;
+use omega_inspect::why::{NodeVerdict, Obstacle, Waiting};
 
 use crate::output::{Sheet, Table};
 
 pub fn facts(sheet: &mut Sheet, waiting: &Waiting, scheduler: &str) {
-    words::waiting::facts(waiting, scheduler).into_iter().for_each(|(label, lines)| sheet.facts(label, lines));
+    display::waiting::facts(waiting, scheduler).into_iter().for_each(|(label, lines)| sheet.facts(label, lines));
 }
 
 /// One row for each cause on each node.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use omega_client::testing::{TestCell, pod};
 use omega_client::{Body, Controller, Draft, Group, Key, Object, Owner, Pass, Uid};
+use omega_core::runtime::records_of;
 use serde_json::{Value, json};
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -107,7 +108,7 @@ fn a_race_that_is_really_lost_shows_nothing() {
     set_widget(&mut cell, "w", json!({"pods": 1001}));
     assert_eq!(children_of(cell.settle(), "w"), 1001);
     assert!(!cell.refusals().is_empty());
-    assert!(!format!("{:?}", cell.records()).contains("Stalled"));
+    assert!(!format!("{:?}", records_of(&cell)).contains("Stalled"));
     assert_quiet(&mut cell);
 }
 
@@ -306,7 +307,7 @@ fn creations_that_a_quota_refuses_are_made_as_soon_as_it_allows_them() {
 #[test]
 fn an_owner_that_is_releasing_its_children_says_so_and_can_only_be_deleted() {
     let set_mark = |cell: &mut TestCell, is_marked: bool| {
-        let (widget, mark) = (cell.object("Widget", "w"), omega_client::workload::ORPHANING_ANNOTATION);
+        let (widget, mark) = (cell.object("Widget", "w"), omega_api::workload::ORPHANING_ANNOTATION);
         let mut draft = Draft::from(widget);
         draft.annotations = if is_marked { draft.annotations.with(mark, "true") } else { Default::default() };
         cell.commit(Group::new().update(widget.uid(), draft)).unwrap();

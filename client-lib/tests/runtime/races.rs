@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use omega_client::testing::TestCell;
 use omega_client::{Group, Key, Phase, Rule};
+use omega_core::runtime::records_of;
 
 use crate::{Policy, first_fit};
 
@@ -115,8 +116,8 @@ fn statistics_count_a_pods_wait_until_its_first_try() {
     cell.add_pod("b cpu=1 scheduler=mine").advance(Duration::from_secs(1));
     cell.add_scheduler("mine", Policy(first_fit));
     cell.force_conflict().settle();
-    let mut stats = omega_client::Stats::default();
-    cell.records().iter().for_each(|record| stats.count(record));
+    let mut stats = omega_core::Stats::default();
+    records_of(&cell).iter().for_each(|record| stats.count(record));
     let mine = &stats.schedulers["mine"];
     assert_eq!((mine.total.placements, mine.total.first_tries, mine.total.longest_wait_millis), (2, 2, 4000));
     assert_eq!(mine.total.mean_wait(), Some(Duration::from_millis(2500)));

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use omega_client::testing::{TestCell, pod};
-use omega_client::why::Explainer;
 use omega_client::{Choice, Group, Plan, SchedulerOptions, kind};
+use omega_inspect::why::Explainer;
 
 use crate::{admitting, counting, first_fit};
 

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use omega_client::testing::{TestCell, node, pod};
-use omega_client::{Draft, Group, Labels, Plan, Uid, node_lease};
+use omega_client::{Draft, Group, Labels, Plan, Uid};
+use omega_core::node_lease;
 use serde_json::{Value, json};
 
 use crate::{Policy, counting, first_fit};

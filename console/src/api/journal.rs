@@ -1,7 +1,7 @@
 //! A page of transactions, the newest first.
 
-use omega_client::words::kinds;
-use omega_client::{Client, Entry, JournalQuery, Key, Refusal, Revision, Rule, Step, Timestamp};
+use omega_core::{Client, Entry, JournalQuery, Key, Refusal, Revision, Rule, Step, Timestamp};
+use omega_inspect::kinds;
 use serde_json::{Value, json};
 
 use super::{Asked, stamp_to_json};

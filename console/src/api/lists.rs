@@ -2,10 +2,9 @@
 
 use std::cmp::Reverse;
 
-use omega_client::words::workload::Replicas;
-use omega_client::words::{self, status};
-use omega_client::workload::{self, count_at};
-use omega_client::{CellState, Key, Node, Object, Phase, Selector, Stage, Uid, kind};
+use omega_api::workload::{self, Replicas, count_at};
+use omega_core::{CellState, Key, Node, Object, Phase, Selector, Stage, Uid, kind};
+use omega_inspect::display::{self, status};
 use serde_json::{Value, json};
 
 use super::map::usage;
@@ -112,7 +111,7 @@ pub fn pod_row(pod: &Object) -> Value {
         "state": pod_state(pod),
         "status": if pod.is_waiting() { "Waiting".into() } else { status::pod_word(pod, &details) },
         "restarts": status::restarts(&details),
-        "requests": words::requests(pod.requests()),
+        "requests": display::requests(pod.requests()),
         "scheduler": pod.template().scheduler(),
         "node": pod.placement().map(|placement| &placement.node_name),
         "placed": pod.placement().map(|placement| stamp_to_json(&placement.stamp)),

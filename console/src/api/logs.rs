@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use omega_client::{LogOptions, Uid};
+use omega_core::Uid;
+use omega_core::logs;
+use omega_core::logs::LogOptions;
 use serde_json::json;
 
 use super::Asked;
@@ -20,12 +22,12 @@ pub async fn answer(asked: &Asked<'_>) -> Answer {
     options.previous = asked.params.choice("run", &["current", "previous"])? == "previous";
     options.tail_lines = Some(MAX_LINES);
     let read = async {
-        let (mut log, mut bytes) = (asked.client.logs(pod, options).await?, Vec::new());
+        let (mut log, mut bytes) = (logs::read(&asked.client, pod, options).await?, Vec::new());
         while let Some(chunk) = log.next().await? {
             bytes.extend(chunk);
             bytes.drain(..bytes.len().saturating_sub(MAX_BYTES));
         }
-        Ok::<Vec<u8>, omega_client::Error>(bytes)
+        Ok::<Vec<u8>, omega_core::Error>(bytes)
     };
     Ok(match tokio::time::timeout(PATIENCE, read).await {
         Ok(Ok(bytes)) => {

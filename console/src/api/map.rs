@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use omega_client::why::pods_behind;
-use omega_client::words::amount;
-use omega_client::{Author, CellState, Node, Object, Resources, Role, kind};
+use omega_api::text::amount;
+use omega_core::{Author, CellState, Node, Object, Resources, Role, kind};
+use omega_inspect::why::pods_behind;
 use serde_json::{Value, json};
 
 use super::Asked;

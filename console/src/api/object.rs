@@ -1,10 +1,11 @@
 //! One object, with why it is where it is.
 
-use omega_client::manifest::to_yaml;
-use omega_client::words::status::items;
-use omega_client::words::story::Inquiry;
-use omega_client::words::workload::{MAX_SORTS_SHOWN, sorts_of_waiting_pods, summary};
-use omega_client::{CellState, Key, Object, Query, Role, kind, object_to_json};
+use omega_api::json::object_to_json;
+use omega_api::manifest::to_yaml;
+use omega_api::status::items;
+use omega_core::{CellState, Key, Object, Query, Role, kind};
+use omega_inspect::display::story::Inquiry;
+use omega_inspect::display::workload::{MAX_SORTS_SHOWN, sorts_of_waiting_pods, summary};
 use serde_json::{Value, json};
 
 use super::lists::{node_row, pod_row};
@@ -36,8 +37,7 @@ pub async fn answer(asked: &Asked<'_>) -> Answer {
             fields["node"] = node_row(node, object);
         } else if object.is_pod() {
             (fields["pod"], fields["logs"]) = (pod_row(object), logs(&cell, object));
-        } else if omega_client::workload::KINDS.contains(&key.kind.as_str()) || !cell.children(object.uid()).is_empty()
-        {
+        } else if omega_api::workload::KINDS.contains(&key.kind.as_str()) || !cell.children(object.uid()).is_empty() {
             fields["summary"] = json!(format!("{key} {}", summary(&cell, object)));
             let sorts = sorts_of_waiting_pods(&cell, object.uid()).into_iter().take(MAX_SORTS_SHOWN);
             pods = sorts.map(|(pod, count)| (pod.key().clone(), count)).collect();
@@ -76,7 +76,7 @@ fn to_json(object: &Object) -> Value {
     json!({
         "uid": object.uid().to_string(),
         "labels": Vec::from_iter(object.labels().iter()),
-        "annotations": Vec::from_iter(omega_client::apply::stated_annotations(object.annotations()).iter()),
+        "annotations": Vec::from_iter(omega_api::apply::stated_annotations(object.annotations()).iter()),
         "owner": owner,
         "created": stamp_to_json(object.created()),
         "edited": stamp_to_json(object.spec_stamp()),

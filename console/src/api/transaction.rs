@@ -1,8 +1,10 @@
 //! One transaction step by step, and a refused group beside the one that it lost to.
 
 use axum::http::StatusCode;
-use omega_client::words::{plain, scores};
-use omega_client::{Client, Edit, Entry, GroupEntry, JournalQuery, Revision, Step, refusal_to_json};
+use omega_api::json::refusal_to_json;
+use omega_api::text::plain;
+use omega_core::{Client, Edit, Entry, GroupEntry, JournalQuery, Revision, Step};
+use omega_inspect::display::scores;
 use serde_json::{Value, json};
 
 use super::journal::Focus;
@@ -82,7 +84,6 @@ fn line_to_json((index, group, step): &Line) -> Value {
 
 /// Values go as text, since a browser would round large numbers.
 fn edit_to_json(edit: &Edit) -> Value {
-    let text =
-        |value: &Value| (!value.is_null()).then(|| omega_client::words::shortened(&plain(value), MAX_VALUE_CHARS));
+    let text = |value: &Value| (!value.is_null()).then(|| omega_api::text::shortened(&plain(value), MAX_VALUE_CHARS));
     json!({"field": edit.field, "before": text(&edit.before), "after": text(&edit.after)})
 }

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use omega_client::autoscaling::target_of;
-use omega_client::{Delta, Key, Object, Uid};
+use omega_api::autoscaling::target_of;
+use omega_core::{Delta, Key, Object, Uid};
 
 pub struct Targets {
     kind: &'static str,

@@ -2,17 +2,16 @@
 
 use std::time::Duration;
 
-use omega_client::autoscaling::recommendation::{RECOMMENDATION, Recommendation};
-use omega_client::autoscaling::resize::{ROLLING, Resize, STATED_ANNOTATION, pod_spec_of, remember_stated, resize};
-use omega_client::autoscaling::vertical::Vertical;
-use omega_client::autoscaling::{
+use omega_api::autoscaling::recommendation::{RECOMMENDATION, Recommendation};
+use omega_api::autoscaling::resize::{ROLLING, Resize, STATED_ANNOTATION, pod_spec_of, remember_stated, resize};
+use omega_api::autoscaling::vertical::Vertical;
+use omega_api::autoscaling::{
     HORIZONTAL, MEASURED, VERTICAL, check_authority, lasting_containers, limit_of, name_of, request_of,
     scales_by_request, target_of,
 };
-use omega_client::words::age;
-use omega_client::words::workload::Replicas;
-use omega_client::workload::KINDS;
-use omega_client::{CellState, Controller, Delta, Draft, Key, Object, Pass, Uid, format_quantity, format_time};
+use omega_api::text::age;
+use omega_api::workload::{KINDS, Replicas};
+use omega_core::{CellState, Controller, Delta, Draft, Key, Object, Pass, Uid, format_quantity, format_time};
 use serde_json::{Value, json};
 
 use super::targets::Targets;

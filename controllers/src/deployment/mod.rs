@@ -3,10 +3,10 @@
 mod sizes;
 mod status;
 
-use omega_client::limits::{MAX_NAME_BYTES, MAX_REPLICAS};
-use omega_client::words::status::items;
-use omega_client::workload::{Portion, TEMPLATE_LABEL, history, may_revive_in, template_at, without_hash};
-use omega_client::{CellState, Controller, Delta, Draft, Key, Object, Pass, Stage, Uid};
+use omega_api::status::items;
+use omega_api::workload::{Portion, TEMPLATE_LABEL, history, may_revive_in, template_at, without_hash};
+use omega_core::limits::{MAX_NAME_BYTES, MAX_REPLICAS};
+use omega_core::{CellState, Controller, Delta, Draft, Key, Object, Pass, Stage, Uid};
 use serde_json::{Value, json};
 
 use self::sizes::{Goal, Set};

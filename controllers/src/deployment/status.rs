@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use omega_client::workload::progress_deadline;
-use omega_client::{Pass, format_time};
+use omega_api::workload::progress_deadline;
+use omega_core::{Pass, format_time};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

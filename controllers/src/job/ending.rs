@@ -1,6 +1,6 @@
 //! Decides whether a Job has ended, and how.
 
-use omega_client::{Pass, Stage, Timestamp, format_time};
+use omega_core::{Pass, Stage, Timestamp, format_time};
 use serde::Deserialize;
 use serde_json::json;
 

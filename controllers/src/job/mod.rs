@@ -12,7 +12,7 @@ mod workflow;
 
 use std::time::Duration;
 
-use omega_client::{CellState, Controller, Delta, Object, Pass, Stage, StopReason, Timestamp, Uid, format_time};
+use omega_core::{CellState, Controller, Delta, Object, Pass, Stage, StopReason, Timestamp, Uid, format_time};
 use serde_json::json;
 
 use self::status::{Spec, Status};

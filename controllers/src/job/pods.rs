@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::iter::repeat_n;
 
-use omega_client::limits::MAX_LABEL_BYTES;
-use omega_client::{Draft, Object, Pass, Selector};
+use omega_core::limits::MAX_LABEL_BYTES;
+use omega_core::{Draft, Object, Pass, Selector};
 use serde_json::{Value, json};
 
 use super::retries::Retry;

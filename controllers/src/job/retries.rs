@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use omega_client::Timestamp;
-use omega_client::job::Indexes;
+use omega_api::job::Indexes;
+use omega_core::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::failure::retry_delay;

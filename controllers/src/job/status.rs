@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use omega_client::job::{Action, DISRUPTION_TARGET, Indexes, Policies};
-use omega_client::workload::{GANG_ANNOTATION, completions};
-use omega_client::{Invalid, Name, Object, Phase, Timestamp};
+use omega_api::job::{Action, DISRUPTION_TARGET, Indexes, Policies};
+use omega_api::workload::{GANG_ANNOTATION, completions};
+use omega_core::{Invalid, Name, Object, Phase, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

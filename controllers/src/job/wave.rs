@@ -1,7 +1,7 @@
 //! A gang Job with more completions than parallelism runs in waves, and each wave is a gang of its own.
 
-use omega_client::limits::MAX_LABEL_BYTES;
-use omega_client::{Draft, GANG_LABEL, Object, Pass, Phase, SIZE_ANNOTATION, Stage};
+use omega_core::limits::MAX_LABEL_BYTES;
+use omega_core::{Draft, GANG_LABEL, Object, Pass, Phase, SIZE_ANNOTATION, Stage};
 
 use super::status::Spec;
 use crate::workload::name_with;

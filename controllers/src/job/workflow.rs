@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
-use omega_client::workload::{AFTER_ANNOTATION, predecessor_names};
-use omega_client::{CellState, Delta, Key, Name, Object, Uid};
+use omega_api::workload::{AFTER_ANNOTATION, predecessor_names};
+use omega_core::{CellState, Delta, Key, Name, Object, Uid};
 use serde_json::Value;
 
 use super::status::Status;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 
-use omega_client::network::{CLUSTER_IP, CLUSTER_NODE_PORT, Ranges, ServicePort, ServiceSpec, ServiceType};
-use omega_client::{CellState, Draft, Key, Object};
+use omega_api::network::{CLUSTER_IP, CLUSTER_NODE_PORT, Ranges, ServicePort, ServiceSpec, ServiceType};
+use omega_core::{CellState, Draft, Key, Object};
 use serde_json::{Value, json};
 
 use crate::allocation::first_free;

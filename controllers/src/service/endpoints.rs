@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
 
-use omega_client::network::{
+use omega_api::network::{
     Endpoint, MAX_ENDPOINTS, ServicePort, ServiceSpec, ServiceType, TargetPort, is_dns_label, named_port,
 };
-use omega_client::{Body, CellState, Object};
+use omega_core::{Body, CellState, Object};
 use serde::Deserialize;
 
 /// Ports times endpoints, each of which is a rule on every node.

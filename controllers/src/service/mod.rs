@@ -9,11 +9,9 @@ mod selectors;
 use std::collections::BTreeSet;
 
 use addresses::Addresses;
-use omega_client::network::{
-    CLUSTER_IP, CLUSTER_NODE_PORT, EndpointList, ListedPort, SERVICE, ServiceSpec, ServiceType,
-};
-use omega_client::workload::node_named_by;
-use omega_client::{CellState, Controller, Delta, Draft, Key, Object, Owner, Pass, Uid, kind};
+use omega_api::network::{CLUSTER_IP, CLUSTER_NODE_PORT, EndpointList, ListedPort, SERVICE, ServiceSpec, ServiceType};
+use omega_api::workload::node_named_by;
+use omega_core::{CellState, Controller, Delta, Draft, Key, Object, Owner, Pass, Uid, kind};
 use selectors::Selectors;
 use serde_json::{Value, json};
 

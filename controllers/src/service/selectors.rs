@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use omega_client::{Delta, Name, Object, Selector, Uid};
+use omega_core::{Delta, Name, Object, Selector, Uid};
 
 use crate::workload::{spec_of, text_map};
 

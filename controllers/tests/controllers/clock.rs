@@ -1,8 +1,8 @@
 //! Every wait ends on time after the clock was 30 days ahead, for what was made or written meanwhile too.
 
-use omega_client::testing::TestCell;
-use omega_client::words::workload::Replicas;
-use omega_client::{Group, StopReason, Use};
+use omega_api::workload::Replicas;
+use omega_core::testing::TestCell;
+use omega_core::{Group, StopReason, Use};
 use serde_json::{Value, json};
 
 use crate::fixture::*;

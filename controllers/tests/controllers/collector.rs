@@ -1,7 +1,7 @@
 //! What has lost its owner or its node is deleted.
 
-use omega_client::testing::TestCell;
-use omega_client::{Draft, Group, Key, Owner};
+use omega_core::testing::TestCell;
+use omega_core::{Draft, Group, Key, Owner};
 use serde_json::{Value, json};
 
 use crate::fixture::*;
@@ -154,10 +154,10 @@ fn a_namespace_that_is_deleted_during_an_outage_is_emptied_afterwards() {
 
 #[test]
 fn keeps_only_the_newest_finished_pods() {
-    let (mut cell, mut failed) = (TestCell::new(), omega_client::testing::pod("p-"));
+    let (mut cell, mut failed) = (TestCell::new(), omega_core::testing::pod("p-"));
     failed.generate_name = true;
     let made = cell.commit((0..12_503).fold(Group::new(), |group, _| group.create(failed.clone()))).unwrap().created;
-    let ending = omega_client::Body::from(json!({"phase": "Failed"}));
+    let ending = omega_core::Body::from(json!({"phase": "Failed"}));
     cell.commit(made[1..].iter().fold(Group::new(), |group, pod| group.set_status(pod.uid, ending.clone()))).unwrap();
     start(&mut cell, "pod-collector");
     assert_eq!(pods(cell.settle()).len(), 12_501);

@@ -1,7 +1,7 @@
 //! CronJobs start on time, once, and go on after any outage. A test cell's clock starts at midnight, UTC.
 
-use omega_client::testing::TestCell;
-use omega_client::{Body, Group};
+use omega_core::testing::TestCell;
+use omega_core::{Body, Group};
 use serde_json::json;
 
 use crate::fixture::*;

@@ -1,6 +1,6 @@
 //! DaemonSets follow the nodes.
 
-use omega_client::testing::TestCell;
+use omega_core::testing::TestCell;
 use serde_json::{Value, json};
 
 use crate::fixture::*;

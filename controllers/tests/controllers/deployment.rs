@@ -1,7 +1,7 @@
 //! Deployments keep their replicas.
 
-use omega_client::testing::TestCell;
-use omega_client::{Group, Object, Uid};
+use omega_core::testing::TestCell;
+use omega_core::{Group, Object, Uid};
 use serde_json::{Value, json};
 
 use crate::fixture::*;
@@ -131,7 +131,7 @@ fn a_broken_template_stalls_keeps_the_old_pods_scales_in_proportion_and_can_be_t
     assert_eq!((count(&cell, "1"), count(&cell, "x")), (11, 7));
     report_pods(cell.apply(&version("1", sized(15))), is_sound);
     assert_eq!((versions(&cell), progress(&cell)), ("1".repeat(15), "NewReplicaSetAvailable".into()));
-    let numbers = cell.state().list("ReplicaSet").into_iter().map(omega_client::workload::revision_of);
+    let numbers = cell.state().list("ReplicaSet").into_iter().map(omega_api::workload::revision_of);
     assert_eq!(Vec::from_iter(numbers), [3, 2]);
 }
 

@@ -1,7 +1,7 @@
 //! A pod that is evicted for its own fault is a failure, and its workload backs off.
 
-use omega_client::testing::TestCell;
-use omega_client::{Group, StopReason};
+use omega_core::testing::TestCell;
+use omega_core::{Group, StopReason};
 use serde_json::json;
 
 use crate::fixture::*;

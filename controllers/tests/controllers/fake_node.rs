@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use omega_client::testing::{TestCell, node, pod};
-use omega_client::{Draft, Group, Labels, Phase, format_time, node_lease};
+use omega_core::testing::{TestCell, node, pod};
+use omega_core::{Draft, Group, Labels, Phase, format_time, node_lease};
 use serde_json::{Value, json};
 
 use crate::fixture::{assert_at_rest, cell, delete, jump, pods, seconds};

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use omega_client::testing::{Member, TestCell, node};
-use omega_client::{Draft, FAKE_ANNOTATION, Group, Object, Phase, Uid, node_lease};
+use omega_core::testing::{Member, TestCell, node};
+use omega_core::{Draft, FAKE_ANNOTATION, Group, Object, Phase, Uid, node_lease};
 use omega_schedulers::{Batch, Service};
 use serde_json::{Value, json};
 

@@ -1,8 +1,9 @@
 //! HorizontalPodAutoscalers, over fake pods that play a usage curve.
 
-use omega_client::testing::TestCell;
-use omega_client::words::status::condition;
-use omega_client::{Author, Draft, Group, Key, Role, Use, manifest};
+use omega_api::manifest;
+use omega_api::status::condition;
+use omega_core::testing::TestCell;
+use omega_core::{Author, Draft, Group, Key, Role, Use};
 use serde_json::{Value, json};
 
 use crate::fixture::*;
@@ -52,7 +53,7 @@ fn steps(mut counts: Vec<u64>) -> Vec<u64> {
 fn recorded_scales(cell: &TestCell) -> Vec<(u64, String)> {
     let journal = cell.journal();
     let own = journal.iter().filter(|entry| entry.stamp().author().name == "horizontal-autoscaler");
-    let scale = |group: omega_client::GroupEntry| {
+    let scale = |group: omega_core::GroupEntry| {
         let edits = Vec::from_iter(group.steps().iter().flat_map(|step| step.edits()));
         let after = |field: &str| edits.iter().find(|edit| edit.field == field).map(|edit| &edit.after);
         let count = after("spec.replicas")?.as_u64().unwrap();

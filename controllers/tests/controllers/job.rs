@@ -1,7 +1,7 @@
 //! Jobs run until enough pods have succeeded or too many have failed.
 
-use omega_client::testing::TestCell;
-use omega_client::{Author, Draft, Group, Key, Phase, Role, Rule, StopReason};
+use omega_core::testing::TestCell;
+use omega_core::{Author, Draft, Group, Key, Phase, Role, Rule, StopReason};
 use serde_json::json;
 
 use crate::fixture::*;

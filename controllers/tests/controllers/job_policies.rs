@@ -1,7 +1,8 @@
 //! The fields that say what a failed or succeeded pod means for its Job, and who runs the Job.
 
-use omega_client::testing::TestCell;
-use omega_client::{Group, Object, StopReason, format_time, manifest};
+use omega_api::manifest;
+use omega_core::testing::TestCell;
+use omega_core::{Group, Object, StopReason, format_time};
 use serde_json::{Value, json};
 
 use crate::fixture::*;

@@ -1,7 +1,8 @@
 //! Fake nodes lend what their pods' curves leave unused, and the built-in schedulers place borrowers there.
 
-use omega_client::testing::{TestCell, pod};
-use omega_client::{Draft, Group, kind};
+use omega_core::runtime::records_of;
+use omega_core::testing::{TestCell, pod};
+use omega_core::{Draft, Group, kind};
 use serde_json::json;
 
 use crate::fixture::{add_real_node, bare_cell, job, jump, seconds};
@@ -16,7 +17,7 @@ fn full_cell(curve: &str) -> TestCell {
 }
 
 fn node_writes(cell: &TestCell) -> usize {
-    cell.records().iter().flat_map(|record| record.effects()).filter(|effect| effect.key.kind == kind::NODE).count()
+    records_of(&cell).iter().flat_map(|record| record.effects()).filter(|effect| effect.key.kind == kind::NODE).count()
 }
 
 #[test]

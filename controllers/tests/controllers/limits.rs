@@ -1,8 +1,8 @@
 //! Workloads under LimitRanges, quotas on object counts and disruption budgets.
 
-use omega_client::testing::TestCell;
-use omega_client::words::status::condition;
-use omega_client::{Group, StopReason, kind};
+use omega_api::status::condition;
+use omega_core::testing::TestCell;
+use omega_core::{Group, StopReason, kind};
 use serde_json::{Value, json};
 
 use crate::fixture::*;

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use omega_client::network::{EndpointList, NodeSubnet};
-use omega_client::testing::TestCell;
-use omega_client::{Draft, Group, Key, object_to_json};
+use omega_api::json::object_to_json;
+use omega_api::network::{EndpointList, NodeSubnet};
+use omega_core::testing::TestCell;
+use omega_core::{Draft, Group, Key};
 use serde_json::{Value, json};
 
 use crate::fixture::*;

@@ -1,7 +1,7 @@
 //! Silent and tainted nodes lose their pods, and a partition loses none. The first four tests are field report 23.
 
-use omega_client::testing::TestCell;
-use omega_client::{Group, Timestamp};
+use omega_core::testing::TestCell;
+use omega_core::{Group, Timestamp};
 use serde_json::{Value, json};
 
 use crate::fixture::*;

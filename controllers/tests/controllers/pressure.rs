@@ -1,7 +1,7 @@
 //! Schedulers keep away from a node that is short.
 
-use omega_client::Group;
-use omega_client::testing::TestCell;
+use omega_core::Group;
+use omega_core::testing::TestCell;
 use serde_json::json;
 
 use crate::fixture::{assert_at_rest, bare_cell, cell, edit, replicated, running, status_of};

@@ -1,6 +1,6 @@
 //! Workloads among priorities.
 
-use omega_client::Phase;
+use omega_core::Phase;
 use serde_json::json;
 
 use crate::fixture::*;
@@ -13,7 +13,7 @@ fn a_preempted_pod_is_replaced_and_is_no_failure_of_its_job() {
     let (victim, node) = (running(&cell)[0], cell.state().nodes()[0].id());
     cell.add_pod("urgent cpu=1 priority=5 duration=3s scheduler=by-hand");
     let urgent = cell.object("Pod", "urgent").uid();
-    cell.commit(omega_client::Group::new().preempt(victim, urgent).place(urgent, node)).unwrap();
+    cell.commit(omega_core::Group::new().preempt(victim, urgent).place(urgent, node)).unwrap();
     cell.advance(seconds(13));
 
     let job = cell.object("Job", "work");

@@ -3,10 +3,12 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use omega_client::why::Explainer;
-use omega_client::words::workload::{Replicas, remarks};
-use omega_client::workload::{self, KINDS};
-use omega_client::{Object, Phase, Stage, manifest};
+use omega_api::manifest;
+use omega_api::workload::{self, KINDS, Replicas};
+use omega_core::runtime::records_of;
+use omega_core::{Object, Phase, Stage};
+use omega_inspect::display::workload::remarks;
+use omega_inspect::why::Explainer;
 
 use crate::fixture::*;
 
@@ -21,7 +23,7 @@ fn manifests_in(folder: &Path) -> Vec<PathBuf> {
 }
 
 /// Nothing if it has reached its wanted state, and otherwise the reason that the cell gives.
-fn lack(state: &omega_client::CellState, object: &Object) -> Option<String> {
+fn lack(state: &omega_core::CellState, object: &Object) -> Option<String> {
     let (status, ready) = (object.status().to_value(), workload::count_at(state, object.uid(), Stage::Ready));
     let is_there = match object.key().kind.as_str() {
         "Pod" => object.phase() == Phase::Running,
@@ -58,7 +60,7 @@ fn every_published_workload_reaches_its_wanted_state_or_says_what_is_missing() {
             _ = cell.add_node(&format!("n{n} cpu=64 memory=512Gi ephemeral-storage=1Ti nvidia.com/gpu=8 zone=z{n}"))
         });
         let revision = cell.apply(&text).advance(seconds(120)).state().revision();
-        let again = cell.apply(&text).records().iter().filter(|it| it.stamp.revision() > revision);
+        let again = records_of(cell.apply(&text)).iter().filter(|it| it.stamp.revision() > revision);
         let changes = again.flat_map(|it| it.effects()).count();
         assert!(changes == 0 || text.contains("generateName"), "a second apply of {name} changed something");
         let state = cell.advance(seconds(120)).state();

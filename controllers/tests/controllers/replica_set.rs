@@ -1,8 +1,8 @@
 //! ReplicaSets and ReplicationControllers own what matches their selectors.
 
-use omega_client::testing::TestCell;
-use omega_client::words::workload::Replicas;
-use omega_client::{Group, Rule, Timestamp, format_time};
+use omega_api::workload::Replicas;
+use omega_core::testing::TestCell;
+use omega_core::{Group, Rule, Timestamp, format_time};
 use serde_json::json;
 
 use crate::fixture::*;

@@ -3,9 +3,10 @@
 use std::collections::{HashMap, HashSet};
 
 use fastrand::Rng;
-use omega_client::testing::{Member, TestCell};
-use omega_client::workload::{self, TEMPLATE_LABEL};
-use omega_client::{Author, Group, Key, Object, Role, Stage, Transaction, Uid};
+use omega_api::workload::{self, TEMPLATE_LABEL};
+use omega_core::runtime::records_of;
+use omega_core::testing::{Member, TestCell};
+use omega_core::{Author, Group, Key, Object, Role, Stage, Transaction, Uid};
 use serde_json::{Value, json};
 
 use crate::fixture::*;
@@ -82,7 +83,7 @@ fn no_refusal_repeats(cell: &mut TestCell) {
     let refused = cell.refusals().len();
     assert_eq!(cell.advance(seconds(600)).refusals()[refused..].first(), None);
     // The whole journal is searched, since writing that condition on a deleted pod can be what removes the pod.
-    for effect in cell.records().iter().flat_map(|record| record.effects()) {
+    for effect in records_of(&cell).iter().flat_map(|record| record.effects()) {
         let change = format!("{:?}", effect.change);
         assert!(!change.contains("Stalled"), "{}: {change}", effect.key);
     }

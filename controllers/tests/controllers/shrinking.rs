@@ -1,7 +1,7 @@
 //! A workload that shrinks keeps the pods that are where they asked to be.
 
-use omega_client::testing::TestCell;
-use omega_client::{Group, Phase};
+use omega_core::testing::TestCell;
+use omega_core::{Group, Phase};
 use serde_json::{Value, json};
 
 use crate::fixture::*;

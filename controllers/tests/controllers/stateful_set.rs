@@ -1,7 +1,7 @@
 //! StatefulSets keep names and order.
 
-use omega_client::testing::TestCell;
-use omega_client::{Draft, Group, Key, Object, kind};
+use omega_core::testing::TestCell;
+use omega_core::{Draft, Group, Key, Object, kind};
 use serde_json::{Value, json};
 
 use crate::fixture::*;

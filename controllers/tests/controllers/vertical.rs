@@ -1,9 +1,9 @@
 //! Recommendations, and the VerticalPodAutoscalers that apply them.
 
-use omega_client::autoscaling::recommendation::{RECOMMENDATION, Recommendation};
-use omega_client::testing::TestCell;
-use omega_client::words::status::condition;
-use omega_client::{Group, Use, format_time};
+use omega_api::autoscaling::recommendation::{RECOMMENDATION, Recommendation};
+use omega_api::status::condition;
+use omega_core::testing::TestCell;
+use omega_core::{Group, Use, format_time};
 use serde_json::{Value, json};
 
 use crate::fixture::*;

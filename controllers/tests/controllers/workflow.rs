@@ -1,6 +1,6 @@
 //! Jobs that come after others.
 
-use omega_client::testing::TestCell;
+use omega_core::testing::TestCell;
 use serde_json::{Value, json};
 
 use crate::fixture::*;
@@ -18,7 +18,7 @@ fn cell_of(jobs: &[(&str, &str)]) -> TestCell {
 
 fn reasons(cell: &TestCell) -> String {
     let reason =
-        |job: &omega_client::Object| job.status().to_value()["conditions"][0]["reason"].as_str().map(String::from);
+        |job: &omega_core::Object| job.status().to_value()["conditions"][0]["reason"].as_str().map(String::from);
     Vec::from_iter(cell.state().list("Job").into_iter().map(|job| reason(job).unwrap_or("-".into()))).join(" ")
 }
 

@@ -1,6 +1,7 @@
 //! An admin who never leaves the cell alone, and speaks for its agents and controllers too.
 
-use omega_client::{CellState, Draft, Group, Key, Object, Owner, kind, node_lease};
+use omega_cell::node_lease;
+use omega_client::{CellState, Draft, Group, Key, Object, Owner, kind};
 use serde_json::{Value, json};
 
 use crate::dice::Dice;

@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use omega_client::testing::TestCell;
 use omega_client::{Author, Role, Transaction};
+use omega_core::runtime::records_of;
 
 use crate::dice::Dice;
 use crate::referee::{Coverage, Referee};
@@ -36,7 +37,7 @@ fn race(seed: u64, coverage: &mut Coverage) {
     let mut snapshots = Vec::new();
     let send = |cell: &mut TestCell, referee: &mut Referee, author: Author, transaction: Transaction| {
         cell.commit_as(&author, &transaction);
-        referee.follow(cell.records(), Some(&transaction));
+        referee.follow(records_of(&cell), Some(&transaction));
     };
     for turn in 0..TURNS {
         let groups = if turn == 0 { admin.found() } else { admin.churn(cell.state()) };
@@ -57,7 +58,7 @@ fn race(seed: u64, coverage: &mut Coverage) {
         } else {
             cell.step();
         }
-        referee.follow(cell.records(), None);
+        referee.follow(records_of(&cell), None);
     }
 }
 

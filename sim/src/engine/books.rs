@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use omega_cell::{
     CellState, Change, Effect, Key, Name, Object, Operation, Outcome, Record, Role, StopReason, Uid, kind,
 };
-use omega_client::why::Explainer;
+use omega_inspect::why::Explainer;
 
 use super::gauge::{Gauge, Timeline, amounts};
 use crate::report::Totals;

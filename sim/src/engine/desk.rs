@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use omega_cell::{Group, Revision};
-use omega_client::driving::Rehearsal;
+use omega_core::runtime::Rehearsal;
 
 use super::line::{Line, Path, Ticket};
 use super::world::World;

@@ -5,9 +5,9 @@
 use std::time::Duration;
 
 use foldhash::HashMap;
+use omega_api::reservation::{Lender, Seen, ask_to_lend};
+use omega_api::usage_curve::{Use, fake_usage};
 use omega_cell::{Group, Node, Object, StopReason, Uid};
-use omega_client::usage::curve::{Use, fake_usage};
-use omega_client::usage::reservation::{Lender, Seen, ask_to_lend};
 
 use super::Actor;
 use super::books::Origin;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use foldhash::HashSet;
 use omega_cell::{Author, Group, Object, Revision, Role, Uid};
-use omega_client::Scheduler;
-use omega_client::driving::Rehearsal;
+use omega_core::Scheduler;
+use omega_core::runtime::Rehearsal;
 
 use super::books::JobId;
 use super::world::World;
@@ -50,7 +50,7 @@ impl Path {
             return groups;
         }
         let mut whole = groups.into_iter().flat_map(|group| group.operations).fold(Group::new(), Group::then);
-        omega_client::driving::drop_fallbacks(&mut whole);
+        omega_core::runtime::drop_fallbacks(&mut whole);
         vec![whole]
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use omega_cell::{Group, Resources, Revision, Uid};
-use omega_client::driving::Rehearsal;
+use omega_core::runtime::Rehearsal;
 
 use super::Actor;
 use super::line::{Line, Path, Ticket};

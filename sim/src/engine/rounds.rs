@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use omega_client::driving::{Proposal, Runtime, shared_seat};
+use omega_core::runtime::{Proposal, Runtime, shared_seat};
 
 use super::books::Origin;
 use super::line::{Pace, Path};

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use omega_api::usage_curve::Use;
 use omega_cell::Resources;
-use omega_client::usage::curve::Use;
 use serde::Deserialize;
 
 use crate::scenario::values::{Draw, Seconds, Stream, duration};

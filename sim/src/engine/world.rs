@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use omega_api::apply;
 use omega_cell::{
     Author, Body, CellState, Change, Draft, Group, Key, Object, Outcome, Record, Revision, Role, Timestamp, Uid, kind,
 };
-use omega_client::apply;
 use serde_json::json;
 
 use super::books::{Books, JobId, News, Origin};

@@ -6,8 +6,8 @@ mod pack;
 use std::path::Path;
 
 use omega_cell::{Author, CellState, Draft, Key, Role, Timestamp, Uid};
-use omega_client::Scheduler;
-use omega_client::driving::Rehearsal;
+use omega_core::Scheduler;
+use omega_core::runtime::Rehearsal;
 use serde_json::json;
 
 pub use self::compact::Compaction;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use omega_cell::{Body, CellState, Choice, Draft, Node, Pod, WHOLE_DEVICE};
-use omega_client::Plan;
+use omega_core::Plan;
 
 use crate::objects::{self, GPU, MODEL_LABEL};
 use crate::simulator::Foreseen;

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use omega_cell::{Choice, Node, Pod};
-use omega_client::policy::admit;
-use omega_client::{Plan, Scheduler};
+use omega_core::{Plan, Scheduler};
+use omega_schedulers::policy::admit;
 use omega_schedulers::{Batch, Service};
 
 use crate::objects::GPU;

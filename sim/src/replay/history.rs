@@ -9,8 +9,8 @@ use std::time::Duration;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use omega_cell::{CellState, Change, Counters, Record, Revision, Timestamp};
-use omega_client::driving::record_of;
-use omega_client::{Client, Entry, JournalQuery};
+use omega_core::runtime::record_of;
+use omega_core::{Client, Entry, JournalQuery};
 use omega_wire::{decode_frame, decode_record, encode_frame, encode_record};
 use prost::Message;
 use serde::Deserialize;
@@ -69,7 +69,7 @@ impl History {
         if first <= last {
             let mut journal = client.journal(JournalQuery::default().first(first).last(last)).await?;
             while let Some(entry) = journal.next().await? {
-                history.records.push(record_of(entry));
+                history.records.push(record_of(&entry).clone());
             }
         }
         Ok(history)
@@ -130,7 +130,7 @@ impl History {
     /// The `record` of a later one.
     #[doc(hidden)]
     pub fn export_record(entry: Entry) -> String {
-        BASE64_STANDARD.encode(encode_record(&record_of(entry)).encode_to_vec())
+        BASE64_STANDARD.encode(encode_record(record_of(&entry)).encode_to_vec())
     }
 
     pub(super) fn start(&self) -> Timestamp {

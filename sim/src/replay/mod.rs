@@ -7,8 +7,8 @@ mod rerun;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use omega_api::text::counted;
 use omega_cell::{Change, Record, kind};
-use omega_client::words::counted;
 
 pub use self::history::History;
 pub use self::rerun::{Choice, Rerun};

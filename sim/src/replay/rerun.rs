@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use omega_api::text::{counted, printable};
 use omega_cell::{
     CellState, Change, FALLBACK_SCORE, Key, Name, Object, Operation, Outcome, Record, Revision, Uid, kind,
     leasing_scheduler,
 };
-use omega_client::driving::Rehearsal;
-use omega_client::words::{Table, counted, printable};
+use omega_core::runtime::Rehearsal;
+use omega_inspect::display::Table;
 use serde::Serialize;
 
 use super::history::{History, follow};

@@ -19,7 +19,7 @@ th:first-child, td:first-child { text-align: left; }
 "#;
 
 fn escaped(text: &str) -> String {
-    omega_client::words::printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    omega_api::text::printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
 /// The first row of each table is the headings.

@@ -1,6 +1,6 @@
 //! Line charts.
 
-use omega_client::words::{printable, shortened};
+use omega_api::text::{printable, shortened};
 use plotters::prelude::*;
 
 use super::{Case, Figures, Report, Sample, rounded};
@@ -167,11 +167,8 @@ impl Report {
             units.into_iter().find(|(_, seconds)| longest > 3.0 * seconds).unwrap_or(("seconds", 1.0));
         let plot = |title: &str, measure: fn(&Sample) -> f64| {
             let line = |case: &Case| {
-                let name = format!(
-                    "{} {}",
-                    case.variant,
-                    case.value.as_ref().map(omega_client::words::plain).unwrap_or_default()
-                );
+                let name =
+                    format!("{} {}", case.variant, case.value.as_ref().map(omega_api::text::plain).unwrap_or_default());
                 let name = Some(name.trim()).filter(|name| !name.is_empty()).unwrap_or(&self.name).to_owned();
                 (
                     name,

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use omega_client::words::{Table, counted, plain, printable};
+use omega_api::text::{counted, plain, printable};
+use omega_inspect::display::Table;
 
 use super::{Case, Figures, Report};
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use omega_api::manifest;
 use omega_cell::{Draft, Invalid};
-use omega_client::manifest;
 
 use super::spec::Spec;
 use crate::trace::{Text, alibaba, openb, swf};

@@ -10,9 +10,9 @@ mod workloads;
 
 use std::path::Path;
 
+use omega_api::manifest::Outline;
+use omega_api::text::plain;
 use omega_cell::Invalid;
-use omega_client::manifest::Outline;
-use omega_client::words::plain;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 

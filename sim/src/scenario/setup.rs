@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use omega_cell::limits::MAX_RECLAIM_SECONDS;
 use omega_cell::{Author, CellState, Draft, Invalid, Key, Labels, Role};
-use omega_client::driving::Rehearsal;
+use omega_core::runtime::Rehearsal;
 use serde_json::json;
 
 use super::files::Files;

@@ -1,6 +1,6 @@
 //! Small scenarios whose figures can be worked out by hand.
 
-use omega_client::{Plan, Scheduler};
+use omega_core::{Plan, Scheduler};
 use omega_sim::{Scenario, Simulator};
 
 use crate::{Folder, figures, run};

@@ -102,8 +102,8 @@ impl fmt::Display for PodPass {
 
 #[cfg(test)]
 mod tests {
-    use omega_client::testing::{TestCell, pod};
-    use omega_client::{Draft, Group};
+    use omega_core::testing::{TestCell, pod};
+    use omega_core::{Draft, Group};
     use serde_json::json;
 
     use super::*;

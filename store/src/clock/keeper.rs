@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use omega_cell::{Revision, Space, Timestamp};
-use omega_wire::format_time;
+use omega_cell::{Revision, Space, Timestamp, format_time};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::sleep;
 

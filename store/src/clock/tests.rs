@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use omega_cell::{Counters, Draft, Group, Key};
-use omega_client::{Client, Config};
+use omega_core::{Client, Config};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -37,7 +37,7 @@ async fn a_cell_of_the_first_rules_that_is_stuck_in_the_future_comes_back() {
         is_ahead(client.get(&key).await.unwrap().unwrap().created().time())
     };
     assert!(writes_ahead("before").await);
-    assert!(!is_ahead(omega_client::now()), "a client was told the wrong time");
+    assert!(!is_ahead(omega_core::now()), "a client was told the wrong time");
 
     let mut mirror = client.mirror().await.unwrap();
     let step = async {

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use omega_client::credentials::Permissions;
-use omega_client::testing::node;
-use omega_client::{
+use omega_core::credentials;
+use omega_core::credentials::Permissions;
+use omega_core::testing::node;
+use omega_core::{
     Author, Client, Draft, Group, JournalQuery, Key, Object, Owner, Query, Role, StopReason, Uid, node_lease, now,
 };
 use omega_wire::peer::peer_client::PeerClient;
@@ -293,7 +294,7 @@ async fn each_role_and_each_certificate_is_let_in_exactly_where_it_should_be() {
     }
     let revoked = Holder::issued(&admin, "revoked", Role::Admin, A_DAY).await;
     let gone = admin.get(&Key::new("Credential", "", "revoked")).await.unwrap().unwrap().uid();
-    admin.revoke_credential("revoked", false, false).await.unwrap();
+    credentials::revoke(&admin, "revoked", false, false).await.unwrap();
     // The name alone must not bring the old certificate back.
     Holder::issued(&admin, "revoked", Role::Admin, A_DAY).await;
     let foreign = other_cell.credentials();
@@ -307,12 +308,12 @@ async fn each_role_and_each_certificate_is_let_in_exactly_where_it_should_be() {
     furnish(&admin).await;
     create(&admin, pod("shop", "mounts", Some("n1"), json!([{"hostPath": {"path": "/"}}]))).await;
     // `P` is a pod whose account is a viewer, and `p` such a pod that has ended.
-    admin.issue_to_account("robot", Permissions::of(Role::Viewer), "shop/robot").await.unwrap();
+    credentials::issue_to_account(&admin, "robot", Permissions::of(Role::Viewer), "shop/robot").await.unwrap();
     for (letter, name, phase) in [('P', "runs", "Running"), ('p', "ended", "Succeeded")] {
         let mut draft = pod("shop", name, Some("n1"), json!([]));
         draft.body = json!({"spec": {"containers": [{"image": "a"}], "serviceAccountName": "robot"}}).into();
         let uid = create(&admin, draft).await;
-        callers.push((letter, Holder::of(&admin.pod_credential(uid).await.unwrap().unwrap()).channel(address)));
+        callers.push((letter, Holder::of(&credentials::for_pod(&admin, uid).await.unwrap().unwrap()).channel(address)));
         admin.commit_group(Group::new().set_status(uid, json!({"phase": phase}))).await.unwrap();
     }
     until(async || now() > expiry).await;

@@ -1,8 +1,9 @@
 //! Service accounts, and the certificates of their pods.
 
-use omega_client::credentials::Permissions;
-use omega_client::testing::node;
-use omega_client::{Client, Group, Result, Role, Uid};
+use omega_core::credentials;
+use omega_core::credentials::Permissions;
+use omega_core::testing::node;
+use omega_core::{Client, Group, Result, Role, Uid};
 use omega_wire::proto;
 use omega_wire::proto::store_client::StoreClient;
 use serde_json::{Value, json};
@@ -14,7 +15,7 @@ use crate::holders::{A_DAY, Holder, object, secret};
 
 async fn give(admin: &Client, name: &str, role: Role, account: &str) -> Result<()> {
     let namespaces = Vec::from_iter((role == Role::User).then(|| "shop".to_owned()));
-    admin.issue_to_account(name, Permissions { namespaces, ..Permissions::of(role) }, account).await
+    credentials::issue_to_account(&admin, name, Permissions { namespaces, ..Permissions::of(role) }, account).await
 }
 
 async fn pod_on_n1(admin: &Client, namespace: &str, name: &str, mut spec: Value) -> Uid {
@@ -26,7 +27,7 @@ async fn pod_on_n1(admin: &Client, namespace: &str, name: &str, mut spec: Value)
 
 async fn robot(admin: &Client, name: &str) -> (Uid, Holder) {
     let pod = pod_on_n1(admin, "shop", name, json!({"serviceAccountName": "robot"})).await;
-    (pod, Holder::of(&admin.pod_credential(pod).await.unwrap().unwrap()))
+    (pod, Holder::of(&credentials::for_pod(&admin, pod).await.unwrap().unwrap()))
 }
 
 #[tokio::test]
@@ -45,7 +46,7 @@ async fn only_the_pods_of_an_account_get_its_role_and_that_writes_nothing() {
         ("bank", "elsewhere", json!({"serviceAccountName": "robot"}), false),
     ] {
         let pod = pod_on_n1(&admin, namespace, name, spec).await;
-        let (before, config) = (admin.revision().await.unwrap(), agent.pod_credential(pod).await.unwrap());
+        let (before, config) = (admin.revision().await.unwrap(), credentials::for_pod(&agent, pod).await.unwrap());
         assert_eq!((config.is_some(), admin.revision().await.unwrap()), (gets_one, before), "{name}");
         let Some(config) = config else { continue };
         let client = Holder::of(&config).client().await;
@@ -80,7 +81,7 @@ async fn a_pods_certificate_ends_on_every_member_with_the_pod_or_the_credential(
         match ending {
             Some(group) => drop(admin.commit_group(group).await.unwrap()),
             None => {
-                admin.revoke_credential("helper", false, false).await.unwrap();
+                credentials::revoke(&admin, "helper", false, false).await.unwrap();
                 // The name alone must not bring the certificate back.
                 give(&admin, "helper", Role::Admin, "shop/robot").await.unwrap();
             }
@@ -96,7 +97,7 @@ async fn a_pods_certificate_ends_on_every_member_with_the_pod_or_the_credential(
             assert_eq!(status.code(), Code::Unauthenticated, "{status}");
         }
     }
-    assert!(admin.pod_credential(finished).await.unwrap_err().to_string().contains("does not run"));
+    assert!(credentials::for_pod(&admin, finished).await.unwrap_err().to_string().contains("does not run"));
 }
 
 #[tokio::test]
@@ -111,9 +112,9 @@ async fn an_account_has_one_credential_which_gets_no_file_and_is_never_the_last_
         (give(&admin, "other", Role::Viewer, "robot").await, "NAMESPACE/ACCOUNT"),
         (give(&admin, "other", Role::Viewer, "/robot").await, "account's namespace"),
         (give(&admin, "other", Role::Viewer, "shop/a/b").await, "account's name:"),
-        (admin.renew_credential("helper", false, A_DAY).await.map(drop), "replace a pod"),
-        (admin.revoke_credential("helper", true, false).await, "replace a pod"),
-        (admin.revoke_credential("admin", false, false).await, "last admin"),
+        (credentials::renew(&admin, "helper", false, A_DAY).await.map(drop), "replace a pod"),
+        (credentials::revoke(&admin, "helper", true, false).await, "replace a pod"),
+        (credentials::revoke(&admin, "admin", false, false).await, "last admin"),
     ] {
         let error = outcome.unwrap_err().to_string();
         assert!(error.contains(expected), "{expected}: {error}");

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use omega_client::{Draft, Group, JournalQuery, Key, Query, Revision};
+use omega_core::members;
+use omega_core::{Draft, Group, JournalQuery, Key, Query, Revision};
 use omega_store::{StoreError, restore};
 use serde_json::json;
 use tempfile::TempDir;
@@ -10,9 +11,9 @@ use tempfile::TempDir;
 use crate::cluster::{Cluster, assert_agreed, members_once, write_notes};
 use crate::fixture::{Cell, create, everything, files, note, revisions, shown_by, soon};
 
-async fn back_up(client: &omega_client::Client, may_be_stale: bool, folder: &TempDir) -> std::path::PathBuf {
+async fn back_up(client: &omega_core::Client, may_be_stale: bool, folder: &TempDir) -> std::path::PathBuf {
     let path = folder.path().join("backup");
-    client.backup(may_be_stale, tokio::fs::File::create(&path).await.unwrap()).await.unwrap();
+    members::backup(&client, may_be_stale, tokio::fs::File::create(&path).await.unwrap()).await.unwrap();
     path
 }
 
@@ -76,10 +77,10 @@ async fn a_cell_that_lost_its_majority_is_rebuilt_from_its_last_member() {
 
     // An old member comes back where a new one is expected.
     let client = cluster.client_of(&[1]).await;
-    let (id, _) = client.add_member(&cluster.addresses[&2]).await.unwrap();
+    let (id, _) = members::add(&client, &cluster.addresses[&2]).await.unwrap();
     cluster.start(2).await;
     members_once(&client, |all| all[1].problem.as_ref().is_some_and(|it| it.contains("from before a restore"))).await;
-    client.remove_member(id).await.unwrap();
+    members::remove(&client, id).await.unwrap();
     assert_eq!(everything(&client).await.0.len(), 5);
 }
 
@@ -101,7 +102,7 @@ async fn a_client_that_has_seen_the_restored_cell_never_goes_back_to_the_old_mem
     restored.stop().await.unwrap();
     let error = client.list(Default::default()).await.unwrap_err().to_string();
     assert!(error.contains(&format!("{} (it is a member from before a restore", cluster.addresses[&1])), "{error}");
-    let write = client.submit(omega_client::Transaction::from(Group::new().create(note("new", "")))).await;
+    let write = client.submit(omega_core::Transaction::from(Group::new().create(note("new", "")))).await;
 
     let _restored = omega_store::Store::start(options).await.unwrap();
     soon(mirror.reach(write.await.unwrap().revision)).await.unwrap();

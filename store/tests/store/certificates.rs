@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use omega_client::{Error, Role, now};
+use omega_core::members;
+use omega_core::{Error, Role, now};
 use omega_store::Store;
 use omega_wire::peer::peer_client::PeerClient;
 use omega_wire::peer::{Envelope, Introduction};
@@ -59,7 +60,7 @@ async fn a_removed_members_certificate_is_refused_by_every_member() {
     let newcomer = cluster.add(&client).await;
     for removed in [newcomer, 3] {
         ask(&cluster, removed, removed, 1).await.unwrap();
-        client.remove_member(removed).await.unwrap();
+        members::remove(&client, removed).await.unwrap();
         let is_refused = |status: Status| status.message().contains("has been removed");
         for to in [1, 2] {
             until(async || ask(&cluster, removed, removed, to).await.is_err_and(is_refused)).await;

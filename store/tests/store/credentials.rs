@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use omega_client::credentials::Permissions;
-use omega_client::{Error, Group, Role, now};
+use omega_core::credentials;
+use omega_core::credentials::Permissions;
+use omega_core::{Error, Group, Role, now};
 use omega_wire::proto;
 use omega_wire::proto::store_client::StoreClient;
 use tonic::Code;
@@ -30,7 +31,7 @@ async fn revoking_ends_open_streams_on_every_member_and_outlasts_a_restart() {
         watches.push(watch.unwrap().into_inner());
     }
 
-    admin.revoke_credential("ann", false, false).await.unwrap();
+    credentials::revoke(&admin, "ann", false, false).await.unwrap();
     let after = admin.commit(Group::new().create(secret("shop", "after")).into()).await.unwrap().revision;
     let write = client.commit_group(Group::new().create(secret("shop", "late"))).await;
     assert!(matches!(&write, Err(Error::Rejected(why)) if why.contains("revoked")), "{write:?}");
@@ -65,7 +66,7 @@ async fn a_running_client_takes_up_its_renewed_file_and_one_without_is_stopped()
     let bob = Holder::issued(&admin, "bob", Role::User, BRIEFLY).await;
     let (client, mut unrenewed) = (ann.client().await, bob.client().await.mirror().await.unwrap());
     let (mut mirror, mut written) = (client.mirror().await.unwrap(), 0);
-    ann.save(&admin.renew_credential("ann", false, A_DAY).await.unwrap().0);
+    ann.save(&credentials::renew(&admin, "ann", false, A_DAY).await.unwrap().0);
 
     let expiry = now() + BRIEFLY + Duration::from_secs(2);
     until(async || {
@@ -79,7 +80,7 @@ async fn a_running_client_takes_up_its_renewed_file_and_one_without_is_stopped()
     let stopped = soon(unrenewed.reach(mirror.cell().revision())).await.unwrap_err();
     assert!(stopped.to_string().contains("omega credential renew bob"), "{stopped}");
 
-    let newest = Holder::of(&admin.renew_credential("ann", true, A_DAY).await.unwrap().0);
+    let newest = Holder::of(&credentials::renew(&admin, "ann", true, A_DAY).await.unwrap().0);
     assert!(client.revision().await.unwrap_err().to_string().contains("revoked"));
     newest.client().await.revision().await.unwrap();
 }
@@ -106,7 +107,7 @@ async fn a_credential_that_makes_no_sense_is_not_issued() {
         let [namespaces, acts_as] =
             [namespaces, acts_as].map(|it| Vec::from_iter(it.split_whitespace().map(String::from)));
         let permissions = Permissions { role, namespaces, acts_as, allow_host, max_priority: None };
-        let error = admin.issue_credential(name, permissions, validity).await.unwrap_err();
+        let error = credentials::issue(&admin, name, permissions, validity).await.unwrap_err();
         assert!(error.to_string().contains(expected), "{expected}: {error}");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use omega_client::{Error, Group, Rule};
+use omega_core::{Error, Group, Rule};
 
 use crate::cluster::Cluster;
 use crate::fixture::{Cell, note, soon};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use omega_cell::kind;
-use omega_client::{Client, Config, Draft, Error, Group, JournalQuery, Key, Mirror, Object, Query, Revision, Uid};
+use omega_core::{Client, Config, Draft, Error, Group, JournalQuery, Key, Mirror, Object, Query, Revision, Uid};
 use omega_store::{Retention, Store, StoreOptions};
 use omega_wire::proto::store_client::StoreClient;
 use serde_json::json;

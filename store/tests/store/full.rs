@@ -1,6 +1,6 @@
 //! A store at its size limit, or short of disk.
 
-use omega_client::{Client, Draft, Error, Group, Key, Rule, Uid};
+use omega_core::{Client, Draft, Error, Group, Key, Rule, Uid};
 use serde_json::json;
 
 use crate::fixture::{Cell, create, everything, note};

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use omega_client::credentials::Permissions;
-use omega_client::{Client, Config, Draft, Key, Role};
+use omega_core::credentials;
+use omega_core::credentials::Permissions;
+use omega_core::{Client, Config, Draft, Key, Role};
 use rcgen::{CertificateParams, DnType, Issuer, KeyPair};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -31,7 +32,7 @@ impl Holder {
         let namespaces = Vec::from_iter((role == Role::User).then(|| "shop".to_owned()));
         let allow_host = matches!(name, "root" | "jobs");
         let permissions = Permissions { namespaces, allow_host, ..Permissions::of(role) };
-        Holder::of(&admin.issue_credential(name, permissions, validity).await.unwrap().0)
+        Holder::of(&credentials::issue(&admin, name, permissions, validity).await.unwrap().0)
     }
 
     fn path(&self) -> PathBuf {

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use omega_client::testing::{node, pod};
-use omega_client::{
+use omega_core::testing::{node, pod};
+use omega_core::{
     Author, Client, Draft, Error, Group, JournalQuery, Key, Query, Revision, Role, Rule, StopReason, Timestamp,
     Transaction,
 };
@@ -29,7 +29,7 @@ async fn filters_choose_transactions() {
     create(&admin, node("n1 cpu=1")).await;
     create(&controller, pod("a cpu=1")).await;
     let second = time_of(&admin, 2).await;
-    until(async || omega_client::now() > second).await;
+    until(async || omega_core::now() > second).await;
     create(&agent, pod("shop/a cpu=1")).await;
     let b_commits_and_a_is_refused = ["b cpu=1", "a cpu=1"].map(|it| Group::new().create(pod(it)));
     controller.commit(Transaction::new(Revision(0), b_commits_and_a_is_refused.into())).await.unwrap();

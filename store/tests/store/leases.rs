@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use omega_client::{Client, Draft, Error, Group, JournalQuery, Key, Lease, Mirror, Rule, node_lease};
+use omega_core::{Client, Draft, Error, Group, JournalQuery, Key, Lease, Mirror, Rule, node_lease};
 use serde_json::json;
 
 use crate::fixture::{Cell, create, revisions, soon};

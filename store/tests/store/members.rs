@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use omega_core::members;
 use omega_store::{Store, StoreError};
 
 use crate::cluster::{Cluster, assert_agreed, members_once, write_notes};
@@ -31,7 +32,7 @@ async fn one_member_grows_to_three_and_can_then_leave() {
         cluster.start(expected).await;
         assert_agreed(&client, expected as usize).await;
     }
-    client.remove_member(1).await.unwrap();
+    members::remove(&client, 1).await.unwrap();
     assert!(failure_of(&mut cluster, 1).await.to_string().contains("member 1 has been removed"));
     write_notes(&client, "after", 5).await;
     assert_eq!(everything(&client).await.0.len(), 35);
@@ -49,7 +50,7 @@ async fn a_mirror_that_only_listens_outlives_the_one_member_that_it_knew() {
         cluster.start(expected).await;
         assert_agreed(&client, expected as usize).await;
     }
-    client.remove_member(1).await.unwrap();
+    members::remove(&client, 1).await.unwrap();
     failure_of(&mut cluster, 1).await;
     write_notes(&client, "after", 1).await;
     soon(mirror.reach(client.revision().await.unwrap())).await.unwrap();
@@ -62,14 +63,14 @@ async fn a_change_that_would_cost_the_majority_or_makes_no_sense_is_refused() {
     let (client, roles) = (cluster.client().await, cluster.by_role().await);
     cluster.stop(roles[2]).await;
     for (outcome, expected) in [
-        (client.remove_member(roles[1]).await, "which is no majority"),
-        (client.remove_member(9).await, "there is no member 9"),
-        (client.add_member(&cluster.addresses[&1]).await.map(drop), "cannot both be at"),
-        (client.add_member("nowhere").await.map(drop), "is not an address"),
+        (members::remove(&client, roles[1]).await, "which is no majority"),
+        (members::remove(&client, 9).await, "there is no member 9"),
+        (members::add(&client, &cluster.addresses[&1]).await.map(drop), "cannot both be at"),
+        (members::add(&client, "nowhere").await.map(drop), "is not an address"),
     ] {
         assert!(outcome.clone().unwrap_err().to_string().contains(expected), "{outcome:?}");
     }
-    client.remove_member(roles[2]).await.unwrap();
+    members::remove(&client, roles[2]).await.unwrap();
     assert_agreed(&client, 2).await;
 }
 
@@ -136,6 +137,7 @@ async fn verify_tells_a_member_whose_object_was_altered() {
         state.put(key, value).unwrap();
     }
     cluster.start(2).await;
-    let hashes: Vec<_> = client.verify().await.unwrap().into_iter().map(|member| member.hash.unwrap()).collect();
+    let hashes: Vec<_> =
+        members::verify(&client).await.unwrap().into_iter().map(|member| member.hash.unwrap()).collect();
     assert!(hashes[0] == hashes[2] && hashes[0] != hashes[1], "{hashes:?}");
 }

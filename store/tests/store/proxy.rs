@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use omega_client::Client;
+use omega_core::Client;
 use tokio::io::{self, AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;

@@ -4,11 +4,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use omega_client::testing::node;
-use omega_client::{
-    Client, ContainerUsage, ExecInput, ExecInputs, ExecOptions, ExecOutput, ExecOutputs, ExecSender, ExecWriter,
-    FAKE_ANNOTATION, Group, LogOptions, NodeCall, NodeUsage, Role, Uid, node_lease,
-};
+use omega_core::credentials;
+use omega_core::exec;
+use omega_core::exec::{ExecInput, ExecInputs, ExecOptions, ExecOutput, ExecOutputs, ExecSender, ExecWriter};
+use omega_core::forward;
+use omega_core::hold_node_lease;
+use omega_core::logs;
+use omega_core::logs::LogOptions;
+use omega_core::node_calls;
+use omega_core::node_calls::NodeCall;
+use omega_core::testing::node;
+use omega_core::usage;
+use omega_core::usage::{ContainerUsage, NodeUsage};
+use omega_core::{Client, FAKE_ANNOTATION, Group, Role, Uid, node_lease};
 use omega_wire::{MAX_RELAYED_BYTES, RELAY_WINDOW};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -64,10 +72,11 @@ impl Rig {
         let on_fake = place(&admin, "shop", "c", Some("fake")).await;
 
         let agent = Holder::issued(&admin, "n1", Role::Agent, A_DAY).await.client().await;
-        let ((sender, calls), mut source, mut listener) = (mpsc::channel(1), agent.serve_calls("n1"), JoinSet::new());
+        let ((sender, calls), mut source, mut listener) =
+            (mpsc::channel(1), node_calls::serve(&agent, "n1"), JoinSet::new());
         listener.spawn(async move { while sender.send(source.next().await).await.is_ok() {} });
         let mut rig = Rig { admin, agent, calls, pod, foreign, on_silent, on_fake, _listener: listener, _cell: cell };
-        until(async || rig.admin.logs(pod, LogOptions::default()).await.is_ok()).await;
+        until(async || logs::read(&rig.admin, pod, LogOptions::default()).await.is_ok()).await;
         soon(rig.calls.recv()).await;
         rig
     }
@@ -88,7 +97,10 @@ impl Rig {
             assert_eq!((call.pod, &call.options), (pod, &options));
             call.answer()
         };
-        soon(async { tokio::join!(async { caller.exec(pod, options.clone(), (24, 80)).await.unwrap() }, answer) }).await
+        soon(async {
+            tokio::join!(async { exec::start(&caller, pod, options.clone(), (24, 80)).await.unwrap() }, answer)
+        })
+        .await
     }
 
     /// A few round trips on both connections, which would hang if a stream held either up.
@@ -141,7 +153,7 @@ async fn each_end_learns_how_the_other_left() {
     assert!(inputs.next().await.is_none() && writer.stdout(b"late").await.is_err());
 
     let ((_, mut outputs), (_, writer)) = rig.exec(&ann, command(&["a"])).await;
-    admin.revoke_credential("ann", false, false).await.unwrap();
+    credentials::revoke(&admin, "ann", false, false).await.unwrap();
     soon(writer.closed()).await;
     assert!(soon(outputs.next()).await.unwrap_err().to_string().contains("revoked"));
 }
@@ -164,7 +176,7 @@ async fn a_command_that_cannot_run_is_refused_with_the_reason() {
         (rig.pod, command(&["a", &"b".repeat(256 << 10)]), "256 KiB"),
         (rig.pod, command(&vec!["a"; 10_001]), "10000 words"),
     ] {
-        let error = soon(admin.exec(pod, options, (0, 0))).await.err().unwrap().to_string();
+        let error = soon(exec::start(&admin, pod, options, (0, 0))).await.err().unwrap().to_string();
         assert!(error.contains(expected), "{expected}: {error}");
     }
 }
@@ -205,7 +217,7 @@ async fn a_slow_end_holds_back_its_own_call_and_nothing_else() {
 #[tokio::test]
 async fn a_log_that_is_not_read_leaves_its_agents_connection_free() {
     let mut rig = Rig::start().await;
-    let mut log = rig.user().await.logs(rig.pod, LogOptions::default()).await.unwrap();
+    let mut log = logs::read(&rig.user().await, rig.pod, LogOptions::default()).await.unwrap();
     let Some(NodeCall::Logs(call)) = soon(rig.calls.recv()).await else { panic!("another call came") };
     let (writer, sent) = (call.answer(), Arc::new(AtomicUsize::new(0)));
     let written = sent.clone();
@@ -247,16 +259,16 @@ async fn usage_shows_a_nodes_own_pods_to_those_who_see_them_and_nothing_is_writt
         .await
         .unwrap();
     let (_, reports) = watch::channel(Some(usage(&[rig.pod, rig.foreign, rig.on_silent])));
-    let _lease = rig.agent.hold_node_lease("n1", "n1", Duration::from_secs(4), reports).await.unwrap();
+    let _lease = hold_node_lease(&rig.agent, "n1", "n1", Duration::from_secs(4), reports).await.unwrap();
     let before = rig.admin.revision().await.unwrap();
 
-    until(async || !rig.admin.cell_usage().await.unwrap().is_empty()).await;
+    until(async || !usage::of_containers(&rig.admin).await.unwrap().is_empty()).await;
     for (caller, pods) in [(&rig.admin, &[rig.pod, rig.foreign][..]), (&ann, &[rig.pod])] {
         for node in [None, Some("n1")] {
-            assert_eq!(caller.usage(node).await.unwrap(), [("n1".into(), usage(pods))].into());
+            assert_eq!(usage::of_nodes(&caller, node).await.unwrap(), [("n1".into(), usage(pods))].into());
         }
     }
-    assert!(rig.admin.usage(Some("silent")).await.unwrap().is_empty());
+    assert!(usage::of_nodes(&rig.admin, Some("silent")).await.unwrap().is_empty());
     assert_eq!(rig.admin.revision().await.unwrap(), before);
 }
 
@@ -288,7 +300,7 @@ async fn each_side_of_a_connection_closes_by_itself_and_loses_nothing() {
             second.write_all(&question).await.unwrap();
             second.shutdown().await.unwrap();
         };
-        soon(async { tokio::join!(ann.forward(rig.pod, 80, local), agent, ask, echo).0 }).await.unwrap();
+        soon(async { tokio::join!(forward::connect(&ann, rig.pod, 80, local), agent, ask, echo).0 }).await.unwrap();
         assert!(answer == long, "{user_is_first}");
     }
 }

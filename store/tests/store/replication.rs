@@ -1,10 +1,12 @@
 //! Three members, of which some go and come back.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use omega_client::testing::{node, pod};
-use omega_client::{Client, Group, Key, Plan, Scheduler};
+use omega_core::members;
+use omega_core::testing::{node, pod};
+use omega_core::{Client, Group, Key, Plan, Scheduler};
 use tokio::task::JoinHandle;
 
 use crate::cluster::{Cluster, assert_agreed, write_notes};
@@ -95,7 +97,7 @@ async fn without_a_majority_nothing_is_read_and_the_members_can_still_be_listed(
     cluster.stop(roles[1]).await;
     cluster.stop(roles[2]).await;
     assert!(client.revision().await.unwrap_err().to_string().contains("a majority of the members"));
-    let members = client.members().await.unwrap();
+    let members = members::list(&client).await.unwrap();
     assert_eq!(members.iter().filter(|it| it.problem.as_deref() == Some("nothing listens there")).count(), 2);
     assert!(members.iter().all(|member| !member.is_leader));
     cluster.start(roles[1]).await;

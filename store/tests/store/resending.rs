@@ -1,6 +1,6 @@
 //! A transaction applies at most once, however often it is sent.
 
-use omega_client::{Client, Error, Group, Pending, Revision, Transaction, Uid};
+use omega_core::{Client, Error, Group, Pending, Revision, Transaction, Uid};
 use omega_wire::{encode_transaction, proto};
 use serde_json::json;
 use tonic::{Code, Status};

@@ -1,7 +1,7 @@
 //! A store comes back with all that it acknowledged.
 
-use omega_client::testing::{node, pod};
-use omega_client::{Client, Group, JournalQuery, Owner, Rule, Uid};
+use omega_core::testing::{node, pod};
+use omega_core::{Client, Group, JournalQuery, Owner, Rule, Uid};
 use serde_json::{Value, json};
 
 use crate::fixture::{Cell, create, everything, note};

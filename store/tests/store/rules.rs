@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use omega_cell::{RULES_VERSION, kind};
-use omega_client::{Client, Draft, Group, Key, Object, Rule};
+use omega_core::{Client, Draft, Group, Key, Object, Rule};
 use omega_store::{Store, StoreError, StoreOptions};
 use serde_json::json;
 

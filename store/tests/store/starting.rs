@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use omega_client::Error;
+use omega_core::Error;
 use omega_store::{Store, StoreError, StoreOptions};
 use omega_wire::Config;
 use serde_json::{Value, json};

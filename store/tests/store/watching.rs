@@ -1,8 +1,9 @@
 //! A watch gives every change once and in order, or says that it cannot.
 
 use omega_cell::Change;
-use omega_client::testing::{node, pod};
-use omega_client::{Delta, Draft, Group, Mirror, Revision, Role, Transaction, kind};
+use omega_core::testing::{node, pod};
+use omega_core::watch_node;
+use omega_core::{Delta, Draft, Group, Mirror, Revision, Role, Transaction, kind};
 use omega_store::Retention;
 use omega_wire::proto::watch_request::Cursor;
 use omega_wire::{decode_frame, proto};
@@ -202,7 +203,7 @@ async fn a_mirror_behind_a_trimmed_journal_reloads_and_reports_the_difference() 
 async fn a_nodes_mirror_shows_only_that_node_also_after_a_restart() {
     let mut cell = Cell::start().await;
     let client = cell.client().await;
-    let mut mirror = client.watch_node("n1").await.unwrap();
+    let mut mirror = watch_node(&client, "n1").await.unwrap();
     create(&client, node("n1 cpu=4")).await;
     create(&client, node("n2 cpu=4")).await;
     create(&client, pod("other cpu=1 node=n2")).await;
@@ -247,7 +248,7 @@ async fn a_nodes_mirror_has_what_its_pods_name_for_as_long_as_they_may_run() {
     create(&client, used("volume", "")).await;
     let (a, b) = (pod_using("a", "config secret volume c-late"), pod_using("b", "config"));
     let (a, b) = (create(&client, a).await, create(&client, b).await);
-    let mut mirror = client.watch_node("n1").await.unwrap();
+    let mut mirror = watch_node(&client, "n1").await.unwrap();
     let new = Group::new;
     for (group, expected) in [
         (new().place(a, n1), "+config +volume +secret +a"),
@@ -264,14 +265,14 @@ async fn a_nodes_mirror_has_what_its_pods_name_for_as_long_as_they_may_run() {
     ] {
         let revision = client.commit(group.into()).await.unwrap().revision;
         assert_eq!(deltas_until(&mut mirror, revision.0).await, expected);
-        assert_eq!(shown_by(&mirror), shown_by(&client.watch_node("n1").await.unwrap()), "after {expected}");
+        assert_eq!(shown_by(&mirror), shown_by(&watch_node(&client, "n1").await.unwrap()), "after {expected}");
     }
     assert_eq!(mirror.cell().get(&used("volume", "").key).unwrap().status().to_value()["node"], "n1");
 
     // A new node with the name inherits nothing.
     let revision = client.commit(new().delete(n1).create(node("n1 cpu=4")).into()).await.unwrap().revision;
     assert_eq!(deltas_until(&mut mirror, revision.0).await, "-volume -n1 +n1");
-    assert_eq!(names_in(&client.watch_node("n1").await.unwrap()), "n1");
+    assert_eq!(names_in(&watch_node(&client, "n1").await.unwrap()), "n1");
 }
 
 #[tokio::test]
@@ -286,7 +287,7 @@ async fn a_nodes_watch_gives_secrets_only_to_those_who_may_read_them() {
         ("service", Role::Scheduler, "n1 config a"),
     ] {
         let client = Holder::issued(&admin, name, role, A_DAY).await.client().await;
-        watchers.push((client.watch_node("n1").await.unwrap(), client, expected));
+        watchers.push((watch_node(&client, "n1").await.unwrap(), client, expected));
     }
     create(&admin, used("config", "")).await;
     let secret = create(&admin, used("secret", "")).await;
@@ -296,7 +297,7 @@ async fn a_nodes_watch_gives_secrets_only_to_those_who_may_read_them() {
         let revision = admin.commit(edit.into()).await.unwrap().revision;
         for (mirror, client, expected) in &mut watchers {
             soon(mirror.reach(revision)).await.unwrap();
-            assert_eq!([names_in(mirror), names_in(&client.watch_node("n1").await.unwrap())], [*expected; 2]);
+            assert_eq!([names_in(mirror), names_in(&watch_node(&client, "n1").await.unwrap())], [*expected; 2]);
             assert!(mirror.cell().object(secret).is_none_or(|secret| secret.body().json().contains(text)));
         }
         cell.restart().await;
@@ -311,7 +312,7 @@ async fn a_pod_that_names_more_than_one_update_carries_still_arrives_with_all_of
     for name in names.split(' ') {
         create(&client, used(name, &"x".repeat(1_000_000))).await;
     }
-    let mut mirror = client.watch_node("n1").await.unwrap();
+    let mut mirror = watch_node(&client, "n1").await.unwrap();
     create(&client, pod_using("a node=n1", names)).await;
     soon(mirror.changed()).await.unwrap();
     assert_eq!(names_in(&mirror), "n1 c1 c2 c3 c4 c5 a");
@@ -324,7 +325,7 @@ async fn every_nodes_mirror_has_the_whole_network() {
     let subnet = create(&admin, object(kind::NODE_SUBNET, "", "subnet", json!({}))).await;
     for name in ["n1", "n2"] {
         let client = Holder::issued(&admin, name, Role::Agent, A_DAY).await.client().await;
-        agents.push((name, client.watch_node(name).await.unwrap(), client));
+        agents.push((name, watch_node(&client, name).await.unwrap(), client));
     }
     let list = || object(kind::ENDPOINT_LIST, "shop", "list", json!({}));
     let first = create(&admin, list()).await;
@@ -334,6 +335,6 @@ async fn every_nodes_mirror_has_the_whole_network() {
         assert_eq!(names_in(mirror), "subnet");
         soon(mirror.reach(revision)).await.unwrap();
         assert!(mirror.cell().object(first).is_none());
-        assert_eq!([names_in(mirror), names_in(&client.watch_node(name).await.unwrap())], ["list"; 2]);
+        assert_eq!([names_in(mirror), names_in(&watch_node(&client, name).await.unwrap())], ["list"; 2]);
     }
 }

@@ -8,7 +8,7 @@ use hickory_server::proto::rr::{DNSClass, Name, Record, RecordType};
 use hickory_server::proto::serialize::binary::BinEncoder;
 use hickory_server::server::Request;
 use hickory_server::zone_handler::MessageResponseBuilder;
-use omega_client::network::NodeSubnet;
+use omega_api::network::NodeSubnet;
 use tokio::sync::watch;
 
 use super::MAX_DATAGRAM_BYTES;

@@ -21,7 +21,7 @@ use answer::Answerer;
 pub use feed::{NameServerLaunch, keep};
 use forward::{read_message, write_message};
 use hickory_server::net::xfer::Protocol;
-use omega_client::network::NodeSubnet;
+use omega_api::network::NodeSubnet;
 pub use process::serve_names;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, bind, listen, socket_with, sockopt};
 use shares::Shares;

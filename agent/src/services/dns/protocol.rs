@@ -5,8 +5,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use omega_client::network::{EndpointList, NodeSubnet};
-use omega_client::{Name, Uid};
+use omega_api::network::{EndpointList, NodeSubnet};
+use omega_core::{Name, Uid};
 use serde::{Deserialize, Serialize};
 
 use crate::cgroup::Cgroup;

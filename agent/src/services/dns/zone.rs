@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use hickory_server::proto::rr::rdata::{A, CNAME, PTR, SOA, SRV};
 use hickory_server::proto::rr::{Name, RData, Record, RecordType};
-use omega_client::network::{CLUSTER_DOMAIN, Endpoint, EndpointList, NodeSubnet};
+use omega_api::network::{CLUSTER_DOMAIN, Endpoint, EndpointList, NodeSubnet};
 
 use crate::services::Lists;
 

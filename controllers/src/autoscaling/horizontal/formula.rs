@@ -1,6 +1,6 @@
 //! Kubernetes' formula: from what each pod uses to the number of pods that one metric asks for.
 
-use omega_client::autoscaling::horizontal::Goal;
+use omega_api::autoscaling::horizontal::Goal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {

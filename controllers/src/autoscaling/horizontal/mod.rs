@@ -10,10 +10,10 @@ mod status;
 use std::collections::HashMap;
 use std::time::Duration;
 
-use omega_client::autoscaling::horizontal::{Goal, Horizontal, SCALABLE};
-use omega_client::autoscaling::{HORIZONTAL, check_authority, target_of};
-use omega_client::words::counted;
-use omega_client::{CellState, Controller, Delta, Draft, Object, Pass, Uid};
+use omega_api::autoscaling::horizontal::{Goal, Horizontal, SCALABLE};
+use omega_api::autoscaling::{HORIZONTAL, check_authority, target_of};
+use omega_api::text::counted;
+use omega_core::{CellState, Controller, Delta, Draft, Object, Pass, Uid};
 use serde_json::{Value, json};
 
 use self::formula::{Proposal, Tolerance};

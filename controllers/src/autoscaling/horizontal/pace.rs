@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use omega_client::Timestamp;
-use omega_client::autoscaling::horizontal::{Change, Horizontal, LONGEST_WINDOW_SECONDS, Policy, Rules, Select};
+use omega_api::autoscaling::horizontal::{Change, Horizontal, LONGEST_WINDOW_SECONDS, Policy, Rules, Select};
+use omega_core::Timestamp;
 
 use super::status::Scale;
 
@@ -74,7 +74,7 @@ pub fn limit_rate(spec: &Horizontal, scales: &[Scale], current: u64, wanted: u64
 
 #[cfg(test)]
 mod tests {
-    use omega_client::format_time;
+    use omega_core::format_time;
     use serde_json::json;
 
     use super::*;

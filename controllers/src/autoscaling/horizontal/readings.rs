@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use omega_client::autoscaling::horizontal::{Goal, Metric};
-use omega_client::autoscaling::{lasting_containers, name_of, request_of};
-use omega_client::usage::curve::FAKE_USAGE_ANNOTATION;
-use omega_client::words::status::condition;
-use omega_client::workload::pods_at;
-use omega_client::{Object, Pass, Phase, Stage};
+use omega_api::autoscaling::horizontal::{Goal, Metric};
+use omega_api::autoscaling::{lasting_containers, name_of, request_of};
+use omega_api::status::condition;
+use omega_api::usage_curve::FAKE_USAGE_ANNOTATION;
+use omega_api::workload::pods_at;
+use omega_core::{Object, Pass, Phase, Stage};
 
 use super::formula::{Pod, Reading};
 use crate::workload::{parse_time, spec_of};

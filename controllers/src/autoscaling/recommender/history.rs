@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use omega_client::{Use, format_quantity};
+use omega_core::{Use, format_quantity};
 use serde::{Deserialize, Serialize};
 
 use super::histogram::Histogram;

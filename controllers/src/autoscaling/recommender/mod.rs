@@ -9,12 +9,12 @@ mod history;
 use std::collections::HashMap;
 use std::time::Duration;
 
-use omega_client::autoscaling::recommendation::{RECOMMENDATION, Recommendation};
-use omega_client::autoscaling::resize::pod_spec_of;
-use omega_client::autoscaling::{MEASURED, lasting_containers, name_of, request_of};
-use omega_client::words::status::container_status;
-use omega_client::workload::{KINDS, count_at, pods_at};
-use omega_client::{CellState, Controller, Delta, Object, Pass, Revision, Stage, Timestamp, Uid, format_time};
+use omega_api::autoscaling::recommendation::{RECOMMENDATION, Recommendation};
+use omega_api::autoscaling::resize::pod_spec_of;
+use omega_api::autoscaling::{MEASURED, lasting_containers, name_of, request_of};
+use omega_api::status::container_status;
+use omega_api::workload::{KINDS, count_at, pods_at};
+use omega_core::{CellState, Controller, Delta, Object, Pass, Revision, Stage, Timestamp, Uid, format_time};
 use serde::Deserialize;
 use serde_json::json;
 

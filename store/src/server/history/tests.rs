@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use omega_cell::{Author, CellState, Draft, Group, Key, Revision, Role, Round, Space, StopReason, Transaction, Uid};
-use omega_client::testing::{node, pod};
+use omega_core::testing::{node, pod};
 use openraft::EntryPayload;
 use serde_json::json;
 use tempfile::TempDir;

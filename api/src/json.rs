@@ -1,0 +1,151 @@
+//! Objects and refusals as JSON, in the shape that `kubectl` users expect.
+
+use omega_cell::{Marks, Object, Placement, Refusal, Spec, Stamp, Status, format_quantity, format_time};
+use serde_json::{Value, json};
+
+use crate::apply::stated_annotations;
+use crate::network;
+
+/// The object as a manifest with its status. A pod shows `spec.nodeName` and `status.phase`, and a Service
+/// the `spec.clusterIP` and node ports that it was given.
+///
+/// ```
+/// use omega_client::object_to_json;
+/// use omega_client::testing::TestCell;
+///
+/// let manifest = object_to_json(TestCell::new().add_node("n1").add_pod("a node=n1").object("Pod", "a"));
+/// assert!(manifest["spec"]["nodeName"] == "n1" && manifest["status"]["phase"] == "Pending");
+/// ```
+pub fn object_to_json(object: &Object) -> Value {
+    let parts = object.parts();
+    let mut manifest = spec_to_json(&parts.spec);
+    manifest["kind"] = json!(parts.key.kind);
+    let written = [&parts.spec.stamp, &parts.status.stamp].into_iter();
+    let written = written.chain(object.placement().map(|placement| &placement.stamp));
+    let last_written = written.chain(object.stop().map(|stop| &stop.stamp)).map(Stamp::revision).max();
+    let mut metadata = json!({
+        "name": parts.key.name,
+        "uid": parts.uid.to_string(),
+        "creationTimestamp": format_time(parts.created.time()),
+        "generation": parts.spec.stamp.revision(),
+        "resourceVersion": last_written.unwrap_or_default().to_string(),
+    });
+    if !parts.key.namespace.is_empty() {
+        metadata["namespace"] = json!(parts.key.namespace);
+    }
+    merge(&mut manifest["metadata"], metadata);
+    merge(&mut manifest, status_to_json(&parts.status));
+    if parts.key.kind == network::SERVICE {
+        network::show_allocated(&mut manifest);
+    }
+    if object.is_pod() {
+        let hold = parts.marks.hold.clone().filter(|_| object.held_node().is_some());
+        merge(&mut manifest, marks_to_json(&Marks { hold, ..parts.marks.clone() }));
+        merge(&mut manifest, placement_to_json(object.placement()));
+        merge(
+            &mut manifest,
+            json!({"status": {"phase": object.phase().to_string(), "priority": object.priority().value}}),
+        );
+    } else if object.stop().is_some() {
+        merge(&mut manifest, marks_to_json(&parts.marks));
+    }
+    manifest
+}
+
+/// Copies `addition` into `base`, map by map.
+fn merge(base: &mut Value, addition: Value) {
+    match (base, addition) {
+        (Value::Object(base), Value::Object(addition)) => {
+            addition.into_iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));
+        }
+        (base, addition) => *base = addition,
+    }
+}
+
+// Each part of an object is shown as the piece of the manifest that it fills.
+
+pub fn spec_to_json(spec: &Spec) -> Value {
+    let mut metadata = json!({});
+    for (field, labels) in [("labels", &spec.labels), ("annotations", &stated_annotations(&spec.annotations))] {
+        if !labels.is_empty() {
+            metadata[field] = json!(labels);
+        }
+    }
+    if let Some(owner) = &spec.owner {
+        let reference =
+            json!({"kind": owner.kind, "name": owner.name, "uid": owner.uid.to_string(), "controller": true});
+        metadata["ownerReferences"] = json!([reference]);
+    }
+    let mut manifest = Value::Object(spec.body.parse().unwrap_or_default());
+    manifest["metadata"] = metadata;
+    manifest
+}
+
+pub fn status_to_json(status: &Status) -> Value {
+    if status.body.is_empty() { json!({}) } else { json!({"status": status.body.to_value()}) }
+}
+
+fn placement_to_json(placement: Option<&Placement>) -> Value {
+    let Some(Placement { node_name, devices, stamp, .. }) = placement else { return json!({}) };
+    let mut fields = stamp_to_json(stamp);
+    if !devices.is_empty() {
+        fields["devices"] = json!(devices);
+    }
+    json!({"spec": {"nodeName": node_name}, "status": {"placement": fields}})
+}
+
+pub fn marks_to_json(marks: &Marks) -> Value {
+    let mut manifest = json!({"metadata": {}});
+    if let Some(stop) = &marks.stop {
+        manifest["metadata"]["deletionTimestamp"] = json!(format_time(stop.stamp.time() + stop.grace));
+        manifest["metadata"]["deletionGracePeriodSeconds"] = json!(stop.grace.as_secs());
+        manifest["status"]["stop"] = stamp_to_json(&stop.stamp);
+        manifest["status"]["stop"]["reason"] = json!(stop.reason.as_str());
+        stop.beneficiary.iter().for_each(|pod| manifest["status"]["stop"]["beneficiary"] = json!(pod));
+    }
+    if let Some((hold, node)) = marks.hold.as_ref().and_then(|hold| Some((hold, hold.node?))) {
+        manifest["status"]["hold"] = json!({"nodeUid": node.to_string(), "until": format_time(hold.until)});
+    }
+    if marks.uncounted {
+        manifest["metadata"]["finalizers"] = json!(["omega/uncounted"]);
+    }
+    manifest
+}
+
+pub fn stamp_to_json(stamp: &Stamp) -> Value {
+    json!({
+        "revision": stamp.revision(),
+        "time": format_time(stamp.time()),
+        "author": stamp.author().name,
+        "role": stamp.author().role.as_str(),
+    })
+}
+
+/// The refusal's rule and message, and whichever of `object`, `node`, `shortfall` and `winner` it has.
+///
+/// ```
+/// use omega_client::testing::TestCell;
+/// use omega_client::{Group, Uid, refusal_to_json};
+///
+/// let refusal = TestCell::new().commit(Group::new().delete(Uid(7))).unwrap_err();
+/// assert_eq!(refusal_to_json(&refusal)["rule"], "missing");
+/// ```
+pub fn refusal_to_json(refusal: &Refusal) -> Value {
+    let mut fields = json!({"rule": refusal.rule().as_str(), "message": refusal.message()});
+    if let Some(object) = refusal.object() {
+        fields["object"] = json!(object);
+    }
+    if let Some(node) = refusal.node() {
+        fields["node"] = json!(node);
+    }
+    if let Some(short) = refusal.shortfall() {
+        let quantity = |amount| format_quantity(&short.resource, amount);
+        fields["shortfall"] =
+            json!({"resource": short.resource, "needed": quantity(short.needed), "free": quantity(short.free)});
+    }
+    if let Some(winner) = refusal.winner() {
+        fields["winner"] = stamp_to_json(&winner.stamp);
+        fields["winner"]["object"] = json!(winner.object);
+    }
+    fields
+}

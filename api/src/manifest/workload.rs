@@ -1,0 +1,252 @@
+//! The rules for pods and workloads that span several fields. Every object here has passed its schema.
+
+use foldhash::HashSet;
+use omega_cell::limits::{MAX_GANG, MAX_INDEXED_PARALLELISM, MAX_LABEL_BYTES};
+use omega_cell::{Draft, Invalid, Key, Selector, check_pod_spec, kind};
+use serde_json::{Value, json};
+
+use super::message::quoted;
+use super::object::{labels, non_empty};
+use super::rollout;
+use crate::Schedule;
+use crate::job::Policies;
+use crate::usage_curve::UsageCurve;
+use crate::workload::{AFTER_ANNOTATION, GANG_ANNOTATION, predecessor_names, selector_of};
+
+/// As in Kubernetes, which leaves room in a label for what the controller adds to the name.
+const MAX_STEM_BYTES: usize = 52;
+
+/// A ReplicationController, and a workload of a removed API version, selects its template's labels by default.
+pub(super) fn default_selector(kind: &str, is_removed_version: bool, object: &mut Value) {
+    let spec = &object["spec"];
+    let template_labels = &spec["template"]["metadata"]["labels"];
+    if spec["selector"].as_object().is_some_and(|selector| !selector.is_empty()) || template_labels.is_null() {
+        return;
+    }
+    object["spec"]["selector"] = match kind {
+        "ReplicationController" => template_labels.clone(),
+        _ if is_removed_version => json!({"matchLabels": template_labels}),
+        _ => return,
+    };
+}
+
+/// Every fault found, with paths from the object's root.
+pub(super) fn check(kind: &str, object: &Value) -> Vec<Invalid> {
+    let spec = &object["spec"];
+    let faults = match kind {
+        // `Draft::check` does the rest for a pod.
+        "Pod" => containers(spec),
+        "Job" => job(spec),
+        "CronJob" => cron_job(spec),
+        "Deployment" | "ReplicaSet" | "ReplicationController" | "StatefulSet" | "DaemonSet" => replicated(kind, spec),
+        _ => Vec::new(),
+    };
+    let envelope = match kind {
+        "Job" => job_annotations(object).err(),
+        "CronJob" => name_within(object, MAX_STEM_BYTES).err(),
+        "StatefulSet" => name_within(object, MAX_LABEL_BYTES - "-0".len()).err(),
+        _ => None,
+    };
+    under("spec", faults).into_iter().chain(envelope).collect()
+}
+
+fn name_within(object: &Value, max_bytes: usize) -> Result<(), Invalid> {
+    if object["metadata"]["name"].as_str().is_some_and(|name| name.len() > max_bytes) {
+        let remedy = format!("use up to {max_bytes} characters");
+        return Err(Invalid::new("is too long to name what it makes after it", remedy).under("metadata.name"));
+    }
+    Ok(())
+}
+
+fn cron_job(spec: &Value) -> Vec<Invalid> {
+    let mut faults = under("spec", job(&spec["jobTemplate"]["spec"]));
+    faults.extend(job_annotations(&spec["jobTemplate"]).err());
+    let schedule = Schedule::new(spec["schedule"].as_str().unwrap_or_default(), spec["timeZone"].as_str());
+    under("jobTemplate", faults).into_iter().chain(schedule.err()).collect()
+}
+
+fn job_annotations(job: &Value) -> Result<(), Invalid> {
+    let annotation = |name: &str| job["metadata"]["annotations"][name].as_str();
+    let at = |name: &str, invalid: Invalid| Err(invalid.under(name).under("metadata.annotations"));
+    for name in predecessor_names(annotation(AFTER_ANNOTATION).unwrap_or_default()) {
+        if Draft::new(Key::new("Job", "default", name), Value::Null).check().is_err() {
+            let problem = format!("{} is not the name of a Job", quoted(name));
+            return at(AFTER_ANNOTATION, Invalid::new(problem, "write names from this namespace, like build,test"));
+        }
+    }
+    let width = ["parallelism", "completions"].iter().filter_map(|field| job["spec"][field].as_u64()).min();
+    match annotation(GANG_ANNOTATION) {
+        Some("true") if width > Some(MAX_GANG as u64) && !job["spec"]["parallelism"].is_null() => {
+            at(GANG_ANNOTATION, Invalid::new(format!("a gang has at most {MAX_GANG} pods"), "lower the parallelism"))
+        }
+        None | Some("true" | "false") => Ok(()),
+        Some(other) => {
+            let problem = format!("{} is neither true nor false", quoted(other));
+            at(GANG_ANNOTATION, Invalid::new(problem, "write \"true\"; the gang is as large as the parallelism"))
+        }
+    }
+}
+
+fn job(spec: &Value) -> Vec<Invalid> {
+    let mut faults = template(&spec["template"]);
+    if !matches!(spec["template"]["spec"]["restartPolicy"].as_str(), Some("Never" | "OnFailure")) {
+        let problem = "a Job's pods must be able to finish, and the default is Always";
+        faults.push(Invalid::new(problem, "set it to Never or OnFailure").under("spec.restartPolicy"));
+    }
+    let mut faults = under("template", faults);
+    if spec["completionMode"] == "Indexed" {
+        if spec["completions"].is_null() && !spec["parallelism"].is_null() {
+            faults.push(
+                Invalid::new("an indexed Job needs this field", "say how many indexes there are").under("completions"),
+            );
+        }
+        if spec["parallelism"].as_u64() > Some(MAX_INDEXED_PARALLELISM) {
+            let remedy = format!("use up to {MAX_INDEXED_PARALLELISM}");
+            faults.push(Invalid::new("is past the limit for an indexed Job", remedy).under("parallelism"));
+        }
+    }
+    faults.extend(Policies::read(spec).err());
+    faults.extend(managed_by(&spec["managedBy"]).err().map(|invalid| invalid.under("managedBy")));
+    // Other faults come first, since a Job that was copied from a Deployment has a selector among them.
+    if faults.is_empty() {
+        faults.extend(job_selector(&spec["selector"]).err().map(|invalid| invalid.under("selector")));
+    }
+    faults
+}
+
+/// The name of the controller that runs the Job, such as `kueue.x-k8s.io/multikueue`.
+fn managed_by(controller: &Value) -> Result<(), Invalid> {
+    let Some(controller) = controller.as_str() else { return Ok(()) };
+    let (domain, path) = controller.split_once('/').unwrap_or_default();
+    let is_path_byte = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~%!$&'()*+,;=:".contains(&byte);
+    let is_path = !path.is_empty() && path.bytes().all(is_path_byte);
+    if controller.len() <= MAX_LABEL_BYTES && is_path && domain.split('.').all(is_container_name) {
+        return Ok(());
+    }
+    let remedy =
+        format!("write a domain and a path in up to {MAX_LABEL_BYTES} characters, like example.com/my-controller");
+    Err(Invalid::new(format!("{} does not name a controller", quoted(controller)), remedy))
+}
+
+/// As in Kubernetes, a Job cannot have a selector of its author's without `manualSelector`, and that is refused.
+fn job_selector(selector: &Value) -> Result<(), Invalid> {
+    if Selector::from_value(selector)?.is_empty() {
+        return Ok(());
+    }
+    Err(Invalid::new("a Job finds the pods that it has created without a selector", "remove it"))
+}
+
+fn replicated(kind: &str, spec: &Value) -> Vec<Invalid> {
+    let mut faults = under("template", template(&spec["template"]));
+    faults.extend(rollout::check(kind, spec).err());
+    faults.extend(claim_templates(spec));
+    if spec["template"]["spec"]["restartPolicy"].as_str().is_some_and(|policy| policy != "Always") {
+        let remedy = "set it to Always, or use a Job for work that ends";
+        faults.push(Invalid::new("this kind keeps its pods running", remedy).under("template.spec.restartPolicy"));
+    }
+    let selector_fault = match selector_of(kind, spec) {
+        Err(invalid) => invalid,
+        Ok(selector) if selector.is_empty() => {
+            Invalid::new("this field is missing or empty", "give the template labels, and select them here")
+        }
+        Ok(selector) if !selector.matches(&labels(&spec["template"]["metadata"]["labels"])) => Invalid::new(
+            "it does not match the template's labels",
+            "put the same labels here and in spec.template.metadata.labels",
+        ),
+        Ok(_) => return faults,
+    };
+    faults.push(selector_fault.under("selector"));
+    faults
+}
+
+fn claim_templates(spec: &Value) -> Vec<Invalid> {
+    let mut names = HashSet::default();
+    let mut faults = Vec::new();
+    for (index, template) in items(&spec["volumeClaimTemplates"]) {
+        let name = template["metadata"]["name"].as_str().unwrap_or_default();
+        let mut claim = Draft::new(Key::new(kind::VOLUME_CLAIM, "default", name), Value::Null);
+        claim.labels = labels(&template["metadata"]["labels"]);
+        claim.annotations = labels(&template["metadata"]["annotations"]);
+        let fault = if names.insert(name) {
+            claim.check().err()
+        } else {
+            Some(Invalid::new(format!("two templates are named {}", quoted(name)), "rename one").under("metadata.name"))
+        };
+        faults.extend(fault.map(|invalid| invalid.under(&format!("volumeClaimTemplates[{index}]"))));
+    }
+    faults
+}
+
+/// Finds now what the store would otherwise tell only the controller, when it makes the first pod.
+fn template(template: &Value) -> Vec<Invalid> {
+    let mut faults = under("spec", containers(&template["spec"]));
+    faults.extend(check_pod_spec(&template["spec"]).err().map(|invalid| invalid.under("spec")));
+
+    let mut envelope = Draft::new(Key::new("PodTemplate", "default", "template"), Value::Null);
+    envelope.labels = labels(&template["metadata"]["labels"]);
+    envelope.annotations = labels(&template["metadata"]["annotations"]);
+    faults.extend(envelope.check().err());
+    faults.extend(UsageCurve::check(&envelope.annotations).err().map(|invalid| invalid.under("metadata.annotations")));
+
+    if let Some(node) = non_empty(&template["spec"]["nodeName"]) {
+        let name_fault = Draft::new(Key::node(node), Value::Null).check().err();
+        faults.extend(name_fault.map(|invalid| Invalid::new(invalid.problem, invalid.remedy).under("spec.nodeName")));
+    }
+    faults
+}
+
+fn containers(pod_spec: &Value) -> Vec<Invalid> {
+    let mut names = HashSet::default();
+    let mut faults = Vec::new();
+    for list in ["initContainers", "containers"] {
+        for (index, each) in items(&pod_spec[list]) {
+            let name = each["name"].as_str().unwrap_or_default();
+            let fault = if names.insert(name) {
+                container(name, each).err()
+            } else {
+                Some(Invalid::new(format!("two containers are named {}", quoted(name)), "rename one").under("name"))
+            };
+            faults.extend(fault.map(|invalid| invalid.under(&format!("{list}[{index}]"))));
+        }
+    }
+    faults
+}
+
+fn container(name: &str, container: &Value) -> Result<(), Invalid> {
+    if !is_container_name(name) {
+        let remedy = "use up to 63 lower-case letters, digits and '-', with a letter or digit at each end";
+        return Err(Invalid::new(format!("{} is not a valid name", quoted(name)), remedy).under("name"));
+    }
+    if non_empty(&container["image"]).is_none() && non_empty(&container["command"][0]).is_none() {
+        let remedy = "add an image, or a command to run as a host process";
+        return Err(Invalid::new("this container has neither image nor command", remedy));
+    }
+    items(&container["env"])
+        .try_for_each(|(index, each)| variable(each).map_err(|invalid| invalid.under(&format!("env[{index}]"))))
+}
+
+fn variable(variable: &Value) -> Result<(), Invalid> {
+    let name = variable["name"].as_str().unwrap_or_default();
+    if name.is_empty() || name.contains(|character: char| character == '=' || character.is_control()) {
+        let problem = format!("{} is not a variable's name", quoted(name));
+        return Err(Invalid::new(problem, "give the name here and the value under value:").under("name"));
+    }
+    if non_empty(&variable["value"]).is_some() && !variable["valueFrom"].is_null() {
+        return Err(Invalid::new("this variable has a value already", "keep value or valueFrom").under("valueFrom"));
+    }
+    Ok(())
+}
+
+fn is_container_name(name: &str) -> bool {
+    (1..=MAX_LABEL_BYTES).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
+        && name.trim_matches('-') == name
+}
+
+fn items(list: &Value) -> impl Iterator<Item = (usize, &Value)> {
+    list.as_array().into_iter().flatten().enumerate()
+}
+
+fn under(parent: &str, faults: Vec<Invalid>) -> Vec<Invalid> {
+    faults.into_iter().map(|invalid| invalid.under(parent)).collect()
+}

@@ -1,0 +1,192 @@
+//! What the manifest reader, the controllers and the commands must agree on about workloads.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+pub use omega_cell::allowance::EvictionAllowance;
+use omega_cell::priority_limit::{PriorityLimit, PriorityRequest};
+use omega_cell::{CellState, Invalid, Key, Object, Selector, Stage, Uid, host_access};
+pub use omega_cell::{Portion, node_named_by};
+use serde_json::Value;
+
+pub const KINDS: [&str; 7] =
+    ["Job", "Deployment", "StatefulSet", "DaemonSet", "CronJob", "ReplicaSet", "ReplicationController"];
+
+/// On a Job: the Jobs of its namespace that must have succeeded before it starts, with commas between.
+pub const AFTER_ANNOTATION: &str = "omega/after";
+/// On a Job: `true` if its pods start together or not at all.
+pub const GANG_ANNOTATION: &str = "omega/gang";
+/// On a ReplicaSet or a ControllerRevision: its number in its owner's history.
+pub const REVISION_ANNOTATION: &str = "deployment.kubernetes.io/revision";
+pub const CAUSE_ANNOTATION: &str = "kubernetes.io/change-cause";
+/// On a Deployment's ReplicaSets and their pods.
+pub const TEMPLATE_LABEL: &str = "pod-template-hash";
+/// On an owner of many objects, while `omega delete --cascade=orphan` releases them in several transactions.
+pub const ORPHANING_ANNOTATION: &str = "omega/orphaning";
+
+/// Whether controllers must leave the object alone, since they would adopt or replace the children that it releases.
+pub fn is_orphaning(object: &Object) -> bool {
+    // A pod must not escape eviction by an annotation.
+    !object.is_pod() && object.annotations().get(ORPHANING_ANNOTATION).is_some()
+}
+
+/// The names in an [`AFTER_ANNOTATION`].
+pub fn predecessor_names(annotation: &str) -> impl Iterator<Item = &str> {
+    annotation.split(',').map(str::trim).filter(|name| !name.is_empty())
+}
+
+pub fn selector_of(kind: &str, spec: &Value) -> Result<Selector, Invalid> {
+    let read = if kind == "ReplicationController" { Selector::from_map } else { Selector::from_value };
+    read(&spec["selector"])
+}
+
+/// The number of a ReplicaSet or a ControllerRevision in its owner's history.
+pub fn revision_of(object: &Object) -> u64 {
+    object.annotations().get(REVISION_ANNOTATION).and_then(|number| number.parse().ok()).unwrap_or(0)
+}
+
+/// The ReplicaSets or ControllerRevisions of a workload, the oldest revision first.
+pub fn history(cell: &CellState, owner: Uid) -> Vec<&Object> {
+    let children = cell.children(owner).at(Stage::Other).filter_map(|child| cell.object(child));
+    let is_revision = |it: &&Object| matches!(it.key().kind.as_str(), "ReplicaSet" | "ControllerRevision");
+    let mut history: Vec<&Object> = children.filter(is_revision).collect();
+    history.sort_by_key(|object| revision_of(object));
+    history
+}
+
+/// The template that a workload had at one entry of its [`history`].
+pub fn template_at(revision: &Object) -> Value {
+    let body = revision.body().to_value();
+    let holder = if revision.key().kind == "ReplicaSet" { &body } else { &body["data"] };
+    without_hash(holder["spec"]["template"].clone())
+}
+
+pub fn without_hash(mut template: Value) -> Value {
+    if let Some(labels) = template.pointer_mut("/metadata/labels").and_then(Value::as_object_mut) {
+        labels.remove(TEMPLATE_LABEL);
+    }
+    // Adding the hash may have made these, and the template must compare equal to the one that had none.
+    for (parent, field) in [("/metadata", "labels"), ("", "metadata")] {
+        if let Some(fields) = template.pointer_mut(parent).and_then(Value::as_object_mut) {
+            fields.retain(|name, value| name != field || value.as_object().is_some_and(|map| !map.is_empty()));
+        }
+    }
+    template
+}
+
+/// Whether a workload may make more pods from an `earlier` template. The store judges only its `present` one, so an
+/// author without host access could otherwise multiply pods that have it.
+fn may_revive(earlier: &Value, present: &Value) -> bool {
+    host_access(earlier).is_none() || host_access(present).is_some()
+}
+
+/// Whether a workload may make more pods from an `earlier` template. It must pass `may_revive`, and it must not
+/// outrank both the `present` one and what any user may ask for.
+pub fn may_revive_in(cell: &CellState, earlier: &Value, present: &Value) -> bool {
+    let of_present = PriorityRequest::all_under(present).iter().filter_map(|request| request.value_in(cell)).max();
+    let is_harmless = |request: &PriorityRequest| {
+        request.value_in(cell) <= of_present || PriorityLimit::default().check(cell, request).is_ok()
+    };
+    may_revive(earlier, present) && PriorityRequest::all_under(earlier).iter().all(is_harmless)
+}
+
+/// Returns the pods that keep these claims from going: those that name one, and may be running. It looks at every pod.
+pub fn claim_users<'a>(cell: &'a CellState, claims: &HashSet<&Key>) -> Vec<&'a Object> {
+    let running = cell.unordered(omega_cell::kind::POD).filter(|pod| pod.may_be_running());
+    let mut users: Vec<&Object> =
+        running.filter(|pod| pod.claims_used().any(|claim| claims.contains(&claim))).collect();
+    users.sort_unstable_by_key(|pod| pod.key());
+    users
+}
+
+/// A drain leaves such a pod where it is.
+pub fn is_daemon(pod: &Object) -> bool {
+    pod.owner().is_some_and(|owner| owner.kind == "DaemonSet")
+}
+
+/// How long a Deployment's rollout may make no progress.
+pub fn progress_deadline(spec: &Value) -> Duration {
+    Duration::from_secs(spec["progressDeadlineSeconds"].as_u64().unwrap_or(600))
+}
+
+/// How many pods of a Job must succeed. With `None` they share a queue, and the first success means that it is empty.
+pub fn completions(spec: &Value) -> Option<u64> {
+    spec["completions"].as_u64().or(spec["parallelism"].is_null().then_some(1))
+}
+
+/// The pods at one stage that an object owns, directly or through one other, such as a ReplicaSet.
+pub fn pods_at(cell: &CellState, owner: Uid, stage: Stage) -> impl Iterator<Item = &Object> {
+    owners(cell, owner).flat_map(move |owner| cell.children(owner).at(stage)).filter_map(|pod| cell.object(pod))
+}
+
+pub fn count_at(cell: &CellState, owner: Uid, stage: Stage) -> usize {
+    owners(cell, owner).map(|owner| cell.children(owner).count(stage)).sum()
+}
+
+/// Likewise, at every stage.
+pub fn pods(cell: &CellState, owner: Uid) -> impl Iterator<Item = &Object> {
+    let children = owners(cell, owner).flat_map(|owner| cell.children(owner).all());
+    children.filter_map(|child| cell.object(child)).filter(|child| child.is_pod())
+}
+
+fn owners(cell: &CellState, owner: Uid) -> impl Iterator<Item = Uid> {
+    [owner].into_iter().chain(cell.children(owner).at(Stage::Other))
+}
+
+/// The object in which the node controller says what it is doing about silent nodes.
+pub fn cell_health() -> Key {
+    Key::new(omega_cell::kind::CELL_HEALTH, "", "default")
+}
+
+/// The counts of a workload that keeps pods running, whatever its kind calls them.
+pub struct Replicas {
+    pub desired: u64,
+    pub current: u64,
+    pub updated: u64,
+    pub ready: u64,
+    pub available: u64,
+}
+
+impl Replicas {
+    pub fn of(workload: &Object) -> Option<Replicas> {
+        let (body, status) = (workload.body().to_value(), workload.status().to_value());
+        let (desired, fields) = match workload.key().kind.as_str() {
+            "DaemonSet" => (
+                status["desiredNumberScheduled"].as_u64().unwrap_or(0),
+                ["currentNumberScheduled", "updatedNumberScheduled", "numberReady", "numberAvailable"],
+            ),
+            kind @ ("Deployment" | "StatefulSet" | "ReplicaSet" | "ReplicationController") => {
+                let updated = if kind.starts_with("Replica") { "replicas" } else { "updatedReplicas" };
+                (
+                    body["spec"]["replicas"].as_u64().unwrap_or(1),
+                    ["replicas", updated, "readyReplicas", "availableReplicas"],
+                )
+            }
+            _ => return None,
+        };
+        let [current, updated, ready, available] = fields.map(|field| status[field].as_u64().unwrap_or(0));
+        Some(Replicas { desired, current, updated, ready, available })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_earlier_template_gets_no_pods_that_the_present_ones_author_may_not_have() {
+        let template = |class: &str| json!({"spec": {"containers": [{"image": "a"}], "priorityClassName": class}});
+        for (earlier, present, expected) in [
+            ("batch", "best-effort", true),
+            ("production", "production", true),
+            ("production", "monitoring", true),
+            ("production", "", false),
+            ("monitoring", "production", false),
+        ] {
+            let may = may_revive_in(&CellState::default(), &template(earlier), &template(present));
+            assert_eq!(may, expected, "{earlier} under {present}");
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! The measures that the runtime and every policy must agree on: what a pod prefers, and what a namespace weighs.
+
+pub use omega_api::weight::{WEIGHT_ANNOTATION, namespace_weight};
+
+use crate::{Fit, Node, Pod};
+
+/// One step of skew counts as much as the heaviest affinity term.
+const SKEW_WEIGHT: f64 = 100.0;
+/// Stands for the skew of a node without the label, so that other wishes still tell two such nodes apart.
+const MAX_SKEW: f64 = 1e6;
+/// As in Kubernetes, an operator's taint counts for more than a pod's terms.
+const SOFT_TAINT_WEIGHT: f64 = 1000.0;
+/// A node that will evict the pod is worse than any other, so this outweighs all the rest together.
+const EXPIRING_TAINT_WEIGHT: f64 = 1e10;
+
+/// How well `node` meets what the pods of `fit` prefer. Higher is better, and zero is indifferent.
+///
+/// It is the weights of the preferred affinity terms that the node meets, less those of anti-affinity, less 100 for
+/// each `maxSkew` that its domain is ahead under `ScheduleAnyway`, less 1,000 for each `PreferNoSchedule` taint that
+/// the pods do not tolerate. A `NoExecute` taint that they tolerate only for a time takes off 10^10, which is more
+/// than all the rest.
+///
+/// ```
+/// # let mut test = omega_client::testing::TestCell::new();
+/// test.add_node("n1 taint=spot:PreferNoSchedule").add_pod("a");
+/// # let cell = test.state();
+/// # let (pod, node) = (cell.pod(test.object("Pod", "a").uid()).unwrap(), &cell.nodes()[0]);
+/// assert_eq!(omega_client::policy::preference(&cell.fit(pod.class()), node), -1000.0);
+/// ```
+pub fn preference(fit: &Fit, node: &Node) -> f64 {
+    let met = fit.preferences(node);
+    f64::from(met.node_affinity) + met.pod_affinity as f64
+        - SKEW_WEIGHT * met.skew.min(MAX_SKEW)
+        - SOFT_TAINT_WEIGHT * f64::from(met.soft_taints)
+        - EXPIRING_TAINT_WEIGHT * f64::from(met.expiring_taints)
+}
+
+/// Whether the pod's [`preference`] for a node may depend on where other pods are.
+pub fn prefers_by_neighbours(pod: &Pod) -> bool {
+    pod.template().has_terms() && pod.template().has_preferences()
+}

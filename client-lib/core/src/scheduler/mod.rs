@@ -1,0 +1,172 @@
+//! Schedulers: one function from a plan to placements, and the runtime that does the rest.
+
+mod core;
+mod decide;
+mod flights;
+mod main;
+mod news;
+mod offer;
+mod plan;
+mod preempt;
+mod presence;
+mod process;
+mod queue;
+mod rehearsal;
+mod roster;
+mod round;
+mod shadow;
+mod size;
+mod stalls;
+mod standing;
+mod starvation;
+mod turf;
+
+use omega_cell::{Author, Role};
+
+pub(crate) use self::core::{Pulse, SchedulerCore};
+pub use self::decide::drop_fallbacks;
+pub use self::main::{SchedulerFlags, run_scheduler};
+pub use self::plan::Plan;
+use self::presence::{Presence, new_lease_key};
+pub use self::rehearsal::Rehearsal;
+pub(crate) use self::roster::Seat;
+pub use self::shadow::Comparison;
+pub(crate) use self::shadow::ShadowCore;
+pub use self::stalls::reported_stall;
+pub use self::standing::{Instance, Report, Standing, is_running, list_schedulers, set_paused};
+pub use self::turf::Turf;
+use crate::session::random_number;
+use crate::{Client, Result, Running, engine};
+
+/// A placement policy.
+///
+/// The runtime calls it whenever pods that name it could be placed. It commits the decisions, offers a pod again if it
+/// lost a race, and lets a pod that fits nowhere rest until the cell changes in its favour.
+///
+/// ```
+/// use omega_client::testing::TestCell;
+/// use omega_client::{Plan, Scheduler};
+///
+/// struct Anywhere;
+///
+/// impl Scheduler for Anywhere {
+///     fn schedule(&mut self, plan: &mut Plan) {
+///         for pod in plan.ready() {
+///             let Some(node) = plan.sample(&pod).next().map(|node| node.id()) else { continue };
+///             plan.place(&pod, node).expect("a feasible node");
+///         }
+///     }
+/// }
+///
+/// let mut cell = TestCell::new();
+/// cell.add_scheduler("anywhere", Anywhere);
+/// cell.add_node("n1 cpu=1").add_node("n2 cpu=4").add_pod("a cpu=2").settle();
+/// assert_eq!(cell.node_of("a"), Some("n2"));
+/// ```
+pub trait Scheduler: Send + 'static {
+    /// Decides one round. For the same plan it should decide the same, so take time and chance from the plan.
+    fn schedule(&mut self, plan: &mut Plan);
+}
+
+impl Scheduler for Box<dyn Scheduler> {
+    fn schedule(&mut self, plan: &mut Plan) {
+        (**self).schedule(plan);
+    }
+}
+
+/// How an instance of a scheduler runs. The default suits most.
+///
+/// ```
+/// use omega_client::testing::{FirstFit, TestCell};
+/// use omega_client::{Rule, SchedulerOptions};
+///
+/// let mut options = SchedulerOptions::default();
+/// options.coarse = true;
+/// let mut cell = TestCell::new();
+/// cell.add_scheduler("other", FirstFit);
+/// cell.add_instance("wary", FirstFit, options);
+/// cell.add_node("n1 cpu=8").add_pod("a cpu=1").add_pod("b cpu=1 scheduler=wary").settle();
+/// assert_eq!(cell.refusals()[0].rule(), Rule::Version);
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SchedulerOptions {
+    /// Divide the jobs with the other instances of the same name. Without it, only the oldest instance schedules.
+    pub share: bool,
+    /// Give every placement the coarse conflict test of [`Choice::if_untouched_since`](crate::Choice::if_untouched_since).
+    pub coarse: bool,
+}
+
+impl Client {
+    /// Starts `scheduler` for the pods whose `schedulerName` is `name`, inside the caller's tokio runtime.
+    ///
+    /// ```no_run
+    /// use omega_client::is_running;
+    /// use omega_client::testing::FirstFit;
+    ///
+    /// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+    /// let running = client.start_scheduler("first-fit", FirstFit).await?;
+    /// assert!(is_running(client.mirror().await?.cell(), "first-fit"));
+    /// running.stop().await;
+    /// # Ok(()) }
+    /// ```
+    pub async fn start_scheduler(&self, name: &str, scheduler: impl Scheduler) -> Result<Running> {
+        self.start_scheduler_with(name, scheduler, SchedulerOptions::default()).await
+    }
+
+    /// The same, with options.
+    ///
+    /// ```no_run
+    /// use omega_client::testing::FirstFit;
+    /// use omega_client::{SchedulerOptions, is_running};
+    ///
+    /// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+    /// let mut options = SchedulerOptions::default();
+    /// options.share = true;
+    /// let running = client.start_scheduler_with("first-fit", FirstFit, options).await?;
+    /// assert!(is_running(client.mirror().await?.cell(), "first-fit"));
+    /// # Ok(()) }
+    /// ```
+    pub async fn start_scheduler_with(
+        &self,
+        name: &str,
+        scheduler: impl Scheduler,
+        options: SchedulerOptions,
+    ) -> Result<Running> {
+        let (author, key) = (Author::new(Role::Scheduler, name), new_lease_key(name));
+        author.check()?;
+        let mut core =
+            SchedulerCore::new(author.clone(), Box::new(scheduler), options, Some(key.clone()), random_number());
+        core.survives_panics = true;
+        let presence = Presence::new(self.acting_as(author), key, options.share, core.pulse.clone());
+        // The lease comes first, so that the first mirror shows whether this instance is the active one.
+        let lease = presence.take_lease().await?;
+        Ok(engine::start(self, name, core).await?.beside(|stop| presence.keep(lease, stop)))
+    }
+
+    /// Starts `scheduler` as a shadow of the scheduler called `target`. It writes nothing.
+    ///
+    /// `report` hears of every pod that `target` places, and of those that it leaves waiting for a second although
+    /// the shadow would place them.
+    ///
+    /// ```no_run
+    /// use omega_client::stop_signal;
+    /// use omega_client::testing::FirstFit;
+    ///
+    /// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
+    /// let running = client.start_shadow("batch", FirstFit, |comparison| println!("{comparison}")).await?;
+    /// stop_signal()?.await;
+    /// running.stop().await;
+    /// # Ok(()) }
+    /// ```
+    pub async fn start_shadow(
+        &self,
+        target: &str,
+        scheduler: impl Scheduler,
+        report: impl FnMut(Comparison) + Send + 'static,
+    ) -> Result<Running> {
+        Author::new(Role::Scheduler, target).check()?;
+        engine::start(self, "shadow", ShadowCore::new(target, Box::new(scheduler), Box::new(report), random_number()))
+            .await
+    }
+}

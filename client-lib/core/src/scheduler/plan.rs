@@ -1,0 +1,355 @@
+//! A scheduler's private copy of the cell, for one round: what it shows.
+
+use std::cell::RefCell;
+
+use foldhash::HashMap;
+use omega_cell::{CellState, ClassId, Effect, Group, Node, Pod, Refusal, Stamp, Timestamp, Uid, Verdict};
+
+use super::flights::Landed;
+use super::offer::Offer;
+use super::queue::Queue;
+use super::stalls::Failure;
+use super::turf::Turf;
+use crate::Delta;
+
+/// The whole cell at one revision, with this scheduler's decisions that the store has yet to confirm.
+///
+/// A decision shows in the plan at once, so two pods cannot count on the same free core. It is judged by the same
+/// rules as in the store, so only a race can undo it.
+///
+/// ```
+/// use omega_client::Rule;
+/// use omega_client::testing::TestCell;
+///
+/// let mut cell = TestCell::new();
+/// cell.add_node("n1 cpu=4").add_pod("a cpu=3").add_pod("b cpu=3");
+/// cell.round("mine", |plan| {
+///     let [a, b] = &plan.ready()[..] else { panic!("two pods are ready") };
+///     let n1 = plan.feasible(a).next().unwrap().id();
+///     plan.place(a, n1).unwrap();
+///
+///     // The plan shows its own decisions.
+///     assert_eq!(plan.cell().node(n1).unwrap().free().cpu, 1000);
+///     assert!(!plan.fits(b, plan.cell().node(n1).unwrap()));
+///     assert_eq!(plan.place(b, n1).unwrap_err().rule(), Rule::Capacity);
+///     assert_eq!(plan.waiting().len(), 1);
+///
+///     assert!(plan.now() >= b.created().time() && plan.random(6) < 6);
+/// });
+/// assert_eq!((cell.node_of("a"), cell.node_of("b")), (Some("n1"), None));
+/// ```
+pub struct Plan<'a> {
+    pub(super) cell: &'a mut CellState,
+    /// Takes the plan's decisions back out of the mirror.
+    pub(super) undo_log: &'a mut Vec<Effect>,
+    pub(super) queue: &'a Queue,
+    pub(super) setting: Setting<'a>,
+    pub(super) offer: RefCell<Offer<'a>>,
+    random: RefCell<fastrand::Rng>,
+    /// A search that found nothing is not repeated for the next pod of the class. Each has the length that the undo
+    /// log had then, since a placement can open a node for a pod with an affinity or a spread.
+    pub(super) fit_nowhere: RefCell<HashMap<ClassId, usize>>,
+    /// Likewise for the search for victims.
+    pub(super) preempt_nowhere: HashMap<ClassId, usize>,
+    pub(super) open_group: Option<Group>,
+    pub(super) decided: Decided,
+}
+
+/// What a round is told besides the cell and its queue.
+pub(super) struct Setting<'a> {
+    pub(super) stamp: Stamp,
+    pub(super) seed: u64,
+    pub(super) is_coarse: bool,
+    pub(super) changes: Option<&'a [Delta]>,
+    pub(super) landed: &'a [Landed],
+    pub(super) turf: Turf,
+}
+
+/// What a round came to.
+#[derive(Default)]
+pub(super) struct Decided {
+    pub(super) groups: Vec<Group>,
+    pub(super) wake_at: Option<Timestamp>,
+    pub(super) wakes_on_change: bool,
+    /// The last placement that was refused, for each pod.
+    pub(super) refusals: HashMap<Uid, Refusal>,
+    /// The groups that were dropped because no transaction could hold them.
+    pub(super) oversized: Vec<Failure>,
+    /// Pods for which no victims were sought, because the last such search came to a group that was too large.
+    pub(super) put_off: Vec<Uid>,
+    /// Whether [`Plan::preempt`] has chosen any victims.
+    pub(super) has_searched: bool,
+}
+
+impl<'a> Plan<'a> {
+    pub(super) fn new(
+        cell: &'a mut CellState,
+        undo_log: &'a mut Vec<Effect>,
+        queue: &'a Queue,
+        setting: Setting<'a>,
+    ) -> Plan<'a> {
+        let (offer, random) = (Offer::new(queue).into(), fastrand::Rng::with_seed(setting.seed).into());
+        let (fit_nowhere, preempt_nowhere, open_group, decided) = Default::default();
+        Plan { cell, undo_log, queue, setting, offer, random, fit_nowhere, preempt_nowhere, open_group, decided }
+    }
+
+    /// The pods that were offered, and what was decided.
+    pub(super) fn finish(self) -> (Vec<Pod>, Decided) {
+        (self.offer.into_inner().pods, self.decided)
+    }
+
+    /// The cell as it would be if all decisions so far were committed.
+    pub fn cell(&self) -> &CellState {
+        self.cell
+    }
+
+    /// The time at the start of the round.
+    pub fn now(&self) -> Timestamp {
+        self.setting.stamp.time()
+    }
+
+    /// A number from 0 up to but not including `bound`, or 0 if `bound` is. The journal keeps the round's seed.
+    pub fn random(&self, bound: usize) -> usize {
+        self.random.borrow_mut().u64(..bound.max(1) as u64) as usize
+    }
+
+    /// The pods that are worth trying now: the highest priority first, then the oldest, and gangs whole.
+    ///
+    /// There are at most about a thousand; the rest come in later rounds.
+    pub fn ready(&self) -> Vec<Pod> {
+        let mut offer = self.offer.borrow_mut();
+        offer.finish(self.cell);
+        offer.pods.iter().filter(|pod| self.cell.object(pod.uid()).is_some_and(|it| it.is_waiting())).cloned().collect()
+    }
+
+    /// The next of the ready pods, or all the waiting members of its gang, with namespaces taking turns.
+    ///
+    /// Among the pods of the highest priority, the namespace with the lowest `measure` goes first. A namespace is
+    /// measured again after each turn, and a long queue in one cannot hide the pods of another.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_node("n1 cpu=4").add_pod("rich/a cpu=3 node=n1").add_pod("rich/b cpu=1").add_pod("poor/c cpu=1");
+    /// let first = cell.round("mine", |plan| plan.next_ready(|cell, namespace| cell.used_by(namespace).cpu as f64));
+    /// assert_eq!(first.unwrap()[0].name(), "c");
+    /// ```
+    pub fn next_ready(&self, mut measure: impl FnMut(&CellState, &str) -> f64) -> Option<Vec<Pod>> {
+        self.offer.borrow_mut().next(self.cell, &mut |namespace| measure(self.cell, namespace)).map(<[Pod]>::to_vec)
+    }
+
+    /// All of this scheduler's pods that need a node, in the order of [`Plan::ready`], those that fit nowhere too.
+    ///
+    /// It leaves out those that the runtime has paused: their namespace is throttled, or their last groups failed in
+    /// a way that would repeat.
+    pub fn waiting(&self) -> Vec<Pod> {
+        self.queue.all().into_iter().filter_map(|uid| self.cell.pod(uid)).filter(|pod| pod.is_waiting()).collect()
+    }
+
+    /// How often the store has refused this pod. A scheduler that scores as its rivals do can use it to step aside.
+    pub fn lost_races(&self, pod: &Pod) -> u32 {
+        self.queue.lost_races(pod.uid())
+    }
+
+    /// Returns this instance's part of the nodes, which are divided evenly among all the instances that schedule now.
+    ///
+    /// ```
+    /// use omega_client::Plan;
+    ///
+    /// fn schedule(plan: &mut Plan) {
+    ///     let own = plan.turf();
+    ///     for pod in plan.ready() {
+    ///         let Some(node) = plan.feasible(&pod).max_by_key(|node| own.contains(node)) else { continue };
+    ///         plan.place(&pod, node.id()).expect("a feasible node");
+    ///     }
+    /// }
+    /// ```
+    pub fn turf(&self) -> Turf {
+        self.setting.turf
+    }
+
+    /// What others changed since the last round, in order, if that round called [`Plan::wake_on_change`].
+    ///
+    /// It includes this scheduler's own commits. `None` means that there is no such list, or that it grew past
+    /// 65,536: read [`Plan::cell`] afresh. A scheduler that has fallen far behind gets one change for each object.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    /// use omega_client::{Name, Plan, Scheduler};
+    ///
+    /// /// Keeps the names of the nodes without listing them at each round.
+    /// struct Watcher(Vec<Name>);
+    ///
+    /// impl Scheduler for Watcher {
+    ///     fn schedule(&mut self, plan: &mut Plan) {
+    ///         match plan.changes() {
+    ///             None => self.0 = plan.cell().nodes().iter().map(|node| node.name().clone()).collect(),
+    ///             Some(changes) => {
+    ///                 for change in changes.iter().filter(|change| change.object().key().kind == "Node") {
+    ///                     self.0.retain(|name| name != change.object().name());
+    ///                     self.0.extend(change.after.as_ref().map(|node| node.name().clone()));
+    ///                 }
+    ///             }
+    ///         }
+    ///         assert_eq!(self.0.len(), plan.cell().nodes().len());
+    ///         plan.wake_on_change();
+    ///     }
+    /// }
+    ///
+    /// let mut cell = TestCell::new();
+    /// let watcher = cell.add_scheduler("watcher", Watcher(Vec::new()));
+    /// cell.add_pod("huge cpu=99").settle().add_node("n1").settle().delete("Node", "n1").settle();
+    /// assert_eq!(cell.report(watcher).rounds, 3);
+    /// ```
+    pub fn changes(&self) -> Option<&'a [Delta]> {
+        self.setting.changes
+    }
+
+    /// The store's answers since the last round: each pod that was placed, evicted or held, with its group's verdict.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    /// use omega_client::{Plan, Scheduler};
+    ///
+    /// /// Gives a pod up once it has lost a race.
+    /// struct Meek;
+    ///
+    /// impl Scheduler for Meek {
+    ///     fn schedule(&mut self, plan: &mut Plan) {
+    ///         for (pod, _) in plan.verdicts().filter(|(_, verdict)| verdict.is_err()) {
+    ///             assert_eq!(plan.lost_races(&plan.cell().pod(pod).unwrap()), 1);
+    ///         }
+    ///         for pod in plan.ready() {
+    ///             let node = plan.feasible(&pod).next().map(|node| node.id());
+    ///             if let Some(node) = node.filter(|_| plan.lost_races(&pod) == 0) {
+    ///                 plan.place(&pod, node).expect("a feasible node");
+    ///             }
+    ///         }
+    ///     }
+    /// }
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_scheduler("meek", Meek);
+    /// cell.add_node("n1 cpu=1").add_node("n2 cpu=1").add_pod("a cpu=1").force_conflict().settle();
+    /// assert_eq!(cell.node_of("a"), None);
+    /// ```
+    pub fn verdicts(&self) -> impl Iterator<Item = (Uid, &'a Verdict)> + use<'a> {
+        self.setting.landed.iter().flat_map(Landed::verdicts)
+    }
+
+    /// Asks for another round at this time, even if nothing changes. It holds until the next round.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use omega_client::testing::TestCell;
+    /// use omega_client::{Plan, Scheduler};
+    ///
+    /// struct Hourly;
+    ///
+    /// impl Scheduler for Hourly {
+    ///     fn schedule(&mut self, plan: &mut Plan) {
+    ///         plan.wake_at(plan.now() + Duration::from_secs(3600));
+    ///     }
+    /// }
+    ///
+    /// let mut cell = TestCell::new();
+    /// let hourly = cell.add_scheduler("hourly", Hourly);
+    /// cell.add_pod("a").advance(Duration::from_secs(2 * 3600));
+    /// assert_eq!(cell.report(hourly).rounds, 3);
+    /// ```
+    pub fn wake_at(&mut self, time: Timestamp) {
+        self.decided.wake_at = Some(self.decided.wake_at.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    /// Asks for another round as soon as anything in the cell changes. It holds until the next round.
+    pub fn wake_on_change(&mut self) {
+        self.decided.wakes_on_change = true;
+    }
+
+    /// Whether the rules let `pod` go on `node`.
+    pub fn fits(&self, pod: &Pod, node: &Node) -> bool {
+        self.cell.fits(pod.class(), node)
+    }
+
+    /// The nodes that `pod` may go on, oldest first.
+    ///
+    /// Once the pod has lost a race they start at a random node, so that rivals break their ties differently.
+    pub fn feasible<'p>(&'p self, pod: &'p Pod) -> impl Iterator<Item = &'p Node> {
+        let count = self.cell.nodes().len();
+        let start = if self.lost_races(pod) > 0 { self.random(count) } else { 0 };
+        self.search(pod, Walk { count, left: count, next: start, stride: 1 })
+    }
+
+    /// The nodes that `pod` may go on, in a new random order at each call.
+    ///
+    /// Taking the first few keeps a decision's cost the same in a cell of any size, and keeps rivals apart.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_node("n1 cpu=1").add_node("n2 cpu=4").add_node("n3 cpu=4").add_pod("a cpu=2");
+    /// let name = cell.round("mine", |plan| plan.sample(&plan.ready()[0]).next().unwrap().name().clone());
+    /// assert!(name == "n2" || name == "n3");
+    /// ```
+    pub fn sample<'p>(&'p self, pod: &'p Pod) -> impl Iterator<Item = &'p Node> {
+        self.search(pod, self.random_walk())
+    }
+
+    pub(super) fn random_walk(&self) -> Walk {
+        let count = self.cell.nodes().len();
+        // A stride that shares no factor with the count visits every node once.
+        let stride = (self.random(count) + 1..).find(|stride| greatest_common_divisor(*stride, count.max(1)) == 1);
+        Walk { count, left: count, next: self.random(count), stride: stride.unwrap_or(1) }
+    }
+
+    /// Whether a search that failed when the undo log was `then` long would fail again.
+    pub(super) fn is_still_hopeless(&self, pod: &Pod, then: Option<&usize>) -> bool {
+        then.is_some_and(|then| *then == self.undo_log.len() || !self.cell.fit(pod.class()).has_neighbours())
+    }
+
+    fn search<'p>(&'p self, pod: &'p Pod, mut walk: Walk) -> impl Iterator<Item = &'p Node> {
+        let (nodes, class, fit) = (self.cell.nodes(), pod.class().id(), self.cell.fit(pod.class()));
+        if fit.barrier().is_some() || self.is_still_hopeless(pod, self.fit_nowhere.borrow().get(&class)) {
+            walk.left = 0;
+        }
+        let mut has_found = false;
+        std::iter::from_fn(move || {
+            let found = walk.by_ref().map(|position| &nodes[position]).find(|node| fit.on(node));
+            has_found |= found.is_some();
+            if !has_found {
+                self.fit_nowhere.borrow_mut().insert(class, self.undo_log.len());
+            }
+            found
+        })
+    }
+}
+
+/// Positions among the nodes.
+pub(super) struct Walk {
+    count: usize,
+    left: usize,
+    next: usize,
+    stride: usize,
+}
+
+impl Iterator for Walk {
+    type Item = usize;
+
+    #[inline]
+    fn next(&mut self) -> Option<usize> {
+        self.left = self.left.checked_sub(1)?;
+        let position = self.next;
+        self.next += self.stride;
+        while self.next >= self.count {
+            self.next -= self.count;
+        }
+        Some(position)
+    }
+}
+
+fn greatest_common_divisor(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
+}

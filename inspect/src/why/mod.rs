@@ -1,0 +1,280 @@
+//! Why a pod waits, and how it got where it is.
+//!
+//! Invariant: every answer is a function of a copy of the cell or of the journal, and what it says of fitting and
+//! evicting comes from trying the real rules.
+
+mod gang;
+mod history;
+mod nodes;
+mod preemption;
+mod stand_ins;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fmt;
+
+use foldhash::HashMap;
+pub use omega_cell::visibility::pods_behind;
+use omega_cell::visibility::{hidden_key, hidden_queues};
+use omega_cell::{Author, CellState, ClassId, Key, Misfit, Node, Object, Pod, Role, Stamp, Uid, format_quantity, kind};
+use omega_core::{format_time, is_running};
+use serde::Serialize;
+
+pub use self::history::{History, Rejection, pod_history, pod_history_until};
+use self::nodes::prospects;
+pub use self::nodes::{Cause, NodeVerdict, Obstacle, Prospects, node_verdicts};
+pub use self::stand_ins::{Occupancy, cell_to_explain, cell_with_stand_ins, needs_stand_ins};
+
+const MAX_NAMED: usize = 3;
+
+/// Why a pod has no node. It prints as one line.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Waiting {
+    /// What keeps it waiting besides single nodes, the most decisive first.
+    pub reasons: Vec<Reason>,
+    /// What the nodes have against it.
+    #[serde(flatten)]
+    pub prospects: Prospects,
+    /// Why evicting other pods does not help, or that it would. `None` if room is not what it lacks.
+    pub preemption: Option<Reason>,
+    /// Its place among its scheduler's waiting pods.
+    pub queue: Turn,
+}
+
+/// One finding.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Reason {
+    /// A word for programs, such as `NeverFits`. Later releases add more.
+    pub code: &'static str,
+    /// Words for people, which may change between releases.
+    pub message: String,
+}
+
+/// A place in a queue that is ordered by priority, and then by age.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Turn {
+    /// Counts from 1.
+    pub position: usize,
+    /// How many pods wait for the scheduler.
+    pub length: usize,
+    /// The first few of the pods that come before it, of those that the reader may see.
+    pub ahead: Vec<Key>,
+}
+
+/// Explains the waiting pods of one copy of the cell. Pods that are alike share the work.
+pub struct Explainer<'a> {
+    cell: &'a CellState,
+    /// For trials, each of which is undone. Most answers need none.
+    scratch: Option<CellState>,
+    by_class: HashMap<ClassId, Waiting>,
+    queues: HashMap<String, Vec<&'a Object>>,
+}
+
+impl<'a> Explainer<'a> {
+    /// It does no work until it is asked.
+    pub fn new(cell: &'a CellState) -> Explainer<'a> {
+        Explainer { cell, scratch: None, by_class: HashMap::default(), queues: HashMap::default() }
+    }
+
+    /// Why the pod with this uid has no node, or `None` if it needs none.
+    pub fn waiting(&mut self, pod: Uid) -> Option<Waiting> {
+        let (cell, scratch) = (self.cell, &mut self.scratch);
+        let pod = cell.pod(pod).filter(|pod| pod.is_waiting())?;
+        let mut waiting = self.by_class.entry(pod.class().id()).or_insert_with(|| judge(cell, scratch, &pod)).clone();
+        waiting.reasons.extend(own_hold(cell, &pod));
+        waiting.queue = self.turn(&pod);
+        Some(waiting)
+    }
+
+    fn turn(&mut self, pod: &Object) -> Turn {
+        let (scheduler, rank) = (pod.template().scheduler(), |pod: &Object| (Reverse(pod.priority().value), pod.uid()));
+        let queue = self.queues.entry(scheduler.into()).or_insert_with(|| {
+            let mut queue = self.cell.list(kind::POD);
+            queue.retain(|other| other.is_waiting() && other.template().scheduler() == scheduler);
+            queue.sort_by_key(|other| rank(other));
+            queue
+        });
+        let before = &queue[..queue.partition_point(|other| rank(other) < rank(pod))];
+        let ahead = before.iter().take(MAX_NAMED).map(|other| other.key().clone()).collect();
+        let mut turn = Turn { position: before.len() + 1, length: queue.len(), ahead };
+        for hidden in hidden_queues(self.cell).filter(|hidden| hidden.scheduler == scheduler) {
+            turn.length += hidden.pods;
+            if (Reverse(hidden.priority), hidden.first) < rank(pod) {
+                turn.position += hidden.pods;
+            }
+        }
+        turn
+    }
+}
+
+fn reason(code: &'static str, message: impl Into<String>) -> Reason {
+    Reason { code, message: message.into() }
+}
+
+/// Trials are an admin's, so that a pause or the pod's scheduler does not decide them.
+fn trial_stamp(cell: &CellState) -> Stamp {
+    Stamp::new(cell.revision().next(), cell.counters().time, Author::new(Role::Admin, "admin"))
+}
+
+/// All that is the same for the pods of one class.
+fn judge(cell: &CellState, scratch: &mut Option<CellState>, pod: &Pod) -> Waiting {
+    let (prospects, barrier, hopeless) = (prospects(cell, pod), barrier(cell, pod), no_node_would_do(cell, pod));
+    let may_fit = barrier.is_none() && hopeless.is_none() && prospects.nodes > 0;
+    let (gang, preemption) = match cell.gang(pod.class()).filter(|gang| gang.lacking() > 0) {
+        Some(gang) if gang.min_member().is_some() => gang::judge(cell, scratch, gang, may_fit),
+        _ if may_fit && prospects.fitting == 0 => (None, Some(preemption::judge(cell, scratch, pod))),
+        _ => (None, None),
+    };
+    let mut reasons: Vec<Reason> = absent_scheduler(cell, pod);
+    reasons.extend(omega_core::reported_stall(cell, pod).map(|(code, message)| reason(code, message)));
+    reasons.extend([hopeless, barrier, gang].into_iter().flatten().chain(holds_against(cell, pod)));
+    reasons.extend((may_fit && prospects.fitting == 0).then(|| nothing_to_borrow(cell, pod)).flatten());
+    if reasons.is_empty() && prospects.fitting > 0 {
+        reasons
+            .push(reason("Undecided", format!("its scheduler, {}, has not placed it yet", pod.template().scheduler())));
+    }
+    Waiting { reasons, prospects, preemption, queue: Turn::default() }
+}
+
+fn nothing_to_borrow(cell: &CellState, pod: &Pod) -> Option<Reason> {
+    let fit = cell.fit(pod.class());
+    let is_short = |node: &&Node| fit.misfits(node).iter().any(|misfit| matches!(misfit, Misfit::ShortToLend { .. }));
+    let short = pod.borrows().then(|| cell.nodes().iter().find(is_short))??;
+    Some(match short.lends_after().map(|delay| delay.as_secs()) {
+        Some(delay) => {
+            let message = format!("it borrows, and nodes lend only what pods leave unused after their first {delay} s");
+            reason("NothingToBorrow", message)
+        }
+        None => reason("NotLending", "it borrows, and the controllers have not yet asked the nodes to lend"),
+    })
+}
+
+fn absent_scheduler(cell: &CellState, pod: &Pod) -> Vec<Reason> {
+    let (name, mut reasons) = (pod.template().scheduler(), Vec::new());
+    if !is_running(cell, name) {
+        reasons.push(reason("NoScheduler", format!("no scheduler named {name} is running")));
+    }
+    if cell.is_paused(name) {
+        let message = format!("its scheduler is paused until `omega scheduler resume {name}`");
+        reasons.push(reason("SchedulerPaused", message));
+    }
+    reasons
+}
+
+fn barrier(cell: &CellState, pod: &Pod) -> Option<Reason> {
+    cell.fit(pod.class()).barrier().map(|misfit| match misfit {
+        Misfit::NoGang(_) => reason("NoPodGroup", format!("its gang's {misfit}")),
+        Misfit::NoClaim(_) => reason("NoClaim", misfit.to_string()),
+        Misfit::Gated(_) => reason("SchedulingGated", misfit.to_string()),
+        Misfit::Unstated { .. } => reason("QuotaNeedsResources", misfit.to_string()),
+        Misfit::ClaimDeleted(_) => reason("ClaimDeleted", format!("{misfit}; create it again once it has gone")),
+        Misfit::NoVolume(_) => reason("NoVolume", format!("{misfit}; an admin makes those")),
+        Misfit::ClaimInUse(..) => reason("ClaimInUse", misfit.to_string()),
+        Misfit::ClaimsApart(one, other) if [one, other].into_iter().any(|claim| has_volume(cell, claim)) => {
+            reason("ClaimsApart", format!("{one} and {other} are each for one node, and are in use on different ones"))
+        }
+        Misfit::ClaimsApart(..) => reason("ClaimsApart", format!("it can never fit: {misfit}")),
+        _ => reason("OverQuota", misfit.to_string()),
+    })
+}
+
+fn has_volume(cell: &CellState, claim: &Key) -> bool {
+    cell.get(claim).and_then(Object::volume_source).is_some()
+}
+
+/// Whether only a change to the pod or its claims, or to the node's labels or taints, could bring the two together.
+fn is_mismatch(misfit: &Misfit) -> bool {
+    use Misfit::{Claim, NoDomain, NoVolumeHere, NodeAffinity, NodeSelector, Taint, Target, VolumeElsewhere};
+    matches!(misfit, Taint(_) | Target(_) | NodeSelector(_) | NodeAffinity | NoDomain(_))
+        || matches!(misfit, Claim(..) | VolumeElsewhere(_) | NoVolumeHere(_))
+}
+
+/// No node would take the pod even if every other pod left.
+fn no_node_would_do(cell: &CellState, pod: &Pod) -> Option<Reason> {
+    let fit = cell.fit(pod.class());
+    for misfit in cell.nodes().first().map(|node| fit.misfits(node)).unwrap_or_default() {
+        if let Misfit::Claim(claim, node) = misfit
+            && cell.node_named(node).is_none()
+        {
+            let remedy = "bring the node back, or delete the claim to start elsewhere without its data";
+            return Some(reason("ClaimNodeGone", format!("{claim} is kept on {node}, which is gone; {remedy}")));
+        }
+    }
+    let matching: Vec<&Node> = cell.nodes().iter().filter(|it| !fit.misfits(it).iter().any(is_mismatch)).collect();
+    let able: Vec<&&Node> = matching.iter().filter(|node| pod.requests().fits_in(node.allocatable())).collect();
+    if cell.nodes().is_empty() || able.iter().any(|node| fit.could_ever(node)) {
+        return None;
+    }
+    if !able.is_empty() {
+        let nodes = some_of(able.iter().map(|node| node.name()));
+        return Some(reason("NodesClosed", format!("every node that could take it is cordoned or not ready: {nodes}")));
+    }
+    if let Some(claim) = claim_in_use_elsewhere(cell, pod) {
+        return Some(reason(
+            "ClaimInUse",
+            format!("{claim} is for one node at a time, and is in use on one that will not do"),
+        ));
+    }
+    let too_large = pod.requests().iter().find_map(|(resource, needed)| {
+        let most = matching.iter().map(|node| node.allocatable().get(resource)).max().filter(|most| *most < needed)?;
+        let [needed, most] = [needed, most].map(|amount| format_quantity(resource, amount));
+        let node = if matching.len() < cell.nodes().len() { "node that it may use" } else { "node" };
+        Some(format!("it needs {needed} {resource}, and the largest {node} has {most}"))
+    });
+    let why = too_large.unwrap_or_else(|| "no node would take it even if it were empty".into());
+    Some(reason("NeverFits", format!("it can never fit this cell: {why}")))
+}
+
+/// A claim with a PersistentVolume that ties the pod to one node only until its other pods have ended.
+fn claim_in_use_elsewhere(cell: &CellState, pod: &Pod) -> Option<Key> {
+    let fit = cell.fit(pod.class());
+    let able = cell.nodes().iter().filter(|node| pod.requests().fits_in(node.allocatable()));
+    able.flat_map(|node| fit.misfits(node)).find_map(|misfit| match misfit {
+        Misfit::Claim(claim, _) if has_volume(cell, claim) => Some(claim.clone()),
+        _ => None,
+    })
+}
+
+/// The holds that alone keep the pod off some node.
+fn holds_against(cell: &CellState, pod: &Pod) -> Vec<Reason> {
+    let (fit, mut claims) = (cell.fit(pod.class()), BTreeMap::<Key, (Uid, Vec<&str>)>::new());
+    for node in cell.nodes().iter().filter(|node| node.holders().len() > 0) {
+        let misfits = nodes::misfits(&fit, node);
+        if let Some(Misfit::Held { claimant, holder, .. }) = misfits.first()
+            && misfits.iter().all(|misfit| matches!(misfit, Misfit::Held { .. }))
+        {
+            // A hidden gang has a stand-in on each of its nodes, and their names all read alike.
+            let claimant = if claimant.is_hidden() { hidden_key(kind::POD) } else { (*claimant).clone() };
+            claims.entry(claimant).or_insert((*holder, Vec::new())).1.push(node.name());
+        }
+    }
+    let words = |(claimant, (holder, nodes)): (Key, (Uid, Vec<&str>))| {
+        let until = format_time(cell.object(holder)?.hold()?.until);
+        Some(reason("RoomHeld", format!("room on {} is held for {claimant} until {until}", some_of(nodes.iter()))))
+    };
+    claims.into_iter().filter_map(words).take(MAX_NAMED).collect()
+}
+
+fn own_hold(cell: &CellState, pod: &Object) -> Option<Reason> {
+    let (node, until) = (cell.node(pod.held_node()?)?.name(), format_time(pod.hold()?.until));
+    Some(reason("HoldsRoom", format!("it holds room on {node} until {until}, and waits for pods there to end")))
+}
+
+/// "n1, n2, n3 and 4 more".
+fn some_of(names: impl ExactSizeIterator<Item = impl ToString>) -> String {
+    let more = names.len().saturating_sub(MAX_NAMED);
+    let named = names.take(MAX_NAMED).map(|name| name.to_string()).collect::<Vec<_>>().join(", ");
+    if more == 0 { named } else { format!("{named} and {more} more") }
+}
+
+impl fmt::Display for Waiting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.reasons.iter().try_for_each(|reason| write!(f, "{}; ", reason.message))?;
+        write!(f, "{}", self.prospects)
+    }
+}

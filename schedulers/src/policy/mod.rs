@@ -1,0 +1,32 @@
+//! The policies of `batch` and `service`, and their parts. `omega-client` shows them as its module `policy`.
+//!
+//! To change one, copy this folder into your own crate and replace `omega_core` with `omega_client`.
+
+mod admit;
+mod batch;
+mod fairness;
+mod favourites;
+mod mix;
+mod pairing;
+mod podium;
+mod pools;
+mod scores;
+mod service;
+mod stranding;
+
+use omega_core::{CellState, Node};
+
+pub use self::admit::admit;
+pub use self::batch::batch;
+pub use self::fairness::fair_shares;
+pub use self::mix::Mix;
+pub use self::scores::{load, slack};
+pub use self::service::service;
+
+/// In a cell of up to this many nodes, every decision weighs all that fit.
+const SMALL_CELL: usize = 256;
+
+/// Returns the index of a node that was borrowed from `cell`.
+fn index_of(cell: &CellState, node: &Node) -> usize {
+    cell.index_of(node).expect("a node of this cell")
+}

@@ -1,0 +1,226 @@
+//! How much of a node's GPUs pods like the recent ones will leave unused.
+//!
+//! Invariant: all that it knows of a workload comes from the pods that it has been shown.
+
+use omega_core::collections::HashMap;
+use omega_core::{GpuRequest, Node, Plan, Pod, Uid, WHOLE_DEVICE, is_gpu};
+
+use super::mix::Shape;
+use super::scores::share;
+
+/// The commonest are weighed. More are counted, so that a new one can become common.
+const SHAPES_WEIGHED: usize = 32;
+const MAX_SHAPES: usize = 256;
+/// Older pods count half each time that this many have been seen.
+const MEMORY_PODS: f64 = 4096.0;
+const DEVICE: f64 = WHOLE_DEVICE as f64;
+
+/// A node that is short of CPU or memory gets the leaner pods, about as if it had its pick of this many.
+const PICK_OF: i32 = 4;
+/// What pods for N GPUs ask for varies by about this times the root of N, in GPUs' worth.
+const SPREAD: f64 = 0.5;
+/// GPUs that even lean pods cannot reach are lost for good, while those that one shape cannot reach mostly go to another.
+const STARVED_WEIGHT: f64 = 3.0;
+const OUT_OF_REACH_WEIGHT: f64 = 0.2;
+
+/// Which nodes a pod could use is found for a sample of pods, at this many nodes for each pod seen.
+const NODES_FOR_A_POD: usize = 64;
+/// Nodes are scarce once they are wanted this much more than the mean. Less may be the sample's doing.
+const SCARCE_FROM: f64 = 1.25;
+
+/// The pods with GPUs that wait or came lately.
+#[derive(Clone, Debug, Default)]
+pub(super) struct GpuMix {
+    /// The commonest first.
+    shapes: Vec<GpuShape>,
+    /// By the thousandths of a device that they ask for: how many pods.
+    sizes: Vec<f64>,
+    /// What is wanted of each GPU of a node, if every pod spread evenly over the nodes that it could use.
+    demand: HashMap<Uid, f64>,
+    mean_demand: f64,
+    /// `None` until it is worked out again.
+    outlook: Option<Outlook>,
+}
+
+#[derive(Clone, Debug)]
+struct GpuShape {
+    shape: Shape,
+    gpu: GpuRequest,
+    weight: f64,
+}
+
+#[derive(Clone, Debug)]
+struct Outlook {
+    /// By what is free on a device: that, times the part of the pods that are too large for it.
+    remainders: Vec<f64>,
+    /// The CPU and the memory that lean pods ask for with each thousandth of a GPU.
+    lean: [f64; 2],
+}
+
+/// A node's room, with or without a pod.
+#[derive(Clone)]
+struct Room {
+    shape: Shape,
+    whole: u64,
+    /// What is free on the devices that are started.
+    parts: Vec<u64>,
+}
+
+fn amount(gpu: &GpuRequest) -> f64 {
+    gpu.devices as f64 * gpu.share as f64
+}
+
+pub(super) fn gpu_kinds(node: &Node) -> impl Iterator<Item = &str> {
+    node.allocatable().iter().map(|(resource, _)| resource).filter(|resource| is_gpu(resource))
+}
+
+impl GpuMix {
+    /// Takes note of `count` pods like `pod`.
+    pub(super) fn remember(&mut self, plan: &Plan, pod: &Pod, count: usize) {
+        let Some(gpu) = pod.template().gpu() else { return };
+        let (shape, weight) = (Shape::of(pod), count as f64);
+        self.outlook = None;
+        self.sizes.resize(WHOLE_DEVICE as usize + 1, 0.0);
+        if self.sizes.iter().sum::<f64>() > 2.0 * MEMORY_PODS {
+            let weights = self.shapes.iter_mut().map(|it| &mut it.weight).chain(&mut self.sizes);
+            weights.chain(self.demand.values_mut()).chain([&mut self.mean_demand]).for_each(|weight| *weight /= 2.0);
+        }
+        self.sizes[gpu.share as usize] += weight;
+        let stride = plan.cell().nodes().len().div_ceil(NODES_FOR_A_POD);
+        if count >= stride || plan.random(stride) < count {
+            self.spread_demand(plan, pod, gpu, count.max(stride) as f64 * amount(gpu));
+        }
+        let index = self.shapes.iter().position(|it| it.shape == shape && it.gpu == *gpu).unwrap_or_else(|| {
+            self.shapes.truncate(MAX_SHAPES - 1);
+            self.shapes.push(GpuShape { shape, gpu: gpu.clone(), weight: 0.0 });
+            self.shapes.len() - 1
+        });
+        self.shapes[index].weight += weight;
+        let place = self.shapes[..index].partition_point(|it| it.weight >= self.shapes[index].weight);
+        self.shapes[place..=index].rotate_right(1);
+    }
+
+    fn spread_demand(&mut self, plan: &Plan, pod: &Pod, gpu: &GpuRequest, wanted: f64) {
+        let (cell, fit) = (plan.cell(), plan.cell().fit(pod.class()));
+        let offered = |node: &Node| node.allocatable().get(&gpu.resource) as f64;
+        let usable = Vec::from_iter(cell.nodes().iter().filter(|node| fit.could_ever(node)));
+        if usable.is_empty() {
+            return;
+        }
+        let each = wanted / usable.iter().copied().map(offered).sum::<f64>();
+        usable.iter().for_each(|node| *self.demand.entry(node.id()).or_default() += each);
+        self.mean_demand += wanted / cell.nodes().iter().map(offered).sum::<f64>();
+        if self.demand.len() > cell.nodes().len() {
+            self.demand.retain(|node, _| cell.node(*node).is_some());
+        }
+    }
+
+    /// Makes what has been remembered count.
+    pub(super) fn digest(&mut self) {
+        if self.outlook.is_some() || self.shapes.is_empty() {
+            return;
+        }
+        let (all, mut fitting) = (self.sizes.iter().sum::<f64>(), 0.0);
+        let remainder = |(free, pods): (usize, &f64)| {
+            fitting += pods;
+            free as f64 * (1.0 - fitting / all).max(0.0)
+        };
+        let remainders = self.sizes.iter().enumerate().map(remainder).collect();
+        self.outlook = Some(Outlook { remainders, lean: [self.lean(|it| it.cpu), self.lean(|it| it.memory)] });
+    }
+
+    /// The mean of the lowest among a few pods drawn at random.
+    fn lean(&self, resource: fn(&Shape) -> u64) -> f64 {
+        let mut ratios = Vec::from_iter(
+            self.shapes.iter().take(SHAPES_WEIGHED).map(|it| (resource(&it.shape) as f64 / amount(&it.gpu), it.weight)),
+        );
+        ratios.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let all: f64 = ratios.iter().map(|(_, weight)| weight).sum();
+        let (mut rest, mut mean) = (1.0_f64, 0.0);
+        for (ratio, weight) in ratios {
+            let after = (rest - weight / all).max(0.0);
+            mean += ratio * (rest.powi(PICK_OF) - after.powi(PICK_OF));
+            rest = after;
+        }
+        mean
+    }
+
+    /// The GPUs that `pod` would take, times how much more than others the node is wanted by pods with little choice.
+    pub(super) fn scarce(&self, pod: &Pod, node: &Node) -> f64 {
+        let Some((gpu, demand)) = pod.template().gpu().zip(self.demand.get(&node.id())) else { return 0.0 };
+        amount(gpu) / DEVICE * (demand / self.mean_demand - SCARCE_FROM).max(0.0)
+    }
+
+    /// How many more of the node's GPUs would be stranded with `pod` on it. It is negative if the pod uses up some
+    /// that were.
+    pub(super) fn strands(&self, pod: &Pod, node: &Node) -> f64 {
+        let of_kind = |resource| {
+            let devices = node.free_devices(resource);
+            let whole = devices.clone().filter(|free| *free == WHOLE_DEVICE).count() as u64;
+            let parts = devices.filter(|free| (1..WHOLE_DEVICE).contains(free)).collect();
+            let mut room = Room { shape: Shape::free_on(node), whole, parts };
+            let before = self.stranded(node, resource, &room);
+            room.shape = room.shape.less(1, Shape::of(pod));
+            pod.template().gpu().filter(|gpu| gpu.resource == resource).into_iter().for_each(|gpu| room.take(gpu));
+            self.stranded(node, resource, &room) - before
+        };
+        gpu_kinds(node).map(of_kind).sum::<f64>() / DEVICE
+    }
+
+    /// In thousandths.
+    fn stranded(&self, node: &Node, resource: &str, room: &Room) -> f64 {
+        let free = (room.whole * WHOLE_DEVICE + room.parts.iter().sum::<u64>()) as f64;
+        let (mut out_of_reach, mut weights) = (0.0, 0.0);
+        for GpuShape { shape, gpu, weight } in
+            self.shapes.iter().filter(|it| it.gpu.resource == resource).take(SHAPES_WEIGHED)
+        {
+            let slots = room.slots(gpu);
+            let short = |asked: u64, free: u64| asked.saturating_mul(slots) > free;
+            if short(shape.cpu, room.shape.cpu) || short(shape.memory, room.shape.memory) {
+                out_of_reach += weight * (slots - shape.times_in(room.shape)) as f64 * amount(gpu);
+            }
+            weights += weight;
+        }
+        let Some(Outlook { remainders, lean }) = self.outlook.as_ref().filter(|_| weights > 0.0) else {
+            // With no pod to go by, each GPU may need up to an even part of the node. The more is missing, the
+            // likelier it is that this matters.
+            let (all, gpus) = (node.allocatable(), node.allocatable().get(resource) as f64);
+            let left = |room, all| if all == 0 { 1.0 } else { share(room, all) };
+            let covered = gpus * left(room.shape.cpu, all.cpu).min(left(room.shape.memory, all.memory));
+            return (free - covered).max(0.0).powi(2) / gpus;
+        };
+        let too_small: f64 = room.parts.iter().map(|part| remainders[*part as usize]).sum();
+        // A resource that no pod asks for divides to infinity, or to NaN, and neither is the minimum.
+        let covered = (room.shape.cpu as f64 / lean[0]).min(room.shape.memory as f64 / lean[1]).min(f64::MAX);
+        too_small + STARVED_WEIGHT * shortfall(free - too_small, covered) + OUT_OF_REACH_WEIGHT * out_of_reach / weights
+    }
+}
+
+/// By how much `usable` exceeds what is `covered`, smoothed over what chance can make of that.
+fn shortfall(usable: f64, covered: f64) -> f64 {
+    if usable < 1.0 {
+        return 0.0;
+    }
+    let spread = SPREAD * (usable * DEVICE).sqrt();
+    spread * ((usable - covered) / spread).exp().ln_1p()
+}
+
+impl Room {
+    /// How many such requests the devices have room for.
+    fn slots(&self, gpu: &GpuRequest) -> u64 {
+        match gpu.share {
+            WHOLE_DEVICE => self.whole / gpu.devices as u64,
+            share => self.whole * (WHOLE_DEVICE / share) + self.parts.iter().map(|free| free / share).sum::<u64>(),
+        }
+    }
+
+    /// The rules give it the fullest that have room.
+    fn take(&mut self, gpu: &GpuRequest) {
+        if let Some(fullest) = self.parts.iter_mut().filter(|free| **free >= gpu.share).min() {
+            *fullest -= gpu.share;
+            return;
+        }
+        self.whole = self.whole.saturating_sub(gpu.devices as u64);
+        self.parts.extend(Some(WHOLE_DEVICE - gpu.share).filter(|rest| *rest > 0));
+    }
+}
