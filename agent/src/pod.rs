@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::decide::Leaving;
 use crate::run_folder::{Exit, ExitReason, Health};
 use crate::time::Time;
-use crate::workload::{Blocker, Container, Role, Supplies, Workload};
+use crate::workload::{WaitingReason, Container, Role, PodInputs, Workload};
 
 /// A cell's id and a pod's uid. It names folders and cgroups, so it is never made of a user's text.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,7 +60,7 @@ pub struct Assignment {
     pub reported: Reported,
     /// A Service sends it traffic.
     pub is_listed: bool,
-    pub supplies: Supplies,
+    pub inputs: PodInputs,
 }
 
 /// How far the pod has come, according to its status in the store.
@@ -138,12 +138,12 @@ pub struct History {
     /// Its next run waits for an image or a credential that is on its way.
     pub is_fetching: bool,
     /// Why its next run could not start.
-    pub hindrance: Option<Hindrance>,
+    pub backoff: Option<StartBackoff>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Hindrance {
-    pub blocker: Blocker,
+pub struct StartBackoff {
+    pub waiting_reason: WaitingReason,
     /// In a row.
     pub failures: u32,
     /// `None` if only a change in the cell could help.
@@ -254,7 +254,7 @@ impl History {
 
     pub fn begin(&mut self, run: Run) {
         self.previous = self.exit().cloned();
-        (self.current, self.hindrance) = (Some(run), None);
+        (self.current, self.backoff) = (Some(run), None);
     }
 }
 

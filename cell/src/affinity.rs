@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::fields::{Checked, Invalid, choice, count, each, field, text};
 use crate::labels::check_key;
-use crate::node_filter::{NodeFilter, NodeWishes};
+use crate::node_filter::{NodeFilter, NodeConstraints};
 use crate::{Labels, Name, Node, Selector};
 
 /// Each is looked at for every node that is tried.
@@ -130,8 +130,8 @@ pub(crate) fn weight(term: &Value) -> Checked<u32> {
     field(term, "weight", |weight| number_in(weight, 1..=100))
 }
 
-pub(crate) fn constraints(spec: &Value, wishes: &NodeWishes) -> Checked<Vec<Constraint>> {
-    let mut all = spreads(spec, wishes)?;
+pub(crate) fn constraints(spec: &Value, node_constraints: &NodeConstraints) -> Checked<Vec<Constraint>> {
+    let mut all = spreads(spec, node_constraints)?;
     for (name, demand, sign) in [("podAffinity", Demand::Near, 1), ("podAntiAffinity", Demand::Apart, -1)] {
         let preferred = |term: &Value| {
             let demand = Demand::Prefer { weight: sign * i64::from(weight(term)?) };
@@ -152,7 +152,7 @@ pub(crate) fn constraints(spec: &Value, wishes: &NodeWishes) -> Checked<Vec<Cons
     Ok(all)
 }
 
-fn spreads(spec: &Value, wishes: &NodeWishes) -> Checked<Vec<Constraint>> {
+fn spreads(spec: &Value, node_constraints: &NodeConstraints) -> Checked<Vec<Constraint>> {
     const FIELD: &str = "topologySpreadConstraints";
     let is_hard = |spread: &Value| {
         field(spread, "whenUnsatisfiable", |word| {
@@ -171,7 +171,7 @@ fn spreads(spec: &Value, wishes: &NodeWishes) -> Checked<Vec<Constraint>> {
         // As in Kubernetes, a node counts only if it has the keys of all the pod's constraints of this hardness.
         let keys = keys.iter().filter(|(hard, _)| *hard == is_hard).map(|(_, key)| key.clone()).collect();
         let filter =
-            NodeFilter::new(keys, wishes, honours("nodeAffinityPolicy", true)?, honours("nodeTaintsPolicy", false)?);
+            NodeFilter::new(keys, node_constraints, honours("nodeAffinityPolicy", true)?, honours("nodeTaintsPolicy", false)?);
         let max_skew = field(spread, "maxSkew", |skew| number_in(skew, 1..=i32::MAX as u32))?;
         let min_domains = usize::try_from(field(spread, "minDomains", count)?.unwrap_or(1)).unwrap_or(usize::MAX);
         let demand = if is_hard { Demand::Spread { max_skew, min_domains } } else { Demand::PreferSpread { max_skew } };

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use crate::affinity::{Demand, Term};
 use crate::effort::{Effort, FETCHING};
 use crate::gang::Membership;
-use crate::index::{Catalogue, TermId};
+use crate::index::{ClassIndex, TermId};
 use crate::{Body, Digest, Key, Labels, Name, Object, Priority, Revision, Selector, Template, Uid};
 
 /// Names a class inside one copy of the cell, for as long as it has pods.
@@ -189,7 +189,7 @@ impl Deref for Pod {
 pub(crate) struct Classes {
     classes: HashMap<Identity, (Arc<Class>, HashSet<Uid>)>,
     templates: HashMap<Digest, (Body, usize)>,
-    pub(crate) catalogue: Catalogue,
+    pub(crate) class_index: ClassIndex,
     last_id: u64,
 }
 
@@ -213,7 +213,7 @@ impl Classes {
                     terms.map(|it| (it.demand, register(it.term_for(&identity.namespace, &identity.labels)))).collect();
                 let (id, borrows) = (ClassId(self.last_id), pod.borrows());
                 let class = Arc::new(Class { id, identity: identity.clone(), template, terms, borrows });
-                self.catalogue.insert(&class);
+                self.class_index.insert(&class);
                 self.classes.insert(identity, (class.clone(), HashSet::from_iter([pod.uid()])));
                 class
             }
@@ -234,7 +234,7 @@ impl Classes {
             return false;
         }
         self.classes.remove(&class.identity);
-        self.catalogue.remove(class);
+        self.class_index.remove(class);
         let digest = class.identity.body.digest();
         let (_, classes) = self.templates.get_mut(digest).expect("a class's template is live");
         *classes -= 1;
@@ -246,7 +246,7 @@ impl Classes {
 
     /// The pods in `namespace` that `selector` matches, in no order. It charges for counting them too.
     pub(crate) fn pods_matching(&self, namespace: &str, selector: &Selector, effort: &mut Effort) -> Vec<Uid> {
-        let candidates = self.catalogue.candidates(namespace, selector);
+        let candidates = self.class_index.candidates(namespace, selector);
         let matching = candidates.iter().filter(|class| selector.matches(class.labels()));
         let pods: Vec<Uid> = matching.flat_map(|class| &self.classes[&class.identity].1).copied().collect();
         effort.spend(1 + candidates.len() + FETCHING * pods.len());

@@ -108,9 +108,9 @@ impl CellState {
         // A placement or an eviction that is made pays for these as it is counted.
         let selectors =
             class.filter(|_| refusal.is_some() || matches!(operation, Operation::Hold { .. })).map(|class| {
-                let (census, budgets) = (&self.ledger.census, &self.ledger.budgets);
-                census.broad_in(class.namespace())
-                    + COUNTING * (census.selecting(class).count() + class.terms().len())
+                let (topology_counts, budgets) = (&self.ledger.topology_counts, &self.ledger.budgets);
+                topology_counts.broad_in(class.namespace())
+                    + COUNTING * (topology_counts.selecting(class).count() + class.terms().len())
                     + budgets.covering(class.namespace(), class.labels()).count()
             });
         self.ledger.effort.spend(reading + looks + selectors.unwrap_or(0));

@@ -11,7 +11,7 @@ use crate::taint::{Toleration, UNENFORCED_LIMITS_TAINT, few};
 use crate::{Name, Node, Resources, Selector, Taint, TaintEffect};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct NodeWishes {
+pub(crate) struct NodeConstraints {
     pub(crate) selector: Selector,
     /// A node must match one of these, if there are any.
     required: Vec<NodeTerm>,
@@ -20,9 +20,9 @@ pub(crate) struct NodeWishes {
     has_limits: bool,
 }
 
-impl NodeWishes {
-    pub(crate) fn read(spec: &Value, limits: &Resources) -> Checked<NodeWishes> {
-        Ok(NodeWishes {
+impl NodeConstraints {
+    pub(crate) fn read(spec: &Value, limits: &Resources) -> Checked<NodeConstraints> {
+        Ok(NodeConstraints {
             has_limits: limits.cpu > 0 || limits.memory > 0,
             selector: field(spec, "nodeSelector", Selector::from_map)?,
             required: in_node_affinity(spec, |affinity| field(affinity, REQUIRED, required_terms))?,
@@ -116,23 +116,23 @@ impl NodeTerm {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct NodeFilter {
     keys: Vec<Name>,
-    wishes: NodeWishes,
+    node_constraints: NodeConstraints,
     honours_taints: bool,
 }
 
 impl NodeFilter {
     /// Keeps only what it honours, so that more pods share one filter.
-    pub(crate) fn new(keys: Vec<Name>, all: &NodeWishes, honours_affinity: bool, honours_taints: bool) -> NodeFilter {
-        let mut wishes = if honours_affinity { all.clone() } else { NodeWishes::default() };
-        wishes.tolerations = if honours_taints { all.tolerations.clone() } else { Vec::new() };
-        wishes.has_limits = honours_taints && all.has_limits;
-        NodeFilter { keys, wishes, honours_taints }
+    pub(crate) fn new(keys: Vec<Name>, all: &NodeConstraints, honours_affinity: bool, honours_taints: bool) -> NodeFilter {
+        let mut node_constraints = if honours_affinity { all.clone() } else { NodeConstraints::default() };
+        node_constraints.tolerations = if honours_taints { all.tolerations.clone() } else { Vec::new() };
+        node_constraints.has_limits = honours_taints && all.has_limits;
+        NodeFilter { keys, node_constraints, honours_taints }
     }
 
     pub(crate) fn admits(&self, node: &Node) -> bool {
         self.keys.iter().all(|key| node.labels().get(key).is_some())
-            && self.wishes.selector.matches(node.labels())
-            && self.wishes.affinity_admits(node)
-            && !(self.honours_taints && node.taints().iter().any(|taint| self.wishes.is_barred_by(taint)))
+            && self.node_constraints.selector.matches(node.labels())
+            && self.node_constraints.affinity_admits(node)
+            && !(self.honours_taints && node.taints().iter().any(|taint| self.node_constraints.is_barred_by(taint)))
     }
 }

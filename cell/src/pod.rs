@@ -9,7 +9,7 @@ use crate::affinity::{Constraint, constraints};
 use crate::fields::{Checked, Invalid, choice, count, each, field, text};
 use crate::host_access::items;
 use crate::labels::check_name;
-use crate::node_filter::{NodeTerm, NodeWishes, preferred_terms};
+use crate::node_filter::{NodeTerm, NodeConstraints, preferred_terms};
 use crate::pod_resources::PodResources;
 use crate::ports::host_ports;
 use crate::priority::AskedPriority;
@@ -48,7 +48,7 @@ pub struct Template {
     pub(crate) scheduling_gates: Vec<Name>,
     readiness_gates: Vec<Name>,
     pub(crate) priority: AskedPriority,
-    pub(crate) nodes: NodeWishes,
+    pub(crate) nodes: NodeConstraints,
     pub(crate) preferred_nodes: Vec<(u32, NodeTerm)>,
     pub(crate) constraints: Vec<Constraint>,
     pub(crate) uses: Uses,
@@ -77,7 +77,7 @@ impl Template {
         })?;
         let grace_seconds = field(spec, "terminationGracePeriodSeconds", count)?.unwrap_or(DEFAULT_GRACE_SECONDS);
         let resources = PodResources::read(spec)?;
-        let nodes = NodeWishes::read(spec, &resources.limits)?;
+        let nodes = NodeConstraints::read(spec, &resources.limits)?;
         Ok(Template {
             scheduler: scheduler.into(),
             grace: Duration::from_secs(grace_seconds.min(u32::MAX.into())),

@@ -163,11 +163,11 @@ impl CellState {
 
     /// The pod must not be among the entries, so that a new term does not count it.
     fn join(&mut self, pod: &mut Object) -> Arc<Class> {
-        let (Ledger { census, nodes, effort, .. }, mut new_terms) = (&mut self.ledger, Vec::new());
+        let (Ledger { topology_counts, nodes, effort, .. }, mut new_terms) = (&mut self.ledger, Vec::new());
         let class = self.classes.join(pod, |term| {
-            let topologies = census.topologies();
-            let (id, is_new) = census.register(term, nodes);
-            effort.spend(COUNTING * (1 + (census.topologies() - topologies) * nodes.len()));
+            let topologies = topology_counts.topologies();
+            let (id, is_new) = topology_counts.register(term, nodes);
+            effort.spend(COUNTING * (1 + (topology_counts.topologies() - topologies) * nodes.len()));
             new_terms.extend(is_new.then_some(id));
             id
         });
@@ -177,25 +177,25 @@ impl CellState {
 
     fn leave(&mut self, class: &Class, pod: Uid) {
         if self.classes.leave(class, pod) {
-            class.terms().iter().for_each(|(_, id)| self.ledger.census.unregister(*id));
+            class.terms().iter().for_each(|(_, id)| self.ledger.topology_counts.unregister(*id));
         }
     }
 
     fn count_matching(&mut self, id: TermId) {
-        let (Ledger { census, effort, .. }, classes) = (&mut self.ledger, &self.classes);
-        let term = &census.counts(id).expect("the term is live").term;
+        let (Ledger { topology_counts, effort, .. }, classes) = (&mut self.ledger, &self.classes);
+        let term = &topology_counts.counts(id).expect("the term is live").term;
         let Some(selector) = &term.selector else { return };
         let namespaces: Vec<&Name> = match term.namespace_selector {
-            Some(_) => classes.catalogue.namespaces().collect(),
+            Some(_) => classes.class_index.namespaces().collect(),
             None => term.namespaces.iter().collect(),
         };
         effort.spend(namespaces.len());
-        let reached = namespaces.into_iter().filter(|namespace| census.reaches(term, namespace));
+        let reached = namespaces.into_iter().filter(|namespace| topology_counts.reaches(term, namespace));
         let pods: Vec<Uid> = reached.flat_map(|namespace| classes.pods_matching(namespace, selector, effort)).collect();
         for pod in pods {
             let Some(Entry { object: pod, .. }) = self.entries.get(&pod) else { continue };
             if let Some(position) = pod.placement().and_then(|placement| self.ledger.position(placement.node)) {
-                self.ledger.census.count_for(id, pod, &self.ledger.nodes[position], true);
+                self.ledger.topology_counts.count_for(id, pod, &self.ledger.nodes[position], true);
             }
         }
     }
@@ -255,8 +255,8 @@ impl CellState {
                 }
             }
             kind::NAMESPACE => {
-                self.ledger.effort.spend(self.ledger.census.terms());
-                let emptied = self.ledger.census.label_namespace(&key.name, object.map(Object::labels));
+                self.ledger.effort.spend(self.ledger.topology_counts.terms());
+                let emptied = self.ledger.topology_counts.label_namespace(&key.name, object.map(Object::labels));
                 emptied.into_iter().for_each(|id| self.count_matching(id));
             }
             kind::LEASE => {
@@ -316,14 +316,14 @@ impl CellState {
 
     fn count_tenants(&mut self, position: usize, is_there: bool) {
         let tenants = self.ledger.tenants(self.ledger.node_uids[position]);
-        let Ledger { nodes, census, effort, .. } = &mut self.ledger;
-        effort.spend(census.topologies() + COUNTING * tenants.len());
+        let Ledger { nodes, topology_counts, effort, .. } = &mut self.ledger;
+        effort.spend(topology_counts.topologies() + COUNTING * tenants.len());
         let node = &mut nodes[position];
-        census.count_node(node, is_there);
+        topology_counts.count_node(node, is_there);
         for Entry { object, class } in tenants.iter().map(|pod| &self.entries[pod]) {
             let class = class.as_ref().expect("a tenant is a pod");
             node.count(object, class, is_there);
-            effort.spend(census.count_pod(object, class, node, is_there));
+            effort.spend(topology_counts.count_pod(object, class, node, is_there));
         }
     }
 }

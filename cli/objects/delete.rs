@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use super::bulk::commit_each;
 use super::goal::Goal;
 use super::selection::{Selection, SelectionArgs};
-use super::wait::Vigil;
+use super::wait::Waiter;
 use super::{files, orphan, report};
 use crate::connect;
 use crate::output::text::{age, counted};
@@ -197,16 +197,16 @@ impl Delete {
         pods.dedup_by_key(|pod| pod.uid());
         let grace = self.grace().or(pods.iter().map(|pod| pod.template().grace()).max()).unwrap_or_default();
         let patience = self.timeout.filter(|it| !it.is_zero()).unwrap_or(grace.saturating_add(CLEAN_UP_TIME));
-        let mut vigil = Vigil::new(Goal::Delete, objects);
+        let mut waiter = Waiter::new(Goal::Delete, objects);
         if patience > QUIET_TIME {
-            if timeout(QUIET_TIME, vigil.follow(client, &mut mirror)).await.is_ok_and(|gone| gone.is_ok()) {
+            if timeout(QUIET_TIME, waiter.follow(client, &mut mirror)).await.is_ok_and(|gone| gone.is_ok()) {
                 return Ok(());
             }
             let left = pods.iter().filter(|object| mirror.cell().object(object.uid()).is_some()).count();
             let (pods, patience) = (counted(left, "pod"), age(patience));
             output::note(format!("waiting up to {patience} for {pods} to stop; --wait=false does not wait"));
         }
-        vigil.keep(client, &mut mirror, patience).await.map_err(|error| {
+        waiter.keep(client, &mut mirror, patience).await.map_err(|error| {
             if objects.iter().any(|it| it.key().kind == kind::VOLUME && mirror.cell().object(it.uid()).is_some()) {
                 return anyhow!(
                     "{error}\nthe deletion stands: a volume goes with its claim, which `omega get pv` names"

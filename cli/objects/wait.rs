@@ -60,8 +60,8 @@ impl Wait {
                 bail!("{}; to wait for one, use --for=create first", selection.nothing_found());
             }
         }
-        let mut vigil = Vigil::new(self.goal, &found.objects);
-        vigil.keep(&client, &mut mirror, self.timeout).await?;
+        let mut waiter = Waiter::new(self.goal, &found.objects);
+        waiter.keep(&client, &mut mirror, self.timeout).await?;
         let keys = found.objects.iter().map(Object::key).chain(&found.missing);
         report::print(keys.map(|key| (key, "condition met")), self.output)
     }
@@ -87,14 +87,14 @@ fn timed_out(patience: Duration, lack: &str) -> anyhow::Error {
 }
 
 /// A wait for some objects to reach one goal. An object that has been seen there stays counted.
-pub struct Vigil {
+pub struct Waiter {
     goal: Goal,
     pending: BTreeMap<Uid, Key>,
 }
 
-impl Vigil {
-    pub fn new(goal: Goal, objects: &[Object]) -> Vigil {
-        Vigil { goal, pending: objects.iter().map(|object| (object.uid(), object.key().clone())).collect() }
+impl Waiter {
+    pub fn new(goal: Goal, objects: &[Object]) -> Waiter {
+        Waiter { goal, pending: objects.iter().map(|object| (object.uid(), object.key().clone())).collect() }
     }
 
     /// Fails as soon as one object can never get there, or when patience runs out.
@@ -109,7 +109,7 @@ impl Vigil {
         }
     }
 
-    /// Like [`Vigil::keep`], with no end to its patience.
+    /// Like [`Waiter::keep`], with no end to its patience.
     pub async fn follow(&mut self, client: &Client, mirror: &mut Mirror) -> Result<()> {
         let all: Vec<Uid> = self.pending.keys().copied().collect();
         // A node or a quota fills up without being written, so no delta would name it.

@@ -57,7 +57,7 @@ pub use omega_core::{
     JournalQuery, JournalSpan, Key, Labels, Leadership, Lease, Mirror, Misfit, Monitor, Name, Node, Object, Owner,
     Pass, Pending, Phase, Placed, Placement, Plan, Pod, Preferences, Priority, Query, Receipt, Refusal, Report,
     Resources, Result, Revision, Role, Round, Rule, Running, SIZE_ANNOTATION, Scheduler, SchedulerOptions, Selector,
-    Shortfall, Stage, Stamp, Step, Stop, StopReason, Tail, Taint, TaintEffect, Template, Timestamp, Transaction, Turf,
+    Shortfall, Stage, Stamp, Step, Stop, StopReason, Tail, Taint, TaintEffect, Template, Timestamp, Transaction, NodePartition,
     UNENFORCED_LIMITS_TAINT, Uid, Use, Verdict, WHOLE_DEVICE, Winner, collections, format_quantity, format_time,
     init_logging, is_gpu, is_namespaced, kind, limits, now, parse_quantity, run_controller, run_scheduler, stop_signal,
     testing,

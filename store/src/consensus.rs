@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
 
-use crate::credentials::Badge;
+use crate::credentials::MemberIdentity;
 use crate::format::peer::{Answer, Question};
 use crate::peers::Peers;
 use crate::raft::{ELECTION_TIMEOUT, HEARTBEAT, Membership, Raft, Types};
@@ -72,11 +72,11 @@ impl Consensus {
     }
 
     /// To a member that lags, a newcomer is not listed either, but it joined after the last change that is known here.
-    pub fn has_removed(&self, badge: Badge) -> bool {
+    pub fn has_removed(&self, member_identity: MemberIdentity) -> bool {
         self.metrics(|metrics| {
             let (newest, committed) = (&metrics.membership_config, &metrics.committed_membership_config);
-            committed.log_id().is_some_and(|since| since.index >= badge.joined)
-                && [newest, committed].iter().all(|it| it.membership().get_node(&badge.member).is_none())
+            committed.log_id().is_some_and(|since| since.index >= member_identity.joined)
+                && [newest, committed].iter().all(|it| it.membership().get_node(&member_identity.member).is_none())
         })
     }
 

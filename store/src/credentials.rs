@@ -37,25 +37,25 @@ pub struct Credentials {
 
 /// Which member a certificate is of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Badge {
+pub struct MemberIdentity {
     pub member: u64,
     pub epoch: u64,
     /// The index of the log entry that added it. A later membership without it shows that it has been removed.
     pub joined: u64,
 }
 
-impl Badge {
-    pub fn of(identity: &Identity) -> Badge {
-        Badge { member: identity.member, epoch: identity.epoch, joined: identity.joined }
+impl MemberIdentity {
+    pub fn of(identity: &Identity) -> MemberIdentity {
+        MemberIdentity { member: identity.member, epoch: identity.epoch, joined: identity.joined }
     }
 
     fn name(self) -> String {
         format!("{}/{}/{}", self.member, self.epoch, self.joined)
     }
 
-    fn named(name: &str) -> Option<Badge> {
+    fn named(name: &str) -> Option<MemberIdentity> {
         let mut numbers = name.split('/').map(|number| number.parse().ok());
-        Some(Badge { member: numbers.next()??, epoch: numbers.next()??, joined: numbers.next()?? })
+        Some(MemberIdentity { member: numbers.next()??, epoch: numbers.next()??, joined: numbers.next()?? })
     }
 }
 
@@ -139,8 +139,8 @@ impl Credentials {
         Ok(self.config(pass.credential_name(), pair, addresses))
     }
 
-    pub fn certify_member(&self, cell_id: &str, badge: Badge, expires: Timestamp) -> Result<Pair, rcgen::Error> {
-        Ok(sign(&self.authority, cell_id, &badge.name(), Role::Store.as_str(), Some(expires))?.0)
+    pub fn certify_member(&self, cell_id: &str, member_identity: MemberIdentity, expires: Timestamp) -> Result<Pair, rcgen::Error> {
+        Ok(sign(&self.authority, cell_id, &member_identity.name(), Role::Store.as_str(), Some(expires))?.0)
     }
 
     /// A configuration for whoever has the folder with this `identity`.
@@ -150,7 +150,7 @@ impl Credentials {
         expires: Timestamp,
         addresses: Vec<String>,
     ) -> Result<Config, rcgen::Error> {
-        let (pair, _) = sign(&self.authority, &identity.id, &Badge::of(identity).name(), RECOVERY, Some(expires))?;
+        let (pair, _) = sign(&self.authority, &identity.id, &MemberIdentity::of(identity).name(), RECOVERY, Some(expires))?;
         Ok(self.config(RECOVERY, pair, addresses))
     }
 }
@@ -164,10 +164,10 @@ fn fingerprint(certificate: &[u8]) -> String {
 pub enum Bearer {
     /// It has the certificate that the cell was made with.
     Founder,
-    Member(Badge),
+    Member(MemberIdentity),
     /// It has that member's folder, and is an admin until `expires`, unless the member is removed.
     Recovery {
-        badge: Badge,
+        member_identity: MemberIdentity,
         expires: Timestamp,
     },
     /// It holds only while the credential with this name lists it.
@@ -187,10 +187,10 @@ pub fn bearer_of(der: &[u8]) -> Option<Bearer> {
         POD => PodPass::read(name).map(Bearer::Pod),
         RECOVERY => {
             let seconds = certificate.validity().not_after.timestamp().try_into().ok()?;
-            Some(Bearer::Recovery { badge: Badge::named(name)?, expires: Timestamp(0) + Duration::from_secs(seconds) })
+            Some(Bearer::Recovery { member_identity: MemberIdentity::named(name)?, expires: Timestamp(0) + Duration::from_secs(seconds) })
         }
         unit if unit == Role::Admin.as_str() => Some(Bearer::Founder),
-        unit if unit == Role::Store.as_str() => Badge::named(name).map(Bearer::Member),
+        unit if unit == Role::Store.as_str() => MemberIdentity::named(name).map(Bearer::Member),
         _ => None,
     }
 }

@@ -18,7 +18,7 @@ use tonic::transport::{Certificate, ClientTlsConfig};
 
 use crate::StoreError;
 use crate::clock::wall_time;
-use crate::credentials::{Badge, Credentials, Pair};
+use crate::credentials::{MemberIdentity, Credentials, Pair};
 use crate::folder::{CREDENTIALS_FILE, Identity};
 
 const CALLING_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -34,29 +34,29 @@ pub struct Tls {
 pub struct MemberCertificate {
     credentials: Credentials,
     cell_id: String,
-    badge: Badge,
+    member_identity: MemberIdentity,
     validity: Duration,
     current: Mutex<Arc<Tls>>,
 }
 
 impl MemberCertificate {
     pub fn new(credentials: &Credentials, identity: &Identity, validity: Duration) -> Result<Self, StoreError> {
-        let (cell_id, badge) = (identity.id.clone(), Badge::of(identity));
-        let first = certify(credentials, &cell_id, badge, validity)
+        let (cell_id, member_identity) = (identity.id.clone(), MemberIdentity::of(identity));
+        let first = certify(credentials, &cell_id, member_identity, validity)
             .map_err(|_| StoreError::failed(format!("the certificates in {CREDENTIALS_FILE} are damaged")))?;
-        Ok(MemberCertificate { credentials: credentials.clone(), cell_id, badge, validity, current: first.into() })
+        Ok(MemberCertificate { credentials: credentials.clone(), cell_id, member_identity, validity, current: first.into() })
     }
 
     /// It is renewed once a third of its time is over, so the clocks of others may be ahead by the rest.
     pub fn current(&self) -> Arc<Tls> {
         let mut current = self.current.lock();
         if current.expires.since(wall_time()) < self.validity / 3 * 2 {
-            match certify(&self.credentials, &self.cell_id, self.badge, self.validity) {
+            match certify(&self.credentials, &self.cell_id, self.member_identity, self.validity) {
                 Ok(renewed) => {
-                    tracing::info!("member {} has renewed its certificate", self.badge.member);
+                    tracing::info!("member {} has renewed its certificate", self.member_identity.member);
                     *current = renewed;
                 }
-                Err(error) => tracing::warn!("member {} cannot renew its certificate: {error}", self.badge.member),
+                Err(error) => tracing::warn!("member {} cannot renew its certificate: {error}", self.member_identity.member),
             }
         }
         current.clone()
@@ -66,11 +66,11 @@ impl MemberCertificate {
 fn certify(
     credentials: &Credentials,
     cell_id: &str,
-    badge: Badge,
+    member_identity: MemberIdentity,
     validity: Duration,
 ) -> Result<Arc<Tls>, Box<dyn Error>> {
     let expires = crate::access::Certificate::expiry(wall_time(), validity)?;
-    let Pair { certificate, key } = credentials.certify_member(cell_id, badge, expires)?;
+    let Pair { certificate, key } = credentials.certify_member(cell_id, member_identity, expires)?;
 
     let (provider, mut roots) = (Arc::new(crypto::aws_lc_rs::default_provider()), RootCertStore::empty());
     roots.add(CertificateDer::from_pem_slice(credentials.authority().as_bytes())?)?;

@@ -9,7 +9,7 @@ mod restart;
 mod status;
 #[cfg(test)]
 mod tests;
-mod vacancy;
+mod free_resources;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -25,7 +25,7 @@ pub use leaving::Leaving;
 pub use restart::back_off;
 use status::Cause;
 pub use status::is_pressure_eviction;
-use vacancy::Vacancy;
+use free_resources::FreeResources;
 
 /// For a pod that the store no longer knows, or counts as finished, since its replacement may be running already. Also
 /// for one that is evicted, since the node cannot wait.
@@ -93,7 +93,7 @@ impl Decision {
 
 pub fn decide(situation: &Situation) -> Decision {
     let mut decision = Decision::default();
-    let mut free = Vacancy::of(situation.allocatable);
+    let mut free = FreeResources::of(situation.allocatable);
     let (mut claimed, mut kept) = (Claims::default(), Vec::new());
     for (key, pod) in situation.local {
         let reported = situation.assigned.get(key).map(|assignment| assignment.reported);
@@ -200,7 +200,7 @@ fn starts(pod: &LocalPod, now: Time, decision: &mut Decision) -> Vec<Action> {
             Some(run) => restart::next(spec.restart, run).map(|next| (next.at, run.attempt + 1, next.streak)),
         };
         let Some((due, attempt, streak)) = next else { continue };
-        match history.hindrance.as_ref().map_or(Some(due), |hindrance| hindrance.retry_at) {
+        match history.backoff.as_ref().map_or(Some(due), |backoff| backoff.retry_at) {
             // No back-off is that long, so such a time is from before the clock was set back.
             Some(time) if time <= now || time.since(now) > 2 * restart::MAX_BACK_OFF => {
                 actions.push(Action::Start { container, attempt, streak });
@@ -211,7 +211,7 @@ fn starts(pod: &LocalPod, now: Time, decision: &mut Decision) -> Vec<Action> {
     actions
 }
 
-fn admit_newcomers(situation: &Situation, mut free: Vacancy, mut claimed: Claims, decision: &mut Decision) {
+fn admit_newcomers(situation: &Situation, mut free: FreeResources, mut claimed: Claims, decision: &mut Decision) {
     let is_new = |(key, assignment): &(&PodKey, &Assignment)| {
         assignment.reported != Reported::Finished && !situation.local.contains_key(key)
     };
@@ -228,8 +228,8 @@ fn admit_newcomers(situation: &Situation, mut free: Vacancy, mut claimed: Claims
             status::abandoned(workload, Cause::Stopped)
         } else if situation.shutting_down {
             status::abandoned(workload, Cause::Shutdown)
-        } else if let Some(blocker) = &workload.blocker {
-            status::waiting(workload, &blocker.reason, &blocker.message)
+        } else if let Some(waiting_reason) = &workload.waiting_reason {
+            status::waiting(workload, &waiting_reason.reason, &waiting_reason.message)
         } else if let Some(shortage) = situation.shortage.filter(|it| !is_spared(it)) {
             status::waiting(workload, "WaitingForRoom", &format!("the node is short of {}", shortage.resource()))
         } else if let Some(resource) = free.lacks(workload) {

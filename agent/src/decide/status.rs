@@ -7,7 +7,7 @@ use omega_api::status::condition;
 use serde_json::{Value, json};
 
 use super::restart;
-use crate::pod::{Ending, Hindrance, History, LocalPod, RunState};
+use crate::pod::{Ending, StartBackoff, History, LocalPod, RunState};
 use crate::run_folder::{Exit, ExitReason, KILLED_CODE};
 use crate::workload::{Container, Role, Workload};
 
@@ -75,8 +75,8 @@ pub fn active(pod: &LocalPod, stopping: bool) -> Value {
     let gate = pod.gate();
     let describe = |(index, (container, history)): (usize, (&Container, &History))| {
         let next = history.current.as_ref().filter(|_| !stopping).and_then(|run| restart::next(container.restart, run));
-        let state = match (&history.hindrance, next, &history.current) {
-            (Some(Hindrance { blocker, .. }), ..) => held_up(&blocker.reason, &blocker.message),
+        let state = match (&history.backoff, next, &history.current) {
+            (Some(StartBackoff { waiting_reason, .. }), ..) => held_up(&waiting_reason.reason, &waiting_reason.message),
             _ if history.is_fetching => creating(),
             _ if pod.ran_before_reboot(index) && gate.is_some_and(|gate| gate < index) => initializing(),
             (_, Some(next), _) => {
@@ -102,8 +102,8 @@ pub fn active(pod: &LocalPod, stopping: bool) -> Value {
     };
     let has_run = pod.members().any(|(container, history)| container.role == Role::Main && history.current.is_some());
     let mut status = pod_status(&pod.record.workload, if has_run { "Running" } else { "Pending" }, containers, unready);
-    if let Some(Hindrance { blocker, .. }) = pod.containers.iter().find_map(|history| history.hindrance.as_ref()) {
-        status["message"] = blocker.message.as_str().into();
+    if let Some(StartBackoff { waiting_reason, .. }) = pod.containers.iter().find_map(|history| history.backoff.as_ref()) {
+        status["message"] = waiting_reason.message.as_str().into();
     }
     if let Some(ending) = &pod.record.ending {
         Cause::Ended(ending).explain(&mut status);

@@ -3,9 +3,9 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::*;
-use crate::pod::{Hindrance, PodRecord};
+use crate::pod::{StartBackoff, PodRecord};
 use crate::run_folder::{Exit, ExitReason, Health};
-use crate::workload::{Blocker, Identity, Workload};
+use crate::workload::{WaitingReason, Identity, Workload};
 
 const NOW: Time = Time(1_000_000);
 
@@ -71,8 +71,8 @@ fn fixture(pods: &str) -> (Assignments, BTreeMap<PodKey, LocalPod>) {
                 state.map(|state| Run { attempt: streak, streak: streak as u32, state, stop_sent, image: None });
             pod.containers[0].is_fetching = has("fetching");
             let retry_at = number("retry=").map(|seconds| Time(NOW.0 + 1000 * seconds));
-            let hindrance = Hindrance { blocker: Blocker::new("ErrImagePull", "why"), failures: 1, retry_at };
-            pod.containers[0].hindrance = has("hindered").then_some(hindrance);
+            let backoff = StartBackoff { waiting_reason: WaitingReason::new("ErrImagePull", "why"), failures: 1, retry_at };
+            pod.containers[0].backoff = has("hindered").then_some(backoff);
             local.insert(key.clone(), pod);
         }
         let reported = match (has("reported=started"), has("reported=finished")) {
@@ -90,7 +90,7 @@ fn fixture(pods: &str) -> (Assignments, BTreeMap<PodKey, LocalPod>) {
                     is_evicted: has("preempted"),
                     reported,
                     is_listed: has("listed"),
-                    supplies: Default::default(),
+                    inputs: Default::default(),
                 },
             );
         }

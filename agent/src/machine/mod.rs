@@ -9,7 +9,7 @@ mod lending;
 mod lookup;
 mod pressure;
 mod restarts;
-mod seats;
+mod sandboxes;
 mod start;
 mod storage;
 mod tmpfs;
@@ -32,18 +32,18 @@ use tokio::task::{AbortHandle, JoinHandle, JoinSet};
 pub use claim_folders::{ClaimId, Survey};
 pub use damaged::discard_damaged_pods;
 pub use data_folder::DataFolder;
-use seats::Seats;
-use start::{Fetched, PULL_ERROR, Setback};
+use sandboxes::Sandboxes;
+use start::{Fetched, PULL_ERROR, StartError};
 use watcher::Watcher;
 
 use crate::cgroup::{Cgroup, CgroupTree};
 use crate::decide::{Action, Assignments, Decision, Shortage, Situation, back_off, decide};
 use crate::files::remove_tree;
 use crate::network::{Attachment, Namespaces, State};
-use crate::pod::{Ending, Hindrance, LocalPod, PodKey, PodRecord, Room, Run, RunState};
+use crate::pod::{Ending, StartBackoff, LocalPod, PodKey, PodRecord, Room, Run, RunState};
 use crate::run_folder::RunFolder;
 use crate::time::Time;
-use crate::workload::{Reader, Seat, Supplies, Workload};
+use crate::workload::{Reader, Sandbox, PodInputs, Workload};
 
 /// Watchers wait while this many of their events are unread.
 const MAX_QUEUED_EVENTS: usize = 256;
@@ -67,7 +67,7 @@ pub struct Settings {
 /// News of one container.
 pub enum Event {
     Run(RunState),
-    Fetched(Box<Result<Fetched, Setback>>),
+    Fetched(Box<Result<Fetched, StartError>>),
     /// Of its whole pod.
     Attached(Result<Attachment, String>),
     /// Likewise: it is past a limit on storage.
@@ -83,12 +83,12 @@ pub struct Machine {
     settings: Settings,
     pods: BTreeMap<PodKey, LocalPod>,
     /// What each pod's volumes were last made from.
-    supplied: BTreeMap<PodKey, Supplies>,
+    last_inputs: BTreeMap<PodKey, PodInputs>,
     /// The way to stop each container that has a watcher.
     stops: ByContainer<watch::Sender<Duration>>,
     fetches: ByContainer<AbortHandle>,
     fetched: ByContainer<Fetched>,
-    seats: Seats,
+    sandboxes: Sandboxes,
     shortage: Option<Shortage>,
     was_evicting: bool,
     storage_count: Option<JoinHandle<()>>,
@@ -103,16 +103,16 @@ impl Machine {
     /// Takes over whatever an earlier agent left in `data`.
     pub fn adopt(data: DataFolder, cgroups: CgroupTree, settings: Settings) -> io::Result<Machine> {
         let (event_sender, events) = mpsc::channel(MAX_QUEUED_EVENTS);
-        let (pods, supplied, stops, fetches, fetched, shortage, tasks) = Default::default();
+        let (pods, last_inputs, stops, fetches, fetched, shortage, tasks) = Default::default();
         let images = Images::open(&data.images())?;
         let mut machine = Machine {
-            seats: Seats::new(settings.network.clone(), settings.namespaces.clone()),
+            sandboxes: Sandboxes::new(settings.network.clone(), settings.namespaces.clone()),
             data,
             cgroups,
             images,
             settings,
             pods,
-            supplied,
+            last_inputs,
             stops,
             fetches,
             fetched,
@@ -132,7 +132,7 @@ impl Machine {
                 None => machine.forget(&key),
             }
         }
-        machine.adopt_seats();
+        machine.adopt_sandboxes();
         Ok(machine)
     }
 
@@ -177,7 +177,7 @@ impl Machine {
             self.note(key, container, event);
         }
         while self.tasks.try_join_next().is_some() {}
-        self.follow_supplies(assigned, allocatable, now);
+        self.follow_inputs(assigned, allocatable, now);
         for (key, pod) in &mut self.pods {
             let assignment = assigned.get(key);
             pod.leaving.note(assignment.is_some_and(|assignment| assignment.is_listed), now);
@@ -224,25 +224,25 @@ impl Machine {
                 self.fetches.remove(&slot);
                 match *outcome {
                     Ok(fetched) => drop(self.fetched.insert(slot, fetched)),
-                    Err(setback) => hinder(&mut history.hindrance, setback),
+                    Err(start_error) => extend_backoff(&mut history.backoff, start_error),
                 }
             }
         }
     }
 
     /// Brings the files of running pods up to date, and lets those that wait for a change try again.
-    fn follow_supplies(&mut self, assigned: &Assignments, allocatable: &Room, now: Time) {
+    fn follow_inputs(&mut self, assigned: &Assignments, allocatable: &Room, now: Time) {
         for (key, pod) in self.pods.iter_mut().filter(|(_, pod)| !pod.released) {
-            let Some(supplies) = assigned.get(key).map(|assignment| &assignment.supplies) else { continue };
-            if self.supplied.get(key).is_some_and(|known| known.is_same(supplies)) {
+            let Some(inputs) = assigned.get(key).map(|assignment| &assignment.inputs) else { continue };
+            if self.last_inputs.get(key).is_some_and(|known| known.is_same(inputs)) {
                 continue;
             }
-            self.supplied.insert(key.clone(), supplies.clone());
+            self.last_inputs.insert(key.clone(), inputs.clone());
             let workload = &*pod.record.workload;
-            for hindrance in pod.containers.iter_mut().filter_map(|history| history.hindrance.as_mut()) {
-                let is_a_pull = [PULL_ERROR, PULL_BACK_OFF].contains(&hindrance.blocker.reason.as_str());
+            for backoff in pod.containers.iter_mut().filter_map(|history| history.backoff.as_mut()) {
+                let is_a_pull = [PULL_ERROR, PULL_BACK_OFF].contains(&backoff.waiting_reason.reason.as_str());
                 if !is_a_pull || !workload.spec.image_pull_secrets.is_empty() {
-                    hindrance.retry_at = Some(now);
+                    backoff.retry_at = Some(now);
                 }
             }
             let running = pod.members().filter(|(_, history)| history.has_processes());
@@ -250,7 +250,7 @@ impl Machine {
             for (index, volume) in workload.spec.volumes.iter().enumerate().filter(|(_, volume)| volume.holds_files()) {
                 if mounts.clone().any(|mount| mount.name == volume.name)
                     && let Err(why) =
-                        volumes::prepare(Reader { workload, supplies, allocatable }, &self.data.pod(key), index, volume)
+                        volumes::prepare(Reader { workload, inputs, allocatable }, &self.data.pod(key), index, volume)
                 {
                     tracing::debug!(pod = workload.name(), volume = volume.name, "a volume keeps its files: {why:?}");
                 }
@@ -262,23 +262,23 @@ impl Machine {
         match (action, self.pods.get_mut(&key)) {
             (Action::Admit, _) => {
                 let workload = &assigned[&key].workload;
-                let workload = match self.seats.first(workload) {
-                    Seat::Host => workload.clone(),
-                    seat => Arc::new(workload.seated(seat)),
+                let workload = match self.sandboxes.first(workload) {
+                    Sandbox::Host => workload.clone(),
+                    sandbox => Arc::new(workload.in_sandbox(sandbox)),
                 };
-                self.supplied.insert(key.clone(), assigned[&key].supplies.clone());
+                self.last_inputs.insert(key.clone(), assigned[&key].inputs.clone());
                 self.pods.insert(key, LocalPod::new(PodRecord::new(workload, now, self.boot.clone())));
             }
             (Action::Start { container, attempt, streak }, Some(pod)) => {
                 let workload = pod.record.workload.clone();
-                let reader = Reader { workload: &workload, supplies: &assigned[&key].supplies, allocatable };
+                let reader = Reader { workload: &workload, inputs: &assigned[&key].inputs, allocatable };
                 let run = Run { attempt, streak, state: RunState::Starting, stop_sent: None, image: None };
                 let outcome = self.start(&key, container, run, reader);
                 let Some(history) = self.pods.get_mut(&key).map(|pod| &mut pod.containers[container]) else { return };
                 match outcome {
                     Ok(Some(run)) => history.begin(run),
                     Ok(None) => history.is_fetching = true,
-                    Err(setback) => hinder(&mut history.hindrance, setback),
+                    Err(start_error) => extend_backoff(&mut history.backoff, start_error),
                 }
             }
             (Action::MarkShutDown, Some(pod)) => {
@@ -342,8 +342,8 @@ impl Machine {
         }
         self.fetches.extract_if(.., |(pod, _), _| pod == key).for_each(|(_, fetch)| fetch.abort());
         self.fetched.retain(|(pod, _), _| pod != key);
-        self.supplied.remove(key);
-        self.release_seat(key);
+        self.last_inputs.remove(key);
+        self.release_sandbox(key);
         remove_pod_cgroup(&self.data, key);
         warn_on_error("remove a pod's volumes", folder.discard_volumes());
     }
@@ -370,13 +370,13 @@ impl Machine {
     }
 }
 
-fn hinder(hindrance: &mut Option<Hindrance>, Setback { mut blocker, may_pass }: Setback) {
-    let failures = hindrance.as_ref().map_or(1, |earlier| earlier.failures.saturating_add(1));
-    if failures > 1 && blocker.reason == PULL_ERROR {
-        blocker.reason = PULL_BACK_OFF.into();
+fn extend_backoff(backoff: &mut Option<StartBackoff>, StartError { mut waiting_reason, may_pass }: StartError) {
+    let failures = backoff.as_ref().map_or(1, |earlier| earlier.failures.saturating_add(1));
+    if failures > 1 && waiting_reason.reason == PULL_ERROR {
+        waiting_reason.reason = PULL_BACK_OFF.into();
     }
-    *hindrance =
-        Some(Hindrance { blocker, failures, retry_at: may_pass.then(|| Time::now().after(back_off(failures))) });
+    *backoff =
+        Some(StartBackoff { waiting_reason, failures, retry_at: may_pass.then(|| Time::now().after(back_off(failures))) });
 }
 
 fn pod_cgroup(root: &Cgroup, key: &PodKey) -> Cgroup {

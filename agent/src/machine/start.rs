@@ -21,7 +21,7 @@ use crate::options::host_name;
 use crate::pod::{PodKey, Run, RunState};
 use crate::run_folder::{Exit, RunFolder, RunSpec};
 use crate::time::Time;
-use crate::workload::{Blocker, CONFIG_ERROR, Container, Reader, Seat, Security, Workload, stop_signal};
+use crate::workload::{WaitingReason, CONFIG_ERROR, Container, Reader, Sandbox, Security, Workload, stop_signal};
 
 pub const PULL_ERROR: &str = "ErrImagePull";
 const MOUNT_ERROR: &str = "FailedMount";
@@ -29,14 +29,14 @@ const CREATE_ERROR: &str = "CreateContainerError";
 pub const CREDENTIAL_FILE: &str = "credential";
 
 /// Why a run has not begun.
-pub struct Setback {
-    pub blocker: Blocker,
+pub struct StartError {
+    pub waiting_reason: WaitingReason,
     /// Whether time alone could mend it.
     pub may_pass: bool,
 }
 
-fn setback<E: ToString>(reason: &'static str) -> impl Fn(E) -> Setback {
-    move |problem| Setback { blocker: Blocker::new(reason, problem), may_pass: reason != CONFIG_ERROR }
+fn start_error<E: ToString>(reason: &'static str) -> impl Fn(E) -> StartError {
+    move |problem| StartError { waiting_reason: WaitingReason::new(reason, problem), may_pass: reason != CONFIG_ERROR }
 }
 
 /// What came from elsewhere.
@@ -65,20 +65,20 @@ impl Machine {
         index: usize,
         mut run: Run,
         reader: Reader,
-    ) -> Result<Option<Run>, Setback> {
+    ) -> Result<Option<Run>, StartError> {
         let (container, pod_folder) = (&reader.workload.containers[index], self.data.pod(key));
         let runc = container.has_image().then(|| find_runc(&self.settings.runc, self.cgroups.root.is_some()));
-        let runc = runc.transpose().map_err(setback("RuntimeUnavailable"))?;
+        let runc = runc.transpose().map_err(start_error("RuntimeUnavailable"))?;
         self.check_limits(reader.workload)?;
-        if reader.workload.identity.seat == Seat::Awaited {
-            reader.workload.check_host_ports().map_err(setback(CONFIG_ERROR))?;
+        if reader.workload.identity.sandbox == Sandbox::Awaited {
+            reader.workload.check_host_ports().map_err(start_error(CONFIG_ERROR))?;
             return self.attach(key).map(|()| None);
         }
-        if !pod_folder.has_record() || self.seats.unsaved.contains(key) {
-            pod_folder.save(&self.pods[key].record).map_err(setback(CREATE_ERROR))?;
-            self.seats.unsaved.remove(key);
+        if !pod_folder.has_record() || self.sandboxes.unsaved.contains(key) {
+            pod_folder.save(&self.pods[key].record).map_err(start_error(CREATE_ERROR))?;
+            self.sandboxes.unsaved.remove(key);
         }
-        let name_server = if container.has_image() { self.seats.name_server(reader.workload)? } else { None };
+        let name_server = if container.has_image() { self.sandboxes.name_server(reader.workload)? } else { None };
         let credential = pod_folder.memory().join(CREDENTIAL_FILE);
         let lacks_credential = reader.workload.has_account() && !credential.exists();
         let fetched = match self.fetched.remove(&(key.clone(), index)) {
@@ -94,17 +94,17 @@ impl Machine {
             let save =
                 pod_folder.make_memory().and_then(|()| write_file(&credential, text.as_bytes(), Survive::ProcessCrash));
             save.and_then(|()| fs::set_permissions(&credential, fs::Permissions::from_mode(0o444)))
-                .map_err(setback(CREATE_ERROR))?;
+                .map_err(start_error(CREATE_ERROR))?;
         }
         let credential = Some(credential).filter(|path| reader.workload.has_account() && path.exists());
         if credential.is_some() {
             self.relay_store(key);
         }
-        let edits = self.gpu_edits(reader.workload, index).map_err(setback(CREATE_ERROR))?;
-        let inputs = NodeInputs { runc, credential, network: self.seats.path(reader.workload), name_server, edits };
+        let edits = self.gpu_edits(reader.workload, index).map_err(start_error(CREATE_ERROR))?;
+        let inputs = NodeInputs { runc, credential, network: self.sandboxes.path(reader.workload), name_server, edits };
         let mut spec = describe(reader, container, &pod_folder, &fetched.image, inputs)?;
         spec.streak = run.streak;
-        self.confine(key, &format!("run-{index}-{}", run.attempt), &mut spec).map_err(setback(CREATE_ERROR))?;
+        self.confine(key, &format!("run-{index}-{}", run.attempt), &mut spec).map_err(start_error(CREATE_ERROR))?;
 
         // Only the run before this one is kept, for its log.
         for old in pod_folder.attempts(index).into_iter().filter(|old| old + 1 < run.attempt) {
@@ -112,7 +112,7 @@ impl Machine {
         }
         let folder = pod_folder.run(index, run.attempt);
         let streams = folder.create(&spec).and_then(|control| Ok((control, folder.create_complaints()?)));
-        let streams = streams.inspect_err(|_| drop(remove_tree(folder.path()))).map_err(setback(CREATE_ERROR))?;
+        let streams = streams.inspect_err(|_| drop(remove_tree(folder.path()))).map_err(start_error(CREATE_ERROR))?;
         tracing::debug!(pod = reader.workload.name(), container = container.name, "starting a container");
         match self.spawn_supervisor(&folder, streams) {
             Ok(child) => self.watch(key, index, reader.workload, folder, Some(child)),
@@ -122,12 +122,12 @@ impl Machine {
     }
 
     /// Schedulers keep such a pod away by the node's taint, but a pod may tolerate every taint.
-    fn check_limits(&self, workload: &Workload) -> Result<(), Setback> {
+    fn check_limits(&self, workload: &Workload) -> Result<(), StartError> {
         if self.cgroups.enforces_limits() || self.settings.allow_unenforced_limits || !workload.has_limits() {
             return Ok(());
         }
         let why = format!("{}. {UNENFORCED_LIMITS_HINT}", self.cgroups.shortfall.as_deref().unwrap_or_default());
-        Err(Setback { blocker: Blocker::new("LimitsNotEnforced", why), may_pass: false })
+        Err(StartError { waiting_reason: WaitingReason::new("LimitsNotEnforced", why), may_pass: false })
     }
 
     fn gpu_edits(&self, workload: &Workload, index: usize) -> Result<ContainerEdits, String> {
@@ -150,8 +150,8 @@ impl Machine {
                 fetched.image = images
                     .ensure_with_previous(&reference, policy, &logins, previous.as_deref())
                     .await
-                    .map_err(|error| Setback {
-                        blocker: Blocker::new(error.reason, error.message + &left_out),
+                    .map_err(|error| StartError {
+                        waiting_reason: WaitingReason::new(error.reason, error.message + &left_out),
                         may_pass: error.may_pass,
                     })?;
             }
@@ -159,7 +159,7 @@ impl Machine {
                 let explain = |error| format!("cannot get its service account's credential: {error}");
                 // It had none before, and a restart must not depend on the store.
                 let answer = credential.await.or_else(|error| if is_restart { Ok(None) } else { Err(error) });
-                fetched.credential = answer.map_err(explain).map_err(setback(CREATE_ERROR))?;
+                fetched.credential = answer.map_err(explain).map_err(start_error(CREATE_ERROR))?;
             }
             Ok(fetched)
         };
@@ -211,7 +211,7 @@ fn describe(
     pod: &PodFolder,
     image: &Image,
     inputs: NodeInputs,
-) -> Result<RunSpec, Setback> {
+) -> Result<RunSpec, StartError> {
     let (workload, text) = (reader.workload, |path: &Path| path.to_string_lossy().into_owned());
     let NodeInputs { runc, credential, network, name_server, edits } = inputs;
     let hostname = if workload.spec.host_network { host_name() } else { workload.hostname() };
@@ -222,8 +222,8 @@ fn describe(
         given.push(("HOME".into(), text(&pod.home())));
         given.extend(credential.as_deref().map(|path| ("OMEGA_CONFIG".into(), text(path))));
     }
-    let mut process = reader.process(container, image, given).map_err(setback(CONFIG_ERROR))?;
-    let stop_signal = stop_signal(container, image).map_err(setback(CONFIG_ERROR))?;
+    let mut process = reader.process(container, image, given).map_err(start_error(CONFIG_ERROR))?;
+    let stop_signal = stop_signal(container, image).map_err(start_error(CONFIG_ERROR))?;
     let plan = match runc {
         None => {
             process.working_dir = pod.home().join(process.working_dir);
@@ -232,7 +232,7 @@ fn describe(
         Some(runc) => {
             process.env.entry(NVIDIA_VARIABLE.into()).and_modify(|it| *it = "void".into());
             let security = Security::of(&workload.spec.security_context, &container.spec.security_context, image);
-            let security = security.map_err(setback(CONFIG_ERROR))?;
+            let security = security.map_err(start_error(CONFIG_ERROR))?;
             let mounts = mounts(reader, container, pod, credential)?;
             let volumes = if security.has_read_only_root { &image.volumes[..] } else { &[] };
             Some(Plan {
@@ -273,23 +273,23 @@ fn mounts(
     container: &Container,
     pod: &PodFolder,
     credential: Option<PathBuf>,
-) -> Result<Vec<Mount>, Setback> {
+) -> Result<Vec<Mount>, StartError> {
     let (spec, mut mounts, mut projected) = (&reader.workload.spec, Vec::new(), Vec::new());
-    let sub_paths = reader.sub_paths(container).map_err(setback(CONFIG_ERROR))?;
+    let sub_paths = reader.sub_paths(container).map_err(start_error(CONFIG_ERROR))?;
     for (mount, mut sub_path) in container.spec.volume_mounts.iter().zip(sub_paths) {
         let found = spec.volumes.iter().enumerate().find(|(_, volume)| volume.name == mount.name);
         let (index, volume) =
-            found.ok_or(format!("the pod has no volume {:?}", mount.name)).map_err(setback(CONFIG_ERROR))?;
+            found.ok_or(format!("the pod has no volume {:?}", mount.name)).map_err(start_error(CONFIG_ERROR))?;
         let source = volumes::prepare(reader, pod, index, volume).map_err(|it| format!("volume {}: {it}", volume.name));
-        let mut source = source.map_err(setback(MOUNT_ERROR))?;
+        let mut source = source.map_err(start_error(MOUNT_ERROR))?;
         let is_claimed_so = volumes::is_claimed_read_only(reader, volume);
-        volumes::check_sub_path(reader, volume, &source, &sub_path).map_err(setback(MOUNT_ERROR))?;
+        volumes::check_sub_path(reader, volume, &source, &sub_path).map_err(start_error(MOUNT_ERROR))?;
         if volume.holds_files() {
             projected.push(mounts.len());
             // As in Kubernetes it gets an empty folder, but not one that would stand in the way of the key.
             if !source.join(&sub_path).exists() {
                 (source, sub_path) = (source.with_extension("empty"), PathBuf::new());
-                volumes::make_writable(&source, None).map_err(setback(MOUNT_ERROR))?;
+                volumes::make_writable(&source, None).map_err(start_error(MOUNT_ERROR))?;
             }
         }
         mounts.push(Mount {
@@ -302,7 +302,7 @@ fn mounts(
         });
     }
     let own_memory = || pod.memory_volume("shm", reader.workload.shared_memory_bytes(), volumes::WRITABLE);
-    let shared_memory = if spec.host_ipc { "/dev/shm".into() } else { own_memory().map_err(setback(MOUNT_ERROR))? };
+    let shared_memory = if spec.host_ipc { "/dev/shm".into() } else { own_memory().map_err(start_error(MOUNT_ERROR))? };
     let standard = [(Some(shared_memory), "/dev/shm", false), (credential, POD_CONFIG_PATH, true)];
     for (source, destination, is_read_only) in standard {
         if let Some(source) = source.filter(|_| mounts.iter().all(|mount| mount.destination != Path::new(destination)))
@@ -312,7 +312,7 @@ fn mounts(
     }
     for outer in projected.into_iter().map(|index| &mounts[index]) {
         let mut inner = mounts.iter().filter(|inner| inner.destination != outer.destination);
-        inner.try_for_each(|inner| volumes::make_mount_point(outer, inner)).map_err(setback(MOUNT_ERROR))?;
+        inner.try_for_each(|inner| volumes::make_mount_point(outer, inner)).map_err(start_error(MOUNT_ERROR))?;
     }
     Ok(mounts)
 }

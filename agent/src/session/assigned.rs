@@ -8,7 +8,7 @@ use omega_core::{Key, Object, Phase, StopReason, Uid, kind};
 
 use crate::decide::Assignments;
 use crate::pod::{Assignment, PodKey, Reported};
-use crate::workload::{MAX_GRACE, Objects, ServiceLinks, Supplies, Workload};
+use crate::workload::{MAX_GRACE, Objects, ServiceLinks, PodInputs, Workload};
 
 pub struct Assigned {
     pub cell_id: String,
@@ -48,7 +48,7 @@ impl Assigned {
 
     pub fn set_epoch(&mut self, epoch: u64) {
         if std::mem::replace(&mut self.epoch, epoch) != epoch {
-            Arc::make_mut(&mut self.pods).values_mut().for_each(|pod| pod.supplies.epoch = epoch);
+            Arc::make_mut(&mut self.pods).values_mut().for_each(|pod| pod.inputs.epoch = epoch);
         }
     }
 
@@ -60,12 +60,12 @@ impl Assigned {
             }
             kind::NODE | kind::LEASE | kind::NODE_SUBNET => {}
             _ => {
-                // A new map, since a pod's supplies are told from the last ones by its address.
+                // A new map, since a pod's inputs are told from the last ones by its address.
                 let mut named = BTreeMap::clone(&self.named);
                 named.remove(object.key());
                 named.extend(exists.then(|| (object.key().clone(), object.clone())));
                 self.named = Arc::new(named);
-                Arc::make_mut(&mut self.pods).values_mut().for_each(|pod| pod.supplies.objects = self.named.clone());
+                Arc::make_mut(&mut self.pods).values_mut().for_each(|pod| pod.inputs.objects = self.named.clone());
             }
         }
     }
@@ -89,7 +89,7 @@ impl Assigned {
             let services = Arc::make_mut(&mut self.services);
             services.remove(key);
             services.extend(link.map(|link| (key.clone(), link)));
-            Arc::make_mut(&mut self.pods).values_mut().for_each(|pod| pod.supplies.services = self.services.clone());
+            Arc::make_mut(&mut self.pods).values_mut().for_each(|pod| pod.inputs.services = self.services.clone());
         }
     }
 
@@ -107,7 +107,7 @@ impl Assigned {
             _ => Reported::Started,
         };
         let (order, stop) = (placement.stamp.revision().0, pod.stop().map(|stop| stop.grace.min(MAX_GRACE)));
-        let supplies = Supplies {
+        let inputs = PodInputs {
             labels: pod.labels().clone(),
             annotations: pod.annotations().clone(),
             objects: self.named.clone(),
@@ -117,7 +117,7 @@ impl Assigned {
         };
         let is_evicted = pod.stop().is_some_and(|stop| stop.reason != StopReason::Deleted);
         let is_listed = self.listings.contains_key(&uid);
-        pods.insert(key.clone(), Assignment { workload, order, stop, is_evicted, reported, is_listed, supplies });
+        pods.insert(key.clone(), Assignment { workload, order, stop, is_evicted, reported, is_listed, inputs });
         self.objects.insert(key, pod.clone());
     }
 }

@@ -21,7 +21,7 @@ use crate::network::{Namespaces, State};
 use crate::pod::{Assignment, PodKey, Reported, Room};
 use crate::process::stat_field;
 use crate::run_folder::{RunFolder, stop_request};
-use crate::workload::{Identity, Objects, Supplies, Workload};
+use crate::workload::{Identity, Objects, PodInputs, Workload};
 
 /// Long enough for an emulated machine on a busy host.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -185,7 +185,7 @@ impl Rig {
         let requests = Room::of([("cpu", 1000)]);
         let (namespace, address) = ("default".into(), "127.0.0.1".into());
         let identity = Identity { namespace, name: name.into(), address, ..Identity::default() };
-        let (workload, supplies) = (Arc::new(Workload::read(identity, &spec, requests)), Supplies::default());
+        let (workload, inputs) = (Arc::new(Workload::read(identity, &spec, requests)), PodInputs::default());
         let order = self.assigned.len() as u64;
         self.assigned.insert(
             key(name),
@@ -196,13 +196,13 @@ impl Rig {
                 is_evicted: false,
                 reported: Reported::NotStarted,
                 is_listed: false,
-                supplies,
+                inputs,
             },
         );
     }
 
     pub fn supply(&mut self, name: &str, objects: Objects) {
-        self.assigned.get_mut(&key(name)).unwrap().supplies.objects = objects;
+        self.assigned.get_mut(&key(name)).unwrap().inputs.objects = objects;
     }
 
     pub fn stop(&mut self, name: &str, grace: Duration) {

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::Reader;
 use super::spec::Volume;
-use super::supplies::{CONFIG_MAP, SECRET, missing_key};
+use super::inputs::{CONFIG_MAP, SECRET, missing_key};
 
 const DEFAULT_MODE: u32 = 0o644;
 const MAX_VOLUME_BYTES: usize = 64 << 20;

@@ -10,7 +10,7 @@ mod resources;
 mod security;
 pub mod spec;
 mod storage;
-mod supplies;
+mod inputs;
 #[cfg(test)]
 mod tests;
 mod unsupported;
@@ -23,12 +23,12 @@ use serde_json::Value;
 
 pub use self::checks::{Check, Checks, Handler};
 pub use self::files::{Files, relative_path};
-pub use self::network::{Seat, ServiceLinks};
+pub use self::network::{Sandbox, ServiceLinks};
 pub use self::process::stop_signal;
 pub use self::security::{ALL_CAPABILITIES, Security};
 use self::spec::{ContainerSpec, PodSpec};
 pub use self::storage::{StorageLimit, StoragePart, StorageUse};
-pub use self::supplies::{Objects, Reader, Supplies};
+pub use self::inputs::{Objects, Reader, PodInputs};
 use crate::cgroup::Limits;
 use crate::claims::{Claims, Gpus};
 use crate::pod::Room;
@@ -55,10 +55,11 @@ pub struct Workload {
     /// In the order in which they start.
     pub containers: Vec<Container>,
     /// While there is one, nothing of the pod runs, and its containers have only their names.
-    pub blocker: Option<Blocker>,
+    #[serde(rename = "blocker")]
+    pub waiting_reason: Option<WaitingReason>,
 }
 
-/// What a pod is and where it is. Only its seat changes.
+/// What a pod is and where it is. Only its sandbox changes.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Identity {
     pub namespace: String,
@@ -70,8 +71,8 @@ pub struct Identity {
     pub node: String,
     /// The node's.
     pub address: String,
-    #[serde(default)]
-    pub seat: Seat,
+    #[serde(default, rename = "seat")]
+    pub sandbox: Sandbox,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -104,7 +105,7 @@ pub struct Container {
 
 /// Why something cannot start, as its status says it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Blocker {
+pub struct WaitingReason {
     pub reason: String,
     pub message: String,
 }
@@ -119,7 +120,7 @@ impl Workload {
             borrows: pod.borrows(),
             node: pod.placement().map(|placement| placement.node_name.to_string()).unwrap_or_default(),
             address: address.into(),
-            seat: Seat::Host,
+            sandbox: Sandbox::Host,
         };
         let workload = Workload::read(identity, &pod.body().to_value()["spec"], Room::of(pod.requests().iter()));
         Workload { claims: Claims::of(pod), gpus: Gpus::of(pod), ..workload }
@@ -139,10 +140,10 @@ impl Workload {
             grace: DEFAULT_GRACE,
             spec: PodSpec::default(),
             containers: listed.map(named).collect(),
-            blocker: unsupported::find(spec),
+            waiting_reason: unsupported::find(spec),
         };
-        if workload.blocker.is_none() {
-            workload.blocker = workload.fill_in(spec).err().map(|problem| Blocker::new(CONFIG_ERROR, problem));
+        if workload.waiting_reason.is_none() {
+            workload.waiting_reason = workload.fill_in(spec).err().map(|problem| WaitingReason::new(CONFIG_ERROR, problem));
         }
         workload
     }
@@ -247,9 +248,9 @@ impl RestartPolicy {
     }
 }
 
-impl Blocker {
-    pub fn new(reason: &str, message: impl ToString) -> Blocker {
-        Blocker { reason: reason.into(), message: short(&message.to_string()) }
+impl WaitingReason {
+    pub fn new(reason: &str, message: impl ToString) -> WaitingReason {
+        WaitingReason { reason: reason.into(), message: short(&message.to_string()) }
     }
 }
 

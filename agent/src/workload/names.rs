@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use omega_api::network::CLUSTER_DOMAIN as DOMAIN;
 use serde::{Deserialize, Serialize};
 
-use super::{Seat, Workload};
+use super::{Sandbox, Workload};
 
 const MAX_LABEL_BYTES: usize = 63;
 /// The kernel's limit.
@@ -97,7 +97,7 @@ impl Workload {
 
     /// All of `/etc/hosts`. On the node's network it begins with the node's.
     pub fn hosts(&self, of_node: Option<&str>) -> String {
-        let start = of_node.filter(|_| self.identity.seat == Seat::Host).unwrap_or(LOCAL_HOSTS).trim_end();
+        let start = of_node.filter(|_| self.identity.sandbox == Sandbox::Host).unwrap_or(LOCAL_HOSTS).trim_end();
         let names = Vec::from_iter(self.full_name().into_iter().chain([self.short_name().into()]));
         let own = format!("{}\t{}", self.identity.pod_address(), names.join("\t"));
         let aliases =
@@ -124,7 +124,7 @@ impl Workload {
                 (resolver.nameservers, resolver.options) = (vec![server], vec!["ndots:5".into()]);
             }
             // The node's loopback is out of the pod's reach, and the node's server forwards to it.
-            Some(server) if self.identity.seat != Seat::Host => {
+            Some(server) if self.identity.sandbox != Sandbox::Host => {
                 let is_local = |it: &&mut String| it.parse().is_ok_and(|it: IpAddr| it.is_loopback());
                 resolver.nameservers.iter_mut().filter(is_local).for_each(|local| local.clone_from(&server));
             }
@@ -158,7 +158,7 @@ mod tests {
             Identity { namespace: "ns".into(), name: "p".into(), address: "10.9.9.9".into(), ..Default::default() };
         let workload = Workload::read(identity, &spec, Room::default());
         let own = Attachment { id: "1".into(), link: "veth".into(), address: [10, 1, 0, 2].into(), gateway: SERVER };
-        workload.seated(if workload.wants_own_network() { Seat::Own(own) } else { Seat::Host })
+        workload.in_sandbox(if workload.wants_own_network() { Sandbox::Own(own) } else { Sandbox::Host })
     }
 
     #[test]
@@ -206,7 +206,7 @@ mod tests {
             (json!({"dnsPolicy": "Other"}), "dnsPolicy"),
             (json!({"subdomain": "s".repeat(60), "setHostnameAsFQDN": true}), "longer than 64"),
         ] {
-            let message = read(spec).blocker.map(|blocker| blocker.message).unwrap_or_default();
+            let message = read(spec).waiting_reason.map(|waiting_reason| waiting_reason.message).unwrap_or_default();
             assert!(message.contains(expected), "{expected:?} is not in {message:?}");
         }
     }

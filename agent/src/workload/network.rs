@@ -17,7 +17,7 @@ use crate::services::HostPortMapping;
 pub type ServiceLinks = Arc<BTreeMap<Key, (Ipv4Addr, Vec<ListedPort>)>>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Seat {
+pub enum Sandbox {
     /// It shares the node's network.
     #[default]
     Host,
@@ -29,10 +29,10 @@ pub enum Seat {
 impl Identity {
     /// Empty while it has none.
     pub fn pod_address(&self) -> String {
-        match &self.seat {
-            Seat::Host => self.address.clone(),
-            Seat::Awaited => String::new(),
-            Seat::Own(attachment) => attachment.address.to_string(),
+        match &self.sandbox {
+            Sandbox::Host => self.address.clone(),
+            Sandbox::Awaited => String::new(),
+            Sandbox::Own(attachment) => attachment.address.to_string(),
         }
     }
 }
@@ -44,13 +44,13 @@ impl Workload {
     }
 
     pub fn attachment(&self) -> Option<&Attachment> {
-        if let Seat::Own(attachment) = &self.identity.seat { Some(attachment) } else { None }
+        if let Sandbox::Own(attachment) = &self.identity.sandbox { Some(attachment) } else { None }
     }
 
     /// The same pod there, with its probes and hooks aimed at its address.
-    pub fn seated(&self, seat: Seat) -> Workload {
+    pub fn in_sandbox(&self, sandbox: Sandbox) -> Workload {
         let mut workload = self.clone();
-        workload.identity.seat = seat;
+        workload.identity.sandbox = sandbox;
         let address = workload.identity.pod_address();
         for container in &mut workload.containers {
             if let Ok(checks) = Checks::of(&container.spec, &address) {
@@ -101,7 +101,7 @@ impl Reader<'_> {
             key.namespace.as_str() == pod.identity.namespace && pod.spec.enable_service_links != Some(false)
         };
         let shouted = |name: &str| name.to_uppercase().replace('-', "_");
-        for (key, (address, ports)) in self.supplies.services.iter().filter(|(key, _)| is_wanted(key)) {
+        for (key, (address, ports)) in self.inputs.services.iter().filter(|(key, _)| is_wanted(key)) {
             let mut add =
                 |suffix: &str, value: String| variables.push((format!("{}_{suffix}", shouted(&key.name)), value));
             add("SERVICE_HOST", address.to_string());
@@ -131,7 +131,7 @@ mod tests {
 
     use super::*;
     use crate::pod::Room;
-    use crate::workload::Supplies;
+    use crate::workload::PodInputs;
 
     fn read(spec: Value) -> Workload {
         Workload::read(Identity { namespace: "shop".into(), ..Identity::default() }, &spec, Room::default())
@@ -161,11 +161,11 @@ mod tests {
         let port = ListedPort { name: "web-ui".into(), protocol: Protocol::Tcp, port: 80, node_port: None };
         let service =
             |namespace| (Key::new("EndpointList", namespace, "my-app"), ([10, 96, 0, 5].into(), vec![port.clone()]));
-        let supplies = Supplies { services: Arc::new(["shop", "other"].map(service).into()), ..Supplies::default() };
+        let inputs = PodInputs { services: Arc::new(["shop", "other"].map(service).into()), ..PodInputs::default() };
         let variables = |links: Option<bool>| {
             let workload = read(json!({"containers": [{"image": "a"}], "enableServiceLinks": links}));
             let all =
-                Reader { workload: &workload, supplies: &supplies, allocatable: &Room::default() }.service_variables();
+                Reader { workload: &workload, inputs: &inputs, allocatable: &Room::default() }.service_variables();
             Vec::from_iter(all.iter().map(|(name, value)| format!("{name}={value}"))).join(" ")
         };
         let expected = "MY_APP_SERVICE_HOST=10.96.0.5 MY_APP_SERVICE_PORT=80 MY_APP_PORT=tcp://10.96.0.5:80 \

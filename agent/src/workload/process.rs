@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use omega_images::Image;
 
 use super::expand::{Expander, MAX_EXPANDED_BYTES};
-use super::supplies::{CONFIG_MAP, SECRET};
+use super::inputs::{CONFIG_MAP, SECRET};
 use super::{Container, Reader, relative_path};
 use crate::run_folder::Process;
 

@@ -155,7 +155,7 @@ mod tests {
         };
         let spec = json!({"resources": of_pod, "initContainers": list(false), "containers": list(true)});
         let workload = Workload::read(Identity::default(), &spec, Room::default());
-        assert_eq!(workload.blocker, None);
+        assert_eq!(workload.waiting_reason, None);
         workload
     }
 

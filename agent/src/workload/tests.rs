@@ -21,8 +21,8 @@ fn with_reader<T>(workload: &Workload, look: impl FnOnce(Reader) -> T) -> T {
     let odd = config_map("odd", json!({"../../escape": "x"}));
     let objects =
         objects([config_map("map", json!({"a": "1", "b": "$(A)"})), secret("key", json!({"k": "c2ho"})), odd]);
-    let supplies = Supplies { labels: Labels::from_iter([("app", "web")]), objects, ..Supplies::default() };
-    look(Reader { workload, supplies: &supplies, allocatable: &Room::of([("cpu", 3500)]) })
+    let inputs = PodInputs { labels: Labels::from_iter([("app", "web")]), objects, ..PodInputs::default() };
+    look(Reader { workload, inputs: &inputs, allocatable: &Room::of([("cpu", 3500)]) })
 }
 
 fn process(container: Value, image: &Image) -> Result<Process, String> {
@@ -66,10 +66,10 @@ fn what_cannot_run_as_asked_waits_and_names_the_field() {
         (json!({}), json!({"lifecycle": {"preStop": {}}}), "preStop has no handler"),
         (json!({"restartPolicy": "Sometimes"}), json!({}), "restartPolicy"),
     ] {
-        let message = read(pod, container).blocker.map(|blocker| blocker.message).unwrap_or_default();
+        let message = read(pod, container).waiting_reason.map(|waiting_reason| waiting_reason.message).unwrap_or_default();
         assert!(message.contains(expected), "{expected:?} is not in {message:?}");
     }
-    assert!(Workload::read(Identity::default(), &json!("nonsense"), Room::default()).blocker.is_some());
+    assert!(Workload::read(Identity::default(), &json!("nonsense"), Room::default()).waiting_reason.is_some());
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn empty_fields_ask_for_nothing() {
     let container =
         json!({"image": "", "command": ["a"], "args": null, "volumeMounts": [], "securityContext": context});
     let pod = json!({"initContainers": [], "securityContext": {}, "volumes": [{"name": "unused", "nfs": {}}]});
-    assert_eq!(read(pod, container).blocker, None);
+    assert_eq!(read(pod, container).waiting_reason, None);
 }
 
 #[test]

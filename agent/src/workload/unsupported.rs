@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::Blocker;
+use super::WaitingReason;
 
 const POD_FIELDS: [&str; 2] = ["resourceClaims", "runtimeClassName"];
 const CONTAINER_FIELDS: [&str; 2] = ["volumeDevices", "restartPolicyRules"];
@@ -17,7 +17,7 @@ const UNRESTRICTED: [(&str, bool); 5] = [
     ("runAsNonRoot", false),
 ];
 
-pub fn find(spec: &Value) -> Option<Blocker> {
+pub fn find(spec: &Value) -> Option<WaitingReason> {
     let in_list = |list: &str| {
         let mut containers = items(&spec[list]).enumerate();
         containers.find_map(|(index, container)| in_container(spec, container, &format!("{list}[{index}]")))
@@ -30,7 +30,7 @@ pub fn find(spec: &Value) -> Option<Blocker> {
         })
         .or_else(|| in_list("initContainers"))
         .or_else(|| in_list("containers"))?;
-    Some(Blocker::new("FieldNotSupported", format!("spec.{problem}; the pod would run wrongly without it")))
+    Some(WaitingReason::new("FieldNotSupported", format!("spec.{problem}; the pod would run wrongly without it")))
 }
 
 /// Any other resource, such as a GPU, would be set aside for the pod and reach none of its containers.

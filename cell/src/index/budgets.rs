@@ -5,16 +5,16 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 
 use super::ledger::{edit, set};
-use super::shelf::{Shelf, Spot};
+use super::selector_index::{SelectorIndex, Slot};
 use crate::budget::{Budget, EvictedPods, evicted_pods};
 use crate::{Key, Labels, Object, Revision, StopReason, Uid};
 
 /// A budget and its unfinished pods.
 #[derive(Clone, Debug)]
-pub(crate) struct Cover {
+pub(crate) struct BudgetStatus {
     pub(crate) budget: Budget,
     /// `None` if it selects no pod.
-    spot: Option<Spot>,
+    slot: Option<Slot>,
     /// Those that take room and are ready.
     pub(crate) ready: u64,
     /// Of the pods that have not been evicted.
@@ -60,7 +60,7 @@ impl Expected {
     }
 }
 
-impl Cover {
+impl BudgetStatus {
     /// How many pods there should be, going by those that have not been evicted.
     pub(crate) fn expected_by_kept(&self) -> u64 {
         self.kept.total()
@@ -82,8 +82,8 @@ impl Cover {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Budgets {
-    covers: HashMap<Key, Cover>,
-    shelf: Shelf<Key>,
+    covers: HashMap<Key, BudgetStatus>,
+    selector_index: SelectorIndex<Key>,
     /// The `spec.replicas` of every object that has it.
     replicas: HashMap<Uid, u64>,
 }
@@ -98,12 +98,12 @@ impl Budgets {
         &'a self,
         namespace: &str,
         labels: &Labels,
-    ) -> impl Iterator<Item = (&'a Key, &'a Cover)> {
-        let candidates = self.shelf.candidates(namespace, labels).map(|key| (key, &self.covers[key]));
-        candidates.filter(|(_, cover)| cover.budget.covers(labels))
+    ) -> impl Iterator<Item = (&'a Key, &'a BudgetStatus)> {
+        let candidates = self.selector_index.candidates(namespace, labels).map(|key| (key, &self.covers[key]));
+        candidates.filter(|(_, status)| status.budget.covers(labels))
     }
 
-    pub(crate) fn get(&self, key: &Key) -> Option<&Cover> {
+    pub(crate) fn get(&self, key: &Key) -> Option<&BudgetStatus> {
         self.covers.get(key)
     }
 
@@ -114,28 +114,28 @@ impl Budgets {
 
     /// The caller must count the pods that it selects.
     pub(crate) fn insert(&mut self, key: &Key, budget: Budget) {
-        let spot = budget.selector.as_ref().map(|selector| self.shelf.insert(key, Some(&key.namespace), selector));
-        let cover = Cover {
+        let slot = budget.selector.as_ref().map(|selector| self.selector_index.insert(key, Some(&key.namespace), selector));
+        let status = BudgetStatus {
             budget,
-            spot,
+            slot,
             ready: 0,
             kept: Expected::default(),
             unfinished: Expected::default(),
             evicted: EvictedPods::new(),
             stopping: BTreeSet::new(),
         };
-        self.covers.insert(key.clone(), cover);
+        self.covers.insert(key.clone(), status);
     }
 
     pub(crate) fn note_status(&mut self, budget: &Object) {
-        if let Some(cover) = self.covers.get_mut(budget.key()) {
-            cover.evicted = evicted_pods(budget.status());
+        if let Some(status) = self.covers.get_mut(budget.key()) {
+            status.evicted = evicted_pods(budget.status());
         }
     }
 
     pub(crate) fn remove(&mut self, key: &Key) {
-        if let Some(spot) = self.covers.remove(key).and_then(|cover| cover.spot) {
-            self.shelf.remove(key, &spot);
+        if let Some(slot) = self.covers.remove(key).and_then(|status| status.slot) {
+            self.selector_index.remove(key, &slot);
         }
     }
 
@@ -147,7 +147,7 @@ impl Budgets {
         let namespace = &pod.key().namespace;
         let keys: Vec<Key> = self.covering(namespace, pod.labels()).map(|(key, _)| key.clone()).collect();
         keys.iter().for_each(|key| self.count_for(key, pod, is_there));
-        keys.len() + self.shelf.broad_in(namespace)
+        keys.len() + self.selector_index.broad_in(namespace)
     }
 
     /// The same for one budget, which must select the pod.
@@ -155,18 +155,18 @@ impl Budgets {
         if pod.phase().is_finished() {
             return;
         }
-        let cover = self.covers.get_mut(key).expect("the budget is live");
+        let status = self.covers.get_mut(key).expect("the budget is live");
         if pod.is_active() && pod.is_ready() {
-            cover.ready = if is_there { cover.ready + 1 } else { cover.ready - 1 };
+            status.ready = if is_there { status.ready + 1 } else { status.ready - 1 };
         }
         if let Some(stop) = pod.stop() {
-            set(&mut cover.stopping, (stop.stamp.revision(), pod.uid()), is_there);
+            set(&mut status.stopping, (stop.stamp.revision(), pod.uid()), is_there);
         }
         let owner = pod.owner().map(|owner| owner.uid);
         let replicas = owner.and_then(|owner| self.replicas.get(&owner).copied());
-        cover.unfinished.count(owner, replicas, is_there);
+        status.unfinished.count(owner, replicas, is_there);
         if pod.stop().is_none_or(|stop| stop.reason == StopReason::Deleted) {
-            cover.kept.count(owner, replicas, is_there);
+            status.kept.count(owner, replicas, is_there);
         }
     }
 
@@ -182,9 +182,9 @@ impl Budgets {
         if old == new || !has_children {
             return false;
         }
-        for cover in self.covers.values_mut() {
-            cover.kept.rescale(uid, old, new);
-            cover.unfinished.rescale(uid, old, new);
+        for status in self.covers.values_mut() {
+            status.kept.rescale(uid, old, new);
+            status.unfinished.rescale(uid, old, new);
         }
         true
     }

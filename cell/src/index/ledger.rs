@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::Census;
+use super::TopologyCounts;
 use super::budgets::Budgets;
 use super::quotas::Quotas;
 use crate::effort::Effort;
@@ -33,7 +33,7 @@ pub(crate) struct Ledger {
     pub(crate) holds: BTreeSet<(Uid, Uid)>,
     /// For each scheduler, how many holds each pod or gang has.
     pub(crate) claimants: HashMap<Name, HashMap<Key, usize>>,
-    pub(crate) census: Census,
+    pub(crate) topology_counts: TopologyCounts,
     pub(crate) budgets: Budgets,
     pub(crate) quotas: Quotas,
     /// The placed, unfinished pods that name each PersistentVolumeClaim, each after the name of its node.
@@ -103,7 +103,7 @@ impl Ledger {
         if let Some(position) = self.position(node) {
             let node = &mut self.nodes[position];
             node.count(object, class, is_there);
-            self.effort.spend(self.census.count_pod(object, class, node, is_there));
+            self.effort.spend(self.topology_counts.count_pod(object, class, node, is_there));
         }
     }
 

@@ -3,17 +3,17 @@
 //! Invariant: every index is a function of the objects alone, whatever order they came in.
 
 mod budgets;
-mod catalogue;
-mod census;
+mod class_index;
+mod topology_counts;
 mod ledger;
 mod quotas;
 mod settings;
-mod shelf;
+mod selector_index;
 mod storage;
 
-pub(crate) use budgets::Cover;
-pub(crate) use catalogue::Catalogue;
-pub(crate) use census::{Census, Counts, Residents, TermId};
+pub(crate) use budgets::BudgetStatus;
+pub(crate) use class_index::ClassIndex;
+pub(crate) use topology_counts::{TopologyCounts, Counts, PodsByDomain, TermId};
 pub(crate) use ledger::{Ledger, set};
 pub(crate) use quotas::QuotaUsage;
 pub(crate) use settings::{Setting, Settings};

@@ -4,11 +4,11 @@
 //! the next. So a budget remembers evicted pods until they are replaced, or their owner no longer wants them.
 
 use crate::budget::{EvictedPods, MAX_EVICTED_OWNERS, with_evicted_pods};
-use crate::index::Cover;
+use crate::index::BudgetStatus;
 use crate::{Body, CellState, Object, Uid};
 
 impl CellState {
-    pub(crate) fn expected_pods(&self, cover: &Cover) -> u64 {
+    pub(crate) fn expected_pods(&self, cover: &BudgetStatus) -> u64 {
         if self.has_first_rules() {
             return cover.expected_by_first_rules();
         }
@@ -43,7 +43,7 @@ impl CellState {
         statuses
     }
 
-    fn evicted_after(&self, cover: &Cover, pod: &Object) -> EvictedPods {
+    fn evicted_after(&self, cover: &BudgetStatus, pod: &Object) -> EvictedPods {
         let (mut evicted, owner) = (cover.evicted.clone(), pod.owner().map(|owner| owner.uid));
         let has_replicas = |owner: Option<Uid>| self.ledger.budgets.replicas_of(owner).is_some();
         evicted.retain(|owner, _| !self.is_gone(*owner));

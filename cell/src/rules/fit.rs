@@ -125,24 +125,24 @@ impl<'a> Fit<'a> {
         node: &'a Node,
         found: &mut impl FnMut(Misfit<'a>) -> ControlFlow<B>,
     ) -> ControlFlow<B> {
-        let wishes = &self.class.template().nodes;
+        let node_constraints = &self.class.template().nodes;
         if !node.is_ready() {
             found(Misfit::Unready)?;
         }
-        if node.is_cordoned() && !wishes.tolerates(&CORDON) {
+        if node.is_cordoned() && !node_constraints.tolerates(&CORDON) {
             found(Misfit::Cordoned)?;
         }
         node.taints()
             .iter()
-            .filter(|taint| wishes.is_barred_by(taint))
+            .filter(|taint| node_constraints.is_barred_by(taint))
             .try_for_each(|taint| found(Misfit::Taint(taint)))?;
         if let Some(target) = self.class.target().filter(|target| *target != node.name()) {
             found(Misfit::Target(target))?;
         }
-        if !wishes.selector.matches(node.labels()) {
-            found(Misfit::NodeSelector(&wishes.selector))?;
+        if !node_constraints.selector.matches(node.labels()) {
+            found(Misfit::NodeSelector(&node_constraints.selector))?;
         }
-        if !wishes.affinity_admits(node) {
+        if !node_constraints.affinity_admits(node) {
             found(Misfit::NodeAffinity)?;
         }
         if let Some(misfit) = self.claims.as_ref().and_then(|claims| claims.misfit(node)) {

@@ -1,7 +1,7 @@
-//! The rule `affinity`, and the soft wishes that rest on the same counts.
+//! The rule `affinity`, and the preferences that rest on the same counts.
 
 use crate::affinity::Demand;
-use crate::index::{Counts, Residents};
+use crate::index::{Counts, PodsByDomain};
 use crate::{CellState, Class, Fit, Misfit, Node, Object, TaintEffect, Uid};
 
 /// One hard term, with all worked out that is the same for every node.
@@ -44,7 +44,7 @@ impl<'a> Check<'a> {
         }
     }
 
-    fn residents(&self) -> Option<&'a Residents> {
+    fn pods_by_domain(&self) -> Option<&'a PodsByDomain> {
         match self.kind {
             Kind::Near { .. } => None,
             Kind::Apart | Kind::Spread { .. } => Some(&self.counts.present),
@@ -55,27 +55,27 @@ impl<'a> Check<'a> {
     /// The pods in the node's domain that count against the newcomer, the newest first.
     fn rivals(&self, node: &Node) -> impl Iterator<Item = Uid> + use<'a> {
         let domain = node.labels().name(&self.counts.term.topology.key);
-        self.residents().zip(domain).map(|(residents, domain)| residents.of(domain)).into_iter().flatten()
+        self.pods_by_domain().zip(domain).map(|(pods_by_domain, domain)| pods_by_domain.of(domain)).into_iter().flatten()
     }
 }
 
 impl CellState {
     #[inline]
     pub(super) fn checks<'a>(&'a self, class: &'a Class) -> Vec<Check<'a>> {
-        let census = &self.ledger.census;
-        if census.is_empty() {
+        let topology_counts = &self.ledger.topology_counts;
+        if topology_counts.is_empty() {
             return Vec::new();
         }
-        let repelling = census.selecting(class).map(|(_, counts)| counts).filter(|counts| !counts.repelling.is_empty());
+        let repelling = topology_counts.selecting(class).map(|(_, counts)| counts).filter(|counts| !counts.repelling.is_empty());
         let mut checks: Vec<Check> = repelling.map(|counts| Check { counts, kind: Kind::Repelled }).collect();
         checks.sort_unstable_by_key(|check| &check.counts.term);
-        for (demand, counts) in class.terms().iter().filter_map(|(demand, id)| Some((*demand, census.counts(*id)?))) {
-            let selects_itself = || census.selects(&counts.term, class);
+        for (demand, counts) in class.terms().iter().filter_map(|(demand, id)| Some((*demand, topology_counts.counts(*id)?))) {
+            let selects_itself = || topology_counts.selects(&counts.term, class);
             let kind = match demand {
                 Demand::Near => Kind::Near { is_first: !counts.has_active() && selects_itself() },
                 Demand::Apart => Kind::Apart,
                 Demand::Spread { max_skew, min_domains } => {
-                    let fewest = counts.fewest(census.domain_count(&counts.term.topology).max(min_domains));
+                    let fewest = counts.fewest(topology_counts.domain_count(&counts.term.topology).max(min_domains));
                     Kind::Spread { own_count: selects_itself().into(), fewest, max_skew }
                 }
                 Demand::Prefer { .. } | Demand::PreferSpread { .. } => continue,
@@ -88,17 +88,17 @@ impl CellState {
     /// Whether the coming or going of `other` could let pods of `class` onto any node, and not just its own.
     #[doc(hidden)]
     pub fn is_entangled(&self, class: &Class, other: &Object) -> bool {
-        let (census, namespace) = (&self.ledger.census, &other.key().namespace);
+        let (topology_counts, namespace) = (&self.ledger.topology_counts, &other.key().namespace);
         let own = class.terms().iter().filter(|(demand, _)| demand.is_hard());
         let mut theirs = other.template().constraints.iter().filter(|it| it.demand == Demand::Apart);
-        own.filter_map(|(_, id)| census.counts(*id))
-            .any(|it| census.selects_labels(&it.term, namespace, other.labels()))
-            || theirs.any(|constraint| census.selects(&constraint.term_for(namespace, other.labels()), class))
+        own.filter_map(|(_, id)| topology_counts.counts(*id))
+            .any(|it| topology_counts.selects_labels(&it.term, namespace, other.labels()))
+            || theirs.any(|constraint| topology_counts.selects(&constraint.term_for(namespace, other.labels()), class))
     }
 
     #[doc(hidden)]
     pub fn has_terms(&self) -> bool {
-        !self.ledger.census.is_empty()
+        !self.ledger.topology_counts.is_empty()
     }
 }
 
@@ -144,7 +144,7 @@ impl<'a> Fit<'a> {
     pub(super) fn is_kept_off_by(&self, pod: Uid, node: &Node) -> bool {
         self.checks.iter().filter(|check| check.misfit(node).is_some()).any(|check| {
             let domain = node.labels().name(&check.counts.term.topology.key);
-            check.residents().zip(domain).is_some_and(|(residents, domain)| residents.has(domain, pod))
+            check.pods_by_domain().zip(domain).is_some_and(|(pods_by_domain, domain)| pods_by_domain.has(domain, pod))
         })
     }
 
@@ -155,7 +155,7 @@ impl<'a> Fit<'a> {
 
     /// How well `node` meets the pods' preferences.
     pub fn preferences(&self, node: &Node) -> Preferences {
-        let (template, census) = (self.class.template(), &self.cell.ledger.census);
+        let (template, topology_counts) = (self.class.template(), &self.cell.ledger.topology_counts);
         let matched = template.preferred_nodes.iter().filter(|(_, term)| term.matches(node));
         let soft =
             node.taints().iter().filter(|it| it.effect == TaintEffect::PreferNoSchedule && !template.tolerates(it));
@@ -168,12 +168,12 @@ impl<'a> Fit<'a> {
             ..Preferences::default()
         };
         for (demand, id) in self.class.terms().iter().filter(|(demand, _)| !demand.is_hard()) {
-            let Some(counts) = census.counts(*id) else { continue };
+            let Some(counts) = topology_counts.counts(*id) else { continue };
             let topology = &counts.term.topology;
             match (*demand, node.labels().get(&topology.key).map(|domain| counts.active_in(domain))) {
                 (Demand::Prefer { weight }, pods) => met.pod_affinity += weight * i64::from(pods.unwrap_or(0)),
                 (Demand::PreferSpread { max_skew }, Some(pods)) => {
-                    let ahead = pods.saturating_sub(counts.fewest(census.domain_count(topology)));
+                    let ahead = pods.saturating_sub(counts.fewest(topology_counts.domain_count(topology)));
                     met.skew += f64::from(ahead) / f64::from(max_skew);
                 }
                 _ => met.skew = f64::INFINITY,

@@ -182,7 +182,7 @@ impl Writer<'_> {
     }
 
     fn check_selectors(&self, key: &Key) -> Result<(), Refusal> {
-        let Some(limit) = self.cell.ledger.census.excess() else { return Ok(()) };
+        let Some(limit) = self.cell.ledger.topology_counts.excess() else { return Ok(()) };
         Err(refuse(
             Rule::Invalid,
             key,

@@ -4,7 +4,7 @@
 //! the cell is more than 90% full.
 
 mod arrivals;
-mod books;
+mod metrics;
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use self::arrivals::{Arrivals, LARGEST_POD, job_of};
-use self::books::Books;
+use self::metrics::RunMetrics;
 use super::load::{Common, NODE_CPU_MILLIS, create_nodes, object_count, scheduler_count};
 use super::meter::{Meter, Percentiles, disk_bytes, joined, rounded_up, rss_mib};
 use crate::output;
@@ -71,7 +71,7 @@ struct Driver {
     authors: VecDeque<Client>,
     mirror: Mirror,
     arrivals: Arrivals,
-    books: Books,
+    metrics: RunMetrics,
     submitted: u64,
     most_waiting: u64,
     full_cpu: u64,
@@ -84,16 +84,16 @@ impl Driver {
         let (failed, succeeded) = (ending("Failed"), ending("Succeeded"));
         let end = |pod, status: &Body| Group::new().set_status(pod, status.clone());
         // A pod that was told to stop goes with its last report, and a `delete` after that would undo the group.
-        let mut groups = Vec::from_iter(self.books.stopping.drain(..).map(|pod| end(pod, &failed)));
-        let mut used = self.books.used_cpu;
-        while used > self.full_cpu && !self.books.running.is_empty() && groups.len() < MAX_ENDS_AT_ONCE {
-            let (pod, cpu) = self.books.running.swap_remove(fastrand::usize(..self.books.running.len()));
+        let mut groups = Vec::from_iter(self.metrics.stopping.drain(..).map(|pod| end(pod, &failed)));
+        let mut used = self.metrics.used_cpu;
+        while used > self.full_cpu && !self.metrics.running.is_empty() && groups.len() < MAX_ENDS_AT_ONCE {
+            let (pod, cpu) = self.metrics.running.swap_remove(fastrand::usize(..self.metrics.running.len()));
             if self.mirror.cell().object(pod).is_some_and(|pod| pod.is_active()) {
                 groups.push(end(pod, &succeeded).delete(pod));
                 used -= cpu;
             }
         }
-        while self.submitted - self.books.placed < self.most_waiting {
+        while self.submitted - self.metrics.placed < self.most_waiting {
             let job = self.arrivals.next_job();
             self.submitted += job.size() as u64;
             groups.push(job);
@@ -111,7 +111,7 @@ impl Driver {
         while self.mirror.cell().revision() < due
             && let Ok(deltas) = timeout(PATIENCE, self.mirror.changed()).await
         {
-            self.books.follow(&deltas?, self.mirror.cell());
+            self.metrics.follow(&deltas?, self.mirror.cell());
         }
         Ok(())
     }
@@ -119,10 +119,10 @@ impl Driver {
     /// Lets what waits be placed, so that every run ends about as full, with the fresh holes filled.
     async fn settle(&mut self) -> Result<()> {
         self.step().await?;
-        while self.books.placed < self.submitted
+        while self.metrics.placed < self.submitted
             && let Ok(deltas) = timeout(10 * PATIENCE, self.mirror.changed()).await
         {
-            self.books.follow(&deltas?, self.mirror.cell());
+            self.metrics.follow(&deltas?, self.mirror.cell());
         }
         Ok(())
     }
@@ -153,13 +153,13 @@ impl Churn {
             mirror: client.mirror().await?,
             authors: (0..AUTHORS).map(|it| client.acting_as(Author::new(Role::Admin, format!("user-{it}")))).collect(),
             arrivals: Arrivals::new(names, self.nodes),
-            books: Books::default(),
+            metrics: RunMetrics::default(),
             submitted: 0,
             most_waiting: self.waiting,
             full_cpu: cell_cpu * FULL_PERCENT / 100,
         };
         let began = Instant::now();
-        while driver.books.used_cpu < driver.full_cpu {
+        while driver.metrics.used_cpu < driver.full_cpu {
             ensure!(began.elapsed().as_secs() < self.common.limit.into(), "the cell did not fill within the limit");
             driver.step().await?;
         }
@@ -168,32 +168,32 @@ impl Churn {
             let standings = list_schedulers(&client, driver.mirror.cell()).await?;
             Ok(standings.iter().filter(|it| it.name != SLOW).map(|it| it.tally.conflicts).sum())
         };
-        let (conflicts_before, placed_before) = (conflicts(&driver).await?, driver.books.placed);
+        let (conflicts_before, placed_before) = (conflicts(&driver).await?, driver.metrics.placed);
         let (meter, began, mut samples) = (Meter::read(&rig)?, Instant::now(), Vec::new());
-        driver.books.forget_waits();
+        driver.metrics.forget_waits();
         for sample in 1..=SAMPLES {
             if self.slow {
                 client.commit_group(job_of(pod(&format!("slow- scheduler={SLOW} cpu=1")), 10)).await?;
             }
-            let (start, placed) = (Instant::now(), driver.books.placed);
+            let (start, placed) = (Instant::now(), driver.metrics.placed);
             while began.elapsed() < Duration::from_secs(self.seconds.into()) * sample / SAMPLES {
                 driver.step().await?;
             }
             samples.push(json!({
                 "at_s": began.elapsed().as_secs(),
-                "per_second": ((driver.books.placed - placed) as f64 / start.elapsed().as_secs_f64()) as u64,
-                "cpu_percent": driver.books.used_cpu * 100 / cell_cpu,
+                "per_second": ((driver.metrics.placed - placed) as f64 / start.elapsed().as_secs_f64()) as u64,
+                "cpu_percent": driver.metrics.used_cpu * 100 / cell_cpu,
                 "rss_mib": rss_mib(&rig)?,
                 "disk_mib": disk_bytes(&rig.cell_folder()) >> 20,
             }));
         }
         let (seconds, cost) = (began.elapsed().as_secs_f64(), meter.cost(&rig)?);
-        let (conflicts, placed) = (conflicts(&driver).await? - conflicts_before, driver.books.placed - placed_before);
-        let waits = Percentiles::of(std::mem::take(&mut driver.books.waits));
+        let (conflicts, placed) = (conflicts(&driver).await? - conflicts_before, driver.metrics.placed - placed_before);
+        let waits = Percentiles::of(std::mem::take(&mut driver.metrics.waits));
         driver.settle().await?;
-        let (usable_percent, books) = (usable_percent(driver.mirror.cell()), driver.books);
+        let (usable_percent, metrics) = (usable_percent(driver.mirror.cell()), driver.metrics);
         let stopping = driver.mirror.cell().list(kind::POD).into_iter().filter(|pod| pod.stop().is_some());
-        let left_behind = stopping.filter(|pod| !books.stopping.contains(&pod.uid())).count();
+        let left_behind = stopping.filter(|pod| !metrics.stopping.contains(&pod.uid())).count();
         let own = json!({
             "peer": "omega",
             "workload": "churn",
@@ -208,12 +208,12 @@ impl Churn {
             "conflicts": conflicts,
             "conflicts_per_placement": rounded_up(conflicts as f64 / placed as f64),
             "usable_percent": usable_percent,
-            "preempted": books.preempted,
-            "slow_placed": self.slow.then_some(books.slow_placed),
+            "preempted": metrics.preempted,
+            "slow_placed": self.slow.then_some(metrics.slow_placed),
             "samples": samples,
-            "broken_rules": books.broken_rules,
+            "broken_rules": metrics.broken_rules,
             "left_behind": left_behind,
-            "valid": books.broken_rules == 0 && left_behind == 0 && placed > 0,
+            "valid": metrics.broken_rules == 0 && left_behind == 0 && placed > 0,
         });
         Ok(joined([own, json!(waits), json!(cost)]))
     }

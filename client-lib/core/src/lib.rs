@@ -63,7 +63,7 @@ pub use omega_cell::{
 pub use program::{ServiceFlags, init_logging, stop_signal};
 pub use query::Query;
 pub use scheduler::{
-    Comparison, Instance, Plan, Report, Scheduler, SchedulerFlags, SchedulerOptions, Standing, Turf, is_running,
+    Comparison, Instance, Plan, Report, Scheduler, SchedulerFlags, SchedulerOptions, Standing, NodePartition, is_running,
     list_schedulers, reported_stall, run_scheduler, set_paused,
 };
 pub use session::{Pending, Receipt};

@@ -6,7 +6,7 @@ use crate::{Fit, Node, Pod};
 
 /// One step of skew counts as much as the heaviest affinity term.
 const SKEW_WEIGHT: f64 = 100.0;
-/// Stands for the skew of a node without the label, so that other wishes still tell two such nodes apart.
+/// Stands for the skew of a node without the label, so that other preferences still tell two such nodes apart.
 const MAX_SKEW: f64 = 1e6;
 /// As in Kubernetes, an operator's taint counts for more than a pod's terms.
 const SOFT_TAINT_WEIGHT: f64 = 1000.0;

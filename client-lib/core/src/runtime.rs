@@ -8,7 +8,7 @@ use crate::controller::ControllerCore;
 use crate::engine::Engine;
 pub use crate::engine::Proposal;
 use crate::feed::Update;
-pub use crate::scheduler::{Rehearsal, drop_fallbacks};
+pub use crate::scheduler::{DryRun, drop_fallbacks};
 use crate::scheduler::{SchedulerCore, Seat};
 use crate::testing::TestCell;
 use crate::{Controller, Entry, Receipt, Result, Scheduler, SchedulerOptions};

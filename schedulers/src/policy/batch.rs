@@ -1,18 +1,18 @@
 //! Shares the cell between namespaces, and packs pods so that little of it is stranded.
 
 use omega_core::policy::{preference, prefers_by_neighbours};
-use omega_core::{CellState, Choice, ClassId, Fit, Node, Plan, Pod, Turf, Uid, WHOLE_DEVICE};
+use omega_core::{CellState, Choice, ClassId, Fit, Node, Plan, Pod, NodePartition, Uid, WHOLE_DEVICE};
 
-use super::favourites::Favourites;
+use super::preferred_nodes::PreferredNodeCache;
 use super::mix::Mix;
 use super::pairing::Pairing;
-use super::podium::{Cost, Podium, is_lower};
+use super::top_nodes::{Cost, TopNodes, is_lower};
 use super::pools::Pools;
 use super::scores::as_cost;
 use super::stranding::gpu_kinds;
 use super::{SMALL_CELL, admit, fair_shares, index_of, slack};
 
-const FAVOURITES: usize = 64;
+const PREFERRED_NODES: usize = 64;
 const LENDERS_WEIGHED: usize = 128;
 /// Stranding is an estimate, so it is rounded to this part of a GPU and tightness settles the rest.
 const STRANDING_STEP: f64 = 0.005;
@@ -55,9 +55,9 @@ const REFUGE_DRAWS: [usize; 5] = [1, 2, 4, 8, 16];
 /// ```
 pub fn batch(plan: &mut Plan, mix: &mut Mix, score: impl FnMut(&CellState, &Pod, &Node) -> f64) {
     mix.refresh(plan);
-    let (pools, favourites, pairing, run) = Default::default();
-    let turf = if mix.keeps_apart { plan.turf() } else { Turf::default() };
-    let (mut packer, mut shares) = (Packer { mix, score, turf, pools, favourites, pairing, run }, fair_shares());
+    let (pools, preferred_nodes, pairing, run) = Default::default();
+    let partition = if mix.keeps_apart { plan.partition() } else { NodePartition::default() };
+    let (mut packer, mut shares) = (Packer { mix, score, partition, pools, preferred_nodes, pairing, run }, fair_shares());
     while let Some(pods) = plan.next_ready(&mut shares) {
         pods.iter().for_each(|pod| packer.mix.see(plan, pod));
         packer.mix.gpus.digest();
@@ -69,10 +69,10 @@ pub fn batch(plan: &mut Plan, mix: &mut Mix, score: impl FnMut(&CellState, &Pod,
 struct Packer<'a, S> {
     mix: &'a mut Mix,
     score: S,
-    turf: Turf,
+    partition: NodePartition,
     /// Only a large cell has them.
     pools: Option<Pools>,
-    favourites: Favourites,
+    preferred_nodes: PreferredNodeCache,
     pairing: Pairing,
     run: Option<Run>,
 }
@@ -106,9 +106,9 @@ impl<S: FnMut(&CellState, &Pod, &Node) -> f64> Packer<'_, S> {
         let (cell, sample) = (plan.cell(), self.sample(plan, pod));
         let mut costs: Vec<_> = sample.into_iter().map(|it| (self.cost(cell, fit, pod, it), it)).collect();
         loop {
-            let mut podium = Podium::of(costs.iter().copied())?;
-            podium.scatter(plan, FIRM_FIGURES, has_lost);
-            let (winner, class) = (podium.winner(), pod.class().id());
+            let mut top_nodes = TopNodes::of(costs.iter().copied())?;
+            top_nodes.scatter(plan, FIRM_FIGURES, has_lost);
+            let (winner, class) = (top_nodes.winner(), pod.class().id());
             let (node, position, cost) = (&cell.nodes()[winner.position], winner.position, winner.cost);
             let pods_left = self.pairing.allow(plan, self.mix, pod, position);
             if pods_left == 0 {
@@ -118,7 +118,7 @@ impl<S: FnMut(&CellState, &Pod, &Node) -> f64> Packer<'_, S> {
             self.pools.iter_mut().for_each(|pools| pools.choose(node, position));
             let stranded = gpu_kinds(node).next().map(|_| ("stranded-gpus", cost[STRANDED] + 0.0));
             let scores = [("slack", cost[SLACK]), ("node-pods", node.used().pods as f64)];
-            let mut choice = podium.choice(plan, pod, scores.into_iter().chain(stranded));
+            let mut choice = top_nodes.choice(plan, pod, scores.into_iter().chain(stranded));
             if self.mix.keeps_apart && !prefers_by_neighbours(pod) {
                 costs.retain(|(other, _)| other[..FIRM_FIGURES] == cost[..FIRM_FIGURES]);
                 let refuges = refuges(plan, &costs, &choice);
@@ -136,10 +136,10 @@ impl<S: FnMut(&CellState, &Pod, &Node) -> f64> Packer<'_, S> {
         // The pools leave out nodes that are full by requests, and those have the most to lend.
         let mut sample = match pod.class().borrows() {
             true => plan.sample(pod).take(LENDERS_WEIGHED).map(|node| index_of(cell, node)).collect(),
-            false => self.pools.get_or_insert_with(|| Pools::of(cell, self.mix.least, self.turf)).sample(plan, pod),
+            false => self.pools.get_or_insert_with(|| Pools::of(cell, self.mix.least, self.partition)).sample(plan, pod),
         };
         if !sample.is_empty() {
-            self.favourites.add_to(&mut sample, plan, pod, FAVOURITES);
+            self.preferred_nodes.add_to(&mut sample, plan, pod, PREFERRED_NODES);
         }
         sample
     }
@@ -156,7 +156,7 @@ impl<S: FnMut(&CellState, &Pod, &Node) -> f64> Packer<'_, S> {
             f64::from(has_gpus && !shares_a_device(pod, node)),
             f64::from(self.pairing.is_left_for_others(self.mix, pod, position)),
             f64::from(node.used().pods == 0),
-            f64::from(!self.turf.contains(node)),
+            f64::from(!self.partition.contains(node)),
             slack(pod, node),
         ]
     }

@@ -5,10 +5,10 @@
 mod admit;
 mod batch;
 mod fairness;
-mod favourites;
+mod preferred_nodes;
 mod mix;
 mod pairing;
-mod podium;
+mod top_nodes;
 mod pools;
 mod scores;
 mod service;

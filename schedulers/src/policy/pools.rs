@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 
-use omega_core::{CellState, Node, Plan, Pod, Turf};
+use omega_core::{CellState, Node, Plan, Pod, NodePartition};
 
 use super::index_of;
 use super::mix::Shape;
@@ -13,7 +13,7 @@ use super::stranding::gpu_kinds;
 /// How many partly filled nodes one decision looks at, and how many of them it weighs.
 const STARTED_LOOKED_AT: usize = 1024;
 const STARTED_WEIGHED: usize = 128;
-/// How many of those on the turf of others it weighs, if some on its own will do.
+/// How many of those in other schedulers' partitions it weighs, if some in its own will do.
 const FOREIGN_WEIGHED: usize = 16;
 /// How many empty nodes it weighs, and how many of those that were chosen last.
 const EMPTY_WEIGHED: usize = 16;
@@ -30,7 +30,7 @@ pub(super) struct Pools {
 #[derive(Default)]
 struct Pool {
     started: Vec<usize>,
-    /// Started too, and on the turf of others.
+    /// Started too, and in another scheduler's partition.
     foreign: Vec<usize>,
     /// As of the start of the round.
     empty: Vec<usize>,
@@ -38,7 +38,7 @@ struct Pool {
 
 impl Pools {
     /// Of the nodes with room for the `least` that any pod asks for.
-    pub(super) fn of(cell: &CellState, least: Shape, turf: Turf) -> Pools {
+    pub(super) fn of(cell: &CellState, least: Shape, partition: NodePartition) -> Pools {
         let mut pools = Pools::default();
         for (position, node) in cell.nodes().iter().enumerate() {
             let free = node.free();
@@ -46,7 +46,7 @@ impl Pools {
                 let pool = pools.pool_of(node);
                 match node.used().pods {
                     0 => pool.empty.push(position),
-                    _ if turf.contains(node) => pool.started.push(position),
+                    _ if partition.contains(node) => pool.started.push(position),
                     _ => pool.foreign.push(position),
                 }
             }

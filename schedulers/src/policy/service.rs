@@ -6,8 +6,8 @@ use omega_core::collections::HashMap;
 use omega_core::policy::preference;
 use omega_core::{CellState, Choice, ClassId, Fit, Name, Node, Plan, Pod, Stage, Uid};
 
-use super::favourites::Favourites;
-use super::podium::{Cost, Podium};
+use super::preferred_nodes::PreferredNodeCache;
+use super::top_nodes::{Cost, TopNodes};
 use super::scores::as_cost;
 use super::{SMALL_CELL, admit, index_of, load};
 
@@ -39,33 +39,33 @@ const FIRM_FIGURES: usize = 4;
 /// }
 /// ```
 pub fn service(plan: &mut Plan, mut score: impl FnMut(&CellState, &Pod, &Node) -> f64) {
-    let (mut families, mut favourites) = (HashMap::<Kin, Family>::default(), Favourites::default());
-    let mut counted: Vec<(Kin, usize)> = Vec::new();
+    let (mut spreads, mut preferred_nodes) = (HashMap::<SpreadKey, ReplicaSpread>::default(), PreferredNodeCache::default());
+    let mut counted: Vec<(SpreadKey, usize)> = Vec::new();
     while let Some(pods) = plan.next_ready(|_, _| 0.0) {
         let mut has_missed = false;
         let is_placed = admit(plan, &pods, |plan, pod| {
-            let family = families.entry(Kin::of(pod)).or_insert_with(|| Family::of(plan.cell(), pod));
-            let chosen = family.choose(plan, pod, &mut favourites, &mut score);
+            let spread = spreads.entry(SpreadKey::of(pod)).or_insert_with(|| ReplicaSpread::of(plan.cell(), pod));
+            let chosen = spread.choose(plan, pod, &mut preferred_nodes, &mut score);
             has_missed |= chosen.is_none();
             let (choice, position) = chosen?;
-            family.count(plan.cell(), position, 1);
-            counted.push((Kin::of(pod), position));
+            spread.count(plan.cell(), position, 1);
+            counted.push((SpreadKey::of(pod), position));
             Some(choice)
         });
         if has_missed || !is_placed {
-            recount(&mut families, plan.cell(), &counted, &pods);
+            recount(&mut spreads, plan.cell(), &counted, &pods);
         }
         counted.clear();
     }
 }
 
 /// A gang that was taken back, or a preemption, has put `pods` elsewhere than was `counted`, and freed room.
-fn recount(families: &mut HashMap<Kin, Family>, cell: &CellState, counted: &[(Kin, usize)], pods: &[Pod]) {
-    let placed = pods.iter().filter_map(|pod| Some((Kin::of(pod), index_of_pod(cell, pod.uid())?, 1)));
-    for (kin, position, change) in counted.iter().map(|(kin, position)| (*kin, *position, -1)).chain(placed) {
-        families.entry(kin).and_modify(|family| {
-            family.count(cell, position, change);
-            family.sampled_for = None;
+fn recount(spreads: &mut HashMap<SpreadKey, ReplicaSpread>, cell: &CellState, counted: &[(SpreadKey, usize)], pods: &[Pod]) {
+    let placed = pods.iter().filter_map(|pod| Some((SpreadKey::of(pod), index_of_pod(cell, pod.uid())?, 1)));
+    for (spread_key, position, change) in counted.iter().map(|(spread_key, position)| (*spread_key, *position, -1)).chain(placed) {
+        spreads.entry(spread_key).and_modify(|spread| {
+            spread.count(cell, position, change);
+            spread.sampled_for = None;
         });
     }
 }
@@ -76,20 +76,20 @@ fn index_of_pod(cell: &CellState, pod: Uid) -> Option<usize> {
 
 /// Pods without an owner are spread from those just like them in the same round.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Kin {
+enum SpreadKey {
     Owner(Uid),
     Class(ClassId),
 }
 
-impl Kin {
-    fn of(pod: &Pod) -> Kin {
-        pod.owner().map_or(Kin::Class(pod.class().id()), |owner| Kin::Owner(owner.uid))
+impl SpreadKey {
+    fn of(pod: &Pod) -> SpreadKey {
+        pod.owner().map_or(SpreadKey::Class(pod.class().id()), |owner| SpreadKey::Owner(owner.uid))
     }
 }
 
 /// Where the replicas of one workload are, and the nodes being weighed for the next.
 #[derive(Default)]
-struct Family {
+struct ReplicaSpread {
     on_node: HashMap<usize, i32>,
     zones: HashMap<Name, usize>,
     in_zone: Vec<i32>,
@@ -109,13 +109,13 @@ struct Candidate {
     load: f64,
 }
 
-impl Family {
-    fn of(cell: &CellState, pod: &Pod) -> Family {
-        let mut family = Family::default();
-        let Some(children) = pod.owner().map(|owner| cell.children(owner.uid)) else { return family };
+impl ReplicaSpread {
+    fn of(cell: &CellState, pod: &Pod) -> ReplicaSpread {
+        let mut spread = ReplicaSpread::default();
+        let Some(children) = pod.owner().map(|owner| cell.children(owner.uid)) else { return spread };
         let placed = children.at(Stage::Starting).chain(children.at(Stage::Ready));
-        placed.filter_map(|replica| index_of_pod(cell, replica)).for_each(|it| family.count(cell, it, 1));
-        family
+        placed.filter_map(|replica| index_of_pod(cell, replica)).for_each(|it| spread.count(cell, it, 1));
+        spread
     }
 
     fn zone_of(&mut self, node: &Node) -> usize {
@@ -156,7 +156,7 @@ impl Family {
     }
 
     /// Makes the sample right for `pod`, and says whether it was drawn afresh.
-    fn prepare(&mut self, plan: &Plan, fit: &Fit, pod: &Pod, favourites: &mut Favourites) -> bool {
+    fn prepare(&mut self, plan: &Plan, fit: &Fit, pod: &Pod, preferred_nodes: &mut PreferredNodeCache) -> bool {
         let (cell, is_entangled) = (plan.cell(), is_entangled(fit, pod));
         let (is_small, is_same_class) = (cell.nodes().len() <= SMALL_CELL, self.sampled_for == Some(pod.class().id()));
         let is_usable = is_same_class && self.uses_left > 0 && !(is_entangled && is_small);
@@ -174,12 +174,12 @@ impl Family {
             let is_whole = !is_entangled && (is_small || drawn.len() < size);
             self.uses_left = if is_whole { usize::MAX } else { size / NODES_PER_USE };
             if is_same_class && !is_entangled {
-                favourites.forget(pod);
+                preferred_nodes.forget(pod);
             }
             drawn
         };
         if !positions.is_empty() {
-            favourites.add_to(&mut positions, plan, pod, size);
+            preferred_nodes.add_to(&mut positions, plan, pod, size);
         }
         self.sample = positions.into_iter().map(|it| self.weigh(fit, pod, &cell.nodes()[it], it)).collect();
         (self.sampled_for, self.last) = (Some(pod.class().id()), None);
@@ -191,35 +191,35 @@ impl Family {
         &mut self,
         plan: &Plan,
         pod: &Pod,
-        favourites: &mut Favourites,
+        preferred_nodes: &mut PreferredNodeCache,
         score: &mut impl FnMut(&CellState, &Pod, &Node) -> f64,
     ) -> Option<(Choice, usize)> {
         let (cell, fit) = (plan.cell(), plan.cell().fit(pod.class()));
-        let mut is_fresh = self.prepare(plan, &fit, pod, favourites);
+        let mut is_fresh = self.prepare(plan, &fit, pod, preferred_nodes);
         loop {
             let cost = |it: &Candidate| -> (Cost<5>, usize) {
                 let custom = as_cost(score(cell, pod, &cell.nodes()[it.position]));
                 ([-it.preference, custom, it.replicas.into(), self.in_zone[it.zone].into(), it.load], it.position)
             };
             // When the preferred nodes of a sample are used up, the cell may have more.
-            let is_as_liked = |it: &Podium<5>| self.last.is_none_or(|(_, liked)| -it.winner().cost[0] >= liked);
-            let Some(mut podium) = Podium::of(self.sample.iter().map(cost)).filter(is_as_liked) else {
+            let is_as_liked = |it: &TopNodes<5>| self.last.is_none_or(|(_, liked)| -it.winner().cost[0] >= liked);
+            let Some(mut top_nodes) = TopNodes::of(self.sample.iter().map(cost)).filter(is_as_liked) else {
                 if is_fresh {
                     self.sampled_for = None;
                     return None;
                 }
                 self.uses_left = 0;
-                is_fresh = self.prepare(plan, &fit, pod, favourites);
+                is_fresh = self.prepare(plan, &fit, pod, preferred_nodes);
                 continue;
             };
-            podium.scatter(plan, FIRM_FIGURES, plan.lost_races(pod) > 0);
-            let winner = podium.winner();
+            top_nodes.scatter(plan, FIRM_FIGURES, plan.lost_races(pod) > 0);
+            let winner = top_nodes.winner();
             // Other workloads' pods may have gone there since it was weighed.
             if self.confirm(cell, &fit, pod, winner.index) {
                 let [dislike, _, on_node, in_zone, load] = winner.cost;
                 (self.last, self.uses_left) = (Some((winner.index, -dislike)), self.uses_left - 1);
                 let scores = [("node-replicas", on_node), ("zone-replicas", in_zone), ("load", load)];
-                return Some((podium.choice(plan, pod, scores), winner.position));
+                return Some((top_nodes.choice(plan, pod, scores), winner.position));
             }
         }
     }

@@ -10,7 +10,7 @@ use omega_api::usage_curve::{Use, fake_usage};
 use omega_cell::{Group, Node, Object, StopReason, Uid};
 
 use super::Actor;
-use super::books::Origin;
+use super::metrics::Origin;
 use super::usage::Demand;
 use super::world::World;
 use crate::Figures;

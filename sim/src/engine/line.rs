@@ -6,9 +6,9 @@ use std::time::Duration;
 use foldhash::HashSet;
 use omega_cell::{Author, Group, Object, Revision, Role, Uid};
 use omega_core::Scheduler;
-use omega_core::runtime::Rehearsal;
+use omega_core::runtime::DryRun;
 
-use super::books::JobId;
+use super::metrics::JobId;
 use super::world::World;
 use super::{Commits, Design, Member};
 use crate::objects::{self, EPOCH};
@@ -43,9 +43,9 @@ impl Path {
         }
     }
 
-    pub fn decide(&mut self, rehearsal: &mut Rehearsal, design: &Design, ticket: &Ticket) -> Vec<Group> {
+    pub fn decide(&mut self, dry_run: &mut DryRun, design: &Design, ticket: &Ticket) -> Vec<Group> {
         let (name, seeds) = (&design.members[ticket.scheduler].name, std::iter::repeat_with(|| self.dice.u64(..)));
-        let groups = rehearsal.decide(name, &mut *self.policy, &ticket.pods, seeds);
+        let groups = dry_run.decide(name, &mut *self.policy, &ticket.pods, seeds);
         if design.commits == Commits::Incremental || groups.len() < 2 {
             return groups;
         }
@@ -115,7 +115,7 @@ impl Line {
             self.queue.push_back(ticket);
         }
         for (job, pods) in std::mem::take(&mut world.mail[self.mailbox]) {
-            let scheduler = world.books.jobs[job].scheduler;
+            let scheduler = world.metrics.jobs[job].scheduler;
             self.queue.push_back(Ticket { job, scheduler, pods, attempts: 0, has_placed: false });
         }
         self.queue.len() > before
@@ -139,7 +139,7 @@ impl Line {
             return Some(ticket);
         };
         let first = world.cell.object(ticket.pods[0])?.key().clone();
-        world.books.abandon(ticket.job, &first, ticket.pods.len(), reason);
+        world.metrics.abandon(ticket.job, &first, ticket.pods.len(), reason);
         world.write(objects::removal(ticket.pods), super::Origin::Alone);
         None
     }
@@ -160,7 +160,7 @@ impl Line {
 
 /// Known only of generated jobs in a cell without manifests, which might add nodes.
 fn never_fits(world: &mut World, ticket: &Ticket) -> bool {
-    let Some(job) = world.job(world.books.jobs[ticket.job].origin).filter(|_| !world.has_controllers) else {
+    let Some(job) = world.job(world.metrics.jobs[ticket.job].origin).filter(|_| !world.has_controllers) else {
         return false;
     };
     let Some(pod) = world.cell.pod(ticket.pods[0]) else { return false };
@@ -169,7 +169,7 @@ fn never_fits(world: &mut World, ticket: &Ticket) -> bool {
     draft.body = pod.body().clone();
     let Ok(pods) = objects::create(&mut world.pristine, objects::replicas(&draft, needed)) else { return false };
     let name = &world.design.members[ticket.scheduler].name;
-    let groups = Rehearsal::new(&mut world.pristine, EPOCH, false).decide(name, &mut Baseline(first_fit), &pods, 0..);
+    let groups = DryRun::new(&mut world.pristine, EPOCH, false).decide(name, &mut Baseline(first_fit), &pods, 0..);
     objects::apply(&mut world.pristine, &objects::operator(), objects::removal(pods), EPOCH);
     objects::placed_by(&groups).next().is_none()
 }

@@ -3,9 +3,9 @@
 //! Invariant: every placement is planned in a real `Plan` and judged by the real `CellState`. The engine adds only when
 //! each happens, and on which view of the cell.
 
-mod books;
+mod metrics;
 mod design;
-mod desk;
+mod serial_scheduler;
 mod gauge;
 mod lending;
 mod line;
@@ -20,9 +20,9 @@ use std::time::Duration;
 
 use omega_cell::{CellState, Draft, Key, Timestamp};
 
-pub use self::books::{Books, Origin};
+pub use self::metrics::{RunMetrics, Origin};
 pub use self::design::{Architecture, Commits, Conflicts, Design, Member, Queueing};
-use self::desk::Desk;
+use self::serial_scheduler::SerialScheduler;
 use self::lending::Agents;
 pub use self::lending::Reclamation;
 use self::line::Path;
@@ -91,7 +91,7 @@ trait Actor {
 pub fn run(setup: Setup, keeps_placements: bool, progress: &mut dyn FnMut(f64)) -> Result<Run> {
     let Setup { design, cell, epoch, inputs, until, has_controllers, reclamation, seed, mut dice } = setup;
     let mut world = World::new(&design, cell, epoch, &inputs, until);
-    world.books.keep_placements(keeps_placements);
+    world.metrics.keep_placements(keeps_placements);
     world.has_controllers = has_controllers;
     let mut actors = cast(&mut world, &inputs, &mut dice);
     if has_controllers {
@@ -144,16 +144,16 @@ fn cast(world: &mut World, inputs: &[(Duration, Input)], dice: &mut fastrand::Rn
             let slowest =
                 all.clone().max_by_key(|index| (design.members[*index].per_job, design.members[*index].per_pod));
             let paths = all.clone().map(|index| path(slowest.unwrap_or(index))).collect();
-            actors.push(Box::new(Desk::monolith(world, paths)));
+            actors.push(Box::new(SerialScheduler::monolith(world, paths)));
         }
-        Architecture::MultiPath => actors.push(Box::new(Desk::monolith(world, all.map(path).collect()))),
+        Architecture::MultiPath => actors.push(Box::new(SerialScheduler::monolith(world, all.map(path).collect()))),
         Architecture::Offers => actors.push(Box::new(Allocator::new(world, all.map(path).collect()))),
         Architecture::Shared | Architecture::Partitions => {
             for (index, member) in design.members.iter().enumerate() {
                 for instance in 0..member.instances {
                     actors.push(match member.queueing {
                         Queueing::Rounds => Box::new(Rounds::scheduler(world, index, instance, path(index))),
-                        Queueing::Jobs | Queueing::Strict => Box::new(Desk::parallel(world, index, path(index))),
+                        Queueing::Jobs | Queueing::Strict => Box::new(SerialScheduler::parallel(world, index, path(index))),
                     });
                 }
             }

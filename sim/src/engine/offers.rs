@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use omega_cell::{Group, Resources, Revision, Uid};
-use omega_core::runtime::Rehearsal;
+use omega_core::runtime::DryRun;
 
 use super::Actor;
 use super::line::{Line, Path, Ticket};
@@ -37,7 +37,7 @@ impl Allocator {
     /// What other offers have locked looks taken while this one is decided.
     fn allocate(&mut self, world: &mut World) {
         let wanting = (0..self.frameworks.len()).filter(|index| !self.frameworks[*index].0.queue.is_empty());
-        let share = |index: &usize| world.books.dominant_share(*index);
+        let share = |index: &usize| world.metrics.dominant_share(*index);
         let Some(framework) = wanting.min_by(|a, b| share(a).total_cmp(&share(b))) else { return };
         let mut locked = HashMap::<Uid, Resources>::default();
         for (node, room) in self.open.iter().flat_map(|offer| &offer.locked) {
@@ -67,20 +67,20 @@ impl Allocator {
         let (arrival, seen, has_memory) =
             (world.now + design.offer_latency, world.cell.counters().last_change, left.memory > 0);
         let (mut time, mut decisions, mut retries) = (Duration::ZERO, Vec::new(), Vec::new());
-        let mut rehearsal = Rehearsal::new(&mut world.cell, clock, false);
+        let mut dry_run = DryRun::new(&mut world.cell, clock, false);
         while left.cpu > 0
             && (left.memory > 0 || !has_memory)
             && let Some(mut ticket) = line.queue.pop_front()
         {
             let (groups, own_time) =
-                (path.decide(&mut rehearsal, design, &ticket), path.pace.time_for(1, ticket.pods.len()));
+                (path.decide(&mut dry_run, design, &ticket), path.pace.time_for(1, ticket.pods.len()));
             objects::placed_by(&groups)
-                .filter_map(|pod| rehearsal.cell().object(pod))
+                .filter_map(|pod| dry_run.cell().object(pod))
                 .for_each(|pod| left.subtract(pod.requests()));
             time += own_time;
             if !groups.is_empty() {
-                world.books.tried(ticket.job, arrival);
-                world.books.was_busy(&design.members[framework].name, own_time);
+                world.metrics.tried(ticket.job, arrival);
+                world.metrics.was_busy(&design.members[framework].name, own_time);
                 let mut sent = ticket.clone();
                 sent.pods = objects::placed_by(&groups).collect();
                 ticket.strike(&groups);
@@ -105,7 +105,7 @@ impl Allocator {
 impl Actor for Allocator {
     fn act(&mut self, world: &mut World) -> bool {
         let now = world.now;
-        let mut has_news = std::mem::replace(&mut self.releases_seen, world.books.releases) != world.books.releases;
+        let mut has_news = std::mem::replace(&mut self.releases_seen, world.metrics.releases) != world.metrics.releases;
         for (line, _) in &mut self.frameworks {
             has_news |= line.collect(world);
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use omega_core::runtime::{Proposal, Runtime, shared_seat};
 
-use super::books::Origin;
+use super::metrics::Origin;
 use super::line::{Pace, Path};
 use super::world::World;
 use super::{Actor, Conflicts};
@@ -65,13 +65,13 @@ impl Rounds {
 
     fn launch(&mut self, world: &mut World, proposals: Vec<Proposal>) {
         let pods = Vec::from_iter(proposals.iter().flat_map(|it| objects::placed_by(&it.transaction.groups)));
-        let mut jobs = Vec::from_iter(pods.iter().filter_map(|pod| world.books.job_of(*pod)));
+        let mut jobs = Vec::from_iter(pods.iter().filter_map(|pod| world.metrics.job_of(*pod)));
         jobs.sort_unstable();
         jobs.dedup();
-        jobs.iter().for_each(|job| world.books.tried(*job, world.now));
+        jobs.iter().for_each(|job| world.metrics.tried(*job, world.now));
         let time = self.pace.time_for(jobs.len(), pods.len());
         if !jobs.is_empty() {
-            world.books.was_busy(&proposals[0].author.name, world.clip(time));
+            world.metrics.was_busy(&proposals[0].author.name, world.clip(time));
         }
         self.busy_until = world.now + time;
         self.flights.extend(proposals.into_iter().map(|it| (self.busy_until + world.design.commit_latency, it)));

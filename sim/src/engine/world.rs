@@ -9,7 +9,7 @@ use omega_cell::{
 };
 use serde_json::json;
 
-use super::books::{Books, JobId, News, Origin};
+use super::metrics::{RunMetrics, JobId, News, Origin};
 use super::partitions::Fence;
 use super::{Architecture, Conflicts, Design, Edit, Input, Job, MAX_PODS};
 use crate::objects::{self, operator};
@@ -28,7 +28,7 @@ pub struct World<'a> {
     pub design: &'a Design,
     pub cell: CellState,
     pub now: Duration,
-    pub books: Books,
+    pub metrics: RunMetrics,
     /// The cell before anything arrived: what does not fit there never will.
     pub pristine: CellState,
     /// They then play the nodes, and manifests may add some.
@@ -72,7 +72,7 @@ impl<'a> World<'a> {
         World {
             design,
             now: Duration::ZERO,
-            books: Books::new(design.members.iter().map(|member| member.name.as_str()), &cell),
+            metrics: RunMetrics::new(design.members.iter().map(|member| member.name.as_str()), &cell),
             pristine: cell.clone(),
             cell,
             has_controllers: false,
@@ -158,10 +158,10 @@ impl<'a> World<'a> {
                 .filter(|it| matches!(it.change, Change::Marks(..)))
                 .filter_map(|it| self.input_of(it.change.uid())),
         );
-        for news in self.books.observe(&record, &self.cell, origin, self.now) {
+        for news in self.metrics.observe(&record, &self.cell, origin, self.now) {
             match news {
                 News::Arrived(job, pods) => {
-                    let Some(route) = self.routes.get_mut(self.books.jobs[job].scheduler).filter(|it| !it.is_empty())
+                    let Some(route) = self.routes.get_mut(self.metrics.jobs[job].scheduler).filter(|it| !it.is_empty())
                     else {
                         continue;
                     };
@@ -172,7 +172,7 @@ impl<'a> World<'a> {
                     if !self.has_controllers && self.cell.unordered(kind::DISRUPTION_BUDGET).next().is_some() {
                         self.starting.extend(&pods);
                     }
-                    let duration = self.job(self.books.jobs[job].origin).and_then(|job| job.duration);
+                    let duration = self.job(self.metrics.jobs[job].origin).and_then(|job| job.duration);
                     if let Some(duration) = duration {
                         self.end_after(duration, Ending { pods, placed: record.stamp.revision() });
                     }
@@ -185,7 +185,7 @@ impl<'a> World<'a> {
 
     /// The pod, with the index of the input that it comes from.
     pub fn input_of(&self, pod: Uid) -> Option<(Uid, usize)> {
-        Some((pod, self.books.jobs[self.books.job_of(pod)?].origin.input()?))
+        Some((pod, self.metrics.jobs[self.metrics.job_of(pod)?].origin.input()?))
     }
 
     fn end_after(&mut self, delay: Duration, ending: Ending) {
@@ -215,7 +215,7 @@ impl<'a> World<'a> {
         self.play_nodes();
         while let Some((_, input)) = self.inputs.get(self.inputs_taken).filter(|(time, _)| *time <= self.now) {
             match input {
-                Input::Job(job) if self.books.pods() + job.pods > MAX_PODS => {
+                Input::Job(job) if self.metrics.pods() + job.pods > MAX_PODS => {
                     let problem = format!("after {:?} the cell would hold more than {MAX_PODS} pods", self.now);
                     return Err(Error(format!("{problem}; simulate a shorter time, or a lighter load")));
                 }
@@ -323,7 +323,7 @@ impl<'a> World<'a> {
 
     pub fn finish(self, seed: u64) -> Run {
         let threads = |scheduler: usize| self.design.members.get(scheduler).map_or(1, |member| member.instances);
-        let mut run = self.books.close(&self.cell, seed, self.until.unwrap_or(self.changed_at), threads);
+        let mut run = self.metrics.close(&self.cell, seed, self.until.unwrap_or(self.changed_at), threads);
         run.warnings.extend(
             self.refused
                 .map(|(count, first)| format!("the rules refused {count} of the run's own writes, such as: {first}")),

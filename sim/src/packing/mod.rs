@@ -7,7 +7,7 @@ use std::path::Path;
 
 use omega_cell::{Author, CellState, Draft, Key, Role, Timestamp, Uid};
 use omega_core::Scheduler;
-use omega_core::runtime::Rehearsal;
+use omega_core::runtime::DryRun;
 use serde_json::json;
 
 pub use self::compact::Compaction;
@@ -59,7 +59,7 @@ impl Packer {
         let (mut pods, seeds) =
             (objects::create(&mut self.cell, pods).map_err(Error)?, std::iter::repeat_with(|| self.dice.u64(..)));
         let groups =
-            Rehearsal::new(&mut self.cell, self.clock, false).decide(SCHEDULER, &mut *self.scheduler, &pods, seeds);
+            DryRun::new(&mut self.cell, self.clock, false).decide(SCHEDULER, &mut *self.scheduler, &pods, seeds);
         objects::apply(&mut self.cell, &Author::new(Role::Scheduler, SCHEDULER), groups, self.clock);
         pods.retain(|pod: &Uid| self.cell.object(*pod).is_some_and(|pod| pod.is_waiting()));
         let record = objects::apply(&mut self.cell, &objects::operator(), objects::removal(pods), self.clock);

@@ -12,7 +12,7 @@ use omega_cell::{Change, Record, kind};
 
 pub use self::history::History;
 pub use self::rerun::{Choice, Rerun};
-use crate::engine::{self, Books, Design, Member, Origin, Setup};
+use crate::engine::{self, RunMetrics, Design, Member, Origin, Setup};
 use crate::{Case, Error, Report, Result, Run, Simulator};
 
 /// Both sides go on this long after the last transaction, so that its pods have their turn.
@@ -109,17 +109,17 @@ fn schedulers_of(history: &History) -> Vec<String> {
 
 /// What really happened, in the figures of a simulation. Each pod is a job, on both sides.
 fn measure(history: &History, schedulers: &[String], until: Duration, keeps_placements: bool) -> Result<Run> {
-    let (mut cell, mut books) =
-        (history.base.clone(), Books::new(schedulers.iter().map(String::as_str), &history.base));
-    books.keep_placements(keeps_placements);
+    let (mut cell, mut metrics) =
+        (history.base.clone(), RunMetrics::new(schedulers.iter().map(String::as_str), &history.base));
+    metrics.keep_placements(keeps_placements);
     for record in &history.records {
         if let Some(round) = record.round {
-            books.was_busy(&record.stamp.author().name, round.duration);
-            let jobs = Vec::from_iter(rerun::choices(record).filter_map(|(pod, ..)| books.job_of(pod)));
-            jobs.into_iter().for_each(|job| books.tried(job, round.time.since(history.start())));
+            metrics.was_busy(&record.stamp.author().name, round.duration);
+            let jobs = Vec::from_iter(rerun::choices(record).filter_map(|(pod, ..)| metrics.job_of(pod)));
+            jobs.into_iter().for_each(|job| metrics.tried(job, round.time.since(history.start())));
         }
         history::follow(&mut cell, record)?;
-        books.observe(record, &cell, Origin::Alone, history.time_of(record));
+        metrics.observe(record, &cell, Origin::Alone, history.time_of(record));
     }
-    Ok(books.close(&cell, 1, until, |_| 1))
+    Ok(metrics.close(&cell, 1, until, |_| 1))
 }

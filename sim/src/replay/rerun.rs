@@ -8,7 +8,7 @@ use omega_cell::{
     CellState, Change, FALLBACK_SCORE, Key, Name, Object, Operation, Outcome, Record, Revision, Uid, kind,
     leasing_scheduler,
 };
-use omega_core::runtime::Rehearsal;
+use omega_core::runtime::DryRun;
 use omega_inspect::display::Table;
 use serde::Serialize;
 
@@ -111,7 +111,7 @@ impl Simulator {
             approximate
                 .push(format!("{policy} may have had state of its own from earlier rounds, and starts afresh here"));
         }
-        let groups = Rehearsal::new(&mut cell, round.time, false).decide(
+        let groups = DryRun::new(&mut cell, round.time, false).decide(
             &author.name,
             &mut *scheduler,
             &offered,

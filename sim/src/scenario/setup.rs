@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use omega_cell::limits::MAX_RECLAIM_SECONDS;
 use omega_cell::{Author, CellState, Draft, Invalid, Key, Labels, Role};
-use omega_core::runtime::Rehearsal;
+use omega_core::runtime::DryRun;
 use serde_json::json;
 
 use super::files::Files;
@@ -129,7 +129,7 @@ fn fill(
     let pods = objects::create(cell, objects::replicas(&pod, background.pods)).map_err(|it| Invalid::new(it, ""))?;
     let seeds = std::iter::repeat_with(|| dice.u64(..));
     let groups =
-        Rehearsal::new(cell, EPOCH, false).decide(BACKGROUND, &mut *policy(&[(&pod, pods.len())]), &pods, seeds);
+        DryRun::new(cell, EPOCH, false).decide(BACKGROUND, &mut *policy(&[(&pod, pods.len())]), &pods, seeds);
     let placed = objects::placed_by(&groups).count();
     objects::apply(cell, &Author::new(Role::Scheduler, BACKGROUND), groups, EPOCH);
     if placed < pods.len() { Err(too_many(placed.to_string())) } else { Ok(()) }

@@ -14,7 +14,7 @@ use omega_cell::Revision;
 use rocksdb::{ColumnFamily, WriteBatch};
 
 pub use self::filter::Filter;
-pub use self::past::{Journey, Scope};
+pub use self::past::{Replay, Scope};
 pub use self::segments::Found;
 pub use self::timeline::Timeline;
 use crate::database::write_unlogged;

@@ -64,15 +64,15 @@ impl Scope {
 }
 
 /// Objects on their way through time, in either direction.
-pub struct Journey {
+pub struct Replay {
     scope: Scope,
     objects: HashMap<Uid, Object>,
 }
 
-impl Journey {
-    pub fn new(scope: Scope, objects: Vec<Object>) -> Journey {
+impl Replay {
+    pub fn new(scope: Scope, objects: Vec<Object>) -> Replay {
         let objects = objects.into_iter().filter(|it| scope.has(it.key())).map(|it| (it.uid(), it)).collect();
-        Journey { scope, objects }
+        Replay { scope, objects }
     }
 
     /// Records must come newest first.

@@ -56,7 +56,7 @@ pub fn logs(
 pub fn enter(service: &Service, caller: Caller, entry: Entry, inputs: Streaming<RelayInput>) -> Answers<RelayOutput> {
     // Each direction ends by itself, since a caller that reads nothing could otherwise go on typing once it is revoked.
     // A member without a leader would not hear of that.
-    let mut inputs = service.while_it_holds(caller.clone().escort(inputs.boxed()), |touch| touch.has_leader);
+    let mut inputs = service.while_it_holds(caller.clone().until_revoked(inputs.boxed()), |touch| touch.has_leader);
     let (replica, consensus, relay) = (service.replica.clone(), service.consensus.clone(), service.relay.clone());
     let (grant, who) = (caller.grant.clone(), caller.name());
     let outputs = async move {
@@ -82,7 +82,7 @@ pub fn enter(service: &Service, caller: Caller, entry: Entry, inputs: Streaming<
         relay.ask(&node, request, inputs)
     };
     let outputs = stream::once(outputs).try_flatten().map_ok(RelayOutput::from).boxed();
-    service.while_it_holds(caller.escort(outputs), |touch| touch.has_leader)
+    service.while_it_holds(caller.until_revoked(outputs), |touch| touch.has_leader)
 }
 
 fn check_port(port: u32) -> Result<(), &'static str> {

@@ -31,11 +31,11 @@ pub fn serve(
 ) -> Answers<proto::CommitReply> {
     let (unanswered, in_order) = mpsc::channel(MAX_UNANSWERED);
     let (proposer, replica, consensus) = (service.proposer.clone(), service.replica.clone(), service.consensus.clone());
-    let mut entrance = Entrance { caller, replica: replica.clone(), consensus: consensus.clone() };
+    let mut admission = Admission { caller, replica: replica.clone(), consensus: consensus.clone() };
     tokio::spawn(async move {
         while let Some(request) = requests.next().await {
-            let proposed = match entrance.admit(request).await {
-                Ok((command, bytes)) => Ok(propose(&proposer, &entrance.replica, command, bytes).await),
+            let proposed = match admission.admit(request).await {
+                Ok((command, bytes)) => Ok(propose(&proposer, &admission.replica, command, bytes).await),
                 Err(status) => Err(status),
             };
             let is_last = proposed.is_err();
@@ -71,13 +71,13 @@ fn past_the_limit(status: Status) -> Status {
     }
 }
 
-struct Entrance {
+struct Admission {
     caller: Caller,
     replica: Arc<Replica>,
     consensus: Arc<Consensus>,
 }
 
-impl Entrance {
+impl Admission {
     /// The command with its size, unless it must not enter the log.
     async fn admit(&mut self, request: Result<proto::CommitRequest, Status>) -> Result<(Command, usize), Status> {
         let request = request.map_err(past_the_limit)?;

@@ -12,7 +12,7 @@ use tonic::{Request, Status};
 use super::{Answers, Service};
 use crate::access::{Call, Credential, Denied, FOUNDING, Grant, credential_key};
 use crate::consensus::Consensus;
-use crate::credentials::{Badge, Bearer, RECOVERY, bearer_of};
+use crate::credentials::{MemberIdentity, Bearer, RECOVERY, bearer_of};
 use crate::replica::Replica;
 
 /// The clock may be set while a stream waits for its certificate to expire.
@@ -43,8 +43,8 @@ pub fn check_epoch(request: Request<()>, own: u64) -> Result<Request<()>, Status
 
 pub fn admit_members(mut request: Request<()>) -> Result<Request<()>, Status> {
     match bearer(&request)? {
-        Bearer::Member(badge) => {
-            request.extensions_mut().insert(badge);
+        Bearer::Member(member_identity) => {
+            request.extensions_mut().insert(member_identity);
             Ok(request)
         }
         _ => Err(Status::permission_denied("this call is for members")),
@@ -66,7 +66,7 @@ fn prove(replica: &Replica, bearer: &Bearer) -> Result<(Grant, Timestamp), Statu
     let (name, fingerprint) = match bearer {
         Bearer::Founder => (FOUNDER, FOUNDING),
         Bearer::Issued { name, fingerprint } => (name.as_str(), fingerprint.as_str()),
-        Bearer::Recovery { badge, expires } => return prove_recovery(replica, *badge, *expires),
+        Bearer::Recovery { member_identity, expires } => return prove_recovery(replica, *member_identity, *expires),
         Bearer::Pod(pass) => {
             let grant = pass.prove(&replica.machine.read().cell, replica.epoch).map_err(Status::unauthenticated)?;
             return Ok((grant, Timestamp(u64::MAX)));
@@ -80,11 +80,11 @@ fn prove(replica: &Replica, bearer: &Bearer) -> Result<(Grant, Timestamp), Statu
         .map_err(Status::unauthenticated)
 }
 
-fn prove_recovery(replica: &Replica, badge: Badge, expires: Timestamp) -> Result<(Grant, Timestamp), Status> {
-    let is_listed = replica.applied().membership.membership().get_node(&badge.member).is_some();
+fn prove_recovery(replica: &Replica, member_identity: MemberIdentity, expires: Timestamp) -> Result<(Grant, Timestamp), Status> {
+    let is_listed = replica.applied().membership.membership().get_node(&member_identity.member).is_some();
     let problem = match () {
-        () if badge.epoch != replica.epoch => "is from a folder on the other side of a restore".into(),
-        () if !is_listed => format!("is from the folder of member {}, which has been removed", badge.member),
+        () if member_identity.epoch != replica.epoch => "is from a folder on the other side of a restore".into(),
+        () if !is_listed => format!("is from the folder of member {}, which has been removed", member_identity.member),
         () if expires <= replica.clock.time_for_expiry() => "has expired".into(),
         () => return Ok((Grant::of_admin(RECOVERY), expires)),
     };
@@ -178,7 +178,7 @@ impl Caller {
     }
 
     /// Passes `answers` on for as long as its certificate holds.
-    pub fn escort<T: Send + 'static>(self, answers: Answers<T>) -> Answers<T> {
+    pub fn until_revoked<T: Send + 'static>(self, answers: Answers<T>) -> Answers<T> {
         let next = async |(mut caller, mut answers): (Caller, Answers<T>)| {
             let answer = tokio::select! {
                 biased;

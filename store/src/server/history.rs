@@ -17,7 +17,7 @@ use tonic::Status;
 
 use super::{Answers, read};
 use crate::access::Grant;
-use crate::history::{Filter, Found, History, Journey, Scope};
+use crate::history::{Filter, Found, History, Replay, Scope};
 use crate::journal::Span;
 use crate::replica::Replica;
 
@@ -226,19 +226,19 @@ async fn travel(
     let set_out = move |replica: &Replica| {
         let copy = if scope.is_narrow() { None } else { replica.database.history().copy_from(start, &scope)? };
         let (origin, objects) = copy.unwrap_or_else(|| replica.pick(&scope));
-        Ok((Journey::new(scope, objects), origin))
+        Ok((Replay::new(scope, objects), origin))
     };
-    let (mut journey, origin) = read(replica, set_out).await?;
+    let (mut replay, origin) = read(replica, set_out).await?;
     let (is_back, mut range) = (origin > revision, origin.min(revision) + 1..=origin.max(revision));
     while !range.is_empty() {
         let terms = terms.clone();
         let step = move |history: History| {
             let Found::Part(records, rest) = history.search(&terms, range, is_back)? else { return Ok(None) };
-            records.iter().try_for_each(|record| if is_back { journey.undo(record) } else { journey.redo(record) })?;
-            Ok(Some((journey, rest)))
+            records.iter().try_for_each(|record| if is_back { replay.undo(record) } else { replay.redo(record) })?;
+            Ok(Some((replay, rest)))
         };
         let Some(further) = in_turn(replica, step).await? else { return Ok(None) };
-        (journey, range) = further;
+        (replay, range) = further;
     }
-    Ok(Some(journey.finish()))
+    Ok(Some(replay.finish()))
 }

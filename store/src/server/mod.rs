@@ -194,7 +194,7 @@ impl Store for Service {
         let proto::ListRequest { kind, namespace, .. } = request.get_ref();
         let caller = self.admit_reader(bearer(&request)?, Call::List { kind, namespace }).await?;
         let frames = list::serve(&self.replica, caller.grant.clone(), request.into_inner()).await?;
-        Ok(self.reply(caller.escort(frames)))
+        Ok(self.reply(caller.until_revoked(frames)))
     }
 
     async fn watch(&self, request: Request<proto::WatchRequest>) -> Answer<Self::WatchStream> {
@@ -204,13 +204,13 @@ impl Store for Service {
         if with_addresses {
             replies = stream::select(replies, watch::addresses(self.announced.subscribe())).boxed();
         }
-        Ok(self.reply(self.while_it_holds(caller.escort(replies), |touch| touch.has_leader)))
+        Ok(self.reply(self.while_it_holds(caller.until_revoked(replies), |touch| touch.has_leader)))
     }
 
     async fn journal(&self, request: Request<proto::JournalRequest>) -> Answer<Self::JournalStream> {
         let caller = self.admit_reader(bearer(&request)?, Call::Journal).await?;
         let records = history::serve(self.replica.clone(), caller.grant.clone(), request.into_inner()).await?;
-        Ok(self.reply(caller.escort(records)))
+        Ok(self.reply(caller.until_revoked(records)))
     }
 
     async fn journal_span(&self, request: Request<proto::JournalSpanRequest>) -> Answer<proto::JournalSpanReply> {
@@ -242,7 +242,7 @@ impl Store for Service {
             pod = history::removed_object(&self.replica, uid, revision).await?;
             caller.grant.check_call(Call::Logs(pod.as_ref().map(Object::key)))?;
         }
-        Ok(self.reply(caller.escort(calls::logs(self, pod, request.into_inner())?)))
+        Ok(self.reply(caller.until_revoked(calls::logs(self, pod, request.into_inner())?)))
     }
 
     async fn exec(&self, request: Request<Streaming<proto::RelayInput>>) -> Answer<Self::ExecStream> {
@@ -267,21 +267,21 @@ impl Store for Service {
             let cell = &replica.machine.read().cell;
             replica.samples.lock().shown_to(&grant, cell, &node).map(Ok)
         });
-        Ok(self.reply(caller.escort(stream::iter(replies).boxed())))
+        Ok(self.reply(caller.until_revoked(stream::iter(replies).boxed())))
     }
 
     async fn serve_calls(&self, request: Request<proto::ServeCallsRequest>) -> Answer<Self::ServeCallsStream> {
         let node = &request.get_ref().node;
         let caller = self.admit_to_leader(bearer(&request)?, Call::ServeCalls { node }).await?;
-        let calls = caller.escort(self.relay.register(node.into()));
+        let calls = caller.until_revoked(self.relay.register(node.into()));
         Ok(self.reply(self.while_it_holds(calls, |touch| touch.is_leader)))
     }
 
     async fn answer_call(&self, request: Request<Streaming<proto::RelayOutput>>) -> Answer<Self::AnswerCallStream> {
         let caller = self.admit(bearer(&request)?, Call::Answer).await?;
-        let outputs = caller.clone().escort(request.into_inner().boxed());
+        let outputs = caller.clone().until_revoked(request.into_inner().boxed());
         let inputs = self.relay.answer(&caller.grant, outputs).await?;
-        Ok(self.reply(caller.escort(inputs)))
+        Ok(self.reply(caller.until_revoked(inputs)))
     }
 
     async fn list_members(&self, request: Request<proto::ListMembersRequest>) -> Answer<proto::Members> {
@@ -351,6 +351,6 @@ impl Store for Service {
         let pieces = export::backup(&self.replica, files).await.map_err(|error| unreadable(&error))?;
         let pieces = ReceiverStream::new(pieces)
             .map(move |piece| piece.map(|data| proto::BackupPiece { data }).map_err(|it| unreadable(&it)));
-        Ok(self.reply(caller.escort(pieces.boxed())))
+        Ok(self.reply(caller.until_revoked(pieces.boxed())))
     }
 }

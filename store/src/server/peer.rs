@@ -17,7 +17,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::{Answer as Reply, Answers, Service};
 use crate::archive;
 use crate::consensus::Consensus;
-use crate::credentials::Badge;
+use crate::credentials::MemberIdentity;
 use crate::format::peer::{Answer, Append, Appended, Heading, Question};
 use crate::format::{pack_log_id, pack_vote, unpack_log_id, unpack_membership, unpack_vote};
 use crate::peers::{open, seal};
@@ -81,22 +81,22 @@ impl Service {
 }
 
 /// Every call has one, but in the simulation, which has no TLS.
-fn badge<T>(request: &Request<T>) -> Option<Badge> {
+fn member_identity<T>(request: &Request<T>) -> Option<MemberIdentity> {
     request.extensions().get().copied()
 }
 
 /// The caller's id, which must be the one in its certificate.
-fn identify(consensus: &Consensus, badge: Option<Badge>, first: &Envelope) -> Result<u64, Status> {
+fn identify(consensus: &Consensus, member_identity: Option<MemberIdentity>, first: &Envelope) -> Result<u64, Status> {
     let introduction = first.introduction.as_ref();
-    if badge.zip(introduction).is_some_and(|(badge, said)| (badge.member, badge.epoch) != (said.from, said.epoch)) {
+    if member_identity.zip(introduction).is_some_and(|(member_identity, said)| (member_identity.member, member_identity.epoch) != (said.from, said.epoch)) {
         return Err(Status::permission_denied("the certificate is another member's"));
     }
     consensus.peers.recognise(introduction)
 }
 
-fn check_is_member(consensus: &Consensus, badge: Option<Badge>) -> Result<(), Status> {
-    match badge.filter(|badge| consensus.has_removed(*badge)) {
-        Some(Badge { member, .. }) => Err(Status::permission_denied(format!("member {member} has been removed"))),
+fn check_is_member(consensus: &Consensus, member_identity: Option<MemberIdentity>) -> Result<(), Status> {
+    match member_identity.filter(|member_identity| consensus.has_removed(*member_identity)) {
+        Some(MemberIdentity { member, .. }) => Err(Status::permission_denied(format!("member {member} has been removed"))),
         None => Ok(()),
     }
 }
@@ -110,15 +110,15 @@ impl Peer for PeerService {
     type AppendStream = Answers<Envelope>;
 
     async fn append(&self, request: Request<Streaming<Envelope>>) -> Reply<Self::AppendStream> {
-        let (consensus, badge, mut envelopes) = (self.0.consensus.clone(), badge(&request), request.into_inner());
+        let (consensus, member_identity, mut envelopes) = (self.0.consensus.clone(), member_identity(&request), request.into_inner());
         // Answering only after the first envelope would cost each call a round trip, so the check is inside the stream.
         let serve = async move {
             let Some(first) = envelopes.message().await? else { return Ok(stream::empty().boxed()) };
-            let leader = identify(&consensus, badge, &first)?;
-            check_is_member(&consensus, badge)?;
+            let leader = identify(&consensus, member_identity, &first)?;
+            check_is_member(&consensus, member_identity)?;
             let judge = consensus.clone();
             let unpack = move |envelope: Result<Envelope, Status>| {
-                open::<Append>(&check_is_member(&judge, badge).and(envelope).ok()?).ok()?.unpack().ok()
+                open::<Append>(&check_is_member(&judge, member_identity).and(envelope).ok()?).ok()?.unpack().ok()
             };
             let requests =
                 stream::iter([Ok(first)]).chain(envelopes).scan((), move |(), it| std::future::ready(unpack(it)));
@@ -136,9 +136,9 @@ impl Peer for PeerService {
     }
 
     async fn ask(&self, request: Request<Envelope>) -> Reply<Envelope> {
-        let (consensus, badge) = (&self.0.consensus, badge(&request));
-        let (asker, question) = (identify(consensus, badge, request.get_ref())?, open(request.get_ref())?);
-        let answer = match check_is_member(consensus, badge) {
+        let (consensus, member_identity) = (&self.0.consensus, member_identity(&request));
+        let (asker, question) = (identify(consensus, member_identity, request.get_ref())?, open(request.get_ref())?);
+        let answer = match check_is_member(consensus, member_identity) {
             Ok(()) => self.0.answer(question).await?,
             Err(_) if matches!(question, Question::PreVote(_)) => Answer::NoMember,
             Err(removed) => return Err(removed),
@@ -147,10 +147,10 @@ impl Peer for PeerService {
     }
 
     async fn install(&self, request: Request<Streaming<Envelope>>) -> Reply<Envelope> {
-        let (consensus, badge, mut envelopes) = (&self.0.consensus, badge(&request), request.into_inner());
+        let (consensus, member_identity, mut envelopes) = (&self.0.consensus, member_identity(&request), request.into_inner());
         let first = first_of(&mut envelopes).await?;
-        let leader = identify(consensus, badge, &first)?;
-        check_is_member(consensus, badge)?;
+        let leader = identify(consensus, member_identity, &first)?;
+        check_is_member(consensus, member_identity)?;
         let Heading { vote, applied, membership: (since, membership) } = open(&first)?;
         let membership = unpack_membership(membership).map_err(|error| Status::invalid_argument(error.to_string()))?;
         let last_membership = StoredMembership::new(since.map(unpack_log_id), membership);

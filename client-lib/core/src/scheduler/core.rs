@@ -15,14 +15,14 @@ use omega_cell::{
 use parking_lot::Mutex;
 
 use super::decide::waiters;
-use super::flights::{Flights, Landed};
-use super::news::News;
+use super::in_flight::{InFlight, Landed};
+use super::hints::RequeueHints;
 use super::plan::{Decided, Setting};
 use super::queue::Queue;
-use super::roster::Duty;
+use super::roster::InstanceRole;
 use super::round;
 use super::stalls::{Cause, Failure, Reporter, Stall, Throttled, min_member};
-use super::turf::Turf;
+use super::partition::NodePartition;
 use crate::engine::{ClockWatch, Engine, Panic, Proposal, panic_message};
 use crate::feed::Update;
 use crate::metrics::{AuthorMetrics, Load};
@@ -39,7 +39,7 @@ const AFTER_A_PANIC: Backoff = Backoff { first: Duration::from_millis(10), longe
 
 /// How an instance is doing, for whoever sends its heartbeat. That goes on while a round hangs.
 #[derive(Default)]
-pub(crate) struct Pulse {
+pub(crate) struct Heartbeat {
     pub(crate) report: Report,
     pub(crate) deciding_since: Option<Timestamp>,
 }
@@ -50,15 +50,15 @@ pub(crate) struct SchedulerCore {
     options: SchedulerOptions,
     /// An instance with none always schedules.
     lease: Option<Key>,
-    duty: Duty,
-    turf: Turf,
+    instance_role: InstanceRole,
+    partition: NodePartition,
     cell: CellState,
     /// Undoes the decisions in flight. `None` while they are lifted off.
     overlay: Option<Vec<Effect>>,
-    flights: Flights,
+    in_flight: InFlight,
     landed: Vec<Landed>,
     queue: Queue,
-    news: News,
+    hints: RequeueHints,
     throttled: Throttled,
     reporter: Reporter,
     metrics: AuthorMetrics,
@@ -70,7 +70,7 @@ pub(crate) struct SchedulerCore {
     panics_in_a_row: u32,
     rests_until: Timestamp,
     seeds: fastrand::Rng,
-    pub(crate) pulse: Arc<Mutex<Pulse>>,
+    pub(crate) heartbeat: Arc<Mutex<Heartbeat>>,
     /// A test wants to see a panic. A live cell wants its pods placed.
     pub(crate) survives_panics: bool,
 }
@@ -89,14 +89,14 @@ impl SchedulerCore {
             scheduler,
             options,
             lease,
-            duty: Duty::default(),
-            turf: Turf::default(),
+            instance_role: InstanceRole::default(),
+            partition: NodePartition::default(),
             cell: CellState::default(),
             overlay: None,
-            flights: Flights::default(),
+            in_flight: InFlight::default(),
             landed: Vec::new(),
             queue: Queue::default(),
-            news: News::default(),
+            hints: RequeueHints::default(),
             throttled: Throttled::new(),
             reporter: Reporter::default(),
             clock: ClockWatch::default(),
@@ -106,7 +106,7 @@ impl SchedulerCore {
             panics_in_a_row: 0,
             rests_until: Timestamp(0),
             seeds: fastrand::Rng::with_seed(seed),
-            pulse: Arc::default(),
+            heartbeat: Arc::default(),
             survives_panics: false,
         }
     }
@@ -119,7 +119,7 @@ impl SchedulerCore {
 
     fn lay_overlay(&mut self, stamp: &Stamp) -> Vec<Effect> {
         let mut effects = Vec::new();
-        for group in self.flights.groups() {
+        for group in self.in_flight.groups() {
             // A group that the mirror has, or that it makes illegal, has no place in the plan.
             if waiters(group).all(|pod| self.cell.object(pod).is_some_and(Object::is_waiting)) {
                 drop(self.cell.try_group(group, stamp, &mut effects));
@@ -133,7 +133,7 @@ impl SchedulerCore {
     }
 
     fn file(&mut self, pod: Uid) {
-        match self.cell.pod(pod).filter(|pod| self.waits_for_us(pod) && self.duty.covers(pod)) {
+        match self.cell.pod(pod).filter(|pod| self.waits_for_us(pod) && self.instance_role.covers(pod)) {
             Some(pod) => self.queue.add(&pod),
             None => self.queue.remove(pod),
         }
@@ -142,10 +142,10 @@ impl SchedulerCore {
     fn notice(&mut self, deltas: &[Delta]) {
         let mut seated = deltas.iter().filter_map(|delta| leasing_scheduler(delta.object().key())).peekable();
         if let Some(lease) = self.lease.as_ref().filter(|_| seated.peek().is_some()) {
-            self.turf = Turf::of(&self.cell, lease);
+            self.partition = NodePartition::of(&self.cell, lease);
         }
         if seated.any(|(name, _)| self.author.name == name) {
-            self.review_duty();
+            self.review_role();
         }
         let is_ours = |delta: &&Delta| {
             delta
@@ -158,7 +158,7 @@ impl SchedulerCore {
         let has_blocked = self.queue.blocked().len() > 0;
         for delta in deltas {
             if has_blocked {
-                self.news.hear(&self.cell, delta);
+                self.hints.observe(&self.cell, delta);
             }
             if [&delta.before, &delta.after].into_iter().flatten().any(|side| self.waits_for_us(side)) {
                 self.file(delta.object().uid());
@@ -166,28 +166,28 @@ impl SchedulerCore {
         }
     }
 
-    fn review_duty(&mut self) {
-        let duty = self.lease.as_ref().map_or(Duty::All, |lease| Duty::of(&self.cell, &self.author.name, lease));
-        if duty == self.duty {
+    fn review_role(&mut self) {
+        let instance_role = self.lease.as_ref().map_or(InstanceRole::All, |lease| InstanceRole::of(&self.cell, &self.author.name, lease));
+        if instance_role == self.instance_role {
             return;
         }
-        match &duty {
-            Duty::All => tracing::info!(author = %self.author, "this instance is active"),
-            Duty::Standby => tracing::info!(author = %self.author, "this instance stands by, since another is active"),
-            Duty::Share { all, .. } => tracing::info!(author = %self.author, "{} instances share the jobs", all.len()),
+        match &instance_role {
+            InstanceRole::All => tracing::info!(author = %self.author, "this instance is active"),
+            InstanceRole::Standby => tracing::info!(author = %self.author, "this instance stands by, since another is active"),
+            InstanceRole::Share { all, .. } => tracing::info!(author = %self.author, "{} instances share the jobs", all.len()),
         }
-        self.duty = duty;
+        self.instance_role = instance_role;
         let waiting = self.cell.list(kind::POD).into_iter().filter(|pod| self.waits_for_us(pod));
         waiting.map(Object::uid).collect::<Vec<_>>().into_iter().for_each(|pod| self.file(pod));
     }
 
     /// Pods that still wait when the mirror shows their transaction's outcome queue again.
     fn land_flights(&mut self, now: Timestamp) {
-        while let Some(landed) = self.flights.land(self.cell.revision()) {
+        while let Some(landed) = self.in_flight.land(self.cell.revision()) {
             self.lift_overlay();
             self.throttled.extend(landed.throttled.iter().map(|(namespace, wait)| (namespace.clone(), now + *wait)));
             self.find_stalls(&landed, now);
-            let report = &mut self.pulse.lock().report;
+            let report = &mut self.heartbeat.lock().report;
             report.store.count(landed.groups().filter_map(|(_, verdict)| Some(verdict?.as_ref().err())));
             for (group, verdict) in landed.groups() {
                 for operation in &group.operations {
@@ -212,7 +212,7 @@ impl SchedulerCore {
                         report.retries += u64::from(self.queue.lose(pod, now));
                     }
                     if got != node {
-                        self.news.plan_failed(&self.cell, self.cell.object(pod), node);
+                        self.hints.plan_failed(&self.cell, self.cell.object(pod), node);
                     }
                 }
             }
@@ -228,7 +228,7 @@ impl SchedulerCore {
             let cause = if refusal.is_out_of_steps() {
                 // The groups behind the first that ran out were not tried at all.
                 if std::mem::replace(&mut has_steps_left, false) {
-                    self.flights.send_alone(pod);
+                    self.in_flight.send_alone(pod);
                 }
                 (index == 0).then_some(Cause::TooManySteps)
             } else {
@@ -292,20 +292,20 @@ impl SchedulerCore {
     }
 
     fn may_plan(&self) -> bool {
-        self.flights.has_room() && self.load().is_active
+        self.in_flight.has_room() && self.load().is_active
     }
 
     fn plan(&mut self, now: Timestamp, stopwatch: &dyn Fn() -> Duration) -> Option<Vec<Proposal>> {
-        self.queue.rouse(now);
+        self.queue.flush_backoff(now);
         let has_changes = self.wakes_on_change && self.changes.as_ref().is_none_or(|changes| !changes.is_empty());
         let is_due = has_changes || self.wake_at.is_some_and(|time| time <= now);
-        if !is_due && self.queue.open_lines().is_empty() && self.news.is_empty() {
+        if !is_due && self.queue.open_lines().is_empty() && self.hints.is_empty() {
             return None;
         }
         let stamp = Stamp::new(self.cell.revision().next(), now, self.author.clone());
         let overlay = self.overlay.take().unwrap_or_else(|| self.lay_overlay(&stamp));
         let overlay = self.overlay.insert(overlay);
-        std::mem::take(&mut self.news).wake(&self.cell, &mut self.queue, &self.author.name, now);
+        std::mem::take(&mut self.hints).wake(&self.cell, &mut self.queue, &self.author.name, now);
         // A transaction that the store made wait would hold up all those behind it, whoever they are for.
         for (namespace, until) in self.throttled.iter().filter(|(_, until)| now < **until) {
             self.queue.pause_namespace(namespace, *until);
@@ -321,9 +321,9 @@ impl SchedulerCore {
             is_coarse: self.options.coarse,
             changes: changes.as_deref(),
             landed: &landed,
-            turf: self.turf,
+            partition: self.partition,
         };
-        self.pulse.lock().deciding_since = Some(now);
+        self.heartbeat.lock().deciding_since = Some(now);
         let stalls_on_trial = self.queue.stalls_on_trial(now);
         let played = round::play(&mut *self.scheduler, &mut self.cell, overlay, &mut self.queue, setting);
         let mut round = Round::new(seed, now, stopwatch());
@@ -336,7 +336,7 @@ impl SchedulerCore {
         self.wake_at = decided.wake_at.map(|time| time.max(now + Duration::from_millis(1)));
         self.wakes_on_change = decided.wakes_on_change;
         self.changes = decided.wakes_on_change.then(Vec::new);
-        Some(self.flights.launch(&self.author, self.cell.revision(), round, decided.groups))
+        Some(self.in_flight.launch(&self.author, self.cell.revision(), round, decided.groups))
     }
 
     fn first_waits(&mut self, groups: &[Group], now: Timestamp) -> Waits {
@@ -355,7 +355,7 @@ impl SchedulerCore {
     }
 
     fn take_stock(&mut self, played: Result<Decided, Panic>, round: Round) -> Decided {
-        let Pulse { report, deciding_since } = &mut *self.pulse.lock();
+        let Heartbeat { report, deciding_since } = &mut *self.heartbeat.lock();
         *deciding_since = None;
         report.rounds += 1;
         report.busy_seconds += round.duration.as_secs_f64();
@@ -394,7 +394,7 @@ impl Engine for SchedulerCore {
     fn update(&mut self, updates: Vec<Update>) -> Result<()> {
         self.lift_overlay();
         if updates.iter().any(Update::is_everything) {
-            self.flights.forget_revisions();
+            self.in_flight.forget_revisions();
         }
         let deltas = follow(&mut self.cell, updates)?;
         self.notice(&deltas);
@@ -410,7 +410,7 @@ impl Engine for SchedulerCore {
             // If it was committed after all, the rules refuse the second placement.
             tracing::warn!(author = %self.author, %error, "a round is planned again");
         }
-        self.flights.answer(ticket, answer);
+        self.in_flight.answer(ticket, answer);
     }
 
     fn step(&mut self, now: Timestamp, stopwatch: &dyn Fn() -> Duration) -> Option<Vec<Proposal>> {
@@ -419,7 +419,7 @@ impl Engine for SchedulerCore {
         }
         self.land_flights(now);
         {
-            let report = &mut self.pulse.lock().report;
+            let report = &mut self.heartbeat.lock().report;
             (report.revision, report.waiting) = (self.cell.revision(), self.queue.len() as u64);
             report.is_panicking = self.panics_in_a_row > 0;
         }
@@ -431,7 +431,7 @@ impl Engine for SchedulerCore {
     }
 
     fn load(&self) -> Load {
-        let is_active = self.duty != Duty::Standby && !self.cell.is_paused(&self.author.name);
+        let is_active = self.instance_role != InstanceRole::Standby && !self.cell.is_paused(&self.author.name);
         Load { queued: self.queue.len(), stalled: self.queue.stall_count(), is_active, revision: self.cell.revision() }
     }
 

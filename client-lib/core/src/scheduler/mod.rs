@@ -2,16 +2,16 @@
 
 mod core;
 mod decide;
-mod flights;
+mod in_flight;
 mod main;
-mod news;
-mod offer;
+mod hints;
+mod ready_pods;
 mod plan;
 mod preempt;
-mod presence;
+mod lease_keeper;
 mod process;
 mod queue;
-mod rehearsal;
+mod dry_run;
 mod roster;
 mod round;
 mod shadow;
@@ -19,22 +19,22 @@ mod size;
 mod stalls;
 mod standing;
 mod starvation;
-mod turf;
+mod partition;
 
 use omega_cell::{Author, Role};
 
-pub(crate) use self::core::{Pulse, SchedulerCore};
+pub(crate) use self::core::{Heartbeat, SchedulerCore};
 pub use self::decide::drop_fallbacks;
 pub use self::main::{SchedulerFlags, run_scheduler};
 pub use self::plan::Plan;
-use self::presence::{Presence, new_lease_key};
-pub use self::rehearsal::Rehearsal;
+use self::lease_keeper::{LeaseKeeper, new_lease_key};
+pub use self::dry_run::DryRun;
 pub(crate) use self::roster::Seat;
 pub use self::shadow::Comparison;
 pub(crate) use self::shadow::ShadowCore;
 pub use self::stalls::reported_stall;
 pub use self::standing::{Instance, Report, Standing, is_running, list_schedulers, set_paused};
-pub use self::turf::Turf;
+pub use self::partition::NodePartition;
 use crate::session::random_number;
 use crate::{Client, Result, Running, engine};
 
@@ -138,10 +138,10 @@ impl Client {
         let mut core =
             SchedulerCore::new(author.clone(), Box::new(scheduler), options, Some(key.clone()), random_number());
         core.survives_panics = true;
-        let presence = Presence::new(self.acting_as(author), key, options.share, core.pulse.clone());
+        let lease_keeper = LeaseKeeper::new(self.acting_as(author), key, options.share, core.heartbeat.clone());
         // The lease comes first, so that the first mirror shows whether this instance is the active one.
-        let lease = presence.take_lease().await?;
-        Ok(engine::start(self, name, core).await?.beside(|stop| presence.keep(lease, stop)))
+        let lease = lease_keeper.take_lease().await?;
+        Ok(engine::start(self, name, core).await?.beside(|stop| lease_keeper.keep(lease, stop)))
     }
 
     /// Starts `scheduler` as a shadow of the scheduler called `target`. It writes nothing.

@@ -5,11 +5,11 @@ use std::cell::RefCell;
 use foldhash::HashMap;
 use omega_cell::{CellState, ClassId, Effect, Group, Node, Pod, Refusal, Stamp, Timestamp, Uid, Verdict};
 
-use super::flights::Landed;
-use super::offer::Offer;
+use super::in_flight::Landed;
+use super::ready_pods::ReadyPods;
 use super::queue::Queue;
 use super::stalls::Failure;
-use super::turf::Turf;
+use super::partition::NodePartition;
 use crate::Delta;
 
 /// The whole cell at one revision, with this scheduler's decisions that the store has yet to confirm.
@@ -44,7 +44,7 @@ pub struct Plan<'a> {
     pub(super) undo_log: &'a mut Vec<Effect>,
     pub(super) queue: &'a Queue,
     pub(super) setting: Setting<'a>,
-    pub(super) offer: RefCell<Offer<'a>>,
+    pub(super) ready_pods: RefCell<ReadyPods<'a>>,
     random: RefCell<fastrand::Rng>,
     /// A search that found nothing is not repeated for the next pod of the class. Each has the length that the undo
     /// log had then, since a placement can open a node for a pod with an affinity or a spread.
@@ -62,7 +62,7 @@ pub(super) struct Setting<'a> {
     pub(super) is_coarse: bool,
     pub(super) changes: Option<&'a [Delta]>,
     pub(super) landed: &'a [Landed],
-    pub(super) turf: Turf,
+    pub(super) partition: NodePartition,
 }
 
 /// What a round came to.
@@ -88,14 +88,14 @@ impl<'a> Plan<'a> {
         queue: &'a Queue,
         setting: Setting<'a>,
     ) -> Plan<'a> {
-        let (offer, random) = (Offer::new(queue).into(), fastrand::Rng::with_seed(setting.seed).into());
+        let (ready_pods, random) = (ReadyPods::new(queue).into(), fastrand::Rng::with_seed(setting.seed).into());
         let (fit_nowhere, preempt_nowhere, open_group, decided) = Default::default();
-        Plan { cell, undo_log, queue, setting, offer, random, fit_nowhere, preempt_nowhere, open_group, decided }
+        Plan { cell, undo_log, queue, setting, ready_pods, random, fit_nowhere, preempt_nowhere, open_group, decided }
     }
 
     /// The pods that were offered, and what was decided.
     pub(super) fn finish(self) -> (Vec<Pod>, Decided) {
-        (self.offer.into_inner().pods, self.decided)
+        (self.ready_pods.into_inner().pods, self.decided)
     }
 
     /// The cell as it would be if all decisions so far were committed.
@@ -117,9 +117,9 @@ impl<'a> Plan<'a> {
     ///
     /// There are at most about a thousand; the rest come in later rounds.
     pub fn ready(&self) -> Vec<Pod> {
-        let mut offer = self.offer.borrow_mut();
-        offer.finish(self.cell);
-        offer.pods.iter().filter(|pod| self.cell.object(pod.uid()).is_some_and(|it| it.is_waiting())).cloned().collect()
+        let mut ready_pods = self.ready_pods.borrow_mut();
+        ready_pods.finish(self.cell);
+        ready_pods.pods.iter().filter(|pod| self.cell.object(pod.uid()).is_some_and(|it| it.is_waiting())).cloned().collect()
     }
 
     /// The next of the ready pods, or all the waiting members of its gang, with namespaces taking turns.
@@ -136,7 +136,7 @@ impl<'a> Plan<'a> {
     /// assert_eq!(first.unwrap()[0].name(), "c");
     /// ```
     pub fn next_ready(&self, mut measure: impl FnMut(&CellState, &str) -> f64) -> Option<Vec<Pod>> {
-        self.offer.borrow_mut().next(self.cell, &mut |namespace| measure(self.cell, namespace)).map(<[Pod]>::to_vec)
+        self.ready_pods.borrow_mut().next(self.cell, &mut |namespace| measure(self.cell, namespace)).map(<[Pod]>::to_vec)
     }
 
     /// All of this scheduler's pods that need a node, in the order of [`Plan::ready`], those that fit nowhere too.
@@ -158,15 +158,15 @@ impl<'a> Plan<'a> {
     /// use omega_client::Plan;
     ///
     /// fn schedule(plan: &mut Plan) {
-    ///     let own = plan.turf();
+    ///     let own = plan.partition();
     ///     for pod in plan.ready() {
     ///         let Some(node) = plan.feasible(&pod).max_by_key(|node| own.contains(node)) else { continue };
     ///         plan.place(&pod, node.id()).expect("a feasible node");
     ///     }
     /// }
     /// ```
-    pub fn turf(&self) -> Turf {
-        self.setting.turf
+    pub fn partition(&self) -> NodePartition {
+        self.setting.partition
     }
 
     /// What others changed since the last round, in order, if that round called [`Plan::wake_on_change`].

@@ -42,7 +42,7 @@ struct ByPreference {
 }
 
 impl ByPreference {
-    /// Returns a node's position with the pod's preference for it. A pod without wishes costs no pass over the cell.
+    /// Returns a node's position with the pod's preference for it. A pod without preferences costs no pass over the cell.
     fn next(&mut self, cell: &CellState, pod: &Pod) -> Option<(f64, usize)> {
         let (has_preferences, mut fit) = (pod.template().has_preferences(), None);
         for position in self.walk.by_ref() {

@@ -1,6 +1,6 @@
 //! One scheduler's waiting pods.
 //!
-//! Invariant: each is in exactly one spot: in its class's line, resting until a time, or in a transaction in flight.
+//! Invariant: each is in exactly one slot: in its class's queue, backing off until a time, or in a transaction in flight.
 //! A line that fits nowhere is blocked as a whole, so a round costs nothing for the pods that it cannot help.
 //! A line that is paused is neither offered nor told of changes until its time has come.
 
@@ -25,8 +25,8 @@ pub(super) type Rank = (Reverse<i32>, Uid);
 pub(super) type Heads = BTreeMap<Rank, ClassId>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Spot {
-    Line,
+enum Slot {
+    ClassQueue,
     Resting(Timestamp),
     Flight,
 }
@@ -34,7 +34,7 @@ enum Spot {
 struct Waiter {
     /// The id that its class had when it was added. A plan that is undone can give the class another.
     line: ClassId,
-    spot: Spot,
+    slot: Slot,
     setbacks: u32,
     lost_races: u32,
     /// When it was created, until a placement of it has been sent.
@@ -43,7 +43,7 @@ struct Waiter {
     is_starving: bool,
 }
 
-struct Line {
+struct ClassQueue {
     namespace: Name,
     priority: i32,
     pods: BTreeSet<Uid>,
@@ -55,7 +55,7 @@ struct Line {
     reopens_at: Option<Timestamp>,
 }
 
-impl Line {
+impl ClassQueue {
     /// The rank under which it is listed, if it is.
     fn head(&self) -> Option<Rank> {
         self.pods.first().filter(|_| !self.is_paused).map(|pod| (Reverse(self.priority), *pod))
@@ -65,7 +65,7 @@ impl Line {
 #[derive(Default)]
 pub(super) struct Queue {
     waiters: HashMap<Uid, Waiter>,
-    lines: HashMap<ClassId, Line>,
+    lines: HashMap<ClassId, ClassQueue>,
     /// By namespace.
     open: BTreeMap<Name, Heads>,
     blocked: Heads,
@@ -81,16 +81,16 @@ impl Queue {
     /// Adds a pod, or moves it if its class has changed.
     pub(super) fn add(&mut self, pod: &Pod) {
         let (uid, line) = (pod.uid(), pod.class().id());
-        let spot = match self.waiters.get(&uid) {
+        let slot = match self.waiters.get(&uid) {
             Some(waiter) if waiter.line == line => return,
-            Some(waiter) if waiter.spot == Spot::Flight => Spot::Flight,
-            _ => Spot::Line,
+            Some(waiter) if waiter.slot == Slot::Flight => Slot::Flight,
+            _ => Slot::ClassQueue,
         };
         let untried_since = self.waiters.get(&uid).map_or(Some(pod.created().time()), |it| it.untried_since);
         self.remove(uid);
         let new = || {
             let (namespace, priority) = (pod.key().namespace.clone(), pod.priority().value);
-            Line {
+            ClassQueue {
                 namespace,
                 priority,
                 pods: BTreeSet::new(),
@@ -103,13 +103,13 @@ impl Queue {
         self.lines.entry(line).or_insert_with(new).waiters += 1;
         self.waiters.insert(
             uid,
-            Waiter { line, spot: Spot::Flight, setbacks: 0, lost_races: 0, untried_since, is_starving: false },
+            Waiter { line, slot: Slot::Flight, setbacks: 0, lost_races: 0, untried_since, is_starving: false },
         );
-        self.move_to(uid, spot);
+        self.move_to(uid, slot);
     }
 
     pub(super) fn remove(&mut self, pod: Uid) {
-        self.move_to(pod, Spot::Flight);
+        self.move_to(pod, Slot::Flight);
         let Some(Waiter { line: id, .. }) = self.waiters.remove(&pod) else { return };
         let line = self.lines.get_mut(&id).expect("a waiter has a line");
         line.waiters -= 1;
@@ -128,7 +128,7 @@ impl Queue {
     }
 
     pub(super) fn sent(&mut self, pod: Uid) {
-        self.move_to(pod, Spot::Flight);
+        self.move_to(pod, Slot::Flight);
     }
 
     /// When the pod was created, if this is the first placement of it.
@@ -137,12 +137,12 @@ impl Queue {
     }
 
     pub(super) fn is_in_flight(&self, pod: Uid) -> bool {
-        self.waiters.get(&pod).is_some_and(|waiter| waiter.spot == Spot::Flight)
+        self.waiters.get(&pod).is_some_and(|waiter| waiter.slot == Slot::Flight)
     }
 
     /// Offers the pod again, and its line with it.
     pub(super) fn reopen(&mut self, pod: Uid) {
-        self.move_to(pod, Spot::Line);
+        self.move_to(pod, Slot::ClassQueue);
         self.set_blocked(pod, false);
     }
 
@@ -162,13 +162,13 @@ impl Queue {
         let earlier = waiter.setbacks.checked_sub(FREE_SETBACKS);
         waiter.setbacks = waiter.setbacks.saturating_add(1);
         match earlier {
-            Some(earlier) => self.move_to(pod, Spot::Resting(now + REST.delay(earlier))),
+            Some(earlier) => self.move_to(pod, Slot::Resting(now + REST.delay(earlier))),
             None => self.reopen(pod),
         }
     }
 
     /// Brings back the pods that have rested until `now`.
-    pub(super) fn rouse(&mut self, now: Timestamp) {
+    pub(super) fn flush_backoff(&mut self, now: Timestamp) {
         while let Some(&(_, pod)) = self.resting.first().filter(|(until, _)| *until <= now) {
             self.reopen(pod);
         }
@@ -185,7 +185,7 @@ impl Queue {
 
     /// Ends every wait, since their times mean nothing once the clock has been set back.
     pub(super) fn end_waits(&mut self) {
-        self.rouse(Timestamp(u64::MAX));
+        self.flush_backoff(Timestamp(u64::MAX));
         self.stalls.values_mut().for_each(|stall| stall.until = Timestamp(0));
         self.respite = Respite::default();
     }
@@ -284,7 +284,7 @@ impl Queue {
     /// Sets the pod's line aside.
     pub(super) fn block(&mut self, pod: Uid) {
         self.set_starving(pod, false);
-        self.move_to(pod, Spot::Line);
+        self.move_to(pod, Slot::ClassQueue);
         self.set_blocked(pod, true);
     }
 
@@ -302,23 +302,23 @@ impl Queue {
         }
     }
 
-    fn move_to(&mut self, pod: Uid, spot: Spot) {
-        let Some(waiter) = self.waiters.get_mut(&pod).filter(|waiter| waiter.spot != spot) else { return };
+    fn move_to(&mut self, pod: Uid, slot: Slot) {
+        let Some(waiter) = self.waiters.get_mut(&pod).filter(|waiter| waiter.slot != slot) else { return };
         let line = waiter.line;
-        match std::mem::replace(&mut waiter.spot, spot) {
-            Spot::Line => self.edit_line(line, |line| _ = line.pods.remove(&pod)),
-            Spot::Resting(until) => _ = self.resting.remove(&(until, pod)),
-            Spot::Flight => {}
+        match std::mem::replace(&mut waiter.slot, slot) {
+            Slot::ClassQueue => self.edit_line(line, |line| _ = line.pods.remove(&pod)),
+            Slot::Resting(until) => _ = self.resting.remove(&(until, pod)),
+            Slot::Flight => {}
         }
-        match spot {
-            Spot::Line => self.edit_line(line, |line| _ = line.pods.insert(pod)),
-            Spot::Resting(until) => _ = self.resting.insert((until, pod)),
-            Spot::Flight => {}
+        match slot {
+            Slot::ClassQueue => self.edit_line(line, |line| _ = line.pods.insert(pod)),
+            Slot::Resting(until) => _ = self.resting.insert((until, pod)),
+            Slot::Flight => {}
         }
     }
 
     /// Keeps the line listed under its first pod, among the open or the blocked.
-    fn edit_line(&mut self, id: ClassId, edit: impl FnOnce(&mut Line)) {
+    fn edit_line(&mut self, id: ClassId, edit: impl FnOnce(&mut ClassQueue)) {
         let line = self.lines.get_mut(&id).expect("a waiter has a line");
         let before = (line.head(), line.is_blocked);
         edit(line);
@@ -363,7 +363,7 @@ impl Queue {
 
     /// All that are neither in flight nor paused, in order.
     pub(super) fn all(&self) -> Vec<Uid> {
-        let grounded = self.waiters.iter().filter(|(_, it)| it.spot != Spot::Flight && !self.lines[&it.line].is_paused);
+        let grounded = self.waiters.iter().filter(|(_, it)| it.slot != Slot::Flight && !self.lines[&it.line].is_paused);
         let mut ranks: Vec<Rank> = grounded.map(|(pod, it)| (Reverse(self.lines[&it.line].priority), *pod)).collect();
         ranks.sort_unstable();
         ranks.into_iter().map(|(_, pod)| pod).collect()

@@ -49,7 +49,7 @@ pub(crate) fn on_duty(leases: &[&Object]) -> Vec<Uid> {
 
 /// One instance's part.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) enum Duty {
+pub(super) enum InstanceRole {
     #[default]
     All,
     Standby,
@@ -59,19 +59,19 @@ pub(super) enum Duty {
     },
 }
 
-impl Duty {
-    pub(super) fn of(cell: &CellState, scheduler: &str, own_lease: &Key) -> Duty {
+impl InstanceRole {
+    pub(super) fn of(cell: &CellState, scheduler: &str, own_lease: &Key) -> InstanceRole {
         let all = on_duty(&leases(cell, scheduler));
         match cell.get(own_lease).map(Object::uid).filter(|own| all.contains(own)) {
-            Some(own) if all.len() > 1 => Duty::Share { own, all },
-            None if !all.is_empty() => Duty::Standby,
-            _ => Duty::All,
+            Some(own) if all.len() > 1 => InstanceRole::Share { own, all },
+            None if !all.is_empty() => InstanceRole::Standby,
+            _ => InstanceRole::All,
         }
     }
 
     /// A standby keeps the whole queue, so that it can take over at once.
     pub(super) fn covers(&self, pod: &Pod) -> bool {
-        let Duty::Share { own, all } = self else { return true };
+        let InstanceRole::Share { own, all } = self else { return true };
         let job = match pod.class().gang() {
             Some(gang) => hash_name(&gang.name),
             None => mix(pod.owner().map_or(pod.uid(), |owner| owner.uid).0),

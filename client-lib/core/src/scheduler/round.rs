@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use omega_cell::{CellState, ClassId, Effect, Gangs, Group, Key, Operation, Pod, Stamp, Timestamp, Uid};
 
 use super::decide::{drop_fallbacks, waiters};
-use super::offer::Offer;
+use super::ready_pods::ReadyPods;
 use super::plan::{Decided, Plan, Setting};
 use super::queue::Queue;
 use super::size::Size;
@@ -33,9 +33,9 @@ pub(super) fn play(
     }
     // A scheduler that asked for no pod has passed over the first ones.
     if offered.is_empty() {
-        let mut offer = Offer::new(queue);
-        offer.finish(cell);
-        offered = offer.pods;
+        let mut ready_pods = ReadyPods::new(queue);
+        ready_pods.finish(cell);
+        offered = ready_pods.pods;
     }
     let mut round = Round { cell, undo_log, queue, stamp, first_dropped: None, dropped: BTreeMap::new() };
     decided.groups = round.make_gangs_whole(decided.groups, start);
@@ -43,7 +43,7 @@ pub(super) fn play(
         decided.oversized.extend(size.excess().map(|cause| Failure { pods, cause, is_from_search: false }));
     }
     decided.groups.iter().flat_map(waiters).for_each(|pod| round.queue.sent(pod));
-    round.shelve(&offered, !decided.groups.is_empty());
+    round.requeue(&offered, !decided.groups.is_empty());
     decided.refusals.retain(|pod, _| round.cell.object(*pod).is_some_and(|pod| pod.is_waiting()));
     outcome.map(|()| decided)
 }
@@ -130,7 +130,7 @@ impl Round<'_> {
     }
 
     /// Blocks what fits nowhere. What fits and was passed over rests, unless the scheduler got on.
-    fn shelve(&mut self, offered: &[Pod], made_progress: bool) {
+    fn requeue(&mut self, offered: &[Pod], made_progress: bool) {
         let is_left = |pod: &&Pod| {
             !self.queue.is_in_flight(pod.uid()) && self.cell.object(pod.uid()).is_some_and(|it| it.is_waiting())
         };

@@ -78,7 +78,7 @@ pub(crate) struct ShadowCore {
     cell: CellState,
     /// Waiting pods that the shadow has not found a node for yet.
     unreported: BTreeSet<Uid>,
-    has_news: bool,
+    has_hints: bool,
     next_look: Timestamp,
     seeds: fastrand::Rng,
 }
@@ -97,7 +97,7 @@ impl ShadowCore {
             report,
             cell,
             unreported,
-            has_news: false,
+            has_hints: false,
             next_look,
             seeds: fastrand::Rng::with_seed(seed),
         }
@@ -125,7 +125,7 @@ impl ShadowCore {
                 (true, false) => self.unreported.remove(&delta.object().uid()),
                 _ => false,
             };
-            self.has_news = true;
+            self.has_hints = true;
         }
         Ok(())
     }
@@ -156,7 +156,7 @@ impl ShadowCore {
         let stamp = Stamp::new(revision.next(), now, Author::new(Role::Admin, &self.target));
         while !queue.open_lines().is_empty() {
             let setting = Setting {
-                turf: Default::default(),
+                partition: Default::default(),
                 stamp: stamp.clone(),
                 seed: self.seeds.u64(..),
                 is_coarse: false,
@@ -201,7 +201,7 @@ impl Engine for ShadowCore {
         let is_left = |pod: &Uid| self.cell.object(*pod).is_some_and(|pod| pod.created().time() + GRACE <= now);
         let left: BTreeMap<Uid, Option<Name>> =
             self.unreported.iter().copied().filter(is_left).map(|pod| (pod, None)).collect();
-        (self.has_news, self.next_look) = (left.len() < self.unreported.len(), now + GRACE);
+        (self.has_hints, self.next_look) = (left.len() < self.unreported.len(), now + GRACE);
         if let Err(error) = self.compare(left, now) {
             tracing::error!("{error}");
         }
@@ -213,6 +213,6 @@ impl Engine for ShadowCore {
     }
 
     fn wake_at(&self) -> Option<Timestamp> {
-        (self.has_news && !self.unreported.is_empty()).then_some(self.next_look)
+        (self.has_hints && !self.unreported.is_empty()).then_some(self.next_look)
     }
 }

@@ -9,7 +9,7 @@ use super::TestCell;
 use crate::controller::ControllerCore;
 use crate::engine::Engine;
 use crate::feed::Update;
-use crate::scheduler::{Pulse, SchedulerCore, Seat, ShadowCore};
+use crate::scheduler::{Heartbeat, SchedulerCore, Seat, ShadowCore};
 use crate::usage::ContainerUsage;
 use crate::{Comparison, Controller, Plan, Report, Scheduler, SchedulerOptions, Use};
 
@@ -34,7 +34,7 @@ pub(super) struct Participant {
     is_held_back: bool,
     pub(super) is_stopped: bool,
     /// A scheduler's.
-    pulse: Option<Arc<Mutex<Pulse>>>,
+    heartbeat: Option<Arc<Mutex<Heartbeat>>>,
     lease: Option<Key>,
 }
 
@@ -63,7 +63,7 @@ impl TestCell {
             seen: 0,
             is_held_back: false,
             is_stopped: false,
-            pulse: None,
+            heartbeat: None,
             lease: None,
         });
         Member(self.participants.len() - 1)
@@ -91,8 +91,8 @@ impl TestCell {
             lease.clone(),
             self.next_seed(),
         );
-        let (pulse, member) = (core.pulse.clone(), self.add(core));
-        (self.participants[member.0].pulse, self.participants[member.0].lease) = (Some(pulse), lease);
+        let (heartbeat, member) = (core.heartbeat.clone(), self.add(core));
+        (self.participants[member.0].heartbeat, self.participants[member.0].lease) = (Some(heartbeat), lease);
         member
     }
 
@@ -171,7 +171,7 @@ impl TestCell {
     /// What a scheduler would report to `omega get schedulers`.
     #[track_caller]
     pub fn report(&self, scheduler: Member) -> Report {
-        self.participants[scheduler.0].pulse.as_ref().expect("the member is a scheduler").lock().report.clone()
+        self.participants[scheduler.0].heartbeat.as_ref().expect("the member is a scheduler").lock().report.clone()
     }
 
     /// Adds controllers that share a mirror.

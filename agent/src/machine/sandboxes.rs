@@ -7,18 +7,18 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use tokio::task::AbortHandle;
 
-use super::start::{CREDENTIAL_FILE, Setback};
-use super::{Event, Machine, hinder};
+use super::start::{CREDENTIAL_FILE, StartError};
+use super::{Event, Machine, extend_backoff};
 use crate::network::{Attachment, Namespaces, Segment, Spare, State, store_relay};
 use crate::pod::PodKey;
 use crate::services::HostPortMapping;
 use crate::time::Time;
-use crate::workload::{Blocker, Seat, Workload};
+use crate::workload::{WaitingReason, Sandbox, Workload};
 
 const NOT_READY: &str = "NetworkNotReady";
 const ATTACH_ERROR: &str = "CreatePodSandboxError";
 
-pub struct Seats {
+pub struct Sandboxes {
     state: State,
     /// Of the bridge that the pods were put on.
     bridge_index: Option<u64>,
@@ -26,20 +26,20 @@ pub struct Seats {
     attaching: BTreeSet<PodKey>,
     /// For the next pod, while any has a namespace.
     spare: Option<Spare>,
-    /// Pods whose record on disk lacks their seat.
+    /// Pods whose record on disk lacks their sandbox.
     pub(super) unsaved: BTreeSet<PodKey>,
     relays: BTreeMap<PodKey, AbortHandle>,
 }
 
-impl Seats {
-    pub fn new(state: State, namespaces: Namespaces) -> Seats {
+impl Sandboxes {
+    pub fn new(state: State, namespaces: Namespaces) -> Sandboxes {
         let (attaching, spare, unsaved, relays) = Default::default();
-        Seats { state, bridge_index: None, namespaces, attaching, spare, unsaved, relays }
+        Sandboxes { state, bridge_index: None, namespaces, attaching, spare, unsaved, relays }
     }
 
     /// Of a pod that has no namespace.
-    pub(super) fn first(&self, workload: &Workload) -> Seat {
-        if workload.wants_own_network() && !self.state.is_off() { Seat::Awaited } else { Seat::Host }
+    pub(super) fn first(&self, workload: &Workload) -> Sandbox {
+        if workload.wants_own_network() && !self.state.is_off() { Sandbox::Awaited } else { Sandbox::Host }
     }
 
     pub(super) fn path(&self, workload: &Workload) -> Option<PathBuf> {
@@ -47,7 +47,7 @@ impl Seats {
     }
 
     /// Where the node's DNS server is, if the pod is to know.
-    pub(super) fn name_server(&self, workload: &Workload) -> Result<Option<std::net::Ipv4Addr>, Setback> {
+    pub(super) fn name_server(&self, workload: &Workload) -> Result<Option<std::net::Ipv4Addr>, StartError> {
         match (workload.attachment(), &self.state) {
             (Some(attachment), _) => Ok(Some(attachment.gateway)),
             (None, State::Ready { segment, .. }) => Ok(Some(segment.subnet.gateway())),
@@ -57,13 +57,13 @@ impl Seats {
     }
 }
 
-fn not_ready(why: &str) -> Setback {
-    Setback { blocker: Blocker::new(NOT_READY, why), may_pass: false }
+fn not_ready(why: &str) -> StartError {
+    StartError { waiting_reason: WaitingReason::new(NOT_READY, why), may_pass: false }
 }
 
 impl Machine {
     /// Keeps the namespaces that still work. A pod whose own is gone, as after a boot, gets another.
-    pub(super) fn adopt_seats(&mut self) {
+    pub(super) fn adopt_sandboxes(&mut self) {
         let named = self.pods.iter().filter_map(|(key, pod)| {
             let mut running = pod.containers.iter().enumerate().filter(|(_, history)| history.has_processes());
             let process = running.find_map(|(index, history)| {
@@ -71,28 +71,28 @@ impl Machine {
             });
             Some((pod.record.workload.attachment()?.clone(), process))
         });
-        let working = self.seats.namespaces.adopt(named.collect());
+        let working = self.sandboxes.namespaces.adopt(named.collect());
         for key in Vec::from_iter(self.pods.keys().cloned()) {
             let workload = &self.pods[&key].record.workload;
-            match &workload.identity.seat {
-                Seat::Own(attachment) if working.contains(attachment) => self.relay_store(&key),
-                Seat::Own(_) => self.lose_seat(&key),
-                Seat::Awaited => self.seat(&key, self.seats.first(workload)),
-                Seat::Host => {}
+            match &workload.identity.sandbox {
+                Sandbox::Own(attachment) if working.contains(attachment) => self.relay_store(&key),
+                Sandbox::Own(_) => self.lose_sandbox(&key),
+                Sandbox::Awaited => self.sandbox(&key, self.sandboxes.first(workload)),
+                Sandbox::Host => {}
             }
         }
     }
 
     pub fn follow_network(&mut self, state: State) {
-        if self.seats.state == state {
+        if self.sandboxes.state == state {
             return;
         }
         let (now, mut outside) = (Time::now(), Vec::new());
         let is_remade = matches!(&state, State::Ready { segment: Segment { bridge_index, .. }, .. }
-            if self.seats.bridge_index.replace(*bridge_index).is_some_and(|old| old != *bridge_index));
+            if self.sandboxes.bridge_index.replace(*bridge_index).is_some_and(|old| old != *bridge_index));
         for (key, pod) in self.pods.iter_mut().filter(|(_, pod)| !pod.released) {
-            let hindrances = pod.containers.iter_mut().filter_map(|history| history.hindrance.as_mut());
-            hindrances.filter(|it| it.blocker.reason == NOT_READY).for_each(|it| it.retry_at = Some(now));
+            let backoffs = pod.containers.iter_mut().filter_map(|history| history.backoff.as_mut());
+            backoffs.filter(|it| it.waiting_reason.reason == NOT_READY).for_each(|it| it.retry_at = Some(now));
             if let (Some(attachment), State::Ready { segment, .. }) = (pod.record.workload.attachment(), &state)
                 && (is_remade || !segment.subnet.subnet.contains(attachment.address))
             {
@@ -100,41 +100,41 @@ impl Machine {
             }
         }
         let is_useless = |spare: &mut Spare| !matches!(&state, State::Ready { segment, .. } if spare.is_on(segment));
-        self.seats.spare.take_if(is_useless).into_iter().for_each(Spare::discard);
-        self.seats.state = state;
+        self.sandboxes.spare.take_if(is_useless).into_iter().for_each(Spare::discard);
+        self.sandboxes.state = state;
         for (key, attachment) in outside {
-            self.seats.namespaces.detach(attachment);
-            self.lose_seat(&key);
+            self.sandboxes.namespaces.detach(attachment);
+            self.lose_sandbox(&key);
         }
     }
 
     /// As in Kubernetes, its containers are stopped, and their restart policy decides whether they get a new one.
-    fn lose_seat(&mut self, key: &PodKey) {
+    fn lose_sandbox(&mut self, key: &PodKey) {
         let workload = self.pods[key].record.workload.clone();
         for (_, stop) in self.stops.iter().filter(|((pod, _), _)| pod == key) {
             tracing::warn!("stopping a container of {}, which has lost its network", workload.name());
             stop.send_replace(workload.grace);
         }
-        self.seat(key, self.seats.first(&workload));
+        self.sandbox(key, self.sandboxes.first(&workload));
     }
 
-    fn seat(&mut self, key: &PodKey, seat: Seat) {
+    fn sandbox(&mut self, key: &PodKey, sandbox: Sandbox) {
         let Some(pod) = self.pods.get_mut(key) else { return };
-        pod.record.workload = Arc::new(pod.record.workload.seated(seat));
-        self.seats.unsaved.insert(key.clone());
-        self.seats.relays.remove(key).iter().for_each(AbortHandle::abort);
+        pod.record.workload = Arc::new(pod.record.workload.in_sandbox(sandbox));
+        self.sandboxes.unsaved.insert(key.clone());
+        self.sandboxes.relays.remove(key).iter().for_each(AbortHandle::abort);
     }
 
     /// Asks for the pod's namespace, unless that is under way.
-    pub(super) fn attach(&mut self, key: &PodKey) -> Result<(), Setback> {
-        let segment = match &self.seats.state {
+    pub(super) fn attach(&mut self, key: &PodKey) -> Result<(), StartError> {
+        let segment = match &self.sandboxes.state {
             State::Ready { segment, .. } => segment.clone(),
             State::Off { why, .. } | State::Waiting { why, .. } => return Err(not_ready(why)),
         };
-        if self.seats.attaching.insert(key.clone()) {
-            let attach = match self.seats.spare.take() {
+        if self.sandboxes.attaching.insert(key.clone()) {
+            let attach = match self.sandboxes.spare.take() {
                 Some(spare) => spare.take().boxed(),
-                None => self.seats.namespaces.clone().attach(segment).boxed(),
+                None => self.sandboxes.namespaces.clone().attach(segment).boxed(),
             };
             let (events, key) = (self.event_sender.clone(), key.clone());
             self.tasks.spawn(async move { drop(events.send((key, 0, Event::Attached(attach.await))).await) });
@@ -143,30 +143,30 @@ impl Machine {
     }
 
     pub(super) fn note_attached(&mut self, key: &PodKey, outcome: Result<Attachment, String>) {
-        self.seats.attaching.remove(key);
+        self.sandboxes.attaching.remove(key);
         let Some(pod) = self.pods.get_mut(key).filter(|pod| !pod.released) else {
-            return outcome.into_iter().for_each(|attachment| self.seats.namespaces.detach(attachment));
+            return outcome.into_iter().for_each(|attachment| self.sandboxes.namespaces.detach(attachment));
         };
         for (index, history) in pod.containers.iter_mut().enumerate() {
             if history.is_fetching && !self.fetches.contains_key(&(key.clone(), index)) {
                 history.is_fetching = false;
                 if let Err(why) = &outcome {
-                    hinder(
-                        &mut history.hindrance,
-                        Setback { blocker: Blocker::new(ATTACH_ERROR, why), may_pass: true },
+                    extend_backoff(
+                        &mut history.backoff,
+                        StartError { waiting_reason: WaitingReason::new(ATTACH_ERROR, why), may_pass: true },
                     );
                 }
             }
         }
-        match (outcome, &self.seats.state) {
+        match (outcome, &self.sandboxes.state) {
             (Ok(attachment), State::Ready { segment, .. }) if !segment.subnet.subnet.contains(attachment.address) => {
-                self.seats.namespaces.detach(attachment);
+                self.sandboxes.namespaces.detach(attachment);
             }
             (Ok(attachment), state) => {
-                if let (State::Ready { segment, .. }, None) = (state, &self.seats.spare) {
-                    self.seats.spare = Some(Spare::make(self.seats.namespaces.clone(), segment.clone()));
+                if let (State::Ready { segment, .. }, None) = (state, &self.sandboxes.spare) {
+                    self.sandboxes.spare = Some(Spare::make(self.sandboxes.namespaces.clone(), segment.clone()));
                 }
-                self.seat(key, Seat::Own(attachment));
+                self.sandbox(key, Sandbox::Own(attachment));
             }
             (Err(_), _) => {}
         }
@@ -175,45 +175,45 @@ impl Machine {
     /// For a pod that has a namespace and a credential.
     pub(super) fn relay_store(&mut self, key: &PodKey) {
         let workload = &self.pods[key].record.workload;
-        if let Some(namespace) = self.seats.path(workload).filter(|_| !self.seats.relays.contains_key(key))
+        if let Some(namespace) = self.sandboxes.path(workload).filter(|_| !self.sandboxes.relays.contains_key(key))
             && let Ok(credential) = std::fs::read_to_string(self.data.pod(key).memory().join(CREDENTIAL_FILE))
         {
             match store_relay::open(&namespace, &credential) {
-                Ok(relay) => drop(self.seats.relays.insert(key.clone(), self.tasks.spawn(relay))),
+                Ok(relay) => drop(self.sandboxes.relays.insert(key.clone(), self.tasks.spawn(relay))),
                 Err(error) => tracing::warn!("{} cannot reach the store: {error}", workload.name()),
             }
         }
     }
 
-    pub(super) fn release_seat(&mut self, key: &PodKey) {
-        self.seats.unsaved.remove(key);
-        self.seats.relays.remove(key).iter().for_each(AbortHandle::abort);
+    pub(super) fn release_sandbox(&mut self, key: &PodKey) {
+        self.sandboxes.unsaved.remove(key);
+        self.sandboxes.relays.remove(key).iter().for_each(AbortHandle::abort);
         if let Some(attachment) = self.pods.get(key).and_then(|pod| pod.record.workload.attachment()) {
-            self.seats.namespaces.detach(attachment.clone());
+            self.sandboxes.namespaces.detach(attachment.clone());
         }
-        if self.seated().next().is_none() {
-            self.seats.spare.take().into_iter().for_each(Spare::discard);
+        if self.in_sandbox().next().is_none() {
+            self.sandboxes.spare.take().into_iter().for_each(Spare::discard);
         }
     }
 
-    fn seated(&self) -> impl Iterator<Item = &Workload> {
+    fn in_sandbox(&self) -> impl Iterator<Item = &Workload> {
         let workloads = self.pods.values().filter(|pod| !pod.released).map(|pod| &*pod.record.workload);
         workloads.filter(|workload| workload.attachment().is_some())
     }
 
     pub fn host_ports(&self) -> Vec<HostPortMapping> {
-        self.seated().flat_map(Workload::host_ports).collect()
+        self.in_sandbox().flat_map(Workload::host_ports).collect()
     }
 
     /// Whether anything that the agent would leave behind may need the bridge or the table.
     pub fn uses_network(&self) -> bool {
-        self.has_processes() || self.seated().next().is_some()
+        self.has_processes() || self.in_sandbox().next().is_some()
     }
 
     /// The namespace of a pod that runs, or `None` if it is on the node's network.
     pub fn network_of(&self, key: &PodKey) -> Result<Option<PathBuf>, String> {
         let pod = self.pods.get(key).filter(|pod| pod.has_processes());
-        let workload = pod.map(|pod| &pod.record.workload).filter(|workload| workload.identity.seat != Seat::Awaited);
-        Ok(self.seats.path(workload.ok_or("the pod is not running")?))
+        let workload = pod.map(|pod| &pod.record.workload).filter(|workload| workload.identity.sandbox != Sandbox::Awaited);
+        Ok(self.sandboxes.path(workload.ok_or("the pod is not running")?))
     }
 }

@@ -7,7 +7,7 @@ use omega_cell::{Group, Key, Object, kind, leasing_scheduler, scheduler_lease};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::core::Pulse;
+use super::core::Heartbeat;
 use super::process;
 use super::roster::Seat;
 use crate::monitor::STUCK_AFTER;
@@ -22,16 +22,16 @@ pub(super) fn new_lease_key(scheduler: &str) -> Key {
     scheduler_lease(scheduler, &format!("{:08x}", crate::session::random_number() as u32))
 }
 
-pub(super) struct Presence {
+pub(super) struct LeaseKeeper {
     client: Client,
     key: Key,
     seat: Seat,
-    pulse: Arc<Mutex<Pulse>>,
+    heartbeat: Arc<Mutex<Heartbeat>>,
 }
 
-impl Presence {
+impl LeaseKeeper {
     /// `client` must act as the scheduler.
-    pub(super) fn new(client: Client, key: Key, share: bool, pulse: Arc<Mutex<Pulse>>) -> Presence {
+    pub(super) fn new(client: Client, key: Key, share: bool, heartbeat: Arc<Mutex<Heartbeat>>) -> LeaseKeeper {
         let seat = Seat {
             holder_identity: process::identity(),
             process_scope: process::scope(),
@@ -39,7 +39,7 @@ impl Presence {
             share,
             stuck: false,
         };
-        Presence { client, key, seat, pulse }
+        LeaseKeeper { client, key, seat, heartbeat }
     }
 
     /// Whether the lease is that of a process that is known to have ended.
@@ -57,9 +57,9 @@ impl Presence {
         for lease in peers.filter(|lease| *lease.key() == self.key || self.is_abandoned(lease)) {
             self.client.commit(Group::new().delete(lease.uid()).into()).await?;
         }
-        let pulse = self.pulse.clone();
+        let heartbeat = self.heartbeat.clone();
         let report = move || {
-            let Pulse { report, deciding_since } = &mut *pulse.lock();
+            let Heartbeat { report, deciding_since } = &mut *heartbeat.lock();
             report.deciding_seconds = deciding_since.map_or(0.0, |since| now().since(since).as_secs_f64());
             serde_json::json!(report).to_string()
         };
@@ -93,7 +93,7 @@ impl Presence {
     /// Says in the lease whether the instance is stuck. Returns when the lease is lost.
     async fn tend(&mut self, lease: &Lease) {
         while tokio::time::timeout(CHECK_INTERVAL, lease.lost()).await.is_err() {
-            let stuck = self.pulse.lock().deciding_since.is_some_and(|since| now().since(since) >= STUCK_AFTER);
+            let stuck = self.heartbeat.lock().deciding_since.is_some_and(|since| now().since(since) >= STUCK_AFTER);
             let seat = Seat { stuck, ..self.seat.clone() };
             if stuck != self.seat.stuck
                 && self.client.commit_group(Group::new().update(lease.uid(), seat.draft(&self.key))).await.is_ok()

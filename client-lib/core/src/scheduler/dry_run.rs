@@ -8,17 +8,17 @@ use super::round;
 use crate::Scheduler;
 
 /// Each decision shows in the cell to those after it, until this is dropped.
-pub struct Rehearsal<'a> {
+pub struct DryRun<'a> {
     cell: &'a mut CellState,
     undo_log: Vec<Effect>,
     now: Timestamp,
     is_coarse: bool,
 }
 
-impl<'a> Rehearsal<'a> {
+impl<'a> DryRun<'a> {
     /// The clock stands still at `now`.
-    pub fn new(cell: &'a mut CellState, now: Timestamp, is_coarse: bool) -> Rehearsal<'a> {
-        Rehearsal { cell, undo_log: Vec::new(), now, is_coarse }
+    pub fn new(cell: &'a mut CellState, now: Timestamp, is_coarse: bool) -> DryRun<'a> {
+        DryRun { cell, undo_log: Vec::new(), now, is_coarse }
     }
 
     /// With the decisions so far.
@@ -49,7 +49,7 @@ impl<'a> Rehearsal<'a> {
                 is_coarse: self.is_coarse,
                 changes: None,
                 landed: &[],
-                turf: Default::default(),
+                partition: Default::default(),
             };
             match round::play(scheduler, self.cell, &mut self.undo_log, &mut queue, setting) {
                 Ok(decided) => groups.extend(decided.groups),
@@ -60,7 +60,7 @@ impl<'a> Rehearsal<'a> {
     }
 }
 
-impl Drop for Rehearsal<'_> {
+impl Drop for DryRun<'_> {
     fn drop(&mut self) {
         self.cell.undo(&mut self.undo_log, 0);
     }

@@ -8,23 +8,23 @@ use omega_cell::{CellState, Key, Node, Object, kind, leasing_scheduler};
 
 use super::roster::{mix, on_duty};
 
-/// One running scheduler's part of the nodes, from [`Plan::turf`](crate::Plan::turf). The default is all of them.
+/// One running scheduler's part of the nodes, from [`Plan::partition`](crate::Plan::partition). The default is all of them.
 ///
 /// Rivals that each try their own part first seldom want the same node. Any of them may still take any node.
 #[derive(Clone, Copy, Debug)]
-pub struct Turf {
+pub struct NodePartition {
     index: u64,
     count: u64,
 }
 
-impl Default for Turf {
-    fn default() -> Turf {
-        Turf { index: 0, count: 1 }
+impl Default for NodePartition {
+    fn default() -> NodePartition {
+        NodePartition { index: 0, count: 1 }
     }
 }
 
-impl Turf {
-    pub(super) fn of(cell: &CellState, own_lease: &Key) -> Turf {
+impl NodePartition {
+    pub(super) fn of(cell: &CellState, own_lease: &Key) -> NodePartition {
         let mut by_scheduler: BTreeMap<&str, Vec<&Object>> = BTreeMap::new();
         for lease in cell.list(kind::LEASE) {
             if let Some((name, _)) = leasing_scheduler(lease.key()) {
@@ -33,7 +33,7 @@ impl Turf {
         }
         let all = Vec::from_iter(by_scheduler.values().flat_map(|leases| on_duty(leases)));
         let index = cell.get(own_lease).and_then(|own| all.iter().position(|lease| *lease == own.uid()));
-        index.map_or_else(Turf::default, |index| Turf { index: index as u64, count: all.len() as u64 })
+        index.map_or_else(NodePartition::default, |index| NodePartition { index: index as u64, count: all.len() as u64 })
     }
 
     /// Whether `node` is in this part.

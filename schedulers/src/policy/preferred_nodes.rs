@@ -15,14 +15,14 @@ const USES_PER_LATER_SCAN: usize = 32;
 
 /// Without terms about other pods, what a pod prefers follows from its template alone.
 #[derive(PartialEq, Eq, Hash)]
-enum Taste {
+enum PreferenceKey {
     Template(Digest),
     Class(ClassId),
 }
 
-impl Taste {
-    fn of(pod: &Pod) -> Taste {
-        if pod.template().has_terms() { Taste::Class(pod.class().id()) } else { Taste::Template(*pod.body().digest()) }
+impl PreferenceKey {
+    fn of(pod: &Pod) -> PreferenceKey {
+        if pod.template().has_terms() { PreferenceKey::Class(pod.class().id()) } else { PreferenceKey::Template(*pod.body().digest()) }
     }
 }
 
@@ -37,9 +37,9 @@ struct List {
 
 /// For one round.
 #[derive(Default)]
-pub(super) struct Favourites(HashMap<Taste, List>);
+pub(super) struct PreferredNodeCache(HashMap<PreferenceKey, List>);
 
-impl Favourites {
+impl PreferredNodeCache {
     /// Adds about `count` of the nodes that `pod` fits and prefers most to `sample`, which holds positions.
     pub(super) fn add_to(&mut self, sample: &mut Vec<usize>, plan: &Plan, pod: &Pod, count: usize) {
         let (nodes, fit) = (plan.cell().nodes(), plan.cell().fit(pod.class()));
@@ -50,7 +50,7 @@ impl Favourites {
         {
             return;
         }
-        let list = self.0.entry(Taste::of(pod)).or_default();
+        let list = self.0.entry(PreferenceKey::of(pod)).or_default();
         let fits = |position: &&usize| fit.on(&nodes[**position]);
         let is_met = |bar| sample.iter().chain(list.positions.iter().filter(fits)).any(|it| liking(it) >= bar);
         let may_scan = list.scans < FREE_SCANS || list.uses >= USES_PER_LATER_SCAN || !pod.template().has_terms();
@@ -64,7 +64,7 @@ impl Favourites {
 
     /// Has the next list drawn afresh from the nodes that are liked equally.
     pub(super) fn forget(&mut self, pod: &Pod) {
-        self.0.remove(&Taste::of(pod));
+        self.0.remove(&PreferenceKey::of(pod));
     }
 }
 

@@ -16,9 +16,9 @@ struct Section {
 
 /// The live classes, by namespace and label.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Catalogue(HashMap<Name, Section>);
+pub(crate) struct ClassIndex(HashMap<Name, Section>);
 
-impl Catalogue {
+impl ClassIndex {
     pub(crate) fn insert(&mut self, class: &Arc<Class>) {
         let section = self.0.entry(class.namespace().clone()).or_default();
         section.all.insert(class.id(), class.clone());

@@ -22,7 +22,7 @@ type Data = BTreeMap<String, Vec<u8>>;
 
 /// All that can change while a pod runs.
 #[derive(Clone, Debug, Default)]
-pub struct Supplies {
+pub struct PodInputs {
     pub labels: Labels,
     pub annotations: Labels,
     pub objects: Objects,
@@ -34,8 +34,8 @@ pub struct Supplies {
     pub placed_at: Revision,
 }
 
-impl Supplies {
-    pub fn is_same(&self, other: &Supplies) -> bool {
+impl PodInputs {
+    pub fn is_same(&self, other: &PodInputs) -> bool {
         Arc::ptr_eq(&self.objects, &other.objects)
             && self.labels == other.labels
             && self.annotations == other.annotations
@@ -46,7 +46,7 @@ impl Supplies {
 #[derive(Clone, Copy)]
 pub struct Reader<'a> {
     pub workload: &'a Workload,
-    pub supplies: &'a Supplies,
+    pub inputs: &'a PodInputs,
     /// Stands in for a limit that a container lacks.
     pub allocatable: &'a Room,
 }
@@ -54,7 +54,7 @@ pub struct Reader<'a> {
 impl Reader<'_> {
     fn object(&self, kind: &str, name: &str) -> Result<&Object, String> {
         let key = Key::new(kind, &self.workload.identity.namespace, name);
-        self.supplies.objects.get(&key).ok_or_else(|| format!("there is no {key}; create it"))
+        self.inputs.objects.get(&key).ok_or_else(|| format!("there is no {key}; create it"))
     }
 
     /// Returns the claim with this name, if the rules found it bound to a PersistentVolume when they placed the pod.
@@ -64,7 +64,7 @@ impl Reader<'_> {
     pub fn claim_with_volume(&self, name: &str) -> Option<&Object> {
         let claim = self.object(CLAIM, name).ok()?;
         let has_node = !claim.status().to_value()["node"].is_null();
-        let was_judged = claim.created().revision() <= self.supplies.placed_at;
+        let was_judged = claim.created().revision() <= self.inputs.placed_at;
         (was_judged && !has_node && claim.volume_source().is_some()).then_some(claim)
     }
 
@@ -118,7 +118,7 @@ impl Reader<'_> {
     }
 
     fn field(&self, path: &str) -> Result<String, String> {
-        let (pod, Supplies { labels, annotations, .. }) = (&self.workload.identity, self.supplies);
+        let (pod, PodInputs { labels, annotations, .. }) = (&self.workload.identity, self.inputs);
         for (prefix, pairs) in [("metadata.labels", labels), ("metadata.annotations", annotations)] {
             let Some(rest) = path.strip_prefix(prefix) else { continue };
             if rest.is_empty() {
@@ -191,7 +191,7 @@ fn a_path_in_a_claims_status_counts_only_if_the_rules_have_judged_it() {
         let mut claim = omega_core::Draft::new(Key::new(CLAIM, "default", "c"), json!({}));
         claim.status = json!({"node": node, "volumeName": "v", "source": {"path": "/data"}}).into();
         let objects = crate::tests::cell::objects([claim]);
-        let supplies = &Supplies { objects, placed_at: Revision(placed_at), ..Supplies::default() };
-        assert_eq!(Reader { workload, supplies, allocatable }.claim_with_volume("c").is_some(), expected, "{case}");
+        let inputs = &PodInputs { objects, placed_at: Revision(placed_at), ..PodInputs::default() };
+        assert_eq!(Reader { workload, inputs, allocatable }.claim_with_volume("c").is_some(), expected, "{case}");
     }
 }

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use omega_cell::{Group, Revision};
-use omega_core::runtime::Rehearsal;
+use omega_core::runtime::DryRun;
 
 use super::line::{Line, Path, Ticket};
 use super::world::World;
 use super::{Actor, Conflicts, Queueing};
 
-pub struct Desk {
+pub struct SerialScheduler {
     line: Line,
     /// One, or in a monolith one for each scheduler.
     paths: Vec<Path>,
@@ -29,20 +29,20 @@ struct Attempt {
     decision: Option<(Vec<Group>, Revision)>,
 }
 
-impl Desk {
-    pub fn monolith(world: &mut World, paths: Vec<Path>) -> Desk {
+impl SerialScheduler {
+    pub fn monolith(world: &mut World, paths: Vec<Path>) -> SerialScheduler {
         let line = Line::new(world, 0..paths.len());
-        Desk { is_monolith: true, ..Desk::new(world, line, paths) }
+        SerialScheduler { is_monolith: true, ..SerialScheduler::new(world, line, paths) }
     }
 
-    pub fn parallel(world: &mut World, scheduler: usize, path: Path) -> Desk {
+    pub fn parallel(world: &mut World, scheduler: usize, path: Path) -> SerialScheduler {
         let line = Line::new(world, [scheduler]);
-        Desk::new(world, line, vec![path])
+        SerialScheduler::new(world, line, vec![path])
     }
 
-    fn new(world: &mut World, line: Line, paths: Vec<Path>) -> Desk {
+    fn new(world: &mut World, line: Line, paths: Vec<Path>) -> SerialScheduler {
         world.views.push(None);
-        Desk { line, paths, is_monolith: false, view: world.views.len() - 1, attempt: None, blocked_on: None }
+        SerialScheduler { line, paths, is_monolith: false, view: world.views.len() - 1, attempt: None, blocked_on: None }
     }
 
     fn path(&mut self, ticket: &Ticket) -> &mut Path {
@@ -52,8 +52,8 @@ impl Desk {
     fn decide(&mut self, world: &mut World, ticket: &Ticket) -> (Vec<Group>, Revision) {
         let (design, clock, seen) = (world.design, world.clock(), world.cell.counters().last_change);
         world.views[self.view] = Some(world.cell.revision());
-        let mut rehearsal = Rehearsal::new(&mut world.cell, clock, design.conflicts == Conflicts::Coarse);
-        (self.path(ticket).decide(&mut rehearsal, design, ticket), seen)
+        let mut dry_run = DryRun::new(&mut world.cell, clock, design.conflicts == Conflicts::Coarse);
+        (self.path(ticket).decide(&mut dry_run, design, ticket), seen)
     }
 
     fn begin(&mut self, world: &mut World) -> bool {
@@ -73,8 +73,8 @@ impl Desk {
         let (groups, seen) = decision.unwrap_or_else(|| self.decide(world, &ticket));
         let (author, is_empty) = (ticket.author(world.design), groups.is_empty());
         if !is_empty {
-            world.books.tried(ticket.job, start);
-            world.books.was_busy(&author.name, time);
+            world.metrics.tried(ticket.job, start);
+            world.metrics.was_busy(&author.name, time);
             world.commit(&author, groups);
         }
         world.views[self.view] = None;
@@ -96,7 +96,7 @@ impl Attempt {
     }
 }
 
-impl Actor for Desk {
+impl Actor for SerialScheduler {
     fn act(&mut self, world: &mut World) -> bool {
         self.line.collect(world);
         match self.attempt.take_if(|attempt| attempt.end(world) <= world.now) {

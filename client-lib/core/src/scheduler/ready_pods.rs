@@ -69,7 +69,7 @@ impl PartialEq for Turn {
 
 impl Eq for Turn {}
 
-pub(super) struct Offer<'a> {
+pub(super) struct ReadyPods<'a> {
     queue: &'a Queue,
     merges: Vec<Merge<'a>>,
     /// Those that have been served since they were measured, or never measured.
@@ -80,8 +80,8 @@ pub(super) struct Offer<'a> {
     pub(super) pods: Vec<Pod>,
 }
 
-impl<'a> Offer<'a> {
-    pub(super) fn new(queue: &'a Queue) -> Offer<'a> {
+impl<'a> ReadyPods<'a> {
+    pub(super) fn new(queue: &'a Queue) -> ReadyPods<'a> {
         let merges: Vec<Merge> = (queue.open_lines().iter())
             .map(|(namespace, heads)| Merge {
                 namespace,
@@ -91,7 +91,7 @@ impl<'a> Offer<'a> {
             })
             .collect();
         let (unmeasured, (turns, gangs, pods)) = ((0..merges.len()).collect(), Default::default());
-        Offer { queue, merges, unmeasured, turns, gangs, pods }
+        ReadyPods { queue, merges, unmeasured, turns, gangs, pods }
     }
 
     /// The next pod, or all the waiting members of its gang.

@@ -12,7 +12,7 @@ use super::arrivals::GANG_SIZE;
 const MAX_WAITS_KEPT: usize = 1_000_000;
 
 #[derive(Default)]
-pub struct Books {
+pub struct RunMetrics {
     /// CPU, memory and pods by node.
     used: HashMap<Uid, [u64; 3]>,
     pub used_cpu: u64,
@@ -37,7 +37,7 @@ fn seat(pod: &Option<Object>) -> Option<Uid> {
     pod.as_ref().filter(|pod| pod.stop().is_none() && !pod.phase().is_finished())?.placement().map(|it| it.node)
 }
 
-impl Books {
+impl RunMetrics {
     /// `deltas` are whole transactions, and `cell` is as they left it.
     pub fn follow(&mut self, deltas: &[Delta], cell: &CellState) {
         let mut gangs: HashMap<&str, usize> = HashMap::new();
@@ -90,10 +90,10 @@ fn finds_an_overcommitted_node_and_a_part_of_a_gang() {
     use omega_core::testing::TestCell;
 
     for (pod, node, broken) in [("a cpu=2", "n cpu=2", 0), ("a cpu=2", "n cpu=1", 1), ("a gang=g", "n cpu=2", 1)] {
-        let (mut cell, mut books) = (TestCell::new(), Books::default());
+        let (mut cell, mut metrics) = (TestCell::new(), RunMetrics::default());
         let placed = cell.add_node("n cpu=2").add_gang("g", 1).add_pod(&format!("{pod} node=n")).pod("a");
         let delta = Delta::new(None, Some(Object::clone(&placed)));
-        books.follow(&[delta], TestCell::new().add_node(node).state());
-        assert_eq!(books.broken_rules, broken, "{pod} on {node}");
+        metrics.follow(&[delta], TestCell::new().add_node(node).state());
+        assert_eq!(metrics.broken_rules, broken, "{pod} on {node}");
     }
 }

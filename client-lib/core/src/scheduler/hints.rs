@@ -17,7 +17,7 @@ const MAX_MOVED: usize = 32;
 
 /// What has changed since the blocked pods were last looked at.
 #[derive(Default)]
-pub(super) struct News {
+pub(super) struct RequeueHints {
     /// Nodes that were added or edited, or that have more room.
     nodes: BTreeSet<Uid>,
     /// Those of them that a pod has left.
@@ -41,7 +41,7 @@ fn node_with_room_taken(pod: Option<&Object>) -> Option<Uid> {
     pod.filter(|pod| pod.is_active())?.placement().map(|placement| placement.node)
 }
 
-impl News {
+impl RequeueHints {
     pub(super) fn is_empty(&self) -> bool {
         let is_quiet = self.nodes.is_empty() && self.namespaces.is_empty() && self.gangs.is_empty();
         let is_quiet = is_quiet && self.fewer_waiting.is_empty() && !self.storage_changed;
@@ -49,12 +49,12 @@ impl News {
     }
 
     /// `cell` already shows the change.
-    pub(super) fn hear(&mut self, cell: &CellState, delta: &Delta) {
+    pub(super) fn observe(&mut self, cell: &CellState, delta: &Delta) {
         let (key, before, after) = (delta.object().key(), delta.before.as_ref(), delta.after.as_ref());
         let is_edited = before.map(Object::spec_stamp) != after.map(Object::spec_stamp);
         self.nodes.extend(node_named_by(key).and_then(|name| cell.node_named(name)).map(Node::id));
         match key.kind.as_str() {
-            kind::POD => self.hear_of_pod(cell, before, after, is_edited),
+            kind::POD => self.observe_pod(cell, before, after, is_edited),
             kind::NODE | kind::NAMESPACE => self.domains_changed |= is_edited && cell.has_terms(),
             kind::RESOURCE_QUOTA => _ = self.namespaces.insert(key.namespace.clone()),
             kind::VOLUME_CLAIM => _ = self.volumes.insert(key.clone()),
@@ -72,7 +72,7 @@ impl News {
         }
     }
 
-    fn hear_of_pod(&mut self, cell: &CellState, before: Option<&Object>, after: Option<&Object>, is_edited: bool) {
+    fn observe_pod(&mut self, cell: &CellState, before: Option<&Object>, after: Option<&Object>, is_edited: bool) {
         let room = [before, after].map(node_with_room_taken);
         if let (Some(pod), [Some(node), None]) = (before, room) {
             self.freed.insert(node);

@@ -12,7 +12,7 @@ const PLACES: usize = 8;
 pub(super) type Cost<const N: usize> = [f64; N];
 
 #[derive(Clone, Copy)]
-pub(super) struct Entrant<const N: usize> {
+pub(super) struct ScoredNode<const N: usize> {
     pub(super) cost: Cost<N>,
     /// Among the cell's nodes.
     pub(super) position: usize,
@@ -21,15 +21,15 @@ pub(super) struct Entrant<const N: usize> {
 }
 
 /// Never empty.
-pub(super) struct Podium<const N: usize> {
-    places: [Entrant<N>; PLACES],
+pub(super) struct TopNodes<const N: usize> {
+    places: [ScoredNode<N>; PLACES],
     taken: usize,
 }
 
-impl<const N: usize> Podium<N> {
+impl<const N: usize> TopNodes<N> {
     /// Of costs and positions. Among equals the earlier wins.
-    pub(super) fn of(nodes: impl Iterator<Item = (Cost<N>, usize)>) -> Option<Podium<N>> {
-        let (mut places, mut taken) = ([Entrant { cost: [0.0; N], position: 0, index: 0 }; PLACES], 0);
+    pub(super) fn of(nodes: impl Iterator<Item = (Cost<N>, usize)>) -> Option<TopNodes<N>> {
+        let (mut places, mut taken) = ([ScoredNode { cost: [0.0; N], position: 0, index: 0 }; PLACES], 0);
         for (index, (cost, position)) in nodes.enumerate() {
             if taken < PLACES || is_lower(&cost, &places[PLACES - 1].cost) {
                 taken = PLACES.min(taken + 1);
@@ -38,13 +38,13 @@ impl<const N: usize> Podium<N> {
                     places[place] = places[place - 1];
                     place -= 1;
                 }
-                places[place] = Entrant { cost, position, index };
+                places[place] = ScoredNode { cost, position, index };
             }
         }
-        (taken > 0).then_some(Podium { places, taken })
+        (taken > 0).then_some(TopNodes { places, taken })
     }
 
-    pub(super) fn winner(&self) -> Entrant<N> {
+    pub(super) fn winner(&self) -> ScoredNode<N> {
         self.places[0]
     }
 
@@ -67,7 +67,7 @@ impl<const N: usize> Podium<N> {
         pod: &Pod,
         scores: impl IntoIterator<Item = (&'a str, f64)>,
     ) -> Choice {
-        let (winner, id) = (self.winner(), |entrant: &Entrant<N>| plan.cell().nodes()[entrant.position].id());
+        let (winner, id) = (self.winner(), |scored: &ScoredNode<N>| plan.cell().nodes()[scored.position].id());
         let wishes = [("preference", -winner.cost[0]), ("custom", -winner.cost[1])];
         let count = if prefers_by_neighbours(pod) { 0 } else { FALLBACKS };
         let as_liked = self.places[1..self.taken].iter().filter(|other| other.cost[0] == winner.cost[0]);

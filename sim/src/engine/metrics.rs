@@ -81,7 +81,7 @@ struct Account {
 }
 
 #[derive(Default)]
-pub struct Books {
+pub struct RunMetrics {
     /// The run's schedulers in order, and then any other that a pod names.
     accounts: Vec<Account>,
     schedulers: usize,
@@ -98,21 +98,21 @@ pub struct Books {
     pub releases: u64,
 }
 
-impl Books {
+impl RunMetrics {
     /// Pods that `cell` has placed take room, and are no jobs.
-    pub fn new<'a>(schedulers: impl Iterator<Item = &'a str>, cell: &CellState) -> Books {
+    pub fn new<'a>(schedulers: impl Iterator<Item = &'a str>, cell: &CellState) -> RunMetrics {
         let accounts = Vec::from_iter(schedulers.map(|name| Account { name: name.into(), ..Account::default() }));
-        let mut books = Books { schedulers: accounts.len(), accounts, ..Books::default() };
-        cell.nodes().iter().for_each(|node| books.measure_node(cell, node.id(), Duration::ZERO));
+        let mut metrics = RunMetrics { schedulers: accounts.len(), accounts, ..RunMetrics::default() };
+        cell.nodes().iter().for_each(|node| metrics.measure_node(cell, node.id(), Duration::ZERO));
         for pod in cell.list(kind::POD).into_iter().filter(|pod| pod.is_active()) {
             let origin = if pod.is_waiting() { Origin::Alone } else { Origin::Standing };
-            let job = books.open_job(pod, origin, Duration::ZERO);
-            books.add_pod(pod, job, Duration::ZERO);
+            let job = metrics.open_job(pod, origin, Duration::ZERO);
+            metrics.add_pod(pod, job, Duration::ZERO);
             if !pod.is_waiting() {
-                books.start_pod(pod.uid(), Duration::ZERO);
+                metrics.start_pod(pod.uid(), Duration::ZERO);
             }
         }
-        books
+        metrics
     }
 
     pub fn keep_placements(&mut self, keeps: bool) {
@@ -313,7 +313,7 @@ impl Books {
     }
 
     fn sample(&mut self, now: Duration) {
-        let Books { accounts, tenants, capacity, timeline, .. } = self;
+        let RunMetrics { accounts, tenants, capacity, timeline, .. } = self;
         timeline.extend(now, |seconds| Sample {
             seconds,
             cpu_utilisation: accounts.iter().map(|it| it.usage.levels[0]).sum::<f64>() / capacity.levels[0].max(1.0),

@@ -53,20 +53,20 @@ impl Landed {
 }
 
 #[derive(Default)]
-pub(super) struct Flights {
-    flights: VecDeque<Flight>,
+pub(super) struct InFlight {
+    in_flight: VecDeque<Flight>,
     last_ticket: u64,
     /// The next group for each of these pods gets a transaction to itself.
     costly: HashSet<Uid>,
 }
 
-impl Flights {
+impl InFlight {
     pub(super) fn has_room(&self) -> bool {
-        self.flights.len() < MAX_IN_FLIGHT
+        self.in_flight.len() < MAX_IN_FLIGHT
     }
 
     pub(super) fn groups(&self) -> impl Iterator<Item = &Group> {
-        self.flights.iter().flat_map(|flight| &flight.transaction.groups)
+        self.in_flight.iter().flat_map(|flight| &flight.transaction.groups)
     }
 
     /// The steps of a transaction ran out in this pod's group. Alone, it will show whether it needs too many.
@@ -106,14 +106,14 @@ impl Flights {
                 Some(if proposals.is_empty() { round } else { Round::new(round.seed, round.time, Duration::ZERO) });
             self.last_ticket += 1;
             let (ticket, transaction) = (self.last_ticket, Arc::new(transaction));
-            self.flights.push_back(Flight { ticket, transaction: transaction.clone(), answer: None });
+            self.in_flight.push_back(Flight { ticket, transaction: transaction.clone(), answer: None });
             proposals.push(Proposal { ticket, author: author.clone(), transaction });
         }
         proposals
     }
 
     pub(super) fn answer(&mut self, ticket: u64, answer: Result<Receipt>) {
-        if let Some(flight) = self.flights.iter_mut().find(|flight| flight.ticket == ticket) {
+        if let Some(flight) = self.in_flight.iter_mut().find(|flight| flight.ticket == ticket) {
             let read = |Receipt { visible_at, verdicts, throttled, .. }| Answer { visible_at, verdicts, throttled };
             flight.answer = Some(answer.map(read).unwrap_or_default());
         }
@@ -121,7 +121,7 @@ impl Flights {
 
     /// After a restore, the revisions that the answers name may never come.
     pub(super) fn forget_revisions(&mut self) {
-        self.flights
+        self.in_flight
             .iter_mut()
             .filter(|flight| flight.answer.is_some())
             .for_each(|flight| flight.answer = Some(Default::default()));
@@ -130,7 +130,7 @@ impl Flights {
     /// The oldest, if a mirror at `revision` shows its outcome.
     pub(super) fn land(&mut self, revision: Revision) -> Option<Landed> {
         let flight =
-            self.flights.pop_front_if(|flight| flight.answer.as_ref().is_some_and(|it| it.visible_at <= revision))?;
+            self.in_flight.pop_front_if(|flight| flight.answer.as_ref().is_some_and(|it| it.visible_at <= revision))?;
         let Answer { verdicts, throttled, .. } = flight.answer?;
         Some(Landed { transaction: flight.transaction, verdicts, throttled })
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::shelf::{Shelf, Spot};
+use super::selector_index::{SelectorIndex, Slot};
 use crate::affinity::{Demand, Term, Topology};
 use crate::effort::COUNTING;
 use crate::limits::{MAX_BROAD_SELECTORS, MAX_SELECTORS};
@@ -19,9 +19,9 @@ pub(crate) struct TermId(u64);
 
 /// Pods by domain.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Residents(BTreeSet<(Name, Uid)>);
+pub(crate) struct PodsByDomain(BTreeSet<(Name, Uid)>);
 
-impl Residents {
+impl PodsByDomain {
     /// The newest first.
     pub(crate) fn of(&self, domain: &Name) -> impl Iterator<Item = Uid> + use<'_> {
         // A range with one end takes one search.
@@ -51,11 +51,11 @@ pub(crate) struct Counts {
     pub(crate) term: Arc<Term>,
     classes: usize,
     /// `None` if it matches no pod.
-    spot: Option<Spot>,
+    slot: Option<Slot>,
     /// Matching pods whose processes may exist, the stopping ones too.
-    pub(crate) present: Residents,
+    pub(crate) present: PodsByDomain,
     /// Likewise, the pods that have this term as a required anti-affinity.
-    pub(crate) repelling: Residents,
+    pub(crate) repelling: PodsByDomain,
     /// Matching pods that take room, in each domain that has any.
     active: HashMap<Name, u32>,
     /// How many domains have each such count.
@@ -117,10 +117,10 @@ struct Domains {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Census {
+pub(crate) struct TopologyCounts {
     ids: HashMap<Arc<Term>, TermId>,
     counts: HashMap<TermId, Counts>,
-    shelf: Shelf<TermId>,
+    selector_index: SelectorIndex<TermId>,
     /// For spreads, which must know of domains with no pod.
     domains: HashMap<Topology, Domains>,
     /// With the label that Kubernetes gives each.
@@ -128,7 +128,7 @@ pub(crate) struct Census {
     last_id: u64,
 }
 
-impl Census {
+impl TopologyCounts {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.counts.is_empty()
@@ -147,7 +147,7 @@ impl Census {
     pub(crate) fn excess(&self) -> Option<String> {
         let too_many = (self.counts.len() > MAX_SELECTORS).then(|| format!("{MAX_SELECTORS} distinct pod selectors"));
         too_many.or_else(|| {
-            (self.shelf.broad() > MAX_BROAD_SELECTORS)
+            (self.selector_index.broad() > MAX_BROAD_SELECTORS)
                 .then(|| format!("{MAX_BROAD_SELECTORS} pod selectors that demand no label value"))
         })
     }
@@ -171,7 +171,7 @@ impl Census {
         let (id, term) = (TermId(self.last_id), Arc::new(term));
         let only_namespace = term.namespaces.first().filter(|_| term.namespaces.len() == 1);
         let only_namespace = only_namespace.filter(|_| term.namespace_selector.is_none());
-        let spot = term.selector.as_ref().map(|selector| self.shelf.insert(&id, only_namespace, selector));
+        let slot = term.selector.as_ref().map(|selector| self.selector_index.insert(&id, only_namespace, selector));
         if term.topology.filter.is_some() {
             let domains = self.domains.entry(term.topology.clone()).or_default();
             if domains.terms == 0 {
@@ -184,7 +184,7 @@ impl Census {
         }
         self.ids.insert(term.clone(), id);
         let (present, repelling, active, histogram) = Default::default();
-        self.counts.insert(id, Counts { term, classes: 1, spot, present, repelling, active, histogram });
+        self.counts.insert(id, Counts { term, classes: 1, slot, present, repelling, active, histogram });
         (id, true)
     }
 
@@ -194,9 +194,9 @@ impl Census {
         if counts.classes > 0 {
             return;
         }
-        let Counts { term, spot, .. } = self.counts.remove(&id).expect("just found");
+        let Counts { term, slot, .. } = self.counts.remove(&id).expect("just found");
         self.ids.remove(&term);
-        spot.iter().for_each(|spot| self.shelf.remove(&id, spot));
+        slot.iter().for_each(|slot| self.selector_index.remove(&id, slot));
         if let Some(domains) = self.domains.get_mut(&term.topology) {
             domains.terms -= 1;
             if domains.terms == 0 {
@@ -223,12 +223,12 @@ impl Census {
     }
 
     pub(crate) fn broad_in(&self, namespace: &str) -> usize {
-        self.shelf.broad_in(namespace)
+        self.selector_index.broad_in(namespace)
     }
 
     /// The terms that pods of `class` match, in no order.
     pub(crate) fn selecting<'a>(&'a self, class: &Class) -> impl Iterator<Item = (TermId, &'a Counts)> {
-        self.shelf
+        self.selector_index
             .candidates(class.namespace(), class.labels())
             .map(|id| (*id, &self.counts[id]))
             .filter(|(_, counts)| self.selects(&counts.term, class))

@@ -7,16 +7,16 @@ use omega_api::reservation::LENDABLE;
 use crate::pod::Room;
 use crate::workload::Workload;
 
-pub struct Vacancy {
+pub struct FreeResources {
     /// Beside the requests, but for what is borrowed.
     free: Room,
     /// Beside the reservations and the borrowers.
     lendable: Room,
 }
 
-impl Vacancy {
-    pub fn of(allocatable: &Room) -> Vacancy {
-        Vacancy { free: allocatable.clone(), lendable: allocatable.clone() }
+impl FreeResources {
+    pub fn of(allocatable: &Room) -> FreeResources {
+        FreeResources { free: allocatable.clone(), lendable: allocatable.clone() }
     }
 
     /// `unreserved` is the part of its requests that the pod does not need now.
@@ -43,9 +43,9 @@ fn borrowers_wait_for_each_other_and_nobody_else_waits_for_them() {
         let identity = crate::workload::Identity { borrows, ..Default::default() };
         Workload::read(identity, &serde_json::Value::Null, cpu(millis))
     };
-    let mut vacancy = Vacancy::of(&cpu(4000));
-    vacancy.take(&pod(3000, false), &cpu(2000));
-    assert_eq!([vacancy.lacks(&pod(3000, true)), vacancy.lacks(&pod(1001, false))], [None, Some("cpu")]);
-    vacancy.take(&pod(3000, true), &Room::default());
-    assert_eq!([vacancy.lacks(&pod(1, true)), vacancy.lacks(&pod(1000, false))], [Some("cpu"), None]);
+    let mut free_resources = FreeResources::of(&cpu(4000));
+    free_resources.take(&pod(3000, false), &cpu(2000));
+    assert_eq!([free_resources.lacks(&pod(3000, true)), free_resources.lacks(&pod(1001, false))], [None, Some("cpu")]);
+    free_resources.take(&pod(3000, true), &Room::default());
+    assert_eq!([free_resources.lacks(&pod(1, true)), free_resources.lacks(&pod(1000, false))], [Some("cpu"), None]);
 }

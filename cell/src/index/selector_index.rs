@@ -1,0 +1,88 @@
+//! Finds the selectors that a pod may match without trying them all.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+
+use crate::{Labels, Name, Selector};
+
+/// Selectors, each filed under a label that it demands.
+#[derive(Clone, Debug)]
+pub(crate) struct SelectorIndex<Id> {
+    /// By namespace. Those that reach into several are under the empty name.
+    buckets: HashMap<Name, NamespaceBucket<Id>>,
+    broad: usize,
+}
+
+#[derive(Clone, Debug)]
+struct NamespaceBucket<Id> {
+    by_label: HashMap<(Name, Name), BTreeSet<Id>>,
+    /// Those that demand no label value, so that every pod must be tried against them.
+    broad: BTreeSet<Id>,
+}
+
+/// Where a selector is filed. It depends on what came before, so no result may depend on it.
+#[derive(Clone, Debug)]
+pub(crate) struct Slot {
+    namespace: Name,
+    /// A matching pod has one of these labels. Empty for a broad selector.
+    anchors: Vec<(Name, Name)>,
+}
+
+impl<Id> Default for SelectorIndex<Id> {
+    fn default() -> Self {
+        SelectorIndex { buckets: HashMap::default(), broad: 0 }
+    }
+}
+
+impl<Id: Clone + Ord> SelectorIndex<Id> {
+    /// `namespace` is the only one that the selector looks at, if there is such a one.
+    pub(crate) fn insert(&mut self, id: &Id, namespace: Option<&Name>, selector: &Selector) -> Slot {
+        let namespace = namespace.cloned().unwrap_or_default();
+        let empty = || NamespaceBucket { by_label: HashMap::default(), broad: BTreeSet::new() };
+        let bucket = self.buckets.entry(namespace.clone()).or_insert_with(empty);
+        let crowding = |labels: &Vec<(Name, Name)>| -> usize {
+            labels.iter().filter_map(|it| bucket.by_label.get(it)).map(BTreeSet::len).sum()
+        };
+        let anchors = selector.demanded_labels().min_by_key(crowding).unwrap_or_default();
+        anchors.iter().for_each(|label| _ = bucket.by_label.entry(label.clone()).or_default().insert(id.clone()));
+        if anchors.is_empty() {
+            bucket.broad.insert(id.clone());
+            self.broad += 1;
+        }
+        Slot { namespace, anchors }
+    }
+
+    pub(crate) fn remove(&mut self, id: &Id, slot: &Slot) {
+        let bucket = self.buckets.get_mut(&slot.namespace).expect("a selector is where it was filed");
+        self.broad -= usize::from(bucket.broad.remove(id));
+        for label in &slot.anchors {
+            if bucket.by_label.get_mut(label).is_some_and(|ids| ids.remove(id) && ids.is_empty()) {
+                bucket.by_label.remove(label);
+            }
+        }
+        if bucket.by_label.is_empty() && bucket.broad.is_empty() {
+            self.buckets.remove(&slot.namespace);
+        }
+    }
+
+    fn buckets_for(&self, namespace: &str) -> impl Iterator<Item = &NamespaceBucket<Id>> + use<'_, Id> {
+        [self.buckets.get(namespace), self.buckets.get("")].into_iter().flatten()
+    }
+
+    /// Every selector that a pod matches, once and among others.
+    pub(crate) fn candidates<'a>(&'a self, namespace: &str, labels: &Labels) -> impl Iterator<Item = &'a Id> {
+        self.buckets_for(namespace).flat_map(|bucket| {
+            labels.pairs().iter().filter_map(|label| bucket.by_label.get(label)).flatten().chain(&bucket.broad)
+        })
+    }
+
+    pub(crate) fn broad(&self) -> usize {
+        self.broad
+    }
+
+    /// How many broad selectors a pod in `namespace` is tried against.
+    pub(crate) fn broad_in(&self, namespace: &str) -> usize {
+        self.buckets_for(namespace).map(|bucket| bucket.broad.len()).sum()
+    }
+}
