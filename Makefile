@@ -45,6 +45,7 @@ lint: setup
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	scripts/public-api
+	scripts/lint-python
 	shellcheck scripts/* tests/systemd/*.sh .ci/run
 
 setup:
