@@ -128,7 +128,7 @@ impl When {
 
     /// For a user, it has stand-ins for the pods of closed namespaces.
     pub async fn cell(&self, client: &Client) -> Result<CellState> {
-        Ok(cell_with_stand_ins(&client, self.past, &[]).await?)
+        Ok(cell_with_stand_ins(client, self.past, &[]).await?)
     }
 }
 

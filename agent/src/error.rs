@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use omega_core::Invalid;
 
-use crate::session::LEASE_TERM;
+use crate::options::LEASE_TERM;
 
 /// Why [`run`](crate::run) ended before it was told to. Each prints as one line.
 #[derive(Debug, thiserror::Error)]

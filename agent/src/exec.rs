@@ -10,7 +10,8 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
 use crate::process::{children_of, exit_code};
 use crate::run_folder::RunFolder;
-use crate::supervisor::{confine, host};
+use crate::spawn::confine;
+use crate::supervisor::host;
 
 const KILL_INTERVAL: Duration = Duration::from_millis(20);
 /// After this many, runc itself is killed.
@@ -38,7 +39,7 @@ impl Exec {
         let (spec, has_terminal) = (run.spec()?, matches!(streams, Streams::Terminal(_)));
         let mut command = match &spec.container {
             Some(plan) => {
-                let mut command = plan.exec(run, words, has_terminal);
+                let mut command = plan.exec(run.path(), words, has_terminal);
                 confine(&mut command, Vec::new(), has_terminal);
                 command
             }

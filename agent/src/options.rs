@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use omega_core::Resources;
 
+/// The term of a node's lease. It is short, because expiry only stops new placements; it evicts nothing.
+pub const LEASE_TERM: Duration = Duration::from_secs(10);
 /// A node's name is also the value of a label.
 const MAX_NODE_NAME_BYTES: usize = 63;
 /// Stops a fork bomb, and leaves room for a server with many threads.

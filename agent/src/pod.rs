@@ -1,16 +1,16 @@
 //! The two views of a pod that the agent compares: what the store assigns, and what is on the machine.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::decide::Leaving;
+use crate::leaving::Leaving;
+use crate::room::Room;
 use crate::run_folder::{Exit, ExitReason, Health};
 use crate::time::Time;
-use crate::workload::{WaitingReason, Container, Role, PodInputs, Workload};
+use crate::workload::{Container, PodInputs, Role, WaitingReason, Workload};
 
 /// A cell's id and a pod's uid. It names folders and cgroups, so it is never made of a user's text.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,31 +19,6 @@ pub struct PodKey(pub String);
 impl fmt::Display for PodKey {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(formatter)
-    }
-}
-
-/// An amount of each resource, in the units of the cell. Unlike the cell's own type it can be kept on disk.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Room(BTreeMap<String, u64>);
-
-impl Room {
-    pub fn of<'a>(amounts: impl IntoIterator<Item = (&'a str, u64)>) -> Room {
-        Room(amounts.into_iter().map(|(resource, amount)| (resource.into(), amount)).collect())
-    }
-
-    pub fn get(&self, resource: &str) -> u64 {
-        self.0.get(resource).copied().unwrap_or(0)
-    }
-
-    pub fn take(&mut self, taken: &Room) {
-        for (resource, amount) in &mut self.0 {
-            *amount = amount.saturating_sub(taken.get(resource));
-        }
-    }
-
-    /// The first resource of which there is less here than `needs`.
-    pub fn lacks<'a>(&self, needs: &'a Room) -> Option<&'a str> {
-        needs.0.iter().find(|(resource, needed)| self.get(resource) < **needed).map(|(resource, _)| resource.as_str())
     }
 }
 

@@ -1,7 +1,9 @@
-//! What `/proc` says about processes, for when no cgroup lists them.
+//! Processes: what one is started with, and what `/proc` says about those that no cgroup lists.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -13,6 +15,14 @@ const PARENT_FIELD: usize = 1;
 const GROUP_FIELD: usize = 2;
 const TIME_FIELDS: Range<usize> = 11..15;
 const START_TIME_FIELD: usize = 19;
+
+/// The command of a container, with its environment and its folder.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub argv: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub working_dir: PathBuf,
+}
 
 /// Names one process for good: a pid alone is used again.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -13,7 +13,6 @@
 //!
 //! A newer agent adopts the supervisors of an older one, so these records only gain fields, with defaults.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -26,9 +25,9 @@ use serde::{Deserialize, Serialize};
 use crate::cgroup::{Cgroup, Limits};
 use crate::container::Plan;
 use crate::files::{Survive, at, read_record, reserve_record, write_record};
-use crate::process::ProcessId;
+use crate::message::short;
+use crate::process::{Process, ProcessId};
 use crate::time::Time;
-use crate::workload::short;
 
 /// Kubernetes' exit codes for a command that could not start, and for one ended by SIGKILL.
 const START_ERROR_CODE: i32 = 128;
@@ -56,13 +55,6 @@ pub struct RunSpec {
     pub grace: Duration,
     /// How many runs in a row ended early before this one. It is here so that back-off outlasts the agent.
     pub streak: u32,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Process {
-    pub argv: Vec<String>,
-    pub env: BTreeMap<String, String>,
-    pub working_dir: PathBuf,
 }
 
 /// What a run's hooks and probes have found. It is kept so that a restart of the agent makes no pod unready.

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::fields::{Checked, Invalid, choice, count, each, field, text};
 use crate::labels::check_key;
-use crate::node_filter::{NodeFilter, NodeConstraints};
+use crate::node_filter::{NodeConstraints, NodeFilter};
 use crate::{Labels, Name, Node, Selector};
 
 /// Each is looked at for every node that is tried.
@@ -170,8 +170,12 @@ fn spreads(spec: &Value, node_constraints: &NodeConstraints) -> Checked<Vec<Cons
         };
         // As in Kubernetes, a node counts only if it has the keys of all the pod's constraints of this hardness.
         let keys = keys.iter().filter(|(hard, _)| *hard == is_hard).map(|(_, key)| key.clone()).collect();
-        let filter =
-            NodeFilter::new(keys, node_constraints, honours("nodeAffinityPolicy", true)?, honours("nodeTaintsPolicy", false)?);
+        let filter = NodeFilter::new(
+            keys,
+            node_constraints,
+            honours("nodeAffinityPolicy", true)?,
+            honours("nodeTaintsPolicy", false)?,
+        );
         let max_skew = field(spread, "maxSkew", |skew| number_in(skew, 1..=i32::MAX as u32))?;
         let min_domains = usize::try_from(field(spread, "minDomains", count)?.unwrap_or(1)).unwrap_or(usize::MAX);
         let demand = if is_hard { Demand::Spread { max_skew, min_domains } } else { Demand::PreferSpread { max_skew } };

@@ -122,7 +122,12 @@ pub(crate) struct NodeFilter {
 
 impl NodeFilter {
     /// Keeps only what it honours, so that more pods share one filter.
-    pub(crate) fn new(keys: Vec<Name>, all: &NodeConstraints, honours_affinity: bool, honours_taints: bool) -> NodeFilter {
+    pub(crate) fn new(
+        keys: Vec<Name>,
+        all: &NodeConstraints,
+        honours_affinity: bool,
+        honours_taints: bool,
+    ) -> NodeFilter {
         let mut node_constraints = if honours_affinity { all.clone() } else { NodeConstraints::default() };
         node_constraints.tolerations = if honours_taints { all.tolerations.clone() } else { Vec::new() };
         node_constraints.has_limits = honours_taints && all.has_limits;

@@ -9,7 +9,7 @@ use crate::affinity::{Constraint, constraints};
 use crate::fields::{Checked, Invalid, choice, count, each, field, text};
 use crate::host_access::items;
 use crate::labels::check_name;
-use crate::node_filter::{NodeTerm, NodeConstraints, preferred_terms};
+use crate::node_filter::{NodeConstraints, NodeTerm, preferred_terms};
 use crate::pod_resources::PodResources;
 use crate::ports::host_ports;
 use crate::priority::AskedPriority;

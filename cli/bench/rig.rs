@@ -54,7 +54,7 @@ fn free_addresses(count: u64) -> Result<Vec<String>> {
 pub async fn settled_leader(client: &Client) -> Result<u64> {
     let deadline = Instant::now() + SETTLING_TIME;
     while Instant::now() < deadline {
-        let members = members::list(&client).await?;
+        let members = members::list(client).await?;
         if let Some(leader) = members.iter().find(|member| member.is_leader)
             && members.iter().all(|member| member.revision == leader.revision)
         {

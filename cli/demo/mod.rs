@@ -117,7 +117,7 @@ async fn run_process(client: &Client, mirror: &mut Mirror) -> Result<Process> {
     until(mirror, |cell| cell.get(&key).is_some_and(|pod| pod.phase().is_finished())).await?;
 
     let object = |key: &Key| mirror.cell().get(key).with_context(|| format!("{key} is gone"));
-    let (mut logs, mut printed) = (logs::read(&client, object(&key)?.uid(), LogOptions::default()).await?, Vec::new());
+    let (mut logs, mut printed) = (logs::read(client, object(&key)?.uid(), LogOptions::default()).await?, Vec::new());
     while let Some(chunk) = logs.next().await? {
         printed.extend(chunk);
     }

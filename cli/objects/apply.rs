@@ -144,11 +144,11 @@ pub fn rehearsed(inputs: &[&Input], cell: &CellState) -> Result<Vec<Part>> {
 
 async fn dry_run(client: &Client, inputs: &[&Input], encoding: Option<Encoding>) -> Result<()> {
     let mut written = Vec::new();
-    if needs_stand_ins(&client) {
+    if needs_stand_ins(client) {
         let objects = plan_from_store(client, inputs).await?.into_iter().flat_map(|part| part.objects);
         written.extend(objects.filter(|it| it.action != Action::Unchanged).map(|it| &inputs[it.index].draft));
     }
-    let cell = &cell_with_stand_ins(&client, None, &written).await?;
+    let cell = &cell_with_stand_ins(client, None, &written).await?;
     let parts = plan(inputs, cell.unordered(HORIZONTAL), |key| cell.get(key))?;
     let forecast = forecast::make(cell, &parts).map_err(|refusal| refused(inputs, &refusal))?;
     let caveats = forecast::caveats(&forecast, cell);

@@ -30,7 +30,7 @@ impl Schedulers {
                 "--at is not for schedulers; `omega txn stats --since TIME --until TIME` says how they fared",
             ));
         }
-        let mut standings = list_schedulers(&client, client.mirror().await?.cell()).await?;
+        let mut standings = list_schedulers(client, client.mirror().await?.cell()).await?;
         let mut missing = Vec::new();
         if selection.is_by_name() {
             let all = std::mem::take(&mut standings);

@@ -101,9 +101,9 @@ async fn ask(client: &Client, objects: &[Object]) -> Result<Answers> {
     let fakes: BTreeSet<&Name> = nodes.iter().filter(is_fake).map(Object::name).collect();
     let names: BTreeSet<&Name> = objects.iter().filter_map(node_of).collect();
     let mut measured =
-        omega_core::usage::of_nodes(&client, names.first().filter(|_| names.len() == 1).map(|only| only.as_str()))
+        omega_core::usage::of_nodes(client, names.first().filter(|_| names.len() == 1).map(|only| only.as_str()))
             .await?;
-    let cell = if names.is_disjoint(&fakes) { None } else { Some(cell_with_stand_ins(&client, None, &[]).await?) };
+    let cell = if names.is_disjoint(&fakes) { None } else { Some(cell_with_stand_ins(client, None, &[]).await?) };
     let of_nodes = objects.iter().any(|object| !object.is_pod());
     let answer = |name: &Name| match &cell {
         // The curves of other namespaces' pods are closed, so the sum of the rest would pass for the node's total.

@@ -103,7 +103,7 @@ impl Waiter {
             Ok(outcome) => outcome,
             Err(_) => {
                 // The store may be lost, and the timeout is then still what to report.
-                let cell = cell_to_explain(&client, mirror.cell()).await.unwrap_or(Cow::Borrowed(mirror.cell()));
+                let cell = cell_to_explain(client, mirror.cell()).await.unwrap_or(Cow::Borrowed(mirror.cell()));
                 Err(timed_out(patience, &self.obstacles(&cell)))
             }
         }

@@ -139,7 +139,12 @@ impl Credentials {
         Ok(self.config(pass.credential_name(), pair, addresses))
     }
 
-    pub fn certify_member(&self, cell_id: &str, member_identity: MemberIdentity, expires: Timestamp) -> Result<Pair, rcgen::Error> {
+    pub fn certify_member(
+        &self,
+        cell_id: &str,
+        member_identity: MemberIdentity,
+        expires: Timestamp,
+    ) -> Result<Pair, rcgen::Error> {
         Ok(sign(&self.authority, cell_id, &member_identity.name(), Role::Store.as_str(), Some(expires))?.0)
     }
 
@@ -150,7 +155,8 @@ impl Credentials {
         expires: Timestamp,
         addresses: Vec<String>,
     ) -> Result<Config, rcgen::Error> {
-        let (pair, _) = sign(&self.authority, &identity.id, &MemberIdentity::of(identity).name(), RECOVERY, Some(expires))?;
+        let (pair, _) =
+            sign(&self.authority, &identity.id, &MemberIdentity::of(identity).name(), RECOVERY, Some(expires))?;
         Ok(self.config(RECOVERY, pair, addresses))
     }
 }
@@ -187,7 +193,10 @@ pub fn bearer_of(der: &[u8]) -> Option<Bearer> {
         POD => PodPass::read(name).map(Bearer::Pod),
         RECOVERY => {
             let seconds = certificate.validity().not_after.timestamp().try_into().ok()?;
-            Some(Bearer::Recovery { member_identity: MemberIdentity::named(name)?, expires: Timestamp(0) + Duration::from_secs(seconds) })
+            Some(Bearer::Recovery {
+                member_identity: MemberIdentity::named(name)?,
+                expires: Timestamp(0) + Duration::from_secs(seconds),
+            })
         }
         unit if unit == Role::Admin.as_str() => Some(Bearer::Founder),
         unit if unit == Role::Store.as_str() => MemberIdentity::named(name).map(Bearer::Member),

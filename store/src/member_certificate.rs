@@ -18,7 +18,7 @@ use tonic::transport::{Certificate, ClientTlsConfig};
 
 use crate::StoreError;
 use crate::clock::wall_time;
-use crate::credentials::{MemberIdentity, Credentials, Pair};
+use crate::credentials::{Credentials, MemberIdentity, Pair};
 use crate::folder::{CREDENTIALS_FILE, Identity};
 
 const CALLING_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -44,7 +44,13 @@ impl MemberCertificate {
         let (cell_id, member_identity) = (identity.id.clone(), MemberIdentity::of(identity));
         let first = certify(credentials, &cell_id, member_identity, validity)
             .map_err(|_| StoreError::failed(format!("the certificates in {CREDENTIALS_FILE} are damaged")))?;
-        Ok(MemberCertificate { credentials: credentials.clone(), cell_id, member_identity, validity, current: first.into() })
+        Ok(MemberCertificate {
+            credentials: credentials.clone(),
+            cell_id,
+            member_identity,
+            validity,
+            current: first.into(),
+        })
     }
 
     /// It is renewed once a third of its time is over, so the clocks of others may be ahead by the rest.
@@ -56,7 +62,9 @@ impl MemberCertificate {
                     tracing::info!("member {} has renewed its certificate", self.member_identity.member);
                     *current = renewed;
                 }
-                Err(error) => tracing::warn!("member {} cannot renew its certificate: {error}", self.member_identity.member),
+                Err(error) => {
+                    tracing::warn!("member {} cannot renew its certificate: {error}", self.member_identity.member)
+                }
             }
         }
         current.clone()

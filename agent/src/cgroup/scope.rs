@@ -13,8 +13,8 @@ use rustix::process::{Pid, geteuid, getpid};
 
 use super::discover::cgroup_of;
 use super::{Cgroup, write};
-use crate::network::tool;
-use crate::supervisor::confine;
+use crate::spawn::confine;
+use crate::tool;
 
 /// It exists exactly on a machine that was booted with systemd.
 const SYSTEMD_MARK: &str = "/run/systemd/system";

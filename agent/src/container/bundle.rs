@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::users::User;
 use super::{Mount, Plan, devices, mounts, seccomp};
 use crate::cgroup::Cgroup;
-use crate::run_folder::Process;
-use crate::supervisor::oom_score;
+use crate::oom_score;
+use crate::process::Process;
 use crate::workload::{ALL_CAPABILITIES, Security};
 
 const HIDDEN: &str = "/proc/acpi /proc/asound /proc/interrupts /proc/kcore /proc/keys /proc/latency_stats \

@@ -13,7 +13,6 @@ mod users;
 
 use std::fs::{self, File};
 use std::io::{self, PipeWriter, Read};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -26,13 +25,13 @@ use serde_json::Value;
 pub use self::edits::{ContainerEdits, Variable};
 use crate::cgroup::Cgroup;
 use crate::files::{Survive, at, remove_tree, write_record};
-use crate::run_folder::{Process, RunFolder};
-use crate::supervisor::{confine, host};
+use crate::process::Process;
+use crate::spawn::{confine, tie_to_parent};
+use crate::tool::{SYSTEM_FOLDERS, find_program};
 use crate::workload::Security;
 
 /// Each run has a runc state folder to itself, so one name does for all.
 const ID: &str = "omega";
-const SYSTEM_FOLDERS: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin";
 /// An image can make runc wait for ever, with a FIFO for `/etc/passwd`.
 const START_PATIENCE: Duration = Duration::from_secs(120);
 const PATIENCE_WHEN_STOPPED: Duration = Duration::from_secs(5);
@@ -101,25 +100,17 @@ pub fn find_runc(program: &Path, has_cgroups: bool) -> Result<PathBuf, String> {
     })
 }
 
-/// On `PATH`, or where the system keeps its tools.
-pub fn find_program(program: &Path) -> Option<PathBuf> {
-    let path = format!("{}:{SYSTEM_FOLDERS}", std::env::var("PATH").unwrap_or_default());
-    let is_program =
-        |path: &PathBuf| fs::metadata(path).is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
-    std::env::split_paths(&path).filter(|it| it.is_absolute()).map(|it| it.join(program)).find(is_program)
-}
-
 impl Plan {
-    fn runc(&self, folder: &RunFolder) -> Command {
+    fn runc(&self, folder: &Path) -> Command {
         let mut command = Command::new(&self.runc);
         // Without NOTIFY_SOCKET and the like, which runc would act on.
-        command.env_clear().env("PATH", SYSTEM_FOLDERS).arg("--root").arg(folder.path().join("runc"));
+        command.env_clear().env("PATH", SYSTEM_FOLDERS).arg("--root").arg(folder.join("runc"));
         command
     }
 
     /// Returns the container's first process, which has become this one's child.
-    pub fn start(&self, folder: &RunFolder, process: &Process, cgroup: &Cgroup, output: PipeWriter) -> io::Result<Pid> {
-        let path = |name| folder.path().join(name);
+    pub fn start(&self, folder: &Path, process: &Process, cgroup: &Cgroup, output: PipeWriter) -> io::Result<Pid> {
+        let path = |name| folder.join(name);
         let root = mounts::mount_root(folder, &self.layers)?;
         mounts::hide(&cgroup.foreign_controls())?;
         let user = users::look_up(&root, &self.security).map_err(io::Error::other)?;
@@ -132,10 +123,10 @@ impl Plan {
         let mut command = self.runc(folder);
         command.args(["--log-format", "json", "--log"]).arg(path("runc.log"));
         command.args(["run", "--detach", "--no-new-keyring", "--pid-file"]).arg(path("pid"));
-        command.arg("--bundle").arg(folder.path()).arg(ID);
+        command.arg("--bundle").arg(folder).arg(ID);
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
         confine(&mut command, Vec::new(), false);
-        host::tie_to_parent(&mut command);
+        tie_to_parent(&mut command);
         let status = await_runc(command.spawn().map_err(at(&self.runc))?)?;
         if !status.success() {
             return Err(io::Error::other(last_error(&path("runc.log")).unwrap_or(format!("runc ended with {status}"))));
@@ -145,7 +136,7 @@ impl Plan {
     }
 
     /// runc runs these hooks when it deletes the container, which nothing else needs. Its processes must be gone.
-    pub fn run_poststop_hooks(&self, folder: &RunFolder) {
+    pub fn run_poststop_hooks(&self, folder: &Path) {
         if self.edits.has_poststop_hooks() {
             let mut command = self.runc(folder);
             command.args(["delete", "--force", ID]).stdin(Stdio::null());
@@ -157,7 +148,7 @@ impl Plan {
     }
 
     /// Runs `words` in the container, as its first process's user and with its environment.
-    pub fn exec(&self, folder: &RunFolder, words: &[String], has_terminal: bool) -> Command {
+    pub fn exec(&self, folder: &Path, words: &[String], has_terminal: bool) -> Command {
         let mut command = self.runc(folder);
         command.arg("exec").args(has_terminal.then_some(["--tty", "--env", "TERM=xterm"]).into_iter().flatten());
         command.arg(ID).args(words);
@@ -191,13 +182,13 @@ fn last_error(log: &Path) -> Option<String> {
 }
 
 /// Where what the container writes outside its volumes is.
-pub fn writes_of(folder: &RunFolder) -> PathBuf {
-    folder.path().join(mounts::UPPER)
+pub fn writes_of(folder: &Path) -> PathBuf {
+    folder.join(mounts::UPPER)
 }
 
 /// Removes what the container wrote outside its volumes. Its processes must be gone.
-pub fn discard_writes(folder: &RunFolder) {
+pub fn discard_writes(folder: &Path) {
     for name in [mounts::UPPER, mounts::WORK] {
-        drop(remove_tree(folder.path().join(name)));
+        drop(remove_tree(folder.join(name)));
     }
 }

@@ -14,7 +14,6 @@ use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 use super::{Mount, Plan};
 use crate::files::at;
-use crate::run_folder::RunFolder;
 
 pub const ROOT: &str = "root";
 pub const UPPER: &str = "upper";
@@ -33,9 +32,9 @@ fn leave_the_agents_mounts() -> io::Result<()> {
 }
 
 /// Returns the container's root folder.
-pub fn mount_root(folder: &RunFolder, layers: &[PathBuf]) -> io::Result<File> {
+pub fn mount_root(folder: &Path, layers: &[PathBuf]) -> io::Result<File> {
     leave_the_agents_mounts()?;
-    let [root, upper, work] = [ROOT, UPPER, WORK].map(|name| folder.path().join(name));
+    let [root, upper, work] = [ROOT, UPPER, WORK].map(|name| folder.join(name));
     for made in [&root, &upper, &work] {
         fs::create_dir(made)
             .and_then(|()| fs::set_permissions(made, Permissions::from_mode(0o755)))
@@ -65,11 +64,11 @@ pub fn hide(files: &[PathBuf]) -> io::Result<()> {
 }
 
 /// The mounts, with sources that no pod can redirect before runc gets to them.
-pub fn pin(folder: &RunFolder, plan: &Plan, root: &File) -> io::Result<Vec<Mount>> {
+pub fn pin(folder: &Path, plan: &Plan, root: &File) -> io::Result<Vec<Mount>> {
     let mut mounts = Vec::new();
     let hostname = format!("{}\n", plan.hostname);
     for (name, text) in [("hosts", &plan.hosts), ("hostname", &hostname), ("resolv.conf", &plan.resolver)] {
-        let (source, destination) = (folder.path().join(name), Path::new("/etc").join(name));
+        let (source, destination) = (folder.join(name), Path::new("/etc").join(name));
         fs::write(&source, text).and_then(|()| fs::set_permissions(&source, Permissions::from_mode(0o644)))?;
         let is_read_only = plan.security.has_read_only_root;
         let is_replaced = plan.mounts.iter().any(|mount| mount.destination == destination);
@@ -77,7 +76,7 @@ pub fn pin(folder: &RunFolder, plan: &Plan, root: &File) -> io::Result<Vec<Mount
     }
     for (index, mut mount) in plan.mounts.iter().cloned().enumerate() {
         if !mount.sub_path.as_os_str().is_empty() {
-            let pinned = folder.path().join(format!("part-{index}"));
+            let pinned = folder.join(format!("part-{index}"));
             let bound = File::open(&mount.source)
                 .and_then(|it| bind_part(&it, &mount.sub_path, ResolveFlags::BENEATH, &pinned));
             bound.map_err(|error| match Errno::from_io_error(&error) {
@@ -90,7 +89,7 @@ pub fn pin(folder: &RunFolder, plan: &Plan, root: &File) -> io::Result<Vec<Mount
     }
     // runc makes only the root's own mount read-only, so a part of it that is mounted again stays writable.
     for (index, volume) in plan.image_volumes.iter().enumerate() {
-        let source = folder.path().join(format!("image-volume-{index}"));
+        let source = folder.join(format!("image-volume-{index}"));
         bind_part(root, volume.strip_prefix("/").unwrap_or(volume), ResolveFlags::IN_ROOT, &source)
             .map_err(|error| io::Error::other(format!("cannot mount the image's volume {volume:?}: {error}")))?;
         mounts.push(Mount::whole(source, volume.clone(), false));

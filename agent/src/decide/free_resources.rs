@@ -4,7 +4,7 @@
 
 use omega_api::reservation::LENDABLE;
 
-use crate::pod::Room;
+use crate::room::Room;
 use crate::workload::Workload;
 
 pub struct FreeResources {

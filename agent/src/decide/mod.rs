@@ -4,28 +4,27 @@
 //! holds its room until then, although the store gave that room away when the pod was told to stop.
 
 mod eviction;
-mod leaving;
+mod free_resources;
 mod restart;
 mod status;
 #[cfg(test)]
 mod tests;
-mod free_resources;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde_json::Value;
-
-use crate::claims::Claims;
-use crate::pod::{Assignment, Ending, LocalPod, PodKey, Reported, Room, Run, RunState};
-use crate::time::Time;
-use crate::workload::Role;
 pub use eviction::{Shortage, victim};
-pub use leaving::Leaving;
+use free_resources::FreeResources;
 pub use restart::back_off;
+use serde_json::Value;
 use status::Cause;
 pub use status::is_pressure_eviction;
-use free_resources::FreeResources;
+
+use crate::claims::Claims;
+use crate::pod::{Assignment, Ending, LocalPod, PodKey, Reported, Run, RunState};
+use crate::room::Room;
+use crate::time::Time;
+use crate::workload::Role;
 
 /// For a pod that the store no longer knows, or counts as finished, since its replacement may be running already. Also
 /// for one that is evicted, since the node cannot wait.

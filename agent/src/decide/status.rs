@@ -7,7 +7,7 @@ use omega_api::status::condition;
 use serde_json::{Value, json};
 
 use super::restart;
-use crate::pod::{Ending, StartBackoff, History, LocalPod, RunState};
+use crate::pod::{Ending, History, LocalPod, RunState, StartBackoff};
 use crate::run_folder::{Exit, ExitReason, KILLED_CODE};
 use crate::workload::{Container, Role, Workload};
 
@@ -102,7 +102,9 @@ pub fn active(pod: &LocalPod, stopping: bool) -> Value {
     };
     let has_run = pod.members().any(|(container, history)| container.role == Role::Main && history.current.is_some());
     let mut status = pod_status(&pod.record.workload, if has_run { "Running" } else { "Pending" }, containers, unready);
-    if let Some(StartBackoff { waiting_reason, .. }) = pod.containers.iter().find_map(|history| history.backoff.as_ref()) {
+    if let Some(StartBackoff { waiting_reason, .. }) =
+        pod.containers.iter().find_map(|history| history.backoff.as_ref())
+    {
         status["message"] = waiting_reason.message.as_str().into();
     }
     if let Some(ending) = &pod.record.ending {

@@ -3,9 +3,9 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::*;
-use crate::pod::{StartBackoff, PodRecord};
+use crate::pod::{PodRecord, StartBackoff};
 use crate::run_folder::{Exit, ExitReason, Health};
-use crate::workload::{WaitingReason, Identity, Workload};
+use crate::workload::{Identity, WaitingReason, Workload};
 
 const NOW: Time = Time(1_000_000);
 
@@ -71,7 +71,8 @@ fn fixture(pods: &str) -> (Assignments, BTreeMap<PodKey, LocalPod>) {
                 state.map(|state| Run { attempt: streak, streak: streak as u32, state, stop_sent, image: None });
             pod.containers[0].is_fetching = has("fetching");
             let retry_at = number("retry=").map(|seconds| Time(NOW.0 + 1000 * seconds));
-            let backoff = StartBackoff { waiting_reason: WaitingReason::new("ErrImagePull", "why"), failures: 1, retry_at };
+            let backoff =
+                StartBackoff { waiting_reason: WaitingReason::new("ErrImagePull", "why"), failures: 1, retry_at };
             pod.containers[0].backoff = has("hindered").then_some(backoff);
             local.insert(key.clone(), pod);
         }

@@ -11,9 +11,10 @@ use tokio::time::{Instant, sleep_until, timeout};
 pub use self::handler::perform;
 #[cfg(test)]
 pub use self::handler::{HealthReply, HealthRequest};
+use crate::message::short;
 use crate::run_folder::{Health, RunFolder};
 use crate::time::Time;
-use crate::workload::{Check, Checks, short};
+use crate::workload::{Check, Checks};
 
 impl Health {
     /// Of a container that has just begun to run.

@@ -15,6 +15,7 @@ use super::volumes::disk_bytes;
 use crate::cgroup::Cgroup;
 use crate::container::writes_of;
 use crate::files::{Survive, at, numbered, read_record, remove_tree, write_record};
+use crate::network::Namespaces;
 use crate::pod::{PodKey, PodRecord};
 use crate::run_folder::RunFolder;
 use crate::workload::{StorageLimit, StoragePart, StorageUse, Workload};
@@ -138,6 +139,10 @@ impl DataFolder {
         self.path.join("network")
     }
 
+    pub fn namespaces(&self) -> Namespaces {
+        Namespaces::of(&self.identity.id, self.network())
+    }
+
     /// Returns the folder of the pods' credentials, and that of their volumes in memory.
     pub fn memory_folders(&self) -> [PathBuf; 2] {
         let name = self.agent_name();
@@ -206,7 +211,7 @@ impl PodFolder {
 
     /// What evicting it would free.
     pub fn written_bytes(&self) -> u64 {
-        let of_runs = self.runs().map(|run| writes_of(&run));
+        let of_runs = self.runs().map(|run| writes_of(run.path()));
         of_runs.chain([self.home(), self.volumes()]).map(|path| disk_bytes(&path)).sum()
     }
 
@@ -227,7 +232,8 @@ impl PodFolder {
             counted.rest = disk_bytes(&self.home());
             for (index, bytes) in counted.containers.iter_mut().enumerate() {
                 let runs = self.attempts(index).into_iter().map(|attempt| self.run(index, attempt));
-                let mut newest_first = runs.rev().map(|run| disk_bytes(&writes_of(&run)) + logs::bytes(run.path()));
+                let mut newest_first =
+                    runs.rev().map(|run| disk_bytes(&writes_of(run.path())) + logs::bytes(run.path()));
                 *bytes = newest_first.next().unwrap_or_default();
                 counted.rest += newest_first.sum::<u64>();
             }

@@ -7,7 +7,8 @@ use omega_core::usage::NodeUsage;
 
 use super::Machine;
 use crate::cgroup::Cgroup;
-use crate::pod::{PodKey, Room, Run, RunState};
+use crate::pod::{PodKey, Run, RunState};
+use crate::room::Room;
 
 impl Machine {
     /// If not, every pod would seem to use none.

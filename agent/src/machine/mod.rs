@@ -23,27 +23,27 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
-use futures_util::future::BoxFuture;
-use omega_images::Images;
-use tokio::process::Child;
-use tokio::sync::{mpsc, watch};
-use tokio::task::{AbortHandle, JoinHandle, JoinSet};
-
 pub use claim_folders::{ClaimId, Survey};
 pub use damaged::discard_damaged_pods;
 pub use data_folder::DataFolder;
+use futures_util::future::BoxFuture;
+use omega_images::Images;
 use sandboxes::Sandboxes;
 use start::{Fetched, PULL_ERROR, StartError};
+use tokio::process::Child;
+use tokio::sync::{mpsc, watch};
+use tokio::task::{AbortHandle, JoinHandle, JoinSet};
 use watcher::Watcher;
 
 use crate::cgroup::{Cgroup, CgroupTree};
 use crate::decide::{Action, Assignments, Decision, Shortage, Situation, back_off, decide};
 use crate::files::remove_tree;
 use crate::network::{Attachment, Namespaces, State};
-use crate::pod::{Ending, StartBackoff, LocalPod, PodKey, PodRecord, Room, Run, RunState};
+use crate::pod::{Ending, LocalPod, PodKey, PodRecord, Run, RunState, StartBackoff};
+use crate::room::Room;
 use crate::run_folder::RunFolder;
 use crate::time::Time;
-use crate::workload::{Reader, Sandbox, PodInputs, Workload};
+use crate::workload::{PodInputs, Reader, Sandbox, Workload};
 
 /// Watchers wait while this many of their events are unread.
 const MAX_QUEUED_EVENTS: usize = 256;
@@ -375,8 +375,11 @@ fn extend_backoff(backoff: &mut Option<StartBackoff>, StartError { mut waiting_r
     if failures > 1 && waiting_reason.reason == PULL_ERROR {
         waiting_reason.reason = PULL_BACK_OFF.into();
     }
-    *backoff =
-        Some(StartBackoff { waiting_reason, failures, retry_at: may_pass.then(|| Time::now().after(back_off(failures))) });
+    *backoff = Some(StartBackoff {
+        waiting_reason,
+        failures,
+        retry_at: may_pass.then(|| Time::now().after(back_off(failures))),
+    });
 }
 
 fn pod_cgroup(root: &Cgroup, key: &PodKey) -> Cgroup {

@@ -13,7 +13,7 @@ use crate::network::{Attachment, Namespaces, Segment, Spare, State, store_relay}
 use crate::pod::PodKey;
 use crate::services::HostPortMapping;
 use crate::time::Time;
-use crate::workload::{WaitingReason, Sandbox, Workload};
+use crate::workload::{Sandbox, WaitingReason, Workload};
 
 const NOT_READY: &str = "NetworkNotReady";
 const ATTACH_ERROR: &str = "CreatePodSandboxError";
@@ -213,7 +213,8 @@ impl Machine {
     /// The namespace of a pod that runs, or `None` if it is on the node's network.
     pub fn network_of(&self, key: &PodKey) -> Result<Option<PathBuf>, String> {
         let pod = self.pods.get(key).filter(|pod| pod.has_processes());
-        let workload = pod.map(|pod| &pod.record.workload).filter(|workload| workload.identity.sandbox != Sandbox::Awaited);
+        let workload =
+            pod.map(|pod| &pod.record.workload).filter(|workload| workload.identity.sandbox != Sandbox::Awaited);
         Ok(self.sandboxes.path(workload.ok_or("the pod is not running")?))
     }
 }

@@ -21,7 +21,7 @@ use crate::options::host_name;
 use crate::pod::{PodKey, Run, RunState};
 use crate::run_folder::{Exit, RunFolder, RunSpec};
 use crate::time::Time;
-use crate::workload::{WaitingReason, CONFIG_ERROR, Container, Reader, Sandbox, Security, Workload, stop_signal};
+use crate::workload::{CONFIG_ERROR, Container, Reader, Sandbox, Security, WaitingReason, Workload, stop_signal};
 
 pub const PULL_ERROR: &str = "ErrImagePull";
 const MOUNT_ERROR: &str = "FailedMount";
@@ -302,7 +302,8 @@ fn mounts(
         });
     }
     let own_memory = || pod.memory_volume("shm", reader.workload.shared_memory_bytes(), volumes::WRITABLE);
-    let shared_memory = if spec.host_ipc { "/dev/shm".into() } else { own_memory().map_err(start_error(MOUNT_ERROR))? };
+    let shared_memory =
+        if spec.host_ipc { "/dev/shm".into() } else { own_memory().map_err(start_error(MOUNT_ERROR))? };
     let standard = [(Some(shared_memory), "/dev/shm", false), (credential, POD_CONFIG_PATH, true)];
     for (source, destination, is_read_only) in standard {
         if let Some(source) = source.filter(|_| mounts.iter().all(|mount| mount.destination != Path::new(destination)))

@@ -102,8 +102,7 @@ fn claim_folder(reader: Reader, pod: &PodFolder, index: usize, name: &str) -> Re
     let link = volumes.join(index.to_string());
     fs::read_link(&link).or_else(|_| {
         let claim = reader.claim_with_folder(name)?;
-        let folder =
-            claim_folders::register(pod.claims(), claim, reader.inputs.epoch).map_err(|it| it.to_string())?;
+        let folder = claim_folders::register(pod.claims(), claim, reader.inputs.epoch).map_err(|it| it.to_string())?;
         let linked = fs::create_dir_all(&volumes).and_then(|()| symlink(&folder, &link));
         linked.map(|()| folder).map_err(|error| at(&link)(error).to_string())
     })

@@ -145,7 +145,7 @@ async fn finish_for_supervisor(folder: &RunFolder) -> Exit {
     }
 
     let written = folder.clone();
-    drop(tokio::task::spawn_blocking(move || crate::container::discard_writes(&written)).await);
+    drop(tokio::task::spawn_blocking(move || crate::container::discard_writes(written.path())).await);
 
     let now = Time::now();
     let explain = |what: &str| format!("{what} {}", folder.complaints()).trim_end().to_owned();

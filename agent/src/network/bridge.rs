@@ -12,8 +12,8 @@ use serde_json::Value;
 
 use super::forwarding::{Forwarding, Link};
 use super::plan::{Address, PROTOCOL, Route, Survey};
-use super::{BRIDGE, Segment, State, tool};
-use crate::services;
+use super::{BRIDGE, Segment, State};
+use crate::{services, tool};
 
 #[derive(Clone)]
 pub struct Bridge {

@@ -12,8 +12,9 @@ use std::{fs, io};
 use serde_json::Value;
 
 use super::namespaces::inside;
-use super::{Attachment, BRIDGE, Namespaces, Segment, bridge, forwarding, tool};
+use super::{Attachment, BRIDGE, Namespaces, Segment, bridge, forwarding};
 use crate::services::DNS_PORT;
+use crate::tool;
 
 /// A new link takes up to a second to carry packets.
 const PATIENCE: Duration = Duration::from_secs(3);

@@ -9,10 +9,8 @@ mod namespaces;
 mod plan;
 mod spare;
 pub mod store_relay;
-pub mod tool;
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::time::Duration;
 
 use omega_api::network::NodeSubnet;
@@ -25,10 +23,9 @@ use self::bridge::Bridge;
 use self::firewall::Firewall;
 pub use self::namespaces::{Attachment, Namespaces};
 pub use self::spare::Spare;
-use crate::machine::DataFolder;
+use crate::message::short;
 use crate::services::{HostPortMapping, NameServerLaunch, Services};
-use crate::workload::short;
-use crate::{AgentError, PodNetwork};
+use crate::{AgentError, PodNetwork, tool};
 
 const BRIDGE: &str = "omega0";
 const STARTING: &str = "Starting";
@@ -96,8 +93,8 @@ pub struct Network {
 
 impl Network {
     /// Takes the machine's pod network, if that is asked for and possible. It blocks.
-    pub fn claim(mode: PodNetwork, node: &str, data: &DataFolder, name_server: NameServerLaunch) -> Network {
-        let (bridge, namespaces) = parts_of(data);
+    pub fn claim(mode: PodNetwork, node: &str, namespaces: Namespaces, name_server: NameServerLaunch) -> Network {
+        let bridge = namespaces.bridge();
         let state = match mode {
             PodNetwork::Host => State::by_choice(),
             PodNetwork::Bridge => match take(&bridge, &namespaces) {
@@ -278,11 +275,6 @@ async fn keep(
     }
 }
 
-fn parts_of(data: &DataFolder) -> (Bridge, Namespaces) {
-    let namespaces = Namespaces::of(data.agent_id(), data.network());
-    (Bridge::of(data.agent_id(), &namespaces.mounts), namespaces)
-}
-
 fn take(bridge: &Bridge, namespaces: &Namespaces) -> Result<(), String> {
     if !rustix::process::geteuid().is_root() {
         return Err("a network for pods needs an agent that runs as root".into());
@@ -308,12 +300,8 @@ fn warn_if_left(outcome: Result<(), String>) {
     }
 }
 
-/// Removes the bridge, routes, table and namespaces that the agent of `data_folder` made, and says whether it had any.
-///
-/// That agent must not be running. Pods that it has left lose their network; the next agent restarts their containers.
-pub fn remove_network(data_folder: &Path) -> Result<bool, AgentError> {
-    let data = DataFolder::open_existing(data_folder)?;
-    let (bridge, namespaces) = parts_of(&data);
+/// Removes all that an agent which is not running has made, and says whether there was anything.
+pub fn remove_stopped(namespaces: &Namespaces) -> Result<bool, AgentError> {
     let had_any = namespaces.data.exists();
-    remove(&bridge, &namespaces).map(|()| had_any).map_err(AgentError::NetworkStays)
+    remove(&namespaces.bridge(), namespaces).map(|()| had_any).map_err(AgentError::NetworkStays)
 }

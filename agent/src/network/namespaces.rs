@@ -21,8 +21,10 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
-use super::{BRIDGE, Segment, bridge, tool};
+use super::bridge::{self, Bridge};
+use super::{BRIDGE, Segment};
 use crate::files::{at, remove_tree};
+use crate::tool;
 
 const RUN_FOLDER: &str = "/run";
 const PLUGIN_FOLDERS: [&str; 3] = ["/usr/lib/cni", "/opt/cni/bin", "/usr/libexec/cni"];
@@ -51,6 +53,7 @@ pub struct Namespaces {
     pub(super) mounts: PathBuf,
     /// For `host-local`. It exists from when the agent first changes the host's network until that is undone.
     pub(super) data: PathBuf,
+    agent_id: String,
     calls: Arc<Semaphore>,
 }
 
@@ -107,7 +110,17 @@ fn entries(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {
 impl Namespaces {
     pub fn of(agent_id: &str, data: PathBuf) -> Namespaces {
         let mounts = Path::new(RUN_FOLDER).join(format!("omega-{agent_id}"));
-        Namespaces { mounts, data, calls: Arc::new(Semaphore::new(MAX_CALLS_AT_ONCE as usize)) }
+        Namespaces {
+            mounts,
+            data,
+            agent_id: agent_id.into(),
+            calls: Arc::new(Semaphore::new(MAX_CALLS_AT_ONCE as usize)),
+        }
+    }
+
+    /// Returns the bridge that these namespaces are on.
+    pub(super) fn bridge(&self) -> Bridge {
+        Bridge::of(&self.agent_id, &self.mounts)
     }
 
     /// Also finds out whether this agent may make namespaces at all.

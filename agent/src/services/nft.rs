@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::network::tool;
+use crate::tool;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 

@@ -8,7 +8,7 @@ use omega_core::{Key, Object, Phase, StopReason, Uid, kind};
 
 use crate::decide::Assignments;
 use crate::pod::{Assignment, PodKey, Reported};
-use crate::workload::{MAX_GRACE, Objects, ServiceLinks, PodInputs, Workload};
+use crate::workload::{MAX_GRACE, Objects, PodInputs, ServiceLinks, Workload};
 
 pub struct Assigned {
     pub cell_id: String,

@@ -9,10 +9,8 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::RETRY_PAUSE;
-use crate::AgentError;
+use crate::{AgentError, LEASE_TERM};
 
-/// Short, because expiry only stops new placements; it evicts nothing.
-pub const LEASE_TERM: Duration = Duration::from_secs(10);
 /// A lease that cannot be released runs out by itself.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(3);
 

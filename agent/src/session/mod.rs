@@ -14,6 +14,7 @@ mod log_calls;
 mod outbox;
 mod usage;
 
+use std::path::Path;
 use std::time::Duration;
 
 use assigned::Assigned;
@@ -21,15 +22,11 @@ use calls::CallServer;
 use claim_checks::{ClaimChecks, Step};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Fuse, FusedFuture};
-pub use lease::LEASE_TERM;
 use lease::NodeLease;
 use lending::Lending;
-use omega_core::credentials;
-use omega_core::node_calls;
-use omega_core::watch_node;
 use omega_core::{
-    CancellationToken, Client, Delta, Error, Group, Key, Mirror, Node, Receipt, Rule, Transaction, Uid, kind,
-    node_lease,
+    CancellationToken, Client, Delta, Error, Group, Key, Mirror, Node, Receipt, Rule, Transaction, Uid, credentials,
+    kind, node_calls, node_lease, watch_node,
 };
 use outbox::Outbox;
 use tokio::sync::oneshot;
@@ -41,9 +38,9 @@ use crate::cgroup::CgroupTree;
 use crate::decide::Decision;
 use crate::gauges::Gauges;
 use crate::machine::{Credentials, DataFolder, Machine, Settings, discard_damaged_pods};
-use crate::network::Network;
+use crate::network::{Network, remove_stopped};
 use crate::node::{Description, is_own_address};
-use crate::pod::Room;
+use crate::room::Room;
 use crate::services::NameServerLaunch;
 use crate::time::Time;
 use crate::{AgentError, AgentOptions};
@@ -77,7 +74,7 @@ pub async fn run(
     let name = data.agent_name();
     let cgroups = CgroupTree::claim(&name, data.cgroup_roots());
     let name_server = NameServerLaunch::new(options.name_server.clone(), &data.network(), cgroups.supervisors());
-    let mut network = Network::claim(options.pod_network, &options.node_name, &data, name_server);
+    let mut network = Network::claim(options.pod_network, &options.node_name, data.namespaces(), name_server);
     let mut description = Description::of_this_machine(&options, &cgroups, data.agent_id());
     description.network_problem = network.state().problem();
     let (reserve, pods_memory) = (description.reserve.clone(), description.allocatable.memory);
@@ -112,6 +109,14 @@ pub async fn run(
     network.close(machine.uses_network()).await;
     machine.close();
     outcome
+}
+
+/// Removes the bridge, routes, table and namespaces that the agent of `data_folder` made, and says whether it had any.
+///
+/// That agent must not be running. Pods that it has left lose their network; the next agent restarts their containers.
+pub fn remove_network(data_folder: &Path) -> Result<bool, AgentError> {
+    let data = DataFolder::open_existing(data_folder)?;
+    remove_stopped(&data.namespaces())
 }
 
 struct Session {
@@ -162,13 +167,13 @@ impl Session {
     ) -> Result<Session, AgentError> {
         description.draft().check().map_err(AgentError::InvalidNode)?;
         let client = &lease.client;
-        let mut mirror = watch_node(&client, &lease.node).await?;
+        let mut mirror = watch_node(client, &lease.node).await?;
         if mirror.cell().node_named(&lease.node).is_some_and(Node::is_fake) {
             return Err(AgentError::FakeNode(lease.node));
         }
         // The lease comes first, so that an agent that is refused has changed nothing.
         let held = lease.take().await?;
-        let calls = CallServer::start(node_calls::serve(&client, &lease.node));
+        let calls = CallServer::start(node_calls::serve(client, &lease.node));
         register(client, &description).await?;
         while mirror.cell().node_named(&lease.node).is_none() {
             mirror.changed().await?;

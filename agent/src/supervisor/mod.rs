@@ -5,8 +5,6 @@
 //! Invariant: the exit record is written only after every process of the run is gone.
 
 pub mod host;
-pub mod oom_score;
-mod signals;
 
 use std::ffi::OsString;
 use std::io::{self, PipeReader, PipeWriter, Read};
@@ -20,12 +18,11 @@ use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process
 
 use crate::cgroup::{Cgroup, MemoryWatch};
 use crate::logs::LogWriter;
+use crate::oom_score;
 use crate::process::{ProcessId, children_of, exit_code};
 use crate::run_folder::{Exit, ExitReason, KILLED_CODE, RunFolder, RunSpec, Start, parse_stop_request};
+use crate::signals::{self, Signals, close_inherited_descriptors};
 use crate::time::Time;
-pub use host::confine;
-use signals::Signals;
-pub use signals::close_inherited_descriptors;
 
 const OUTPUT_BUFFER_BYTES: usize = 32 * 1024;
 /// Enough reads to empty the largest pipe that a container can ask for without privilege.
@@ -72,9 +69,9 @@ fn supervise_run(folder: &RunFolder) -> io::Result<()> {
     if spec.cgroup.as_ref().is_some_and(Cgroup::had_memory_kill) {
         exit = Exit { code: KILLED_CODE, reason: ExitReason::OutOfMemory, message: None, ..exit };
     }
-    spec.container.iter().for_each(|plan| plan.run_poststop_hooks(folder));
+    spec.container.iter().for_each(|plan| plan.run_poststop_hooks(folder.path()));
     // First, since it may be what has filled the disk.
-    crate::container::discard_writes(folder);
+    crate::container::discard_writes(folder.path());
     folder.record_exit(&exit)?;
     spec.cgroup.iter().try_for_each(Cgroup::remove)
 }
@@ -110,7 +107,8 @@ impl<'a> Supervisor<'a> {
         rustix::io::ioctl_fionbio(&output, true)?;
         folder.claim()?;
         let started_at = Time::now();
-        let main = oom_score::starting(spec, || launch(folder, spec, input))?;
+        let score = if spec.is_expendable { oom_score::HIGHEST_SCORE } else { spec.oom_score };
+        let main = oom_score::starting(score, || launch(folder, spec, input))?;
         if let Err(error) = folder.record_start(&Start { at: started_at, process: ProcessId::of(main) }) {
             eprintln!("warning: {error}");
         }
@@ -205,7 +203,7 @@ impl<'a> Supervisor<'a> {
 fn launch(folder: &RunFolder, spec: &RunSpec, output: PipeWriter) -> io::Result<Pid> {
     if let Some(plan) = &spec.container {
         let cgroup = spec.cgroup.as_ref().ok_or_else(|| io::Error::other("a container needs a cgroup"))?;
-        return plan.start(folder, &spec.process, cgroup, output);
+        return plan.start(folder.path(), &spec.process, cgroup, output);
     }
     let mut command = host::command(spec, &spec.process.argv, false)?;
     command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);

@@ -7,8 +7,8 @@ use rustix::thread::CapabilitySet;
 use serde_json::json;
 
 use super::rig::{Rig, boxed};
+use crate::oom_score;
 use crate::options::host_name;
-use crate::supervisor::oom_score;
 
 const DONE: &str = "Succeeded Completed 0";
 

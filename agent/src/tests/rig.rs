@@ -15,11 +15,13 @@ use tempfile::TempDir;
 use crate::cgroup::{Cgroup, CgroupTree};
 use crate::container::find_runc;
 use crate::decide::Assignments;
-use crate::logs::{LogReader, tests::read_all};
+use crate::logs::LogReader;
+use crate::logs::tests::read_all;
 use crate::machine::{Credentials, DataFolder, Machine, Settings};
-use crate::network::{Namespaces, State};
-use crate::pod::{Assignment, PodKey, Reported, Room};
+use crate::network::State;
+use crate::pod::{Assignment, PodKey, Reported};
 use crate::process::stat_field;
+use crate::room::Room;
 use crate::run_folder::{RunFolder, stop_request};
 use crate::workload::{Identity, Objects, PodInputs, Workload};
 
@@ -152,7 +154,7 @@ impl Rig {
             (cgroups.root.clone(), cgroups.shortfall.clone(), data.memory_folders());
         let (supervisor, runc) = (self.supervisor.clone(), self.runc.clone());
         let credentials: Credentials = Box::new(|_| Box::pin(async { Ok(Some("a credential".into())) }));
-        let (network, namespaces) = (State::by_choice(), Namespaces::of(data.agent_id(), data.network()));
+        let (network, namespaces) = (State::by_choice(), data.namespaces());
         let settings = Settings {
             supervisor,
             runc,

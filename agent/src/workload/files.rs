@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 use super::Reader;
-use super::spec::Volume;
 use super::inputs::{CONFIG_MAP, SECRET, missing_key};
+use super::spec::Volume;
 
 const DEFAULT_MODE: u32 = 0o644;
 const MAX_VOLUME_BYTES: usize = 64 << 20;

@@ -10,7 +10,7 @@ use omega_images::Login;
 
 use super::spec::{Reference, ResourceReference, ValueSource};
 use super::{Container, ServiceLinks, Workload, quantity};
-use crate::pod::Room;
+use crate::room::Room;
 
 pub const CONFIG_MAP: &str = "ConfigMap";
 pub const SECRET: &str = "Secret";

@@ -3,6 +3,7 @@
 mod checks;
 mod expand;
 mod files;
+mod inputs;
 mod names;
 mod network;
 mod process;
@@ -10,7 +11,6 @@ mod resources;
 mod security;
 pub mod spec;
 mod storage;
-mod inputs;
 #[cfg(test)]
 mod tests;
 mod unsupported;
@@ -23,15 +23,16 @@ use serde_json::Value;
 
 pub use self::checks::{Check, Checks, Handler};
 pub use self::files::{Files, relative_path};
+pub use self::inputs::{Objects, PodInputs, Reader};
 pub use self::network::{Sandbox, ServiceLinks};
 pub use self::process::stop_signal;
 pub use self::security::{ALL_CAPABILITIES, Security};
 use self::spec::{ContainerSpec, PodSpec};
 pub use self::storage::{StorageLimit, StoragePart, StorageUse};
-pub use self::inputs::{Objects, Reader, PodInputs};
 use crate::cgroup::Limits;
 use crate::claims::{Claims, Gpus};
-use crate::pod::Room;
+use crate::message::short;
+use crate::room::Room;
 use crate::run_folder::Exit;
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
@@ -39,8 +40,6 @@ const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 pub const MAX_GRACE: Duration = Duration::from_secs(u32::MAX as u64);
 /// Each container costs a supervisor and a part of the pod's status.
 const MAX_CONTAINERS: usize = 100;
-/// A message quotes the user's text, and is repeated for each container in a status that must stay small.
-const MAX_MESSAGE_CHARS: usize = 512;
 pub const CONFIG_ERROR: &str = "CreateContainerConfigError";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -143,7 +142,8 @@ impl Workload {
             waiting_reason: unsupported::find(spec),
         };
         if workload.waiting_reason.is_none() {
-            workload.waiting_reason = workload.fill_in(spec).err().map(|problem| WaitingReason::new(CONFIG_ERROR, problem));
+            workload.waiting_reason =
+                workload.fill_in(spec).err().map(|problem| WaitingReason::new(CONFIG_ERROR, problem));
         }
         workload
     }
@@ -252,9 +252,4 @@ impl WaitingReason {
     pub fn new(reason: &str, message: impl ToString) -> WaitingReason {
         WaitingReason { reason: reason.into(), message: short(&message.to_string()) }
     }
-}
-
-/// As much of a message as a status takes.
-pub fn short(message: &str) -> String {
-    message.trim().chars().take(MAX_MESSAGE_CHARS).collect()
 }

@@ -147,7 +147,7 @@ mod tests {
 
     use super::*;
     use crate::network::Attachment;
-    use crate::pod::Room;
+    use crate::room::Room;
     use crate::workload::Identity;
 
     const SERVER: Ipv4Addr = Ipv4Addr::new(10, 1, 0, 1);

@@ -130,7 +130,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::pod::Room;
+    use crate::room::Room;
     use crate::workload::PodInputs;
 
     fn read(spec: Value) -> Workload {

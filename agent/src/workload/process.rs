@@ -8,7 +8,7 @@ use omega_images::Image;
 use super::expand::{Expander, MAX_EXPANDED_BYTES};
 use super::inputs::{CONFIG_MAP, SECRET};
 use super::{Container, Reader, relative_path};
-use crate::run_folder::Process;
+use crate::process::Process;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const SIGNALS: [&str; 31] = [

@@ -142,7 +142,7 @@ mod tests {
 
     use super::*;
     use crate::claims::Gpus;
-    use crate::pod::Room;
+    use crate::room::Room;
     use crate::workload::Identity;
 
     /// Each container is its role, as `main`, `init` or `sidecar`, with its `resources`.

@@ -3,7 +3,7 @@ use omega_images::Image;
 use serde_json::json;
 
 use super::*;
-use crate::run_folder::Process;
+use crate::process::Process;
 use crate::tests::cell::{config_map, objects, secret};
 
 fn read(mut pod: Value, mut container: Value) -> Workload {
@@ -66,7 +66,8 @@ fn what_cannot_run_as_asked_waits_and_names_the_field() {
         (json!({}), json!({"lifecycle": {"preStop": {}}}), "preStop has no handler"),
         (json!({"restartPolicy": "Sometimes"}), json!({}), "restartPolicy"),
     ] {
-        let message = read(pod, container).waiting_reason.map(|waiting_reason| waiting_reason.message).unwrap_or_default();
+        let message =
+            read(pod, container).waiting_reason.map(|waiting_reason| waiting_reason.message).unwrap_or_default();
         assert!(message.contains(expected), "{expected:?} is not in {message:?}");
     }
     assert!(Workload::read(Identity::default(), &json!("nonsense"), Room::default()).waiting_reason.is_some());

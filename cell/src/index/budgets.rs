@@ -114,7 +114,8 @@ impl Budgets {
 
     /// The caller must count the pods that it selects.
     pub(crate) fn insert(&mut self, key: &Key, budget: Budget) {
-        let slot = budget.selector.as_ref().map(|selector| self.selector_index.insert(key, Some(&key.namespace), selector));
+        let slot =
+            budget.selector.as_ref().map(|selector| self.selector_index.insert(key, Some(&key.namespace), selector));
         let status = BudgetStatus {
             budget,
             slot,

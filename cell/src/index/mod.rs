@@ -4,16 +4,16 @@
 
 mod budgets;
 mod class_index;
-mod topology_counts;
 mod ledger;
 mod quotas;
-mod settings;
 mod selector_index;
+mod settings;
 mod storage;
+mod topology_counts;
 
 pub(crate) use budgets::BudgetStatus;
 pub(crate) use class_index::ClassIndex;
-pub(crate) use topology_counts::{TopologyCounts, Counts, PodsByDomain, TermId};
 pub(crate) use ledger::{Ledger, set};
 pub(crate) use quotas::QuotaUsage;
 pub(crate) use settings::{Setting, Settings};
+pub(crate) use topology_counts::{Counts, PodsByDomain, TermId, TopologyCounts};

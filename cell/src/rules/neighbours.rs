@@ -55,7 +55,11 @@ impl<'a> Check<'a> {
     /// The pods in the node's domain that count against the newcomer, the newest first.
     fn rivals(&self, node: &Node) -> impl Iterator<Item = Uid> + use<'a> {
         let domain = node.labels().name(&self.counts.term.topology.key);
-        self.pods_by_domain().zip(domain).map(|(pods_by_domain, domain)| pods_by_domain.of(domain)).into_iter().flatten()
+        self.pods_by_domain()
+            .zip(domain)
+            .map(|(pods_by_domain, domain)| pods_by_domain.of(domain))
+            .into_iter()
+            .flatten()
     }
 }
 
@@ -66,10 +70,13 @@ impl CellState {
         if topology_counts.is_empty() {
             return Vec::new();
         }
-        let repelling = topology_counts.selecting(class).map(|(_, counts)| counts).filter(|counts| !counts.repelling.is_empty());
+        let repelling =
+            topology_counts.selecting(class).map(|(_, counts)| counts).filter(|counts| !counts.repelling.is_empty());
         let mut checks: Vec<Check> = repelling.map(|counts| Check { counts, kind: Kind::Repelled }).collect();
         checks.sort_unstable_by_key(|check| &check.counts.term);
-        for (demand, counts) in class.terms().iter().filter_map(|(demand, id)| Some((*demand, topology_counts.counts(*id)?))) {
+        for (demand, counts) in
+            class.terms().iter().filter_map(|(demand, id)| Some((*demand, topology_counts.counts(*id)?)))
+        {
             let selects_itself = || topology_counts.selects(&counts.term, class);
             let kind = match demand {
                 Demand::Near => Kind::Near { is_first: !counts.has_active() && selects_itself() },

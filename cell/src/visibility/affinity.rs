@@ -146,7 +146,8 @@ impl Affinities {
         let mut all = BTreeSet::new();
         for (_, term) in terms.filter(|(demand, _)| *demand == Demand::Apart) {
             let by_term = repelled.entry(term).or_insert_with_key(|term| {
-                let selects = |namespace, labels: &Labels| cell.ledger.topology_counts.selects_labels(term, namespace, labels);
+                let selects =
+                    |namespace, labels: &Labels| cell.ledger.topology_counts.selects_labels(term, namespace, labels);
                 let mut by_term = BTreeSet::new();
                 for (namespace, labels) in label_sets.iter().filter(|(namespace, labels)| selects(namespace, labels)) {
                     by_term.insert(Repelled {

@@ -159,7 +159,7 @@ impl Logs {
             Some(filter) => output::stream(filter.pass(&lines)),
             None => output::stream(lines),
         };
-        let mut log = logs::read(&client, pod.uid(), self.options(removed_at)).await?;
+        let mut log = logs::read(client, pod.uid(), self.options(removed_at)).await?;
         loop {
             match log.next().await {
                 Ok(Some(bytes)) if print(lines.pass(&bytes))? => {}
@@ -175,7 +175,7 @@ async fn evicted_pod(client: &Client, key: &Key) -> Result<Option<(Object, Revis
     if key.kind != kind::POD || client.get(key).await?.is_some() {
         return Ok(None);
     }
-    let Some((pod, removal)) = pod_history(&client, key, None).await?.removed else { return Ok(None) };
+    let Some((pod, removal)) = pod_history(client, key, None).await?.removed else { return Ok(None) };
     if pod.stop().is_none_or(|stop| stop.reason == StopReason::Deleted) {
         return Ok(None);
     }
@@ -282,13 +282,13 @@ pub async fn await_start(client: &Client, mirror: &mut Mirror, pod: &Object, pat
 
 /// The pod's state and, if it waits, the reason, in words that follow its name.
 async fn standing_of(client: &Client, mirror: &Mirror, pod: &Object) -> Result<String> {
-    let cell = cell_to_explain(&client, mirror.cell()).await?;
+    let cell = cell_to_explain(client, mirror.cell()).await?;
     Ok(pod_standing(cell.object(pod.uid()).unwrap_or(pod), &cell))
 }
 
 /// Copies a container's output to ours: byte for byte, except that a terminal gets only text.
 pub async fn copy(client: &Client, pod: &Object, options: LogOptions) -> Result<()> {
-    let mut log = logs::read(&client, pod.uid(), options).await?;
+    let mut log = logs::read(client, pod.uid(), options).await?;
     let mut filter = Screen::of_stdout().is_terminal().then(TextFilter::default);
     while let Some(bytes) = log.next().await? {
         let is_read = match &mut filter {

@@ -71,7 +71,7 @@ pub async fn follow(
         outcome.unwrap_or_else(|_| Err(anyhow!("timed out after {}: {said}", humantime::format_duration(patience))));
     let Err(error) = outcome else { return Ok(()) };
     // The failure may be that the store is lost, and then it has no further cause to give.
-    let cell = cell_to_explain(&client, mirror.cell()).await.ok();
+    let cell = cell_to_explain(client, mirror.cell()).await.ok();
     let cause =
         cell.and_then(|cell| cell.object(workload.uid()).and_then(|it| standing(it, &it.status().to_value(), &cell)));
     bail!("{name}: {error:#}{}", cause.map(|cause| format!("; {cause}")).unwrap_or_default())

@@ -197,7 +197,7 @@ async fn drive(client: &Client, mut feed: Feed, engine: &mut impl Engine, metric
 
 /// After a failure there are no samples, since nobody should act on old ones.
 async fn poll_usage(client: &Client) -> Vec<ContainerUsage> {
-    usage::of_containers(&client)
+    usage::of_containers(client)
         .await
         .inspect_err(|error| tracing::warn!(%error, "cannot read the pods' usage"))
         .unwrap_or_default()

@@ -63,8 +63,8 @@ pub use omega_cell::{
 pub use program::{ServiceFlags, init_logging, stop_signal};
 pub use query::Query;
 pub use scheduler::{
-    Comparison, Instance, Plan, Report, Scheduler, SchedulerFlags, SchedulerOptions, Standing, NodePartition, is_running,
-    list_schedulers, reported_stall, run_scheduler, set_paused,
+    Comparison, Instance, NodePartition, Plan, Report, Scheduler, SchedulerFlags, SchedulerOptions, Standing,
+    is_running, list_schedulers, reported_stall, run_scheduler, set_paused,
 };
 pub use session::{Pending, Receipt};
 #[doc(no_inline)]

@@ -22,7 +22,7 @@ pub async fn answer(asked: &Asked<'_>) -> Answer {
     options.previous = asked.params.choice("run", &["current", "previous"])? == "previous";
     options.tail_lines = Some(MAX_LINES);
     let read = async {
-        let (mut log, mut bytes) = (logs::read(&asked.client, pod, options).await?, Vec::new());
+        let (mut log, mut bytes) = (logs::read(asked.client, pod, options).await?, Vec::new());
         while let Some(chunk) = log.next().await? {
             bytes.extend(chunk);
             bytes.drain(..bytes.len().saturating_sub(MAX_BYTES));

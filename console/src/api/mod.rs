@@ -53,7 +53,7 @@ pub async fn answer(client: &Client, cells: &Cells, question: &str, params: &Par
     params.allow_only(&[names, &["at"][..]].concat())?;
     if question == "members" {
         // They matter most when there is no leader to tell the journal's span.
-        return Ok(json!({"members": members::list(&client).await?}));
+        return Ok(json!({"members": members::list(client).await?}));
     }
     // Asking the store first keeps a copy from answering for a lost store or a revoked credential.
     let span = client.journal_span().await?;

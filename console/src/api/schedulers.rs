@@ -18,7 +18,7 @@ pub async fn answer(asked: &Asked<'_>) -> Answer {
     let seconds = asked.params.number("seconds")?.unwrap_or(DEFAULT_SECONDS);
     let since = Timestamp(asked.time.0.saturating_sub(seconds.saturating_mul(1000)));
     let stats =
-        async { Ok(stats_to_json(&journal_stats(&asked.client, since, asked.at.map(|_| asked.time), STEPS).await?)) };
+        async { Ok(stats_to_json(&journal_stats(asked.client, since, asked.at.map(|_| asked.time), STEPS).await?)) };
     let standings = async {
         let cell = asked.cell().await?;
         Ok(standings(asked, &cell).await?.iter().map(standing_to_json).collect())
@@ -29,7 +29,7 @@ pub async fn answer(asked: &Asked<'_>) -> Answer {
 
 /// Tallies and reports are of the present, so the past goes without them.
 pub async fn standings(asked: &Asked<'_>, cell: &CellState) -> Answer<Vec<Standing>> {
-    let mut standings = list_schedulers(&asked.client, cell).await?;
+    let mut standings = list_schedulers(asked.client, cell).await?;
     if asked.at.is_some() {
         standings.retain(|it| it.is_paused || it.waiting > 0 || !it.instances.is_empty());
         for standing in &mut standings {

@@ -17,7 +17,7 @@ fn full_cell(curve: &str) -> TestCell {
 }
 
 fn node_writes(cell: &TestCell) -> usize {
-    records_of(&cell).iter().flat_map(|record| record.effects()).filter(|effect| effect.key.kind == kind::NODE).count()
+    records_of(cell).iter().flat_map(|record| record.effects()).filter(|effect| effect.key.kind == kind::NODE).count()
 }
 
 #[test]

@@ -83,7 +83,7 @@ fn no_refusal_repeats(cell: &mut TestCell) {
     let refused = cell.refusals().len();
     assert_eq!(cell.advance(seconds(600)).refusals()[refused..].first(), None);
     // The whole journal is searched, since writing that condition on a deleted pod can be what removes the pod.
-    for effect in records_of(&cell).iter().flat_map(|record| record.effects()) {
+    for effect in records_of(cell).iter().flat_map(|record| record.effects()) {
         let change = format!("{:?}", effect.change);
         assert!(!change.contains("Stalled"), "{}: {change}", effect.key);
     }

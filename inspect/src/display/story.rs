@@ -32,7 +32,7 @@ impl<'a> Inquiry<'a> {
 
     pub async fn story(&mut self, key: &Key) -> Result<Story> {
         let live = self.cell.get(key).and_then(|pod| self.cell.pod(pod.uid()));
-        let history = pod_history_until(&self.client, key, live.as_ref().map(|pod| pod.uid()), self.last).await?;
+        let history = pod_history_until(self.client, key, live.as_ref().map(|pod| pod.uid()), self.last).await?;
         let pod = live.as_deref().or(history.removed.as_ref().map(|(pod, _)| pod)).cloned();
         let mut horizon = None;
         if !history.is_complete {

@@ -1,15 +1,15 @@
 //! Shares the cell between namespaces, and packs pods so that little of it is stranded.
 
 use omega_core::policy::{preference, prefers_by_neighbours};
-use omega_core::{CellState, Choice, ClassId, Fit, Node, Plan, Pod, NodePartition, Uid, WHOLE_DEVICE};
+use omega_core::{CellState, Choice, ClassId, Fit, Node, NodePartition, Plan, Pod, Uid, WHOLE_DEVICE};
 
-use super::preferred_nodes::PreferredNodeCache;
 use super::mix::Mix;
 use super::pairing::Pairing;
-use super::top_nodes::{Cost, TopNodes, is_lower};
 use super::pools::Pools;
+use super::preferred_nodes::PreferredNodeCache;
 use super::scores::as_cost;
 use super::stranding::gpu_kinds;
+use super::top_nodes::{Cost, TopNodes, is_lower};
 use super::{SMALL_CELL, admit, fair_shares, index_of, slack};
 
 const PREFERRED_NODES: usize = 64;
@@ -57,7 +57,8 @@ pub fn batch(plan: &mut Plan, mix: &mut Mix, score: impl FnMut(&CellState, &Pod,
     mix.refresh(plan);
     let (pools, preferred_nodes, pairing, run) = Default::default();
     let partition = if mix.keeps_apart { plan.partition() } else { NodePartition::default() };
-    let (mut packer, mut shares) = (Packer { mix, score, partition, pools, preferred_nodes, pairing, run }, fair_shares());
+    let (mut packer, mut shares) =
+        (Packer { mix, score, partition, pools, preferred_nodes, pairing, run }, fair_shares());
     while let Some(pods) = plan.next_ready(&mut shares) {
         pods.iter().for_each(|pod| packer.mix.see(plan, pod));
         packer.mix.gpus.digest();
@@ -136,7 +137,9 @@ impl<S: FnMut(&CellState, &Pod, &Node) -> f64> Packer<'_, S> {
         // The pools leave out nodes that are full by requests, and those have the most to lend.
         let mut sample = match pod.class().borrows() {
             true => plan.sample(pod).take(LENDERS_WEIGHED).map(|node| index_of(cell, node)).collect(),
-            false => self.pools.get_or_insert_with(|| Pools::of(cell, self.mix.least, self.partition)).sample(plan, pod),
+            false => {
+                self.pools.get_or_insert_with(|| Pools::of(cell, self.mix.least, self.partition)).sample(plan, pod)
+            }
         };
         if !sample.is_empty() {
             self.preferred_nodes.add_to(&mut sample, plan, pod, PREFERRED_NODES);

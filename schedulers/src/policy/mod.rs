@@ -5,14 +5,14 @@
 mod admit;
 mod batch;
 mod fairness;
-mod preferred_nodes;
 mod mix;
 mod pairing;
-mod top_nodes;
 mod pools;
+mod preferred_nodes;
 mod scores;
 mod service;
 mod stranding;
+mod top_nodes;
 
 use omega_core::{CellState, Node};
 

@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 
-use omega_core::{CellState, Node, Plan, Pod, NodePartition};
+use omega_core::{CellState, Node, NodePartition, Plan, Pod};
 
 use super::index_of;
 use super::mix::Shape;

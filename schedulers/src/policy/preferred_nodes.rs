@@ -22,7 +22,11 @@ enum PreferenceKey {
 
 impl PreferenceKey {
     fn of(pod: &Pod) -> PreferenceKey {
-        if pod.template().has_terms() { PreferenceKey::Class(pod.class().id()) } else { PreferenceKey::Template(*pod.body().digest()) }
+        if pod.template().has_terms() {
+            PreferenceKey::Class(pod.class().id())
+        } else {
+            PreferenceKey::Template(*pod.body().digest())
+        }
     }
 }
 

@@ -7,8 +7,8 @@ use omega_core::policy::preference;
 use omega_core::{CellState, Choice, ClassId, Fit, Name, Node, Plan, Pod, Stage, Uid};
 
 use super::preferred_nodes::PreferredNodeCache;
-use super::top_nodes::{Cost, TopNodes};
 use super::scores::as_cost;
+use super::top_nodes::{Cost, TopNodes};
 use super::{SMALL_CELL, admit, index_of, load};
 
 /// The sample of a pod that depends on where other pods are. It is judged anew for each pod, so it is smaller.
@@ -39,7 +39,8 @@ const FIRM_FIGURES: usize = 4;
 /// }
 /// ```
 pub fn service(plan: &mut Plan, mut score: impl FnMut(&CellState, &Pod, &Node) -> f64) {
-    let (mut spreads, mut preferred_nodes) = (HashMap::<SpreadKey, ReplicaSpread>::default(), PreferredNodeCache::default());
+    let (mut spreads, mut preferred_nodes) =
+        (HashMap::<SpreadKey, ReplicaSpread>::default(), PreferredNodeCache::default());
     let mut counted: Vec<(SpreadKey, usize)> = Vec::new();
     while let Some(pods) = plan.next_ready(|_, _| 0.0) {
         let mut has_missed = false;
@@ -60,9 +61,16 @@ pub fn service(plan: &mut Plan, mut score: impl FnMut(&CellState, &Pod, &Node) -
 }
 
 /// A gang that was taken back, or a preemption, has put `pods` elsewhere than was `counted`, and freed room.
-fn recount(spreads: &mut HashMap<SpreadKey, ReplicaSpread>, cell: &CellState, counted: &[(SpreadKey, usize)], pods: &[Pod]) {
+fn recount(
+    spreads: &mut HashMap<SpreadKey, ReplicaSpread>,
+    cell: &CellState,
+    counted: &[(SpreadKey, usize)],
+    pods: &[Pod],
+) {
     let placed = pods.iter().filter_map(|pod| Some((SpreadKey::of(pod), index_of_pod(cell, pod.uid())?, 1)));
-    for (spread_key, position, change) in counted.iter().map(|(spread_key, position)| (*spread_key, *position, -1)).chain(placed) {
+    for (spread_key, position, change) in
+        counted.iter().map(|(spread_key, position)| (*spread_key, *position, -1)).chain(placed)
+    {
         spreads.entry(spread_key).and_modify(|spread| {
             spread.count(cell, position, change);
             spread.sampled_for = None;

@@ -37,7 +37,7 @@ fn race(seed: u64, coverage: &mut Coverage) {
     let mut snapshots = Vec::new();
     let send = |cell: &mut TestCell, referee: &mut Referee, author: Author, transaction: Transaction| {
         cell.commit_as(&author, &transaction);
-        referee.follow(records_of(&cell), Some(&transaction));
+        referee.follow(records_of(cell), Some(&transaction));
     };
     for turn in 0..TURNS {
         let groups = if turn == 0 { admin.found() } else { admin.churn(cell.state()) };

@@ -3,15 +3,15 @@
 //! Invariant: every placement is planned in a real `Plan` and judged by the real `CellState`. The engine adds only when
 //! each happens, and on which view of the cell.
 
-mod metrics;
 mod design;
-mod serial_scheduler;
 mod gauge;
 mod lending;
 mod line;
+mod metrics;
 mod offers;
 pub mod partitions;
 mod rounds;
+mod serial_scheduler;
 mod usage;
 mod world;
 
@@ -20,14 +20,14 @@ use std::time::Duration;
 
 use omega_cell::{CellState, Draft, Key, Timestamp};
 
-pub use self::metrics::{RunMetrics, Origin};
 pub use self::design::{Architecture, Commits, Conflicts, Design, Member, Queueing};
-use self::serial_scheduler::SerialScheduler;
 use self::lending::Agents;
 pub use self::lending::Reclamation;
 use self::line::Path;
+pub use self::metrics::{Origin, RunMetrics};
 use self::offers::Allocator;
 use self::rounds::Rounds;
+use self::serial_scheduler::SerialScheduler;
 pub use self::usage::Usage;
 use self::world::World;
 use crate::{Error, Figures, Result, Run};
@@ -153,7 +153,9 @@ fn cast(world: &mut World, inputs: &[(Duration, Input)], dice: &mut fastrand::Rn
                 for instance in 0..member.instances {
                     actors.push(match member.queueing {
                         Queueing::Rounds => Box::new(Rounds::scheduler(world, index, instance, path(index))),
-                        Queueing::Jobs | Queueing::Strict => Box::new(SerialScheduler::parallel(world, index, path(index))),
+                        Queueing::Jobs | Queueing::Strict => {
+                            Box::new(SerialScheduler::parallel(world, index, path(index)))
+                        }
                     });
                 }
             }

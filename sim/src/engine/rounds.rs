@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use omega_core::runtime::{Proposal, Runtime, shared_seat};
 
-use super::metrics::Origin;
 use super::line::{Pace, Path};
+use super::metrics::Origin;
 use super::world::World;
 use super::{Actor, Conflicts};
 use crate::{Result, objects};

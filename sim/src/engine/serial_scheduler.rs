@@ -42,7 +42,14 @@ impl SerialScheduler {
 
     fn new(world: &mut World, line: Line, paths: Vec<Path>) -> SerialScheduler {
         world.views.push(None);
-        SerialScheduler { line, paths, is_monolith: false, view: world.views.len() - 1, attempt: None, blocked_on: None }
+        SerialScheduler {
+            line,
+            paths,
+            is_monolith: false,
+            view: world.views.len() - 1,
+            attempt: None,
+            blocked_on: None,
+        }
     }
 
     fn path(&mut self, ticket: &Ticket) -> &mut Path {

@@ -9,7 +9,7 @@ use omega_cell::{
 };
 use serde_json::json;
 
-use super::metrics::{RunMetrics, JobId, News, Origin};
+use super::metrics::{JobId, News, Origin, RunMetrics};
 use super::partitions::Fence;
 use super::{Architecture, Conflicts, Design, Edit, Input, Job, MAX_PODS};
 use crate::objects::{self, operator};

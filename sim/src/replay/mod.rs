@@ -12,7 +12,7 @@ use omega_cell::{Change, Record, kind};
 
 pub use self::history::History;
 pub use self::rerun::{Choice, Rerun};
-use crate::engine::{self, RunMetrics, Design, Member, Origin, Setup};
+use crate::engine::{self, Design, Member, Origin, RunMetrics, Setup};
 use crate::{Case, Error, Report, Result, Run, Simulator};
 
 /// Both sides go on this long after the last transaction, so that its pods have their turn.

@@ -128,8 +128,7 @@ fn fill(
     }
     let pods = objects::create(cell, objects::replicas(&pod, background.pods)).map_err(|it| Invalid::new(it, ""))?;
     let seeds = std::iter::repeat_with(|| dice.u64(..));
-    let groups =
-        DryRun::new(cell, EPOCH, false).decide(BACKGROUND, &mut *policy(&[(&pod, pods.len())]), &pods, seeds);
+    let groups = DryRun::new(cell, EPOCH, false).decide(BACKGROUND, &mut *policy(&[(&pod, pods.len())]), &pods, seeds);
     let placed = objects::placed_by(&groups).count();
     objects::apply(cell, &Author::new(Role::Scheduler, BACKGROUND), groups, EPOCH);
     if placed < pods.len() { Err(too_many(placed.to_string())) } else { Ok(()) }

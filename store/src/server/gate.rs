@@ -12,7 +12,7 @@ use tonic::{Request, Status};
 use super::{Answers, Service};
 use crate::access::{Call, Credential, Denied, FOUNDING, Grant, credential_key};
 use crate::consensus::Consensus;
-use crate::credentials::{MemberIdentity, Bearer, RECOVERY, bearer_of};
+use crate::credentials::{Bearer, MemberIdentity, RECOVERY, bearer_of};
 use crate::replica::Replica;
 
 /// The clock may be set while a stream waits for its certificate to expire.
@@ -80,7 +80,11 @@ fn prove(replica: &Replica, bearer: &Bearer) -> Result<(Grant, Timestamp), Statu
         .map_err(Status::unauthenticated)
 }
 
-fn prove_recovery(replica: &Replica, member_identity: MemberIdentity, expires: Timestamp) -> Result<(Grant, Timestamp), Status> {
+fn prove_recovery(
+    replica: &Replica,
+    member_identity: MemberIdentity,
+    expires: Timestamp,
+) -> Result<(Grant, Timestamp), Status> {
     let is_listed = replica.applied().membership.membership().get_node(&member_identity.member).is_some();
     let problem = match () {
         () if member_identity.epoch != replica.epoch => "is from a folder on the other side of a restore".into(),

@@ -88,7 +88,9 @@ fn member_identity<T>(request: &Request<T>) -> Option<MemberIdentity> {
 /// The caller's id, which must be the one in its certificate.
 fn identify(consensus: &Consensus, member_identity: Option<MemberIdentity>, first: &Envelope) -> Result<u64, Status> {
     let introduction = first.introduction.as_ref();
-    if member_identity.zip(introduction).is_some_and(|(member_identity, said)| (member_identity.member, member_identity.epoch) != (said.from, said.epoch)) {
+    if member_identity.zip(introduction).is_some_and(|(member_identity, said)| {
+        (member_identity.member, member_identity.epoch) != (said.from, said.epoch)
+    }) {
         return Err(Status::permission_denied("the certificate is another member's"));
     }
     consensus.peers.recognise(introduction)
@@ -96,7 +98,9 @@ fn identify(consensus: &Consensus, member_identity: Option<MemberIdentity>, firs
 
 fn check_is_member(consensus: &Consensus, member_identity: Option<MemberIdentity>) -> Result<(), Status> {
     match member_identity.filter(|member_identity| consensus.has_removed(*member_identity)) {
-        Some(MemberIdentity { member, .. }) => Err(Status::permission_denied(format!("member {member} has been removed"))),
+        Some(MemberIdentity { member, .. }) => {
+            Err(Status::permission_denied(format!("member {member} has been removed")))
+        }
         None => Ok(()),
     }
 }
@@ -110,7 +114,8 @@ impl Peer for PeerService {
     type AppendStream = Answers<Envelope>;
 
     async fn append(&self, request: Request<Streaming<Envelope>>) -> Reply<Self::AppendStream> {
-        let (consensus, member_identity, mut envelopes) = (self.0.consensus.clone(), member_identity(&request), request.into_inner());
+        let (consensus, member_identity, mut envelopes) =
+            (self.0.consensus.clone(), member_identity(&request), request.into_inner());
         // Answering only after the first envelope would cost each call a round trip, so the check is inside the stream.
         let serve = async move {
             let Some(first) = envelopes.message().await? else { return Ok(stream::empty().boxed()) };
@@ -147,7 +152,8 @@ impl Peer for PeerService {
     }
 
     async fn install(&self, request: Request<Streaming<Envelope>>) -> Reply<Envelope> {
-        let (consensus, member_identity, mut envelopes) = (&self.0.consensus, member_identity(&request), request.into_inner());
+        let (consensus, member_identity, mut envelopes) =
+            (&self.0.consensus, member_identity(&request), request.into_inner());
         let first = first_of(&mut envelopes).await?;
         let leader = identify(consensus, member_identity, &first)?;
         check_is_member(consensus, member_identity)?;

@@ -15,7 +15,7 @@ use crate::holders::{A_DAY, Holder, object, secret};
 
 async fn give(admin: &Client, name: &str, role: Role, account: &str) -> Result<()> {
     let namespaces = Vec::from_iter((role == Role::User).then(|| "shop".to_owned()));
-    credentials::issue_to_account(&admin, name, Permissions { namespaces, ..Permissions::of(role) }, account).await
+    credentials::issue_to_account(admin, name, Permissions { namespaces, ..Permissions::of(role) }, account).await
 }
 
 async fn pod_on_n1(admin: &Client, namespace: &str, name: &str, mut spec: Value) -> Uid {
@@ -27,7 +27,7 @@ async fn pod_on_n1(admin: &Client, namespace: &str, name: &str, mut spec: Value)
 
 async fn robot(admin: &Client, name: &str) -> (Uid, Holder) {
     let pod = pod_on_n1(admin, "shop", name, json!({"serviceAccountName": "robot"})).await;
-    (pod, Holder::of(&credentials::for_pod(&admin, pod).await.unwrap().unwrap()))
+    (pod, Holder::of(&credentials::for_pod(admin, pod).await.unwrap().unwrap()))
 }
 
 #[tokio::test]

@@ -13,7 +13,7 @@ use crate::fixture::{Cell, create, everything, files, note, revisions, shown_by,
 
 async fn back_up(client: &omega_core::Client, may_be_stale: bool, folder: &TempDir) -> std::path::PathBuf {
     let path = folder.path().join("backup");
-    members::backup(&client, may_be_stale, tokio::fs::File::create(&path).await.unwrap()).await.unwrap();
+    members::backup(client, may_be_stale, tokio::fs::File::create(&path).await.unwrap()).await.unwrap();
     path
 }
 

@@ -72,7 +72,7 @@ impl Cluster {
     /// Adds a member and makes its folder, without starting it.
     pub async fn add(&mut self, client: &Client) -> u64 {
         let address = self.new_address();
-        let (id, files) = members::add(&client, &address).await.unwrap();
+        let (id, files) = members::add(client, &address).await.unwrap();
         NewFolder::at(&self.data(id)).unwrap().join(&files).unwrap();
         self.addresses.insert(id, address);
         id
@@ -102,7 +102,7 @@ impl Cluster {
 pub async fn members_once(client: &Client, holds: impl Fn(&[StoreMember]) -> bool) -> Vec<StoreMember> {
     let mut members = Vec::new();
     until(async || {
-        members = members::list(&client).await.unwrap_or_default();
+        members = members::list(client).await.unwrap_or_default();
         !members.is_empty() && holds(&members)
     })
     .await;
@@ -116,7 +116,7 @@ pub async fn assert_agreed(client: &Client, count: usize) {
     };
     members_once(client, |all| all.len() == count && is_level(all)).await;
     let hashes: Vec<_> =
-        members::verify(&client).await.unwrap().into_iter().map(|member| member.hash.ok_or(member.problem)).collect();
+        members::verify(client).await.unwrap().into_iter().map(|member| member.hash.ok_or(member.problem)).collect();
     assert!(hashes[0].is_ok() && hashes == vec![hashes[0].clone(); count], "{hashes:?}");
 }
 

@@ -32,7 +32,7 @@ impl Holder {
         let namespaces = Vec::from_iter((role == Role::User).then(|| "shop".to_owned()));
         let allow_host = matches!(name, "root" | "jobs");
         let permissions = Permissions { namespaces, allow_host, ..Permissions::of(role) };
-        Holder::of(&credentials::issue(&admin, name, permissions, validity).await.unwrap().0)
+        Holder::of(&credentials::issue(admin, name, permissions, validity).await.unwrap().0)
     }
 
     fn path(&self) -> PathBuf {

@@ -98,7 +98,7 @@ impl Rig {
             call.answer()
         };
         soon(async {
-            tokio::join!(async { exec::start(&caller, pod, options.clone(), (24, 80)).await.unwrap() }, answer)
+            tokio::join!(async { exec::start(caller, pod, options.clone(), (24, 80)).await.unwrap() }, answer)
         })
         .await
     }
@@ -176,7 +176,7 @@ async fn a_command_that_cannot_run_is_refused_with_the_reason() {
         (rig.pod, command(&["a", &"b".repeat(256 << 10)]), "256 KiB"),
         (rig.pod, command(&vec!["a"; 10_001]), "10000 words"),
     ] {
-        let error = soon(exec::start(&admin, pod, options, (0, 0))).await.err().unwrap().to_string();
+        let error = soon(exec::start(admin, pod, options, (0, 0))).await.err().unwrap().to_string();
         assert!(error.contains(expected), "{expected}: {error}");
     }
 }
@@ -265,7 +265,7 @@ async fn usage_shows_a_nodes_own_pods_to_those_who_see_them_and_nothing_is_writt
     until(async || !usage::of_containers(&rig.admin).await.unwrap().is_empty()).await;
     for (caller, pods) in [(&rig.admin, &[rig.pod, rig.foreign][..]), (&ann, &[rig.pod])] {
         for node in [None, Some("n1")] {
-            assert_eq!(usage::of_nodes(&caller, node).await.unwrap(), [("n1".into(), usage(pods))].into());
+            assert_eq!(usage::of_nodes(caller, node).await.unwrap(), [("n1".into(), usage(pods))].into());
         }
     }
     assert!(usage::of_nodes(&rig.admin, Some("silent")).await.unwrap().is_empty());

@@ -297,7 +297,7 @@ async fn a_nodes_watch_gives_secrets_only_to_those_who_may_read_them() {
         let revision = admin.commit(edit.into()).await.unwrap().revision;
         for (mirror, client, expected) in &mut watchers {
             soon(mirror.reach(revision)).await.unwrap();
-            assert_eq!([names_in(mirror), names_in(&watch_node(&client, "n1").await.unwrap())], [*expected; 2]);
+            assert_eq!([names_in(mirror), names_in(&watch_node(client, "n1").await.unwrap())], [*expected; 2]);
             assert!(mirror.cell().object(secret).is_none_or(|secret| secret.body().json().contains(text)));
         }
         cell.restart().await;
@@ -335,6 +335,6 @@ async fn every_nodes_mirror_has_the_whole_network() {
         assert_eq!(names_in(mirror), "subnet");
         soon(mirror.reach(revision)).await.unwrap();
         assert!(mirror.cell().object(first).is_none());
-        assert_eq!([names_in(mirror), names_in(&watch_node(&client, name).await.unwrap())], ["list"; 2]);
+        assert_eq!([names_in(mirror), names_in(&watch_node(client, name).await.unwrap())], ["list"; 2]);
     }
 }

@@ -18,7 +18,7 @@ use super::protocol::{Setup, apply};
 use super::{RETRY_PAUSE, Sockets, address};
 use crate::cgroup::Cgroup;
 use crate::services::{Health, Wanted};
-use crate::supervisor::close_inherited_descriptors;
+use crate::signals::close_inherited_descriptors;
 
 /// How often a name server whose agent is gone looks whether it is still needed.
 const OWNER_CHECK_INTERVAL: Duration = Duration::from_millis(200);

@@ -15,14 +15,14 @@ use omega_cell::{
 use parking_lot::Mutex;
 
 use super::decide::waiters;
-use super::in_flight::{InFlight, Landed};
 use super::hints::RequeueHints;
+use super::in_flight::{InFlight, Landed};
+use super::partition::NodePartition;
 use super::plan::{Decided, Setting};
 use super::queue::Queue;
 use super::roster::InstanceRole;
 use super::round;
 use super::stalls::{Cause, Failure, Reporter, Stall, Throttled, min_member};
-use super::partition::NodePartition;
 use crate::engine::{ClockWatch, Engine, Panic, Proposal, panic_message};
 use crate::feed::Update;
 use crate::metrics::{AuthorMetrics, Load};
@@ -167,14 +167,21 @@ impl SchedulerCore {
     }
 
     fn review_role(&mut self) {
-        let instance_role = self.lease.as_ref().map_or(InstanceRole::All, |lease| InstanceRole::of(&self.cell, &self.author.name, lease));
+        let instance_role = self
+            .lease
+            .as_ref()
+            .map_or(InstanceRole::All, |lease| InstanceRole::of(&self.cell, &self.author.name, lease));
         if instance_role == self.instance_role {
             return;
         }
         match &instance_role {
             InstanceRole::All => tracing::info!(author = %self.author, "this instance is active"),
-            InstanceRole::Standby => tracing::info!(author = %self.author, "this instance stands by, since another is active"),
-            InstanceRole::Share { all, .. } => tracing::info!(author = %self.author, "{} instances share the jobs", all.len()),
+            InstanceRole::Standby => {
+                tracing::info!(author = %self.author, "this instance stands by, since another is active")
+            }
+            InstanceRole::Share { all, .. } => {
+                tracing::info!(author = %self.author, "{} instances share the jobs", all.len())
+            }
         }
         self.instance_role = instance_role;
         let waiting = self.cell.list(kind::POD).into_iter().filter(|pod| self.waits_for_us(pod));

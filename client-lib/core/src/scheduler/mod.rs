@@ -2,16 +2,17 @@
 
 mod core;
 mod decide;
-mod in_flight;
-mod main;
+mod dry_run;
 mod hints;
-mod ready_pods;
+mod in_flight;
+mod lease_keeper;
+mod main;
+mod partition;
 mod plan;
 mod preempt;
-mod lease_keeper;
 mod process;
 mod queue;
-mod dry_run;
+mod ready_pods;
 mod roster;
 mod round;
 mod shadow;
@@ -19,22 +20,21 @@ mod size;
 mod stalls;
 mod standing;
 mod starvation;
-mod partition;
 
 use omega_cell::{Author, Role};
 
 pub(crate) use self::core::{Heartbeat, SchedulerCore};
 pub use self::decide::drop_fallbacks;
-pub use self::main::{SchedulerFlags, run_scheduler};
-pub use self::plan::Plan;
-use self::lease_keeper::{LeaseKeeper, new_lease_key};
 pub use self::dry_run::DryRun;
+use self::lease_keeper::{LeaseKeeper, new_lease_key};
+pub use self::main::{SchedulerFlags, run_scheduler};
+pub use self::partition::NodePartition;
+pub use self::plan::Plan;
 pub(crate) use self::roster::Seat;
 pub use self::shadow::Comparison;
 pub(crate) use self::shadow::ShadowCore;
 pub use self::stalls::reported_stall;
 pub use self::standing::{Instance, Report, Standing, is_running, list_schedulers, set_paused};
-pub use self::partition::NodePartition;
 use crate::session::random_number;
 use crate::{Client, Result, Running, engine};
 

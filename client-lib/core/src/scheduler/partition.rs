@@ -33,7 +33,8 @@ impl NodePartition {
         }
         let all = Vec::from_iter(by_scheduler.values().flat_map(|leases| on_duty(leases)));
         let index = cell.get(own_lease).and_then(|own| all.iter().position(|lease| *lease == own.uid()));
-        index.map_or_else(NodePartition::default, |index| NodePartition { index: index as u64, count: all.len() as u64 })
+        index
+            .map_or_else(NodePartition::default, |index| NodePartition { index: index as u64, count: all.len() as u64 })
     }
 
     /// Whether `node` is in this part.

@@ -6,10 +6,10 @@ use foldhash::HashMap;
 use omega_cell::{CellState, ClassId, Effect, Group, Node, Pod, Refusal, Stamp, Timestamp, Uid, Verdict};
 
 use super::in_flight::Landed;
-use super::ready_pods::ReadyPods;
-use super::queue::Queue;
-use super::stalls::Failure;
 use super::partition::NodePartition;
+use super::queue::Queue;
+use super::ready_pods::ReadyPods;
+use super::stalls::Failure;
 use crate::Delta;
 
 /// The whole cell at one revision, with this scheduler's decisions that the store has yet to confirm.
@@ -119,7 +119,12 @@ impl<'a> Plan<'a> {
     pub fn ready(&self) -> Vec<Pod> {
         let mut ready_pods = self.ready_pods.borrow_mut();
         ready_pods.finish(self.cell);
-        ready_pods.pods.iter().filter(|pod| self.cell.object(pod.uid()).is_some_and(|it| it.is_waiting())).cloned().collect()
+        ready_pods
+            .pods
+            .iter()
+            .filter(|pod| self.cell.object(pod.uid()).is_some_and(|it| it.is_waiting()))
+            .cloned()
+            .collect()
     }
 
     /// The next of the ready pods, or all the waiting members of its gang, with namespaces taking turns.
@@ -136,7 +141,10 @@ impl<'a> Plan<'a> {
     /// assert_eq!(first.unwrap()[0].name(), "c");
     /// ```
     pub fn next_ready(&self, mut measure: impl FnMut(&CellState, &str) -> f64) -> Option<Vec<Pod>> {
-        self.ready_pods.borrow_mut().next(self.cell, &mut |namespace| measure(self.cell, namespace)).map(<[Pod]>::to_vec)
+        self.ready_pods
+            .borrow_mut()
+            .next(self.cell, &mut |namespace| measure(self.cell, namespace))
+            .map(<[Pod]>::to_vec)
     }
 
     /// All of this scheduler's pods that need a node, in the order of [`Plan::ready`], those that fit nowhere too.

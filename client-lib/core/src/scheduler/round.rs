@@ -7,9 +7,9 @@ use foldhash::HashMap;
 use omega_cell::{CellState, ClassId, Effect, Gangs, Group, Key, Operation, Pod, Stamp, Timestamp, Uid};
 
 use super::decide::{drop_fallbacks, waiters};
-use super::ready_pods::ReadyPods;
 use super::plan::{Decided, Plan, Setting};
 use super::queue::Queue;
+use super::ready_pods::ReadyPods;
 use super::size::Size;
 use super::stalls::Failure;
 use crate::Scheduler;

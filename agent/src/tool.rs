@@ -1,7 +1,8 @@
-//! Finds and runs the system's network tools. None is waited for without a limit.
+//! Finds and runs the system's tools. None is waited for without a limit.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
@@ -11,12 +12,19 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 
-use crate::container::find_program;
-
+pub const SYSTEM_FOLDERS: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin";
 /// They take milliseconds, unless the kernel's network lock is stuck.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Room for the routes of a very large cell.
 const MAX_OUTPUT_BYTES: u64 = 64 << 20;
+
+/// On `PATH`, or where the system keeps its tools.
+pub fn find_program(program: &Path) -> Option<PathBuf> {
+    let path = format!("{}:{SYSTEM_FOLDERS}", std::env::var("PATH").unwrap_or_default());
+    let is_program =
+        |path: &PathBuf| fs::metadata(path).is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
+    std::env::split_paths(&path).filter(|it| it.is_absolute()).map(|it| it.join(program)).find(is_program)
+}
 
 /// Where `ip` or `nft` is.
 pub fn find(name: &str) -> Result<PathBuf, String> {

@@ -2,10 +2,8 @@
 
 use std::fs;
 
-use crate::run_folder::RunSpec;
-
 const OWN_SCORE: &str = "/proc/self/oom_score_adj";
-const HIGHEST_SCORE: i32 = 1000;
+pub const HIGHEST_SCORE: i32 = 1000;
 /// It is below every container's, since the supervisor has to record how its container ended.
 const SUPERVISOR_SCORE: i32 = -998;
 
@@ -13,13 +11,13 @@ pub fn current() -> Option<i32> {
     fs::read_to_string(OWN_SCORE).ok()?.trim().parse().ok()
 }
 
-/// What `start` starts inherits the run's score, through runc too.
+/// What `start` starts inherits `score`, through runc too.
 ///
 /// Going below the agent's own score takes `CAP_SYS_RESOURCE`. Without that, the agent's score is used instead.
-pub fn starting<T>(spec: &RunSpec, start: impl FnOnce() -> T) -> T {
+pub fn starting<T>(score: i32, start: impl FnOnce() -> T) -> T {
     let set = |score: i32| fs::write(OWN_SCORE, score.to_string());
     let inherited = current().unwrap_or(0);
-    let _ = set(if spec.is_expendable { HIGHEST_SCORE } else { spec.oom_score });
+    let _ = set(score);
     let started = start();
     if let Err(error) = set(SUPERVISOR_SCORE).or_else(|_| set(inherited)) {
         eprintln!("warning: cannot set {OWN_SCORE}: {error}");

@@ -1,0 +1,30 @@
+//! Amounts of resources.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// An amount of each resource, in the units of the cell. Unlike the cell's own type it can be kept on disk.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Room(BTreeMap<String, u64>);
+
+impl Room {
+    pub fn of<'a>(amounts: impl IntoIterator<Item = (&'a str, u64)>) -> Room {
+        Room(amounts.into_iter().map(|(resource, amount)| (resource.into(), amount)).collect())
+    }
+
+    pub fn get(&self, resource: &str) -> u64 {
+        self.0.get(resource).copied().unwrap_or(0)
+    }
+
+    pub fn take(&mut self, taken: &Room) {
+        for (resource, amount) in &mut self.0 {
+            *amount = amount.saturating_sub(taken.get(resource));
+        }
+    }
+
+    /// The first resource of which there is less here than `needs`.
+    pub fn lacks<'a>(&self, needs: &'a Room) -> Option<&'a str> {
+        needs.0.iter().find(|(resource, needed)| self.get(resource) < **needed).map(|(resource, _)| resource.as_str())
+    }
+}
