@@ -30,7 +30,7 @@ pub struct StoreMember {
     pub is_leader: bool,
     /// How far it has applied, if it answered.
     pub revision: Option<Revision>,
-    /// From [`Client::verify`]: the hash of its state at that revision.
+    /// From [`verify`]: the hash of its state at that revision.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hash: Option<String>,
     /// When its certificate expires, if it answered. It renews that by itself.

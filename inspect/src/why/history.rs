@@ -13,7 +13,7 @@ const MAX_REJECTIONS: usize = 10;
 pub struct History {
     /// The revision that its placement was planned on.
     pub planned_on: Option<Revision>,
-    /// The figures that were attached to its placement, as in [`Step::scores`](crate::Step::scores).
+    /// The figures that were attached to its placement, as in [`Step::scores`](omega_core::Step::scores).
     pub scores: Vec<(String, f64)>,
     /// The pods that were evicted for it.
     pub evicted: Vec<Key>,
