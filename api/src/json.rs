@@ -10,7 +10,7 @@ use crate::network;
 /// the `spec.clusterIP` and node ports that it was given.
 ///
 /// ```
-/// use omega_client::object_to_json;
+/// use omega_api::json::object_to_json;
 /// use omega_client::testing::TestCell;
 ///
 /// let manifest = object_to_json(TestCell::new().add_node("n1").add_pod("a node=n1").object("Pod", "a"));
@@ -125,7 +125,8 @@ pub fn stamp_to_json(stamp: &Stamp) -> Value {
 ///
 /// ```
 /// use omega_client::testing::TestCell;
-/// use omega_client::{Group, Uid, refusal_to_json};
+/// use omega_api::json::refusal_to_json;
+/// use omega_client::{Group, Uid};
 ///
 /// let refusal = TestCell::new().commit(Group::new().delete(Uid(7))).unwrap_err();
 /// assert_eq!(refusal_to_json(&refusal)["rule"], "missing");

@@ -23,7 +23,7 @@ const LEASE_PREFIX: &str = "node.";
 /// The lease that a node's agent holds. A real node is ready exactly while this exists.
 ///
 /// ```
-/// use omega_client::{kind, node_lease};
+/// use omega_cell::{kind, node_lease};
 ///
 /// assert_eq!(node_lease("n1").kind, kind::LEASE);
 /// assert_ne!(node_lease("n1"), node_lease("n2"));

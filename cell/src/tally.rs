@@ -14,7 +14,7 @@ const MAX_MESSAGE_BYTES: usize = 1024;
 /// Commits and refusals, the latter by rule, by rival and by node.
 ///
 /// ```
-/// use omega_client::Tally;
+/// use omega_cell::Tally;
 ///
 /// let mut tally = Tally::default();
 /// (tally.commits, tally.conflicts) = (8, 2);

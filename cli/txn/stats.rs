@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use omega_core::journal_stats;
 use omega_core::{Client, JournalSpan, Name, SchedulerStats, Stats, Timestamp, format_time};
 use serde_json::{Value, json};
 
@@ -49,7 +48,7 @@ impl StatsArgs {
         if until.is_some_and(|until| until < since) {
             return Err(usage("--until is before --since"));
         }
-        let (stats, span) = (journal_stats(&client, since, until, 1).await?, client.journal_span().await?);
+        let (stats, span) = (client.stats(since, until, 1).await?, client.journal_span().await?);
         match self.output {
             Some(encoding) => output::print(encoding.encode(&to_json(&stats, &span))),
             None => output::page(&page(&stats, &span)).map(drop),

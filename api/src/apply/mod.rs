@@ -25,7 +25,7 @@ const STATED_NODE_FIELDS: [&str; 2] = ["allocatable", "capacity"];
 /// What applying does to one object.
 ///
 /// ```
-/// use omega_client::apply;
+/// use omega_api::apply;
 ///
 /// assert_eq!(apply::Action::Created.to_string(), "created");
 /// ```
@@ -53,7 +53,7 @@ impl fmt::Display for Action {
 /// What happens to one draft.
 ///
 /// ```
-/// use omega_client::apply;
+/// use omega_api::apply;
 /// use omega_client::testing::pod;
 ///
 /// let applied = apply::plan(&[&pod("a")], |_| None).unwrap().remove(0).objects.remove(0);
@@ -76,7 +76,8 @@ pub struct Applied {
 ///
 /// ```
 /// use omega_client::testing::TestCell;
-/// use omega_client::{Body, Draft, Group, Key, apply};
+/// use omega_api::apply;
+/// use omega_client::{Body, Draft, Group, Key};
 ///
 /// let job = |spec: &str| Draft::new(Key::new("Job", "default", "j"), Body::from_json(spec).unwrap());
 /// let mut cell = TestCell::new();
@@ -102,7 +103,7 @@ pub struct Forbidden {
 /// come first, so that they bind the rest. Pods come last, so that they find their nodes, priority classes and gangs.
 ///
 /// ```
-/// use omega_client::apply;
+/// use omega_api::apply;
 /// use omega_client::testing::{TestCell, pod};
 ///
 /// let mut cell = TestCell::new();
@@ -185,7 +186,7 @@ pub fn plan_replacements<'a>(
 /// Whether somebody wrote an object between the reading and the commit, so that a fresh plan could succeed.
 ///
 /// ```
-/// use omega_client::apply;
+/// use omega_api::apply;
 /// use omega_client::testing::{TestCell, pod};
 ///
 /// let stale = apply::plan(&[&pod("a")], |_| None).unwrap().remove(0);

@@ -19,7 +19,7 @@ const LABEL_OVERHEAD_BYTES: usize = 16;
 /// As many drafts as one transaction can carry.
 ///
 /// ```
-/// use omega_client::apply;
+/// use omega_api::apply;
 /// use omega_client::testing::{TestCell, pod};
 ///
 /// let part = apply::plan(&[&pod("a")], |_| None).unwrap().remove(0);
@@ -108,7 +108,8 @@ impl PartQueue {
 ///
 /// ```
 /// use omega_client::testing::{node, pod};
-/// use omega_client::{CellState, Rule, apply};
+/// use omega_api::apply;
+/// use omega_client::{CellState, Rule};
 ///
 /// let parts = apply::plan(&[&node("n1 cpu=1"), &pod("a cpu=2 node=n1")], |_| None).unwrap();
 /// assert_eq!(apply::rehearse(&CellState::default(), &parts).unwrap_err().rule(), Rule::Capacity);

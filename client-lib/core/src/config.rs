@@ -23,7 +23,7 @@ pub const POD_CONFIG_PATH: &str = "/var/run/secrets/omega/config";
 /// Where `omega up` keeps its cell unless told otherwise: `$XDG_DATA_HOME/omega`, or `~/.local/share/omega`.
 ///
 /// ```
-/// use omega_client::default_data_folder;
+/// use omega_core::default_data_folder;
 ///
 /// assert!(default_data_folder().ends_with("omega"));
 /// ```

@@ -45,7 +45,7 @@ pub use controller::{Controller, Pass, run_controller};
 pub use election::Leadership;
 pub use engine::Running;
 pub use error::{Error, Result};
-pub use journal::{Edit, Entry, GroupEntry, Journal, JournalQuery, JournalSpan, Step, Tail, journal_stats};
+pub use journal::{Edit, Entry, GroupEntry, Journal, JournalQuery, JournalSpan, Step, Tail};
 pub use lease::{Lease, hold_node_lease};
 pub use mirror::{Delta, Mirror, list_with_stand_ins, watch_node};
 pub use monitor::Monitor;

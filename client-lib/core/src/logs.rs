@@ -13,7 +13,7 @@ use crate::{Client, Result};
 /// Which of a pod's output to read.
 ///
 /// ```
-/// use omega_client::LogOptions;
+/// use omega_core::logs::LogOptions;
 ///
 /// let mut options = LogOptions::default();
 /// options.tail_lines = Some(10);
@@ -37,7 +37,8 @@ pub struct LogOptions {
 /// Reads a pod's output.
 ///
 /// ```no_run
-/// use omega_client::{Key, LogOptions};
+/// use omega_client::Key;
+/// use omega_core::logs::LogOptions;
 ///
 /// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
 /// let hello = client.get(&Key::pod("default", "hello")).await?.unwrap();
@@ -55,11 +56,11 @@ pub async fn read(client: &Client, pod: Uid, options: LogOptions) -> Result<LogS
 /// A pod's output, as it arrives.
 ///
 /// ```no_run
-/// use omega_client::LogOptions;
+/// use omega_core::logs::LogOptions;
 ///
 /// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
 /// # let hello = omega_client::Uid(1);
-/// let (mut stream, mut output) = (client.logs(hello, LogOptions::default()).await?, Vec::new());
+/// let (mut stream, mut output) = (omega_core::logs::read(&client, hello, LogOptions::default()).await?, Vec::new());
 /// while let Some(bytes) = stream.next().await? {
 ///     output.extend(bytes);
 /// }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use omega_core::journal_stats;
 use omega_core::list_schedulers;
 use omega_core::{Activity, CellState, Name, SchedulerStats, Standing, Stats, Tally, Timestamp};
 use omega_inspect::display::health;
@@ -17,8 +16,7 @@ const STEPS: u64 = 60;
 pub async fn answer(asked: &Asked<'_>) -> Answer {
     let seconds = asked.params.number("seconds")?.unwrap_or(DEFAULT_SECONDS);
     let since = Timestamp(asked.time.0.saturating_sub(seconds.saturating_mul(1000)));
-    let stats =
-        async { Ok(stats_to_json(&journal_stats(asked.client, since, asked.at.map(|_| asked.time), STEPS).await?)) };
+    let stats = async { Ok(stats_to_json(&asked.client.stats(since, asked.at.map(|_| asked.time), STEPS).await?)) };
     let standings = async {
         let cell = asked.cell().await?;
         Ok(standings(asked, &cell).await?.iter().map(standing_to_json).collect())

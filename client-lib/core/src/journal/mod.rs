@@ -13,7 +13,6 @@ use tonic::Streaming;
 
 pub use self::entry::{Edit, Entry, GroupEntry, Step};
 pub use self::past::JournalSpan;
-pub use self::past::journal_stats;
 pub use self::tail::Tail;
 use crate::link::{Route, rpc};
 use crate::{Client, Result};

@@ -79,11 +79,11 @@ impl Client {
         follow(&mut cell, vec![Update::Everything(revision, objects)])?;
         Ok(cell)
     }
-}
 
-/// How the schedulers fared from `since` to `until`, or to now, in about this many steps of whole seconds.
-pub async fn journal_stats(client: &Client, since: Timestamp, until: Option<Timestamp>, steps: u64) -> Result<Stats> {
-    let request = proto::JournalStatsRequest { since: since.0, until: until.map(|time| time.0), steps };
-    let (reply, _) = client.link.call_within(super::HEAVY_CALL_TIMEOUT, rpc!(journal_stats, request)).await?;
-    serde_json::from_str(&reply.json).map_err(|error| Error::Protocol(error.to_string()))
+    /// How the schedulers fared from `since` to `until`, or to now, in about this many steps of whole seconds.
+    pub async fn stats(&self, since: Timestamp, until: Option<Timestamp>, steps: u64) -> Result<Stats> {
+        let request = proto::JournalStatsRequest { since: since.0, until: until.map(|time| time.0), steps };
+        let (reply, _) = self.link.call_within(super::HEAVY_CALL_TIMEOUT, rpc!(journal_stats, request)).await?;
+        serde_json::from_str(&reply.json).map_err(|error| Error::Protocol(error.to_string()))
+    }
 }

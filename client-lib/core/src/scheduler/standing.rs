@@ -56,7 +56,7 @@ pub struct Report {
 ///
 /// ```no_run
 /// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
-/// for standing in client.schedulers(client.mirror().await?.cell()).await? {
+/// for standing in omega_core::list_schedulers(&client, client.mirror().await?.cell()).await? {
 ///     for instance in standing.instances.iter().filter(|instance| instance.is_active) {
 ///         assert!(instance.lag < 1000, "{} on {} has fallen behind", standing.name, instance.holder);
 ///     }
@@ -87,7 +87,7 @@ pub struct Instance {
 ///
 /// ```no_run
 /// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
-/// for standing in client.schedulers(client.mirror().await?.cell()).await? {
+/// for standing in omega_core::list_schedulers(&client, client.mirror().await?.cell()).await? {
 ///     assert!(standing.waiting == 0 || !standing.instances.is_empty(), "nobody runs {}", standing.name);
 /// }
 /// # Ok(()) }
