@@ -196,20 +196,35 @@ fn a_node_forwards_for_its_pods_and_for_nobody_else_unless_its_operator_says_so(
 }
 
 #[test]
+fn a_link_that_has_lost_its_address_forwards_nothing_once_the_agent_has_gone() {
+    before_agents(1, |nodes| {
+        nodes.inside(1, "echo 0 >/proc/sys/net/ipv4/ip_forward");
+        nodes.inside(1, "ip link add name lapsed up type bridge; ip address add 172.30.0.1/24 dev lapsed");
+        let forwards = |nodes: &Nodes| nodes.inside(1, "cat /proc/sys/net/ipv4/conf/lapsed/forwarding") == "1\n";
+        nodes.start_agent(1, "");
+        nodes.await_network(1);
+        assert!(forwards(nodes));
+        nodes.inside(1, "ip address flush dev lapsed");
+        nodes.stop_agent(1);
+        assert!(!forwards(nodes));
+    });
+}
+
+#[test]
 fn a_firewall_that_drops_the_pods_packets_is_named_until_it_lets_them_pass() {
     before_agents(1, |nodes| {
         nodes.inside(
             1,
             "nft add table ip filter; nft add chain ip filter FORWARD '{ type filter hook forward priority 0; policy drop; }'
              nft add table inet guard; nft add chain inet guard in '{ type filter hook input priority 0; policy drop; }'
-             nft add rule inet guard in ct state established accept",
+             nft add rule inet guard in ct state established accept; nft add rule inet guard in reject",
         );
         nodes.start_agent(1, "");
         await_saying(nodes, "get node n1 -o json", "between pods, in the forward chain of the table ip filter");
         assert_says(&nodes.cell.run("wait node/n1 --for=condition=PodNetworkReady --timeout=0").failure(1), &["False"]);
         nodes.inside(1, "nft add rule ip filter FORWARD ip saddr 10.0.0.0/8 accept");
         await_saying(nodes, "get node n1 -o json", "DNS queries, in the input chain of the table inet guard");
-        nodes.inside(1, "nft add rule inet guard in iifname omega0 accept");
+        nodes.inside(1, "nft insert rule inet guard in iifname omega0 accept");
         nodes.await_network(1);
         eventually("the trials leave nothing", || (attachments(nodes) == [0, 0, 0]).then_some(()));
 

@@ -18,6 +18,9 @@ pub enum AgentError {
     /// The data folder cannot be read or written.
     #[error("cannot use the agent's data folder: {0}")]
     DataFolder(io::Error),
+    /// The agent is a service of systemd, which has not given it a scope for its pods.
+    #[error("systemd gives the agent no scope for its pods: {0}; see `journalctl --boot` for the cause")]
+    NoScope(io::Error),
     /// The node's name or one of its labels is not valid.
     #[error("cannot register the node: {0}")]
     InvalidNode(Invalid),

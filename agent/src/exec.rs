@@ -8,6 +8,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
+use crate::oom_score;
 use crate::process::{children_of, exit_code};
 use crate::run_folder::RunFolder;
 use crate::spawn::confine;
@@ -43,7 +44,11 @@ impl Exec {
                 confine(&mut command, Vec::new(), has_terminal);
                 command
             }
-            None => host::command(&spec, words, has_terminal)?,
+            None => {
+                let mut command = host::command(&spec, words, has_terminal)?;
+                oom_score::set_in_child(&mut command, spec.effective_oom_score());
+                command
+            }
         };
         match streams {
             Streams::Terminal(end) => command.stdin(end.try_clone()?).stdout(end.try_clone()?).stderr(end),

@@ -1,6 +1,10 @@
 //! Sets the order in which the kernel kills processes when the machine is out of memory.
 
 use std::fs;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::fs::{Mode, OFlags};
 
 const OWN_SCORE: &str = "/proc/self/oom_score_adj";
 pub const HIGHEST_SCORE: i32 = 1000;
@@ -23,4 +27,18 @@ pub fn starting<T>(score: i32, start: impl FnOnce() -> T) -> T {
         eprintln!("warning: cannot set {OWN_SCORE}: {error}");
     }
     started
+}
+
+/// Has the child of `command` take `score`, for a caller whose own score must not change even for a moment.
+#[allow(unsafe_code)]
+pub fn set_in_child(command: &mut Command, score: i32) {
+    let text = score.to_string();
+    let set = move || {
+        // As in `starting`, a score that is refused leaves the inherited one.
+        let file = rustix::fs::open(OWN_SCORE, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty());
+        _ = file.and_then(|file| rustix::io::write(file, text.as_bytes()));
+        Ok(())
+    };
+    // SAFETY: `set` makes only async-signal-safe system calls, and a path this short needs no allocation.
+    unsafe { command.pre_exec(set) };
 }

@@ -26,6 +26,7 @@ use crate::cgroup::{Cgroup, Limits};
 use crate::container::Plan;
 use crate::files::{Survive, at, read_record, reserve_record, write_record};
 use crate::message::short;
+use crate::oom_score::HIGHEST_SCORE;
 use crate::process::{Process, ProcessId};
 use crate::time::Time;
 
@@ -55,6 +56,13 @@ pub struct RunSpec {
     pub grace: Duration,
     /// How many runs in a row ended early before this one. It is here so that back-off outlasts the agent.
     pub streak: u32,
+}
+
+impl RunSpec {
+    /// Returns the `oom_score_adj` of its processes.
+    pub fn effective_oom_score(&self) -> i32 {
+        if self.is_expendable { HIGHEST_SCORE } else { self.oom_score }
+    }
 }
 
 /// What a run's hooks and probes have found. It is kept so that a restart of the agent makes no pod unready.

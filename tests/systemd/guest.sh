@@ -146,7 +146,6 @@ install_units() {
     eventually omega credential issue controllers --role controller --allow-host --out /etc/omega/controllers.conf
     omega credential issue service --role scheduler --out /etc/omega/service.conf >/dev/null
     omega credential issue console --role viewer --out /etc/omega/console.conf >/dev/null
-    chown omega /etc/omega/*.conf
     omega credential issue guest --role agent --out /etc/omega/agent.conf >/dev/null
     systemctl enable --quiet --now omega-controllers omega-scheduler@service omega-console
     echo 'OMEGA_AGENT_FLAGS=--max-processes 77' >/etc/omega/agent.env
@@ -198,7 +197,7 @@ under_units() {
     pod host '' 'exec sleep 3600' | apply
     start_kept_pod
     eventually test -s /srv/tally/names
-    systemctl is-active --quiet omega-console
+    expect "the count of the console's restarts" "$(systemctl show -P NRestarts omega-console)" 0
 
     say "The agent stops, and starts again"
     systemctl stop omega-agent
@@ -212,6 +211,7 @@ under_units() {
     names_resolve
     await pod/bystander pod/host pod/kept --for=condition=Ready
     expect "the count of the pods' restarts" "$(restarts_of)" 0
+    expect "the OOM score of a command in a host process" "$(omega exec host -- cat /proc/self/oom_score_adj)" 1000
 
     say "The pod's user logs out, and systemd removes that user's shared memory"
     su -l ann -c 'touch /dev/shm/anns'

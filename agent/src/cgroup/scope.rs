@@ -3,6 +3,7 @@
 //! It is apart from the agent's own unit or session, so stopping that leaves the pods alone, and a memory kill in a pod
 //! does not stop the unit. systemd removes the scope, with every cgroup in it, when its last process has ended.
 
+use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -37,11 +38,11 @@ pub fn is_available(own: &Cgroup) -> bool {
 }
 
 impl Scope {
-    /// Joins the scope `NAME.scope` if it still holds one of `earlier_roots`, and otherwise has systemd make it.
+    /// Joins the scope `NAME.scope` if it is active and holds one of `earlier_roots`, and otherwise has systemd make it.
     pub fn obtain(name: &str, earlier_roots: &[Cgroup]) -> io::Result<Scope> {
         let unit = format!("{name}.scope");
         let is_it = |cgroup: &Cgroup| cgroup.paths().all(|path| path.ends_with(&unit) && path.exists());
-        let attempt = || match earlier_roots.iter().map(Cgroup::parent).find(is_it) {
+        let attempt = || match earlier_roots.iter().map(Cgroup::parent).find(is_it).filter(|_| is_active(&unit)) {
             Some(cgroup) => Scope::join(&unit, cgroup),
             None => Scope::create(&unit),
         };
@@ -54,9 +55,11 @@ impl Scope {
     }
 
     fn create(unit: &str) -> io::Result<Scope> {
-        let mut command = Command::new("systemd-run");
-        command.args(manager_flag()).args(["--scope", "--quiet", "--collect", "--no-ask-password", "--unit", unit]);
-        command.args(["--description=Omega's pods", "--property=Delegate=yes", "--property=TasksMax=infinity", "cat"]);
+        let words = in_a_scope("Omega's pods");
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).args(["--unit", unit, "--property=Delegate=yes", "--property=TasksMax=infinity"]);
+        // At a shutdown the pods then stop while they still have the network and its file systems.
+        command.args(["--property=After=network-online.target remote-fs.target", "cat"]);
         confine(&mut command, Vec::new(), false);
         let placeholder = start_placeholder(command)?;
         let pid = Pid::from_child(&placeholder);
@@ -76,7 +79,7 @@ impl Scope {
         Ok(Scope { cgroup, placeholder: start_placeholder(command)? })
     }
 
-    /// Returns the cgroup of the processes that outlive the agent and belong to no pod.
+    /// Returns the cgroup of the supervisors.
     pub fn supervisors(&self) -> Cgroup {
         supervisors_of(&self.cgroup)
     }
@@ -91,6 +94,17 @@ impl Drop for Scope {
     fn drop(&mut self) {
         drop(self.placeholder.kill().and_then(|()| self.placeholder.wait()));
     }
+}
+
+/// Returns the start of a command line that runs a program in a new scope.
+pub fn in_a_scope(description: &str) -> Vec<OsString> {
+    let flags = ["--scope", "--quiet", "--collect", "--no-ask-password", "--description", description];
+    ["systemd-run"].into_iter().chain(manager_flag()).chain(flags).map(OsString::from).collect()
+}
+
+/// A process that joins a scope while that is being stopped would hold the stop up, and then be killed.
+fn is_active(unit: &str) -> bool {
+    tool::run(Command::new("systemctl").args(manager_flag()).args(["is-active", unit]), "").is_ok()
 }
 
 fn supervisors_of(scope: &Cgroup) -> Cgroup {

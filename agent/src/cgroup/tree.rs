@@ -1,9 +1,10 @@
 //! The part of the cgroup hierarchy that one agent owns, and what it can enforce there.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use rustix::process::getpid;
+use rustix::process::{Pid, geteuid, getpid, getppid};
 
 use super::discover::{Ceiling, cgroup_of};
 use super::scope::{self, Scope};
@@ -29,15 +30,24 @@ pub struct CgroupTree {
 impl CgroupTree {
     /// Creates the cgroup `name` in a scope from systemd, or else below this process's own cgroup. `earlier_roots` are
     /// those of the agents that ran before on the same data folder.
-    pub fn claim(name: &str, earlier_roots: &[Cgroup]) -> CgroupTree {
-        let Some(own) = cgroup_of(getpid()) else { return CgroupTree::unavailable("no cgroup filesystem is mounted") };
+    ///
+    /// It fails if systemd gives no scope to one of its own services, since the pods would end with that service.
+    pub fn claim(name: &str, earlier_roots: &[Cgroup]) -> io::Result<CgroupTree> {
+        let Some(own) = cgroup_of(getpid()) else {
+            return Ok(CgroupTree::unavailable("no cgroup filesystem is mounted"));
+        };
         let ceiling = Ceiling::above(&own);
-        let scope = scope::is_available(&own).then(|| Scope::obtain(name, earlier_roots)).transpose();
-        let warn = |error| tracing::warn!("systemd gives the agent no scope, so pods share its own cgroup: {error}");
-        let scope = scope.map_err(warn).unwrap_or_default();
+        let scope = match scope::is_available(&own).then(|| Scope::obtain(name, earlier_roots)).transpose() {
+            Ok(scope) => scope,
+            Err(error) if geteuid().is_root() && getppid() == Some(Pid::INIT) => return Err(error),
+            Err(error) => {
+                tracing::warn!("systemd gives the agent no scope, so pods share its own cgroup: {error}");
+                None
+            }
+        };
         let base = scope.as_ref().map_or(own, |scope| scope.cgroup.clone());
         let ceiling = ceiling.tightest(Ceiling::above(&base));
-        CgroupTree { ceiling, scope, ..CgroupTree::below(base, name) }
+        Ok(CgroupTree { ceiling, scope, ..CgroupTree::below(base, name) })
     }
 
     /// Creates the cgroup `name` below `own`, with as many controllers as can be had.
@@ -81,6 +91,11 @@ impl CgroupTree {
     /// Returns the cgroup that supervisors move to, unless they stay in the agent's.
     pub fn supervisors(&self) -> Option<Cgroup> {
         self.scope.as_ref().map(Scope::supervisors)
+    }
+
+    /// Returns `command`, changed so that it does not end with the agent's unit.
+    pub fn apart_from_the_agent(&self, description: &str, command: &[OsString]) -> Vec<OsString> {
+        [&self.scope.as_ref().map(|_| scope::in_a_scope(description)).unwrap_or_default(), command].concat()
     }
 
     /// Makes the scope and the root again if somebody has stopped that scope.

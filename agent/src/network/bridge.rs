@@ -51,13 +51,13 @@ pub fn ports() -> Result<Vec<String>, String> {
     Ok(links.iter().filter(|link| link["master"] == BRIDGE).map(|link| text(&link["ifname"]).into()).collect())
 }
 
-/// Returns the links that the pods' packets can come in on.
-fn links_with_addresses() -> Result<Vec<Link>, String> {
+/// Returns the links that `ip WORDS` lists, but for loopback.
+fn links(words: &str) -> Result<Vec<Link>, String> {
     let read = |link: &Value| {
         let is_bridge = link["linkinfo"]["info_kind"] == "bridge";
         Some(Link { index: link["ifindex"].as_u64()?, name: link["ifname"].as_str()?.into(), is_bridge })
     };
-    Ok(list("-4 -details address show")?.iter().filter_map(read).filter(|link| link.name != "lo").collect())
+    Ok(list(&format!("-details {words}"))?.iter().filter_map(read).filter(|link| link.name != "lo").collect())
 }
 
 fn survey() -> Result<Survey, String> {
@@ -136,7 +136,7 @@ impl Bridge {
             host = survey()?;
         }
         self.forwarding
-            .enable(&links_with_addresses()?)
+            .enable(&links("-4 address show")?)
             .map_err(|error| format!("cannot turn on forwarding: {error}"))?;
         let (changes, unreached) = host.route_changes(own, all);
         let failure = batch(&changes).err();
@@ -160,7 +160,7 @@ impl Bridge {
         }
         services::remove_table(BRIDGE).map_err(|error| error.to_string())?;
         self.forwarding
-            .disable(&links_with_addresses()?)
+            .disable(&links("link show")?)
             .map_err(|error| format!("cannot turn off forwarding: {error}"))?;
         batch(&survey()?.route_removals())?;
         let ports = ports()?.into_iter().filter(|port| port.starts_with("veth"));

@@ -4,7 +4,7 @@
 //! between two namespaces on the bridge. It does that only where there are such rules, and only when they have changed
 //! or were in the way. All of it blocks.
 
-use std::net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{fs, io};
@@ -19,6 +19,8 @@ use crate::tool;
 /// A new link takes up to a second to carry packets.
 const PATIENCE: Duration = Duration::from_secs(3);
 const RESEND_INTERVAL: Duration = Duration::from_millis(50);
+/// A DNS query for the address of `cluster.local`, which the name server answers by itself.
+const QUESTION: &[u8] = b"\0\x01\0\0\0\x01\0\0\0\0\0\0\x07cluster\x05local\0\0\x01\0\x01";
 const LEGACY_TABLES: &str = "/proc/net/ip_tables_names";
 
 /// One table of another program.
@@ -112,20 +114,23 @@ fn probe(namespaces: &Namespaces, one: &Attachment, other: &Attachment) -> io::R
     inside(&near, || bridge::ip(&route).map_err(io::Error::other))?;
     for (from, to, address) in [(&near, &far, other.address), (&far, &near, one.address)] {
         let sender = inside(from, || UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)))?;
-        if !arrives(&sender, &inside(to, || UdpSocket::bind((address, 0)))?)? {
+        let receiver = inside(to, || UdpSocket::bind((address, 0)))?;
+        if !arrives(&sender, receiver.local_addr()?, &receiver)? {
             return Ok(Some(Chain::Forward));
         }
     }
-    // A refusal shows that the packet got in before the name server has started.
-    let connection = inside(&near, || TcpStream::connect_timeout(&SocketAddr::from((one.gateway, DNS_PORT)), PATIENCE));
-    Ok(connection.is_err_and(|error| error.kind() != io::ErrorKind::ConnectionRefused).then_some(Chain::Input))
+    let (sender, server) = (inside(&near, || UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)))?, (one.gateway, DNS_PORT));
+    // If the port is taken, the name server has it, and its answer shows that the question got in.
+    let stand_in = UdpSocket::bind(server);
+    Ok((!arrives(&sender, server.into(), stand_in.as_ref().unwrap_or(&sender))?).then_some(Chain::Input))
 }
 
-fn arrives(sender: &UdpSocket, receiver: &UdpSocket) -> io::Result<bool> {
+/// Sends a DNS question to `address` until anything comes to `receiver`, or it is too late.
+fn arrives(sender: &UdpSocket, address: SocketAddr, receiver: &UdpSocket) -> io::Result<bool> {
     receiver.set_read_timeout(Some(RESEND_INTERVAL))?;
     let deadline = Instant::now() + PATIENCE;
     while Instant::now() < deadline {
-        sender.send_to(&[0], receiver.local_addr()?)?;
+        sender.send_to(QUESTION, address)?;
         if receiver.recv(&mut [0]).is_ok() {
             return Ok(true);
         }

@@ -14,7 +14,7 @@ use crate::services::{remove_table, run_nft};
 pub const TABLE: &str = "omega0-forward";
 const MACHINE_SWITCH: &str = "/proc/sys/net/ipv4/ip_forward";
 
-/// A link of the machine that has an IPv4 address.
+/// A link of the machine.
 pub struct Link {
     pub index: u64,
     pub name: String,
@@ -42,7 +42,8 @@ impl Forwarding {
         Forwarding { record: run_folder.join("forwarding.json") }
     }
 
-    /// Call this from time to time, since links come and go, and reloading a firewall may remove the table.
+    /// Takes the links that have an address. Call this from time to time, since links come and go, and
+    /// reloading a firewall may remove the table.
     pub fn enable(&self, links: &[Link]) -> io::Result<()> {
         if !is_off(MACHINE_SWITCH) {
             return self.disable(links);
@@ -60,7 +61,8 @@ impl Forwarding {
         switches.try_for_each(|switch| fs::write(&switch, "1").map_err(at(&switch)))
     }
 
-    /// Undoes [`Forwarding::enable`]. If the operator has since turned on forwarding for the machine, that stays.
+    /// Undoes [`Forwarding::enable`] on `links`. If the operator has since turned on forwarding for the machine, that
+    /// stays.
     pub fn disable(&self, links: &[Link]) -> io::Result<()> {
         let Some(turned_on): Option<BTreeSet<u64>> = read_record(&self.record)? else { return Ok(()) };
         for link in links.iter().filter(|link| turned_on.contains(&link.index) && is_off(MACHINE_SWITCH)) {

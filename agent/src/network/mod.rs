@@ -11,6 +11,7 @@ mod spare;
 pub mod store_relay;
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::time::Duration;
 
 use omega_api::network::NodeSubnet;
@@ -93,7 +94,8 @@ pub struct Network {
 
 impl Network {
     /// Takes the machine's pod network, if that is asked for and possible. It blocks.
-    pub fn claim(mode: PodNetwork, node: &str, namespaces: Namespaces, name_server: NameServerLaunch) -> Network {
+    pub fn claim(mode: PodNetwork, node: &str, namespaces: Namespaces, name_server: Vec<OsString>) -> Network {
+        let name_server = NameServerLaunch::new(name_server, &namespaces.mounts);
         let bridge = namespaces.bridge();
         let state = match mode {
             PodNetwork::Host => State::by_choice(),

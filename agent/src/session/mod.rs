@@ -41,7 +41,6 @@ use crate::machine::{Credentials, DataFolder, Machine, Settings, discard_damaged
 use crate::network::{Network, remove_stopped};
 use crate::node::{Description, is_own_address};
 use crate::room::Room;
-use crate::services::NameServerLaunch;
 use crate::time::Time;
 use crate::{AgentError, AgentOptions};
 
@@ -72,8 +71,8 @@ pub async fn run(
     let data = DataFolder::open(&options.data_folder)?;
     discard_damaged_pods(&data).await.map_err(AgentError::DataFolder)?;
     let name = data.agent_name();
-    let cgroups = CgroupTree::claim(&name, data.cgroup_roots());
-    let name_server = NameServerLaunch::new(options.name_server.clone(), &data.network(), cgroups.supervisors());
+    let cgroups = CgroupTree::claim(&name, data.cgroup_roots()).map_err(AgentError::NoScope)?;
+    let name_server = cgroups.apart_from_the_agent("Omega's name server", &options.name_server);
     let mut network = Network::claim(options.pod_network, &options.node_name, data.namespaces(), name_server);
     let mut description = Description::of_this_machine(&options, &cgroups, data.agent_id());
     description.network_problem = network.state().problem();

@@ -107,8 +107,7 @@ impl<'a> Supervisor<'a> {
         rustix::io::ioctl_fionbio(&output, true)?;
         folder.claim()?;
         let started_at = Time::now();
-        let score = if spec.is_expendable { oom_score::HIGHEST_SCORE } else { spec.oom_score };
-        let main = oom_score::starting(score, || launch(folder, spec, input))?;
+        let main = oom_score::starting(spec.effective_oom_score(), || launch(folder, spec, input))?;
         if let Err(error) = folder.record_start(&Start { at: started_at, process: ProcessId::of(main) }) {
             eprintln!("warning: {error}");
         }

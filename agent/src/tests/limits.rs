@@ -206,7 +206,7 @@ async fn a_limit_that_cannot_be_enforced_keeps_its_pod_waiting_unless_the_operat
 #[tokio::test]
 #[ignore = "needs a v2 cgroup that is shared with a shell, and no systemd"]
 async fn sharing_a_v2_cgroup_gives_the_remedy_and_leaves_that_cgroup_as_it_was() {
-    let tree = CgroupTree::claim("omega-shared", &[]);
+    let tree = CgroupTree::claim("omega-shared", &[]).unwrap();
     tree.release().unwrap();
     let shortfall = tree.shortfall.clone().unwrap();
     assert!(!tree.enforces_limits() && shortfall.contains("with other processes") && shortfall.contains("systemd"));

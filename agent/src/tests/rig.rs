@@ -147,7 +147,7 @@ impl Rig {
     pub fn start_agent(&mut self) {
         let data = self.open_data();
         let cgroups = match self.use_cgroups {
-            true => CgroupTree::claim(&data.agent_name(), data.cgroup_roots()),
+            true => CgroupTree::claim(&data.agent_name(), data.cgroup_roots()).unwrap(),
             false => CgroupTree::unavailable("the test says so"),
         };
         (self.root, self.shortfall, self.memory) =

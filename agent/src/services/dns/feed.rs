@@ -14,7 +14,6 @@ use tokio::time::sleep;
 
 use super::RETRY_PAUSE;
 use super::protocol::{Setup, updates};
-use crate::cgroup::Cgroup;
 use crate::services::{Health, Lists, Wanted};
 
 /// How to start a name server.
@@ -22,13 +21,12 @@ use crate::services::{Health, Lists, Wanted};
 pub struct NameServerLaunch {
     command: Vec<OsString>,
     owner_file: PathBuf,
-    cgroup: Option<Cgroup>,
 }
 
 impl NameServerLaunch {
     /// A name server whose agent is gone ends when `folder` is removed.
-    pub fn new(command: Vec<OsString>, folder: &Path, cgroup: Option<Cgroup>) -> NameServerLaunch {
-        NameServerLaunch { command, owner_file: folder.join("name-server"), cgroup }
+    pub fn new(command: Vec<OsString>, folder: &Path) -> NameServerLaunch {
+        NameServerLaunch { command, owner_file: folder.join("name-server") }
     }
 }
 
@@ -39,9 +37,12 @@ pub async fn keep(
     mut wanted: watch::Receiver<Wanted>,
     health: watch::Sender<Health>,
 ) {
-    let setup = Setup { node, cgroup: launch.cgroup, owner_file: launch.owner_file };
+    let setup = Setup { node, owner_file: launch.owner_file };
     while let Err(error) = run_one(&launch.command, &setup, &mut wanted, &health).await {
-        Health::Failing(format!("the name server {:?} does not run: {error}", launch.command)).report(&health);
+        // The server's own last words say more.
+        if !matches!(*health.borrow(), Health::Failing(_)) {
+            Health::Failing(format!("the name server {:?} does not run: {error}", launch.command)).report(&health);
+        }
         sleep(RETRY_PAUSE).await;
     }
 }

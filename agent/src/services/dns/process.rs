@@ -16,7 +16,7 @@ use tokio::time::sleep;
 use super::answer::Answerer;
 use super::protocol::{Setup, apply};
 use super::{RETRY_PAUSE, Sockets, address};
-use crate::cgroup::Cgroup;
+use crate::files::{Survive, write_file};
 use crate::services::{Health, Wanted};
 use crate::signals::close_inherited_descriptors;
 
@@ -32,16 +32,14 @@ pub fn serve_names() -> ExitCode {
     match run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: the agent starts this command itself, and tells it what to serve: {error}");
+            drop(send(&Health::Failing(format!("the name server has failed: {error}"))));
             ExitCode::FAILURE
         }
     }
 }
 
 fn run() -> io::Result<()> {
-    let Setup { node, cgroup, owner_file } = receive()?;
-    // It serves just as well from the agent's cgroup, as when the scope has been stopped.
-    drop(cgroup.as_ref().map(Cgroup::enter));
+    let Setup { node, owner_file } = receive()?;
     let mut known = Wanted::default();
     apply(&mut known.lists, receive()?);
     let (sender, wanted) = watch::channel(known);
@@ -64,7 +62,7 @@ fn run() -> io::Result<()> {
             }
         };
         let own_name = format!("{:016x}", fastrand::u64(..));
-        fs::write(&owner_file, &own_name)?;
+        write_file(&owner_file, own_name.as_bytes(), Survive::ProcessCrash)?;
         // The agent may be gone already, and its pods still need names.
         drop(send(&Health::Working));
         tokio::select! {

@@ -9,15 +9,12 @@ use omega_api::network::{EndpointList, NodeSubnet};
 use omega_core::{Name, Uid};
 use serde::{Deserialize, Serialize};
 
-use crate::cgroup::Cgroup;
 use crate::services::Lists;
 
 /// The first line.
 #[derive(Serialize, Deserialize)]
 pub struct Setup {
     pub node: NodeSubnet,
-    /// Where the name server moves, so that it does not end with the agent's unit.
-    pub cgroup: Option<Cgroup>,
     /// A file in which the newest name server has written its name.
     pub owner_file: PathBuf,
 }
