@@ -42,7 +42,7 @@ impl Topology {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Demand {
     Near,
     Apart,
@@ -66,7 +66,7 @@ impl Demand {
 }
 
 /// A term as a template has it, before the pod's own namespace and labels are filled in.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Constraint {
     pub(crate) demand: Demand,
     term: Term,

@@ -84,11 +84,11 @@ impl CellState {
         effects: &mut Vec<Effect>,
         attempt: impl FnOnce(&mut CellState, &mut Vec<Effect>) -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {
-        let (start, last_uid) = (effects.len(), self.counters.last_uid);
+        let (start, counters) = (effects.len(), self.counters);
         let result = attempt(self, effects);
         if result.is_err() {
             self.undo(effects, start);
-            self.counters.last_uid = last_uid;
+            self.counters = counters;
         }
         result
     }
@@ -115,6 +115,10 @@ impl CellState {
 
     fn check_expectation(&self, expectation: &Expectation) -> Result<(), Refusal> {
         let object = self.existing(expectation.uid)?;
+        if let Some(expected) = expectation.modified.filter(|expected| *expected != object.modified()) {
+            let words = format!("has changed since its resourceVersion was {expected}");
+            return Err(refuse(Rule::Version, object.key(), &words).lost_to(winner(last_writer(object), object)));
+        }
         let parts =
             [("spec", expectation.spec, object.spec_stamp()), ("status", expectation.status, object.status_stamp())];
         for (part, expected, stamp) in parts {
@@ -125,4 +129,12 @@ impl CellState {
         }
         Ok(())
     }
+}
+
+/// Returns the newest of the transactions that the object has a record of.
+fn last_writer(object: &Object) -> &Stamp {
+    let others =
+        [object.placement().map(|it| &it.stamp), object.stop().map(|it| &it.stamp), object.hold().map(|it| &it.stamp)];
+    let stamps = others.into_iter().flatten().chain([object.status_stamp()]);
+    stamps.fold(object.spec_stamp(), |newest, stamp| if stamp.revision() > newest.revision() { stamp } else { newest })
 }

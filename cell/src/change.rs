@@ -1,8 +1,8 @@
 //! What a transaction did. Mirrors follow these changes, plans undo them, and the journal keeps them.
 
 use crate::{
-    Committed, Created, Key, Labels, Marks, Name, Object, Operation, Placed, Placement, Refusal, Revision, Role, Round,
-    Spec, Stamp, Status, Uid, Verdict, kind,
+    Committed, Created, Key, Labels, Marks, Name, Object, Operation, Placed, Placement, Refusal, ResourceVersion,
+    Revision, Role, Round, Spec, Stamp, Status, Uid, Verdict, kind,
 };
 
 /// One write to one object. The rules have already been applied.
@@ -17,6 +17,18 @@ pub enum Change {
 }
 
 impl Change {
+    /// Gives the change its number, unless it leaves nothing that could carry one.
+    pub(crate) fn set_number(&mut self, number: ResourceVersion) {
+        match self {
+            Change::Create(object) => object.parts_mut().spec.modified = number,
+            Change::Spec(_, spec) => spec.modified = number,
+            Change::Status(_, status) => status.modified = number,
+            Change::Placement(_, Some(placement)) => placement.modified = number,
+            Change::Marks(_, marks) => marks.modified = number,
+            Change::Remove(_) | Change::Placement(_, None) => {}
+        }
+    }
+
     pub fn uid(&self) -> Uid {
         match self {
             Change::Create(object) => object.uid(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::{Object, Uid};
+use crate::{CellState, Object, Uid};
 
 /// How far a child has come.
 ///
@@ -99,5 +99,12 @@ impl Children {
 
     pub(crate) fn remove(&mut self, child: &Object) {
         self.0[Stage::of(child) as usize].remove(&child.uid());
+    }
+}
+
+impl CellState {
+    /// Returns the objects that name `owner` among [their other owners](Object::other_owners), oldest first.
+    pub fn dependents(&self, owner: Uid) -> impl Iterator<Item = Uid> {
+        self.ledger.dependents.get(&owner).into_iter().flatten().copied()
     }
 }

@@ -29,7 +29,7 @@ pub fn is_gpu(resource: &str) -> bool {
 /// let gpu = two.template().gpu().unwrap();
 /// assert_eq!((gpu.resource.as_str(), gpu.devices, gpu.share), ("amd.com/gpu", 2, WHOLE_DEVICE));
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct GpuRequest {
     /// Such as `nvidia.com/gpu`.

@@ -1,18 +1,19 @@
 //! An object as its author writes it, before the cell gives it a uid.
 
 use crate::body::too_large;
+use crate::cleanup::{check_finalizers, check_other_owners, cleanup_bytes};
 use crate::fields::{Checked, Invalid, quoted};
 use crate::gang::stated_size;
 use crate::index::Setting;
 use crate::labels::{check_name, is_dns_label, is_dns_name, is_path_segment};
 use crate::limit_range::LimitRange;
-use crate::limits::{MAX_LABEL_BYTES, MAX_OBJECT_BYTES};
+use crate::limits::{MAX_LABEL_BYTES, MAX_NAME_BYTES, MAX_OBJECT_BYTES};
 use crate::loans::check_label;
 use crate::node::{NodeFields, leased_node};
 use crate::quota::Quota;
 use crate::replicas::check_replicas;
 use crate::storage::Volume;
-use crate::{Body, Key, Labels, Name, Object, Owner, Phase, Template, Uid, kind};
+use crate::{Body, Key, Labels, Name, Object, OtherOwner, Owner, Phase, Template, Uid, kind};
 
 /// What to create, or what to turn an object into.
 ///
@@ -39,8 +40,12 @@ pub struct Draft {
     pub labels: Labels,
     /// Its annotations.
     pub annotations: Labels,
-    /// The object that answers for it.
+    /// The object that manages it.
     pub owner: Option<Owner>,
+    /// Its other owners. With `None`, an update leaves them as they are.
+    pub other_owners: Option<Vec<OtherOwner>>,
+    /// Its finalizers. With `None`, an update leaves them as they are.
+    pub finalizers: Option<Vec<Name>>,
     /// Every field of the manifest but `kind`, `metadata` and `status`. A pod's has no `spec.nodeName`.
     pub body: Body,
     /// The first status. An update leaves the status alone.
@@ -55,6 +60,8 @@ pub struct Draft {
 
 /// Whether objects of this kind live in a namespace. Unknown kinds do, unless their name starts with `Cluster`.
 ///
+/// A kind that is written with its API group, such as `Widget.example.com`, has the scope that its definition gives it.
+///
 /// ```
 /// use omega_client::is_namespaced;
 ///
@@ -68,7 +75,7 @@ pub fn is_namespaced(kind: &str) -> bool {
         kind::CELL_HEALTH,
         kind::CREDENTIAL,
         "CSIDriver",
-        "CustomResourceDefinition",
+        kind::DEFINITION,
         "IngressClass",
         kind::LEASE,
         "MutatingWebhookConfiguration",
@@ -97,6 +104,8 @@ impl Draft {
             labels: Labels::default(),
             annotations: Labels::default(),
             owner: None,
+            other_owners: None,
+            finalizers: None,
             body: body.into(),
             status: Body::default(),
             node: None,
@@ -115,6 +124,10 @@ impl Draft {
         self.labels.check_as_labels().map_err(|invalid| invalid.under("metadata.labels"))?;
         self.annotations.check_as_annotations().map_err(|invalid| invalid.under("metadata.annotations"))?;
         check_size(&self.labels, &self.annotations, &self.body, &self.status)?;
+        check_finalizers(&self.key.kind, self.finalizers.as_deref().unwrap_or_default())
+            .map_err(|invalid| invalid.under("metadata.finalizers"))?;
+        check_other_owners(self.owner.as_ref(), self.other_owners.as_deref().unwrap_or_default())
+            .map_err(|invalid| invalid.under("metadata.ownerReferences"))?;
         match self.key.kind.as_str() {
             kind::POD => return self.check_pod(),
             kind::NODE => drop(NodeFields::read(&self.body, &self.status)?),
@@ -131,6 +144,11 @@ impl Draft {
             return Err(Invalid::new("only a pod can have a node or be counted", "leave that out").under("kind"));
         }
         Ok(())
+    }
+
+    /// Returns what its finalizers and other owners count for against the limits on sizes.
+    pub(crate) fn cleanup_bytes(&self) -> usize {
+        cleanup_bytes(self.finalizers.as_deref().unwrap_or_default(), self.other_owners.as_deref().unwrap_or_default())
     }
 
     /// Its body read as a pod's.
@@ -157,15 +175,21 @@ impl Draft {
 
     fn check_key(&self, has_first_rules: bool) -> Checked<()> {
         let Key { kind, namespace, name } = &self.key;
-        let is_kind = kind.len() <= MAX_LABEL_BYTES
-            && kind.starts_with(|first: char| first.is_ascii_alphabetic())
-            && kind.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-        let is_capitalised = kind.starts_with(|first: char| first.is_ascii_uppercase()) && !kind.contains('-');
+        let (word, group) = kind.split_once('.').map_or((kind.as_str(), None), |(word, group)| (word, Some(group)));
+        let is_kind = word.len() <= MAX_LABEL_BYTES
+            && word.starts_with(|first: char| first.is_ascii_alphabetic())
+            && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+            && group.is_none_or(|group| group.len() <= MAX_NAME_BYTES && is_dns_name(group));
+        let is_capitalised = kind.starts_with(|first: char| first.is_ascii_uppercase()) && !kind.contains(['-', '.']);
         if !is_kind || (has_first_rules && !is_capitalised) {
             let problem = format!("{} is not a kind", quoted(kind));
             return Err(Invalid::new(problem, "start it with a letter, like Pod or Deployment").under("kind"));
         }
-        let namespace_fault = match is_namespaced(kind) || (has_first_rules && kind == kind::CELL_CLOCK) {
+        let has_namespace = match group {
+            Some(_) => !namespace.is_empty(),
+            None => is_namespaced(kind) || (has_first_rules && kind == kind::CELL_CLOCK),
+        };
+        let namespace_fault = match has_namespace {
             true if !is_dns_label(namespace) => Some("use up to 63 lower-case letters, digits and '-'"),
             false if !namespace.is_empty() => Some("this kind has no namespace, so leave it out"),
             _ => None,

@@ -50,6 +50,8 @@ pub mod kind {
     pub const SECRET: &str = "Secret";
     /// An operator's settings for the scheduler of the same name. A scheduler needs none to run.
     pub const SCHEDULER: &str = "Scheduler";
+    /// Defines a custom kind: its API group, its names and its scope.
+    pub const DEFINITION: &str = "CustomResourceDefinition";
     /// The cell's own settings. There is at most one, named `default`.
     pub const CELL_CONFIG: &str = "CellConfig";
     /// The last step of the cell's time. Only the store writes it.
@@ -185,6 +187,21 @@ number! {
     Revision
 }
 number! {
+    /// The number of one change to one object, which manifests show as `metadata.resourceVersion`.
+    ///
+    /// Changes are numbered in the order of their revisions, and within a transaction in the order in which they were
+    /// made. No number is used twice, even after a restore.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// let placed = cell.add_node("n1").add_pod("a node=n1").pod("a").modified();
+    /// assert!(cell.finish("a").pod("a").modified() > placed);
+    /// ```
+    ResourceVersion
+}
+number! {
     /// Milliseconds since the Unix epoch.
     ///
     /// ```
@@ -231,7 +248,8 @@ impl Add<Duration> for Timestamp {
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[non_exhaustive]
 pub struct Key {
-    /// As in a manifest: `Pod`, `Deployment`.
+    /// As in a manifest: `Pod`, `Deployment`. A custom kind is followed by its API group, as in `Widget.example.com`,
+    /// if another group has a kind of that name, or if its scope is not the one that [`crate::is_namespaced`] assumes.
     pub kind: Name,
     /// Empty for a kind that has no namespace.
     pub namespace: Name,
@@ -253,6 +271,11 @@ impl Key {
     /// The key of a pod.
     pub fn pod(namespace: impl Into<Name>, name: impl Into<Name>) -> Key {
         Key::new(kind::POD, namespace, name)
+    }
+
+    /// Returns the kind as a manifest writes it, without an API group.
+    pub fn kind_without_group(&self) -> &str {
+        self.kind.split_once('.').map_or(&self.kind, |(kind, _)| kind)
     }
 
     /// The start of a name that stands for one which the reader may not see. No valid name starts with it.

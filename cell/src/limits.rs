@@ -40,6 +40,10 @@ pub const MAX_BROAD_SELECTORS: usize = 1000;
 pub const MAX_TAINTS: usize = 256;
 /// The PersistentVolumeClaims of one pod.
 pub const MAX_VOLUME_CLAIMS: usize = 64;
+/// The finalizers of one object.
+pub const MAX_FINALIZERS: usize = 64;
+/// The owners of one object, besides its controller.
+pub const MAX_OWNERS: usize = 256;
 /// A gang's `minMember`.
 pub const MAX_GANG: usize = 10_000;
 /// The fallback nodes of one placement.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Key, Revision, Stamp, Timestamp, Uid};
+use crate::{Key, ResourceVersion, Revision, Stamp, Timestamp, Uid};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Marks {
@@ -12,6 +12,7 @@ pub struct Marks {
     pub uncounted: bool,
     /// The latest, which stays when it has ended so that renewals can be counted.
     pub hold: Option<Arc<Hold>>,
+    pub modified: ResourceVersion,
 }
 
 words! {

@@ -3,14 +3,16 @@
 use std::mem::replace;
 use std::sync::{Arc, LazyLock};
 
+use crate::cleanup::cleanup_bytes;
 use crate::draft::size;
 use crate::limits::MAX_PREEMPTION_GRACE;
 use crate::pod::PodStatus;
 use crate::{
-    Body, Change, Hold, Key, Labels, Marks, Name, Phase, Priority, Resources, Stamp, Stop, Template, Uid, kind,
+    Author, Body, Change, Cleanup, Hold, Key, Labels, Marks, Name, OtherOwner, Phase, Priority, ResourceVersion,
+    Resources, Stamp, Stop, Template, Uid, kind,
 };
 
-/// The object that made another and answers for it.
+/// The object that made another and manages it. Kubernetes calls this the controller reference.
 ///
 /// ```
 /// use omega_client::testing::{TestCell, pod};
@@ -67,23 +69,60 @@ pub struct Placement {
     pub devices: Box<[u16]>,
     /// The transaction that placed the pod.
     pub stamp: Stamp,
+    /// The number of the change that placed the pod. It is zero if the cell did not number changes yet.
+    pub modified: ResourceVersion,
 }
 
 impl Placement {
     #[doc(hidden)]
     pub fn new(node: Uid, node_name: Name, devices: Box<[u16]>, stamp: Stamp) -> Placement {
-        Placement { node, node_name, devices, stamp }
+        Placement { node, node_name, devices, stamp, modified: ResourceVersion(0) }
     }
 }
 
 /// The part of an object that its user writes.
+///
+/// Version 1 of the rules keeps neither `generation` nor `modified`. They are zero in what it wrote, and the revision of
+/// `stamp` stands in for them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Spec {
     pub labels: Labels,
     pub annotations: Labels,
     pub owner: Option<Arc<Owner>>,
+    pub cleanup: Option<Arc<Cleanup>>,
     pub body: Body,
     pub stamp: Stamp,
+    pub generation: u64,
+    pub modified: ResourceVersion,
+}
+
+impl Spec {
+    /// Returns a spec that has nothing but a body.
+    pub fn new(body: Body, stamp: Stamp) -> Spec {
+        Spec {
+            labels: Labels::default(),
+            annotations: Labels::default(),
+            owner: None,
+            cleanup: None,
+            body,
+            stamp,
+            generation: 0,
+            modified: ResourceVersion(0),
+        }
+    }
+
+    pub fn finalizers(&self) -> &[Name] {
+        self.cleanup.as_ref().map_or(&[], |cleanup| &cleanup.finalizers)
+    }
+
+    pub fn other_owners(&self) -> &[OtherOwner] {
+        self.cleanup.as_ref().map_or(&[], |cleanup| &cleanup.other_owners)
+    }
+
+    /// Returns the number of the change that wrote the spec.
+    pub fn version(&self) -> ResourceVersion {
+        self.modified.max(ResourceVersion(self.stamp.revision().0))
+    }
 }
 
 /// The part of an object that its controller or agent writes.
@@ -91,6 +130,14 @@ pub struct Spec {
 pub struct Status {
     pub body: Body,
     pub stamp: Stamp,
+    /// This is zero in the status that an object was created with.
+    pub modified: ResourceVersion,
+}
+
+impl Status {
+    pub fn new(body: Body, stamp: Stamp) -> Status {
+        Status { body, stamp, modified: ResourceVersion(0) }
+    }
 }
 
 /// An object taken apart, for the crates that encode it. Each part is versioned, changed and stored by itself.
@@ -99,6 +146,8 @@ pub struct ObjectParts {
     pub key: Key,
     pub uid: Uid,
     pub created: Stamp,
+    /// For an object that a controller made: the transaction that created the first of its chain of owners.
+    pub submitted: Option<Stamp>,
     pub target: Option<Name>,
     pub priority: Priority,
     pub spec: Spec,
@@ -108,6 +157,22 @@ pub struct ObjectParts {
 }
 
 impl ObjectParts {
+    /// Returns an object that has nothing but a spec.
+    pub fn new(key: Key, uid: Uid, created: Stamp, spec: Spec) -> ObjectParts {
+        ObjectParts {
+            key,
+            uid,
+            submitted: None,
+            target: None,
+            priority: Priority::default(),
+            spec,
+            status: Status::new(Body::default(), created.clone()),
+            created,
+            placement: None,
+            marks: Marks::default(),
+        }
+    }
+
     /// Writes one part, and returns the change that writes the old one back.
     pub fn write(&mut self, change: Change) -> Change {
         match change {
@@ -134,6 +199,8 @@ impl ObjectParts {
 /// assert_eq!((web.labels().get("app"), web.annotations().get("app"), web.owner()), (Some("shop"), None, None));
 /// assert!(web.uid() > Uid(0) && web.body().to_value()["apiVersion"] == "v1" && web.status().is_empty());
 /// assert!(web.spec_stamp() == web.created() && web.status_stamp() == web.created());
+/// assert_eq!((web.generation(), web.submitter()), (1, web.created().author()));
+/// assert!(web.finalizers().is_empty() && web.owners().next().is_none());
 ///
 /// // What a pod has too.
 /// assert!(web.is_pod() && web.is_active() && web.may_be_running() && web.placement().is_some());
@@ -166,7 +233,7 @@ impl Object {
     #[doc(hidden)]
     pub fn later_parts(&self) -> impl Iterator<Item = Change> {
         let ObjectParts { uid, created, status, placement, marks, .. } = self.parts();
-        let has_status = !status.body.is_empty() || status.stamp != *created;
+        let has_status = !status.body.is_empty() || status.stamp != *created || status.modified.0 > 0;
         let status = has_status.then(|| Change::Status(*uid, status.clone()));
         let placement = placement.is_some().then(|| Change::Placement(*uid, placement.clone()));
         let marks = (*marks != Marks::default()).then(|| Change::Marks(*uid, marks.clone()));
@@ -177,6 +244,7 @@ impl Object {
     #[doc(hidden)]
     pub fn bytes(&self) -> usize {
         size(self.labels(), self.annotations(), self.body(), self.status())
+            + cleanup_bytes(self.finalizers(), self.other_owners())
     }
 
     /// Copies the object first if a reader still holds it.
@@ -210,9 +278,52 @@ impl Object {
         &self.0.spec.annotations
     }
 
-    /// The object that answers for it.
+    /// The object that manages it.
     pub fn owner(&self) -> Option<&Owner> {
         self.0.spec.owner.as_deref()
+    }
+
+    /// Returns its owners besides [`Object::owner`].
+    pub fn other_owners(&self) -> &[OtherOwner] {
+        self.0.spec.other_owners()
+    }
+
+    /// Returns all of its owners, the one that manages it first.
+    pub fn owners(&self) -> impl Iterator<Item = &Owner> {
+        self.owner().into_iter().chain(self.other_owners().iter().map(|other| &other.owner))
+    }
+
+    /// Returns its finalizers. A deleted object stays, with [`Object::stop`] set, until it has none.
+    pub fn finalizers(&self) -> &[Name] {
+        self.0.spec.finalizers()
+    }
+
+    /// Returns its `metadata.generation`, which rises by one with each change of its body.
+    pub fn generation(&self) -> u64 {
+        match self.0.spec.generation {
+            0 => self.spec_stamp().revision().0,
+            counted => counted,
+        }
+    }
+
+    /// Returns the number of its last change of any sort: its `metadata.resourceVersion`.
+    pub fn modified(&self) -> ResourceVersion {
+        let ObjectParts { spec, status, placement, marks, .. } = self.parts();
+        let numbers = [spec.modified, status.modified, marks.modified].into_iter();
+        let numbers = numbers.chain(placement.iter().map(|placement| placement.modified));
+        // A change from before the cell numbered them goes by its revision, which is lower than every later number.
+        let stamps = [&spec.stamp, &status.stamp].into_iter().chain(placement.iter().map(|it| &it.stamp));
+        let stamps = stamps.chain(marks.stop.iter().map(|it| &it.stamp)).chain(marks.hold.iter().map(|it| &it.stamp));
+        numbers.chain(stamps.map(|stamp| ResourceVersion(stamp.revision().0))).max().unwrap_or_default()
+    }
+
+    /// Returns who created it or, if a controller did, who created the workload that it belongs to.
+    pub fn submitter(&self) -> &Author {
+        self.submission().author()
+    }
+
+    pub(crate) fn submission(&self) -> &Stamp {
+        self.0.submitted.as_ref().unwrap_or(&self.0.created)
     }
 
     /// Every field of its manifest but `kind`, `metadata` and `status`: usually `apiVersion` and `spec`.
@@ -299,7 +410,8 @@ impl Object {
         self.0.placement.as_ref()
     }
 
-    /// The order to stop the pod, once it has been given.
+    /// The order to stop the pod, once it has been given. An object of another kind has one if it has been deleted and
+    /// something keeps it, such as a finalizer.
     pub fn stop(&self) -> Option<&Stop> {
         self.0.marks.stop.as_deref()
     }

@@ -20,7 +20,8 @@ use crate::{GpuRequest, HostPort, Name, Node, Resources, Taint};
 pub const DEFAULT_SCHEDULER: &str = "service";
 const DEFAULT_GRACE_SECONDS: u64 = 30;
 
-/// The parsed form of a pod's spec. All pods with the same spec share one.
+/// What the rules and the policies read in a pod's spec. Two templates are equal if they differ in nothing that matters
+/// to a placement.
 ///
 /// ```
 /// use omega_client::testing::TestCell;
@@ -35,7 +36,7 @@ const DEFAULT_GRACE_SECONDS: u64 = 30;
 /// assert_eq!(template.stay_under(&n1.taints()[0]), None);
 /// assert!(template.restarts_always() && !template.has_preferences());
 /// ```
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Template {
     scheduler: Name,
     pub(crate) resources: PodResources,

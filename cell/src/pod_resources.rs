@@ -10,7 +10,7 @@ use crate::{Resources, format_quantity};
 const MUST_BE_STATED: [&str; 2] = ["cpu", "memory"];
 
 /// The two maps under `resources`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Side {
     Requests,
     Limits,
@@ -25,7 +25,7 @@ impl Side {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct PodResources {
     pub(crate) requests: Resources,
     pub(crate) limits: Resources,

@@ -17,7 +17,7 @@ use crate::fields::{Checked, Invalid, choice, count, each, field, flag, text};
 /// assert_eq!(http.to_string(), "80/TCP");
 /// assert!(!http.collides_with(https));
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub struct HostPort {
     /// Its number.

@@ -64,7 +64,7 @@ fn may_preempt(parent: &Value) -> Checked<Option<bool>> {
 }
 
 /// What a pod's spec says of its priority.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct AskedPriority {
     pub(crate) class: Option<Name>,
     pub(crate) value: Option<i32>,

@@ -21,7 +21,7 @@ use crate::{Name, format_quantity, parse_quantity};
 /// room.add(&asked);
 /// assert_eq!((room.cpu, room.get("example.com/licence"), room.iter().count()), (4000, 1, 2));
 /// ```
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Resources {
     /// Thousandths of a core.
     pub cpu: u64,

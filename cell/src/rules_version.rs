@@ -35,6 +35,7 @@ impl CellState {
     /// simulator have no other copy to agree with, and judge by the newest rules.
     pub fn judge_as_member(&mut self) {
         self.is_member = true;
+        self.classes.keeps_variants_apart = true;
     }
 
     /// Whether this copy judges by version 1 of the rules.
@@ -69,5 +70,20 @@ impl CellState {
             }
             _ => Ok(()),
         }
+    }
+}
+
+impl Group {
+    /// Whether it uses finalizers, other owners or a guard by `resourceVersion`. A member that knows only version 1 of
+    /// the rules could not read these from the log.
+    #[doc(hidden)]
+    pub fn needs_second_rules(&self) -> bool {
+        let has_cleanup = |operation: &Operation| match operation {
+            Operation::Create(draft) | Operation::Update { draft, .. } => {
+                draft.finalizers.is_some() || draft.other_owners.is_some()
+            }
+            _ => false,
+        };
+        self.expectations.iter().any(|it| it.modified.is_some()) || self.operations.iter().any(has_cleanup)
     }
 }

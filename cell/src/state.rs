@@ -13,7 +13,8 @@ use crate::node::leased_node;
 use crate::quota::Quota;
 use crate::space::size_of;
 use crate::{
-    Change, Class, Digest, Key, Name, Node, Object, Resources, Revision, Selector, Timestamp, Uid, kind, node_lease,
+    Change, Class, Digest, Key, Name, Node, Object, ResourceVersion, Resources, Revision, Selector, Timestamp, Uid,
+    kind, node_lease,
 };
 
 /// What the store keeps beside the objects.
@@ -25,6 +26,8 @@ pub struct Counters {
     pub last_uid: Uid,
     /// The last revision that was more than refusals.
     pub last_change: Revision,
+    /// The number of the last change. It is zero for as long as the cell has numbered none.
+    pub last_modified: ResourceVersion,
 }
 
 /// A change names an object that this copy lacks, or creates one that it has: the copy has missed something.
@@ -84,6 +87,8 @@ pub struct CellState {
     pub(crate) planned_on: Option<Revision>,
     /// Whether a member of the store judges with this copy.
     pub(crate) is_member: bool,
+    /// The waiting pods that a new term has moved to another class. It is kept only once somebody has asked for it.
+    reclassified: Option<Vec<Uid>>,
 }
 
 /// For the store and for mirrors.
@@ -103,6 +108,11 @@ impl CellState {
 
     pub fn has_template(&self, digest: &Digest) -> bool {
         self.classes.has_template(digest)
+    }
+
+    /// Returns the waiting pods whose class has changed since the last call, although they themselves have not.
+    pub fn take_reclassified(&mut self) -> Vec<Uid> {
+        self.reclassified.replace(Vec::new()).unwrap_or_default()
     }
 
     /// Counts room on a node as taken, or as free again, with no pod. The simulator hides others' offers so.
@@ -152,9 +162,9 @@ impl CellState {
     /// The pod must be counted out of the ledger, and is counted in again.
     fn change_class(&mut self, uid: Uid) {
         let Entry { mut object, class: left } = self.entries.remove(&uid).expect("the pod was just edited");
-        // Joining first keeps the class's id when the pod stays in it.
+        // Joining first keeps the variant alive when the pod stays in it.
         let class = self.join(&mut object);
-        if let Some(left) = left.filter(|left| left.id() != class.id()) {
+        if let Some(left) = left.filter(|left| left.variant() != class.variant()) {
             self.leave(&left, uid);
         }
         self.ledger.count(&object, Some(&class), true);
@@ -163,14 +173,14 @@ impl CellState {
 
     /// The pod must not be among the entries, so that a new term does not count it.
     fn join(&mut self, pod: &mut Object) -> Arc<Class> {
-        let (Ledger { topology_counts, nodes, effort, .. }, mut new_terms) = (&mut self.ledger, Vec::new());
-        let class = self.classes.join(pod, |term| {
-            let topologies = topology_counts.topologies();
-            let (id, is_new) = topology_counts.register(term, nodes);
-            effort.spend(COUNTING * (1 + (topology_counts.topologies() - topologies) * nodes.len()));
-            new_terms.extend(is_new.then_some(id));
-            id
-        });
+        if let Some(class) = self.classes.join_existing(pod) {
+            return class;
+        }
+        let Ledger { topology_counts, nodes, effort, .. } = &mut self.ledger;
+        let topologies_before = topology_counts.topologies();
+        let (class, new_terms) = self.classes.join_new(pod, topology_counts, nodes);
+        let new_topologies = topology_counts.topologies() - topologies_before;
+        effort.spend(COUNTING * (class.terms().len() + new_topologies * nodes.len()));
         new_terms.into_iter().for_each(|id| self.count_matching(id));
         class
     }
@@ -181,6 +191,7 @@ impl CellState {
         }
     }
 
+    /// Counts the pods that a term selects, and moves them to the classes that this puts them in.
     fn count_matching(&mut self, id: TermId) {
         let (Ledger { topology_counts, effort, .. }, classes) = (&mut self.ledger, &self.classes);
         let term = &topology_counts.counts(id).expect("the term is live").term;
@@ -193,7 +204,16 @@ impl CellState {
         let reached = namespaces.into_iter().filter(|namespace| topology_counts.reaches(term, namespace));
         let pods: Vec<Uid> = reached.flat_map(|namespace| classes.pods_matching(namespace, selector, effort)).collect();
         for pod in pods {
-            let Some(Entry { object: pod, .. }) = self.entries.get(&pod) else { continue };
+            let Some(Entry { object: pod, class: Some(class) }) = self.entries.get_mut(&pod) else { continue };
+            if !self.classes.keeps_variants_apart {
+                let current = self.classes.note_selected(class, id, &self.ledger.topology_counts);
+                if current.id() != class.id() {
+                    *class = current.clone();
+                    if let Some(reclassified) = self.reclassified.as_mut().filter(|_| pod.is_waiting()) {
+                        reclassified.push(pod.uid());
+                    }
+                }
+            }
             if let Some(position) = pod.placement().and_then(|placement| self.ledger.position(placement.node)) {
                 self.ledger.topology_counts.count_for(id, pod, &self.ledger.nodes[position], true);
             }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::limits::{MAX_EXPANDED_BYTES, MAX_OPERATIONS};
-use crate::{Body, Choice, Draft, Invalid, Object, Revision, StopReason, Timestamp, Uid, kind};
+use crate::{Body, Choice, Draft, Invalid, Object, ResourceVersion, Revision, StopReason, Timestamp, Uid, kind};
 
 /// Groups that are judged in order, each by itself, at one revision.
 ///
@@ -101,6 +101,7 @@ pub struct Expectation {
     pub uid: Uid,
     pub spec: Option<Revision>,
     pub status: Option<Revision>,
+    pub modified: Option<ResourceVersion>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -132,7 +133,10 @@ impl Operation {
         match self {
             Operation::Create(draft) | Operation::Update { draft, .. } => {
                 let body = if draft.key.kind == kind::POD { 0 } else { draft.body.json().len() };
-                body + draft.status.json().len() + draft.labels.bytes() + draft.annotations.bytes()
+                body + draft.status.json().len()
+                    + draft.labels.bytes()
+                    + draft.annotations.bytes()
+                    + draft.cleanup_bytes()
             }
             Operation::SetStatus { status, .. } => status.json().len(),
             Operation::Place { choice, .. } => {
@@ -208,13 +212,34 @@ impl Group {
     }
 
     fn expect(mut self, uid: Uid, spec: Option<Revision>, status: Option<Revision>) -> Group {
-        self.expectations.push(Expectation { uid, spec, status });
+        self.expectations.push(Expectation { uid, spec, status, modified: None });
         self
     }
 
     /// Commits only if the object still exists.
     pub fn if_exists(self, uid: Uid) -> Group {
         self.expect(uid, None, None)
+    }
+
+    /// Commits only if the object has not changed in any way since it was read.
+    ///
+    /// ```
+    /// use omega_client::Group;
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// let (n1, a) = (cell.add_node("n1").object("Node", "n1").uid(), cell.add_pod("a").pod("a"));
+    /// cell.commit(Group::new().if_unchanged(&a).place(a.uid(), n1)).unwrap();
+    /// assert!(cell.commit(Group::new().if_unchanged(&a).delete(a.uid())).is_err());
+    /// ```
+    pub fn if_unchanged(self, object: &Object) -> Group {
+        self.if_modified_at(object.uid(), object.modified())
+    }
+
+    /// Commits only if the object's last change is the one with this number.
+    pub fn if_modified_at(mut self, uid: Uid, version: ResourceVersion) -> Group {
+        self.expectations.push(Expectation { uid, spec: None, status: None, modified: Some(version) });
+        self
     }
 
     /// Commits only if nobody has written the object's body, labels, annotations or owner since it was read.
@@ -258,14 +283,15 @@ impl Group {
         self.then(Operation::Create(Box::new(draft)))
     }
 
-    /// Replaces an object's body, labels, annotations and owner with the draft's.
+    /// Replaces an object's body, labels, annotations and owner with the draft's. It replaces the finalizers and the
+    /// other owners only if the draft has such a list.
     pub fn update(self, uid: Uid, draft: Draft) -> Group {
         self.then(Operation::Update { uid, draft: Box::new(draft) })
     }
 
     /// Deletes an object. A pod that may be running is told to stop, and goes when its node confirms. A Namespace
     /// other than `default` goes when the controllers have deleted all that is in it, and a PersistentVolumeClaim when
-    /// no placed pod uses it.
+    /// no placed pod uses it. An object with finalizers stays until an update has removed them all.
     pub fn delete(self, uid: Uid) -> Group {
         self.then(Operation::Delete { uid, grace: None, force: false })
     }

@@ -1,6 +1,7 @@
 //! The other objects that a pod's spec names.
 
 use std::collections::BTreeSet;
+use std::hash::{Hash, Hasher};
 
 use serde_json::Value;
 
@@ -12,11 +13,24 @@ use crate::limits::MAX_VOLUME_CLAIMS;
 use crate::{Key, Name, Object};
 
 /// Each list is in order and has no repeats. All are in the pod's namespace.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, Eq)]
 pub(crate) struct Uses {
     pub(crate) claims: Vec<Name>,
     /// ConfigMaps and Secrets, each after its kind.
     data: Vec<(&'static str, Name)>,
+}
+
+/// ConfigMaps and Secrets do not matter to a placement, so they must not set pods apart.
+impl PartialEq for Uses {
+    fn eq(&self, other: &Uses) -> bool {
+        self.claims == other.claims
+    }
+}
+
+impl Hash for Uses {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.claims.hash(state);
+    }
 }
 
 impl Uses {

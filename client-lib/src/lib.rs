@@ -55,12 +55,12 @@ pub use omega_core::{
     Controller, Created, DEFAULT_SCHEDULER, Delta, Digest, Draft, Edit, Entry, Error, FAKE_ANNOTATION,
     FAKE_DURATION_ANNOTATION, FALLBACK_SCORE, Fit, GANG_LABEL, Gang, GpuRequest, Group, GroupEntry, Hold, HostPort,
     Invalid, Journal, JournalQuery, JournalSpan, Key, Labels, Leadership, Lease, Mirror, Misfit, Monitor, Name, Node,
-    NodePartition, Object, Owner, Pass, Pending, Phase, Placed, Placement, Plan, Pod, Preferences, Priority, Query,
-    Receipt, Refusal, Report, Resources, Result, Revision, Role, Round, Rule, Running, SIZE_ANNOTATION, Scheduler,
-    SchedulerOptions, SchedulerStats, Selector, Shortfall, Stage, Stamp, Stats, Step, Stop, StopReason, Tail, Taint,
-    TaintEffect, Template, Timestamp, Transaction, UNENFORCED_LIMITS_TAINT, Uid, Use, Verdict, WHOLE_DEVICE, Winner,
-    collections, format_quantity, format_time, init_logging, is_gpu, is_namespaced, is_running, kind, limits, now,
-    parse_quantity, run_controller, run_scheduler, stop_signal, testing,
+    NodePartition, Object, OtherOwner, Owner, Pass, Pending, Phase, Placed, Placement, Plan, Pod, Preferences,
+    Priority, Query, Receipt, Refusal, Report, ResourceVersion, Resources, Result, Revision, Role, Round, Rule,
+    Running, SIZE_ANNOTATION, Scheduler, SchedulerOptions, SchedulerStats, Selector, Shortfall, Stage, Stamp, Stats,
+    Step, Stop, StopReason, Tail, Taint, TaintEffect, Template, Timestamp, Transaction, UNENFORCED_LIMITS_TAINT, Uid,
+    Use, Verdict, WHOLE_DEVICE, Winner, collections, format_quantity, format_time, init_logging, is_gpu, is_namespaced,
+    is_running, kind, limits, now, parse_quantity, run_controller, run_scheduler, stop_signal, testing,
 };
 
 #[cfg(doctest)]

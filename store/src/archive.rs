@@ -28,9 +28,10 @@ pub struct ArchiveWriter<W> {
 }
 
 impl<W: Write> ArchiveWriter<W> {
-    pub fn new(output: W) -> Result<ArchiveWriter<W>> {
+    /// `format` is the one that a reader must know.
+    pub fn new(output: W, format: u32) -> Result<ArchiveWriter<W>> {
         let mut writer = ArchiveWriter { output, hasher: blake3::Hasher::new() };
-        writer.write(&[MAGIC, &FORMAT_VERSION.to_be_bytes()]).map(|()| writer)
+        writer.write(&[MAGIC, &format.to_be_bytes()]).map(|()| writer)
     }
 
     fn write(&mut self, parts: &[&[u8]]) -> Result<()> {
@@ -115,7 +116,7 @@ mod tests {
 
     fn sample() -> Vec<u8> {
         let mut bytes = Vec::new();
-        let mut writer = ArchiveWriter::new(&mut bytes).unwrap();
+        let mut writer = ArchiveWriter::new(&mut bytes, 1).unwrap();
         writer.add(Section::Row, b"k", b"value").and(writer.add(Section::Journal, b"", b"")).unwrap();
         writer.finish().unwrap();
         bytes

@@ -9,7 +9,7 @@ use omega_cell::kind;
 use omega_wire::FOUNDER;
 
 use crate::access::Grant;
-use crate::format::stored::{Head, Packed};
+use crate::format::stored::{Head, HeadExtension, Packed};
 use crate::{database, format, journal};
 
 /// kubectl keeps a whole manifest in this annotation. It goes stale when anything else changes the Secret.
@@ -34,9 +34,11 @@ pub fn row<'a>(key: &[u8], value: &'a [u8]) -> Result<Cow<'a, [u8]>> {
     if !database::is_head_row(key) || !may_hold_a_secret(value) {
         return Ok(value.into());
     }
-    let Packed(mut shared, head): Packed<Head> = format::decode(value)?;
+    let (Packed(mut shared, head), extension) = format::decode_extended::<Packed<Head>, HeadExtension>(value)?;
     if head.key.0 == kind::SECRET {
         shared.labels.iter_mut().for_each(|pairs| pairs.retain(|(name, _)| *name != LAST_APPLIED));
     }
-    Ok(format::encode(&Packed(shared, head)).into())
+    let mut row = Vec::new();
+    format::encode_extended_into(&mut row, &Packed(shared, head), extension.as_ref());
+    Ok(row.into())
 }

@@ -58,7 +58,8 @@ async fn export(
     let (sender, pieces) = mpsc::channel(MAX_BUFFERED_PIECES);
     let write = move |view: View| {
         let write = || {
-            let mut archive = ArchiveWriter::new(BufWriter::with_capacity(PIECE_BYTES, Sender(&sender)))?;
+            let mut archive =
+                ArchiveWriter::new(BufWriter::with_capacity(PIECE_BYTES, Sender(&sender)), view.format()?)?;
             fill(&view, &mut archive)?;
             archive.finish()
         };
@@ -72,7 +73,7 @@ async fn export(
 /// Starts to hash every row. Members that have applied the same entries must get the same.
 pub async fn hash(replica: &Arc<Replica>) -> Result<tokio::task::JoinHandle<Result<blake3::Hash>>> {
     let hash = |view: View| {
-        let mut archive = ArchiveWriter::new(io::sink())?;
+        let mut archive = ArchiveWriter::new(io::sink(), view.format()?)?;
         view.rows(|key, value| archive.add(Section::Row, key, value))?;
         archive.finish()
     };

@@ -183,6 +183,12 @@ impl Folder {
         self.write(IDENTITY_FILE, &Identity { address: Some(address.into()), ..identity })
     }
 
+    /// Marks the folder as one that only a release which knows `format` may open.
+    pub fn raise_format(&self, format: u32) -> Result<(), StoreError> {
+        let identity = self.identity()?.ok_or_else(|| self.damaged(format!("{IDENTITY_FILE} is missing")))?;
+        if identity.format >= format { Ok(()) } else { self.write(IDENTITY_FILE, &Identity { format, ..identity }) }
+    }
+
     pub fn save_incarnations(&self, incarnations: &BTreeMap<u64, u64>) -> Result<(), StoreError> {
         self.write(PEERS_FILE, incarnations)
     }

@@ -200,6 +200,7 @@ fn serve(
     folder.found_if_empty(options.rules_version)?;
     let Contents { identity, credentials, incarnations, log, database } = folder.open()?;
     let replica = Replica::load(database, identity.epoch, options.retention).map_err(|error| folder.damaged(error))?;
+    replica.keep_format_of(folder.clone()).map_err(StoreError::failed)?;
     rules::check_at_start(&replica, options)?;
     replica.clock.resume(folder);
     gauge.check();

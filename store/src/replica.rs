@@ -2,12 +2,12 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread::available_parallelism;
 
 use foldhash::HashSet;
 use futures_util::future::{BoxFuture, FutureExt, Shared};
-use omega_cell::{Digest, Object, Revision};
+use omega_cell::{CellState, Digest, Object, Revision};
 use openraft::EntryPayload;
 use parking_lot::{Mutex, RwLock};
 use tempfile::TempPath;
@@ -18,6 +18,8 @@ use crate::Retention;
 use crate::clock::Clock;
 use crate::command::Reply;
 use crate::database::{Applied, Database, View};
+use crate::folder::Folder;
+use crate::format::format_for;
 use crate::history::{Scope, Timeline};
 use crate::hub::Hub;
 use crate::machine::Machine;
@@ -42,6 +44,8 @@ pub struct Replica {
     pub journal_readers: Arc<Semaphore>,
     pub rewinders: Semaphore,
     written: Mutex<(Applied, HashSet<Digest>)>,
+    /// The folder that the database is in, and the format that it is known to be marked with.
+    folder: OnceLock<(Arc<Folder>, Mutex<u32>)>,
     /// Held for writing while a snapshot replaces the database.
     whole: RwLock<()>,
     /// By the index of their mark in the log.
@@ -76,9 +80,27 @@ impl Replica {
             journal_readers: Arc::new(Semaphore::new(available_parallelism().map_or(1, |it| it.get().div_ceil(2)))),
             rewinders: Semaphore::new(MAX_REWINDS),
             written: Mutex::new((applied, templates)),
+            folder: OnceLock::new(),
             whole: RwLock::default(),
             hashes: Mutex::default(),
         }))
+    }
+
+    /// From now on, raises the format in `folder` before the state comes to need a newer one. So an older release
+    /// says that the folder is newer, and does not take it for damaged.
+    pub fn keep_format_of(&self, folder: Arc<Folder>) -> io::Result<()> {
+        self.folder.get_or_init(|| (folder, Mutex::new(1)));
+        self.mark_format(&self.machine.read().cell)
+    }
+
+    fn mark_format(&self, cell: &CellState) -> io::Result<()> {
+        let Some((folder, marked)) = self.folder.get() else { return Ok(()) };
+        let (mut marked, needed) = (marked.lock(), format_for(cell));
+        if *marked < needed {
+            folder.raise_format(needed).map_err(io::Error::other)?;
+            *marked = needed;
+        }
+        Ok(())
     }
 
     pub fn applied(&self) -> Applied {
@@ -134,6 +156,7 @@ impl Replica {
         self.database.install(archive)?;
         let (loaded, applied, templates) = self.database.load()?;
         self.rules.check(&loaded.cell)?;
+        self.mark_format(&loaded.cell)?;
         tracing::info!("installed a snapshot of revision {}", loaded.cell.revision());
         let mut machine = self.machine.write();
         *self.written.lock() = (applied, templates);
@@ -184,6 +207,7 @@ impl Replica {
             }
         }
         applied.log_id = Some(entry.log_id);
+        self.mark_format(&machine.cell)?;
         writer.commit(&machine, applied)?;
         self.clock.follow(&machine.cell);
         self.hub.publish(news);

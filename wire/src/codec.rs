@@ -24,6 +24,7 @@ enum Tally {
     Operations,
     SharedValues,
     Labels,
+    Cleanup,
     Choices,
     Words,
     Containers,
@@ -41,6 +42,7 @@ impl Tally {
             // An operation uses a body, a status, labels and annotations.
             Tally::SharedValues => (4 * MAX_OPERATIONS, "bodies and sets of labels"),
             Tally::Labels => (1_000_000, "labels, annotations and scores"),
+            Tally::Cleanup => (200_000, "finalizers and owners"),
             Tally::Choices => (1_000_000, "fallback nodes and devices"),
             Tally::Words => (10_000, "words of a command"),
             Tally::Containers => (MAX_MEASURED_CONTAINERS, "containers"),
@@ -65,7 +67,9 @@ const SHARED: &[Field] = &[
     List(3, Tally::SharedValues, &[]),
 ];
 const PLACE: &[Field] = &[Numbers(2, Tally::Choices), Numbers(3, Tally::Choices)];
-const GROUP: &[Field] = &[List(1, Tally::Operations, &[]), List(2, Tally::Operations, &[One(6, PLACE)])];
+const DRAFT: &[Field] = &[One(11, &[List(1, Tally::Cleanup, &[])]), One(12, &[List(1, Tally::Cleanup, &[])])];
+const OPERATION: &[Field] = &[One(2, DRAFT), One(3, DRAFT), One(6, PLACE)];
+const GROUP: &[Field] = &[List(1, Tally::Operations, &[]), List(2, Tally::Operations, OPERATION)];
 const TRANSACTION: &[Field] = &[One(1, SHARED), List(4, Tally::Groups, GROUP)];
 const COMMIT_REQUEST: &[Field] = &[One(7, TRANSACTION)];
 const LIST_REQUEST: &[Field] = &[One(7, TRANSACTION)];

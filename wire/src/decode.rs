@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use omega_cell::{
-    Attempt, Author, Body, Change, Choice, ChoiceOptions, Committed, Created, Draft, Effect, Expectation, Group, Hold,
-    Invalid, Key, Labels, Marks, Name, Object, ObjectParts, Operation, Outcome, Owner, Placed, Placement, Priority,
-    Record, Refusal, Revision, Role, Round, Rule, Shortfall, Spec, Stamp, Status, Stop, StopReason, Timestamp,
-    Transaction, Uid, Verdict, Winner,
+    Attempt, Author, Body, Change, Choice, ChoiceOptions, Cleanup, Committed, Created, Draft, Effect, Expectation,
+    Group, Hold, Invalid, Key, Labels, Marks, Name, Object, ObjectParts, Operation, OtherOwner, Outcome, Owner, Placed,
+    Placement, Priority, Record, Refusal, ResourceVersion, Revision, Role, Round, Rule, Shortfall, Spec, Stamp, Status,
+    Stop, StopReason, Timestamp, Transaction, Uid, Verdict, Winner,
 };
 
 use crate::proto;
@@ -89,6 +89,17 @@ fn owner(owner: proto::Owner) -> Owner {
     Owner::new(Uid(owner.uid), owner.kind, owner.name)
 }
 
+fn finalizers(list: proto::Finalizers) -> Vec<Name> {
+    list.names.into_iter().map(Name::from).collect()
+}
+
+fn other_owners(list: proto::OtherOwners) -> Decoded<Vec<OtherOwner>> {
+    let reference = |reference: proto::other_owners::Reference| {
+        Ok(OtherOwner::new(owner(required(reference.owner, "owner")?), reference.blocks_deletion))
+    };
+    list.references.into_iter().map(reference).collect()
+}
+
 fn devices(devices: Vec<u32>) -> Decoded<Vec<u16>> {
     devices.into_iter().map(|device| device.try_into().map_err(|_| Malformed::Device(device))).collect()
 }
@@ -146,17 +157,30 @@ impl Decoder {
             owner: spec.owner.map(owner).map(Arc::new),
             body: shared_or_empty(&self.bodies, spec.body_index)?,
             stamp: shared(&self.stamps, spec.stamp_index)?,
+            cleanup: Cleanup::new(
+                finalizers(spec.finalizers.unwrap_or_default()),
+                other_owners(spec.other_owners.unwrap_or_default())?,
+            ),
+            generation: spec.generation,
+            modified: ResourceVersion(spec.modified),
         })
     }
 
     fn status(&self, status: proto::Status) -> Decoded<Status> {
         let body = shared_or_empty(&self.bodies, status.body_index)?;
-        Ok(Status { body, stamp: shared(&self.stamps, status.stamp_index)? })
+        Ok(Status {
+            body,
+            stamp: shared(&self.stamps, status.stamp_index)?,
+            modified: ResourceVersion(status.modified),
+        })
     }
 
     fn placement(&self, placement: proto::Placement) -> Decoded<Placement> {
         let stamp = shared(&self.stamps, placement.stamp_index)?;
-        Ok(Placement::new(Uid(placement.node), placement.node_name.into(), devices(placement.devices)?.into(), stamp))
+        let devices = devices(placement.devices)?.into();
+        let mut decoded = Placement::new(Uid(placement.node), placement.node_name.into(), devices, stamp);
+        decoded.modified = ResourceVersion(placement.modified);
+        Ok(decoded)
     }
 
     fn marks(&self, marks: proto::Marks) -> Decoded<Marks> {
@@ -170,7 +194,7 @@ impl Decoder {
             Ok(Arc::new(Hold::new(hold.node.map(Uid), Timestamp(hold.until), Revision(hold.since), hold.count, stamp)))
         };
         let (stop, hold) = (marks.stop.map(stop).transpose()?, marks.hold.map(hold).transpose()?);
-        Ok(Marks { stop, uncounted: marks.uncounted, hold })
+        Ok(Marks { stop, uncounted: marks.uncounted, hold, modified: ResourceVersion(marks.modified) })
     }
 
     fn object(&self, object: proto::Object) -> Decoded<Object> {
@@ -178,6 +202,9 @@ impl Decoder {
             key: decode_key(required(object.key, "key")?),
             uid: Uid(object.uid),
             created: shared(&self.stamps, object.created_index)?,
+            submitted: (object.submitted_index > 0)
+                .then(|| shared(&self.stamps, object.submitted_index))
+                .transpose()?,
             target: object.target.map(Name::from),
             priority: Priority::new(object.priority, !object.never_preempts),
             spec: self.spec(required(object.spec, "spec")?)?,
@@ -211,6 +238,8 @@ impl Decoder {
         draft.node = message.node.map(Name::from);
         draft.target = message.target.map(Name::from);
         draft.must_be_counted = message.must_be_counted;
+        draft.finalizers = message.finalizers.map(finalizers);
+        draft.other_owners = message.other_owners.map(other_owners).transpose()?;
         Ok(Box::new(draft))
     }
 
@@ -255,6 +284,7 @@ impl Decoder {
             uid: Uid(expected.uid),
             spec: expected.spec.map(Revision),
             status: expected.status.map(Revision),
+            modified: expected.modified.map(ResourceVersion),
         }));
         message.operations.into_iter().try_fold(group, |group, operation| Ok(group.then(self.operation(operation)?)))
     }

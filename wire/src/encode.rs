@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use omega_cell::{
-    Author, Body, Change, Choice, Draft, Key, Labels, Marks, Object, Operation, Outcome, Owner, Placement, Record,
-    Refusal, Revision, Round, Spec, Stamp, Status, Transaction, Uid, Verdict,
+    Author, Body, Change, Choice, Draft, Key, Labels, Marks, Name, Object, Operation, OtherOwner, Outcome, Owner,
+    Placement, Record, Refusal, Revision, Round, Spec, Stamp, Status, Transaction, Uid, Verdict,
 };
 
 use crate::proto::change::{Change as ChangeKind, Nothing};
@@ -25,6 +25,7 @@ pub fn encode_transaction(transaction: &Transaction) -> proto::Transaction {
                 uid: expected.uid.0,
                 spec: expected.spec.map(|revision| revision.0),
                 status: expected.status.map(|revision| revision.0),
+                modified: expected.modified.map(|version| version.0),
             })
             .collect(),
         operations: group.operations.iter().map(|operation| encoder.operation(operation)).collect(),
@@ -85,6 +86,18 @@ fn stamp(stamp: &Stamp) -> proto::Stamp {
 
 fn owner(owner: &Owner) -> proto::Owner {
     proto::Owner { uid: owner.uid.0, kind: owner.kind.as_str().into(), name: owner.name.as_str().into() }
+}
+
+fn finalizers(names: &[Name]) -> proto::Finalizers {
+    proto::Finalizers { names: names.iter().map(ToString::to_string).collect() }
+}
+
+fn other_owners(others: &[OtherOwner]) -> proto::OtherOwners {
+    let reference = |other: &OtherOwner| proto::other_owners::Reference {
+        owner: Some(owner(&other.owner)),
+        blocks_deletion: other.blocks_deletion,
+    };
+    proto::OtherOwners { references: others.iter().map(reference).collect() }
 }
 
 fn devices(devices: &[u16]) -> Vec<u32> {
@@ -152,11 +165,19 @@ impl Encoder {
             owner: spec.owner.as_deref().map(owner),
             body_index: self.body(&spec.body),
             stamp_index: self.stamps.index(&spec.stamp),
+            modified: spec.modified.0,
+            generation: spec.generation,
+            finalizers: spec.cleanup.as_ref().map(|cleanup| finalizers(&cleanup.finalizers)),
+            other_owners: spec.cleanup.as_ref().map(|cleanup| other_owners(&cleanup.other_owners)),
         }
     }
 
     fn status(&mut self, status: &Status) -> proto::Status {
-        proto::Status { body_index: self.body(&status.body), stamp_index: self.stamps.index(&status.stamp) }
+        proto::Status {
+            body_index: self.body(&status.body),
+            stamp_index: self.stamps.index(&status.stamp),
+            modified: status.modified.0,
+        }
     }
 
     fn placement(&mut self, placement: &Placement) -> proto::Placement {
@@ -165,6 +186,7 @@ impl Encoder {
             node_name: placement.node_name.as_str().into(),
             stamp_index: self.stamps.index(&placement.stamp),
             devices: devices(&placement.devices),
+            modified: placement.modified.0,
         }
     }
 
@@ -187,7 +209,7 @@ impl Encoder {
                 stamp_index: self.stamps.index(&hold.stamp),
             })
         });
-        proto::Marks { stop, uncounted: marks.uncounted, hold }
+        proto::Marks { stop, uncounted: marks.uncounted, hold, modified: marks.modified.0 }
     }
 
     fn object(&mut self, object: &Object) -> proto::Object {
@@ -203,6 +225,7 @@ impl Encoder {
             marks: Some(self.marks(&parts.marks)),
             priority: parts.priority.value,
             never_preempts: !parts.priority.may_preempt,
+            submitted_index: parts.submitted.as_ref().map_or(0, |stamp| self.stamps.index(stamp)),
         }
     }
 
@@ -231,6 +254,8 @@ impl Encoder {
             node: draft.node.as_deref().map(String::from),
             target: draft.target.as_deref().map(String::from),
             must_be_counted: draft.must_be_counted,
+            finalizers: draft.finalizers.as_deref().map(finalizers),
+            other_owners: draft.other_owners.as_deref().map(other_owners),
         })
     }
 

@@ -22,6 +22,8 @@ pub(crate) struct Ledger {
     pub(crate) node_uids: Vec<Uid>,
     pub(crate) pods_on: HashMap<Uid, BTreeSet<Uid>>,
     pub(crate) children: HashMap<Uid, Children>,
+    /// For each object, those that name it among their other owners.
+    pub(crate) dependents: HashMap<Uid, BTreeSet<Uid>>,
     /// The requests of the pods that take room.
     pub(crate) namespaces: HashMap<Name, Resources>,
     /// How many of those pods have each priority.
@@ -72,6 +74,9 @@ impl Ledger {
         let uid = object.uid();
         if let Some(owner) = object.owner() {
             edit(&mut self.children, &owner.uid, |it| if is_there { it.insert(object) } else { it.remove(object) });
+        }
+        for other in object.other_owners() {
+            edit(&mut self.dependents, &other.owner.uid, |dependents| set(dependents, uid, is_there));
         }
         let Some(class) = class else { return self.quotas.count_object(object, is_there) };
         self.quotas.count_pod(object, class, None, is_there);

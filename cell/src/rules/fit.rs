@@ -8,7 +8,7 @@ use super::volume::ClaimDemands;
 use crate::class::Claim;
 use crate::loans::{Standing, pair, with_pair};
 use crate::taint::CORDON;
-use crate::{CellState, Class, LENDABLE, Misfit, Node, Object, Resources};
+use crate::{CellState, Class, Event, Events, LENDABLE, Misfit, Node, Object, Resources};
 
 /// The rules, ready to judge one class of pods against many nodes.
 ///
@@ -69,10 +69,24 @@ impl<'a> Fit<'a> {
     /// Whether the pods may go on `node`.
     #[inline]
     pub fn on(&self, node: &'a Node) -> bool {
-        // Most nodes of a full cell fail here, and that takes no more than four comparisons.
-        let may_have_room = self.class.template().requests().fits_in(node.free())
-            || (self.standing == Standing::Borrower && self.fits_spare(node));
-        may_have_room && self.first_misfit(node).is_none()
+        self.may_have_room(node) && self.first_misfit(node).is_none()
+    }
+
+    /// Returns the changes of which one must come before the pods may go on `node`, or `None` if they may now.
+    #[doc(hidden)]
+    #[inline]
+    pub fn waits_for(&self, node: &'a Node) -> Option<Events> {
+        if !self.may_have_room(node) {
+            return Some(Events::of([Event::NodeChanged, Event::RoomFreed]));
+        }
+        self.first_misfit(node).map(|misfit| misfit.cleared_by())
+    }
+
+    /// Most nodes of a full cell fail this test, which takes no more than four comparisons.
+    #[inline]
+    fn may_have_room(&self, node: &Node) -> bool {
+        self.class.template().requests().fits_in(node.free())
+            || (self.standing == Standing::Borrower && self.fits_spare(node))
     }
 
     fn fits_spare(&self, node: &Node) -> bool {

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use crate::{GpuRequest, HostPort, Key, Rule, Selector, Taint, Uid, WHOLE_DEVICE, format_quantity, quoted};
+use crate::{
+    Event, Events, GpuRequest, HostPort, Key, Rule, Selector, Taint, Uid, WHOLE_DEVICE, format_quantity, quoted,
+};
 
 /// One reason why a class of pods cannot go on a node.
 ///
@@ -169,6 +171,43 @@ impl<'a> Misfit<'a> {
             Misfit::Quota { .. } | Misfit::Unstated { .. } => Rule::Quota,
             Misfit::Gated(_) => Rule::Gate,
             Misfit::NoGang(_) => Rule::Gang,
+        }
+    }
+
+    /// Returns the changes that can clear it. A scheduler's runtime looks at a blocked pod again after one of these.
+    ///
+    /// An edit of the pod itself or of the cell's settings can clear any misfit, so neither is listed.
+    #[doc(hidden)]
+    pub fn cleared_by(&self) -> Events {
+        use Event::*;
+        match self {
+            Misfit::Unready
+            | Misfit::Cordoned
+            | Misfit::Taint(_)
+            | Misfit::NodeSelector(_)
+            | Misfit::NodeAffinity
+            | Misfit::NoDomain(_) => Events::of([NodeChanged]),
+            Misfit::Short { .. }
+            | Misfit::ShortToLend { .. }
+            | Misfit::Lent { .. }
+            | Misfit::Held { .. }
+            | Misfit::Devices(_) => Events::of([NodeChanged, RoomFreed]),
+            Misfit::Port(..) => Events::of([RoomFreed]),
+            Misfit::Affinity(_) | Misfit::AntiAffinity(..) | Misfit::Spread { .. } => {
+                Events::of([NodeChanged, PodMoved, DomainsChanged])
+            }
+            Misfit::VolumeElsewhere(_) | Misfit::NoVolumeHere(_) => {
+                Events::of([NodeChanged, ClaimChanged, VolumesChanged])
+            }
+            Misfit::NoVolume(_) => Events::of([ClaimChanged, VolumesChanged]),
+            Misfit::Claim(..)
+            | Misfit::ClaimInUse(..)
+            | Misfit::NoClaim(_)
+            | Misfit::ClaimDeleted(_)
+            | Misfit::ClaimsApart(..) => Events::of([ClaimChanged]),
+            Misfit::Quota { .. } | Misfit::Unstated { .. } => Events::of([QuotaChanged]),
+            Misfit::NoGang(_) => Events::of([GangChanged]),
+            Misfit::Target(_) | Misfit::Gated(_) => Events::NONE,
         }
     }
 

@@ -5,6 +5,7 @@
 
 mod admission;
 mod budget;
+mod event;
 mod eviction;
 mod fit;
 mod group;
@@ -17,6 +18,7 @@ mod usage;
 mod volume;
 
 pub(crate) use admission::LastDefaults;
+pub use event::{Event, Events};
 pub use fit::Fit;
 pub use group::Gangs;
 pub use misfit::Misfit;

@@ -6,7 +6,8 @@ use foldhash::{HashMap, HashSet};
 use serde_json::{Value, json};
 
 use crate::affinity::{Demand, Term};
-use crate::{CellState, Class, ClassId, Key, Labels, Name, Node, Template, kind};
+use crate::class::VariantId;
+use crate::{CellState, Class, Key, Labels, Name, Node, Template, kind};
 
 /// Every class of closed pods is tried against each of the user's terms that reach other namespaces.
 const MAX_TERMS: usize = 64;
@@ -51,7 +52,7 @@ pub(super) struct Affinities {
     terms: BTreeSet<Term>,
     /// Each namespace with the labels of some of its pods.
     label_sets: HashSet<(Name, Labels)>,
-    disguises: HashMap<ClassId, Disguise>,
+    disguises: HashMap<VariantId, Disguise>,
     repelled: HashMap<Term, BTreeSet<Repelled>>,
 }
 
@@ -95,11 +96,11 @@ impl Affinities {
         if self.label_sets.is_empty() || (self.terms.is_empty() && !class.template().has_terms()) {
             return Disguise::default();
         }
-        let mut disguise = match self.disguises.get(&class.id()) {
+        let mut disguise = match self.disguises.get(&class.variant()) {
             Some(known) => known.clone(),
             None => {
                 let disguise = Disguise { repels: self.repelled_by(cell, class), ..self.as_selected(cell, class) };
-                self.disguises.insert(class.id(), disguise.clone());
+                self.disguises.insert(class.variant(), disguise.clone());
                 disguise
             }
         };

@@ -10,9 +10,9 @@ use super::{PODS_ANNOTATION, queue, volumes};
 use crate::affinity::REQUIRED;
 use crate::allowance::EvictionAllowance;
 use crate::{
-    Author, BORROW_LABEL, Body, CellState, Draft, Hold, HostPort, Key, Labels, Marks, Name, Node, Object, ObjectParts,
-    Placement, Priority, Resources, Revision, Role, Spec, Stamp, Status, Stop, StopReason, Timestamp, Uid,
-    WHOLE_DEVICE, format_quantity, kind,
+    Author, BORROW_LABEL, CellState, Draft, Hold, HostPort, Key, Labels, Name, Node, Object, ObjectParts, Placement,
+    Priority, Resources, Revision, Role, Spec, Stamp, Stop, StopReason, Timestamp, Uid, WHOLE_DEVICE, format_quantity,
+    kind,
 };
 
 /// On a stand-in for pods that their disruption budgets would not let go.
@@ -170,18 +170,9 @@ impl StandIns {
     /// Adds an object with a hidden name, and returns its parts for the caller to fill in.
     fn push(&mut self, kind: &str, namespace: &str, body: Value) -> &mut ObjectParts {
         self.last_uid = Uid(self.last_uid.0 + 1);
-        let (labels, annotations) = (Labels::default(), Labels::default());
-        self.objects.push(Object::from_parts(ObjectParts {
-            key: Key::new(kind, namespace, format!("{}-{}", Key::HIDDEN, self.objects.len())),
-            uid: self.last_uid,
-            created: blank_stamp(),
-            target: None,
-            priority: Priority::default(),
-            spec: Spec { labels, annotations, owner: None, body: body.into(), stamp: blank_stamp() },
-            status: Status { body: Body::default(), stamp: blank_stamp() },
-            placement: None,
-            marks: Marks::default(),
-        }));
+        let key = Key::new(kind, namespace, format!("{}-{}", Key::HIDDEN, self.objects.len()));
+        let spec = Spec::new(body.into(), blank_stamp());
+        self.objects.push(Object::from_parts(ObjectParts::new(key, self.last_uid, blank_stamp(), spec)));
         self.objects.last_mut().expect("just pushed").parts_mut()
     }
 

@@ -11,9 +11,9 @@ use crate::node::NodeFields;
 use crate::object::EMPTYING;
 use crate::rules::{refuse, winner};
 use crate::{
-    Body, CellState, Change, Choice, Draft, Effect, Hold, Invalid, Key, Labels, Marks, Object, ObjectParts, Operation,
-    Phase, Placement, Priority, Refusal, Role, Rule, Spec, Stamp, Status, Stop, StopReason, Template, Uid, kind,
-    leasing_scheduler,
+    Body, CellState, Change, Choice, Cleanup, Draft, Effect, Hold, Invalid, Key, Labels, Marks, Object, ObjectParts,
+    Operation, Phase, Placement, Priority, Refusal, ResourceVersion, Role, Rule, Spec, Stamp, Status, Stop, StopReason,
+    Template, Uid, kind, leasing_scheduler,
 };
 
 /// Stands in the journal in place of a placement's scores, which were another node's, when a fallback was taken.
@@ -88,7 +88,17 @@ impl Writer<'_> {
         self.write(Change::Marks(uid, marks));
     }
 
+    /// Returns the number of the next change. It is above every revision, since those stand for unnumbered changes.
+    fn next_number(&mut self) -> ResourceVersion {
+        let last = &mut self.cell.counters.last_modified;
+        *last = ResourceVersion(last.0.max(self.stamp.revision().0).saturating_add(1));
+        *last
+    }
+
     fn write(&mut self, mut change: Change) {
+        if !self.cell.has_first_rules() {
+            change.set_number(self.next_number());
+        }
         let object = match &change {
             Change::Create(object) => object,
             other => self.cell.object(other.uid()).expect("the operation found its object"),
@@ -109,14 +119,31 @@ impl Writer<'_> {
         self.effects.push(Effect { key, change, undo, scores: None, whereabouts });
     }
 
-    fn spec_of(&self, draft: &Draft) -> Spec {
+    /// Returns the spec that `draft` gives to a new object, or to the object `before`.
+    fn spec_of(&self, draft: &Draft, before: Option<&Object>) -> Spec {
+        let generation = match before {
+            _ if self.cell.has_first_rules() => 0,
+            Some(before) => before.generation() + u64::from(*before.body() != draft.body),
+            None => 1,
+        };
         Spec {
             labels: draft.labels.clone(),
             annotations: draft.annotations.clone(),
             owner: draft.owner.clone().map(Arc::new),
+            cleanup: Cleanup::after(draft, before.and_then(|before| before.parts().spec.cleanup.as_deref())),
             body: draft.body.clone(),
             stamp: self.stamp.clone(),
+            generation,
+            modified: ResourceVersion(0),
         }
+    }
+
+    /// Returns the submission of the draft's owner, if a controller creates the draft on that owner's behalf.
+    fn inherited_submission(&self, draft: &Draft) -> Option<Stamp> {
+        if self.stamp.author().role != Role::Controller || self.cell.has_first_rules() {
+            return None;
+        }
+        Some(self.cell.object(draft.owner.as_ref()?.uid)?.submission().clone())
     }
 
     fn create(&mut self, draft: &Draft) -> Result<(), Refusal> {
@@ -145,10 +172,11 @@ impl Writer<'_> {
             key,
             uid,
             created: self.stamp.clone(),
+            submitted: self.inherited_submission(draft),
             target: draft.target.clone(),
             priority,
-            spec: self.spec_of(draft),
-            status: Status { body: draft.status.clone(), stamp: self.stamp.clone() },
+            spec: self.spec_of(draft, None),
+            status: Status::new(draft.status.clone(), self.stamp.clone()),
             placement: None,
             marks: Marks { uncounted: draft.must_be_counted, ..Marks::default() },
         })));
@@ -240,16 +268,22 @@ impl Writer<'_> {
                 "can lose scheduling gates but gain none; delete it and create it again",
             ));
         }
+        if object.stop().is_some() && draft.finalizers.iter().flatten().any(|it| !object.finalizers().contains(it)) {
+            return Err(refuse(Rule::Immutable, key, "is being deleted, so it can lose finalizers but gain none"));
+        }
         let object = object.clone();
         let admitted = if draft.body == *object.body() { None } else { self.admit(draft, object.priority())? };
         let draft = admitted.as_ref().unwrap_or(draft);
         // The hold was judged for the old spec.
         let ended = object.hold().filter(|_| object.held_node().is_some() && draft.body != *object.body());
         self.set_hold(uid, ended.map(|hold| hold.ended(self.stamp.time())));
-        self.write(Change::Spec(uid, self.spec_of(draft)));
+        self.write(Change::Spec(uid, self.spec_of(draft, Some(&object))));
         if !object.is_pod() {
             self.cell.check_object_quotas(self.cell.existing(uid)?, Some(&object))?;
             self.bind_at_once(uid);
+        }
+        if !object.finalizers().is_empty() {
+            self.settle(uid);
         }
         self.check_selectors(&draft.key)
     }
@@ -264,7 +298,7 @@ impl Writer<'_> {
                 self.set_status(uid, &Body::from_canonical(EMPTYING))
             };
         }
-        if !(self.awaits_count(object) || (object.may_be_running() && !force) || self.cell.is_storage_in_use(object)) {
+        if !(self.is_needed(object) || (object.may_be_running() && !force)) {
             self.remove(uid);
             return Ok(());
         }
@@ -280,14 +314,21 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn awaits_count(&self, pod: &Object) -> bool {
-        pod.is_uncounted() && pod.owner().is_some_and(|owner| self.cell.object(owner.uid).is_some())
+    /// Whether the object must stay although it has been deleted, whatever its processes do.
+    fn is_needed(&self, object: &Object) -> bool {
+        !object.finalizers().is_empty() || self.awaits_count(object) || self.cell.is_storage_in_use(object)
     }
 
-    /// Removes a deleted or evicted object once nothing holds it any more.
+    /// An owner that has been deleted counts no more pods, even while a finalizer keeps it.
+    fn awaits_count(&self, pod: &Object) -> bool {
+        let counts = |owner: &Object| owner.stop().is_none() || owner.finalizers().is_empty();
+        pod.is_uncounted() && pod.owner().and_then(|owner| self.cell.object(owner.uid)).is_some_and(counts)
+    }
+
+    /// Removes a deleted or evicted object once nothing keeps it any more.
     fn settle(&mut self, uid: Uid) {
-        let is_held = |it: &Object| it.may_be_running() || self.awaits_count(it) || self.cell.is_storage_in_use(it);
-        if self.cell.object(uid).is_some_and(|object| object.stop().is_some() && !is_held(object)) {
+        let can_go = |it: &Object| it.stop().is_some() && !it.may_be_running() && !self.is_needed(it);
+        if self.cell.object(uid).is_some_and(can_go) {
             self.remove(uid);
         }
     }
@@ -301,7 +342,7 @@ impl Writer<'_> {
     }
 
     fn write_status(&mut self, uid: Uid, body: Body) {
-        self.write(Change::Status(uid, Status { body, stamp: self.stamp.clone() }));
+        self.write(Change::Status(uid, Status::new(body, self.stamp.clone())));
     }
 
     fn set_status(&mut self, uid: Uid, status: &Body) -> Result<(), Refusal> {

@@ -2,6 +2,7 @@
 
 mod affinity;
 mod bounds;
+mod classes;
 mod evictions;
 mod first_rules;
 mod fixture;
@@ -13,6 +14,7 @@ mod holds;
 mod life;
 mod limit_ranges;
 mod loans;
+mod objects;
 mod options;
 mod persistent_volumes;
 mod priorities;

@@ -7,7 +7,7 @@ use omega_client::{Draft, Group, Labels, Plan, Uid};
 use omega_core::node_lease;
 use serde_json::{Value, json};
 
-use crate::{Policy, counting, first_fit};
+use crate::{Policy, add_all, cell_with, counting, first_fit};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -201,4 +201,25 @@ fn wake_at_a_time_that_has_passed_does_not_stop_the_clock() {
     cell.add_scheduler("eager", scheduler);
     cell.add_pod("a").advance(Duration::from_millis(50));
     assert!((2..=60).contains(&rounds()), "{} rounds in 50 ms", rounds());
+}
+
+#[test]
+fn a_pod_that_a_later_term_repels_does_not_keep_the_rest_of_its_class_waiting() {
+    let mut cell = cell_with(first_fit, "n1 cpu=1 zone=x; full cpu=1 node=n1; a cpu=1 @app=web; b cpu=1 @app=db");
+    assert_eq!(cell.pod("a").class().id(), cell.pod("b").class().id());
+    add_all(cell.settle(), "loner node=n1 apart=web");
+    cell.settle().finish("full").settle();
+    assert!(cell.pod("a").is_waiting() && cell.pod("b").placement().is_some());
+}
+
+#[test]
+fn a_pod_is_woken_by_whichever_of_its_misfits_clears_last() {
+    for order in [["full", "loner"], ["loner", "full"]] {
+        let objects = "n1 cpu=1 zone=x; n2 zone=x; full cpu=1 node=n1; loner node=n2 apart=web; a cpu=1 @app=web";
+        let mut cell = cell_with(first_fit, objects);
+        // This makes the runtime look at every node, and note what the pod waits for.
+        add_all(cell.settle(), "n3 zone=y");
+        assert!(cell.settle().finish(order[0]).settle().pod("a").is_waiting());
+        assert!(cell.finish(order[1]).settle().pod("a").placement().is_some(), "{order:?}");
+    }
 }

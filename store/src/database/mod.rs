@@ -12,7 +12,9 @@ use std::io::{self, Result};
 use std::path::Path;
 
 use foldhash::HashSet;
-use omega_cell::{Body, CellState, Change, Counters, Digest, Object, ObjectParts, Revision, Timestamp, Uid};
+use omega_cell::{
+    Body, CellState, Change, Counters, Digest, Object, ObjectParts, ResourceVersion, Revision, Timestamp, Uid,
+};
 use rocksdb::{ColumnFamily, DB, DBCompressionType, FlushOptions, Options, WriteBatch, WriteOptions};
 
 pub use self::files::{check_has_write_ahead_log, open_whole};
@@ -126,7 +128,7 @@ pub fn write_unlogged(database: &DB, batch: WriteBatch) -> Result<()> {
 
 #[derive(Default)]
 pub struct Loader {
-    progress: Option<stored::Progress>,
+    progress: Option<(stored::Progress, Option<stored::ProgressExtension>)>,
     sessions: Vec<(u64, crate::sessions::Session)>,
     interned: Interned,
     cell: CellState,
@@ -139,7 +141,7 @@ impl Loader {
         let unknown = || corrupt(format!("has the unknown key {key:02x?}"));
         let number = |bytes: &[u8]| bytes.try_into().map(u64::from_be_bytes).map_err(|_| unknown());
         match key {
-            [PROGRESS] => self.progress = Some(format::decode(value)?),
+            [PROGRESS] => self.progress = Some(format::decode_extended(value)?),
             [SESSION, session @ ..] => {
                 self.sessions.push((number(session)?, format::unpack_session(format::decode(value)?)))
             }
@@ -152,8 +154,9 @@ impl Loader {
             }
             [OBJECT, uid @ .., HEAD] => {
                 self.insert_object()?;
-                let Packed(shared, head) = format::decode(value)?;
-                self.object = Some(Unpacker::new(shared, &mut self.interned)?.head(Uid(number(uid)?), head)?);
+                let (Packed(shared, head), extension) = format::decode_extended(value)?;
+                self.object =
+                    Some(Unpacker::new(shared, &mut self.interned)?.head(Uid(number(uid)?), head, extension)?);
             }
             [OBJECT, uid @ .., _] => {
                 let uid = Uid(number(uid)?);
@@ -174,7 +177,7 @@ impl Loader {
     pub fn finish(mut self) -> Result<(Machine, Applied, HashSet<Digest>)> {
         self.insert_object()?;
         let templates = self.interned.templates.into_keys().collect();
-        let Some(progress) = self.progress else {
+        let Some((progress, extension)) = self.progress else {
             let machine = Machine { cell: self.cell, sessions: Sessions::new(Revision(0), []), epoch: 1 };
             return Ok((machine, Applied::default(), templates));
         };
@@ -183,6 +186,7 @@ impl Loader {
             time: Timestamp(progress.time),
             last_uid: Uid(progress.last_uid),
             last_change: Revision(progress.last_change),
+            last_modified: ResourceVersion(extension.map_or(0, |extension| extension.last_modified)),
         });
         let (since, membership) = progress.membership;
         let applied = Applied {

@@ -6,15 +6,15 @@
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Result};
 
-use omega_cell::{CellState, Counters, Uid};
+use omega_cell::{CellState, Counters, ResourceVersion, Uid};
 use rocksdb::{DBRawIterator, Snapshot, WriteBatch};
 use tempfile::{NamedTempFile, TempPath};
 
-use super::{Applied, Database, JOURNAL, ROWS, write_unlogged};
+use super::{Applied, Database, JOURNAL, PROGRESS, ROWS, write_unlogged};
 use crate::archive::{self, Section};
 use crate::folder::Identity;
 use crate::raft::{LeaderId, LogId, Membership, StoredMembership};
-use crate::rules;
+use crate::{format, rules};
 
 const INSTALLING_FILE: &str = "installing.archive";
 const SPOOL_PREFIX: &str = "receiving-";
@@ -23,6 +23,9 @@ const IMPORT_BATCH_BYTES: usize = 1 << 20;
 const LAST_KEY: [u8; 64] = [u8::MAX; 64];
 /// Uids serve as fencing numbers and name pods on their nodes, so a restored cell skips all that it may have lost.
 const UIDS_SKIPPED_BY_A_RESTORE: u64 = 1 << 40;
+/// The epoch of a restored cell is the time of the restore in milliseconds. No cell sustains this many changes in a
+/// millisecond, so the cell that was lost never came to the numbers that the restored one begins with.
+const CHANGES_PER_MILLISECOND: u64 = 1000;
 
 /// The database at one moment.
 pub struct View<'a> {
@@ -39,6 +42,12 @@ fn visit_onwards(mut items: DBRawIterator, mut visit: impl FnMut(&[u8], &[u8]) -
 }
 
 impl View<'_> {
+    /// Returns the format that a release must know to read this state.
+    pub fn format(&self) -> Result<u32> {
+        let progress = self.snapshot.get([PROGRESS]).map_err(io::Error::other)?;
+        Ok(format::format_of_progress(&progress.unwrap_or_default()))
+    }
+
     pub fn rows(&self, visit: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
         let mut rows = self.snapshot.raw_iterator();
         rows.seek_to_first();
@@ -140,7 +149,9 @@ impl Database {
         let counters = machine.cell.counters();
         if counters.revision.0 > 0 {
             let last_uid = Uid(counters.last_uid.0.saturating_add(UIDS_SKIPPED_BY_A_RESTORE));
-            machine.cell.set_counters(Counters { last_uid, ..counters });
+            let unused = ResourceVersion(identity.epoch.saturating_mul(CHANGES_PER_MILLISECOND));
+            let last_modified = counters.last_modified.max(unused);
+            machine.cell.set_counters(Counters { last_uid, last_modified, ..counters });
         }
         machine.epoch = identity.epoch;
         let mut writer = self.begin(&mut templates);

@@ -85,8 +85,12 @@ impl Writer<'_> {
     }
 
     fn put(&mut self, key: &[u8], value: &impl Serialize) {
+        self.put_extended(key, value, None::<&()>);
+    }
+
+    fn put_extended(&mut self, key: &[u8], row: &impl Serialize, extension: Option<&impl Serialize>) {
         self.scratch.clear();
-        format::encode_into(&mut self.scratch, value);
+        format::encode_extended_into(&mut self.scratch, row, extension);
         self.batch.put(key, &self.scratch);
     }
 
@@ -122,7 +126,8 @@ impl Writer<'_> {
                 if object.is_pod() && self.templates.insert(*object.body().digest()) {
                     self.put(&prefixed(TEMPLATE, object.body().digest()), &object.body().json());
                 }
-                self.put(&key, &Packer::head_row(object));
+                let (row, extension) = Packer::head_row(object);
+                self.put_extended(&key, &row, extension.as_ref());
             }
         }
     }
@@ -146,7 +151,9 @@ impl Writer<'_> {
             session_horizon: machine.sessions.horizon().0,
             journal_bytes: applied.journal_bytes,
         };
-        self.put(&[PROGRESS], &progress);
+        let extension = stored::ProgressExtension { last_modified: counters.last_modified.0 };
+        let is_extended = format::format_for(&machine.cell) > 1;
+        self.put_extended(&[PROGRESS], &progress, is_extended.then_some(&extension));
         write_unlogged(&self.database.0, self.batch)
     }
 }

@@ -2,6 +2,9 @@
 //!
 //! Invariant: bytes that a release wrote decode in every later one. bincode has no field names, so the types in
 //! [`stored`] never change; they only gain enum variants at the end.
+//!
+//! Invariant: a member writes and sends only what format 1 has for as long as version 1 of the rules is in force, since
+//! a member of the release before may have to read it.
 
 #[cfg(test)]
 mod coverage;
@@ -21,6 +24,7 @@ use bincode::de::read::{Reader, SliceReader};
 use bincode::de::{BorrowDecode, Decoder, DecoderImpl};
 use bincode::error::DecodeError;
 use bincode::serde::BorrowCompat;
+use omega_cell::CellState;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -30,8 +34,23 @@ pub use unpack::{
     unpack_vote,
 };
 
-/// Of the data folder, and the first byte of every value in it.
-pub const FORMAT_VERSION: u32 = 1;
+/// The newest format of the data folder and of archives.
+pub const FORMAT_VERSION: u32 = 2;
+
+/// The first byte of a value. It does not rise with the format, so that members of two releases understand each other.
+const PLAIN: u8 = 1;
+/// The first byte of a row that is followed by an extension. A row is no enum, so it cannot gain a variant.
+const EXTENDED: u8 = 2;
+
+/// Returns the oldest format that can hold all that a member with this state writes.
+pub fn format_for(cell: &CellState) -> u32 {
+    if cell.rules_version() == 1 && cell.counters().last_modified.0 == 0 { 1 } else { FORMAT_VERSION }
+}
+
+/// Returns the format of the state that has this row of progress.
+pub fn format_of_progress(row: &[u8]) -> u32 {
+    if row.first() == Some(&EXTENDED) { FORMAT_VERSION } else { 1 }
+}
 
 /// bincode's limit is a constant, so each decoding first uses up all of it that its input cannot account for.
 const ALLOWANCE: usize = usize::MAX / 2;
@@ -41,8 +60,17 @@ const CONFIG: Configuration<LittleEndian, Varint, Limit<ALLOWANCE>> = config::st
 
 /// Appends `value` to `bytes`.
 pub fn encode_into(bytes: &mut Vec<u8>, value: &impl Serialize) {
-    bytes.push(FORMAT_VERSION as u8);
-    bincode::serde::encode_into_std_write(value, bytes, CONFIG).expect("stored types always encode");
+    encode_extended_into(bytes, value, None::<&()>);
+}
+
+/// Appends a row to `bytes`, with what format 2 adds to it if there is any.
+pub fn encode_extended_into(bytes: &mut Vec<u8>, row: &impl Serialize, extension: Option<&impl Serialize>) {
+    bytes.push(if extension.is_some() { EXTENDED } else { PLAIN });
+    let written = match extension {
+        Some(extension) => bincode::serde::encode_into_std_write((row, extension), bytes, CONFIG),
+        None => bincode::serde::encode_into_std_write(row, bytes, CONFIG),
+    };
+    written.expect("stored types always encode");
 }
 
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
@@ -51,12 +79,24 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
-/// A damaged length is an error before it is allocated.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
-    let Some((&version, bytes)) = bytes.split_first() else { return Err(corrupt("is empty")) };
-    if !(1..=FORMAT_VERSION).contains(&version.into()) {
-        return Err(corrupt(format!("has the unknown format {version}")));
+    match bytes.split_first() {
+        None => Err(corrupt("is empty")),
+        Some((&PLAIN, bytes)) => decode_contents(bytes),
+        Some((version, _)) => Err(corrupt(format!("has the unknown format {version}"))),
     }
+}
+
+/// Reads a row, and its extension if it has one.
+pub fn decode_extended<T: DeserializeOwned, E: DeserializeOwned>(bytes: &[u8]) -> io::Result<(T, Option<E>)> {
+    match bytes.split_first() {
+        Some((&EXTENDED, bytes)) => decode_contents(bytes).map(|(row, extension)| (row, Some(extension))),
+        _ => decode(bytes).map(|row| (row, None)),
+    }
+}
+
+/// A damaged length is an error before it is allocated.
+fn decode_contents<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
     let mut decoder = DecoderImpl::new(SliceReader::new(bytes), CONFIG, ());
     let unaccounted = ALLOWANCE.saturating_sub(bytes.len().saturating_mul(COUNTED_PER_BYTE));
     match decoder.claim_bytes_read(unaccounted).and_then(|()| BorrowCompat::borrow_decode(&mut decoder)) {

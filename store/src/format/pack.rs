@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use omega_cell::{
-    Author, Body, Change, Draft, Effect, Group, Key, Labels, Marks, Object, Operation, Outcome, Owner, Placement,
-    Record, Refusal, Round, Space, Spec, Stamp, Status,
+    Author, Body, Change, Draft, Effect, Group, Key, Labels, Marks, Object, Operation, OtherOwner, Outcome, Owner,
+    Placement, Record, Refusal, Round, Space, Spec, Stamp, Status,
 };
 use omega_wire::Table;
 use openraft::EntryPayload;
@@ -82,6 +82,28 @@ fn owner(owner: &Owner) -> stored::Owner {
     stored::Owner(owner.uid.0, owner.kind.clone(), owner.name.clone())
 }
 
+fn other_owners(others: &[OtherOwner]) -> Vec<stored::OtherOwner> {
+    others.iter().map(|other| stored::OtherOwner(owner(&other.owner), other.blocks_deletion)).collect()
+}
+
+/// Returns `None` for a spec that format 1 can hold.
+fn spec_extension(spec: &Spec) -> Option<stored::SpecExtension> {
+    (spec.modified.0 > 0 || spec.generation > 0 || spec.cleanup.is_some()).then(|| stored::SpecExtension {
+        modified: spec.modified.0,
+        generation: spec.generation,
+        finalizers: spec.finalizers().to_vec(),
+        other_owners: other_owners(spec.other_owners()),
+    })
+}
+
+/// Returns `None` for a draft that format 1 can hold.
+fn draft_extension(draft: &Draft) -> Option<stored::DraftExtension> {
+    (draft.finalizers.is_some() || draft.other_owners.is_some()).then(|| stored::DraftExtension {
+        finalizers: draft.finalizers.clone(),
+        other_owners: draft.other_owners.as_deref().map(other_owners),
+    })
+}
+
 fn millis(duration: Duration) -> u64 {
     u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
 }
@@ -101,16 +123,16 @@ pub struct Packer {
 
 impl Packer {
     /// The row with an object's head. A pod's refers to its template by digest.
-    pub fn head_row(object: &Object) -> Packed<stored::Head> {
+    pub fn head_row(object: &Object) -> (Packed<stored::Head>, Option<stored::HeadExtension>) {
         let mut packer = Packer::default();
-        let head = packer.head(object);
+        let (head, extension) = (packer.head(object), packer.head_extension(object));
         if !object.is_pod() {
-            return packer.finish(head);
+            return (packer.finish(head), extension);
         }
         packer.bodies = Table::default();
         let mut row = packer.finish(head);
         row.0.bodies = vec![stored::Body::Template(*object.body().digest())];
-        row
+        (row, extension)
     }
 
     /// The row with one other part of an object.
@@ -164,17 +186,29 @@ impl Packer {
         }
     }
 
+    /// An object with a submitter was created under the rules that number changes, so its spec has an extension too.
+    fn head_extension(&mut self, object: &Object) -> Option<stored::HeadExtension> {
+        let spec = spec_extension(&object.parts().spec)?;
+        let submitted = object.parts().submitted.as_ref().map_or(0, |stamp| self.stamps.index(stamp));
+        Some(stored::HeadExtension { submitted, spec })
+    }
+
     pub fn status(&mut self, status: &Status) -> Part {
-        Part::Status { body: self.body(&status.body), stamp: self.stamps.index(&status.stamp) }
+        let (body, stamp) = (self.body(&status.body), self.stamps.index(&status.stamp));
+        match status.modified.0 {
+            0 => Part::Status { body, stamp },
+            modified => Part::NumberedStatus { body, stamp, modified },
+        }
     }
 
     pub fn placement(&mut self, placement: Option<&Placement>) -> Part {
-        placement.map_or(Part::NoPlacement, |placement| Part::Placement {
-            node: placement.node.0,
-            node_name: placement.node_name.clone(),
-            devices: placement.devices.clone(),
-            stamp: self.stamps.index(&placement.stamp),
-        })
+        let Some(placement) = placement else { return Part::NoPlacement };
+        let (node, node_name) = (placement.node.0, placement.node_name.clone());
+        let (devices, stamp) = (placement.devices.clone(), self.stamps.index(&placement.stamp));
+        match placement.modified.0 {
+            0 => Part::Placement { node, node_name, devices, stamp },
+            modified => Part::NumberedPlacement { node, node_name, devices, stamp, modified },
+        }
     }
 
     pub fn marks(&mut self, marks: &Marks) -> Part {
@@ -194,7 +228,10 @@ impl Packer {
             count: hold.count,
             stamp: self.stamps.index(&hold.stamp),
         });
-        Part::Marks { stop, uncounted: marks.uncounted, hold }
+        match marks.modified.0 {
+            0 => Part::Marks { stop, uncounted: marks.uncounted, hold },
+            modified => Part::NumberedMarks { stop, uncounted: marks.uncounted, hold, modified },
+        }
     }
 
     fn change(&mut self, change: &Change) -> stored::Change {
@@ -205,10 +242,16 @@ impl Packer {
                 let parts =
                     parts.filter_map(|it| if let stored::Change::Write(_, part) = it { Some(part) } else { None });
                 let parts = parts.collect();
-                return stored::Change::Create(uid, Box::new(self.head(object)), parts);
+                return match (self.head(object), self.head_extension(object)) {
+                    (head, Some(extension)) => stored::Change::ExtendedCreate(uid, Box::new((head, extension)), parts),
+                    (head, None) => stored::Change::Create(uid, Box::new(head), parts),
+                };
             }
             Change::Remove(_) => return stored::Change::Remove(uid),
-            Change::Spec(_, spec) => Part::Spec(self.spec(spec)),
+            Change::Spec(_, spec) => match spec_extension(spec) {
+                Some(extension) => Part::ExtendedSpec(self.spec(spec), Box::new(extension)),
+                None => Part::Spec(self.spec(spec)),
+            },
             Change::Status(_, status) => self.status(status),
             Change::Placement(_, placement) => self.placement(placement.as_ref()),
             Change::Marks(_, marks) => self.marks(marks),
@@ -216,8 +259,8 @@ impl Packer {
         stored::Change::Write(uid, part)
     }
 
-    fn draft(&mut self, draft: &Draft) -> Box<stored::Draft> {
-        Box::new(stored::Draft {
+    fn draft(&mut self, draft: &Draft) -> stored::Draft {
+        stored::Draft {
             key: key(&draft.key),
             generate_name: draft.generate_name,
             labels: self.labels(&draft.labels),
@@ -228,13 +271,19 @@ impl Packer {
             node: draft.node.clone(),
             target: draft.target.clone(),
             must_be_counted: draft.must_be_counted,
-        })
+        }
     }
 
     fn operation(&mut self, operation: &Operation) -> stored::Operation {
         match operation {
-            Operation::Create(draft) => stored::Operation::Create(self.draft(draft)),
-            Operation::Update { uid, draft } => stored::Operation::Update(uid.0, self.draft(draft)),
+            Operation::Create(draft) => match (self.draft(draft), draft_extension(draft)) {
+                (draft, Some(extension)) => stored::Operation::ExtendedCreate(Box::new((draft, extension))),
+                (draft, None) => stored::Operation::Create(Box::new(draft)),
+            },
+            Operation::Update { uid, draft } => match (self.draft(draft), draft_extension(draft)) {
+                (draft, Some(extension)) => stored::Operation::ExtendedUpdate(uid.0, Box::new((draft, extension))),
+                (draft, None) => stored::Operation::Update(uid.0, Box::new(draft)),
+            },
             Operation::Delete { uid, grace, force } => {
                 stored::Operation::Delete { uid: uid.0, grace_ms: grace.map(millis), force: *force }
             }
@@ -264,11 +313,14 @@ impl Packer {
     }
 
     fn group(&mut self, group: &Group) -> stored::Group {
+        let guards = (0..).zip(&group.expectations).filter_map(|(expectation, expected)| {
+            Some(stored::Operation::ExpectModified { expectation, modified: expected.modified?.0 })
+        });
         stored::Group {
             expectations: (group.expectations.iter())
                 .map(|it| (it.uid.0, it.spec.map(|revision| revision.0), it.status.map(|revision| revision.0)))
                 .collect(),
-            operations: group.operations.iter().map(|operation| self.operation(operation)).collect(),
+            operations: group.operations.iter().map(|operation| self.operation(operation)).chain(guards).collect(),
         }
     }
 

@@ -67,6 +67,34 @@ pub struct Head {
     pub spec: Spec,
 }
 
+/// An owner that does not manage the object, and whether a foreground deletion of it waits for the object.
+#[derive(Serialize, Deserialize)]
+pub struct OtherOwner(pub Owner, pub bool);
+
+/// What format 2 adds to a [`Spec`].
+#[derive(Serialize, Deserialize)]
+pub struct SpecExtension {
+    pub modified: u64,
+    pub generation: u64,
+    pub finalizers: Vec<Name>,
+    pub other_owners: Vec<OtherOwner>,
+}
+
+/// What format 2 adds to a [`Head`].
+#[derive(Serialize, Deserialize)]
+pub struct HeadExtension {
+    /// This is zero for an object that no controller made.
+    pub submitted: Index,
+    pub spec: SpecExtension,
+}
+
+/// What format 2 adds to a [`Draft`].
+#[derive(Serialize, Deserialize)]
+pub struct DraftExtension {
+    pub finalizers: Option<Vec<Name>>,
+    pub other_owners: Option<Vec<OtherOwner>>,
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Stop {
     pub reason: Name,
@@ -93,6 +121,11 @@ pub enum Part {
     Placement { node: u64, node_name: Name, devices: Box<[u16]>, stamp: Index },
     NoPlacement,
     Marks { stop: Option<Box<Stop>>, uncounted: bool, hold: Option<Hold> },
+    // Format 2 begins here.
+    ExtendedSpec(Spec, Box<SpecExtension>),
+    NumberedStatus { body: Index, stamp: Index, modified: u64 },
+    NumberedPlacement { node: u64, node_name: Name, devices: Box<[u16]>, stamp: Index, modified: u64 },
+    NumberedMarks { stop: Option<Box<Stop>>, uncounted: bool, hold: Option<Hold>, modified: u64 },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -101,6 +134,8 @@ pub enum Change {
     Create(u64, Box<Head>, Vec<Part>),
     Remove(u64),
     Write(u64, Part),
+    // Format 2 begins here.
+    ExtendedCreate(u64, Box<(Head, HeadExtension)>, Vec<Part>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -151,6 +186,14 @@ pub enum Operation {
         term_ms: u64,
     },
     Release(u64),
+    // Format 2 begins here.
+    ExtendedCreate(Box<(Draft, DraftExtension)>),
+    ExtendedUpdate(u64, Box<(Draft, DraftExtension)>),
+    /// This is no operation. It adds a `resourceVersion` to the group's expectation with this index.
+    ExpectModified {
+        expectation: u32,
+        modified: u64,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -277,4 +320,10 @@ pub struct Progress {
     pub session_horizon: u64,
     /// Of all journal entries ever written.
     pub journal_bytes: u64,
+}
+
+/// What format 2 adds to [`Progress`].
+#[derive(Serialize, Deserialize)]
+pub struct ProgressExtension {
+    pub last_modified: u64,
 }

@@ -57,6 +57,7 @@ fn wholes() -> [Value; 2] {
 fn samples() -> Vec<(String, Value)> {
     let record = |outcome| Value::Record(sample::record(vec![outcome]));
     let mut samples = vec![("transaction".into(), batch(id(), sample::planned_transaction()))];
+    samples.push(("transaction-guarded".into(), batch(None, sample::guarded_transaction())));
     for (name, operation) in sample::operations() {
         samples.push((format!("operation/{name}"), batch(None, Group::new().then(operation).into())));
     }
@@ -67,6 +68,19 @@ fn samples() -> Vec<(String, Value)> {
         samples.push((format!("refusal/{name}"), record(sample::refused(refusal))));
     }
     samples
+}
+
+fn extended(row: &impl Serialize, extension: Option<&impl Serialize>) -> Vec<u8> {
+    // This notes the names of their types.
+    encode(&(row, extension));
+    let mut bytes = Vec::new();
+    encode_extended_into(&mut bytes, row, extension);
+    bytes
+}
+
+fn head_row(object: &omega_cell::Object) -> Vec<u8> {
+    let (row, extension) = Packer::head_row(object);
+    extended(&row, extension.as_ref())
 }
 
 /// The stored types that are no part of a batch or a record.
@@ -101,7 +115,9 @@ fn rows() -> Vec<(String, Vec<u8>)> {
         ("row/session", encode(&stored::Session { last_sequence: 1, window: vec![(3, 2)] })),
         ("row/template", encode(&"{\"x\":1}")),
         ("row/part", encode(&Packer::part_row(|packer| packer.placement(sample::whole_pod().placement())))),
-        ("row/pod", encode(&Packer::head_row(&sample::whole_pod()))),
+        ("row/pod", head_row(&sample::whole_pod())),
+        ("row/pod-extended", head_row(&sample::numbered_pod())),
+        ("row/progress-extended", extended(&progress, Some(&stored::ProgressExtension { last_modified: 12 }))),
     ];
     rows.into_iter().chain(peer_messages()).map(|(name, bytes)| (name.into(), bytes)).collect()
 }

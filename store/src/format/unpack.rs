@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use omega_cell::{
-    Attempt, Author, Body, Change, Choice, ChoiceOptions, Digest, Draft, Effect, Expectation, Group, Hold, Key, Labels,
-    Marks, Object, ObjectParts, Operation, Outcome, Owner, Placement, Priority, Record, Refusal, Revision, Role, Round,
-    Rule, Shortfall, Space, Spec, Stamp, Status, Stop, StopReason, Timestamp, Transaction, Uid, Winner,
+    Attempt, Author, Body, Change, Choice, ChoiceOptions, Cleanup, Digest, Draft, Effect, Expectation, Group, Hold,
+    Key, Labels, Marks, Name, Object, ObjectParts, Operation, OtherOwner, Outcome, Owner, Placement, Priority, Record,
+    Refusal, ResourceVersion, Revision, Role, Round, Rule, Shortfall, Space, Spec, Stamp, Status, Stop, StopReason,
+    Timestamp, Transaction, Uid, Winner,
 };
 use openraft::{BasicNode, EntryPayload};
 
@@ -84,6 +85,13 @@ fn owner(stored::Owner(uid, kind, name): stored::Owner) -> Owner {
     Owner::new(Uid(uid), kind, name)
 }
 
+fn other_owners(others: Vec<stored::OtherOwner>) -> Vec<OtherOwner> {
+    others
+        .into_iter()
+        .map(|stored::OtherOwner(it, blocks_deletion)| OtherOwner::new(owner(it), blocks_deletion))
+        .collect()
+}
+
 fn round(stored: stored::Round) -> Round {
     let mut round = Round::new(stored.seed, Timestamp(stored.time), Duration::from_micros(stored.duration_us));
     round.waits = omega_cell::Waits {
@@ -143,43 +151,61 @@ impl Unpacker {
         at(&self.stamps, index)
     }
 
-    fn spec(&self, spec: stored::Spec) -> Result<Spec> {
-        let (labels, annotations) = (self.labels(spec.labels)?, self.labels(spec.annotations)?);
-        let owner = spec.owner.map(|stored| Arc::new(owner(stored)));
-        Ok(Spec { labels, annotations, owner, body: self.body(spec.body)?, stamp: self.stamp(spec.stamp)? })
+    fn spec(&self, stored: stored::Spec, extension: Option<stored::SpecExtension>) -> Result<Spec> {
+        let mut spec = Spec::new(self.body(stored.body)?, self.stamp(stored.stamp)?);
+        (spec.labels, spec.annotations) = (self.labels(stored.labels)?, self.labels(stored.annotations)?);
+        spec.owner = stored.owner.map(|stored| Arc::new(owner(stored)));
+        if let Some(extension) = extension {
+            (spec.generation, spec.modified) = (extension.generation, ResourceVersion(extension.modified));
+            spec.cleanup = Cleanup::new(extension.finalizers, other_owners(extension.other_owners));
+        }
+        Ok(spec)
     }
 
-    /// The object as it is until one of its other parts is written.
-    pub fn head(&self, uid: Uid, head: stored::Head) -> Result<ObjectParts> {
-        let created = self.stamp(head.created)?;
+    /// Returns the object as it is until one of its other parts is written.
+    pub fn head(&self, uid: Uid, head: stored::Head, extension: Option<stored::HeadExtension>) -> Result<ObjectParts> {
+        let submitted = extension.as_ref().map(|it| it.submitted).filter(|index| *index > 0);
+        let spec = self.spec(head.spec, extension.map(|extension| extension.spec))?;
         Ok(ObjectParts {
-            key: key(head.key),
-            uid,
+            submitted: submitted.map(|index| self.stamp(index)).transpose()?,
             target: head.target,
             priority: Priority::new(head.priority, head.may_preempt),
-            spec: self.spec(head.spec)?,
-            status: Status { body: Body::default(), stamp: created.clone() },
-            created,
-            placement: None,
-            marks: Marks::default(),
+            ..ObjectParts::new(key(head.key), uid, self.stamp(head.created)?, spec)
         })
     }
 
     pub fn part(&self, uid: Uid, part: Part) -> Result<Change> {
-        Ok(match part {
-            Part::Spec(spec) => Change::Spec(uid, self.spec(spec)?),
-            Part::Status { body, stamp } => {
-                Change::Status(uid, Status { body: self.body(body)?, stamp: self.stamp(stamp)? })
+        let status = |body: Index, stamp: Index, modified: u64| -> Result<Change> {
+            let (body, stamp) = (self.body(body)?, self.stamp(stamp)?);
+            Ok(Change::Status(uid, Status { body, stamp, modified: ResourceVersion(modified) }))
+        };
+        let placement = |node: u64, name: Name, devices: Box<[u16]>, stamp: Index, modified: u64| -> Result<Change> {
+            let mut placement = Placement::new(Uid(node), name, devices, self.stamp(stamp)?);
+            placement.modified = ResourceVersion(modified);
+            Ok(Change::Placement(uid, Some(placement)))
+        };
+        let marks = |stop: Option<Box<stored::Stop>>,
+                     uncounted: bool,
+                     hold: Option<stored::Hold>,
+                     modified: u64|
+         -> Result<Change> {
+            let stop = stop.map(|stop| self.stop(*stop)).transpose()?;
+            let hold = hold.map(|hold| self.hold(hold)).transpose()?;
+            Ok(Change::Marks(uid, Marks { stop, uncounted, hold, modified: ResourceVersion(modified) }))
+        };
+        match part {
+            Part::Spec(spec) => Ok(Change::Spec(uid, self.spec(spec, None)?)),
+            Part::ExtendedSpec(spec, extension) => Ok(Change::Spec(uid, self.spec(spec, Some(*extension))?)),
+            Part::Status { body, stamp } => status(body, stamp, 0),
+            Part::NumberedStatus { body, stamp, modified } => status(body, stamp, modified),
+            Part::Placement { node, node_name, devices, stamp } => placement(node, node_name, devices, stamp, 0),
+            Part::NumberedPlacement { node, node_name, devices, stamp, modified } => {
+                placement(node, node_name, devices, stamp, modified)
             }
-            Part::Placement { node, node_name, devices, stamp } => {
-                Change::Placement(uid, Some(Placement::new(Uid(node), node_name, devices, self.stamp(stamp)?)))
-            }
-            Part::NoPlacement => Change::Placement(uid, None),
-            Part::Marks { stop, uncounted, hold } => {
-                let (stop, hold) = (stop.map(|stop| self.stop(*stop)), hold.map(|hold| self.hold(hold)));
-                Change::Marks(uid, Marks { stop: stop.transpose()?, uncounted, hold: hold.transpose()? })
-            }
-        })
+            Part::NoPlacement => Ok(Change::Placement(uid, None)),
+            Part::Marks { stop, uncounted, hold } => marks(stop, uncounted, hold, 0),
+            Part::NumberedMarks { stop, uncounted, hold, modified } => marks(stop, uncounted, hold, modified),
+        }
     }
 
     fn stop(&self, stop: stored::Stop) -> Result<Arc<Stop>> {
@@ -192,14 +218,18 @@ impl Unpacker {
         Ok(Arc::new(Hold::new(hold.node.map(Uid), Timestamp(hold.until), Revision(hold.since), hold.count, stamp)))
     }
 
+    fn creation(&self, mut object: ObjectParts, parts: Vec<Part>) -> Result<Change> {
+        for part in parts {
+            object.write(self.part(object.uid, part)?);
+        }
+        Ok(Change::Create(Object::from_parts(object)))
+    }
+
     fn change(&self, change: stored::Change) -> Result<Change> {
         match change {
-            stored::Change::Create(uid, head, parts) => {
-                let mut object = self.head(Uid(uid), *head)?;
-                for part in parts {
-                    object.write(self.part(Uid(uid), part)?);
-                }
-                Ok(Change::Create(Object::from_parts(object)))
+            stored::Change::Create(uid, head, parts) => self.creation(self.head(Uid(uid), *head, None)?, parts),
+            stored::Change::ExtendedCreate(uid, head, parts) => {
+                self.creation(self.head(Uid(uid), head.0, Some(head.1))?, parts)
             }
             stored::Change::Remove(uid) => Ok(Change::Remove(Uid(uid))),
             stored::Change::Write(uid, part) => self.part(Uid(uid), part),
@@ -212,6 +242,13 @@ impl Unpacker {
         (draft.generate_name, draft.must_be_counted) = (stored.generate_name, stored.must_be_counted);
         (draft.node, draft.target) = (stored.node, stored.target);
         (draft.owner, draft.status) = (stored.owner.map(owner), self.body(stored.status)?);
+        Ok(draft)
+    }
+
+    fn extended_draft(&self, (stored, extension): (stored::Draft, stored::DraftExtension)) -> Result<Box<Draft>> {
+        let mut draft = self.draft(stored)?;
+        draft.finalizers = extension.finalizers;
+        draft.other_owners = extension.other_owners.map(other_owners);
         Ok(draft)
     }
 
@@ -243,6 +280,11 @@ impl Unpacker {
             }
             stored::Operation::Release(pod) => Operation::Release { pod: Uid(pod) },
             stored::Operation::Count(pod) => Operation::Count { pod: Uid(pod) },
+            stored::Operation::ExtendedCreate(draft) => Operation::Create(self.extended_draft(*draft)?),
+            stored::Operation::ExtendedUpdate(uid, draft) => {
+                Operation::Update { uid: Uid(uid), draft: self.extended_draft(*draft)? }
+            }
+            stored::Operation::ExpectModified { .. } => return Err(corrupt("has a guard outside a group")),
         })
     }
 
@@ -253,9 +295,18 @@ impl Unpacker {
                 uid: Uid(uid),
                 spec: spec.map(Revision),
                 status: status.map(Revision),
+                modified: None,
             });
         }
-        group.operations = stored.operations.into_iter().map(|it| self.operation(it)).collect::<Result<_>>()?;
+        group.operations.reserve_exact(stored.operations.len());
+        for operation in stored.operations {
+            if let stored::Operation::ExpectModified { expectation, modified } = operation {
+                let expected = group.expectations.get_mut(expectation as usize);
+                expected.ok_or_else(|| corrupt("refers to what it lacks"))?.modified = Some(ResourceVersion(modified));
+            } else {
+                group.operations.push(self.operation(operation)?);
+            }
+        }
         Ok(group)
     }
 

@@ -44,7 +44,9 @@ impl Scope {
     pub fn pick(&self, cell: &CellState) -> Vec<Object> {
         let mut objects = Vec::new();
         for kind in cell.kinds().into_iter().filter(|kind| self.has_kind(kind)) {
-            if !self.name.is_empty() && is_namespaced(kind) != self.namespace.is_empty() {
+            let is_whole_key =
+                !self.name.is_empty() && !(self.namespace.is_empty() && (is_namespaced(kind) || kind.contains('.')));
+            if is_whole_key {
                 objects.extend(cell.get(&Key::new(kind, &self.namespace, &self.name)).cloned());
             } else {
                 objects.extend(cell.unordered(kind).cloned());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use omega_cell::{Name, Outcome, Revision, Transaction, Verdict};
+use omega_cell::{Group, Name, Outcome, Revision, Transaction, Verdict};
 use omega_wire::{decode_author, decode_transaction, encode_verdict, proto};
 use prost::Message;
 use tokio::sync::{mpsc, oneshot};
@@ -83,12 +83,24 @@ impl Admission {
         let request = request.map_err(past_the_limit)?;
         self.caller.check()?;
         let (command, bytes) = admit(request, &self.caller.grant, self.replica.epoch)?;
-        if self.authorise(&command.transaction).is_err() {
+        if self.authorise(&command.transaction).is_err() || self.is_too_new(&command.transaction) {
             // The client may have read from a member that has applied more than this one.
             self.consensus.catch_up().await?;
             self.authorise(&command.transaction)?;
+            if self.is_too_new(&command.transaction) {
+                return Err(Status::invalid_argument(
+                    "finalizers, several owners and guards by resourceVersion need version 2 of the rules; \
+                    upgrade every member of the store",
+                ));
+            }
         }
         Ok((command, bytes))
+    }
+
+    /// Whether a member of the release before might be in the cell, and could not read the transaction from the log.
+    fn is_too_new(&self, transaction: &Transaction) -> bool {
+        transaction.groups.iter().any(Group::needs_second_rules)
+            && self.replica.machine.read().cell.rules_version() == 1
     }
 
     /// The cell is locked only if the judgement needs it, which that of placements does not.

@@ -45,6 +45,7 @@ fn line<T: PartialEq + Debug, M: Message + Default>(
 fn the_cells_types_have_their_golden_bytes() {
     let transaction = |name, value: Transaction| line(name, value, encode_transaction, decode_transaction);
     let mut lines = vec![transaction("transaction".into(), sample::planned_transaction())];
+    lines.push(transaction("transaction-guarded".into(), sample::guarded_transaction()));
     for (name, operation) in sample::operations() {
         lines.push(transaction(format!("operation/{name}"), Group::new().then(operation).into()));
     }
@@ -86,6 +87,7 @@ fn the_lists_in_requests_are_those_that_are_counted() {
         }
     }
     let counted = "ClaimsRequest.uids ExecRequest.command Group.expectations Group.operations \
+        Finalizers.names OtherOwners.references \
         IssueCredentialRequest.acts_as IssueCredentialRequest.namespaces Labels.pairs NodeUsage.containers \
         Operation.Place.devices Operation.Place.fallbacks Shared.bodies Shared.labels Shared.stamps Transaction.groups";
     assert_eq!(lists, counted.split(' ').collect());

@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use omega_cell::{
-    Author, CellState, Choice, Draft, GANG_LABEL, Group, Key, Owner, Role, Round, StopReason, Timestamp, Transaction,
-    Uid, is_namespaced, node_lease, scheduler_lease,
+    Author, CellState, Choice, Draft, GANG_LABEL, Group, Key, OtherOwner, Owner, Role, Round, StopReason, Timestamp,
+    Transaction, Uid, is_namespaced, node_lease, scheduler_lease,
 };
 use serde_json::{Value, json};
 
@@ -157,6 +157,12 @@ pub fn history() -> Vec<Step> {
     let mut short_lived = object("Note", "note-", json!({}));
     short_lived.generate_name = true;
     history.create([short_lived]);
+    history.commit(Role::Admin, "ok", [group().delete(history.cell.counters().last_uid)]);
+    let mut kept = object("Note.example.com", "kept", json!({}));
+    kept.finalizers = Some(vec!["example.com/keep".into()]);
+    kept.other_owners = Some(vec![OtherOwner::new(Owner::new(text, "ConfigMap", "text"), true)]);
+    kept.owner = Some(Owner::new(history.uid("Job", "once"), "Job", "once"));
+    history.commit(Role::Controller, "ok", [group().create(kept)]);
     history.commit(Role::Admin, "ok", [group().delete(history.cell.counters().last_uid)]);
 
     history.commit(Role::Agent, "ok", [group().set_status(once, json!({"phase": "Succeeded"}))]);

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use omega_cell::{
-    Attempt, Author, Body, Change, Choice, Draft, Effect, Expectation, Group, Hold, Key, Labels, Marks, Object,
-    ObjectParts, Operation, Outcome, Owner, Placement, Priority, Record, Refusal, Revision, Role, Round, Rule,
-    Shortfall, Spec, Stamp, Status, Stop, StopReason, Timestamp, Transaction, Uid, Winner,
+    Attempt, Author, Body, Change, Choice, Cleanup, Draft, Effect, Expectation, Group, Hold, Key, Labels, Marks,
+    Object, ObjectParts, Operation, OtherOwner, Outcome, Owner, Placement, Priority, Record, Refusal, ResourceVersion,
+    Revision, Role, Round, Rule, Shortfall, Spec, Stamp, Status, Stop, StopReason, Timestamp, Transaction, Uid, Winner,
 };
 
 const POD: Uid = Uid(21);
@@ -29,6 +29,8 @@ pub fn operations() -> Vec<(&'static str, Operation)> {
         ("hold", Operation::Hold { pod: POD, node: NODE, term: Duration::from_millis(3500) }),
         ("release", Operation::Release { pod: POD }),
         ("count", Operation::Count { pod: POD }),
+        ("create-with-finalizers", Operation::Create(draft_with(Some(vec!["f".into()]), None))),
+        ("update-with-owners", Operation::Update { uid: POD, draft: draft_with(Some(vec![]), Some(other_owners())) }),
     ]
 }
 
@@ -44,6 +46,8 @@ pub fn changes() -> Vec<(&'static str, Change)> {
         ("stop", Change::Marks(POD, Marks { stop: stop(true), ..Marks::default() })),
         ("uncounted", Change::Marks(POD, Marks { uncounted: true, ..Marks::default() })),
         ("hold", Change::Marks(POD, Marks { hold: hold(Some(NODE)), ..Marks::default() })),
+        ("create-numbered", Change::Create(numbered_pod())),
+        ("spec-numbered", Change::Spec(POD, numbered_pod().parts().spec.clone())),
     ]
 }
 
@@ -59,14 +63,25 @@ pub fn refusals() -> Vec<(&'static str, Refusal)> {
 /// Has every operation, and every field around them.
 pub fn whole_transaction() -> Transaction {
     let mut transaction = planned_transaction();
+    transaction.groups.extend(guarded_transaction().groups);
     transaction.groups.push(operations().into_iter().fold(Group::new(), |group, (_, operation)| group.then(operation)));
     transaction
 }
 
-/// Has every field but operations.
+/// Has a guard by `resourceVersion`.
+pub fn guarded_transaction() -> Transaction {
+    Group::new().if_exists(NODE).if_modified_at(POD, ResourceVersion(66)).count(POD).into()
+}
+
+/// Has every field of version 1 of the rules but operations.
 pub fn planned_transaction() -> Transaction {
     let mut group = Group::new().if_exists(NODE);
-    group.expectations.push(Expectation { uid: POD, spec: Some(Revision(0)), status: Some(Revision(7)) });
+    group.expectations.push(Expectation {
+        uid: POD,
+        spec: Some(Revision(0)),
+        status: Some(Revision(7)),
+        modified: None,
+    });
     let mut transaction = Transaction::new(Revision(8), vec![group, Group::new()]);
     let round = transaction.round.insert(Round::new(u64::MAX, Timestamp(41), Duration::from_micros(42)));
     round.waits = omega_cell::Waits { pods: 2, total_millis: 9, longest_millis: 7 };
@@ -110,24 +125,34 @@ pub fn whole_pod() -> Object {
         spec: spec(),
         status: status(),
         placement: Some(placement()),
-        marks: Marks { stop: stop(false), uncounted: true, hold: hold(None) },
+        marks: Marks { stop: stop(false), uncounted: true, hold: hold(None), ..Marks::default() },
         ..new_pod()
     })
 }
 
+/// Has all that version 2 of the rules adds.
+pub fn numbered_pod() -> Object {
+    let mut parts = whole_pod().parts().clone();
+    parts.submitted = Some(stamp(8));
+    parts.spec.cleanup = Cleanup::new(vec!["f".into()], other_owners());
+    (parts.spec.generation, parts.spec.modified) = (60, ResourceVersion(61));
+    (parts.status.modified, parts.marks.modified) = (ResourceVersion(62), ResourceVersion(63));
+    parts.placement.as_mut().unwrap().modified = ResourceVersion(64);
+    Object::from_parts(parts)
+}
+
+fn other_owners() -> Vec<OtherOwner> {
+    vec![OtherOwner::new(Owner::new(Uid(65), "Note", "o"), true)]
+}
+
+fn draft_with(finalizers: Option<Vec<omega_cell::Name>>, other_owners: Option<Vec<OtherOwner>>) -> Box<Draft> {
+    let mut draft = Draft::new(key(), Body::default());
+    (draft.finalizers, draft.other_owners) = (finalizers, other_owners);
+    Box::new(draft)
+}
+
 fn new_pod() -> ObjectParts {
-    let (labels, annotations) = (Labels::default(), Labels::default());
-    ObjectParts {
-        key: key(),
-        uid: POD,
-        created: stamp(1),
-        target: None,
-        priority: Priority::default(),
-        spec: Spec { labels, annotations, owner: None, body: Body::default(), stamp: stamp(1) },
-        status: Status { body: Body::default(), stamp: stamp(1) },
-        placement: None,
-        marks: Marks::default(),
-    }
+    ObjectParts::new(key(), POD, stamp(1), Spec::new(Body::default(), stamp(1)))
 }
 
 fn full_draft() -> Draft {
@@ -140,11 +165,11 @@ fn full_draft() -> Draft {
 }
 
 fn spec() -> Spec {
-    Spec { labels: labels("l"), annotations: labels("a"), owner: Some(owner().into()), body: body(4), stamp: stamp(2) }
+    Spec { labels: labels("l"), annotations: labels("a"), owner: Some(owner().into()), ..Spec::new(body(4), stamp(2)) }
 }
 
 fn status() -> Status {
-    Status { body: body(5), stamp: stamp(3) }
+    Status::new(body(5), stamp(3))
 }
 
 fn placement() -> Placement {

@@ -66,9 +66,9 @@ impl ControllerCore {
             }
         };
         wake(object.uid());
-        [&delta.before, &delta.after].into_iter().flatten().filter_map(Object::owner).for_each(|owner| wake(owner.uid));
+        [&delta.before, &delta.after].into_iter().flatten().flat_map(Object::owners).for_each(|owner| wake(owner.uid));
         if delta.after.is_none() {
-            cell.children(object.uid()).all().for_each(&mut wake);
+            cell.children(object.uid()).all().chain(cell.dependents(object.uid())).for_each(&mut wake);
         }
         let annotations = |side: &Option<Object>| side.as_ref().map(|node| node.annotations().clone());
         if object.key().kind == kind::NODE && annotations(&delta.before) != annotations(&delta.after) {

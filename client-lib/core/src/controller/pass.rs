@@ -5,7 +5,7 @@ use std::mem::take;
 use std::time::Duration;
 
 use omega_cell::{
-    Body, CellState, Children, Draft, Group, Object, Operation, Owner, Refusal, StopReason, Timestamp, Uid,
+    Body, CellState, Children, Draft, Group, Name, Object, Operation, Owner, Refusal, StopReason, Timestamp, Uid,
 };
 
 use super::conditions::{Condition, with_reports};
@@ -362,11 +362,74 @@ impl<'a> Pass<'a> {
 
     /// As [`Group::delete`].
     pub fn delete(&mut self, uid: Uid) -> bool {
-        self.add(Operation::Delete { uid, grace: None, force: false })
+        self.waits_for_finalizers(uid) || self.add(Operation::Delete { uid, grace: None, force: false })
+    }
+
+    /// Whether the object has been deleted and has finalizers, so that deleting it again would change nothing.
+    fn waits_for_finalizers(&self, uid: Uid) -> bool {
+        self.cell.object(uid).is_some_and(|object| object.stop().is_some() && !object.finalizers().is_empty())
+    }
+
+    /// Gives the object this finalizer, so that it stays after its deletion until [`Pass::remove_finalizer`].
+    ///
+    /// It does nothing if the object has the finalizer, or has already been deleted.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    /// use omega_client::{Controller, Object, Pass};
+    ///
+    /// struct Buckets;
+    ///
+    /// impl Controller for Buckets {
+    ///     fn name(&self) -> &str { "buckets" }
+    ///     fn handles(&self, object: &Object) -> bool { object.key().kind == "Bucket" }
+    ///     fn reconcile(&mut self, pass: &mut Pass) {
+    ///         if pass.object().stop().is_none() {
+    ///             pass.add_finalizer("example.com/empty");
+    ///         } else {
+    ///             pass.remove_finalizer("example.com/empty");
+    ///         }
+    ///     }
+    /// }
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_controllers(vec![Box::new(Buckets)]);
+    /// cell.apply("{apiVersion: example.com/v1, kind: Bucket, metadata: {name: b}}").settle();
+    /// assert!(cell.delete("Bucket", "b").object("Bucket", "b").stop().is_some());
+    /// assert!(cell.settle().state().list("Bucket").is_empty());
+    /// ```
+    pub fn add_finalizer(&mut self, finalizer: &str) {
+        if self.object.stop().is_none() && !self.object.finalizers().contains(&finalizer.into()) {
+            let finalizers = self.planned_finalizers();
+            finalizers.retain(|name| *name != finalizer);
+            finalizers.push(finalizer.into());
+        }
+    }
+
+    /// Takes this finalizer off the object, if it has it. A deleted object goes with its last finalizer.
+    pub fn remove_finalizer(&mut self, finalizer: &str) {
+        if self.object.finalizers().contains(&finalizer.into()) {
+            self.planned_finalizers().retain(|name| *name != finalizer);
+        }
+    }
+
+    /// Returns the finalizers that this pass's update of the object writes, and plans that update if there is none.
+    fn planned_finalizers(&mut self) -> &mut Vec<Name> {
+        let object = self.object;
+        let updates_object = |it: &Operation| matches!(it, Operation::Update { uid, .. } if *uid == object.uid());
+        let index = self.operations.iter().rposition(updates_object).unwrap_or_else(|| {
+            self.operations.push(Operation::Update { uid: object.uid(), draft: Box::new(Draft::from(object)) });
+            self.operations.len() - 1
+        });
+        let Operation::Update { draft, .. } = &mut self.operations[index] else { unreachable!("it is an update") };
+        draft.finalizers.get_or_insert_with(|| object.finalizers().to_vec())
     }
 
     /// As [`Group::force_delete`].
     pub fn force_delete(&mut self, uid: Uid) -> bool {
+        if self.waits_for_finalizers(uid) && !self.cell.object(uid).is_some_and(Object::may_be_running) {
+            return true;
+        }
         Group::new().force_delete(uid).operations.into_iter().all(|operation| self.add(operation))
     }
 

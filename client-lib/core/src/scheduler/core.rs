@@ -306,7 +306,7 @@ impl SchedulerCore {
         self.queue.flush_backoff(now);
         let has_changes = self.wakes_on_change && self.changes.as_ref().is_none_or(|changes| !changes.is_empty());
         let is_due = has_changes || self.wake_at.is_some_and(|time| time <= now);
-        if !is_due && self.queue.open_lines().is_empty() && self.hints.is_empty() {
+        if !is_due && self.queue.open_classes().is_empty() && self.hints.is_empty() {
             return None;
         }
         let stamp = Stamp::new(self.cell.revision().next(), now, self.author.clone());
@@ -317,7 +317,7 @@ impl SchedulerCore {
         for (namespace, until) in self.throttled.iter().filter(|(_, until)| now < **until) {
             self.queue.pause_namespace(namespace, *until);
         }
-        if !is_due && self.queue.open_lines().is_empty() {
+        if !is_due && self.queue.open_classes().is_empty() {
             return None;
         }
 
@@ -405,6 +405,7 @@ impl Engine for SchedulerCore {
         }
         let deltas = follow(&mut self.cell, updates)?;
         self.notice(&deltas);
+        self.cell.take_reclassified().into_iter().for_each(|pod| self.file(pod));
         self.changes.take_if(|changes| changes.len() + deltas.len() > MAX_KEPT_CHANGES);
         if let Some(changes) = &mut self.changes {
             changes.extend(deltas);
@@ -444,8 +445,8 @@ impl Engine for SchedulerCore {
 
     fn wake_at(&self) -> Option<Timestamp> {
         let after_a_panic =
-            (self.panics_in_a_row > 0 && !self.queue.open_lines().is_empty()).then_some(self.rests_until);
-        let alarm = self.wake_at.into_iter().chain(self.queue.next_rousing()).chain(after_a_panic).min();
+            (self.panics_in_a_row > 0 && !self.queue.open_classes().is_empty()).then_some(self.rests_until);
+        let alarm = self.wake_at.into_iter().chain(self.queue.next_wake_time()).chain(after_a_panic).min();
         let round = alarm.map(|alarm| alarm.max(self.rests_until)).filter(|_| self.may_plan());
         round.into_iter().chain(self.reporter.wake_at).min()
     }

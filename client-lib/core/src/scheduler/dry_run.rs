@@ -40,7 +40,7 @@ impl<'a> DryRun<'a> {
             .filter(|pod| pod.is_waiting())
             .for_each(|pod| queue.add(&pod));
         let stamp = Stamp::new(self.cell.revision().next(), self.now, Author::new(Role::Scheduler, name));
-        while !queue.open_lines().is_empty()
+        while !queue.open_classes().is_empty()
             && let Some(seed) = seeds.next()
         {
             let setting = Setting {

@@ -1,40 +1,49 @@
 //! Which changes could help which blocked pods.
 //!
-//! Invariant: a blocked pod is offered again after every change that lets it be placed, by preemption too. Other
-//! changes cost it at most a look at the nodes concerned.
+//! Invariant: a blocked pod is offered again after every change that lets it be placed, by preemption too. Each misfit
+//! says which events can clear it (`Misfit::cleared_by`), and other events cost the pod at most a look at the nodes
+//! that they are about.
 
 use std::collections::BTreeSet;
 
-use omega_cell::{CellState, Gang, Key, Name, Node, Object, Pod, Timestamp, Uid, kind, node_named_by};
+use omega_cell::{CellState, Event, Events, Gang, Key, Name, Node, Object, Pod, Timestamp, Uid, kind, node_named_by};
 
 use super::preempt::could_preempt_on;
 use super::queue::Queue;
 use super::starvation::{claims_left, is_starving};
 use crate::Delta;
 
-/// With more kinds of pods on the move than this, every pod with neighbours looks again.
+/// If more unlike pods than this have moved, they are not compared with each blocked pod, and all look again.
 const MAX_MOVED: usize = 32;
 
 /// What has changed since the blocked pods were last looked at.
 #[derive(Default)]
 pub(super) struct RequeueHints {
-    /// Nodes that were added or edited, or that have more room.
+    /// The kinds of change that have happened. The fields below say to what.
+    events: BTreeSet<Event>,
+    /// The nodes that were added or edited, or that have more room.
     nodes: BTreeSet<Uid>,
-    /// Those of them that a pod has left.
+    /// The nodes that a pod has left.
     freed: BTreeSet<Uid>,
-    /// Where a quota may allow more.
+    /// The namespaces where a quota may allow more.
     namespaces: BTreeSet<Name>,
     gangs: BTreeSet<Key>,
-    /// Where a waiting pod has gone, or may have left its gang.
+    /// The namespaces where a waiting pod has gone, or may have left its gang.
     fewer_waiting: BTreeSet<Name>,
-    /// PersistentVolumeClaims that are new, whose node may not be what it was, or that a pod has stopped using.
-    volumes: BTreeSet<Key>,
-    /// Whether an unbound claim may have other PersistentVolumes to choose from, or may no longer need one.
-    storage_changed: bool,
-    /// One of each kind of pod that has come to a node or left one.
+    /// The PersistentVolumeClaims that have changed, or that a pod has stopped using.
+    claims: BTreeSet<Key>,
+    /// One of each sort of pod that has come to a node or left one.
     moved: Vec<Object>,
-    domains_changed: bool,
+    /// Whether something has changed that could clear any misfit, such as the cell's settings.
+    anything_changed: bool,
     evictions_eased: bool,
+}
+
+/// The outcome of a look at a blocked pod.
+enum Prospect {
+    MayFit,
+    /// It cannot be placed before one of these events.
+    WaitsFor(Events),
 }
 
 fn node_with_room_taken(pod: Option<&Object>) -> Option<Uid> {
@@ -43,33 +52,57 @@ fn node_with_room_taken(pod: Option<&Object>) -> Option<Uid> {
 
 impl RequeueHints {
     pub(super) fn is_empty(&self) -> bool {
-        let is_quiet = self.nodes.is_empty() && self.namespaces.is_empty() && self.gangs.is_empty();
-        let is_quiet = is_quiet && self.fewer_waiting.is_empty() && !self.storage_changed;
-        is_quiet && self.volumes.is_empty() && self.moved.is_empty() && !self.domains_changed && !self.evictions_eased
+        self.events.is_empty() && self.fewer_waiting.is_empty() && !self.anything_changed && !self.evictions_eased
     }
 
     /// `cell` already shows the change.
     pub(super) fn observe(&mut self, cell: &CellState, delta: &Delta) {
         let (key, before, after) = (delta.object().key(), delta.before.as_ref(), delta.after.as_ref());
         let is_edited = before.map(Object::spec_stamp) != after.map(Object::spec_stamp);
-        self.nodes.extend(node_named_by(key).and_then(|name| cell.node_named(name)).map(Node::id));
+        if let Some(node) = node_named_by(key).and_then(|name| cell.node_named(name)) {
+            self.note_node(Event::NodeChanged, node.id());
+        }
         match key.kind.as_str() {
             kind::POD => self.observe_pod(cell, before, after, is_edited),
-            kind::NODE | kind::NAMESPACE => self.domains_changed |= is_edited && cell.has_terms(),
-            kind::RESOURCE_QUOTA => _ = self.namespaces.insert(key.namespace.clone()),
-            kind::VOLUME_CLAIM => _ = self.volumes.insert(key.clone()),
-            kind::VOLUME | kind::STORAGE_CLASS => self.storage_changed = true,
+            kind::NODE | kind::NAMESPACE if is_edited && cell.has_terms() => {
+                self.events.insert(Event::DomainsChanged);
+            }
+            kind::RESOURCE_QUOTA => self.note_quota(&key.namespace),
+            kind::VOLUME_CLAIM => self.note_claim(key.clone()),
+            kind::VOLUME | kind::STORAGE_CLASS => {
+                self.events.insert(Event::VolumesChanged);
+            }
             kind::POD_GROUP => {
-                self.gangs.insert(key.clone());
+                self.note_gang(key);
                 self.evictions_eased = true;
             }
             kind::DISRUPTION_BUDGET => self.evictions_eased = true,
             // A pod that has become production no longer waits for borrowers, on any node.
-            kind::CELL_CONFIG => (self.evictions_eased, self.domains_changed) = (true, true),
+            kind::CELL_CONFIG => (self.evictions_eased, self.anything_changed) = (true, true),
             // The default priority class decides which pods a quota's scope selects.
-            kind::PRIORITY_CLASS | kind::RULES_VERSION => self.domains_changed |= is_edited,
+            kind::PRIORITY_CLASS | kind::RULES_VERSION => self.anything_changed |= is_edited,
             _ => {}
         }
+    }
+
+    fn note_node(&mut self, event: Event, node: Uid) {
+        self.events.insert(event);
+        self.nodes.insert(node);
+    }
+
+    fn note_quota(&mut self, namespace: &Name) {
+        self.events.insert(Event::QuotaChanged);
+        self.namespaces.insert(namespace.clone());
+    }
+
+    fn note_claim(&mut self, claim: Key) {
+        self.events.insert(Event::ClaimChanged);
+        self.claims.insert(claim);
+    }
+
+    fn note_gang(&mut self, gang: &Key) {
+        self.events.insert(Event::GangChanged);
+        self.gangs.insert(gang.clone());
     }
 
     fn observe_pod(&mut self, cell: &CellState, before: Option<&Object>, after: Option<&Object>, is_edited: bool) {
@@ -82,15 +115,15 @@ impl RequeueHints {
         if let Some(node) =
             before.and_then(Object::held_node).filter(|node| after.and_then(Object::held_node) != Some(*node))
         {
-            self.nodes.insert(node);
+            self.note_node(Event::RoomFreed, node);
         }
         let is_present = [before, after].map(|side| side.is_some_and(Object::may_be_running));
         let lingers = [before, after].map(|side| side.is_some_and(Object::is_lingering));
         if let Some(pod) = before.filter(|pod| lingers == [true, false] && cell.has_quota(&pod.key().namespace)) {
-            self.namespaces.insert(pod.key().namespace.clone());
+            self.note_quota(&pod.key().namespace);
         }
         if let (Some(pod), [true, false]) = (before, is_present) {
-            self.volumes.extend(pod.claims_used());
+            pod.claims_used().for_each(|claim| self.note_claim(claim));
         }
         let is_ready = [before, after].map(|side| side.is_some_and(Object::is_ready));
         for pod in [before, after].into_iter().flatten() {
@@ -107,13 +140,15 @@ impl RequeueHints {
         }
         // A new member may complete its gang, and a placed one may lower what it lacks.
         let member = after.filter(|_| is_edited || room[0] != room[1]).and_then(|pod| cell.pod_parts(pod.uid()));
-        self.gangs.extend(member.and_then(|(_, class)| class.gang()).cloned());
+        if let Some(gang) = member.and_then(|(_, class)| class.gang()) {
+            self.note_gang(gang);
+        }
     }
 
     fn room_came_back(&mut self, cell: &CellState, pod: &Object, node: Uid) {
-        self.nodes.insert(node);
+        self.note_node(Event::RoomFreed, node);
         if cell.has_quota(&pod.key().namespace) {
-            self.namespaces.insert(pod.key().namespace.clone());
+            self.note_quota(&pod.key().namespace);
         }
     }
 
@@ -126,9 +161,11 @@ impl RequeueHints {
             return;
         }
         if self.moved.len() < MAX_MOVED {
+            self.events.insert(Event::PodMoved);
             self.moved.push(pod.clone());
         } else {
-            self.domains_changed = true;
+            // The same misfits wait for this event, and it concerns every pod.
+            self.events.insert(Event::DomainsChanged);
         }
     }
 
@@ -136,16 +173,19 @@ impl RequeueHints {
     pub(super) fn plan_failed(&mut self, cell: &CellState, pod: Option<&Object>, node: Uid) {
         let Some(pod) = pod else {
             // It is gone, and with it what its labels and namespace were.
-            self.domains_changed = true;
+            self.anything_changed = true;
             return;
         };
         self.room_came_back(cell, pod, node);
         self.pod_moved(cell, pod);
         // The plan may have given its claims the volumes that other claims wait for.
-        self.storage_changed |= pod.claims_used().next().is_some();
+        for claim in pod.claims_used() {
+            self.events.insert(Event::VolumesChanged);
+            self.note_claim(claim);
+        }
     }
 
-    /// Opens the blocked lines that have reason to hope.
+    /// Offers the blocked classes again that the changes may have helped.
     pub(super) fn wake(self, cell: &CellState, queue: &mut Queue, scheduler: &str, now: Timestamp) {
         let [nodes, freed] =
             [&self.nodes, &self.freed].map(|uids| Vec::from_iter(uids.iter().filter_map(|uid| cell.node(*uid))));
@@ -157,31 +197,64 @@ impl RequeueHints {
                 claims -= usize::from(!is_holder);
                 queue.set_starving(pod.uid(), true);
                 queue.reopen(pod.uid());
-            } else if self.could_help(cell, &pod, &nodes) {
-                queue.reopen(pod.uid());
+                continue;
+            }
+            match self.prospect(cell, &pod, queue.waits_for(pod.uid()), &nodes) {
+                Prospect::MayFit => queue.reopen(pod.uid()),
+                Prospect::WaitsFor(events) => queue.set_waits_for(pod.uid(), events),
             }
         }
     }
 
-    fn could_help(&self, cell: &CellState, pod: &Pod, improved: &[&Node]) -> bool {
-        let (class, fit) = (pod.class(), cell.fit(pod.class()));
-        let may_preempt = cell.outranks_any(pod);
-        if fit.barrier().is_some() {
-            return false;
+    /// Whether an event that has happened could let `pod` onto a node that has not itself changed.
+    fn reaches_every_node(&self, event: Event, cell: &CellState, pod: &Pod) -> bool {
+        match event {
+            Event::NodeChanged | Event::RoomFreed => false,
+            Event::PodMoved => self.moved.iter().any(|other| cell.is_entangled(pod.class(), other)),
+            Event::DomainsChanged => true,
+            Event::QuotaChanged => self.namespaces.contains(&pod.key().namespace),
+            Event::ClaimChanged => pod.claims_used().any(|claim| self.claims.contains(&claim)),
+            Event::VolumesChanged => pod.claims_used().next().is_some(),
+            Event::GangChanged => pod.class().gang().is_some_and(|gang| self.gangs.contains(gang)),
         }
+    }
+
+    /// Judges a blocked pod that was known to wait for one of `awaited`. `improved` are the nodes that have changed.
+    fn prospect(&self, cell: &CellState, pod: &Pod, awaited: Events, improved: &[&Node]) -> Prospect {
+        let (class, fit) = (pod.class(), cell.fit(pod.class()));
+        if let Some(barrier) = fit.barrier() {
+            return Prospect::WaitsFor(awaited.union(barrier.cleared_by()));
+        }
+        let may_preempt = cell.outranks_any(pod);
         if class.gang().is_some_and(|gang| self.gangs.contains(gang)) || (may_preempt && self.evictions_eased) {
-            return true;
+            return Prospect::MayFit;
         }
         // A gang whose succeeded members count towards its minimum needs no more members than are waiting.
         let counts_on_successes = |gang: Gang| gang.min_member() > Some(gang.lacking() + gang.placed().len());
         if self.fewer_waiting.contains(&pod.key().namespace) && cell.gang(class).is_some_and(counts_on_successes) {
-            return true;
+            return Prospect::MayFit;
         }
-        let has_hope = |node: &Node| fit.on(node) || (may_preempt && could_preempt_on(cell, pod, node));
-        let reaches_every_node = self.domains_changed
-            || self.namespaces.contains(&pod.key().namespace)
-            || pod.claims_used().any(|claim| self.storage_changed || self.volumes.contains(&claim))
-            || self.moved.iter().any(|other| cell.is_entangled(class, other));
-        if reaches_every_node { cell.nodes().iter().any(has_hope) } else { improved.iter().copied().any(has_hope) }
+
+        // Victims or other members can be what a node's first misfit depends on, so such pods heed every event.
+        let heeds_everything = may_preempt || class.gang().is_some();
+        let is_awaited = |event: &&Event| heeds_everything || awaited.contains(**event);
+        let needs_every_node = self.anything_changed
+            || self.events.iter().filter(is_awaited).any(|event| self.reaches_every_node(*event, cell, pod));
+        let mut awaited = match (heeds_everything, needs_every_node) {
+            (true, _) => Events::ALL,
+            (false, true) => Events::NONE,
+            (false, false) => awaited,
+        };
+        let may_fit_on = |node: &Node| {
+            let Some(events) = fit.waits_for(node) else { return true };
+            awaited = awaited.union(events);
+            may_preempt && could_preempt_on(cell, pod, node)
+        };
+        let may_fit = if needs_every_node {
+            cell.nodes().iter().any(may_fit_on)
+        } else {
+            improved.iter().copied().any(may_fit_on)
+        };
+        if may_fit { Prospect::MayFit } else { Prospect::WaitsFor(awaited) }
     }
 }

@@ -1,15 +1,15 @@
 //! One scheduler's waiting pods.
 //!
 //! Invariant: each is in exactly one slot: in its class's queue, backing off until a time, or in a transaction in flight.
-//! A line that fits nowhere is blocked as a whole, so a round costs nothing for the pods that it cannot help.
-//! A line that is paused is neither offered nor told of changes until its time has come.
+//! A class that fits nowhere is blocked as a whole, so a round costs nothing for the pods that it cannot help.
+//! A class that is paused is neither offered nor told of changes until its time has come.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use omega_cell::{ClassId, Name, Pod, Refusal, Timestamp, Uid};
+use omega_cell::{ClassId, Events, Name, Pod, Refusal, Timestamp, Uid};
 
 use super::stalls::{Cause, Stall};
 use super::starvation::Respite;
@@ -17,23 +17,23 @@ use crate::retry::Backoff;
 
 /// Losing a race is routine, so the first retries come at once.
 const FREE_SETBACKS: u32 = 3;
-const REST: Backoff = Backoff { first: Duration::from_millis(10), longest: Duration::from_secs(2) };
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(10), longest: Duration::from_secs(2) };
 
 /// The highest priority first, and then the oldest.
 pub(super) type Rank = (Reverse<i32>, Uid);
-/// Lines, by the rank of their first pod.
+/// The classes, by the rank of their first pod.
 pub(super) type Heads = BTreeMap<Rank, ClassId>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Slot {
-    ClassQueue,
-    Resting(Timestamp),
-    Flight,
+    Queued,
+    BackingOff(Timestamp),
+    InFlight,
 }
 
 struct Waiter {
     /// The id that its class had when it was added. A plan that is undone can give the class another.
-    line: ClassId,
+    class: ClassId,
     slot: Slot,
     setbacks: u32,
     lost_races: u32,
@@ -47,9 +47,11 @@ struct ClassQueue {
     namespace: Name,
     priority: i32,
     pods: BTreeSet<Uid>,
-    /// Those that rest or are in flight too.
+    /// This also counts the pods that are backing off or in flight.
     waiters: usize,
     is_blocked: bool,
+    /// While it is blocked: the events of which one must come before its pods can fit.
+    waits_for: Events,
     is_paused: bool,
     /// At this time it is offered again, whatever has or has not changed.
     reopens_at: Option<Timestamp>,
@@ -65,11 +67,11 @@ impl ClassQueue {
 #[derive(Default)]
 pub(super) struct Queue {
     waiters: HashMap<Uid, Waiter>,
-    lines: HashMap<ClassId, ClassQueue>,
+    classes: HashMap<ClassId, ClassQueue>,
     /// By namespace.
     open: BTreeMap<Name, Heads>,
     blocked: Heads,
-    resting: BTreeSet<(Timestamp, Uid)>,
+    backing_off: BTreeSet<(Timestamp, Uid)>,
     reopenings: BTreeSet<(Timestamp, ClassId)>,
     stalls: BTreeMap<ClassId, Stall>,
     /// The store's last refusal of a pod, and how often in a row it has given it.
@@ -80,11 +82,11 @@ pub(super) struct Queue {
 impl Queue {
     /// Adds a pod, or moves it if its class has changed.
     pub(super) fn add(&mut self, pod: &Pod) {
-        let (uid, line) = (pod.uid(), pod.class().id());
+        let (uid, class) = (pod.uid(), pod.class().id());
         let slot = match self.waiters.get(&uid) {
-            Some(waiter) if waiter.line == line => return,
-            Some(waiter) if waiter.slot == Slot::Flight => Slot::Flight,
-            _ => Slot::ClassQueue,
+            Some(waiter) if waiter.class == class => return,
+            Some(waiter) if waiter.slot == Slot::InFlight => Slot::InFlight,
+            _ => Slot::Queued,
         };
         let untried_since = self.waiters.get(&uid).map_or(Some(pod.created().time()), |it| it.untried_since);
         self.remove(uid);
@@ -96,27 +98,28 @@ impl Queue {
                 pods: BTreeSet::new(),
                 waiters: 0,
                 is_blocked: false,
+                waits_for: Events::ALL,
                 is_paused: false,
                 reopens_at: None,
             }
         };
-        self.lines.entry(line).or_insert_with(new).waiters += 1;
+        self.classes.entry(class).or_insert_with(new).waiters += 1;
         self.waiters.insert(
             uid,
-            Waiter { line, slot: Slot::Flight, setbacks: 0, lost_races: 0, untried_since, is_starving: false },
+            Waiter { class, slot: Slot::InFlight, setbacks: 0, lost_races: 0, untried_since, is_starving: false },
         );
         self.move_to(uid, slot);
     }
 
     pub(super) fn remove(&mut self, pod: Uid) {
-        self.move_to(pod, Slot::Flight);
-        let Some(Waiter { line: id, .. }) = self.waiters.remove(&pod) else { return };
-        let line = self.lines.get_mut(&id).expect("a waiter has a line");
-        line.waiters -= 1;
-        if line.waiters == 0 {
+        self.move_to(pod, Slot::InFlight);
+        let Some(Waiter { class: id, .. }) = self.waiters.remove(&pod) else { return };
+        let class = self.classes.get_mut(&id).expect("a waiter has a class");
+        class.waiters -= 1;
+        if class.waiters == 0 {
             self.set_reopening(id, None);
             self.stalls.remove(&id);
-            self.lines.remove(&id);
+            self.classes.remove(&id);
         }
         if !self.refusals.is_empty() {
             self.refusals.remove(&pod);
@@ -128,7 +131,7 @@ impl Queue {
     }
 
     pub(super) fn sent(&mut self, pod: Uid) {
-        self.move_to(pod, Slot::Flight);
+        self.move_to(pod, Slot::InFlight);
     }
 
     /// When the pod was created, if this is the first placement of it.
@@ -137,12 +140,12 @@ impl Queue {
     }
 
     pub(super) fn is_in_flight(&self, pod: Uid) -> bool {
-        self.waiters.get(&pod).is_some_and(|waiter| waiter.slot == Slot::Flight)
+        self.waiters.get(&pod).is_some_and(|waiter| waiter.slot == Slot::InFlight)
     }
 
-    /// Offers the pod again, and its line with it.
+    /// Offers the pod again, and its class with it.
     pub(super) fn reopen(&mut self, pod: Uid) {
-        self.move_to(pod, Slot::ClassQueue);
+        self.move_to(pod, Slot::Queued);
         self.set_blocked(pod, false);
     }
 
@@ -162,25 +165,25 @@ impl Queue {
         let earlier = waiter.setbacks.checked_sub(FREE_SETBACKS);
         waiter.setbacks = waiter.setbacks.saturating_add(1);
         match earlier {
-            Some(earlier) => self.move_to(pod, Slot::Resting(now + REST.delay(earlier))),
+            Some(earlier) => self.move_to(pod, Slot::BackingOff(now + BACKOFF.delay(earlier))),
             None => self.reopen(pod),
         }
     }
 
-    /// Brings back the pods that have rested until `now`.
+    /// Brings back the pods that have backed off until `now`.
     pub(super) fn flush_backoff(&mut self, now: Timestamp) {
-        while let Some(&(_, pod)) = self.resting.first().filter(|(until, _)| *until <= now) {
+        while let Some(&(_, pod)) = self.backing_off.first().filter(|(until, _)| *until <= now) {
             self.reopen(pod);
         }
         while let Some(&(_, id)) = self.reopenings.first().filter(|(time, _)| *time <= now) {
             self.set_reopening(id, None);
-            self.edit_line(id, |line| (line.is_paused, line.is_blocked) = (false, false));
+            self.edit_class(id, |class| (class.is_paused, class.is_blocked) = (false, false));
         }
     }
 
-    pub(super) fn next_rousing(&self) -> Option<Timestamp> {
-        let rested = self.resting.first().map(|(until, _)| *until);
-        rested.into_iter().chain(self.reopenings.first().map(|(time, _)| *time)).min()
+    pub(super) fn next_wake_time(&self) -> Option<Timestamp> {
+        let backed_off = self.backing_off.first().map(|(until, _)| *until);
+        backed_off.into_iter().chain(self.reopenings.first().map(|(time, _)| *time)).min()
     }
 
     /// Ends every wait, since their times mean nothing once the clock has been set back.
@@ -190,27 +193,27 @@ impl Queue {
         self.respite = Respite::default();
     }
 
-    fn line_of(&self, pod: Uid) -> Option<ClassId> {
-        self.waiters.get(&pod).map(|waiter| waiter.line)
+    fn class_of(&self, pod: Uid) -> Option<ClassId> {
+        self.waiters.get(&pod).map(|waiter| waiter.class)
     }
 
     fn set_reopening(&mut self, id: ClassId, time: Option<Timestamp>) {
-        let line = self.lines.get_mut(&id).expect("a waiter has a line");
-        if let Some(old) = std::mem::replace(&mut line.reopens_at, time) {
+        let class = self.classes.get_mut(&id).expect("a waiter has a class");
+        if let Some(old) = std::mem::replace(&mut class.reopens_at, time) {
             self.reopenings.remove(&(old, id));
         }
         self.reopenings.extend(time.map(|time| (time, id)));
     }
 
-    fn pause_line(&mut self, id: ClassId, until: Timestamp) {
+    fn pause_class(&mut self, id: ClassId, until: Timestamp) {
         self.set_reopening(id, Some(until));
-        self.edit_line(id, |line| line.is_paused = true);
+        self.edit_class(id, |class| class.is_paused = true);
     }
 
-    /// Pauses the lines of a namespace that are open.
+    /// Pauses the classes of a namespace that are open.
     pub(super) fn pause_namespace(&mut self, namespace: &Name, until: Timestamp) {
         let open = Vec::from_iter(self.open.get(namespace).into_iter().flat_map(Heads::values).copied());
-        open.into_iter().for_each(|id| self.pause_line(id, until));
+        open.into_iter().for_each(|id| self.pause_class(id, until));
     }
 
     /// Notes a refusal of the pod by the store, and returns how often in a row it has been this very one.
@@ -225,44 +228,44 @@ impl Queue {
     }
 
     pub(super) fn stall_of(&self, pod: Uid) -> Option<&Stall> {
-        if self.stalls.is_empty() { None } else { self.stalls.get(&self.line_of(pod)?) }
+        if self.stalls.is_empty() { None } else { self.stalls.get(&self.class_of(pod)?) }
     }
 
-    /// Marks the line of `stall.pod`, and with `is_paused` takes it out of the rounds until the stall's time.
+    /// Marks the class of `stall.pod`, and with `is_paused` takes it out of the rounds until the stall's time.
     pub(super) fn stall(&mut self, stall: Stall, is_paused: bool) {
-        let Some(id) = self.line_of(stall.pod) else { return };
+        let Some(id) = self.class_of(stall.pod) else { return };
         if is_paused {
-            self.pause_line(id, stall.until);
+            self.pause_class(id, stall.until);
         }
         self.stalls.insert(id, stall);
     }
 
     /// The pod could not search for victims because of its stall, so it needs another round when that is over.
     pub(super) fn reopen_after_stall(&mut self, pod: Uid) {
-        if let Some((id, stall)) = self.line_of(pod).zip(self.stall_of(pod)) {
+        if let Some((id, stall)) = self.class_of(pod).zip(self.stall_of(pod)) {
             self.set_reopening(id, Some(stall.until));
         }
     }
 
     pub(super) fn end_stall(&mut self, pod: Uid) {
         if !self.stalls.is_empty()
-            && let Some(id) = self.line_of(pod)
+            && let Some(id) = self.class_of(pod)
         {
             self.stalls.remove(&id);
         }
     }
 
-    /// Returns the stalled lines that a round at `now` is free to try again.
+    /// Returns the stalled classes that a round at `now` is free to try again.
     pub(super) fn stalls_on_trial(&self, now: Timestamp) -> Vec<ClassId> {
-        let is_open = |id: &ClassId| self.lines[id].head().is_some() && !self.lines[id].is_blocked;
+        let is_open = |id: &ClassId| self.classes[id].head().is_some() && !self.classes[id].is_blocked;
         self.stalls.iter().filter(|(id, stall)| stall.until <= now && is_open(id)).map(|(id, _)| *id).collect()
     }
 
-    /// Ends the stalls of those lines that were tried at `now`, and did not fit for some ordinary reason.
+    /// Ends the stalls of those classes that were tried at `now`, and did not fit for some ordinary reason.
     pub(super) fn end_outdated_stalls(&mut self, tried: &[ClassId], now: Timestamp) {
         for id in tried {
             let has_not_failed_again = self.stalls.get(id).is_some_and(|stall| stall.until <= now);
-            if has_not_failed_again && self.lines[id].is_blocked {
+            if has_not_failed_again && self.classes[id].is_blocked {
                 self.stalls.remove(id);
             }
         }
@@ -272,20 +275,32 @@ impl Queue {
         self.stalls.len()
     }
 
-    /// Returns a pod of each stalled line, with the cause.
+    /// Returns a pod of each stalled class, with the cause.
     pub(super) fn stalls(&self) -> impl Iterator<Item = (Uid, &Cause)> {
         self.stalls.iter().map(|(id, stall)| {
-            let still_waits = self.line_of(stall.pod) == Some(*id);
-            let other = self.lines[id].pods.first().filter(|_| !still_waits);
+            let still_waits = self.class_of(stall.pod) == Some(*id);
+            let other = self.classes[id].pods.first().filter(|_| !still_waits);
             (other.copied().unwrap_or(stall.pod), &stall.cause)
         })
     }
 
-    /// Sets the pod's line aside.
+    /// Sets the pod's class aside.
     pub(super) fn block(&mut self, pod: Uid) {
         self.set_starving(pod, false);
-        self.move_to(pod, Slot::ClassQueue);
+        self.move_to(pod, Slot::Queued);
         self.set_blocked(pod, true);
+        self.set_waits_for(pod, Events::ALL);
+    }
+
+    /// Returns the events that the class of a blocked pod waits for.
+    pub(super) fn waits_for(&self, pod: Uid) -> Events {
+        self.class_of(pod).map_or(Events::ALL, |id| self.classes[&id].waits_for)
+    }
+
+    pub(super) fn set_waits_for(&mut self, pod: Uid, events: Events) {
+        if let Some(class) = self.class_of(pod).and_then(|id| self.classes.get_mut(&id)) {
+            class.waits_for = events;
+        }
     }
 
     pub(super) fn set_starving(&mut self, pod: Uid, is_starving: bool) {
@@ -297,38 +312,38 @@ impl Queue {
     }
 
     fn set_blocked(&mut self, pod: Uid, is_blocked: bool) {
-        if let Some(line) = self.line_of(pod) {
-            self.edit_line(line, |line| line.is_blocked = is_blocked);
+        if let Some(class) = self.class_of(pod) {
+            self.edit_class(class, |class| class.is_blocked = is_blocked);
         }
     }
 
     fn move_to(&mut self, pod: Uid, slot: Slot) {
         let Some(waiter) = self.waiters.get_mut(&pod).filter(|waiter| waiter.slot != slot) else { return };
-        let line = waiter.line;
+        let class = waiter.class;
         match std::mem::replace(&mut waiter.slot, slot) {
-            Slot::ClassQueue => self.edit_line(line, |line| _ = line.pods.remove(&pod)),
-            Slot::Resting(until) => _ = self.resting.remove(&(until, pod)),
-            Slot::Flight => {}
+            Slot::Queued => self.edit_class(class, |class| _ = class.pods.remove(&pod)),
+            Slot::BackingOff(until) => _ = self.backing_off.remove(&(until, pod)),
+            Slot::InFlight => {}
         }
         match slot {
-            Slot::ClassQueue => self.edit_line(line, |line| _ = line.pods.insert(pod)),
-            Slot::Resting(until) => _ = self.resting.insert((until, pod)),
-            Slot::Flight => {}
+            Slot::Queued => self.edit_class(class, |class| _ = class.pods.insert(pod)),
+            Slot::BackingOff(until) => _ = self.backing_off.insert((until, pod)),
+            Slot::InFlight => {}
         }
     }
 
-    /// Keeps the line listed under its first pod, among the open or the blocked.
-    fn edit_line(&mut self, id: ClassId, edit: impl FnOnce(&mut ClassQueue)) {
-        let line = self.lines.get_mut(&id).expect("a waiter has a line");
-        let before = (line.head(), line.is_blocked);
-        edit(line);
-        // An empty line hears no news, so it must not stay blocked.
-        line.is_blocked &= !line.pods.is_empty();
-        let after = (line.head(), line.is_blocked);
+    /// Keeps the class listed under its first pod, among the open or the blocked.
+    fn edit_class(&mut self, id: ClassId, edit: impl FnOnce(&mut ClassQueue)) {
+        let class = self.classes.get_mut(&id).expect("a waiter has a class");
+        let before = (class.head(), class.is_blocked);
+        edit(class);
+        // An empty class is told of no changes, so it must not stay blocked.
+        class.is_blocked &= !class.pods.is_empty();
+        let after = (class.head(), class.is_blocked);
         if before == after {
             return;
         }
-        let open = self.open.entry(line.namespace.clone()).or_default();
+        let open = self.open.entry(class.namespace.clone()).or_default();
         if let (Some(head), was_blocked) = before {
             if was_blocked {
                 self.blocked.remove(&head)
@@ -344,27 +359,29 @@ impl Queue {
             };
         }
         if open.is_empty() {
-            self.open.remove(&line.namespace);
+            self.open.remove(&class.namespace);
         }
     }
 
-    pub(super) fn open_lines(&self) -> &BTreeMap<Name, Heads> {
+    pub(super) fn open_classes(&self) -> &BTreeMap<Name, Heads> {
         &self.open
     }
 
-    pub(super) fn line(&self, line: ClassId) -> &BTreeSet<Uid> {
-        &self.lines[&line].pods
+    pub(super) fn pods_of(&self, id: ClassId) -> &BTreeSet<Uid> {
+        &self.classes[&id].pods
     }
 
-    /// The first pod of each blocked line, in order.
+    /// The first pod of each blocked class, in order.
     pub(super) fn blocked(&self) -> impl ExactSizeIterator<Item = Uid> {
         self.blocked.keys().map(|(_, pod)| *pod)
     }
 
     /// All that are neither in flight nor paused, in order.
     pub(super) fn all(&self) -> Vec<Uid> {
-        let grounded = self.waiters.iter().filter(|(_, it)| it.slot != Slot::Flight && !self.lines[&it.line].is_paused);
-        let mut ranks: Vec<Rank> = grounded.map(|(pod, it)| (Reverse(self.lines[&it.line].priority), *pod)).collect();
+        let grounded =
+            self.waiters.iter().filter(|(_, it)| it.slot != Slot::InFlight && !self.classes[&it.class].is_paused);
+        let mut ranks: Vec<Rank> =
+            grounded.map(|(pod, it)| (Reverse(self.classes[&it.class].priority), *pod)).collect();
         ranks.sort_unstable();
         ranks.into_iter().map(|(_, pod)| pod).collect()
     }

@@ -13,7 +13,7 @@ use super::queue::{Queue, Rank};
 /// Large enough to spread the cost of a commit thin, small enough that a round takes about a millisecond.
 const MAX_OFFERED: usize = 1024;
 
-/// Merges one namespace's open lines. A line is started only when its first pod is due.
+/// Merges one namespace's open classes. A class is started only when its first pod is due.
 struct Merge<'a> {
     namespace: &'a Name,
     unstarted: Peekable<btree_map::Iter<'a, Rank, ClassId>>,
@@ -24,10 +24,10 @@ struct Merge<'a> {
 impl<'a> Merge<'a> {
     fn peek(&mut self, queue: &'a Queue) -> Option<Rank> {
         let due = self.due.peek().map(|Reverse((rank, _))| *rank);
-        let Some((head, line)) = self.unstarted.next_if(|(head, _)| due.is_none_or(|due| **head < due)) else {
+        let Some((head, class)) = self.unstarted.next_if(|(head, _)| due.is_none_or(|due| **head < due)) else {
             return due;
         };
-        let mut pods = queue.line(*line).iter();
+        let mut pods = queue.pods_of(*class).iter();
         pods.next();
         self.due.push(Reverse((*head, self.started.len())));
         self.started.push(pods);
@@ -36,8 +36,8 @@ impl<'a> Merge<'a> {
 
     /// Follows a `peek`.
     fn pop(&mut self) -> Option<Uid> {
-        let Reverse(((priority, pod), line)) = self.due.pop()?;
-        self.due.extend(self.started[line].next().map(|following| Reverse(((priority, *following), line))));
+        let Reverse(((priority, pod), class)) = self.due.pop()?;
+        self.due.extend(self.started[class].next().map(|following| Reverse(((priority, *following), class))));
         Some(pod)
     }
 }
@@ -82,7 +82,7 @@ pub(super) struct ReadyPods<'a> {
 
 impl<'a> ReadyPods<'a> {
     pub(super) fn new(queue: &'a Queue) -> ReadyPods<'a> {
-        let merges: Vec<Merge> = (queue.open_lines().iter())
+        let merges: Vec<Merge> = (queue.open_classes().iter())
             .map(|(namespace, heads)| Merge {
                 namespace,
                 unstarted: heads.iter().peekable(),

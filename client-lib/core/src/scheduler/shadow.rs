@@ -154,7 +154,7 @@ impl ShadowCore {
         actual.keys().filter_map(|pod| self.cell.pod(*pod)).for_each(|pod| queue.add(&pod));
         // As an admin, so that it also plans while the real scheduler is paused.
         let stamp = Stamp::new(revision.next(), now, Author::new(Role::Admin, &self.target));
-        while !queue.open_lines().is_empty() {
+        while !queue.open_classes().is_empty() {
             let setting = Setting {
                 partition: Default::default(),
                 stamp: stamp.clone(),

@@ -43,7 +43,11 @@ async fn write_data(path: &Path) {
     let mut keys = serde_json::to_value(Credentials::generate("sample").unwrap()).unwrap();
     blank(&mut keys);
     let folder = Folder::lock(path).unwrap();
-    let identity = Identity { id: "sample".into(), ..Identity::of_new_cell(BTreeMap::new()) };
+    let identity = Identity {
+        id: "sample".into(),
+        first_rules: omega_cell::RULES_VERSION,
+        ..Identity::of_new_cell(BTreeMap::new())
+    };
     folder.found(&identity, &serde_json::from_value(keys).unwrap()).unwrap();
     folder.save_incarnations(&[(2, 22)].into()).unwrap();
     let Contents { mut log, database, .. } = folder.open().unwrap();

@@ -1,17 +1,23 @@
-//! Pods that the rules cannot tell apart share one class, and with it one copy of their template and labels.
+//! Pods that neither the rules nor a policy can tell apart form one class, which a scheduler judges once.
+//!
+//! Within a class, the pods that also have the same body and labels form a *variant*, and share one copy of those. A
+//! [`Class`] value belongs to a variant, and carries the id of the whole class.
+//!
+//! Invariant: no verdict and no count of steps depends on which variants share a class.
+
+mod table;
 
 use std::ops::Deref;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
-
-use crate::affinity::{Demand, Term};
-use crate::effort::{Effort, FETCHING};
+pub(crate) use self::table::Classes;
+use crate::affinity::Demand;
 use crate::gang::Membership;
-use crate::index::{ClassIndex, TermId};
-use crate::{Body, Digest, Key, Labels, Name, Object, Priority, Revision, Selector, Template, Uid};
+use crate::index::TermId;
+use crate::{Body, Key, Labels, Name, Object, Priority, Revision, Template};
 
-/// Names a class inside one copy of the cell, for as long as it has pods.
+/// Names a class inside one copy of the cell, for as long as it has pods. A pod's class gets a new id when a pod with
+/// a new affinity term arrives whose selector matches it.
 ///
 /// ```
 /// use omega_client::ClassId;
@@ -24,6 +30,10 @@ use crate::{Body, Digest, Key, Labels, Name, Object, Priority, Revision, Selecto
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ClassId(u64);
+
+/// Names a variant inside one copy of the cell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct VariantId(u64);
 
 /// Who holds room, and since when. The order is that of seniority.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -44,6 +54,7 @@ impl Claim {
     }
 }
 
+/// What the pods of one variant have in common.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Identity {
     body: Body,
@@ -71,22 +82,26 @@ impl Identity {
     }
 }
 
-/// Pods with the same template, namespace, target, labels, priority and gang. Where one fits, any of them would.
+/// Pods that the rules cannot tell apart. Where one fits, any of them would.
+///
+/// They have the same namespace, scheduling fields, claims, target, priority and gang, and the same affinity terms
+/// select them. Their names, images, commands and other labels may differ.
 ///
 /// ```
 /// use omega_client::testing::TestCell;
 ///
 /// let mut cell = TestCell::new();
-/// cell.add_pod("a cpu=2 gang=train").add_pod("b cpu=2 gang=train");
+/// cell.add_pod("a cpu=2 gang=train").add_pod("b cpu=2 gang=train @index=1");
 /// let (a, b) = (cell.pod("a"), cell.pod("b"));
 /// assert_eq!(a.class().id(), b.class().id());
 /// assert_eq!(a.class().template().requests().cpu, 2000);
 /// assert_eq!(a.class().gang().unwrap().name, "train");
 /// assert!(!a.class().borrows() && !a.borrows());
 /// ```
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Class {
     id: ClassId,
+    variant: VariantId,
     identity: Identity,
     template: Arc<Template>,
     terms: Vec<(Demand, TermId)>,
@@ -106,6 +121,10 @@ impl Class {
     /// A key for what a scheduler remembers about the class.
     pub fn id(&self) -> ClassId {
         self.id
+    }
+
+    pub(crate) fn variant(&self) -> VariantId {
+        self.variant
     }
 
     /// The pods' parsed spec.
@@ -170,7 +189,7 @@ pub struct Pod {
 }
 
 impl Pod {
-    /// The pods that are just like this one.
+    /// The pods that the rules cannot tell from this one.
     pub fn class(&self) -> &Class {
         &self.class
     }
@@ -181,79 +200,5 @@ impl Deref for Pod {
 
     fn deref(&self) -> &Object {
         &self.object
-    }
-}
-
-/// The live classes with their pods, and the live templates with the number of their classes.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Classes {
-    classes: HashMap<Identity, (Arc<Class>, HashSet<Uid>)>,
-    templates: HashMap<Digest, (Body, usize)>,
-    pub(crate) class_index: ClassIndex,
-    last_id: u64,
-}
-
-impl Classes {
-    /// Counts the pod into its class, and points it at the class's copies. A new class has its terms registered.
-    pub(crate) fn join(&mut self, pod: &mut Object, mut register: impl FnMut(Term) -> TermId) -> Arc<Class> {
-        let mut identity = Identity::of(pod);
-        let class = match self.classes.get_mut(&identity) {
-            Some((class, pods)) => {
-                pods.insert(pod.uid());
-                class.clone()
-            }
-            None => {
-                let (body, classes) = self.templates.entry(*pod.body().digest()).or_insert((identity.body, 0));
-                *classes += 1;
-                identity.body = body.clone();
-                self.last_id += 1;
-                let template: Arc<Template> = body.as_template().cloned().unwrap_or_default();
-                let terms = template.constraints.iter();
-                let terms =
-                    terms.map(|it| (it.demand, register(it.term_for(&identity.namespace, &identity.labels)))).collect();
-                let (id, borrows) = (ClassId(self.last_id), pod.borrows());
-                let class = Arc::new(Class { id, identity: identity.clone(), template, terms, borrows });
-                self.class_index.insert(&class);
-                self.classes.insert(identity, (class.clone(), HashSet::from_iter([pod.uid()])));
-                class
-            }
-        };
-        let shared = &class.identity;
-        if !(pod.body().is_shared_with(&shared.body) && pod.labels().is_shared_with(&shared.labels)) {
-            let spec = &mut pod.parts_mut().spec;
-            (spec.body, spec.labels) = (shared.body.clone(), shared.labels.clone());
-        }
-        class
-    }
-
-    /// Says whether the pod was the class's last.
-    pub(crate) fn leave(&mut self, class: &Class, pod: Uid) -> bool {
-        let (_, pods) = self.classes.get_mut(&class.identity).expect("a pod's class is live");
-        pods.remove(&pod);
-        if !pods.is_empty() {
-            return false;
-        }
-        self.classes.remove(&class.identity);
-        self.class_index.remove(class);
-        let digest = class.identity.body.digest();
-        let (_, classes) = self.templates.get_mut(digest).expect("a class's template is live");
-        *classes -= 1;
-        if *classes == 0 {
-            self.templates.remove(digest);
-        }
-        true
-    }
-
-    /// The pods in `namespace` that `selector` matches, in no order. It charges for counting them too.
-    pub(crate) fn pods_matching(&self, namespace: &str, selector: &Selector, effort: &mut Effort) -> Vec<Uid> {
-        let candidates = self.class_index.candidates(namespace, selector);
-        let matching = candidates.iter().filter(|class| selector.matches(class.labels()));
-        let pods: Vec<Uid> = matching.flat_map(|class| &self.classes[&class.identity].1).copied().collect();
-        effort.spend(1 + candidates.len() + FETCHING * pods.len());
-        pods
-    }
-
-    pub(crate) fn has_template(&self, digest: &Digest) -> bool {
-        self.templates.contains_key(digest)
     }
 }
