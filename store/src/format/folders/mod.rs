@@ -138,6 +138,8 @@ async fn a_store_starts_on_every_committed_data_folder_and_applies_its_log() {
         options.retention.age = Duration::MAX;
         Store::start(options).await.unwrap().stop().await.unwrap();
 
+        // The lone member has raised the rules, so the release before must no longer open the folder.
+        assert_eq!(Folder::lock(scratch.path()).unwrap().identity().unwrap().unwrap().format, FORMAT_VERSION);
         // The store may have gone on to end the hold, whose time is long past.
         let journal = |lines: Vec<String>| Vec::from_iter(lines.into_iter().filter(|line| line.starts_with("journal")));
         let (served, expected) = (journal(state_in(scratch.path())), journal(expected(format, APPLIED)));
@@ -151,6 +153,26 @@ fn every_committed_backup_is_restored_whole() {
         let scratch = TempDir::new().unwrap();
         let path = scratch.path().join("restored");
         crate::restore(&committed(format).join(BACKUP), &path).unwrap();
-        assert_eq!(state_in(&path), expected(format, APPLIED));
+        let (mut restored, mut expected) = (state_in(&path), expected(format, APPLIED));
+        if format > 1 {
+            // These backups hide a Secret's values in the journal, and the sample's third transaction writes one.
+            let third = expected.iter().position(|line| line.starts_with("journal 3 ")).unwrap();
+            assert_ne!(restored.remove(third), expected.remove(third));
+        }
+        assert_eq!(restored, expected);
     }
+}
+
+#[test]
+fn no_two_restores_of_a_backup_number_their_changes_alike() {
+    let scratch = TempDir::new().unwrap();
+    let first_number = |name: &str| {
+        let path = scratch.path().join(name);
+        crate::restore(&committed(FORMAT_VERSION).join(BACKUP), &path).unwrap();
+        let (machine, ..) = Folder::lock(&path).unwrap().open().unwrap().database.load().unwrap();
+        let newest = machine.cell.objects().into_iter().map(|object| object.modified()).max().unwrap();
+        assert!(machine.cell.counters().last_modified.0 > newest.0 + 1_000_000_000);
+        machine.cell.counters().last_modified
+    };
+    assert!(first_number("one") < first_number("two"));
 }
