@@ -246,7 +246,7 @@ mod tests {
             assert!(description.refresh_gpus() && !description.refresh_gpus());
             cell.commit(description.registration(Some(&cell.get(&key)), false));
             let status = cell.get(&key).status().to_value();
-            let condition = omega_api::status::condition(&status, GPUS_READY).unwrap();
+            let condition = omega_api::json::items(&status["conditions"]).find(|it| it["type"] == GPUS_READY).unwrap();
             assert_eq!((&status["allocatable"]["a.b/gpu"], &condition["status"]), (&json!(count), &json!(is_ready)));
             assert_eq!(condition["message"].to_string().contains("a.yaml:1"), is_ready == "False");
         }

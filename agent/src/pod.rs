@@ -4,13 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use omega_api::model::ContainerRole;
 use serde::{Deserialize, Serialize};
 
 use crate::leaving::Leaving;
 use crate::room::Room;
 use crate::run_folder::{Exit, ExitReason, Health};
 use crate::time::Time;
-use crate::workload::{Container, PodInputs, Role, WaitingReason, Workload};
+use crate::workload::{Container, PodInputs, WaitingReason, Workload};
 
 /// A cell's id and a pod's uid. It names folders and cgroups, so it is never made of a user's text.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -171,18 +172,18 @@ impl LocalPod {
 
     /// An init container has failed or every main one has ended, and the restart policy leaves it at that.
     pub fn ran_its_course(&self) -> bool {
-        let last_exits = |role: Role| {
+        let last_exits = |role: ContainerRole| {
             let members = self.members().filter(move |(container, _)| container.role == role);
-            members.map(|(container, history)| history.exit().filter(|exit| !container.restart.restarts(exit)))
+            members.map(|(container, history)| history.exit().filter(|exit| !exit.leads_to_restart(container.restart)))
         };
-        last_exits(Role::Init).flatten().any(|exit| !exit.succeeded()) || last_exits(Role::Main).all(|it| it.is_some())
+        last_exits(ContainerRole::Init).flatten().any(|exit| !exit.succeeded()) || last_exits(ContainerRole::Main).all(|it| it.is_some())
     }
 
     /// Whether every main container has exited with 0, be it only when it was told to stop.
     pub fn has_exited_cleanly(&self) -> bool {
         // An exit has a message if a failed probe or hook brought it about.
         let is_clean = |exit: &Exit| exit.reason == ExitReason::Completed && exit.message.is_none();
-        let mut main = self.members().filter(|(container, _)| container.role == Role::Main);
+        let mut main = self.members().filter(|(container, _)| container.role == ContainerRole::Main);
         main.all(|(_, history)| history.exit().is_some_and(is_clean))
     }
 
@@ -198,9 +199,9 @@ impl LocalPod {
         let has_run = |index: &usize| self.containers[*index].current.is_some() && !self.ran_before_reboot(*index);
         let furthest = (0..self.containers.len()).rfind(has_run).unwrap_or(0);
         let holds_up = |index: usize, (container, history): &(&Container, &History)| match container.role {
-            Role::Init => self.ran_before_reboot(index) || !history.exit().is_some_and(Exit::succeeded),
-            Role::Sidecar => !history.health().is_some_and(|health| health.started),
-            Role::Main => false,
+            ContainerRole::Init => self.ran_before_reboot(index) || !history.exit().is_some_and(Exit::succeeded),
+            ContainerRole::Sidecar => !history.health().is_some_and(|health| health.started),
+            ContainerRole::Main => false,
         };
         self.members()
             .enumerate()

@@ -18,6 +18,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use omega_api::model::RestartPolicy;
 use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
@@ -115,6 +116,15 @@ impl Exit {
     pub fn unknown(message: String, started_at: Time, finished_at: Time) -> Exit {
         let (code, reason) = (KILLED_CODE, ExitReason::Unknown);
         Exit { code, reason, message: Some(short(&message)), interrupted: false, started_at, finished_at }
+    }
+
+    /// Whether a container with this policy runs again after this exit.
+    pub fn leads_to_restart(&self, policy: RestartPolicy) -> bool {
+        match policy {
+            RestartPolicy::Always => true,
+            RestartPolicy::OnFailure => !self.succeeded(),
+            RestartPolicy::Never => false,
+        }
     }
 
     pub fn succeeded(&self) -> bool {

@@ -52,6 +52,11 @@ pub fn object_to_json(object: &Object) -> Value {
     manifest
 }
 
+/// Returns the items of a JSON list, and none for any other value.
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
 /// Copies `addition` into `base`, map by map.
 fn merge(base: &mut Value, addition: Value) {
     match (base, addition) {

@@ -36,6 +36,12 @@ pub fn plain(value: &Value) -> String {
     }
 }
 
+/// Returns ` (reason: message)`, without whichever of the two is empty.
+pub(crate) fn because(reason: &str, message: &str) -> String {
+    let parts: Vec<&str> = [reason, message].into_iter().filter(|part| !part.is_empty()).collect();
+    if parts.is_empty() { String::new() } else { format!(" ({})", parts.join(": ")) }
+}
+
 /// A length of time in its largest one or two units: `45s`, `3m20s`, `5h`, `12d`.
 pub fn age(duration: Duration) -> String {
     let seconds = duration.as_secs();

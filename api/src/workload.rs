@@ -1,16 +1,15 @@
 //! What the manifest reader, the controllers and the commands must agree on about workloads.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 pub use omega_cell::allowance::EvictionAllowance;
 use omega_cell::priority_limit::{PriorityLimit, PriorityRequest};
-use omega_cell::{CellState, Invalid, Key, Object, Selector, Stage, Uid, host_access};
+use omega_cell::{CellState, Key, Object, Stage, Uid,};
 pub use omega_cell::{Portion, node_named_by};
 use serde_json::Value;
 
-pub const KINDS: [&str; 7] =
-    ["Job", "Deployment", "StatefulSet", "DaemonSet", "CronJob", "ReplicaSet", "ReplicationController"];
+use crate::host_access::{HostAccess, host_access};
+use crate::kinds::{CONTROLLER_REVISION, DAEMON_SET, REPLICA_SET};
 
 /// On a Job: the Jobs of its namespace that must have succeeded before it starts, with commas between.
 pub const AFTER_ANNOTATION: &str = "omega/after";
@@ -35,10 +34,6 @@ pub fn predecessor_names(annotation: &str) -> impl Iterator<Item = &str> {
     annotation.split(',').map(str::trim).filter(|name| !name.is_empty())
 }
 
-pub fn selector_of(kind: &str, spec: &Value) -> Result<Selector, Invalid> {
-    let read = if kind == "ReplicationController" { Selector::from_map } else { Selector::from_value };
-    read(&spec["selector"])
-}
 
 /// The number of a ReplicaSet or a ControllerRevision in its owner's history.
 pub fn revision_of(object: &Object) -> u64 {
@@ -48,7 +43,7 @@ pub fn revision_of(object: &Object) -> u64 {
 /// The ReplicaSets or ControllerRevisions of a workload, the oldest revision first.
 pub fn history(cell: &CellState, owner: Uid) -> Vec<&Object> {
     let children = cell.children(owner).at(Stage::Other).filter_map(|child| cell.object(child));
-    let is_revision = |it: &&Object| matches!(it.key().kind.as_str(), "ReplicaSet" | "ControllerRevision");
+    let is_revision = |it: &&Object| matches!(it.key().kind.as_str(), REPLICA_SET | CONTROLLER_REVISION);
     let mut history: Vec<&Object> = children.filter(is_revision).collect();
     history.sort_by_key(|object| revision_of(object));
     history
@@ -57,7 +52,7 @@ pub fn history(cell: &CellState, owner: Uid) -> Vec<&Object> {
 /// The template that a workload had at one entry of its [`history`].
 pub fn template_at(revision: &Object) -> Value {
     let body = revision.body().to_value();
-    let holder = if revision.key().kind == "ReplicaSet" { &body } else { &body["data"] };
+    let holder = if revision.key().kind == REPLICA_SET { &body } else { &body["data"] };
     without_hash(holder["spec"]["template"].clone())
 }
 
@@ -77,7 +72,8 @@ pub fn without_hash(mut template: Value) -> Value {
 /// Whether a workload may make more pods from an `earlier` template. The store judges only its `present` one, so an
 /// author without host access could otherwise multiply pods that have it.
 fn may_revive(earlier: &Value, present: &Value) -> bool {
-    host_access(earlier).is_none() || host_access(present).is_some()
+    // An earlier release let anybody store a template that cannot be read, so one proves nothing about its author.
+    host_access(earlier).is_none() || host_access(present).is_some_and(|access| access != HostAccess::Unreadable)
 }
 
 /// Whether a workload may make more pods from an `earlier` template. It must pass `may_revive`, and it must not
@@ -99,19 +95,9 @@ pub fn claim_users<'a>(cell: &'a CellState, claims: &HashSet<&Key>) -> Vec<&'a O
     users
 }
 
-/// A drain leaves such a pod where it is.
+/// Whether a DaemonSet owns the pod. A drain leaves such a pod where it is.
 pub fn is_daemon(pod: &Object) -> bool {
-    pod.owner().is_some_and(|owner| owner.kind == "DaemonSet")
-}
-
-/// How long a Deployment's rollout may make no progress.
-pub fn progress_deadline(spec: &Value) -> Duration {
-    Duration::from_secs(spec["progressDeadlineSeconds"].as_u64().unwrap_or(600))
-}
-
-/// How many pods of a Job must succeed. With `None` they share a queue, and the first success means that it is empty.
-pub fn completions(spec: &Value) -> Option<u64> {
-    spec["completions"].as_u64().or(spec["parallelism"].is_null().then_some(1))
+    pod.owner().is_some_and(|owner| owner.kind == DAEMON_SET)
 }
 
 /// The pods at one stage that an object owns, directly or through one other, such as a ReplicaSet.
@@ -123,7 +109,7 @@ pub fn count_at(cell: &CellState, owner: Uid, stage: Stage) -> usize {
     owners(cell, owner).map(|owner| cell.children(owner).count(stage)).sum()
 }
 
-/// Likewise, at every stage.
+/// Returns the pods at every stage that an object owns, directly or through one other.
 pub fn pods(cell: &CellState, owner: Uid) -> impl Iterator<Item = &Object> {
     let children = owners(cell, owner).flat_map(|owner| cell.children(owner).all());
     children.filter_map(|child| cell.object(child)).filter(|child| child.is_pod())
@@ -138,42 +124,18 @@ pub fn cell_health() -> Key {
     Key::new(omega_cell::kind::CELL_HEALTH, "", "default")
 }
 
-/// The counts of a workload that keeps pods running, whatever its kind calls them.
-pub struct Replicas {
-    pub desired: u64,
-    pub current: u64,
-    pub updated: u64,
-    pub ready: u64,
-    pub available: u64,
-}
-
-impl Replicas {
-    pub fn of(workload: &Object) -> Option<Replicas> {
-        let (body, status) = (workload.body().to_value(), workload.status().to_value());
-        let (desired, fields) = match workload.key().kind.as_str() {
-            "DaemonSet" => (
-                status["desiredNumberScheduled"].as_u64().unwrap_or(0),
-                ["currentNumberScheduled", "updatedNumberScheduled", "numberReady", "numberAvailable"],
-            ),
-            kind @ ("Deployment" | "StatefulSet" | "ReplicaSet" | "ReplicationController") => {
-                let updated = if kind.starts_with("Replica") { "replicas" } else { "updatedReplicas" };
-                (
-                    body["spec"]["replicas"].as_u64().unwrap_or(1),
-                    ["replicas", updated, "readyReplicas", "availableReplicas"],
-                )
-            }
-            _ => return None,
-        };
-        let [current, updated, ready, available] = fields.map(|field| status[field].as_u64().unwrap_or(0));
-        Some(Replicas { desired, current, updated, ready, available })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn an_unreadable_template_does_not_vouch_for_an_earlier_one_with_host_access() {
+        let earlier = json!({"spec": {"containers": [{"image": "a"}], "hostPID": true}});
+        let present = json!({"spec": {"containers": [{"image": "a", "args": [1]}]}});
+        assert!(may_revive(&earlier, &earlier) && !may_revive(&earlier, &present));
+    }
 
     #[test]
     fn an_earlier_template_gets_no_pods_that_the_present_ones_author_may_not_have() {

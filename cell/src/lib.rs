@@ -73,7 +73,6 @@ pub use devices::{GpuRequest, WHOLE_DEVICE, is_gpu};
 pub use draft::{Draft, is_namespaced};
 pub use fields::{Invalid, quoted};
 pub use gang::{GANG_LABEL, Gang, SIZE_ANNOTATION};
-pub use host_access::{containers_of, host_access};
 pub use ids::{
     Author, Key, Name, ResourceVersion, Revision, Role, Stamp, Timestamp, Uid, kind, leasing_scheduler, scheduler_lease,
 };

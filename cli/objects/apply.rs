@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
+use omega_api::kinds::is_workload;
 use omega_api::apply::{self, Action, Applied, Autoscalers, File, Part, Version};
 use omega_api::autoscaling::HORIZONTAL;
 use omega_api::workload;
@@ -100,7 +101,7 @@ async fn commit(client: &Client, inputs: &[Input], done: &mut Vec<Applied>) -> R
 async fn plan_from_store(client: &Client, inputs: &[&Input]) -> Result<Vec<Part>> {
     let named = inputs.iter().filter(|input| !input.draft.generate_name).map(|input| input.draft.key.clone());
     let found = Selection::of_keys(named).fetch(client).await?.objects;
-    let has_workloads = found.iter().any(|object| workload::KINDS.contains(&object.key().kind.as_str()));
+    let has_workloads = found.iter().any(|object| is_workload(&object.key().kind));
     let autoscalers = if has_workloads { client.list(Query::kind(HORIZONTAL)).await?.0 } else { Vec::new() };
     let existing: HashMap<&Key, &Object> = found.iter().map(|object| (object.key(), object)).collect();
     plan(inputs, autoscalers.iter(), |key| existing.get(key).copied())

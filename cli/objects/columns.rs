@@ -1,7 +1,8 @@
 //! The table that each kind is shown in.
 
-use omega_api::status::items;
-use omega_api::workload;
+use omega_api::kinds::is_workload;
+use omega_api::model::{CommonStatus, ObjectTemplate, PodSpec, PodStatus};
+use omega_api::json::items;
 use omega_core::{CellState, Labels, Node, Object, Resources, Timestamp, is_gpu};
 use serde_json::Value;
 
@@ -56,16 +57,20 @@ impl Rows {
     }
 }
 
-fn columns(object: &Object, cell: &CellState, layout: Layout, now: Timestamp) -> Vec<Column> {
-    let (key, body, status) = (object.key(), object.body().to_value(), object.status().to_value());
+/// Returns the usual columns of an object's kind, and those that only the wide table has.
+fn columns_of_kind(object: &Object, cell: &CellState, now: Timestamp) -> (Vec<Column>, Vec<Column>) {
+    let kind = object.key().kind.as_str();
+    if object.is_pod() {
+        return pod(object);
+    }
+    if is_workload(kind) {
+        let template = ObjectTemplate::of_pods(object).unwrap_or_default();
+        return (workloads::columns(object, now), containers(&template.pod_spec()));
+    }
+    let (body, status) = (object.body().to_value(), object.status().to_value());
     let spec = &body["spec"];
-    let (usual, wide) = match key.kind.as_str() {
-        "Pod" => pod(object, spec, &status),
-        "Node" => node(cell.node(object.uid()), &status),
-        kind if workload::KINDS.contains(&kind) => {
-            let template = if kind == "CronJob" { &spec["jobTemplate"]["spec"]["template"] } else { &spec["template"] };
-            (workloads::columns(object, spec, &status, now), containers(&template["spec"]))
-        }
+    match kind {
+        "Node" => node(cell.node(object.uid()), &CommonStatus::from_json(&status)),
         kind if autoscalers::KINDS.contains(&kind) => (autoscalers::columns(object, &body, &status), Vec::new()),
         "CellHealth" => (vec![("STATUS", plain(&status["conditions"][0]["message"]))], Vec::new()),
         "Namespace" => (vec![("STATUS", status["phase"].as_str().unwrap_or("Active").into())], Vec::new()),
@@ -81,7 +86,12 @@ fn columns(object: &Object, cell: &CellState, layout: Layout, now: Timestamp) ->
         kind if storage::KINDS.contains(&kind) => storage::columns(object, &body, &status),
         "ConfigMap" | "Secret" => (vec![("DATA", entries(&body).to_string())], Vec::new()),
         _ => (policies::columns(object, &body, cell), Vec::new()),
-    };
+    }
+}
+
+fn columns(object: &Object, cell: &CellState, layout: Layout, now: Timestamp) -> Vec<Column> {
+    let key = object.key();
+    let (usual, wide) = columns_of_kind(object, cell, now);
     let mut columns = Vec::new();
     if layout.namespace && !key.namespace.is_empty() {
         columns.push(("NAMESPACE", key.namespace.to_string()));
@@ -111,9 +121,10 @@ fn joined(words: impl Iterator<Item = String>) -> String {
     words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(",")
 }
 
-fn pod(pod: &Object, spec: &Value, status: &Value) -> (Vec<Column>, Vec<Column>) {
+fn pod(pod: &Object) -> (Vec<Column>, Vec<Column>) {
+    let status = &PodStatus::of(pod);
     let usual = vec![
-        ("READY", status::readiness(pod, spec, status)),
+        ("READY", status::readiness(pod, status)),
         ("STATUS", status::pod_word(pod, status)),
         ("RESTARTS", status::restarts(status).to_string()),
     ];
@@ -123,13 +134,13 @@ fn pod(pod: &Object, spec: &Value, status: &Value) -> (Vec<Column>, Vec<Column>)
         ("PRIORITY", pod.priority().value.to_string()),
         ("OWNER", owner.unwrap_or_default()),
         ("PLACED-AT", pod.placement().map(|it| it.stamp.revision().to_string()).unwrap_or_default()),
-        ("IP", plain(&status["podIP"])),
+        ("IP", status.pod_ip.clone().unwrap_or_default()),
     ];
     (usual, wide)
 }
 
 /// `node` is `None` for one that a watch saw deleted.
-fn node(node: Option<&Node>, status: &Value) -> (Vec<Column>, Vec<Column>) {
+fn node(node: Option<&Node>, status: &CommonStatus) -> (Vec<Column>, Vec<Column>) {
     let of_node = |cell: &dyn Fn(&Node) -> String| node.map(cell).unwrap_or_default();
     let usual = vec![
         ("STATUS", of_node(&|node| status::node_word(node, status))),
@@ -159,9 +170,10 @@ fn usage(node: &Node, resource: &str) -> String {
     [node.used(), node.allocatable()].map(|amounts| text::amount(resource, amounts.get(resource))).join("/")
 }
 
-fn containers(pod_spec: &Value) -> Vec<Column> {
-    let each = |field: &str| joined(items(&pod_spec["containers"]).map(|container| plain(&container[field])));
-    vec![("CONTAINERS", each("name")), ("IMAGES", each("image"))]
+fn containers(spec: &PodSpec) -> Vec<Column> {
+    let names = joined(spec.containers.iter().map(|container| container.name.clone()));
+    let images = joined(spec.containers.iter().map(|container| container.image.clone()));
+    vec![("CONTAINERS", names), ("IMAGES", images)]
 }
 
 fn service(spec: &Value, status: &Value) -> (Vec<Column>, Vec<Column>) {

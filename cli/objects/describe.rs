@@ -4,9 +4,9 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::Args;
+use omega_api::model::{CommonStatus, Condition, ContainerRole, ContainerState, ObjectTemplate, PodScheduling, PodSpec, PodStatus};
 use omega_api::apply::stated_annotations;
 use omega_api::kinds;
-use omega_api::status::{because, container_status, items};
 use omega_api::{manifest, workload};
 use omega_core::{CellState, Node, Object, Timestamp, format_quantity, format_time, is_gpu, now};
 use omega_inspect::why::{Explainer, pods_behind};
@@ -122,8 +122,8 @@ fn page(object: &Object, cell: &CellState, why: &mut Explainer, now: Timestamp) 
     envelope(&mut sheet, object, now);
     match (object.key().kind.as_str(), cell.node(object.uid())) {
         ("Node", Some(node)) => node_facts(&mut sheet, node, cell, status),
-        ("Pod", _) => pod_facts(&mut sheet, object, cell, &manifest),
-        (kind, _) if workload::KINDS.contains(&kind) => workloads::facts(&mut sheet, object, cell, spec, status),
+        ("Pod", _) => pod_facts(&mut sheet, object, cell),
+        (kind, _) if kinds::is_workload(kind) => workloads::facts(&mut sheet, object, cell),
         (kind, _) if autoscalers::KINDS.contains(&kind) => autoscalers::facts(&mut sheet, object, &manifest),
         // As with kubectl, a glance at a Secret does not put its values on the screen.
         ("Secret", _) => {
@@ -159,12 +159,18 @@ fn page(object: &Object, cell: &CellState, why: &mut Explainer, now: Timestamp) 
         Some(explanation) => waiting::facts(&mut sheet, &explanation, object.template().scheduler()),
         None => sheet.facts("Waiting", why_waiting(object, &pods, why)),
     }
-    containers(&mut sheet, &manifest, object.is_pod());
-    if workload::KINDS.contains(&object.key().kind.as_str()) {
+    if object.is_pod() {
+        containers(&mut sheet, &PodSpec::of(object), &PodStatus::of(object));
+    } else {
+        // A custom kind may have a pod template too, where the built-in workloads have theirs.
+        let template = ObjectTemplate { json: spec["template"].clone() };
+        containers(&mut sheet, &template.pod_spec(), &PodStatus::default());
+    }
+    if kinds::is_workload(&object.key().kind) {
         autoscalers::workload_facts(&mut sheet, object, cell, now);
     }
-    let condition = |it: &Value| format!("{}={}{}", plain(&it["type"]), plain(&it["status"]), because(it));
-    sheet.facts("Conditions", items(&status["conditions"]).map(condition));
+    let condition = |it: &Condition| format!("{}={}{}", it.kind, it.status, it.because());
+    sheet.facts("Conditions", CommonStatus::from_json(status).conditions.iter().map(condition));
 
     let mut rows = Rows::new(Layout { namespace: object.key().namespace.is_empty(), wide: true, ..Layout::default() });
     pods.iter().take(MAX_PODS_SHOWN).for_each(|pod| rows.add(None, pod, cell, now));
@@ -197,12 +203,12 @@ fn envelope(sheet: &mut Sheet, object: &Object, now: Timestamp) {
     }
 }
 
-fn pod_facts(sheet: &mut Sheet, pod: &Object, cell: &CellState, manifest: &Value) {
-    let status = &manifest["status"];
+fn pod_facts(sheet: &mut Sheet, pod: &Object, cell: &CellState) {
+    let status = &PodStatus::of(pod);
     sheet.fact("Status", status::pod_word(pod, status));
-    sheet.fact("Message", plain(&status["message"]));
+    sheet.fact("Message", status.message.as_deref().unwrap_or_default());
     sheet.fact("Scheduler", pod.template().scheduler());
-    let class = manifest["spec"]["priorityClassName"].as_str().map(|name| format!(" ({name})")).unwrap_or_default();
+    let class = PodScheduling::of(pod).priority_class_name.map(|name| format!(" ({name})")).unwrap_or_default();
     let policy = if pod.priority().may_preempt { "" } else { ", never preempts" };
     sheet.fact("Priority", format!("{}{class}{policy}", pod.priority().value));
     if let Some(member) = cell.pod(pod.uid())
@@ -217,7 +223,7 @@ fn pod_facts(sheet: &mut Sheet, pod: &Object, cell: &CellState, manifest: &Value
     }
     sheet.fact("Requests", text::requests(pod.requests()));
     sheet.facts("Claims", pod.claims_used().map(|claim| claim.name));
-    sheet.fact("Restart", manifest["spec"]["restartPolicy"].as_str().unwrap_or("Always"));
+    sheet.fact("Restart", format!("{:?}", PodSpec::of(pod).restart_policy));
     if let Some(placement) = pod.placement() {
         let remark = match cell.node(placement.node) {
             None => " (deleted)",
@@ -237,7 +243,7 @@ fn pod_facts(sheet: &mut Sheet, pod: &Object, cell: &CellState, manifest: &Value
 }
 
 fn node_facts(sheet: &mut Sheet, node: &Node, cell: &CellState, status: &Value) {
-    sheet.fact("Status", status::node_word(node, status));
+    sheet.fact("Status", status::node_word(node, &CommonStatus::from_json(status)));
     if let Some(health) = cell.get(&workload::cell_health()).filter(|_| !node.is_ready()) {
         sheet.fact("Its pods", plain(&health.status().to_value()["conditions"][0]["message"]));
     }
@@ -276,39 +282,41 @@ fn node_facts(sheet: &mut Sheet, node: &Node, cell: &CellState, status: &Value) 
     sheet.facts("Holds", node.holders().filter_map(|holder| hold(cell.object(holder)?)));
 }
 
-/// A pod's containers with their states, or those of a workload's template.
-fn containers(sheet: &mut Sheet, manifest: &Value, is_pod: bool) {
-    let spec = if is_pod { &manifest["spec"] } else { &manifest["spec"]["template"]["spec"] };
-    let init = items(&spec["initContainers"]).map(|container| match container["restartPolicy"].as_str() {
-        Some("Always") => ("Sidecar", container),
-        _ => ("Init container", container),
-    });
-    for (sort, container) in init.chain(items(&spec["containers"]).map(|container| ("Container", container))) {
+/// Shows the containers of a pod with their states, or those of a workload's template.
+fn containers(sheet: &mut Sheet, spec: &PodSpec, status: &PodStatus) {
+    for (role, container) in spec.containers_with_roles() {
         let mut facts = Sheet::default();
-        facts.fact("Image", container["image"].as_str().unwrap_or("none: a host process"));
-        let words = items(&container["command"]).chain(items(&container["args"])).map(plain);
-        let quoted = |word: String| if word.is_empty() || word.contains(' ') { format!("{word:?}") } else { word };
-        facts.fact("Command", words.map(quoted).collect::<Vec<_>>().join(" "));
-        for (label, field) in [("Requests", "requests"), ("Limits", "limits")] {
-            let amounts = container["resources"][field].as_object().into_iter().flatten();
-            facts.fact(label, amounts.map(|(name, it)| format!("{name}={}", plain(it))).collect::<Vec<_>>().join(" "));
+        facts.fact("Image", if container.is_host_process() { "none: a host process" } else { &container.image });
+        let quoted = |word: &String| if word.is_empty() || word.contains(' ') { format!("{word:?}") } else { word.clone() };
+        facts.fact("Command", container.command.iter().chain(&container.args).map(quoted).collect::<Vec<_>>().join(" "));
+        facts.fact("Requests", amounts(container.resources.written_requests()));
+        facts.fact("Limits", amounts(container.resources.written_limits()));
+        if let Some(own) = status.container(&container.name) {
+            facts.fact("State", state(&own.state));
+            facts.fact("Last state", state(&own.last_state));
+            facts.fact("Restarts", own.restart_count);
         }
-        if let Some(own) = container_status(&manifest["status"], container) {
-            facts.fact("State", state(&own["state"]));
-            facts.fact("Last state", state(&own["lastState"]));
-            facts.fact("Restarts", plain(&own["restartCount"]));
-        }
-        sheet.section(&format!("{sort} {}", plain(&container["name"])), &facts.finish());
+        let heading = match role {
+            ContainerRole::Init => "Init container",
+            ContainerRole::Sidecar => "Sidecar",
+            ContainerRole::Main => "Container",
+        };
+        sheet.section(&format!("{heading} {}", container.name), &facts.finish());
     }
 }
 
-fn state(state: &Value) -> String {
-    let at = |word: &str, time: &Value| time.as_str().map(|time| format!(" {word} {time}")).unwrap_or_default();
-    if let Some(ended) = state.get("terminated") {
-        format!("Terminated{} with exit code {}{}", because(ended), ended["exitCode"], at("at", &ended["finishedAt"]))
-    } else if let Some(running) = state.get("running") {
-        format!("Running{}", at("since", &running["startedAt"]))
+fn amounts(written: Vec<(&str, String)>) -> String {
+    written.iter().map(|(resource, amount)| format!("{resource}={amount}")).collect::<Vec<_>>().join(" ")
+}
+
+fn state(state: &ContainerState) -> String {
+    let at = |word: &str, time: &Option<String>| time.as_ref().map(|time| format!(" {word} {time}")).unwrap_or_default();
+    if let Some(ended) = &state.terminated {
+        let code = ended.exit_code.map(|code| format!(" with exit code {code}")).unwrap_or_default();
+        format!("Terminated{}{code}{}", ended.because(), at("at", &ended.finished_at))
+    } else if let Some(running) = &state.running {
+        format!("Running{}", at("since", &running.started_at))
     } else {
-        state.get("waiting").map(|waiting| format!("Waiting{}", because(waiting))).unwrap_or_default()
+        state.waiting.as_ref().map(|waiting| format!("Waiting{}", waiting.because())).unwrap_or_default()
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::{ArgAction, Args};
-use omega_api::status::items;
+use omega_api::model::PodSpec;
 use omega_api::workload::{EvictionAllowance, is_daemon};
 use omega_core::{CellState, Client, Group, Mirror, Object, Rule, Selector, StopReason, Uid};
 use tokio::time::timeout;
@@ -84,7 +84,7 @@ impl Drain {
     /// As with kubectl, what cannot be had back goes only when asked for.
     fn check_losses<'a>(&self, pods: impl Iterator<Item = &'a Object>) -> Result<()> {
         let has_data =
-            |pod: &Object| items(&pod.body().to_value()["spec"]["volumes"]).any(|it| it.get("emptyDir").is_some());
+            |pod: &Object| PodSpec::of(pod).volumes.iter().any(|volume| volume.empty_dir.is_some());
         let losses = pods.filter(|pod| pod.is_active() && !is_daemon(pod)).filter_map(|pod| match pod.owner() {
             None if !self.force => Some(format!("no workload would replace {}; --force evicts it anyway", pod.key())),
             _ if !self.delete_emptydir_data && has_data(pod) => {

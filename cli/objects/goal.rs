@@ -2,11 +2,11 @@
 
 use std::str::FromStr;
 
-use omega_api::status::{because, condition, job_ending};
+use omega_api::model::{CommonStatus, Condition, Conditions};
+use omega_api::kinds::JOB;
 use omega_api::workload::{claim_users, pods_at};
 use omega_core::{CellState, Object, Stage, kind};
 use omega_inspect::display::workload::remarks;
-use serde_json::Value;
 
 use super::json_path::JsonPath;
 use super::status;
@@ -82,9 +82,9 @@ impl Goal {
             Goal::Delete => false,
             Goal::Placed => object.placement().is_some(),
             Goal::Condition { kind, value } => {
-                let manifest = status::to_json(object, cell);
-                let condition = condition(&manifest["status"], kind);
-                !is_stale(&manifest) && condition.is_some_and(|it| plain(&it["status"]).eq_ignore_ascii_case(value))
+                let status = CommonStatus::from_json(&status::to_json(object, cell)["status"]);
+                let condition = status.conditions.of_type(kind);
+                !status.is_stale(object) && condition.is_some_and(|it| it.status.eq_ignore_ascii_case(value))
             }
             Goal::Field { path, value } => path
                 .find(&status::to_json(object, cell))
@@ -97,10 +97,10 @@ impl Goal {
         match self {
             Goal::Create | Goal::Delete => false,
             Goal::Placed => !object.is_waiting(),
-            Goal::Condition { kind, .. } if object.key().kind == "Job" => {
+            Goal::Condition { kind, .. } if object.key().kind == JOB => {
                 // The awaited condition may be there already, in a status that has yet to catch up with an edit.
-                let status = object.status().to_value();
-                job_ending(&status).is_some_and(|ending| !plain(&ending["type"]).eq_ignore_ascii_case(kind))
+                let status = CommonStatus::of(object);
+                status.conditions.job_ending().is_some_and(|ending| !ending.kind.eq_ignore_ascii_case(kind))
             }
             Goal::Condition { .. } => object.phase().is_finished(),
             Goal::Field { path, .. } => path.is_in_status() && object.phase().is_finished(),
@@ -111,12 +111,13 @@ impl Goal {
     pub fn obstacle(&self, object: Option<&Object>, cell: &CellState) -> String {
         let Some(object) = object else { return "was deleted".into() };
         let manifest = status::to_json(object, cell);
+        let status = CommonStatus::from_json(&manifest["status"]);
         let lack = match self {
             Goal::Create | Goal::Delete => "still exists".into(),
             Goal::Placed => "has no node".into(),
-            Goal::Condition { .. } if is_stale(&manifest) => "has a change that its controller has not seen".into(),
-            Goal::Condition { kind, .. } => match condition(&manifest["status"], kind) {
-                Some(it) => format!("has {}={}{}", plain(&it["type"]), plain(&it["status"]), because(it)),
+            Goal::Condition { .. } if status.is_stale(object) => "has a change that its controller has not seen".into(),
+            Goal::Condition { kind, .. } => match status.conditions.of_type(kind) {
+                Some(it) => format!("has {}={}{}", it.kind, it.status, it.because()),
                 None => format!("lacks the condition {kind}"),
             },
             Goal::Field { path, .. } => match path.find(&manifest) {
@@ -124,34 +125,29 @@ impl Goal {
                 None => format!("lacks {}", path.text),
             },
         };
-        match standing(object, &manifest["status"], cell) {
+        match standing(object, &status.conditions, cell) {
             Some(standing) => format!("{lack}; {standing}"),
             None => lack,
         }
     }
 }
 
-/// Whether the status describes an earlier spec.
-pub fn is_stale(manifest: &Value) -> bool {
-    let observed = manifest["status"]["observedGeneration"].as_u64();
-    observed.is_some() && observed < manifest["metadata"]["generation"].as_u64()
-}
 
 /// The state of a pod, the end of a Job, or the pod that holds a workload back.
-pub fn standing(object: &Object, status: &Value, cell: &CellState) -> Option<String> {
+pub fn standing(object: &Object, conditions: &[Condition], cell: &CellState) -> Option<String> {
     if object.is_pod() {
         return Some(format!("it {}", status::pod_standing(object, cell)));
     }
     if object.key().kind == kind::VOLUME_CLAIM {
         return claim_users(cell, &[object.key()].into()).first().map(|pod| format!("{} uses it", pod.key()));
     }
-    if let Some(ending) = job_ending(status) {
-        return Some(format!("it ended as {}{}", plain(&ending["type"]), because(ending)));
+    if let Some(ending) = conditions.job_ending() {
+        return Some(format!("it ended as {}{}", ending.kind, ending.because()));
     }
     let laggard =
         [Stage::Waiting, Stage::Starting].into_iter().find_map(|stage| pods_at(cell, object.uid(), stage).next());
     let Some(laggard) = laggard else {
-        return remarks(status).next().map(|remark| format!("its status says {remark}"));
+        return remarks(conditions).next().map(|remark| format!("its status says {remark}"));
     };
     Some(format!("its pod {} {}", laggard.name(), status::pod_standing(laggard, cell)))
 }

@@ -1,6 +1,6 @@
 //! The part of JSONPath that picks one value: `.a.b`, `.a\.b`, `[0]` and `[?(@.type=="Ready")]`.
 
-use omega_api::status::items;
+use omega_api::json::items;
 use serde_json::Value;
 
 use crate::output::text::plain;

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
+use omega_api::model::{PodStatus, Terminated};
 use omega_api::json::object_to_json;
 use omega_api::manifest;
-use omega_api::status::because;
 use omega_core::logs::LogOptions;
 use omega_core::{Client, Draft, Group, Mirror, Object, Phase, Query, Rule, Selector, kind};
 use serde_json::{Map, Value, json};
@@ -179,9 +179,9 @@ impl Run {
         logs::copy(client, &pod, options).await?;
         let ended = await_pod(mirror, &pod, |pod| ending(pod).is_some()).await?;
         let ending = ending(&ended).unwrap_or_default();
-        let code = ending["exitCode"].as_u64().and_then(|code| u8::try_from(code).ok()).unwrap_or(1);
+        let code = ending.exit_code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1);
         if code != 0 {
-            output::note(format!("{} ended with exit code {code}{}", pod.key(), because(&ending)));
+            output::note(format!("{} ended with exit code {code}{}", pod.key(), ending.because()));
         }
         Ok(code.into())
     }
@@ -193,11 +193,11 @@ async fn has_real_nodes(client: &Client) -> Result<bool> {
 }
 
 /// How the pod's container last ended, once it has.
-fn ending(pod: &Object) -> Option<Value> {
-    let status = pod.status().to_value();
-    let container = &status["containerStatuses"][0];
-    let reported = ["state", "lastState"].iter().find_map(|state| container[state].get("terminated")).cloned();
-    reported.or_else(|| pod.phase().is_finished().then(|| json!({"exitCode": u8::from(pod.phase() == Phase::Failed)})))
+fn ending(pod: &Object) -> Option<Terminated> {
+    let status = PodStatus::of(pod);
+    let reported = status.container_statuses.first().and_then(|container| container.terminations().next()).cloned();
+    let implied = Terminated { exit_code: Some((pod.phase() == Phase::Failed).into()), ..Terminated::default() };
+    reported.or(pod.phase().is_finished().then_some(implied))
 }
 
 /// Completes with an exit code when the user asks this program to stop.

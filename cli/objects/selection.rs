@@ -4,8 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use anyhow::{Result, bail};
 use clap::Args;
-use omega_api::kinds::ALL;
-use omega_api::kinds::well_known;
+use omega_api::kinds::{names_in_all, well_known};
 use omega_core::{CellState, Client, Key, Name, Object, Query, Revision, Selector, is_namespaced, kind};
 
 use crate::output;
@@ -81,7 +80,7 @@ fn targets_of(kinds: &str, names: &[String], namespace: &str) -> Result<Vec<Targ
     if names.iter().any(|name| name.is_empty() || name.contains('/')) || kinds.split(',').any(str::is_empty) {
         return Err(usage("write KIND[,KIND] [NAME...], or KIND/NAME for every object"));
     }
-    let kinds = kinds.split(',').flat_map(|word| if word == "all" { ALL.to_vec() } else { vec![word] });
+    let kinds = kinds.split(',').flat_map(|word| if word == "all" { names_in_all() } else { vec![word] });
     let names = if names.is_empty() { &[String::new()] } else { names };
     Ok(kinds.flat_map(|kind| names.iter().map(move |name| Target(Key::new(kind, namespace, name)))).collect())
 }

@@ -1,6 +1,6 @@
 //! What `get` and `describe` show of claims, persistent volumes and storage classes.
 
-use omega_api::status::items;
+use omega_api::json::items;
 use omega_core::{Object, kind};
 use serde_json::Value;
 

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use clap::Args;
+use omega_api::model::PodSpec;
 use omega_api::usage_curve::{Use, fake_usage};
 use omega_core::usage::{ContainerUsage, NodeUsage};
 use omega_core::{CellState, Client, FAKE_ANNOTATION, Name, Object, Query, Timestamp, kind, now, parse_quantity};
@@ -125,7 +126,7 @@ fn played(cell: &CellState, node: &str, now: Timestamp) -> Option<NodeUsage> {
     let mut usage = NodeUsage::default();
     for pod in cell.pods_on(cell.node_named(node)?.id()) {
         let Some(Use { cpu_millis, memory_bytes, .. }) = fake_usage(cell, pod, now) else { continue };
-        let container = plain(&pod.body().to_value()["spec"]["containers"][0]["name"]);
+        let container = PodSpec::of(pod).first_container_name().to_owned();
         usage.containers.push(ContainerUsage { pod: pod.uid(), container, cpu_millis, memory_bytes });
         usage.cpu_millis = usage.cpu_millis.saturating_add(cpu_millis);
         usage.memory_bytes = usage.memory_bytes.saturating_add(memory_bytes);

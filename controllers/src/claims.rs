@@ -5,10 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use omega_api::workload::selector_of;
+use omega_api::model::ReplicatedSpec;
 use omega_core::{Delta, Draft, Name, Object, Owner, Pass, Selector, Uid, kind};
-
-use crate::workload::spec_of;
 
 pub struct Claims {
     owner_kind: &'static str,
@@ -23,8 +21,7 @@ pub struct Claims {
 
 impl Claims {
     pub fn new(owner_kind: &'static str, child_kind: &'static str) -> Claims {
-        let (selectors, orphans, unsettled) = Default::default();
-        Claims { owner_kind, child_kind, selectors, orphans, unsettled }
+        Claims { owner_kind, child_kind, selectors: HashMap::new(), orphans: BTreeSet::new(), unsettled: HashSet::new() }
     }
 
     /// Returns the owners that the change gives something to do.
@@ -45,7 +42,7 @@ impl Claims {
         let (namespace, uid) = (&owner.key().namespace, owner.uid());
         let selectors = self.selectors.entry(namespace.clone()).or_default();
         // An empty selector would adopt the whole namespace.
-        match selector_of(self.owner_kind, &spec_of(owner)).ok().filter(|selector| exists && !selector.is_empty()) {
+        match ReplicatedSpec::of(owner).selector(self.owner_kind).ok().filter(|selector| exists && !selector.is_empty()) {
             Some(selector) => {
                 Vec::from_iter((selectors.insert(uid, selector.clone()) != Some(selector)).then_some(uid))
             }

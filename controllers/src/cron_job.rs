@@ -6,14 +6,14 @@
 use std::iter::successors;
 use std::time::Duration;
 
+use omega_api::model::{ConcurrencyPolicy, Condition, Conditions, CronJobSpec, CronJobStatus, JobStatus, ObjectReference, ObjectTemplate, ObservedSchedule};
+use omega_api::kinds::{CRON_JOB, JOB};
 use omega_api::Schedule;
-use omega_api::status::job_ending;
 use omega_core::limits::MAX_NAME_BYTES;
 use omega_core::{Controller, Draft, Invalid, Key, Object, Pass, Stage, Timestamp, format_time};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{ json};
 
-use crate::workload::{blocked, cannot_create, check_creation, condition, name_with, parse_time, spec_of, text_map};
+use crate::workload::{blocked, cannot_create, check_creation, name_with, parse_time,};
 
 const TIME_ANNOTATION: &str = "batch.kubernetes.io/cronjob-scheduled-timestamp";
 /// Skipped starts are counted one by one, and only this far.
@@ -25,81 +25,50 @@ const MAX_EARLINESS: Duration = Duration::from_secs(3600);
 
 pub struct CronJob;
 
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Status {
-    active: Vec<Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    last_schedule_time: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    last_successful_time: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    next_schedule_time: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    last_skipped_time: Option<String>,
-    skipped_starts: u64,
-    conditions: Vec<Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    observed_schedule: Option<ObservedSchedule>,
-}
-
-/// The `schedule` and `timeZone` that the controller last saw.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct ObservedSchedule {
-    schedule: String,
-    time_zone: Option<String>,
-    /// When they came into force. No earlier time gets a Job.
-    since_unix_ms: Timestamp,
-}
-
 impl Controller for CronJob {
     fn name(&self) -> &str {
         "cronjob-controller"
     }
 
     fn handles(&self, object: &Object) -> bool {
-        object.key().kind == "CronJob"
+        object.key().kind == CRON_JOB
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
         let (cron_job, cell, now) = (pass.object(), pass.cell(), pass.now());
-        let spec = spec_of(cron_job);
-        let mut status: Status = cron_job.status().parse().unwrap_or_default();
-        let mut observed = ObservedSchedule::of(cron_job, &spec, status.observed_schedule.take(), now);
+        let spec = CronJobSpec::of(cron_job);
+        let mut status = CronJobStatus::of(cron_job);
+        let mut observed = observe_schedule(cron_job, &spec, status.observed_schedule.take(), now);
         for mark in [&mut status.last_schedule_time, &mut status.last_skipped_time].into_iter().flatten() {
             if is_far_ahead(mark, now) {
                 (*mark, observed.since_unix_ms) = (format_time(now), now);
             }
         }
         let jobs = pass.children().at(Stage::Other).filter_map(|job| cell.object(job));
-        let jobs: Vec<(&Object, Value)> = jobs.map(|job| (job, job.status().to_value())).collect();
+        let jobs: Vec<(&Object, JobStatus)> = jobs.map(|job| (job, JobStatus::of(job))).collect();
         let ended_as = |ending: Option<&str>| {
-            let own = jobs.iter().filter(|(_, status)| job_ending(status).and_then(|it| it["type"].as_str()) == ending);
+            let own = jobs.iter().filter(|(_, status)| status.conditions.job_ending().map(|it| it.kind.as_str()) == ending);
             Vec::from_iter(own.map(|(job, _)| *job))
         };
         let mut surplus = Vec::new();
-        for (ending, field, default) in
-            [("Complete", "successfulJobsHistoryLimit", 3), ("Failed", "failedJobsHistoryLimit", 1)]
-        {
-            let kept = spec[field].as_u64().unwrap_or(default) as usize;
-            surplus.extend(ended_as(Some(ending)).into_iter().rev().skip(kept));
+        for (ending, kept) in [("Complete", spec.successful_jobs_history_limit()), ("Failed", spec.failed_jobs_history_limit())] {
+            surplus.extend(ended_as(Some(ending)).into_iter().rev().skip(kept as usize));
         }
-        let successes = jobs.iter().filter_map(|(_, status)| status["completionTime"].as_str().map(String::from));
+        let successes = jobs.iter().filter_map(|(_, status)| status.completion_time.clone());
         let successes = successes.chain(status.last_successful_time.take());
         status.last_successful_time = successes.filter(|time| !is_far_ahead(time, now)).max();
 
         let active = ended_as(None);
-        status.active = active.iter().map(|job| json!({"kind": "Job", "name": job.name()})).collect();
+        status.active = active.iter().map(|job| ObjectReference { kind: JOB.into(), name: job.name().to_string() }).collect();
         // The schedule waits for the next pass, so that no pass deletes a Job twice.
         if !surplus.is_empty() {
             surplus.iter().all(|job| pass.delete(job.uid()));
             status.observed_schedule = Some(observed);
             return pass.set_status(json!(status));
         }
-        status.conditions.retain(|condition| condition["type"] == "StartsSkipped");
+        status.conditions.retain(|condition| condition.kind == "StartsSkipped");
         status.next_schedule_time = None;
-        if spec["suspend"] != true
+        if !spec.is_suspended()
             && let Err(invalid) = follow_schedule(pass, &spec, &observed, &active, &mut status)
         {
             status.conditions.push(cannot_create(&invalid));
@@ -121,25 +90,24 @@ fn is_edited(cron_job: &Object) -> bool {
     cron_job.spec_stamp().revision() > cron_job.status_stamp().revision()
 }
 
-impl ObservedSchedule {
-    fn of(cron_job: &Object, spec: &Value, before: Option<ObservedSchedule>, now: Timestamp) -> ObservedSchedule {
-        let schedule = spec["schedule"].as_str().unwrap_or_default().to_owned();
-        let time_zone = spec["timeZone"].as_str().map(String::from);
+/// Returns the present schedule, with the time since which it has been in force.
+fn observe_schedule(cron_job: &Object, spec: &CronJobSpec, before: Option<ObservedSchedule>, now: Timestamp) -> ObservedSchedule {
+        let schedule = spec.schedule.clone();
+        let time_zone = spec.time_zone.clone();
         let since = match before {
             Some(before) if (&before.schedule, &before.time_zone) == (&schedule, &time_zone) => before.since_unix_ms,
             None if !is_edited(cron_job) => cron_job.created().time(),
             _ => cron_job.spec_stamp().time(),
         };
         ObservedSchedule { schedule, time_zone, since_unix_ms: since.min(now) }
-    }
 }
 
 fn follow_schedule(
     pass: &mut Pass,
-    spec: &Value,
+    spec: &CronJobSpec,
     observed: &ObservedSchedule,
     active: &[&Object],
-    status: &mut Status,
+    status: &mut CronJobStatus,
 ) -> Result<(), Invalid> {
     let schedule =
         Schedule::stored(&observed.schedule, observed.time_zone.as_deref()).map_err(|it| it.under("spec"))?;
@@ -153,7 +121,7 @@ fn follow_schedule(
     let marks = [&status.last_schedule_time, &status.last_skipped_time].into_iter().flatten();
     let dealt_with = marks.filter_map(|time| parse_time(time)).fold(observed.since_unix_ms, Timestamp::max);
     let Some(due) = schedule.latest(now).filter(|due| *due > dealt_with) else { return Ok(()) };
-    let job = job_at(pass.object(), &spec["jobTemplate"], due);
+    let job = job_at(pass.object(), &spec.job_template, due);
     job.check().map_err(|invalid| invalid.under("spec.jobTemplate"))?;
     let namesake = pass.cell().get(&job.key);
     // This time has not been dealt with, so its own Job for it was made before the clock was set back.
@@ -162,13 +130,13 @@ fn follow_schedule(
         is_own && due.since(observed.since_unix_ms) > MAX_EARLINESS && !active.contains(job)
     });
 
-    let is_late = spec["startingDeadlineSeconds"].as_u64().is_some_and(|deadline| now.since(due).as_secs() > deadline);
-    let obstacle = match spec["concurrencyPolicy"].as_str() {
+    let is_late = spec.starting_deadline_seconds.is_some_and(|deadline| now.since(due).as_secs() > deadline);
+    let obstacle = match spec.concurrency_policy {
         _ if is_late => Some("it was past startingDeadlineSeconds"),
         _ if namesake.is_some() && premature.is_none() => Some("another Job has its name"),
-        Some("Forbid") if !active.is_empty() => {
+        ConcurrencyPolicy::Forbid if !active.is_empty() => {
             let message = format!("the start at {} waits for {} to end", format_time(due), active[0].key());
-            status.conditions.push(condition("Waiting", true, "ConcurrencyForbidden", &message));
+            status.conditions.push(Condition::new("Waiting", true, "ConcurrencyForbidden", &message));
             return Ok(());
         }
         _ => None,
@@ -179,7 +147,7 @@ fn follow_schedule(
             return Ok(());
         }
         check_creation(pass)?;
-        let replaced = if spec["concurrencyPolicy"] == "Replace" { active } else { &[] };
+        let replaced = if spec.concurrency_policy == ConcurrencyPolicy::Replace { active } else { &[] };
         if !(replaced.iter().all(|job| pass.delete(job.uid())) && pass.create_child(job)) {
             return Ok(());
         }
@@ -189,29 +157,27 @@ fn follow_schedule(
     }
     let times = successors(schedule.after(dealt_with), |time| schedule.after(*time));
     let skipped = times.take_while(|time| *time < due).take(MAX_COUNTED).chain(obstacle.map(|_| due));
-    status.report(&Vec::from_iter(skipped), obstacle.unwrap_or("a later start was already due"));
+    report_skipped(status, &Vec::from_iter(skipped), obstacle.unwrap_or("a later start was already due"));
     Ok(())
 }
 
-impl Status {
-    /// The condition tells of the latest skip, and stays until there is another.
-    fn report(&mut self, skipped: &[Timestamp], why: &str) {
+/// Counts skipped starts. The condition tells of the latest skip, and stays until there is another.
+    fn report_skipped(status: &mut CronJobStatus, skipped: &[Timestamp], why: &str) {
         let Some(first) = skipped.first() else { return };
         let count =
             if skipped.len() >= MAX_COUNTED { format!("at least {MAX_COUNTED}") } else { skipped.len().to_string() };
         let message = format!("skipped {count} of its starts, from {} on; the last because {why}", format_time(*first));
-        self.skipped_starts = self.skipped_starts.saturating_add(skipped.len() as u64);
-        self.conditions = vec![condition("StartsSkipped", true, "MissedSchedule", &message)];
-    }
+        status.skipped_starts = status.skipped_starts.saturating_add(skipped.len() as u64);
+        status.conditions = vec![Condition::new("StartsSkipped", true, "MissedSchedule", &message)];
 }
 
-fn job_at(cron_job: &Object, template: &Value, time: Timestamp) -> Draft {
+fn job_at(cron_job: &Object, template: &ObjectTemplate, time: Timestamp) -> Draft {
     // Kubernetes counts minutes. Only @every has times between them.
     let number = if time.0.is_multiple_of(60_000) { time.0 / 60_000 } else { time.0 / 1000 };
     let name = name_with(cron_job.name(), &number.to_string(), MAX_NAME_BYTES);
-    let body = json!({"apiVersion": "batch/v1", "spec": template["spec"]});
-    let mut job = Draft::new(Key::new("Job", &cron_job.key().namespace, name), body);
-    job.labels = text_map(&template["metadata"]["labels"]);
-    job.annotations = text_map(&template["metadata"]["annotations"]).with(TIME_ANNOTATION, &format_time(time));
+    let body = json!({"apiVersion": "batch/v1", "spec": template.spec_json()});
+    let mut job = Draft::new(Key::new(JOB, &cron_job.key().namespace, name), body);
+    job.labels = template.labels();
+    job.annotations = template.annotations().with(TIME_ANNOTATION, &format_time(time));
     job
 }

@@ -4,15 +4,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use omega_api::model::{CommonStatus, DaemonSetStatus, ReplicatedSpec, Strategy, StrategyType, defaults};
+use omega_api::kinds::DAEMON_SET;
 use omega_core::{CellState, Controller, Delta, Draft, Name, Node, Object, Pass, TaintEffect, Template, Uid, kind};
-use serde_json::{Value, json};
+use serde_json::{ json};
 
 use crate::claims::Claims;
 use crate::failure::EndedPods;
 use crate::revisions::{self, HASH_LABEL};
-use crate::workload::{append, blocked, cannot_create, create_pods, entry, is_available, pod_from, portion, spec_of};
+use crate::workload::{append, blocked, cannot_create, create_pods, entry, is_available, pod_from,};
 
-const KIND: &str = "DaemonSet";
 /// As in Kubernetes, a daemon comes to a node that is cordoned or short, and stays on a silent one.
 const TOLERATED: [(&str, &str); 5] = [
     ("unschedulable", "NoSchedule"),
@@ -26,13 +27,13 @@ pub struct DaemonSet(Claims);
 
 impl DaemonSet {
     pub fn new() -> DaemonSet {
-        DaemonSet(Claims::new(KIND, kind::POD))
+        DaemonSet(Claims::new(DAEMON_SET, kind::POD))
     }
 }
 
-/// What a node has of the set.
+/// The set's pods on one node: one of the present template, and one of an earlier one.
 #[derive(Default)]
-struct Post<'a> {
+struct NodePods<'a> {
     new: Option<Daemon<'a>>,
     old: Option<Daemon<'a>>,
     /// A pod there is stopping or has just ended, and its successor has to wait.
@@ -45,7 +46,7 @@ struct Daemon<'a> {
     is_available: bool,
 }
 
-impl Post<'_> {
+impl NodePods<'_> {
     fn any(&self, test: impl Fn(Daemon) -> bool) -> bool {
         self.new.into_iter().chain(self.old).any(test)
     }
@@ -57,7 +58,7 @@ impl Controller for DaemonSet {
     }
 
     fn handles(&self, object: &Object) -> bool {
-        object.key().kind == KIND
+        object.key().kind == DAEMON_SET
     }
 
     fn affected_by(&mut self, delta: &Delta, cell: &CellState) -> Vec<Uid> {
@@ -65,67 +66,70 @@ impl Controller for DaemonSet {
             return self.0.notice(delta);
         }
         let [before, after] = [&delta.before, &delta.after].map(|side| side.as_ref().map(Object::spec_stamp));
-        if before == after { Vec::new() } else { cell.list(KIND).into_iter().map(Object::uid).collect() }
+        if before == after { Vec::new() } else { cell.list(DAEMON_SET).into_iter().map(Object::uid).collect() }
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
         let Some(selector) = self.0.settle(pass, |pod| node_of(pod).is_some()) else { return };
-        let (set, cell, spec) = (pass.object(), pass.cell(), spec_of(pass.object()));
+        let (set, cell, spec) = (pass.object(), pass.cell(), ReplicatedSpec::of(pass.object()));
         let pods = Vec::from_iter(pass.children().all().filter_map(|it| cell.object(it)).filter(|it| it.is_pod()));
         let hash = revisions::record(pass, &spec, pods.iter().filter_map(|pod| pod.labels().get(HASH_LABEL)));
         let model = daemon_pod(set, &spec, &hash);
-        let mut status = json!({"observedGeneration": set.spec_stamp().revision(), "conditions": []});
+        let observed_generation = set.spec_stamp().revision().0;
         let template = match model.template() {
             Ok(template) => template,
             Err(invalid) => {
-                append(&mut status["conditions"], cannot_create(&invalid.under("spec.template")));
-                return pass.set_status(status);
+                let conditions = vec![cannot_create(&invalid.under("spec.template"))];
+                let status = CommonStatus { observed_generation: Some(observed_generation), conditions };
+                return pass.set_status(json!(status));
             }
         };
 
-        let mut ended_pods = EndedPods::of(pass);
-        let mut posts = posts_of(pass, &spec, &pods, &hash, &mut ended_pods);
+        let mut ended_pods = EndedPods::of(pass, DaemonSetStatus::of(set).failure_streak);
+        let mut by_node = pods_by_node(pass, &spec, &pods, &hash, &mut ended_pods);
         let (mut wanted, mut misplaced) = (Vec::new(), 0);
         for node in cell.nodes().iter().filter(|node| model.target.as_ref().is_none_or(|only| only == node.name())) {
             if gets_a_pod(template, node) {
-                wanted.push((node.name(), posts.remove(node.name()).unwrap_or_default()));
+                wanted.push((node.name(), by_node.remove(node.name()).unwrap_or_default()));
             } else if keeps_its_pod(template, node)
-                && posts.get(node.name()).is_some_and(|post| post.any(|daemon| !daemon.pod.is_waiting()))
+                && by_node.get(node.name()).is_some_and(|on_node| on_node.any(|daemon| !daemon.pod.is_waiting()))
             {
-                posts.remove(node.name());
+                by_node.remove(node.name());
                 misplaced += 1;
             }
         }
-        posts.values().flat_map(|post| post.new.into_iter().chain(post.old)).all(|it| pass.delete(it.pod.uid()));
+        by_node.values().flat_map(|on_node| on_node.new.into_iter().chain(on_node.old)).all(|it| pass.delete(it.pod.uid()));
 
         let on = |node: &Name| {
             let mut pod = model.clone();
             pod.target = Some(node.clone());
             pod
         };
-        let vacancies = roll(pass, &spec["updateStrategy"], &wanted);
+        let vacancies = roll(pass, &spec.update_strategy, &wanted);
+        let mut conditions = Vec::new();
         if let Err(invalid) = create_pods(pass, &selector, vacancies.into_iter().map(on)) {
-            append(&mut status["conditions"], cannot_create(&invalid));
+            conditions.push(cannot_create(&invalid));
         }
         if wanted.is_empty() {
             let message =
                 "no node meets its nodeSelector and affinity without a taint that it does not tolerate for good";
-            append(&mut status["conditions"], blocked("NoSuitableNode", message));
+            conditions.push(blocked("NoSuitableNode", message));
         }
-        let count = |test: fn(&Post) -> bool| wanted.iter().filter(|(_, post)| test(post)).count();
-        for (field, number) in [
-            ("desiredNumberScheduled", wanted.len()),
-            ("currentNumberScheduled", count(|post| post.any(|_| true))),
-            ("updatedNumberScheduled", count(|post| post.new.is_some() && post.old.is_none())),
-            ("numberReady", count(|post| post.any(|daemon| daemon.pod.is_ready()))),
-            ("numberAvailable", count(|post| post.any(|daemon| daemon.is_available))),
-            ("numberUnavailable", count(|post| !post.any(|daemon| daemon.is_available))),
-            ("numberMisscheduled", misplaced),
-        ] {
-            status[field] = json!(number);
-        }
-        ended_pods.report(&mut status);
-        pass.set_status(status);
+        let count = |test: fn(&NodePods) -> bool| wanted.iter().filter(|(_, on_node)| test(on_node)).count() as u64;
+        let failure_streak = ended_pods.report(&mut conditions);
+        let status = DaemonSetStatus {
+            observed_generation,
+            desired_number_scheduled: wanted.len() as u64,
+            current_number_scheduled: count(|on_node| on_node.any(|_| true)),
+            updated_number_scheduled: count(|on_node| on_node.new.is_some() && on_node.old.is_none()),
+            number_ready: count(|on_node| on_node.any(|daemon| daemon.pod.is_ready())),
+            number_available: count(|on_node| on_node.any(|daemon| daemon.is_available)),
+            number_unavailable: count(|on_node| !on_node.any(|daemon| daemon.is_available)),
+            number_misscheduled: misplaced,
+            conditions,
+            failure_streak,
+        };
+        pass.set_status(json!(status));
     }
 }
 
@@ -150,49 +154,50 @@ fn keeps_its_pod(template: &Template, node: &Node) -> bool {
 }
 
 /// Sorts the pods by node, and deletes those that have ended or are one too many.
-fn posts_of<'a>(
+fn pods_by_node<'a>(
     pass: &mut Pass,
-    spec: &Value,
+    spec: &ReplicatedSpec,
     pods: &[&'a Object],
     hash: &str,
     ended_pods: &mut EndedPods,
-) -> BTreeMap<Name, Post<'a>> {
-    let mut posts: BTreeMap<Name, Post> = BTreeMap::new();
+) -> BTreeMap<Name, NodePods<'a>> {
+    let mut by_node: BTreeMap<Name, NodePods> = BTreeMap::new();
     // The most advanced come first, and stay.
     for pod in pods.iter().rev() {
-        let post = posts.entry(node_of(pod).cloned().unwrap_or_default()).or_default();
+        let on_node = by_node.entry(node_of(pod).cloned().unwrap_or_default()).or_default();
         let is_new = pod.labels().get(HASH_LABEL) == Some(hash);
-        let place = if is_new { &mut post.new } else { &mut post.old };
+        let place = if is_new { &mut on_node.new } else { &mut on_node.old };
         if pod.is_active() && place.is_none() {
             *place = Some(Daemon { pod, is_available: is_available(pass, spec, pod) });
         } else if pod.is_active() {
             pass.delete(pod.uid());
         } else {
-            post.is_busy |= pod.may_be_running() || ended_pods.retire(pass, pod, !is_new);
+            on_node.is_busy |= pod.may_be_running() || ended_pods.retire(pass, pod, !is_new);
         }
     }
-    posts
+    by_node
 }
 
 /// Deletes the outdated pods that may go now, and gives the nodes that are to get a new one.
-fn roll<'a>(pass: &mut Pass, strategy: &Value, posts: &[(&'a Name, Post)]) -> Vec<&'a Name> {
-    let bound = |name: &str| portion(&strategy["rollingUpdate"][name]).map(|it| it.rounded_up(posts.len() as u64));
-    let count = |test: fn(&Post) -> bool| posts.iter().filter(|(_, post)| test(post)).count() as u64;
-    let max_surge = bound("maxSurge").unwrap_or(0);
+fn roll<'a>(pass: &mut Pass, strategy: &Strategy, by_node: &[(&'a Name, NodePods)]) -> Vec<&'a Name> {
+    let nodes = by_node.len() as u64;
+    let count = |test: fn(&NodePods) -> bool| by_node.iter().filter(|(_, on_node)| test(on_node)).count() as u64;
+    let max_surge = strategy.max_surge().unwrap_or(defaults::DAEMON_SET_MAX_SURGE).rounded_up(nodes);
+    let max_unavailable = strategy.max_unavailable().unwrap_or(defaults::DAEMON_SET_MAX_UNAVAILABLE).rounded_up(nodes);
     let mut allowance = match max_surge {
-        0 => (bound("maxUnavailable").unwrap_or(1).max(1)).saturating_sub(count(|it| !it.any(|it| it.is_available))),
-        _ => max_surge.saturating_sub(count(|post| post.old.is_some() && (post.new.is_some() || post.is_busy))),
+        0 => max_unavailable.max(1).saturating_sub(count(|it| !it.any(|it| it.is_available))),
+        _ => max_surge.saturating_sub(count(|on_node| on_node.old.is_some() && (on_node.new.is_some() || on_node.is_busy))),
     };
     let mut vacancies = Vec::new();
-    for (node, post) in posts {
-        match (post.old, post.new) {
-            (None, None) if !post.is_busy => vacancies.push(*node),
+    for (node, on_node) in by_node {
+        match (on_node.old, on_node.new) {
+            (None, None) if !on_node.is_busy => vacancies.push(*node),
             (None, _) => {}
-            _ if strategy["type"] == "OnDelete" && post.new.is_none() => {}
+            _ if strategy.kind() == StrategyType::OnDelete && on_node.new.is_none() => {}
             (Some(old), new) if !old.is_available || new.is_some_and(|new| new.is_available) => {
                 pass.delete(old.pod.uid());
             }
-            (Some(old), None) if allowance > 0 && !post.is_busy => {
+            (Some(old), None) if allowance > 0 && !on_node.is_busy => {
                 allowance -= 1;
                 if max_surge > 0 {
                     vacancies.push(*node);
@@ -206,11 +211,11 @@ fn roll<'a>(pass: &mut Pass, strategy: &Value, posts: &[(&'a Name, Post)]) -> Ve
     vacancies
 }
 
-fn daemon_pod(set: &Object, spec: &Value, hash: &str) -> Draft {
-    let mut template = spec["template"].clone();
+fn daemon_pod(set: &Object, spec: &ReplicatedSpec, hash: &str) -> Draft {
+    let mut template = spec.template.clone();
     for (key, effect) in TOLERATED {
         let toleration = json!({"key": format!("node.kubernetes.io/{key}"), "operator": "Exists", "effect": effect});
-        append(entry(&mut template, &["spec", "tolerations"]), toleration);
+        append(entry(&mut template.json, &["spec", "tolerations"]), toleration);
     }
     let mut pod = pod_from(set, &template);
     pod.labels = pod.labels.with(HASH_LABEL, hash);

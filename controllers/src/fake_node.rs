@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use omega_api::status::{condition, items};
+use omega_api::json::items;
+use omega_api::model::{Conditions, PodStatus};
 use omega_core::{Controller, FAKE_DURATION_ANNOTATION, Object, Pass, Phase, Timestamp, format_time};
 use serde_json::{Value, json};
 
@@ -36,14 +37,14 @@ impl Controller for FakeNode {
                 pass.set_status(failed("InvalidFakeDuration", &message));
             }
             _ if pod.phase() == Phase::Pending => {
-                let status = json!({"phase": "Running", "startTime": format_time(pass.now())});
+                let status = started_status("Running", pass.now());
                 pass.set_status(with_readiness(pod, status, pass.now()));
             }
             duration => {
                 if let Some(duration) = duration.flatten() {
                     let started = started(pass, has_gates);
                     if has_come(pass, started + duration) {
-                        return pass.set_status(json!({"phase": "Succeeded", "startTime": format_time(started)}));
+                        return pass.set_status(started_status("Succeeded", started));
                     }
                 }
                 if has_gates {
@@ -61,24 +62,31 @@ fn started(pass: &mut Pass, has_gates: bool) -> Timestamp {
     if pod.status_stamp().author().name == NAME && !has_gates {
         return written;
     }
-    let stated = pod.status().to_value()["startTime"].as_str().and_then(parse_time);
+    let stated = PodStatus::of(pod).start_time.as_deref().and_then(parse_time);
     stated.map_or(written, |stated| written.min(pass.happened_at(stated) + ROUNDING))
 }
 
 /// Gives the status of a running pod its `Ready` condition, which is true unless a readiness gate is closed.
+///
+/// It edits the JSON, so that what others have written into the status stays.
 fn with_readiness(pod: &Object, mut status: Value, now: Timestamp) -> Value {
-    let before = condition(&status, "Ready").cloned().unwrap_or_default();
+    let before = PodStatus::from_json(&status).conditions.of_type("Ready").cloned().unwrap_or_default();
     let others = items(&status["conditions"]).filter(|it| it["type"] != "Ready").cloned();
     status["conditions"] = [json!({"type": "Ready", "status": "True"})].into_iter().chain(others).collect();
     let mut status = pod.with_readiness_gates(status);
     let ready = &mut status["conditions"][0];
-    let since = before.get("lastTransitionTime").filter(|_| before["status"] == ready["status"]);
-    ready["lastTransitionTime"] = since.cloned().unwrap_or_else(|| json!(format_time(now)));
+    let since = before.last_transition_time.filter(|_| ready["status"] == before.status);
+    ready["lastTransitionTime"] = since.unwrap_or_else(|| format_time(now)).into();
     status
 }
 
+fn started_status(phase: &str, start: Timestamp) -> Value {
+    json!(PodStatus { phase: phase.into(), start_time: Some(format_time(start)), ..PodStatus::default() })
+}
+
 fn failed(reason: &str, message: &str) -> Value {
-    json!({"phase": "Failed", "reason": reason, "message": message})
+    let (reason, message) = (Some(reason.into()), Some(message.into()));
+    json!(PodStatus { phase: "Failed".into(), reason, message, ..PodStatus::default() })
 }
 
 /// A bare number is seconds.

@@ -26,6 +26,7 @@ mod taints;
 mod volume_claims;
 mod workload;
 
+use omega_api::kinds::{REPLICA_SET, REPLICATION_CONTROLLER};
 use omega_core::Controller;
 
 /// All of them.
@@ -34,8 +35,8 @@ pub fn all() -> Vec<Box<dyn Controller>> {
         Box::new(job::Job::default()),
         Box::new(cron_job::CronJob),
         Box::new(deployment::Deployment::new()),
-        Box::new(replica_set::ReplicaSet::new("ReplicaSet", "replicaset-controller")),
-        Box::new(replica_set::ReplicaSet::new("ReplicationController", "replication-controller")),
+        Box::new(replica_set::ReplicaSet::new(REPLICA_SET, "replicaset-controller")),
+        Box::new(replica_set::ReplicaSet::new(REPLICATION_CONTROLLER, "replication-controller")),
         Box::new(stateful_set::StatefulSet::new()),
         Box::new(daemon_set::DaemonSet::new()),
         Box::new(autoscaling::HorizontalAutoscaler::default()),

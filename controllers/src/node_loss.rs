@@ -6,15 +6,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use omega_api::model::Condition;
 use omega_api::workload::{cell_health, node_named_by};
 use omega_core::{
     CellState, Controller, Delta, Draft, Name, Node, Object, Pass, Revision, StopReason, Taint, TaintEffect, Timestamp,
     Uid, format_time, kind,
 };
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{ json};
 
-use crate::workload::{condition, has_come};
+use crate::workload::{ has_come};
 
 // These four are Kubernetes' defaults.
 const DEFAULT_TOLERATION: Duration = Duration::from_secs(300);
@@ -45,7 +46,7 @@ struct Health {
     silent_since_unix_ms: BTreeMap<Name, Timestamp>,
     checked_unix_ms: Timestamp,
     no_loss_before_unix_ms: Timestamp,
-    conditions: Vec<Value>,
+    conditions: Vec<Condition>,
 }
 
 impl Controller for NodeLoss {
@@ -108,7 +109,7 @@ fn watch(pass: &mut Pass) {
         let message = format!(
             "{census}, which looks like a partition, so no pod is declared lost; delete the nodes that are gone for good"
         );
-        let conditions = vec![condition("DeclaringLosses", false, "Partition", &message)];
+        let conditions = vec![Condition::new("DeclaringLosses", false, "Partition", &message)];
         return pass.set_status(json!(Health { is_paused: true, conditions, ..Health::default() }));
     }
 
@@ -139,7 +140,7 @@ fn watch(pass: &mut Pass) {
         DEFAULT_TOLERATION.as_secs(),
         TIME_BETWEEN_NODES.as_secs()
     );
-    health.conditions = vec![condition("DeclaringLosses", true, "NodesSilent", &message)];
+    health.conditions = vec![Condition::new("DeclaringLosses", true, "NodesSilent", &message)];
     pass.set_status(json!(health));
 }
 
@@ -152,7 +153,7 @@ fn give_up_on(pass: &mut Pass, node: &Node, since: Timestamp, not_before: &mut T
             let message = format!("its node has been silent since {}", format_time(since));
             let conditions = status["conditions"].as_array_mut().into_iter().flatten();
             for ready in conditions.filter(|it| it["type"] == "Ready") {
-                *ready = condition("Ready", false, "NodeNotReady", &message);
+                *ready = json!(Condition::new("Ready", false, "NodeNotReady", &message));
             }
             pass.set_status_of(pod, status);
         }

@@ -1,17 +1,20 @@
 //! Taints a node while it says that it is short or cannot enforce limits, so that every scheduler keeps away. An agent
 //! may not change the taints of its own.
 
+use omega_api::model::{CommonStatus, Condition, Conditions};
 use omega_core::{CellState, Controller, Delta, Draft, Object, Pass, UNENFORCED_LIMITS_TAINT, Uid, kind};
 use serde_json::{Value, json};
 
 use crate::workload::entry;
 
 const MEMORY_PRESSURE: &str = "MemoryPressure";
-/// A condition's type, the field and the value by which it calls for a taint, and that taint's key.
-const TAINTS: [(&str, (&str, &str), &str); 3] = [
-    (MEMORY_PRESSURE, ("status", "True"), "node.kubernetes.io/memory-pressure"),
-    ("DiskPressure", ("status", "True"), "node.kubernetes.io/disk-pressure"),
-    ("LimitsEnforced", ("reason", "PodsWithLimitsRefused"), UNENFORCED_LIMITS_TAINT),
+/// Says whether a node's condition calls for a taint.
+type Test = fn(&Condition) -> bool;
+/// Each row has a condition's type, its test, and the key of its taint.
+const TAINTS: [(&str, Test, &str); 3] = [
+    (MEMORY_PRESSURE, Condition::is_true, "node.kubernetes.io/memory-pressure"),
+    ("DiskPressure", Condition::is_true, "node.kubernetes.io/disk-pressure"),
+    ("LimitsEnforced", |condition| condition.reason == "PodsWithLimitsRefused", UNENFORCED_LIMITS_TAINT),
 ];
 
 pub struct Pressure;
@@ -27,16 +30,15 @@ impl Controller for Pressure {
 
     fn reconcile(&mut self, pass: &mut Pass) {
         let node = pass.object();
-        let (status, mut body) = (node.status().to_value(), node.body().to_value());
+        let (status, mut body) = (CommonStatus::of(node), node.body().to_value());
         let before = body["spec"]["taints"].as_array().cloned().unwrap_or_default();
         let mut taints = before.clone();
-        for (kind, (field, value), key) in TAINTS {
-            let mut conditions = status["conditions"].as_array().into_iter().flatten();
-            let Some(condition) = conditions.find(|it| it["type"] == kind) else { continue };
+        for (kind, calls_for_taint, key) in TAINTS {
+            let Some(condition) = status.conditions.of_type(kind) else { continue };
             // Borrowers give memory back at once, and no other pod may wait because of them.
             let is_lent = || kind == MEMORY_PRESSURE && pass.cell().pods_on(node.uid()).any(is_borrowing);
             let is_it = |taint: &Value| taint["key"] == key && taint["effect"] == "NoSchedule";
-            if condition[field] != value || is_lent() {
+            if !calls_for_taint(condition) || is_lent() {
                 taints.retain(|taint| !is_it(taint));
             } else if !taints.iter().any(is_it) {
                 taints.push(json!({"key": key, "effect": "NoSchedule"}));

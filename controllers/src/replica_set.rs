@@ -4,13 +4,14 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::iter::repeat_n;
 
+use omega_api::model::{ReplicaSetStatus, ReplicatedSpec};
 use omega_core::{CellState, Controller, Delta, Object, Pass, Stage, Uid, kind};
-use serde_json::{Value, json};
+use serde_json::{ json};
 
 use crate::claims::Claims;
 use crate::failure::EndedPods;
 use crate::shrink::{MAX_RANKED, least_missed};
-use crate::workload::{active, active_count, cannot_create, create_pods, is_available, pod_from, spec_of};
+use crate::workload::{active, active_count, cannot_create, create_pods, is_available, pod_from,};
 
 const COST_ANNOTATION: &str = "controller.kubernetes.io/pod-deletion-cost";
 
@@ -42,13 +43,13 @@ impl Controller for ReplicaSet {
     fn reconcile(&mut self, pass: &mut Pass) {
         let Some(selector) = self.claims.settle(pass, |_| true) else { return };
         let (set, cell, children) = (pass.object(), pass.cell(), pass.children());
-        let spec = spec_of(set);
-        let (wanted, replicas) = (spec["replicas"].as_u64().unwrap_or(1), active_count(children));
+        let spec = ReplicatedSpec::of(set);
+        let (wanted, replicas) = (spec.replicas(), active_count(children));
 
         // A change of the spec may have mended what they died of.
         let is_outdated = |pod: &Object| pod.created().revision() < set.spec_stamp().revision();
         let ended = children.at(Stage::Done).filter_map(|pod| cell.object(pod));
-        let mut ended_pods = EndedPods::of(pass);
+        let mut ended_pods = EndedPods::of(pass, ReplicaSetStatus::of(set).failure_streak);
         let resting = ended.filter(|pod| ended_pods.retire(pass, pod, is_outdated(pod))).count() as u64;
         if replicas > wanted {
             let surplus = least_missed(cell, ranked(pass, &spec)).take((replicas - wanted) as usize);
@@ -56,24 +57,25 @@ impl Controller for ReplicaSet {
         }
         let failure = match wanted.saturating_sub(replicas + resting) {
             0 => None,
-            missing => create_pods(pass, &selector, repeat_n(pod_from(set, &spec["template"]), missing as usize)).err(),
+            missing => create_pods(pass, &selector, repeat_n(pod_from(set, &spec.template), missing as usize)).err(),
         };
 
         let ready = children.at(Stage::Ready);
-        let available = match spec["minReadySeconds"].as_u64() {
-            None | Some(0) => ready.len(),
-            Some(_) => ready.filter_map(|pod| cell.object(pod)).filter(|pod| is_available(pass, &spec, pod)).count(),
+        let available = match spec.min_ready_seconds {
+            0 => ready.len(),
+            _ => ready.filter_map(|pod| cell.object(pod)).filter(|pod| is_available(pass, &spec, pod)).count(),
         };
-        let mut status = json!({
-            "observedGeneration": set.spec_stamp().revision(),
-            "replicas": replicas,
-            "readyReplicas": children.count(Stage::Ready),
-            "availableReplicas": available,
-            "terminatingReplicas": children.count(Stage::Stopping),
-            "conditions": Vec::from_iter(failure.as_ref().map(cannot_create)),
-        });
-        ended_pods.report(&mut status);
-        pass.set_status(status);
+        let mut conditions = Vec::from_iter(failure.as_ref().map(cannot_create));
+        let failure_streak = ended_pods.report(&mut conditions);
+        pass.set_status(json!(ReplicaSetStatus {
+            observed_generation: set.spec_stamp().revision().0,
+            replicas,
+            ready_replicas: children.count(Stage::Ready) as u64,
+            available_replicas: available as u64,
+            terminating_replicas: children.count(Stage::Stopping) as u64,
+            conditions,
+            failure_streak,
+        }));
     }
 }
 
@@ -87,7 +89,7 @@ struct Tier {
 }
 
 /// Sorts the pods as Kubernetes does: by tier, then those that share a node with most, then the newest.
-fn ranked<'a>(pass: &mut Pass<'a>, spec: &Value) -> Vec<(Tier, &'a Object)> {
+fn ranked<'a>(pass: &mut Pass<'a>, spec: &ReplicatedSpec) -> Vec<(Tier, &'a Object)> {
     let cell = pass.cell();
     let pods: Vec<&Object> = active(pass.children()).take(MAX_RANKED).filter_map(|pod| cell.object(pod)).collect();
     let mut on_node: HashMap<Option<Uid>, usize> = HashMap::new();

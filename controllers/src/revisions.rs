@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use omega_api::kinds::CONTROLLER_REVISION;
+use omega_api::model::ReplicatedSpec;
 use omega_api::workload::{CAUSE_ANNOTATION, REVISION_ANNOTATION, history, revision_of, template_at};
 use omega_core::limits::MAX_LABEL_BYTES;
 use omega_core::{Body, Draft, Key, Labels, Object, Pass};
@@ -11,7 +13,6 @@ use crate::workload::{check_creation, name_with};
 
 /// On the pods and ControllerRevisions of StatefulSets and DaemonSets.
 pub const HASH_LABEL: &str = "controller-revision-hash";
-const DEFAULT_HISTORY_LIMIT: u64 = 10;
 
 /// FNV-1a, as ten letters that spell no word. It must never change, or an upgrade would replace pods.
 pub fn hash_of(template: &Value, attempt: u64) -> String {
@@ -32,14 +33,14 @@ pub fn as_latest(own: &Labels, workload: &Object, older: &[&Object]) -> Labels {
 }
 
 /// Deletes the oldest of the `unused` entries beyond the workload's `revisionHistoryLimit`.
-pub fn prune(pass: &mut Pass, spec: &Value, unused: &[&Object]) {
-    let limit = spec["revisionHistoryLimit"].as_u64().unwrap_or(DEFAULT_HISTORY_LIMIT) as usize;
+pub fn prune(pass: &mut Pass, spec: &ReplicatedSpec, unused: &[&Object]) {
+    let limit = spec.revision_history_limit() as usize;
     unused[..unused.len().saturating_sub(limit)].iter().all(|entry| pass.delete(entry.uid()));
 }
 
 /// Makes the present template the latest ControllerRevision, and gives its hash. Those `in_use` are not pruned.
-pub fn record<'a>(pass: &mut Pass, spec: &Value, in_use: impl IntoIterator<Item = &'a str>) -> String {
-    let (workload, hash) = (pass.object(), hash_of(&spec["template"], 0));
+pub fn record<'a>(pass: &mut Pass, spec: &ReplicatedSpec, in_use: impl IntoIterator<Item = &'a str>) -> String {
+    let (workload, hash) = (pass.object(), hash_of(&spec.template.json, 0));
     let mut older = history(pass.cell(), workload.uid());
     let latest = older.iter().position(|it| it.labels().get(HASH_LABEL) == Some(&hash)).map(|at| older.remove(at));
     let mut draft = latest.map_or_else(|| first_draft(workload, spec, &hash), Draft::from);
@@ -58,11 +59,11 @@ pub fn record<'a>(pass: &mut Pass, spec: &Value, in_use: impl IntoIterator<Item 
     hash
 }
 
-fn first_draft(workload: &Object, spec: &Value, hash: &str) -> Draft {
+fn first_draft(workload: &Object, spec: &ReplicatedSpec, hash: &str) -> Draft {
     // Its label identifies it. A fixed name could be held by what a deleted namesake left behind.
     let prefix = name_with(workload.name(), "", MAX_LABEL_BYTES);
-    let body = json!({"apiVersion": "apps/v1", "data": {"spec": {"template": spec["template"]}}});
-    let mut draft = Draft::new(Key::new("ControllerRevision", &workload.key().namespace, prefix), body);
+    let body = json!({"apiVersion": "apps/v1", "data": {"spec": {"template": spec.template.json}}});
+    let mut draft = Draft::new(Key::new(CONTROLLER_REVISION, &workload.key().namespace, prefix), body);
     (draft.generate_name, draft.labels) = (true, Labels::from_iter([(HASH_LABEL, hash)]));
     draft
 }

@@ -2,12 +2,9 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use omega_api::status::items;
+use omega_api::model::{NodeAffinityPolicy, PodAffinityTerm, PodScheduling, SpreadConstraint, WhenUnsatisfiable};
 use omega_core::policy::preference;
 use omega_core::{CellState, Node, Object, Selector, TaintEffect};
-use serde_json::Value;
-
-use crate::workload::spec_of;
 
 /// Of a larger workload, only this many pods are weighed against each other in one pass.
 pub const MAX_RANKED: usize = 10_000;
@@ -149,50 +146,53 @@ impl Term {
         Some(index)
     }
 
-    fn read(cell: &CellState, pod: &Object, term: &Value, effect: Effect) -> Option<Term> {
-        let (namespace, labels) = (&pod.key().namespace, pod.labels());
-        let selector = Selector::from_value(term.get("labelSelector")?).ok()?;
-        let own_keys = |field: &str| {
-            let keys = items(&term[field]).filter_map(Value::as_str);
-            Vec::from_iter(keys.filter(|key| labels.get(key).is_some()))
-        };
-        let namespaces = Vec::from_iter(items(&term["namespaces"]).filter_map(Value::as_str));
-        let covers_namespace = namespaces.is_empty() || namespaces.contains(&namespace.as_str());
-        if !(covers_namespace && selector.matches(labels) && own_keys("mismatchLabelKeys").is_empty()) {
-            return None;
+    fn new(topology_key: &str, effect: Effect) -> Term {
+        Term { topology_key: topology_key.into(), effect, domains: HashMap::new(), pods: Vec::new() }
+    }
+
+    /// Returns the term for a spread constraint of `pod`, if that selects pods like it.
+    fn of_spread(cell: &CellState, pod: &Object, spread: &SpreadConstraint) -> Option<Term> {
+        let labels = pod.labels();
+        let selector = Selector::from_value(spread.label_selector.as_ref()?).ok().filter(|it| it.matches(labels))?;
+        let topology_key = spread.topology_key.as_deref()?;
+        let max_skew = spread.max_skew.unwrap_or(1);
+        if spread.when_unsatisfiable == WhenUnsatisfiable::ScheduleAnyway {
+            return Some(Term::new(topology_key, Effect::Preference { per_pod: -SKEW_WEIGHT / max_skew as f64 }));
         }
-        let topology_key = term["topologyKey"].as_str()?.into();
-        let mut read = Term { topology_key, effect, domains: HashMap::new(), pods: Vec::new() };
-        if matches!(effect, Effect::Spread { .. }) {
-            let same_keys = own_keys("matchLabelKeys");
-            let mut counted = cell.pods_matching(namespace, &selector);
-            counted.retain(|it| it.is_active() && same_keys.iter().all(|key| it.labels().get(key) == labels.get(key)));
-            let is_counted = |node: &&Node| term["nodeAffinityPolicy"] == "Ignore" || pod.template().selects(node);
-            for node in counted.into_iter().filter_map(|it| node_of(cell, it)).filter(is_counted) {
-                if let Some(domain) = read.domain_of(node) {
-                    read.pods[domain] += 1;
-                }
+        let same_keys = Vec::from_iter(spread.match_label_keys.iter().filter(|key| labels.get(key).is_some()));
+        let mut counted = cell.pods_matching(&pod.key().namespace, &selector);
+        counted.retain(|it| it.is_active() && same_keys.iter().all(|key| it.labels().get(key) == labels.get(key)));
+        let counts_all_nodes = spread.node_affinity_policy == NodeAffinityPolicy::Ignore;
+        let is_counted = |node: &&Node| counts_all_nodes || pod.template().selects(node);
+        let mut term = Term::new(topology_key, Effect::Spread { max_skew });
+        for node in counted.into_iter().filter_map(|it| node_of(cell, it)).filter(is_counted) {
+            if let Some(domain) = term.domain_of(node) {
+                term.pods[domain] += 1;
             }
         }
-        Some(read)
+        Some(term)
+    }
+
+    /// Returns the term for a preferred affinity or anti-affinity of `pod`, if that selects pods like it.
+    fn of_affinity(pod: &Object, term: &PodAffinityTerm, per_pod: f64) -> Option<Term> {
+        let (namespace, labels) = (pod.key().namespace.as_str(), pod.labels());
+        let selector = Selector::from_value(term.label_selector.as_ref()?).ok()?;
+        let covers_namespace = term.namespaces.is_empty() || term.namespaces.iter().any(|it| it == namespace);
+        let excludes_own = term.mismatch_label_keys.iter().any(|key| labels.get(key).is_some());
+        if !covers_namespace || excludes_own || !selector.matches(labels) {
+            return None;
+        }
+        Some(Term::new(term.topology_key.as_deref()?, Effect::Preference { per_pod }))
     }
 }
 
 /// Returns the terms of `pod` whose counts change as pods like it go.
 fn terms_of(cell: &CellState, pod: &Object) -> Vec<Term> {
-    let (spec, mut terms) = (spec_of(pod), Vec::new());
-    for spread in items(&spec["topologySpreadConstraints"]) {
-        let max_skew = spread["maxSkew"].as_i64().unwrap_or(1);
-        let effect = match spread["whenUnsatisfiable"].as_str() {
-            Some("ScheduleAnyway") => Effect::Preference { per_pod: -SKEW_WEIGHT / max_skew as f64 },
-            _ => Effect::Spread { max_skew },
-        };
-        terms.extend(Term::read(cell, pod, spread, effect));
-    }
-    for (field, sign) in [("podAffinity", 1.0), ("podAntiAffinity", -1.0)] {
-        for preferred in items(&spec["affinity"][field]["preferredDuringSchedulingIgnoredDuringExecution"]) {
-            let effect = Effect::Preference { per_pod: sign * preferred["weight"].as_f64().unwrap_or(0.0) };
-            terms.extend(Term::read(cell, pod, &preferred["podAffinityTerm"], effect));
+    let PodScheduling { topology_spread_constraints: spreads, affinity, .. } = PodScheduling::of(pod);
+    let mut terms = Vec::from_iter(spreads.iter().filter_map(|spread| Term::of_spread(cell, pod, spread)));
+    for (affinity, sign) in [(&affinity.pod_affinity, 1.0), (&affinity.pod_anti_affinity, -1.0)] {
+        for preferred in &affinity.preferred {
+            terms.extend(Term::of_affinity(pod, &preferred.pod_affinity_term, sign * preferred.weight as f64));
         }
     }
     terms

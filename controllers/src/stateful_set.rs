@@ -6,25 +6,26 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use omega_api::model::{Condition, ObjectTemplate, PodManagementPolicy, ReplicatedSpec, StatefulSetStatus, StrategyType, defaults};
+use omega_api::kinds::STATEFUL_SET;
 use omega_api::workload::may_revive_in;
 use omega_core::limits::MAX_REPLICAS;
 use omega_core::{CellState, Controller, Delta, Draft, Key, Object, Pass, Selector, Uid, kind};
-use serde_json::{Value, json};
+use serde_json::{ json};
 
 use crate::claims::Claims;
 use crate::failure::EndedPods;
 use crate::revisions::{self, HASH_LABEL};
 use crate::stranded::{owners_of_stopping, stranded};
 use crate::volume_claims::{VolumeClaims, possible_sets};
-use crate::workload::{blocked, cannot_create, create_pods, entry, is_available, pod_from, portion, spec_of};
+use crate::workload::{blocked, cannot_create, create_pods, entry, is_available, pod_from,};
 
-const KIND: &str = "StatefulSet";
 
 pub struct StatefulSet(Claims);
 
 impl StatefulSet {
     pub fn new() -> StatefulSet {
-        StatefulSet(Claims::new(KIND, kind::POD))
+        StatefulSet(Claims::new(STATEFUL_SET, kind::POD))
     }
 }
 
@@ -45,7 +46,7 @@ struct Member<'a> {
 }
 
 struct Roll<'a> {
-    spec: &'a Value,
+    spec: &'a ReplicatedSpec,
     volumes: VolumeClaims<'a>,
     selector: Selector,
     members: BTreeMap<u64, Member<'a>>,
@@ -55,7 +56,7 @@ struct Roll<'a> {
     partition: u64,
     current: String,
     update: String,
-    conditions: Vec<Value>,
+    conditions: Vec<Condition>,
 }
 
 impl Controller for StatefulSet {
@@ -64,7 +65,7 @@ impl Controller for StatefulSet {
     }
 
     fn handles(&self, object: &Object) -> bool {
-        object.key().kind == KIND
+        object.key().kind == STATEFUL_SET
     }
 
     fn affected_by(&mut self, delta: &Delta, cell: &CellState) -> Vec<Uid> {
@@ -75,34 +76,35 @@ impl Controller for StatefulSet {
             kind::VOLUME_CLAIM => possible_sets(&key.name).collect(),
             _ => Vec::new(),
         };
-        let sets = names.into_iter().filter_map(|set| cell.get(&Key::new(KIND, &key.namespace, set))).map(Object::uid);
+        let sets = names.into_iter().filter_map(|set| cell.get(&Key::new(STATEFUL_SET, &key.namespace, set))).map(Object::uid);
         self.0.notice(delta).into_iter().chain(sets).chain(owners_of_stopping(delta, cell)).collect()
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
         let set = pass.object();
         let Some(selector) = self.0.settle(pass, |pod| ordinal(set, pod).is_some()) else { return };
-        let spec = spec_of(set);
+        let spec = ReplicatedSpec::of(set);
         let volumes = VolumeClaims::of(set, &spec);
         if volumes.release(pass) {
             return;
         }
-        let mut roll = Roll::survey(pass, &spec, volumes, selector);
+        let before = StatefulSetStatus::of(set);
+        let mut roll = Roll::survey(pass, &spec, before.current_revision, volumes, selector);
         roll.tend_claims(pass);
-        let mut ended_pods = EndedPods::of(pass);
+        let mut ended_pods = EndedPods::of(pass, before.failure_streak);
         let is_whole = roll.fill(pass, &mut ended_pods);
         let has_surplus = roll.shrink(pass, is_whole);
-        if roll.spec["updateStrategy"]["type"] != "OnDelete" && !(roll.is_ordered && is_whole && has_surplus) {
+        if spec.update_strategy.kind() != StrategyType::OnDelete && !(roll.is_ordered && is_whole && has_surplus) {
             roll.update(pass);
         }
         let mut status = roll.status(set);
-        ended_pods.report(&mut status);
-        pass.set_status(status);
+        status.failure_streak = ended_pods.report(&mut status.conditions);
+        pass.set_status(json!(status));
     }
 }
 
 impl<'a> Roll<'a> {
-    fn survey<'p: 'a>(pass: &mut Pass<'p>, spec: &'a Value, volumes: VolumeClaims<'a>, selector: Selector) -> Roll<'a> {
+    fn survey<'p: 'a>(pass: &mut Pass<'p>, spec: &'a ReplicatedSpec, current: Option<String>, volumes: VolumeClaims<'a>, selector: Selector) -> Roll<'a> {
         let (set, cell) = (pass.object(), pass.cell());
         let mut members = BTreeMap::new();
         for pod in pass.children().all().filter_map(|pod| cell.object(pod)) {
@@ -110,14 +112,13 @@ impl<'a> Roll<'a> {
             let member = Member { pod, hash, is_available: is_available(pass, spec, pod) };
             members.extend(ordinal(set, pod).map(|ordinal| (ordinal, member)));
         }
-        let current = set.status().to_value()["currentRevision"].as_str().map(String::from);
         let update = revisions::record(pass, spec, members.values().map(|it| it.hash).chain(current.as_deref()));
-        let count = |value: &Value, default: u64| value.as_u64().unwrap_or(default).min(u32::MAX.into());
-        let start = count(&spec["ordinals"]["start"], 0);
+        let bounded = |count: u64| count.min(u32::MAX.into());
+        let start = bounded(spec.ordinals.start);
         Roll {
-            wanted: start..start + count(&spec["replicas"], 1).min(MAX_REPLICAS),
-            is_ordered: spec["podManagementPolicy"] != "Parallel",
-            partition: start + count(&spec["updateStrategy"]["rollingUpdate"]["partition"], 0),
+            wanted: start..start + spec.replicas().min(MAX_REPLICAS),
+            is_ordered: spec.pod_management_policy == PodManagementPolicy::OrderedReady,
+            partition: start + bounded(spec.update_strategy.partition()),
             current: current.unwrap_or_else(|| update.clone()),
             conditions: Vec::new(),
             spec,
@@ -154,25 +155,25 @@ impl<'a> Roll<'a> {
                 None => self.create(pass, ordinal),
             }
             is_whole = false;
-            if self.is_ordered || pass.is_full() || self.conditions.iter().any(|it| it["type"] == "ReplicaFailure") {
+            if self.is_ordered || pass.is_full() || self.conditions.iter().any(|it| it.kind == "ReplicaFailure") {
                 break;
             }
         }
         is_whole
     }
 
-    /// The first trouble stands for all.
-    fn report(&mut self, condition: Value) {
-        if self.conditions.iter().all(|said| said["type"] != condition["type"]) {
+    /// Adds a condition, unless there is one of its type already.
+    fn report(&mut self, condition: Condition) {
+        if self.conditions.iter().all(|said| said.kind != condition.kind) {
             self.conditions.push(condition);
         }
     }
 
     fn create(&mut self, pass: &mut Pass, ordinal: u64) {
         let held_back = (ordinal < self.partition).then(|| revisions::template_with(pass, &self.current)).flatten();
-        let held_back = held_back.filter(|earlier| may_revive_in(pass.cell(), earlier, &self.spec["template"]));
+        let held_back = held_back.filter(|earlier| may_revive_in(pass.cell(), earlier, &self.spec.template.json));
         let hash = if held_back.is_some() { &self.current } else { &self.update };
-        let template = held_back.unwrap_or_else(|| self.spec["template"].clone());
+        let template = held_back.map_or_else(|| self.spec.template.clone(), |json| ObjectTemplate { json });
         let pod = self.member_pod(pass.object(), template, hash, ordinal);
         if pass.cell().get(&pod.key).is_some() {
             let message = format!("{} exists and is not this set's; delete it, or give it the set's labels", pod.key);
@@ -189,13 +190,13 @@ impl<'a> Roll<'a> {
         }
     }
 
-    fn member_pod(&self, set: &Object, mut template: Value, hash: &str, ordinal: u64) -> Draft {
+    fn member_pod(&self, set: &Object, mut template: ObjectTemplate, hash: &str, ordinal: u64) -> Draft {
         let name = format!("{}-{ordinal}", set.name());
-        *entry(&mut template, &["spec", "hostname"]) = json!(name);
-        if let Some(service) = self.spec["serviceName"].as_str() {
-            *entry(&mut template, &["spec", "subdomain"]) = json!(service);
+        *entry(&mut template.json, &["spec", "hostname"]) = json!(name);
+        if let Some(service) = &self.spec.service_name {
+            *entry(&mut template.json, &["spec", "subdomain"]) = json!(service);
         }
-        self.volumes.mount(&mut template, &name);
+        self.volumes.mount(&mut template.json, &name);
         let mut pod = pod_from(set, &template);
         pod.labels = (pod.labels.with(HASH_LABEL, hash).with("statefulset.kubernetes.io/pod-name", &name))
             .with("apps.kubernetes.io/pod-index", &ordinal.to_string());
@@ -218,9 +219,9 @@ impl<'a> Roll<'a> {
     /// Deletes outdated pods, the highest first, as far as `maxUnavailable` allows.
     fn update(&self, pass: &mut Pass) {
         let (members, replicas) = (|| self.members.range(self.wanted.clone()), self.wanted.end - self.wanted.start);
-        let bound = portion(&self.spec["updateStrategy"]["rollingUpdate"]["maxUnavailable"]);
+        let bound = self.spec.update_strategy.max_unavailable().unwrap_or(defaults::STATEFUL_SET_MAX_UNAVAILABLE);
         let unavailable = replicas - members().filter(|(_, member)| member.is_available).count() as u64;
-        let mut allowance = bound.map_or(1, |bound| bound.rounded_up(replicas).max(1)).saturating_sub(unavailable);
+        let mut allowance = bound.rounded_up(replicas).max(1).saturating_sub(unavailable);
         let mut is_next = true;
         for (_, Member { pod, hash, is_available }) in members().rev().take_while(|(at, _)| **at >= self.partition) {
             if *hash != self.update && pod.is_active() {
@@ -235,23 +236,24 @@ impl<'a> Roll<'a> {
         }
     }
 
-    fn status(self, set: &Object) -> Value {
+    fn status(self, set: &Object) -> StatefulSetStatus {
         let count = |test: &dyn Fn(&Member) -> bool| {
             self.members.values().filter(|member| member.pod.is_active() && test(member)).count() as u64
         };
         let (updated, ready) = (count(&|it| it.hash == self.update), count(&|it| it.pod.is_ready()));
         let is_done = [updated, ready, self.members.len() as u64] == [self.wanted.end - self.wanted.start; 3];
         let current = if is_done { &self.update } else { &self.current };
-        json!({
-            "observedGeneration": set.spec_stamp().revision(),
-            "replicas": self.members.len(),
-            "readyReplicas": ready,
-            "availableReplicas": count(&|it| it.is_available),
-            "currentReplicas": count(&|it| it.hash == current),
-            "updatedReplicas": updated,
-            "currentRevision": current,
-            "updateRevision": self.update,
-            "conditions": self.conditions,
-        })
+        StatefulSetStatus {
+            observed_generation: set.spec_stamp().revision().0,
+            replicas: self.members.len() as u64,
+            ready_replicas: ready,
+            available_replicas: count(&|it| it.is_available),
+            current_replicas: count(&|it| it.hash == current),
+            updated_replicas: updated,
+            current_revision: Some(current.clone()),
+            update_revision: self.update,
+            conditions: self.conditions,
+            failure_streak: None,
+        }
     }
 }

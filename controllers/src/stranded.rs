@@ -1,13 +1,13 @@
 //! Pods that were told to stop and whose node is silent, for the workloads that must not replace them meanwhile.
 
+use omega_api::model::Condition;
 use omega_api::workload::node_named_by;
 use omega_core::{CellState, Delta, Object, Uid};
-use serde_json::Value;
 
 use crate::workload::blocked;
 
 /// The condition that tells of such a pod, if this is one.
-pub fn stranded(cell: &CellState, pod: &Object) -> Option<Value> {
+pub fn stranded(cell: &CellState, pod: &Object) -> Option<Condition> {
     let node = cell.node(pod.placement()?.node)?;
     (is_stopping(pod) && !node.is_ready()).then(|| {
         let remedy = "if that is off, delete the node, or the pod with --force";

@@ -80,7 +80,7 @@ fn choose(
     held: Option<NodeSubnet>,
 ) -> (Option<NodeSubnet>, Option<Value>) {
     let held = held.map(|held| NodeSubnet { node_address, ..held });
-    let lack = |reason: &str, message: String| Some(condition(CONDITION, false, reason, &message));
+    let lack = |reason: &str, message: String| Some(Condition::new(CONDITION, false, reason, &message));
     let ranges = match Ranges::of(cell) {
         Ok(ranges) => ranges,
         Err(invalid) => return (held, lack("InvalidRanges", format!("in the CellConfig, {invalid}"))),

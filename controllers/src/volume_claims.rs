@@ -4,16 +4,17 @@
 
 use std::collections::BTreeMap;
 
+use omega_api::model::{ClaimRetention, ObjectTemplate, ReplicatedSpec};
 use omega_core::{CellState, Draft, Invalid, Key, Object, Owner, Pass, Stage, kind};
 use serde_json::{Value, json};
 
-use crate::workload::{append, check_creation, entry, text_map};
+use crate::workload::{append, check_creation, entry,};
 
 pub struct VolumeClaims<'a> {
     set: &'a Object,
-    spec: &'a Value,
-    /// By name.
-    templates: BTreeMap<&'a str, &'a Value>,
+    spec: &'a ReplicatedSpec,
+    /// The claim templates, by name.
+    templates: BTreeMap<&'a str, &'a ObjectTemplate>,
 }
 
 /// Every name of a set that could have made a claim of this name, `TEMPLATE-SET-ORDINAL`.
@@ -23,9 +24,8 @@ pub fn possible_sets(claim: &str) -> impl Iterator<Item = &str> {
 }
 
 impl<'a> VolumeClaims<'a> {
-    pub fn of(set: &'a Object, spec: &'a Value) -> VolumeClaims<'a> {
-        let templates = spec["volumeClaimTemplates"].as_array().into_iter().flatten();
-        let templates = templates.map(|it| (it["metadata"]["name"].as_str().unwrap_or_default(), it)).collect();
+    pub fn of(set: &'a Object, spec: &'a ReplicatedSpec) -> VolumeClaims<'a> {
+        let templates = spec.volume_claim_templates.iter().map(|template| (template.name(), template)).collect();
         VolumeClaims { set, spec, templates }
     }
 
@@ -33,12 +33,16 @@ impl<'a> VolumeClaims<'a> {
         Key::new(kind::VOLUME_CLAIM, &self.set.key().namespace, format!("{template}-{pod}"))
     }
 
-    fn deletes(&self, when: &str) -> bool {
-        self.spec["persistentVolumeClaimRetentionPolicy"][when] == "Delete"
+    fn deletes_with_set(&self) -> bool {
+        self.spec.persistent_volume_claim_retention_policy.when_deleted == ClaimRetention::Delete
+    }
+
+    fn deletes_when_scaled(&self) -> bool {
+        self.spec.persistent_volume_claim_retention_policy.when_scaled == ClaimRetention::Delete
     }
 
     fn usual_owner(&self) -> Option<Owner> {
-        self.deletes("whenDeleted").then(|| Owner::from(self.set))
+        self.deletes_with_set().then(|| Owner::from(self.set))
     }
 
     /// Gives the template of the pod with this name a volume for each claim, in place of any of the same name.
@@ -73,12 +77,13 @@ impl<'a> VolumeClaims<'a> {
         self.templates.keys().filter_map(|name| cell.get(&self.key(name, pod))).find(|claim| claim.stop().is_some())
     }
 
-    fn draft(&self, key: Key, template: &Value) -> Result<Draft, Invalid> {
-        let spec = template.get("spec").cloned().unwrap_or_else(|| json!({}));
+    fn draft(&self, key: Key, template: &ObjectTemplate) -> Result<Draft, Invalid> {
+        let spec = template.json.get("spec").cloned().unwrap_or_else(|| json!({}));
         let mut claim = Draft::new(key, json!({"apiVersion": "v1", "spec": spec}));
-        let labels = [&template["metadata"]["labels"], &self.spec["selector"]["matchLabels"]].map(text_map);
+        let labels = [template.labels(), self.spec.match_labels()];
         claim.labels = labels.iter().flat_map(|labels| labels.iter()).collect();
-        (claim.annotations, claim.owner) = (text_map(&template["metadata"]["annotations"]), self.usual_owner());
+        claim.annotations = template.annotations();
+        claim.owner = self.usual_owner();
         claim.check().map_err(|invalid| invalid.under("spec.volumeClaimTemplates"))?;
         Ok(claim)
     }
@@ -88,7 +93,7 @@ impl<'a> VolumeClaims<'a> {
         let cell = pass.cell();
         for claim in self.templates.keys().filter_map(|name| cell.get(&self.key(name, pod.name()))) {
             let is_ours = claim.owner().is_none_or(|owner| [self.set.uid(), pod.uid()].contains(&owner.uid));
-            let is_doomed = is_surplus && self.deletes("whenScaled");
+            let is_doomed = is_surplus && self.deletes_when_scaled();
             let owner = if is_doomed { Some(Owner::from(pod)) } else { self.usual_owner() };
             if is_ours && claim.stop().is_none() && claim.owner() != owner.as_ref() {
                 hand_over(pass, claim, owner);
@@ -100,7 +105,7 @@ impl<'a> VolumeClaims<'a> {
     pub fn release(&self, pass: &mut Pass) -> bool {
         let cell = pass.cell();
         let children = pass.children().at(Stage::Other).filter_map(|child| cell.object(child));
-        let kept = children.filter(|child| child.key().kind == kind::VOLUME_CLAIM && !self.deletes("whenDeleted"));
+        let kept = children.filter(|child| child.key().kind == kind::VOLUME_CLAIM && !self.deletes_with_set());
         kept.take_while(|claim| hand_over(pass, claim, None)).count() > 0
     }
 }

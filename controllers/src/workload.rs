@@ -2,10 +2,8 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use omega_api::status;
-use omega_api::status::items;
-use omega_api::workload::Portion;
-use omega_core::{Children, Draft, Invalid, Key, Labels, Object, Pass, Selector, Stage, Timestamp, Uid, format_time};
+use omega_api::model::{Condition, Conditions, ObjectTemplate, PodStatus, ReplicatedSpec};
+use omega_core::{Children, Draft, Invalid, Key, Object, Pass, Selector, Stage, Timestamp, Uid, format_time};
 use serde_json::{Value, json};
 
 /// The stages of pods that are meant to run, the cheapest to give up first.
@@ -25,22 +23,20 @@ pub fn active(children: &Children) -> impl Iterator<Item = Uid> {
     ACTIVE.into_iter().flat_map(|stage| children.at(stage).rev())
 }
 
-pub fn text_map(map: &Value) -> Labels {
-    let entries = map.as_object().into_iter().flatten();
-    entries.filter_map(|(key, value)| Some((key, value.as_str()?))).collect()
-}
 
-/// A pod of `workload`, made from a `template` with its `metadata` and `spec`.
-pub fn pod_from(workload: &Object, template: &Value) -> Draft {
-    let mut spec = template["spec"].clone();
+/// Makes a pod of `workload` from its template. The spec is copied as JSON, with every field that it has.
+pub fn pod_from(workload: &Object, template: &ObjectTemplate) -> Draft {
+    let mut spec = template.spec_json().clone();
     // As a target, the node is waited for. As a placement, its being full would refuse the whole pass.
-    let node = spec.as_object_mut().and_then(|spec| spec.remove("nodeName"));
+    if let Some(fields) = spec.as_object_mut() {
+        fields.remove("nodeName");
+    }
     let key = Key::pod(&workload.key().namespace, format!("{}-", workload.name()));
     let mut draft = Draft::new(key, json!({"apiVersion": "v1", "spec": spec}));
     draft.generate_name = true;
-    draft.target = node.as_ref().and_then(Value::as_str).filter(|node| !node.is_empty()).map(Into::into);
-    draft.labels = text_map(&template["metadata"]["labels"]);
-    draft.annotations = text_map(&template["metadata"]["annotations"]);
+    draft.target = template.node_name().map(Into::into);
+    draft.labels = template.labels();
+    draft.annotations = template.annotations();
     draft
 }
 
@@ -81,11 +77,14 @@ pub fn check_child(selector: &Selector, child: &Draft) -> Result<(), Invalid> {
 }
 
 /// Whether the pod has been ready for the `minReadySeconds` of this `spec`. If it only needs time, a pass follows then.
-pub fn is_available(pass: &mut Pass, spec: &Value, pod: &Object) -> bool {
+pub fn is_available(pass: &mut Pass, spec: &ReplicatedSpec, pod: &Object) -> bool {
     if !(pod.is_active() && pod.is_ready()) {
         return false;
     }
-    let Some(patience) = seconds(&spec["minReadySeconds"]).filter(|patience| !patience.is_zero()) else { return true };
+    let patience = spec.min_ready();
+    if patience.is_zero() {
+        return true;
+    }
     // It has been ready since its status was written at the latest, so most pods' statuses need not be read.
     let written = pass.happened_at(pod.status_stamp().time());
     if written + patience <= pass.now() {
@@ -99,9 +98,9 @@ pub fn is_available(pass: &mut Pass, spec: &Value, pod: &Object) -> bool {
 
 /// Returns when the last of the conditions that make a pod ready became true, if they all say so.
 fn stated_ready_time(pod: &Object) -> Option<Timestamp> {
-    let (spec, pod_status) = (spec_of(pod), pod.status().to_value());
-    let gates = items(&spec["readinessGates"]).filter_map(|gate| gate["conditionType"].as_str());
-    let time_of = |kind| parse_time(status::condition(&pod_status, kind)?["lastTransitionTime"].as_str()?);
+    let status = PodStatus::of(pod);
+    let gates = pod.template().readiness_gates().iter().map(|gate| gate.as_str());
+    let time_of = |kind| parse_time(status.conditions.of_type(kind)?.last_transition_time.as_deref()?);
     gates.chain(["Ready"]).try_fold(Timestamp(0), |latest, kind| Some(latest.max(time_of(kind)?)))
 }
 
@@ -128,22 +127,13 @@ pub fn has_come(pass: &mut Pass, time: Timestamp) -> bool {
     time <= pass.now()
 }
 
-pub fn spec_of(object: &Object) -> Value {
-    object.body().to_value().get_mut("spec").map(Value::take).unwrap_or_default()
-}
 
-pub fn seconds(count: &Value) -> Option<Duration> {
-    count.as_u64().map(Duration::from_secs)
-}
 
 /// Reads what `format_time` wrote.
 pub fn parse_time(text: &str) -> Option<Timestamp> {
     Some(Timestamp(0) + humantime::parse_rfc3339(text).ok()?.duration_since(UNIX_EPOCH).ok()?)
 }
 
-pub fn portion(value: &Value) -> Option<Portion> {
-    Portion::read(value).ok().flatten()
-}
 
 /// The field at `path`, made if it is missing. Unlike indexing, it does not panic on a body of the wrong shape.
 pub fn entry<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Value {
@@ -168,16 +158,13 @@ pub fn name_with(stem: &str, suffix: &str, max_bytes: usize) -> String {
     format!("{}-{suffix}", stem.trim_end_matches('.'))
 }
 
-pub fn condition(kind: &str, holds: bool, reason: &str, message: &str) -> Value {
-    json!({"type": kind, "status": if holds { "True" } else { "False" }, "reason": reason, "message": message})
-}
 
 /// Says on the workload why it gets no pods.
-pub fn cannot_create(invalid: &Invalid) -> Value {
-    condition("ReplicaFailure", true, "FailedCreate", &invalid.to_string())
+pub fn cannot_create(invalid: &Invalid) -> Condition {
+    Condition::new("ReplicaFailure", true, "FailedCreate", &invalid.to_string())
 }
 
 /// Says on the workload that it cannot go on until somebody acts.
-pub fn blocked(reason: &str, message: &str) -> Value {
-    condition("Blocked", true, reason, message)
+pub fn blocked(reason: &str, message: &str) -> Condition {
+    Condition::new("Blocked", true, reason, message)
 }

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashSet;
+use omega_api::model::CommonStatus;
 use omega_api::apply::Part;
 use omega_cell::visibility::{hidden_key, pods_behind};
 use omega_cell::{CellState, Key, Name, Object, Phase, Refusal, Revision, Rule, Timestamp, Uid, kind};
@@ -117,10 +118,9 @@ fn scheduler_of(pod: &Object) -> Name {
 }
 
 fn failure_to_create(workload: &Object) -> Option<String> {
-    let status = workload.status().to_value();
-    let failure =
-        status["conditions"].as_array()?.iter().find(|it| it["type"] == "ReplicaFailure" || it["type"] == "Blocked")?;
-    Some(format!("{}: {}", workload.key(), failure["message"].as_str()?))
+    let conditions = CommonStatus::of(workload).conditions;
+    let failure = conditions.iter().find(|it| it.kind == "ReplicaFailure" || it.kind == "Blocked")?;
+    Some(format!("{}: {}", workload.key(), failure.message))
 }
 
 struct Run<'a> {

@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use eviction::{Shortage, victim};
+use omega_api::model::ContainerRole;
 use free_resources::FreeResources;
 pub use restart::back_off;
 use serde_json::Value;
@@ -24,7 +25,6 @@ use crate::claims::Claims;
 use crate::pod::{Assignment, Ending, LocalPod, PodKey, Reported, Run, RunState};
 use crate::room::Room;
 use crate::time::Time;
-use crate::workload::Role;
 
 /// For a pod that the store no longer knows, or counts as finished, since its replacement may be running already. Also
 /// for one that is evicted, since the node cannot wait.
@@ -180,7 +180,7 @@ fn tend(situation: &Situation, key: &PodKey, pod: &LocalPod, decision: &mut Deci
 /// Sidecars go after all the others, and the last of them first.
 fn stops(pod: &LocalPod, grace: Duration) -> Vec<Action> {
     let running = pod.members().enumerate().filter(|(_, (_, history))| history.has_processes());
-    let (mut sidecars, others): (Vec<_>, Vec<_>) = running.partition(|(_, (it, _))| it.role == Role::Sidecar);
+    let (mut sidecars, others): (Vec<_>, Vec<_>) = running.partition(|(_, (it, _))| it.role == ContainerRole::Sidecar);
     let due = if others.is_empty() { Vec::from_iter(sidecars.pop()) } else { others };
     let is_news = |run: &Run| run.stop_sent.is_none_or(|sent| grace < sent);
     let untold = due.into_iter().filter(|(_, (_, history))| history.current.as_ref().is_some_and(is_news));
@@ -193,7 +193,7 @@ fn starts(pod: &LocalPod, now: Time, decision: &mut Decision) -> Vec<Action> {
     for (container, (spec, history)) in unhindered.filter(|(_, (_, history))| !history.is_fetching) {
         let next = match &history.current {
             None => Some((now, 0, 0)),
-            Some(run) if spec.role != Role::Main && pod.ran_before_reboot(container) => {
+            Some(run) if spec.role != ContainerRole::Main && pod.ran_before_reboot(container) => {
                 run.exit().map(|_| (now, run.attempt + 1, 0))
             }
             Some(run) => restart::next(spec.restart, run).map(|next| (next.at, run.attempt + 1, next.streak)),

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use omega_api::model::RestartPolicy;
 use crate::pod::Run;
 use crate::time::Time;
-use crate::workload::RestartPolicy;
 
 const FIRST_BACK_OFF: Duration = Duration::from_secs(10);
 pub const MAX_BACK_OFF: Duration = Duration::from_secs(300);
@@ -27,7 +27,7 @@ pub fn back_off(failures: u32) -> Duration {
 
 /// The first restart is at once.
 pub fn next(policy: RestartPolicy, run: &Run) -> Option<Restart> {
-    let exit = run.exit().filter(|exit| policy.restarts(exit))?;
+    let exit = run.exit().filter(|exit| exit.leads_to_restart(policy))?;
     let streak = if exit.finished_at.since(exit.started_at) >= HEALTHY_RUN { 0 } else { run.streak };
     let back_off = back_off(streak);
     Some(Restart { back_off, at: exit.finished_at.after(back_off), streak: streak.saturating_add(1) })

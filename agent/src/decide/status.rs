@@ -2,20 +2,22 @@
 //!
 //! Invariant: no status depends on the present time, so a pod in which nothing happens is never written again.
 
+use omega_api::model::{Condition, Conditions, ContainerRole, ContainerState, ContainerStatus, IpEntry, PodStatus, Running, Terminated, Waiting};
 use omega_api::job::DISRUPTION_TARGET;
-use omega_api::status::condition;
+use omega_api::text::plain;
 use serde_json::{Value, json};
 
 use super::restart;
 use crate::pod::{Ending, History, LocalPod, RunState, StartBackoff};
 use crate::run_folder::{Exit, ExitReason, KILLED_CODE};
-use crate::workload::{Container, Role, Workload};
+use crate::workload::{Container, Workload};
 
 const EVICTED: &str = "Evicted";
 
 /// Whether this status tells of a pod that had to make room, and not of one that was evicted for its own fault.
 pub fn is_pressure_eviction(status: &Value) -> bool {
-    status["reason"] == EVICTED && condition(status, DISRUPTION_TARGET).is_none()
+    let status = PodStatus::from_json(status);
+    status.reason.as_deref() == Some(EVICTED) && status.conditions.of_type(DISRUPTION_TARGET).is_none()
 }
 
 /// Why a pod ended before it had run its course.
@@ -28,15 +30,12 @@ pub enum Cause<'a> {
 }
 
 impl Cause<'_> {
-    fn explain(self, status: &mut Value) {
+    fn explain(self, status: &mut PodStatus) {
         let (reason, message) = match self {
             Cause::Ended(Ending::Evicted(why)) => (EVICTED, why.as_str()),
             Cause::Ended(Ending::Overran(why)) => {
                 // This is how the controllers know to count the failure and to back off.
-                if let Some(conditions) = status["conditions"].as_array_mut() {
-                    conditions
-                        .push(json!({"type": DISRUPTION_TARGET, "status": "False", "reason": "ExceededResources"}));
-                }
+                status.conditions.push(Condition::new(DISRUPTION_TARGET, false, "ExceededResources", ""));
                 (EVICTED, why.as_str())
             }
             Cause::Ended(Ending::DeadlineExceeded) => {
@@ -49,7 +48,8 @@ impl Cause<'_> {
                 "the pod was started, but the agent's data folder has no record of it, and a pod never runs twice",
             ),
         };
-        (status["reason"], status["message"]) = (reason.into(), message.into());
+        status.reason = Some(reason.into());
+    status.message = Some(message.into());
     }
 }
 
@@ -59,8 +59,9 @@ pub fn waiting(workload: &Workload, reason: &str, message: &str) -> Value {
     let containers =
         workload.containers.iter().map(|it| container_status(it, &History::default(), state.clone(), None));
     let mut status = pod_status(workload, "Pending", containers.collect(), Some(("ContainersNotReady", None)));
-    (status["reason"], status["message"]) = (reason.into(), message.into());
-    status
+    status.reason = Some(reason.into());
+    status.message = Some(message.into());
+    json!(status)
 }
 
 /// A pod that this agent never gave room, and never will.
@@ -68,7 +69,7 @@ pub fn abandoned(workload: &Workload, cause: Cause) -> Value {
     let containers = workload.containers.iter().map(|it| container_status(it, &History::default(), never_seen(), None));
     let mut status = pod_status(workload, "Failed", containers.collect(), Some(("PodFailed", None)));
     cause.explain(&mut status);
-    status
+    json!(status)
 }
 
 pub fn active(pod: &LocalPod, stopping: bool) -> Value {
@@ -91,21 +92,21 @@ pub fn active(pod: &LocalPod, stopping: bool) -> Value {
         };
         container_status(container, history, state, history.exit())
     };
-    let containers: Vec<Value> = pod.members().enumerate().map(describe).collect();
+    let containers: Vec<ContainerStatus> = pod.members().enumerate().map(describe).collect();
     let trouble = pod.members().find_map(|(container, history)| {
         history.health()?.trouble.as_ref().map(|trouble| format!("container {}: {trouble}", container.name))
     });
-    let unready = match containers.iter().all(|container| container["ready"] == true) {
+    let unready = match containers.iter().all(|container| container.ready) {
         _ if stopping => Some(("Stopping", None)),
         true => None,
         false => Some(("ContainersNotReady", trouble)),
     };
-    let has_run = pod.members().any(|(container, history)| container.role == Role::Main && history.current.is_some());
+    let has_run = pod.members().any(|(container, history)| container.role == ContainerRole::Main && history.current.is_some());
     let mut status = pod_status(&pod.record.workload, if has_run { "Running" } else { "Pending" }, containers, unready);
     if let Some(StartBackoff { waiting_reason, .. }) =
         pod.containers.iter().find_map(|history| history.backoff.as_ref())
     {
-        status["message"] = waiting_reason.message.as_str().into();
+        status.message = Some(waiting_reason.message.clone());
     }
     if let Some(ending) = &pod.record.ending {
         Cause::Ended(ending).explain(&mut status);
@@ -120,7 +121,7 @@ pub fn finished(pod: &LocalPod) -> Value {
     };
     let (record, containers) = (&pod.record, pod.members().map(describe).collect());
     // A sidecar is always stopped in the end, and how it takes that does not matter.
-    let mut exits = pod.members().filter(|(it, _)| it.role != Role::Sidecar).filter_map(|(_, history)| history.exit());
+    let mut exits = pod.members().filter(|(it, _)| it.role != ContainerRole::Sidecar).filter_map(|(_, history)| history.exit());
     // As in Kubernetes, a pod that the cell stops is judged by its exit codes, and one that the node ends has failed.
     let is_ended_by_node = record.ending.is_some() || record.shut_down;
     if (pod.ran_its_course() && exits.clone().all(Exit::succeeded)) || (!is_ended_by_node && pod.has_exited_cleanly()) {
@@ -137,89 +138,101 @@ pub fn finished(pod: &LocalPod) -> Value {
     admitted(pod, status)
 }
 
-fn admitted(pod: &LocalPod, mut status: Value) -> Value {
-    status["startTime"] = pod.record.admitted_at.to_string().into();
+/// Adds the start time and the addresses of a pod that has been given room.
+fn admitted(pod: &LocalPod, mut status: PodStatus) -> Value {
     let identity = &pod.record.workload.identity;
-    for (field, address) in [("hostIP", identity.address.clone()), ("podIP", identity.pod_address())] {
-        if !address.is_empty() {
-            (status[format!("{field}s")], status[field]) = (json!([{"ip": address}]), address.into());
-        }
-    }
-    status
+    let known = |address: String| Some(address).filter(|address| !address.is_empty());
+    let as_list = |address: &Option<String>| address.iter().map(|ip| IpEntry { ip: ip.clone() }).collect();
+    status.start_time = Some(pod.record.admitted_at.to_string());
+    status.host_ip = known(identity.address.clone());
+    status.host_ips = as_list(&status.host_ip);
+    status.pod_ip = known(identity.pod_address());
+    status.pod_ips = as_list(&status.pod_ip);
+    json!(status)
 }
 
-/// `unready` is the reason why the pod is not ready, if it is not, with what more there is to say.
+/// `unready` is the reason why the pod is not ready, if it is not, with a message if there is more to say.
 fn pod_status(
     workload: &Workload,
     phase: &str,
-    mut first: Vec<Value>,
+    mut containers: Vec<ContainerStatus>,
     unready: Option<(&str, Option<String>)>,
-) -> Value {
+) -> PodStatus {
     let conditions = ["Ready", "ContainersReady"].map(|kind| match &unready {
-        None => json!({"type": kind, "status": "True"}),
-        Some((reason, None)) => json!({"type": kind, "status": "False", "reason": reason}),
-        Some((reason, Some(message))) => json!({"type": kind, "status": "False", "reason": reason, "message": message}),
+        None => Condition::new(kind, true, "", ""),
+        Some((reason, message)) => Condition::new(kind, false, reason, message.as_deref().unwrap_or_default()),
     });
-    let main = first.split_off(workload.containers.partition_point(|container| container.role != Role::Main));
-    let mut status = json!({"phase": phase, "conditions": conditions, "containerStatuses": main});
-    if !first.is_empty() {
-        status["initContainerStatuses"] = first.into();
+    let first_main = workload.containers.partition_point(|container| container.role != ContainerRole::Main);
+    let main = containers.split_off(first_main);
+    PodStatus {
+        phase: phase.into(),
+        conditions: conditions.into(),
+        container_statuses: main,
+        init_container_statuses: containers,
+        ..PodStatus::default()
     }
-    status
 }
 
-fn container_status(container: &Container, history: &History, state: Value, last: Option<&Exit>) -> Value {
-    let is_ready = match container.role {
-        Role::Init => history.exit().is_some_and(Exit::succeeded),
-        Role::Sidecar | Role::Main => history.health().is_some_and(|health| health.ready),
+fn container_status(container: &Container, history: &History, state: ContainerState, last: Option<&Exit>) -> ContainerStatus {
+    let ready = match container.role {
+        ContainerRole::Init => history.exit().is_some_and(Exit::succeeded),
+        ContainerRole::Sidecar | ContainerRole::Main => history.health().is_some_and(|health| health.ready),
     };
-    let mut status = json!({
-        "name": container.name,
-        "state": state,
-        "lastState": last.map_or(json!({}), terminated),
-        "restartCount": history.current.as_ref().map_or(0, |run| run.attempt),
-        "ready": is_ready,
-        "started": history.health().is_some_and(|health| health.started),
-    });
-    if let Some(image) = history.current.as_ref().and_then(|run| run.image.as_deref()) {
-        status["imageID"] = image.into();
+    ContainerStatus {
+        name: container.name.clone(),
+        state,
+        last_state: last.map(terminated).unwrap_or_default(),
+        restart_count: history.current.as_ref().map_or(0, |run| run.attempt),
+        ready,
+        started: history.health().is_some_and(|health| health.started),
+        image_id: history.current.as_ref().and_then(|run| run.image.clone()),
     }
-    status
 }
 
-fn run_state(state: &RunState) -> Value {
+fn run_state(state: &RunState) -> ContainerState {
     match state {
-        RunState::Running { since, health } if health.hooked => json!({"running": {"startedAt": since.to_string()}}),
+        RunState::Running { since, health } if health.hooked => {
+            let running = Running { started_at: Some(since.to_string()) };
+            ContainerState { running: Some(running), ..ContainerState::default() }
+        }
         RunState::Starting | RunState::Running { .. } => creating(),
         RunState::Ended(exit) => terminated(exit),
     }
 }
 
-fn held_up(reason: &str, message: &str) -> Value {
-    json!({"waiting": {"reason": reason, "message": message}})
+fn waiting_state(reason: &str, message: Option<&str>) -> ContainerState {
+    let waiting = Waiting { reason: Some(reason.into()), message: message.map(String::from) };
+    ContainerState { waiting: Some(waiting), ..ContainerState::default() }
 }
 
-fn creating() -> Value {
-    json!({"waiting": {"reason": "ContainerCreating"}})
+fn held_up(reason: &str, message: &str) -> ContainerState {
+    waiting_state(reason, Some(message))
 }
 
-fn initializing() -> Value {
-    json!({"waiting": {"reason": "PodInitializing"}})
+fn creating() -> ContainerState {
+    waiting_state("ContainerCreating", None)
 }
 
-fn never_seen() -> Value {
-    json!({"terminated": {"exitCode": KILLED_CODE, "reason": ExitReason::Unknown}})
+fn initializing() -> ContainerState {
+    waiting_state("PodInitializing", None)
 }
 
-fn terminated(exit: &Exit) -> Value {
-    let mut details = json!({
-        "exitCode": exit.code,
-        "reason": exit.reason,
-        "startedAt": exit.started_at.to_string(),
-        "finishedAt": exit.finished_at.to_string(),
-    });
-    if let Some(message) = &exit.message {
-        details["message"] = message.as_str().into();
-    }
-    json!({"terminated": details})
+fn never_seen() -> ContainerState {
+    let ended = Terminated {
+        exit_code: Some(KILLED_CODE.into()),
+        reason: Some(plain(&json!(ExitReason::Unknown))),
+        ..Terminated::default()
+    };
+    ContainerState { terminated: Some(ended), ..ContainerState::default() }
+}
+
+fn terminated(exit: &Exit) -> ContainerState {
+    let ended = Terminated {
+        exit_code: Some(exit.code.into()),
+        reason: Some(plain(&json!(exit.reason))),
+        message: exit.message.clone(),
+        started_at: Some(exit.started_at.to_string()),
+        finished_at: Some(exit.finished_at.to_string()),
+    };
+    ContainerState { terminated: Some(ended), ..ContainerState::default() }
 }

@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 
 use super::REMEDY;
 use crate::container::ContainerEdits;
-use crate::workload::spec::drop_nulls;
 
 /// One name in a file. A GPU usually has several.
 #[derive(Clone, Debug)]
@@ -111,4 +110,16 @@ fn parse(
         entries.push(Entry { file: file.into(), name, edits: device.container_edits, common_edits });
     }
     Ok(Some((spec.kind, entries)))
+}
+
+/// Removes the fields that are null, which count as absent.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        _ => {}
+    }
 }

@@ -2,10 +2,10 @@
 
 use std::fs;
 
+use omega_api::model::ContainerRole;
 use super::{Machine, warn_on_error};
 use crate::decide::Assignments;
 use crate::pod::{LocalPod, PodKey};
-use crate::workload::Role;
 
 /// Names this run of the kernel.
 pub fn boot_id() -> Option<String> {
@@ -16,7 +16,7 @@ impl Machine {
     /// If the machine has restarted under an adopted pod, has its init containers run again, since what they left in
     /// memory or in the kernel is gone.
     pub(super) fn note_boot(&self, key: &PodKey, pod: &mut LocalPod) {
-        let has_init = pod.members().any(|(container, _)| container.role != Role::Main);
+        let has_init = pod.members().any(|(container, _)| container.role != ContainerRole::Main);
         let is_over = pod.ran_its_course() || pod.record.ending.is_some() || pod.record.shut_down;
         if !has_init || is_over || self.boot.is_none() || pod.record.boot == self.boot {
             return;

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::{fs, io};
 
+use omega_api::model::ImagePullPolicy;
 use omega_core::POD_CONFIG_PATH;
-use omega_images::Image;
+use omega_images::{Image, PullPolicy};
 use tokio::process::{Child, Command};
 
 use super::data_folder::PodFolder;
@@ -141,7 +142,7 @@ impl Machine {
 
     fn fetch(&mut self, key: &PodKey, index: usize, reader: Reader, wants_credential: bool, is_restart: bool) {
         let (spec, (logins, left_out)) = (&reader.workload.containers[index].spec, reader.logins());
-        let (images, reference, policy) = (self.images.clone(), spec.image.clone(), spec.image_pull_policy);
+        let (images, reference, policy) = (self.images.clone(), spec.image.clone(), spec.image_pull_policy.map(pull_policy));
         let credential = wants_credential.then(|| (self.settings.credentials)(reader.workload.identity.uid));
         let previous = self.pods[key].containers[index].current.as_ref().and_then(|run| run.image.clone());
         let fetch = async move {
@@ -316,4 +317,12 @@ fn mounts(
         inner.try_for_each(|inner| volumes::make_mount_point(outer, inner)).map_err(start_error(MOUNT_ERROR))?;
     }
     Ok(mounts)
+}
+
+fn pull_policy(policy: ImagePullPolicy) -> PullPolicy {
+    match policy {
+        ImagePullPolicy::Always => PullPolicy::Always,
+        ImagePullPolicy::IfNotPresent => PullPolicy::IfNotPresent,
+        ImagePullPolicy::Never => PullPolicy::Never,
+    }
 }

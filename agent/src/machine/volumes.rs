@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt, chown, symlink};
 use std::path::{Path, PathBuf};
 
+use omega_api::model::Volume;
 use omega_core::Object;
 use rustix::fs::{AtFlags, Dir, Gid, Mode, OFlags, ResolveFlags, chownat, fchmod, fchown, fstat, openat, openat2};
 use rustix::io::Errno;
@@ -14,7 +15,6 @@ use super::data_folder::PodFolder;
 use crate::container::Mount;
 use crate::files::{at, numbered, remove_tree};
 use crate::node::machine_memory_bytes;
-use crate::workload::spec::Volume;
 use crate::workload::{Files, Reader, relative_path};
 
 /// The link to the present files, which is swapped in one step. Programs that reload their settings watch for it.

@@ -2,7 +2,7 @@
 //!
 //! Every user can read a node, so they name no pod and no claim.
 
-use omega_api::status::items;
+use omega_api::json::items;
 use omega_core::{Group, Object};
 use serde_json::{Value, json};
 

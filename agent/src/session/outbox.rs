@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use omega_api::status::items;
+use omega_api::json::items;
 use omega_core::{Group, Object, Revision, StopReason};
 use serde_json::Value;
 

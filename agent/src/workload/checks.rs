@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use omega_api::model::{ContainerSpec, NetworkAction, Probe};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::expand::{Expander, MAX_EXPANDED_BYTES};
-use super::spec::{ContainerSpec, Endpoint, Probe};
 
 const LOOPBACK: &str = "127.0.0.1";
 
@@ -63,7 +63,6 @@ impl Checks {
             handler.map_err(|problem| format!("{field} {problem}"))
         };
         let check = |field: &str, probe: &Option<Probe>| -> Result<Option<Check>, String> {
-            let or = |given: u32, default: u32| if given == 0 { default } else { given };
             let mut handler = hook(field, probe)?;
             if let Some(Handler::Exec(words)) = &mut handler {
                 *words = expand_probe(words, container)
@@ -72,10 +71,10 @@ impl Checks {
             Ok(handler.zip(probe.as_ref()).map(|(handler, probe)| Check {
                 handler,
                 delay: seconds(probe.initial_delay_seconds),
-                period: seconds(or(probe.period_seconds, 10)),
-                timeout: seconds(or(probe.timeout_seconds, 1)),
-                successes: or(probe.success_threshold, 1),
-                failures: or(probe.failure_threshold, 3),
+                period: probe.period(),
+                timeout: probe.timeout(),
+                successes: probe.success_threshold(),
+                failures: probe.failure_threshold(),
                 grace: probe.termination_grace_period_seconds.map(seconds),
             }))
         };
@@ -91,7 +90,7 @@ impl Checks {
 
 impl Handler {
     fn of(probe: &Probe, container: &ContainerSpec, pod_address: &str) -> Result<Handler, String> {
-        let address = |endpoint: &Endpoint| {
+        let address = |endpoint: &NetworkAction| {
             let named = |name: &str| container.ports.iter().find(|it| it.name == name).map(|it| it.container_port);
             let port = match &endpoint.port {
                 Value::String(name) => named(name).or_else(|| name.parse().ok()),

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
+use omega_api::model::{Volume, defaults};
+
 use super::Reader;
 use super::inputs::{CONFIG_MAP, SECRET, missing_key};
-use super::spec::Volume;
 
-const DEFAULT_MODE: u32 = 0o644;
 const MAX_VOLUME_BYTES: usize = 64 << 20;
 
 /// Contents and modes, by paths that stay inside the volume.
@@ -24,17 +24,6 @@ pub fn relative_path(text: &str) -> Result<PathBuf, String> {
     Ok(path)
 }
 
-impl Volume {
-    pub fn holds_files(&self) -> bool {
-        self.config_map.is_some() || self.secret.is_some() || self.downward_api.is_some() || self.projected.is_some()
-    }
-
-    /// Secrets never reach the disk.
-    pub fn is_in_memory(&self) -> bool {
-        let is_asked = self.empty_dir.as_ref().is_some_and(|empty| empty.medium == "Memory");
-        is_asked || self.secret.is_some() || self.projected.is_some()
-    }
-}
 
 impl Reader<'_> {
     pub fn files(&self, volume: &Volume) -> Result<Files, String> {
@@ -49,7 +38,7 @@ impl Reader<'_> {
             if bytes > MAX_VOLUME_BYTES {
                 return Err(format!("its files take more than {MAX_VOLUME_BYTES} bytes"));
             }
-            files.insert(path, (content, mode.or(volume_mode).unwrap_or(DEFAULT_MODE) & 0o777));
+            files.insert(path, (content, mode.or(volume_mode).unwrap_or(defaults::FILE_MODE) & 0o777));
             Ok(())
         };
         for source in sources {

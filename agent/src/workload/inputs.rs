@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use omega_api::model::{Reference, ResourceReference, ValueSource};
 use omega_core::{Key, Labels, Object, Revision};
 use omega_images::Login;
 
-use super::spec::{Reference, ResourceReference, ValueSource};
-use super::{Container, ServiceLinks, Workload, quantity};
+use super::{Container, ServiceLinks, Workload,};
 use crate::room::Room;
 
 pub const CONFIG_MAP: &str = "ConfigMap";
@@ -146,13 +146,13 @@ impl Reader<'_> {
         let spec = &container.ok_or_else(|| format!("there is no container {name:?}"))?.spec;
         let (amount, resource) = match reference.resource.split_once('.') {
             Some(("limits", it)) => {
-                let limit = spec.amount("limits", it)?.filter(|it| *it > 0).or(self.workload.spec.limit(it));
+                let limit = spec.resources.stated_limit(it)?.filter(|it| *it > 0).or(self.workload.spec.limit(it));
                 (limit.unwrap_or(self.allocatable.get(it)), it)
             }
-            Some(("requests", it)) => (spec.amount("requests", it)?.or(spec.amount("limits", it)?).unwrap_or(0), it),
+            Some(("requests", it)) => (spec.resources.stated_request(it)?.or(spec.resources.stated_limit(it)?).unwrap_or(0), it),
             _ => return Err(format!("{:?} is not a resource, such as limits.cpu", reference.resource)),
         };
-        let divisor = quantity(resource, &reference.divisor)?.filter(|divisor| *divisor > 0);
+        let divisor = reference.divisor.amount(resource)?.filter(|divisor| *divisor > 0);
         Ok(amount.div_ceil(divisor.unwrap_or(if resource == "cpu" { 1000 } else { 1 })).to_string())
     }
 

@@ -2,8 +2,8 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
+use omega_api::model::DnsPolicy;
 use omega_api::network::CLUSTER_DOMAIN as DOMAIN;
-use serde::{Deserialize, Serialize};
 
 use super::{Sandbox, Workload};
 
@@ -15,15 +15,6 @@ const MAX_NAMESERVERS: usize = 3;
 const MAX_SEARCHES: usize = 32;
 const LOCAL_HOSTS: &str = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback";
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum DnsPolicy {
-    #[default]
-    #[serde(alias = "")]
-    ClusterFirst,
-    ClusterFirstWithHostNet,
-    Default,
-    None,
-}
 
 #[derive(Default)]
 struct Resolver {

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
+use omega_api::model::{ContainerPort, ContainerRole};
 use omega_api::network::{ListedPort, Protocol};
 use omega_core::Key;
 use serde::{Deserialize, Serialize};
 
-use super::spec::Port;
-use super::{Checks, Container, Identity, Reader, Role, Workload};
+use super::{Checks, Container, Identity, Reader, Workload};
 use crate::network::Attachment;
 use crate::services::HostPortMapping;
 
@@ -73,12 +73,12 @@ impl Workload {
 
     /// A pod on the node's network has none, since it listens there itself.
     pub fn host_ports(&self) -> impl Iterator<Item = HostPortMapping> {
-        let lasting = self.containers.iter().filter(|container| container.role != Role::Init);
+        let lasting = self.containers.iter().filter(|container| container.role != ContainerRole::Init);
         lasting.flat_map(|container| &container.spec.ports).filter_map(|port| mapping(port, self.attachment()?.address))
     }
 }
 
-fn mapping(port: &Port, pod_address: Ipv4Addr) -> Option<HostPortMapping> {
+fn mapping(port: &ContainerPort, pod_address: Ipv4Addr) -> Option<HostPortMapping> {
     let host_address = match port.host_ip.as_str() {
         "" | "0.0.0.0" | "::" => None,
         written => Some(written.parse().ok()?),

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
+use omega_api::model::{ContainerRole, Volume};
 use omega_core::WHOLE_DEVICE;
 
-use super::spec::{PodSpec, Volume};
-use super::{Container, Role, Workload, amount, quantity};
+use super::{Container, Workload,};
 
 /// The kubelet's scores. Those of `Burstable` pods lie between the two.
 const GUARANTEED_SCORE: i32 = -997;
@@ -16,25 +16,14 @@ const NODE_CRITICAL_PRIORITY: i32 = 2_000_001_000;
 const DEFAULT_SHARED_MEMORY_BYTES: u64 = 64 << 20;
 const QOS_RESOURCES: [&str; 2] = ["cpu", "memory"];
 
-impl PodSpec {
-    /// Returns the limit that the pod sets for all its containers together.
-    pub fn limit(&self, resource: &str) -> Option<u64> {
-        amount(&self.resources, "limits", resource).ok()?.filter(|limit| *limit > 0)
-    }
-
-    fn request(&self, resource: &str) -> Option<u64> {
-        amount(&self.resources, "requests", resource).ok()?
-    }
-}
 
 impl Container {
-    /// A limit without a request sets the request.
     fn request(&self, resource: &str) -> u64 {
-        self.spec.amount("requests", resource).ok().flatten().unwrap_or_else(|| self.limit(resource))
+        self.spec.resources.request(resource).unwrap_or(0)
     }
 
     fn limit(&self, resource: &str) -> u64 {
-        self.spec.amount("limits", resource).ok().flatten().unwrap_or(0)
+        self.spec.resources.limit(resource).unwrap_or(0)
     }
 }
 
@@ -42,7 +31,7 @@ impl Workload {
     /// Holds each container to the pod's limits too, so that a runtime which reads its own cgroup finds them.
     pub(super) fn apply_pod_limits(&mut self) -> Result<(), String> {
         for resource in QOS_RESOURCES {
-            amount(&self.spec.resources, "limits", resource)?;
+            self.spec.resources.stated_limit(resource)?;
         }
         let lower = |own: Option<u64>, resource| own.into_iter().chain(self.spec.limit(resource)).min();
         for Container { limits, .. } in &mut self.containers {
@@ -72,8 +61,12 @@ impl Workload {
     /// Returns the size of a volume in memory: as in Kubernetes, the least of its `sizeLimit`, the pod's limit and the
     /// node's memory.
     pub fn memory_volume_bytes(&self, volume: &Volume, node_bytes: u64) -> u64 {
-        let size_limit = volume.empty_dir.as_ref().and_then(|it| quantity("memory", &it.size_limit).ok()?);
+        let size_limit = volume.empty_dir.as_ref().and_then(|it| it.size_limit.amount("memory").ok()?);
         size_limit.filter(|bytes| *bytes > 0).into_iter().chain(self.memory_limit()).fold(node_bytes, u64::min)
+    }
+
+    fn stated_pod_request(&self, resource: &str) -> Option<u64> {
+        self.spec.resources.stated_request(resource).ok()?
     }
 
     fn containers_request(&self, resource: &str) -> u64 {
@@ -83,7 +76,7 @@ impl Workload {
     /// Returns the (request, limit) pairs that decide the class of service: the pod's if it has any.
     fn qos_amounts(&self) -> Vec<(u64, u64)> {
         let spec = &self.spec;
-        if QOS_RESOURCES.iter().all(|resource| spec.request(resource).or(spec.limit(resource)).is_none()) {
+        if QOS_RESOURCES.iter().all(|resource| self.stated_pod_request(resource).or(spec.limit(resource)).is_none()) {
             let of_container =
                 |container: &Container| QOS_RESOURCES.map(|it| (container.request(it), container.limit(it)));
             return self.containers.iter().flat_map(of_container).collect();
@@ -94,7 +87,7 @@ impl Workload {
     /// A missing request is that of the containers, or else the pod's limit.
     fn pod_request(&self, resource: &str) -> u64 {
         let of_containers = Some(self.containers_request(resource)).filter(|request| *request > 0);
-        self.spec.request(resource).or(of_containers).or(self.spec.limit(resource)).unwrap_or(0)
+        self.stated_pod_request(resource).or(of_containers).or(self.spec.limit(resource)).unwrap_or(0)
     }
 
     /// Returns a container's `oom_score_adj`, which follows the pod's class of service as in Kubernetes.
@@ -108,9 +101,9 @@ impl Workload {
             return BEST_EFFORT_SCORE;
         }
         let mut request = container.request("memory");
-        if container.role == Role::Sidecar {
+        if container.role == ContainerRole::Sidecar {
             // A sidecar must not be killed before the containers that it serves.
-            let main = self.containers.iter().filter(|it| it.role == Role::Main);
+            let main = self.containers.iter().filter(|it| it.role == ContainerRole::Main);
             request = request.max(main.map(|it| it.request("memory")).min().unwrap_or(0));
         }
         let unclaimed = self.pod_request("memory").saturating_sub(self.containers_request("memory"));
@@ -127,7 +120,7 @@ impl Workload {
         let gpus = self.gpus.as_ref()?;
         let is_whole = |amount: u64| amount.is_multiple_of(WHOLE_DEVICE);
         let own = Some(self.containers[index].request(&gpus.resource)).filter(|amount| *amount > 0)?;
-        let running = self.containers[..index].iter().filter(|earlier| earlier.role != Role::Init);
+        let running = self.containers[..index].iter().filter(|earlier| earlier.role != ContainerRole::Init);
         let taken: u64 = running.map(|it| it.request(&gpus.resource)).filter(|it| is_whole(*it) == is_whole(own)).sum();
         let Range { start, end } = (taken / WHOLE_DEVICE) as usize..(taken + own).div_ceil(WHOLE_DEVICE) as usize;
         let count = gpus.devices.len();

@@ -2,19 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use omega_api::model::{DEFAULT_CAPABILITIES, SecurityContext};
 use omega_images::Image;
 use serde::{Deserialize, Serialize};
-
-use super::spec::SecurityContext;
 
 /// In the kernel's order.
 pub const ALL_CAPABILITIES: &str = "CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID KILL SETGID SETUID SETPCAP \
     LINUX_IMMUTABLE NET_BIND_SERVICE NET_BROADCAST NET_ADMIN NET_RAW IPC_LOCK IPC_OWNER SYS_MODULE SYS_RAWIO SYS_CHROOT \
     SYS_PTRACE SYS_PACCT SYS_ADMIN SYS_BOOT SYS_NICE SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG MKNOD LEASE AUDIT_WRITE \
     AUDIT_CONTROL SETFCAP MAC_OVERRIDE MAC_ADMIN SYSLOG WAKE_ALARM BLOCK_SUSPEND AUDIT_READ PERFMON BPF CHECKPOINT_RESTORE";
-/// What images commonly need. `NET_RAW` is not among them, since it would let a pod listen in on the node's network.
-const DEFAULT_CAPABILITIES: &str =
-    "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL NET_BIND_SERVICE SETFCAP SETGID SETPCAP SETUID SYS_CHROOT";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Security {
@@ -57,15 +53,13 @@ impl Security {
 
 /// `ALL` counts first, and then the single names: a drop wins over an addition.
 fn capabilities(context: &SecurityContext) -> Result<BTreeSet<String>, String> {
-    let [added, dropped] = [&context.capabilities.add, &context.capabilities.drop].map(|names| {
-        Vec::from_iter(names.iter().map(|name| name.to_uppercase().trim_start_matches("CAP_").to_owned()))
-    });
+    let (added, dropped) = (context.capabilities.added(), context.capabilities.dropped());
     let is_known = |name: &&String| *name == "ALL" || ALL_CAPABILITIES.split(' ').any(|known| known == *name);
     if let Some(unknown) = added.iter().chain(&dropped).find(|name| !is_known(name)) {
         return Err(format!("{unknown:?} is not a capability, such as NET_ADMIN"));
     }
     let has = |names: &[String], name: &str| names.iter().any(|it| it == name);
-    let by_default = |name: &str| has(&added, "ALL") || DEFAULT_CAPABILITIES.split(' ').any(|it| it == name);
+    let by_default = |name: &str| has(&added, "ALL") || DEFAULT_CAPABILITIES.contains(&name);
     let is_kept = |name: &&str| {
         context.privileged
             || (!has(&dropped, name) && (has(&added, name) || (!has(&dropped, "ALL") && by_default(name))))

@@ -2,7 +2,7 @@
 
 use omega_core::format_quantity;
 
-use super::{Workload, quantity};
+use super::{Workload,};
 
 const RESOURCE: &str = "ephemeral-storage";
 
@@ -38,12 +38,12 @@ impl Workload {
         let mut limits = Vec::new();
         for (index, volume) in self.spec.volumes.iter().enumerate() {
             let Some(empty) = &volume.empty_dir else { continue };
-            let bytes = quantity(RESOURCE, &empty.size_limit);
+            let bytes = empty.size_limit.amount(RESOURCE);
             let bytes = bytes.map_err(|why| format!("volume {}: emptyDir.sizeLimit: {why}", volume.name))?;
             limits.push((StoragePart::Volume(index), bytes));
         }
         let of_container = |container: &super::Container| {
-            container.spec.amount("limits", RESOURCE).map_err(|why| format!("container {}: {why}", container.name))
+            container.spec.resources.stated_limit(RESOURCE).map_err(|why| format!("container {}: {why}", container.name))
         };
         let amounts = self.containers.iter().map(of_container).collect::<Result<Vec<_>, _>>()?;
         limits.extend((0..).map(StoragePart::Container).zip(amounts.iter().copied()));

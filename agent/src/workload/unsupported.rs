@@ -1,5 +1,8 @@
 //! The fields that the agent cannot honour. A pod that has one waits, rather than run differently from what was asked.
+//!
+//! This reads the JSON of the spec, since it looks for exactly what the typed model leaves out.
 
+use omega_api::json::items;
 use serde_json::Value;
 
 use super::WaitingReason;
@@ -104,9 +107,6 @@ fn names(object: &Value) -> impl Iterator<Item = &str> {
     object.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()).map(|(name, _)| name.as_str())
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
 
 fn is_set(value: &Value) -> bool {
     match value {

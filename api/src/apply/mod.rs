@@ -16,8 +16,9 @@ use serde_json::{Value, json};
 pub use self::merge::{record_rollback, stated_annotations};
 pub use self::others::{Autoscalers, Version};
 pub use self::parts::{Load, Part, PartQueue, rehearse};
+use crate::model::JobSpec;
+use crate::kinds::{self, JOB};
 use crate::manifest::may_share_a_key;
-use crate::workload::completions;
 
 /// The part of a node's status that a manifest states. The rest is reported by whoever runs the node.
 const STATED_NODE_FIELDS: [&str; 2] = ["allocatable", "capacity"];
@@ -219,15 +220,20 @@ fn revise(object: &Object, draft: &Draft) -> Result<Group, Invalid> {
 /// A Job of one pod stays that when it is given a `parallelism`, which alone would make it a work queue.
 fn with_implied_completions(object: &Object, draft: &Draft) -> Draft {
     let mut draft = draft.clone();
-    if draft.key.kind == "Job" {
-        let (before, mut after) = (object.body().to_value(), draft.body.to_value());
-        let was_implied = before["spec"]["completions"].is_null() && completions(&before["spec"]).is_some();
-        if was_implied && completions(&after["spec"]).is_none() {
-            after["spec"]["completions"] = json!(1);
+    if draft.key.kind == JOB {
+        let (before, mut after) = (JobSpec::of(object), draft.body.to_value());
+        if let (None, Some(implied)) = (before.completions, before.completions())
+            && completions(&after["spec"]).is_none()
+        {
+            after["spec"]["completions"] = json!(implied);
             draft.body = after.into();
         }
     }
     draft
+}
+
+fn completions(job_spec: &Value) -> Option<u64> {
+    JobSpec::from_json(job_spec.clone()).completions()
 }
 
 fn check_revisable(object: &Object, draft: &Draft) -> Result<(), Invalid> {
@@ -236,21 +242,10 @@ fn check_revisable(object: &Object, draft: &Draft) -> Result<(), Invalid> {
         return Err(Invalid::new(format!("{key} is being deleted"), "wait until it has gone").under("metadata.name"));
     }
     check_same_project(object, draft)?;
-    // As in Kubernetes. A Job's counts, or a workload's claim to its pods, would mean nothing if these changed.
-    let fixed: &[&str] = match key.kind.as_str() {
-        "Job" => &[
-            "template",
-            "completions",
-            "completionMode",
-            "podFailurePolicy",
-            "successPolicy",
-            "backoffLimitPerIndex",
-            "managedBy",
-        ],
-        "StatefulSet" => &["selector", "serviceName", "podManagementPolicy", "volumeClaimTemplates"],
-        "Deployment" | "ReplicaSet" | "DaemonSet" => &["selector"],
-        _ => return Ok(()),
-    };
+    let fixed = kinds::find(&key.kind).map(|kind| kind.immutable_fields).unwrap_or_default();
+    if fixed.is_empty() {
+        return Ok(());
+    }
     let (before, after) = (object.body().to_value(), draft.body.to_value());
     let meaning = |body: &Value, field: &str| match field {
         "completions" => completions(&body["spec"]).map(Value::from),

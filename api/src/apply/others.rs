@@ -4,6 +4,7 @@ use foldhash::HashMap;
 use omega_cell::{Body, Draft, Invalid, Key, Object, Stamp, kind, quoted};
 use serde_json::Value;
 
+use crate::model::ReplicatedSpec;
 use super::{restated_status, stated_annotations};
 use crate::autoscaling::{HORIZONTAL, target_in};
 use crate::json::object_to_json;
@@ -95,7 +96,7 @@ impl Autoscalers {
 }
 
 fn replicas(body: &Body) -> Option<u64> {
-    body.to_value()["spec"]["replicas"].as_u64()
+    ReplicatedSpec::from_json(body.to_value()["spec"].take()).replicas
 }
 
 /// Says where `object` will differ from what `file` states or leaves out. `autoscaler` is the one that keeps its count.

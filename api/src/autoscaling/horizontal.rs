@@ -8,10 +8,9 @@ use omega_cell::{Invalid, format_quantity, parse_quantity};
 use serde_json::Value;
 
 use super::MEASURED;
-use crate::status::items;
+use crate::json::items;
 use crate::text::plain;
 
-pub const SCALABLE: [&str; 4] = ["Deployment", "ReplicaSet", "ReplicationController", "StatefulSet"];
 pub const LONGEST_WINDOW_SECONDS: u64 = 3600;
 pub const LONGEST_PERIOD_SECONDS: u64 = 1800;
 

@@ -6,10 +6,11 @@ pub mod resize;
 pub mod vertical;
 
 use omega_cell::priority_limit::PriorityLimit;
-use omega_cell::{Body, CellState, Invalid, Key, Object, Role, host_access, kind, parse_quantity};
+use omega_cell::{Body, CellState, Invalid, Key, Object, Role, kind, parse_quantity};
 use serde_json::Value;
 
-use crate::status::items;
+use crate::host_access::host_access;
+use crate::json::items;
 use crate::text::plain;
 
 pub const HORIZONTAL: &str = "HorizontalPodAutoscaler";
@@ -59,25 +60,6 @@ pub fn check_authority(cell: &CellState, autoscaler: &Object, target: &Object) -
         return Ok(());
     }
     Err(format!("{} has {access}, and {author}, who wrote this, has no credential with --allow-host", target.key()))
-}
-
-/// The containers of a pod's spec that run side by side: the main ones and the sidecars.
-pub fn lasting_containers(pod_spec: &Value) -> impl Iterator<Item = &Value> {
-    let sidecars = items(&pod_spec["initContainers"]).filter(|container| container["restartPolicy"] == "Always");
-    items(&pod_spec["containers"]).chain(sidecars)
-}
-
-pub fn name_of(container: &Value) -> &str {
-    container["name"].as_str().unwrap_or_default()
-}
-
-/// Of a container, or of a pod's spec. A limit without a request sets the request.
-pub fn request_of(holder: &Value, resource: &str) -> Option<u64> {
-    quantity(&holder["resources"]["requests"], resource).or_else(|| limit_of(holder, resource))
-}
-
-pub fn limit_of(holder: &Value, resource: &str) -> Option<u64> {
-    quantity(&holder["resources"]["limits"], resource)
 }
 
 fn quantity(amounts: &Value, resource: &str) -> Option<u64> {

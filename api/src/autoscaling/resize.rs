@@ -5,12 +5,11 @@ use std::fmt;
 use omega_cell::{CellState, Draft, Key, Node, Object, Resources, format_quantity};
 use serde_json::{Map, Value, json};
 
-use super::{MEASURED, lasting_containers, limit_of, name_of, request_of};
+use crate::model::{PodSpec, ResourceRequirements};
+use super::{MEASURED,};
 use crate::text::amount;
 use crate::workload::pods;
 
-/// The kinds that replace their pods when their template changes.
-pub const ROLLING: [&str; 3] = ["Deployment", "StatefulSet", "DaemonSet"];
 /// On a workload under a VerticalPodAutoscaler: each resized container's `resources` as its file stated them.
 pub const STATED_ANNOTATION: &str = "omega/stated-resources";
 const POD_SPEC: &str = "/spec/template/spec";
@@ -35,9 +34,13 @@ impl fmt::Display for Resize {
     }
 }
 
-/// The spec of the pods that a workload of any kind makes.
-pub fn pod_spec_of(body: &Value) -> &Value {
-    body.pointer(POD_SPEC).or(body.pointer("/spec/jobTemplate/spec/template/spec")).unwrap_or(&Value::Null)
+/// Returns the pod spec in the body of a workload that has rollouts.
+fn pod_spec_in(body: &Value) -> &Value {
+    body.pointer(POD_SPEC).unwrap_or(&Value::Null)
+}
+
+fn name_of(container: &Value) -> &str {
+    container["name"].as_str().unwrap_or_default()
 }
 
 fn containers_mut(body: &mut Value) -> impl Iterator<Item = &mut Value> {
@@ -46,7 +49,7 @@ fn containers_mut(body: &mut Value) -> impl Iterator<Item = &mut Value> {
     lists.filter_map(|(_, list)| list.as_array_mut()).flatten().filter(|container| container.is_object())
 }
 
-/// Edits the template of a workload of a [`ROLLING`] kind, unless its pods would then be invalid, fit no node or
+/// Edits the template of a workload that has rollouts, unless its pods would then be invalid, fit no node or
 /// break a LimitRange or a quota.
 pub fn resize(cell: &CellState, workload: &mut Draft, resizes: &[Resize]) -> Result<(), String> {
     let mut body = workload.body.to_value();
@@ -78,7 +81,7 @@ pub fn resize(cell: &CellState, workload: &mut Draft, resizes: &[Resize]) -> Res
 }
 
 fn pod_of(namespace: &str, body: &Value) -> Draft {
-    let mut spec = pod_spec_of(body).as_object().cloned().unwrap_or_default();
+    let mut spec = pod_spec_in(body).as_object().cloned().unwrap_or_default();
     spec.remove("nodeName");
     Draft::new(Key::pod(namespace, "resized"), json!({"spec": spec}))
 }
@@ -90,8 +93,9 @@ fn requests_of(body: &Value) -> Result<Resources, String> {
 }
 
 fn set_request(container: &mut Value, &Resize { resource, to, moves_limit, .. }: &Resize) {
-    let request = request_of(container, resource).unwrap_or(0);
-    if let Some(limit) = limit_of(container, resource).filter(|limit| moves_limit && *limit > 0) {
+    let stated = ResourceRequirements::from_json(container["resources"].clone());
+    let request = stated.request(resource).unwrap_or(0);
+    if let Some(limit) = stated.limit(resource).filter(|limit| moves_limit && *limit > 0) {
         container["resources"]["limits"][resource] =
             format_quantity(resource, moved_limit(resource, request, limit, to)).into();
     }
@@ -110,8 +114,8 @@ fn moved_limit(resource: &str, request: u64, limit: u64, to: u64) -> u64 {
 /// Notes on a workload what its containers ask for before their first resize.
 pub fn remember_stated(workload: &mut Draft) {
     let mut stated = read_stated(workload.annotations.get(STATED_ANNOTATION));
-    for container in lasting_containers(pod_spec_of(&workload.body.to_value())) {
-        stated.entry(name_of(container)).or_insert_with(|| container["resources"].clone());
+    for container in PodSpec::from_json(pod_spec_in(&workload.body.to_value())).long_running_containers() {
+        stated.entry(&container.name).or_insert_with(|| container.resources.json().clone());
     }
     workload.annotations = workload.annotations.with(STATED_ANNOTATION, &Value::from(stated).to_string());
 }
@@ -128,10 +132,11 @@ pub(crate) fn keep_resized(live: &Value, merged: &mut Value) {
     const BOUNDS: [&str; 2] = ["requests", "limits"];
     let Some(annotation) = merged["annotations"][STATED_ANNOTATION].as_str() else { return };
     let mut stated = read_stated(Some(annotation));
+    let live_spec = PodSpec::from_json(pod_spec_in(&live["body"]));
     for container in merged.get_mut("body").into_iter().flat_map(containers_mut) {
         let name = name_of(container).to_owned();
-        let own = lasting_containers(pod_spec_of(&live["body"])).find(|it| name_of(it) == name);
-        let Some(resized) = own.and_then(|it| it.get("resources")).filter(|it| **it != container["resources"]) else {
+        let own = live_spec.long_running_containers().find(|it| it.name == name).map(|it| it.resources.json());
+        let Some(resized) = own.filter(|it| !it.is_null() && **it != container["resources"]) else {
             continue;
         };
         let Some(stated_before) = stated.get_mut(&name) else { continue };

@@ -6,7 +6,7 @@ use omega_cell::{Invalid, quoted};
 use serde_json::Value;
 
 use super::{MEASURED, quantity};
-use crate::status::items;
+use crate::json::items;
 
 /// The modes in which recommendations are applied.
 pub const UPDATING_MODES: [&str; 3] = ["Auto", "Recreate", "InPlaceOrRecreate"];

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::fault;
-use crate::status::items;
+use crate::model::{JobSpec, PodSpec, PodStatus};
 
 /// The condition of a pod that ended through no fault of its own. An agent sets it to `False` on one that is at fault.
 pub const DISRUPTION_TARGET: &str = "DisruptionTarget";
@@ -54,12 +54,12 @@ struct Pattern {
 }
 
 impl FailureRule {
-    pub(super) fn check(&self, spec: &Value) -> Result<(), Invalid> {
-        if self.action == Action::FailIndex && spec["backoffLimitPerIndex"].is_null() {
+    pub(super) fn check(&self, spec: &JobSpec) -> Result<(), Invalid> {
+        if self.action == Action::FailIndex && spec.backoff_limit_per_index.is_none() {
             return fault("action", "no index can fail without backoffLimitPerIndex", "set that in the Job's spec");
         }
         match (&self.on_exit_codes, self.patterns()) {
-            (Some(codes), []) => codes.check(&spec["template"]["spec"]).map_err(|it| it.under("onExitCodes")),
+            (Some(codes), []) => codes.check(&spec.template.pod_spec()).map_err(|it| it.under("onExitCodes")),
             (None, patterns @ [_, ..]) => check_patterns(patterns).map_err(|it| it.under("onPodConditions")),
             _ => Err(Invalid::new("a rule has exactly one requirement", "give it onExitCodes or onPodConditions")),
         }
@@ -70,13 +70,13 @@ impl FailureRule {
     }
 
     /// If the rule matches the status of a failed pod, returns words for what matched, to follow the pod's name.
-    pub fn find_match(&self, status: &Value) -> Option<String> {
+    pub fn find_match(&self, status: &PodStatus) -> Option<String> {
         if let Some(codes) = &self.on_exit_codes {
             return codes.find_match(status);
         }
         let is_there = |pattern: &&Pattern| {
             let wanted = pattern.status.as_deref().unwrap_or("True");
-            items(&status["conditions"]).any(|it| it["type"] == pattern.kind && it["status"] == wanted)
+            status.conditions.iter().any(|it| it.kind == pattern.kind && it.status == wanted)
         };
         self.patterns().iter().find(is_there).map(|pattern| format!("has the condition {}", pattern.kind))
     }
@@ -99,10 +99,9 @@ fn check_patterns(patterns: &[Pattern]) -> Result<(), Invalid> {
 }
 
 impl ExitCodes {
-    fn check(&self, pod_spec: &Value) -> Result<(), Invalid> {
-        let mut containers = items(&pod_spec["containers"]).chain(items(&pod_spec["initContainers"]));
+    fn check(&self, pod_spec: &PodSpec) -> Result<(), Invalid> {
         if let Some(name) = &self.container_name
-            && !containers.any(|container| container["name"] == *name)
+            && !pod_spec.all_containers().any(|container| container.name == *name)
         {
             let problem = format!("the template has no container {}", quoted(name));
             return fault("containerName", &problem, "name one of its containers or init containers");
@@ -119,10 +118,10 @@ impl ExitCodes {
         Ok(())
     }
 
-    fn find_match(&self, status: &Value) -> Option<String> {
-        items(&status["containerStatuses"]).chain(items(&status["initContainerStatuses"])).find_map(|container| {
-            let name = container["name"].as_str().unwrap_or_default();
-            let code = container["state"]["terminated"]["exitCode"].as_i64().filter(|code| *code != 0)?;
+    fn find_match(&self, status: &PodStatus) -> Option<String> {
+        status.all_containers().find_map(|container| {
+            let name = container.name.as_str();
+            let code = container.state.terminated.as_ref()?.exit_code.filter(|code| *code != 0)?;
             let is_meant = self.container_name.as_deref().is_none_or(|meant| meant == name);
             let is_match = self.values.contains(&code) == (self.operator == Operator::In);
             (is_meant && is_match).then(|| format!("had its container {} exit with {code}", quoted(name)))

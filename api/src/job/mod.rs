@@ -2,6 +2,7 @@
 
 mod failure;
 mod indexes;
+mod retries;
 mod success;
 
 use omega_cell::Invalid;
@@ -11,8 +12,9 @@ use serde_json::Value;
 
 pub use self::failure::{Action, DISRUPTION_TARGET, FailureRule};
 pub use self::indexes::Indexes;
+pub use self::retries::{Retries, Retry, retry_delay};
 pub use self::success::SuccessRule;
-use crate::workload::completions;
+use crate::model::{CompletionMode, JobSpec, PodReplacementPolicy, RestartPolicy};
 
 // These limits are Kubernetes'. They keep a Job's status within the size of an object.
 const MAX_RULES: usize = 20;
@@ -34,36 +36,42 @@ pub struct Policies {
 
 impl Policies {
     /// Reads them from a Job's spec, and checks them as Kubernetes does. A complaint's path starts inside the spec.
-    pub fn read(spec: &Value) -> Result<Policies, Invalid> {
+    pub fn read(spec: &JobSpec) -> Result<Policies, Invalid> {
         let policies = Policies {
-            failure_rules: read_rules(spec, "podFailurePolicy", FailureRule::check)?,
-            success_rules: read_rules(spec, "successPolicy", SuccessRule::check)?,
-            backoff_limit_per_index: spec["backoffLimitPerIndex"].as_u64(),
-            max_failed_indexes: spec["maxFailedIndexes"].as_u64(),
-            replaces_terminating: spec["podReplacementPolicy"] == "TerminatingOrFailed",
+            failure_rules: read_rules(spec, &spec.pod_failure_policy, "podFailurePolicy", FailureRule::check)?,
+            success_rules: read_rules(spec, &spec.success_policy, "successPolicy", SuccessRule::check)?,
+            backoff_limit_per_index: spec.backoff_limit_per_index,
+            max_failed_indexes: spec.max_failed_indexes,
+            replaces_terminating: spec.pod_replacement_policy == Some(PodReplacementPolicy::TerminatingOrFailed),
         };
-        let has = |field: &str| !spec[field].is_null();
-        let needs_indexes =
-            ["backoffLimitPerIndex", "maxFailedIndexes", "successPolicy"].into_iter().find(|it| has(it));
-        if let Some(field) = needs_indexes.filter(|_| spec["completionMode"] != "Indexed") {
+        let has_success_policy = !spec.success_policy.is_null();
+        let has_failure_policy = !spec.pod_failure_policy.is_null();
+        let only_for_indexed = [
+            ("backoffLimitPerIndex", spec.backoff_limit_per_index.is_some()),
+            ("maxFailedIndexes", spec.max_failed_indexes.is_some()),
+            ("successPolicy", has_success_policy),
+        ];
+        if spec.completion_mode != CompletionMode::Indexed
+            && let Some((field, _)) = only_for_indexed.into_iter().find(|(_, is_stated)| *is_stated)
+        {
             return fault(field, "only an indexed Job can have this field", "set completionMode to Indexed");
         }
-        if has("successPolicy") && policies.success_rules.is_empty() {
+        if has_success_policy && policies.success_rules.is_empty() {
             return fault("successPolicy.rules", "has no rule", "add one, or remove successPolicy");
         }
-        if has("podFailurePolicy") && spec["template"]["spec"]["restartPolicy"] == "OnFailure" {
+        if has_failure_policy && spec.template.restart_policy() == RestartPolicy::OnFailure {
             let problem = "a pod that restarts in place never fails, so podFailurePolicy would not apply";
             return fault("template.spec.restartPolicy", problem, "set it to Never");
         }
-        if has("podFailurePolicy") && policies.replaces_terminating {
+        if has_failure_policy && policies.replaces_terminating {
             return fault("podReplacementPolicy", "podFailurePolicy needs to see how a pod ended", "set it to Failed");
         }
         policies.check_failed_indexes(spec)?;
         Ok(policies)
     }
 
-    fn check_failed_indexes(&self, spec: &Value) -> Result<(), Invalid> {
-        let indexes = completions(spec).unwrap_or(0);
+    fn check_failed_indexes(&self, spec: &JobSpec) -> Result<(), Invalid> {
+        let indexes = spec.completions().unwrap_or(0);
         if self.backoff_limit_per_index.is_none() {
             return match self.max_failed_indexes {
                 Some(_) => fault("maxFailedIndexes", "no index can fail without backoffLimitPerIndex", "set that too"),
@@ -82,21 +90,22 @@ impl Policies {
         if self.max_failed_indexes.is_none_or(|most| most > MAX_WITH_MANY_INDEXES) {
             return fault("maxFailedIndexes", &problem, &remedy);
         }
-        if spec["parallelism"].as_u64() > Some(MAX_WITH_MANY_INDEXES) {
+        if spec.parallelism() > MAX_WITH_MANY_INDEXES {
             return fault("parallelism", &problem, &remedy);
         }
         Ok(())
     }
 }
 
-/// Reads the rules of the policy in `field`. `check` is given each rule and the Job's spec.
+/// Reads the rules of the `policy` that stands in `field`. `check` is given each rule and the Job's spec.
 fn read_rules<R: DeserializeOwned>(
-    spec: &Value,
+    spec: &JobSpec,
+    policy: &Value,
     field: &str,
-    check: fn(&R, &Value) -> Result<(), Invalid>,
+    check: fn(&R, &JobSpec) -> Result<(), Invalid>,
 ) -> Result<Vec<R>, Invalid> {
     let path = format!("{field}.rules");
-    let rules: Vec<R> = match Option::deserialize(&spec[field]["rules"]) {
+    let rules: Vec<R> = match Option::deserialize(&policy["rules"]) {
         Ok(rules) => rules.unwrap_or_default(),
         Err(error) => return fault(&path, &error.to_string(), "write the rules as Kubernetes documents them"),
     };

@@ -2,10 +2,9 @@
 
 use omega_cell::{Invalid, quoted};
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::{Indexes, fault};
-use crate::workload::completions;
+use crate::model::JobSpec;
 
 /// As in Kubernetes.
 const MAX_INDEXES_BYTES: usize = 64 << 10;
@@ -18,8 +17,8 @@ pub struct SuccessRule {
 }
 
 impl SuccessRule {
-    pub(super) fn check(&self, spec: &Value) -> Result<(), Invalid> {
-        let all = completions(spec).unwrap_or(0);
+    pub(super) fn check(&self, spec: &JobSpec) -> Result<(), Invalid> {
+        let all = spec.completions().unwrap_or(0);
         let counted = match &self.succeeded_indexes {
             Some(text) if text.len() > MAX_INDEXES_BYTES => {
                 return fault("succeededIndexes", "is longer than 64 KiB", "write ranges, like 0-99");

@@ -107,7 +107,9 @@ impl<'a> Converter<'a> {
             return value;
         }
         if let Some(gap) = field.gap.filter(|_| warn_of_gaps) {
-            self.warnings.gap(gap, node.line, self.enclosing_field().0, field.name);
+            self.path.push(Step::Key(field.name));
+            self.warnings.gap(gap, node.line, self.dotted_path(), self.enclosing_field().0, field.name);
+            self.path.pop();
         }
         if let Some(instead) = field.refusal.filter(|_| self.problems.count() == problems_before) {
             let Invalid { problem, remedy, .. } = cannot_enforce(instead);

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use omega_cell::Invalid;
+
 /// Enough to fix a file in one pass, and few enough to read. Reading stops here.
 const MAX_PROBLEMS: usize = 50;
 /// How much of a user's value a message repeats.
@@ -60,6 +62,12 @@ impl Problem {
     #[doc(hidden)]
     pub fn at(file: &str, line: usize, field: &str, problem: impl AsRef<str>, remedy: impl AsRef<str>) -> Self {
         Self::new(line, field, problem, remedy).in_file(file)
+    }
+
+    pub(super) fn without_line(self) -> Invalid {
+        let mut invalid = Invalid::new(self.problem, self.remedy);
+        invalid.field = self.field;
+        invalid
     }
 
     pub(super) fn in_file(self, file: &str) -> Self {
@@ -140,6 +148,10 @@ impl Problems {
 
     pub fn is_full(&self) -> bool {
         self.0.len() >= MAX_PROBLEMS
+    }
+
+    pub fn without_lines(self) -> Vec<Invalid> {
+        self.0.into_iter().map(Problem::without_line).collect()
     }
 
     pub fn into_result(self, file: &str) -> Result<(), ManifestError> {

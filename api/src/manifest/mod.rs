@@ -3,8 +3,9 @@
 //! Invariants: a file is accepted whole or not at all; nothing in it that would change behaviour is ignored without
 //! a warning; and no input causes a panic or unbounded work.
 //!
-//! Bytes become text (`encoding`), text a tree with lines (`parse`), and the tree a JSON value whose scalars have the
-//! types that the `schema` gives them (`convert`). `object` makes a [`Draft`] of that and has it checked by the same
+//! Bytes become text (`encoding`), and text a tree with lines (`parse`). `object` finds the objects in that tree, and
+//! hands each to `validate`, which also takes objects that are JSON already. There the tree becomes a value whose
+//! scalars have the types that the `schema` gives them (`convert`), and then a [`Draft`] that is checked by the same
 //! rules as the store uses.
 
 mod convert;
@@ -19,9 +20,10 @@ mod parse;
 mod restrictions;
 mod rollout;
 mod scalar;
-mod schema;
+pub(crate) mod schema;
 mod suggest;
 mod tree;
+mod validate;
 mod warnings;
 mod workload;
 mod yaml;
@@ -36,6 +38,7 @@ pub use object::labels;
 use omega_cell::Draft;
 use omega_cell::limits::MAX_MANIFEST_BYTES;
 pub use outline::Outline;
+pub use validate::{Validation, validate};
 pub use yaml::to_yaml;
 
 const MAX_FILE_BYTES: u64 = MAX_MANIFEST_BYTES as u64;
@@ -98,12 +101,12 @@ pub fn read(source: &str, bytes: &[u8], default_namespace: &str) -> Result<Manif
     let text = encoding::decode(bytes).map_err(|problem| ManifestError::single(source, problem))?;
     let mut trees = parse::Documents::new(&text);
     let mut reader = object::Reader::new(default_namespace);
-    while !reader.problems.is_full() {
-        match trees.next(&mut reader.problems) {
+    while !reader.findings.problems.is_full() {
+        match trees.next(&mut reader.findings.problems) {
             Ok(Some(root)) => reader.document(&root),
             Ok(None) => break,
             Err(problem) => {
-                reader.problems.push(problem);
+                reader.findings.problems.push(problem);
                 break;
             }
         }

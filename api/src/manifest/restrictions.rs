@@ -4,15 +4,8 @@
 use omega_cell::{Invalid, kind};
 use serde_json::Value;
 
-/// Each kind with its API group, and what Omega does instead.
-pub(super) const REFUSED_KINDS: [(&str, &str, &str); 6] = [
-    ("NetworkPolicy", "networking.k8s.io", "every pod can reach every other"),
-    ("AdminNetworkPolicy", "policy.networking.k8s.io", "every pod can reach every other"),
-    ("BaselineAdminNetworkPolicy", "policy.networking.k8s.io", "every pod can reach every other"),
-    ("PodSecurityPolicy", "policy", "only credentials with --allow-host can reach into a node"),
-    ("ValidatingAdmissionPolicyBinding", "admissionregistration.k8s.io", "no admission policy is evaluated"),
-    ("ValidatingWebhookConfiguration", "admissionregistration.k8s.io", "no webhook is called"),
-];
+use crate::kinds;
+
 const POD_SECURITY_LABEL: &str = "pod-security.kubernetes.io/enforce";
 const APP_ARMOR_PREFIX: &str = "container.apparmor.security.beta.kubernetes.io/";
 /// Where each built-in kind has the annotations of its pods.
@@ -26,11 +19,11 @@ pub(super) fn cannot_enforce(instead: &str) -> Invalid {
     Invalid::new(format!("Omega cannot enforce this: {instead}"), "remove it if you can do without it")
 }
 
-/// For an object that has passed its schema.
+/// Checks an object that has passed its schema.
 pub(super) fn check(kind: &str, object: &Value) -> Result<(), Invalid> {
     let group = object["apiVersion"].as_str().and_then(|version| version.split_once('/')).map(|(group, _)| group);
     let is_of_group = |own: &str| group.is_none_or(|group| group == own || group == "extensions");
-    if let Some((.., instead)) = REFUSED_KINDS.iter().find(|(name, own, _)| *name == kind && is_of_group(own)) {
+    if let Some(instead) = kinds::find(kind).filter(|known| is_of_group(known.group())).and_then(|known| known.refusal) {
         return Err(cannot_enforce(instead).under("kind"));
     }
     let level = object["metadata"]["labels"][POD_SECURITY_LABEL].as_str();

@@ -6,6 +6,8 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 
+use serde_json::Value;
+
 use super::scalar;
 
 #[derive(Clone)]
@@ -29,6 +31,25 @@ pub(super) enum Content<'text> {
 pub(super) type Entry<'text> = (Cow<'text, str>, Node<'text>);
 
 impl<'text> Node<'text> {
+    /// Makes the tree that parsing this JSON would give, but without lines. It is `None` if the value nests deeper
+    /// than `levels`.
+    pub fn from_json(value: &'text Value, levels: usize) -> Option<Node<'text>> {
+        let content = match value {
+            Value::String(text) => Content::Text(text.into()),
+            Value::Array(items) => {
+                let levels = levels.checked_sub(1)?;
+                Content::List(items.iter().map(|item| Node::from_json(item, levels)).collect::<Option<_>>()?)
+            }
+            Value::Object(fields) => {
+                let levels = levels.checked_sub(1)?;
+                let entries = fields.iter().map(|(key, field)| Some((key.into(), Node::from_json(field, levels)?)));
+                Content::Map(entries.collect::<Option<_>>()?)
+            }
+            Value::Null | Value::Bool(_) | Value::Number(_) => Content::Word(value.to_string().into()),
+        };
+        Some(Node { line: 0, content })
+    }
+
     pub fn is_null(&self) -> bool {
         self.word().is_some_and(scalar::is_null)
     }
@@ -65,6 +86,11 @@ impl<'text> Node<'text> {
     /// The value under `key`, unless it is null.
     pub fn get(&self, key: &str) -> Option<&Node<'text>> {
         self.entries()?.iter().find(|(name, value)| name == key && !value.is_null()).map(|(_, value)| value)
+    }
+
+    /// Returns the scalar under `key`, unless it is null or empty.
+    pub fn non_empty_text(&self, key: &str) -> Option<&str> {
+        self.get(key)?.text().filter(|text| !text.is_empty())
     }
 
     /// The line of a field such as `spec.containers[0].image`, or of its nearest ancestor that was written.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashSet;
+use omega_cell::Invalid;
 
 use super::message::Warning;
 use super::schema::Gap;
@@ -14,8 +15,15 @@ const MAX_SINGLE_WARNINGS: usize = 100;
 pub(super) struct Warnings {
     singles: Vec<Warning>,
     said: HashSet<String>,
-    /// Each field's name with the line that first has it, in the order met.
-    gaps: BTreeMap<Gap, Vec<(String, usize)>>,
+    /// The fields that have each gap, in the order in which they were met.
+    gaps: BTreeMap<Gap, Vec<GapField>>,
+}
+
+/// A field that has a gap, at the place where it was first met.
+struct GapField {
+    name: String,
+    line: usize,
+    path: String,
 }
 
 impl Warnings {
@@ -31,19 +39,31 @@ impl Warnings {
         });
     }
 
-    pub fn gap(&mut self, gap: Gap, line: usize, parent: &'static str, name: &'static str) {
+    /// Notes that the field `name` in `parent` has a gap. `path` leads to it from the object's root.
+    pub fn gap(&mut self, gap: Gap, line: usize, path: String, parent: &'static str, name: &'static str) {
         // These parents say nothing that the name does not, and dropping them merges repeats.
         let name = if matches!(parent, "" | "spec" | "containers") { name.into() } else { format!("{parent}.{name}") };
         let fields = self.gaps.entry(gap).or_default();
-        if fields.iter().all(|(known, _)| *known != name) {
-            fields.push((name, line));
+        if fields.iter().all(|known| known.name != name) {
+            fields.push(GapField { name, line, path });
         }
     }
 
+    /// Returns the warnings for a caller that has no file. Each field with a gap gets its own, with its path.
+    pub fn without_lines(self) -> Vec<Invalid> {
+        let mut warnings = self.singles;
+        for (gap, fields) in self.gaps {
+            let (problem, remedy) = gap.wording();
+            warnings.extend(fields.iter().map(|field| Warning::new(field.line, &field.path, problem, remedy)));
+        }
+        warnings.into_iter().map(Warning::without_line).collect()
+    }
+
+    /// Returns the warnings of a file in line order. All the fields with one gap share a warning.
     pub fn finish(self, file: &str) -> Vec<Warning> {
         let grouped = self.gaps.into_iter().map(|(gap, fields)| {
-            let first_line = fields.first().map_or(0, |(_, line)| *line);
-            let located = |(name, line)| if line == first_line { name } else { format!("{name} (line {line})") };
+            let first_line = fields.first().map_or(0, |field| field.line);
+            let located = |GapField { name, line, .. }| if line == first_line { name } else { format!("{name} (line {line})") };
             let (problem, remedy) = gap.wording();
             // These names are the schema's own, and the list must never be cut short.
             let field = fields.into_iter().map(located).collect::<Vec<_>>().join(", ");

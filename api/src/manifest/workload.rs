@@ -2,16 +2,17 @@
 
 use foldhash::HashSet;
 use omega_cell::limits::{MAX_GANG, MAX_INDEXED_PARALLELISM, MAX_LABEL_BYTES};
-use omega_cell::{Draft, Invalid, Key, Selector, check_pod_spec, kind};
+use omega_cell::{Draft, Invalid, Key, Labels, Selector, check_pod_spec, kind};
 use serde_json::{Value, json};
 
+use crate::model::{CompletionMode, ContainerSpec, CronJobSpec, EnvVar, JobSpec, ObjectTemplate, PodSpec, ReplicatedSpec, RestartPolicy};
+use crate::kinds::{self, CRON_JOB, JOB, REPLICATION_CONTROLLER, STATEFUL_SET};
 use super::message::quoted;
-use super::object::{labels, non_empty};
-use super::rollout;
+use super::{labels, rollout};
 use crate::Schedule;
 use crate::job::Policies;
 use crate::usage_curve::UsageCurve;
-use crate::workload::{AFTER_ANNOTATION, GANG_ANNOTATION, predecessor_names, selector_of};
+use crate::workload::{AFTER_ANNOTATION, GANG_ANNOTATION, predecessor_names,};
 
 /// As in Kubernetes, which leaves room in a label for what the controller adds to the name.
 const MAX_STEM_BYTES: usize = 52;
@@ -24,30 +25,30 @@ pub(super) fn default_selector(kind: &str, is_removed_version: bool, object: &mu
         return;
     }
     object["spec"]["selector"] = match kind {
-        "ReplicationController" => template_labels.clone(),
+        REPLICATION_CONTROLLER => template_labels.clone(),
         _ if is_removed_version => json!({"matchLabels": template_labels}),
         _ => return,
     };
 }
 
-/// Every fault found, with paths from the object's root.
+/// Returns every fault found, with paths from the object's root.
 pub(super) fn check(kind: &str, object: &Value) -> Vec<Invalid> {
-    let spec = &object["spec"];
-    let faults = match kind {
+    let spec = || object["spec"].clone();
+    let (in_spec, in_metadata) = match kind {
         // `Draft::check` does the rest for a pod.
-        "Pod" => containers(spec),
-        "Job" => job(spec),
-        "CronJob" => cron_job(spec),
-        "Deployment" | "ReplicaSet" | "ReplicationController" | "StatefulSet" | "DaemonSet" => replicated(kind, spec),
-        _ => Vec::new(),
+        kind::POD => (containers(&PodSpec::from_json(&object["spec"])), Ok(())),
+        JOB => {
+            let spec = JobSpec::from_json(spec());
+            (job(&spec), job_annotations(&labels(&object["metadata"]["annotations"]), &spec))
+        }
+        CRON_JOB => (cron_job(&CronJobSpec::from_json(spec())), name_within(object, MAX_STEM_BYTES)),
+        STATEFUL_SET => {
+            (replicated(kind, &ReplicatedSpec::from_json(spec())), name_within(object, MAX_LABEL_BYTES - "-0".len()))
+        }
+        _ if kinds::is_workload(kind) => (replicated(kind, &ReplicatedSpec::from_json(spec())), Ok(())),
+        _ => return Vec::new(),
     };
-    let envelope = match kind {
-        "Job" => job_annotations(object).err(),
-        "CronJob" => name_within(object, MAX_STEM_BYTES).err(),
-        "StatefulSet" => name_within(object, MAX_LABEL_BYTES - "-0".len()).err(),
-        _ => None,
-    };
-    under("spec", faults).into_iter().chain(envelope).collect()
+    under("spec", in_spec).into_iter().chain(in_metadata.err()).collect()
 }
 
 fn name_within(object: &Value, max_bytes: usize) -> Result<(), Invalid> {
@@ -58,25 +59,25 @@ fn name_within(object: &Value, max_bytes: usize) -> Result<(), Invalid> {
     Ok(())
 }
 
-fn cron_job(spec: &Value) -> Vec<Invalid> {
-    let mut faults = under("spec", job(&spec["jobTemplate"]["spec"]));
-    faults.extend(job_annotations(&spec["jobTemplate"]).err());
-    let schedule = Schedule::new(spec["schedule"].as_str().unwrap_or_default(), spec["timeZone"].as_str());
+fn cron_job(spec: &CronJobSpec) -> Vec<Invalid> {
+    let job_spec = JobSpec::from_json(spec.job_template.spec_json().clone());
+    let mut faults = under("spec", job(&job_spec));
+    faults.extend(job_annotations(&spec.job_template.annotations(), &job_spec).err());
+    let schedule = Schedule::new(&spec.schedule, spec.time_zone.as_deref());
     under("jobTemplate", faults).into_iter().chain(schedule.err()).collect()
 }
 
-fn job_annotations(job: &Value) -> Result<(), Invalid> {
-    let annotation = |name: &str| job["metadata"]["annotations"][name].as_str();
+fn job_annotations(annotations: &Labels, spec: &JobSpec) -> Result<(), Invalid> {
     let at = |name: &str, invalid: Invalid| Err(invalid.under(name).under("metadata.annotations"));
-    for name in predecessor_names(annotation(AFTER_ANNOTATION).unwrap_or_default()) {
+    for name in predecessor_names(annotations.get(AFTER_ANNOTATION).unwrap_or_default()) {
         if Draft::new(Key::new("Job", "default", name), Value::Null).check().is_err() {
             let problem = format!("{} is not the name of a Job", quoted(name));
             return at(AFTER_ANNOTATION, Invalid::new(problem, "write names from this namespace, like build,test"));
         }
     }
-    let width = ["parallelism", "completions"].iter().filter_map(|field| job["spec"][field].as_u64()).min();
-    match annotation(GANG_ANNOTATION) {
-        Some("true") if width > Some(MAX_GANG as u64) && !job["spec"]["parallelism"].is_null() => {
+    let width = spec.parallelism().min(spec.completions.unwrap_or(u64::MAX));
+    match annotations.get(GANG_ANNOTATION) {
+        Some("true") if width > MAX_GANG as u64 => {
             at(GANG_ANNOTATION, Invalid::new(format!("a gang has at most {MAX_GANG} pods"), "lower the parallelism"))
         }
         None | Some("true" | "false") => Ok(()),
@@ -87,36 +88,36 @@ fn job_annotations(job: &Value) -> Result<(), Invalid> {
     }
 }
 
-fn job(spec: &Value) -> Vec<Invalid> {
-    let mut faults = template(&spec["template"]);
-    if !matches!(spec["template"]["spec"]["restartPolicy"].as_str(), Some("Never" | "OnFailure")) {
+fn job(spec: &JobSpec) -> Vec<Invalid> {
+    let mut faults = template(&spec.template);
+    if spec.template.restart_policy() == RestartPolicy::Always {
         let problem = "a Job's pods must be able to finish, and the default is Always";
         faults.push(Invalid::new(problem, "set it to Never or OnFailure").under("spec.restartPolicy"));
     }
     let mut faults = under("template", faults);
-    if spec["completionMode"] == "Indexed" {
-        if spec["completions"].is_null() && !spec["parallelism"].is_null() {
+    if spec.completion_mode == CompletionMode::Indexed {
+        if spec.completions().is_none() {
             faults.push(
                 Invalid::new("an indexed Job needs this field", "say how many indexes there are").under("completions"),
             );
         }
-        if spec["parallelism"].as_u64() > Some(MAX_INDEXED_PARALLELISM) {
+        if spec.parallelism() > MAX_INDEXED_PARALLELISM {
             let remedy = format!("use up to {MAX_INDEXED_PARALLELISM}");
             faults.push(Invalid::new("is past the limit for an indexed Job", remedy).under("parallelism"));
         }
     }
     faults.extend(Policies::read(spec).err());
-    faults.extend(managed_by(&spec["managedBy"]).err().map(|invalid| invalid.under("managedBy")));
+    faults.extend(managed_by(spec.managed_by.as_deref()).err().map(|invalid| invalid.under("managedBy")));
     // Other faults come first, since a Job that was copied from a Deployment has a selector among them.
     if faults.is_empty() {
-        faults.extend(job_selector(&spec["selector"]).err().map(|invalid| invalid.under("selector")));
+        faults.extend(job_selector(&spec.selector).err().map(|invalid| invalid.under("selector")));
     }
     faults
 }
 
-/// The name of the controller that runs the Job, such as `kueue.x-k8s.io/multikueue`.
-fn managed_by(controller: &Value) -> Result<(), Invalid> {
-    let Some(controller) = controller.as_str() else { return Ok(()) };
+/// Checks the name of the controller that runs the Job, such as `kueue.x-k8s.io/multikueue`.
+fn managed_by(controller: Option<&str>) -> Result<(), Invalid> {
+    let Some(controller) = controller else { return Ok(()) };
     let (domain, path) = controller.split_once('/').unwrap_or_default();
     let is_path_byte = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~%!$&'()*+,;=:".contains(&byte);
     let is_path = !path.is_empty() && path.bytes().all(is_path_byte);
@@ -136,20 +137,20 @@ fn job_selector(selector: &Value) -> Result<(), Invalid> {
     Err(Invalid::new("a Job finds the pods that it has created without a selector", "remove it"))
 }
 
-fn replicated(kind: &str, spec: &Value) -> Vec<Invalid> {
-    let mut faults = under("template", template(&spec["template"]));
+fn replicated(kind: &str, spec: &ReplicatedSpec) -> Vec<Invalid> {
+    let mut faults = under("template", template(&spec.template));
     faults.extend(rollout::check(kind, spec).err());
     faults.extend(claim_templates(spec));
-    if spec["template"]["spec"]["restartPolicy"].as_str().is_some_and(|policy| policy != "Always") {
+    if spec.template.restart_policy() != RestartPolicy::Always {
         let remedy = "set it to Always, or use a Job for work that ends";
         faults.push(Invalid::new("this kind keeps its pods running", remedy).under("template.spec.restartPolicy"));
     }
-    let selector_fault = match selector_of(kind, spec) {
+    let selector_fault = match spec.selector(kind) {
         Err(invalid) => invalid,
         Ok(selector) if selector.is_empty() => {
             Invalid::new("this field is missing or empty", "give the template labels, and select them here")
         }
-        Ok(selector) if !selector.matches(&labels(&spec["template"]["metadata"]["labels"])) => Invalid::new(
+        Ok(selector) if !selector.matches(&spec.template.labels()) => Invalid::new(
             "it does not match the template's labels",
             "put the same labels here and in spec.template.metadata.labels",
         ),
@@ -159,14 +160,14 @@ fn replicated(kind: &str, spec: &Value) -> Vec<Invalid> {
     faults
 }
 
-fn claim_templates(spec: &Value) -> Vec<Invalid> {
+fn claim_templates(spec: &ReplicatedSpec) -> Vec<Invalid> {
     let mut names = HashSet::default();
     let mut faults = Vec::new();
-    for (index, template) in items(&spec["volumeClaimTemplates"]) {
-        let name = template["metadata"]["name"].as_str().unwrap_or_default();
+    for (index, template) in spec.volume_claim_templates.iter().enumerate() {
+        let name = template.name();
         let mut claim = Draft::new(Key::new(kind::VOLUME_CLAIM, "default", name), Value::Null);
-        claim.labels = labels(&template["metadata"]["labels"]);
-        claim.annotations = labels(&template["metadata"]["annotations"]);
+        claim.labels = template.labels();
+        claim.annotations = template.annotations();
         let fault = if names.insert(name) {
             claim.check().err()
         } else {
@@ -178,31 +179,31 @@ fn claim_templates(spec: &Value) -> Vec<Invalid> {
 }
 
 /// Finds now what the store would otherwise tell only the controller, when it makes the first pod.
-fn template(template: &Value) -> Vec<Invalid> {
-    let mut faults = under("spec", containers(&template["spec"]));
-    faults.extend(check_pod_spec(&template["spec"]).err().map(|invalid| invalid.under("spec")));
+fn template(template: &ObjectTemplate) -> Vec<Invalid> {
+    let mut faults = under("spec", containers(&template.pod_spec()));
+    faults.extend(check_pod_spec(template.spec_json()).err().map(|invalid| invalid.under("spec")));
 
     let mut envelope = Draft::new(Key::new("PodTemplate", "default", "template"), Value::Null);
-    envelope.labels = labels(&template["metadata"]["labels"]);
-    envelope.annotations = labels(&template["metadata"]["annotations"]);
+    envelope.labels = template.labels();
+    envelope.annotations = template.annotations();
     faults.extend(envelope.check().err());
     faults.extend(UsageCurve::check(&envelope.annotations).err().map(|invalid| invalid.under("metadata.annotations")));
 
-    if let Some(node) = non_empty(&template["spec"]["nodeName"]) {
+    if let Some(node) = template.node_name() {
         let name_fault = Draft::new(Key::node(node), Value::Null).check().err();
         faults.extend(name_fault.map(|invalid| Invalid::new(invalid.problem, invalid.remedy).under("spec.nodeName")));
     }
     faults
 }
 
-fn containers(pod_spec: &Value) -> Vec<Invalid> {
+fn containers(spec: &PodSpec) -> Vec<Invalid> {
     let mut names = HashSet::default();
     let mut faults = Vec::new();
-    for list in ["initContainers", "containers"] {
-        for (index, each) in items(&pod_spec[list]) {
-            let name = each["name"].as_str().unwrap_or_default();
+    for (list, containers) in [("initContainers", &spec.init_containers), ("containers", &spec.containers)] {
+        for (index, each) in containers.iter().enumerate() {
+            let name = each.name.as_str();
             let fault = if names.insert(name) {
-                container(name, each).err()
+                container(each).err()
             } else {
                 Some(Invalid::new(format!("two containers are named {}", quoted(name)), "rename one").under("name"))
             };
@@ -212,26 +213,27 @@ fn containers(pod_spec: &Value) -> Vec<Invalid> {
     faults
 }
 
-fn container(name: &str, container: &Value) -> Result<(), Invalid> {
+fn container(container: &ContainerSpec) -> Result<(), Invalid> {
+    let name = &container.name;
     if !is_container_name(name) {
         let remedy = "use up to 63 lower-case letters, digits and '-', with a letter or digit at each end";
         return Err(Invalid::new(format!("{} is not a valid name", quoted(name)), remedy).under("name"));
     }
-    if non_empty(&container["image"]).is_none() && non_empty(&container["command"][0]).is_none() {
+    if container.is_host_process() && container.command.first().is_none_or(String::is_empty) {
         let remedy = "add an image, or a command to run as a host process";
         return Err(Invalid::new("this container has neither image nor command", remedy));
     }
-    items(&container["env"])
+    container.env.iter().enumerate()
         .try_for_each(|(index, each)| variable(each).map_err(|invalid| invalid.under(&format!("env[{index}]"))))
 }
 
-fn variable(variable: &Value) -> Result<(), Invalid> {
-    let name = variable["name"].as_str().unwrap_or_default();
+fn variable(variable: &EnvVar) -> Result<(), Invalid> {
+    let name = &variable.name;
     if name.is_empty() || name.contains(|character: char| character == '=' || character.is_control()) {
         let problem = format!("{} is not a variable's name", quoted(name));
         return Err(Invalid::new(problem, "give the name here and the value under value:").under("name"));
     }
-    if non_empty(&variable["value"]).is_some() && !variable["valueFrom"].is_null() {
+    if !variable.value.is_empty() && variable.value_from.is_some() {
         return Err(Invalid::new("this variable has a value already", "keep value or valueFrom").under("valueFrom"));
     }
     Ok(())
@@ -243,9 +245,6 @@ fn is_container_name(name: &str) -> bool {
         && name.trim_matches('-') == name
 }
 
-fn items(list: &Value) -> impl Iterator<Item = (usize, &Value)> {
-    list.as_array().into_iter().flatten().enumerate()
-}
 
 fn under(parent: &str, faults: Vec<Invalid>) -> Vec<Invalid> {
     faults.into_iter().map(|invalid| invalid.under(parent)).collect()

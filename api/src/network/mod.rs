@@ -11,7 +11,7 @@ pub use endpoints::{Endpoint, EndpointList, ListedPort, MAX_ENDPOINTS};
 use omega_cell::{Body, Invalid};
 pub use range::{Cidr, Ranges, SUBNET_PREFIX};
 use serde::{Deserialize, Serialize};
-pub use service::{Protocol, ServicePort, ServiceSpec, ServiceType, TargetPort, named_port, show_allocated};
+pub use service::{Protocol, ServicePort, ServiceSpec, ServiceType, TargetPort, show_allocated};
 pub use subnet::NodeSubnet;
 
 /// Every name of the cell ends in this.

@@ -237,11 +237,3 @@ pub fn show_allocated(manifest: &mut Value) {
     }
 }
 
-/// The number of a pod's port with this name, on a container or a sidecar.
-pub fn named_port(pod_body: &Value, name: &str, protocol: Protocol) -> Option<u16> {
-    let listed = |field: &str| pod_body["spec"][field].as_array().into_iter().flatten();
-    let containers = listed("containers").chain(listed("initContainers").filter(|it| it["restartPolicy"] == "Always"));
-    let mut ports = containers.flat_map(|container| container["ports"].as_array().into_iter().flatten());
-    let port = ports.find(|it| it["name"] == name && Protocol::named(text(&it["protocol"])) == Some(protocol))?;
-    u16::try_from(port["containerPort"].as_u64()?).ok().filter(|number| *number > 0)
-}

@@ -4,15 +4,14 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use clap::{Args, value_parser};
+use omega_api::model::defaults;
+use omega_api::kinds::{JOB, has_replicas};
 use omega_core::Draft;
 use omega_core::limits::MAX_REPLICAS;
 use serde_json::Value;
 
 use crate::objects::selection::SelectionArgs;
 use crate::output::Encoding;
-
-/// Kinds that have one replica unless they say otherwise.
-const SCALABLE: [&str; 5] = ["Deployment", "Job", "ReplicaSet", "ReplicationController", "StatefulSet"];
 
 #[derive(Args)]
 pub struct Scale {
@@ -43,10 +42,13 @@ impl Scale {
 
 fn rescale(draft: &mut Draft, wanted: u64, expected: Option<u64>) -> Result<&'static str> {
     let kind = draft.key.kind.clone();
-    let field = if kind == "Job" { "parallelism" } else { "replicas" };
+    let (field, default) = match kind.as_str() {
+        JOB => ("parallelism", Some(defaults::PARALLELISM)),
+        kind => ("replicas", has_replicas(kind).then_some(defaults::REPLICAS)),
+    };
     super::edit_spec(draft, |spec| {
         let stated = spec.get(field).and_then(Value::as_u64);
-        let Some(current) = stated.or(SCALABLE.contains(&kind.as_str()).then_some(1)) else {
+        let Some(current) = stated.or(default) else {
             bail!("it has no spec.replicas, so it cannot be scaled");
         };
         if let Some(expected) = expected.filter(|expected| *expected != current) {
@@ -56,7 +58,7 @@ fn rescale(draft: &mut Draft, wanted: u64, expected: Option<u64>) -> Result<&'st
             return Ok("scaled");
         }
         // A parallelism without completions would turn it into a work queue, and run its one task several times.
-        if kind == "Job" && stated.is_none() && spec.get("completions").is_none_or(Value::is_null) && wanted > 1 {
+        if kind == JOB && stated.is_none() && spec.get("completions").is_none_or(Value::is_null) && wanted > 1 {
             bail!("it is a Job of a single pod, since it states neither completions nor parallelism");
         }
         spec.insert(field.into(), wanted.into());

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use omega_api::status::items;
+use omega_api::json::items;
 use omega_core::{Draft, kind};
 use serde_json::{Value, json};
 

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use futures_util::{Stream, StreamExt, stream};
+use omega_api::model::PodSpec;
 use omega_api::workload;
 use omega_core::logs;
 use omega_core::logs::LogOptions;
@@ -151,7 +152,7 @@ impl Logs {
 
     /// Prints only whole lines, and says whether anybody is still reading.
     async fn print_lines(&self, client: &Client, pod: &Object, removed_at: Option<Revision>) -> Result<bool> {
-        let first = || plain(&pod.body().to_value()["spec"]["containers"][0]["name"]);
+        let first = || PodSpec::of(pod).first_container_name().to_owned();
         let prefix = || format!("[pod/{}/{}] ", pod.name(), self.container.clone().unwrap_or_else(first));
         let mut lines = Lines::new(self.prefix.then(prefix).unwrap_or_default());
         let mut filter = Screen::of_stdout().is_terminal().then(TextFilter::default);

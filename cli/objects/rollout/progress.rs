@@ -3,34 +3,31 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use omega_api::json::object_to_json;
-use omega_api::status::condition;
-use omega_api::workload::Replicas;
+use omega_api::model::{CommonStatus, Conditions, Replicas, ReplicatedSpec, StrategyType};
 use omega_core::{Client, Mirror, Object};
 use omega_inspect::display::workload::remarks;
 use omega_inspect::why::cell_to_explain;
 use tokio::time::timeout;
 
-use crate::objects::goal::{is_stale, standing};
+use crate::objects::goal::{ standing};
 use crate::output;
-use crate::output::text::{kind_and_name, plain};
+use crate::output::text::{kind_and_name,};
 
 /// What the rollout still waits for, if anything. It is an error if it has failed.
 fn awaited(workload: &Object) -> Result<Option<String>> {
-    let manifest = object_to_json(workload);
-    let (spec, status) = (&manifest["spec"], &manifest["status"]);
-    if spec["updateStrategy"]["type"] == "OnDelete" {
+    let (spec, status) = (ReplicatedSpec::of(workload), CommonStatus::of(workload));
+    if spec.update_strategy.kind() == StrategyType::OnDelete {
         bail!("its updateStrategy is OnDelete, so it has no rollout to follow");
     }
-    if workload.status().is_empty() || is_stale(&manifest) {
+    if workload.status().is_empty() || status.is_stale(workload) {
         return Ok(Some("its controller has yet to see the change".into()));
     }
-    if let Some(failure) = condition(status, "Progressing").filter(|it| it["status"] == "False") {
-        bail!("it has exceeded its progress deadline: {}", plain(&failure["message"]));
+    if let Some(failure) = status.conditions.of_type("Progressing").filter(|it| it.is_false()) {
+        bail!("it has exceeded its progress deadline: {}", failure.message);
     }
     let Replicas { desired, current, updated, available, .. } = Replicas::of(workload).context("it has no replicas")?;
-    let to_update = desired.saturating_sub(spec["updateStrategy"]["rollingUpdate"]["partition"].as_u64().unwrap_or(0));
-    let paused = if spec["paused"] == true { "; it is paused" } else { "" };
+    let to_update = desired.saturating_sub(spec.update_strategy.partition());
+    let paused = if spec.paused { "; it is paused" } else { "" };
     Ok(match () {
         () if updated < to_update => Some(format!("{updated} of {to_update} replicas have been updated{paused}")),
         () if current > desired => Some(format!("{} of its replicas have yet to go{paused}", current - desired)),
@@ -50,7 +47,7 @@ pub async fn follow(
     let watch = async {
         loop {
             let current = mirror.cell().object(workload.uid()).context("it was deleted")?;
-            let trouble = remarks(&current.status().to_value()).next();
+            let trouble = remarks(&CommonStatus::of(current).conditions).next();
             let Some(mut words) = awaited(current)? else {
                 trouble.into_iter().for_each(|trouble| output::warning(format!("{name}: {trouble}")));
                 return output::print(format!("{name} successfully rolled out\n"));
@@ -73,6 +70,6 @@ pub async fn follow(
     // The failure may be that the store is lost, and then it has no further cause to give.
     let cell = cell_to_explain(client, mirror.cell()).await.ok();
     let cause =
-        cell.and_then(|cell| cell.object(workload.uid()).and_then(|it| standing(it, &it.status().to_value(), &cell)));
+        cell.and_then(|cell| cell.object(workload.uid()).and_then(|it| standing(it, &CommonStatus::of(it).conditions, &cell)));
     bail!("{name}: {error:#}{}", cause.map(|cause| format!("; {cause}")).unwrap_or_default())
 }

@@ -1,11 +1,12 @@
 //! `omega rollout resize`.
 
 use anyhow::{Context, Result, anyhow, bail};
+use omega_api::model::ObjectTemplate;
 use omega_api::autoscaling::recommendation::Recommendation;
-use omega_api::autoscaling::resize::{Resize, pod_spec_of, resize};
+use omega_api::autoscaling::resize::{Resize, resize};
 use omega_api::autoscaling::vertical::Vertical;
 use omega_api::autoscaling::{
-    HORIZONTAL, MEASURED, VERTICAL, autoscalers_of, lasting_containers, name_of, request_of, scales_by_request,
+    HORIZONTAL, MEASURED, VERTICAL, autoscalers_of, scales_by_request,
 };
 use omega_core::{CellState, Draft, Object};
 
@@ -22,13 +23,14 @@ pub fn to_recommendation(cell: &CellState, draft: &mut Draft) -> Result<&'static
     let recommendation =
         recommendation.context("it has no recommendation yet; one comes when its pods have run for 30s")?;
     let (horizontal, mut resizes) = (autoscalers_of(cell, HORIZONTAL, &key), Vec::new());
+    let pod_spec = ObjectTemplate::of_pods_in(&key.kind, body).unwrap_or_default().pod_spec();
     for resource in MEASURED {
         if scales_by_request(&horizontal, resource) {
             output::note(format!("{key}: {resource} stays, since a HorizontalPodAutoscaler scales by its utilization"));
             continue;
         }
-        for container in lasting_containers(pod_spec_of(&body)) {
-            let (name, from) = (name_of(container), request_of(container, resource));
+        for container in pod_spec.long_running_containers() {
+            let (name, from) = (container.name.as_str(), container.resources.request(resource));
             let to = recommendation.request(name, resource).filter(|to| from != Some(*to));
             resizes.extend(to.map(|to| Resize { container: name.into(), resource, from, to, moves_limit: true }));
         }

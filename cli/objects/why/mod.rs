@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use omega_api::workload::KINDS as WORKLOADS;
+use omega_api::kinds::{is_workload, workloads};
 use omega_core::list_schedulers;
 use omega_core::{CellState, Key, Object, Role, format_time, kind, now};
 use omega_inspect::display::story::{Inquiry, Story};
@@ -49,7 +49,7 @@ impl Why {
         let mut key = target.resolve(&client).await?;
         let cell = &cell_with_stand_ins(&client, None, &[]).await?;
         if is_bare && cell.get(&key).is_none() {
-            let mut namesakes = WORKLOADS.iter().map(|kind| Key::new(*kind, &key.namespace, &key.name));
+            let mut namesakes = workloads().map(|kind| Key::new(kind.name, &key.namespace, &key.name));
             key = namesakes.find(|namesake| cell.get(namesake).is_some()).unwrap_or(key.clone());
         }
         let schedulers = if client.role() == Role::User { Vec::new() } else { list_schedulers(&client, cell).await? };
@@ -65,7 +65,7 @@ impl Why {
         }
         match cell.get(&key) {
             None => bail!(not_found(&key)),
-            Some(owner) if WORKLOADS.contains(&key.kind.as_str()) || !cell.children(owner.uid()).is_empty() => {
+            Some(owner) if is_workload(&key.kind) || !cell.children(owner.uid()).is_empty() => {
                 output::print(workload(&mut inquiry, cell, owner, self.output).await?)
             }
             Some(_) => Err(usage(format!("{key} owns no pods; ask about a pod, or a workload such as a Job"))),

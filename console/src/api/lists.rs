@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 
-use omega_api::workload::{self, Replicas, count_at};
+use omega_api::model::{CommonStatus, CronJobStatus, JobSpec, JobStatus, PodStatus, Replicas};
+use omega_api::kinds::{self, DEPLOYMENT, JOB};
+use omega_api::workload::count_at;
 use omega_core::{CellState, Key, Node, Object, Phase, Selector, Stage, Uid, kind};
 use omega_inspect::display::{self, status};
 use serde_json::{Value, json};
@@ -104,7 +106,7 @@ pub async fn pods(asked: &Asked<'_>) -> Answer {
 }
 
 pub fn pod_row(pod: &Object) -> Value {
-    let details = pod.status().to_value();
+    let details = PodStatus::of(pod);
     json!({
         "key": pod.key(),
         "created": pod.created().time(),
@@ -135,7 +137,7 @@ pub fn node_row(node: &Node, object: &Object) -> Value {
         "key": object.key(),
         "created": object.created().time(),
         "state": node_state(node),
-        "status": status::node_word(node, &object.status().to_value()).replace(',', ", "),
+        "status": status::node_word(node, &CommonStatus::of(object)).replace(',', ", "),
         "resources": Value::from_iter(resources),
         "taints": Value::from_iter(node.taints().iter().map(ToString::to_string)),
     })
@@ -145,8 +147,8 @@ pub fn node_row(node: &Node, object: &Object) -> Value {
 pub async fn workloads(asked: &Asked<'_>) -> Answer {
     let (matches, cell) = (matcher(asked.params)?, asked.cell().await?);
     // A Deployment stands for its ReplicaSets.
-    let is_part = |it: &Object| it.owner().is_some_and(|owner| owner.kind == "Deployment");
-    let chosen = workload::KINDS.iter().flat_map(|kind| cell.unordered(kind)).filter(|it| !is_part(it) && matches(it));
+    let is_part = |it: &Object| it.owner().is_some_and(|owner| owner.kind == DEPLOYMENT);
+    let chosen = kinds::workloads().flat_map(|kind| cell.unordered(kind.name)).filter(|it| !is_part(it) && matches(it));
     let is_served = |it: &Object| count_at(&cell, it.uid(), Stage::Waiting) == 0;
     let rows: Vec<((bool, &str, &Key), &Object)> =
         chosen.map(|it| ((is_served(it), it.name().as_str(), it.key()), it)).collect();
@@ -154,15 +156,14 @@ pub async fn workloads(asked: &Asked<'_>) -> Answer {
 }
 
 fn workload_row(cell: &CellState, workload: &Object) -> Value {
-    let (pods_at, details) = (|stage| count_at(cell, workload.uid(), stage), workload.status().to_value());
-    let (spec, count) = (&workload.body().to_value()["spec"], |value: &Value, or| value.as_u64().unwrap_or(or));
+    let pods_at = |stage| count_at(cell, workload.uid(), stage);
     let progress = match workload.key().kind.as_str() {
-        "Job" => {
-            let (done, wanted) = (count(&details["succeeded"], 0), count(&spec["completions"], 1));
-            format!("{}, {done} of {wanted} done", status::job_word(&details))
+        JOB => {
+            let (job, wanted) = (JobStatus::of(workload), JobSpec::of(workload).completions().unwrap_or(1));
+            format!("{}, {} of {wanted} done", status::job_word(&job), job.succeeded)
         }
         _ if let Some(replicas) = Replicas::of(workload) => format!("{} of {} ready", replicas.ready, replicas.desired),
-        _ => details["nextScheduleTime"].as_str().map_or("No start is due".into(), |next| format!("Next at {next}")),
+        _ => CronJobStatus::of(workload).next_schedule_time.map_or("No start is due".into(), |next| format!("Next at {next}")),
     };
     json!({
         "key": workload.key(),

@@ -1,8 +1,9 @@
 //! One object, with why it is where it is.
 
+use omega_api::model::PodSpec;
+use omega_api::kinds::is_workload;
 use omega_api::json::object_to_json;
 use omega_api::manifest::to_yaml;
-use omega_api::status::items;
 use omega_core::{CellState, Key, Object, Query, Role, kind};
 use omega_inspect::display::story::Inquiry;
 use omega_inspect::display::workload::{MAX_SORTS_SHOWN, sorts_of_waiting_pods, summary};
@@ -37,7 +38,7 @@ pub async fn answer(asked: &Asked<'_>) -> Answer {
             fields["node"] = node_row(node, object);
         } else if object.is_pod() {
             (fields["pod"], fields["logs"]) = (pod_row(object), logs(&cell, object));
-        } else if omega_api::workload::KINDS.contains(&key.kind.as_str()) || !cell.children(object.uid()).is_empty() {
+        } else if is_workload(&key.kind) || !cell.children(object.uid()).is_empty() {
             fields["summary"] = json!(format!("{key} {}", summary(&cell, object)));
             let sorts = sorts_of_waiting_pods(&cell, object.uid()).into_iter().take(MAX_SORTS_SHOWN);
             pods = sorts.map(|(pod, count)| (pod.key().clone(), count)).collect();
@@ -92,9 +93,8 @@ fn logs(cell: &CellState, pod: &Object) -> Value {
             json!({"unavailable": format!("it has no logs: it is on the fake node {}, where nothing runs", node.name())})
         }
         Some(_) => {
-            let spec = &pod.body().to_value()["spec"];
-            let containers = items(&spec["containers"]).chain(items(&spec["initContainers"]));
-            json!({"containers": Vec::from_iter(containers.map(|container| &container["name"]))})
+            let spec = PodSpec::of(pod);
+            json!({"containers": Vec::from_iter(spec.all_containers().map(|container| &container.name))})
         }
     }
 }

@@ -2,20 +2,21 @@
 
 use std::time::Duration;
 
+use omega_api::model::{CommonStatus, Condition, ContainerSpec, ObjectTemplate, Replicas, ReplicatedSpec};
+use omega_api::kinds::{has_rollouts, is_workload};
 use omega_api::autoscaling::recommendation::{RECOMMENDATION, Recommendation};
-use omega_api::autoscaling::resize::{ROLLING, Resize, STATED_ANNOTATION, pod_spec_of, remember_stated, resize};
+use omega_api::autoscaling::resize::{ Resize, STATED_ANNOTATION, remember_stated, resize};
 use omega_api::autoscaling::vertical::Vertical;
 use omega_api::autoscaling::{
-    HORIZONTAL, MEASURED, VERTICAL, check_authority, lasting_containers, limit_of, name_of, request_of,
+    HORIZONTAL, MEASURED, VERTICAL, check_authority,
     scales_by_request, target_of,
 };
 use omega_api::text::age;
-use omega_api::workload::{KINDS, Replicas};
 use omega_core::{CellState, Controller, Delta, Draft, Key, Object, Pass, Uid, format_quantity, format_time};
 use serde_json::{Value, json};
 
 use super::targets::Targets;
-use crate::workload::{condition, has_come, parse_time, spec_of};
+use crate::workload::{ has_come, parse_time,};
 
 /// When a difference is worth a rollout.
 #[derive(Clone, Copy)]
@@ -55,7 +56,7 @@ impl Controller for VerticalAutoscaler {
 
     fn handles(&self, object: &Object) -> bool {
         let kind = object.key().kind.as_str();
-        kind == VERTICAL || (ROLLING.contains(&kind) && object.annotations().get(STATED_ANNOTATION).is_some())
+        kind == VERTICAL || (has_rollouts(kind) && object.annotations().get(STATED_ANNOTATION).is_some())
     }
 
     fn affected_by(&mut self, delta: &Delta, cell: &CellState) -> Vec<Uid> {
@@ -67,7 +68,7 @@ impl Controller for VerticalAutoscaler {
                 let workload = Recommendation::read(object).and_then(|own| cell.object(own.workload()));
                 workloads.extend(workload.map(|it| it.key().clone()));
             }
-            kind if KINDS.contains(&kind) => workloads.push(object.key().clone()),
+            kind if is_workload(kind) => workloads.push(object.key().clone()),
             _ => {}
         }
         workloads.iter().flat_map(|key| self.vertical.of(key)).chain(released).collect()
@@ -82,7 +83,7 @@ impl Controller for VerticalAutoscaler {
             }
             status["conditions"] = match self.follow(pass, &mut status) {
                 Ok(conditions) => json!(conditions),
-                Err((reason, message)) => json!([condition(PROVIDED, false, reason, &message)]),
+                Err((reason, message)) => json!([Condition::new(PROVIDED, false, reason, &message)]),
             };
             pass.set_status(status);
         } else if self.in_charge(pass.cell(), object.key()).is_none() {
@@ -102,18 +103,18 @@ impl VerticalAutoscaler {
     }
 
     /// Returns the conditions.
-    fn follow(&self, pass: &mut Pass, status: &mut Value) -> Result<Vec<Value>, Obstacle> {
+    fn follow(&self, pass: &mut Pass, status: &mut Value) -> Result<Vec<Condition>, Obstacle> {
         let (autoscaler, cell) = (pass.object(), pass.cell());
         let spec = Vertical::read(&autoscaler.body().to_value()).map_err(|it| ("InvalidSpec", it.to_string()))?;
         let key = target_of(autoscaler);
-        let workload = cell.get(&key).filter(|_| KINDS.contains(&key.kind.as_str()));
+        let workload = cell.get(&key).filter(|_| is_workload(&key.kind));
         let workload = workload.ok_or_else(|| ("NoTarget", format!("there is no workload {key}")))?;
         let recommendation = Recommendation::of(cell, workload);
         let recommendation = recommendation.ok_or_else(|| ("NoSamples", format!("{key} has not been measured yet")))?;
         let mut resizes = bounded(&spec, workload, &recommendation);
         status["recommendation"] = to_status(&resizes, &recommendation);
         let mut conditions =
-            vec![condition(PROVIDED, true, "Measured", &format!("it rests on {}", recommendation.basis()))];
+            vec![Condition::new(PROVIDED, true, "Measured", &format!("it rests on {}", recommendation.basis()))];
         if !spec.updates() {
             return Ok(conditions);
         }
@@ -122,20 +123,20 @@ impl VerticalAutoscaler {
         let pinned = Vec::from_iter(MEASURED.into_iter().filter(|resource| scales_by_request(&horizontal, resource)));
         if !pinned.is_empty() {
             let message = format!("a HorizontalPodAutoscaler scales by the utilization of {}", pinned.join(" and "));
-            conditions.push(condition("ResourceLeftAlone", true, "HorizontalPodAutoscaler", &message));
+            conditions.push(Condition::new("ResourceLeftAlone", true, "HorizontalPodAutoscaler", &message));
         }
         resizes.retain(|resize| !pinned.contains(&resize.resource));
         let plan = Plan { spec: &spec, workload, recommendation: &recommendation };
         conditions.push(match self.check_mandate(pass, workload).and_then(|()| plan.apply(pass, resizes, status)) {
-            Ok(()) => condition(APPLIED, true, "RequestsFit", "the requests are near the recommendation"),
-            Err((reason, message)) => condition(APPLIED, false, reason, &message),
+            Ok(()) => Condition::new(APPLIED, true, "RequestsFit", "the requests are near the recommendation"),
+            Err((reason, message)) => Condition::new(APPLIED, false, reason, &message),
         });
         Ok(conditions)
     }
 
     fn check_mandate(&self, pass: &mut Pass, workload: &Object) -> Result<(), Obstacle> {
         let (autoscaler, cell, key) = (pass.object(), pass.cell(), workload.key());
-        if !ROLLING.contains(&key.kind.as_str()) {
+        if !has_rollouts(&key.kind) {
             return Err(("NoRollouts", format!("a {} has no rollouts; edit its requests yourself", key.kind)));
         }
         if let Some(other) = self.in_charge(cell, key).filter(|other| other.uid() != autoscaler.uid()) {
@@ -152,15 +153,15 @@ fn retry(pass: &mut Pass, reason: &'static str, message: String) -> Obstacle {
 
 /// The request that each controlled resource should have, whether or not it has it.
 fn bounded(spec: &Vertical, workload: &Object, recommendation: &Recommendation) -> Vec<Resize> {
-    let body = workload.body().to_value();
-    let resize = |(container, resource): (&Value, &'static str)| {
-        let (name, from) = (name_of(container), request_of(container, resource));
+    let pod_spec = ObjectTemplate::of_pods(workload).unwrap_or_default().pod_spec();
+    let resize = |(container, resource): (&ContainerSpec, &'static str)| {
+        let (name, from) = (container.name.as_str(), container.resources.request(resource));
         let (bounds, recommended) = (spec.bounds(name, resource)?, recommendation.request(name, resource)?);
-        let fixed_limit = limit_of(container, resource).filter(|limit| *limit > 0 && !bounds.moves_limit);
+        let fixed_limit = container.resources.limit(resource).filter(|limit| *limit > 0 && !bounds.moves_limit);
         let to = recommended.clamp(bounds.min, bounds.max).min(fixed_limit.unwrap_or(u64::MAX));
         Some(Resize { container: name.into(), resource, from, to, moves_limit: bounds.moves_limit })
     };
-    let each = lasting_containers(pod_spec_of(&body)).flat_map(|container| MEASURED.map(|it| (container, it)));
+    let each = pod_spec.long_running_containers().flat_map(|container| MEASURED.map(|it| (container, it)));
     each.filter_map(resize).collect()
 }
 
@@ -222,10 +223,9 @@ impl Plan<'_> {
         let Some(Replicas { desired, current, updated, ready, .. }) = Replicas::of(self.workload) else {
             return Ok(());
         };
-        let seen = self.workload.status().to_value()["observedGeneration"].as_u64();
-        let is_unseen = seen.is_some_and(|seen| seen < self.workload.spec_stamp().revision().0);
+        let is_unseen = CommonStatus::of(self.workload).is_stale(self.workload);
         match () {
-            () if spec_of(self.workload)["paused"] == true => Err(("Paused", "the target is paused".into())),
+            () if ReplicatedSpec::of(self.workload).paused => Err(("Paused", "the target is paused".into())),
             () if is_urgent => Ok(()),
             () if is_unseen || updated < desired.max(current) => {
                 Err(("RollingOut", "it waits for the rollout to end".into()))

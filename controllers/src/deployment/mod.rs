@@ -3,30 +3,28 @@
 mod sizes;
 mod status;
 
-use omega_api::status::items;
-use omega_api::workload::{Portion, TEMPLATE_LABEL, history, may_revive_in, template_at, without_hash};
+use omega_api::model::{Condition, DeploymentStatus, ReplicaSetStatus, ReplicatedSpec, StrategyType, defaults};
+use omega_api::manifest::labels;
+use omega_api::kinds::{DEPLOYMENT, REPLICA_SET};
+use omega_api::workload::{ TEMPLATE_LABEL, history, may_revive_in, template_at, without_hash};
 use omega_core::limits::{MAX_NAME_BYTES, MAX_REPLICAS};
 use omega_core::{CellState, Controller, Delta, Draft, Key, Object, Pass, Stage, Uid};
 use serde_json::{Value, json};
 
 use self::sizes::{Goal, Set};
-use self::status::Status;
 use crate::claims::Claims;
 use crate::failure::BACK_OFF;
 use crate::revisions::{as_latest, hash_of, prune};
 use crate::stranded::{owners_of_stopping, stranded};
 use crate::workload::{
-    active_count, cannot_create, check_child, check_creation, entry, name_with, portion, spec_of, text_map,
+    active_count, cannot_create, check_child, check_creation, entry, name_with,
 };
-
-const REPLICA_SET: &str = "ReplicaSet";
-const DEFAULT_BOUND: Portion = Portion::Percent(25);
 
 pub struct Deployment(Claims);
 
 impl Deployment {
     pub fn new() -> Deployment {
-        Deployment(Claims::new("Deployment", REPLICA_SET))
+        Deployment(Claims::new(DEPLOYMENT, REPLICA_SET))
     }
 }
 
@@ -36,7 +34,7 @@ impl Controller for Deployment {
     }
 
     fn handles(&self, object: &Object) -> bool {
-        object.key().kind == "Deployment"
+        object.key().kind == DEPLOYMENT
     }
 
     fn affected_by(&mut self, delta: &Delta, cell: &CellState) -> Vec<Uid> {
@@ -46,16 +44,17 @@ impl Controller for Deployment {
 
     fn reconcile(&mut self, pass: &mut Pass) {
         let Some(selector) = self.0.settle(pass, |_| true) else { return };
-        let (deployment, cell, spec) = (pass.object(), pass.cell(), spec_of(pass.object()));
-        let (goal, before) = (goal_of(&spec), deployment.status().parse::<Status>().unwrap_or_default());
-        let (template, is_paused) = (without_hash(spec["template"].clone()), spec["paused"] == true);
+        let (deployment, cell, spec) = (pass.object(), pass.cell(), ReplicatedSpec::of(pass.object()));
+        let (goal, before) = (goal_of(&spec), DeploymentStatus::of(deployment));
+        let (template, is_paused) = (without_hash(spec.template.json.clone()), spec.paused);
 
         let mut old = history(cell, deployment.uid());
         old.retain(|set| set.key().kind == REPLICA_SET);
         let new = old.iter().rposition(|set| template_at(set) == template).map(|at| old.remove(at));
         let mut sets: Vec<Set> = old.iter().copied().chain(new).map(|set| survey(cell, set)).collect();
         let is_split = sets.iter().filter(|set| set.size > 0).count() > 1;
-        if if is_split { before.desired_replicas != goal.replicas } else { is_paused } {
+        let must_rescale = if is_split { before.desired_replicas != goal.replicas } else { is_paused };
+        if must_rescale {
             sizes::rescale(&goal, &mut sets);
             for (set, next) in
                 old.iter().zip(&mut sets).filter(|(set, _)| !may_revive_in(cell, &template_at(set), &template))
@@ -68,15 +67,15 @@ impl Controller for Deployment {
             sets.resize(old.len() + 1, Set::default());
             latest.get_or_insert_with(|| first_draft(cell, deployment, &spec, &template));
             let (old, new) = sets.split_at_mut(old.len());
-            let step = if spec["strategy"]["type"] == "Recreate" { sizes::recreate } else { sizes::roll };
+            let step = if spec.strategy.kind() == StrategyType::Recreate { sizes::recreate } else { sizes::roll };
             step(&goal, old, &mut new[0]);
         }
 
         let named = latest.as_ref().map(|draft| (draft.key.name.as_str(), sets[old.len()]));
-        let mut status = before.next(pass, &spec, &goal, &sets, named);
+        let mut status = status::next(&before, pass, &spec, &goal, &sets, named);
         if let Some(mut draft) = latest {
             draft.annotations = as_latest(&draft.annotations, deployment, &old);
-            set_field(&mut draft, "minReadySeconds", json!(spec["minReadySeconds"].as_u64().unwrap_or(0)));
+            set_field(&mut draft, "minReadySeconds", json!(spec.min_ready_seconds));
             set_field(&mut draft, "replicas", json!(sets[old.len()].size));
             let checked = check_child(&selector, &draft).map_err(|invalid| invalid.under("spec.template"));
             if let Err(invalid) = checked.and_then(|()| if new.is_none() { check_creation(pass) } else { Ok(()) }) {
@@ -90,7 +89,7 @@ impl Controller for Deployment {
             set_field(&mut draft, "replicas", json!(size));
             write(pass, Some(set), draft);
         }
-        if spec["strategy"]["type"] == "Recreate" {
+        if spec.strategy.kind() == StrategyType::Recreate {
             let stopping = old.iter().flat_map(|set| cell.children(set.uid()).at(Stage::Stopping));
             status.conditions.extend(stopping.filter_map(|pod| cell.object(pod)).find_map(|pod| stranded(cell, pod)));
         }
@@ -103,15 +102,15 @@ impl Controller for Deployment {
     }
 }
 
-fn goal_of(spec: &Value) -> Goal {
-    let replicas = spec["replicas"].as_u64().unwrap_or(1).min(MAX_REPLICAS);
-    if spec["strategy"]["type"] == "Recreate" {
+fn goal_of(spec: &ReplicatedSpec) -> Goal {
+    let replicas = spec.replicas().min(MAX_REPLICAS);
+    if spec.strategy.kind() == StrategyType::Recreate {
         return Goal { replicas, max_surge: 0, max_unavailable: 0 };
     }
-    let bound = |name: &str| portion(&spec["strategy"]["rollingUpdate"][name]).unwrap_or(DEFAULT_BOUND);
-    let max_surge = bound("maxSurge").rounded_up(replicas);
+    let max_surge = spec.strategy.max_surge().unwrap_or(defaults::DEPLOYMENT_MAX_SURGE).rounded_up(replicas);
+    let unavailable = spec.strategy.max_unavailable().unwrap_or(defaults::DEPLOYMENT_MAX_UNAVAILABLE);
     // Rounding could leave no way to move at all.
-    let max_unavailable = bound("maxUnavailable").rounded_down(replicas).max(u64::from(max_surge == 0));
+    let max_unavailable = unavailable.rounded_down(replicas).max(u64::from(max_surge == 0));
     Goal { replicas, max_surge, max_unavailable }
 }
 
@@ -119,26 +118,26 @@ fn survey(cell: &CellState, set: &Object) -> Set {
     let pods = cell.children(set.uid());
     let ready = pods.count(Stage::Ready) as u64;
     Set {
-        size: spec_of(set)["replicas"].as_u64().unwrap_or(1).min(MAX_REPLICAS),
+        size: ReplicatedSpec::of(set).replicas().min(MAX_REPLICAS),
         active: active_count(pods),
         ready,
-        available: set.status().to_value()["availableReplicas"].as_u64().unwrap_or(0).min(ready),
+        available: ReplicaSetStatus::of(set).available_replicas.min(ready),
         stopping: pods.count(Stage::Stopping) as u64,
     }
 }
 
 /// The ReplicaSet for a new template. The hash in its labels keeps its pods apart from those of the others.
-fn first_draft(cell: &CellState, deployment: &Object, spec: &Value, template: &Value) -> Draft {
+fn first_draft(cell: &CellState, deployment: &Object, spec: &ReplicatedSpec, template: &Value) -> Draft {
     let key = |hash: &str| {
         Key::new(REPLICA_SET, &deployment.key().namespace, name_with(deployment.name(), hash, MAX_NAME_BYTES))
     };
     let mut hashes = (0..).map(|attempt| hash_of(template, attempt));
     let hash = hashes.find(|hash| cell.get(&key(hash)).is_none()).expect("a cell holds only so many names");
-    let mut own = json!({"selector": spec["selector"], "template": template});
+    let mut own = json!({"selector": spec.selector, "template": template});
     *entry(&mut own, &["selector", "matchLabels", TEMPLATE_LABEL]) = json!(hash);
     *entry(&mut own, &["template", "metadata", "labels", TEMPLATE_LABEL]) = json!(hash);
     let mut draft = Draft::new(key(&hash), json!({"apiVersion": "apps/v1", "spec": own}));
-    draft.labels = text_map(&own["template"]["metadata"]["labels"]);
+    draft.labels = labels(&own["template"]["metadata"]["labels"]);
     draft
 }
 
@@ -157,7 +156,7 @@ fn write(pass: &mut Pass, set: Option<&Object>, draft: Draft) {
 }
 
 /// Returns the conditions of a ReplicaSet that say why it lacks pods.
-fn troubles_of(set: &Object) -> Vec<Value> {
-    let is_trouble = |it: &&Value| it["type"] == "ReplicaFailure" || it["reason"] == BACK_OFF;
-    items(&set.status().to_value()["conditions"]).filter(is_trouble).cloned().collect()
+fn troubles_of(set: &Object) -> Vec<Condition> {
+    let is_trouble = |condition: &Condition| condition.kind == "ReplicaFailure" || condition.reason == BACK_OFF;
+    ReplicaSetStatus::of(set).conditions.into_iter().filter(is_trouble).collect()
 }

@@ -2,43 +2,25 @@
 
 use std::time::Duration;
 
-use omega_api::workload::progress_deadline;
+use omega_api::model::{Condition, Conditions, DeploymentStatus, ReplicatedSpec};
 use omega_core::{Pass, format_time};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use super::sizes::{Goal, Set};
-use crate::workload::{condition, has_come, parse_time};
+use crate::workload::{ has_come, parse_time};
 
 /// What the time in a condition has lost by being written in whole seconds.
 const ROUNDING: Duration = Duration::from_secs(1);
 const COMPLETE: &str = "NewReplicaSetAvailable";
 const PAUSED: &str = "DeploymentPaused";
 
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Status {
-    observed_generation: u64,
-    /// The `spec.replicas` that the sets were last sized for.
-    pub desired_replicas: u64,
-    /// The ReplicaSet of the present template.
-    update_revision: String,
-    replicas: u64,
-    updated_replicas: u64,
-    ready_replicas: u64,
-    available_replicas: u64,
-    unavailable_replicas: u64,
-    terminating_replicas: u64,
-    pub conditions: Vec<Value>,
-}
-
-impl Status {
-    /// `new` is the name and state of the set with the present template, which is also among `sets`.
-    pub fn next(&self, pass: &mut Pass, spec: &Value, goal: &Goal, sets: &[Set], new: Option<(&str, Set)>) -> Status {
+    /// Returns the status that follows `last`.
+///
+/// `new` is the name and state of the set with the present template, which is also among `sets`.
+    pub fn next(last: &DeploymentStatus, pass: &mut Pass, spec: &ReplicatedSpec, goal: &Goal, sets: &[Set], new: Option<(&str, Set)>) -> DeploymentStatus {
         let sum = |count: fn(&Set) -> u64| sets.iter().map(count).sum::<u64>();
         let (name, new) = new.unwrap_or_default();
         let available = sum(|set| set.available);
-        let mut next = Status {
+        let mut next = DeploymentStatus {
             observed_generation: pass.object().spec_stamp().revision().0,
             desired_replicas: goal.replicas,
             update_revision: name.into(),
@@ -55,39 +37,36 @@ impl Status {
         let reason = if is_available { "MinimumReplicasAvailable" } else { "MinimumReplicasUnavailable" };
         let message = format!("{available} of {} replicas are available", goal.replicas);
         next.conditions =
-            vec![condition("Available", is_available, reason, &message), self.progress(&next, pass, spec)];
+            vec![Condition::new("Available", is_available, reason, &message), progress(last, &next, pass, spec)];
         next
     }
 
-    fn outdated(&self) -> u64 {
-        self.replicas.saturating_sub(self.updated_replicas)
-    }
-
-    fn progress(&self, next: &Status, pass: &mut Pass, spec: &Value) -> Value {
-        let before = self.conditions.iter().find(|it| it["type"] == "Progressing").unwrap_or(&Value::Null);
-        let (set, is_same_rollout) = (&next.update_revision, self.update_revision == next.update_revision);
-        if spec["paused"] == true {
-            return json!({"type": "Progressing", "status": "Unknown", "reason": PAUSED, "message": "spec.paused is true"});
+    
+    fn progress(last: &DeploymentStatus, next: &DeploymentStatus, pass: &mut Pass, spec: &ReplicatedSpec) -> Condition {
+        let before = last.conditions.of_type("Progressing");
+        let (set, is_same_rollout) = (&next.update_revision, last.update_revision == next.update_revision);
+        if spec.paused {
+            let paused = Condition::new("Progressing", false, PAUSED, "spec.paused is true");
+ return Condition { status: "Unknown".into(), ..paused };
         }
         let is_whole = [next.updated_replicas, next.available_replicas] == [next.desired_replicas; 2];
         // As in Kubernetes, a rollout that has ended has no deadline, whatever becomes of its pods.
-        if next.outdated() == 0 && (is_whole || (is_same_rollout && before["reason"] == COMPLETE)) {
-            return condition("Progressing", true, COMPLETE, &format!("replicaset/{set} has been rolled out"));
+        if next.outdated_replicas() == 0 && (is_whole || (is_same_rollout && before.is_some_and(|it| it.reason == COMPLETE))) {
+            return Condition::new("Progressing", true, COMPLETE, &format!("replicaset/{set} has been rolled out"));
         }
         let has_advanced = !is_same_rollout
-            || next.updated_replicas > self.updated_replicas
-            || next.outdated() < self.outdated()
-            || next.ready_replicas > self.ready_replicas
-            || next.available_replicas > self.available_replicas;
-        let since = before["lastUpdateTime"].as_str().and_then(parse_time).filter(|_| !has_advanced);
-        let (since, deadline) = (since.map_or(pass.now(), |since| since.min(pass.now())), progress_deadline(spec));
+            || next.updated_replicas > last.updated_replicas
+            || next.outdated_replicas() < last.outdated_replicas()
+            || next.ready_replicas > last.ready_replicas
+            || next.available_replicas > last.available_replicas;
+        let since = before.and_then(|it| parse_time(it.last_update_time.as_deref()?)).filter(|_| !has_advanced);
+        let (since, deadline) = (since.map_or(pass.now(), |since| since.min(pass.now())), spec.progress_deadline());
         let mut progress = if has_come(pass, since + deadline + ROUNDING) {
             let message = format!("replicaset/{set} has made no progress for {}s", deadline.as_secs());
-            condition("Progressing", false, "ProgressDeadlineExceeded", &message)
+            Condition::new("Progressing", false, "ProgressDeadlineExceeded", &message)
         } else {
-            condition("Progressing", true, "ReplicaSetUpdated", &format!("replicaset/{set} is being rolled out"))
+            Condition::new("Progressing", true, "ReplicaSetUpdated", &format!("replicaset/{set} is being rolled out"))
         };
-        progress["lastUpdateTime"] = json!(format_time(since));
+        progress.last_update_time = Some(format_time(since));
         progress
     }
-}

@@ -5,17 +5,18 @@
 
 mod ending;
 mod pods;
-mod retries;
 mod status;
 mod wave;
 mod workflow;
 
 use std::time::Duration;
 
+use omega_api::model::JobStatus;
+use omega_api::kinds::JOB;
 use omega_core::{CellState, Controller, Delta, Object, Pass, Stage, StopReason, Timestamp, Uid, format_time};
 use serde_json::json;
 
-use self::status::{Spec, Status};
+use self::status::{Counter, Spec, correct_times, ended_at};
 use self::workflow::Followers;
 use crate::workload::{ROUNDING, active_count, blocked, has_come, has_passed};
 
@@ -33,7 +34,7 @@ impl Controller for Job {
     }
 
     fn handles(&self, object: &Object) -> bool {
-        object.key().kind == "Job"
+        object.key().kind == JOB
     }
 
     fn affected_by(&mut self, delta: &Delta, cell: &CellState) -> Vec<Uid> {
@@ -42,9 +43,10 @@ impl Controller for Job {
 
     fn reconcile(&mut self, pass: &mut Pass) {
         let (job, cell) = (pass.object(), pass.cell());
-        let (spec, mut status) = (Spec::of(job), Status::of(job));
-        let ended_at = status.ended_at().map(|end| pass.happened_at(end));
-        if let Some(expiry) = ended_at.zip(spec.time_to_live).map(|(end, time)| after_stated(end, time))
+        let (spec, mut status) = (Spec::of(job), JobStatus::of(job));
+        let end = ended_at(&status).map(|end| pass.happened_at(end));
+        let time_to_live = spec.job.ttl_seconds_after_finished.map(Duration::from_secs);
+        if let Some(expiry) = end.zip(time_to_live).map(|(end, time)| after_stated(end, time))
             && has_come(pass, expiry)
             && !(status.has("Complete") && self.0.await_word_of(job, cell))
         {
@@ -52,36 +54,37 @@ impl Controller for Job {
             return;
         }
         // A Job that has begun here ends here, since nobody else would count its pods.
-        let is_ours = spec.managed_by.as_deref().is_none_or(|controller| controller == BUILT_IN)
+        let is_ours = spec.job.managed_by.as_deref().is_none_or(|controller| controller == BUILT_IN)
             || job.status_stamp().author().name == self.name();
         if !is_ours {
             return;
         }
-        status.correct_times(pass.now());
+        correct_times(&mut status, pass.now());
+        let mut counter = Counter::new(&spec, pass.now());
         for pod in pass.children().at(Stage::Uncounted).filter_map(|pod| cell.object(pod)) {
             if !pass.count(pod.uid()) {
                 break;
             }
-            status.count(&spec, pod, pass.now());
+            counter.count(&mut status, pod);
         }
-        let stopping = still_stopping(pass, &spec, &mut status);
+        let stopping = still_stopping(pass, &spec, &mut counter, &mut status);
         (status.active, status.ready) = (active_count(pass.children()), pass.children().count(Stage::Ready) as u64);
-        let hindrance = if status.has_begun() { None } else { workflow::hold_back(job, cell, &mut status) };
-        if let Some(hindrance) = hindrance {
-            status.conditions = vec![hindrance];
+        let obstacle = if status.has_begun() { None } else { workflow::hold_back(job, cell, &mut status) };
+        if let Some(obstacle) = obstacle {
+            status.conditions = vec![obstacle];
             return pass.set_status(json!(status));
         }
         if !status.is_decided() {
             // As in Kubernetes, the deadline starts anew when a Job is resumed.
             let start = status.start_time.take().unwrap_or_else(|| format_time(pass.now()));
-            status.start_time = (!spec.suspend).then_some(start);
-            ending::judge(pass, &spec, stopping.is_empty(), &mut status);
+            status.start_time = (!spec.job.suspend).then_some(start);
+            ending::judge(pass, &spec, counter.fatal_failure, stopping.is_empty(), &mut status);
         }
         if !status.is_over() {
             let has_pods_left = status.active > 0 || !stopping.is_empty() || pass.is_full();
             ending::conclude(pass.now(), has_pods_left, &mut status);
         }
-        if status.is_decided() || spec.suspend {
+        if status.is_decided() || spec.job.suspend {
             pods::stop(pass, status.active, &mut status);
         } else if let Some(invalid) = &spec.policy_fault {
             status.conditions.push(blocked("InvalidSpec", &invalid.to_string()));
@@ -100,7 +103,7 @@ fn after_stated(time: Timestamp, duration: Duration) -> Timestamp {
 
 /// Returns the stopping pods whose nodes will still report. It counts the others at once, and under the
 /// `podReplacementPolicy` of `TerminatingOrFailed` all of them.
-fn still_stopping<'a>(pass: &mut Pass<'a>, spec: &Spec, status: &mut Status) -> Vec<&'a Object> {
+fn still_stopping<'a>(pass: &mut Pass<'a>, spec: &Spec, counter: &mut Counter, status: &mut JobStatus) -> Vec<&'a Object> {
     let (cell, mut awaited) = (pass.cell(), Vec::new());
     for pod in pass.children().at(Stage::Stopping).filter_map(|pod| cell.object(pod)) {
         let is_lost = pod.stop().is_some_and(|stop| {
@@ -112,7 +115,7 @@ fn still_stopping<'a>(pass: &mut Pass<'a>, spec: &Spec, status: &mut Status) -> 
         }
         if (is_lost || spec.policies.replaces_terminating) && pod.is_uncounted() && pass.count(pod.uid()) {
             pass.rely_on_status(pod);
-            status.count_failure(spec, pod, is_lost, pass.now());
+            counter.count_failure(status, pod, is_lost);
         }
     }
     awaited

@@ -3,12 +3,13 @@
 use std::collections::HashSet;
 use std::iter::repeat_n;
 
+use omega_api::model::JobStatus;
+use omega_api::job::Retry;
 use omega_core::limits::MAX_LABEL_BYTES;
 use omega_core::{Draft, Object, Pass, Selector};
 use serde_json::{Value, json};
 
-use super::retries::Retry;
-use super::status::{Spec, Status};
+use super::status::{Spec,};
 use super::wave::Wave;
 use crate::shrink::{MAX_RANKED, least_missed};
 use crate::workload::{active, append, cannot_create, create_pods, entry, has_come, name_with, pod_from};
@@ -28,11 +29,11 @@ pub fn index_of(pod: &Object) -> Option<u32> {
 }
 
 /// The `stopping` pods may yet succeed, so they are not replaced.
-pub fn keep(pass: &mut Pass, spec: &Spec, stopping: &[&Object], status: &mut Status) {
-    let wanted = match spec.completions {
-        Some(completions) => spec.parallelism.min(completions.saturating_sub(status.finished())),
-        None if status.succeeded > 0 => status.active.min(spec.parallelism),
-        None => spec.parallelism,
+pub fn keep(pass: &mut Pass, spec: &Spec, stopping: &[&Object], status: &mut JobStatus) {
+    let wanted = match spec.job.completions() {
+        Some(completions) => spec.job.parallelism().min(completions.saturating_sub(status.finished())),
+        None if status.succeeded > 0 => status.active.min(spec.job.parallelism()),
+        None => spec.job.parallelism(),
     };
     if status.active > wanted {
         return stop(pass, status.active - wanted, status);
@@ -45,7 +46,7 @@ pub fn keep(pass: &mut Pass, spec: &Spec, stopping: &[&Object], status: &mut Sta
         return;
     }
     let (job, any) = (pass.object(), &Selector::default());
-    let created = if spec.is_indexed {
+    let created = if spec.job.is_indexed() {
         let indexes = next_indexes(pass, spec, stopping, status, missing);
         indexes.iter().for_each(|index| status.index_retries.end_delay(*index));
         let pod_for = |index: u32| {
@@ -66,12 +67,12 @@ pub fn keep(pass: &mut Pass, spec: &Spec, stopping: &[&Object], status: &mut Sta
 }
 
 /// Returns the lowest indexes that need a pod and do not wait for a retry, at most `most` of them.
-fn next_indexes(pass: &mut Pass, spec: &Spec, stopping: &[&Object], status: &Status, most: usize) -> Vec<u32> {
+fn next_indexes(pass: &mut Pass, spec: &Spec, stopping: &[&Object], status: &JobStatus, most: usize) -> Vec<u32> {
     let cell = pass.cell();
     let live = active(pass.children()).filter_map(|pod| cell.object(pod)).chain(stopping.iter().copied());
     let taken: HashSet<u32> = live.filter_map(index_of).collect();
     let finished = status.completed_indexes.union(&status.failed_indexes);
-    let end = spec.completions.and_then(|it| it.try_into().ok()).unwrap_or(0);
+    let end = spec.job.completions().and_then(|it| it.try_into().ok()).unwrap_or(0);
     let (mut indexes, mut delayed) = (Vec::new(), 0);
     for index in finished.gaps(end).filter(|index| !taken.contains(index)) {
         if has_come(pass, status.index_retries.get(index).until_unix_ms) {
@@ -94,7 +95,7 @@ fn tell_failures(pod: &mut Draft, retry: Retry) {
 }
 
 /// A pod that the Job itself gives up is neither a success nor a failure.
-pub fn stop(pass: &mut Pass, count: u64, status: &mut Status) {
+pub fn stop(pass: &mut Pass, count: u64, status: &mut JobStatus) {
     let cell = pass.cell();
     let pods = active(pass.children()).take(MAX_RANKED).filter_map(|pod| cell.object(pod));
     let pods: Box<dyn Iterator<Item = &Object>> = if count < status.active {
@@ -116,14 +117,14 @@ pub fn stop(pass: &mut Pass, count: u64, status: &mut Status) {
 }
 
 fn pod_of(job: &Object, spec: &Spec, wave: Option<&Wave>, index: Option<u32>) -> Draft {
-    let mut template = spec.template.clone();
-    if let Some(spec) = template.get_mut("spec").and_then(Value::as_object_mut)
+    let mut template = spec.job.template.clone();
+    if let Some(spec) = template.json.get_mut("spec").and_then(Value::as_object_mut)
         && spec.get("schedulerName").is_none_or(|name| name.is_null() || name == "" || name == "default-scheduler")
     {
         spec.insert("schedulerName".into(), json!("batch"));
     }
     if let Some(index) = index {
-        tell_index(&mut template, job, &index.to_string());
+        tell_index(&mut template.json, job, &index.to_string());
     }
     let mut pod = pod_from(job, &template);
     if let Some(index) = index {

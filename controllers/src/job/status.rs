@@ -1,35 +1,18 @@
-//! What a Job asks for, and what it has counted.
+//! What a Job asks for, and how its pods are counted into its status.
 
-use std::time::Duration;
-
-use omega_api::job::{Action, DISRUPTION_TARGET, Indexes, Policies};
-use omega_api::workload::{GANG_ANNOTATION, completions};
-use omega_core::{Invalid, Name, Object, Phase, Timestamp};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use omega_api::job::{Action, DISRUPTION_TARGET, Policies, retry_delay};
+use omega_api::model::{Backoff, Condition, Conditions, JobSpec, JobStatus, PodStatus};
+use omega_api::workload::GANG_ANNOTATION;
+use omega_core::{Invalid, Object, Phase, Timestamp};
 
 use super::pods::index_of;
-use super::retries::Retries;
-use crate::failure::{is_disrupted, retry_delay};
-use crate::workload::{append, correct_time, entry, parse_time, seconds, spec_of};
+use crate::failure::is_disrupted;
+use crate::workload::{correct_time, parse_time};
 
-// As in Kubernetes.
-const DEFAULT_BACKOFF_LIMIT: u64 = 6;
-// The conditions of a Job whose outcome is decided, though its pods may still be stopping.
-pub const SUCCESS_CRITERIA_MET: &str = "SuccessCriteriaMet";
-pub const FAILURE_TARGET: &str = "FailureTarget";
-
+/// A Job's spec, with what the controller works out from it once in a pass.
 pub struct Spec {
-    pub completions: Option<u64>,
-    pub parallelism: u64,
-    pub backoff_limit: u64,
-    pub suspend: bool,
-    pub is_indexed: bool,
+    pub job: JobSpec,
     pub is_gang: bool,
-    pub deadline: Option<Duration>,
-    pub time_to_live: Option<Duration>,
-    pub template: Value,
-    pub managed_by: Option<String>,
     pub policies: Policies,
     /// What is wrong with the policies of a Job that did not come through the manifest reader. It gets no new pods.
     pub policy_fault: Option<Invalid>,
@@ -37,142 +20,71 @@ pub struct Spec {
 
 impl Spec {
     pub fn of(job: &Object) -> Spec {
-        let spec = spec_of(job);
-        let completions = completions(&spec);
+        let spec = JobSpec::of(job);
         let (policies, policy_fault) = match Policies::read(&spec) {
             Ok(policies) => (policies, None),
             Err(invalid) => (Policies::default(), Some(invalid.under("spec"))),
         };
-        let default_limit = if spec["backoffLimitPerIndex"].is_null() { DEFAULT_BACKOFF_LIMIT } else { u64::MAX };
-        Spec {
-            completions,
-            parallelism: spec["parallelism"].as_u64().unwrap_or(1),
-            backoff_limit: spec["backoffLimit"].as_u64().unwrap_or(default_limit),
-            suspend: spec["suspend"] == true,
-            is_indexed: spec["completionMode"] == "Indexed" && completions.is_some(),
-            is_gang: job.annotations().get(GANG_ANNOTATION) == Some("true"),
-            deadline: seconds(&spec["activeDeadlineSeconds"]),
-            time_to_live: seconds(&spec["ttlSecondsAfterFinished"]),
-            template: spec["template"].clone(),
-            managed_by: spec["managedBy"].as_str().map(String::from),
-            policies,
-            policy_fault,
-        }
+        let is_gang = job.annotations().get(GANG_ANNOTATION) == Some("true");
+        Spec { job: spec, is_gang, policies, policy_fault }
     }
 
     fn index_of(&self, pod: &Object) -> Option<u32> {
-        index_of(pod).filter(|index| self.is_indexed && self.completions > Some(u64::from(*index)))
+        index_of(pod).filter(|index| self.job.is_indexed() && self.job.completions() > Some(u64::from(*index)))
     }
 }
 
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Status {
-    pub active: u64,
-    pub ready: u64,
-    pub succeeded: u64,
-    pub failed: u64,
-    pub conditions: Vec<Value>,
-    #[serde(skip_serializing_if = "Indexes::is_empty")]
-    pub completed_indexes: Indexes,
-    #[serde(skip_serializing_if = "Indexes::is_empty")]
-    pub failed_indexes: Indexes,
-    #[serde(skip_serializing_if = "Retries::is_empty")]
-    pub index_retries: Retries,
-    /// They may be deleted before the rest have succeeded.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub succeeded_predecessors: Vec<Name>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub start_time: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub completion_time: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub backoff: Option<Backoff>,
-    /// Tells of a pod that has matched a `FailJob` rule in this pass.
-    #[serde(skip)]
+/// Returns when the Job ended, if it has.
+pub fn ended_at(status: &JobStatus) -> Option<Timestamp> {
+    parse_time(status.conditions.job_ending()?.last_transition_time.as_deref()?)
+}
+
+/// Makes what is said to have happened in the future happen now.
+pub fn correct_times(status: &mut JobStatus, now: Timestamp) {
+    let transitions = status.conditions.iter_mut().filter_map(|condition| condition.last_transition_time.as_mut());
+    for time in transitions.chain(&mut status.start_time).chain(&mut status.completion_time) {
+        correct_time(time, now);
+    }
+    if let Some(backoff) = &mut status.backoff {
+        backoff.until_unix_ms = backoff.until_unix_ms.min(now + retry_delay(backoff.failures));
+    }
+    status.index_retries.correct_times(now);
+}
+
+/// Counts the pods that end in one pass into a Job's status.
+pub struct Counter<'a> {
+    spec: &'a Spec,
+    now: Timestamp,
+    /// The message for the first pod that has matched a `FailJob` rule.
     pub fatal_failure: Option<String>,
 }
 
-/// Since the last success.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Backoff {
-    failures: u32,
-    pub until_unix_ms: Timestamp,
-}
-
-impl Status {
-    pub fn of(job: &Object) -> Status {
-        job.status().parse().unwrap_or_default()
+impl<'a> Counter<'a> {
+    pub fn new(spec: &'a Spec, now: Timestamp) -> Counter<'a> {
+        Counter { spec, now, fatal_failure: None }
     }
 
-    pub fn has(&self, condition: &str) -> bool {
-        self.conditions.iter().any(|it| it["type"] == condition)
-    }
-
-    pub fn is_over(&self) -> bool {
-        self.has("Complete") || self.has("Failed")
-    }
-
-    /// Returns the interim condition, if the Job has one.
-    pub fn decision(&self) -> Option<&Value> {
-        self.conditions.iter().find(|it| it["type"] == SUCCESS_CRITERIA_MET || it["type"] == FAILURE_TARGET)
-    }
-
-    /// Whether its outcome can no longer change.
-    pub fn is_decided(&self) -> bool {
-        self.is_over() || self.decision().is_some()
-    }
-
-    /// Whether it is too late to wait for other Jobs.
-    pub fn has_begun(&self) -> bool {
-        self.start_time.is_some() || self.succeeded > 0 || self.is_decided()
-    }
-
-    pub fn ended_at(&self) -> Option<Timestamp> {
-        let is_ending = |it: &&Value| (it["type"] == "Complete" || it["type"] == "Failed") && it["status"] == "True";
-        parse_time(self.conditions.iter().find(is_ending)?["lastTransitionTime"].as_str()?)
-    }
-
-    /// How many of the completions need no more pods.
-    pub fn finished(&self) -> u64 {
-        self.succeeded.saturating_add(self.failed_indexes.len())
-    }
-
-    /// Makes what is said to have happened in the future happen now.
-    pub fn correct_times(&mut self, now: Timestamp) {
-        let endings = self.conditions.iter_mut().filter_map(|it| match it.get_mut("lastTransitionTime") {
-            Some(Value::String(time)) => Some(time),
-            _ => None,
-        });
-        endings
-            .chain(&mut self.start_time)
-            .chain(&mut self.completion_time)
-            .for_each(|time| _ = correct_time(time, now));
-        if let Some(backoff) = &mut self.backoff {
-            backoff.until_unix_ms = backoff.until_unix_ms.min(now + retry_delay(backoff.failures));
-        }
-        self.index_retries.correct_times(now);
-    }
-
-    pub fn count(&mut self, spec: &Spec, pod: &Object, now: Timestamp) {
+    pub fn count(&mut self, status: &mut JobStatus, pod: &Object) {
         if pod.phase() != Phase::Succeeded {
-            return self.count_failure(spec, pod, false, now);
+            return self.count_failure(status, pod, false);
         }
-        let index = spec.index_of(pod);
-        let is_new = !spec.is_indexed || index.is_some_and(|index| self.completed_indexes.insert(index));
-        self.succeeded = self.succeeded.saturating_add(is_new.into());
-        self.backoff = None;
-        index.into_iter().for_each(|index| self.index_retries.remove(index));
+        let index = self.spec.index_of(pod);
+        let is_new = !self.spec.job.is_indexed() || index.is_some_and(|index| status.completed_indexes.insert(index));
+        status.succeeded = status.succeeded.saturating_add(is_new.into());
+        status.backoff = None;
+        if let Some(index) = index {
+            status.index_retries.remove(index);
+        }
     }
 
     /// The first rule of the `podFailurePolicy` that matches decides. Without one, only a disruption is ignored.
-    pub fn count_failure(&mut self, spec: &Spec, pod: &Object, is_lost: bool, now: Timestamp) {
-        let mut pod_status = pod.status().to_value();
+    pub fn count_failure(&mut self, status: &mut JobStatus, pod: &Object, is_lost: bool) {
+        let (spec, now) = (self.spec, self.now);
+        let mut pod_status = PodStatus::of(pod);
         let is_disrupted = is_lost || is_disrupted(pod, &pod_status);
         if is_disrupted {
             // The cell notes an eviction beside the status, so the condition that rules look for is added here.
-            append(entry(&mut pod_status, &["conditions"]), json!({"type": DISRUPTION_TARGET, "status": "True"}));
+            pod_status.conditions.push(Condition::new(DISRUPTION_TARGET, true, "", ""));
         }
         let mut rules = spec.policies.failure_rules.iter().enumerate();
         let action = match rules.find_map(|(number, rule)| Some((number, rule.action, rule.find_match(&pod_status)?))) {
@@ -190,19 +102,19 @@ impl Status {
         if is_ignored && is_disrupted {
             return;
         }
-        self.failed = self.failed.saturating_add(u64::from(!is_ignored));
+        status.failed = status.failed.saturating_add(u64::from(!is_ignored));
         match spec.policies.backoff_limit_per_index.zip(spec.index_of(pod)) {
-            Some((_, index)) if self.completed_indexes.contains(index) => {}
+            Some((_, index)) if status.completed_indexes.contains(index) => {}
             Some((limit, index)) => {
-                let failures = self.index_retries.note_failure(index, is_ignored, now);
+                let failures = status.index_retries.note_failure(index, is_ignored, now);
                 if u64::from(failures) > limit || action == Action::FailIndex {
-                    self.failed_indexes.insert(index);
-                    self.index_retries.remove(index);
+                    status.failed_indexes.insert(index);
+                    status.index_retries.remove(index);
                 }
             }
             None => {
-                let failures = self.backoff.map_or(0, |backoff| backoff.failures).saturating_add(1);
-                self.backoff = Some(Backoff { failures, until_unix_ms: now + retry_delay(failures) });
+                let failures = status.backoff.map_or(0, |backoff| backoff.failures).saturating_add(1);
+                status.backoff = Some(Backoff { failures, until_unix_ms: now + retry_delay(failures) });
             }
         }
     }

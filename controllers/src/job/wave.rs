@@ -17,7 +17,7 @@ impl Wave {
     /// The one that the Job is in, if this many of its completions are `finished` and it could use `most` pods at once.
     pub fn current(pass: &Pass, spec: &Spec, finished: u64, most: u64) -> Wave {
         let (job, cell, children) = (pass.object(), pass.cell(), pass.children());
-        let width = spec.parallelism.max(1);
+        let width = spec.job.parallelism().max(1);
         let wanted = most.min(width - finished % width);
         // With the uid, what a deleted namesake left behind is no part of it.
         let gang = name_with(job.name(), &format!("{}-{}", job.uid(), finished / width), MAX_LABEL_BYTES);

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
+use omega_api::model::{Condition, JobStatus};
+use omega_api::kinds::JOB;
 use omega_api::workload::{AFTER_ANNOTATION, predecessor_names};
 use omega_core::{CellState, Delta, Key, Name, Object, Uid};
-use serde_json::Value;
 
-use super::status::Status;
-use crate::workload::{blocked, condition};
+use crate::workload::{blocked,};
 
 const MAX_NAMES_SHOWN: usize = 8;
 
@@ -17,7 +17,7 @@ pub struct Followers(HashMap<Key, BTreeSet<Uid>>);
 
 fn predecessors(job: &Object) -> impl Iterator<Item = Key> {
     let names = predecessor_names(job.annotations().get(AFTER_ANNOTATION).unwrap_or_default());
-    names.map(|name| Key::new("Job", &job.key().namespace, name))
+    names.map(|name| Key::new(JOB, &job.key().namespace, name))
 }
 
 impl Followers {
@@ -40,15 +40,15 @@ impl Followers {
     /// Whether a Job has yet to take note of this one's success.
     pub fn await_word_of(&self, job: &Object, cell: &CellState) -> bool {
         let followers = self.0.get(job.key()).into_iter().flatten().filter_map(|it| cell.object(*it));
-        followers.map(Status::of).any(|it| !it.has_begun() && !it.succeeded_predecessors.contains(job.name()))
+        followers.map(JobStatus::of).any(|it| !it.has_begun() && !it.succeeded_predecessors.contains(job.name()))
     }
 }
 
 /// Notes the predecessors that have succeeded. While others are left, it gives the condition that says why.
-pub fn hold_back(job: &Object, cell: &CellState, status: &mut Status) -> Option<Value> {
+pub fn hold_back(job: &Object, cell: &CellState, status: &mut JobStatus) -> Option<Condition> {
     let (mut failed, mut stuck, mut pending) = (Vec::new(), Vec::new(), Vec::new());
     for key in predecessors(job) {
-        match cell.get(&key).map(Status::of) {
+        match cell.get(&key).map(JobStatus::of) {
             _ if status.succeeded_predecessors.contains(&key.name) => {}
             Some(theirs) if theirs.has("Complete") => status.succeeded_predecessors.push(key.name),
             Some(theirs) if theirs.has("Failed") => failed.push(key.to_string()),
@@ -68,7 +68,7 @@ pub fn hold_back(job: &Object, cell: &CellState, status: &mut Status) -> Option<
     } else if !stuck.is_empty() {
         blocked("PredecessorBlocked", &format!("it comes after {}, which cannot start", listed(&stuck, ", ")))
     } else {
-        condition("Waiting", true, "PredecessorsPending", &format!("it comes after {}", listed(&pending, ", ")))
+        Condition::new("Waiting", true, "PredecessorsPending", &format!("it comes after {}", listed(&pending, ", ")))
     })
 }
 
@@ -88,7 +88,7 @@ fn cycle_through(job: &Object, cell: &CellState) -> Option<Vec<String>> {
                 names.reverse();
                 return Some(names);
             }
-            if !follower_of.contains_key(earlier.name()) && !Status::of(earlier).has_begun() {
+            if !follower_of.contains_key(earlier.name()) && !JobStatus::of(earlier).has_begun() {
                 follower_of.insert(earlier.name(), follower.name());
                 queue.push_back(earlier);
             }

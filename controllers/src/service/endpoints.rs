@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
 
+use omega_api::model::{PodSpec, PodStatus};
 use omega_api::network::{
-    Endpoint, MAX_ENDPOINTS, ServicePort, ServiceSpec, ServiceType, TargetPort, is_dns_label, named_port,
+    Endpoint, MAX_ENDPOINTS, ServicePort, ServiceSpec, ServiceType, TargetPort, is_dns_label,
 };
-use omega_core::{Body, CellState, Object};
-use serde::Deserialize;
+use omega_core::{ CellState, Object};
 
 /// Ports times endpoints, each of which is a rule on every node.
 const MAX_PATHS: usize = 5000;
@@ -26,12 +26,7 @@ pub fn may_have_address(pod: &Object) -> bool {
 }
 
 fn address_of(pod: &Object) -> Option<Ipv4Addr> {
-    #[derive(Deserialize)]
-    struct Status {
-        #[serde(rename = "podIP")]
-        address: Ipv4Addr,
-    }
-    pod.status().parse::<Status>().ok().map(|status| status.address).filter(|address| Endpoint::may_be_at(*address))
+    PodStatus::address_of(pod).filter(|address| Endpoint::may_be_at(*address))
 }
 
 /// The oldest endpoints, and how many pods could be one.
@@ -50,19 +45,19 @@ pub fn of(cell: &CellState, service: &Object, spec: &ServiceSpec) -> (Vec<Endpoi
     let mut read: HashMap<&str, (Option<String>, Vec<Option<u16>>)> = HashMap::new();
     let endpoints = pods.iter().filter_map(|pod| {
         let (hostname, ports) =
-            read.entry(pod.body().json()).or_insert_with(|| name_and_ports(pod.body(), service, spec)).clone();
+            read.entry(pod.body().json()).or_insert_with(|| name_and_ports(pod, service, spec)).clone();
         Some(Endpoint { pod: pod.uid(), address: address_of(pod)?, hostname, ports })
     });
     (endpoints.take(capacity(spec)).collect(), pods.len())
 }
 
-fn name_and_ports(template: &Body, service: &Object, spec: &ServiceSpec) -> (Option<String>, Vec<Option<u16>>) {
-    let body = template.to_value();
-    let is_member = body["spec"]["subdomain"] == service.name().as_str();
-    let hostname = body["spec"]["hostname"].as_str().filter(|name| is_member && is_dns_label(name));
+fn name_and_ports(pod: &Object, service: &Object, spec: &ServiceSpec) -> (Option<String>, Vec<Option<u16>>) {
+    let pod_spec = PodSpec::of(pod);
+    let is_member = pod_spec.subdomain == service.name().as_str();
+    let hostname = Some(pod_spec.hostname.as_str()).filter(|name| is_member && is_dns_label(name));
     let number = |port: &ServicePort| match &port.target {
         TargetPort::Number(number) => Some(*number),
-        TargetPort::Name(name) => named_port(&body, name, port.protocol),
+        TargetPort::Name(name) => pod_spec.named_port(name, port.protocol),
     };
     (hostname.map(String::from), spec.ports.iter().map(number).collect())
 }

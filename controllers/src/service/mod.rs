@@ -9,13 +9,14 @@ mod selectors;
 use std::collections::BTreeSet;
 
 use addresses::Addresses;
+use omega_api::model::Condition;
 use omega_api::network::{CLUSTER_IP, CLUSTER_NODE_PORT, EndpointList, ListedPort, SERVICE, ServiceSpec, ServiceType};
 use omega_api::workload::node_named_by;
 use omega_core::{CellState, Controller, Delta, Draft, Key, Object, Owner, Pass, Uid, kind};
 use selectors::Selectors;
 use serde_json::{Value, json};
 
-use crate::workload::{blocked, condition, entry};
+use crate::workload::{blocked, entry};
 
 #[derive(Default)]
 pub struct Service {
@@ -121,7 +122,7 @@ fn keep_children(pass: &mut Pass, wanted: Vec<Draft>) {
     }
 }
 
-fn status(list: &EndpointList, overflow: Option<usize>, mut conditions: Vec<Value>) -> Value {
+fn status(list: &EndpointList, overflow: Option<usize>, mut conditions: Vec<Condition>) -> Value {
     let mut status = json!({"endpoints": list.endpoints.len()});
     if let Some(address) = list.cluster_ip {
         status["clusterIP"] = json!(address);
@@ -131,10 +132,10 @@ fn status(list: &EndpointList, overflow: Option<usize>, mut conditions: Vec<Valu
     }
     if let Some(capacity) = overflow {
         let message = format!("only the oldest {capacity} of its ready pods get traffic; split the Service");
-        conditions.push(condition("OverCapacity", true, "TooManyEndpoints", &message));
+        conditions.push(Condition::new("OverCapacity", true, "TooManyEndpoints", &message));
     }
     if !conditions.is_empty() {
-        status["conditions"] = conditions.into();
+        status["conditions"] = json!(conditions);
     }
     status
 }

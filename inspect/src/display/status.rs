@@ -1,33 +1,32 @@
 //! What the statuses of pods, nodes and workloads come to, in a word or a line.
 
-use omega_api::status::{condition, container_status, holds, items, job_ending};
-use omega_api::text::plain;
+use omega_api::model::{CommonStatus, Conditions, ContainerStatus, JobStatus, PodScheduling, PodSpec, PodStatus};
 use omega_core::{CellState, Node, Object, Phase};
 use serde_json::Value;
 
 use crate::why::Explainer;
 
 /// `Ready`, `NotReady`, with `Fake`, `SchedulingDisabled` and `NoLimits` where they hold.
-pub fn node_word(node: &Node, status: &Value) -> String {
+pub fn node_word(node: &Node, status: &CommonStatus) -> String {
     let words = [
         (true, if node.is_ready() { "Ready" } else { "NotReady" }),
         (node.is_fake(), "Fake"),
         (node.is_cordoned(), "SchedulingDisabled"),
-        (condition(status, "LimitsEnforced").is_some_and(|it| it["status"] == "False"), "NoLimits"),
+        (status.conditions.of_type("LimitsEnforced").is_some_and(|it| it.is_false()), "NoLimits"),
     ];
     words.into_iter().filter_map(|(holds, word)| holds.then_some(word)).collect::<Vec<_>>().join(",")
 }
 
 /// The most telling word for a pod: `OOMKilled` says more than `Failed`.
-pub fn pod_word(pod: &Object, status: &Value) -> String {
-    let states = || items(&status["containerStatuses"]).map(|container| &container["state"]);
-    let waiting = states().find_map(|state| state["waiting"]["reason"].as_str());
-    let failure = states().find_map(|state| state["terminated"]["reason"].as_str().filter(|it| *it != "Completed"));
+pub fn pod_word(pod: &Object, status: &PodStatus) -> String {
+    let states = || status.container_statuses.iter().map(|container| &container.state);
+    let waiting = states().find_map(|state| state.waiting.as_ref()?.reason.as_deref());
+    let failure = states().find_map(|state| state.terminated.as_ref()?.reason.as_deref().filter(|it| *it != "Completed"));
     match pod.phase() {
         _ if pod.stop().is_some() => "Terminating".into(),
         Phase::Succeeded => "Completed".into(),
         _ if is_gated(pod) => "SchedulingGated".into(),
-        _ if let Some(reason) = status["reason"].as_str() => reason.into(),
+        _ if let Some(reason) = &status.reason => reason.clone(),
         _ if let Some(word) = init_word(pod, status) => format!("Init:{word}"),
         phase => waiting.or(failure).map_or_else(|| phase.to_string(), String::from),
     }
@@ -36,56 +35,51 @@ pub fn pod_word(pod: &Object, status: &Value) -> String {
 fn is_gated(pod: &Object) -> bool {
     // Most pods have no such field, and are not worth parsing.
     let may_be = pod.is_waiting() && pod.body().json().contains("\"schedulingGates\"");
-    may_be && items(&pod.body().to_value()["spec"]["schedulingGates"]).next().is_some()
+    may_be && !PodScheduling::of(pod).scheduling_gates.is_empty()
 }
 
 /// Whether the pod has got past its init containers. A sidecar that fails later does not undo that.
-fn is_initialized(status: &Value) -> bool {
-    let has_run = |it: &Value| ["running", "terminated"].iter().any(|state| it["state"].get(state).is_some());
-    match condition(status, "Initialized") {
-        Some(condition) => condition["status"] == "True",
-        None => items(&status["containerStatuses"]).any(|it| has_run(it) || it["restartCount"].as_u64() > Some(0)),
+fn is_initialized(status: &PodStatus) -> bool {
+    let has_run = |it: &ContainerStatus| it.state.running.is_some() || it.state.terminated.is_some() || it.restart_count > 0;
+    match status.conditions.of_type("Initialized") {
+        Some(condition) => condition.is_true(),
+        None => status.container_statuses.iter().any(has_run),
     }
 }
 
-fn has_succeeded(container: &Value) -> bool {
-    container["state"]["terminated"]["exitCode"] == 0
-}
-
-/// The init containers of a pod's spec that run beside its containers.
-fn sidecars(spec: &Value) -> impl Iterator<Item = &Value> {
-    items(&spec["initContainers"]).filter(|container| container["restartPolicy"] == "Always")
-}
-
-/// What is wrong with the init container that the pod waits for, or else how many are done: `1/2`.
-fn init_word(pod: &Object, status: &Value) -> Option<String> {
-    let statuses = status["initContainerStatuses"].as_array().filter(|_| !is_initialized(status))?;
-    let spec = &pod.body().to_value()["spec"];
-    let has_started = |it: &Value| it["started"] == true && sidecars(spec).any(|own| own["name"] == it["name"]);
-    let done = statuses.iter().position(|it| !has_succeeded(it) && !has_started(it))?;
-    let state = &statuses[done]["state"];
-    let reason = ["terminated", "waiting"].iter().find_map(|it| state[it]["reason"].as_str());
-    Some(match (reason.filter(|it| *it != "PodInitializing"), state.get("terminated")) {
+/// Returns what is wrong with the init container that the pod waits for, or else how many are done: `1/2`.
+fn init_word(pod: &Object, status: &PodStatus) -> Option<String> {
+    let statuses = &status.init_container_statuses;
+    if statuses.is_empty() || is_initialized(status) {
+        return None;
+    }
+    let spec = PodSpec::of(pod);
+    let is_started_sidecar = |it: &ContainerStatus| it.started && spec.sidecars().any(|sidecar| sidecar.name == it.name);
+    let done = statuses.iter().position(|it| !it.has_succeeded() && !is_started_sidecar(it))?;
+    let state = &statuses[done].state;
+    let ended = state.terminated.as_ref();
+    let reason = ended.and_then(|it| it.reason.as_deref()).or_else(|| state.waiting.as_ref()?.reason.as_deref());
+    Some(match (reason.filter(|it| *it != "PodInitializing"), ended.and_then(|it| it.exit_code)) {
         (Some(reason), _) => reason.into(),
-        (None, Some(ended)) => format!("ExitCode:{}", ended["exitCode"]),
-        (None, None) => format!("{done}/{}", items(&spec["initContainers"]).count()),
+        (None, Some(code)) => format!("ExitCode:{code}"),
+        (None, None) => format!("{done}/{}", spec.init_containers.len()),
     })
 }
 
-/// `1/2`: how many of the pod's containers and sidecars are ready.
-pub fn readiness(pod: &Object, spec: &Value, status: &Value) -> String {
-    let lasting = || items(&spec["containers"]).chain(sidecars(spec));
-    let is_ready = |container: &&Value| container_status(status, container).is_some_and(|it| it["ready"] == true);
-    let total = lasting().count();
-    format!("{}/{total}", if pod.is_ready() { total } else { lasting().filter(is_ready).count() })
+/// Returns how many of the pod's containers and sidecars are ready, as `1/2`.
+pub fn readiness(pod: &Object, status: &PodStatus) -> String {
+    let spec = PodSpec::of(pod);
+    let total = spec.long_running_containers().count();
+    let statuses = spec.long_running_containers().filter_map(|container| status.container(&container.name));
+    let ready = if pod.is_ready() { total } else { statuses.filter(|container| container.ready).count() };
+    format!("{ready}/{total}")
 }
 
-/// Those of an init container that has succeeded stop counting once the pod is past them.
-pub fn restarts(status: &Value) -> u64 {
+/// Counts a pod's restarts. Those of an init container that has succeeded stop counting once the pod is past it.
+pub fn restarts(status: &PodStatus) -> u64 {
     let is_past = is_initialized(status);
-    let init = items(&status["initContainerStatuses"]).filter(|it| !(is_past && has_succeeded(it)));
-    let counts = items(&status["containerStatuses"]).chain(init).filter_map(|it| it["restartCount"].as_u64());
-    counts.fold(0, u64::saturating_add)
+    let init = status.init_container_statuses.iter().filter(|it| !(is_past && it.has_succeeded()));
+    status.container_statuses.iter().chain(init).map(|it| it.restart_count).fold(0, u64::saturating_add)
 }
 
 /// `Bound`, `Pending` or `Terminating`, for a PersistentVolumeClaim. Of its status, only the binding is the cell's own word.
@@ -98,21 +92,21 @@ pub fn claim_word(claim: &Object, status: &Value) -> &'static str {
     }
 }
 
-pub fn job_word(status: &Value) -> String {
-    match job_ending(status) {
-        Some(ending) => plain(&ending["type"]),
+pub fn job_word(status: &JobStatus) -> String {
+    match status.conditions.job_ending() {
+        Some(ending) => ending.kind.clone(),
         None => {
-            ["Suspended", "Blocked", "Waiting"].into_iter().find(|it| holds(status, it)).unwrap_or("Running").into()
+            ["Suspended", "Blocked", "Waiting"].into_iter().find(|it| status.conditions.holds(it)).unwrap_or("Running").into()
         }
     }
 }
 
 /// Where a pod stands and why: `is Pending: the cell has no nodes`.
 pub fn pod_standing(pod: &Object, cell: &CellState) -> String {
-    let status = pod.status().to_value();
+    let status = PodStatus::of(pod);
     let node = pod.placement().map(|placement| format!(" on {}", placement.node_name)).unwrap_or_default();
     let waiting = Explainer::new(cell).waiting(pod.uid()).map(|waiting| waiting.to_string());
-    let why = waiting.or_else(|| status["message"].as_str().map(String::from));
+    let why = waiting.or_else(|| status.message.clone());
     format!("is {}{node}{}", pod_word(pod, &status), why.map(|why| format!(": {why}")).unwrap_or_default())
 }
 
@@ -156,7 +150,8 @@ mod tests {
         ] {
             let init = [container("side", side), container("prepare", prepare)];
             let status = json!({"initContainerStatuses": init, "containerStatuses": [container("main", main)]});
-            let ready = readiness(&pod, &pod.body().to_value()["spec"], &status);
+            let status = PodStatus::from_json(&status);
+            let ready = readiness(&pod, &status);
             assert_eq!(format!("{ready} {} {}", pod_word(&pod, &status), restarts(&status)), expected);
         }
     }

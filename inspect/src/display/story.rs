@@ -1,5 +1,6 @@
 //! All that is known of why one pod is where it is, as facts or as JSON.
 
+use omega_api::model::PodStatus;
 use omega_api::json::refusal_to_json;
 use omega_api::text::{age, counted, devices};
 use omega_core::{
@@ -112,7 +113,7 @@ impl Story {
             Some(_) => ("Waiting", format!("has waited for a node for {}", age(now.since(pod.created().time())))),
             None => {
                 let state = if pod.phase().is_finished() { "Finished" } else { "Placed" };
-                (state, format!("is {}{node}", status::pod_word(pod, &pod.status().to_value())))
+                (state, format!("is {}{node}", status::pod_word(pod, &PodStatus::of(pod))))
             }
         }
     }

@@ -2,12 +2,10 @@
 
 use std::collections::HashMap;
 
-use omega_api::status::job_ending;
-use omega_api::status::{because, items};
+use omega_api::model::{Condition, Conditions, JobStatus};
 use omega_api::text::counted;
 use omega_api::workload::{count_at, pods_at};
 use omega_core::{CellState, Object, Stage, Uid};
-use serde_json::Value;
 
 /// A workload's pods are mostly alike, and one of each sort is explained.
 pub const MAX_SORTS_SHOWN: usize = 5;
@@ -27,29 +25,31 @@ pub fn sorts_of_waiting_pods(cell: &CellState, owner: Uid) -> Vec<(Object, usize
 
 /// Words that follow a workload's name.
 pub fn summary(cell: &CellState, owner: &Object) -> String {
-    let (count, status) = (|stage| count_at(cell, owner.uid(), stage), owner.status().to_value());
+    let count = |stage| count_at(cell, owner.uid(), stage);
+    // A Job's status has the conditions that every kind has, and the backoff that only it can have.
+    let JobStatus { conditions, backoff, .. } = JobStatus::of(owner);
     let placed = count(Stage::Starting) + count(Stage::Ready);
     let mut words = format!("has {} waiting and {placed} placed", counted(count(Stage::Waiting), "pod"));
     if owner.status().is_empty() {
         words += "; no controller has seen it yet, so check that the controllers run";
     }
-    words.extend(remarks(&status).map(|remark| format!("; {remark}")));
-    if job_ending(&status).is_none() && status["backoff"].is_object() {
+    words.extend(remarks(&conditions).map(|remark| format!("; {remark}")));
+    if conditions.job_ending().is_none() && backoff.is_some() {
         words += "; after a failure, its next pod comes with a delay";
     }
     words
 }
 
-/// The conditions that say more than that all goes its way.
-pub fn remarks(status: &Value) -> impl Iterator<Item = String> {
-    items(&status["conditions"]).filter_map(|condition| {
-        let word = match (condition["type"].as_str()?, condition["status"] == "True") {
+/// Returns a remark for each condition that says more than that all is well.
+pub fn remarks(conditions: &[Condition]) -> impl Iterator<Item = String> {
+    conditions.iter().filter_map(|condition| {
+        let word = match (condition.kind.as_str(), condition.is_true()) {
             ("Progressing", false) => "not progressing",
-            ("Available" | "Progressing", _) | (_, false) => return None,
+            ("" | "Available" | "Progressing", _) | (_, false) => return None,
             // The condition that ended the Job says the same.
-            ("SuccessCriteriaMet" | "FailureTarget", _) if job_ending(status).is_some() => return None,
+            ("SuccessCriteriaMet" | "FailureTarget", _) if conditions.job_ending().is_some() => return None,
             (word, true) => word,
         };
-        Some(format!("{word}{}", because(condition)))
+        Some(format!("{word}{}", condition.because()))
     })
 }

@@ -11,7 +11,8 @@ mod writes;
 
 pub use account::{PodPass, check_account, credential_of_account};
 pub use credential::{Certificate, Credential, FOUNDING, credential_key, has_admin_besides};
-use omega_cell::{Author, Key, Name, Object, Role, host_access, kind};
+use omega_api::host_access::host_access;
+use omega_cell::{Author, Key, Name, Object, Role, kind};
 pub use reads::SHOWN_TO_ALL_NODES;
 pub use records::{SECRET, hide_if_secret, names_a_beneficiary};
 use serde::{Deserialize, Serialize};

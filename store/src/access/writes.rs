@@ -3,16 +3,16 @@
 //! Invariant: the cell may change between this judgement and the transaction's turn, so it rests only on what cannot:
 //! the key of a uid, the node of a placed pod, and that a uid which is gone stays gone. Priorities are the exception.
 
+use omega_api::kinds::{self, Writer};
+use omega_api::host_access::host_access;
 use omega_cell::{
-    Body, CellState, Draft, Group, Key, Labels, Object, Operation, Role, Transaction, Uid, host_access, is_namespaced,
+    Body, CellState, Draft, Group, Key, Labels, Object, Operation, Role, Transaction, Uid, is_namespaced,
     kind, leasing_scheduler, node_named_by,
 };
 
 use super::reads::namespace_of_election;
 use super::{Denied, Grant};
 
-/// These bound a namespace's users or steer everybody's traffic, so they are not theirs to change.
-const SET_BY_ADMINS: [&str; 3] = [kind::RESOURCE_QUOTA, "LimitRange", kind::ENDPOINT_LIST];
 /// As in Kubernetes, no node can give itself such a label, so pods can trust it.
 const RESTRICTED_LABELS: &str = "node-restriction.kubernetes.io/";
 
@@ -59,7 +59,7 @@ impl Grant {
             Role::User => {
                 is_namespaced(&key.kind)
                     && self.has_namespace(&key.namespace)
-                    && !SET_BY_ADMINS.contains(&key.kind.as_str())
+                    && kinds::writer_of(&key.kind) == Writer::Users
             }
             _ => false,
         }

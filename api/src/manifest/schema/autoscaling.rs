@@ -5,20 +5,24 @@ use omega_cell::limits::MAX_REPLICAS;
 use super::Type::{self, *};
 use super::common::*;
 use super::{Field, field, refused, required, stored};
-use crate::autoscaling::horizontal::{LONGEST_PERIOD_SECONDS, LONGEST_WINDOW_SECONDS, SCALABLE};
-use crate::autoscaling::{MEASURED, resize};
+use crate::autoscaling::horizontal::{LONGEST_PERIOD_SECONDS, LONGEST_WINDOW_SECONDS,};
+use crate::autoscaling::{MEASURED,};
 
 const POSITIVE: Type = Int(1, i32::MAX as i64);
 const REPLICAS: Type = Int(1, MAX_REPLICAS as i64);
 const RESOURCE: Type = OneOf(&MEASURED);
 
+// The registry refers to this schema, so these cannot be computed from it. A test checks that the two agree.
+pub const KINDS_WITH_REPLICAS: [&str; 4] = ["Deployment", "ReplicaSet", "ReplicationController", "StatefulSet"];
+pub const KINDS_WITH_ROLLOUTS: [&str; 3] = ["DaemonSet", "Deployment", "StatefulSet"];
+
 const fn kind_among(honoured: &'static [&'static str]) -> Field {
     Field { required: true, ..stored("kind", Text).unless(honoured) }
 }
 
-/// Of both versions.
+/// This has the fields of both versions of a HorizontalPodAutoscaler.
 pub const HORIZONTAL_SPEC: Type = Object(&[
-    required("scaleTargetRef", Object(&[API_VERSION, kind_among(&SCALABLE), required("name", Text)])),
+    required("scaleTargetRef", Object(&[API_VERSION, kind_among(&KINDS_WITH_REPLICAS), required("name", Text)])),
     field("minReplicas", REPLICAS),
     required("maxReplicas", REPLICAS),
     field("targetCPUUtilizationPercentage", POSITIVE),
@@ -60,7 +64,7 @@ const POLICY: Type = Object(&[
 ]);
 
 pub const VERTICAL_SPEC: Type = Object(&[
-    required("targetRef", Object(&[API_VERSION, kind_among(&resize::ROLLING), required("name", Text)])),
+    required("targetRef", Object(&[API_VERSION, kind_among(&KINDS_WITH_ROLLOUTS), required("name", Text)])),
     field("updatePolicy", UPDATE_POLICY),
     field("resourcePolicy", Object(&[field("containerPolicies", List(&CONTAINER_POLICY))])),
     refused("recommenders", Any, "its one recommender serves every autoscaler"),

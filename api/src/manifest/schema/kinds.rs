@@ -1,84 +1,45 @@
-//! The kinds whose fields are known.
+//! The schema of each whole object. The registry in `crate::kinds` says which kind has which.
 
 use super::Type::{self, *};
 use super::autoscaling::{HORIZONTAL_SPEC, VERTICAL_SPEC};
 use super::common::*;
 use super::pod::POD_SPEC;
-use super::volumes::{CLAIM_SPEC, PERSISTENT_VOLUME_SPEC, STORAGE_CLASS};
+pub use super::volumes::STORAGE_CLASS;
+use super::volumes::{CLAIM_SPEC, PERSISTENT_VOLUME_SPEC};
 use super::workloads::*;
 use super::{field, refused, required, stored};
-
-pub struct Kind {
-    pub name: &'static str,
-    pub api_versions: &'static [&'static str],
-    /// Versions that Kubernetes no longer serves, read as the first of `api_versions`.
-    pub removed_versions: &'static [&'static str],
-    pub shape: Type,
-}
-
-const fn enforced(name: &'static str, api_versions: &'static [&'static str], shape: Type) -> Kind {
-    Kind { name, api_versions, removed_versions: &[], shape }
-}
-
-impl Kind {
-    const fn formerly(self, removed_versions: &'static [&'static str]) -> Kind {
-        Kind { removed_versions, ..self }
-    }
-}
 
 /// A whole object: the fields that every kind has, and its own.
 macro_rules! root {
     ($($own:expr),+ $(,)?) => { Object(&[API_VERSION, KIND, METADATA, STATUS, $($own),+]) };
 }
 
-const CORE: &[&str] = &["v1"];
-const OMEGA: &[&str] = &["omega/v1"];
-const APPS: &[&str] = &["apps/v1"];
-const BATCH: &[&str] = &["batch/v1"];
-const OLD_APPS: &[&str] = &["extensions/v1beta1", "apps/v1beta1", "apps/v1beta2"];
-const POD_GROUPS: &[&str] =
-    &["scheduling.x-k8s.io/v1alpha1", "scheduling.sigs.k8s.io/v1alpha1", "scheduling.volcano.sh/v1beta1"];
+pub const POD: Type = root![required("spec", POD_SPEC)];
+pub const NAMESPACE: Type = root![field("spec", Object(&[field("finalizers", TEXTS)]))];
+pub const DEPLOYMENT: Type = root![required("spec", DEPLOYMENT_SPEC)];
+pub const JOB: Type = root![required("spec", JOB_SPEC)];
+pub const REPLICA_SET: Type = root![required("spec", REPLICA_SET_SPEC)];
+pub const REPLICATION_CONTROLLER: Type = root![required("spec", REPLICATION_CONTROLLER_SPEC)];
+pub const STATEFUL_SET: Type = root![required("spec", STATEFUL_SET_SPEC)];
+pub const DAEMON_SET: Type = root![required("spec", DAEMON_SET_SPEC)];
+pub const CRON_JOB: Type = root![required("spec", CRON_JOB_SPEC)];
+pub const PERSISTENT_VOLUME: Type = root![required("spec", PERSISTENT_VOLUME_SPEC)];
+pub const SERVICE: Type = root![field("spec", SERVICE_SPEC)];
+pub const HORIZONTAL_AUTOSCALER: Type = root![required("spec", HORIZONTAL_SPEC)];
+pub const VERTICAL_AUTOSCALER: Type = root![required("spec", VERTICAL_SPEC)];
+pub const VOLUME_CLAIM: Type = root![field("spec", CLAIM_SPEC)];
+pub const DISRUPTION_BUDGET: Type = root![field("spec", BUDGET_SPEC)];
+pub const RESOURCE_QUOTA: Type = root![field("spec", QUOTA_SPEC)];
+pub const LIMIT_RANGE: Type = root![field("spec", Object(&[field("limits", List(&LIMIT_RANGE_ITEM))]))];
+pub const POD_GROUP: Type = root![field("spec", POD_GROUP_SPEC)];
+pub const SCHEDULER: Type = root![field("spec", Object(&[field("paused", Bool)]))];
+pub const CELL_CONFIG: Type = root![field("spec", CELL_CONFIG_SPEC)];
 
-pub static KINDS: &[Kind] = &[
-    enforced("Pod", CORE, root![required("spec", POD_SPEC)]),
-    enforced("Node", CORE, NODE),
-    enforced("Namespace", CORE, root![field("spec", Object(&[field("finalizers", TEXTS)]))]),
-    enforced("Deployment", APPS, root![required("spec", DEPLOYMENT_SPEC)]).formerly(OLD_APPS),
-    enforced("Job", BATCH, root![required("spec", JOB_SPEC)]),
-    enforced("ReplicaSet", APPS, root![required("spec", REPLICA_SET_SPEC)]).formerly(OLD_APPS),
-    enforced("ReplicationController", CORE, root![required("spec", REPLICATION_CONTROLLER_SPEC)]),
-    enforced("StatefulSet", APPS, root![required("spec", STATEFUL_SET_SPEC)]).formerly(OLD_APPS),
-    enforced("DaemonSet", APPS, root![required("spec", DAEMON_SET_SPEC)]).formerly(OLD_APPS),
-    enforced("CronJob", BATCH, root![required("spec", CRON_JOB_SPEC)]).formerly(&["batch/v1beta1"]),
-    enforced("Service", CORE, root![field("spec", SERVICE_SPEC)]),
-    enforced(
-        "HorizontalPodAutoscaler",
-        &["autoscaling/v2", "autoscaling/v1"],
-        root![required("spec", HORIZONTAL_SPEC)],
-    )
-    .formerly(&["autoscaling/v2beta2"]),
-    enforced("VerticalPodAutoscaler", &["autoscaling.k8s.io/v1"], root![required("spec", VERTICAL_SPEC)])
-        .formerly(&["autoscaling.k8s.io/v1beta2"]),
-    enforced("ConfigMap", CORE, CONFIG_MAP),
-    enforced("Secret", CORE, SECRET),
-    enforced("PersistentVolumeClaim", CORE, root![field("spec", CLAIM_SPEC)]),
-    enforced("PersistentVolume", CORE, root![required("spec", PERSISTENT_VOLUME_SPEC)]),
-    enforced("StorageClass", &["storage.k8s.io/v1"], STORAGE_CLASS).formerly(&["storage.k8s.io/v1beta1"]),
-    enforced("ServiceAccount", CORE, SERVICE_ACCOUNT),
-    enforced("PriorityClass", &["scheduling.k8s.io/v1"], PRIORITY_CLASS).formerly(&["scheduling.k8s.io/v1beta1"]),
-    enforced("PodDisruptionBudget", &["policy/v1"], root![field("spec", BUDGET_SPEC)]).formerly(&["policy/v1beta1"]),
-    enforced("ResourceQuota", CORE, root![field("spec", QUOTA_SPEC)]),
-    enforced("LimitRange", CORE, root![field("spec", Object(&[field("limits", List(&LIMIT_RANGE_ITEM))]))]),
-    enforced("PodGroup", POD_GROUPS, root![field("spec", POD_GROUP_SPEC)]),
-    enforced("Scheduler", OMEGA, root![field("spec", Object(&[field("paused", Bool)]))]),
-    enforced("CellConfig", OMEGA, root![field("spec", CELL_CONFIG_SPEC)]),
-];
-
-/// Any other kind: only the envelope is checked.
+/// The schema of any other kind, of which only the envelope is checked.
 pub const OPAQUE: Type = Open(&[API_VERSION, KIND, METADATA, STATUS]);
 
 /// A node's status is input, because it says what the node offers. Agents report more in it than Kubernetes does.
-const NODE: Type = Object(&[
+pub const NODE: Type = Object(&[
     API_VERSION,
     KIND,
     METADATA,
@@ -140,19 +101,19 @@ const SERVICE_PORT: Type = Object(&[
     field("targetPort", IntOrText),
 ]);
 
-const CONFIG_MAP: Type = root![field("data", TEXT_MAP), field("binaryData", TEXT_MAP), field("immutable", Bool)];
+pub const CONFIG_MAP: Type = root![field("data", TEXT_MAP), field("binaryData", TEXT_MAP), field("immutable", Bool)];
 
-const SECRET: Type =
+pub const SECRET: Type =
     root![field("data", TEXT_MAP), field("stringData", TEXT_MAP), field("type", Text), field("immutable", Bool)];
 
 /// Pods name it, and an admin gives it a role.
-const SERVICE_ACCOUNT: Type = root![
+pub const SERVICE_ACCOUNT: Type = root![
     field("automountServiceAccountToken", Bool),
     stored("imagePullSecrets", List(&NAME_ONLY)),
     stored("secrets", Any),
 ];
 
-const PRIORITY_CLASS: Type = root![
+pub const PRIORITY_CLASS: Type = root![
     field("value", INT32),
     field("description", Text),
     field("globalDefault", Bool),

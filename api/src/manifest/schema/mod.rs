@@ -1,23 +1,25 @@
 //! The Kubernetes fields, their types, and how far each is honoured.
 //!
 //! A row made with [`field`] is honoured wherever its parent is, or is purely informational. Any other row has a
-//! [`Gap`], which the user is warned of, or is [`refused`] since it forbids or restricts something. When a field becomes enforced, change its row to `field`; nothing else in
-//! the reader knows the difference.
+//! [`Gap`], which the user is warned of, or is [`refused`] since it forbids or restricts something. When a field
+//! becomes enforced, change its row to `field`; nothing else in the reader knows the difference.
 
 mod autoscaling;
 mod common;
 mod container;
-mod kinds;
+pub(crate) mod kinds;
 mod pod;
 #[cfg(test)]
 mod table;
+#[cfg(test)]
+mod tests;
 mod volumes;
 mod workloads;
 
-pub(super) use kinds::{KINDS, Kind, OPAQUE};
+pub(super) use kinds::OPAQUE;
 
 #[derive(Clone, Copy)]
-pub(super) enum Type {
+pub(crate) enum Type {
     /// Not checked: a subtree that is rarely used, or that belongs to another project.
     Any,
     Text,
@@ -40,7 +42,7 @@ pub(super) enum Type {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Field {
+pub(crate) struct Field {
     pub name: &'static str,
     pub shape: Type,
     pub required: bool,
@@ -53,7 +55,7 @@ pub(super) struct Field {
 
 /// The way in which a valid field falls short of what it does in Kubernetes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Gap {
+pub(crate) enum Gap {
     Stored,
     Retained,
     Unmounted,

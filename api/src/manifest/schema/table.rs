@@ -8,8 +8,8 @@ use super::container::CONTAINER;
 use super::pod::POD_SPEC;
 use super::volumes::{CLAIM_SPEC, VOLUME};
 use super::workloads::JOB_SPEC;
-use super::{Field, KINDS, Type};
-use crate::manifest::restrictions::REFUSED_KINDS;
+use super::{Field, Type};
+use crate::kinds;
 
 const ENFORCED: &str = "Enforced";
 const HEADING: &str = "| In | Effect | Fields |\n|---|---|---|\n";
@@ -71,7 +71,7 @@ fn gather(shape: Type, prefix: &str, rows: &mut Rows) {
 }
 
 fn table() -> String {
-    let kinds = KINDS.iter().map(|kind| (kind.name, kind.shape));
+    let kinds = kinds::registered().filter_map(|kind| Some((kind.name, kind.schema?)));
     let mut table = String::from(HEADING);
     for (name, shape) in [("Any `metadata`", METADATA.shape)].into_iter().chain(SHARED).chain(kinds) {
         let mut rows = Rows::new();
@@ -79,7 +79,7 @@ fn table() -> String {
         table.extend(rows.iter().map(|(effect, paths)| format!("| {name} | {effect} | {} |\n", paths.join(", "))));
     }
     table += "| All the above | Refused | Any other |\n";
-    table += &format!("| {} | Refused | Any |\n", REFUSED_KINDS.map(|(kind, ..)| kind).join(", "));
+    table += &format!("| {} | Refused | Any |\n", kinds::names_where(|kind| kind.refusal.is_some()).join(", "));
     table + "| Any other kind | Stored, with a warning | Any; only `metadata` is checked |\n"
 }
 

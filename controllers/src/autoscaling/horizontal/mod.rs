@@ -10,17 +10,19 @@ mod status;
 use std::collections::HashMap;
 use std::time::Duration;
 
-use omega_api::autoscaling::horizontal::{Goal, Horizontal, SCALABLE};
+use omega_api::model::{Condition, ReplicatedSpec};
+use omega_api::kinds::{self, DEPLOYMENT};
+use omega_api::autoscaling::horizontal::{Goal, Horizontal,};
 use omega_api::autoscaling::{HORIZONTAL, check_authority, target_of};
 use omega_api::text::counted;
 use omega_core::{CellState, Controller, Delta, Draft, Object, Pass, Uid};
-use serde_json::{Value, json};
+use serde_json::{ json};
 
 use self::formula::{Proposal, Tolerance};
 use self::pace::{Window, limit_rate};
 use self::status::Status;
 use super::targets::Targets;
-use crate::workload::{condition, entry, spec_of};
+use crate::workload::{ entry,};
 
 const PERIOD: Duration = Duration::from_secs(5);
 /// For this long after a change, the samples still show the load as the former pods shared it.
@@ -74,7 +76,7 @@ impl Controller for HorizontalAutoscaler {
             return;
         }
         let spec = Horizontal::read(&autoscaler.body().to_value());
-        let ready = spec.as_ref().map_err(|invalid| condition(ABLE, false, "InvalidSpec", &invalid.to_string()));
+        let ready = spec.as_ref().map_err(|invalid| Condition::new(ABLE, false, "InvalidSpec", &invalid.to_string()));
         let mut has_scaled = false;
         match ready.and_then(|spec| Ok((spec, self.target(pass)?))) {
             Ok((spec, target)) => has_scaled = self.follow(pass, spec, target, &mut status),
@@ -90,22 +92,23 @@ impl Controller for HorizontalAutoscaler {
 
 impl HorizontalAutoscaler {
     /// The error is the condition that says why it cannot be scaled.
-    fn target<'a>(&self, pass: &Pass<'a>) -> Result<&'a Object, Value> {
+    fn target<'a>(&self, pass: &Pass<'a>) -> Result<&'a Object, Condition> {
         let (autoscaler, cell) = (pass.object(), pass.cell());
         let key = target_of(autoscaler);
-        let unable = |message: String| condition(ABLE, false, "FailedGetScale", &message);
-        if !SCALABLE.contains(&key.kind.as_str()) {
-            return Err(unable(format!("the target's kind must be one of {}", SCALABLE.join(", "))));
+        let unable = |message: String| Condition::new(ABLE, false, "FailedGetScale", &message);
+        if !kinds::has_replicas(&key.kind) {
+ let scalable = kinds::names_where(|kind| kind.has_replicas);
+            return Err(unable(format!("the target's kind must be one of {}", scalable.join(", "))));
         }
         let target = cell.get(&key).ok_or_else(|| unable(format!("{key} does not exist")))?;
-        if let Some(owner) = target.owner().filter(|owner| owner.kind == "Deployment") {
+        if let Some(owner) = target.owner().filter(|owner| owner.kind == DEPLOYMENT) {
             return Err(unable(format!("the Deployment {} sets the replicas of {key}; name that instead", owner.name)));
         }
-        check_authority(cell, autoscaler, target).map_err(|message| condition(ABLE, false, "Forbidden", &message))?;
+        check_authority(cell, autoscaler, target).map_err(|message| Condition::new(ABLE, false, "Forbidden", &message))?;
         match self.targets.of(&key).filter(|other| *other != autoscaler.uid()).find_map(|other| cell.object(other)) {
             Some(other) => {
                 let message = format!("{} scales {key} too; delete one of the two", other.key());
-                Err(condition(ACTIVE, false, "AmbiguousSelector", &message))
+                Err(Condition::new(ACTIVE, false, "AmbiguousSelector", &message))
             }
             None => Ok(target),
         }
@@ -113,11 +116,11 @@ impl HorizontalAutoscaler {
 
     /// Fills in the status, and says whether it has scaled the target.
     fn follow(&mut self, pass: &mut Pass, spec: &Horizontal, target: &Object, status: &mut Status) -> bool {
-        let (now, current) = (pass.now(), spec_of(target)["replicas"].as_u64().unwrap_or(1));
+        let (now, current) = (pass.now(), ReplicatedSpec::of(target).replicas());
         (status.current_replicas, status.desired_replicas) = (Some(current), Some(current));
         if current == 0 {
             let message = "the target has no replicas; scale it up to turn autoscaling on again";
-            status.conditions.push(condition(ACTIVE, false, "ScalingDisabled", message));
+            status.conditions.push(Condition::new(ACTIVE, false, "ScalingDisabled", message));
             return false;
         }
         let Measurement { wanted, words, active } = measure(pass, spec, target, current, status);
@@ -131,7 +134,7 @@ impl HorizontalAutoscaler {
         status.conditions = vec![ability(current, wanted, stable, next), active, limited];
         if !spec.unsupported.is_empty() {
             let message = format!("{} metrics are not measured, so it never scales down", spec.unsupported.join(", "));
-            status.conditions.push(condition("UnsupportedMetrics", true, "OnlyCPUAndMemory", &message));
+            status.conditions.push(Condition::new("UnsupportedMetrics", true, "OnlyCPUAndMemory", &message));
         }
         if next == current {
             return false;
@@ -153,7 +156,7 @@ struct Measurement {
     /// For each metric that could be measured.
     words: Vec<String>,
     /// The condition that says whether the metrics decide.
-    active: Value,
+    active: Condition,
 }
 
 /// The metric that asks for most wins. While one is unknown, the count may rise but not fall.
@@ -186,26 +189,26 @@ fn measure(pass: &mut Pass, spec: &Horizontal, target: &Object, current: u64, st
     }
     match failure.filter(|_| wanted < Some(current)) {
         Some((reason, message)) => {
-            Measurement { wanted: current, words, active: condition(ACTIVE, false, &reason, &message) }
+            Measurement { wanted: current, words, active: Condition::new(ACTIVE, false, &reason, &message) }
         }
         None => {
-            let active = condition(ACTIVE, true, "ValidMetricFound", "the count follows the metrics");
+            let active = Condition::new(ACTIVE, true, "ValidMetricFound", "the count follows the metrics");
             Measurement { wanted: wanted.unwrap_or(current), words, active }
         }
     }
 }
 
-fn ability(current: u64, wanted: u64, stable: u64, next: u64) -> Value {
+fn ability(current: u64, wanted: u64, stable: u64, next: u64) -> Condition {
     let (reason, message) = match () {
         () if next != current => (RESCALED, "the count has been changed"),
         () if stable > wanted => ("ScaleDownStabilized", "a higher count was wanted within the window"),
         () if stable < wanted => ("ScaleUpStabilized", "a lower count was wanted within the window"),
         () => ("ReadyForNewScale", "no window holds the count"),
     };
-    condition(ABLE, true, reason, message)
+    Condition::new(ABLE, true, reason, message)
 }
 
-fn limitation(spec: &Horizontal, stable: u64, next: u64) -> Value {
+fn limitation(spec: &Horizontal, stable: u64, next: u64) -> Condition {
     let (reason, message) = match () {
         () if stable == next => ("DesiredWithinRange", "the wanted count is allowed"),
         () if stable > next && next == spec.max => ("TooManyReplicas", "more than maxReplicas are wanted"),
@@ -213,5 +216,5 @@ fn limitation(spec: &Horizontal, stable: u64, next: u64) -> Value {
         () if stable > next => ("ScaleUpLimit", "the policies allow no faster rise"),
         () => ("ScaleDownLimit", "the policies allow no faster fall"),
     };
-    condition(LIMITED, stable != next, reason, message)
+    Condition::new(LIMITED, stable != next, reason, message)
 }

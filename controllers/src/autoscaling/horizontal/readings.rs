@@ -3,15 +3,14 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use omega_api::model::{Conditions, PodSpec, PodStatus};
 use omega_api::autoscaling::horizontal::{Goal, Metric};
-use omega_api::autoscaling::{lasting_containers, name_of, request_of};
-use omega_api::status::condition;
 use omega_api::usage_curve::FAKE_USAGE_ANNOTATION;
 use omega_api::workload::pods_at;
 use omega_core::{Object, Pass, Phase, Stage};
 
 use super::formula::{Pod, Reading};
-use crate::workload::{parse_time, spec_of};
+use crate::workload::{parse_time,};
 
 /// As in Kubernetes: a pod this young may still be spending CPU on its start.
 const START_UP: Duration = Duration::from_secs(300);
@@ -50,27 +49,27 @@ pub fn read(pass: &mut Pass, workload: &Object, metric: &Metric) -> Result<Vec<P
 }
 
 fn container_names(pod: &Object) -> Vec<String> {
-    lasting_containers(&spec_of(pod)).map(|container| name_of(container).into()).collect()
+    PodSpec::of(pod).long_running_containers().map(|container| container.name.clone()).collect()
 }
 
 /// `None` if the pod lacks the metric's container.
 fn request_for(pod: &Object, metric: &Metric) -> Result<Option<u64>, String> {
-    let (spec, resource) = (spec_of(pod), metric.resource);
+    let (spec, resource) = (PodSpec::of(pod), metric.resource);
     let is_meant = |name: &str| metric.container.as_ref().is_none_or(|meant| meant == name);
-    let containers = Vec::from_iter(lasting_containers(&spec).filter(|container| is_meant(name_of(container))));
+    let containers = Vec::from_iter(spec.long_running_containers().filter(|container| is_meant(&container.name)));
     if containers.is_empty() {
         return Ok(None);
     }
-    let of_whole_pod = request_of(&spec, resource).filter(|request| *request > 0 && metric.container.is_none());
+    let of_whole_pod = spec.resources.request(resource).filter(|request| *request > 0 && metric.container.is_none());
     if matches!(metric.goal, Goal::AverageValue(_)) || of_whole_pod.is_some() {
         return Ok(Some(of_whole_pod.unwrap_or(0)));
     }
     let lack = |name: &str| format!("the container {name} has no {resource} request; add one, or use AverageValue");
     let mut sum = 0u64;
     for container in &containers {
-        sum = sum.saturating_add(request_of(container, resource).ok_or_else(|| lack(name_of(container)))?);
+        sum = sum.saturating_add(container.resources.request(resource).ok_or_else(|| lack(&container.name))?);
     }
-    if sum == 0 { Err(lack(name_of(containers[0]))) } else { Ok(Some(sum)) }
+    if sum == 0 { Err(lack(&containers[0].name)) } else { Ok(Some(sum)) }
 }
 
 /// Whether its CPU says more about its start than about the load.
@@ -79,8 +78,8 @@ fn is_starting(pass: &mut Pass, pod: &Object) -> bool {
     let placed = pod.placement().map_or(now, |placement| pass.happened_at(placement.stamp.time()));
     let is_young = now.since(placed) < START_UP;
     let mut changed = || {
-        let status = pod.status().to_value();
-        let stated = condition(&status, "Ready").and_then(|ready| parse_time(ready["lastTransitionTime"].as_str()?));
+        let status = PodStatus::of(pod);
+        let stated = status.conditions.of_type("Ready").and_then(|ready| parse_time(ready.last_transition_time.as_deref()?));
         pass.happened_at(stated.unwrap_or(pod.status_stamp().time()))
     };
     if pod.is_ready() {

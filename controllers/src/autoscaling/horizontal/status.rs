@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use omega_api::model::Condition;
 use omega_api::autoscaling::horizontal::{Horizontal, Metric};
 use omega_core::{Timestamp, format_time};
 use serde::{Deserialize, Serialize};
@@ -28,7 +29,7 @@ pub struct Status {
     pub current_metrics: Vec<Value>,
     #[serde(rename = "currentCPUUtilizationPercentage", skip_serializing_if = "Option::is_none")]
     pub current_cpu_utilization: Option<u64>,
-    pub conditions: Vec<Value>,
+    pub conditions: Vec<Condition>,
     #[serde(skip_serializing_if = "Option::is_none")]
     last_scale_time: Option<String>,
     /// Apart from the others, so that the journal shows it as a few changed fields.
@@ -94,8 +95,8 @@ impl Status {
             }
             (new, old) => new != old,
         };
-        let holding = |status: &Status| Vec::from_iter(status.conditions.iter().take(2).map(|it| it["status"].clone()));
-        let shows_former_pods = old.conditions.iter().any(|condition| condition["reason"] == RESCALED);
+        let holding = |status: &Status| Vec::from_iter(status.conditions.iter().take(2).map(|it| it.is_true()));
+        let shows_former_pods = old.conditions.iter().any(|condition| condition.reason == RESCALED);
         // Two controllers that disagree would otherwise answer each other's writes without a pause.
         self.observed_generation != old.observed_generation
             || (age >= PERIOD && shows_former_pods)

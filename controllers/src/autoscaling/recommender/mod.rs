@@ -9,17 +9,17 @@ mod history;
 use std::collections::HashMap;
 use std::time::Duration;
 
+use omega_api::model::{ContainerSpec, ObjectTemplate, PodSpec, PodStatus};
+use omega_api::kinds::is_workload;
 use omega_api::autoscaling::recommendation::{RECOMMENDATION, Recommendation};
-use omega_api::autoscaling::resize::pod_spec_of;
-use omega_api::autoscaling::{MEASURED, lasting_containers, name_of, request_of};
-use omega_api::status::container_status;
-use omega_api::workload::{KINDS, count_at, pods_at};
+use omega_api::autoscaling::{MEASURED,};
+use omega_api::workload::{ count_at, pods_at};
 use omega_core::{CellState, Controller, Delta, Object, Pass, Revision, Stage, Timestamp, Uid, format_time};
 use serde::Deserialize;
 use serde_json::json;
 
 use self::history::History;
-use crate::workload::{parse_time, spec_of};
+use crate::workload::{parse_time,};
 
 const PERIOD_SECONDS: u64 = 10;
 const PERIOD_MILLIS: u64 = PERIOD_SECONDS * 1000;
@@ -54,8 +54,8 @@ impl Controller for Recommender {
     }
 
     fn handles(&self, object: &Object) -> bool {
-        let is_part = || object.owner().is_some_and(|owner| KINDS.contains(&owner.kind.as_str()));
-        object.key().kind == RECOMMENDATION || (KINDS.contains(&object.key().kind.as_str()) && !is_part())
+        let is_part = || object.owner().is_some_and(|owner| is_workload(&owner.kind));
+        object.key().kind == RECOMMENDATION || (is_workload(&object.key().kind) && !is_part())
     }
 
     fn usage_period(&self) -> Option<Duration> {
@@ -64,7 +64,7 @@ impl Controller for Recommender {
 
     fn affected_by(&mut self, delta: &Delta, cell: &CellState) -> Vec<Uid> {
         let object = delta.object();
-        if delta.after.is_some() || !KINDS.contains(&object.key().kind.as_str()) {
+        if delta.after.is_some() || !is_workload(&object.key().kind) {
             return Vec::new();
         }
         self.workloads.remove(&object.uid());
@@ -131,8 +131,9 @@ impl Tracked {
         if pods.is_empty() {
             return false;
         }
-        let (body, samples_before) = (workload.body().to_value(), self.next.samples);
-        let names = Vec::from_iter(lasting_containers(pod_spec_of(&body)).map(name_of));
+        let samples_before = self.next.samples;
+        let pod_spec = ObjectTemplate::of_pods(workload).unwrap_or_default().pod_spec();
+        let names = Vec::from_iter(pod_spec.long_running_containers().map(|container| container.name.as_str()));
         for (pod, name) in pods.iter().flat_map(|pod| names.iter().map(move |name| (pod, name))) {
             if let Some(used) = pass.container_usage(pod, name) {
                 self.history.add(name, used);
@@ -174,18 +175,15 @@ fn oom_kills(pod: &Object) -> Vec<OomKill> {
     if !pod.status().json().contains(OOM_KILLED) {
         return Vec::new();
     }
-    let (spec, status) = (spec_of(pod), pod.status().to_value());
-    let kill_of = |container| {
-        let own = container_status(&status, container)?;
-        let ending = ["state", "lastState"]
-            .map(|it| &own[it]["terminated"])
-            .into_iter()
-            .find(|it| it["reason"] == OOM_KILLED)?;
-        let time = parse_time(ending["finishedAt"].as_str()?)?;
-        let requested_bytes = request_of(container, "memory").unwrap_or(0);
-        Some(OomKill { container: name_of(container).into(), time, requested_bytes })
+    let (spec, status) = (PodSpec::of(pod), PodStatus::of(pod));
+    let kill_of = |container: &ContainerSpec| {
+        let mut endings = status.container(&container.name)?.terminations();
+        let ending = endings.find(|ending| ending.reason.as_deref() == Some(OOM_KILLED))?;
+        let time = parse_time(ending.finished_at.as_deref()?)?;
+        let requested_bytes = container.resources.request("memory").unwrap_or(0);
+        Some(OomKill { container: container.name.clone(), time, requested_bytes })
     };
-    lasting_containers(&spec).filter_map(kill_of).collect()
+    spec.long_running_containers().filter_map(kill_of).collect()
 }
 
 /// Whether `next` is worth a write. `age` is that of the object, if there is one.

@@ -1,15 +1,24 @@
-//! The failures of each unfinished index, for a Job with `backoffLimitPerIndex`.
+//! The delay after a failure, and the failures of each unfinished index of a Job with `backoffLimitPerIndex`.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use omega_api::job::Indexes;
-use omega_core::Timestamp;
+use omega_cell::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::failure::retry_delay;
+use super::Indexes;
 
+// These delays are Kubernetes'.
+const FIRST_RETRY_DELAY: Duration = Duration::from_secs(10);
+const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(360);
 /// More than the controller ever writes. It keeps a status that somebody else wrote from filling the memory.
 const MAX_READ: usize = 250_000;
+
+/// Returns the wait that follows this many failures in a row.
+pub fn retry_delay(failures: u32) -> Duration {
+    let Some(doublings) = failures.checked_sub(1) else { return Duration::ZERO };
+    FIRST_RETRY_DELAY.saturating_mul(2u32.saturating_pow(doublings)).min(LONGEST_RETRY_DELAY)
+}
 
 /// In the status, indexes with the same record share one entry, so that many can fail without filling it.
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -1,77 +1,19 @@
-//! From the word that a user types (`po`, `Deployments`, `widgets`) to a kind.
+//! Finds the kind that a user means by a word such as `po`, `Deployments` or `widgets`.
 
 use omega_cell::Object;
 
+use super::{Kind, registered};
 use crate::manifest::renamed;
 use crate::text::plural;
 
-/// What `all` stands for, as in `kubectl get all`.
-pub const ALL: [&str; 9] = [
-    "Pod",
-    "ReplicationController",
-    "Service",
-    "DaemonSet",
-    "Deployment",
-    "ReplicaSet",
-    "StatefulSet",
-    "CronJob",
-    "Job",
-];
-
-/// Kinds that are spelt right even when the cell has none, each with its short name.
-const WELL_KNOWN: &[(&str, Option<&str>)] = &[
-    ("CellClock", None),
-    ("CellConfig", None),
-    ("CellHealth", None),
-    ("ClusterIP", None),
-    ("ClusterNodePort", None),
-    ("ClusterRole", None),
-    ("ClusterRoleBinding", None),
-    ("ConfigMap", Some("cm")),
-    ("ControllerRevision", None),
-    ("Credential", None),
-    ("CronJob", Some("cj")),
-    ("CustomResourceDefinition", Some("crd")),
-    ("DaemonSet", Some("ds")),
-    ("Deployment", Some("deploy")),
-    ("EndpointList", None),
-    ("Endpoints", Some("ep")),
-    ("Gateway", Some("gtw")),
-    ("HorizontalPodAutoscaler", Some("hpa")),
-    ("Ingress", Some("ing")),
-    ("Job", None),
-    ("Lease", None),
-    ("LimitRange", Some("limits")),
-    ("Namespace", Some("ns")),
-    ("NetworkPolicy", Some("netpol")),
-    ("Node", Some("no")),
-    ("NodeSubnet", None),
-    ("PersistentVolume", Some("pv")),
-    ("PersistentVolumeClaim", Some("pvc")),
-    ("Pod", Some("po")),
-    ("PodDisruptionBudget", Some("pdb")),
-    ("PodGroup", Some("pg")),
-    ("PriorityClass", Some("pc")),
-    ("ReplicaSet", Some("rs")),
-    ("ReplicationController", Some("rc")),
-    ("ResourceQuota", Some("quota")),
-    ("ResourceRecommendation", None),
-    ("Role", None),
-    ("RoleBinding", None),
-    ("RulesVersion", None),
-    ("Scheduler", None),
-    ("Secret", None),
-    ("Service", Some("svc")),
-    ("ServiceAccount", Some("sa")),
-    ("StatefulSet", Some("sts")),
-    ("StorageClass", Some("sc")),
-    ("VerticalPodAutoscaler", Some("vpa")),
-];
+fn well_known_kinds() -> impl Iterator<Item = &'static Kind> {
+    registered().filter(|kind| kind.is_well_known)
+}
 
 /// Returns the message for a word that means no kind.
 pub fn unknown(word: &str) -> String {
     let typed = normalised(word);
-    let spellings = WELL_KNOWN.iter().flat_map(|(kind, _)| [kind.to_lowercase(), plural(&kind.to_lowercase())]);
+    let spellings = well_known_kinds().flat_map(|kind| [kind.name.to_lowercase(), kind.plural()]);
     let nearest = spellings.map(|spelling| (strsim::osa_distance(&typed, &spelling), spelling)).min();
     let remedy = match nearest {
         Some((distance, spelling)) if distance <= 1 + typed.len() / 6 => format!("did you mean {spelling}?"),
@@ -80,7 +22,8 @@ pub fn unknown(word: &str) -> String {
     format!("the cell knows no kind {word:?} and has no object of it; {remedy}")
 }
 
-/// In lower case, and without the API group that `deployments.apps` has. `jobs.batch.volcano.sh` is `volcanojob`.
+/// Returns the word in lower case and without its API group, so that `deployments.apps` becomes `deployments`.
+/// Another project's kind gets the name that it is stored under: `jobs.batch.volcano.sh` becomes `volcanojob`.
 pub fn normalised(word: &str) -> String {
     let word = word.to_lowercase();
     let (noun, rest) = word.split_once('.').unwrap_or((&word, ""));
@@ -89,24 +32,20 @@ pub fn normalised(word: &str) -> String {
     spelt_as(noun).and_then(|kind| renamed(kind, group)).map_or(noun.into(), |kind| kind.to_lowercase())
 }
 
-/// The kind that `word` means in every cell.
+/// Returns the kind that `word` means in every cell.
 pub fn well_known(word: &str) -> Option<&'static str> {
     spelt_as(&normalised(word))
 }
 
-pub(crate) fn is_well_known(kind: &str) -> bool {
-    WELL_KNOWN.iter().any(|(known, _)| *known == kind)
-}
 
 fn spelt_as(noun: &str) -> Option<&'static str> {
     let singulars = singulars(noun);
-    let is_meant = |kind: &str, short: Option<&str>| {
-        singulars.iter().any(|singular| kind.eq_ignore_ascii_case(singular) || short == Some(singular))
-    };
-    WELL_KNOWN.iter().find(|(kind, short)| is_meant(kind, *short)).map(|(kind, _)| *kind)
+    let is_named = |kind: &Kind, name: &str| kind.name.eq_ignore_ascii_case(name) || kind.short_names.contains(&name);
+    well_known_kinds().find(|kind| singulars.iter().any(|name| is_named(kind, name))).map(|kind| kind.name)
 }
 
-/// The word itself, and all that it could be the plural of. None is empty, which in a query would mean every kind.
+/// Returns the word itself, and every word that it could be the plural of. It leaves out the empty word, which in a
+/// query would mean every kind.
 pub fn singulars(word: &str) -> Vec<String> {
     let stems = [("s", ""), ("es", ""), ("ies", "y")].into_iter();
     let stems = stems.filter_map(|(end, instead)| Some(format!("{}{instead}", word.strip_suffix(end)?)));

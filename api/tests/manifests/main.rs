@@ -1,0 +1,10 @@
+//! The manifest reader and validation, through their public API.
+
+mod corpus;
+mod fixture;
+mod random;
+mod reading;
+mod refusals;
+mod secrets;
+mod validation;
+mod warnings;
