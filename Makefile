@@ -14,7 +14,7 @@ dist: build
 
 test: lint
 	@scripts/last-release
-	cargo test --locked --workspace
+	scripts/test
 	$(MAKE) --jobs 2 --output-sync test-cgroup-v2 test-systemd
 
 # Each boots an emulated machine, which takes one core.

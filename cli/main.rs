@@ -1,7 +1,6 @@
 //! The `omega` command.
 
 mod arguments;
-mod audit;
 mod bench;
 mod console;
 mod credential;
@@ -133,7 +132,7 @@ impl Command {
     fn wants_one_thread(&self) -> bool {
         match self {
             Command::Scheduler(_) => true,
-            Command::Bench(bench) => bench.wants_one_thread(),
+            Command::Bench(bench) => bench.workload.wants_one_thread(),
             _ => false,
         }
     }

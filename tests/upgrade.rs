@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::harness::manifests::{config_map, deployment, fake_node, gang, idle, job, pod, with};
+use crate::harness::manifests::{config_map, deployment, fake_node, gang, idle, job, pod, script, with};
 use crate::harness::members::{Members, free_address};
 use crate::harness::tools::tool;
 use crate::harness::writers::Writers;
@@ -95,18 +95,43 @@ fn serve_this_build(cell: &Cell, line: &str) -> Process {
     part
 }
 
+fn this_build(cell: &Cell, line: &str, input: &str) -> Outcome {
+    Process::start(cell.command_of(Path::new(THIS_BUILD), line), input).finish()
+}
+
 fn await_newest_rules(cell: &Cell) {
     let is_newest = |version: &Value| version["spec"]["version"] == omega_cell::RULES_VERSION;
     eventually("the rules are raised", || cell.list("get rulesversion").iter().any(is_newest).then_some(()));
 }
 
-/// Runs this build's controllers and schedulers. They must make a new pod, and replace none of the `running` ones.
-fn assert_work_goes_on(cell: &Cell, running: &BTreeSet<(String, String)>) {
-    let _parts = ["controllers", "scheduler batch", "scheduler service"].map(|line| serve_this_build(cell, line));
+/// Runs this build's controllers and schedulers, and returns them. They must make a new pod, and replace none of the
+/// `running` ones.
+fn assert_work_goes_on(cell: &Cell, running: &BTreeSet<(String, String)>) -> [Process; 3] {
+    let parts = ["controllers", "scheduler batch", "scheduler service"].map(|line| serve_this_build(cell, line));
     cell.ok(&format!("--config ann.conf scale deployment/web --replicas 4 -n {NAMESPACE}"));
-    cell.ok(&format!("rollout status deployment/web -n {NAMESPACE}"));
+    this_build(cell, &format!("rollout status deployment/web -n {NAMESPACE}"), "").success();
     let now = running_pods(cell);
     assert!(now.is_superset(running) && now.len() == running.len() + 1, "{running:?} became {now:?}");
+    parts
+}
+
+/// Starts an Indexed Job and a StatefulSet of two real processes each, in the namespace `name`. Each process notes its
+/// host name and its index in the file `name` when it starts.
+fn start_processes(cell: &Cell, name: &str) {
+    let notes = cell.path(name);
+    let path = cell
+        .write(&format!("{name}.sh"), &format!("echo $HOSTNAME:$JOB_COMPLETION_INDEX >> {notes:?}; exec sleep 600"));
+    let set = with(deployment("set", 2, with(script(&path, 1), "restartPolicy", "Always")), "kind", "StatefulSet");
+    let indexed = with(job("indexed", 2, 2, script(&path, 1)), "spec.completionMode", "Indexed");
+    cell.apply(&in_namespace(name, [set, indexed]));
+    eventually("the processes start", || (started_processes(cell, name).len() == 4).then_some(()));
+}
+
+fn started_processes(cell: &Cell, name: &str) -> Vec<String> {
+    let notes = std::fs::read_to_string(cell.path(name)).unwrap_or_default();
+    let mut lines = Vec::from_iter(notes.lines().map(String::from));
+    lines.sort();
+    lines
 }
 
 #[test]
@@ -158,6 +183,8 @@ fn three_members_of_the_last_release_upgrade_one_at_a_time_under_writes() {
     members.launch = |cell, id| cell.command_of(Path::new(THIS_BUILD), &format!("store --data data/store-{id}"));
     let mut old_parts = ["controllers", "scheduler batch", "scheduler service"].map(|line| cell.serve(line));
     fill(&cell);
+    let old_agent = cell.serve("agent --stop-pods --data agent --name real");
+    start_processes(&cell, "before");
     // This keeps the writers' pods from filling the nodes.
     cell.apply(&[
         json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q"}, "spec": {"hard": {"pods": 2}}}),
@@ -192,6 +219,16 @@ fn three_members_of_the_last_release_upgrade_one_at_a_time_under_writes() {
     cell.apply(&in_namespace("later", [deployment("api", 1, idle(1))]));
     cell.ok("rollout status deployment/api -n later");
     assert!(old_parts.iter_mut().all(|part| !part.has_ended()));
+    start_processes(&cell, "between");
+
+    // The agent goes next, and takes over the processes of the old one.
+    old_agent.kill();
+    let agent = serve_this_build(&cell, "agent --stop-pods --data agent --name real");
     drop(old_parts);
-    assert_work_goes_on(&cell, &running);
+    let _parts = assert_work_goes_on(&cell, &running);
+    start_processes(&cell, "after");
+    for name in ["before", "between", "after"] {
+        assert_eq!(started_processes(&cell, name), ["indexed-0:0", "indexed-1:1", "set-0:", "set-1:"], "{name}");
+    }
+    drop(agent);
 }

@@ -41,7 +41,7 @@ fn a_pending_pod_gets_every_cause_and_a_placed_one_its_scores() {
     assert_eq!((&causes(0)[0]["short"], &causes(0)[0]["inTheWay"]["name"]), (&json!("500m"), &json!("hog")));
 
     cell.apply(&[ssd(fake_node("n4", 4)), ssd(fake_node("n5", 4))]);
-    let added = cell.json("get node n4")["metadata"]["generation"].as_u64().unwrap();
+    let added = cell.list("txn list --object node/n4")[0]["revision"].as_u64().unwrap();
     cell.ok("wait pod/p --for=placed");
     let placement = &cell.json("why p")["placement"];
     let (planned_on, revision) = (placement["plannedOn"].as_u64().unwrap(), placement["revision"].as_u64().unwrap());

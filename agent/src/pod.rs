@@ -176,7 +176,8 @@ impl LocalPod {
             let members = self.members().filter(move |(container, _)| container.role == role);
             members.map(|(container, history)| history.exit().filter(|exit| !exit.leads_to_restart(container.restart)))
         };
-        last_exits(ContainerRole::Init).flatten().any(|exit| !exit.succeeded()) || last_exits(ContainerRole::Main).all(|it| it.is_some())
+        last_exits(ContainerRole::Init).flatten().any(|exit| !exit.succeeded())
+            || last_exits(ContainerRole::Main).all(|it| it.is_some())
     }
 
     /// Whether every main container has exited with 0, be it only when it was told to stop.

@@ -42,7 +42,9 @@ impl fmt::Display for HostAccess {
             HostAccess::Namespace => "a namespace of the host",
             HostAccess::Port => "a port of the host",
             HostAccess::CallToHost => "a probe or hook that names a host",
-            HostAccess::Unreadable => "a pod spec with a field of the wrong type, which cannot be checked for host access",
+            HostAccess::Unreadable => {
+                "a pod spec with a field of the wrong type, which cannot be checked for host access"
+            }
         })
     }
 }
@@ -74,7 +76,8 @@ fn in_pod_spec(json: &Value) -> Option<HostAccess> {
             find_access(&spec, &ephemeral.unwrap_or_default()).or(is_host_volume(json).then_some(HostAccess::Mount))
         }
         // What can be read of it may give a more telling answer.
-        _ => find_access(&PodSpec::from_json(json), &read_leniently::<Vec<_>>(ephemeral)).or(Some(HostAccess::Unreadable)),
+        _ => find_access(&PodSpec::from_json(json), &read_leniently::<Vec<_>>(ephemeral))
+            .or(Some(HostAccess::Unreadable)),
     }
 }
 

@@ -1,10 +1,14 @@
 //! Objects and refusals as JSON, in the shape that `kubectl` users expect.
 
-use omega_cell::{Marks, Object, Placement, Refusal, Spec, Stamp, Status, format_quantity, format_time};
+use omega_cell::{Marks, Object, Owner, Placement, Refusal, Spec, Stamp, Status, format_quantity, format_time};
 use serde_json::{Value, json};
 
 use crate::apply::stated_annotations;
-use crate::network;
+use crate::hostname::add_hostname;
+use crate::{kinds, network};
+
+/// The finalizer that a pod is shown with until its Job has counted it.
+pub const UNCOUNTED_FINALIZER: &str = "omega/uncounted";
 
 /// The object as a manifest with its status. A pod shows `spec.nodeName` and `status.phase`, and a Service
 /// the `spec.clusterIP` and node ports that it was given.
@@ -19,16 +23,13 @@ use crate::network;
 pub fn object_to_json(object: &Object) -> Value {
     let parts = object.parts();
     let mut manifest = spec_to_json(&parts.spec);
-    manifest["kind"] = json!(parts.key.kind);
-    let written = [&parts.spec.stamp, &parts.status.stamp].into_iter();
-    let written = written.chain(object.placement().map(|placement| &placement.stamp));
-    let last_written = written.chain(object.stop().map(|stop| &stop.stamp)).map(Stamp::revision).max();
+    manifest["kind"] = json!(parts.key.kind_without_group());
     let mut metadata = json!({
         "name": parts.key.name,
         "uid": parts.uid.to_string(),
         "creationTimestamp": format_time(parts.created.time()),
-        "generation": parts.spec.stamp.revision(),
-        "resourceVersion": last_written.unwrap_or_default().to_string(),
+        "generation": object.generation(),
+        "resourceVersion": object.modified().to_string(),
     });
     if !parts.key.namespace.is_empty() {
         metadata["namespace"] = json!(parts.key.namespace);
@@ -41,6 +42,11 @@ pub fn object_to_json(object: &Object) -> Value {
     if object.is_pod() {
         let hold = parts.marks.hold.clone().filter(|_| object.held_node().is_some());
         merge(&mut manifest, marks_to_json(&Marks { hold, ..parts.marks.clone() }));
+        if object.is_uncounted() {
+            let finalizers = object.finalizers().iter().map(|name| name.as_str()).chain([UNCOUNTED_FINALIZER]);
+            manifest["metadata"]["finalizers"] = finalizers.collect();
+        }
+        add_hostname(object, &mut manifest["spec"]);
         merge(&mut manifest, placement_to_json(object.placement()));
         merge(
             &mut manifest,
@@ -76,14 +82,31 @@ pub fn spec_to_json(spec: &Spec) -> Value {
             metadata[field] = json!(labels);
         }
     }
-    if let Some(owner) = &spec.owner {
-        let reference =
-            json!({"kind": owner.kind, "name": owner.name, "uid": owner.uid.to_string(), "controller": true});
-        metadata["ownerReferences"] = json!([reference]);
+    if !spec.finalizers().is_empty() {
+        metadata["finalizers"] = json!(spec.finalizers());
+    }
+    let controller = spec.owner.iter().map(|owner| reference_to_json(owner, true, true));
+    let others = spec.other_owners().iter().map(|other| reference_to_json(&other.owner, false, other.blocks_deletion));
+    let references = Vec::from_iter(controller.chain(others));
+    if !references.is_empty() {
+        metadata["ownerReferences"] = references.into();
     }
     let mut manifest = Value::Object(spec.body.parse().unwrap_or_default());
     manifest["metadata"] = metadata;
     manifest
+}
+
+fn reference_to_json(owner: &Owner, is_controller: bool, blocks_deletion: bool) -> Value {
+    let mut reference = json!({"kind": owner.kind, "name": owner.name, "uid": owner.uid.to_string()});
+    if let Some(kind) = kinds::find(&owner.kind) {
+        reference["apiVersion"] = json!(kind.preferred_version());
+    }
+    for (field, is_set) in [("controller", is_controller), ("blockOwnerDeletion", blocks_deletion)] {
+        if is_set {
+            reference[field] = json!(true);
+        }
+    }
+    reference
 }
 
 pub fn status_to_json(status: &Status) -> Value {
@@ -112,7 +135,7 @@ pub fn marks_to_json(marks: &Marks) -> Value {
         manifest["status"]["hold"] = json!({"nodeUid": node.to_string(), "until": format_time(hold.until)});
     }
     if marks.uncounted {
-        manifest["metadata"]["finalizers"] = json!(["omega/uncounted"]);
+        manifest["metadata"]["finalizers"] = json!([UNCOUNTED_FINALIZER]);
     }
     manifest
 }

@@ -6,6 +6,7 @@
 pub mod apply;
 pub mod autoscaling;
 pub mod host_access;
+pub mod hostname;
 pub mod job;
 pub mod json;
 pub mod kinds;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 pub use omega_cell::allowance::EvictionAllowance;
 use omega_cell::priority_limit::{PriorityLimit, PriorityRequest};
-use omega_cell::{CellState, Key, Object, Stage, Uid,};
+use omega_cell::{CellState, Key, Object, Stage, Uid};
 pub use omega_cell::{Portion, node_named_by};
 use serde_json::Value;
 
@@ -33,7 +33,6 @@ pub fn is_orphaning(object: &Object) -> bool {
 pub fn predecessor_names(annotation: &str) -> impl Iterator<Item = &str> {
     annotation.split(',').map(str::trim).filter(|name| !name.is_empty())
 }
-
 
 /// The number of a ReplicaSet or a ControllerRevision in its owner's history.
 pub fn revision_of(object: &Object) -> u64 {
@@ -151,4 +150,15 @@ mod tests {
             assert_eq!(may, expected, "{earlier} under {present}");
         }
     }
+}
+
+/// Returns the draft that takes from `object` the owners for which `is_released` holds.
+pub fn without_owners(object: &Object, is_released: impl Fn(Uid) -> bool) -> omega_cell::Draft {
+    let mut draft = omega_cell::Draft::from(object);
+    draft.owner.take_if(|owner| is_released(owner.uid));
+    let others = Vec::from_iter(object.other_owners().iter().filter(|other| !is_released(other.owner.uid)).cloned());
+    if others.len() < object.other_owners().len() {
+        draft.other_owners = Some(others);
+    }
+    draft
 }

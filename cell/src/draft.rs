@@ -60,7 +60,8 @@ pub struct Draft {
 
 /// Whether objects of this kind live in a namespace. Unknown kinds do, unless their name starts with `Cluster`.
 ///
-/// A kind that is written with its API group, such as `Widget.example.com`, has the scope that its definition gives it.
+/// A kind that is written with its API group, such as `Widget.example.com`, may have either scope, and counts
+/// as namespaced here.
 ///
 /// ```
 /// use omega_client::is_namespaced;
@@ -90,7 +91,8 @@ pub fn is_namespaced(kind: &str) -> bool {
         kind::STORAGE_CLASS,
         "ValidatingWebhookConfiguration",
     ];
-    !(CELL_WIDE.contains(&kind) || kind.strip_prefix("Cluster").is_some_and(|rest| !rest.is_empty()))
+    kind.contains('.')
+        || !(CELL_WIDE.contains(&kind) || kind.strip_prefix("Cluster").is_some_and(|rest| !rest.is_empty()))
 }
 
 const SUFFIX_CHARS: usize = 5;

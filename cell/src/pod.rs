@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use crate::affinity::{Constraint, constraints};
 use crate::fields::{Checked, Invalid, choice, count, each, field, text};
-use crate::host_access::items;
 use crate::labels::check_name;
+use crate::lists::items;
 use crate::node_filter::{NodeConstraints, NodeTerm, preferred_terms};
 use crate::pod_resources::PodResources;
 use crate::ports::host_ports;

@@ -6,8 +6,9 @@ use std::fmt;
 
 use serde_json::Value;
 
+use crate::lists::containers_of;
 use crate::priority::AskedPriority;
-use crate::{Body, CellState, Key, Name, Object, containers_of, kind, quoted};
+use crate::{Body, CellState, Key, Name, Object, kind, quoted};
 
 /// What a pod, or one template of pods, says of its priority.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

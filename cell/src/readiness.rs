@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::Object;
-use crate::host_access::items;
+use crate::lists::items;
 
 impl Object {
     /// Completes a status that the pod's node is about to report. It keeps the stored conditions of the pod's gates,

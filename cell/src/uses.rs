@@ -6,10 +6,10 @@ use std::hash::{Hash, Hasher};
 use serde_json::Value;
 
 use crate::fields::{Checked, Invalid, each, field, text};
-use crate::host_access::{containers_of, items};
 use crate::kind::{CONFIG_MAP, SECRET, VOLUME_CLAIM};
 use crate::labels::check_name;
 use crate::limits::MAX_VOLUME_CLAIMS;
+use crate::lists::{containers_of, items};
 use crate::{Key, Name, Object};
 
 /// Each list is in order and has no repeats. All are in the pod's namespace.

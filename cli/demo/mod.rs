@@ -18,9 +18,9 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use self::report::{Process, Race, Report};
-use crate::audit::audit;
 use crate::output::{self, Encoding};
 use crate::serve::{Parts, Policy, agent_options};
+use omega_bench::audit::audit;
 
 const NODES: u64 = 20;
 const CPUS_PER_NODE: u64 = 8;

@@ -7,9 +7,9 @@ use omega_core::{CellState, Entry, Refusal, Revision, Stamp, format_quantity, ki
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::audit::Audit;
 use crate::output::Table;
 use crate::output::text::{plain, printable};
+use omega_bench::audit::Audit;
 
 pub struct Report {
     pub race: Race,

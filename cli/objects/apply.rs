@@ -1,13 +1,13 @@
 //! `omega apply`.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
-use omega_api::kinds::is_workload;
 use omega_api::apply::{self, Action, Applied, Autoscalers, File, Part, Version};
 use omega_api::autoscaling::HORIZONTAL;
+use omega_api::kinds::is_workload;
 use omega_api::workload;
 use omega_core::{CellState, Client, Draft, Key, Object, Query, Refusal, Role, kind};
 use omega_inspect::why::cell_with_stand_ins;
@@ -36,8 +36,9 @@ pub struct Apply {
 
 impl Apply {
     pub async fn run(self, config: Option<&Path>) -> Result<()> {
-        let mut inputs = self.files.read()?;
+        let manifests = self.files.read()?;
         let client = connect(config).await?;
+        let mut inputs = manifests.for_cell(&client).await?;
         if self.dry_run.is_some_and(|mode| mode != "none") {
             inputs.extend(missing_namespaces(&client, &Vec::from_iter(&inputs)).await?);
             return dry_run(&client, &Vec::from_iter(&inputs), self.output).await;
@@ -97,10 +98,14 @@ async fn commit(client: &Client, inputs: &[Input], done: &mut Vec<Applied>) -> R
     }
 }
 
-/// Reads only the objects that the inputs name, and the autoscalers if they could matter.
+/// Reads only the objects that the inputs name, their owners, and the autoscalers if they could matter.
 async fn plan_from_store(client: &Client, inputs: &[&Input]) -> Result<Vec<Part>> {
     let named = inputs.iter().filter(|input| !input.draft.generate_name).map(|input| input.draft.key.clone());
-    let found = Selection::of_keys(named).fetch(client).await?.objects;
+    let owners = inputs.iter().flat_map(|input| {
+        input.owner_references.iter().flatten().flat_map(|owner| owner.possible_keys(&input.draft.key.namespace))
+    });
+    let owners: BTreeSet<Key> = owners.collect();
+    let found = Selection::of_keys(named.chain(owners)).fetch(client).await?.objects;
     let has_workloads = found.iter().any(|object| is_workload(&object.key().kind));
     let autoscalers = if has_workloads { client.list(Query::kind(HORIZONTAL)).await?.0 } else { Vec::new() };
     let existing: HashMap<&Key, &Object> = found.iter().map(|object| (object.key(), object)).collect();
@@ -132,7 +137,12 @@ pub async fn missing_namespaces(client: &Client, inputs: &[&Input]) -> Result<Ve
     inputs.iter().for_each(|input| _ = used.remove(&input.draft.key));
     let input = |key: Key| {
         let origin = used.get(&key)?.to_string();
-        Some(Input { draft: Draft::new(key, json!({"apiVersion": "v1"})), version: Version::ANY, origin })
+        Some(Input {
+            draft: Draft::new(key, json!({"apiVersion": "v1"})),
+            version: Version::ANY,
+            owner_references: None,
+            origin,
+        })
     };
     Ok(found.missing.into_iter().filter_map(input).collect())
 }
@@ -175,7 +185,14 @@ fn plan<'a>(
     autoscalers: impl Iterator<Item = &'a Object>,
     existing: impl Fn(&Key) -> Option<&'a Object>,
 ) -> Result<Vec<Part>> {
-    let files: Vec<File> = inputs.iter().map(|input| File { draft: &input.draft, version: &input.version }).collect();
+    let files: Vec<File> = inputs
+        .iter()
+        .map(|input| File {
+            draft: &input.draft,
+            version: &input.version,
+            owner_references: input.owner_references.as_deref(),
+        })
+        .collect();
     let in_files = inputs.iter().map(|input| (&input.draft.key, &input.draft.body));
     let autoscalers = Autoscalers::among(autoscalers.map(|it| (it.key(), it.body())).chain(in_files));
     apply::plan_files(&files, &autoscalers, existing)

@@ -7,8 +7,8 @@ use omega_api::autoscaling::vertical::Vertical;
 use omega_api::autoscaling::{
     HORIZONTAL, MEASURED, VERTICAL, autoscalers_of, lasting_containers, name_of, request_of, target_of,
 };
-use omega_api::manifest;
 use omega_api::json::items;
+use omega_api::manifest;
 use omega_core::{CellState, Object, Timestamp};
 use serde_json::{Value, json};
 

@@ -1,8 +1,8 @@
 //! The table that each kind is shown in.
 
+use omega_api::json::items;
 use omega_api::kinds::is_workload;
 use omega_api::model::{CommonStatus, ObjectTemplate, PodSpec, PodStatus};
-use omega_api::json::items;
 use omega_core::{CellState, Labels, Node, Object, Resources, Timestamp, is_gpu};
 use serde_json::Value;
 

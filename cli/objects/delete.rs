@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use clap::{ArgAction, Args, ValueEnum};
 use omega_api::workload;
-use omega_core::{Client, Group, Object, Query, Revision, Rule, Uid, kind};
+use omega_core::{CellState, Client, Group, Object, Query, Revision, Rule, Uid, kind};
 use tokio::time::timeout;
 
 use super::bulk::commit_each;
@@ -79,8 +79,10 @@ impl Delete {
             let selection = selection.resolve(&client, self.ignore_not_found).await?;
             (client, selection)
         } else {
-            let selection = self.selection_in_files()?;
-            (connect(config).await?, selection)
+            let (manifests, _) = files::read(&self.files, self.recursive, self.selection.namespace.as_deref())?;
+            let client = connect(config).await?;
+            let selection = selection_of(manifests.for_cell(&client).await?);
+            (client, selection)
         };
         let planned_on = client.revision().await?;
         let found = selection.fetch(&client).await?;
@@ -110,6 +112,7 @@ impl Delete {
         // Only these outlive their deletion.
         let may_linger = |it: &Object| {
             [kind::POD, kind::NAMESPACE, kind::VOLUME_CLAIM, kind::VOLUME].contains(&it.key().kind.as_str())
+                || !it.finalizers().is_empty()
         };
         if self.wait && awaited.iter().any(may_linger) {
             self.await_removal(&client, &awaited, visible_at).await?;
@@ -162,15 +165,6 @@ impl Delete {
         Ok(())
     }
 
-    fn selection_in_files(&self) -> Result<Selection> {
-        let (inputs, _) = files::read(&self.files, self.recursive, self.selection.namespace.as_deref())?;
-        let (generated, named): (Vec<_>, Vec<_>) = inputs.into_iter().partition(|input| input.draft.generate_name);
-        for input in generated {
-            output::warning(format!("{}: an object with a generateName is skipped; delete it by name", input.origin));
-        }
-        Ok(Selection::of_keys(named.into_iter().map(|input| input.draft.key)))
-    }
-
     /// As with kubectl, a negative period means the pod's own.
     fn grace(&self) -> Option<Duration> {
         self.grace_period.and_then(|seconds| u64::try_from(seconds).ok()).map(Duration::from_secs)
@@ -204,9 +198,20 @@ impl Delete {
             }
             let left = pods.iter().filter(|object| mirror.cell().object(object.uid()).is_some()).count();
             let (pods, patience) = (counted(left, "pod"), age(patience));
-            output::note(format!("waiting up to {patience} for {pods} to stop; --wait=false does not wait"));
+            let awaited = match finalized(mirror.cell(), objects).filter(|_| left == 0) {
+                Some(object) => format!("the finalizers of {}", object.key()),
+                None => format!("{pods} to stop"),
+            };
+            output::note(format!("waiting up to {patience} for {awaited}; --wait=false does not wait"));
         }
         waiter.keep(client, &mut mirror, patience).await.map_err(|error| {
+            if let Some(object) = finalized(mirror.cell(), objects) {
+                let (key, finalizers) = (object.key(), object.finalizers().join(", "));
+                return anyhow!(
+                    "{error}\nthe deletion stands: {key} goes once its finalizers ({finalizers}) have been removed; if \
+                     no controller will do that, apply it with `finalizers: []`"
+                );
+            }
             if objects.iter().any(|it| it.key().kind == kind::VOLUME && mirror.cell().object(it.uid()).is_some()) {
                 return anyhow!(
                     "{error}\nthe deletion stands: a volume goes with its claim, which `omega get pv` names"
@@ -223,4 +228,17 @@ impl Delete {
             )
         })
     }
+}
+
+fn selection_of(inputs: Vec<files::Input>) -> Selection {
+    let (generated, named): (Vec<_>, Vec<_>) = inputs.into_iter().partition(|input| input.draft.generate_name);
+    for input in generated {
+        output::warning(format!("{}: an object with a generateName is skipped; delete it by name", input.origin));
+    }
+    Selection::of_keys(named.into_iter().map(|input| input.draft.key))
+}
+
+/// Returns the first of the deleted `objects` that a finalizer still keeps in the cell.
+fn finalized<'a>(cell: &'a CellState, objects: &[Object]) -> Option<&'a Object> {
+    objects.iter().filter_map(|object| cell.object(object.uid())).find(|object| !object.finalizers().is_empty())
 }

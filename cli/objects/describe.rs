@@ -4,9 +4,11 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::Args;
-use omega_api::model::{CommonStatus, Condition, ContainerRole, ContainerState, ObjectTemplate, PodScheduling, PodSpec, PodStatus};
 use omega_api::apply::stated_annotations;
 use omega_api::kinds;
+use omega_api::model::{
+    CommonStatus, Condition, ContainerRole, ContainerState, ObjectTemplate, PodScheduling, PodSpec, PodStatus,
+};
 use omega_api::{manifest, workload};
 use omega_core::{CellState, Node, Object, Timestamp, format_quantity, format_time, is_gpu, now};
 use omega_inspect::why::{Explainer, pods_behind};
@@ -194,7 +196,11 @@ fn envelope(sheet: &mut Sheet, object: &Object, now: Timestamp) {
     } else {
         sheet.facts("Annotations", pairs(&annotations).map(|pair| shortened(&pair, MAX_ANNOTATION_CHARS)));
     }
-    sheet.facts("Owner", object.owner().map(|owner| format!("{}/{}", owner.kind.to_lowercase(), owner.name)));
+    sheet.facts("Owner", object.owners().map(|owner| format!("{}/{}", owner.kind.to_lowercase(), owner.name)));
+    sheet.facts("Finalizers", object.finalizers().iter().map(ToString::to_string));
+    if object.submitter() != created.author() {
+        sheet.fact("Submitted by", object.submitter().to_string());
+    }
     if !policies::is_built_in(object) {
         sheet.fact("Created", format!("{} ago, {}", age(now.since(created.time())), written(created)));
     }
@@ -287,8 +293,10 @@ fn containers(sheet: &mut Sheet, spec: &PodSpec, status: &PodStatus) {
     for (role, container) in spec.containers_with_roles() {
         let mut facts = Sheet::default();
         facts.fact("Image", if container.is_host_process() { "none: a host process" } else { &container.image });
-        let quoted = |word: &String| if word.is_empty() || word.contains(' ') { format!("{word:?}") } else { word.clone() };
-        facts.fact("Command", container.command.iter().chain(&container.args).map(quoted).collect::<Vec<_>>().join(" "));
+        let quoted =
+            |word: &String| if word.is_empty() || word.contains(' ') { format!("{word:?}") } else { word.clone() };
+        facts
+            .fact("Command", container.command.iter().chain(&container.args).map(quoted).collect::<Vec<_>>().join(" "));
         facts.fact("Requests", amounts(container.resources.written_requests()));
         facts.fact("Limits", amounts(container.resources.written_limits()));
         if let Some(own) = status.container(&container.name) {
@@ -310,7 +318,8 @@ fn amounts(written: Vec<(&str, String)>) -> String {
 }
 
 fn state(state: &ContainerState) -> String {
-    let at = |word: &str, time: &Option<String>| time.as_ref().map(|time| format!(" {word} {time}")).unwrap_or_default();
+    let at =
+        |word: &str, time: &Option<String>| time.as_ref().map(|time| format!(" {word} {time}")).unwrap_or_default();
     if let Some(ended) = &state.terminated {
         let code = ended.exit_code.map(|code| format!(" with exit code {code}")).unwrap_or_default();
         format!("Terminated{}{code}{}", ended.because(), at("at", &ended.finished_at))

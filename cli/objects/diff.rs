@@ -18,7 +18,14 @@ use crate::output::{self, Encoding, Sheet};
 use crate::txn::edit_line;
 
 /// What a manifest states outside its body. The cell writes the rest.
-const STATED: [&str; 4] = ["metadata.labels", "metadata.annotations", "status.allocatable", "status.capacity"];
+const STATED: [&str; 6] = [
+    "metadata.finalizers",
+    "metadata.ownerReferences",
+    "metadata.labels",
+    "metadata.annotations",
+    "status.allocatable",
+    "status.capacity",
+];
 
 #[derive(Args)]
 pub struct Diff {
@@ -40,8 +47,9 @@ impl Diff {
 
     /// Says whether anything differs.
     async fn compare(self, config: Option<&Path>) -> Result<bool> {
-        let mut inputs = self.files.read()?;
+        let manifests = self.files.read()?;
         let client = connect(config).await?;
+        let mut inputs = manifests.for_cell(&client).await?;
         inputs.extend(missing_namespaces(&client, &Vec::from_iter(&inputs)).await?);
         let (inputs, mirror) = (Vec::from_iter(&inputs), client.mirror().await?);
         let (before, mut after, mut changed) = (mirror.cell(), TestCell::copy_of(mirror.cell(), now()), Vec::new());

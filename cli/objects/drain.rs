@@ -83,8 +83,7 @@ impl Drain {
 
     /// As with kubectl, what cannot be had back goes only when asked for.
     fn check_losses<'a>(&self, pods: impl Iterator<Item = &'a Object>) -> Result<()> {
-        let has_data =
-            |pod: &Object| PodSpec::of(pod).volumes.iter().any(|volume| volume.empty_dir.is_some());
+        let has_data = |pod: &Object| PodSpec::of(pod).volumes.iter().any(|volume| volume.empty_dir.is_some());
         let losses = pods.filter(|pod| pod.is_active() && !is_daemon(pod)).filter_map(|pod| match pod.owner() {
             None if !self.force => Some(format!("no workload would replace {}; --force evicts it anyway", pod.key())),
             _ if !self.delete_emptydir_data && has_data(pod) => {

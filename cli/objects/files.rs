@@ -7,8 +7,10 @@ use std::{fs, io};
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use omega_api::apply::Version;
-use omega_api::manifest::{self, Document, Warning};
-use omega_core::{Draft, Key};
+use omega_api::kinds::Definitions;
+use omega_api::manifest::{self, Document, OwnerReference, Warning};
+use omega_core::{Client, Draft, Key};
+use omega_inspect::kinds;
 
 use super::selection::DEFAULT_NAMESPACE;
 
@@ -28,25 +30,63 @@ pub struct FileArgs {
 }
 
 impl FileArgs {
-    /// Prints the warnings.
-    pub fn read(&self) -> Result<Vec<Input>> {
-        let (inputs, warnings) = read(&self.files, self.recursive, self.namespace.as_deref())?;
+    /// Reads the files, and prints their warnings.
+    pub fn read(&self) -> Result<Manifests> {
+        let (manifests, warnings) = read(&self.files, self.recursive, self.namespace.as_deref())?;
         warnings.iter().for_each(crate::output::warning);
-        Ok(inputs)
+        Ok(manifests)
     }
 }
 
-/// An object from a file.
+/// An object from a file, with the key that it has in the cell.
 pub struct Input {
     pub draft: Draft,
     pub version: Version,
-    /// `file:line`.
+    pub owner_references: Option<Vec<OwnerReference>>,
+    /// Its place, as `file:line`.
     pub origin: String,
 }
 
+/// The objects in some files, each with its place as `file:line`.
+pub struct Manifests(Vec<(Document, String)>);
+
+impl Manifests {
+    /// Gives the objects of custom kinds their keys, which depend on the definitions in the cell.
+    pub async fn for_cell(mut self, client: &Client) -> Result<Vec<Input>> {
+        if self.0.iter().any(|(document, _)| Definitions::bear_on(&document.draft)) {
+            kinds::definitions(client).await?.assign_keys(self.0.iter_mut().map(|(document, _)| document));
+            let problems = self.duplicates(|_| String::new());
+            if !problems.is_empty() {
+                bail!(problems.join("\n"));
+            }
+        }
+        let input = |(Document { draft, resource_version, uid, owner_references, .. }, origin)| Input {
+            draft,
+            version: Version { resource_version, uid },
+            owner_references,
+            origin,
+        };
+        Ok(self.0.into_iter().map(input).collect())
+    }
+
+    /// Returns a problem for each object that has the key and the group of an earlier one.
+    fn duplicates(&self, group_of: impl Fn(&Document) -> String) -> Vec<String> {
+        let mut origins: HashMap<(&Key, String), &str> = HashMap::new();
+        let mut problems = Vec::new();
+        for (document, origin) in self.0.iter().filter(|(document, _)| !document.draft.generate_name) {
+            let key = &document.draft.key;
+            if let Some(first) = origins.insert((key, group_of(document)), origin) {
+                problems
+                    .push(format!("{origin}: metadata.name: {key} is also defined at {first}; rename or remove one"));
+            }
+        }
+        problems
+    }
+}
+
 /// Reads every file, so that a failure lists all that is wrong with them.
-pub fn read(paths: &[PathBuf], is_recursive: bool, namespace: Option<&str>) -> Result<(Vec<Input>, Vec<Warning>)> {
-    let (mut inputs, mut warnings, mut problems) = (Vec::new(), Vec::new(), Vec::new());
+pub fn read(paths: &[PathBuf], is_recursive: bool, namespace: Option<&str>) -> Result<(Manifests, Vec<Warning>)> {
+    let (mut manifests, mut warnings, mut problems) = (Manifests(Vec::new()), Vec::new(), Vec::new());
     let default_namespace = namespace.unwrap_or(DEFAULT_NAMESPACE);
     for path in paths.iter().map(|path| files_at(path, is_recursive)).collect::<Result<Vec<_>>>()?.concat() {
         let (source, manifest) = match path.to_str() {
@@ -55,22 +95,22 @@ pub fn read(paths: &[PathBuf], is_recursive: bool, namespace: Option<&str>) -> R
         };
         let Ok(manifest) = manifest.map_err(|error| problems.push(error.to_string())) else { continue };
         warnings.extend(manifest.warnings);
-        for Document { draft, line, namespace_given, resource_version, uid, .. } in manifest.documents {
-            let (origin, own) = (format!("{source}:{line}"), &draft.key.namespace);
-            if let Some(asked) = namespace.filter(|asked| namespace_given && own != asked) {
+        for document in manifest.documents {
+            let (origin, own) = (format!("{source}:{}", document.line), &document.draft.key.namespace);
+            if let Some(asked) = namespace.filter(|asked| document.namespace_given && own != asked) {
                 problems.push(format!("{origin}: metadata.namespace: it is {own}, and -n says {asked}; drop one"));
             }
-            inputs.push(Input { draft, version: Version { resource_version, uid }, origin });
+            manifests.0.push((document, origin));
         }
     }
-    problems.extend(duplicates(&inputs));
+    problems.extend(manifests.duplicates(Document::custom_group));
     if !problems.is_empty() {
         bail!(problems.join("\n"));
     }
     // What is said of a kind is true of it in every file.
     let mut said = HashSet::new();
     warnings.retain(|warning: &Warning| warning.field != "kind" || said.insert(warning.problem.clone()));
-    Ok((inputs, warnings))
+    Ok((manifests, warnings))
 }
 
 /// The file itself, or a folder's manifests in order of name.
@@ -100,12 +140,4 @@ fn files_at(path: &Path, is_recursive: bool) -> Result<Vec<PathBuf>> {
     }
     files.sort();
     Ok(files)
-}
-
-fn duplicates(inputs: &[Input]) -> impl Iterator<Item = String> {
-    let mut origins: HashMap<&Key, &str> = HashMap::new();
-    inputs.iter().filter(|input| !input.draft.generate_name).filter_map(move |Input { draft, origin, .. }| {
-        let first = origins.insert(&draft.key, origin)?;
-        Some(format!("{origin}: metadata.name: {} is also defined at {first}; rename or remove one", draft.key))
-    })
 }

@@ -2,8 +2,8 @@
 
 use std::str::FromStr;
 
-use omega_api::model::{CommonStatus, Condition, Conditions};
 use omega_api::kinds::JOB;
+use omega_api::model::{CommonStatus, Condition, Conditions};
 use omega_api::workload::{claim_users, pods_at};
 use omega_core::{CellState, Object, Stage, kind};
 use omega_inspect::display::workload::remarks;
@@ -131,7 +131,6 @@ impl Goal {
         }
     }
 }
-
 
 /// The state of a pod, the end of a Job, or the pod that holds a workload back.
 pub fn standing(object: &Object, conditions: &[Condition], cell: &CellState) -> Option<String> {

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use anyhow::{Result, bail};
 use omega_api::apply::{Load, lost_a_race};
-use omega_api::workload::{ORPHANING_ANNOTATION, is_orphaning};
+use omega_api::workload::{ORPHANING_ANNOTATION, is_orphaning, without_owners};
 use omega_core::{Client, Draft, Group, Object, Uid};
 
 use super::bulk::commit_each;
@@ -43,7 +43,8 @@ async fn release_and_delete(
                 deleted.insert(uid);
                 continue;
             };
-            let children: Vec<&Object> = cell.children(uid).all().filter_map(|child| cell.object(child)).collect();
+            let children: Vec<&Object> =
+                cell.children(uid).all().chain(cell.dependents(uid)).filter_map(|child| cell.object(child)).collect();
             if let Some(group) = at_once(owner, &children).filter(|_| children.is_empty() || !marked.contains(&uid)) {
                 groups.push(group);
                 purposes.push((uid, true));
@@ -81,10 +82,8 @@ async fn release_and_delete(
     }
 }
 
-fn release(group: Group, child: &Object) -> Group {
-    let mut draft = Draft::from(child);
-    draft.owner = None;
-    group.if_spec_unchanged(child).update(child.uid(), draft)
+fn release(group: Group, child: &Object, owner: &Object) -> Group {
+    group.if_spec_unchanged(child).update(child.uid(), without_owners(child, |uid| uid == owner.uid()))
 }
 
 /// Returns the group that releases the children and deletes their owner, unless it would be too large.
@@ -93,7 +92,11 @@ fn at_once(owner: &Object, children: &[&Object]) -> Option<Group> {
         return None;
     }
     // A controller that makes a child writes the status, so none can be missed.
-    let group = children.iter().copied().fold(Group::new().if_status_unchanged(owner), release).delete(owner.uid());
+    let group = children
+        .iter()
+        .copied()
+        .fold(Group::new().if_status_unchanged(owner), |group, child| release(group, child, owner))
+        .delete(owner.uid());
     let mut load = Load::default();
     load.add(&group);
     (!load.is_past_a_limit()).then_some(group)
@@ -102,7 +105,7 @@ fn at_once(owner: &Object, children: &[&Object]) -> Option<Group> {
 /// Returns the group that marks the owner or, once that is done, a group for each child.
 fn next_steps(owner: &Object, children: &[&Object]) -> Vec<Group> {
     if is_orphaning(owner) {
-        return children.iter().map(|child| release(Group::new(), child)).collect();
+        return children.iter().map(|child| release(Group::new(), child, owner)).collect();
     }
     let mut draft = Draft::from(owner);
     draft.annotations = draft.annotations.with(ORPHANING_ANNOTATION, "true");

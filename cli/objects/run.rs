@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
-use omega_api::model::{PodStatus, Terminated};
 use omega_api::json::object_to_json;
 use omega_api::manifest;
+use omega_api::model::{PodStatus, Terminated};
 use omega_core::logs::LogOptions;
 use omega_core::{Client, Draft, Group, Mirror, Object, Phase, Query, Rule, Selector, kind};
 use serde_json::{Map, Value, json};

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashSet};
 
 use anyhow::{Result, bail};
 use clap::Args;
-use omega_api::kinds::{names_in_all, well_known};
-use omega_core::{CellState, Client, Key, Name, Object, Query, Revision, Selector, is_namespaced, kind};
+use omega_api::kinds::{StoredKind, names_in_all, well_known};
+use omega_core::{CellState, Client, Key, Name, Object, Query, Revision, Selector, kind};
 
 use crate::output;
 use crate::output::text::plural;
@@ -114,7 +114,7 @@ impl Target {
         if well_known(&target.0.kind) != Some(kind) {
             return Err(usage(format!("{word:?} is not a {}", kind.to_lowercase())));
         }
-        Ok(target.of_kind(kind).0)
+        Ok(target.of_kind(&StoredKind::named(kind)).0)
     }
 
     /// Replaces the word for the kind with the kind. An unknown one is an error.
@@ -128,8 +128,8 @@ impl Target {
         Ok(self.of_kind(&kind_or_guess(client, &self.0.kind).await?).0)
     }
 
-    fn of_kind(&self, kind: &str) -> Target {
-        Target(Key::new(kind, if is_namespaced(kind) { &self.0.namespace } else { "" }, &self.0.name))
+    fn of_kind(&self, kind: &StoredKind) -> Target {
+        Target(Key::new(&kind.name, if kind.is_namespaced { &self.0.namespace } else { "" }, &self.0.name))
     }
 
     fn matches(&self, key: &Key) -> bool {
@@ -140,14 +140,14 @@ impl Target {
     }
 }
 
-async fn kind_or_guess(client: &Client, word: &str) -> Result<String> {
+async fn kind_or_guess(client: &Client, word: &str) -> Result<StoredKind> {
     Ok(kinds::find(client, word).await?.unwrap_or_else(|| {
         output::warning(kinds::unknown(word));
         let mut kind = word.to_owned();
         if let Some(first) = kind.get_mut(..1) {
             first.make_ascii_uppercase();
         }
-        kind
+        StoredKind::named(&kind)
     }))
 }
 

@@ -1,7 +1,7 @@
 //! The statuses of objects: the library's words for them, and what only the cell knows of them.
 
-use omega_api::json::object_to_json;
 use omega_api::json::items;
+use omega_api::json::object_to_json;
 use omega_core::{CellState, Object, format_quantity};
 pub use omega_inspect::display::status::*;
 use serde_json::{Value, json};

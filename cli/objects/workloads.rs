@@ -1,7 +1,9 @@
 //! What `get` and `describe` show of each kind of workload.
 
 use omega_api::kinds::{DAEMON_SET, DEPLOYMENT, JOB, STATEFUL_SET};
-use omega_api::model::{Conditions, CronJobSpec, CronJobStatus, JobSpec, JobStatus, Replicas, ReplicatedSpec, Strategy};
+use omega_api::model::{
+    Conditions, CronJobSpec, CronJobStatus, JobSpec, JobStatus, Replicas, ReplicatedSpec, Strategy,
+};
 use omega_api::workload::{history, revision_of};
 use omega_core::{CellState, Object, Timestamp};
 

@@ -12,9 +12,9 @@ use omega_core::{Config, SchedulerFlags};
 use omega_schedulers::{Batch, Service};
 use serde_json::json;
 
-use crate::bench::{SLOW, Slow};
 use crate::connect;
 use crate::output::{self, Encoding};
+use omega_bench::{SLOW, Slow};
 
 #[derive(Subcommand)]
 pub enum Scheduler {

@@ -15,27 +15,6 @@ use omega_store::{Store, StoreOptions};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Policy {
-    /// Packs tightly and decides fast
-    Batch,
-    /// Spreads replicas and weighs more nodes
-    Service,
-}
-
-impl Policy {
-    pub fn named(name: &str) -> Option<Policy> {
-        Policy::value_variants().iter().copied().find(|policy| policy.name() == name)
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Policy::Batch => "batch",
-            Policy::Service => "service",
-        }
-    }
-}
-
 /// The defaults of an agent whose supervisors are the small program beside this one, or else this one.
 pub fn agent_options(folder: &Path) -> Result<AgentOptions> {
     let program = std::env::current_exe().context("cannot find this program's own file")?;

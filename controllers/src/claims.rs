@@ -21,7 +21,13 @@ pub struct Claims {
 
 impl Claims {
     pub fn new(owner_kind: &'static str, child_kind: &'static str) -> Claims {
-        Claims { owner_kind, child_kind, selectors: HashMap::new(), orphans: BTreeSet::new(), unsettled: HashSet::new() }
+        Claims {
+            owner_kind,
+            child_kind,
+            selectors: HashMap::new(),
+            orphans: BTreeSet::new(),
+            unsettled: HashSet::new(),
+        }
     }
 
     /// Returns the owners that the change gives something to do.
@@ -42,7 +48,8 @@ impl Claims {
         let (namespace, uid) = (&owner.key().namespace, owner.uid());
         let selectors = self.selectors.entry(namespace.clone()).or_default();
         // An empty selector would adopt the whole namespace.
-        match ReplicatedSpec::of(owner).selector(self.owner_kind).ok().filter(|selector| exists && !selector.is_empty()) {
+        match ReplicatedSpec::of(owner).selector(self.owner_kind).ok().filter(|selector| exists && !selector.is_empty())
+        {
             Some(selector) => {
                 Vec::from_iter((selectors.insert(uid, selector.clone()) != Some(selector)).then_some(uid))
             }

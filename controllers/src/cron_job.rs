@@ -6,14 +6,17 @@
 use std::iter::successors;
 use std::time::Duration;
 
-use omega_api::model::{ConcurrencyPolicy, Condition, Conditions, CronJobSpec, CronJobStatus, JobStatus, ObjectReference, ObjectTemplate, ObservedSchedule};
-use omega_api::kinds::{CRON_JOB, JOB};
 use omega_api::Schedule;
+use omega_api::kinds::{CRON_JOB, JOB};
+use omega_api::model::{
+    ConcurrencyPolicy, Condition, Conditions, CronJobSpec, CronJobStatus, JobStatus, ObjectReference, ObjectTemplate,
+    ObservedSchedule,
+};
 use omega_core::limits::MAX_NAME_BYTES;
 use omega_core::{Controller, Draft, Invalid, Key, Object, Pass, Stage, Timestamp, format_time};
-use serde_json::{ json};
+use serde_json::json;
 
-use crate::workload::{blocked, cannot_create, check_creation, name_with, parse_time,};
+use crate::workload::{blocked, cannot_create, check_creation, name_with, parse_time};
 
 const TIME_ANNOTATION: &str = "batch.kubernetes.io/cronjob-scheduled-timestamp";
 /// Skipped starts are counted one by one, and only this far.
@@ -35,6 +38,9 @@ impl Controller for CronJob {
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
+        if crate::workload::is_deleted(pass.object()) {
+            return;
+        }
         let (cron_job, cell, now) = (pass.object(), pass.cell(), pass.now());
         let spec = CronJobSpec::of(cron_job);
         let mut status = CronJobStatus::of(cron_job);
@@ -47,11 +53,14 @@ impl Controller for CronJob {
         let jobs = pass.children().at(Stage::Other).filter_map(|job| cell.object(job));
         let jobs: Vec<(&Object, JobStatus)> = jobs.map(|job| (job, JobStatus::of(job))).collect();
         let ended_as = |ending: Option<&str>| {
-            let own = jobs.iter().filter(|(_, status)| status.conditions.job_ending().map(|it| it.kind.as_str()) == ending);
+            let own =
+                jobs.iter().filter(|(_, status)| status.conditions.job_ending().map(|it| it.kind.as_str()) == ending);
             Vec::from_iter(own.map(|(job, _)| *job))
         };
         let mut surplus = Vec::new();
-        for (ending, kept) in [("Complete", spec.successful_jobs_history_limit()), ("Failed", spec.failed_jobs_history_limit())] {
+        for (ending, kept) in
+            [("Complete", spec.successful_jobs_history_limit()), ("Failed", spec.failed_jobs_history_limit())]
+        {
             surplus.extend(ended_as(Some(ending)).into_iter().rev().skip(kept as usize));
         }
         let successes = jobs.iter().filter_map(|(_, status)| status.completion_time.clone());
@@ -59,7 +68,8 @@ impl Controller for CronJob {
         status.last_successful_time = successes.filter(|time| !is_far_ahead(time, now)).max();
 
         let active = ended_as(None);
-        status.active = active.iter().map(|job| ObjectReference { kind: JOB.into(), name: job.name().to_string() }).collect();
+        status.active =
+            active.iter().map(|job| ObjectReference { kind: JOB.into(), name: job.name().to_string() }).collect();
         // The schedule waits for the next pass, so that no pass deletes a Job twice.
         if !surplus.is_empty() {
             surplus.iter().all(|job| pass.delete(job.uid()));
@@ -91,15 +101,20 @@ fn is_edited(cron_job: &Object) -> bool {
 }
 
 /// Returns the present schedule, with the time since which it has been in force.
-fn observe_schedule(cron_job: &Object, spec: &CronJobSpec, before: Option<ObservedSchedule>, now: Timestamp) -> ObservedSchedule {
-        let schedule = spec.schedule.clone();
-        let time_zone = spec.time_zone.clone();
-        let since = match before {
-            Some(before) if (&before.schedule, &before.time_zone) == (&schedule, &time_zone) => before.since_unix_ms,
-            None if !is_edited(cron_job) => cron_job.created().time(),
-            _ => cron_job.spec_stamp().time(),
-        };
-        ObservedSchedule { schedule, time_zone, since_unix_ms: since.min(now) }
+fn observe_schedule(
+    cron_job: &Object,
+    spec: &CronJobSpec,
+    before: Option<ObservedSchedule>,
+    now: Timestamp,
+) -> ObservedSchedule {
+    let schedule = spec.schedule.clone();
+    let time_zone = spec.time_zone.clone();
+    let since = match before {
+        Some(before) if (&before.schedule, &before.time_zone) == (&schedule, &time_zone) => before.since_unix_ms,
+        None if !is_edited(cron_job) => cron_job.created().time(),
+        _ => cron_job.spec_stamp().time(),
+    };
+    ObservedSchedule { schedule, time_zone, since_unix_ms: since.min(now) }
 }
 
 fn follow_schedule(
@@ -162,13 +177,13 @@ fn follow_schedule(
 }
 
 /// Counts skipped starts. The condition tells of the latest skip, and stays until there is another.
-    fn report_skipped(status: &mut CronJobStatus, skipped: &[Timestamp], why: &str) {
-        let Some(first) = skipped.first() else { return };
-        let count =
-            if skipped.len() >= MAX_COUNTED { format!("at least {MAX_COUNTED}") } else { skipped.len().to_string() };
-        let message = format!("skipped {count} of its starts, from {} on; the last because {why}", format_time(*first));
-        status.skipped_starts = status.skipped_starts.saturating_add(skipped.len() as u64);
-        status.conditions = vec![Condition::new("StartsSkipped", true, "MissedSchedule", &message)];
+fn report_skipped(status: &mut CronJobStatus, skipped: &[Timestamp], why: &str) {
+    let Some(first) = skipped.first() else { return };
+    let count =
+        if skipped.len() >= MAX_COUNTED { format!("at least {MAX_COUNTED}") } else { skipped.len().to_string() };
+    let message = format!("skipped {count} of its starts, from {} on; the last because {why}", format_time(*first));
+    status.skipped_starts = status.skipped_starts.saturating_add(skipped.len() as u64);
+    status.conditions = vec![Condition::new("StartsSkipped", true, "MissedSchedule", &message)];
 }
 
 fn job_at(cron_job: &Object, template: &ObjectTemplate, time: Timestamp) -> Draft {

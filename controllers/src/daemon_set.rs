@@ -4,15 +4,15 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use omega_api::model::{CommonStatus, DaemonSetStatus, ReplicatedSpec, Strategy, StrategyType, defaults};
 use omega_api::kinds::DAEMON_SET;
+use omega_api::model::{CommonStatus, DaemonSetStatus, ReplicatedSpec, Strategy, StrategyType, defaults};
 use omega_core::{CellState, Controller, Delta, Draft, Name, Node, Object, Pass, TaintEffect, Template, Uid, kind};
-use serde_json::{ json};
+use serde_json::json;
 
 use crate::claims::Claims;
 use crate::failure::EndedPods;
 use crate::revisions::{self, HASH_LABEL};
-use crate::workload::{append, blocked, cannot_create, create_pods, entry, is_available, pod_from,};
+use crate::workload::{append, blocked, cannot_create, create_pods, entry, is_available, pod_from};
 
 /// As in Kubernetes, a daemon comes to a node that is cordoned or short, and stays on a silent one.
 const TOLERATED: [(&str, &str); 5] = [
@@ -70,12 +70,15 @@ impl Controller for DaemonSet {
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
+        if crate::workload::is_deleted(pass.object()) {
+            return;
+        }
         let Some(selector) = self.0.settle(pass, |pod| node_of(pod).is_some()) else { return };
         let (set, cell, spec) = (pass.object(), pass.cell(), ReplicatedSpec::of(pass.object()));
         let pods = Vec::from_iter(pass.children().all().filter_map(|it| cell.object(it)).filter(|it| it.is_pod()));
         let hash = revisions::record(pass, &spec, pods.iter().filter_map(|pod| pod.labels().get(HASH_LABEL)));
         let model = daemon_pod(set, &spec, &hash);
-        let observed_generation = set.spec_stamp().revision().0;
+        let observed_generation = set.generation();
         let template = match model.template() {
             Ok(template) => template,
             Err(invalid) => {
@@ -98,7 +101,10 @@ impl Controller for DaemonSet {
                 misplaced += 1;
             }
         }
-        by_node.values().flat_map(|on_node| on_node.new.into_iter().chain(on_node.old)).all(|it| pass.delete(it.pod.uid()));
+        by_node
+            .values()
+            .flat_map(|on_node| on_node.new.into_iter().chain(on_node.old))
+            .all(|it| pass.delete(it.pod.uid()));
 
         let on = |node: &Name| {
             let mut pod = model.clone();
@@ -186,7 +192,8 @@ fn roll<'a>(pass: &mut Pass, strategy: &Strategy, by_node: &[(&'a Name, NodePods
     let max_unavailable = strategy.max_unavailable().unwrap_or(defaults::DAEMON_SET_MAX_UNAVAILABLE).rounded_up(nodes);
     let mut allowance = match max_surge {
         0 => max_unavailable.max(1).saturating_sub(count(|it| !it.any(|it| it.is_available))),
-        _ => max_surge.saturating_sub(count(|on_node| on_node.old.is_some() && (on_node.new.is_some() || on_node.is_busy))),
+        _ => max_surge
+            .saturating_sub(count(|on_node| on_node.old.is_some() && (on_node.new.is_some() || on_node.is_busy))),
     };
     let mut vacancies = Vec::new();
     for (node, on_node) in by_node {

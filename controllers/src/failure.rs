@@ -5,9 +5,9 @@ use std::time::Duration;
 use omega_api::job::{DISRUPTION_TARGET, retry_delay};
 use omega_api::model::{Condition, Conditions, FailureStreak, PodStatus};
 use omega_api::text::age;
-use omega_core::{Object, Pass, Phase, StopReason,};
+use omega_core::{Object, Pass, Phase, StopReason};
 
-use crate::workload::{ has_come, has_passed};
+use crate::workload::{has_come, has_passed};
 
 /// The reasons with which an agent reports pods that ended because their node did, or ran short.
 const NODE_FAULTS: [&str; 3] = ["NodeShutdown", "ContainerStatusUnknown", "Evicted"];
@@ -26,7 +26,6 @@ pub fn is_disrupted(pod: &Object, pod_status: &PodStatus) -> bool {
     let is_evicted = pod.stop().is_some_and(|stop| stop.reason != StopReason::Deleted);
     is_evicted || pod_status.reason.as_deref().is_some_and(|reason| NODE_FAULTS.contains(&reason))
 }
-
 
 /// Deletes the ended pods of a ReplicaSet, a StatefulSet or a DaemonSet, later each time that they keep failing.
 pub struct EndedPods {

@@ -13,9 +13,9 @@ use omega_core::{
     Uid, format_time, kind,
 };
 use serde::{Deserialize, Serialize};
-use serde_json::{ json};
+use serde_json::json;
 
-use crate::workload::{ has_come};
+use crate::workload::has_come;
 
 // These four are Kubernetes' defaults.
 const DEFAULT_TOLERATION: Duration = Duration::from_secs(300);

@@ -6,12 +6,12 @@ use std::iter::repeat_n;
 
 use omega_api::model::{ReplicaSetStatus, ReplicatedSpec};
 use omega_core::{CellState, Controller, Delta, Object, Pass, Stage, Uid, kind};
-use serde_json::{ json};
+use serde_json::json;
 
 use crate::claims::Claims;
 use crate::failure::EndedPods;
 use crate::shrink::{MAX_RANKED, least_missed};
-use crate::workload::{active, active_count, cannot_create, create_pods, is_available, pod_from,};
+use crate::workload::{active, active_count, cannot_create, create_pods, is_available, pod_from};
 
 const COST_ANNOTATION: &str = "controller.kubernetes.io/pod-deletion-cost";
 
@@ -41,6 +41,9 @@ impl Controller for ReplicaSet {
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
+        if crate::workload::is_deleted(pass.object()) {
+            return;
+        }
         let Some(selector) = self.claims.settle(pass, |_| true) else { return };
         let (set, cell, children) = (pass.object(), pass.cell(), pass.children());
         let spec = ReplicatedSpec::of(set);
@@ -68,7 +71,7 @@ impl Controller for ReplicaSet {
         let mut conditions = Vec::from_iter(failure.as_ref().map(cannot_create));
         let failure_streak = ended_pods.report(&mut conditions);
         pass.set_status(json!(ReplicaSetStatus {
-            observed_generation: set.spec_stamp().revision().0,
+            observed_generation: set.generation(),
             replicas,
             ready_replicas: children.count(Stage::Ready) as u64,
             available_replicas: available as u64,

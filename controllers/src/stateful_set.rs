@@ -6,20 +6,21 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use omega_api::model::{Condition, ObjectTemplate, PodManagementPolicy, ReplicatedSpec, StatefulSetStatus, StrategyType, defaults};
 use omega_api::kinds::STATEFUL_SET;
+use omega_api::model::{
+    Condition, ObjectTemplate, PodManagementPolicy, ReplicatedSpec, StatefulSetStatus, StrategyType, defaults,
+};
 use omega_api::workload::may_revive_in;
 use omega_core::limits::MAX_REPLICAS;
 use omega_core::{CellState, Controller, Delta, Draft, Key, Object, Pass, Selector, Uid, kind};
-use serde_json::{ json};
+use serde_json::json;
 
 use crate::claims::Claims;
 use crate::failure::EndedPods;
 use crate::revisions::{self, HASH_LABEL};
 use crate::stranded::{owners_of_stopping, stranded};
 use crate::volume_claims::{VolumeClaims, possible_sets};
-use crate::workload::{blocked, cannot_create, create_pods, entry, is_available, pod_from,};
-
+use crate::workload::{blocked, cannot_create, create_pods, entry, is_available, pod_from};
 
 pub struct StatefulSet(Claims);
 
@@ -76,11 +77,15 @@ impl Controller for StatefulSet {
             kind::VOLUME_CLAIM => possible_sets(&key.name).collect(),
             _ => Vec::new(),
         };
-        let sets = names.into_iter().filter_map(|set| cell.get(&Key::new(STATEFUL_SET, &key.namespace, set))).map(Object::uid);
+        let sets =
+            names.into_iter().filter_map(|set| cell.get(&Key::new(STATEFUL_SET, &key.namespace, set))).map(Object::uid);
         self.0.notice(delta).into_iter().chain(sets).chain(owners_of_stopping(delta, cell)).collect()
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
+        if crate::workload::is_deleted(pass.object()) {
+            return;
+        }
         let set = pass.object();
         let Some(selector) = self.0.settle(pass, |pod| ordinal(set, pod).is_some()) else { return };
         let spec = ReplicatedSpec::of(set);
@@ -104,7 +109,13 @@ impl Controller for StatefulSet {
 }
 
 impl<'a> Roll<'a> {
-    fn survey<'p: 'a>(pass: &mut Pass<'p>, spec: &'a ReplicatedSpec, current: Option<String>, volumes: VolumeClaims<'a>, selector: Selector) -> Roll<'a> {
+    fn survey<'p: 'a>(
+        pass: &mut Pass<'p>,
+        spec: &'a ReplicatedSpec,
+        current: Option<String>,
+        volumes: VolumeClaims<'a>,
+        selector: Selector,
+    ) -> Roll<'a> {
         let (set, cell) = (pass.object(), pass.cell());
         let mut members = BTreeMap::new();
         for pod in pass.children().all().filter_map(|pod| cell.object(pod)) {
@@ -192,12 +203,13 @@ impl<'a> Roll<'a> {
 
     fn member_pod(&self, set: &Object, mut template: ObjectTemplate, hash: &str, ordinal: u64) -> Draft {
         let name = format!("{}-{ordinal}", set.name());
-        *entry(&mut template.json, &["spec", "hostname"]) = json!(name);
+        crate::workload::remove_hostname(&mut template);
         if let Some(service) = &self.spec.service_name {
             *entry(&mut template.json, &["spec", "subdomain"]) = json!(service);
         }
         self.volumes.mount(&mut template.json, &name);
         let mut pod = pod_from(set, &template);
+        omega_api::hostname::set_hostname(&mut pod, &name);
         pod.labels = (pod.labels.with(HASH_LABEL, hash).with("statefulset.kubernetes.io/pod-name", &name))
             .with("apps.kubernetes.io/pod-index", &ordinal.to_string());
         (pod.key.name, pod.generate_name) = (name.into(), false);
@@ -244,7 +256,7 @@ impl<'a> Roll<'a> {
         let is_done = [updated, ready, self.members.len() as u64] == [self.wanted.end - self.wanted.start; 3];
         let current = if is_done { &self.update } else { &self.current };
         StatefulSetStatus {
-            observed_generation: set.spec_stamp().revision().0,
+            observed_generation: set.generation(),
             replicas: self.members.len() as u64,
             ready_replicas: ready,
             available_replicas: count(&|it| it.is_available),

@@ -8,7 +8,7 @@ use omega_api::model::{ClaimRetention, ObjectTemplate, ReplicatedSpec};
 use omega_core::{CellState, Draft, Invalid, Key, Object, Owner, Pass, Stage, kind};
 use serde_json::{Value, json};
 
-use crate::workload::{append, check_creation, entry,};
+use crate::workload::{append, check_creation, entry};
 
 pub struct VolumeClaims<'a> {
     set: &'a Object,

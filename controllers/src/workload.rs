@@ -23,6 +23,17 @@ pub fn active(children: &Children) -> impl Iterator<Item = Uid> {
     ACTIVE.into_iter().flat_map(|stage| children.at(stage).rev())
 }
 
+/// Whether the workload has been deleted and only a finalizer keeps it. It then makes and adopts nothing more.
+pub fn is_deleted(workload: &Object) -> bool {
+    workload.stop().is_some()
+}
+
+/// Removes the host name from a template whose pods each get their own.
+pub fn remove_hostname(template: &mut ObjectTemplate) {
+    if let Some(spec) = template.json.get_mut("spec").and_then(serde_json::Value::as_object_mut) {
+        spec.remove("hostname");
+    }
+}
 
 /// Makes a pod of `workload` from its template. The spec is copied as JSON, with every field that it has.
 pub fn pod_from(workload: &Object, template: &ObjectTemplate) -> Draft {
@@ -127,13 +138,10 @@ pub fn has_come(pass: &mut Pass, time: Timestamp) -> bool {
     time <= pass.now()
 }
 
-
-
 /// Reads what `format_time` wrote.
 pub fn parse_time(text: &str) -> Option<Timestamp> {
     Some(Timestamp(0) + humantime::parse_rfc3339(text).ok()?.duration_since(UNIX_EPOCH).ok()?)
 }
-
 
 /// The field at `path`, made if it is missing. Unlike indexing, it does not panic on a body of the wrong shape.
 pub fn entry<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Value {
@@ -157,7 +165,6 @@ pub fn name_with(stem: &str, suffix: &str, max_bytes: usize) -> String {
     let stem = &stem[..stem.floor_char_boundary(max_bytes.saturating_sub(suffix.len() + 1))];
     format!("{}-{suffix}", stem.trim_end_matches('.'))
 }
-
 
 /// Says on the workload why it gets no pods.
 pub fn cannot_create(invalid: &Invalid) -> Condition {

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use omega_api::model::CommonStatus;
 use omega_api::apply::Part;
+use omega_api::model::CommonStatus;
 use omega_cell::visibility::{hidden_key, pods_behind};
 use omega_cell::{CellState, Key, Name, Object, Phase, Refusal, Revision, Rule, Timestamp, Uid, kind};
 use omega_core::testing::{Member, TestCell};

@@ -1,36 +1,48 @@
 //! Finds the kind that a typed word means in one cell, which may have kinds of its own.
 
-use omega_api::kinds::{self, defined_by, normalised, singulars, well_known};
-use omega_core::{Client, Error, JournalQuery, Key, Query, Result, Role};
+use omega_api::kinds::{self, Definitions, StoredKind, normalised, noun_and_group, singulars, well_known};
+use omega_core::{Client, Error, JournalQuery, Key, Query, Result, Role, kind};
 
-/// The kind that `word` means, if it is well known, has or had objects in the cell, or is defined there.
-pub async fn find(client: &Client, word: &str) -> Result<Option<String>> {
-    let (typed, word) = (word, normalised(word));
-    if let Some(kind) = well_known(&word) {
-        return Ok(Some(kind.into()));
+/// Returns the kind that `word` means, if it is well known, is defined in the cell, or has or had objects there.
+pub async fn find(client: &Client, word: &str) -> Result<Option<StoredKind>> {
+    if let Some(kind) = well_known(word) {
+        return Ok(Some(StoredKind::named(kind)));
     }
-    for singular in singulars(&word) {
-        let (objects, _) = client.list(Query::kind(&singular)).await?;
+    let lower_case = word.to_lowercase();
+    let (noun, group) = noun_and_group(&lower_case);
+    let mut names = singulars(&normalised(word));
+    if !group.is_empty() {
+        if let Some(defined) = definitions(client).await?.find(noun, group) {
+            return Ok(Some(defined));
+        }
+        names.splice(..0, singulars(noun).iter().map(|singular| format!("{singular}.{group}")));
+    }
+    for name in &names {
+        let (objects, _) = client.list(Query::kind(name)).await?;
         // Two kinds may differ only in case, and then the one that was typed is meant.
-        let as_typed = objects.iter().find(|object| typed.starts_with(object.key().kind.as_str()));
+        let as_typed = objects.iter().find(|object| word.starts_with(object.key().kind.as_str()));
         if let Some(object) = as_typed.or(objects.first()) {
-            return Ok(Some(object.key().kind.to_string()));
+            return Ok(Some(StoredKind::of(object.key())));
         }
     }
-    let (definitions, _) = client.list(Query::kind("CustomResourceDefinition")).await?;
-    match definitions.iter().find_map(|definition| defined_by(definition, &word)) {
-        None if client.role() != Role::Agent => find_in_journal(client, &word).await,
+    match definitions(client).await?.find(noun, group) {
+        None if client.role() != Role::Agent => find_in_journal(client, &names).await,
         defined => Ok(defined),
     }
 }
 
-/// For a kind whose objects have all been deleted.
-async fn find_in_journal(client: &Client, word: &str) -> Result<Option<String>> {
-    for singular in singulars(word) {
-        let query = JournalQuery::default().object(&Key::new(&singular, "", "")).committed().newest_first().limit(1);
+/// Reads the cell's CustomResourceDefinitions.
+pub async fn definitions(client: &Client) -> Result<Definitions> {
+    Ok(Definitions::of(&client.list(Query::kind(kind::DEFINITION)).await?.0))
+}
+
+/// Finds a kind with one of these names whose objects have all been deleted.
+async fn find_in_journal(client: &Client, names: &[String]) -> Result<Option<StoredKind>> {
+    for name in names {
+        let query = JournalQuery::default().object(&Key::new(name, "", "")).committed().newest_first().limit(1);
         if let Some(entry) = client.journal(query).await?.next().await? {
             let mut keys = entry.groups().flat_map(|group| group.steps()).filter_map(|step| step.object);
-            return Ok(keys.find(|key| key.kind.eq_ignore_ascii_case(&singular)).map(|key| key.kind.to_string()));
+            return Ok(keys.find(|key| key.kind.eq_ignore_ascii_case(name)).map(StoredKind::of));
         }
     }
     Ok(None)

@@ -4,6 +4,7 @@
 
 pub mod policy;
 
+use clap::ValueEnum;
 use omega_core::{Plan, Scheduler};
 
 /// Shares the cell fairly between namespaces, and packs pods so that whole nodes stay free: [`policy::batch`].
@@ -31,5 +32,29 @@ pub struct Service;
 impl Scheduler for Service {
     fn schedule(&mut self, plan: &mut Plan) {
         policy::service(plan, |_, _, _| 0.0);
+    }
+}
+
+/// One of the two, as a command line names it.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Policy {
+    /// Packs tightly and decides fast
+    Batch,
+    /// Spreads replicas and weighs more nodes
+    Service,
+}
+
+impl Policy {
+    /// Returns the one with this name.
+    pub fn named(name: &str) -> Option<Policy> {
+        Policy::value_variants().iter().copied().find(|policy| policy.name() == name)
+    }
+
+    /// Returns its name, which is also its `schedulerName`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Policy::Batch => "batch",
+            Policy::Service => "service",
+        }
     }
 }

@@ -19,6 +19,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+pub use omega_skip::skip;
 pub use process::{Outcome, Process};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -52,14 +53,6 @@ pub fn in_time<T>(mut answer: impl FnMut() -> Option<T>) -> Option<T> {
 /// A number from the environment, by which a test is made longer than usual.
 pub fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
-}
-
-/// Says that a test cannot run here, or fails if every test must.
-pub fn skip(why: &str) {
-    assert!(std::env::var_os("OMEGA_NO_SKIP").is_none(), "OMEGA_NO_SKIP is set, and {why}");
-    // Not `eprintln!`, whose output the test runner hides when a test passes.
-    let notice = format!("skipped {}: {why}\n", std::thread::current().name().unwrap_or("a test"));
-    std::io::stderr().write_all(notice.as_bytes()).unwrap();
 }
 
 pub fn in_repository(path: &str) -> PathBuf {

@@ -14,8 +14,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use eviction::{Shortage, victim};
-use omega_api::model::ContainerRole;
 use free_resources::FreeResources;
+use omega_api::model::ContainerRole;
 pub use restart::back_off;
 use serde_json::Value;
 use status::Cause;

@@ -2,8 +2,11 @@
 //!
 //! Invariant: no status depends on the present time, so a pod in which nothing happens is never written again.
 
-use omega_api::model::{Condition, Conditions, ContainerRole, ContainerState, ContainerStatus, IpEntry, PodStatus, Running, Terminated, Waiting};
 use omega_api::job::DISRUPTION_TARGET;
+use omega_api::model::{
+    Condition, Conditions, ContainerRole, ContainerState, ContainerStatus, IpEntry, PodStatus, Running, Terminated,
+    Waiting,
+};
 use omega_api::text::plain;
 use serde_json::{Value, json};
 
@@ -49,7 +52,7 @@ impl Cause<'_> {
             ),
         };
         status.reason = Some(reason.into());
-    status.message = Some(message.into());
+        status.message = Some(message.into());
     }
 }
 
@@ -101,7 +104,8 @@ pub fn active(pod: &LocalPod, stopping: bool) -> Value {
         true => None,
         false => Some(("ContainersNotReady", trouble)),
     };
-    let has_run = pod.members().any(|(container, history)| container.role == ContainerRole::Main && history.current.is_some());
+    let has_run =
+        pod.members().any(|(container, history)| container.role == ContainerRole::Main && history.current.is_some());
     let mut status = pod_status(&pod.record.workload, if has_run { "Running" } else { "Pending" }, containers, unready);
     if let Some(StartBackoff { waiting_reason, .. }) =
         pod.containers.iter().find_map(|history| history.backoff.as_ref())
@@ -121,7 +125,8 @@ pub fn finished(pod: &LocalPod) -> Value {
     };
     let (record, containers) = (&pod.record, pod.members().map(describe).collect());
     // A sidecar is always stopped in the end, and how it takes that does not matter.
-    let mut exits = pod.members().filter(|(it, _)| it.role != ContainerRole::Sidecar).filter_map(|(_, history)| history.exit());
+    let mut exits =
+        pod.members().filter(|(it, _)| it.role != ContainerRole::Sidecar).filter_map(|(_, history)| history.exit());
     // As in Kubernetes, a pod that the cell stops is judged by its exit codes, and one that the node ends has failed.
     let is_ended_by_node = record.ending.is_some() || record.shut_down;
     if (pod.ran_its_course() && exits.clone().all(Exit::succeeded)) || (!is_ended_by_node && pod.has_exited_cleanly()) {
@@ -173,7 +178,12 @@ fn pod_status(
     }
 }
 
-fn container_status(container: &Container, history: &History, state: ContainerState, last: Option<&Exit>) -> ContainerStatus {
+fn container_status(
+    container: &Container,
+    history: &History,
+    state: ContainerState,
+    last: Option<&Exit>,
+) -> ContainerStatus {
     let ready = match container.role {
         ContainerRole::Init => history.exit().is_some_and(Exit::succeeded),
         ContainerRole::Sidecar | ContainerRole::Main => history.health().is_some_and(|health| health.ready),

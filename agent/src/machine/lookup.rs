@@ -1,16 +1,17 @@
 //! Finds the runs that a user's call is about.
 
-use omega_api::model::ContainerRole;
 use super::Machine;
 use crate::pod::{LocalPod, PodKey, Run, RunState};
 use crate::run_folder::RunFolder;
+use omega_api::model::ContainerRole;
 
 impl Machine {
     /// Without a name, the first main container.
     fn find(&self, key: &PodKey, container: Option<&str>) -> Result<(&LocalPod, usize, &Run), String> {
         let pod = self.pods.get(key).ok_or("the node has nothing of this pod: it has not started, or is long gone")?;
         let (workload, all) = (&pod.record.workload, &pod.record.workload.containers);
-        let Some(index) = all.iter().position(|it| container.map_or(it.role == ContainerRole::Main, |name| it.name == name))
+        let Some(index) =
+            all.iter().position(|it| container.map_or(it.role == ContainerRole::Main, |name| it.name == name))
         else {
             let names = Vec::from_iter(all.iter().map(|container| container.name.as_str())).join(", ");
             return Err(format!("name one of the containers of {}: {names}", workload.name()));

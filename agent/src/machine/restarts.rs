@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use omega_api::model::ContainerRole;
 use super::{Machine, warn_on_error};
 use crate::decide::Assignments;
 use crate::pod::{LocalPod, PodKey};
+use omega_api::model::ContainerRole;
 
 /// Names this run of the kernel.
 pub fn boot_id() -> Option<String> {

@@ -142,7 +142,8 @@ impl Machine {
 
     fn fetch(&mut self, key: &PodKey, index: usize, reader: Reader, wants_credential: bool, is_restart: bool) {
         let (spec, (logins, left_out)) = (&reader.workload.containers[index].spec, reader.logins());
-        let (images, reference, policy) = (self.images.clone(), spec.image.clone(), spec.image_pull_policy.map(pull_policy));
+        let (images, reference, policy) =
+            (self.images.clone(), spec.image.clone(), spec.image_pull_policy.map(pull_policy));
         let credential = wants_credential.then(|| (self.settings.credentials)(reader.workload.identity.uid));
         let previous = self.pods[key].containers[index].current.as_ref().and_then(|run| run.image.clone());
         let fetch = async move {

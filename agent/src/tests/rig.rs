@@ -74,8 +74,7 @@ pub fn announce(text: &str) {
 }
 
 fn skip<T>(why: &str) -> Option<T> {
-    assert!(std::env::var_os("OMEGA_NO_SKIP").is_none(), "OMEGA_NO_SKIP is set, but {why}");
-    announce(&format!("skipped, because {why}"));
+    omega_skip::skip(why);
     None
 }
 

@@ -24,7 +24,6 @@ pub fn relative_path(text: &str) -> Result<PathBuf, String> {
     Ok(path)
 }
 
-
 impl Reader<'_> {
     pub fn files(&self, volume: &Volume) -> Result<Files, String> {
         let (mut files, mut bytes) = (Files::new(), 0);

@@ -9,7 +9,7 @@ use omega_api::model::{Reference, ResourceReference, ValueSource};
 use omega_core::{Key, Labels, Object, Revision};
 use omega_images::Login;
 
-use super::{Container, ServiceLinks, Workload,};
+use super::{Container, ServiceLinks, Workload};
 use crate::room::Room;
 
 pub const CONFIG_MAP: &str = "ConfigMap";
@@ -149,7 +149,9 @@ impl Reader<'_> {
                 let limit = spec.resources.stated_limit(it)?.filter(|it| *it > 0).or(self.workload.spec.limit(it));
                 (limit.unwrap_or(self.allocatable.get(it)), it)
             }
-            Some(("requests", it)) => (spec.resources.stated_request(it)?.or(spec.resources.stated_limit(it)?).unwrap_or(0), it),
+            Some(("requests", it)) => {
+                (spec.resources.stated_request(it)?.or(spec.resources.stated_limit(it)?).unwrap_or(0), it)
+            }
             _ => return Err(format!("{:?} is not a resource, such as limits.cpu", reference.resource)),
         };
         let divisor = reference.divisor.amount(resource)?.filter(|divisor| *divisor > 0);

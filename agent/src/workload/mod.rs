@@ -17,7 +17,7 @@ mod unsupported;
 use std::time::Duration;
 
 use omega_api::model::{ContainerRole, ContainerSpec, PodSpec, RestartPolicy, defaults};
-use omega_core::{Object,};
+use omega_core::Object;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -100,7 +100,9 @@ impl Workload {
             address: address.into(),
             sandbox: Sandbox::Host,
         };
-        let workload = Workload::read(identity, &pod.body().to_value()["spec"], Room::of(pod.requests().iter()));
+        let mut spec = pod.body().to_value()["spec"].take();
+        omega_api::hostname::add_hostname(pod, &mut spec);
+        let workload = Workload::read(identity, &spec, Room::of(pod.requests().iter()));
         Workload { claims: Claims::of(pod), gpus: Gpus::of(pod), ..workload }
     }
 
@@ -154,7 +156,8 @@ impl Workload {
         let (mut lasting, mut peak) = (0_u64, 0);
         for (container, amount) in self.containers.iter().zip(amounts) {
             let together = lasting.saturating_add(amount);
-            (lasting, peak) = (if container.role == ContainerRole::Init { lasting } else { together }, peak.max(together));
+            (lasting, peak) =
+                (if container.role == ContainerRole::Init { lasting } else { together }, peak.max(together));
         }
         peak
     }
@@ -166,7 +169,12 @@ impl Workload {
 }
 
 impl Container {
-    fn read(spec: ContainerSpec, role: ContainerRole, restart: RestartPolicy, pod: &Identity) -> Result<Container, String> {
+    fn read(
+        spec: ContainerSpec,
+        role: ContainerRole,
+        restart: RestartPolicy,
+        pod: &Identity,
+    ) -> Result<Container, String> {
         if spec.is_host_process() && spec.command.is_empty() {
             return Err("it has neither a command nor an image".into());
         }

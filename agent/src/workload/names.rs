@@ -15,7 +15,6 @@ const MAX_NAMESERVERS: usize = 3;
 const MAX_SEARCHES: usize = 32;
 const LOCAL_HOSTS: &str = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback";
 
-
 #[derive(Default)]
 struct Resolver {
     nameservers: Vec<String>,

@@ -5,7 +5,7 @@ use std::ops::Range;
 use omega_api::model::{ContainerRole, Volume};
 use omega_core::WHOLE_DEVICE;
 
-use super::{Container, Workload,};
+use super::{Container, Workload};
 
 /// The kubelet's scores. Those of `Burstable` pods lie between the two.
 const GUARANTEED_SCORE: i32 = -997;
@@ -15,7 +15,6 @@ const NODE_CRITICAL_PRIORITY: i32 = 2_000_001_000;
 /// What container runtimes give.
 const DEFAULT_SHARED_MEMORY_BYTES: u64 = 64 << 20;
 const QOS_RESOURCES: [&str; 2] = ["cpu", "memory"];
-
 
 impl Container {
     fn request(&self, resource: &str) -> u64 {

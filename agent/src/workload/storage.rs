@@ -2,7 +2,7 @@
 
 use omega_core::format_quantity;
 
-use super::{Workload,};
+use super::Workload;
 
 const RESOURCE: &str = "ephemeral-storage";
 
@@ -43,7 +43,11 @@ impl Workload {
             limits.push((StoragePart::Volume(index), bytes));
         }
         let of_container = |container: &super::Container| {
-            container.spec.resources.stated_limit(RESOURCE).map_err(|why| format!("container {}: {why}", container.name))
+            container
+                .spec
+                .resources
+                .stated_limit(RESOURCE)
+                .map_err(|why| format!("container {}: {why}", container.name))
         };
         let amounts = self.containers.iter().map(of_container).collect::<Result<Vec<_>, _>>()?;
         limits.extend((0..).map(StoragePart::Container).zip(amounts.iter().copied()));

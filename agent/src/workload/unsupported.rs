@@ -107,7 +107,6 @@ fn names(object: &Value) -> impl Iterator<Item = &str> {
     object.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()).map(|(name, _)| name.as_str())
 }
 
-
 fn is_set(value: &Value) -> bool {
     match value {
         Value::Null => false,

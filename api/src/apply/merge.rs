@@ -8,10 +8,11 @@
 //!
 //! Two things are never a file's alone: the count of a workload that has an autoscaler, and the settings of the cell.
 
-use omega_cell::{Body, Draft, Labels, Object, kind};
+use omega_cell::{Body, Draft, Labels, Name, Object, kind};
 use serde_json::{Map, Value, json};
 
 use crate::autoscaling::resize::{STATED_ANNOTATION, keep_resized};
+use crate::hostname::without_given_hostname;
 
 /// The annotation that holds the record. Commands do not show it.
 const RECORD: &str = "omega/applied";
@@ -33,7 +34,9 @@ fn write_record(draft: &mut Draft, record: Value) {
 pub(super) fn merged(object: Option<&Object>, file: &Draft, keeps_replicas: bool) -> Draft {
     let (mut stated, mut draft) = (fields_of(file), file.clone());
     draft.annotations = stated_annotations(&file.annotations);
+    draft.finalizers.take_if(|finalizers| finalizers.is_empty());
     if let Some(object) = object {
+        draft.owner = object.owner().cloned();
         let mut record = record_in(object.annotations()).unwrap_or_default();
         if keeps_replicas {
             remove_field(&mut stated, "/body/spec", "replicas");
@@ -43,14 +46,17 @@ pub(super) fn merged(object: Option<&Object>, file: &Draft, keeps_replicas: bool
         if file.key.kind == kind::CELL_CONFIG {
             remove_field(&mut record, "/body", "spec");
         }
-        let before = fields_of(&Draft::from(object));
+        let mut live = Draft::from(object);
+        live.finalizers = Some(object.finalizers().to_vec());
+        let before = fields_of(&live);
         let mut after = before.clone();
         merge(&mut after, &record, &stated);
         keep_resized(&before, &mut after);
+        draft.finalizers = changed_finalizers(object, file, &after["finalizers"]);
         let labels = |field: &str| crate::manifest::labels(&after[field]);
         (draft.labels, draft.annotations) = (labels("labels"), labels("annotations"));
         draft.body = match object.is_pod() {
-            true => object.keep_default_resources(&file.body),
+            true => object.keep_default_resources(&without_given_hostname(object, &file.body)),
             false => Body::from(after["body"].clone()),
         };
         if after == before && draft.body == *object.body() && still_states(&stated, &record) {
@@ -62,6 +68,18 @@ pub(super) fn merged(object: Option<&Object>, file: &Draft, keeps_replicas: bool
         write_record(&mut draft, record_of(&stated));
     }
     draft
+}
+
+/// Returns the object's new finalizers, if they change. A file with an empty list removes those of others too, which is
+/// the way to release an object whose controller has gone.
+fn changed_finalizers(object: &Object, file: &Draft, merged: &Value) -> Option<Vec<Name>> {
+    let mut finalizers = Vec::new();
+    if !file.finalizers.as_ref().is_some_and(Vec::is_empty) {
+        let kept = object.finalizers().iter().filter(|name| merged.get(name.as_str()).is_some());
+        let added = file.finalizers.iter().flatten().filter(|name| !object.finalizers().contains(name));
+        finalizers.extend(kept.chain(added).cloned());
+    }
+    (finalizers != object.finalizers()).then_some(finalizers)
 }
 
 fn remove_field(tree: &mut Value, parent: &str, field: &str) {
@@ -108,7 +126,13 @@ fn record_additions(record: &mut Value, before: &Value, after: &Value) {
 fn fields_of(draft: &Draft) -> Value {
     let body = if draft.key.kind == kind::POD { json!({}) } else { draft.body.to_value() };
     let parts = [("labels", json!(draft.labels)), ("annotations", json!(stated_annotations(&draft.annotations)))];
-    parts.into_iter().chain([("body", body)]).filter(|(_, part)| *part != json!({})).collect()
+    // As the keys of a map, finalizers merge like labels.
+    let finalizers: Value = draft.finalizers.iter().flatten().map(|name| (name.as_str(), "")).collect();
+    parts
+        .into_iter()
+        .chain([("body", body), ("finalizers", finalizers)])
+        .filter(|(_, part)| *part != json!({}))
+        .collect()
 }
 
 fn record_of(stated: &Value) -> Value {

@@ -5,6 +5,7 @@
 
 mod merge;
 mod others;
+mod owners;
 mod parts;
 
 use std::fmt;
@@ -16,9 +17,9 @@ use serde_json::{Value, json};
 pub use self::merge::{record_rollback, stated_annotations};
 pub use self::others::{Autoscalers, Version};
 pub use self::parts::{Load, Part, PartQueue, rehearse};
-use crate::model::JobSpec;
 use crate::kinds::{self, JOB};
-use crate::manifest::may_share_a_key;
+use crate::manifest::{OwnerReference, may_share_a_key};
+use crate::model::JobSpec;
 
 /// The part of a node's status that a manifest states. The rest is reported by whoever runs the node.
 const STATED_NODE_FIELDS: [&str; 2] = ["allocatable", "capacity"];
@@ -112,7 +113,8 @@ pub struct Forbidden {
 /// assert!(apply::plan(&[&pod("a cpu=1")], |key| cell.state().get(key)).unwrap()[0].group.is_empty());
 /// ```
 pub fn plan<'a>(drafts: &[&Draft], existing: impl Fn(&Key) -> Option<&'a Object>) -> Result<Vec<Part>, Forbidden> {
-    let files: Vec<File> = drafts.iter().map(|draft| File { draft, version: &Version::ANY }).collect();
+    let files: Vec<File> =
+        drafts.iter().map(|draft| File { draft, version: &Version::ANY, owner_references: None }).collect();
     plan_files(&files, &Autoscalers::default(), existing)
 }
 
@@ -123,6 +125,8 @@ pub struct File<'a> {
     pub draft: &'a Draft,
     /// What it was when the manifest was made from it.
     pub version: &'a Version,
+    /// The `ownerReferences` that it states, if any.
+    pub owner_references: Option<&'a [OwnerReference]>,
 }
 
 /// Like [`plan`], and it also undoes neither a change since a file's version nor the count of one of the `autoscalers`.
@@ -132,14 +136,19 @@ pub fn plan_files<'a>(
     existing: impl Fn(&Key) -> Option<&'a Object>,
 ) -> Result<Vec<Part>, Forbidden> {
     let (mut drafts, mut notices) = (Vec::new(), Vec::new());
-    for (index, File { draft, version }) in files.iter().enumerate() {
+    for (index, File { draft, version, owner_references }) in files.iter().enumerate() {
         let object = existing(&draft.key).filter(|_| !draft.generate_name);
         let scaler = object.and_then(|object| autoscalers.keeping_count_of(object, draft));
-        let merged = merge::merged(object, draft, scaler.is_some());
+        let mut merged = merge::merged(object, draft, scaler.is_some());
+        let notice_of_owners = match owner_references {
+            Some(stated) => owners::merge(&mut merged, object, stated, &existing),
+            None => Ok(None),
+        };
+        let notice_of_owners = notice_of_owners.map_err(|invalid| Forbidden { index, invalid })?;
         if let Some(object) = object {
             version.check(object, &merged).map_err(|invalid| Forbidden { index, invalid })?;
         }
-        notices.push(object.and_then(|object| others::notice(object, draft, scaler)));
+        notices.push(object.and_then(|object| others::notice(object, draft, scaler)).or(notice_of_owners));
         drafts.push(merged);
     }
     let mut parts = plan_replacements(&drafts, &existing)?;
@@ -204,17 +213,25 @@ fn revise(object: &Object, draft: &Draft) -> Result<Group, Invalid> {
     let differs = draft.body != *object.body()
         || draft.labels != *object.labels()
         || draft.annotations != *object.annotations()
+        || changes_lifetime(object, draft)
         || (draft.node.is_some() && draft.node.as_ref() != node);
     let mut group = Group::new();
     if differs {
         let mut update = draft.clone();
-        (update.owner, update.status) = (object.owner().cloned(), Body::default());
+        update.status = Body::default();
         group = group.if_spec_unchanged(object).update(object.uid(), update);
     }
     if let Some(status) = restated_status(object, draft) {
         group = group.if_status_unchanged(object).set_status(object.uid(), status);
     }
     Ok(group)
+}
+
+/// Whether the draft gives the object other owners or other finalizers.
+fn changes_lifetime(object: &Object, draft: &Draft) -> bool {
+    draft.owner.as_ref() != object.owner()
+        || draft.other_owners.as_ref().is_some_and(|owners| owners != object.other_owners())
+        || draft.finalizers.as_ref().is_some_and(|finalizers| finalizers != object.finalizers())
 }
 
 /// A Job of one pod stays that when it is given a `parallelism`, which alone would make it a work queue.
@@ -238,7 +255,8 @@ fn completions(job_spec: &Value) -> Option<u64> {
 
 fn check_revisable(object: &Object, draft: &Draft) -> Result<(), Invalid> {
     let key = object.key();
-    if object.stop().is_some() || object.is_being_emptied() {
+    let loses_finalizers = draft.finalizers.as_ref().is_some_and(|left| left.len() < object.finalizers().len());
+    if (object.stop().is_some() || object.is_being_emptied()) && !loses_finalizers {
         return Err(Invalid::new(format!("{key} is being deleted"), "wait until it has gone").under("metadata.name"));
     }
     check_same_project(object, draft)?;
@@ -260,7 +278,7 @@ fn check_revisable(object: &Object, draft: &Draft) -> Result<(), Invalid> {
         .under("spec"))
 }
 
-/// A key holds no API group, so two projects' objects could share one.
+/// Two projects' kinds of one name share their keys for as long as neither has a CustomResourceDefinition.
 fn check_same_project(object: &Object, draft: &Draft) -> Result<(), Invalid> {
     if object.body() == &draft.body {
         return Ok(());
@@ -270,7 +288,8 @@ fn check_same_project(object: &Object, draft: &Draft) -> Result<(), Invalid> {
     match before.zip(after) {
         Some((before, after)) if !may_share_a_key(&draft.key.kind, &before, &after) => {
             let problem = format!("{} exists, and belongs to {}", object.key(), quoted(&before));
-            Err(Invalid::new(problem, "give this one another name or namespace").under("apiVersion"))
+            Err(Invalid::new(problem, "apply the kinds' CustomResourceDefinitions first, or rename this object")
+                .under("apiVersion"))
         }
         _ => Ok(()),
     }

@@ -1,18 +1,17 @@
 //! Keeps a file from undoing what others have written: a change since the file was read, or an autoscaler's count.
 
 use foldhash::HashMap;
-use omega_cell::{Body, Draft, Invalid, Key, Object, Stamp, kind, quoted};
+use omega_cell::{Body, Draft, Invalid, Key, Object, ObjectParts, Stamp, kind, quoted};
 use serde_json::Value;
 
-use crate::model::ReplicatedSpec;
-use super::{restated_status, stated_annotations};
+use super::{changes_lifetime, restated_status, stated_annotations};
 use crate::autoscaling::{HORIZONTAL, target_in};
-use crate::json::object_to_json;
+use crate::model::ReplicatedSpec;
 
 /// The `metadata.resourceVersion` and `metadata.uid` of a manifest that was printed by `get`.
 #[derive(Clone, Debug, Default)]
 pub struct Version {
-    /// The revision of the object's last change when it was read.
+    /// The number of the object's last change when it was read.
     pub resource_version: Option<String>,
     /// Tells the object from an earlier one of its name.
     pub uid: Option<String>,
@@ -33,10 +32,13 @@ impl Version {
         }
         let changes_spec = draft.body != *object.body()
             || draft.labels != *object.labels()
+            || changes_lifetime(object, draft)
             || stated_annotations(&draft.annotations) != stated_annotations(object.annotations());
-        let spec = changes_spec.then(|| object.spec_stamp());
-        let status = restated_status(object, draft).map(|_| object.status_stamp());
-        let Some(overwritten) = spec.into_iter().chain(status).max_by_key(|stamp| stamp.revision()) else {
+        let ObjectParts { spec, status, .. } = object.parts();
+        let spec = changes_spec.then(|| (spec.version().0, &spec.stamp));
+        let status =
+            restated_status(object, draft).map(|_| (status.modified.0.max(status.stamp.revision().0), &status.stamp));
+        let Some((version, overwritten)) = spec.into_iter().chain(status).max_by_key(|(version, _)| *version) else {
             return Ok(());
         };
         let key = object.key();
@@ -49,22 +51,16 @@ impl Version {
             return conflict("uid", problem);
         }
         let Some(stated) = stated_version else { return Ok(()) };
-        match stated.parse().ok().filter(|read| *read <= version_of(object)) {
+        match stated.parse().ok().filter(|read| *read <= object.modified().0) {
             None => conflict("resourceVersion", format!("{key} has never had the version {}", quoted(stated))),
-            Some(read) if read < overwritten.revision().0 => {
-                conflict("resourceVersion", changed_since(key, overwritten, read))
-            }
+            Some(read) if read < version => conflict("resourceVersion", changed_since(key, overwritten, read)),
             Some(_) => Ok(()),
         }
     }
 }
 
-fn version_of(object: &Object) -> u64 {
-    object_to_json(object)["metadata"]["resourceVersion"].as_str().and_then(|it| it.parse().ok()).unwrap_or(0)
-}
-
 fn changed_since(key: &Key, change: &Stamp, read: u64) -> String {
-    format!("{} changed {key} at revision {}, after it was read at {read}", change.author(), change.revision())
+    format!("{} changed {key} at revision {}, after it was read as version {read}", change.author(), change.revision())
 }
 
 /// The HorizontalPodAutoscalers of a cell, and of the files that are being applied to it.

@@ -5,8 +5,8 @@ use std::fmt;
 use omega_cell::{CellState, Draft, Key, Node, Object, Resources, format_quantity};
 use serde_json::{Map, Value, json};
 
+use super::MEASURED;
 use crate::model::{PodSpec, ResourceRequirements};
-use super::{MEASURED,};
 use crate::text::amount;
 use crate::workload::pods;
 

@@ -2,10 +2,13 @@
 //!
 //! Invariant: this is the only list of kinds outside `cell`, which names the few that its rules read.
 
+mod custom;
 mod spelling;
 mod table;
 
-pub use self::spelling::{defined_by, normalised, singulars, unknown, well_known};
+pub(crate) use self::custom::plain_name;
+pub use self::custom::{Definitions, StoredKind};
+pub use self::spelling::{normalised, noun_and_group, singulars, unknown, well_known};
 use self::table::KINDS;
 use crate::manifest::schema::Type;
 use crate::text::plural;
@@ -162,9 +165,28 @@ mod tests {
         use kind::*;
 
         for name in [
-            CELL_CLOCK, CELL_CONFIG, CELL_HEALTH, CONFIG_MAP, CREDENTIAL, DISRUPTION_BUDGET, ENDPOINT_LIST, LEASE,
-            LIMIT_RANGE, NAMESPACE, NODE, NODE_SUBNET, POD, POD_GROUP, PRIORITY_CLASS, RESOURCE_QUOTA, RULES_VERSION,
-            SCHEDULER, SECRET, STORAGE_CLASS, VOLUME, VOLUME_CLAIM,
+            CELL_CLOCK,
+            CELL_CONFIG,
+            CELL_HEALTH,
+            CONFIG_MAP,
+            CREDENTIAL,
+            DISRUPTION_BUDGET,
+            ENDPOINT_LIST,
+            LEASE,
+            LIMIT_RANGE,
+            NAMESPACE,
+            NODE,
+            NODE_SUBNET,
+            POD,
+            POD_GROUP,
+            PRIORITY_CLASS,
+            RESOURCE_QUOTA,
+            RULES_VERSION,
+            SCHEDULER,
+            SECRET,
+            STORAGE_CLASS,
+            VOLUME,
+            VOLUME_CLAIM,
         ] {
             assert!(is_well_known(name), "{name}");
         }

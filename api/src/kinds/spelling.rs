@@ -1,7 +1,5 @@
 //! Finds the kind that a user means by a word such as `po`, `Deployments` or `widgets`.
 
-use omega_cell::Object;
-
 use super::{Kind, registered};
 use crate::manifest::renamed;
 use crate::text::plural;
@@ -26,17 +24,21 @@ pub fn unknown(word: &str) -> String {
 /// Another project's kind gets the name that it is stored under: `jobs.batch.volcano.sh` becomes `volcanojob`.
 pub fn normalised(word: &str) -> String {
     let word = word.to_lowercase();
-    let (noun, rest) = word.split_once('.').unwrap_or((&word, ""));
-    let is_version = |part: &str| part.strip_prefix('v').is_some_and(|it| it.starts_with(|c: char| c.is_ascii_digit()));
-    let group = rest.split_once('.').filter(|(first, _)| is_version(first)).map_or(rest, |(_, group)| group);
+    let (noun, group) = noun_and_group(&word);
     spelt_as(noun).and_then(|kind| renamed(kind, group)).map_or(noun.into(), |kind| kind.to_lowercase())
+}
+
+/// Takes a word such as `deployments.v1.apps` apart. The group is empty if the word names none.
+pub fn noun_and_group(word: &str) -> (&str, &str) {
+    let (noun, rest) = word.split_once('.').unwrap_or((word, ""));
+    let is_version = |part: &str| part.strip_prefix('v').is_some_and(|it| it.starts_with(|c: char| c.is_ascii_digit()));
+    (noun, rest.split_once('.').filter(|(first, _)| is_version(first)).map_or(rest, |(_, group)| group))
 }
 
 /// Returns the kind that `word` means in every cell.
 pub fn well_known(word: &str) -> Option<&'static str> {
     spelt_as(&normalised(word))
 }
-
 
 fn spelt_as(noun: &str) -> Option<&'static str> {
     let singulars = singulars(noun);
@@ -50,16 +52,6 @@ pub fn singulars(word: &str) -> Vec<String> {
     let stems = [("s", ""), ("es", ""), ("ies", "y")].into_iter();
     let stems = stems.filter_map(|(end, instead)| Some(format!("{}{instead}", word.strip_suffix(end)?)));
     [word.to_owned()].into_iter().chain(stems.filter(|stem| plural(stem) == word)).filter(|it| !it.is_empty()).collect()
-}
-
-/// Returns the kind that a CustomResourceDefinition defines, if `word` is one of its names.
-pub fn defined_by(definition: &Object, word: &str) -> Option<String> {
-    let body = definition.body().to_value();
-    let names = &body["spec"]["names"];
-    let short_names = names["shortNames"].as_array().into_iter().flatten();
-    let mut spellings = [&names["kind"], &names["plural"], &names["singular"]].into_iter().chain(short_names);
-    let is_meant = spellings.any(|spelling| spelling.as_str().is_some_and(|it| it.eq_ignore_ascii_case(word)));
-    names["kind"].as_str().filter(|kind| is_meant && !kind.is_empty()).map(String::from)
 }
 
 #[cfg(test)]

@@ -29,7 +29,8 @@ pub(super) fn identify<'a>(kind: &'a str, api_version: Option<&str>) -> Result<I
         return Ok(Identity { kind: stored.into(), known: None, current_version: None });
     }
     let Some(known) = known else {
-        let suspects = kinds_with_schemas().filter(|known| is_at_home(known, group_of(version))).map(|known| known.name);
+        let suspects =
+            kinds_with_schemas().filter(|known| is_at_home(known, group_of(version))).map(|known| known.name);
         return suggest::near_miss(kind, suspects).map_or(Ok(as_written), |name| {
             Err(Invalid::new(format!("{} is not a kind", quoted(kind)), format!("did you mean {name}?")).under("kind"))
         });
@@ -44,8 +45,8 @@ pub(super) fn identify<'a>(kind: &'a str, api_version: Option<&str>) -> Result<I
     }
 }
 
-/// What another project's kind is stored as, if it shares a name with one of Kubernetes'. A key holds no group, and
-/// the Job controller must not take a Volcano Job for its own.
+/// What another project's kind is stored as, if it shares a name with one of Kubernetes'. The Job
+///  controller must not take a Volcano Job for its own.
 pub(crate) fn renamed(kind: &str, group: &str) -> Option<String> {
     let is_foreign = match kinds_with_schemas().find(|known| known.name == kind) {
         Some(known) => !is_at_home(known, group),
@@ -68,7 +69,6 @@ fn is_at_home(known: &Kind, api_group: &str) -> bool {
 fn is_of_kubernetes(group: &str) -> bool {
     !group.contains('.') || group.ends_with(".k8s.io")
 }
-
 
 /// `Volcano` for `batch.volcano.sh`.
 fn project(group: &str) -> String {

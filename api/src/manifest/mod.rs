@@ -13,6 +13,7 @@ mod data;
 mod encoding;
 mod identify;
 mod message;
+mod metadata;
 mod network;
 mod object;
 mod outline;
@@ -32,6 +33,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+pub use self::metadata::OwnerReference;
 pub(crate) use identify::{may_share_a_key, renamed};
 pub use message::{ManifestError, Problem, Warning};
 pub use object::labels;
@@ -82,6 +84,13 @@ pub struct Document {
     pub resource_version: Option<String>,
     /// The `metadata.uid` that it states.
     pub uid: Option<String>,
+    /// The namespace that it states, or else the default one. It is kept even if the kind seems to have no namespace.
+    #[doc(hidden)]
+    pub namespace: omega_cell::Name,
+    /// The `metadata.ownerReferences` that it states. They are not in the draft, since only a cell can tell whether
+    /// their uids are its own.
+    #[doc(hidden)]
+    pub owner_references: Option<Vec<OwnerReference>>,
 }
 
 /// Reads the objects in `bytes`, putting those that name no namespace in `default_namespace`.

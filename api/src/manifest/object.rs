@@ -14,7 +14,7 @@ pub(super) struct Reader<'a> {
     pub findings: Findings,
     default_namespace: &'a str,
     documents: Vec<Document>,
-    first_lines: HashMap<Key, usize>,
+    first_lines: HashMap<(Key, String), usize>,
     /// True even for an empty list, which is a valid answer from `get`.
     has_content: bool,
 }
@@ -74,7 +74,9 @@ impl<'a> Reader<'a> {
                 self.list(root, Header { kind: kind.strip_suffix("List"), ..header });
             }
             Some(kind) => {
-                if let Some(document) = check_object(root, kind, header.api_version, self.default_namespace, &mut self.findings) {
+                if let Some(document) =
+                    check_object(root, kind, header.api_version, self.default_namespace, &mut self.findings)
+                {
                     self.keep(document);
                 }
             }
@@ -99,7 +101,12 @@ impl<'a> Reader<'a> {
                 ("items", None) if value.is_null() => {}
                 _ => {
                     let remedy = "a list holds its objects under items:, each after \"- \"";
-                    self.findings.problems.push(Problem::new(value.line, &shown(key), "this is not part of a list", remedy));
+                    self.findings.problems.push(Problem::new(
+                        value.line,
+                        &shown(key),
+                        "this is not part of a list",
+                        remedy,
+                    ));
                 }
             }
         }
@@ -108,16 +115,32 @@ impl<'a> Reader<'a> {
     fn keep(&mut self, document: Document) {
         let Document { draft, line, .. } = &document;
         if !draft.generate_name {
-            if let Some(first_line) = self.first_lines.get(&draft.key) {
+            let identity = (draft.key.clone(), document.custom_group());
+            if let Some(first_line) = self.first_lines.get(&identity) {
                 let problem = format!("{} is defined twice, on lines {first_line} and {line}", draft.key);
-                return self.findings.problems.push(Problem::new(*line, "metadata.name", problem, "rename or remove one"));
+                return self.findings.problems.push(Problem::new(
+                    *line,
+                    "metadata.name",
+                    problem,
+                    "rename or remove one",
+                ));
             }
-            self.first_lines.insert(draft.key.clone(), *line);
+            self.first_lines.insert(identity, *line);
         }
         self.documents.push(document);
     }
+}
 
+impl Document {
+    /// Returns the API group if the kind is a custom one, and else nothing. Two groups may have a kind of one name.
+    #[doc(hidden)]
+    pub fn custom_group(&self) -> String {
+        if crate::kinds::find(&self.draft.key.kind).is_some() {
+            return String::new();
+        }
+        crate::kinds::group_of(self.draft.body.to_value()["apiVersion"].as_str().unwrap_or_default()).into()
     }
+}
 
 /// Reads a map of labels or annotations.
 pub fn labels(map: &Value) -> Labels {

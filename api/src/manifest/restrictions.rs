@@ -23,7 +23,8 @@ pub(super) fn cannot_enforce(instead: &str) -> Invalid {
 pub(super) fn check(kind: &str, object: &Value) -> Result<(), Invalid> {
     let group = object["apiVersion"].as_str().and_then(|version| version.split_once('/')).map(|(group, _)| group);
     let is_of_group = |own: &str| group.is_none_or(|group| group == own || group == "extensions");
-    if let Some(instead) = kinds::find(kind).filter(|known| is_of_group(known.group())).and_then(|known| known.refusal) {
+    if let Some(instead) = kinds::find(kind).filter(|known| is_of_group(known.group())).and_then(|known| known.refusal)
+    {
         return Err(cannot_enforce(instead).under("kind"));
     }
     let level = object["metadata"]["labels"][POD_SECURITY_LABEL].as_str();

@@ -175,6 +175,7 @@ fn document(kind: &str, mut object: Value, root: &Node, default_namespace: &str)
     draft.generate_name = generate_name;
     draft.labels = labels(&metadata["labels"]);
     draft.annotations = labels(&metadata["annotations"]);
+    draft.finalizers = super::metadata::finalizers(&metadata);
     draft.status = status.into();
     draft.node = node.as_ref().and_then(non_empty).map(Into::into);
     draft.check()?;
@@ -185,8 +186,17 @@ fn document(kind: &str, mut object: Value, root: &Node, default_namespace: &str)
         namespace_weight(&draft.annotations).map_err(|invalid| invalid.under("metadata.annotations"))?;
     }
     // The schema has dropped these two from `object`, since no draft holds them.
-    let [resource_version, uid] = ["resourceVersion", "uid"].map(|field| root.get("metadata")?.non_empty_text(field).map(String::from));
-    Ok(Document { draft, line: root.line, namespace_given: given_namespace.is_some(), resource_version, uid })
+    let [resource_version, uid] =
+        ["resourceVersion", "uid"].map(|field| root.get("metadata")?.non_empty_text(field).map(String::from));
+    Ok(Document {
+        draft,
+        line: root.line,
+        namespace_given: given_namespace.is_some(),
+        resource_version,
+        uid,
+        namespace: non_empty(&metadata["namespace"]).unwrap_or(default_namespace).into(),
+        owner_references: super::metadata::owner_references(&metadata)?,
+    })
 }
 
 fn remove(object: &mut Value, key: &str) -> Value {
@@ -196,4 +206,3 @@ fn remove(object: &mut Value, key: &str) -> Value {
 fn non_empty(value: &Value) -> Option<&str> {
     value.as_str().filter(|text| !text.is_empty())
 }
-

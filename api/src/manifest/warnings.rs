@@ -63,7 +63,8 @@ impl Warnings {
     pub fn finish(self, file: &str) -> Vec<Warning> {
         let grouped = self.gaps.into_iter().map(|(gap, fields)| {
             let first_line = fields.first().map_or(0, |field| field.line);
-            let located = |GapField { name, line, .. }| if line == first_line { name } else { format!("{name} (line {line})") };
+            let located =
+                |GapField { name, line, .. }| if line == first_line { name } else { format!("{name} (line {line})") };
             let (problem, remedy) = gap.wording();
             // These names are the schema's own, and the list must never be cut short.
             let field = fields.into_iter().map(located).collect::<Vec<_>>().join(", ");

@@ -5,14 +5,16 @@ use omega_cell::limits::{MAX_GANG, MAX_INDEXED_PARALLELISM, MAX_LABEL_BYTES};
 use omega_cell::{Draft, Invalid, Key, Labels, Selector, check_pod_spec, kind};
 use serde_json::{Value, json};
 
-use crate::model::{CompletionMode, ContainerSpec, CronJobSpec, EnvVar, JobSpec, ObjectTemplate, PodSpec, ReplicatedSpec, RestartPolicy};
-use crate::kinds::{self, CRON_JOB, JOB, REPLICATION_CONTROLLER, STATEFUL_SET};
 use super::message::quoted;
 use super::{labels, rollout};
 use crate::Schedule;
 use crate::job::Policies;
+use crate::kinds::{self, CRON_JOB, JOB, REPLICATION_CONTROLLER, STATEFUL_SET};
+use crate::model::{
+    CompletionMode, ContainerSpec, CronJobSpec, EnvVar, JobSpec, ObjectTemplate, PodSpec, ReplicatedSpec, RestartPolicy,
+};
 use crate::usage_curve::UsageCurve;
-use crate::workload::{AFTER_ANNOTATION, GANG_ANNOTATION, predecessor_names,};
+use crate::workload::{AFTER_ANNOTATION, GANG_ANNOTATION, predecessor_names};
 
 /// As in Kubernetes, which leaves room in a label for what the controller adds to the name.
 const MAX_STEM_BYTES: usize = 52;
@@ -223,7 +225,10 @@ fn container(container: &ContainerSpec) -> Result<(), Invalid> {
         let remedy = "add an image, or a command to run as a host process";
         return Err(Invalid::new("this container has neither image nor command", remedy));
     }
-    container.env.iter().enumerate()
+    container
+        .env
+        .iter()
+        .enumerate()
         .try_for_each(|(index, each)| variable(each).map_err(|invalid| invalid.under(&format!("env[{index}]"))))
 }
 
@@ -244,7 +249,6 @@ fn is_container_name(name: &str) -> bool {
         && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
         && name.trim_matches('-') == name
 }
-
 
 fn under(parent: &str, faults: Vec<Invalid>) -> Vec<Invalid> {
     faults.into_iter().map(|invalid| invalid.under(parent)).collect()

@@ -101,7 +101,7 @@ impl CommonStatus {
 
     /// Whether this status of `object` describes an earlier spec.
     pub fn is_stale(&self, object: &Object) -> bool {
-        self.observed_generation.is_some_and(|observed| observed < object.spec_stamp().revision().0)
+        self.observed_generation.is_some_and(|observed| observed < object.generation())
     }
 }
 

@@ -99,7 +99,9 @@ pub struct HostAlias {
 impl PodSpec {
     /// Reads a pod's spec. A field of the wrong type counts as absent.
     pub fn of(pod: &Object) -> PodSpec {
-        PodSpec::from_json(&spec_json(pod))
+        let mut spec = spec_json(pod);
+        crate::hostname::add_hostname(pod, &mut spec);
+        PodSpec::from_json(&spec)
     }
 
     /// Reads the JSON of a spec. A field of the wrong type counts as absent.

@@ -220,7 +220,8 @@ mod tests {
 
     #[test]
     fn a_lenient_reading_loses_only_the_mistyped_fields() {
-        let container = json!({"name": "c", "image": 1, "args": "a", "ports": [{"hostPort": 70_000}], "livenessProbe": 1});
+        let container =
+            json!({"name": "c", "image": 1, "args": "a", "ports": [{"hostPort": 70_000}], "livenessProbe": 1});
         let spec = json!({"containers": [container], "restartPolicy": "Sometimes", "hostPID": 1, "hostname": "h"});
         let rest = json!({"containers": [{"name": "c", "ports": [{}]}], "hostname": "h"});
         let read: PodSpec = read_leniently(&spec);

@@ -55,7 +55,11 @@ impl ReplicatedSpec {
 
     /// Reads the selector in the form that this kind writes it in.
     pub fn selector(&self, kind: &str) -> Result<Selector, Invalid> {
-        if kind == REPLICATION_CONTROLLER { Selector::from_map(&self.selector) } else { Selector::from_value(&self.selector) }
+        if kind == REPLICATION_CONTROLLER {
+            Selector::from_map(&self.selector)
+        } else {
+            Selector::from_value(&self.selector)
+        }
     }
 
     /// Returns the `matchLabels` of its selector.

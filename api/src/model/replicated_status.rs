@@ -128,19 +128,43 @@ impl Replicas {
         Some(match workload.key().kind.as_str() {
             DAEMON_SET => {
                 let status = DaemonSetStatus::of(workload);
-                Replicas { desired: status.desired_number_scheduled, current: status.current_number_scheduled, updated: status.updated_number_scheduled, ready: status.number_ready, available: status.number_available }
+                Replicas {
+                    desired: status.desired_number_scheduled,
+                    current: status.current_number_scheduled,
+                    updated: status.updated_number_scheduled,
+                    ready: status.number_ready,
+                    available: status.number_available,
+                }
             }
             DEPLOYMENT => {
                 let status = DeploymentStatus::of(workload);
-                Replicas { desired: desired(), current: status.replicas, updated: status.updated_replicas, ready: status.ready_replicas, available: status.available_replicas }
+                Replicas {
+                    desired: desired(),
+                    current: status.replicas,
+                    updated: status.updated_replicas,
+                    ready: status.ready_replicas,
+                    available: status.available_replicas,
+                }
             }
             STATEFUL_SET => {
                 let status = StatefulSetStatus::of(workload);
-                Replicas { desired: desired(), current: status.replicas, updated: status.updated_replicas, ready: status.ready_replicas, available: status.available_replicas }
+                Replicas {
+                    desired: desired(),
+                    current: status.replicas,
+                    updated: status.updated_replicas,
+                    ready: status.ready_replicas,
+                    available: status.available_replicas,
+                }
             }
             REPLICA_SET | REPLICATION_CONTROLLER => {
                 let status = ReplicaSetStatus::of(workload);
-                Replicas { desired: desired(), current: status.replicas, updated: status.replicas, ready: status.ready_replicas, available: status.available_replicas }
+                Replicas {
+                    desired: desired(),
+                    current: status.replicas,
+                    updated: status.replicas,
+                    ready: status.ready_replicas,
+                    available: status.available_replicas,
+                }
             }
             _ => return None,
         })

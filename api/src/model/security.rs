@@ -6,8 +6,18 @@ use serde_json::Value;
 /// The capabilities that every container has. `NET_RAW` is not among them, since it would let a pod listen in on the
 /// node's network.
 pub const DEFAULT_CAPABILITIES: [&str; 12] = [
-    "AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "NET_BIND_SERVICE", "SETFCAP", "SETGID",
-    "SETPCAP", "SETUID", "SYS_CHROOT",
+    "AUDIT_WRITE",
+    "CHOWN",
+    "DAC_OVERRIDE",
+    "FOWNER",
+    "FSETID",
+    "KILL",
+    "NET_BIND_SERVICE",
+    "SETFCAP",
+    "SETGID",
+    "SETPCAP",
+    "SETUID",
+    "SYS_CHROOT",
 ];
 
 /// The fields of both a pod's context and a container's.

@@ -236,4 +236,3 @@ pub fn show_allocated(manifest: &mut Value) {
         }
     }
 }
-

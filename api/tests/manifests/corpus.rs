@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use omega_api::manifest;
 
-
 fn manifests_under(folder: &Path) -> Vec<PathBuf> {
     let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
     let is_manifest =
@@ -14,11 +13,7 @@ fn manifests_under(folder: &Path) -> Vec<PathBuf> {
 
 #[test]
 fn real_manifests_are_accepted_unless_invalid_or_beyond_what_omega_enforces() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/manifests");
-    if !folder.is_dir() {
-        assert!(std::env::var_os("OMEGA_NO_SKIP").is_none(), "{} is missing", folder.display());
-        return eprintln!("skipped: {} is missing", folder.display());
-    }
+    let Some(folder) = omega_skip::shared("manifests") else { return };
     let mut paths = manifests_under(&folder);
     paths.sort();
     assert_eq!(paths.len(), 83);

@@ -64,4 +64,3 @@ pub fn v1(kind: &str, fields: &str) -> String {
 pub fn widget(spec: &str) -> String {
     format!("apiVersion: example.com/v1\nkind: Widget\nmetadata: {{name: w}}\nspec: {spec}\n")
 }
-

@@ -1,6 +1,5 @@
 //! Generated values and mutated files.
 
-
 use omega_api::manifest;
 use serde_json::{Value, json};
 

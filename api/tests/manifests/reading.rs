@@ -1,10 +1,9 @@
 //! How text becomes objects: the types of scalars, encodings, lists and the envelope.
 
-
 use omega_api::manifest;
-use serde_json::{json};
+use serde_json::json;
 
-use crate::fixture::{DEPLOYMENT, accepted, body, warnings, keys, pod, widget};
+use crate::fixture::{DEPLOYMENT, accepted, body, keys, pod, warnings, widget};
 
 #[test]
 fn the_field_decides_a_scalars_type() {

@@ -1,10 +1,9 @@
 //! What is refused, and how the message points to it.
 
-
 use omega_api::manifest;
-use serde_json::{json};
+use serde_json::json;
 
-use crate::fixture::{DEPLOYMENT, read, accepted, refusal, pod, v1, widget};
+use crate::fixture::{DEPLOYMENT, accepted, pod, read, refusal, v1, widget};
 
 #[test]
 fn a_refusal_gives_line_field_and_remedy() {

@@ -1,10 +1,9 @@
 //! The keys and values of Secrets and ConfigMaps.
 
-
 use omega_api::manifest;
-use serde_json::{json};
+use serde_json::json;
 
-use crate::fixture::{DEPLOYMENT, refusal, body, pod, v1};
+use crate::fixture::{DEPLOYMENT, body, pod, refusal, v1};
 
 #[test]
 fn a_mistake_in_a_secret_is_reported_without_its_values() {

@@ -1,8 +1,6 @@
 //! What is accepted with a warning.
 
-
-
-use crate::fixture::{DEPLOYMENT, warnings, pod, v1, widget};
+use crate::fixture::{DEPLOYMENT, pod, v1, warnings, widget};
 
 #[test]
 fn warns_once_of_all_that_has_no_effect() {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::fields::Checked;
-use crate::host_access::items;
+use crate::lists::items;
 use crate::resources::amount;
 use crate::{Name, Object, kind};
 

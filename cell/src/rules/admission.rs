@@ -1,7 +1,7 @@
 //! What a namespace's LimitRanges and quotas make of an object before it is stored.
 
 use super::refuse;
-use crate::host_access::items;
+use crate::lists::items;
 use crate::{Body, CellState, Draft, Invalid, Key, Name, Object, Refusal, Rule, kind};
 
 /// On a pod that a LimitRange has given defaults. Kubernetes uses the same annotation.

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use clap::{Args, value_parser};
-use omega_api::model::defaults;
 use omega_api::kinds::{JOB, has_replicas};
+use omega_api::model::defaults;
 use omega_core::Draft;
 use omega_core::limits::MAX_REPLICAS;
 use serde_json::Value;

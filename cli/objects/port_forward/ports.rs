@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result};
 use omega_api::model::PodSpec;
-use omega_api::network::{Protocol, ServicePort, ServiceSpec, TargetPort,};
+use omega_api::network::{Protocol, ServicePort, ServiceSpec, TargetPort};
 use omega_core::Object;
 
 /// `[LOCAL:]REMOTE`. The remote one may be a name, and a local 0 is any that is free.
@@ -54,7 +54,8 @@ impl Mapping {
 fn port_of(pod: &Object, port: &TargetPort) -> Result<u16> {
     match port {
         TargetPort::Number(number) => Ok(*number),
-        TargetPort::Name(name) => PodSpec::of(pod).named_port(name, Protocol::Tcp)
+        TargetPort::Name(name) => PodSpec::of(pod)
+            .named_port(name, Protocol::Tcp)
             .with_context(|| format!("{} has no TCP port named {name:?}; give its number", pod.key())),
     }
 }

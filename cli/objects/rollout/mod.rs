@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::{ArgAction, Args, Subcommand};
-use omega_api::model::ObjectTemplate;
 use omega_api::kinds::{DEPLOYMENT, has_rollouts};
+use omega_api::model::ObjectTemplate;
 use omega_api::workload::{CAUSE_ANNOTATION, history, revision_of, template_at, without_hash};
 use omega_api::{apply, manifest};
 use omega_core::{CellState, Client, Draft, Key, Mirror, Object, format_time, now};
@@ -18,7 +18,7 @@ use serde_json::{Map, Value, json};
 use super::edit::{self, edit_spec};
 use super::selection::SelectionArgs;
 use crate::connect;
-use crate::output::text::{age,};
+use crate::output::text::age;
 use crate::output::{self, Encoding, Table};
 use crate::usage::duration;
 
@@ -145,7 +145,8 @@ fn print_history(cell: &CellState, workload: &Object, only: Option<u64>, encodin
     let (mut table, mut list) = (Table::default(), Vec::new());
     table.row(["REVISION", "AGE", "IMAGES", "CHANGE-CAUSE"]);
     for entry in entries {
-        let (template, cause) = (ObjectTemplate { json: template_at(entry) }, entry.annotations().get(CAUSE_ANNOTATION));
+        let (template, cause) =
+            (ObjectTemplate { json: template_at(entry) }, entry.annotations().get(CAUSE_ANNOTATION));
         let images = Vec::from_iter(template.pod_spec().containers.into_iter().map(|it| it.image)).join(",");
         let (number, created) = (revision_of(entry), entry.created().time());
         table.row([number.to_string(), age(now().since(created)), images, cause.unwrap_or_default().into()]);

@@ -9,9 +9,9 @@ use omega_inspect::display::workload::remarks;
 use omega_inspect::why::cell_to_explain;
 use tokio::time::timeout;
 
-use crate::objects::goal::{ standing};
+use crate::objects::goal::standing;
 use crate::output;
-use crate::output::text::{kind_and_name,};
+use crate::output::text::kind_and_name;
 
 /// What the rollout still waits for, if anything. It is an error if it has failed.
 fn awaited(workload: &Object) -> Result<Option<String>> {
@@ -69,7 +69,8 @@ pub async fn follow(
     let Err(error) = outcome else { return Ok(()) };
     // The failure may be that the store is lost, and then it has no further cause to give.
     let cell = cell_to_explain(client, mirror.cell()).await.ok();
-    let cause =
-        cell.and_then(|cell| cell.object(workload.uid()).and_then(|it| standing(it, &CommonStatus::of(it).conditions, &cell)));
+    let cause = cell.and_then(|cell| {
+        cell.object(workload.uid()).and_then(|it| standing(it, &CommonStatus::of(it).conditions, &cell))
+    });
     bail!("{name}: {error:#}{}", cause.map(|cause| format!("; {cause}")).unwrap_or_default())
 }

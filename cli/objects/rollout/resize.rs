@@ -1,13 +1,11 @@
 //! `omega rollout resize`.
 
 use anyhow::{Context, Result, anyhow, bail};
-use omega_api::model::ObjectTemplate;
 use omega_api::autoscaling::recommendation::Recommendation;
 use omega_api::autoscaling::resize::{Resize, resize};
 use omega_api::autoscaling::vertical::Vertical;
-use omega_api::autoscaling::{
-    HORIZONTAL, MEASURED, VERTICAL, autoscalers_of, scales_by_request,
-};
+use omega_api::autoscaling::{HORIZONTAL, MEASURED, VERTICAL, autoscalers_of, scales_by_request};
+use omega_api::model::ObjectTemplate;
 use omega_core::{CellState, Draft, Object};
 
 use crate::output;

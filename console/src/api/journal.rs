@@ -43,7 +43,7 @@ impl Focus {
             _ => return Err(Failure::bad_request(format!("object: {text:?} is not of the form KIND/NAME"))),
         };
         let mut object = Key::new(word, namespace, name);
-        if let Some(kind) = kinds::find(client, word).await? {
+        if let Some(kind) = kinds::find(client, word).await?.map(|kind| kind.name) {
             object.kind = kind.into();
         } else {
             // All objects of the kind may have been deleted.

@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use omega_api::model::{CommonStatus, CronJobStatus, JobSpec, JobStatus, PodStatus, Replicas};
 use omega_api::kinds::{self, DEPLOYMENT, JOB};
+use omega_api::model::{CommonStatus, CronJobStatus, JobSpec, JobStatus, PodStatus, Replicas};
 use omega_api::workload::count_at;
 use omega_core::{CellState, Key, Node, Object, Phase, Selector, Stage, Uid, kind};
 use omega_inspect::display::{self, status};
@@ -163,7 +163,9 @@ fn workload_row(cell: &CellState, workload: &Object) -> Value {
             format!("{}, {} of {wanted} done", status::job_word(&job), job.succeeded)
         }
         _ if let Some(replicas) = Replicas::of(workload) => format!("{} of {} ready", replicas.ready, replicas.desired),
-        _ => CronJobStatus::of(workload).next_schedule_time.map_or("No start is due".into(), |next| format!("Next at {next}")),
+        _ => CronJobStatus::of(workload)
+            .next_schedule_time
+            .map_or("No start is due".into(), |next| format!("Next at {next}")),
     };
     json!({
         "key": workload.key(),

@@ -1,9 +1,9 @@
 //! One object, with why it is where it is.
 
-use omega_api::model::PodSpec;
-use omega_api::kinds::is_workload;
 use omega_api::json::object_to_json;
+use omega_api::kinds::is_workload;
 use omega_api::manifest::to_yaml;
+use omega_api::model::PodSpec;
 use omega_core::{CellState, Key, Object, Query, Role, kind};
 use omega_inspect::display::story::Inquiry;
 use omega_inspect::display::workload::{MAX_SORTS_SHOWN, sorts_of_waiting_pods, summary};

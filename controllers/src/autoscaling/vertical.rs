@@ -2,21 +2,18 @@
 
 use std::time::Duration;
 
-use omega_api::model::{CommonStatus, Condition, ContainerSpec, ObjectTemplate, Replicas, ReplicatedSpec};
-use omega_api::kinds::{has_rollouts, is_workload};
 use omega_api::autoscaling::recommendation::{RECOMMENDATION, Recommendation};
-use omega_api::autoscaling::resize::{ Resize, STATED_ANNOTATION, remember_stated, resize};
+use omega_api::autoscaling::resize::{Resize, STATED_ANNOTATION, remember_stated, resize};
 use omega_api::autoscaling::vertical::Vertical;
-use omega_api::autoscaling::{
-    HORIZONTAL, MEASURED, VERTICAL, check_authority,
-    scales_by_request, target_of,
-};
+use omega_api::autoscaling::{HORIZONTAL, MEASURED, VERTICAL, check_authority, scales_by_request, target_of};
+use omega_api::kinds::{has_rollouts, is_workload};
+use omega_api::model::{CommonStatus, Condition, ContainerSpec, ObjectTemplate, Replicas, ReplicatedSpec};
 use omega_api::text::age;
 use omega_core::{CellState, Controller, Delta, Draft, Key, Object, Pass, Uid, format_quantity, format_time};
 use serde_json::{Value, json};
 
 use super::targets::Targets;
-use crate::workload::{ has_come, parse_time,};
+use crate::workload::{has_come, parse_time};
 
 /// When a difference is worth a rollout.
 #[derive(Clone, Copy)]
@@ -77,7 +74,7 @@ impl Controller for VerticalAutoscaler {
     fn reconcile(&mut self, pass: &mut Pass) {
         let object = pass.object();
         if object.key().kind == VERTICAL {
-            let mut status = json!({"observedGeneration": object.spec_stamp().revision().0});
+            let mut status = json!({"observedGeneration": object.generation()});
             if let Some(last) = object.status().to_value().get("lastResize") {
                 status["lastResize"] = last.clone();
             }

@@ -3,10 +3,10 @@
 mod sizes;
 mod status;
 
-use omega_api::model::{Condition, DeploymentStatus, ReplicaSetStatus, ReplicatedSpec, StrategyType, defaults};
-use omega_api::manifest::labels;
 use omega_api::kinds::{DEPLOYMENT, REPLICA_SET};
-use omega_api::workload::{ TEMPLATE_LABEL, history, may_revive_in, template_at, without_hash};
+use omega_api::manifest::labels;
+use omega_api::model::{Condition, DeploymentStatus, ReplicaSetStatus, ReplicatedSpec, StrategyType, defaults};
+use omega_api::workload::{TEMPLATE_LABEL, history, may_revive_in, template_at, without_hash};
 use omega_core::limits::{MAX_NAME_BYTES, MAX_REPLICAS};
 use omega_core::{CellState, Controller, Delta, Draft, Key, Object, Pass, Stage, Uid};
 use serde_json::{Value, json};
@@ -16,9 +16,7 @@ use crate::claims::Claims;
 use crate::failure::BACK_OFF;
 use crate::revisions::{as_latest, hash_of, prune};
 use crate::stranded::{owners_of_stopping, stranded};
-use crate::workload::{
-    active_count, cannot_create, check_child, check_creation, entry, name_with,
-};
+use crate::workload::{active_count, cannot_create, check_child, check_creation, entry, name_with};
 
 pub struct Deployment(Claims);
 
@@ -43,6 +41,9 @@ impl Controller for Deployment {
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
+        if crate::workload::is_deleted(pass.object()) {
+            return;
+        }
         let Some(selector) = self.0.settle(pass, |_| true) else { return };
         let (deployment, cell, spec) = (pass.object(), pass.cell(), ReplicatedSpec::of(pass.object()));
         let (goal, before) = (goal_of(&spec), DeploymentStatus::of(deployment));

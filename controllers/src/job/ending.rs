@@ -7,7 +7,7 @@ use omega_core::{Pass, Stage, Timestamp, format_time};
 
 use super::status::Spec;
 use super::{LONGEST_UNCONFIRMED_STOP, after_stated};
-use crate::workload::{ has_come, parse_time};
+use crate::workload::{has_come, parse_time};
 
 struct Ending {
     is_success: bool,
@@ -17,13 +17,21 @@ struct Ending {
 
 /// Writes the conditions of a Job whose outcome was open before this pass. It gets one of the interim conditions once
 /// that is decided. `fatal_failure` tells of a pod that has matched a `FailJob` rule in this pass.
-pub fn judge(pass: &mut Pass, spec: &Spec, fatal_failure: Option<String>, has_none_stopping: bool, status: &mut JobStatus) {
-    let Some(Ending { is_success, reason, message }) = ending(pass, spec, fatal_failure, has_none_stopping, status) else {
+pub fn judge(
+    pass: &mut Pass,
+    spec: &Spec,
+    fatal_failure: Option<String>,
+    has_none_stopping: bool,
+    status: &mut JobStatus,
+) {
+    let Some(Ending { is_success, reason, message }) = ending(pass, spec, fatal_failure, has_none_stopping, status)
+    else {
         let suspended = || Condition::new("Suspended", true, "JobSuspended", "spec.suspend is true");
         status.conditions = Vec::from_iter(spec.job.suspend.then(suspended));
         return;
     };
-    let mut interim = Condition::new(if is_success { SUCCESS_CRITERIA_MET } else { FAILURE_TARGET }, true, reason, &message);
+    let mut interim =
+        Condition::new(if is_success { SUCCESS_CRITERIA_MET } else { FAILURE_TARGET }, true, reason, &message);
     interim.last_transition_time = Some(format_time(pass.now()));
     status.conditions = vec![interim];
 }
@@ -50,14 +58,21 @@ pub fn conclude(now: Timestamp, has_pods_left: bool, status: &mut JobStatus) {
 }
 
 /// As in Kubernetes, a reason to fail comes before the `successPolicy`.
-fn ending(pass: &mut Pass, spec: &Spec, fatal_failure: Option<String>, has_none_stopping: bool, status: &JobStatus) -> Option<Ending> {
+fn ending(
+    pass: &mut Pass,
+    spec: &Spec,
+    fatal_failure: Option<String>,
+    has_none_stopping: bool,
+    status: &JobStatus,
+) -> Option<Ending> {
     let failure = |reason, message| Some(Ending { is_success: false, reason, message });
     let success = |reason, message| Some(Ending { is_success: true, reason, message });
     if let Some(message) = fatal_failure {
         return failure("PodFailurePolicy", message);
     }
     if status.failed > spec.job.backoff_limit() || restarted_too_often(pass, spec) {
-        let message = format!("its pods failed more often than the backoffLimit of {} allows", spec.job.backoff_limit());
+        let message =
+            format!("its pods failed more often than the backoffLimit of {} allows", spec.job.backoff_limit());
         return failure("BackoffLimitExceeded", message);
     }
     let failed_indexes = status.failed_indexes.len();
@@ -70,7 +85,8 @@ fn ending(pass: &mut Pass, spec: &Spec, fatal_failure: Option<String>, has_none_
     }
     let met_rule = spec.policies.success_rules.iter().position(|rule| rule.is_met_by(&status.completed_indexes));
     let is_idle = status.active == 0 && has_none_stopping && !pass.is_full();
-    let has_enough = spec.job.completions().map_or(status.succeeded > 0 && is_idle, |wanted| status.succeeded >= wanted);
+    let has_enough =
+        spec.job.completions().map_or(status.succeeded > 0 && is_idle, |wanted| status.succeeded >= wanted);
     let deadline = spec.job.active_deadline_seconds.map(Duration::from_secs);
     if let Some((start, allowed)) = status.start_time.as_deref().and_then(parse_time).zip(deadline)
         && !has_enough

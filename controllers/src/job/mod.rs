@@ -11,8 +11,8 @@ mod workflow;
 
 use std::time::Duration;
 
-use omega_api::model::JobStatus;
 use omega_api::kinds::JOB;
+use omega_api::model::JobStatus;
 use omega_core::{CellState, Controller, Delta, Object, Pass, Stage, StopReason, Timestamp, Uid, format_time};
 use serde_json::json;
 
@@ -42,6 +42,9 @@ impl Controller for Job {
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
+        if crate::workload::is_deleted(pass.object()) {
+            return;
+        }
         let (job, cell) = (pass.object(), pass.cell());
         let (spec, mut status) = (Spec::of(job), JobStatus::of(job));
         let end = ended_at(&status).map(|end| pass.happened_at(end));
@@ -103,7 +106,12 @@ fn after_stated(time: Timestamp, duration: Duration) -> Timestamp {
 
 /// Returns the stopping pods whose nodes will still report. It counts the others at once, and under the
 /// `podReplacementPolicy` of `TerminatingOrFailed` all of them.
-fn still_stopping<'a>(pass: &mut Pass<'a>, spec: &Spec, counter: &mut Counter, status: &mut JobStatus) -> Vec<&'a Object> {
+fn still_stopping<'a>(
+    pass: &mut Pass<'a>,
+    spec: &Spec,
+    counter: &mut Counter,
+    status: &mut JobStatus,
+) -> Vec<&'a Object> {
     let (cell, mut awaited) = (pass.cell(), Vec::new());
     for pod in pass.children().at(Stage::Stopping).filter_map(|pod| cell.object(pod)) {
         let is_lost = pod.stop().is_some_and(|stop| {

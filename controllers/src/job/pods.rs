@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 use std::iter::repeat_n;
 
-use omega_api::model::JobStatus;
 use omega_api::job::Retry;
+use omega_api::model::JobStatus;
 use omega_core::limits::MAX_LABEL_BYTES;
 use omega_core::{Draft, Object, Pass, Selector};
 use serde_json::{Value, json};
 
-use super::status::{Spec,};
+use super::status::Spec;
 use super::wave::Wave;
 use crate::shrink::{MAX_RANKED, least_missed};
 use crate::workload::{active, append, cannot_create, create_pods, entry, has_come, name_with, pod_from};
@@ -49,8 +49,9 @@ pub fn keep(pass: &mut Pass, spec: &Spec, stopping: &[&Object], status: &mut Job
     let created = if spec.job.is_indexed() {
         let indexes = next_indexes(pass, spec, stopping, status, missing);
         indexes.iter().for_each(|index| status.index_retries.end_delay(*index));
+        let shared = pod_of(job, spec, wave.as_ref());
         let pod_for = |index: u32| {
-            let mut pod = pod_of(job, spec, wave.as_ref(), Some(index));
+            let mut pod = with_index(shared.clone(), job, index);
             if spec.policies.backoff_limit_per_index.is_some() {
                 tell_failures(&mut pod, status.index_retries.get(index));
             }
@@ -58,7 +59,7 @@ pub fn keep(pass: &mut Pass, spec: &Spec, stopping: &[&Object], status: &mut Job
         };
         create_pods(pass, any, indexes.into_iter().map(pod_for))
     } else {
-        create_pods(pass, any, repeat_n(pod_of(job, spec, wave.as_ref(), None), missing))
+        create_pods(pass, any, repeat_n(pod_of(job, spec, wave.as_ref()), missing))
     };
     match created {
         Ok(created) => status.active += created,
@@ -116,20 +117,19 @@ pub fn stop(pass: &mut Pass, count: u64, status: &mut JobStatus) {
     }
 }
 
-fn pod_of(job: &Object, spec: &Spec, wave: Option<&Wave>, index: Option<u32>) -> Draft {
+/// Returns what all of the Job's pods have in common.
+fn pod_of(job: &Object, spec: &Spec, wave: Option<&Wave>) -> Draft {
     let mut template = spec.job.template.clone();
     if let Some(spec) = template.json.get_mut("spec").and_then(Value::as_object_mut)
         && spec.get("schedulerName").is_none_or(|name| name.is_null() || name == "" || name == "default-scheduler")
     {
         spec.insert("schedulerName".into(), json!("batch"));
     }
-    if let Some(index) = index {
-        tell_index(&mut template.json, job, &index.to_string());
+    if spec.job.is_indexed() {
+        crate::workload::remove_hostname(&mut template);
+        add_index_variable(&mut template.json);
     }
     let mut pod = pod_from(job, &template);
-    if let Some(index) = index {
-        pod.key.name = name_with(job.name(), &format!("{index}-"), MAX_PREFIX_BYTES).into();
-    }
     wave.into_iter().for_each(|wave| wave.enrol(&mut pod));
     pod.must_be_counted = true;
     if job.name().len() <= MAX_LABEL_BYTES {
@@ -138,15 +138,24 @@ fn pod_of(job: &Object, spec: &Spec, wave: Option<&Wave>, index: Option<u32>) ->
     pod
 }
 
-fn tell_index(template: &mut Value, job: &Object, index: &str) {
-    *entry(template, &["metadata", "labels", INDEX_KEY]) = json!(index);
-    *entry(template, &["metadata", "annotations", INDEX_KEY]) = json!(index);
-    *entry(template, &["spec", "hostname"]) = json!(name_with(job.name(), index, MAX_LABEL_BYTES));
+/// Makes a pod the one for `index`. Its body stays as it is, so that all indexes share one.
+fn with_index(mut pod: Draft, job: &Object, index: u32) -> Draft {
+    let index = index.to_string();
+    pod.key.name = name_with(job.name(), &format!("{index}-"), MAX_PREFIX_BYTES).into();
+    pod.labels = pod.labels.with(INDEX_KEY, &index);
+    pod.annotations = pod.annotations.with(INDEX_KEY, &index);
+    omega_api::hostname::set_hostname(&mut pod, &name_with(job.name(), &index, MAX_LABEL_BYTES));
+    pod
+}
+
+/// Gives each container a variable that reads the index from the pod's annotation, as Kubernetes does.
+fn add_index_variable(template: &mut Value) {
+    let source = json!({"fieldRef": {"fieldPath": format!("metadata.annotations['{INDEX_KEY}']")}});
     for list in ["initContainers", "containers"] {
         for container in template["spec"].get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
             let variables = entry(container, &["env"]);
             if !variables.as_array().is_some_and(|all| all.iter().any(|it| it["name"] == INDEX_VARIABLE)) {
-                append(variables, json!({"name": INDEX_VARIABLE, "value": index}));
+                append(variables, json!({"name": INDEX_VARIABLE, "valueFrom": source}));
             }
         }
     }

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
-use omega_api::model::{Condition, JobStatus};
 use omega_api::kinds::JOB;
+use omega_api::model::{Condition, JobStatus};
 use omega_api::workload::{AFTER_ANNOTATION, predecessor_names};
 use omega_core::{CellState, Delta, Key, Name, Object, Uid};
 
-use crate::workload::{blocked,};
+use crate::workload::blocked;
 
 const MAX_NAMES_SHOWN: usize = 8;
 

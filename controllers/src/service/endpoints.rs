@@ -4,10 +4,8 @@ use std::collections::HashMap;
 use std::net::Ipv4Addr;
 
 use omega_api::model::{PodSpec, PodStatus};
-use omega_api::network::{
-    Endpoint, MAX_ENDPOINTS, ServicePort, ServiceSpec, ServiceType, TargetPort, is_dns_label,
-};
-use omega_core::{ CellState, Object};
+use omega_api::network::{Endpoint, MAX_ENDPOINTS, ServicePort, ServiceSpec, ServiceType, TargetPort, is_dns_label};
+use omega_core::{CellState, Object};
 
 /// Ports times endpoints, each of which is a rule on every node.
 const MAX_PATHS: usize = 5000;
@@ -42,10 +40,12 @@ pub fn of(cell: &CellState, service: &Object, spec: &ServiceSpec) -> (Vec<Endpoi
     if !spec.publishes_unready && pods.iter().any(is_heard) {
         pods.retain(is_heard);
     }
-    let mut read: HashMap<&str, (Option<String>, Vec<Option<u16>>)> = HashMap::new();
+    let mut read: HashMap<(&str, Option<&str>), (Option<String>, Vec<Option<u16>>)> = HashMap::new();
     let endpoints = pods.iter().filter_map(|pod| {
-        let (hostname, ports) =
-            read.entry(pod.body().json()).or_insert_with(|| name_and_ports(pod, service, spec)).clone();
+        let (hostname, ports) = read
+            .entry((pod.body().json(), omega_api::hostname::given_hostname(pod)))
+            .or_insert_with(|| name_and_ports(pod, service, spec))
+            .clone();
         Some(Endpoint { pod: pod.uid(), address: address_of(pod)?, hostname, ports })
     });
     (endpoints.take(capacity(spec)).collect(), pods.len())

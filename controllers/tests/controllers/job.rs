@@ -194,7 +194,10 @@ fn an_indexed_job_runs_each_index_until_it_succeeds() {
     let mut cell = cell();
     cell.apply(&job(json!({"completionMode": "Indexed", "completions": 4, "parallelism": 2}))).settle();
     let told = pods(&cell)[1].body().to_value()["spec"]["containers"][0]["env"].clone();
-    assert_eq!(told, json!([{"name": "JOB_COMPLETION_INDEX", "value": "1"}]));
+    assert_eq!(
+        told,
+        json!([{"name": "JOB_COMPLETION_INDEX", "valueFrom": {"fieldRef": {"fieldPath": "metadata.annotations['batch.kubernetes.io/job-completion-index']"}}}])
+    );
     fail_one(&mut cell);
     assert_eq!(status_of(cell.advance(seconds(10)), "Job", "work")["completedIndexes"], "1");
     let made = names_in_journal(cell.advance(seconds(60)), "create", "Pod");

@@ -15,6 +15,7 @@ mod lending;
 mod limits;
 mod network;
 mod node_loss;
+mod ownership;
 mod pressure;
 mod priorities;
 mod published;

@@ -38,15 +38,7 @@ fn lack(state: &omega_core::CellState, object: &Object) -> Option<String> {
 
 #[test]
 fn every_published_workload_reaches_its_wanted_state_or_says_what_is_missing() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/manifests");
-    if !folder.exists() {
-        assert!(
-            std::env::var_os("OMEGA_NO_SKIP").is_none(),
-            "OMEGA_NO_SKIP is set, and ../shared/manifests is not there"
-        );
-        let _ = writeln!(std::io::stderr(), "skipped the published manifests: ../shared/manifests is not there");
-        return;
-    }
+    let Some(folder) = omega_skip::shared("manifests") else { return };
     let (files, mut reached, mut lacks) = (manifests_in(&folder), 0, Vec::new());
     for path in &files {
         let name = path.file_name().unwrap().to_string_lossy();

@@ -1,7 +1,7 @@
 //! A cache and a registry for one test.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -127,10 +127,7 @@ pub async fn until(what: &str, mut holds: impl FnMut() -> bool) {
 }
 
 pub fn skip<T>(why: &str) -> Option<T> {
-    assert!(std::env::var_os("OMEGA_NO_SKIP").is_none(), "OMEGA_NO_SKIP is set, and {why}");
-    // Not `eprintln!`, whose output the test runner hides when a test passes.
-    let notice = format!("skipped {}: {why}\n", std::thread::current().name().unwrap_or("a test"));
-    std::io::stderr().write_all(notice.as_bytes()).unwrap();
+    omega_skip::skip(why);
     None
 }
 

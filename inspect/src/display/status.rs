@@ -21,7 +21,8 @@ pub fn node_word(node: &Node, status: &CommonStatus) -> String {
 pub fn pod_word(pod: &Object, status: &PodStatus) -> String {
     let states = || status.container_statuses.iter().map(|container| &container.state);
     let waiting = states().find_map(|state| state.waiting.as_ref()?.reason.as_deref());
-    let failure = states().find_map(|state| state.terminated.as_ref()?.reason.as_deref().filter(|it| *it != "Completed"));
+    let failure =
+        states().find_map(|state| state.terminated.as_ref()?.reason.as_deref().filter(|it| *it != "Completed"));
     match pod.phase() {
         _ if pod.stop().is_some() => "Terminating".into(),
         Phase::Succeeded => "Completed".into(),
@@ -40,7 +41,8 @@ fn is_gated(pod: &Object) -> bool {
 
 /// Whether the pod has got past its init containers. A sidecar that fails later does not undo that.
 fn is_initialized(status: &PodStatus) -> bool {
-    let has_run = |it: &ContainerStatus| it.state.running.is_some() || it.state.terminated.is_some() || it.restart_count > 0;
+    let has_run =
+        |it: &ContainerStatus| it.state.running.is_some() || it.state.terminated.is_some() || it.restart_count > 0;
     match status.conditions.of_type("Initialized") {
         Some(condition) => condition.is_true(),
         None => status.container_statuses.iter().any(has_run),
@@ -54,7 +56,8 @@ fn init_word(pod: &Object, status: &PodStatus) -> Option<String> {
         return None;
     }
     let spec = PodSpec::of(pod);
-    let is_started_sidecar = |it: &ContainerStatus| it.started && spec.sidecars().any(|sidecar| sidecar.name == it.name);
+    let is_started_sidecar =
+        |it: &ContainerStatus| it.started && spec.sidecars().any(|sidecar| sidecar.name == it.name);
     let done = statuses.iter().position(|it| !it.has_succeeded() && !is_started_sidecar(it))?;
     let state = &statuses[done].state;
     let ended = state.terminated.as_ref();
@@ -95,9 +98,11 @@ pub fn claim_word(claim: &Object, status: &Value) -> &'static str {
 pub fn job_word(status: &JobStatus) -> String {
     match status.conditions.job_ending() {
         Some(ending) => ending.kind.clone(),
-        None => {
-            ["Suspended", "Blocked", "Waiting"].into_iter().find(|it| status.conditions.holds(it)).unwrap_or("Running").into()
-        }
+        None => ["Suspended", "Blocked", "Waiting"]
+            .into_iter()
+            .find(|it| status.conditions.holds(it))
+            .unwrap_or("Running")
+            .into(),
     }
 }
 

@@ -1,7 +1,7 @@
 //! All that is known of why one pod is where it is, as facts or as JSON.
 
-use omega_api::model::PodStatus;
 use omega_api::json::refusal_to_json;
+use omega_api::model::PodStatus;
 use omega_api::text::{age, counted, devices};
 use omega_core::{
     CellState, Client, JournalQuery, Key, Object, Placement, Result, Revision, Stamp, Standing, Timestamp, format_time,

@@ -6,16 +6,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use omega_sim::{Scenario, Simulator};
-
-fn shared(path: &str) -> Option<PathBuf> {
-    let found = Some(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared").join(path)).filter(|it| it.exists());
-    if found.is_none() {
-        assert!(std::env::var_os("OMEGA_NO_SKIP").is_none(), "OMEGA_NO_SKIP is set, and ../shared/{path} is not there");
-        // The test harness would capture `eprintln!`.
-        _ = writeln!(std::io::stderr(), "skipped a test of the simulator: ../shared/{path} is not there");
-    }
-    found
-}
+use omega_skip::shared;
 
 #[test]
 fn first_come_first_served_has_the_known_waits_on_the_nasa_log() {

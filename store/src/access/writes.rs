@@ -3,10 +3,10 @@
 //! Invariant: the cell may change between this judgement and the transaction's turn, so it rests only on what cannot:
 //! the key of a uid, the node of a placed pod, and that a uid which is gone stays gone. Priorities are the exception.
 
-use omega_api::kinds::{self, Writer};
 use omega_api::host_access::host_access;
+use omega_api::kinds::{self, Writer};
 use omega_cell::{
-    Body, CellState, Draft, Group, Key, Labels, Object, Operation, Role, Transaction, Uid, is_namespaced,
+    Body, CellState, Draft, Group, Key, Labels, Object, Operation, OtherOwner, Role, Transaction, Uid, is_namespaced,
     kind, leasing_scheduler, node_named_by,
 };
 
@@ -147,14 +147,22 @@ impl Grant {
         if draft.key.kind == kind::NODE && !restricted(&draft.labels).eq(trusted) {
             return Err(self.deny(format!("change labels that start with {RESTRICTED_LABELS}")));
         }
-        // A controller counts, and acts on, all that names its workload as the owner.
-        let new_owner = draft.owner.as_ref().filter(|owner| before.and_then(Object::owner) != Some(owner));
-        let is_foreign = |owner: &Object| owner.key().namespace != draft.key.namespace;
-        let Some(new_owner) = new_owner else { return Ok(()) };
-        let owner = self.find(new_owner.uid, cell)?;
+        // An agent could otherwise keep an admin from deleting its node.
+        if self.role == Role::Agent && (draft.finalizers.is_some() || draft.other_owners.is_some()) {
+            return Err(self.deny(format!("give {} finalizers or owners", draft.key)));
+        }
+        let new_controller = draft.owner.iter().filter(|owner| before.and_then(Object::owner) != Some(owner));
+        let is_new = |other: &&OtherOwner| !before.is_some_and(|before| before.other_owners().contains(other));
+        let new_others = draft.other_owners.iter().flatten().filter(is_new).map(|other| &other.owner);
+        new_controller.chain(new_others).try_for_each(|owner| self.check_new_owner(&draft.key, owner.uid, cell))
+    }
+
+    /// A controller counts, and acts on, all that names its workload as the owner.
+    fn check_new_owner(&self, key: &Key, owner: Uid, cell: Cell) -> Result<(), Denied> {
+        let owner = self.find(owner, cell)?;
         // An owner that is gone would have the collector delete a node, with its taints.
-        if draft.key.namespace.is_empty() || owner.is_some_and(is_foreign) {
-            return Err(self.deny(format!("give {} an owner outside its namespace", draft.key)));
+        if key.namespace.is_empty() || owner.is_some_and(|owner| owner.key().namespace != key.namespace) {
+            return Err(self.deny(format!("give {key} an owner outside its namespace")));
         }
         // Its autoscaler would go by this pod's usage.
         owner.map_or(Ok(()), |owner| self.check_may_steer("give children to", owner, cell))

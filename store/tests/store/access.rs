@@ -170,6 +170,11 @@ fn table(objects: &[Object], gone: Uid) -> Vec<(&'static str, &'static str, Ask)
         draft.owner = Some(Owner::new(owner, "Job", "chore"));
         create(draft)
     };
+    let also_owned_by = |owner| {
+        let mut draft = pod("shop", "a", None, json!([]));
+        draft.other_owners = Some(vec![omega_cell::OtherOwner::new(Owner::new(owner, "Job", "chore"), false)]);
+        create(draft)
+    };
     let mut orphan = node("n1 cpu=1");
     orphan.owner = Some(Owner::new(gone, "Job", "gone"));
     let call = |name, allowed| (name, allowed, Ask::Call(name));
@@ -245,6 +250,10 @@ fn table(objects: &[Object], gone: Uid) -> Vec<(&'static str, &'static str, Ask)
         ("name an owner", "AUHC", owned_by(here)),
         ("name an owner with host access", "AHC", owned_by(chore)),
         ("name a foreign owner", "AC", owned_by(there)),
+        ("name another owner", "AUHC", also_owned_by(here)),
+        ("name another owner that is foreign", "AC", also_owned_by(there)),
+        ("give a pod a finalizer", "AUHC", edit("pod/shop/here", |it| it.finalizers = Some(vec!["a.io/x".into()]))),
+        ("give its node a finalizer", "AC", edit("node/n1", |it| it.finalizers = Some(vec!["a.io/x".into()]))),
         ("update a pod", "AUHC", edit("pod/shop/here", |_| ())),
         ("update in another namespace", "AC", edit("pod/bank/there", |_| ())),
         ("update under a false key", "AC", Ask::Write(new().update(there, pod("shop", "a", None, json!([]))))),

@@ -5,8 +5,8 @@ use omega_cell::limits::MAX_REPLICAS;
 use super::Type::{self, *};
 use super::common::*;
 use super::{Field, field, refused, required, stored};
-use crate::autoscaling::horizontal::{LONGEST_PERIOD_SECONDS, LONGEST_WINDOW_SECONDS,};
-use crate::autoscaling::{MEASURED,};
+use crate::autoscaling::MEASURED;
+use crate::autoscaling::horizontal::{LONGEST_PERIOD_SECONDS, LONGEST_WINDOW_SECONDS};
 
 const POSITIVE: Type = Int(1, i32::MAX as i64);
 const REPLICAS: Type = Int(1, MAX_REPLICAS as i64);

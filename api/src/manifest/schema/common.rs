@@ -22,28 +22,45 @@ pub const API_VERSION: Field = field("apiVersion", Text);
 pub const KIND: Field = field("kind", Text);
 pub const STATUS: Field = field("status", ServerSet);
 
-pub const METADATA: Field = field(
-    "metadata",
-    Object(&[
-        field("name", Text),
-        field("generateName", Text),
-        field("namespace", Text),
-        field("labels", TEXT_MAP),
-        field("annotations", TEXT_MAP),
-        refused("finalizers", TEXTS, "a deleted object waits for no finalizer")
-            .unless(&["kubernetes.io/pvc-protection"]),
-        field("uid", ServerSet),
-        field("resourceVersion", ServerSet),
-        field("generation", ServerSet),
-        field("creationTimestamp", ServerSet),
-        field("deletionTimestamp", ServerSet),
-        field("deletionGracePeriodSeconds", ServerSet),
-        field("ownerReferences", ServerSet),
-        field("managedFields", ServerSet),
-        field("selfLink", ServerSet),
-        field("clusterName", ServerSet),
-    ]),
-);
+/// The fields of `metadata` that objects and templates share, followed by those given.
+macro_rules! metadata {
+    ($($own:expr),+) => {
+        field("metadata", Object(&[
+            field("name", Text),
+            field("generateName", Text),
+            field("namespace", Text),
+            field("labels", TEXT_MAP),
+            field("annotations", TEXT_MAP),
+            field("uid", ServerSet),
+            field("resourceVersion", ServerSet),
+            field("generation", ServerSet),
+            field("creationTimestamp", ServerSet),
+            field("deletionTimestamp", ServerSet),
+            field("deletionGracePeriodSeconds", ServerSet),
+            field("managedFields", ServerSet),
+            field("selfLink", ServerSet),
+            field("clusterName", ServerSet),
+            $($own),+
+        ]))
+    };
+}
+
+const OWNER_REFERENCE: Type = Object(&[
+    API_VERSION,
+    KIND,
+    field("name", Text),
+    field("uid", Text),
+    field("controller", Bool),
+    field("blockOwnerDeletion", Bool),
+]);
+
+pub const METADATA: Field = metadata![field("finalizers", TEXTS), field("ownerReferences", List(&OWNER_REFERENCE))];
+
+pub const TEMPLATE_METADATA: Field = metadata![
+    refused("finalizers", TEXTS, "what is made from a template gets no finalizers")
+        .unless(&["kubernetes.io/pvc-protection"]),
+    field("ownerReferences", ServerSet)
+];
 
 pub const LABEL_SELECTOR: Type = Object(&[
     field("matchLabels", TEXT_MAP),

@@ -6,7 +6,7 @@ use super::container::*;
 use super::volumes::VOLUME;
 use super::{field, refused, required, stored};
 
-pub const POD_TEMPLATE: Type = Object(&[METADATA, required("spec", POD_SPEC)]);
+pub const POD_TEMPLATE: Type = Object(&[TEMPLATE_METADATA, required("spec", POD_SPEC)]);
 
 pub const POD_SPEC: Type = Object(&[
     required("containers", List(&CONTAINER)),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::common::METADATA;
+use super::common::{METADATA, TEMPLATE_METADATA};
 use super::container::CONTAINER;
 use super::pod::POD_SPEC;
 use super::volumes::{CLAIM_SPEC, VOLUME};
@@ -73,7 +73,12 @@ fn gather(shape: Type, prefix: &str, rows: &mut Rows) {
 fn table() -> String {
     let kinds = kinds::registered().filter_map(|kind| Some((kind.name, kind.schema?)));
     let mut table = String::from(HEADING);
-    for (name, shape) in [("Any `metadata`", METADATA.shape)].into_iter().chain(SHARED).chain(kinds) {
+    for (name, shape) in
+        [("An object's `metadata`", METADATA.shape), ("A template's `metadata`", TEMPLATE_METADATA.shape)]
+            .into_iter()
+            .chain(SHARED)
+            .chain(kinds)
+    {
         let mut rows = Rows::new();
         gather(shape, "", &mut rows);
         table.extend(rows.iter().map(|(effect, paths)| format!("| {name} | {effect} | {} |\n", paths.join(", "))));

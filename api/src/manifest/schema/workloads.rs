@@ -63,7 +63,7 @@ pub const JOB_SPEC: Type = Object(&[
 
 pub const CRON_JOB_SPEC: Type = Object(&[
     required("schedule", Text),
-    required("jobTemplate", Object(&[METADATA, required("spec", JOB_SPEC)])),
+    required("jobTemplate", Object(&[TEMPLATE_METADATA, required("spec", JOB_SPEC)])),
     field("concurrencyPolicy", OneOf(&["Allow", "Forbid", "Replace"])),
     field("failedJobsHistoryLimit", COUNT),
     field("startingDeadlineSeconds", SECONDS),
@@ -117,5 +117,8 @@ pub const STATEFUL_SET_SPEC: Type = Object(&[
         "persistentVolumeClaimRetentionPolicy",
         Object(&[field("whenDeleted", CLAIM_RETENTION), field("whenScaled", CLAIM_RETENTION)]),
     ),
-    field("volumeClaimTemplates", List(&Object(&[API_VERSION, KIND, METADATA, field("spec", CLAIM_SPEC), STATUS]))),
+    field(
+        "volumeClaimTemplates",
+        List(&Object(&[API_VERSION, KIND, TEMPLATE_METADATA, field("spec", CLAIM_SPEC), STATUS])),
+    ),
 ]);

@@ -1,5 +1,6 @@
 //! What a test does to the objects of its cell, as an admin or a node would.
 
+use omega_api::kinds::Definitions;
 use omega_api::{apply, manifest};
 use omega_cell::{Author, Committed, Draft, Group, Object, Refusal, Role, Transaction, Verdict, kind};
 use serde_json::json;
@@ -66,10 +67,16 @@ impl TestCell {
     /// ```
     #[track_caller]
     pub fn apply(&mut self, manifest: &str) -> &mut TestCell {
-        let manifest =
+        let mut manifest =
             manifest::read("manifest", manifest.as_bytes(), "default").unwrap_or_else(|error| panic!("{error}"));
-        let drafts: Vec<&Draft> = manifest.documents.iter().map(|document| &document.draft).collect();
-        let parts = apply::plan(&drafts, |key| self.state.get(key)).unwrap_or_else(|error| panic!("{error}"));
+        Definitions::of(self.state.list(kind::DEFINITION)).assign_keys(&mut manifest.documents);
+        let files = Vec::from_iter(manifest.documents.iter().map(|document| apply::File {
+            draft: &document.draft,
+            version: &apply::Version::ANY,
+            owner_references: document.owner_references.as_deref(),
+        }));
+        let parts = apply::plan_files(&files, &apply::Autoscalers::default(), |key| self.state.get(key));
+        let parts = parts.unwrap_or_else(|error| panic!("{error}"));
         parts.into_iter().fold(self, |cell, part| cell.must(part.group))
     }
 

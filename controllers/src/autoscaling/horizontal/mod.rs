@@ -10,19 +10,19 @@ mod status;
 use std::collections::HashMap;
 use std::time::Duration;
 
-use omega_api::model::{Condition, ReplicatedSpec};
-use omega_api::kinds::{self, DEPLOYMENT};
-use omega_api::autoscaling::horizontal::{Goal, Horizontal,};
+use omega_api::autoscaling::horizontal::{Goal, Horizontal};
 use omega_api::autoscaling::{HORIZONTAL, check_authority, target_of};
+use omega_api::kinds::{self, DEPLOYMENT};
+use omega_api::model::{Condition, ReplicatedSpec};
 use omega_api::text::counted;
 use omega_core::{CellState, Controller, Delta, Draft, Object, Pass, Uid};
-use serde_json::{ json};
+use serde_json::json;
 
 use self::formula::{Proposal, Tolerance};
 use self::pace::{Window, limit_rate};
 use self::status::Status;
 use super::targets::Targets;
-use crate::workload::{ entry,};
+use crate::workload::entry;
 
 const PERIOD: Duration = Duration::from_secs(5);
 /// For this long after a change, the samples still show the load as the former pods shared it.
@@ -71,7 +71,7 @@ impl Controller for HorizontalAutoscaler {
         if before.correct_times(now) {
             return pass.set_status(json!(before));
         }
-        let mut status = before.carried_over(autoscaler.spec_stamp().revision().0);
+        let mut status = before.carried_over(autoscaler.generation());
         if before.is_settling(now) && before.observed_generation == status.observed_generation {
             return;
         }
@@ -97,14 +97,15 @@ impl HorizontalAutoscaler {
         let key = target_of(autoscaler);
         let unable = |message: String| Condition::new(ABLE, false, "FailedGetScale", &message);
         if !kinds::has_replicas(&key.kind) {
- let scalable = kinds::names_where(|kind| kind.has_replicas);
+            let scalable = kinds::names_where(|kind| kind.has_replicas);
             return Err(unable(format!("the target's kind must be one of {}", scalable.join(", "))));
         }
         let target = cell.get(&key).ok_or_else(|| unable(format!("{key} does not exist")))?;
         if let Some(owner) = target.owner().filter(|owner| owner.kind == DEPLOYMENT) {
             return Err(unable(format!("the Deployment {} sets the replicas of {key}; name that instead", owner.name)));
         }
-        check_authority(cell, autoscaler, target).map_err(|message| Condition::new(ABLE, false, "Forbidden", &message))?;
+        check_authority(cell, autoscaler, target)
+            .map_err(|message| Condition::new(ABLE, false, "Forbidden", &message))?;
         match self.targets.of(&key).filter(|other| *other != autoscaler.uid()).find_map(|other| cell.object(other)) {
             Some(other) => {
                 let message = format!("{} scales {key} too; delete one of the two", other.key());

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use omega_api::model::{Conditions, PodSpec, PodStatus};
 use omega_api::autoscaling::horizontal::{Goal, Metric};
+use omega_api::model::{Conditions, PodSpec, PodStatus};
 use omega_api::usage_curve::FAKE_USAGE_ANNOTATION;
 use omega_api::workload::pods_at;
 use omega_core::{Object, Pass, Phase, Stage};
 
 use super::formula::{Pod, Reading};
-use crate::workload::{parse_time,};
+use crate::workload::parse_time;
 
 /// As in Kubernetes: a pod this young may still be spending CPU on its start.
 const START_UP: Duration = Duration::from_secs(300);
@@ -79,7 +79,8 @@ fn is_starting(pass: &mut Pass, pod: &Object) -> bool {
     let is_young = now.since(placed) < START_UP;
     let mut changed = || {
         let status = PodStatus::of(pod);
-        let stated = status.conditions.of_type("Ready").and_then(|ready| parse_time(ready.last_transition_time.as_deref()?));
+        let stated =
+            status.conditions.of_type("Ready").and_then(|ready| parse_time(ready.last_transition_time.as_deref()?));
         pass.happened_at(stated.unwrap_or(pod.status_stamp().time()))
     };
     if pod.is_ready() {

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use omega_api::model::Condition;
 use omega_api::autoscaling::horizontal::{Horizontal, Metric};
+use omega_api::model::Condition;
 use omega_core::{Timestamp, format_time};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

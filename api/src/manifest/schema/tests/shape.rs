@@ -93,7 +93,12 @@ impl<'de> Deserializer<'de> for Tracer<'_> {
         Err(Stop::Found(Shape::Newtype(name)))
     }
 
-    fn deserialize_enum<V: Visitor<'de>>(self, _: &'static str, variants: &'static [&'static str], _: V) -> Result<V::Value, Stop> {
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        variants: &'static [&'static str],
+        _: V,
+    ) -> Result<V::Value, Stop> {
         Err(Stop::Found(Shape::Enum(variants)))
     }
 
@@ -106,7 +111,12 @@ impl<'de> Deserializer<'de> for Tracer<'_> {
         self.enter_map(Shape::Map, visitor)
     }
 
-    fn deserialize_struct<V: Visitor<'de>>(self, _: &'static str, fields: &'static [&'static str], visitor: V) -> Result<V::Value, Stop> {
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Stop> {
         self.enter_map(Shape::Struct(fields), visitor)
     }
 

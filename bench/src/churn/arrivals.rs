@@ -3,7 +3,7 @@
 use omega_core::testing::pod;
 use omega_core::{Draft, Group, SIZE_ANNOTATION};
 
-use crate::bench::load::fake_node;
+use crate::load::fake_node;
 
 pub const GANG_SIZE: usize = 8;
 const LARGEST_JOB: usize = 20;

@@ -14,7 +14,7 @@ use super::load::{Common, POD_REQUESTS, create_nodes, object_count};
 use super::meter::{Cost, Meter, Percentiles};
 use super::rig::{AGENT, Rig};
 use crate::audit::{Audit, audit};
-use crate::output;
+use crate::note;
 
 #[derive(Args)]
 pub struct Latency {
@@ -89,7 +89,7 @@ impl Paced {
         is_there: fn(&Object) -> bool,
     ) -> Result<Report> {
         let (scheduler, limit) = (self.common.scheduler.name(), Duration::from_secs(self.common.limit.into()));
-        output::note(format!("submitting {} pods at {} a second", self.pods, self.rate));
+        note(format!("submitting {} pods at {} a second", self.pods, self.rate));
         rig.start_scheduler(scheduler, scheduler, &[]).await?;
         let (mut mirror, mut pace) = (client.mirror().await?, interval(Duration::from_secs(1) / self.rate));
         let (meter, began, mut times) = (Meter::read(rig)?, Instant::now(), Vec::new());

@@ -10,7 +10,7 @@ use omega_core::testing::{node, pod};
 use omega_core::{Client, Draft, Group, Mirror, Timestamp, limits, now};
 
 use super::rig::RigFlags;
-use crate::serve::Policy;
+use omega_schedulers::Policy;
 
 const ZONES: u64 = 10;
 const GROUP_SIZE: u64 = 100;

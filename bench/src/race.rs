@@ -14,7 +14,7 @@ use super::load::{
 };
 use super::meter::{Cost, Meter};
 use crate::audit::{Audit, audit};
-use crate::output;
+use crate::note;
 
 /// The race is over when the store has judged nothing for this long.
 const QUIET: Duration = Duration::from_millis(500);
@@ -96,7 +96,7 @@ impl Race {
         let (mut rig, client) = self.common.rig.start().await?;
         let (policy, pods_that_fit) = (self.common.scheduler.name(), self.nodes * PODS_THAT_FIT_A_NODE);
         let pods = self.pods.unwrap_or(2 * pods_that_fit);
-        output::note(format!("{} schedulers race with {pods} pods for {pods_that_fit} places", self.schedulers));
+        note(format!("{} schedulers race with {pods} pods for {pods_that_fit} places", self.schedulers));
         let names = self.common.scheduler_names(self.schedulers);
         for name in &names {
             rig.start_scheduler(policy, name, self.coarse.then_some("--coarse").as_slice()).await?;

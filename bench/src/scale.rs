@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::fill::Fill;
 use super::load::{Common, Shape, object_count};
 use super::rig::RigFlags;
-use crate::serve::Policy;
+use omega_schedulers::Policy;
 
 const PODS_FOR_A_NODE: u64 = 20;
 const POLICIES: [Policy; 2] = [Policy::Batch, Policy::Service];

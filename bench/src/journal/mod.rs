@@ -15,8 +15,9 @@ use self::pages::Browser;
 use self::traffic::{Traffic, oldest_pod};
 use super::rig::Rig;
 use crate::audit::audit;
-use crate::output::text::plain;
-use crate::output::{self, Table};
+use crate::note;
+use omega_api::text::plain;
+use omega_inspect::display::Table;
 
 const RUNS: u64 = 3;
 const JOURNAL_TARGET_MS: f64 = 100.0;
@@ -54,7 +55,7 @@ fn figures(question: &str, at: &str, mut times: Vec<Duration>, target_ms: f64) -
 impl Journal {
     pub async fn run(&self) -> Result<Value> {
         let (mut rig, client) = Rig::start(&self.data, 1).await?;
-        output::note(format!("writing {} transactions about {} nodes", self.transactions, self.nodes));
+        note(format!("writing {} transactions about {} nodes", self.transactions, self.nodes));
         let (start, mut traffic) = (Instant::now(), Traffic::start(&client, self.nodes).await?);
         traffic.wave().await?;
         let first_wave = traffic.revision.0;
@@ -65,7 +66,7 @@ impl Journal {
         let (fill_seconds, span) = (start.elapsed().as_secs(), client.journal_span().await?);
         ensure!(span.oldest.0 == 1, "the journal has outgrown its limit, and starts at {}; ask for fewer", span.oldest);
 
-        output::note("asking questions");
+        note("asking questions");
         let (early, middle) = (first_wave.max(span.newest.0 / 10), first_wave.max(span.newest.0 / 2));
         let mut questions = journal_questions(&client, early).await?;
         let browser = Browser::of(&rig.announcement_of("console", &["console", "--listen", "127.0.0.1:0"]).await?)?;

@@ -23,7 +23,7 @@ impl Sim {
         let (sender, outcome) = tokio::sync::oneshot::channel();
         // Not a task of the runtime, which would wait for it after an interrupt.
         std::thread::spawn(move || {
-            let scenario = Scenario::read(scenario, &crate::sim::words(&settings));
+            let scenario = Scenario::read(scenario, &Vec::from_iter(settings.iter().map(String::as_str)));
             drop(sender.send(scenario.and_then(|scenario| Simulator::new().threads(1).run(&scenario))));
         });
         let (report, seconds) = (outcome.await??, start.elapsed().as_secs_f64());

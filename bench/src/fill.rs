@@ -14,7 +14,7 @@ use super::meter::{Cost, Meter};
 use super::rig::Rig;
 use super::spreading::Spreading;
 use crate::audit::{Audit, audit};
-use crate::output;
+use crate::note;
 
 #[derive(Args)]
 #[group(skip)]
@@ -81,7 +81,7 @@ impl Fill {
         let (first_term, is_spread) = (rig.term()?, shape == Shape::Spread);
         let pods = self.pods.unwrap_or(if is_spread { 10_000 } else { 30_000 });
         let (nodes, scheduler) = (self.nodes, self.common.scheduler.name());
-        output::note(format!("placing {pods} pods on {nodes} nodes with {scheduler}"));
+        note(format!("placing {pods} pods on {nodes} nodes with {scheduler}"));
         create_nodes(&client, nodes).await?;
         let (names, wanted) = (self.common.scheduler_names(self.schedulers), pods.min(nodes * PODS_THAT_FIT_A_NODE));
         let submit = create_pods(&client, pods, shape, &names);

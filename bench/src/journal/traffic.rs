@@ -12,7 +12,7 @@ use omega_core::{
 };
 use serde_json::json;
 
-use crate::bench::load::create_nodes;
+use crate::load::create_nodes;
 
 const SCHEDULERS: [&str; 4] = ["batch", "service", "training", "spot"];
 const NAMESPACES: [&str; 3] = ["shop", "search", "analytics"];

@@ -21,7 +21,7 @@ use self::arrivals::{Arrivals, LARGEST_POD, job_of};
 use self::metrics::RunMetrics;
 use super::load::{Common, NODE_CPU_MILLIS, create_nodes, object_count, scheduler_count};
 use super::meter::{Meter, Percentiles, disk_bytes, joined, rounded_up, rss_mib};
-use crate::output;
+use crate::note;
 
 const FULL_PERCENT: u64 = 90;
 const AUTHORS: usize = 16;
@@ -140,7 +140,7 @@ impl Churn {
     pub async fn run(&self) -> Result<Value> {
         let (mut rig, client) = self.common.rig.start().await?;
         let (policy, names) = (self.common.scheduler.name(), self.common.scheduler_names(self.schedulers));
-        output::note(format!("churning on {} nodes with {} of {policy}", self.nodes, self.schedulers));
+        note(format!("churning on {} nodes with {} of {policy}", self.nodes, self.schedulers));
         create_nodes(&client, self.nodes).await?;
         for name in &names {
             rig.start_scheduler(policy, name, self.apart.then_some("--apart").as_slice()).await?;

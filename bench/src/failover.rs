@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use super::rig::{Rig, settled_leader};
-use crate::output;
+use crate::note;
 
 const MEMBERS: u64 = 3;
 const PROBE_KIND: &str = "ConfigMap";
@@ -73,12 +73,12 @@ impl Failover {
         let late = "the store accepted no write within the limit after its leader went";
 
         let leader = settled_leader(&client).await?;
-        output::note(format!("killing the leader, member {leader}"));
+        note(format!("killing the leader, member {leader}"));
         let killed = timeout(limit, probes.across(&client, &mut rig, leader, Signal::KILL)).await.context(late)??;
         rig.start_member(leader).await?;
 
         let leader = settled_leader(&client).await?;
-        output::note(format!("stopping the leader, member {leader}"));
+        note(format!("stopping the leader, member {leader}"));
         let stopped = timeout(limit, probes.across(&client, &mut rig, leader, Signal::TERM)).await.context(late)??;
 
         let (stored, _) = client.list(Query::kind(PROBE_KIND)).await?;

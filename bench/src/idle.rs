@@ -19,7 +19,7 @@ use tokio::sync::watch;
 use super::load::fake_node;
 use super::meter::{Meter, joined, rounded_up};
 use super::rig::RigFlags;
-use crate::output;
+use crate::note;
 
 const JOINING_AT_ONCE: usize = 16;
 
@@ -51,7 +51,7 @@ impl Idle {
         let files = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
         let (rig, client) = self.rig.start().await?;
-        output::note(format!("connecting {} agents", self.agents));
+        note(format!("connecting {} agents", self.agents));
         let config = rig.config()?;
         let joining = stream::iter(0..self.agents).map(|index| join(&config, index)).buffer_unordered(JOINING_AT_ONCE);
         let agents: Vec<_> = joining.try_collect().await.context("an agent could not join; see `ulimit -Hn`")?;

@@ -1,6 +1,7 @@
 //! Benchmarks of the shipped code: real processes, with gRPC, TLS, Raft and fsync at their defaults.
 
 mod afterwards;
+pub mod audit;
 mod churn;
 mod containers;
 mod failover;
@@ -17,28 +18,21 @@ mod sim;
 mod spreading;
 mod store;
 
+use std::io::Write;
+
 use anyhow::{Result, bail};
-use clap::{Args, Subcommand};
+use clap::Subcommand;
 use futures_util::FutureExt;
 use omega_core::stop_signal;
 use serde_json::Value;
 
 pub use self::churn::{SLOW, Slow};
 use self::load::Shape;
-use crate::output::text::plain;
-use crate::output::{self, Encoding, Table};
-
-#[derive(Args)]
-pub struct Bench {
-    #[command(subcommand)]
-    workload: Workload,
-    /// Print in this form instead of a table
-    #[arg(short, long, value_name = "FORMAT", global = true)]
-    output: Option<Encoding>,
-}
+use omega_api::text::plain;
+use omega_inspect::display::Table;
 
 #[derive(Subcommand)]
-enum Workload {
+pub enum Workload {
     /// Fill a cell of fake nodes with pods, and count placements a second
     Fill {
         #[command(flatten)]
@@ -73,14 +67,16 @@ enum Workload {
     Sim(sim::Sim),
 }
 
-impl Bench {
-    /// The load then leaves the other cores to what it measures. `journal` times commits beside heavy reads of its own.
+impl Workload {
+    /// Whether the load should run on one thread, which leaves the other cores to what it measures. `journal` needs
+    /// more, since it times commits beside heavy reads of its own.
     pub fn wants_one_thread(&self) -> bool {
-        !matches!(self.workload, Workload::Journal(_))
+        !matches!(self, Workload::Journal(_))
     }
 
-    pub async fn run(self) -> Result<()> {
-        let run = match &self.workload {
+    /// Runs the workload on processes of the current program, and returns its report.
+    pub async fn run(self) -> Result<Value> {
+        let run = match &self {
             Workload::Fill { fill, singly } => {
                 fill.run(if *singly { Shape::Single } else { Shape::Plain }).boxed_local()
             }
@@ -98,29 +94,21 @@ impl Bench {
             Workload::Sim(sim) => sim.run().boxed_local(),
         };
         let stop = stop_signal()?;
-        let report = tokio::select! {
-            report = run => report?,
+        tokio::select! {
+            report = run => report,
             () = stop => bail!("interrupted"),
-        };
-        output::print(show(&report, self.output))?;
-        if report["valid"] != true {
-            bail!("the run is invalid: its audit found a broken rule, or work left undone");
         }
-        Ok(())
     }
 }
 
-fn show(report: &Value, encoding: Option<Encoding>) -> String {
-    match encoding {
-        // One line, so that runs can be appended to a file.
-        Some(Encoding::Json) => format!("{report}\n"),
-        Some(encoding) => encoding.encode(report),
-        None => as_text(report),
-    }
+/// Tells the user what the benchmark is doing.
+fn note(message: impl std::fmt::Display) {
+    // There is nowhere left to report a failure to.
+    drop(writeln!(std::io::stderr(), "{message}"));
 }
 
-/// The single figures, and then a table of the schedulers. The figures of each process are only in the JSON.
-fn as_text(report: &Value) -> String {
+/// Returns a report as text: the single figures, and then a table of the schedulers. The figures of each process are only in the JSON.
+pub fn as_text(report: &Value) -> String {
     let mut table = Table::default();
     let figures =
         report.as_object().into_iter().flatten().filter(|(_, it)| !(it.is_array() || it.is_object() || it.is_null()));
