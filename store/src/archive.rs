@@ -1,6 +1,7 @@
-//! A store's rows as one checksummed stream of bytes. A snapshot for another member and a backup are both this.
+//! Writes and reads a store's rows as one checksummed stream of bytes. Snapshots and backups both use this format.
 //!
-//! Invariant: memory use does not depend on the archive's size, and a damaged length allocates no more than is there.
+//! Invariant: memory use does not depend on the archive's size, and a damaged length field never allocates more than
+//! the input holds.
 
 use std::io::{self, ErrorKind, Read, Result, Write};
 
@@ -9,10 +10,10 @@ use crate::format::FORMAT_VERSION;
 const MAGIC: &[u8; 14] = b"omega-archive\n";
 const END: u8 = 0;
 
-/// What an item of an archive is.
+/// The kind of an item in an archive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Section {
-    /// A small file of the data folder, by name. Only a backup has these.
+    /// A small file of the data folder, keyed by its name. Only backups contain files.
     File = 1,
     Row = 2,
     Journal = 3,
@@ -28,7 +29,7 @@ pub struct ArchiveWriter<W> {
 }
 
 impl<W: Write> ArchiveWriter<W> {
-    /// `format` is the one that a reader must know.
+    /// Writes the header. `format` is the data format that a reader must know.
     pub fn new(output: W, format: u32) -> Result<ArchiveWriter<W>> {
         let mut writer = ArchiveWriter { output, hasher: blake3::Hasher::new() };
         writer.write(&[MAGIC, &format.to_be_bytes()]).map(|()| writer)
@@ -46,7 +47,7 @@ impl<W: Write> ArchiveWriter<W> {
         self.write(&[&[section as u8], &length(key)?, &length(value)?, key, value])
     }
 
-    /// Returns the checksum, which is equal for equal contents.
+    /// Ends the archive and returns its checksum, which is equal for equal contents.
     pub fn finish(mut self) -> Result<blake3::Hash> {
         self.write(&[&[END]])?;
         self.output.write_all(self.hasher.finalize().as_bytes())?;
@@ -75,7 +76,7 @@ impl<R: Read> Reader<R> {
     }
 }
 
-/// Shows `visit` each item. The checksum is known to be right only at the end, so [`check`] an archive first.
+/// Calls `visit` with each item. The checksum is verified only at the end, so [`check`] an archive first.
 pub fn read(input: impl Read, mut visit: impl FnMut(Section, &[u8], &[u8]) -> Result<()>) -> Result<()> {
     let mut reader = Reader { input, hasher: blake3::Hasher::new() };
     if reader.array().ok().as_ref() != Some(MAGIC) {
@@ -105,7 +106,7 @@ pub fn read(input: impl Read, mut visit: impl FnMut(Section, &[u8], &[u8]) -> Re
     Ok(())
 }
 
-/// Whether the archive is whole and unaltered.
+/// Checks that the archive is complete and unaltered.
 pub fn check(input: impl Read) -> Result<()> {
     read(input, |_, _, _| Ok(()))
 }

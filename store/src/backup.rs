@@ -1,6 +1,7 @@
-//! What a backup leaves out: the values that Secrets no longer have.
+//! Removes the old values of Secrets from a backup.
 //!
-//! A snapshot for another member leaves out nothing, since watchers resume from its journal. After a restore none can.
+//! A snapshot for another member keeps them, since watchers resume from its journal. No watcher can resume after a
+//! restore.
 
 use std::borrow::Cow;
 use std::io::Result;
@@ -15,12 +16,13 @@ use crate::{database, format, journal};
 /// kubectl keeps a whole manifest in this annotation. It goes stale when anything else changes the Secret.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-/// Kinds are stored as their words, so nearly all rows and entries are passed on without being decoded.
+/// Whether the bytes contain the word `Secret`. Kinds are stored as text, so this test lets nearly all rows and entries
+/// pass without being decoded.
 fn may_hold_a_secret(bytes: &[u8]) -> bool {
     bytes.windows(kind::SECRET.len()).any(|word| word.eq_ignore_ascii_case(kind::SECRET.as_bytes()))
 }
 
-/// Returns a journal entry as an admin is shown it, which is without the values of Secrets.
+/// Returns a journal entry as an admin sees it, which is without the values of Secrets.
 pub fn journal_entry(entry: &[u8]) -> Result<Cow<'_, [u8]>> {
     if !may_hold_a_secret(entry) {
         return Ok(entry.into());
@@ -29,7 +31,7 @@ pub fn journal_entry(entry: &[u8]) -> Result<Cow<'_, [u8]>> {
     journal::with_record(entry, &shown).map(Cow::Owned)
 }
 
-/// Returns a row of the state, without kubectl's copy if the row is a Secret's.
+/// Returns a row of the state. If the row is a Secret's, kubectl's copy of the manifest is removed.
 pub fn row<'a>(key: &[u8], value: &'a [u8]) -> Result<Cow<'a, [u8]>> {
     if !database::is_head_row(key) || !may_hold_a_secret(value) {
         return Ok(value.into());

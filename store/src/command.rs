@@ -12,20 +12,20 @@ pub struct TransactionId {
     /// A revision that the cell had reached before the session began.
     pub opened: Revision,
     pub sequence: u64,
-    /// The client needs no answer up to this sequence number again.
+    /// The client has the answers up to this sequence number, and will not ask for them again.
     pub acknowledged: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Command {
-    /// The store's own transactions have none, because it never sends one twice.
+    /// The store's own transactions have no id, because the store never sends one twice.
     pub id: Option<TransactionId>,
     pub author: Author,
     pub transaction: Transaction,
 }
 
 impl Command {
-    /// A transaction of the store's own.
+    /// Wraps a transaction whose author is the store itself.
     pub fn of_store(transaction: Transaction) -> Command {
         Command { id: None, author: store_author(), transaction }
     }
@@ -40,23 +40,23 @@ pub fn store_author() -> Author {
 pub struct Batch {
     /// The cell's time, by the leader's clock. Replicas never read their own.
     pub time: Timestamp,
-    /// The leader's size limit and disk. Replicas never look at their own.
+    /// The leader's size limit, or the fact that its disk is full. Replicas never use their own.
     pub space: Space,
     pub commands: Arc<[Command]>,
 }
 
 impl Batch {
-    /// An entry with no transaction, at which every member hashes its state.
+    /// Returns a marker: an entry with no transaction, at which every member hashes its state.
     pub fn mark() -> Batch {
         Batch { time: Timestamp(0), space: Space::UNLIMITED, commands: Arc::default() }
     }
 
-    pub fn is_mark(&self) -> bool {
+    pub fn is_marker(&self) -> bool {
         self.commands.is_empty()
     }
 }
 
-/// Raft's own log lines print entries, and those can hold Secrets.
+/// Prints only a count, because Raft logs entries, and entries can hold Secrets.
 impl fmt::Debug for Batch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
@@ -69,21 +69,22 @@ impl fmt::Display for Batch {
     }
 }
 
-/// Where a transaction stands in history.
+/// A transaction's revision, and the last revision up to it that changed anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Position {
     pub revision: Revision,
     pub last_change: Revision,
 }
 
+/// The result of applying one command.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Reply {
     Judged(Position, Vec<Verdict>),
-    /// It was judged before. The journal has its verdicts.
+    /// The transaction was executed before. The journal has its verdicts.
     Repeated(Position),
-    /// Too old to tell whether it was judged. It never will be again.
+    /// The transaction is too old to tell whether it was executed. It will not be executed now or later.
     Forgotten,
-    /// An earlier transaction of its session has not come yet.
+    /// An earlier transaction of the same session has not arrived yet.
     Early {
         expected: u64,
     },

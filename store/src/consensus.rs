@@ -1,4 +1,4 @@
-//! What this member knows of who leads, and the waits that make a read or a write safe.
+//! Tracks which member leads, and provides the waits that make a read or a write safe.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,9 +16,9 @@ use crate::peers::Peers;
 use crate::raft::{ELECTION_TIMEOUT, HEARTBEAT, Membership, Raft, Types};
 
 /// A call waits this long for a leader: longer than an election takes.
-const PATIENCE: Duration = Duration::from_millis(1500);
-/// A read waits this long for this member to catch up, and then goes to another.
-const CATCH_UP_PATIENCE: Duration = Duration::from_secs(3);
+const LEADER_TIMEOUT: Duration = Duration::from_millis(1500);
+/// A read waits this long for this member to catch up, and then goes to another member.
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 pub struct Consensus {
@@ -37,7 +37,7 @@ impl Consensus {
         Consensus { raft, peers, heard: Mutex::default() }
     }
 
-    /// Never hold these across an await: Raft could not publish new ones.
+    /// Calls `read` with Raft's metrics. They must never be held across an await, or Raft could not publish new ones.
     pub fn metrics<T>(&self, read: impl FnOnce(&RaftMetrics<Types>) -> T) -> T {
         read(&self.raft.metrics().borrow_watched())
     }
@@ -46,12 +46,13 @@ impl Consensus {
         self.metrics(|metrics| metrics.membership_config.membership().clone())
     }
 
-    pub fn hear(&self, leader: u64) {
+    /// Records that this member has just accepted entries or a heartbeat from `leader`.
+    pub fn record_leader_contact(&self, leader: u64) {
         *self.heard.lock() = Some((leader, Instant::now()));
     }
 
-    /// The term, if this member leads, has applied all that earlier leaders committed, and has had a majority's word
-    /// `within` this long.
+    /// Returns the term if this member leads, has applied all that earlier leaders committed, and was acknowledged by a
+    /// majority at most `within` ago.
     fn term_led(&self, within: Duration) -> Option<u64> {
         self.metrics(|metrics| {
             let is_only_voter = metrics.membership_config.voter_ids().eq([metrics.id]);
@@ -61,7 +62,7 @@ impl Consensus {
         })
     }
 
-    /// The term, if no other member can have been elected yet.
+    /// Returns the term if this member leads and no other member can have been elected yet.
     pub fn leading_term(&self) -> Option<u64> {
         self.term_led(ELECTION_TIMEOUT.end)
     }
@@ -71,7 +72,8 @@ impl Consensus {
         self.term_led(Duration::MAX).is_some()
     }
 
-    /// To a member that lags, a newcomer is not listed either, but it joined after the last change that is known here.
+    /// Whether that member has been removed. A lagging member does not list a new member either, but can tell the two
+    /// cases apart: a new member joined after the last membership change that is known here.
     pub fn has_removed(&self, member_identity: MemberIdentity) -> bool {
         self.metrics(|metrics| {
             let (newest, committed) = (&metrics.membership_config, &metrics.committed_membership_config);
@@ -80,8 +82,8 @@ impl Consensus {
         })
     }
 
-    fn other_leader(&self, heard_within: Duration) -> Option<(u64, String)> {
-        let (leader, _) = self.heard.lock().filter(|(_, at)| at.elapsed() <= heard_within)?;
+    fn other_leader(&self, within: Duration) -> Option<(u64, String)> {
+        let (leader, _) = self.heard.lock().filter(|(_, at)| at.elapsed() <= within)?;
         self.metrics(|metrics| {
             let address = &metrics.membership_config.membership().get_node(&leader)?.addr;
             (metrics.current_leader == Some(leader)).then(|| (leader, address.clone()))
@@ -89,21 +91,24 @@ impl Consensus {
     }
 
     /// Whether this member's state is still being kept up to date.
-    pub fn is_in_touch(&self) -> bool {
-        self.term_led(PATIENCE).is_some() || self.heard.lock().is_some_and(|(_, at)| at.elapsed() <= PATIENCE)
+    pub fn has_recent_leader(&self) -> bool {
+        self.term_led(LEADER_TIMEOUT).is_some()
+            || self.heard.lock().is_some_and(|(_, at)| at.elapsed() <= LEADER_TIMEOUT)
     }
 
-    /// The term that this member leads, or else an error that names the leader. It waits out an election.
+    /// Returns the term that this member leads, or else an error that names the leader. It waits out an election.
     pub async fn lead(&self) -> Result<u64, Status> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + LEADER_TIMEOUT;
         while Instant::now() < deadline {
             if let Some(term) = self.leading_term() {
                 return Ok(term);
             }
-            // One that has missed a heartbeat may be dead, and its successor is worth waiting for.
+            // A leader that has missed a heartbeat may be dead, and its successor is worth waiting for.
             if let Some((leader, address)) = self.other_leader(HEARTBEAT * 3 / 2) {
                 let mut status = Status::unavailable(format!("the leader is member {leader}, at {address}"));
-                address.parse().into_iter().for_each(|address| _ = status.metadata_mut().insert(LEADER_KEY, address));
+                if let Ok(address) = address.parse() {
+                    status.metadata_mut().insert(LEADER_KEY, address);
+                }
                 return Err(status);
             }
             sleep(POLL_INTERVAL).await;
@@ -111,15 +116,15 @@ impl Consensus {
         Err(no_leader())
     }
 
-    /// For the leader: an index that covers all that has been acknowledged, once a majority confirms that it leads.
+    /// On the leader, returns a log index that covers all acknowledged writes, once a majority confirms the leadership.
     pub async fn read_index(&self) -> Option<u64> {
-        let linearizer = timeout(PATIENCE, self.raft.get_read_linearizer(ReadPolicy::ReadIndex)).await;
+        let linearizer = timeout(LEADER_TIMEOUT, self.raft.get_read_linearizer(ReadPolicy::ReadIndex)).await;
         Some(linearizer.ok()?.ok()?.read_log_id().index())
     }
 
     /// Returns when this member has applied all that was acknowledged before the call, so that a read is linearizable.
     pub async fn catch_up(&self) -> Result<(), Status> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + LEADER_TIMEOUT;
         let index = loop {
             let index = if self.raft.is_leader() { self.read_index().await } else { self.ask_read_index().await };
             match index {
@@ -128,7 +133,7 @@ impl Consensus {
                 None => return Err(no_leader()),
             }
         };
-        let wait = self.raft.wait(Some(CATCH_UP_PATIENCE));
+        let wait = self.raft.wait(Some(CATCH_UP_TIMEOUT));
         let applied = wait.applied_index_at_least(Some(index), "a read").await;
         applied.map(drop).map_err(|_| Status::unavailable("it is still catching up with the other members"))
     }
@@ -141,18 +146,19 @@ impl Consensus {
         }
     }
 
-    /// If this member leads, passes that on to the voter that is furthest along, and waits until it has taken over.
+    /// If this member leads, transfers the leadership to the most up-to-date voter, and waits until that voter leads.
     pub async fn hand_over(&self) {
         let successor = self.metrics(|metrics| {
             let (matched, heard) = (metrics.replication.as_ref()?, metrics.heartbeat.as_ref()?);
-            let is_alive = |voter: &u64| heard.get(voter).copied().flatten().is_some_and(|at| at.elapsed() <= PATIENCE);
+            let is_alive =
+                |voter: &u64| heard.get(voter).copied().flatten().is_some_and(|at| at.elapsed() <= LEADER_TIMEOUT);
             let others = metrics.membership_config.voter_ids().filter(|voter| *voter != metrics.id && is_alive(voter));
             others.max_by_key(|voter| (matched.get(voter).copied().flatten(), heard.get(voter).copied().flatten()))
         });
         let Some(successor) = successor else { return };
         tracing::info!("handing the leadership over to member {successor}");
         drop(self.raft.trigger().transfer_leader(successor).await);
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + LEADER_TIMEOUT;
         while self.other_leader(HEARTBEAT).is_none() && Instant::now() < deadline {
             sleep(POLL_INTERVAL).await;
         }

@@ -1,4 +1,4 @@
-//! Times each step of committing placements by itself, on the log that a benchmark has left.
+//! Measures each step of committing placements separately, by replaying the log that a benchmark has left.
 
 use std::collections::BTreeMap;
 use std::io;

@@ -14,11 +14,12 @@ use x509_parser::prelude::{FromDer, X509Certificate};
 use crate::access::PodPass;
 use crate::folder::Identity;
 
-/// The organizational unit of an issued certificate. Its role is in the cell, so none can pass for a member's.
+/// The organizational unit of an issued certificate. The holder's role is stored in the cell and not in the
+/// certificate, so no issued certificate can pass for a member's.
 const ISSUED: &str = "credential";
 /// The organizational unit of a pod's certificate.
 const POD: &str = "pod";
-/// The organizational unit, and the name, of whoever has come in by way of a member's folder.
+/// The organizational unit, and the name, of a recovery certificate, which is made from a member's data folder.
 pub const RECOVERY: &str = "recovery";
 
 /// A certificate and its key, as PEM.
@@ -28,19 +29,19 @@ pub struct Pair {
     pub key: String,
 }
 
-/// Stored as JSON in the data folder.
+/// The certificate authority and the first admin certificate, which are stored as JSON in the data folder.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Credentials {
     authority: Pair,
     admin: Pair,
 }
 
-/// Which member a certificate is of.
+/// The member that a certificate belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MemberIdentity {
     pub member: u64,
     pub epoch: u64,
-    /// The index of the log entry that added it. A later membership without it shows that it has been removed.
+    /// The index of the log entry that added the member. If a later membership lacks it, it has been removed.
     pub joined: u64,
 }
 
@@ -76,7 +77,7 @@ fn authority_params(cell_id: &str) -> CertificateParams {
     params
 }
 
-/// A new key with its certificate, and that certificate's fingerprint.
+/// Generates a key and signs its certificate. Returns both, with the certificate's fingerprint.
 fn sign(
     authority: &Pair,
     cell_id: &str,
@@ -107,7 +108,7 @@ impl Credentials {
         Ok(Credentials { authority, admin })
     }
 
-    /// The authority's certificate, as PEM.
+    /// Returns the authority's certificate, as PEM.
     pub fn authority(&self) -> &str {
         &self.authority.certificate
     }
@@ -116,12 +117,12 @@ impl Credentials {
         Config { addresses, credential: name.into(), authority: self.authority().into(), certificate, key }
     }
 
-    /// With the certificate that the cell was made with.
+    /// Returns a configuration with the admin certificate that the cell was created with.
     pub fn admin_config(&self, addresses: Vec<String>) -> Config {
         self.config(FOUNDER, self.admin.clone(), addresses)
     }
 
-    /// A configuration with a new key for the credential `name`, and the fingerprint of its certificate.
+    /// Returns a configuration with a new key for the credential `name`, and the fingerprint of its certificate.
     pub fn issue(
         &self,
         cell_id: &str,
@@ -133,7 +134,8 @@ impl Credentials {
         Ok((self.config(name, pair, addresses), fingerprint))
     }
 
-    /// A configuration with a new key for a pod. It has no date, since the pass itself ends with the pod.
+    /// Returns a configuration with a new key for a pod. The certificate has no expiry date, since the [`PodPass`] in
+    /// it ends with the pod.
     pub fn pod_config(&self, cell_id: &str, pass: &PodPass, addresses: Vec<String>) -> Result<Config, rcgen::Error> {
         let (pair, _) = sign(&self.authority, cell_id, &pass.to_string(), POD, None)?;
         Ok(self.config(pass.credential_name(), pair, addresses))
@@ -148,7 +150,7 @@ impl Credentials {
         Ok(sign(&self.authority, cell_id, &member_identity.name(), Role::Store.as_str(), Some(expires))?.0)
     }
 
-    /// A configuration for whoever has the folder with this `identity`.
+    /// Returns a recovery configuration for whoever has the data folder with this `identity`.
     pub fn recovery_config(
         &self,
         identity: &Identity,
@@ -165,18 +167,18 @@ fn fingerprint(certificate: &[u8]) -> String {
     blake3::hash(certificate).to_string()
 }
 
-/// Whom a certificate stands for.
+/// The identity that a caller's certificate proves.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Bearer {
-    /// It has the certificate that the cell was made with.
+    /// The caller has the admin certificate that the cell was created with.
     Founder,
     Member(MemberIdentity),
-    /// It has that member's folder, and is an admin until `expires`, unless the member is removed.
+    /// The caller has that member's data folder, and is an admin until `expires`, unless the member is removed.
     Recovery {
         member_identity: MemberIdentity,
         expires: Timestamp,
     },
-    /// It holds only while the credential with this name lists it.
+    /// The certificate is valid only while the credential with this name lists its fingerprint.
     Issued {
         name: String,
         fingerprint: String,
@@ -184,7 +186,7 @@ pub enum Bearer {
     Pod(PodPass),
 }
 
-/// TLS must have verified the certificate.
+/// Reads the identity from a certificate, which TLS must have verified.
 pub fn bearer_of(der: &[u8]) -> Option<Bearer> {
     let (_, certificate) = X509Certificate::from_der(der).ok()?;
     let name = certificate.subject().iter_common_name().next()?.as_str().ok()?;

@@ -12,13 +12,14 @@ use crate::database::{Applied, View};
 use crate::replica::Replica;
 
 const PIECE_BYTES: usize = 256 << 10;
-/// Beyond it the reading waits for the receiver.
+/// With this many pieces buffered, reading waits for the receiver.
 const MAX_BUFFERED_PIECES: usize = 4;
 
-/// An archive as it is being written. It is whole only if its checksum comes.
+/// The pieces of an archive, as it is being written. The archive is complete only if its checksum arrives.
 pub type Pieces = mpsc::Receiver<Result<Bytes>>;
 
-/// Returns once the view has been taken, with how far the replica had applied, and the result of `read` to come.
+/// Runs `read` on a view of the database, on a blocking thread. Returns as soon as the view has been taken, with the
+/// view's log position and a handle for the result.
 async fn with_view<T: Send + 'static>(
     replica: &Arc<Replica>,
     read: impl FnOnce(View) -> T + Send + 'static,
@@ -32,7 +33,7 @@ async fn with_view<T: Send + 'static>(
     Ok((viewed.await.map_err(io::Error::other)?, reading))
 }
 
-/// The state as it is, with up to `journal_bytes` of the newest journal entries.
+/// Exports the current state, with up to `journal_bytes` of the newest journal entries.
 pub async fn snapshot(replica: &Arc<Replica>, journal_bytes: u64) -> Result<(Applied, Pieces)> {
     export(replica, move |view, archive| {
         view.rows(|key, value| archive.add(Section::Row, key, value))?;
@@ -41,7 +42,7 @@ pub async fn snapshot(replica: &Arc<Replica>, journal_bytes: u64) -> Result<(App
     .await
 }
 
-/// `files`, the state and the whole journal, without the values that Secrets no longer have.
+/// Exports `files`, the state and the whole journal, without the old values of Secrets.
 pub async fn backup(replica: &Arc<Replica>, files: Vec<(&'static str, Vec<u8>)>) -> Result<Pieces> {
     let exported = export(replica, move |view, archive| {
         files.iter().try_for_each(|(name, bytes)| archive.add(Section::File, name.as_bytes(), bytes))?;
@@ -70,7 +71,7 @@ async fn export(
     Ok((with_view(replica, write).await?.0, pieces))
 }
 
-/// Starts to hash every row. Members that have applied the same entries must get the same.
+/// Starts to hash every row. Members that have applied the same entries must get the same hash.
 pub async fn hash(replica: &Arc<Replica>) -> Result<tokio::task::JoinHandle<Result<blake3::Hash>>> {
     let hash = |view: View| {
         let mut archive = ArchiveWriter::new(io::sink(), view.format()?)?;

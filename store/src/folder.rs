@@ -1,6 +1,7 @@
 //! The data folder: its lock, its format version and its small files.
 //!
-//! `cell.json` gets the member's incarnation last, so a folder without one never held an acknowledged transaction.
+//! The member's incarnation is written to `cell.json` last, so a folder without an incarnation never held an
+//! acknowledged transaction.
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
@@ -34,16 +35,17 @@ pub struct Identity {
     pub id: String,
     pub epoch: u64,
     pub member: u64,
-    /// Where the other members were told to find this one.
+    /// The address at which the other members were told to find this one.
     pub address: Option<String>,
-    /// The members that the epoch began with. It is empty for one that joined later.
+    /// The members that the epoch began with. It is empty on a member that joined later.
     pub founders: BTreeMap<u64, String>,
-    /// Drawn when the databases were made.
+    /// A random number that is drawn when the databases are created. It changes if the member loses its data.
     pub incarnation: Option<u64>,
     /// The index of the log entry that added the member; zero for a founder.
     #[serde(default)]
     pub joined: u64,
-    /// The version of the rules that the founders began with. After a restore, the backup's state says more.
+    /// The version of the rules that the founders began with. After a restore, the version comes from the backup's
+    /// state.
     #[serde(default)]
     pub first_rules: u32,
 }
@@ -53,7 +55,8 @@ fn random_number() -> u64 {
 }
 
 impl Identity {
-    /// With no founders, the cell has one member, which is wherever it listens.
+    /// Returns the identity of a new cell's first member. With no `founders`, the cell has one member, whose address is
+    /// wherever it listens.
     pub fn of_new_cell(mut founders: BTreeMap<u64, String>) -> Identity {
         founders.entry(FIRST_MEMBER).or_default();
         let id = format!("{:016x}", random_number());
@@ -70,18 +73,19 @@ impl Identity {
         }
     }
 
+    /// Returns a copy with a new incarnation.
     pub fn started(&self) -> Identity {
         Identity { incarnation: Some(random_number()), ..self.clone() }
     }
 }
 
-/// All that is sure to be in a later release's `cell.json`.
+/// The only field that a later release's `cell.json` is sure to have.
 #[derive(Deserialize)]
 struct Version {
     format: u32,
 }
 
-/// A data folder that this process holds.
+/// A data folder that this process has locked.
 pub struct Folder {
     path: PathBuf,
     _lock: File,
@@ -90,7 +94,7 @@ pub struct Folder {
 pub struct Contents {
     pub identity: Identity,
     pub credentials: Credentials,
-    /// Of every member that this one has heard of, itself included.
+    /// The incarnation of every member that this one has heard of, itself included.
     pub incarnations: BTreeMap<u64, u64>,
     pub log: LogStore,
     pub database: Database,
@@ -113,7 +117,7 @@ impl Folder {
         &self.path
     }
 
-    /// `None` if the folder holds no cell.
+    /// Reads `cell.json`. Returns `None` if the folder holds no cell.
     pub fn identity(&self) -> Result<Option<Identity>, StoreError> {
         if let Some(Version { format: found }) = self.read(IDENTITY_FILE)?
             && found > FORMAT_VERSION
@@ -123,6 +127,7 @@ impl Folder {
         self.read(IDENTITY_FILE)
     }
 
+    /// Writes the files that make this the folder of a new member.
     pub fn found(&self, identity: &Identity, credentials: &Credentials) -> Result<(), StoreError> {
         self.write(CREDENTIALS_FILE, credentials).and_then(|()| self.write(IDENTITY_FILE, identity))
     }
@@ -177,7 +182,7 @@ impl Folder {
         self.damaged(format!("{cause}, so member {member} has lost its data"))
     }
 
-    /// From now on the member listens there unless it is told otherwise.
+    /// Saves the address at which the member listens from now on, unless it is given another.
     pub fn save_address(&self, address: &str) -> Result<(), StoreError> {
         let identity = self.identity()?.ok_or_else(|| self.damaged(format!("{IDENTITY_FILE} is missing")))?;
         self.write(IDENTITY_FILE, &Identity { address: Some(address.into()), ..identity })
@@ -193,7 +198,7 @@ impl Folder {
         self.write(PEERS_FILE, incarnations)
     }
 
-    /// What a backup needs besides the state.
+    /// Returns the files that a backup needs besides the state.
     pub fn files(&self) -> Result<Vec<(&'static str, Vec<u8>)>, StoreError> {
         let read = |name| {
             fs::read(self.path.join(name)).map(|bytes| (name, bytes)).map_err(StoreError::file(&self.path.join(name)))
@@ -201,7 +206,7 @@ impl Folder {
         Ok(vec![read(IDENTITY_FILE)?, read(CREDENTIALS_FILE)?])
     }
 
-    /// What the folder of a new member starts with.
+    /// Returns the files that the folder of a new member starts with.
     pub fn files_for(
         &self,
         member: u64,
@@ -240,7 +245,7 @@ impl Folder {
     }
 }
 
-/// Writes the file that lets an admin in, and returns its path.
+/// Writes `admin.conf`, and returns its path.
 pub fn write_admin_config(folder: &Path, config: &omega_wire::Config) -> Result<PathBuf, StoreError> {
     write_file(folder, ADMIN_FILE, &as_json(config)).map(|()| folder.join(ADMIN_FILE))
 }
@@ -249,7 +254,8 @@ fn as_json(value: &impl Serialize) -> Vec<u8> {
     (serde_json::to_string_pretty(value).expect("the folder's files are plain JSON") + "\n").into()
 }
 
-/// Whole or not at all, durably, and for its owner's eyes only. An unchanged file needs no room on a full disk.
+/// Writes a file atomically and durably, readable only by its owner. An unchanged file is not written again, so it
+/// needs no space on a full disk.
 fn write_file(folder: &Path, name: &str, bytes: &[u8]) -> Result<(), StoreError> {
     let (path, partial) = (folder.join(name), folder.join(format!("{name}.partial")));
     let write = || -> io::Result<()> {

@@ -18,7 +18,7 @@ use crate::machine::Machine;
 use crate::raft::{Entry, LeaderId, LogId};
 use crate::sessions::Sessions;
 
-/// A log entry with one transaction, as a seed.
+/// Returns an encoded log entry with one transaction, for use as a seed.
 pub fn log_entry(author: Author, transaction: Transaction, time: Timestamp) -> Vec<u8> {
     let id = Some(TransactionId { session: 1, opened: Revision(0), sequence: 1, acknowledged: 0 });
     let batch = Batch { time, space: Space::UpTo(1 << 20), commands: [Command { id, author, transaction }].into() };
@@ -26,7 +26,8 @@ pub fn log_entry(author: Author, transaction: Transaction, time: Timestamp) -> V
     encode(&format::pack_entry(&Entry { log_id, payload: EntryPayload::Normal(batch) }))
 }
 
-/// Reads `bytes` as all that a member may be sent or find in its log. An entry is applied to a copy of `cell`.
+/// Decodes `bytes` as every type that a member may be sent or find in its log. A log entry is also applied to a copy of
+/// `cell`.
 pub fn read_log_value(bytes: &[u8], cell: &CellState) -> bool {
     let apply = |entry: Entry| {
         let again = decode(&encode(&format::pack_entry(&entry))).and_then(format::unpack_entry);
@@ -56,8 +57,8 @@ pub fn read_log_value(bytes: &[u8], cell: &CellState) -> bool {
     readings.iter().any(Result::is_ok)
 }
 
-/// Reads a backup or a snapshot with all that is inside, as a restore and the store after it do. Its checksum is put
-/// right first, since no mutation would get past it.
+/// Reads a backup or a snapshot with all its contents, as a restore and the restored store do. The checksum is
+/// corrected first, since no mutated input would get past it.
 pub fn read_backup(bytes: &[u8]) -> bool {
     let contents = &bytes[..bytes.len().saturating_sub(blake3::OUT_LEN)];
     let sealed = [contents, blake3::hash(contents).as_bytes()].concat();
@@ -66,7 +67,7 @@ pub fn read_backup(bytes: &[u8]) -> bool {
 }
 
 fn load(backup: &[u8]) -> Result<()> {
-    // In the order of their keys, as the database would give them.
+    // The rows are sorted by key, as the database would return them.
     let mut rows = BTreeMap::new();
     archive::read(backup, |section, key, value| {
         match section {

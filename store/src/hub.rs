@@ -1,7 +1,8 @@
 //! Hands each transaction's changes to the watchers.
 //!
-//! Invariant: no watcher holds memory or a writer. Watchers of the whole cell pull from one shared, bounded ring, and
-//! from the journal when they fall behind it. A watcher of one node has a short queue, and is cut off when that fills.
+//! Invariant: no watcher can hold on to memory or block a writer. Watchers of the whole cell pull from one shared,
+//! bounded ring, and from the journal when they fall behind the ring. A watcher of one node has a short queue, and is
+//! cut off when that queue fills.
 
 mod nodes;
 
@@ -24,8 +25,8 @@ use crate::access::names_a_beneficiary;
 const MAX_RING_BYTES: usize = 8 << 20;
 /// One pull ends after this many bytes.
 const MAX_PULL_BYTES: usize = 1 << 20;
-/// A revision that changed nothing waits this long for one that does, so that a storm of refusals wakes no watcher often.
-/// It must come in the end, since a client may be waiting to reach it.
+/// A revision that changed nothing waits this long for one that changes something, so that a storm of refusals does not
+/// wake the watchers often. It must be delivered in the end, since a client may be waiting to reach it.
 const QUIET_REVISION_DELAY: Duration = Duration::from_millis(100);
 
 pub struct Hub {
@@ -53,9 +54,10 @@ struct Ring {
 #[derive(Clone)]
 pub struct Frame {
     pub bytes: Bytes,
-    /// The changes in runs that anybody sees whole or not at all: the first key of each, and its length.
+    /// The changes, divided into runs that any watcher sees entirely or not at all. Each run is its first key and its
+    /// length.
     pub runs: Arc<[(Key, usize)]>,
-    /// Whether it says whom a pod was preempted for, which not every watcher of that pod may know.
+    /// Whether the frame names the beneficiary of a preemption, which not every watcher of the victim may see.
     pub names_a_beneficiary: bool,
 }
 
@@ -65,7 +67,7 @@ impl Frame {
     }
 }
 
-/// `None` if the transaction changed nothing.
+/// Encodes a transaction's changes. Returns `None` if the transaction changed nothing.
 pub fn frame_of(record: &Record) -> Option<Frame> {
     record.effects().next()?;
     let mut runs: Vec<(Key, usize)> = Vec::new();
@@ -85,8 +87,8 @@ pub fn frame_of(record: &Record) -> Option<Frame> {
     Some(Frame { bytes: frame.encode_to_vec().into(), runs: runs.into(), names_a_beneficiary })
 }
 
-/// What one transaction has for the watchers.
-pub struct News {
+/// The messages for the watchers about one transaction, ready to be published.
+pub struct WatchUpdate {
     revision: Revision,
     frame: Option<Frame>,
     node_updates: Vec<(Name, Option<NodeUpdate>)>,
@@ -95,28 +97,29 @@ pub struct News {
 impl Hub {
     pub fn new(revision: Revision) -> Hub {
         let ring = Ring { frames: VecDeque::new(), floor: revision, bytes: 0, revision };
-        let (credentials_changed, nodes) = Default::default();
         let progress = watch::Sender::new(Progress { revision, last_change: revision });
-        Hub { ring: Mutex::new(ring), progress, credentials_changed, nodes }
+        Hub { ring: Mutex::new(ring), progress, credentials_changed: watch::Sender::default(), nodes: Mutex::default() }
     }
 
-    /// The newest published transaction. The journal holds it.
+    /// Returns the revision of the newest published transaction, which is already in the journal.
     pub fn revision(&self) -> Revision {
         self.ring.lock().revision
     }
 
-    /// `cell` must be as the transaction left it.
-    pub fn prepare(&self, cell: &CellState, record: &Record) -> News {
+    /// Encodes a transaction for the watchers. `cell` must be as the transaction left it.
+    pub fn prepare(&self, cell: &CellState, record: &Record) -> WatchUpdate {
         let node_updates = self.nodes.lock().prepare(cell, record);
-        News { revision: record.stamp.revision(), frame: frame_of(record), node_updates }
+        WatchUpdate { revision: record.stamp.revision(), frame: frame_of(record), node_updates }
     }
 
-    pub fn publish(&self, all_news: Vec<News>) {
-        let Some(revision) = all_news.last().map(|news| news.revision) else { return };
+    pub fn publish(&self, updates: Vec<WatchUpdate>) {
+        let Some(revision) = updates.last().map(|update| update.revision) else { return };
         let mut last_change = None;
-        for News { revision, frame, node_updates } in all_news {
-            last_change = frame.as_ref().map(|_| revision).or(last_change);
-            // First, so that a revoked watcher is found out before it can be sent anything later.
+        for WatchUpdate { revision, frame, node_updates } in updates {
+            if frame.is_some() {
+                last_change = Some(revision);
+            }
+            // This comes first, so that a revoked watcher is detected before it can be sent anything later.
             if frame.iter().flat_map(|frame| &*frame.runs).any(|(key, _)| key.kind == kind::CREDENTIAL) {
                 self.credentials_changed.send_replace(());
             }
@@ -128,7 +131,7 @@ impl Hub {
         self.progress.send_modify(|it| *it = Progress { revision, last_change: last_change.unwrap_or(it.last_change) });
     }
 
-    /// The state has moved on without frames. Whoever watches one node must list it again.
+    /// Moves to `revision` without frames, as after a snapshot. Watchers of single nodes must list their nodes again.
     pub fn jump_to(&self, revision: Revision) {
         self.credentials_changed.send_replace(());
         *self.ring.lock() = Ring { frames: VecDeque::new(), floor: revision, bytes: 0, revision };
@@ -136,7 +139,7 @@ impl Hub {
         self.progress.send_replace(Progress { revision, last_change: revision });
     }
 
-    /// Waits for a revision after `cursor`, and returns frames with the revision that they reach. `None` means that the
+    /// Waits for a revision after `cursor`, and returns frames with the revision that they reach. Returns `None` if the
     /// ring no longer goes back that far.
     pub async fn pull(&self, cursor: Revision) -> Option<(Vec<Frame>, Revision)> {
         let mut progress = self.progress.subscribe();
@@ -145,7 +148,8 @@ impl Hub {
         self.ring.lock().after(cursor)
     }
 
-    /// The caller must hold the state still, so that its first list and the updates meet exactly.
+    /// Starts a watch of one node. The caller must hold the state's lock, so that the updates begin exactly where the
+    /// first list ends.
     pub fn watch_node(&self, cell: &CellState, node: Name) -> NodeWatch {
         self.nodes.lock().watch(cell, node)
     }

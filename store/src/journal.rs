@@ -19,9 +19,9 @@ const MAX_PAGE_BYTES: usize = 1 << 20;
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Retention {
-    /// An entry goes once the cell has run for this long after it. Steps of the cell's time do not count.
+    /// An entry is dropped once the cell has run for this long after it. Steps of the cell's time do not count.
     pub age: Duration,
-    /// The oldest entries go while all together, uncompressed, take more than this.
+    /// The oldest entries are dropped while the uncompressed journal is larger than this.
     pub bytes: u64,
 }
 
@@ -31,7 +31,7 @@ impl Default for Retention {
     }
 }
 
-/// What a journal holds. While it is empty, `oldest` is past `newest`.
+/// The range of entries that a journal holds. While it is empty, `oldest` is past `newest`.
 #[derive(Clone, Copy, Default)]
 pub struct Span {
     pub oldest: u64,
@@ -57,8 +57,8 @@ impl fmt::Display for Span {
     }
 }
 
-/// Stands before each entry. The bytes only grow, and so does the time between two of its steps, so a point in the
-/// journal can be found by halving.
+/// The prefix of each entry. `bytes_before` only grows, and so does `time` between two steps of the cell's time, so a
+/// binary search can find a point in the journal.
 struct Header {
     time: Timestamp,
     bytes_before: u64,
@@ -74,7 +74,7 @@ pub fn encode_entry(bytes: &mut Vec<u8>, record: &Record, bytes_before: u64) {
     format::encode_into(bytes, &format::pack_record(record));
 }
 
-/// Returns `entry` with another record in it.
+/// Returns `entry` with its record replaced by `record`.
 pub fn with_record(entry: &[u8], record: &Record) -> Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(entry.len());
     encode_entry(&mut bytes, record, split_entry(entry)?.0.bytes_before);
@@ -103,7 +103,7 @@ pub struct Table<'a> {
 }
 
 impl Table<'_> {
-    /// `None` while the journal is empty.
+    /// Returns the oldest revision, or `None` while the journal is empty.
     pub fn oldest(&self) -> Result<Option<Revision>> {
         let mut entries = self.database.raw_iterator_cf(self.family);
         entries.seek_to_first();
@@ -111,12 +111,12 @@ impl Table<'_> {
         Ok(entries.key().and_then(|key| key.try_into().ok()).map(|key| Revision(u64::from_be_bytes(key))))
     }
 
-    /// Consecutive entries from one end of `range`. It is empty if the entry at that end is not there.
+    /// Returns consecutive entries from one end of `range`. The result is empty if the entry at that end is missing.
     pub fn page(&self, range: RangeInclusive<u64>, newest_first: bool) -> Result<Vec<Record>> {
         if newest_first { self.read(range.rev()) } else { self.read(range) }
     }
 
-    /// A page of these entries, as far as they are all there.
+    /// Reads these entries in order, until one is missing or a page is full.
     pub fn read(&self, revisions: impl IntoIterator<Item = u64>) -> Result<Vec<Record>> {
         let mut entries = self.database.raw_iterator_cf(self.family);
         let (mut records, mut bytes, mut last) = (Vec::new(), 0, None);
@@ -142,29 +142,33 @@ impl Table<'_> {
         entry.map(|entry| split_entry(&entry).map(|(header, _)| header)).transpose()
     }
 
-    /// The first revision in `range` that is wanted, as all after it are; one past the end if there is none.
+    /// Returns the first wanted revision in `range`, or one past the end if there is none. Every revision after a
+    /// wanted one must be wanted too.
     fn first_where(&self, range: RangeInclusive<u64>, is_wanted: impl Fn(&Header) -> bool) -> Result<u64> {
         let (mut low, mut high) = (*range.start(), range.end() + 1);
         while low < high {
             let middle = low.midpoint(high);
-            (low, high) =
-                if self.header(middle)?.as_ref().is_some_and(&is_wanted) { (low, middle) } else { (middle + 1, high) };
+            if self.header(middle)?.as_ref().is_some_and(&is_wanted) {
+                high = middle;
+            } else {
+                low = middle + 1;
+            }
         }
         Ok(low)
     }
 
-    /// No step of the cell's time may lie inside `range`.
+    /// Returns the first revision in `range` at or after `time`. No step of the cell's time may lie inside `range`.
     pub fn first_since(&self, range: RangeInclusive<u64>, time: Timestamp) -> Result<u64> {
         self.first_where(range, |header| header.time >= time)
     }
 
-    /// From the start of one entry to that of a later one. `None` unless both are there.
+    /// Returns the bytes from the start of entry `first` to the start of entry `last`, or `None` unless both exist.
     pub fn bytes_between(&self, first: u64, last: u64) -> Result<Option<u64>> {
         let ends = self.header(first)?.zip(self.header(last)?);
         Ok(ends.map(|(first, last)| last.bytes_before.saturating_sub(first.bytes_before)))
     }
 
-    /// The entry with which `range` reaches `bytes`, once another follows it.
+    /// Returns the entry with which `range` reaches a size of `bytes`, provided that another entry follows it.
     pub fn end_of_bytes(&self, range: RangeInclusive<u64>, bytes: u64) -> Result<Option<u64>> {
         let (Some(first), Some(last)) = (self.header(*range.start())?, self.header(*range.end())?) else {
             return Ok(None);
@@ -190,8 +194,8 @@ impl Table<'_> {
         entries.status().map(|()| span).map_err(io::Error::other)
     }
 
-    /// Drops the entries before `first_young`, and those that do not fit in `max_bytes`. This is the replica's own
-    /// affair, and never enters the log.
+    /// Drops the entries before `first_young`, and those that do not fit in `max_bytes`. Each replica trims by itself,
+    /// without a log entry.
     pub fn trim(&self, newest: Revision, first_young: Revision, max_bytes: u64) -> Result<()> {
         let (Some(oldest), Some(last)) = (self.oldest()?, self.header(newest.0)?) else { return Ok(()) };
         let fits = |header: &Header| last.bytes_before - header.bytes_before <= max_bytes;

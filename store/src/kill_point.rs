@@ -1,6 +1,6 @@
 //! Lets a test kill a member inside a step that is too short to hit from outside. A release build has none of this.
 //!
-//! `OMEGA_KILL_DURING` names a file. While that holds the name of a step, the process does not survive the step.
+//! `OMEGA_KILL_DURING` names a file. While that file holds the name of a step, the process does not survive the step.
 
 use std::path::PathBuf;
 use std::sync::LazyLock;
@@ -9,27 +9,27 @@ use std::{env, fs, thread};
 
 use rustix::process::{Signal, getpid, kill_process};
 
-static ORDERS: LazyLock<Option<PathBuf>> = LazyLock::new(|| env::var_os("OMEGA_KILL_DURING").map(PathBuf::from));
+static STEP_FILE: LazyLock<Option<PathBuf>> = LazyLock::new(|| env::var_os("OMEGA_KILL_DURING").map(PathBuf::from));
 
-/// The kill comes after a random delay, or when this is dropped if that is sooner.
-pub struct Doomed(());
+/// Kills the process after a random delay, or when it is dropped if that is sooner.
+pub struct KillGuard(());
 
-impl Drop for Doomed {
+impl Drop for KillGuard {
     fn drop(&mut self) {
         _ = kill_process(getpid(), Signal::KILL);
     }
 }
 
-/// Hold the result for as long as the step lasts.
-pub fn during(step: &str) -> Option<Doomed> {
-    if !cfg!(debug_assertions) || fs::read(ORDERS.as_ref()?).ok()? != step.as_bytes() {
+/// Marks the start of a step. Hold the result for as long as the step lasts.
+pub fn during(step: &str) -> Option<KillGuard> {
+    if !cfg!(debug_assertions) || fs::read(STEP_FILE.as_ref()?).ok()? != step.as_bytes() {
         return None;
     }
-    // From a microsecond to half a second, since steps differ as much.
+    // The delay ranges from a microsecond to half a second, since steps differ that much in length.
     let delay = Duration::from_micros(1 << (crate::clock::wall_time().0 % 20));
     thread::spawn(move || {
-        let _doomed = Doomed(());
+        let _guard = KillGuard(());
         thread::sleep(delay);
     });
-    Some(Doomed(()))
+    Some(KillGuard(()))
 }

@@ -1,4 +1,5 @@
-//! When each lease runs out. Renewals live only here, in the leader's memory; only grant and expiry are transactions.
+//! Tracks when each lease expires. Renewals live only here, in the leader's memory; only grant and expiry are
+//! transactions.
 //!
 //! Invariant: a lease ends only after this store has watched a whole term of silence. So a store that has just
 //! become the leader, or was suspended, gives every lease a full term.
@@ -8,7 +9,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use omega_cell::{CellState, Object, Uid, kind};
 
-/// For a lease that names no term, and the longest that one can have.
+/// The term of a lease that names none.
 const DEFAULT_TERM: Duration = Duration::from_secs(15);
 const MAX_TERM: Duration = Duration::from_secs(24 * 3600);
 /// A longer gap between two sweeps means that the store was not listening.
@@ -16,8 +17,9 @@ const MAX_SWEEP_GAP: Duration = Duration::from_secs(3);
 
 struct Term {
     length: Duration,
-    /// `None` once its expiry has been decided, so that no later renewal is told that it is held.
-    heard: Option<Instant>,
+    /// The time of the last renewal. It is `None` once the lease's expiry has been decided, so that no later renewal
+    /// succeeds.
+    renewed: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -28,7 +30,8 @@ pub struct Leases {
 }
 
 impl Leases {
-    /// What was heard under an earlier leadership says nothing, since renewals may have gone to another member since.
+    /// Returns the leases for this Raft term. Renewals from an earlier term are forgotten, since later ones may have
+    /// gone to another leader.
     pub fn of_term(&mut self, raft_term: u64) -> &mut Leases {
         if self.raft_term != raft_term {
             *self = Leases { raft_term, ..Leases::default() };
@@ -39,25 +42,27 @@ impl Leases {
     fn term(&mut self, lease: &Object, now: Instant) -> &mut Term {
         self.terms.entry(lease.uid()).or_insert_with(|| {
             let seconds = lease.body().to_value()["spec"]["leaseDurationSeconds"].as_u64();
-            Term { length: seconds.map_or(DEFAULT_TERM, Duration::from_secs).min(MAX_TERM), heard: Some(now) }
+            Term { length: seconds.map_or(DEFAULT_TERM, Duration::from_secs).min(MAX_TERM), renewed: Some(now) }
         })
     }
 
-    /// Whether the lease is still held.
+    /// Renews a lease, and returns whether it is still held.
     pub fn renew(&mut self, cell: &CellState, lease: Uid, now: Instant) -> bool {
         let Some(lease) = cell.object(lease).filter(|object| object.key().kind == kind::LEASE) else { return false };
-        self.term(lease, now).heard.as_mut().map(|heard| *heard = now).is_some()
+        let Some(renewed) = &mut self.term(lease, now).renewed else { return false };
+        *renewed = now;
+        true
     }
 
-    /// The leases that have run out and are still in the cell.
+    /// Returns the leases that have expired and are still in the cell.
     pub fn sweep(&mut self, cell: &CellState, now: Instant) -> Vec<Uid> {
         let was_listening = self.last_sweep.replace(now).is_some_and(|last| now - last <= MAX_SWEEP_GAP);
         self.terms.retain(|uid, _| cell.object(*uid).is_some());
         let has_run_out = |lease: &&Object| {
             let term = self.term(lease, now);
-            let heard = term.heard.map(|heard| if was_listening { heard } else { now });
-            term.heard = heard.filter(|heard| now - *heard <= term.length);
-            term.heard.is_none()
+            let renewed = term.renewed.map(|renewed| if was_listening { renewed } else { now });
+            term.renewed = renewed.filter(|renewed| now - *renewed <= term.length);
+            term.renewed.is_none()
         };
         cell.list(kind::LEASE).into_iter().filter(has_run_out).map(Object::uid).collect()
     }

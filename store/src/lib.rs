@@ -24,6 +24,7 @@ mod journal;
 mod kill_point;
 mod leases;
 mod machine;
+mod maintenance;
 mod member;
 mod member_certificate;
 mod metrics;
@@ -33,16 +34,15 @@ mod proposer;
 mod raft;
 mod replica;
 mod rules;
-mod samples;
+mod scheduler_stats;
 mod server;
 mod sessions;
 mod setup;
 #[cfg(test)]
 mod simulation;
 mod space;
-mod standings;
 mod throttle;
-mod upkeep;
+mod usage_reports;
 
 #[doc(hidden)]
 pub use costs::costs_of_placements;

@@ -9,14 +9,14 @@ use crate::sessions::Sessions;
 pub struct Machine {
     pub cell: CellState,
     pub sessions: Sessions,
-    /// Names this history. Only a restore would change it.
+    /// The epoch that this state belongs to. Only a restore changes it.
     pub epoch: u64,
 }
 
 /// What executing a command changed.
 pub struct Executed {
     pub record: Record,
-    /// The command's own session, and one that was dropped for it.
+    /// The command's own session, and any session that was dropped to make room for it.
     pub sessions: [Option<u64>; 2],
 }
 

@@ -1,4 +1,4 @@
-//! Starts and stops one member: its folder, Raft, the server and the upkeep between them.
+//! Starts and stops one member: its folder, Raft, the server and the background maintenance.
 
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
@@ -22,11 +22,11 @@ use crate::raft::{self, Network};
 use crate::replica::Replica;
 use crate::server::{self, Service};
 use crate::setup::{check_address, check_is_not_of_init};
-use crate::space::{Gauge, is_for_lack_of_space};
-use crate::{Retention, StoreError, rules, upkeep};
+use crate::space::{DiskMonitor, is_for_lack_of_space};
+use crate::{Retention, StoreError, maintenance, rules};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7411";
-/// Between two starts that a full disk has forced.
+/// The least time between two restarts that a full disk forces.
 const RESTART_INTERVAL: Duration = Duration::from_secs(1);
 const ROOM_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -39,30 +39,31 @@ pub struct StoreOptions {
     /// Where to serve clients and members. With port 0 the system chooses. The default is the address that the member
     /// was given when it got peers, or else port 7411 on loopback.
     pub listen: Option<SocketAddr>,
-    /// Where others reach a store that is still alone, if not where it listens.
+    /// The address at which others reach a store that has no peers yet, if it differs from `listen`.
     pub advertise: Option<String>,
-    /// How long each certificate of the member lasts. It makes itself another when a third of that is over.
+    /// How long each certificate of the member lasts. The member renews its certificate after a third of that time.
     pub certificate_validity: Duration,
-    /// With 64 MiB, this bounds the log between two flushes of the state, and so the replay after a crash.
+    /// The state is flushed after this many log entries, or 64 MiB of them. This bounds the replay after a crash.
     pub entries_between_flushes: u64,
     /// How much of the journal to keep.
     pub retention: Retention,
-    /// How often the journal is cut back to that.
+    /// How often the journal is trimmed to `retention`.
     pub trim_interval: Duration,
-    /// The journal is indexed this many bytes at a time. What is not indexed yet is read whole by each question.
+    /// The journal is indexed this many bytes at a time. Each query reads all of the part that is not indexed yet.
     pub index_segment_bytes: u64,
     /// While this member leads, nothing is created that would take all objects together past this many bytes.
     pub size_limit: u64,
-    /// While this member leads, nothing is created if its disk has fewer bytes free. They are left for the log, for
-    /// statuses and for deletions. Half of them are held in a file, which is given up if others fill the disk.
+    /// While this member leads, nothing is created if its disk has fewer bytes free. The reserve is left for the log,
+    /// for statuses and for deletions. Half of it is held in a ballast file, which is deleted if other programs fill
+    /// the disk.
     pub disk_reserve: u64,
-    /// The newest version of the rules that it knows. With another, a test plays another release.
+    /// The newest version of the rules that the member knows. Tests set it to imitate another release.
     #[doc(hidden)]
     pub rules_version: u32,
 }
 
 impl StoreOptions {
-    /// The defaults, for this folder and address.
+    /// Returns the default options for this folder and address.
     pub fn new(folder: impl Into<PathBuf>, listen: impl Into<Option<SocketAddr>>) -> StoreOptions {
         StoreOptions {
             folder: folder.into(),
@@ -96,7 +97,9 @@ struct StoreThread {
 impl Drop for StoreThread {
     fn drop(&mut self) {
         self.stop.cancel();
-        drop(self.handle.take().map(JoinHandle::join));
+        if let Some(handle) = self.handle.take() {
+            drop(handle.join());
+        }
     }
 }
 
@@ -106,8 +109,8 @@ struct Serving {
 }
 
 impl Store {
-    /// Returns once the store listens and has written `admin.conf`. One that is alone has also recovered all that it
-    /// ever acknowledged; one of several does not wait for the others.
+    /// Starts a store, and returns once it listens and has written `admin.conf`. A store with one member has by then
+    /// recovered all that it ever acknowledged. A member with peers does not wait for them.
     pub async fn start(options: StoreOptions) -> Result<Store, StoreError> {
         let (on_ready, ready) = oneshot::channel();
         let (on_end, mut ended) = oneshot::channel();
@@ -122,12 +125,12 @@ impl Store {
         }
     }
 
-    /// Where it listens.
+    /// Returns the address on which the store listens.
     pub fn address(&self) -> SocketAddr {
         self.serving.address
     }
 
-    /// The file that lets an admin in.
+    /// Returns the path of `admin.conf`.
     pub fn admin_config(&self) -> &Path {
         &self.serving.admin_config
     }
@@ -148,24 +151,28 @@ async fn failure(ended: &mut oneshot::Receiver<Result<(), StoreError>>) -> Store
     ended.await.ok().and_then(Result::err).unwrap_or_else(|| StoreError::failed("it panicked"))
 }
 
-/// After a write has failed for lack of space, only the disk says what is durable. So the member starts over from
-/// there, as it would after a crash, as soon as it has room.
+/// Runs the member until it stops. After a write has failed for lack of space, only the disk says what is durable. So
+/// the member restarts from the disk, as it would after a crash, as soon as there is space.
 fn run(options: &StoreOptions, on_ready: oneshot::Sender<Serving>, stop: &CancellationToken) -> Result<(), StoreError> {
-    options.advertise.iter().try_for_each(|address| check_address(address, [])).map_err(StoreError::Refused)?;
+    if let Some(address) = &options.advertise {
+        check_address(address, []).map_err(StoreError::Refused)?;
+    }
     check_is_not_of_init(&options.folder)?;
     let folder = Arc::new(Folder::lock(&options.folder)?);
-    let (gauge, mut start) = (Gauge::new(options), Start { on_ready: Some(on_ready), listen: options.listen });
+    let (disk_monitor, mut start) =
+        (DiskMonitor::new(options), Start { on_ready: Some(on_ready), listen: options.listen });
     let mut earliest_restart = Instant::now();
     loop {
-        let error = match serve(options, &folder, &gauge, &mut start, stop) {
+        let error = match serve(options, &folder, &disk_monitor, &mut start, stop) {
             Err(error) if is_for_lack_of_space(&error) => error,
             ended => return ended,
         };
-        if !gauge.give_up_ballast() && start.on_ready.is_some() {
+        if !disk_monitor.give_up_ballast() && start.on_ready.is_some() {
             return Err(error);
         }
         tracing::warn!("{error}; this member starts again once its disk has room");
-        let must_wait = || Instant::now() < earliest_restart || (start.on_ready.is_none() && gauge.is_exhausted());
+        let must_wait =
+            || Instant::now() < earliest_restart || (start.on_ready.is_none() && disk_monitor.is_exhausted());
         while must_wait() && !stop.is_cancelled() {
             std::thread::sleep(ROOM_POLL_INTERVAL);
         }
@@ -176,19 +183,19 @@ fn run(options: &StoreOptions, on_ready: oneshot::Sender<Serving>, stop: &Cancel
     }
 }
 
-/// What one start of a member leaves for the next.
+/// The state that is kept across restarts of a member within one process.
 struct Start {
-    /// Until the first has succeeded.
+    /// Reports the first successful start, and is `None` afterwards.
     on_ready: Option<oneshot::Sender<Serving>>,
     listen: Option<SocketAddr>,
 }
 
-/// The store has a runtime of its own, so that no client in the same process can starve it, and so that dropping that
-/// runtime ends every connection.
+/// Runs the member once. The store has a runtime of its own, so that no client in the same process can starve it, and
+/// so that dropping that runtime ends every connection.
 fn serve(
     options: &StoreOptions,
     folder: &Arc<Folder>,
-    gauge: &Gauge,
+    disk_monitor: &DiskMonitor,
     start: &mut Start,
     stop: &CancellationToken,
 ) -> Result<(), StoreError> {
@@ -203,7 +210,7 @@ fn serve(
     replica.keep_format_of(folder.clone()).map_err(StoreError::failed)?;
     rules::check_at_start(&replica, options)?;
     replica.clock.resume(folder);
-    gauge.check();
+    disk_monitor.check();
 
     let served = runtime.block_on(async {
         let certificate = MemberCertificate::new(&credentials, &identity, options.certificate_validity)?;
@@ -214,7 +221,7 @@ fn serve(
         let consensus = Arc::new(Consensus::new(raft.clone(), peers));
         let advertised = advertised(options, identity.address, address, &consensus)?;
         let timekeeper = Timekeeper::new(consensus.clone(), replica.clone());
-        let proposer = Proposer::start(raft.clone(), gauge.clone(), timekeeper.clone());
+        let proposer = Proposer::start(raft.clone(), disk_monitor.clone(), timekeeper.clone());
         let service = Arc::new(Service::new(
             id,
             advertised,
@@ -224,13 +231,16 @@ fn serve(
             consensus.clone(),
             proposer,
         ));
-        // A member that is alone leads already. Its first client finds the newest rules, and a clock that runs.
+        // A member without peers leads already. Its first client should find the newest rules in force and the clock
+        // running.
         rules::raise(&service).await;
         stop.run_until_cancelled(timekeeper.start()).await;
         let server = server::serve(service.clone(), listener);
         if start.on_ready.is_some() {
             let serving = Serving { address, admin_config: service.write_admin_config()? };
-            drop(start.on_ready.take().map(|on_ready| on_ready.send(serving)));
+            if let Some(on_ready) = start.on_ready.take() {
+                drop(on_ready.send(serving));
+            }
         }
         let leave = async {
             stop.cancelled().await;
@@ -243,10 +253,10 @@ fn serve(
             never = replica.clock.keep_saving(folder) => Err(never),
             error = server => Err(error),
             error = raft::failure(&raft) => Err(error),
-            error = upkeep::run(&service, &log, options) => Err(error),
+            error = maintenance::run(&service, &log, options) => Err(error),
         }
     });
-    // Dropping the runtime waits for its blocking tasks, and one that is stuck would keep the reason from the operator.
+    // The error is logged now, because dropping the runtime waits for its blocking tasks, and one of them may be stuck.
     if let Some(error) = served.as_ref().err().filter(|it| start.on_ready.is_none() && !is_for_lack_of_space(it)) {
         tracing::error!("this member stops: {error}");
     }
@@ -255,7 +265,8 @@ fn serve(
     replica.database.flush().map_err(StoreError::failed)
 }
 
-/// Where others reach this member while it is alone. Among several, its address is part of the membership.
+/// Returns the address at which others reach this member while it has no peers. With peers, its address is part of the
+/// membership.
 fn advertised(
     options: &StoreOptions,
     given: Option<String>,
@@ -274,7 +285,7 @@ fn advertised(
     }
 }
 
-/// It never returns.
+/// Logs each change of leader. It never returns.
 async fn log_elections(consensus: &Consensus) -> Result<(), StoreError> {
     let (mut metrics, mut logged) = (consensus.raft.server_metrics(), None);
     loop {
@@ -304,7 +315,7 @@ async fn listen(asked: Option<SocketAddr>, identity: Option<Identity>) -> Result
     })
 }
 
-/// An address on which a client on this machine finds a listener.
+/// Returns an address at which a client on this machine reaches a listener on `address`.
 fn reachable(mut address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });

@@ -1,6 +1,7 @@
 //! The key and certificate with which a member serves, and calls the others.
 //!
-//! Invariant: they are only in memory, and are replaced long before they expire. Open connections outlive them.
+//! Invariant: the key and certificate exist only in memory, and are replaced long before they expire. Open connections
+//! outlive them.
 
 use std::error::Error;
 use std::sync::Arc;
@@ -53,7 +54,8 @@ impl MemberCertificate {
         })
     }
 
-    /// It is renewed once a third of its time is over, so the clocks of others may be ahead by the rest.
+    /// Returns the current certificate. It is renewed after a third of its validity, so other members' clocks may be
+    /// ahead by the remaining two thirds.
     pub fn current(&self) -> Arc<Tls> {
         let mut current = self.current.lock();
         if current.expires.since(wall_time()) < self.validity / 3 * 2 {

@@ -1,4 +1,4 @@
-//! The store's Prometheus metrics. They are the process's, which outside of tests has one store.
+//! The store's Prometheus metrics. They are global to the process, which has only one store outside of tests.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Weak};
@@ -8,7 +8,7 @@ use omega_cell::{Name, Outcome, Record, Revision};
 use parking_lot::Mutex;
 use prometheus::{Gauge, Histogram, IntCounter, IntCounterVec, IntGauge};
 
-/// Further schedulers are counted together, under a name that none can have.
+/// Schedulers beyond this many are counted together, under a name that no scheduler can have.
 const MAX_SCHEDULER_LABELS: usize = 64;
 const OTHER_SCHEDULERS: &str = "(other)";
 
@@ -92,6 +92,7 @@ impl Metrics {
     }
 }
 
+/// Returns the label for a name: the name itself, or a shared label once `known` is full.
 pub fn label<'a>(known: &mut HashSet<Name>, scheduler: &'a Name) -> &'a str {
     if known.len() < MAX_SCHEDULER_LABELS {
         known.insert(scheduler.clone());
@@ -99,7 +100,7 @@ pub fn label<'a>(known: &mut HashSet<Name>, scheduler: &'a Name) -> &'a str {
     if known.contains(scheduler) { scheduler } else { OTHER_SCHEDULERS }
 }
 
-/// Counts in a gauge until it is dropped.
+/// Adds one to a gauge until it is dropped.
 pub struct Counted(&'static IntGauge);
 
 impl Counted {
@@ -115,7 +116,8 @@ impl Drop for Counted {
     }
 }
 
-/// How far each open watch has been served. One that is stalled asks for nothing, so it must be looked at from outside.
+/// The revision up to which each open watch has been served. A stalled watch runs no code, so its lag must be measured
+/// from outside.
 #[derive(Default)]
 pub struct Cursors(Mutex<Vec<Weak<AtomicU64>>>);
 
@@ -126,8 +128,8 @@ impl Cursors {
         cursor
     }
 
-    /// Forgets those that have ended. Returns how many are left, and how far the last is behind.
-    pub fn survey(&self, last_change: Revision) -> (usize, u64) {
+    /// Forgets the watches that have ended. Returns how many are left, and how far the slowest is behind.
+    pub fn count_and_lag(&self, last_change: Revision) -> (usize, u64) {
         let mut cursors = self.0.lock();
         cursors.retain(|cursor| cursor.strong_count() > 0);
         let oldest = cursors.iter().filter_map(Weak::upgrade).map(|cursor| cursor.load(Relaxed)).min();
@@ -150,8 +152,8 @@ mod tests {
     fn the_slowest_open_watch_sets_the_lag() {
         let cursors = Cursors::default();
         let (slow, _quick) = (cursors.add(Revision(3)), cursors.add(Revision(12)));
-        assert_eq!(cursors.survey(Revision(10)), (2, 7));
+        assert_eq!(cursors.count_and_lag(Revision(10)), (2, 7));
         drop(slow);
-        assert_eq!(cursors.survey(Revision(10)), (1, 0));
+        assert_eq!(cursors.count_and_lag(Revision(10)), (1, 0));
     }
 }

@@ -2,7 +2,8 @@
 
 use omega_cell::{Change, Object};
 
-/// The objects as creations. There is always a page, so that an empty list can still say its revision.
+/// Returns the objects as pages of `Change::Create`. There is always at least one page, so that an empty list can still
+/// report its revision.
 pub fn pages(objects: Vec<Object>, max_objects: usize, max_bytes: usize) -> impl Iterator<Item = Vec<Change>> {
     let (mut objects, mut is_first) = (objects.into_iter(), true);
     std::iter::from_fn(move || {

@@ -1,8 +1,8 @@
 //! Who the other members are, and how to call them.
 //!
-//! Invariant: a member that has lost its data never takes part again under its old id, since it would forget its
-//! votes and what it has acknowledged. Each member draws a number at its first start, and every call passes on all the
-//! numbers that its sender knows.
+//! Invariant: a member that has lost its data never takes part again under its old id, since it would forget its votes
+//! and what it has acknowledged. Each member draws a random number, its incarnation, at its first start, and every call
+//! carries all the incarnations that its sender knows.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -29,10 +29,10 @@ use crate::member_certificate::{MemberCertificate, Tls};
 #[cfg(test)]
 pub use crate::simulation::Channel;
 
-/// One log entry of the largest size, with those before it in its message.
+/// This is enough for one log entry of the largest size, together with the entries before it in the same message.
 pub const MAX_MESSAGE_BYTES: usize = 128 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
-/// A connection that a partition has cut is given up after both of these, and made again.
+/// A connection that a partition has cut is closed after this interval plus `PING_TIMEOUT`, and then opened again.
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -43,36 +43,36 @@ pub struct Peers {
     pub certificate: MemberCertificate,
     folder: Arc<Folder>,
     incarnations: Mutex<BTreeMap<u64, u64>>,
-    /// For questions, by address. Raft's own traffic has connections of its own.
+    /// The connections that [`Peers::ask`] uses, by address. Replication has connections of its own.
     connections: Mutex<BTreeMap<String, Arc<Connection>>>,
-    /// When each member last said that its certificate would expire.
+    /// The expiry of each member's certificate, as that member last reported it.
     expiries: Mutex<BTreeMap<u64, Timestamp>>,
     /// Why each member's last call failed, so that it is logged once.
-    troubles: Mutex<BTreeMap<u64, Trouble>>,
-    /// Why this member must stop, once another has shown it.
-    pub disowned: watch::Sender<Option<String>>,
+    errors: Mutex<BTreeMap<u64, PeerError>>,
+    /// The reason why this member must stop, once another member has revealed one.
+    pub stop_reason: watch::Sender<Option<String>>,
 }
 
 /// Why calls to a member fail.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Trouble {
+pub struct PeerError {
     pub description: String,
-    /// Whether it lasts until an operator replaces that member.
+    /// Whether the problem lasts until an operator replaces that member.
     pub is_permanent: bool,
 }
 
-impl Trouble {
-    fn of(status: &Status) -> Trouble {
+impl PeerError {
+    fn of(status: &Status) -> PeerError {
         let is_permanent =
             status.code() == tonic::Code::FailedPrecondition || Failure::of(status) == Failure::ForeignCertificate;
-        Trouble { description: describe(status), is_permanent }
+        PeerError { description: describe(status), is_permanent }
     }
 }
 
-/// The way to one address.
+/// A connection to one address.
 pub struct Connection {
     address: String,
-    /// With the expiry of the certificate that it presents.
+    /// The channel, with the expiry of the certificate that it presents.
     channel: Mutex<(Timestamp, Result<Channel, Status>)>,
 }
 
@@ -89,16 +89,26 @@ impl Peers {
         folder: Arc<Folder>,
         known: BTreeMap<u64, u64>,
     ) -> Peers {
-        let ((connections, expiries, troubles, disowned), incarnations) = (Default::default(), Mutex::new(known));
-        Peers { own_id, cell, epoch, certificate, folder, incarnations, connections, expiries, troubles, disowned }
+        Peers {
+            own_id,
+            cell,
+            epoch,
+            certificate,
+            folder,
+            incarnations: Mutex::new(known),
+            connections: Mutex::default(),
+            expiries: Mutex::default(),
+            errors: Mutex::default(),
+            stop_reason: watch::Sender::default(),
+        }
     }
 
-    /// The highest id that has ever run, as far as this member has heard.
+    /// Returns the highest member id that has ever run, as far as this member knows.
     pub fn highest_id(&self) -> u64 {
         self.incarnations.lock().keys().copied().max().unwrap_or(0)
     }
 
-    /// Keeps the id of a member that never ran from being given out again, which would make its folder good again.
+    /// Keeps the id of a member that never ran from being given out again, which would make its old folder valid again.
     pub fn retire(&self, member: u64) -> Result<(), Status> {
         self.learn_of(&mut self.incarnations.lock(), BTreeMap::from([(member, 0)]))
     }
@@ -119,13 +129,14 @@ impl Peers {
         }
     }
 
+    /// Returns the header by which this member identifies itself to the member `to`.
     pub fn introduction(&self, to: u64) -> Introduction {
         let incarnations = self.incarnations.lock().clone().into_iter().collect();
         let (cell, certificate_expires) = (self.cell.clone(), self.certificate.current().expires.0);
         Introduction { cell, epoch: self.epoch, from: self.own_id, to, incarnations, certificate_expires }
     }
 
-    /// Checks who is speaking, and learns whom it has heard of.
+    /// Checks the sender's identity, records the incarnations that it knows, and returns its id.
     pub fn recognise(&self, introduction: Option<&Introduction>) -> Result<u64, Status> {
         let refuse = |problem: String| Err(Status::failed_precondition(problem));
         let Some(Introduction { cell, epoch, from, to, incarnations, certificate_expires }) = introduction else {
@@ -146,7 +157,7 @@ impl Peers {
         let differs =
             |member: &u64| known.get(member).zip(incarnations.get(member)).is_some_and(|(ours, theirs)| ours != theirs);
         if differs(&self.own_id) {
-            self.disowned.send_replace(Some(lost_its_data(self.own_id)));
+            self.stop_reason.send_replace(Some(lost_its_data(self.own_id)));
         }
         if let Some(member) = [self.own_id, *from].into_iter().find(differs) {
             return refuse(lost_its_data(member));
@@ -161,7 +172,8 @@ impl Peers {
         Connection { address: address.into(), channel: Mutex::new((tls.expires, self.dial(address, &tls))) }
     }
 
-    /// It connects when it is first used, and again whenever it has been cut, with this member's newest certificate.
+    /// Returns the connection's channel. It connects on first use, and again whenever it has been cut, with this
+    /// member's newest certificate.
     pub fn channel(&self, connection: &Connection) -> Result<Channel, Status> {
         let (tls, mut channel) = (self.certificate.current(), connection.channel.lock());
         if channel.0 != tls.expires {
@@ -190,7 +202,7 @@ impl Peers {
         member: u64,
         address: &str,
         question: &Question,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Answer, Status> {
         let connect = || Arc::new(self.connect(address));
         let connection = self.connections.lock().entry(address.into()).or_insert_with(connect).clone();
@@ -201,39 +213,39 @@ impl Peers {
         };
         let ask_on_a_live_connection = async {
             match ask().await {
-                // The connection may be to a process that has since been restarted. No question minds being repeated.
+                // The connection may be to a process that has since been restarted. Every question is safe to repeat.
                 Err(status) if Failure::of(&status) == Failure::Closed => ask().await,
                 answer => answer,
             }
         };
-        let answer = tokio::time::timeout(patience, ask_on_a_live_connection).await;
+        let answer = tokio::time::timeout(timeout, ask_on_a_live_connection).await;
         let answer = answer.map_err(|_| Status::deadline_exceeded("it does not answer"))??.into_inner();
         self.recognise(answer.introduction.as_ref()).and_then(|_| open(&answer))
     }
 
     /// Logs that calls to a member have begun to fail, or work again.
     pub fn note(&self, member: u64, address: &str, failure: Option<&Status>) {
-        let mut troubles = self.troubles.lock();
-        match failure.map(Trouble::of) {
-            None if troubles.remove(&member).is_some() => tracing::info!("member {member} at {address} is back"),
-            Some(trouble)
-                if troubles
-                    .insert(member, trouble.clone())
-                    .is_none_or(|earlier| trouble.is_permanent && earlier != trouble) =>
+        let mut errors = self.errors.lock();
+        match failure.map(PeerError::of) {
+            None if errors.remove(&member).is_some() => tracing::info!("member {member} at {address} is back"),
+            Some(error)
+                if errors
+                    .insert(member, error.clone())
+                    .is_none_or(|earlier| error.is_permanent && earlier != error) =>
             {
-                tracing::warn!("member {member} at {address}: {}", trouble.description);
+                tracing::warn!("member {member} at {address}: {}", error.description);
             }
             _ => {}
         }
     }
 
-    /// What Raft's own calls to a member last ran into, unless they have worked since.
-    pub fn trouble_with(&self, member: u64) -> Option<Trouble> {
-        self.troubles.lock().get(&member).cloned()
+    /// Returns why Raft's last call to a member failed, unless a call has succeeded since.
+    pub fn last_error(&self, member: u64) -> Option<PeerError> {
+        self.errors.lock().get(&member).cloned()
     }
 }
 
-/// Why a call failed, for an operator.
+/// Describes why a call failed, for an operator.
 pub fn describe(status: &Status) -> String {
     const CHECK_CLOCKS: &str = "members renew their own certificates, so check the clocks of both machines";
     match Failure::of(status) {
@@ -241,7 +253,8 @@ pub fn describe(status: &Status) -> String {
             "it is a store of another cell, as a wiped folder becomes; remove this member".into()
         }
         Failure::ExpiredCertificate => format!("its certificate has expired; {CHECK_CLOCKS}"),
-        // Its own certificate was accepted first, so it has this cell's authority, and only the dates can be at fault.
+        // The peer's certificate was accepted first, so it has this cell's authority, and only the dates can be at
+        // fault.
         Failure::OwnCertificateExpired | Failure::OwnCertificateRefused => {
             format!("it takes the calling member's certificate for expired; {CHECK_CLOCKS}")
         }
@@ -274,8 +287,8 @@ mod tests {
             (CertificateError::Expired.into(), false, "check the clocks"),
             (Error::AlertReceived(AlertDescription::CertificateExpired), false, "check the clocks"),
         ] {
-            let trouble = Trouble::of(&Status::from_error(error.into()));
-            assert_eq!((trouble.is_permanent, trouble.description.contains(remedy)), (is_permanent, true), "{remedy}");
+            let error = PeerError::of(&Status::from_error(error.into()));
+            assert_eq!((error.is_permanent, error.description.contains(remedy)), (is_permanent, true), "{remedy}");
         }
     }
 }

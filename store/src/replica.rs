@@ -26,11 +26,11 @@ use crate::machine::Machine;
 use crate::metrics::Cursors;
 use crate::raft::{Entry, StoredMembership};
 use crate::rules::KnownRules;
-use crate::samples::Samples;
-use crate::standings::Standings;
+use crate::scheduler_stats::SchedulerStats;
+use crate::usage_reports::UsageReports;
 
 pub struct Replica {
-    /// Held for writing until an entry is in the database and published, so a reader is never ahead of either.
+    /// The write lock is held until an entry is in the database and published, so a reader is never ahead of either.
     pub machine: RwLock<Machine>,
     pub database: Database,
     pub hub: Hub,
@@ -38,29 +38,30 @@ pub struct Replica {
     pub epoch: u64,
     pub rules: KnownRules,
     pub retention: Retention,
-    pub standings: Mutex<Standings>,
-    pub samples: Mutex<Samples>,
+    pub scheduler_stats: Mutex<SchedulerStats>,
+    pub usage_reports: Mutex<UsageReports>,
     pub cursors: Cursors,
     pub journal_readers: Arc<Semaphore>,
-    pub rewinders: Semaphore,
+    pub past_state_readers: Semaphore,
     written: Mutex<(Applied, HashSet<Digest>)>,
     /// The folder that the database is in, and the format that it is known to be marked with.
     folder: OnceLock<(Arc<Folder>, Mutex<u32>)>,
-    /// Held for writing while a snapshot replaces the database.
-    whole: RwLock<()>,
-    /// By the index of their mark in the log.
+    /// The write lock is held while a snapshot replaces the database.
+    installing: RwLock<()>,
+    /// The latest hashes of the state, by the index of their marker in the log.
     hashes: Mutex<VecDeque<(u64, Hashing)>>,
 }
 
 type Hashing = Shared<BoxFuture<'static, Result<(Revision, blake3::Hash), String>>>;
 
-/// Enough for operators who verify at the same moment.
+/// This is enough for several operators who run `verify` at the same moment.
 const MAX_KEPT_HASHES: usize = 8;
-/// Each may hold a whole past cell in memory.
-const MAX_REWINDS: usize = 4;
+/// The limit on concurrent reads of a past state, each of which may hold a whole cell in memory.
+const MAX_PAST_STATE_READERS: usize = 4;
 
 impl Replica {
-    /// A member that has yet to get its first snapshot knows the `epoch` only from its folder.
+    /// Loads the state from `database`. `epoch` comes from the data folder, because a member that has yet to get its
+    /// first snapshot has no epoch in its database.
     pub fn load(database: Database, epoch: u64, retention: Retention) -> io::Result<Arc<Replica>> {
         let (machine, applied, templates) = database.load()?;
         let hub = Hub::new(machine.cell.revision());
@@ -72,22 +73,22 @@ impl Replica {
             epoch,
             rules: KnownRules::default(),
             retention,
-            samples: Mutex::default(),
-            standings: Mutex::new(Standings::new(clock.start_time())),
+            usage_reports: Mutex::default(),
+            scheduler_stats: Mutex::new(SchedulerStats::new(clock.start_time())),
             clock,
             cursors: Cursors::default(),
             // Half of the cores are left for commits.
             journal_readers: Arc::new(Semaphore::new(available_parallelism().map_or(1, |it| it.get().div_ceil(2)))),
-            rewinders: Semaphore::new(MAX_REWINDS),
+            past_state_readers: Semaphore::new(MAX_PAST_STATE_READERS),
             written: Mutex::new((applied, templates)),
             folder: OnceLock::new(),
-            whole: RwLock::default(),
+            installing: RwLock::default(),
             hashes: Mutex::default(),
         }))
     }
 
-    /// From now on, raises the format in `folder` before the state comes to need a newer one. So an older release
-    /// says that the folder is newer, and does not take it for damaged.
+    /// From now on, raises the format recorded in `folder` before the state needs a newer one. An older release then
+    /// reports that the folder is newer, and not that it is damaged.
     pub fn keep_format_of(&self, folder: Arc<Folder>) -> io::Result<()> {
         self.folder.get_or_init(|| (folder, Mutex::new(1)));
         self.mark_format(&self.machine.read().cell)
@@ -107,15 +108,15 @@ impl Replica {
         self.written.lock().0.clone()
     }
 
-    /// The database as it is between two entries, with how far it has come.
+    /// Returns a view of the database between two entries, with its log position.
     pub fn view(&self) -> (Applied, View<'_>) {
-        let (_whole, written) = (self.whole.read(), self.written.lock());
+        let (_installing, written) = (self.installing.read(), self.written.lock());
         (written.0.clone(), self.database.view())
     }
 
-    /// Makes the state durable, at least as far as the result says.
+    /// Makes the state durable, at least up to the returned log position.
     pub fn flush(&self) -> io::Result<Applied> {
-        let (_whole, applied) = (self.whole.read(), self.applied());
+        let (_installing, applied) = (self.installing.read(), self.applied());
         self.database.flush().map(|()| applied)
     }
 
@@ -128,15 +129,15 @@ impl Replica {
     }
 
     pub fn trim_journal(&self) -> io::Result<()> {
-        let _whole = self.whole.read();
+        let _installing = self.installing.read();
         let first_young = self.timeline()?.first_within(self.retention.age)?;
         self.database.journal().trim(self.hub.revision(), Revision(first_young), self.retention.bytes)?;
         self.database.history().trim()
     }
 
-    /// Does the next piece of work on the history, and says whether there was any.
+    /// Adds the next copy and segment to the history if they are due. Returns whether it added a segment.
     pub fn extend_history(&self, segment_bytes: u64) -> io::Result<bool> {
-        let (_whole, history, newest) = (self.whole.read(), self.database.history(), self.hub.revision().0);
+        let (_installing, history, newest) = (self.installing.read(), self.database.history(), self.hub.revision().0);
         if history.is_copy_due(newest, segment_bytes)? {
             let (revision, objects) = self.pick(&Scope::default());
             history.add_copy(revision, objects)?;
@@ -144,15 +145,15 @@ impl Replica {
         history.add_segment(newest, segment_bytes)
     }
 
-    /// The present revision, and at least the objects of `scope`.
+    /// Returns the present revision, and at least the objects of `scope`.
     pub fn pick(&self, scope: &Scope) -> (u64, Vec<Object>) {
         let cell = &self.machine.read().cell;
         (cell.revision().0, scope.pick(cell))
     }
 
-    /// Replaces the state with a snapshot's. Watchers go on from the journal that came with it, or start again.
+    /// Replaces the state with a snapshot's. Watchers continue from the snapshot's journal, or start again.
     pub fn install(&self, archive: TempPath) -> io::Result<()> {
-        let _whole = self.whole.write();
+        let _installing = self.installing.write();
         self.database.install(archive)?;
         let (loaded, applied, templates) = self.database.load()?;
         self.rules.check(&loaded.cell)?;
@@ -176,7 +177,7 @@ impl Replica {
         hashes.truncate(MAX_KEPT_HASHES);
     }
 
-    /// The mark at `index` must have been applied.
+    /// Returns the hash of the state at the marker with this log index. The marker must have been applied.
     pub async fn hash_at(&self, index: u64) -> Result<(Revision, blake3::Hash), String> {
         let hashing = self.hashes.lock().iter().find(|(mark, _)| *mark == index).map(|(_, hashing)| hashing.clone());
         hashing.ok_or("it got past that revision by a snapshot; try again")?.await
@@ -186,22 +187,22 @@ impl Replica {
         let mut machine = self.machine.write();
         let (applied, templates) = &mut *self.written.lock();
         let mut writer = self.database.begin(templates);
-        let (mut replies, mut news) = (Vec::new(), Vec::new());
+        let (mut replies, mut watch_updates) = (Vec::new(), Vec::new());
         match entry.payload {
             EntryPayload::Blank => {}
             EntryPayload::Membership(members) => {
                 applied.membership = StoredMembership::new(Some(entry.log_id), members)
             }
             EntryPayload::Normal(batch) => {
-                self.standings.lock().since = self.clock.start_time();
+                self.scheduler_stats.lock().since = self.clock.start_time();
                 for command in batch.commands.iter() {
                     let (reply, executed) = machine.execute(command, batch.time, batch.space);
                     self.rules.check(&machine.cell)?;
                     replies.push(reply);
                     if let Some(executed) = executed {
-                        self.standings.lock().count(&executed.record);
+                        self.scheduler_stats.lock().count(&executed.record);
                         writer.add(&executed, applied);
-                        news.push(self.hub.prepare(&machine.cell, &executed.record));
+                        watch_updates.push(self.hub.prepare(&machine.cell, &executed.record));
                     }
                 }
             }
@@ -210,7 +211,7 @@ impl Replica {
         self.mark_format(&machine.cell)?;
         writer.commit(&machine, applied)?;
         self.clock.follow(&machine.cell);
-        self.hub.publish(news);
+        self.hub.publish(watch_updates);
         Ok(replies)
     }
 }

@@ -1,7 +1,7 @@
-//! Keeps members of different releases judging alike.
+//! Makes sure that members of different releases apply the same version of the rules.
 //!
 //! Invariant: a member judges no transaction by rules that it does not know, and stores nothing of the entry that puts
-//! them in force. So its folder is as good as before to a release that knows them.
+//! such rules in force. So a release that knows them can still use the member's folder.
 
 use std::io;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -34,6 +34,7 @@ impl KnownRules {
         self.0.load(Ordering::Relaxed)
     }
 
+    /// Fails if the cell uses newer rules than this member knows.
     pub fn check(&self, cell: &CellState) -> io::Result<()> {
         let (in_force, newest) = (cell.rules_version(), self.newest());
         if in_force <= newest {
@@ -63,10 +64,10 @@ fn is_behind(service: &Service) -> bool {
     service.replica.machine.read().cell.rules_version() < service.replica.rules.newest()
 }
 
-/// Tries once. If the transaction is lost, the next try finds the same.
+/// Tries once to put newer rules in force. If the transaction is lost, the next try sends it again.
 pub async fn raise(service: &Service) {
     // A full disk would refuse the transaction, and each refusal would fill it further.
-    let has_room = !matches!(service.proposer.gauge.read(), Space::DiskFull);
+    let has_room = !matches!(service.proposer.disk_monitor.read(), Space::DiskFull);
     if service.consensus.leading_term().is_none() || !is_behind(service) || !has_room {
         return;
     }
@@ -80,7 +81,8 @@ pub async fn raise(service: &Service) {
 
 /// Gives a cell without a history the rules of `version`, as part of its state at revision zero.
 ///
-/// The object takes the uid that no transaction gives out. So the first object of a new cell is the same with any rules.
+/// The object that records the version takes uid zero, which no transaction gives out. So the first object of a new
+/// cell has the same uid under any rules.
 pub fn begin_with(cell: &mut CellState, version: u32) -> Vec<Effect> {
     let Some(group) = cell.raise_rules(version) else { return Vec::new() };
     let (stamp, mut effects) = (Stamp::new(Revision(0), Timestamp(0), store_author()), Vec::new());
@@ -94,7 +96,7 @@ pub fn begin_with(cell: &mut CellState, version: u32) -> Vec<Effect> {
     effects
 }
 
-/// `None` unless every member answers, learners too.
+/// Returns the newest version of the rules that all members know, or `None` unless all answer, learners included.
 async fn known_to_all(service: &Service) -> Option<u32> {
     let (peers, own) = (&service.consensus.peers, service.replica.rules.newest());
     let others = service.addresses().into_iter().filter(|(member, _)| *member != peers.own_id);

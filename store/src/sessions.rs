@@ -10,15 +10,15 @@ use omega_cell::Revision;
 
 use crate::command::{Position, Reply, TransactionId};
 
-/// Every run of the command line opens one. The least recently used goes first.
+/// Every run of the command line opens a session. Beyond this many, the least recently used one is dropped.
 const MAX_SESSIONS: usize = 65_536;
-/// Unacknowledged outcomes kept for one session: twice what the client library has in flight.
+/// The limit on unacknowledged outcomes that one session keeps. It is twice what the client library has in flight.
 const MAX_WINDOW: usize = 128;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Session {
     pub last_sequence: u64,
-    /// The latest transactions, ending with `last_sequence`. Never empty.
+    /// The latest transactions, ending with `last_sequence`. It is never empty.
     pub window: VecDeque<Position>,
 }
 
@@ -52,7 +52,7 @@ impl Sessions {
         self.sessions.get(&number)
     }
 
-    /// `Ok` if the transaction is its session's next, or else the reply that it gets instead of being executed.
+    /// Returns `Ok` if the transaction is its session's next, or else the reply that it gets instead of being executed.
     pub fn admit(&self, id: &TransactionId) -> Result<(), Reply> {
         let session = self.get(id.session);
         if session.is_none() && id.opened < self.horizon {

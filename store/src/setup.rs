@@ -1,6 +1,6 @@
 //! Makes data folders: for a new cell, for a member that joins one, and from a backup.
 //!
-//! Invariant: a folder appears whole or not at all, and none that holds anything is ever written over.
+//! Invariant: a folder appears complete or not at all, and a folder that is not empty is never overwritten.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -22,7 +22,7 @@ use crate::folder::{ADMIN_FILE, CREDENTIALS_FILE, Folder, IDENTITY_FILE, Identit
 /// More voters only make every commit slower.
 pub(crate) const MAX_MEMBERS: usize = 9;
 
-/// Nothing can revoke a certificate for recovery, so it is brief.
+/// A recovery certificate cannot be revoked, so it expires soon.
 const RECOVERY_VALIDITY: Duration = Duration::from_secs(15 * 60);
 
 /// Checks that other members and clients could connect to `address`, and that it is not among those `taken`.
@@ -49,14 +49,14 @@ pub(crate) fn check_address<'a>(address: &str, taken: impl IntoIterator<Item = &
     })
 }
 
-/// A folder that is being filled beside its place.
+/// A folder that is filled under a temporary name, and then renamed into place.
 pub struct NewFolder {
     partial: tempfile::TempDir,
     path: PathBuf,
 }
 
 impl NewFolder {
-    /// Fails if there is anything at `path` but an empty folder.
+    /// Prepares a folder for `path`. Fails if there is anything at `path` but an empty folder.
     pub fn at(path: &Path) -> Result<NewFolder, StoreError> {
         match fs::read_dir(path).map(|mut entries| entries.next().is_some()) {
             Ok(true) => return Err(StoreError::NotEmpty(path.into())),
@@ -70,7 +70,7 @@ impl NewFolder {
         Ok(NewFolder { partial: partial.map_err(StoreError::file(&parent))?, path: path.into() })
     }
 
-    /// Makes it the folder of a member that has just been added, from the files that the leader gave for it.
+    /// Creates the folder of a member that has just been added, from the files that the leader returned for it.
     pub fn join(self, files: &BTreeMap<String, Vec<u8>>) -> Result<(), StoreError> {
         let folder = Folder::lock(self.partial.path())?;
         for name in [CREDENTIALS_FILE, IDENTITY_FILE] {
@@ -108,14 +108,16 @@ pub fn init(addresses: &[String], out: &Path) -> Result<Vec<PathBuf>, StoreError
         let identity = Identity { member: *member, address: Some(address.clone()), ..identity.clone() };
         let folder = Folder::lock(&new.partial.path().join(name(member)))?;
         folder.found(&identity, &credentials)?;
-        // The first start would write the same. An older release would begin with older rules, and now refuses instead.
+        // The first start would write the same state. Writing it now makes an older release refuse the folder, where it
+        // would otherwise begin with older rules.
         folder.open_databases(true)?.1.found(&identity).map_err(StoreError::file(folder.path()))?;
     }
     crate::folder::write_admin_config(new.partial.path(), &credentials.admin_config(addresses.to_vec()))?;
     new.finish().map(|()| founders.keys().map(|member| out.join(name(member))).collect())
 }
 
-/// A store would make a new cell in the folder around the members', and write over their `admin.conf`.
+/// Refuses the folder that `init` made around the members' folders. A store would create a new cell there, and
+/// overwrite their `admin.conf`.
 pub(crate) fn check_is_not_of_init(path: &Path) -> Result<(), StoreError> {
     let mut members = (1..=MAX_MEMBERS).map(|member| path.join(format!("store-{member}")));
     match members.find(|folder| folder.join(IDENTITY_FILE).exists()) {
@@ -140,7 +142,8 @@ pub(crate) fn read_admin_config(folder: &Path) -> Option<Config> {
     peek(folder, ADMIN_FILE).ok()
 }
 
-/// The text of a configuration that makes whoever has a member's folder an admin for a short while, and until when.
+/// Returns the text of a configuration that makes whoever has a member's folder an admin for a short while, and its
+/// expiry.
 pub fn recover(folder: &Path) -> Result<(String, Timestamp), StoreError> {
     let refuse = |problem: &str| StoreError::Refused(format!("{} {problem}", folder.display()));
     check_is_not_of_init(folder)?;
@@ -165,7 +168,8 @@ pub struct Restored {
     pub time: Timestamp,
     pub objects: usize,
     pub epoch: u64,
-    /// All that are valid in the restored cell, by name. Any of them may have been revoked after the backup was taken.
+    /// The credentials that are valid in the restored cell, sorted by name. Any of them may have been revoked after the
+    /// backup was taken.
     pub credentials: Vec<RestoredCredential>,
 }
 
@@ -194,7 +198,7 @@ fn valid_credentials(cell: &CellState, now: Timestamp) -> Vec<RestoredCredential
     names.into_iter().filter_map(if_valid).collect()
 }
 
-/// Reads a whole backup, and says whether it is complete and unaltered.
+/// Reads a whole backup, and checks that it is complete and unaltered.
 pub fn check_backup(backup: &Path) -> Result<(), StoreError> {
     read_backup(backup, archive::check)
 }
@@ -224,7 +228,7 @@ pub fn restore(backup: &Path, path: &Path) -> Result<Restored, StoreError> {
         || StoreError::BadBackup { path: backup.into(), problem: "it does not say which cell it is of".into() };
     let old: Identity = files.get(IDENTITY_FILE).and_then(|it| serde_json::from_slice(it).ok()).ok_or_else(lacking)?;
     let credentials = files.get(CREDENTIALS_FILE).and_then(|it| serde_json::from_slice(it).ok()).ok_or_else(lacking)?;
-    // From the clock, so that two restores of one backup are two histories.
+    // The epoch comes from the clock, so that two restores of one backup get different epochs.
     let identity = Identity {
         id: old.id,
         epoch: wall_time().0.max(old.epoch.saturating_add(1)),
@@ -238,7 +242,7 @@ pub fn restore(backup: &Path, path: &Path) -> Result<Restored, StoreError> {
     let restored = Restored {
         revision: cell.revision(),
         time: cell.counters().time,
-        // The objects of the store's own are not the operator's.
+        // The objects that the store itself created are not counted.
         objects: cell.objects().iter().filter(|object| object.created().author().role != Role::Store).count(),
         epoch: identity.epoch,
         credentials: valid_credentials(&cell, wall_time()),

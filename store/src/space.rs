@@ -1,4 +1,5 @@
-//! How much the leader lets the cell grow, and the room that each member keeps for a full disk.
+//! Limits how much the leader lets the cell grow, and keeps a ballast file that each member deletes when its disk is
+//! full.
 
 use std::fs::{self, File};
 use std::io;
@@ -14,11 +15,13 @@ use rustix::io::Errno;
 use crate::{StoreError, StoreOptions};
 
 const BALLAST_FILE: &str = "ballast";
-/// About one flush. The ballast goes no sooner, because whatever is filling the disk would take that room too.
+/// This is about the size of one flush. The ballast is deleted no sooner, because whatever is filling the disk would
+/// take that space too.
 const EXHAUSTED_BELOW: u64 = 16 << 20;
 
+/// Watches the free space on this member's disk, and manages the ballast file.
 #[derive(Clone)]
-pub struct Gauge(Arc<Shared>);
+pub struct DiskMonitor(Arc<Shared>);
 
 struct Shared {
     folder: PathBuf,
@@ -28,19 +31,24 @@ struct Shared {
     can_hold_ballast: AtomicBool,
 }
 
-impl Gauge {
-    pub fn new(options: &StoreOptions) -> Gauge {
+impl DiskMonitor {
+    pub fn new(options: &StoreOptions) -> DiskMonitor {
         let StoreOptions { folder, size_limit, disk_reserve, .. } = options.clone();
-        let (is_disk_full, can_hold_ballast) = (false.into(), true.into());
-        Gauge(Arc::new(Shared { folder, size_limit, disk_reserve, is_disk_full, can_hold_ballast }))
+        DiskMonitor(Arc::new(Shared {
+            folder,
+            size_limit,
+            disk_reserve,
+            is_disk_full: AtomicBool::new(false),
+            can_hold_ballast: AtomicBool::new(true),
+        }))
     }
 
-    /// As of the last check.
+    /// Returns the space that the cell may use, as of the last check.
     pub fn read(&self) -> Space {
         if self.0.is_disk_full.load(Ordering::Relaxed) { Space::DiskFull } else { Space::UpTo(self.0.size_limit) }
     }
 
-    /// Looks at the disk, and takes or gives up the ballast, which counts as part of the reserve.
+    /// Measures the free space, and creates or deletes the ballast, which counts as part of the reserve.
     pub fn check(&self) {
         let Some(free) = self.free_bytes() else { return };
         let held = fs::metadata(self.ballast()).map_or(0, |file| file.len().min(file.blocks() * 512));
@@ -67,7 +75,7 @@ impl Gauge {
         }
     }
 
-    /// Says whether there was one.
+    /// Deletes the ballast, and returns whether there was one.
     pub fn give_up_ballast(&self) -> bool {
         let was_held = fs::remove_file(self.ballast()).is_ok();
         if was_held {
@@ -84,7 +92,7 @@ impl Gauge {
         self.0.folder.join(BALLAST_FILE)
     }
 
-    /// A file system that does not tell its size counts as having room.
+    /// Returns the free bytes, or `None` if the file system does not report its size. Such a disk never counts as full.
     fn free_bytes(&self) -> Option<u64> {
         let disk = statvfs(&self.0.folder).ok().filter(|disk| disk.f_blocks > 0)?;
         Some(disk.f_bavail.saturating_mul(disk.f_frsize))
@@ -100,8 +108,9 @@ pub fn is_for_lack_of_space(error: &StoreError) -> bool {
     }
 }
 
-/// RocksDB's C interface has no error codes: it returns one string, into which it has put the system's words for the
-/// error. Nor does the disk tell afterwards, since a compaction that fails frees what it had written.
+/// Whether a RocksDB error means that the disk is full. RocksDB's C interface has no error codes, only a string that
+/// includes the system's message. Checking the disk afterwards does not work either, since a failed compaction frees
+/// what it had written.
 fn rocksdb_lacked_space(message: &str) -> bool {
     let system_error = io::Error::from(Errno::NOSPC).to_string();
     message.contains(system_error.split(" (").next().unwrap_or(&system_error))

@@ -1,10 +1,10 @@
-//! Paces each author before the log, so that one that loops slows only itself.
+//! Rate-limits each author before the log, so that an author that writes in a loop slows only itself.
 //!
-//! Controllers and schedulers work for every team, so each has an allowance for every namespace besides its own. The
-//! answer to a transaction tells them which namespaces are over theirs, and they keep that work back themselves. Only
-//! one that does not is made to wait here, which holds up its whole session.
+//! Controllers and schedulers work for every team, so each has an allowance for every namespace besides its own
+//! allowance. The answer to a transaction tells the author which namespaces are over their allowances, and the author
+//! holds that work back. Only an author that ignores this is made to wait here, which holds up its whole session.
 //!
-//! All namespaces together also have a total, so that a loop over many of them is paced too.
+//! All namespaces together also have a total allowance, so that a loop over many of them is limited too.
 //!
 //! Invariant: nothing is refused here. An author that is over an allowance waits, and its own stream backs up.
 
@@ -24,12 +24,14 @@ use tokio::time::Instant;
 use self::account::{Account, THROTTLED_SECONDS, TOTAL};
 pub use self::tenants::{Shares, shares};
 
-/// What the journal keeps of a transaction besides its content.
+/// The bytes that the journal keeps for a transaction besides its content.
 const ENTRY_BYTES: usize = 64;
-/// A quarter of the queue before the log, in bytes and in transactions, which bounds how long others wait behind it.
+/// One author may fill a quarter of the queue before the log, in bytes and in transactions. This bounds how long others
+/// wait behind it.
 const MAX_UNANSWERED_BYTES: usize = MAX_TRANSACTION_BYTES;
 const MAX_UNANSWERED_TRANSACTIONS: usize = 1024;
-/// From this many on, accounts that have nothing in flight are forgotten, those without debts first.
+/// With this many accounts, those that have nothing in flight are forgotten, first those that are within their
+/// allowance.
 const MAX_IDLE_ACCOUNTS: usize = 1 << 17;
 
 /// The accounts that one transaction was charged to.
@@ -41,9 +43,10 @@ pub struct Payers {
 }
 
 impl Payers {
-    /// Returns the namespaces among them that are to wait, and for how long.
+    /// Returns the charged namespaces that should wait, and for how long.
     ///
-    /// Those are the ones over their own allowance and, while the total is over its own, all that are busy.
+    /// These are the namespaces that are over their own allowance and, while the total is exceeded, all busy
+    /// namespaces.
     pub fn throttled(&self) -> impl Iterator<Item = (&Name, Duration)> {
         let now = Instant::now();
         let total_debt = self.total.as_ref().map_or(Duration::ZERO, |total| total.debt(now));
@@ -53,15 +56,15 @@ impl Payers {
     }
 }
 
-/// Held until the transaction has its answer.
-pub struct Pass {
+/// A transaction's permission to proceed, which is held until the transaction has its answer.
+pub struct Permit {
     pub payers: Payers,
     /// The author's own account is not forgotten while it counts this transaction as unanswered.
     _own: Arc<Account>,
     _unanswered: Option<OwnedSemaphorePermit>,
 }
 
-impl Pass {
+impl Permit {
     pub fn count_refusal(&self) {
         self.payers.accounts.iter().chain(&self.payers.total).for_each(|account| account.count_refusal());
     }
@@ -80,8 +83,8 @@ impl Default for Throttle {
 impl Throttle {
     /// Whether this author's next transaction is to be charged to the namespaces that it writes to.
     ///
-    /// Finding them takes the cell's lock, which placements otherwise do without. So a scheduler pays from its own
-    /// allowance for as long as half of that is left.
+    /// Finding the namespaces takes the cell's lock, which placements otherwise do without. So a scheduler pays from
+    /// its own allowance for as long as half of that allowance is left.
     pub fn charges_tenants(&self, author: &Author) -> bool {
         match author.role {
             Role::Controller => true,
@@ -91,12 +94,12 @@ impl Throttle {
     }
 
     /// Waits until the author may send a transaction of so many bytes, and charges its own allowance.
-    pub async fn admit(&self, author: &Author, bytes: usize) -> Pass {
+    pub async fn admit(&self, author: &Author, bytes: usize) -> Permit {
         self.admit_shared(author, bytes, Shares::new()).await
     }
 
     /// Like [`Throttle::admit`], but each namespace pays its share. With no shares, the author pays all.
-    pub async fn admit_shared(&self, author: &Author, bytes: usize, mut shares: Shares) -> Pass {
+    pub async fn admit_shared(&self, author: &Author, bytes: usize, mut shares: Shares) -> Permit {
         if shares.is_empty() {
             shares.push((Name::default(), bytes));
         }
@@ -118,7 +121,7 @@ impl Throttle {
         let own = self.account(author, Name::default());
         let room = bytes.clamp(MAX_UNANSWERED_BYTES / MAX_UNANSWERED_TRANSACTIONS, MAX_UNANSWERED_BYTES);
         let unanswered = own.unanswered.clone().acquire_many_owned(room as u32).await.ok();
-        Pass { payers: Payers { accounts: payers, total }, _own: own, _unanswered: unanswered }
+        Permit { payers: Payers { accounts: payers, total }, _own: own, _unanswered: unanswered }
     }
 
     fn account(&self, author: &Author, namespace: Name) -> Arc<Account> {
@@ -148,13 +151,13 @@ mod tests {
         Author::new(Role::Scheduler, name)
     }
 
-    /// On the paused clock.
+    /// Sends `count` transactions, and returns the seconds that this took on the paused clock.
     async fn seconds_for(count: u64, throttle: &Throttle, name: &str, bytes: usize, is_refused: bool) -> u64 {
         let start = Instant::now();
         for _ in 0..count {
-            let pass = throttle.admit(&author(name), bytes).await;
+            let permit = throttle.admit(&author(name), bytes).await;
             if is_refused {
-                pass.count_refusal();
+                permit.count_refusal();
             }
         }
         start.elapsed().as_secs_f64().round() as u64
@@ -181,13 +184,13 @@ mod tests {
     async fn write_for(throttle: &Throttle, author: &Author, namespace: &str) -> (Duration, Duration) {
         let (start, bytes) = (Instant::now(), (1 << 20) - ENTRY_BYTES);
         let shares = if throttle.charges_tenants(author) { vec![(namespace.into(), bytes)] } else { Shares::new() };
-        let pass = throttle.admit_shared(author, bytes, shares).await;
-        (start.elapsed(), pass.payers.throttled().map(|(_, wait)| wait).sum())
+        let permit = throttle.admit_shared(author, bytes, shares).await;
+        (start.elapsed(), permit.payers.throttled().map(|(_, wait)| wait).sum())
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_namespace_uses_up_only_its_own_allowance_of_a_shared_author() {
-        // A scheduler first spends half of its own.
+        // A scheduler first spends half of its own allowance.
         for (role, free) in [(Role::Controller, 512), (Role::Scheduler, 257 + 512)] {
             let (throttle, author) = (Throttle::default(), Author::new(role, "shared"));
             let (none, second) = (Duration::ZERO, Duration::from_secs(1));
@@ -239,7 +242,7 @@ mod tests {
         for (bytes, share) in [(1, 1024), (1 << 20, 16), (MAX_TRANSACTION_BYTES, 1)] {
             let throttle = Throttle::default();
             let admit = |name| tokio::task::unconstrained(throttle.admit(&author(name), bytes)).now_or_never();
-            let mut passes: Vec<Pass> = std::iter::from_fn(|| admit("busy")).take(2000).collect();
+            let mut passes: Vec<Permit> = std::iter::from_fn(|| admit("busy")).take(2000).collect();
             assert_eq!(passes.len(), share);
             assert!(admit("other").is_some());
             passes.pop();

@@ -20,15 +20,17 @@ use crate::metrics::METRICS;
 use crate::replica::Replica;
 
 const ROUND_INTERVAL: Duration = Duration::from_secs(1);
-/// For a member that does not know the cell's time.
+/// The interval between rounds while this member does not know the cell's time.
 const SHORT_ROUND_INTERVAL: Duration = Duration::from_millis(200);
-/// A reading is wrong by at most half of this.
+/// How long a member has to report its clocks. A reading is wrong by at most half of this.
 const ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
 /// A leader that does not know the time, and hears from no majority, holds commits back for this many rounds at most.
 const MAX_ROUNDS_BEFORE_A_COMMIT: usize = 3;
-/// A stop that no member has measured is believed at once, and needs no step, if the clocks say that it was this short.
+/// If no member has measured how long the cell was stopped, and the wall clocks say that it was at most this long, they
+/// are believed at once, without a step.
 const LONGEST_GAP_WITHOUT_A_STEP: Duration = Duration::from_secs(60);
 
+/// Keeps this member's copy of the cell's time, by reading all voters' clocks in rounds.
 pub struct Timekeeper {
     consensus: Arc<Consensus>,
     replica: Arc<Replica>,
@@ -36,7 +38,7 @@ pub struct Timekeeper {
     rounds: Mutex<Rounds>,
 }
 
-/// What one round of readings leaves for the next.
+/// The state that is kept from one round of readings to the next.
 #[derive(Default)]
 pub struct Rounds {
     agreement: Agreement,
@@ -49,7 +51,7 @@ pub struct Rounds {
 struct Reading {
     member: u64,
     wall: Offset,
-    /// The cell's time with the last step before it, if that member knows the time.
+    /// The revision of the last step and the cell's time, if that member knows the time.
     cell: Option<(Revision, Offset)>,
 }
 
@@ -70,7 +72,7 @@ impl Timekeeper {
         &self.replica.clock
     }
 
-    /// It never returns.
+    /// Runs rounds of readings. It never returns.
     pub async fn run(&self) -> StoreError {
         loop {
             let readings = self.read_clocks().await;
@@ -79,7 +81,7 @@ impl Timekeeper {
         }
     }
 
-    /// If this member leads and does not know the time, it finds out.
+    /// Establishes the cell's time, if this member leads and does not know it yet.
     pub async fn start(&self) {
         drop(self.time_for_entry().await);
     }
@@ -103,7 +105,7 @@ impl Timekeeper {
                 failed_rounds += 1;
             }
         }
-        // With this, the entry gets the time of the one before it.
+        // An entry with time zero takes the time of the entry before it.
         (Timestamp(0), rounds)
     }
 
@@ -167,17 +169,19 @@ impl Timekeeper {
         }
     }
 
-    /// Starts the time when no member that answers knows it, as after a reboot. Returns whether it must wait to do so.
+    /// Starts the cell's time when no member that answers knows it, as after a reboot. Returns whether the start has to
+    /// wait.
     ///
-    /// A long stop looks the same as a clock that is ahead, so commits wait until the clock is steady. Going on from
-    /// the old time meanwhile would be worse: the step would count against the deadlines of all that began before it.
+    /// A long stop looks the same as a clock that is ahead, so commits wait until the clock is steady. Continuing from
+    /// the old time meanwhile would be worse: the later step would count against the deadline of everything that began
+    /// before the step.
     async fn start_after_a_stop(&self, last: Offset, majority: Option<Offset>, is_steady: bool) -> bool {
         let clock = self.clock();
         let (is_new, has_first_rules) = {
             let cell = &self.replica.machine.read().cell;
             (cell.revision() == Revision(0), cell.rules_version() == 1)
         };
-        // Members that know only the first rules do not answer, and a new cell has no time to go on from.
+        // Members that know only version 1 of the rules do not answer, and a new cell has no time to continue from.
         let own = || (is_new || has_first_rules).then(|| Offset::new(clock.wall(), clock.monotonic()));
         let Some(target) = majority.or_else(own) else { return false };
         let is_long = target > last && target.distance(last) > LONGEST_GAP_WITHOUT_A_STEP;
@@ -196,10 +200,11 @@ impl Timekeeper {
         let [old_time, new_time] = [from, to].map(|offset| Timestamp(0) + offset.time_at(clock.monotonic()));
         let group = self.replica.machine.read().cell.step_clock(old_time, new_time);
         let Some(group) = group else {
-            // Under the first rules the time can only go forwards, and does so with the next transaction.
-            return clock.set(from.max(to), clock.state().last_step);
+            // Under version 1 of the rules the time can only go forwards, and does so with the next transaction.
+            clock.set(from.max(to), clock.state().last_step);
+            return;
         };
-        // A full disk must not keep the time wrong.
+        // The step ignores the limits on space, so that a full disk cannot keep the time wrong.
         let batch =
             Batch { time: new_time, space: Space::UNLIMITED, commands: [Command::of_store(group.into())].into() };
         if self.consensus.raft.client_write(batch).await.is_ok() {

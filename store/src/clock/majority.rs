@@ -1,16 +1,17 @@
-//! What the members' wall clocks say together. Nothing here reads a clock.
+//! Combines the members' wall clocks into the majority's clock. Nothing here reads a clock.
 
 use std::time::Duration;
 
 use super::Offset;
 
-/// The cell's time steps to the majority's clock once that has not been set for this long.
+/// The cell's time steps to the majority's clock once that clock has run for this long without jumping.
 const STEADY_FOR: Duration = Duration::from_secs(10);
 
 /// Returns the clock to which a majority of the `voters` would move `cell`, or `None` if too few have answered.
 ///
-/// It moves forwards only as far as a majority's clocks are all ahead, and back only as far as they are all behind.
-/// If all have answered, that is the median. So a minority cannot take it outside the range of the others' clocks.
+/// The cell's time moves forwards only as far as a majority's clocks are all ahead, and back only as far as they are
+/// all behind. If all voters have answered, the result is the median. So a minority cannot move the time outside the
+/// range of the other members' clocks.
 pub fn majority_clock(cell: Offset, mut walls: Vec<Offset>, voters: usize) -> Option<Offset> {
     let majority = voters / 2 + 1;
     walls.sort_unstable();
@@ -19,7 +20,7 @@ pub fn majority_clock(cell: Offset, mut walls: Vec<Offset>, voters: usize) -> Op
     Some(cell.max(reached_by_majority).min(not_passed_by_majority))
 }
 
-/// The majority's clock, and since when by the monotonic clock it has been that.
+/// The majority's clock, and the monotonic time since which it has not jumped.
 #[derive(Default)]
 pub struct Agreement(Option<(Offset, Duration)>);
 

@@ -1,7 +1,7 @@
 //! The cell's time, as one member knows it.
 //!
-//! Invariant: it advances with this member's monotonic clock. A wall clock moves it only through the [`Timekeeper`],
-//! which takes a majority.
+//! Invariant: the cell's time advances with this member's monotonic clock. A wall clock moves it only through the
+//! [`Timekeeper`], which requires a majority.
 
 mod keeper;
 mod majority;
@@ -18,14 +18,14 @@ use tokio::time::Instant;
 pub use self::keeper::Timekeeper;
 use crate::format::peer::Clocks;
 
-/// Two clocks that differ by less count as equal. It is well above the error of a reading.
+/// Two clocks that differ by at most this much count as equal. It is well above the error of a reading.
 const TOLERANCE: Duration = Duration::from_secs(1);
 
 fn system_time() -> Duration {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
 }
 
-/// This machine's wall clock.
+/// Returns the time on this machine's wall clock.
 pub fn wall_time() -> Timestamp {
     Timestamp(0) + system_time()
 }
@@ -34,13 +34,13 @@ fn micros(duration: Duration) -> i64 {
     duration.as_micros().try_into().unwrap_or(i64::MAX)
 }
 
-/// What a clock shows, less what this member's monotonic clock shows, in microseconds. It stays the same while that
-/// clock is not set, so readings from different moments can be compared.
+/// A clock's time minus this member's monotonic time, in microseconds. It stays the same until that clock is set, so
+/// readings from different moments can be compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Offset(i64);
 
 impl Offset {
-    /// Of a clock that showed `time` when the monotonic clock showed `monotonic`.
+    /// Returns the offset of a clock that showed `time` when the monotonic clock showed `monotonic`.
     fn new(time: Duration, monotonic: Duration) -> Offset {
         Offset(micros(time) - micros(monotonic))
     }
@@ -77,8 +77,8 @@ struct State {
     /// The revision of the last step that this member has applied.
     last_step: Revision,
     offset: Offset,
-    /// The step for which `offset` holds. A member that has just started, or applied a step, has yet to learn the time:
-    /// it cannot tell how long ago the entries that it applies were made.
+    /// The step for which `offset` is valid. A member that has just started, or applied a step, has yet to learn the
+    /// time: it cannot tell how long ago the entries that it applies were made.
     offset_since: Option<Revision>,
     /// The wall clock of the majority, when it was last read.
     majority: Option<Offset>,
@@ -89,7 +89,7 @@ impl State {
         (self.offset_since == Some(self.last_step)).then_some(self.offset)
     }
 
-    /// The offset with which the time would go on from the last transaction.
+    /// Returns the offset with which the time would continue from the last transaction.
     fn offset_of_last_time(&self, monotonic: Duration) -> Offset {
         Offset::new(Duration::from_millis(self.last_time.0), monotonic)
     }
@@ -128,11 +128,11 @@ impl Clock {
         *self.state.lock()
     }
 
-    /// Takes note of what the member has applied.
+    /// Records the time and the last step of the state that the member has applied.
     pub fn follow(&self, cell: &CellState) {
         let mut state = self.state.lock();
         (state.last_time, state.last_step) = (cell.counters().time, cell.last_clock_step_revision());
-        // Under the first rules, a leader can move the time forwards without a step.
+        // Under version 1 of the rules, a leader can move the time forwards without a step.
         let applied = state.offset_of_last_time(self.monotonic());
         if state.known_offset().is_some_and(|known| applied > known && !applied.is_near(known)) {
             state.offset = applied;
@@ -144,38 +144,38 @@ impl Clock {
         (state.offset, state.offset_since) = (offset, Some(since_step));
     }
 
-    /// The cell's time, if this member knows it.
+    /// Returns the cell's time, if this member knows it.
     pub fn known_time(&self) -> Option<Timestamp> {
         let state = self.state();
         let time = Timestamp(0) + state.known_offset()?.time_at(self.monotonic());
         Some(time.max(state.last_time))
     }
 
-    /// The cell's time, or this member's best guess.
+    /// Returns the cell's time, or this member's best guess.
     pub fn now(&self) -> Timestamp {
         self.known_time().unwrap_or_else(|| self.state().last_time.max(Timestamp(0) + self.wall()))
     }
 
-    /// The time by which credentials expire. Both the cell's clock and the wall clock must have reached it, so that
-    /// nobody is locked out while one of them is ahead.
+    /// Returns the time against which credentials expire: the earlier of the cell's time and the wall clock, so that
+    /// nobody is locked out while one of the two is ahead.
     pub fn time_for_expiry(&self) -> Timestamp {
         self.now().min(Timestamp(0) + self.wall())
     }
 
-    /// The time that clients should go by. There is none while the majority holds the cell's time to be ahead, since
-    /// clients would see deadlines pass.
+    /// Returns the time that clients should use. It is `None` while the cell's time is ahead of the majority's clock,
+    /// since clients would see deadlines pass early.
     pub fn time_for_clients(&self) -> Option<Timestamp> {
         let State { offset, majority, .. } = self.state();
         let is_ahead = majority.is_some_and(|majority| offset > majority && !offset.is_near(majority));
         self.known_time().filter(|_| !is_ahead)
     }
 
-    /// The moment at which this member started, by the cell's present clock.
+    /// Returns the moment at which this member started, by the cell's present clock.
     pub fn start_time(&self) -> Timestamp {
         Timestamp(0) + self.state().offset.time_at(Duration::ZERO)
     }
 
-    /// What this member answers when another asks for its clocks.
+    /// Returns this member's answer to another member that asks for its clocks.
     pub fn report(&self) -> Clocks {
         let (state, unsigned) = (self.state(), |time| micros(time).unsigned_abs());
         let cell = state.known_offset().map(|offset| (state.last_step.0, unsigned(offset.time_at(self.monotonic()))));

@@ -1,6 +1,7 @@
 //! Carries the cell's time over a restart of the member, by the machine's time since boot.
 //!
-//! That clock cannot be set, so it measures the stop whatever the wall clock says. After a reboot it says nothing.
+//! The time since boot cannot be set, so it measures the downtime whatever the wall clock says. It is of no use after a
+//! reboot.
 
 use std::fs;
 use std::time::Duration;
@@ -25,7 +26,7 @@ struct Saved {
     time_at_boot: Duration,
 }
 
-/// The id of this boot, and the time since it.
+/// Returns the id of this boot, and the uptime.
 fn boot() -> Option<(String, Duration)> {
     let id = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
     let seconds = fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
@@ -33,14 +34,15 @@ fn boot() -> Option<(String, Duration)> {
 }
 
 impl Clock {
-    /// Goes on from the saved time, if it is of this boot. Without it the [`Timekeeper`](super::Timekeeper) finds out.
+    /// Resumes from the saved time, if it was saved during this boot. Otherwise the [`Timekeeper`](super::Timekeeper)
+    /// has to establish the time.
     pub fn resume(&self, folder: &Folder) {
         let saved = fs::read(folder.path().join(CLOCK_FILE)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
         let Some((Saved { boot_id, step, time_at_boot }, (this_boot, uptime))) = saved.zip(boot()) else { return };
         if boot_id == this_boot {
             let [resumed, wall] =
                 [time_at_boot.saturating_add(uptime), self.wall()].map(|time| Offset::new(time, self.monotonic()));
-            // The wall clock is the more exact, if it agrees.
+            // The wall clock is more precise, so it is used if the two agree.
             self.set(if wall.is_near(resumed) { wall } else { resumed }, Revision(step));
         }
     }

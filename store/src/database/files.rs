@@ -1,4 +1,4 @@
-//! Notices the files that a RocksDB database has lost. Each such failure has the kind [`ErrorKind::InvalidData`].
+//! Detects files that a RocksDB database has lost. Each such failure has the kind [`ErrorKind::InvalidData`].
 
 use std::fs;
 use std::io::{self, ErrorKind, Result};
@@ -10,7 +10,7 @@ fn missing(what: &str) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, format!("{what} is missing"))
 }
 
-/// Opens the database in `folder` with `open`, and checks that it has all its files, unless it is to be made.
+/// Opens the database in `folder` with `open`, and checks that it has all its files, unless it is being created.
 pub fn open_whole(
     folder: &Path,
     create: bool,
@@ -27,7 +27,7 @@ pub fn open_whole(
     Ok(database)
 }
 
-/// RocksDB reports these two like any other failure to read.
+/// Checks for `CURRENT` and the manifest, because RocksDB reports their loss like any other failure to read.
 fn check_manifest(folder: &Path) -> Result<()> {
     let manifest = match fs::read(folder.join("CURRENT")) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Err(missing("the file CURRENT")),
@@ -36,7 +36,7 @@ fn check_manifest(folder: &Path) -> Result<()> {
     if folder.join(manifest).is_file() { Ok(()) } else { Err(missing("the MANIFEST file")) }
 }
 
-/// RocksDB opens only the first few tables at the start.
+/// Checks that every table file exists, because RocksDB opens only the first few at the start.
 fn check_tables(database: &DB) -> Result<()> {
     let tables = || database.live_files().map_err(io::Error::other);
     for table in tables()? {
@@ -49,7 +49,8 @@ fn check_tables(database: &DB) -> Result<()> {
     Ok(())
 }
 
-/// RocksDB makes a write-ahead log at every start, before it deletes the last one, so a database always has one.
+/// Checks that a write-ahead log exists. A database always has one, because RocksDB creates a new log at every start
+/// before it deletes the last.
 pub fn check_has_write_ahead_log(folder: &Path) -> Result<()> {
     for entry in fs::read_dir(folder)? {
         if entry?.path().extension().is_some_and(|extension| extension == "log") {

@@ -1,8 +1,8 @@
 //! The state and the journal in RocksDB.
 //!
-//! Invariant: rows, journal entries and the applied log position are written in one batch and flushed together, so
-//! what survives a crash is the exact state at some log position. There is no write-ahead log here: the Raft log is
-//! that, and it is purged only up to a flush.
+//! Invariant: rows, journal entries and the applied log position are written in one batch and flushed together, so what
+//! survives a crash is the exact state at some log position. This database has no write-ahead log: the Raft log serves
+//! as one, and is purged only up to a flush.
 
 mod files;
 mod transfer;
@@ -31,13 +31,13 @@ const ROWS: &str = "default";
 const JOURNAL: &str = "journal";
 const HISTORY: &str = "history";
 
-// The first byte of a row's key. Loading reads them in this order, so templates come before their pods.
+// These are the first byte of a row's key. Loading reads rows in this order, so templates come before their pods.
 const PROGRESS: u8 = 1;
 const SESSION: u8 = 2;
 const TEMPLATE: u8 = 3;
 const OBJECT: u8 = 4;
 
-// The last byte of an object's row. Only the head is always there.
+// These are the last byte of the key of an object's row. Only the head row always exists.
 const HEAD: u8 = 0;
 const STATUS: u8 = 1;
 const PLACEMENT: u8 = 2;
@@ -45,12 +45,12 @@ const MARKS: u8 = 3;
 
 const WRITE_BUFFER_BYTES: usize = 16 << 20;
 
-/// Settings that both of a store's databases share.
+/// Returns the settings that both of a store's databases share.
 pub fn options(create: bool) -> Options {
     let mut options = Options::default();
     options.create_if_missing(create);
     options.create_missing_column_families(create);
-    // Named, because the default depends on how RocksDB was built, and every build must read every folder.
+    // The default depends on how RocksDB was built, and every build must read every folder.
     options.set_compression_type(DBCompressionType::Lz4);
     options.set_write_buffer_size(WRITE_BUFFER_BYTES);
     // One thread writes nearly everything, and a lone writer starts each insertion from where the last one ended.
@@ -102,6 +102,7 @@ impl Database {
             .map_err(io::Error::other)
     }
 
+    /// Reads the whole state. Also returns the applied log position, and the digests of the stored pod templates.
     pub fn load(&self) -> Result<(Machine, Applied, HashSet<Digest>)> {
         let mut loader = Loader::default();
         let mut rows = self.0.raw_iterator();
@@ -120,12 +121,14 @@ pub fn is_head_row(key: &[u8]) -> bool {
     matches!(key, [OBJECT, .., HEAD])
 }
 
+/// Writes a batch without the write-ahead log, so that it is durable only after a flush.
 pub fn write_unlogged(database: &DB, batch: WriteBatch) -> Result<()> {
     let mut options = WriteOptions::default();
     options.disable_wal(true);
     database.write_opt(batch, &options).map_err(io::Error::other)
 }
 
+/// Rebuilds the state in memory from rows, which must come in the order of their keys.
 #[derive(Default)]
 pub struct Loader {
     progress: Option<(stored::Progress, Option<stored::ProgressExtension>)>,

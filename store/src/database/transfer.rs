@@ -1,4 +1,4 @@
-//! Takes the whole state out of a database, or puts one in.
+//! Exports the whole state from a database, or imports one.
 //!
 //! Invariant: an archive that is being installed stays on the disk under a fixed name until all of it is flushed. So a
 //! crash halfway only makes the next start install it again.
@@ -19,15 +19,16 @@ use crate::{format, rules};
 const INSTALLING_FILE: &str = "installing.archive";
 const SPOOL_PREFIX: &str = "receiving-";
 const IMPORT_BATCH_BYTES: usize = 1 << 20;
-/// After every key that there is.
+/// A key that sorts after every real key.
 const LAST_KEY: [u8; 64] = [u8::MAX; 64];
-/// Uids serve as fencing numbers and name pods on their nodes, so a restored cell skips all that it may have lost.
+/// Uids serve as fencing numbers and name pods on their nodes, so a restored cell skips all the uids that the lost cell
+/// may have given out after the backup.
 const UIDS_SKIPPED_BY_A_RESTORE: u64 = 1 << 40;
 /// The epoch of a restored cell is the time of the restore in milliseconds. No cell sustains this many changes in a
-/// millisecond, so the cell that was lost never came to the numbers that the restored one begins with.
+/// millisecond, so the lost cell never reached the resource versions that the restored cell begins with.
 const CHANGES_PER_MILLISECOND: u64 = 1000;
 
-/// The database at one moment.
+/// A consistent view of the database at one moment.
 pub struct View<'a> {
     database: &'a Database,
     snapshot: Snapshot<'a>,
@@ -54,7 +55,7 @@ impl View<'_> {
         visit_onwards(rows, visit)
     }
 
-    /// About `bytes` of the newest entries, oldest first.
+    /// Calls `visit` with about `bytes` of the newest journal entries, oldest first.
     pub fn newest_journal(&self, bytes: u64, visit: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
         let (mut entries, mut left) = (self.snapshot.raw_iterator_cf(self.database.family(JOURNAL)), bytes);
         entries.seek_to_last();
@@ -74,7 +75,7 @@ impl Database {
         View { database: self, snapshot: self.0.snapshot() }
     }
 
-    /// A file for an archive that is arriving.
+    /// Creates a temporary file for an archive that is being received.
     pub fn new_spool(&self) -> Result<NamedTempFile> {
         NamedTempFile::with_prefix_in(SPOOL_PREFIX, self.0.path())
     }
@@ -94,7 +95,7 @@ impl Database {
         File::open(self.0.path())?.sync_all()
     }
 
-    /// Picks up after a crash.
+    /// Finishes an installation that a crash interrupted, and removes partly received archives.
     pub(super) fn recover(&self) -> Result<()> {
         for entry in fs::read_dir(self.0.path())? {
             let entry = entry?;
@@ -126,10 +127,10 @@ impl Database {
         write_unlogged(&self.0, batch)
     }
 
-    /// Begins an epoch with the state that is here, if `identity` is a founder's, and returns that state.
+    /// Begins an epoch with the state in this database, if `identity` is a founding member's. Returns that state.
     ///
-    /// Every founder writes the same, as if it were the log's first entry. So none has to start the others, and a
-    /// member that joins later always gets the state as a snapshot.
+    /// Every founder writes the same rows, as if they were the log's first entry. So no founder has to bootstrap the
+    /// others, and a member that joins later always gets the state as a snapshot.
     pub fn found(&self, identity: &Identity) -> Result<CellState> {
         let (mut machine, applied, mut templates) = self.load()?;
         if identity.founders.is_empty() {

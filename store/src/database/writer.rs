@@ -29,12 +29,12 @@ fn prefixed(prefix: u8, rest: &[u8]) -> Vec<u8> {
 
 pub struct Writer<'a> {
     database: &'a Database,
-    /// Those that have a row.
+    /// The digests of the pod templates that have a row.
     templates: &'a mut HashSet<Digest>,
-    /// What has changed, with repeats.
+    /// The sessions that have changed. Like `parts`, this list may have duplicates.
     sessions: Vec<u64>,
     parts: Vec<(Uid, u8)>,
-    /// Of pods that were removed or edited. Each may have been its template's last.
+    /// The templates of pods that were removed or edited. Each such pod may have been the last to use its template.
     left_templates: Vec<Body>,
     batch: WriteBatch,
     scratch: Vec<u8>,
@@ -42,8 +42,15 @@ pub struct Writer<'a> {
 
 impl Database {
     pub fn begin<'a>(&'a self, templates: &'a mut HashSet<Digest>) -> Writer<'a> {
-        let (sessions, parts, left_templates, batch, scratch) = Default::default();
-        Writer { database: self, templates, sessions, parts, left_templates, batch, scratch }
+        Writer {
+            database: self,
+            templates,
+            sessions: Vec::new(),
+            parts: Vec::new(),
+            left_templates: Vec::new(),
+            batch: WriteBatch::default(),
+            scratch: Vec::new(),
+        }
     }
 }
 
@@ -68,7 +75,9 @@ impl Writer<'_> {
             Change::Spec(_, replaced) => &replaced.body,
             _ => return,
         };
-        self.left_templates.extend((effect.key.kind == kind::POD).then(|| left_body.clone()));
+        if effect.key.kind == kind::POD {
+            self.left_templates.push(left_body.clone());
+        }
     }
 
     fn note_change(&mut self, change: &Change) {
@@ -132,7 +141,7 @@ impl Writer<'_> {
         }
     }
 
-    /// `machine` must be as the entry left it.
+    /// Writes the batch. `machine` must be in the state that the log entry left it in.
     pub fn commit(mut self, machine: &Machine, applied: &Applied) -> Result<()> {
         self.write_rows(machine);
         let counters = machine.cell.counters();
@@ -158,7 +167,7 @@ impl Writer<'_> {
     }
 }
 
-/// Takes the items, without repeats.
+/// Empties `items`, and returns them sorted and without duplicates.
 fn in_order<T: Ord>(items: &mut Vec<T>) -> Vec<T> {
     items.sort_unstable();
     items.dedup();

@@ -1,4 +1,4 @@
-//! Finds which stored types and variants the golden samples use, and which there are.
+//! Finds which stored types and variants are declared, and which of them the golden samples use.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -16,14 +16,14 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
     super::encode(value)
 }
 
-/// The structs, such as `Key`, and the variants, such as `Part::Spec`, that `work` encodes.
+/// Returns the structs, such as `Key`, and the variants, such as `Part::Spec`, that `work` encodes.
 pub fn names_encoded(work: impl FnOnce()) -> BTreeSet<String> {
     SEEN.take();
     work();
     SEEN.take()
 }
 
-/// The same that a file declares, as rustfmt lays it out.
+/// Returns the structs and variants that `source` declares. It must be laid out as rustfmt does.
 pub fn names_declared(source: &str) -> Vec<String> {
     let word = |text: &str| String::from_iter(text.chars().take_while(char::is_ascii_alphanumeric));
     let (mut names, mut open_enum) = (Vec::new(), None);
@@ -47,7 +47,7 @@ fn note(parts: &[&str]) -> Result<Noter, Error> {
     Ok(Noter)
 }
 
-/// Methods of `Serializer`, each as its arguments, its result and its body.
+/// Defines methods of `Serializer`, each from its arguments, its result type and its body.
 macro_rules! methods {
     ($($method:ident($($name:tt: $type:ty),*) -> $result:ty = $body:expr;)*) => {$(
         fn $method(self, $($name: $type),*) -> Result<$result, Error> {
@@ -94,7 +94,7 @@ impl Serializer for Noter {
         value.serialize(self)
     }
 
-    /// `Name`, the cell's text, is no type of this module.
+    /// Skips `Name`, which is the cell's string type and not a stored type.
     fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: &str, value: &T) -> Result<(), Error> {
         value.serialize(if name == "Name" { self } else { note(&[name])? })
     }

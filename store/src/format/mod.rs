@@ -3,8 +3,8 @@
 //! Invariant: bytes that a release wrote decode in every later one. bincode has no field names, so the types in
 //! [`stored`] never change; they only gain enum variants at the end.
 //!
-//! Invariant: a member writes and sends only what format 1 has for as long as version 1 of the rules is in force, since
-//! a member of the release before may have to read it.
+//! Invariant: while version 1 of the rules is in force, a member writes and sends only what format 1 has, since a
+//! member of the previous release may have to read it.
 
 #[cfg(test)]
 mod coverage;
@@ -47,12 +47,13 @@ pub fn format_for(cell: &CellState) -> u32 {
     if cell.rules_version() == 1 && cell.counters().last_modified.0 == 0 { 1 } else { FORMAT_VERSION }
 }
 
-/// Returns the format of the state that has this row of progress.
+/// Returns the format of a state, given its progress row.
 pub fn format_of_progress(row: &[u8]) -> u32 {
     if row.first() == Some(&EXTENDED) { FORMAT_VERSION } else { 1 }
 }
 
-/// bincode's limit is a constant, so each decoding first uses up all of it that its input cannot account for.
+/// bincode's size limit is a constant. To make it follow the input's length, each decoding first uses up the part of
+/// this limit that the input is too short to need.
 const ALLOWANCE: usize = usize::MAX / 2;
 /// bincode counts a number at its full width, and the widest can be written in one byte.
 const COUNTED_PER_BYTE: usize = size_of::<u64>();
@@ -63,7 +64,7 @@ pub fn encode_into(bytes: &mut Vec<u8>, value: &impl Serialize) {
     encode_extended_into(bytes, value, None::<&()>);
 }
 
-/// Appends a row to `bytes`, with what format 2 adds to it if there is any.
+/// Appends a row to `bytes`, followed by its format 2 extension if it has one.
 pub fn encode_extended_into(bytes: &mut Vec<u8>, row: &impl Serialize, extension: Option<&impl Serialize>) {
     bytes.push(if extension.is_some() { EXTENDED } else { PLAIN });
     let written = match extension {
@@ -95,7 +96,7 @@ pub fn decode_extended<T: DeserializeOwned, E: DeserializeOwned>(bytes: &[u8]) -
     }
 }
 
-/// A damaged length is an error before it is allocated.
+/// Decodes a value without its first byte. A damaged length field is an error, and allocates nothing.
 fn decode_contents<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
     let mut decoder = DecoderImpl::new(SliceReader::new(bytes), CONFIG, ());
     let unaccounted = ALLOWANCE.saturating_sub(bytes.len().saturating_mul(COUNTED_PER_BYTE));

@@ -1,4 +1,4 @@
-//! From the types in memory to the stored ones.
+//! Converts the types in memory to the stored types.
 
 use std::time::Duration;
 
@@ -114,6 +114,7 @@ fn round(round: Round) -> stored::Round {
     stored::Round { seed: round.seed, time: round.time.0, duration_us, first_tries, waited_ms, longest_wait_ms }
 }
 
+/// Converts values, and collects the bodies, labels and stamps that they refer to, so that each is stored once.
 #[derive(Default)]
 pub struct Packer {
     bodies: Table<Body>,
@@ -122,7 +123,7 @@ pub struct Packer {
 }
 
 impl Packer {
-    /// The row with an object's head. A pod's refers to its template by digest.
+    /// Returns the row with an object's head. A pod's row refers to its template by digest.
     pub fn head_row(object: &Object) -> (Packed<stored::Head>, Option<stored::HeadExtension>) {
         let mut packer = Packer::default();
         let (head, extension) = (packer.head(object), packer.head_extension(object));
@@ -135,7 +136,7 @@ impl Packer {
         (row, extension)
     }
 
-    /// The row with one other part of an object.
+    /// Returns the row with one part of an object other than its head.
     pub fn part_row(part: impl FnOnce(&mut Packer) -> Part) -> Packed<Part> {
         let mut packer = Packer::default();
         let part = part(&mut packer);
@@ -186,7 +187,8 @@ impl Packer {
         }
     }
 
-    /// An object with a submitter was created under the rules that number changes, so its spec has an extension too.
+    /// Returns `None` for a head that format 1 can hold. An object with a submitter was created under the rules that
+    /// number changes, so its spec has an extension too.
     fn head_extension(&mut self, object: &Object) -> Option<stored::HeadExtension> {
         let spec = spec_extension(&object.parts().spec)?;
         let submitted = object.parts().submitted.as_ref().map_or(0, |stamp| self.stamps.index(stamp));

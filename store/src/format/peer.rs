@@ -1,4 +1,4 @@
-//! What members send each other. Like the stored types, these only gain variants, so that releases can be mixed.
+//! The messages between members. Like the stored types, these only gain variants, so that releases can be mixed.
 
 use std::io::Result;
 
@@ -24,7 +24,7 @@ pub enum Appended {
     HigherVote(Vote),
 }
 
-/// Stands before a snapshot's archive.
+/// The header that is sent before a snapshot's archive.
 #[derive(Serialize, Deserialize)]
 pub struct Heading {
     pub vote: Vote,
@@ -48,14 +48,14 @@ pub enum Question {
         to: u64,
         last: Option<LogId>,
     },
-    /// To the leader: how far must I have applied for a read to be linearizable?
+    /// Asks the leader how far a member must have applied the log for a read to be linearizable.
     ReadIndex,
     Standing,
-    /// The hash of the state as of the mark at this index of the log.
+    /// Asks for the hash of the state as of the marker at this index of the log.
     Hash(u64),
-    /// Which is the newest version of the rules that you know?
+    /// Asks for the newest version of the rules that the member knows.
     Rules,
-    /// What do your clocks show? A member that knows only the first rules answers with an error.
+    /// Asks what the member's clocks show. A member that knows only version 1 of the rules answers with an error.
     Clocks,
 }
 
@@ -78,13 +78,14 @@ pub enum Answer {
     },
     /// The member's vote after a snapshot.
     Installed(Vote),
-    /// From the leader to a candidate. A removed member is sent no more entries, so it hears of it no other way.
+    /// Tells a candidate that it has been removed. A removed member is sent no more entries, so it has no other way to
+    /// find out.
     NoMember,
     Rules(u32),
     Clocks(Clocks),
 }
 
-/// Times are microseconds since the Unix epoch.
+/// A member's clocks, in microseconds since the Unix epoch.
 #[derive(Serialize, Deserialize)]
 pub struct Clocks {
     pub wall_micros: u64,

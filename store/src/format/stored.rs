@@ -1,11 +1,11 @@
 //! The stored types. Never change one: add a variant at the end of an enum, and golden bytes for it.
 //!
-//! Times are milliseconds since the Unix epoch. Roles, rules and reasons are stored as their words.
+//! Times are milliseconds since the Unix epoch. Roles, rules and reasons are stored by name.
 
 use omega_cell::{Digest, Name};
 use serde::{Deserialize, Serialize};
 
-/// Counts into a list of [`Shared`] from 1. Zero is an empty body, or no labels.
+/// An index into a list of [`Shared`], counted from 1. Zero stands for an empty body, or for no labels.
 pub type Index = u32;
 
 /// A value with the bodies, labels and stamps that it refers to, each once.
@@ -22,7 +22,7 @@ pub struct Shared {
 #[derive(Serialize, Deserialize)]
 pub enum Body {
     Json(String),
-    /// In a pod's row. The JSON has a row of its own.
+    /// The digest of a pod's template, used in the pod's row. The template's JSON has a row of its own.
     Template(Digest),
 }
 
@@ -39,11 +39,11 @@ pub struct Stamp {
     pub author: Author,
 }
 
-/// Kind, namespace and name.
+/// An object's kind, namespace and name.
 #[derive(Serialize, Deserialize)]
 pub struct Key(pub Name, pub Name, pub Name);
 
-/// Uid, kind and name.
+/// An owner's uid, kind and name.
 #[derive(Serialize, Deserialize)]
 pub struct Owner(pub u64, pub Name, pub Name);
 
@@ -56,7 +56,7 @@ pub struct Spec {
     pub stamp: Index,
 }
 
-/// What an object has from its creation on, and its current spec.
+/// The fields that an object has from its creation on, and its current spec.
 #[derive(Serialize, Deserialize)]
 pub struct Head {
     pub key: Key,
@@ -130,7 +130,7 @@ pub enum Part {
 
 #[derive(Serialize, Deserialize)]
 pub enum Change {
-    /// With the parts that differ from a new object's.
+    /// Creates an object from its uid, its head, and the parts that differ from a new object's.
     Create(u64, Box<Head>, Vec<Part>),
     Remove(u64),
     Write(u64, Part),
@@ -198,7 +198,7 @@ pub enum Operation {
 
 #[derive(Serialize, Deserialize)]
 pub struct Group {
-    /// Uid, and the revisions of spec and status.
+    /// Each expectation is a uid, and the revisions of the object's spec and status.
     pub expectations: Vec<(u64, Option<u64>, Option<u64>)>,
     pub operations: Vec<Operation>,
 }
@@ -240,9 +240,9 @@ pub struct Refusal {
     pub message: String,
     pub object: Option<Key>,
     pub node: Option<Name>,
-    /// Resource, needed and free.
+    /// The resource, the amount needed and the amount free.
     pub shortfall: Option<(Name, u64, u64)>,
-    /// Its stamp and its object.
+    /// The stamp and the object of the transaction that won the race.
     pub winner: Option<(Index, Key)>,
 }
 
@@ -272,7 +272,7 @@ pub struct Record {
 #[derive(Serialize, Deserialize)]
 pub struct Session {
     pub last_sequence: u64,
-    /// Each with its revision and the last change at that point.
+    /// The session's latest transactions, each as its revision and the last change at that point.
     pub window: Vec<(u64, u64)>,
 }
 
@@ -292,7 +292,7 @@ pub struct Vote {
 
 #[derive(Serialize, Deserialize)]
 pub struct Membership {
-    /// One set, or two while the membership changes.
+    /// One set of voters, or two while the membership changes.
     pub voters: Vec<Vec<u64>>,
     pub addresses: Vec<(u64, String)>,
 }
@@ -307,7 +307,7 @@ pub enum Payload {
 #[derive(Serialize, Deserialize)]
 pub struct LogEntry(pub LogId, pub Payload);
 
-/// Written in one batch with the state that it describes.
+/// How far the log has been applied. It is written in one batch with the state that it describes.
 #[derive(Serialize, Deserialize)]
 pub struct Progress {
     pub applied: Option<LogId>,
@@ -318,7 +318,7 @@ pub struct Progress {
     pub last_uid: u64,
     pub last_change: u64,
     pub session_horizon: u64,
-    /// Of all journal entries ever written.
+    /// The total size of all journal entries ever written.
     pub journal_bytes: u64,
 }
 

@@ -1,4 +1,4 @@
-//! From the stored types to those in memory.
+//! Converts the stored types to the types in memory.
 
 use std::collections::BTreeMap;
 use std::io::Result;
@@ -102,7 +102,7 @@ fn round(stored: stored::Round) -> Round {
     round
 }
 
-/// What rows share again once they are in memory.
+/// The templates and stamps that loaded rows share in memory.
 #[derive(Default)]
 pub struct Interned {
     pub templates: HashMap<Digest, Body>,
@@ -162,7 +162,7 @@ impl Unpacker {
         Ok(spec)
     }
 
-    /// Returns the object as it is until one of its other parts is written.
+    /// Returns the object that a head row describes, before any of its other parts is applied.
     pub fn head(&self, uid: Uid, head: stored::Head, extension: Option<stored::HeadExtension>) -> Result<ObjectParts> {
         let submitted = extension.as_ref().map(|it| it.submitted).filter(|index| *index > 0);
         let spec = self.spec(head.spec, extension.map(|extension| extension.spec))?;

@@ -1,11 +1,11 @@
-//! Which transactions a question is about, and the terms under which the index finds them.
+//! Selects the transactions that a journal query asks for, and defines the terms under which the index finds them.
 //!
 //! Invariant: a record that matches a filter has all of the filter's terms. The reverse need not hold.
 
 use omega_cell::{Change, Key, Name, Operation, Outcome, Record, Rule, node_named_by};
 use omega_wire::proto;
 
-/// A hash of something that a transaction is about. Two that collide cost only a needless read.
+/// A hash of something that a transaction is about. A collision costs only a needless read.
 pub type Term = u32;
 
 #[derive(Clone, Copy)]
@@ -19,7 +19,7 @@ enum Facet {
     Refused,
 }
 
-/// FNV-1a, because terms are stored, and the hashers of maps may change. It ignores case, as kinds do.
+/// Hashes with FNV-1a, because terms are stored and the hashers of maps may change. It ignores case, as kinds do.
 fn term(facet: Facet, text: &str) -> Term {
     let bytes = [facet as u8].into_iter().chain(text.bytes().map(|byte| byte.to_ascii_lowercase()));
     bytes.fold(0x811c_9dc5, |hash, byte| (hash ^ Term::from(byte)).wrapping_mul(0x0100_0193))
@@ -29,19 +29,19 @@ fn given<'a>(parts: impl IntoIterator<Item = (Facet, &'a str)>) -> impl Iterator
     parts.into_iter().filter(|(_, text)| !text.is_empty()).map(|(facet, text)| term(facet, text))
 }
 
-/// The terms of all transactions about such objects. An empty part matches everything.
+/// Returns the terms that every transaction about such an object has. An empty argument matches everything.
 pub fn terms_of_key<'a>(kind: &'a str, namespace: &'a str, name: &'a str) -> impl Iterator<Item = Term> {
     given([(Facet::Kind, kind), (Facet::Namespace, namespace), (Facet::Name, name)])
 }
 
-/// The nodes that a group wrote, that its pods were on, or that it was refused on.
+/// Returns the nodes that a group wrote, that its pods were on, or that it was refused on.
 fn nodes(outcome: &Outcome) -> impl Iterator<Item = &str> {
     let of_pods = outcome.effects().iter().filter_map(|effect| effect.node());
     let refused_on = outcome.refusal().and_then(|refusal| refusal.node());
     of_pods.chain(refused_on).map(Name::as_str).chain(outcome.keys().filter_map(node_named_by))
 }
 
-/// The objects of which a group wrote more than the status, or tried to.
+/// Returns the objects that a group wrote or tried to write, leaving out writes of a status.
 fn keys_beyond_status(outcome: &Outcome) -> Vec<&Key> {
     match outcome {
         Outcome::Committed(effects) => {
@@ -54,7 +54,7 @@ fn keys_beyond_status(outcome: &Outcome) -> Vec<&Key> {
     }
 }
 
-/// Each once.
+/// Returns the terms of a record, sorted and without duplicates.
 pub fn terms_of(record: &Record) -> Vec<Term> {
     let mut terms = vec![term(Facet::Author, &record.stamp.author().name)];
     for outcome in &record.outcomes {
@@ -69,7 +69,7 @@ pub fn terms_of(record: &Record) -> Vec<Term> {
     terms
 }
 
-/// All conditions but the author's must hold of one and the same group.
+/// The conditions of a journal query. All of them except the author must be true of one and the same group.
 pub struct Filter(proto::JournalRequest);
 
 impl Filter {
@@ -80,7 +80,7 @@ impl Filter {
         Ok(Filter(request))
     }
 
-    /// The role, if one is given, and the name.
+    /// Returns the wanted author's role, if one is given, and name.
     fn author(&self) -> (Option<&str>, &str) {
         self.0.author.split_once('/').map_or((None, &self.0.author), |(role, name)| (Some(role), name))
     }

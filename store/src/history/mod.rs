@@ -1,7 +1,7 @@
-//! What makes the journal quick to question: an index of its entries, their statistics, and copies of past states.
+//! Speeds up queries of the journal with an index of its entries, their statistics, and copies of past states.
 //!
-//! Invariant: all of it is derived, each member's own affair, and written behind the commits. A question gets the same
-//! answer without it, only later. So it is in no backup, and a release that lays it out anew just builds it again.
+//! Invariant: the history is derived, local to each member, and written after the commits. A query gets the same answer
+//! without it, only more slowly. So it is in no backup, and a release that changes its layout just builds it again.
 
 mod filter;
 mod past;
@@ -20,10 +20,10 @@ pub use self::timeline::Timeline;
 use crate::database::write_unlogged;
 use crate::journal;
 
-/// Raise it whenever a row's key or value, a term or a statistic changes its meaning.
+/// The version of the layout. Raise it whenever a row's key or value, a term or a statistic changes its meaning.
 const LAYOUT: [u8; 1] = [1];
 
-// The first byte of a row's key. In all but the first, a revision follows.
+// These are the first byte of a row's key. Except after `VERSION`, a revision follows.
 const VERSION: u8 = 0;
 const SEGMENT: u8 = 1;
 const COPY: u8 = 2;
@@ -47,7 +47,7 @@ impl History<'_> {
         self.journal.database.get_pinned_cf(self.family, key).map_err(io::Error::other)
     }
 
-    /// The first row of `table` at or after `revision`, with its own revision.
+    /// Returns the revision and the value of the first row of `table` at or after `revision`.
     fn first_from(&self, table: u8, revision: u64) -> Result<Option<(u64, Vec<u8>)>> {
         let mut rows = self.journal.database.raw_iterator_cf(self.family);
         rows.seek(key(table, revision, &[]));
@@ -59,7 +59,7 @@ impl History<'_> {
         self.last_until(table, u64::MAX)
     }
 
-    /// The revision of the last row of `table` up to the bare key of `revision`.
+    /// Returns the revision of the last row of `table` whose key is at most that of `revision` with no suffix.
     fn last_until(&self, table: u8, revision: u64) -> Result<Option<u64>> {
         let mut rows = self.journal.database.raw_iterator_cf(self.family);
         rows.seek_for_prev(key(table, revision, &[]));
@@ -67,7 +67,7 @@ impl History<'_> {
         Ok(rows.key().and_then(|key| revision_in(table, key)))
     }
 
-    /// Starts afresh if another release laid the rows out.
+    /// Clears the history if another release wrote it in a different layout.
     pub fn adopt(&self) -> Result<()> {
         if self.get(&[VERSION])?.is_some_and(|layout| *layout == LAYOUT) { Ok(()) } else { self.clear() }
     }
@@ -79,7 +79,7 @@ impl History<'_> {
         write_unlogged(self.journal.database, batch)
     }
 
-    /// Drops what is only about entries that have left the journal.
+    /// Drops the rows that only describe entries which have left the journal.
     pub fn trim(&self) -> Result<()> {
         let Some(Revision(oldest)) = self.journal.oldest()? else { return Ok(()) };
         let mut batch = WriteBatch::default();

@@ -1,6 +1,7 @@
-//! Objects as they were: another state, with the journal's entries in between undone or done again.
+//! Computes past objects by starting from another state, and undoing or redoing the journal's entries in between.
 //!
-//! That state is the present, or a copy that was laid aside so that the way is never long.
+//! The starting state is the present, or one of the copies that are saved so that there are never many entries to
+//! replay.
 
 use std::collections::BTreeMap;
 use std::io::{self, Result};
@@ -14,14 +15,14 @@ use super::{COPY, COPY_PAGE, History, key};
 use crate::database::write_unlogged;
 use crate::format::{self, corrupt};
 
-/// A copy is made when the journal has grown by this many segments, and by this many times the last copy's size. So
-/// copies take a quarter of the journal's room at most, while the cell does not grow.
+/// A copy is made when the journal has grown by this many segments, and by `JOURNAL_FOR_A_COPY` times the last copy's
+/// size. So copies take at most a quarter as much space as the journal, while the cell does not grow.
 const SEGMENTS_BETWEEN_COPIES: u64 = 16;
 const JOURNAL_FOR_A_COPY: u64 = 4;
 const MAX_PAGE_OBJECTS: usize = 1024;
 const MAX_PAGE_BYTES: usize = 4 << 20;
 
-/// A choice of objects by their keys. An empty part matches everything, and the kind's case does not matter.
+/// Selects objects by their keys. An empty field matches everything, and the kind's case does not matter.
 #[derive(Clone, Default)]
 pub struct Scope {
     pub kind: String,
@@ -40,7 +41,8 @@ impl Scope {
             && (self.name.is_empty() || key.name == *self.name)
     }
 
-    /// At least its objects, in no order. It runs while commits wait, so it looks inside none of them.
+    /// Returns the objects in this scope and possibly others, in no order. It runs while commits wait, so it looks
+    /// inside no object.
     pub fn pick(&self, cell: &CellState) -> Vec<Object> {
         let mut objects = Vec::new();
         for kind in cell.kinds().into_iter().filter(|kind| self.has_kind(kind)) {
@@ -65,7 +67,7 @@ impl Scope {
     }
 }
 
-/// Objects on their way through time, in either direction.
+/// A set of objects that journal records move backwards or forwards in time.
 pub struct Replay {
     scope: Scope,
     objects: HashMap<Uid, Object>,
@@ -77,13 +79,13 @@ impl Replay {
         Replay { scope, objects }
     }
 
-    /// Records must come newest first.
+    /// Undoes a record. Records must come newest first.
     pub fn undo(&mut self, record: &Record) -> Result<()> {
         let mut effects = record.outcomes.iter().flat_map(|outcome| outcome.effects()).rev();
         effects.try_for_each(|effect| self.write(record, &effect.key, &effect.undo))
     }
 
-    /// Records must come oldest first.
+    /// Applies a record again. Records must come oldest first.
     pub fn redo(&mut self, record: &Record) -> Result<()> {
         record.effects().try_for_each(|effect| self.write(record, &effect.key, &effect.change))
     }
@@ -116,7 +118,7 @@ impl History<'_> {
         Ok(self.journal.end_of_bytes((last + 1).max(oldest.0)..=newest, spacing)?.is_some())
     }
 
-    /// The copy counts only once its last row is there.
+    /// Saves a copy of the state at `revision`. Readers find the copy only once its last row is written.
     pub fn add_copy(&self, revision: u64, mut objects: Vec<Object>) -> Result<()> {
         objects.sort_unstable_by_key(Object::uid);
         let (mut by_kind, mut size) = (BTreeMap::<Name, Vec<Object>>::new(), 0);
@@ -136,8 +138,8 @@ impl History<'_> {
         put(key(COPY, revision, &[]), &format::encode(&size))
     }
 
-    /// The revision of the last copy before `revision`, if less of the journal lies between them than between
-    /// `revision` and the next copy, or else `newest`.
+    /// Returns the revision of the last copy before `revision`, if that copy is nearer than the next one, measured in
+    /// bytes of the journal. If there is no next copy, `newest` takes its place.
     pub fn nearer_earlier_copy(&self, revision: u64, newest: u64) -> Result<Option<u64>> {
         let Some(earlier) = self.last_until(COPY, revision)? else { return Ok(None) };
         let later = self.first_from(COPY, revision)?.map_or(newest, |(later, _)| later);
@@ -145,7 +147,7 @@ impl History<'_> {
         Ok(ways.filter(|(forward, back)| forward < back).map(|_| earlier))
     }
 
-    /// The first copy at or after `revision`: its own revision, and at least the objects of `scope`.
+    /// Returns the first copy at or after `revision`, as its own revision and at least the objects of `scope`.
     pub fn copy_from(&self, revision: u64, scope: &Scope) -> Result<Option<(u64, Vec<Object>)>> {
         let Some((revision, _)) = self.first_from(COPY, revision)? else { return Ok(None) };
         let (prefix, mut objects) = (key(COPY_PAGE, revision, &[]), Vec::new());
@@ -160,7 +162,7 @@ impl History<'_> {
             rows.next();
         }
         rows.status().map_err(io::Error::other)?;
-        // It may have been trimmed or cleared between the two reads.
+        // The copy may have been trimmed or cleared between the two reads.
         Ok(self.get(&key(COPY, revision, &[]))?.map(|_| (revision, objects)))
     }
 }

@@ -1,7 +1,7 @@
-//! The index. The journal is cut into segments, and each has its statistics and says which entries have which terms.
+//! Indexes the journal in segments. Each segment has its statistics, and lists which entries have which terms.
 //!
 //! A row for each term would double the writes of a placement. A segment has a few rows however many terms it holds,
-//! and a question reads one of them for each term and segment. Entries past the last segment are read one by one.
+//! and a query reads one row for each term and segment. Entries past the last segment are read one by one.
 
 use std::io::Result;
 use std::ops::RangeInclusive;
@@ -14,17 +14,17 @@ use super::{History, SEGMENT, key};
 use crate::database::write_unlogged;
 use crate::format;
 
-/// So that a row is a few kilobytes.
+/// A segment's terms are spread over this many rows, so that a row is a few kilobytes.
 const BUCKETS: Term = 64;
 /// One read ends after this many segments, so that it holds no thread for long.
 const MAX_SEGMENTS_READ: usize = 256;
 
-// What follows the segment's last revision in a row's key.
+// These follow the segment's last revision in a row's key.
 const FIRST_REVISION: [u8; 1] = [0];
 const STATS: [u8; 1] = [1];
 const POSTINGS: u8 = 2;
 
-/// Terms in order, each with its entries, counted from the segment's first.
+/// A sorted list of terms, each with the entries that have it, as offsets from the segment's first revision.
 type Postings = Vec<(Term, Vec<u32>)>;
 
 fn bucket(term: Term) -> u8 {
@@ -33,19 +33,19 @@ fn bucket(term: Term) -> u8 {
 
 /// The outcome of reading a part of a range of revisions.
 pub enum Found<T> {
-    /// With what is left of the range.
+    /// The result so far, and the part of the range that is still unread.
     Part(T, RangeInclusive<u64>),
     /// The entry at this revision has left the journal.
     Trimmed(u64),
 }
 
-/// What remains of `range` once all from one end to `reached` is read.
+/// Returns what remains of `range` once everything from one end to `reached` has been read.
 fn beyond(range: &RangeInclusive<u64>, reached: u64, newest_first: bool) -> RangeInclusive<u64> {
     if newest_first { *range.start()..=reached - 1 } else { reached + 1..=*range.end() }
 }
 
 impl History<'_> {
-    /// Indexes the next segment if the journal has `bytes` past the last one, and says whether it had.
+    /// Indexes the next segment if the journal has grown by `bytes` since the last one. Returns whether it did.
     pub fn add_segment(&self, newest: u64, bytes: u64) -> Result<bool> {
         let Some(oldest) = self.journal.oldest()? else { return Ok(false) };
         let first = self.last_revision(SEGMENT)?.map_or(0, |last| last + 1).max(oldest.0);
@@ -84,7 +84,8 @@ impl History<'_> {
         Ok(Some(format::decode(&first)?..=last).filter(|segment| segment.contains(&revision)))
     }
 
-    /// The revisions that have all `terms`, in order. `None` if there are no terms, or the segment was just trimmed.
+    /// Returns the revisions that have all `terms`, in order, or `None` if there are no terms or the segment was just
+    /// trimmed.
     fn candidates(&self, segment: &RangeInclusive<u64>, terms: &[Term]) -> Result<Option<Vec<u64>>> {
         let mut common: Option<Vec<u32>> = None;
         for term in terms {
@@ -101,7 +102,8 @@ impl History<'_> {
         Ok(common.map(|offsets| offsets.into_iter().map(|offset| segment.start() + u64::from(offset)).collect()))
     }
 
-    /// From one end of `range`: some records, among them all up to there that have every one of `terms`.
+    /// Reads records from one end of `range`. The result includes every record that has all `terms` in the part that
+    /// was read, and may include others.
     pub fn search(
         &self,
         terms: &[Term],
@@ -130,7 +132,7 @@ impl History<'_> {
         Ok(Found::Part(Vec::new(), range))
     }
 
-    /// Adds the start of `range` to `stats`.
+    /// Adds the first part of `range` to `stats`.
     pub fn count(&self, mut stats: Stats, mut range: RangeInclusive<u64>) -> Result<Found<Stats>> {
         for _ in 0..MAX_SEGMENTS_READ {
             let (first, last) = (*range.start(), *range.end());

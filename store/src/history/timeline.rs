@@ -20,13 +20,14 @@ struct Period {
 
 pub struct Timeline<'a> {
     journal: Table<'a>,
-    /// Newest first. There are none while the journal is empty.
+    /// The periods, newest first. There are none while the journal is empty.
     periods: Vec<Period>,
     oldest: u64,
 }
 
 impl<'a> Timeline<'a> {
-    /// `newest`, `last_step` and `now` must be of one moment. Each step's entry leads to the step before it.
+    /// Reads the steps of the cell's time. `newest`, `last_step` and `now` must be taken at the same moment. Each
+    /// step's entry leads to the step before it.
     pub fn read(journal: Table<'a>, newest: Revision, last_step: Option<Step>, now: Timestamp) -> Result<Timeline<'a>> {
         let span = journal.span(newest)?;
         let (mut periods, mut step) = (Vec::new(), last_step);
@@ -42,16 +43,16 @@ impl<'a> Timeline<'a> {
         Ok(Timeline { journal, periods, oldest: span.oldest })
     }
 
-    /// The earliest time that an entry has. After a step back, that need not be the time of the oldest.
+    /// Returns the earliest time of any entry. After a step back, that need not be the time of the oldest entry.
     pub fn earliest_time(&self) -> Option<Timestamp> {
         self.periods.iter().map(|period| period.start).min()
     }
 
-    /// The first revision since the cell's clock last showed `time`. It is one past the newest if there is none.
+    /// Returns the first revision since the cell's clock last showed `time`, or one past the newest if there is none.
     pub fn first_since(&self, time: Timestamp) -> Result<u64> {
         let present = self.periods.first().filter(|period| period.start <= time);
         let showing = || self.periods.iter().find(|period| (period.start..=period.end).contains(&time));
-        // A step forwards has skipped the time.
+        // This covers a time that a step forwards has skipped.
         let before = || self.periods.iter().find(|period| period.end < time);
         match present.or_else(showing).or_else(before) {
             Some(period) => self.journal.first_since(period.revisions.clone(), time),
@@ -59,7 +60,8 @@ impl<'a> Timeline<'a> {
         }
     }
 
-    /// The first revision after which the cell has run for `age` at most. A step adds nothing to an entry's age.
+    /// Returns the first revision after which the cell has run for at most `age`. A step adds nothing to an entry's
+    /// age.
     pub fn first_within(&self, age: Duration) -> Result<u64> {
         let mut left = age;
         for Period { revisions, start, end } in &self.periods {

@@ -1,8 +1,8 @@
-//! What the watchers of single nodes are told: the node, its lease, its pods, the objects that those pods name, and
+//! Serves the watchers of single nodes. They get the node, its lease, its pods, the objects that those pods name, and
 //! the cell's network.
 //!
-//! Invariant: only watched nodes are indexed, and a transaction costs a look for each object that it wrote and each
-//! name in a pod that it started or ended.
+//! Invariant: only watched nodes are indexed. A transaction costs one lookup for each object that it wrote, and one for
+//! each object named by a pod that it started or ended.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,20 +16,22 @@ use tokio::sync::mpsc;
 use crate::access::SHOWN_TO_ALL_NODES;
 
 const MAX_QUEUED_UPDATES: usize = 256;
-/// Of named objects in one update. Beyond it the watchers are cut off, and list the node again, which goes in pages.
+/// The limit on the objects that pods name, in one update. Beyond it the watchers are cut off, and list the node again
+/// in pages.
 const MAX_USED_BYTES: usize = 4 << 20;
 
 /// What one transaction changed for one node. A watcher applies it whole.
 #[derive(Clone)]
 pub struct NodeUpdate {
     pub revision: Revision,
-    /// A frame for each change of an object that its pods name or of the network, since not every watcher may see each.
+    /// The changes of the network and of objects that the node's pods name. Each has its own frame, since not every
+    /// watcher may see all of them.
     pub used: Vec<(Key, Bytes)>,
     /// The frame of the node, its lease and its pods.
     pub own: Option<Bytes>,
 }
 
-/// A watch's beginning, and all that follows.
+/// The objects that a watch of one node begins with, and the updates that follow.
 pub struct NodeWatch {
     pub own: Vec<Object>,
     pub used: Vec<Object>,
@@ -39,14 +41,14 @@ pub struct NodeWatch {
 #[derive(Default)]
 pub struct WatchedNodes {
     nodes: HashMap<Name, Watched>,
-    /// The nodes whose pods name each object, which may not exist.
+    /// For each key, the nodes whose pods name it. The object need not exist.
     users: HashMap<Key, BTreeSet<Name>>,
 }
 
 #[derive(Default)]
 struct Watched {
     watchers: Vec<mpsc::Sender<NodeUpdate>>,
-    /// Those that may be running and name an object.
+    /// The node's pods that may be running and that name an object.
     pods: HashMap<Uid, Object>,
     used: HashMap<Key, Use>,
 }
@@ -82,7 +84,8 @@ impl WatchedNodes {
         NodeWatch { own, used, updates }
     }
 
-    /// `cell` must be as the transaction left it. A node with `None` has more news than an update may carry.
+    /// Returns an update for each watched node that the transaction concerns, or `None` for a node whose update would
+    /// be too large. `cell` must be as the transaction left it.
     pub fn prepare(&mut self, cell: &CellState, record: &Record) -> Vec<(Name, Option<NodeUpdate>)> {
         let (revision, mut updates) = (record.stamp.revision(), Vec::new());
         let encode = |changes: &[Change]| Bytes::from(encode_frame(revision, changes).encode_to_vec());
@@ -114,10 +117,13 @@ impl WatchedNodes {
         updates
     }
 
-    /// What concerns single nodes, and what concerns all.
+    /// Returns what the transaction wrote for each watched node, and the network objects, which concern all nodes.
     fn touched_by(&self, cell: &CellState, record: &Record) -> (BTreeMap<Name, Touched>, BTreeMap<Uid, Key>) {
         let (mut touched, mut network) = (BTreeMap::<Name, Touched>::new(), BTreeMap::new());
-        for effect in record.effects().take_while(|_| !self.nodes.is_empty()) {
+        if self.nodes.is_empty() {
+            return (touched, network);
+        }
+        for effect in record.effects() {
             if let Some(node) = node_concerned(cell, effect).filter(|node| self.nodes.contains_key(node)) {
                 let touched = touched.entry(node).or_default();
                 touched.own.insert(effect.change.uid());
@@ -130,13 +136,16 @@ impl WatchedNodes {
                 }
             }
         }
-        for node in self.nodes.keys().take_while(|_| !network.is_empty()) {
-            touched.entry(node.clone()).or_default();
+        if !network.is_empty() {
+            for node in self.nodes.keys() {
+                touched.entry(node.clone()).or_default();
+            }
         }
         (touched, network)
     }
 
-    /// Takes in what has become of these `pods`, and that some objects were `written`. Gives what the watchers lack.
+    /// Updates the node's index for the current state of `pods`, and for the objects that were `written`. Returns the
+    /// changes that the watchers have yet to get.
     fn follow(
         &mut self,
         cell: &CellState,
@@ -152,9 +161,16 @@ impl WatchedNodes {
             let object = cell.get(&key).filter(|_| used.pods > 0);
             let (before, after) = (used.shown, object.map(Object::uid));
             used.shown = after;
-            changes.extend(before.filter(|_| before != after).map(|uid| (key.clone(), Change::Remove(uid))));
-            let news = object.filter(|_| before != after || written.contains(&key));
-            changes.extend(news.map(|object| (key.clone(), Change::Create(object.clone()))));
+            if let Some(uid) = before
+                && before != after
+            {
+                changes.push((key.clone(), Change::Remove(uid)));
+            }
+            if let Some(object) = object
+                && (before != after || written.contains(&key))
+            {
+                changes.push((key.clone(), Change::Create(object.clone())));
+            }
             if used.pods > 0 {
                 self.users.entry(key).or_default().insert(node.clone());
             } else {
@@ -165,7 +181,8 @@ impl WatchedNodes {
         changes
     }
 
-    /// Cuts off the watchers whose queue is full, and all of them if there is no update.
+    /// Sends an update to a node's watchers. It cuts off those whose queue is full, and all of them if `update` is
+    /// `None`.
     pub fn send(&mut self, node: &Name, update: Option<&NodeUpdate>) {
         if let Some(watched) = self.nodes.get_mut(node) {
             watched.watchers.retain(|watcher| update.is_some_and(|update| watcher.try_send(update.clone()).is_ok()));
@@ -184,7 +201,7 @@ impl WatchedNodes {
 }
 
 impl Watched {
-    /// If the pod has started or ended, counts what it names in or out, and adds that to `keys`.
+    /// If the pod has started or ended, updates the use counts of the objects that it names, and adds them to `keys`.
     fn count(&mut self, cell: &CellState, uid: Uid, keys: &mut BTreeSet<Key>) {
         let has_node = |pod: &Object| pod.placement().is_some_and(|at| cell.node(at.node).is_some());
         let user = cell.object(uid).filter(|pod| pod.objects_used().next().is_some());
@@ -218,6 +235,6 @@ fn node_concerned(cell: &CellState, effect: &Effect) -> Option<Name> {
     if let Change::Create(removed) = &effect.undo {
         return Some(removed.placement()?.node_name.clone());
     }
-    // A pod of a deleted node is no business of a new node with the same name.
+    // A pod of a deleted node does not concern a new node with the same name.
     Some(cell.node(cell.object(effect.change.uid())?.placement()?.node)?.name().clone())
 }

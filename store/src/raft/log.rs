@@ -1,7 +1,8 @@
 //! The Raft log in RocksDB.
 //!
-//! Invariant: writes reach the write-ahead log in the order that Raft made them, and one is reported as done only
-//! after a sync that began later. The sync runs on a thread of its own, so one covers all that came meanwhile.
+//! Invariant: writes reach the write-ahead log in the order that Raft made them, and a write is reported as done only
+//! after a sync that began later. Syncs run on a thread of their own, so one sync covers all the writes that came
+//! during the previous one.
 
 use std::collections::VecDeque;
 use std::fmt::Debug;
@@ -33,7 +34,7 @@ const ENTRY: u8 = 3;
 
 /// The newest entries stay decoded, so that applying them reads nothing back.
 const MAX_CACHED_ENTRIES: usize = 8;
-/// One read ends after this many bytes. It always has one entry.
+/// One read ends after this many bytes, but always returns at least one entry.
 const MAX_READ_BYTES: usize = 2 << 20;
 /// Raft has far fewer writes than this in flight.
 const MAX_AWAITING_SYNC: usize = 1024;
@@ -42,7 +43,8 @@ const BYTES_BETWEEN_FLUSHES: u64 = 64 << 20;
 pub type OnSynced = Box<dyn FnOnce(Result<()>) + Send>;
 
 pub trait Syncer: Send + Sync {
-    /// Calls back, in order, once all that has been written so far is durable. `false` means that it has ended.
+    /// Calls `on_synced`, in the order of the requests, once all that has been written so far is durable. Returns
+    /// `false` if the syncer has stopped.
     fn request(&self, on_synced: OnSynced) -> bool;
 }
 
@@ -94,12 +96,13 @@ fn decode_entry(bytes: &[u8]) -> Result<Entry> {
 }
 
 impl LogStore {
-    /// Fails with [`io::ErrorKind::InvalidData`] if the log has lost writes.
+    /// Opens the log. Fails with [`io::ErrorKind::InvalidData`] if the log has lost writes.
     pub fn open(path: &Path, create: bool) -> Result<LogStore> {
         let mut options = database::options(create);
         // A crash can tear only the unsynced tail. Damage before it must stop the start, not cut the log short.
         options.set_wal_recovery_mode(rocksdb::DBRecoveryMode::TolerateCorruptedTailRecords);
-        // This covers the write-ahead logs that have been closed. The mark covers the one that is being written.
+        // This option covers the write-ahead logs that have been closed. [`SyncedMark`] covers the one that is being
+        // written.
         options.set_track_and_verify_wals_in_manifest(true);
         if !create {
             database::check_has_write_ahead_log(path)?;
@@ -127,7 +130,8 @@ impl LogStore {
         LogStore::new(self.0.database.clone(), self.0.mark.clone(), Box::new(syncer))
     }
 
-    /// Whether so much has been appended, since this last said so, that the state should be flushed and the log purged.
+    /// Whether enough has been appended, since this last returned `true`, that the state should be flushed and the log
+    /// purged.
     pub fn has_grown(&self) -> bool {
         let reset = |bytes| (bytes >= BYTES_BETWEEN_FLUSHES).then_some(0);
         self.0.appended_bytes.try_update(Ordering::Relaxed, Ordering::Relaxed, reset).is_ok()

@@ -1,4 +1,4 @@
-//! Binds openraft to the store. Its types go no further than this crate.
+//! Binds openraft to the store. No type of openraft is visible outside this crate.
 
 mod log;
 mod network;
@@ -23,7 +23,7 @@ pub use self::log::LogStore;
 pub use self::log::{OnSynced, Syncer};
 pub use self::network::Network;
 pub use self::purge::Flushes;
-pub use self::state_machine::Image;
+pub use self::state_machine::SnapshotPayload;
 use self::state_machine::StateMachine;
 #[cfg(test)]
 pub use self::synced::SYNCED_FILE;
@@ -42,8 +42,8 @@ pub type StoredMembership = alias::StoredMembershipOf<Types>;
 pub type Vote = alias::VoteOf<Types>;
 
 pub const HEARTBEAT: Duration = Duration::from_millis(100);
-/// A follower stands for election after the longest of these, which is the leader's lease, and then a random one.
-/// That is 750 to 900 ms of silence: seven heartbeats, on a machine that is too busy to send some.
+/// A follower starts an election after the end of this range, which is the leader's lease, plus a random time from the
+/// range. That is 750 to 900 ms of silence: seven heartbeats, of which a busy machine may fail to send some.
 pub const ELECTION_TIMEOUT: Range<Duration> = Duration::from_millis(300)..Duration::from_millis(450);
 
 pub fn config() -> Config {
@@ -59,14 +59,15 @@ pub fn config() -> Config {
         // With the default, a restarted leader resumes its old term and reuses log ids, which loses acknowledged writes.
         enable_leader_restore: Some(false),
         backoff: "20ms 40ms ...200ms".into(),
-        // The upkeep decides when to flush and what to purge, since it knows who is catching up.
+        // The maintenance loop decides when to flush and what to purge, since it knows which members are catching up.
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: u64::MAX,
         ..Config::default()
     }
 }
 
-/// The only voter of a cell returns once it leads and has applied all that its log holds. Any other returns at once.
+/// Starts Raft. On the only voter of a cell, it returns once the member leads and has applied its whole log. On any
+/// other member it returns at once.
 pub async fn start<N>(
     config: Config,
     member: u64,
@@ -76,7 +77,7 @@ pub async fn start<N>(
 ) -> Result<Raft, StoreError>
 where
     N: RaftNetworkFactory<Types>,
-    N::Network: NetSnapshot<Types, SnapshotData = Image>,
+    N::Network: NetSnapshot<Types, SnapshotData = SnapshotPayload>,
 {
     let config = Arc::new(config.validate().map_err(StoreError::failed)?);
     let raft = Raft::new(member, config, network, log, StateMachine::new(replica)).await.map_err(StoreError::failed)?;

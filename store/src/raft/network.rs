@@ -24,19 +24,19 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
 use super::unanswered::Unanswered;
-use super::{Image, LogId, Types};
+use super::{LogId, SnapshotPayload, Types};
 use crate::format::peer::{Answer, Append, Appended, Candidacy, Heading, Question};
 use crate::format::{pack_log_id, pack_membership, pack_vote, unpack_log_id, unpack_vote};
 use crate::peers::{Connection, Peers, open, rpc, seal};
 
-/// Sent on one stream and not yet taken by the connection.
+/// The limit on requests of one stream that the connection has not yet taken.
 const MAX_QUEUED_APPENDS: usize = 16;
-const VOTE_PATIENCE: Duration = Duration::from_secs(1);
+const VOTE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Network {
     peers: Arc<Peers>,
-    /// The last committed entry that each member has acknowledged. It can never rightly lack that again.
+    /// The last committed entry that each member has acknowledged. A member that later lacks that entry has lost data.
     acknowledged: Arc<Mutex<BTreeMap<u64, LogId>>>,
 }
 
@@ -47,50 +47,57 @@ impl Network {
 }
 
 impl RaftNetworkFactory<Types> for Network {
-    type Network = Line;
+    type Network = RaftClient;
 
-    /// Raft asks for one for entries and another for heartbeats, so a heartbeat never queues behind a large entry.
-    async fn new_client(&mut self, member: u64, node: &BasicNode) -> Line {
-        Line { network: self.clone(), member, address: node.addr.clone(), connection: self.peers.connect(&node.addr) }
+    /// Creates a client for one member. Raft asks for one client for entries and another for heartbeats, so a heartbeat
+    /// never queues behind a large entry.
+    async fn new_client(&mut self, member: u64, node: &BasicNode) -> RaftClient {
+        RaftClient {
+            network: self.clone(),
+            member,
+            address: node.addr.clone(),
+            connection: self.peers.connect(&node.addr),
+        }
     }
 }
 
-pub struct Line {
+/// Sends Raft's requests to one other member.
+pub struct RaftClient {
     network: Network,
     member: u64,
     address: String,
     connection: Connection,
 }
 
-impl Line {
+impl RaftClient {
     fn failed(&self, status: &Status) -> Unreachable<Types> {
         self.network.peers.note(self.member, &self.address, Some(status));
         Unreachable::new(&AnyError::error(status.message()))
     }
 
     async fn ask(&self, question: Question) -> Result<Answer, RPCError<Types>> {
-        let answer = self.network.peers.ask(self.member, &self.address, &question, VOTE_PATIENCE).await;
+        let answer = self.network.peers.ask(self.member, &self.address, &question, VOTE_TIMEOUT).await;
         answer.map_err(|status| self.failed(&status).into())
     }
 
-    async fn canvass(&self, question: Question) -> Result<VoteResponse<Types>, RPCError<Types>> {
+    async fn request_vote(&self, question: Question) -> Result<VoteResponse<Types>, RPCError<Types>> {
         match self.ask(question).await? {
             Answer::Vote { vote, is_granted, last } => {
                 Ok(VoteResponse::new(unpack_vote(vote), last.map(unpack_log_id), is_granted))
             }
             Answer::NoMember => {
                 let peers = &self.network.peers;
-                let news =
+                let reason =
                     format!("member {} has been removed from its cell; its data folder can be deleted", peers.own_id);
-                peers.disowned.send_replace(Some(news));
+                peers.stop_reason.send_replace(Some(reason));
                 Err(Unreachable::new(&AnyError::error("this member has been removed")).into())
             }
             _ => Err(self.failed(&Status::internal("it answers another question")).into()),
         }
     }
 
-    /// `known` is what the member had acknowledged before this call began.
-    fn judge(
+    /// Decodes and checks the answer to an append. `known` is what the member had acknowledged before this call began.
+    fn check_answer(
         &self,
         answer: Result<Envelope, Status>,
         known: Option<LogId>,
@@ -101,7 +108,7 @@ impl Line {
         }
         let result = open::<Appended>(&answer)?.unpack();
         match (&result, known) {
-            // openraft would stop the leader for this.
+            // openraft would stop the leader if it saw this conflict.
             (Err(StreamAppendError::Conflict(lacking)), Some(known))
                 if lacking.index <= known.index && lacking.leader_id <= known.leader_id =>
             {
@@ -118,7 +125,8 @@ impl Line {
         &self,
         mut requests: impl Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     ) -> Result<BoxStream<'_, Result<StreamAppendResult<Types>, RPCError<Types>>>, Status> {
-        // Raft's pause after a failure is inside this stream. A call that failed without it would be repeated at once.
+        // Raft's backoff after a failure happens inside this stream. A call that failed without polling the stream
+        // would be repeated at once.
         let Some(first) = requests.next().await else { return Ok(stream::empty().boxed()) };
         let (mut introduction, known) = (Some(self.network.peers.introduction(self.member)), self.known());
         let (committed, unanswered) = (Arc::new(Mutex::new(None)), Arc::new(Mutex::new(Unanswered::default())));
@@ -136,7 +144,8 @@ impl Line {
                 && sender.send(envelope).await.is_ok()
             {}
         };
-        // It has no task of its own, so no request is made between the check of an answer and Raft's use of it.
+        // `feed` has no task of its own, so no request is made between the check of an answer and Raft's use of that
+        // answer.
         let mut feed = feed.boxed().fuse();
         let mut client = rpc(self.network.peers.channel(&self.connection)?);
         let mut call = pin!(client.append(ReceiverStream::new(queued)));
@@ -150,8 +159,8 @@ impl Line {
             _ = feed.poll_unpin(context);
             answers.poll_next_unpin(context)
         });
-        let judge = move |answer| {
-            let result = self.judge(answer, known).map_err(|status| self.failed(&status))?;
+        let check_answer = move |answer| {
+            let result = self.check_answer(answer, known).map_err(|status| self.failed(&status))?;
             if let (Ok(Some(matched)), Some(committed)) = (&result, *committed.lock()) {
                 let safe = (*matched).min(committed);
                 self.network
@@ -163,7 +172,7 @@ impl Line {
             }
             Ok(unanswered.lock().note_answer(&result).then_some(result))
         };
-        Ok(answers.map(judge).filter_map(|judged| ready(judged.transpose())).boxed())
+        Ok(answers.map(check_answer).filter_map(|judged| ready(judged.transpose())).boxed())
     }
 
     fn known(&self) -> Option<LogId> {
@@ -173,9 +182,9 @@ impl Line {
     async fn send_snapshot(
         &self,
         vote: VoteOf<Types>,
-        snapshot: SnapshotOf<Types, Image>,
+        snapshot: SnapshotOf<Types, SnapshotPayload>,
     ) -> Result<VoteOf<Types>, Status> {
-        let (Image::Outgoing(pieces), meta) = (snapshot.snapshot, snapshot.meta) else {
+        let (SnapshotPayload::Outgoing(pieces), meta) = (snapshot.snapshot, snapshot.meta) else {
             return Err(Status::internal("the snapshot is not one to send"));
         };
         let members = &meta.last_membership;
@@ -200,8 +209,8 @@ impl Line {
     }
 }
 
-impl RaftNetworkV2<Types> for Line {
-    type SnapshotData = Image;
+impl RaftNetworkV2<Types> for RaftClient {
+    type SnapshotData = SnapshotPayload;
 
     async fn append_entries(
         &mut self,
@@ -216,7 +225,7 @@ impl RaftNetworkV2<Types> for Line {
         })
     }
 
-    /// Pipelined. It has no deadline, since a sync may take long; pings end a connection that has gone dead.
+    /// Sends pipelined appends. There is no deadline, since a sync may take long; pings end a connection that is dead.
     fn stream_append<'s, S>(
         &'s mut self,
         requests: S,
@@ -225,8 +234,8 @@ impl RaftNetworkV2<Types> for Line {
     where
         S: Stream<Item = AppendEntriesRequest<Types>> + OptionalSend + Unpin + 'static,
     {
-        let line = &*self;
-        async move { line.append(requests).await.map_err(|status| line.failed(&status).into()) }.boxed()
+        let client = &*self;
+        async move { client.append(requests).await.map_err(|status| client.failed(&status).into()) }.boxed()
     }
 
     async fn vote(
@@ -234,7 +243,7 @@ impl RaftNetworkV2<Types> for Line {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.canvass(Question::Vote(Candidacy::pack(&request))).await
+        self.request_vote(Question::Vote(Candidacy::pack(&request))).await
     }
 
     async fn pre_vote(
@@ -242,7 +251,7 @@ impl RaftNetworkV2<Types> for Line {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.canvass(Question::PreVote(Candidacy::pack(&request))).await
+        self.request_vote(Question::PreVote(Candidacy::pack(&request))).await
     }
 
     async fn transfer_leader(
@@ -257,7 +266,7 @@ impl RaftNetworkV2<Types> for Line {
     async fn full_snapshot(
         &mut self,
         vote: VoteOf<Types>,
-        snapshot: SnapshotOf<Types, Image>,
+        snapshot: SnapshotOf<Types, SnapshotPayload>,
         cancel: impl Future<Output = ReplicationClosed> + OptionalSend + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {

@@ -1,8 +1,9 @@
-//! How much of the log may go.
+//! Decides how much of the log may be purged.
 
 use std::collections::VecDeque;
 
-/// How many flushes' worth stay for a member that is away, and at most for one that is catching up.
+/// The log is kept for this many flushes for a member that is down, and for at most `KEPT_FOR_THE_SLOW` flushes for a
+/// member that is catching up.
 const KEPT_FOR_THE_ABSENT: usize = 1;
 const KEPT_FOR_THE_SLOW: usize = 16;
 
@@ -17,10 +18,10 @@ impl Flushes {
         }
     }
 
-    /// The index to purge up to. `needed` is the first entry that a member that answers still lacks.
+    /// Returns the index to purge up to. `needed` is the first entry that some reachable member still lacks.
     ///
-    /// A member that is being sent a snapshot will need all that comes after it. Purging that would cost it another
-    /// snapshot, and another.
+    /// A member that is being sent a snapshot will need all the entries after it. If they were purged, the member would
+    /// need another snapshot, and so on.
     pub fn purge(&mut self, has_others: bool, needed: Option<u64>) -> Option<u64> {
         let mut last = None;
         while self.0.len() > if has_others { KEPT_FOR_THE_ABSENT } else { 0 }

@@ -20,12 +20,14 @@ use crate::export::{self, Pieces};
 use crate::kill_point;
 use crate::replica::Replica;
 
-/// Enough for resends and for watchers that come from another member. More would only slow a slow link.
+/// How much of the journal a snapshot carries. It is enough for resends and for watchers that come from another member,
+/// and more would only burden a slow link.
 const SNAPSHOT_JOURNAL_BYTES: u64 = 64 << 20;
 /// An entry with more operations than this is applied without holding up the tasks that answer heartbeats.
 const MAX_INLINE_OPERATIONS: usize = 256;
 
-pub enum Image {
+/// The data of a snapshot, as Raft passes it around.
+pub enum SnapshotPayload {
     /// Stands for the state in this member's own database.
     Flushed,
     Outgoing(Pieces),
@@ -50,7 +52,7 @@ impl StateMachine {
     async fn apply_entry(&self, entry: Entry) -> io::Result<Vec<Reply>> {
         let EntryPayload::Normal(batch) = &entry.payload else { return self.replica.apply(entry) };
         let _step = kill_point::during("apply");
-        let (index, is_mark) = (entry.log_id.index, batch.is_mark());
+        let (index, is_marker) = (entry.log_id.index, batch.is_marker());
         let groups = batch.commands.iter().flat_map(|command| &command.transaction.groups);
         let is_large = groups.map(|group| group.size()).sum::<usize>() > MAX_INLINE_OPERATIONS;
         let replies = if is_large && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread {
@@ -58,7 +60,7 @@ impl StateMachine {
         } else {
             self.replica.apply(entry)
         }?;
-        if is_mark {
+        if is_marker {
             self.replica.remember_hash(index, export::hash(&self.replica).await?);
         }
         Ok(replies)
@@ -66,7 +68,7 @@ impl StateMachine {
 }
 
 impl RaftStateMachine<Types> for StateMachine {
-    type SnapshotData = Image;
+    type SnapshotData = SnapshotPayload;
     type SnapshotBuilder = StateMachine;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
@@ -91,27 +93,28 @@ impl RaftStateMachine<Types> for StateMachine {
         self.clone()
     }
 
-    async fn install_snapshot(&mut self, _: &SnapshotMetaOf<Types>, image: Image) -> io::Result<()> {
-        let Image::Received(archive) = image else {
+    async fn install_snapshot(&mut self, _: &SnapshotMetaOf<Types>, image: SnapshotPayload) -> io::Result<()> {
+        let SnapshotPayload::Received(archive) = image else {
             return Err(io::Error::other("the log has been purged beyond the state"));
         };
         let (replica, _step) = (self.replica.clone(), kill_point::during("install"));
         tokio::task::spawn_blocking(move || replica.install(archive)).await?
     }
 
-    /// At the start Raft takes this for flushed, which it is, since it has just been read from the disk.
-    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Image>>> {
+    /// Exports the current state. At the start Raft assumes that this state is flushed, which is true, since it has
+    /// just been read from the disk.
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, SnapshotPayload>>> {
         let (applied, pieces) = export::snapshot(&self.replica, SNAPSHOT_JOURNAL_BYTES).await?;
-        Ok(applied.log_id.map(|_| Snapshot { meta: meta_of(applied), snapshot: Image::Outgoing(pieces) }))
+        Ok(applied.log_id.map(|_| Snapshot { meta: meta_of(applied), snapshot: SnapshotPayload::Outgoing(pieces) }))
     }
 }
 
 impl RaftSnapshotBuilder<Types> for StateMachine {
-    type SnapshotData = Image;
+    type SnapshotData = SnapshotPayload;
 
-    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Image>> {
+    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, SnapshotPayload>> {
         let (replica, _step) = (self.replica.clone(), kill_point::during("snapshot"));
         let applied = tokio::task::spawn_blocking(move || replica.flush()).await??;
-        Ok(Snapshot { meta: meta_of(applied), snapshot: Image::Flushed })
+        Ok(Snapshot { meta: meta_of(applied), snapshot: SnapshotPayload::Flushed })
     }
 }

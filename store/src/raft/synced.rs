@@ -1,6 +1,6 @@
-//! A record of how far the log has been synced, by which a start notices that acknowledged writes are gone.
+//! Records how far the log has been synced, so that a starting member notices if acknowledged writes are gone.
 //!
-//! RocksDB takes a write-ahead log that is missing or cut short for one to which no more was written. So after each
+//! RocksDB cannot tell a missing or truncated write-ahead log from one to which no more was written. So after each
 //! sync, and before anything is acknowledged, the sequence number of the last synced write goes into a file of its own.
 //!
 //! Invariant: the file is never ahead of what is durable, so it needs no sync. It is exact after a crash of the process.
@@ -16,7 +16,8 @@ pub const SYNCED_FILE: &str = "SYNCED";
 pub struct SyncedMark(File);
 
 impl SyncedMark {
-    /// Fails with [`ErrorKind::InvalidData`] if the log in `folder` had been synced beyond the sequence number `found`.
+    /// Opens the file. Fails with [`ErrorKind::InvalidData`] if the log in `folder` had been synced beyond the sequence
+    /// number `found`.
     pub fn open(folder: &Path, found: u64) -> Result<SyncedMark> {
         let file =
             File::options().read(true).write(true).create(true).truncate(false).open(folder.join(SYNCED_FILE))?;
@@ -30,7 +31,7 @@ impl SyncedMark {
         }
     }
 
-    /// `None` if the file is new, or a power cut has garbled it.
+    /// Returns the recorded sequence number, or `None` if the file is new or a power cut has garbled it.
     fn read(&self) -> Result<Option<u64>> {
         let mut words = [[0; 8]; 2];
         match self.0.read_exact_at(words.as_flattened_mut(), 0) {
@@ -41,7 +42,8 @@ impl SyncedMark {
         Ok((sequence == !inverse).then_some(sequence))
     }
 
-    /// A failure is ignored, as on a full disk: the file then stays behind, which is safe.
+    /// Records a synced sequence number. A failure, as on a full disk, is ignored: the file then stays behind, which is
+    /// safe.
     pub fn record(&self, sequence: u64) {
         drop(self.0.write_all_at([sequence, !sequence].map(u64::to_be_bytes).as_flattened(), 0));
     }

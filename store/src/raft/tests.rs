@@ -20,7 +20,7 @@ fn open(folder: &Path) -> (LogStore, Arc<Replica>) {
 struct Networked(StateMachine, Arc<Replica>);
 
 impl RaftStateMachine<Types> for Networked {
-    type SnapshotData = Image;
+    type SnapshotData = SnapshotPayload;
     type SnapshotBuilder = StateMachine;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
@@ -38,16 +38,20 @@ impl RaftStateMachine<Types> for Networked {
         self.0.get_snapshot_builder().await
     }
 
-    async fn install_snapshot(&mut self, meta: &alias::SnapshotMetaOf<Types>, image: Image) -> io::Result<()> {
-        let Image::Outgoing(mut pieces) = image else { return self.0.install_snapshot(meta, image).await };
+    async fn install_snapshot(
+        &mut self,
+        meta: &alias::SnapshotMetaOf<Types>,
+        image: SnapshotPayload,
+    ) -> io::Result<()> {
+        let SnapshotPayload::Outgoing(mut pieces) = image else { return self.0.install_snapshot(meta, image).await };
         let mut spool = self.1.database.new_spool()?;
         while let Some(piece) = pieces.recv().await {
             spool.write_all(&piece?)?;
         }
-        self.0.install_snapshot(meta, Image::Received(spool.into_temp_path())).await
+        self.0.install_snapshot(meta, SnapshotPayload::Received(spool.into_temp_path())).await
     }
 
-    async fn get_current_snapshot(&mut self) -> io::Result<Option<alias::SnapshotOf<Types, Image>>> {
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<alias::SnapshotOf<Types, SnapshotPayload>>> {
         self.0.get_current_snapshot().await
     }
 }

@@ -11,7 +11,8 @@ use openraft::raft::{AppendEntriesRequest, StreamAppendResult};
 
 use super::{LogId, Types};
 
-/// The requests of one stream that await their answers, which come in order. Each is the log id that it ends at.
+/// The requests of one stream that await their answers, which come in order. Each is stored as the log id that it ends
+/// at.
 #[derive(Default)]
 pub struct Unanswered(VecDeque<Option<LogId>>);
 
@@ -20,7 +21,7 @@ impl Unanswered {
         self.0.push_back(request.entries.last().map(|entry| entry.log_id).or(request.prev_log_id));
     }
 
-    /// Takes the answer to the oldest request, and says whether Raft may see it.
+    /// Records the answer to the oldest request, and returns whether Raft may see it.
     pub fn note_answer(&mut self, answer: &StreamAppendResult<Types>) -> bool {
         self.0.pop_front();
         !answer.as_ref().is_ok_and(|matched| self.0.front().is_some_and(|next| next <= matched))

@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
-use super::gate::{Caller, object_of};
+use super::auth::{Caller, object_of};
 use super::{Answers, Service};
 use crate::access::{Call, Entry};
 
@@ -24,7 +24,7 @@ fn gone() -> Status {
     Status::not_found("the pod no longer exists")
 }
 
-/// The node whose agent has the pod, or why there is none.
+/// Returns the node whose agent has the pod, or the reason why there is none.
 fn node_of(pod: &Object, cell: &CellState) -> Result<Name, String> {
     let placement = pod.placement().ok_or("it has not been placed")?;
     match cell.node(placement.node) {
@@ -42,7 +42,7 @@ pub fn logs(
     let pod = pod.ok_or_else(gone)?;
     let node = node_of(&pod, &service.replica.machine.read().cell)
         .map_err(|why| Status::failed_precondition(format!("{} has no logs: {why}", pod.key())))?;
-    // A reader of logs sends nothing, so the store says for it what has been taken.
+    // A client that reads logs sends nothing, so the store acknowledges each chunk on its behalf.
     let (taken, inputs) = mpsc::channel(RELAY_QUEUE);
     let outputs = service.relay.ask(&node, Request::Logs(request), ReceiverStream::new(inputs).boxed())?;
     let as_chunk = move |output| {
@@ -53,10 +53,12 @@ pub fn logs(
     Ok(outputs.try_filter_map(as_chunk).boxed())
 }
 
+/// Relays an `exec` or a port forward between the caller and the pod's agent.
 pub fn enter(service: &Service, caller: Caller, entry: Entry, inputs: Streaming<RelayInput>) -> Answers<RelayOutput> {
-    // Each direction ends by itself, since a caller that reads nothing could otherwise go on typing once it is revoked.
-    // A member without a leader would not hear of that.
-    let mut inputs = service.while_it_holds(caller.clone().until_revoked(inputs.boxed()), |touch| touch.has_leader);
+    // Each direction is ended separately, since a caller that reads nothing could otherwise go on typing after its
+    // credential is revoked. Both also end when this member has no leader, since it would not learn of a revocation.
+    let mut inputs =
+        service.while_true(caller.clone().until_revoked(inputs.boxed()), |leader_status| leader_status.has_leader);
     let (replica, consensus, relay) = (service.replica.clone(), service.consensus.clone(), service.relay.clone());
     let (grant, who) = (caller.grant.clone(), caller.name());
     let outputs = async move {
@@ -76,13 +78,13 @@ pub fn enter(service: &Service, caller: Caller, entry: Entry, inputs: Streaming<
         let node = node.map_err(refuse)?;
         match &request {
             Request::Forward(it) => tracing::info!(caller = %who, pod = %pod.key(), port = it.port, "port-forward"),
-            // Not the command, whose arguments may be secret.
+            // The command is not logged, because its arguments may be secret.
             _ => tracing::info!(caller = %who, pod = %pod.key(), "exec"),
         }
         relay.ask(&node, request, inputs)
     };
     let outputs = stream::once(outputs).try_flatten().map_ok(RelayOutput::from).boxed();
-    service.while_it_holds(caller.until_revoked(outputs), |touch| touch.has_leader)
+    service.while_true(caller.until_revoked(outputs), |leader_status| leader_status.has_leader)
 }
 
 fn check_port(port: u32) -> Result<(), &'static str> {

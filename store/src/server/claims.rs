@@ -1,6 +1,6 @@
 //! Tells an agent what has become of the claims whose folders it keeps.
 //!
-//! Its watch cannot, since a claim also leaves that when its last pod ends.
+//! The agent's watch cannot tell it, since a claim also leaves the watch when its last pod ends.
 
 use omega_cell::{Uid, kind};
 use omega_wire::proto;

@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Status, Streaming};
 
-use super::gate::Caller;
+use super::auth::Caller;
 use super::{Answers, Service, read};
 use crate::access::{Denied, Grant};
 use crate::command::{Command, Position, Reply, TransactionId};
@@ -21,7 +21,7 @@ use crate::proposer::Proposer;
 use crate::replica::Replica;
 use crate::throttle::{Payers, Shares, shares};
 
-/// For one stream. Beyond it, the store reads no more from that client until it takes its answers.
+/// The limit for one stream. Beyond it, the store reads no more from that client until the client takes its answers.
 const MAX_UNANSWERED: usize = 128;
 
 pub fn serve(
@@ -59,11 +59,11 @@ async fn propose(proposer: &Proposer, replica: &Replica, command: Command, bytes
         true => shares(&command.transaction, bytes, &replica.machine.read().cell),
         false => Shares::new(),
     };
-    let pass = proposer.throttle.admit_shared(&command.author, bytes, shares).await;
-    Proposed { payers: pass.payers.clone(), reply: proposer.propose_admitted(command, bytes, pass).await }
+    let permit = proposer.throttle.admit_shared(&command.author, bytes, shares).await;
+    Proposed { payers: permit.payers.clone(), reply: proposer.propose_admitted(command, bytes, permit).await }
 }
 
-/// tonic's code for a message that is too long means something else in this API.
+/// Rewrites tonic's error for a message that is too long, since that status code means something else in this API.
 fn past_the_limit(status: Status) -> Status {
     match status.code() {
         Code::OutOfRange => Status::invalid_argument("the transaction is past the limit of 16 MiB; send it in parts"),
@@ -78,7 +78,7 @@ struct Admission {
 }
 
 impl Admission {
-    /// The command with its size, unless it must not enter the log.
+    /// Checks a request, and returns its command and size if it may enter the log.
     async fn admit(&mut self, request: Result<proto::CommitRequest, Status>) -> Result<(Command, usize), Status> {
         let request = request.map_err(past_the_limit)?;
         self.caller.check()?;
@@ -97,20 +97,20 @@ impl Admission {
         Ok((command, bytes))
     }
 
-    /// Whether a member of the release before might be in the cell, and could not read the transaction from the log.
+    /// Whether the cell may have a member of the previous release, which could not read the transaction from the log.
     fn is_too_new(&self, transaction: &Transaction) -> bool {
         transaction.groups.iter().any(Group::needs_second_rules)
             && self.replica.machine.read().cell.rules_version() == 1
     }
 
-    /// The cell is locked only if the judgement needs it, which that of placements does not.
+    /// Checks the caller's rights. The cell is locked only if the check needs it, and placements do not.
     fn authorise(&self, transaction: &Transaction) -> Result<(), Denied> {
         let machine = OnceCell::new();
         self.caller.grant.check_transaction(transaction, &|| &machine.get_or_init(|| self.replica.machine.read()).cell)
     }
 }
 
-/// The checks that need no cell.
+/// Decodes a request, and makes the checks that do not need the cell.
 fn admit(request: proto::CommitRequest, grant: &Grant, epoch: u64) -> Result<(Command, usize), Status> {
     if request.epoch != epoch {
         let problem = format!("the transaction is from epoch {}, and the cell is in epoch {epoch}", request.epoch);
@@ -151,7 +151,7 @@ async fn answer(
     };
     let forgotten = proto::CommitReply { outcome_unknown: true, ..Default::default() };
     let Ok(reply) = reply.await else {
-        // It may yet be committed by the next leader, which knows its id.
+        // The next leader may still commit the transaction, and will then recognise its id.
         return Err(consensus.lead().await.err().unwrap_or(Status::unavailable("its leadership was interrupted")));
     };
     match reply {
@@ -159,7 +159,8 @@ async fn answer(
         Reply::Repeated(position) => {
             let revision = position.revision.0;
             let first = read(&replica, move |replica| replica.database.journal().page(revision..=revision, false));
-            // An error would end the stream, and so tell the client that those behind this one were not executed.
+            // An error would end the stream, and so tell the client that the transactions behind this one were not
+            // executed.
             let first = first.await.inspect_err(|status| tracing::warn!("{}", status.message())).unwrap_or_default();
             Ok(first.first().map_or(forgotten, |record| {
                 judged(position, &record.outcomes.iter().map(Outcome::verdict).collect::<Vec<_>>())

@@ -1,7 +1,7 @@
-//! Answers questions to the journal.
+//! Answers queries of the journal.
 //!
-//! Invariant: it is read a page at a time, away from the threads that commit, and by a few readers in turn. So a heavy
-//! question slows neither commits nor a light question by much.
+//! Invariant: the journal is read a page at a time, away from the threads that commit, and by only a few readers at
+//! once. So a heavy query slows neither commits nor a light query by much.
 
 #[cfg(test)]
 mod tests;
@@ -26,7 +26,7 @@ const MAX_CONTENDED_NODES: usize = 20;
 /// The caller's clock may be this far ahead of the member's.
 const MAX_SKEW: std::time::Duration = std::time::Duration::from_secs(60);
 
-async fn in_turn<T: Send + 'static>(
+async fn read_history<T: Send + 'static>(
     replica: &Arc<Replica>,
     job: impl FnOnce(History) -> io::Result<T> + Send + 'static,
 ) -> Result<T, Status> {
@@ -64,7 +64,7 @@ async fn trimmed(replica: &Arc<Replica>, revision: u64) -> Status {
     span(replica).await.map_or_else(|status| status, |span| lacks(format_args!("revision {revision} any more"), &span))
 }
 
-/// The part of `range` from `since` to `until`, both included.
+/// Returns the part of `range` from `since` to `until`, both included.
 async fn between(
     replica: &Arc<Replica>,
     span: &Span,
@@ -102,9 +102,9 @@ pub async fn serve(
     let limit = usize::try_from(request.limit).ok().filter(|limit| *limit > 0).unwrap_or(usize::MAX);
     let (newest_first, has_open_start) = (request.newest_first, request.first.is_none());
     let filter = Filter::new(request).map_err(Status::invalid_argument)?;
-    let question = Arc::new(Question { replica, grant, filter, newest_first, has_open_start });
+    let query = Arc::new(Query { replica, grant, filter, newest_first, has_open_start });
     let first = *range.start();
-    let pages = stream::try_unfold(range, move |range| question.clone().next_page(first, range));
+    let pages = stream::try_unfold(range, move |range| query.clone().next_page(first, range));
     Ok(pages
         .map_ok(|page| stream::iter(page).map(|record| Ok(encode_record(&record))))
         .try_flatten()
@@ -112,7 +112,7 @@ pub async fn serve(
         .boxed())
 }
 
-struct Question {
+struct Query {
     replica: Arc<Replica>,
     grant: Arc<Grant>,
     filter: Filter,
@@ -120,8 +120,8 @@ struct Question {
     has_open_start: bool,
 }
 
-impl Question {
-    /// The matches in the next page of `range`, and what is left of it. The whole question starts at `first`.
+impl Query {
+    /// Returns the matches in the next page of `range`, and the rest of the range. The whole query starts at `first`.
     async fn next_page(
         self: Arc<Self>,
         first: u64,
@@ -130,20 +130,21 @@ impl Question {
         if range.is_empty() {
             return Ok(None);
         }
-        let (question, (start, end)) = (self.clone(), range.clone().into_inner());
+        let (query, (start, end)) = (self.clone(), range.clone().into_inner());
         let scan = move |history: History| {
-            Ok(match history.search(&question.filter.terms(), range, question.newest_first)? {
+            Ok(match history.search(&query.filter.terms(), range, query.newest_first)? {
                 Found::Part(records, rest) => {
-                    // What is hidden must not match either, or a query could probe for it.
-                    let shown = records.into_iter().filter_map(|record| question.grant.show(record));
-                    Found::Part(shown.filter(|record| question.filter.matches(record)).collect(), rest)
+                    // Hidden parts must not match either, or a query could probe for them.
+                    let shown = records.into_iter().filter_map(|record| query.grant.show(record));
+                    Found::Part(shown.filter(|record| query.filter.matches(record)).collect(), rest)
                 }
                 trimmed => trimmed,
             })
         };
-        match in_turn(&self.replica, scan).await? {
+        match read_history(&self.replica, scan).await? {
             Found::Part(records, rest) => Ok(Some((records, rest))),
-            // An open end reaches as far as the journal does by now, as long as that leaves no gap in the answer.
+            // A query with no first revision starts wherever the journal now does, as long as that leaves no gap in the
+            // answer.
             Found::Trimmed(_) if self.has_open_start && self.newest_first => Ok(None),
             Found::Trimmed(revision) if self.has_open_start && start == first => {
                 Ok(Some((Vec::new(), span(&self.replica).await?.oldest.max(revision + 1)..=end)))
@@ -184,7 +185,7 @@ pub async fn stats(replica: &Arc<Replica>, request: proto::JournalStatsRequest) 
     let step_seconds = until.since(since).as_secs().div_ceil(request.steps.clamp(1, MAX_STEPS)).max(1);
     let mut stats = Stats::new(since, until, step_seconds);
     while !range.is_empty() {
-        (stats, range) = match in_turn(replica, move |history| history.count(stats, range)).await? {
+        (stats, range) = match read_history(replica, move |history| history.count(stats, range)).await? {
             Found::Part(stats, rest) => (stats, rest),
             Found::Trimmed(revision) => return Err(trimmed(replica, revision).await),
         };
@@ -196,39 +197,40 @@ pub async fn stats(replica: &Arc<Replica>, request: proto::JournalStatsRequest) 
     Ok(stats)
 }
 
-/// The objects of `scope` as they were at `revision`, in no order.
+/// Returns the objects of `scope` as they were at `revision`, in no order.
 pub async fn objects_at(replica: &Arc<Replica>, scope: Scope, revision: u64) -> Result<Vec<Object>, Status> {
     let span = span(replica).await?;
     // Undoing the oldest entry gives the state before it.
     if !(span.oldest - 1..=span.newest).contains(&revision) {
         return Err(lacks(format_args!("revision {revision}"), &span));
     }
-    let _turn = replica.rewinders.acquire().await;
+    let _turn = replica.past_state_readers.acquire().await;
     let from = move |history: History| history.nearer_earlier_copy(revision, span.newest);
-    let earlier = if scope.is_narrow() { None } else { in_turn(replica, from).await? };
-    // The way from an earlier copy may be trimmed meanwhile, while the way back is still whole.
+    let earlier = if scope.is_narrow() { None } else { read_history(replica, from).await? };
+    // The entries after an earlier copy may be trimmed meanwhile, while those after `revision` still exist.
     for start in earlier.into_iter().chain([revision]) {
-        if let Some(objects) = travel(replica, scope.clone(), start, revision).await? {
+        if let Some(objects) = replay_to(replica, scope.clone(), start, revision).await? {
             return Ok(objects);
         }
     }
     Err(trimmed(replica, revision).await)
 }
 
-/// Goes to `revision` from the first copy at or after `start`, or from the present. `None` if the way is trimmed.
-async fn travel(
+/// Replays to `revision` from the first copy at or after `start`, or from the present. Returns `None` if an entry in
+/// between has been trimmed.
+async fn replay_to(
     replica: &Arc<Replica>,
     scope: Scope,
     start: u64,
     revision: u64,
 ) -> Result<Option<Vec<Object>>, Status> {
     let terms = Arc::new(scope.terms());
-    let set_out = move |replica: &Replica| {
+    let load_origin = move |replica: &Replica| {
         let copy = if scope.is_narrow() { None } else { replica.database.history().copy_from(start, &scope)? };
         let (origin, objects) = copy.unwrap_or_else(|| replica.pick(&scope));
         Ok((Replay::new(scope, objects), origin))
     };
-    let (mut replay, origin) = read(replica, set_out).await?;
+    let (mut replay, origin) = read(replica, load_origin).await?;
     let (is_back, mut range) = (origin > revision, origin.min(revision) + 1..=origin.max(revision));
     while !range.is_empty() {
         let terms = terms.clone();
@@ -237,7 +239,7 @@ async fn travel(
             records.iter().try_for_each(|record| if is_back { replay.undo(record) } else { replay.redo(record) })?;
             Ok(Some((replay, rest)))
         };
-        let Some(further) = in_turn(replica, step).await? else { return Ok(None) };
+        let Some(further) = read_history(replica, step).await? else { return Ok(None) };
         (replay, range) = further;
     }
     Ok(Some(replay.finish()))

@@ -59,7 +59,7 @@ impl Service {
         self.commit_credential(admin, name, saving(name, &credential, None)).await
     }
 
-    /// The text of a configuration for the pod, if it is to have one.
+    /// Returns the text of a configuration for the pod, or `None` if the pod gets no credential.
     pub(super) fn certify_pod(&self, agent: &Grant, pod: Uid) -> Result<Option<String>, Status> {
         let pass = {
             let cell = &self.replica.machine.read().cell;
@@ -106,7 +106,7 @@ impl Service {
             )));
         }
         let group = match object {
-            // Without its object, the founder's first certificate would hold again.
+            // The founder's object is never deleted, because its first certificate would then be valid again.
             Some(object) if !request.only_older && name != FOUNDER => Group::new().delete(object.uid()),
             before => saving(name, &credential, before),
         };
@@ -119,7 +119,8 @@ impl Service {
         Ok((Credential::named(name, object.as_ref()).ok_or_else(missing)?, object))
     }
 
-    /// The certificate is worth nothing until its fingerprint is committed, and its key is kept nowhere.
+    /// Issues a certificate for a credential. The certificate is not valid until its fingerprint is committed, and the
+    /// store keeps no copy of its key.
     async fn certify(
         &self,
         author: Author,

@@ -1,4 +1,5 @@
-//! Lists objects at one revision. They are picked under the lock, and sifted and encoded after it.
+//! Lists objects at one revision. They are collected under the state's lock, and filtered and encoded after it is
+//! released.
 
 use std::cell::OnceCell;
 use std::sync::Arc;
@@ -47,7 +48,9 @@ pub async fn serve(
         objects.retain(|object| scope.has(object.key()) && selector.matches(object.labels()) && sees(object));
         objects.iter_mut().for_each(|object| grant.hide_beneficiary(object));
         objects.extend(stand_ins.into_iter().flatten());
-        objects.iter_mut().filter(|_| is_past).for_each(hide_if_secret);
+        if is_past {
+            objects.iter_mut().for_each(hide_if_secret);
+        }
         objects.sort_by_cached_key(Object::uid);
         Ok((revision, objects))
     };
@@ -55,7 +58,8 @@ pub async fn serve(
     Ok(stream::iter(pages(revision, objects).map(Ok)).boxed())
 }
 
-/// A dry run must not promise what the store would deny, so their priorities are checked as a write's are.
+/// Returns the objects that a dry run plans to create. Their priorities are checked as in a write, since a dry run must
+/// not promise what the store would deny.
 fn planned_pods(replica: &Replica, grant: &Grant, planned: Option<proto::Transaction>) -> Result<Vec<Draft>, Status> {
     let transaction = decode_transaction(planned.unwrap_or_default())
         .map_err(|malformed| Status::invalid_argument(malformed.to_string()))?;
@@ -66,7 +70,7 @@ fn planned_pods(replica: &Replica, grant: &Grant, planned: Option<proto::Transac
     Ok(operations.filter_map(|it| if let Operation::Create(draft) = it { Some(*draft) } else { None }).collect())
 }
 
-/// Returns the stand-ins for those of the cell's `objects` that are closed to a user.
+/// Returns the stand-ins for the pods among `objects` that a user may not see.
 fn stand_ins(replica: &Replica, grant: &Grant, objects: &[Object], planned: &[Draft], is_past: bool) -> Vec<Object> {
     let is_visible = |key: &Key| grant.sees_key(key);
     let past = is_past.then(|| cell_of(objects));

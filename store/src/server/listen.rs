@@ -12,12 +12,12 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
-use super::gate::{admit_members, check_epoch};
+use super::auth::{admit_members, check_epoch};
 use super::{PeerService, Service};
 use crate::StoreError;
 use crate::peers::MAX_MESSAGE_BYTES;
 
-/// A transaction, and the few fields around it.
+/// This is enough for a transaction and the few fields around it.
 const MAX_REQUEST_BYTES: usize = MAX_TRANSACTION_BYTES + 4096;
 const MAX_STREAMS_PER_CONNECTION: u32 = 1024;
 /// Further connections wait in the listener's backlog.
@@ -28,10 +28,10 @@ const PING_INTERVAL: Duration = Duration::from_secs(30);
 /// Heartbeats that time out reset their streams, and HTTP/2 takes many such resets for an attack.
 const MAX_PENDING_RESETS: usize = 1024;
 
-/// Completes only if the server fails.
+/// Serves clients and members. Completes only if the server fails.
 pub async fn serve(service: Arc<Service>, listener: TcpListener) -> StoreError {
     let (peers, epoch) = (service.consensus.peers.clone(), service.replica.epoch);
-    // tonic's own TLS would keep its first certificate for good.
+    // The handshake is done here, because tonic's own TLS would never replace its first certificate.
     let shake_hands = move |connection: std::io::Result<_>| {
         let tls = peers.certificate.current();
         tokio::spawn(async move { tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.serving.accept(connection?)).await? })

@@ -9,30 +9,30 @@ use openraft::{BasicNode, ChangeMembers};
 use tonic::Status;
 
 use super::Service;
-use super::peer::HASH_PATIENCE;
+use super::peer::HASH_TIMEOUT;
 use crate::command::Batch;
 use crate::format::peer::{Answer, Question};
 use crate::peers::describe;
 use crate::setup::{MAX_MEMBERS, check_address};
 
-const STANDING_PATIENCE: Duration = Duration::from_secs(1);
-const CHANGE_PATIENCE: Duration = Duration::from_secs(8);
+const STATUS_TIMEOUT: Duration = Duration::from_secs(1);
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(8);
 
 impl Service {
-    /// Addresses by id. One that is alone is wherever it listens now.
+    /// Returns the members' addresses by id. The address of a member without peers is wherever it listens now.
     pub fn addresses(&self) -> BTreeMap<u64, String> {
         let all: BTreeMap<u64, String> =
             self.consensus.membership().nodes().map(|(id, node)| (*id, node.addr.clone())).collect();
         if all.len() > 1 { all } else { BTreeMap::from([(self.consensus.peers.own_id, self.address.clone())]) }
     }
 
-    async fn ask_all(&self, question: impl Fn() -> Question, patience: Duration) -> Vec<proto::Member> {
+    async fn ask_all(&self, question: impl Fn() -> Question, timeout: Duration) -> Vec<proto::Member> {
         let (peers, voters) = (&self.consensus.peers, self.consensus.membership().voter_ids().collect::<BTreeSet<_>>());
         let ask = async |(id, address): (u64, String)| {
             let answer = if id == peers.own_id {
                 self.answer(question()).await
             } else {
-                peers.ask(id, &address, &question(), patience).await
+                peers.ask(id, &address, &question(), timeout).await
             };
             let mut member = proto::Member { id, address, is_voter: voters.contains(&id), ..Default::default() };
             member.certificate_expires = peers.certificate_expiry(id).filter(|_| answer.is_ok()).map_or(0, |it| it.0);
@@ -51,26 +51,27 @@ impl Service {
         join_all(self.addresses().into_iter().map(ask)).await
     }
 
-    /// Needs no leader, since it is how an operator sees that there is none.
+    /// Returns the status of every member. It needs no leader, since this is how an operator sees that there is none.
     pub(super) async fn members(&self) -> Vec<proto::Member> {
-        let mut members = self.ask_all(|| Question::Standing, STANDING_PATIENCE).await;
+        let mut members = self.ask_all(|| Question::Standing, STATUS_TIMEOUT).await;
         let leader_knows =
             |member: &&mut proto::Member| member.problem.is_empty() && self.consensus.leading_term().is_some();
         for member in members.iter_mut().filter(leader_knows) {
-            let trouble = self.consensus.peers.trouble_with(member.id).filter(|trouble| trouble.is_permanent);
-            member.problem = trouble.map(|trouble| trouble.description).unwrap_or_default();
+            let error = self.consensus.peers.last_error(member.id).filter(|error| error.is_permanent);
+            member.problem = error.map(|error| error.description).unwrap_or_default();
         }
         members
     }
 
-    /// Every member hashes its state as it applies one mark in the log, so all hash the same revision.
+    /// Returns every member's hash of its state. All hash as they apply one marker in the log, so all hash the same
+    /// revision.
     pub(super) async fn verify(&self) -> Result<Vec<proto::Member>, Status> {
         self.consensus.lead().await?;
         let marked = changed(self.consensus.raft.client_write(Batch::mark())).await?;
-        Ok(self.ask_all(|| Question::Hash(marked.log_id.index), HASH_PATIENCE).await)
+        Ok(self.ask_all(|| Question::Hash(marked.log_id.index), HASH_TIMEOUT).await)
     }
 
-    /// The new member has no vote until it has caught up, so adding one never puts the majority at risk.
+    /// Adds a member. It has no vote until it has caught up, so adding it never puts the majority at risk.
     pub(super) async fn add_member(&self, address: String) -> Result<proto::AddMemberReply, Status> {
         let _one_at_a_time = self.changing_members.lock().await;
         self.consensus.lead().await?;
@@ -84,7 +85,8 @@ impl Service {
         let id = addresses.keys().copied().fold(self.consensus.peers.highest_id(), u64::max) + 1;
         if addresses.len() == 1 {
             self.folder.save_address(&self.address).map_err(|error| Status::internal(error.to_string()))?;
-            // Safe only here: with one member there is no other that could take the address for somebody else's.
+            // Changing an address is safe only here: with one member, there is no other that could take the address for
+            // somebody else's.
             let own = addresses.iter().map(|(id, address)| (*id, BasicNode::new(address))).collect();
             changed(raft.change_membership(ChangeMembers::SetNodes(own), true)).await?;
             raft.runtime_config().tick(true);
@@ -113,7 +115,7 @@ impl Service {
             )));
         }
         if id == self.consensus.peers.own_id {
-            // Its successor does the removing, and the cell is never without a leader.
+            // The next leader removes this member, so the cell is never without a leader.
             self.consensus.hand_over().await;
             self.consensus.lead().await?;
             return Err(Status::unavailable("no other member took the leadership over"));
@@ -127,8 +129,8 @@ impl Service {
         self.consensus.peers.retire(id)
     }
 
-    /// For the leader: gives the vote to learners that have caught up, and finishes a change that a crash cut short.
-    pub async fn settle_members(&self) {
+    /// On the leader, promotes learners that have caught up, and finishes a membership change that a crash interrupted.
+    pub async fn reconcile_members(&self) {
         let Ok(_one_at_a_time) = self.changing_members.try_lock() else { return };
         let (caught_up, is_joint) = self.consensus.metrics(|metrics| {
             let (members, committed) =
@@ -137,7 +139,7 @@ impl Service {
             let is_close = |learner: &u64| matched(learner).is_some_and(|it| it.index + MAX_PROMOTION_LAG >= committed);
             (members.learner_ids().filter(is_close).collect::<BTreeSet<_>>(), members.get_joint_config().len() > 1)
         });
-        let is_reachable = |learner: &u64| self.consensus.peers.trouble_with(*learner).is_none();
+        let is_reachable = |learner: &u64| self.consensus.peers.last_error(*learner).is_none();
         let promoted: BTreeSet<u64> =
             caught_up.into_iter().filter(|learner| !is_joint && is_reachable(learner)).collect();
         if is_joint || !promoted.is_empty() {
@@ -151,13 +153,14 @@ impl Service {
     }
 }
 
-/// Log entries. A busy learner is never exactly level.
+/// A learner is promoted when it is at most this many log entries behind, since it is never exactly level in a busy
+/// cell.
 const MAX_PROMOTION_LAG: u64 = 64;
 
 async fn changed<T, E: std::error::Error>(change: impl Future<Output = Result<T, E>>) -> Result<T, Status> {
     let unsure =
         |why: String| Status::failed_precondition(format!("{why}; `omega member list` shows how things stand"));
-    let outcome = tokio::time::timeout(CHANGE_PATIENCE, change).await;
+    let outcome = tokio::time::timeout(CHANGE_TIMEOUT, change).await;
     outcome
         .map_err(|_| unsure("no majority of the members has answered".into()))?
         .map_err(|error| unsure(error.to_string()))

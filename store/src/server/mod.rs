@@ -1,9 +1,9 @@
 //! The gRPC server.
 
+mod auth;
 mod calls;
 mod claims;
 mod commit;
-mod gate;
 mod history;
 mod issue;
 mod list;
@@ -27,7 +27,7 @@ use parking_lot::Mutex;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use self::gate::{bearer, object_of};
+use self::auth::{bearer, object_of};
 pub use self::listen::serve;
 pub use self::peer::PeerService;
 use self::relay::Relay;
@@ -45,16 +45,16 @@ use crate::setup::read_admin_config;
 type Answers<T> = BoxStream<'static, Result<T, Status>>;
 type Answer<T> = Result<Response<T>, Status>;
 
-/// What streams that stay open must know, in order to end.
+/// This member's view of the leadership. Long-lived streams watch it to know when they must end.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Touch {
+pub struct LeaderStatus {
     pub has_leader: bool,
     pub is_leader: bool,
 }
 
 pub struct Service {
     cell_id: String,
-    /// Where others reach this member while it is alone.
+    /// The address at which others reach this member while it has no peers.
     address: String,
     folder: Arc<Folder>,
     credentials: Credentials,
@@ -63,11 +63,12 @@ pub struct Service {
     pub proposer: Proposer,
     pub leases: Arc<Mutex<Leases>>,
     pub relay: Relay,
-    pub touch: tokio::sync::watch::Sender<Touch>,
-    /// What the watchers have been told of the members' addresses.
+    pub leader_status: tokio::sync::watch::Sender<LeaderStatus>,
+    /// The members' addresses, as last announced to the watchers.
     pub announced: tokio::sync::watch::Sender<Vec<String>>,
     changing_members: tokio::sync::Mutex<()>,
-    /// So that two admins cannot each revoke the other and leave none, or each give one account a credential.
+    /// Serialises changes of credentials, so that two admins cannot each revoke the other and leave no admin, or each
+    /// give the same account a credential.
     changing_credentials: tokio::sync::Mutex<()>,
 }
 
@@ -81,8 +82,7 @@ impl Service {
         consensus: Arc<Consensus>,
         proposer: Proposer,
     ) -> Service {
-        let (leases, relay, announced, changing_members, changing_credentials) = Default::default();
-        let touch = tokio::sync::watch::Sender::new(Touch { has_leader: false, is_leader: false });
+        let leader_status = tokio::sync::watch::Sender::new(LeaderStatus { has_leader: false, is_leader: false });
         Service {
             cell_id,
             address,
@@ -91,27 +91,29 @@ impl Service {
             replica,
             consensus,
             proposer,
-            leases,
-            relay,
-            touch,
-            announced,
-            changing_members,
-            changing_credentials,
+            leases: Arc::default(),
+            relay: Relay::default(),
+            leader_status,
+            announced: Default::default(),
+            changing_members: Default::default(),
+            changing_credentials: Default::default(),
         }
     }
 
-    /// This member's first.
+    /// Returns all members' addresses, with this member's first.
     pub fn client_addresses(&self) -> Vec<String> {
         let mut addresses = self.addresses();
         addresses.remove(&self.consensus.peers.own_id).into_iter().chain(addresses.into_values()).collect()
     }
 
-    /// A lone member's own idea of its address may not be the one that its clients reach it by.
+    /// Returns the addresses to announce to clients. There are none for a member without peers, since its clients may
+    /// reach it by another address than it knows.
     pub fn addresses_to_tell(&self) -> Vec<String> {
         Some(self.client_addresses()).filter(|all| all.len() > 1).unwrap_or_default()
     }
 
-    /// A file of this cell that is there keeps its certificate, which may be a renewed one.
+    /// Writes `admin.conf` with the current addresses. An existing file of this cell keeps its certificate, which may
+    /// be a renewed one.
     pub fn write_admin_config(&self) -> Result<PathBuf, StoreError> {
         let there = read_admin_config(self.folder.path()).filter(|it| it.authority == self.credentials.authority());
         let mut config = there.unwrap_or_else(|| self.credentials.admin_config(Vec::new()));
@@ -128,21 +130,21 @@ impl Service {
         response
     }
 
-    /// Ends `answers` with an error when `holds` no longer does, so that the client goes to another member.
-    fn while_it_holds<T: Send + 'static>(&self, answers: Answers<T>, holds: fn(&Touch) -> bool) -> Answers<T> {
-        // The caller has just seen it hold, so only later news counts.
-        let mut touch = self.touch.subscribe();
+    /// Ends `answers` with an error once `holds` returns false, so that the client goes to another member.
+    fn while_true<T: Send + 'static>(&self, answers: Answers<T>, holds: fn(&LeaderStatus) -> bool) -> Answers<T> {
+        // The caller has just checked the condition, so only later changes count.
+        let mut leader_status = self.leader_status.subscribe();
         let ends = async move {
-            while touch.changed().await.is_ok() && holds(&touch.borrow_and_update()) {}
+            while leader_status.changed().await.is_ok() && holds(&leader_status.borrow_and_update()) {}
             Err(Status::unavailable("it has lost its leader, or its leadership"))
         };
-        // Nothing follows the end of `answers`, which would otherwise wait for the other stream.
+        // The `None` marks the end of `answers`. Without it the merged stream would go on waiting for `ends`.
         let answers = answers.map(Some).chain(stream::iter([None]));
         stream::select(answers, stream::once(ends).map(Some)).scan((), |(), item| std::future::ready(item)).boxed()
     }
 }
 
-/// Runs a read that may be long away from the threads that commit.
+/// Runs a possibly long read away from the threads that commit.
 async fn read<T: Send + 'static>(
     replica: &Arc<Replica>,
     read: impl FnOnce(&Replica) -> io::Result<T> + Send + 'static,
@@ -204,7 +206,7 @@ impl Store for Service {
         if with_addresses {
             replies = stream::select(replies, watch::addresses(self.announced.subscribe())).boxed();
         }
-        Ok(self.reply(self.while_it_holds(caller.until_revoked(replies), |touch| touch.has_leader)))
+        Ok(self.reply(self.while_true(caller.until_revoked(replies), |leader_status| leader_status.has_leader)))
     }
 
     async fn journal(&self, request: Request<proto::JournalRequest>) -> Answer<Self::JournalStream> {
@@ -231,7 +233,7 @@ impl Store for Service {
 
     async fn schedulers(&self, request: Request<proto::SchedulersRequest>) -> Answer<proto::SchedulersReply> {
         self.admit_to_leader(bearer(&request)?, Call::Schedulers).await?;
-        Ok(self.reply(self.replica.standings.lock().reply()))
+        Ok(self.reply(self.replica.scheduler_stats.lock().reply()))
     }
 
     async fn logs(&self, request: Request<proto::LogRequest>) -> Answer<Self::LogsStream> {
@@ -259,13 +261,13 @@ impl Store for Service {
         let caller = self.admit_to_leader(bearer(&request)?, Call::Usage).await?;
         let (replica, grant) = (self.replica.clone(), caller.grant.clone());
         let nodes = match request.into_inner().node {
-            all if all.is_empty() => replica.samples.lock().nodes(),
+            all if all.is_empty() => replica.usage_reports.lock().nodes(),
             one => vec![one.into()],
         };
         // One node at a time, so that a large cell holds up neither commits nor renewals.
         let replies = nodes.into_iter().filter_map(move |node| {
             let cell = &replica.machine.read().cell;
-            replica.samples.lock().shown_to(&grant, cell, &node).map(Ok)
+            replica.usage_reports.lock().shown_to(&grant, cell, &node).map(Ok)
         });
         Ok(self.reply(caller.until_revoked(stream::iter(replies).boxed())))
     }
@@ -274,7 +276,7 @@ impl Store for Service {
         let node = &request.get_ref().node;
         let caller = self.admit_to_leader(bearer(&request)?, Call::ServeCalls { node }).await?;
         let calls = caller.until_revoked(self.relay.register(node.into()));
-        Ok(self.reply(self.while_it_holds(calls, |touch| touch.is_leader)))
+        Ok(self.reply(self.while_true(calls, |leader_status| leader_status.is_leader)))
     }
 
     async fn answer_call(&self, request: Request<Streaming<proto::RelayOutput>>) -> Answer<Self::AnswerCallStream> {
@@ -285,7 +287,7 @@ impl Store for Service {
     }
 
     async fn list_members(&self, request: Request<proto::ListMembersRequest>) -> Answer<proto::Members> {
-        self.admit_rescuer(bearer(&request)?, Call::Members).await?;
+        self.admit_without_leader(bearer(&request)?, Call::Members).await?;
         Ok(self.reply(proto::Members { members: self.members().await }))
     }
 
@@ -342,7 +344,7 @@ impl Store for Service {
 
     async fn backup(&self, request: Request<proto::BackupRequest>) -> Answer<Self::BackupStream> {
         let caller = match request.get_ref().may_be_stale {
-            true => self.admit_rescuer(bearer(&request)?, Call::Operate).await?,
+            true => self.admit_without_leader(bearer(&request)?, Call::Operate).await?,
             false => self.admit_reader(bearer(&request)?, Call::Operate).await?,
         };
         let unreadable =

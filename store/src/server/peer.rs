@@ -21,10 +21,10 @@ use crate::credentials::MemberIdentity;
 use crate::format::peer::{Answer, Append, Appended, Heading, Question};
 use crate::format::{pack_log_id, pack_vote, unpack_log_id, unpack_membership, unpack_vote};
 use crate::peers::{open, seal};
-use crate::raft::{Image, StoredMembership, Types};
+use crate::raft::{SnapshotPayload, StoredMembership, Types};
 
-/// How long a member gets to apply a mark and hash its state.
-pub const HASH_PATIENCE: Duration = Duration::from_secs(120);
+/// How long a member gets to apply a marker and hash its state.
+pub const HASH_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct PeerService(pub Arc<Service>);
 
@@ -32,7 +32,7 @@ fn stopping(_: impl std::error::Error) -> Status {
     Status::unavailable("it is stopping")
 }
 
-fn ballot(response: VoteResponse<Types>) -> Answer {
+fn vote_answer(response: VoteResponse<Types>) -> Answer {
     let last = response.last_log_id.as_ref().map(pack_log_id);
     Answer::Vote { vote: pack_vote(&response.vote), is_granted: response.vote_granted, last }
 }
@@ -41,11 +41,11 @@ impl Service {
     pub(super) async fn answer(&self, question: Question) -> Result<Answer, Status> {
         let raft = &self.consensus.raft;
         Ok(match question {
-            Question::Vote(candidacy) => ballot(raft.vote(candidacy.unpack()).await.map_err(stopping)?),
-            Question::PreVote(candidacy) => ballot(raft.pre_vote(candidacy.unpack()).await.map_err(stopping)?),
+            Question::Vote(candidacy) => vote_answer(raft.vote(candidacy.unpack()).await.map_err(stopping)?),
+            Question::PreVote(candidacy) => vote_answer(raft.pre_vote(candidacy.unpack()).await.map_err(stopping)?),
             Question::HandOver { vote, to, last } => {
                 let request = TransferLeaderRequest::new(unpack_vote(vote), to, last.map(unpack_log_id));
-                // If it is declined, an ordinary election follows.
+                // If the transfer is declined, an ordinary election follows.
                 drop(raft.handle_transfer_leader(request).await.map_err(stopping)?);
                 Answer::Done
             }
@@ -59,14 +59,14 @@ impl Service {
             Question::Rules => Answer::Rules(self.replica.rules.newest()),
             Question::Clocks => Answer::Clocks(self.replica.clock.report()),
             Question::Hash(index) => {
-                raft.wait(Some(HASH_PATIENCE)).applied_index_at_least(Some(index), "a hash").await.map_err(stopping)?;
+                raft.wait(Some(HASH_TIMEOUT)).applied_index_at_least(Some(index), "a hash").await.map_err(stopping)?;
                 let (revision, hash) = self.replica.hash_at(index).await.map_err(Status::unavailable)?;
                 Answer::Hash { revision: revision.0, hash: hash.into() }
             }
         })
     }
 
-    /// Nothing of the archive is used unless all of it has come, unaltered.
+    /// Receives a snapshot's archive into a file. None of it is used unless all of it has arrived unaltered.
     async fn receive(&self, mut pieces: Streaming<Envelope>) -> Result<TempPath, Status> {
         let unwritable = |error: io::Error| Status::unavailable(format!("it cannot store the snapshot: {error}"));
         let (file, path) = self.replica.database.new_spool().map_err(unwritable)?.into_parts();
@@ -80,12 +80,12 @@ impl Service {
     }
 }
 
-/// Every call has one, but in the simulation, which has no TLS.
+/// Returns the member in the caller's certificate. It is `None` only in the simulation, which has no TLS.
 fn member_identity<T>(request: &Request<T>) -> Option<MemberIdentity> {
     request.extensions().get().copied()
 }
 
-/// The caller's id, which must be the one in its certificate.
+/// Returns the caller's id, which must be the one in its certificate.
 fn identify(consensus: &Consensus, member_identity: Option<MemberIdentity>, first: &Envelope) -> Result<u64, Status> {
     let introduction = first.introduction.as_ref();
     if member_identity.zip(introduction).is_some_and(|(member_identity, said)| {
@@ -131,7 +131,7 @@ impl Peer for PeerService {
             let answers = consensus.raft.stream_append(requests).map(move |result| {
                 let result = result.map_err(stopping)?;
                 if !matches!(result, Err(openraft::raft::StreamAppendError::HigherVote(_))) {
-                    consensus.hear(leader);
+                    consensus.record_leader_contact(leader);
                 }
                 Ok(seal(introduction.take(), &Appended::pack(&result)))
             });
@@ -161,7 +161,7 @@ impl Peer for PeerService {
         let membership = unpack_membership(membership).map_err(|error| Status::invalid_argument(error.to_string()))?;
         let last_membership = StoredMembership::new(since.map(unpack_log_id), membership);
         let meta = SnapshotMeta { last_log_id: applied.map(unpack_log_id), last_membership };
-        let snapshot = Snapshot { meta, snapshot: Image::Received(self.0.receive(envelopes).await?) };
+        let snapshot = Snapshot { meta, snapshot: SnapshotPayload::Received(self.0.receive(envelopes).await?) };
         let installed = consensus.raft.install_full_snapshot(unpack_vote(vote), snapshot).await.map_err(stopping)?;
         Ok(Response::new(seal(
             Some(consensus.peers.introduction(leader)),

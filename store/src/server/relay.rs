@@ -1,4 +1,4 @@
-//! Joins a caller to a node's agent, so that agents need no open port. Nothing is kept.
+//! Relays a call between its caller and a node's agent, so that agents need no open port. Nothing is stored.
 //!
 //! Invariant: what an agent sends is read at once, so that no caller can hold up the agent's connection.
 
@@ -24,15 +24,15 @@ use super::Answers;
 use crate::access::Grant;
 use crate::clock::wall_time;
 
-/// Calls that an agent has not picked up.
+/// The limit on calls that an agent has not picked up.
 const MAX_QUEUED_CALLS: usize = 64;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default)]
-pub struct Relay(Arc<Mutex<Switchboard>>);
+pub struct Relay(Arc<Mutex<RelayState>>);
 
 #[derive(Default)]
-struct Switchboard {
+struct RelayState {
     agents: HashMap<Name, mpsc::Sender<NodeCall>>,
     unanswered: HashMap<u64, Unanswered>,
     last_call: u64,
@@ -45,33 +45,38 @@ struct Unanswered {
 }
 
 impl Relay {
-    /// A later registration for the same node ends the earlier one.
+    /// Registers a node's agent, and returns the calls for it. A later registration for the same node ends the earlier
+    /// one.
     pub fn register(&self, node: Name) -> Answers<NodeCall> {
         let (sender, calls) = mpsc::channel(MAX_QUEUED_CALLS);
         self.0.lock().agents.insert(node, sender);
         ReceiverStream::new(calls).map(Ok).boxed()
     }
 
-    /// The agent's outputs, from `Call` to an exit code or an error. It gets `inputs` until they end or fail,
-    /// or the outputs are dropped.
+    /// Sends a call to a node's agent, and returns the agent's outputs, from `Call` to an exit code or an error. The
+    /// agent gets `inputs` until they end or fail, or the outputs are dropped.
     pub fn ask(&self, node: &Name, request: Request, inputs: Answers<RelayInput>) -> Result<Answers<Output>, Status> {
         let silent = Status::failed_precondition(format!("the agent of {node} does not answer; see `omega get nodes`"));
         let (over, (on_answer, answered)) = (CancellationToken::new(), oneshot::channel());
         let inputs = inputs.take_while(|input| ready(input.is_ok())).take_until(over.clone().cancelled_owned()).boxed();
-        let mut board = self.0.lock();
-        // By the clock, so that a late answer to a call from before a restart is not taken for another's.
-        board.last_call = (board.last_call + 1).max(wall_time().0.saturating_mul(1000));
-        let id = board.last_call;
-        if board.agents.get(node).is_none_or(|agent| agent.try_send(NodeCall { id, request: Some(request) }).is_err()) {
+        let mut state = self.0.lock();
+        // Ids follow the clock, so that a late answer to a call from before a restart is not taken for another call's.
+        state.last_call = (state.last_call + 1).max(wall_time().0.saturating_mul(1000));
+        let id = state.last_call;
+        if state.agents.get(node).is_none_or(|agent| agent.try_send(NodeCall { id, request: Some(request) }).is_err()) {
             return Err(silent);
         }
-        board.unanswered.insert(id, Unanswered { node: node.clone(), inputs, on_answer });
+        state.unanswered.insert(id, Unanswered { node: node.clone(), inputs, on_answer });
         let outputs = async {
             let answer = tokio::time::timeout(ANSWER_TIMEOUT, answered).await;
             answer.ok().and_then(Result::ok).ok_or(silent)
         };
         let on_drop = over.drop_guard();
-        Ok(stream::once(outputs).try_flatten().inspect(move |_| _ = &on_drop).boxed())
+        // The closure owns the guard, so dropping the outputs ends the inputs.
+        let keep_guard = move |_: &Result<Output, Status>| {
+            let _guard = &on_drop;
+        };
+        Ok(stream::once(outputs).try_flatten().inspect(keep_guard).boxed())
     }
 
     /// Hands an agent's outputs to the caller that waits for them, and returns that caller's inputs.
@@ -89,20 +94,21 @@ impl Relay {
         };
         let (queue, queued) = mpsc::channel(RELAY_QUEUE);
         drop(queue.try_send(Output::Call(id)));
-        drop(on_answer.send(up_to_the_last(queued, node)));
-        tokio::spawn(take_in(outputs, queue));
+        drop(on_answer.send(outputs_until_exit(queued, node)));
+        tokio::spawn(forward_outputs(outputs, queue));
         Ok(inputs)
     }
 
     pub fn forget_departed(&self) {
-        let mut board = self.0.lock();
-        board.agents.retain(|_, agent| !agent.is_closed());
-        board.unanswered.retain(|_, call| !call.on_answer.is_closed());
+        let mut state = self.0.lock();
+        state.agents.retain(|_, agent| !agent.is_closed());
+        state.unanswered.retain(|_, call| !call.on_answer.is_closed());
     }
 }
 
-/// Returns when the agent or the caller has gone, or either has not kept to the window.
-async fn take_in(mut outputs: Answers<RelayOutput>, queue: mpsc::Sender<Output>) {
+/// Moves an agent's outputs into `queue`. Returns when the agent or the caller has gone, or when either has exceeded
+/// the flow control window.
+async fn forward_outputs(mut outputs: Answers<RelayOutput>, queue: mpsc::Sender<Output>) {
     loop {
         let next = tokio::select! {
             next = outputs.next() => next,
@@ -116,7 +122,7 @@ async fn take_in(mut outputs: Answers<RelayOutput>, queue: mpsc::Sender<Output>)
     }
 }
 
-fn up_to_the_last(queued: mpsc::Receiver<Output>, node: Name) -> Answers<Output> {
+fn outputs_until_exit(queued: mpsc::Receiver<Output>, node: Name) -> Answers<Output> {
     let next = async |open: Option<(mpsc::Receiver<Output>, Name)>| {
         let Some((mut queued, node)) = open else { return Ok(None) };
         match queued.recv().await {

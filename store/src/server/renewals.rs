@@ -9,13 +9,13 @@ use omega_wire::proto;
 use parking_lot::Mutex;
 use tonic::{Status, Streaming};
 
-use super::gate::{Caller, key_of};
+use super::auth::{Caller, key_of};
 use super::{Answers, Service};
 use crate::access::Call;
 use crate::consensus::Consensus;
 use crate::leases::Leases;
 use crate::replica::Replica;
-use crate::standings::MAX_REPORT_BYTES;
+use crate::scheduler_stats::MAX_REPORT_BYTES;
 
 struct Holder {
     caller: Caller,
@@ -49,10 +49,10 @@ impl Holder {
             return Err(Status::invalid_argument("the report is past the limit of 64 KiB"));
         }
         if held && !request.report.is_empty() {
-            self.replica.standings.lock().hear(cell, lease, request.report);
+            self.replica.scheduler_stats.lock().record_report(cell, lease, request.report);
         }
         if let (true, Some(usage), Some(node)) = (held, request.usage, key.as_ref().and_then(node_named_by)) {
-            self.replica.samples.lock().hear(cell, node, usage, Instant::now());
+            self.replica.usage_reports.lock().record_report(cell, node, usage, Instant::now());
         }
         Ok(proto::KeepAliveReply { held })
     }

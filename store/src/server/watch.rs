@@ -19,7 +19,7 @@ use crate::history::Scope;
 use crate::hub::{Frame, NodeUpdate, NodeWatch, frame_of};
 use crate::replica::Replica;
 
-/// Of the journal, however small the cell is.
+/// A watcher may always catch up on this much of the journal, however small the cell is.
 const ALWAYS_WORTH_READING_BYTES: u64 = 8 << 20;
 
 type Item = Result<proto::WatchReply, Status>;
@@ -28,7 +28,7 @@ fn reply(epoch: u64, frames: Vec<Bytes>, revision: Revision) -> proto::WatchRepl
     proto::WatchReply { frames, epoch, revision: revision.0, ..Default::default() }
 }
 
-/// The present addresses, and then each change of them.
+/// Streams the members' current addresses, and then each change of them.
 pub fn addresses(mut announced: watch::Receiver<Vec<String>>) -> impl Stream<Item = Item> {
     announced.mark_changed();
     stream::unfold(announced, |mut announced| async move {
@@ -123,7 +123,7 @@ fn changes_after(
     })
 }
 
-/// Only a frame that the watcher sees in part is encoded again.
+/// Returns the part of a frame that the watcher may see. Only a frame that it sees in part is encoded again.
 fn seen_of(frame: Frame, grant: &Grant) -> Result<Option<Bytes>, Status> {
     let mut seen = frame.runs.iter().map(|(key, _)| grant.sees_key(key));
     let may_name_a_closed_pod = frame.names_a_beneficiary && grant.role == Role::User;
@@ -148,7 +148,7 @@ fn is_far_behind(replica: &Replica, cursor: Revision) -> std::io::Result<bool> {
     Ok(unseen.is_some_and(|unseen| unseen > replica.machine.read().cell.size().max(ALWAYS_WORTH_READING_BYTES)))
 }
 
-/// For a watcher that is behind the frames in memory.
+/// Reads frames from the journal, for a watcher that is behind the frames in memory.
 async fn catch_up(replica: &Arc<Replica>, cursor: Revision) -> Result<(Vec<Frame>, Revision), Status> {
     let page = move |replica: &Replica| {
         let records = replica.database.journal().page(cursor.next().0..=replica.hub.revision().0, false)?;

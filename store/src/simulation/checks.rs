@@ -1,4 +1,4 @@
-//! What the clients saw, and the promises that it is held against. Nothing here does I/O.
+//! Records what the clients saw, and checks it against the store's guarantees. Nothing here does I/O.
 //!
 //! `tests/chaos` includes this file too, so it uses nothing of its crate.
 
@@ -18,7 +18,7 @@ pub struct Outcome {
 #[derive(Clone, Copy, Debug)]
 pub enum Action {
     Read(Option<u64>),
-    /// It writes the number of its call, so no value is written twice.
+    /// A write stores the number of its call, so no value is written twice.
     Write {
         expected: Option<u64>,
         outcome: Option<Outcome>,
@@ -47,13 +47,13 @@ pub struct History {
     clock: i64,
     pub newest_revision: u64,
     pub calls: Vec<Call>,
-    /// Revisions and values, for each watcher.
+    /// The revisions and values that each watcher received.
     pub watches: Vec<Vec<(u64, u64)>>,
     pub refused_cursors: Vec<String>,
-    /// After healing, for each member.
+    /// Each member's journal after the faults were healed.
     pub journals: Vec<Vec<Entry>>,
     pub hashes: Vec<(u64, String)>,
-    /// What did not finish after healing.
+    /// The operations that did not finish after the faults were healed.
     pub stuck: Vec<&'static str>,
     pub failures: Vec<String>,
     /// Times of the cell that no majority of the clocks accounts for.
@@ -96,7 +96,7 @@ impl History {
         }
     }
 
-    /// What the journal must hold, in order.
+    /// Returns the entries that the journal must hold, in order.
     fn acknowledged(&self) -> Vec<Entry> {
         let entry = |(call, made): (u64, &Call)| match made.action {
             Action::Write { outcome: Some(Outcome { revision, is_committed }), .. } => {
@@ -109,12 +109,12 @@ impl History {
         entries
     }
 
-    /// The revisions and values that a watcher must get.
+    /// Returns the revisions and values that a watcher must get.
     pub fn changes(&self) -> Vec<(u64, u64)> {
         self.acknowledged().iter().filter_map(|entry| Some((entry.revision, entry.written?))).collect()
     }
 
-    /// By the name of the promise.
+    /// Returns a description of each violation, by the name of its check.
     pub fn broken_promises(&self) -> BTreeMap<&'static str, String> {
         PROMISES.iter().filter_map(|(name, check)| Some((*name, check(self).err()?))).collect()
     }
@@ -166,7 +166,8 @@ impl Model for Register {
     }
 }
 
-/// A write with no answer never ends, so it may take effect at any later time, or after everything else.
+/// Checks each register's calls. A write with no answer never ends, so it may take effect at any later time, or after
+/// everything else.
 fn calls_are_linearizable(history: &History) -> Result<(), String> {
     let mut registers: BTreeMap<usize, Vec<Operation<Register>>> = BTreeMap::new();
     for (number, call) in (0..).zip(&history.calls) {
@@ -181,7 +182,7 @@ fn calls_are_linearizable(history: &History) -> Result<(), String> {
     }))
 }
 
-/// A watcher that merely lags is left to the check of progress.
+/// Checks that each watcher got a prefix of the changes. A watcher that merely lags is left to the check of progress.
 fn watches_have_no_gaps(history: &History) -> Result<(), String> {
     none_of(history.refused_cursors.iter().cloned())?;
     let changes: Vec<(u64, u64)> = match history.journals.first() {

@@ -24,7 +24,7 @@ use super::network::{CLIENTS, Channel, Network, address};
 pub const REGISTERS: usize = 3;
 const KIND: &str = "Note";
 const EPOCH: u64 = 1;
-/// Short, so that copies of a transaction are often on their way to two members at once.
+/// The timeout of a call. It is short, so that copies of a transaction are often on their way to two members at once.
 const PATIENCE: Duration = Duration::from_millis(700);
 const RETRY_INTERVAL: Duration = Duration::from_millis(40);
 
@@ -32,7 +32,7 @@ pub struct Client {
     network: Arc<Network>,
     history: Arc<Mutex<History>>,
     size: u64,
-    dice: Rng,
+    rng: Rng,
     session: u64,
     answered: u64,
     leader: String,
@@ -54,7 +54,7 @@ fn value_written(change: &Change) -> u64 {
     }
 }
 
-/// The transactions of the clients.
+/// Returns the clients' transactions in a journal.
 pub fn entries_of(journal: &[Record]) -> Vec<Entry> {
     let entry = |record: &Record| {
         let written = record.effects().next().map(|effect| value_written(&effect.change));
@@ -64,9 +64,9 @@ pub fn entries_of(journal: &[Record]) -> Vec<Entry> {
 }
 
 impl Client {
-    pub fn new(cluster: &Cluster, history: &Arc<Mutex<History>>, mut dice: Rng) -> Client {
-        let (network, history, session) = (cluster.network.clone(), history.clone(), dice.u64(..));
-        Client { network, history, size: cluster.size, dice, session, answered: 0, leader: address(1) }
+    pub fn new(cluster: &Cluster, history: &Arc<Mutex<History>>, mut rng: Rng) -> Client {
+        let (network, history, session) = (cluster.network.clone(), history.clone(), rng.u64(..));
+        Client { network, history, size: cluster.size, rng, session, answered: 0, leader: address(1) }
     }
 
     pub fn asking_first(self, member: u64) -> Client {
@@ -78,7 +78,7 @@ impl Client {
     }
 
     fn any_member(&mut self) -> String {
-        address(self.dice.u64(1..=self.size))
+        address(self.rng.u64(1..=self.size))
     }
 
     async fn seek_leader(&mut self, failure: Option<Status>) {
@@ -87,7 +87,8 @@ impl Client {
         sleep(RETRY_INTERVAL).await;
     }
 
-    /// The call's number is also the value that it writes, and it reaches the journal as the round's seed.
+    /// Records the start of a write. The call's number is also the value that it writes, and it reaches the journal as
+    /// the round's seed.
     fn begin(&self, register: usize, expected: Option<u64>, group: impl FnOnce(Draft) -> Group) -> (u64, Transaction) {
         let number = self.history.lock().begin(register, Action::Write { expected, outcome: None });
         let mut transaction = Transaction::from(group(draft(register, number)));
@@ -95,7 +96,7 @@ impl Client {
         (number, transaction)
     }
 
-    /// Sends them one behind the other, and again under the same ids until all are answered.
+    /// Sends the transactions without waiting between them, and resends them under the same ids until all are answered.
     async fn commit(&mut self, mut unanswered: VecDeque<(u64, Transaction)>) {
         while !unanswered.is_empty() {
             let failure = timeout(PATIENCE, self.try_commit(&mut unanswered)).await.ok().and_then(Result::err);
@@ -136,7 +137,7 @@ impl Client {
         self.commit([self.begin(register, None, |draft| Group::new().create(draft))].into()).await;
     }
 
-    /// One try.
+    /// Tries once to read a register from a member.
     pub async fn read(&self, member: &str, register: usize) -> Option<Object> {
         let began = self.history.lock().tick();
         let name = draft(register, 0).key.name.to_string();
@@ -153,21 +154,21 @@ impl Client {
         object
     }
 
-    /// Reads, writes, and writes on the condition that what it last read still stands. Its last act is a write that
-    /// began after `stop`.
+    /// Does random reads, writes, and writes that are conditional on its last read. It ends with a write that began
+    /// after `stop` was cancelled.
     pub async fn work(mut self, stop: CancellationToken) {
         let mut known: [Option<Object>; REGISTERS] = Default::default();
         loop {
-            sleep(Duration::from_millis(self.dice.u64(10..300))).await;
-            let (register, is_last) = (self.dice.usize(..REGISTERS), stop.is_cancelled());
-            if self.dice.bool() || known[register].is_none() {
+            sleep(Duration::from_millis(self.rng.u64(10..300))).await;
+            let (register, is_last) = (self.rng.usize(..REGISTERS), stop.is_cancelled());
+            if self.rng.bool() || known[register].is_none() {
                 let member = self.any_member();
                 known[register] = self.read(&member, register).await.or(known[register].take());
                 continue;
             }
             let (object, mut writes) = (known[register].as_ref().unwrap(), VecDeque::new());
-            for _ in 0..self.dice.usize(1..=2) {
-                let expected = self.dice.bool().then(|| value_in(object.body()));
+            for _ in 0..self.rng.usize(1..=2) {
+                let expected = self.rng.bool().then(|| value_in(object.body()));
                 let group = if expected.is_some() { Group::new().if_spec_unchanged(object) } else { Group::new() };
                 writes.push_back(self.begin(register, expected, |draft| group.update(object.uid(), draft)));
             }
@@ -181,8 +182,8 @@ impl Client {
     /// Reads from one member all the time, even while no write gets through. It never returns.
     pub async fn keep_reading(mut self, member: u64) {
         loop {
-            sleep(Duration::from_millis(self.dice.u64(10..60))).await;
-            let register = self.dice.usize(..REGISTERS);
+            sleep(Duration::from_millis(self.rng.u64(10..60))).await;
+            let register = self.rng.usize(..REGISTERS);
             self.read(&address(member), register).await;
         }
     }
@@ -192,7 +193,7 @@ impl Client {
         let mut revision = 0;
         loop {
             let (member, after) = (self.any_member(), Some(proto::watch_request::Cursor { epoch: EPOCH, revision }));
-            let stay = Duration::from_millis(self.dice.u64(300..4000));
+            let stay = Duration::from_millis(self.rng.u64(300..4000));
             let follow = async {
                 let request = proto::WatchRequest { after, ..Default::default() };
                 let mut replies = self.store(&member).watch(request).await?.into_inner();
@@ -216,7 +217,7 @@ impl Client {
         }
     }
 
-    /// It tries until the member answers.
+    /// Reads a member's journal, and retries until the member answers.
     pub async fn journal(&self, member: u64) -> Vec<Record> {
         let entry = |record: proto::Record| decode_record(record).unwrap();
         loop {
@@ -229,7 +230,7 @@ impl Client {
         }
     }
 
-    /// Every member's revision and hash, as `omega verify` gets them. It tries until all answer.
+    /// Returns every member's revision and hash, as `omega verify` gets them. It retries until all members answer.
     pub async fn hashes(&mut self) -> Vec<(u64, String)> {
         loop {
             match self.store(&self.leader).verify(proto::VerifyRequest {}).await.map(|it| it.into_inner().members) {

@@ -15,7 +15,7 @@ const TOLERANCE: Duration = Duration::from_millis(1500);
 
 pub struct Clocks {
     started: Instant,
-    /// By member, from the first.
+    /// How wrong each member's clock is. Member 1 has index 0.
     wrong_by_days: Mutex<Vec<i64>>,
     has_had_wrong_majority: Mutex<bool>,
 }
@@ -36,7 +36,7 @@ impl Clocks {
         if seconds < 0 { self.true_time() - error } else { self.true_time() + error }
     }
 
-    /// Makes the clocks of these members wrong by `days`, or right.
+    /// Makes the clocks of these members wrong by `days`. Zero makes them right.
     pub fn shift(&self, members: impl IntoIterator<Item = u64>, days: i64) {
         let mut all = self.wrong_by_days.lock();
         members.into_iter().for_each(|member| all[member as usize - 1] = days);

@@ -27,14 +27,14 @@ use crate::peers::Peers;
 use crate::proposer::Proposer;
 use crate::replica::Replica;
 use crate::server::{PeerService, Service};
-use crate::space::Gauge;
-use crate::{StoreError, StoreOptions, raft, upkeep};
+use crate::space::DiskMonitor;
+use crate::{StoreError, StoreOptions, maintenance, raft};
 
 /// A fault put into the store on purpose, to show that the checks see it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Flaw {
     AcknowledgesBeforeTheSync,
-    /// openraft's default.
+    /// The member runs with openraft's default for `enable_leader_restore`.
     RestartedLeaderResumesItsTerm,
 }
 
@@ -52,19 +52,19 @@ pub struct Cluster {
     pub unnoticed_damage: Vec<String>,
     pub clocks: Arc<Clocks>,
     flaw: Option<Flaw>,
-    dice: Rng,
+    rng: Rng,
     entries_between_flushes: u64,
     running: BTreeMap<u64, Running>,
     folders: BTreeMap<u64, PathBuf>,
     root: PathBuf,
 }
 
-/// In memory where the system offers that, since the real syncs would be most of a run's time.
+/// Creates a temporary folder, in memory if the system offers that, since real syncs would take most of a run's time.
 pub fn scratch_folder() -> TempDir {
     TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()).unwrap()
 }
 
-/// With no TLS there is no certificate, so every client is an admin.
+/// Returns a member's gRPC services. Without TLS there is no certificate, so every client is an admin.
 fn server(service: Arc<Service>) -> Server {
     let (peer, store) = (PeerServer::new(PeerService(service.clone())), StoreServer::from_arc(service));
     Arc::new(move |mut request| {
@@ -76,18 +76,18 @@ fn server(service: Arc<Service>) -> Server {
 }
 
 impl Cluster {
-    pub async fn start(root: PathBuf, size: u64, flaw: Option<Flaw>, mut dice: Rng) -> Cluster {
+    pub async fn start(root: PathBuf, size: u64, flaw: Option<Flaw>, mut rng: Rng) -> Cluster {
         let folders = crate::init(&Vec::from_iter((1..=size).map(address)), &root.join("cell")).unwrap();
         let mut cluster = Cluster {
-            network: Network::new(dice.fork()),
+            network: Network::new(rng.fork()),
             size,
             failures: Arc::default(),
             unnoticed_damage: Vec::new(),
             clocks: Clocks::new(size),
             flaw,
-            // With few, a member that was away needs a snapshot. With many, it replays a long log.
-            entries_between_flushes: dice.choice([2, 5, 10_000]).unwrap(),
-            dice,
+            // With a small number, a member that was down needs a snapshot. With a large one, it replays a long log.
+            entries_between_flushes: rng.choice([2, 5, 10_000]).unwrap(),
+            rng,
             running: BTreeMap::new(),
             folders: (1..).zip(folders).collect(),
             root,
@@ -117,7 +117,7 @@ impl Cluster {
         let folder = Arc::new(Folder::lock(path)?);
         let Contents { identity, credentials, incarnations, log, database } = folder.open()?;
         let acknowledges_early = self.flaw == Some(Flaw::AcknowledgesBeforeTheSync);
-        let (disk, log) = Disk::under(log, path, &process, self.dice.fork(), acknowledges_early);
+        let (disk, log) = Disk::under(log, path, &process, self.rng.fork(), acknowledges_early);
         let replica =
             Replica::load(database, identity.epoch, Default::default()).map_err(|error| folder.damaged(error))?;
         let clocks = self.clocks.clone();
@@ -129,8 +129,8 @@ impl Cluster {
         if self.flaw == Some(Flaw::RestartedLeaderResumesItsTerm) {
             config.enable_leader_restore = None;
         }
-        let lines = raft::Network::new(peers.clone());
-        let raft = raft::start(config, member, log.clone(), lines, replica.clone()).await?;
+        let raft_network = raft::Network::new(peers.clone());
+        let raft = raft::start(config, member, log.clone(), raft_network, replica.clone()).await?;
         let consensus = Arc::new(Consensus::new(raft.clone(), peers));
         let options = StoreOptions {
             entries_between_flushes: self.entries_between_flushes,
@@ -138,8 +138,11 @@ impl Cluster {
             trim_interval: Duration::from_secs(2),
             ..StoreOptions::new(path, None)
         };
-        let proposer =
-            Proposer::start(raft.clone(), Gauge::new(&options), Timekeeper::new(consensus.clone(), replica.clone()));
+        let proposer = Proposer::start(
+            raft.clone(),
+            DiskMonitor::new(&options),
+            Timekeeper::new(consensus.clone(), replica.clone()),
+        );
         let service =
             Arc::new(Service::new(identity.id, address(member), folder, credentials, replica, consensus, proposer));
         process.listen(server(service.clone()));
@@ -148,14 +151,14 @@ impl Cluster {
         process.spawn(async move {
             let error = tokio::select! {
                 error = raft::failure(&raft) => error,
-                error = upkeep::run(&kept, &log, &options) => error,
+                error = maintenance::run(&kept, &log, &options) => error,
             };
             failures.lock().push(format!("member {member} stopped: {error}"));
         });
         Ok(Running { process, disk, service })
     }
 
-    /// The member that leads the latest term, as far as it knows.
+    /// Returns the member with the highest term among those that believe that they lead.
     pub fn leader(&self) -> Option<u64> {
         let term =
             |running: &Running| running.service.consensus.metrics(|it| it.state.is_leader().then_some(it.current_term));
@@ -168,11 +171,12 @@ impl Cluster {
         }
     }
 
-    /// The dead process keeps its folder, and the member goes on from a copy of what was durable.
+    /// Crashes a member. The dead process keeps its folder, and the member later restarts from a copy of what was
+    /// durable.
     pub fn crash(&mut self, member: u64, kept_percent: u64) {
         let Some(Running { process, disk, service }) = self.running.remove(&member) else { return };
         process.death.cancel();
-        let remains = self.root.join(format!("{member}-{:x}", self.dice.u64(..)));
+        let remains = self.root.join(format!("{member}-{:x}", self.rng.u64(..)));
         // Otherwise the member would notice what this flaw loses, and the checks would not be put to the test.
         let kept_percent = if self.flaw == Some(Flaw::AcknowledgesBeforeTheSync) { 0 } else { kept_percent };
         if disk.cut_power(&remains, kept_percent) {
@@ -188,7 +192,7 @@ impl Cluster {
         self.crash(member, 100);
         let (intact, damaged) = (self.folders[&member].clone(), self.folders[&member].with_extension("damaged"));
         copy_at_one_moment(&intact, &damaged).unwrap();
-        let must_be_noticed = damage.inflict(&damaged, &disk, &mut self.dice);
+        let must_be_noticed = damage.inflict(&damaged, &disk, &mut self.rng);
         self.folders.insert(member, damaged);
         match self.assemble(member).await {
             Ok(running) => {
@@ -206,7 +210,7 @@ impl Cluster {
         self.start_member(member).await;
     }
 
-    /// The cell's time at each member that runs.
+    /// Returns the cell's time at each running member.
     pub fn times(&self) -> Vec<Option<Timestamp>> {
         self.running.values().map(|running| running.service.replica.clock.known_time()).collect()
     }
@@ -220,7 +224,7 @@ impl Cluster {
     pub async fn heal(&mut self) {
         self.network.cuts.lock().clear();
         self.clocks.shift(1..=self.size, 0);
-        *self.network.weather.lock() = Default::default();
+        *self.network.message_faults.lock() = Default::default();
         (1..=self.size).for_each(|member| self.stall_disk(member, false));
         self.start_all().await;
     }

@@ -20,7 +20,7 @@ use crate::raft::{LogStore, OnSynced, SYNCED_FILE, Syncer};
 
 pub struct Disk {
     folder: PathBuf,
-    /// Within the folder. A run writes too little for RocksDB to begin another.
+    /// The log's path within the folder. A run writes too little for RocksDB to begin a second log.
     write_ahead_log: PathBuf,
     synced_bytes: Mutex<u64>,
     /// Every write before this point has been reported as done. The last sync may also cover writes that have not.
@@ -35,7 +35,7 @@ impl Syncer for mpsc::UnboundedSender<OnSynced> {
     }
 }
 
-/// The size of every file, by its path within `folder`.
+/// Returns the size of every file, by its path within `folder`.
 pub fn files_in(folder: &Path) -> io::Result<BTreeMap<PathBuf, u64>> {
     let mut files = BTreeMap::new();
     for entry in fs::read_dir(folder)? {
@@ -50,7 +50,7 @@ pub fn files_in(folder: &Path) -> io::Result<BTreeMap<PathBuf, u64>> {
     Ok(files)
 }
 
-/// `false` if RocksDB's threads changed something meanwhile.
+/// Copies a folder. Returns `false` if RocksDB's threads changed something meanwhile.
 pub fn copy_at_one_moment(from: &Path, to: &Path) -> io::Result<bool> {
     let files = files_in(from)?;
     for name in files.keys() {
@@ -66,7 +66,7 @@ impl Disk {
         log: LogStore,
         folder: &Path,
         process: &Process,
-        dice: Rng,
+        rng: Rng,
         acknowledges_early: bool,
     ) -> (Arc<Disk>, LogStore) {
         let is_it = |name: &PathBuf| name.starts_with("raft") && name.extension().is_some_and(|it| it == "log");
@@ -88,11 +88,12 @@ impl Disk {
                 early.request(on_synced);
             }
         });
-        process.spawn(disk.clone().sync_on_request(inbox, dice));
+        process.spawn(disk.clone().sync_on_request(inbox, rng));
         (disk, log.synced_by(syncer))
     }
 
-    /// The path of the write-ahead log within the folder, and how many of its bytes have surely been acknowledged.
+    /// Returns the path of the write-ahead log within the folder, and how many of its bytes have surely been
+    /// acknowledged.
     pub fn write_ahead_log(&self) -> (&Path, u64) {
         (&self.write_ahead_log, *self.acknowledged_bytes.lock())
     }
@@ -101,20 +102,20 @@ impl Disk {
         fs::metadata(self.folder.join(&self.write_ahead_log)).unwrap().len()
     }
 
-    async fn sync_on_request(self: Arc<Disk>, mut requests: mpsc::UnboundedReceiver<OnSynced>, mut dice: Rng) {
+    async fn sync_on_request(self: Arc<Disk>, mut requests: mpsc::UnboundedReceiver<OnSynced>, mut rng: Rng) {
         let mut waiting = Vec::new();
         while requests.recv_many(&mut waiting, usize::MAX).await > 0 {
             let covered = self.written_bytes();
-            let longest = if dice.u32(..50) == 0 { 150 } else { 10 };
-            sleep(Duration::from_millis(dice.u64(1..=longest))).await;
+            let longest = if rng.u32(..50) == 0 { 150 } else { 10 };
+            sleep(Duration::from_millis(rng.u64(1..=longest))).await;
             drop(self.is_stalled.subscribe().wait_for(|is_stalled| !is_stalled).await);
             *self.acknowledged_bytes.lock() = std::mem::replace(&mut *self.synced_bytes.lock(), covered);
             waiting.drain(..).for_each(|on_synced| on_synced(Ok(())));
         }
     }
 
-    /// Makes `remains` what a power cut leaves of the folder, and says whether that lost anything. Of the unsynced
-    /// bytes, `kept_percent` survive, which tears a record.
+    /// Copies to `remains` what a power cut would leave of the folder, and returns whether anything was lost. Of the
+    /// unsynced bytes, `kept_percent` survive, which tears a record.
     pub fn cut_power(&self, remains: &Path, kept_percent: u64) -> bool {
         let is_copied = |_| {
             drop(fs::remove_dir_all(remains));
@@ -124,7 +125,7 @@ impl Disk {
         let (synced, written) = (*self.synced_bytes.lock(), self.written_bytes());
         let kept = synced + (written - synced) * kept_percent / 100;
         File::options().write(true).open(remains.join(&self.write_ahead_log)).unwrap().set_len(kept).unwrap();
-        // The mark is never synced, so the cut may take it too.
+        // The `SYNCED` file is never synced itself, so the power cut may lose it too.
         if kept_percent == 0 {
             fs::write(remains.join("raft").join(SYNCED_FILE), []).unwrap();
         }

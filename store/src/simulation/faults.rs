@@ -7,26 +7,26 @@ use tokio::time::sleep;
 
 use super::cluster::Cluster;
 use super::damage::Damage;
-use super::network::Weather;
+use super::network::MessageFaults;
 
 const FAULTS_PER_RUN: usize = 9;
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
-    Weather(Weather),
+    MessageFaults(MessageFaults),
     /// The victim and this many others are cut off from the rest.
     Partition {
         others: u64,
     },
     Deafen,
     Mute,
-    /// The victim loses one member, and both still reach the rest.
+    /// The link between the victim and one other member is cut, and both still reach the rest.
     CutOneLink,
     StallDisk,
     Crash {
         kept_percent: u64,
     },
-    /// Its disk stalls first, so that it has something to lose, and it is back before any election.
+    /// The victim's disk stalls first, so that it has something to lose, and the victim is back before any election.
     Reboot {
         kept_percent: u64,
     },
@@ -34,7 +34,7 @@ enum Fault {
         kept_percent: u64,
     },
     HandOverAndStop,
-    /// The others purge their logs while it is down, so it may need a snapshot from a new leader.
+    /// The others purge their logs while the victim is down, so it may need a snapshot from a new leader.
     LeaveBehind,
     /// The victim's wall clock is wrong until the cell is healed.
     ClockJump {
@@ -49,12 +49,12 @@ enum Fault {
     Heal,
 }
 
-fn draw(dice: &mut Rng, size: u64) -> Fault {
-    let kept_percent = if dice.bool() { 0 } else { dice.u64(..=100) };
-    let days = if dice.bool() { 30 } else { -30 };
+fn draw(rng: &mut Rng, size: u64) -> Fault {
+    let kept_percent = if rng.bool() { 0 } else { rng.u64(..=100) };
+    let days = if rng.bool() { 30 } else { -30 };
     let faults = [
-        Fault::Weather(Weather { lost: dice.u32(..60), late: dice.u32(..150) }),
-        Fault::Partition { others: dice.u64(..size / 2) },
+        Fault::MessageFaults(MessageFaults { lost: rng.u32(..60), late: rng.u32(..150) }),
+        Fault::Partition { others: rng.u64(..size / 2) },
         Fault::Deafen,
         Fault::Mute,
         Fault::CutOneLink,
@@ -65,12 +65,12 @@ fn draw(dice: &mut Rng, size: u64) -> Fault {
         Fault::HandOverAndStop,
         Fault::LeaveBehind,
         Fault::ClockJump { days },
-        // The longer is enough for a step, and makes a run three times as long.
-        Fault::AllClocksJump { days, seconds: if dice.u32(..4) == 0 { 13 } else { 2 } },
+        // The longer time is enough for a step, and makes a run three times as long.
+        Fault::AllClocksJump { days, seconds: if rng.u32(..4) == 0 { 13 } else { 2 } },
         Fault::Damage(Damage::LostFile),
-        Fault::Damage(dice.choice([Damage::LostLog, Damage::CutLog, Damage::ZeroedTail]).unwrap()),
+        Fault::Damage(rng.choice([Damage::LostLog, Damage::CutLog, Damage::ZeroedTail]).unwrap()),
     ];
-    if dice.u32(..4) == 0 { Fault::Heal } else { dice.choice(faults).unwrap() }
+    if rng.u32(..4) == 0 { Fault::Heal } else { rng.choice(faults).unwrap() }
 }
 
 async fn reboot(cluster: &mut Cluster, members: &[u64], kept_percent: u64) {
@@ -89,7 +89,7 @@ async fn inflict(cluster: &mut Cluster, fault: Fault, victim: u64) {
         network.cuts.lock().extend(from.iter().flat_map(|from| to.iter().map(|to| (*from, *to))));
     };
     match fault {
-        Fault::Weather(weather) => *network.weather.lock() = weather,
+        Fault::MessageFaults(message_faults) => *network.message_faults.lock() = message_faults,
         Fault::Partition { others } => {
             let (few, rest) = all.split_at(1 + others as usize);
             cut(few, rest);
@@ -124,19 +124,19 @@ async fn inflict(cluster: &mut Cluster, fault: Fault, victim: u64) {
     }
 }
 
-/// Faults pile up until one of them heals the cell. Returns what was done, for the report of a failure.
-pub async fn inflict_all(cluster: &mut Cluster, mut dice: Rng) -> Vec<String> {
-    let (began, mut story) = (tokio::time::Instant::now(), Vec::new());
+/// Injects a run's faults, which accumulate until a `Heal`. Returns what was done, for the report of a failure.
+pub async fn inflict_all(cluster: &mut Cluster, mut rng: Rng) -> Vec<String> {
+    let (began, mut fault_log) = (tokio::time::Instant::now(), Vec::new());
     for _ in 0..FAULTS_PER_RUN {
-        let (fault, anyone, aims_at_leader) = (draw(&mut dice, cluster.size), dice.u64(1..=cluster.size), dice.bool());
+        let (fault, anyone, aims_at_leader) = (draw(&mut rng, cluster.size), rng.u64(1..=cluster.size), rng.bool());
         let leader = cluster.leader();
         let victim = leader.filter(|_| aims_at_leader).unwrap_or(anyone);
-        story.push(format!("{:?}: {fault:?} for member {victim}, with the leader {leader:?}", began.elapsed()));
+        fault_log.push(format!("{:?}: {fault:?} for member {victim}, with the leader {leader:?}", began.elapsed()));
         inflict(cluster, fault, victim).await;
-        sleep(Duration::from_millis(dice.u64(50..1800))).await;
+        sleep(Duration::from_millis(rng.u64(50..1800))).await;
         if leader.zip(cluster.leader()).is_some_and(|(before, after)| before != after) {
             cluster.network.see("a new leader");
         }
     }
-    story
+    fault_log
 }

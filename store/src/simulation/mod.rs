@@ -32,13 +32,14 @@ use self::network::address;
 
 const WORKERS: usize = 4;
 const WATCHERS: usize = 2;
-/// In simulated time: enough to notice a dead connection, twice, and to hold a few elections.
+/// How much simulated time recovery may take. It is enough to notice a dead connection twice, and to hold a few
+/// elections.
 const RECOVERY: Duration = Duration::from_secs(15);
-/// In simulated time, from the moment that all clocks are right.
+/// How much simulated time the cell's time may take to become right, once all wall clocks are right.
 const CLOCK_RECOVERY: Duration = Duration::from_secs(30);
 const MIN_RUNS: u64 = 4;
 const MAX_RUNS: u64 = 60;
-/// Runs that never meet one of these prove too little.
+/// The runs must meet each of these situations, or they prove too little.
 const SITUATIONS: [&str; 6] = [
     "a lost message",
     "a new leader",
@@ -49,34 +50,34 @@ const SITUATIONS: [&str; 6] = [
 ];
 
 thread_local! {
-    /// tokio would swallow the panic of a task that nobody waits for.
+    /// The panics of this run. tokio would swallow the panic of a task that nobody waits for.
     static PANICS: RefCell<Vec<String>> = RefCell::default();
 }
 
 struct Run {
     cluster: Cluster,
     history: Arc<Mutex<History>>,
-    dice: Rng,
-    story: Vec<String>,
+    rng: Rng,
+    fault_log: Vec<String>,
 }
 
 struct Report {
     broken: BTreeMap<&'static str, String>,
     seen: BTreeSet<&'static str>,
     calls: usize,
-    story: Vec<String>,
+    fault_log: Vec<String>,
 }
 
 impl Run {
     fn client(&mut self) -> Client {
-        Client::new(&self.cluster, &self.history, self.dice.fork())
+        Client::new(&self.cluster, &self.history, self.rng.fork())
     }
 
     async fn in_time<T>(&self, what: &'static str, work: impl Future<Output = T>) -> Option<T> {
         timeout(RECOVERY, work).await.inspect_err(|_| self.history.lock().stuck.push(what)).ok()
     }
 
-    /// In a session of its own, which goes on even if an earlier write has been lost.
+    /// Creates a register in a session of its own, which works even if an earlier write has been lost.
     async fn create(&mut self, register: usize) {
         let mut client = self.client();
         self.in_time("creating a register", client.create(register)).await;
@@ -119,20 +120,20 @@ fn simulate(seed: u64, size: u64, flaw: Option<Flaw>, script: impl AsyncFnOnce(&
             earlier(panic);
         }));
     });
-    // Declared first, so that it outlives the databases that the runtime's tasks hold.
+    // The folder is declared first, so that it outlives the databases that the runtime's tasks hold.
     let root = cluster::scratch_folder();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     PANICS.take();
     runtime.block_on(async {
-        let mut dice = Rng::with_seed(seed);
-        let cluster = Cluster::start(root.path().into(), size, flaw, dice.fork()).await;
-        let mut run = Run { cluster, history: Arc::default(), dice, story: Vec::new() };
+        let mut rng = Rng::with_seed(seed);
+        let cluster = Cluster::start(root.path().into(), size, flaw, rng.fork()).await;
+        let mut run = Run { cluster, history: Arc::default(), rng, fault_log: Vec::new() };
         script(&mut run).await;
         run.examine_members().await;
         let mut history = run.history.lock();
         history.failures = [PANICS.take(), run.cluster.failures.lock().clone()].concat();
         let seen = run.cluster.network.seen.lock().clone();
-        Report { broken: history.broken_promises(), seen, calls: history.calls.len(), story: run.story }
+        Report { broken: history.broken_promises(), seen, calls: history.calls.len(), fault_log: run.fault_log }
     })
 }
 
@@ -145,11 +146,11 @@ async fn work_through_faults(run: &mut Run) {
     for seen in &watches {
         tokio::spawn(run.client().watch(Arc::clone(seen)));
     }
-    let fault_dice = run.dice.fork();
+    let fault_rng = run.rng.fork();
     for member in 1..=run.cluster.size {
         tokio::spawn(run.client().keep_reading(member));
     }
-    run.story = faults::inflict_all(&mut run.cluster, fault_dice).await;
+    run.fault_log = faults::inflict_all(&mut run.cluster, fault_rng).await;
     run.cluster.heal().await;
     stop.cancel();
     if run.cluster.clocks.has_had_wrong_majority() {
@@ -181,12 +182,12 @@ fn chosen_seeds() -> Option<Range<u64>> {
 fn every_promise_holds_through_faults() {
     let (chosen, mut failed, mut seen) = (chosen_seeds(), Vec::new(), BTreeSet::new());
     for seed in chosen.clone().unwrap_or(0..MAX_RUNS) {
-        // First, so that even a panic leaves it in the output.
+        // The seed is printed first, so that it is in the output even after a panic.
         print!("seed {seed}: ");
         let report = random_run(seed, None);
         println!("{} calls, {:?}", report.calls, report.seen);
         if !report.broken.is_empty() {
-            report.story.iter().for_each(|fault| println!("  {fault}"));
+            report.fault_log.iter().for_each(|fault| println!("  {fault}"));
             report.broken.iter().for_each(|(promise, problem)| println!("  BROKEN {promise}: {problem}"));
             failed.push(format!("SIMULATION_SEEDS={seed}..{}", seed + 1));
         }
@@ -210,7 +211,8 @@ fn acknowledging_before_the_sync_is_caught() {
     assert!((4..MAX_RUNS).any(loses));
 }
 
-/// The followers commit a write that the leader has not synced. It comes back without it, before any election.
+/// The followers commit a write that the leader has not synced. The leader restarts without that write, before any
+/// election.
 async fn restart_the_leader_without_its_tail(run: &mut Run) {
     run.create(0).await;
     sleep(Duration::from_millis(500)).await;

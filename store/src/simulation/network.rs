@@ -31,21 +31,22 @@ pub const CLIENTS: u64 = 0;
 pub type Server = Arc<dyn Fn(Request<Body>) -> BoxFuture<'static, Response<Body>> + Send + Sync>;
 
 thread_local! {
-    /// By data folder, which is new at every start, so that a dead process cannot speak for its successor.
+    /// The processes by data folder. The folder is new at every start, so a dead process cannot speak for its
+    /// successor.
     static PROCESSES: RefCell<BTreeMap<PathBuf, Process>> = RefCell::default();
 }
 
-/// The share of messages, in thousandths, that meet each fate.
+/// The share of messages, in thousandths, that are lost and that are late.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Weather {
+pub struct MessageFaults {
     pub lost: u32,
     pub late: u32,
 }
 
 pub struct Network {
-    dice: Mutex<Rng>,
-    pub weather: Mutex<Weather>,
-    /// Nothing passes from the first host to the second.
+    rng: Mutex<Rng>,
+    pub message_faults: Mutex<MessageFaults>,
+    /// The links that are cut. Nothing passes from the first host of a pair to the second.
     pub cuts: Mutex<BTreeSet<(u64, u64)>>,
     servers: Mutex<BTreeMap<String, (Process, Server)>>,
     pub seen: Mutex<BTreeSet<&'static str>>,
@@ -60,15 +61,21 @@ pub struct Process {
     pub death: CancellationToken,
 }
 
-/// Nothing is ever dialled.
+/// Returns a member's address, which is never really dialled.
 pub fn address(member: u64) -> String {
     format!("member-{member}.invalid:7411")
 }
 
 impl Network {
-    pub fn new(dice: Rng) -> Arc<Network> {
-        let (weather, cuts, servers, seen, refused_calls) = Default::default();
-        Arc::new(Network { dice: Mutex::new(dice), weather, cuts, servers, seen, refused_calls })
+    pub fn new(rng: Rng) -> Arc<Network> {
+        Arc::new(Network {
+            rng: Mutex::new(rng),
+            message_faults: Mutex::default(),
+            cuts: Mutex::default(),
+            servers: Mutex::default(),
+            seen: Mutex::default(),
+            refused_calls: Mutex::default(),
+        })
     }
 
     pub fn process(self: &Arc<Network>, host: u64) -> Process {
@@ -80,17 +87,17 @@ impl Network {
         self.seen.lock().insert(situation);
     }
 
-    /// Servers hold channels, which hold the network.
+    /// Breaks the reference cycle: servers hold channels, which hold the network.
     pub fn close(&self) {
         self.servers.lock().clear();
         PROCESSES.take();
     }
 
     fn happens(&self, thousandths: u32) -> bool {
-        self.dice.lock().u32(..1000) < thousandths
+        self.rng.lock().u32(..1000) < thousandths
     }
 
-    /// The other end hears of a broken call at once, or only when its pings go unanswered.
+    /// Returns the error for a broken call, either at once or after the time that unanswered pings take.
     async fn broken(&self) -> Status {
         if self.happens(200) {
             sleep(SILENCE).await;
@@ -110,13 +117,13 @@ impl Network {
     }
 
     async fn travel(&self, sent: Instant) -> Result<(), Status> {
-        let Weather { lost, late } = *self.weather.lock();
+        let MessageFaults { lost, late } = *self.message_faults.lock();
         if self.happens(lost) {
             self.see("a lost message");
             return Err(self.broken().await);
         }
         let longest = if self.happens(late) { 900 } else { 4 };
-        let delay = Duration::from_millis(self.dice.lock().u64(1..=longest));
+        let delay = Duration::from_millis(self.rng.lock().u64(1..=longest));
         sleep_until(sent + delay).await;
         Ok(())
     }
@@ -150,7 +157,7 @@ impl Process {
         })
     }
 
-    /// `body` as it arrives at the host `to`.
+    /// Returns `body` as it arrives at the host `to`.
     fn send(&self, mut body: Body, to: u64) -> Body {
         let (wire, in_flight) = mpsc::unbounded_channel();
         self.spawn(async move {
@@ -212,7 +219,7 @@ pub struct Channel {
 }
 
 impl Channel {
-    /// For the member that runs in `folder`.
+    /// Returns a simulated channel for the member that runs in `folder`.
     pub fn in_place_of(_: tonic::transport::Channel, folder: &Path, address: &str) -> Channel {
         let caller = PROCESSES.with_borrow(|processes| processes.get(folder).cloned());
         caller.expect("in this crate's unit tests, only simulated members have peers").connect(address)

@@ -14,14 +14,14 @@ use tokio::time::{Instant, sleep_until};
 use super::MAX_UNANSWERED_BYTES;
 use crate::metrics::label;
 
-/// An eighth of the default journal at once. To push out all the rest then takes an hour.
+/// The burst is an eighth of the default journal. Pushing out the rest of the journal then takes an hour.
 const BYTES: Allowance =
     Allowance { burst: 512 << 20, per_second: 1 << 20, overdraft: 4 * MAX_TRANSACTION_BYTES as u64 };
-/// For transactions of which every group was refused. A scheduler that loses races stays far below it.
+/// The allowance of transactions in which every group was refused. A scheduler that loses races stays far below it.
 const REFUSALS: Allowance = Allowance { burst: 2000, per_second: 50, overdraft: 200 };
 /// Names the account to which an author's writes for all namespaces are charged. No namespace can be called so.
 pub(super) const TOTAL: &str = "(total)";
-/// That account is worth as much as those of this many namespaces.
+/// The total account has the allowances of this many namespaces.
 const NAMESPACES_IN_TOTAL: u64 = 4;
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -29,8 +29,8 @@ const LOG_INTERVAL: Duration = Duration::from_secs(60);
 struct Allowance {
     burst: u64,
     per_second: u64,
-    /// How far a namespace may go past the burst before the store makes its author wait. It covers what was already
-    /// on its way when the author was told, and the writes that say on workloads that they are throttled.
+    /// How far a namespace may go past the burst before the store makes its author wait. It covers what was already in
+    /// flight when the author was told, and the status writes that mark workloads as throttled.
     overdraft: u64,
 }
 
@@ -87,12 +87,12 @@ impl Buckets {
 
 pub(super) struct Account {
     author: Author,
-    /// Empty for the author's own account.
+    /// The namespace, which is empty for the author's own account.
     pub(super) namespace: Name,
     buckets: Mutex<Buckets>,
     /// Makes an author's streams wait one after the other, and not all wake at once.
     turn: tokio::sync::Mutex<()>,
-    /// Only that of the author's own account is used.
+    /// Limits the bytes in flight. It is used only in the author's own account.
     pub(super) unanswered: Arc<Semaphore>,
 }
 
@@ -109,12 +109,12 @@ impl Account {
         }
     }
 
-    /// Returns how long it stays over its allowance, which is zero if it is not.
+    /// Returns how long the account stays over its allowance, which is zero if it is within it.
     pub(super) fn debt(&self, now: Instant) -> Duration {
         self.buckets.lock().time_until(BURST, now)
     }
 
-    /// Whether it has lately used more than it earns in a second.
+    /// Whether the account has lately used more than it earns in a second.
     pub(super) fn is_busy(&self, now: Instant) -> bool {
         !self.buckets.lock().time_until(ONE_SECOND, now).is_zero()
     }
@@ -156,8 +156,14 @@ impl Account {
 
 pub(super) struct ThrottledSeconds {
     counters: CounterVec,
-    /// The authors and the namespaces that have a label of their own.
-    known: Mutex<[HashSet<Name>; 2]>,
+    known: Mutex<KnownLabels>,
+}
+
+/// The authors and the namespaces that have a label of their own.
+#[derive(Default)]
+struct KnownLabels {
+    authors: HashSet<Name>,
+    namespaces: HashSet<Name>,
 }
 
 pub(super) static THROTTLED_SECONDS: LazyLock<ThrottledSeconds> = LazyLock::new(|| {
@@ -172,7 +178,7 @@ pub(super) static THROTTLED_SECONDS: LazyLock<ThrottledSeconds> = LazyLock::new(
 
 impl ThrottledSeconds {
     fn add(&self, author: &Name, namespace: &Name, time: Duration) {
-        let [authors, namespaces] = &mut *self.known.lock();
+        let KnownLabels { authors, namespaces } = &mut *self.known.lock();
         let labels = [label(authors, author), label(namespaces, namespace)];
         self.counters.with_label_values(&labels).inc_by(time.as_secs_f64());
     }

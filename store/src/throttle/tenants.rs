@@ -1,10 +1,11 @@
-//! Works out whose work a transaction is, from the objects that it writes. Nothing that its author claims counts.
+//! Works out which namespaces a transaction is charged to, from the objects that it writes and never from what its
+//! author claims.
 
 use std::collections::BTreeMap;
 
 use omega_cell::{Body, CellState, Key, Name, Operation, Transaction, kind};
 
-/// What an operation takes besides its content, roughly.
+/// The approximate size of an operation without its content.
 const OPERATION_BYTES: usize = 32;
 
 /// How many of a transaction's bytes each namespace accounts for. The empty name stands for the author itself.
@@ -12,8 +13,9 @@ pub type Shares = Vec<(Name, usize)>;
 
 /// Divides the `bytes` of a transaction among the namespaces that it writes to.
 ///
-/// A preemption is the work of its beneficiary's namespace. What has no namespace, or is gone, is the author's own. So
-/// is a creation in a namespace that is not known to exist, or invented names would each bring a new allowance.
+/// A preemption is charged to its beneficiary's namespace. An object that has no namespace, or is gone, is charged to
+/// the author. So is a creation in a namespace that is not known to exist, or each invented name would bring a new
+/// allowance.
 pub fn shares(transaction: &Transaction, bytes: usize, cell: &CellState) -> Shares {
     let nobody = Name::default();
     let mut weights: BTreeMap<&Name, usize> = BTreeMap::new();

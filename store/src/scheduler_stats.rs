@@ -1,4 +1,4 @@
-//! How each scheduler has fared, and what its instances last said of themselves.
+//! Keeps each scheduler's counts of commits and conflicts, and the latest status report of each of its instances.
 //!
 //! None of this is replicated or stored: it starts empty, and no decision reads it.
 
@@ -10,24 +10,24 @@ use omega_wire::proto;
 
 use crate::metrics::METRICS;
 
-/// A further name replaces the one that has been silent longest.
+/// Beyond this many, a new scheduler replaces the one that has been silent longest.
 const MAX_SCHEDULERS: usize = 1024;
 pub const MAX_REPORT_BYTES: usize = 64 << 10;
 
-pub struct Standings {
+pub struct SchedulerStats {
     /// When this member started. It moves with each step of the cell's time.
     pub since: Timestamp,
     tallies: BTreeMap<Name, (Revision, Tally)>,
     reports: HashMap<Uid, proto::schedulers_reply::Report>,
 }
 
-impl Standings {
-    pub fn new(since: Timestamp) -> Standings {
-        Standings { since, tallies: BTreeMap::new(), reports: HashMap::default() }
+impl SchedulerStats {
+    pub fn new(since: Timestamp) -> SchedulerStats {
+        SchedulerStats { since, tallies: BTreeMap::new(), reports: HashMap::default() }
     }
 
     pub fn count(&mut self, record: &Record) {
-        // An older one is being replayed from the log.
+        // A record from before this member started is being replayed from the log.
         if record.stamp.time() < self.since {
             return;
         }
@@ -38,14 +38,17 @@ impl Standings {
         }
         if self.tallies.len() >= MAX_SCHEDULERS && !self.tallies.contains_key(&author.name) {
             let quietest = self.tallies.iter().min_by_key(|(_, (revision, _))| *revision).map(|(name, _)| name.clone());
-            quietest.and_then(|name| self.tallies.remove(&name));
+            if let Some(name) = quietest {
+                self.tallies.remove(&name);
+            }
         }
         let (revision, tally) = self.tallies.entry(author.name.clone()).or_default();
         *revision = record.stamp.revision();
         tally.count(record.decisions().map(Outcome::refusal));
     }
 
-    pub fn hear(&mut self, cell: &CellState, lease: Uid, json: String) {
+    /// Records the status report that came with the renewal of a scheduler's lease.
+    pub fn record_report(&mut self, cell: &CellState, lease: Uid, json: String) {
         let report =
             proto::schedulers_reply::Report { lease: lease.0, json, last_change: cell.counters().last_change.0 };
         self.reports.insert(lease, report);

@@ -1,6 +1,6 @@
-//! What each node last said that it uses.
+//! Keeps the latest usage report of each node.
 //!
-//! None of this is replicated or stored: a new leader has it all again after one round of renewals.
+//! The reports are neither replicated nor stored: a new leader has them all again after one round of renewals.
 
 use std::time::{Duration, Instant};
 
@@ -10,16 +10,16 @@ use omega_wire::proto::{NodeUsage, UsageReply};
 
 use crate::access::Grant;
 
-/// The term of a node's lease.
+/// A report is kept for the term of a node's lease.
 const MAX_AGE: Duration = Duration::from_secs(10);
 const MAX_CONTAINER_NAME_BYTES: usize = 253;
 
 #[derive(Default)]
-pub struct Samples(HashMap<Name, (Instant, NodeUsage)>);
+pub struct UsageReports(HashMap<Name, (Instant, NodeUsage)>);
 
-impl Samples {
-    /// A node is believed only about its own pods.
-    pub fn hear(&mut self, cell: &CellState, node: &str, mut usage: NodeUsage, now: Instant) {
+impl UsageReports {
+    /// Records a node's report, without any containers of pods that are not on that node.
+    pub fn record_report(&mut self, cell: &CellState, node: &str, mut usage: NodeUsage, now: Instant) {
         let is_there =
             |pod: u64| cell.object(Uid(pod)).and_then(|it| it.placement()).is_some_and(|it| it.node_name == node);
         usage.containers.retain(|it| it.name.len() <= MAX_CONTAINER_NAME_BYTES && is_there(it.pod));
@@ -44,9 +44,9 @@ impl Samples {
 
 #[test]
 fn a_silent_node_is_forgotten() {
-    let (mut samples, cell, start) = (Samples::default(), CellState::default(), Instant::now());
-    samples.hear(&cell, "silent", NodeUsage::default(), start);
-    samples.hear(&cell, "heard", NodeUsage::default(), start + MAX_AGE);
+    let (mut samples, cell, start) = (UsageReports::default(), CellState::default(), Instant::now());
+    samples.record_report(&cell, "silent", NodeUsage::default(), start);
+    samples.record_report(&cell, "heard", NodeUsage::default(), start + MAX_AGE);
     samples.forget_old(start + 2 * MAX_AGE);
     assert_eq!(samples.nodes(), ["heard"]);
 }

@@ -1,5 +1,5 @@
-//! What a member does by itself: it keeps the time, ends leases and holds, keeps log and journal short, and tends disk
-//! and membership.
+//! A member's background tasks. They keep the time, end leases and holds, trim the log and the journal, and watch the
+//! disk and the membership.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,26 +12,26 @@ use tokio::time::{sleep, timeout};
 use crate::command::Command;
 use crate::metrics::METRICS;
 use crate::raft::{Flushes, LogStore};
-use crate::server::{Service, Touch};
+use crate::server::{LeaderStatus, Service};
 use crate::{StoreError, StoreOptions};
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 /// The log is kept for a member that has answered within this long.
 const ABSENT_AFTER: Duration = Duration::from_secs(10);
-/// The journal is cut back early once it has grown by this part of its bound.
+/// The journal is trimmed early once it has grown by its size limit divided by this.
 const JOURNAL_SLACK_DIVISOR: u64 = 8;
 
-/// Completes only if the member must stop.
+/// Runs all the background tasks. Completes only if the member must stop.
 pub async fn run(service: &Arc<Service>, log: &LogStore, options: &StoreOptions) -> StoreError {
     tokio::select! {
         error = watch_membership(service) => error,
         never = service.proposer.timekeeper.run() => never,
         never = sweep(service) => never,
         never = watch_disk(service) => never,
-        never = take_readings(service, options) => never,
-        never = settle_members(service) => never,
-        error = shorten_log(service, log, options) => error,
+        never = update_gauges(service, options) => never,
+        never = reconcile_members(service) => never,
+        error = compact_log(service, log, options) => error,
         error = trim_journal(service, options) => error,
         never = extend_history(service, options) => never,
     }
@@ -40,14 +40,17 @@ pub async fn run(service: &Arc<Service>, log: &LogStore, options: &StoreOptions)
 async fn watch_membership(service: &Service) -> StoreError {
     let (consensus, mut addresses) = (&service.consensus, None);
     loop {
-        let touch = Touch { has_leader: consensus.is_in_touch(), is_leader: consensus.raft.is_leader() };
-        service.touch.send_if_modified(|known| std::mem::replace(known, touch) != touch || !touch.has_leader);
-        METRICS.has_leader.set(touch.has_leader.into());
-        METRICS.is_leader.set(touch.is_leader.into());
+        let leader_status =
+            LeaderStatus { has_leader: consensus.has_recent_leader(), is_leader: consensus.raft.is_leader() };
+        service.leader_status.send_if_modified(|known| {
+            std::mem::replace(known, leader_status) != leader_status || !leader_status.has_leader
+        });
+        METRICS.has_leader.set(leader_status.has_leader.into());
+        METRICS.is_leader.set(leader_status.is_leader.into());
         let members = consensus.membership();
         // With no peer there is no heartbeat to send and no election to lose, and ticks cost 4% of a core.
-        consensus.raft.runtime_config().tick(members.nodes().count() > 1 || !touch.is_leader);
-        if let Some(problem) = consensus.peers.disowned.borrow().clone() {
+        consensus.raft.runtime_config().tick(members.nodes().count() > 1 || !leader_status.is_leader);
+        if let Some(problem) = consensus.peers.stop_reason.borrow().clone() {
             return StoreError::Refused(problem);
         }
         let to_tell = service.addresses_to_tell();
@@ -66,45 +69,45 @@ async fn sweep(service: &Service) -> StoreError {
         sleep(SWEEP_INTERVAL).await;
         service.replica.hub.forget_departed_watchers();
         service.relay.forget_departed();
-        service.replica.samples.lock().forget_old(Instant::now());
+        service.replica.usage_reports.lock().forget_old(Instant::now());
         let Some(term) = service.consensus.leading_term() else { continue };
         let transaction = {
             let cell = &service.replica.machine.read().cell;
-            service.replica.standings.lock().forget_ended_leases(cell);
+            service.replica.scheduler_stats.lock().forget_ended_leases(cell);
             let expired = service.leases.lock().of_term(term).sweep(cell, Instant::now());
             let now = service.replica.clock.known_time().unwrap_or(cell.counters().time);
             let groups = expired.into_iter().map(|lease| Group::new().delete(lease)).chain(cell.end_holds(now));
             Transaction::new(cell.revision(), groups.take(MAX_OPERATIONS).collect())
         };
         if !transaction.groups.is_empty() {
-            // If this is lost, the next sweep finds the same.
+            // If this transaction is lost, the next sweep sends it again.
             drop(service.proposer.propose(Command::of_store(transaction), 0).await.await);
         }
     }
 }
 
-/// It never returns.
+/// Checks the free disk space regularly. It never returns.
 async fn watch_disk(service: &Service) -> StoreError {
     loop {
         sleep(WATCH_INTERVAL).await;
         // Taking or freeing the ballast can take a good part of a second.
-        let gauge = service.proposer.gauge.clone();
-        drop(tokio::task::spawn_blocking(move || gauge.check()).await);
+        let disk_monitor = service.proposer.disk_monitor.clone();
+        drop(tokio::task::spawn_blocking(move || disk_monitor.check()).await);
     }
 }
 
-/// It never returns.
-async fn settle_members(service: &Service) -> StoreError {
+/// While this member leads, promotes learners and finishes membership changes. It never returns.
+async fn reconcile_members(service: &Service) -> StoreError {
     loop {
         sleep(2 * WATCH_INTERVAL).await;
         if service.consensus.leading_term().is_some() {
-            service.settle_members().await;
+            service.reconcile_members().await;
         }
     }
 }
 
 /// Flushes the state when the log has grown, and purges what no member needs.
-async fn shorten_log(service: &Service, log: &LogStore, options: &StoreOptions) -> StoreError {
+async fn compact_log(service: &Service, log: &LogStore, options: &StoreOptions) -> StoreError {
     let (raft, mut flushes) = (&service.consensus.raft, Flushes::default());
     loop {
         sleep(WATCH_INTERVAL).await;
@@ -154,7 +157,7 @@ async fn trim_journal(service: &Service, options: &StoreOptions) -> StoreError {
     }
 }
 
-/// It never returns: without the history, questions are only slower.
+/// Indexes the journal. It never returns, even after an error: without the history, queries are only slower.
 async fn extend_history(service: &Service, options: &StoreOptions) -> StoreError {
     loop {
         let (replica, segment_bytes) = (service.replica.clone(), options.index_segment_bytes);
@@ -170,15 +173,15 @@ async fn extend_history(service: &Service, options: &StoreOptions) -> StoreError
     }
 }
 
-/// Sets the gauges that nothing else has reason to. It never returns.
-async fn take_readings(service: &Service, options: &StoreOptions) -> StoreError {
+/// Updates the Prometheus gauges that no other code sets. It never returns.
+async fn update_gauges(service: &Service, options: &StoreOptions) -> StoreError {
     let replica = &service.replica;
     loop {
         let (counters, size) = {
             let cell = &replica.machine.read().cell;
             (cell.counters(), cell.size())
         };
-        let (watchers, lag) = replica.cursors.survey(counters.last_change);
+        let (watchers, lag) = replica.cursors.count_and_lag(counters.last_change);
         let journal = replica.database.journal().span(counters.revision).unwrap_or_default();
         for (gauge, value) in [
             (&METRICS.watchers, watchers as u64),

@@ -1,4 +1,4 @@
-//! Finds out who calls, and ends its streams when its certificate is revoked or expires.
+//! Authenticates callers, and ends a caller's streams when its certificate is revoked or expires.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,9 +15,9 @@ use crate::consensus::Consensus;
 use crate::credentials::{Bearer, MemberIdentity, RECOVERY, bearer_of};
 use crate::replica::Replica;
 
-/// The clock may be set while a stream waits for its certificate to expire.
+/// A stream checks its certificate's expiry at least this often, because the clock may be set meanwhile.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
-/// How soon a pod's open streams learn that it has ended. Asking costs less than having every commit tell them.
+/// How soon a pod's open streams learn that the pod has ended. Polling costs less than having every commit notify them.
 const POD_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 impl From<Denied> for Status {
@@ -36,7 +36,7 @@ pub fn bearer<T>(request: &Request<T>) -> Result<Bearer, Status> {
     bearer.ok_or_else(|| Status::unauthenticated("the certificate names no identity"))
 }
 
-/// A client that has seen a restored cell must not be shown the old history, nor write to it.
+/// Refuses a client that has seen a later epoch. After a restore, it must neither see the old history nor write to it.
 pub fn check_epoch(request: Request<()>, own: u64) -> Result<Request<()>, Status> {
     if omega_wire::epoch_in(request.metadata()) > own { Err(omega_wire::superseded()) } else { Ok(request) }
 }
@@ -51,22 +51,24 @@ pub fn admit_members(mut request: Request<()>) -> Result<Request<()>, Status> {
     }
 }
 
-/// One that has proved who it is.
+/// An authenticated caller.
 #[derive(Clone)]
 pub struct Caller {
     pub grant: Arc<Grant>,
     bearer: Bearer,
     expires: Timestamp,
-    proved: Instant,
+    checked_at: Instant,
     replica: Arc<Replica>,
     credentials_changed: watch::Receiver<()>,
 }
 
-fn prove(replica: &Replica, bearer: &Bearer) -> Result<(Grant, Timestamp), Status> {
+fn authenticate_bearer(replica: &Replica, bearer: &Bearer) -> Result<(Grant, Timestamp), Status> {
     let (name, fingerprint) = match bearer {
         Bearer::Founder => (FOUNDER, FOUNDING),
         Bearer::Issued { name, fingerprint } => (name.as_str(), fingerprint.as_str()),
-        Bearer::Recovery { member_identity, expires } => return prove_recovery(replica, *member_identity, *expires),
+        Bearer::Recovery { member_identity, expires } => {
+            return authenticate_recovery(replica, *member_identity, *expires);
+        }
         Bearer::Pod(pass) => {
             let grant = pass.prove(&replica.machine.read().cell, replica.epoch).map_err(Status::unauthenticated)?;
             return Ok((grant, Timestamp(u64::MAX)));
@@ -80,38 +82,42 @@ fn prove(replica: &Replica, bearer: &Bearer) -> Result<(Grant, Timestamp), Statu
         .map_err(Status::unauthenticated)
 }
 
-fn prove_recovery(
+fn authenticate_recovery(
     replica: &Replica,
     member_identity: MemberIdentity,
     expires: Timestamp,
 ) -> Result<(Grant, Timestamp), Status> {
     let is_listed = replica.applied().membership.membership().get_node(&member_identity.member).is_some();
-    let problem = match () {
-        () if member_identity.epoch != replica.epoch => "is from a folder on the other side of a restore".into(),
-        () if !is_listed => format!("is from the folder of member {}, which has been removed", member_identity.member),
-        () if expires <= replica.clock.time_for_expiry() => "has expired".into(),
-        () => return Ok((Grant::of_admin(RECOVERY), expires)),
+    let problem = if member_identity.epoch != replica.epoch {
+        "is from a folder on the other side of a restore".into()
+    } else if !is_listed {
+        format!("is from the folder of member {}, which has been removed", member_identity.member)
+    } else if expires <= replica.clock.time_for_expiry() {
+        "has expired".into()
+    } else {
+        return Ok((Grant::of_admin(RECOVERY), expires));
     };
     let remedy = "run `omega credential recover` on the folder of a present member";
     Err(Status::unauthenticated(format!("this certificate {problem}; {remedy}")))
 }
 
 impl Service {
-    /// Goes by what this member has applied. So that no revocation is missed, lead or catch up first.
+    /// Authenticates a caller and authorises its call, by the state that this member has applied. Confirm the
+    /// leadership or catch up first, so that no revocation is missed.
     pub(super) async fn admit(&self, bearer: Bearer, call: Call<'_>) -> Result<Caller, Status> {
         let (replica, credentials_changed) = (self.replica.clone(), self.replica.hub.watch_credentials());
-        let (grant, expires) = match prove(&replica, &bearer) {
+        let (grant, expires) = match authenticate_bearer(&replica, &bearer) {
             Ok(proof) => proof,
-            // It may have been issued a moment ago.
-            Err(_) => self.consensus.catch_up().await.and_then(|()| prove(&replica, &bearer))?,
+            // The certificate may have been issued a moment ago.
+            Err(_) => self.consensus.catch_up().await.and_then(|()| authenticate_bearer(&replica, &bearer))?,
         };
         grant.check_call(call)?;
-        Ok(Caller { grant: Arc::new(grant), bearer, expires, proved: Instant::now(), replica, credentials_changed })
+        Ok(Caller { grant: Arc::new(grant), bearer, expires, checked_at: Instant::now(), replica, credentials_changed })
     }
 
-    /// For the calls that help with a cell that has no leader. A member that is cut off cannot know what has been
-    /// revoked since, so it trusts only the credential `admin`, and those who have a member's folder.
-    pub(super) async fn admit_rescuer(&self, bearer: Bearer, call: Call<'_>) -> Result<Caller, Status> {
+    /// Admits a caller to the calls that must work in a cell without a leader. A member that is cut off cannot know
+    /// what has been revoked since, so it trusts only the credential `admin` and recovery certificates.
+    pub(super) async fn admit_without_leader(&self, bearer: Bearer, call: Call<'_>) -> Result<Caller, Status> {
         if matches!(&bearer, Bearer::Issued { name, .. } if name != FOUNDER) || matches!(bearer, Bearer::Pod(_)) {
             self.consensus.catch_up().await?;
         }
@@ -129,7 +135,7 @@ impl Service {
     }
 }
 
-/// `None` if the object is gone. A uid that this member has yet to see is waited for.
+/// Returns the object, or `None` if it is gone. If the uid is newer than this member's state, it catches up first.
 pub async fn object_of(replica: &Replica, consensus: &Consensus, uid: Uid) -> Result<Option<Object>, Status> {
     if uid > replica.machine.read().cell.counters().last_uid {
         consensus.catch_up().await?;
@@ -150,44 +156,45 @@ impl Caller {
         }
     }
 
-    /// How long its last proof lasts, unless some credential changes.
+    /// Returns how long the last check of the certificate stays valid, unless some credential changes.
     fn time_left(&self) -> Duration {
         match self.bearer {
-            Bearer::Pod(_) => POD_CHECK_INTERVAL.saturating_sub(self.proved.elapsed()),
+            Bearer::Pod(_) => POD_CHECK_INTERVAL.saturating_sub(self.checked_at.elapsed()),
             _ => self.expires.since(self.replica.clock.time_for_expiry()),
         }
     }
 
-    /// Whether its certificate still holds. It takes no lock while its last proof lasts.
+    /// Checks that the caller's certificate is still valid. It takes no lock while the last check is still valid.
     pub fn check(&mut self) -> Result<(), Status> {
         if self.credentials_changed.has_changed().unwrap_or(true) || self.time_left().is_zero() {
             self.credentials_changed.mark_unchanged();
-            prove(&self.replica, &self.bearer).inspect_err(|_| self.credentials_changed.mark_changed())?;
-            self.proved = Instant::now();
+            authenticate_bearer(&self.replica, &self.bearer)
+                .inspect_err(|_| self.credentials_changed.mark_changed())?;
+            self.checked_at = Instant::now();
         }
         Ok(())
     }
 
-    /// Completes when its certificate no longer holds.
-    pub async fn dismissed(&mut self) -> Status {
+    /// Completes when the caller's certificate is no longer valid.
+    pub async fn revoked(&mut self) -> Status {
         loop {
             if let Err(status) = self.check() {
                 return status;
             }
-            let patience = self.time_left().min(LONGEST_SLEEP);
-            if tokio::time::timeout(patience, self.credentials_changed.changed()).await.is_ok() {
+            let wait = self.time_left().min(LONGEST_SLEEP);
+            if tokio::time::timeout(wait, self.credentials_changed.changed()).await.is_ok() {
                 self.credentials_changed.mark_changed();
             }
         }
     }
 
-    /// Passes `answers` on for as long as its certificate holds.
+    /// Passes `answers` on for as long as the caller's certificate is valid.
     pub fn until_revoked<T: Send + 'static>(self, answers: Answers<T>) -> Answers<T> {
         let next = async |(mut caller, mut answers): (Caller, Answers<T>)| {
             let answer = tokio::select! {
                 biased;
                 answer = answers.next() => answer,
-                status = caller.dismissed() => return Err(status),
+                status = caller.revoked() => return Err(status),
             };
             // The answer may be from after a revocation that the other branch has not been woken for.
             caller.check()?;
