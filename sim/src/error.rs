@@ -8,11 +8,11 @@ use omega_api::manifest::{ManifestError, Problem};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error(pub(crate) String);
 
-/// With this crate's error.
+/// A result with this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
-    /// `line` is zero for the file as a whole.
+    /// Creates an error for a place in a file. `line` is zero for the file as a whole.
     pub(crate) fn at(file: &str, line: usize, field: &str, problem: impl AsRef<str>, remedy: impl AsRef<str>) -> Error {
         Error(Problem::at(file, line, field, problem, remedy).to_string())
     }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 pub const GPU: &str = "nvidia.com/gpu";
 pub const MODEL_LABEL: &str = "nvidia.com/gpu.product";
-/// 2030-01-01: where a clock starts that has no history.
+/// The time at which a simulated cell's clock starts, which is 2030-01-01.
 pub const EPOCH: Timestamp = Timestamp(1_893_456_000_000);
 const NODE_AFFINITY: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
@@ -23,14 +23,14 @@ pub fn named(mut node: Draft, name: &str) -> Draft {
     node
 }
 
-/// `spec` is all of a pod's spec but its containers.
+/// Returns a pod with one container. `spec` is all of a pod's spec but its containers.
 pub fn pod(key: Key, mut spec: Value, requests: Value) -> Draft {
     spec["restartPolicy"] = json!("Never");
     spec["containers"] = json!([{"name": "main", "image": "none", "resources": {"requests": requests}}]);
     Draft::new(key, json!({"apiVersion": "v1", "spec": spec}))
 }
 
-/// One keeps the name of `pod`, and several are numbered.
+/// Returns `count` copies of `pod`. A single copy keeps the name, and several are numbered.
 pub fn replicas(pod: &Draft, count: usize) -> impl Iterator<Item = Draft> {
     (0..count).map(move |index| {
         let mut replica = pod.clone();
@@ -49,13 +49,13 @@ pub fn as_gang(mut pod: Draft, size: usize) -> Draft {
     pod
 }
 
-/// The affinity of a pod that takes only GPUs of these models.
+/// Returns the affinity of a pod that takes only GPUs of these models.
 pub fn affinity_for(models: &[String]) -> Value {
     let expression = json!({"key": MODEL_LABEL, "operator": "In", "values": models});
     json!({"nodeAffinity": {NODE_AFFINITY: {"nodeSelectorTerms": [{"matchExpressions": [expression]}]}}})
 }
 
-/// What [`affinity_for`] was given, or none for any.
+/// Returns the models that [`affinity_for`] was given. The list is empty if the pod takes any model.
 pub fn models_of(pod: &Draft) -> Vec<String> {
     let body = pod.body.to_value();
     let term = &body["spec"]["affinity"]["nodeAffinity"][NODE_AFFINITY]["nodeSelectorTerms"][0]["matchExpressions"][0];
@@ -63,18 +63,18 @@ pub fn models_of(pod: &Draft) -> Vec<String> {
     models.into_iter().flatten().filter_map(|model| Some(model.as_str()?.into())).collect()
 }
 
-/// Who writes all that no scheduler or controller does.
+/// Returns the author of all writes that no scheduler or controller makes.
 pub fn operator() -> Author {
     Author::new(Role::Admin, "sim")
 }
 
-/// With no bound on its work, which in a store only protects other clients.
+/// Applies a transaction without the limit on its work, which in a real store only protects other clients.
 pub fn apply(cell: &mut CellState, author: &Author, groups: Vec<Group>, time: Timestamp) -> Record {
     let transaction = Transaction::new(cell.revision(), groups);
     cell.apply_within(usize::MAX, omega_cell::Space::UNLIMITED, &transaction, author, time)
 }
 
-/// Returns the uids, or the first refusal in words.
+/// Creates objects, and returns their uids or the text of the first refusal.
 pub fn create(cell: &mut CellState, drafts: impl IntoIterator<Item = Draft>) -> Result<Vec<Uid>, String> {
     let record = apply(cell, &operator(), vec![drafts.into_iter().fold(Group::new(), Group::create)], EPOCH);
     match record.outcomes.iter().find_map(Outcome::refusal) {

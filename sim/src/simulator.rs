@@ -15,10 +15,11 @@ const MAX_RUNS: usize = 100_000;
 /// How finely one run reports its progress.
 const TICKS: u64 = 100;
 
-/// A pod that is to come, and how many like it.
-pub(crate) type Foreseen<'a> = (&'a Draft, usize);
-/// Makes an instance. It is told the pods to come, which only a baseline that is defined so may look at.
-pub(crate) type Policy = Arc<dyn Fn(&[Foreseen]) -> Box<dyn Scheduler> + Send + Sync>;
+/// A pod that will arrive, and the number of pods like it.
+pub(crate) type ExpectedPod<'a> = (&'a Draft, usize);
+/// Creates an instance of a policy. It is told the pods that will arrive, which only a baseline that is defined to know
+/// them may use.
+pub(crate) type Policy = Arc<dyn Fn(&[ExpectedPod]) -> Box<dyn Scheduler> + Send + Sync>;
 
 /// Runs simulations, each seed and each case on a thread of its own.
 pub struct Simulator {
@@ -35,7 +36,8 @@ impl Default for Simulator {
 }
 
 impl Simulator {
-    /// With the policies `batch` and `service`, and the baselines `random`, `first-fit`, `best-fit` and `fgd`.
+    /// Creates a simulator with the policies `batch` and `service`, and the baselines `random`, `first-fit`, `best-fit`
+    /// and `fgd`.
     pub fn new() -> Simulator {
         Simulator { policies: policies::built_in(), threads: 0, on_progress: Box::new(drop), keeps_placements: false }
     }
@@ -46,13 +48,13 @@ impl Simulator {
         self
     }
 
-    /// How many runs go at once. The default, 0, is one for each core. It changes no result.
+    /// Sets how many runs execute at once. The default, 0, is one for each core. It changes no result.
     pub fn threads(mut self, threads: usize) -> Simulator {
         self.threads = threads;
         self
     }
 
-    /// `report` is told how much of the work is done, from 0 to 1.
+    /// Calls `report` with how much of the work is done, from 0 to 1.
     pub fn on_progress(mut self, report: impl Fn(f64) + Send + Sync + 'static) -> Simulator {
         self.on_progress = Box::new(report);
         self
@@ -64,7 +66,7 @@ impl Simulator {
         self
     }
 
-    /// The error names the policies that there are.
+    /// Checks that a policy has this name. The error lists the known policies.
     pub fn check_policy(&self, name: &str) -> Result<()> {
         self.policy_named(name).map(drop)
     }
@@ -108,7 +110,8 @@ impl Simulator {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads.min(runs)).build();
         let pool = pool.map_err(|error| Error(format!("cannot start threads: {error}")))?;
         let results: Vec<Result<T>> = pool.install(|| (0..runs).into_par_iter().with_max_len(1).map(run).collect());
-        // The first error in order, and not in time, so that it is the same one every time.
+        // The first error in the order of the runs is returned, and not the earliest, so that it is the same every
+        // time.
         let mut results = results.into_iter();
         cases.iter().map(|_| results.by_ref().take(seeds).collect()).collect()
     }

@@ -1,4 +1,4 @@
-//! Who schedules in a run, and how they share the cell.
+//! The schedulers of a run, and how they share the cell.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ pub enum Architecture {
     /// Each scheduler plans on a copy of the whole cell.
     #[default]
     Shared,
-    /// Likewise, but each keeps to nodes of its own.
+    /// Each scheduler plans on a copy of the cell, but uses only its own nodes.
     Partitions,
     /// One thread and one queue, with the slowest scheduler's policy and times for every job.
     SinglePath,
@@ -28,6 +28,7 @@ impl Architecture {
     }
 }
 
+/// When two decisions conflict: `Fine` only if a pod no longer fits, and `Coarse` whenever its node has changed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Conflicts {
@@ -36,6 +37,7 @@ pub enum Conflicts {
     Coarse,
 }
 
+/// Whether a job's placements commit one by one, or all together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Commits {
@@ -44,42 +46,52 @@ pub enum Commits {
     Gang,
 }
 
+/// How a scheduler takes its work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Queueing {
-    /// The runtime of a live cell.
+    /// The scheduler plans in rounds, with the runtime of a live cell.
     Rounds,
-    /// One job at a time. One that is left unfinished goes to the back.
+    /// The scheduler takes one job at a time. A job that is not fully placed goes to the back of the queue.
     Jobs,
-    /// One job at a time, and none passes another.
+    /// The scheduler takes one job at a time, and no job overtakes another.
     Strict,
 }
 
-pub struct Member {
+pub struct SchedulerConfig {
     pub name: String,
     pub policy: Policy,
     pub queueing: Queueing,
     pub instances: usize,
     pub per_job: Duration,
     pub per_pod: Duration,
-    /// Its weight when nodes are partitioned.
+    /// The scheduler's weight when nodes are partitioned.
     pub share: f64,
 }
 
-impl Member {
-    /// About as fast as the shipped schedulers are.
-    pub fn new(name: &str, policy: Policy) -> Member {
+impl SchedulerConfig {
+    /// Returns a scheduler that decides about as fast as the shipped ones do.
+    pub fn new(name: &str, policy: Policy) -> SchedulerConfig {
         let (per_job, per_pod) = (Duration::ZERO, Duration::from_micros(10));
-        Member { name: name.into(), policy, queueing: Queueing::Rounds, instances: 1, per_job, per_pod, share: 1.0 }
+        SchedulerConfig {
+            name: name.into(),
+            policy,
+            queueing: Queueing::Rounds,
+            instances: 1,
+            per_job,
+            per_pod,
+            share: 1.0,
+        }
     }
 }
 
+/// The scheduling architecture of a run, with its schedulers and timings.
 pub struct Design {
     pub architecture: Architecture,
     pub conflicts: Conflicts,
     pub commits: Commits,
     pub commit_latency: Duration,
-    pub members: Vec<Member>,
+    pub schedulers: Vec<SchedulerConfig>,
     pub retry_after: Duration,
     pub max_attempts: u64,
     pub max_attempts_without_a_pod: u64,
@@ -95,7 +107,7 @@ impl Default for Design {
             conflicts: Conflicts::default(),
             commits: Commits::default(),
             commit_latency: Duration::from_millis(1),
-            members: Vec::new(),
+            schedulers: Vec::new(),
             retry_after: Duration::from_secs(1),
             max_attempts: u64::MAX,
             max_attempts_without_a_pod: u64::MAX,

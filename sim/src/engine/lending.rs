@@ -1,6 +1,6 @@
-//! The nodes' agents, as far as usage goes: they read it, lend what is unused and take it back.
+//! Simulates how the nodes' agents read usage, lend unused resources and take them back.
 //!
-//! Invariant: what is reserved, reported and evicted for a shortfall is decided by the agent's own [`Lender`].
+//! Invariant: the real agent's [`Lender`] decides what is reserved, what is reported and which pods a shortfall evicts.
 
 use std::time::Duration;
 
@@ -11,18 +11,18 @@ use omega_cell::{Group, Node, Object, StopReason, Uid};
 
 use super::Actor;
 use super::metrics::Origin;
+use super::run_state::RunState;
 use super::usage::Demand;
-use super::world::World;
 use crate::Figures;
 
 #[derive(Clone, Copy)]
 pub struct Reclamation {
-    /// In place of the cell's own.
+    /// Overrides the cell's own reclaim delay.
     pub delay: Option<Duration>,
     pub interval: Duration,
 }
 
-/// Sums over the readings of every node. Amounts are of CPU.
+/// Sums over the readings of every node. The amounts are CPU.
 #[derive(Default)]
 struct Tally {
     readings: f64,
@@ -43,31 +43,37 @@ pub struct Agents {
     seed: u64,
     next_reading: Duration,
     lenders: HashMap<Uid, Lender>,
-    /// By the index of the job's input.
+    /// The usage of each job, by the index of its input.
     demands: HashMap<usize, Demand>,
     tally: Tally,
 }
 
 impl Agents {
     pub fn new(settings: Reclamation, seed: u64) -> Agents {
-        let (lenders, demands, tally) = Default::default();
-        Agents { settings, seed, next_reading: Duration::ZERO, lenders, demands, tally }
+        Agents {
+            settings,
+            seed,
+            next_reading: Duration::ZERO,
+            lenders: HashMap::default(),
+            demands: HashMap::default(),
+            tally: Tally::default(),
+        }
     }
 
-    /// `None` for a pod with neither a model nor a curve.
-    fn usage_of(&mut self, world: &World, pod: &Object) -> Option<Use> {
-        let Some((_, input)) = world.input_of(pod.uid()) else { return fake_usage(&world.cell, pod, world.clock()) };
-        let usage = world.job(Origin::Input(input))?.usage.as_deref()?;
+    /// Returns a pod's current usage, or `None` if it has neither a usage model nor a usage curve.
+    fn usage_of(&mut self, state: &RunState, pod: &Object) -> Option<Use> {
+        let Some((_, input)) = state.input_of(pod.uid()) else { return fake_usage(&state.cell, pod, state.clock()) };
+        let usage = state.job(Origin::Input(input))?.usage.as_deref()?;
         let seed = self.seed.rotate_left(32) ^ input as u64;
-        let demand = self.demands.entry(input).or_insert_with(|| Demand::new(*usage, seed, world.arrival_of(input)));
-        Some(demand.of(pod.name(), pod.requests(), world.now))
+        let demand = self.demands.entry(input).or_insert_with(|| Demand::new(*usage, seed, state.arrival_of(input)));
+        Some(demand.of(pod.name(), pod.requests(), state.now))
     }
 
-    fn read(&mut self, world: &World, node: &Node, groups: &mut Vec<Group>) {
-        let (cell, now) = (&world.cell, world.clock());
+    fn read(&mut self, state: &RunState, node: &Node, groups: &mut Vec<Group>) {
+        let (cell, now) = (&state.cell, state.clock());
         let placed_at = |pod: &Object| pod.placement().map_or(now, |placement| placement.stamp.time());
         let active = cell.pods_on(node.id()).filter(|pod| pod.is_active());
-        let mut pods = Vec::from_iter(active.map(|pod| (pod, self.usage_of(world, pod))));
+        let mut pods = Vec::from_iter(active.map(|pod| (pod, self.usage_of(state, pod))));
         self.tally.count(node, &pods);
 
         let see = |pod: &Object| {
@@ -84,7 +90,7 @@ impl Agents {
 
         let is_victim = |pod: &Object| review.victims.iter().any(|(victim, _)| *victim == pod.uid());
         let mut victims = Vec::from_iter(pods.extract_if(.., |(pod, _)| is_victim(pod)));
-        // If memory is still short, a real node goes on to other pods, production ones too.
+        // If memory is still short, a real node evicts other pods, including production pods.
         if total(&pods, "memory") > node.allocatable().memory as f64 {
             let excess =
                 |it: &(&Object, Option<Use>)| i128::from(amount(it, "memory")) - i128::from(it.0.requests().memory);
@@ -103,7 +109,7 @@ impl Agents {
     }
 }
 
-/// A pod that is not measured is taken to use its request.
+/// Returns how much of a resource a pod uses. A pod that is not measured is taken to use its request.
 fn amount((pod, used): &(&Object, Option<Use>), resource: &str) -> u64 {
     used.map_or(pod.requests().get(resource), |used| used.get(resource))
 }
@@ -113,7 +119,7 @@ fn total(pods: &[(&Object, Option<Use>)], resource: &str) -> f64 {
 }
 
 impl Tally {
-    /// Before the node has acted on the reading.
+    /// Counts one reading of a node. Call it before the node acts on the reading.
     fn count(&mut self, node: &Node, pods: &[(&Object, Option<Use>)]) {
         let (capacity, used) = (node.allocatable().cpu as f64, total(pods, "cpu"));
         let asked: f64 = pods.iter().map(|(pod, _)| pod.requests().cpu as f64).sum();
@@ -128,21 +134,21 @@ impl Tally {
 }
 
 impl Actor for Agents {
-    fn act(&mut self, world: &mut World) -> bool {
-        if world.now < self.next_reading {
+    fn act(&mut self, state: &mut RunState) -> bool {
+        if state.now < self.next_reading {
             return false;
         }
         self.next_reading += self.settings.interval;
         let mut groups = Vec::new();
-        self.lenders.retain(|node, _| world.cell.node(*node).is_some());
-        world.cell.nodes().iter().for_each(|node| self.read(world, node, &mut groups));
+        self.lenders.retain(|node, _| state.cell.node(*node).is_some());
+        state.cell.nodes().iter().for_each(|node| self.read(state, node, &mut groups));
         if !groups.is_empty() {
-            world.write(groups, Origin::Alone);
+            state.write(groups, Origin::Alone);
         }
         true
     }
 
-    fn wake_at(&self, _: &World) -> Option<Duration> {
+    fn wake_at(&self, _: &RunState) -> Option<Duration> {
         Some(self.next_reading)
     }
 

@@ -1,4 +1,4 @@
-//! Keeps a run's figures from the journal's records, so that a real cell's history is measured by the same rules.
+//! Computes a run's figures from the journal's records, so that a real cell's history is measured in the same way.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,25 +14,25 @@ use crate::report::Totals;
 use crate::{Figures, Placement, Run, Sample, Unplaced};
 
 const MAX_PLACEMENTS_KEPT: usize = 1_000_000;
-/// Each costs a pass over the nodes.
+/// The limit on explanations of unplaced jobs, each of which costs a pass over the nodes.
 const MAX_UNPLACED_EXPLAINED: usize = 10;
 
 /// An index among the jobs of a run.
 pub type JobId = usize;
 
-/// Which pods that one transaction creates are one job.
+/// Where the pods that one transaction creates come from, which decides how they are grouped into jobs.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Origin {
-    /// All, from the input with this index.
+    /// The pods are one job, from the input with this index.
     Input(usize),
-    /// All, in place of lost pods of that input. They count as pods, and not as a job.
+    /// The pods replace lost pods of the input with this index. They count as pods, and not as a job.
     Restart(usize),
-    /// Those with one owner.
+    /// The pods with the same owner are one job.
     Controller,
-    /// Each is by itself.
+    /// Each pod is a job by itself.
     Alone,
-    /// They ran before the start, and are no job either.
-    Standing,
+    /// The pods were running before the start, and do not count as a job.
+    Preexisting,
 }
 
 impl Origin {
@@ -44,11 +44,12 @@ impl Origin {
     }
 
     fn is_job(self) -> bool {
-        !matches!(self, Origin::Restart(_) | Origin::Standing)
+        !matches!(self, Origin::Restart(_) | Origin::Preexisting)
     }
 }
 
-pub enum News {
+/// Something that a transaction did to pods, and that the engine must react to.
+pub enum PodEvent {
     Arrived(JobId, Vec<Uid>),
     Placed(JobId, Vec<Uid>),
     Evicted(Uid),
@@ -61,7 +62,7 @@ pub struct JobRecord {
     arrival: Duration,
     is_tried: bool,
     unplaced: usize,
-    /// One of its pods went before it was placed.
+    /// Whether one of the job's pods was removed before it was placed.
     is_withdrawn: bool,
 }
 
@@ -76,36 +77,36 @@ struct Account {
     name: Name,
     totals: Totals,
     usage: Gauge<3>,
-    /// By namespace.
+    /// For each namespace, an index into `RunMetrics::tenants`.
     tenants: BTreeMap<Name, usize>,
 }
 
 #[derive(Default)]
 pub struct RunMetrics {
-    /// The run's schedulers in order, and then any other that a pod names.
+    /// The run's schedulers in order, and then any other scheduler that a pod names.
     accounts: Vec<Account>,
     schedulers: usize,
     pub jobs: Vec<JobRecord>,
     pods: HashMap<Uid, PodRecord>,
-    /// The pods of one scheduler in one namespace: how many wait, and how many run.
+    /// For each pair of scheduler and namespace, how many pods wait and how many run.
     tenants: Vec<Gauge<2>>,
     nodes: HashMap<Uid, [f64; 3]>,
     capacity: Gauge<3>,
     timeline: Timeline,
     placements: Option<Vec<Placement>>,
     unplaced: Vec<Unplaced>,
-    /// How many pods have given room back.
+    /// How many running pods have ended and freed their resources.
     pub releases: u64,
 }
 
 impl RunMetrics {
-    /// Pods that `cell` has placed take room, and are no jobs.
+    /// Starts to measure `cell`. The pods that it has already placed use resources, but do not count as jobs.
     pub fn new<'a>(schedulers: impl Iterator<Item = &'a str>, cell: &CellState) -> RunMetrics {
         let accounts = Vec::from_iter(schedulers.map(|name| Account { name: name.into(), ..Account::default() }));
         let mut metrics = RunMetrics { schedulers: accounts.len(), accounts, ..RunMetrics::default() };
         cell.nodes().iter().for_each(|node| metrics.measure_node(cell, node.id(), Duration::ZERO));
         for pod in cell.list(kind::POD).into_iter().filter(|pod| pod.is_active()) {
-            let origin = if pod.is_waiting() { Origin::Alone } else { Origin::Standing };
+            let origin = if pod.is_waiting() { Origin::Alone } else { Origin::Preexisting };
             let job = metrics.open_job(pod, origin, Duration::ZERO);
             metrics.add_pod(pod, job, Duration::ZERO);
             if !pod.is_waiting() {
@@ -127,14 +128,14 @@ impl RunMetrics {
         self.pods.len()
     }
 
-    /// The largest part of any resource of the cell that its pods take.
+    /// Returns the largest share of any of the cell's resources that this scheduler's pods take.
     pub fn dominant_share(&self, scheduler: usize) -> f64 {
         let shares =
             self.accounts[scheduler].usage.levels.iter().zip(self.capacity.levels).map(|(used, all)| used / all);
         shares.fold(0.0, f64::max)
     }
 
-    /// An attempt on the job began at `start`. Only the first counts.
+    /// Records that an attempt on the job began at `start`. Only the first attempt counts.
     pub fn tried(&mut self, job: JobId, start: Duration) {
         let job = &mut self.jobs[job];
         if !std::mem::replace(&mut job.is_tried, true) && job.origin.is_job() {
@@ -155,13 +156,13 @@ impl RunMetrics {
         }
     }
 
-    /// `cell` is as the record left it.
-    pub fn observe(&mut self, record: &Record, cell: &CellState, origin: Origin, now: Duration) -> Vec<News> {
+    /// Counts a transaction, and returns what it did to pods. `cell` must be as the transaction left it.
+    pub fn observe(&mut self, record: &Record, cell: &CellState, origin: Origin, now: Duration) -> Vec<PodEvent> {
         self.sample(now);
         if record.stamp.author().role == Role::Scheduler {
             self.count_conflicts(record);
         }
-        let (mut news, mut last_owner) = (Vec::new(), None);
+        let (mut events, mut last_owner) = (Vec::new(), None);
         for Effect { key, change, undo, .. } in record.effects() {
             match change {
                 _ if key.kind == kind::NODE => self.measure_node(cell, change.uid(), now),
@@ -172,8 +173,8 @@ impl RunMetrics {
                         Origin::Controller => owner.is_some() && std::mem::replace(&mut last_owner, owner) == owner,
                         _ => origin.input().is_some(),
                     };
-                    let earlier = news.iter_mut().rev().find_map(|it| match it {
-                        News::Arrived(job, pods) => Some((*job, pods)),
+                    let earlier = events.iter_mut().rev().find_map(|it| match it {
+                        PodEvent::Arrived(job, pods) => Some((*job, pods)),
                         _ => None,
                     });
                     match earlier.filter(|_| is_alike) {
@@ -183,7 +184,7 @@ impl RunMetrics {
                         }
                         None => {
                             let job = self.open_job(pod, origin, now);
-                            news.push(News::Arrived(job, vec![pod.uid()]));
+                            events.push(PodEvent::Arrived(job, vec![pod.uid()]));
                             self.add_pod(pod, job, now);
                         }
                     }
@@ -197,9 +198,9 @@ impl RunMetrics {
                             node: placement.node_name.clone(),
                         });
                     }
-                    match news.last_mut() {
-                        Some(News::Placed(last, pods)) if *last == job => pods.push(*pod),
-                        _ => news.push(News::Placed(job, vec![*pod])),
+                    match events.last_mut() {
+                        Some(PodEvent::Placed(last, pods)) if *last == job => pods.push(*pod),
+                        _ => events.push(PodEvent::Placed(job, vec![*pod])),
                     }
                 }
                 Change::Marks(pod, marks) if let Some(stop) = &marks.stop => {
@@ -209,7 +210,9 @@ impl RunMetrics {
                         self.accounts[author].totals.preemptions += 1.0;
                         self.accounts[self.jobs[job].scheduler].totals.preempted += 1.0;
                     }
-                    news.extend((is_new && stop.reason != StopReason::Deleted).then_some(News::Evicted(*pod)));
+                    if is_new && stop.reason != StopReason::Deleted {
+                        events.push(PodEvent::Evicted(*pod));
+                    }
                     self.end_pod(*pod, now);
                 }
                 Change::Remove(pod) => self.end_pod(*pod, now),
@@ -217,15 +220,18 @@ impl RunMetrics {
                 _ => {}
             }
         }
-        news
+        events
     }
 
-    /// As in the Omega paper, an attempt on a job is conflicted if any part of it is refused.
+    /// Counts commits and conflicts. As in the Omega paper, an attempt on a job is conflicted if any part of it is
+    /// refused.
     fn count_conflicts(&mut self, record: &Record) {
         let mut jobs = BTreeMap::<JobId, bool>::new();
         for outcome in &record.outcomes {
             let mut note = |pod: &Uid, is_refused| {
-                self.job_of(*pod).into_iter().for_each(|job| *jobs.entry(job).or_default() |= is_refused)
+                if let Some(job) = self.job_of(*pod) {
+                    *jobs.entry(job).or_default() |= is_refused;
+                }
             };
             match outcome {
                 Outcome::Committed(effects) => effects.iter().for_each(|effect| {
@@ -242,7 +248,11 @@ impl RunMetrics {
         }
         for (job, is_refused) in jobs {
             let totals = &mut self.accounts[self.jobs[job].scheduler].totals;
-            *(if is_refused { &mut totals.conflicts } else { &mut totals.commits }) += 1.0;
+            if is_refused {
+                totals.conflicts += 1.0;
+            } else {
+                totals.commits += 1.0;
+            }
         }
     }
 
@@ -254,7 +264,9 @@ impl RunMetrics {
     }
 
     fn measure_node(&mut self, cell: &CellState, node: Uid, now: Duration) {
-        self.nodes.remove(&node).into_iter().for_each(|old| self.capacity.shift(now, old, -1.0));
+        if let Some(old) = self.nodes.remove(&node) {
+            self.capacity.shift(now, old, -1.0);
+        }
         if let Some(new) = cell.node(node).map(|node| amounts(node.allocatable())) {
             self.nodes.insert(node, new);
             self.capacity.shift(now, new, 1.0);
@@ -290,10 +302,11 @@ impl RunMetrics {
         let pod = self.pods.get_mut(&pod)?;
         let job = &mut self.jobs[pod.job as usize];
         let account = &mut self.accounts[job.scheduler];
-        (pod.is_running, job.unplaced) = (true, job.unplaced - 1);
+        pod.is_running = true;
+        job.unplaced -= 1;
         self.tenants[job.tenant].shift(now, [-1.0, 1.0], 1.0);
         account.usage.shift(now, pod.requests, 1.0);
-        account.totals.pods_placed += f64::from(job.origin != Origin::Standing);
+        account.totals.pods_placed += f64::from(job.origin != Origin::Preexisting);
         if job.unplaced == 0 && !job.is_withdrawn && job.origin.is_job() {
             account.totals.starts.push(now.saturating_sub(job.arrival).as_secs_f64());
         }
@@ -308,7 +321,8 @@ impl RunMetrics {
             self.accounts[job.scheduler].usage.shift(now, pod.requests, -1.0);
             self.releases += 1;
         } else {
-            (job.unplaced, job.is_withdrawn) = (job.unplaced - 1, true);
+            job.unplaced -= 1;
+            job.is_withdrawn = true;
         }
     }
 
@@ -321,7 +335,7 @@ impl RunMetrics {
         });
     }
 
-    /// Says why the oldest jobs that still wait do.
+    /// Records why the oldest unplaced jobs still wait.
     fn explain_waiting(&mut self, cell: &CellState) {
         let mut waiting = BTreeMap::<JobId, Uid>::new();
         for (uid, pod) in self.pods.iter().filter(|(_, pod)| !pod.is_running) {
@@ -332,7 +346,7 @@ impl RunMetrics {
             let (Some(object), Some(mut why), job) = (cell.object(pod), explainer.waiting(pod), &self.jobs[job]) else {
                 continue;
             };
-            // No scheduler of a simulation needs a lease to be running.
+            // A simulated scheduler runs without a lease, so this reason does not apply.
             why.reasons.retain(|reason| reason.code != "NoScheduler");
             let reason = match job.scheduler < self.schedulers {
                 true if why.prospects.fitting > 0 => "it fits, and was still in the queue at the end".into(),
@@ -344,7 +358,7 @@ impl RunMetrics {
         }
     }
 
-    /// `threads` says how many serve the scheduler with that index.
+    /// Returns the run's figures. `threads` gives the number of threads of the scheduler with an index.
     pub fn close(mut self, cell: &CellState, seed: u64, end: Duration, threads: impl Fn(usize) -> usize) -> Run {
         self.sample(end);
         self.explain_waiting(cell);

@@ -7,124 +7,130 @@ use omega_cell::{Group, Resources, Revision, Uid};
 use omega_core::runtime::DryRun;
 
 use super::Actor;
-use super::line::{Line, Path, Ticket};
-use super::world::World;
+use super::job_queue::{JobQueue, PolicyRunner, QueuedJob};
+use super::run_state::RunState;
 use crate::objects;
 
 pub struct Allocator {
-    /// By scheduler. One wants offers while its queue is not empty.
-    frameworks: Vec<(Line, Path)>,
+    /// A queue and a policy for each scheduler. A scheduler wants offers while its queue is not empty.
+    frameworks: Vec<(JobQueue, PolicyRunner)>,
     timer: Option<Duration>,
     releases_seen: u64,
     open: Vec<Offer>,
 }
 
-/// One that has been made and not yet answered.
+/// An offer that has been made and not yet answered.
 struct Offer {
     locked: Vec<(Uid, Resources)>,
     answer_at: Duration,
     seen: Revision,
-    /// Each job with the pods that are to be placed.
-    decisions: Vec<(Ticket, Vec<Group>)>,
+    /// Each job, reduced to the pods that are to be placed, with its groups.
+    decisions: Vec<(QueuedJob, Vec<Group>)>,
 }
 
 impl Allocator {
-    pub fn new(world: &mut World, paths: Vec<Path>) -> Allocator {
-        let frameworks = paths.into_iter().enumerate().map(|(index, path)| (Line::new(world, [index]), path)).collect();
+    pub fn new(state: &mut RunState, runners: Vec<PolicyRunner>) -> Allocator {
+        let frameworks =
+            runners.into_iter().enumerate().map(|(index, runner)| (JobQueue::new(state, [index]), runner)).collect();
         Allocator { frameworks, timer: None, releases_seen: 0, open: Vec::new() }
     }
 
-    /// What other offers have locked looks taken while this one is decided.
-    fn allocate(&mut self, world: &mut World) {
+    /// Makes an offer to the waiting scheduler with the lowest dominant share. Resources that other offers have locked
+    /// look taken while it decides.
+    fn allocate(&mut self, state: &mut RunState) {
         let wanting = (0..self.frameworks.len()).filter(|index| !self.frameworks[*index].0.queue.is_empty());
-        let share = |index: &usize| world.metrics.dominant_share(*index);
+        let share = |index: &usize| state.metrics.dominant_share(*index);
         let Some(framework) = wanting.min_by(|a, b| share(a).total_cmp(&share(b))) else { return };
         let mut locked = HashMap::<Uid, Resources>::default();
         for (node, room) in self.open.iter().flat_map(|offer| &offer.locked) {
             locked.entry(*node).or_default().add(room);
         }
-        locked.iter().for_each(|(node, room)| world.cell.withhold(*node, room, true));
-        let (offer, retries) = self.decide(world, framework);
-        locked.iter().for_each(|(node, room)| world.cell.withhold(*node, room, false));
+        locked.iter().for_each(|(node, room)| state.cell.withhold(*node, room, true));
+        let (offer, retries) = self.decide(state, framework);
+        locked.iter().for_each(|(node, room)| state.cell.withhold(*node, room, false));
         self.open.extend(offer);
-        let seen = world.cell.counters().last_change;
-        // What failed while room was locked may fit when it is not, even if the cell has not changed.
+        let seen = state.cell.counters().last_change;
+        // A job that failed while resources were locked may fit once they are not, even if the cell has not changed.
         let seen = if locked.is_empty() { seen } else { Revision(0) };
-        retries.into_iter().for_each(|ticket| self.frameworks[framework].0.retry(world, ticket, seen));
+        retries.into_iter().for_each(|queued| self.frameworks[framework].0.retry(state, queued, seen));
     }
 
-    /// Returns the offer, if there is enough for one, and what is left of the jobs that it was tried on.
-    fn decide(&mut self, world: &mut World, framework: usize) -> (Option<Offer>, Vec<Ticket>) {
-        let (design, clock, (line, path)) = (world.design, world.clock(), &mut self.frameworks[framework]);
-        let nodes = world.cell.nodes().iter().filter(|node| node.free().cpu > 0 || node.free().memory > 0);
+    /// Returns the offer, if enough is free for one, and the unplaced parts of the jobs that were tried.
+    fn decide(&mut self, state: &mut RunState, framework: usize) -> (Option<Offer>, Vec<QueuedJob>) {
+        let (design, clock, (jobs, runner)) = (state.design, state.clock(), &mut self.frameworks[framework]);
+        let nodes = state.cell.nodes().iter().filter(|node| node.free().cpu > 0 || node.free().memory > 0);
         let locked = Vec::from_iter(nodes.map(|node| (node.id(), node.free().clone())));
         let mut left = Resources::default();
         locked.iter().for_each(|(_, room)| left.add(room));
         if left.cpu < design.min_offer_millicores.max(1) {
             return (None, Vec::new());
         }
-        line.queue.retain_mut(|ticket| ticket.refresh(world));
-        let (arrival, seen, has_memory) =
-            (world.now + design.offer_latency, world.cell.counters().last_change, left.memory > 0);
+        jobs.queue.retain_mut(|queued| queued.refresh(state));
+        let arrival = state.now + design.offer_latency;
+        let seen = state.cell.counters().last_change;
+        let has_memory = left.memory > 0;
         let (mut time, mut decisions, mut retries) = (Duration::ZERO, Vec::new(), Vec::new());
-        let mut dry_run = DryRun::new(&mut world.cell, clock, false);
+        let mut dry_run = DryRun::new(&mut state.cell, clock, false);
         while left.cpu > 0
             && (left.memory > 0 || !has_memory)
-            && let Some(mut ticket) = line.queue.pop_front()
+            && let Some(mut queued) = jobs.queue.pop_front()
         {
-            let (groups, own_time) =
-                (path.decide(&mut dry_run, design, &ticket), path.pace.time_for(1, ticket.pods.len()));
+            let groups = runner.decide(&mut dry_run, design, &queued);
+            let own_time = runner.decision_time.time_for(1, queued.pods.len());
             objects::placed_by(&groups)
                 .filter_map(|pod| dry_run.cell().object(pod))
                 .for_each(|pod| left.subtract(pod.requests()));
             time += own_time;
             if !groups.is_empty() {
-                world.metrics.tried(ticket.job, arrival);
-                world.metrics.was_busy(&design.members[framework].name, own_time);
-                let mut sent = ticket.clone();
+                state.metrics.tried(queued.job, arrival);
+                state.metrics.was_busy(&design.schedulers[framework].name, own_time);
+                let mut sent = queued.clone();
                 sent.pods = objects::placed_by(&groups).collect();
-                ticket.strike(&groups);
+                queued.remove_placed(&groups);
                 decisions.push((sent, groups));
             }
-            retries.extend(Some(ticket).filter(|ticket| !ticket.pods.is_empty()));
+            if !queued.pods.is_empty() {
+                retries.push(queued);
+            }
         }
         (Some(Offer { locked, answer_at: arrival + time + design.commit_latency, seen, decisions }), retries)
     }
 
-    /// Locks prevent conflicts, but a node may have failed meanwhile.
-    fn answer(&mut self, world: &mut World, offer: Offer) {
-        for (mut ticket, groups) in offer.decisions {
-            world.commit(&ticket.author(world.design), groups);
-            if ticket.refresh(world) {
-                self.frameworks[ticket.scheduler].0.retry(world, ticket, offer.seen);
+    /// Commits an offer's decisions. Locks prevent conflicts, but a node may have failed meanwhile.
+    fn answer(&mut self, state: &mut RunState, offer: Offer) {
+        for (mut queued, groups) in offer.decisions {
+            state.commit(&queued.author(state.design), groups);
+            if queued.refresh(state) {
+                self.frameworks[queued.scheduler].0.retry(state, queued, offer.seen);
             }
         }
     }
 }
 
 impl Actor for Allocator {
-    fn act(&mut self, world: &mut World) -> bool {
-        let now = world.now;
-        let mut has_news = std::mem::replace(&mut self.releases_seen, world.metrics.releases) != world.metrics.releases;
-        for (line, _) in &mut self.frameworks {
-            has_news |= line.collect(world);
+    fn act(&mut self, state: &mut RunState) -> bool {
+        let now = state.now;
+        let mut has_changes =
+            std::mem::replace(&mut self.releases_seen, state.metrics.releases) != state.metrics.releases;
+        for (jobs, _) in &mut self.frameworks {
+            has_changes |= jobs.collect(state);
         }
         for offer in Vec::from_iter(self.open.extract_if(.., |offer| offer.answer_at <= now)) {
-            self.answer(world, offer);
-            has_news = true;
+            self.answer(state, offer);
+            has_changes = true;
         }
         let is_due = self.timer.take_if(|timer| *timer <= now).is_some();
         if is_due {
-            self.allocate(world);
+            self.allocate(state);
         }
-        if has_news {
-            self.timer.get_or_insert(now + world.design.offer_interval);
+        if has_changes {
+            self.timer.get_or_insert(now + state.design.offer_interval);
         }
-        has_news || is_due
+        has_changes || is_due
     }
 
-    fn wake_at(&self, _: &World) -> Option<Duration> {
-        let retries = self.frameworks.iter().filter_map(|(line, _)| line.next_retry());
+    fn wake_at(&self, _: &RunState) -> Option<Duration> {
+        let retries = self.frameworks.iter().filter_map(|(jobs, _)| jobs.next_retry());
         retries.chain(self.open.iter().map(|offer| offer.answer_at)).chain(self.timer).min()
     }
 }

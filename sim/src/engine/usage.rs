@@ -1,4 +1,5 @@
-//! What generated pods use: a usual part of their requests, noise around it, and surges back to the whole.
+//! Models what generated pods use: a usual fraction of their requests, noise around it, and surges up to the full
+//! request.
 
 use std::time::Duration;
 
@@ -8,16 +9,16 @@ use serde::Deserialize;
 
 use crate::scenario::values::{Draw, Seconds, Stream, duration};
 
-/// Surges that follow each other faster than this are one, so that catching up with the clock ends.
+/// A surge ends at least this long after the previous one, so that catching up with the clock terminates.
 const SHORTEST_CYCLE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a map with cpu and memory")]
 pub struct Usage {
-    /// Parts of the request, drawn once for each pod.
+    /// The usual fraction of the CPU request. Like `memory`, it is drawn once for each pod.
     cpu: Draw,
     memory: Draw,
-    /// At each reading, CPU is up to this part of itself higher or lower.
+    /// At each reading, CPU usage is higher or lower by up to this fraction of itself.
     #[serde(default)]
     pub noise: f64,
     surges: Option<Surges>,
@@ -29,12 +30,12 @@ struct Surges {
     gap: Draw,
     #[serde(rename = "for")]
     length: Draw,
-    /// How long the climb takes.
+    /// How long usage takes to rise to the full request.
     #[serde(default)]
     ramp: Seconds,
 }
 
-/// One job's pods, which surge together.
+/// The usage of one job's pods, which surge together.
 pub struct Demand {
     usage: Usage,
     seed: u64,
@@ -48,7 +49,7 @@ impl Demand {
         Demand { usage, seed, stream: Stream(seed), surge: (arrival, arrival) }
     }
 
-    /// How far the pods have come from their usual parts to their whole requests, from 0 to 1.
+    /// Returns how far usage has risen from its usual level to the full request, from 0 to 1.
     fn climb(&mut self, now: Duration) -> f64 {
         let Some(Surges { gap, length, ramp }) = self.usage.surges else { return 0.0 };
         while self.surge.1 <= now {
@@ -59,7 +60,8 @@ impl Demand {
         into_surge.map_or(0.0, |time| if time < ramp.0 { time.div_duration_f64(ramp.0) } else { 1.0 })
     }
 
-    /// It depends on the pod's name and not on its uid, so every variant of a scenario meets the same usage.
+    /// Returns one pod's usage. It depends on the pod's name and not on its uid, so every variant of a scenario sees
+    /// the same usage.
     pub fn of(&mut self, pod: &str, requests: &Resources, now: Duration) -> Use {
         let seed = pod.bytes().fold(self.seed, |seed, byte| seed.wrapping_mul(0x100_0000_01b3) ^ u64::from(byte));
         let (mut own, climb) = (Stream(seed), self.climb(now));

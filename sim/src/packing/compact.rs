@@ -9,28 +9,29 @@ use crate::report::{csv, mean};
 use crate::simulator::Policy;
 use crate::{Error, Result, Simulator};
 
-/// As in Borg, this part of the pods may stay without a node.
+/// As in Borg, this fraction of the pods may stay unplaced.
 const MAY_WAIT: f64 = 0.002;
-/// A cell that is too small is cloned, up to so many times.
+/// A cell that is too small is cloned, up to this many times.
 const MAX_COPIES: usize = 8;
 
 /// How many machines a policy needs. It serialises as the JSON of `omega sim compact`.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Compaction {
-    /// Its name.
+    /// The policy's name.
     pub policy: String,
-    /// The 90th percentile over the seeds.
+    /// The number of machines needed, as the 90th percentile over the seeds.
     pub machines: usize,
-    /// The mean.
+    /// The mean number of machines needed.
     pub mean_machines: f64,
-    /// For each seed.
+    /// The number of machines needed with each seed.
     pub by_seed: Vec<usize>,
 }
 
 impl Simulator {
-    /// Each seed puts the machines and the pods in a random order, the same for every policy. All pods wait at once, and
-    /// a bisection finds how many of the machines hold all but 0.2% of them.
+    /// Measures how many machines `policy` needs. Each seed puts the machines and the pods in a random order, the same
+    /// for every policy. All pods wait at once, and a bisection finds how many of the machines hold all but 0.2% of
+    /// them.
     pub fn compact(&self, input: &PackingInput, policy: &str, seeds: u64) -> Result<Compaction> {
         let made = self.policy_named(policy)?;
         let by_seed = self
@@ -51,20 +52,21 @@ fn fewest(
     seed: u64,
     progress: &mut dyn FnMut(f64),
 ) -> Result<usize> {
-    let (mut dice, mut pods, mut nodes) = (fastrand::Rng::with_seed(seed), input.pods.clone(), Vec::<Draft>::new());
-    dice.shuffle(&mut pods);
+    let (mut rng, mut pods, mut nodes) = (fastrand::Rng::with_seed(seed), input.pods.clone(), Vec::<Draft>::new());
+    rng.shuffle(&mut pods);
     for _ in 0..MAX_COPIES {
         let mut copy = input.nodes.clone();
-        dice.shuffle(&mut copy);
+        rng.shuffle(&mut copy);
         let first = nodes.len();
         nodes.extend(
             copy.into_iter().zip(first..).map(|(node, number)| objects::named(node, &format!("node-{number}"))),
         );
     }
-    let (chance, allowed) = (dice.u64(..), (MAY_WAIT * pods.len() as f64) as usize);
-    let left_on =
-        |count: usize| Packer::new(input, nodes[..count].iter().cloned(), policy, chance)?.offer(pods.iter().cloned());
-    // Too few, and enough.
+    let (policy_seed, allowed) = (rng.u64(..), (MAY_WAIT * pods.len() as f64) as usize);
+    let left_on = |count: usize| {
+        Packer::new(input, nodes[..count].iter().cloned(), policy, policy_seed)?.offer(pods.iter().cloned())
+    };
+    // From the end of this loop on, `low` machines are too few and `high` are enough.
     let (mut low, mut high) = (0, input.nodes.len());
     while let left = left_on(high)?
         && left.len() > allowed
@@ -86,14 +88,18 @@ fn fewest(
             break;
         }
         let middle = low.midpoint(high);
-        *(if left_on(middle)?.len() > allowed { &mut low } else { &mut high }) = middle;
+        if left_on(middle)?.len() > allowed {
+            low = middle;
+        } else {
+            high = middle;
+        }
         progress(f64::from(step + 1) / steps);
     }
     Ok(high)
 }
 
 impl Compaction {
-    /// A row for each policy and seed.
+    /// Returns CSV with a row for each policy and seed.
     pub fn to_csv(compactions: &[Compaction]) -> String {
         let rows = compactions.iter().flat_map(|it| {
             it.by_seed

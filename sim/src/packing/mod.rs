@@ -23,7 +23,7 @@ const SCHEDULER: &str = "packer";
 pub struct PackingInput {
     nodes: Vec<Draft>,
     tasks: Vec<openb::Task>,
-    /// One for each task.
+    /// The pod for each task.
     pods: Vec<Draft>,
 }
 
@@ -37,11 +37,11 @@ impl PackingInput {
     }
 }
 
-/// A cell, and a policy with nobody to race.
+/// A cell with a single scheduler, so that there are no races.
 struct Packer {
     cell: CellState,
     scheduler: Box<dyn Scheduler>,
-    dice: fastrand::Rng,
+    rng: fastrand::Rng,
     clock: Timestamp,
 }
 
@@ -50,14 +50,15 @@ impl Packer {
         let mut cell = CellState::default();
         objects::create(&mut cell, nodes).map_err(Error)?;
         let scheduler = policy(&Vec::from_iter(input.pods.iter().map(|pod| (pod, 1))));
-        Ok(Packer { cell, scheduler, dice: fastrand::Rng::with_seed(seed), clock: EPOCH })
+        Ok(Packer { cell, scheduler, rng: fastrand::Rng::with_seed(seed), clock: EPOCH })
     }
 
-    /// The pods arrive together, a second after the last. Returns those that got no node, which are gone again.
+    /// Offers pods that arrive together, a second after the previous ones. Returns those that got no node, and removes
+    /// them from the cell.
     fn offer(&mut self, pods: impl IntoIterator<Item = Draft>) -> Result<Vec<Key>> {
         self.clock = self.clock + std::time::Duration::from_secs(1);
         let (mut pods, seeds) =
-            (objects::create(&mut self.cell, pods).map_err(Error)?, std::iter::repeat_with(|| self.dice.u64(..)));
+            (objects::create(&mut self.cell, pods).map_err(Error)?, std::iter::repeat_with(|| self.rng.u64(..)));
         let groups =
             DryRun::new(&mut self.cell, self.clock, false).decide(SCHEDULER, &mut *self.scheduler, &pods, seeds);
         objects::apply(&mut self.cell, &Author::new(Role::Scheduler, SCHEDULER), groups, self.clock);

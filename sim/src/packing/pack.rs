@@ -10,28 +10,28 @@ use crate::{Error, Result, Simulator};
 
 const LAST_PERCENT: usize = 130;
 const MAX_ARRIVALS: usize = 2_000_000;
-/// Before this, every policy places nearly all.
+/// The plot starts at this percentage, below which every policy places nearly all pods.
 const FIRST_PERCENT_PLOTTED: usize = 70;
 
 /// How much of the GPUs a policy allocated. It serialises as the JSON of `omega sim pack`.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Packing {
-    /// Its name.
+    /// The policy's name.
     pub policy: String,
-    /// The mean over the seeds, when pods have asked for 130% of the GPUs.
+    /// The percentage of GPUs allocated when pods have asked for 130% of them, as a mean over the seeds.
     pub gpu_allocation_percent: f64,
-    /// Of that figure, between seeds.
+    /// The standard deviation of that percentage between seeds.
     pub standard_deviation: f64,
-    /// That figure for each seed.
+    /// That percentage for each seed.
     pub by_seed: Vec<f64>,
-    /// The mean when pods have asked for 0%, 1% and so on.
+    /// The mean percentage allocated when pods have asked for 0%, 1% and so on.
     pub by_arrived_percent: Vec<f64>,
 }
 
 impl Simulator {
-    /// Shuffles the nodes and the pods, and adds pods drawn from the list. Each is offered once, to a policy that sees
-    /// no later one, and is dropped if it fits nowhere.
+    /// Measures how much of the GPUs `policy` allocates. It shuffles the nodes and the pods, and adds pods drawn from
+    /// the list. Each pod is offered once, to a policy that sees no later pod, and is dropped if it fits nowhere.
     pub fn pack(&self, input: &PackingInput, policy: &str, seeds: u64) -> Result<Packing> {
         let made = self.policy_named(policy)?;
         let curves =
@@ -52,20 +52,20 @@ impl Simulator {
     }
 }
 
-/// Indexes among the tasks. A list that asks for too much by itself is cut short.
-fn arrivals(input: &PackingInput, capacity: u64, dice: &mut fastrand::Rng) -> Result<Vec<usize>> {
+/// Returns the indexes of the tasks in their order of arrival. A list that asks for too much by itself is cut short.
+fn arrivals(input: &PackingInput, capacity: u64, rng: &mut fastrand::Rng) -> Result<Vec<usize>> {
     let (tasks, mut asked) = (&input.tasks, 0);
     if capacity == 0 || tasks.iter().all(|task| task.gpus == 0) {
         return Err(Error("the nodes have no GPU, or no pod asks for one; `compact` measures such lists".into()));
     }
     let mut listed = Vec::from_iter(0..tasks.len());
-    dice.shuffle(&mut listed);
+    rng.shuffle(&mut listed);
     let has_room = |task: &usize| {
         let has_room = (asked + tasks[*task].gpu_share) * 100 <= capacity * LAST_PERCENT as u64;
         asked += tasks[*task].gpus;
         has_room
     };
-    let drawn = std::iter::repeat_with(|| dice.usize(..tasks.len()));
+    let drawn = std::iter::repeat_with(|| rng.usize(..tasks.len()));
     let arrivals = Vec::from_iter(listed.into_iter().chain(drawn).take_while(has_room).take(MAX_ARRIVALS + 1));
     match arrivals.len() {
         ..=MAX_ARRIVALS => Ok(arrivals),
@@ -73,14 +73,15 @@ fn arrivals(input: &PackingInput, capacity: u64, dice: &mut fastrand::Rng) -> Re
     }
 }
 
-/// For each whole percent, the mean allocation of the steps at which what had arrived rounds to it.
+/// Returns, for each whole percent, the mean allocation over the steps at which the demand so far rounds to that
+/// percent.
 fn curve(input: &PackingInput, policy: &Policy, seed: u64, progress: &mut dyn FnMut(f64)) -> Result<Vec<f64>> {
-    let (mut dice, mut nodes) = (fastrand::Rng::with_seed(seed), input.nodes.clone());
-    dice.shuffle(&mut nodes);
-    let mut packer = Packer::new(input, nodes, policy, dice.u64(..))?;
+    let (mut rng, mut nodes) = (fastrand::Rng::with_seed(seed), input.nodes.clone());
+    rng.shuffle(&mut nodes);
+    let mut packer = Packer::new(input, nodes, policy, rng.u64(..))?;
     let capacity: u64 = packer.cell.nodes().iter().map(|node| node.allocatable().get(GPU)).sum();
     let (arrivals, percent) =
-        (arrivals(input, capacity, &mut dice)?, |amount: u64| 100.0 * amount as f64 / capacity as f64);
+        (arrivals(input, capacity, &mut rng)?, |amount: u64| 100.0 * amount as f64 / capacity as f64);
     let (mut arrived, mut allocated, mut steps) = (0, 0, vec![Vec::new(); LAST_PERCENT + 1]);
     for (number, task) in arrivals.iter().enumerate() {
         let mut pod = input.pods[*task].clone();
@@ -101,7 +102,7 @@ fn curve(input: &PackingInput, policy: &Policy, seed: u64, progress: &mut dyn Fn
 }
 
 impl Packing {
-    /// For several policies side by side: the part of what was asked for, up to all GPUs, that was not allocated.
+    /// Plots for each policy the percentage of GPUs that was asked for, capped at 100, and not allocated.
     pub fn plot(packings: &[Packing]) -> Plot {
         let line = |packing: &Packing| {
             let points = packing.by_arrived_percent.iter().enumerate().skip(FIRST_PERCENT_PLOTTED);
@@ -118,7 +119,7 @@ impl Packing {
         )
     }
 
-    /// A row for each policy and whole percent.
+    /// Returns CSV with a row for each policy and whole percent.
     pub fn to_csv(packings: &[Packing]) -> String {
         let rows = packings.iter().flat_map(|packing| {
             let row = |(at, figure): (usize, &f64)| vec![packing.policy.clone(), at.to_string(), figure.to_string()];

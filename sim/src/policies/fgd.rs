@@ -8,9 +8,9 @@ use omega_cell::{Body, CellState, Choice, Draft, Node, Pod, WHOLE_DEVICE};
 use omega_core::Plan;
 
 use crate::objects::{self, GPU, MODEL_LABEL};
-use crate::simulator::Foreseen;
+use crate::simulator::ExpectedPod;
 
-/// The commonest shapes that together make up this part of the pods are weighed.
+/// Only the commonest shapes, which together make up this fraction of the pods, are considered.
 const COVERAGE: f64 = 0.95;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,8 +29,8 @@ fn shape_of(draft: &Draft) -> Option<Shape> {
     Some(Shape { cpu: template.requests().cpu, devices, share, models: objects::models_of(draft) })
 }
 
-/// With weights that add up to 1.
-fn typical(pods: &[Foreseen]) -> Vec<(Shape, f64)> {
+/// Returns the commonest shapes of pods, with weights that add up to 1.
+fn typical(pods: &[ExpectedPod]) -> Vec<(Shape, f64)> {
     let (mut known, mut counts) = (HashMap::<&Body, Option<Shape>>::default(), BTreeMap::<Shape, usize>::new());
     for (pod, count) in pods {
         if let Some(shape) = known.entry(&pod.body).or_insert_with(|| shape_of(pod)) {
@@ -48,7 +48,7 @@ fn typical(pods: &[Foreseen]) -> Vec<(Shape, f64)> {
     shapes.into_iter().map(|(shape, count)| (shape, count as f64 / covered as f64)).collect()
 }
 
-/// The free thousandths of GPUs that a typical pod could not use.
+/// Returns the free thousandths of GPUs that a typical pod could not use.
 fn fragmentation(shapes: &[(Shape, f64)], model: &str, cpu: u64, devices: &[u64]) -> f64 {
     let free: u64 = devices.iter().sum();
     let unusable = |shape: &Shape| {
@@ -64,7 +64,7 @@ fn fragmentation(shapes: &[(Shape, f64)], model: &str, cpu: u64, devices: &[u64]
     shapes.iter().map(|(shape, weight)| weight * unusable(shape) as f64).sum()
 }
 
-/// The best score on one node, with its device if the pod takes part of one.
+/// Returns the pod's best score on one node, and the device if the pod takes part of one.
 fn score(shapes: &[(Shape, f64)], pod: &Pod, node: &Node) -> (i64, Option<u16>) {
     let (model, mut devices) =
         (node.labels().get(MODEL_LABEL).unwrap_or_default(), Vec::from_iter(node.free_devices(GPU)));
@@ -94,8 +94,9 @@ fn score(shapes: &[(Shape, f64)], pod: &Pod, node: &Node) -> (i64, Option<u16>) 
     best
 }
 
-/// Where nothing is foreseen, as with manifests, it goes by the pods that wait at its first decision.
-pub fn chooser(pods: &[Foreseen]) -> impl FnMut(&Plan, &Pod) -> Option<Choice> + use<> {
+/// Returns the function that chooses nodes. If no pods are known in advance, as with manifests, it uses the pods that
+/// wait at its first decision.
+pub fn chooser(pods: &[ExpectedPod]) -> impl FnMut(&Plan, &Pod) -> Option<Choice> + use<> {
     let mut shapes = typical(pods);
     move |plan, pod| {
         if shapes.is_empty() {

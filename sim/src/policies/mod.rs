@@ -14,7 +14,7 @@ use omega_schedulers::{Batch, Service};
 use crate::objects::GPU;
 use crate::simulator::Policy;
 
-/// After so many nodes that do not fit, `random` lists those that do.
+/// After drawing this many nodes that do not fit, `random` lists the nodes that do.
 const MAX_BLIND_DRAWS: usize = 32;
 
 pub fn built_in() -> BTreeMap<String, Policy> {
@@ -29,7 +29,7 @@ pub fn built_in() -> BTreeMap<String, Policy> {
     policies.into_iter().map(|(name, policy)| (name.into(), policy)).collect()
 }
 
-/// A way of choosing nodes, with gangs, preemption and holds as the shipped policies have them.
+/// A scheduler that chooses nodes with `F`, and handles gangs, preemption and holds as the shipped policies do.
 pub struct Baseline<F>(pub F);
 
 impl<F: FnMut(&Plan, &Pod) -> Option<Choice> + Send + 'static> Scheduler for Baseline<F> {
@@ -44,7 +44,7 @@ pub fn first_fit(plan: &Plan, pod: &Pod) -> Option<Choice> {
     plan.feasible(pod).next().map(|node| node.id().into())
 }
 
-/// Every node that fits is as likely, and then every device with room.
+/// Chooses uniformly among the nodes that fit, and then among the devices with room.
 fn random(plan: &Plan, pod: &Pod) -> Option<Choice> {
     let (nodes, fit) = (plan.cell().nodes(), plan.cell().fit(pod.class()));
     let draws = (0..MAX_BLIND_DRAWS).filter_map(|_| nodes.get(plan.random(nodes.len())));
@@ -57,8 +57,8 @@ fn random(plan: &Plan, pod: &Pod) -> Option<Choice> {
     Some(Choice::new(node.id()).devices(roomy.get(plan.random(roomy.len())).map(|(device, _)| *device)))
 }
 
-/// The node that is left with the least CPU and GPU, in whole percent of the largest node's. The rules then give the
-/// fullest device.
+/// Chooses the node that is left with the least CPU and GPU, in whole percent of the largest node's. The rules then
+/// pick the fullest device.
 fn best_fit(plan: &Plan, pod: &Pod) -> Option<Choice> {
     let amounts = |resources: &omega_cell::Resources| [resources.cpu, resources.get(GPU)];
     let offers = plan.cell().nodes().iter().map(|node| amounts(node.allocatable()));

@@ -1,7 +1,8 @@
-//! Parts a history into what its schedulers decided, and the rest, which a replay makes happen again.
+//! Separates what a history's schedulers decided from everything else, which a replay makes happen again.
 //!
-//! A pod that finished runs as long as it did, from whenever it is placed. One that was deleted or evicted goes at the
-//! moment that it went, since nobody knows how long it would have run; its replacement is an arrival of its own.
+//! A pod that finished runs as long as it did, from whenever it is placed. A pod that was deleted or evicted is removed
+//! at the same moment as in the history, since nobody knows how long it would have run. Its replacement is a separate
+//! arrival.
 
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use super::history::{History, follow};
 use crate::Result;
 use crate::engine::{Edit, Input, Job};
 
-/// Besides pods and the leases of nodes, the rules and the policies read these.
+/// The kinds that the rules and the policies read, besides pods and the leases of nodes.
 const KINDS: [&str; 8] = [
     kind::NODE,
     kind::NAMESPACE,
@@ -23,20 +24,22 @@ const KINDS: [&str; 8] = [
     kind::CELL_CONFIG,
     kind::VOLUME_CLAIM,
 ];
-/// An owner that a replay does not create must not have the uid of something that it does.
+/// This bit is set in the uid of an owner that the replay does not create, so that it differs from all uids that the
+/// replay gives out.
 const ABSENT_OWNERS: u64 = 1 << 62;
 
 #[derive(Default)]
 struct Script {
     inputs: Vec<(Duration, Input)>,
-    /// Those that have yet to end: the key in the replay, and the index of the input if it has one.
+    /// The pods that have yet to end, each with its key in the replay and the index of its input, if it has one.
     pods: HashMap<Uid, (Key, Option<usize>)>,
-    /// A pod may start later than it did, and then outlive the arrival of the next one with its name.
+    /// The pod names used so far. None is used twice, because a pod may start later than it did, and then outlive the
+    /// arrival of the next pod with its name.
     names: HashSet<Key>,
     last_old_uid: Uid,
 }
 
-/// The cell to start from, and what happens to it.
+/// Returns the cell to start from, and the inputs of the replay.
 pub fn of(history: &History) -> Result<(CellState, Vec<(Duration, Input)>)> {
     let (mut start, mut cell) = (history.base.clone(), history.base.clone());
     let mut script = Script { last_old_uid: start.counters().last_uid, ..Script::default() };
@@ -68,9 +71,15 @@ pub fn of(history: &History) -> Result<(CellState, Vec<(Duration, Input)>)> {
                     if record.stamp.author().role != Role::Scheduler
                         && cell.object(uid).is_some_and(|it| *it.created() == record.stamp) =>
                 {
-                    script.job(uid).into_iter().for_each(|job| job.pod.node = Some(placement.node_name.clone()));
+                    if let Some(job) = script.job(uid) {
+                        job.pod.node = Some(placement.node_name.clone());
+                    }
                 }
-                Change::Spec(..) => cell.object(uid).into_iter().for_each(|pod| script.update(pod, time)),
+                Change::Spec(..) => {
+                    if let Some(pod) = cell.object(uid) {
+                        script.update(pod, time);
+                    }
+                }
                 _ => match cell.object(uid).or(gone) {
                     Some(pod) if !pod.is_active() || gone.is_some() => script.end(pod, time),
                     _ => {}
@@ -85,11 +94,11 @@ impl Script {
     fn draft(&self, pod: &Object, key: Key) -> Draft {
         let mut draft = Draft::from(pod);
         (draft.key, draft.target) = (key, pod.target().cloned());
-        draft
-            .owner
-            .iter_mut()
-            .filter(|owner| owner.uid > self.last_old_uid)
-            .for_each(|owner| owner.uid.0 |= ABSENT_OWNERS);
+        if let Some(owner) = &mut draft.owner
+            && owner.uid > self.last_old_uid
+        {
+            owner.uid.0 |= ABSENT_OWNERS;
+        }
         draft
     }
 
@@ -121,14 +130,16 @@ impl Script {
         let ran = placed.map(|placement| pod.status_stamp().time().since(placement.stamp.time()));
         match ran.zip(self.job(pod.uid())) {
             Some((ran, job)) => job.duration = Some(ran),
-            None => self
-                .inputs
-                .extend(self.pods.get(&pod.uid()).map(|(key, _)| (time, Input::Edit(Edit::Remove(key.clone()))))),
+            None => {
+                if let Some((key, _)) = self.pods.get(&pod.uid()) {
+                    self.inputs.push((time, Input::Edit(Edit::Remove(key.clone()))));
+                }
+            }
         }
         self.pods.remove(&pod.uid());
     }
 
-    /// `object` is as the whole transaction left it.
+    /// Repeats a change of an object other than a pod. `object` is as the whole transaction left it.
     fn copy(&mut self, key: &Key, change: &Change, object: Option<&Object>, time: Duration) {
         if !KINDS.contains(&key.kind.as_str()) && omega_cell::node_named_by(key).is_none() {
             return;

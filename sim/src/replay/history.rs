@@ -1,7 +1,8 @@
 //! A stretch of a cell's journal, with the cell as it was just before.
 //!
-//! An export is lines of JSON. The first have `format`, the revisions `before` and `last`, and `objects`, a page of the cell
-//! at `before`. Each later one is a transaction with `record`. Both are messages of the API, in base64.
+//! An export is lines of JSON. The first lines have `format`, the revisions `before` and `last`, and `objects`, which
+//! is a page of the cell at `before`. Each later line has a transaction in `record`. Both `objects` and `record` are
+//! messages of the API, in base64.
 
 use std::path::Path;
 use std::time::Duration;
@@ -39,6 +40,7 @@ struct Line {
     record: Option<String>,
 }
 
+/// Applies the next record of a history to `cell`.
 pub fn follow(cell: &mut CellState, record: &Record) -> Result<()> {
     let revision = record.stamp.revision();
     if revision != cell.revision().next() {
@@ -116,7 +118,7 @@ impl History {
         Ok(History { base: base.ok_or_else(|| Error::at(&text.file, 0, "", "it is empty", REMEDY))?, records })
     }
 
-    /// The first lines of an export.
+    /// Returns the first lines of an export.
     #[doc(hidden)]
     pub fn export_base(cell: &CellState, last: Revision) -> Vec<Value> {
         let changes = Vec::from_iter(cell.objects().into_iter().cloned().map(Change::Create));
@@ -127,7 +129,7 @@ impl History {
             .collect()
     }
 
-    /// The `record` of a later one.
+    /// Returns the `record` field of a transaction's line in an export.
     #[doc(hidden)]
     pub fn export_record(entry: Entry) -> String {
         BASE64_STANDARD.encode(encode_record(record_of(&entry)).encode_to_vec())

@@ -1,4 +1,4 @@
-//! A real cell's past, played again: all of it under other policies, or one decision as it was made.
+//! Replays a real cell's past: all of it under other policies, or one decision as it was made.
 
 mod arrivals;
 mod history;
@@ -12,15 +12,16 @@ use omega_cell::{Change, Record, kind};
 
 pub use self::history::History;
 pub use self::rerun::{Choice, Rerun};
-use crate::engine::{self, Design, Member, Origin, RunMetrics, Setup};
+use crate::engine::{self, Design, Origin, RunMetrics, SchedulerConfig, Setup};
 use crate::{Case, Error, Report, Result, Run, Simulator};
 
-/// Both sides go on this long after the last transaction, so that its pods have their turn.
+/// The real history and its replays are measured until this long after the last transaction, so that its pods can be
+/// placed.
 const GRACE: Duration = Duration::from_secs(1);
-/// Each keeps a copy of the cell.
+/// The limit on schedulers, each of which keeps a copy of the cell.
 const MAX_SCHEDULERS: usize = 64;
-/// Plays a scheduler whose policy is not known.
-const STAND_IN: &str = "service";
+/// The policy that replaces a scheduler whose policy is not known.
+const FALLBACK_POLICY: &str = "service";
 
 impl Simulator {
     /// Runs the history's arrivals once for each of `variants`, after a first case, `real`, that is what happened.
@@ -33,8 +34,8 @@ impl Simulator {
             let problem = format!("the pods of this history name {} schedulers", schedulers.len());
             return Err(Error(format!("{problem}; choose a time with 1 to {MAX_SCHEDULERS}")));
         }
-        let cast = |variant: &&str| self.cast(variant, &schedulers, &mut warnings);
-        let casts: Vec<Vec<String>> = variants.iter().map(cast).collect::<Result<_>>()?;
+        let policies_for = |variant: &&str| self.policies_for(variant, &schedulers, &mut warnings);
+        let policy_sets: Vec<Vec<String>> = variants.iter().map(policies_for).collect::<Result<_>>()?;
         let until = history.records.last().map_or(Duration::ZERO, |last| history.time_of(last)) + GRACE;
         let mut cases =
             vec![Case::new("real", None, vec![measure(history, &schedulers, until, self.keeps_placements)?])];
@@ -45,13 +46,14 @@ impl Simulator {
             );
             warnings.push(format!("{problem}, where it is not counted as a preemption"));
         }
-        let runs = self.in_parallel(&casts, seeds, |policies, seed, progress| {
-            let member = |(name, policy): (&String, &String)| Ok(Member::new(name, self.policy_named(policy)?));
+        let runs = self.in_parallel(&policy_sets, seeds, |policies, seed, progress| {
+            let config =
+                |(name, policy): (&String, &String)| Ok(SchedulerConfig::new(name, self.policy_named(policy)?));
             let design = Design {
-                members: schedulers.iter().zip(policies).map(member).collect::<Result<_>>()?,
+                schedulers: schedulers.iter().zip(policies).map(config).collect::<Result<_>>()?,
                 ..Design::default()
             };
-            let ((cell, inputs), dice) = (arrivals::of(history)?, fastrand::Rng::with_seed(seed));
+            let ((cell, inputs), rng) = (arrivals::of(history)?, fastrand::Rng::with_seed(seed));
             let setup = Setup {
                 reclamation: None,
                 design,
@@ -61,7 +63,7 @@ impl Simulator {
                 until: Some(until),
                 has_controllers: false,
                 seed,
-                dice,
+                rng,
             };
             engine::run(setup, self.keeps_placements, progress)
         })?;
@@ -69,8 +71,8 @@ impl Simulator {
         Ok(Report::new("Replay", None, cases, warnings))
     }
 
-    /// The name of a policy for each scheduler.
-    fn cast(&self, variant: &str, schedulers: &[String], warnings: &mut Vec<String>) -> Result<Vec<String>> {
+    /// Returns the name of the policy for each scheduler in this variant.
+    fn policies_for(&self, variant: &str, schedulers: &[String], warnings: &mut Vec<String>) -> Result<Vec<String>> {
         let mut chosen: Vec<Option<&str>> = vec![None; schedulers.len()];
         for part in variant.split(',') {
             let (scheduler, policy) = part.split_once('=').map_or((None, part), |(name, policy)| (Some(name), policy));
@@ -90,8 +92,9 @@ impl Simulator {
             Some(policy) => policy.to_owned(),
             None if self.check_policy(name).is_ok() => name.clone(),
             None => {
-                warnings.push(format!("in {variant}, {STAND_IN} stands in for {name}, whose policy is not known"));
-                STAND_IN.into()
+                warnings
+                    .push(format!("in {variant}, {FALLBACK_POLICY} stands in for {name}, whose policy is not known"));
+                FALLBACK_POLICY.into()
             }
         };
         Ok(schedulers.iter().zip(chosen).map(policy).collect())
@@ -107,7 +110,7 @@ fn schedulers_of(history: &History) -> Vec<String> {
     BTreeSet::from_iter(pods.map(|pod| pod.template().scheduler())).into_iter().map(String::from).collect()
 }
 
-/// What really happened, in the figures of a simulation. Each pod is a job, on both sides.
+/// Measures what really happened, with the figures of a simulation. As in the replays, each pod counts as a job.
 fn measure(history: &History, schedulers: &[String], until: Duration, keeps_placements: bool) -> Result<Run> {
     let (mut cell, mut metrics) =
         (history.base.clone(), RunMetrics::new(schedulers.iter().map(String::as_str), &history.base));

@@ -1,4 +1,4 @@
-//! One past decision, made again on the revision, at the time and with the seed that it had.
+//! Makes one past decision again, with its original revision, time and seed.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,26 +15,26 @@ use serde::Serialize;
 use super::history::{History, follow};
 use crate::{Error, Result, Simulator};
 
-/// These keep nothing from one round to the next.
+/// The policies that keep no state from one round to the next.
 const STATELESS: [&str; 4] = ["service", "random", "first-fit", "best-fit"];
 
 /// A past decision beside its repetition. It prints as a table, and serialises as the JSON of `omega sim replay --decision`.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Rerun {
-    /// The transaction.
+    /// The revision of the original transaction.
     pub revision: Revision,
-    /// What it was planned on.
+    /// The revision that the transaction was planned on.
     pub planned_on: Revision,
-    /// Its author.
+    /// The scheduler that sent the transaction.
     pub scheduler: String,
     /// The policy that decided again.
     pub policy: String,
-    /// Whether every pod went where it had.
+    /// Whether every pod went to the same node as before.
     pub same: bool,
     /// Why the repetition may not have seen all that the scheduler did. It is empty if it is exact.
     pub approximate: Vec<String>,
-    /// Each pod that either placed, or tried to.
+    /// Each pod that the original or the repetition placed, or tried to place.
     pub choices: Vec<Choice>,
 }
 
@@ -44,13 +44,13 @@ pub struct Rerun {
 pub struct Choice {
     /// The pod.
     pub pod: Key,
-    /// By the real scheduler, whether or not the store then agreed.
+    /// The node that the real scheduler chose, whether or not the store then agreed.
     pub real: Option<Name>,
-    /// By the repetition.
+    /// The node that the repetition chose.
     pub rerun: Option<Name>,
 }
 
-/// Each pod that the record placed or tried to, with the node, and whether that was a fallback.
+/// Returns each pod that the record placed or tried to place, with its node and whether that node was a fallback.
 pub fn choices(record: &Record) -> impl Iterator<Item = (Uid, Uid, bool)> {
     record.outcomes.iter().flat_map(|outcome| match outcome {
         Outcome::Committed(effects) => Vec::from_iter(effects.iter().filter_map(|effect| match &effect.change {
@@ -59,11 +59,13 @@ pub fn choices(record: &Record) -> impl Iterator<Item = (Uid, Uid, bool)> {
             }
             _ => None,
         })),
-        Outcome::Refused(attempts, _) => Vec::from_iter(attempts.iter().filter_map(|it| wish(&it.operation))),
+        Outcome::Refused(attempts, _) => {
+            Vec::from_iter(attempts.iter().filter_map(|it| requested_placement(&it.operation)))
+        }
     })
 }
 
-fn wish(operation: &Operation) -> Option<(Uid, Uid, bool)> {
+fn requested_placement(operation: &Operation) -> Option<(Uid, Uid, bool)> {
     match operation {
         Operation::Place { pod, choice } => Some((*pod, choice.node(), false)),
         _ => None,
@@ -71,7 +73,7 @@ fn wish(operation: &Operation) -> Option<(Uid, Uid, bool)> {
 }
 
 impl Simulator {
-    /// Decides the transaction at `revision` again, with `policy` or else the one of its scheduler's name.
+    /// Decides the transaction at `revision` again, with `policy` or else the policy that has its scheduler's name.
     pub fn rerun(&self, history: &History, revision: Revision, policy: Option<&str>) -> Result<Rerun> {
         let Some(record) = history.records.iter().find(|record| record.stamp.revision() == revision) else {
             let (first, count) = (history.base.revision().next(), history.records.len());
@@ -98,7 +100,7 @@ impl Simulator {
 
         let real: BTreeMap<Uid, Uid> = choices(record).map(|(pod, node, _)| (pod, node)).collect();
         let (offered, set_aside) = waiting(&cell, &author.name, &real, own.last().map(|it| it.planned_on));
-        let mut approximate = doubts(record, &own, set_aside);
+        let mut approximate = caveats(record, &own, set_aside);
         let is_older = |pod: &Uid| history.base.object(*pod).is_some();
         if own.is_empty() && offered.iter().any(is_older) {
             approximate.push("its pods waited before the history starts, so earlier rounds may have tried them".into());
@@ -117,8 +119,8 @@ impl Simulator {
             &offered,
             [round.seed].into_iter(),
         );
-        let wishes = groups.iter().flat_map(|group| &group.operations).filter_map(wish);
-        let again: BTreeMap<Uid, Uid> = wishes.map(|(pod, node, _)| (pod, node)).collect();
+        let requested = groups.iter().flat_map(|group| &group.operations).filter_map(requested_placement);
+        let again: BTreeMap<Uid, Uid> = requested.map(|(pod, node, _)| (pod, node)).collect();
 
         let name = |node: Option<&Uid>| Some(cell.node(*node?)?.name().clone());
         let choice = |pod: &Uid| {
@@ -142,7 +144,8 @@ impl Simulator {
     }
 }
 
-/// The pods to offer, and how many others waited. The runtime sets aside what an earlier round saw and left.
+/// Returns the pods to offer, and how many others waited. The runtime sets aside the pods that an earlier round saw and
+/// did not place.
 fn waiting(
     cell: &CellState,
     scheduler: &str,
@@ -156,13 +159,13 @@ fn waiting(
     (offered.iter().map(|pod| pod.uid()).collect(), set_aside.len())
 }
 
-/// `own` are the scheduler's earlier rounds.
-fn doubts(record: &Record, own: &[&Record], set_aside: usize) -> Vec<String> {
+/// Returns the reasons why the repetition may be inexact. `own` are the scheduler's earlier rounds.
+fn caveats(record: &Record, own: &[&Record], set_aside: usize) -> Vec<String> {
     let in_flight = own.iter().filter(|it| it.stamp.revision() > record.planned_on).count();
     let pods = std::collections::BTreeSet::from_iter(choices(record).map(|(pod, ..)| pod));
     let retried = own.iter().flat_map(|it| choices(it)).filter(|(pod, ..)| pods.contains(pod)).count();
     let fallbacks = choices(record).filter(|(.., is_fallback)| *is_fallback).count();
-    let doubts = [
+    let caveats = [
         (in_flight, "commit", "of its own in flight, which its plan included"),
         (set_aside, "older pod", "waiting, which it may or may not have tried again"),
         (retried, "earlier try", "of these pods refused, after which it chooses more freely"),
@@ -170,7 +173,7 @@ fn doubts(record: &Record, own: &[&Record], set_aside: usize) -> Vec<String> {
     ];
     let sentence =
         |(count, noun, rest): (usize, &str, &str)| format!("the scheduler had {} {rest}", counted(count, noun));
-    doubts.into_iter().filter(|(count, ..)| *count > 0).map(sentence).collect()
+    caveats.into_iter().filter(|(count, ..)| *count > 0).map(sentence).collect()
 }
 
 impl fmt::Display for Rerun {
@@ -184,6 +187,6 @@ impl fmt::Display for Rerun {
         let verdict =
             format!("On revision {planned_on}, {policy} decides {outcome} {scheduler} did in transaction {revision}.");
         writeln!(f, "{}\n{}", table.take(), printable(&verdict))?;
-        self.approximate.iter().try_for_each(|doubt| writeln!(f, "The rerun is approximate: {}.", printable(doubt)))
+        self.approximate.iter().try_for_each(|caveat| writeln!(f, "The rerun is approximate: {}.", printable(caveat)))
     }
 }

@@ -10,7 +10,7 @@ pub struct Totals {
     pub jobs: f64,
     pub abandoned: f64,
     pub pods_placed: f64,
-    /// In seconds, for each job: until its first attempt, and until its last pod was placed.
+    /// For each job, the seconds until its first attempt. `starts` has the seconds until its last pod was placed.
     pub waits: Vec<f64>,
     pub starts: Vec<f64>,
     pub busy_seconds: f64,
@@ -18,12 +18,13 @@ pub struct Totals {
     pub conflicts: f64,
     pub preemptions: f64,
     pub preempted: f64,
-    /// For each of those between whom fairness is measured: the seconds that its pods waited, and that they ran.
+    /// For each party between which fairness is measured, the seconds that its pods waited and the seconds that they
+    /// ran.
     pub tenants: Vec<[f64; 2]>,
 }
 
 impl Totals {
-    /// All the tenants of `part` become one.
+    /// Adds one scheduler's totals to the cell's. All the tenants of `part` become one tenant.
     pub fn add(&mut self, part: &Totals) {
         self.jobs += part.jobs;
         self.abandoned += part.abandoned;
@@ -41,8 +42,8 @@ impl Totals {
 
 macro_rules! figures {
     ($($(#[$doc:meta])* $name:ident,)*) => {
-        /// How one scheduler fared, in one run or as the mean of several. What could not be measured, such as the wait
-        /// of no job, is NaN, and null in JSON.
+        /// One scheduler's results, in one run or as the mean of several. A figure that could not be measured, such as
+        /// the mean wait when there was no job, is NaN, and null in JSON.
         #[derive(Clone, Copy, Debug, Serialize)]
         #[non_exhaustive]
         pub struct Figures {
@@ -54,7 +55,7 @@ macro_rules! figures {
                 vec![$((stringify!($name), self.$name),)*]
             }
 
-            /// The conflict fraction is that of all the runs together.
+            /// Returns the mean of each figure, except that the conflict fraction is that of all the runs together.
             pub(crate) fn mean(runs: &[Figures]) -> Figures {
                 let means = Figures { $($name: mean(runs.iter().map(|run| run.$name)),)* };
                 Figures { conflict_fraction: conflict_fraction(means.commits, means.conflicts), ..means }
@@ -66,21 +67,22 @@ macro_rules! figures {
 figures! {
     /// Jobs that arrived.
     jobs,
-    /// Those whose every pod was placed.
+    /// Jobs whose pods were all placed.
     jobs_placed,
-    /// Those that were given up.
+    /// Jobs that were given up.
     jobs_abandoned,
-    /// Placements, those of restarted pods too.
+    /// Placements, including those of restarted pods.
     pods_placed,
-    /// From a job's arrival to the start of the first attempt that found room for any of it, over the jobs that had one.
+    /// The mean time from a job's arrival to the start of the first attempt that found room for any of its pods, over
+    /// the jobs that had such an attempt.
     wait_mean_s,
-    /// The 90th percentile of that.
+    /// The 90th percentile of that wait.
     wait_p90_s,
-    /// From a job's arrival to the placement of its last pod, over the jobs that were placed.
+    /// The mean time from a job's arrival to the placement of its last pod, over the jobs that were placed.
     start_mean_s,
-    /// The longest of those.
+    /// The longest time from a job's arrival to the placement of its last pod.
     start_max_s,
-    /// The part of the time that an instance spent on decisions that placed anything.
+    /// The fraction of the time that an instance spent on decisions that placed anything.
     busyness,
     /// Attempts on a job that were committed whole.
     commits,
@@ -88,45 +90,46 @@ figures! {
     conflicts,
     /// Conflicts for each commit.
     conflict_fraction,
-    /// The part of the cell's CPU that its pods asked for, over the whole time.
+    /// The fraction of the cell's CPU that the scheduler's pods requested, over the whole run.
     cpu_utilisation,
-    /// Likewise of memory.
+    /// The same fraction for memory.
     memory_utilisation,
-    /// Likewise of GPUs.
+    /// The same fraction for GPUs.
     gpu_utilisation,
-    /// Pods that it evicted to make room.
+    /// Pods that the scheduler evicted to make room.
     preemptions,
-    /// Its own pods that were so evicted.
+    /// The scheduler's own pods that were evicted to make room.
     preempted,
-    /// Jain's index, between its namespaces, of the part of their pods' time that they ran and did not wait. 1 is even.
-    /// For the whole cell it is between the schedulers.
+    /// Jain's index, between the scheduler's namespaces, of the fraction of their pods' time that was spent running and
+    /// not waiting. 1 is perfectly fair. For the whole cell, the index is between the schedulers.
     fairness,
-    /// The part of the cell's CPU that was in use. This and the rest are only of the whole cell, where usage is read.
+    /// The fraction of the cell's CPU that was in use. This figure and the following ones exist only for the whole
+    /// cell, and only if usage is simulated.
     cpu_usage,
     /// Of the CPU that running pods asked for over time, the part that lay beyond their nodes' capacity.
     reclaimed_work,
-    /// The part of it that went to pods which their nodes later evicted.
+    /// Of the CPU that running pods asked for over time, the part that went to pods which their nodes later evicted.
     lost_work,
-    /// Borrowers that their nodes evicted.
+    /// Overcommit pods that their nodes evicted.
     borrowers_evicted,
     /// Production pods that their nodes evicted.
     production_evicted,
-    /// The part of the readings at which a node's pods wanted more CPU than it has.
+    /// The fraction of the readings at which a node's pods wanted more CPU than the node has.
     cpu_overruns,
-    /// Likewise of memory.
+    /// The same fraction for memory.
     memory_overruns,
     /// How often a node's reservations were written to the store.
     reports_per_node_hour,
 }
 
-/// Of those that are numbers.
+/// Returns the mean of the values that are not NaN.
 pub fn mean(values: impl Iterator<Item = f64>) -> f64 {
     let (count, sum) =
         values.filter(|value| !value.is_nan()).fold((0.0, 0.0), |(count, sum), it| (count + 1.0, sum + it));
     sum / count
 }
 
-/// The value of that rank among the sorted ones, with the rank rounded down.
+/// Returns the value at the fraction `part` of the sorted values, with the rank rounded down.
 pub fn percentile(values: &mut [f64], part: f64) -> f64 {
     values.sort_by(f64::total_cmp);
     values.get((part * (values.len() as f64 - 1.0)) as usize).copied().unwrap_or(f64::NAN)
@@ -142,7 +145,7 @@ fn jain(tenants: &[[f64; 2]]) -> f64 {
 }
 
 impl Figures {
-    /// `usage` and `capacity` are of CPU, memory and GPUs, times seconds.
+    /// Computes the figures. `usage` and `capacity` are CPU, memory and GPUs, each integrated over seconds.
     pub(crate) fn of(
         mut totals: Totals,
         usage: [f64; 3],

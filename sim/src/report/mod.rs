@@ -22,7 +22,7 @@ pub(crate) use self::table::{csv, rounded};
 pub struct Report {
     /// The scenario's name.
     pub name: String,
-    /// What its sweep varies.
+    /// The label of what the scenario's sweep varies.
     pub sweep: Option<String>,
     /// Each variant with each value of the sweep, in order.
     pub cases: Vec<Case>,
@@ -34,15 +34,16 @@ pub struct Report {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Case {
-    /// Empty if there are no variants.
+    /// The variant's name, which is empty if there are no variants.
     pub variant: String,
-    /// Of the sweep, as it was written.
+    /// The value of the sweep, as it was written.
     pub value: Option<Value>,
     /// The means of the runs, by scheduler.
     pub schedulers: BTreeMap<String, Figures>,
-    /// The means for all together. Its busyness is their sum, and its utilisation includes pods that belong to none.
+    /// The means for all schedulers together. The busyness is their sum, and the utilisation includes pods that belong
+    /// to no scheduler.
     pub cell: Figures,
-    /// By seed.
+    /// The run for each seed.
     pub runs: Vec<Run>,
 }
 
@@ -50,17 +51,17 @@ pub struct Case {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Run {
-    /// From 1 on.
+    /// The seed. Seeds are counted from 1.
     pub seed: u64,
     /// How much time was simulated.
     pub seconds: f64,
-    /// By name.
+    /// Each scheduler's figures, by name.
     pub schedulers: BTreeMap<String, Figures>,
-    /// All together.
+    /// The figures for all schedulers together.
     pub cell: Figures,
     /// The first ten jobs that were abandoned, or still waited at the end.
     pub unplaced: Vec<Unplaced>,
-    /// In order, if the simulator was [asked for them](crate::Simulator::with_placements).
+    /// The placements in order, if the simulator was [asked for them](crate::Simulator::with_placements).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub placements: Option<Vec<Placement>>,
     #[serde(skip)]
@@ -80,13 +81,13 @@ pub(crate) struct Sample {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Unplaced {
-    /// The first of them.
+    /// The first of the unplaced pods.
     pub pod: Key,
-    /// How many.
+    /// The number of unplaced pods.
     pub pods: usize,
-    /// The one that they name.
+    /// The scheduler that the pods name.
     pub scheduler: String,
-    /// Why, in words.
+    /// Why the pods got no node.
     pub reason: String,
 }
 
@@ -94,7 +95,7 @@ pub struct Unplaced {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Placement {
-    /// When, from the start.
+    /// The time of the placement, from the start of the run.
     pub seconds: f64,
     /// The pod.
     pub pod: Key,

@@ -22,7 +22,7 @@ fn escaped(text: &str) -> String {
     omega_api::text::printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
-/// The first row of each table is the headings.
+/// Returns the page. The first row of each table holds the headings.
 fn page(title: &str, plots: &[Plot], tables: &[Vec<Vec<String>>], remarks: &[String]) -> String {
     let element = |tag: &str, text: &str| format!("<{tag}>{}</{tag}>", escaped(text));
     let row = |(index, cells): (usize, &Vec<String>)| {
@@ -40,7 +40,7 @@ fn page(title: &str, plots: &[Plot], tables: &[Vec<Vec<String>>], remarks: &[Str
 }
 
 impl Report {
-    /// The plots and the table, as one page.
+    /// Returns the plots and the table, as one page.
     pub fn to_html(&self) -> String {
         page(
             &self.name,

@@ -22,7 +22,7 @@ const COLOURS: [RGBColor; 8] = [
 ];
 /// Values that span this factor get a logarithmic axis.
 const WIDE_SPAN: f64 = 50.0;
-/// The lowest value that such an axis shows. Smaller ones lie on its edge.
+/// The lowest value that a logarithmic axis shows. Smaller values lie on its edge.
 const FLOOR: f64 = 1e-3;
 /// A line with more points than this has no dots.
 const MAX_DOTS: usize = 30;
@@ -35,7 +35,7 @@ pub struct Plot {
     title: String,
     x_label: String,
     series: Vec<Series>,
-    /// An axis of time or of a percentage never is.
+    /// This is false for plots over time or over a percentage.
     may_be_logarithmic: bool,
 }
 
@@ -80,13 +80,13 @@ impl Plot {
         Plot { title: printable(&title), x_label: printable(x_label), series, may_be_logarithmic }
     }
 
-    /// Made of the title's letters and digits, such as `service-conflict-fraction.svg`.
+    /// Returns a file name made of the title's letters and digits, such as `service-conflict-fraction.svg`.
     pub fn file_name(&self) -> String {
         let words = self.title.split(|it: char| !it.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
         Vec::from_iter(words).join("-").to_lowercase() + ".svg"
     }
 
-    /// A whole SVG document, on white.
+    /// Returns a complete SVG document with a white background.
     pub fn to_svg(&self) -> String {
         let mut svg = String::new();
         self.draw(&mut svg).expect("a chart in memory, with finite points");
@@ -129,7 +129,8 @@ impl Plot {
 }
 
 impl Report {
-    /// For a sweep over numbers, each scheduler's main figures along it. Otherwise the first seed's course in time.
+    /// Returns the report's plots. For a sweep over numbers, they show each scheduler's main figures along the sweep.
+    /// Otherwise they show the first seed's run over time.
     pub fn plots(&self) -> Vec<Plot> {
         let values: Option<Vec<f64>> = self.cases.iter().map(|case| number(case.value.as_ref()?)).collect();
         match self.sweep.as_ref().zip(values) {

@@ -7,10 +7,10 @@ use omega_inspect::display::Table;
 
 use super::{Case, Figures, Report};
 
-/// Stands in the place of a scheduler's name. No scheduler can have it.
+/// The name in the row for the whole cell. No scheduler can have it.
 const CELL: &str = "(cell)";
 
-/// With three digits that count, or all before the point.
+/// Formats a number with about three significant digits, but keeps all digits before the point.
 pub fn rounded(value: f64) -> String {
     match value.abs() {
         _ if !value.is_finite() => "-".into(),
@@ -21,7 +21,7 @@ pub fn rounded(value: f64) -> String {
     }
 }
 
-/// A field that a spreadsheet would take for a formula is made text.
+/// Formats rows as CSV. A field that a spreadsheet would take for a formula is escaped as text.
 pub fn csv(rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let as_text = |field: String| if field.starts_with(['=', '+', '-', '@']) { format!("'{field}") } else { field };
     let mut writer = csv::Writer::from_writer(Vec::new());
@@ -36,7 +36,7 @@ fn value_of(case: &Case) -> String {
 }
 
 impl Report {
-    /// The main figures for people, under their headings.
+    /// Returns the table of the main figures, with its headings as the first row.
     pub(super) fn rows(&self) -> Vec<Vec<String>> {
         let has_gpus = self.cases.iter().any(|case| !case.cell.gpu_utilisation.is_nan());
         let has_variants = self.cases.iter().any(|case| !case.variant.is_empty());
@@ -71,14 +71,16 @@ impl Report {
                 .chain(has_more.then_some((CELL, &case.cell)));
             for (name, figures) in named {
                 let (headings, cells) = row(case, name, figures);
-                rows.extend(rows.is_empty().then_some(headings));
+                if rows.is_empty() {
+                    rows.push(headings);
+                }
                 rows.push(cells);
             }
         }
         rows
     }
 
-    /// What became of reclamation, for the cases in which usage was read. It is empty if there are none.
+    /// Returns the table of reclamation figures, for the cases in which usage was read. It is empty if there are none.
     pub(super) fn usage_rows(&self) -> Vec<Vec<String>> {
         let has_variants = self.cases.iter().any(|case| !case.variant.is_empty());
         let percent = |part: f64| if part.is_finite() { format!("{}%", rounded(100.0 * part)) } else { "-".into() };
@@ -96,13 +98,15 @@ impl Report {
                 ("OVER-MEMORY", Some(percent(it.memory_overruns))),
             ];
             let (headings, cells) = cells.into_iter().filter_map(|(name, cell)| Some((name.to_owned(), cell?))).unzip();
-            rows.extend(rows.is_empty().then_some(headings));
+            if rows.is_empty() {
+                rows.push(headings);
+            }
             rows.push(cells);
         }
         rows
     }
 
-    /// One job of each case that got no node, from the first seed that has any.
+    /// Describes one unplaced job of each case, from the first seed that has any.
     pub(super) fn remarks(&self) -> Vec<String> {
         let remark = |case: &Case| {
             let (run, first) = case.runs.iter().find_map(|run| Some((run, run.unplaced.first()?)))?;
@@ -117,7 +121,7 @@ impl Report {
         self.cases.iter().filter_map(remark).collect()
     }
 
-    /// Every figure, in a row for each case, seed and scheduler.
+    /// Returns every figure as CSV, with a row for each case, seed and scheduler.
     pub fn to_csv(&self) -> String {
         let mut rows = Vec::new();
         for (case, run) in self.cases.iter().flat_map(|case| case.runs.iter().map(move |run| (case, run))) {
@@ -136,7 +140,9 @@ impl Report {
                     .map(|(name, it)| (name, if it.is_finite() { (it + 0.0).to_string() } else { String::new() }));
                 let (headings, cells) =
                     keys.into_iter().chain(figures).map(|(name, cell)| (name.to_owned(), cell)).unzip();
-                rows.extend(rows.is_empty().then_some(headings));
+                if rows.is_empty() {
+                    rows.push(headings);
+                }
                 rows.push(cells);
             }
         }

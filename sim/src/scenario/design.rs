@@ -1,4 +1,4 @@
-//! From a scenario's schedulers and architecture to the engine's, with the defaults filled in.
+//! Converts a scenario's schedulers and architecture to the engine's, and fills in the defaults.
 
 use std::time::Duration;
 
@@ -7,9 +7,9 @@ use omega_cell::{Author, Invalid, Role};
 use super::spec::{self, Spec};
 use super::values::Seconds;
 use crate::Simulator;
-use crate::engine::{Architecture, Commits, Conflicts, Design, Member, Queueing};
+use crate::engine::{Architecture, Commits, Conflicts, Design, Queueing, SchedulerConfig};
 
-/// Each that plans in rounds keeps a copy of the cell.
+/// The limit on instances of all schedulers. Each instance that plans in rounds keeps a copy of the cell.
 const MAX_INSTANCES: usize = 256;
 
 pub fn build(simulator: &Simulator, spec: &Spec) -> Result<Design, Invalid> {
@@ -28,49 +28,54 @@ pub fn build(simulator: &Simulator, spec: &Spec) -> Result<Design, Invalid> {
         }
     }
     for (index, scheduler) in spec.schedulers.iter().enumerate() {
-        let member = member(simulator, &design, scheduler).map_err(|it| it.under(&format!("schedulers[{index}]")))?;
-        design.members.push(member);
+        let config =
+            scheduler_config(simulator, &design, scheduler).map_err(|it| it.under(&format!("schedulers[{index}]")))?;
+        design.schedulers.push(config);
     }
-    if design.members.is_empty() {
+    if design.schedulers.is_empty() {
         return Err(Invalid::new("there is no scheduler", "add one, like {name: batch}").under("schedulers"));
     }
     Ok(design)
 }
 
-fn member(simulator: &Simulator, design: &Design, spec: &spec::Scheduler) -> Result<Member, Invalid> {
+fn scheduler_config(
+    simulator: &Simulator,
+    design: &Design,
+    spec: &spec::Scheduler,
+) -> Result<SchedulerConfig, Invalid> {
     let refuse = |field: &str, problem: &str, remedy: &str| Err(Invalid::new(problem, remedy).under(field));
     if let Err(invalid) = Author::new(Role::Scheduler, &*spec.name).check() {
         return refuse("name", &invalid.problem, &invalid.remedy);
-    } else if design.members.iter().any(|other| other.name == spec.name) {
+    } else if design.schedulers.iter().any(|other| other.name == spec.name) {
         return refuse("name", "two schedulers have this name", "rename one, or use instances");
     }
     let policy = simulator.find_policy(spec.policy.as_ref().unwrap_or(&spec.name)).map_err(|it| it.under("policy"))?;
-    let mut member = Member::new(&spec.name, policy);
+    let mut config = SchedulerConfig::new(&spec.name, policy);
     let is_parallel = design.architecture.is_parallel();
-    member.queueing = spec.queue.unwrap_or(if is_parallel { Queueing::Rounds } else { Queueing::Jobs });
-    member.instances = spec.instances.unwrap_or(1);
-    member.per_job = spec.per_job.map_or(member.per_job, |it| it.0);
-    member.per_pod = spec.per_pod.map_or(member.per_pod, |it| it.0);
-    member.share = spec.share.unwrap_or(1.0);
-    let others: usize = design.members.iter().map(|other| other.instances).sum();
-    match member.queueing {
+    config.queueing = spec.queue.unwrap_or(if is_parallel { Queueing::Rounds } else { Queueing::Jobs });
+    config.instances = spec.instances.unwrap_or(1);
+    config.per_job = spec.per_job.map_or(config.per_job, |it| it.0);
+    config.per_pod = spec.per_pod.map_or(config.per_pod, |it| it.0);
+    config.share = spec.share.unwrap_or(1.0);
+    let others: usize = design.schedulers.iter().map(|other| other.instances).sum();
+    match config.queueing {
         Queueing::Rounds if !is_parallel => refuse("queue", "this architecture takes one job at a time", "write jobs"),
         Queueing::Strict if design.architecture == Architecture::Offers => {
             refuse("queue", "offers have no strict order", "write jobs")
         }
-        _ if member.instances != 1 && !is_parallel => {
+        _ if config.instances != 1 && !is_parallel => {
             refuse("instances", "this architecture has one of each", "leave it out")
         }
-        _ if !(1..=MAX_INSTANCES - others).contains(&member.instances) => {
+        _ if !(1..=MAX_INSTANCES - others).contains(&config.instances) => {
             refuse("instances", "that is none, or too many", &format!("have up to {MAX_INSTANCES} in all"))
         }
-        _ if !(1e-9..=1e9).contains(&member.share) => refuse("share", "that is no share", "write a number above 0"),
-        _ => Ok(member),
+        _ if !(1e-9..=1e9).contains(&config.share) => refuse("share", "that is no share", "write a number above 0"),
+        _ => Ok(config),
     }
 }
 
-/// The fields that are given and that no case uses, each with the reason.
-pub fn idle_fields(cases: &[&Spec]) -> Vec<(String, &'static str)> {
+/// Returns the fields that are given and that no case uses, each with the reason.
+pub fn unused_fields(cases: &[&Spec]) -> Vec<(String, &'static str)> {
     type Test = fn(&Spec) -> bool;
     let fields: [(&str, Test, Test, &str); 5] = [
         (

@@ -24,9 +24,10 @@ fn times(failure: &Failure, until: Option<Duration>, stream: &mut Stream) -> Res
     }
 }
 
-/// Each failure takes nodes that are up at the time, at random.
-pub fn inputs(spec: &Spec, nodes: &[Draft], dice: &mut fastrand::Rng) -> Result<Vec<(Duration, Input)>, Invalid> {
-    let (mut stream, mut failures, mut total) = (Stream(dice.u64(..)), Vec::new(), 0);
+/// Returns the inputs that fail and restore nodes. Each failure picks at random among the nodes that are up at the
+/// time.
+pub fn inputs(spec: &Spec, nodes: &[Draft], rng: &mut fastrand::Rng) -> Result<Vec<(Duration, Input)>, Invalid> {
+    let (mut stream, mut failures, mut total) = (Stream(rng.u64(..)), Vec::new(), 0);
     for (index, failure) in spec.failures.iter().enumerate() {
         let (under, count) = (|it: Invalid| it.under(&format!("failures[{index}]")), failure.nodes.unwrap_or(1));
         if !(1..=nodes.len()).contains(&count) {
@@ -52,10 +53,12 @@ pub fn inputs(spec: &Spec, nodes: &[Draft], dice: &mut fastrand::Rng) -> Result<
         }
         let back = outage.map(|outage| time + duration(stream.draw(outage)));
         for _ in 0..count.min(up.len()) {
-            let node = up.swap_remove(dice.usize(..up.len()));
+            let node = up.swap_remove(rng.usize(..up.len()));
             inputs.push((time, Input::Edit(Edit::Fail(nodes[node].key.clone()))));
-            inputs.extend(back.map(|back| (back, Input::Edit(Edit::Apply(vec![nodes[node].clone()])))));
-            down.extend(back.map(|back| (back, node)));
+            if let Some(back) = back {
+                inputs.push((back, Input::Edit(Edit::Apply(vec![nodes[node].clone()]))));
+                down.insert((back, node));
+            }
         }
     }
     Ok(inputs)

@@ -10,7 +10,7 @@ use super::spec::Spec;
 use crate::trace::{Text, alibaba, openb, swf};
 use crate::{Error, Result};
 
-/// By the path as it is written.
+/// The contents of the files, by their paths as the scenario writes them.
 #[derive(Default)]
 pub struct Files {
     folder: PathBuf,
@@ -18,7 +18,7 @@ pub struct Files {
     pub openb: BTreeMap<PathBuf, Vec<openb::Task>>,
     pub alibaba: BTreeMap<PathBuf, Vec<alibaba::Task>>,
     pub swf: BTreeMap<PathBuf, swf::Log>,
-    /// With the namespace of the objects that name none.
+    /// The key also has the namespace for the objects that name none.
     pub manifests: BTreeMap<(PathBuf, String), Vec<Draft>>,
     pub warnings: Vec<String>,
 }

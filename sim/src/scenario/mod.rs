@@ -1,4 +1,4 @@
-//! Scenarios: one file, which stands for a case for each variant and each value of its sweep.
+//! Reads scenarios. A scenario is one file, which defines a case for each variant and each value of its sweep.
 
 mod design;
 mod failures;
@@ -42,12 +42,12 @@ struct Variation {
     settings: Vec<Setting>,
 }
 
-/// A field that does not have the value that stands in its place in the file.
+/// An override of one field of the scenario.
 #[derive(Clone)]
 struct Setting {
     field: String,
     value: Value,
-    /// Where in the file it is set, unless the caller did that.
+    /// The field of the file that sets it, or `None` if the caller set it.
     origin: Option<String>,
 }
 
@@ -60,7 +60,8 @@ impl Scenario {
         Scenario::parse(path.as_ref(), &Text::read(path.as_ref())?.content, settings)
     }
 
-    /// The same from text. The files that it names are looked for beside `path`, and then in the working directory.
+    /// Like [`Scenario::read`], but from text. The files that the scenario names are looked for beside `path`, and then
+    /// in the working directory.
     pub fn parse(path: impl AsRef<Path>, text: &str, settings: &[&str]) -> Result<Scenario> {
         let path = path.as_ref();
         let outline = Outline::read(&path.to_string_lossy(), text.as_bytes())?;
@@ -89,7 +90,7 @@ impl Scenario {
             files.load(&spec, blame)?;
             cases.push(Variation { variant, value, spec, settings });
         }
-        for (field, condition) in design::idle_fields(&Vec::from_iter(cases.iter().map(|case| &case.spec))) {
+        for (field, condition) in design::unused_fields(&Vec::from_iter(cases.iter().map(|case| &case.spec))) {
             files.warnings.push(
                 locate(&outline, &given, Invalid::new(format!("has no effect {condition}"), "").under(&field))
                     .to_string(),
@@ -125,7 +126,7 @@ impl Simulator {
         let set_up = |case: &Variation, seed| {
             setup::build(self, &case.spec, files, seed).map_err(|invalid| locate(outline, &case.settings, invalid))
         };
-        // A mistake in the last case must not cost the time of all before it.
+        // All cases are checked first, so that a mistake in the last one is found before any has run.
         for case in cases {
             design::build(self, &case.spec).map_err(|invalid| locate(outline, &case.settings, invalid))?;
         }
@@ -221,7 +222,7 @@ fn is_within(inner: &str, outer: &str) -> bool {
     inner.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
 }
 
-/// Finds the line: that of the field, or of the setting that replaced it.
+/// Returns the error with its line, which is that of the field or of the setting that replaced the field.
 fn locate(outline: &Outline, settings: &[Setting], Invalid { field, problem, remedy, .. }: Invalid) -> Error {
     let is_unknown = problem.starts_with("unknown field");
     let setting =

@@ -1,4 +1,4 @@
-//! From a scenario and a seed to all that one run starts with.
+//! Builds the initial state and the inputs of one run, from a scenario and a seed.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ use crate::objects::{self, EPOCH};
 const MAX_NODES: usize = 100_000;
 const DEFAULT_READING_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_READINGS: f64 = 10_000_000.0;
-/// The scheduler's name on pods that belong to none.
+/// The scheduler name of background pods, which belong to no scheduler.
 const BACKGROUND: &str = "background";
 
 pub fn build(simulator: &Simulator, spec: &Spec, files: &Files, seed: u64) -> Result<Setup, Invalid> {
@@ -26,19 +26,19 @@ pub fn build(simulator: &Simulator, spec: &Spec, files: &Files, seed: u64) -> Re
         add_nodes(&mut nodes, group, files).map_err(|invalid| invalid.under(&format!("nodes[{index}]")))?;
     }
     if design.architecture == Architecture::Partitions {
-        partitions::deal(&mut nodes, &design.members);
+        partitions::assign_nodes(&mut nodes, &design.schedulers);
     }
-    let (mut cell, mut dice) = (CellState::default(), fastrand::Rng::with_seed(seed));
+    let (mut cell, mut rng) = (CellState::default(), fastrand::Rng::with_seed(seed));
     objects::create(&mut cell, nodes.clone()).map_err(|refusal| Invalid::new(refusal, "rename one").under("nodes"))?;
 
-    let mut inputs = failures::inputs(spec, &nodes, &mut dice)?;
+    let mut inputs = failures::inputs(spec, &nodes, &mut rng)?;
     for (index, workload) in spec.workloads.iter().enumerate() {
         let under = |invalid: Invalid| invalid.under(&format!("workloads[{index}]"));
         workloads::add(&mut inputs, workloads::Source { spec, index, files, cell: &cell, seed }).map_err(under)?;
         if let Some(background) = &workload.background {
             let key = Key::pod("default", format!("background{index}"));
             let pod = objects::pod(key, json!({"schedulerName": BACKGROUND}), background.requests.clone().into());
-            fill(simulator, &mut cell, background, pod, &mut dice).map_err(|it| under(it.under("background")))?;
+            fill(simulator, &mut cell, background, pod, &mut rng).map_err(|it| under(it.under("background")))?;
         }
     }
     // Nodes fail and return before the jobs of the same moment arrive.
@@ -52,7 +52,7 @@ pub fn build(simulator: &Simulator, spec: &Spec, files: &Files, seed: u64) -> Re
         has_controllers: spec.workloads.iter().any(|workload| workload.manifests.is_some()),
         reclamation: reclamation(spec)?,
         seed,
-        dice,
+        rng,
     })
 }
 
@@ -78,7 +78,7 @@ fn reclamation(spec: &Spec) -> Result<Option<Reclamation>, Invalid> {
     Ok(Some(Reclamation { delay, interval }))
 }
 
-/// Moves a mistake in a generated object to the scenario's `field`, keeping the name of the resource or label.
+/// Attributes a mistake in a generated object to the scenario's `field`, keeping the name of the resource or label.
 pub fn blame(mut invalid: Invalid, field: &str) -> Invalid {
     let parents = ["requests.", "allocatable.", "labels.", "nodeSelector."];
     invalid.field = parents.iter().find_map(|parent| invalid.field.split_once(parent)).map_or("", |it| it.1).into();
@@ -116,7 +116,7 @@ fn fill(
     cell: &mut CellState,
     background: &Background,
     pod: Draft,
-    dice: &mut fastrand::Rng,
+    rng: &mut fastrand::Rng,
 ) -> Result<(), Invalid> {
     pod.check().map_err(|invalid| blame(invalid, "requests"))?;
     let policy =
@@ -127,7 +127,7 @@ fn fill(
         return Err(too_many(format!("up to {MAX_PODS}")));
     }
     let pods = objects::create(cell, objects::replicas(&pod, background.pods)).map_err(|it| Invalid::new(it, ""))?;
-    let seeds = std::iter::repeat_with(|| dice.u64(..));
+    let seeds = std::iter::repeat_with(|| rng.u64(..));
     let groups = DryRun::new(cell, EPOCH, false).decide(BACKGROUND, &mut *policy(&[(&pod, pods.len())]), &pods, seeds);
     let placed = objects::placed_by(&groups).count();
     objects::apply(cell, &Author::new(Role::Scheduler, BACKGROUND), groups, EPOCH);

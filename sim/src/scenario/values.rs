@@ -5,10 +5,10 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::Value;
 
-/// A hundred years, so that no sum of times overflows.
+/// The longest time is a hundred years, so that no sum of times overflows.
 pub const MAX_SECONDS: f64 = 3_155_760_000.0;
 
-/// A number, or a length of time in seconds.
+/// Reads a number, or a length of time as seconds.
 pub fn number(value: &Value) -> Option<f64> {
     let written = |text: &str| text.parse().ok().or_else(|| Some(humantime::parse_duration(text).ok()?.as_secs_f64()));
     value.as_f64().or_else(|| written(value.as_str()?)).filter(|number| (0.0..=MAX_SECONDS).contains(number))
@@ -31,11 +31,12 @@ impl TryFrom<Value> for Seconds {
     }
 }
 
+/// An amount that is fixed or drawn from a distribution.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "Value")]
 pub enum Draw {
     Fixed(f64),
-    /// With this mean.
+    /// An exponential distribution with this mean.
     Exponential(f64),
     Uniform(f64, f64),
 }
@@ -63,11 +64,12 @@ impl TryFrom<Value> for Draw {
     }
 }
 
-/// SplitMix64. A scenario's jobs are defined by it, so that other simulators can draw the same.
+/// The random number generator SplitMix64. A scenario's jobs are defined in terms of it, so that other simulators can
+/// draw the same jobs.
 pub struct Stream(pub u64);
 
 impl Stream {
-    /// From 0 up to but not including 1.
+    /// Returns a number from 0 up to but not including 1.
     fn uniform(&mut self) -> f64 {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -75,7 +77,7 @@ impl Stream {
         ((mixed ^ (mixed >> 31)) >> 11) as f64 / (1u64 << 53) as f64
     }
 
-    /// A fixed amount takes nothing from the stream.
+    /// Draws an amount. A fixed amount takes nothing from the stream.
     pub fn draw(&mut self, draw: Draw) -> f64 {
         match draw {
             Draw::Fixed(amount) => amount,

@@ -1,4 +1,4 @@
-//! The jobs and objects that each kind of workload brings.
+//! Generates the jobs and objects of each kind of workload.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -16,12 +16,13 @@ use crate::engine::{Commits, Edit, Input, Job, Usage};
 use crate::objects;
 
 const MAX_INPUTS: usize = 5_000_000;
-/// The pods of a job have an owner, by which `service` spreads them. It is no object, so its uid is past all others.
+/// The pods of a job have an owner, by which `service` spreads them. The owner does not exist as an object, so its uid
+/// is above all real ones.
 const FIRST_OWNER: u64 = 1 << 62;
 
 pub struct Source<'a> {
     pub spec: &'a Spec,
-    /// Among the workloads.
+    /// The workload's index in the scenario.
     pub index: usize,
     pub files: &'a Files,
     pub cell: &'a CellState,
@@ -49,8 +50,12 @@ pub fn add(inputs: &mut Vec<(Duration, Input)>, source: Source) -> Result<(), In
     let is_gang = workload.gang.unwrap_or(workload.swf.is_some())
         || (spec.plans_in_rounds(scheduler) && spec.commits == Commits::Gang);
     let mut pod_spec = json!({"schedulerName": name});
-    workload.priority.iter().for_each(|priority| pod_spec["priority"] = json!(priority));
-    workload.node_selector.iter().for_each(|selector| pod_spec["nodeSelector"] = json!(selector));
+    if let Some(priority) = workload.priority {
+        pod_spec["priority"] = json!(priority);
+    }
+    if let Some(selector) = &workload.node_selector {
+        pod_spec["nodeSelector"] = json!(selector);
+    }
     let mut maker = Maker { source, workload, inputs, pod_spec, is_gang, usage: workload.usage.map(Arc::new) };
     match workload {
         Workload { synthetic: Some(synthetic), .. } => maker.synthetic(synthetic),
@@ -168,7 +173,8 @@ impl Maker<'_> {
         Ok(())
     }
 
-    /// A job is the fewest equal pods that the largest node could take, each user has a namespace, and memory is free.
+    /// Adds the jobs of an SWF log. Each job becomes the fewest equal pods that fit on the largest node, each user gets
+    /// a namespace, and no memory is requested.
     fn swf(&mut self, path: &Path) -> Result<(), Invalid> {
         let most = (self.largest(|it| it.cpu) / 1000).max(1);
         for (number, job) in self.source.files.swf[path].jobs.iter().enumerate() {

@@ -9,12 +9,12 @@ use crate::Result;
 
 const MAX_CORES: f64 = 1e6;
 
-/// Identical instances.
+/// A set of identical instances.
 pub struct Task {
     pub submitted: Duration,
     pub duration: Duration,
     pub cores: f64,
-    /// The part of a machine's.
+    /// The memory of each instance, as a fraction of a machine's.
     pub memory: f64,
     pub instances: usize,
 }

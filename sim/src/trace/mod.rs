@@ -16,7 +16,7 @@ use flate2::bufread::MultiGzDecoder;
 
 use crate::{Error, Result};
 
-/// After decompression.
+/// The limit on a file's size after decompression.
 pub const MAX_FILE_BYTES: u64 = 1 << 30;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
@@ -46,7 +46,7 @@ impl Text {
         Ok(Text { file, content })
     }
 
-    /// With their numbers, but for those that are blank.
+    /// Returns the lines that are not blank, with their numbers.
     pub fn lines(&self) -> impl Iterator<Item = (usize, &str)> {
         (1..).zip(self.content.lines().map(str::trim)).filter(|(_, line)| !line.is_empty())
     }

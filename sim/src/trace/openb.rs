@@ -19,13 +19,13 @@ const PODS_ON_A_NODE: u64 = 10_000;
 pub struct Task {
     pub name: String,
     requests: Value,
-    /// Empty for any.
+    /// The GPU models that the task accepts. An empty list accepts any.
     models: Vec<String>,
-    /// Thousandths of each device.
+    /// The share of each device that the task takes, in thousandths.
     pub gpu_share: u64,
     pub gpus: u64,
     pub created: Option<Duration>,
-    /// `None` if it never ended.
+    /// How long the task ran, or `None` if it never ended.
     pub duration: Option<Duration>,
 }
 
@@ -34,7 +34,8 @@ fn amounts(row: &Row) -> Result<Value> {
     Ok(json!({"cpu": format!("{cpu}m"), "memory": format!("{memory}Mi")}))
 }
 
-/// The row is blamed in `name_column` for a bad or repeated name, and in `other_column` for the rest.
+/// Validates a row's object. The error points at `name_column` for a bad or repeated name, and at `other_column` for
+/// anything else.
 fn check(row: &Row, draft: &Draft, names: &mut BTreeSet<String>, [name_column, other_column]: [&str; 2]) -> Result<()> {
     if let Err(invalid) = draft.check() {
         let is_name = invalid.field.contains("name");
@@ -60,7 +61,7 @@ pub fn nodes(text: &Text) -> Result<Vec<Draft>> {
     })
 }
 
-/// Some lists have only the first five columns, and then no times.
+/// Reads a list of pods. Some lists have only the first five columns, and so no times.
 pub fn tasks(text: &Text, needs_times: bool) -> Result<Vec<Task>> {
     let (mut names, columns) =
         (BTreeSet::new(), ["name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli", "creation_time"]);

@@ -15,7 +15,7 @@ pub struct Row<'a> {
     record: &'a StringRecord,
 }
 
-/// Other columns than the `required` may be there or not.
+/// Parses each row. The `required` columns must exist, and any others may.
 pub fn read<T>(text: &Text, required: &[&str], mut parse: impl FnMut(&Row) -> Result<T>) -> Result<Vec<T>> {
     let reader =
         ReaderBuilder::new().has_headers(false).flexible(true).trim(Trim::All).from_reader(text.content.as_bytes());
@@ -68,7 +68,7 @@ impl Row<'_> {
         self.header.iter().any(|name| name == column)
     }
 
-    /// Empty if there is no such column.
+    /// Returns the field in this column, or an empty string if there is no such column.
     pub fn text(&self, column: &str) -> &str {
         self.header.iter().position(|name| name == column).and_then(|index| self.record.get(index)).unwrap_or_default()
     }

@@ -29,6 +29,13 @@ const FIELDS: [&str; 18] = [
     "preceding job",
     "think time",
 ];
+// These are indexes into `FIELDS`.
+const SUBMIT_TIME: usize = 1;
+const RUN_TIME: usize = 3;
+const PROCESSORS_ALLOCATED: usize = 4;
+const PROCESSORS_REQUESTED: usize = 7;
+const USER: usize = 11;
+
 const UNKNOWN: f64 = -1.0;
 
 pub struct Job {
@@ -65,17 +72,19 @@ pub fn read(text: &Text) -> Result<Log> {
                 number.ok_or_else(|| error(field, format!("{} is no number", quoted(word)), "write one, or -1"))?;
         }
         let known = |field: usize, most: f64| match numbers[field] {
-            UNKNOWN if field != 1 => Ok(None),
+            UNKNOWN if field != SUBMIT_TIME => Ok(None),
             number if (0.0..=most).contains(&number) => Ok(Some(number)),
             number => Err(error(field, format!("{number} is out of range"), &format!("write one from 0 to {most}"))),
         };
-        let processors = known(4, MAX_REPLICAS as f64)?.or(known(7, MAX_REPLICAS as f64)?).filter(|count| *count > 0.0);
-        match (known(1, MAX_SECONDS)?, known(3, MAX_SECONDS)?, processors) {
+        let processors = known(PROCESSORS_ALLOCATED, MAX_REPLICAS as f64)?
+            .or(known(PROCESSORS_REQUESTED, MAX_REPLICAS as f64)?)
+            .filter(|count| *count > 0.0);
+        match (known(SUBMIT_TIME, MAX_SECONDS)?, known(RUN_TIME, MAX_SECONDS)?, processors) {
             (Some(submitted), Some(duration), Some(processors)) => jobs.push(Job {
                 submitted: Duration::from_secs_f64(submitted),
                 duration: Duration::from_secs_f64(duration),
                 processors: processors.ceil() as u64,
-                user: known(11, u32::MAX.into())?.map(|user| user as u64),
+                user: known(USER, u32::MAX.into())?.map(|user| user as u64),
             }),
             _ => skipped.push(line),
         }

@@ -1,4 +1,4 @@
-//! The store of a run, and all that happens to it by itself: jobs arrive, pods end, nodes fail and holds run out.
+//! The simulated store, and the events that need no actor: jobs arrive, pods end, nodes fail and holds expire.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -9,94 +9,95 @@ use omega_cell::{
 };
 use serde_json::json;
 
-use super::metrics::{JobId, News, Origin, RunMetrics};
-use super::partitions::Fence;
+use super::metrics::{JobId, Origin, PodEvent, RunMetrics};
+use super::partitions::PartitionSelectors;
 use super::{Architecture, Conflicts, Design, Edit, Input, Job, MAX_PODS};
 use crate::objects::{self, operator};
 use crate::{Error, Result, Run};
 
-/// How often a finished pod that must stay is looked at again.
-const LINGER: Duration = Duration::from_secs(60);
+/// How often a finished pod that cannot be removed yet is checked again.
+const REMOVAL_RETRY_INTERVAL: Duration = Duration::from_secs(60);
 
-/// Pods of one job that were placed together.
-struct Ending {
+/// Pods of one job that were placed together, and so finish together.
+struct Completion {
     pods: Vec<Uid>,
     placed: Revision,
 }
 
-pub struct World<'a> {
+/// The state of one run, which all its actors share.
+pub struct RunState<'a> {
     pub design: &'a Design,
     pub cell: CellState,
     pub now: Duration,
     pub metrics: RunMetrics,
-    /// The cell before anything arrived: what does not fit there never will.
-    pub pristine: CellState,
-    /// They then play the nodes, and manifests may add some.
+    /// The cell before anything arrived. A job that does not fit there never will.
+    pub initial_cell: CellState,
+    /// Whether controllers run. If so, they report the status of the nodes' pods, and manifests may add nodes.
     pub has_controllers: bool,
     /// When the cell last changed.
     pub changed_at: Duration,
-    /// For each copy of the cell, what it has yet to hear.
+    /// For each mirror of the cell, the changes that it has yet to apply.
     pub inboxes: Vec<Vec<Change>>,
-    /// The revisions that decisions in flight were planned on, by who made them.
+    /// For each actor, the revision that its oldest decision in flight was planned on.
     pub views: Vec<Option<Revision>>,
-    /// For each of those who take jobs one at a time, the new ones.
-    pub mail: Vec<Vec<(JobId, Vec<Uid>)>>,
+    /// For each job queue, the new jobs that it has yet to collect.
+    pub mailboxes: Vec<Vec<(JobId, Vec<Uid>)>>,
     /// For each scheduler, the mailboxes that get its jobs in turn.
     pub routes: Vec<VecDeque<usize>>,
     epoch: Timestamp,
     until: Option<Duration>,
     inputs: &'a [(Duration, Input)],
     inputs_taken: usize,
-    endings: BTreeMap<(Duration, u64), Ending>,
-    endings_made: u64,
-    /// With the input that each comes from, if it does.
+    completions: BTreeMap<(Duration, u64), Completion>,
+    completions_made: u64,
+    /// Evicted pods, each with the index of the input that it comes from, if any.
     evicted: Vec<(Uid, Option<usize>)>,
-    /// Placed, and not yet reported as ready. That is done only where a disruption budget would care.
+    /// Pods that are placed and not yet reported as ready. Readiness is reported only if there is a disruption budget.
     starting: Vec<Uid>,
-    /// The members that have succeeded, of gangs that go on.
+    /// For each gang that is still running, its members that have succeeded.
     finished: BTreeMap<Key, Vec<Uid>>,
-    fence: Fence,
+    partition_selectors: PartitionSelectors,
     succeeded: Body,
-    /// How many of the run's own writes were refused, and the first.
+    /// How many of the run's own writes were refused, and the first refusal.
     refused: Option<(usize, String)>,
 }
 
-impl<'a> World<'a> {
+impl<'a> RunState<'a> {
     pub fn new(
         design: &'a Design,
         cell: CellState,
         epoch: Timestamp,
         inputs: &'a [(Duration, Input)],
         until: Option<Duration>,
-    ) -> World<'a> {
-        World {
+    ) -> RunState<'a> {
+        RunState {
             design,
             now: Duration::ZERO,
-            metrics: RunMetrics::new(design.members.iter().map(|member| member.name.as_str()), &cell),
-            pristine: cell.clone(),
+            metrics: RunMetrics::new(design.schedulers.iter().map(|config| config.name.as_str()), &cell),
+            initial_cell: cell.clone(),
             cell,
             has_controllers: false,
             changed_at: Duration::ZERO,
             inboxes: Vec::new(),
             views: Vec::new(),
-            mail: Vec::new(),
-            routes: vec![VecDeque::new(); design.members.len()],
+            mailboxes: Vec::new(),
+            routes: vec![VecDeque::new(); design.schedulers.len()],
             epoch,
             until,
             inputs,
             inputs_taken: 0,
-            endings: BTreeMap::new(),
-            endings_made: 0,
+            completions: BTreeMap::new(),
+            completions_made: 0,
             evicted: Vec::new(),
             starting: Vec::new(),
             finished: BTreeMap::new(),
-            fence: Fence::default(),
+            partition_selectors: PartitionSelectors::default(),
             succeeded: json!({"phase": "Succeeded"}).into(),
             refused: None,
         }
     }
 
-    /// What the cell's clock shows. It counts whole milliseconds.
+    /// Returns the cell's time, which counts whole milliseconds.
     pub fn clock(&self) -> Timestamp {
         self.epoch + self.now
     }
@@ -106,11 +107,11 @@ impl<'a> World<'a> {
     }
 
     /// Whether the run has no set end, and only schedulers can still change anything.
-    pub fn is_spent(&self) -> bool {
-        self.until.is_none() && self.inputs_taken == self.inputs.len() && self.endings.is_empty()
+    pub fn is_drained(&self) -> bool {
+        self.until.is_none() && self.inputs_taken == self.inputs.len() && self.completions.is_empty()
     }
 
-    /// The part of a time from now on that is within the run.
+    /// Returns the part of `time`, counted from now, that lies within the run.
     pub fn clip(&self, time: Duration) -> Duration {
         self.until.map_or(time, |until| time.min(until.saturating_sub(self.now)))
     }
@@ -134,7 +135,7 @@ impl<'a> World<'a> {
     pub fn next_event(&self) -> Option<Duration> {
         let input = self.inputs.get(self.inputs_taken).map(|(time, _)| *time);
         let holds = self.cell.holders().filter_map(|holder| holder.hold()).map(|hold| self.time_of(hold.until));
-        holds.chain(input).chain(self.endings.keys().next().map(|(time, _)| *time)).min()
+        holds.chain(input).chain(self.completions.keys().next().map(|(time, _)| *time)).min()
     }
 
     pub fn commit(&mut self, author: &Author, groups: Vec<Group>) -> Record {
@@ -143,7 +144,7 @@ impl<'a> World<'a> {
 
     fn commit_from(&mut self, author: &Author, mut groups: Vec<Group>, origin: Origin) -> Record {
         if self.design.architecture == Architecture::Partitions {
-            self.fence.confine(&mut groups, &self.design.members);
+            self.partition_selectors.confine(&mut groups, &self.design.schedulers);
         }
         let clock = self.clock();
         let record = objects::apply(&mut self.cell, author, groups, clock);
@@ -151,48 +152,49 @@ impl<'a> World<'a> {
             self.changed_at = self.now;
         }
         self.inboxes.iter_mut().for_each(|inbox| inbox.extend(record.effects().map(|effect| effect.change.clone())));
-        // A victim's job is forgotten as it stops.
+        // The inputs are looked up first, because the metrics forget a victim's job as it stops.
         let owners = BTreeMap::from_iter(
             record
                 .effects()
                 .filter(|it| matches!(it.change, Change::Marks(..)))
                 .filter_map(|it| self.input_of(it.change.uid())),
         );
-        for news in self.metrics.observe(&record, &self.cell, origin, self.now) {
-            match news {
-                News::Arrived(job, pods) => {
+        for event in self.metrics.observe(&record, &self.cell, origin, self.now) {
+            match event {
+                PodEvent::Arrived(job, pods) => {
                     let Some(route) = self.routes.get_mut(self.metrics.jobs[job].scheduler).filter(|it| !it.is_empty())
                     else {
                         continue;
                     };
-                    self.mail[route[0]].push((job, pods));
+                    self.mailboxes[route[0]].push((job, pods));
                     route.rotate_left(1);
                 }
-                News::Placed(job, pods) => {
+                PodEvent::Placed(job, pods) => {
                     if !self.has_controllers && self.cell.unordered(kind::DISRUPTION_BUDGET).next().is_some() {
                         self.starting.extend(&pods);
                     }
                     let duration = self.job(self.metrics.jobs[job].origin).and_then(|job| job.duration);
                     if let Some(duration) = duration {
-                        self.end_after(duration, Ending { pods, placed: record.stamp.revision() });
+                        self.end_after(duration, Completion { pods, placed: record.stamp.revision() });
                     }
                 }
-                News::Evicted(pod) => self.evicted.push((pod, owners.get(&pod).copied())),
+                PodEvent::Evicted(pod) => self.evicted.push((pod, owners.get(&pod).copied())),
             }
         }
         record
     }
 
-    /// The pod, with the index of the input that it comes from.
+    /// Returns the pod with the index of the input that it comes from.
     pub fn input_of(&self, pod: Uid) -> Option<(Uid, usize)> {
         Some((pod, self.metrics.jobs[self.metrics.job_of(pod)?].origin.input()?))
     }
 
-    fn end_after(&mut self, delay: Duration, ending: Ending) {
-        self.endings_made += 1;
-        self.endings.insert((self.now + delay, self.endings_made), ending);
+    fn end_after(&mut self, delay: Duration, completion: Completion) {
+        self.completions_made += 1;
+        self.completions.insert((self.now + delay, self.completions_made), completion);
     }
 
+    /// Commits groups as the operator, and records any refusal for a warning.
     pub fn write(&mut self, groups: Vec<Group>, origin: Origin) {
         let record = self.commit_from(&operator(), groups, origin);
         record.outcomes.iter().filter_map(Outcome::refusal).for_each(|refusal| self.note_refusal(refusal));
@@ -202,17 +204,18 @@ impl<'a> World<'a> {
         self.refused.get_or_insert_with(|| (0, refusal.to_string())).0 += 1;
     }
 
-    /// Lets all happen that is due. Room that comes free at a moment is there for what arrives at that moment.
+    /// Processes all events that are due. Resources that are freed at some moment are available to jobs that arrive at
+    /// that moment.
     pub fn catch_up(&mut self) -> Result<()> {
-        while let Some(due) = self.endings.first_entry().filter(|first| first.key().0 <= self.now) {
-            let ending = due.remove();
-            self.end(ending);
+        while let Some(due) = self.completions.first_entry().filter(|first| first.key().0 <= self.now) {
+            let completion = due.remove();
+            self.end(completion);
         }
         let over: Vec<Group> = self.cell.end_holds(self.clock()).collect();
         if !over.is_empty() {
             self.commit(&Author::new(Role::Store, "store"), over);
         }
-        self.play_nodes();
+        self.simulate_agents();
         while let Some((_, input)) = self.inputs.get(self.inputs_taken).filter(|(time, _)| *time <= self.now) {
             match input {
                 Input::Job(job) if self.metrics.pods() + job.pods > MAX_PODS => {
@@ -227,7 +230,7 @@ impl<'a> World<'a> {
         Ok(())
     }
 
-    fn play_nodes(&mut self) {
+    fn simulate_agents(&mut self) {
         let (mut starting, evicted) = (std::mem::take(&mut self.starting), std::mem::take(&mut self.evicted));
         starting.retain(|pod| self.cell.object(*pod).is_some_and(Object::is_active));
         if !starting.is_empty() {
@@ -237,7 +240,7 @@ impl<'a> World<'a> {
             );
         }
         self.restart(&Vec::from_iter(evicted.iter().filter_map(|(pod, input)| Some((*pod, (*input)?)))));
-        // Those that ran before the start have nobody to replace them.
+        // Pods that were running before the start have no owner to replace them.
         let ownerless =
             Vec::from_iter(evicted.iter().map(|(pod, _)| *pod).filter(|pod| self.cell.object(*pod).is_some()));
         if !self.has_controllers && !ownerless.is_empty() {
@@ -249,25 +252,26 @@ impl<'a> World<'a> {
         self.write(vec![pods.fold(Group::new(), Group::create)], origin);
     }
 
-    /// A finished pod is removed at once, unless the coarse test of a decision in flight has yet to find it, or it
-    /// counts towards a gang that goes on.
-    fn end(&mut self, mut ending: Ending) {
-        ending.pods.retain(|pod| self.cell.object(*pod).is_some());
-        let Some((_, class)) = ending.pods.first().and_then(|pod| self.cell.pod_parts(*pod)) else { return };
+    /// Finishes pods. They are removed at once, unless coarse conflict detection still has to find them for a decision
+    /// in flight, or they count towards a gang that is still running.
+    fn end(&mut self, mut completion: Completion) {
+        completion.pods.retain(|pod| self.cell.object(*pod).is_some());
+        let Some((_, class)) = completion.pods.first().and_then(|pod| self.cell.pod_parts(*pod)) else { return };
         let running = Vec::from_iter(
-            ending.pods.iter().copied().filter(|pod| self.cell.object(*pod).is_some_and(Object::is_active)),
+            completion.pods.iter().copied().filter(|pod| self.cell.object(*pod).is_some_and(Object::is_active)),
         );
         let gang =
             self.cell.gang(class).map(|it| (it.key().clone(), it.waiting().len() + it.placed().len() > running.len()));
-        let is_news = |view: &Revision| *view < ending.placed;
+        let predates_placement = |view: &Revision| *view < completion.placed;
         match gang {
-            Some((gang, true)) => self.finished.entry(gang).or_default().extend(ending.pods),
-            _ if self.design.conflicts == Conflicts::Coarse && self.views.iter().flatten().any(is_news) => {
-                self.end_after(LINGER, ending)
+            Some((gang, true)) => self.finished.entry(gang).or_default().extend(completion.pods),
+            _ if self.design.conflicts == Conflicts::Coarse && self.views.iter().flatten().any(predates_placement) => {
+                self.end_after(REMOVAL_RETRY_INTERVAL, completion)
             }
             _ => {
-                ending.pods.extend(gang.and_then(|(gang, _)| self.finished.remove(&gang)).into_iter().flatten());
-                return self.write(objects::removal(ending.pods), Origin::Alone);
+                completion.pods.extend(gang.and_then(|(gang, _)| self.finished.remove(&gang)).into_iter().flatten());
+                self.write(objects::removal(completion.pods), Origin::Alone);
+                return;
             }
         }
         self.report(&running, self.succeeded.clone());
@@ -322,12 +326,11 @@ impl<'a> World<'a> {
     }
 
     pub fn finish(self, seed: u64) -> Run {
-        let threads = |scheduler: usize| self.design.members.get(scheduler).map_or(1, |member| member.instances);
+        let threads = |scheduler: usize| self.design.schedulers.get(scheduler).map_or(1, |config| config.instances);
         let mut run = self.metrics.close(&self.cell, seed, self.until.unwrap_or(self.changed_at), threads);
-        run.warnings.extend(
-            self.refused
-                .map(|(count, first)| format!("the rules refused {count} of the run's own writes, such as: {first}")),
-        );
+        if let Some((count, first)) = self.refused {
+            run.warnings.push(format!("the rules refused {count} of the run's own writes, such as: {first}"));
+        }
         run
     }
 }
