@@ -1,4 +1,4 @@
-//! What is fuzzed. To add a target, add a row to [`TARGETS`]: `make fuzz` and the tests take it from there.
+//! The fuzz targets. To add one, add a row to [`TARGETS`], which `make fuzz` and the tests read.
 
 #[path = "../../wire/tests/sample/history.rs"]
 mod history;
@@ -13,12 +13,12 @@ use std::{fs, panic};
 
 use cap::Cap;
 
-/// Beyond this and [`HELD_PER_BYTE`] for each of its bytes, an input aborts the process. serde reserves up to 1 MiB for
-/// each list that is open, whatever the input's size.
+/// The process aborts if reading an input allocates more than this plus [`HELD_PER_BYTE`] for each of its bytes. serde
+/// reserves up to 1 MiB for each list that is open, whatever the input's size.
 const HELD_BY_ANY_INPUT: usize = 8 << 20;
 const HELD_PER_BYTE: usize = 256;
 
-/// libFuzzer's own limit on allocations needs a sanitizer, which stable Rust lacks.
+/// An allocator with a limit. libFuzzer's own limit needs a sanitizer, which stable Rust lacks.
 #[global_allocator]
 static ALLOCATOR: Cap<System> = Cap::new(System, usize::MAX);
 
@@ -26,9 +26,9 @@ static HISTORY: LazyLock<Vec<history::Step>> = LazyLock::new(history::history);
 
 pub struct Target {
     pub name: &'static str,
-    /// Valid inputs to start from.
+    /// Returns valid inputs to start from.
     pub seeds: fn() -> Vec<Vec<u8>>,
-    /// Says whether the input was accepted. A panic is a finding.
+    /// Reads an input, and returns whether it was accepted. A panic is a finding.
     read: fn(&[u8]) -> bool,
 }
 
@@ -42,7 +42,8 @@ pub const TARGETS: &[Target] = &[
 ];
 
 impl Target {
-    /// The limit on memory is the whole process's, so only one thread may call this.
+    /// Reads one input under the memory limit, and returns whether it was accepted. The limit applies to the whole
+    /// process, so only one thread may call this.
     pub fn run(&self, input: &[u8]) -> bool {
         static PREPARED: Once = Once::new();
         PREPARED.call_once(|| {
@@ -60,7 +61,7 @@ impl Target {
         is_accepted
     }
 
-    /// The files with the inputs that it has failed on.
+    /// Returns the files with the inputs that this target once failed on.
     pub fn regressions(&self) -> Vec<PathBuf> {
         entries(&format!("fuzz/regressions/{}", self.name))
     }
@@ -74,7 +75,7 @@ fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
 }
 
-/// What a folder of the repository holds, if it is there.
+/// Returns the sorted paths in a folder of the repository, or none if the folder does not exist.
 fn entries(folder: &str) -> Vec<PathBuf> {
     let entries = fs::read_dir(in_repository(folder));
     let mut paths = Vec::from_iter(entries.into_iter().flatten().map(|entry| entry.expect("it is listed").path()));
@@ -82,7 +83,7 @@ fn entries(folder: &str) -> Vec<PathBuf> {
     paths
 }
 
-/// The names and bytes in a file of golden bytes.
+/// Returns the names and bytes in a file of golden bytes.
 fn golden(path: &str) -> Vec<(String, Vec<u8>)> {
     let file = fs::read_to_string(in_repository(path)).expect(path);
     let byte = |pair: &[u8]| u8::from_str_radix(&String::from_utf8_lossy(pair), 16).expect("it is hexadecimal");
@@ -90,7 +91,7 @@ fn golden(path: &str) -> Vec<(String, Vec<u8>)> {
     lines.map(|(name, hex)| (name.into(), hex.as_bytes().chunks(2).map(byte).collect())).collect()
 }
 
-/// The cell that met one step of the history.
+/// Returns the cell as it was before one step of the sample history.
 fn cell_before(step: u8) -> &'static omega_cell::CellState {
     &HISTORY[usize::from(step) % HISTORY.len()].before
 }

@@ -4,7 +4,7 @@ use omega_store::fuzzing::{log_entry, read_log_value};
 
 use crate::{HISTORY, cell_before, entries, golden};
 
-/// The first byte chooses the cell that an entry is applied to.
+/// Reads a value of the log. The first byte chooses the cell that an entry is applied to.
 pub fn read_log(input: &[u8]) -> bool {
     input.split_first().is_some_and(|(step, bytes)| read_log_value(bytes, cell_before(*step)))
 }

@@ -37,7 +37,7 @@ fn receive<M: Message + Default + 'static>(bytes: &[u8]) -> Option<M> {
     check_lists::<M>(bytes).ok().and_then(|()| M::decode(bytes).ok())
 }
 
-/// What has been received can be sent on.
+/// Decodes a message, and checks that the result can be encoded and decoded again.
 fn convert<M: Message + Default + 'static, T>(
     bytes: &[u8],
     decode: fn(M) -> Result<T, Malformed>,

@@ -1,4 +1,4 @@
-//! The folder of images, and its copy in memory.
+//! The folder of cached images, and its index in memory.
 //!
 //! | Path | Holds |
 //! |---|---|
@@ -8,8 +8,8 @@
 //! | `empty/` | the one layer of an image that has none |
 //! | `tmp/` | whatever is being made or removed |
 //!
-//! Invariant: a thing enters by a rename after it is synced, and after everything that it names. Collecting writes no
-//! file, so that it works on a full disk.
+//! Invariant: a file or layer enters the cache by a rename, after it is synced and after everything that it refers to.
+//! Garbage collection writes no file, so that it works on a full disk.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{self, DirBuilder, File, Permissions};
@@ -34,14 +34,15 @@ const IMAGES: &str = "images";
 const NAMES: &str = "names";
 const EMPTY: &str = "empty";
 const TMP: &str = "tmp";
-/// For each image. A login that has been pushed out is checked with the registry again.
+/// The limit for each image. A login that has been dropped from the list is checked with the registry again.
 const MAX_ACCEPTED_LOGINS: usize = 256;
 
 pub struct Cache {
     folder: PathBuf,
-    /// Held, before `state`, to change images and names or to take layers away. Counts the layers taken away.
+    /// This lock is taken, before `state`, to change images and names or to remove layers. It counts the removed
+    /// layers.
     changing: Mutex<u64>,
-    /// Never held over I/O: async threads take it.
+    /// This lock is never held during I/O, because async threads take it.
     state: Mutex<State>,
 }
 
@@ -49,7 +50,7 @@ pub struct Cache {
 struct State {
     images: HashMap<Digest, Cached>,
     names: HashMap<Digest, Digest>,
-    holds: HashMap<PathBuf, Weak<tokio::sync::Mutex<()>>>,
+    pins: HashMap<PathBuf, Weak<tokio::sync::Mutex<()>>>,
 }
 
 struct Cached {
@@ -61,7 +62,7 @@ struct Cached {
 pub struct Record {
     #[serde(flatten)]
     pub image: Image,
-    /// The logins with which a registry has served it, oldest first. A record that lacks the list also lacks the
+    /// The logins with which a registry has served the image, oldest first. A record that lacks the list also lacks the
     /// image's volumes and inherited folders, so it is made again from the image's source.
     pub accepted: Option<Vec<Fingerprint>>,
 }
@@ -80,20 +81,20 @@ impl Record {
 #[derive(Clone)]
 pub struct Provenance {
     pub names: Vec<String>,
-    /// `None` for a layout, which takes no logins.
+    /// The login that was used, or `None` for a layout, which takes no logins.
     pub login: Option<Fingerprint>,
 }
 
-/// Keeps a layer from being collected while a pull counts on it.
+/// Keeps a layer from being collected while a pull depends on it.
 #[derive(Clone)]
-pub struct Hold {
+pub struct LayerPin {
     path: PathBuf,
     lock: Arc<tokio::sync::Mutex<()>>,
 }
 
-impl Hold {
+impl LayerPin {
     /// Waits until no other pull is fetching the layer.
-    pub async fn turn(&self) -> OwnedMutexGuard<()> {
+    pub async fn lock_for_fetch(&self) -> OwnedMutexGuard<()> {
         self.lock.clone().lock_owned().await
     }
 }
@@ -125,56 +126,72 @@ impl Cache {
             let mut record: Record = serde_json::from_slice(json).ok()?;
             record.image.layers = record.image.layers.iter().map(|layer| folder.join(layer)).collect();
             let whole = record.image.layers.iter().all(|layer| layer.is_dir());
-            whole.then(|| drop(state.images.insert(id, Cached { record: Arc::new(record), asked: Instant::now() })))
+            if !whole {
+                return None;
+            }
+            state.images.insert(id, Cached { record: Arc::new(record), asked: Instant::now() });
+            Some(())
         })?;
         load(&folder.join(NAMES), |name, text| {
             let id = Digest::parse(str::from_utf8(text).ok()?)?;
-            state.images.contains_key(&id).then(|| drop(state.names.insert(name, id)))
+            if !state.images.contains_key(&id) {
+                return None;
+            }
+            state.names.insert(name, id);
+            Some(())
         })?;
         Ok(Cache { folder, changing: Mutex::new(0), state: Mutex::new(state) })
     }
 
-    /// Does no I/O.
+    /// Returns the id of the image with this name. It does no I/O.
     pub fn id_of(&self, name: &str) -> Option<Digest> {
         self.state.lock().names.get(&Digest::of(name.as_bytes())).cloned()
     }
 
-    /// Does no I/O.
+    /// Returns an image's record, and marks the image as recently used. It does no I/O.
     pub fn get(&self, id: &Digest) -> Option<Arc<Record>> {
         self.state.lock().ask_for(id)
     }
 
-    /// Does no I/O.
-    pub fn hold(&self, diff_id: &Digest) -> Hold {
+    /// Protects a layer from collection, whether or not it exists yet. It does no I/O.
+    pub fn pin(&self, diff_id: &Digest) -> LayerPin {
         let path = self.folder.join(LAYERS).join(diff_id.hex());
-        let holds = &mut self.state.lock().holds;
-        holds.retain(|_, lock| lock.strong_count() > 0);
-        let lock = holds.get(&path).and_then(Weak::upgrade).unwrap_or_default();
-        holds.insert(path.clone(), Arc::downgrade(&lock));
-        Hold { path, lock }
+        let pins = &mut self.state.lock().pins;
+        pins.retain(|_, lock| lock.strong_count() > 0);
+        let lock = pins.get(&path).and_then(Weak::upgrade).unwrap_or_default();
+        pins.insert(path.clone(), Arc::downgrade(&lock));
+        LayerPin { path, lock }
     }
 
-    pub fn has(&self, layer: &Hold) -> bool {
-        // A collection that began before the hold may be about to take the layer.
+    pub fn has(&self, layer: &LayerPin) -> bool {
+        // A collection that began before the layer was pinned may be about to remove it.
         let _changing = self.changing.lock();
         layer.path.is_dir()
     }
 
+    /// Creates a temporary folder to unpack a layer into.
     pub fn stage(&self) -> io::Result<TempDir> {
         TempDir::new_in(self.folder.join(TMP))
     }
 
-    pub fn keep(&self, mut staged: TempDir, layer: &Hold) -> io::Result<()> {
-        // One call, where syncing each file would take a commit of the journal for each.
+    /// Syncs an unpacked layer, and moves it into the cache.
+    pub fn keep(&self, mut staged: TempDir, layer: &LayerPin) -> io::Result<()> {
+        // One `syncfs` is cheaper than syncing each file, which would commit the file system's journal each time.
         rustix::fs::syncfs(File::open(staged.path())?)?;
         fs::rename(staged.path(), &layer.path)?;
         staged.disable_cleanup(true);
         self.sync(LAYERS)
     }
 
-    /// Records an image whose layers, top first, are all here.
-    pub fn add(&self, id: &Digest, mut image: Image, layers: &[Hold], provenance: &Provenance) -> io::Result<Image> {
-        // overlayfs ignores the mark on a layer's root.
+    /// Records an image whose layers, top first, are all in the cache.
+    pub fn add(
+        &self,
+        id: &Digest,
+        mut image: Image,
+        layers: &[LayerPin],
+        provenance: &Provenance,
+    ) -> io::Result<Image> {
+        // overlayfs ignores the opaque mark on a layer's root, so the layers below such a layer are left out here.
         let shown = layers.iter().position(|layer| unpack::is_opaque(&layer.path)).map_or(layers.len(), |at| at + 1);
         image.layers = layers[..shown].iter().map(|layer| layer.path.clone()).collect();
         let inherited = self.inherited_layer(id, &image.layers)?;
@@ -195,13 +212,13 @@ impl Cache {
     }
 
     /// Makes the layer with the folders that the image's layers inherit from each other, if it needs one.
-    fn inherited_layer(&self, id: &Digest, layers: &[PathBuf]) -> io::Result<Option<Hold>> {
+    fn inherited_layer(&self, id: &Digest, layers: &[PathBuf]) -> io::Result<Option<LayerPin>> {
         let folders = inherit::folders(layers)?;
         if folders.is_empty() {
             return Ok(None);
         }
-        let layer = self.hold(&Digest::of(format!("the inherited folders of {id}").as_bytes()));
-        let _turn = layer.lock.clone().blocking_lock_owned();
+        let layer = self.pin(&Digest::of(format!("the inherited folders of {id}").as_bytes()));
+        let _fetch_guard = layer.lock.clone().blocking_lock_owned();
         if !self.has(&layer) {
             let staged = self.stage()?;
             inherit::make_layer(staged.path(), &layers[0], &folders)?;
@@ -210,7 +227,7 @@ impl Cache {
         Ok(Some(layer))
     }
 
-    /// Adds names and a login to the image, if it is here with a complete record.
+    /// Adds names and a login to the image and returns it, if it is cached with a complete record.
     pub fn reuse(&self, id: &Digest, provenance: &Provenance) -> io::Result<Option<Image>> {
         let _changing = self.changing.lock();
         let Some(known) = self.get(id).filter(|known| known.accepted.is_some()) else { return Ok(None) };
@@ -245,33 +262,33 @@ impl Cache {
     pub fn collect(&self, in_use: &BTreeSet<String>, unused_for: Duration) -> io::Result<u64> {
         let mut taken = self.changing.lock();
         let (files, needed) = {
-            let State { images, names, holds } = &mut *self.state.lock();
+            let State { images, names, pins } = &mut *self.state.lock();
             let stale =
                 |cached: &Cached| !in_use.contains(&cached.record.image.id) && cached.asked.elapsed() >= unused_for;
             let mut files = Vec::new();
             files.extend(images.extract_if(|_, cached| stale(cached)).map(|(id, _)| (IMAGES, id)));
             files.extend(names.extract_if(|_, id| !images.contains_key(id)).map(|(name, _)| (NAMES, name)));
-            let held = holds.iter().filter(|(_, lock)| lock.strong_count() > 0).map(|(path, _)| path);
-            let had = images.values().flat_map(|cached| &cached.record.image.layers);
-            (files, had.chain(held).cloned().collect::<HashSet<_>>())
+            let pinned = pins.iter().filter(|(_, lock)| lock.strong_count() > 0).map(|(path, _)| path);
+            let referenced = images.values().flat_map(|cached| &cached.record.image.layers);
+            (files, referenced.chain(pinned).cloned().collect::<HashSet<_>>())
         };
         let mut freed = 0;
         for (part, key) in files {
             freed += remove(&self.folder.join(part).join(key.hex()))?;
         }
-        let mut rubbish = Vec::new();
+        let mut garbage = Vec::new();
         for layer in list(&self.folder.join(LAYERS))?.into_iter().filter(|layer| !needed.contains(layer)) {
             *taken += 1;
             let aside = self.folder.join(TMP).join(taken.to_string());
             fs::rename(layer, &aside)?;
-            rubbish.push(aside);
+            garbage.push(aside);
         }
         drop(taken);
-        if !rubbish.is_empty() {
-            // Or a crash could bring a layer back with some of its files gone.
+        if !garbage.is_empty() {
+            // Without this sync, a crash could bring a layer back with some of its files gone.
             self.sync(LAYERS)?;
         }
-        for layer in rubbish {
+        for layer in garbage {
             freed += remove(&layer)?;
         }
         Ok(freed)
@@ -290,7 +307,7 @@ impl Cache {
     }
 }
 
-/// Removes each file that `accept` has no use for: the next pull makes it again.
+/// Passes each file of `folder` to `accept`, and removes those that it rejects. The next pull makes them again.
 fn load(folder: &Path, mut accept: impl FnMut(Digest, &[u8]) -> Option<()>) -> io::Result<()> {
     for path in list(folder)? {
         let key = path.file_name().and_then(|name| Digest::from_hex(name.to_str()?));
@@ -309,7 +326,7 @@ fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
     fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
 }
 
-/// Follows no link, and returns the bytes freed. Unpacking bounds the depth.
+/// Removes a tree without following links, and returns the bytes freed. Unpacking bounds the depth of the recursion.
 fn remove(path: &Path) -> io::Result<u64> {
     let metadata = fs::symlink_metadata(path)?;
     let bytes = metadata.blocks() * 512;

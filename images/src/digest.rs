@@ -7,7 +7,7 @@ use sha2::{Digest as _, Sha256};
 
 use crate::error::Failure;
 
-/// `sha256:` and 64 hex digits, so it is safe in a path and in a URL.
+/// A digest, which is `sha256:` and 64 hex digits, and so is safe in a path and in a URL.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Digest(String);
 

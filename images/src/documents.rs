@@ -10,14 +10,14 @@ use crate::Image;
 use crate::digest::Digest;
 use crate::error::Failure;
 
-/// Of an index, a manifest, a configuration or a token, each of which is held in memory.
+/// The size limit of an index, a manifest, a configuration or a token, each of which is held in memory.
 pub const MAX_DOCUMENT_BYTES: u64 = 4 << 20;
-/// Of a layer, packed and unpacked.
+/// The size limit of a layer, both packed and unpacked.
 pub const MAX_LAYER_BYTES: u64 = 128 << 30;
 /// Docker builds no deeper image.
 const MAX_LAYERS: usize = 128;
 
-/// Bytes that a source is to be asked for.
+/// The digest and size of something to fetch from a source.
 #[derive(Clone)]
 pub struct Blob {
     pub digest: Digest,
@@ -27,12 +27,12 @@ pub struct Blob {
 #[derive(Clone)]
 pub struct Layer {
     pub blob: Blob,
-    /// Of the tar archive inside, so the same however that was compressed.
+    /// The digest of the uncompressed tar archive, which is the same however the layer was compressed.
     pub diff_id: Digest,
 }
 
 pub enum Document {
-    /// Its entry for this machine.
+    /// The index's entry for this machine.
     Index(Blob),
     Manifest(Manifest),
 }
@@ -69,12 +69,12 @@ impl Document {
 }
 
 impl Manifest {
-    /// The image without its folders, and the layers to make those of: top first, and each once, since a layer's
-    /// higher copy hides all of the lower one.
+    /// Reads the configuration. Returns the image, still without its layers' folders, and the layers to unpack. The
+    /// layers are top first and each appears once, since a layer's higher copy hides all of the lower one.
     pub fn configure(&self, id: &Digest, json: &[u8]) -> Result<(Image, Vec<Layer>), Failure> {
         let file: ImageConfiguration = parse("the configuration", json)?;
         let (os, architecture) = (file.os().to_string(), file.architecture().to_string());
-        // Some builders leave them empty.
+        // Some builders leave the OS and the architecture empty.
         if !(os.is_empty() || os == "linux") || !(architecture.is_empty() || *file.architecture() == Arch::default()) {
             return Err(other_platform(&format!("{os}/{architecture}")));
         }
@@ -124,7 +124,7 @@ fn volume_paths(written: &[String]) -> Vec<String> {
     Vec::from_iter(written.iter().filter_map(resolve).collect::<BTreeSet<_>>())
 }
 
-/// What a tag means in a layout's `index.json`.
+/// Returns the entry for a tag in a layout's `index.json`.
 pub fn tagged(json: &[u8], tag: &str) -> Result<Blob, Failure> {
     let index: ImageIndex = parse("index.json", json)?;
     let has_tag = |entry: &&Descriptor| {
@@ -138,7 +138,7 @@ pub fn tagged(json: &[u8], tag: &str) -> Result<Blob, Failure> {
 }
 
 fn for_this_machine(entries: &[&Descriptor]) -> Result<Blob, Failure> {
-    // The best first. Those that only some processors of the family can run are left out.
+    // The variants are listed best first. Those that only some processors of the family can run are left out.
     let variants: &[&str] = match Arch::default() {
         Arch::ARM64 => &["v8", ""],
         Arch::ARM => &["v7", "v6", "v5", ""],

@@ -5,16 +5,16 @@ use std::{fmt, io};
 
 use reqwest::StatusCode;
 
-use crate::source::PATIENCE;
+use crate::source::STALL_TIMEOUT;
 
-/// Of each part of a message that came from a user, a registry or a layer.
+/// The length limit of each part of a message that came from a user, a registry or a layer.
 const MAX_QUOTED_CHARS: usize = 400;
 const NEVER_PULL: &str = "ErrImageNeverPull";
 
-/// Why there is no image.
+/// Why an image could not be provided.
 #[derive(Clone, Debug)]
 pub struct PullError {
-    /// `ErrImagePull`, `InvalidImageName` or `ErrImageNeverPull`.
+    /// The reason, which is `ErrImagePull`, `InvalidImageName` or `ErrImageNeverPull`.
     pub reason: &'static str,
     /// One short, printable line that ends with a remedy.
     pub message: String,
@@ -34,7 +34,7 @@ impl PullError {
     pub(crate) fn never(name: &str) -> PullError {
         let message =
             format!("{} is not on this node, and imagePullPolicy is Never; set it to IfNotPresent", printable(name));
-        // Another pod may pull it.
+        // Another pod may pull the image later.
         PullError { reason: NEVER_PULL, message, may_pass: true }
     }
 }
@@ -47,7 +47,7 @@ impl fmt::Display for PullError {
 
 impl std::error::Error for PullError {}
 
-/// The kinds of trouble that have different remedies.
+/// Why a pull failed. The variants are the failures that have different remedies.
 #[derive(Debug)]
 pub enum Failure {
     Missing(String),
@@ -68,14 +68,14 @@ pub enum Failure {
     },
     /// The answer was a status that has no meaning of its own here.
     Status(StatusCode, String),
-    /// The registry sends the node somewhere that does not serve it.
+    /// The registry redirects the node to a place that it cannot use.
     Redirect(String),
     Tls(String),
     /// The node's settings for the registry are wrong.
     Settings(String),
     /// The bytes are not the ones that their digest promised.
     Corrupt(String),
-    /// The bytes are as promised, and no good.
+    /// The bytes match their digest, but are not a usable image.
     Unusable(String),
     Disk(io::Error),
 }
@@ -105,7 +105,7 @@ impl Failure {
 
     pub fn cause(&self) -> String {
         match self {
-            Failure::Stalled => format!("the transfer stalled for {} s", PATIENCE.as_secs()),
+            Failure::Stalled => format!("the transfer stalled for {} s", STALL_TIMEOUT.as_secs()),
             Failure::Disk(error) if is_full(error) => format!("the node's disk is full: {error}"),
             Failure::Disk(error) => format!("the node cannot store it: {error}"),
             Failure::Missing(cause)
@@ -123,7 +123,7 @@ impl Failure {
         }
     }
 
-    /// Adds to the cause, if that is something that a server did.
+    /// Appends `note` to the cause, if the failure is a server's.
     pub fn with_note(mut self, note: &str) -> Failure {
         if let Failure::Missing(cause)
         | Failure::Refused(cause)
@@ -177,6 +177,7 @@ fn is_full(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
+/// Shortens untrusted text, and replaces its unprintable characters.
 pub fn printable(text: &str) -> String {
     let shown = |c: char| if c == ' ' || c.is_ascii_graphic() || c.is_alphanumeric() { c } else { '?' };
     let mut chars = text.chars();

@@ -1,6 +1,6 @@
 //! The operator's settings for each registry, in containerd's `certs.d` layout, which includes Docker's.
 //!
-//! They are read for each pull, so a change needs no restart and a mistake stops only that registry's pulls.
+//! The settings are read for each pull, so a change needs no restart and a mistake stops only that registry's pulls.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -29,7 +29,7 @@ pub struct Endpoint {
     pub api: Url,
     /// What to try if `api` turns out not to speak plain HTTP.
     pub tls_fallback: Option<Url>,
-    /// Whether it has the host and port in the image's name, and so may be given that registry's logins.
+    /// Whether the server has the host and port in the image's name, and so may be given that registry's logins.
     pub is_registry: bool,
     pub resolves_tags: bool,
     pub serves_content: bool,
@@ -49,7 +49,7 @@ struct Table {
     skip_verify: bool,
     override_path: bool,
     header: BTreeMap<Spanned<String>, OneOrMany<String>>,
-    /// Accepted so that containerd's files can be used as they are.
+    /// This setting is ignored. It is accepted so that containerd's files can be used as they are.
     #[serde(rename = "dial_timeout")]
     _dial_timeout: Option<IgnoredAny>,
 }
@@ -79,7 +79,7 @@ impl<T> OneOrMany<T> {
     }
 }
 
-/// Returns the servers to try for the registry `host`, in order. Blocks.
+/// Returns the servers to try for the registry `host`, in order. It blocks.
 pub fn endpoints(settings: &Path, host: &str) -> Result<Vec<Endpoint>, Failure> {
     let without_colon = match split_port(host) {
         (name, Some(port)) => format!("{name}_{port}_"),
@@ -257,7 +257,7 @@ pub fn is_loopback(url: &Url) -> bool {
 mod tests {
     use super::*;
 
-    /// Here, because a test from outside would have to leave loopback.
+    /// This is a unit test, because a test from outside would have to leave loopback.
     #[test]
     fn the_settings_give_the_servers_in_order_and_only_the_registry_takes_logins() {
         for (host, text, expected) in [

@@ -1,6 +1,6 @@
 //! Gets OCI images from registries and local layouts, and keeps them as folders that overlayfs can stack.
 //!
-//! Invariant: whatever is in the cache is whole and has been checked against its digest. This crate knows nothing of
+//! Invariant: whatever is in the cache is complete and has been checked against its digest. This crate knows nothing of
 //! pods, and trusts nothing that a registry or a layer says.
 
 mod cache;
@@ -51,7 +51,7 @@ pub struct Image {
     pub layers: Vec<PathBuf>,
     pub entrypoint: Vec<String>,
     pub cmd: Vec<String>,
-    /// Each is `NAME=VALUE`.
+    /// The environment, with each variable as `NAME=VALUE`.
     pub env: Vec<String>,
     pub user: String,
     pub working_dir: String,
@@ -76,11 +76,11 @@ pub struct Images(Arc<Inner>);
 struct Inner {
     cache: Arc<Cache>,
     puller: Puller,
-    /// Weak, so that a pull stops when the last caller has given up on it.
+    /// The pulls under way. The references are weak, so that a pull stops when the last caller has given up on it.
     pulls: Mutex<HashMap<Request, WeakShared<Pull>>>,
 }
 
-/// Callers share a pull only if they bring the same logins, since they share its refusal too.
+/// Identifies a pull. Callers share a pull only if they bring the same logins, since they share its refusal too.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Request {
     name: String,
@@ -100,7 +100,8 @@ enum Lookup {
 }
 
 impl Images {
-    /// Makes the folder, for its owner alone, and removes whatever a killed agent left half-made.
+    /// Opens the cache in `folder`. It creates the folder, readable only by its owner, and removes whatever a killed
+    /// agent left half-made.
     ///
     /// The registries' settings are in the folder that `OMEGA_REGISTRY_CONFIG` names, or in `/etc/omega/certs.d`.
     pub fn open(folder: &Path) -> io::Result<Images> {
@@ -123,10 +124,10 @@ impl Images {
         Ok(Images(Arc::new(Inner { puller, cache, pulls: Mutex::default() })))
     }
 
-    /// The image, pulled if the policy says so. Without a policy, the tag `latest` or none means `Always`. A cached
-    /// image is given only if its registry has served it with one of these logins, or with none.
+    /// Returns the image, and pulls it first if the policy says so. Without a policy, the tag `latest` or no tag means
+    /// `Always`. A cached image is returned only if its registry has served it with one of these logins, or with none.
     ///
-    /// Cancel-safe. Concurrent calls fetch an image, or a layer that their images share, once.
+    /// This is cancel-safe. Concurrent calls fetch an image, or a layer that their images share, only once.
     pub async fn ensure(
         &self,
         reference: &str,
@@ -159,7 +160,7 @@ impl Images {
                         Ok(image) => return Ok(image),
                         // A layout has no logins to confirm, and was read only to complete the record.
                         Err(_) if matches!(reference, Reference::Layout { .. }) => return Ok(cached),
-                        // The registry has dropped that image, but the tag may mean another.
+                        // The registry has dropped that image, but the tag may now name another.
                         Err(failure) if matches!(*failure, Failure::Missing(_)) && !never_pulls => {}
                         Err(failure) => {
                             return Err(failure.explain_unconfirmed(&request.name, request.logins.len(), never_pulls));
@@ -196,7 +197,8 @@ impl Images {
         named.map_or(Lookup::Absent, |(record, id)| Lookup::Unconfirmed(id, record.image.clone()))
     }
 
-    /// Unless it `may_join` a pull that is under way, waits for that to end and shares the next one.
+    /// Starts a pull, or joins one that is under way. If `may_join` is false, it waits for that pull to end and shares
+    /// the next one.
     async fn pull(&self, reference: &Reference, request: &Request, mut may_join: bool) -> Result<Image, Arc<Failure>> {
         loop {
             let (pull, good_enough) = {
@@ -232,7 +234,7 @@ impl Images {
     /// Removes the images whose id is not in `in_use` and that nobody has asked for within `unused_for`, then the
     /// layers that no image has and no pull is using. Opening the folder counts as asking for every image in it.
     ///
-    /// Blocks, and returns the bytes freed.
+    /// It blocks, and returns the bytes freed.
     pub fn collect(&self, in_use: &BTreeSet<String>, unused_for: Duration) -> io::Result<u64> {
         self.0.cache.collect(in_use, unused_for)
     }

@@ -15,7 +15,7 @@ use crate::reference::{Reference, Remote, canonical_host, split_port};
 /// A user and password for the images under a registry's host and path.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Login {
-    /// May have a `*` in any of its labels.
+    /// The registry's host, which may have a `*` in any of its labels.
     host: String,
     path: String,
     user: String,
@@ -31,10 +31,10 @@ struct Entry {
 }
 
 impl Login {
-    /// Of the bytes of a Secret's `.dockerconfigjson` or `.dockercfg`. An error never quotes a password.
+    /// Reads the logins in a Secret's `.dockerconfigjson` or `.dockercfg`. An error never quotes a password.
     pub fn read_all(json: &[u8]) -> Result<Vec<Login>, String> {
         const REMEDY: &str = r#"write {"auths": {"HOST": {"username": "...", "password": "..."}}}"#;
-        // Serde's own messages quote the value that they stumbled on.
+        // Serde's own messages are not used, because they quote the offending value.
         let mut file: Value = serde_json::from_slice(json)
             .map_err(|error| format!("it is not JSON at line {}, column {}; {REMEDY}", error.line(), error.column()))?;
         let entries = file.get_mut("auths").map(Value::take).unwrap_or(file);
@@ -64,7 +64,7 @@ impl Login {
         Login { host: canonical_host(host), path: path.into(), user, password }
     }
 
-    /// Those to try for an image, the most specific first.
+    /// Returns the logins to try for an image, the most specific first.
     pub(crate) fn matching(logins: &[Login], reference: &Reference) -> Vec<Login> {
         let Reference::Remote(remote) = reference else { return Vec::new() };
         let mut found: Vec<Login> = logins.iter().filter(|login| login.is_for(remote)).cloned().collect();
@@ -85,7 +85,7 @@ impl Login {
     }
 }
 
-/// Stands for one login, or for having none, at one repository. The cache keeps these instead of passwords.
+/// A hash of one login, or of having none, at one repository. The cache keeps these instead of passwords.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Fingerprint(String);
 
@@ -120,7 +120,7 @@ fn glob(pattern: &str, text: &str) -> bool {
 mod tests {
     use super::*;
 
-    /// Here, because a test from outside would have to send the login to these hosts.
+    /// This is a unit test, because a test from outside would have to send the login to these hosts.
     #[test]
     fn a_login_is_for_the_images_that_kubernetes_gives_it() {
         for (place, image, expected) in [

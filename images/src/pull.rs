@@ -9,22 +9,23 @@ use bytes::{Buf, Bytes};
 use futures_util::{StreamExt, stream};
 use tokio::sync::{Semaphore, mpsc};
 
-use crate::cache::{Cache, Hold, Provenance};
+use crate::cache::{Cache, LayerPin, Provenance};
 use crate::digest::Digest;
 use crate::documents::{Blob, Document, Layer};
 use crate::error::{Failure, blocking};
 use crate::login::Fingerprint;
 use crate::reference::Reference;
 use crate::registry::{Network, Registry};
-use crate::source::{Body, Shelf, Source};
+use crate::source::{Body, ContentKind, Source};
 use crate::{Image, Login, hosts, unpack};
 
-/// Pulls that are reading manifests. Counted apart from layers, so that checking a tag never waits for a download.
+/// The limit on pulls that are reading manifests. They are counted apart from layers, so that checking a tag never
+/// waits for a download.
 const MAX_LOOKUPS: usize = 16;
 const MAX_DOWNLOADS: usize = 6;
-/// Fewer, so that one large image leaves room for others.
+/// This is below `MAX_DOWNLOADS`, so that one large image leaves room for others.
 const MAX_DOWNLOADS_PER_PULL: usize = 3;
-/// Between the network and the thread that unpacks.
+/// The limit on chunks between the network and the thread that unpacks.
 const MAX_QUEUED_CHUNKS: usize = 8;
 const MAX_NESTED_INDEXES: usize = 4;
 
@@ -43,7 +44,7 @@ impl Puller {
         Puller { cache, settings, network: Network::default(), lookups, downloads }
     }
 
-    /// With `pinned`, pulls that image from the reference's repository, whatever the tag means now.
+    /// Pulls an image. With `pinned`, it pulls that image from the reference's repository, whatever the tag names now.
     pub async fn pull(
         &self,
         reference: &Reference,
@@ -72,7 +73,7 @@ impl Puller {
                 // Some registries say that what a login may not read is not there.
                 Err(failure @ Failure::Missing(_)) if tried < logins.len() => missing = Some(failure),
                 Err(Failure::Refused(_)) if tried < logins.len() => {}
-                // What a login that was let in has learned says more than another's refusal.
+                // A "not found" for a login that was accepted says more than another login's refusal.
                 Err(failure @ Failure::Refused(_)) => return Err(missing.unwrap_or(failure)),
                 pulled => return pulled,
             }
@@ -89,8 +90,8 @@ impl Puller {
         let lookup = self.lookups.acquire().await.expect("never closed");
         let (mut id, mut fetched) = source.resolve(wanted).await?;
         for _ in 0..=MAX_NESTED_INDEXES {
-            // Any registry can state the digest of another's private image. So a bare digest counts only in the
-            // repository that has served it before, and elsewhere the manifest itself has to be shown.
+            // Any registry can state the digest of another registry's private image. So a bare digest is trusted only
+            // in a repository that has served it before. Any other repository has to send the manifest itself.
             let name = reference.name_at(&id);
             let known = name.as_ref().and_then(|name| self.cache.id_of(name));
             provenance.names.extend(name);
@@ -101,7 +102,7 @@ impl Puller {
             }
             let json = match fetched.take() {
                 Some(json) => json,
-                None => source.document(Shelf::Manifests, &id, None).await?,
+                None => source.document(ContentKind::Manifests, &id, None).await?,
             };
             match Document::read(&json)? {
                 Document::Index(entry) => id = entry.digest,
@@ -110,12 +111,12 @@ impl Puller {
                         return Ok(image);
                     }
                     let Blob { digest, size } = &manifest.config;
-                    let config = source.document(Shelf::Blobs, digest, Some(*size)).await?;
+                    let config = source.document(ContentKind::Blobs, digest, Some(*size)).await?;
                     let (image, layers) = manifest.configure(&id, &config)?;
                     drop((lookup, json, config));
-                    let holds = self.layers(source, &layers).await?;
+                    let pins = self.layers(source, &layers).await?;
                     let cache = self.cache.clone();
-                    return blocking(move || cache.add(&id, image, &holds, &provenance).map_err(Failure::Disk)).await;
+                    return blocking(move || cache.add(&id, image, &pins, &provenance).map_err(Failure::Disk)).await;
                 }
             }
         }
@@ -127,42 +128,43 @@ impl Puller {
         blocking(move || cache.reuse(&id, &provenance).map_err(Failure::Disk)).await
     }
 
-    /// After a failure no more layers start, but those under way end: nothing is half-made when the error is seen, and
-    /// the next try has less to fetch.
-    async fn layers(&self, source: &Source<'_>, layers: &[Layer]) -> Result<Vec<Hold>, Failure> {
-        let holds: Vec<Hold> = layers.iter().map(|layer| self.cache.hold(&layer.diff_id)).collect();
+    /// Fetches the missing layers. After a failure no more layers start, but those under way finish. So nothing is
+    /// half-made when the error is seen, and the next try has less to fetch.
+    async fn layers(&self, source: &Source<'_>, layers: &[Layer]) -> Result<Vec<LayerPin>, Failure> {
+        let pins: Vec<LayerPin> = layers.iter().map(|layer| self.cache.pin(&layer.diff_id)).collect();
         let failed = &AtomicBool::new(false);
         let mut work = Vec::new();
-        for (layer, hold) in layers.iter().zip(&holds) {
+        for (layer, pin) in layers.iter().zip(&pins) {
             work.push(async move {
                 if failed.load(Ordering::Relaxed) {
                     return Ok(());
                 }
-                self.layer(source, layer, hold).await.inspect_err(|_| failed.store(true, Ordering::Relaxed))
+                self.layer(source, layer, pin).await.inspect_err(|_| failed.store(true, Ordering::Relaxed))
             });
         }
         let outcomes: Vec<_> = stream::iter(work).buffer_unordered(MAX_DOWNLOADS_PER_PULL).collect().await;
         outcomes.into_iter().collect::<Result<(), _>>()?;
-        Ok(holds)
+        Ok(pins)
     }
 
-    /// Unpacks while it downloads, so the disk never holds a layer twice.
-    async fn layer(&self, source: &Source<'_>, layer: &Layer, hold: &Hold) -> Result<(), Failure> {
-        let turn = hold.turn().await;
-        let (cache, held) = (self.cache.clone(), hold.clone());
-        if blocking(move || Ok(cache.has(&held))).await? {
+    /// Fetches one layer unless it is cached. It unpacks while it downloads, so the disk never holds a layer twice.
+    async fn layer(&self, source: &Source<'_>, layer: &Layer, pin: &LayerPin) -> Result<(), Failure> {
+        let fetch_guard = pin.lock_for_fetch().await;
+        let (cache, pinned_layer) = (self.cache.clone(), pin.clone());
+        if blocking(move || Ok(cache.has(&pinned_layer))).await? {
             return Ok(());
         }
         let download = self.downloads.clone().acquire_owned().await.expect("never closed");
-        let body = source.open(Shelf::Blobs, &layer.blob.digest, Some(layer.blob.size)).await?;
+        let body = source.open(ContentKind::Blobs, &layer.blob.digest, Some(layer.blob.size)).await?;
         let (sender, receiver) = mpsc::channel(MAX_QUEUED_CHUNKS);
-        let (cache, held, wanted) = (self.cache.clone(), hold.clone(), layer.clone());
-        // If the pull is cancelled, the thread sees the blob end early, and has tidied up before anyone takes its turn.
+        let (cache, pinned_layer, wanted) = (self.cache.clone(), pin.clone(), layer.clone());
+        // If the pull is cancelled, the thread sees the blob end early, and cleans up before another pull can lock the
+        // layer.
         let unpacked = blocking(move || {
-            let _until_done = (turn, download);
+            let _until_done = (fetch_guard, download);
             let folder = cache.stage().map_err(Failure::Disk)?;
             unpack::layer(Chunks { receiver, current: Bytes::new() }, &wanted, folder.path())?;
-            cache.keep(folder, &held).map_err(Failure::Disk)
+            cache.keep(folder, &pinned_layer).map_err(Failure::Disk)
         });
         let fed = feed(body, &layer.blob, sender).await;
         unpacked.await.map_err(|failure| fed.err().unwrap_or(failure))

@@ -1,5 +1,5 @@
-//! Images' names. `oci-spec` reads them with a regular expression that is compiled to megabytes, which an agent would
-//! carry for good.
+//! Parses the names of images. `oci-spec` would do so with a regular expression that compiles to megabytes, which an
+//! agent would keep in memory for good.
 
 use std::net::Ipv6Addr;
 use std::path::PathBuf;
@@ -20,11 +20,11 @@ pub enum Reference {
 
 #[derive(Clone, Debug)]
 pub struct Remote {
-    /// With its port, if it has one.
+    /// The registry's host, with its port if it has one.
     pub host: String,
     pub repository: String,
     pub tag: Option<String>,
-    /// Wins over the tag.
+    /// The digest, which takes precedence over the tag.
     pub digest: Option<Digest>,
 }
 
@@ -49,7 +49,7 @@ impl Reference {
         if moves { PullPolicy::Always } else { PullPolicy::IfNotPresent }
     }
 
-    /// The same for every way of writing it.
+    /// Returns the canonical name, which is the same for every way of writing the reference.
     pub fn name(&self) -> String {
         match self {
             Reference::Remote(remote @ Remote { digest: Some(digest), .. }) => remote.name_at(digest),
@@ -60,7 +60,7 @@ impl Reference {
         }
     }
 
-    /// The name of what has this digest in the same repository. A layout has no such names.
+    /// Returns the name of the image with this digest in the same repository. A layout has no such names.
     pub fn name_at(&self, digest: &Digest) -> Option<String> {
         match self {
             Reference::Remote(remote) => Some(remote.name_at(digest)),

@@ -14,8 +14,8 @@ use crate::documents::{self, MAX_DOCUMENT_BYTES};
 use crate::error::Failure;
 use crate::registry::{Download, Registry};
 
-/// How long a source may take over an answer, a whole document, or the next bytes of a layer.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+/// How long a source may take to send an answer, a whole document, or the next bytes of a layer.
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const FILE_CHUNK_BYTES: usize = 256 << 10;
 
 pub enum Source<'a> {
@@ -23,8 +23,9 @@ pub enum Source<'a> {
     Layout { folder: &'a Path, tag: &'a str },
 }
 
+/// The part of a registry's API that serves a digest.
 #[derive(Clone, Copy)]
-pub enum Shelf {
+pub enum ContentKind {
     Manifests,
     Blobs,
 }
@@ -45,28 +46,38 @@ impl Source<'_> {
             }
             (Source::Layout { .. }, Some(wanted)) => Ok((wanted.clone(), None)),
             (Source::Layout { folder, tag }, None) => {
-                let json = patiently(Body::file(&folder.join("index.json"))).await?.whole().await?;
+                let json = with_stall_timeout(Body::file(&folder.join("index.json"))).await?.whole().await?;
                 Ok((documents::tagged(&json, tag)?.digest, None))
             }
         }
     }
 
-    pub async fn document(&self, shelf: Shelf, digest: &Digest, size: Option<u64>) -> Result<Vec<u8>, Failure> {
-        let json = self.open(shelf, digest, size).await?.whole().await?;
-        let what = match shelf {
-            Shelf::Manifests => "the manifest",
-            Shelf::Blobs => "the configuration",
+    pub async fn document(
+        &self,
+        content_kind: ContentKind,
+        digest: &Digest,
+        size: Option<u64>,
+    ) -> Result<Vec<u8>, Failure> {
+        let json = self.open(content_kind, digest, size).await?.whole().await?;
+        let what = match content_kind {
+            ContentKind::Manifests => "the manifest",
+            ContentKind::Blobs => "the configuration",
         };
         digest.check(what, &Digest::of(&json))?;
         Ok(json)
     }
 
-    /// The caller checks the digest.
-    pub async fn open(&self, shelf: Shelf, digest: &Digest, size: Option<u64>) -> Result<Body<'_>, Failure> {
+    /// Opens a manifest or a blob. The caller must check the digest.
+    pub async fn open(
+        &self,
+        content_kind: ContentKind,
+        digest: &Digest,
+        size: Option<u64>,
+    ) -> Result<Body<'_>, Failure> {
         match self {
-            Source::Registry(registry) => Ok(Body::Http(Box::new(registry.get(shelf, digest, size).await?))),
+            Source::Registry(registry) => Ok(Body::Http(Box::new(registry.get(content_kind, digest, size).await?))),
             Source::Layout { folder, .. } => {
-                patiently(Body::file(&folder.join("blobs/sha256").join(digest.hex()))).await
+                with_stall_timeout(Body::file(&folder.join("blobs/sha256").join(digest.hex()))).await
             }
         }
     }
@@ -86,7 +97,7 @@ impl<'a> Body<'a> {
         if !tokio::fs::metadata(path).await.map_err(failed)?.is_file() {
             return Err(Failure::Unusable(format!("{} is not a regular file", path.display())));
         }
-        // Should it have become a pipe since, opening it must not hold a thread for good.
+        // If the file has become a pipe since the check, opening it must not block a thread for ever.
         let flags = OFlags::NONBLOCK.bits().cast_signed();
         OpenOptions::new().read(true).custom_flags(flags).open(path).await.map(Body::File).map_err(failed)
     }
@@ -96,7 +107,7 @@ impl<'a> Body<'a> {
             Body::Http(download) => download.chunk().await,
             Body::File(file) => {
                 let mut chunk = Vec::with_capacity(FILE_CHUNK_BYTES);
-                let read = patiently(async { Ok(file.read_buf(&mut chunk).await) }).await?;
+                let read = with_stall_timeout(async { Ok(file.read_buf(&mut chunk).await) }).await?;
                 let count = read.map_err(|error| Failure::Unreachable(format!("cannot read a file: {error}")))?;
                 Ok((count > 0).then(|| chunk.into()))
             }
@@ -115,10 +126,10 @@ impl<'a> Body<'a> {
             }
             Ok(bytes)
         };
-        patiently(read).await
+        with_stall_timeout(read).await
     }
 }
 
-pub async fn patiently<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    tokio::time::timeout(PATIENCE, work).await.map_err(|_| Failure::Stalled)?
+pub async fn with_stall_timeout<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    tokio::time::timeout(STALL_TIMEOUT, work).await.map_err(|_| Failure::Stalled)?
 }

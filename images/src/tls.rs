@@ -15,7 +15,7 @@ use tokio_rustls::rustls;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tls {
-    /// Trusted beside the node's own.
+    /// The authorities that are trusted besides the node's own.
     authorities: Vec<CertificateDer<'static>>,
     client: Option<Arc<ClientCertificate>>,
     pub skip_verify: bool,
@@ -46,12 +46,12 @@ impl Tls {
         Ok(())
     }
 
-    /// Returns what still applies when the registry sends a request on to another host.
+    /// Returns the settings that still apply when the registry redirects a request to another host.
     pub fn for_other_hosts(&self) -> Tls {
         Tls { authorities: self.authorities.clone(), ..Tls::default() }
     }
 
-    /// Blocks, to read the node's CA certificates.
+    /// Builds the client's TLS configuration. It blocks to read the node's CA certificates.
     pub fn client_config(&self) -> Result<ClientConfig, Error> {
         let provider = Arc::new(aws_lc_rs::default_provider());
         let chains = (!self.skip_verify)
@@ -88,7 +88,7 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
 /// what `openssl req -x509` makes for a self-signed registry, and rustls alone refuses it.
 #[derive(Debug)]
 struct Verifier {
-    /// `None` accepts any certificate.
+    /// The usual verifier. `None` accepts any certificate.
     chains: Option<rustls_platform_verifier::Verifier>,
     authorities: Vec<CertificateDer<'static>>,
     provider: Arc<CryptoProvider>,

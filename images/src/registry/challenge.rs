@@ -15,7 +15,7 @@ pub enum Challenge {
 pub struct Bearer {
     realm: String,
     service: Option<String>,
-    /// Separated by spaces.
+    /// The scopes, separated by spaces.
     scopes: String,
 }
 

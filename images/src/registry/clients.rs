@@ -15,7 +15,8 @@ use crate::tls::Tls;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_CLIENTS: usize = 32;
 
-/// Each is made on first use and then kept, since it holds the node's CA certificates and the open connections.
+/// The HTTP clients. Each is made on first use and then kept, since it holds the node's CA certificates and the open
+/// connections.
 #[derive(Default)]
 pub struct Clients(Mutex<Vec<(Key, Client)>>);
 
@@ -80,6 +81,7 @@ fn tls_error<'e>(error: &'e (dyn Error + 'static)) -> Option<&'e rustls::Error> 
     error.downcast_ref().or_else(|| tls_error(inner?))
 }
 
+/// Returns the innermost cause of an error, without its URL.
 pub fn describe(error: reqwest::Error) -> String {
     // The URL of a blob may be signed, and so a secret.
     let error = error.without_url();

@@ -8,11 +8,11 @@ use super::clients::describe;
 use super::session::origin;
 use super::{Registry, Request};
 use crate::error::Failure;
-use crate::source::patiently;
+use crate::source::with_stall_timeout;
 
-/// Transfers in a row that may end without one new byte.
+/// The limit on consecutive transfers that end without a new byte.
 const MAX_FRUITLESS_TRANSFERS: u32 = 3;
-/// Enough for the largest layer in pieces of 15 MB.
+/// This is enough for the largest layer in pieces of 15 MB.
 const MAX_TRANSFERS: u32 = 10_000;
 
 pub struct Download<'a> {
@@ -49,7 +49,7 @@ impl<'a> Download<'a> {
 
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Failure> {
         loop {
-            let cut = match patiently(async { Ok(self.response.chunk().await) }).await? {
+            let cut = match with_stall_timeout(async { Ok(self.response.chunk().await) }).await? {
                 Ok(Some(mut chunk)) => {
                     let repeated = self.repeated.min(chunk.len() as u64);
                     chunk.advance(repeated as usize);
@@ -94,7 +94,7 @@ impl<'a> Download<'a> {
     }
 }
 
-/// Returns where in the whole the body of this response starts.
+/// Returns the offset in the whole blob at which this response's body starts.
 fn first_byte(response: &Response) -> Option<u64> {
     if response.status() != StatusCode::PARTIAL_CONTENT {
         return Some(0);

@@ -19,7 +19,7 @@ use crate::digest::Digest;
 use crate::error::{Failure, printable};
 use crate::hosts::Endpoint;
 use crate::reference::{LATEST, Remote};
-use crate::source::Shelf;
+use crate::source::ContentKind;
 
 const DIGEST_HEADER: &str = "docker-content-digest";
 
@@ -38,13 +38,13 @@ pub struct Registry<'a> {
 
 struct Server<'a> {
     session: Session<'a>,
-    /// Why this mirror is passed over for the rest of the pull.
+    /// Why this mirror is skipped for the rest of the pull.
     failure: OnceLock<String>,
 }
 
 struct Request {
     method: Method,
-    shelf: Shelf,
+    content_kind: ContentKind,
     /// A tag or a digest.
     name: String,
     /// The first byte that is wanted.
@@ -64,12 +64,13 @@ impl<'a> Registry<'a> {
         Registry { remote, servers: endpoints.iter().map(server).collect() }
     }
 
-    /// Asks by HEAD, which rate limits do not count, for the digest of `wanted` or else of the tag. Returns `None` if
-    /// only a GET can tell.
+    /// Asks for the digest of `wanted`, or else of the tag, with a HEAD request, which rate limits do not count.
+    /// Returns `None` if only a GET can tell.
     pub async fn resolve(&self, wanted: Option<&Digest>) -> Result<Option<Digest>, Failure> {
         match self.send(&self.top(Method::HEAD, wanted)).await {
             Ok(response) => {
-                // A bare 200 shows nothing: it may come from a sign-in page that the registry redirects to.
+                // A 200 without a digest proves nothing: it may come from a sign-in page that the registry redirects
+                // to.
                 let stated = response.headers().get(DIGEST_HEADER).and_then(|it| Digest::parse(it.to_str().ok()?));
                 Ok(stated.filter(|stated| wanted.is_none_or(|wanted| wanted == stated)))
             }
@@ -84,16 +85,23 @@ impl<'a> Registry<'a> {
         Download::start(self, self.top(Method::GET, wanted), None).await
     }
 
-    pub async fn get(&self, shelf: Shelf, digest: &Digest, size: Option<u64>) -> Result<Download<'_>, Failure> {
-        Download::start(self, Request { method: Method::GET, shelf, name: digest.to_string(), offset: 0 }, size).await
+    pub async fn get(
+        &self,
+        content_kind: ContentKind,
+        digest: &Digest,
+        size: Option<u64>,
+    ) -> Result<Download<'_>, Failure> {
+        Download::start(self, Request { method: Method::GET, content_kind, name: digest.to_string(), offset: 0 }, size)
+            .await
     }
 
     fn top(&self, method: Method, wanted: Option<&Digest>) -> Request {
         let name = wanted.map(Digest::to_string).or(self.remote.tag.clone()).unwrap_or(LATEST.into());
-        Request { method, shelf: Shelf::Manifests, name, offset: 0 }
+        Request { method, content_kind: ContentKind::Manifests, name, offset: 0 }
     }
 
-    /// Returns the first success. Only the last server is retried, and its failure is the one that counts.
+    /// Tries each server in order, and returns the first success. Only the last server is retried, and its failure is
+    /// the one that is reported.
     async fn send(&self, request: &Request) -> Result<Response, Failure> {
         let is_able = |server: &&Server| {
             let endpoint = server.session.endpoint;
@@ -120,7 +128,8 @@ impl<'a> Registry<'a> {
 }
 
 impl Server<'_> {
-    /// Describes a mirror's failure. One that lacks a part may still have the others, and any other is not asked again.
+    /// Describes a mirror's failure. A mirror that lacks one part may still have the others, but after any other
+    /// failure it is not asked again.
     fn note(&self, failure: &Failure) -> String {
         let note = format!("the mirror {} failed first: {}", origin(&self.session.endpoint.api), failure.cause());
         if !matches!(failure, Failure::Missing(_) | Failure::Status(..)) && self.failure.set(note.clone()).is_ok() {

@@ -60,7 +60,7 @@ impl RateLimits {
         }
     }
 
-    /// Fails as the registry did, for as long as it has asked not to be asked.
+    /// Repeats the registry's 429 failure until its `Retry-After` has passed.
     pub fn check(&self, key: &LimitKey) -> Result<(), Failure> {
         let now = Instant::now();
         match self.0.lock().get(key).filter(|(until, _)| *until > now) {

@@ -20,20 +20,20 @@ use crate::documents::MAX_DOCUMENT_BYTES;
 use crate::error::Failure;
 use crate::hosts::{Endpoint, is_loopback};
 use crate::reference::Remote;
-use crate::source::{Shelf, patiently};
+use crate::source::{ContentKind, with_stall_timeout};
 
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
 const MAX_REDIRECTS: usize = 10;
 const MAX_CHALLENGES: usize = 5;
-const MAX_COMPLAINT_BYTES: u64 = 16 << 10;
+const MAX_ERROR_BODY_BYTES: u64 = 16 << 10;
 
 pub struct Session<'a> {
     pub endpoint: &'a Endpoint,
     network: &'a Network,
     remote: &'a Remote,
     login: Option<&'a Login>,
-    /// The endpoint's, or its TLS fallback once that has answered.
+    /// The endpoint's API root, or its TLS fallback once that has answered.
     api: Mutex<Url>,
     /// The `Authorization` header for each origin.
     authorizations: Mutex<HashMap<String, HeaderValue>>,
@@ -52,7 +52,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Returns a successful response.
+    /// Sends a request, with retries if `may_retry`, and returns the response if it is a success.
     pub async fn request(&self, request: &Request, may_retry: bool) -> Result<Response, Failure> {
         let key =
             LimitKey { server: origin(&self.endpoint.api), login: self.login.cloned(), method: request.method.clone() };
@@ -73,7 +73,7 @@ impl<'a> Session<'a> {
 
     async fn attempt(&self, request: &Request) -> Result<Response, Failure> {
         let api = self.api.lock().clone();
-        let outcome = patiently(self.authorized(&api, request)).await;
+        let outcome = with_stall_timeout(self.authorized(&api, request)).await;
         // A TLS server meets plain HTTP with a 400 or an alert. Without a port in the name, nothing may listen at all.
         let may_want_tls = matches!(
             outcome,
@@ -83,7 +83,7 @@ impl<'a> Session<'a> {
         else {
             return outcome;
         };
-        match patiently(self.authorized(fallback, request)).await {
+        match with_stall_timeout(self.authorized(fallback, request)).await {
             Err(Failure::Cut(_) | Failure::Unreachable(_) | Failure::Tls(_) | Failure::Stalled) => outcome,
             answered => {
                 *self.api.lock() = fallback.clone();
@@ -92,7 +92,8 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Answers each new challenge and starts over. Any request may get one, since a token can run out during a pull.
+    /// Sends a request, and starts over after answering each new challenge. Any request may get a challenge, since a
+    /// token can expire during a pull.
     async fn authorized(&self, api: &Url, request: &Request) -> Result<Response, Failure> {
         let (url, headers) = self.prepare(api, request);
         let headers_for = |url: &Url| {
@@ -122,18 +123,18 @@ impl<'a> Session<'a> {
                     continue;
                 }
             }
-            let what = match request.shelf {
-                Shelf::Manifests => "the image".to_owned(),
-                Shelf::Blobs => format!("its part {}", request.name),
+            let what = match request.content_kind {
+                ContentKind::Manifests => "the image".to_owned(),
+                ContentKind::Blobs => format!("its part {}", request.name),
             };
             return accepted(response, &what).await.map_err(|failure| self.attribute(failure, api, &server));
         }
     }
 
     fn prepare(&self, api: &Url, request: &Request) -> (Url, HeaderMap) {
-        let (folder, accept) = match request.shelf {
-            Shelf::Manifests => ("manifests", MANIFEST_TYPES),
-            Shelf::Blobs => ("blobs", "*/*"),
+        let (folder, accept) = match request.content_kind {
+            ContentKind::Manifests => ("manifests", MANIFEST_TYPES),
+            ContentKind::Blobs => ("blobs", "*/*"),
         };
         let mut url = api.clone();
         let root = api.path().trim_end_matches('/');
@@ -183,7 +184,7 @@ impl<'a> Session<'a> {
         bearer_authorization(&json).and_then(|it| secret(&it)).map(Some).ok_or_else(|| odd("gave no token"))
     }
 
-    /// Follows redirects by hand, to hold every step to the invariant.
+    /// Follows redirects itself, so that the module's invariant is checked at every step.
     async fn follow(
         &self,
         api: &Url,
@@ -219,7 +220,7 @@ async fn accepted(response: Response, what: &str) -> Result<Response, Failure> {
     let server = origin(response.url());
     let retry_after = retry::retry_after(response.headers(), SystemTime::now());
     // Only a registry's own form of error is quoted: a pod's author must not read other services through this.
-    let body = first_bytes(response, MAX_COMPLAINT_BYTES).await.unwrap_or_default();
+    let body = first_bytes(response, MAX_ERROR_BODY_BYTES).await.unwrap_or_default();
     let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
     let answer = match reply["errors"][0]["message"].as_str() {
         Some(message) => format!("{status}: {message}"),
@@ -265,7 +266,7 @@ fn may_follow(api: &Url, url: &Url) -> bool {
 mod tests {
     use super::*;
 
-    /// Here, because a test from outside would have to leave loopback if it failed.
+    /// This is a unit test, because a test from outside would have to leave loopback if it failed.
     #[test]
     fn plain_http_stays_on_loopback_or_on_the_host_configured_for_it() {
         for (api, next, followed) in [

@@ -12,14 +12,14 @@ use super::{TestLayer, digest};
 
 pub(super) const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
 const NOBODY: u32 = 65534;
-/// Those of the busybox image, with their modes and owners.
+/// The folders of the busybox image, with their modes and owners.
 const FOLDERS: [(&str, u32, u32); 5] =
     [("bin", 0o755, 0), ("etc", 0o755, 0), ("home", 0o755, NOBODY), ("root", 0o700, 0), ("tmp", 0o1777, 0)];
 
-/// By default it has no layers and no settings, and is for this machine.
+/// An image for tests. By default it has no layers and no settings, and is for this machine.
 #[derive(Clone, Default)]
 pub struct TestImage {
-    /// Bottom first, each with its diff id.
+    /// The layers, bottom first, each with its diff id.
     layers: Vec<(Blob, String)>,
     config: Map<String, Value>,
     architecture: Arch,
@@ -43,7 +43,8 @@ impl Blob {
 }
 
 impl TestImage {
-    /// One layer with the static busybox on `PATH` and its applets in `/bin`, the users root and nobody, and `/tmp`.
+    /// Returns an image with one layer, which has the static busybox from `PATH` and its applets in `/bin`, the users
+    /// root and nobody, and `/tmp`.
     pub fn busybox() -> Result<TestImage, String> {
         static IMAGE: OnceLock<Result<TestImage, String>> = OnceLock::new();
         let make = || Ok(TestImage::default().with_layer(busybox()?).with_config(json!({"Env": ["PATH=/bin"]})));
@@ -88,12 +89,12 @@ impl TestImage {
         self.manifest().digest
     }
 
-    /// The digests of its configuration and then of its layers, bottom first.
+    /// Returns the digests of the image's configuration and then of its layers, bottom first.
     pub fn parts(&self) -> Vec<String> {
         self.blobs().into_iter().map(|blob| blob.digest).collect()
     }
 
-    /// Adds it to the layout in `folder`, which is made if need be, and returns the reference.
+    /// Adds the image to the layout in `folder`, which is made if need be, and returns the reference.
     pub fn write_layout(&self, folder: &Path, tag: &str) -> String {
         let folder = std::path::absolute(folder).expect("a folder's path");
         let write = |path: &str, bytes: &[u8]| fs::write(folder.join(path), bytes).expect("writing a layout");

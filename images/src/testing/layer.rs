@@ -1,4 +1,4 @@
-//! Tar archives with any paths at all, the ones that a careful builder refuses included.
+//! Builds tar archives with any paths at all, including those that a careful builder refuses.
 
 use tar::{Builder, EntryType, Header};
 
@@ -14,15 +14,15 @@ impl Default for TestLayer {
 }
 
 impl TestLayer {
-    /// Of every entry.
+    /// The modification time of every entry.
     pub const MTIME: i64 = 1_700_000_000;
 
-    /// The user and group of the entries that follow.
+    /// Sets the user and group of the entries that follow.
     pub fn owner(self, owner: u32) -> TestLayer {
         TestLayer { owner: owner.into(), ..self }
     }
 
-    /// PAX records for the next entry, whose path must be short.
+    /// Adds PAX records for the next entry, whose path must be short.
     pub fn records(mut self, records: &[(&str, &[u8])]) -> TestLayer {
         self.builder.append_pax_extensions(records.iter().copied()).expect("writing to memory");
         self
@@ -44,7 +44,7 @@ impl TestLayer {
         self.entry(EntryType::Link, path, 0o777, target, &[])
     }
 
-    /// An entry of the type with this letter in the tar format.
+    /// Adds an entry of the type with this letter in the tar format.
     pub fn special(self, path: &str, letter: u8) -> TestLayer {
         self.entry(EntryType::new(letter), path, 0o644, "", &[])
     }

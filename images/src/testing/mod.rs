@@ -10,7 +10,7 @@ pub use layer::TestLayer;
 pub use mounts::keep_mounts_private;
 pub use registry::Registry;
 
-/// As `sha256:...`.
+/// Returns the digest of `bytes`, as `sha256:...`.
 pub fn digest(bytes: &[u8]) -> String {
     crate::digest::Digest::of(bytes).to_string()
 }

@@ -17,11 +17,11 @@ use super::image::{Blob, MANIFEST_TYPE};
 use super::{TestImage, digest};
 
 const MAX_REQUEST_BYTES: u64 = 64 << 10;
-const PATIENCE: Duration = Duration::from_secs(60);
+const SOCKET_TIMEOUT: Duration = Duration::from_secs(60);
 /// The first byte that a TLS client sends.
 const TLS_HANDSHAKE: u8 = 0x16;
 
-/// Stops when dropped.
+/// A registry for tests, which stops when it is dropped.
 pub struct Registry {
     server: Arc<Server>,
     listening: Option<JoinHandle<()>>,
@@ -29,7 +29,7 @@ pub struct Registry {
 
 struct Server {
     address: SocketAddr,
-    /// The header that the right login makes.
+    /// The `Authorization` header of the right login.
     login: Option<String>,
     gives_tokens: bool,
     tls: Option<Arc<ServerConfig>>,
@@ -39,7 +39,7 @@ struct Server {
 
 #[derive(Default)]
 struct State {
-    /// By path.
+    /// The manifests and blobs, by path.
     content: HashMap<String, Arc<[u8]>>,
     requests: Vec<String>,
     token: u64,
@@ -54,7 +54,7 @@ struct State {
 
 /// An answer that is given instead of the right one.
 struct Fault {
-    /// Part of `METHOD PATH`.
+    /// The fault applies to requests that have this text in their `METHOD PATH`.
     request: String,
     times: usize,
     status: u16,
@@ -63,7 +63,7 @@ struct Fault {
 
 struct Request<'a> {
     method: &'a str,
-    /// With its query.
+    /// The path, with its query.
     path: &'a str,
     authorization: Option<&'a str>,
     range: Option<&'a str>,
@@ -76,17 +76,17 @@ struct Reply {
 }
 
 impl Registry {
-    /// With a user and password, it wants a token that they obtain.
+    /// Starts a registry. Given a user and password, it requires a token that is obtained with them.
     pub fn start(login: Option<(&str, &str)>) -> Registry {
         Registry::listen(login, login.is_some(), None)
     }
 
-    /// Wants the user and password with every request.
+    /// Starts a registry that requires the user and password with every request.
     pub fn start_basic(login: (&str, &str)) -> Registry {
         Registry::listen(Some(login), false, None)
     }
 
-    /// Wants a token, and gives one to anybody.
+    /// Starts a registry that requires a token, and gives one to anybody.
     pub fn start_public() -> Registry {
         Registry::listen(None, true, None)
     }
@@ -116,12 +116,12 @@ impl Registry {
         Registry { server, listening: Some(listening) }
     }
 
-    /// As `127.0.0.1:PORT`.
+    /// Returns the address, as `127.0.0.1:PORT`.
     pub fn address(&self) -> String {
         self.server.address.to_string()
     }
 
-    /// Returns the reference.
+    /// Pushes an image, and returns the reference.
     pub fn push(&self, name: &str, tag: &str, image: &TestImage) -> String {
         self.put_image(name, image);
         self.push_manifest(name, tag, &image.manifest().bytes)
@@ -155,8 +155,8 @@ impl Registry {
         self.put(name, "manifests", &manifest.digest, &manifest);
     }
 
-    fn put(&self, name: &str, shelf: &str, key: &str, blob: &Blob) {
-        self.server.state.lock().content.insert(format!("/v2/{name}/{shelf}/{key}"), blob.bytes.clone());
+    fn put(&self, name: &str, content_kind: &str, key: &str, blob: &Blob) {
+        self.server.state.lock().content.insert(format!("/v2/{name}/{content_kind}/{key}"), blob.bytes.clone());
     }
 
     /// Changes what is served under a digest.
@@ -168,7 +168,7 @@ impl Registry {
         }
     }
 
-    /// Sends only the first half of what has this digest, until this is called with another or none.
+    /// Sends only the first half of the content with this digest, until this is called with another digest or `None`.
     pub fn stall(&self, digest: Option<&str>) {
         self.server.state.lock().stalled = digest.map(str::to_owned);
         self.server.resumed.notify_all();
@@ -194,7 +194,7 @@ impl Registry {
         self.server.state.lock().ignores_ranges = true;
     }
 
-    /// Wants a token with the scope `repository:NAME:pull` for blobs, whatever repository they are in.
+    /// Requires a token with the scope `repository:NAME:pull` for blobs, whatever repository they are in.
     pub fn scope_blobs(&self, name: &str) {
         self.server.state.lock().blob_scope = Some(name.into());
     }
@@ -203,8 +203,8 @@ impl Registry {
         self.server.state.lock().token += 1;
     }
 
-    /// The paths asked for since the last call, each followed by its `Range` and `Authorization` headers if it had
-    /// them. A method other than GET comes first.
+    /// Returns the paths asked for since the last call, each followed by its `Range` and `Authorization` headers if it
+    /// had them. A method other than GET comes first.
     pub fn take_requests(&self) -> Vec<String> {
         std::mem::take(&mut self.server.state.lock().requests)
     }
@@ -226,8 +226,8 @@ impl Drop for Registry {
 impl Server {
     fn accept(&self, stream: TcpStream) -> io::Result<()> {
         stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.set_write_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(SOCKET_TIMEOUT))?;
+        stream.set_write_timeout(Some(SOCKET_TIMEOUT))?;
         let mut first = [0];
         stream.peek(&mut first)?;
         match &self.tls {

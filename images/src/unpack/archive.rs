@@ -5,11 +5,11 @@ use std::io::{self, Read};
 
 use tar::{Archive, EntryType, Header};
 
-use super::{Stop, bad};
+use super::{UnpackError, bad};
 use crate::documents::MAX_LAYER_BYTES;
 
 const BLOCK_BYTES: usize = 512;
-/// Of one entry's names and attributes, which are held in memory.
+/// The size limit of one entry's names and attributes, which are held in memory.
 const MAX_HEADER_BYTES: usize = 1 << 20;
 const MAX_ENTRIES: usize = 4_000_000;
 
@@ -39,10 +39,10 @@ pub struct Attributes<'a> {
 /// A name and its value.
 type Record<'a> = (&'a [u8], &'a [u8]);
 
-/// Reads `source` to its end, past the end of the archive.
-pub fn read(source: impl Read, mut each: impl FnMut(Entry) -> io::Result<()>) -> Result<(), Stop> {
+/// Calls `each` with every entry. It reads `source` to its end, even past the end of the archive.
+pub fn read(source: impl Read, mut each: impl FnMut(Entry) -> io::Result<()>) -> Result<(), UnpackError> {
     let headers = RefCell::new(None);
-    let mut archive = Archive::new(Tap { source, position: 0, headers: &headers });
+    let mut archive = Archive::new(HeaderRecorder { source, position: 0, headers: &headers });
     let mut entries = archive.entries()?;
     let mut content_bytes = 0u64;
     for count in 0.. {
@@ -57,7 +57,7 @@ pub fn read(source: impl Read, mut each: impl FnMut(Entry) -> io::Result<()>) ->
         }
         let path = entry.path_bytes().into_owned();
         visit(&mut entry, &path, &raw, &mut each)
-            .map_err(|error| Stop { entry: Some(String::from_utf8_lossy(&path).into()), error })?;
+            .map_err(|error| UnpackError { entry: Some(String::from_utf8_lossy(&path).into()), error })?;
     }
     io::copy(&mut archive.into_inner(), &mut io::sink())?;
     Ok(())
@@ -113,10 +113,10 @@ fn too_large() -> io::Error {
     bad(format!("it has more than {MAX_ENTRIES} entries or {} GiB", MAX_LAYER_BYTES >> 30))
 }
 
-/// The PAX records among an entry's raw headers. The `tar` crate splits them at every newline, which loses a file
-/// capability that has that byte in it.
+/// Returns the PAX records among an entry's raw headers. The `tar` crate splits them at every newline, which loses a
+/// file capability that has that byte in it.
 fn pax_records(raw: &[u8]) -> Option<Vec<Record<'_>>> {
-    // They start with the padding of the entry before.
+    // The raw headers start with the padding of the previous entry.
     let mut blocks = &raw[raw.len() % BLOCK_BYTES..];
     let mut text = loop {
         let (header, rest) = blocks.split_at_checked(BLOCK_BYTES)?;
@@ -142,15 +142,15 @@ fn pax_records(raw: &[u8]) -> Option<Vec<Record<'_>>> {
     Some(records)
 }
 
-/// Stands under the `tar` crate, which would read headers of any size into memory.
-struct Tap<'a, R> {
+/// A reader under the `tar` crate that records and limits headers, which the crate would read into memory at any size.
+struct HeaderRecorder<'a, R> {
     source: R,
     position: u64,
-    /// While the crate looks for the next entry, what it has read.
+    /// The bytes read so far while the crate looks for the next entry, and `None` at other times.
     headers: &'a RefCell<Option<Vec<u8>>>,
 }
 
-impl<R: Read> Read for Tap<'_, R> {
+impl<R: Read> Read for HeaderRecorder<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut count = self.source.read(buffer)?;
         if let Some(headers) = &mut *self.headers.borrow_mut() {

@@ -1,4 +1,4 @@
-//! gzip, zstd or neither, told by the first bytes, since images in the wild mislabel their layers.
+//! Decompresses gzip or zstd. The format is told by the first bytes, since real images mislabel their layers.
 
 use std::io::{self, BufRead, Cursor, Read};
 
@@ -6,7 +6,7 @@ use flate2::bufread::MultiGzDecoder;
 use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
-pub fn undo<'a>(mut blob: impl BufRead + 'a) -> io::Result<Box<dyn Read + 'a>> {
+pub fn decompress<'a>(mut blob: impl BufRead + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let mut magic = Vec::new();
     blob.by_ref().take(4).read_to_end(&mut magic)?;
     let source = Cursor::new(magic.clone()).chain(blob);

@@ -16,14 +16,14 @@ use rustix::io::Errno;
 use super::archive::Attributes;
 use super::tree::{is_implied, is_kept, is_opaque, set_attributes, type_of};
 
-/// Linux's limit, for a list of names and for a value.
+/// Linux's size limit for a list of attribute names, and for a value.
 const MAX_ATTRIBUTE_BYTES: usize = 64 << 10;
 
 /// A folder of the extra layer.
 pub struct Folder {
-    /// Relative to the root.
+    /// The path, relative to the root.
     path: PathBuf,
-    /// The layer's folder whose attributes it takes.
+    /// The folder in another layer whose attributes this folder takes.
     model: PathBuf,
 }
 
@@ -34,7 +34,8 @@ pub fn folders(layers: &[PathBuf]) -> io::Result<Vec<Folder>> {
     Ok(found)
 }
 
-/// Looks below `path`, which merges the folders in `stack`, top first. Only what two layers have can need a change.
+/// Searches below `path`, which merges the folders in `stack`, top first. Only a folder that at least two layers have
+/// can need a change.
 fn search(path: &Path, stack: &[PathBuf], found: &mut Vec<Folder>) -> io::Result<()> {
     let mut names = BTreeSet::new();
     for folder in &stack[..stack.len().saturating_sub(1)] {

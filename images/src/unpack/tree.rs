@@ -20,9 +20,9 @@ const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE_WHITEOUT: &[u8] = b".wh..wh..opq";
 const OPAQUE_ATTRIBUTE: &str = "trusted.overlay.opaque";
 const CAPABILITIES: &[u8] = b"security.capability";
-/// As many as Linux follows.
+/// The limit on symbolic links in one path, which is the same as Linux's.
 const MAX_LINKS: usize = 40;
-/// Removing a tree takes a stack frame and a descriptor for each level.
+/// The depth is limited because removing a tree takes a stack frame and a descriptor for each level.
 const MAX_DEPTH: usize = 256;
 
 pub struct Tree<'a> {
@@ -71,7 +71,7 @@ impl<'a> Tree<'a> {
             Kind::Symlink(target) => {
                 clear(path)?;
                 symlink(OsStr::from_bytes(target), path)?;
-                // Setting a mode would follow it.
+                // No mode is set, because setting one would follow the link.
                 lchown(path, Some(attributes.uid), Some(attributes.gid))?;
                 return set_mtime(path, attributes.mtime_seconds, 0);
             }
@@ -89,11 +89,12 @@ impl<'a> Tree<'a> {
             return Ok(());
         }
         clear(path)?;
-        // Given a symbolic link, this links to the link.
+        // If the target is a symbolic link, this links to the link itself.
         fs::hard_link(target, path)
     }
 
-    /// The real folder that a path lies in, made if need be, and its last name. `None` for the root.
+    /// Returns the real folder that a path lies in, creating it if need be, and the path's last name. Returns `None`
+    /// for the root.
     fn locate<'p>(&self, path: &'p [u8]) -> io::Result<Option<(PathBuf, &'p OsStr)>> {
         if names(path).any(|name| name == "..") {
             return Err(bad("a path has \"..\" in it"));
@@ -148,7 +149,7 @@ pub fn type_of(path: &Path) -> io::Result<Option<FileType>> {
     }
 }
 
-/// A later entry replaces an earlier one of the same name.
+/// Removes whatever is at `path`, because a later entry replaces an earlier one of the same name.
 fn clear(path: &Path) -> io::Result<()> {
     match type_of(path)? {
         Some(found) if found.is_dir() => fs::remove_dir_all(path),
@@ -165,7 +166,7 @@ fn make_folder(path: &Path) -> io::Result<()> {
     clear(path)?;
     fs::create_dir(path)?;
     fs::set_permissions(path, Permissions::from_mode(0o755))?;
-    // What stood here, a whiteout above all, hid the lower layers' folder.
+    // The entry that was here, usually a whiteout, hid the lower layers' folder, so the new folder must hide it too.
     if before.is_some() { make_opaque(path) } else { Ok(()) }
 }
 
@@ -192,13 +193,14 @@ pub fn is_implied(folder: &Metadata) -> bool {
     folder.mtime_nsec() != 0
 }
 
-/// Not for a symbolic link. The owner comes first, since changing it clears set-user-ID bits and capabilities.
+/// Sets the attributes of anything but a symbolic link. The owner comes first, since changing it clears set-user-ID
+/// bits and capabilities.
 pub fn set_attributes(path: &Path, attributes: &Attributes) -> io::Result<()> {
     lchown(path, Some(attributes.uid), Some(attributes.gid))?;
     fs::set_permissions(path, Permissions::from_mode(attributes.mode))?;
     for &(name, value) in attributes.extended.iter().filter(|(name, _)| is_kept(name)) {
         match lsetxattr(path, name, value, XattrFlags::empty()) {
-            // Not every file system, or kind of file, has room for the others.
+            // Some file systems and kinds of file cannot store these attributes, and only capabilities are essential.
             Err(Errno::OPNOTSUPP | Errno::PERM) if name != CAPABILITIES => {}
             set => set?,
         }
@@ -206,7 +208,7 @@ pub fn set_attributes(path: &Path, attributes: &Attributes) -> io::Result<()> {
     set_mtime(path, attributes.mtime_seconds, 0)
 }
 
-/// The rest would steer overlayfs or the node's security modules.
+/// Whether an extended attribute is kept. The others would influence overlayfs or the node's security modules.
 pub fn is_kept(name: &[u8]) -> bool {
     let is_users = name.starts_with(b"user.") && !name.starts_with(b"user.overlay.");
     is_users || name == CAPABILITIES || name == b"system.posix_acl_access"
