@@ -12,36 +12,39 @@ use crate::labels::check_key;
 use crate::node_filter::{NodeConstraints, NodeFilter};
 use crate::{Labels, Name, Node, Selector};
 
-/// Each is looked at for every node that is tried.
+/// The limit on a pod's terms, each of which is checked for every node that is tried.
 const MAX_TERMS_PER_POD: usize = 64;
 pub(crate) const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 pub(crate) const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 
+/// Which pods an affinity or a spread counts, and in which topology domains.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Term {
     pub(crate) topology: Topology,
-    /// `None` matches no pod.
+    /// The selector of the pods. `None` matches no pod.
     pub(crate) selector: Option<Selector>,
-    /// In order, and distinct.
+    /// The namespaces of the pods, sorted and without repeats.
     pub(crate) namespaces: Vec<Name>,
-    /// Matches further namespaces.
+    /// Selects further namespaces by their labels.
     pub(crate) namespace_selector: Option<Selector>,
 }
 
+/// How a term divides the nodes into domains.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Topology {
     pub(crate) key: Name,
-    /// A spread leaves out the nodes that its pod could not use.
+    /// The nodes that count. A spread leaves out the nodes that its pod could not use.
     pub(crate) filter: Option<Arc<NodeFilter>>,
 }
 
 impl Topology {
-    /// The domain in which pods on `node` count.
+    /// Returns the domain in which pods on `node` count.
     pub(crate) fn domain<'n>(&self, node: &'n Node) -> Option<&'n Name> {
         node.labels().name(&self.key).filter(|_| self.filter.as_ref().is_none_or(|filter| filter.admits(node)))
     }
 }
 
+/// What a pod requires or prefers of the pods that a term selects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Demand {
     Near,
@@ -50,7 +53,7 @@ pub(crate) enum Demand {
         max_skew: u32,
         min_domains: usize,
     },
-    /// Negative for anti-affinity.
+    /// A preferred affinity, or with a negative weight a preferred anti-affinity.
     Prefer {
         weight: i64,
     },
@@ -70,7 +73,9 @@ impl Demand {
 pub(crate) struct Constraint {
     pub(crate) demand: Demand,
     term: Term,
+    /// The `matchLabelKeys`.
     same_labels: Vec<Name>,
+    /// The `mismatchLabelKeys`.
     other_labels: Vec<Name>,
 }
 
@@ -81,6 +86,7 @@ impl Constraint {
         !is_spread && (!self.term.namespaces.is_empty() || self.term.namespace_selector.is_some())
     }
 
+    /// Returns the term for a pod with this namespace and these labels.
     pub(crate) fn term_for(&self, namespace: &Name, labels: &Labels) -> Term {
         let mut term = self.term.clone();
         if term.namespaces.is_empty() && term.namespace_selector.is_none() {
@@ -88,9 +94,11 @@ impl Constraint {
         }
         if let Some(selector) = &mut term.selector {
             for (keys, is_wanted) in [(&self.same_labels, true), (&self.other_labels, false)] {
-                keys.iter()
-                    .filter_map(|key| Some((key, labels.name(key)?)))
-                    .for_each(|(key, value)| selector.require(key, value, is_wanted));
+                for key in keys {
+                    if let Some(value) = labels.name(key) {
+                        selector.require(key, value, is_wanted);
+                    }
+                }
             }
         }
         term
@@ -168,7 +176,8 @@ fn spreads(spec: &Value, node_constraints: &NodeConstraints) -> Checked<Vec<Cons
         let honours = |name, default| {
             field(spread, name, |word| choice(word, &[("", default), ("Honor", true), ("Ignore", false)]))
         };
-        // As in Kubernetes, a node counts only if it has the keys of all the pod's constraints of this hardness.
+        // As in Kubernetes, a node counts only if it has the keys of all the pod's constraints with the same
+        // `whenUnsatisfiable`.
         let keys = keys.iter().filter(|(hard, _)| *hard == is_hard).map(|(_, key)| key.clone()).collect();
         let filter = NodeFilter::new(
             keys,

@@ -16,7 +16,8 @@ impl<'a> EvictionAllowance<'a> {
         EvictionAllowance { cell, evicted: HashMap::default() }
     }
 
-    /// Adds an active pod to the series, if its budgets would let it go after the pods that are in it already.
+    /// Adds an active pod to the series if its budgets allow evicting it after the earlier ones, and returns whether
+    /// they do.
     pub fn take(&mut self, pod: &'a Object) -> bool {
         let cell = self.cell;
         if pod.phase() == Phase::Pending || !cell.is_under_a_budget(pod) {

@@ -19,7 +19,7 @@ impl CellState {
         self.apply_within(MAX_EFFORT, Space::UNLIMITED, transaction, author, time)
     }
 
-    /// The same, with this limit on its work.
+    /// Like [`CellState::apply`], with limits on the transaction's work and on the cell's growth.
     pub fn apply_within(
         &mut self,
         effort: usize,
@@ -28,12 +28,14 @@ impl CellState {
         author: &Author,
         time: Timestamp,
     ) -> Record {
-        (self.ledger.effort, self.planned_on) = (Effort::up_to(effort), Some(transaction.planned_on));
+        self.ledger.effort = Effort::up_to(effort);
+        self.planned_on = Some(transaction.planned_on);
         self.counters.revision = self.counters.revision.next();
         self.counters.time = self.time_of(transaction, author, time);
         let stamp = Stamp::new(self.counters.revision, self.counters.time, author.clone());
         let outcomes = transaction.groups.iter().map(|group| self.apply_group(group, &stamp, space)).collect();
-        (self.ledger.effort, self.planned_on) = (Effort::default(), None);
+        self.ledger.effort = Effort::default();
+        self.planned_on = None;
         let record = Record { stamp, planned_on: transaction.planned_on, round: transaction.round, outcomes };
         if record.effects().next().is_some() {
             self.counters.last_change = self.counters.revision;
@@ -64,7 +66,7 @@ impl CellState {
         self.try_operations(&group.operations, stamp, effects, Gangs::MustBeWhole)
     }
 
-    /// The same, for a group without expectations.
+    /// Like [`CellState::try_group`], for a group without expectations.
     pub fn try_operations(
         &mut self,
         operations: &[Operation],
@@ -102,7 +104,7 @@ impl CellState {
         result
     }
 
-    /// Takes back all but the first `keep` effects. Nothing else may have changed the cell since them.
+    /// Undoes all but the first `keep` effects. Nothing else may have changed the cell since those effects.
     pub fn undo(&mut self, effects: &mut Vec<Effect>, keep: usize) {
         for effect in effects.drain(keep..).rev() {
             self.change(effect.undo).expect("effects are undone in reverse order");

@@ -71,7 +71,7 @@ impl Body {
         Ok(value.into())
     }
 
-    /// The canonical bytes.
+    /// Returns the canonical bytes.
     pub fn json(&self) -> &str {
         &self.0.json
     }
@@ -86,7 +86,7 @@ impl Body {
         serde_json::from_str(self.json())
     }
 
-    /// The body as a tree.
+    /// Returns the body as a tree.
     pub fn to_value(&self) -> Value {
         self.parse().unwrap_or_default()
     }

@@ -11,9 +11,11 @@ use crate::{Body, Labels, Portion, Selector, Uid};
 const EVICTED_FIELD: &str = "evictedPods";
 /// The key of the pods without an owner.
 const NO_OWNER: &str = "none";
-/// Every eviction goes through them. The pods of further owners count as having none.
+/// The limit on the owners in that field, since every eviction reads them all. The pods of further owners count as
+/// having no owner.
 pub(crate) const MAX_EVICTED_OWNERS: usize = 256;
 
+/// The number of evicted pods that have not been replaced, by owner.
 pub(crate) type EvictedPods = BTreeMap<Option<Uid>, u64>;
 
 pub(crate) fn evicted_pods(status: &Body) -> EvictedPods {
@@ -33,7 +35,7 @@ pub(crate) fn with_evicted_pods(status: &Body, evicted: &EvictedPods) -> Body {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Budget {
-    /// `None` matches no pod.
+    /// The selector of the budget's pods. `None` matches no pod.
     pub(crate) selector: Option<Selector>,
     min_available: Option<Portion>,
     max_unavailable: Option<Portion>,
@@ -66,7 +68,8 @@ impl Budget {
         self.max_unavailable.is_some() || matches!(self.min_available, Some(Portion::Percent(_)))
     }
 
-    /// How many pods must stay ready, of the `expected` that there should be. Kubernetes rounds both percentages up.
+    /// Returns how many pods must stay ready, of the `expected` that there should be. Kubernetes rounds both
+    /// percentages up.
     pub(crate) fn must_stay_ready(&self, expected: u64) -> u64 {
         let by_maximum = self.max_unavailable.map(|most| expected.saturating_sub(most.rounded_up(expected)));
         by_maximum.or(self.min_available.map(|least| least.rounded_up(expected))).unwrap_or(0)

@@ -17,7 +17,7 @@ pub enum Change {
 }
 
 impl Change {
-    /// Gives the change its number, unless it leaves nothing that could carry one.
+    /// Sets the change's `resourceVersion`, unless the change leaves nothing that could carry one.
     pub(crate) fn set_number(&mut self, number: ResourceVersion) {
         match self {
             Change::Create(object) => object.parts_mut().spec.modified = number,
@@ -41,7 +41,7 @@ impl Change {
     }
 }
 
-/// A change with the change that undoes it: after and before.
+/// A change, together with the change that undoes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Effect {
     pub key: Key,
@@ -49,12 +49,12 @@ pub struct Effect {
     pub undo: Change,
     /// What the scheduler attached to a placement. Only the journal keeps it.
     pub scores: Option<Labels>,
-    /// The node that a pod was on or held room on, where neither change tells.
+    /// The node that the pod was on or held room on, if neither change names it.
     pub whereabouts: Option<Name>,
 }
 
 impl Effect {
-    /// The node that its pod went to, was on or held room on.
+    /// Returns the node that its pod went to, was on or held room on.
     pub fn node(&self) -> Option<&Name> {
         let placement = match (&self.change, &self.undo) {
             (Change::Placement(_, placement), _) => placement.as_ref(),
@@ -72,6 +72,7 @@ pub struct Attempt {
     pub operation: Operation,
 }
 
+/// The result of one group, as the journal keeps it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Committed(Vec<Effect>),
@@ -93,7 +94,7 @@ impl Outcome {
         }
     }
 
-    /// The objects that the group wrote, or would have.
+    /// Returns the objects that the group wrote, or would have.
     pub fn keys(&self) -> impl Iterator<Item = &Key> {
         let attempts = if let Outcome::Refused(attempts, _) = self { &attempts[..] } else { &[] };
         let attempted = attempts.iter().filter_map(|attempt| attempt.key.as_ref());
@@ -124,7 +125,7 @@ pub struct Record {
     pub stamp: Stamp,
     pub planned_on: Revision,
     pub round: Option<Round>,
-    /// One for each group.
+    /// The outcome of each group.
     pub outcomes: Vec<Outcome>,
 }
 
@@ -133,7 +134,7 @@ impl Record {
         self.outcomes.iter().flat_map(Outcome::effects)
     }
 
-    /// If its author is a scheduler, the groups in which that did more than keep its lease.
+    /// Returns the groups in which a scheduler did more than keep its lease. There are none for other authors.
     pub fn decisions(&self) -> impl Iterator<Item = &Outcome> {
         let groups = if self.stamp.author().role == Role::Scheduler { &self.outcomes[..] } else { &[] };
         groups.iter().filter(|outcome| outcome.keys().next().is_some_and(|key| key.kind != kind::LEASE))

@@ -26,11 +26,11 @@ pub enum Stage {
     Starting,
     /// It runs and is ready.
     Ready,
-    /// It has been told to stop, and its node has not confirmed.
+    /// It has been told to stop, and its node has not confirmed that it has stopped.
     Stopping,
-    /// It is over, and its owner has yet to count it.
+    /// It has ended, and its owner has yet to count it.
     Uncounted,
-    /// It is over.
+    /// It has ended.
     Done,
     /// It is not a pod.
     Other,
@@ -73,17 +73,17 @@ pub struct Children([BTreeSet<Uid>; Stage::Other as usize + 1]);
 pub(crate) static NO_CHILDREN: Children = Children([const { BTreeSet::new() }; Stage::Other as usize + 1]);
 
 impl Children {
-    /// The children at one stage, oldest first.
+    /// Returns the children at one stage, oldest first.
     pub fn at(&self, stage: Stage) -> impl DoubleEndedIterator<Item = Uid> + ExactSizeIterator {
         self.0[stage as usize].iter().copied()
     }
 
-    /// How many are at one stage.
+    /// Returns how many children are at one stage.
     pub fn count(&self, stage: Stage) -> usize {
         self.0[stage as usize].len()
     }
 
-    /// All of them, stage by stage.
+    /// Returns all the children, stage by stage.
     pub fn all(&self) -> impl Iterator<Item = Uid> {
         self.0.iter().flatten().copied()
     }

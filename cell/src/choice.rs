@@ -27,13 +27,13 @@ pub struct Choice {
     options: Option<Arc<ChoiceOptions>>,
 }
 
-/// For the crates that encode a choice.
+/// The options of a [`Choice`], for the crates that encode one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ChoiceOptions {
     pub fallbacks: Vec<Uid>,
     pub devices: Vec<u16>,
     pub untouched_since: Option<Revision>,
-    /// Numbers, as text.
+    /// The scores, with each number written as text.
     pub scores: Labels,
 }
 
@@ -44,12 +44,12 @@ impl From<Uid> for Choice {
 }
 
 impl Choice {
-    /// The node with this id, with no options.
+    /// Returns a choice of the node with this id, with no options.
     pub fn new(node: Uid) -> Choice {
         node.into()
     }
 
-    /// The node that is wanted most.
+    /// Returns the node that is wanted most.
     pub fn node(&self) -> Uid {
         self.node
     }
@@ -59,9 +59,9 @@ impl Choice {
         self
     }
 
-    /// If a rival has taken the room, the store tries these nodes in order, which saves a round trip.
+    /// Adds fallback nodes. If a rival has taken the room, the store tries them in order, which saves a round trip.
     ///
-    /// It keeps the first eight. They hold only for a placement that commits by itself, and so not in a gang.
+    /// Only the first eight are kept. They apply only to a placement that commits by itself, and so not in a gang.
     pub fn or(self, fallbacks: impl IntoIterator<Item = Uid>) -> Choice {
         self.with(|options| {
             options.fallbacks.extend(fallbacks.into_iter().take(MAX_FALLBACKS.saturating_sub(options.fallbacks.len())))
@@ -102,7 +102,7 @@ impl Choice {
         self.with(|options| options.untouched_since = Some(revision))
     }
 
-    /// Puts figures into the journal, for `omega why` to show. It keeps 16, to three decimals.
+    /// Attaches scores for the journal, which `omega why` shows. The first 16 are kept, rounded to three decimals.
     ///
     /// ```
     /// use omega_client::testing::TestCell;

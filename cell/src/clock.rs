@@ -11,7 +11,7 @@ use crate::{
     Author, CellState, Change, Draft, Group, Key, Operation, Record, Revision, Role, Spec, Timestamp, Transaction, kind,
 };
 
-/// How far a client's idea of the cell's time can be behind.
+/// How far a client's reading of the cell's time can be behind.
 const MAX_SKEW: Duration = Duration::from_secs(2);
 
 fn key() -> Key {
@@ -57,10 +57,10 @@ impl CellState {
         Step::of_spec(&self.get(&key())?.parts().spec)
     }
 
-    /// Returns a stored time as something to count from.
+    /// Returns a stored time, corrected so that a duration can be measured from it.
     ///
-    /// One that lies in the future is from before a step back, and counts as the moment of that step. If it counted as
-    /// `now` at every look, no time would ever pass after it.
+    /// A time that lies in the future was stored before the clock stepped back, and counts as the moment of that step.
+    /// If it counted as `now` at every call, no time would ever pass after it.
     pub fn not_in_future(&self, stored: Timestamp, now: Timestamp) -> Timestamp {
         if stored <= now {
             return stored;
@@ -70,12 +70,13 @@ impl CellState {
         step.map_or(now, |step| step.to.min(now))
     }
 
-    /// The revision of the last step, or zero. This parses nothing, so it can be asked after every log entry.
+    /// Returns the revision of the last step, or zero. This parses nothing, so it can be asked after every log entry.
     pub fn last_clock_step_revision(&self) -> Revision {
         self.get(&key()).map_or(Revision(0), |clock| clock.spec_stamp().revision())
     }
 
-    /// Returns what the store commits, with the time `to`, to step the cell's time. The first rules have no steps.
+    /// Returns what the store commits, with the time `to`, to step the cell's time. Version 1 of the rules has no
+    /// steps.
     pub fn step_clock(&self, from: Timestamp, to: Timestamp) -> Option<Group> {
         let draft =
             Draft::new(key(), json!({"apiVersion": "omega/v1", "spec": {"fromMillis": from.0, "toMillis": to.0}}));

@@ -34,13 +34,14 @@ pub fn is_gpu(resource: &str) -> bool {
 pub struct GpuRequest {
     /// Such as `nvidia.com/gpu`.
     pub resource: Name,
-    /// How many devices.
+    /// The number of devices.
     pub devices: usize,
-    /// Thousandths of each.
+    /// The thousandths that are needed of each device.
     pub share: u64,
 }
 
 impl GpuRequest {
+    /// Returns the GPU request among `requests`, if there is one.
     pub(crate) fn among(requests: &Resources) -> Checked<Option<GpuRequest>> {
         let mut gpus = requests.iter().filter(|(resource, _)| is_gpu(resource));
         let Some((resource, amount)) = gpus.next() else { return Ok(None) };
@@ -78,7 +79,8 @@ impl Devices {
         used.iter().map(|used| WHOLE_DEVICE.saturating_sub(*used))
     }
 
-    /// A device that a node has lost since is passed over.
+    /// Applies `operation` to the used amount of each of these devices. A device that the node has lost since is
+    /// skipped.
     pub(crate) fn adjust(&mut self, request: &GpuRequest, devices: &[u16], operation: fn(u64, u64) -> u64) {
         let Some((_, used)) = self.0.iter_mut().find(|(name, _)| *name == request.resource) else { return };
         for device in devices {
@@ -92,7 +94,7 @@ impl Devices {
         self.free(&request.resource).filter(|free| *free >= request.share).count() >= request.devices
     }
 
-    /// The fullest devices with room, the first among equals.
+    /// Returns the fullest devices with room, the first among equals.
     pub(crate) fn pick(&self, request: &GpuRequest) -> Box<[u16]> {
         let mut usable: Vec<(u64, u16)> =
             self.free(&request.resource).zip(0..).filter(|it| it.0 >= request.share).collect();

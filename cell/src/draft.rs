@@ -32,9 +32,9 @@ use crate::{Body, Key, Labels, Name, Object, OtherOwner, Owner, Phase, Template,
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Draft {
-    /// Its kind, namespace and name.
+    /// The object's kind, namespace and name.
     pub key: Key,
-    /// The name is only a prefix, and the cell adds five characters that make it unique.
+    /// Whether the name is only a prefix, to which the cell adds five characters that make it unique.
     pub generate_name: bool,
     /// Its labels.
     pub labels: Labels,
@@ -54,7 +54,7 @@ pub struct Draft {
     pub node: Option<Name>,
     /// The only node that the pod's scheduler may choose. Unlike with `node`, the pod can wait for room there.
     pub target: Option<Name>,
-    /// The pod is not removed before its owner has counted it, so that no result is lost.
+    /// Whether the pod stays until its owner has counted it, so that no result is lost.
     pub must_be_counted: bool,
 }
 
@@ -96,7 +96,7 @@ pub fn is_namespaced(kind: &str) -> bool {
 const SUFFIX_CHARS: usize = 5;
 
 impl Draft {
-    /// A draft with nothing but a key and a body.
+    /// Returns a draft with nothing but a key and a body.
     pub fn new(key: Key, body: impl Into<Body>) -> Draft {
         Draft {
             key,
@@ -119,6 +119,7 @@ impl Draft {
         self.check_by(false)
     }
 
+    /// Like [`Draft::check`], by version 1 of the rules if `has_first_rules`.
     pub(crate) fn check_by(&self, has_first_rules: bool) -> Checked<()> {
         self.check_key(has_first_rules)?;
         self.labels.check_as_labels().map_err(|invalid| invalid.under("metadata.labels"))?;
@@ -135,7 +136,9 @@ impl Draft {
             kind::VOLUME if !has_first_rules => drop(Volume::read(&self.body.to_value())?),
             kind::RESOURCE_QUOTA => {
                 let quota = Quota::read(&self.body.to_value())?;
-                quota.fault.filter(|_| !has_first_rules).map_or(Ok(()), Err)?;
+                if !has_first_rules && let Some(fault) = quota.fault {
+                    return Err(fault);
+                }
             }
             _ => drop(Setting::read(&self.key, &self.body)?),
         }
@@ -151,7 +154,7 @@ impl Draft {
         cleanup_bytes(self.finalizers.as_deref().unwrap_or_default(), self.other_owners.as_deref().unwrap_or_default())
     }
 
-    /// Its body read as a pod's.
+    /// Returns its body read as a pod's.
     ///
     /// ```
     /// assert_eq!(omega_client::testing::pod("a cpu=2").template().unwrap().requests().cpu, 2000);
@@ -210,7 +213,7 @@ impl Draft {
         check_name(leased_node(&self.key).unwrap_or(name)).map_err(|invalid| invalid.under("metadata.name"))
     }
 
-    /// A name for the object with this uid. It has no vowels, so that it spells no word.
+    /// Returns a name for the object with this uid. It has no vowels, so that it spells no word.
     pub(crate) fn generated_name(&self, uid: Uid, attempt: u64) -> Name {
         const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
         let mut name: String = self.key.name.chars().take(MAX_LABEL_BYTES - SUFFIX_CHARS).collect();

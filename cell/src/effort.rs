@@ -6,20 +6,21 @@
 use crate::limits::MAX_EFFORT;
 use crate::{CellState, Class, Operation, Refusal, Rule, Shortfall, Uid};
 
-/// Putting a pod into an index, or taking it out, costs about as much as this many looks.
+/// The steps that adding a pod to an index, or removing it, costs. One step is about one look at a pod, a node or a
+/// selector.
 pub(crate) const COUNTING: usize = 4;
-/// The same for a pod that must be found among all of the cell's, and so is not in the processor's cache.
+/// The steps for a pod that must first be found among all of the cell's, and so is not in the processor's cache.
 pub(crate) const FETCHING: usize = 20;
-/// One look is about as much as parsing this many bytes,
+/// How many bytes can be parsed in one step.
 pub(crate) const BYTES_PARSED: usize = 8;
-/// going through the parsed form of this many,
+/// How many bytes' worth of parsed data can be read in one step.
 const BYTES_READ: usize = 256;
-/// comparing this many volumes with a claim,
+/// How many volumes can be compared with a claim in one step.
 pub(crate) const VOLUMES_COMPARED: usize = 4;
-/// or moving this many nodes along their list.
+/// How many nodes can be moved along their list in one step.
 pub(crate) const NODES_MOVED: usize = 16;
 
-/// No operation is charged more than this fraction of the limit. Otherwise a group with one costly operation, such as
+/// No operation is charged more than the limit divided by this. Otherwise a group with one costly operation, such as
 /// the first pod of a workload whose term selects a whole large cell, could never commit.
 const COSTLY_OPERATIONS: usize = 4;
 
@@ -34,12 +35,12 @@ impl Refusal {
     }
 }
 
-/// The looks of the current transaction. Plans and mirrors have no limit.
+/// The steps of work that the current transaction has used. Plans and mirrors have no limit.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Effort {
     limit: Option<usize>,
     spent: usize,
-    /// Since the last operation began.
+    /// The steps that have been used since the last operation began.
     pending: usize,
 }
 
@@ -48,10 +49,11 @@ impl Effort {
         Effort { limit: Some(limit), ..Effort::default() }
     }
 
-    pub(crate) fn spend(&mut self, looks: usize) {
-        self.pending = self.pending.saturating_add(looks);
+    pub(crate) fn spend(&mut self, steps: usize) {
+        self.pending = self.pending.saturating_add(steps);
     }
 
+    /// Charges the previous operation, and refuses the next one if the transaction has no steps left.
     pub(crate) fn begin_operation(&mut self) -> Result<(), Refusal> {
         let Some(limit) = self.limit else { return Ok(()) };
         self.spent += std::mem::take(&mut self.pending).min(limit / COSTLY_OPERATIONS);
@@ -64,8 +66,9 @@ impl Effort {
 }
 
 impl CellState {
-    /// Each of a pod's claims is looked up, and an unbound one is held against every volume.
-    fn claim_looks(&self, class: &Class) -> usize {
+    /// Returns the steps for judging a pod's claims. Each is looked up, and an unbound one is compared with every
+    /// volume.
+    fn claim_steps(&self, class: &Class) -> usize {
         let volumes = if self.has_first_rules() { 0 } else { self.settings.storage.volumes.len() / VOLUMES_COMPARED };
         class.template().uses.claims.len() * (1 + volumes)
     }
@@ -87,8 +90,8 @@ impl CellState {
             let quotas = self.ledger.quotas.of(class.namespace());
             quotas.flat_map(|(_, usage)| usage.quota.enforced_pod_bounds(self.has_first_rules())).count()
         };
-        let for_pod = || class.map_or(0, |class| bounds(class) + self.claim_looks(class));
-        let looks = match operation {
+        let for_pod = || class.map_or(0, |class| bounds(class) + self.claim_steps(class));
+        let steps = match operation {
             Operation::Place { choice, .. } => {
                 let first = choice.node();
                 let nodes = || [&first].into_iter().chain(choice.fallbacks());
@@ -101,11 +104,11 @@ impl CellState {
                     + for_pod()
             }
             Operation::Hold { node, .. } => trying(node) + for_pod(),
-            Operation::Create(draft) => self.settings.priority_classes.len() + self.admission_looks(draft),
-            Operation::Update { draft, .. } => self.admission_looks(draft),
+            Operation::Create(draft) => self.settings.priority_classes.len() + self.admission_steps(draft),
+            Operation::Update { draft, .. } => self.admission_steps(draft),
             _ => 0,
         };
-        // A placement or an eviction that is made pays for these as it is counted.
+        // A successful placement or eviction is charged for these selectors when the indexes count it.
         let selectors =
             class.filter(|_| refusal.is_some() || matches!(operation, Operation::Hold { .. })).map(|class| {
                 let (topology_counts, budgets) = (&self.ledger.topology_counts, &self.ledger.budgets);
@@ -113,6 +116,6 @@ impl CellState {
                     + COUNTING * (topology_counts.selecting(class).count() + class.terms().len())
                     + budgets.covering(class.namespace(), class.labels()).count()
             });
-        self.ledger.effort.spend(reading + looks + selectors.unwrap_or(0));
+        self.ledger.effort.spend(reading + steps + selectors.unwrap_or(0));
     }
 }

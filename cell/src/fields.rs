@@ -1,4 +1,4 @@
-//! Reads fields of a JSON body so that every complaint carries the path to its field.
+//! Reads fields of a JSON body so that every error carries the path to its field.
 
 use std::fmt;
 
@@ -25,12 +25,12 @@ pub struct Invalid {
 }
 
 impl Invalid {
-    /// A complaint about the value at hand. [`Invalid::under`] gives it a path.
+    /// Creates an error about the value at hand. [`Invalid::under`] gives it a path.
     pub fn new(problem: impl Into<String>, remedy: impl Into<String>) -> Invalid {
         Invalid { field: String::new(), problem: problem.into(), remedy: remedy.into() }
     }
 
-    /// The same complaint, seen from one level further out.
+    /// Puts `parent` in front of the error's path.
     pub fn under(mut self, parent: &str) -> Invalid {
         let joint = if self.field.is_empty() || self.field.starts_with('[') { "" } else { "." };
         self.field = format!("{}{joint}{}", shortened(parent), self.field);
@@ -47,7 +47,7 @@ impl fmt::Display for Invalid {
     }
 }
 
-/// Someone's text as it may stand in a message: in quotes, without control characters, and not too long.
+/// Returns untrusted text as it may appear in a message: in quotes, without control characters, and not too long.
 pub fn quoted(text: &str) -> String {
     format!("\"{}\"", shortened(text))
 }
@@ -101,12 +101,12 @@ pub(crate) fn entries<'a, T>(
     }
 }
 
-/// Text, which is empty if absent.
+/// Reads text, which is empty if absent.
 pub(crate) fn text(value: &Value) -> Checked<&str> {
     if value.is_null() { Ok("") } else { value.as_str().ok_or_else(|| expected("text")) }
 }
 
-/// A flag, which is false if absent.
+/// Reads a flag, which is false if absent.
 pub(crate) fn flag(value: &Value) -> Checked<bool> {
     if value.is_null() { Ok(false) } else { value.as_bool().ok_or_else(|| expected("true or false")) }
 }
@@ -119,7 +119,7 @@ pub(crate) fn count(value: &Value) -> Checked<Option<u64>> {
     }
 }
 
-/// One of a few words. The word `""` gives the meaning of an absent field.
+/// Reads one of a few words, and returns its meaning. The word `""` gives the meaning of an absent field.
 pub(crate) fn choice<T: Copy>(value: &Value, choices: &[(&str, T)]) -> Checked<T> {
     let word = text(value)?;
     choices.iter().find(|(choice, _)| *choice == word).map(|(_, meaning)| *meaning).ok_or_else(|| {

@@ -11,10 +11,11 @@ use crate::{Key, Labels, Name, Object, Phase, Revision, Uid, kind};
 
 /// On a pod: the name of its `PodGroup`.
 pub const GANG_LABEL: &str = "scheduling.x-k8s.io/pod-group";
-/// How the users of the coscheduling plugin, Kueue and Volcano say the same.
+/// The labels that name a pod's gang, including those of the coscheduling plugin and Kueue.
 const LABELS: [&str; 3] = [GANG_LABEL, "pod-group.scheduling.sigs.k8s.io", "kueue.x-k8s.io/pod-group-name"];
+/// The annotations that name a pod's gang for Volcano.
 const ANNOTATIONS: [&str; 2] = ["scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name"];
-/// Kueue's gangs have no object; each pod states the size.
+/// On a pod: the size of its gang. Kueue's gangs have no object, so each pod states the size.
 pub const SIZE_ANNOTATION: &str = "kueue.x-k8s.io/pod-group-total-count";
 
 /// What a pod says of its gang.
@@ -50,7 +51,7 @@ pub(crate) fn read_min_member(body: &Value) -> Checked<usize> {
     field(body, "spec", |spec| field(spec, "minMember", |size| check_size(count(size)?.or(Some(1)))))
 }
 
-/// Moves a count by one, and keeps no zero.
+/// Raises or lowers a count by one, and removes it at zero.
 fn step<K: Ord + Copy>(counts: &mut BTreeMap<K, usize>, key: K, up: bool) {
     let count = counts.entry(key).or_default();
     *count = if up { *count + 1 } else { *count - 1 };
@@ -64,7 +65,7 @@ fn step<K: Ord + Copy>(counts: &mut BTreeMap<K, usize>, key: K, up: bool) {
 pub(crate) struct Members {
     waiting: BTreeSet<Uid>,
     placed: BTreeSet<Uid>,
-    /// How many of the waiting hold room.
+    /// How many of the waiting members hold room.
     pub(crate) holding: usize,
     active_by_owner: BTreeMap<Option<Uid>, usize>,
     active_by_creation: BTreeMap<Revision, usize>,
@@ -82,7 +83,7 @@ pub(crate) static NO_MEMBERS: Members = Members {
 };
 
 impl Members {
-    /// Counts a pod in or out.
+    /// Adds a pod to the counts, or removes it.
     pub(crate) fn count(&mut self, pod: &Object, is_there: bool) {
         let owner = pod.owner().map(|owner| owner.uid);
         if pod.is_active() {
@@ -121,7 +122,7 @@ impl Members {
     }
 }
 
-/// A gang as it stands.
+/// The current state of a gang.
 ///
 /// ```
 /// use omega_client::testing::TestCell;
@@ -138,33 +139,34 @@ pub struct Gang<'a> {
     pub(crate) key: &'a Key,
     pub(crate) min_member: Option<usize>,
     pub(crate) members: &'a Members,
-    /// Version 1 of the rules counts every member that has ever succeeded.
+    /// Whether every member that has ever succeeded counts, as in version 1 of the rules.
     pub(crate) counts_earlier_runs: bool,
 }
 
 impl<'a> Gang<'a> {
-    /// The key of its `PodGroup`.
+    /// Returns the key of its `PodGroup`.
     pub fn key(&self) -> &'a Key {
         self.key
     }
 
-    /// How many must start together. `None` while its `PodGroup` does not exist, and no member can be placed.
+    /// Returns how many must start together. It is `None` while the gang's `PodGroup` does not exist, and then no
+    /// member can be placed.
     pub fn min_member(&self) -> Option<usize> {
         self.min_member
     }
 
-    /// The members that need a node, oldest first.
+    /// Returns the members that need a node, oldest first.
     pub fn waiting(&self) -> impl ExactSizeIterator<Item = Uid> + use<'a> {
         self.members.waiting.iter().copied()
     }
 
-    /// The members that take room on a node, oldest first.
+    /// Returns the members that take room on a node, oldest first.
     pub fn placed(&self) -> impl ExactSizeIterator<Item = Uid> + use<'a> {
         self.members.placed.iter().copied()
     }
 
-    /// How many more must be placed for it to reach its minimum. Members that have succeeded in the same run count as
-    /// placed, as far as too few are waiting to make up the minimum.
+    /// Returns how many more must be placed for the gang to reach its minimum. Members that have succeeded in the same
+    /// run count as placed, but only where too few are waiting to make up the minimum.
     pub fn lacking(&self) -> usize {
         let Some(min_member) = self.min_member else { return usize::MAX - self.members.placed.len() };
         let short = min_member.saturating_sub(self.members.placed.len());
@@ -172,7 +174,7 @@ impl<'a> Gang<'a> {
         if short <= waiting { short } else { short.saturating_sub(self.succeeded()).max(waiting) }
     }
 
-    /// How many placed members it could lose and keep its minimum.
+    /// Returns how many placed members it could lose and keep its minimum.
     pub fn spare(&self) -> usize {
         self.counted().saturating_sub(self.min_member.unwrap_or(0))
     }

@@ -32,7 +32,7 @@ pub mod kind {
     pub const NAMESPACE: &str = "Namespace";
     /// Names a priority.
     pub const PRIORITY_CLASS: &str = "PriorityClass";
-    /// Says how many members of a gang must start together.
+    /// Returns how many members of a gang must start together.
     pub const POD_GROUP: &str = "PodGroup";
     /// Bounds what a namespace's placed pods may ask for.
     pub const RESOURCE_QUOTA: &str = "ResourceQuota";
@@ -40,13 +40,13 @@ pub mod kind {
     pub const DISRUPTION_BUDGET: &str = "PodDisruptionBudget";
     /// An admin's path on some or all nodes, which one claim can have.
     pub const VOLUME: &str = "PersistentVolume";
-    /// Says how the claims that name it are bound.
+    /// Returns how the claims that name it are bound.
     pub const STORAGE_CLASS: &str = "StorageClass";
     /// Storage that outlives the pods that name it: a PersistentVolume, or else a new folder on one node.
     pub const VOLUME_CLAIM: &str = "PersistentVolumeClaim";
     /// Values that pods read as variables or files.
     pub const CONFIG_MAP: &str = "ConfigMap";
-    /// Likewise, for values that few may see.
+    /// Like a ConfigMap, for values that few may see.
     pub const SECRET: &str = "Secret";
     /// An operator's settings for the scheduler of the same name. A scheduler needs none to run.
     pub const SCHEDULER: &str = "Scheduler";
@@ -79,7 +79,7 @@ pub mod kind {
 pub struct Name(SmolStr);
 
 impl Name {
-    /// The text.
+    /// Returns the text.
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -216,14 +216,14 @@ number! {
 }
 
 impl Revision {
-    /// The revision after this one.
+    /// Returns the revision after this one.
     pub fn next(self) -> Revision {
         Revision(self.0.saturating_add(1))
     }
 }
 
 impl Timestamp {
-    /// How long after `earlier` this is; zero if it is not.
+    /// Returns how long after `earlier` this is; zero if it is not.
     pub fn since(self, earlier: Timestamp) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
     }
@@ -258,17 +258,17 @@ pub struct Key {
 }
 
 impl Key {
-    /// The key with these parts.
+    /// Returns the key with these parts.
     pub fn new(kind: impl Into<Name>, namespace: impl Into<Name>, name: impl Into<Name>) -> Key {
         Key { kind: kind.into(), namespace: namespace.into(), name: name.into() }
     }
 
-    /// The key of a node.
+    /// Returns the key of a node.
     pub fn node(name: impl Into<Name>) -> Key {
         Key::new(kind::NODE, "", name)
     }
 
-    /// The key of a pod.
+    /// Returns the key of a pod.
     pub fn pod(namespace: impl Into<Name>, name: impl Into<Name>) -> Key {
         Key::new(kind::POD, namespace, name)
     }
@@ -305,18 +305,18 @@ impl fmt::Display for Key {
 
 const SCHEDULER_LEASE_PREFIX: &str = "scheduler.";
 
-/// The lease of one running instance of a scheduler. `instance` must have no dot.
+/// Returns the lease of one running instance of a scheduler. `instance` must have no dot.
 pub fn scheduler_lease(scheduler: &str, instance: &str) -> Key {
     Key::new(kind::LEASE, "", format!("{SCHEDULER_LEASE_PREFIX}{scheduler}.{instance}"))
 }
 
-/// The scheduler and the instance whose lease this is.
+/// Returns the scheduler and the instance whose lease this is.
 pub fn leasing_scheduler(lease: &Key) -> Option<(&str, &str)> {
     lease.name.strip_prefix(SCHEDULER_LEASE_PREFIX).filter(|_| lease.kind == kind::LEASE)?.rsplit_once('.')
 }
 
 words! {
-    /// The part that an author plays in the cell.
+    /// The role of an author in the cell.
     ///
     /// ```
     /// use omega_client::Role;
@@ -354,14 +354,14 @@ words! {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub struct Author {
-    /// The part that it plays.
+    /// The author's role.
     pub role: Role,
     /// The person, scheduler, controller or node.
     pub name: Name,
 }
 
 impl Author {
-    /// The author with this role and name.
+    /// Returns the author with this role and name.
     pub fn new(role: Role, name: impl Into<Name>) -> Author {
         Author { role, name: name.into() }
     }
@@ -398,17 +398,17 @@ impl Stamp {
         Stamp(Arc::new((revision, time, author)))
     }
 
-    /// The transaction's revision.
+    /// Returns the transaction's revision.
     pub fn revision(&self) -> Revision {
         self.0.0
     }
 
-    /// When the store took it.
+    /// Returns when the store took it.
     pub fn time(&self) -> Timestamp {
         self.0.1
     }
 
-    /// Who sent it.
+    /// Returns who sent it.
     pub fn author(&self) -> &Author {
         &self.0.2
     }

@@ -23,7 +23,7 @@ use crate::limits::{MAX_LABEL_BYTES, MAX_NAME_BYTES};
 pub struct Labels(Arc<[(Name, Name)]>);
 
 impl Labels {
-    /// The value under `key`.
+    /// Returns the value under `key`.
     pub fn get(&self, key: &str) -> Option<&str> {
         self.name(key).map(Name::as_str)
     }
@@ -33,7 +33,7 @@ impl Labels {
         Some(&self.0[index].1)
     }
 
-    /// Every key with its value, in order of keys.
+    /// Returns every key with its value, in order of keys.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
         self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
@@ -43,12 +43,12 @@ impl Labels {
         self.0.is_empty()
     }
 
-    /// A copy in which `key` has this value.
+    /// Returns a copy in which `key` has this value.
     pub fn with(&self, key: &str, value: &str) -> Labels {
         self.iter().chain([(key, value)]).collect()
     }
 
-    /// A copy that lacks `key`.
+    /// Returns a copy that lacks `key`.
     pub fn without(&self, key: &str) -> Labels {
         self.iter().filter(|(candidate, _)| *candidate != key).collect()
     }
@@ -76,7 +76,7 @@ impl Labels {
     }
 }
 
-/// Of two pairs with one key, the later stays.
+/// If two pairs have the same key, the later one wins.
 impl<K: Into<Name>, V: Into<Name>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Labels {
         let mut pairs: Vec<(Name, Name)> = pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();

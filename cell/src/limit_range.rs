@@ -8,7 +8,7 @@ use crate::resources::{amount, amounts};
 use crate::{Name, format_quantity};
 
 const CONTAINER_LISTS: [&str; 2] = ["initContainers", "containers"];
-/// Every new pod is judged by each.
+/// The limit on a LimitRange's entries, since every new pod is checked against each.
 const MAX_ITEMS: usize = 16;
 /// Ratios are read in thousandths, as amounts of this resource are.
 const RATIO_UNIT: &str = "cpu";
@@ -26,7 +26,7 @@ fn get(amounts: &Amounts, resource: &str) -> Option<u64> {
     amounts.iter().find(|(name, _)| name == resource).map(|(_, amount)| *amount)
 }
 
-/// Adds those of `fallbacks` whose resource `amounts` does not have.
+/// Adds the entries of `fallbacks` for the resources that `amounts` lacks.
 fn complete(amounts: &mut Amounts, fallbacks: &Amounts) {
     let missing: Amounts = fallbacks.iter().filter(|(name, _)| get(amounts, name).is_none()).cloned().collect();
     amounts.extend(missing);
@@ -40,7 +40,7 @@ struct Item {
     max: Amounts,
     default_limits: Amounts,
     default_requests: Amounts,
-    /// In thousandths.
+    /// The `maxLimitRequestRatio` of each resource, in thousandths.
     max_ratios: Amounts,
 }
 
@@ -73,7 +73,8 @@ impl Item {
         read.check_order().map(|()| read)
     }
 
-    /// An item that contradicts itself would refuse every pod.
+    /// Checks that the minimum, the defaults and the maximum are in order. An entry that contradicts itself would
+    /// refuse every pod.
     fn check_order(&self) -> Checked<()> {
         let rising = [
             ("min", &self.min),
@@ -99,7 +100,7 @@ impl Item {
         }
     }
 
-    /// Judges the requests and limits that `stated` gives. The complaint's path starts at `resources`.
+    /// Judges the requests and limits that `stated` gives. The error's field path starts at `resources`.
     fn check(&self, stated: impl Fn(Side, &str) -> Option<u64>) -> Checked<()> {
         let refuse = |side: Side, resource: &str, bound: String, remedy: &str| {
             let is = stated(side, resource).map_or("missing".into(), |amount| format_quantity(resource, amount));
@@ -158,7 +159,7 @@ impl LimitRange {
         self.0.iter().filter(move |item| item.subject == subject)
     }
 
-    /// Gives the containers in a valid pod spec the requests and limits that they lack. Says whether it added any.
+    /// Gives the containers in a valid pod spec the requests and limits that they lack. Returns whether it added any.
     pub(crate) fn fill_in_defaults(&self, spec: &mut Value) -> bool {
         let mut has_added = false;
         for list in CONTAINER_LISTS {
@@ -183,7 +184,7 @@ impl LimitRange {
         has_added
     }
 
-    /// The complaint's path starts inside the spec.
+    /// Checks a pod's containers and totals. The error's field path starts inside the spec.
     pub(crate) fn check_pod(&self, spec: &Value, totals: &PodResources) -> Checked<()> {
         for list in CONTAINER_LISTS {
             each(spec, list, |container| {
@@ -206,7 +207,7 @@ impl LimitRange {
             .map_err(|invalid| invalid.under("containers[*]"))
     }
 
-    /// The complaint's path starts inside the claim's spec.
+    /// Checks a claim's size. The error's field path starts inside the claim's spec.
     pub(crate) fn check_claim(&self, spec: &Value) -> Checked<()> {
         let stated = |side: Side, resource: &str| amount(resource, &spec["resources"][side.as_str()][resource]).ok();
         self.items(Subject::Claim).try_for_each(|item| item.check(stated))

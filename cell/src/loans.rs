@@ -15,9 +15,9 @@ use crate::{Labels, Object, Resources, Revision};
 
 /// A pod with `"true"` under this label may be placed in reclaimed room, and is evicted when that is needed back.
 pub const BORROW_LABEL: &str = "omega/borrow";
-/// Nothing else can be measured and taken back.
+/// The resources that can be lent. No other can be measured and taken back.
 pub const LENDABLE: [&str; 2] = ["cpu", "memory"];
-/// Borg's time for a task to get over its start.
+/// How long a new pod reserves its whole request by default. It is the time that Borg allows a task for starting up.
 pub(crate) const DEFAULT_DELAY: Duration = Duration::from_secs(300);
 
 /// An amount of each of [`LENDABLE`].
@@ -47,7 +47,8 @@ pub(crate) fn check_label(labels: &Labels) -> Checked<()> {
     }
 }
 
-pub(crate) fn check_band(labels: &Labels, priority: i32, production: i32) -> Checked<()> {
+/// Checks the borrow label, which a production pod may not set.
+pub(crate) fn check_borrow_priority(labels: &Labels, priority: i32, production: i32) -> Checked<()> {
     check_label(labels)?;
     if borrows(labels) && priority >= production {
         let problem = format!("a pod of priority {priority} is production, which never borrows room");
@@ -67,18 +68,18 @@ pub(crate) fn read_delay(seconds: &Value) -> Checked<Option<Duration>> {
 
 /// A node's `status.lending`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Terms {
+struct LendingReport {
     delay: Duration,
     revision: Revision,
-    /// By the pods that had been placed at that revision, and do not borrow.
+    /// The reservations of the pods that had been placed at that revision, and do not borrow.
     reserved: Pair,
 }
 
 /// What one node can lend, and has lent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Loans {
-    terms: Option<Terms>,
-    /// The requests of those pods behind `reserved` that still take room.
+    report: Option<LendingReport>,
+    /// The requests of the pods that `reserved` accounts for and that still take room.
     covered: Pair,
     pub(crate) borrowed: Pair,
 }
@@ -93,33 +94,34 @@ impl Loans {
             return Err(Invalid::new("cannot be lent", "state only cpu and memory").under(other).under("reserved"));
         }
         let reserved = |resource| stated.iter().find(|(it, _)| *it == resource).map_or(u64::MAX, |(_, amount)| *amount);
-        let terms = Terms {
+        let report = LendingReport {
             delay: field(lending, "afterSeconds", read_delay)?.unwrap_or(DEFAULT_DELAY),
             revision: Revision(field(lending, "revision", count)?.unwrap_or(0)),
             reserved: LENDABLE.map(reserved),
         };
-        Ok(Loans { terms: Some(terms), ..Loans::default() })
+        Ok(Loans { report: Some(report), ..Loans::default() })
     }
 
-    /// So that the nodes of a cell without borrowers stay small, and equal nodes are equal values.
+    /// Returns `None` for empty loans, so that the nodes of a cell without borrowers stay small, and equal nodes are
+    /// equal values.
     pub(crate) fn unless_empty(self) -> Option<Box<Loans>> {
         (self != Loans::default()).then(|| Box::new(self))
     }
 
     pub(crate) fn without_pods(&self) -> Loans {
-        Loans { terms: self.terms, ..Loans::default() }
+        Loans { report: self.report, ..Loans::default() }
     }
 
     pub(crate) fn delay(&self) -> Option<Duration> {
-        self.terms.map(|terms| terms.delay)
+        self.report.map(|report| report.delay)
     }
 
-    /// Counts a pod that takes room in or out.
+    /// Adds a pod that takes room to the totals, or removes it.
     pub(crate) fn count(&mut self, pod: &Object, borrows: bool, is_there: bool) {
         let placed_at = pod.placement().map(|placement| placement.stamp.revision());
-        let total = match self.terms {
+        let total = match self.report {
             _ if borrows => &mut self.borrowed,
-            Some(terms) if placed_at <= Some(terms.revision) => &mut self.covered,
+            Some(report) if placed_at <= Some(report.revision) => &mut self.covered,
             _ => return,
         };
         for (total, asked) in total.iter_mut().zip(pair(pod.requests())) {
@@ -128,10 +130,11 @@ impl Loans {
     }
 
     pub(crate) fn reclaimed(&self) -> Pair {
-        self.terms.map_or([0; 2], |terms| [0, 1].map(|it| self.covered[it].saturating_sub(terms.reserved[it])))
+        self.report.map_or([0; 2], |report| [0, 1].map(|it| self.covered[it].saturating_sub(report.reserved[it])))
     }
 
-    /// What is left beside the reservations and the borrowers. `used` is the requests of the pods that do not borrow.
+    /// Returns what is left beside the reservations and the borrowers. `used` is the requests of the pods that do not
+    /// borrow.
     pub(crate) fn spare(&self, allocatable: &Resources, used: &Resources) -> Pair {
         let (all, used, reclaimed) = (pair(allocatable), pair(used), self.reclaimed());
         [0, 1]
@@ -139,23 +142,24 @@ impl Loans {
     }
 }
 
-/// What of a node's CPU and memory counts against a pod.
+/// Decides what counts against a pod on a node's CPU and memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Standing {
-    /// The requests of the pods that do not borrow.
+pub(crate) enum CapacityTier {
+    /// Only the requests of the pods that do not borrow count.
     Production,
-    /// Whichever of the other two leaves less. Or it could push out borrowers that it has no right to preempt.
+    /// Whichever of the other two ways leaves less room counts. Otherwise the pod could push out borrowers that it has
+    /// no right to preempt.
     Ordinary,
-    /// The reservations of those pods, and the requests of the borrowers.
+    /// The reservations of the pods that do not borrow count, and the requests of the borrowers.
     Borrower,
 }
 
-impl Standing {
+impl CapacityTier {
     pub(crate) fn room(self, free: u64, spare: u64) -> u64 {
         match self {
-            Standing::Production => free,
-            Standing::Ordinary => free.min(spare),
-            Standing::Borrower => spare,
+            CapacityTier::Production => free,
+            CapacityTier::Ordinary => free.min(spare),
+            CapacityTier::Borrower => spare,
         }
     }
 

@@ -8,9 +8,9 @@ use crate::{Key, ResourceVersion, Revision, Stamp, Timestamp, Uid};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Marks {
     pub stop: Option<Arc<Stop>>,
-    /// Its owner has yet to count it.
+    /// Whether the pod's owner has yet to count it.
     pub uncounted: bool,
-    /// The latest, which stays when it has ended so that renewals can be counted.
+    /// The pod's latest hold. It stays after it has ended, so that renewals can be counted.
     pub hold: Option<Arc<Hold>>,
     pub modified: ResourceVersion,
 }
@@ -59,13 +59,13 @@ words! {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stop {
-    /// Why.
+    /// Why the pod is stopped.
     pub reason: StopReason,
     /// The pod that it was preempted for.
     pub beneficiary: Option<Key>,
     /// How long its processes get between the request to end and the kill.
     pub grace: Duration,
-    /// Whether the pod goes without waiting for its node's word.
+    /// Whether the pod goes without waiting for its node to confirm.
     pub forced: bool,
     /// The transaction that gave the order.
     pub stamp: Stamp,
@@ -100,9 +100,9 @@ pub struct Hold {
     pub node: Option<Uid>,
     /// When it ends, or ended.
     pub until: Timestamp,
-    /// The revision of the first hold in this row. Between equal priorities the older one wins.
+    /// The revision of the first of the pod's consecutive holds. Between equal priorities, the older one wins.
     pub since: Revision,
-    /// How many the pod has had in a row, this one included.
+    /// How many consecutive holds the pod has had, this one included.
     pub count: u32,
     /// The transaction that made it.
     pub stamp: Stamp,

@@ -9,18 +9,18 @@ use crate::devices::{Devices, check_offered};
 use crate::fields::{Checked, field, flag};
 use crate::loans::{Loans, Pair, pair, with_pair};
 use crate::resources::amounts;
-use crate::taint::few;
+use crate::taint::read_bounded_list;
 use crate::{Body, Class, HostPort, Key, Labels, Name, Object, Resources, Taint, Template, Uid, kind};
 
-/// A node with `"true"` under this annotation is fake: ready at once, and played by the controllers.
+/// A node with `"true"` under this annotation is fake: ready at once, and simulated by the controllers.
 pub const FAKE_ANNOTATION: &str = "omega/fake";
 /// On a pod: how long it runs on a fake node before it succeeds, such as `30s` or `1h 5m`.
 pub const FAKE_DURATION_ANNOTATION: &str = "omega/fake-duration";
-/// Room for pods on a node that does not say, as the kubelet's default.
+/// The pod limit of a node that states none, which is the kubelet's default.
 const DEFAULT_MAX_PODS: u64 = 110;
 const LEASE_PREFIX: &str = "node.";
 
-/// The lease that a node's agent holds. A real node is ready exactly while this exists.
+/// Returns the lease that a node's agent holds. A real node is ready exactly while this exists.
 ///
 /// ```
 /// use omega_cell::{kind, node_lease};
@@ -32,17 +32,17 @@ pub fn node_lease(node: &str) -> Key {
     Key::new(kind::LEASE, "", format!("{LEASE_PREFIX}{node}"))
 }
 
-/// The node whose lease this is.
+/// Returns the node whose lease this is.
 pub(crate) fn leased_node(lease: &Key) -> Option<&str> {
     lease.name.strip_prefix(LEASE_PREFIX).filter(|_| lease.kind == kind::LEASE)
 }
 
-/// The node that a node object or a node's lease stands for.
+/// Returns the node that a node object or a node's lease stands for.
 pub fn node_named_by(key: &Key) -> Option<&str> {
     if key.kind == kind::NODE { Some(&key.name) } else { leased_node(key) }
 }
 
-/// A node and its ledger.
+/// A node, with the room that its pods take.
 ///
 /// ```
 /// use omega_client::testing::TestCell;
@@ -68,7 +68,7 @@ pub struct Node {
     used: Resources,
     free: Resources,
     pub(crate) devices: Devices,
-    /// In order, like the holds, so that equal nodes are equal values.
+    /// The host ports in use, by pod. Like the holds they are sorted, so that equal nodes are equal values.
     ports: Vec<(Uid, HostPort)>,
     pub(crate) holds: Vec<(Uid, Arc<Class>)>,
 }
@@ -78,14 +78,14 @@ pub(crate) struct NodeFields {
     allocatable: Resources,
     taints: Vec<Taint>,
     cordoned: bool,
-    /// With the node's pods counted in, once it has any.
+    /// What the node lends. It includes the node's pods, once those are counted.
     loans: Option<Box<Loans>>,
 }
 
 impl NodeFields {
     pub(crate) fn read(body: &Body, status: &Body) -> Checked<NodeFields> {
         let (taints, cordoned) = field(&body.to_value(), "spec", |spec| {
-            Ok((few(spec, "taints", Taint::read)?, field(spec, "unschedulable", flag)?))
+            Ok((read_bounded_list(spec, "taints", Taint::read)?, field(spec, "unschedulable", flag)?))
         })?;
         let status = status.to_value();
         let allocatable = allocatable(&status).map_err(|invalid| invalid.under("status"))?;
@@ -108,7 +108,7 @@ fn set_entries<T>(list: &mut Vec<(Uid, T)>, pod: Uid, entries: impl IntoIterator
 }
 
 impl Node {
-    /// With no pods counted in.
+    /// Parses a node, without counting any of its pods.
     pub(crate) fn new(object: &Object, leased: bool) -> Node {
         // Only a mirror that is older than its store can fail to read a node. It then sees no room there.
         let fields = NodeFields::read(object.body(), object.status()).unwrap_or_default();
@@ -127,11 +127,12 @@ impl Node {
         }
     }
 
-    /// Counts a pod that is placed here, or holds room here, in or out.
+    /// Adds a pod that is placed here or holds room here, or removes it.
     pub(crate) fn count(&mut self, pod: &Object, class: &Arc<Class>, is_there: bool) {
         let (uid, template) = (pod.uid(), class.template());
         let Some(placement) = pod.placement() else {
-            return set_entries(&mut self.holds, uid, is_there.then(|| class.clone()));
+            set_entries(&mut self.holds, uid, is_there.then(|| class.clone()));
+            return;
         };
         if !pod.is_active() {
             return;
@@ -183,12 +184,12 @@ impl Node {
         self.fields.loans.as_deref().copied().unwrap_or_default()
     }
 
-    /// The CPU and memory that are left beside reservations and borrowers.
+    /// Returns the CPU and memory that are left beside reservations and borrowers.
     pub(crate) fn spare(&self) -> Pair {
         self.fields.loans.as_ref().map_or(pair(&self.free), |loans| loans.spare(self.allocatable(), &self.used))
     }
 
-    /// The comparisons that judging such a pod here can take, beyond the fixed ones.
+    /// Returns the comparisons that judging such a pod here can take, beyond the fixed ones.
     pub(crate) fn lookups_for(&self, template: &Template) -> usize {
         self.holds.len() * template.requests().iter().count()
             + self.ports.len() * template.host_ports().len()
@@ -200,68 +201,69 @@ impl Node {
         self.ports.iter().find(|(_, taken)| taken.collides_with(port)).map(|(pod, _)| *pod)
     }
 
-    /// What a placement names.
+    /// Returns the node's uid, which is what a placement names.
     pub fn id(&self) -> Uid {
         self.uid
     }
 
-    /// Its name.
+    /// Returns its name.
     pub fn name(&self) -> &Name {
         &self.name
     }
 
-    /// Its labels.
+    /// Returns its labels.
     pub fn labels(&self) -> &Labels {
         &self.labels
     }
 
-    /// All that pods may take.
+    /// Returns all that pods may take.
     pub fn allocatable(&self) -> &Resources {
         &self.fields.allocatable
     }
 
-    /// The requests of its pods, but for those that are finished or stopping, and for what is [borrowed](Node::borrowed).
+    /// Returns the requests of its pods, but for those that are finished or stopping, and for what is
+    /// [borrowed](Node::borrowed).
     pub fn used(&self) -> &Resources {
         &self.used
     }
 
-    /// What is left for more pods, going by requests.
+    /// Returns what is left for more pods, going by requests.
     pub fn free(&self) -> &Resources {
         &self.free
     }
 
-    /// The CPU and memory that its pods have asked for and are known not to need now.
+    /// Returns the CPU and memory that its pods have asked for and are known not to need now.
     pub fn reclaimed(&self) -> Resources {
         with_pair(Resources::default(), self.loans().reclaimed())
     }
 
-    /// The CPU and memory that its [borrowers](Object::borrows) ask for.
+    /// Returns the CPU and memory that its [borrowers](Object::borrows) ask for.
     pub fn borrowed(&self) -> Resources {
         with_pair(Resources::default(), self.loans().borrowed)
     }
 
-    /// What is left for more borrowers: what is free or reclaimed, and not borrowed.
+    /// Returns what is left for more borrowers: what is free or reclaimed, and not borrowed.
     pub fn lendable(&self) -> Resources {
         with_pair(self.free.clone(), self.spare())
     }
 
-    /// How long its pods keep their whole requests, if it has been asked to report what they reserve.
+    /// Returns how long its pods keep their whole requests, if it has been asked to report what they reserve.
     #[doc(hidden)]
     pub fn lends_after(&self) -> Option<Duration> {
         self.loans().delay()
     }
 
-    /// The thousandths that are free on each device of a `*/gpu` resource.
+    /// Returns the thousandths that are free on each device of a `*/gpu` resource.
     pub fn free_devices(&self, resource: &str) -> impl ExactSizeIterator<Item = u64> + Clone + use<'_> {
         self.devices.free(resource)
     }
 
-    /// The waiting pods that hold room here.
+    /// Returns the waiting pods that hold room here.
     pub fn holders(&self) -> impl ExactSizeIterator<Item = Uid> {
         self.holds.iter().map(|(pod, _)| *pod)
     }
 
-    /// Its taints.
+    /// Returns its taints.
     pub fn taints(&self) -> &[Taint] {
         &self.fields.taints
     }

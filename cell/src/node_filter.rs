@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::affinity::{PREFERRED, REQUIRED, weight};
 use crate::fields::{Checked, Invalid, each, field};
 use crate::selector::Requirement;
-use crate::taint::{Toleration, UNENFORCED_LIMITS_TAINT, few};
+use crate::taint::{Toleration, UNENFORCED_LIMITS_TAINT, read_bounded_list};
 use crate::{Name, Node, Resources, Selector, Taint, TaintEffect};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,7 +26,7 @@ impl NodeConstraints {
             has_limits: limits.cpu > 0 || limits.memory > 0,
             selector: field(spec, "nodeSelector", Selector::from_map)?,
             required: in_node_affinity(spec, |affinity| field(affinity, REQUIRED, required_terms))?,
-            tolerations: few(spec, "tolerations", Toleration::read)?,
+            tolerations: read_bounded_list(spec, "tolerations", Toleration::read)?,
         })
     }
 
@@ -50,6 +50,7 @@ impl NodeConstraints {
         }
     }
 
+    /// Returns how long the pod may stay under a `NoExecute` taint, or `None` if it may stay for ever.
     pub(crate) fn stay_under(&self, taint: &Taint) -> Option<Duration> {
         let matching = self.tolerations.iter().filter(|toleration| toleration.tolerates(taint));
         if self.tolerates(taint) {
@@ -72,7 +73,7 @@ pub(crate) fn required_terms(required: &Value) -> Checked<Vec<NodeTerm>> {
     Ok(terms)
 }
 
-/// Each with its weight.
+/// Reads the preferred node affinity terms, each with its weight.
 pub(crate) fn preferred_terms(spec: &Value) -> Checked<Vec<(u32, NodeTerm)>> {
     in_node_affinity(spec, |affinity| {
         each(affinity, PREFERRED, |term| Ok((weight(term)?, field(term, "preference", NodeTerm::read)?)))
@@ -104,7 +105,7 @@ impl NodeTerm {
         terms.is_empty() || terms.iter().any(|term| term.matches(node))
     }
 
-    /// As in Kubernetes, an empty term matches no node.
+    /// Whether `node` matches. As in Kubernetes, an empty term matches no node.
     pub(crate) fn matches(&self, node: &Node) -> bool {
         !(self.labels.is_empty() && self.names.is_empty())
             && self.labels.matches(node.labels())
@@ -121,7 +122,7 @@ pub(crate) struct NodeFilter {
 }
 
 impl NodeFilter {
-    /// Keeps only what it honours, so that more pods share one filter.
+    /// Creates a filter. It keeps only the constraints that it honours, so that more pods share one filter.
     pub(crate) fn new(
         keys: Vec<Name>,
         all: &NodeConstraints,

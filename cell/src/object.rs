@@ -36,7 +36,7 @@ pub struct Owner {
 }
 
 impl Owner {
-    /// The owner with this uid, kind and name.
+    /// Returns the owner with this uid, kind and name.
     pub fn new(uid: Uid, kind: impl Into<Name>, name: impl Into<Name>) -> Owner {
         Owner { uid, kind: kind.into(), name: name.into() }
     }
@@ -215,7 +215,7 @@ pub struct Object(Arc<ObjectParts>);
 /// The status of a Namespace that has been deleted.
 pub(crate) const EMPTYING: &str = r#"{"phase":"Terminating"}"#;
 
-/// Asks for nothing and belongs to no scheduler.
+/// The template of an object that is no readable pod. It asks for nothing and belongs to no scheduler.
 static NO_TEMPLATE: LazyLock<Template> = LazyLock::new(Template::default);
 
 impl Object {
@@ -229,7 +229,7 @@ impl Object {
         &self.0
     }
 
-    /// The parts that differ from those of an object that was created with no status.
+    /// Returns the parts that differ from those of an object that was created with no status.
     #[doc(hidden)]
     pub fn later_parts(&self) -> impl Iterator<Item = Change> {
         let ObjectParts { uid, created, status, placement, marks, .. } = self.parts();
@@ -240,45 +240,45 @@ impl Object {
         [status, placement, marks].into_iter().flatten()
     }
 
-    /// What it counts for against the limit on an object's size.
+    /// Returns the size that counts against the limit on an object's size.
     #[doc(hidden)]
     pub fn bytes(&self) -> usize {
         size(self.labels(), self.annotations(), self.body(), self.status())
             + cleanup_bytes(self.finalizers(), self.other_owners())
     }
 
-    /// Copies the object first if a reader still holds it.
+    /// Returns the parts for editing. It copies the object first if a reader still holds it.
     #[doc(hidden)]
     pub fn parts_mut(&mut self) -> &mut ObjectParts {
         Arc::make_mut(&mut self.0)
     }
 
-    /// Its kind, namespace and name.
+    /// Returns its kind, namespace and name.
     pub fn key(&self) -> &Key {
         &self.0.key
     }
 
-    /// Its name.
+    /// Returns its name.
     pub fn name(&self) -> &Name {
         &self.0.key.name
     }
 
-    /// Its uid.
+    /// Returns its uid.
     pub fn uid(&self) -> Uid {
         self.0.uid
     }
 
-    /// Its labels.
+    /// Returns its labels.
     pub fn labels(&self) -> &Labels {
         &self.0.spec.labels
     }
 
-    /// Its annotations.
+    /// Returns its annotations.
     pub fn annotations(&self) -> &Labels {
         &self.0.spec.annotations
     }
 
-    /// The object that manages it.
+    /// Returns the object that manages it.
     pub fn owner(&self) -> Option<&Owner> {
         self.0.spec.owner.as_deref()
     }
@@ -311,7 +311,8 @@ impl Object {
         let ObjectParts { spec, status, placement, marks, .. } = self.parts();
         let numbers = [spec.modified, status.modified, marks.modified].into_iter();
         let numbers = numbers.chain(placement.iter().map(|placement| placement.modified));
-        // A change from before the cell numbered them goes by its revision, which is lower than every later number.
+        // A change from before the cell numbered its changes counts with its revision, which is lower than every later
+        // number.
         let stamps = [&spec.stamp, &status.stamp].into_iter().chain(placement.iter().map(|it| &it.stamp));
         let stamps = stamps.chain(marks.stop.iter().map(|it| &it.stamp)).chain(marks.hold.iter().map(|it| &it.stamp));
         numbers.chain(stamps.map(|stamp| ResourceVersion(stamp.revision().0))).max().unwrap_or_default()
@@ -326,27 +327,27 @@ impl Object {
         self.0.submitted.as_ref().unwrap_or(&self.0.created)
     }
 
-    /// Every field of its manifest but `kind`, `metadata` and `status`: usually `apiVersion` and `spec`.
+    /// Returns every field of its manifest but `kind`, `metadata` and `status`: usually `apiVersion` and `spec`.
     pub fn body(&self) -> &Body {
         &self.0.spec.body
     }
 
-    /// The `status` field of its manifest.
+    /// Returns the `status` field of its manifest.
     pub fn status(&self) -> &Body {
         &self.0.status.body
     }
 
-    /// The transaction that created it.
+    /// Returns the transaction that created it.
     pub fn created(&self) -> &Stamp {
         &self.0.created
     }
 
-    /// The transaction that last wrote its body, labels, annotations or owner.
+    /// Returns the transaction that last wrote its body, labels, annotations or owner.
     pub fn spec_stamp(&self) -> &Stamp {
         &self.0.spec.stamp
     }
 
-    /// The transaction that last wrote its status.
+    /// Returns the transaction that last wrote its status.
     pub fn status_stamp(&self) -> &Stamp {
         &self.0.status.stamp
     }
@@ -368,23 +369,23 @@ impl Object {
         self.0.key.kind == kind::POD
     }
 
-    /// The pod's parsed spec.
+    /// Returns the pod's parsed spec.
     pub fn template(&self) -> &Template {
         // Only a mirror that is older than its store can fail to read a pod.
         self.is_pod().then(|| self.body().as_template().ok()).flatten().map_or(&NO_TEMPLATE, |template| template)
     }
 
-    /// The room that the pod takes.
+    /// Returns the room that the pod takes.
     pub fn requests(&self) -> &Resources {
         self.template().requests()
     }
 
-    /// The only node that the pod may be placed on.
+    /// Returns the only node that the pod may be placed on.
     pub fn target(&self) -> Option<&Name> {
         self.0.target.as_ref()
     }
 
-    /// The pod's priority.
+    /// Returns the pod's priority.
     pub fn priority(&self) -> Priority {
         self.0.priority
     }
@@ -395,23 +396,23 @@ impl Object {
         crate::loans::borrows(self.labels())
     }
 
-    /// The pod's latest hold, which may have ended.
+    /// Returns the pod's latest hold, which may have ended.
     pub fn hold(&self) -> Option<&Hold> {
         self.0.marks.hold.as_deref()
     }
 
-    /// The node on which the pod holds room now.
+    /// Returns the node on which the pod holds room now.
     pub fn held_node(&self) -> Option<Uid> {
         self.hold()?.node.filter(|_| self.is_waiting())
     }
 
-    /// Where the pod was put.
+    /// Returns where the pod was put.
     pub fn placement(&self) -> Option<&Placement> {
         self.0.placement.as_ref()
     }
 
-    /// The order to stop the pod, once it has been given. An object of another kind has one if it has been deleted and
-    /// something keeps it, such as a finalizer.
+    /// Returns the order to stop the pod, once it has been given. An object of another kind has one if it has been
+    /// deleted and something keeps it, such as a finalizer.
     pub fn stop(&self) -> Option<&Stop> {
         self.0.marks.stop.as_deref()
     }
@@ -425,7 +426,7 @@ impl Object {
         if self.is_pod() { self.status().as_pod_status().unwrap_or_default() } else { PodStatus::default() }
     }
 
-    /// Where the pod is in its life.
+    /// Returns where the pod is in its life.
     pub fn phase(&self) -> Phase {
         self.pod_status().phase
     }
@@ -445,8 +446,8 @@ impl Object {
         self.is_pod() && self.stop().is_none() && !self.phase().is_finished()
     }
 
-    /// Whether it is a stopping pod with a longer grace period than a preempted one gets. It still uses its quota, or
-    /// a team could keep any number of them running.
+    /// Whether it is a stopping pod with a longer grace period than a preempted one gets. It still uses its quota,
+    /// since otherwise a team could keep any number of them running.
     #[doc(hidden)]
     pub fn is_lingering(&self) -> bool {
         self.stop().is_some_and(|stop| stop.grace > MAX_PREEMPTION_GRACE) && self.may_be_running()

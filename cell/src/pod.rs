@@ -55,7 +55,7 @@ pub struct Template {
     pub(crate) uses: Uses,
 }
 
-/// Checks all that placement reads in a pod's spec. The complaint's path starts inside the spec.
+/// Checks all that placement reads in a pod's spec. The error's field path starts inside the spec.
 pub fn check_pod_spec(spec: &Value) -> Result<(), Invalid> {
     Template::read(spec).map(drop)
 }
@@ -97,17 +97,17 @@ impl Template {
         })
     }
 
-    /// The scheduler that may place these pods.
+    /// Returns the scheduler that may place these pods.
     pub fn scheduler(&self) -> &str {
         &self.scheduler
     }
 
-    /// The room that one pod takes, init containers and overhead included.
+    /// Returns the room that one pod takes, init containers and overhead included.
     pub fn requests(&self) -> &Resources {
         &self.resources.requests
     }
 
-    /// How long a pod gets to stop.
+    /// Returns how long a pod gets to stop.
     pub fn grace(&self) -> Duration {
         self.grace
     }
@@ -117,7 +117,7 @@ impl Template {
         self.nodes.tolerates(taint)
     }
 
-    /// How long the pods may stay on a node with this `NoExecute` taint, or `None` if it is for ever.
+    /// Returns how long the pods may stay on a node with this `NoExecute` taint, or `None` if it is for ever.
     pub fn stay_under(&self, taint: &Taint) -> Option<Duration> {
         self.nodes.stay_under(taint)
     }
@@ -127,12 +127,12 @@ impl Template {
         self.nodes.selector.matches(node.labels()) && self.nodes.affinity_admits(node)
     }
 
-    /// The GPUs among the requests.
+    /// Returns the GPUs among the requests.
     pub fn gpu(&self) -> Option<&GpuRequest> {
         self.gpu.as_ref()
     }
 
-    /// The ports that one pod takes on its node.
+    /// Returns the ports that one pod takes on its node.
     pub fn host_ports(&self) -> &[HostPort] {
         &self.host_ports
     }
@@ -142,7 +142,7 @@ impl Template {
         self.restarts_always
     }
 
-    /// The types of the conditions that must be true in a pod's status for it to be ready.
+    /// Returns the types of the conditions that must be true in a pod's status for it to be ready.
     pub fn readiness_gates(&self) -> &[Name] {
         &self.readiness_gates
     }
@@ -158,7 +158,7 @@ impl Template {
     }
 }
 
-/// A gate whose name cannot be read is still a gate, and has the empty name.
+/// Reads the names of a list of gates. A gate whose name cannot be read is still a gate, and has the empty name.
 fn gates(list: &Value, name_field: &str) -> Vec<Name> {
     items(list).map(|gate| gate[name_field].as_str().unwrap_or_default().into()).collect()
 }
@@ -180,9 +180,9 @@ pub enum Phase {
     Pending,
     /// Started on its node.
     Running,
-    /// Every container ended well.
+    /// Every container ended successfully.
     Succeeded,
-    /// It ended, and not well.
+    /// The pod ended unsuccessfully.
     Failed,
 }
 

@@ -6,7 +6,8 @@ use crate::fields::{Checked, Invalid, each, field, quoted};
 use crate::resources::amounts;
 use crate::{Resources, format_quantity};
 
-/// A quota on one of these is worthless unless every pod states it, so a pod that does not is kept out.
+/// The resources that every pod must state if a quota bounds them. Such a quota would be worthless otherwise, so a pod
+/// that does not is refused.
 const MUST_BE_STATED: [&str; 2] = ["cpu", "memory"];
 
 /// The two maps under `resources`.
@@ -117,7 +118,8 @@ impl<'a> Containers<'a> {
         self.main.iter().chain(self.init.iter().map(|init| &init.declared))
     }
 
-    /// Init containers run one at a time, each beside the sidecars that started before it.
+    /// Returns the most that the containers need at one time. Init containers run one at a time, each beside the
+    /// sidecars that started before it.
     fn sum(&self, amounts_of: impl Fn(&Declared<'a>) -> Resources) -> Resources {
         let (mut total, mut init_peak) = (Resources::default(), Resources::default());
         for init in &self.init {
@@ -160,7 +162,7 @@ impl<'a> Declared<'a> {
         Ok(Declared { requests, limits })
     }
 
-    /// A limit without a request sets the request.
+    /// Returns the request for `resource`. A limit without a request sets the request.
     pub(crate) fn request(&self, resource: &str) -> Option<u64> {
         amount_of(&self.requests, resource).or(self.limit(resource))
     }
@@ -173,7 +175,7 @@ impl<'a> Declared<'a> {
         self.limits.iter().chain(&self.requests).copied().collect()
     }
 
-    /// A limit of zero limits nothing.
+    /// Whether it states this request or limit. A limit of zero limits nothing.
     fn states(&self, side: Side, resource: &str) -> bool {
         match side {
             Side::Requests => self.request(resource).is_some(),
@@ -191,7 +193,8 @@ pub(crate) fn is_pod_resource(name: &str) -> bool {
     matches!(name, "cpu" | "memory" | "ephemeral-storage") || name.starts_with("hugepages-") || name.contains('/')
 }
 
-/// A misspelt resource would leave its pod waiting for ever, so only the standard ones may lack a prefix.
+/// Reads a pod's map of quantities. A misspelt resource would leave its pod waiting for ever, so only the standard ones
+/// may lack a prefix.
 pub(crate) fn pod_amounts(map: &Value) -> Checked<Vec<(&str, u64)>> {
     let amounts = amounts(map)?;
     match amounts.iter().find(|(name, _)| !is_pod_resource(name)) {

@@ -22,7 +22,7 @@ impl Portion {
         }
     }
 
-    /// The same, for a part of the pods.
+    /// Like [`Portion::read`], but refuses more than 100%.
     pub fn read_part(value: &Value) -> Result<Option<Portion>, Invalid> {
         match Portion::read(value)? {
             Some(Portion::Percent(101..)) => Err(Invalid::new("is more than all pods", "write 100% or less")),

@@ -24,7 +24,7 @@ pub struct HostPort {
     pub port: u16,
     /// `TCP`, `UDP` or `SCTP`.
     pub protocol: &'static str,
-    /// `None` stands for all of the node's addresses.
+    /// The address, or `None` for all of the node's addresses.
     pub address: Option<Name>,
 }
 
@@ -63,7 +63,7 @@ impl fmt::Display for HostPort {
     }
 }
 
-/// Those of the containers and the sidecars. Other init containers are gone when the pod runs.
+/// Reads the host ports of the containers and the sidecars. Other init containers are gone when the pod runs.
 pub(crate) fn host_ports(spec: &Value) -> Checked<Vec<HostPort>> {
     const MAX_HOST_PORTS: usize = 1024;
     let on_host_network = field(spec, "hostNetwork", flag)?;

@@ -1,11 +1,11 @@
-//! Who goes first, and who may take whose room.
+//! Pod priorities, which decide the order of scheduling and who may preempt whom.
 
 use serde_json::Value;
 
 use crate::Name;
 use crate::fields::{Checked, Invalid, choice, field, flag, text};
 
-/// Where production starts, unless the cell's `CellConfig` says otherwise.
+/// The lowest priority of production pods, unless the cell's `CellConfig` says otherwise.
 pub(crate) const DEFAULT_PRODUCTION: i32 = 1_000_000_000;
 
 /// A pod's priority. As in Kubernetes it is fixed when the pod is created, whatever happens to its class later.
@@ -19,7 +19,7 @@ pub(crate) const DEFAULT_PRODUCTION: i32 = 1_000_000_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Priority {
-    /// Higher goes first.
+    /// The priority's value. A higher one goes first.
     pub value: i32,
     /// False for `preemptionPolicy: Never`.
     pub may_preempt: bool,
@@ -38,7 +38,7 @@ impl Default for Priority {
     }
 }
 
-/// Borg's four bands and Kubernetes' two system classes. A `PriorityClass` with the same name replaces one.
+/// Returns Borg's four bands and Kubernetes' two system classes. A `PriorityClass` with the same name replaces one.
 pub(crate) fn built_in_classes(production: i32) -> [(&'static str, i32); 6] {
     [
         ("best-effort", -1000),

@@ -1,5 +1,5 @@
-//! Which priorities a user may ask for. This is no rule: the store's leader checks it before the log, and controllers
-//! check it before they act for a user.
+//! Which priorities a user may ask for. This is not one of the cell's rules: the store's leader checks it before the
+//! log, and controllers check it before they act for a user.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -26,14 +26,15 @@ impl PriorityRequest {
         PriorityRequest::all_under(&body.to_value())
     }
 
-    /// The same, for a part of a body.
+    /// Like [`PriorityRequest::all_in`], for a part of a body.
     pub fn all_under(value: &Value) -> BTreeSet<PriorityRequest> {
         let mut requests = BTreeSet::new();
         collect(value, &mut requests);
         requests
     }
 
-    /// Returns the priority that such a pod would get now, or `None` if it could not be made for want of its class.
+    /// Returns the priority that such a pod would get now, or `None` if it could not be created because its class is
+    /// missing.
     pub fn value_in(&self, cell: &CellState) -> Option<i64> {
         self.value.or_else(|| class_value(cell, self.class.as_ref()))
     }
@@ -44,7 +45,7 @@ fn collect(value: &Value, requests: &mut BTreeSet<PriorityRequest>) {
         Value::Array(items) => items.iter().for_each(|item| collect(item, requests)),
         Value::Object(fields) => {
             let class = value["priorityClassName"].as_str().filter(|name| !name.is_empty()).map(Name::from);
-            // Operators' kinds name a class beside no containers. There, `priority` may mean anything.
+            // Custom kinds may name a class without having containers next to it. There, `priority` may mean anything.
             if containers_of(value).next().is_some() {
                 requests.insert(PriorityRequest { class, value: value["priority"].as_f64().map(|it| it as i64) });
             } else if class.is_some() {
@@ -65,7 +66,7 @@ fn class_value(cell: &CellState, class: Option<&Name>) -> Option<i64> {
 /// How a request goes beyond a limit. It prints as words that follow "which", with the remedy.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Excess {
-    /// An admin could later give the class any value.
+    /// The class does not exist, and an admin could later create it with any value.
     NoSuchClass(Name),
     /// A `priority` that is not the value of the pod's class.
     BareValue(i64),

@@ -47,7 +47,7 @@ pub fn parse_quantity(resource: &str, text: &str) -> Result<u64, Invalid> {
     Ok(amount as u64)
 }
 
-/// The quantity as digits × 10^a × 2^b.
+/// Splits a quantity into (digits, a, b), such that it equals digits × 10^a × 2^b.
 fn split(text: &str) -> Option<(u128, i64, u32)> {
     let text = text.strip_prefix('+').unwrap_or(text);
     let (number, suffix) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
@@ -64,7 +64,7 @@ fn split(text: &str) -> Option<(u128, i64, u32)> {
     Some((digits, i64::from(power) - decimals, 0))
 }
 
-/// The amount rounded up, and whether that was exact. `None` if it overflows.
+/// Returns the amount rounded up, and whether that was exact. `None` if it overflows.
 fn scale(digits: u128, power_of_ten: i64, power_of_two: u32) -> Option<(u128, bool)> {
     let amount = digits.checked_mul(1 << power_of_two)?;
     let factor = u32::try_from(power_of_ten.unsigned_abs()).ok().and_then(|power| 10u128.checked_pow(power));

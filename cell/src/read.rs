@@ -1,4 +1,4 @@
-//! The questions that a copy of the cell answers.
+//! Read-only queries of a copy of the cell.
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use crate::children::NO_CHILDREN;
 use crate::effort::Effort;
 use crate::gang::NO_MEMBERS;
-use crate::loans::check_band;
+use crate::loans::check_borrow_priority;
 use crate::priority::built_in_classes;
 use crate::{
     CellState, Children, Class, Draft, Gang, Invalid, Key, Name, Node, Object, Pod, Priority, Resources, Revision,
@@ -18,22 +18,22 @@ use crate::{
 static NOTHING: LazyLock<Resources> = LazyLock::new(Resources::default);
 
 impl CellState {
-    /// The revision that this copy shows.
+    /// Returns the revision that this copy shows.
     pub fn revision(&self) -> Revision {
         self.counters.revision
     }
 
-    /// The object with this uid.
+    /// Returns the object with this uid.
     pub fn object(&self, uid: Uid) -> Option<&Object> {
         self.entries.get(&uid).map(|entry| &entry.object)
     }
 
-    /// The object with this key.
+    /// Returns the object with this key.
     pub fn get(&self, key: &Key) -> Option<&Object> {
         self.object(*self.names.get(&key.kind)?.get(&(key.namespace.clone(), key.name.clone()))?)
     }
 
-    /// The objects of one kind, oldest first.
+    /// Returns the objects of one kind, oldest first.
     pub fn list(&self, kind: &str) -> Vec<&Object> {
         let mut uids: Vec<Uid> = self.names.get(kind).into_iter().flat_map(HashMap::values).copied().collect();
         uids.sort_unstable();
@@ -45,21 +45,21 @@ impl CellState {
         self.names.get(kind).into_iter().flat_map(HashMap::values).filter_map(|uid| self.object(*uid))
     }
 
-    /// Every object, oldest first.
+    /// Returns every object, oldest first.
     pub fn objects(&self) -> Vec<&Object> {
         let mut objects: Vec<(Uid, &Object)> = self.entries.iter().map(|(uid, entry)| (*uid, &entry.object)).collect();
         objects.sort_unstable_by_key(|(uid, _)| *uid);
         objects.into_iter().map(|(_, object)| object).collect()
     }
 
-    /// The kinds of which there are objects, in order.
+    /// Returns the kinds of which there are objects, in order.
     pub fn kinds(&self) -> Vec<&Name> {
         let mut kinds: Vec<&Name> = self.names.keys().collect();
         kinds.sort_unstable();
         kinds
     }
 
-    /// The pod with this uid.
+    /// Returns the pod with this uid.
     pub fn pod(&self, uid: Uid) -> Option<Pod> {
         self.pod_parts(uid).map(|(object, class)| Pod { object: object.clone(), class: class.clone() })
     }
@@ -70,14 +70,15 @@ impl CellState {
         Some((&entry.object, entry.class.as_ref()?))
     }
 
-    /// Every node, oldest first.
+    /// Returns every node, oldest first.
     pub fn nodes(&self) -> &[Node] {
         &self.ledger.nodes
     }
 
-    /// Where `node` is in [`CellState::nodes`], or `None` if it was not borrowed from this cell. It takes constant time.
+    /// Returns where `node` is in [`CellState::nodes`], or `None` if it was not borrowed from this cell. It takes
+    /// constant time.
     ///
-    /// An index holds until a node is added or removed, so for a whole round of a scheduler.
+    /// An index stays valid until a node is added or removed, and so for a whole round of a scheduler.
     ///
     /// ```
     /// let mut test = omega_client::testing::TestCell::new();
@@ -89,22 +90,22 @@ impl CellState {
         self.nodes().element_offset(node)
     }
 
-    /// The node with this uid.
+    /// Returns the node with this uid.
     pub fn node(&self, uid: Uid) -> Option<&Node> {
         self.ledger.position(uid).map(|position| &self.ledger.nodes[position])
     }
 
-    /// The node with this name.
+    /// Returns the node with this name.
     pub fn node_named(&self, name: &str) -> Option<&Node> {
         self.node(self.get(&Key::node(name))?.uid())
     }
 
-    /// The pods that were placed on a node, oldest first, the stopping and finished ones too.
+    /// Returns the pods that were placed on a node, oldest first, the stopping and finished ones too.
     pub fn pods_on(&self, node: Uid) -> impl Iterator<Item = &Object> {
         self.ledger.pods_on.get(&node).into_iter().flatten().filter_map(|pod| self.object(*pod))
     }
 
-    /// The pods of a namespace whose labels match, oldest first. It does not look at the others.
+    /// Returns the pods of a namespace whose labels match, oldest first. It does not look at the others.
     ///
     /// ```
     /// let mut cell = omega_client::testing::TestCell::new();
@@ -117,17 +118,17 @@ impl CellState {
         uids.into_iter().filter_map(|uid| self.object(uid)).collect()
     }
 
-    /// The objects that name this owner, whether or not it still exists.
+    /// Returns the objects that name this owner, whether or not it still exists.
     pub fn children(&self, owner: Uid) -> &Children {
         self.ledger.children.get(&owner).unwrap_or(&NO_CHILDREN)
     }
 
-    /// The requests of a namespace's pods that take room.
+    /// Returns the requests of a namespace's pods that take room.
     pub fn used_by(&self, namespace: &str) -> &Resources {
         self.ledger.namespaces.get(namespace).unwrap_or(&NOTHING)
     }
 
-    /// The gang that pods of `class` are members of.
+    /// Returns the gang that pods of `class` are members of.
     pub fn gang<'a>(&'a self, class: &'a Class) -> Option<Gang<'a>> {
         let membership = class.membership()?;
         let key = &membership.group;
@@ -151,7 +152,7 @@ impl CellState {
         self.ledger.borrowers > 0
     }
 
-    /// How long a pod reserves its whole request.
+    /// Returns how long a pod reserves its whole request.
     #[doc(hidden)]
     pub fn reclaim_delay(&self) -> Duration {
         self.settings.reclaim_delay()
@@ -167,7 +168,7 @@ impl CellState {
         self.ledger.quotas.of(namespace).next().is_some()
     }
 
-    /// The pods that hold room, in the order of their nodes.
+    /// Returns the pods that hold room, in the order of their nodes.
     pub fn holders(&self) -> impl Iterator<Item = &Object> {
         self.ledger.holds.iter().filter_map(|(_, pod)| self.object(*pod))
     }
@@ -177,19 +178,19 @@ impl CellState {
         self.settings.paused.contains(scheduler)
     }
 
-    /// The lowest priority of any pod that takes room.
+    /// Returns the lowest priority of any pod that takes room.
     pub fn lowest_priority(&self) -> Option<i32> {
         self.ledger.priorities.keys().next().copied()
     }
 
-    /// The names and values of the priority classes that need no object.
+    /// Returns the names and values of the priority classes that need no object.
     pub fn built_in_priorities(&self) -> impl Iterator<Item = (&'static str, i32)> {
         built_in_classes(self.settings.production()).into_iter()
     }
 
-    /// The priority that a pod made from `draft` now would get, or what is wrong with the one that it asks for.
+    /// Returns the priority that a pod made from `draft` now would get, or what is wrong with the one that it asks for.
     pub fn priority_for(&self, draft: &Draft) -> Result<Priority, Invalid> {
         let priority = self.settings.resolve(&draft.template()?.priority).map_err(|invalid| invalid.under("spec"))?;
-        check_band(&draft.labels, priority.value, self.settings.production()).map(|()| priority)
+        check_borrow_priority(&draft.labels, priority.value, self.settings.production()).map(|()| priority)
     }
 }

@@ -23,18 +23,18 @@ use crate::{Name, format_quantity, parse_quantity};
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Resources {
-    /// Thousandths of a core.
+    /// CPU, in thousandths of a core.
     pub cpu: u64,
-    /// Bytes.
+    /// Memory, in bytes.
     pub memory: u64,
     /// A count of pods. Each pod asks for one.
     pub pods: u64,
-    /// Sorted by name, and never zero, so that equal amounts are equal values.
+    /// The other resources. They are sorted by name and never zero, so that equal amounts are equal values.
     others: Vec<(Name, u64)>,
 }
 
 impl Resources {
-    /// The amount of `resource`, in the unit of [`parse_quantity`].
+    /// Returns the amount of `resource`, in the unit of [`parse_quantity`].
     pub fn get(&self, resource: &str) -> u64 {
         match resource {
             "cpu" => self.cpu,
@@ -59,7 +59,7 @@ impl Resources {
         }
     }
 
-    /// Every resource whose amount is not zero.
+    /// Returns every resource whose amount is not zero.
     pub fn iter(&self) -> impl Iterator<Item = (&str, u64)> {
         let usual = [("cpu", self.cpu), ("memory", self.memory), ("pods", self.pods)];
         usual.into_iter().filter(|(_, amount)| *amount > 0).chain(self.others())
@@ -88,8 +88,8 @@ impl Resources {
         self.combine(other, u64::saturating_sub);
     }
 
-    /// Adds or takes away for a running total. It wraps, since a total that had saturated could never come back to
-    /// what a fresh count gives.
+    /// Adds to a running total, or subtracts from it. It wraps, since a total that had saturated could never come back
+    /// to what a fresh count gives.
     pub(crate) fn count(&mut self, other: &Resources, is_there: bool) {
         if is_there { self.combine(other, u64::wrapping_add) } else { self.combine(other, u64::wrapping_sub) }
     }
@@ -130,7 +130,7 @@ pub(crate) fn amount(resource: &str, quantity: &Value) -> Checked<u64> {
     }
 }
 
-/// Of two amounts of one resource, the later stays.
+/// If a resource is given twice, the later amount wins.
 impl<'a> FromIterator<(&'a str, u64)> for Resources {
     fn from_iter<I: IntoIterator<Item = (&'a str, u64)>>(amounts: I) -> Resources {
         let mut resources = Resources::default();

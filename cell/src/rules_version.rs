@@ -11,14 +11,14 @@ use crate::{Author, CellState, Draft, Group, Key, Object, Operation, Refusal, Ro
 /// The newest version that this release can judge by.
 pub const RULES_VERSION: u32 = 2;
 
-/// That of a cell without the object.
+/// The version of a cell that has no `RulesVersion` object.
 const FIRST_VERSION: u32 = 1;
 
 fn key() -> Key {
     Key::new(kind::RULES_VERSION, "", "default")
 }
 
-/// A version that cannot be read is newer than any.
+/// Returns the version that the `RulesVersion` object states. One that cannot be read counts as newer than any.
 pub(crate) fn read_version(object: &Object) -> Option<u32> {
     let stated = || object.body().to_value()["spec"]["version"].as_u64()?.try_into().ok();
     (*object.key() == key()).then(|| stated().unwrap_or(u32::MAX))
@@ -26,7 +26,7 @@ pub(crate) fn read_version(object: &Object) -> Option<u32> {
 
 #[doc(hidden)]
 impl CellState {
-    /// The version that is in force among the store's members.
+    /// Returns the version that is in force among the store's members.
     pub fn rules_version(&self) -> u32 {
         self.settings.rules_version.unwrap_or(FIRST_VERSION)
     }
@@ -44,8 +44,8 @@ impl CellState {
         self.is_member && self.rules_version() == FIRST_VERSION
     }
 
-    /// What the store commits to put `version` in force, unless it or a later one is. It is refused if the version
-    /// has changed meanwhile, so it never lowers one.
+    /// Returns what the store commits to put `version` in force, unless it or a later one is. It is refused if the
+    /// version has changed meanwhile, so it never lowers one.
     pub fn raise_rules(&self, version: u32) -> Option<Group> {
         let draft = Draft::new(key(), json!({"apiVersion": "omega/v1", "spec": {"version": version}}));
         (version > self.rules_version()).then(|| match self.get(&key()) {
@@ -54,7 +54,8 @@ impl CellState {
         })
     }
 
-    /// Whoever could write the version could stop every member, and whoever could write the clock could set the time.
+    /// Lets only the store write the rules' version and the clock. Whoever could write the version could stop every
+    /// member, and whoever could write the clock could set the time.
     pub(crate) fn guard_store_objects(&self, author: &Author, operation: &Operation) -> Result<(), Refusal> {
         let written = match operation {
             Operation::Create(draft) => Some(&draft.key),

@@ -163,7 +163,8 @@ impl Selector {
         self.0.push(Requirement { key: key.clone(), operator, values: vec![value.clone()] });
     }
 
-    /// Lists of distinct labels. Whatever matches has exactly one from each list.
+    /// Returns lists of distinct labels, one for each `In` requirement. Whatever matches has exactly one label from
+    /// each list.
     pub(crate) fn demanded_labels(&self) -> impl Iterator<Item = Vec<(Name, Name)>> {
         self.0.iter().filter(|requirement| requirement.operator == Operator::In).map(
             |Requirement { key, values, .. }| {

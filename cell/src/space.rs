@@ -5,7 +5,7 @@
 
 use crate::{Object, Operation, Refusal, Rule, format_quantity, kind};
 
-/// Stands for an object's name, stamps and index entries.
+/// The bytes that are counted for an object's name, stamps and index entries.
 const OVERHEAD_BYTES: usize = 256;
 
 /// How far a transaction may grow the cell. The leader decides, and the log tells the other replicas.
@@ -44,7 +44,8 @@ impl Space {
     }
 }
 
-/// What an object counts for. A pod counts its template in full, shared or not, so that a user can work it out.
+/// Returns what an object counts for against the size limit. A pod counts its template in full, shared or not, so that
+/// a user can work out the size.
 pub(crate) fn size_of(object: &Object) -> u64 {
     (object.bytes() + OVERHEAD_BYTES) as u64
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::class::{Claim, Classes};
+use crate::class::{Classes, HoldClaim};
 use crate::effort::{BYTES_PARSED, COUNTING, Effort, NODES_MOVED};
 use crate::index::{Ledger, Setting, Settings, TermId};
 use crate::node::leased_node;
@@ -24,7 +24,7 @@ pub struct Counters {
     /// The time of that revision. It goes back only when the store steps the cell's clock.
     pub time: Timestamp,
     pub last_uid: Uid,
-    /// The last revision that was more than refusals.
+    /// The last revision that changed an object.
     pub last_change: Revision,
     /// The number of the last change. It is zero for as long as the cell has numbered none.
     pub last_modified: ResourceVersion,
@@ -81,17 +81,18 @@ pub struct CellState {
     pub(crate) classes: Classes,
     pub(crate) ledger: Ledger,
     pub(crate) settings: Settings,
-    /// Of all objects, as it counts against the store's size limit.
+    /// The size of all objects, as it counts against the store's size limit.
     pub(crate) size: u64,
     /// While a transaction is judged: the last revision that its author knew of.
     pub(crate) planned_on: Option<Revision>,
     /// Whether a member of the store judges with this copy.
     pub(crate) is_member: bool,
-    /// The waiting pods that a new term has moved to another class. It is kept only once somebody has asked for it.
+    /// The waiting pods that a new term has moved to another class. The list is kept only after the first call of
+    /// [`CellState::take_reclassified`].
     reclassified: Option<Vec<Uid>>,
 }
 
-/// For the store and for mirrors.
+/// Methods for the store and for mirrors.
 #[doc(hidden)]
 impl CellState {
     pub fn counters(&self) -> Counters {
@@ -115,7 +116,8 @@ impl CellState {
         self.reclassified.replace(Vec::new()).unwrap_or_default()
     }
 
-    /// Counts room on a node as taken, or as free again, with no pod. The simulator hides others' offers so.
+    /// Counts room on a node as taken, or as free again, with no pod. The simulator uses this to hide the room that is
+    /// offered to other schedulers.
     pub fn withhold(&mut self, node: Uid, room: &Resources, is_withheld: bool) {
         if let Some(position) = self.ledger.position(node) {
             self.ledger.nodes[position].count_room(room, is_withheld);
@@ -142,7 +144,9 @@ impl CellState {
         let undo = object.parts_mut().write(part);
         self.size = old_size.map_or(self.size, |old_size| self.size - old_size + size_of(object));
         let is_new_spec = matches!(undo, Change::Spec(..));
-        if class.as_ref().is_some_and(|class| is_new_spec || class.claim() != Claim::of(object, class.gang()).as_ref())
+        if class
+            .as_ref()
+            .is_some_and(|class| is_new_spec || class.claim() != HoldClaim::of(object, class.gang()).as_ref())
         {
             self.change_class(uid);
             return Ok(undo);
@@ -159,7 +163,7 @@ impl CellState {
         Ok(undo)
     }
 
-    /// The pod must be counted out of the ledger, and is counted in again.
+    /// Moves an edited pod to its new class. The pod must have been removed from the ledger, and is added to it again.
     fn change_class(&mut self, uid: Uid) {
         let Entry { mut object, class: left } = self.entries.remove(&uid).expect("the pod was just edited");
         // Joining first keeps the variant alive when the pod stays in it.
@@ -171,7 +175,7 @@ impl CellState {
         self.entries.insert(uid, Entry { object, class: Some(class) });
     }
 
-    /// The pod must not be among the entries, so that a new term does not count it.
+    /// Adds a pod to its class. The pod must not be among the entries, so that a new term does not count it.
     fn join(&mut self, pod: &mut Object) -> Arc<Class> {
         if let Some(class) = self.classes.join_existing(pod) {
             return class;
@@ -225,7 +229,7 @@ impl CellState {
         if self.entries.contains_key(&uid) || self.get(&key).is_some() {
             return Err(UnknownObject(uid));
         }
-        // A mirror is never told the counter, and a rehearsal on it must not reuse a uid.
+        // A mirror is never told the counter, and a dry run on it must not reuse a uid.
         self.counters.last_uid = self.counters.last_uid.max(uid);
         let class = object.is_pod().then(|| self.join(&mut object));
         self.ledger.count(&object, class.as_ref(), true);
@@ -255,10 +259,12 @@ impl CellState {
         Ok(object)
     }
 
-    /// Takes note of what an object that is not a pod now is, if anything.
+    /// Updates the indexes for an object that is not a pod. `object` is `None` if it has been removed.
     fn index_other(&mut self, key: &Key, uid: Uid, object: Option<&Object>) {
         self.settings.leave(key);
-        object.into_iter().for_each(|object| self.settings.enter(object));
+        if let Some(object) = object {
+            self.settings.enter(object);
+        }
         let Ledger { budgets, children, effort, .. } = &mut self.ledger;
         let has_seen_all = budgets.note_owner(uid, object, children.contains_key(&uid));
         effort.spend(object.map_or(0, Object::bytes) / BYTES_PARSED + if has_seen_all { budgets.len() } else { 0 });
@@ -294,14 +300,17 @@ impl CellState {
         budgets.remove(key);
         let Some(Ok(Some(Setting::Budget(budget)))) = object.map(|it| Setting::read(key, it.body())) else { return };
         budgets.insert(key, budget.clone());
-        object.into_iter().for_each(|object| budgets.note_status(object));
+        if let Some(object) = object {
+            budgets.note_status(object);
+        }
         let Some(selector) = budget.selector else { return };
         for pod in self.classes.pods_matching(&key.namespace, &selector, effort) {
             budgets.count_for(key, &self.entries[&pod].object, true);
         }
     }
 
-    /// The pods are counted free of charge, since only admins and controllers write quotas and priority classes.
+    /// Indexes a quota. Counting its pods is not charged, since only admins and controllers write quotas and priority
+    /// classes.
     fn index_quota(&mut self, key: &Key, quota: Option<Quota>) {
         let counts_pods = quota.as_ref().is_some_and(|quota| !quota.pod_bounds.is_empty());
         self.ledger.quotas.set(key, quota);
@@ -319,7 +328,7 @@ impl CellState {
         let new = object.map(|object| Node::new(object, self.get(&node_lease(object.name())).is_some()));
         let position = self.ledger.position(uid);
         if let Some(position) = position {
-            self.count_tenants(position, false);
+            self.count_node_pods(position, false);
         }
         let Ledger { nodes, node_uids, effort, .. } = &mut self.ledger;
         let index = node_uids.partition_point(|other| *other < uid);
@@ -330,17 +339,17 @@ impl CellState {
         node_uids.splice(replaced.clone(), object.map(|_| uid));
         nodes.splice(replaced, new);
         if object.is_some() {
-            self.count_tenants(index, true);
+            self.count_node_pods(index, true);
         }
     }
 
-    fn count_tenants(&mut self, position: usize, is_there: bool) {
-        let tenants = self.ledger.tenants(self.ledger.node_uids[position]);
+    fn count_node_pods(&mut self, position: usize, is_there: bool) {
+        let pods = self.ledger.pods_and_holders(self.ledger.node_uids[position]);
         let Ledger { nodes, topology_counts, effort, .. } = &mut self.ledger;
-        effort.spend(topology_counts.topologies() + COUNTING * tenants.len());
+        effort.spend(topology_counts.topologies() + COUNTING * pods.len());
         let node = &mut nodes[position];
         topology_counts.count_node(node, is_there);
-        for Entry { object, class } in tenants.iter().map(|pod| &self.entries[pod]) {
+        for Entry { object, class } in pods.iter().map(|pod| &self.entries[pod]) {
             let class = class.as_ref().expect("a tenant is a pod");
             node.count(object, class, is_there);
             effort.spend(topology_counts.count_pod(object, class, node, is_there));

@@ -32,11 +32,11 @@ pub struct Activity {
     pub placements: u64,
     /// The time taken by the rounds that decided anything.
     pub busy_micros: u64,
-    /// Pods that it tried to place for the first time.
+    /// The pods that the scheduler tried to place for the first time.
     pub first_tries: u64,
-    /// How long all those had waited for it.
+    /// The total time that those pods had waited for that attempt.
     pub waited_millis: u64,
-    /// The longest that one of them had.
+    /// The longest time that one of those pods had waited.
     pub longest_wait_millis: u64,
 }
 
@@ -45,23 +45,23 @@ pub(crate) fn conflict_fraction(commits: u64, conflicts: u64) -> f64 {
 }
 
 impl Activity {
-    /// Refusals for each commit, as the Omega paper defines it. It can exceed 1.
+    /// Returns the number of refusals for each commit, as the Omega paper defines it. It can exceed 1.
     pub fn conflict_fraction(&self) -> f64 {
         conflict_fraction(self.commits, self.conflicts)
     }
 
-    /// The part of `period` that it spent deciding. Instances that share the jobs add up, so it can exceed 1.
+    /// Returns the part of `period` that it spent deciding. Instances that share the jobs add up, so it can exceed 1.
     pub fn busyness(&self, period: Duration) -> f64 {
         self.busy_micros as f64 / period.as_micros().max(1) as f64
     }
 
-    /// From a pod's creation to the start of the first round that tried to place it.
+    /// Returns the mean time from a pod's creation to the start of the first round that tried to place it.
     pub fn mean_wait(&self) -> Option<Duration> {
         let micros = (u128::from(self.waited_millis) * 1000).checked_div(self.first_tries.into())?;
         Some(Duration::from_micros(micros.try_into().unwrap_or(u64::MAX)))
     }
 
-    /// The sums saturate, since schedulers report their own times.
+    /// Adds `other`. The sums saturate, since schedulers report their own times.
     fn add(&mut self, other: &Activity) {
         for (sum, part) in [
             (&mut self.commits, other.commits),
@@ -82,9 +82,9 @@ impl Activity {
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct SchedulerStats {
-    /// Over the whole time.
+    /// The scheduler's activity over the whole period.
     pub total: Activity,
-    /// By the start of each step in which it did anything.
+    /// Its activity in each step in which it did anything, by the step's start.
     pub steps: BTreeMap<Timestamp, Activity>,
     /// Its refusals by the author that had got there first.
     pub lost_to: BTreeMap<Name, u64>,
@@ -99,13 +99,13 @@ pub struct SchedulerStats {
 pub struct Stats {
     /// The time that was asked for, or the journal's start if that is later.
     pub since: Timestamp,
-    /// The end of the time.
+    /// The end of the period.
     pub until: Timestamp,
     /// The length of a step. Steps start at its multiples.
     pub step_seconds: u64,
-    /// Of all authors.
+    /// The number of transactions by all authors.
     pub transactions: u64,
-    /// By name.
+    /// The statistics of each scheduler, by name.
     pub schedulers: BTreeMap<Name, SchedulerStats>,
     /// The schedulers' refusals on the nodes that have the most.
     pub by_node: BTreeMap<Name, u64>,
@@ -127,14 +127,14 @@ fn step_of(time: Timestamp, step_seconds: u64) -> Timestamp {
 }
 
 impl Stats {
-    /// The schedulers' refusals under each rule.
+    /// Returns the schedulers' refusals under each rule.
     pub fn by_rule(&self) -> BTreeMap<Name, u64> {
         let mut counts = BTreeMap::new();
         self.schedulers.values().for_each(|scheduler| raise_all(&mut counts, &scheduler.by_rule));
         counts
     }
 
-    /// From `since` to `until`.
+    /// Returns the time from `since` to `until`.
     pub fn period(&self) -> Duration {
         self.until.since(self.since)
     }
@@ -162,8 +162,12 @@ impl Stats {
             };
             activity.conflicts += 1;
             raise(&mut scheduler.by_rule, refusal.rule().as_str(), 1);
-            refusal.winner().into_iter().for_each(|it| raise(&mut scheduler.lost_to, &it.stamp.author().name, 1));
-            refusal.node().into_iter().for_each(|node| raise(&mut self.by_node, node, 1));
+            if let Some(winner) = refusal.winner() {
+                raise(&mut scheduler.lost_to, &winner.stamp.author().name, 1);
+            }
+            if let Some(node) = refusal.node() {
+                raise(&mut self.by_node, node, 1);
+            }
         }
         if let Some(round) = record.round {
             activity.busy_micros = round.duration.as_micros().try_into().unwrap_or(u64::MAX);
@@ -174,7 +178,7 @@ impl Stats {
         scheduler.steps.entry(step_of(record.stamp.time(), self.step_seconds)).or_default().add(&activity);
     }
 
-    /// The steps of `part` must divide this one's.
+    /// Adds the statistics of another period, whose step length must divide this one's.
     pub fn add(&mut self, part: &Stats) {
         self.transactions += part.transactions;
         raise_all(&mut self.by_node, &part.by_node);

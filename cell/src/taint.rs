@@ -50,7 +50,7 @@ pub struct Taint {
     pub key: Name,
     /// Spelt like a label's value, and often empty.
     pub value: Name,
-    /// What it does.
+    /// What the taint does to pods that do not tolerate it.
     pub effect: TaintEffect,
 }
 
@@ -61,7 +61,7 @@ const EFFECTS: [(&str, TaintEffect); 3] = [
 ];
 
 /// Reads a list of taints or tolerations.
-pub(crate) fn few<T>(spec: &Value, name: &str, read: fn(&Value) -> Checked<T>) -> Checked<Vec<T>> {
+pub(crate) fn read_bounded_list<T>(spec: &Value, name: &str, read: fn(&Value) -> Checked<T>) -> Checked<Vec<T>> {
     let all = each(spec, name, read)?;
     if all.len() > MAX_TAINTS {
         return Err(Invalid::new(format!("has more than {MAX_TAINTS} entries"), "keep fewer").under(name));
@@ -82,12 +82,12 @@ fn read_key(key: &Value) -> Checked<Name> {
 /// The key of the taint of a node that cannot enforce limits. A pod with none on CPU or memory tolerates it by itself.
 pub const UNENFORCED_LIMITS_TAINT: &str = "omega/limits-not-enforced";
 
-/// As in Kubernetes, a cordon bars the pods that do not tolerate this.
+/// The taint that a cordon stands for. As in Kubernetes, a cordon bars the pods that do not tolerate it.
 pub(crate) static CORDON: LazyLock<Taint> =
     LazyLock::new(|| Taint::new("node.kubernetes.io/unschedulable", TaintEffect::NoSchedule));
 
 impl Taint {
-    /// A taint with an empty value.
+    /// Returns a taint with an empty value.
     pub fn new(key: &str, effect: TaintEffect) -> Taint {
         Taint { key: key.into(), value: Name::default(), effect }
     }
@@ -108,13 +108,13 @@ impl fmt::Display for Taint {
     }
 }
 
-/// `None` stands for any.
+/// A pod's toleration. A key, value or effect of `None` matches any.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Toleration {
     key: Option<Name>,
     value: Option<Name>,
     effect: Option<TaintEffect>,
-    /// `None` is for ever.
+    /// The `tolerationSeconds`, or `None` for no limit.
     pub(crate) term: Option<Duration>,
 }
 

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Name, Refusal};
 
-/// When a breakdown is full, a new key replaces the rarest. So its counts are exact for a few keys, and lower bounds
-/// for many.
+/// The limit on the keys of a breakdown. When it is full, a new key replaces the rarest. So the counts are exact for a
+/// few keys, and lower bounds for many.
 const MAX_KEYS: usize = 32;
 const MAX_MESSAGE_BYTES: usize = 1024;
 
@@ -39,7 +39,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// Refusals for each commit, as the Omega paper defines it. It can exceed 1.
+    /// Returns the number of refusals for each commit, as the Omega paper defines it. It can exceed 1.
     pub fn conflict_fraction(&self) -> f64 {
         crate::stats::conflict_fraction(self.commits, self.conflicts)
     }
@@ -55,8 +55,12 @@ impl Tally {
             };
             self.conflicts += 1;
             raise(&mut self.by_rule, refusal.rule().as_str());
-            refusal.winner().into_iter().for_each(|winner| raise(&mut self.by_rival, &winner.stamp.author().name));
-            refusal.node().into_iter().for_each(|node| raise(&mut self.by_node, node));
+            if let Some(winner) = refusal.winner() {
+                raise(&mut self.by_rival, &winner.stamp.author().name);
+            }
+            if let Some(node) = refusal.node() {
+                raise(&mut self.by_node, node);
+            }
             last = Some(refusal);
         }
         if let Some(words) = last.map(Refusal::to_string) {

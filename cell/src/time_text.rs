@@ -2,7 +2,7 @@
 
 use crate::Timestamp;
 
-/// RFC 3339 in UTC, to the second, as Kubernetes writes times.
+/// Formats a time as RFC 3339 in UTC, to the second, as Kubernetes writes times.
 ///
 /// ```
 /// # use omega_client::{Timestamp, format_time};

@@ -25,12 +25,12 @@ pub struct Transaction {
     pub planned_on: Revision,
     /// The scheduling round that decided it.
     pub round: Option<Round>,
-    /// Each commits whole or not at all.
+    /// The groups, each of which commits whole or not at all.
     pub groups: Vec<Group>,
 }
 
 impl Transaction {
-    /// A transaction of these groups.
+    /// Returns a transaction of these groups.
     pub fn new(planned_on: Revision, groups: Vec<Group>) -> Transaction {
         Transaction { planned_on, round: None, groups }
     }
@@ -80,7 +80,7 @@ pub struct Round {
     pub waits: Waits,
 }
 
-/// How long the pods that a round was the first to try had been waiting when it began.
+/// How long the pods that a round tried to place for the first time had been waiting when the round began.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Waits {
     pub pods: u64,
@@ -118,7 +118,7 @@ pub enum Operation {
 }
 
 impl Operation {
-    /// An upper bound on what it adds to a message, but for a few fixed fields.
+    /// Returns an upper bound on what it adds to a message, but for a few fixed fields.
     pub fn bytes(&self) -> usize {
         match self {
             Operation::Create(draft) | Operation::Update { draft, .. } if draft.key.kind == kind::POD => {
@@ -128,7 +128,7 @@ impl Operation {
         }
     }
 
-    /// What it stores for its object alone: all but a pod's template.
+    /// Returns the bytes that it stores for its object alone, which leaves out a pod's shared template.
     fn unshared_bytes(&self) -> usize {
         match self {
             Operation::Create(draft) | Operation::Update { draft, .. } => {
@@ -146,7 +146,7 @@ impl Operation {
         }
     }
 
-    /// The object that it is about, unless it creates one.
+    /// Returns the object that it is about, unless it creates one.
     pub fn subject(&self) -> Option<Uid> {
         match self {
             Operation::Create(_) => None,
@@ -196,7 +196,7 @@ pub struct Group {
 }
 
 impl Group {
-    /// An empty group.
+    /// Returns an empty group.
     pub fn new() -> Group {
         Group::default()
     }
@@ -206,7 +206,7 @@ impl Group {
         self.operations.is_empty()
     }
 
-    /// What it counts for against the limit on a transaction's operations.
+    /// Returns what it counts for against the limit on a transaction's operations.
     pub fn size(&self) -> usize {
         (self.expectations.len() + self.operations.len()).max(1)
     }

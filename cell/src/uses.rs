@@ -12,11 +12,11 @@ use crate::labels::check_name;
 use crate::limits::MAX_VOLUME_CLAIMS;
 use crate::{Key, Name, Object};
 
-/// Each list is in order and has no repeats. All are in the pod's namespace.
+/// The objects that a pod names. Each list is sorted and has no repeats, and all are in the pod's namespace.
 #[derive(Clone, Debug, Default, Eq)]
 pub(crate) struct Uses {
     pub(crate) claims: Vec<Name>,
-    /// ConfigMaps and Secrets, each after its kind.
+    /// ConfigMaps and Secrets, each with its kind.
     data: Vec<(&'static str, Name)>,
 }
 
@@ -51,7 +51,8 @@ fn claims(spec: &Value) -> Checked<Vec<Name>> {
     Ok(claims.into_iter().collect())
 }
 
-/// No rule reads these, so what is malformed is left for the agent to report.
+/// Returns the ConfigMaps and Secrets that a spec names. No rule reads these, so what is malformed is left for the
+/// agent to report.
 fn data(spec: &Value) -> Vec<(&'static str, Name)> {
     let mut used = BTreeSet::new();
     let mut note = |kind: &'static str, name: &Value| used.extend(name.as_str().map(|it| (kind, Name::from(it))));
@@ -79,12 +80,12 @@ fn data(spec: &Value) -> Vec<(&'static str, Name)> {
 
 #[doc(hidden)]
 impl Object {
-    /// The PersistentVolumeClaims that the pod names, each once.
+    /// Returns the PersistentVolumeClaims that the pod names, each once.
     pub fn claims_used(&self) -> impl Iterator<Item = Key> {
         self.template().uses.claims.iter().map(|name| Key::new(VOLUME_CLAIM, &self.key().namespace, name))
     }
 
-    /// Those, and its ConfigMaps and Secrets.
+    /// Returns the claims, ConfigMaps and Secrets that the pod names.
     pub fn objects_used(&self) -> impl Iterator<Item = Key> {
         let data = self.template().uses.data.iter();
         self.claims_used().chain(data.map(|(kind, name)| Key::new(*kind, &self.key().namespace, name)))

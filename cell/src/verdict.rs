@@ -145,7 +145,7 @@ words! {
     }
 }
 
-/// Needed against free, in the resource's unit.
+/// How much of a resource was needed and how much was free, in the resource's unit.
 ///
 /// ```
 /// use omega_client::Group;
@@ -173,7 +173,7 @@ impl Shortfall {
     }
 }
 
-/// Who got there first.
+/// The transaction that won a race.
 ///
 /// ```
 /// use omega_client::testing::TestCell;
@@ -227,32 +227,32 @@ struct Details {
 }
 
 impl Refusal {
-    /// The rule that would have been broken.
+    /// Returns the rule that would have been broken.
     pub fn rule(&self) -> Rule {
         self.0.rule
     }
 
-    /// What was in the way, in words, without the rule and the winner. The wording may change between releases.
+    /// Returns what was in the way, in words, without the rule and the winner. The wording may change between releases.
     pub fn message(&self) -> &str {
         &self.0.message
     }
 
-    /// The object of the refused operation.
+    /// Returns the object of the refused operation.
     pub fn object(&self) -> Option<&Key> {
         self.0.object.as_ref()
     }
 
-    /// The node of a refused placement.
+    /// Returns the node of a refused placement.
     pub fn node(&self) -> Option<&Name> {
         self.0.node.as_ref()
     }
 
-    /// What was short.
+    /// Returns what was short.
     pub fn shortfall(&self) -> Option<&Shortfall> {
         self.0.shortfall.as_ref()
     }
 
-    /// Who got there first.
+    /// Returns the transaction that won the race, if the refusal is a lost race.
     pub fn winner(&self) -> Option<&Winner> {
         self.0.winner.as_ref()
     }

@@ -1,4 +1,5 @@
-/// An enum whose variants travel as words, so that an older program reads a newer one as `Unknown`.
+/// Defines an enum whose variants are sent and stored as words, so that an older program reads a newer one as
+/// `Unknown`.
 macro_rules! words {
     ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)* }) => {
         $(#[$doc])*
@@ -9,14 +10,14 @@ macro_rules! words {
         }
 
         impl $name {
-            /// The word for it, on the wire, on disk and on screen.
+            /// Returns the variant's word, as it appears on the wire, on disk and on screen.
             pub fn as_str(self) -> &'static str {
                 match self {
                     $($name::$variant => $word,)*
                 }
             }
 
-            /// The one with this word, or a message that lists the words.
+            /// Returns the variant with this word, or a message that lists the words.
             pub fn parse(word: &str) -> Result<$name, String> {
                 let known = [$($name::$variant,)*].into_iter().filter(|it| *it != $name::Unknown);
                 known.clone().find(|it| it.as_str() == word).ok_or_else(|| {
@@ -24,7 +25,7 @@ macro_rules! words {
                 })
             }
 
-            /// The one with this word.
+            /// Returns the variant with this word, or `Unknown`.
             pub fn named(word: &str) -> $name {
                 match word {
                     $($word => $name::$variant,)*

@@ -14,10 +14,10 @@ use tonic_prost::{ProstCodec, ProstDecoder, ProstEncoder};
 
 use crate::{MAX_CLAIMS_ASKED, proto};
 
-/// In one node's usage.
+/// The limit on the containers in one node's usage.
 pub const MAX_MEASURED_CONTAINERS: usize = 10_000;
 
-/// What the elements of a list are counted as, throughout one request.
+/// A counter for the elements of some lists, which runs over one whole request.
 #[derive(Clone, Copy)]
 enum Tally {
     Groups,
@@ -52,7 +52,7 @@ impl Tally {
     }
 }
 
-/// A field that is a list, or has one inside, by its number.
+/// A protobuf field that is a list or contains one, identified by its field number.
 enum Field {
     One(u32, &'static [Field]),
     List(u32, Tally, &'static [Field]),
@@ -123,7 +123,7 @@ fn count(mut bytes: &[u8], fields: &[Field], counts: &mut [usize; Tally::COUNT])
     Ok(())
 }
 
-/// What the generated clients and servers use.
+/// The codec of the generated clients and servers. It calls [`check_lists`] before it decodes.
 pub struct Codec<T, U>(ProstCodec<T, U>);
 
 impl<T, U> Default for Codec<T, U> {

@@ -10,7 +10,7 @@ pub const SERVER_NAME: &str = "store.omega.invalid";
 /// The name of the credential that a cell is made with.
 pub const FOUNDER: &str = "admin";
 
-/// Stored as JSON. Certificates and the key are PEM.
+/// A client's configuration file. It is stored as JSON, with the certificates and the key in PEM.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Config {

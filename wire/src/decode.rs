@@ -1,4 +1,4 @@
-//! From messages to the cell's types. A message may come from anyone, so nothing here trusts it to be whole.
+//! Converts messages to the cell's types. A message may come from anyone, so nothing here trusts it to be whole.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -38,7 +38,7 @@ pub fn decode_frame(frame: proto::Frame) -> Decoded<Vec<Change>> {
     frame.changes.into_iter().map(|change| decoder.change(change)).collect()
 }
 
-/// Also makes the bodies canonical, since a client need not have.
+/// Decodes a transaction. It also makes the bodies canonical, since a client need not have done so.
 pub fn decode_transaction(message: proto::Transaction) -> Decoded<Transaction> {
     let decoder = Decoder::new(message.shared, |json| Ok(Body::from_json(&json)?))?;
     let groups = message.groups.into_iter().map(|group| decoder.group(group)).collect::<Decoded<_>>()?;

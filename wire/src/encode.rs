@@ -1,4 +1,4 @@
-//! From the cell's types to messages.
+//! Converts the cell's types to messages.
 
 use std::time::Duration;
 

@@ -49,7 +49,7 @@ impl Failure {
             | ErrorKind::ConnectionReset
             | ErrorKind::ConnectionAborted
             | ErrorKind::UnexpectedEof => Some(Failure::Closed),
-            // Of a TLS error that comes once HTTP/2 runs, h2 keeps only this kind and the words.
+            // If a TLS error comes once HTTP/2 is running, h2 keeps only this kind and the message.
             ErrorKind::InvalidData => Some(Failure::OwnCertificateRefused),
             _ => None,
         }
@@ -69,7 +69,7 @@ impl Failure {
     }
 }
 
-/// The errors behind a failed call, outermost first. It includes those that `source` passes over.
+/// Returns the errors behind a failed call, outermost first. It includes those that `source` passes over.
 fn causes(status: &Status) -> impl Iterator<Item = &(dyn Error + 'static)> {
     fn behind<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a (dyn Error + 'static)> {
         if let Some(error) = error.downcast_ref::<io::Error>() {
@@ -83,7 +83,7 @@ fn causes(status: &Status) -> impl Iterator<Item = &(dyn Error + 'static)> {
     std::iter::successors(status.source(), |error| behind(*error))
 }
 
-/// Why a call failed, in words for an operator.
+/// Returns why a call failed, in words for an operator.
 pub fn plain_cause(status: &Status) -> String {
     match Failure::of(status) {
         Failure::NothingListens => "nothing listens there".into(),
@@ -106,7 +106,8 @@ pub fn with_expiry_of(config: &Config, status: Status) -> Status {
     status
 }
 
-/// `None` if the certificate is good, or cannot be read.
+/// Verifies the client's own certificate, and returns what is wrong with it. It is `None` if the certificate is good,
+/// or cannot be read.
 fn verdict_on(config: &Config) -> Option<Failure> {
     let read = |pem: &str| CertificateDer::from_pem_slice(pem.as_bytes()).ok();
     let (provider, mut roots) = (Arc::new(crypto::aws_lc_rs::default_provider()), RootCertStore::empty());

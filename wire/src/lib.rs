@@ -39,17 +39,17 @@ pub const EPOCH_KEY: &str = "omega-epoch";
 /// In the metadata of an answer: the cell's time in milliseconds since the Unix epoch, if the member is sure of it.
 pub const TIME_KEY: &str = "omega-time";
 
-/// The cell's time, if the metadata has it.
+/// Returns the cell's time, if the metadata has it.
 pub fn time_in(metadata: &tonic::metadata::MetadataMap) -> Option<omega_cell::Timestamp> {
     metadata.get(TIME_KEY)?.to_str().ok()?.parse().ok().map(omega_cell::Timestamp)
 }
 
-/// Zero if the metadata names none.
+/// Returns the epoch in the metadata, or zero if there is none.
 pub fn epoch_in(metadata: &tonic::metadata::MetadataMap) -> u64 {
     metadata.get(EPOCH_KEY).and_then(|epoch| epoch.to_str().ok()?.parse().ok()).unwrap_or(0)
 }
 
-/// What is said of a member whose epoch is lower than one that the client has seen.
+/// Returns the error for a member whose epoch is lower than one that the client has seen.
 pub fn superseded() -> tonic::Status {
     tonic::Status::unavailable("it is a member from before a restore, and must be stopped")
 }

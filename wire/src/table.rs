@@ -17,10 +17,11 @@ impl<T> Default for Table<T> {
 }
 
 impl<T: Clone + Eq + Hash> Table<T> {
-    /// Most messages have this few values, and comparing them is cheaper than hashing.
+    /// How many values are compared before the hash map is used. Most messages have no more, and comparing them is
+    /// cheaper than hashing.
     const SEARCHED: usize = 4;
 
-    /// The value's number, which it gets now if it has none.
+    /// Returns the value's number, which it gets now if it has none.
     pub fn index(&mut self, value: &T) -> u32 {
         if let Some(position) = self.values.iter().take(Self::SEARCHED).position(|known| known == value) {
             return position as u32 + 1;
@@ -34,7 +35,7 @@ impl<T: Clone + Eq + Hash> Table<T> {
         index
     }
 
-    /// The values, in order of their numbers.
+    /// Returns the values, in order of their numbers.
     pub fn values(&self) -> &[T] {
         &self.values
     }

@@ -35,22 +35,22 @@ pub struct ClassId(u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct VariantId(u64);
 
-/// Who holds room, and since when. The order is that of seniority.
+/// The pod or gang that a hold is for, and since when. An older claim sorts first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Claim {
+pub(crate) struct HoldClaim {
     since: Revision,
     /// A gang's key, or else the pod's.
     pub(crate) claimant: Key,
 }
 
-impl Claim {
-    pub(crate) fn of(pod: &Object, gang: Option<&Key>) -> Option<Claim> {
+impl HoldClaim {
+    pub(crate) fn of(pod: &Object, gang: Option<&Key>) -> Option<HoldClaim> {
         let since = pod.hold().filter(|_| pod.held_node().is_some())?.since;
-        Some(Claim::new(since, pod, gang))
+        Some(HoldClaim::new(since, pod, gang))
     }
 
-    pub(crate) fn new(since: Revision, pod: &Object, gang: Option<&Key>) -> Claim {
-        Claim { since, claimant: gang.unwrap_or(pod.key()).clone() }
+    pub(crate) fn new(since: Revision, pod: &Object, gang: Option<&Key>) -> HoldClaim {
+        HoldClaim { since, claimant: gang.unwrap_or(pod.key()).clone() }
     }
 }
 
@@ -63,8 +63,8 @@ struct Identity {
     labels: Labels,
     priority: Priority,
     gang: Option<Box<Membership>>,
-    /// A pod may use the room that it holds, which sets it apart from its peers.
-    claim: Option<Box<Claim>>,
+    /// The pod's hold. A pod may use the room that it holds, which sets it apart from otherwise equal pods.
+    claim: Option<Box<HoldClaim>>,
 }
 
 impl Identity {
@@ -76,7 +76,7 @@ impl Identity {
             target: pod.target().cloned(),
             labels: pod.labels().clone(),
             priority: pod.priority(),
-            claim: Claim::of(pod, gang.as_ref().map(|gang| &gang.group)).map(Box::new),
+            claim: HoldClaim::of(pod, gang.as_ref().map(|gang| &gang.group)).map(Box::new),
             gang,
         }
     }
@@ -118,7 +118,7 @@ impl PartialEq for Class {
 impl Eq for Class {}
 
 impl Class {
-    /// A key for what a scheduler remembers about the class.
+    /// Returns a key for what a scheduler remembers about the class.
     pub fn id(&self) -> ClassId {
         self.id
     }
@@ -127,12 +127,12 @@ impl Class {
         self.variant
     }
 
-    /// The pods' parsed spec.
+    /// Returns the pods' parsed spec.
     pub fn template(&self) -> &Template {
         &self.template
     }
 
-    /// The key of the pods' `PodGroup`, if they are members of a gang.
+    /// Returns the key of the pods' `PodGroup`, if they are members of a gang.
     pub fn gang(&self) -> Option<&Key> {
         self.membership().map(|membership| &membership.group)
     }
@@ -162,7 +162,7 @@ impl Class {
         self.identity.priority
     }
 
-    pub(crate) fn claim(&self) -> Option<&Claim> {
+    pub(crate) fn claim(&self) -> Option<&HoldClaim> {
         self.identity.claim.as_deref()
     }
 
@@ -189,7 +189,7 @@ pub struct Pod {
 }
 
 impl Pod {
-    /// The pods that the rules cannot tell from this one.
+    /// Returns the pods that the rules cannot tell from this one.
     pub fn class(&self) -> &Class {
         &self.class
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Claim, Class, ClassId, Identity, VariantId};
+use super::{Class, ClassId, HoldClaim, Identity, VariantId};
 use crate::effort::{Effort, FETCHING};
 use crate::gang::Membership;
 use crate::index::{ClassIndex, TermId, TopologyCounts};
@@ -19,7 +19,7 @@ struct ClassKey {
     target: Option<Name>,
     priority: Priority,
     gang: Option<Box<Membership>>,
-    claim: Option<Box<Claim>>,
+    claim: Option<Box<HoldClaim>>,
     borrows: bool,
     /// The pods' own terms, into which `matchLabelKeys` may have copied labels.
     own_terms: Vec<TermId>,
@@ -50,7 +50,7 @@ impl ClassKey {
 struct Variant {
     class: Arc<Class>,
     pods: HashSet<Uid>,
-    /// This is `None` if the variant is a class by itself.
+    /// The key of the variant's class, or `None` if the variant is a class by itself.
     key: Option<Arc<ClassKey>>,
 }
 
@@ -93,12 +93,14 @@ pub(crate) struct Classes {
     templates: HashMap<Digest, (Body, usize)>,
     pub(crate) class_index: ClassIndex,
     ids: ClassIds,
-    /// A member of the store judges one pod at a time, so it saves the work of finding which variants are alike.
+    /// Whether each variant is a class by itself. A member of the store judges one pod at a time, so it saves the work
+    /// of finding which variants are alike.
     pub(crate) keeps_variants_apart: bool,
 }
 
 impl Classes {
-    /// Counts the pod into its variant and points it at the variant's copies, if the cell has that variant already.
+    /// Adds the pod to its variant and makes it share the variant's body and labels, if the cell has that variant
+    /// already.
     pub(crate) fn join_existing(&mut self, pod: &mut Object) -> Option<Arc<Class>> {
         let variant = self.variants.get_mut(&Identity::of(pod))?;
         variant.pods.insert(pod.uid());
@@ -147,7 +149,7 @@ impl Classes {
         (class, new_terms)
     }
 
-    /// Counts the pod out of its variant, and says whether it was the last one there.
+    /// Removes the pod from its variant, and returns whether it was the last pod there.
     pub(crate) fn leave(&mut self, class: &Class, pod: Uid) -> bool {
         let variant = self.variants.get_mut(&class.identity).expect("a pod's variant is live");
         variant.pods.remove(&pod);
@@ -181,7 +183,8 @@ impl Classes {
         &variant.class
     }
 
-    /// Returns the pods in `namespace` that `selector` matches, in no order. It charges for counting them too.
+    /// Returns the pods in `namespace` that `selector` matches, in no order. It also charges `effort` for the caller's
+    /// counting of them.
     pub(crate) fn pods_matching(&self, namespace: &str, selector: &Selector, effort: &mut Effort) -> Vec<Uid> {
         let candidates = self.class_index.candidates(namespace, selector);
         let matching = candidates.iter().filter(|class| selector.matches(class.labels()));

@@ -13,17 +13,17 @@ use crate::{Key, Labels, Object, Revision, StopReason, Uid};
 #[derive(Clone, Debug)]
 pub(crate) struct BudgetStatus {
     pub(crate) budget: Budget,
-    /// `None` if it selects no pod.
+    /// Where its selector is in the index, or `None` if it selects no pod.
     slot: Option<Slot>,
-    /// Those that take room and are ready.
+    /// How many of its pods take room and are ready.
     pub(crate) ready: u64,
-    /// Of the pods that have not been evicted.
+    /// The expected pods, going by the pods that have not been evicted.
     kept: Expected,
-    /// Of the evicted ones too, as version 1 of the rules counts.
+    /// The expected pods, going by the evicted pods too, as version 1 of the rules counts.
     unfinished: Expected,
-    /// What its status says is missing from `kept`.
+    /// The evicted pods that the budget's status records as missing from `kept`.
     pub(crate) evicted: EvictedPods,
-    /// With the revision of the order.
+    /// The stopping pods, each with the revision at which it was told to stop.
     stopping: BTreeSet<(Revision, Uid)>,
 }
 
@@ -31,12 +31,13 @@ pub(crate) struct BudgetStatus {
 #[derive(Clone, Debug, Default)]
 struct Expected {
     by_owner: HashMap<Option<Uid>, u64>,
-    /// The sum of [`share`] over the owners. It is wide, since a saturated sum could not be taken apart again.
+    /// The sum of [`share`] over the owners. It has 128 bits, since nothing could be subtracted correctly from a
+    /// saturated sum.
     total: u128,
 }
 
-/// How many pods an owner should have. Its `spec.replicas` is believed, so that the gap between a pod's going and its
-/// replacement's coming does not pass for a smaller workload.
+/// Returns how many pods an owner should have. Its `spec.replicas` counts if it has one, so that the workload does not
+/// look smaller while a pod awaits its replacement.
 fn share(pods: u64, replicas: Option<u64>) -> u128 {
     replicas.filter(|_| pods > 0).unwrap_or(pods).into()
 }
@@ -61,7 +62,7 @@ impl Expected {
 }
 
 impl BudgetStatus {
-    /// How many pods there should be, going by those that have not been evicted.
+    /// Returns how many pods there should be, going by those that have not been evicted.
     pub(crate) fn expected_by_kept(&self) -> u64 {
         self.kept.total()
     }
@@ -82,7 +83,7 @@ impl BudgetStatus {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Budgets {
-    covers: HashMap<Key, BudgetStatus>,
+    statuses: HashMap<Key, BudgetStatus>,
     selector_index: SelectorIndex<Key>,
     /// The `spec.replicas` of every object that has it.
     replicas: HashMap<Uid, u64>,
@@ -90,29 +91,29 @@ pub(crate) struct Budgets {
 
 impl Budgets {
     pub(crate) fn len(&self) -> usize {
-        self.covers.len()
+        self.statuses.len()
     }
 
-    /// The budgets that select such a pod, in no order.
+    /// Returns the budgets that select such a pod, in no order.
     pub(crate) fn covering<'a>(
         &'a self,
         namespace: &str,
         labels: &Labels,
     ) -> impl Iterator<Item = (&'a Key, &'a BudgetStatus)> {
-        let candidates = self.selector_index.candidates(namespace, labels).map(|key| (key, &self.covers[key]));
+        let candidates = self.selector_index.candidates(namespace, labels).map(|key| (key, &self.statuses[key]));
         candidates.filter(|(_, status)| status.budget.covers(labels))
     }
 
     pub(crate) fn get(&self, key: &Key) -> Option<&BudgetStatus> {
-        self.covers.get(key)
+        self.statuses.get(key)
     }
 
-    /// The owner's `spec.replicas`, if it has that field.
+    /// Returns the owner's `spec.replicas`, if it has that field.
     pub(crate) fn replicas_of(&self, owner: Option<Uid>) -> Option<u64> {
         self.replicas.get(&owner?).copied()
     }
 
-    /// The caller must count the pods that it selects.
+    /// Adds a budget. The caller must count the pods that it selects.
     pub(crate) fn insert(&mut self, key: &Key, budget: Budget) {
         let slot =
             budget.selector.as_ref().map(|selector| self.selector_index.insert(key, Some(&key.namespace), selector));
@@ -125,24 +126,24 @@ impl Budgets {
             evicted: EvictedPods::new(),
             stopping: BTreeSet::new(),
         };
-        self.covers.insert(key.clone(), status);
+        self.statuses.insert(key.clone(), status);
     }
 
     pub(crate) fn note_status(&mut self, budget: &Object) {
-        if let Some(status) = self.covers.get_mut(budget.key()) {
+        if let Some(status) = self.statuses.get_mut(budget.key()) {
             status.evicted = evicted_pods(budget.status());
         }
     }
 
     pub(crate) fn remove(&mut self, key: &Key) {
-        if let Some(slot) = self.covers.remove(key).and_then(|status| status.slot) {
+        if let Some(slot) = self.statuses.remove(key).and_then(|status| status.slot) {
             self.selector_index.remove(key, &slot);
         }
     }
 
-    /// Counts a pod in or out, for every budget, and says how many that took a look at.
+    /// Adds a pod to the counts of every budget, or removes it. Returns the steps of work that this took.
     pub(crate) fn count_pod(&mut self, pod: &Object, is_there: bool) -> usize {
-        if self.covers.is_empty() {
+        if self.statuses.is_empty() {
             return 0;
         }
         let namespace = &pod.key().namespace;
@@ -151,12 +152,12 @@ impl Budgets {
         keys.len() + self.selector_index.broad_in(namespace)
     }
 
-    /// The same for one budget, which must select the pod.
+    /// Like [`Budgets::count_pod`] for one budget, which must select the pod.
     pub(crate) fn count_for(&mut self, key: &Key, pod: &Object, is_there: bool) {
         if pod.phase().is_finished() {
             return;
         }
-        let status = self.covers.get_mut(key).expect("the budget is live");
+        let status = self.statuses.get_mut(key).expect("the budget is live");
         if pod.is_active() && pod.is_ready() {
             status.ready = if is_there { status.ready + 1 } else { status.ready - 1 };
         }
@@ -171,7 +172,8 @@ impl Budgets {
         }
     }
 
-    /// Takes note of what an object that is not a pod now is. Says whether it had to look at every budget.
+    /// Records the `spec.replicas` of an object that is not a pod, or its removal. Returns whether every budget had to
+    /// be updated.
     pub(crate) fn note_owner(&mut self, uid: Uid, object: Option<&Object>, has_children: bool) -> bool {
         // Most objects have no such field, and are not worth parsing.
         let body = object.map(Object::body).filter(|body| body.json().contains("\"replicas\""));
@@ -183,7 +185,7 @@ impl Budgets {
         if old == new || !has_children {
             return false;
         }
-        for status in self.covers.values_mut() {
+        for status in self.statuses.values_mut() {
             status.kept.rescale(uid, old, new);
             status.unfinished.rescale(uid, old, new);
         }

@@ -47,7 +47,7 @@ impl ClassIndex {
         self.0.keys()
     }
 
-    /// Returns every variant in `namespace` that `selector` matches, once and among others, in no order.
+    /// Returns a superset of the variants in `namespace` that `selector` matches, without repeats and in no order.
     pub(crate) fn candidates(&self, namespace: &str, selector: &Selector) -> Vec<&Class> {
         let Some(section) = self.0.get(namespace) else { return Vec::new() };
         let lists_for = |labels: Vec<(Name, Name)>| labels.iter().filter_map(|it| section.by_label.get(it)).collect();

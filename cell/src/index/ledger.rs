@@ -1,4 +1,4 @@
-//! Who is where, and what each node, namespace, gang and owner has.
+//! Which pods are on which node, and the totals of each node, namespace, gang and owner.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
@@ -13,37 +13,38 @@ use crate::effort::Effort;
 use crate::gang::Members;
 use crate::{Children, Class, Key, Name, Node, Object, Resources, Uid};
 
-/// A node's pods and holds are listed even while the node is missing, so that undoing its removal finds them.
+/// The indexes of a cell. A node's pods and holds are listed even while the node is missing, so that undoing its
+/// removal finds them.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Ledger {
-    /// Dense and in order of uid, so that every copy of the cell walks them alike.
+    /// The nodes in order of uid, so that every copy of the cell visits them in the same order.
     pub(crate) nodes: Vec<Node>,
-    /// The same order, apart so that a search stays in the processor's cache.
+    /// The nodes' uids in the same order. They are kept separately so that a search stays in the processor's cache.
     pub(crate) node_uids: Vec<Uid>,
     pub(crate) pods_on: HashMap<Uid, BTreeSet<Uid>>,
     pub(crate) children: HashMap<Uid, Children>,
-    /// For each object, those that name it among their other owners.
+    /// For each object, the objects that name it among their other owners.
     pub(crate) dependents: HashMap<Uid, BTreeSet<Uid>>,
-    /// The requests of the pods that take room.
+    /// For each namespace, the requests of its pods that take room.
     pub(crate) namespaces: HashMap<Name, Resources>,
-    /// How many of those pods have each priority.
+    /// How many pods that take room have each priority.
     pub(crate) priorities: BTreeMap<i32, usize>,
-    /// The unfinished pods that borrow, or wait to.
+    /// The number of unfinished pods that borrow, or wait to.
     pub(crate) borrowers: usize,
     pub(crate) gangs: HashMap<Key, Members>,
-    /// Node and pod.
+    /// The holds, as (node, pod) pairs.
     pub(crate) holds: BTreeSet<(Uid, Uid)>,
     /// For each scheduler, how many holds each pod or gang has.
     pub(crate) claimants: HashMap<Name, HashMap<Key, usize>>,
     pub(crate) topology_counts: TopologyCounts,
     pub(crate) budgets: Budgets,
     pub(crate) quotas: Quotas,
-    /// The placed, unfinished pods that name each PersistentVolumeClaim, each after the name of its node.
+    /// The placed, unfinished pods that name each PersistentVolumeClaim, each with the name of its node.
     pub(crate) claim_users: HashMap<Key, BTreeSet<(Name, Uid)>>,
     pub(crate) effort: Effort,
 }
 
-/// Edits the value under `key`, and keeps no empty one.
+/// Edits the value under `key`, and removes it if it becomes empty.
 pub(super) fn edit<K: Clone + Eq + Hash, V: Default + PartialEq>(
     map: &mut HashMap<K, V>,
     key: &K,
@@ -56,6 +57,7 @@ pub(super) fn edit<K: Clone + Eq + Hash, V: Default + PartialEq>(
     }
 }
 
+/// Inserts `item` if `is_there`, and otherwise removes it.
 pub(crate) fn set<T: Ord>(set: &mut BTreeSet<T>, item: T, is_there: bool) {
     if is_there {
         set.insert(item)
@@ -69,7 +71,7 @@ impl Ledger {
         self.node_uids.binary_search(&node).ok()
     }
 
-    /// Counts an object in or out. It must be counted out in the state in which it was counted in.
+    /// Adds an object to the indexes, or removes it. It must be removed in the state in which it was added.
     pub(crate) fn count(&mut self, object: &Object, class: Option<&Arc<Class>>, is_there: bool) {
         let uid = object.uid();
         if let Some(owner) = object.owner() {
@@ -78,7 +80,10 @@ impl Ledger {
         for other in object.other_owners() {
             edit(&mut self.dependents, &other.owner.uid, |dependents| set(dependents, uid, is_there));
         }
-        let Some(class) = class else { return self.quotas.count_object(object, is_there) };
+        let Some(class) = class else {
+            self.quotas.count_object(object, is_there);
+            return;
+        };
         self.quotas.count_pod(object, class, None, is_there);
         self.effort.spend(self.budgets.count_pod(object, is_there));
         if class.borrows() && !object.phase().is_finished() {
@@ -129,8 +134,8 @@ impl Ledger {
         }
     }
 
-    /// The pods that are placed on a node or hold room there.
-    pub(crate) fn tenants(&self, node: Uid) -> Vec<Uid> {
+    /// Returns the pods that are placed on a node or hold room there.
+    pub(crate) fn pods_and_holders(&self, node: Uid) -> Vec<Uid> {
         let holders = self.holds.range((node, Uid(0))..=(node, Uid(u64::MAX))).map(|(_, pod)| pod);
         self.pods_on.get(&node).into_iter().flatten().chain(holders).copied().collect()
     }

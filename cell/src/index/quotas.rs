@@ -33,11 +33,11 @@ impl Totals {
 #[derive(Clone, Debug)]
 pub(crate) struct QuotaUsage {
     pub(crate) quota: Quota,
-    /// By those that take room.
+    /// The totals of the pods that take room.
     pub(crate) used: Totals,
-    /// By those that hold room.
+    /// The totals of the pods that hold room.
     pub(crate) held: Totals,
-    /// By those that have been told to stop, and may take long about it.
+    /// The totals of the pods that have been told to stop, and may take long to do so.
     pub(crate) lingering: Totals,
 }
 
@@ -63,7 +63,7 @@ impl QuotaUsage {
 /// The name and value of the `globalDefault` priority class.
 pub(crate) type DefaultClass = Option<(Name, i32)>;
 
-/// A pod that names no class is of the default class if it has that class's priority.
+/// Returns a pod's priority class. A pod that names none is of the default class if it has that class's priority.
 fn priority_class<'a>(template: &'a Template, priority: i32, default: &'a DefaultClass) -> Option<&'a Name> {
     let default = default.as_ref().filter(|(_, value)| *value == priority).map(|(name, _)| name);
     template.priority.class.as_ref().or(default)
@@ -73,7 +73,8 @@ fn priority_class<'a>(template: &'a Template, priority: i32, default: &'a Defaul
 pub(crate) struct Quotas {
     usage: Namespaced<QuotaUsage>,
     default_class: DefaultClass,
-    /// By namespace. They are kept with or without a quota, so that a new one need not look for its objects.
+    /// The object totals of each namespace. They are kept even without a quota, so that a new quota need not look for
+    /// its objects.
     object_totals: HashMap<(Name, Counted), u64>,
 }
 
@@ -87,7 +88,7 @@ impl Quotas {
         self.usage.of(namespace)
     }
 
-    /// The quotas that count such a pod.
+    /// Returns the quotas that count such a pod.
     pub(crate) fn including<'a, 't>(
         &'a self,
         namespace: &str,
@@ -98,7 +99,8 @@ impl Quotas {
             .filter(move |(_, usage)| usage.includes(template, priority_class(template, priority, &self.default_class)))
     }
 
-    /// Whether such a pod has a priority of its own, and so is in no class that a quota of its namespace could bound.
+    /// Returns a quota that bounds priority classes and that such a pod would evade, by having a priority of its own
+    /// and no class.
     pub(crate) fn evades_class_scope(&self, namespace: &str, template: &Template, priority: i32) -> Option<&Key> {
         let is_classless = priority != 0 && priority_class(template, priority, &self.default_class).is_none();
         let bounds_a_class = |usage: &QuotaUsage| usage.quota.scopes.iter().any(Scope::selects_classes);
@@ -116,7 +118,7 @@ impl Quotas {
         }
     }
 
-    /// Returns the quotas that the caller must set and count again.
+    /// Sets the default priority class, and returns the quotas that the caller must set and count again.
     pub(crate) fn set_default_class(&mut self, class: DefaultClass) -> Vec<(Key, Quota)> {
         if self.default_class == class {
             return Vec::new();
@@ -126,7 +128,8 @@ impl Quotas {
         scoped.map(|(key, usage)| (key.clone(), usage.quota.clone())).collect()
     }
 
-    /// Counts a pod in or out, for the quota with the key `only` or else for all of its namespace.
+    /// Adds a pod to the totals, or removes it. This applies to the quota with the key `only`, or else to all quotas of
+    /// the pod's namespace.
     #[inline]
     pub(crate) fn count_pod(&mut self, pod: &Object, class: &Class, only: Option<&Key>, is_there: bool) {
         if self.is_empty() {
@@ -138,7 +141,8 @@ impl Quotas {
         }
     }
 
-    /// Counts an object that is not a pod in or out. The sums wrap, so that they can be taken apart again.
+    /// Adds an object that is not a pod to the totals, or removes it. The sums wrap, so that a removal always reverses
+    /// an addition.
     pub(crate) fn count_object(&mut self, object: &Object, is_there: bool) {
         let namespace = &object.key().namespace;
         if namespace.is_empty() {

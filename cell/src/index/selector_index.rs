@@ -9,19 +9,20 @@ use crate::{Labels, Name, Selector};
 /// Selectors, each filed under a label that it demands.
 #[derive(Clone, Debug)]
 pub(crate) struct SelectorIndex<Id> {
-    /// By namespace. Those that reach into several are under the empty name.
+    /// The selectors of each namespace. Those that cover several namespaces are under the empty name.
     buckets: HashMap<Name, NamespaceBucket<Id>>,
+    /// The number of broad selectors in all buckets.
     broad: usize,
 }
 
 #[derive(Clone, Debug)]
 struct NamespaceBucket<Id> {
     by_label: HashMap<(Name, Name), BTreeSet<Id>>,
-    /// Those that demand no label value, so that every pod must be tried against them.
+    /// The broad selectors: those that demand no label value, so that every pod must be tried against them.
     broad: BTreeSet<Id>,
 }
 
-/// Where a selector is filed. It depends on what came before, so no result may depend on it.
+/// Where a selector is filed. This depends on the order of insertion, so no result may depend on it.
 #[derive(Clone, Debug)]
 pub(crate) struct Slot {
     namespace: Name,
@@ -36,7 +37,7 @@ impl<Id> Default for SelectorIndex<Id> {
 }
 
 impl<Id: Clone + Ord> SelectorIndex<Id> {
-    /// `namespace` is the only one that the selector looks at, if there is such a one.
+    /// Files a selector. `namespace` is given if the selector looks at only that one.
     pub(crate) fn insert(&mut self, id: &Id, namespace: Option<&Name>, selector: &Selector) -> Slot {
         let namespace = namespace.cloned().unwrap_or_default();
         let empty = || NamespaceBucket { by_label: HashMap::default(), broad: BTreeSet::new() };
@@ -45,7 +46,9 @@ impl<Id: Clone + Ord> SelectorIndex<Id> {
             labels.iter().filter_map(|it| bucket.by_label.get(it)).map(BTreeSet::len).sum()
         };
         let anchors = selector.demanded_labels().min_by_key(crowding).unwrap_or_default();
-        anchors.iter().for_each(|label| _ = bucket.by_label.entry(label.clone()).or_default().insert(id.clone()));
+        for label in &anchors {
+            bucket.by_label.entry(label.clone()).or_default().insert(id.clone());
+        }
         if anchors.is_empty() {
             bucket.broad.insert(id.clone());
             self.broad += 1;
@@ -70,7 +73,7 @@ impl<Id: Clone + Ord> SelectorIndex<Id> {
         [self.buckets.get(namespace), self.buckets.get("")].into_iter().flatten()
     }
 
-    /// Every selector that a pod matches, once and among others.
+    /// Returns a superset of the selectors that a pod matches, without repeats.
     pub(crate) fn candidates<'a>(&'a self, namespace: &str, labels: &Labels) -> impl Iterator<Item = &'a Id> {
         self.buckets_for(namespace).flat_map(|bucket| {
             labels.pairs().iter().filter_map(|label| bucket.by_label.get(label)).flatten().chain(&bucket.broad)
@@ -81,7 +84,7 @@ impl<Id: Clone + Ord> SelectorIndex<Id> {
         self.broad
     }
 
-    /// How many broad selectors a pod in `namespace` is tried against.
+    /// Returns how many broad selectors a pod in `namespace` is tried against.
     pub(crate) fn broad_in(&self, namespace: &str) -> usize {
         self.buckets_for(namespace).map(|bucket| bucket.broad.len()).sum()
     }

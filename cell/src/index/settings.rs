@@ -22,7 +22,7 @@ const DEFINITION: &str = "CustomResourceDefinition";
 pub(crate) enum Setting {
     PriorityClass(PriorityClass),
     MinMember(usize),
-    /// The ledger keeps these, with their counts.
+    /// A disruption budget. The ledger keeps it, with its counts.
     Budget(Budget),
     Paused(bool),
     Config(Config),
@@ -36,7 +36,7 @@ pub(crate) struct Config {
 }
 
 impl Setting {
-    /// `None` for any other kind.
+    /// Parses an object that tunes the rules, or returns `None` for any other kind.
     pub(crate) fn read(key: &Key, body: &Body) -> Checked<Option<Setting>> {
         Ok(Some(match key.kind.as_str() {
             kind::PRIORITY_CLASS => Setting::PriorityClass(PriorityClass::read(&body.to_value())?),
@@ -55,7 +55,7 @@ impl Setting {
     }
 }
 
-/// By namespace, and then in order.
+/// Values for objects, grouped by namespace and ordered by key.
 #[derive(Clone, Debug)]
 pub(crate) struct Namespaced<T>(HashMap<Name, BTreeMap<Key, T>>);
 
@@ -79,7 +79,7 @@ impl<T> Namespaced<T> {
         self.0.get_mut(namespace).into_iter().flatten()
     }
 
-    /// Those of every namespace, in no order.
+    /// Returns the values of every namespace, in no order.
     pub(super) fn all(&self) -> impl Iterator<Item = (&Key, &T)> {
         self.0.values().flatten()
     }
@@ -100,7 +100,7 @@ pub(crate) struct Settings {
     pub(crate) priority_classes: BTreeMap<Name, PriorityClass>,
     pub(crate) min_members: HashMap<Key, usize>,
     pub(crate) limit_ranges: Namespaced<LimitRange>,
-    /// It saves work and changes no result.
+    /// A cache of the last LimitRange defaults. It saves work and changes no result.
     pub(crate) last_defaults: Option<LastDefaults>,
     /// The kind that each CustomResourceDefinition defines, by the definition's name.
     pub(crate) defined_kinds: HashMap<Name, Name>,
@@ -116,7 +116,7 @@ impl Settings {
         self.storage.enter(object);
         match key.kind.as_str() {
             kind::RULES_VERSION => self.rules_version = read_version(object).or(self.rules_version),
-            // Version 1 of the rules stored these unread, so one may be malformed.
+            // Version 1 of the rules stored LimitRanges unchecked, so one may be malformed.
             kind::LIMIT_RANGE => {
                 if let Ok(range) = LimitRange::read(&object.body().to_value()) {
                     self.limit_ranges.insert(key, range);
@@ -129,13 +129,14 @@ impl Settings {
             }
             _ => {}
         }
-        // Only a mirror that is older than its store can fail to read one.
+        // Only a mirror that is older than its store can fail to read a setting.
         let Ok(Some(setting)) = Setting::read(key, object.body()) else { return };
         match setting {
             Setting::PriorityClass(class) => drop(self.priority_classes.insert(key.name.clone(), class)),
             Setting::MinMember(size) => drop(self.min_members.insert(key.clone(), size)),
             Setting::Budget(_) => {}
-            Setting::Paused(is_paused) => self.paused.extend(is_paused.then(|| key.name.clone())),
+            Setting::Paused(true) => drop(self.paused.insert(key.name.clone())),
+            Setting::Paused(false) => {}
             Setting::Config(config) => self.config = config,
         }
     }
@@ -171,12 +172,12 @@ impl Settings {
         own.or_else(|| built_in().map(|(_, value)| Priority::new(value, true)))
     }
 
-    /// Of several defaults, Kubernetes takes the lowest.
+    /// Returns the `globalDefault` class. Of several, it takes the lowest, as Kubernetes does.
     pub(crate) fn default_class(&self) -> Option<(&Name, &PriorityClass)> {
         self.priority_classes.iter().filter(|(_, class)| class.is_default).min_by_key(|(_, class)| class.priority.value)
     }
 
-    /// The complaint's path starts inside the pod's spec.
+    /// Returns the priority that a pod's spec asks for. The error's field path starts inside the spec.
     pub(crate) fn resolve(&self, asked: &AskedPriority) -> Checked<Priority> {
         let class = match (&asked.class, asked.value) {
             (Some(name), None) => Some(self.class(name).ok_or_else(|| {

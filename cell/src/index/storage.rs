@@ -24,7 +24,9 @@ impl Storage {
         match key.kind.as_str() {
             kind::VOLUME_CLAIM => {
                 let claim = ClaimState::read(object);
-                self.unbound.extend((!claim.is_bound()).then(|| (claim.uid, key.clone())));
+                if !claim.is_bound() {
+                    self.unbound.insert((claim.uid, key.clone()));
+                }
                 self.claims.insert(key.clone(), claim);
             }
             kind::VOLUME => {
@@ -55,7 +57,7 @@ impl Storage {
         }
     }
 
-    /// The name of the claim's class, which is empty if it has none.
+    /// Returns the name of the claim's class, which is empty if it has none.
     fn class_name<'a>(&'a self, claim: &'a ClaimState) -> &'a str {
         let default = || self.classes.iter().find(|(_, class)| class.is_default).map(|(name, _)| name);
         claim.request.class.as_ref().or_else(default).map_or("", Name::as_str)
@@ -79,7 +81,8 @@ impl Storage {
         volume.suits(name, key, claim, self.class_name(claim))
     }
 
-    /// The volumes that an unbound claim may have, the best first: one that is reserved for it, and then the smallest.
+    /// Returns the volumes that an unbound claim may have, the best first: one that is reserved for it, and then the
+    /// smallest.
     pub(crate) fn candidates(&self, key: &Key, claim: &ClaimState) -> Vec<&Volume> {
         let suitable = self.volumes.iter().filter(|volume| self.suits(*volume, key, claim));
         let mut volumes: Vec<&Volume> = suitable.map(|(_, volume)| volume).collect();

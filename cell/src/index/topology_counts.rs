@@ -13,7 +13,8 @@ use crate::{Class, Labels, Name, Node, Object, Uid};
 
 const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
-/// Never used twice in one copy of the cell. It differs between copies, so no result may depend on its order.
+/// Identifies a term. An id is never reused in one copy of the cell. Ids differ between copies, so no result may depend
+/// on their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct TermId(u64);
 
@@ -22,7 +23,7 @@ pub(crate) struct TermId(u64);
 pub(crate) struct PodsByDomain(BTreeSet<(Name, Uid)>);
 
 impl PodsByDomain {
-    /// The newest first.
+    /// Returns the pods in `domain`, the newest first.
     pub(crate) fn of(&self, domain: &Name) -> impl Iterator<Item = Uid> + use<'_> {
         // A range with one end takes one search.
         let last = (domain.clone(), Uid(u64::MAX));
@@ -46,19 +47,21 @@ impl PodsByDomain {
     }
 }
 
+/// The pods that one term counts.
 #[derive(Clone, Debug)]
 pub(crate) struct Counts {
     pub(crate) term: Arc<Term>,
+    /// How many classes have this term.
     classes: usize,
-    /// `None` if it matches no pod.
+    /// Where its selector is in the index, or `None` if it matches no pod.
     slot: Option<Slot>,
     /// Matching pods whose processes may exist, the stopping ones too.
     pub(crate) present: PodsByDomain,
-    /// Likewise, the pods that have this term as a required anti-affinity.
+    /// The pods whose processes may exist and that have this term as a required anti-affinity.
     pub(crate) repelling: PodsByDomain,
-    /// Matching pods that take room, in each domain that has any.
+    /// The number of matching pods that take room, in each domain that has any.
     active: HashMap<Name, u32>,
-    /// How many domains have each such count.
+    /// For each count in `active`, the number of domains that have it.
     histogram: BTreeMap<u32, u32>,
 }
 
@@ -71,7 +74,7 @@ impl Counts {
         !self.active.is_empty()
     }
 
-    /// The count of the emptiest of this many domains.
+    /// Returns the lowest count of active pods in a domain, if there are this many domains in all.
     pub(crate) fn fewest(&self, domains: usize) -> u32 {
         self.histogram.keys().next().copied().filter(|_| self.active.len() >= domains).unwrap_or(0)
     }
@@ -98,7 +101,7 @@ fn with_name(labels: Option<&Labels>, namespace: &str) -> Labels {
     labels.unwrap_or(&Labels::default()).with(NAMESPACE_NAME_LABEL, namespace)
 }
 
-/// Moves a count by one, and keeps no zero.
+/// Raises or lowers a count by one, removes it at zero, and returns the new count.
 fn step(counts: &mut HashMap<Name, u32>, key: &Name, up: bool) -> u32 {
     let count = counts.entry(key.clone()).or_default();
     *count = if up { *count + 1 } else { *count - 1 };
@@ -112,7 +115,7 @@ fn step(counts: &mut HashMap<Name, u32>, key: &Name, up: bool) -> u32 {
 #[derive(Clone, Debug, Default)]
 struct Domains {
     terms: usize,
-    /// How many nodes each has.
+    /// The number of nodes in each domain.
     nodes: HashMap<Name, u32>,
 }
 
@@ -121,9 +124,9 @@ pub(crate) struct TopologyCounts {
     ids: HashMap<Arc<Term>, TermId>,
     counts: HashMap<TermId, Counts>,
     selector_index: SelectorIndex<TermId>,
-    /// For spreads, which must know of domains with no pod.
+    /// The domains of each spread's topology. A spread must also know of domains with no pod.
     domains: HashMap<Topology, Domains>,
-    /// With the label that Kubernetes gives each.
+    /// The labels of each namespace, including the name label that Kubernetes adds.
     namespace_labels: HashMap<Name, Labels>,
     last_id: u64,
 }
@@ -138,12 +141,12 @@ impl TopologyCounts {
         self.counts.len()
     }
 
-    /// The distinct ways in which spreads divide the nodes.
+    /// Returns the number of distinct ways in which spreads divide the nodes.
     pub(crate) fn topologies(&self) -> usize {
         self.domains.len()
     }
 
-    /// The limit that it is past, in words.
+    /// Returns a description of the limit on selectors that the cell exceeds, if any.
     pub(crate) fn excess(&self) -> Option<String> {
         let too_many = (self.counts.len() > MAX_SELECTORS).then(|| format!("{MAX_SELECTORS} distinct pod selectors"));
         too_many.or_else(|| {
@@ -152,7 +155,7 @@ impl TopologyCounts {
         })
     }
 
-    /// `None` only for a class that is no longer in the cell.
+    /// Returns a term's counts. It is `None` only for the term of a class that is no longer in the cell.
     pub(crate) fn counts(&self, id: TermId) -> Option<&Counts> {
         self.counts.get(&id)
     }
@@ -161,7 +164,8 @@ impl TopologyCounts {
         self.domains.get(topology).map_or(0, |domains| domains.nodes.len())
     }
 
-    /// Takes a class's term. If it is new, as the flag says, the caller must count the pods that match it.
+    /// Registers a class's term, and returns its id and whether it is new. For a new term, the caller must count the
+    /// pods that match it.
     pub(crate) fn register(&mut self, term: Term, nodes: &[Node]) -> (TermId, bool) {
         if let Some(id) = self.ids.get(&term) {
             self.counts.get_mut(id).expect("a live term has counts").classes += 1;
@@ -175,16 +179,23 @@ impl TopologyCounts {
         if term.topology.filter.is_some() {
             let domains = self.domains.entry(term.topology.clone()).or_default();
             if domains.terms == 0 {
-                nodes
-                    .iter()
-                    .filter_map(|node| term.topology.domain(node))
-                    .for_each(|it| _ = step(&mut domains.nodes, it, true));
+                for domain in nodes.iter().filter_map(|node| term.topology.domain(node)) {
+                    step(&mut domains.nodes, domain, true);
+                }
             }
             domains.terms += 1;
         }
         self.ids.insert(term.clone(), id);
-        let (present, repelling, active, histogram) = Default::default();
-        self.counts.insert(id, Counts { term, classes: 1, slot, present, repelling, active, histogram });
+        let counts = Counts {
+            term,
+            classes: 1,
+            slot,
+            present: PodsByDomain::default(),
+            repelling: PodsByDomain::default(),
+            active: HashMap::default(),
+            histogram: BTreeMap::new(),
+        };
+        self.counts.insert(id, counts);
         (id, true)
     }
 
@@ -196,7 +207,9 @@ impl TopologyCounts {
         }
         let Counts { term, slot, .. } = self.counts.remove(&id).expect("just found");
         self.ids.remove(&term);
-        slot.iter().for_each(|slot| self.selector_index.remove(&id, slot));
+        if let Some(slot) = &slot {
+            self.selector_index.remove(&id, slot);
+        }
         if let Some(domains) = self.domains.get_mut(&term.topology) {
             domains.terms -= 1;
             if domains.terms == 0 {
@@ -226,7 +239,7 @@ impl TopologyCounts {
         self.selector_index.broad_in(namespace)
     }
 
-    /// The terms that pods of `class` match, in no order.
+    /// Returns the terms that pods of `class` match, in no order.
     pub(crate) fn selecting<'a>(&'a self, class: &Class) -> impl Iterator<Item = (TermId, &'a Counts)> {
         self.selector_index
             .candidates(class.namespace(), class.labels())
@@ -234,7 +247,7 @@ impl TopologyCounts {
             .filter(|(_, counts)| self.selects(&counts.term, class))
     }
 
-    /// Counts a pod on `node` in or out, for every term, and says how many looks that took.
+    /// Adds a pod on `node` to the counts of every term, or removes it. Returns the steps of work that this took.
     pub(crate) fn count_pod(&mut self, pod: &Object, class: &Class, node: &Node, is_there: bool) -> usize {
         if self.is_empty() || !pod.may_be_running() {
             return 0;
@@ -250,7 +263,7 @@ impl TopologyCounts {
         COUNTING * (matched.len() + class.terms().len()) + self.broad_in(class.namespace())
     }
 
-    /// The same for one term, which the pod must match.
+    /// Like [`TopologyCounts::count_pod`] for one term, which the pod must match.
     pub(crate) fn count_for(&mut self, id: TermId, pod: &Object, node: &Node, is_there: bool) {
         if pod.may_be_running() {
             self.counts.get_mut(&id).expect("the term is live").count(pod, node, is_there);
@@ -259,11 +272,14 @@ impl TopologyCounts {
 
     pub(crate) fn count_node(&mut self, node: &Node, is_there: bool) {
         for (topology, domains) in &mut self.domains {
-            topology.domain(node).into_iter().for_each(|domain| _ = step(&mut domains.nodes, domain, is_there));
+            if let Some(domain) = topology.domain(node) {
+                step(&mut domains.nodes, domain, is_there);
+            }
         }
     }
 
-    /// Returns the terms that this may change, emptied. The caller must count their pods again.
+    /// Sets or removes a namespace's labels. Returns the terms that this may affect, with their counts cleared. The
+    /// caller must count their pods again.
     pub(crate) fn label_namespace(&mut self, namespace: &Name, labels: Option<&Labels>) -> Vec<TermId> {
         let new = with_name(labels, namespace);
         let old = match labels {
@@ -275,7 +291,9 @@ impl TopologyCounts {
             counts.term.namespace_selector.as_ref().is_some_and(|it| it.matches(&old) != it.matches(&new))
         };
         let empty = |(id, counts): (&TermId, &mut Counts)| {
-            (counts.present, counts.active, counts.histogram) = Default::default();
+            counts.present = PodsByDomain::default();
+            counts.active = HashMap::default();
+            counts.histogram = BTreeMap::new();
             *id
         };
         self.counts.iter_mut().filter(|(_, counts)| is_affected(counts)).map(empty).collect()

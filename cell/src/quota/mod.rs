@@ -29,7 +29,8 @@ pub(crate) struct Quota {
     pub(crate) scopes: Vec<Scope>,
     /// Whether it has `scopes` or a `scopeSelector`, readable or not.
     is_scoped: bool,
-    /// What cannot be enforced. Version 1 of the rules stored such quotas, so the rest of one is still obeyed.
+    /// What is wrong with the quota, if part of it cannot be enforced. Version 1 of the rules stored such quotas, so
+    /// the rest is still enforced.
     pub(crate) fault: Option<Invalid>,
 }
 
@@ -90,7 +91,8 @@ impl Quota {
         self.fault.get_or_insert_with(|| invalid.under(entry).under("spec.hard"));
     }
 
-    /// Version 1 of the rules obeys only the bounds on requests, in quotas without scopes.
+    /// Returns the bounds on pods that are in force. Version 1 of the rules enforces only bounds on requests, in quotas
+    /// without scopes.
     pub(crate) fn enforced_pod_bounds(&self, has_first_rules: bool) -> impl Iterator<Item = &PodBound> {
         let is_enforced =
             move |bound: &&PodBound| !has_first_rules || (!self.is_scoped && bound.side == Side::Requests);
@@ -98,7 +100,7 @@ impl Quota {
     }
 }
 
-/// The resource whose requests an entry of `spec.hard` bounds, if it bounds requests.
+/// Returns the resource whose requests an entry of `spec.hard` bounds, if it bounds requests.
 fn requested_resource(entry: &str) -> Option<&str> {
     match entry {
         "count/pods" => Some("pods"),

@@ -8,7 +8,7 @@ use crate::resources::amount;
 use crate::{Name, Object, kind};
 
 const STORAGE_CLASS_INFIX: &str = ".storageclass.storage.k8s.io/";
-/// These need no `count/` before them.
+/// The kinds that a quota can name without `count/` in front.
 const CORE_PLURALS: [&str; 6] =
     ["configmaps", "persistentvolumeclaims", "replicationcontrollers", "resourcequotas", "secrets", "services"];
 
@@ -74,7 +74,7 @@ pub(crate) struct ObjectBound {
 }
 
 impl ObjectBound {
-    /// `None` if the entry is not about objects.
+    /// Parses an entry of `spec.hard`, or returns `None` if it is not about objects.
     pub(super) fn read(entry: &str, quantity: &Value) -> Checked<Option<ObjectBound>> {
         let subject = match (entry, entry.split_once(STORAGE_CLASS_INFIX)) {
             ("requests.storage", _) => Subject::Total(Counted::Storage(None)),
@@ -91,13 +91,13 @@ impl ObjectBound {
         Ok(Some(bound))
     }
 
-    /// The resource in whose unit its amounts are written.
+    /// Returns the resource in whose unit its amounts are written.
     pub(crate) fn unit(&self) -> &'static str {
         if matches!(self.subject, Subject::Total(Counted::Storage(_))) { "storage" } else { "objects" }
     }
 }
 
-/// What an object that is not a pod adds to the totals of its namespace.
+/// Returns what an object that is not a pod adds to the totals of its namespace.
 pub(crate) fn charges(object: &Object) -> Vec<(Counted, u64)> {
     let kind = &object.key().kind;
     let mut charges = vec![(Counted::Kind(kind.clone()), 1)];

@@ -62,7 +62,7 @@ impl Scope {
         }
     }
 
-    /// Whether it takes in pods by the class that they name, and so leaves out those that name none.
+    /// Whether it selects pods by the class that they name, and so leaves out those that name none.
     pub(crate) fn selects_classes(&self) -> bool {
         matches!(self, Scope::PriorityClass(Operator::In | Operator::Exists, _))
     }

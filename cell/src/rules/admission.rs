@@ -1,4 +1,4 @@
-//! What a namespace's LimitRanges and quotas make of an object before it is stored.
+//! Applies a namespace's LimitRanges and quotas to an object before it is stored.
 
 use super::refuse;
 use crate::host_access::items;
@@ -11,7 +11,8 @@ fn outside_range(draft: &Draft, range: &Key, invalid: Invalid) -> Refusal {
     refuse(Rule::Quota, &draft.key, &format!("is refused by {range}: {}", invalid.under("spec")))
 }
 
-/// The last pod that the LimitRanges were applied to. The pods of a workload come in a row, and are worked out once.
+/// The last pod that the LimitRanges were applied to. The pods of a workload are created one after another, so their
+/// defaults are computed once.
 #[derive(Clone, Debug)]
 pub(crate) struct LastDefaults {
     written: Body,
@@ -44,7 +45,7 @@ impl CellState {
         Ok(admitted)
     }
 
-    /// The same for a pod, on a copy of the cell that cannot be changed.
+    /// Like [`CellState::admit`] for a pod, on a copy of the cell that cannot be changed.
     pub(super) fn with_default_resources(&self, draft: &Draft) -> Result<Option<Draft>, Refusal> {
         Ok(self.apply_ranges(draft)?.map(|(body, range)| completed(draft, &body, &range)))
     }
@@ -75,9 +76,14 @@ impl CellState {
         ranges.try_for_each(|(key, range)| range.check_claim(&body["spec"]).map_err(|it| outside_range(draft, key, it)))
     }
 
-    /// Refuses a pod that states nothing for one of its quotas to count.
+    /// Refuses a pod that would evade one of its quotas, by stating no request, limit or priority class for the quota
+    /// to count.
     pub(crate) fn check_stated(&self, draft: &Draft, priority: i32) -> Result<(), Refusal> {
-        let (namespace, Ok(template), false) = (&draft.key.namespace, draft.template(), self.has_first_rules()) else {
+        if self.has_first_rules() {
+            return Ok(());
+        }
+        let namespace = &draft.key.namespace;
+        let Ok(template) = draft.template() else {
             return Ok(());
         };
         if let Some(quota) = self.ledger.quotas.evades_class_scope(namespace, template, priority) {
@@ -92,8 +98,8 @@ impl CellState {
         }
     }
 
-    /// The steps of work that admitting `draft` is charged.
-    pub(crate) fn admission_looks(&self, draft: &Draft) -> usize {
+    /// Returns the steps of work that admitting `draft` is charged.
+    pub(crate) fn admission_steps(&self, draft: &Draft) -> usize {
         if self.has_first_rules() {
             return 0;
         }

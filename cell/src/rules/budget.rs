@@ -8,17 +8,17 @@ use crate::index::BudgetStatus;
 use crate::{Body, CellState, Object, Uid};
 
 impl CellState {
-    pub(crate) fn expected_pods(&self, cover: &BudgetStatus) -> u64 {
+    pub(crate) fn expected_pods(&self, status: &BudgetStatus) -> u64 {
         if self.has_first_rules() {
-            return cover.expected_by_first_rules();
+            return status.expected_by_first_rules();
         }
         let missing = |(owner, pods): (&Option<Uid>, &u64)| match self.ledger.budgets.replicas_of(*owner) {
-            Some(_) if cover.has_kept_pod_of(*owner) => 0,
+            Some(_) if status.has_kept_pod_of(*owner) => 0,
             Some(replicas) => replicas,
             None if self.is_gone(*owner) => 0,
             None => *pods,
         };
-        cover.evicted.iter().map(missing).fold(cover.expected_by_kept(), u64::saturating_add)
+        status.evicted.iter().map(missing).fold(status.expected_by_kept(), u64::saturating_add)
     }
 
     fn is_gone(&self, owner: Option<Uid>) -> bool {
@@ -33,9 +33,9 @@ impl CellState {
         }
         let covering = budgets.covering(&pod.key().namespace, pod.labels());
         let mut statuses = Vec::new();
-        for (key, cover) in covering.filter(|(_, cover)| cover.budget.needs_expected()) {
-            let evicted = self.evicted_after(cover, pod);
-            if let Some(budget) = self.get(key).filter(|_| evicted != cover.evicted) {
+        for (key, status) in covering.filter(|(_, status)| status.budget.needs_expected()) {
+            let evicted = self.evicted_after(status, pod);
+            if let Some(budget) = self.get(key).filter(|_| evicted != status.evicted) {
                 statuses.push((budget.uid(), with_evicted_pods(budget.status(), &evicted)));
             }
         }
@@ -43,12 +43,12 @@ impl CellState {
         statuses
     }
 
-    fn evicted_after(&self, cover: &BudgetStatus, pod: &Object) -> EvictedPods {
-        let (mut evicted, owner) = (cover.evicted.clone(), pod.owner().map(|owner| owner.uid));
+    fn evicted_after(&self, status: &BudgetStatus, pod: &Object) -> EvictedPods {
+        let (mut evicted, owner) = (status.evicted.clone(), pod.owner().map(|owner| owner.uid));
         let has_replicas = |owner: Option<Uid>| self.ledger.budgets.replicas_of(owner).is_some();
         evicted.retain(|owner, _| !self.is_gone(*owner));
-        if has_replicas(owner) && cover.has_kept_pod_of(owner) {
-            // Its `spec.replicas` stands for all of its pods.
+        if has_replicas(owner) && status.has_kept_pod_of(owner) {
+            // The owner's `spec.replicas` accounts for all of its pods.
             evicted.remove(&owner);
         } else if pod.stop().is_some() {
             let has_room = evicted.len() < MAX_EVICTED_OWNERS || evicted.contains_key(&owner);

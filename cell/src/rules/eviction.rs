@@ -1,6 +1,6 @@
-//! Who may evict whom: the rules `priority` and `budget`, as far as one eviction decides them.
+//! The rules `priority` and `budget`, as far as they apply to a single eviction.
 
-use super::placement::not_as_needed;
+use super::placement::wrong_state;
 use super::{refuse, winner};
 use crate::limits::MAX_PREEMPTION_GRACE;
 use crate::{Author, CellState, Node, Object, Phase, Placement, Refusal, Role, Rule, Stamp, Stop, StopReason, Uid};
@@ -39,7 +39,7 @@ impl CellState {
         beneficiary: Option<Uid>,
     ) -> Result<Stop, Refusal> {
         let (pod, _) = self.existing_pod(pod)?;
-        let Some(placement) = pod.placement().filter(|_| pod.is_active()) else { return Err(not_as_needed(pod)) };
+        let Some(placement) = pod.placement().filter(|_| pod.is_active()) else { return Err(wrong_state(pod)) };
         let on_node = |refusal: Refusal| refusal.on(placement.node_name.clone());
         let author = stamp.author();
         let mut stop = Stop::new(reason, None, pod.template().grace(), false, stamp.clone());
@@ -67,18 +67,18 @@ impl CellState {
         Ok(stop)
     }
 
-    /// Whether the pod's disruption budgets would let it be evicted now.
+    /// Checks that the pod's disruption budgets would let it be evicted now.
     pub fn check_budgets(&self, pod: &Object) -> Result<(), Refusal> {
         // As in Kubernetes, a pod that has not started serves nobody.
         if pod.phase() == Phase::Pending {
             return Ok(());
         }
         let covering = self.ledger.budgets.covering(&pod.key().namespace, pod.labels());
-        let broken = covering.filter_map(|(key, cover)| {
-            let left = cover.ready.saturating_sub((pod.is_active() && pod.is_ready()).into());
-            let needed = cover.budget.must_stay_ready(self.expected_pods(cover));
-            let is_exempt = cover.budget.always_allows_unready && !pod.is_ready();
-            (left < needed && !is_exempt).then_some((key, needed, left, cover.last_stopped()))
+        let broken = covering.filter_map(|(key, status)| {
+            let left = status.ready.saturating_sub((pod.is_active() && pod.is_ready()).into());
+            let needed = status.budget.must_stay_ready(self.expected_pods(status));
+            let is_exempt = status.budget.always_allows_unready && !pod.is_ready();
+            (left < needed && !is_exempt).then_some((key, needed, left, status.last_stopped()))
         });
         let Some((key, needed, left, last)) = broken.min() else { return Ok(()) };
         let words = format!("cannot be evicted: {key} needs {needed} ready pods, and would have {left}");

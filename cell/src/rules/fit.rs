@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 use super::neighbours::Check;
 use super::quota::Holds;
 use super::volume::ClaimDemands;
-use crate::class::Claim;
-use crate::loans::{Standing, pair, with_pair};
+use crate::class::HoldClaim;
+use crate::loans::{CapacityTier, pair, with_pair};
 use crate::taint::CORDON;
 use crate::{CellState, Class, Event, Events, LENDABLE, Misfit, Node, Object, Resources};
 
@@ -28,7 +28,7 @@ use crate::{CellState, Class, Event, Events, LENDABLE, Misfit, Node, Object, Res
 pub struct Fit<'a> {
     pub(super) cell: &'a CellState,
     pub(super) class: &'a Class,
-    pub(super) standing: Standing,
+    pub(super) tier: CapacityTier,
     barrier: Option<Misfit<'a>>,
     claims: Option<Box<ClaimDemands<'a>>>,
     pub(super) checks: Vec<Check<'a>>,
@@ -45,12 +45,12 @@ impl CellState {
             .or(missing_gang.map(|gang| Misfit::NoGang(gang.key())))
             .or(claims.as_ref().err().copied())
             .or_else(|| self.over_quota(class, Holds::Ignored));
-        let standing = match class.priority().value >= self.settings.production() {
-            _ if class.borrows() => Standing::Borrower,
-            true => Standing::Production,
-            false => Standing::Ordinary,
+        let tier = match class.priority().value >= self.settings.production() {
+            _ if class.borrows() => CapacityTier::Borrower,
+            true => CapacityTier::Production,
+            false => CapacityTier::Ordinary,
         };
-        Fit { cell: self, class, standing, barrier, claims: claims.unwrap_or_default(), checks: self.checks(class) }
+        Fit { cell: self, class, tier, barrier, claims: claims.unwrap_or_default(), checks: self.checks(class) }
     }
 
     /// Whether a waiting pod of `class` may go on `node`.
@@ -59,7 +59,7 @@ impl CellState {
         self.fit(class).on(node)
     }
 
-    /// Every reason why a waiting pod of `class` may not go on `node`.
+    /// Returns every reason why a waiting pod of `class` may not go on `node`.
     pub fn misfits<'a>(&'a self, class: &'a Class, node: &'a Node) -> Vec<Misfit<'a>> {
         self.fit(class).misfits(node)
     }
@@ -82,29 +82,30 @@ impl<'a> Fit<'a> {
         self.first_misfit(node).map(|misfit| misfit.cleared_by())
     }
 
-    /// Most nodes of a full cell fail this test, which takes no more than four comparisons.
+    /// A quick test of the node's free room. Most nodes of a full cell fail it, and it takes no more than four
+    /// comparisons.
     #[inline]
     fn may_have_room(&self, node: &Node) -> bool {
         self.class.template().requests().fits_in(node.free())
-            || (self.standing == Standing::Borrower && self.fits_spare(node))
+            || (self.tier == CapacityTier::Borrower && self.fits_spare(node))
     }
 
     fn fits_spare(&self, node: &Node) -> bool {
         pair(self.class.template().requests()).into_iter().zip(node.spare()).all(|(needed, spare)| needed <= spare)
     }
 
-    /// What keeps the pods off every node, whatever it has.
+    /// Returns a reason that keeps the pods off every node, if there is one.
     pub fn barrier(&self) -> Option<Misfit<'a>> {
         self.barrier
     }
 
-    /// The reason that a refusal would give.
+    /// Returns the reason that a refusal would give.
     #[inline]
     pub fn first_misfit(&self, node: &'a Node) -> Option<Misfit<'a>> {
         self.judge(node, ControlFlow::Break).break_value()
     }
 
-    /// Every reason why the pods may not go on `node`.
+    /// Returns every reason why the pods may not go on `node`.
     pub fn misfits(&self, node: &'a Node) -> Vec<Misfit<'a>> {
         let mut misfits = Vec::new();
         let _: ControlFlow<()> = self.judge(node, |misfit| {
@@ -120,19 +121,21 @@ impl<'a> Fit<'a> {
             && self.judge_node(node, &mut ControlFlow::Break).is_continue()
     }
 
-    /// Tells `found` of each reason why the pods cannot go on `node`, until it breaks.
+    /// Calls `found` with each reason why the pods cannot go on `node`, until it returns `Break`.
     #[inline]
     fn judge<B>(&self, node: &'a Node, mut found: impl FnMut(Misfit<'a>) -> ControlFlow<B>) -> ControlFlow<B> {
         self.judge_node(node, &mut found)?;
         self.judge_room(node, &mut found)?;
         for port in self.class.template().host_ports() {
-            node.user_of(port).into_iter().try_for_each(|user| found(Misfit::Port(port, user)))?;
+            if let Some(user) = node.user_of(port) {
+                found(Misfit::Port(port, user))?;
+            }
         }
         self.checks.iter().filter_map(|check| check.misfit(node)).try_for_each(&mut found)?;
-        self.barrier.into_iter().try_for_each(found)
+        self.barrier.map_or(ControlFlow::Continue(()), found)
     }
 
-    /// The rules `node` and `selector`, and `volume` as far as it differs between nodes.
+    /// Checks the rules `node` and `selector`, and `volume` as far as it differs between nodes.
     #[inline]
     pub(super) fn judge_node<B>(
         &self,
@@ -165,21 +168,22 @@ impl<'a> Fit<'a> {
         ControlFlow::Continue(())
     }
 
-    /// The rule `capacity`.
+    /// Checks the rule `capacity`.
     #[inline]
     fn judge_room<B>(&self, node: &'a Node, found: &mut impl FnMut(Misfit<'a>) -> ControlFlow<B>) -> ControlFlow<B> {
         let template = self.class.template();
         if !(template.requests().fits_in(node.free()) && node.holds.is_empty() && !node.has_loans()) {
-            let holds = || node.holds.iter().filter(|(_, holder)| binds(holder, self.class, self.class.claim()));
+            let holds =
+                || node.holds.iter().filter(|(_, holder)| hold_counts_against(holder, self.class, self.class.claim()));
             for (resource, needed) in template.requests().iter() {
                 let unasked = node.free().get(resource);
                 let spare = LENDABLE.iter().position(|lendable| *lendable == resource).map(|it| node.spare()[it]);
-                let free = spare.map_or(unasked, |spare| self.standing.room(unasked, spare));
+                let free = spare.map_or(unasked, |spare| self.tier.room(unasked, spare));
                 let held_by = |holder: &Class| holder.template().requests().get(resource);
                 let beside_holds = holds().fold(free, |free, (_, holder)| free.saturating_sub(held_by(holder)));
                 if needed > free {
-                    found(match self.standing {
-                        Standing::Borrower if spare.is_some() => Misfit::ShortToLend { resource, needed, free },
+                    found(match self.tier {
+                        CapacityTier::Borrower if spare.is_some() => Misfit::ShortToLend { resource, needed, free },
                         _ if needed > unasked => Misfit::Short { resource, needed, free: unasked },
                         _ => Misfit::Lent { resource, needed, free },
                     })?;
@@ -191,22 +195,23 @@ impl<'a> Fit<'a> {
                 }
             }
         }
-        // Too little in all has been said above.
+        // A shortage of the total has been reported above.
         let has_enough =
             |gpu: &crate::GpuRequest| template.requests().get(&gpu.resource) <= node.free().get(&gpu.resource);
         let scattered = template.gpu().filter(|gpu| has_enough(gpu) && !node.devices.have_room(gpu));
-        scattered.into_iter().try_for_each(|gpu| found(Misfit::Devices(gpu)))
+        scattered.map_or(ControlFlow::Continue(()), |gpu| found(Misfit::Devices(gpu)))
     }
 
-    /// What is free on `node` for these pods, beside the holds that count against them.
+    /// Returns what is free on `node` for these pods, beside the holds that count against them.
     pub fn room_on(&self, node: &Node) -> Resources {
-        let mut room = self.standing.all_room(node.free().clone(), node.spare());
-        let holds = node.holds.iter().filter(|(_, holder)| binds(holder, self.class, self.class.claim()));
+        let mut room = self.tier.all_room(node.free().clone(), node.spare());
+        let holds = node.holds.iter().filter(|(_, holder)| hold_counts_against(holder, self.class, self.class.claim()));
         holds.for_each(|(_, holder)| room.subtract(holder.template().requests()));
         room
     }
 
-    /// What `node` would have for these pods with no holds, and of its pods only those that `stay`.
+    /// Returns the room that `node` would have for these pods with no holds, and with only the pods for which `stay` is
+    /// true.
     #[doc(hidden)]
     pub fn room_beside(&self, node: &Node, stay: impl Fn(&Object) -> bool) -> Resources {
         let (mut used, mut loans) = (Resources::default(), node.loans().without_pods());
@@ -221,12 +226,12 @@ impl<'a> Fit<'a> {
         }
         let mut free = node.allocatable().clone();
         free.subtract(&used);
-        self.standing.all_room(free, loans.spare(node.allocatable(), &used))
+        self.tier.all_room(free, loans.spare(node.allocatable(), &used))
     }
 }
 
 /// Whether the hold of a pod of `holder` counts against a pod of `class` that has `claim`.
-pub(super) fn binds(holder: &Class, class: &Class, claim: Option<&Claim>) -> bool {
+pub(super) fn hold_counts_against(holder: &Class, class: &Class, claim: Option<&HoldClaim>) -> bool {
     let Some(theirs) = holder.claim() else { return false };
     let is_own = class.gang().or(claim.map(|claim| &claim.claimant)) == Some(&theirs.claimant);
     let by_priority = holder.priority().value.cmp(&class.priority().value);

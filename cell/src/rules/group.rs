@@ -27,7 +27,8 @@ fn placed(effects: &[Effect]) -> impl Iterator<Item = Uid> {
 }
 
 impl CellState {
-    /// Judges a group whose `operations` have been performed, with `effects`. If it is refused, undo them.
+    /// Judges a group whose `operations` have been performed, with `effects`. If it is refused, the caller must undo
+    /// the effects.
     #[doc(hidden)]
     pub fn conclude(&mut self, operations: &[Operation], effects: &mut [Effect], gangs: Gangs) -> Result<(), Refusal> {
         let has_fallbacks =
@@ -46,10 +47,10 @@ impl CellState {
         if gangs == Gangs::MustBeWhole { self.check_started_gangs(operations, effects) } else { Ok(()) }
     }
 
-    /// One class for each gang that these pods are in, with one of the pods.
+    /// Returns one pod's key and class for each gang that these pods are in.
     fn gangs_of(&self, pods: impl Iterator<Item = Uid>) -> impl Iterator<Item = (&Key, &Class)> {
         let members = pods.filter_map(|pod| self.pod_parts(pod));
-        // Members may state different sizes, and the largest binds.
+        // Members may state different sizes, and the largest one applies.
         let by_gang = members
             .filter_map(|(pod, class)| Some(((class.gang()?, class.membership()?.stated_size), (pod.key(), &**class))));
         by_gang.collect::<BTreeMap<_, _>>().into_values()
@@ -97,7 +98,7 @@ impl CellState {
             .iter()
             .filter_map(preemption)
             .for_each(|(victim, pod)| victims_for.entry(pod).or_default().push(victim));
-        // Or a lesser pod could slip into the room behind the beneficiary.
+        // Every placed pod must outrank the victims, or a lower one could take the room after the beneficiary.
         let victims = victims_for.values().flatten().filter_map(|victim| self.object(*victim));
         if let Some(highest) = victims.max_by_key(|victim| victim.priority().value) {
             placed(effects).filter_map(|pod| self.object(pod)).try_for_each(|pod| self.check_rank(pod, highest))?;
@@ -105,12 +106,13 @@ impl CellState {
 
         let victims: BTreeSet<Uid> = victims_for.values().flatten().copied().collect();
         let evictions = effects.iter().filter(|it| matches!(it.undo, Change::Marks(pod, _) if victims.contains(&pod)));
-        self.supposing(evictions.map(|effect| effect.undo.clone()).collect(), |cell| {
+        self.with_temporary_changes(evictions.map(|effect| effect.undo.clone()).collect(), |cell| {
             victims_for.iter().try_for_each(|(pod, victims)| cell.check_need(*pod, victims))
         })
     }
 
-    /// With every victim back in its place: the pod must not fit where it was put, and its victims must be why.
+    /// Checks that a preemption was needed. With every victim back in its place, the pod must not fit its node, and its
+    /// victims must be the reason.
     fn check_need(&mut self, pod: Uid, victims: &[Uid]) -> Result<(), Refusal> {
         let (object, _) = self.existing_pod(pod)?;
         let Some(node) = object.placement().filter(|_| object.is_active()).map(|placement| placement.node) else {
@@ -120,7 +122,7 @@ impl CellState {
                 "is named as a beneficiary, and is not placed in the same group",
             ));
         };
-        self.supposing(vec![Change::Placement(pod, None)], |cell| {
+        self.with_temporary_changes(vec![Change::Placement(pod, None)], |cell| {
             let (pod, class) = cell.existing_pod(pod)?;
             let (node, fit) = (cell.chosen_node(pod, node)?, cell.fit(class));
             let refuse = |words: String| refuse(Rule::Priority, pod.key(), &words).on(node.name().clone());
@@ -139,7 +141,8 @@ impl CellState {
         })
     }
 
-    fn supposing<T>(&mut self, changes: Vec<Change>, look: impl FnOnce(&mut CellState) -> T) -> T {
+    /// Applies `changes`, calls `look`, and undoes the changes.
+    fn with_temporary_changes<T>(&mut self, changes: Vec<Change>, look: impl FnOnce(&mut CellState) -> T) -> T {
         let mut make = |change| self.change(change).expect("the group's own objects exist");
         let undos: Vec<Change> = changes.into_iter().map(&mut make).collect();
         let seen = look(self);
@@ -147,8 +150,8 @@ impl CellState {
         seen
     }
 
-    /// Inside their group, victims count as gone, or they would keep their own beneficiary away by anti-affinity. From
-    /// now on they are stopping like any other pod.
+    /// Marks the victims as stopping, like any other pod. Inside their group they counted as gone, or anti-affinity
+    /// would have kept their own beneficiary away.
     fn await_victims(&mut self, operations: &[Operation], effects: &mut [Effect]) {
         let victims: BTreeSet<Uid> = operations.iter().filter_map(preemption).map(|(victim, _)| victim).collect();
         for effect in effects.iter_mut().filter(|effect| victims.contains(&effect.change.uid())) {

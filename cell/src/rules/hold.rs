@@ -3,10 +3,10 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use super::fit::binds;
+use super::fit::hold_counts_against;
 use super::quota::Holds;
 use super::refuse;
-use crate::class::Claim;
+use crate::class::HoldClaim;
 use crate::limits::{HOLD_REST, MAX_CLAIMANTS, MAX_HOLD_TERM, MAX_HOLDS_IN_A_ROW};
 use crate::{CellState, Group, Hold, Object, Operation, Refusal, Role, Rule, Stamp, Timestamp, Uid};
 
@@ -26,7 +26,7 @@ impl CellState {
             )));
         }
         let (since, count) = earlier.map_or((stamp.revision(), 1), |hold| (hold.since, hold.count + 1));
-        let claim = Claim::new(since, pod, class.gang());
+        let claim = HoldClaim::new(since, pod, class.gang());
 
         let holds = Holds::Counted { includes_pod: pod.held_node().is_some() };
         let fit = self.fit(class);
@@ -40,7 +40,9 @@ impl CellState {
         }
         let mut room = node.allocatable().clone();
         for (_, other) in node.holds.iter().filter(|(other, _)| *other != pod.uid()) {
-            if binds(other, class, Some(&claim)) || other.claim().is_some_and(|it| it.claimant == claim.claimant) {
+            if hold_counts_against(other, class, Some(&claim))
+                || other.claim().is_some_and(|it| it.claimant == claim.claimant)
+            {
                 room.subtract(other.template().requests());
             }
         }
@@ -50,7 +52,8 @@ impl CellState {
         Ok(Hold::new(Some(node.id()), stamp.time() + term, since, count, stamp.clone()))
     }
 
-    /// The hold as it is once ended, or `None` if there is nothing to do. The store ends only those that are over.
+    /// Returns the pod's hold as it is once ended, or `None` if there is nothing to do. The store ends only holds that
+    /// are over.
     pub(crate) fn check_release(&self, stamp: &Stamp, pod: Uid) -> Result<Option<Hold>, Refusal> {
         let (pod, _) = self.existing_pod(pod)?;
         let is_store = stamp.author().role == Role::Store;
@@ -61,14 +64,16 @@ impl CellState {
         Ok(hold.map(|hold| hold.ended(stamp.time())))
     }
 
-    /// A hold from before a step back of the cell's time is over too, or it would last until that time came again.
+    /// Whether the store should end the pod's hold. A hold from before a step back of the cell's time is over too, or
+    /// it would last until that time came again.
     fn is_over(&self, holder: &Object, now: Timestamp) -> bool {
         holder.hold().is_some_and(|hold| hold.until <= now || now < hold.stamp.time())
             || holder.held_node().is_some_and(|node| self.node(node).is_none())
             || self.is_paused(holder.template().scheduler())
     }
 
-    /// What the store commits to end the holds that are over. So the rules never read a clock to see what fits.
+    /// Returns the groups that the store commits to end the holds that are over. Because holds end this way, the rules
+    /// never read a clock to see what fits.
     #[doc(hidden)]
     pub fn end_holds(&self, now: Timestamp) -> impl Iterator<Item = Group> {
         let over = self.holders().filter(move |holder| self.is_over(holder, now));

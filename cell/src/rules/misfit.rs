@@ -146,7 +146,7 @@ pub enum Misfit<'a> {
 }
 
 impl<'a> Misfit<'a> {
-    /// The rule that it falls under.
+    /// Returns the rule that it falls under.
     pub fn rule(&self) -> Rule {
         match self {
             Misfit::Unready | Misfit::Cordoned | Misfit::Taint(_) => Rule::Node,
@@ -211,7 +211,8 @@ impl<'a> Misfit<'a> {
         }
     }
 
-    /// Whether another node might do. If not, its words stand by themselves, and follow no node's name.
+    /// Whether the reason depends on the node, so that another node might fit. If not, its message stands alone, and
+    /// follows no node's name.
     pub fn is_about_node(&self) -> bool {
         !matches!(
             self,
@@ -227,7 +228,7 @@ impl<'a> Misfit<'a> {
         )
     }
 
-    /// The resource, how much is needed and how much is free, if something is short.
+    /// Returns the resource, how much is needed and how much is free, if something is short.
     pub fn amounts(&self) -> Option<(&'a str, u64, u64)> {
         match *self {
             Misfit::Short { resource, needed, free }
@@ -240,7 +241,7 @@ impl<'a> Misfit<'a> {
     }
 }
 
-/// Words that follow a node's name: "n1 is cordoned".
+/// Prints words that follow a node's name, as in "n1 is cordoned".
 impl fmt::Display for Misfit<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (resource, needed, free) = self.amounts().unwrap_or_default();

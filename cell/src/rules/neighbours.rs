@@ -4,7 +4,7 @@ use crate::affinity::Demand;
 use crate::index::{Counts, PodsByDomain};
 use crate::{CellState, Class, Fit, Misfit, Node, Object, TaintEffect, Uid};
 
-/// One hard term, with all worked out that is the same for every node.
+/// One required term, with everything precomputed that is the same for every node.
 #[derive(Debug)]
 pub(super) struct Check<'a> {
     counts: &'a Counts,
@@ -18,7 +18,7 @@ enum Kind {
         is_first: bool,
     },
     Apart,
-    /// The term is other pods', and this pod matches it.
+    /// The term is an anti-affinity of other pods, and this pod matches it.
     Repelled,
     Spread {
         own_count: u32,
@@ -52,7 +52,7 @@ impl<'a> Check<'a> {
         }
     }
 
-    /// The pods in the node's domain that count against the newcomer, the newest first.
+    /// Returns the pods in the node's domain that count against the pod to be placed, the newest first.
     fn rivals(&self, node: &Node) -> impl Iterator<Item = Uid> + use<'a> {
         let domain = node.labels().name(&self.counts.term.topology.key);
         self.pods_by_domain()
@@ -137,12 +137,12 @@ pub struct Preferences {
 }
 
 impl<'a> Fit<'a> {
-    /// The pods, on any node, that anti-affinity or a spread now counts against going on `node`.
+    /// Returns the pods, on any node, that anti-affinity or a spread now counts against going on `node`.
     pub fn neighbours_in_the_way<'f>(&'f self, node: &'f Node) -> impl Iterator<Item = Uid> + use<'f, 'a> {
         self.checks.iter().filter(|check| check.misfit(node).is_some()).flat_map(|check| check.rivals(node))
     }
 
-    /// Those of them that are counted by the term that `misfit` is about.
+    /// Returns the pods in the way that are counted by the term that `misfit` is about.
     pub(super) fn neighbours_behind(&self, misfit: Misfit, node: &Node) -> impl Iterator<Item = Uid> + use<'a> {
         let check = self.checks.iter().find(|check| check.misfit(node) == Some(misfit));
         check.map(|check| check.rivals(node)).into_iter().flatten()
@@ -160,7 +160,7 @@ impl<'a> Fit<'a> {
         !self.checks.is_empty()
     }
 
-    /// How well `node` meets the pods' preferences.
+    /// Returns how well `node` meets the pods' preferences.
     pub fn preferences(&self, node: &Node) -> Preferences {
         let (template, topology_counts) = (self.class.template(), &self.cell.ledger.topology_counts);
         let matched = template.preferred_nodes.iter().filter(|(_, term)| term.matches(node));

@@ -1,21 +1,21 @@
 //! Applies every rule to one placement, and says who is to blame when it is refused.
 
 use super::{refuse, winner};
-use crate::loans::Standing;
+use crate::loans::CapacityTier;
 use crate::{
     Author, CellState, Choice, Class, Fit, LENDABLE, Misfit, Node, Object, Refusal, Revision, Role, Rule, Shortfall,
     Stamp, Uid, Winner,
 };
 
-/// How many of a domain's newest pods are looked at to find the one that was placed last.
-const MAX_SUSPECTS: usize = 64;
+/// How many of a domain's newest pods are examined to find the one that was placed last.
+const MAX_POSSIBLE_WINNERS: usize = 64;
 
-/// What a legal placement comes to.
+/// The result of a legal placement.
 pub(crate) struct Granted<'a> {
     pub(crate) pod: &'a Object,
     pub(crate) node: &'a Node,
     pub(crate) devices: Box<[u16]>,
-    /// Zero for the first choice.
+    /// Which choice was taken: zero for the first node, and otherwise the fallback's number.
     pub(crate) fallback: usize,
 }
 
@@ -55,16 +55,16 @@ impl CellState {
             refuse(Rule::Version, pod.key(), &words).lost_to(touch)
         } else {
             let words = format!("cannot have the devices that were named on {}", node.name());
-            let taker = gpu.and_then(|gpu| self.culprit(author, self.takers(&gpu.resource, node)));
+            let taker = gpu.and_then(|gpu| self.race_winner(author, self.takers(&gpu.resource, node)));
             refuse(Rule::Capacity, pod.key(), &words).lost_to(taker.and_then(placed))
         }))
     }
 
-    /// The rules `bound` and `ownership`.
+    /// Returns the pod if it passes the rules `bound` and `ownership`.
     pub(super) fn own_waiting_pod(&self, author: &Author, pod: Uid) -> Result<(&Object, &Class), Refusal> {
         let (pod, class) = self.existing_pod(pod)?;
         if !pod.is_waiting() {
-            return Err(not_as_needed(pod));
+            return Err(wrong_state(pod));
         }
         self.check_ownership(author, pod).map(|()| (pod, class))
     }
@@ -80,7 +80,7 @@ impl CellState {
         self.node(node).ok_or_else(missing)
     }
 
-    /// An admin may act for any scheduler, a paused one too.
+    /// Checks the rule `ownership`. An admin may act for any scheduler, even a paused one.
     pub(super) fn check_ownership(&self, author: &Author, pod: &Object) -> Result<(), Refusal> {
         let scheduler = pod.template().scheduler();
         let words = match author.role {
@@ -94,6 +94,7 @@ impl CellState {
         Err(refuse(Rule::Ownership, pod.key(), &words))
     }
 
+    /// Turns a misfit into a refusal that names the shortfall and the transaction that won the race.
     pub(super) fn explain<'a>(
         &'a self,
         author: &Author,
@@ -107,7 +108,7 @@ impl CellState {
             false => format!("cannot be placed: {misfit}"),
         };
         let shortfall = misfit.amounts().map(|(resource, needed, free)| Shortfall::new(resource.into(), needed, free));
-        let winner = match (misfit, self.culprit(author, fit.suspects(node, misfit))) {
+        let winner = match (misfit, self.race_winner(author, fit.possible_winners(node, misfit))) {
             (Misfit::Held { .. }, Some(holder)) => holder.hold().map(|hold| winner(&hold.stamp, holder)),
             (_, Some(other)) => placed(other),
             (Misfit::Claim(claim, _) | Misfit::VolumeElsewhere(claim), _) => self.binder(&[claim]),
@@ -125,10 +126,11 @@ impl CellState {
         refuse(misfit.rule(), pod.key(), &words).short_of(shortfall).lost_to(winner)
     }
 
-    /// The one of `suspects` that `author` lost to. An author that fills a node in one go takes the last of the room
-    /// itself, so a rival's placement that it could not know of comes before any later one.
-    fn culprit<'a>(&self, author: &Author, suspects: Vec<&'a Object>) -> Option<&'a Object> {
-        last_placed(suspects, |stamp| {
+    /// Returns the pod among `possible_winners` that `author` lost the race to. An author that fills a node in one
+    /// transaction takes the last of the room itself, so a rival's placement that the author could not know of is
+    /// preferred to any later one.
+    fn race_winner<'a>(&self, author: &Author, possible_winners: Vec<&'a Object>) -> Option<&'a Object> {
+        last_placed(possible_winners, |stamp| {
             stamp.author() != author && self.planned_on.is_some_and(|known| stamp.revision() > known)
         })
     }
@@ -137,7 +139,8 @@ impl CellState {
         self.pods_on(node.id()).filter(|pod| pod.is_active() && pod.requests().get(resource) > 0).collect()
     }
 
-    /// What another author did last to the node or its pods, if that was after `since`. Status reports do not count.
+    /// Returns the last write by another author to the node or its pods, if it was after `since`. Status reports do not
+    /// count.
     fn last_touch(&self, node: &Node, since: Revision, author: &Author) -> Option<Winner> {
         let of_pods = self.pods_on(node.id()).flat_map(|pod| {
             [pod.placement().map(|it| &it.stamp), pod.stop().map(|it| &it.stamp)]
@@ -146,21 +149,21 @@ impl CellState {
                 .map(move |it| (it, pod))
         });
         let touches = of_pods.chain(self.object(node.id()).map(|node| (node.spec_stamp(), node)));
-        let news = touches.filter(|(stamp, _)| stamp.revision() > since && stamp.author() != author);
-        news.max_by_key(|(stamp, _)| stamp.revision()).map(|(stamp, object)| winner(stamp, object))
+        let newer = touches.filter(|(stamp, _)| stamp.revision() > since && stamp.author() != author);
+        newer.max_by_key(|(stamp, _)| stamp.revision()).map(|(stamp, object)| winner(stamp, object))
     }
 }
 
 impl<'a> Fit<'a> {
-    /// The pod that last took what `misfit` says is lacking on `node`, if a pod did.
+    /// Returns the pod that last took what `misfit` says is lacking on `node`, if a pod did.
     pub fn pod_in_the_way(&self, node: &Node, misfit: Misfit) -> Option<&'a Object> {
-        last_placed(self.suspects(node, misfit), |_| false)
+        last_placed(self.possible_winners(node, misfit), |_| false)
     }
 
-    /// The pods on `node` that take `resource`, but for borrowers if what is short is short by requests.
+    /// Returns the pods on `node` that take `resource`. Borrowers are left out if the shortage is one of requests.
     #[doc(hidden)]
     pub fn takers_against(&self, resource: &str, node: &Node, misfit: Misfit) -> Vec<&'a Object> {
-        let is_by_requests = matches!(misfit, Misfit::Short { .. }) || self.standing == Standing::Production;
+        let is_by_requests = matches!(misfit, Misfit::Short { .. }) || self.tier == CapacityTier::Production;
         let mut takers = self.cell.takers(resource, node);
         if is_by_requests && node.has_loans() && LENDABLE.contains(&resource) {
             takers.retain(|pod| !pod.borrows());
@@ -168,8 +171,8 @@ impl<'a> Fit<'a> {
         takers
     }
 
-    /// The pods that have taken what `misfit` says is lacking on `node`.
-    fn suspects(&self, node: &Node, misfit: Misfit) -> Vec<&'a Object> {
+    /// Returns the pods that have taken what `misfit` says is lacking on `node`.
+    fn possible_winners(&self, node: &Node, misfit: Misfit) -> Vec<&'a Object> {
         let cell = self.cell;
         match misfit {
             // Nobody took the room if the node never had it.
@@ -186,7 +189,7 @@ impl<'a> Fit<'a> {
             | Misfit::Port(_, pod)
             | Misfit::AntiAffinity(_, pod) => cell.object(pod).into_iter().collect(),
             Misfit::Spread { .. } => {
-                let neighbours = self.neighbours_behind(misfit, node).take(MAX_SUSPECTS);
+                let neighbours = self.neighbours_behind(misfit, node).take(MAX_POSSIBLE_WINNERS);
                 neighbours.filter_map(|pod| cell.object(pod)).filter(|pod| pod.is_active()).collect()
             }
             _ => Vec::new(),
@@ -202,13 +205,13 @@ fn placed(pod: &Object) -> Option<Winner> {
     pod.placement().map(|placement| winner(&placement.stamp, pod))
 }
 
-/// An object that is as it was created has beaten nobody.
+/// Returns the object's last edit as the winner of a race. An object that was never edited has won none.
 fn last_edit(object: &Object) -> Option<Winner> {
     (object.spec_stamp() != object.created()).then(|| winner(object.spec_stamp(), object))
 }
 
-/// The pod has moved on, or has not come as far as the operation needs.
-pub(super) fn not_as_needed(pod: &Object) -> Refusal {
+/// Returns the refusal for a pod that is not in the state that the operation needs.
+pub(super) fn wrong_state(pod: &Object) -> Refusal {
     let (state, stamp) = match (pod.stop(), pod.placement()) {
         (Some(stop), _) => (format!("has been told to stop ({})", stop.reason), Some(&stop.stamp)),
         _ if pod.phase().is_finished() => ("has finished".into(), Some(pod.status_stamp())),

@@ -54,7 +54,7 @@ impl CellState {
         usage.used.get(side, resource).saturating_add(lingering)
     }
 
-    /// Finds a quota that such a pod would slip under, by stating no request or limit for it to count.
+    /// Finds a quota that such a pod would evade, by stating no request or limit for it to count.
     pub(super) fn unstated<'a>(&'a self, namespace: &str, template: &Template, priority: i32) -> Option<Misfit<'a>> {
         if self.has_first_rules() {
             return None;
@@ -107,7 +107,7 @@ impl CellState {
         Ok(())
     }
 
-    /// `None` if `bound` counts objects of another kind than `object`.
+    /// Returns the total that `bound` limits, or `None` if it counts objects of another kind than `object`.
     fn total_bounded_by(&self, bound: &ObjectBound, object: &Object) -> Option<Counted> {
         match &bound.subject {
             Subject::Total(counted) => Some(counted.clone()),
@@ -118,7 +118,7 @@ impl CellState {
         }
     }
 
-    /// What a namespace uses of `bound`. It may look at an object of every kind, so it is for display.
+    /// Returns what a namespace uses of `bound`. It may look at an object of every kind, so it is for display.
     pub(super) fn objects_used(&self, namespace: &Name, bound: &ObjectBound) -> u64 {
         let total = |counted: &Counted| self.ledger.quotas.object_total(namespace, counted);
         if let Subject::Total(counted) = &bound.subject {

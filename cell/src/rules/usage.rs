@@ -1,17 +1,17 @@
-//! How a gang, a quota or a disruption budget stands, by the counts that the rules go by.
+//! The current usage of a gang, a quota or a disruption budget, as the rules count it.
 
 use crate::pod_resources::Side;
 use crate::quota::PodBound;
 use crate::{CellState, Draft, Gang, Key, Object, Template, format_quantity};
 
-/// For the command line's tables, and for resizes.
+/// Queries for the command line's tables, and for resizing pods.
 #[doc(hidden)]
 impl CellState {
     pub fn gang_named<'a>(&'a self, key: &'a Key) -> Gang<'a> {
         self.gang_with(key, self.settings.min_members.get(key).copied())
     }
 
-    /// Each entry of the quota's `spec.hard`, with the resource whose unit it has, what is used and the bound.
+    /// Returns each entry of the quota's `spec.hard`, with the resource whose unit it has, what is used and the bound.
     pub fn quota_usage(&self, key: &Key) -> Vec<(String, &str, u64, u64)> {
         let Some((_, usage)) = self.ledger.quotas.of(&key.namespace).find(|(other, _)| *other == key) else {
             return Vec::new();
@@ -54,10 +54,10 @@ impl CellState {
         Ok(())
     }
 
-    /// How many of the budget's pods are ready, how many must stay so, and how many there should be.
+    /// Returns how many of the budget's pods are ready, how many must stay so, and how many there should be.
     pub fn budget_usage(&self, key: &Key) -> Option<(u64, u64, u64)> {
-        let cover = self.ledger.budgets.get(key)?;
-        let expected = self.expected_pods(cover);
-        Some((cover.ready, cover.budget.must_stay_ready(expected), expected))
+        let status = self.ledger.budgets.get(key)?;
+        let expected = self.expected_pods(status);
+        Some((status.ready, status.budget.must_stay_ready(expected), expected))
     }
 }

@@ -15,7 +15,7 @@ pub(crate) struct ClaimDemands<'a> {
     pinned: Option<(&'a Key, &'a Name)>,
     /// The claims whose volumes only some nodes reach.
     reachable: Vec<(&'a Key, &'a [NodeTerm])>,
-    /// The claims that need a volume on the pod's node, each with those that it may have.
+    /// The claims that need a volume on the pod's node, each with the volumes that it may have.
     unbound: Vec<(&'a Key, Vec<&'a Volume>)>,
 }
 
@@ -48,7 +48,7 @@ impl<'a> ClaimDemands<'a> {
 }
 
 impl CellState {
-    /// What the claims of such a pod demand of a node, or why they keep it off every node.
+    /// Returns what the claims of such a pod demand of a node, or why they keep it off every node.
     #[inline]
     pub(crate) fn claim_demands<'a>(
         &'a self,
@@ -121,13 +121,13 @@ impl CellState {
         is_in_use && !self.has_first_rules()
     }
 
-    /// The transaction that bound the last of these claims.
+    /// Returns the transaction that bound the last of these claims.
     pub(super) fn binder(&self, claims: &[&Key]) -> Option<Winner> {
         let last = claims.iter().filter_map(|claim| self.get(claim)).max_by_key(|it| it.status_stamp().revision())?;
         Some(winner(last.status_stamp(), last))
     }
 
-    /// Whether `author` may give the object with this key, which may be new, this status.
+    /// Checks that `author` may give this status to the object with this key, which may be new.
     pub(crate) fn check_binding(&self, author: &Author, key: &Key, status: &Body) -> Result<(), Refusal> {
         let stored = || self.get(key).map(Object::status).cloned().unwrap_or_default();
         let words = match key.kind.as_str() {

@@ -14,7 +14,7 @@ const BINDING_FIELDS: [&str; 4] = ["volumeName", "source", "nodeAffinity", "recl
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Request {
-    /// `None` stands for the default class, and the empty name for no class.
+    /// The storage class. `None` stands for the default class, and the empty name for no class.
     pub(crate) class: Option<Name>,
     pub(crate) modes: Vec<AccessMode>,
     pub(crate) selector: Option<Selector>,
@@ -26,7 +26,8 @@ pub(crate) struct ClaimState {
     pub(crate) uid: Uid,
     pub(crate) request: Request,
     pub(crate) bytes: u64,
-    /// The node that keeps its folder. It goes by name, since the data stays on the machine when its Node is made anew.
+    /// The node that keeps its folder. The node is given by name, since the data stays on the machine when its Node is
+    /// made anew.
     pub(crate) node: Option<Name>,
     /// The PersistentVolume that it is bound to.
     pub(crate) volume: Option<Name>,
@@ -37,7 +38,7 @@ pub(crate) struct ClaimState {
 }
 
 impl Request {
-    /// Version 1 of the rules stored claims unread, so what is malformed counts as absent.
+    /// Parses a claim's spec. Version 1 of the rules stored claims unchecked, so what is malformed counts as absent.
     pub(crate) fn read(spec: &Value) -> Request {
         Request {
             class: spec["storageClassName"].as_str().map(Name::from),
@@ -66,7 +67,7 @@ impl ClaimState {
         self.node.is_some() || self.volume.is_some()
     }
 
-    /// Whether a claim with this body would ask for the same, but for its size.
+    /// Whether a claim with this body would ask for the same, apart from its size.
     pub(crate) fn is_asked_by(&self, body: &Body) -> bool {
         let mut request = Request::read(&body.to_value()["spec"]);
         request.volume_name = request.volume_name.filter(|name| Some(name) != self.volume.as_ref());
@@ -82,7 +83,7 @@ impl ClaimState {
     }
 }
 
-/// `None` unless the claim has a folder.
+/// Returns the node that keeps a claim's folder, or `None` if it has no folder.
 pub(crate) fn bound_node(status: &Body) -> Checked<Option<Name>> {
     let node = field(&status.to_value(), "node", |node| match text(node)? {
         "" => Ok(None),
@@ -113,10 +114,10 @@ pub struct VolumeSource {
     pub path_type: String,
 }
 
-/// For agents, and about PersistentVolumeClaims.
+/// Methods of PersistentVolumeClaims, for agents.
 #[doc(hidden)]
 impl Object {
-    /// `None` unless the claim is bound to a PersistentVolume.
+    /// Returns where the claim's data is, or `None` unless it is bound to a PersistentVolume.
     pub fn volume_source(&self) -> Option<VolumeSource> {
         let status = self.status().to_value();
         Some(VolumeSource {

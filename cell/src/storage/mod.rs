@@ -25,7 +25,7 @@ pub(crate) enum AccessMode {
     ReadWriteOncePod,
 }
 
-/// A spec that states none has `ReadWriteOnce`.
+/// Reads the access modes. A spec that states none has `ReadWriteOnce`.
 fn access_modes(spec: &Value) -> Checked<Vec<AccessMode>> {
     let words = [
         ("ReadWriteOnce", AccessMode::ReadWriteOnce),

@@ -11,7 +11,7 @@ use crate::{Body, Key, Labels, Name, Node, Object, Uid, kind};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum VolumePhase {
     Available,
-    /// To the claim with this uid.
+    /// It is bound to the claim with this uid.
     Bound(Uid),
     /// Its claim has gone. It keeps that claim's data, so no other gets it.
     Released,
@@ -28,7 +28,7 @@ pub(crate) struct Volume {
     modes: Vec<AccessMode>,
     nodes: Vec<NodeTerm>,
     labels: Labels,
-    /// Null for a sort of volume that no agent can mount.
+    /// The volume's path, type and read-only flag. It is null for a sort of volume that no agent can mount.
     source: Value,
 }
 
@@ -62,7 +62,7 @@ impl Volume {
         })
     }
 
-    /// Version 1 of the rules stored volumes unread, so one may be malformed.
+    /// Parses a stored volume. Version 1 of the rules stored volumes unchecked, so one may be malformed.
     pub(crate) fn of(object: &Object) -> Option<Volume> {
         let status = object.status().to_value();
         let phase = match (status["phase"].as_str(), status["claimUid"].as_u64()) {

@@ -1,4 +1,4 @@
-//! The required affinities that join a user's waiting pods to closed ones, said in the user's own labels.
+//! Describes the required affinities between a user's waiting pods and hidden pods, using only the user's own labels.
 
 use std::collections::BTreeSet;
 
@@ -9,28 +9,29 @@ use crate::affinity::{Demand, Term};
 use crate::class::VariantId;
 use crate::{CellState, Class, Key, Labels, Name, Node, Template, kind};
 
-/// Every class of closed pods is tried against each of the user's terms that reach other namespaces.
+/// The limit on the user's terms that reach other namespaces. Every class of hidden pods is tried against each.
 const MAX_TERMS: usize = 64;
-/// Every closed pod's term that reaches other namespaces is tried against each of the user's sets of labels.
+/// The limit on the user's sets of labels. Every hidden pod's term that reaches other namespaces is tried against each.
 const MAX_LABEL_SETS: usize = 1024;
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// Labels in a form that can be sorted.
 type Pairs = Vec<(Name, Name)>;
 
-/// What a stand-in must be like for the affinities to treat it as they treat a closed pod.
+/// What a stand-in must be like for the affinities to treat it as they treat a hidden pod.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Disguise {
+pub(super) struct AffinityProfile {
     /// The pod's namespace, if one of the user's terms names it.
     pub(super) namespace: Option<Name>,
     /// Otherwise, as much of the namespace's labels as those terms depend on.
     pub(super) namespace_labels: Pairs,
-    /// As much of the pod's labels as those terms depend on.
+    /// The smallest subset of the pod's labels that those terms depend on.
     pub(super) labels: Pairs,
-    /// The user's pods that the closed pod's own anti-affinity keeps away.
+    /// The user's pods that the hidden pod's own anti-affinity keeps away.
     pub(super) repels: BTreeSet<Repelled>,
 }
 
+/// A set of the user's pods that a hidden pod's anti-affinity keeps out of its domain.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Repelled {
     topology_key: Name,
@@ -52,7 +53,7 @@ pub(super) struct Affinities {
     terms: BTreeSet<Term>,
     /// Each namespace with the labels of some of its pods.
     label_sets: HashSet<(Name, Labels)>,
-    disguises: HashMap<VariantId, Disguise>,
+    profiles: HashMap<VariantId, AffinityProfile>,
     repelled: HashMap<Term, BTreeSet<Repelled>>,
 }
 
@@ -80,7 +81,7 @@ fn minimal(labels: &Labels, may_blank: bool, is_equivalent: impl Fn(&Labels) -> 
 }
 
 impl Affinities {
-    /// Takes note of one of the user's pods. Those that come first count if there are too many.
+    /// Records one of the user's pods. If there are too many, the first ones count.
     pub(super) fn add(&mut self, namespace: &Name, labels: &Labels, template: &Template) {
         if self.label_sets.len() < MAX_LABEL_SETS {
             self.label_sets.insert((namespace.clone(), labels.clone()));
@@ -91,25 +92,26 @@ impl Affinities {
         self.terms.extend(terms.filter(|term| !format!("{term:?}").contains(Key::HIDDEN)).take(room));
     }
 
-    /// Returns the disguise of a closed pod of `class` that is on `node`.
-    pub(super) fn disguise(&mut self, cell: &CellState, class: &Class, node: &Node) -> Disguise {
+    /// Returns the profile of a hidden pod of `class` that is on `node`.
+    pub(super) fn profile(&mut self, cell: &CellState, class: &Class, node: &Node) -> AffinityProfile {
         if self.label_sets.is_empty() || (self.terms.is_empty() && !class.template().has_terms()) {
-            return Disguise::default();
+            return AffinityProfile::default();
         }
-        let mut disguise = match self.disguises.get(&class.variant()) {
+        let mut profile = match self.profiles.get(&class.variant()) {
             Some(known) => known.clone(),
             None => {
-                let disguise = Disguise { repels: self.repelled_by(cell, class), ..self.as_selected(cell, class) };
-                self.disguises.insert(class.variant(), disguise.clone());
-                disguise
+                let profile =
+                    AffinityProfile { repels: self.repelled_by(cell, class), ..self.as_selected(cell, class) };
+                self.profiles.insert(class.variant(), profile.clone());
+                profile
             }
         };
         // A key that the node lacks has no effect, and is not one that the user can read there.
-        disguise.repels.retain(|repelled| node.labels().get(&repelled.topology_key).is_some());
-        disguise
+        profile.repels.retain(|repelled| node.labels().get(&repelled.topology_key).is_some());
+        profile
     }
 
-    /// Says for each of the user's terms whether it selects such a pod.
+    /// Returns for each of the user's terms whether it selects such a pod.
     fn verdicts(&self, namespace: &str, namespace_labels: &Labels, labels: &Labels) -> Vec<bool> {
         let namespace_labels = namespace_labels.with(NAME_LABEL, namespace);
         let selects = |term: &Term| {
@@ -120,25 +122,25 @@ impl Affinities {
         self.terms.iter().map(selects).collect()
     }
 
-    /// Returns the least about the class that makes the user's terms select it exactly where they do.
-    fn as_selected(&self, cell: &CellState, class: &Class) -> Disguise {
+    /// Returns the smallest profile that the user's terms select exactly as they select the class.
+    fn as_selected(&self, cell: &CellState, class: &Class) -> AffinityProfile {
         let namespace = class.namespace();
         let object = cell.get(&Key::new(kind::NAMESPACE, "", namespace));
         let namespace_labels = object.map(|object| object.labels().clone()).unwrap_or_default();
         let truth = self.verdicts(namespace, &namespace_labels, class.labels());
         if self.verdicts(Key::HIDDEN, &Labels::default(), &Labels::default()) == truth {
-            return Disguise::default();
+            return AffinityProfile::default();
         }
         let labels =
             minimal(class.labels(), true, |labels| self.verdicts(namespace, &namespace_labels, labels) == truth);
         let is_equivalent = |of_namespace: &Labels| self.verdicts(Key::HIDDEN, of_namespace, &labels) == truth;
-        let mut disguise = Disguise { labels: labels.pairs().to_vec(), ..Disguise::default() };
+        let mut profile = AffinityProfile { labels: labels.pairs().to_vec(), ..AffinityProfile::default() };
         if is_equivalent(&namespace_labels) {
-            disguise.namespace_labels = minimal(&namespace_labels, true, is_equivalent).pairs().to_vec();
+            profile.namespace_labels = minimal(&namespace_labels, true, is_equivalent).pairs().to_vec();
         } else {
-            disguise.namespace = Some(namespace.clone());
+            profile.namespace = Some(namespace.clone());
         }
-        disguise
+        profile
     }
 
     fn repelled_by(&mut self, cell: &CellState, class: &Class) -> BTreeSet<Repelled> {

@@ -1,4 +1,4 @@
-//! The closed pods that wait for a node, so that a user's pod can be given its true place in a queue.
+//! Summarises the hidden pods that wait for a node, so that a user's pod can be given its true place in a queue.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -9,7 +9,7 @@ use crate::{CellState, Name, Object, Uid};
 
 pub(super) const KIND: &str = "HiddenQueue";
 
-/// Closed pods that follow each other in one scheduler's queue, with no pod of the user's between them.
+/// Hidden pods that follow each other in one scheduler's queue, with no pod of the user's between them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HiddenQueue {
     pub scheduler: Name,
@@ -19,13 +19,13 @@ pub struct HiddenQueue {
     pub pods: usize,
 }
 
-/// Returns those that a user's copy of the cell has been given.
+/// Returns the hidden queues that a user's copy of the cell has been given.
 pub fn hidden_queues(cell: &CellState) -> impl Iterator<Item = HiddenQueue> {
     cell.unordered(KIND).filter(|object| object.key().is_hidden()).filter_map(|object| object.body().parse().ok())
 }
 
-/// Sums up the closed pods in the queues in which the user has a pod. Both lists hold only waiting pods.
-pub(super) fn summarise(own: &[&Object], closed: &[&Object]) -> Vec<HiddenQueue> {
+/// Sums up the hidden pods in the queues in which the user has a pod. Both lists hold only waiting pods.
+pub(super) fn summarise(own: &[&Object], hidden: &[&Object]) -> Vec<HiddenQueue> {
     let rank = |pod: &Object| (Reverse(pod.priority().value), pod.uid());
     let mut own_ranks: BTreeMap<&str, Vec<_>> = BTreeMap::new();
     for pod in own {
@@ -35,7 +35,7 @@ pub(super) fn summarise(own: &[&Object], closed: &[&Object]) -> Vec<HiddenQueue>
 
     // The key is the scheduler, and how many of the user's pods come first.
     let mut runs: BTreeMap<(&str, usize), (_, usize)> = BTreeMap::new();
-    for pod in closed {
+    for pod in hidden {
         let scheduler = pod.template().scheduler();
         let Some(ranks) = own_ranks.get(scheduler) else { continue };
         let own_ahead = ranks.partition_point(|own| *own < rank(pod));

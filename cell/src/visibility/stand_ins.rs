@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::affinity::{Affinities, Disguise, Repelled};
+use super::affinity::{Affinities, AffinityProfile, Repelled};
 use super::{PODS_ANNOTATION, queue, volumes};
 use crate::affinity::REQUIRED;
 use crate::allowance::EvictionAllowance;
@@ -19,37 +19,37 @@ use crate::{
 const PROTECTED_LABEL: &str = "omega/protected";
 /// No scheduler of this name runs, so a dry run leaves the stand-ins that hold room where they are.
 const SCHEDULER: &str = "hidden";
-/// A pod may have no more.
+/// The limit on a stand-in's anti-affinity terms, which is the limit for any pod.
 const MAX_ANTI_AFFINITY_TERMS: usize = 64;
 
-/// All that must be equal for closed pods on one node to share a stand-in.
+/// All that must be equal for hidden pods on one node to share a stand-in.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Likeness {
+struct StandInKey {
     state: State,
     priority: i32,
     borrows: bool,
     gpu: Option<Gpu>,
     ports: Vec<HostPort>,
-    disguise: Disguise,
+    profile: AffinityProfile,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum State {
     Active {
-        /// The console colours a node by who filled it.
+        /// The author of the placement, by which the console colours a node.
         placed_by: Author,
         /// Whether the node's last report of what its pods reserve covers them.
         is_reported: bool,
         is_protected: bool,
     },
-    /// They take no room, and still count for anti-affinity.
+    /// The pods take no room, and still count for anti-affinity.
     Stopping,
     Holding {
         since: Revision,
     },
 }
 
-/// Parts of different devices cannot be added up.
+/// The GPUs of a stand-in. Parts of different devices cannot be added up, so each gets its own.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Gpu {
     Whole(Name),
@@ -57,19 +57,19 @@ enum Gpu {
     PartForHolder(Uid),
 }
 
-/// Closed pods that are alike.
+/// The totals of the hidden pods that share one stand-in.
 struct Sum<'a> {
-    /// The last to be placed. It gives the stand-in its placement, or its hold.
+    /// The pod that was placed last. It gives the stand-in its placement, or its hold.
     latest: &'a Object,
     pods: u64,
     requests: Resources,
     devices: BTreeSet<u16>,
 }
 
-/// Collects a user's stand-ins node by node, so that the store need not hold its cell still for long.
+/// Collects a user's stand-ins node by node, so that the store need not lock its cell for long.
 pub struct StandIns {
     objects: Vec<Object>,
-    /// Stand-ins get uids above those of all real objects.
+    /// The last uid that was given out. Stand-ins get uids above those of all real objects.
     last_uid: Uid,
     affinities: Affinities,
     /// The namespaces that have been made up for a set of labels.
@@ -81,14 +81,14 @@ fn placed_at(pod: &Object) -> Option<Revision> {
     pod.placement().map(|placement| placement.stamp.revision())
 }
 
-/// Says nothing of who wrote the closed objects, or when.
+/// Returns a stamp that reveals neither who wrote the hidden objects, nor when.
 fn blank_stamp() -> Stamp {
     Stamp::new(Revision(0), Timestamp(0), Author::new(Role::Store, "store"))
 }
 
 impl StandIns {
     /// Starts from all the cell's `objects`, of which the user sees those that `is_visible`. `planned` are the pods and
-    /// claims that it is about to create.
+    /// claims that the user is about to create.
     pub fn new(objects: &[Object], is_visible: impl Fn(&Key) -> bool, planned: &[Draft]) -> StandIns {
         let mut stand_ins = StandIns {
             objects: Vec::new(),
@@ -102,13 +102,13 @@ impl StandIns {
                 stand_ins.affinities.add(&draft.key.namespace, &draft.labels, template);
             }
         }
-        let (mut own, closed): (Vec<&Object>, Vec<&Object>) =
+        let (mut own, hidden): (Vec<&Object>, Vec<&Object>) =
             objects.iter().filter(|object| object.is_waiting()).partition(|pod| is_visible(pod.key()));
         own.sort_unstable_by_key(|pod| pod.uid());
         for pod in &own {
             stand_ins.affinities.add(&pod.key().namespace, pod.labels(), pod.template());
         }
-        for run in queue::summarise(&own, &closed) {
+        for run in queue::summarise(&own, &hidden) {
             stand_ins.push(queue::KIND, Key::HIDDEN, json!(run));
         }
         for volume in volumes::stand_ins(objects, &is_visible, planned) {
@@ -121,21 +121,21 @@ impl StandIns {
         stand_ins
     }
 
-    /// Adds the stand-ins for the closed pods that are on `node`, or hold room there.
+    /// Adds the stand-ins for the hidden pods that are on `node`, or hold room there.
     pub fn add_node(&mut self, cell: &CellState, node: Uid, is_visible: impl Fn(&Key) -> bool) {
         let Some(node) = cell.node(node) else { return };
         let holders = node.holders().filter_map(|holder| cell.object(holder));
         let placed = cell.pods_on(node.id()).filter(|pod| pod.may_be_running());
-        let mut closed: Vec<&Object> = placed.chain(holders).filter(|pod| !is_visible(pod.key())).collect();
+        let mut hidden: Vec<&Object> = placed.chain(holders).filter(|pod| !is_visible(pod.key())).collect();
         // A preemption would spend a budget on the lowest pods.
-        closed.sort_by_key(|pod| pod.priority().value);
+        hidden.sort_by_key(|pod| pod.priority().value);
 
         let (mut allowance, reported_at) = (EvictionAllowance::new(cell), lending_revision(cell, node));
-        let mut sums: BTreeMap<Likeness, Sum> = BTreeMap::new();
-        for pod in closed {
-            let disguise = match cell.pod_parts(pod.uid()).filter(|_| pod.placement().is_some()) {
-                Some((_, class)) => self.affinities.disguise(cell, class, node),
-                None => Disguise::default(),
+        let mut sums: BTreeMap<StandInKey, Sum> = BTreeMap::new();
+        for pod in hidden {
+            let profile = match cell.pod_parts(pod.uid()).filter(|_| pod.placement().is_some()) {
+                Some((_, class)) => self.affinities.profile(cell, class, node),
+                None => AffinityProfile::default(),
             };
             let state = match (pod.placement(), pod.hold()) {
                 (Some(placement), _) if pod.is_active() => State::Active {
@@ -143,23 +143,23 @@ impl StandIns {
                     is_reported: placed_at(pod) <= reported_at,
                     is_protected: !allowance.take(pod),
                 },
-                (Some(_), _) if disguise != Disguise::default() => State::Stopping,
+                (Some(_), _) if profile != AffinityProfile::default() => State::Stopping,
                 (None, Some(hold)) => State::Holding { since: hold.since },
                 _ => continue,
             };
-            let likeness = Likeness {
+            let key = StandInKey {
                 state,
                 priority: pod.priority().value,
                 borrows: pod.borrows(),
                 gpu: gpu_of(pod),
                 ports: pod.template().host_ports().to_vec(),
-                disguise,
+                profile,
             };
             let empty = || Sum { latest: pod, pods: 0, requests: Resources::default(), devices: BTreeSet::new() };
-            sums.entry(likeness).or_insert_with(empty).add(pod);
+            sums.entry(key).or_insert_with(empty).add(pod);
         }
-        for (likeness, sum) in sums {
-            self.push_pod(node, likeness, sum);
+        for (key, sum) in sums {
+            self.push_pod(node, key, sum);
         }
     }
 
@@ -176,9 +176,9 @@ impl StandIns {
         self.objects.last_mut().expect("just pushed").parts_mut()
     }
 
-    fn namespace_for(&mut self, disguise: &Disguise) -> Name {
-        let labels = &disguise.namespace_labels;
-        if let Some(known) = disguise.namespace.as_ref().or(self.labelled_namespaces.get(labels)) {
+    fn namespace_for(&mut self, profile: &AffinityProfile) -> Name {
+        let labels = &profile.namespace_labels;
+        if let Some(known) = profile.namespace.as_ref().or(self.labelled_namespaces.get(labels)) {
             return known.clone();
         }
         if labels.is_empty() {
@@ -191,13 +191,13 @@ impl StandIns {
         name
     }
 
-    fn push_pod(&mut self, node: &Node, likeness: Likeness, sum: Sum) {
-        let namespace = self.namespace_for(&likeness.disguise);
-        let mut labels: Labels = likeness.disguise.labels.iter().cloned().collect();
-        if likeness.borrows {
+    fn push_pod(&mut self, node: &Node, key: StandInKey, sum: Sum) {
+        let namespace = self.namespace_for(&key.profile);
+        let mut labels: Labels = key.profile.labels.iter().cloned().collect();
+        if key.borrows {
             labels = labels.with(BORROW_LABEL, "true");
         }
-        if matches!(likeness.state, State::Active { is_protected: true, .. }) {
+        if matches!(key.state, State::Active { is_protected: true, .. }) {
             labels = labels.with(PROTECTED_LABEL, "true");
             if self.namespaces_with_a_budget.insert(namespace.clone()) {
                 let spec = json!({"minAvailable": "100%", "selector": {"matchLabels": {PROTECTED_LABEL: "true"}}});
@@ -205,8 +205,8 @@ impl StandIns {
             }
         }
 
-        let pod = self.push(kind::POD, &namespace, body_of(&likeness, &sum));
-        pod.priority = Priority::new(likeness.priority, false);
+        let pod = self.push(kind::POD, &namespace, body_of(&key, &sum));
+        pod.priority = Priority::new(key.priority, false);
         pod.spec.labels = labels;
         pod.spec.annotations = Labels::default().with(PODS_ANNOTATION, &sum.pods.to_string());
         if let Some(real) = sum.latest.placement() {
@@ -214,7 +214,7 @@ impl StandIns {
             pod.placement = Some(Placement::new(node.id(), node.name().clone(), devices, real.stamp.clone()));
             pod.status.body = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}).into();
         }
-        match likeness.state {
+        match key.state {
             State::Active { .. } => {}
             State::Stopping => {
                 let stop = Stop::new(StopReason::Deleted, None, Default::default(), false, blank_stamp());
@@ -254,12 +254,12 @@ fn gpu_of(pod: &Object) -> Option<Gpu> {
     })
 }
 
-fn body_of(likeness: &Likeness, sum: &Sum) -> Value {
+fn body_of(key: &StandInKey, sum: &Sum) -> Value {
     let amounts = sum.requests.iter().filter(|(resource, _)| *resource != "pods");
     let requests: Value = amounts.map(|(resource, amount)| (resource, format_quantity(resource, amount))).collect();
     let port = |port: &HostPort| json!({"hostPort": port.port, "protocol": port.protocol, "hostIP": port.address});
-    let ports: Value = likeness.ports.iter().map(port).collect();
-    let terms: Value = likeness.disguise.repels.iter().take(MAX_ANTI_AFFINITY_TERMS).map(Repelled::to_term).collect();
+    let ports: Value = key.ports.iter().map(port).collect();
+    let terms: Value = key.profile.repels.iter().take(MAX_ANTI_AFFINITY_TERMS).map(Repelled::to_term).collect();
     json!({"spec": {
         "schedulerName": SCHEDULER,
         "containers": [{"resources": {"requests": requests}, "ports": ports}],

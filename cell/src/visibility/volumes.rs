@@ -1,7 +1,7 @@
 //! Stand-ins for the PersistentVolumes that decide where a user's unbound claims can go.
 //!
-//! One has no path, and only those labels whose keys the user's claims select by. It has a name only if such a claim
-//! gives it. A volume that the user cannot have shows no more than that its class has volumes.
+//! A stand-in has no path, and only the labels whose keys the user's claims select by. It has a name only if such a
+//! claim names it. Of a volume that the user cannot have, the user learns only that its class has volumes.
 
 use std::collections::BTreeSet;
 
@@ -46,7 +46,9 @@ pub(super) fn stand_ins(
     for (key, body) in stored.chain(planned.iter().map(|draft| (&draft.key, &draft.body))) {
         match key.kind.as_str() {
             kind::VOLUME_CLAIM if is_visible(key) => asked.add(&body.to_value()),
-            kind::STORAGE_CLASS if is_visible(key) => _ = asked.classes.insert(key.name.to_string()),
+            kind::STORAGE_CLASS if is_visible(key) => {
+                asked.classes.insert(key.name.to_string());
+            }
             _ => {}
         }
     }

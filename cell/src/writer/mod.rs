@@ -16,7 +16,8 @@ use crate::{
     Template, Uid, kind, leasing_scheduler,
 };
 
-/// Stands in the journal in place of a placement's scores, which were another node's, when a fallback was taken.
+/// The name of the score that the journal has when a fallback was taken. It replaces the placement's scores, which were
+/// another node's.
 pub const FALLBACK_SCORE: &str = "fallback";
 
 fn invalid(key: &Key, invalid: &Invalid) -> Refusal {
@@ -24,7 +25,7 @@ fn invalid(key: &Key, invalid: &Invalid) -> Refusal {
 }
 
 /// Whether `body` would change a ConfigMap or a Secret that says it is `immutable`.
-fn breaks_seal(object: &Object, body: &Body) -> bool {
+fn changes_immutable_data(object: &Object, body: &Body) -> bool {
     if !matches!(object.key().kind.as_str(), kind::CONFIG_MAP | kind::SECRET) || object.body() == body {
         return false;
     }
@@ -62,7 +63,8 @@ impl Writer<'_> {
         }
     }
 
-    /// A scheduler that could delete a pod, or edit a node or a quota, could get round every rule.
+    /// Checks that a scheduler writes no object but its own leases. One that could delete a pod, or edit a node or a
+    /// quota, could get round every rule.
     fn check_role(&self, operation: &Operation) -> Result<(), Refusal> {
         let author = self.stamp.author();
         let key = match operation {
@@ -241,7 +243,7 @@ impl Writer<'_> {
         if node.is_some() && draft.body != *object.body() {
             return Err(refuse(Rule::Immutable, key, "is placed, so its spec is fixed; delete it and create it again"));
         }
-        if breaks_seal(object, &draft.body) {
+        if changes_immutable_data(object, &draft.body) {
             return Err(refuse(Rule::Immutable, key, "is marked immutable; delete it and create it again"));
         }
         self.cell.check_bound_spec(object, &draft.body)?;
@@ -283,7 +285,7 @@ impl Writer<'_> {
             self.bind_at_once(uid);
         }
         if !object.finalizers().is_empty() {
-            self.settle(uid);
+            self.remove_if_unused(uid);
         }
         self.check_selectors(&draft.key)
     }
@@ -319,14 +321,15 @@ impl Writer<'_> {
         !object.finalizers().is_empty() || self.awaits_count(object) || self.cell.is_storage_in_use(object)
     }
 
-    /// An owner that has been deleted counts no more pods, even while a finalizer keeps it.
+    /// Whether the pod must stay until its owner has counted it. An owner that has been deleted counts no more pods,
+    /// even while a finalizer keeps it.
     fn awaits_count(&self, pod: &Object) -> bool {
         let counts = |owner: &Object| owner.stop().is_none() || owner.finalizers().is_empty();
         pod.is_uncounted() && pod.owner().and_then(|owner| self.cell.object(owner.uid)).is_some_and(counts)
     }
 
     /// Removes a deleted or evicted object once nothing keeps it any more.
-    fn settle(&mut self, uid: Uid) {
+    fn remove_if_unused(&mut self, uid: Uid) {
         let can_go = |it: &Object| it.stop().is_some() && !it.may_be_running() && !self.is_needed(it);
         if self.cell.object(uid).is_some_and(can_go) {
             self.remove(uid);
@@ -337,8 +340,12 @@ impl Writer<'_> {
         let object = self.cell.object(uid).expect("the operation found its object");
         let (claims, volume) = (self.deleted_claims(object), self.volume_of(object));
         self.write(Change::Remove(uid));
-        claims.into_iter().for_each(|claim| self.settle(claim));
-        volume.into_iter().for_each(|volume| self.release(volume));
+        for claim in claims {
+            self.remove_if_unused(claim);
+        }
+        if let Some(volume) = volume {
+            self.release(volume);
+        }
     }
 
     fn write_status(&mut self, uid: Uid, body: Body) {
@@ -365,8 +372,8 @@ impl Writer<'_> {
         }
         let claims = self.deleted_claims(object);
         self.write_status(uid, status.clone());
-        self.settle(uid);
-        claims.into_iter().for_each(|claim| self.settle(claim));
+        self.remove_if_unused(uid);
+        claims.into_iter().for_each(|claim| self.remove_if_unused(claim));
         Ok(())
     }
 
@@ -387,7 +394,7 @@ impl Writer<'_> {
 
     fn evict(&mut self, pod: Uid, reason: StopReason, beneficiary: Option<Uid>) -> Result<(), Refusal> {
         let mut stop = self.cell.check_eviction(self.stamp, pod, reason, beneficiary)?;
-        // Only until the group is concluded.
+        // A victim counts as gone until the group is concluded, which clears this flag.
         stop.forced = beneficiary.is_some();
         self.mark(pod, |marks| marks.stop = Some(Arc::new(stop)));
         self.update_budgets(pod);
@@ -406,7 +413,7 @@ impl Writer<'_> {
             return Err(refuse(Rule::Version, pod.key(), "has been counted already"));
         }
         self.mark(uid, |marks| marks.uncounted = false);
-        self.settle(uid);
+        self.remove_if_unused(uid);
         Ok(())
     }
 }

@@ -35,7 +35,8 @@ impl Writer<'_> {
         statuses
     }
 
-    /// If the object that has just been written is an unbound claim or an available volume, finds it a partner.
+    /// If the object that has just been written is an unbound claim or an available volume, binds it if there is a
+    /// match.
     pub(super) fn bind_at_once(&mut self, uid: Uid) {
         let (storage, Some(object)) = (&self.cell.settings.storage, self.cell.object(uid)) else { return };
         let key = object.key();
@@ -63,13 +64,13 @@ impl Writer<'_> {
         statuses.into_iter().flatten().for_each(|(uid, status)| self.write_status(uid, status));
     }
 
-    /// The claims of a pod that may be staying only for it.
+    /// Returns the pod's deleted claims, which may be staying only because the pod uses them.
     pub(super) fn deleted_claims(&self, pod: &Object) -> Vec<Uid> {
         let claims = pod.claims_used().filter_map(|claim| self.cell.get(&claim));
         claims.filter(|claim| claim.stop().is_some()).map(Object::uid).collect()
     }
 
-    /// The volume that `object` has, if it is a claim.
+    /// Returns the volume that `object` has, if it is a claim.
     pub(super) fn volume_of(&self, object: &Object) -> Option<Uid> {
         if object.key().kind != kind::VOLUME_CLAIM || self.cell.has_first_rules() {
             return None;
@@ -81,6 +82,6 @@ impl Writer<'_> {
 
     pub(super) fn release(&mut self, volume: Uid) {
         self.write_status(volume, released());
-        self.settle(volume);
+        self.remove_if_unused(volume);
     }
 }
