@@ -1,4 +1,4 @@
-//! Asks the store, for an agent, what has become of the claims whose folders it keeps.
+//! Lets an agent ask the store what has become of the PersistentVolumeClaims whose folders the agent keeps.
 
 use omega_cell::{Timestamp, Uid};
 use omega_wire::{MAX_CLAIMS_ASKED, proto};
@@ -13,7 +13,7 @@ pub enum ClaimFate {
     Bound {
         /// The epoch of the answer.
         epoch: u64,
-        /// `NAMESPACE/NAME`.
+        /// The claim's `NAMESPACE/NAME`.
         name: String,
     },
     /// It does not exist in this epoch. If it once did, it has been deleted.
@@ -25,7 +25,7 @@ pub enum ClaimFate {
     Unknown,
 }
 
-/// Each claim is given by its uid and its time of creation. The answers come in the same order.
+/// Returns the state of each claim, in the same order. A claim is given by its uid and its time of creation.
 pub async fn fates(client: &Client, node: &str, claims: &[(Uid, Timestamp)]) -> Result<Vec<ClaimFate>> {
     let mut fates = Vec::new();
     for claims in claims.chunks(MAX_CLAIMS_ASKED) {

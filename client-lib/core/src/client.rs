@@ -52,22 +52,22 @@ impl Client {
         })
     }
 
-    /// A client on the same connection whose transactions are `author`'s.
+    /// Returns a client on the same connection whose transactions are `author`'s.
     pub fn acting_as(&self, author: Author) -> Client {
         Client { author: Some(author), session: Arc::default(), ..self.clone() }
     }
 
-    /// Tells this cell from every other. It is made of lower-case hexadecimal digits.
+    /// Returns the id that distinguishes this cell from every other. It consists of lower-case hexadecimal digits.
     pub fn cell_id(&self) -> &str {
         &self.cell_id
     }
 
-    /// The role of its credential, which bounds what it may write and what its reads show.
+    /// Returns the role of the client's credential, which limits what it may write and what its reads show.
     pub fn role(&self) -> Role {
         self.role
     }
 
-    /// The cell's latest revision.
+    /// Returns the cell's latest revision.
     pub async fn revision(&self) -> Result<Revision> {
         Ok(Revision(self.link.hello(false).await?.revision))
     }
@@ -103,7 +103,7 @@ impl Client {
         Ok(verdict.ok_or_else(|| Error::Protocol("it has no verdict".into()))??)
     }
 
-    /// The chosen objects, oldest first, and the revision at which they were all read.
+    /// Returns the chosen objects, oldest first, and the revision at which they were all read.
     pub async fn list(&self, query: Query) -> Result<(Vec<Object>, Revision)> {
         let (mut frames, route) = match query.0.at {
             None => self.link.call(rpc!(list, query.0)).await?,
@@ -117,7 +117,7 @@ impl Client {
         Ok((objects, revision))
     }
 
-    /// The object with this key, if there is one.
+    /// Returns the object with this key, if there is one.
     pub async fn get(&self, key: &Key) -> Result<Option<Object>> {
         let (objects, _) = self.list(Query::kind(&key.kind).namespace(&key.namespace).name(&key.name)).await?;
         Ok(objects.into_iter().find(|object| object.key() == key))

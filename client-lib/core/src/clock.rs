@@ -1,4 +1,4 @@
-//! The cell's time, for the shells. Cores are told the time.
+//! The cell's time, for the code that does I/O. The runtimes' cores get the time as an argument.
 //!
 //! Invariant: once a store has told this process the time, it advances with the monotonic clock. So a wall clock that
 //! is wrong on one machine makes no deadline pass.
@@ -11,16 +11,17 @@ use parking_lot::RwLock;
 
 use crate::link::{Link, rpc};
 
-/// A clock that is this near to what a store says is left as it is.
+/// A local clock that is within this of the store's time is not adjusted.
 const TOLERANCE: Duration = Duration::from_secs(1);
-/// A follower knows the time again within a second or so of a step.
+/// How often to ask for the time after the cell's clock is stepped. A follower knows the new time within about a
+/// second.
 const ASKS_AFTER_A_STEP: usize = 10;
 const ASK_INTERVAL: Duration = Duration::from_millis(200);
 
-/// `None` while the process goes by its wall clock.
+/// The last reading of the cell's time. It is `None` while the process uses its wall clock.
 static CELL_CLOCK: RwLock<Option<CellClock>> = RwLock::new(None);
 
-/// What the cell's time was at one moment, since the Unix epoch.
+/// The cell's time since the Unix epoch, and the moment at which it was read.
 #[derive(Clone, Copy)]
 struct CellClock {
     time: Duration,
@@ -37,7 +38,8 @@ fn wall() -> Duration {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
 }
 
-/// The time of the cell that this process has last heard from. Until it has heard from one, it is this machine's time.
+/// Returns the time of the cell that this process has last heard from. Until it has heard from one, it is this
+/// machine's time.
 ///
 /// It goes back when the cell's time is stepped back.
 ///
@@ -50,14 +52,14 @@ pub fn now() -> Timestamp {
     Timestamp(0) + CELL_CLOCK.read().map_or_else(wall, CellClock::read)
 }
 
-/// Takes note of the time in an answer that came `round_trip` after its question.
-pub(crate) fn hear(told: Timestamp, round_trip: Duration) {
+/// Records the time in an answer that came `round_trip` after its question.
+pub(crate) fn observe(told: Timestamp, round_trip: Duration) {
     let mut clock = CELL_CLOCK.write();
     let time = choose(Duration::from_millis(told.0), round_trip, clock.map(CellClock::read), wall());
     *clock = Some(CellClock { time, at: Instant::now() });
 }
 
-/// Returns the time to go on from. A clock that agrees with the answer is kept, since it has no network delay in it.
+/// Returns the time to continue from. A clock that agrees with the answer is kept, since it has no network delay in it.
 fn choose(told: Duration, round_trip: Duration, current: Option<Duration>, wall: Duration) -> Duration {
     let agrees = |time: &Duration| (told.saturating_sub(TOLERANCE)..=told + round_trip + TOLERANCE).contains(time);
     current.into_iter().chain([wall]).find(agrees).unwrap_or(told)
@@ -69,7 +71,8 @@ pub(crate) async fn ask(link: &Link) -> bool {
     link.call(rpc!(hello, request)).await.is_ok_and(|(_, route)| route.told_time)
 }
 
-/// Learns the time after a step. If no member tells it, the wall clock is the best guess, since steps go to that.
+/// Asks for the time after the cell's clock is stepped. If no member knows it, the wall clock is the best guess,
+/// because a step goes to the wall clock.
 pub(crate) async fn follow_step(link: &Link) {
     for _ in 0..ASKS_AFTER_A_STEP {
         if ask(link).await {

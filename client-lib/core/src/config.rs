@@ -20,7 +20,7 @@ const PING_TIMEOUT: Duration = Duration::from_secs(4);
 /// Where a container finds the configuration of its pod's service account.
 pub const POD_CONFIG_PATH: &str = "/var/run/secrets/omega/config";
 
-/// Where `omega up` keeps its cell unless told otherwise: `$XDG_DATA_HOME/omega`, or `~/.local/share/omega`.
+/// Returns where `omega up` keeps its cell unless told otherwise: `$XDG_DATA_HOME/omega`, or `~/.local/share/omega`.
 ///
 /// ```
 /// use omega_core::default_data_folder;
@@ -49,8 +49,8 @@ pub struct Config {
 }
 
 impl Config {
-    /// Reads `path`, or else the file that `OMEGA_CONFIG` names, or else that of the service account of the pod that
-    /// it runs in, or else the one that a plain `omega up` wrote.
+    /// Reads `path`, or else the file that `OMEGA_CONFIG` names, or else the service account's file if this runs in a
+    /// pod, or else the file that a plain `omega up` wrote.
     pub fn load(path: Option<&Path>) -> Result<Config> {
         let from_environment = || env::var_os("OMEGA_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
         let of_pod = || Some(PathBuf::from(POD_CONFIG_PATH)).filter(|path| path.exists());
@@ -70,17 +70,17 @@ impl Config {
         Err(Error::BadConfig { path, problem })
     }
 
-    /// The `host:port` of each member of the store.
+    /// Returns the `host:port` of each member of the store.
     pub fn addresses(&self) -> &[String] {
         &self.file.addresses
     }
 
-    /// The name of the credential that it holds.
+    /// Returns the name of the credential that it holds.
     pub fn credential(&self) -> &str {
         &self.file.credential
     }
 
-    /// The file as it is now, if it has a new certificate for the same credential.
+    /// Reads the file again, and returns it if it has a new certificate for the same credential.
     pub(crate) fn renewed(&self) -> Option<Config> {
         let is_renewal = |Config { file, .. }: &Config| {
             (&file.credential, &file.authority) == (&self.file.credential, &self.file.authority)
@@ -89,11 +89,11 @@ impl Config {
         Config::load(Some(&self.path)).ok().filter(is_renewal)
     }
 
-    /// A channel that connects when it is first used, and again whenever it has been cut.
     pub(crate) fn file(&self) -> &omega_wire::Config {
         &self.file
     }
 
+    /// Returns a channel that connects when it is first used, and reconnects whenever the connection breaks.
     pub(crate) fn channel(&self, address: &str) -> Result<Channel> {
         let tls = ClientTlsConfig::new()
             .domain_name(omega_wire::SERVER_NAME)

@@ -17,14 +17,14 @@ pub struct Permissions {
     pub namespaces: Vec<String>,
     /// The scheduler, the node or the controllers that it is for.
     pub acts_as: Vec<String>,
-    /// Whether it may submit what reaches into a node.
+    /// Whether it may submit pods with access to the host.
     pub allow_host: bool,
     /// For a user: the PriorityClass whose value is the highest that it may ask for.
     pub max_priority: Option<String>,
 }
 
 impl Permissions {
-    /// The role, and nothing besides.
+    /// Returns permissions that consist of the role alone.
     pub fn of(role: Role) -> Permissions {
         Permissions { role, namespaces: Vec::new(), acts_as: Vec::new(), allow_host: false, max_priority: None }
     }
@@ -42,7 +42,7 @@ impl Permissions {
     }
 }
 
-/// Issuing and renewing return the text of a configuration file, and when its certificate expires.
+/// Issues a credential. Returns the text of its configuration file, and the time at which its certificate expires.
 pub async fn issue(
     client: &Client,
     name: &str,
@@ -60,13 +60,14 @@ pub async fn issue_to_account(client: &Client, name: &str, permissions: Permissi
     client.link.call(rpc!(issue_credential, request)).await.map(drop)
 }
 
-/// For an agent: the text of a configuration file for one of its pods, or `None` if its account has no role.
+/// Returns the text of a configuration file for one of an agent's pods, or `None` if the pod's service account has no
+/// role.
 pub async fn for_pod(client: &Client, pod: Uid) -> Result<Option<String>> {
     let request = proto::PodCredentialRequest { pod: pod.0 };
     Ok(client.link.call(rpc!(pod_credential, request)).await?.0.config)
 }
 
-/// Gives a credential a new key and certificate.
+/// Gives a credential a new key and certificate, and returns the same as [`issue`].
 pub async fn renew(client: &Client, name: &str, revoke_older: bool, validity: Duration) -> Result<(String, Timestamp)> {
     let request = proto::RenewCredentialRequest { name: name.into(), revoke_older, valid_seconds: validity.as_secs() };
     let (issued, _) = client.link.call(rpc!(renew_credential, request)).await?;

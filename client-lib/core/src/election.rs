@@ -7,12 +7,12 @@ use omega_cell::{Group, Key, Rule, kind};
 use crate::session::random_number;
 use crate::{Client, Error, Lease, Result};
 
-/// How often a candidate looks whether the leader has gone.
+/// How often a candidate checks whether the leader has gone.
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 
-/// The lead in one election. Dropping it lets the term run out; [`Leadership::resign`] ends it at once.
+/// The leadership of one election. Dropping it lets the term run out; [`Leadership::resign`] ends it at once.
 ///
-/// A leader that is paused can wake up deposed without knowing it. So guard what it writes to the cell with
+/// A leader that is paused can lose the leadership without knowing it. So guard what it writes to the cell with
 /// [`Leadership::guard`], and have other systems refuse any [`Leadership::fencing_number`] below the highest they saw.
 ///
 /// ```no_run
@@ -36,7 +36,8 @@ pub struct Leadership(Lease);
 impl Client {
     /// Waits until this program leads the election with this name. `candidate` is only for people to read.
     ///
-    /// If it dies, the next takes over after `term`, which is rounded down to whole seconds and is at least one.
+    /// If the leader dies, the next candidate takes over after `term`, which is rounded down to whole seconds and is at
+    /// least one.
     pub async fn campaign(&self, election: &str, candidate: &str, term: Duration) -> Result<Leadership> {
         let key = Key::new(kind::LEASE, "", format!("election.{election}"));
         // Two programs that give one name must not take each other's lease for their own.
@@ -60,7 +61,7 @@ impl Client {
 }
 
 impl Leadership {
-    /// Higher than that of every earlier leader, also across a restore.
+    /// Returns a number that is higher than that of every earlier leader, even across a restore.
     pub fn fencing_number(&self) -> u64 {
         self.0.uid().0
     }
@@ -70,7 +71,8 @@ impl Leadership {
         group.if_exists(self.0.uid())
     }
 
-    /// Completes when another may have taken over: the store has said so, or has not confirmed it for a whole term.
+    /// Completes when another candidate may have taken over: the store has ended the lease, or has not confirmed it for
+    /// a whole term.
     pub async fn lost(&self) {
         self.0.in_doubt().await;
     }

@@ -51,24 +51,26 @@ impl ClockWatch {
 
 /// A transaction that a core wants committed.
 pub struct Proposal {
-    /// Comes back with the answer.
+    /// Identifies the proposal when its answer comes back.
     pub(crate) ticket: u64,
-    /// Who sends it.
+    /// The author that sends the transaction.
     pub author: Author,
-    /// What is sent.
+    /// The transaction to send.
     pub transaction: Arc<Transaction>,
 }
 
-/// Is told the news and the time, and says what to commit. The live shell and the test cell both drive this.
+/// A runtime without I/O. It takes the cell's changes and the time, and returns what to commit. The live shell and the
+/// test cell both drive it.
 pub(crate) trait Engine: Send {
     fn update(&mut self, updates: Vec<Update>) -> Result<()>;
 
     fn answer(&mut self, ticket: u64, answer: Result<Receipt>);
 
-    /// Does a bounded piece of work. `None` means that there is none until news comes or the time is up.
+    /// Does a bounded piece of work. `None` means that there is none until an update or an answer arrives, or until
+    /// [`Engine::wake_at`].
     fn step(&mut self, now: Timestamp, stopwatch: &dyn Fn() -> Duration) -> Option<Vec<Proposal>>;
 
-    /// When there will be work even without news.
+    /// Returns when there will be work even if nothing arrives.
     fn wake_at(&self) -> Option<Timestamp>;
 
     fn load(&self) -> Load;
@@ -78,7 +80,7 @@ pub(crate) trait Engine: Send {
         false
     }
 
-    /// Gives it every fresh sample of the cell.
+    /// Replaces the engine's usage samples with the latest ones of the whole cell.
     fn set_usage(&mut self, _samples: Vec<ContainerUsage>, _now: Timestamp) {}
 }
 
@@ -99,7 +101,7 @@ pub(crate) trait Engine: Send {
 pub struct Running {
     ended: oneshot::Receiver<Result<()>>,
     stop: CancellationToken,
-    /// Tidies up in the cell once it is stopped.
+    /// A task that cleans up in the cell once the engine is stopped.
     companion: Option<JoinHandle<()>>,
 }
 
@@ -110,7 +112,8 @@ impl Drop for Running {
 }
 
 impl Running {
-    pub(crate) fn beside<F: Future<Output = ()> + Send + 'static>(
+    /// Runs `work` alongside the engine, and passes it the token that stops both.
+    pub(crate) fn with_companion<F: Future<Output = ()> + Send + 'static>(
         mut self,
         work: impl FnOnce(CancellationToken) -> F,
     ) -> Running {
@@ -118,7 +121,8 @@ impl Running {
         self
     }
 
-    /// Stops it, and waits until a scheduler has handed over to its standby, or two seconds if the store is away.
+    /// Stops the engine. Waits until a scheduler has handed over to its standby, or for two seconds if the store is
+    /// unreachable.
     pub async fn stop(mut self) {
         self.stop.cancel();
         if let Some(companion) = self.companion.take() {
@@ -126,14 +130,15 @@ impl Running {
         }
     }
 
-    /// Completes only if it cannot go on. A store that is away is waited for, and is no such case.
+    /// Completes only if the engine cannot go on. It does not complete for an unreachable store, which the engine waits
+    /// for.
     pub async fn failed(&mut self) -> Error {
         let ended = (&mut self.ended).await;
         ended.ok().and_then(Result::err).unwrap_or_else(|| Error::System("it panicked".into()))
     }
 }
 
-/// Returns once the engine has its copy of the cell.
+/// Starts `engine` on its own thread, and returns once the cell has been read for it.
 pub(crate) async fn start(client: &Client, name: &str, mut engine: impl Engine + 'static) -> Result<Running> {
     let mut feed = Feed::start(client.link.clone(), Interest::ThePresent);
     let first = feed.next().await?;
@@ -165,7 +170,11 @@ async fn drive(client: &Client, mut feed: Feed, engine: &mut impl Engine, metric
                 sessions.push((author.clone(), client.acting_as(author)));
                 sessions.len() - 1
             });
-            let count = |answer: &Result<Receipt>| answer.iter().for_each(|receipt| metrics.count(&receipt.verdicts));
+            let count = |answer: &Result<Receipt>| {
+                if let Ok(receipt) = answer {
+                    metrics.count(&receipt.verdicts);
+                }
+            };
             pending.push(sessions[known].1.submit(transaction).await.inspect(count).map(move |it| (ticket, it)));
         }
         if polls.is_empty() && engine.wants_usage(time) {
@@ -195,7 +204,7 @@ async fn drive(client: &Client, mut feed: Feed, engine: &mut impl Engine, metric
     }
 }
 
-/// After a failure there are no samples, since nobody should act on old ones.
+/// Fetches the usage samples. After a failure it returns none, since no controller should act on old ones.
 async fn poll_usage(client: &Client) -> Vec<ContainerUsage> {
     usage::of_containers(client)
         .await

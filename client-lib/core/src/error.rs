@@ -18,7 +18,7 @@ use tonic::{Code, Status};
 /// ```
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Each of these prints as one line that names the cause and, where there is one, the remedy.
+/// An error of the client library. Each prints as one line that names the cause and, where there is one, the remedy.
 ///
 /// ```
 /// use omega_client::testing::TestCell;
@@ -74,7 +74,7 @@ pub enum Error {
     System(String),
 }
 
-/// The same line as `Display`, because that is what a `main` that returns an error prints.
+/// Prints the same line as `Display`, because that is what a `main` that returns an error prints.
 impl std::fmt::Debug for Error {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         std::fmt::Display::fmt(self, f)
@@ -102,7 +102,7 @@ impl Error {
         }
     }
 
-    /// From what happened at each address.
+    /// Builds the error for an unreachable store from the failure at each address.
     pub(crate) fn unreachable<'a>(failures: impl IntoIterator<Item = (&'a str, &'a Status)>) -> Error {
         let (addresses, statuses): (Vec<_>, Vec<_>) = failures.into_iter().unzip();
         let found: Vec<_> = statuses.iter().map(|status| diagnose(status)).collect();
@@ -133,7 +133,7 @@ impl Error {
     }
 }
 
-/// Why a member could not be used, with the remedy if that lies with the client's own file.
+/// Returns why a member could not be used, with the remedy if that lies with the client's own file.
 fn diagnose(status: &Status) -> (String, Option<&'static str>) {
     let remedy = match Failure::of(status) {
         Failure::OwnCertificateExpired => {

@@ -13,7 +13,7 @@ use crate::{Client, Error, Result};
 /// What to run in a pod, and how.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ExecOptions {
-    /// By default, the first that is no init container.
+    /// The container. By default it is the first that is not an init container.
     pub container: Option<String>,
     /// The program and its arguments.
     pub command: Vec<String>,
@@ -74,12 +74,13 @@ pub async fn start(
     Ok((ExecSender(sender.clone()), ExecOutputs { outputs, route, _keeps_open: sender }))
 }
 
-/// The caller's way to a command.
+/// The caller's handle for sending input to a command.
 #[derive(Clone)]
 pub struct ExecSender(Sender<RelayInput>);
 
 impl ExecSender {
-    /// Waits while the command does not read. It fails once the call is over, and the outputs then say why.
+    /// Sends input, and waits while the command does not read. It fails once the call is over, and [`ExecOutputs`] then
+    /// gives the reason.
     pub async fn send(&self, input: ExecInput) -> Result<()> {
         match input {
             ExecInput::Stdin(bytes) => self.0.send_bytes(&bytes, |part| Input::Stdin(part).into()).await,
@@ -89,7 +90,7 @@ impl ExecSender {
     }
 }
 
-/// What a command has for its caller.
+/// The caller's stream of a command's output.
 pub struct ExecOutputs {
     outputs: Receiver<RelayOutput, RelayInput>,
     route: Route,
@@ -97,7 +98,7 @@ pub struct ExecOutputs {
 }
 
 impl ExecOutputs {
-    /// It is safe to cancel.
+    /// Waits for the next output. It is safe to cancel.
     pub async fn next(&mut self) -> Result<ExecOutput> {
         let output = self.outputs.next().await.transpose().map_err(|status| self.route.error(status))?;
         match output.and_then(|output| output.output) {
@@ -109,7 +110,7 @@ impl ExecOutputs {
     }
 }
 
-/// Somebody wants to run a command in a pod.
+/// A request to run a command in a pod, as the agent receives it.
 pub struct ExecCall {
     /// The pod to run it in.
     pub pod: Uid,
@@ -127,21 +128,21 @@ impl ExecCall {
         ExecCall { pod: Uid(pod), options, terminal, ticket }
     }
 
-    /// Starts the answer.
+    /// Accepts the call, and returns the caller's input and the writer for the command's output.
     pub fn answer(&self) -> (ExecInputs, ExecWriter) {
         let (sender, inputs) = self.ticket.answer();
         (ExecInputs { first: self.terminal.map(resize), inputs }, ExecWriter(sender))
     }
 }
 
-/// What a caller has for its command. With a terminal, the first is its size.
+/// The agent's stream of a caller's input. With a terminal, the first input is the terminal's size.
 pub struct ExecInputs {
     first: Option<ExecInput>,
     inputs: Receiver<RelayInput, RelayOutput>,
 }
 
 impl ExecInputs {
-    /// `None` when the caller has gone. It is safe to cancel.
+    /// Waits for the next input, and returns `None` when the caller has gone. It is safe to cancel.
     pub async fn next(&mut self) -> Option<ExecInput> {
         if let Some(first) = self.first.take() {
             return Some(first);
@@ -157,11 +158,13 @@ impl ExecInputs {
     }
 }
 
-/// The agent's way to the caller. Unless it is finished, the caller is told that the agent went away.
+/// The agent's handle for sending output to the caller. If it is dropped without [`ExecWriter::finish`], the caller is
+/// told that the agent went away.
 pub struct ExecWriter(Sender<RelayOutput>);
 
 impl ExecWriter {
-    /// Waits if the caller is slow, and fails once it has gone.
+    /// Sends bytes of standard output to the caller. It waits if the caller is slow, and fails once the caller has
+    /// gone.
     pub async fn stdout(&self, bytes: &[u8]) -> Result<()> {
         self.0.send_bytes(bytes, |part| Output::Stdout(part).into()).await
     }

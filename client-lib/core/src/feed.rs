@@ -16,7 +16,7 @@ use crate::metrics::Outage;
 use crate::retry::Backoff;
 use crate::{Error, Result, clock};
 
-/// Decoded and not yet applied. Beyond it the watch waits, and the store keeps its place.
+/// How many decoded updates may wait to be applied. Beyond that the watch waits, and the store keeps its position.
 const MAX_BUFFERED_UPDATES: usize = 16;
 /// Monotonic clocks drift apart slowly, and a watch may stay open for weeks.
 const CLOCK_REFRESH_INTERVAL: Duration = Duration::from_secs(60);
@@ -27,7 +27,7 @@ pub(crate) enum Update {
     Everything(Revision, Vec<Object>),
     /// The changes of whole transactions, in order.
     Changes(Revision, Vec<Change>),
-    /// Removals, and whole objects that replace their earlier selves.
+    /// Removals, and whole objects that replace their earlier versions.
     Replacements(Revision, Vec<Change>),
 }
 
@@ -37,19 +37,22 @@ impl Update {
     }
 }
 
+/// What a watch delivers.
 #[derive(Clone, Copy)]
 pub(crate) enum Interest<'a> {
-    /// In the whole cell, for as long as the journal has them.
+    /// Every change in the whole cell, for as long as the journal has the changes.
     EveryChange,
-    /// The whole cell. One that falls far behind skips ahead.
+    /// The current state of the whole cell. A watcher that falls far behind skips ahead.
     ThePresent,
+    /// The objects that the agent of this node needs.
     Node(&'a str),
 }
 
+/// A stream of updates from a watch that a background task keeps open.
 pub(crate) struct Feed {
-    /// Each comes after its epoch.
+    /// The updates, each paired with its epoch.
     updates: mpsc::Receiver<Result<(u64, Update)>>,
-    /// That of the last update that was taken.
+    /// The epoch of the last update that was taken.
     pub(crate) epoch: u64,
     _task: AbortOnDropHandle<()>,
 }
@@ -124,14 +127,17 @@ impl Watcher {
                     Backoff::RECONNECT.sleep(self.failures).await;
                     self.failures = self.failures.saturating_add(1);
                 }
-                Err(error) => return drop(self.sender.send(Err(error)).await),
+                Err(error) => {
+                    drop(self.sender.send(Err(error)).await);
+                    return;
+                }
             }
         }
     }
 
     /// Returns `Ok` when nobody wants the updates any more.
     async fn watch(&mut self) -> Result<()> {
-        // A program that runs for long must hear of new members while the old ones are still there to tell of them.
+        // A long-running program must learn of new members while the old ones can still announce them.
         let request = proto::WatchRequest {
             after: self.cursor,
             node: self.node.clone(),

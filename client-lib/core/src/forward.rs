@@ -40,7 +40,8 @@ pub async fn connect(client: &Client, pod: Uid, port: u16, mut local: TcpStream)
     }
 }
 
-/// It fails only if `from` does. If the other end has gone, what comes from there says why.
+/// Sends all that `from` yields, and then `close`. It fails only if reading fails. If the other end has gone, the
+/// receiving half reports why.
 async fn send_all<Out: Relayed>(
     mut from: ReadHalf<'_>,
     to: &Sender<Out>,
@@ -57,7 +58,7 @@ async fn send_all<Out: Relayed>(
     Ok(())
 }
 
-/// Somebody wants a connection to a pod.
+/// A request for a connection to a pod's port, as the agent receives it.
 pub struct ForwardCall {
     /// The pod to connect to.
     pub pod: Uid,

@@ -16,14 +16,14 @@ use crate::link::{Link, Route, Rpc};
 use crate::usage::NodeUsage;
 use crate::{Client, Error, Result};
 
-/// So that two renewals in a row can be lost without losing the lease.
+/// This many renewals for each term let two in a row be lost without losing the lease.
 const RENEWALS_PER_TERM: u32 = 4;
 const SHORTEST_ATTEMPT: Duration = Duration::from_secs(1);
 
-/// Gives what the next renewal carries.
-trait News: Fn() -> Renewal + Send + 'static {}
+/// A function that returns the content of the next renewal.
+trait RenewalSource: Fn() -> Renewal + Send + 'static {}
 
-impl<F: Fn() -> Renewal + Send + 'static> News for F {}
+impl<F: Fn() -> Renewal + Send + 'static> RenewalSource for F {}
 
 /// A lease that is renewed in the background. Dropping it lets it run out; [`Lease::release`] ends it at once.
 ///
@@ -44,7 +44,7 @@ pub struct Lease {
     client: Client,
     uid: Uid,
     lost: CancellationToken,
-    /// The store cannot end it sooner than this.
+    /// The earliest time at which the store could end the lease.
     safe_until: watch::Receiver<Instant>,
     _renewals: AbortOnDropHandle<()>,
 }
@@ -67,16 +67,25 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn hold_lease(&self, key: Key, holder: &str, term: Duration) -> Result<Lease> {
-        self.hold_and_tell(key, holder, term, Default::default).await
+        self.hold_with_renewals(key, holder, term, Default::default).await
     }
 
-    async fn hold_and_tell(&self, key: Key, holder: &str, term: Duration, news: impl News) -> Result<Lease> {
+    async fn hold_with_renewals(
+        &self,
+        key: Key,
+        holder: &str,
+        term: Duration,
+        next_renewal: impl RenewalSource,
+    ) -> Result<Lease> {
         let term = Duration::from_secs(term.as_secs().max(1));
         let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": term.as_secs()});
         let ours = self.get(&key).await?.filter(|lease| is_held_by(lease, holder));
-        let group = ours.iter().fold(Group::new(), |group, lease| group.delete(lease.uid()));
+        let group = match ours {
+            Some(lease) => Group::new().delete(lease.uid()),
+            None => Group::new(),
+        };
         let draft = Draft::new(key, json!({"apiVersion": "coordination.k8s.io/v1", "spec": spec}));
-        self.take_and_tell(group.create(draft), term, news).await
+        self.take_with_renewals(group.create(draft), term, next_renewal).await
     }
 
     /// Commits a group whose last creation is a lease. Each renewal carries a `report`.
@@ -86,20 +95,25 @@ impl Client {
         term: Duration,
         report: impl Fn() -> String + Send + 'static,
     ) -> Result<Lease> {
-        self.take_and_tell(group, term, move || Renewal { report: report(), ..Default::default() }).await
+        self.take_with_renewals(group, term, move || Renewal { report: report(), ..Default::default() }).await
     }
 
-    async fn take_and_tell(&self, group: Group, term: Duration, news: impl News) -> Result<Lease> {
+    async fn take_with_renewals(
+        &self,
+        group: Group,
+        term: Duration,
+        next_renewal: impl RenewalSource,
+    ) -> Result<Lease> {
         let (confirmed, safe_until) = watch::channel(Instant::now() + term);
         let created = self.commit_group(group).await?.created.pop();
         let uid = created.ok_or_else(|| Error::Protocol("it names no lease".into()))?.uid;
         let lost = CancellationToken::new();
-        let renewals = tokio::spawn(renew(self.link.clone(), uid, term, lost.clone(), confirmed, news));
+        let renewals = tokio::spawn(renew(self.link.clone(), uid, term, lost.clone(), confirmed, next_renewal));
         Ok(Lease { client: self.clone(), uid, lost, safe_until, _renewals: AbortOnDropHandle::new(renewals) })
     }
 }
 
-/// Each renewal carries the latest `usage`.
+/// Takes a node's lease for its agent. Each renewal carries the latest `usage`.
 pub async fn hold_node_lease(
     client: &Client,
     node: &str,
@@ -107,8 +121,8 @@ pub async fn hold_node_lease(
     term: Duration,
     usage: watch::Receiver<Option<NodeUsage>>,
 ) -> Result<Lease> {
-    let news = move || Renewal { usage: usage.borrow().as_ref().map(NodeUsage::encode), ..Default::default() };
-    client.hold_and_tell(node_lease(node), holder, term, news).await
+    let next_renewal = move || Renewal { usage: usage.borrow().as_ref().map(NodeUsage::encode), ..Default::default() };
+    client.hold_with_renewals(node_lease(node), holder, term, next_renewal).await
 }
 
 pub(crate) fn is_held_by(lease: &Object, holder: &str) -> bool {
@@ -121,28 +135,30 @@ async fn renew(
     term: Duration,
     lost: CancellationToken,
     safe_until: watch::Sender<Instant>,
-    news: impl News,
+    next_renewal: impl RenewalSource,
 ) {
-    let (interval, mut line) = (term / RENEWALS_PER_TERM, None);
+    let (interval, mut stream) = (term / RENEWALS_PER_TERM, None);
     loop {
         tokio::time::sleep(interval).await;
-        let (sent, request) = (Instant::now(), Renewal { lease: lease.0, ..news() });
-        match renew_once(&link, &mut line, request, interval.max(SHORTEST_ATTEMPT)).await {
-            Ok(true) => _ = safe_until.send_replace(sent + term),
+        let (sent, request) = (Instant::now(), Renewal { lease: lease.0, ..next_renewal() });
+        match renew_once(&link, &mut stream, request, interval.max(SHORTEST_ATTEMPT)).await {
+            Ok(true) => {
+                safe_until.send_replace(sent + term);
+            }
             Ok(false) => return lost.cancel(),
-            // Silence is not loss: a store that comes back gives every lease a full term.
+            // No answer does not mean that the lease is lost: a store that comes back gives every lease a full term.
             Err(_) => {}
         }
     }
 }
 
 /// A stream of renewals to the leader, with at most one unanswered.
-struct Line {
+struct RenewalStream {
     requests: mpsc::Sender<Renewal>,
     replies: Streaming<proto::KeepAliveReply>,
 }
 
-impl Line {
+impl RenewalStream {
     async fn ask(&mut self, request: Renewal) -> Result<bool, Status> {
         // If the stream is broken, its other half says why.
         drop(self.requests.try_send(request));
@@ -150,15 +166,16 @@ impl Line {
     }
 }
 
-/// Says whether the lease is held. It opens a line if there is none, or if that fails.
+/// Renews the lease, and returns whether it is still held. It opens a new stream if there is none, or if the open one
+/// fails.
 async fn renew_once(
     link: &Link,
-    open: &mut Option<(Line, Route)>,
+    open: &mut Option<(RenewalStream, Route)>,
     request: Renewal,
     patience: Duration,
 ) -> Result<bool> {
-    if let Some((line, route)) = open {
-        let answer = timeout(patience, line.ask(request.clone())).await;
+    if let Some((stream, route)) = open {
+        let answer = timeout(patience, stream.ask(request.clone())).await;
         match route.check_epoch().and(answer.unwrap_or_else(|_| Err(Status::deadline_exceeded("it does not answer")))) {
             Ok(held) => return Ok(held),
             Err(status) => drop(route.error(status)),
@@ -169,17 +186,17 @@ async fn renew_once(
         let ((requests, outgoing), request) = (mpsc::channel(1), request.clone());
         async move {
             let (metadata, replies, extensions) = rpc.keep_alive(ReceiverStream::new(outgoing)).await?.into_parts();
-            let mut line = Line { requests, replies };
-            Ok(Response::from_parts(metadata, (line.ask(request).await?, line), extensions))
+            let mut stream = RenewalStream { requests, replies };
+            Ok(Response::from_parts(metadata, (stream.ask(request).await?, stream), extensions))
         }
     };
-    let ((held, line), route) = link.call_within(patience, begin).await?;
-    *open = Some((line, route));
+    let ((held, stream), route) = link.call_within(patience, begin).await?;
+    *open = Some((stream, route));
     Ok(held)
 }
 
 impl Lease {
-    /// The lease object's uid. Each later holder's is higher, so it can serve as a fencing number.
+    /// Returns the lease object's uid. Each later holder's is higher, so it can serve as a fencing number.
     pub fn uid(&self) -> Uid {
         self.uid
     }

@@ -19,9 +19,9 @@ use tonic::{Code, Request, Response, Status};
 
 use crate::{Config, Error, Result, clock};
 
-/// For calls that a member answers from memory, and for finding a member that does.
+/// The timeout for calls that a member answers from memory, and for finding a member that answers.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-/// With other members to turn to, waiting longer for one is no use.
+/// The timeout for one member when there are others to try.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
 const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(5);
 /// The largest answer is a journal entry, which holds all that its transaction deleted.
@@ -31,7 +31,8 @@ const MAX_ADDRESSES: usize = 32;
 
 pub(crate) type Rpc = StoreClient<InterceptedService<Channel, LowestEpoch>>;
 
-/// Has a member of a lower epoch turn the call away before it does anything.
+/// Adds the highest epoch seen to each request, so that a member of a lower epoch rejects the call before doing
+/// anything.
 #[derive(Clone)]
 pub(crate) struct LowestEpoch(u64);
 
@@ -42,29 +43,29 @@ impl Interceptor for LowestEpoch {
     }
 }
 
-/// The way to the store, without an author.
+/// The connections to the store's members. It is shared by all authors of a client.
 #[derive(Clone)]
 pub(crate) struct Link(Arc<Shared>);
 
 struct Shared {
-    /// Locked after `members`.
+    /// This lock is taken after that of `members`.
     config: Mutex<Config>,
     /// How often the certificate has been renewed. It changes while `members` is locked.
     renewals: AtomicU64,
-    /// The highest that any member has answered with.
+    /// The highest epoch that any member has answered with.
     epoch: AtomicU64,
-    /// The first is the one to try next.
+    /// The members' addresses and channels. The first is the one to try next.
     members: Mutex<Vec<(Arc<str>, Channel)>>,
 }
 
-/// The way to the one member that has answered a call.
+/// The connection to the one member that has answered a call.
 #[derive(Clone)]
 pub(crate) struct Route {
     link: Link,
     address: Arc<str>,
     channel: Channel,
     renewals: u64,
-    /// The member's once it has answered, and until then the link's.
+    /// The member's epoch once it has answered, and until then the link's.
     epoch: u64,
     /// Whether the member's answer had the cell's time.
     pub(crate) told_time: bool,
@@ -76,7 +77,8 @@ impl Route {
         client.max_decoding_message_size(MAX_ANSWER_BYTES)
     }
 
-    /// A stream that stays open must ask this, since another call may have seen a restored cell meanwhile.
+    /// Fails if the member is of an outdated epoch. A stream that stays open must check this, since another call may
+    /// have seen a restored cell meanwhile.
     pub(crate) fn check_epoch(&self) -> Result<(), Status> {
         if self.epoch < self.link.0.epoch.load(Ordering::Relaxed) { Err(superseded()) } else { Ok(()) }
     }
@@ -85,7 +87,11 @@ impl Route {
         self.epoch = epoch_in(answer.metadata());
         self.link.0.epoch.fetch_max(self.epoch, Ordering::Relaxed);
         self.check_epoch()?;
-        self.told_time = time_in(answer.metadata()).inspect(|time| clock::hear(*time, asked.elapsed())).is_some();
+        let time = time_in(answer.metadata());
+        if let Some(time) = time {
+            clock::observe(time, asked.elapsed());
+        }
+        self.told_time = time.is_some();
         Ok(answer.into_inner())
     }
 
@@ -93,13 +99,14 @@ impl Route {
         self.renewals != self.link.0.renewals.load(Ordering::Relaxed)
     }
 
-    /// If another member might do better, the link turns to the leader, or else to the next.
+    /// Converts a failed call's status to an error. If another member might do better, the link switches to the leader,
+    /// or else to the next member.
     pub(crate) fn error(&self, status: Status) -> Error {
         let status = self.link.explain(status);
         // An expired certificate fails a new connection before the store can say so.
         let is_turned_away = status.code() == Code::Unauthenticated;
         if is_turned_away || std::error::Error::source(&status).is_some() {
-            self.link.take_up_renewal();
+            self.link.reload_certificate();
         }
         if is_turned_away && self.has_old_certificate() {
             return Error::unreachable([(&*self.address, &status)]);
@@ -121,7 +128,7 @@ impl Link {
     pub(crate) fn new(config: &Config) -> Result<Link> {
         let members = config.addresses().iter().map(|address| Ok((address.as_str().into(), config.channel(address)?)));
         let members = Mutex::new(members.collect::<Result<_>>()?);
-        let (renewals, epoch) = Default::default();
+        let (renewals, epoch) = (AtomicU64::new(0), AtomicU64::new(0));
         Ok(Link(Arc::new(Shared { config: Mutex::new(config.clone()), renewals, epoch, members })))
     }
 
@@ -129,7 +136,8 @@ impl Link {
         with_expiry_of(self.0.config.lock().file(), status)
     }
 
-    fn take_up_renewal(&self) {
+    /// Switches to a renewed certificate, if the configuration file has one.
+    fn reload_certificate(&self) {
         let (mut members, mut config) = (self.0.members.lock(), self.0.config.lock());
         let Some(renewed) = config.renewed() else { return };
         let channels = members.iter().map(|(address, _)| Ok((address.clone(), renewed.channel(address)?)));
@@ -139,7 +147,8 @@ impl Link {
         }
     }
 
-    /// To the first member that is not `silent`. Other calls turn the list too, so it may start with one that is.
+    /// Returns a route to the first member that is not in `silent`. Other calls rotate the list too, so it may start
+    /// with a silent member.
     fn route(&self, silent: &[Arc<str>]) -> Route {
         let members = self.0.members.lock();
         let (address, channel) = members.iter().find(|(it, _)| !silent.contains(it)).unwrap_or(&members[0]).clone();
@@ -147,6 +156,7 @@ impl Link {
         Route { link: self.clone(), address, channel, renewals, epoch, told_time: false }
     }
 
+    /// Adds members' addresses to those that the link knows.
     pub(crate) fn learn<'a>(&self, addresses: impl IntoIterator<Item = &'a str>) {
         let mut members = self.0.members.lock();
         for address in addresses {
@@ -171,7 +181,8 @@ impl Link {
         self.call_within(if self.member_count() > 1 { ATTEMPT_TIMEOUT } else { CALL_TIMEOUT }, call).await
     }
 
-    /// Gives each member `patience`. It rides out an election, and fails at once if no member is there at all.
+    /// Makes a call, and waits up to `patience` for each member. It retries through an election, and fails at once if
+    /// no member is reachable.
     pub(crate) async fn call_within<T, F>(
         &self,
         patience: Duration,
@@ -187,7 +198,7 @@ impl Link {
             let answer = timeout(patience, call(route.rpc())).await;
             let (status, has_answered) = match answer.map(|answer| route.accept(answer?, asked)) {
                 Ok(Ok(answer)) => return Ok((answer, route)),
-                // What a member says itself has no error behind it.
+                // A status that the member sent itself has no source error.
                 Ok(Err(status)) => (self.explain(status.clone()), std::error::Error::source(&status).is_none()),
                 Err(_) => (Status::deadline_exceeded("it does not answer"), false),
             };
@@ -208,7 +219,8 @@ impl Link {
         }
     }
 
-    /// With `may_be_stale` it needs no leader.
+    /// Asks for the cell's id, epoch and revision, and learns the members' addresses. With `may_be_stale` it needs no
+    /// leader.
     pub(crate) async fn hello(&self, may_be_stale: bool) -> Result<proto::HelloReply> {
         let (hello, _) =
             self.call(|mut rpc| async move { rpc.hello(proto::HelloRequest { may_be_stale }).await }).await?;

@@ -22,11 +22,11 @@ use crate::{Client, Result};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LogOptions {
-    /// May be left out if the pod has one container.
+    /// The container, which may be left out if the pod has only one.
     pub container: Option<String>,
-    /// Go on until the container ends.
+    /// Whether to keep reading until the container ends.
     pub follow: bool,
-    /// The run before the last restart.
+    /// Whether to read the run before the last restart.
     pub previous: bool,
     /// Start this many lines before the end.
     pub tail_lines: Option<u64>,
@@ -73,13 +73,13 @@ pub struct LogStream {
 }
 
 impl LogStream {
-    /// The next bytes, or `None` at the end.
+    /// Returns the next bytes, or `None` at the end.
     pub async fn next(&mut self) -> Result<Option<Vec<u8>>> {
         Ok(self.chunks.message().await.map_err(|status| self.route.error(status))?.map(|chunk| chunk.data.into()))
     }
 }
 
-/// Somebody wants a pod's output.
+/// A request for a pod's output, as the agent receives it.
 pub struct LogCall {
     /// The pod whose output it is.
     pub pod: Uid,
@@ -99,7 +99,7 @@ impl LogCall {
         }
     }
 
-    /// Starts the answer.
+    /// Accepts the call, and returns the writer for the pod's output.
     pub fn answer(&self) -> LogWriter {
         LogWriter(self.ticket.answer().0)
     }

@@ -15,7 +15,7 @@ use crate::{Client, Error, Result};
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(30);
 const VERIFY_TIMEOUT: Duration = Duration::from_secs(150);
 
-/// One process of the store, as another found it just now.
+/// One process of the store, as another member found it just now.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -55,17 +55,17 @@ fn members(answer: proto::Members) -> Vec<StoreMember> {
     answer.members.into_iter().map(member).collect()
 }
 
-/// The store's members. It works without a leader.
+/// Returns the store's members. It works without a leader.
 pub async fn list(client: &Client) -> Result<Vec<StoreMember>> {
     Ok(members(client.link.call(rpc!(list_members, proto::ListMembersRequest {})).await?.0))
 }
 
-/// Has every member hash its state at one revision. They are equal unless one is damaged.
+/// Has every member hash its state at one revision. The hashes are equal unless a member is damaged.
 pub async fn verify(client: &Client) -> Result<Vec<StoreMember>> {
     Ok(members(client.link.call_within(VERIFY_TIMEOUT, rpc!(verify, proto::VerifyRequest {})).await?.0))
 }
 
-/// Returns the new member's id, and the files for its data folder.
+/// Adds a member. Returns its id, and the files for its data folder.
 pub async fn add(client: &Client, address: &str) -> Result<(u64, BTreeMap<String, Vec<u8>>)> {
     let request = proto::AddMemberRequest { address: address.into() };
     let (added, _) = client.link.call_within(CHANGE_TIMEOUT, rpc!(add_member, request)).await?;
@@ -77,7 +77,7 @@ pub async fn remove(client: &Client, id: u64) -> Result<()> {
     client.link.call_within(CHANGE_TIMEOUT, rpc!(remove_member, proto::RemoveMemberRequest { id })).await.map(drop)
 }
 
-/// With `may_be_stale` it needs no leader, and may lack the last commits.
+/// Writes a backup to `output`. With `may_be_stale` it needs no leader, and may lack the last commits.
 pub async fn backup(client: &Client, may_be_stale: bool, mut output: impl AsyncWrite + Unpin) -> Result<()> {
     let (mut pieces, route) = client.link.call(rpc!(backup, proto::BackupRequest { may_be_stale })).await?;
     let unwritable = |error| Error::System(format!("cannot write the backup: {error}"));

@@ -61,7 +61,7 @@ impl Metrics {
         self.lost_watches.get() > 0
     }
 
-    /// When the oldest round that is running began.
+    /// Returns when the oldest round that is running began.
     pub(crate) fn deciding_since(&self) -> Option<Timestamp> {
         let families = self.deciding_since.collect();
         let starts = families.iter().flat_map(|family| family.get_metric()).map(|it| it.get_gauge().get_value());
@@ -69,7 +69,7 @@ impl Metrics {
     }
 }
 
-/// Lasts as long as a watch waits for the store.
+/// A guard that exists for as long as a watch waits for the store.
 pub(crate) struct Outage(());
 
 impl Outage {
@@ -85,7 +85,7 @@ impl Drop for Outage {
     }
 }
 
-/// How an engine stands between two rounds.
+/// The state of an engine between two rounds, for its metrics.
 pub(crate) struct Load {
     pub(crate) queued: usize,
     pub(crate) stalled: usize,
@@ -115,8 +115,10 @@ pub(crate) struct PartMetrics {
     round_seconds: Histogram,
     deciding_since: prometheus::Gauge,
     commits: IntCounter,
-    /// Queue depth, stalled objects, whether it is active, and revision.
-    load: [IntGauge; 4],
+    queue_depth: IntGauge,
+    stalled: IntGauge,
+    is_active: IntGauge,
+    revision: IntGauge,
 }
 
 impl PartMetrics {
@@ -127,8 +129,10 @@ impl PartMetrics {
             round_seconds: all.round_seconds.with_label_values(&[part]),
             deciding_since: all.deciding_since.with_label_values(&[part]),
             commits: all.commits.with_label_values(&[part]),
-            load: [&all.queue_depth, &all.stalled, &all.is_active, &all.revision]
-                .map(|gauges| gauges.with_label_values(&[part])),
+            queue_depth: all.queue_depth.with_label_values(&[part]),
+            stalled: all.stalled.with_label_values(&[part]),
+            is_active: all.is_active.with_label_values(&[part]),
+            revision: all.revision.with_label_values(&[part]),
         }
     }
 
@@ -136,12 +140,16 @@ impl PartMetrics {
         self.deciding_since.set(now.0 as f64 / 1000.0);
     }
 
-    /// `round` is `None` if there was nothing to decide.
+    /// Records the end of a step. `round` is its duration, or `None` if there was nothing to decide.
     pub(crate) fn end_step(&self, round: Option<Duration>, load: &Load) {
         self.deciding_since.set(0.0);
-        round.into_iter().for_each(|duration| self.round_seconds.observe(duration.as_secs_f64()));
-        let values = [load.queued as i64, load.stalled as i64, load.is_active.into(), load.revision.0 as i64];
-        self.load.iter().zip(values).for_each(|(gauge, value)| gauge.set(value));
+        if let Some(duration) = round {
+            self.round_seconds.observe(duration.as_secs_f64());
+        }
+        self.queue_depth.set(load.queued as i64);
+        self.stalled.set(load.stalled as i64);
+        self.is_active.set(load.is_active.into());
+        self.revision.set(load.revision.0 as i64);
     }
 
     pub(crate) fn count(&self, verdicts: &[Verdict]) {

@@ -10,7 +10,7 @@ use crate::feed::{Feed, Interest, Update};
 use crate::{Client, Error, Result};
 use crate::{Group, Query};
 
-/// One step in an object's life.
+/// One change to one object, as its state before and after.
 ///
 /// ```no_run
 /// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
@@ -23,9 +23,9 @@ use crate::{Group, Query};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Delta {
-    /// `None` if it is new.
+    /// The object before the change, or `None` if it is new.
     pub before: Option<Object>,
-    /// `None` if it is gone.
+    /// The object after the change, or `None` if it is gone.
     pub after: Option<Object>,
 }
 
@@ -35,7 +35,7 @@ impl Delta {
         Delta { before, after }
     }
 
-    /// The object as it was last seen.
+    /// Returns the object as it was last seen.
     pub fn object(&self) -> &Object {
         self.after.as_ref().or(self.before.as_ref()).expect("a delta has a before or an after")
     }
@@ -61,7 +61,7 @@ pub struct Mirror {
 }
 
 impl Client {
-    /// A copy of the whole cell, as it is now.
+    /// Returns a copy of the whole cell, as it is now.
     ///
     /// ```no_run
     /// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
@@ -74,7 +74,7 @@ impl Client {
     }
 }
 
-/// A copy of one node, its lease and its pods. The node need not exist yet.
+/// Returns a copy of one node, its lease and its pods. The node need not exist yet.
 ///
 /// It also has the ConfigMaps, Secrets and claims that those pods name, while they may be running, and as far as
 /// the credential may read them.
@@ -95,17 +95,17 @@ impl Mirror {
         Ok(mirror)
     }
 
-    /// The cell, at the revision that the mirror has reached.
+    /// Returns the cell, at the revision that the mirror has reached.
     pub fn cell(&self) -> &CellState {
         &self.cell
     }
 
-    /// Names the history that the mirror shows. A restore begins another.
+    /// Returns the epoch of the history that the mirror shows. A restore begins a new epoch.
     pub fn epoch(&self) -> u64 {
         self.feed.epoch
     }
 
-    /// Waits for news from the store, applies it, and says what changed, in order.
+    /// Waits for changes from the store, applies them, and returns them in order.
     ///
     /// The list is empty if only the revision moved. Cancelling the call loses nothing.
     pub async fn changed(&mut self) -> Result<Vec<Delta>> {
@@ -123,7 +123,7 @@ impl Mirror {
 
 /// Returns the cell at `revision` or now, with stand-ins for the pods that a user may not see if `planned` is given.
 ///
-/// `planned` are the pods and claims that the user means to create, whose rules the stand-ins must also answer for.
+/// `planned` are the pods and claims that the user means to create, whose rules the stand-ins must also reflect.
 pub async fn list_with_stand_ins(
     client: &Client,
     revision: Option<Revision>,
@@ -141,6 +141,7 @@ pub async fn list_with_stand_ins(
     Ok(cell)
 }
 
+/// Applies `updates` to a copy of the cell, and returns what changed.
 pub(crate) fn follow(cell: &mut CellState, updates: Vec<Update>) -> Result<Vec<Delta>> {
     let mut follower = Follower { cell, deltas: Vec::new() };
     for update in updates {
@@ -191,7 +192,8 @@ impl Follower<'_> {
         }
     }
 
-    /// Works by differences, so that those who read the deltas need no special case for a reload.
+    /// Makes the cell hold exactly `objects`. It applies only the differences, so that readers of the deltas need no
+    /// special case for a reload.
     fn become_exactly(&mut self, objects: Vec<Object>) -> Result<(), UnknownObject> {
         let held = self.cell.objects();
         if !held.is_empty() {

@@ -41,7 +41,8 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    /// It asks for no credentials, and shows no more of the cell than counts and the schedulers' names.
+    /// Starts serving on `address`. The server asks for no credentials, and shows no more of the cell than counts and
+    /// the schedulers' names.
     pub async fn start(address: SocketAddr) -> Result<Monitor> {
         let cannot =
             |error| Error::System(format!("cannot serve metrics on {address}: {error}; give --metrics another"));
@@ -57,17 +58,17 @@ impl Monitor {
         Ok(Monitor { address, readiness, _server: AbortOnDropHandle::new(server) })
     }
 
-    /// Where it listens, which tells the port that was chosen for 0.
+    /// Returns the address that it listens on, with the actual port if 0 was given.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
 
-    /// The program has started. From now on it is ready whenever it reaches the store.
+    /// Marks the program as started. From now on it is ready whenever it reaches the store.
     pub fn set_ready(&self) {
         self.set_ready_while(|| true);
     }
 
-    /// The program has started. From now on it is ready whenever it reaches the store and `condition` holds.
+    /// Marks the program as started. From now on it is ready whenever it reaches the store and `condition` holds.
     pub fn set_ready_while(&self, condition: fn() -> bool) {
         self.readiness.get_or_init(|| condition);
     }

@@ -26,7 +26,7 @@ pub enum NodeCall {
     Forward(ForwardCall),
 }
 
-/// The calls for `node`.
+/// Returns the calls for `node`.
 pub fn serve(client: &Client, node: &str) -> NodeCalls {
     NodeCalls { link: client.link.clone(), node: node.into(), calls: None }
 }
@@ -69,7 +69,7 @@ impl NodeCalls {
     }
 }
 
-/// Which call, and at which member its caller waits.
+/// Identifies a relayed call, and the member at which its caller waits.
 pub(crate) struct Ticket {
     id: u64,
     route: Route,
@@ -79,7 +79,8 @@ impl Ticket {
     pub(crate) fn answer(&self) -> (Sender<RelayOutput>, Receiver<RelayInput, RelayOutput>) {
         let (outgoing, outputs) = mpsc::channel(RELAY_QUEUE);
         drop(outgoing.try_send(RelayOutput::from(Output::Call(self.id))));
-        // The inputs are a caller's, and a whole queue of them is held in memory.
+        // The inputs come from an untrusted caller, and a whole queue of them is held in memory, so their size is
+        // limited.
         let mut rpc = self.route.rpc().max_decoding_message_size(2 * MAX_RELAYED_BYTES);
         let inputs = async move { rpc.answer_call(ReceiverStream::new(outputs)).await.map(Response::into_inner) };
         relay::start(outgoing, inputs)

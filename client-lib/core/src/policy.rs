@@ -6,14 +6,15 @@ use crate::{Fit, Node, Pod};
 
 /// One step of skew counts as much as the heaviest affinity term.
 const SKEW_WEIGHT: f64 = 100.0;
-/// Stands for the skew of a node without the label, so that other preferences still tell two such nodes apart.
+/// The skew that is assumed for a node without the topology label. It is finite, so that other preferences still rank
+/// two such nodes.
 const MAX_SKEW: f64 = 1e6;
 /// As in Kubernetes, an operator's taint counts for more than a pod's terms.
 const SOFT_TAINT_WEIGHT: f64 = 1000.0;
 /// A node that will evict the pod is worse than any other, so this outweighs all the rest together.
 const EXPIRING_TAINT_WEIGHT: f64 = 1e10;
 
-/// How well `node` meets what the pods of `fit` prefer. Higher is better, and zero is indifferent.
+/// Returns how well `node` meets what the pods of `fit` prefer. Higher is better, and zero is indifferent.
 ///
 /// It is the weights of the preferred affinity terms that the node meets, less those of anti-affinity, less 100 for
 /// each `maxSkew` that its domain is ahead under `ScheduleAnyway`, less 1,000 for each `PreferNoSchedule` taint that

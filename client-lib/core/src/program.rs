@@ -110,7 +110,9 @@ pub(crate) fn run_main<Flags: Args>(
 }
 
 pub(crate) async fn run_until(mut running: Running, monitor: Option<&Monitor>, stop: impl Future) -> Result<()> {
-    monitor.into_iter().for_each(Monitor::set_ready);
+    if let Some(monitor) = monitor {
+        monitor.set_ready();
+    }
     let ended = tokio::select! {
         _ = stop => Ok(()),
         error = running.failed() => Err(error),
@@ -119,7 +121,7 @@ pub(crate) async fn run_until(mut running: Running, monitor: Option<&Monitor>, s
     ended
 }
 
-/// Unlike `println!`, it goes on when the reader has left.
+/// Prints a line to standard output. Unlike `println!`, it does not panic when the reader has gone.
 pub(crate) fn print_line(line: impl std::fmt::Display) {
     drop(writeln!(std::io::stdout(), "{line}"));
 }

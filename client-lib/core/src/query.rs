@@ -3,7 +3,7 @@
 use omega_cell::{Revision, Selector};
 use omega_wire::proto;
 
-/// A choice of objects. The default is all of them, and each method narrows it.
+/// A filter for objects. The default is all of them, and each method narrows it.
 ///
 /// ```no_run
 /// use omega_client::Query;
@@ -19,30 +19,30 @@ use omega_wire::proto;
 pub struct Query(pub(crate) proto::ListRequest);
 
 impl Query {
-    /// The objects of one kind, in any case: `Pod` or `pod`.
+    /// Selects the objects of one kind. Case does not matter: `Pod` and `pod` are the same.
     pub fn kind(kind: &str) -> Query {
         Query(proto::ListRequest { kind: kind.into(), ..Default::default() })
     }
 
-    /// Only those in this namespace.
+    /// Selects only the objects in this namespace.
     pub fn namespace(mut self, namespace: &str) -> Query {
         self.0.namespace = namespace.into();
         self
     }
 
-    /// Only those with this name.
+    /// Selects only the objects with this name.
     pub fn name(mut self, name: &str) -> Query {
         self.0.name = name.into();
         self
     }
 
-    /// As they were at this revision, deleted ones too. The values of Secrets are then hidden.
+    /// Reads the objects as they were at this revision, deleted ones too. The values of Secrets are then hidden.
     pub fn at(mut self, revision: Revision) -> Query {
         self.0.at = Some(revision.0);
         self
     }
 
-    /// Only those whose labels match.
+    /// Selects only the objects whose labels match.
     pub fn selector(mut self, selector: &Selector) -> Query {
         self.0.selector = selector.to_string();
         self

@@ -1,6 +1,7 @@
 //! One end of a call that the store relays between a caller and an agent.
 //!
-//! Invariant: what arrives is read at once, however slow its user is. The other end is held back by its window.
+//! Invariant: what arrives is read at once, however slow its user is. The sender is slowed only by its flow-control
+//! window.
 
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use tonic::{Status, Streaming};
 use crate::link::{Link, Route, Rpc};
 use crate::{CancellationToken, Error, Result};
 
-/// The call ends when the last clone is dropped.
+/// The sending half of a relayed call. The call ends when the last clone is dropped.
 #[derive(Clone)]
 pub(crate) struct Sender<Out> {
     outgoing: mpsc::Sender<Out>,
@@ -27,13 +28,13 @@ pub(crate) struct Receiver<In, Out> {
     outgoing: mpsc::WeakSender<Out>,
 }
 
-/// The caller's end. It returns when the pod's agent has taken the call.
+/// Opens the caller's end of a call, and returns when the pod's agent has taken the call.
 pub(crate) async fn call(
     link: &Link,
     first: Input,
 ) -> Result<(Sender<RelayInput>, Receiver<RelayOutput, RelayInput>, Route)> {
     let is_command = matches!(first, Input::Start(_));
-    // Opening may be tried more than once, so what is wanted is named only afterwards.
+    // Opening may be tried more than once, so the request is sent only afterwards.
     let open = |mut rpc: Rpc| async move {
         let (outgoing, inputs) = mpsc::channel::<RelayInput>(RELAY_QUEUE);
         let inputs = ReceiverStream::new(inputs);
@@ -47,7 +48,7 @@ pub(crate) async fn call(
     Ok((sender, outputs, route))
 }
 
-/// `outgoing` feeds the call's requests, and `incoming` completes with its replies.
+/// Starts relaying. `outgoing` feeds the call's requests, and `incoming` completes with its replies.
 pub(crate) fn start<In: Relayed, Out: Relayed>(
     outgoing: mpsc::Sender<Out>,
     incoming: impl Future<Output = Result<Streaming<In>, Status>> + Send + 'static,
@@ -58,14 +59,14 @@ pub(crate) fn start<In: Relayed, Out: Relayed>(
     let (room, over) = (sender.room.clone(), sender.over.clone());
     tokio::spawn(async move {
         let _on_return = over.drop_guard();
-        if let Err(status) = take_in(incoming, &arrivals, &room).await {
+        if let Err(status) = receive_all(incoming, &arrivals, &room).await {
             drop(arrivals.try_send(Err(status)));
         }
     });
     (sender, receiver)
 }
 
-async fn take_in<In: Relayed>(
+async fn receive_all<In: Relayed>(
     incoming: impl Future<Output = Result<Streaming<In>, Status>>,
     arrivals: &mpsc::Sender<Result<In, Status>>,
     room: &Semaphore,
@@ -83,7 +84,7 @@ async fn take_in<In: Relayed>(
 }
 
 impl<Out: Relayed> Sender<Out> {
-    /// Waits while the other end is behind. It fails once that has gone.
+    /// Sends a message, and waits while the window is full. It fails once the other end has gone.
     pub(crate) async fn send(&self, message: Out) -> Result<()> {
         let send = async {
             let permit = self.room.acquire().await.ok()?;
@@ -100,7 +101,7 @@ impl<Out: Relayed> Sender<Out> {
         Ok(())
     }
 
-    /// The last message needs no room in the window.
+    /// Sends the last message, which needs no room in the window.
     pub(crate) async fn finish(self, last: Out) {
         drop(self.over.run_until_cancelled(self.outgoing.send(last)).await);
     }
@@ -111,7 +112,7 @@ impl<Out: Relayed> Sender<Out> {
 }
 
 impl<In, Out: Relayed> Receiver<In, Out> {
-    /// `None` when the call is over. It is safe to cancel.
+    /// Waits for the next message, and returns `None` when the call is over. It is safe to cancel.
     pub(crate) async fn next(&mut self) -> Option<Result<In, Status>> {
         let message = self.arrived.recv().await?;
         if let Some(outgoing) = self.outgoing.upgrade() {

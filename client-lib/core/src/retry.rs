@@ -10,11 +10,11 @@ pub(crate) struct Backoff {
 }
 
 impl Backoff {
-    /// Short enough that a restarted store has its clients back within a second.
+    /// The backoff for reconnecting. It is short enough that a restarted store has its clients back within a second.
     pub(crate) const RECONNECT: Backoff =
         Backoff { first: Duration::from_millis(20), longest: Duration::from_millis(1000) };
 
-    /// The delay after `earlier_failures + 1` failures in a row.
+    /// Returns the delay after `earlier_failures + 1` failures in a row.
     pub(crate) fn delay(self, earlier_failures: u32) -> Duration {
         self.first.saturating_mul(2u32.saturating_pow(earlier_failures)).min(self.longest)
     }

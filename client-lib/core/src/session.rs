@@ -22,12 +22,13 @@ use crate::link::Link;
 use crate::retry::Backoff;
 use crate::{Error, Result};
 
-/// Sent and unanswered. The store remembers the outcomes of more than this for each session.
+/// The limit on transactions that are sent and unanswered. The store remembers the outcomes of more than this for each
+/// session.
 const MAX_IN_FLIGHT: usize = 64;
-/// Submitted and not yet sent. Beyond it, `submit` waits.
+/// The limit on transactions that are submitted and not yet sent. Beyond it, `submit` waits.
 const MAX_QUEUED: usize = 64;
 /// How long transactions wait for a store to come back.
-const PATIENCE: Duration = Duration::from_secs(30);
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// A leader that answers nothing for this long may be frozen or cut off, and the others may have a new one.
 const STALL: Backoff = Backoff { first: Duration::from_millis(1500), longest: Duration::from_secs(12) };
 
@@ -49,13 +50,13 @@ pub struct Receipt {
     pub revision: Revision,
     /// A mirror at this revision shows all that the transaction did, and all that it lost to.
     pub visible_at: Revision,
-    /// One for each group.
+    /// The verdict on each group.
     pub verdicts: Vec<Verdict>,
     /// The namespaces that this author should not write to for so long, since they are over their allowance.
     pub(crate) throttled: Vec<(Name, Duration)>,
 }
 
-/// A transaction on its way. Await it for the receipt; dropping it does not call the transaction back.
+/// A transaction on its way. Await it for the receipt; dropping it does not cancel the transaction.
 ///
 /// ```no_run
 /// use omega_client::testing::pod;
@@ -80,7 +81,7 @@ impl Future for Pending {
 struct Submission {
     transaction: Arc<Transaction>,
     answer: oneshot::Sender<Result<Receipt>>,
-    /// An earlier stream carried it and broke, so the store may have executed it.
+    /// Whether a stream broke after carrying the transaction, so that the store may have executed it.
     in_doubt: bool,
     submitted: Instant,
 }
@@ -112,7 +113,8 @@ impl Session {
     }
 }
 
-/// From the system's entropy. `fastrand` seeds itself from the clock, which processes that start together share.
+/// Returns a number from the system's entropy. `fastrand` seeds itself from the clock, which processes that start
+/// together share.
 pub(crate) fn random_number() -> u64 {
     RandomState::new().hash_one(0)
 }
@@ -151,7 +153,7 @@ impl Sender {
             }
             if !error.is_transient() {
                 self.reject_oldest(error);
-            } else if failing_since.elapsed() > PATIENCE {
+            } else if failing_since.elapsed() > RECONNECT_TIMEOUT {
                 self.abandon(&error.to_string());
                 self.unanswered.drain(..).for_each(|submission| submission.finish(Err(error.clone())));
             } else {
@@ -161,7 +163,8 @@ impl Sender {
         }
     }
 
-    /// The store answers in order and stops at a request that it rejects, so that one is the oldest.
+    /// Fails the oldest transaction. The store answers in order and stops at a request that it rejects, so the oldest
+    /// is the rejected one.
     fn reject_oldest(&mut self, error: Error) {
         if let Some(oldest) = self.unanswered.pop_front_if(|oldest| !oldest.in_doubt) {
             oldest.finish(Err(error.clone()));
@@ -169,7 +172,7 @@ impl Sender {
         self.abandon(&error.to_string());
     }
 
-    /// Ends the session. What is in doubt fails; the rest is sent in the next one.
+    /// Ends the session. Transactions that are in doubt fail, and the rest are sent in the next session.
     fn abandon(&mut self, why: &str) {
         while let Some(doubtful) = self.unanswered.pop_front_if(|oldest| oldest.in_doubt) {
             doubtful.finish(Err(Error::OutcomeUnknown(why.into())));

@@ -34,7 +34,8 @@ pub struct ContainerUsage {
 }
 
 impl NodeUsage {
-    /// More containers than the store takes would cost the node its renewal.
+    /// Converts the usage to a message. It drops containers beyond the store's limit, which would make the renewal
+    /// fail.
     pub(crate) fn encode(&self) -> proto::NodeUsage {
         let write = |it: &ContainerUsage| Container {
             pod: it.pod.0,

@@ -1,7 +1,7 @@
-//! The conditions that the runtime itself keeps in an object's status, to say why its controller does not get on.
+//! The conditions that the runtime itself keeps in an object's status, to say why its controller makes no progress.
 //!
 //! Invariant: only the runtime of the controller that reported such a condition changes it. Whatever status a pass
-//! sets, those of other controllers stay, so two controllers of one object never undo each other's reports.
+//! sets, the conditions of other controllers stay, so two controllers of one object never undo each other's reports.
 
 use omega_api::workload::ORPHANING_ANNOTATION;
 use omega_cell::{Body, Object, Refusal};
@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 /// The field of a condition that names the controller.
 const REPORTED_BY: &str = "reportedBy";
-/// The field that has the object's uid. It tells a report from a copy, such as a Deployment makes of its ReplicaSet's.
+/// The field that holds the object's uid. It distinguishes a report from a copy, such as a Deployment makes of its
+/// ReplicaSet's conditions.
 const REPORTED_FOR: &str = "reportedFor";
 const THROTTLED: &str = "Throttled";
 

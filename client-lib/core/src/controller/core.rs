@@ -35,7 +35,7 @@ impl ControllerCore {
         })
     }
 
-    /// For a shell that answers [`Engine::wants_usage`].
+    /// Marks the usage samples as polled, for a caller that answers [`Engine::wants_usage`].
     pub(crate) fn polling(mut self) -> ControllerCore {
         self.samples.are_polled = true;
         self
@@ -47,9 +47,10 @@ impl ControllerCore {
         self
     }
 
-    fn notice(&mut self, delta: &Delta) {
+    /// Queues the objects that `delta` concerns, for each controller that handles them.
+    fn observe(&mut self, delta: &Delta) {
         let (cell, object) = (&self.cell, delta.object());
-        // A controller that has reported on an object must take that back, even if it no longer handles it.
+        // A controller that has reported on an object must withdraw the report, even if it no longer handles it.
         let reporters = conditions::reporters(object);
         for worker in &mut self.workers {
             worker.controller.affected_by(delta, cell).into_iter().for_each(|uid| worker.queue.push(uid));
@@ -77,17 +78,17 @@ impl ControllerCore {
         if delta.after.is_none() {
             self.workers.iter_mut().for_each(|worker| worker.forget(object.uid()));
         }
-        self.notice_room(delta);
+        self.observe_quota_room(delta);
     }
 
-    /// Wakes the objects that a quota or a limit has refused, if this change could let them on.
-    fn notice_room(&mut self, delta: &Delta) {
+    /// Wakes the objects that a quota or a limit has refused, if this change could let them proceed.
+    fn observe_quota_room(&mut self, delta: &Delta) {
         let (key, before, after) = (delta.object().key(), delta.before.as_ref(), delta.after.as_ref());
         let is_edited = before.map(Object::spec_stamp) != after.map(Object::spec_stamp);
         let is_new_limit = is_edited && LIMITS.contains(&key.kind.as_str());
         let counts_no_more = after.is_none_or(|after| after.phase().is_finished() || after.stop().is_some());
         if is_new_limit || counts_no_more {
-            self.workers.iter_mut().for_each(|worker| worker.ease(&key.namespace, is_new_limit));
+            self.workers.iter_mut().for_each(|worker| worker.note_limits_relaxed(&key.namespace, is_new_limit));
         }
     }
 }
@@ -97,7 +98,7 @@ impl Engine for ControllerCore {
         if updates.iter().any(Update::is_everything) {
             self.workers.iter_mut().for_each(Worker::forget_revisions);
         }
-        follow(&mut self.cell, updates)?.iter().for_each(|delta| self.notice(delta));
+        follow(&mut self.cell, updates)?.iter().for_each(|delta| self.observe(delta));
         Ok(())
     }
 
@@ -129,7 +130,7 @@ impl Engine for ControllerCore {
         if self.samples.are_polled {
             return;
         }
-        // A test can give figures to a pod that had no source of any, and for which nobody has set an alarm.
+        // A test can give figures to a pod that had no source of any, and for which no wake-up time is set.
         for worker in self.workers.iter_mut().filter(|worker| worker.reads_usage()) {
             worker.queue_all(&self.cell);
         }

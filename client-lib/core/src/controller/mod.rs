@@ -53,14 +53,15 @@ use crate::{Client, Delta, Result, Running, engine};
 /// assert_eq!(cell.pod("hello").owner().unwrap().kind, "Greeter");
 /// ```
 pub trait Controller: Send + 'static {
-    /// Its name in the journal.
+    /// Returns the controller's name, as the journal shows it.
     fn name(&self) -> &str;
 
     /// Whether this object is one to reconcile.
     fn handles(&self, object: &Object) -> bool;
 
-    /// Is called when the object or a child of it has changed, when its owner or its node has come or gone, and after
-    /// each pass that did something. When all is as it should be, it must do nothing.
+    /// Reconciles one object. The runtime calls it when the object or one of its children has changed, when its owner
+    /// or its node has come or gone, and after each pass that did something. When all is as it should be, it must do
+    /// nothing.
     fn reconcile(&mut self, pass: &mut Pass);
 
     /// Names further objects that need a pass after this change, such as those that refer to its object by name.
@@ -97,7 +98,8 @@ pub trait Controller: Send + 'static {
         Vec::new()
     }
 
-    /// How often it wants new figures for [`Pass::usage`]. With `None`, the default, none are fetched for it.
+    /// Returns how often the controller wants new samples for [`Pass::usage`]. With `None`, the default, none are
+    /// fetched for it.
     fn usage_period(&self) -> Option<Duration> {
         None
     }

@@ -1,4 +1,4 @@
-//! One look of a controller at one object.
+//! One call of a controller for one object.
 
 use std::collections::BTreeMap;
 use std::mem::take;
@@ -20,9 +20,9 @@ const MAX_PASS_BYTES: usize = 4 << 20;
 pub(super) type FirstSeen = BTreeMap<Timestamp, Timestamp>;
 
 /// What the runtime has learnt from an object's earlier passes.
-pub(super) struct Hindsight {
+pub(super) struct PassHistory {
     pub(super) max_operations: usize,
-    /// The cell would refuse the creation that follows this many.
+    /// How many creations the cell would allow, and its refusal of the next one.
     pub(super) refused_creation: Option<(usize, Refusal)>,
     pub(super) first_seen: FirstSeen,
 }
@@ -86,8 +86,8 @@ pub struct Pass<'a> {
     now: Timestamp,
     samples: &'a Samples,
     usage_period: Option<Duration>,
-    hindsight: Hindsight,
-    /// The times in the future that this pass has asked about.
+    history: PassHistory,
+    /// The stored times in the future that this pass has asked [`Pass::happened_at`] about.
     asked: FirstSeen,
     operations: Vec<Operation>,
     creations: usize,
@@ -104,7 +104,7 @@ impl<'a> Pass<'a> {
         now: Timestamp,
         samples: &'a Samples,
         usage_period: Option<Duration>,
-        hindsight: Hindsight,
+        history: PassHistory,
     ) -> Pass<'a> {
         Pass {
             cell,
@@ -112,7 +112,7 @@ impl<'a> Pass<'a> {
             now,
             samples,
             usage_period,
-            hindsight,
+            history,
             asked: FirstSeen::new(),
             operations: Vec::new(),
             creations: 0,
@@ -125,7 +125,7 @@ impl<'a> Pass<'a> {
 
     /// Returns what the next pass needs for [`Pass::happened_at`].
     pub(super) fn take_first_seen(&mut self) -> FirstSeen {
-        let mut kept = take(&mut self.hindsight.first_seen);
+        let mut kept = take(&mut self.history.first_seen);
         kept.retain(|stored, _| *stored > self.now);
         kept.append(&mut self.asked);
         kept
@@ -135,7 +135,7 @@ impl<'a> Pass<'a> {
         self.operations.len()
     }
 
-    /// Returns the guarded group, unless there is nothing to do, and when to look again.
+    /// Returns the guarded group, unless there is nothing to do, and the time of the next pass if one was requested.
     ///
     /// `condition` is what the runtime of `controller` reports on the object once the group is committed.
     pub(super) fn finish(self, controller: &str, condition: Option<&Condition>) -> (Option<Group>, Option<Timestamp>) {
@@ -158,54 +158,68 @@ impl<'a> Pass<'a> {
         (Some(self.operations.into_iter().fold(group, Group::then)), self.wake_at)
     }
 
-    /// The whole cell.
+    /// Returns the whole cell.
     pub fn cell(&self) -> &'a CellState {
         self.cell
     }
 
-    /// The object to reconcile.
+    /// Returns the object to reconcile.
     pub fn object(&self) -> &'a Object {
         self.object
     }
 
-    /// The objects that it owns.
+    /// Returns the objects that it owns.
     pub fn children(&self) -> &'a Children {
         self.cell.children(self.object.uid())
     }
 
-    /// The time.
+    /// Returns the cell's time at the start of the pass.
     pub fn now(&self) -> Timestamp {
         self.now
     }
 
     /// Returns the time at which something happened, from a stamp or a status.
     ///
-    /// One that lies in the future, because a clock was ahead, counts as the time of the first pass that asked. So a
-    /// wait that starts from it ends after its usual length.
+    /// A time that lies in the future, because a clock was ahead, counts as the time of the first pass that asked. So a
+    /// wait that starts from such a time ends after its usual length.
     ///
     /// ```
     /// use std::time::Duration;
     ///
-    /// use omega_client::Pass;
+    /// use omega_client::testing::TestCell;
+    /// use omega_client::{Controller, Object, Pass};
     ///
-    /// fn is_a_minute_old(pass: &mut Pass) -> bool {
-    ///     let due = pass.happened_at(pass.object().created().time()) + Duration::from_secs(60);
-    ///     if pass.now() < due {
-    ///         pass.wake_at(due);
+    /// /// Deletes pods that are a minute old.
+    /// struct Expiry;
+    ///
+    /// impl Controller for Expiry {
+    ///     fn name(&self) -> &str { "expiry" }
+    ///     fn handles(&self, object: &Object) -> bool { object.is_pod() }
+    ///     fn reconcile(&mut self, pass: &mut Pass) {
+    ///         let due = pass.happened_at(pass.object().created().time()) + Duration::from_secs(60);
+    ///         if pass.now() < due {
+    ///             pass.wake_at(due);
+    ///         } else {
+    ///             pass.delete(pass.object().uid());
+    ///         }
     ///     }
-    ///     due <= pass.now()
     /// }
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_controllers(vec![Box::new(Expiry)]);
+    /// assert_eq!(cell.add_pod("a").advance(Duration::from_secs(59)).state().list("Pod").len(), 1);
+    /// assert!(cell.advance(Duration::from_secs(1)).state().list("Pod").is_empty());
     /// ```
     pub fn happened_at(&mut self, stored: Timestamp) -> Timestamp {
-        let time = self.hindsight.first_seen.get(&stored).copied().unwrap_or(stored).min(self.now);
+        let time = self.history.first_seen.get(&stored).copied().unwrap_or(stored).min(self.now);
         if time != stored {
             self.asked.insert(stored, time);
         }
         time
     }
 
-    /// What a pod uses, if it has been measured lately. The controller needs a
-    /// [`usage_period`](crate::Controller::usage_period), and gets another pass in the next one.
+    /// Returns what a pod uses, if it has been measured lately. The controller needs a
+    /// [`usage_period`](crate::Controller::usage_period), and gets another pass in the next period.
     ///
     /// ```
     /// use std::time::Duration;
@@ -237,7 +251,7 @@ impl<'a> Pass<'a> {
         self.read_usage(pod, None)
     }
 
-    /// As [`Pass::usage`], for one of the pod's containers.
+    /// Like [`Pass::usage`], for one of the pod's containers.
     pub fn container_usage(&mut self, pod: &Object, container: &str) -> Option<Use> {
         self.read_usage(pod, Some(container))
     }
@@ -251,7 +265,7 @@ impl<'a> Pass<'a> {
 
     /// Whether the group is full.
     pub fn is_full(&self) -> bool {
-        self.operations.len() >= self.hindsight.max_operations || self.bytes >= MAX_PASS_BYTES
+        self.operations.len() >= self.history.max_operations || self.bytes >= MAX_PASS_BYTES
     }
 
     fn add(&mut self, operation: Operation) -> bool {
@@ -295,7 +309,7 @@ impl<'a> Pass<'a> {
     /// assert_eq!(cell.state().list("Pod").len(), 1);
     /// ```
     pub fn next_creation_refusal(&self) -> Option<&Refusal> {
-        let (allowed, refusal) = self.hindsight.refused_creation.as_ref()?;
+        let (allowed, refusal) = self.history.refused_creation.as_ref()?;
         (self.creations >= *allowed).then_some(refusal)
     }
 
@@ -305,7 +319,7 @@ impl<'a> Pass<'a> {
         self.create(draft)
     }
 
-    /// As [`Group::create`], for an object that is to outlive this one.
+    /// Creates an object like [`Group::create`], for an object that is to outlive this one.
     ///
     /// ```
     /// use omega_client::testing::{TestCell, pod};
@@ -337,7 +351,8 @@ impl<'a> Pass<'a> {
         self.add(Operation::Create(Box::new(draft)))
     }
 
-    /// As [`Group::update`]. The pass commits only if the spec of `other` is still as it was read.
+    /// Updates another object, like [`Group::update`]. The pass commits only if the spec of `other` is still as it was
+    /// read.
     pub fn update(&mut self, other: &Object, draft: Draft) -> bool {
         let is_added = self.add(Operation::Update { uid: other.uid(), draft: Box::new(draft) });
         if is_added {
@@ -346,7 +361,8 @@ impl<'a> Pass<'a> {
         is_added
     }
 
-    /// As [`Group::set_status`]. The pass commits only if the status of `other` is still as it was read.
+    /// Sets another object's status, like [`Group::set_status`]. The pass commits only if the status of `other` is
+    /// still as it was read.
     pub fn set_status_of(&mut self, other: &'a Object, status: impl Into<Body>) -> bool {
         let is_added = self.add(Operation::SetStatus { uid: other.uid(), status: status.into() });
         if is_added {
@@ -355,12 +371,12 @@ impl<'a> Pass<'a> {
         is_added
     }
 
-    /// As [`Group::evict`].
+    /// Evicts a pod, like [`Group::evict`].
     pub fn evict(&mut self, pod: Uid, reason: StopReason) -> bool {
         self.add(Operation::Evict { pod, reason, beneficiary: None })
     }
 
-    /// As [`Group::delete`].
+    /// Deletes an object, like [`Group::delete`].
     pub fn delete(&mut self, uid: Uid) -> bool {
         self.waits_for_finalizers(uid) || self.add(Operation::Delete { uid, grace: None, force: false })
     }
@@ -425,7 +441,7 @@ impl<'a> Pass<'a> {
         draft.finalizers.get_or_insert_with(|| object.finalizers().to_vec())
     }
 
-    /// As [`Group::force_delete`].
+    /// Deletes an object without waiting for its node, like [`Group::force_delete`].
     pub fn force_delete(&mut self, uid: Uid) -> bool {
         if self.waits_for_finalizers(uid) && !self.cell.object(uid).is_some_and(Object::may_be_running) {
             return true;
@@ -433,7 +449,8 @@ impl<'a> Pass<'a> {
         Group::new().force_delete(uid).operations.into_iter().all(|operation| self.add(operation))
     }
 
-    /// As [`Group::count`]. Add the pod to a tally in the status only if this returns `true`.
+    /// Records that a pod has been counted, like [`Group::count`]. Add the pod to a tally in the status only if this
+    /// returns `true`.
     pub fn count(&mut self, pod: Uid) -> bool {
         self.add(Operation::Count { pod })
     }
@@ -448,7 +465,7 @@ impl<'a> Pass<'a> {
         self.status = Some(status.into());
     }
 
-    /// Asks for another pass at this time, even if nothing changes. It holds until the next pass.
+    /// Asks for another pass at this time, even if nothing changes. The request lasts until the next pass.
     pub fn wake_at(&mut self, time: Timestamp) {
         self.wake_at = Some(self.wake_at.map_or(time, |earlier| earlier.min(time)));
     }

@@ -9,7 +9,8 @@ use super::pass::MAX_PASS_OPERATIONS;
 use crate::retry::Backoff;
 
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(30) };
-/// No operation takes more than a quarter of a transaction's steps, so the status and this many always have enough.
+/// The size below which a pass is not split. No operation takes more than a quarter of a transaction's steps, so a
+/// status write and this many operations always fit.
 const MIN_PASS_OPERATIONS: usize = 3;
 
 #[derive(Default)]
@@ -19,11 +20,11 @@ pub(super) struct Retry {
     last_refusal: Option<Refusal>,
     /// Whether its passes are tried on the mirror before they are sent.
     pub(super) needs_trial: bool,
-    /// Set while its passes have to be smaller than usual.
+    /// The limit on a pass's operations, while its passes have to be smaller than usual.
     max_operations: Option<usize>,
-    /// What is to show on the object.
+    /// The condition to report on the object.
     pub(super) condition: Option<Condition>,
-    /// It gets no pass before this time, while its spec is of this revision.
+    /// The object gets no pass before this time, as long as its spec is still at this revision.
     pause: Option<(Timestamp, Revision)>,
     reports: u32,
     next_report: Timestamp,
@@ -37,7 +38,7 @@ impl Retry {
         now + delay
     }
 
-    /// Notes a refusal by the store, and returns whether it is the last one over again.
+    /// Records a refusal by the store, and returns whether it repeats the previous one.
     pub(super) fn is_repeated(&mut self, refusal: &Refusal) -> bool {
         self.needs_trial = true;
         let is_full = |refusal: &Refusal| refusal.rule() == Rule::Full;
@@ -61,7 +62,7 @@ impl Retry {
         (now < until && spec == object.spec_stamp().revision()).then_some(until)
     }
 
-    /// Ends its delays, whose times mean nothing once the clock has been set back.
+    /// Ends the pause and the delay of reports, whose times mean nothing once the clock has been set back.
     pub(super) fn end_delays(&mut self) {
         self.pause = None;
         self.next_report = Timestamp(0);
@@ -77,13 +78,13 @@ impl Retry {
         operations > MIN_PASS_OPERATIONS
     }
 
-    /// The work that needed small passes is done.
+    /// Allows passes of the usual size again, once the work that needed small ones is done.
     pub(super) fn lift_limit(&mut self) {
         self.max_operations = None;
     }
 
-    /// Allows one write of the condition, or says when the next may be made. Another writer of the status may keep
-    /// dropping it, so these back off too.
+    /// Allows one write of the condition, or returns the time at which the next is allowed. Another writer of the
+    /// status may keep dropping the condition, so these writes back off too.
     pub(super) fn allow_report(&mut self, now: Timestamp) -> Result<(), Timestamp> {
         if now < self.next_report {
             return Err(self.next_report);
@@ -93,7 +94,7 @@ impl Retry {
         Ok(())
     }
 
-    /// A pass has gone through. Returns what must still be remembered, if anything.
+    /// Returns what must still be remembered after a pass has been committed, if anything.
     pub(super) fn after_success(self) -> Option<Retry> {
         let Retry { needs_trial, max_operations, .. } = self;
         (needs_trial || max_operations.is_some()).then(|| Retry { needs_trial, max_operations, ..Retry::default() })

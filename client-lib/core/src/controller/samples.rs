@@ -12,11 +12,12 @@ use crate::usage::ContainerUsage;
 pub(super) struct Samples {
     by_pod: HashMap<Uid, Vec<(String, Use)>>,
     arrived: Timestamp,
-    /// Whether a shell fetches them on demand. If not, they are as fresh as they will get.
+    /// Whether the samples are fetched on demand. If not, they are never stale.
     pub(super) are_polled: bool,
 }
 
-/// Periods are counted from the epoch, so that one poll serves every object and controller.
+/// Returns the end of the period that contains `time`. Periods are counted from the Unix epoch, so that one poll serves
+/// every object and controller.
 pub(super) fn end_of_period(time: Timestamp, period: Duration) -> Timestamp {
     let millis = u64::try_from(period.as_millis()).unwrap_or(u64::MAX).max(1);
     Timestamp(time.0 - time.0 % millis) + Duration::from_millis(millis)
@@ -43,7 +44,8 @@ impl Samples {
         has_source && pod.phase() == Phase::Running
     }
 
-    /// Of one container, or of them all. A fake pod's first container uses all that its curve says.
+    /// Returns the usage of one container, or of the whole pod. A fake pod's first container uses all that its usage
+    /// curve says.
     pub(super) fn get(&self, cell: &CellState, pod: &Object, container: Option<&str>, now: Timestamp) -> Option<Use> {
         let Some(containers) = self.by_pod.get(&pod.uid()) else {
             let used = fake_usage(cell, pod, now)?;

@@ -15,7 +15,7 @@ pub(super) struct Supervised {
     name: String,
     metrics: AuthorMetrics,
     unshown_panics: u64,
-    /// A test wants to see a panic. A live cell wants its other objects looked after.
+    /// Whether panics are caught. A test should fail on a panic, but a live cell must go on with its other objects.
     pub(super) survives_panics: bool,
 }
 
@@ -24,7 +24,7 @@ impl Supervised {
         Supervised { name: controller.name().into(), controller, metrics, unshown_panics: 0, survives_panics: false }
     }
 
-    /// Fails with the panic's message.
+    /// Calls the controller. If it panics, the error is the panic's message.
     fn call<T>(&mut self, call: impl FnOnce(&mut dyn Controller) -> T) -> Result<T, String> {
         catch_unwind(AssertUnwindSafe(|| call(&mut *self.controller))).map_err(|panic| {
             if !self.survives_panics {
@@ -35,7 +35,8 @@ impl Supervised {
         })
     }
 
-    /// These calls are made for objects that are not the controller's own, so a panic shows on none of them.
+    /// Calls the controller, and returns the default if it panics. These calls are also made for objects that the
+    /// controller does not handle, so the panic is logged and not reported on any object.
     fn call_or_default<T: Default>(&mut self, method: &str, call: impl FnOnce(&mut dyn Controller) -> T) -> T {
         self.call(call).unwrap_or_else(|message| {
             self.unshown_panics += 1;

@@ -8,14 +8,14 @@ use std::collections::BTreeMap;
 use foldhash::HashSet;
 use omega_cell::{Name, Object, Timestamp, Uid};
 
-/// Saying that objects are throttled takes writes too. In one wait, they get this many bytes.
+/// How many bytes of status writes may report throttling during one wait, since those writes use the allowance too.
 const REPORT_BYTES: usize = 256 << 10;
 /// A report counts for at least this much, which bounds their number.
 const MIN_REPORT_BYTES: usize = 4 << 10;
 
 struct Wait {
     until: Timestamp,
-    /// In the order in which they were due.
+    /// The waiting objects, in the order in which they were due.
     objects: Vec<Uid>,
     report_bytes_left: usize,
 }
@@ -33,11 +33,13 @@ impl Throttled {
         self.parked.len()
     }
 
+    /// Makes the namespace's objects wait until this time.
     pub(super) fn hold_back(&mut self, namespace: Name, until: Timestamp) {
         let new = || Wait { until, objects: Vec::new(), report_bytes_left: REPORT_BYTES };
         self.waits.entry(namespace).or_insert_with(new).until = until;
     }
 
+    /// Whether the object's namespace has to wait.
     pub(super) fn covers(&self, object: &Object) -> bool {
         self.waits.contains_key(&object.key().namespace)
     }
@@ -72,7 +74,7 @@ impl Throttled {
         objects
     }
 
-    /// Returns whether the object has just come out of a wait. It says so once.
+    /// Returns whether the object has just come out of a wait. It returns `true` only once for each wait.
     pub(super) fn take_released(&mut self, object: Uid) -> bool {
         !self.released.is_empty() && self.released.remove(&object)
     }

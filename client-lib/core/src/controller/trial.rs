@@ -23,13 +23,15 @@ impl Refused {
     }
 }
 
-/// Leaves the cell as it found it. Under rules that are newer than this release, only the store can judge.
+/// Checks `group` against the rules, and leaves the cell unchanged. If the cell's rules are newer than this release,
+/// only the store can judge, so every group passes.
 pub(super) fn try_on(cell: &mut CellState, group: &Group, stamp: &Stamp) -> Result<(), Refused> {
     if cell.rules_version() > RULES_VERSION {
         return Ok(());
     }
     let (counters, mut effects) = (cell.counters(), Vec::new());
-    // Generated names follow from uids. With the same uids in each trial, a refusal that names one keeps its words.
+    // Generated names follow from uids. With the same uids in each trial, a refusal that names one keeps the same
+    // message.
     cell.set_counters(Counters { last_uid: BEYOND_ALL_UIDS, ..counters });
     let mut creations = 0;
     let performed = group.operations.iter().try_for_each(|operation| {

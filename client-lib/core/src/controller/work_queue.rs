@@ -7,7 +7,7 @@ use omega_cell::{Timestamp, Uid};
 
 #[derive(Default)]
 pub(super) struct WorkQueue {
-    /// First come, first served. An entry counts only while its object is in `due`.
+    /// The objects in the order of their arrival. An entry counts only while its object is in `due`.
     order: VecDeque<Uid>,
     due: HashSet<Uid>,
     alarms: BTreeSet<(Timestamp, Uid)>,
@@ -60,8 +60,8 @@ impl WorkQueue {
         self.alarms.first().map(|(time, _)| *time)
     }
 
-    /// Queues the objects whose alarms have come.
-    pub(super) fn ring_alarms(&mut self, now: Timestamp) {
+    /// Queues the objects whose alarms are due.
+    pub(super) fn queue_due_alarms(&mut self, now: Timestamp) {
         while let Some(&(_, object)) = self.alarms.first().filter(|(time, _)| *time <= now) {
             self.set_alarm(object, None);
             self.push(object);

@@ -14,7 +14,7 @@ use omega_cell::{
 };
 
 use super::conditions::{self, Condition};
-use super::pass::{FirstSeen, Hindsight, MAX_PASS_OPERATIONS, Pass, status_write};
+use super::pass::{FirstSeen, MAX_PASS_OPERATIONS, Pass, PassHistory, status_write};
 use super::retry::Retry;
 use super::samples::Samples;
 use super::supervised::Supervised;
@@ -29,9 +29,9 @@ const MAX_ROUND_OPERATIONS: usize = 4096;
 const MAX_ROUND_BYTES: usize = 4 << 20;
 /// Passes that write nothing take time too, in which the other controllers wait.
 const MAX_ROUND_PASSES: usize = 4096;
-/// In a busy namespace, room under a quota comes free all the time. Refused objects look for it this often at most.
+/// In a busy namespace, room under a quota comes free all the time. Refused objects are retried at most this often.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
-/// An object that makes fewer children than it wants looks again after this long, even if nothing has woken it.
+/// An object that makes fewer children than it wants gets another pass after this long, even if nothing has woken it.
 const LIMITED_INTERVAL: Duration = Duration::from_secs(30);
 
 pub(super) struct Worker {
@@ -44,18 +44,20 @@ pub(super) struct Worker {
     /// How many of the retries have a condition to show.
     stalled: usize,
     throttled: Throttled,
-    /// Only the objects that have had to do with a time in the future are in it.
+    /// What [`Pass::happened_at`] remembers, for the objects that have asked it about a time in the future.
     first_seen: HashMap<Uid, FirstSeen>,
     /// The namespaces in which a quota may allow more than when their objects were refused.
-    eased: BTreeSet<Name>,
+    relaxed: BTreeSet<Name>,
     next_recheck: Timestamp,
-    /// It falls when a transaction is too much for the store, and rises again while they go through.
+    /// The limit on the groups of one transaction. It falls when a transaction is too much for the store, and rises
+    /// again while transactions go through.
     max_groups: usize,
-    flight: Option<Flight>,
+    in_flight: Option<SentTransaction>,
 }
 
-struct Flight {
-    /// One for each group.
+/// A transaction that has been sent, and whose outcome the mirror does not show yet.
+struct SentTransaction {
+    /// What each group of the transaction writes.
     writes: Vec<Write>,
     answer: Option<Result<Receipt>>,
 }
@@ -64,7 +66,7 @@ struct Flight {
 enum Write {
     /// A pass, with the number of operations that the controller asked for.
     Pass { object: Uid, operations: usize },
-    /// Only the runtime's own condition.
+    /// A write of only the runtime's own condition.
     Report,
 }
 
@@ -91,10 +93,10 @@ impl Worker {
             stalled: 0,
             throttled: Throttled::default(),
             first_seen: HashMap::default(),
-            eased: BTreeSet::new(),
+            relaxed: BTreeSet::new(),
             next_recheck: Timestamp(0),
             max_groups: MAX_ROUND_PASSES,
-            flight: None,
+            in_flight: None,
         })
     }
 
@@ -106,7 +108,7 @@ impl Worker {
         }
     }
 
-    /// The clock has been set back, so every object gets a pass and sets its alarm anew.
+    /// Gives every object a pass, in which it sets its alarm anew, after the clock has been set back.
     pub(super) fn start_over(&mut self, cell: &CellState) {
         self.retries.values_mut().for_each(Retry::end_delays);
         self.queue_what_is_due(cell, Timestamp(u64::MAX));
@@ -114,7 +116,7 @@ impl Worker {
         self.queue_all(cell);
     }
 
-    /// The object is gone, or is no longer the controller's.
+    /// Drops all state about an object that is gone, or that the controller no longer handles.
     pub(super) fn forget(&mut self, object: Uid) {
         self.queue.set_alarm(object, None);
         self.take_retry(object);
@@ -125,26 +127,26 @@ impl Worker {
         self.retries.remove(&object).inspect(|retry| self.stalled -= usize::from(retry.condition.is_some()))
     }
 
-    /// A quota or a limit of the namespace may allow more now.
-    pub(super) fn ease(&mut self, namespace: &Name, is_urgent: bool) {
+    /// Records that a quota or a LimitRange of the namespace may allow more now.
+    pub(super) fn note_limits_relaxed(&mut self, namespace: &Name, is_urgent: bool) {
         if self.retries.is_empty() {
             return;
         }
-        self.eased.insert(namespace.clone());
+        self.relaxed.insert(namespace.clone());
         if is_urgent {
             self.next_recheck = Timestamp(0);
         }
     }
 
     pub(super) fn answer(&mut self, answer: Result<Receipt>) {
-        if let Some(flight) = &mut self.flight {
-            flight.answer = Some(answer);
+        if let Some(in_flight) = &mut self.in_flight {
+            in_flight.answer = Some(answer);
         }
     }
 
-    /// After a restore, the revision that an answer names may never come.
+    /// Stops waiting for the revision that the answer names, since it may never come after a restore.
     pub(super) fn forget_revisions(&mut self) {
-        if let Some(Flight { answer: Some(Ok(receipt)), .. }) = &mut self.flight {
+        if let Some(SentTransaction { answer: Some(Ok(receipt)), .. }) = &mut self.in_flight {
             receipt.visible_at = Revision(0);
         }
     }
@@ -158,7 +160,7 @@ impl Worker {
     }
 
     pub(super) fn has_work(&self, samples: &Samples, now: Timestamp) -> bool {
-        self.flight.is_none() && !self.queue.is_empty() && !self.awaits_usage(samples, now)
+        self.in_flight.is_none() && !self.queue.is_empty() && !self.awaits_usage(samples, now)
     }
 
     pub(super) fn queued(&self) -> usize {
@@ -170,15 +172,15 @@ impl Worker {
     }
 
     pub(super) fn wake_at(&self) -> Option<Timestamp> {
-        let recheck = (!self.eased.is_empty()).then_some(self.next_recheck);
+        let recheck = (!self.relaxed.is_empty()).then_some(self.next_recheck);
         let times = [self.queue.next_alarm(), self.throttled.next_release(), recheck];
-        times.into_iter().flatten().min().filter(|_| self.flight.is_none())
+        times.into_iter().flatten().min().filter(|_| self.in_flight.is_none())
     }
 
     /// Makes a round of passes. The cell is changed only for trials, and is left as it was.
     pub(super) fn step(&mut self, cell: &mut CellState, samples: &Samples, now: Timestamp) -> Option<Transaction> {
-        self.land(cell, now);
-        if self.flight.is_some() {
+        self.handle_answer(cell, now);
+        if self.in_flight.is_some() {
             return None;
         }
         self.queue_what_is_due(cell, now);
@@ -193,33 +195,36 @@ impl Worker {
                 break;
             }
             let Some(object) = self.queue.pop() else { break };
-            let Some((write, group)) = self.look_at(cell, object, Context { samples, now }) else { continue };
+            let Some((write, group)) = self.process(cell, object, Context { samples, now }) else { continue };
             operations += group.operations.len();
             bytes += group.operations.iter().map(Operation::bytes).sum::<usize>();
             writes.push(write);
             groups.push(group);
         }
-        self.flight = (!groups.is_empty()).then_some(Flight { writes, answer: None });
-        self.flight.as_ref().map(|_| Transaction::new(cell.revision(), groups))
+        if groups.is_empty() {
+            return None;
+        }
+        self.in_flight = Some(SentTransaction { writes, answer: None });
+        Some(Transaction::new(cell.revision(), groups))
     }
 
     fn queue_what_is_due(&mut self, cell: &CellState, now: Timestamp) {
-        self.queue.ring_alarms(now);
+        self.queue.queue_due_alarms(now);
         self.throttled.release(now).into_iter().for_each(|object| self.queue.push(object));
-        if self.eased.is_empty() || now < self.next_recheck {
+        if self.relaxed.is_empty() || now < self.next_recheck {
             return;
         }
-        let eased = std::mem::take(&mut self.eased);
+        let relaxed = std::mem::take(&mut self.relaxed);
         self.next_recheck = now + RECHECK_INTERVAL;
         for (uid, _) in self.retries.iter().filter(|(_, retry)| retry.needs_trial) {
-            if cell.object(*uid).is_some_and(|object| eased.contains(&object.key().namespace)) {
+            if cell.object(*uid).is_some_and(|object| relaxed.contains(&object.key().namespace)) {
                 self.queue.push(*uid);
             }
         }
     }
 
     /// Returns what to write for one object, if anything.
-    fn look_at(&mut self, cell: &mut CellState, uid: Uid, context: Context) -> Option<(Write, Group)> {
+    fn process(&mut self, cell: &mut CellState, uid: Uid, context: Context) -> Option<(Write, Group)> {
         let has_waited = self.throttled.take_released(uid);
         let object = &cell.object(uid)?.clone();
         if !self.controller.handles(object) {
@@ -234,7 +239,7 @@ impl Worker {
             return self.park(cell, object, context);
         }
         if is_orphaning(object) && !object.is_being_emptied() {
-            return self.look_at_orphaning(cell, object, context);
+            return self.process_orphaning(cell, object, context);
         }
         // The condition stays through a pass that had to wait, since the next one will probably wait too.
         let throttled =
@@ -252,9 +257,9 @@ impl Worker {
         }
     }
 
-    /// An owner that is releasing its children must not adopt or replace them. So a pass may only delete it, as the
-    /// collector's does, and one that would do anything else is shown as held back.
-    fn look_at_orphaning(&mut self, cell: &mut CellState, object: &Object, context: Context) -> Option<(Write, Group)> {
+    /// Reconciles an owner that is orphaning its children, and so must not adopt or replace them. A pass may only
+    /// delete the owner, as the garbage collector's does. Any other pass is dropped, and a condition reports that.
+    fn process_orphaning(&mut self, cell: &mut CellState, object: &Object, context: Context) -> Option<(Write, Group)> {
         let deletes_it = |it: &Operation| matches!(it, Operation::Delete { uid, .. } if *uid == object.uid());
         match self.plan(cell, object, None, context).transpose()? {
             Ok((1, group)) if group.operations.iter().any(deletes_it) => {
@@ -317,8 +322,8 @@ impl Worker {
         let uid = object.uid();
         let max_operations = self.retries.get(&uid).map_or(MAX_PASS_OPERATIONS, Retry::max_operations);
         let first_seen = self.first_seen.remove(&uid).unwrap_or_default();
-        let hindsight = Hindsight { max_operations, refused_creation, first_seen };
-        let mut pass = Pass::new(cell, object, now, samples, self.usage_period, hindsight);
+        let history = PassHistory { max_operations, refused_creation, first_seen };
+        let mut pass = Pass::new(cell, object, now, samples, self.usage_period, history);
         let reconciled = self.controller.reconcile(&mut pass);
         let first_seen = pass.take_first_seen();
         if !first_seen.is_empty() {
@@ -355,7 +360,7 @@ impl Worker {
         retry.pause(object, until);
     }
 
-    /// Notes why the object does not get on, and when to try again.
+    /// Records why the object makes no progress, and when to try again.
     fn stall(&mut self, object: &Object, condition: Condition, now: Timestamp) {
         let retry = self.retries.entry(object.uid()).or_default();
         let again = retry.paused_until(object, now).unwrap_or_else(|| retry.fail(now));
@@ -383,20 +388,20 @@ impl Worker {
     }
 
     /// Acts on the answer to the transaction in flight, once the mirror shows its outcome.
-    fn land(&mut self, cell: &CellState, now: Timestamp) {
-        let is_visible = |flight: &mut Flight| match &flight.answer {
+    fn handle_answer(&mut self, cell: &CellState, now: Timestamp) {
+        let is_visible = |in_flight: &mut SentTransaction| match &in_flight.answer {
             Some(Ok(receipt)) => receipt.visible_at <= cell.revision(),
             Some(Err(_)) => true,
             None => false,
         };
-        match self.flight.take_if(is_visible) {
-            Some(Flight { writes, answer: Some(Ok(receipt)) }) => {
+        match self.in_flight.take_if(is_visible) {
+            Some(SentTransaction { writes, answer: Some(Ok(receipt)) }) => {
                 for (namespace, wait) in receipt.throttled {
                     self.throttled.hold_back(namespace, now + wait);
                 }
                 self.take_verdicts(cell, &writes, &receipt.verdicts, now);
             }
-            Some(Flight { writes, answer: Some(Err(error)) }) => self.take_error(cell, &writes, &error, now),
+            Some(SentTransaction { writes, answer: Some(Err(error)) }) => self.take_error(cell, &writes, &error, now),
             _ => {}
         }
     }
@@ -416,9 +421,9 @@ impl Worker {
                     self.succeed(uid);
                     self.queue.push(uid);
                 }
-                // It had all the steps of a transaction to itself.
+                // The first group had all the steps of a transaction to itself.
                 Err(refusal) if refusal.is_out_of_steps() && index == 0 => self.split(object, operations, refusal, now),
-                // At the head of the next transaction, it will show whether it is too large by itself.
+                // At the head of the next transaction, the group will show whether it is too large by itself.
                 Err(_) if out_of_steps_at == Some(index) => self.queue.push_front(uid),
                 Err(refusal) if refusal.is_out_of_steps() => self.queue.push(uid),
                 Err(refusal) => self.take_refusal(object, refusal, now),
@@ -435,10 +440,11 @@ impl Worker {
         }
     }
 
-    /// The transaction as a whole got no verdicts.
+    /// Handles an error for the transaction as a whole, which got no verdicts.
     fn take_error(&mut self, cell: &CellState, writes: &[Write], error: &Error, now: Timestamp) {
         tracing::warn!(author = %self.author, %error, "trying again");
-        // One group can get all of them turned away. Halving the transactions finds it, and lets the others through.
+        // One group can get the whole transaction rejected. Halving the transactions finds it, and lets the others
+        // through.
         let must_split = !error.is_transient() && writes.len() > 1;
         if must_split {
             self.max_groups = writes.len() / 2;
@@ -458,7 +464,7 @@ impl Worker {
         }
     }
 
-    /// A pass of so many `operations` was past a transaction's limit by itself.
+    /// Halves the object's passes, after a pass of this many `operations` exceeded a transaction's limit by itself.
     fn split(&mut self, object: &Object, operations: usize, why: impl std::fmt::Display, now: Timestamp) {
         if self.retries.entry(object.uid()).or_default().halve(operations) {
             self.queue.push_front(object.uid());
@@ -467,7 +473,8 @@ impl Worker {
         }
     }
 
-    /// The store refuses the object's passes for a reason that the mirror does not show, so each try costs a write.
+    /// Pauses an object whose passes the store refuses for a reason that the mirror does not show, since each attempt
+    /// costs a write.
     fn give_up_for_now(&mut self, object: &Object, why: impl std::fmt::Display, now: Timestamp) {
         self.metrics.repeated_refusals.inc();
         self.pause(object, now);

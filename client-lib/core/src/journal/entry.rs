@@ -24,27 +24,27 @@ use serde_json::{Value, json};
 pub struct Entry(pub(crate) Record);
 
 impl Entry {
-    /// Its revision, time and author.
+    /// Returns its revision, time and author.
     pub fn stamp(&self) -> &Stamp {
         &self.0.stamp
     }
 
-    /// The revision that its author was looking at, if it said.
+    /// Returns the revision that the author planned on, if the transaction states one.
     pub fn planned_on(&self) -> Option<Revision> {
         Some(self.0.planned_on).filter(|revision| revision.0 > 0)
     }
 
-    /// The scheduling round that decided it.
+    /// Returns the scheduling round that decided it.
     pub fn round(&self) -> Option<Round> {
         self.0.round
     }
 
-    /// Its groups, in order.
+    /// Returns its groups, in order.
     pub fn groups(&self) -> impl ExactSizeIterator<Item = GroupEntry<'_>> {
         self.0.outcomes.iter().map(GroupEntry)
     }
 
-    /// The whole entry as JSON. The field-by-field `edits` are included only on request, since they are large.
+    /// Returns the whole entry as JSON. The field-by-field `edits` are included only on request, since they are large.
     pub fn to_json(&self, with_edits: bool) -> Value {
         let mut entry = stamp_to_json(self.stamp());
         let refused = self.refused_groups();
@@ -74,12 +74,12 @@ impl Entry {
 pub struct GroupEntry<'a>(&'a Outcome);
 
 impl<'a> GroupEntry<'a> {
-    /// Why it did nothing, unless it was committed.
+    /// Returns why the group was refused, or `None` if it was committed.
     pub fn refusal(&self) -> Option<&'a Refusal> {
         self.0.refusal()
     }
 
-    /// What it did or, if it was refused, what it asked for.
+    /// Returns what it did or, if it was refused, what it asked for.
     pub fn steps(&self) -> Vec<Step<'a>> {
         match self.0 {
             Outcome::Committed(effects) => effects.iter().map(Step::done).collect(),
@@ -97,7 +97,9 @@ impl<'a> GroupEntry<'a> {
             }
             if let Some(stop) = step.stop() {
                 fields["reason"] = json!(stop.reason.as_str());
-                stop.beneficiary.iter().for_each(|pod| fields["beneficiary"] = json!(pod));
+                if let Some(pod) = &stop.beneficiary {
+                    fields["beneficiary"] = json!(pod);
+                }
             }
             if let Some(hold) = step.hold() {
                 fields["until"] = json!(crate::format_time(hold.until));
@@ -204,7 +206,7 @@ impl<'a> Step<'a> {
         Step { action, object: attempt.key.as_ref(), node, effect: None }
     }
 
-    /// The order that an `evict` or a `stop` gave.
+    /// Returns the order that an `evict` or a `stop` gave.
     pub fn stop(&self) -> Option<&'a Stop> {
         match &self.effect?.change {
             Change::Marks(_, marks) if matches!(self.action, "evict" | "stop") => marks.stop.as_deref(),
@@ -212,7 +214,7 @@ impl<'a> Step<'a> {
         }
     }
 
-    /// The claim that a `hold` made.
+    /// Returns the hold that a `hold` step made.
     pub fn hold(&self) -> Option<&'a Hold> {
         match &self.effect?.change {
             Change::Marks(_, marks) if self.action == "hold" => marks.hold.as_deref(),
@@ -220,7 +222,7 @@ impl<'a> Step<'a> {
         }
     }
 
-    /// The node's GPUs that a `place` gave, counted from zero.
+    /// Returns the node's GPUs that a `place` gave, counted from zero.
     pub fn devices(&self) -> &'a [u16] {
         match self.effect.map(|effect| &effect.change) {
             Some(Change::Placement(_, Some(placement))) => &placement.devices,
@@ -228,19 +230,19 @@ impl<'a> Step<'a> {
         }
     }
 
-    /// The uid of its object, unless it was refused.
+    /// Returns the uid of its object, unless it was refused.
     pub fn uid(&self) -> Option<Uid> {
         self.effect.map(|effect| effect.change.uid())
     }
 
-    /// The figures that the scheduler attached to a `place`. If a fallback node was taken they are replaced by
+    /// Returns the figures that the scheduler attached to a `place`. If a fallback node was taken they are replaced by
     /// [`FALLBACK_SCORE`](crate::FALLBACK_SCORE), which counts from 1.
     pub fn scores(&self) -> impl Iterator<Item = (&'a str, f64)> + use<'a> {
         let scores = self.effect.into_iter().flat_map(|effect| &effect.scores).flat_map(|scores| scores.iter());
         scores.filter_map(|(name, score)| Some((name, score.parse().ok()?)))
     }
 
-    /// The fields that it changed. A refused step changed none.
+    /// Returns the fields that it changed. A refused step changed none.
     pub fn edits(&self) -> Vec<Edit> {
         let mut edits = Vec::new();
         if let Some(effect) = self.effect {
@@ -251,15 +253,16 @@ impl<'a> Step<'a> {
 }
 
 impl Edit {
-    /// The fields in which two versions of an object differ. `None` stands for its absence.
+    /// Returns the fields in which two versions of an object differ. `None` stands for its absence.
     pub fn between(before: Option<&Object>, after: Option<&Object>) -> Vec<Edit> {
-        let ([before, after], mut edits) =
-            ([before, after].map(|it| it.map_or(Value::Null, object_to_json)), Vec::new());
+        let [before, after] = [before, after].map(|it| it.map_or(Value::Null, object_to_json));
+        let mut edits = Vec::new();
         compare(String::new(), &before, &after, &mut edits);
         edits
     }
 }
 
+/// Returns the fields that `change` writes, as they appear in a manifest.
 fn written_by(change: &Change) -> Value {
     match change {
         Change::Create(object) => object_to_json(object),
@@ -271,6 +274,7 @@ fn written_by(change: &Change) -> Value {
     }
 }
 
+/// Appends an edit for each field under the path `field` in which the two values differ.
 fn compare(field: String, before: &Value, after: &Value, edits: &mut Vec<Edit>) {
     let both = |is_kind: fn(&Value) -> bool| [before, after].iter().all(|side| is_kind(side) || side.is_null());
     if before == after {

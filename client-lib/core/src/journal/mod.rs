@@ -17,11 +17,12 @@ pub use self::tail::Tail;
 use crate::link::{Route, rpc};
 use crate::{Client, Result};
 
-/// A member that has yet to index its journal reads all that the question is about.
+/// The timeout for queries of the past. A member that has not indexed its journal yet reads every entry in the queried
+/// range.
 pub(crate) const HEAVY_CALL_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// A choice of transactions. The default is all that the journal holds, oldest first, and each method narrows it.
-/// What is asked of objects, nodes and verdicts must hold of one and the same group.
+/// A filter for transactions. The default selects the whole journal, oldest first, and each method narrows it. The
+/// conditions on objects, nodes and verdicts must all hold for the same group.
 ///
 /// ```no_run
 /// use omega_client::{JournalQuery, Key, Revision, Timestamp};
@@ -38,85 +39,85 @@ pub(crate) const HEAVY_CALL_TIMEOUT: Duration = Duration::from_secs(120);
 pub struct JournalQuery(proto::JournalRequest);
 
 impl JournalQuery {
-    /// From this revision on. It is an error if the journal does not hold it.
+    /// Selects transactions from this revision on. It is an error if the journal does not hold it.
     pub fn first(mut self, revision: Revision) -> JournalQuery {
         self.0.first = Some(revision.0);
         self
     }
 
-    /// Up to and including this revision. It is an error if the journal does not hold it.
+    /// Selects transactions up to and including this revision. It is an error if the journal does not hold it.
     pub fn last(mut self, revision: Revision) -> JournalQuery {
         self.0.last = Some(revision.0);
         self
     }
 
-    /// From this time on.
+    /// Selects transactions from this time on.
     pub fn since(mut self, time: Timestamp) -> JournalQuery {
         self.0.since = time.0;
         self
     }
 
-    /// Up to and including this time. It is an error if the journal has lost all until then.
+    /// Selects transactions up to and including this time. It is an error if the journal has dropped all of those.
     pub fn until(mut self, time: Timestamp) -> JournalQuery {
         self.0.until = Some(time.0);
         self
     }
 
-    /// By this author, given as `name` or as `role/name`.
+    /// Selects transactions by this author, given as `name` or as `role/name`.
     pub fn author(mut self, author: &str) -> JournalQuery {
         self.0.author = author.into();
         self
     }
 
-    /// Those that wrote or tried to write such an object. An empty part of the key matches everything.
+    /// Selects transactions that wrote or tried to write such an object. An empty part of the key matches everything.
     pub fn object(mut self, key: &Key) -> JournalQuery {
         self.0.object = Some(encode_key(key));
         self
     }
 
-    /// Those that wrote or tried to write an object in this namespace.
+    /// Selects transactions that wrote or tried to write an object in this namespace.
     pub fn namespace(mut self, namespace: &str) -> JournalQuery {
         self.0.namespace = namespace.into();
         self
     }
 
-    /// Those that wrote this node, its lease or a pod on it, or that were refused on it.
+    /// Selects transactions that wrote this node, its lease or a pod on it, or that were refused on it.
     pub fn node(mut self, node: &str) -> JournalQuery {
         self.0.node = node.into();
         self
     }
 
-    /// Those with a group that this rule refused.
+    /// Selects transactions with a group that this rule refused.
     pub fn rule(mut self, rule: Rule) -> JournalQuery {
         self.0.rule = rule.to_string();
         self
     }
 
-    /// Those with a committed group.
+    /// Selects transactions with a committed group.
     pub fn committed(mut self) -> JournalQuery {
         self.0.only_committed = true;
         self
     }
 
-    /// Those with a refused group.
+    /// Selects transactions with a refused group.
     pub fn refused(mut self) -> JournalQuery {
         self.0.only_refused = true;
         self
     }
 
-    /// Those that wrote more than the status of the chosen objects, or of any if none are chosen.
+    /// Selects transactions that wrote more than the status of the chosen objects, or of any if none are chosen.
     pub fn without_status(mut self) -> JournalQuery {
         self.0.without_status = true;
         self
     }
 
-    /// Backwards through history.
+    /// Returns the newest transactions first.
     pub fn newest_first(mut self) -> JournalQuery {
         self.0.newest_first = true;
         self
     }
 
-    /// No more than this many; zero means all.
+    /// Returns at most this many transactions. Zero means no limit.
     pub fn limit(mut self, count: u64) -> JournalQuery {
         self.0.limit = count;
         self
@@ -157,7 +158,7 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// The next transaction, or `None` at the end.
+    /// Returns the next transaction, or `None` at the end.
     pub async fn next(&mut self) -> Result<Option<Entry>> {
         let record = self.records.message().await.map_err(|status| self.route.error(status))?;
         Ok(record.map(decode_record).transpose()?.map(Entry))

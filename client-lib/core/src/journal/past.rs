@@ -14,23 +14,23 @@ use crate::{Client, Error, Query, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct JournalSpan {
-    /// Its first entry. While it is empty this is past `newest`.
+    /// The revision of the first entry. While the journal is empty, this is past `newest`.
     pub oldest: Revision,
-    /// Its last entry, which is the cell's revision.
+    /// The revision of the last entry, which is the cell's revision.
     pub newest: Revision,
-    /// The time of the first.
+    /// The time of the first entry.
     pub oldest_time: Timestamp,
-    /// The time of the last.
+    /// The time of the last entry.
     pub newest_time: Timestamp,
-    /// Of all its entries, uncompressed.
+    /// The uncompressed size of all entries.
     pub bytes: u64,
-    /// Older entries go.
+    /// The age at which an entry is dropped.
     pub max_age: Duration,
-    /// The oldest entries go while `bytes` is more than this.
+    /// The size limit. The oldest entries are dropped while `bytes` is more than this.
     pub max_bytes: u64,
 }
 
-/// Questions about the past. One that reaches outside the journal gets [`Error::OutOfRange`].
+/// Questions about the past. A query that reaches outside the journal gets [`Error::OutOfRange`].
 ///
 /// ```no_run
 /// use omega_client::{Query, Timestamp, now};
@@ -53,7 +53,7 @@ impl Client {
         Ok(self.link.call(rpc!(journal_span, request)).await?.0)
     }
 
-    /// How far back the journal goes.
+    /// Returns how far back the journal goes.
     pub async fn journal_span(&self) -> Result<JournalSpan> {
         let reply = self.span_and_revision(None).await?;
         Ok(JournalSpan {
@@ -67,12 +67,13 @@ impl Client {
         })
     }
 
-    /// The revision that the cell was at, at this time.
+    /// Returns the revision that the cell was at, at this time.
     pub async fn revision_at(&self, time: Timestamp) -> Result<Revision> {
         Ok(Revision(self.span_and_revision(Some(time)).await?.revision_at))
     }
 
-    /// All that this identity sees of the cell, now or as it was at `revision`. Past values of Secrets are hidden.
+    /// Returns all that this identity sees of the cell, now or as it was at `revision`. Past values of Secrets are
+    /// hidden.
     pub async fn cell_at(&self, revision: impl Into<Option<Revision>>) -> Result<CellState> {
         let (objects, revision) = self.list(revision.into().into_iter().fold(Query::default(), Query::at)).await?;
         let mut cell = CellState::default();
@@ -80,7 +81,7 @@ impl Client {
         Ok(cell)
     }
 
-    /// How the schedulers fared from `since` to `until`, or to now, in about this many steps of whole seconds.
+    /// Returns how the schedulers fared from `since` to `until`, or to now, in about this many steps of whole seconds.
     pub async fn stats(&self, since: Timestamp, until: Option<Timestamp>, steps: u64) -> Result<Stats> {
         let request = proto::JournalStatsRequest { since: since.0, until: until.map(|time| time.0), steps };
         let (reply, _) = self.link.call_within(super::HEAVY_CALL_TIMEOUT, rpc!(journal_stats, request)).await?;

@@ -23,7 +23,7 @@ impl fmt::Display for Step<'_> {
     }
 }
 
-/// ` (preempted for pod/web)`, as far as all the steps agree on it.
+/// Returns a suffix such as ` (preempted for pod/web)`, with as much as all the evictions among `steps` agree on.
 fn eviction(steps: &[&Step]) -> String {
     let stops: Vec<&Stop> = steps.iter().filter(|step| step.action == "evict").filter_map(|step| step.stop()).collect();
     let Some(first) = stops.first().filter(|first| stops.iter().all(|it| it.reason == first.reason)) else {
@@ -40,12 +40,12 @@ impl Entry {
         self.groups().filter(|group| group.refusal().is_some()).count()
     }
 
-    /// `committed`, `refused`, or `partial` if its groups fared differently.
+    /// Returns `committed`, `refused`, or `partial` if its groups fared differently.
     pub fn verdict(&self) -> &'static str {
         verdict(self.refused_groups(), self.groups().len())
     }
 
-    /// One line for people: what was done, and then the first refusal. Its wording may change.
+    /// Returns one line for people: what was done, and then the first refusal. Its wording may change.
     pub fn summary(&self) -> String {
         let committed = self.groups().filter(|group| group.refusal().is_none());
         let mut parts = vec![steps(&committed.flat_map(|group| group.steps()).collect::<Vec<_>>())];
@@ -62,7 +62,8 @@ impl Entry {
     }
 }
 
-/// `create 3 pods, status job/report`: like steps are counted, in the order in which they first appear.
+/// Summarises steps as in `create 3 pods, status job/report`. Similar steps are counted, in the order in which they
+/// first appear.
 fn steps(steps: &[Step]) -> String {
     let is_like =
         |a: &Step, b: &Step| a.action == b.action && a.object.map(|it| &it.kind) == b.object.map(|it| &it.kind);

@@ -7,7 +7,7 @@ use tokio::time::sleep;
 use super::{Entry, Journal, JournalQuery};
 use crate::{Client, Error, Result};
 
-/// Asking, instead of being told, lets any member go on exactly where another stopped, however little matched.
+/// The tail polls, so that any member can continue exactly where another stopped, however few transactions matched.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Transactions as they happen, refused ones too, each once and in order.
@@ -26,9 +26,9 @@ pub struct Tail {
     client: Client,
     query: JournalQuery,
     epoch: u64,
-    /// All up to here has been given out.
+    /// The revision up to which all transactions have been returned.
     reached: u64,
-    /// With the revision that it ends at.
+    /// The batch that is being read, with its last revision.
     reading: Option<(Journal, u64)>,
 }
 

@@ -1,8 +1,8 @@
 //! The scheduler runtime without its I/O: when to plan, and what to do with the verdicts.
 //!
-//! Invariant: the cell is the mirror plus the decisions in flight, or, while news is applied, the mirror alone. So the
-//! next round is planned while earlier ones commit, and a decision leaves the overlay only when the mirror shows its
-//! outcome.
+//! Invariant: the cell is the mirror plus the decisions in flight, or, while updates are applied, the mirror alone. So
+//! the next round is planned while earlier ones commit, and a decision leaves the overlay only when the mirror shows
+//! its outcome.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -16,9 +16,9 @@ use parking_lot::Mutex;
 
 use super::decide::waiters;
 use super::hints::RequeueHints;
-use super::in_flight::{InFlight, Landed};
+use super::in_flight::{Completed, InFlight};
 use super::partition::NodePartition;
-use super::plan::{Decided, Setting};
+use super::plan::{Decided, RoundInputs};
 use super::queue::Queue;
 use super::roster::InstanceRole;
 use super::round;
@@ -31,13 +31,13 @@ use crate::retry::Backoff;
 use crate::{Delta, Receipt, Report, Result, Scheduler, SchedulerOptions};
 
 const MAX_KEPT_CHANGES: usize = 65_536;
-/// The same refusal this many times in a row is no lost race.
+/// After this many identical refusals in a row, the cause is not a lost race.
 const REPEATS_OF_A_STALL: u32 = 3;
-/// Nothing waits for the answer to a write of the lease. The tickets of rounds count from 1.
+/// The ticket of a write to the lease, whose answer nothing waits for. The tickets of rounds count from 1.
 const REPORT_TICKET: u64 = 0;
 const AFTER_A_PANIC: Backoff = Backoff { first: Duration::from_millis(10), longest: Duration::from_secs(5) };
 
-/// How an instance is doing, for whoever sends its heartbeat. That goes on while a round hangs.
+/// The state of an instance, shared with the task that renews its lease. That task keeps running while a round hangs.
 #[derive(Default)]
 pub(crate) struct Heartbeat {
     pub(crate) report: Report,
@@ -48,15 +48,16 @@ pub(crate) struct SchedulerCore {
     author: Author,
     scheduler: Box<dyn Scheduler>,
     options: SchedulerOptions,
-    /// An instance with none always schedules.
+    /// The key of this instance's lease. An instance without a lease always schedules.
     lease: Option<Key>,
     instance_role: InstanceRole,
     partition: NodePartition,
     cell: CellState,
-    /// Undoes the decisions in flight. `None` while they are lifted off.
+    /// The undo log of the decisions in flight. It is `None` while they are not applied to `cell`.
     overlay: Option<Vec<Effect>>,
     in_flight: InFlight,
-    landed: Vec<Landed>,
+    /// The transactions whose outcomes the mirror has shown since the last round.
+    completed: Vec<Completed>,
     queue: Queue,
     hints: RequeueHints,
     throttled: Throttled,
@@ -65,13 +66,14 @@ pub(crate) struct SchedulerCore {
     clock: ClockWatch,
     wake_at: Option<Timestamp>,
     wakes_on_change: bool,
-    /// Kept while it wakes on change, unless they are too many.
+    /// The changes since the last round. They are kept only while the scheduler wakes on change, and dropped if there
+    /// are too many.
     changes: Option<Vec<Delta>>,
     panics_in_a_row: u32,
-    rests_until: Timestamp,
+    backoff_until: Timestamp,
     seeds: fastrand::Rng,
     pub(crate) heartbeat: Arc<Mutex<Heartbeat>>,
-    /// A test wants to see a panic. A live cell wants its pods placed.
+    /// Whether panics are caught. A test should fail on a panic, but a live cell must go on placing pods.
     pub(crate) survives_panics: bool,
 }
 
@@ -94,7 +96,7 @@ impl SchedulerCore {
             cell: CellState::default(),
             overlay: None,
             in_flight: InFlight::default(),
-            landed: Vec::new(),
+            completed: Vec::new(),
             queue: Queue::default(),
             hints: RequeueHints::default(),
             throttled: Throttled::new(),
@@ -104,23 +106,23 @@ impl SchedulerCore {
             wakes_on_change: false,
             changes: None,
             panics_in_a_row: 0,
-            rests_until: Timestamp(0),
+            backoff_until: Timestamp(0),
             seeds: fastrand::Rng::with_seed(seed),
             heartbeat: Arc::default(),
             survives_panics: false,
         }
     }
 
-    fn lift_overlay(&mut self) {
+    fn undo_overlay(&mut self) {
         if let Some(mut effects) = self.overlay.take() {
             self.cell.undo(&mut effects, 0);
         }
     }
 
-    fn lay_overlay(&mut self, stamp: &Stamp) -> Vec<Effect> {
+    fn apply_overlay(&mut self, stamp: &Stamp) -> Vec<Effect> {
         let mut effects = Vec::new();
         for group in self.in_flight.groups() {
-            // A group that the mirror has, or that it makes illegal, has no place in the plan.
+            // A group is skipped if the mirror already shows it, or has made it illegal.
             if waiters(group).all(|pod| self.cell.object(pod).is_some_and(Object::is_waiting)) {
                 drop(self.cell.try_group(group, stamp, &mut effects));
             }
@@ -132,19 +134,20 @@ impl SchedulerCore {
         object.is_waiting() && self.author.name == object.template().scheduler()
     }
 
-    fn file(&mut self, pod: Uid) {
+    /// Queues the pod if it waits for this instance, and otherwise removes it from the queue.
+    fn update_queue(&mut self, pod: Uid) {
         match self.cell.pod(pod).filter(|pod| self.waits_for_us(pod) && self.instance_role.covers(pod)) {
             Some(pod) => self.queue.add(&pod),
             None => self.queue.remove(pod),
         }
     }
 
-    fn notice(&mut self, deltas: &[Delta]) {
-        let mut seated = deltas.iter().filter_map(|delta| leasing_scheduler(delta.object().key())).peekable();
-        if let Some(lease) = self.lease.as_ref().filter(|_| seated.peek().is_some()) {
+    fn observe(&mut self, deltas: &[Delta]) {
+        let mut scheduler_leases = deltas.iter().filter_map(|delta| leasing_scheduler(delta.object().key())).peekable();
+        if let Some(lease) = self.lease.as_ref().filter(|_| scheduler_leases.peek().is_some()) {
             self.partition = NodePartition::of(&self.cell, lease);
         }
-        if seated.any(|(name, _)| self.author.name == name) {
+        if scheduler_leases.any(|(name, _)| self.author.name == name) {
             self.review_role();
         }
         let is_ours = |delta: &&Delta| {
@@ -153,15 +156,15 @@ impl SchedulerCore {
                 .as_ref()
                 .is_some_and(|it| it.held_node().is_some() && self.author.name == it.template().scheduler())
         };
-        self.queue.respite.earn(&self.cell, deltas.iter().filter(is_ours));
-        // A pod that is blocked later is judged on a cell that has all of this.
+        self.queue.hold_cooldown.extend(&self.cell, deltas.iter().filter(is_ours));
+        // A pod that becomes blocked later needs no hints, since it is judged on a cell that has all these changes.
         let has_blocked = self.queue.blocked().len() > 0;
         for delta in deltas {
             if has_blocked {
                 self.hints.observe(&self.cell, delta);
             }
             if [&delta.before, &delta.after].into_iter().flatten().any(|side| self.waits_for_us(side)) {
-                self.file(delta.object().uid());
+                self.update_queue(delta.object().uid());
             }
         }
     }
@@ -185,18 +188,18 @@ impl SchedulerCore {
         }
         self.instance_role = instance_role;
         let waiting = self.cell.list(kind::POD).into_iter().filter(|pod| self.waits_for_us(pod));
-        waiting.map(Object::uid).collect::<Vec<_>>().into_iter().for_each(|pod| self.file(pod));
+        waiting.map(Object::uid).collect::<Vec<_>>().into_iter().for_each(|pod| self.update_queue(pod));
     }
 
-    /// Pods that still wait when the mirror shows their transaction's outcome queue again.
-    fn land_flights(&mut self, now: Timestamp) {
-        while let Some(landed) = self.in_flight.land(self.cell.revision()) {
-            self.lift_overlay();
-            self.throttled.extend(landed.throttled.iter().map(|(namespace, wait)| (namespace.clone(), now + *wait)));
-            self.find_stalls(&landed, now);
+    /// Handles the transactions whose outcomes the mirror now shows. Their pods that still wait are queued again.
+    fn handle_completed(&mut self, now: Timestamp) {
+        while let Some(completed) = self.in_flight.pop_completed(self.cell.revision()) {
+            self.undo_overlay();
+            self.throttled.extend(completed.throttled.iter().map(|(namespace, wait)| (namespace.clone(), now + *wait)));
+            self.find_stalls(&completed, now);
             let report = &mut self.heartbeat.lock().report;
-            report.store.count(landed.groups().filter_map(|(_, verdict)| Some(verdict?.as_ref().err())));
-            for (group, verdict) in landed.groups() {
+            report.store.count(completed.groups().filter_map(|(_, verdict)| Some(verdict?.as_ref().err())));
+            for (group, verdict) in completed.groups() {
                 for operation in &group.operations {
                     let (pod, node) = match operation {
                         Operation::Place { pod, choice } => (*pod, choice.node()),
@@ -223,14 +226,14 @@ impl SchedulerCore {
                     }
                 }
             }
-            self.landed.push(landed);
+            self.completed.push(completed);
         }
     }
 
-    /// Puts off the pods whose refusals would only come again.
-    fn find_stalls(&mut self, landed: &Landed, now: Timestamp) {
+    /// Stalls the pods whose refusals would only repeat.
+    fn find_stalls(&mut self, completed: &Completed, now: Timestamp) {
         let mut has_steps_left = true;
-        for (index, (group, verdict)) in landed.groups().enumerate() {
+        for (index, (group, verdict)) in completed.groups().enumerate() {
             let Some((Err(refusal), pod)) = verdict.zip(waiters(group).next()) else { continue };
             let cause = if refusal.is_out_of_steps() {
                 // The groups behind the first that ran out were not tried at all.
@@ -249,7 +252,7 @@ impl SchedulerCore {
         }
     }
 
-    /// Puts off the pods of a decision that took `duration` to make, with the rest of their gangs.
+    /// Stalls the pods of a failed decision that took `duration` to make, together with the rest of their gangs.
     fn stall(&mut self, failure: Failure, refusal: Option<&Refusal>, now: Timestamp, duration: Duration) {
         let waiting = |pod: Uid| self.cell.pod(pod).filter(|pod| pod.is_waiting());
         let mut pods = Vec::from_iter(failure.pods.into_iter().filter_map(waiting));
@@ -289,12 +292,12 @@ impl SchedulerCore {
         Some(Proposal { ticket: REPORT_TICKET, author: self.author.clone(), transaction })
     }
 
-    /// The clock has been set back, so no time that was worked out before it means anything.
+    /// Ends all waits after the clock has been set back, since the times computed before then mean nothing.
     fn end_waits(&mut self, now: Timestamp) {
         self.queue.end_waits();
         self.throttled.clear();
         self.reporter = Reporter::default();
-        self.rests_until = Timestamp(0);
+        self.backoff_until = Timestamp(0);
         self.wake_at = self.wake_at.map(|_| now);
     }
 
@@ -310,10 +313,10 @@ impl SchedulerCore {
             return None;
         }
         let stamp = Stamp::new(self.cell.revision().next(), now, self.author.clone());
-        let overlay = self.overlay.take().unwrap_or_else(|| self.lay_overlay(&stamp));
+        let overlay = self.overlay.take().unwrap_or_else(|| self.apply_overlay(&stamp));
         let overlay = self.overlay.insert(overlay);
         std::mem::take(&mut self.hints).wake(&self.cell, &mut self.queue, &self.author.name, now);
-        // A transaction that the store made wait would hold up all those behind it, whoever they are for.
+        // A transaction that the store made wait would hold up all those behind it, whatever their namespace.
         for (namespace, until) in self.throttled.iter().filter(|(_, until)| now < **until) {
             self.queue.pause_namespace(namespace, *until);
         }
@@ -321,20 +324,20 @@ impl SchedulerCore {
             return None;
         }
 
-        let (seed, changes, landed) = (self.seeds.u64(..), self.changes.take(), std::mem::take(&mut self.landed));
-        let setting = Setting {
+        let (seed, changes, completed) = (self.seeds.u64(..), self.changes.take(), std::mem::take(&mut self.completed));
+        let inputs = RoundInputs {
             stamp,
             seed,
             is_coarse: self.options.coarse,
             changes: changes.as_deref(),
-            landed: &landed,
+            completed: &completed,
             partition: self.partition,
         };
         self.heartbeat.lock().deciding_since = Some(now);
         let stalls_on_trial = self.queue.stalls_on_trial(now);
-        let played = round::play(&mut *self.scheduler, &mut self.cell, overlay, &mut self.queue, setting);
+        let outcome = round::run(&mut *self.scheduler, &mut self.cell, overlay, &mut self.queue, inputs);
         let mut round = Round::new(seed, now, stopwatch());
-        let decided = self.take_stock(played, round);
+        let decided = self.record_round(outcome, round);
         decided.put_off.iter().for_each(|pod| self.queue.reopen_after_stall(*pod));
         decided.oversized.into_iter().for_each(|failure| self.stall(failure, None, now, round.duration));
         self.queue.end_outdated_stalls(&stalls_on_trial, now);
@@ -343,14 +346,15 @@ impl SchedulerCore {
         self.wake_at = decided.wake_at.map(|time| time.max(now + Duration::from_millis(1)));
         self.wakes_on_change = decided.wakes_on_change;
         self.changes = decided.wakes_on_change.then(Vec::new);
-        Some(self.in_flight.launch(&self.author, self.cell.revision(), round, decided.groups))
+        Some(self.in_flight.send(&self.author, self.cell.revision(), round, decided.groups))
     }
 
+    /// Returns how long the pods that `groups` try to place for the first time have waited.
     fn first_waits(&mut self, groups: &[Group], now: Timestamp) -> Waits {
         let mut waits = Waits::default();
         for operation in groups.iter().flat_map(|group| &group.operations) {
             if let Operation::Place { pod, .. } = operation
-                && let Some(created) = self.queue.try_first(*pod)
+                && let Some(created) = self.queue.note_first_attempt(*pod)
             {
                 let waited = now.0.saturating_sub(created.0);
                 waits.pods += 1;
@@ -361,12 +365,13 @@ impl SchedulerCore {
         waits
     }
 
-    fn take_stock(&mut self, played: Result<Decided, Panic>, round: Round) -> Decided {
+    /// Adds a round to the instance's report, and returns its decisions. A round that panicked has none.
+    fn record_round(&mut self, outcome: Result<Decided, Panic>, round: Round) -> Decided {
         let Heartbeat { report, deciding_since } = &mut *self.heartbeat.lock();
         *deciding_since = None;
         report.rounds += 1;
         report.busy_seconds += round.duration.as_secs_f64();
-        let panic = match played {
+        let panic = match outcome {
             Ok(decided) => {
                 self.panics_in_a_row = 0;
                 let mut refusals: Vec<_> = decided.refusals.iter().collect();
@@ -390,22 +395,22 @@ impl SchedulerCore {
         self.metrics.panics.inc();
         report.panics += 1;
         report.last_panic = Some(panic_message(&panic));
-        self.rests_until = round.time + round.duration + AFTER_A_PANIC.delay(self.panics_in_a_row);
+        self.backoff_until = round.time + round.duration + AFTER_A_PANIC.delay(self.panics_in_a_row);
         self.panics_in_a_row = self.panics_in_a_row.saturating_add(1);
-        // It lost the chance to ask again for what it had asked for.
+        // The round could not renew its requests for a wake-up, so the earlier ones stay.
         Decided { wake_at: self.wake_at, wakes_on_change: self.wakes_on_change, ..Decided::default() }
     }
 }
 
 impl Engine for SchedulerCore {
     fn update(&mut self, updates: Vec<Update>) -> Result<()> {
-        self.lift_overlay();
+        self.undo_overlay();
         if updates.iter().any(Update::is_everything) {
             self.in_flight.forget_revisions();
         }
         let deltas = follow(&mut self.cell, updates)?;
-        self.notice(&deltas);
-        self.cell.take_reclassified().into_iter().for_each(|pod| self.file(pod));
+        self.observe(&deltas);
+        self.cell.take_reclassified().into_iter().for_each(|pod| self.update_queue(pod));
         self.changes.take_if(|changes| changes.len() + deltas.len() > MAX_KEPT_CHANGES);
         if let Some(changes) = &mut self.changes {
             changes.extend(deltas);
@@ -425,13 +430,13 @@ impl Engine for SchedulerCore {
         if self.clock.has_gone_back(now) {
             self.end_waits(now);
         }
-        self.land_flights(now);
+        self.handle_completed(now);
         {
             let report = &mut self.heartbeat.lock().report;
             (report.revision, report.waiting) = (self.cell.revision(), self.queue.len() as u64);
             report.is_panicking = self.panics_in_a_row > 0;
         }
-        let mut proposals = if self.may_plan() && self.rests_until <= now { self.plan(now, stopwatch) } else { None };
+        let mut proposals = if self.may_plan() && self.backoff_until <= now { self.plan(now, stopwatch) } else { None };
         if let Some(report) = self.report_stalls(now) {
             proposals.get_or_insert_default().push(report);
         }
@@ -445,9 +450,9 @@ impl Engine for SchedulerCore {
 
     fn wake_at(&self) -> Option<Timestamp> {
         let after_a_panic =
-            (self.panics_in_a_row > 0 && !self.queue.open_classes().is_empty()).then_some(self.rests_until);
+            (self.panics_in_a_row > 0 && !self.queue.open_classes().is_empty()).then_some(self.backoff_until);
         let alarm = self.wake_at.into_iter().chain(self.queue.next_wake_time()).chain(after_a_panic).min();
-        let round = alarm.map(|alarm| alarm.max(self.rests_until)).filter(|_| self.may_plan());
+        let round = alarm.map(|alarm| alarm.max(self.backoff_until)).filter(|_| self.may_plan());
         round.into_iter().chain(self.reporter.wake_at).min()
     }
 }

@@ -15,11 +15,14 @@ impl Plan<'_> {
     /// too few.
     pub fn place(&mut self, pod: &Pod, node: impl Into<Choice>) -> Result<(), Refusal> {
         let placed = self.place_unrecorded(pod, node.into());
-        placed.inspect_err(|refusal| _ = self.decided.refusals.insert(pod.uid(), refusal.clone()))
+        if let Err(refusal) = &placed {
+            self.decided.refusals.insert(pod.uid(), refusal.clone());
+        }
+        placed
     }
 
     pub(super) fn place_unrecorded(&mut self, pod: &Pod, mut choice: Choice) -> Result<(), Refusal> {
-        if self.setting.is_coarse {
+        if self.inputs.is_coarse {
             choice = choice.if_untouched_since(self.cell.revision());
         }
         self.decide(Operation::Place { pod: pod.uid(), choice })
@@ -90,7 +93,7 @@ impl Plan<'_> {
     }
 
     pub(super) fn decide(&mut self, operation: Operation) -> Result<(), Refusal> {
-        let (stamp, frees_room) = (&self.setting.stamp, !matches!(operation, Operation::Place { .. }));
+        let (stamp, frees_room) = (&self.inputs.stamp, !matches!(operation, Operation::Place { .. }));
         match &mut self.open_group {
             Some(group) => {
                 self.cell.perform(&operation, stamp, self.undo_log)?;
@@ -168,7 +171,7 @@ impl Plan<'_> {
         self.cell.conclude(&group.operations, &mut self.undo_log[first_effect..], Gangs::MayBePartial)
     }
 
-    /// A [`Plan::group`] that is given up by returning `None`.
+    /// Like [`Plan::group`], but the decisions are undone if `decide` returns `None`.
     ///
     /// ```
     /// use omega_client::testing::TestCell;
@@ -191,7 +194,8 @@ pub(super) fn preemption(victim: Uid, beneficiary: &Pod) -> Operation {
     Operation::Evict { pod: victim, reason: StopReason::Preempted, beneficiary: Some(beneficiary.uid()) }
 }
 
-/// Only a placement that commits by itself may have any.
+/// Removes the fallbacks from a group of several operations, since only a placement that commits by itself may have
+/// any.
 pub fn drop_fallbacks(group: &mut Group) {
     if group.operations.len() > 1 {
         for operation in &mut group.operations {
@@ -202,7 +206,7 @@ pub fn drop_fallbacks(group: &mut Group) {
     }
 }
 
-/// The waiting pods that a group places or holds room for.
+/// Returns the waiting pods that a group places or holds room for.
 pub(super) fn waiters(group: &Group) -> impl Iterator<Item = Uid> {
     group.operations.iter().filter_map(|operation| match operation {
         Operation::Place { pod, .. } | Operation::Hold { pod, .. } => Some(*pod),

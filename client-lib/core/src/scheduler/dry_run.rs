@@ -2,12 +2,12 @@
 
 use omega_cell::{Author, CellState, Effect, Group, Role, Stamp, Timestamp, Uid};
 
-use super::plan::Setting;
+use super::plan::RoundInputs;
 use super::queue::Queue;
 use super::round;
 use crate::Scheduler;
 
-/// Each decision shows in the cell to those after it, until this is dropped.
+/// A series of trial rounds. Each decision shows in the cell to later ones, and all are undone when this is dropped.
 pub struct DryRun<'a> {
     cell: &'a mut CellState,
     undo_log: Vec<Effect>,
@@ -16,17 +16,17 @@ pub struct DryRun<'a> {
 }
 
 impl<'a> DryRun<'a> {
-    /// The clock stands still at `now`.
+    /// Starts a dry run whose clock stands still at `now`.
     pub fn new(cell: &'a mut CellState, now: Timestamp, is_coarse: bool) -> DryRun<'a> {
         DryRun { cell, undo_log: Vec::new(), now, is_coarse }
     }
 
-    /// With the decisions so far.
+    /// Returns the cell with the decisions so far.
     pub fn cell(&self) -> &CellState {
         self.cell
     }
 
-    /// Plays a round for each seed, for as long as any of `pods` is worth offering to the scheduler called `name`.
+    /// Runs a round for each seed, for as long as any of `pods` is worth offering to the scheduler called `name`.
     pub fn decide(
         &mut self,
         name: &str,
@@ -43,15 +43,15 @@ impl<'a> DryRun<'a> {
         while !queue.open_classes().is_empty()
             && let Some(seed) = seeds.next()
         {
-            let setting = Setting {
+            let inputs = RoundInputs {
                 stamp: stamp.clone(),
                 seed,
                 is_coarse: self.is_coarse,
                 changes: None,
-                landed: &[],
+                completed: &[],
                 partition: Default::default(),
             };
-            match round::play(scheduler, self.cell, &mut self.undo_log, &mut queue, setting) {
+            match round::run(scheduler, self.cell, &mut self.undo_log, &mut queue, inputs) {
                 Ok(decided) => groups.extend(decided.groups),
                 Err(panic) => std::panic::resume_unwind(panic),
             }

@@ -1,4 +1,4 @@
-//! Which changes could help which blocked pods.
+//! Decides which changes could help which blocked pods, like the queueing hints of Kubernetes.
 //!
 //! Invariant: a blocked pod is offered again after every change that lets it be placed, by preemption too. Each misfit
 //! says which events can clear it (`Misfit::cleared_by`), and other events cost the pod at most a look at the nodes
@@ -10,10 +10,11 @@ use omega_cell::{CellState, Event, Events, Gang, Key, Name, Node, Object, Pod, T
 
 use super::preempt::could_preempt_on;
 use super::queue::Queue;
-use super::starvation::{claims_left, is_starving};
+use super::starvation::{holders_left, is_starving};
 use crate::Delta;
 
-/// If more unlike pods than this have moved, they are not compared with each blocked pod, and all look again.
+/// How many distinct moved pods are compared with each blocked pod. If more have moved, all blocked pods are checked
+/// again.
 const MAX_MOVED: usize = 32;
 
 /// What has changed since the blocked pods were last looked at.
@@ -32,15 +33,16 @@ pub(super) struct RequeueHints {
     fewer_waiting: BTreeSet<Name>,
     /// The PersistentVolumeClaims that have changed, or that a pod has stopped using.
     claims: BTreeSet<Key>,
-    /// One of each sort of pod that has come to a node or left one.
+    /// One example of each sort of pod that has arrived on a node or left one.
     moved: Vec<Object>,
     /// Whether something has changed that could clear any misfit, such as the cell's settings.
     anything_changed: bool,
-    evictions_eased: bool,
+    /// Whether a change to a budget, a gang or the cell's settings may allow more evictions.
+    may_allow_more_evictions: bool,
 }
 
 /// The outcome of a look at a blocked pod.
-enum Prospect {
+enum RequeueDecision {
     MayFit,
     /// It cannot be placed before one of these events.
     WaitsFor(Events),
@@ -52,10 +54,13 @@ fn node_with_room_taken(pod: Option<&Object>) -> Option<Uid> {
 
 impl RequeueHints {
     pub(super) fn is_empty(&self) -> bool {
-        self.events.is_empty() && self.fewer_waiting.is_empty() && !self.anything_changed && !self.evictions_eased
+        self.events.is_empty()
+            && self.fewer_waiting.is_empty()
+            && !self.anything_changed
+            && !self.may_allow_more_evictions
     }
 
-    /// `cell` already shows the change.
+    /// Records a change, which `cell` already shows.
     pub(super) fn observe(&mut self, cell: &CellState, delta: &Delta) {
         let (key, before, after) = (delta.object().key(), delta.before.as_ref(), delta.after.as_ref());
         let is_edited = before.map(Object::spec_stamp) != after.map(Object::spec_stamp);
@@ -74,11 +79,14 @@ impl RequeueHints {
             }
             kind::POD_GROUP => {
                 self.note_gang(key);
-                self.evictions_eased = true;
+                self.may_allow_more_evictions = true;
             }
-            kind::DISRUPTION_BUDGET => self.evictions_eased = true,
+            kind::DISRUPTION_BUDGET => self.may_allow_more_evictions = true,
             // A pod that has become production no longer waits for borrowers, on any node.
-            kind::CELL_CONFIG => (self.evictions_eased, self.anything_changed) = (true, true),
+            kind::CELL_CONFIG => {
+                self.may_allow_more_evictions = true;
+                self.anything_changed = true;
+            }
             // The default priority class decides which pods a quota's scope selects.
             kind::PRIORITY_CLASS | kind::RULES_VERSION => self.anything_changed |= is_edited,
             _ => {}
@@ -130,7 +138,7 @@ impl RequeueHints {
             if room[0] != room[1] || is_present[0] != is_present[1] || (is_edited && is_present[0]) {
                 self.pod_moved(cell, pod);
             }
-            self.evictions_eased |= (is_edited || is_ready[0] != is_ready[1]) && cell.is_under_a_budget(pod);
+            self.may_allow_more_evictions |= (is_edited || is_ready[0] != is_ready[1]) && cell.is_under_a_budget(pod);
         }
         let still_waits = after.is_some_and(|pod| pod.is_waiting() && !is_edited);
         if let Some(pod) =
@@ -156,7 +164,7 @@ impl RequeueHints {
         let is_alike = |other: &Object| {
             other.key().namespace == pod.key().namespace && other.labels() == pod.labels() && other.body() == pod.body()
         };
-        // The last pod with a term takes it out of the cell.
+        // The cell forgets a term when the last pod with it leaves, so the pod's own terms count too.
         if !(cell.has_terms() || pod.template().has_terms()) || self.moved.iter().any(is_alike) {
             return;
         }
@@ -164,15 +172,15 @@ impl RequeueHints {
             self.events.insert(Event::PodMoved);
             self.moved.push(pod.clone());
         } else {
-            // The same misfits wait for this event, and it concerns every pod.
+            // `DomainsChanged` clears the same misfits as `PodMoved`, and it concerns every pod.
             self.events.insert(Event::DomainsChanged);
         }
     }
 
-    /// The plan counted on `pod` going to `node`, or holding room there, and it has not.
+    /// Records that `pod` did not go to `node`, or hold room there, although the plan counted on it.
     pub(super) fn plan_failed(&mut self, cell: &CellState, pod: Option<&Object>, node: Uid) {
         let Some(pod) = pod else {
-            // It is gone, and with it what its labels and namespace were.
+            // The pod is gone, so its labels and namespace are unknown.
             self.anything_changed = true;
             return;
         };
@@ -185,23 +193,23 @@ impl RequeueHints {
         }
     }
 
-    /// Offers the blocked classes again that the changes may have helped.
+    /// Requeues the blocked classes that the changes may have helped.
     pub(super) fn wake(self, cell: &CellState, queue: &mut Queue, scheduler: &str, now: Timestamp) {
         let [nodes, freed] =
             [&self.nodes, &self.freed].map(|uids| Vec::from_iter(uids.iter().filter_map(|uid| cell.node(*uid))));
-        let mut claims = if freed.is_empty() { 0 } else { claims_left(cell, scheduler) };
+        let mut holders = if freed.is_empty() { 0 } else { holders_left(cell, scheduler) };
         for pod in queue.blocked().filter_map(|pod| cell.pod(pod)).collect::<Vec<_>>() {
             let is_holder = pod.held_node().is_some();
-            let may_hold = is_holder || (claims > 0 && queue.respite.lets_hold(&pod, now));
+            let may_hold = is_holder || (holders > 0 && queue.hold_cooldown.allows_hold(&pod, now));
             if may_hold && is_starving(cell, &pod, now, freed.iter().copied()) {
-                claims -= usize::from(!is_holder);
+                holders -= usize::from(!is_holder);
                 queue.set_starving(pod.uid(), true);
                 queue.reopen(pod.uid());
                 continue;
             }
-            match self.prospect(cell, &pod, queue.waits_for(pod.uid()), &nodes) {
-                Prospect::MayFit => queue.reopen(pod.uid()),
-                Prospect::WaitsFor(events) => queue.set_waits_for(pod.uid(), events),
+            match self.requeue_decision(cell, &pod, queue.waits_for(pod.uid()), &nodes) {
+                RequeueDecision::MayFit => queue.reopen(pod.uid()),
+                RequeueDecision::WaitsFor(events) => queue.set_waits_for(pod.uid(), events),
             }
         }
     }
@@ -220,19 +228,20 @@ impl RequeueHints {
     }
 
     /// Judges a blocked pod that was known to wait for one of `awaited`. `improved` are the nodes that have changed.
-    fn prospect(&self, cell: &CellState, pod: &Pod, awaited: Events, improved: &[&Node]) -> Prospect {
+    fn requeue_decision(&self, cell: &CellState, pod: &Pod, awaited: Events, improved: &[&Node]) -> RequeueDecision {
         let (class, fit) = (pod.class(), cell.fit(pod.class()));
         if let Some(barrier) = fit.barrier() {
-            return Prospect::WaitsFor(awaited.union(barrier.cleared_by()));
+            return RequeueDecision::WaitsFor(awaited.union(barrier.cleared_by()));
         }
         let may_preempt = cell.outranks_any(pod);
-        if class.gang().is_some_and(|gang| self.gangs.contains(gang)) || (may_preempt && self.evictions_eased) {
-            return Prospect::MayFit;
+        if class.gang().is_some_and(|gang| self.gangs.contains(gang)) || (may_preempt && self.may_allow_more_evictions)
+        {
+            return RequeueDecision::MayFit;
         }
         // A gang whose succeeded members count towards its minimum needs no more members than are waiting.
         let counts_on_successes = |gang: Gang| gang.min_member() > Some(gang.lacking() + gang.placed().len());
         if self.fewer_waiting.contains(&pod.key().namespace) && cell.gang(class).is_some_and(counts_on_successes) {
-            return Prospect::MayFit;
+            return RequeueDecision::MayFit;
         }
 
         // Victims or other members can be what a node's first misfit depends on, so such pods heed every event.
@@ -255,6 +264,6 @@ impl RequeueHints {
         } else {
             improved.iter().copied().any(may_fit_on)
         };
-        if may_fit { Prospect::MayFit } else { Prospect::WaitsFor(awaited) }
+        if may_fit { RequeueDecision::MayFit } else { RequeueDecision::WaitsFor(awaited) }
     }
 }

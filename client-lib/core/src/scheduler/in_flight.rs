@@ -1,4 +1,4 @@
-//! A scheduler's transactions between their sending and the mirror's showing their outcome.
+//! Tracks a scheduler's transactions from when they are sent until the mirror shows their outcome.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -12,18 +12,20 @@ use super::size::Size;
 use crate::engine::Proposal;
 use crate::{Receipt, Result};
 
-/// One is planned, one synced and one applied. More would only make the plan staler.
+/// The limit on transactions in flight: one being planned, one being synced and one being applied. More would only make
+/// the plan staler.
 const MAX_IN_FLIGHT: usize = 3;
-/// Pods that were deleted before their next try would otherwise be remembered for ever.
+/// The limit on the set of costly pods. Pods that were deleted before their next attempt would otherwise stay in it for
+/// ever.
 const MAX_COSTLY: usize = 1024;
 
-struct Flight {
+struct SentTransaction {
     ticket: u64,
     transaction: Arc<Transaction>,
     answer: Option<Answer>,
 }
 
-/// The default stands for an answer that was lost.
+/// The store's answer to a transaction. The default value stands for an answer that was lost.
 #[derive(Default)]
 struct Answer {
     /// The revision at which the mirror shows the outcome.
@@ -32,14 +34,15 @@ struct Answer {
     throttled: Vec<(Name, Duration)>,
 }
 
-pub(super) struct Landed {
+/// A transaction whose outcome the mirror shows.
+pub(super) struct Completed {
     transaction: Arc<Transaction>,
-    /// Empty if the answer was lost.
+    /// The verdict on each group. It is empty if the answer was lost.
     verdicts: Vec<Verdict>,
     pub(super) throttled: Vec<(Name, Duration)>,
 }
 
-impl Landed {
+impl Completed {
     pub(super) fn groups(&self) -> impl Iterator<Item = (&Group, Option<&Verdict>)> {
         self.transaction.groups.iter().enumerate().map(|(index, group)| (group, self.verdicts.get(index)))
     }
@@ -54,7 +57,7 @@ impl Landed {
 
 #[derive(Default)]
 pub(super) struct InFlight {
-    in_flight: VecDeque<Flight>,
+    in_flight: VecDeque<SentTransaction>,
     last_ticket: u64,
     /// The next group for each of these pods gets a transaction to itself.
     costly: HashSet<Uid>,
@@ -66,10 +69,11 @@ impl InFlight {
     }
 
     pub(super) fn groups(&self) -> impl Iterator<Item = &Group> {
-        self.in_flight.iter().flat_map(|flight| &flight.transaction.groups)
+        self.in_flight.iter().flat_map(|sent| &sent.transaction.groups)
     }
 
-    /// The steps of a transaction ran out in this pod's group. Alone, it will show whether it needs too many.
+    /// Gives the pod's next group a transaction to itself. A transaction ran out of steps in this group, and sending it
+    /// alone shows whether it needs too many.
     pub(super) fn send_alone(&mut self, pod: Uid) {
         if self.costly.len() >= MAX_COSTLY {
             self.costly.clear();
@@ -81,8 +85,8 @@ impl InFlight {
         !self.costly.is_empty() && waiters(group).any(|pod| self.costly.contains(&pod))
     }
 
-    /// One transaction, or several if the groups are past the limit of one.
-    pub(super) fn launch(
+    /// Turns a round's groups into one transaction, or into several if they exceed the limits of one, and tracks them.
+    pub(super) fn send(
         &mut self,
         author: &Author,
         planned_on: Revision,
@@ -93,7 +97,9 @@ impl InFlight {
         while let Some(first) = groups.next() {
             let (mut size, goes_alone) = (Size::of(&first), self.is_costly(&first));
             if goes_alone {
-                waiters(&first).for_each(|pod| _ = self.costly.remove(&pod));
+                for pod in waiters(&first) {
+                    self.costly.remove(&pod);
+                }
             }
             let mut has_room = |group: &Group| {
                 size = size + Size::of(group);
@@ -101,37 +107,37 @@ impl InFlight {
             };
             let rest = std::iter::from_fn(|| groups.next_if(&mut has_room));
             let mut transaction = Transaction::new(planned_on, [first].into_iter().chain(rest).collect());
-            // The round's figures are told once, so that they add up.
+            // Only the first transaction carries the round's statistics, so that they are not counted twice.
             transaction.round =
                 Some(if proposals.is_empty() { round } else { Round::new(round.seed, round.time, Duration::ZERO) });
             self.last_ticket += 1;
             let (ticket, transaction) = (self.last_ticket, Arc::new(transaction));
-            self.in_flight.push_back(Flight { ticket, transaction: transaction.clone(), answer: None });
+            self.in_flight.push_back(SentTransaction { ticket, transaction: transaction.clone(), answer: None });
             proposals.push(Proposal { ticket, author: author.clone(), transaction });
         }
         proposals
     }
 
     pub(super) fn answer(&mut self, ticket: u64, answer: Result<Receipt>) {
-        if let Some(flight) = self.in_flight.iter_mut().find(|flight| flight.ticket == ticket) {
+        if let Some(sent) = self.in_flight.iter_mut().find(|sent| sent.ticket == ticket) {
             let read = |Receipt { visible_at, verdicts, throttled, .. }| Answer { visible_at, verdicts, throttled };
-            flight.answer = Some(answer.map(read).unwrap_or_default());
+            sent.answer = Some(answer.map(read).unwrap_or_default());
         }
     }
 
-    /// After a restore, the revisions that the answers name may never come.
+    /// Treats the answers so far as lost, since the revisions that they name may never come after a restore.
     pub(super) fn forget_revisions(&mut self) {
         self.in_flight
             .iter_mut()
-            .filter(|flight| flight.answer.is_some())
-            .for_each(|flight| flight.answer = Some(Default::default()));
+            .filter(|sent| sent.answer.is_some())
+            .for_each(|sent| sent.answer = Some(Default::default()));
     }
 
-    /// The oldest, if a mirror at `revision` shows its outcome.
-    pub(super) fn land(&mut self, revision: Revision) -> Option<Landed> {
-        let flight =
-            self.in_flight.pop_front_if(|flight| flight.answer.as_ref().is_some_and(|it| it.visible_at <= revision))?;
-        let Answer { verdicts, throttled, .. } = flight.answer?;
-        Some(Landed { transaction: flight.transaction, verdicts, throttled })
+    /// Removes and returns the oldest transaction, if a mirror at `revision` shows its outcome.
+    pub(super) fn pop_completed(&mut self, revision: Revision) -> Option<Completed> {
+        let sent =
+            self.in_flight.pop_front_if(|sent| sent.answer.as_ref().is_some_and(|it| it.visible_at <= revision))?;
+        let Answer { verdicts, throttled, .. } = sent.answer?;
+        Some(Completed { transaction: sent.transaction, verdicts, throttled })
     }
 }

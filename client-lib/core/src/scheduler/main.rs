@@ -45,6 +45,13 @@ impl SchedulerFlags {
     }
 }
 
+/// How many pods a shadow has placed as the real scheduler did, and how many differently.
+#[derive(Default)]
+struct ComparisonCounts {
+    same: AtomicU64,
+    different: AtomicU64,
+}
+
 async fn shadow(
     client: &Client,
     target: &str,
@@ -52,10 +59,11 @@ async fn shadow(
     monitor: Option<&Monitor>,
     stop: impl Future,
 ) -> Result<()> {
-    let counts = Arc::new([AtomicU64::new(0), AtomicU64::new(0)]);
+    let counts = Arc::new(ComparisonCounts::default());
     let counter = counts.clone();
     let report = move |comparison: Comparison| {
-        counter[usize::from(comparison.differs())].fetch_add(1, Relaxed);
+        let count = if comparison.differs() { &counter.different } else { &counter.same };
+        count.fetch_add(1, Relaxed);
         if comparison.differs() {
             print_line(&comparison);
         }
@@ -66,7 +74,7 @@ async fn shadow(
     let running = client.start_shadow(target, scheduler, report).await?;
     print_line(format_args!("ready: shadowing the scheduler {target}; nothing is written"));
     run_until(running, monitor, stop).await?;
-    let [same, different] = [0, 1].map(|index| counts[index].load(Relaxed));
+    let (same, different) = (counts.same.load(Relaxed), counts.different.load(Relaxed));
     print_line(format_args!(
         "compared {} pods with {target}: {same} the same, {different} different",
         same + different

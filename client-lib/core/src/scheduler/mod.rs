@@ -30,7 +30,7 @@ use self::lease_keeper::{LeaseKeeper, new_lease_key};
 pub use self::main::{SchedulerFlags, run_scheduler};
 pub use self::partition::NodePartition;
 pub use self::plan::Plan;
-pub(crate) use self::roster::Seat;
+pub(crate) use self::roster::LeaseSpec;
 pub use self::shadow::Comparison;
 pub(crate) use self::shadow::ShadowCore;
 pub use self::stalls::reported_stall;
@@ -41,7 +41,7 @@ use crate::{Client, Result, Running, engine};
 /// A placement policy.
 ///
 /// The runtime calls it whenever pods that name it could be placed. It commits the decisions, offers a pod again if it
-/// lost a race, and lets a pod that fits nowhere rest until the cell changes in its favour.
+/// lost a race, and sets aside a pod that fits nowhere until the cell changes in its favour.
 ///
 /// ```
 /// use omega_client::testing::TestCell;
@@ -64,7 +64,8 @@ use crate::{Client, Result, Running, engine};
 /// assert_eq!(cell.node_of("a"), Some("n2"));
 /// ```
 pub trait Scheduler: Send + 'static {
-    /// Decides one round. For the same plan it should decide the same, so take time and chance from the plan.
+    /// Decides one round. For the same plan it should decide the same, so take the time and random numbers from the
+    /// plan.
     fn schedule(&mut self, plan: &mut Plan);
 }
 
@@ -114,7 +115,7 @@ impl Client {
         self.start_scheduler_with(name, scheduler, SchedulerOptions::default()).await
     }
 
-    /// The same, with options.
+    /// Like [`Client::start_scheduler`], with options.
     ///
     /// ```no_run
     /// use omega_client::testing::FirstFit;
@@ -141,12 +142,12 @@ impl Client {
         let lease_keeper = LeaseKeeper::new(self.acting_as(author), key, options.share, core.heartbeat.clone());
         // The lease comes first, so that the first mirror shows whether this instance is the active one.
         let lease = lease_keeper.take_lease().await?;
-        Ok(engine::start(self, name, core).await?.beside(|stop| lease_keeper.keep(lease, stop)))
+        Ok(engine::start(self, name, core).await?.with_companion(|stop| lease_keeper.keep(lease, stop)))
     }
 
     /// Starts `scheduler` as a shadow of the scheduler called `target`. It writes nothing.
     ///
-    /// `report` hears of every pod that `target` places, and of those that it leaves waiting for a second although
+    /// `report` is called for every pod that `target` places, and of those that it leaves waiting for a second although
     /// the shadow would place them.
     ///
     /// ```no_run

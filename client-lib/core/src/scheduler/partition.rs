@@ -1,12 +1,14 @@
-//! Divides the nodes among the instances that schedule, so that rivals who pack alike can reach for different ones.
+//! Divides the nodes among the instances that schedule, so that rivals with the same packing policy try different
+//! nodes.
 //!
-//! Invariant: it is only a liking. Any instance may take any node, and those that disagree on the division only race.
+//! Invariant: a partition is only a preference. Any instance may take any node, and instances that disagree on the
+//! division only race.
 
 use std::collections::BTreeMap;
 
 use omega_cell::{CellState, Key, Node, Object, kind, leasing_scheduler};
 
-use super::roster::{mix, on_duty};
+use super::roster::{active_leases, mix};
 
 /// One running scheduler's part of the nodes, from [`Plan::partition`](crate::Plan::partition). The default is all of them.
 ///
@@ -31,7 +33,7 @@ impl NodePartition {
                 by_scheduler.entry(name).or_default().push(lease);
             }
         }
-        let all = Vec::from_iter(by_scheduler.values().flat_map(|leases| on_duty(leases)));
+        let all = Vec::from_iter(by_scheduler.values().flat_map(|leases| active_leases(leases)));
         let index = cell.get(own_lease).and_then(|own| all.iter().position(|lease| *lease == own.uid()));
         index
             .map_or_else(NodePartition::default, |index| NodePartition { index: index as u64, count: all.len() as u64 })

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use foldhash::HashMap;
 use omega_cell::{CellState, ClassId, Effect, Group, Node, Pod, Refusal, Stamp, Timestamp, Uid, Verdict};
 
-use super::in_flight::Landed;
+use super::in_flight::Completed;
 use super::partition::NodePartition;
 use super::queue::Queue;
 use super::ready_pods::ReadyPods;
@@ -40,32 +40,33 @@ use crate::Delta;
 /// ```
 pub struct Plan<'a> {
     pub(super) cell: &'a mut CellState,
-    /// Takes the plan's decisions back out of the mirror.
+    /// The log that undoes the plan's decisions in the mirror.
     pub(super) undo_log: &'a mut Vec<Effect>,
     pub(super) queue: &'a Queue,
-    pub(super) setting: Setting<'a>,
+    pub(super) inputs: RoundInputs<'a>,
     pub(super) ready_pods: RefCell<ReadyPods<'a>>,
     random: RefCell<fastrand::Rng>,
-    /// A search that found nothing is not repeated for the next pod of the class. Each has the length that the undo
-    /// log had then, since a placement can open a node for a pod with an affinity or a spread.
+    /// The classes for which a search found no node, so that it is not repeated for the next pod. Each has the length
+    /// of the undo log at that time, since a later placement can make a node feasible for a pod with an affinity or a
+    /// spread.
     pub(super) fit_nowhere: RefCell<HashMap<ClassId, usize>>,
-    /// Likewise for the search for victims.
+    /// The same record for searches for victims.
     pub(super) preempt_nowhere: HashMap<ClassId, usize>,
     pub(super) open_group: Option<Group>,
     pub(super) decided: Decided,
 }
 
-/// What a round is told besides the cell and its queue.
-pub(super) struct Setting<'a> {
+/// The inputs of a round besides the cell and the queue.
+pub(super) struct RoundInputs<'a> {
     pub(super) stamp: Stamp,
     pub(super) seed: u64,
     pub(super) is_coarse: bool,
     pub(super) changes: Option<&'a [Delta]>,
-    pub(super) landed: &'a [Landed],
+    pub(super) completed: &'a [Completed],
     pub(super) partition: NodePartition,
 }
 
-/// What a round came to.
+/// The results of a round.
 #[derive(Default)]
 pub(super) struct Decided {
     pub(super) groups: Vec<Group>,
@@ -75,7 +76,7 @@ pub(super) struct Decided {
     pub(super) refusals: HashMap<Uid, Refusal>,
     /// The groups that were dropped because no transaction could hold them.
     pub(super) oversized: Vec<Failure>,
-    /// Pods for which no victims were sought, because the last such search came to a group that was too large.
+    /// Pods for which no victims were sought, because the last such search produced a group that was too large.
     pub(super) put_off: Vec<Uid>,
     /// Whether [`Plan::preempt`] has chosen any victims.
     pub(super) has_searched: bool,
@@ -86,34 +87,45 @@ impl<'a> Plan<'a> {
         cell: &'a mut CellState,
         undo_log: &'a mut Vec<Effect>,
         queue: &'a Queue,
-        setting: Setting<'a>,
+        inputs: RoundInputs<'a>,
     ) -> Plan<'a> {
-        let (ready_pods, random) = (ReadyPods::new(queue).into(), fastrand::Rng::with_seed(setting.seed).into());
-        let (fit_nowhere, preempt_nowhere, open_group, decided) = Default::default();
-        Plan { cell, undo_log, queue, setting, ready_pods, random, fit_nowhere, preempt_nowhere, open_group, decided }
+        let (ready_pods, random) = (ReadyPods::new(queue).into(), fastrand::Rng::with_seed(inputs.seed).into());
+        Plan {
+            cell,
+            undo_log,
+            queue,
+            inputs,
+            ready_pods,
+            random,
+            fit_nowhere: RefCell::default(),
+            preempt_nowhere: HashMap::default(),
+            open_group: None,
+            decided: Decided::default(),
+        }
     }
 
-    /// The pods that were offered, and what was decided.
+    /// Returns the pods that were offered, and what was decided.
     pub(super) fn finish(self) -> (Vec<Pod>, Decided) {
         (self.ready_pods.into_inner().pods, self.decided)
     }
 
-    /// The cell as it would be if all decisions so far were committed.
+    /// Returns the cell as it would be if all decisions so far were committed.
     pub fn cell(&self) -> &CellState {
         self.cell
     }
 
-    /// The time at the start of the round.
+    /// Returns the time at the start of the round.
     pub fn now(&self) -> Timestamp {
-        self.setting.stamp.time()
+        self.inputs.stamp.time()
     }
 
-    /// A number from 0 up to but not including `bound`, or 0 if `bound` is. The journal keeps the round's seed.
+    /// Returns a random number from 0 up to but not including `bound`, or 0 if `bound` is. The journal keeps the
+    /// round's seed.
     pub fn random(&self, bound: usize) -> usize {
         self.random.borrow_mut().u64(..bound.max(1) as u64) as usize
     }
 
-    /// The pods that are worth trying now: the highest priority first, then the oldest, and gangs whole.
+    /// Returns the pods that are worth trying now: the highest priority first, then the oldest, and gangs whole.
     ///
     /// There are at most about a thousand; the rest come in later rounds.
     pub fn ready(&self) -> Vec<Pod> {
@@ -127,7 +139,7 @@ impl<'a> Plan<'a> {
             .collect()
     }
 
-    /// The next of the ready pods, or all the waiting members of its gang, with namespaces taking turns.
+    /// Returns the next of the ready pods, or all the waiting members of its gang, with namespaces taking turns.
     ///
     /// Among the pods of the highest priority, the namespace with the lowest `measure` goes first. A namespace is
     /// measured again after each turn, and a long queue in one cannot hide the pods of another.
@@ -147,7 +159,8 @@ impl<'a> Plan<'a> {
             .map(<[Pod]>::to_vec)
     }
 
-    /// All of this scheduler's pods that need a node, in the order of [`Plan::ready`], those that fit nowhere too.
+    /// Returns all of this scheduler's pods that need a node, in the order of [`Plan::ready`], those that fit nowhere
+    /// too.
     ///
     /// It leaves out those that the runtime has paused: their namespace is throttled, or their last groups failed in
     /// a way that would repeat.
@@ -155,7 +168,8 @@ impl<'a> Plan<'a> {
         self.queue.all().into_iter().filter_map(|uid| self.cell.pod(uid)).filter(|pod| pod.is_waiting()).collect()
     }
 
-    /// How often the store has refused this pod. A scheduler that scores as its rivals do can use it to step aside.
+    /// Returns how often the store has refused this pod. A scheduler that scores as its rivals do can use it to choose
+    /// another node.
     pub fn lost_races(&self, pod: &Pod) -> u32 {
         self.queue.lost_races(pod.uid())
     }
@@ -163,21 +177,23 @@ impl<'a> Plan<'a> {
     /// Returns this instance's part of the nodes, which are divided evenly among all the instances that schedule now.
     ///
     /// ```
-    /// use omega_client::Plan;
+    /// use omega_client::testing::TestCell;
     ///
-    /// fn schedule(plan: &mut Plan) {
+    /// let mut cell = TestCell::new();
+    /// cell.add_node("n1").add_pod("a").round("mine", |plan| {
     ///     let own = plan.partition();
     ///     for pod in plan.ready() {
     ///         let Some(node) = plan.feasible(&pod).max_by_key(|node| own.contains(node)) else { continue };
     ///         plan.place(&pod, node.id()).expect("a feasible node");
     ///     }
-    /// }
+    /// });
+    /// assert_eq!(cell.node_of("a"), Some("n1"));
     /// ```
     pub fn partition(&self) -> NodePartition {
-        self.setting.partition
+        self.inputs.partition
     }
 
-    /// What others changed since the last round, in order, if that round called [`Plan::wake_on_change`].
+    /// Returns what others changed since the last round, in order, if that round called [`Plan::wake_on_change`].
     ///
     /// It includes this scheduler's own commits. `None` means that there is no such list, or that it grew past
     /// 65,536: read [`Plan::cell`] afresh. A scheduler that has fallen far behind gets one change for each object.
@@ -211,10 +227,11 @@ impl<'a> Plan<'a> {
     /// assert_eq!(cell.report(watcher).rounds, 3);
     /// ```
     pub fn changes(&self) -> Option<&'a [Delta]> {
-        self.setting.changes
+        self.inputs.changes
     }
 
-    /// The store's answers since the last round: each pod that was placed, evicted or held, with its group's verdict.
+    /// Returns the store's answers since the last round: each pod that was placed, evicted or held, with its group's
+    /// verdict.
     ///
     /// ```
     /// use omega_client::testing::TestCell;
@@ -243,10 +260,10 @@ impl<'a> Plan<'a> {
     /// assert_eq!(cell.node_of("a"), None);
     /// ```
     pub fn verdicts(&self) -> impl Iterator<Item = (Uid, &'a Verdict)> + use<'a> {
-        self.setting.landed.iter().flat_map(Landed::verdicts)
+        self.inputs.completed.iter().flat_map(Completed::verdicts)
     }
 
-    /// Asks for another round at this time, even if nothing changes. It holds until the next round.
+    /// Asks for another round at this time, even if nothing changes. The request lasts until the next round.
     ///
     /// ```
     /// use std::time::Duration;
@@ -271,7 +288,7 @@ impl<'a> Plan<'a> {
         self.decided.wake_at = Some(self.decided.wake_at.map_or(time, |earlier| earlier.min(time)));
     }
 
-    /// Asks for another round as soon as anything in the cell changes. It holds until the next round.
+    /// Asks for another round as soon as anything in the cell changes. The request lasts until the next round.
     pub fn wake_on_change(&mut self) {
         self.decided.wakes_on_change = true;
     }
@@ -281,7 +298,7 @@ impl<'a> Plan<'a> {
         self.cell.fits(pod.class(), node)
     }
 
-    /// The nodes that `pod` may go on, oldest first.
+    /// Returns the nodes that `pod` may go on, oldest first.
     ///
     /// Once the pod has lost a race they start at a random node, so that rivals break their ties differently.
     pub fn feasible<'p>(&'p self, pod: &'p Pod) -> impl Iterator<Item = &'p Node> {
@@ -290,7 +307,7 @@ impl<'a> Plan<'a> {
         self.search(pod, Walk { count, left: count, next: start, stride: 1 })
     }
 
-    /// The nodes that `pod` may go on, in a new random order at each call.
+    /// Returns the nodes that `pod` may go on, in a new random order at each call.
     ///
     /// Taking the first few keeps a decision's cost the same in a cell of any size, and keeps rivals apart.
     ///
@@ -335,7 +352,7 @@ impl<'a> Plan<'a> {
     }
 }
 
-/// Positions among the nodes.
+/// An iterator that visits every node index once, from a starting point and with a fixed stride.
 pub(super) struct Walk {
     count: usize,
     left: usize,

@@ -1,4 +1,5 @@
-//! Chooses whom to evict for a pod: the lowest priorities, where the pod likes it best, and then as few as will do.
+//! Chooses the victims of a preemption: the lowest priorities first, then the node that the pod prefers most, and then
+//! the fewest pods.
 //!
 //! Invariant: every trial runs the real rules and is undone, so nothing is evicted unless the pod is then placed.
 
@@ -23,26 +24,27 @@ const MAX_NEIGHBOURS: usize = 256;
 /// What preempting on a node costs. The fields are compared in order, and the lowest wins.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 struct Cost {
-    /// The pod would be evicted for these in its turn, and its victims would have gone for nothing.
+    /// The node's taints that the pod tolerates only for a time. They would evict the pod later, and its victims would
+    /// have gone for nothing.
     expiring_taints: u32,
     highest_priority: i32,
     /// The pod's preference for the node once the victims are gone, negated.
-    dislike: f64,
+    negated_preference: f64,
     victims: usize,
     priority_sum: i64,
 }
 
-/// Goes through the nodes from the best liked on, and at random among equals.
+/// Visits the nodes from the most preferred to the least, and in random order among equals.
 struct ByPreference {
     walk: Walk,
-    /// The preferences and positions of the nodes that the pod is not indifferent to. Once the walk is over they are
+    /// The preferences and indexes of the nodes that the pod is not indifferent to. Once the walk is over they are
     /// sorted, with the best last.
-    put_off: Vec<(f64, usize)>,
+    deferred: Vec<(f64, usize)>,
     is_sorted: bool,
 }
 
 impl ByPreference {
-    /// Returns a node's position with the pod's preference for it. A pod without preferences costs no pass over the cell.
+    /// Returns a node's index with the pod's preference for it. A pod without preferences costs no pass over the cell.
     fn next(&mut self, cell: &CellState, pod: &Pod) -> Option<(f64, usize)> {
         let (has_preferences, mut fit) = (pod.template().has_preferences(), None);
         for position in self.walk.by_ref() {
@@ -50,25 +52,26 @@ impl ByPreference {
             if !has_preferences && node.taints().is_empty() {
                 return Some((0.0, position));
             }
-            let liking = preference(fit.get_or_insert_with(|| cell.fit(pod.class())), node);
-            if !has_preferences && liking == 0.0 {
-                return Some((liking, position));
+            let preference_score = preference(fit.get_or_insert_with(|| cell.fit(pod.class())), node);
+            if !has_preferences && preference_score == 0.0 {
+                return Some((preference_score, position));
             }
-            self.put_off.push((liking, position));
+            self.deferred.push((preference_score, position));
         }
         if !std::mem::replace(&mut self.is_sorted, true) {
-            self.put_off.sort_by(|a, b| a.0.total_cmp(&b.0));
+            self.deferred.sort_by(|a, b| a.0.total_cmp(&b.0));
         }
-        self.put_off.pop()
+        self.deferred.pop()
     }
 }
 
 impl Plan<'_> {
-    /// Places `pod` by evicting pods of a lower priority, in one group, and says whether that was possible.
+    /// Places `pod` by evicting pods of a lower priority, in one group, and returns whether that was possible.
     ///
     /// It takes the lowest priorities, then the node with the pod's highest [`preference`], and then the fewest pods. A
     /// node whose taint the pod tolerates only for a time comes last. It stays inside disruption budgets, and takes a
-    /// gang whole or leaves it its minimum. In a large cell it compares 32 nodes: the best liked, and else at random.
+    /// gang whole or leaves it its minimum. In a large cell it compares 32 nodes: the most preferred ones, chosen at
+    /// random among equals.
     ///
     /// ```
     /// use omega_client::testing::TestCell;
@@ -100,7 +103,7 @@ impl Plan<'_> {
         placed.is_ok()
     }
 
-    /// Whether the last search for such a pod came to a group that was too large, and is too recent to be repeated.
+    /// Whether the last search for such a pod produced a group that was too large, and is too recent to be repeated.
     fn is_search_paused(&self, pod: &Pod) -> bool {
         let is_alike = |other: &Uid| self.cell.pod_parts(*other).is_some_and(|(_, it)| it.id() == pod.class().id());
         let stall = self.queue.stall_of(pod.uid());
@@ -113,10 +116,10 @@ impl Plan<'_> {
         if self.cell.fit(pod.class()).barrier().is_some() {
             return None;
         }
-        let mut nodes = ByPreference { walk: self.random_walk(), put_off: Vec::new(), is_sorted: false };
+        let mut nodes = ByPreference { walk: self.random_walk(), deferred: Vec::new(), is_sorted: false };
         let (mut best, mut candidates) = (None::<(Cost, Uid, Vec<Uid>)>, 0);
         while candidates < MAX_CANDIDATES
-            && let Some((liking, position)) = nodes.next(self.cell, pod)
+            && let Some((preference_score, position)) = nodes.next(self.cell, pod)
         {
             let node = &self.cell.nodes()[position];
             if !could_preempt_on(self.cell, pod, node) {
@@ -133,19 +136,19 @@ impl Plan<'_> {
             let mut trial = Trial {
                 node: node.id(),
                 cell: self.cell,
-                stamp: &self.setting.stamp,
+                stamp: &self.inputs.stamp,
                 pod,
                 effects: Vec::new(),
                 gains: HashMap::default(),
             };
             let Some(victims) = trial.victims() else { continue };
-            let cost = trial.cost(&victims, liking);
+            let cost = trial.cost(&victims, preference_score);
             candidates += 1;
             if best.as_ref().is_none_or(|(best, ..)| cost < *best) {
                 best = Some((cost, trial.node, victims));
             }
-            // The nodes that are still to come are liked no better.
-            if cost.highest_priority <= lowest && cost.victims <= 1 && -cost.dislike >= liking {
+            // The pod prefers none of the remaining nodes more.
+            if cost.highest_priority <= lowest && cost.victims <= 1 && -cost.negated_preference >= preference_score {
                 break;
             }
         }
@@ -174,22 +177,23 @@ pub(super) fn could_preempt_on(cell: &CellState, pod: &Pod, node: &Node) -> bool
     fit.could_ever(node) && pod.requests().fits_in(&fit.room_beside(node, |other| !cell.outranks(pod, other)))
 }
 
+/// A trial preemption for one pod on one node.
 struct Trial<'a> {
     cell: &'a mut CellState,
     stamp: &'a Stamp,
     pod: &'a Pod,
     node: Uid,
     effects: Vec<Effect>,
-    /// How much more the pod would like the node without one pod of each class, in thousandths.
+    /// How much the pod's preference for the node would rise without one pod of each class, in thousandths.
     gains: HashMap<ClassId, i64>,
 }
 
 impl Trial<'_> {
-    /// Leaves the cell as it found it.
+    /// Returns the pods to evict so that the pod fits, if that is possible. Leaves the cell as it found it.
     fn victims(&mut self) -> Option<Vec<Uid>> {
         self.weigh_neighbours();
         let picked = self.pick();
-        let mut victims = self.take_back();
+        let mut victims = self.undo_evictions();
         let mut picked = picked?;
         // An early, small victim may not be needed beside a later, large one. The most important is spared first.
         picked.sort_by_key(|victim| self.cell.object(*victim).map(|it| it.priority().value));
@@ -197,7 +201,7 @@ impl Trial<'_> {
         for index in (0..spareable).rev() {
             let spared = picked.remove(index);
             let is_enough = picked.iter().all(|victim| self.evict(*victim)) && self.misfit().is_none();
-            let fewer = self.take_back();
+            let fewer = self.undo_evictions();
             if is_enough {
                 victims = fewer;
             } else {
@@ -207,49 +211,52 @@ impl Trial<'_> {
         Some(victims)
     }
 
-    fn liking(&self) -> f64 {
+    fn preference_score(&self) -> f64 {
         self.cell.node(self.node).map_or(0.0, |node| preference(&self.cell.fit(self.pod.class()), node))
     }
 
     /// Returns the pod's preference for the node without these pods. Leaves the cell as it found it.
-    fn liking_without(&mut self, victims: &[Uid]) -> f64 {
+    fn preference_without(&mut self, victims: &[Uid]) -> f64 {
         for victim in victims {
             drop(self.cell.perform(&preemption(*victim, self.pod), self.stamp, &mut self.effects));
         }
-        let liking = self.liking();
+        let preference_score = self.preference_score();
         self.cell.undo(&mut self.effects, 0);
-        liking
+        preference_score
     }
 
-    /// Finds out which of the node's pods the newcomer would like to keep near it, and which it would like gone.
+    /// Computes how evicting a pod of each class on the node would change the preempting pod's preference for the node.
     fn weigh_neighbours(&mut self) {
         if !prefers_by_neighbours(self.pod) {
             return;
         }
         let active = self.cell.pods_on(self.node).filter(|other| other.is_active());
         let classes = active.filter_map(|other| Some((self.cell.pod_parts(other.uid())?.1.id(), other.uid())));
-        let (one_of_each, before) = (HashMap::from_iter(classes), self.liking());
+        let (one_of_each, before) = (HashMap::from_iter(classes), self.preference_score());
         for (class, other) in one_of_each {
-            let gain = self.liking_without(&[other]) - before;
+            let gain = self.preference_without(&[other]) - before;
             self.gains.insert(class, (gain * 1000.0) as i64);
         }
     }
 
-    /// `liking` is the pod's preference for the node as it is.
-    fn cost(&mut self, victims: &[Uid], liking: f64) -> Cost {
-        let liking = if prefers_by_neighbours(self.pod) { self.liking_without(victims) } else { liking };
+    /// Returns the cost of evicting `victims`. `preference_score` is the pod's preference for the node before any
+    /// eviction.
+    fn cost(&mut self, victims: &[Uid], preference_score: f64) -> Cost {
+        let preference_score =
+            if prefers_by_neighbours(self.pod) { self.preference_without(victims) } else { preference_score };
         let tainted = self.cell.node(self.node).filter(|node| !node.taints().is_empty());
         let priorities = || victims.iter().filter_map(|it| self.cell.object(*it)).map(|it| it.priority().value);
         Cost {
             expiring_taints: tainted.map_or(0, |it| self.cell.fit(self.pod.class()).preferences(it).expiring_taints),
             highest_priority: priorities().max().unwrap_or(i32::MIN),
-            dislike: -liking,
+            negated_preference: -preference_score,
             victims: victims.len(),
             priority_sum: priorities().map(i64::from).sum(),
         }
     }
 
-    /// If so, each freed the same as the last, which was needed.
+    /// Whether the victims are interchangeable. If so, none can be spared: each frees the same as the last one, which
+    /// was needed.
     fn are_alike(&self, victims: &[Uid]) -> bool {
         let pods: Vec<Pod> = victims.iter().filter_map(|victim| self.cell.pod(*victim)).collect();
         let is_plain = |pod: &Pod| pod.template().gpu().is_none() && pod.class().gang().is_none();
@@ -257,14 +264,15 @@ impl Trial<'_> {
             && (pods.len() < 2 || !self.cell.fit(self.pod.class()).has_neighbours())
     }
 
-    /// A want of room comes last, since the pods that must go for other reasons leave room too.
+    /// Returns a reason why the pod does not fit the node yet. A lack of capacity comes last, since the pods that must
+    /// go for other reasons free room too.
     fn misfit(&self) -> Option<(Fit<'_>, &Node, Misfit<'_>)> {
         let (fit, node) = (self.cell.fit(self.pod.class()), self.cell.node(self.node)?);
         let misfit = fit.misfits(node).into_iter().min_by_key(|misfit| misfit.rule() == Rule::Capacity)?;
         Some((fit, node, misfit))
     }
 
-    /// Evicts whoever is in the way until nobody is.
+    /// Evicts the pods that are in the way until the pod fits, and returns them.
     fn pick(&mut self) -> Option<Vec<Uid>> {
         let (mut picked, mut tried) = (Vec::new(), HashSet::default());
         while let Some((fit, node, misfit)) = self.misfit() {
@@ -278,7 +286,7 @@ impl Trial<'_> {
     fn next_victim(&self, fit: &Fit, node: &Node, misfit: Misfit, tried: &HashSet<Uid>) -> Option<Uid> {
         let cell = &*self.cell;
         let using = |resource| fit.takers_against(resource, node, misfit).into_iter().map(Object::uid).collect();
-        let suspects: Vec<Uid> = match misfit {
+        let candidates: Vec<Uid> = match misfit {
             Misfit::Short { resource, .. }
             | Misfit::ShortToLend { resource, .. }
             | Misfit::Lent { resource, .. }
@@ -290,13 +298,13 @@ impl Trial<'_> {
         };
         let mut lacking = self.pod.requests().clone();
         lacking.subtract(&fit.room_on(node));
-        let suspects = suspects.into_iter().filter(|pod| !tried.contains(pod)).filter_map(|pod| cell.pod(pod));
-        let victims = suspects.filter(|victim| victim.is_active() && cell.outranks(self.pod, victim));
+        let candidates = candidates.into_iter().filter(|pod| !tried.contains(pod)).filter_map(|pod| cell.pod(pod));
+        let victims = candidates.filter(|victim| victim.is_active() && cell.outranks(self.pod, victim));
         let rank = |victim: &Pod| {
             let taken_along =
                 cell.gang(victim.class()).filter(|gang| gang.spare() == 0).map_or(1, |gang| gang.placed().len());
             let help = millionths(victim.requests(), &lacking);
-            // Of those that help as much, the smallest, and then the newest, loses the least work.
+            // Among victims that help equally, the smallest and then the newest loses the least work.
             (
                 victim.priority().value,
                 taken_along,
@@ -309,7 +317,7 @@ impl Trial<'_> {
         victims.min_by_key(rank).map(|victim| victim.uid())
     }
 
-    /// Takes the victim's gang along if that has no member to spare.
+    /// Evicts the victim, and its whole gang if the gang has no member to spare. Returns whether that was allowed.
     fn evict(&mut self, victim: Uid) -> bool {
         let Some(victim) = self.cell.pod(victim).filter(|victim| victim.is_active()) else { return true };
         let gang = self.cell.gang(victim.class()).filter(|gang| gang.min_member().is_some() && gang.spare() == 0);
@@ -318,7 +326,7 @@ impl Trial<'_> {
         let is_allowed = all
             .into_iter()
             .all(|it| self.cell.perform(&preemption(it, self.pod), self.stamp, &mut self.effects).is_ok());
-        // It may have been the pod that this one must be near.
+        // The victim may have been a pod that the preempting pod's affinity requires.
         let is_allowed = is_allowed && !matches!(self.misfit(), Some((_, _, Misfit::Affinity(_))));
         if !is_allowed {
             self.cell.undo(&mut self.effects, before);
@@ -326,8 +334,8 @@ impl Trial<'_> {
         is_allowed
     }
 
-    /// Undoes the evictions, and says whose they were.
-    fn take_back(&mut self) -> Vec<Uid> {
+    /// Undoes the evictions, and returns the pods that had been evicted.
+    fn undo_evictions(&mut self) -> Vec<Uid> {
         // An eviction may also write the status of a disruption budget.
         let evictions = self.effects.iter().filter(|effect| matches!(effect.change, Change::Marks(..)));
         let victims = evictions.map(|effect| effect.change.uid()).collect();
@@ -336,7 +344,8 @@ impl Trial<'_> {
     }
 }
 
-/// How much of each resource of `whole` is in `part`, up to all of it, summed.
+/// Returns the sum, over the resources of `whole`, of the fraction that `part` covers. Each fraction is in millionths
+/// and at most one.
 pub(super) fn millionths(part: &Resources, whole: &Resources) -> u64 {
     whole.iter().map(|(resource, amount)| (part.get(resource).min(amount) as f64 / amount as f64 * 1e6) as u64).sum()
 }

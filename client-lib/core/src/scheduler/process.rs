@@ -1,6 +1,7 @@
 //! Tells whether the process that holds a lease has ended, where that can be known.
 //!
-//! Invariant: in doubt, it lives. A lease that nobody renews ends by itself a few seconds later.
+//! Invariant: in case of doubt, the process counts as alive. A lease that nobody renews ends by itself a few seconds
+//! later.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;

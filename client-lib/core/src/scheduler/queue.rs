@@ -12,14 +12,14 @@ use foldhash::HashMap;
 use omega_cell::{ClassId, Events, Name, Pod, Refusal, Timestamp, Uid};
 
 use super::stalls::{Cause, Stall};
-use super::starvation::Respite;
+use super::starvation::HoldCooldown;
 use crate::retry::Backoff;
 
-/// Losing a race is routine, so the first retries come at once.
-const FREE_SETBACKS: u32 = 3;
+/// How many failed attempts are retried without backoff. Losing a race is routine, so the first retries come at once.
+const IMMEDIATE_RETRIES: u32 = 3;
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(10), longest: Duration::from_secs(2) };
 
-/// The highest priority first, and then the oldest.
+/// A pod's place in the queue: the highest priority first, and then the oldest.
 pub(super) type Rank = (Reverse<i32>, Uid);
 /// The classes, by the rank of their first pod.
 pub(super) type Heads = BTreeMap<Rank, ClassId>;
@@ -35,11 +35,11 @@ struct Waiter {
     /// The id that its class had when it was added. A plan that is undone can give the class another.
     class: ClassId,
     slot: Slot,
-    setbacks: u32,
+    failed_attempts: u32,
     lost_races: u32,
-    /// When it was created, until a placement of it has been sent.
+    /// The pod's creation time, until its first placement has been sent.
     untried_since: Option<Timestamp>,
-    /// Room that it could have waited for has come free since it was last blocked.
+    /// Whether room that the pod could have held has come free since it was last blocked.
     is_starving: bool,
 }
 
@@ -47,18 +47,18 @@ struct ClassQueue {
     namespace: Name,
     priority: i32,
     pods: BTreeSet<Uid>,
-    /// This also counts the pods that are backing off or in flight.
+    /// The number of the class's pods, including those that are backing off or in flight.
     waiters: usize,
     is_blocked: bool,
-    /// While it is blocked: the events of which one must come before its pods can fit.
+    /// While the class is blocked, the events of which one must happen before its pods can fit.
     waits_for: Events,
     is_paused: bool,
-    /// At this time it is offered again, whatever has or has not changed.
+    /// The time at which the class is offered again, whatever has changed.
     reopens_at: Option<Timestamp>,
 }
 
 impl ClassQueue {
-    /// The rank under which it is listed, if it is.
+    /// Returns the rank of the class's first pod, or `None` if the class is empty or paused.
     fn head(&self) -> Option<Rank> {
         self.pods.first().filter(|_| !self.is_paused).map(|pod| (Reverse(self.priority), *pod))
     }
@@ -68,15 +68,16 @@ impl ClassQueue {
 pub(super) struct Queue {
     waiters: HashMap<Uid, Waiter>,
     classes: HashMap<ClassId, ClassQueue>,
-    /// By namespace.
+    /// The classes that rounds are offered, by namespace.
     open: BTreeMap<Name, Heads>,
+    /// The classes that fit nowhere, like the unschedulable pods of Kubernetes.
     blocked: Heads,
     backing_off: BTreeSet<(Timestamp, Uid)>,
     reopenings: BTreeSet<(Timestamp, ClassId)>,
     stalls: BTreeMap<ClassId, Stall>,
-    /// The store's last refusal of a pod, and how often in a row it has given it.
+    /// The store's last refusal of a pod, and how often in a row the store has given that refusal.
     refusals: HashMap<Uid, (Refusal, u32)>,
-    pub(super) respite: Respite,
+    pub(super) hold_cooldown: HoldCooldown,
 }
 
 impl Queue {
@@ -106,7 +107,14 @@ impl Queue {
         self.classes.entry(class).or_insert_with(new).waiters += 1;
         self.waiters.insert(
             uid,
-            Waiter { class, slot: Slot::InFlight, setbacks: 0, lost_races: 0, untried_since, is_starving: false },
+            Waiter {
+                class,
+                slot: Slot::InFlight,
+                failed_attempts: 0,
+                lost_races: 0,
+                untried_since,
+                is_starving: false,
+            },
         );
         self.move_to(uid, slot);
     }
@@ -130,12 +138,13 @@ impl Queue {
         self.waiters.len()
     }
 
+    /// Marks the pod as part of a transaction in flight.
     pub(super) fn sent(&mut self, pod: Uid) {
         self.move_to(pod, Slot::InFlight);
     }
 
-    /// When the pod was created, if this is the first placement of it.
-    pub(super) fn try_first(&mut self, pod: Uid) -> Option<Timestamp> {
+    /// Records an attempt to place the pod. Returns the pod's creation time if this is the first attempt.
+    pub(super) fn note_first_attempt(&mut self, pod: Uid) -> Option<Timestamp> {
         self.waiters.get_mut(&pod)?.untried_since.take()
     }
 
@@ -149,21 +158,23 @@ impl Queue {
         self.set_blocked(pod, false);
     }
 
-    /// The store refused the pod. Says whether it still waits.
+    /// Records that the store refused the pod, and returns whether the pod is still queued.
     pub(super) fn lose(&mut self, pod: Uid, now: Timestamp) -> bool {
-        self.set_back(pod, now);
-        self.waiters.get_mut(&pod).map(|waiter| waiter.lost_races = waiter.lost_races.saturating_add(1)).is_some()
+        self.back_off(pod, now);
+        let Some(waiter) = self.waiters.get_mut(&pod) else { return false };
+        waiter.lost_races = waiter.lost_races.saturating_add(1);
+        true
     }
 
     pub(super) fn lost_races(&self, pod: Uid) -> u32 {
         self.waiters.get(&pod).map_or(0, |waiter| waiter.lost_races)
     }
 
-    /// The pod was refused or passed over, and waits longer each time.
-    pub(super) fn set_back(&mut self, pod: Uid, now: Timestamp) {
+    /// Requeues a pod that was refused or passed over, with a delay that grows each time.
+    pub(super) fn back_off(&mut self, pod: Uid, now: Timestamp) {
         let Some(waiter) = self.waiters.get_mut(&pod) else { return };
-        let earlier = waiter.setbacks.checked_sub(FREE_SETBACKS);
-        waiter.setbacks = waiter.setbacks.saturating_add(1);
+        let earlier = waiter.failed_attempts.checked_sub(IMMEDIATE_RETRIES);
+        waiter.failed_attempts = waiter.failed_attempts.saturating_add(1);
         match earlier {
             Some(earlier) => self.move_to(pod, Slot::BackingOff(now + BACKOFF.delay(earlier))),
             None => self.reopen(pod),
@@ -190,7 +201,7 @@ impl Queue {
     pub(super) fn end_waits(&mut self) {
         self.flush_backoff(Timestamp(u64::MAX));
         self.stalls.values_mut().for_each(|stall| stall.until = Timestamp(0));
-        self.respite = Respite::default();
+        self.hold_cooldown = HoldCooldown::default();
     }
 
     fn class_of(&self, pod: Uid) -> Option<ClassId> {
@@ -240,7 +251,7 @@ impl Queue {
         self.stalls.insert(id, stall);
     }
 
-    /// The pod could not search for victims because of its stall, so it needs another round when that is over.
+    /// Offers the pod's class again when its stall is over, since the stall kept it from searching for victims.
     pub(super) fn reopen_after_stall(&mut self, pod: Uid) {
         if let Some((id, stall)) = self.class_of(pod).zip(self.stall_of(pod)) {
             self.set_reopening(id, Some(stall.until));
@@ -284,7 +295,7 @@ impl Queue {
         })
     }
 
-    /// Sets the pod's class aside.
+    /// Sets the pod's class aside until a change could help it.
     pub(super) fn block(&mut self, pod: Uid) {
         self.set_starving(pod, false);
         self.move_to(pod, Slot::Queued);
@@ -304,7 +315,9 @@ impl Queue {
     }
 
     pub(super) fn set_starving(&mut self, pod: Uid, is_starving: bool) {
-        self.waiters.get_mut(&pod).into_iter().for_each(|waiter| waiter.is_starving = is_starving);
+        if let Some(waiter) = self.waiters.get_mut(&pod) {
+            waiter.is_starving = is_starving;
+        }
     }
 
     pub(super) fn is_starving(&self, pod: Uid) -> bool {
@@ -321,18 +334,26 @@ impl Queue {
         let Some(waiter) = self.waiters.get_mut(&pod).filter(|waiter| waiter.slot != slot) else { return };
         let class = waiter.class;
         match std::mem::replace(&mut waiter.slot, slot) {
-            Slot::Queued => self.edit_class(class, |class| _ = class.pods.remove(&pod)),
-            Slot::BackingOff(until) => _ = self.backing_off.remove(&(until, pod)),
+            Slot::Queued => self.edit_class(class, |class| {
+                class.pods.remove(&pod);
+            }),
+            Slot::BackingOff(until) => {
+                self.backing_off.remove(&(until, pod));
+            }
             Slot::InFlight => {}
         }
         match slot {
-            Slot::Queued => self.edit_class(class, |class| _ = class.pods.insert(pod)),
-            Slot::BackingOff(until) => _ = self.backing_off.insert((until, pod)),
+            Slot::Queued => self.edit_class(class, |class| {
+                class.pods.insert(pod);
+            }),
+            Slot::BackingOff(until) => {
+                self.backing_off.insert((until, pod));
+            }
             Slot::InFlight => {}
         }
     }
 
-    /// Keeps the class listed under its first pod, among the open or the blocked.
+    /// Edits a class, and keeps it listed under its first pod among the open or the blocked classes.
     fn edit_class(&mut self, id: ClassId, edit: impl FnOnce(&mut ClassQueue)) {
         let class = self.classes.get_mut(&id).expect("a waiter has a class");
         let before = (class.head(), class.is_blocked);
@@ -371,17 +392,16 @@ impl Queue {
         &self.classes[&id].pods
     }
 
-    /// The first pod of each blocked class, in order.
+    /// Returns the first pod of each blocked class, in order.
     pub(super) fn blocked(&self) -> impl ExactSizeIterator<Item = Uid> {
         self.blocked.keys().map(|(_, pod)| *pod)
     }
 
-    /// All that are neither in flight nor paused, in order.
+    /// Returns all pods that are neither in flight nor paused, in order.
     pub(super) fn all(&self) -> Vec<Uid> {
-        let grounded =
+        let unsent =
             self.waiters.iter().filter(|(_, it)| it.slot != Slot::InFlight && !self.classes[&it.class].is_paused);
-        let mut ranks: Vec<Rank> =
-            grounded.map(|(pod, it)| (Reverse(self.classes[&it.class].priority), *pod)).collect();
+        let mut ranks: Vec<Rank> = unsent.map(|(pod, it)| (Reverse(self.classes[&it.class].priority), *pod)).collect();
         ranks.sort_unstable();
         ranks.into_iter().map(|(_, pod)| pod).collect()
     }

@@ -10,7 +10,8 @@ use omega_cell::{CellState, ClassId, Key, Name, Pod, Uid};
 
 use super::queue::{Queue, Rank};
 
-/// Large enough to spread the cost of a commit thin, small enough that a round takes about a millisecond.
+/// The limit on the pods of one round. It is large enough to spread the cost of a commit, and small enough that a round
+/// takes about a millisecond.
 const MAX_OFFERED: usize = 1024;
 
 /// Merges one namespace's open classes. A class is started only when its first pod is due.
@@ -34,7 +35,7 @@ impl<'a> Merge<'a> {
         Some(*head)
     }
 
-    /// Follows a `peek`.
+    /// Takes the pod that the preceding `peek` found.
     fn pop(&mut self) -> Option<Uid> {
         let Reverse(((priority, pod), class)) = self.due.pop()?;
         self.due.extend(self.started[class].next().map(|following| Reverse(((priority, *following), class))));
@@ -42,7 +43,8 @@ impl<'a> Merge<'a> {
     }
 }
 
-/// A namespace's place: by the priority of its next pod, then by the caller's measure, then by that pod's age.
+/// A namespace's place in the order of turns: by the priority of its next pod, then by the caller's measure, then by
+/// that pod's age.
 struct Turn {
     next: Rank,
     measure: f64,
@@ -72,11 +74,11 @@ impl Eq for Turn {}
 pub(super) struct ReadyPods<'a> {
     queue: &'a Queue,
     merges: Vec<Merge<'a>>,
-    /// Those that have been served since they were measured, or never measured.
+    /// The indexes of the merges that have had a turn since they were measured, or were never measured.
     unmeasured: Vec<usize>,
     turns: BinaryHeap<Reverse<Turn>>,
     gangs: HashSet<Key>,
-    /// All so far. A gang's members are next to each other.
+    /// The pods that have been offered so far. A gang's members are next to each other.
     pub(super) pods: Vec<Pod>,
 }
 
@@ -90,11 +92,11 @@ impl<'a> ReadyPods<'a> {
                 due: BinaryHeap::new(),
             })
             .collect();
-        let (unmeasured, (turns, gangs, pods)) = ((0..merges.len()).collect(), Default::default());
-        ReadyPods { queue, merges, unmeasured, turns, gangs, pods }
+        let unmeasured = (0..merges.len()).collect();
+        ReadyPods { queue, merges, unmeasured, turns: BinaryHeap::new(), gangs: HashSet::default(), pods: Vec::new() }
     }
 
-    /// The next pod, or all the waiting members of its gang.
+    /// Returns the next pod, or all the waiting members of its gang.
     pub(super) fn next(&mut self, cell: &CellState, measure: &mut dyn FnMut(&str) -> f64) -> Option<&[Pod]> {
         let start = self.pods.len();
         while self.pods.len() == start {

@@ -1,4 +1,4 @@
-//! One round: calls the scheduler, makes its gangs whole, and puts away the pods that it left.
+//! One round: calls the scheduler, makes its gangs whole, and requeues the pods that it left waiting.
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use omega_cell::{CellState, ClassId, Effect, Gangs, Group, Key, Operation, Pod, Stamp, Timestamp, Uid};
 
 use super::decide::{drop_fallbacks, waiters};
-use super::plan::{Decided, Plan, Setting};
+use super::plan::{Decided, Plan, RoundInputs};
 use super::queue::Queue;
 use super::ready_pods::ReadyPods;
 use super::size::Size;
@@ -15,16 +15,17 @@ use super::stalls::Failure;
 use crate::Scheduler;
 use crate::engine::Panic;
 
-/// The decisions are left in `cell`, with their undoing in `undo_log`. A round that panics has decided nothing.
-pub(super) fn play(
+/// Runs one round. The decisions stay applied to `cell`, and `undo_log` can undo them. A round that panics has decided
+/// nothing.
+pub(super) fn run(
     scheduler: &mut dyn Scheduler,
     cell: &mut CellState,
     undo_log: &mut Vec<Effect>,
     queue: &mut Queue,
-    setting: Setting,
+    inputs: RoundInputs,
 ) -> Result<Decided, Panic> {
-    let (start, stamp) = (undo_log.len(), setting.stamp.clone());
-    let mut plan = Plan::new(cell, undo_log, queue, setting);
+    let (start, stamp) = (undo_log.len(), inputs.stamp.clone());
+    let mut plan = Plan::new(cell, undo_log, queue, inputs);
     let outcome = catch_unwind(AssertUnwindSafe(|| scheduler.schedule(&mut plan)));
     let (mut offered, mut decided) = plan.finish();
     if outcome.is_err() {
@@ -65,7 +66,7 @@ impl Round<'_> {
         members.filter_map(|(_, class)| class.gang())
     }
 
-    /// Gathers the groups of each gang into one, and plays the round again under the whole rules.
+    /// Merges the groups of each gang into one, and applies all groups again with the rule that gangs must be whole.
     fn make_gangs_whole(&mut self, groups: Vec<Group>, start: usize) -> Vec<Group> {
         if !self.cell.has_gangs() || groups.iter().all(|group| self.gangs_in(group).next().is_none()) {
             return groups;
@@ -95,10 +96,11 @@ impl Round<'_> {
         }
     }
 
-    /// A gathered group stands where the last of its parts stood, after all that any part may rest on.
+    /// Merges the groups of each gang. A merged group takes the place of its last part, so it comes after every
+    /// decision that a part may depend on.
     ///
-    /// Parts are not gathered past the limits of a transaction. If the first of them reach the gang's minimum, the rest
-    /// can follow in a group of their own.
+    /// Parts are not merged past the limits of a transaction. If the first parts reach the gang's minimum, the rest can
+    /// follow in a group of their own.
     fn gather(&self, groups: Vec<Group>) -> Vec<Group> {
         #[derive(Default)]
         struct Gathered {
@@ -129,7 +131,7 @@ impl Round<'_> {
         slots.into_iter().map(|slot| slot.group).filter(|group| !group.is_empty()).collect()
     }
 
-    /// Blocks what fits nowhere. What fits and was passed over rests, unless the scheduler got on.
+    /// Blocks the pods that fit nowhere. Pods that fit and were passed over back off, unless the round made progress.
     fn requeue(&mut self, offered: &[Pod], made_progress: bool) {
         let is_left = |pod: &&Pod| {
             !self.queue.is_in_flight(pod.uid()) && self.cell.object(pod.uid()).is_some_and(|it| it.is_waiting())
@@ -139,7 +141,8 @@ impl Round<'_> {
         let mut fits_somewhere: HashMap<ClassId, bool> = HashMap::default();
         for pods in left.chunk_by(|a, b| a.class().gang().is_some() && a.class().gang() == b.class().gang()) {
             let lacking = self.cell.gang(pods[0].class()).map_or(0, |gang| gang.lacking());
-            // Its scheduler saw room taken that never was, and may pack it better than the trial below.
+            // The scheduler saw room as taken by a gang that was dropped, and may pack this gang better than the trial
+            // below.
             if lacking > 0 && is_after_a_dropped_gang {
                 continue;
             }
@@ -151,13 +154,13 @@ impl Round<'_> {
                 if !gang_fits.unwrap_or_else(|| *fits_somewhere.entry(pod.class().id()).or_insert_with(search)) {
                     self.queue.block(pod.uid());
                 } else if !made_progress {
-                    self.queue.set_back(pod.uid(), now);
+                    self.queue.back_off(pod.uid(), now);
                 }
             }
         }
     }
 
-    /// Tries first fit, the largest members first.
+    /// Whether `lacking` of the members can be placed by first fit, the largest first.
     fn gang_fits(&mut self, members: &[&Pod], lacking: usize) -> bool {
         if members.len() < lacking {
             return false;
@@ -183,7 +186,7 @@ impl Round<'_> {
     }
 }
 
-/// The position of a node that takes `pod`, looking from `start` on and then before it.
+/// Returns the index of a node that takes `pod`, looking from `start` on and then before it.
 fn first_fit(cell: &CellState, pod: &Pod, start: usize) -> Option<usize> {
     let (fit, nodes) = (cell.fit(pod.class()), cell.nodes());
     (start..nodes.len()).chain(0..start).find(|position| fit.on(&nodes[*position]))

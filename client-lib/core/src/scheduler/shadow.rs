@@ -10,7 +10,7 @@ use std::time::Duration;
 use omega_cell::{Author, CellState, Change, Key, Name, Object, Revision, Role, Stamp, Timestamp, Uid};
 use serde::Serialize;
 
-use super::plan::Setting;
+use super::plan::RoundInputs;
 use super::queue::Queue;
 use super::round;
 use crate::engine::{Engine, Proposal};
@@ -19,7 +19,7 @@ use crate::metrics::Load;
 use crate::mirror::follow;
 use crate::{Error, Receipt, Result, Scheduler};
 
-/// A pod that is still waiting after this has been left by its scheduler, and is planned for too.
+/// A pod that still waits after this long counts as left by its scheduler, and the shadow plans for it too.
 const GRACE: Duration = Duration::from_secs(1);
 
 /// What the real scheduler did with one pod, beside what the shadow would have done.
@@ -78,6 +78,7 @@ pub(crate) struct ShadowCore {
     cell: CellState,
     /// Waiting pods that the shadow has not found a node for yet.
     unreported: BTreeSet<Uid>,
+    /// Whether it is worth planning for the unreported pods again.
     has_hints: bool,
     next_look: Timestamp,
     seeds: fastrand::Rng,
@@ -90,20 +91,19 @@ impl ShadowCore {
         report: Box<dyn FnMut(Comparison) + Send>,
         seed: u64,
     ) -> ShadowCore {
-        let (cell, unreported, next_look) = Default::default();
         ShadowCore {
             target: target.into(),
             scheduler,
             report,
-            cell,
-            unreported,
+            cell: CellState::default(),
+            unreported: BTreeSet::new(),
             has_hints: false,
-            next_look,
+            next_look: Timestamp(0),
             seeds: fastrand::Rng::with_seed(seed),
         }
     }
 
-    /// The transaction of the real scheduler that made this placement or preemption.
+    /// Returns the transaction of the real scheduler that made this placement or preemption.
     fn decision<'c>(&self, change: &'c Change) -> Option<&'c Stamp> {
         let stamp = match change {
             Change::Placement(_, placement) => &placement.as_ref()?.stamp,
@@ -130,7 +130,7 @@ impl ShadowCore {
         Ok(())
     }
 
-    /// Stops before each transaction of the real scheduler, to plan for its pods first.
+    /// Applies the changes, and stops before each transaction of the real scheduler to plan for its pods first.
     fn compare_and_follow(&mut self, revision: Revision, changes: Vec<Change>) -> Result<()> {
         let mut compared = Revision(0);
         for (index, change) in changes.iter().enumerate() {
@@ -152,26 +152,26 @@ impl ShadowCore {
     fn compare(&mut self, actual: BTreeMap<Uid, Option<Name>>, now: Timestamp) -> Result<()> {
         let (mut queue, mut effects, revision) = (Queue::default(), Vec::new(), self.cell.revision());
         actual.keys().filter_map(|pod| self.cell.pod(*pod)).for_each(|pod| queue.add(&pod));
-        // As an admin, so that it also plans while the real scheduler is paused.
+        // The shadow plans as an admin, so that it also plans while the real scheduler is paused.
         let stamp = Stamp::new(revision.next(), now, Author::new(Role::Admin, &self.target));
         while !queue.open_classes().is_empty() {
-            let setting = Setting {
+            let inputs = RoundInputs {
                 partition: Default::default(),
                 stamp: stamp.clone(),
                 seed: self.seeds.u64(..),
                 is_coarse: false,
                 changes: None,
-                landed: &[],
+                completed: &[],
             };
-            round::play(&mut *self.scheduler, &mut self.cell, &mut effects, &mut queue, setting)
+            round::run(&mut *self.scheduler, &mut self.cell, &mut effects, &mut queue, inputs)
                 .map_err(|_| Error::System("the shadow scheduler panicked".into()))?;
         }
         let mut victims: BTreeMap<Key, Vec<Key>> = BTreeMap::new();
         for effect in &effects {
             let stop = self.cell.object(effect.change.uid()).and_then(Object::stop);
-            stop.and_then(|stop| stop.beneficiary.clone())
-                .into_iter()
-                .for_each(|pod| victims.entry(pod).or_default().push(effect.key.clone()));
+            if let Some(beneficiary) = stop.and_then(|stop| stop.beneficiary.clone()) {
+                victims.entry(beneficiary).or_default().push(effect.key.clone());
+            }
         }
         for (pod, actual) in actual.into_iter().filter_map(|(pod, actual)| Some((self.cell.object(pod)?, actual))) {
             let shadow = pod.placement().map(|placement| placement.node_name.clone());

@@ -13,7 +13,7 @@ const OPERATION_BYTES: usize = 256;
 #[derive(Clone, Copy, Default)]
 pub(super) struct Size {
     operations: usize,
-    /// An upper bound.
+    /// An upper bound on the encoded size.
     bytes: usize,
 }
 

@@ -74,7 +74,7 @@ pub(super) struct Stall {
     pub(super) cause: Cause,
     /// One of the pods.
     pub(super) pod: Uid,
-    /// The minimum of their gang. With another, the decision would be another.
+    /// The minimum size of the pods' gang at the time. If it changes, the decision may change too.
     pub(super) min_member: Option<usize>,
     /// No new attempt is made before this time.
     pub(super) until: Timestamp,
@@ -82,7 +82,7 @@ pub(super) struct Stall {
 }
 
 impl Stall {
-    /// `round` is how long the failed decision took.
+    /// Returns how long to pause. `round` is how long the failed decision took.
     pub(super) fn pause(earlier_failures: u32, round: Duration) -> Duration {
         PAUSE.delay(earlier_failures).max(round * PAUSE_PER_ROUND)
     }
@@ -146,7 +146,7 @@ impl Reporter {
     }
 }
 
-/// Returns a code and words for why the pod's scheduler has put it off, if it says that it has.
+/// Returns a reason code and a message if the pod's scheduler reports that it has postponed the pod.
 pub fn reported_stall(cell: &CellState, pod: &Pod) -> Option<(&'static str, String)> {
     let is_alike = |other: u64| cell.pod(Uid(other)).is_some_and(|other| other.class().id() == pod.class().id());
     leases(cell, pod.template().scheduler()).into_iter().find_map(|lease| {

@@ -1,4 +1,4 @@
-//! Who competes in a cell, and how each is doing.
+//! Lists a cell's schedulers, with the status of each.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use omega_cell::{CellState, Draft, Group, Key, Name, Revision, Tally, Timestamp,
 use omega_wire::proto;
 use serde::{Deserialize, Serialize};
 
-use super::roster::{Seat, leases, on_duty};
+use super::roster::{LeaseSpec, active_leases, leases};
 use crate::link::rpc;
 use crate::{Client, Result};
 
@@ -46,7 +46,7 @@ pub struct Report {
     pub fallbacks: u64,
     /// Rounds that panicked. Their decisions were dropped.
     pub panics: u64,
-    /// Whether its latest round did.
+    /// Whether its latest round panicked.
     pub is_panicking: bool,
     /// The message of the latest panic.
     pub last_panic: Option<String>,
@@ -67,7 +67,7 @@ pub struct Report {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Instance {
-    /// Tells it from the others of its scheduler.
+    /// The id that distinguishes it from the scheduler's other instances.
     pub id: Name,
     /// Its host and process id.
     pub holder: String,
@@ -83,7 +83,7 @@ pub struct Instance {
     pub report: Option<Report>,
 }
 
-/// A name that pods can give as their `schedulerName`.
+/// The status of one scheduler, which is a name that pods can give as their `schedulerName`.
 ///
 /// ```no_run
 /// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
@@ -106,11 +106,11 @@ pub struct Standing {
     pub tally: Tally,
     /// When the store began that count, which is when it started.
     pub counted_since: Timestamp,
-    /// Those that are running, oldest first.
+    /// The running instances, oldest first.
     pub instances: Vec<Instance>,
 }
 
-/// Every scheduler that runs, is paused, has pods waiting or has sent a decision, in order of name.
+/// Returns every scheduler that runs, is paused, has pods waiting or has sent a decision, in order of name.
 ///
 /// ```no_run
 /// # async fn example(client: omega_client::Client) -> omega_client::Result<()> {
@@ -122,7 +122,7 @@ pub async fn list_schedulers(client: &Client, cell: &CellState) -> Result<Vec<St
     Ok(standings(cell, &client.link.call(rpc!(schedulers, proto::SchedulersRequest {})).await?.0))
 }
 
-/// Pauses the scheduler with this name, or resumes it, and says whether that changed anything.
+/// Pauses the scheduler with this name, or resumes it, and returns whether that changed anything.
 ///
 /// While it is paused the store refuses all its decisions, and ends its holds. It need not be running.
 ///
@@ -151,8 +151,8 @@ pub async fn set_paused(client: &Client, scheduler: &str, is_paused: bool) -> Re
     client.commit_group(group).await.map(|_| true)
 }
 
-fn standings(cell: &CellState, heard: &proto::SchedulersReply) -> Vec<Standing> {
-    let mut waiting: BTreeMap<&str, u64> = heard.tallies.keys().map(|name| (name.as_str(), 0)).collect();
+fn standings(cell: &CellState, reply: &proto::SchedulersReply) -> Vec<Standing> {
+    let mut waiting: BTreeMap<&str, u64> = reply.tallies.keys().map(|name| (name.as_str(), 0)).collect();
     let running = cell.list(kind::LEASE).into_iter().filter_map(|lease| Some(leasing_scheduler(lease.key())?.0));
     let named = cell.list(kind::SCHEDULER).into_iter().map(|it| it.name().as_str()).filter(|name| cell.is_paused(name));
     waiting.extend(running.chain(named).map(|name| (name, 0)));
@@ -163,25 +163,25 @@ fn standings(cell: &CellState, heard: &proto::SchedulersReply) -> Vec<Standing> 
         name: name.into(),
         is_paused: cell.is_paused(name),
         waiting,
-        tally: heard.tallies.get(name).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default(),
-        counted_since: Timestamp(heard.since),
-        instances: instances(cell, name, heard),
+        tally: reply.tallies.get(name).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default(),
+        counted_since: Timestamp(reply.since),
+        instances: instances(cell, name, reply),
     };
     waiting.into_iter().map(standing).collect()
 }
 
-fn instances(cell: &CellState, scheduler: &str, heard: &proto::SchedulersReply) -> Vec<Instance> {
+fn instances(cell: &CellState, scheduler: &str, reply: &proto::SchedulersReply) -> Vec<Instance> {
     let leases = leases(cell, scheduler);
-    let active = on_duty(&leases);
+    let active = active_leases(&leases);
     let instance = |lease: &&omega_cell::Object| {
-        let (seat, sent) = (Seat::of(lease), heard.reports.iter().find(|report| report.lease == lease.uid().0));
+        let (spec, sent) = (LeaseSpec::of(lease), reply.reports.iter().find(|report| report.lease == lease.uid().0));
         let report: Option<Report> = sent.and_then(|sent| serde_json::from_str(&sent.json).ok());
         Instance {
             id: leasing_scheduler(lease.key()).map(|(_, id)| id.into()).unwrap_or_default(),
-            holder: seat.holder_identity,
+            holder: spec.holder_identity,
             since: lease.created().time(),
             is_active: active.contains(&lease.uid()),
-            shares: seat.share,
+            shares: spec.share,
             lag: sent
                 .zip(report.as_ref())
                 .map_or(0, |(sent, report)| sent.last_change.saturating_sub(report.revision.0)),

@@ -14,23 +14,24 @@ use super::preempt::millionths;
 use crate::Delta;
 use crate::policy::preference;
 
-/// Most pods find room by themselves sooner than this, and held room stands idle.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a pod waits before it may hold room. Most pods find room sooner than this, and held room stands idle.
+const WAIT_BEFORE_HOLD: Duration = Duration::from_secs(5);
 const SHORTEST_TERM: Duration = Duration::from_secs(120);
 /// How many pods and gangs of one scheduler hold room at once, which bounds the room that stands idle.
 const MAX_CLAIMANTS: usize = 4;
 
-/// A time in which no further pod starts to hold room. Without it, a queue of large pods keeps the cell draining for ever.
+/// A period in which no further pod starts to hold room. Without it, a queue of large pods keeps the cell draining for
+/// ever.
 #[derive(Default)]
-pub(super) struct Respite {
+pub(super) struct HoldCooldown {
     until: Timestamp,
-    /// Of the last holder. Pods above it do not wait.
+    /// The priority of the last holder. Pods with a higher priority ignore the cooldown.
     priority: i32,
 }
 
-impl Respite {
-    /// Each hold that ends or is renewed adds the time that it lasted, times its part of the cell.
-    pub(super) fn earn<'a>(&mut self, cell: &CellState, deltas: impl Iterator<Item = &'a Delta>) {
+impl HoldCooldown {
+    /// Extends the cooldown for each hold that ends or is renewed, by the hold's duration times its share of the cell.
+    pub(super) fn extend<'a>(&mut self, cell: &CellState, deltas: impl Iterator<Item = &'a Delta>) {
         let mut whole = None;
         for Delta { before, after } in deltas {
             let Some((before, after)) = before.as_ref().filter(|it| it.held_node().is_some()).zip(after.as_ref())
@@ -59,8 +60,9 @@ impl Respite {
         }
     }
 
-    /// A pod that has held room before is only finishing what it began.
-    pub(super) fn lets_hold(&self, pod: &Pod, now: Timestamp) -> bool {
+    /// Whether `pod` may start to hold room. A pod that has held room before may, since it only continues an earlier
+    /// attempt.
+    pub(super) fn allows_hold(&self, pod: &Pod, now: Timestamp) -> bool {
         now >= self.until || pod.priority().value > self.priority || pod.hold().is_some()
     }
 }
@@ -69,13 +71,15 @@ fn waited(cell: &CellState, pod: &Pod, now: Timestamp) -> Duration {
     now.since(cell.not_in_future(pod.created().time(), now))
 }
 
-/// Twice what the pod has waited. So a hold soon outlasts the pods that it waits for, however long those run.
+/// Returns the term of a hold, which is twice the time that the pod has waited. So a hold soon outlasts the pods that
+/// it waits for, however long those run.
 fn term_for(cell: &CellState, pod: &Pod, now: Timestamp) -> Duration {
     waited(cell, pod, now).saturating_mul(2).clamp(SHORTEST_TERM, MAX_HOLD_TERM)
 }
 
-/// What `node` will have for `pod` once all have gone that end by themselves or rank lower.
-fn room_in_the_end(cell: &CellState, pod: &Pod, node: &Node) -> Resources {
+/// Returns the room that `node` will have for `pod` once the pods that end by themselves or have a lower priority are
+/// gone.
+fn eventual_room(cell: &CellState, pod: &Pod, node: &Node) -> Resources {
     let is_endless = |other: &Object| {
         other.template().restarts_always() && other.annotations().get(FAKE_DURATION_ANNOTATION).is_none()
     };
@@ -92,15 +96,15 @@ pub(super) fn is_starving<'n>(
     let fit = cell.fit(pod.class());
     let is_due = match pod.hold().filter(|_| pod.held_node().is_some()) {
         Some(hold) => hold.until.since(now) < hold.until.since(hold.stamp.time()) / 2,
-        // Room is not what it waits for.
+        // Something other than room keeps the pod waiting.
         None if fit.barrier().is_some() => false,
-        None => waited(cell, pod, now) >= PATIENCE,
+        None => waited(cell, pod, now) >= WAIT_BEFORE_HOLD,
     };
-    is_due && freed.any(|node| fit.could_ever(node) && pod.requests().fits_in(&room_in_the_end(cell, pod, node)))
+    is_due && freed.any(|node| fit.could_ever(node) && pod.requests().fits_in(&eventual_room(cell, pod, node)))
 }
 
-/// How many more pods or gangs of `scheduler` should start to hold room.
-pub(super) fn claims_left(cell: &CellState, scheduler: &str) -> usize {
+/// Returns how many more pods or gangs of `scheduler` should start to hold room.
+pub(super) fn holders_left(cell: &CellState, scheduler: &str) -> usize {
     let holders = cell.holders().filter(|holder| holder.template().scheduler() == scheduler);
     let claimants =
         holders.filter_map(|holder| cell.pod_parts(holder.uid())).map(|(pod, class)| class.gang().unwrap_or(pod.key()));
@@ -108,7 +112,7 @@ pub(super) fn claims_left(cell: &CellState, scheduler: &str) -> usize {
 }
 
 impl Plan<'_> {
-    /// Holds room for a pod, or a gang's waiting members, that cannot be placed now. Says whether it did.
+    /// Holds room for a pod, or a gang's waiting members, that cannot be placed now. Returns whether it did.
     ///
     /// It does nothing until they have waited five seconds and room has come free that was too little or that another
     /// pod took. It then picks the nodes that they prefer most and, among those, that lack the least. It picks none
@@ -146,14 +150,14 @@ impl Plan<'_> {
         let term = term_for(self.cell, starving, self.now());
         let mut held: Vec<(&Pod, Uid)> = pods.iter().filter_map(|pod| Some((pod, pod.held_node()?))).collect();
         let is_claimant = !held.is_empty();
-        // A node that would evict the pod again is held on to only if it is still the best.
+        // A hold on a node that would evict the pod again is renewed only if that node is still the best.
         held.retain(|(pod, node)| {
             self.cell.node(*node).is_none_or(|node| self.cell.fit(pod.class()).preferences(node).expiring_taints == 0)
         });
         if held.len() >= needed {
             return self.group(|plan| held.into_iter().try_for_each(|(pod, node)| plan.hold(pod, node, term))).is_ok();
         }
-        if !is_claimant && claims_left(self.cell, starving.template().scheduler()) == 0 {
+        if !is_claimant && holders_left(self.cell, starving.template().scheduler()) == 0 {
             return false;
         }
         let all_held = self.attempt(|plan| {
@@ -163,7 +167,7 @@ impl Plan<'_> {
         all_held.is_some()
     }
 
-    /// Holds room for up to `needed` pods of one class, and says for how many.
+    /// Holds room for up to `needed` pods of one class, and returns for how many.
     fn hold_alike(&mut self, pods: &[Pod], needed: usize, term: Duration) -> usize {
         let (pods, mut held) = (&pods[..needed.min(pods.len())], 0);
         let Some(first) = pods.first() else { return 0 };
@@ -178,7 +182,7 @@ impl Plan<'_> {
             .collect();
         nodes.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then((a.1, a.2).cmp(&(b.1, b.2))));
         for (_, _, node) in nodes {
-            let Some(mut room) = self.cell.node(node).map(|node| room_in_the_end(self.cell, first, node)) else {
+            let Some(mut room) = self.cell.node(node).map(|node| eventual_room(self.cell, first, node)) else {
                 continue;
             };
             while held < pods.len() && first.requests().fits_in(&room) && self.hold(&pods[held], node, term).is_ok() {

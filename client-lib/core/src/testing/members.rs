@@ -9,7 +9,7 @@ use super::TestCell;
 use crate::controller::ControllerCore;
 use crate::engine::Engine;
 use crate::feed::Update;
-use crate::scheduler::{Heartbeat, SchedulerCore, Seat, ShadowCore};
+use crate::scheduler::{Heartbeat, LeaseSpec, SchedulerCore, ShadowCore};
 use crate::usage::ContainerUsage;
 use crate::{Comparison, Controller, Plan, Report, Scheduler, SchedulerOptions, Use};
 
@@ -33,7 +33,7 @@ pub(super) struct Participant {
     seen: usize,
     is_held_back: bool,
     pub(super) is_stopped: bool,
-    /// A scheduler's.
+    /// The heartbeat, if the participant is a scheduler.
     heartbeat: Option<Arc<Mutex<Heartbeat>>>,
     lease: Option<Key>,
 }
@@ -116,7 +116,7 @@ impl TestCell {
     /// ```
     pub fn add_instance(&mut self, name: &str, scheduler: impl Scheduler, options: SchedulerOptions) -> Member {
         let lease = scheduler_lease(name, &self.participants.len().to_string());
-        self.must(Group::new().create(Seat { share: options.share, ..Seat::default() }.draft(&lease)));
+        self.must(Group::new().create(LeaseSpec { share: options.share, ..LeaseSpec::default() }.draft(&lease)));
         self.add_core(name, scheduler, options, Some(lease))
     }
 
@@ -165,10 +165,13 @@ impl TestCell {
     pub fn stop(&mut self, member: Member) -> &mut TestCell {
         self.participants[member.0].is_stopped = true;
         let lease = self.participants[member.0].lease.take().and_then(|lease| self.state.get(&lease).map(Object::uid));
-        lease.into_iter().fold(self, |cell, lease| cell.must(Group::new().delete(lease)))
+        if let Some(lease) = lease {
+            self.must(Group::new().delete(lease));
+        }
+        self
     }
 
-    /// What a scheduler would report to `omega get schedulers`.
+    /// Returns what a scheduler would report to `omega get schedulers`.
     #[track_caller]
     pub fn report(&self, scheduler: Member) -> Report {
         self.participants[scheduler.0].heartbeat.as_ref().expect("the member is a scheduler").lock().report.clone()
@@ -212,7 +215,7 @@ impl TestCell {
         self
     }
 
-    /// Keeps news from a member, which goes on deciding on its stale mirror, or lets the news through again.
+    /// Stops sending changes to a member, which goes on deciding on its stale mirror, or sends them again.
     ///
     /// ```
     /// use omega_client::testing::{FirstFit, TestCell};
@@ -231,9 +234,10 @@ impl TestCell {
 
 impl Participant {
     pub(super) fn catch_up(&mut self, journal: &[Record]) {
-        let news = &journal[self.seen..];
-        let Some(last) = news.last().filter(|_| !self.is_held_back) else { return };
-        let changes: Vec<Change> = news.iter().flat_map(Record::effects).map(|effect| effect.change.clone()).collect();
+        let unseen = &journal[self.seen..];
+        let Some(last) = unseen.last().filter(|_| !self.is_held_back) else { return };
+        let changes: Vec<Change> =
+            unseen.iter().flat_map(Record::effects).map(|effect| effect.change.clone()).collect();
         self.engine.update(vec![Update::Changes(last.stamp.revision(), changes)]).expect("the journal has no gaps");
         self.seen = journal.len();
     }

@@ -22,7 +22,7 @@ use self::store_limits::StoreLimits;
 use crate::usage::ContainerUsage;
 use crate::{Entry, Receipt};
 
-/// 2030-01-01, so that tests that print a time print the same.
+/// The time at which a test cell starts. It is fixed at 2030-01-01, so that tests always print the same times.
 const START: Timestamp = Timestamp(1_893_456_000_000);
 
 /// A store, its clients and a clock, all in one value.
@@ -47,7 +47,7 @@ pub struct TestCell {
     seed: u64,
     participants: Vec<Participant>,
     first_scheduler: Option<String>,
-    /// Pods that named no scheduler and came before the first.
+    /// The pods that named no scheduler and were added before the first scheduler.
     unclaimed: Vec<Uid>,
     /// What the cell held before its journal began.
     origin: Option<CellState>,
@@ -63,12 +63,12 @@ impl Default for TestCell {
 }
 
 impl TestCell {
-    /// An empty cell.
+    /// Returns an empty cell.
     pub fn new() -> TestCell {
         TestCell::with_seed(0)
     }
 
-    /// An empty cell whose schedulers draw other random numbers.
+    /// Returns an empty cell whose schedulers draw other random numbers.
     ///
     /// ```
     /// use omega_client::testing::TestCell;
@@ -77,13 +77,12 @@ impl TestCell {
     /// assert!(draw(1) == draw(1) && draw(1) != draw(2));
     /// ```
     pub fn with_seed(seed: u64) -> TestCell {
-        let (state, journal, participants) = Default::default();
         TestCell {
-            state,
-            journal,
+            state: CellState::default(),
+            journal: Vec::new(),
             now: START,
             seed,
-            participants,
+            participants: Vec::new(),
             first_scheduler: None,
             unclaimed: Vec::new(),
             origin: None,
@@ -93,7 +92,7 @@ impl TestCell {
         }
     }
 
-    /// A copy of a cell, such as a live one's mirror, to see what would happen in it from `now` on.
+    /// Returns a copy of a cell, such as a live one's mirror, to see what would happen in it from `now` on.
     ///
     /// ```
     /// use omega_client::now;
@@ -116,36 +115,36 @@ impl TestCell {
         receipt
     }
 
-    /// The time.
+    /// Returns the cell's time.
     pub fn now(&self) -> Timestamp {
         self.now
     }
 
-    /// The store's state.
+    /// Returns the store's state.
     pub fn state(&self) -> &CellState {
         &self.state
     }
 
-    /// The object called `name` or `namespace/name`. It panics if there is none.
+    /// Returns the object called `name` or `namespace/name`. It panics if there is none.
     #[track_caller]
     pub fn object(&self, kind: &str, name: &str) -> &Object {
         let key = key_of(kind, name);
         self.state.get(&key).unwrap_or_else(|| panic!("there is no {key}"))
     }
 
-    /// The name of the node that a pod was placed on.
+    /// Returns the name of the node that a pod was placed on.
     #[track_caller]
     pub fn node_of(&self, pod: &str) -> Option<&str> {
         self.object("Pod", pod).placement().map(|placement| placement.node_name.as_str())
     }
 
-    /// The pod called `name` or `namespace/name`. It panics if there is none.
+    /// Returns the pod called `name` or `namespace/name`. It panics if there is none.
     #[track_caller]
     pub fn pod(&self, name: &str) -> Pod {
         self.state.pod(self.object("Pod", name).uid()).expect("a pod has a class")
     }
 
-    /// Every transaction so far.
+    /// Returns every transaction so far.
     pub fn journal(&self) -> Vec<Entry> {
         self.journal.iter().cloned().map(Entry).collect()
     }
@@ -154,7 +153,7 @@ impl TestCell {
         &self.journal
     }
 
-    /// Every refusal so far.
+    /// Returns every refusal so far.
     pub fn refusals(&self) -> Vec<&Refusal> {
         self.journal.iter().flat_map(|record| &record.outcomes).filter_map(Outcome::refusal).collect()
     }

@@ -50,15 +50,15 @@ impl TestCell {
         self
     }
 
-    /// Fills the node of the transaction's first placement that would succeed, and says whether there was one.
-    pub(super) fn get_there_first(&mut self, transaction: &Transaction) -> bool {
+    /// Fills the node of the transaction's first placement that would succeed, and returns whether there was one.
+    pub(super) fn fill_node_first(&mut self, transaction: &Transaction) -> bool {
         let mut placements = transaction.groups.iter().flat_map(|group| &group.operations).filter_map(|it| match it {
             Operation::Place { pod, choice } => Some((self.state.pod(*pod)?, self.state.node(choice.node())?)),
             _ => None,
         });
         let first = placements.find(|(pod, node)| pod.is_waiting() && self.state.fits(pod.class(), node));
         let Some((loser, node)) = first.map(|(pod, node)| (pod, node.id())) else { return false };
-        // One filler is enough, unless the pod asks for nothing but one of the node's places.
+        // One filler is enough, unless the pod asks for nothing but one of the node's pod slots.
         while let Some(room) =
             self.state.node(node).filter(|node| self.state.fits(loser.class(), node)).map(|node| all_free(node, &loser))
         {
@@ -82,7 +82,8 @@ impl TestCell {
     }
 }
 
-/// Of the resources that `loser` asks for. Of GPUs it takes as much as the loser, since remainders cannot be pooled.
+/// Returns requests for all that `node` has free of the resources that `loser` asks for. Of GPUs it takes only as much
+/// as the loser, since remainders cannot be pooled.
 fn all_free(node: &Node, loser: &Pod) -> Value {
     let asked = loser.requests().iter().filter(|(resource, _)| *resource != "pods");
     asked.map(|(it, asked)| (it, format_quantity(it, if is_gpu(it) { asked } else { node.free().get(it) }))).collect()

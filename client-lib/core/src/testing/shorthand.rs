@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
-/// The first word, and the `key=value` words after it.
+/// Returns the first word, and the `key=value` words after it.
 #[track_caller]
 fn words(shorthand: &str) -> (&str, Vec<(&str, &str)>) {
     let mut words = shorthand.split_whitespace();
@@ -21,7 +21,7 @@ fn push(list: &mut Value, item: Value) {
     }
 }
 
-/// A misspelt key would otherwise be a resource that no node has.
+/// Checks that `key` names a resource. A misspelt key would otherwise be a resource that no node has.
 #[track_caller]
 fn resource(key: &str) -> &str {
     let is_standard = ["cpu", "memory", "pods", "ephemeral-storage"].contains(&key) || key.starts_with("hugepages-");
@@ -37,7 +37,7 @@ fn topology_key(domain: &str) -> &str {
     }
 }
 
-/// A fake node, such as `n1 cpu=4 memory=8Gi zone=a @disk=ssd taint=gpu:NoSchedule`.
+/// Returns a fake node, such as `n1 cpu=4 memory=8Gi zone=a @disk=ssd taint=gpu:NoSchedule`.
 ///
 /// `@key=value` is a label, and `zone` the standard zone label. Any other key is a resource.
 ///
@@ -69,7 +69,7 @@ pub fn node(shorthand: &str) -> Draft {
     draft
 }
 
-/// A pod, such as `a cpu=500m memory=1Gi @app=web` or `shop/b scheduler=batch ?disk=ssd tolerate=gpu node=n1`.
+/// Returns a pod, such as `a cpu=500m memory=1Gi @app=web` or `shop/b scheduler=batch ?disk=ssd tolerate=gpu node=n1`.
 ///
 /// | Key | Meaning |
 /// |---|---|

@@ -38,7 +38,7 @@ impl TestCell {
         let had_work = !decided.is_empty();
         for (index, proposals) in decided {
             for proposal in proposals {
-                if self.conflicts_to_force > 0 && self.get_there_first(&proposal.transaction) {
+                if self.conflicts_to_force > 0 && self.fill_node_first(&proposal.transaction) {
                     self.conflicts_to_force -= 1;
                 }
                 let checked = proposal.transaction.check().map_err(Error::from);

@@ -11,7 +11,7 @@ pub(super) struct StoreLimits {
     pub(super) steps: usize,
     pub(super) space: Space,
     refuses_placements: bool,
-    /// Each namespace is over its allowance until that time.
+    /// The namespaces that are over their allowance, each until the given time.
     throttled: Vec<(Name, Timestamp)>,
 }
 
@@ -22,7 +22,7 @@ impl Default for StoreLimits {
 }
 
 impl StoreLimits {
-    /// Returns whom the store takes the transaction to be from.
+    /// Returns the author that the store attributes the transaction to.
     pub(super) fn author_of(&self, author: &Author, transaction: &Transaction) -> Author {
         let is_refused = self.refuses_placements && transaction.round.is_some();
         if is_refused { Author::new(Role::Scheduler, "stranger") } else { author.clone() }

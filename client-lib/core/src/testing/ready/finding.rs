@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// How much of its story a finding prints.
+/// How many lines of its story a finding prints.
 const LINES_SHOWN: usize = 25;
 
 /// What a [`ReadyCheck`](super::ReadyCheck) looks for. Its example shows one.
@@ -86,17 +86,17 @@ impl Finding {
         Finding { flaw, seed, words, story }
     }
 
-    /// What is wrong.
+    /// Returns what is wrong.
     pub fn flaw(&self) -> Flaw {
         self.flaw
     }
 
-    /// The seed to give to [`ReadyCheck::seeds`](super::ReadyCheck::seeds) to see it again.
+    /// Returns the seed to give to [`ReadyCheck::seeds`](super::ReadyCheck::seeds) to see it again.
     pub fn seed(&self) -> u64 {
         self.seed
     }
 
-    /// Every event and decision up to the flaw, one to a line. Nodes and pods are written as for
+    /// Returns every event and decision up to the flaw, one to a line. Nodes and pods are written as for
     /// [`node`](crate::testing::node) and [`pod`](crate::testing::pod).
     pub fn story(&self) -> &[String] {
         &self.story
@@ -114,7 +114,7 @@ impl fmt::Display for Finding {
     }
 }
 
-/// The report again, since that is what `unwrap` prints.
+/// Prints the same report as `Display`, since this is what `unwrap` prints.
 impl fmt::Debug for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)

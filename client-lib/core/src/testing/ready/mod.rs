@@ -1,4 +1,4 @@
-//! The ready check: plays a scheduler against a rival in random cells, and looks for the usual flaws.
+//! The ready check: runs a scheduler against a rival in random cells, and looks for the usual flaws.
 
 mod finding;
 mod script;
@@ -9,7 +9,7 @@ use self::trial::Trial;
 use super::TestCell;
 use crate::Scheduler;
 
-/// As many as take about a second in a debug build.
+/// The default number of seeds, which takes about a second in a debug build.
 const DEFAULT_SEEDS: u64 = 20;
 
 /// Runs a scheduler in seeded random cells, against a rival, and reports the first [`Flaw`] with its seed.
@@ -51,7 +51,7 @@ pub struct ReadyCheck<'a> {
 }
 
 impl<'a> ReadyCheck<'a> {
-    /// A check of the schedulers that `make` returns, a new one for each run, under the `schedulerName` `name`.
+    /// Creates a check of the schedulers that `make` returns, a new one for each run, under the `schedulerName` `name`.
     pub fn new<S: Scheduler>(name: &'a str, make: impl Fn() -> S + 'a) -> ReadyCheck<'a> {
         ReadyCheck {
             name,
@@ -100,7 +100,7 @@ impl<'a> ReadyCheck<'a> {
         })
     }
 
-    /// As [`ReadyCheck::run`], but it panics with the finding, as a test should.
+    /// Like [`ReadyCheck::run`], but it panics with the finding, as a test should.
     #[track_caller]
     pub fn assert_passes(self) {
         if let Err(finding) = self.run() {

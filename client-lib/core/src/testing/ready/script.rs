@@ -1,4 +1,4 @@
-//! What befalls a random cell. It depends on the seed alone, so every scheduler meets the same.
+//! Generates the events of a random cell. They depend on the seed alone, so every scheduler meets the same ones.
 
 use fastrand::Rng;
 
@@ -7,7 +7,7 @@ use crate::testing::rival::RIVAL;
 const WAVES: usize = 3;
 const EVENTS_IN_A_WAVE: usize = 14;
 
-/// A number in an event picks one of the pods or nodes that are there by then.
+/// Something that happens to the cell. A bare number picks one of the pods or nodes that exist by then.
 pub(super) enum Event {
     AddNode(String),
     AddPods {
@@ -24,7 +24,7 @@ pub(super) enum Event {
     CordonOrUncordon(usize),
     DeleteNode(usize),
     ForceConflict,
-    /// Until the next rest.
+    /// Stops the updates of the scheduler's mirror until the next [`Event::Rest`].
     HoldBack,
     Step,
     /// Lets the cell come to rest, and judges it.
@@ -70,7 +70,7 @@ impl Writer<'_> {
         }
     }
 
-    /// Takes one word from each row, with its chance in a hundred.
+    /// Builds settings from rows of (chance in percent, alternatives), with at most one alternative from each row.
     fn words(&mut self, rows: &[(u8, &[&str])]) -> String {
         let mut pick = |(chance, words): &(u8, &[&str])| {
             (self.random.u8(..100) < *chance).then(|| words[self.random.u8(..words.len() as u8) as usize].to_owned())
@@ -107,7 +107,7 @@ impl Writer<'_> {
     }
 
     fn pods(&mut self) {
-        // Not for a gang, since it matters there which member goes where.
+        // Gangs get no spread, since whether they fit would then depend on which member goes where.
         let spread = if self.random.u8(..10) == 0 { " @tier=web spread=zone" } else { "" };
         let (count, settings) = (self.random.u8(1..=3).into(), self.pod_settings() + spread);
         self.events.push(Event::AddPods { count, settings });

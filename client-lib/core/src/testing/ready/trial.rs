@@ -13,11 +13,12 @@ use crate::testing::rival::RIVAL;
 use crate::testing::{FirstFit, Member, TestCell};
 use crate::{Entry, GroupEntry, Step};
 
-/// Enough for a scheduler that places a single pod at each step, or at each move of the clock, several times over.
+/// The limits of a run. They are several times what a scheduler needs that places one pod at each step, or at each move
+/// of the clock.
 const MAX_STEPS: usize = 500;
 const MAX_CLOCK_MOVES: usize = 200;
-/// The cell is at rest when nothing has happened in any of these. The clock leaps, whatever alarms are set, so that a
-/// scheduler that polls costs no more than another.
+/// The cell is at rest when nothing has happened in any of these periods. The clock jumps, whatever alarms are set, so
+/// that a scheduler that polls costs no more than another.
 const QUIET_SECONDS: [u64; 6] = [1, 4, 15, 40, 240, 900];
 
 type Flawed = (Flaw, String);
@@ -26,7 +27,7 @@ pub(super) struct Trial<'a> {
     check: &'a ReadyCheck<'a>,
     cell: TestCell,
     candidate: Member,
-    /// Of the pods that the script has added, and their replacements.
+    /// The settings of the pods that the script has added, and of their replacements.
     settings: BTreeMap<Uid, String>,
     nodes_added: usize,
     story: Vec<String>,
@@ -34,7 +35,7 @@ pub(super) struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
-    /// The story of a run with no flaw.
+    /// Runs the script of `seed`, and returns the story of the run if it shows no flaw.
     pub(super) fn play(check: &'a ReadyCheck<'a>, seed: u64) -> Result<Vec<String>, Finding> {
         assert!(check.name != RIVAL, "the name {RIVAL:?} is taken; check the scheduler under another");
         let mut cell = TestCell::with_seed(seed);
@@ -43,15 +44,22 @@ impl<'a> Trial<'a> {
         cell.add_scheduler(RIVAL, FirstFit);
         let candidate = cell.add_scheduler(check.name, (check.make)());
         (check.prepare)(&mut cell);
-        let (settings, nodes_added, story, decisions) = Default::default();
-        let mut trial = Trial { check, cell, candidate, settings, nodes_added, story, decisions };
-        match script(seed, check.name).into_iter().try_for_each(|event| trial.undergo(event)) {
+        let mut trial = Trial {
+            check,
+            cell,
+            candidate,
+            settings: BTreeMap::new(),
+            nodes_added: 0,
+            story: Vec::new(),
+            decisions: 0,
+        };
+        match script(seed, check.name).into_iter().try_for_each(|event| trial.apply_event(event)) {
             Ok(()) => Ok(trial.story),
             Err((flaw, words)) => Err(Finding::new(flaw, seed, words, trial.story)),
         }
     }
 
-    fn undergo(&mut self, event: Event) -> Result<(), Flawed> {
+    fn apply_event(&mut self, event: Event) -> Result<(), Flawed> {
         match event {
             Event::AddNode(settings) => {
                 self.nodes_added += 1;
@@ -67,12 +75,16 @@ impl<'a> Trial<'a> {
             Event::DeletePod(pick) => self.edit(kind::POD, pick, Object::is_active, delete),
             Event::CordonOrUncordon(pick) => self.edit(kind::NODE, pick, |_| true, cordon_or_uncordon),
             Event::DeleteNode(pick) => self.edit(kind::NODE, pick, |_| true, delete),
-            Event::ForceConflict => _ = self.cell.force_conflict(),
+            Event::ForceConflict => {
+                self.cell.force_conflict();
+            }
             Event::HoldBack => {
                 self.cell.hold_back(self.candidate, true);
                 self.story.push(format!("{} hears no news for a while", self.check.name));
             }
-            Event::Step => _ = self.step()?,
+            Event::Step => {
+                self.step()?;
+            }
             Event::Rest => {
                 self.cell.hold_back(self.candidate, false);
                 self.come_to_rest()?;
@@ -104,7 +116,7 @@ impl<'a> Trial<'a> {
         self.cell.must(group);
     }
 
-    /// Says whether anybody had work.
+    /// Takes one step of the cell, and returns whether any member had work.
     fn step(&mut self) -> Result<bool, Flawed> {
         let told = self.cell.journal.len();
         let had_work = catch_unwind(AssertUnwindSafe(|| self.cell.step())).map_err(|panic| {
@@ -178,7 +190,7 @@ impl<'a> Trial<'a> {
         Ok(())
     }
 
-    /// How many of these pods find a node when they are placed one after the other.
+    /// Returns how many of these pods find a node when they are placed one after the other.
     fn placeable(&self, pods: impl Iterator<Item = Uid>) -> usize {
         let mut cell = self.cell.state.clone();
         let stamp = Stamp::new(cell.revision().next(), self.cell.now, Author::new(Role::Scheduler, self.check.name));
