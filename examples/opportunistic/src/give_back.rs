@@ -1,4 +1,4 @@
-//! Finds room for every scheduler's waiting pods, and ends loans where that takes it.
+//! Finds room for every scheduler's waiting pods, and ends loans where that is necessary.
 //!
 //! Invariant: nothing is lent on a node that a waiting pod counts on. Each round works that out afresh, so room that
 //! was given back stays free until its pod is placed, however slow that pod's scheduler is, and after a restart too.
@@ -12,7 +12,7 @@ use crate::Crew;
 /// What waiting pods will take of each node. A scheduler cannot place another's pods, even in its own plan.
 type Promises = BTreeMap<Uid, Resources>;
 
-/// Returns the nodes that waiting pods count on. The `extras` wait too, but have no claim.
+/// Returns the nodes that waiting pods count on. The `extras` wait too, but get no room made for them.
 pub fn make_room(plan: &mut Plan, extras: &[Pod]) -> BTreeSet<Uid> {
     let mut promises = Promises::new();
     for (pods, needed) in claims(plan, extras) {
@@ -27,7 +27,7 @@ pub fn make_room(plan: &mut Plan, extras: &[Pod]) -> BTreeSet<Uid> {
     promises.into_keys().collect()
 }
 
-/// Each waiting pod or gang, with how many of its pods must find room.
+/// Returns each waiting pod or gang, with how many of its pods must find room.
 fn claims(plan: &Plan, extras: &[Pod]) -> Vec<(Vec<Pod>, usize)> {
     let (cell, extras): (_, BTreeSet<Uid>) = (plan.cell(), extras.iter().map(|pod| pod.uid()).collect());
     let has_a_claim =
@@ -45,7 +45,7 @@ fn claims(plan: &Plan, extras: &[Pod]) -> Vec<(Vec<Pod>, usize)> {
     claims
 }
 
-/// Takes the node on which the fewest loans must end, which is often none.
+/// Reserves room for `pod` on the node where the fewest loans must end, which is often none.
 fn promise(plan: &mut Plan, pod: &Pod, promises: &mut Promises) -> Option<()> {
     let fit = plan.cell().fit(pod.class());
     let nodes: Vec<Uid> = plan.cell().nodes().iter().filter(|node| fit.could_ever(node)).map(Node::id).collect();
@@ -63,18 +63,18 @@ fn promise(plan: &mut Plan, pod: &Pod, promises: &mut Promises) -> Option<()> {
     Some(())
 }
 
-/// Ends loans on `node`, the newest first, until `pod` fits beside what is promised. Says how many that took.
+/// Ends loans on `node`, the newest first, until `pod` fits beside what is promised. Returns how many that took.
 fn clear(plan: &mut Plan, pod: &Pod, node: Uid, promises: &Promises) -> Option<usize> {
     let mut needs = promises.get(&node).cloned().unwrap_or_default();
     needs.add(pod.requests());
-    let mut residents: Vec<Object> = plan.cell().pods_on(node).filter(|it| it.is_active()).cloned().collect();
-    residents.sort_by_key(Object::uid);
+    let mut pods_on_node: Vec<Object> = plan.cell().pods_on(node).filter(|it| it.is_active()).cloned().collect();
+    pods_on_node.sort_by_key(Object::uid);
     let mut ended = 0;
     while !plan.cell().node(node).is_some_and(|node| needs.fits_in(node.free()) && plan.fits(pod, node)) {
-        let resident = residents.pop()?;
+        let victim = pods_on_node.pop()?;
         // Workers are alike, so while a Job is over its guarantee any of them is on loan.
-        let is_on_loan = Crew::of(plan.cell(), &resident).is_some_and(|crew| crew.running > crew.guaranteed);
-        ended += usize::from(is_on_loan && plan.reclaim(&resident).is_ok());
+        let is_on_loan = Crew::of(plan.cell(), &victim).is_some_and(|crew| crew.running > crew.guaranteed);
+        ended += usize::from(is_on_loan && plan.reclaim(&victim).is_ok());
     }
     Some(ended)
 }

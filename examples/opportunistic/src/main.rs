@@ -13,16 +13,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use omega_client::{CellState, Node, Object, Plan, Pod, Scheduler, Stage, Uid};
 
 const GUARANTEE_ANNOTATION: &str = "example.com/guaranteed-workers";
-/// The paper's two caps: no loan takes the cell's CPU or memory past this share,
+/// The first of the paper's two caps: no loan takes the cell's CPU or memory past this share.
 const MAX_UTILISATION: f64 = 0.6;
-/// and no Job gets more than this many times its guarantee.
+/// The second cap: no Job gets more than this many times its guarantee.
 const MAX_GROWTH: usize = 4;
 
 struct Opportunistic;
 
 impl Scheduler for Opportunistic {
     fn schedule(&mut self, plan: &mut Plan) {
-        // Other schedulers' pods matter too, and they would not wake it.
+        // Other schedulers' pods matter too, and by default they would not start a round.
         plan.wake_on_change();
         let is_a_worker = |pod: &Pod| Crew::of(plan.cell(), pod).is_some();
         let workers: Vec<Pod> = plan.waiting().into_iter().filter(is_a_worker).collect();
@@ -60,7 +60,8 @@ impl Crew {
     }
 }
 
-/// The waiting workers that are within their Job's guarantee, and the extras, in an order that grows all Jobs alike.
+/// Splits the waiting workers into those within their Job's guarantee and the extras. The extras are in an order that
+/// grows all Jobs evenly.
 fn split(cell: &CellState, workers: Vec<Pod>) -> (Vec<Pod>, Vec<Pod>) {
     let (mut queued, mut growths) = (BTreeMap::<Uid, usize>::new(), Vec::new());
     for worker in workers {

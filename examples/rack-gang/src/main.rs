@@ -29,7 +29,7 @@ impl Scheduler for RackGang {
     }
 }
 
-/// The nodes of each rack. A node without the label is a rack by itself.
+/// Returns the nodes of each rack. A node without the label is a rack by itself.
 fn racks(cell: &CellState) -> Vec<Vec<Uid>> {
     let mut racks: BTreeMap<Result<&str, Uid>, Vec<Uid>> = BTreeMap::new();
     for node in cell.nodes() {
@@ -38,8 +38,8 @@ fn racks(cell: &CellState) -> Vec<Vec<Uid>> {
     racks.into_values().collect()
 }
 
-/// A rack that the gang is in already costs nothing. Next comes the one that takes the most of `pods`, and then the
-/// fullest, which keeps the roomy racks for larger gangs.
+/// Returns the best rack for `pods`. A rack that the gang already uses comes first. Next comes the rack that takes the
+/// most pods, and then the fullest, which keeps the emptier racks for larger gangs.
 fn best_rack<'r>(plan: &mut Plan, racks: &'r [Vec<Uid>], pods: &[Pod]) -> Option<&'r [Uid]> {
     let cell = plan.cell();
     let placed = cell.gang(pods.first()?.class()).into_iter().flat_map(|gang| gang.placed());
@@ -53,7 +53,7 @@ fn best_rack<'r>(plan: &mut Plan, racks: &'r [Vec<Uid>], pods: &[Pod]) -> Option
     ranked.max_by_key(|(rank, _)| *rank).map(|(_, rack)| rack)
 }
 
-/// Places the pods for real, so that every rule has its say, and takes that back.
+/// Returns how many of `pods` the rack would take. It places them, so that every rule is checked, and then undoes that.
 fn would_take(plan: &mut Plan, rack: &[Uid], pods: &[Pod]) -> usize {
     let mut taken = 0;
     plan.attempt(|plan| {

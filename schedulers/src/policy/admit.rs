@@ -1,26 +1,31 @@
-//! Gangs, preemption and holds, for any way of choosing nodes.
+//! Handles gangs, preemption and holds for a policy that only has to choose nodes.
 
 use std::cmp::Reverse;
 
 use omega_core::policy::preference;
 use omega_core::{Choice, Node, Plan, Pod};
 
-/// Does all that the built-in schedulers do for a pod or a gang, but for choosing nodes. Says whether it placed any.
+/// Schedules a pod or a gang as the built-in schedulers do, except that `choose` picks the nodes. Returns whether any
+/// pod was placed.
 ///
-/// It places each pod where `choose` says, and preempts for those that get no node. A gang that stays below its
-/// minimum is taken back whole, evictions and all. What cannot be placed holds room if it is starving.
+/// Each pod is placed where `choose` says, and a pod that gets no node preempts others. If a gang stays below its
+/// minimum, all its placements and evictions are undone. Pods that cannot be placed hold room if they are starving.
 ///
-/// A gang's largest members go first. If its members differ and `choose` cannot fit them in, first fit is tried before
-/// anybody is evicted: among the nodes that each prefers most, and then among all.
+/// A gang's largest members go first. If the members differ in size and `choose` cannot fit them all, first fit is
+/// tried before any pod is evicted: among the nodes that each member prefers most, and then among all nodes.
 ///
 /// ```
-/// use omega_client::{Plan, policy};
+/// use omega_client::policy;
+/// use omega_client::testing::TestCell;
 ///
-/// fn schedule(plan: &mut Plan) {
+/// let mut cell = TestCell::new();
+/// cell.add_node("n1 cpu=4").add_pod("low cpu=4 node=n1").add_pod("high cpu=4 priority=9");
+/// cell.round("mine", |plan| {
 ///     while let Some(pods) = plan.next_ready(|_, _| 0.0) {
 ///         policy::admit(plan, &pods, |plan, pod| plan.sample(pod).next().map(|node| node.id().into()));
 ///     }
-/// }
+/// });
+/// assert_eq!(cell.node_of("high"), Some("n1"));
 /// ```
 pub fn admit(plan: &mut Plan, pods: &[Pod], mut choose: impl FnMut(&Plan, &Pod) -> Option<Choice>) -> bool {
     let is_placed = match pods.first().map(|pod| lacking(plan, pod)) {
@@ -34,6 +39,7 @@ pub fn admit(plan: &mut Plan, pods: &[Pod], mut choose: impl FnMut(&Plan, &Pod) 
     is_placed
 }
 
+/// Returns how many more members the pod's gang needs to reach its minimum, or 0 if the pod is in no gang.
 fn lacking(plan: &Plan, pod: &Pod) -> usize {
     plan.cell().gang(pod.class()).map_or(0, |gang| gang.lacking())
 }
@@ -50,7 +56,8 @@ fn start_gang(plan: &mut Plan, pods: &[Pod], choose: &mut impl FnMut(&Plan, &Pod
         || try_gang(plan, &members, choose, true)
 }
 
-/// A preference never makes a gang wait, so if heeding them leaves a member out, it tries again without.
+/// Places a gang by first fit. A preference must never make a gang wait, so if following the preferences leaves a
+/// member out, this tries again without them.
 fn try_first_fit(plan: &mut Plan, members: &[&Pod]) -> bool {
     let mut has_passed_over = false;
     let mut first_preferred = |plan: &Plan, pod: &Pod| {
@@ -67,12 +74,12 @@ fn try_first_fit(plan: &mut Plan, members: &[&Pod]) -> bool {
 fn first_most_preferred<'p>(plan: &'p Plan, pod: &'p Pod) -> Option<(usize, &'p Node)> {
     let (fit, mut best) = (plan.cell().fit(pod.class()), None);
     for (index, node) in plan.feasible(pod).enumerate() {
-        let liking = preference(&fit, node);
-        if best.is_none_or(|(most, _)| liking > most) {
-            best = Some((liking, (index, node)));
+        let preference_score = preference(&fit, node);
+        if best.is_none_or(|(most, _)| preference_score > most) {
+            best = Some((preference_score, (index, node)));
         }
-        // Without preferences of its own, the pod can only dislike taints.
-        if liking == 0.0 && !pod.template().has_preferences() {
+        // Without preferences of its own, the pod can only be put off by taints, so no node scores above zero.
+        if preference_score == 0.0 && !pod.template().has_preferences() {
             break;
         }
     }
@@ -87,7 +94,7 @@ fn try_gang(
 ) -> bool {
     let whole = |plan: &mut Plan| {
         let left: Vec<&&Pod> = members.iter().filter(|pod| !place(plan, pod, choose)).collect();
-        // A member may fit now that those which it wants to be near are placed.
+        // A member may fit now that the pods which it has an affinity for are placed.
         for pod in left {
             // Members beyond the minimum preempt in a later round, so that the group is no larger than it must be.
             if !place(plan, pod, choose) && may_preempt && lacking(plan, pod) > 0 {

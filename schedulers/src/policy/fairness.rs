@@ -3,10 +3,10 @@
 use omega_core::policy::namespace_weight;
 use omega_core::{CellState, Key, Resources, kind};
 
-/// A measure for [`Plan::next_ready`](omega_core::Plan::next_ready): the largest share that a namespace takes of any of the
-/// cell's resources, divided by its weight. A weight that cannot be read counts as 1.
+/// Returns a measure for [`Plan::next_ready`](omega_core::Plan::next_ready): the largest share that a namespace takes
+/// of any of the cell's resources, divided by its weight. A weight that cannot be read counts as 1.
 ///
-/// It adds up the nodes once, so make a new one for each round.
+/// The measure adds up the nodes' resources only once, so make a new one for each round.
 ///
 /// ```
 /// use omega_client::policy::fair_shares;

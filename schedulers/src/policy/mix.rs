@@ -1,6 +1,6 @@
-//! The shapes of the pods that wait or came lately.
+//! Tracks the shapes (the CPU and memory requests) of the waiting and recent pods.
 //!
-//! Invariant: the mix only steers choices among nodes that fit, so one that is stale costs tightness and nothing else.
+//! Invariant: the mix only steers choices among nodes that fit, so a stale mix only makes the packing less tight.
 
 use std::cmp::Reverse;
 use std::time::Duration;
@@ -10,12 +10,12 @@ use omega_core::{Node, Plan, Pod, Timestamp, Uid};
 
 use super::stranding::GpuMix;
 
-/// Of the waiting pods without GPUs, this many of the commonest shapes are kept.
+/// How many of the commonest shapes of waiting pods without GPUs are kept.
 const MAX_WAITING_SHAPES: usize = 8;
-/// A count of the queue lasts this long for each pod in it, which keeps counting to about a hundredth of the time.
+/// A count of the queue stays valid this long for each pod in the queue, which limits counting to about 1% of the time.
 const COUNT_LASTS_PER_POD: Duration = Duration::from_micros(20);
 
-/// What [`batch`](super::batch) remembers between rounds: the shapes of the pods that wait or came lately.
+/// What [`batch`](super::batch) remembers between rounds: the shapes of the waiting and recent pods.
 ///
 /// Start with `Mix::default()`, and pass the same one to every round.
 #[derive(Clone, Debug, Default)]
@@ -30,6 +30,7 @@ pub struct Mix {
     next_count: Timestamp,
 }
 
+/// An amount of CPU and memory: the requests of a pod, or the free room of a node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Shape {
     pub(super) cpu: u64,
@@ -45,12 +46,13 @@ impl Shape {
         Shape { cpu: node.free().cpu, memory: node.free().memory }
     }
 
-    /// How many times it fits in `room`.
+    /// Returns how many pods of this shape fit in `room`.
     pub(super) fn times_in(self, room: Shape) -> u64 {
         let times = |room: u64, asked| room.checked_div(asked).unwrap_or(u64::MAX);
         times(room.cpu, self.cpu).min(times(room.memory, self.memory))
     }
 
+    /// Returns what is left of this room after `count` pods of the shape `other`.
     pub(super) fn less(self, count: u64, other: Shape) -> Shape {
         let less = |room: u64, asked: u64| room.saturating_sub(asked.saturating_mul(count));
         Shape { cpu: less(self.cpu, other.cpu), memory: less(self.memory, other.memory) }
@@ -62,23 +64,31 @@ impl Shape {
 pub(super) struct Waiting {
     pub(super) shape: Shape,
     pub(super) count: u64,
-    /// The one that will be offered last. It stands for all when the rules are asked.
+    /// The pod that will be offered last. It represents all of these pods when the rules are checked.
     pub(super) last: Uid,
 }
 
 impl Mix {
-    /// For a scheduler that should seldom lose a race to others like it, at the price of packing less tightly.
+    /// Returns a mix for a scheduler that should seldom lose a race to others like it, at the price of packing less
+    /// tightly.
     ///
-    /// It tries its own share of the started nodes first, and names roomy nodes among its fallbacks.
+    /// Such a scheduler first tries the occupied nodes of its own partition, and names nodes with much room among its
+    /// fallbacks.
     ///
     /// ```
-    /// let mix = omega_client::policy::Mix::keeping_apart();
+    /// use omega_client::policy::{self, Mix};
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_node("n1 cpu=4").add_pod("a cpu=1");
+    /// cell.round("mine", |plan| policy::batch(plan, &mut Mix::keeping_apart(), |_, _, _| 0.0));
+    /// assert_eq!(cell.node_of("a"), Some("n1"));
     /// ```
     pub fn keeping_apart() -> Mix {
         Mix { keeps_apart: true, ..Mix::default() }
     }
 
-    /// Counts the queue, if that is due.
+    /// Counts the waiting pods again, if the last count is out of date.
     pub(super) fn refresh(&mut self, plan: &Plan) {
         if self.pods_until_count > 0 && plan.now() < self.next_count {
             return;
@@ -93,7 +103,8 @@ impl Mix {
                 self.gpus.remember(plan, pod, alike.len());
             } else {
                 let waiting = shapes.entry(shape).or_insert(Waiting { shape, count: 0, last });
-                (waiting.count, waiting.last) = (waiting.count + count, last);
+                waiting.count += count;
+                waiting.last = last;
             }
         }
         self.waiting = shapes.into_values().collect();
@@ -103,8 +114,8 @@ impl Mix {
         self.next_count = plan.now() + COUNT_LASTS_PER_POD * u32::try_from(pods.len()).unwrap_or(u32::MAX);
     }
 
-    /// Takes note that it is the turn of `pod`.
-    pub(super) fn see(&mut self, plan: &Plan, pod: &Pod) {
+    /// Records that `pod` has left the queue to be placed.
+    pub(super) fn note_dequeued(&mut self, plan: &Plan, pod: &Pod) {
         let shape = Shape::of(pod);
         self.pods_until_count = self.pods_until_count.saturating_sub(1);
         if pod.template().gpu().is_some() {

@@ -23,7 +23,7 @@ pub use self::mix::Mix;
 pub use self::scores::{load, slack};
 pub use self::service::service;
 
-/// In a cell of up to this many nodes, every decision weighs all that fit.
+/// In a cell of up to this many nodes, every decision scores every node that fits.
 const SMALL_CELL: usize = 256;
 
 /// Returns the index of a node that was borrowed from `cell`.

@@ -1,4 +1,4 @@
-//! The nodes of a large cell that are worth weighing for a pod that is to be packed.
+//! Selects the nodes of a large cell that are worth scoring for a pod that is to be packed.
 //!
 //! Invariant: a decision looks at a bounded number of nodes, unless the pod fits almost nowhere.
 
@@ -10,16 +10,18 @@ use super::index_of;
 use super::mix::Shape;
 use super::stranding::gpu_kinds;
 
-/// How many partly filled nodes one decision looks at, and how many of them it weighs.
-const STARTED_LOOKED_AT: usize = 1024;
-const STARTED_WEIGHED: usize = 128;
-/// How many of those in other schedulers' partitions it weighs, if some in its own will do.
-const FOREIGN_WEIGHED: usize = 16;
-/// How many empty nodes it weighs, and how many of those that were chosen last.
-const EMPTY_WEIGHED: usize = 16;
-const RECENT_WEIGHED: usize = 16;
+/// How many occupied nodes one decision looks at.
+const OCCUPIED_LOOKED_AT: usize = 1024;
+/// How many occupied nodes one decision scores.
+const OCCUPIED_SCORED: usize = 128;
+/// How many nodes of other schedulers' partitions a decision scores, if some node in its own partition fits.
+const FOREIGN_SCORED: usize = 16;
+/// How many empty nodes one decision scores.
+const EMPTY_SCORED: usize = 16;
+/// How many of the most recently chosen nodes one decision scores.
+const RECENT_SCORED: usize = 16;
 
-/// Positions among the cell's nodes, for one round.
+/// The indexes of the candidate nodes for one round.
 #[derive(Default)]
 pub(super) struct Pools {
     plain: Pool,
@@ -29,25 +31,26 @@ pub(super) struct Pools {
 
 #[derive(Default)]
 struct Pool {
-    started: Vec<usize>,
-    /// Started too, and in another scheduler's partition.
+    /// The nodes of this scheduler's partition that have pods and still have room.
+    occupied: Vec<usize>,
+    /// The same kind of nodes in other schedulers' partitions.
     foreign: Vec<usize>,
-    /// As of the start of the round.
+    /// The nodes that were empty at the start of the round.
     empty: Vec<usize>,
 }
 
 impl Pools {
-    /// Of the nodes with room for the `least` that any pod asks for.
+    /// Collects the nodes that have room for `least`, the smallest requests of any waiting pod.
     pub(super) fn of(cell: &CellState, least: Shape, partition: NodePartition) -> Pools {
         let mut pools = Pools::default();
-        for (position, node) in cell.nodes().iter().enumerate() {
+        for (node_index, node) in cell.nodes().iter().enumerate() {
             let free = node.free();
             if free.pods > 0 && free.cpu >= least.cpu && free.memory >= least.memory {
                 let pool = pools.pool_of(node);
                 match node.used().pods {
-                    0 => pool.empty.push(position),
-                    _ if partition.contains(node) => pool.started.push(position),
-                    _ => pool.foreign.push(position),
+                    0 => pool.empty.push(node_index),
+                    _ if partition.contains(node) => pool.occupied.push(node_index),
+                    _ => pool.foreign.push(node_index),
                 }
             }
         }
@@ -58,34 +61,37 @@ impl Pools {
         if gpu_kinds(node).next().is_some() { &mut self.with_gpus } else { &mut self.plain }
     }
 
-    /// Takes note that a pod is about to go on `node`.
-    pub(super) fn choose(&mut self, node: &Node, position: usize) {
+    /// Records that a pod is about to go on `node`.
+    pub(super) fn choose(&mut self, node: &Node, node_index: usize) {
         if node.used().pods == 0 {
-            self.pool_of(node).started.push(position);
+            self.pool_of(node).occupied.push(node_index);
         }
-        if !self.recent.contains(&position) {
-            self.recent.push_front(position);
-            self.recent.truncate(RECENT_WEIGHED);
+        if !self.recent.contains(&node_index) {
+            self.recent.push_front(node_index);
+            self.recent.truncate(RECENT_SCORED);
         }
     }
 
-    /// Nodes that `pod` fits, in an order that differs between rivals. It is empty only if there are none.
+    /// Returns the indexes of some nodes that `pod` fits, in an order that differs between rival schedulers. The list
+    /// is empty only if the pod fits nowhere.
     pub(super) fn sample(&self, plan: &Plan, pod: &Pod) -> Vec<usize> {
         let (nodes, fit) = (plan.cell().nodes(), plan.cell().fit(pod.class()));
         let Some(any) = plan.sample(pod).next() else { return Vec::new() };
-        let fits = |position: &usize| fit.on(&nodes[*position]);
+        let fits = |node_index: &usize| fit.on(&nodes[*node_index]);
         let draw = |pool: &Pool| {
-            let is_empty = |position: &usize| nodes[*position].used().pods == 0;
-            let mut started = in_turn(plan, &pool.started);
+            let is_empty = |node_index: &usize| nodes[*node_index].used().pods == 0;
+            let mut occupied = from_random_start(plan, &pool.occupied);
             let mut found: Vec<usize> =
-                started.by_ref().take(STARTED_LOOKED_AT).filter(fits).take(STARTED_WEIGHED).collect();
-            // No number is drawn without need, so that a seed means the same to a scheduler that has no rival.
-            let mut foreign = (!pool.foreign.is_empty()).then(|| in_turn(plan, &pool.foreign)).into_iter().flatten();
-            let wanted = if found.is_empty() { STARTED_WEIGHED } else { FOREIGN_WEIGHED };
-            found.extend(foreign.by_ref().take(STARTED_LOOKED_AT).filter(fits).take(wanted));
-            found.extend(in_turn(plan, &pool.empty).filter(is_empty).filter(fits).take(EMPTY_WEIGHED));
+                occupied.by_ref().take(OCCUPIED_LOOKED_AT).filter(fits).take(OCCUPIED_SCORED).collect();
+            // No random number is drawn needlessly, so that partitions do not change what a seed means to a scheduler
+            // without rivals.
+            let mut foreign =
+                (!pool.foreign.is_empty()).then(|| from_random_start(plan, &pool.foreign)).into_iter().flatten();
+            let wanted = if found.is_empty() { OCCUPIED_SCORED } else { FOREIGN_SCORED };
+            found.extend(foreign.by_ref().take(OCCUPIED_LOOKED_AT).filter(fits).take(wanted));
+            found.extend(from_random_start(plan, &pool.empty).filter(is_empty).filter(fits).take(EMPTY_SCORED));
             if found.is_empty() {
-                found.extend(started.chain(foreign).filter(fits).take(STARTED_WEIGHED));
+                found.extend(occupied.chain(foreign).filter(fits).take(OCCUPIED_SCORED));
             }
             found
         };
@@ -93,17 +99,17 @@ impl Pools {
         if sample.is_empty() {
             sample = draw(&self.with_gpus);
         }
-        for position in self.recent.iter().copied().filter(fits).chain([index_of(plan.cell(), any)]) {
-            if !sample.contains(&position) {
-                sample.push(position);
+        for node_index in self.recent.iter().copied().filter(fits).chain([index_of(plan.cell(), any)]) {
+            if !sample.contains(&node_index) {
+                sample.push(node_index);
             }
         }
         sample
     }
 }
 
-/// All of `positions`, from a random one on.
-fn in_turn<'a>(plan: &Plan, positions: &'a [usize]) -> impl Iterator<Item = usize> + use<'a> {
-    let (before, after) = positions.split_at(plan.random(positions.len()));
+/// Returns all of `node_indexes`, starting at a random one and wrapping around.
+fn from_random_start<'a>(plan: &Plan, node_indexes: &'a [usize]) -> impl Iterator<Item = usize> + use<'a> {
+    let (before, after) = node_indexes.split_at(plan.random(node_indexes.len()));
     after.iter().chain(before).copied()
 }

@@ -1,8 +1,8 @@
-//! Figures for one pod on one node.
+//! Scores for one pod on one node.
 
 use omega_core::{Node, Pod, Resources};
 
-/// The largest share of the node's CPU, memory or pod count that would be taken with `pod` on it.
+/// Returns the largest share of the node's CPU, memory or pod count that would be taken with `pod` on it.
 ///
 /// For a pod that borrows, this and [`slack`] go by what the node can lend.
 ///
@@ -22,9 +22,10 @@ pub fn load(pod: &Pod, node: &Node) -> f64 {
     taken(|it| it.cpu).max(taken(|it| it.memory)).max(taken(|it| it.pods))
 }
 
-/// The largest share of the node's CPU, its memory or the GPUs that `pod` asks for that the pod would leave free.
+/// Returns the largest share of the node's CPU, its memory or the GPUs that `pod` asks for that the pod would leave
+/// free.
 ///
-/// Each is useless without the others, so this is small only when all are nearly used up.
+/// Each resource is useless without the others, so the slack is small only when all are nearly used up.
 ///
 /// ```
 /// # let mut test = omega_client::testing::TestCell::new();
@@ -44,7 +45,7 @@ pub(super) fn share(part: u64, whole: u64) -> f64 {
     part as f64 / whole.max(1) as f64
 }
 
-/// An author's score as a cost. What is not a number ranks last.
+/// Turns a caller's score into a cost. NaN ranks last.
 pub(super) fn as_cost(score: f64) -> f64 {
     if score.is_nan() { f64::INFINITY } else { -score }
 }

@@ -1,6 +1,6 @@
 //! Spreads the replicas of a workload, so that losing a node or a zone loses few of them.
 //!
-//! Invariant: a decision weighs a bounded sample of nodes, which is all of them in a small cell.
+//! Invariant: a decision scores a bounded sample of nodes, which is all of them in a small cell.
 
 use omega_core::collections::HashMap;
 use omega_core::policy::preference;
@@ -11,13 +11,15 @@ use super::scores::as_cost;
 use super::top_nodes::{Cost, TopNodes};
 use super::{SMALL_CELL, admit, index_of, load};
 
-/// The sample of a pod that depends on where other pods are. It is judged anew for each pod, so it is smaller.
-const ENTANGLED_SAMPLE: usize = 64;
-/// A sample serves one pod of its class for this many of its nodes.
+/// The sample size for a pod that depends on where other pods are. Such a sample is scored again for each pod, so it is
+/// smaller.
+const DEPENDENT_POD_SAMPLE: usize = 64;
+/// A sample is reused for one pod of its class for every this many nodes in it.
 const NODES_PER_USE: usize = 4;
 const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
-/// A race is reason enough to take a node with more load, but not one that spreads worse.
-const FIRM_FIGURES: usize = 4;
+/// How many leading criteria of a cost are never traded to avoid a race. A race is reason enough to take a node with
+/// more load, but not one that spreads worse.
+const STRICT_CRITERIA: usize = 4;
 
 /// Decides a round as the built-in `service` scheduler does, with a `score` of your own.
 ///
@@ -28,19 +30,23 @@ const FIRM_FIGURES: usize = 4;
 /// 3. the fewest replicas of its owner, and then the zone with the fewest;
 /// 4. the lowest [`load`].
 ///
-/// Each step only breaks the ties of the one before, so round your score if the later ones should have a say. In a
+/// Each criterion only breaks the ties of the one before, so round your score if the later ones should matter. In a
 /// cell of more than 256 nodes, `score` sees a sample of them.
 ///
 /// ```
-/// use omega_client::{Plan, policy};
+/// use omega_client::policy;
+/// use omega_client::testing::TestCell;
 ///
-/// fn schedule(plan: &mut Plan) {
+/// let mut cell = TestCell::new();
+/// cell.add_node("n1").add_node("n2 @power=solar").add_pod("a");
+/// cell.round("mine", |plan| {
 ///     policy::service(plan, |_, _, node| f64::from(node.labels().get("power") == Some("solar")));
-/// }
+/// });
+/// assert_eq!(cell.node_of("a"), Some("n2"));
 /// ```
 pub fn service(plan: &mut Plan, mut score: impl FnMut(&CellState, &Pod, &Node) -> f64) {
-    let (mut spreads, mut preferred_nodes) =
-        (HashMap::<SpreadKey, ReplicaSpread>::default(), PreferredNodeCache::default());
+    let mut spreads = HashMap::<SpreadKey, ReplicaSpread>::default();
+    let mut preferred_nodes = PreferredNodeCache::default();
     let mut counted: Vec<(SpreadKey, usize)> = Vec::new();
     while let Some(pods) = plan.next_ready(|_, _| 0.0) {
         let mut has_missed = false;
@@ -48,9 +54,9 @@ pub fn service(plan: &mut Plan, mut score: impl FnMut(&CellState, &Pod, &Node) -
             let spread = spreads.entry(SpreadKey::of(pod)).or_insert_with(|| ReplicaSpread::of(plan.cell(), pod));
             let chosen = spread.choose(plan, pod, &mut preferred_nodes, &mut score);
             has_missed |= chosen.is_none();
-            let (choice, position) = chosen?;
-            spread.count(plan.cell(), position, 1);
-            counted.push((SpreadKey::of(pod), position));
+            let (choice, node_index) = chosen?;
+            spread.count(plan.cell(), node_index, 1);
+            counted.push((SpreadKey::of(pod), node_index));
             Some(choice)
         });
         if has_missed || !is_placed {
@@ -60,7 +66,8 @@ pub fn service(plan: &mut Plan, mut score: impl FnMut(&CellState, &Pod, &Node) -
     }
 }
 
-/// A gang that was taken back, or a preemption, has put `pods` elsewhere than was `counted`, and freed room.
+/// Corrects the replica counts after an undone gang or a preemption. Either puts `pods` elsewhere than was `counted`,
+/// and frees room.
 fn recount(
     spreads: &mut HashMap<SpreadKey, ReplicaSpread>,
     cell: &CellState,
@@ -68,11 +75,11 @@ fn recount(
     pods: &[Pod],
 ) {
     let placed = pods.iter().filter_map(|pod| Some((SpreadKey::of(pod), index_of_pod(cell, pod.uid())?, 1)));
-    for (spread_key, position, change) in
-        counted.iter().map(|(spread_key, position)| (*spread_key, *position, -1)).chain(placed)
+    for (spread_key, node_index, change) in
+        counted.iter().map(|(spread_key, node_index)| (*spread_key, *node_index, -1)).chain(placed)
     {
         spreads.entry(spread_key).and_modify(|spread| {
-            spread.count(cell, position, change);
+            spread.count(cell, node_index, change);
             spread.sampled_for = None;
         });
     }
@@ -82,7 +89,8 @@ fn index_of_pod(cell: &CellState, pod: Uid) -> Option<usize> {
     cell.node(cell.object(pod)?.placement()?.node).map(|node| index_of(cell, node))
 }
 
-/// Pods without an owner are spread from those just like them in the same round.
+/// Identifies the pods that are spread apart. Pods without an owner are spread from the pods of their class in the same
+/// round.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum SpreadKey {
     Owner(Uid),
@@ -95,7 +103,7 @@ impl SpreadKey {
     }
 }
 
-/// Where the replicas of one workload are, and the nodes being weighed for the next.
+/// Where the replicas of one workload are, and the nodes that are candidates for the next replica.
 #[derive(Default)]
 struct ReplicaSpread {
     on_node: HashMap<usize, i32>,
@@ -110,7 +118,7 @@ struct ReplicaSpread {
 
 #[derive(Clone, Copy, PartialEq)]
 struct Candidate {
-    position: usize,
+    node_index: usize,
     preference: f64,
     replicas: i32,
     zone: usize,
@@ -135,16 +143,16 @@ impl ReplicaSpread {
         })
     }
 
-    fn count(&mut self, cell: &CellState, position: usize, change: i32) {
-        *self.on_node.entry(position).or_default() += change;
-        let zone = self.zone_of(&cell.nodes()[position]);
+    fn count(&mut self, cell: &CellState, node_index: usize, change: i32) {
+        *self.on_node.entry(node_index).or_default() += change;
+        let zone = self.zone_of(&cell.nodes()[node_index]);
         self.in_zone[zone] += change;
     }
 
-    fn weigh(&mut self, fit: &Fit, pod: &Pod, node: &Node, position: usize) -> Candidate {
-        let replicas = self.on_node.get(&position).copied().unwrap_or(0);
+    fn score_candidate(&mut self, fit: &Fit, pod: &Pod, node: &Node, node_index: usize) -> Candidate {
+        let replicas = self.on_node.get(&node_index).copied().unwrap_or(0);
         Candidate {
-            position,
+            node_index,
             preference: preference(fit, node),
             replicas,
             zone: self.zone_of(node),
@@ -152,49 +160,52 @@ impl ReplicaSpread {
         }
     }
 
-    /// Brings one candidate up to date, or drops it if it no longer fits. Says whether it was right as it stood.
+    /// Brings one candidate up to date, or drops it if it no longer fits. Returns whether it was already up to date.
     fn confirm(&mut self, cell: &CellState, fit: &Fit, pod: &Pod, index: usize) -> bool {
-        let (old, node) = (self.sample[index], &cell.nodes()[self.sample[index].position]);
+        let (old, node) = (self.sample[index], &cell.nodes()[self.sample[index].node_index]);
         if !fit.on(node) {
             self.sample.swap_remove(index);
             return false;
         }
-        self.sample[index] = self.weigh(fit, pod, node, old.position);
+        self.sample[index] = self.score_candidate(fit, pod, node, old.node_index);
         self.sample[index] == old
     }
 
-    /// Makes the sample right for `pod`, and says whether it was drawn afresh.
+    /// Brings the sample up to date for `pod`, and returns whether it was drawn afresh.
     fn prepare(&mut self, plan: &Plan, fit: &Fit, pod: &Pod, preferred_nodes: &mut PreferredNodeCache) -> bool {
-        let (cell, is_entangled) = (plan.cell(), is_entangled(fit, pod));
+        let (cell, depends_on_other_pods) = (plan.cell(), depends_on_other_pods(fit, pod));
         let (is_small, is_same_class) = (cell.nodes().len() <= SMALL_CELL, self.sampled_for == Some(pod.class().id()));
-        let is_usable = is_same_class && self.uses_left > 0 && !(is_entangled && is_small);
-        if is_usable && !is_entangled {
-            self.last.map(|(index, _)| self.confirm(cell, fit, pod, index));
+        let is_usable = is_same_class && self.uses_left > 0 && !(depends_on_other_pods && is_small);
+        if is_usable && !depends_on_other_pods {
+            if let Some((index, _)) = self.last {
+                self.confirm(cell, fit, pod, index);
+            }
             return false;
         }
-        let size = if is_entangled && !is_small { ENTANGLED_SAMPLE } else { SMALL_CELL };
-        let mut positions: Vec<usize> = if is_usable {
-            let kept = self.sample.iter().take(size).map(|it| it.position);
-            kept.filter(|position| fit.on(&cell.nodes()[*position])).collect()
+        let size = if depends_on_other_pods && !is_small { DEPENDENT_POD_SAMPLE } else { SMALL_CELL };
+        let mut node_indexes: Vec<usize> = if is_usable {
+            let kept = self.sample.iter().take(size).map(|it| it.node_index);
+            kept.filter(|node_index| fit.on(&cell.nodes()[*node_index])).collect()
         } else {
             let drawn: Vec<usize> = plan.sample(pod).take(size).map(|node| index_of(cell, node)).collect();
-            // A sample that has every node that fits cannot be bettered.
-            let is_whole = !is_entangled && (is_small || drawn.len() < size);
+            // A sample that has every node that fits cannot be improved.
+            let is_whole = !depends_on_other_pods && (is_small || drawn.len() < size);
             self.uses_left = if is_whole { usize::MAX } else { size / NODES_PER_USE };
-            if is_same_class && !is_entangled {
+            if is_same_class && !depends_on_other_pods {
                 preferred_nodes.forget(pod);
             }
             drawn
         };
-        if !positions.is_empty() {
-            preferred_nodes.add_to(&mut positions, plan, pod, size);
+        if !node_indexes.is_empty() {
+            preferred_nodes.add_to(&mut node_indexes, plan, pod, size);
         }
-        self.sample = positions.into_iter().map(|it| self.weigh(fit, pod, &cell.nodes()[it], it)).collect();
+        self.sample =
+            node_indexes.into_iter().map(|it| self.score_candidate(fit, pod, &cell.nodes()[it], it)).collect();
         (self.sampled_for, self.last) = (Some(pod.class().id()), None);
         !is_usable
     }
 
-    /// The choice, and the position of its node.
+    /// Chooses a node for `pod`, and returns the choice with the node's index.
     fn choose(
         &mut self,
         plan: &Plan,
@@ -206,12 +217,13 @@ impl ReplicaSpread {
         let mut is_fresh = self.prepare(plan, &fit, pod, preferred_nodes);
         loop {
             let cost = |it: &Candidate| -> (Cost<5>, usize) {
-                let custom = as_cost(score(cell, pod, &cell.nodes()[it.position]));
-                ([-it.preference, custom, it.replicas.into(), self.in_zone[it.zone].into(), it.load], it.position)
+                let custom = as_cost(score(cell, pod, &cell.nodes()[it.node_index]));
+                ([-it.preference, custom, it.replicas.into(), self.in_zone[it.zone].into(), it.load], it.node_index)
             };
             // When the preferred nodes of a sample are used up, the cell may have more.
-            let is_as_liked = |it: &TopNodes<5>| self.last.is_none_or(|(_, liked)| -it.winner().cost[0] >= liked);
-            let Some(mut top_nodes) = TopNodes::of(self.sample.iter().map(cost)).filter(is_as_liked) else {
+            let is_as_preferred =
+                |it: &TopNodes<5>| self.last.is_none_or(|(_, last_preference)| -it.winner().cost[0] >= last_preference);
+            let Some(mut top_nodes) = TopNodes::of(self.sample.iter().map(cost)).filter(is_as_preferred) else {
                 if is_fresh {
                     self.sampled_for = None;
                     return None;
@@ -220,20 +232,21 @@ impl ReplicaSpread {
                 is_fresh = self.prepare(plan, &fit, pod, preferred_nodes);
                 continue;
             };
-            top_nodes.scatter(plan, FIRM_FIGURES, plan.lost_races(pod) > 0);
+            top_nodes.shuffle_ties(plan, STRICT_CRITERIA, plan.lost_races(pod) > 0);
             let winner = top_nodes.winner();
-            // Other workloads' pods may have gone there since it was weighed.
+            // Other workloads' pods may have gone to the node since it was scored.
             if self.confirm(cell, &fit, pod, winner.index) {
-                let [dislike, _, on_node, in_zone, load] = winner.cost;
-                (self.last, self.uses_left) = (Some((winner.index, -dislike)), self.uses_left - 1);
+                let [negated_preference, _, on_node, in_zone, load] = winner.cost;
+                self.last = Some((winner.index, -negated_preference));
+                self.uses_left -= 1;
                 let scores = [("node-replicas", on_node), ("zone-replicas", in_zone), ("load", load)];
-                return Some((top_nodes.choice(plan, pod, scores), winner.position));
+                return Some((top_nodes.choice(plan, pod, scores), winner.node_index));
             }
         }
     }
 }
 
 /// Whether a placement on one node can change how the pod fares on another.
-fn is_entangled(fit: &Fit, pod: &Pod) -> bool {
+fn depends_on_other_pods(fit: &Fit, pod: &Pod) -> bool {
     pod.template().has_terms() || fit.has_neighbours()
 }

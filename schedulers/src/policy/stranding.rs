@@ -1,6 +1,6 @@
-//! How much of a node's GPUs pods like the recent ones will leave unused.
+//! Estimates how much of a node's GPUs will be stranded: left unusable by pods like the recent ones.
 //!
-//! Invariant: all that it knows of a workload comes from the pods that it has been shown.
+//! Invariant: the estimate knows of a workload only through the pods that it has been shown.
 
 use omega_core::collections::HashMap;
 use omega_core::{GpuRequest, Node, Plan, Pod, Uid, WHOLE_DEVICE, is_gpu};
@@ -8,38 +8,40 @@ use omega_core::{GpuRequest, Node, Plan, Pod, Uid, WHOLE_DEVICE, is_gpu};
 use super::mix::Shape;
 use super::scores::share;
 
-/// The commonest are weighed. More are counted, so that a new one can become common.
-const SHAPES_WEIGHED: usize = 32;
+/// How many of the commonest shapes enter an estimate. More are counted, so that a new shape can become common.
+const SHAPES_USED: usize = 32;
 const MAX_SHAPES: usize = 256;
-/// Older pods count half each time that this many have been seen.
+/// The weight of older pods is halved each time that this many pods have been seen.
 const MEMORY_PODS: f64 = 4096.0;
 const DEVICE: f64 = WHOLE_DEVICE as f64;
 
-/// A node that is short of CPU or memory gets the leaner pods, about as if it had its pick of this many.
+/// A node that is short of CPU or memory gets the pods that need less of it for each GPU ("lean" pods), roughly as if
+/// it could pick the leanest of this many.
 const PICK_OF: i32 = 4;
-/// What pods for N GPUs ask for varies by about this times the root of N, in GPUs' worth.
+/// The requests of the pods that fill N GPUs vary by about this factor times the square root of N, measured in GPUs.
 const SPREAD: f64 = 0.5;
-/// GPUs that even lean pods cannot reach are lost for good, while those that one shape cannot reach mostly go to another.
+/// The weight of GPUs that even lean pods cannot use. These are lost for good.
 const STARVED_WEIGHT: f64 = 3.0;
+/// The weight of GPUs that one shape cannot use. These mostly go to pods of another shape.
 const OUT_OF_REACH_WEIGHT: f64 = 0.2;
 
-/// Which nodes a pod could use is found for a sample of pods, at this many nodes for each pod seen.
+/// The usable nodes are found only for a sample of pods, so that about this many nodes are looked at for each pod seen.
 const NODES_FOR_A_POD: usize = 64;
-/// Nodes are scarce once they are wanted this much more than the mean. Less may be the sample's doing.
+/// A node counts as scarce once the demand for it is this many times the mean. A smaller excess may be sampling noise.
 const SCARCE_FROM: f64 = 1.25;
 
-/// The pods with GPUs that wait or came lately.
+/// Statistics of the waiting and recent pods that ask for GPUs.
 #[derive(Clone, Debug, Default)]
 pub(super) struct GpuMix {
-    /// The commonest first.
+    /// The shapes of those pods, the commonest first.
     shapes: Vec<GpuShape>,
-    /// By the thousandths of a device that they ask for: how many pods.
+    /// The number of pods that ask for each share of a device, indexed by thousandths.
     sizes: Vec<f64>,
-    /// What is wanted of each GPU of a node, if every pod spread evenly over the nodes that it could use.
+    /// For each node, the demand for one of its GPUs if every pod were spread evenly over the nodes that it could use.
     demand: HashMap<Uid, f64>,
     mean_demand: f64,
-    /// `None` until it is worked out again.
-    outlook: Option<Outlook>,
+    /// Derived from the fields above. It is `None` while out of date.
+    estimates: Option<Estimates>,
 }
 
 #[derive(Clone, Debug)]
@@ -50,22 +52,27 @@ struct GpuShape {
 }
 
 #[derive(Clone, Debug)]
-struct Outlook {
-    /// By what is free on a device: that, times the part of the pods that are too large for it.
+struct Estimates {
+    /// Indexed by the thousandths that are free on a device: that amount, times the fraction of pods that are too large
+    /// for it.
     remainders: Vec<f64>,
-    /// The CPU and the memory that lean pods ask for with each thousandth of a GPU.
-    lean: [f64; 2],
+    /// The CPU that lean pods ask for with each thousandth of a GPU.
+    lean_cpu: f64,
+    /// The memory that lean pods ask for with each thousandth of a GPU.
+    lean_memory: f64,
 }
 
-/// A node's room, with or without a pod.
+/// A node's free room, before or after a pod is added.
 #[derive(Clone)]
 struct Room {
     shape: Shape,
+    /// The number of unused devices.
     whole: u64,
-    /// What is free on the devices that are started.
+    /// The thousandths that are free on each partly used device.
     parts: Vec<u64>,
 }
 
+/// Returns the whole request in thousandths of a device.
 fn amount(gpu: &GpuRequest) -> f64 {
     gpu.devices as f64 * gpu.share as f64
 }
@@ -75,11 +82,11 @@ pub(super) fn gpu_kinds(node: &Node) -> impl Iterator<Item = &str> {
 }
 
 impl GpuMix {
-    /// Takes note of `count` pods like `pod`.
+    /// Records `count` pods like `pod`.
     pub(super) fn remember(&mut self, plan: &Plan, pod: &Pod, count: usize) {
         let Some(gpu) = pod.template().gpu() else { return };
         let (shape, weight) = (Shape::of(pod), count as f64);
-        self.outlook = None;
+        self.estimates = None;
         self.sizes.resize(WHOLE_DEVICE as usize + 1, 0.0);
         if self.sizes.iter().sum::<f64>() > 2.0 * MEMORY_PODS {
             let weights = self.shapes.iter_mut().map(|it| &mut it.weight).chain(&mut self.sizes);
@@ -115,9 +122,9 @@ impl GpuMix {
         }
     }
 
-    /// Makes what has been remembered count.
-    pub(super) fn digest(&mut self) {
-        if self.outlook.is_some() || self.shapes.is_empty() {
+    /// Recomputes the estimates if pods have been recorded since the last call.
+    pub(super) fn update_estimates(&mut self) {
+        if self.estimates.is_some() || self.shapes.is_empty() {
             return;
         }
         let (all, mut fitting) = (self.sizes.iter().sum::<f64>(), 0.0);
@@ -126,13 +133,14 @@ impl GpuMix {
             free as f64 * (1.0 - fitting / all).max(0.0)
         };
         let remainders = self.sizes.iter().enumerate().map(remainder).collect();
-        self.outlook = Some(Outlook { remainders, lean: [self.lean(|it| it.cpu), self.lean(|it| it.memory)] });
+        self.estimates =
+            Some(Estimates { remainders, lean_cpu: self.lean(|it| it.cpu), lean_memory: self.lean(|it| it.memory) });
     }
 
-    /// The mean of the lowest among a few pods drawn at random.
+    /// Returns the expected lowest amount of `resource` for each thousandth of a GPU among [`PICK_OF`] random pods.
     fn lean(&self, resource: fn(&Shape) -> u64) -> f64 {
         let mut ratios = Vec::from_iter(
-            self.shapes.iter().take(SHAPES_WEIGHED).map(|it| (resource(&it.shape) as f64 / amount(&it.gpu), it.weight)),
+            self.shapes.iter().take(SHAPES_USED).map(|it| (resource(&it.shape) as f64 / amount(&it.gpu), it.weight)),
         );
         ratios.sort_by(|a, b| a.0.total_cmp(&b.0));
         let all: f64 = ratios.iter().map(|(_, weight)| weight).sum();
@@ -145,15 +153,16 @@ impl GpuMix {
         mean
     }
 
-    /// The GPUs that `pod` would take, times how much more than others the node is wanted by pods with little choice.
-    pub(super) fn scarce(&self, pod: &Pod, node: &Node) -> f64 {
+    /// Returns the GPUs that `pod` would take, weighted by how far the demand for this node exceeds the mean. Such
+    /// demand comes from pods that can use few nodes.
+    pub(super) fn scarcity_cost(&self, pod: &Pod, node: &Node) -> f64 {
         let Some((gpu, demand)) = pod.template().gpu().zip(self.demand.get(&node.id())) else { return 0.0 };
         amount(gpu) / DEVICE * (demand / self.mean_demand - SCARCE_FROM).max(0.0)
     }
 
-    /// How many more of the node's GPUs would be stranded with `pod` on it. It is negative if the pod uses up some
-    /// that were.
-    pub(super) fn strands(&self, pod: &Pod, node: &Node) -> f64 {
+    /// Returns how many more of the node's GPUs would be stranded with `pod` on it. The result is negative if the pod
+    /// uses GPUs that were stranded.
+    pub(super) fn stranded_by(&self, pod: &Pod, node: &Node) -> f64 {
         let of_kind = |resource| {
             let devices = node.free_devices(resource);
             let whole = devices.clone().filter(|free| *free == WHOLE_DEVICE).count() as u64;
@@ -161,18 +170,20 @@ impl GpuMix {
             let mut room = Room { shape: Shape::free_on(node), whole, parts };
             let before = self.stranded(node, resource, &room);
             room.shape = room.shape.less(1, Shape::of(pod));
-            pod.template().gpu().filter(|gpu| gpu.resource == resource).into_iter().for_each(|gpu| room.take(gpu));
+            if let Some(gpu) = pod.template().gpu().filter(|gpu| gpu.resource == resource) {
+                room.take(gpu);
+            }
             self.stranded(node, resource, &room) - before
         };
         gpu_kinds(node).map(of_kind).sum::<f64>() / DEVICE
     }
 
-    /// In thousandths.
+    /// Returns how much of `resource` is stranded in `room`, in thousandths of a device.
     fn stranded(&self, node: &Node, resource: &str, room: &Room) -> f64 {
         let free = (room.whole * WHOLE_DEVICE + room.parts.iter().sum::<u64>()) as f64;
         let (mut out_of_reach, mut weights) = (0.0, 0.0);
         for GpuShape { shape, gpu, weight } in
-            self.shapes.iter().filter(|it| it.gpu.resource == resource).take(SHAPES_WEIGHED)
+            self.shapes.iter().filter(|it| it.gpu.resource == resource).take(SHAPES_USED)
         {
             let slots = room.slots(gpu);
             let short = |asked: u64, free: u64| asked.saturating_mul(slots) > free;
@@ -181,9 +192,10 @@ impl GpuMix {
             }
             weights += weight;
         }
-        let Some(Outlook { remainders, lean }) = self.outlook.as_ref().filter(|_| weights > 0.0) else {
-            // With no pod to go by, each GPU may need up to an even part of the node. The more is missing, the
-            // likelier it is that this matters.
+        let Some(Estimates { remainders, lean_cpu, lean_memory }) = self.estimates.as_ref().filter(|_| weights > 0.0)
+        else {
+            // Without any recorded pod, assume that each GPU may need up to an even share of the node. The more is
+            // missing, the likelier it is that this matters.
             let (all, gpus) = (node.allocatable(), node.allocatable().get(resource) as f64);
             let left = |room, all| if all == 0 { 1.0 } else { share(room, all) };
             let covered = gpus * left(room.shape.cpu, all.cpu).min(left(room.shape.memory, all.memory));
@@ -191,12 +203,12 @@ impl GpuMix {
         };
         let too_small: f64 = room.parts.iter().map(|part| remainders[*part as usize]).sum();
         // A resource that no pod asks for divides to infinity, or to NaN, and neither is the minimum.
-        let covered = (room.shape.cpu as f64 / lean[0]).min(room.shape.memory as f64 / lean[1]).min(f64::MAX);
+        let covered = (room.shape.cpu as f64 / lean_cpu).min(room.shape.memory as f64 / lean_memory).min(f64::MAX);
         too_small + STARVED_WEIGHT * shortfall(free - too_small, covered) + OUT_OF_REACH_WEIGHT * out_of_reach / weights
     }
 }
 
-/// By how much `usable` exceeds what is `covered`, smoothed over what chance can make of that.
+/// Returns by how much `usable` exceeds `covered`, smoothed to allow for random variation in the requests.
 fn shortfall(usable: f64, covered: f64) -> f64 {
     if usable < 1.0 {
         return 0.0;
@@ -206,7 +218,7 @@ fn shortfall(usable: f64, covered: f64) -> f64 {
 }
 
 impl Room {
-    /// How many such requests the devices have room for.
+    /// Returns how many such requests the devices have room for.
     fn slots(&self, gpu: &GpuRequest) -> u64 {
         match gpu.share {
             WHOLE_DEVICE => self.whole / gpu.devices as u64,
@@ -214,7 +226,7 @@ impl Room {
         }
     }
 
-    /// The rules give it the fullest that have room.
+    /// Subtracts a request. Like the rules, it takes the fullest devices that have room.
     fn take(&mut self, gpu: &GpuRequest) {
         if let Some(fullest) = self.parts.iter_mut().filter(|free| **free >= gpu.share).min() {
             *fullest -= gpu.share;

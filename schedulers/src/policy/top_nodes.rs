@@ -1,79 +1,82 @@
-//! The best few nodes for a pod, and the choice that is made of them.
+//! Keeps the best few nodes for a pod, and turns them into a [`Choice`].
 
 use omega_core::policy::prefers_by_neighbours;
 use omega_core::{Choice, Plan, Pod};
 
 const FALLBACKS: usize = 3;
-/// More than a choice names, so that rivals who rank alike still name different nodes.
-const PLACES: usize = 8;
+/// How many nodes are kept. It is more than a choice names, so that rivals that rank alike still name different nodes.
+const KEPT_NODES: usize = 8;
 
-/// Figures that are compared in order, the lowest winning. The first is the pod's preference and the second the
-/// author's score, both negated.
+/// Criteria that are compared in order, where the lowest value wins. The first is the pod's preference and the second
+/// is the caller's score, both negated.
 pub(super) type Cost<const N: usize> = [f64; N];
 
 #[derive(Clone, Copy)]
 pub(super) struct ScoredNode<const N: usize> {
     pub(super) cost: Cost<N>,
-    /// Among the cell's nodes.
-    pub(super) position: usize,
-    /// Among those that entered.
+    /// The node's index among the cell's nodes.
+    pub(super) node_index: usize,
+    /// The node's index among the candidates that were ranked.
     pub(super) index: usize,
 }
 
-/// Never empty.
+/// The nodes with the lowest costs, the best first. It is never empty.
 pub(super) struct TopNodes<const N: usize> {
-    places: [ScoredNode<N>; PLACES],
-    taken: usize,
+    best: [ScoredNode<N>; KEPT_NODES],
+    count_kept: usize,
 }
 
 impl<const N: usize> TopNodes<N> {
-    /// Of costs and positions. Among equals the earlier wins.
+    /// Returns the best nodes among these (cost, node index) pairs, or `None` if there are none. Among equals the
+    /// earlier wins.
     pub(super) fn of(nodes: impl Iterator<Item = (Cost<N>, usize)>) -> Option<TopNodes<N>> {
-        let (mut places, mut taken) = ([ScoredNode { cost: [0.0; N], position: 0, index: 0 }; PLACES], 0);
-        for (index, (cost, position)) in nodes.enumerate() {
-            if taken < PLACES || is_lower(&cost, &places[PLACES - 1].cost) {
-                taken = PLACES.min(taken + 1);
-                let mut place = taken - 1;
-                while place > 0 && is_lower(&cost, &places[place - 1].cost) {
-                    places[place] = places[place - 1];
+        let (mut best, mut count_kept) = ([ScoredNode { cost: [0.0; N], node_index: 0, index: 0 }; KEPT_NODES], 0);
+        for (index, (cost, node_index)) in nodes.enumerate() {
+            if count_kept < KEPT_NODES || is_lower(&cost, &best[KEPT_NODES - 1].cost) {
+                count_kept = KEPT_NODES.min(count_kept + 1);
+                let mut place = count_kept - 1;
+                while place > 0 && is_lower(&cost, &best[place - 1].cost) {
+                    best[place] = best[place - 1];
                     place -= 1;
                 }
-                places[place] = ScoredNode { cost, position, index };
+                best[place] = ScoredNode { cost, node_index, index };
             }
         }
-        (taken > 0).then_some(TopNodes { places, taken })
+        (count_kept > 0).then_some(TopNodes { best, count_kept })
     }
 
     pub(super) fn winner(&self) -> ScoredNode<N> {
-        self.places[0]
+        self.best[0]
     }
 
-    /// Shuffles the nodes whose first `firm` figures are equal. The winner stays, unless the pod has lost a race.
-    pub(super) fn scatter(&mut self, plan: &Plan, firm: usize, has_lost: bool) {
-        for place in usize::from(!has_lost)..self.taken.min(1 + FALLBACKS) {
-            let rest = &mut self.places[place..self.taken];
-            let equals = rest.iter().take_while(|it| it.cost[..firm] == rest[0].cost[..firm]).count();
+    /// Shuffles the nodes whose first `strict` criteria are equal. The best node stays first, unless the pod has lost a
+    /// race.
+    pub(super) fn shuffle_ties(&mut self, plan: &Plan, strict: usize, has_lost: bool) {
+        for place in usize::from(!has_lost)..self.count_kept.min(1 + FALLBACKS) {
+            let rest = &mut self.best[place..self.count_kept];
+            let equals = rest.iter().take_while(|it| it.cost[..strict] == rest[0].cost[..strict]).count();
             rest.swap(0, plan.random(equals));
         }
     }
 
-    /// The winner, with fallbacks and `scores`, and with its preference and the author's score unless they are zero.
+    /// Returns the best node as a choice with fallbacks and `scores`. The pod's preference and the caller's score are
+    /// attached too, unless they are zero.
     ///
-    /// A fallback is liked as well as the winner. A pod whose preference depends on other pods gets none, since the
-    /// pods that are placed after it count on its being where it was put.
+    /// A fallback is preferred as much as the best node. A pod whose preference depends on other pods gets no
+    /// fallbacks, because later placements rely on where it was put.
     pub(super) fn choice<'a>(
         &self,
         plan: &Plan,
         pod: &Pod,
         scores: impl IntoIterator<Item = (&'a str, f64)>,
     ) -> Choice {
-        let (winner, id) = (self.winner(), |scored: &ScoredNode<N>| plan.cell().nodes()[scored.position].id());
-        let wishes = [("preference", -winner.cost[0]), ("custom", -winner.cost[1])];
+        let (winner, id) = (self.winner(), |scored: &ScoredNode<N>| plan.cell().nodes()[scored.node_index].id());
+        let leading_scores = [("preference", -winner.cost[0]), ("custom", -winner.cost[1])];
         let count = if prefers_by_neighbours(pod) { 0 } else { FALLBACKS };
-        let as_liked = self.places[1..self.taken].iter().filter(|other| other.cost[0] == winner.cost[0]);
+        let equally_preferred = self.best[1..self.count_kept].iter().filter(|other| other.cost[0] == winner.cost[0]);
         Choice::new(id(&winner))
-            .or(as_liked.take(count).map(id))
-            .scores(wishes.into_iter().filter(|(_, score)| *score != 0.0).chain(scores))
+            .or(equally_preferred.take(count).map(id))
+            .scores(leading_scores.into_iter().filter(|(_, score)| *score != 0.0).chain(scores))
     }
 }
 
