@@ -13,13 +13,14 @@ use omega_core::logs;
 use omega_core::logs::LogOptions;
 use omega_core::testing::{node, pod};
 use omega_core::{CellState, Client, Draft, Group, JournalQuery, Key, Mirror, stop_signal};
+use omega_schedulers::Policy;
 use omega_store::StoreOptions;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use self::report::{Process, Race, Report};
 use crate::output::{self, Encoding};
-use crate::serve::{Parts, Policy, agent_options};
+use crate::serve::{Parts, agent_options};
 use omega_bench::audit::audit;
 
 const NODES: u64 = 20;

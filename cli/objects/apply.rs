@@ -8,7 +8,6 @@ use clap::Args;
 use omega_api::apply::{self, Action, Applied, Autoscalers, File, Part, Version};
 use omega_api::autoscaling::HORIZONTAL;
 use omega_api::kinds::is_workload;
-use omega_api::workload;
 use omega_core::{CellState, Client, Draft, Key, Object, Query, Refusal, Role, kind};
 use omega_inspect::why::cell_with_stand_ins;
 use omega_inspect::why::needs_stand_ins;

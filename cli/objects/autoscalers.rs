@@ -2,13 +2,11 @@
 
 use omega_api::autoscaling::horizontal::{Horizontal, Metric};
 use omega_api::autoscaling::recommendation::{RECOMMENDATION, Recommendation};
-use omega_api::autoscaling::resize::pod_spec_of;
 use omega_api::autoscaling::vertical::Vertical;
-use omega_api::autoscaling::{
-    HORIZONTAL, MEASURED, VERTICAL, autoscalers_of, lasting_containers, name_of, request_of, target_of,
-};
+use omega_api::autoscaling::{HORIZONTAL, MEASURED, VERTICAL, autoscalers_of, target_of};
 use omega_api::json::items;
 use omega_api::manifest;
+use omega_api::model::ObjectTemplate;
 use omega_core::{CellState, Object, Timestamp};
 use serde_json::{Value, json};
 
@@ -132,13 +130,13 @@ pub fn workload_facts(sheet: &mut Sheet, workload: &Object, cell: &CellState, no
     else {
         return;
     };
-    let (mut table, body) = (Table::default(), workload.body().to_value());
+    let (mut table, spec) = (Table::default(), ObjectTemplate::of_pods(workload).unwrap_or_default().pod_spec());
     table.row(["CONTAINER", "RESOURCE", "REQUESTED", "RECOMMENDED"]);
-    for container in lasting_containers(pod_spec_of(&body)) {
+    for container in spec.long_running_containers() {
         for resource in MEASURED {
-            let Some(recommended) = own.request(name_of(container), resource) else { continue };
-            let requested = request_of(container, resource).map(|it| amount(resource, it)).unwrap_or_default();
-            table.row([name_of(container).into(), resource.into(), requested, amount(resource, recommended)]);
+            let Some(recommended) = own.request(&container.name, resource) else { continue };
+            let requested = container.resources.request(resource).map(|it| amount(resource, it)).unwrap_or_default();
+            table.row([container.name.clone(), resource.into(), requested, amount(resource, recommended)]);
         }
     }
     let written = age(now.since(object.spec_stamp().time()));

@@ -3,11 +3,11 @@
 use omega_api::apply::Part;
 use omega_core::{CellState, Name, Refusal, Scheduler, is_running, now};
 use omega_inspect::dry_run::{self, Fate, Forecast};
+use omega_schedulers::Policy;
 use omega_schedulers::{Batch, Service};
 
 use crate::output::text::counted;
 use crate::output::{Sheet, Table};
-use crate::serve::Policy;
 
 const MAX_PODS_SHOWN: usize = 20;
 const MAX_REASONS_SHOWN: usize = 10;

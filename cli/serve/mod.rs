@@ -11,8 +11,9 @@ use anyhow::Result;
 use clap::{Args, Subcommand, ValueEnum};
 use omega_agent::{AgentOptions, PodNetwork};
 use omega_core::{Client, ServiceFlags, default_data_folder, parse_quantity, stop_signal};
+use omega_schedulers::Policy;
 use omega_store::StoreOptions;
-pub use parts::{Parts, Policy, agent_options};
+pub use parts::{Parts, agent_options};
 
 use crate::usage::duration;
 use crate::{connect, output};

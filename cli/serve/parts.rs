@@ -5,11 +5,11 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use anyhow::{Context, Error, Result, anyhow};
-use clap::ValueEnum;
 use futures_util::future::{FutureExt, join_all, select_all};
 use omega_agent::{AgentError, AgentOptions};
 use omega_console::Console;
 use omega_core::{CancellationToken, Client, Config, Running};
+use omega_schedulers::Policy;
 use omega_schedulers::{Batch, Service};
 use omega_store::{Store, StoreOptions};
 use tokio::sync::oneshot;

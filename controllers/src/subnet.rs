@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
+use omega_api::model::Condition;
 use omega_api::network::{Cidr, NodeSubnet, Ranges, SUBNET_PREFIX};
 use omega_api::workload::is_daemon;
 use omega_core::{CellState, Controller, Delta, Draft, Node, Object, Pass, Uid, kind};
 use serde_json::Value;
 
 use crate::allocation::first_free;
-use crate::workload::{condition, entry};
+use crate::workload::entry;
 
 const CONDITION: &str = "SubnetAssigned";
 
@@ -80,7 +81,8 @@ fn choose(
     held: Option<NodeSubnet>,
 ) -> (Option<NodeSubnet>, Option<Value>) {
     let held = held.map(|held| NodeSubnet { node_address, ..held });
-    let lack = |reason: &str, message: String| Some(Condition::new(CONDITION, false, reason, &message));
+    let lack =
+        |reason: &str, message: String| Some(serde_json::json!(Condition::new(CONDITION, false, reason, &message)));
     let ranges = match Ranges::of(cell) {
         Ok(ranges) => ranges,
         Err(invalid) => return (held, lack("InvalidRanges", format!("in the CellConfig, {invalid}"))),

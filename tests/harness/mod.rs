@@ -14,7 +14,6 @@ pub mod wire;
 pub mod writers;
 
 use std::fs;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};

@@ -24,7 +24,7 @@ impl Machine {
     pub fn find_run(&self, key: &PodKey, container: Option<&str>, previous: bool) -> Result<RunFolder, String> {
         let (pod, index, run) = self.find(key, container)?;
         let container = &pod.record.workload.containers[index];
-        let backing_off = !pod.released && run.exit().is_some_and(|exit| container.restart.restarts(exit));
+        let backing_off = !pod.released && run.exit().is_some_and(|exit| exit.leads_to_restart(container.restart));
         let attempt = run.attempt.checked_sub((previous && !backing_off).into());
         let attempt = attempt.ok_or_else(|| format!("container {} has no previous run", container.name))?;
         Ok(self.data.pod(key).run(index, attempt))

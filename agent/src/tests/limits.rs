@@ -155,7 +155,8 @@ async fn a_pod_that_writes_past_a_limit_of_its_own_is_evicted() {
         .await;
         let (status, message) = (rig.status(name), rig.status(name)["message"].to_string());
         assert!(status["reason"] == "Evicted" && message.contains(subject) && message.contains("of 1Mi"), "{status}");
-        let blame = omega_api::status::condition(&status, "DisruptionTarget").unwrap();
+        let blame =
+            status["conditions"].as_array().unwrap().iter().find(|it| it["type"] == "DisruptionTarget").unwrap();
         assert_eq!(blame["status"], "False");
     }
     assert_eq!((&rig.status("within")["phase"], &rig.status("within")["reason"]), (&json!("Running"), &none));

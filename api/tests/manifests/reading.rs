@@ -1,6 +1,6 @@
 //! How text becomes objects: the types of scalars, encodings, lists and the envelope.
 
-use omega_api::manifest;
+use omega_api::manifest::{self, Manifest};
 use serde_json::json;
 
 use crate::fixture::{DEPLOYMENT, accepted, body, keys, pod, warnings, widget};

@@ -1,6 +1,5 @@
 //! The keys and values of Secrets and ConfigMaps.
 
-use omega_api::manifest;
 use serde_json::json;
 
 use crate::fixture::{DEPLOYMENT, body, pod, refusal, v1};

@@ -24,7 +24,7 @@ use self::lines::Lines;
 use super::selection::{DEFAULT_NAMESPACE, Target, not_found};
 use super::status::pod_standing;
 use crate::connect;
-use crate::output::text::{age, counted, plain};
+use crate::output::text::{age, counted};
 use crate::output::{self, Screen, TextFilter};
 use crate::usage::{duration, usage};
 

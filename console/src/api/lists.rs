@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use omega_api::kinds::{self, DEPLOYMENT, JOB};
 use omega_api::model::{CommonStatus, CronJobStatus, JobSpec, JobStatus, PodStatus, Replicas};
-use omega_api::workload::count_at;
+use omega_api::workload::{self, count_at};
 use omega_core::{CellState, Key, Node, Object, Phase, Selector, Stage, Uid, kind};
 use omega_inspect::display::{self, status};
 use serde_json::{Value, json};

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 
+use omega_api::model::Condition;
 use omega_api::network::{CLUSTER_IP, CLUSTER_NODE_PORT, Ranges, ServicePort, ServiceSpec, ServiceType};
 use omega_core::{CellState, Draft, Key, Object};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::allocation::first_free;
-use crate::workload::{blocked, spec_of};
+use crate::workload::blocked;
 
 #[derive(Default)]
 pub struct Addresses {
@@ -19,7 +20,7 @@ pub struct Addresses {
     /// The objects that make those the Service's.
     pub claims: Vec<Draft>,
     /// Conditions for its status.
-    pub problems: Vec<Value>,
+    pub problems: Vec<Condition>,
 }
 
 /// Addresses or ports, as numbers.
@@ -50,7 +51,7 @@ impl Purpose {
     }
 
     fn read(claim: &Object, spec: &ServiceSpec) -> Purpose {
-        let stated = spec_of(claim);
+        let stated = claim.body().to_value()["spec"].take();
         let [name, number] = ["port", "number"].map(|field| stated[field].as_str().unwrap_or_default().to_owned());
         let ports = || spec.ports.iter().map(Purpose::of);
         let renamed = ports().find(|port| port.number == number).filter(|_| ports().all(|port| port.name != name));
@@ -121,7 +122,7 @@ impl Pool<'_> {
         field: &str,
         purpose: Purpose,
         requested: Option<u32>,
-        problems: &mut Vec<Value>,
+        problems: &mut Vec<Condition>,
     ) -> Option<u32> {
         let is_usable = |number: &u32| {
             !self.granted.contains_key(number) && self.range.as_ref().ok().is_none_or(|range| range.contains(number))

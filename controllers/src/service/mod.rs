@@ -54,6 +54,9 @@ impl Controller for Service {
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
+        if crate::collector::is_losing_dependents(pass.object()) {
+            return;
+        }
         let (service, cell) = (pass.object(), pass.cell());
         self.lacking.remove(&service.uid());
         let spec = match ServiceSpec::read(service.name(), &service.body().to_value()) {

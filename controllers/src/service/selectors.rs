@@ -4,8 +4,6 @@ use std::collections::{BTreeMap, HashMap};
 
 use omega_core::{Delta, Name, Object, Selector, Uid};
 
-use crate::workload::{spec_of, text_map};
-
 type ByValue = HashMap<Name, BTreeMap<Uid, Selector>>;
 
 /// By namespace, then by the key and the value of one label that each selector demands.
@@ -14,8 +12,9 @@ pub struct Selectors(HashMap<Name, HashMap<Name, ByValue>>);
 
 /// The last label in order, since `app.kubernetes.io/name` tells more Services apart than the keys before it.
 fn filing(service: &Object) -> Option<(Name, Name, Selector)> {
-    let labels = &spec_of(service)["selector"];
-    let (key, value) = text_map(labels).iter().last().map(|(key, value)| (key.into(), value.into()))?;
+    let labels = &service.body().to_value()["spec"]["selector"];
+    let (key, value) =
+        omega_api::manifest::labels(labels).iter().last().map(|(key, value)| (key.into(), value.into()))?;
     Some((key, value, Selector::from_map(labels).ok()?))
 }
 

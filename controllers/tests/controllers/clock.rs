@@ -1,6 +1,6 @@
 //! Every wait ends on time after the clock was 30 days ahead, for what was made or written meanwhile too.
 
-use omega_api::workload::Replicas;
+use omega_api::model::Replicas;
 use omega_core::testing::TestCell;
 use omega_core::{Group, StopReason, Use};
 use serde_json::{Value, json};

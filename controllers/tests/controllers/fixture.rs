@@ -139,6 +139,10 @@ pub fn status_of(cell: &TestCell, kind: &str, name: &str) -> Value {
     cell.object(kind, name).status().to_value()
 }
 
+pub fn condition<'a>(status: &'a Value, kind: &str) -> Option<&'a Value> {
+    status["conditions"].as_array()?.iter().find(|it| it["type"] == kind)
+}
+
 /// The label `version` of each pod that is meant to run, in order of name.
 pub fn versions(cell: &TestCell) -> String {
     let mut active = Vec::from_iter(pods(cell).into_iter().filter(|pod| pod.is_active()));

@@ -1,7 +1,6 @@
 //! HorizontalPodAutoscalers, over fake pods that play a usage curve.
 
 use omega_api::manifest;
-use omega_api::status::condition;
 use omega_core::testing::TestCell;
 use omega_core::{Author, Draft, Group, Key, Role, Use};
 use serde_json::{Value, json};

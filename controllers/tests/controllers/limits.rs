@@ -1,6 +1,5 @@
 //! Workloads under LimitRanges, quotas on object counts and disruption budgets.
 
-use omega_api::status::condition;
 use omega_core::testing::TestCell;
 use omega_core::{Group, StopReason, kind};
 use serde_json::{Value, json};

@@ -1,7 +1,7 @@
 //! Several owners, and deletion under the finalizers `orphan` and `foregroundDeletion`.
 
-use omega_client::testing::TestCell;
-use omega_client::{Group, Key, Object};
+use omega_core::testing::TestCell;
+use omega_core::{Group, Key, Object};
 use serde_json::{Value, json};
 
 fn cell() -> TestCell {
@@ -76,7 +76,7 @@ fn a_workload_that_is_deleted_in_the_foreground_outlasts_its_pods_and_makes_no_m
         let mut cell = cell();
         let slow = cell.apply(&manifest).settle().state().list("Pod")[0].clone();
         let set_finalizers = |names: &[&str]| {
-            let mut draft = omega_client::Draft::from(&slow);
+            let mut draft = omega_core::Draft::from(&slow);
             draft.finalizers = Some(names.iter().map(|name| (*name).into()).collect());
             Group::new().update(slow.uid(), draft)
         };
@@ -101,7 +101,7 @@ fn the_orphan_finalizer_leaves_the_dependents() {
 fn a_file_takes_back_only_the_finalizers_that_it_stated() {
     let mut cell = cell();
     let object = cell.apply(&note("a", json!({"finalizers": ["a.io/mine"]}))).object("Note", "a").clone();
-    let mut draft = omega_client::Draft::from(&object);
+    let mut draft = omega_core::Draft::from(&object);
     draft.finalizers = Some(vec!["a.io/mine".into(), "a.io/theirs".into()]);
     cell.commit(Group::new().update(object.uid(), draft)).unwrap();
     assert_eq!(cell.apply(&note("a", json!({}))).object("Note", "a").finalizers(), ["a.io/theirs"]);

@@ -1,10 +1,9 @@
 //! The manifests of other projects, on fake nodes. They are in `../shared`.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use omega_api::manifest;
-use omega_api::workload::{self, KINDS, Replicas};
+use omega_api::model::{CommonStatus, Replicas};
+use omega_api::{kinds, manifest, workload};
 use omega_core::runtime::records_of;
 use omega_core::{Object, Phase, Stage};
 use omega_inspect::display::workload::remarks;
@@ -33,7 +32,10 @@ fn lack(state: &omega_core::CellState, object: &Object) -> Option<String> {
     };
     let mut waiting = workload::pods_at(state, object.uid(), Stage::Waiting).chain([object]);
     let why = waiting.find_map(|pod| Explainer::new(state).waiting(pod.uid())).map(|why| why.to_string());
-    (!is_there).then(|| why.or(remarks(&status).next()).unwrap_or_else(|| panic!("{} says nothing", object.key())))
+    (!is_there).then(|| {
+        why.or(remarks(&CommonStatus::of(object).conditions).next())
+            .unwrap_or_else(|| panic!("{} says nothing", object.key()))
+    })
 }
 
 #[test]
@@ -56,8 +58,11 @@ fn every_published_workload_reaches_its_wanted_state_or_says_what_is_missing() {
         let changes = again.flat_map(|it| it.effects()).count();
         assert!(changes == 0 || text.contains("generateName"), "a second apply of {name} changed something");
         let state = cell.advance(seconds(120)).state();
-        for object in
-            KINDS.into_iter().chain(["Pod"]).flat_map(|kind| state.list(kind)).filter(|it| it.owner().is_none())
+        for object in kinds::workloads()
+            .map(|kind| kind.name)
+            .chain(["Pod"])
+            .flat_map(|kind| state.list(kind))
+            .filter(|it| it.owner().is_none())
         {
             match lack(state, object) {
                 Some(lack) => lacks.push(format!("{name}: {lack}")),

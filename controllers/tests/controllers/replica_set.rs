@@ -1,6 +1,6 @@
 //! ReplicaSets and ReplicationControllers own what matches their selectors.
 
-use omega_api::workload::Replicas;
+use omega_api::model::Replicas;
 use omega_core::testing::TestCell;
 use omega_core::{Group, Rule, Timestamp, format_time};
 use serde_json::json;

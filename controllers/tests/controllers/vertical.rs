@@ -1,7 +1,6 @@
 //! Recommendations, and the VerticalPodAutoscalers that apply them.
 
 use omega_api::autoscaling::recommendation::{RECOMMENDATION, Recommendation};
-use omega_api::status::condition;
 use omega_core::testing::TestCell;
 use omega_core::{Group, Use, format_time};
 use serde_json::{Value, json};

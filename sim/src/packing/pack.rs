@@ -41,7 +41,7 @@ impl Simulator {
         let (by_seed, average) =
             (Vec::from_iter(curves.iter().map(|it| it[LAST_PERCENT])), by_arrived_percent[LAST_PERCENT]);
         let squares: f64 = by_seed.iter().map(|figure| (figure - average).powi(2)).sum();
-        let standard_deviation = (squares / (seeds as f64 - 1.0)).sqrt();
+        let standard_deviation = (squares / (seeds as f64 - 1.0).max(1.0)).sqrt();
         Ok(Packing {
             policy: policy.into(),
             gpu_allocation_percent: average,

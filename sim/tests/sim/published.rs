@@ -2,9 +2,6 @@
 //!
 //! `docs/studies.md` has the whole comparisons, which take minutes in a release build. These are samples of them.
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
-
 use omega_sim::{Scenario, Simulator};
 use omega_skip::shared;
 

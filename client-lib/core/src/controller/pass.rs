@@ -388,7 +388,8 @@ impl<'a> Pass<'a> {
 
     /// Gives the object this finalizer, so that it stays after its deletion until [`Pass::remove_finalizer`].
     ///
-    /// It does nothing if the object has the finalizer, or has already been deleted.
+    /// It does nothing if the object has the finalizer, or has already been deleted. Even a full pass takes a change
+    /// of the finalizers.
     ///
     /// ```
     /// use omega_client::testing::TestCell;

@@ -163,8 +163,11 @@ impl ShadowCore {
                 changes: None,
                 completed: &[],
             };
-            round::run(&mut *self.scheduler, &mut self.cell, &mut effects, &mut queue, inputs)
-                .map_err(|_| Error::System("the shadow scheduler panicked".into()))?;
+            if round::run(&mut *self.scheduler, &mut self.cell, &mut effects, &mut queue, inputs).is_err() {
+                // The earlier rounds' placements must not stay in the mirror.
+                self.cell.undo(&mut effects, 0);
+                return Err(Error::System("the shadow scheduler panicked".into()));
+            }
         }
         let mut victims: BTreeMap<Key, Vec<Key>> = BTreeMap::new();
         for effect in &effects {

@@ -72,6 +72,9 @@ impl Controller for Recommender {
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
+        if crate::collector::is_losing_dependents(pass.object()) {
+            return;
+        }
         let (object, cell) = (pass.object(), pass.cell());
         if object.key().kind != RECOMMENDATION {
             self.follow(pass);
