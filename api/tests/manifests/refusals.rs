@@ -182,7 +182,7 @@ fn refuses_a_restriction_that_it_cannot_enforce() {
         (v1("Service", "spec: {ports: [{port: 80}], loadBalancerSourceRanges: [10.0.0.0/8]}"), "SourceRanges"),
         (v1("Service", "spec: {ports: [{port: 80}], ipFamilies: [IPv4, IPv6]}"), "spec.ipFamilies"),
         (named("v1", "Namespace", "labels: {pod-security.kubernetes.io/enforce: restricted}"), "/enforce"),
-        (named("example.org/v1", "Widget", "finalizers: [example.org/keep]"), "metadata.finalizers"),
+        (pod("volumeMounts: [{name: v, mountPath: /v, bindMountOptions: [noexec]}]", ""), "bindMountOptions"),
         (named("networking.k8s.io/v1", "NetworkPolicy", ""), "kind"),
     ] {
         let refusal = refusal(&text);

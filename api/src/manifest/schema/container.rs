@@ -87,6 +87,7 @@ const VOLUME_MOUNT: Type = Object(&[
     field("readOnly", Bool),
     refused("recursiveReadOnly", Text, "mounts below a read-only one stay writable")
         .unless(&["Disabled", "IfPossible"]),
+    refused("bindMountOptions", TEXTS, "it takes no options for a mount"),
     field("subPath", Text),
     field("subPathExpr", Text),
 ]);
@@ -97,6 +98,7 @@ const HTTP_GET: Type = Object(&[
     required("port", IntOrText),
     field("host", Text),
     field("path", Text),
+    stored("protocol", Text),
     field("scheme", OneOf(&["HTTP", "HTTPS"])),
     field("httpHeaders", List(&Object(&[required("name", Text), field("value", Text)]))),
 ]);
@@ -105,7 +107,10 @@ const PROBE: Type = Object(&[
     field("exec", EXEC),
     field("httpGet", HTTP_GET),
     field("tcpSocket", TCP_SOCKET),
-    field("grpc", Object(&[required("port", PORT), field("service", Text)])),
+    field(
+        "grpc",
+        Object(&[required("port", PORT), field("service", Text), stored("mode", Text).unless(&["Plaintext"])]),
+    ),
     field("initialDelaySeconds", COUNT),
     field("periodSeconds", COUNT),
     field("timeoutSeconds", COUNT),

@@ -55,6 +55,7 @@ const NODE_SPEC: Type = Object(&[
     stored("configSource", Any),
     stored("podCIDR", Text),
     stored("podCIDRs", TEXTS),
+    stored("podPreemptionPolicy", Any),
 ]);
 
 const TAINT: Type =

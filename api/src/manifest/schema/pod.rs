@@ -34,6 +34,7 @@ pub const POD_SPEC: Type = Object(&[
     field("dnsPolicy", OneOf(&["ClusterFirst", "ClusterFirstWithHostNet", "Default", "None"])),
     field("enableServiceLinks", Bool),
     stored("ephemeralContainers", Any),
+    refused("evictionResponders", Any, "an eviction waits for no responder"),
     field("hostAliases", List(&Object(&[required("ip", Text), field("hostnames", TEXTS)]))),
     field("hostIPC", Bool),
     field("hostNetwork", Bool),
@@ -54,7 +55,7 @@ pub const POD_SPEC: Type = Object(&[
     field("volumes", List(&VOLUME)),
 ]);
 
-const GANGS_BY_LABEL: &str = "a pod joins a gang by the label scheduling.x-k8s.io/pod-group";
+pub const GANGS_BY_LABEL: &str = "a pod joins a gang by the label scheduling.x-k8s.io/pod-group";
 const REQUIRED_TERMS: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED_TERMS: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 const WEIGHT: Type = Int(1, 100);

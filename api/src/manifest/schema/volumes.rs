@@ -12,15 +12,16 @@ pub const VOLUME: Type = Object(&[
         "emptyDir",
         Object(&[
             refused("medium", Text, "an emptyDir is on disk or in memory").unless(&["Memory"]),
+            refused("mode", Int(0, 0o1777), "every user of a pod may write its emptyDir"),
             field("sizeLimit", Quantity),
         ]),
     ),
     HOST_PATH,
     field("persistentVolumeClaim", Object(&[required("claimName", Text), field("readOnly", Bool)])),
-    field("configMap", Object(&[field("name", Text), KEYS, DEFAULT_MODE, OPTIONAL])),
-    field("secret", Object(&[field("secretName", Text), KEYS, DEFAULT_MODE, OPTIONAL])),
-    field("downwardAPI", Object(&[POD_FIELDS, DEFAULT_MODE])),
-    field("projected", Object(&[field("sources", List(&PROJECTION)), DEFAULT_MODE])),
+    field("configMap", Object(&[field("name", Text), KEYS, DEFAULT_MODE, DEFAULT_USER, OPTIONAL])),
+    field("secret", Object(&[field("secretName", Text), KEYS, DEFAULT_MODE, DEFAULT_USER, OPTIONAL])),
+    field("downwardAPI", Object(&[POD_FIELDS, DEFAULT_MODE, DEFAULT_USER])),
+    field("projected", Object(&[field("sources", List(&PROJECTION)), DEFAULT_MODE, DEFAULT_USER])),
     stored("awsElasticBlockStore", Any),
     stored("azureDisk", Any),
     stored("azureFile", Any),
@@ -53,9 +54,13 @@ const HOST_PATH_TYPE: Type =
 const FILE_MODE: Type = Int(0, 0o777);
 const MODE: Field = field("mode", FILE_MODE);
 const DEFAULT_MODE: Field = field("defaultMode", FILE_MODE);
+const NO_FILE_OWNERS: &str = "it sets no owner for the files of a volume";
+const USER: Field = refused("user", COUNT, NO_FILE_OWNERS);
+const DEFAULT_USER: Field = refused("defaultUser", COUNT, NO_FILE_OWNERS);
 const OPTIONAL: Field = field("optional", Bool);
-const KEYS: Field = field("items", List(&Object(&[required("key", Text), required("path", Text), MODE])));
-const POD_FIELDS: Field = field("items", List(&Object(&[required("path", Text), FIELD_REF, RESOURCE_FIELD_REF, MODE])));
+const KEYS: Field = field("items", List(&Object(&[required("key", Text), required("path", Text), MODE, USER])));
+const POD_FIELDS: Field =
+    field("items", List(&Object(&[required("path", Text), FIELD_REF, RESOURCE_FIELD_REF, MODE, USER])));
 
 const PROJECTION: Type = Object(&[
     field("configMap", Object(&[field("name", Text), KEYS, OPTIONAL])),

@@ -56,6 +56,7 @@ pub const JOB_SPEC: Type = Object(&[
     field("maxFailedIndexes", COUNT),
     field("podFailurePolicy", Object(&[field("rules", List(&FAILURE_RULE))])),
     field("podReplacementPolicy", OneOf(&["TerminatingOrFailed", "Failed"])),
+    refused("scheduling", Any, super::pod::GANGS_BY_LABEL),
     field("selector", LABEL_SELECTOR),
     field("successPolicy", Object(&[required("rules", List(&SUCCESS_RULE))])),
     field("ttlSecondsAfterFinished", COUNT),

@@ -14,9 +14,16 @@ use crate::manifest::schema::Type;
 const OTHER_KINDS: [&str; 4] = ["CellConfig", "PodGroup", "Scheduler", "VerticalPodAutoscaler"];
 
 /// The fields that the schema has and this version of Kubernetes lacks. Each is the end of a path.
-const EXTRA_FIELDS: [&str; 1] = [
+const EXTRA_FIELDS: [&str; 7] = [
     // Kubernetes has removed these, and older manifests still have them.
     "metadata.clusterName",
+    "spec.workloadRef",
+    // Tools write an empty status into objects of any kind, and it is dropped.
+    "ConfigMap.status",
+    "LimitRange.status",
+    "PriorityClass.status",
+    "Secret.status",
+    "ServiceAccount.status",
 ];
 
 /// One version of a kind, as Kubernetes has it.
