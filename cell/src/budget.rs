@@ -20,6 +20,7 @@ pub(crate) type EvictedPods = BTreeMap<Option<Uid>, u64>;
 
 pub(crate) fn evicted_pods(status: &Body) -> EvictedPods {
     let status = status.to_value();
+    // The extra entry is `NO_OWNER`, which can be added when the limit is already reached.
     let entries = status[EVICTED_FIELD].as_object().into_iter().flatten().take(MAX_EVICTED_OWNERS + 1);
     entries
         .filter_map(|(owner, pods)| Some((owner.parse().ok().map(Uid), pods.as_u64().filter(|pods| *pods > 0)?)))

@@ -1,4 +1,7 @@
-//! Steps of the cell's time.
+//! Clock steps: the jumps by which the store corrects the cell's time.
+//!
+//! The cell's time advances with the leader's monotonic clock, so it can part from the real time, for example while the
+//! store is down. When a majority of the members' wall clocks steadily disagree with it, the leader steps it to them.
 //!
 //! Invariant: the times of transactions never go back, except at a step. A step is a transaction of the store's that
 //! writes the one `CellClock` object, so the log, the journal, backups and mirrors all show it.
@@ -29,6 +32,7 @@ pub struct Step {
 
 impl Step {
     fn of_spec(spec: &Spec) -> Option<Step> {
+        // A `CellClock` that anybody else wrote did not move the time.
         if spec.stamp.author().role != Role::Store {
             return None;
         }
@@ -45,8 +49,9 @@ impl Step {
         }
     }
 
-    /// Returns the step before the one that this journal entry made.
+    /// Returns the step before the one that this journal entry made, or `None` if it made none or the first.
     pub fn before(record: &Record) -> Option<Step> {
+        // The undo of a step writes the previous `CellClock` back, and that object describes the previous step.
         record.effects().find_map(|effect| Step::of_change(&effect.undo))
     }
 }
@@ -65,7 +70,8 @@ impl CellState {
         if stored <= now {
             return stored;
         }
-        // A time that is just ahead of `now` comes from another machine's clock, and is about to be reached.
+        // Only a time that is far ahead is blamed on a step. One within `MAX_SKEW` comes from another machine's clock,
+        // and counts as `now`.
         let step = (stored > now + MAX_SKEW).then(|| self.last_clock_step()).flatten();
         step.map_or(now, |step| step.to.min(now))
     }

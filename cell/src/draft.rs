@@ -54,7 +54,8 @@ pub struct Draft {
     pub node: Option<Name>,
     /// The only node that the pod's scheduler may choose. Unlike with `node`, the pod can wait for room there.
     pub target: Option<Name>,
-    /// Whether the pod stays until its owner has counted it, so that no result is lost.
+    /// Whether the pod stays until its owner has recorded its success or failure, as a Job does in its status, so that
+    /// no result is lost. The owner confirms that with `Group::count`.
     pub must_be_counted: bool,
 }
 
@@ -118,6 +119,7 @@ impl Draft {
 
     /// Checks all that can be checked without a cell. Paths are those of a manifest.
     pub fn check(&self) -> Result<(), Invalid> {
+        // Without a cell, the newest version of the rules applies.
         self.check_by(false)
     }
 
@@ -167,6 +169,7 @@ impl Draft {
 
     fn check_pod(&self) -> Checked<()> {
         self.template()?;
+        // This checks the value of `omega/borrow`, the label that makes an overcommit pod.
         check_label(&self.labels)?;
         stated_size(&self.annotations).map_err(|invalid| invalid.under("metadata.annotations"))?;
         for node in self.node.iter().chain(&self.target) {
@@ -192,6 +195,8 @@ impl Draft {
         }
         let has_namespace = match group {
             Some(_) => !namespace.is_empty(),
+            // Version 1 of the rules does not know `CellClock`, so it takes that kind for namespaced like any unknown
+            // one.
             None => is_namespaced(kind) || (has_first_rules && kind == kind::CELL_CLOCK),
         };
         let namespace_fault = match has_namespace {
@@ -204,6 +209,7 @@ impl Draft {
             return Err(Invalid::new(problem, remedy).under("metadata.namespace"));
         }
         if self.generate_name {
+            // A prefix may end in `-`, which a name may not. The `x` stands for the suffix that will be added.
             let is_prefix = !name.is_empty() && is_dns_name(&format!("{name}x"));
             return if is_prefix { Ok(()) } else { check_name(name).map_err(|e| e.under("metadata.generateName")) };
         }

@@ -1,35 +1,38 @@
-//! Keeps one transaction from stalling the store, by counting the work of operations whose cost is not fixed.
+//! Limits the work of one transaction, so that it cannot stall the store.
 //!
-//! Invariant: every charge is a function of the objects and the operation, never of how a copy came by its indexes or
-//! of the time taken. So all members of the store stop at the same operation.
+//! Work is counted in steps. One step is about one look at a pod, a node or a selector. Each operation is charged for
+//! what it had to look at, and once a transaction has used `MAX_EFFORT` steps, its remaining groups are refused.
+//!
+//! Invariant: a charge depends only on the objects and the operation, never on the time taken or on the order in which
+//! a member built its indexes. So all members of the store stop at the same operation.
 
 use crate::limits::MAX_EFFORT;
 use crate::{CellState, Class, Operation, Refusal, Rule, Shortfall, Uid};
 
-/// The steps that adding a pod to an index, or removing it, costs. One step is about one look at a pod, a node or a
-/// selector.
+/// Steps per pod that is added to an index or removed from one.
 pub(crate) const COUNTING: usize = 4;
-/// The steps for a pod that must first be found among all of the cell's, and so is not in the processor's cache.
+/// Steps per pod that must first be found among all of the cell's, and so is not in the processor's cache.
 pub(crate) const FETCHING: usize = 20;
-/// How many bytes can be parsed in one step.
+/// Bytes parsed per step.
 pub(crate) const BYTES_PARSED: usize = 8;
-/// How many bytes' worth of parsed data can be read in one step.
+/// Bytes of already parsed data read per step.
 const BYTES_READ: usize = 256;
-/// How many volumes can be compared with a claim in one step.
+/// Volumes compared with a claim per step.
 pub(crate) const VOLUMES_COMPARED: usize = 4;
-/// How many nodes can be moved along their list in one step.
+/// Nodes shifted along the list of nodes per step.
 pub(crate) const NODES_MOVED: usize = 16;
 
-/// No operation is charged more than the limit divided by this. Otherwise a group with one costly operation, such as
-/// the first pod of a workload whose term selects a whole large cell, could never commit.
+/// How many operations it takes, at the least, to use up a transaction's limit: each is charged at most the limit
+/// divided by this. Otherwise a group with one costly operation, such as the first pod of a workload whose affinity
+/// term selects a whole large cell, could never commit.
 const COSTLY_OPERATIONS: usize = 4;
 
-/// What a refusal is short of when its transaction has done all the work that it may.
+/// The name of the resource in the `Shortfall` of a transaction that has used up its steps.
 const STEPS: &str = "steps";
 
 impl Refusal {
     /// Whether the transaction had used up [its steps of work](crate::limits::MAX_EFFORT). The group can be sent again
-    /// in another transaction, and must be split if it was the first of its own.
+    /// in another transaction. If it was already its transaction's first group, it is too costly and must be split.
     pub fn is_out_of_steps(&self) -> bool {
         self.rule() == Rule::Invalid && self.shortfall().is_some_and(|short| short.resource == STEPS)
     }
@@ -73,23 +76,29 @@ impl CellState {
         class.template().uses.claims.len() * (1 + volumes)
     }
 
-    /// Charges for judging an operation. What it changes is charged by the indexes.
+    /// Charges for checking an operation against the rules. The indexes charge separately for the changes that it
+    /// makes.
     pub(crate) fn charge(&mut self, operation: &Operation, refusal: Option<&Refusal>) {
         if self.ledger.effort.limit.is_none() {
             return;
         }
         let subject = operation.subject().and_then(|uid| self.entries.get(&uid));
+        // Every operation reads its own data and the object that it acts on.
         let reading = (operation.bytes() + subject.map_or(0, |it| it.object.bytes())) / BYTES_READ;
         let class = subject.and_then(|subject| subject.class.as_deref());
+        // Trying a node reads the pod again, and compares it with the node's holds, ports, taints and GPUs.
         let trying = |node: &Uid| {
             let Some((node, class)) = self.node(*node).zip(class) else { return 0 };
             reading + node.lookups_for(class.template())
         };
+        // A scan of all pods on a node.
         let pods_on = |node: &Uid| self.ledger.pods_on.get(node).map_or(0, |pods| COUNTING * pods.len());
+        // One step for each quota bound in the namespace.
         let bounds = |class: &Class| {
             let quotas = self.ledger.quotas.of(class.namespace());
             quotas.flat_map(|(_, usage)| usage.quota.enforced_pod_bounds(self.has_first_rules())).count()
         };
+        // Quotas and claims are charged once for the pod, however many nodes are tried.
         let for_pod = || class.map_or(0, |class| bounds(class) + self.claim_steps(class));
         let steps = match operation {
             Operation::Place { choice, .. } => {
@@ -97,6 +106,8 @@ impl CellState {
                 let nodes = || [&first].into_iter().chain(choice.fallbacks());
                 let is_coarse = choice.options().is_some_and(|options| options.untouched_since.is_some());
                 let seeks_winner = refusal.is_some_and(|it| it.rule() == Rule::Capacity && it.winner().is_some());
+                // The coarse test scans each node's pods for changes. A lost race for capacity scans the first node's
+                // pods for the winner.
                 let scanned = if is_coarse { nodes().map(pods_on).sum() } else { 0 };
                 nodes().map(trying).sum::<usize>()
                     + scanned
@@ -104,11 +115,15 @@ impl CellState {
                     + for_pod()
             }
             Operation::Hold { node, .. } => trying(node) + for_pod(),
+            // A new object may need a search of the PriorityClasses. It is checked against the quotas and LimitRanges
+            // of its namespace, as is an update.
             Operation::Create(draft) => self.settings.priority_classes.len() + self.admission_steps(draft),
             Operation::Update { draft, .. } => self.admission_steps(draft),
             _ => 0,
         };
-        // A successful placement or eviction is charged for these selectors when the indexes count it.
+        // Refused operations and holds pay here for the selectors that the pod was matched against: those that every
+        // pod must be tried against, those that select it, its own terms, and its disruption budgets. Other operations
+        // pay for them when the indexes are updated.
         let selectors =
             class.filter(|_| refusal.is_some() || matches!(operation, Operation::Hold { .. })).map(|class| {
                 let (topology_counts, budgets) = (&self.ledger.topology_counts, &self.ledger.budgets);

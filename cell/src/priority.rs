@@ -34,6 +34,7 @@ impl Priority {
 
 impl Default for Priority {
     fn default() -> Priority {
+        // As in Kubernetes, a pod without a class has priority 0 and may preempt.
         Priority::new(0, true)
     }
 }

@@ -139,6 +139,7 @@ impl CellState {
     fn edit(&mut self, part: Change) -> Result<Change, UnknownObject> {
         let uid = part.uid();
         let Entry { object, class } = self.entries.get_mut(&uid).ok_or(UnknownObject(uid))?;
+        // The object leaves the indexes (`false`) in its old state, and enters them again (`true`) in its new one.
         self.ledger.count(object, class.as_ref(), false);
         let old_size = matches!(part, Change::Spec(..) | Change::Status(..)).then(|| size_of(object));
         let undo = object.parts_mut().write(part);

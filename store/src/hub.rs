@@ -72,6 +72,8 @@ pub fn frame_of(record: &Record) -> Option<Frame> {
     record.effects().next()?;
     let mut runs: Vec<(Key, usize)> = Vec::new();
     for Effect { key, .. } in record.effects() {
+        // Access is granted by kind and namespace. An object without a namespace, such as a lease, can also be visible
+        // by its name, so it shares a run only with itself.
         let is_alike = |first: &Key| {
             first.kind == key.kind
                 && first.namespace == key.namespace
@@ -90,7 +92,9 @@ pub fn frame_of(record: &Record) -> Option<Frame> {
 /// The messages for the watchers about one transaction, ready to be published.
 pub struct WatchUpdate {
     revision: Revision,
+    /// `None` if the transaction changed nothing.
     frame: Option<Frame>,
+    /// The update for each watched node. `None` stands for one that is too large, and cuts off that node's watchers.
     node_updates: Vec<(Name, Option<NodeUpdate>)>,
 }
 

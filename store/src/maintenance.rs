@@ -42,6 +42,8 @@ async fn watch_membership(service: &Service) -> StoreError {
     loop {
         let leader_status =
             LeaderStatus { has_leader: consensus.has_recent_leader(), is_leader: consensus.raft.is_leader() };
+        // Without a leader, subscribers are notified every time. They react only to notifications, so a stream that
+        // began after the leader was lost would otherwise never end.
         service.leader_status.send_if_modified(|known| {
             std::mem::replace(known, leader_status) != leader_status || !leader_status.has_leader
         });
@@ -53,8 +55,10 @@ async fn watch_membership(service: &Service) -> StoreError {
         if let Some(problem) = consensus.peers.stop_reason.borrow().clone() {
             return StoreError::Refused(problem);
         }
+        // Watchers are sent the members' addresses whenever those differ from the ones last announced.
         let to_tell = service.addresses_to_tell();
         service.announced.send_if_modified(|told| std::mem::replace(told, to_tell) != *told);
+        // `admin.conf` lists the addresses too. If writing it fails, the next turn tries again.
         let current = Some(service.client_addresses());
         if addresses != current && service.write_admin_config().is_ok() {
             addresses = current;
@@ -80,7 +84,8 @@ async fn sweep(service: &Service) -> StoreError {
             Transaction::new(cell.revision(), groups.take(MAX_OPERATIONS).collect())
         };
         if !transaction.groups.is_empty() {
-            // If this transaction is lost, the next sweep sends it again.
+            // The store's own transaction counts as 0 bytes against the limits on clients' writes. The first `await`
+            // queues it, and the second waits for the verdict. If it is lost, the next sweep sends it again.
             drop(service.proposer.propose(Command::of_store(transaction), 0).await.await);
         }
     }
@@ -90,7 +95,8 @@ async fn sweep(service: &Service) -> StoreError {
 async fn watch_disk(service: &Service) -> StoreError {
     loop {
         sleep(WATCH_INTERVAL).await;
-        // Taking or freeing the ballast can take a good part of a second.
+        // The check may create or delete the ballast, a file that reserves space for when the disk fills. That can take
+        // a good part of a second.
         let disk_monitor = service.proposer.disk_monitor.clone();
         drop(tokio::task::spawn_blocking(move || disk_monitor.check()).await);
     }
@@ -106,7 +112,8 @@ async fn reconcile_members(service: &Service) -> StoreError {
     }
 }
 
-/// Flushes the state when the log has grown, and purges what no member needs.
+/// Flushes the state to disk when the Raft log has grown, and purges the entries that no member needs. To openraft, a
+/// flush is a snapshot.
 async fn compact_log(service: &Service, log: &LogStore, options: &StoreOptions) -> StoreError {
     let (raft, mut flushes) = (&service.consensus.raft, Flushes::default());
     loop {
@@ -121,6 +128,7 @@ async fn compact_log(service: &Service, log: &LogStore, options: &StoreOptions) 
             };
             let others =
                 metrics.replication.iter().flatten().filter(|(member, _)| **member != metrics.id && is_present(member));
+            // The index of the first log entry that some reachable member still lacks.
             let needed = others.map(|(_, matched)| matched.map_or(0, |matched| matched.index + 1)).min();
             let [applied, flushed] = [metrics.last_applied, metrics.snapshot].map(|it| it.map_or(0, |it| it.index));
             (applied, flushed, metrics.membership_config.nodes().count() > 1, needed)
@@ -157,7 +165,8 @@ async fn trim_journal(service: &Service, options: &StoreOptions) -> StoreError {
     }
 }
 
-/// Indexes the journal. It never returns, even after an error: without the history, queries are only slower.
+/// Extends the history, which is the index of the journal. It never returns, even after an error: without the history,
+/// queries are only slower.
 async fn extend_history(service: &Service, options: &StoreOptions) -> StoreError {
     loop {
         let (replica, segment_bytes) = (service.replica.clone(), options.index_segment_bytes);

@@ -86,6 +86,7 @@ impl Counts {
             return;
         }
         let after = step(&mut self.active, domain, is_there);
+        // The domain moves in the histogram: it leaves its old count, and joins its new one. Zero is not recorded.
         for (count, up) in [(if is_there { after - 1 } else { after + 1 }, false), (after, true)] {
             let domains = self.histogram.get(&count).copied().unwrap_or(0);
             match (count, up) {

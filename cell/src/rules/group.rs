@@ -59,6 +59,8 @@ impl CellState {
     fn check_started_gangs(&self, operations: &[Operation], effects: &[Effect]) -> Result<(), Refusal> {
         let holders =
             operations.iter().filter_map(|it| if let Operation::Hold { pod, .. } = it { Some(*pod) } else { None });
+        // Each gang is paired with whether its holds count towards its minimum. They do for a hold, but not for a
+        // placement.
         let started =
             self.gangs_of(placed(effects)).map(|it| (it, false)).chain(self.gangs_of(holders).map(|it| (it, true)));
         for ((pod, class), counts_holds) in started {

@@ -1,4 +1,7 @@
 //! A TCP connection to a pod's port, relayed by the store: the caller's end and the agent's.
+//!
+//! It reuses the messages of `exec`. `Stdin` carries bytes to the pod and `Stdout` bytes from it. `CloseStdin` and
+//! `CloseStdout` each close one direction, and `ExitCode` ends the call.
 
 use std::io;
 

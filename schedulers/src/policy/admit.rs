@@ -52,6 +52,8 @@ fn start_gang(plan: &mut Plan, pods: &[Pod], choose: &mut impl FnMut(&Plan, &Pod
     let mut members: Vec<&Pod> = pods.iter().collect();
     members.sort_by_key(|pod| Reverse((pod.requests().cpu, pod.requests().memory)));
     let is_mixed = pods.iter().any(|pod| pod.requests() != pods[0].requests());
+    // Members of different sizes may fit in another arrangement, so such a gang is first tried without preemption
+    // (`false`), in two ways.
     (is_mixed && (try_gang(plan, &members, choose, false) || try_first_fit(plan, &members)))
         || try_gang(plan, &members, choose, true)
 }

@@ -14,7 +14,9 @@ use crate::objects;
 pub struct Allocator {
     /// A queue and a policy for each scheduler. A scheduler wants offers while its queue is not empty.
     frameworks: Vec<(JobQueue, PolicyRunner)>,
+    /// When the next offer is due. A change sets it, so an idle cell makes no offers.
     timer: Option<Duration>,
+    /// How many running pods had ended at the last look. A higher count means that resources have come free.
     releases_seen: u64,
     open: Vec<Offer>,
 }
@@ -23,6 +25,7 @@ pub struct Allocator {
 struct Offer {
     locked: Vec<(Uid, Resources)>,
     answer_at: Duration,
+    /// The cell's last change when the offer was made. A failed job is not retried until there is a later one.
     seen: Revision,
     /// Each job, reduced to the pods that are to be placed, with its groups.
     decisions: Vec<(QueuedJob, Vec<Group>)>,
@@ -45,12 +48,14 @@ impl Allocator {
         for (node, room) in self.open.iter().flat_map(|offer| &offer.locked) {
             locked.entry(*node).or_default().add(room);
         }
+        // The locked resources are hidden (`true`) for this decision, and then given back (`false`).
         locked.iter().for_each(|(node, room)| state.cell.withhold(*node, room, true));
         let (offer, retries) = self.decide(state, framework);
         locked.iter().for_each(|(node, room)| state.cell.withhold(*node, room, false));
         self.open.extend(offer);
         let seen = state.cell.counters().last_change;
-        // A job that failed while resources were locked may fit once they are not, even if the cell has not changed.
+        // A failed job normally waits for a change after `seen`. If resources were locked, it may fit once they are
+        // not, even in an unchanged cell. Revision 0 is older than any change, so that job does not wait for one.
         let seen = if locked.is_empty() { seen } else { Revision(0) };
         retries.into_iter().for_each(|queued| self.frameworks[framework].0.retry(state, queued, seen));
     }
@@ -68,14 +73,17 @@ impl Allocator {
         jobs.queue.retain_mut(|queued| queued.refresh(state));
         let arrival = state.now + design.offer_latency;
         let seen = state.cell.counters().last_change;
+        // Running out of memory ends the offer only if it had any: a scenario may give its nodes no memory.
         let has_memory = left.memory > 0;
         let (mut time, mut decisions, mut retries) = (Duration::ZERO, Vec::new(), Vec::new());
+        // `false` leaves out the coarse test, which locked resources do not need.
         let mut dry_run = DryRun::new(&mut state.cell, clock, false);
         while left.cpu > 0
             && (left.memory > 0 || !has_memory)
             && let Some(mut queued) = jobs.queue.pop_front()
         {
             let groups = runner.decide(&mut dry_run, design, &queued);
+            // The time to decide one job with this many pods.
             let own_time = runner.decision_time.time_for(1, queued.pods.len());
             objects::placed_by(&groups)
                 .filter_map(|pod| dry_run.cell().object(pod))

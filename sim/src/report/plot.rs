@@ -143,6 +143,8 @@ impl Report {
         type Measure = fn(&Figures) -> f64;
         let measures: [(&str, Measure); 4] = [
             ("mean wait in seconds", |it| it.wait_mean_s),
+            // From a job's arrival until its last pod is placed. The wait ends earlier, at the first attempt that finds
+            // room for any pod.
             ("mean start in seconds", |it| it.start_mean_s),
             ("busyness", |it| it.busyness),
             ("conflict fraction", |it| it.conflict_fraction),

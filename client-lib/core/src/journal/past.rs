@@ -81,7 +81,8 @@ impl Client {
         Ok(cell)
     }
 
-    /// Returns how the schedulers fared from `since` to `until`, or to now, in about this many steps of whole seconds.
+    /// Returns how the schedulers fared from `since` to `until`, or to now. The result includes a time series, which
+    /// divides that period into about `steps` buckets of a whole number of seconds each.
     pub async fn stats(&self, since: Timestamp, until: Option<Timestamp>, steps: u64) -> Result<Stats> {
         let request = proto::JournalStatsRequest { since: since.0, until: until.map(|time| time.0), steps };
         let (reply, _) = self.link.call_within(super::HEAVY_CALL_TIMEOUT, rpc!(journal_stats, request)).await?;
