@@ -56,6 +56,7 @@ pub fn build(simulator: &Simulator, spec: &Spec, files: &Files, seed: u64) -> Re
     })
 }
 
+/// Returns the settings for overcommit, or `None` if the scenario has none, models no usage and has no overcommit pods.
 fn reclamation(spec: &Spec) -> Result<Option<Reclamation>, Invalid> {
     let first = spec.workloads.iter().position(|it| it.usage.is_some() || it.borrows == Some(true));
     let Some(field) = spec.reclamation.map(|_| "reclamation".into()).or(first.map(|it| format!("workloads[{it}]")))
@@ -111,6 +112,7 @@ fn add_nodes(nodes: &mut Vec<Draft>, group: &Nodes, files: &Files) -> Result<(),
     })
 }
 
+/// Places the background pods, which occupy the cell before the run begins.
 fn fill(
     simulator: &Simulator,
     cell: &mut CellState,
@@ -128,6 +130,7 @@ fn fill(
     }
     let pods = objects::create(cell, objects::replicas(&pod, background.pods)).map_err(|it| Invalid::new(it, ""))?;
     let seeds = std::iter::repeat_with(|| rng.u64(..));
+    // No other scheduler runs yet, so the coarse test is off (`false`).
     let groups = DryRun::new(cell, EPOCH, false).decide(BACKGROUND, &mut *policy(&[(&pod, pods.len())]), &pods, seeds);
     let placed = objects::placed_by(&groups).count();
     objects::apply(cell, &Author::new(Role::Scheduler, BACKGROUND), groups, EPOCH);

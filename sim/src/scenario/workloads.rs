@@ -76,6 +76,7 @@ fn check_fields(it: &Workload) -> Result<(), Invalid> {
         return Err(Invalid::new("this workload is not of exactly one kind", remedy));
     }
     let makes_jobs = is_trace || it.synthetic.is_some();
+    // Each field, and whether it is set although this kind of workload ignores it.
     let idle = [
         ("scheduler", it.scheduler.is_some() && !makes_jobs),
         ("priority", it.priority.is_some() && !makes_jobs),
@@ -152,6 +153,7 @@ impl Maker<'_> {
             return Err(Invalid::new("these jobs never end", "give their number in jobs, or the scenario an until")
                 .under("synthetic"));
         }
+        // Each pair of a seed and a synthetic workload gets a random stream of its own.
         let streams = |end: usize| spec.workloads[..end].iter().filter(|it| it.synthetic.is_some()).count() as u64;
         let mut stream = Stream(streams(spec.workloads.len()) * seed + streams(index));
         let mut pod = objects::pod(self.key(0, "default"), self.pod_spec.clone(), synthetic.requests.clone().into());
@@ -176,6 +178,7 @@ impl Maker<'_> {
     /// Adds the jobs of an SWF log. Each job becomes the fewest equal pods that fit on the largest node, each user gets
     /// a namespace, and no memory is requested.
     fn swf(&mut self, path: &Path) -> Result<(), Invalid> {
+        // The whole CPUs of the largest node.
         let most = (self.largest(|it| it.cpu) / 1000).max(1);
         for (number, job) in self.source.files.swf[path].jobs.iter().enumerate() {
             let pods = job.processors.div_ceil(most);

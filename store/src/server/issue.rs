@@ -31,8 +31,10 @@ impl Service {
         let credential = Credential::new(&request.name, grant).map_err(Status::invalid_argument)?;
         credential.grant.check_max_priority(&self.replica.machine.read().cell).map_err(Status::invalid_argument)?;
         if request.service_account.is_empty() {
+            // With no earlier object (`None`) this creates one, so the store refuses a name that is taken.
             return self.certify(admin, &request.name, credential, None, request.valid_seconds).await;
         }
+        // Zero means that the request gave no validity.
         if request.valid_seconds != 0 {
             return Err(Status::invalid_argument("a service account's credential does not expire; give no validity"));
         }
@@ -163,6 +165,7 @@ fn text_of(config: &Config) -> String {
     serde_json::to_string_pretty(config).expect("a configuration is plain JSON") + "\n"
 }
 
+/// Refuses the credential of a service account, which has no list of certificates to renew or trim.
 fn check_lists_certificates(name: &str, credential: &Credential) -> Result<(), Status> {
     let Some(account) = &credential.service_account else { return Ok(()) };
     Err(Status::failed_precondition(format!(
@@ -171,6 +174,7 @@ fn check_lists_certificates(name: &str, credential: &Credential) -> Result<(), S
     )))
 }
 
+/// Returns the group that creates the credential, or updates it if it is still as `before`.
 fn saving(name: &str, credential: &Credential, before: Option<Object>) -> Group {
     match before {
         Some(before) => Group::new().if_spec_unchanged(&before).update(before.uid(), credential.draft(name)),
