@@ -39,6 +39,9 @@ impl Plural {
             Some(defined) => defined.eq_ignore_ascii_case(kind),
             None => is_plural_of(plural, kind),
         };
+        if let Some((kind, own_group)) = kind.split_once('.') {
+            return own_group == group && is_named(kind);
+        }
         // The controllers go by the kind alone, so no `apiVersion` may get one of Kubernetes' kinds past its count.
         if !group.contains('.') || group.ends_with(".k8s.io") {
             return is_named(&kind);

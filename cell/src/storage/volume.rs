@@ -25,6 +25,8 @@ pub(crate) struct Volume {
     /// The only claim that may have it, from `spec.claimRef`.
     pub(crate) reserved_for: Option<Key>,
     pub(crate) phase: VolumePhase,
+    /// Whether it has been deleted, and something still keeps it.
+    is_deleted: bool,
     modes: Vec<AccessMode>,
     nodes: Vec<NodeTerm>,
     labels: Labels,
@@ -54,6 +56,7 @@ impl Volume {
                 bytes: field(spec, "capacity", |capacity| field(capacity, "storage", |it| amount("storage", it)))?,
                 reserved_for,
                 phase: VolumePhase::Available,
+                is_deleted: false,
                 modes: access_modes(spec)?,
                 nodes,
                 labels: Labels::default(),
@@ -71,7 +74,7 @@ impl Volume {
             _ => VolumePhase::Available,
         };
         let volume = Volume::read(&object.body().to_value()).ok()?;
-        Some(Volume { uid: object.uid(), phase, labels: object.labels().clone(), ..volume })
+        Some(Volume { uid: object.uid(), phase, is_deleted: object.stop().is_some(), labels: object.labels().clone(), ..volume })
     }
 
     /// Whether Kubernetes would bind the claim to this volume, on some node. `class` is the claim's.
@@ -84,6 +87,7 @@ impl Volume {
             (None, None) => self.class == class && request.selector.as_ref().is_none_or(|it| it.matches(&self.labels)),
         };
         self.phase == VolumePhase::Available
+            && !(self.is_deleted || claim.is_deleted)
             && is_chosen
             && !self.source.is_null()
             && self.bytes >= claim.bytes

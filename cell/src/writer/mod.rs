@@ -304,7 +304,9 @@ impl Writer<'_> {
             self.remove(uid);
             return Ok(());
         }
-        let grace = grace.unwrap_or(object.template().grace());
+        // A forced pod counts against no quota or node, so its processes must not get a grace period to go on in.
+        let is_immediate = force && !self.cell.has_first_rules();
+        let grace = if is_immediate { Duration::ZERO } else { grace.unwrap_or(object.template().grace()) };
         let stop = match object.stop() {
             None => Stop::new(StopReason::Deleted, None, grace, force, self.stamp.clone()),
             // A second delete can only hurry the first.

@@ -158,3 +158,40 @@ fn kinds_of_different_groups_share_no_name_and_may_have_either_scope() {
         assert!(!cell.state.object(uid).unwrap().is_pod());
     }
 }
+
+#[test]
+fn a_forced_pod_that_a_finalizer_keeps_gets_no_grace_period() {
+    let mut cell = Cell::of("n1");
+    let uid = cell.create(with_finalizers(pod("a node=n1"), &["a.io/one"]));
+    cell.must(Group::new().then(omega_cell::Operation::Delete { uid, grace: None, force: true }));
+    assert!(cell.object("a").stop().unwrap().grace.is_zero());
+}
+
+#[test]
+fn a_quota_counts_a_kind_that_is_stored_with_its_group() {
+    let mut cell = Cell::default();
+    cell.create(setting("ResourceQuota", "q", json!({"hard": {"count/widgets.b.io": 1}})));
+    let verdicts = [("Widget.b.io", "one"), ("Widget.c.io", "one"), ("Widget.b.io", "two")]
+        .map(|(kind, name)| cell.commit(Group::new().create(setting(kind, name, json!({})))));
+    assert_eq!(verdicts, ["ok", "ok", "quota: objects 1 > 0"]);
+}
+
+#[test]
+fn storage_that_only_a_finalizer_keeps_is_not_bound() {
+    let modes = json!(["ReadWriteOnce"]);
+    let of_volume = json!({"capacity": {"storage": "1Gi"}, "accessModes": modes, "hostPath": {"path": "/data"}});
+    let volume = setting("PersistentVolume", "v", of_volume);
+    let claim = setting("PersistentVolumeClaim", "c", json!({"volumeName": "v", "accessModes": modes}));
+    for (first, second) in [(&volume, &claim), (&claim, &volume)] {
+        for is_deleted in [false, true] {
+            let mut cell = Cell::default();
+            let uid = cell.create(with_finalizers(first.clone(), &["a.io/one"]));
+            if is_deleted {
+                cell.must(Group::new().delete(uid));
+            }
+            cell.create(second.clone());
+            let is_bound = cell.state.get(&volume.key).unwrap().status().to_value()["phase"] == "Bound";
+            assert_eq!(is_bound, !is_deleted, "{}", first.key);
+        }
+    }
+}
