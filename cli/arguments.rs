@@ -10,8 +10,11 @@ pub fn with_namespace_in_place(mut words: Vec<OsString>, root: fn() -> clap::Com
         _ => return words,
     };
     let mut command = &root();
-    let is_command = |word: &&OsString| command.find_subcommand(word).map(|inner| command = inner).is_some();
-    let depth = words[1 + count..].iter().take_while(is_command).count();
+    let mut depth = 0;
+    while let Some(inner) = words.get(1 + count + depth).and_then(|word| command.find_subcommand(word)) {
+        command = inner;
+        depth += 1;
+    }
     words[1..1 + count + depth].rotate_left(count);
     words
 }

@@ -255,7 +255,9 @@ fn summary(name: &str, mut spec: Value, now: Timestamp) -> Value {
     // A service account's certificates are not listed, and end only with their pods.
     let newest = if spec["serviceAccount"].is_null() { ends.pop() } else { Some(Timestamp(u64::MAX)) };
     let in_words = |end: Timestamp| if end.0 == u64::MAX { "never".into() } else { format_time(end) };
-    spec.as_object_mut().map(|fields| fields.remove("certificates"));
+    if let Some(fields) = spec.as_object_mut() {
+        fields.remove("certificates");
+    }
     spec["name"] = json!(name);
     spec["expires"] = json!(newest.map(in_words));
     spec["older"] = ends.into_iter().filter(|end| *end > now).map(in_words).collect();

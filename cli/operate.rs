@@ -230,12 +230,12 @@ async fn verify(config: Option<&Path>, format: &Format) -> Result<()> {
 
 /// Takes ids with their hashes. Only a majority of all members says which state is the right one.
 fn disagreement<'a>(hashes: impl ExactSizeIterator<Item = (u64, Option<&'a str>)>) -> Option<String> {
-    let (all, mut camps) = (hashes.len(), BTreeMap::<Option<&str>, Vec<String>>::new());
-    hashes.for_each(|(id, hash)| camps.entry(hash).or_default().push(format!("member {id}")));
-    let silent = camps.remove(&None);
-    let has_majority = camps.values().any(|camp| camp.len() > all / 2);
-    camps.retain(|_, camp| camp.len() <= all / 2);
-    let outliers = camps.values().map(|camp| camp.join(" and ")).collect::<Vec<_>>();
+    let (all, mut by_hash) = (hashes.len(), BTreeMap::<Option<&str>, Vec<String>>::new());
+    hashes.for_each(|(id, hash)| by_hash.entry(hash).or_default().push(format!("member {id}")));
+    let silent = by_hash.remove(&None);
+    let has_majority = by_hash.values().any(|members| members.len() > all / 2);
+    by_hash.retain(|_, members| members.len() <= all / 2);
+    let outliers = by_hash.values().map(|members| members.join(" and ")).collect::<Vec<_>>();
     match (has_majority, outliers.len()) {
         (true, 1..) => Some(format!(
             "the state of {} differs from the majority's; remove it, and add a new member",
@@ -249,9 +249,8 @@ fn disagreement<'a>(hashes: impl ExactSizeIterator<Item = (u64, Option<&'a str>)
 /// The file appears only once all of it has been read back and found whole.
 async fn backup(config: Option<&Path>, file: &Path, without_leader: bool) -> Result<u64> {
     let client = connect(config).await?;
-    let (folder, unwritable) = (std::path::absolute(file)?.parent().map_or("/".into(), PathBuf::from), || {
-        format!("cannot write {}", file.display())
-    });
+    let folder = std::path::absolute(file)?.parent().map_or("/".into(), PathBuf::from);
+    let unwritable = || format!("cannot write {}", file.display());
     let partial = tempfile::NamedTempFile::with_prefix_in(".omega-partial-", &folder).with_context(unwritable)?;
     match members::backup(&client, without_leader, tokio::fs::File::from_std(partial.reopen()?)).await {
         Err(error) if !without_leader && members::list(&client).await.is_ok_and(|all| !has_leader(&all)) => {

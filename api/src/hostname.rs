@@ -32,6 +32,8 @@ pub(crate) fn without_given_hostname(pod: &Object, body: &Body) -> Body {
     if fields["spec"]["hostname"] != hostname || !pod.body().to_value()["spec"]["hostname"].is_null() {
         return body.clone();
     }
-    fields["spec"].as_object_mut().map(|spec| spec.remove("hostname"));
+    if let Some(spec) = fields["spec"].as_object_mut() {
+        spec.remove("hostname");
+    }
     fields.into()
 }

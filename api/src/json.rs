@@ -129,7 +129,9 @@ pub fn marks_to_json(marks: &Marks) -> Value {
         manifest["metadata"]["deletionGracePeriodSeconds"] = json!(stop.grace.as_secs());
         manifest["status"]["stop"] = stamp_to_json(&stop.stamp);
         manifest["status"]["stop"]["reason"] = json!(stop.reason.as_str());
-        stop.beneficiary.iter().for_each(|pod| manifest["status"]["stop"]["beneficiary"] = json!(pod));
+        if let Some(pod) = &stop.beneficiary {
+            manifest["status"]["stop"]["beneficiary"] = json!(pod);
+        }
     }
     if let Some((hold, node)) = marks.hold.as_ref().and_then(|hold| Some((hold, hold.node?))) {
         manifest["status"]["hold"] = json!({"nodeUid": node.to_string(), "until": format_time(hold.until)});

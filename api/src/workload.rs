@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 pub use omega_cell::allowance::EvictionAllowance;
 use omega_cell::priority_limit::{PriorityLimit, PriorityRequest};
-use omega_cell::{CellState, Key, Object, Stage, Uid};
+use omega_cell::{CellState, Draft, Key, Object, Stage, Uid, kind};
 pub use omega_cell::{Portion, node_named_by};
 use serde_json::Value;
 
@@ -87,7 +87,7 @@ pub fn may_revive_in(cell: &CellState, earlier: &Value, present: &Value) -> bool
 
 /// Returns the pods that keep these claims from going: those that name one, and may be running. It looks at every pod.
 pub fn claim_users<'a>(cell: &'a CellState, claims: &HashSet<&Key>) -> Vec<&'a Object> {
-    let running = cell.unordered(omega_cell::kind::POD).filter(|pod| pod.may_be_running());
+    let running = cell.unordered(kind::POD).filter(|pod| pod.may_be_running());
     let mut users: Vec<&Object> =
         running.filter(|pod| pod.claims_used().any(|claim| claims.contains(&claim))).collect();
     users.sort_unstable_by_key(|pod| pod.key());
@@ -120,7 +120,7 @@ fn owners(cell: &CellState, owner: Uid) -> impl Iterator<Item = Uid> {
 
 /// The object in which the node controller says what it is doing about silent nodes.
 pub fn cell_health() -> Key {
-    Key::new(omega_cell::kind::CELL_HEALTH, "", "default")
+    Key::new(kind::CELL_HEALTH, "", "default")
 }
 
 #[cfg(test)]
@@ -153,8 +153,8 @@ mod tests {
 }
 
 /// Returns the draft that takes from `object` the owners for which `is_released` holds.
-pub fn without_owners(object: &Object, is_released: impl Fn(Uid) -> bool) -> omega_cell::Draft {
-    let mut draft = omega_cell::Draft::from(object);
+pub fn without_owners(object: &Object, is_released: impl Fn(Uid) -> bool) -> Draft {
+    let mut draft = Draft::from(object);
     draft.owner.take_if(|owner| is_released(owner.uid));
     let others = Vec::from_iter(object.other_owners().iter().filter(|other| !is_released(other.owner.uid)).cloned());
     if others.len() < object.other_owners().len() {

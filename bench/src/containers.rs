@@ -14,10 +14,10 @@ use omega_images::testing::TestImage;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
+use super::cluster::{AGENT, ClusterFlags};
 use super::meter::{Percentiles, process_figure, process_ticks, rounded_up};
-use super::rig::{AGENT, RigFlags};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
 pub struct Containers {
@@ -31,7 +31,7 @@ pub struct Containers {
     #[arg(long)]
     addresses: bool,
     #[command(flatten)]
-    rig: RigFlags,
+    cluster: ClusterFlags,
 }
 
 impl Containers {
@@ -39,18 +39,19 @@ impl Containers {
         if self.addresses {
             take_empty_network()?;
         }
-        let (mut rig, client) = self.rig.start().await?;
-        let scratch = rig.cell_folder();
+        let (mut cluster, client) = self.cluster.start().await?;
+        let scratch = cluster.cell_folder();
         let image = TestImage::busybox().map_err(Error::msg)?.write_layout(&scratch.join("layout"), "1");
         let unpacked = Images::open(&scratch.join("bare"))?.ensure(&image, None, &[]).await;
         let bare = Bare::new(&scratch.join("bundle"), &unpacked.map_err(|error| Error::msg(error.message))?.layers[0])?;
         let network = if self.addresses { "bridge" } else { "host" };
-        rig.spawn(AGENT, &["agent", "--data", "agent", "--name", "bench", "--stop-pods", "--pod-network", network])
+        cluster
+            .spawn(AGENT, &["agent", "--data", "agent", "--name", "bench", "--stop-pods", "--pod-network", network])
             .await?;
         if self.addresses {
-            rig.spawn("controllers", &["controllers"]).await?;
+            cluster.spawn("controllers", &["controllers"]).await?;
         }
-        rig.start_scheduler("batch", "batch", &[]).await?;
+        cluster.start_scheduler("batch", "batch", &[]).await?;
 
         let (mut mirror, mut ours, mut runcs) = (client.mirror().await?, Vec::new(), Vec::new());
         // The first fills the cache.
@@ -64,12 +65,12 @@ impl Containers {
         let first = mirror.cell().list("Pod").first().map(|pod| pod.uid()).context("the first pod has gone")?;
         client.commit_group(Group::new().delete(first)).await?;
         while mirror.cell().object(first).is_some() {
-            timeout(PATIENCE, mirror.changed()).await??;
+            timeout(TIMEOUT, mirror.changed()).await??;
         }
 
-        let agent = rig.processes().find(|(name, _)| *name == AGENT).context("there is no agent")?.1;
-        let family = Vec::from_iter(helpers_of(agent)?.into_iter().chain([agent]));
-        let sum = |read: &dyn Fn(u32) -> Result<u64>| family.iter().map(|pid| read(*pid)).sum::<Result<u64>>();
+        let agent = cluster.processes().find(|(name, _)| *name == AGENT).context("there is no agent")?.1;
+        let processes = Vec::from_iter(helpers_of(agent)?.into_iter().chain([agent]));
+        let sum = |read: &dyn Fn(u32) -> Result<u64>| processes.iter().map(|pid| read(*pid)).sum::<Result<u64>>();
         let (began, before) = (Instant::now(), sum(&process_ticks)?);
         sleep(Duration::from_secs(self.seconds.into())).await;
         let busy = (sum(&process_ticks)? - before) as f64 / rustix::param::clock_ticks_per_second() as f64;
@@ -88,11 +89,11 @@ impl Containers {
             "p99_ms": ours["p99_ms"],
             "runc_p50_ms": runcs["p50_ms"],
             "runc_p99_ms": runcs["p99_ms"],
-            "helpers": family.len() - 1,
+            "helpers": processes.len() - 1,
             "idle_cores": rounded_up(busy / began.elapsed().as_secs_f64()),
             "pss_mib": sum(&|pid| process_figure(pid, "smaps_rollup", "Pss:"))? / 1024,
             "rss_mib": sum(&|pid| process_figure(pid, "smaps_rollup", "Rss:"))? / 1024,
-            "valid": running == self.pods as usize && family.len() > running,
+            "valid": running == self.pods as usize && processes.len() > running,
         }))
     }
 }
@@ -120,8 +121,9 @@ async fn start(client: &Client, mirror: &mut Mirror, pod: Draft) -> Result<Durat
     let (key, began) = (pod.key.clone(), Instant::now());
     client.commit_group(Group::new().create(pod)).await?;
     while !mirror.cell().get(&key).is_some_and(Object::is_ready) {
-        let news = timeout(PATIENCE, mirror.changed()).await;
-        news.with_context(|| format!("{key} does not start: {:?}", mirror.cell().get(&key).map(Object::status)))??;
+        let change = timeout(TIMEOUT, mirror.changed()).await;
+        change
+            .with_context(|| format!("{key} does not start: {:?}", mirror.cell().get(&key).map(Object::status)))??;
     }
     Ok(began.elapsed())
 }
@@ -154,10 +156,9 @@ impl Bare {
         config["process"]["args"] = json!(["sleep", "60"]);
         config["linux"]["cgroupsPath"] = json!(format!("omega-bench-{}", std::process::id()));
         // It shares the node's network, so all that a pod's own costs counts against the agent.
-        config["linux"]["namespaces"]
-            .as_array_mut()
-            .into_iter()
-            .for_each(|all| all.retain(|it| it["type"] != "network"));
+        if let Some(namespaces) = config["linux"]["namespaces"].as_array_mut() {
+            namespaces.retain(|it| it["type"] != "network");
+        }
         fs::write(path, config.to_string())?;
         Ok(bare)
     }

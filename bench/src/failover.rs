@@ -17,7 +17,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
-use super::rig::{Rig, settled_leader};
+use super::cluster::{Cluster, settled_leader};
 use crate::note;
 
 const MEMBERS: u64 = 3;
@@ -67,19 +67,21 @@ struct Outage {
 
 impl Failover {
     pub async fn run(&self) -> Result<Value> {
-        let (mut rig, client) = Rig::start(&self.data, MEMBERS).await?;
-        let (mut probes, first_term) = (Probes::default(), rig.term()?);
+        let (mut cluster, client) = Cluster::start(&self.data, MEMBERS).await?;
+        let (mut probes, first_term) = (Probes::default(), cluster.term()?);
         let limit = WRITING_BEFORE_A_FAULT + Duration::from_secs(self.limit.into());
         let late = "the store accepted no write within the limit after its leader went";
 
         let leader = settled_leader(&client).await?;
         note(format!("killing the leader, member {leader}"));
-        let killed = timeout(limit, probes.across(&client, &mut rig, leader, Signal::KILL)).await.context(late)??;
-        rig.start_member(leader).await?;
+        let killed =
+            timeout(limit, probes.across(&client, &mut cluster, leader, Signal::KILL)).await.context(late)??;
+        cluster.start_member(leader).await?;
 
         let leader = settled_leader(&client).await?;
         note(format!("stopping the leader, member {leader}"));
-        let stopped = timeout(limit, probes.across(&client, &mut rig, leader, Signal::TERM)).await.context(late)??;
+        let stopped =
+            timeout(limit, probes.across(&client, &mut cluster, leader, Signal::TERM)).await.context(late)??;
 
         let (stored, _) = client.list(Query::kind(PROBE_KIND)).await?;
         let stored: BTreeSet<&str> = stored.iter().map(|probe| probe.name().as_str()).collect();
@@ -91,7 +93,7 @@ impl Failover {
             members: MEMBERS,
             seconds_without_writes: seconds(killed.whole),
             hand_over_seconds: seconds(stopped.longest_silence),
-            elections: rig.term()? - first_term,
+            elections: cluster.term()? - first_term,
             acknowledged_writes: probes.acknowledged.len(),
             lost_writes,
             valid: lost_writes == 0,
@@ -101,11 +103,11 @@ impl Failover {
 
 impl Probes {
     /// Writes before, while and after the leader ends of this signal.
-    async fn across(&mut self, client: &Client, rig: &mut Rig, leader: u64, signal: Signal) -> Result<Outage> {
+    async fn across(&mut self, client: &Client, cluster: &mut Cluster, leader: u64, signal: Signal) -> Result<Outage> {
         let mut fault = pin!(async {
             sleep(WRITING_BEFORE_A_FAULT).await;
             let signalled = Instant::now();
-            rig.end_member(leader, signal)?.await.map(|()| (signalled, Instant::now()))
+            cluster.end_member(leader, signal)?.await.map(|()| (signalled, Instant::now()))
         });
         let (mut pace, mut in_flight) = (interval(PROBE_INTERVAL), FuturesUnordered::new());
         pace.set_missed_tick_behavior(MissedTickBehavior::Delay);

@@ -7,11 +7,11 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::afterwards;
+use super::cluster::Cluster;
 use super::load::{
     Common, PODS_THAT_FIT_A_NODE, Shape, create_nodes, create_pods, object_count, scheduler_count, seconds_between,
 };
 use super::meter::{Cost, Meter};
-use super::rig::Rig;
 use super::spreading::Spreading;
 use crate::audit::{Audit, audit};
 use crate::note;
@@ -77,17 +77,17 @@ impl Fill {
     }
 
     pub async fn run(&self, shape: Shape) -> Result<Value> {
-        let (mut rig, client) = self.common.rig.start().await?;
-        let (first_term, is_spread) = (rig.term()?, shape == Shape::Spread);
+        let (mut cluster, client) = self.common.cluster.start().await?;
+        let (first_term, is_spread) = (cluster.term()?, shape == Shape::Spread);
         let pods = self.pods.unwrap_or(if is_spread { 10_000 } else { 30_000 });
         let (nodes, scheduler) = (self.nodes, self.common.scheduler.name());
         note(format!("placing {pods} pods on {nodes} nodes with {scheduler}"));
         create_nodes(&client, nodes).await?;
         let (names, wanted) = (self.common.scheduler_names(self.schedulers), pods.min(nodes * PODS_THAT_FIT_A_NODE));
         let submit = create_pods(&client, pods, shape, &names);
-        let start_schedulers = async |rig: &mut Rig| {
+        let start_schedulers = async |cluster: &mut Cluster| {
             for name in &names {
-                rig.start_scheduler(scheduler, name, &[]).await?;
+                cluster.start_scheduler(scheduler, name, &[]).await?;
             }
             Ok(())
         };
@@ -96,25 +96,27 @@ impl Fill {
         if self.backlog {
             submit.await?;
             let mut mirror = client.mirror().await?;
-            (meter, launched) = (Meter::read(&rig)?, now());
+            (meter, launched) = (Meter::read(&cluster)?, now());
             ((), (placed, ended)) =
-                tokio::try_join!(start_schedulers(&mut rig), self.common.watch(&mut mirror, wanted))?;
+                tokio::try_join!(start_schedulers(&mut cluster), self.common.watch(&mut mirror, wanted))?;
         } else {
-            start_schedulers(&mut rig).await?;
+            start_schedulers(&mut cluster).await?;
             let mut mirror = client.mirror().await?;
-            (meter, launched) = (Meter::read(&rig)?, now());
+            (meter, launched) = (Meter::read(&cluster)?, now());
             ((), (placed, ended)) = tokio::try_join!(submit, self.common.watch(&mut mirror, wanted))?;
         }
-        let cost = meter.cost(&rig)?;
+        let cost = meter.cost(&cluster)?;
         let started = if self.backlog { first_round(&client, &names).await? } else { launched };
         let seconds_since = |start| seconds_between(start, ended);
         let audit = audit(&client).await?;
         let spreading = if is_spread { Some(Spreading::of(&client).await?) } else { None };
-        let (complete, elections) = (placed == wanted, rig.term()? - first_term);
-        let afterwards = match () {
-            () if self.restart => afterwards::restart(&mut rig, &self.common, audit.placed).await?,
-            () if self.limits => afterwards::limits(&mut rig, placed, seconds_since(started)).await?,
-            () => json!({}),
+        let (complete, elections) = (placed == wanted, cluster.term()? - first_term);
+        let afterwards = if self.restart {
+            afterwards::restart(&mut cluster, &self.common, audit.placed).await?
+        } else if self.limits {
+            afterwards::limits(&mut cluster, placed, seconds_since(started)).await?
+        } else {
+            json!({})
         };
         Ok(serde_json::to_value(Report {
             peer: "omega",
@@ -125,7 +127,7 @@ impl Fill {
             pods,
             backlog: self.backlog,
             singly: shape == Shape::Single,
-            members: self.common.rig.members,
+            members: self.common.cluster.members,
             elections,
             placed,
             per_second: (placed as f64 / seconds_since(started)).floor(),

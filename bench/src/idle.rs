@@ -16,9 +16,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use super::cluster::ClusterFlags;
 use super::load::fake_node;
 use super::meter::{Meter, joined, rounded_up};
-use super::rig::RigFlags;
 use crate::note;
 
 const JOINING_AT_ONCE: usize = 16;
@@ -32,7 +32,7 @@ pub struct Idle {
     #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
     seconds: u32,
     #[command(flatten)]
-    rig: RigFlags,
+    cluster: ClusterFlags,
 }
 
 async fn join(config: &Config, index: u64) -> Result<(Mirror, Lease, NodeCalls)> {
@@ -50,20 +50,20 @@ impl Idle {
     pub async fn run(&self) -> Result<Value> {
         let files = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
-        let (rig, client) = self.rig.start().await?;
+        let (cluster, client) = self.cluster.start().await?;
         note(format!("connecting {} agents", self.agents));
-        let config = rig.config()?;
+        let config = cluster.config()?;
         let joining = stream::iter(0..self.agents).map(|index| join(&config, index)).buffer_unordered(JOINING_AT_ONCE);
         let agents: Vec<_> = joining.try_collect().await.context("an agent could not join; see `ulimit -Hn`")?;
 
-        let (before, meter, start) = (client.revision().await?, Meter::read(&rig)?, Instant::now());
+        let (before, meter, start) = (client.revision().await?, Meter::read(&cluster)?, Instant::now());
         tokio::time::sleep(Duration::from_secs(self.seconds.into())).await;
-        let (cost, seconds, after) = (meter.cost(&rig)?, start.elapsed().as_secs_f64(), client.revision().await?);
+        let (cost, seconds, after) = (meter.cost(&cluster)?, start.elapsed().as_secs_f64(), client.revision().await?);
         let ready = client.mirror().await?.cell().nodes().iter().filter(|node| node.is_ready()).count();
         let own = json!({
             "peer": "omega",
             "workload": "idle",
-            "members": self.rig.members,
+            "members": self.cluster.members,
             "agents": self.agents,
             "seconds": rounded_up(seconds),
             "store_cores": rounded_up(cost.server_cpu_s / seconds),

@@ -10,9 +10,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::{interval, timeout};
 
+use super::cluster::{AGENT, Cluster};
 use super::load::{Common, POD_REQUESTS, create_nodes, object_count};
 use super::meter::{Cost, Meter, Percentiles};
-use super::rig::{AGENT, Rig};
 use crate::audit::{Audit, audit};
 use crate::note;
 
@@ -58,41 +58,41 @@ struct Report {
 
 impl Latency {
     pub async fn run(&self) -> Result<Value> {
-        let (mut rig, client) = self.paced.common.rig.start().await?;
+        let (mut cluster, client) = self.paced.common.cluster.start().await?;
         create_nodes(&client, self.nodes).await?;
         let model = pod(&format!("pod scheduler={} {POD_REQUESTS}", self.paced.common.scheduler.name()));
-        Ok(json!(self.paced.time(&mut rig, &client, model, |pod| pod.placement().is_some()).await?))
+        Ok(json!(self.paced.time(&mut cluster, &client, model, |pod| pod.placement().is_some()).await?))
     }
 }
 
 impl Paced {
     /// Each pod is a host process that sleeps for a second.
     pub async fn run_processes(&self) -> Result<Value> {
-        let (mut rig, client) = self.common.rig.start().await?;
-        rig.spawn(AGENT, &["agent", "--data", "agent", "--name", "bench", "--stop-pods"]).await?;
+        let (mut cluster, client) = self.common.cluster.start().await?;
+        cluster.spawn(AGENT, &["agent", "--data", "agent", "--name", "bench", "--stop-pods"]).await?;
         let resources = json!({"requests": {"cpu": "10m"}, "limits": {"memory": "16Mi"}});
         let containers = json!([{"name": "main", "command": ["sleep", "1"], "resources": resources}]);
         let (mut model, scheduler) = (pod("pod"), self.common.scheduler.name());
         let spec = json!({"schedulerName": scheduler, "restartPolicy": "Never", "containers": containers});
         model.body = json!({"apiVersion": "v1", "spec": spec}).into();
         let has_started = |pod: &Object| matches!(pod.phase(), Phase::Running | Phase::Succeeded);
-        let report = self.time(&mut rig, &client, model, has_started).await?;
+        let report = self.time(&mut cluster, &client, model, has_started).await?;
         // The audit counts no pod that has ended.
         Ok(json!(Report { workload: "start", valid: report.audit.overcommitted_nodes == 0, ..report }))
     }
 
     async fn time(
         &self,
-        rig: &mut Rig,
+        cluster: &mut Cluster,
         client: &Client,
         model: Draft,
         is_there: fn(&Object) -> bool,
     ) -> Result<Report> {
         let (scheduler, limit) = (self.common.scheduler.name(), Duration::from_secs(self.common.limit.into()));
         note(format!("submitting {} pods at {} a second", self.pods, self.rate));
-        rig.start_scheduler(scheduler, scheduler, &[]).await?;
+        cluster.start_scheduler(scheduler, scheduler, &[]).await?;
         let (mut mirror, mut pace) = (client.mirror().await?, interval(Duration::from_secs(1) / self.rate));
-        let (meter, began, mut times) = (Meter::read(rig)?, Instant::now(), Vec::new());
+        let (meter, began, mut times) = (Meter::read(cluster)?, Instant::now(), Vec::new());
         for index in (0..self.pods).take_while(|_| began.elapsed() < limit) {
             let mut pod = model.clone();
             pod.key.name = format!("pod-{index:07}").into();
@@ -108,12 +108,12 @@ impl Paced {
             let late = || format!("{key} got nowhere within the limit; is there room for it?");
             times.push(timeout(limit, both).await.with_context(late)??.1);
         }
-        let (cost, audit, placed) = (meter.cost(rig)?, audit(client).await?, times.len() as u64);
+        let (cost, audit, placed) = (meter.cost(cluster)?, audit(client).await?, times.len() as u64);
         Ok(Report {
             peer: "omega",
             workload: "latency",
             scheduler,
-            members: self.common.rig.members,
+            members: self.common.cluster.members,
             nodes: audit.nodes,
             pods: self.pods,
             placed,

@@ -3,6 +3,7 @@
 mod afterwards;
 pub mod audit;
 mod churn;
+mod cluster;
 mod containers;
 mod failover;
 mod fill;
@@ -12,7 +13,6 @@ mod latency;
 mod load;
 mod meter;
 mod race;
-mod rig;
 mod scale;
 mod sim;
 mod spreading;
@@ -23,13 +23,13 @@ use std::io::Write;
 use anyhow::{Result, bail};
 use clap::Subcommand;
 use futures_util::FutureExt;
+use omega_api::text::plain;
 use omega_core::stop_signal;
+use omega_inspect::display::Table;
 use serde_json::Value;
 
 pub use self::churn::{SLOW, Slow};
 use self::load::Shape;
-use omega_api::text::plain;
-use omega_inspect::display::Table;
 
 #[derive(Subcommand)]
 pub enum Workload {

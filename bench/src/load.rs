@@ -8,9 +8,9 @@ use clap::builder::{RangedI64ValueParser, RangedU64ValueParser};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use omega_core::testing::{node, pod};
 use omega_core::{Client, Draft, Group, Mirror, Timestamp, limits, now};
-
-use super::rig::RigFlags;
 use omega_schedulers::Policy;
+
+use super::cluster::ClusterFlags;
 
 const ZONES: u64 = 10;
 const GROUP_SIZE: u64 = 100;
@@ -38,7 +38,7 @@ pub struct Common {
     #[arg(long, value_name = "SECONDS", default_value_t = 180)]
     pub limit: u32,
     #[command(flatten)]
-    pub rig: RigFlags,
+    pub cluster: ClusterFlags,
 }
 
 impl Common {

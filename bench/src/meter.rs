@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::rig::Rig;
+use super::cluster::Cluster;
 
 #[derive(Serialize)]
 pub struct Cost {
@@ -67,8 +67,8 @@ impl Percentiles {
 }
 
 /// Of all processes together, now.
-pub fn rss_mib(rig: &Rig) -> Result<u64> {
-    rig.processes().map(|(_, pid)| memory_mib(pid, "VmRSS:")).sum()
+pub fn rss_mib(cluster: &Cluster) -> Result<u64> {
+    cluster.processes().map(|(_, pid)| memory_mib(pid, "VmRSS:")).sum()
 }
 
 /// A file that goes meanwhile counts as empty.
@@ -89,13 +89,13 @@ pub fn process_figure(pid: u32, file: &str, field: &str) -> Result<u64> {
 }
 
 impl Meter {
-    pub fn read(rig: &Rig) -> Result<Meter> {
+    pub fn read(cluster: &Cluster) -> Result<Meter> {
         let machine = read_to_string("/proc/stat")?;
         Ok(Meter {
             // All but idle time, waiting for the disk, and time that a hypervisor took.
             machine: sum_of_fields(machine.lines().next().unwrap_or_default(), &[1, 2, 3, 6, 7]),
             generator: process_ticks(std::process::id())?,
-            servers: rig
+            servers: cluster
                 .processes()
                 .map(|(name, pid)| Ok((name.into(), process_ticks(pid)?)))
                 .collect::<Result<_>>()?,
@@ -103,13 +103,15 @@ impl Meter {
     }
 
     /// Since this reading. A process that started later counts whole.
-    pub fn cost(&self, rig: &Rig) -> Result<Cost> {
-        let now = Meter::read(rig)?;
+    pub fn cost(&self, cluster: &Cluster) -> Result<Cost> {
+        let now = Meter::read(cluster)?;
         let seconds = |ticks: u64| ticks as f64 / rustix::param::clock_ticks_per_second() as f64;
         let spent = now.servers.iter().map(|(name, ticks)| (name, ticks - self.servers.get(name).unwrap_or(&0)));
         let (servers, generator) = (spent.clone().map(|(_, ticks)| ticks).sum(), now.generator - self.generator);
-        let rss: BTreeMap<String, u64> =
-            rig.processes().map(|(name, pid)| Ok((name.into(), memory_mib(pid, "VmHWM:")?))).collect::<Result<_>>()?;
+        let rss: BTreeMap<String, u64> = cluster
+            .processes()
+            .map(|(name, pid)| Ok((name.into(), memory_mib(pid, "VmHWM:")?)))
+            .collect::<Result<_>>()?;
         Ok(Cost {
             server_cpu_s: seconds(servers),
             generator_cpu_s: seconds(generator),

@@ -93,13 +93,13 @@ impl Score {
 
 impl Race {
     pub async fn run(&self) -> Result<Value> {
-        let (mut rig, client) = self.common.rig.start().await?;
+        let (mut cluster, client) = self.common.cluster.start().await?;
         let (policy, pods_that_fit) = (self.common.scheduler.name(), self.nodes * PODS_THAT_FIT_A_NODE);
         let pods = self.pods.unwrap_or(2 * pods_that_fit);
         note(format!("{} schedulers race with {pods} pods for {pods_that_fit} places", self.schedulers));
         let names = self.common.scheduler_names(self.schedulers);
         for name in &names {
-            rig.start_scheduler(policy, name, self.coarse.then_some("--coarse").as_slice()).await?;
+            cluster.start_scheduler(policy, name, self.coarse.then_some("--coarse").as_slice()).await?;
         }
         let submit = async |is_pods| {
             if is_pods {
@@ -110,7 +110,7 @@ impl Race {
         };
         submit(self.backlog).await?;
         let (mut mirror, wanted) = (client.mirror().await?, pods.min(pods_that_fit));
-        let (meter, started) = (Meter::read(&rig)?, now());
+        let (meter, started) = (Meter::read(&cluster)?, now());
         let ((), (placed, ended)) = tokio::try_join!(submit(!self.backlog), self.common.watch(&mut mirror, wanted))?;
         let complete = placed >= wanted;
         if complete {
@@ -118,14 +118,14 @@ impl Race {
         }
 
         let (cost, audit, standings) =
-            (meter.cost(&rig)?, audit(&client).await?, list_schedulers(&client, mirror.cell()).await?);
+            (meter.cost(&cluster)?, audit(&client).await?, list_schedulers(&client, mirror.cell()).await?);
         let score = |name: &String| Score::of(Some(name), standings.iter().filter(|it| it.name == name.as_str()));
         Ok(serde_json::to_value(Report {
             peer: "omega",
             workload: "race",
             scheduler: policy,
             schedulers: self.schedulers,
-            members: self.common.rig.members,
+            members: self.common.cluster.members,
             nodes: self.nodes,
             pods,
             backlog: self.backlog,

@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use omega_schedulers::Policy;
 use omega_sim::Plot;
 use serde_json::{Value, json};
 
+use super::cluster::ClusterFlags;
 use super::fill::Fill;
 use super::load::{Common, Shape, object_count};
-use super::rig::RigFlags;
-use omega_schedulers::Policy;
 
 const PODS_FOR_A_NODE: u64 = 20;
 const POLICIES: [Policy; 2] = [Policy::Batch, Policy::Service];
@@ -25,7 +25,7 @@ pub struct Scale {
     #[arg(long, value_name = "FILE")]
     plot: Option<PathBuf>,
     #[command(flatten)]
-    rig: RigFlags,
+    cluster: ClusterFlags,
 }
 
 impl Scale {
@@ -35,7 +35,7 @@ impl Scale {
             let pods = nodes * PODS_FOR_A_NODE;
             let mut size = json!({"nodes": nodes, "pods": pods});
             for scheduler in POLICIES {
-                let common = Common { scheduler, limit: LIMIT_SECONDS, rig: self.rig.clone() };
+                let common = Common { scheduler, limit: LIMIT_SECONDS, cluster: self.cluster.clone() };
                 let report = Fill::of_backlog(nodes, pods, common).run(Shape::Plain).await?;
                 ensure!(report["valid"] == true && report["complete"] == true, "a run is invalid: {report}");
                 size[scheduler.name()] = report["per_second"].clone();
@@ -45,7 +45,9 @@ impl Scale {
         if let Some(path) = &self.plot {
             std::fs::write(path, plot(&sizes).to_svg()).with_context(|| format!("cannot write {}", path.display()))?;
         }
-        Ok(json!({"peer": "omega", "workload": "scale", "members": self.rig.members, "sizes": sizes, "valid": true}))
+        Ok(
+            json!({"peer": "omega", "workload": "scale", "members": self.cluster.members, "sizes": sizes, "valid": true}),
+        )
     }
 }
 

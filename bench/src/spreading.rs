@@ -19,14 +19,14 @@ impl Spreading {
         let (nodes, _) = client.list(Query::kind(kind::NODE)).await?;
         let (pods, _) = client.list(Query::kind(kind::POD)).await?;
         let zones = nodes.iter().filter_map(|node| Some((node.name().as_str(), node.labels().get(ZONE_LABEL)?)));
-        let seats = pods.iter().filter_map(|pod| Some((pod.labels().get("group")?, &*pod.placement()?.node_name)));
-        Ok(Spreading::judge(&zones.collect(), seats))
+        let placements = pods.iter().filter_map(|pod| Some((pod.labels().get("group")?, &*pod.placement()?.node_name)));
+        Ok(Spreading::judge(&zones.collect(), placements))
     }
 
     /// `zones` is by node, and each seat is a pod's group and node.
-    fn judge<'a>(zones: &BTreeMap<&str, &str>, seats: impl Iterator<Item = (&'a str, &'a str)>) -> Spreading {
+    fn judge<'a>(zones: &BTreeMap<&str, &str>, placements: impl Iterator<Item = (&'a str, &'a str)>) -> Spreading {
         let (mut groups, mut found) = (BTreeMap::<&str, Vec<&str>>::new(), Spreading::default());
-        seats.for_each(|(group, node)| groups.entry(group).or_default().push(node));
+        placements.for_each(|(group, node)| groups.entry(group).or_default().push(node));
         let all_zones = BTreeSet::from_iter(zones.values());
         for nodes in groups.values() {
             found.anti_affinity_violations += nodes.len() - BTreeSet::from_iter(nodes).len();

@@ -9,8 +9,8 @@ use omega_core::{Client, Draft, Group, Key, Revision, Rule, Uid};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::cluster::ClusterFlags;
 use super::meter::{Cost, Meter, Percentiles, rounded_up};
-use super::rig::RigFlags;
 
 const VALUE_BYTES: usize = 256;
 
@@ -26,7 +26,7 @@ pub struct Store {
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=600))]
     seconds: u32,
     #[command(flatten)]
-    rig: RigFlags,
+    cluster: ClusterFlags,
 }
 
 #[derive(Serialize)]
@@ -92,21 +92,21 @@ impl Writer {
 
 impl Store {
     pub async fn run(&self) -> Result<Value> {
-        let (rig, _) = self.rig.start().await?;
-        let config = rig.config()?;
+        let (cluster, _) = self.cluster.start().await?;
+        let config = cluster.config()?;
         let connections = try_join_all((0..self.connections).map(|_| Client::connect(&config))).await?;
         let writers = connections.iter().cycle().zip(0..self.clients);
         let mut writers = try_join_all(writers.map(|(client, index)| Writer::new(client.clone(), index))).await?;
-        let (meter, start) = (Meter::read(&rig)?, Instant::now());
+        let (meter, start) = (Meter::read(&cluster)?, Instant::now());
         let end = start + Duration::from_secs(self.seconds.into());
         try_join_all(writers.iter_mut().map(|writer| writer.write_until(end))).await?;
-        let (seconds, cost) = (start.elapsed().as_secs_f64(), meter.cost(&rig)?);
+        let (seconds, cost) = (start.elapsed().as_secs_f64(), meter.cost(&cluster)?);
         let valid = try_join_all(writers.iter().map(Writer::audit)).await?.into_iter().all(|is_sound| is_sound);
         let times = Vec::from_iter(writers.into_iter().flat_map(|writer| writer.times));
         Ok(json!(Report {
             peer: "omega",
             workload: "store",
-            members: self.rig.members,
+            members: self.cluster.members,
             clients: self.clients,
             connections: self.connections,
             transactions: times.len(),

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 use omega_agent::PodNetwork;
 use omega_api::json::object_to_json;
+use omega_bench::audit::audit;
 use omega_core::logs;
 use omega_core::logs::LogOptions;
 use omega_core::testing::{node, pod};
@@ -21,7 +22,6 @@ use tempfile::TempDir;
 use self::report::{Process, Race, Report};
 use crate::output::{self, Encoding};
 use crate::serve::{Parts, agent_options};
-use omega_bench::audit::audit;
 
 const NODES: u64 = 20;
 const CPUS_PER_NODE: u64 = 8;

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use omega_api::json::refusal_to_json;
+use omega_bench::audit::Audit;
 use omega_core::{CellState, Entry, Refusal, Revision, Stamp, format_quantity, kind};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::output::Table;
 use crate::output::text::{plain, printable};
-use omega_bench::audit::Audit;
 
 pub struct Report {
     pub race: Race,

@@ -57,7 +57,7 @@ impl Apply {
 
 /// Commits the inputs, and adds each to `done` once it is durable.
 async fn commit(client: &Client, inputs: &[Input], done: &mut Vec<Applied>) -> Result<()> {
-    let (mut sender, mut is_rehearsed) = (PartSender::default(), false);
+    let (mut sender, mut is_checked) = (PartSender::default(), false);
     'plan: loop {
         let mut is_done = vec![false; inputs.len()];
         done.iter().for_each(|object| is_done[object.index] = true);
@@ -68,11 +68,11 @@ async fn commit(client: &Client, inputs: &[Input], done: &mut Vec<Applied>) -> R
         let namespaces = missing_namespaces(client, &left).await?;
         left.extend(&namespaces);
         sender.plan(revision, plan_from_store(client, &left).await?);
-        if sender.is_split() && !is_rehearsed {
+        if sender.is_split() && !is_checked {
             // A refusal in a later part could not take the earlier ones back.
             let mirror = client.mirror().await?;
-            sender.plan(mirror.cell().revision(), rehearsed(&left, mirror.cell())?);
-            is_rehearsed = true;
+            sender.plan(mirror.cell().revision(), plan_checked(&left, mirror.cell())?);
+            is_checked = true;
             output::note("this is more than one transaction can do, so it goes in parts");
         }
         while let Some(sent) = sender.send(client).await? {
@@ -88,7 +88,7 @@ async fn commit(client: &Client, inputs: &[Input], done: &mut Vec<Applied>) -> R
                         done.push(object);
                     }
                 }
-                Sent::Split if is_rehearsed => {}
+                Sent::Split if is_checked => {}
                 Sent::Split | Sent::Stale => continue 'plan,
                 Sent::Refused(refusal) => return Err(refused(&left, &refusal)),
             }
@@ -133,7 +133,9 @@ pub async fn missing_namespaces(client: &Client, inputs: &[&Input]) -> Result<Ve
     if let Some(doomed) = found.objects.iter().find(|namespace| namespace.is_being_emptied()) {
         bail!("{}: metadata.namespace: {} is being deleted; wait until it has gone", used[doomed.key()], doomed.key());
     }
-    inputs.iter().for_each(|input| _ = used.remove(&input.draft.key));
+    for input in inputs {
+        used.remove(&input.draft.key);
+    }
     let input = |key: Key| {
         let origin = used.get(&key)?.to_string();
         Some(Input {
@@ -147,9 +149,9 @@ pub async fn missing_namespaces(client: &Client, inputs: &[&Input]) -> Result<Ve
 }
 
 /// Plans the inputs on a copy of the cell, and fails if the rules would refuse them there.
-pub fn rehearsed(inputs: &[&Input], cell: &CellState) -> Result<Vec<Part>> {
+pub fn plan_checked(inputs: &[&Input], cell: &CellState) -> Result<Vec<Part>> {
     let parts = plan(inputs, cell.unordered(HORIZONTAL), |key| cell.get(key))?;
-    apply::rehearse(cell, &parts).map_err(|refusal| refused(inputs, &refusal))
+    apply::dry_run(cell, &parts).map_err(|refusal| refused(inputs, &refusal))
 }
 
 async fn dry_run(client: &Client, inputs: &[&Input], encoding: Option<Encoding>) -> Result<()> {

@@ -137,8 +137,12 @@ impl Delete {
         let visible_at = commit_each(client, planned_on, groups, |index, verdict| {
             match verdict {
                 // An object that somebody else deleted first is just as gone.
-                Err(refusal) if refusal.rule() != Rule::Missing => _ = first_refusal.get_or_insert(refusal),
-                _ => _ = deleted.insert(plain[index].uid()),
+                Err(refusal) if refusal.rule() != Rule::Missing => {
+                    first_refusal.get_or_insert(refusal);
+                }
+                _ => {
+                    deleted.insert(plain[index].uid());
+                }
             }
             Ok(())
         })
@@ -190,22 +194,22 @@ impl Delete {
         pods.sort_unstable_by_key(Object::uid);
         pods.dedup_by_key(|pod| pod.uid());
         let grace = self.grace().or(pods.iter().map(|pod| pod.template().grace()).max()).unwrap_or_default();
-        let patience = self.timeout.filter(|it| !it.is_zero()).unwrap_or(grace.saturating_add(CLEAN_UP_TIME));
+        let time_limit = self.timeout.filter(|it| !it.is_zero()).unwrap_or(grace.saturating_add(CLEAN_UP_TIME));
         let mut waiter = Waiter::new(Goal::Delete, objects);
-        if patience > QUIET_TIME {
+        if time_limit > QUIET_TIME {
             if timeout(QUIET_TIME, waiter.follow(client, &mut mirror)).await.is_ok_and(|gone| gone.is_ok()) {
                 return Ok(());
             }
             let left = pods.iter().filter(|object| mirror.cell().object(object.uid()).is_some()).count();
-            let (pods, patience) = (counted(left, "pod"), age(patience));
-            let awaited = match finalized(mirror.cell(), objects).filter(|_| left == 0) {
+            let (pods, time_limit) = (counted(left, "pod"), age(time_limit));
+            let awaited = match held_by_finalizer(mirror.cell(), objects).filter(|_| left == 0) {
                 Some(object) => format!("the finalizers of {}", object.key()),
                 None => format!("{pods} to stop"),
             };
-            output::note(format!("waiting up to {patience} for {awaited}; --wait=false does not wait"));
+            output::note(format!("waiting up to {time_limit} for {awaited}; --wait=false does not wait"));
         }
-        waiter.keep(client, &mut mirror, patience).await.map_err(|error| {
-            if let Some(object) = finalized(mirror.cell(), objects) {
+        waiter.wait_up_to(client, &mut mirror, time_limit).await.map_err(|error| {
+            if let Some(object) = held_by_finalizer(mirror.cell(), objects) {
                 let (key, finalizers) = (object.key(), object.finalizers().join(", "));
                 return anyhow!(
                     "{error}\nthe deletion stands: {key} goes once its finalizers ({finalizers}) have been removed; if \
@@ -239,6 +243,6 @@ fn selection_of(inputs: Vec<files::Input>) -> Selection {
 }
 
 /// Returns the first of the deleted `objects` that a finalizer still keeps in the cell.
-fn finalized<'a>(cell: &'a CellState, objects: &[Object]) -> Option<&'a Object> {
+fn held_by_finalizer<'a>(cell: &'a CellState, objects: &[Object]) -> Option<&'a Object> {
     objects.iter().filter_map(|object| cell.object(object.uid())).find(|object| !object.finalizers().is_empty())
 }

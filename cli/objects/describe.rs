@@ -9,8 +9,9 @@ use omega_api::kinds;
 use omega_api::model::{
     CommonStatus, Condition, ContainerRole, ContainerState, ObjectTemplate, PodScheduling, PodSpec, PodStatus,
 };
+use omega_api::reservation::LENDABLE;
 use omega_api::{manifest, workload};
-use omega_core::{CellState, Node, Object, Timestamp, format_quantity, format_time, is_gpu, now};
+use omega_core::{CellState, Node, Object, Resources, Timestamp, format_quantity, format_time, is_gpu, now};
 use omega_inspect::why::{Explainer, pods_behind};
 use serde_json::{Value, json};
 
@@ -263,10 +264,10 @@ fn node_facts(sheet: &mut Sheet, node: &Node, cell: &CellState, status: &Value) 
         table.row([resource.to_owned()].into_iter().chain(amounts));
     }
     sheet.section("Resources", &table.take());
-    if node.lends_after().is_some() || node.borrowed() != omega_core::Resources::default() {
+    if node.lends_after().is_some() || node.borrowed() != Resources::default() {
         let mut table = Table::default();
         table.row(["RESOURCE", "RECLAIMED", "BORROWED", "LENDABLE"]);
-        for resource in omega_api::reservation::LENDABLE {
+        for resource in LENDABLE {
             let amounts =
                 [node.reclaimed(), node.borrowed(), node.lendable()].map(|it| text::amount(resource, it.get(resource)));
             table.row([resource.to_owned()].into_iter().chain(amounts));

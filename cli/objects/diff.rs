@@ -10,7 +10,7 @@ use omega_core::testing::TestCell;
 use omega_core::{Edit, Key, now};
 use serde_json::json;
 
-use super::apply::{missing_namespaces, refused, rehearsed, warn_of_notices};
+use super::apply::{missing_namespaces, plan_checked, refused, warn_of_notices};
 use super::files::FileArgs;
 use super::report;
 use crate::connect;
@@ -53,7 +53,7 @@ impl Diff {
         inputs.extend(missing_namespaces(&client, &Vec::from_iter(&inputs)).await?);
         let (inputs, mirror) = (Vec::from_iter(&inputs), client.mirror().await?);
         let (before, mut after, mut changed) = (mirror.cell(), TestCell::copy_of(mirror.cell(), now()), Vec::new());
-        for part in rehearsed(&inputs, before)? {
+        for part in plan_checked(&inputs, before)? {
             warn_of_notices(&inputs, &part.objects);
             let committed = after.commit(part.group.clone()).map_err(|refusal| refused(&inputs, &refusal))?;
             changed.extend(part.committed(committed).into_iter().filter(|it| it.action != Action::Unchanged));

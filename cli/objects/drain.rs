@@ -18,7 +18,7 @@ use super::bulk::commit_each;
 use super::edit::{self, set_cordoned};
 use super::report;
 use super::selection::SelectionArgs;
-use super::status::pod_standing;
+use super::status::pod_status_text;
 use crate::output::text::counted;
 use crate::usage::duration;
 use crate::{connect, output};
@@ -60,25 +60,25 @@ impl Drain {
         let found = chosen.find_in(mirror.cell());
         found.check()?;
         let nodes = &found.objects;
-        self.check_losses(tenants(nodes, mirror.cell()))?;
+        self.check_losses(pods_on_nodes(nodes, mirror.cell()))?;
         if self.dry_run.is_some() {
-            let pods = tenants(nodes, mirror.cell()).filter(|pod| !is_daemon(pod));
+            let pods = pods_on_nodes(nodes, mirror.cell()).filter(|pod| !is_daemon(pod));
             return report::print(pods.map(|pod| (pod.key(), "evicted (dry run)")), None);
         }
         edit::run(config, selection()?, None, &|draft| set_cordoned(draft, true)).await?;
         mirror.reach(client.revision().await?).await?;
-        let daemons = tenants(nodes, mirror.cell()).filter(|pod| is_daemon(pod)).count();
+        let daemons = pods_on_nodes(nodes, mirror.cell()).filter(|pod| is_daemon(pod)).count();
         if daemons > 0 && !self.ignore_daemonsets {
             output::note(format!("leaving {} of DaemonSets", counted(daemons, "pod")));
         }
 
-        let patience = self.timeout.filter(|it| !it.is_zero()).unwrap_or(Duration::MAX);
-        if let Ok(outcome) = timeout(patience, self.empty(&client, &mut mirror, nodes)).await {
+        let time_limit = self.timeout.filter(|it| !it.is_zero()).unwrap_or(Duration::MAX);
+        if let Ok(outcome) = timeout(time_limit, self.empty(&client, &mut mirror, nodes)).await {
             return outcome.and_then(|()| report::print(nodes.iter().map(|node| (node.key(), "drained")), None));
         }
-        let left = tenants(nodes, mirror.cell()).filter(|pod| !is_daemon(pod));
+        let left = pods_on_nodes(nodes, mirror.cell()).filter(|pod| !is_daemon(pod));
         let lines = listed(left.map(|pod| obstacle(pod, mirror.cell())).collect());
-        bail!("timed out after {}; the nodes stay cordoned\n{lines}", humantime::format_duration(patience))
+        bail!("timed out after {}; the nodes stay cordoned\n{lines}", humantime::format_duration(time_limit))
     }
 
     /// As with kubectl, what cannot be had back goes only when asked for.
@@ -101,7 +101,7 @@ impl Drain {
         let mut explained: HashSet<Uid> = HashSet::new();
         loop {
             let cell = mirror.cell();
-            let left = Vec::from_iter(tenants(nodes, cell).filter(|pod| !is_daemon(pod)));
+            let left = Vec::from_iter(pods_on_nodes(nodes, cell).filter(|pod| !is_daemon(pod)));
             if left.is_empty() {
                 return Ok(());
             }
@@ -112,10 +112,10 @@ impl Drain {
                 true => cell.check_budgets(pod).is_err(),
                 false => !is_on_a_ready_node(pod, cell),
             };
-            let news: Vec<&Object> =
+            let newly_stuck: Vec<&Object> =
                 waiting.into_iter().filter(|pod| !explained.contains(&pod.uid())).filter(is_stuck).collect();
-            explained.extend(news.iter().map(|pod| pod.uid()));
-            output::note(listed(news.iter().map(|pod| format!("waiting: {}", obstacle(pod, cell))).collect()));
+            explained.extend(newly_stuck.iter().map(|pod| pod.uid()));
+            output::note(listed(newly_stuck.iter().map(|pod| format!("waiting: {}", obstacle(pod, cell))).collect()));
             if due.is_empty() {
                 mirror.changed().await?;
                 continue;
@@ -141,7 +141,7 @@ impl Drain {
     }
 }
 
-fn tenants<'a>(nodes: &'a [Object], cell: &'a CellState) -> impl Iterator<Item = &'a Object> {
+fn pods_on_nodes<'a>(nodes: &'a [Object], cell: &'a CellState) -> impl Iterator<Item = &'a Object> {
     nodes.iter().flat_map(|node| cell.pods_on(node.uid())).filter(|pod| pod.may_be_running())
 }
 
@@ -159,7 +159,7 @@ fn obstacle(pod: &Object, cell: &CellState) -> String {
         _ if !is_on_a_ready_node(pod, cell) => {
             format!("{} cannot confirm its stop, since its node is silent; if that is off, delete the node", pod.key())
         }
-        _ => format!("{} {}", pod.key(), pod_standing(pod, cell)),
+        _ => format!("{} {}", pod.key(), pod_status_text(pod, cell)),
     }
 }
 

@@ -13,6 +13,7 @@ use omega_core::{Client, Draft, Key};
 use omega_inspect::kinds;
 
 use super::selection::DEFAULT_NAMESPACE;
+use crate::output;
 
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
@@ -33,7 +34,7 @@ impl FileArgs {
     /// Reads the files, and prints their warnings.
     pub fn read(&self) -> Result<Manifests> {
         let (manifests, warnings) = read(&self.files, self.recursive, self.namespace.as_deref())?;
-        warnings.iter().for_each(crate::output::warning);
+        warnings.iter().for_each(output::warning);
         Ok(manifests)
     }
 }
@@ -53,7 +54,7 @@ pub struct Manifests(Vec<(Document, String)>);
 impl Manifests {
     /// Gives the objects of custom kinds their keys, which depend on the definitions in the cell.
     pub async fn for_cell(mut self, client: &Client) -> Result<Vec<Input>> {
-        if self.0.iter().any(|(document, _)| Definitions::bear_on(&document.draft)) {
+        if self.0.iter().any(|(document, _)| Definitions::can_affect(&document.draft)) {
             kinds::definitions(client).await?.assign_keys(self.0.iter_mut().map(|(document, _)| document));
             let problems = self.duplicates(|_| String::new());
             if !problems.is_empty() {
@@ -93,7 +94,13 @@ pub fn read(paths: &[PathBuf], is_recursive: bool, namespace: Option<&str>) -> R
             Some("-") => ("<stdin>".into(), manifest::read_from("<stdin>", io::stdin().lock(), default_namespace)),
             _ => (path.to_string_lossy(), manifest::read_file(&path, default_namespace)),
         };
-        let Ok(manifest) = manifest.map_err(|error| problems.push(error.to_string())) else { continue };
+        let manifest = match manifest {
+            Ok(manifest) => manifest,
+            Err(error) => {
+                problems.push(error.to_string());
+                continue;
+            }
+        };
         warnings.extend(manifest.warnings);
         for document in manifest.documents {
             let (origin, own) = (format!("{source}:{}", document.line), &document.draft.key.namespace);

@@ -157,7 +157,7 @@ impl Get {
             }
             events = deltas.iter().filter_map(|delta| event_of(delta, selection)).collect();
             let unwritten =
-                ledger_changes(&nodes_before, occupancy.as_ref().map_or(mirror.cell(), |it| it.cell().as_ref()))
+                changed_nodes(&nodes_before, occupancy.as_ref().map_or(mirror.cell(), |it| it.cell().as_ref()))
                     .filter(|node| selection.matches(node) && deltas.iter().all(|it| it.object().uid() != node.uid()));
             events.extend(unwritten.map(|node| ("MODIFIED", node.clone())));
         }
@@ -225,6 +225,6 @@ fn event_of(delta: &Delta, selection: &Selection) -> Option<Event> {
 }
 
 /// The nodes that differ from what they were. A pod or a lease changes a node without writing it.
-fn ledger_changes<'a>(before: &'a [Node], cell: &'a CellState) -> impl Iterator<Item = &'a Object> {
+fn changed_nodes<'a>(before: &'a [Node], cell: &'a CellState) -> impl Iterator<Item = &'a Object> {
     before.iter().filter(|node| cell.node(node.id()) != Some(node)).filter_map(|node| cell.object(node.id()))
 }

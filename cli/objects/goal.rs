@@ -125,17 +125,17 @@ impl Goal {
                 None => format!("lacks {}", path.text),
             },
         };
-        match standing(object, &status.conditions, cell) {
-            Some(standing) => format!("{lack}; {standing}"),
+        match status_detail(object, &status.conditions, cell) {
+            Some(status_detail) => format!("{lack}; {status_detail}"),
             None => lack,
         }
     }
 }
 
 /// The state of a pod, the end of a Job, or the pod that holds a workload back.
-pub fn standing(object: &Object, conditions: &[Condition], cell: &CellState) -> Option<String> {
+pub fn status_detail(object: &Object, conditions: &[Condition], cell: &CellState) -> Option<String> {
     if object.is_pod() {
-        return Some(format!("it {}", status::pod_standing(object, cell)));
+        return Some(format!("it {}", status::pod_status_text(object, cell)));
     }
     if object.key().kind == kind::VOLUME_CLAIM {
         return claim_users(cell, &[object.key()].into()).first().map(|pod| format!("{} uses it", pod.key()));
@@ -143,12 +143,12 @@ pub fn standing(object: &Object, conditions: &[Condition], cell: &CellState) -> 
     if let Some(ending) = conditions.job_ending() {
         return Some(format!("it ended as {}{}", ending.kind, ending.because()));
     }
-    let laggard =
+    let unready_pod =
         [Stage::Waiting, Stage::Starting].into_iter().find_map(|stage| pods_at(cell, object.uid(), stage).next());
-    let Some(laggard) = laggard else {
+    let Some(unready_pod) = unready_pod else {
         return remarks(conditions).next().map(|remark| format!("its status says {remark}"));
     };
-    Some(format!("its pod {} {}", laggard.name(), status::pod_standing(laggard, cell)))
+    Some(format!("its pod {} {}", unready_pod.name(), status::pod_status_text(unready_pod, cell)))
 }
 
 #[cfg(test)]

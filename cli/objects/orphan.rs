@@ -66,7 +66,9 @@ async fn release_and_delete(
                     has_progressed = true;
                     deleted.extend(is_deletion.then_some(owner));
                 }
-                Err(refusal) if refusal.is_out_of_steps() && !marked.contains(&owner) => _ = marked.insert(owner),
+                Err(refusal) if refusal.is_out_of_steps() && !marked.contains(&owner) => {
+                    marked.insert(owner);
+                }
                 Err(refusal) if lost_a_race(&refusal) => lost_race = Some(refusal),
                 Err(refusal) => bail!("refused by rule {refusal}"),
             }

@@ -58,8 +58,12 @@ impl Place {
                     _ => None,
                 };
                 (fields["result"], fields["refusal"]) = (json!("refused"), refusal_to_json(&refusal));
-                absent.iter().for_each(|key| fields["refusal"]["message"] = json!(not_found(key)));
-                self.output.map_or(Ok(()), |encoding| output::print(encoding.encode(&fields)))?;
+                if let Some(key) = absent {
+                    fields["refusal"]["message"] = json!(not_found(key));
+                }
+                if let Some(encoding) = self.output {
+                    output::print(encoding.encode(&fields))?;
+                }
                 let words =
                     absent.map_or_else(|| refusal.to_string(), |it| format!("{}: {}", refusal.rule(), not_found(it)));
                 bail!("refused by rule {words}; see `omega txn show {revision}`")

@@ -6,11 +6,11 @@ use anyhow::{Result, bail};
 use clap::Args;
 use omega_api::kinds::{StoredKind, names_in_all, well_known};
 use omega_core::{CellState, Client, Key, Name, Object, Query, Revision, Selector, kind};
+use omega_inspect::kinds;
 
 use crate::output;
 use crate::output::text::plural;
 use crate::usage::usage;
-use omega_inspect::kinds;
 
 pub const DEFAULT_NAMESPACE: &str = "default";
 /// Up to this many objects of a kind are asked for one by one. For more, one list of the kind is quicker.
@@ -269,7 +269,10 @@ impl Selection {
                 queries = vec![Query::kind(kind)];
             }
             for query in queries {
-                let query = revision.into_iter().fold(query.selector(&self.selector), Query::at);
+                let mut query = query.selector(&self.selector);
+                if let Some(revision) = revision {
+                    query = query.at(revision);
+                }
                 candidates.append(&mut client.list(query).await?.0);
             }
         }

@@ -111,7 +111,7 @@ async fn ask(client: &Client, objects: &[Object]) -> Result<Answers> {
         Some(cell) if fakes.contains(name) && of_nodes && has_stand_ins(cell, name) => {
             Answer { is_fake: true, usage: None }
         }
-        Some(cell) if fakes.contains(name) => Answer { is_fake: true, usage: played(cell, name, now()) },
+        Some(cell) if fakes.contains(name) => Answer { is_fake: true, usage: fake_node_usage(cell, name, now()) },
         _ => Answer { is_fake: false, usage: measured.remove(name) },
     };
     Ok(names.iter().copied().cloned().zip(names.iter().copied().map(answer)).collect())
@@ -122,7 +122,7 @@ fn has_stand_ins(cell: &CellState, node: &str) -> bool {
 }
 
 /// What the pods of a fake node use by their curves, if any has one.
-fn played(cell: &CellState, node: &str, now: Timestamp) -> Option<NodeUsage> {
+fn fake_node_usage(cell: &CellState, node: &str, now: Timestamp) -> Option<NodeUsage> {
     let mut usage = NodeUsage::default();
     for pod in cell.pods_on(cell.node_named(node)?.id()) {
         let Some(Use { cpu_millis, memory_bytes, .. }) = fake_usage(cell, pod, now) else { continue };
@@ -242,8 +242,8 @@ mod tests {
         };
         let containers = vec![container("main"), container("side")];
         let usage = Some(NodeUsage { cpu_millis: 500, memory_bytes: 512 << 20, containers });
-        let played = Answers::from([("busy".into(), Answer { is_fake: true, usage: usage.clone() })]);
-        assert_eq!(figures(read(cell.object("Pod", "new"), &played).used), ["<fake>", "<fake>"]);
+        let fake_node_usage = Answers::from([("busy".into(), Answer { is_fake: true, usage: usage.clone() })]);
+        assert_eq!(figures(read(cell.object("Pod", "new"), &fake_node_usage).used), ["<fake>", "<fake>"]);
         let answers = Answers::from([
             ("busy".into(), Answer { is_fake: false, usage }),
             ("fake".into(), Answer { is_fake: true, usage: None }),

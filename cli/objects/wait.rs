@@ -61,14 +61,14 @@ impl Wait {
             }
         }
         let mut waiter = Waiter::new(self.goal, &found.objects);
-        waiter.keep(&client, &mut mirror, self.timeout).await?;
+        waiter.wait_up_to(&client, &mut mirror, self.timeout).await?;
         let keys = found.objects.iter().map(Object::key).chain(&found.missing);
         report::print(keys.map(|key| (key, "condition met")), self.output)
     }
 }
 
 /// Waits until every name exists, or without names, until some object matches.
-async fn await_creation(mirror: &mut Mirror, selection: &Selection, patience: Duration) -> Result<Vec<Object>> {
+async fn await_creation(mirror: &mut Mirror, selection: &Selection, time_limit: Duration) -> Result<Vec<Object>> {
     let start = Instant::now();
     loop {
         let found = selection.find_in(mirror.cell());
@@ -77,13 +77,13 @@ async fn await_creation(mirror: &mut Mirror, selection: &Selection, patience: Du
             Ok(()) => selection.nothing_found(),
             Err(missing) => missing.to_string(),
         };
-        let Some(left) = patience.checked_sub(start.elapsed()) else { return Err(timed_out(patience, &lack)) };
-        timeout(left, mirror.changed()).await.map_err(|_| timed_out(patience, &lack))??;
+        let Some(left) = time_limit.checked_sub(start.elapsed()) else { return Err(timed_out(time_limit, &lack)) };
+        timeout(left, mirror.changed()).await.map_err(|_| timed_out(time_limit, &lack))??;
     }
 }
 
-fn timed_out(patience: Duration, lack: &str) -> anyhow::Error {
-    anyhow!("timed out after {}: {lack}", humantime::format_duration(patience))
+fn timed_out(time_limit: Duration, lack: &str) -> anyhow::Error {
+    anyhow!("timed out after {}: {lack}", humantime::format_duration(time_limit))
 }
 
 /// A wait for some objects to reach one goal. An object that has been seen there stays counted.
@@ -98,18 +98,18 @@ impl Waiter {
     }
 
     /// Fails as soon as one object can never get there, or when patience runs out.
-    pub async fn keep(&mut self, client: &Client, mirror: &mut Mirror, patience: Duration) -> Result<()> {
-        match timeout(patience, self.follow(client, mirror)).await {
+    pub async fn wait_up_to(&mut self, client: &Client, mirror: &mut Mirror, time_limit: Duration) -> Result<()> {
+        match timeout(time_limit, self.follow(client, mirror)).await {
             Ok(outcome) => outcome,
             Err(_) => {
                 // The store may be lost, and the timeout is then still what to report.
                 let cell = cell_to_explain(client, mirror.cell()).await.unwrap_or(Cow::Borrowed(mirror.cell()));
-                Err(timed_out(patience, &self.obstacles(&cell)))
+                Err(timed_out(time_limit, &self.obstacles(&cell)))
             }
         }
     }
 
-    /// Like [`Waiter::keep`], with no end to its patience.
+    /// Like [`Waiter::wait_up_to`], with no end to its patience.
     pub async fn follow(&mut self, client: &Client, mirror: &mut Mirror) -> Result<()> {
         let all: Vec<Uid> = self.pending.keys().copied().collect();
         // A node or a quota fills up without being written, so no delta would name it.

@@ -15,11 +15,12 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 pub use omega_inspect::display::Table;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-pub use screen::Screen;
 use serde_json::{Value, json};
-pub use sheet::Sheet;
-use text::{is_unprintable, printable};
-pub use text_filter::TextFilter;
+
+pub use self::screen::Screen;
+pub use self::sheet::Sheet;
+use self::text::{is_unprintable, printable};
+pub use self::text_filter::TextFilter;
 
 const READER_CHECK_INTERVAL: std::time::Duration = std::time::Duration::from_millis(250);
 
@@ -75,7 +76,7 @@ pub fn stream(piece: impl AsRef<[u8]>) -> Result<bool> {
 
 /// Prints a table or a sheet, fitted to the terminal if there is one, and says whether anybody is still reading.
 pub fn page(text: &str) -> Result<bool> {
-    stream(Screen::of_stdout().dress(text))
+    stream(Screen::of_stdout().render(text))
 }
 
 /// Completes when the pipe's reader has left, which a command that may never write again would not learn otherwise.

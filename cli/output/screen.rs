@@ -47,17 +47,17 @@ impl Screen {
     }
 
     /// `page` must hold no control character but line ends.
-    pub fn dress(self, page: &str) -> String {
+    pub fn render(self, page: &str) -> String {
         let Some(width) = self.width else { return page.into() };
-        let mut dressed = String::new();
+        let mut rendered = String::new();
         for line in page.lines() {
             let mut pieces = wrap(line, width);
             if self.has_colour {
                 pieces[0] = paint(&pieces[0]);
             }
-            dressed.extend(pieces.into_iter().map(|piece| piece + "\n"));
+            rendered.extend(pieces.into_iter().map(|piece| piece + "\n"));
         }
-        dressed
+        rendered
     }
 }
 
@@ -129,9 +129,9 @@ mod tests {
     #[test]
     fn only_a_terminal_gets_colour() {
         let page = "REVISION   VERDICT\n3          refused   place pod/refused\n";
-        assert_eq!(Screen { width: None, has_colour: false }.dress(page), page);
+        assert_eq!(Screen { width: None, has_colour: false }.render(page), page);
         assert_eq!(
-            Screen { width: Some(80), has_colour: true }.dress(page),
+            Screen { width: Some(80), has_colour: true }.render(page),
             "\x1b[1mREVISION   VERDICT\x1b[0m\n3          \x1b[31mrefused\x1b[0m   place pod/refused\n"
         );
     }

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
+use omega_bench::{SLOW, Slow};
 use omega_core::list_schedulers;
 use omega_core::set_paused;
 use omega_core::{Config, SchedulerFlags};
@@ -14,7 +15,6 @@ use serde_json::json;
 
 use crate::connect;
 use crate::output::{self, Encoding};
-use omega_bench::{SLOW, Slow};
 
 #[derive(Subcommand)]
 pub enum Scheduler {

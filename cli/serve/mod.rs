@@ -13,8 +13,9 @@ use omega_agent::{AgentOptions, PodNetwork};
 use omega_core::{Client, ServiceFlags, default_data_folder, parse_quantity, stop_signal};
 use omega_schedulers::Policy;
 use omega_store::StoreOptions;
-pub use parts::{Parts, agent_options};
 
+pub use self::parts::{Parts, agent_options};
+use crate::console::ConsoleFlags;
 use crate::usage::duration;
 use crate::{connect, output};
 
@@ -41,7 +42,7 @@ pub enum Serve {
     /// Make this machine a node, and run its pods
     Agent(AgentFlags),
     /// Serve the web console, which only reads
-    Console(crate::console::ConsoleFlags),
+    Console(ConsoleFlags),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

@@ -64,7 +64,9 @@ fn to_json<T: Serialize>(results: &[T]) -> Value {
 
 impl Pack {
     pub fn run(self) -> Result<()> {
-        self.plot.iter().try_for_each(|file| check_folder_of(file))?;
+        if let Some(file) = &self.plot {
+            check_folder_of(file)?;
+        }
         let packings = self.lists.measure(|simulator, input, policy| simulator.pack(input, policy, self.seeds))?;
         let table = || {
             let (mut table, percent) =
@@ -78,7 +80,10 @@ impl Pack {
             table.take()
         };
         print(self.lists.common.output, || to_json(&packings), || Packing::to_csv(&packings), table)?;
-        self.plot.iter().try_for_each(|file| write(file, &Packing::plot(&packings).to_svg()))
+        if let Some(file) = &self.plot {
+            write(file, &Packing::plot(&packings).to_svg())?;
+        }
+        Ok(())
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
-use omega_sim::{Plot, Report, Simulator};
+use omega_sim::{Report, Simulator};
 use serde_json::Value;
 
 use crate::output::{self, Encoding};
@@ -89,10 +89,13 @@ impl Files {
     }
 
     pub fn check(&self) -> Result<()> {
-        self.html.iter().try_for_each(|file| check_folder_of(file))?;
-        self.plots
-            .iter()
-            .try_for_each(|it| fs::create_dir_all(it).with_context(|| format!("cannot make {}", it.display())))
+        if let Some(file) = &self.html {
+            check_folder_of(file)?;
+        }
+        if let Some(folder) = &self.plots {
+            fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        }
+        Ok(())
     }
 
     pub fn prepare(&self, simulator: Simulator) -> Simulator {
@@ -109,7 +112,11 @@ impl Files {
             write(file, &report.to_html())?;
             output::note(format!("the plots are in {}", file.display()));
         }
-        let draw = |folder: &PathBuf, plot: &Plot| write(&folder.join(plot.file_name()), &plot.to_svg());
-        self.plots.iter().try_for_each(|folder| report.plots().iter().try_for_each(|plot| draw(folder, plot)))
+        if let Some(folder) = &self.plots {
+            for plot in report.plots().iter() {
+                write(&folder.join(plot.file_name()), &plot.to_svg())?;
+            }
+        }
+        Ok(())
     }
 }

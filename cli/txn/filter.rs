@@ -84,7 +84,9 @@ impl Filter {
         if !key.kind.is_empty() {
             query = query.object(&key);
         }
-        query = self.rule.into_iter().fold(query, JournalQuery::rule);
+        if let Some(rule) = self.rule {
+            query = query.rule(rule);
+        }
         if self.refused {
             query = query.refused();
         }

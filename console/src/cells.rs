@@ -18,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 const MAX_PAST_CELLS: usize = 3;
 const IDLE_TIME: Duration = Duration::from_secs(120);
 
-type Loan = oneshot::Sender<Result<OwnedMutexGuard<Mirror>>>;
+type MirrorRequest = oneshot::Sender<Result<OwnedMutexGuard<Mirror>>>;
 /// The last used comes last. After a restore a revision has another time, and so is another key.
 type Past = Arc<Mutex<VecDeque<((Revision, Timestamp), Arc<CellState>)>>>;
 
@@ -41,7 +41,7 @@ impl Deref for Cell {
 
 pub struct Cells {
     client: Client,
-    loans: mpsc::Sender<Loan>,
+    mirror_requests: mpsc::Sender<MirrorRequest>,
     past: Past,
     /// For a user: the present, with stand-ins for the pods of closed namespaces.
     occupancy: Arc<Mutex<Option<Occupancy>>>,
@@ -50,14 +50,14 @@ pub struct Cells {
 
 impl Cells {
     pub fn new(client: Client) -> Cells {
-        let (loans, requests) = mpsc::channel(1);
+        let (mirror_requests, requests) = mpsc::channel(1);
         tokio::spawn(keep(client.clone(), requests));
-        Cells { client, loans, past: Past::default(), occupancy: Arc::default(), expiry: Mutex::default() }
+        Cells { client, mirror_requests, past: Past::default(), occupancy: Arc::default(), expiry: Mutex::default() }
     }
 
     pub async fn live(&self) -> Result<Cell> {
-        let (loan, granted) = oneshot::channel();
-        drop(self.loans.send(loan).await);
+        let (reply, granted) = oneshot::channel();
+        drop(self.mirror_requests.send(reply).await);
         granted.await.map_err(|_| Error::System("the console's copy of the cell is gone".into()))?.map(Cell::Live)
     }
 
@@ -114,7 +114,7 @@ fn discard(cells: impl Send + 'static) {
     tokio::task::spawn_blocking(move || drop(cells));
 }
 
-async fn keep(client: Client, mut requests: mpsc::Receiver<Loan>) {
+async fn keep(client: Client, mut requests: mpsc::Receiver<MirrorRequest>) {
     while let Some(first) = requests.recv().await {
         let (client, runtime) = (client.clone(), tokio::runtime::Handle::current());
         // So does building one.
@@ -131,15 +131,15 @@ async fn keep(client: Client, mut requests: mpsc::Receiver<Loan>) {
 }
 
 /// Follows the store between loans, until it is not wanted or the watch has failed for good.
-async fn follow(mirror: &Arc<Mutex<Mirror>>, mut loan: Loan, requests: &mut mpsc::Receiver<Loan>) {
+async fn follow(mirror: &Arc<Mutex<Mirror>>, mut reply: MirrorRequest, requests: &mut mpsc::Receiver<MirrorRequest>) {
     loop {
-        drop(loan.send(Ok(mirror.clone().lock_owned().await)));
+        drop(reply.send(Ok(mirror.clone().lock_owned().await)));
         let (mut mirror, idle_at) = (mirror.lock().await, Instant::now() + IDLE_TIME);
-        loan = loop {
+        reply = loop {
             tokio::select! {
                 changed = mirror.changed() => if changed.is_err() { return },
                 request = requests.recv() => match request {
-                    Some(loan) => break loan,
+                    Some(reply) => break reply,
                     None => return,
                 },
                 () = sleep_until(idle_at) => return,

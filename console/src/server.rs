@@ -36,13 +36,13 @@ struct Server {
     client: Client,
     cells: Cells,
     token: Token,
-    seats: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     stop: CancellationToken,
 }
 
 pub fn router(client: Client, token: Token, stop: CancellationToken) -> Router {
-    let (cells, seats) = (Cells::new(client.clone()), Arc::new(Semaphore::new(MAX_OPEN_QUESTIONS)));
-    Router::new().fallback(serve).with_state(Arc::new(Server { client, cells, token, seats, stop }))
+    let (cells, permits) = (Cells::new(client.clone()), Arc::new(Semaphore::new(MAX_OPEN_QUESTIONS)));
+    Router::new().fallback(serve).with_state(Arc::new(Server { client, cells, token, permits, stop }))
 }
 
 async fn serve(State(server): State<Arc<Server>>, method: Method, uri: Uri, headers: HeaderMap) -> Response {
@@ -81,12 +81,12 @@ async fn respond(server: Arc<Server>, method: Method, uri: Uri, headers: HeaderM
 /// which it gives up when the browser stops waiting.
 async fn answer_aside(server: Arc<Server>, question: String, params: Params) -> Answer<String> {
     let busy = format!("the console is answering {MAX_OPEN_QUESTIONS} questions already; try again");
-    let seat = server.seats.clone().try_acquire_owned();
-    let seat = seat.map_err(|_| Failure::new(StatusCode::TOO_MANY_REQUESTS, busy))?;
+    let permit = server.permits.clone().try_acquire_owned();
+    let permit = permit.map_err(|_| Failure::new(StatusCode::TOO_MANY_REQUESTS, busy))?;
     let (abandoned, runtime) = (server.stop.child_token(), Handle::current());
     let _abandon = abandoned.clone().drop_guard();
     let work = tokio::task::spawn_blocking(move || {
-        let _seat = seat;
+        let _permit = permit;
         let answer = api::answer(&server.client, &server.cells, &question, &params);
         let answer = runtime.block_on(abandoned.run_until_cancelled(answer));
         Some(answer?.map(|value| value.to_string()))

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use omega_api::apply::Part;
+use omega_api::apply::{self, Part};
 use omega_api::model::CommonStatus;
 use omega_cell::visibility::{hidden_key, pods_behind};
 use omega_cell::{CellState, Key, Name, Object, Phase, Refusal, Revision, Rule, Timestamp, Uid, kind};
@@ -83,7 +83,7 @@ pub fn forecast(
     controllers: Vec<Box<dyn Controller>>,
     scheduler_for: impl Fn(&str) -> Box<dyn Scheduler>,
 ) -> Result<Forecast, Refusal> {
-    let parts = &omega_api::apply::rehearse(cell, parts)?;
+    let parts = &apply::dry_run(cell, parts)?;
     if parts.iter().all(|part| part.group.is_empty()) {
         return Ok(Forecast::default());
     }
@@ -132,13 +132,14 @@ struct Run<'a> {
 
 impl Run<'_> {
     fn start(&mut self, name: &str) {
-        match self.schedulers.contains_key(name) {
-            true => {}
-            false if self.schedulers.len() == MAX_SCHEDULERS => {
-                self.cut_short = Some(format!("a dry run plays at most {MAX_SCHEDULERS} schedulers"));
-            }
-            false => _ = self.schedulers.insert(name.into(), self.cell.add_scheduler(name, (self.scheduler_for)(name))),
+        if self.schedulers.contains_key(name) {
+            return;
         }
+        if self.schedulers.len() == MAX_SCHEDULERS {
+            self.cut_short = Some(format!("a dry run plays at most {MAX_SCHEDULERS} schedulers"));
+            return;
+        }
+        self.schedulers.insert(name.into(), self.cell.add_scheduler(name, (self.scheduler_for)(name)));
     }
 
     fn settle(&mut self, mut controllers: Option<Member>) {

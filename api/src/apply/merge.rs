@@ -13,6 +13,7 @@ use serde_json::{Map, Value, json};
 
 use crate::autoscaling::resize::{STATED_ANNOTATION, keep_resized};
 use crate::hostname::without_given_hostname;
+use crate::manifest;
 
 /// The annotation that holds the record. Commands do not show it.
 const RECORD: &str = "omega/applied";
@@ -53,7 +54,7 @@ pub(super) fn merged(object: Option<&Object>, file: &Draft, keeps_replicas: bool
         merge(&mut after, &record, &stated);
         keep_resized(&before, &mut after);
         draft.finalizers = changed_finalizers(object, file, &after["finalizers"]);
-        let labels = |field: &str| crate::manifest::labels(&after[field]);
+        let labels = |field: &str| manifest::labels(&after[field]);
         (draft.labels, draft.annotations) = (labels("labels"), labels("annotations"));
         draft.body = match object.is_pod() {
             true => object.keep_default_resources(&without_given_hostname(object, &file.body)),
@@ -150,7 +151,8 @@ fn still_states(stated: &Value, record: &Value) -> bool {
 
 fn merge(live: &mut Value, record: &Value, stated: &Value) {
     let (Value::Object(fields), Value::Object(stated)) = (&mut *live, stated) else {
-        return live.clone_from(stated);
+        live.clone_from(stated);
+        return;
     };
     withdraw(fields, record, stated);
     for (key, value) in stated {

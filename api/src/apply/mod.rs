@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 #[doc(hidden)]
 pub use self::merge::{record_rollback, stated_annotations};
 pub use self::others::{Autoscalers, Version};
-pub use self::parts::{Load, Part, PartQueue, rehearse};
+pub use self::parts::{Load, Part, PartQueue, dry_run};
 use crate::kinds::{self, JOB};
 use crate::manifest::{OwnerReference, may_share_a_key};
 use crate::model::JobSpec;
@@ -350,9 +350,9 @@ mod tests {
             Ok(mut parts) => parts.remove(0),
             Err(forbidden) => return format!("forbidden {}", forbidden.invalid.field),
         };
-        let rehearsed = rehearse(cell, std::slice::from_ref(&part));
+        let checked = dry_run(cell, std::slice::from_ref(&part));
         let verdict = commit(cell, part.group.clone());
-        assert_eq!(rehearsed.err(), verdict.clone().err());
+        assert_eq!(checked.err(), verdict.clone().err());
         let line = |object: &Applied| format!("{} {}", object.key, object.action);
         match verdict {
             Ok(committed) => part.committed(committed).iter().map(line).collect::<Vec<_>>().join(", "),

@@ -112,9 +112,9 @@ impl PartQueue {
 /// use omega_client::{CellState, Rule};
 ///
 /// let parts = apply::plan(&[&node("n1 cpu=1"), &pod("a cpu=2 node=n1")], |_| None).unwrap();
-/// assert_eq!(apply::rehearse(&CellState::default(), &parts).unwrap_err().rule(), Rule::Capacity);
+/// assert_eq!(apply::dry_run(&CellState::default(), &parts).unwrap_err().rule(), Rule::Capacity);
 /// ```
-pub fn rehearse(cell: &CellState, parts: &[Part]) -> Result<Vec<Part>, Refusal> {
+pub fn dry_run(cell: &CellState, parts: &[Part]) -> Result<Vec<Part>, Refusal> {
     let (mut cell, admin) = (cell.clone(), Author::new(Role::Admin, "admin"));
     let (mut queue, mut passed) = (PartQueue::default(), Vec::new());
     queue.replace(parts.to_vec());

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::MEASURED;
 use crate::json::items;
-use crate::text::plain;
+use crate::text::{self, plain};
 
 pub const LONGEST_WINDOW_SECONDS: u64 = 3600;
 pub const LONGEST_PERIOD_SECONDS: u64 = 1800;
@@ -163,7 +163,7 @@ impl Metric {
     pub fn level(&self, amount: u64) -> String {
         match self.goal {
             Goal::Utilization(_) => format!("{amount}%"),
-            Goal::AverageValue(_) => crate::text::amount(self.resource, amount),
+            Goal::AverageValue(_) => text::amount(self.resource, amount),
         }
     }
 
@@ -201,7 +201,10 @@ impl Metric {
 impl fmt::Display for Metric {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.resource)?;
-        self.container.iter().try_for_each(|container| write!(f, " of {container}"))
+        if let Some(container) = &self.container {
+            write!(f, " of {container}")?;
+        }
+        Ok(())
     }
 }
 

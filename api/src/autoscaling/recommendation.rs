@@ -30,8 +30,14 @@ pub struct Recommendation {
 
 impl Recommendation {
     pub fn empty(workload: &Object) -> Recommendation {
-        let (requests, history_seconds, samples, last_oom_kill, checkpoint) = Default::default();
-        Recommendation { workload_uid: workload.uid().0, requests, history_seconds, samples, last_oom_kill, checkpoint }
+        Recommendation {
+            workload_uid: workload.uid().0,
+            requests: BTreeMap::new(),
+            history_seconds: 0,
+            samples: 0,
+            last_oom_kill: None,
+            checkpoint: Value::Null,
+        }
     }
 
     /// Like `deployment.web`, in the workload's namespace.

@@ -100,7 +100,7 @@ impl Definitions {
     }
 
     /// Whether the cell's definitions could change the key of this draft, or those of others in its manifest.
-    pub fn bear_on(draft: &Draft) -> bool {
+    pub fn can_affect(draft: &Draft) -> bool {
         draft.key.kind == kind::DEFINITION || super::find(&draft.key.kind).is_none()
     }
 
@@ -112,7 +112,7 @@ impl Definitions {
 
     /// Gives the objects of custom kinds the keys that they have in this cell. The documents' own definitions count too.
     pub fn assign_keys<'a>(&mut self, documents: impl IntoIterator<Item = &'a mut Document>) {
-        let documents = documents.into_iter().filter(|document| Definitions::bear_on(&document.draft));
+        let documents = documents.into_iter().filter(|document| Definitions::can_affect(&document.draft));
         let (definitions, objects): (Vec<_>, Vec<_>) = documents.partition(|it| it.draft.key.kind == kind::DEFINITION);
         for document in definitions {
             self.add(&mut document.draft);

@@ -11,7 +11,7 @@ use serde_json::Value;
 const BASE64: GeneralPurpose = GeneralPurpose::new(&STANDARD, PAD.with_decode_allow_trailing_bits(true));
 
 /// Checks an object that has passed its schema, and folds a Secret's `stringData` into its `data`.
-pub(super) fn settle(kind: &str, object: &mut Value) -> Vec<Invalid> {
+pub(super) fn check_and_normalize(kind: &str, object: &mut Value) -> Vec<Invalid> {
     let (plain, encoded) = match kind {
         kind::CONFIG_MAP => ("data", "binaryData"),
         kind::SECRET => ("stringData", "data"),
@@ -20,7 +20,7 @@ pub(super) fn settle(kind: &str, object: &mut Value) -> Vec<Invalid> {
     let mut faults = Vec::new();
     for field in [plain, encoded] {
         for (key, value) in object.get_mut(field).and_then(Value::as_object_mut).into_iter().flatten() {
-            let checked = check_key(key).and_then(|()| if field == encoded { respell(value) } else { Ok(()) });
+            let checked = check_key(key).and_then(|()| if field == encoded { normalize_base64(value) } else { Ok(()) });
             faults.extend(checked.err().map(|invalid| invalid.under(key).under(field)));
         }
     }
@@ -46,7 +46,7 @@ fn check_key(key: &str) -> Result<(), Invalid> {
     Err(Invalid::new("this is not a valid key", remedy))
 }
 
-fn respell(value: &mut Value) -> Result<(), Invalid> {
+fn normalize_base64(value: &mut Value) -> Result<(), Invalid> {
     let remedy = "encode it with `base64`, or give plain text under a Secret's stringData or a ConfigMap's data";
     let decoded = BASE64.decode(value.as_str().unwrap_or_default().replace(['\r', '\n'], ""));
     *value = BASE64.encode(decoded.map_err(|_| Invalid::new("this value is not base64", remedy))?).into();

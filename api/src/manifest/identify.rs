@@ -30,7 +30,7 @@ pub(super) fn identify<'a>(kind: &'a str, api_version: Option<&str>) -> Result<I
     }
     let Some(known) = known else {
         let suspects =
-            kinds_with_schemas().filter(|known| is_at_home(known, group_of(version))).map(|known| known.name);
+            kinds_with_schemas().filter(|known| is_own_group(known, group_of(version))).map(|known| known.name);
         return suggest::near_miss(kind, suspects).map_or(Ok(as_written), |name| {
             Err(Invalid::new(format!("{} is not a kind", quoted(kind)), format!("did you mean {name}?")).under("kind"))
         });
@@ -49,7 +49,7 @@ pub(super) fn identify<'a>(kind: &'a str, api_version: Option<&str>) -> Result<I
 ///  controller must not take a Volcano Job for its own.
 pub(crate) fn renamed(kind: &str, group: &str) -> Option<String> {
     let is_foreign = match kinds_with_schemas().find(|known| known.name == kind) {
-        Some(known) => !is_at_home(known, group),
+        Some(known) => !is_own_group(known, group),
         None => is_well_known(kind) && !is_of_kubernetes(group),
     };
     is_foreign.then(|| format!("{}{kind}", project(group)))
@@ -62,7 +62,7 @@ pub(crate) fn may_share_a_key(kind: &str, one: &str, other: &str) -> bool {
 }
 
 /// Only Kubernetes itself has groups without a dot, so in those a near miss is a mistake and not a new kind.
-fn is_at_home(known: &Kind, api_group: &str) -> bool {
+fn is_own_group(known: &Kind, api_group: &str) -> bool {
     !api_group.contains('.') || known.api_versions.iter().any(|own| group_of(own) == api_group)
 }
 

@@ -33,15 +33,16 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-pub use self::metadata::OwnerReference;
-pub(crate) use identify::{may_share_a_key, renamed};
-pub use message::{ManifestError, Problem, Warning};
-pub use object::labels;
-use omega_cell::Draft;
 use omega_cell::limits::MAX_MANIFEST_BYTES;
-pub use outline::Outline;
-pub use validate::{Validation, validate};
-pub use yaml::to_yaml;
+use omega_cell::{Draft, Name};
+
+pub(crate) use self::identify::{may_share_a_key, renamed};
+pub use self::message::{ManifestError, Problem, Warning};
+pub use self::metadata::OwnerReference;
+pub use self::object::labels;
+pub use self::outline::Outline;
+pub use self::validate::{Validation, validate};
+pub use self::yaml::to_yaml;
 
 const MAX_FILE_BYTES: u64 = MAX_MANIFEST_BYTES as u64;
 
@@ -86,7 +87,7 @@ pub struct Document {
     pub uid: Option<String>,
     /// The namespace that it states, or else the default one. It is kept even if the kind seems to have no namespace.
     #[doc(hidden)]
-    pub namespace: omega_cell::Name,
+    pub namespace: Name,
     /// The `metadata.ownerReferences` that it states. They are not in the draft, since only a cell can tell whether
     /// their uids are its own.
     #[doc(hidden)]

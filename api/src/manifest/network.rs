@@ -16,18 +16,18 @@ pub(super) fn check(kind: &str, object: &Value) -> Result<(), Invalid> {
 }
 
 /// What is valid, and will not do what it would in Kubernetes.
-pub(super) fn surprises(kind: &str, object: &Value) -> Vec<Invalid> {
-    let (spec, mut surprises) = (&object["spec"], Vec::new());
+pub(super) fn warnings(kind: &str, object: &Value) -> Vec<Invalid> {
+    let (spec, mut warnings) = (&object["spec"], Vec::new());
     if kind != SERVICE {
-        return surprises;
+        return warnings;
     }
     if spec["type"] == "LoadBalancer" {
         let remedy = "it acts as a NodePort; point your own balancer at the nodes";
-        surprises.push(Invalid::new("Omega makes no load balancer for a Service", remedy).under("spec.type"));
+        warnings.push(Invalid::new("Omega makes no load balancer for a Service", remedy).under("spec.type"));
     }
     if spec["type"] != "ExternalName" && spec["selector"].as_object().is_none_or(|labels| labels.is_empty()) {
         let remedy = "add one, or use type: ExternalName for a server outside the cell";
-        surprises.push(Invalid::new("a Service without a selector has no endpoints", remedy).under("spec.selector"));
+        warnings.push(Invalid::new("a Service without a selector has no endpoints", remedy).under("spec.selector"));
     }
-    surprises
+    warnings
 }

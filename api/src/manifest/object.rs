@@ -9,6 +9,7 @@ use super::message::{ManifestError, Problem, shown};
 use super::tree::Node;
 use super::validate::{Findings, check_object, missing_kind};
 use super::{Document, Manifest};
+use crate::kinds;
 
 pub(super) struct Reader<'a> {
     pub findings: Findings,
@@ -60,7 +61,8 @@ impl<'a> Reader<'a> {
                 None => "start with apiVersion: and kind:, each with a space after the colon",
             };
             let problem = format!("expected an object, found {}", found(root));
-            return self.findings.problems.push(Problem::new(root.line, "", problem, remedy));
+            self.findings.problems.push(Problem::new(root.line, "", problem, remedy));
+            return;
         }
         let header = Header {
             kind: root.non_empty_text("kind").or(inherited.kind),
@@ -118,12 +120,8 @@ impl<'a> Reader<'a> {
             let identity = (draft.key.clone(), document.custom_group());
             if let Some(first_line) = self.first_lines.get(&identity) {
                 let problem = format!("{} is defined twice, on lines {first_line} and {line}", draft.key);
-                return self.findings.problems.push(Problem::new(
-                    *line,
-                    "metadata.name",
-                    problem,
-                    "rename or remove one",
-                ));
+                self.findings.problems.push(Problem::new(*line, "metadata.name", problem, "rename or remove one"));
+                return;
             }
             self.first_lines.insert(identity, *line);
         }
@@ -135,10 +133,10 @@ impl Document {
     /// Returns the API group if the kind is a custom one, and else nothing. Two groups may have a kind of one name.
     #[doc(hidden)]
     pub fn custom_group(&self) -> String {
-        if crate::kinds::find(&self.draft.key.kind).is_some() {
+        if kinds::find(&self.draft.key.kind).is_some() {
             return String::new();
         }
-        crate::kinds::group_of(self.draft.body.to_value()["apiVersion"].as_str().unwrap_or_default()).into()
+        kinds::group_of(self.draft.body.to_value()["apiVersion"].as_str().unwrap_or_default()).into()
     }
 }
 

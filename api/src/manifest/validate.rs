@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::convert::{convert, found};
 use super::identify::{Identity, identify};
 use super::message::{Problem, Problems, shown};
+use super::metadata::{finalizers, owner_references};
 use super::schema::OPAQUE;
 use super::tree::Node;
 use super::warnings::Warnings;
@@ -110,7 +111,7 @@ pub(super) fn check_object(
         object["apiVersion"] = api_version.into();
     }
     workload::default_selector(&identity.kind, identity.current_version.is_some(), &mut object);
-    for warning in network::surprises(&identity.kind, &object) {
+    for warning in network::warnings(&identity.kind, &object) {
         findings.warn(root, &warning);
     }
     for invalid in check_rules(&identity.kind, &mut object) {
@@ -125,7 +126,7 @@ fn check_rules(kind: &str, object: &mut Value) -> Vec<Invalid> {
     faults.extend(restrictions::check(kind, object).err());
     faults.extend(network::check(kind, object).err());
     faults.extend(autoscaling::check(kind, object).err());
-    faults.extend(data::settle(kind, object));
+    faults.extend(data::check_and_normalize(kind, object));
     faults
 }
 
@@ -175,7 +176,7 @@ fn document(kind: &str, mut object: Value, root: &Node, default_namespace: &str)
     draft.generate_name = generate_name;
     draft.labels = labels(&metadata["labels"]);
     draft.annotations = labels(&metadata["annotations"]);
-    draft.finalizers = super::metadata::finalizers(&metadata);
+    draft.finalizers = finalizers(&metadata);
     draft.status = status.into();
     draft.node = node.as_ref().and_then(non_empty).map(Into::into);
     draft.check()?;
@@ -195,7 +196,7 @@ fn document(kind: &str, mut object: Value, root: &Node, default_namespace: &str)
         resource_version,
         uid,
         namespace: non_empty(&metadata["namespace"]).unwrap_or(default_namespace).into(),
-        owner_references: super::metadata::owner_references(&metadata)?,
+        owner_references: owner_references(&metadata)?,
     })
 }
 

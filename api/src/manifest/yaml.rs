@@ -77,7 +77,8 @@ fn write_entry(out: &mut String, key: &str, value: &Value, indent: usize) {
 
 fn write_text(out: &mut String, text: &str) {
     if fits_unquoted(text) {
-        return out.push_str(text);
+        out.push_str(text);
+        return;
     }
     out.push('"');
     for character in text.chars() {

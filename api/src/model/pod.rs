@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::read::{read_leniently, read_strictly, spec_json};
 use super::{ContainerSpec, Reference, ResourceRequirements, SecurityContext, Volume, defaults};
+use crate::hostname::add_hostname;
 use crate::network::Protocol;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -100,7 +101,7 @@ impl PodSpec {
     /// Reads a pod's spec. A field of the wrong type counts as absent.
     pub fn of(pod: &Object) -> PodSpec {
         let mut spec = spec_json(pod);
-        crate::hostname::add_hostname(pod, &mut spec);
+        add_hostname(pod, &mut spec);
         PodSpec::from_json(&spec)
     }
 

@@ -7,12 +7,14 @@ mod range;
 mod service;
 mod subnet;
 
-pub use endpoints::{Endpoint, EndpointList, ListedPort, MAX_ENDPOINTS};
-use omega_cell::{Body, Invalid};
-pub use range::{Cidr, Ranges, SUBNET_PREFIX};
+use omega_cell::limits::MAX_NAME_BYTES;
+use omega_cell::{Body, Invalid, quoted};
 use serde::{Deserialize, Serialize};
-pub use service::{Protocol, ServicePort, ServiceSpec, ServiceType, TargetPort, show_allocated};
-pub use subnet::NodeSubnet;
+
+pub use self::endpoints::{Endpoint, EndpointList, ListedPort, MAX_ENDPOINTS};
+pub use self::range::{Cidr, Ranges, SUBNET_PREFIX};
+pub use self::service::{Protocol, ServicePort, ServiceSpec, ServiceType, TargetPort, show_allocated};
+pub use self::subnet::NodeSubnet;
 
 /// Every name of the cell ends in this.
 pub const CLUSTER_DOMAIN: &str = "cluster.local";
@@ -34,7 +36,7 @@ pub fn is_dns_label(text: &str) -> bool {
 /// Whether `text` is a DNS name, with or without the last dot.
 pub fn is_dns_name(text: &str) -> bool {
     let text = text.strip_suffix('.').unwrap_or(text);
-    text.len() <= omega_cell::limits::MAX_NAME_BYTES && text.split('.').all(is_dns_label)
+    text.len() <= MAX_NAME_BYTES && text.split('.').all(is_dns_label)
 }
 
 fn body_of(spec: &impl Serialize) -> Body {
@@ -47,7 +49,7 @@ fn spec_in<'a, T: Deserialize<'a>>(body: &'a Body) -> Result<T, Invalid> {
         spec: T,
     }
     let unreadable = |error: serde_json::Error| {
-        let problem = format!("cannot be read ({})", omega_cell::quoted(&error.to_string()));
+        let problem = format!("cannot be read ({})", quoted(&error.to_string()));
         Invalid::new(problem, "delete the object, and the controllers will write it again").under("spec")
     };
     body.parse::<Whole<T>>().map(|whole| whole.spec).map_err(unreadable)

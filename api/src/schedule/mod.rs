@@ -25,10 +25,10 @@ const REMEDY: &str = "write minute, hour, day, month and weekday, like \"30 2 * 
 /// assert_eq!(Schedule::new("30 25 * * *", None).unwrap_err().field, "schedule");
 /// ```
 #[derive(Clone, Debug)]
-pub struct Schedule(Rhythm);
+pub struct Schedule(Recurrence);
 
 #[derive(Clone, Debug)]
-enum Rhythm {
+enum Recurrence {
     Calendar(Box<Cron>, TimeZone),
     /// In milliseconds, counted from 1970, so that every controller finds the same times.
     Every(u64),
@@ -46,28 +46,28 @@ impl Schedule {
     #[doc(hidden)]
     pub fn stored(line: &str, zone: Option<&str>) -> Result<Schedule, Invalid> {
         Schedule::new(line, zone).or_else(|invalid| {
-            let rhythm = match line.trim().strip_prefix("@every ") {
+            let recurrence = match line.trim().strip_prefix("@every ") {
                 Some(period) => humantime::parse_duration(period.trim()).ok().and_then(every),
                 None if invalid.field == "timeZone" || line.len() > MAX_LINE_BYTES || !line.is_ascii() => None,
                 None => calendar(&line.replace('?', "*"), zone.map_or(Ok(TimeZone::UTC), read_zone)?).ok(),
             };
-            rhythm.map(Schedule).ok_or(invalid)
+            recurrence.map(Schedule).ok_or(invalid)
         })
     }
 
     /// Its first time that is later than `time`.
     pub fn after(&self, time: Timestamp) -> Option<Timestamp> {
         match &self.0 {
-            Rhythm::Calendar(cron, zone) => unzoned(&cron.find_next_occurrence(&zoned(time, zone)?, false).ok()?),
-            Rhythm::Every(period) => (time.0 / period + 1).checked_mul(*period).map(Timestamp),
+            Recurrence::Calendar(cron, zone) => unzoned(&cron.find_next_occurrence(&zoned(time, zone)?, false).ok()?),
+            Recurrence::Every(period) => (time.0 / period + 1).checked_mul(*period).map(Timestamp),
         }
     }
 
     /// Its last time that is not later than `time`.
     pub fn latest(&self, time: Timestamp) -> Option<Timestamp> {
         let (cron, zone) = match &self.0 {
-            Rhythm::Calendar(cron, zone) => (cron, zone),
-            Rhythm::Every(period) => return Some(Timestamp(time.0 - time.0 % period)),
+            Recurrence::Calendar(cron, zone) => (cron, zone),
+            Recurrence::Every(period) => return Some(Timestamp(time.0 - time.0 % period)),
         };
         // Searching back and forth disagree where the clocks change, and a start must have one time. So forth decides.
         let near = unzoned(&cron.find_previous_occurrence(&zoned(time, zone)?, true).ok()?)?;
@@ -86,7 +86,7 @@ fn read_zone(name: &str) -> Result<TimeZone, Invalid> {
     })
 }
 
-fn read_line(line: &str, zone: TimeZone) -> Result<Rhythm, Invalid> {
+fn read_line(line: &str, zone: TimeZone) -> Result<Recurrence, Invalid> {
     let invalid = |why: &str| Invalid::new(format!("{} is not a schedule: {why}", quoted(line)), REMEDY);
     if line.contains("TZ=") {
         return Err(Invalid::new("a schedule cannot name its time zone", "put that in the field timeZone"));
@@ -95,19 +95,19 @@ fn read_line(line: &str, zone: TimeZone) -> Result<Rhythm, Invalid> {
         return Err(invalid("it is too long"));
     }
     if let Some(period) = line.strip_prefix("@every ") {
-        let rhythm = line::period(period).and_then(every);
-        return rhythm.ok_or_else(|| invalid("@every takes a time in h, m and s, like 90s or 1h30m"));
+        let recurrence = line::period(period).and_then(every);
+        return recurrence.ok_or_else(|| invalid("@every takes a time in h, m and s, like 90s or 1h30m"));
     }
     line::spell_out(line).and_then(|fields| calendar(&fields, zone)).map_err(|why| invalid(&why))
 }
 
-fn every(period: Duration) -> Option<Rhythm> {
-    period.as_secs().checked_mul(1000).filter(|millis| *millis > 0).map(Rhythm::Every)
+fn every(period: Duration) -> Option<Recurrence> {
+    period.as_secs().checked_mul(1000).filter(|millis| *millis > 0).map(Recurrence::Every)
 }
 
-fn calendar(fields: &str, zone: TimeZone) -> Result<Rhythm, String> {
+fn calendar(fields: &str, zone: TimeZone) -> Result<Recurrence, String> {
     let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).sloppy_ranges(true).build();
-    Ok(Rhythm::Calendar(Box::new(parser.parse(fields).map_err(|error| error.to_string())?), zone))
+    Ok(Recurrence::Calendar(Box::new(parser.parse(fields).map_err(|error| error.to_string())?), zone))
 }
 
 fn zoned(time: Timestamp, zone: &TimeZone) -> Option<ZonedDateTime> {

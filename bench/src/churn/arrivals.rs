@@ -39,7 +39,14 @@ impl Arrivals {
         let (job, scheduler) = (self.jobs, &self.schedulers[self.jobs % self.schedulers.len()]);
         let of = |settings: &str| pod(&format!("job-{job}- scheduler={scheduler} {settings}"));
         let mut draw = self.random.u32(..100);
-        let size = SIZES.iter().find(|(_, share)| draw.checked_sub(*share).map(|rest| draw = rest).is_none());
+        let mut size = None;
+        for entry @ (_, share) in &SIZES {
+            if draw < *share {
+                size = Some(entry);
+                break;
+            }
+            draw -= share;
+        }
         match size {
             Some((size, _)) => job_of(of(size), self.random.usize(1..=LARGEST_JOB)),
             None if draw < GANGS_IN_A_HUNDRED => {

@@ -33,7 +33,7 @@ fn amounts(resources: &Resources) -> [u64; 3] {
 }
 
 /// The node on which the pod takes room.
-fn seat(pod: &Option<Object>) -> Option<Uid> {
+fn occupied_node(pod: &Option<Object>) -> Option<Uid> {
     pod.as_ref().filter(|pod| pod.stop().is_none() && !pod.phase().is_finished())?.placement().map(|it| it.node)
 }
 
@@ -43,13 +43,15 @@ impl RunMetrics {
         let mut gangs: HashMap<&str, usize> = HashMap::new();
         for delta in deltas.iter().filter(|delta| delta.object().is_pod()) {
             let (pod, [cpu, memory, _]) = (delta.object(), amounts(delta.object().requests()));
-            match (seat(&delta.before), seat(&delta.after)) {
+            match (occupied_node(&delta.before), occupied_node(&delta.after)) {
                 (None, Some(node)) => {
                     let used = self.used.entry(node).or_default();
                     *used = [used[0] + cpu, used[1] + memory, used[2] + 1];
                     let room = cell.node(node).map(|node| amounts(node.allocatable())).unwrap_or_default();
                     self.broken_rules += u64::from(used.iter().zip(room).any(|(used, room)| *used > room));
-                    pod.labels().get(GANG_LABEL).into_iter().for_each(|gang| *gangs.entry(gang).or_default() += 1);
+                    if let Some(gang) = pod.labels().get(GANG_LABEL) {
+                        *gangs.entry(gang).or_default() += 1;
+                    }
                     self.used_cpu += cpu;
                     self.running.push((pod.uid(), cpu));
                     self.count_placement(pod);
@@ -69,9 +71,11 @@ impl RunMetrics {
 
     fn count_placement(&mut self, pod: &Object) {
         let Some(placement) = pod.placement().filter(|it| it.stamp.author().name != SLOW) else {
-            return self.slow_placed += 1;
+            self.slow_placed += 1;
+            return;
         };
-        (self.placed, self.waits_seen) = (self.placed + 1, self.waits_seen + 1);
+        self.placed += 1;
+        self.waits_seen += 1;
         let wait = placement.stamp.time().since(pod.created().time());
         if self.waits.len() < MAX_WAITS_KEPT {
             self.waits.push(wait);

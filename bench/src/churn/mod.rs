@@ -28,7 +28,7 @@ const AUTHORS: usize = 16;
 const SAMPLES: u32 = 10;
 pub const SLOW: &str = "slow";
 const SLOW_DECISION: Duration = Duration::from_secs(10);
-const PATIENCE: Duration = Duration::from_millis(100);
+const TIMEOUT: Duration = Duration::from_millis(100);
 const MAX_ENDS_AT_ONCE: usize = 5000;
 
 #[derive(Args)]
@@ -109,7 +109,7 @@ impl Driver {
             due = self.authors[0].commit(Transaction::new(self.mirror.cell().revision(), groups)).await?.visible_at;
         }
         while self.mirror.cell().revision() < due
-            && let Ok(deltas) = timeout(PATIENCE, self.mirror.changed()).await
+            && let Ok(deltas) = timeout(TIMEOUT, self.mirror.changed()).await
         {
             self.metrics.follow(&deltas?, self.mirror.cell());
         }
@@ -120,7 +120,7 @@ impl Driver {
     async fn settle(&mut self) -> Result<()> {
         self.step().await?;
         while self.metrics.placed < self.submitted
-            && let Ok(deltas) = timeout(10 * PATIENCE, self.mirror.changed()).await
+            && let Ok(deltas) = timeout(10 * TIMEOUT, self.mirror.changed()).await
         {
             self.metrics.follow(&deltas?, self.mirror.cell());
         }
@@ -138,15 +138,15 @@ fn usable_percent(cell: &CellState) -> u64 {
 
 impl Churn {
     pub async fn run(&self) -> Result<Value> {
-        let (mut rig, client) = self.common.rig.start().await?;
+        let (mut cluster, client) = self.common.cluster.start().await?;
         let (policy, names) = (self.common.scheduler.name(), self.common.scheduler_names(self.schedulers));
         note(format!("churning on {} nodes with {} of {policy}", self.nodes, self.schedulers));
         create_nodes(&client, self.nodes).await?;
         for name in &names {
-            rig.start_scheduler(policy, name, self.apart.then_some("--apart").as_slice()).await?;
+            cluster.start_scheduler(policy, name, self.apart.then_some("--apart").as_slice()).await?;
         }
         if self.slow {
-            rig.start_scheduler(SLOW, SLOW, &[]).await?;
+            cluster.start_scheduler(SLOW, SLOW, &[]).await?;
         }
         let cell_cpu = self.nodes * NODE_CPU_MILLIS;
         let mut driver = Driver {
@@ -169,7 +169,7 @@ impl Churn {
             Ok(standings.iter().filter(|it| it.name != SLOW).map(|it| it.tally.conflicts).sum())
         };
         let (conflicts_before, placed_before) = (conflicts(&driver).await?, driver.metrics.placed);
-        let (meter, began, mut samples) = (Meter::read(&rig)?, Instant::now(), Vec::new());
+        let (meter, began, mut samples) = (Meter::read(&cluster)?, Instant::now(), Vec::new());
         driver.metrics.forget_waits();
         for sample in 1..=SAMPLES {
             if self.slow {
@@ -183,11 +183,11 @@ impl Churn {
                 "at_s": began.elapsed().as_secs(),
                 "per_second": ((driver.metrics.placed - placed) as f64 / start.elapsed().as_secs_f64()) as u64,
                 "cpu_percent": driver.metrics.used_cpu * 100 / cell_cpu,
-                "rss_mib": rss_mib(&rig)?,
-                "disk_mib": disk_bytes(&rig.cell_folder()) >> 20,
+                "rss_mib": rss_mib(&cluster)?,
+                "disk_mib": disk_bytes(&cluster.cell_folder()) >> 20,
             }));
         }
-        let (seconds, cost) = (began.elapsed().as_secs_f64(), meter.cost(&rig)?);
+        let (seconds, cost) = (began.elapsed().as_secs_f64(), meter.cost(&cluster)?);
         let (conflicts, placed) = (conflicts(&driver).await? - conflicts_before, driver.metrics.placed - placed_before);
         let waits = Percentiles::of(std::mem::take(&mut driver.metrics.waits));
         driver.settle().await?;
@@ -200,7 +200,7 @@ impl Churn {
             "scheduler": policy,
             "schedulers": self.schedulers,
             "apart": self.apart,
-            "members": self.common.rig.members,
+            "members": self.common.cluster.members,
             "nodes": self.nodes,
             "placed": placed,
             "seconds": rounded_up(seconds),

@@ -8,16 +8,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use omega_core::{Client, Draft, Group, JournalQuery, Key, Revision};
+use omega_api::text::plain;
+use omega_core::{Client, Draft, Group, JournalQuery, Key, Query, Revision};
+use omega_inspect::display::Table;
 use serde_json::{Value, json};
 
 use self::pages::Browser;
 use self::traffic::{Traffic, oldest_pod};
-use super::rig::Rig;
+use super::cluster::Cluster;
 use crate::audit::audit;
 use crate::note;
-use omega_api::text::plain;
-use omega_inspect::display::Table;
 
 const RUNS: u64 = 3;
 const JOURNAL_TARGET_MS: f64 = 100.0;
@@ -54,7 +54,7 @@ fn figures(question: &str, at: &str, mut times: Vec<Duration>, target_ms: f64) -
 
 impl Journal {
     pub async fn run(&self) -> Result<Value> {
-        let (mut rig, client) = Rig::start(&self.data, 1).await?;
+        let (mut cluster, client) = Cluster::start(&self.data, 1).await?;
         note(format!("writing {} transactions about {} nodes", self.transactions, self.nodes));
         let (start, mut traffic) = (Instant::now(), Traffic::start(&client, self.nodes).await?);
         traffic.wave().await?;
@@ -69,7 +69,7 @@ impl Journal {
         note("asking questions");
         let (early, middle) = (first_wave.max(span.newest.0 / 10), first_wave.max(span.newest.0 / 2));
         let mut questions = journal_questions(&client, early).await?;
-        let browser = Browser::of(&rig.announcement_of("console", &["console", "--listen", "127.0.0.1:0"]).await?)?;
+        let browser = Browser::of(&cluster.announcement_of("console", &["console", "--listen", "127.0.0.1:0"]).await?)?;
         let first_load = timed(browser.load(&["cell?".into()], "")).await?;
         questions.push(figures("page: cell, first after the console's start", "now", vec![first_load], PAGE_TARGET_MS));
         for (moment, revision) in [("now", None), ("middle", Some(middle)), ("early", Some(early))] {
@@ -159,7 +159,7 @@ async fn heavy_questions(client: &Client, revisions: [u64; 2]) -> Result<()> {
         Ok(())
     });
     for (revision, client) in revisions.map(|revision| (Revision(revision), client.clone())) {
-        tasks.spawn(async move { client.list(omega_core::Query::default().at(revision)).await.map(drop) });
+        tasks.spawn(async move { client.list(Query::default().at(revision)).await.map(drop) });
     }
     Ok(tasks.join_all().await.into_iter().collect::<omega_core::Result<()>>()?)
 }

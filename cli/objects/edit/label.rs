@@ -66,9 +66,11 @@ fn relabel(draft: &mut Draft, changes: &Changes, may_overwrite: bool) -> Result<
             (_, None) => draft.labels.without(key),
         };
     }
-    Ok(match () {
-        () if draft.labels == before => "not labeled",
-        () if changes.values().all(Option::is_none) => "unlabeled",
-        () => "labeled",
+    Ok(if draft.labels == before {
+        "not labeled"
+    } else if changes.values().all(Option::is_none) {
+        "unlabeled"
+    } else {
+        "labeled"
     })
 }

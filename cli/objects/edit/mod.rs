@@ -12,15 +12,15 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
-pub use cordon::Cordon;
-pub(super) use cordon::set_cordoned;
-pub use label::Label;
 use omega_api::apply;
 use omega_core::{Client, Draft, Key, Object};
-pub use scale::Scale;
 use serde_json::{Map, Value};
-pub use taint::Taint;
 
+pub use self::cordon::Cordon;
+pub(super) use self::cordon::set_cordoned;
+pub use self::label::Label;
+pub use self::scale::Scale;
+pub use self::taint::Taint;
 use super::bulk::{PartSender, Sent};
 use super::report;
 use super::selection::Selection;

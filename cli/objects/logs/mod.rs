@@ -22,7 +22,7 @@ use tokio::time::timeout;
 
 use self::lines::Lines;
 use super::selection::{DEFAULT_NAMESPACE, Target, not_found};
-use super::status::pod_standing;
+use super::status::pod_status_text;
 use crate::connect;
 use crate::output::text::{age, counted};
 use crate::output::{self, Screen, TextFilter};
@@ -90,14 +90,14 @@ impl Logs {
     }
 
     async fn started_pod(&self, client: &Client, target: Target) -> Result<Object> {
-        let pod = pod_of(client, target, self.patience(), |pod| pod.phase() != Phase::Pending).await?;
+        let pod = pod_of(client, target, self.time_limit(), |pod| pod.phase() != Phase::Pending).await?;
         if pod.phase() != Phase::Pending {
             return Ok(pod);
         }
-        await_start(client, &mut client.mirror().await?, &pod, self.patience()).await
+        await_start(client, &mut client.mirror().await?, &pod, self.time_limit()).await
     }
 
-    fn patience(&self) -> Duration {
+    fn time_limit(&self) -> Duration {
         if self.follow { self.pod_running_timeout } else { Duration::ZERO }
     }
 
@@ -126,7 +126,7 @@ impl Logs {
         );
         let (pending, started): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| pod.phase() == Phase::Pending);
         let mirror = if pending.is_empty() { None } else { Some(client.mirror().await?) };
-        let pods = stream::iter(started).map(Ok).chain(as_they_start(client, mirror, pending, self.patience()));
+        let pods = stream::iter(started).map(Ok).chain(as_they_start(client, mirror, pending, self.time_limit()));
         let print = |pod: Result<Object>| async move {
             let pod = pod?;
             let key = pod.key().to_string();
@@ -189,7 +189,7 @@ fn as_they_start(
     client: &Client,
     mirror: Option<Mirror>,
     pods: Vec<Object>,
-    patience: Duration,
+    time_limit: Duration,
 ) -> impl Stream<Item = Result<Object>> {
     let start = Instant::now();
     stream::unfold((mirror, pods), move |(mirror, mut pods)| async move {
@@ -200,7 +200,7 @@ fn as_they_start(
             if let Some(index) = pods.iter().position(has_moved) {
                 break index;
             }
-            let left = patience.saturating_sub(start.elapsed());
+            let left = time_limit.saturating_sub(start.elapsed());
             if left.is_zero() {
                 break 0;
             }
@@ -219,8 +219,13 @@ pub fn pod_or_workload(word: &str, namespace: &str) -> Result<Target> {
 }
 
 /// The pod itself, or else the newest of the workload's pods that `suits`, or failing that, its oldest. It waits with
-/// `patience` for a workload's first pod.
-pub async fn pod_of(client: &Client, target: Target, patience: Duration, suits: fn(&Object) -> bool) -> Result<Object> {
+/// `time_limit` for a workload's first pod.
+pub async fn pod_of(
+    client: &Client,
+    target: Target,
+    time_limit: Duration,
+    suits: fn(&Object) -> bool,
+) -> Result<Object> {
     let key = target.resolve(client).await?;
     let object = client.get(&key).await?.with_context(|| not_found(&key))?;
     if object.is_pod() {
@@ -233,7 +238,7 @@ pub async fn pod_of(client: &Client, target: Target, patience: Duration, suits: 
         }
         anyhow::Ok(())
     };
-    timeout(patience, first).await.unwrap_or(Ok(()))?;
+    timeout(time_limit, first).await.unwrap_or(Ok(()))?;
     let mut pods: Vec<Object> = workload::pods(mirror.cell(), object.uid()).cloned().collect();
     pods.sort_by_key(Object::uid);
     let pod = pods.iter().rfind(|pod| suits(pod)).or(pods.first()).with_context(|| format!("{key} has no pods"))?;
@@ -266,25 +271,25 @@ pub async fn await_pod(mirror: &mut Mirror, pod: &Object, test: impl Fn(&Object)
 }
 
 /// Waits until the pod has left `Pending`, and says why if that takes a while.
-pub async fn await_start(client: &Client, mirror: &mut Mirror, pod: &Object, patience: Duration) -> Result<Object> {
+pub async fn await_start(client: &Client, mirror: &mut Mirror, pod: &Object, time_limit: Duration) -> Result<Object> {
     let has_started = |pod: &Object| pod.phase() != Phase::Pending;
-    if let Ok(started) = timeout(patience.min(QUIET_TIME), await_pod(mirror, pod, has_started)).await {
+    if let Ok(started) = timeout(time_limit.min(QUIET_TIME), await_pod(mirror, pod, has_started)).await {
         return started;
     }
-    if patience > QUIET_TIME {
-        let standing = standing_of(client, mirror, pod).await?;
-        output::note(format!("waiting up to {} for {}, which {standing}", age(patience), pod.key()));
+    if time_limit > QUIET_TIME {
+        let status = status_text_of(client, mirror, pod).await?;
+        output::note(format!("waiting up to {} for {}, which {status}", age(time_limit), pod.key()));
     }
-    match timeout(patience.saturating_sub(QUIET_TIME), await_pod(mirror, pod, has_started)).await {
+    match timeout(time_limit.saturating_sub(QUIET_TIME), await_pod(mirror, pod, has_started)).await {
         Ok(started) => started,
-        Err(_) => bail!("{} has not started: it {}", pod.key(), standing_of(client, mirror, pod).await?),
+        Err(_) => bail!("{} has not started: it {}", pod.key(), status_text_of(client, mirror, pod).await?),
     }
 }
 
 /// The pod's state and, if it waits, the reason, in words that follow its name.
-async fn standing_of(client: &Client, mirror: &Mirror, pod: &Object) -> Result<String> {
+async fn status_text_of(client: &Client, mirror: &Mirror, pod: &Object) -> Result<String> {
     let cell = cell_to_explain(client, mirror.cell()).await?;
-    Ok(pod_standing(cell.object(pod.uid()).unwrap_or(pod), &cell))
+    Ok(pod_status_text(cell.object(pod.uid()).unwrap_or(pod), &cell))
 }
 
 /// Copies a container's output to ours: byte for byte, except that a terminal gets only text.

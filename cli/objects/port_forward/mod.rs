@@ -20,7 +20,7 @@ use tokio::task::JoinSet;
 use self::ports::Mapping;
 use super::logs::{fake_node_of, pod_of, pod_or_workload};
 use super::selection::{DEFAULT_NAMESPACE, not_found};
-use super::status::pod_standing;
+use super::status::pod_status_text;
 use crate::connect;
 use crate::output::{self, Encoding};
 
@@ -64,7 +64,7 @@ impl PortForward {
             bail!(
                 "{} does not run: it {}",
                 pod.key(),
-                pod_standing(&pod, &cell_with_stand_ins(&client, None, &[]).await?)
+                pod_status_text(&pod, &cell_with_stand_ins(&client, None, &[]).await?)
             );
         }
         let (mut listeners, mut lines, mut items) = (Vec::new(), String::new(), Vec::new());

@@ -79,8 +79,8 @@ impl Rollout {
             Rollout::Status { selection, watch, timeout } => {
                 let (client, mut mirror, workloads) = find(config, &selection).await?;
                 for workload in workloads {
-                    let patience = timeout.filter(|it| !it.is_zero()).unwrap_or(Duration::MAX);
-                    progress::follow(&client, &mut mirror, &workload, watch, patience).await?;
+                    let time_limit = timeout.filter(|it| !it.is_zero()).unwrap_or(Duration::MAX);
+                    progress::follow(&client, &mut mirror, &workload, watch, time_limit).await?;
                 }
                 Ok(())
             }

@@ -9,7 +9,7 @@ use omega_inspect::display::workload::remarks;
 use omega_inspect::why::cell_to_explain;
 use tokio::time::timeout;
 
-use crate::objects::goal::standing;
+use crate::objects::goal::status_detail;
 use crate::output;
 use crate::output::text::kind_and_name;
 
@@ -28,11 +28,14 @@ fn awaited(workload: &Object) -> Result<Option<String>> {
     let Replicas { desired, current, updated, available, .. } = Replicas::of(workload).context("it has no replicas")?;
     let to_update = desired.saturating_sub(spec.update_strategy.partition());
     let paused = if spec.paused { "; it is paused" } else { "" };
-    Ok(match () {
-        () if updated < to_update => Some(format!("{updated} of {to_update} replicas have been updated{paused}")),
-        () if current > desired => Some(format!("{} of its replicas have yet to go{paused}", current - desired)),
-        () if available < desired => Some(format!("{available} of {desired} replicas are available")),
-        () => None,
+    Ok(if updated < to_update {
+        Some(format!("{updated} of {to_update} replicas have been updated{paused}"))
+    } else if current > desired {
+        Some(format!("{} of its replicas have yet to go{paused}", current - desired))
+    } else if available < desired {
+        Some(format!("{available} of {desired} replicas are available"))
+    } else {
+        None
     })
 }
 
@@ -41,7 +44,7 @@ pub async fn follow(
     mirror: &mut Mirror,
     workload: &Object,
     keeps_watch: bool,
-    patience: Duration,
+    time_limit: Duration,
 ) -> Result<()> {
     let (name, mut said) = (kind_and_name(workload.key()), String::new());
     let watch = async {
@@ -49,7 +52,9 @@ pub async fn follow(
             let current = mirror.cell().object(workload.uid()).context("it was deleted")?;
             let trouble = remarks(&CommonStatus::of(current).conditions).next();
             let Some(mut words) = awaited(current)? else {
-                trouble.into_iter().for_each(|trouble| output::warning(format!("{name}: {trouble}")));
+                if let Some(trouble) = trouble {
+                    output::warning(format!("{name}: {trouble}"));
+                }
                 return output::print(format!("{name} successfully rolled out\n"));
             };
             words.extend(trouble.map(|trouble| format!("; {trouble}")));
@@ -63,14 +68,14 @@ pub async fn follow(
             mirror.changed().await?;
         }
     };
-    let outcome = timeout(patience, watch).await;
+    let outcome = timeout(time_limit, watch).await;
     let outcome =
-        outcome.unwrap_or_else(|_| Err(anyhow!("timed out after {}: {said}", humantime::format_duration(patience))));
+        outcome.unwrap_or_else(|_| Err(anyhow!("timed out after {}: {said}", humantime::format_duration(time_limit))));
     let Err(error) = outcome else { return Ok(()) };
     // The failure may be that the store is lost, and then it has no further cause to give.
     let cell = cell_to_explain(client, mirror.cell()).await.ok();
     let cause = cell.and_then(|cell| {
-        cell.object(workload.uid()).and_then(|it| standing(it, &CommonStatus::of(it).conditions, &cell))
+        cell.object(workload.uid()).and_then(|it| status_detail(it, &CommonStatus::of(it).conditions, &cell))
     });
     bail!("{name}: {error:#}{}", cause.map(|cause| format!("; {cause}")).unwrap_or_default())
 }

@@ -4,7 +4,7 @@ use omega_core::{Client, Entry, JournalQuery, Key, Refusal, Revision, Rule, Step
 use omega_inspect::kinds;
 use serde_json::{Value, json};
 
-use super::{Asked, stamp_to_json};
+use super::{Request, stamp_to_json};
 use crate::failure::{Answer, Failure};
 
 pub const FILTERS: [&str; 13] = [
@@ -71,8 +71,8 @@ impl Focus {
 }
 
 /// With `after`, only what is newer: a live page asks with the `through` of its last answer, and so misses nothing.
-pub async fn answer(asked: &Asked<'_>) -> Answer {
-    let Asked { client, params, span, .. } = asked;
+pub async fn answer(request: &Request<'_>) -> Answer {
+    let Request { client, params, span, .. } = request;
     let mut focus = Focus::on(client, params.text("object")).await?;
     let mut query = JournalQuery::default().newest_first().author(params.text("author"));
     query = query.node(params.text("node")).namespace(params.text("namespace"));
@@ -85,7 +85,9 @@ pub async fn answer(asked: &Asked<'_>) -> Answer {
     }
     let rule = Some(params.text("rule")).filter(|word| !word.is_empty()).map(Rule::parse).transpose();
     let rule = rule.map_err(|problem| Failure::bad_request(format!("rule: {problem}")))?;
-    query = rule.into_iter().fold(query, JournalQuery::rule);
+    if let Some(rule) = rule {
+        query = query.rule(rule);
+    }
     query = match params.choice("verdict", &["committed", "refused"])? {
         "committed" => query.committed(),
         "refused" => query.refused(),
@@ -94,16 +96,22 @@ pub async fn answer(asked: &Asked<'_>) -> Answer {
     if params.choice("statuses", &["hidden"])? == "hidden" {
         query = query.without_status();
     }
-    query = params.number("since")?.map(Timestamp).into_iter().fold(query, JournalQuery::since);
-    query = params.number("until")?.map(Timestamp).into_iter().fold(query, JournalQuery::until);
+    if let Some(since) = params.number("since")? {
+        query = query.since(Timestamp(since));
+    }
+    if let Some(until) = params.number("until")? {
+        query = query.until(Timestamp(until));
+    }
 
-    let last = [params.number("last")?.map(Revision), asked.at].into_iter().flatten().min();
+    let last = [params.number("last")?.map(Revision), request.at].into_iter().flatten().min();
     let (through, after) = (last.unwrap_or(span.newest), params.number::<u64>("after")?);
     let limit = params.number("limit")?.unwrap_or(MAX_ROWS).clamp(1, MAX_ROWS);
     let mut rows = Vec::new();
     if after.is_none_or(|after| after < through.0) && (last.is_some() || span.oldest <= span.newest) {
         let first = params.number("first")?.max(after.map(|after| span.oldest.0.max(after + 1)));
-        query = first.map(Revision).into_iter().fold(query, JournalQuery::first);
+        if let Some(first) = first {
+            query = query.first(Revision(first));
+        }
         // One more than is shown tells whether there are more.
         let mut journal = client.journal(query.last(through).limit(limit + 1)).await?;
         while let Some(entry) = journal.next().await? {

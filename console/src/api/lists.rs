@@ -10,7 +10,7 @@ use omega_inspect::display::{self, status};
 use serde_json::{Value, json};
 
 use super::map::usage;
-use super::{Asked, Params, stamp_to_json};
+use super::{Params, Request, stamp_to_json};
 use crate::failure::{Answer, Failure};
 
 const PAGE_ROWS: usize = 50;
@@ -67,14 +67,17 @@ fn page<K: Ord, T: Copy>(params: &Params, mut rows: Vec<(K, T)>, to_json: impl F
 }
 
 /// Counts the rows in each state, and says which are in the one that was asked for.
-struct Census<'a> {
+struct StateFilter<'a> {
     wanted: &'a str,
     counts: Vec<(&'static str, u64)>,
 }
 
-impl<'a> Census<'a> {
-    fn new(params: &'a Params, states: &[&'static str]) -> Answer<Census<'a>> {
-        Ok(Census { wanted: params.choice("state", states)?, counts: states.iter().map(|state| (*state, 0)).collect() })
+impl<'a> StateFilter<'a> {
+    fn new(params: &'a Params, states: &[&'static str]) -> Answer<StateFilter<'a>> {
+        Ok(StateFilter {
+            wanted: params.choice("state", states)?,
+            counts: states.iter().map(|state| (*state, 0)).collect(),
+        })
     }
 
     fn admits(&mut self, state: &str) -> bool {
@@ -84,9 +87,9 @@ impl<'a> Census<'a> {
 }
 
 /// The newest first, and those that have ended last.
-pub async fn pods(asked: &Asked<'_>) -> Answer {
-    let (params, cell) = (asked.params, asked.cell().await?);
-    let (matches, mut census) = (matcher(params)?, Census::new(params, &POD_STATES)?);
+pub async fn pods(request: &Request<'_>) -> Answer {
+    let (params, cell) = (request.params, request.cell().await?);
+    let (matches, mut states) = (matcher(params)?, StateFilter::new(params, &POD_STATES)?);
     let (node, scheduler) = (params.text("node"), params.text("scheduler"));
     let pods: Box<dyn Iterator<Item = &Object>> = match (params.number("owner")?, cell.node_named(node)) {
         (Some(owner), _) => Box::new(workload::pods(&cell, Uid(owner))),
@@ -98,10 +101,10 @@ pub async fn pods(asked: &Asked<'_>) -> Answer {
             && matches(pod)
             && (node.is_empty() || pod.placement().is_some_and(|placement| placement.node_name == node))
             && (scheduler.is_empty() || pod.template().scheduler() == scheduler)
-            && census.admits(pod_state(pod))
+            && states.admits(pod_state(pod))
     });
     let mut fields = page(params, chosen.map(|pod| ((!pod.is_active(), Reverse(pod.uid())), pod)).collect(), pod_row)?;
-    fields["states"] = json!(census.counts);
+    fields["states"] = json!(states.counts);
     Ok(fields)
 }
 
@@ -120,14 +123,14 @@ pub fn pod_row(pod: &Object) -> Value {
     })
 }
 
-pub async fn nodes(asked: &Asked<'_>) -> Answer {
-    let (params, cell) = (asked.params, asked.occupied_cell(None).await?);
-    let (matches, mut census) = (matcher(params)?, Census::new(params, &NODE_STATES)?);
+pub async fn nodes(request: &Request<'_>) -> Answer {
+    let (params, cell) = (request.params, request.occupied_cell(None).await?);
+    let (matches, mut states) = (matcher(params)?, StateFilter::new(params, &NODE_STATES)?);
     let nodes = cell.nodes().iter().filter_map(|node| Some((node, cell.object(node.id())?)));
-    let chosen = nodes.filter(|(node, object)| matches(object) && census.admits(node_state(node)));
+    let chosen = nodes.filter(|(node, object)| matches(object) && states.admits(node_state(node)));
     let rows = chosen.map(|pair| (by_name(pair.0.name()), pair)).collect();
     let mut fields = page(params, rows, |(node, object)| node_row(node, object))?;
-    fields["states"] = json!(census.counts);
+    fields["states"] = json!(states.counts);
     Ok(fields)
 }
 
@@ -144,15 +147,15 @@ pub fn node_row(node: &Node, object: &Object) -> Value {
 }
 
 /// Those with waiting pods first.
-pub async fn workloads(asked: &Asked<'_>) -> Answer {
-    let (matches, cell) = (matcher(asked.params)?, asked.cell().await?);
+pub async fn workloads(request: &Request<'_>) -> Answer {
+    let (matches, cell) = (matcher(request.params)?, request.cell().await?);
     // A Deployment stands for its ReplicaSets.
     let is_part = |it: &Object| it.owner().is_some_and(|owner| owner.kind == DEPLOYMENT);
     let chosen = kinds::workloads().flat_map(|kind| cell.unordered(kind.name)).filter(|it| !is_part(it) && matches(it));
     let is_served = |it: &Object| count_at(&cell, it.uid(), Stage::Waiting) == 0;
     let rows: Vec<((bool, &str, &Key), &Object)> =
         chosen.map(|it| ((is_served(it), it.name().as_str(), it.key()), it)).collect();
-    page(asked.params, rows, |workload| workload_row(&cell, workload))
+    page(request.params, rows, |workload| workload_row(&cell, workload))
 }
 
 fn workload_row(cell: &CellState, workload: &Object) -> Value {

@@ -7,29 +7,29 @@ use omega_core::logs;
 use omega_core::logs::LogOptions;
 use serde_json::json;
 
-use super::Asked;
+use super::Request;
 use crate::failure::{Answer, Failure};
 
 const MAX_LINES: u64 = 500;
 const MAX_BYTES: usize = 256 << 10;
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A node that does not answer is no lost store, so every failure is the panel's own.
-pub async fn answer(asked: &Asked<'_>) -> Answer {
-    let pod = Uid(asked.params.number("pod")?.ok_or_else(|| Failure::bad_request("give a pod's uid"))?);
+pub async fn answer(request: &Request<'_>) -> Answer {
+    let pod = Uid(request.params.number("pod")?.ok_or_else(|| Failure::bad_request("give a pod's uid"))?);
     let mut options = LogOptions::default();
-    options.container = Some(asked.params.text("container").to_owned()).filter(|name| !name.is_empty());
-    options.previous = asked.params.choice("run", &["current", "previous"])? == "previous";
+    options.container = Some(request.params.text("container").to_owned()).filter(|name| !name.is_empty());
+    options.previous = request.params.choice("run", &["current", "previous"])? == "previous";
     options.tail_lines = Some(MAX_LINES);
     let read = async {
-        let (mut log, mut bytes) = (logs::read(asked.client, pod, options).await?, Vec::new());
+        let (mut log, mut bytes) = (logs::read(request.client, pod, options).await?, Vec::new());
         while let Some(chunk) = log.next().await? {
             bytes.extend(chunk);
             bytes.drain(..bytes.len().saturating_sub(MAX_BYTES));
         }
         Ok::<Vec<u8>, omega_core::Error>(bytes)
     };
-    Ok(match tokio::time::timeout(PATIENCE, read).await {
+    Ok(match tokio::time::timeout(TIMEOUT, read).await {
         Ok(Ok(bytes)) => {
             let text = String::from_utf8_lossy(&bytes);
             json!({"isCut": bytes.len() == MAX_BYTES || text.lines().count() as u64 >= MAX_LINES, "text": text})

@@ -7,21 +7,21 @@ use omega_core::{Author, CellState, Node, Object, Resources, Role, kind};
 use omega_inspect::why::pods_behind;
 use serde_json::{Value, json};
 
-use super::Asked;
+use super::Request;
 use super::lists::{by_name, node_state};
 use crate::failure::Answer;
 
 const MAX_QUEUES_SHOWN: usize = 5;
 
-pub async fn answer(asked: &Asked<'_>) -> Answer {
-    let cell = asked.occupied_cell(None).await?;
+pub async fn answer(request: &Request<'_>) -> Answer {
+    let cell = request.occupied_cell(None).await?;
     let (mut used, mut offered) = (Resources::default(), Resources::default());
     for node in cell.nodes() {
         used.add(node.used());
         offered.add(node.allocatable());
     }
     let resources: Vec<&str> = offered.iter().map(|(name, _)| name).collect();
-    let by = asked.params.choice("by", &[&resources[..], &["fullest"]].concat())?;
+    let by = request.params.choice("by", &[&resources[..], &["fullest"]].concat())?;
     let mut nodes: Vec<&Node> = cell.nodes().iter().collect();
     nodes.sort_unstable_by_key(|node| by_name(node.name()));
     let mut authors = Authors::default();
@@ -32,7 +32,7 @@ pub async fn answer(asked: &Asked<'_>) -> Answer {
     let mut fields = waiting(&cell);
     fields["resources"] = resources.iter().map(total).collect();
     fields["authors"] = authors.pods.iter().map(author).collect();
-    fields["isPartial"] = json!(asked.client.role() == Role::User);
+    fields["isPartial"] = json!(request.client.role() == Role::User);
     fields["nodes"] = tiles;
     Ok(fields)
 }

@@ -19,7 +19,7 @@ use crate::cells::{Cell, Cells};
 use crate::failure::{Answer, Failure};
 
 /// A question, and the moment that it is about.
-struct Asked<'a> {
+struct Request<'a> {
     client: &'a Client,
     cells: &'a Cells,
     params: &'a Params,
@@ -65,19 +65,19 @@ pub async fn answer(client: &Client, cells: &Cells, question: &str, params: &Par
         Some(revision) => time_of(client, revision).await?.unwrap_or(span.oldest_time),
         None => now(),
     };
-    let asked = Asked { client, cells, params, span, at, time };
+    let request = Request { client, cells, params, span, at, time };
     match question {
-        "cell" => map::answer(&asked).await,
-        "transactions" => journal::answer(&asked).await,
-        "transaction" => transaction::whole(&asked).await,
-        "conflict" => transaction::conflict(&asked).await,
-        "schedulers" => schedulers::answer(&asked).await,
-        "pods" => lists::pods(&asked).await,
-        "nodes" => lists::nodes(&asked).await,
-        "workloads" => lists::workloads(&asked).await,
-        "object" => object::answer(&asked).await,
-        "logs" => logs::answer(&asked).await,
-        _ => Ok(asked.status()),
+        "cell" => map::answer(&request).await,
+        "transactions" => journal::answer(&request).await,
+        "transaction" => transaction::whole(&request).await,
+        "conflict" => transaction::conflict(&request).await,
+        "schedulers" => schedulers::answer(&request).await,
+        "pods" => lists::pods(&request).await,
+        "nodes" => lists::nodes(&request).await,
+        "workloads" => lists::workloads(&request).await,
+        "object" => object::answer(&request).await,
+        "logs" => logs::answer(&request).await,
+        _ => Ok(request.status()),
     }
 }
 
@@ -87,7 +87,7 @@ async fn time_of(client: &Client, revision: Revision) -> Answer<Option<Timestamp
     Ok(journal.next().await?.map(|entry| entry.stamp().time()))
 }
 
-impl Asked<'_> {
+impl Request<'_> {
     async fn cell(&self) -> Answer<Cell> {
         Ok(match self.at {
             Some(revision) => self.cells.past(revision, self.time).await?,

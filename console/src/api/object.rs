@@ -1,5 +1,6 @@
 //! One object, with why it is where it is.
 
+use omega_api::apply::stated_annotations;
 use omega_api::json::object_to_json;
 use omega_api::kinds::is_workload;
 use omega_api::manifest::to_yaml;
@@ -10,26 +11,26 @@ use omega_inspect::display::workload::{MAX_SORTS_SHOWN, sorts_of_waiting_pods, s
 use serde_json::{Value, json};
 
 use super::lists::{node_row, pod_row};
-use super::{Asked, schedulers, stamp_to_json};
+use super::{Request, schedulers, stamp_to_json};
 use crate::failure::Answer;
 
 const SECRET: &str = "Secret";
 
-pub async fn answer(asked: &Asked<'_>) -> Answer {
-    let key = Key::new(asked.params.text("kind"), asked.params.text("namespace"), asked.params.text("name"));
+pub async fn answer(request: &Request<'_>) -> Answer {
+    let key = Key::new(request.params.text("kind"), request.params.text("namespace"), request.params.text("name"));
     // The store says whether the role may see it, which its absence from a copy would not.
     let query = Query::kind(&key.kind).namespace(&key.namespace).name(&key.name);
-    let mut fields = json!({"isPartial": asked.client.role() == Role::User, "why": []});
+    let mut fields = json!({"isPartial": request.client.role() == Role::User, "why": []});
     if key.kind.eq_ignore_ascii_case(SECRET) {
         // Reads of the past hide its values, and the live copy does not.
-        let (secrets, _) = asked.client.list(query.at(asked.at.unwrap_or(asked.span.newest))).await?;
+        let (secrets, _) = request.client.list(query.at(request.at.unwrap_or(request.span.newest))).await?;
         fields["object"] = json!(secrets.iter().find(|secret| *secret.key() == key).map(to_json));
         return Ok(fields);
     }
-    let cell = asked.occupied_cell(Some(&key)).await?;
+    let cell = request.occupied_cell(Some(&key)).await?;
     let object = cell.get(&key).filter(|_| !key.is_hidden());
     if object.is_none() && !key.name.is_empty() {
-        asked.client.list(query).await?;
+        request.client.list(query).await?;
     }
     fields["object"] = json!(object.map(to_json));
     let mut pods = Vec::from_iter((key.kind == kind::POD).then(|| (key.clone(), 1)));
@@ -44,17 +45,17 @@ pub async fn answer(asked: &Asked<'_>) -> Answer {
             pods = sorts.map(|(pod, count)| (pod.key().clone(), count)).collect();
         }
     }
-    fields["why"] = stories(asked, &cell, pods).await?;
+    fields["why"] = stories(request, &cell, pods).await?;
     Ok(fields)
 }
 
 /// Each pod stands for so many.
-async fn stories(asked: &Asked<'_>, cell: &CellState, pods: Vec<(Key, usize)>) -> Answer {
-    let (mut inquiry, mut stories) = (Inquiry::new(asked.client, cell), Vec::new());
-    inquiry.last = asked.at;
+async fn stories(request: &Request<'_>, cell: &CellState, pods: Vec<(Key, usize)>) -> Answer {
+    let (mut inquiry, mut stories) = (Inquiry::new(request.client, cell), Vec::new());
+    inquiry.last = request.at;
     let is_waiting = |(key, _): &(Key, usize)| cell.get(key).is_some_and(Object::is_waiting);
-    if asked.client.role() != Role::User && pods.iter().any(is_waiting) {
-        inquiry.schedulers = schedulers::standings(asked, cell).await?;
+    if request.client.role() != Role::User && pods.iter().any(is_waiting) {
+        inquiry.schedulers = schedulers::standings(request, cell).await?;
     }
     for (key, count) in pods {
         let story = inquiry.story(&key).await?;
@@ -62,7 +63,7 @@ async fn stories(asked: &Asked<'_>, cell: &CellState, pods: Vec<(Key, usize)>) -
             let facts = Vec::from_iter(story.facts().into_iter().filter(|(_, lines)| !lines.is_empty()));
             stories.push(json!({
                 "key": key,
-                "headline": story.headline(asked.time),
+                "headline": story.headline(request.time),
                 "isWaiting": story.waiting.is_some(),
                 "facts": facts,
                 "standsFor": count,
@@ -77,7 +78,7 @@ fn to_json(object: &Object) -> Value {
     json!({
         "uid": object.uid().to_string(),
         "labels": Vec::from_iter(object.labels().iter()),
-        "annotations": Vec::from_iter(omega_api::apply::stated_annotations(object.annotations()).iter()),
+        "annotations": Vec::from_iter(stated_annotations(object.annotations()).iter()),
         "owner": owner,
         "created": stamp_to_json(object.created()),
         "edited": stamp_to_json(object.spec_stamp()),

@@ -7,28 +7,29 @@ use omega_core::{Activity, CellState, Name, SchedulerStats, Standing, Stats, Tal
 use omega_inspect::display::health;
 use serde_json::{Value, json};
 
-use super::Asked;
+use super::Request;
 use crate::failure::{Answer, panel};
 
 const DEFAULT_SECONDS: u64 = 3600;
 const STEPS: u64 = 60;
 
-pub async fn answer(asked: &Asked<'_>) -> Answer {
-    let seconds = asked.params.number("seconds")?.unwrap_or(DEFAULT_SECONDS);
-    let since = Timestamp(asked.time.0.saturating_sub(seconds.saturating_mul(1000)));
-    let stats = async { Ok(stats_to_json(&asked.client.stats(since, asked.at.map(|_| asked.time), STEPS).await?)) };
+pub async fn answer(request: &Request<'_>) -> Answer {
+    let seconds = request.params.number("seconds")?.unwrap_or(DEFAULT_SECONDS);
+    let since = Timestamp(request.time.0.saturating_sub(seconds.saturating_mul(1000)));
+    let stats =
+        async { Ok(stats_to_json(&request.client.stats(since, request.at.map(|_| request.time), STEPS).await?)) };
     let standings = async {
-        let cell = asked.cell().await?;
-        Ok(standings(asked, &cell).await?.iter().map(standing_to_json).collect())
+        let cell = request.cell().await?;
+        Ok(standings(request, &cell).await?.iter().map(standing_to_json).collect())
     };
     let (stats, standings) = tokio::join!(stats, standings);
     Ok(json!({"stats": panel(stats)?, "standings": panel(standings)?}))
 }
 
 /// Tallies and reports are of the present, so the past goes without them.
-pub async fn standings(asked: &Asked<'_>, cell: &CellState) -> Answer<Vec<Standing>> {
-    let mut standings = list_schedulers(asked.client, cell).await?;
-    if asked.at.is_some() {
+pub async fn standings(request: &Request<'_>, cell: &CellState) -> Answer<Vec<Standing>> {
+    let mut standings = list_schedulers(request.client, cell).await?;
+    if request.at.is_some() {
         standings.retain(|it| it.is_paused || it.waiting > 0 || !it.instances.is_empty());
         for standing in &mut standings {
             standing.tally = Tally::default();

@@ -107,7 +107,7 @@ pub fn job_word(status: &JobStatus) -> String {
 }
 
 /// Where a pod stands and why: `is Pending: the cell has no nodes`.
-pub fn pod_standing(pod: &Object, cell: &CellState) -> String {
+pub fn pod_status_text(pod: &Object, cell: &CellState) -> String {
     let status = PodStatus::of(pod);
     let node = pod.placement().map(|placement| format!(" on {}", placement.node_name)).unwrap_or_default();
     let waiting = Explainer::new(cell).waiting(pod.uid()).map(|waiting| waiting.to_string());

@@ -53,8 +53,11 @@ pub async fn pod_history_until(
     last: Option<Revision>,
 ) -> Result<History> {
     let mut history = History::of(pod, uid);
-    let query = JournalQuery::default().object(pod).newest_first();
-    let mut journal = client.journal(last.into_iter().fold(query, JournalQuery::last)).await?;
+    let mut query = JournalQuery::default().object(pod).newest_first();
+    if let Some(last) = last {
+        query = query.last(last);
+    }
+    let mut journal = client.journal(query).await?;
     while !history.is_complete
         && let Some(entry) = journal.next().await?
     {

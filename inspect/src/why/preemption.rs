@@ -47,13 +47,14 @@ fn candidates(cell: &CellState, pod: &Pod) -> Result<Vec<Candidate>, Reason> {
             candidates.push((node.id(), victims.into_iter().map(Object::uid).collect()));
         }
     }
-    match () {
-        () if !candidates.is_empty() => Ok(candidates),
-        () if has_victims => Err(not_enough()),
-        () if has_lower => {
-            Err(reason("OnlyProduction", "the lower pods in its way are production, which is never preempted"))
-        }
-        () => Err(reason("NobodyLower", format!("no pod in its way has a priority below its own, {priority}"))),
+    if !candidates.is_empty() {
+        Ok(candidates)
+    } else if has_victims {
+        Err(not_enough())
+    } else if has_lower {
+        Err(reason("OnlyProduction", "the lower pods in its way are production, which is never preempted"))
+    } else {
+        Err(reason("NobodyLower", format!("no pod in its way has a priority below its own, {priority}")))
     }
 }
 

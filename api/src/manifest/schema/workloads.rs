@@ -4,7 +4,7 @@ use omega_cell::limits::MAX_REPLICAS;
 
 use super::Type::{self, *};
 use super::common::*;
-use super::pod::POD_TEMPLATE;
+use super::pod::{GANGS_BY_LABEL, POD_TEMPLATE};
 use super::volumes::CLAIM_SPEC;
 use super::{field, refused, required};
 
@@ -56,7 +56,7 @@ pub const JOB_SPEC: Type = Object(&[
     field("maxFailedIndexes", COUNT),
     field("podFailurePolicy", Object(&[field("rules", List(&FAILURE_RULE))])),
     field("podReplacementPolicy", OneOf(&["TerminatingOrFailed", "Failed"])),
-    refused("scheduling", Any, super::pod::GANGS_BY_LABEL),
+    refused("scheduling", Any, GANGS_BY_LABEL),
     field("selector", LABEL_SELECTOR),
     field("successPolicy", Object(&[required("rules", List(&SUCCESS_RULE))])),
     field("ttlSecondsAfterFinished", COUNT),

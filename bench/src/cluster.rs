@@ -24,7 +24,7 @@ const SETTLING_TIME: Duration = Duration::from_secs(30);
 
 /// The flags that say what store a benchmark gets.
 #[derive(Args, Clone)]
-pub struct RigFlags {
+pub struct ClusterFlags {
     /// Processes of the store
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=9))]
     pub members: u64,
@@ -33,9 +33,9 @@ pub struct RigFlags {
     data: PathBuf,
 }
 
-impl RigFlags {
-    pub async fn start(&self) -> Result<(Rig, Client)> {
-        Rig::start(&self.data, self.members).await
+impl ClusterFlags {
+    pub async fn start(&self) -> Result<(Cluster, Client)> {
+        Cluster::start(&self.data, self.members).await
     }
 }
 
@@ -65,14 +65,14 @@ pub async fn settled_leader(client: &Client) -> Result<u64> {
     bail!("the store's members did not settle on a leader within {} seconds", SETTLING_TIME.as_secs())
 }
 
-pub struct Rig {
+pub struct Cluster {
     processes: Vec<(String, Child)>,
     folder: TempDir,
 }
 
-impl Rig {
+impl Cluster {
     /// Starts a store of so many members in a new folder below `parent`, and connects to it.
-    pub async fn start(parent: &Path, members: u64) -> Result<(Rig, Client)> {
+    pub async fn start(parent: &Path, members: u64) -> Result<(Cluster, Client)> {
         let folder = TempDir::with_prefix_in("omega-bench-", parent);
         let folder = folder
             .with_context(|| format!("cannot make a folder in {}; choose another with --data", parent.display()))?;
@@ -82,18 +82,18 @@ impl Rig {
                 parent.display()
             );
         }
-        let mut rig = Rig { processes: Vec::new(), folder };
+        let mut cluster = Cluster { processes: Vec::new(), folder };
         if members == 1 {
-            rig.start_lone_store().await?;
+            cluster.start_lone_store().await?;
         } else {
-            omega_store::init(&free_addresses(members)?, &rig.folder.path().join(CELL_FOLDER))?;
+            omega_store::init(&free_addresses(members)?, &cluster.folder.path().join(CELL_FOLDER))?;
             for member in 1..=members {
-                rig.start_member(member).await?;
+                cluster.start_member(member).await?;
             }
         }
-        let client = Client::connect(&rig.config()?).await?;
+        let client = Client::connect(&cluster.config()?).await?;
         settled_leader(&client).await?;
-        Ok((rig, client))
+        Ok((cluster, client))
     }
 
     pub fn config(&self) -> Result<Config> {
@@ -158,7 +158,7 @@ impl Rig {
         self.announcement_of(name, arguments).await.map(drop)
     }
 
-    /// As [`Rig::spawn`], with the line in which it said so.
+    /// As [`Cluster::spawn`], with the line in which it said so.
     pub async fn announcement_of(&mut self, name: &str, arguments: &[&str]) -> Result<String> {
         let errors = self.log(name);
         let mut command = Command::new(std::env::current_exe()?);
@@ -180,7 +180,7 @@ impl Rig {
     }
 }
 
-impl Drop for Rig {
+impl Drop for Cluster {
     fn drop(&mut self) {
         // An agent has pods and cgroups to remove, for which it needs the store.
         if let Some((_, agent)) = self.processes.iter_mut().find(|(name, _)| name == AGENT) {
