@@ -142,6 +142,7 @@ impl File {
         self.out.clone().unwrap_or_else(|| format!("{name}.conf").into())
     }
 
+    /// Fails unless the file is new or already belongs to the credential `name`.
     fn check_is_new_or_of(&self, name: &str) -> Result<()> {
         let path = self.path(name);
         let is_its_own = Config::load(Some(&path)).is_ok_and(|old| old.credential() == name);
@@ -150,8 +151,9 @@ impl File {
         Ok(())
     }
 
-    /// The file is begun before the store is asked, so that no certificate is issued only to be lost. It appears
-    /// whole, for its owner's eyes only, because a running program may read it at any moment.
+    /// Writes the configuration that `ask` returns. The file is created before the store is asked, so that no
+    /// certificate is issued only to be lost. It is readable only by its owner, and appears atomically, because a
+    /// running program may read it at any moment.
     async fn write(&self, name: &str, ask: impl Future<Output = Result<(String, Timestamp)>>) -> Result<()> {
         let path = self.path(name);
         let unwritable = || format!("cannot write {}", path.display());
@@ -247,7 +249,8 @@ async fn list(config: Option<&Path>, output: Option<Encoding>) -> Result<()> {
     })
 }
 
-/// `expires` is when its newest certificate does, and `older` lists when the earlier ones that still hold do.
+/// Returns a credential's summary. `expires` is when its newest certificate expires, and `older` lists when the earlier
+/// ones that are still valid do.
 fn summary(name: &str, mut spec: Value, now: Timestamp) -> Value {
     let certificates = spec["certificates"].take();
     let ends = certificates.as_array().into_iter().flatten().filter_map(|certificate| certificate["expires"].as_u64());
@@ -291,7 +294,8 @@ fn table(summaries: &[Value]) -> String {
     table.take()
 }
 
-/// The built-in controllers alone would make the table twice as wide as a terminal. JSON has all of them.
+/// Joins the first few names. The built-in controllers alone would make the table twice as wide as a terminal, and the
+/// JSON has all of them.
 fn first_few(names: &Value) -> String {
     let names = Vec::from_iter(names.as_array().into_iter().flatten().filter_map(Value::as_str));
     match names.split_at_checked(NAMES_SHOWN) {

@@ -128,7 +128,8 @@ fn main() -> ExitCode {
 }
 
 impl Command {
-    /// For those that mostly tend one connection, where handing each message to another thread costs more than it saves.
+    /// Whether the command mostly serves one connection, where handing each message to another thread costs more than
+    /// it saves.
     fn wants_one_thread(&self) -> bool {
         match self {
             Command::Scheduler(_) => true,

@@ -17,7 +17,7 @@ const FORMS: &str = "write a revision like 42, a time ago like 10m or 1h30m, a l
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Moment {
     Revision(Revision),
-    /// A time that is written to the second stands for all of that second, so that one copied from a list takes in
+    /// A time that is written to the second stands for all of that second, so that a time copied from a list includes
     /// the transaction that it was copied from.
     Time {
         start: Timestamp,
@@ -74,7 +74,7 @@ fn clock_time(text: &str) -> Option<civil::Time> {
 }
 
 impl Moment {
-    /// The revision that the cell was at.
+    /// Returns the revision that the cell was at.
     pub async fn revision(self, client: &Client) -> Result<Revision> {
         match self {
             Moment::Revision(revision) => Ok(revision),
@@ -82,7 +82,8 @@ impl Moment {
         }
     }
 
-    /// Its revision and time, which it also tells the user, who may have meant another day or zone.
+    /// Returns the revision and the time. It also prints them for a time, since the user may have meant another day or
+    /// zone.
     pub async fn resolve(self, client: &Client) -> Result<(Revision, Timestamp)> {
         let revision = self.revision(client).await?;
         let time = match self {
@@ -96,7 +97,7 @@ impl Moment {
     }
 }
 
-/// The first and the last revision between two moments. Where one is not given, it is that end of the journal.
+/// Returns the first and the last revision between two moments. A missing moment means that end of the journal.
 pub async fn revisions(client: &Client, since: Option<Moment>, until: Option<Moment>) -> Result<(Revision, Revision)> {
     let span = client.journal_span().await?;
     let first = match since {
@@ -126,13 +127,14 @@ impl When {
         }
     }
 
-    /// For a user, it has stand-ins for the pods of closed namespaces.
+    /// Reads the cell at this moment. A user's copy has stand-ins for the pods of namespaces that the user may not see.
     pub async fn cell(&self, client: &Client) -> Result<CellState> {
         Ok(cell_with_stand_ins(client, self.past, &[]).await?)
     }
 }
 
-/// For one who may not see that transaction, the time of the last that it may.
+/// Returns the time of a revision or, if the caller may not see that transaction, of the last one before it that the
+/// caller may see.
 async fn time_of(client: &Client, revision: Revision) -> Result<Timestamp> {
     let span = client.journal_span().await?;
     if revision.next() == span.oldest {

@@ -228,7 +228,8 @@ async fn verify(config: Option<&Path>, format: &Format) -> Result<()> {
     fault.map_or(Ok(()), |fault| bail!(fault))
 }
 
-/// Takes ids with their hashes. Only a majority of all members says which state is the right one.
+/// Compares the members' hashes, given with their ids, and describes any fault. Only a majority of all members says
+/// which state is the right one.
 fn disagreement<'a>(hashes: impl ExactSizeIterator<Item = (u64, Option<&'a str>)>) -> Option<String> {
     let (all, mut by_hash) = (hashes.len(), BTreeMap::<Option<&str>, Vec<String>>::new());
     hashes.for_each(|(id, hash)| by_hash.entry(hash).or_default().push(format!("member {id}")));
@@ -246,7 +247,7 @@ fn disagreement<'a>(hashes: impl ExactSizeIterator<Item = (u64, Option<&'a str>)
     }
 }
 
-/// The file appears only once all of it has been read back and found whole.
+/// Writes a backup, and returns its size. The file appears only once all of it has been read back and found whole.
 async fn backup(config: Option<&Path>, file: &Path, without_leader: bool) -> Result<u64> {
     let client = connect(config).await?;
     let folder = std::path::absolute(file)?.parent().map_or("/".into(), PathBuf::from);

@@ -11,7 +11,8 @@ use crate::model::{
     ContainerSpec, DEFAULT_CAPABILITIES, PodSpec, Probe, SecurityContext, VolumeMount, read_leniently, read_strictly,
 };
 
-/// No agent runs these yet. They are judged like the other containers, so that none is stored unchecked meanwhile.
+/// No agent runs ephemeral containers yet. They are checked like the other containers, so that none is stored unchecked
+/// meanwhile.
 const EPHEMERAL_CONTAINERS: &str = "ephemeralContainers";
 
 /// One way of reaching into a node. It displays as words that follow "has".
@@ -58,7 +59,7 @@ pub fn host_access(body: &Value) -> Option<HostAccess> {
     }
 }
 
-/// Judges one map, without those below it.
+/// Checks one map, without the maps nested in it.
 fn in_map(map: &Value) -> Option<HostAccess> {
     let has_items = |field: &str| map[field].as_array().is_some_and(|items| !items.is_empty());
     if ["containers", "initContainers", EPHEMERAL_CONTAINERS].into_iter().any(has_items) {
@@ -75,7 +76,7 @@ fn in_pod_spec(json: &Value) -> Option<HostAccess> {
         (Ok(spec), Ok(ephemeral)) => {
             find_access(&spec, &ephemeral.unwrap_or_default()).or(is_host_volume(json).then_some(HostAccess::Mount))
         }
-        // What can be read of it may give a more telling answer.
+        // The readable part of the spec may give a more specific answer.
         _ => find_access(&PodSpec::from_json(json), &read_leniently::<Vec<_>>(ephemeral))
             .or(Some(HostAccess::Unreadable)),
     }
@@ -115,7 +116,8 @@ fn is_host_volume(spec: &Value) -> bool {
     !spec["capacity"].is_null() && ["hostPath", "local"].iter().any(|source| !spec[source]["path"].is_null())
 }
 
-/// runc trusts what it finds at these paths while it sets a container up, so a volume there could mislead it.
+/// Whether the mount covers a system folder. runc trusts what it finds at these paths while it sets a container up, so
+/// a volume there could mislead it.
 fn covers_the_system(mount: &VolumeMount) -> bool {
     let parts: Vec<&str> = mount.mount_path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
     match parts[..] {
@@ -126,19 +128,19 @@ fn covers_the_system(mount: &VolumeMount) -> bool {
     }
 }
 
-/// Adding a capability that every container has anyway gains nothing.
+/// Whether the container is privileged or adds a capability that containers do not have by default.
 fn is_privileged(context: &SecurityContext) -> bool {
     context.privileged || context.capabilities.added().iter().any(|name| !DEFAULT_CAPABILITIES.contains(&name.as_str()))
 }
 
-/// A setting that is not known to be the default counts as looser than it.
+/// Whether seccomp or the masking of `/proc` is relaxed. Any setting that is not known to be the default counts.
 fn is_unconfined(context: &SecurityContext) -> bool {
     let profile = context.seccomp_profile.as_ref().map_or("", |profile| profile.kind.as_str());
     let masks_proc = context.proc_mount.is_null() || matches!(context.proc_mount.as_str(), Some("" | "Default"));
     !matches!(profile, "" | "RuntimeDefault") || !masks_proc
 }
 
-/// The agent makes these calls, so a `host` would reach what only the node can.
+/// Whether the probe has a `host`. The agent makes the call, so it would reach what only the node can.
 fn names_a_host(probe: &Probe) -> bool {
     probe.network_actions().any(|action| !action.host.is_empty())
 }

@@ -10,8 +10,8 @@ use crate::{kinds, network};
 /// The finalizer that a pod is shown with until its Job has counted it.
 pub const UNCOUNTED_FINALIZER: &str = "omega/uncounted";
 
-/// The object as a manifest with its status. A pod shows `spec.nodeName` and `status.phase`, and a Service
-/// the `spec.clusterIP` and node ports that it was given.
+/// Returns the object as a manifest with its status. A pod shows `spec.nodeName` and `status.phase`, and a Service the
+/// `spec.clusterIP` and node ports that it was given.
 ///
 /// ```
 /// use omega_api::json::object_to_json;
@@ -151,7 +151,7 @@ pub fn stamp_to_json(stamp: &Stamp) -> Value {
     })
 }
 
-/// The refusal's rule and message, and whichever of `object`, `node`, `shortfall` and `winner` it has.
+/// Returns the refusal's rule and message, and whichever of `object`, `node`, `shortfall` and `winner` it has.
 ///
 /// ```
 /// use omega_client::testing::TestCell;

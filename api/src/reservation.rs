@@ -1,4 +1,5 @@
-//! What a node's pods reserve, when the store hears of it, and which borrowers go when the room is needed back.
+//! Decides what a node's pods reserve, when to report that to the store, and which overcommit pods (borrowers) to evict
+//! when the capacity is needed back.
 //!
 //! Invariant: nothing here does I/O or reads a clock. The agent, the controller of fake nodes and the simulator all
 //! decide with it.
@@ -13,14 +14,17 @@ use serde_json::{Value, json};
 
 use crate::usage_curve::Use;
 
-/// The margin above a pod's usage is these parts of that usage and of its request. The second is for idle pods.
+/// The margin above a pod's usage is the sum of these fractions of its usage and of its request. The fraction of the
+/// request is for idle pods.
 const MARGIN_OF_USAGE: f64 = 0.1;
 const MARGIN_OF_REQUEST: f64 = 0.05;
-/// Every time is a part of the delay, so that one setting speeds it all up. By default these are 60 s, 30 s and 3 s.
+/// Every interval is a fraction of the reclaim delay, so that one setting speeds them all up. By default these are 60
+/// s, 30 s and 3 s.
 const HALF_LIVES_PER_DELAY: u32 = 5;
 const RISES_PER_DELAY: u32 = 10;
 const FALLS_PER_DELAY: u32 = 100;
-/// The store's figure is set one step above the truth, and left while it is between none and two steps above.
+/// The reported reservation is set one step above the true one, and is left alone while it is between zero and two
+/// steps above.
 const STEPS_PER_NODE: u64 = 32;
 /// The figures are whole multiples of these, so that people can read them.
 const GRAINS: Pair = [10, 1 << 20];
@@ -40,17 +44,17 @@ fn sum(amounts: impl Iterator<Item = Pair>) -> Pair {
     amounts.fold([0; 2], |sum, more| each(|it| sum[it].saturating_add(more[it])))
 }
 
-/// What a node knows of a pod that takes room there.
+/// What a node knows of the usage of one of its active pods.
 #[derive(Clone, Copy, Debug)]
 pub enum Seen {
-    /// It has not started, is between two runs, or cannot be measured. So it reserves its request.
+    /// The pod has not started, is between two runs, or cannot be measured. So it reserves its request.
     Unmeasured,
     Running {
         /// When its newest container started.
         since: Timestamp,
         used: Use,
     },
-    /// It has ended or is being ended, and the store has yet to hear.
+    /// The pod has ended or is being stopped, and the store does not know that yet.
     Ended,
 }
 
@@ -67,7 +71,8 @@ impl Reservation {
         Reservation { since, began: since, amounts: request.map(|amount| amount as f64), read_at: since }
     }
 
-    /// It passes the request only if the usage does: what is in use cannot be lent.
+    /// Updates the reservation from one reading, and returns it. It exceeds the request only if the usage does, since
+    /// what is in use cannot be lent.
     fn follow(&mut self, request: Pair, used: Use, delay: Duration, now: Timestamp) -> Pair {
         self.began = self.began.min(now);
         let decayed_for = now.since(self.read_at.max(self.began + delay));
@@ -88,13 +93,14 @@ impl Reservation {
 pub struct Review {
     /// The borrowers to evict, each with the reason in words.
     pub victims: Vec<(Uid, String)>,
-    /// The node's whole status, if the store should hear now.
+    /// The node's whole status, if it should be written to the store now.
     pub status: Option<Value>,
     /// What each pod that does not borrow reserves of [`LENDABLE`].
     pub reserved: BTreeMap<Uid, [u64; 2]>,
 }
 
-/// One node's memory between readings. A new one takes each pod to have always used what it uses now.
+/// The reservations of one node's pods, kept between readings. A new `Lender` assumes that each pod has always used
+/// what it uses now.
 #[derive(Default)]
 pub struct Lender {
     reservations: BTreeMap<Uid, Reservation>,
@@ -102,7 +108,7 @@ pub struct Lender {
 }
 
 impl Lender {
-    /// Takes one reading. `see` is asked once about each pod that takes room on `node`.
+    /// Takes one reading. `see` is called once for each active pod on `node`.
     pub fn review(
         &mut self,
         cell: &CellState,
@@ -133,7 +139,7 @@ impl Lender {
             review.reserved.insert(pod.uid(), reserved);
             asked = sum([asked, request].into_iter());
         }
-        // Pods that pass their requests have no claim to the room that nobody asked for.
+        // Pods that exceed their requests have no right to the capacity that nobody requested.
         let reserved = sum(review.reserved.values().copied());
         let needed = each(|it| reserved[it].min(asked[it]));
         review.victims = victims(borrowers, needed, pair(node.allocatable()));
@@ -141,7 +147,8 @@ impl Lender {
         review
     }
 
-    /// After a shortfall it does not wait, or the victims' replacements would be sent into the same room.
+    /// Returns the node's new status if a report is due. After a shortfall it is due at once, or the victims'
+    /// replacements would be placed into the same capacity.
     fn report(&mut self, cell: &CellState, node: &Node, needed: Pair, now: Timestamp, is_short: bool) -> Option<Value> {
         let (delay, all) = (node.lends_after()?, pair(node.allocatable()));
         let (used, reclaimed) = (pair(node.used()), pair(&node.reclaimed()));
@@ -166,7 +173,8 @@ impl Lender {
     }
 }
 
-/// The status that asks `node` to lend after `delay`, or with `None` to stop, unless it has that already.
+/// Returns the status that asks `node` to lend after `delay`, or to stop lending if `delay` is `None`. Returns nothing
+/// if the node has that setting already.
 pub fn ask_to_lend(cell: &CellState, node: &Node, delay: Option<Duration>) -> Option<Value> {
     let mut status = cell.object(node.id()).filter(|_| node.lends_after() != delay)?.status().to_value();
     match delay {
@@ -176,7 +184,8 @@ pub fn ask_to_lend(cell: &CellState, node: &Node, delay: Option<Duration>) -> Op
     Some(status)
 }
 
-/// The lowest priorities, and of those as few as make the rest fit beside what is `needed`.
+/// Chooses the borrowers to evict: the lowest priorities first, and as few as make the rest fit beside what is
+/// `needed`.
 fn victims(mut staying: Vec<&Object>, needed: Pair, all: Pair) -> Vec<(Uid, String)> {
     let asked = |pod: &Object| pair(pod.requests());
     let lack = |pods: &[&Object]| {
@@ -189,7 +198,7 @@ fn victims(mut staying: Vec<&Object>, needed: Pair, all: Pair) -> Vec<(Uid, Stri
     let (shortfall, mut going) = (lack(&staying), Vec::new());
     loop {
         let lacking = lack(&staying);
-        // Of those that help as much, the smallest, and then the newest, loses the least work.
+        // Among pods that help equally, evicting the smallest, and then the newest, loses the least work.
         let rank = |pod: &Object| {
             let placed_at = pod.placement().map(|placement| placement.stamp.revision());
             let (help, size) = (millionths(asked(pod), lacking), millionths(asked(pod), all));

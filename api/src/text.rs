@@ -6,7 +6,7 @@ use std::time::Duration;
 use omega_cell::{Refusal, format_quantity};
 use serde_json::Value;
 
-/// The plural of a lower-case noun, by the rules that Kubernetes uses for kinds.
+/// Returns the plural of a lower-case noun, by the rules that Kubernetes uses for kinds.
 pub fn plural(noun: &str) -> String {
     match noun.strip_suffix('y') {
         Some(stem) if !stem.ends_with(['a', 'e', 'o', 'u']) => format!("{stem}ies"),
@@ -16,18 +16,18 @@ pub fn plural(noun: &str) -> String {
     }
 }
 
-/// `1 pod`, `2 pods`.
+/// Formats a count with its noun: `1 pod`, `2 pods`.
 pub fn counted(count: usize, noun: &str) -> String {
     if count == 1 { format!("1 {noun}") } else { format!("{count} {}", plural(noun)) }
 }
 
-/// `GPU 0`, `GPUs 0,1`, or nothing for none.
+/// Formats device numbers as `GPU 0` or `GPUs 0,1`. Returns `None` if there are none.
 pub fn devices(devices: &[u16]) -> Option<String> {
     let numbers = devices.iter().map(u16::to_string).collect::<Vec<_>>().join(",");
     (!devices.is_empty()).then(|| format!("GPU{} {numbers}", if devices.len() > 1 { "s" } else { "" }))
 }
 
-/// A JSON value without the quotes around text. Null is empty.
+/// Formats a JSON value without the quotes around text. Null is empty.
 pub fn plain(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
@@ -42,7 +42,7 @@ pub(crate) fn because(reason: &str, message: &str) -> String {
     if parts.is_empty() { String::new() } else { format!(" ({})", parts.join(": ")) }
 }
 
-/// A length of time in its largest one or two units: `45s`, `3m20s`, `5h`, `12d`.
+/// Formats a length of time in its largest one or two units: `45s`, `3m20s`, `5h`, `12d`.
 pub fn age(duration: Duration) -> String {
     let seconds = duration.as_secs();
     let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86_400);
@@ -55,7 +55,7 @@ pub fn age(duration: Duration) -> String {
     if whole < 10 && rest > 0 { format!("{whole}{unit}{rest}{small_unit}") } else { format!("{whole}{unit}") }
 }
 
-/// An amount to be read at a glance. Bytes that are no round number are rounded.
+/// Formats an amount to be read at a glance. A number of bytes that is not round is rounded.
 pub fn amount(resource: &str, amount: u64) -> String {
     let exact = format_quantity(resource, amount);
     let is_bytes = matches!(resource, "memory" | "ephemeral-storage");
@@ -67,7 +67,7 @@ pub fn amount(resource: &str, amount: u64) -> String {
     }
 }
 
-/// The start of the text, with dots if there was more.
+/// Returns the start of the text, with dots if there was more.
 pub fn shortened(text: &str, max_chars: usize) -> String {
     match text.char_indices().nth(max_chars) {
         Some((end, _)) => format!("{}...", &text[..end]),
@@ -75,13 +75,13 @@ pub fn shortened(text: &str, max_chars: usize) -> String {
     }
 }
 
-/// `refused: place pod/web on n1 (capacity, lost to batch at 7)`.
+/// Formats a refusal like `refused: place pod/web on n1 (capacity, lost to batch at 7)`.
 pub fn refused(what: impl Display, refusal: &Refusal) -> String {
     let winner = refusal.winner().map(|it| format!(", lost to {} at {}", it.stamp.author(), it.stamp.revision()));
     format!("refused: {what} ({}{})", refusal.rule(), winner.unwrap_or_default())
 }
 
-/// How `total` groups or steps fared, if this many were refused.
+/// Returns `committed`, `refused` or `partial`, given how many of `total` groups or steps were refused.
 pub fn verdict(refused: usize, total: usize) -> &'static str {
     match refused {
         0 => "committed",
@@ -96,7 +96,7 @@ pub fn is_unprintable(character: char) -> bool {
         || matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// The text with its unprintable characters spelt out.
+/// Returns the text with its unprintable characters escaped.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {

@@ -24,7 +24,7 @@ const EXAMPLE: &str = "write it like \"cpu=500m memory=1Gi for 5m, cpu=100m for 
 pub struct Use {
     /// Thousandths of a core, as a mean over the last 10 seconds or so.
     pub cpu_millis: u64,
-    /// Bytes.
+    /// The memory in use, in bytes.
     pub memory_bytes: u64,
 }
 
@@ -34,7 +34,7 @@ impl Use {
         Use { cpu_millis, memory_bytes }
     }
 
-    /// The amount of `cpu` or `memory`. Nothing else is measured.
+    /// Returns the amount of `cpu` or `memory`. Nothing else is measured.
     pub fn get(self, resource: &str) -> u64 {
         match resource {
             "cpu" => self.cpu_millis,
@@ -46,9 +46,9 @@ impl Use {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UsageCurve {
-    /// Never empty.
+    /// The steps, of which there is at least one.
     steps: Vec<Step>,
-    /// After how long it starts again.
+    /// The time after which the curve repeats, if it does.
     period: Option<Duration>,
 }
 
@@ -62,7 +62,7 @@ struct Step {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct Load {
     amount: u64,
-    /// The workload's running pods divide it among them.
+    /// Whether the amount is a total that the workload's running pods divide among them.
     is_total: bool,
 }
 
@@ -104,12 +104,12 @@ impl UsageCurve {
         Ok(UsageCurve { steps, period: repeats.then_some(step.start) })
     }
 
-    /// A total is given whole.
+    /// Returns the usage at this age. A total is not divided among pods.
     pub fn at(&self, age: Duration) -> Use {
         self.shared_by(1, age)
     }
 
-    /// The next age at which a step begins.
+    /// Returns the next age at which a step begins.
     pub fn next_step_after(&self, age: Duration) -> Option<Duration> {
         let (offset, index) = self.position(age);
         let end = self.steps.get(index + 1).map(|step| step.start).or(self.period)?;
@@ -120,7 +120,7 @@ impl UsageCurve {
         self.steps.iter().any(|step| step.cpu.is_total || step.memory.is_total)
     }
 
-    /// How far into the present round the curve is, and at which step.
+    /// Returns how far into its current repetition the curve is, and the index of the step there.
     fn position(&self, age: Duration) -> (Duration, usize) {
         let into_round = |period: Duration| Duration::from_millis((age.as_millis() % period.as_millis()) as u64);
         let offset = self.period.map_or(age, into_round);
@@ -135,7 +135,7 @@ impl UsageCurve {
 }
 
 impl Step {
-    /// What a step does not name stays as in the step before.
+    /// Sets the amounts that a step names. The others stay as in the step before.
     fn set(&mut self, amounts: &str) -> Result<(), Invalid> {
         if amounts.is_empty() {
             return Err(Invalid::new("a step is empty", EXAMPLE));
@@ -163,10 +163,10 @@ fn read_length(text: &str) -> Result<Duration, Invalid> {
     length.ok_or_else(|| Invalid::new(format!("{} is not a duration between 1ms and 10 years", quoted(text)), remedy))
 }
 
-/// What a running pod of a fake node uses, if it has a curve.
+/// Returns what a running pod of a fake node uses, if it has a curve.
 ///
-/// The curve starts when the pod is placed. One with a total starts when the workload is created, so that all its pods
-/// are at the same step.
+/// The curve starts when the pod is placed. A curve with a total starts when the workload is created, so that all its
+/// pods are at the same step.
 pub fn fake_usage(cell: &CellState, pod: &Object, now: Timestamp) -> Option<Use> {
     let (curve, placement) = (UsageCurve::of_pod(pod)?, pod.placement()?);
     if pod.phase() != Phase::Running || !cell.node(placement.node)?.is_fake() {
@@ -181,7 +181,7 @@ pub fn fake_usage(cell: &CellState, pod: &Object, now: Timestamp) -> Option<Use>
     })
 }
 
-/// The ReplicaSets of one Deployment share its load.
+/// Returns the pod's owner, or the Deployment above it, since the ReplicaSets of one Deployment share its load.
 fn workload_of<'a>(cell: &'a CellState, pod: &Object) -> Option<&'a Object> {
     let owner = cell.object(pod.owner()?.uid)?;
     let deployment = owner.owner().filter(|it| it.kind == "Deployment").and_then(|it| cell.object(it.uid));

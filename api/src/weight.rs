@@ -2,10 +2,11 @@
 
 use omega_cell::{Invalid, Labels};
 
-/// On a `Namespace`: its claim on the cell beside the others, such as `"2"` or `"0.5"`. The default is 1.
+/// The annotation that gives a `Namespace` its weight relative to the others, such as `"2"` or `"0.5"`. The default is
+/// 1.
 pub const WEIGHT_ANNOTATION: &str = "omega/weight";
 
-/// The weight that a namespace with these annotations has, or what is wrong with the one that they state.
+/// Returns the weight of a namespace with these annotations, or what is wrong with the weight that they state.
 ///
 /// ```
 /// use omega_client::Labels;

@@ -17,8 +17,9 @@ pub const AFTER_ANNOTATION: &str = "omega/after";
 pub const GANG_ANNOTATION: &str = "omega/gang";
 /// On a ReplicaSet or a ControllerRevision: its number in its owner's history.
 pub const REVISION_ANNOTATION: &str = "deployment.kubernetes.io/revision";
+/// On a workload and its revisions: the reason for a change, which `omega rollout history` shows.
 pub const CAUSE_ANNOTATION: &str = "kubernetes.io/change-cause";
-/// On a Deployment's ReplicaSets and their pods.
+/// The label with the template's hash, on a Deployment's ReplicaSets and their pods.
 pub const TEMPLATE_LABEL: &str = "pod-template-hash";
 /// On an owner of many objects, while `omega delete --cascade=orphan` releases them in several transactions.
 pub const ORPHANING_ANNOTATION: &str = "omega/orphaning";
@@ -29,17 +30,17 @@ pub fn is_orphaning(object: &Object) -> bool {
     !object.is_pod() && object.annotations().get(ORPHANING_ANNOTATION).is_some()
 }
 
-/// The names in an [`AFTER_ANNOTATION`].
+/// Returns the names in an [`AFTER_ANNOTATION`].
 pub fn predecessor_names(annotation: &str) -> impl Iterator<Item = &str> {
     annotation.split(',').map(str::trim).filter(|name| !name.is_empty())
 }
 
-/// The number of a ReplicaSet or a ControllerRevision in its owner's history.
+/// Returns the number of a ReplicaSet or a ControllerRevision in its owner's history.
 pub fn revision_of(object: &Object) -> u64 {
     object.annotations().get(REVISION_ANNOTATION).and_then(|number| number.parse().ok()).unwrap_or(0)
 }
 
-/// The ReplicaSets or ControllerRevisions of a workload, the oldest revision first.
+/// Returns the ReplicaSets or ControllerRevisions of a workload, the oldest revision first.
 pub fn history(cell: &CellState, owner: Uid) -> Vec<&Object> {
     let children = cell.children(owner).at(Stage::Other).filter_map(|child| cell.object(child));
     let is_revision = |it: &&Object| matches!(it.key().kind.as_str(), REPLICA_SET | CONTROLLER_REVISION);
@@ -48,18 +49,19 @@ pub fn history(cell: &CellState, owner: Uid) -> Vec<&Object> {
     history
 }
 
-/// The template that a workload had at one entry of its [`history`].
+/// Returns the template that a workload had at one entry of its [`history`].
 pub fn template_at(revision: &Object) -> Value {
     let body = revision.body().to_value();
     let holder = if revision.key().kind == REPLICA_SET { &body } else { &body["data"] };
     without_hash(holder["spec"]["template"].clone())
 }
 
+/// Returns the pod template without its [`TEMPLATE_LABEL`].
 pub fn without_hash(mut template: Value) -> Value {
     if let Some(labels) = template.pointer_mut("/metadata/labels").and_then(Value::as_object_mut) {
         labels.remove(TEMPLATE_LABEL);
     }
-    // Adding the hash may have made these, and the template must compare equal to the one that had none.
+    // Adding the hash may have created these maps, and the template must compare equal to the one that had no hash.
     for (parent, field) in [("/metadata", "labels"), ("", "metadata")] {
         if let Some(fields) = template.pointer_mut(parent).and_then(Value::as_object_mut) {
             fields.retain(|name, value| name != field || value.as_object().is_some_and(|map| !map.is_empty()));
@@ -85,7 +87,8 @@ pub fn may_revive_in(cell: &CellState, earlier: &Value, present: &Value) -> bool
     may_revive(earlier, present) && PriorityRequest::all_under(earlier).iter().all(is_harmless)
 }
 
-/// Returns the pods that keep these claims from going: those that name one, and may be running. It looks at every pod.
+/// Returns the pods that block the deletion of these claims: those that name one and may be running. This scans every
+/// pod.
 pub fn claim_users<'a>(cell: &'a CellState, claims: &HashSet<&Key>) -> Vec<&'a Object> {
     let running = cell.unordered(kind::POD).filter(|pod| pod.may_be_running());
     let mut users: Vec<&Object> =
@@ -99,11 +102,12 @@ pub fn is_daemon(pod: &Object) -> bool {
     pod.owner().is_some_and(|owner| owner.kind == DAEMON_SET)
 }
 
-/// The pods at one stage that an object owns, directly or through one other, such as a ReplicaSet.
+/// Returns the pods at one stage that an object owns, directly or through one other, such as a ReplicaSet.
 pub fn pods_at(cell: &CellState, owner: Uid, stage: Stage) -> impl Iterator<Item = &Object> {
     owners(cell, owner).flat_map(move |owner| cell.children(owner).at(stage)).filter_map(|pod| cell.object(pod))
 }
 
+/// Counts the pods that [`pods_at`] returns.
 pub fn count_at(cell: &CellState, owner: Uid, stage: Stage) -> usize {
     owners(cell, owner).map(|owner| cell.children(owner).count(stage)).sum()
 }
@@ -118,7 +122,7 @@ fn owners(cell: &CellState, owner: Uid) -> impl Iterator<Item = Uid> {
     [owner].into_iter().chain(cell.children(owner).at(Stage::Other))
 }
 
-/// The object in which the node controller says what it is doing about silent nodes.
+/// Returns the key of the object in which the node controller says what it is doing about unreachable nodes.
 pub fn cell_health() -> Key {
     Key::new(kind::CELL_HEALTH, "", "default")
 }

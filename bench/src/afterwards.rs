@@ -40,7 +40,8 @@ pub async fn restart(cluster: &mut Cluster, common: &Common, placed: u64) -> Res
     }))
 }
 
-/// The rate that each step of the store would allow on one core, and the part of it that the run reached.
+/// Returns the rate that each step of the store would allow on one core, and the fraction of that rate which the run
+/// reached.
 pub async fn limits(cluster: &mut Cluster, placed: u64, seconds: f64) -> Result<Value> {
     cluster.kill_all();
     let scratch = tempfile::tempdir_in(cluster.cell_folder())?;

@@ -22,7 +22,8 @@ pub struct Audit {
 }
 
 impl Audit {
-    /// Whether no node is overcommitted, and the placements that a watch saw are there. An unfinished run has gone on.
+    /// Whether no node is overcommitted, and the placements that a watch saw are there. An unfinished run may have
+    /// placed more since.
     pub fn confirms(&self, seen: u64, is_finished: bool) -> bool {
         self.overcommitted_nodes == 0 && if is_finished { self.placed == seen } else { self.placed >= seen }
     }
@@ -44,7 +45,7 @@ fn tally(nodes: impl Iterator<Item = Value>, pods: impl Iterator<Item = Value>) 
         let Some(node) = pod["spec"]["nodeName"].as_str() else { continue };
         let [cpu, memory, count] = used.entry(node.into()).or_default();
         let containers = pod["spec"]["containers"].as_array().context("a pod has no containers")?;
-        // What is borrowed may lawfully lie beyond a node's capacity.
+        // An overcommit pod's requests may legally exceed a node's capacity.
         for container in containers.iter().filter(|_| pod["metadata"]["labels"]["omega/borrow"] != "true") {
             *cpu += amount(&container["resources"]["requests"], "cpu")?;
             *memory += amount(&container["resources"]["requests"], "memory")?;
@@ -60,7 +61,7 @@ fn tally(nodes: impl Iterator<Item = Value>, pods: impl Iterator<Item = Value>) 
         audit.placed += used[2];
         audit.most_pods_on_a_node = audit.most_pods_on_a_node.max(used[2]);
     }
-    // What is left is on nodes that do not exist.
+    // The remaining pods are on nodes that do not exist.
     audit.overcommitted_nodes += used.len();
     Ok(audit)
 }

@@ -43,14 +43,14 @@ fn member_name(member: u64) -> String {
     format!("store-{member}")
 }
 
-/// On a loopback host of their own, so that no connection takes a port while its member is down.
+/// Returns free addresses on a loopback host of their own, so that no connection takes a port while its member is down.
 fn free_addresses(count: u64) -> Result<Vec<String>> {
     let host = Ipv4Addr::new(127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
     let listeners = (0..count).map(|_| TcpListener::bind((host, 0))).collect::<Result<Vec<_>, _>>()?;
     listeners.iter().map(|listener| Ok(listener.local_addr()?.to_string())).collect()
 }
 
-/// The leader's id, once all members answer and are level. Nothing may be writing meanwhile.
+/// Returns the leader's id, once all members answer and are at the same revision. Nothing may be writing meanwhile.
 pub async fn settled_leader(client: &Client) -> Result<u64> {
     let deadline = Instant::now() + SETTLING_TIME;
     while Instant::now() < deadline {
@@ -138,7 +138,8 @@ impl Cluster {
         })
     }
 
-    /// The latest term in which a member has logged a leader. Each election raises it; a store of one logs none.
+    /// Returns the latest term in which a member has logged a leader. Each election raises it; a store of one member
+    /// logs none.
     pub fn term(&self) -> Result<u64> {
         let mut latest = 0;
         for (name, _) in &self.processes {
@@ -153,12 +154,12 @@ impl Cluster {
         self.folder.path().join(format!("{name}.log"))
     }
 
-    /// Returns when the process says that it is ready.
+    /// Starts a process, and returns when it says that it is ready.
     pub async fn spawn(&mut self, name: &str, arguments: &[&str]) -> Result<()> {
         self.announcement_of(name, arguments).await.map(drop)
     }
 
-    /// As [`Cluster::spawn`], with the line in which it said so.
+    /// Like [`Cluster::spawn`], and returns the line in which the process said that it is ready.
     pub async fn announcement_of(&mut self, name: &str, arguments: &[&str]) -> Result<String> {
         let errors = self.log(name);
         let mut command = Command::new(std::env::current_exe()?);
@@ -174,7 +175,7 @@ impl Cluster {
         }
     }
 
-    /// Names and process ids.
+    /// Returns the name and the id of each process.
     pub fn processes(&self) -> impl Iterator<Item = (&str, u32)> {
         self.processes.iter().map(|(name, child)| (name.as_str(), child.id()))
     }

@@ -54,7 +54,7 @@ impl Containers {
         cluster.start_scheduler("batch", "batch", &[]).await?;
 
         let (mut mirror, mut ours, mut runcs) = (client.mirror().await?, Vec::new(), Vec::new());
-        // The first fills the cache.
+        // The first pod fills the image cache, and is not counted.
         for index in 0..=self.pods {
             let taken = start(&client, &mut mirror, sleeper(index, &image)).await?;
             if index > 0 {
@@ -98,7 +98,8 @@ impl Containers {
     }
 }
 
-/// A benchmark must not change a network that anybody uses.
+/// Checks that the network namespace is empty and brings loopback up. A benchmark must not change a network that
+/// anybody uses.
 fn take_empty_network() -> Result<()> {
     let ip = |words: &[&str]| Command::new("ip").args(words).output().context("cannot run ip; install iproute2");
     let in_use = ip(&["-oneline", "link", "show", "up"])?;
@@ -116,7 +117,7 @@ fn sleeper(index: u32, image: &str) -> Draft {
     draft
 }
 
-/// From submission until a watch shows it running.
+/// Submits the pod, and returns the time until a watch shows it running.
 async fn start(client: &Client, mirror: &mut Mirror, pod: Draft) -> Result<Duration> {
     let (key, began) = (pod.key.clone(), Instant::now());
     client.commit_group(Group::new().create(pod)).await?;
@@ -128,7 +129,7 @@ async fn start(client: &Client, mirror: &mut Mirror, pod: Draft) -> Result<Durat
     Ok(began.elapsed())
 }
 
-/// Returns the supervisors and the name server. Its other children, such as a CNI plugin, soon end.
+/// Returns the agent's supervisors and its name server. Its other children, such as a CNI plugin, soon end.
 fn helpers_of(pid: u32) -> Result<Vec<u32>> {
     let is_child = |other: &u32| process_figure(*other, "status", "PPid:").is_ok_and(|parent| parent == u64::from(pid));
     let is_helper = |other: &u32| {
@@ -155,7 +156,7 @@ impl Bare {
         (config["root"]["path"], config["process"]["terminal"]) = (json!(root), json!(false));
         config["process"]["args"] = json!(["sleep", "60"]);
         config["linux"]["cgroupsPath"] = json!(format!("omega-bench-{}", std::process::id()));
-        // It shares the node's network, so all that a pod's own costs counts against the agent.
+        // The bare container shares the node's network, so the whole cost of a pod's network counts against the agent.
         if let Some(namespaces) = config["linux"]["namespaces"].as_array_mut() {
             namespaces.retain(|it| it["type"] != "network");
         }

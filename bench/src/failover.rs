@@ -41,11 +41,11 @@ struct Report {
     peer: &'static str,
     workload: &'static str,
     members: u64,
-    /// From `kill -9` of the leader until a write that was sent after its death is acknowledged.
+    /// The time from `kill -9` of the leader until a write that was sent after its death is acknowledged.
     seconds_without_writes: f64,
     /// The longest time without an acknowledgement after SIGTERM to the leader. The probes' spacing is its floor.
     hand_over_seconds: f64,
-    /// Two are needed: one for each leader that went.
+    /// The number of elections. Two are needed: one for each leader that was stopped.
     elections: u64,
     acknowledged_writes: usize,
     lost_writes: usize,
@@ -102,7 +102,7 @@ impl Failover {
 }
 
 impl Probes {
-    /// Writes before, while and after the leader ends of this signal.
+    /// Keeps writing before, while and after this signal ends the leader.
     async fn across(&mut self, client: &Client, cluster: &mut Cluster, leader: u64, signal: Signal) -> Result<Outage> {
         let mut fault = pin!(async {
             sleep(WRITING_BEFORE_A_FAULT).await;
@@ -136,7 +136,7 @@ impl Probes {
     }
 }
 
-/// Returns its name, and when it was sent.
+/// Writes one object, and returns its name and when it was sent.
 async fn probe(client: &Client, name: String) -> Result<(String, Instant)> {
     let (sent, draft) = (Instant::now(), Draft::new(Key::new(PROBE_KIND, "default", name.as_str()), json!({})));
     client.commit_group(Group::new().create(draft)).await.context("a write failed")?;

@@ -52,12 +52,12 @@ struct Report {
     backlog: bool,
     singly: bool,
     members: u64,
-    /// After the first, which gave the store its leader.
+    /// The number of elections after the first, which gave the store its leader.
     elections: u64,
     placed: u64,
     per_second: f64,
     seconds: f64,
-    /// With a backlog: from starting the scheduler's process, so with its connecting and reading the cell.
+    /// With a backlog, the time since the scheduler's process started, which includes connecting and reading the cell.
     seconds_with_startup: Option<f64>,
     #[serde(flatten)]
     cost: Cost,
@@ -143,7 +143,7 @@ impl Fill {
     }
 }
 
-/// When any of the schedulers began to plan its first transaction.
+/// Returns when the first of the schedulers began to plan its first transaction.
 async fn first_round(client: &Client, schedulers: &[String]) -> Result<Timestamp> {
     let mut firsts = Vec::new();
     for scheduler in schedulers {

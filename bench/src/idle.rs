@@ -1,4 +1,4 @@
-//! What agents cost the store while nothing happens. Each stand-in keeps the calls open that an agent does.
+//! What agents cost the store while nothing happens. Each simulated agent keeps the same calls open as a real one.
 
 use std::time::{Duration, Instant};
 

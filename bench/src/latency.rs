@@ -66,7 +66,7 @@ impl Latency {
 }
 
 impl Paced {
-    /// Each pod is a host process that sleeps for a second.
+    /// Times the start of pods that are host processes, each of which sleeps for a second.
     pub async fn run_processes(&self) -> Result<Value> {
         let (mut cluster, client) = self.common.cluster.start().await?;
         cluster.spawn(AGENT, &["agent", "--data", "agent", "--name", "bench", "--stop-pods"]).await?;

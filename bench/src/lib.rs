@@ -107,7 +107,8 @@ fn note(message: impl std::fmt::Display) {
     drop(writeln!(std::io::stderr(), "{message}"));
 }
 
-/// Returns a report as text: the single figures, and then a table of the schedulers. The figures of each process are only in the JSON.
+/// Returns a report as text: the single figures, and then a table of the schedulers. The figures of each process are
+/// only in the JSON.
 pub fn as_text(report: &Value) -> String {
     let mut table = Table::default();
     let figures =

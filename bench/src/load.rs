@@ -21,11 +21,11 @@ const SUBMISSIONS_IN_FLIGHT: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Shape {
-    /// All pods alike.
+    /// All pods are alike.
     Plain,
-    /// No two of a group on one node, and its zones within one of each other.
+    /// No two pods of a group share a node, and the group's counts in any two zones differ by at most one.
     Spread,
-    /// Each pod in a transaction of its own, with a request that no other has.
+    /// Each pod comes in a transaction of its own, with a request that no other has.
     Single,
 }
 
@@ -42,13 +42,13 @@ pub struct Common {
 }
 
 impl Common {
-    /// A lone scheduler has its policy's name.
+    /// Returns the names of `count` schedulers. A lone scheduler has its policy's name.
     pub fn scheduler_names(&self, count: u16) -> Vec<String> {
         let policy = self.scheduler.name();
         if count == 1 { vec![policy.into()] } else { (0..count).map(|index| format!("{policy}-{index}")).collect() }
     }
 
-    /// How many placements were seen, and when the last was, or the limit was reached.
+    /// Waits for `wanted` placements or the time limit, and returns how many it saw and when it stopped.
     pub async fn watch(&self, mirror: &mut Mirror, wanted: u64) -> Result<(u64, Timestamp)> {
         let (mut placed, deadline) = (0, tokio::time::Instant::now() + Duration::from_secs(self.limit.into()));
         while placed < wanted
@@ -68,7 +68,8 @@ pub fn object_count() -> RangedU64ValueParser {
     (1..=limits::MAX_REPLICAS).into()
 }
 
-/// Times are whole milliseconds, so one more keeps a rate from being rounded up.
+/// Returns the time between two timestamps. They are whole milliseconds, so one is added to keep a rate from being
+/// rounded up.
 pub fn seconds_between(start: Timestamp, end: Timestamp) -> f64 {
     (end.since(start).as_millis() + 1) as f64 / 1000.0
 }
@@ -81,7 +82,7 @@ pub fn fake_node(index: u64) -> Draft {
     node(&format!("node-{index:05} cpu={NODE_CPU_MILLIS}m memory=128Gi pods=110 zone=zone-{}", index % ZONES))
 }
 
-/// The groups go to the schedulers in turn.
+/// Creates pods in groups, which go to the schedulers in turn.
 pub async fn create_pods(client: &Client, count: u64, shape: Shape, schedulers: &[String]) -> Result<()> {
     let of_group = |group: u64, settings: &str| {
         let scheduler = &schedulers[group as usize % schedulers.len()];

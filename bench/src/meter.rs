@@ -15,14 +15,15 @@ use super::cluster::Cluster;
 pub struct Cost {
     pub server_cpu_s: f64,
     generator_cpu_s: f64,
-    /// More than a trace of it means that something else ran, and that the figures are too low.
+    /// The CPU time of other processes. More than a trace means that something else ran, and that the figures are too
+    /// low.
     other_cpu_s: f64,
     peak_rss_mib: u64,
     cpu_s_by_process: BTreeMap<String, f64>,
     pub rss_mib_by_process: BTreeMap<String, u64>,
 }
 
-/// Clock ticks used so far.
+/// A reading of the clock ticks used so far.
 pub struct Meter {
     machine: u64,
     generator: u64,
@@ -40,17 +41,17 @@ pub fn process_ticks(pid: u32) -> Result<u64> {
     Ok(sum_of_fields(stat.rsplit(')').next().unwrap_or_default(), &[11, 12]))
 }
 
-/// To three decimals.
+/// Rounds up to three decimals.
 pub fn rounded_up(figure: f64) -> f64 {
     (figure * 1e3).ceil() / 1e3
 }
 
-/// One JSON object with the fields of all these.
+/// Returns one JSON object with the fields of all the parts.
 pub fn joined(parts: impl IntoIterator<Item = Value>) -> Value {
     parts.into_iter().filter_map(|mut part| part.as_object_mut().map(std::mem::take)).flatten().collect()
 }
 
-/// By nearest rank.
+/// The median and the 99th percentile, by nearest rank.
 #[derive(Serialize)]
 pub struct Percentiles {
     p50_ms: Option<f64>,
@@ -66,12 +67,12 @@ impl Percentiles {
     }
 }
 
-/// Of all processes together, now.
+/// Returns the current resident memory of all the cluster's processes together.
 pub fn rss_mib(cluster: &Cluster) -> Result<u64> {
     cluster.processes().map(|(_, pid)| memory_mib(pid, "VmRSS:")).sum()
 }
 
-/// A file that goes meanwhile counts as empty.
+/// Returns the size of a file or folder. A file that is deleted meanwhile counts as empty.
 pub fn disk_bytes(path: &Path) -> u64 {
     match std::fs::read_dir(path) {
         Ok(entries) => entries.flatten().map(|entry| disk_bytes(&entry.path())).sum(),
@@ -83,6 +84,7 @@ fn memory_mib(pid: u32, field: &str) -> Result<u64> {
     Ok(process_figure(pid, "status", field)? / 1024)
 }
 
+/// Reads the number after `field` in one of a process's files in `/proc`.
 pub fn process_figure(pid: u32, file: &str, field: &str) -> Result<u64> {
     let text = read_to_string(format!("/proc/{pid}/{file}"))?;
     Ok(sum_of_fields(text.lines().find(|line| line.starts_with(field)).context("a server process has ended")?, &[1]))
@@ -92,7 +94,7 @@ impl Meter {
     pub fn read(cluster: &Cluster) -> Result<Meter> {
         let machine = read_to_string("/proc/stat")?;
         Ok(Meter {
-            // All but idle time, waiting for the disk, and time that a hypervisor took.
+            // These fields are all but idle time, waiting for the disk, and time that a hypervisor took.
             machine: sum_of_fields(machine.lines().next().unwrap_or_default(), &[1, 2, 3, 6, 7]),
             generator: process_ticks(std::process::id())?,
             servers: cluster
@@ -102,7 +104,7 @@ impl Meter {
         })
     }
 
-    /// Since this reading. A process that started later counts whole.
+    /// Returns the cost since this reading. A process that started later counts whole.
     pub fn cost(&self, cluster: &Cluster) -> Result<Cost> {
         let now = Meter::read(cluster)?;
         let seconds = |ticks: u64| ticks as f64 / rustix::param::clock_ticks_per_second() as f64;

@@ -54,7 +54,7 @@ struct Report {
     pods_that_fit: u64,
     placed: u64,
     exactly_full: bool,
-    /// Until the last placement.
+    /// The time until the last placement.
     seconds: f64,
     #[serde(flatten)]
     total: Score,
@@ -73,7 +73,7 @@ struct Score {
     name: Option<String>,
     commits: u64,
     conflicts: u64,
-    /// Refused groups for each committed one. There is none without a commit.
+    /// The number of refused groups for each committed one, or `None` if there were refusals and no commit.
     conflict_fraction: Option<f64>,
 }
 
@@ -144,7 +144,8 @@ impl Race {
     }
 }
 
-/// Transactions that were in flight when the cell filled up still count, and must not get in.
+/// Waits until the revision stops rising. Transactions that were in flight when the cell filled up still count, and
+/// must not get in.
 async fn await_quiet(client: &Client) -> Result<()> {
     let mut seen = None;
     while seen.replace(client.revision().await?) != seen {

@@ -45,9 +45,8 @@ impl Scale {
         if let Some(path) = &self.plot {
             std::fs::write(path, plot(&sizes).to_svg()).with_context(|| format!("cannot write {}", path.display()))?;
         }
-        Ok(
-            json!({"peer": "omega", "workload": "scale", "members": self.cluster.members, "sizes": sizes, "valid": true}),
-        )
+        let members = self.cluster.members;
+        Ok(json!({"peer": "omega", "workload": "scale", "members": members, "sizes": sizes, "valid": true}))
     }
 }
 

@@ -21,7 +21,7 @@ impl Sim {
     pub async fn run(&self) -> Result<Value> {
         let (start, (scenario, settings)) = (Instant::now(), (self.scenario.clone(), self.set.clone()));
         let (sender, outcome) = tokio::sync::oneshot::channel();
-        // Not a task of the runtime, which would wait for it after an interrupt.
+        // This is a thread and not a task, since the runtime would wait for a task after an interrupt.
         std::thread::spawn(move || {
             let scenario = Scenario::read(scenario, &Vec::from_iter(settings.iter().map(String::as_str)));
             drop(sender.send(scenario.and_then(|scenario| Simulator::new().threads(1).run(&scenario))));

@@ -23,7 +23,7 @@ impl Spreading {
         Ok(Spreading::judge(&zones.collect(), placements))
     }
 
-    /// `zones` is by node, and each seat is a pod's group and node.
+    /// Counts the violations. `zones` maps nodes to zones, and each placement is a pod's group and node.
     fn judge<'a>(zones: &BTreeMap<&str, &str>, placements: impl Iterator<Item = (&'a str, &'a str)>) -> Spreading {
         let (mut groups, mut found) = (BTreeMap::<&str, Vec<&str>>::new(), Spreading::default());
         placements.for_each(|(group, node)| groups.entry(group).or_default().push(node));

@@ -54,7 +54,7 @@ struct Writer {
     times: Vec<Duration>,
 }
 
-/// The value is the number of swaps so far.
+/// Returns a writer's object, whose value is the number of swaps so far.
 fn draft(key: &Key, swaps: usize) -> Draft {
     Draft::new(key.clone(), json!({"data": {"value": format!("{swaps:0VALUE_BYTES$}")}}))
 }
@@ -81,7 +81,7 @@ impl Writer {
         Ok(())
     }
 
-    /// Whether a stale swap is refused, and the value shows every other.
+    /// Whether a stale swap is refused, and the stored value counts all the accepted swaps.
     async fn audit(&self) -> Result<bool> {
         let stale = self.client.commit(self.swap(Revision(self.version.0 - 1)).into()).await?;
         let object = self.client.get(&self.key).await?.context("a key has gone")?;

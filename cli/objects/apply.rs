@@ -111,7 +111,7 @@ async fn plan_from_store(client: &Client, inputs: &[&Input]) -> Result<Vec<Part>
     plan(inputs, autoscalers.iter(), |key| existing.get(key).copied())
 }
 
-/// Tells where an object is not as its file says.
+/// Prints a warning for each object that will not be as its file says.
 pub fn warn_of_notices<'a>(inputs: &[&Input], objects: impl IntoIterator<Item = &'a Applied>) {
     for Applied { index, notice, .. } in objects {
         if let Some(notice) = notice {
@@ -120,7 +120,7 @@ pub fn warn_of_notices<'a>(inputs: &[&Input], objects: impl IntoIterator<Item = 
     }
 }
 
-/// The Namespaces that the inputs are in, and that neither they nor the cell have.
+/// Returns the Namespaces that the inputs are in, and that neither the inputs nor the cell have.
 pub async fn missing_namespaces(client: &Client, inputs: &[&Input]) -> Result<Vec<Input>> {
     // A namespace needs no object, and only these roles could write one.
     if !matches!(client.role(), Role::Admin | Role::Controller) {

@@ -15,7 +15,7 @@ use crate::output::text::{age, amount, kind_and_name, plain};
 use crate::output::{Sheet, Table};
 
 pub const KINDS: [&str; 3] = [HORIZONTAL, VERTICAL, RECOMMENDATION];
-/// The journal has them all.
+/// The most scaling events that `describe` shows. The journal has them all.
 const MAX_SCALES_SHOWN: usize = 10;
 
 pub fn columns(object: &Object, body: &Value, status: &Value) -> Vec<Column> {
@@ -53,7 +53,7 @@ pub fn columns(object: &Object, body: &Value, status: &Value) -> Vec<Column> {
     }
 }
 
-/// `cpu: 40%/50%`, for each metric.
+/// Formats each metric's current value and target, like `cpu: 40%/50%`.
 fn targets(spec: &Horizontal, status: &Value) -> Vec<String> {
     let target = |metric: &Metric| {
         let level = metric.level_in(status).map_or("<unknown>".into(), |level| metric.level(level));
@@ -116,7 +116,7 @@ fn resize(resize: &Value) -> Option<String> {
     Some(format!("{} at {}, on {}", plain(&resize["changes"]), resize["time"].as_str()?, plain(&resize["because"])))
 }
 
-/// A workload's autoscalers with the last change of each, and what its containers should ask for.
+/// Adds a workload's autoscalers with the last change of each, and what its containers should ask for.
 pub fn workload_facts(sheet: &mut Sheet, workload: &Object, cell: &CellState, now: Timestamp) {
     let autoscalers = [HORIZONTAL, VERTICAL].into_iter().flat_map(|kind| autoscalers_of(cell, kind, workload.key()));
     let line = |autoscaler: &Object| {

@@ -13,13 +13,13 @@ use super::race::{self, Races};
 /// A part that writes more objects than this is halved when it keeps losing races. Among so many, some object is always
 /// being written.
 const MAX_CONTENDED_WRITES: usize = 100;
-/// Until then, it is worth keeping all its objects in one transaction.
+/// Until this many races are lost, it is worth keeping all the objects of a part in one transaction.
 const RACES_BEFORE_HALVING: u32 = 2;
 
 /// What became of one part.
 pub enum Sent {
     Committed(Vec<Applied>),
-    /// It will be sent again in smaller parts.
+    /// The part will be sent again in smaller parts.
     Split,
     /// Another writer got there first, so what is left must be planned again.
     Stale,
@@ -106,7 +106,7 @@ pub async fn commit_each(
     Ok(visible_at)
 }
 
-/// How many of the first groups one transaction can carry. It is at least one.
+/// Returns how many of the first groups one transaction can carry, which is at least one.
 fn batch_length(groups: &VecDeque<(usize, Group)>, max_groups: usize) -> usize {
     let mut load = Load::default();
     let fits = |(_, group): &&(usize, Group)| {

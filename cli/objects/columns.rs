@@ -51,7 +51,7 @@ impl Rows {
         self.table.row(columns.iter().map(|(_, cell)| cell));
     }
 
-    /// The rows added since the last call.
+    /// Returns the rows added since the last call.
     pub fn take(&mut self) -> String {
         self.table.take()
     }
@@ -139,7 +139,7 @@ fn pod(pod: &Object) -> (Vec<Column>, Vec<Column>) {
     (usual, wide)
 }
 
-/// `node` is `None` for one that a watch saw deleted.
+/// Returns a node's usual and wide columns. `node` is `None` for one that a watch saw deleted.
 fn node(node: Option<&Node>, status: &CommonStatus) -> (Vec<Column>, Vec<Column>) {
     let of_node = |cell: &dyn Fn(&Node) -> String| node.map(cell).unwrap_or_default();
     let usual = vec![
@@ -160,12 +160,12 @@ fn node(node: Option<&Node>, status: &CommonStatus) -> (Vec<Column>, Vec<Column>
     (usual, vec![("OTHER", of_node(&others)), ("TAINTS", of_node(&taints))])
 }
 
-/// Of every maker together. The wide table tells them apart.
+/// Returns the GPUs of all vendors together. The wide table tells them apart.
 fn gpus(amounts: &Resources) -> u64 {
     amounts.iter().filter(|(resource, _)| is_gpu(resource)).map(|(_, amount)| amount).sum()
 }
 
-/// `used/allocatable`.
+/// Formats a resource as `used/allocatable`.
 fn usage(node: &Node, resource: &str) -> String {
     [node.used(), node.allocatable()].map(|amounts| text::amount(resource, amounts.get(resource))).join("/")
 }

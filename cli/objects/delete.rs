@@ -20,7 +20,7 @@ use crate::output::text::{age, counted};
 use crate::output::{self, Encoding};
 use crate::usage::duration;
 
-/// What a node gets, after the grace period, to kill a pod and report it.
+/// The time that a node gets, after the grace period, to kill a pod and report it.
 const CLEAN_UP_TIME: Duration = Duration::from_secs(30);
 /// A wait that is over sooner than this needs no explaining.
 const QUIET_TIME: Duration = Duration::from_secs(1);
@@ -109,7 +109,7 @@ impl Delete {
         if self.force && found.objects.iter().any(Object::may_be_running) {
             output::warning("no node has confirmed that a forced pod has stopped, so its processes may still run");
         }
-        // Only these outlive their deletion.
+        // Only these objects can outlive their deletion.
         let may_linger = |it: &Object| {
             [kind::POD, kind::NAMESPACE, kind::VOLUME_CLAIM, kind::VOLUME].contains(&it.key().kind.as_str())
                 || !it.finalizers().is_empty()
@@ -150,7 +150,8 @@ impl Delete {
         first_refusal.map_or(Ok(visible_at), |refusal| Err(refusal.into()))
     }
 
-    /// Without its CellConfig a cell goes back to the default settings, and running pods would lose their network.
+    /// Guards the deletion of a CellConfig. Without it a cell goes back to the default settings, and running pods would
+    /// lose their network.
     async fn check_settings(&self, client: &Client, objects: &[Object]) -> Result<()> {
         let Some(config) = objects.iter().find(|object| object.key().kind == kind::CELL_CONFIG) else { return Ok(()) };
         let body = config.body().to_value();
@@ -169,7 +170,7 @@ impl Delete {
         Ok(())
     }
 
-    /// As with kubectl, a negative period means the pod's own.
+    /// Returns the `--grace-period`. As with kubectl, a negative period means the pod's own.
     fn grace(&self) -> Option<Duration> {
         self.grace_period.and_then(|seconds| u64::try_from(seconds).ok()).map(Duration::from_secs)
     }

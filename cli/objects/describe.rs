@@ -84,7 +84,7 @@ impl Describe {
     }
 }
 
-/// The pods on a node, or those of a workload or gang, with the unfinished ones first.
+/// Returns the pods on a node, or those of a workload or gang, with the unfinished ones first.
 fn pods_of<'a>(object: &Object, cell: &'a CellState) -> Vec<&'a Object> {
     if policies::is_built_in(object) {
         return Vec::new();
@@ -98,7 +98,7 @@ fn pods_of<'a>(object: &Object, cell: &'a CellState) -> Vec<&'a Object> {
     pods
 }
 
-/// Why a pod waits, or why the first waiting pod of a workload does.
+/// Says why a pod waits, or why the first waiting pod of a workload does.
 fn why_waiting(object: &Object, pods: &[&Object], why: &mut Explainer) -> Option<String> {
     if object.is_pod() {
         return why.waiting(object.uid()).map(|explanation| explanation.to_string());
@@ -192,7 +192,7 @@ fn envelope(sheet: &mut Sheet, object: &Object, now: Timestamp) {
     sheet.facts("Labels", pairs(object.labels()));
     let annotations = stated_annotations(object.annotations());
     if key.kind == "Secret" {
-        // kubectl keeps a copy of the whole manifest in one.
+        // kubectl keeps a copy of the whole manifest in an annotation.
         sheet.facts("Annotations", annotations.iter().map(|(name, _)| format!("{name}=(hidden)")));
     } else {
         sheet.facts("Annotations", pairs(&annotations).map(|pair| shortened(&pair, MAX_ANNOTATION_CHARS)));

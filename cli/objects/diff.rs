@@ -17,7 +17,7 @@ use crate::connect;
 use crate::output::{self, Encoding, Sheet};
 use crate::txn::edit_line;
 
-/// What a manifest states outside its body. The cell writes the rest.
+/// The fields outside the body that a manifest states. The cell writes the rest.
 const STATED: [&str; 6] = [
     "metadata.finalizers",
     "metadata.ownerReferences",
@@ -37,7 +37,7 @@ pub struct Diff {
 }
 
 impl Diff {
-    /// The exit codes are those of diff(1).
+    /// Prints the differences. The exit codes are those of diff(1).
     pub async fn run(self, config: Option<&Path>) -> ExitCode {
         ExitCode::from(self.compare(config).await.map(u8::from).unwrap_or_else(|error| {
             output::error(format!("{error:#}"));
@@ -45,7 +45,7 @@ impl Diff {
         }))
     }
 
-    /// Says whether anything differs.
+    /// Prints the differences, and returns whether there are any.
     async fn compare(self, config: Option<&Path>) -> Result<bool> {
         let manifests = self.files.read()?;
         let client = connect(config).await?;
@@ -74,6 +74,7 @@ impl Diff {
     }
 }
 
+/// Keeps the edits to fields that a manifest can state, and hides a Secret's values.
 fn shown(key: &Key, mut edits: Vec<Edit>) -> Vec<Edit> {
     let is_under = |edit: &Edit, parents: &[&str]| parents.iter().any(|parent| edit.field.starts_with(parent));
     edits

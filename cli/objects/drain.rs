@@ -81,7 +81,7 @@ impl Drain {
         bail!("timed out after {}; the nodes stay cordoned\n{lines}", humantime::format_duration(time_limit))
     }
 
-    /// As with kubectl, what cannot be had back goes only when asked for.
+    /// Fails if an eviction would lose an unowned pod or an emptyDir. As with kubectl, those need a flag.
     fn check_losses<'a>(&self, pods: impl Iterator<Item = &'a Object>) -> Result<()> {
         let has_data = |pod: &Object| PodSpec::of(pod).volumes.iter().any(|volume| volume.empty_dir.is_some());
         let losses = pods.filter(|pod| pod.is_active() && !is_daemon(pod)).filter_map(|pod| match pod.owner() {

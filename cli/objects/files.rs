@@ -44,7 +44,7 @@ pub struct Input {
     pub draft: Draft,
     pub version: Version,
     pub owner_references: Option<Vec<OwnerReference>>,
-    /// Its place, as `file:line`.
+    /// Where the object is written, as `file:line`.
     pub origin: String,
 }
 
@@ -114,13 +114,13 @@ pub fn read(paths: &[PathBuf], is_recursive: bool, namespace: Option<&str>) -> R
     if !problems.is_empty() {
         bail!(problems.join("\n"));
     }
-    // What is said of a kind is true of it in every file.
+    // A warning about a kind is printed once, however many files have that kind.
     let mut said = HashSet::new();
     warnings.retain(|warning: &Warning| warning.field != "kind" || said.insert(warning.problem.clone()));
     Ok((manifests, warnings))
 }
 
-/// The file itself, or a folder's manifests in order of name.
+/// Returns the file itself, or a folder's manifests in order of name.
 fn files_at(path: &Path, is_recursive: bool) -> Result<Vec<PathBuf>> {
     if path == "-" || !path.is_dir() {
         return Ok(vec![path.into()]);

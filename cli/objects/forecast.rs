@@ -27,7 +27,7 @@ fn is_built_in(scheduler: &str) -> bool {
     Policy::named(scheduler).is_some()
 }
 
-/// Where the forecast may not be what happens.
+/// Returns the reasons why the forecast may not be what happens.
 pub fn caveats(forecast: &Forecast, cell: &CellState) -> Vec<String> {
     let mut caveats = Vec::new();
     for name in &forecast.schedulers {
@@ -45,7 +45,7 @@ pub fn caveats(forecast: &Forecast, cell: &CellState) -> Vec<String> {
     caveats
 }
 
-/// Empty if nothing would follow.
+/// Formats the forecast. The text is empty if nothing would follow.
 pub fn text(forecast: &Forecast) -> String {
     let mut sheet = Sheet::default();
     let lists = [("place", &forecast.placements), ("evict", &forecast.evictions), ("delete", &forecast.deletions)];
@@ -90,7 +90,7 @@ fn rows(fates: &[Fate], forecast: &Forecast) -> String {
     table.take() + &more(fates.len(), MAX_PODS_SHOWN)
 }
 
-/// Pods that wait for one reason are listed together.
+/// Lists the pods that would be left waiting, grouped by reason.
 fn leftovers(fates: &[Fate]) -> String {
     let (mut groups, mut sheet) = (Vec::<Vec<&Fate>>::new(), Sheet::default());
     for fate in fates {

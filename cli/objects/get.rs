@@ -56,7 +56,7 @@ enum Format {
     Name,
 }
 
-/// What a watch saw happen, in Kubernetes' word, and to what.
+/// A watch event: its type, in Kubernetes' word, and its object.
 type Event = (&'static str, Object);
 
 impl Get {
@@ -224,7 +224,7 @@ fn event_of(delta: &Delta, selection: &Selection) -> Option<Event> {
     Some((event, delta.object().clone()))
 }
 
-/// The nodes that differ from what they were. A pod or a lease changes a node without writing it.
+/// Returns the nodes that differ from what they were. A pod or a lease changes a node without writing it.
 fn changed_nodes<'a>(before: &'a [Node], cell: &'a CellState) -> impl Iterator<Item = &'a Object> {
     before.iter().filter(|node| cell.node(node.id()) != Some(node)).filter_map(|node| cell.object(node.id()))
 }

@@ -21,7 +21,7 @@ pub enum Goal {
         kind: String,
         value: String,
     },
-    /// Without a value, the field only has to be there.
+    /// A field must have this value or, without a value, only has to be there.
     Field {
         path: JsonPath,
         value: Option<String>,
@@ -65,7 +65,7 @@ fn field_goal(text: &str) -> Option<Goal> {
 }
 
 impl Goal {
-    /// How an object stands; `None` is one that has been deleted.
+    /// Returns whether the object has met the goal or still can. `None` is an object that has been deleted.
     pub fn judge(&self, object: Option<&Object>, cell: &CellState) -> Progress {
         match object {
             None if matches!(self, Goal::Delete | Goal::Create) => Progress::Met,
@@ -92,7 +92,7 @@ impl Goal {
         }
     }
 
-    /// A pod or a Job that has ended stays as it ended.
+    /// Whether the object can never meet the goal. A pod or a Job that has ended stays as it ended.
     fn is_out_of_reach(&self, object: &Object) -> bool {
         match self {
             Goal::Create | Goal::Delete => false,
@@ -107,7 +107,7 @@ impl Goal {
         }
     }
 
-    /// What keeps an object from the goal, in words that follow its name.
+    /// Says what keeps an object from the goal, in words that follow its name.
     pub fn obstacle(&self, object: Option<&Object>, cell: &CellState) -> String {
         let Some(object) = object else { return "was deleted".into() };
         let manifest = status::to_json(object, cell);
@@ -132,7 +132,7 @@ impl Goal {
     }
 }
 
-/// The state of a pod, the end of a Job, or the pod that holds a workload back.
+/// Describes the state of a pod, the end of a Job, or the pod that holds a workload back.
 pub fn status_detail(object: &Object, conditions: &[Condition], cell: &CellState) -> Option<String> {
     if object.is_pod() {
         return Some(format!("it {}", status::pod_status_text(object, cell)));

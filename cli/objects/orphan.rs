@@ -36,7 +36,7 @@ async fn release_and_delete(
     let (mut mirror, mut races) = (client.mirror().await?, Races::default());
     loop {
         let cell = mirror.cell();
-        // Each group, with its owner and whether it deletes that.
+        // For each group, `purposes` has its owner and whether the group deletes that owner.
         let (mut groups, mut purposes) = (Vec::new(), Vec::new());
         for uid in owners.iter().map(|owner| owner.uid()) {
             let Some(owner) = cell.object(uid).filter(|_| !deleted.contains(&uid)) else {
@@ -93,7 +93,7 @@ fn at_once(owner: &Object, children: &[&Object]) -> Option<Group> {
     if children.len() > MAX_CHILDREN_IN_A_GROUP {
         return None;
     }
-    // A controller that makes a child writes the status, so none can be missed.
+    // A controller that makes a child writes the owner's status, so this guard ensures that no child is missed.
     let group = children
         .iter()
         .copied()

@@ -8,15 +8,15 @@ use super::columns::Column;
 use super::selection::{Found, Selection};
 use crate::output::text::{self, plain};
 
-/// When the built-in objects were created.
+/// The creation time of the built-in objects.
 const ALWAYS: Timestamp = Timestamp(0);
 
-/// Whether showing this kind takes the rest of the cell.
+/// Whether showing this kind needs the rest of the cell.
 pub fn needs_cell(kind: &str) -> bool {
     [kind::NODE, kind::PRIORITY_CLASS, kind::POD_GROUP, kind::RESOURCE_QUOTA, kind::DISRUPTION_BUDGET].contains(&kind)
 }
 
-/// As [`Selection::find_in`], with the built-in priority classes that no object replaces.
+/// Like [`Selection::find_in`], but includes the built-in priority classes that no object replaces.
 pub fn find_in(selection: &Selection, cell: &CellState) -> Found {
     let mut elsewhere = TestCell::copy_of(&CellState::default(), ALWAYS);
     for (name, value) in cell.built_in_priorities() {
@@ -29,13 +29,14 @@ pub fn find_in(selection: &Selection, cell: &CellState) -> Found {
     selection.find_among(&[cell, elsewhere.state()])
 }
 
-/// No transaction made such an object, so its uid and its time of creation mean nothing.
+/// Whether the object is built in. No transaction made such an object, so its uid and its time of creation mean
+/// nothing.
 pub fn is_built_in(object: &Object) -> bool {
     [kind::PRIORITY_CLASS, kind::RULES_VERSION].contains(&object.key().kind.as_str())
         && object.created().time() == ALWAYS
 }
 
-/// `None` for other kinds.
+/// Returns the derived status of a priority class, gang, quota or budget, and `None` for other kinds.
 pub fn status(object: &Object, cell: &CellState) -> Option<Value> {
     let key = object.key();
     match key.kind.as_str() {
@@ -66,7 +67,7 @@ pub fn status(object: &Object, cell: &CellState) -> Option<Value> {
     }
 }
 
-/// Empty for other kinds.
+/// Returns the columns of a priority class, gang, quota or budget, and none for other kinds.
 pub fn columns(object: &Object, body: &Value, cell: &CellState) -> Vec<Column> {
     let (spec, status) = (&body["spec"], status(object, cell).unwrap_or_default());
     let or = |value: &Value, default: &str| if value.is_null() { default.into() } else { plain(value) };

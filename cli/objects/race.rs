@@ -6,11 +6,12 @@ use anyhow::{Context, Result};
 use omega_api::apply;
 use omega_core::{Client, Committed, Group, Refusal, Revision, Transaction, Verdict};
 
-/// Some writer wins every race, so losing this many in a row takes a loop that never rests.
+/// Some writer wins every race, so only a rival that writes in a tight loop can cause this many losses in a row.
 const MAX_LOST_RACES: u32 = 30;
 /// Each lost race widens the random pause by this much, so that rivals fall out of step.
 const PAUSE_STEP: Duration = Duration::from_millis(10);
 
+/// Counts lost races, and pauses before each retry.
 #[derive(Default)]
 pub struct Races {
     lost: u32,
@@ -21,7 +22,7 @@ impl Races {
         self.lost
     }
 
-    /// Says, after a pause, whether a fresh plan is worth making.
+    /// Pauses and returns true if the refusal was a lost race and a fresh plan is worth making.
     pub async fn may_retry(&mut self, refusal: &Refusal) -> bool {
         if !apply::lost_a_race(refusal) || self.lost == MAX_LOST_RACES {
             return false;
@@ -32,7 +33,7 @@ impl Races {
     }
 }
 
-/// An empty group is not sent.
+/// Commits one group, and returns its verdict. An empty group is not sent.
 pub async fn commit(client: &Client, planned_on: Revision, group: Group) -> Result<Verdict> {
     if group.is_empty() {
         return Ok(Ok(Committed::default()));

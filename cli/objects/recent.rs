@@ -17,7 +17,7 @@ pub struct Recent {
 }
 
 impl Recent {
-    /// Up to `revision`. A node's takes in the pods on it.
+    /// Reads the object's transactions up to `revision`. For a node, they include those of the pods on it.
     pub async fn of(object: &Object, client: &Client, revision: Revision) -> Result<Recent> {
         let (key, query) = (object.key(), JournalQuery::default().last(revision));
         let (query, subject, flags) = match key.kind.as_str() {
@@ -29,7 +29,7 @@ impl Recent {
             Err(error) if matches!(error.downcast_ref(), Some(omega_core::Error::OutOfRange(_))) => Default::default(),
             read => read?,
         };
-        // Those before it are about another object of its name.
+        // Transactions before the object's creation are about an earlier object of the same name.
         let is_its_own = |revision: &Revision| *revision >= object.created().revision();
         entries.retain(|entry| is_its_own(&entry.stamp().revision()));
         Ok(Recent { entries, listing: Listing::new(subject), rest: earlier.filter(is_its_own).map(|_| flags) })

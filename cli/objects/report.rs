@@ -28,7 +28,7 @@ pub fn to_json<'a>(results: impl IntoIterator<Item = (&'a Key, impl Display)>) -
     }))
 }
 
-/// The `kind` and `metadata` that name an object.
+/// Returns the `kind` and `metadata` that name an object.
 pub fn identity(key: &Key) -> Value {
     let mut metadata = json!({"name": key.name});
     if !key.namespace.is_empty() {

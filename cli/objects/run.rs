@@ -21,7 +21,7 @@ use crate::connect;
 use crate::output::{self, Encoding};
 use crate::usage::duration;
 
-/// As a shell reports a command that a signal ended.
+/// A shell reports a command that a signal ended with this number plus the signal's.
 const SIGNAL_EXIT_BASE: u8 = 128;
 /// Every agent gives its node this label.
 const REAL_NODE: (&str, &str) = ("kubernetes.io/os", "linux");
@@ -88,7 +88,7 @@ impl Run {
     pub async fn run(self, config: Option<&Path>) -> Result<ExitCode> {
         let mut draft = self.draft()?;
         let (client, key) = (connect(config).await?, draft.key.clone());
-        // On a fake node it would show as running, and do nothing.
+        // On a fake node the pod would show as running, and do nothing.
         if self.node_selector.is_empty() && has_real_nodes(&client).await? {
             let mut body = draft.body.to_value();
             body["spec"]["nodeSelector"] = json!({REAL_NODE.0: REAL_NODE.1});
@@ -122,7 +122,7 @@ impl Run {
         }
     }
 
-    /// The flags become a manifest, so that they get the same checks as a file.
+    /// Builds the pod. The flags become a manifest first, so that they get the same checks as a file.
     fn draft(&self) -> Result<Draft> {
         let read = manifest::read("", self.manifest().to_string().as_bytes(), &self.namespace).map_err(|error| {
             let line = |it: &manifest::Problem| format!("{}: {}; {}", flag_for(&it.field), it.problem, it.remedy);
@@ -192,7 +192,7 @@ async fn has_real_nodes(client: &Client) -> Result<bool> {
     Ok(!client.list(Query::kind(kind::NODE).selector(&selector)).await?.0.is_empty())
 }
 
-/// How the pod's container last ended, once it has.
+/// Returns how the pod's container last ended, once it has.
 fn ending(pod: &Object) -> Option<Terminated> {
     let status = PodStatus::of(pod);
     let reported = status.container_statuses.first().and_then(|container| container.terminations().next()).cloned();
@@ -212,7 +212,7 @@ fn interruption() -> Result<impl Future<Output = ExitCode>> {
     })
 }
 
-/// The argument that filled a field of the manifest.
+/// Returns the argument that filled a field of the manifest.
 fn flag_for(field: &str) -> &str {
     let flags = [
         ("metadata.labels", "--labels"),

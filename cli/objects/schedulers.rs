@@ -1,4 +1,4 @@
-//! `get` and `describe` for schedulers, which are known from their leases and decisions and need be no objects.
+//! `get` and `describe` for schedulers, which are known from their leases and decisions and need not have objects.
 
 use anyhow::Result;
 use omega_core::list_schedulers;
@@ -12,12 +12,12 @@ use crate::usage::usage;
 
 pub struct Schedulers {
     pub standings: Vec<Standing>,
-    /// Only the names that were not found.
+    /// The names that were not found. Its list of objects is always empty.
     pub found: Found,
 }
 
 impl Schedulers {
-    /// `None` if the selection is about other kinds.
+    /// Returns the selected schedulers, or `None` if the selection is about other kinds.
     pub async fn chosen_by(selection: &Selection, client: &Client, at: Option<Moment>) -> Result<Option<Schedulers>> {
         if !selection.kinds().contains(&kind::SCHEDULER) {
             return Ok(None);

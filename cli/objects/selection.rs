@@ -34,14 +34,15 @@ pub struct SelectionArgs {
 }
 
 impl SelectionArgs {
-    /// For a command that is about nodes, and so needs no word for the kind.
+    /// Builds the selection for a command that is about nodes, and so needs no word for the kind.
     pub fn of_nodes(words: &[String], selector: Option<Selector>) -> Result<SelectionArgs> {
         let names = words.iter().map(|word| Ok(Target::of_known_kind(kind::NODE, word, "")?.name.to_string()));
         let words = [Ok(kind::NODE.to_owned())].into_iter().chain(names).collect::<Result<_>>()?;
         Ok(SelectionArgs { words, namespace: None, all_namespaces: false, selector })
     }
 
-    /// For a command that should never take every object of a kind by accident.
+    /// Like [`Self::parse`], but requires a name, a selector or `--all`, so that a command never takes every object of
+    /// a kind by accident.
     pub fn parse_explicit(&self, all: bool) -> Result<Selection> {
         let selection = self.parse()?;
         match (selection.is_by_name(), all) {
@@ -101,7 +102,7 @@ impl Target {
         Err(usage(format!("{word:?} is not of the form KIND/NAME")))
     }
 
-    /// The same, or only a kind.
+    /// Like [`Target::named`], but also accepts a kind alone.
     pub fn named_or_kind(word: &str, namespace: &str) -> Result<Target> {
         let is_kind = !word.is_empty() && !word.contains('/');
         if is_kind { Ok(Target(Key::new(word, namespace, ""))) } else { Target::named(word, namespace) }
@@ -117,13 +118,13 @@ impl Target {
         Ok(target.of_kind(&StoredKind::named(kind)).0)
     }
 
-    /// Replaces the word for the kind with the kind. An unknown one is an error.
+    /// Resolves the typed kind to the stored kind, and returns the key. An unknown kind is an error.
     pub async fn resolve(self, client: &Client) -> Result<Key> {
         let kind = kinds::find(client, &self.0.kind).await?.ok_or_else(|| kinds::unknown(&self.0.kind))?;
         Ok(self.of_kind(&kind).0)
     }
 
-    /// The same, where the kind may have no objects now and yet be the right one.
+    /// Like [`Target::resolve`], but only warns of an unknown kind, which may be right and have no objects now.
     pub async fn resolve_or_warn(self, client: &Client) -> Result<Key> {
         Ok(self.of_kind(&kind_or_guess(client, &self.0.kind).await?).0)
     }
@@ -151,7 +152,7 @@ async fn kind_or_guess(client: &Client, word: &str) -> Result<StoredKind> {
     }))
 }
 
-/// Either every target has a name, or none has.
+/// The objects that a command is about. Either every target has a name, or none has.
 pub struct Selection {
     targets: Vec<Target>,
     selector: Selector,
@@ -186,7 +187,7 @@ impl Selection {
         Selection { targets: keys.into_iter().map(Target).collect(), selector: Selector::default() }
     }
 
-    /// Replaces the words for kinds with kinds. An unknown one is an error, unless its objects `may_be_absent`.
+    /// Resolves the typed kinds to stored kinds. An unknown kind is an error, unless its objects `may_be_absent`.
     pub async fn resolve(mut self, client: &Client, may_be_absent: bool) -> Result<Selection> {
         let words: Vec<String> = self.kinds().into_iter().map(String::from).collect();
         for word in words {
@@ -205,7 +206,7 @@ impl Selection {
         self.targets.iter().all(|target| !target.0.name.is_empty())
     }
 
-    /// The objects that it names, if it is by name.
+    /// Returns the keys of the named objects, if the selection is by name.
     pub fn keys(&self) -> impl Iterator<Item = &Key> {
         self.targets.iter().map(|target| &target.0)
     }
@@ -224,7 +225,7 @@ impl Selection {
         self.targets.len() == 1 && self.is_by_name()
     }
 
-    /// Its kinds, in the order given.
+    /// Returns the selection's kinds, in the order given.
     pub fn kinds(&self) -> Vec<&str> {
         let mut seen = HashSet::new();
         self.targets.iter().map(|target| target.0.kind.as_str()).filter(|kind| seen.insert(*kind)).collect()
@@ -234,7 +235,7 @@ impl Selection {
         self.targets.iter().any(|target| target.matches(object.key())) && self.selector.matches(object.labels())
     }
 
-    /// "no pods match app=web in namespace default".
+    /// Returns a message like "no pods match app=web in namespace default".
     pub fn nothing_found(&self) -> String {
         let kinds: Vec<String> = self.kinds().iter().map(|kind| plural(&kind.to_lowercase())).collect();
         let verb = if self.selector.is_empty() { "found".into() } else { format!("match {}", self.selector) };
@@ -279,7 +280,8 @@ impl Selection {
         Ok(self.choose(candidates))
     }
 
-    /// Named objects come in the order given, and others by kind, namespace and name.
+    /// Picks the selected objects from the candidates. Named objects come in the order given, and others by kind,
+    /// namespace and name.
     fn choose(&self, mut candidates: Vec<Object>) -> Found {
         let mut found = Found { objects: Vec::new(), missing: Vec::new() };
         candidates.retain(|object| !object.key().is_hidden());

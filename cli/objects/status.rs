@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use super::policies;
 
-/// The object as `get -o json` shows it. It gains what only the cell knows, such as what is used of a node or a quota.
+/// Returns the object as `get -o json` shows it. It gains what only the cell knows, such as what is used of a node or a
+/// quota.
 pub fn to_json(object: &Object, cell: &CellState) -> Value {
     let mut manifest = object_to_json(object);
     if let Some(status) = policies::status(object, cell) {

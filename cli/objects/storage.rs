@@ -64,7 +64,7 @@ fn volume_word(volume: &Object, status: &Value) -> String {
     if volume.stop().is_some() { "Terminating" } else { status["phase"].as_str().unwrap_or("Available") }.into()
 }
 
-/// The claim that has the volume, or else the one that it is reserved for.
+/// Returns the claim that has the volume, or else the one that it is reserved for.
 fn claim_of(spec: &Value, status: &Value) -> String {
     let reserved = &spec["claimRef"];
     match status["claim"].as_str() {
@@ -74,7 +74,7 @@ fn claim_of(spec: &Value, status: &Value) -> String {
     }
 }
 
-/// In kubectl's abbreviations.
+/// Formats the access modes in kubectl's abbreviations.
 fn access_modes(spec: &Value) -> String {
     let short = |mode: &Value| match mode.as_str() {
         Some("ReadOnlyMany") => "ROX",

@@ -33,7 +33,7 @@ pub struct Top {
     output: Option<Encoding>,
 }
 
-/// By node.
+/// The usage reports, by node name.
 type Answers = BTreeMap<Name, Answer>;
 
 struct Answer {
@@ -88,7 +88,7 @@ impl Top {
     }
 }
 
-/// The node itself, or the one that a pod runs on.
+/// Returns the name of the node itself, or of the node that a pod runs on.
 fn node_of(object: &Object) -> Option<&Name> {
     match object.placement() {
         Some(placement) => object.may_be_running().then_some(&placement.node_name),
@@ -107,7 +107,8 @@ async fn ask(client: &Client, objects: &[Object]) -> Result<Answers> {
     let cell = if names.is_disjoint(&fakes) { None } else { Some(cell_with_stand_ins(client, None, &[]).await?) };
     let of_nodes = objects.iter().any(|object| !object.is_pod());
     let answer = |name: &Name| match &cell {
-        // The curves of other namespaces' pods are closed, so the sum of the rest would pass for the node's total.
+        // A user cannot see the curves of other namespaces' pods, and the sum of the rest would pass for the node's
+        // total.
         Some(cell) if fakes.contains(name) && of_nodes && has_stand_ins(cell, name) => {
             Answer { is_fake: true, usage: None }
         }
@@ -121,7 +122,7 @@ fn has_stand_ins(cell: &CellState, node: &str) -> bool {
     cell.node_named(node).is_some_and(|node| cell.pods_on(node.id()).any(|pod| pod.key().is_hidden()))
 }
 
-/// What the pods of a fake node use by their curves, if any has one.
+/// Returns what the pods of a fake node use by their curves, if any has one.
 fn fake_node_usage(cell: &CellState, node: &str, now: Timestamp) -> Option<NodeUsage> {
     let mut usage = NodeUsage::default();
     for pod in cell.pods_on(cell.node_named(node)?.id()) {
@@ -155,7 +156,8 @@ fn read<'a>(object: &'a Object, answers: &'a Answers) -> Reading<'a> {
     Reading { object, used: total.ok_or(why), containers }
 }
 
-/// A cell may have thousands of fake nodes, and their rows say what they are.
+/// Warns of nodes without figures. Fake nodes get one note in all, since a cell may have thousands and their rows say
+/// what they are.
 fn warn_of_gaps(answers: &Answers) {
     let gaps = answers.iter().filter(|(_, answer)| answer.usage.is_none());
     let (fake, silent): (Vec<_>, Vec<_>) = gaps.partition(|(_, answer)| answer.is_fake);

@@ -19,7 +19,7 @@ use crate::connect;
 use crate::output::Encoding;
 use crate::usage::{duration, usage};
 
-/// Objects that miss one goal mostly miss it for one reason, so a few of them tell the story.
+/// Objects that miss one goal mostly miss it for one reason, so a few of them are enough to show.
 const MAX_OBSTACLES_SHOWN: usize = 5;
 
 #[derive(Args)]
@@ -86,7 +86,7 @@ fn timed_out(time_limit: Duration, lack: &str) -> anyhow::Error {
     anyhow!("timed out after {}: {lack}", humantime::format_duration(time_limit))
 }
 
-/// A wait for some objects to reach one goal. An object that has been seen there stays counted.
+/// A wait for some objects to reach one goal. An object that has once met the goal stays counted.
 pub struct Waiter {
     goal: Goal,
     pending: BTreeMap<Uid, Key>,
@@ -97,19 +97,19 @@ impl Waiter {
         Waiter { goal, pending: objects.iter().map(|object| (object.uid(), object.key().clone())).collect() }
     }
 
-    /// Fails as soon as one object can never get there, or when patience runs out.
+    /// Waits for the goal. It fails as soon as one object can never meet it, or when the time limit passes.
     pub async fn wait_up_to(&mut self, client: &Client, mirror: &mut Mirror, time_limit: Duration) -> Result<()> {
         match timeout(time_limit, self.follow(client, mirror)).await {
             Ok(outcome) => outcome,
             Err(_) => {
-                // The store may be lost, and the timeout is then still what to report.
+                // The store may be unreachable, and the timeout is then still what to report.
                 let cell = cell_to_explain(client, mirror.cell()).await.unwrap_or(Cow::Borrowed(mirror.cell()));
                 Err(timed_out(time_limit, &self.obstacles(&cell)))
             }
         }
     }
 
-    /// Like [`Waiter::wait_up_to`], with no end to its patience.
+    /// Like [`Waiter::wait_up_to`], without a time limit.
     pub async fn follow(&mut self, client: &Client, mirror: &mut Mirror) -> Result<()> {
         let all: Vec<Uid> = self.pending.keys().copied().collect();
         // A node or a quota fills up without being written, so no delta would name it.
@@ -144,7 +144,7 @@ impl Waiter {
         Ok(())
     }
 
-    /// What the first few objects lack, one to a line.
+    /// Says what the first few objects lack, one to a line.
     pub fn obstacles(&self, cell: &CellState) -> String {
         let line = |(uid, key): (&Uid, &Key)| format!("{key} {}", self.goal.obstacle(cell.object(*uid), cell));
         let mut lines: Vec<String> = self.pending.iter().take(MAX_OBSTACLES_SHOWN).map(line).collect();

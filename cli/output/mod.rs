@@ -53,7 +53,7 @@ pub fn escape_json(json: &str) -> String {
     escaped
 }
 
-/// Objects as Kubernetes lists them.
+/// Wraps objects in a Kubernetes `List`.
 pub fn list_of(items: impl IntoIterator<Item = Value>) -> Value {
     let mut list = json!({"apiVersion": "v1", "kind": "List"});
     list["items"] = items.into_iter().collect();

@@ -8,7 +8,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::moment::zoned;
 
-/// A line that wraps goes on under its last column, if that leaves it this much.
+/// A wrapped line continues under its last column, if that leaves at least this width.
 const MIN_WRAPPED_WIDTH: usize = 24;
 const DEFAULT_WIDTH: usize = 80;
 
@@ -19,7 +19,7 @@ const BOLD: &str = "1";
 
 #[derive(Clone, Copy)]
 pub struct Screen {
-    /// `None` if it is no terminal.
+    /// The terminal's width, or `None` if the output is not a terminal.
     width: Option<usize>,
     has_colour: bool,
 }
@@ -37,7 +37,7 @@ impl Screen {
         self.width.is_some()
     }
 
-    /// For a column. A terminal gets the local time, in a form that `--at` reads back.
+    /// Formats a time for a column. A terminal gets the local time, in a form that `--at` reads back.
     pub fn time(self, time: Timestamp) -> String {
         if !self.is_terminal() {
             return format_time(time);
@@ -46,7 +46,7 @@ impl Screen {
         then.strftime(if then.date() == now.date() { "%H:%M:%S" } else { "%Y-%m-%dT%H:%M:%S" }).to_string()
     }
 
-    /// `page` must hold no control character but line ends.
+    /// Wraps and colours a page for the terminal. `page` must hold no control character but line ends.
     pub fn render(self, page: &str) -> String {
         let Some(width) = self.width else { return page.into() };
         let mut rendered = String::new();
@@ -84,7 +84,7 @@ fn wrap(line: &str, width: usize) -> Vec<String> {
     pieces
 }
 
-/// Headings are bold. Verdicts, and the marks of a difference, have colours.
+/// Makes headings bold, and colours verdicts and the marks of a difference.
 fn paint(line: &str) -> String {
     let coloured = |text: &str, colour: &str| format!("\x1b[{colour}m{text}\x1b[0m");
     let mark = [("+ ", GREEN), ("- ", RED), ("~ ", YELLOW)].into_iter().find(|(mark, _)| line.starts_with(mark));

@@ -10,12 +10,12 @@ const LABEL_WIDTH: usize = 14;
 pub struct Sheet(String);
 
 impl Sheet {
-    /// `Label:   value`. A fact with no value is left out.
+    /// Adds `Label:   value`. A fact with no value is left out.
     pub fn fact(&mut self, label: &str, value: impl Display) {
         self.facts(label, [value.to_string()].into_iter().filter(|value| !value.is_empty()));
     }
 
-    /// Several values under one label, one to a line.
+    /// Adds several values under one label, one to a line.
     pub fn facts(&mut self, label: &str, values: impl IntoIterator<Item = impl Display>) {
         let mut label = format!("{label}:");
         for value in values {
@@ -23,7 +23,7 @@ impl Sheet {
         }
     }
 
-    /// Indented lines under a heading. With no lines there is no heading.
+    /// Adds indented lines under a heading. With no lines there is no heading.
     pub fn section(&mut self, heading: &str, lines: &str) {
         if !lines.is_empty() {
             self.line(format!("{heading}:"));

@@ -4,7 +4,7 @@ pub use omega_api::text::{age, amount, counted, devices, is_unprintable, plain, 
 use omega_core::Key;
 pub use omega_inspect::display::{requests, scores, written};
 
-/// `pod/web`, as `kubectl` names an object in its results.
+/// Formats a key as `pod/web`, as `kubectl` names an object in its results.
 pub fn kind_and_name(key: &Key) -> String {
     format!("{}/{}", key.kind.to_lowercase(), key.name)
 }

@@ -2,7 +2,7 @@
 
 use super::text::printable;
 
-/// Lines and tabs pass. Other controls are spelt out, and so are bytes that are no UTF-8.
+/// A filter that passes line ends and tabs, and escapes other control characters and bytes that are not UTF-8.
 #[derive(Default)]
 pub struct TextFilter {
     /// The start of a character, or a carriage return, whose meaning the next piece decides.

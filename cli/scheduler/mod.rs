@@ -65,7 +65,8 @@ impl Named {
         let (client, name) = (connect(config).await?, self.name.strip_prefix("scheduler/").unwrap_or(&self.name));
         let known = list_schedulers(&client, client.mirror().await?.cell()).await?;
         let changed = set_paused(&client, name, paused).await?;
-        // It is paused all the same, since that is how to keep one from starting. But a slip must not look like success.
+        // An unknown scheduler is paused all the same, since that is how to keep one from starting. But a typo must not
+        // look like success.
         if !known.iter().any(|known| known.name == name) {
             let names: Vec<&str> = known.iter().map(|known| known.name.as_str()).collect();
             output::warning(format!("no scheduler {name} is running or has pods; the cell has: {}", names.join(", ")));

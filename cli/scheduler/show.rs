@@ -56,7 +56,7 @@ pub fn table(standings: &[Standing], has_headers: bool) -> String {
     table.take()
 }
 
-/// One line for each problem, starting with the scheduler's name.
+/// Returns one line for each problem, starting with the scheduler's name.
 pub fn problem_lines(standings: &[Standing]) -> String {
     let mut sheet = Sheet::default();
     for standing in standings {

@@ -273,7 +273,7 @@ impl Serve {
         }
     }
 
-    /// Returns what to say after `ready`.
+    /// Starts the parts, and returns what to print after `ready`.
     async fn start(self, parts: &mut Parts, config: Option<&Path>) -> Result<String> {
         match self {
             Serve::Up { store, without, exit, network, containers } => {

@@ -15,7 +15,8 @@ use omega_store::{Store, StoreOptions};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-/// The defaults of an agent whose supervisors are the small program beside this one, or else this one.
+/// Returns an agent's default options. Its supervisor is `omega-supervisor` if that is beside this program, and
+/// otherwise this program.
 pub fn agent_options(folder: &Path) -> Result<AgentOptions> {
     let program = std::env::current_exe().context("cannot find this program's own file")?;
     let supervisor = match program.with_file_name("omega-supervisor") {
@@ -41,13 +42,14 @@ impl Parts {
         self.store.as_ref()
     }
 
-    /// Returns an admin's connection to it.
+    /// Starts the store, and returns an admin's connection to it.
     pub async fn start_store(&mut self, options: StoreOptions) -> Result<Client> {
         let store = self.start_store_unconnected(options).await?;
         Ok(Client::connect(&Config::load(Some(store.admin_config()))?).await?)
     }
 
-    /// The address that it advertises may not be reachable from its own machine.
+    /// Starts the store without connecting, since the address that it advertises may not be reachable from its own
+    /// machine.
     pub async fn start_store_unconnected(&mut self, options: StoreOptions) -> Result<&Store> {
         Ok(self.store.insert(Store::start(options).await?))
     }
@@ -76,7 +78,7 @@ impl Parts {
         }
     }
 
-    /// Returns the words that say where it is.
+    /// Starts the console, and returns the message that says where it is.
     pub async fn start_console(&mut self, client: &Client, address: Option<SocketAddr>) -> Result<String> {
         let console = Console::start(client.clone(), crate::console::listen(address).await?);
         Ok(format!("the console is at {}", self.console.insert(console.context("cannot start the console")?).url()))
@@ -92,7 +94,7 @@ impl Parts {
         select_all(engines.chain(others)).await.0
     }
 
-    /// The store goes last, so that the agent can report the pods that it stops.
+    /// Stops all parts. The store goes last, so that the agent can report the pods that it stops.
     pub async fn stop(mut self) -> Result<()> {
         self.console = None;
         join_all(self.engines.drain(..).map(|(_, running)| running.stop())).await;

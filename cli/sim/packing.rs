@@ -55,7 +55,7 @@ impl Lists {
     }
 }
 
-/// The first policy's figures, with those of any others under `others`.
+/// Returns the first policy's figures, with those of any other policies under `others`.
 fn to_json<T: Serialize>(results: &[T]) -> Value {
     let mut first = json!(results[0]);
     first["others"] = json!(results[1..]);

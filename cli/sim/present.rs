@@ -44,7 +44,7 @@ pub struct Files {
 }
 
 impl Common {
-    /// The bar shows only on a terminal.
+    /// Runs a simulation with a progress bar, which shows only on a terminal.
     pub fn simulate<T>(&self, work: impl FnOnce(Simulator) -> omega_sim::Result<T>) -> Result<T> {
         let bar =
             ProgressBar::new(BAR_STEPS).with_style(ProgressStyle::with_template("{wide_bar} {percent}%, {eta} left")?);
@@ -70,7 +70,7 @@ pub fn print(
     }
 }
 
-/// So that a wrong path does not cost the whole run.
+/// Checks that the file's folder exists, so that a wrong path does not cost the whole run.
 pub fn check_folder_of(file: &Path) -> Result<()> {
     let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     ensure!(folder.is_dir() && !file.is_dir(), "cannot write {}: name a file in a folder that exists", file.display());

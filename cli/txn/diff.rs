@@ -14,7 +14,7 @@ use crate::connect;
 use crate::moment::Moment;
 use crate::output::{self, Encoding, Sheet};
 
-/// These follow from every write.
+/// These fields change with every write, so they are not shown.
 const VERSIONS: [&str; 2] = ["metadata.generation", "metadata.resourceVersion"];
 
 #[derive(Args)]
@@ -35,7 +35,7 @@ pub struct Diff {
     output: Option<Encoding>,
 }
 
-/// By key and then by age, so that an object comes before the one that took its name.
+/// The two states of each object, by key and then by age, so that an object comes before the one that took its name.
 type Pairs = BTreeMap<(Key, Uid), [Option<Object>; 2]>;
 
 fn edits([before, after]: &[Option<Object>; 2]) -> Vec<Edit> {

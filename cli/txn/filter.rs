@@ -57,7 +57,7 @@ fn author(text: &str) -> Result<String, String> {
 }
 
 impl ObjectFilter {
-    /// An empty part of the key matches everything.
+    /// Returns the key to filter by. An empty part of it matches everything.
     pub async fn resolve(&self, client: &Client) -> Result<Key> {
         let namespace = self.namespace.as_deref().unwrap_or_default();
         match self.object.as_deref() {
@@ -67,9 +67,9 @@ impl ObjectFilter {
     }
 }
 
-/// What the flags come to.
+/// The journal query that the flags describe.
 pub struct Choice {
-    /// Without the range.
+    /// The query, without a range of revisions or times.
     pub query: JournalQuery,
     /// The one object that was asked about.
     pub subject: Option<Key>,
@@ -113,7 +113,7 @@ pub fn between(query: JournalQuery, since: Option<Moment>, until: Option<Moment>
     }
 }
 
-/// Says so if the question reaches back past what the journal has kept. Returns its oldest revision if it does.
+/// Prints a note and returns the journal's oldest revision, if `since` reaches back past what the journal has kept.
 pub async fn note_horizon(client: &Client, since: Option<Moment>) -> Result<Option<u64>> {
     let span = client.journal_span().await?;
     let reaches_past = match since {

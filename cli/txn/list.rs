@@ -65,7 +65,7 @@ enum Format {
     Json,
 }
 
-/// Empty at the end.
+/// Reads up to `max_entries` entries. The page is empty at the end of the journal.
 async fn next_page(journal: &mut Journal, max_entries: usize) -> Result<Vec<Entry>> {
     let mut page = Vec::new();
     while page.len() < max_entries
@@ -76,7 +76,7 @@ async fn next_page(journal: &mut Journal, max_entries: usize) -> Result<Vec<Entr
     Ok(page)
 }
 
-/// The latest `count`, oldest first, and the revision of the one before them if there is one.
+/// Returns the latest `count` entries, oldest first, and the revision of the one before them if there is one.
 pub async fn latest(client: &Client, query: JournalQuery, count: u64) -> Result<(Vec<Entry>, Option<Revision>)> {
     let mut journal = client.journal(query.newest_first().limit(count.saturating_add(1))).await?;
     let mut entries = next_page(&mut journal, usize::MAX).await?;

@@ -9,7 +9,7 @@ use crate::output::{self, Screen, Table};
 const MAX_EDITS_IN_A_ROW: usize = 4;
 const MAX_VALUE_CHARS_IN_A_ROW: usize = 40;
 
-/// `spec.replicas: 1 -> 5`.
+/// Formats an edit like `spec.replicas: 1 -> 5`.
 pub fn edit_line(edit: &Edit, max_value_chars: usize) -> String {
     let shown = |value: &Value| match value {
         Value::Null => "<none>".into(),
@@ -18,7 +18,7 @@ pub fn edit_line(edit: &Edit, max_value_chars: usize) -> String {
     format!("{}: {} -> {}", edit.field, shown(&edit.before), shown(&edit.after))
 }
 
-/// What the transaction did to one object, or tried to. A subject without a namespace is in any.
+/// Returns what the transaction did to one object, or tried to. A subject without a namespace matches any.
 fn steps_on<'a>(entry: &'a Entry, subject: &Key) -> Vec<(GroupEntry<'a>, Step<'a>)> {
     let is_subject = |key: &Key| {
         key.name == subject.name
@@ -40,7 +40,8 @@ fn clause(group: GroupEntry, step: &Step) -> String {
     if fields.is_empty() { step.to_string() } else { format!("{step} ({fields})") }
 }
 
-/// Rows that line up with those before them. With a subject, each says only what befell that object.
+/// Formats transactions as rows that line up with those before them. With a subject, each row says only what happened
+/// to that object.
 pub struct Listing {
     subject: Option<Key>,
     screen: Screen,
@@ -73,7 +74,8 @@ impl Listing {
         (omega_api::text::verdict(refused, steps.len()), clauses.join(", "))
     }
 
-    /// With a subject, its `edits` are the fields of that object which the transaction changed.
+    /// Returns an entry as JSON. With a subject, its `edits` are the fields of that object which the transaction
+    /// changed.
     pub fn json(&self, entry: &Entry) -> Value {
         let mut item = entry.to_json(false);
         if let Some(subject) = &self.subject {

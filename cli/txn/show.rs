@@ -58,7 +58,7 @@ async fn read(client: &Client, revision: Revision) -> Result<Entry> {
     entry.with_context(|| format!("revision {revision} is about nothing that you may see"))
 }
 
-/// `basis` is the transaction that this one was planned on.
+/// Formats a transaction. `basis` is the transaction that it was planned on.
 fn page(entry: &Entry, basis: Option<&Entry>, bounds: &Bounds) -> String {
     let (mut sheet, stamp, total) = (Sheet::default(), entry.stamp(), entry.groups().len());
     let refused = entry.groups().filter(|group| group.refusal().is_some()).count();

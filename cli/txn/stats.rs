@@ -140,7 +140,7 @@ fn scheduler_table(stats: &Stats) -> String {
     table.take()
 }
 
-/// The rows with the most conflicts, or nothing if there are none.
+/// Returns a table of the rows with the most conflicts, or nothing if there are none.
 fn ranking(headings: &[&str], rows: impl Iterator<Item = (Vec<String>, u64)>) -> String {
     let (mut rows, mut table) = (Vec::from_iter(rows), Table::default());
     if rows.is_empty() {

@@ -2,7 +2,7 @@
 
 const FILES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/assets.rs"));
 
-/// The type and content of what is at `path`. Every view is the one page, which reads its own URL.
+/// Returns the media type and the content of the file at `path`. Every view is the same page, which reads its own URL.
 pub fn find(path: &str) -> Option<(&'static str, &'static [u8])> {
     let path = if path.starts_with("/assets/") { path } else { "/assets/index.html" };
     let media_type = match path.rsplit_once('.')?.1 {

@@ -19,10 +19,11 @@ const MAX_PAST_CELLS: usize = 3;
 const IDLE_TIME: Duration = Duration::from_secs(120);
 
 type MirrorRequest = oneshot::Sender<Result<OwnedMutexGuard<Mirror>>>;
-/// The last used comes last. After a restore a revision has another time, and so is another key.
+/// The cached past cells, the most recently used last. After a restore a revision has another time, and so is another
+/// key.
 type Past = Arc<Mutex<VecDeque<((Revision, Timestamp), Arc<CellState>)>>>;
 
-/// The live one stands still while it is held.
+/// A copy of the cell. The live one is not updated while it is held.
 pub enum Cell {
     Live(OwnedMutexGuard<Mirror>),
     Copy(Arc<CellState>),
@@ -43,7 +44,7 @@ pub struct Cells {
     client: Client,
     mirror_requests: mpsc::Sender<MirrorRequest>,
     past: Past,
-    /// For a user: the present, with stand-ins for the pods of closed namespaces.
+    /// For a user, the present cell with stand-ins for the pods of namespaces that the user may not see.
     occupancy: Arc<Mutex<Option<Occupancy>>>,
     expiry: Mutex<Option<AbortOnDropHandle<()>>>,
 }
@@ -61,7 +62,8 @@ impl Cells {
         granted.await.map_err(|_| Error::System("the console's copy of the cell is gone".into()))?.map(Cell::Live)
     }
 
-    /// One is read at a time, so the questions of one page share it, and those of a dragged slider give up in line.
+    /// Returns the cell at a past revision. Only one is read at a time, so the requests of one page share it, and those
+    /// of a dragged slider are cancelled while they wait.
     pub async fn past(&self, revision: Revision, time: Timestamp) -> Result<Cell> {
         let mut cells = self.past.lock().await;
         let cell = match cells.iter().position(|(key, _)| *key == (revision, time)).and_then(|it| cells.remove(it)) {
@@ -76,8 +78,8 @@ impl Cells {
         Ok(Cell::Copy(cell))
     }
 
-    /// The present with every node as full as it is. For a user, that may be a little older than `newest`, unless it
-    /// would then lack `subject`, or have one that is gone.
+    /// Returns the present cell with every node as full as it really is. A user's copy may be a little older than
+    /// `newest`, unless it would then lack `subject`, or have a `subject` that is gone.
     pub async fn occupied(&self, newest: Revision, subject: Option<&Key>) -> Result<Cell> {
         let live = self.live().await?;
         if !needs_stand_ins(&self.client) {
@@ -109,15 +111,16 @@ impl Cells {
     }
 }
 
-/// Freeing a large cell takes too long for a thread of the runtime.
+/// Drops cells on a blocking thread, since freeing a large cell takes too long for a thread of the runtime.
 fn discard(cells: impl Send + 'static) {
     tokio::task::spawn_blocking(move || drop(cells));
 }
 
+/// Builds a mirror when one is requested, and drops it when it has been idle.
 async fn keep(client: Client, mut requests: mpsc::Receiver<MirrorRequest>) {
     while let Some(first) = requests.recv().await {
         let (client, runtime) = (client.clone(), tokio::runtime::Handle::current());
-        // So does building one.
+        // Building a large cell takes too long for a thread of the runtime.
         match tokio::task::spawn_blocking(move || runtime.block_on(client.mirror())).await {
             Ok(Ok(mirror)) => {
                 let mirror = Arc::new(Mutex::new(mirror));
@@ -130,7 +133,7 @@ async fn keep(client: Client, mut requests: mpsc::Receiver<MirrorRequest>) {
     }
 }
 
-/// Follows the store between loans, until it is not wanted or the watch has failed for good.
+/// Follows the store between requests for the mirror, until it is not wanted or the watch has failed for good.
 async fn follow(mirror: &Arc<Mutex<Mirror>>, mut reply: MirrorRequest, requests: &mut mpsc::Receiver<MirrorRequest>) {
     loop {
         drop(reply.send(Ok(mirror.clone().lock_owned().await)));

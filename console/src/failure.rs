@@ -1,4 +1,4 @@
-//! Why a question has no answer.
+//! Why a request has no answer.
 
 use axum::http::StatusCode;
 use omega_core::Error;
@@ -33,7 +33,8 @@ impl From<Error> for Failure {
     }
 }
 
-/// One part of a page. If it is closed to the role or has left the journal, it says so and the rest goes on.
+/// Wraps the answer for one part of a page. If the role may not see it or it has left the journal, that part says so
+/// and the rest of the page still loads.
 pub fn panel(answer: Answer) -> Answer {
     match answer {
         Err(failure) if failure.status.is_client_error() => Ok(json!({"unavailable": failure.message})),

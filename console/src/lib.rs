@@ -17,7 +17,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::token::Token;
 
-/// A console at work. Dropping it stops it.
+/// A running console. Dropping it stops it.
 pub struct Console {
     url: String,
     _stop: DropGuard,
@@ -27,14 +27,14 @@ impl Console {
     /// Serves on `listener`, under a new token. It reads nothing of the cell until a page asks.
     pub fn start(client: Client, listener: TcpListener) -> io::Result<Console> {
         let (token, stop) = (Token::draw()?, CancellationToken::new());
-        // A browser sends a fragment to nobody, so it is in no proxy's log and no referrer.
+        // A browser never sends a URL's fragment, so the token is in no proxy's log and no referrer.
         let url = format!("http://{}/#token={}", listener.local_addr()?, token.as_str());
         let serving = axum::serve(listener, server::router(client, token, stop.clone()));
         tokio::spawn(serving.with_graceful_shutdown(stop.clone().cancelled_owned()).into_future());
         Ok(Console { url, _stop: stop.drop_guard() })
     }
 
-    /// What to open in a browser. It holds the token.
+    /// Returns the URL to open in a browser, which includes the token.
     pub fn url(&self) -> &str {
         &self.url
     }

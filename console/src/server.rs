@@ -18,7 +18,7 @@ use crate::cells::Cells;
 use crate::failure::{Answer, Failure};
 use crate::token::Token;
 
-/// Each takes a thread while it is answered.
+/// Each request takes a thread while it is answered.
 const MAX_OPEN_QUESTIONS: usize = 32;
 const HEADERS: [(&str, &str); 5] = [
     (
@@ -77,8 +77,8 @@ async fn respond(server: Arc<Server>, method: Method, uri: Uri, headers: HeaderM
     answer_aside(server, question.into(), Params::new(pairs)).await.map(as_json)
 }
 
-/// A question may walk a million pods, and in `omega up` the runtime's own threads also commit. So it gets another,
-/// which it gives up when the browser stops waiting.
+/// Answers on a blocking thread, and stops when the browser stops waiting. A request may walk a million pods, and in
+/// `omega up` the runtime's own threads also commit.
 async fn answer_aside(server: Arc<Server>, question: String, params: Params) -> Answer<String> {
     let busy = format!("the console is answering {MAX_OPEN_QUESTIONS} questions already; try again");
     let permit = server.permits.clone().try_acquire_owned();

@@ -1,4 +1,4 @@
-//! The secret that every question must carry.
+//! The secret that every API request must carry.
 //!
 //! It travels in a header and not in a cookie. A cookie would go to every port of the host, and with requests that
 //! other sites cause. A site that points its own name at this address has no token either.
@@ -20,7 +20,7 @@ impl Token {
         &self.0
     }
 
-    /// Takes as long for a near miss as for a far one.
+    /// Whether the header carries this token. The comparison takes as long wherever the first difference is.
     pub fn is_in(&self, authorization: &[u8]) -> bool {
         let offered = authorization.strip_prefix(b"Bearer ").unwrap_or_default();
         let difference = self.0.bytes().zip(offered).fold(0, |sum, (own, other)| black_box(sum | (own ^ other)));

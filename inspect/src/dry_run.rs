@@ -22,7 +22,7 @@ use crate::why::Explainer;
 /// The controllers are stopped once they have made this many pods.
 const MAX_NEW_PODS: usize = 20_000;
 const MAX_STEPS: usize = 2000;
-/// Each keeps a copy of the cell.
+/// Each scheduler keeps a copy of the cell.
 const MAX_SCHEDULERS: usize = 16;
 const MAX_RESTARTS: usize = 3;
 /// Each different kind of pod that is left waiting is judged against every node.
@@ -61,13 +61,13 @@ pub struct Fate {
     /// Who would decide it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub author: Option<Name>,
-    /// Why it would be evicted, or wait.
+    /// Why the pod would be evicted, or would wait.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// The pod that it would be evicted for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub beneficiary: Option<Key>,
-    /// If `pod` is a stand-in for pods of closed namespaces: how many of them it could be at most.
+    /// If `pod` is a stand-in for pods that the user may not see, the most pods that it could stand for.
     #[serde(rename = "upTo", skip_serializing_if = "Option::is_none")]
     pub up_to: Option<u64>,
 }
@@ -96,7 +96,8 @@ pub fn forecast(
 
     let mut since = run.cell.state().revision();
     if parts.iter().try_for_each(|part| run.cell.commit(part.group.clone()).map(drop)).is_err() {
-        // The parts are legal now, so a pending decision took what they need. Let them get there first.
+        // The parts are legal on the current cell, so a pending decision took what they need. Start again and commit
+        // the parts first.
         (run.cell, since) = (TestCell::copy_of(cell, now), cell.revision());
         run.schedulers.clear();
         parts.iter().try_for_each(|part| run.cell.commit(part.group.clone()).map(drop))?;
@@ -150,7 +151,8 @@ impl Run<'_> {
                 if restarts == MAX_RESTARTS || self.lost_races() == lost_races {
                     return;
                 }
-                // A pod that has lost several races rests for a while, and here no time passes.
+                // A pod that has lost several races backs off, and no time passes here. Restarting the schedulers ends
+                // the backoff.
                 (restarts, lost_races) = (restarts + 1, self.lost_races());
                 for (name, member) in std::mem::take(&mut self.schedulers) {
                     self.cell.stop(member);
@@ -174,7 +176,8 @@ impl Run<'_> {
         self.cell.refusals().into_iter().filter(|refusal| refusal.rule() != Rule::Version).count()
     }
 
-    /// A scheduler that is not among those that `had_finished` also places its backlog, which is not the writes' doing.
+    /// Builds the forecast. A scheduler that is not among those that `had_finished` also places its backlog, which the
+    /// writes did not cause and which is left out.
     fn report(self, before: &CellState, since: Revision, had_finished: &BTreeSet<Name>) -> Forecast {
         let (after, mut forecast) = (self.cell.state(), Forecast { cut_short: self.cut_short, ..Forecast::default() });
         let is_written = |object: &Object| object.spec_stamp().revision() > since;

@@ -48,7 +48,7 @@ async fn find_in_journal(client: &Client, names: &[String]) -> Result<Option<Sto
     Ok(None)
 }
 
-/// Says that [`find`] found nothing.
+/// Returns the error for a word for which [`find`] found nothing.
 pub fn unknown(word: &str) -> Error {
     Error::Rejected(kinds::unknown(word))
 }

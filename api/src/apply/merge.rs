@@ -3,10 +3,10 @@
 //! Each object keeps a record of the fields that its file last stated. A field that leaves the file is removed, and
 //! one that was never in it stays. Maps merge by key, and a list is one field.
 //!
-//! The record is a tree of the stated keys. It keeps numbers and flags, so that a count which somebody has changed
-//! since is known to be theirs. It keeps no text, which could be long or secret.
+//! The record is a tree of the stated keys. It keeps numbers and booleans, so that a value which another writer has
+//! changed since can be recognised and left alone. It keeps no text, which could be long or secret.
 //!
-//! Two things are never a file's alone: the count of a workload that has an autoscaler, and the settings of the cell.
+//! A file never fully owns the replica count of a workload that has an autoscaler, or the settings of the cell.
 
 use omega_cell::{Body, Draft, Labels, Name, Object, kind};
 use serde_json::{Map, Value, json};
@@ -18,7 +18,7 @@ use crate::manifest;
 /// The annotation that holds the record. Commands do not show it.
 const RECORD: &str = "omega/applied";
 
-/// The annotations that somebody wrote on purpose.
+/// Returns the annotations without the record of applied fields.
 pub fn stated_annotations(annotations: &Labels) -> Labels {
     if annotations.get(RECORD).is_some() { annotations.without(RECORD) } else { annotations.clone() }
 }
@@ -31,7 +31,8 @@ fn write_record(draft: &mut Draft, record: Value) {
     draft.annotations = draft.annotations.with(RECORD, Body::from(record).json());
 }
 
-/// What `object` becomes under `file`. If no field changes and none has left the file, the record stays.
+/// Returns what `object` becomes when `file` is applied. If no field changes and none has left the file, the old record
+/// is kept.
 pub(super) fn merged(object: Option<&Object>, file: &Draft, keeps_replicas: bool) -> Draft {
     let (mut stated, mut draft) = (fields_of(file), file.clone());
     draft.annotations = stated_annotations(&file.annotations);
@@ -43,7 +44,7 @@ pub(super) fn merged(object: Option<&Object>, file: &Draft, keeps_replicas: bool
             remove_field(&mut stated, "/body/spec", "replicas");
             remove_field(&mut record, "/body/spec", "replicas");
         }
-        // A cell has one such object, so the files of different concerns all write to it.
+        // A cell has only one CellConfig, so several files may each set a part of it.
         if file.key.kind == kind::CELL_CONFIG {
             remove_field(&mut record, "/body", "spec");
         }
@@ -91,7 +92,8 @@ fn remove_field(tree: &mut Value, parent: &str, field: &str) {
 
 /// Makes the fields that a rollback has brought back count as the file's, so that the next file replaces them.
 pub fn record_rollback(before: &Draft, after: &mut Draft) {
-    // It would make the next file keep the earlier template's requests, as if an autoscaler had chosen them.
+    // This annotation would make the next file keep the earlier template's requests, as if an autoscaler had chosen
+    // them.
     after.annotations = after.annotations.without(STATED_ANNOTATION);
     if let Some(mut record) = record_in(&before.annotations) {
         record_additions(&mut record, &fields_of(before), &fields_of(after));
@@ -99,7 +101,7 @@ pub fn record_rollback(before: &Draft, after: &mut Draft) {
     }
 }
 
-/// Adds to `record` the fields that are new in `after`, and follows changes to those that it has.
+/// Adds to `record` the fields that are new in `after`, and updates the recorded fields that have changed.
 fn record_additions(record: &mut Value, before: &Value, after: &Value) {
     if before == after {
         return;
@@ -117,13 +119,13 @@ fn record_additions(record: &mut Value, before: &Value, after: &Value) {
                 }
             }
         }
-        // What was there and is not in the record is somebody else's, such as the time of a `rollout restart`.
+        // An existing field that is not in the record belongs to another writer, like the time of a `rollout restart`.
         _ if before.is_null() || !record.is_null() => *record = record_of(after),
         _ => {}
     }
 }
 
-/// A pod's body is left out, since nobody else writes it.
+/// Returns the mergeable parts of a draft as one tree. A pod's body is left out, since nobody else writes it.
 fn fields_of(draft: &Draft) -> Value {
     let body = if draft.key.kind == kind::POD { json!({}) } else { draft.body.to_value() };
     let parts = [("labels", json!(draft.labels)), ("annotations", json!(stated_annotations(&draft.annotations)))];
@@ -144,6 +146,7 @@ fn record_of(stated: &Value) -> Value {
     }
 }
 
+/// Whether the file still states every field in `record`.
 fn still_states(stated: &Value, record: &Value) -> bool {
     let mut recorded = record.as_object().into_iter().flatten();
     recorded.all(|(key, inner)| stated.get(key).is_some_and(|value| still_states(value, inner)))
@@ -160,7 +163,7 @@ fn merge(live: &mut Value, record: &Value, stated: &Value) {
     }
 }
 
-/// Removes what the record has and the file no longer states.
+/// Removes the recorded fields that the file no longer states.
 fn withdraw(live: &mut Map<String, Value>, record: &Value, stated: &Map<String, Value>) {
     live.retain(|key, value| match (record.get(key).filter(|_| !stated.contains_key(key)), value) {
         (None, _) => true,

@@ -34,11 +34,11 @@ const STATED_NODE_FIELDS: [&str; 2] = ["allocatable", "capacity"];
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Action {
-    /// It did not exist.
+    /// The object did not exist.
     Created,
-    /// It differed from its draft.
+    /// The object differed from its draft.
     Configured,
-    /// It matched its draft.
+    /// The object matched its draft.
     Unchanged,
 }
 
@@ -68,7 +68,7 @@ pub struct Applied {
     pub index: usize,
     /// The object's key. A generated name is only a prefix until [`Part::committed`] completes it.
     pub key: Key,
-    /// What is done to it.
+    /// What applying does to the object.
     pub action: Action,
     /// Where the object will not be as its draft says, and why.
     pub notice: Option<String>,
@@ -99,7 +99,7 @@ pub struct Forbidden {
 
 /// Plans the writes for `drafts`, given a way to look up the objects that exist.
 ///
-/// A field that an earlier draft stated and this one does not is removed. One that others wrote stays.
+/// A field that an earlier draft stated and this one does not is removed. A field that others wrote is kept.
 ///
 /// There is one part unless the limits of a transaction call for more. Commit them in order. LimitRanges and quotas
 /// come first, so that they bind the rest. Pods come last, so that they find their nodes, priority classes and gangs.
@@ -118,18 +118,19 @@ pub fn plan<'a>(drafts: &[&Draft], existing: impl Fn(&Key) -> Option<&'a Object>
     plan_files(&files, &Autoscalers::default(), existing)
 }
 
-/// An object as a manifest has it.
+/// An object as a manifest states it.
 #[derive(Clone, Copy, Debug)]
 pub struct File<'a> {
-    /// What it is to be.
+    /// The desired state of the object.
     pub draft: &'a Draft,
-    /// What it was when the manifest was made from it.
+    /// The version of the object that the manifest was printed from.
     pub version: &'a Version,
-    /// The `ownerReferences` that it states, if any.
+    /// The `ownerReferences` that the manifest states, if any.
     pub owner_references: Option<&'a [OwnerReference]>,
 }
 
-/// Like [`plan`], and it also undoes neither a change since a file's version nor the count of one of the `autoscalers`.
+/// Like [`plan`], but never undoes a change made since a file's version, or a replica count that one of the
+/// `autoscalers` has set.
 pub fn plan_files<'a>(
     files: &[File],
     autoscalers: &Autoscalers,
@@ -206,6 +207,7 @@ pub fn lost_a_race(refusal: &Refusal) -> bool {
     matches!(refusal.rule(), Rule::Version | Rule::Exists | Rule::Missing)
 }
 
+/// Returns the guarded writes that turn `object` into `draft`. The group is empty if they already match.
 fn revise(object: &Object, draft: &Draft) -> Result<Group, Invalid> {
     let draft = &with_implied_completions(object, draft);
     check_revisable(object, draft)?;
@@ -234,7 +236,8 @@ fn changes_lifetime(object: &Object, draft: &Draft) -> bool {
         || draft.finalizers.as_ref().is_some_and(|finalizers| finalizers != object.finalizers())
 }
 
-/// A Job of one pod stays that when it is given a `parallelism`, which alone would make it a work queue.
+/// Keeps the implied `completions` of a single-pod Job that is given a `parallelism`, which would otherwise turn it
+/// into a work queue.
 fn with_implied_completions(object: &Object, draft: &Draft) -> Draft {
     let mut draft = draft.clone();
     if draft.key.kind == JOB {
@@ -278,7 +281,8 @@ fn check_revisable(object: &Object, draft: &Draft) -> Result<(), Invalid> {
         .under("spec"))
 }
 
-/// Two projects' kinds of one name share their keys for as long as neither has a CustomResourceDefinition.
+/// Refuses to overwrite another project's object. Two projects' kinds of the same name share their keys for as long as
+/// neither has a CustomResourceDefinition.
 fn check_same_project(object: &Object, draft: &Draft) -> Result<(), Invalid> {
     if object.body() == &draft.body {
         return Ok(());
@@ -295,7 +299,7 @@ fn check_same_project(object: &Object, draft: &Draft) -> Result<(), Invalid> {
     }
 }
 
-/// The node's status with what the draft says that it offers, if that is news.
+/// Returns the node's status with the capacity that the draft states, or `None` if that changes nothing.
 fn restated_status(node: &Object, draft: &Draft) -> Option<Body> {
     let stated = draft.status.to_value();
     if draft.key.kind != kind::NODE || STATED_NODE_FIELDS.iter().all(|field| stated[field].is_null()) {

@@ -1,4 +1,5 @@
-//! Keeps a file from undoing what others have written: a change since the file was read, or an autoscaler's count.
+//! Keeps a file from undoing what others have written: a change since the file was read, or an autoscaler's replica
+//! count.
 
 use foldhash::HashMap;
 use omega_cell::{Body, Draft, Invalid, Key, Object, ObjectParts, Stamp, kind, quoted};
@@ -18,7 +19,7 @@ pub struct Version {
 }
 
 impl Version {
-    /// That of a manifest that states neither, and so applies to the object as it is now.
+    /// The version of a manifest that states neither field, and so applies to the object as it is now.
     pub const ANY: Version = Version { resource_version: None, uid: None };
 
     /// Fails if turning `object` into `draft` could undo a change that the manifest's author has not seen.
@@ -71,7 +72,7 @@ pub struct Autoscalers {
 }
 
 impl Autoscalers {
-    /// Takes the autoscalers among these objects. One that comes later replaces an earlier one with its key.
+    /// Collects the autoscalers among these objects. A later one replaces an earlier one with the same key.
     pub fn among<'a>(objects: impl IntoIterator<Item = (&'a Key, &'a Body)>) -> Autoscalers {
         let autoscalers = objects.into_iter().filter(|(key, _)| key.kind == HORIZONTAL);
         let targets: HashMap<&Key, Key> = autoscalers.map(|(key, body)| (key, target_in(key, body))).collect();
@@ -80,8 +81,8 @@ impl Autoscalers {
         }
     }
 
-    /// Returns the autoscaler whose count `file` must leave alone. A count of zero turns autoscaling off, so a file may
-    /// still set that, and end it.
+    /// Returns the autoscaler whose replica count `file` must leave alone. Zero replicas turn autoscaling off, so a
+    /// file may still scale to zero and back from zero.
     pub(super) fn keeping_count_of(&self, object: &Object, file: &Draft) -> Option<&Key> {
         let autoscaler = self.by_target.get(object.key())?;
         match (replicas(object.body()), replicas(&file.body)) {
@@ -95,7 +96,8 @@ fn replicas(body: &Body) -> Option<u64> {
     ReplicatedSpec::from_json(body.to_value()["spec"].take()).replicas
 }
 
-/// Says where `object` will differ from what `file` states or leaves out. `autoscaler` is the one that keeps its count.
+/// Returns a notice if `object` will differ from what `file` states or leaves out. `autoscaler` is the one that sets
+/// its replica count.
 pub(super) fn notice(object: &Object, file: &Draft, autoscaler: Option<&Key>) -> Option<String> {
     let key = object.key();
     if let Some(autoscaler) = autoscaler {

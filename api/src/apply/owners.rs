@@ -1,7 +1,7 @@
 //! Applies the `ownerReferences` of a manifest.
 //!
-//! Invariant: a reference counts only if the cell has an object of that kind, name and uid. One from another cell, or to
-//! an object that has gone, would have the garbage collector delete what was just applied.
+//! Invariant: a reference counts only if the cell has an object of that kind, name and uid. A reference from another
+//! cell, or to a deleted object, would make the garbage collector delete what was just applied.
 
 use omega_cell::{Draft, Invalid, Key, Object, OtherOwner, Owner};
 

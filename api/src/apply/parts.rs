@@ -1,6 +1,7 @@
 //! Cuts writes into parts that each stay within the limits of one transaction: operations, bytes and steps of work.
 //!
-//! The first two can be counted beforehand. Steps depend on the cell, so a part is cut again when it runs out of them.
+//! Operations and bytes can be counted beforehand. Steps depend on the cell, so a part is split again when it runs out
+//! of steps.
 
 use std::collections::{HashSet, VecDeque};
 
@@ -11,9 +12,9 @@ use omega_cell::{
 
 use super::{Action, Applied};
 
-/// More than the encoding adds to one operation or expectation.
+/// An upper bound on the bytes that the encoding adds to one operation or expectation.
 const OPERATION_OVERHEAD_BYTES: usize = 96;
-/// More than the encoding adds to one label.
+/// An upper bound on the bytes that the encoding adds to one label.
 const LABEL_OVERHEAD_BYTES: usize = 16;
 
 /// As many drafts as one transaction can carry.
@@ -29,11 +30,11 @@ const LABEL_OVERHEAD_BYTES: usize = 16;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Part {
-    /// The writes. It is empty if nothing changes.
+    /// The writes. The group is empty if nothing changes.
     pub group: Group,
-    /// The drafts that it covers, in the order in which they are written.
+    /// The drafts that the part covers, in the order in which they are written.
     pub objects: Vec<Applied>,
-    /// For each of those, how many of the group's expectations and operations are its own.
+    /// For each of `objects`, how many of the group's expectations and operations belong to it.
     shares: Vec<(usize, usize)>,
 }
 
@@ -45,19 +46,19 @@ impl Part {
         self.objects.push(object);
     }
 
-    /// The objects, with the names that the cell gave them.
+    /// Returns the objects, with the names that the cell gave them.
     pub fn committed(mut self, committed: Committed) -> Vec<Applied> {
         let new = self.objects.iter_mut().filter(|object| object.action == Action::Created);
         new.zip(committed.created).for_each(|(object, created)| object.key.name = created.name);
         self.objects
     }
 
-    /// How many objects it writes.
+    /// Returns how many objects the part writes.
     pub fn writes(&self) -> usize {
         self.objects.iter().filter(|object| object.action != Action::Unchanged).count()
     }
 
-    /// Keeps the first `writes` objects that it writes, and returns the rest if there is any.
+    /// Keeps the first `writes` written objects, and returns the rest as a new part if there are more.
     fn split_off(&mut self, writes: usize) -> Option<Part> {
         let mut written = self.objects.iter().enumerate().filter(|(_, object)| object.action != Action::Unchanged);
         let (first, _) = written.nth(writes)?;
@@ -71,7 +72,7 @@ impl Part {
 /// The parts that have yet to be committed, in order.
 pub struct PartQueue {
     parts: VecDeque<Part>,
-    /// What was too much for one part is not tried again with the next.
+    /// The most objects that a part may write. It only falls, so that a size which was refused is not tried again.
     max_writes: usize,
 }
 
@@ -82,7 +83,7 @@ impl Default for PartQueue {
 }
 
 impl PartQueue {
-    /// Puts a new plan in the place of what is left.
+    /// Replaces the remaining parts with those of a new plan.
     pub fn replace(&mut self, parts: Vec<Part>) {
         self.parts = parts.into();
     }
@@ -166,7 +167,7 @@ impl Load {
             + if is_carried { 0 } else { draft.body.json().len() }
     }
 
-    /// Whether one transaction could not carry it.
+    /// Whether the groups counted so far are too much for one transaction.
     pub fn is_past_a_limit(&self) -> bool {
         self.operations > MAX_OPERATIONS || self.bytes > MAX_TRANSACTION_BYTES
     }

@@ -14,7 +14,7 @@ use crate::text::{self, plain};
 pub const LONGEST_WINDOW_SECONDS: u64 = 3600;
 pub const LONGEST_PERIOD_SECONDS: u64 = 1800;
 
-/// Each costs a look at every pod, and a line in the status.
+/// Each metric costs a look at every pod, and an entry in the status.
 const MAX_METRICS: usize = 32;
 const DEFAULT_UTILIZATION: u64 = 80;
 const DEFAULT_TOLERANCE_THOUSANDTHS: u64 = 100;
@@ -29,6 +29,7 @@ const SOURCES: [(&str, &str); 5] = [
     ("External", "external"),
 ];
 
+/// The spec of a HorizontalPodAutoscaler.
 #[derive(Clone, Debug)]
 pub struct Horizontal {
     pub min: u64,
@@ -43,26 +44,26 @@ pub struct Horizontal {
 #[derive(Clone, Debug)]
 pub struct Metric {
     pub resource: &'static str,
-    /// Without one, it is about whole pods.
+    /// The container that is measured, or `None` for whole pods.
     pub container: Option<String>,
     pub goal: Goal,
 }
 
-/// Never zero.
+/// The target value of a metric, which is never zero.
 #[derive(Clone, Copy, Debug)]
 pub enum Goal {
-    /// In percent of the requests.
+    /// The target as a percentage of the requests.
     Utilization(u64),
     AverageValue(u64),
 }
 
-/// How it scales in one direction.
+/// The scaling behavior in one direction.
 #[derive(Clone, Debug)]
 pub struct Rules {
     pub window: Duration,
     pub tolerance_thousandths: u64,
     pub select: Select,
-    /// Never empty.
+    /// The scaling policies, of which there is at least one.
     pub policies: Vec<Policy>,
 }
 
@@ -86,7 +87,7 @@ pub enum Change {
 }
 
 impl Horizontal {
-    /// From a manifest or a body.
+    /// Reads the spec from a whole manifest or from a stored body.
     pub fn read(object: &Value) -> Result<Horizontal, Invalid> {
         Horizontal::read_spec(&object["spec"], object["apiVersion"].as_str()).map_err(|invalid| invalid.under("spec"))
     }
@@ -159,7 +160,7 @@ impl Metric {
         Ok(Metric { resource, container: source["container"].as_str().map(String::from), goal })
     }
 
-    /// A level of this metric, such as its goal's: `50%` or `200m`.
+    /// Formats a value of this metric, such as `50%` or `200m`.
     pub fn level(&self, amount: u64) -> String {
         match self.goal {
             Goal::Utilization(_) => format!("{amount}%"),
@@ -167,7 +168,7 @@ impl Metric {
         }
     }
 
-    /// Its entry in `status.currentMetrics`.
+    /// Returns this metric's entry in `status.currentMetrics`.
     pub fn to_status(&self, average: u64, utilization: Option<u64>) -> Value {
         let mut source = serde_json::json!({"name": self.resource, "current": {}});
         source["current"]["averageValue"] = format_quantity(self.resource, average).into();
@@ -181,7 +182,7 @@ impl Metric {
         serde_json::json!({"type": kind, field: source})
     }
 
-    /// The level that an autoscaler's status gives for it.
+    /// Returns the current value of this metric in an autoscaler's status.
     pub fn level_in(&self, status: &Value) -> Option<u64> {
         let sources = items(&status["currentMetrics"]).map(|entry| &entry[self.source().1]);
         let mut own =
@@ -197,7 +198,7 @@ impl Metric {
     }
 }
 
-/// `cpu`, or `cpu of main`.
+/// Displays as `cpu`, or as `cpu of main` for a container.
 impl fmt::Display for Metric {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.resource)?;
@@ -246,7 +247,7 @@ impl Rules {
         if policies.is_empty() {
             policies.extend(default_changes.iter().map(|change| Policy { change: *change, period: DEFAULT_PERIOD }));
         }
-        // It is a quantity, and those of CPU are read in thousandths.
+        // The tolerance is a quantity. Reading it as CPU gives it in thousandths.
         let tolerance = rules.get("tolerance").map(|it| parse_quantity("cpu", &plain(it))).transpose();
         let tolerance = tolerance.map_err(|it| Invalid::new(it.problem, "write 0.05 for 5%").under("tolerance"))?;
         let window = rules["stabilizationWindowSeconds"].as_u64().map(|it| it.min(LONGEST_WINDOW_SECONDS));

@@ -18,7 +18,7 @@ pub const VERTICAL: &str = "VerticalPodAutoscaler";
 /// The resources whose use is measured.
 pub const MEASURED: [&str; 2] = ["cpu", "memory"];
 
-/// The rules that span several fields of an autoscaler. Any other kind passes.
+/// Checks the rules that span several fields of an autoscaler. Any other kind passes.
 pub fn check(kind: &str, object: &Value) -> Result<(), Invalid> {
     match kind {
         HORIZONTAL => horizontal::Horizontal::read(object).map(drop),
@@ -27,12 +27,12 @@ pub fn check(kind: &str, object: &Value) -> Result<(), Invalid> {
     }
 }
 
-/// The workload that an autoscaler names.
+/// Returns the key of the workload that an autoscaler names.
 pub fn target_of(autoscaler: &Object) -> Key {
     target_in(autoscaler.key(), autoscaler.body())
 }
 
-/// The same, for an autoscaler that may not exist yet.
+/// Like [`target_of`], for an autoscaler that may not exist yet.
 pub fn target_in(autoscaler: &Key, body: &Body) -> Key {
     let field = if autoscaler.kind == HORIZONTAL { "scaleTargetRef" } else { "targetRef" };
     let target = &body.to_value()["spec"][field];
@@ -40,7 +40,8 @@ pub fn target_in(autoscaler: &Key, body: &Body) -> Key {
     Key::new(text("kind"), &autoscaler.namespace, text("name"))
 }
 
-/// An autoscaler edits its target in its author's stead, so it must not do what the store would deny that author.
+/// Checks that the autoscaler's author may edit `target`. An autoscaler acts on its author's behalf, so it must not do
+/// what the store would deny that author.
 pub fn check_authority(cell: &CellState, autoscaler: &Object, target: &Object) -> Result<(), String> {
     let author = autoscaler.spec_stamp().author();
     if author.role == Role::User {
@@ -66,14 +67,15 @@ fn quantity(amounts: &Value, resource: &str) -> Option<u64> {
     parse_quantity(resource, &plain(amounts.get(resource)?)).ok()
 }
 
-/// The autoscalers of one kind that name a workload, oldest first. It looks at all of that kind.
+/// Returns the autoscalers of one kind that name a workload, oldest first. This scans all objects of that kind.
 pub fn autoscalers_of<'a>(cell: &'a CellState, kind: &str, workload: &Key) -> Vec<&'a Object> {
     let mut autoscalers = cell.list(kind);
     autoscalers.retain(|it| it.key().namespace == workload.namespace && target_of(it) == *workload);
     autoscalers
 }
 
-/// Whether one of these HorizontalPodAutoscalers measures `resource` against its request, which must then stay put.
+/// Whether one of these HorizontalPodAutoscalers measures `resource` against its request, which must then not be
+/// resized.
 pub fn scales_by_request(horizontal: &[&Object], resource: &str) -> bool {
     let specs = horizontal.iter().filter_map(|it| horizontal::Horizontal::read(&it.body().to_value()).ok());
     let mut metrics = specs.flat_map(|spec| spec.metrics);

@@ -12,7 +12,8 @@ use crate::text::{age, counted};
 
 pub const RECOMMENDATION: &str = "ResourceRecommendation";
 
-/// It has no owner, since a workload's controller takes its children for its own making.
+/// The recommended requests for a workload. Its object has no owner, since a workload's controller assumes that it
+/// created all its children.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Recommendation {
@@ -24,7 +25,7 @@ pub struct Recommendation {
     pub samples: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_oom_kill: Option<String>,
-    /// From which another recommender can go on.
+    /// The saved state from which another recommender can continue.
     pub checkpoint: Value,
 }
 
@@ -40,7 +41,7 @@ impl Recommendation {
         }
     }
 
-    /// Like `deployment.web`, in the workload's namespace.
+    /// Returns the key of a workload's recommendation: a name like `deployment.web`, in the workload's namespace.
     pub fn key_for(workload: &Object) -> Key {
         let Key { kind, namespace, name, .. } = workload.key();
         let mut own = format!("{}.{name}", kind.to_lowercase());
@@ -50,7 +51,8 @@ impl Recommendation {
         Key::new(RECOMMENDATION, namespace, own)
     }
 
-    /// One that a user wrote does not count: it would steer a workload that the user may not be allowed to edit.
+    /// Reads a recommendation, unless a user wrote it: it would steer a workload that the user may not be allowed to
+    /// edit.
     pub fn read(object: &Object) -> Option<Recommendation> {
         let is_genuine = object.key().kind == RECOMMENDATION && object.spec_stamp().author().role != Role::User;
         is_genuine.then(|| Recommendation::deserialize(&object.body().to_value()["spec"]).ok())?
@@ -76,7 +78,7 @@ impl Recommendation {
         parse_quantity(resource, self.requests.get(container)?.get(resource)?).ok()
     }
 
-    /// What it rests on, in words.
+    /// Describes the measurements that the recommendation is based on.
     pub fn basis(&self) -> String {
         let samples = counted(usize::try_from(self.samples).unwrap_or(usize::MAX), "sample");
         let kill = self.last_oom_kill.as_ref().map(|time| format!(", and an OOM kill at {time}")).unwrap_or_default();

@@ -22,11 +22,11 @@ pub struct Resize {
     pub resource: &'static str,
     pub from: Option<u64>,
     pub to: u64,
-    /// Whether its limit keeps its proportion to the request. If not, the request must be within it.
+    /// Whether the limit keeps its proportion to the request. If not, the request must be within the limit.
     pub moves_limit: bool,
 }
 
-/// `main cpu 1 -> 460m`.
+/// Displays as `main cpu 1 -> 460m`.
 impl fmt::Display for Resize {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let from = self.from.map_or("none".into(), |from| amount(self.resource, from));
@@ -74,7 +74,7 @@ pub fn resize(cell: &CellState, workload: &mut Draft, resizes: &[Resize]) -> Res
         let (cpu, memory) = (amount("cpu", cpu), amount("memory", memory));
         return Err(format!("no node is large enough for a pod with cpu={cpu} memory={memory}, of those it may use"));
     }
-    // Or the rollout would stop running pods for ones that are refused or wait for ever.
+    // Without this check, the rollout could replace running pods with pods that are refused or wait for ever.
     cell.check_replacement(&own, &pod_of(&workload.key.namespace, &body))?;
     workload.body = body.into();
     Ok(())
@@ -111,7 +111,7 @@ fn moved_limit(resource: &str, request: u64, limit: u64, to: u64) -> u64 {
     exact.next_multiple_of(unit.into()).try_into().unwrap_or(u64::MAX)
 }
 
-/// Notes on a workload what its containers ask for before their first resize.
+/// Records in an annotation what a workload's containers ask for before their first resize.
 pub fn remember_stated(workload: &mut Draft) {
     let mut stated = read_stated(workload.annotations.get(STATED_ANNOTATION));
     for container in PodSpec::from_json(pod_spec_in(&workload.body.to_value())).long_running_containers() {
@@ -124,8 +124,8 @@ fn read_stated(annotation: Option<&str>) -> Map<String, Value> {
     annotation.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
 }
 
-/// For `apply`, to which a list is one field. Each resource of a container stays resized while its file states the
-/// request and the limit that it did before.
+/// Keeps `apply`, which replaces a list as a whole, from undoing a resize. Each resource of a container stays resized
+/// for as long as the file states the same request and limit as before.
 ///
 /// Both arguments have the fields `annotations` and `body`.
 pub(crate) fn keep_resized(live: &Value, merged: &mut Value) {

@@ -12,10 +12,11 @@ use crate::json::items;
 pub const UPDATING_MODES: [&str; 3] = ["Auto", "Recreate", "InPlaceOrRecreate"];
 const ANY_CONTAINER: &str = "*";
 
+/// The spec of a VerticalPodAutoscaler.
 #[derive(Clone, Debug)]
 pub struct Vertical {
     pub mode: String,
-    /// With fewer ready pods, nothing is applied.
+    /// The number of ready pods below which no recommendation is applied.
     pub min_replicas: u64,
     policies: BTreeMap<String, Value>,
 }
@@ -29,7 +30,7 @@ pub struct Bounds {
 }
 
 impl Vertical {
-    /// From a manifest or a body.
+    /// Reads the spec from a whole manifest or from a stored body.
     pub fn read(object: &Value) -> Result<Vertical, Invalid> {
         let (spec, mut policies) = (&object["spec"], BTreeMap::new());
         for (index, policy) in items(&spec["resourcePolicy"]["containerPolicies"]).enumerate() {
@@ -46,11 +47,12 @@ impl Vertical {
         Ok(Vertical { mode, min_replicas: update["minReplicas"].as_u64().unwrap_or(0), policies })
     }
 
+    /// Whether the update mode applies recommendations.
     pub fn updates(&self) -> bool {
         UPDATING_MODES.contains(&self.mode.as_str())
     }
 
-    /// `None` if it is to leave that resource alone.
+    /// Returns the bounds for one resource of a container, or `None` if the autoscaler must leave it alone.
     pub fn bounds(&self, container: &str, resource: &str) -> Option<Bounds> {
         let policy = self.policies.get(container).or(self.policies.get(ANY_CONTAINER)).unwrap_or(&Value::Null);
         let controlled = &policy["controlledResources"];

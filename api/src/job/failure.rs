@@ -10,7 +10,7 @@ use crate::model::{JobSpec, PodSpec, PodStatus};
 /// The condition of a pod that ended through no fault of its own. An agent sets it to `False` on one that is at fault.
 pub const DISRUPTION_TARGET: &str = "DisruptionTarget";
 
-// As in Kubernetes.
+// These limits are Kubernetes'.
 const MAX_EXIT_CODES: usize = 255;
 const MAX_PATTERNS: usize = 20;
 

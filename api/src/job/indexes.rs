@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-/// The first and last of each run. No two runs touch.
+/// A set of indexes, kept as the first and last index of each run. No two runs touch.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub struct Indexes(BTreeMap<u32, u32>);
@@ -60,7 +60,7 @@ impl Indexes {
         Indexes(joined.into_iter().collect())
     }
 
-    /// Says whether it is new.
+    /// Adds an index, and returns whether it is new.
     pub fn insert(&mut self, index: u32) -> bool {
         let before = self.0.range(..=index).next_back().map(|(first, last)| (*first, *last));
         if before.is_some_and(|(_, last)| last >= index) {
@@ -72,7 +72,7 @@ impl Indexes {
         true
     }
 
-    /// Those below `end` that it lacks, in order.
+    /// Returns the indexes below `end` that are not in the set, in order.
     pub fn gaps(&self, end: u32) -> impl Iterator<Item = u32> {
         let starts = [0].into_iter().chain(self.0.values().map(|last| last.saturating_add(1)));
         starts.zip(self.0.keys().copied().chain([end])).flat_map(move |(start, next)| start..next.min(end))

@@ -19,7 +19,7 @@ use crate::model::{CompletionMode, JobSpec, PodReplacementPolicy, RestartPolicy}
 // These limits are Kubernetes'. They keep a Job's status within the size of an object.
 const MAX_RULES: usize = 20;
 const MAX_FAILED_INDEXES: u64 = 100_000;
-/// The limit on `parallelism` and `maxFailedIndexes` of a Job that has more indexes than may fail.
+/// The limit on `parallelism` and `maxFailedIndexes` of a Job that has more than `MAX_FAILED_INDEXES` indexes.
 const MAX_WITH_MANY_INDEXES: u64 = 10_000;
 
 #[derive(Default)]
@@ -35,7 +35,8 @@ pub struct Policies {
 }
 
 impl Policies {
-    /// Reads them from a Job's spec, and checks them as Kubernetes does. A complaint's path starts inside the spec.
+    /// Reads the policies from a Job's spec, and checks them as Kubernetes does. An error's path starts inside the
+    /// spec.
     pub fn read(spec: &JobSpec) -> Result<Policies, Invalid> {
         let policies = Policies {
             failure_rules: read_rules(spec, &spec.pod_failure_policy, "podFailurePolicy", FailureRule::check)?,

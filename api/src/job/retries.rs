@@ -11,7 +11,8 @@ use super::Indexes;
 // These delays are Kubernetes'.
 const FIRST_RETRY_DELAY: Duration = Duration::from_secs(10);
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(360);
-/// More than the controller ever writes. It keeps a status that somebody else wrote from filling the memory.
+/// The most indexes that are read, which is more than the controller ever writes. It keeps a status that somebody else
+/// wrote from filling the memory.
 const MAX_READ: usize = 250_000;
 
 /// Returns the wait that follows this many failures in a row.
@@ -20,7 +21,8 @@ pub fn retry_delay(failures: u32) -> Duration {
     FIRST_RETRY_DELAY.saturating_mul(2u32.saturating_pow(doublings)).min(LONGEST_RETRY_DELAY)
 }
 
-/// In the status, indexes with the same record share one entry, so that many can fail without filling it.
+/// The retry state of each index. In the status, indexes with the same state share one entry, so that many can fail
+/// without filling it.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(from = "Vec<Entry>", into = "Vec<Entry>")]
 pub struct Retries(BTreeMap<u32, Retry>);
@@ -43,7 +45,7 @@ struct Entry {
 }
 
 impl Retry {
-    /// The end of a delay that begins now. It is rounded up to a second, so that more indexes share an entry.
+    /// Returns the end of a delay that begins now. It is rounded up to a second, so that more indexes share an entry.
     fn end_of_delay(&self, now: Timestamp) -> Timestamp {
         Timestamp(now.0.next_multiple_of(1000)) + retry_delay(self.failures.saturating_add(self.ignored))
     }
@@ -58,7 +60,7 @@ impl Retries {
         self.0.get(&index).copied().unwrap_or_default()
     }
 
-    /// Returns how many failures of the index count against its limit, this one included.
+    /// Records a failure, and returns how many failures of the index now count against its limit.
     pub fn note_failure(&mut self, index: u32, is_ignored: bool, now: Timestamp) -> u32 {
         let retry = self.0.entry(index).or_default();
         let count = if is_ignored { &mut retry.ignored } else { &mut retry.failures };

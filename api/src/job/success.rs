@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::{Indexes, fault};
 use crate::model::JobSpec;
 
-/// As in Kubernetes.
+/// This limit is Kubernetes'.
 const MAX_INDEXES_BYTES: usize = 64 << 10;
 
 #[derive(Deserialize)]

@@ -14,7 +14,7 @@ use serde_json::json;
 use super::group_of;
 use crate::manifest::{Document, renamed};
 
-/// The field of a definition's status that holds the name with the group, if the kind is stored under that.
+/// The field of a definition's status that holds `Kind.group`, if the kind is stored under that name.
 const STORED_KIND: &str = "storedKind";
 
 #[derive(Default, Deserialize)]
@@ -63,7 +63,8 @@ impl Definition {
     }
 }
 
-/// Returns the name without a group that a kind is stored under. It differs from the kind if Kubernetes has that too.
+/// Returns the name without a group that a kind is stored under. It has a prefix if Kubernetes has a kind of the same
+/// name.
 pub(crate) fn plain_name(kind: &str, group: &str) -> String {
     renamed(kind, group).unwrap_or_else(|| kind.to_owned())
 }
@@ -126,7 +127,8 @@ impl Definitions {
         }
     }
 
-    /// Takes in a definition that is about to be applied. If it is new, this chooses what its kind is stored as.
+    /// Adds a definition that is about to be applied. If it is new, this chooses the name that its kind is stored
+    /// under.
     fn add(&mut self, draft: &mut Draft) {
         if self.0.iter().any(|existing| existing.name == draft.key.name) {
             return;
@@ -147,7 +149,8 @@ impl Definitions {
         self.0.iter().any(|other| other.stored_kind == plain_name && other.spec.group != group)
     }
 
-    /// Returns `None` if no definition bears on the draft, so that it keeps the key that the manifest reader gave it.
+    /// Returns the stored kind of a custom object, or `None` if no definition affects it and it keeps the key that the
+    /// manifest reader gave it.
     fn kind_of(&self, draft: &Draft) -> Option<StoredKind> {
         let body = draft.body.to_value();
         let (plain, group) = (draft.key.kind.as_str(), group_of(body["apiVersion"].as_str()?));

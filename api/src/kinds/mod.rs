@@ -25,7 +25,7 @@ pub const STATEFUL_SET: &str = "StatefulSet";
 /// One kind of Kubernetes, of Omega, or of a project whose manifests Omega knows.
 pub struct Kind {
     pub name: &'static str,
-    /// Each is written as in `apiVersion`. The first is the preferred one.
+    /// The served versions, written as in `apiVersion`. The first is the preferred one.
     pub api_versions: &'static [&'static str],
     /// The versions that Kubernetes no longer serves. They are read as the preferred one.
     pub removed_versions: &'static [&'static str],
@@ -48,20 +48,20 @@ pub struct Kind {
     pub immutable_fields: &'static [&'static str],
     /// If its purpose is a restriction that Omega cannot enforce, this says what Omega does instead.
     pub refusal: Option<&'static str>,
-    /// Its fields. Without a schema, only the `metadata` of its objects is checked.
+    /// The schema of its fields. Without one, only the `metadata` of its objects is checked.
     pub(crate) schema: Option<Type>,
 }
 
 /// Who writes the objects of a kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Writer {
-    /// Users may, in their own namespaces.
+    /// Users may write the objects, in their own namespaces.
     Users,
-    /// They bound a namespace's users or belong to the whole cell, so a user may not.
+    /// Only admins may write the objects, since they limit a namespace's users or belong to the whole cell.
     Admins,
-    /// Controllers do, and a manifest should not contain one.
+    /// Controllers write the objects, and a manifest should not contain one.
     Controllers,
-    /// The store does, and has calls of its own for those that an admin can change.
+    /// The store writes the objects, and has its own calls for those that an admin can change.
     Store,
 }
 

@@ -25,7 +25,7 @@ struct Converter<'a> {
     problems: &'a mut Problems,
     warnings: &'a mut Warnings,
     path: Vec<Step<'a>>,
-    /// Off inside anything that has its own warning already.
+    /// Whether to warn of unenforced fields. It is false inside anything that has its own warning already.
     warn_of_gaps: bool,
 }
 
@@ -64,7 +64,8 @@ impl<'a> Converter<'a> {
         }
     }
 
-    /// A Secret's values can stand anywhere in it: in an annotation, or wherever a wrong indentation has put them.
+    /// Whether the object is a Secret. Its values can stand anywhere in it: in an annotation, or wherever a wrong
+    /// indentation has put them.
     fn is_in_secret(&self) -> bool {
         matches!(self.path.first(), Some(Step::Field { siblings, .. }) if siblings.iter().any(|it| it.name == "stringData"))
     }
@@ -180,7 +181,7 @@ impl<'a> Converter<'a> {
             self.warn(line, format!("{} {meaning}", quoted(text)), format!("did you mean {}?", shown(&intent)));
             return text.into();
         }
-        // One spelling for each amount, so that writing 0.5 for 500m starts no rollout.
+        // Each amount gets one spelling, so that writing 0.5 for 500m starts no rollout.
         format_quantity(resource, amount).into()
     }
 
@@ -209,7 +210,7 @@ impl<'a> Converter<'a> {
         value
     }
 
-    /// The name of the field whose value is being converted, and the fields that may stand beside it.
+    /// Returns the name of the field whose value is being converted, and the fields that may stand beside it.
     fn enclosing_field(&self) -> (&'static str, &'static [Field]) {
         let as_field = |step: &Step| match *step {
             Step::Field { name, siblings } => Some((name, siblings)),
@@ -236,6 +237,7 @@ impl<'a> Converter<'a> {
     }
 }
 
+/// Converts a subtree that no schema describes.
 pub(super) fn untyped(node: &Node) -> Value {
     match &node.content {
         Content::Word(word) => scalar::untyped(word),
@@ -254,7 +256,7 @@ fn is_absent(node: &Node, shape: Type) -> bool {
     }
 }
 
-/// Whether `value` is among the `honoured` ones. So is `securityContext: {}` and the like, which ask for nothing.
+/// Whether `value` is among the `honoured` ones, or asks for nothing, like `securityContext: {}`.
 fn is_honoured(value: &Value, honoured: &[&str]) -> bool {
     match value {
         Value::Null => true,
@@ -280,6 +282,7 @@ fn expected(shape: Type) -> String {
     .into()
 }
 
+/// Describes a node for the "found ..." part of a message.
 pub(super) fn found(node: &Node) -> String {
     match &node.content {
         Content::Word(word) => quoted(word),

@@ -7,7 +7,7 @@ use omega_cell::limits::MAX_NAME_BYTES;
 use omega_cell::{Invalid, kind};
 use serde_json::Value;
 
-/// Reads what Kubernetes reads, and writes one spelling for each value.
+/// A codec that reads what Kubernetes reads, and writes one spelling for each value.
 const BASE64: GeneralPurpose = GeneralPurpose::new(&STANDARD, PAD.with_decode_allow_trailing_bits(true));
 
 /// Checks an object that has passed its schema, and folds a Secret's `stringData` into its `data`.
@@ -36,7 +36,7 @@ pub(super) fn check_and_normalize(kind: &str, object: &mut Value) -> Vec<Invalid
     faults
 }
 
-/// A key becomes a file's name, and a volume keeps its own files under names that start with two dots.
+/// Checks that a key is safe as a file name. A volume keeps its own files under names that start with two dots.
 fn check_key(key: &str) -> Result<(), Invalid> {
     let is_spelt = key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
     if is_spelt && (1..=MAX_NAME_BYTES).contains(&key.len()) && key != "." && !key.starts_with("..") {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::message::Problem;
 
-/// What joining two marked files leaves in the middle.
+/// A byte-order mark in the middle of the text, which is left by joining two files that each start with one.
 const MARK_AFTER_NEWLINE: &str = "\n\u{feff}";
 
 pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Problem> {

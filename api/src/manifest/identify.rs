@@ -45,8 +45,8 @@ pub(super) fn identify<'a>(kind: &'a str, api_version: Option<&str>) -> Result<I
     }
 }
 
-/// What another project's kind is stored as, if it shares a name with one of Kubernetes'. The Job
-///  controller must not take a Volcano Job for its own.
+/// Returns the name that another project's kind is stored under, if Kubernetes has a kind of the same name. The Job
+/// controller must not take a Volcano Job for its own.
 pub(crate) fn renamed(kind: &str, group: &str) -> Option<String> {
     let is_foreign = match kinds_with_schemas().find(|known| known.name == kind) {
         Some(known) => !is_own_group(known, group),
@@ -55,13 +55,14 @@ pub(crate) fn renamed(kind: &str, group: &str) -> Option<String> {
     is_foreign.then(|| format!("{}{kind}", project(group)))
 }
 
-/// Whether objects of these API versions are one thing, as far as their groups tell.
+/// Whether the two API versions of `kind` belong to the same project, as far as their groups tell.
 pub(crate) fn may_share_a_key(kind: &str, one: &str, other: &str) -> bool {
     let owner = |version: &str| (!is_of_kubernetes(group_of(version))).then(|| project(group_of(version)));
     is_well_known(kind) || owner(one) == owner(other)
 }
 
-/// Only Kubernetes itself has groups without a dot, so in those a near miss is a mistake and not a new kind.
+/// Whether the group is one of the kind's own, or has no dot. Only Kubernetes itself has groups without a dot, so a
+/// near miss in one of them is a mistake and not a new kind.
 fn is_own_group(known: &Kind, api_group: &str) -> bool {
     !api_group.contains('.') || known.api_versions.iter().any(|own| group_of(own) == api_group)
 }
@@ -70,7 +71,7 @@ fn is_of_kubernetes(group: &str) -> bool {
     !group.contains('.') || group.ends_with(".k8s.io")
 }
 
-/// `Volcano` for `batch.volcano.sh`.
+/// Returns the project's name in an API group, such as `Volcano` for `batch.volcano.sh`.
 fn project(group: &str) -> String {
     let domain = group.rsplit('.').nth(1).unwrap_or_default();
     let mut letters = domain.chars().filter(char::is_ascii_alphanumeric).skip_while(char::is_ascii_digit);

@@ -4,7 +4,7 @@ use std::fmt;
 
 use omega_cell::Invalid;
 
-/// Enough to fix a file in one pass, and few enough to read. Reading stops here.
+/// Reading stops after this many problems, which is enough to fix a file in one pass and few enough to read.
 const MAX_PROBLEMS: usize = 50;
 /// How much of a user's value a message repeats.
 const MAX_VALUE_CHARS: usize = 60;
@@ -111,7 +111,7 @@ impl ManifestError {
         Self { problems: vec![problem.in_file(file)], stopped_early: false }
     }
 
-    /// The problems in line order: at least one, and at most fifty.
+    /// Returns the problems in line order: at least one, and at most fifty.
     pub fn problems(&self) -> &[Problem] {
         &self.problems
     }
@@ -165,12 +165,12 @@ impl Problems {
     }
 }
 
-/// A user's key or name, escaped and shortened.
+/// Returns a user's key or name, escaped and shortened.
 pub(super) fn shown(text: &str) -> String {
     printable(text, MAX_VALUE_CHARS)
 }
 
-/// A user's value, escaped, shortened and in quotes.
+/// Returns a user's value, escaped, shortened and in quotes.
 pub(super) fn quoted(text: &str) -> String {
     format!("\"{}\"", shown(text))
 }

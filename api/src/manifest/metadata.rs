@@ -45,7 +45,8 @@ pub(super) fn finalizers(metadata: &Value) -> Option<Vec<Name>> {
     (stated.is_empty() || !names.is_empty()).then_some(names)
 }
 
-/// Returns the references like [`finalizers`]. One whose uid is no number is from a Kubernetes cluster, and is left out.
+/// Returns the owner references, or `None` if there is no usable one and no explicit empty list. A reference whose uid
+/// is not a number comes from a Kubernetes cluster, and is left out.
 pub(super) fn owner_references(metadata: &Value) -> Result<Option<Vec<OwnerReference>>, Invalid> {
     let Some(stated) = metadata["ownerReferences"].as_array() else { return Ok(None) };
     let read = |entry: &Value| {

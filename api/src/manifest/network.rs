@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::network::{Ranges, SERVICE, ServiceSpec};
 
-/// For an object that has passed its schema.
+/// Checks a Service or a CellConfig that has passed its schema.
 pub(super) fn check(kind: &str, object: &Value) -> Result<(), Invalid> {
     match kind {
         // A name that is missing or generated is checked with the envelope.
@@ -15,7 +15,7 @@ pub(super) fn check(kind: &str, object: &Value) -> Result<(), Invalid> {
     }
 }
 
-/// What is valid, and will not do what it would in Kubernetes.
+/// Returns warnings for what is valid, but will not do what it would in Kubernetes.
 pub(super) fn warnings(kind: &str, object: &Value) -> Vec<Invalid> {
     let (spec, mut warnings) = (&object["spec"], Vec::new());
     if kind != SERVICE {

@@ -16,7 +16,7 @@ pub(super) struct Reader<'a> {
     default_namespace: &'a str,
     documents: Vec<Document>,
     first_lines: HashMap<(Key, String), usize>,
-    /// True even for an empty list, which is a valid answer from `get`.
+    /// Whether the file has any document. An empty list counts, since it is a valid answer from `get`.
     has_content: bool,
 }
 
@@ -130,7 +130,8 @@ impl<'a> Reader<'a> {
 }
 
 impl Document {
-    /// Returns the API group if the kind is a custom one, and else nothing. Two groups may have a kind of one name.
+    /// Returns the API group of a custom kind, or an empty string for any other. Two groups may have a kind of the same
+    /// name.
     #[doc(hidden)]
     pub fn custom_group(&self) -> String {
         if kinds::find(&self.draft.key.kind).is_some() {

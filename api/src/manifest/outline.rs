@@ -16,7 +16,7 @@ pub struct Outline {
 }
 
 impl Outline {
-    /// `source` is the file name to show in messages.
+    /// Reads the only document in `bytes`. `source` is the file name to show in messages.
     pub fn read(source: &str, bytes: &[u8]) -> Result<Outline, ManifestError> {
         let single = |problem| ManifestError::single(source, problem);
         let (text, mut problems) = (encoding::decode(bytes).map_err(single)?.into_owned(), Problems::default());
@@ -24,7 +24,7 @@ impl Outline {
         problems.into_result(source).map(|()| Outline { value, source: source.into(), text })
     }
 
-    /// The line of a field such as `nodes[0].count`, or of its nearest ancestor that was written.
+    /// Returns the line of a field such as `nodes[0].count`, or of its nearest ancestor that was written.
     pub fn line_of(&self, field: &str) -> usize {
         only_document(&self.text, &mut Problems::default()).map_or(0, |root| root.line_of(field))
     }

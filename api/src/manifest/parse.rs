@@ -14,7 +14,7 @@ use super::tree::{Content, Entry, Node};
 /// Stops a huge object before it fills memory. The exact limit is checked on the finished object; this one leaves
 /// room for the status and server-set metadata that are dropped on the way.
 const MAX_WRITTEN_OBJECT_BYTES: usize = 2 * MAX_OBJECT_BYTES;
-/// What all the aliases of one file may stand for, so that a small file cannot become a large job.
+/// The most bytes that all the aliases of one file may expand to, so that a small file cannot become a large job.
 const MAX_ALIASED_BYTES: usize = 16 << 20;
 /// Bounds the memory for a list of objects, which is held whole because its `kind` may come last.
 const MAX_VALUES_PER_DOCUMENT: usize = 5_000_000;
@@ -78,7 +78,7 @@ impl<'text> Documents<'text> {
         }
     }
 
-    /// Problems that leave the rest readable go to `problems`; an `Err` ends the file.
+    /// Returns the next document. Problems that leave the rest readable go to `problems`; an `Err` ends the file.
     pub fn next(&mut self, problems: &mut Problems) -> Result<Option<Node<'text>>, Problem> {
         loop {
             match self.event()? {
@@ -230,7 +230,7 @@ fn is_text_tag(tag: &Tag, line: usize) -> Result<bool, Problem> {
         Some("str") => Ok(true),
         Some("int" | "float" | "bool" | "null" | "map" | "seq") => Ok(false),
         _ => {
-            // It is not quoted, since it may be a password.
+            // The message does not quote the tag, since it may be a password.
             let problem = "a word that starts with ! is a YAML tag, which has no meaning in a manifest";
             Err(Problem::new(line, "", problem, "remove it, or put the whole value in quotes"))
         }
@@ -260,7 +260,7 @@ fn without_duplicates<'text>(mut entries: Vec<Entry<'text>>, problems: &mut Prob
     entries
 }
 
-/// A mapping's own keys win over merged ones, and an earlier merge over a later.
+/// Adds the entries of merge keys. A mapping's own keys win over merged ones, and an earlier merge over a later one.
 fn with_merged<'text>(mut entries: Vec<Entry<'text>>, merged: Vec<Entry<'text>>) -> Vec<Entry<'text>> {
     if !merged.is_empty() {
         let mut taken: HashSet<_> = entries.iter().map(|(key, _)| key.clone()).collect();
@@ -309,7 +309,8 @@ fn syntax_error(error: &ScanError, text: &str, line: usize) -> Problem {
     Problem::new(line, "", format!("not valid YAML or JSON at column {column}: {}", error.info()), remedy)
 }
 
-/// What copying from a web page or another language leaves behind. The parser often stumbles a line later.
+/// Returns a remedy if the text has debris from a web page or another language. The parser often fails a line later, so
+/// this also looks at the line above.
 fn pasting_accident(text: &str, line: usize) -> Option<&'static str> {
     text.lines().take(line).skip(line.saturating_sub(2)).find_map(|written| match written.trim_ascii_start() {
         written if written.starts_with("```") => Some("remove the Markdown fence"),

@@ -6,7 +6,7 @@ pub(super) fn is_null(word: &str) -> bool {
     matches!(word, "" | "~" | "null" | "Null" | "NULL")
 }
 
-/// Takes the YAML 1.1 spellings too, as Kubernetes does.
+/// Reads a boolean. It takes the YAML 1.1 spellings too, as Kubernetes does.
 pub(super) fn boolean(word: &str) -> Option<bool> {
     match word {
         "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => Some(true),
@@ -23,12 +23,12 @@ fn strict_boolean(word: &str) -> Option<bool> {
     }
 }
 
-/// An integer, or a float such as `3.0` that a JSON writer made of one.
+/// Reads an integer, or a float such as `3.0` that a JSON writer made of one.
 pub(super) fn whole_number(word: &str) -> Option<i128> {
     integer(word).or_else(|| float(word).filter(|value| value.fract() == 0.0).map(|value| value as i128))
 }
 
-/// A leading zero means octal, as it does to Kubernetes: file modes are written `0755`.
+/// Reads an integer. A leading zero means octal, as it does to Kubernetes: file modes are written `0755`.
 fn integer(word: &str) -> Option<i128> {
     let unsigned = word.strip_prefix(['-', '+']).unwrap_or(word);
     let (radix, digits) = match unsigned.as_bytes() {
@@ -47,12 +47,13 @@ fn integer(word: &str) -> Option<i128> {
     magnitude.map(|magnitude| if word.starts_with('-') { -magnitude } else { magnitude })
 }
 
-/// Digits alone never make a float, so a long identifier is not rounded.
+/// Reads a float. Digits alone never make one, so a long identifier is not rounded.
 fn float(word: &str) -> Option<f64> {
     word.parse().ok().filter(|value: &f64| value.is_finite() && word.contains(['.', 'e', 'E']))
 }
 
-/// The value of a word that no schema describes. `yes` and `no` stay text, since nothing says they are not.
+/// Returns the value of a word that no schema describes. `yes` and `no` stay text, since no schema says that they are
+/// booleans.
 pub(super) fn untyped(word: &str) -> Value {
     if is_null(word) {
         return Value::Null;

@@ -2,12 +2,12 @@
 
 use super::schema::Field;
 
-/// No known name is longer, and comparing costs the product of the two lengths.
+/// Longer input gets no suggestion. No known name is longer, and comparing costs the product of the two lengths.
 const MAX_NAME_BYTES: usize = 64;
-/// Deep enough to find a container's fields from a Deployment's spec.
+/// How deep to look for a misplaced field. This is enough to find a container's fields from a Deployment's spec.
 const MAX_LEVELS_DOWN: usize = 3;
 
-/// The known name that `written` is most likely a misspelling of.
+/// Returns the known name that `written` is most likely a misspelling of.
 pub(super) fn closest<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     closest_within(written, known, |name| (name.len() / 3).max(1))
 }
@@ -34,7 +34,7 @@ fn closest_within<'a>(
         .map(|(_, name)| name)
 }
 
-/// The remedy for an unknown field among `fields`, in an object that itself stands among `outer_fields`.
+/// Returns the remedy for an unknown field among `fields`, in an object that itself stands among `outer_fields`.
 pub(super) fn for_unknown_field(written: &str, fields: &[Field], outer_fields: &[Field]) -> String {
     let names = || fields.iter().map(|field| field.name);
     if let Some(name) = near_miss(written, names()) {
@@ -54,7 +54,7 @@ pub(super) fn for_unknown_field(written: &str, fields: &[Field], outer_fields: &
     format!("remove it; the fields here are {}{more}", names().take(LISTED).collect::<Vec<_>>().join(", "))
 }
 
-/// The path of an object exactly `levels` down that has a field of this name.
+/// Returns the path of an object exactly `levels` down that has a field of this name.
 fn holder(name: &str, fields: &[Field], levels: usize) -> Option<String> {
     fields.iter().find_map(|field| {
         let inner = field.shape.fields();

@@ -61,7 +61,7 @@ impl<'text> Node<'text> {
         }
     }
 
-    /// Any scalar, exactly as written.
+    /// Returns any scalar exactly as written.
     pub fn text(&self) -> Option<&str> {
         match &self.content {
             Content::Word(text) | Content::Text(text) => Some(text),
@@ -83,7 +83,7 @@ impl<'text> Node<'text> {
         }
     }
 
-    /// The value under `key`, unless it is null.
+    /// Returns the value under `key`, unless it is null.
     pub fn get(&self, key: &str) -> Option<&Node<'text>> {
         self.entries()?.iter().find(|(name, value)| name == key && !value.is_null()).map(|(_, value)| value)
     }
@@ -93,7 +93,7 @@ impl<'text> Node<'text> {
         self.get(key)?.text().filter(|text| !text.is_empty())
     }
 
-    /// The line of a field such as `spec.containers[0].image`, or of its nearest ancestor that was written.
+    /// Returns the line of a field such as `spec.containers[0].image`, or of its nearest ancestor that was written.
     pub fn line_of(&self, field: &str) -> usize {
         match self.step(field.strip_prefix('.').unwrap_or(field)) {
             Some((child, rest)) => child.line_of(rest),

@@ -1,7 +1,7 @@
 //! Validates one object: checks it against its schema and every rule, and makes a draft of it.
 //!
 //! Invariant: [`validate`] and the manifest reader both go through [`check_object`], so they accept the same objects.
-//! Only the reader has lines to add to what that finds.
+//! The only difference is that the reader adds line numbers to the findings.
 
 use omega_cell::limits::MAX_NESTING;
 use omega_cell::{Draft, Invalid, Key, is_namespaced, kind};

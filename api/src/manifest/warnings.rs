@@ -76,7 +76,7 @@ impl Warnings {
     }
 }
 
-/// For a valid quantity that is surely a slip: what it means, and what was probably meant.
+/// If a valid quantity is surely a mistake, returns what it means and what was probably meant.
 pub(super) fn mistaken_quantity(resource: &str, text: &str) -> Option<(&'static str, String)> {
     let (number, suffix) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
     let amount: f64 = number.parse().ok().filter(|&amount| amount > 0.0)?;

@@ -16,7 +16,7 @@ use crate::model::{
 use crate::usage_curve::UsageCurve;
 use crate::workload::{AFTER_ANNOTATION, GANG_ANNOTATION, predecessor_names};
 
-/// As in Kubernetes, which leaves room in a label for what the controller adds to the name.
+/// The longest name of a CronJob. As in Kubernetes, it leaves room in a label for what the controller adds.
 const MAX_STEM_BYTES: usize = 52;
 
 /// A ReplicationController, and a workload of a removed API version, selects its template's labels by default.
@@ -180,7 +180,7 @@ fn claim_templates(spec: &ReplicatedSpec) -> Vec<Invalid> {
     faults
 }
 
-/// Finds now what the store would otherwise tell only the controller, when it makes the first pod.
+/// Checks a pod template now. Otherwise only the controller would learn of its faults, when it makes the first pod.
 fn template(template: &ObjectTemplate) -> Vec<Invalid> {
     let mut faults = under("spec", containers(&template.pod_spec()));
     faults.extend(check_pod_spec(template.spec_json()).err().map(|invalid| invalid.under("spec")));

@@ -93,7 +93,8 @@ fn write_text(out: &mut String, text: &str) {
     out.push('"');
 }
 
-/// Errs towards quoting: YAML 1.1 finds numbers, dates and times in many words that start with a digit.
+/// Whether the text needs no quotes. It errs towards quoting, since YAML 1.1 finds numbers, dates and times in many
+/// words that start with a digit.
 fn fits_unquoted(text: &str) -> bool {
     let unit = text.trim_start_matches(|character: char| character.is_ascii_digit());
     let is_quantity = matches!(unit, "m" | "k" | "M" | "G" | "T" | "Ki" | "Mi" | "Gi" | "Ti");
@@ -105,7 +106,8 @@ fn fits_unquoted(text: &str) -> bool {
         && scalar::boolean(text).is_none()
 }
 
-/// Leading and trailing white space would need indicators that are harder to read than quotes.
+/// Whether the text can be a block scalar. Leading and trailing white space would need indicators that are harder to
+/// read than quotes.
 fn fits_block(text: &str) -> bool {
     text.contains('\n')
         && !text.starts_with(char::is_whitespace)
@@ -114,7 +116,8 @@ fn fits_block(text: &str) -> bool {
         && text.chars().all(|character| character == '\n' || is_printable(character))
 }
 
-/// Leaves out what a terminal acts on, and what some YAML readers take for a line break or refuse.
+/// Whether the character needs no escape. Those that a terminal acts on do, as do those that some YAML readers take for
+/// a line break or refuse.
 fn is_printable(character: char) -> bool {
     let reorders_text = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let troubles_readers = matches!(character, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');

@@ -10,7 +10,7 @@ use super::{Lifecycle, Probe, Quantity, ResourceRequirements, RestartPolicy, Sec
 #[serde(default, rename_all = "camelCase")]
 pub struct ContainerSpec {
     pub name: String,
-    /// It is empty for a host process.
+    /// The image, which is empty for a host process.
     pub image: String,
     pub image_pull_policy: Option<ImagePullPolicy>,
     pub command: Vec<String>,
@@ -54,7 +54,7 @@ pub enum ImagePullPolicy {
 pub struct ContainerPort {
     pub name: String,
     pub container_port: u16,
-    /// Zero stands for none.
+    /// The port on the node, or zero for none.
     pub host_port: u16,
     #[serde(rename = "hostIP")]
     pub host_ip: String,

@@ -92,6 +92,6 @@ pub struct ObjectReference {
 pub struct ObservedSchedule {
     pub schedule: String,
     pub time_zone: Option<String>,
-    /// When they came into force. No earlier time gets a Job.
+    /// When this schedule came into force. No earlier time gets a Job.
     pub since_unix_ms: Timestamp,
 }

@@ -57,7 +57,8 @@ impl JobSpec {
         JobSpec { template, ..read_leniently(&spec) }
     }
 
-    /// Returns how many pods must succeed. With `None` they share a queue, and the first success means that it is empty.
+    /// Returns how many pods must succeed. `None` means that the pods share a work queue, and the first success shows
+    /// that it is empty.
     pub fn completions(&self) -> Option<u64> {
         self.completions.or(self.parallelism.is_none().then_some(defaults::COMPLETIONS))
     }
@@ -91,7 +92,8 @@ pub struct JobStatus {
     pub failed_indexes: Indexes,
     #[serde(skip_serializing_if = "Retries::is_empty")]
     pub index_retries: Retries,
-    /// The Jobs that it comes after and that have succeeded. They may be deleted before the rest have.
+    /// The predecessors of this Job that have succeeded. They are recorded since they may be deleted before the other
+    /// predecessors finish.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub succeeded_predecessors: Vec<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -134,7 +136,7 @@ impl JobStatus {
         self.is_over() || self.decision().is_some()
     }
 
-    /// Whether it is too late for it to wait for other Jobs.
+    /// Whether the Job has started or ended, and so can no longer wait for other Jobs.
     pub fn has_begun(&self) -> bool {
         self.start_time.is_some() || self.succeeded > 0 || self.is_decided()
     }

@@ -75,7 +75,7 @@ pub struct SleepAction {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NetworkAction {
-    /// It is empty for the pod's own address.
+    /// The host to call, which is empty for the pod's own address.
     pub host: String,
     /// A number, or the name of one of the container's ports.
     pub port: Value,

@@ -23,15 +23,15 @@ pub struct ReplicatedSpec {
     pub min_ready_seconds: u64,
     pub revision_history_limit: Option<u64>,
 
-    // These are a Deployment's.
+    // The next fields belong to a Deployment.
     pub strategy: Strategy,
     pub paused: bool,
     pub progress_deadline_seconds: Option<u64>,
 
-    // This is a StatefulSet's or a DaemonSet's.
+    // The next field belongs to a StatefulSet or a DaemonSet.
     pub update_strategy: Strategy,
 
-    // These are a StatefulSet's.
+    // The next fields belong to a StatefulSet.
     pub service_name: Option<String>,
     pub ordinals: Ordinals,
     pub pod_management_policy: PodManagementPolicy,

@@ -122,7 +122,7 @@ pub struct Replicas {
 }
 
 impl Replicas {
-    /// Returns `None` for any other kind.
+    /// Returns the replica counts, or `None` for a kind that has none.
     pub fn of(workload: &Object) -> Option<Replicas> {
         let desired = || ReplicatedSpec::of(workload).replicas();
         Some(match workload.key().kind.as_str() {

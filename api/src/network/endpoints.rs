@@ -8,16 +8,16 @@ use serde::{Deserialize, Serialize};
 use super::service::{MAX_AFFINITY_SECONDS, MAX_PORTS};
 use super::{Protocol, body_of, is_dns_label, is_dns_name, spec_in};
 
-/// With the longest host names and the most ports, this many still fit in an object.
+/// The most endpoints in one list. With the longest host names and the most ports, this many still fit in an object.
 pub const MAX_ENDPOINTS: usize = 1000;
 
-/// Its object belongs to the Service, and has the same namespace and name.
+/// The ports and endpoints of a Service. Its object belongs to the Service, and has the same namespace and name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct EndpointList {
     #[serde(rename = "clusterIP", skip_serializing_if = "Option::is_none")]
     pub cluster_ip: Option<Ipv4Addr>,
-    /// The Service's name stands for its endpoints' addresses.
+    /// Whether the Service's name resolves to its endpoints' addresses.
     #[serde(skip_serializing_if = "is_false")]
     pub headless: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -25,10 +25,10 @@ pub struct EndpointList {
     /// A client keeps its endpoint until it has made no connection for this long.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub affinity_seconds: Option<u32>,
-    /// The cluster IP leads only to endpoints on the client's node.
+    /// Whether the cluster IP leads only to endpoints on the client's node.
     #[serde(skip_serializing_if = "is_false")]
     pub internal_is_local: bool,
-    /// A node port leads only to endpoints on its node.
+    /// Whether a node port leads only to endpoints on its node.
     #[serde(skip_serializing_if = "is_false")]
     pub external_is_local: bool,
     pub ports: Vec<ListedPort>,
@@ -51,10 +51,10 @@ pub struct ListedPort {
 pub struct Endpoint {
     pub pod: Uid,
     pub address: Ipv4Addr,
-    /// Its own name in front of the Service's.
+    /// The pod's own DNS label, which goes in front of the Service's name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hostname: Option<String>,
-    /// Where it listens for each of the list's ports, or nothing if it has no port of the name asked for.
+    /// The pod's port for each of the list's ports, or `None` if the pod has no port of the name asked for.
     pub ports: Vec<Option<u16>>,
 }
 
@@ -95,7 +95,8 @@ impl EndpointList {
 }
 
 impl Endpoint {
-    /// A link-local address is where a cloud's metadata is, and never a pod. A lone machine may be at loopback.
+    /// Whether a pod can have this address. A link-local address is where a cloud's metadata is, and never a pod.
+    /// Loopback is allowed, for a cell of one machine.
     pub fn may_be_at(address: Ipv4Addr) -> bool {
         !(address.is_unspecified() || address.is_link_local() || address.is_multicast() || address.is_broadcast())
     }

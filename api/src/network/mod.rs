@@ -16,13 +16,14 @@ pub use self::range::{Cidr, Ranges, SUBNET_PREFIX};
 pub use self::service::{Protocol, ServicePort, ServiceSpec, ServiceType, TargetPort, show_allocated};
 pub use self::subnet::NodeSubnet;
 
-/// Every name of the cell ends in this.
+/// The suffix of every DNS name in the cell.
 pub const CLUSTER_DOMAIN: &str = "cluster.local";
 
 pub const SERVICE: &str = "Service";
-/// Named after an address that its owner, a Service, has. Names are unique, so no two have the same.
+/// The kind that reserves a cluster IP. An object is named after the address and owned by its Service. Names are
+/// unique, so no two Services get the same address.
 pub const CLUSTER_IP: &str = "ClusterIP";
-/// Likewise, for a node port.
+/// The kind that reserves a node port, in the same way as [`CLUSTER_IP`].
 pub const CLUSTER_NODE_PORT: &str = "ClusterNodePort";
 
 const MAX_LABEL_BYTES: usize = 63;

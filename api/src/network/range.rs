@@ -34,12 +34,12 @@ impl Cidr {
         self.0.prefix_len()
     }
 
-    /// How many addresses it has.
+    /// Returns how many addresses the range has.
     pub fn size(self) -> u64 {
         u64::from(self.0.hostmask().to_bits()) + 1
     }
 
-    /// The address this far from the first, counted round the range.
+    /// Returns the address at this offset from the first, wrapping around at the end of the range.
     pub fn nth(self, offset: u64) -> Ipv4Addr {
         self.first().saturating_add((offset % self.size()) as u32)
     }
@@ -88,7 +88,7 @@ impl fmt::Display for Cidr {
     }
 }
 
-/// What the controllers give out: `spec.network` of the `CellConfig`.
+/// The ranges that the controllers allocate from: `spec.network` of the `CellConfig`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ranges {
     pub pods: Cidr,
@@ -112,7 +112,7 @@ impl Ranges {
         Ranges::read(&config.map(|config| config.body().to_value()).unwrap_or_default())
     }
 
-    /// From the body of a `CellConfig`.
+    /// Reads the ranges from the body of a `CellConfig`.
     pub fn read(config: &Value) -> Result<Ranges, Invalid> {
         let (network, mut ranges) = (&config["spec"]["network"], Ranges::default());
         let under = |field: &'static str| move |invalid: Invalid| invalid.under(field).under("spec.network");

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{is_dns_label, is_dns_name};
 
 pub(super) const MAX_PORTS: usize = 100;
-/// Kubernetes' bound and default.
+/// The upper bound and the default of session affinity are Kubernetes'.
 pub(super) const MAX_AFFINITY_SECONDS: u32 = 86_400;
 const DEFAULT_AFFINITY_SECONDS: u32 = 10_800;
 const LABEL_REMEDY: &str = "use up to 63 lower-case letters, digits and '-'";
@@ -24,7 +24,7 @@ pub enum Protocol {
 }
 
 impl Protocol {
-    /// From a manifest's word, which is empty for TCP.
+    /// Reads the protocol as a manifest writes it. An empty word means TCP.
     pub fn named(word: &str) -> Option<Protocol> {
         match word {
             "" | "TCP" => Some(Protocol::Tcp),
@@ -35,7 +35,7 @@ impl Protocol {
     }
 }
 
-/// In lower case, as nftables and DNS have it.
+/// Displays in lower case, as nftables and DNS write it.
 impl fmt::Display for Protocol {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -48,7 +48,7 @@ impl fmt::Display for Protocol {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ServiceType {
-    /// With the address that it asks for, if any.
+    /// A Service with a cluster IP, and the address that it asks for, if any.
     ClusterIp(Option<Ipv4Addr>),
     Headless,
     ExternalName(String),
@@ -66,16 +66,16 @@ pub struct ServicePort {
     pub protocol: Protocol,
     pub port: u16,
     pub target: TargetPort,
-    /// The one that it asks for.
+    /// The node port that the Service asks for, if any.
     pub node_port: Option<u16>,
 }
 
 #[derive(Clone, Debug)]
 pub struct ServiceSpec {
     pub service_type: ServiceType,
-    /// Ports that ask for no node port are given one.
+    /// Whether the ports that ask for no node port are given one.
     pub needs_node_ports: bool,
-    /// Without one it has no endpoints.
+    /// The pod selector, without which the Service has no endpoints.
     pub selector: Option<Selector>,
     pub ports: Vec<ServicePort>,
     pub publishes_unready: bool,

@@ -7,17 +7,18 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cidr, SUBNET_PREFIX, body_of, spec_in};
 
-/// Its object belongs to the Node and is named after the subnet's first address, so no two nodes have the same.
+/// A node's pod subnet. Its object belongs to the Node and is named after the subnet's first address, so no two nodes
+/// get the same subnet.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeSubnet {
     pub node: Name,
     pub subnet: Cidr,
-    /// Where other nodes send what is for the subnet.
+    /// The address to which other nodes route the subnet's traffic.
     pub node_address: Ipv4Addr,
-    /// Holds every node's subnet.
+    /// The range that contains every node's subnet.
     pub pod_range: Cidr,
-    /// Holds every Service's address.
+    /// The range that contains every Service's address.
     pub service_range: Cidr,
 }
 
@@ -43,7 +44,7 @@ impl NodeSubnet {
         Draft::new(NodeSubnet::key(self.subnet), body_of(self))
     }
 
-    /// The address of the node's bridge, which is the pods' router and name server.
+    /// Returns the address of the node's bridge, which is the pods' router and name server.
     pub fn gateway(&self) -> Ipv4Addr {
         self.subnet.nth(1)
     }

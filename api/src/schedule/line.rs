@@ -45,8 +45,8 @@ pub fn spell_out(line: &str) -> Result<String, String> {
 }
 
 impl Field {
-    /// A star is more than a list of all numbers. If the day or the weekday has one, the other alone decides;
-    /// otherwise a date needs to match only one of the two.
+    /// Returns one field as `*` or a list of numbers. A star differs from a list of all numbers: if the day or the
+    /// weekday has one, the other field alone decides; otherwise a date needs to match only one of the two.
     fn spell_out(&self, text: &str) -> Result<String, String> {
         let (mut numbers, mut has_star) = (BTreeSet::new(), false);
         for item in text.split(',').filter(|item| !item.is_empty()) {

@@ -30,7 +30,7 @@ pub struct Schedule(Recurrence);
 #[derive(Clone, Debug)]
 enum Recurrence {
     Calendar(Box<Cron>, TimeZone),
-    /// In milliseconds, counted from 1970, so that every controller finds the same times.
+    /// A period in milliseconds, counted from 1970, so that every controller finds the same times.
     Every(u64),
 }
 
@@ -55,7 +55,7 @@ impl Schedule {
         })
     }
 
-    /// Its first time that is later than `time`.
+    /// Returns the first scheduled time that is later than `time`.
     pub fn after(&self, time: Timestamp) -> Option<Timestamp> {
         match &self.0 {
             Recurrence::Calendar(cron, zone) => unzoned(&cron.find_next_occurrence(&zoned(time, zone)?, false).ok()?),
@@ -63,13 +63,14 @@ impl Schedule {
         }
     }
 
-    /// Its last time that is not later than `time`.
+    /// Returns the last scheduled time that is not later than `time`.
     pub fn latest(&self, time: Timestamp) -> Option<Timestamp> {
         let (cron, zone) = match &self.0 {
             Recurrence::Calendar(cron, zone) => (cron, zone),
             Recurrence::Every(period) => return Some(Timestamp(time.0 - time.0 % period)),
         };
-        // Searching back and forth disagree where the clocks change, and a start must have one time. So forth decides.
+        // Backward and forward searches disagree where the clocks change, and a start must have one time. So the
+        // forward search decides.
         let near = unzoned(&cron.find_previous_occurrence(&zoned(time, zone)?, true).ok()?)?;
         let start = self.after(Timestamp(near.0.saturating_sub(LONGEST_CLOCK_CHANGE.as_millis() as u64)));
         std::iter::successors(start, |last| self.after(*last)).take_while(|next| *next <= time).last()

@@ -1,4 +1,4 @@
-//! The jobs that keep coming.
+//! Generates the stream of jobs.
 
 use omega_core::testing::pod;
 use omega_core::{Draft, Group, SIZE_ANNOTATION};
@@ -7,7 +7,7 @@ use crate::load::fake_node;
 
 pub const GANG_SIZE: usize = 8;
 const LARGEST_JOB: usize = 20;
-/// With how many in a hundred jobs have each.
+/// The pod sizes, each with the percentage of jobs that have it.
 const SIZES: [(&str, u32); 5] = [
     ("cpu=250m memory=512Mi", 20),
     ("cpu=500m memory=2Gi", 25),
@@ -15,10 +15,10 @@ const SIZES: [(&str, u32); 5] = [
     ("cpu=2 memory=12Gi", 15),
     ("cpu=4 memory=8Gi", 10),
 ];
-/// The CPU and memory of the last of them.
+/// The CPU and memory of the last entry of `SIZES`.
 pub const LARGEST_POD: (u64, u64) = (4000, 8 << 30);
 const GANGS_IN_A_HUNDRED: u32 = 3;
-/// The remaining jobs. Each is for one node, or it would go to the empty ones and never preempt.
+/// The pod of the remaining jobs. Each has a target node, or it would go to an empty one and never preempt.
 const URGENT: &str = "cpu=8 memory=16Gi priority=production";
 
 pub struct Arrivals {
@@ -33,7 +33,7 @@ impl Arrivals {
         Arrivals { schedulers, nodes, random: fastrand::Rng::with_seed(1), jobs: 0 }
     }
 
-    /// Jobs go to the schedulers in turn.
+    /// Returns the next job. Jobs go to the schedulers in turn.
     pub fn next_job(&mut self) -> Group {
         self.jobs += 1;
         let (job, scheduler) = (self.jobs, &self.schedulers[self.jobs % self.schedulers.len()]);

@@ -8,7 +8,7 @@ use omega_core::{CellState, Delta, GANG_LABEL, Object, Resources, Uid};
 use super::SLOW;
 use super::arrivals::GANG_SIZE;
 
-/// Past this many, each new wait takes the place of a random one.
+/// Past this many samples, each new wait replaces a random one.
 const MAX_WAITS_KEPT: usize = 1_000_000;
 
 #[derive(Default)]
@@ -32,13 +32,13 @@ fn amounts(resources: &Resources) -> [u64; 3] {
     ["cpu", "memory", "pods"].map(|resource| resources.get(resource))
 }
 
-/// The node on which the pod takes room.
+/// Returns the node whose capacity the pod uses.
 fn occupied_node(pod: &Option<Object>) -> Option<Uid> {
     pod.as_ref().filter(|pod| pod.stop().is_none() && !pod.phase().is_finished())?.placement().map(|it| it.node)
 }
 
 impl RunMetrics {
-    /// `deltas` are whole transactions, and `cell` is as they left it.
+    /// Updates the sums. `deltas` are whole transactions, and `cell` is the state after them.
     pub fn follow(&mut self, deltas: &[Delta], cell: &CellState) {
         let mut gangs: HashMap<&str, usize> = HashMap::new();
         for delta in deltas.iter().filter(|delta| delta.object().is_pod()) {

@@ -67,7 +67,7 @@ impl Scheduler for Slow {
 }
 
 struct Driver {
-    /// They take turns, since the store paces each author and a cell has many.
+    /// The clients that submit in turn, since the store rate-limits each author and a real cell has many.
     authors: VecDeque<Client>,
     mirror: Mirror,
     arrivals: Arrivals,
@@ -78,7 +78,7 @@ struct Driver {
 }
 
 impl Driver {
-    /// Ends what is over the mark, and tops up what waits.
+    /// Returns the groups that end pods until the cell is no more than 90% full, and that refill the queue.
     fn next_groups(&mut self) -> Vec<Group> {
         let ending = |phase: &str| Body::from(json!({"phase": phase}));
         let (failed, succeeded) = (ending("Failed"), ending("Succeeded"));
@@ -101,7 +101,7 @@ impl Driver {
         groups
     }
 
-    /// Sends what is due and follows the cell until that shows, or else waits a while for news.
+    /// Sends the next groups and follows the cell until they show, or waits briefly for a change if there are none.
     async fn step(&mut self) -> Result<()> {
         let (groups, mut due) = (self.next_groups(), self.mirror.cell().revision().next());
         if !groups.is_empty() {
@@ -116,7 +116,7 @@ impl Driver {
         Ok(())
     }
 
-    /// Lets what waits be placed, so that every run ends about as full, with the fresh holes filled.
+    /// Lets the waiting pods be placed, so that every run ends about equally full, with the fresh holes filled.
     async fn settle(&mut self) -> Result<()> {
         self.step().await?;
         while self.metrics.placed < self.submitted
@@ -128,7 +128,7 @@ impl Driver {
     }
 }
 
-/// How much of the free CPU the largest ordinary pods could take. It falls as packing gets worse.
+/// Returns the percentage of the free CPU that the largest ordinary pods could take. It falls as packing gets worse.
 fn usable_percent(cell: &CellState) -> u64 {
     let (cpu, memory) = LARGEST_POD;
     let free = cell.nodes().iter().map(|node| node.free());

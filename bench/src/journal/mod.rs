@@ -134,7 +134,8 @@ async fn journal_questions(client: &Client, early: u64) -> Result<Vec<Value>> {
     ])
 }
 
-/// In the past every run is at a revision of its own, so none is answered from the console's cache.
+/// Times each page of the console. For the past, every run uses a different revision, so that none is answered from the
+/// console's cache.
 async fn page_questions(browser: &Browser, moment: &str, revision: Option<u64>) -> Result<Vec<Value>> {
     let at = |step: u64| revision.map(|revision| (revision + step).to_string()).unwrap_or_default();
     let (mut questions, mut step) = (Vec::new(), 0);
@@ -149,7 +150,7 @@ async fn page_questions(browser: &Browser, moment: &str, revision: Option<u64>) 
     Ok(questions)
 }
 
-/// An export of the whole journal, beside the whole cell at two revisions.
+/// Exports the whole journal while it lists the whole cell at two revisions.
 async fn heavy_questions(client: &Client, revisions: [u64; 2]) -> Result<()> {
     let export = client.clone();
     let mut tasks = tokio::task::JoinSet::new();
@@ -164,7 +165,7 @@ async fn heavy_questions(client: &Client, revisions: [u64; 2]) -> Result<()> {
     Ok(tasks.join_all().await.into_iter().collect::<omega_core::Result<()>>()?)
 }
 
-/// Commits one small object after another for as long as `work` takes. The times are in order of size.
+/// Commits one small object after another for as long as `work` takes, and returns the commit times, sorted.
 async fn commit_times(client: &Client, name: &str, work: impl Future<Output = Result<()>>) -> Result<Vec<Duration>> {
     let (mut work, mut times) = (std::pin::pin!(work), Vec::new());
     loop {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-/// A page's name, and its questions.
+/// A page's name, and the API requests that it makes.
 pub type Page = (&'static str, Vec<String>);
 
 pub struct Browser {
@@ -22,7 +22,7 @@ impl Browser {
         Ok(Browser { address: address.into(), token: token.into() })
     }
 
-    /// An answer with a part missing is an error, since it would be quick for the wrong reason.
+    /// Sends one API request. An answer with a part missing is an error, since it would be quick for the wrong reason.
     pub async fn ask(&self, question: &str) -> Result<Value> {
         let (mut stream, mut answer) = (TcpStream::connect(&self.address).await?, String::new());
         let request = format!("GET /api/{question} HTTP/1.0\r\nAuthorization: Bearer {}\r\n\r\n", self.token);
@@ -36,13 +36,13 @@ impl Browser {
         Ok(value)
     }
 
-    /// `at` is empty for the present.
+    /// Sends all of a page's requests at once. `at` is empty for the present.
     pub async fn load(&self, questions: &[String], at: &str) -> Result<()> {
         let questions: Vec<String> = questions.iter().map(|question| format!("{question}&at={at}")).collect();
         try_join_all(questions.iter().map(|question| self.ask(question))).await.map(drop)
     }
 
-    /// Every page, about objects that exist at `at`. The pod is one that waits, if there is any.
+    /// Returns every page, about objects that exist at `at`. The pod is one that waits, if there is any.
     pub async fn pages(&self, at: &str) -> Result<Vec<Page>> {
         let first =
             async |question: &str| anyhow::Ok(self.ask(&format!("{question}&at={at}")).await?["rows"][0].take());

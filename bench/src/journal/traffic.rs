@@ -16,14 +16,14 @@ use crate::load::create_nodes;
 
 const SCHEDULERS: [&str; 4] = ["batch", "service", "training", "spot"];
 const NAMESPACES: [&str; 3] = ["shop", "search", "analytics"];
-/// Each has an allowance of bytes of its own.
+/// The number of authors that report statuses. Each has its own allowance of bytes.
 const REPORTERS: usize = 16;
 const MAX_WAVE_PODS: usize = 500;
 const PODS_OF_A_JOB: usize = 25;
 const PODS_OF_A_ROUND: usize = 5;
 /// In one round of so many, a scheduler also tries a pod that the round before has placed.
 const ROUNDS_FOR_A_CONFLICT: usize = 4;
-/// They fill 20 of its 32 CPUs.
+/// This many pods fill 20 of a node's 32 CPUs.
 const PODS_ON_A_NODE: u64 = 10;
 
 struct Wave {
@@ -42,7 +42,7 @@ pub struct Traffic {
     pub refusals: u64,
 }
 
-/// The first pod of the first Job, which a long run deletes early.
+/// Returns the first pod of the first Job, which a long run deletes early.
 pub fn oldest_pod() -> Key {
     Key::pod(NAMESPACES[0], "job-0-0")
 }
@@ -141,7 +141,7 @@ impl Traffic {
         self.commit_each(pods.iter().map(|pod| Group::new().set_status(*pod, status.clone()))).await.map(drop)
     }
 
-    /// One transaction for each group, all in flight at once.
+    /// Commits one transaction for each group, all in flight at once.
     async fn commit_each(&mut self, groups: impl Iterator<Item = Group>) -> Result<Vec<Receipt>> {
         let mut pending = Vec::new();
         for (group, client) in groups.zip(self.reporters.iter().cycle()) {

@@ -28,7 +28,7 @@ use crate::connect;
 use crate::output::{self, Encoding};
 use crate::usage::usage;
 
-/// Changes the draft of an object, and gives the words for what it did.
+/// A function that changes the draft of an object, and returns the words for what it did.
 type Edit<'a> = &'a dyn Fn(&mut Draft) -> Result<&'static str>;
 
 /// Edits the selected objects. If one is missing or cannot be edited, none is.

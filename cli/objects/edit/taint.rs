@@ -35,7 +35,7 @@ pub struct Taint {
 struct Change<'a> {
     key: &'a str,
     value: &'a str,
-    /// A removal without one is for every effect.
+    /// The taint's effect. A removal without one applies to every effect.
     effect: Option<&'a str>,
     is_removal: bool,
 }

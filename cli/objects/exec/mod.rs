@@ -103,7 +103,7 @@ fn send_stdin(runtime: &Handle, sender: &ExecSender) -> omega_core::Result<()> {
     runtime.block_on(sender.send(ExecInput::CloseStdin))
 }
 
-/// Other calls go on at the next leader, so this says that the command does not.
+/// Explains a lost connection. Other calls go on at the next leader, so the error says that this command does not.
 fn cut_off(error: omega_core::Error) -> anyhow::Error {
     match error.is_transient() {
         true => anyhow!(error).context("the command was cut off, and is not run again"),
@@ -111,7 +111,8 @@ fn cut_off(error: omega_core::Error) -> anyhow::Error {
     }
 }
 
-/// Returns the exit code, or 0 if the reader leaves first. A terminal that the command was not given gets only text.
+/// Prints the command's output, and returns its exit code, or 0 if the reader leaves first. A terminal that the command
+/// was not given gets only text.
 async fn print(mut outputs: ExecOutputs, tty: bool) -> Result<i32> {
     let [mut for_stdout, mut for_stderr] = [io::stdout().is_terminal(), io::stderr().is_terminal()]
         .map(|is_terminal| (is_terminal && !tty).then(TextFilter::default));

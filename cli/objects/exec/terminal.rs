@@ -6,18 +6,18 @@ use anyhow::{Context, Result};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 use tokio::signal::unix::{SignalKind, signal};
 
-/// For a terminal that does not know its own size.
+/// The size to assume for a terminal that does not know its own.
 const USUAL_SIZE: (u16, u16) = (24, 80);
-/// As a shell reports a command that a signal ended.
+/// A shell reports a command that a signal ended with this number plus the signal's.
 const SIGNAL_EXIT_BASE: i32 = 128;
 
-/// Rows and columns.
+/// Returns the terminal's rows and columns.
 pub fn size() -> (u16, u16) {
     let size = tcgetwinsize(stdin()).ok().filter(|size| size.ws_row > 0 && size.ws_col > 0);
     size.map_or(USUAL_SIZE, |size| (size.ws_row, size.ws_col))
 }
 
-/// While it lives, every key goes to the command, Ctrl-C too. It holds the settings to go back to.
+/// A guard that sends every key to the command, Ctrl-C too. It restores the terminal's settings when dropped.
 pub struct RawMode(Termios);
 
 impl RawMode {
@@ -25,7 +25,7 @@ impl RawMode {
         let before = tcgetattr(stdin()).context("cannot read the terminal's settings")?;
         for kind in [SignalKind::hangup(), SignalKind::interrupt(), SignalKind::quit(), SignalKind::terminate()] {
             let (mut caught, before) = (signal(kind)?, before.clone());
-            // In a task of its own, since the main one may be stuck in a write.
+            // This is a task of its own, since the main one may be stuck in a write.
             tokio::spawn(async move {
                 if caught.recv().await.is_some() {
                     restore(&before);

@@ -13,7 +13,7 @@ impl Lines {
         Lines { prefix, unfinished: Vec::new() }
     }
 
-    /// The lines that this piece completes.
+    /// Adds a piece of the log, and returns the lines that it completes.
     pub fn pass(&mut self, piece: &[u8]) -> Vec<u8> {
         let mut lines = Vec::new();
         for part in piece.split_inclusive(|byte| *byte == b'\n') {

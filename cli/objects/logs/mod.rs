@@ -30,7 +30,7 @@ use crate::usage::{duration, usage};
 
 /// A pod that starts sooner than this needs no explaining.
 const QUIET_TIME: Duration = Duration::from_secs(2);
-/// Of each pod that a selector finds, as in kubectl.
+/// How many lines to print of each pod that a selector finds, as in kubectl.
 const DEFAULT_TAIL_LINES: i64 = 10;
 
 #[derive(Args)]
@@ -110,7 +110,8 @@ impl Logs {
         options
     }
 
-    /// One pod after the other, or all at once to follow them. One that fails does not stop the rest.
+    /// Prints the logs of the selected pods one after the other, or all at once to follow them. A pod that fails does
+    /// not stop the rest.
     async fn print_all(&self, client: &Client) -> Result<()> {
         let (selector, namespace) = (self.selector.clone().unwrap_or_default(), &self.namespace);
         let (mut pods, _) = client.list(Query::kind(kind::POD).namespace(namespace).selector(&selector)).await?;
@@ -150,7 +151,7 @@ impl Logs {
         Ok(())
     }
 
-    /// Prints only whole lines, and says whether anybody is still reading.
+    /// Prints only whole lines, and returns whether anybody is still reading.
     async fn print_lines(&self, client: &Client, pod: &Object, removed_at: Option<Revision>) -> Result<bool> {
         let first = || PodSpec::of(pod).first_container_name().to_owned();
         let prefix = || format!("[pod/{}/{}] ", pod.name(), self.container.clone().unwrap_or_else(first));
@@ -184,7 +185,7 @@ async fn evicted_pod(client: &Client, key: &Key) -> Result<Option<(Object, Revis
     Ok(Some((pod, removal.revision())))
 }
 
-/// Each pod once it has left `Pending`, or why it has not in time.
+/// Yields each pod once it has left `Pending`, or an error that says why it has not in time.
 fn as_they_start(
     client: &Client,
     mirror: Option<Mirror>,
@@ -218,8 +219,8 @@ pub fn pod_or_workload(word: &str, namespace: &str) -> Result<Target> {
     Target::named(&if word.contains('/') { word.into() } else { format!("pod/{word}") }, namespace)
 }
 
-/// The pod itself, or else the newest of the workload's pods that `suits`, or failing that, its oldest. It waits with
-/// `time_limit` for a workload's first pod.
+/// Returns the pod itself, or else the newest of the workload's pods that `suits`, or failing that, its oldest. It
+/// waits up to `time_limit` for a workload's first pod.
 pub async fn pod_of(
     client: &Client,
     target: Target,
@@ -248,7 +249,7 @@ pub async fn pod_of(
     Ok(pod.clone())
 }
 
-/// The name of the pod's node, if that is fake.
+/// Returns the name of the pod's node, if that node is fake.
 pub async fn fake_node_of(client: &Client, pod: &Object) -> Result<Option<Name>> {
     let Some(placement) = pod.placement() else { return Ok(None) };
     let node = client.get(&Key::node(&placement.node_name)).await?.filter(|node| node.uid() == placement.node);
@@ -286,7 +287,7 @@ pub async fn await_start(client: &Client, mirror: &mut Mirror, pod: &Object, tim
     }
 }
 
-/// The pod's state and, if it waits, the reason, in words that follow its name.
+/// Describes the pod's state and, if it waits, the reason, in words that follow its name.
 async fn status_text_of(client: &Client, mirror: &Mirror, pod: &Object) -> Result<String> {
     let cell = cell_to_explain(client, mirror.cell()).await?;
     Ok(pod_status_text(cell.object(pod.uid()).unwrap_or(pod), &cell))

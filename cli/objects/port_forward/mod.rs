@@ -24,7 +24,7 @@ use super::status::pod_status_text;
 use crate::connect;
 use crate::output::{self, Encoding};
 
-/// Further ones wait to be accepted. A node serves twice as many calls, for all its users.
+/// Further connections wait to be accepted. A node serves twice as many calls, for all its users.
 const MAX_CONNECTIONS: usize = 64;
 
 #[derive(Args)]
@@ -85,7 +85,7 @@ impl PortForward {
     }
 }
 
-/// The Service, and the newest of its running pods, ready ones first.
+/// Returns the Service and the newest of its running pods, preferring ready ones.
 async fn pod_of_service(client: &Client, key: &Key) -> Result<(ServiceSpec, Object)> {
     let service = client.get(key).await?.with_context(|| not_found(key))?;
     let service = ServiceSpec::read(&key.name, &service.body().to_value()).with_context(|| key.to_string())?;
@@ -95,7 +95,7 @@ async fn pod_of_service(client: &Client, key: &Key) -> Result<(ServiceSpec, Obje
     Ok((service, pod.with_context(|| format!("{key} has no running pod"))?))
 }
 
-/// A connection that fails is only a warning, unless the pod has gone.
+/// Forwards connections. One that fails is only a warning, unless the pod has gone.
 async fn serve(client: &Client, pod: &Object, listeners: &[(TcpListener, u16)]) -> Result<()> {
     let mut open = JoinSet::new();
     loop {

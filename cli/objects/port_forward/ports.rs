@@ -7,7 +7,7 @@ use omega_api::model::PodSpec;
 use omega_api::network::{Protocol, ServicePort, ServiceSpec, TargetPort};
 use omega_core::Object;
 
-/// `[LOCAL:]REMOTE`. The remote one may be a name, and a local 0 is any that is free.
+/// A port mapping, `[LOCAL:]REMOTE`. The remote port may be a name, and a local 0 means any free port.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mapping {
     local: Option<u16>,
@@ -35,7 +35,7 @@ impl FromStr for Mapping {
 }
 
 impl Mapping {
-    /// The local port and the pod's. With a Service, the remote one is a port of that.
+    /// Returns the local port and the pod's port. With a Service, the remote port is one of the Service's.
     pub fn resolve(&self, service: Option<&ServiceSpec>, pod: &Object) -> Result<(u16, u16)> {
         let Some(service) = service else {
             let port = port_of(pod, &self.remote)?;

@@ -203,7 +203,7 @@ fn restart(draft: &mut Draft) -> Result<&'static str> {
                 .as_object_mut()
                 .with_context(|| format!("its {field} is not a map"))
         })?;
-        // With fractions of a second, so that each restart is a change.
+        // The time has fractions of a second, so that each restart is a change.
         annotations.insert(RESTART_ANNOTATION.into(), json!(jiff::Timestamp::now().to_string()));
         Ok("restarted")
     })

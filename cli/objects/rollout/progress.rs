@@ -13,7 +13,7 @@ use crate::objects::goal::status_detail;
 use crate::output;
 use crate::output::text::kind_and_name;
 
-/// What the rollout still waits for, if anything. It is an error if it has failed.
+/// Returns what the rollout still waits for, if anything. A failed rollout is an error.
 fn awaited(workload: &Object) -> Result<Option<String>> {
     let (spec, status) = (ReplicatedSpec::of(workload), CommonStatus::of(workload));
     if spec.update_strategy.kind() == StrategyType::OnDelete {
@@ -72,7 +72,7 @@ pub async fn follow(
     let outcome =
         outcome.unwrap_or_else(|_| Err(anyhow!("timed out after {}: {said}", humantime::format_duration(time_limit))));
     let Err(error) = outcome else { return Ok(()) };
-    // The failure may be that the store is lost, and then it has no further cause to give.
+    // The failure may be that the store is unreachable, and then no further cause can be found.
     let cell = cell_to_explain(client, mirror.cell()).await.ok();
     let cause = cell.and_then(|cell| {
         cell.object(workload.uid()).and_then(|it| status_detail(it, &CommonStatus::of(it).conditions, &cell))

@@ -9,7 +9,7 @@ pub fn facts(sheet: &mut Sheet, waiting: &Waiting, scheduler: &str) {
     display::waiting::facts(waiting, scheduler).into_iter().for_each(|(label, lines)| sheet.facts(label, lines));
 }
 
-/// One row for each cause on each node.
+/// Returns a table with one row for each cause on each node.
 pub fn node_table(nodes: &[NodeVerdict]) -> String {
     let mut table = Table::default();
     for NodeVerdict { node, causes, .. } in nodes {

@@ -25,7 +25,7 @@ pub const FILTERS: [&str; 13] = [
 const MAX_ROWS: u64 = 50;
 const MAX_STEPS_NAMED: usize = 3;
 
-/// The objects and the node that a question is about. An empty part matches everything.
+/// The objects and the node that a request is about. An empty part matches everything.
 #[derive(Default)]
 pub struct Focus {
     pub object: Key,
@@ -70,7 +70,8 @@ impl Focus {
     }
 }
 
-/// With `after`, only what is newer: a live page asks with the `through` of its last answer, and so misses nothing.
+/// Returns a page of transactions. With `after`, it has only newer ones: a live page sends the `through` of its last
+/// answer, and so misses nothing.
 pub async fn answer(request: &Request<'_>) -> Answer {
     let Request { client, params, span, .. } = request;
     let mut focus = Focus::on(client, params.text("object")).await?;
@@ -123,7 +124,8 @@ pub async fn answer(request: &Request<'_>) -> Answer {
     Ok(json!({"rows": rows, "hasMore": has_more, "through": through}))
 }
 
-/// A transaction may place a thousand pods, so the row also has the few steps that were asked about.
+/// Returns a transaction's row. A transaction may place a thousand pods, so the row names the few steps that were asked
+/// about.
 fn row(entry: &Entry, focus: &Focus, rule: Option<Rule>) -> Value {
     let mut fields = stamp_to_json(entry.stamp());
     (fields["verdict"], fields["summary"]) = (json!(entry.verdict()), json!(entry.summary()));

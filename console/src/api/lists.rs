@@ -36,12 +36,12 @@ pub fn node_state(node: &Node) -> &'static str {
     }
 }
 
-/// Puts `node-9` before `node-10`.
+/// Returns a sort key that puts `node-9` before `node-10`.
 pub fn by_name(name: &str) -> (&str, usize, &str) {
     (name.trim_end_matches(|character: char| character.is_ascii_digit()), name.len(), name)
 }
 
-/// The filters that all kinds have.
+/// Returns a predicate for the filters that all kinds have.
 fn matcher(params: &Params) -> Answer<impl Fn(&Object) -> bool> {
     let selector: Selector =
         params.text("labels").parse().map_err(|problem| Failure::bad_request(format!("labels: {problem}")))?;
@@ -66,7 +66,7 @@ fn page<K: Ord, T: Copy>(params: &Params, mut rows: Vec<(K, T)>, to_json: impl F
     Ok(json!({"rows": rows, "total": total, "pageRows": PAGE_ROWS}))
 }
 
-/// Counts the rows in each state, and says which are in the one that was asked for.
+/// Counts the rows in each state, and admits those in the state that was asked for.
 struct StateFilter<'a> {
     wanted: &'a str,
     counts: Vec<(&'static str, u64)>,
@@ -86,7 +86,7 @@ impl<'a> StateFilter<'a> {
     }
 }
 
-/// The newest first, and those that have ended last.
+/// Returns a page of pods: the newest first, and those that have ended last.
 pub async fn pods(request: &Request<'_>) -> Answer {
     let (params, cell) = (request.params, request.cell().await?);
     let (matches, mut states) = (matcher(params)?, StateFilter::new(params, &POD_STATES)?);
@@ -146,7 +146,7 @@ pub fn node_row(node: &Node, object: &Object) -> Value {
     })
 }
 
-/// Those with waiting pods first.
+/// Returns a page of workloads, those with waiting pods first.
 pub async fn workloads(request: &Request<'_>) -> Answer {
     let (matches, cell) = (matcher(request.params)?, request.cell().await?);
     // A Deployment stands for its ReplicaSets.

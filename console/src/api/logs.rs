@@ -14,7 +14,8 @@ const MAX_LINES: u64 = 500;
 const MAX_BYTES: usize = 256 << 10;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A node that does not answer is no lost store, so every failure is the panel's own.
+/// Returns the last lines of a container's log. An unreachable node is not an unreachable store, so a failed read only
+/// marks this panel as unavailable.
 pub async fn answer(request: &Request<'_>) -> Answer {
     let pod = Uid(request.params.number("pod")?.ok_or_else(|| Failure::bad_request("give a pod's uid"))?);
     let mut options = LogOptions::default();

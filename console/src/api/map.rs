@@ -42,19 +42,20 @@ pub fn usage(name: &str, used: &Resources, offered: &Resources) -> Value {
     json!({"name": name, "used": amount(name, used), "offered": amount(name, offered), "share": share(used, offered)})
 }
 
-/// In thousandths, rounded up so that no pod is too small to show.
+/// Returns `part` in thousandths of `whole`, rounded up so that no pod is too small to show.
 fn share(part: u64, whole: u64) -> u64 {
     (u128::from(part) * 1000).div_ceil(whole.max(1).into()).min(1000) as u64
 }
 
-/// Those who placed pods, with how many each.
+/// The authors that placed pods, with how many each placed.
 #[derive(Default)]
 struct Authors<'a> {
     pods: Vec<(&'a Author, u64)>,
     indexes: HashMap<&'a str, usize>,
 }
 
-/// `[name, state, fullness, author, share, author, share, ...]`, which is a third the size of named fields.
+/// Returns a node as `[name, state, fullness, author, share, author, share, ...]`, which is a third the size of named
+/// fields.
 fn tile<'a>(cell: &'a CellState, node: &Node, by: &str, authors: &mut Authors<'a>) -> Value {
     let fullness = |name: &str| share(node.used().get(name), node.allocatable().get(name));
     let fullest = || node.used().iter().map(|(name, _)| name).max_by_key(|name| fullness(name)).unwrap_or("cpu");
@@ -80,7 +81,7 @@ fn tile<'a>(cell: &'a CellState, node: &Node, by: &str, authors: &mut Authors<'a
         .collect()
 }
 
-/// The waiting pods by their owner, those that have waited longest first.
+/// Groups the waiting pods by their owner, those that have waited longest first.
 fn waiting(cell: &CellState) -> Value {
     let mut queues = HashMap::<_, (&Object, u64)>::new();
     for pod in cell.unordered(kind::POD).filter(|pod| pod.is_waiting() && !pod.key().is_hidden()) {

@@ -1,4 +1,5 @@
-//! The questions that the pages ask. Each answer is bounded, but for the map, which has a few numbers for each node.
+//! The API requests that the pages make. Each answer has a bounded size, except the map, which has a few numbers for
+//! each node.
 
 mod journal;
 mod lists;
@@ -18,18 +19,18 @@ pub use self::params::Params;
 use crate::cells::{Cell, Cells};
 use crate::failure::{Answer, Failure};
 
-/// A question, and the moment that it is about.
+/// An API request, and the moment that it is about.
 struct Request<'a> {
     client: &'a Client,
     cells: &'a Cells,
     params: &'a Params,
     span: JournalSpan,
-    /// `None` for the present.
+    /// The revision that is asked about, or `None` for the present.
     at: Option<Revision>,
     time: Timestamp,
 }
 
-/// Each question with its parameters besides `at`.
+/// Each endpoint with its parameters besides `at`.
 const QUESTIONS: [(&str, &[&str]); 12] = [
     ("status", &["time"]),
     ("cell", &["by"]),
@@ -52,10 +53,10 @@ pub async fn answer(client: &Client, cells: &Cells, question: &str, params: &Par
     };
     params.allow_only(&[names, &["at"][..]].concat())?;
     if question == "members" {
-        // They matter most when there is no leader to tell the journal's span.
+        // The members matter most when there is no leader to tell the journal's span, so they are listed without it.
         return Ok(json!({"members": members::list(client).await?}));
     }
-    // Asking the store first keeps a copy from answering for a lost store or a revoked credential.
+    // Asking the store first keeps a cached copy from answering for an unreachable store or a revoked credential.
     let span = client.journal_span().await?;
     let at = match params.number("time")? {
         Some(time) => Some(client.revision_at(Timestamp(time)).await?),
@@ -81,7 +82,7 @@ pub async fn answer(client: &Client, cells: &Cells, question: &str, params: &Par
     }
 }
 
-/// Of the last transaction until then that the credential sees.
+/// Returns the time of the last transaction up to `revision` that the credential may see.
 async fn time_of(client: &Client, revision: Revision) -> Answer<Option<Timestamp>> {
     let mut journal = client.journal(JournalQuery::default().last(revision).newest_first().limit(1)).await?;
     Ok(journal.next().await?.map(|entry| entry.stamp().time()))
@@ -95,7 +96,7 @@ impl Request<'_> {
         })
     }
 
-    /// For the pages that say how full nodes are, or why a pod waits.
+    /// Returns the cell with a user's stand-ins, for the pages that say how full nodes are or why a pod waits.
     async fn occupied_cell(&self, subject: Option<&Key>) -> Answer<Cell> {
         match self.at {
             Some(_) => self.cell().await,

@@ -18,11 +18,11 @@ const SECRET: &str = "Secret";
 
 pub async fn answer(request: &Request<'_>) -> Answer {
     let key = Key::new(request.params.text("kind"), request.params.text("namespace"), request.params.text("name"));
-    // The store says whether the role may see it, which its absence from a copy would not.
+    // The store says whether the role may see the object, which its absence from a copy would not.
     let query = Query::kind(&key.kind).namespace(&key.namespace).name(&key.name);
     let mut fields = json!({"isPartial": request.client.role() == Role::User, "why": []});
     if key.kind.eq_ignore_ascii_case(SECRET) {
-        // Reads of the past hide its values, and the live copy does not.
+        // Reads of the past hide a Secret's values, and the live copy does not.
         let (secrets, _) = request.client.list(query.at(request.at.unwrap_or(request.span.newest))).await?;
         fields["object"] = json!(secrets.iter().find(|secret| *secret.key() == key).map(to_json));
         return Ok(fields);
@@ -49,7 +49,7 @@ pub async fn answer(request: &Request<'_>) -> Answer {
     Ok(fields)
 }
 
-/// Each pod stands for so many.
+/// Explains each of these pods. The number is how many similar pods it represents.
 async fn stories(request: &Request<'_>, cell: &CellState, pods: Vec<(Key, usize)>) -> Answer {
     let (mut inquiry, mut stories) = (Inquiry::new(request.client, cell), Vec::new());
     inquiry.last = request.at;
@@ -86,7 +86,7 @@ fn to_json(object: &Object) -> Value {
     })
 }
 
-/// The containers that can be asked for their logs, or why there are none.
+/// Returns the containers that can be asked for their logs, or why there are none.
 fn logs(cell: &CellState, pod: &Object) -> Value {
     match pod.placement().map(|placement| cell.node(placement.node)) {
         None => json!({"unavailable": "it has no logs, since it has no node"}),

@@ -1,4 +1,4 @@
-//! The query of a question. Nothing in it is ignored.
+//! The query parameters of a request. None of them is ignored.
 
 use std::str::FromStr;
 
@@ -22,7 +22,7 @@ impl Params {
         Ok(())
     }
 
-    /// Empty if it is not given.
+    /// Returns a parameter's value, which is empty if it is not given.
     pub fn text(&self, name: &str) -> &str {
         self.0.iter().find(|(own, _)| own == name).map_or("", |(_, value)| value.trim())
     }
@@ -33,7 +33,7 @@ impl Params {
         text.map(|text| text.parse().map_err(|_| bad(text))).transpose()
     }
 
-    /// Empty, or one of `words`.
+    /// Returns a parameter's value, which must be empty or one of `words`.
     pub fn choice(&self, name: &str, words: &[&str]) -> Answer<&str> {
         match self.text(name) {
             word if word.is_empty() || words.contains(&word) => Ok(word),
@@ -41,7 +41,7 @@ impl Params {
         }
     }
 
-    /// How many rows come before the page that is asked for.
+    /// Returns how many rows come before the page that is asked for.
     pub fn offset(&self, page_rows: usize) -> Answer<usize> {
         Ok(self.number::<usize>("page")?.unwrap_or(1).saturating_sub(1).saturating_mul(page_rows))
     }

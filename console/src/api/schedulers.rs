@@ -26,7 +26,7 @@ pub async fn answer(request: &Request<'_>) -> Answer {
     Ok(json!({"stats": panel(stats)?, "standings": panel(standings)?}))
 }
 
-/// Tallies and reports are of the present, so the past goes without them.
+/// Returns the state of each scheduler. Tallies and reports describe the present, so they are left out for the past.
 pub async fn standings(request: &Request<'_>, cell: &CellState) -> Answer<Vec<Standing>> {
     let mut standings = list_schedulers(request.client, cell).await?;
     if request.at.is_some() {

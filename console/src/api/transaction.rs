@@ -30,7 +30,7 @@ fn group_steps(entry: &Entry) -> Vec<GroupStep<'_>> {
     groups.flat_map(|(index, group)| group.steps().into_iter().map(move |step| (index, group, step))).collect()
 }
 
-/// What was asked about comes first, and then what was refused.
+/// Returns a page of a transaction's steps. Those that were asked about come first, and then those that were refused.
 pub async fn whole(request: &Request<'_>) -> Answer {
     let entry = read(request.client, request.params.number("revision")?).await?;
     let focus = Focus::on(request.client, request.params.text("object")).await?;
@@ -39,6 +39,7 @@ pub async fn whole(request: &Request<'_>) -> Answer {
     Ok(to_json(&entry, &group_steps, request.params.offset(PAGE_STEPS)?))
 }
 
+/// Returns a refused group beside the transaction that it lost to.
 pub async fn conflict(request: &Request<'_>) -> Answer {
     let entry = read(request.client, request.params.number("revision")?).await?;
     let index = request.params.number("group")?.unwrap_or(0);

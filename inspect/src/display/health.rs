@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use omega_api::text::counted;
 use omega_core::{Instance, Name, Report, Rule, Standing, Tally};
 
-/// A round takes about a millisecond.
+/// A round that has run for this long counts as stuck. A normal one takes about a millisecond.
 const STUCK_SECONDS: f64 = 5.0;
 /// Fewer refusals than this are no pattern.
 const FEW_REFUSALS: u64 = 3;
@@ -22,7 +22,8 @@ pub fn instance_word(instance: &Instance) -> &'static str {
     }
 }
 
-/// The worst of the instances on duty. One that is stuck and has been relieved no longer speaks for the scheduler.
+/// Returns a scheduler's state: the worst among its active instances. A stuck instance that has been replaced no longer
+/// counts.
 pub fn word(standing: &Standing) -> &'static str {
     let has_on_duty = standing.instances.iter().any(|instance| instance.is_active);
     let speaking = || standing.instances.iter().filter(|instance| instance.is_active || !has_on_duty);
@@ -31,7 +32,7 @@ pub fn word(standing: &Standing) -> &'static str {
     if standing.is_paused { "Paused" } else { worst.unwrap_or("NotRunning") }
 }
 
-/// Of the instance on duty that is furthest behind.
+/// Returns the lag of the active instance that is furthest behind.
 pub fn lag(standing: &Standing) -> Option<u64> {
     standing.instances.iter().filter(|it| it.is_active && it.report.is_some()).map(|instance| instance.lag).max()
 }
@@ -42,14 +43,14 @@ fn commonest(counts: &BTreeMap<Name, u64>) -> Vec<(&Name, u64)> {
     counts
 }
 
-/// `capacity=12,port=1`, the commonest first.
+/// Formats counts like `capacity=12,port=1`, the commonest first.
 pub fn breakdown(counts: &BTreeMap<Name, u64>, is_whole: bool) -> String {
     let shown = if is_whole { counts.len() } else { MAX_KEYS_SHOWN };
     let pairs = commonest(counts).into_iter().take(shown).map(|(key, count)| format!("{key}={count}"));
     pairs.chain((counts.len() > shown).then(|| "...".into())).collect::<Vec<_>>().join(",")
 }
 
-/// What an operator should know, if anything. Losing a race now and then is routine, and is not among it.
+/// Returns the problems that an operator should know of. Losing a race now and then is routine, and is not one.
 pub fn problems(standing: &Standing) -> Vec<String> {
     let (name, mut problems) = (&standing.name, Vec::new());
     let queue = format!("{} waiting", counted(standing.waiting as usize, "pod"));

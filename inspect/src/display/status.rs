@@ -1,4 +1,4 @@
-//! What the statuses of pods, nodes and workloads come to, in a word or a line.
+//! Summarises the statuses of pods, nodes and workloads in a word or a line.
 
 use omega_api::model::{CommonStatus, Conditions, ContainerStatus, JobStatus, PodScheduling, PodSpec, PodStatus};
 use omega_core::{CellState, Node, Object, Phase};
@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::why::Explainer;
 
-/// `Ready`, `NotReady`, with `Fake`, `SchedulingDisabled` and `NoLimits` where they hold.
+/// Returns `Ready` or `NotReady`, with `Fake`, `SchedulingDisabled` and `NoLimits` where they hold.
 pub fn node_word(node: &Node, status: &CommonStatus) -> String {
     let words = [
         (true, if node.is_ready() { "Ready" } else { "NotReady" }),
@@ -17,7 +17,7 @@ pub fn node_word(node: &Node, status: &CommonStatus) -> String {
     words.into_iter().filter_map(|(holds, word)| holds.then_some(word)).collect::<Vec<_>>().join(",")
 }
 
-/// The most telling word for a pod: `OOMKilled` says more than `Failed`.
+/// Returns the most telling word for a pod: `OOMKilled` says more than `Failed`.
 pub fn pod_word(pod: &Object, status: &PodStatus) -> String {
     let states = || status.container_statuses.iter().map(|container| &container.state);
     let waiting = states().find_map(|state| state.waiting.as_ref()?.reason.as_deref());
@@ -85,7 +85,8 @@ pub fn restarts(status: &PodStatus) -> u64 {
     status.container_statuses.iter().chain(init).map(|it| it.restart_count).fold(0, u64::saturating_add)
 }
 
-/// `Bound`, `Pending` or `Terminating`, for a PersistentVolumeClaim. Of its status, only the binding is the cell's own word.
+/// Returns `Bound`, `Pending` or `Terminating` for a PersistentVolumeClaim. Only the binding in its status is read,
+/// since only that is the cell's own.
 pub fn claim_word(claim: &Object, status: &Value) -> &'static str {
     match status["node"].as_str() {
         _ if claim.stop().is_some() => "Terminating",
@@ -106,7 +107,7 @@ pub fn job_word(status: &JobStatus) -> String {
     }
 }
 
-/// Where a pod stands and why: `is Pending: the cell has no nodes`.
+/// Describes a pod's state and its cause, like `is Pending: the cell has no nodes`.
 pub fn pod_status_text(pod: &Object, cell: &CellState) -> String {
     let status = PodStatus::of(pod);
     let node = pod.placement().map(|placement| format!(" on {}", placement.node_name)).unwrap_or_default();

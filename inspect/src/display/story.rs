@@ -14,7 +14,7 @@ use crate::why::{Explainer, History, NodeVerdict, Rejection, Waiting, node_verdi
 
 const MAX_VICTIMS_SHOWN: usize = 10;
 
-/// What the stories are drawn from.
+/// The sources from which a pod's [`Story`] is assembled.
 pub struct Inquiry<'a> {
     client: &'a Client,
     cell: &'a CellState,
@@ -22,7 +22,7 @@ pub struct Inquiry<'a> {
     pub schedulers: Vec<Standing>,
     /// Whether a waiting pod's story has every cause on every node.
     pub all_nodes: bool,
-    /// For a cell of the past: where the journal is to end.
+    /// For a past cell, the last revision of the journal to read.
     pub last: Option<Revision>,
 }
 
@@ -49,16 +49,17 @@ impl<'a> Inquiry<'a> {
     }
 }
 
+/// One pod's history and, if it waits, the reasons.
 pub struct Story {
     pub key: Key,
-    /// As it is, or as it was last. `None` if it was only ever refused.
+    /// The pod as it is, or as it was last. `None` if its creation was only ever refused.
     pub pod: Option<Object>,
     pub history: History,
     /// The journal's oldest transaction, if the pod's history goes back further.
     pub horizon: Option<Stamp>,
     pub waiting: Option<Waiting>,
     pub nodes: Option<Vec<NodeVerdict>>,
-    /// The one that it waits for.
+    /// The scheduler that the pod waits for.
     pub scheduler: Option<Standing>,
 }
 
@@ -97,7 +98,7 @@ impl Story {
         told.or(self.removed().map(|stamp| Ending { reason: "deleted", beneficiary: None, stamp }))
     }
 
-    /// A word for programs, and words that follow the pod's name.
+    /// Returns the pod's state as a word for programs, and as words that follow the pod's name.
     fn state(&self, now: Timestamp) -> (&'static str, String) {
         let Some(pod) = &self.pod else { return ("Refused", "does not exist: its creation was refused".into()) };
         let node = self.placement().map(|placement| format!(" on {}", placement.node_name)).unwrap_or_default();
@@ -122,13 +123,13 @@ impl Story {
         format!("{} {}", self.key, self.state(now).1)
     }
 
-    /// Some may have no lines.
+    /// Returns the labelled facts, some of which may have no lines.
     pub fn facts(&self) -> Vec<Fact> {
         let mut facts = Vec::new();
         if let Some((waiting, pod)) = self.waiting.as_ref().zip(self.pod.as_ref()) {
             facts = waiting::facts(waiting, pod.template().scheduler());
         }
-        // That it is absent or paused has been said.
+        // The reasons for waiting already say if the scheduler is absent or paused.
         if let Some(scheduler) = self.scheduler.as_ref().filter(|it| !it.is_paused && !it.instances.is_empty()) {
             let problems = health::problems(scheduler).into_iter();
             facts.push(("Scheduler", problems.map(|problem| format!("{} {problem}", scheduler.name)).collect()));
@@ -166,7 +167,7 @@ impl Story {
         ]
     }
 
-    /// Adds itself to `fields`.
+    /// Adds the story to `fields`, and returns them.
     pub fn to_json(&self, mut fields: Value, now: Timestamp) -> Value {
         let ((state, words), history) = (self.state(now), &self.history);
         fields["state"] = json!(state);

@@ -13,7 +13,8 @@ pub struct Table {
 }
 
 impl Table {
-    /// An empty cell shows as `<none>`, so that every row has the same number of words up to its last column.
+    /// Adds a row. An empty cell shows as `<none>`, so that every row has the same number of words up to its last
+    /// column.
     pub fn row(&mut self, cells: impl IntoIterator<Item = impl AsRef<str>>) {
         let shown = |cell: &str| if cell.is_empty() { "<none>".into() } else { printable(cell) };
         let row: Vec<String> = cells.into_iter().map(|cell| shown(cell.as_ref())).collect();
@@ -22,7 +23,7 @@ impl Table {
         self.rows.push(row);
     }
 
-    /// The rows added since the last call.
+    /// Returns the rows added since the last call.
     pub fn take(&mut self) -> String {
         let mut text = String::new();
         for row in self.rows.drain(..) {

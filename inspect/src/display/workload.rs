@@ -1,4 +1,4 @@
-//! What a workload's pods come to.
+//! Summarises a workload's pods.
 
 use std::collections::HashMap;
 
@@ -7,10 +7,10 @@ use omega_api::text::counted;
 use omega_api::workload::{count_at, pods_at};
 use omega_core::{CellState, Object, Stage, Uid};
 
-/// A workload's pods are mostly alike, and one of each sort is explained.
+/// A workload's pods are mostly alike, so one pod of each class is explained, for up to this many classes.
 pub const MAX_SORTS_SHOWN: usize = 5;
 
-/// The oldest waiting pod of each class, and how many that class has.
+/// Returns the oldest waiting pod of each class, and how many that class has.
 pub fn sorts_of_waiting_pods(cell: &CellState, owner: Uid) -> Vec<(Object, usize)> {
     let (mut sorts, mut index_of) = (Vec::<(Object, usize)>::new(), HashMap::new());
     for pod in pods_at(cell, owner, Stage::Waiting).filter_map(|pod| cell.pod(pod.uid())) {
@@ -23,7 +23,7 @@ pub fn sorts_of_waiting_pods(cell: &CellState, owner: Uid) -> Vec<(Object, usize
     sorts
 }
 
-/// Words that follow a workload's name.
+/// Summarises a workload in words that follow its name.
 pub fn summary(cell: &CellState, owner: &Object) -> String {
     let count = |stage| count_at(cell, owner.uid(), stage);
     // A Job's status has the conditions that every kind has, and the backoff that only it can have.

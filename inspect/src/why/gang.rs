@@ -7,7 +7,8 @@ use omega_cell::{CellState, Gang, Gangs, Operation, Pod, format_quantity};
 
 use super::{Reason, barrier, preemption, prospects, reason, some_of, trial_stamp};
 
-/// What stops the gang, and why preempting does not help. Its members are tried only if the one asked about `may_fit`.
+/// Returns what stops the gang, and why preempting does not help. Its members are tried only if the one asked about
+/// `may_fit`.
 pub(super) fn judge(
     cell: &CellState,
     scratch: &mut Option<CellState>,
@@ -36,7 +37,7 @@ fn too_few(gang: Gang, members: &[Pod]) -> Option<Reason> {
     })
 }
 
-/// Even its smallest members together ask for more than the empty nodes have.
+/// Returns a reason if even the gang's smallest members together ask for more than the empty nodes have.
 fn too_large(cell: &CellState, gang: Gang, members: &[Pod]) -> Option<Reason> {
     let resources: BTreeSet<&str> = members.iter().flat_map(|it| it.requests().iter().map(|(name, _)| name)).collect();
     resources.into_iter().filter(|_| !cell.nodes().is_empty()).find_map(|resource| {

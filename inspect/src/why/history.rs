@@ -4,7 +4,7 @@ use omega_cell::{Attempt, Change, Effect, Key, Object, Operation, Outcome, Recor
 use omega_core::runtime::record_of;
 use omega_core::{Client, Entry, JournalQuery, Result};
 
-/// A faulty scheduler can be refused without end, and the latest few tell the story.
+/// A faulty scheduler can be refused without end, and the latest few refusals are enough to show.
 const MAX_REJECTIONS: usize = 10;
 
 /// One life of a pod, as far as the journal holds it.
@@ -19,7 +19,7 @@ pub struct History {
     pub evicted: Vec<Key>,
     /// The latest ten refusals, the oldest first.
     pub rejections: Vec<Rejection>,
-    /// How many there were in all.
+    /// How many refusals there were in all.
     pub refused: u64,
     /// The pod as it was last, and the transaction that removed it.
     pub removed: Option<(Object, Stamp)>,
@@ -45,7 +45,7 @@ pub async fn pod_history(client: &Client, pod: &Key, uid: Option<Uid>) -> Result
     pod_history_until(client, pod, uid, None).await
 }
 
-/// Does as [`pod_history`], but reads nothing after the revision `last`.
+/// Like [`pod_history`], but reads nothing after the revision `last`.
 pub async fn pod_history_until(
     client: &Client,
     pod: &Key,
@@ -71,7 +71,7 @@ impl History {
         History { key: key.clone(), uid, ..History::default() }
     }
 
-    /// Entries must come newest first.
+    /// Adds one journal entry. Entries must come newest first.
     pub(super) fn read(&mut self, entry: &Entry) {
         for (outcome, group) in
             record_of(entry).outcomes.iter().zip(entry.groups()).collect::<Vec<_>>().into_iter().rev()
@@ -113,7 +113,7 @@ impl History {
         }
     }
 
-    /// Says whether the effect is the pod's placement.
+    /// Records the pod's creation or removal, and returns whether the effect is its placement.
     fn note(&mut self, effect: &Effect, record: &Record) -> bool {
         if effect.key != self.key || *self.uid.get_or_insert(effect.change.uid()) != effect.change.uid() {
             return false;

@@ -33,9 +33,9 @@ const MAX_NAMED: usize = 3;
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Waiting {
-    /// What keeps it waiting besides single nodes, the most decisive first.
+    /// The reasons that are not about single nodes, the most decisive first.
     pub reasons: Vec<Reason>,
-    /// What the nodes have against it.
+    /// Why single nodes do not fit the pod.
     #[serde(flatten)]
     pub prospects: Prospects,
     /// Why evicting other pods does not help, or that it would. `None` if room is not what it lacks.
@@ -69,19 +69,19 @@ pub struct Turn {
 /// Explains the waiting pods of one copy of the cell. Pods that are alike share the work.
 pub struct Explainer<'a> {
     cell: &'a CellState,
-    /// For trials, each of which is undone. Most answers need none.
+    /// A copy of the cell for trials, each of which is undone. Most answers need none.
     scratch: Option<CellState>,
     by_class: HashMap<ClassId, Waiting>,
     queues: HashMap<String, Vec<&'a Object>>,
 }
 
 impl<'a> Explainer<'a> {
-    /// It does no work until it is asked.
+    /// Makes an explainer, which does no work until it is asked.
     pub fn new(cell: &'a CellState) -> Explainer<'a> {
         Explainer { cell, scratch: None, by_class: HashMap::default(), queues: HashMap::default() }
     }
 
-    /// Why the pod with this uid has no node, or `None` if it needs none.
+    /// Returns why the pod with this uid has no node, or `None` if it needs none.
     pub fn waiting(&mut self, pod: Uid) -> Option<Waiting> {
         let (cell, scratch) = (self.cell, &mut self.scratch);
         let pod = cell.pod(pod).filter(|pod| pod.is_waiting())?;
@@ -116,12 +116,12 @@ fn reason(code: &'static str, message: impl Into<String>) -> Reason {
     Reason { code, message: message.into() }
 }
 
-/// Trials are an admin's, so that a pause or the pod's scheduler does not decide them.
+/// Returns the stamp for trials. They run as an admin, so that a pause or the pod's scheduler does not decide them.
 fn trial_stamp(cell: &CellState) -> Stamp {
     Stamp::new(cell.revision().next(), cell.counters().time, Author::new(Role::Admin, "admin"))
 }
 
-/// All that is the same for the pods of one class.
+/// Returns the part of the explanation that is the same for all pods of one class.
 fn judge(cell: &CellState, scratch: &mut Option<CellState>, pod: &Pod) -> Waiting {
     let (prospects, barrier, hopeless) = (prospects(cell, pod), barrier(cell, pod), no_node_would_do(cell, pod));
     let may_fit = barrier.is_none() && hopeless.is_none() && prospects.nodes > 0;
@@ -166,6 +166,7 @@ fn absent_scheduler(cell: &CellState, pod: &Pod) -> Vec<Reason> {
     reasons
 }
 
+/// Returns what keeps the pod off all nodes alike, such as a quota or a missing claim.
 fn barrier(cell: &CellState, pod: &Pod) -> Option<Reason> {
     cell.fit(pod.class()).barrier().map(|misfit| match misfit {
         Misfit::NoGang(_) => reason("NoPodGroup", format!("its gang's {misfit}")),
@@ -194,7 +195,7 @@ fn is_mismatch(misfit: &Misfit) -> bool {
         || matches!(misfit, Claim(..) | VolumeElsewhere(_) | NoVolumeHere(_))
 }
 
-/// No node would take the pod even if every other pod left.
+/// Returns a reason if no node would take the pod even if every other pod left.
 fn no_node_would_do(cell: &CellState, pod: &Pod) -> Option<Reason> {
     let fit = cell.fit(pod.class());
     for misfit in cell.nodes().first().map(|node| fit.misfits(node)).unwrap_or_default() {
@@ -230,7 +231,7 @@ fn no_node_would_do(cell: &CellState, pod: &Pod) -> Option<Reason> {
     Some(reason("NeverFits", format!("it can never fit this cell: {why}")))
 }
 
-/// A claim with a PersistentVolume that ties the pod to one node only until its other pods have ended.
+/// Returns a claim with a PersistentVolume that ties the pod to one node only until the claim's other pods have ended.
 fn claim_in_use_elsewhere(cell: &CellState, pod: &Pod) -> Option<Key> {
     let fit = cell.fit(pod.class());
     let able = cell.nodes().iter().filter(|node| pod.requests().fits_in(node.allocatable()));
@@ -240,7 +241,7 @@ fn claim_in_use_elsewhere(cell: &CellState, pod: &Pod) -> Option<Key> {
     })
 }
 
-/// The holds that alone keep the pod off some node.
+/// Returns the holds that alone keep the pod off some node.
 fn holds_against(cell: &CellState, pod: &Pod) -> Vec<Reason> {
     let (fit, mut claims) = (cell.fit(pod.class()), BTreeMap::<Key, (Uid, Vec<&str>)>::new());
     for node in cell.nodes().iter().filter(|node| node.holders().len() > 0) {
@@ -265,7 +266,7 @@ fn own_hold(cell: &CellState, pod: &Object) -> Option<Reason> {
     Some(reason("HoldsRoom", format!("it holds room on {node} until {until}, and waits for pods there to end")))
 }
 
-/// "n1, n2, n3 and 4 more".
+/// Joins the first few names, like "n1, n2, n3 and 4 more".
 fn some_of(names: impl ExactSizeIterator<Item = impl ToString>) -> String {
     let more = names.len().saturating_sub(MAX_NAMED);
     let named = names.take(MAX_NAMED).map(|name| name.to_string()).collect::<Vec<_>>().join(", ");

@@ -12,11 +12,11 @@ use serde::{Serialize, Serializer};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Prospects {
-    /// The nodes in the cell.
+    /// The number of nodes in the cell.
     pub nodes: usize,
-    /// Those that have nothing against it now.
+    /// The number of nodes that the pod fits now.
     pub fitting: usize,
-    /// What is wrong with the others, the most common first. A node can count under several.
+    /// Why the other nodes do not fit, the most common cause first. A node can count under several.
     pub causes: Vec<Cause>,
     /// The node that comes closest, if none fits.
     pub nearest: Option<NodeVerdict>,
@@ -42,7 +42,7 @@ pub struct Cause {
 pub struct NodeVerdict {
     /// The node's name.
     pub node: Name,
-    /// Empty if the pod fits.
+    /// The obstacles, of which there are none if the pod fits.
     pub causes: Vec<Obstacle>,
 }
 
@@ -56,10 +56,10 @@ pub struct Obstacle {
     pub rule: Rule,
     /// Words that follow the node's name.
     pub message: String,
-    /// What there is too little of.
+    /// The resource that the node has too little of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resource: Option<Name>,
-    /// How much more of it would do, such as `500m`.
+    /// How much more of the resource is needed, such as `500m`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub short: Option<String>,
     /// The pod that last took what is lacking, or that holds it.
@@ -97,21 +97,21 @@ pub(super) fn prospects(cell: &CellState, pod: &Pod) -> Prospects {
     Prospects { nodes: cell.nodes().len(), fitting, causes, nearest }
 }
 
-/// Every cause on every node, the oldest node first.
+/// Returns every cause on every node, the oldest node first.
 pub fn node_verdicts(cell: &CellState, pod: &Pod) -> Vec<NodeVerdict> {
     let fit = cell.fit(pod.class());
     cell.nodes().iter().map(|node| verdict(&fit, node)).collect()
 }
 
-/// A node that only needs pods to leave is nearer than one that must be changed. Then the fewest causes count, and
-/// then the share of the request that is lacking.
+/// Returns a sort key for how near the node is to fitting. A node that only needs pods to leave is nearer than one that
+/// must be changed. Then the fewest causes count, and then the share of the request that is lacking.
 fn distance(fit: &Fit, node: &Node, misfits: &[Misfit]) -> (bool, usize, usize, u64) {
     let amounts = || misfits.iter().filter_map(Misfit::amounts);
     let lacking = amounts().map(|(_, needed, free)| (needed.saturating_sub(free) as f64 / needed as f64 * 1e6) as u64);
     (!fit.could_ever(node), misfits.len() - amounts().count(), misfits.len(), lacking.sum())
 }
 
-/// Words without the figures that differ from node to node.
+/// Describes a misfit without the figures that differ from node to node.
 fn common_words(misfit: Misfit) -> String {
     match misfit {
         Misfit::Short { resource: "pods", .. } => "has room for no more pods".into(),
@@ -142,7 +142,7 @@ fn verdict<'a>(fit: &Fit<'a>, node: &'a Node) -> NodeVerdict {
     NodeVerdict { node: node.name().clone(), causes: misfits(fit, node).into_iter().map(obstacle).collect() }
 }
 
-/// "0 of 3 nodes fit: each of 2 has less than 2 cpu free (capacity); 1 is cordoned (node)".
+/// Displays like "0 of 3 nodes fit: each of 2 has less than 2 cpu free (capacity); 1 is cordoned (node)".
 impl fmt::Display for Prospects {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const MAX_CAUSES_IN_A_LINE: usize = 5;
@@ -160,7 +160,7 @@ impl fmt::Display for Prospects {
     }
 }
 
-/// "each of 2 is cordoned (node)".
+/// Displays like "each of 2 is cordoned (node)".
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{} {} ({})", if self.nodes > 1 { "each of " } else { "" }, self.nodes, self.words, self.rule)

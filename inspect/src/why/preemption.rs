@@ -12,15 +12,15 @@ const MAX_TRIALS: usize = 64;
 /// How many pods of a crowded domain a trial evicts for an anti-affinity or a spread.
 const MAX_NEIGHBOURS: usize = 256;
 
-/// A node, and the pods whose going could open it.
+/// A node, and the pods whose eviction could make the pod fit there.
 type Candidate = (Uid, Vec<Uid>);
 
-/// Copies the cell into `scratch` only if there is something to try.
+/// Says whether preemption would help. It copies the cell into `scratch` only if there is something to try.
 pub(super) fn judge(cell: &CellState, scratch: &mut Option<CellState>, pod: &Pod) -> Reason {
     candidates(cell, pod).map_or_else(|why| why, |it| try_each(scratch.get_or_insert_with(|| cell.clone()), pod, it))
 }
 
-/// The same, in a cell that may be used for trials.
+/// Like [`judge`], in a cell that may be used for trials.
 pub(super) fn judge_in(cell: &mut CellState, pod: &Pod) -> Reason {
     candidates(cell, pod).map_or_else(|why| why, |candidates| try_each(cell, pod, candidates))
 }
@@ -82,7 +82,8 @@ fn try_each(cell: &mut CellState, pod: &Pod, candidates: Vec<Candidate>) -> Reas
     answer
 }
 
-/// Fails with a budget's refusal if the pod would fit but for that. Leaves the cell as it found it.
+/// Tries evicting the victims, and leaves the cell as it found it. It fails with a budget's refusal if only that budget
+/// is in the way.
 fn try_on(cell: &mut CellState, pod: Uid, node: Uid, victims: &[Uid]) -> Result<(), Option<Refusal>> {
     let fits = |cell: &CellState| cell.pod(pod).zip(cell.node(node)).is_some_and(|(it, on)| cell.fits(it.class(), on));
     let (stamp, mut effects, mut protected) = (trial_stamp(cell), Vec::new(), Vec::new());

@@ -1,7 +1,7 @@
 //! Copies of the cell in which the nodes are as full as they really are, whatever the credential may read.
 //!
-//! A user's copy has [stand-ins](omega_cell::visibility) for the pods of closed namespaces. Any other role sees every
-//! pod, and gets a plain copy.
+//! A user's copy has [stand-ins](omega_cell::visibility) for the pods of namespaces that the user may not see. Any
+//! other role sees every pod, and gets a plain copy.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ const MAX_PLANNED_PODS: usize = 1024;
 const REST_FACTOR: u32 = 10;
 const MIN_REST: Duration = Duration::from_secs(1);
 
-/// Whether its copies of the cell lack the pods of some namespaces.
+/// Whether the client's copies of the cell lack the pods of some namespaces.
 pub fn needs_stand_ins(client: &Client) -> bool {
     client.role() == Role::User
 }
@@ -58,7 +58,7 @@ impl Occupancy {
         Ok(Occupancy { cell, next_read: Instant::now() + (start.elapsed() * REST_FACTOR).max(MIN_REST) })
     }
 
-    /// Reads one if the caller `shows_nodes`, and the client's mirror would show them emptier than they are.
+    /// Reads a copy if the caller `shows_nodes`, and the client's mirror would show them emptier than they are.
     pub async fn read_if_needed(client: &Client, shows_nodes: bool) -> Result<Option<Occupancy>> {
         if shows_nodes && needs_stand_ins(client) { Occupancy::read(client).await.map(Some) } else { Ok(None) }
     }
@@ -67,12 +67,12 @@ impl Occupancy {
         &self.cell
     }
 
-    /// Whether it is older than `revision`, and has rested for long enough to be read again.
+    /// Whether the copy is older than `revision`, and enough time has passed to read it again.
     pub fn is_due(&self, revision: Revision) -> bool {
         self.cell.revision() < revision && Instant::now() >= self.next_read
     }
 
-    /// Waits until it may be read again and does so, unless it shows `revision` already.
+    /// Waits until the copy may be read again and does so, unless it shows `revision` already.
     pub async fn reach(&mut self, client: &Client, revision: Revision) -> Result<()> {
         if self.cell.revision() < revision {
             sleep_until(self.next_read).await;

@@ -4,7 +4,7 @@ use super::Type::{self, *};
 use super::common::*;
 use super::{Field, field, refused, required, stored};
 
-/// With the values of `restartPolicy` that are honoured.
+/// The schema of a container, given the values of `restartPolicy` that are honoured.
 macro_rules! container {
     ($restart_policies:expr) => {
         Object(&[

@@ -107,7 +107,7 @@ pub const CONFIG_MAP: Type = root![field("data", TEXT_MAP), field("binaryData", 
 pub const SECRET: Type =
     root![field("data", TEXT_MAP), field("stringData", TEXT_MAP), field("type", Text), field("immutable", Bool)];
 
-/// Pods name it, and an admin gives it a role.
+/// The schema of a ServiceAccount, which pods name and to which an admin gives a role.
 pub const SERVICE_ACCOUNT: Type = root![
     field("automountServiceAccountToken", Bool),
     stored("imagePullSecrets", List(&NAME_ONLY)),

@@ -47,9 +47,9 @@ pub(crate) struct Field {
     pub shape: Type,
     pub required: bool,
     pub gap: Option<Gap>,
-    /// If it restricts something in a way that Omega cannot: what Omega does instead.
+    /// What Omega does instead, if the field is a restriction that Omega cannot enforce.
     pub refusal: Option<&'static str>,
-    /// The values for which it has no gap and is not refused.
+    /// The values for which the field has no gap and is not refused.
     pub honoured: &'static [&'static str],
 }
 
@@ -62,7 +62,7 @@ pub(crate) enum Gap {
 }
 
 impl Gap {
-    /// The problem, and what follows from it for the user.
+    /// Returns the problem, and what follows from it for the user.
     pub fn wording(self) -> (&'static str, &'static str) {
         match self {
             Gap::Stored => ("stored and not enforced", "do not rely on this"),
@@ -105,7 +105,7 @@ impl Field {
 }
 
 impl Type {
-    /// The fields of an object, or of the objects in a list.
+    /// Returns the fields of an object, or of the objects in a list.
     pub fn fields(self) -> &'static [Field] {
         match self {
             Type::Object(fields) | Type::Open(fields) => fields,
