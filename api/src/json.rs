@@ -10,8 +10,8 @@ use crate::{kinds, network};
 /// The finalizer that a pod is shown with until its Job has counted it.
 pub const UNCOUNTED_FINALIZER: &str = "omega/uncounted";
 
-/// The object as a manifest with its status. A pod shows `spec.nodeName` and `status.phase`, and a Service
-/// the `spec.clusterIP` and node ports that it was given.
+/// Returns the object as a manifest with its status. A pod shows `spec.nodeName` and `status.phase`, and a Service the
+/// `spec.clusterIP` and node ports that it was given.
 ///
 /// ```
 /// use omega_api::json::object_to_json;
@@ -129,7 +129,9 @@ pub fn marks_to_json(marks: &Marks) -> Value {
         manifest["metadata"]["deletionGracePeriodSeconds"] = json!(stop.grace.as_secs());
         manifest["status"]["stop"] = stamp_to_json(&stop.stamp);
         manifest["status"]["stop"]["reason"] = json!(stop.reason.as_str());
-        stop.beneficiary.iter().for_each(|pod| manifest["status"]["stop"]["beneficiary"] = json!(pod));
+        if let Some(pod) = &stop.beneficiary {
+            manifest["status"]["stop"]["beneficiary"] = json!(pod);
+        }
     }
     if let Some((hold, node)) = marks.hold.as_ref().and_then(|hold| Some((hold, hold.node?))) {
         manifest["status"]["hold"] = json!({"nodeUid": node.to_string(), "until": format_time(hold.until)});
@@ -149,7 +151,7 @@ pub fn stamp_to_json(stamp: &Stamp) -> Value {
     })
 }
 
-/// The refusal's rule and message, and whichever of `object`, `node`, `shortfall` and `winner` it has.
+/// Returns the refusal's rule and message, and whichever of `object`, `node`, `shortfall` and `winner` it has.
 ///
 /// ```
 /// use omega_client::testing::TestCell;

@@ -14,10 +14,10 @@ use omega_images::testing::TestImage;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
+use super::cluster::{AGENT, ClusterFlags};
 use super::meter::{Percentiles, process_figure, process_ticks, rounded_up};
-use super::rig::{AGENT, RigFlags};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
 pub struct Containers {
@@ -31,7 +31,7 @@ pub struct Containers {
     #[arg(long)]
     addresses: bool,
     #[command(flatten)]
-    rig: RigFlags,
+    cluster: ClusterFlags,
 }
 
 impl Containers {
@@ -39,21 +39,22 @@ impl Containers {
         if self.addresses {
             take_empty_network()?;
         }
-        let (mut rig, client) = self.rig.start().await?;
-        let scratch = rig.cell_folder();
+        let (mut cluster, client) = self.cluster.start().await?;
+        let scratch = cluster.cell_folder();
         let image = TestImage::busybox().map_err(Error::msg)?.write_layout(&scratch.join("layout"), "1");
         let unpacked = Images::open(&scratch.join("bare"))?.ensure(&image, None, &[]).await;
         let bare = Bare::new(&scratch.join("bundle"), &unpacked.map_err(|error| Error::msg(error.message))?.layers[0])?;
         let network = if self.addresses { "bridge" } else { "host" };
-        rig.spawn(AGENT, &["agent", "--data", "agent", "--name", "bench", "--stop-pods", "--pod-network", network])
+        cluster
+            .spawn(AGENT, &["agent", "--data", "agent", "--name", "bench", "--stop-pods", "--pod-network", network])
             .await?;
         if self.addresses {
-            rig.spawn("controllers", &["controllers"]).await?;
+            cluster.spawn("controllers", &["controllers"]).await?;
         }
-        rig.start_scheduler("batch", "batch", &[]).await?;
+        cluster.start_scheduler("batch", "batch", &[]).await?;
 
         let (mut mirror, mut ours, mut runcs) = (client.mirror().await?, Vec::new(), Vec::new());
-        // The first fills the cache.
+        // The first pod fills the image cache, and is not counted.
         for index in 0..=self.pods {
             let taken = start(&client, &mut mirror, sleeper(index, &image)).await?;
             if index > 0 {
@@ -64,12 +65,12 @@ impl Containers {
         let first = mirror.cell().list("Pod").first().map(|pod| pod.uid()).context("the first pod has gone")?;
         client.commit_group(Group::new().delete(first)).await?;
         while mirror.cell().object(first).is_some() {
-            timeout(PATIENCE, mirror.changed()).await??;
+            timeout(TIMEOUT, mirror.changed()).await??;
         }
 
-        let agent = rig.processes().find(|(name, _)| *name == AGENT).context("there is no agent")?.1;
-        let family = Vec::from_iter(helpers_of(agent)?.into_iter().chain([agent]));
-        let sum = |read: &dyn Fn(u32) -> Result<u64>| family.iter().map(|pid| read(*pid)).sum::<Result<u64>>();
+        let agent = cluster.processes().find(|(name, _)| *name == AGENT).context("there is no agent")?.1;
+        let processes = Vec::from_iter(helpers_of(agent)?.into_iter().chain([agent]));
+        let sum = |read: &dyn Fn(u32) -> Result<u64>| processes.iter().map(|pid| read(*pid)).sum::<Result<u64>>();
         let (began, before) = (Instant::now(), sum(&process_ticks)?);
         sleep(Duration::from_secs(self.seconds.into())).await;
         let busy = (sum(&process_ticks)? - before) as f64 / rustix::param::clock_ticks_per_second() as f64;
@@ -88,16 +89,17 @@ impl Containers {
             "p99_ms": ours["p99_ms"],
             "runc_p50_ms": runcs["p50_ms"],
             "runc_p99_ms": runcs["p99_ms"],
-            "helpers": family.len() - 1,
+            "helpers": processes.len() - 1,
             "idle_cores": rounded_up(busy / began.elapsed().as_secs_f64()),
             "pss_mib": sum(&|pid| process_figure(pid, "smaps_rollup", "Pss:"))? / 1024,
             "rss_mib": sum(&|pid| process_figure(pid, "smaps_rollup", "Rss:"))? / 1024,
-            "valid": running == self.pods as usize && family.len() > running,
+            "valid": running == self.pods as usize && processes.len() > running,
         }))
     }
 }
 
-/// A benchmark must not change a network that anybody uses.
+/// Checks that the network namespace is empty and brings loopback up. A benchmark must not change a network that
+/// anybody uses.
 fn take_empty_network() -> Result<()> {
     let ip = |words: &[&str]| Command::new("ip").args(words).output().context("cannot run ip; install iproute2");
     let in_use = ip(&["-oneline", "link", "show", "up"])?;
@@ -115,18 +117,19 @@ fn sleeper(index: u32, image: &str) -> Draft {
     draft
 }
 
-/// From submission until a watch shows it running.
+/// Submits the pod, and returns the time until a watch shows it running.
 async fn start(client: &Client, mirror: &mut Mirror, pod: Draft) -> Result<Duration> {
     let (key, began) = (pod.key.clone(), Instant::now());
     client.commit_group(Group::new().create(pod)).await?;
     while !mirror.cell().get(&key).is_some_and(Object::is_ready) {
-        let news = timeout(PATIENCE, mirror.changed()).await;
-        news.with_context(|| format!("{key} does not start: {:?}", mirror.cell().get(&key).map(Object::status)))??;
+        let change = timeout(TIMEOUT, mirror.changed()).await;
+        change
+            .with_context(|| format!("{key} does not start: {:?}", mirror.cell().get(&key).map(Object::status)))??;
     }
     Ok(began.elapsed())
 }
 
-/// Returns the supervisors and the name server. Its other children, such as a CNI plugin, soon end.
+/// Returns the agent's supervisors and its name server. Its other children, such as a CNI plugin, soon end.
 fn helpers_of(pid: u32) -> Result<Vec<u32>> {
     let is_child = |other: &u32| process_figure(*other, "status", "PPid:").is_ok_and(|parent| parent == u64::from(pid));
     let is_helper = |other: &u32| {
@@ -153,11 +156,10 @@ impl Bare {
         (config["root"]["path"], config["process"]["terminal"]) = (json!(root), json!(false));
         config["process"]["args"] = json!(["sleep", "60"]);
         config["linux"]["cgroupsPath"] = json!(format!("omega-bench-{}", std::process::id()));
-        // It shares the node's network, so all that a pod's own costs counts against the agent.
-        config["linux"]["namespaces"]
-            .as_array_mut()
-            .into_iter()
-            .for_each(|all| all.retain(|it| it["type"] != "network"));
+        // The bare container shares the node's network, so the whole cost of a pod's network counts against the agent.
+        if let Some(namespaces) = config["linux"]["namespaces"].as_array_mut() {
+            namespaces.retain(|it| it["type"] != "network");
+        }
         fs::write(path, config.to_string())?;
         Ok(bare)
     }

@@ -3,6 +3,7 @@
 mod afterwards;
 pub mod audit;
 mod churn;
+mod cluster;
 mod containers;
 mod failover;
 mod fill;
@@ -12,7 +13,6 @@ mod latency;
 mod load;
 mod meter;
 mod race;
-mod rig;
 mod scale;
 mod sim;
 mod spreading;
@@ -23,13 +23,13 @@ use std::io::Write;
 use anyhow::{Result, bail};
 use clap::Subcommand;
 use futures_util::FutureExt;
+use omega_api::text::plain;
 use omega_core::stop_signal;
+use omega_inspect::display::Table;
 use serde_json::Value;
 
 pub use self::churn::{SLOW, Slow};
 use self::load::Shape;
-use omega_api::text::plain;
-use omega_inspect::display::Table;
 
 #[derive(Subcommand)]
 pub enum Workload {
@@ -107,7 +107,8 @@ fn note(message: impl std::fmt::Display) {
     drop(writeln!(std::io::stderr(), "{message}"));
 }
 
-/// Returns a report as text: the single figures, and then a table of the schedulers. The figures of each process are only in the JSON.
+/// Returns a report as text: the single figures, and then a table of the schedulers. The figures of each process are
+/// only in the JSON.
 pub fn as_text(report: &Value) -> String {
     let mut table = Table::default();
     let figures =

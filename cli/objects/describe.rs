@@ -9,8 +9,9 @@ use omega_api::kinds;
 use omega_api::model::{
     CommonStatus, Condition, ContainerRole, ContainerState, ObjectTemplate, PodScheduling, PodSpec, PodStatus,
 };
+use omega_api::reservation::LENDABLE;
 use omega_api::{manifest, workload};
-use omega_core::{CellState, Node, Object, Timestamp, format_quantity, format_time, is_gpu, now};
+use omega_core::{CellState, Node, Object, Resources, Timestamp, format_quantity, format_time, is_gpu, now};
 use omega_inspect::why::{Explainer, pods_behind};
 use serde_json::{Value, json};
 
@@ -83,7 +84,7 @@ impl Describe {
     }
 }
 
-/// The pods on a node, or those of a workload or gang, with the unfinished ones first.
+/// Returns the pods on a node, or those of a workload or gang, with the unfinished ones first.
 fn pods_of<'a>(object: &Object, cell: &'a CellState) -> Vec<&'a Object> {
     if policies::is_built_in(object) {
         return Vec::new();
@@ -97,7 +98,7 @@ fn pods_of<'a>(object: &Object, cell: &'a CellState) -> Vec<&'a Object> {
     pods
 }
 
-/// Why a pod waits, or why the first waiting pod of a workload does.
+/// Says why a pod waits, or why the first waiting pod of a workload does.
 fn why_waiting(object: &Object, pods: &[&Object], why: &mut Explainer) -> Option<String> {
     if object.is_pod() {
         return why.waiting(object.uid()).map(|explanation| explanation.to_string());
@@ -191,7 +192,7 @@ fn envelope(sheet: &mut Sheet, object: &Object, now: Timestamp) {
     sheet.facts("Labels", pairs(object.labels()));
     let annotations = stated_annotations(object.annotations());
     if key.kind == "Secret" {
-        // kubectl keeps a copy of the whole manifest in one.
+        // kubectl keeps a copy of the whole manifest in an annotation.
         sheet.facts("Annotations", annotations.iter().map(|(name, _)| format!("{name}=(hidden)")));
     } else {
         sheet.facts("Annotations", pairs(&annotations).map(|pair| shortened(&pair, MAX_ANNOTATION_CHARS)));
@@ -263,10 +264,10 @@ fn node_facts(sheet: &mut Sheet, node: &Node, cell: &CellState, status: &Value) 
         table.row([resource.to_owned()].into_iter().chain(amounts));
     }
     sheet.section("Resources", &table.take());
-    if node.lends_after().is_some() || node.borrowed() != omega_core::Resources::default() {
+    if node.lends_after().is_some() || node.borrowed() != Resources::default() {
         let mut table = Table::default();
         table.row(["RESOURCE", "RECLAIMED", "BORROWED", "LENDABLE"]);
-        for resource in omega_api::reservation::LENDABLE {
+        for resource in LENDABLE {
             let amounts =
                 [node.reclaimed(), node.borrowed(), node.lendable()].map(|it| text::amount(resource, it.get(resource)));
             table.row([resource.to_owned()].into_iter().chain(amounts));

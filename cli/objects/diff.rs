@@ -10,14 +10,14 @@ use omega_core::testing::TestCell;
 use omega_core::{Edit, Key, now};
 use serde_json::json;
 
-use super::apply::{missing_namespaces, refused, rehearsed, warn_of_notices};
+use super::apply::{missing_namespaces, plan_checked, refused, warn_of_notices};
 use super::files::FileArgs;
 use super::report;
 use crate::connect;
 use crate::output::{self, Encoding, Sheet};
 use crate::txn::edit_line;
 
-/// What a manifest states outside its body. The cell writes the rest.
+/// The fields outside the body that a manifest states. The cell writes the rest.
 const STATED: [&str; 6] = [
     "metadata.finalizers",
     "metadata.ownerReferences",
@@ -37,7 +37,7 @@ pub struct Diff {
 }
 
 impl Diff {
-    /// The exit codes are those of diff(1).
+    /// Prints the differences. The exit codes are those of diff(1).
     pub async fn run(self, config: Option<&Path>) -> ExitCode {
         ExitCode::from(self.compare(config).await.map(u8::from).unwrap_or_else(|error| {
             output::error(format!("{error:#}"));
@@ -45,7 +45,7 @@ impl Diff {
         }))
     }
 
-    /// Says whether anything differs.
+    /// Prints the differences, and returns whether there are any.
     async fn compare(self, config: Option<&Path>) -> Result<bool> {
         let manifests = self.files.read()?;
         let client = connect(config).await?;
@@ -53,7 +53,7 @@ impl Diff {
         inputs.extend(missing_namespaces(&client, &Vec::from_iter(&inputs)).await?);
         let (inputs, mirror) = (Vec::from_iter(&inputs), client.mirror().await?);
         let (before, mut after, mut changed) = (mirror.cell(), TestCell::copy_of(mirror.cell(), now()), Vec::new());
-        for part in rehearsed(&inputs, before)? {
+        for part in plan_checked(&inputs, before)? {
             warn_of_notices(&inputs, &part.objects);
             let committed = after.commit(part.group.clone()).map_err(|refusal| refused(&inputs, &refusal))?;
             changed.extend(part.committed(committed).into_iter().filter(|it| it.action != Action::Unchanged));
@@ -74,6 +74,7 @@ impl Diff {
     }
 }
 
+/// Keeps the edits to fields that a manifest can state, and hides a Secret's values.
 fn shown(key: &Key, mut edits: Vec<Edit>) -> Vec<Edit> {
     let is_under = |edit: &Edit, parents: &[&str]| parents.iter().any(|parent| edit.field.starts_with(parent));
     edits

@@ -21,7 +21,7 @@ pub enum Goal {
         kind: String,
         value: String,
     },
-    /// Without a value, the field only has to be there.
+    /// A field must have this value or, without a value, only has to be there.
     Field {
         path: JsonPath,
         value: Option<String>,
@@ -65,7 +65,7 @@ fn field_goal(text: &str) -> Option<Goal> {
 }
 
 impl Goal {
-    /// How an object stands; `None` is one that has been deleted.
+    /// Returns whether the object has met the goal or still can. `None` is an object that has been deleted.
     pub fn judge(&self, object: Option<&Object>, cell: &CellState) -> Progress {
         match object {
             None if matches!(self, Goal::Delete | Goal::Create) => Progress::Met,
@@ -92,7 +92,7 @@ impl Goal {
         }
     }
 
-    /// A pod or a Job that has ended stays as it ended.
+    /// Whether the object can never meet the goal. A pod or a Job that has ended stays as it ended.
     fn is_out_of_reach(&self, object: &Object) -> bool {
         match self {
             Goal::Create | Goal::Delete => false,
@@ -107,7 +107,7 @@ impl Goal {
         }
     }
 
-    /// What keeps an object from the goal, in words that follow its name.
+    /// Says what keeps an object from the goal, in words that follow its name.
     pub fn obstacle(&self, object: Option<&Object>, cell: &CellState) -> String {
         let Some(object) = object else { return "was deleted".into() };
         let manifest = status::to_json(object, cell);
@@ -125,17 +125,17 @@ impl Goal {
                 None => format!("lacks {}", path.text),
             },
         };
-        match standing(object, &status.conditions, cell) {
-            Some(standing) => format!("{lack}; {standing}"),
+        match status_detail(object, &status.conditions, cell) {
+            Some(status_detail) => format!("{lack}; {status_detail}"),
             None => lack,
         }
     }
 }
 
-/// The state of a pod, the end of a Job, or the pod that holds a workload back.
-pub fn standing(object: &Object, conditions: &[Condition], cell: &CellState) -> Option<String> {
+/// Describes the state of a pod, the end of a Job, or the pod that holds a workload back.
+pub fn status_detail(object: &Object, conditions: &[Condition], cell: &CellState) -> Option<String> {
     if object.is_pod() {
-        return Some(format!("it {}", status::pod_standing(object, cell)));
+        return Some(format!("it {}", status::pod_status_text(object, cell)));
     }
     if object.key().kind == kind::VOLUME_CLAIM {
         return claim_users(cell, &[object.key()].into()).first().map(|pod| format!("{} uses it", pod.key()));
@@ -143,12 +143,12 @@ pub fn standing(object: &Object, conditions: &[Condition], cell: &CellState) -> 
     if let Some(ending) = conditions.job_ending() {
         return Some(format!("it ended as {}{}", ending.kind, ending.because()));
     }
-    let laggard =
+    let unready_pod =
         [Stage::Waiting, Stage::Starting].into_iter().find_map(|stage| pods_at(cell, object.uid(), stage).next());
-    let Some(laggard) = laggard else {
+    let Some(unready_pod) = unready_pod else {
         return remarks(conditions).next().map(|remark| format!("its status says {remark}"));
     };
-    Some(format!("its pod {} {}", laggard.name(), status::pod_standing(laggard, cell)))
+    Some(format!("its pod {} {}", unready_pod.name(), status::pod_status_text(unready_pod, cell)))
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::moment::zoned;
 
-/// A line that wraps goes on under its last column, if that leaves it this much.
+/// A wrapped line continues under its last column, if that leaves at least this width.
 const MIN_WRAPPED_WIDTH: usize = 24;
 const DEFAULT_WIDTH: usize = 80;
 
@@ -19,7 +19,7 @@ const BOLD: &str = "1";
 
 #[derive(Clone, Copy)]
 pub struct Screen {
-    /// `None` if it is no terminal.
+    /// The terminal's width, or `None` if the output is not a terminal.
     width: Option<usize>,
     has_colour: bool,
 }
@@ -37,7 +37,7 @@ impl Screen {
         self.width.is_some()
     }
 
-    /// For a column. A terminal gets the local time, in a form that `--at` reads back.
+    /// Formats a time for a column. A terminal gets the local time, in a form that `--at` reads back.
     pub fn time(self, time: Timestamp) -> String {
         if !self.is_terminal() {
             return format_time(time);
@@ -46,18 +46,18 @@ impl Screen {
         then.strftime(if then.date() == now.date() { "%H:%M:%S" } else { "%Y-%m-%dT%H:%M:%S" }).to_string()
     }
 
-    /// `page` must hold no control character but line ends.
-    pub fn dress(self, page: &str) -> String {
+    /// Wraps and colours a page for the terminal. `page` must hold no control character but line ends.
+    pub fn render(self, page: &str) -> String {
         let Some(width) = self.width else { return page.into() };
-        let mut dressed = String::new();
+        let mut rendered = String::new();
         for line in page.lines() {
             let mut pieces = wrap(line, width);
             if self.has_colour {
                 pieces[0] = paint(&pieces[0]);
             }
-            dressed.extend(pieces.into_iter().map(|piece| piece + "\n"));
+            rendered.extend(pieces.into_iter().map(|piece| piece + "\n"));
         }
-        dressed
+        rendered
     }
 }
 
@@ -84,7 +84,7 @@ fn wrap(line: &str, width: usize) -> Vec<String> {
     pieces
 }
 
-/// Headings are bold. Verdicts, and the marks of a difference, have colours.
+/// Makes headings bold, and colours verdicts and the marks of a difference.
 fn paint(line: &str) -> String {
     let coloured = |text: &str, colour: &str| format!("\x1b[{colour}m{text}\x1b[0m");
     let mark = [("+ ", GREEN), ("- ", RED), ("~ ", YELLOW)].into_iter().find(|(mark, _)| line.starts_with(mark));
@@ -129,9 +129,9 @@ mod tests {
     #[test]
     fn only_a_terminal_gets_colour() {
         let page = "REVISION   VERDICT\n3          refused   place pod/refused\n";
-        assert_eq!(Screen { width: None, has_colour: false }.dress(page), page);
+        assert_eq!(Screen { width: None, has_colour: false }.render(page), page);
         assert_eq!(
-            Screen { width: Some(80), has_colour: true }.dress(page),
+            Screen { width: Some(80), has_colour: true }.render(page),
             "\x1b[1mREVISION   VERDICT\x1b[0m\n3          \x1b[31mrefused\x1b[0m   place pod/refused\n"
         );
     }

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
+use omega_bench::{SLOW, Slow};
 use omega_core::list_schedulers;
 use omega_core::set_paused;
 use omega_core::{Config, SchedulerFlags};
@@ -14,7 +15,6 @@ use serde_json::json;
 
 use crate::connect;
 use crate::output::{self, Encoding};
-use omega_bench::{SLOW, Slow};
 
 #[derive(Subcommand)]
 pub enum Scheduler {
@@ -65,7 +65,8 @@ impl Named {
         let (client, name) = (connect(config).await?, self.name.strip_prefix("scheduler/").unwrap_or(&self.name));
         let known = list_schedulers(&client, client.mirror().await?.cell()).await?;
         let changed = set_paused(&client, name, paused).await?;
-        // It is paused all the same, since that is how to keep one from starting. But a slip must not look like success.
+        // An unknown scheduler is paused all the same, since that is how to keep one from starting. But a typo must not
+        // look like success.
         if !known.iter().any(|known| known.name == name) {
             let names: Vec<&str> = known.iter().map(|known| known.name.as_str()).collect();
             output::warning(format!("no scheduler {name} is running or has pods; the cell has: {}", names.join(", ")));

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
-use omega_sim::{Plot, Report, Simulator};
+use omega_sim::{Report, Simulator};
 use serde_json::Value;
 
 use crate::output::{self, Encoding};
@@ -44,7 +44,7 @@ pub struct Files {
 }
 
 impl Common {
-    /// The bar shows only on a terminal.
+    /// Runs a simulation with a progress bar, which shows only on a terminal.
     pub fn simulate<T>(&self, work: impl FnOnce(Simulator) -> omega_sim::Result<T>) -> Result<T> {
         let bar =
             ProgressBar::new(BAR_STEPS).with_style(ProgressStyle::with_template("{wide_bar} {percent}%, {eta} left")?);
@@ -70,7 +70,7 @@ pub fn print(
     }
 }
 
-/// So that a wrong path does not cost the whole run.
+/// Checks that the file's folder exists, so that a wrong path does not cost the whole run.
 pub fn check_folder_of(file: &Path) -> Result<()> {
     let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     ensure!(folder.is_dir() && !file.is_dir(), "cannot write {}: name a file in a folder that exists", file.display());
@@ -89,10 +89,13 @@ impl Files {
     }
 
     pub fn check(&self) -> Result<()> {
-        self.html.iter().try_for_each(|file| check_folder_of(file))?;
-        self.plots
-            .iter()
-            .try_for_each(|it| fs::create_dir_all(it).with_context(|| format!("cannot make {}", it.display())))
+        if let Some(file) = &self.html {
+            check_folder_of(file)?;
+        }
+        if let Some(folder) = &self.plots {
+            fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        }
+        Ok(())
     }
 
     pub fn prepare(&self, simulator: Simulator) -> Simulator {
@@ -109,7 +112,11 @@ impl Files {
             write(file, &report.to_html())?;
             output::note(format!("the plots are in {}", file.display()));
         }
-        let draw = |folder: &PathBuf, plot: &Plot| write(&folder.join(plot.file_name()), &plot.to_svg());
-        self.plots.iter().try_for_each(|folder| report.plots().iter().try_for_each(|plot| draw(folder, plot)))
+        if let Some(folder) = &self.plots {
+            for plot in report.plots().iter() {
+                write(&folder.join(plot.file_name()), &plot.to_svg())?;
+            }
+        }
+        Ok(())
     }
 }

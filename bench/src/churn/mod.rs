@@ -28,7 +28,7 @@ const AUTHORS: usize = 16;
 const SAMPLES: u32 = 10;
 pub const SLOW: &str = "slow";
 const SLOW_DECISION: Duration = Duration::from_secs(10);
-const PATIENCE: Duration = Duration::from_millis(100);
+const TIMEOUT: Duration = Duration::from_millis(100);
 const MAX_ENDS_AT_ONCE: usize = 5000;
 
 #[derive(Args)]
@@ -67,7 +67,7 @@ impl Scheduler for Slow {
 }
 
 struct Driver {
-    /// They take turns, since the store paces each author and a cell has many.
+    /// The clients that submit in turn, since the store rate-limits each author and a real cell has many.
     authors: VecDeque<Client>,
     mirror: Mirror,
     arrivals: Arrivals,
@@ -78,7 +78,7 @@ struct Driver {
 }
 
 impl Driver {
-    /// Ends what is over the mark, and tops up what waits.
+    /// Returns the groups that end pods until the cell is no more than 90% full, and that refill the queue.
     fn next_groups(&mut self) -> Vec<Group> {
         let ending = |phase: &str| Body::from(json!({"phase": phase}));
         let (failed, succeeded) = (ending("Failed"), ending("Succeeded"));
@@ -101,7 +101,7 @@ impl Driver {
         groups
     }
 
-    /// Sends what is due and follows the cell until that shows, or else waits a while for news.
+    /// Sends the next groups and follows the cell until they show, or waits briefly for a change if there are none.
     async fn step(&mut self) -> Result<()> {
         let (groups, mut due) = (self.next_groups(), self.mirror.cell().revision().next());
         if !groups.is_empty() {
@@ -109,18 +109,18 @@ impl Driver {
             due = self.authors[0].commit(Transaction::new(self.mirror.cell().revision(), groups)).await?.visible_at;
         }
         while self.mirror.cell().revision() < due
-            && let Ok(deltas) = timeout(PATIENCE, self.mirror.changed()).await
+            && let Ok(deltas) = timeout(TIMEOUT, self.mirror.changed()).await
         {
             self.metrics.follow(&deltas?, self.mirror.cell());
         }
         Ok(())
     }
 
-    /// Lets what waits be placed, so that every run ends about as full, with the fresh holes filled.
+    /// Lets the waiting pods be placed, so that every run ends about equally full, with the fresh holes filled.
     async fn settle(&mut self) -> Result<()> {
         self.step().await?;
         while self.metrics.placed < self.submitted
-            && let Ok(deltas) = timeout(10 * PATIENCE, self.mirror.changed()).await
+            && let Ok(deltas) = timeout(10 * TIMEOUT, self.mirror.changed()).await
         {
             self.metrics.follow(&deltas?, self.mirror.cell());
         }
@@ -128,7 +128,7 @@ impl Driver {
     }
 }
 
-/// How much of the free CPU the largest ordinary pods could take. It falls as packing gets worse.
+/// Returns the percentage of the free CPU that the largest ordinary pods could take. It falls as packing gets worse.
 fn usable_percent(cell: &CellState) -> u64 {
     let (cpu, memory) = LARGEST_POD;
     let free = cell.nodes().iter().map(|node| node.free());
@@ -138,15 +138,15 @@ fn usable_percent(cell: &CellState) -> u64 {
 
 impl Churn {
     pub async fn run(&self) -> Result<Value> {
-        let (mut rig, client) = self.common.rig.start().await?;
+        let (mut cluster, client) = self.common.cluster.start().await?;
         let (policy, names) = (self.common.scheduler.name(), self.common.scheduler_names(self.schedulers));
         note(format!("churning on {} nodes with {} of {policy}", self.nodes, self.schedulers));
         create_nodes(&client, self.nodes).await?;
         for name in &names {
-            rig.start_scheduler(policy, name, self.apart.then_some("--apart").as_slice()).await?;
+            cluster.start_scheduler(policy, name, self.apart.then_some("--apart").as_slice()).await?;
         }
         if self.slow {
-            rig.start_scheduler(SLOW, SLOW, &[]).await?;
+            cluster.start_scheduler(SLOW, SLOW, &[]).await?;
         }
         let cell_cpu = self.nodes * NODE_CPU_MILLIS;
         let mut driver = Driver {
@@ -169,7 +169,7 @@ impl Churn {
             Ok(standings.iter().filter(|it| it.name != SLOW).map(|it| it.tally.conflicts).sum())
         };
         let (conflicts_before, placed_before) = (conflicts(&driver).await?, driver.metrics.placed);
-        let (meter, began, mut samples) = (Meter::read(&rig)?, Instant::now(), Vec::new());
+        let (meter, began, mut samples) = (Meter::read(&cluster)?, Instant::now(), Vec::new());
         driver.metrics.forget_waits();
         for sample in 1..=SAMPLES {
             if self.slow {
@@ -183,11 +183,11 @@ impl Churn {
                 "at_s": began.elapsed().as_secs(),
                 "per_second": ((driver.metrics.placed - placed) as f64 / start.elapsed().as_secs_f64()) as u64,
                 "cpu_percent": driver.metrics.used_cpu * 100 / cell_cpu,
-                "rss_mib": rss_mib(&rig)?,
-                "disk_mib": disk_bytes(&rig.cell_folder()) >> 20,
+                "rss_mib": rss_mib(&cluster)?,
+                "disk_mib": disk_bytes(&cluster.cell_folder()) >> 20,
             }));
         }
-        let (seconds, cost) = (began.elapsed().as_secs_f64(), meter.cost(&rig)?);
+        let (seconds, cost) = (began.elapsed().as_secs_f64(), meter.cost(&cluster)?);
         let (conflicts, placed) = (conflicts(&driver).await? - conflicts_before, driver.metrics.placed - placed_before);
         let waits = Percentiles::of(std::mem::take(&mut driver.metrics.waits));
         driver.settle().await?;
@@ -200,7 +200,7 @@ impl Churn {
             "scheduler": policy,
             "schedulers": self.schedulers,
             "apart": self.apart,
-            "members": self.common.rig.members,
+            "members": self.common.cluster.members,
             "nodes": self.nodes,
             "placed": placed,
             "seconds": rounded_up(seconds),

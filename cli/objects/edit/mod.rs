@@ -12,15 +12,15 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
-pub use cordon::Cordon;
-pub(super) use cordon::set_cordoned;
-pub use label::Label;
 use omega_api::apply;
 use omega_core::{Client, Draft, Key, Object};
-pub use scale::Scale;
 use serde_json::{Map, Value};
-pub use taint::Taint;
 
+pub use self::cordon::Cordon;
+pub(super) use self::cordon::set_cordoned;
+pub use self::label::Label;
+pub use self::scale::Scale;
+pub use self::taint::Taint;
 use super::bulk::{PartSender, Sent};
 use super::report;
 use super::selection::Selection;
@@ -28,7 +28,7 @@ use crate::connect;
 use crate::output::{self, Encoding};
 use crate::usage::usage;
 
-/// Changes the draft of an object, and gives the words for what it did.
+/// A function that changes the draft of an object, and returns the words for what it did.
 type Edit<'a> = &'a dyn Fn(&mut Draft) -> Result<&'static str>;
 
 /// Edits the selected objects. If one is missing or cannot be edited, none is.

@@ -22,7 +22,7 @@ use tokio::time::timeout;
 
 use self::lines::Lines;
 use super::selection::{DEFAULT_NAMESPACE, Target, not_found};
-use super::status::pod_standing;
+use super::status::pod_status_text;
 use crate::connect;
 use crate::output::text::{age, counted};
 use crate::output::{self, Screen, TextFilter};
@@ -30,7 +30,7 @@ use crate::usage::{duration, usage};
 
 /// A pod that starts sooner than this needs no explaining.
 const QUIET_TIME: Duration = Duration::from_secs(2);
-/// Of each pod that a selector finds, as in kubectl.
+/// How many lines to print of each pod that a selector finds, as in kubectl.
 const DEFAULT_TAIL_LINES: i64 = 10;
 
 #[derive(Args)]
@@ -90,14 +90,14 @@ impl Logs {
     }
 
     async fn started_pod(&self, client: &Client, target: Target) -> Result<Object> {
-        let pod = pod_of(client, target, self.patience(), |pod| pod.phase() != Phase::Pending).await?;
+        let pod = pod_of(client, target, self.time_limit(), |pod| pod.phase() != Phase::Pending).await?;
         if pod.phase() != Phase::Pending {
             return Ok(pod);
         }
-        await_start(client, &mut client.mirror().await?, &pod, self.patience()).await
+        await_start(client, &mut client.mirror().await?, &pod, self.time_limit()).await
     }
 
-    fn patience(&self) -> Duration {
+    fn time_limit(&self) -> Duration {
         if self.follow { self.pod_running_timeout } else { Duration::ZERO }
     }
 
@@ -110,7 +110,8 @@ impl Logs {
         options
     }
 
-    /// One pod after the other, or all at once to follow them. One that fails does not stop the rest.
+    /// Prints the logs of the selected pods one after the other, or all at once to follow them. A pod that fails does
+    /// not stop the rest.
     async fn print_all(&self, client: &Client) -> Result<()> {
         let (selector, namespace) = (self.selector.clone().unwrap_or_default(), &self.namespace);
         let (mut pods, _) = client.list(Query::kind(kind::POD).namespace(namespace).selector(&selector)).await?;
@@ -126,7 +127,7 @@ impl Logs {
         );
         let (pending, started): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| pod.phase() == Phase::Pending);
         let mirror = if pending.is_empty() { None } else { Some(client.mirror().await?) };
-        let pods = stream::iter(started).map(Ok).chain(as_they_start(client, mirror, pending, self.patience()));
+        let pods = stream::iter(started).map(Ok).chain(as_they_start(client, mirror, pending, self.time_limit()));
         let print = |pod: Result<Object>| async move {
             let pod = pod?;
             let key = pod.key().to_string();
@@ -150,7 +151,7 @@ impl Logs {
         Ok(())
     }
 
-    /// Prints only whole lines, and says whether anybody is still reading.
+    /// Prints only whole lines, and returns whether anybody is still reading.
     async fn print_lines(&self, client: &Client, pod: &Object, removed_at: Option<Revision>) -> Result<bool> {
         let first = || PodSpec::of(pod).first_container_name().to_owned();
         let prefix = || format!("[pod/{}/{}] ", pod.name(), self.container.clone().unwrap_or_else(first));
@@ -184,12 +185,12 @@ async fn evicted_pod(client: &Client, key: &Key) -> Result<Option<(Object, Revis
     Ok(Some((pod, removal.revision())))
 }
 
-/// Each pod once it has left `Pending`, or why it has not in time.
+/// Yields each pod once it has left `Pending`, or an error that says why it has not in time.
 fn as_they_start(
     client: &Client,
     mirror: Option<Mirror>,
     pods: Vec<Object>,
-    patience: Duration,
+    time_limit: Duration,
 ) -> impl Stream<Item = Result<Object>> {
     let start = Instant::now();
     stream::unfold((mirror, pods), move |(mirror, mut pods)| async move {
@@ -200,7 +201,7 @@ fn as_they_start(
             if let Some(index) = pods.iter().position(has_moved) {
                 break index;
             }
-            let left = patience.saturating_sub(start.elapsed());
+            let left = time_limit.saturating_sub(start.elapsed());
             if left.is_zero() {
                 break 0;
             }
@@ -218,9 +219,14 @@ pub fn pod_or_workload(word: &str, namespace: &str) -> Result<Target> {
     Target::named(&if word.contains('/') { word.into() } else { format!("pod/{word}") }, namespace)
 }
 
-/// The pod itself, or else the newest of the workload's pods that `suits`, or failing that, its oldest. It waits with
-/// `patience` for a workload's first pod.
-pub async fn pod_of(client: &Client, target: Target, patience: Duration, suits: fn(&Object) -> bool) -> Result<Object> {
+/// Returns the pod itself, or else the newest of the workload's pods that `suits`, or failing that, its oldest. It
+/// waits up to `time_limit` for a workload's first pod.
+pub async fn pod_of(
+    client: &Client,
+    target: Target,
+    time_limit: Duration,
+    suits: fn(&Object) -> bool,
+) -> Result<Object> {
     let key = target.resolve(client).await?;
     let object = client.get(&key).await?.with_context(|| not_found(&key))?;
     if object.is_pod() {
@@ -233,7 +239,7 @@ pub async fn pod_of(client: &Client, target: Target, patience: Duration, suits: 
         }
         anyhow::Ok(())
     };
-    timeout(patience, first).await.unwrap_or(Ok(()))?;
+    timeout(time_limit, first).await.unwrap_or(Ok(()))?;
     let mut pods: Vec<Object> = workload::pods(mirror.cell(), object.uid()).cloned().collect();
     pods.sort_by_key(Object::uid);
     let pod = pods.iter().rfind(|pod| suits(pod)).or(pods.first()).with_context(|| format!("{key} has no pods"))?;
@@ -243,7 +249,7 @@ pub async fn pod_of(client: &Client, target: Target, patience: Duration, suits: 
     Ok(pod.clone())
 }
 
-/// The name of the pod's node, if that is fake.
+/// Returns the name of the pod's node, if that node is fake.
 pub async fn fake_node_of(client: &Client, pod: &Object) -> Result<Option<Name>> {
     let Some(placement) = pod.placement() else { return Ok(None) };
     let node = client.get(&Key::node(&placement.node_name)).await?.filter(|node| node.uid() == placement.node);
@@ -266,25 +272,25 @@ pub async fn await_pod(mirror: &mut Mirror, pod: &Object, test: impl Fn(&Object)
 }
 
 /// Waits until the pod has left `Pending`, and says why if that takes a while.
-pub async fn await_start(client: &Client, mirror: &mut Mirror, pod: &Object, patience: Duration) -> Result<Object> {
+pub async fn await_start(client: &Client, mirror: &mut Mirror, pod: &Object, time_limit: Duration) -> Result<Object> {
     let has_started = |pod: &Object| pod.phase() != Phase::Pending;
-    if let Ok(started) = timeout(patience.min(QUIET_TIME), await_pod(mirror, pod, has_started)).await {
+    if let Ok(started) = timeout(time_limit.min(QUIET_TIME), await_pod(mirror, pod, has_started)).await {
         return started;
     }
-    if patience > QUIET_TIME {
-        let standing = standing_of(client, mirror, pod).await?;
-        output::note(format!("waiting up to {} for {}, which {standing}", age(patience), pod.key()));
+    if time_limit > QUIET_TIME {
+        let status = status_text_of(client, mirror, pod).await?;
+        output::note(format!("waiting up to {} for {}, which {status}", age(time_limit), pod.key()));
     }
-    match timeout(patience.saturating_sub(QUIET_TIME), await_pod(mirror, pod, has_started)).await {
+    match timeout(time_limit.saturating_sub(QUIET_TIME), await_pod(mirror, pod, has_started)).await {
         Ok(started) => started,
-        Err(_) => bail!("{} has not started: it {}", pod.key(), standing_of(client, mirror, pod).await?),
+        Err(_) => bail!("{} has not started: it {}", pod.key(), status_text_of(client, mirror, pod).await?),
     }
 }
 
-/// The pod's state and, if it waits, the reason, in words that follow its name.
-async fn standing_of(client: &Client, mirror: &Mirror, pod: &Object) -> Result<String> {
+/// Describes the pod's state and, if it waits, the reason, in words that follow its name.
+async fn status_text_of(client: &Client, mirror: &Mirror, pod: &Object) -> Result<String> {
     let cell = cell_to_explain(client, mirror.cell()).await?;
-    Ok(pod_standing(cell.object(pod.uid()).unwrap_or(pod), &cell))
+    Ok(pod_status_text(cell.object(pod.uid()).unwrap_or(pod), &cell))
 }
 
 /// Copies a container's output to ours: byte for byte, except that a terminal gets only text.

@@ -79,8 +79,8 @@ impl Rollout {
             Rollout::Status { selection, watch, timeout } => {
                 let (client, mut mirror, workloads) = find(config, &selection).await?;
                 for workload in workloads {
-                    let patience = timeout.filter(|it| !it.is_zero()).unwrap_or(Duration::MAX);
-                    progress::follow(&client, &mut mirror, &workload, watch, patience).await?;
+                    let time_limit = timeout.filter(|it| !it.is_zero()).unwrap_or(Duration::MAX);
+                    progress::follow(&client, &mut mirror, &workload, watch, time_limit).await?;
                 }
                 Ok(())
             }
@@ -203,7 +203,7 @@ fn restart(draft: &mut Draft) -> Result<&'static str> {
                 .as_object_mut()
                 .with_context(|| format!("its {field} is not a map"))
         })?;
-        // With fractions of a second, so that each restart is a change.
+        // The time has fractions of a second, so that each restart is a change.
         annotations.insert(RESTART_ANNOTATION.into(), json!(jiff::Timestamp::now().to_string()));
         Ok("restarted")
     })

@@ -7,21 +7,21 @@ use omega_core::{Author, CellState, Node, Object, Resources, Role, kind};
 use omega_inspect::why::pods_behind;
 use serde_json::{Value, json};
 
-use super::Asked;
+use super::Request;
 use super::lists::{by_name, node_state};
 use crate::failure::Answer;
 
 const MAX_QUEUES_SHOWN: usize = 5;
 
-pub async fn answer(asked: &Asked<'_>) -> Answer {
-    let cell = asked.occupied_cell(None).await?;
+pub async fn answer(request: &Request<'_>) -> Answer {
+    let cell = request.occupied_cell(None).await?;
     let (mut used, mut offered) = (Resources::default(), Resources::default());
     for node in cell.nodes() {
         used.add(node.used());
         offered.add(node.allocatable());
     }
     let resources: Vec<&str> = offered.iter().map(|(name, _)| name).collect();
-    let by = asked.params.choice("by", &[&resources[..], &["fullest"]].concat())?;
+    let by = request.params.choice("by", &[&resources[..], &["fullest"]].concat())?;
     let mut nodes: Vec<&Node> = cell.nodes().iter().collect();
     nodes.sort_unstable_by_key(|node| by_name(node.name()));
     let mut authors = Authors::default();
@@ -32,7 +32,7 @@ pub async fn answer(asked: &Asked<'_>) -> Answer {
     let mut fields = waiting(&cell);
     fields["resources"] = resources.iter().map(total).collect();
     fields["authors"] = authors.pods.iter().map(author).collect();
-    fields["isPartial"] = json!(asked.client.role() == Role::User);
+    fields["isPartial"] = json!(request.client.role() == Role::User);
     fields["nodes"] = tiles;
     Ok(fields)
 }
@@ -42,19 +42,20 @@ pub fn usage(name: &str, used: &Resources, offered: &Resources) -> Value {
     json!({"name": name, "used": amount(name, used), "offered": amount(name, offered), "share": share(used, offered)})
 }
 
-/// In thousandths, rounded up so that no pod is too small to show.
+/// Returns `part` in thousandths of `whole`, rounded up so that no pod is too small to show.
 fn share(part: u64, whole: u64) -> u64 {
     (u128::from(part) * 1000).div_ceil(whole.max(1).into()).min(1000) as u64
 }
 
-/// Those who placed pods, with how many each.
+/// The authors that placed pods, with how many each placed.
 #[derive(Default)]
 struct Authors<'a> {
     pods: Vec<(&'a Author, u64)>,
     indexes: HashMap<&'a str, usize>,
 }
 
-/// `[name, state, fullness, author, share, author, share, ...]`, which is a third the size of named fields.
+/// Returns a node as `[name, state, fullness, author, share, author, share, ...]`, which is a third the size of named
+/// fields.
 fn tile<'a>(cell: &'a CellState, node: &Node, by: &str, authors: &mut Authors<'a>) -> Value {
     let fullness = |name: &str| share(node.used().get(name), node.allocatable().get(name));
     let fullest = || node.used().iter().map(|(name, _)| name).max_by_key(|name| fullness(name)).unwrap_or("cpu");
@@ -80,7 +81,7 @@ fn tile<'a>(cell: &'a CellState, node: &Node, by: &str, authors: &mut Authors<'a
         .collect()
 }
 
-/// The waiting pods by their owner, those that have waited longest first.
+/// Groups the waiting pods by their owner, those that have waited longest first.
 fn waiting(cell: &CellState) -> Value {
     let mut queues = HashMap::<_, (&Object, u64)>::new();
     for pod in cell.unordered(kind::POD).filter(|pod| pod.is_waiting() && !pod.key().is_hidden()) {

@@ -24,7 +24,7 @@ const SETTLING_TIME: Duration = Duration::from_secs(30);
 
 /// The flags that say what store a benchmark gets.
 #[derive(Args, Clone)]
-pub struct RigFlags {
+pub struct ClusterFlags {
     /// Processes of the store
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=9))]
     pub members: u64,
@@ -33,9 +33,9 @@ pub struct RigFlags {
     data: PathBuf,
 }
 
-impl RigFlags {
-    pub async fn start(&self) -> Result<(Rig, Client)> {
-        Rig::start(&self.data, self.members).await
+impl ClusterFlags {
+    pub async fn start(&self) -> Result<(Cluster, Client)> {
+        Cluster::start(&self.data, self.members).await
     }
 }
 
@@ -43,14 +43,14 @@ fn member_name(member: u64) -> String {
     format!("store-{member}")
 }
 
-/// On a loopback host of their own, so that no connection takes a port while its member is down.
+/// Returns free addresses on a loopback host of their own, so that no connection takes a port while its member is down.
 fn free_addresses(count: u64) -> Result<Vec<String>> {
     let host = Ipv4Addr::new(127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
     let listeners = (0..count).map(|_| TcpListener::bind((host, 0))).collect::<Result<Vec<_>, _>>()?;
     listeners.iter().map(|listener| Ok(listener.local_addr()?.to_string())).collect()
 }
 
-/// The leader's id, once all members answer and are level. Nothing may be writing meanwhile.
+/// Returns the leader's id, once all members answer and are at the same revision. Nothing may be writing meanwhile.
 pub async fn settled_leader(client: &Client) -> Result<u64> {
     let deadline = Instant::now() + SETTLING_TIME;
     while Instant::now() < deadline {
@@ -65,14 +65,14 @@ pub async fn settled_leader(client: &Client) -> Result<u64> {
     bail!("the store's members did not settle on a leader within {} seconds", SETTLING_TIME.as_secs())
 }
 
-pub struct Rig {
+pub struct Cluster {
     processes: Vec<(String, Child)>,
     folder: TempDir,
 }
 
-impl Rig {
+impl Cluster {
     /// Starts a store of so many members in a new folder below `parent`, and connects to it.
-    pub async fn start(parent: &Path, members: u64) -> Result<(Rig, Client)> {
+    pub async fn start(parent: &Path, members: u64) -> Result<(Cluster, Client)> {
         let folder = TempDir::with_prefix_in("omega-bench-", parent);
         let folder = folder
             .with_context(|| format!("cannot make a folder in {}; choose another with --data", parent.display()))?;
@@ -82,18 +82,18 @@ impl Rig {
                 parent.display()
             );
         }
-        let mut rig = Rig { processes: Vec::new(), folder };
+        let mut cluster = Cluster { processes: Vec::new(), folder };
         if members == 1 {
-            rig.start_lone_store().await?;
+            cluster.start_lone_store().await?;
         } else {
-            omega_store::init(&free_addresses(members)?, &rig.folder.path().join(CELL_FOLDER))?;
+            omega_store::init(&free_addresses(members)?, &cluster.folder.path().join(CELL_FOLDER))?;
             for member in 1..=members {
-                rig.start_member(member).await?;
+                cluster.start_member(member).await?;
             }
         }
-        let client = Client::connect(&rig.config()?).await?;
+        let client = Client::connect(&cluster.config()?).await?;
         settled_leader(&client).await?;
-        Ok((rig, client))
+        Ok((cluster, client))
     }
 
     pub fn config(&self) -> Result<Config> {
@@ -138,7 +138,8 @@ impl Rig {
         })
     }
 
-    /// The latest term in which a member has logged a leader. Each election raises it; a store of one logs none.
+    /// Returns the latest term in which a member has logged a leader. Each election raises it; a store of one member
+    /// logs none.
     pub fn term(&self) -> Result<u64> {
         let mut latest = 0;
         for (name, _) in &self.processes {
@@ -153,12 +154,12 @@ impl Rig {
         self.folder.path().join(format!("{name}.log"))
     }
 
-    /// Returns when the process says that it is ready.
+    /// Starts a process, and returns when it says that it is ready.
     pub async fn spawn(&mut self, name: &str, arguments: &[&str]) -> Result<()> {
         self.announcement_of(name, arguments).await.map(drop)
     }
 
-    /// As [`Rig::spawn`], with the line in which it said so.
+    /// Like [`Cluster::spawn`], and returns the line in which the process said that it is ready.
     pub async fn announcement_of(&mut self, name: &str, arguments: &[&str]) -> Result<String> {
         let errors = self.log(name);
         let mut command = Command::new(std::env::current_exe()?);
@@ -174,13 +175,13 @@ impl Rig {
         }
     }
 
-    /// Names and process ids.
+    /// Returns the name and the id of each process.
     pub fn processes(&self) -> impl Iterator<Item = (&str, u32)> {
         self.processes.iter().map(|(name, child)| (name.as_str(), child.id()))
     }
 }
 
-impl Drop for Rig {
+impl Drop for Cluster {
     fn drop(&mut self) {
         // An agent has pods and cgroups to remove, for which it needs the store.
         if let Some((_, agent)) = self.processes.iter_mut().find(|(name, _)| name == AGENT) {
