@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use omega_core::{Object, WHOLE_DEVICE};
 use serde::{Deserialize, Serialize};
 
-/// Thousandths of each thing, by a name that reads well in a message.
+/// The thousandths that are claimed of each host port and device, by a name that reads well in a message.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claims(BTreeMap<String, u64>);
 
@@ -13,7 +13,7 @@ impl Claims {
     pub fn of(pod: &Object) -> Claims {
         let mut claims = BTreeMap::new();
         for port in pod.template().host_ports() {
-            // A port on one address leaves the other addresses to others, but not all of them together.
+            // A port on one address leaves the other addresses free, but conflicts with a claim on all addresses.
             claims.entry(format!("the host port {}/{}", port.port, port.protocol)).or_insert(1);
             claims.insert(format!("the host port {port}"), WHOLE_DEVICE);
         }
@@ -29,7 +29,7 @@ impl Claims {
         other.0.iter().for_each(|(thing, share)| *self.0.entry(thing.clone()).or_default() += share);
     }
 
-    /// The first thing of which too much is claimed already to leave room for `other`.
+    /// Returns the first port or device of which too much is already claimed for `other` to fit.
     pub fn clash<'a>(&self, other: &'a Claims) -> Option<&'a str> {
         let is_over =
             |(thing, share): &(&String, &u64)| self.0.get(*thing).is_some_and(|taken| taken + **share > WHOLE_DEVICE);

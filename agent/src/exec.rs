@@ -15,18 +15,18 @@ use crate::spawn::confine;
 use crate::supervisor::host;
 
 const KILL_INTERVAL: Duration = Duration::from_millis(20);
-/// After this many, runc itself is killed.
+/// After this many attempts to kill the process in the container, runc itself is killed.
 const MAX_KILL_ATTEMPTS: usize = 250;
 
 pub enum Streams {
     Pipes {
         has_input: bool,
     },
-    /// The process's end of one.
+    /// The process's end of a pseudo-terminal.
     Terminal(File),
 }
 
-/// Dropping it ends the process and its group.
+/// A running command. Dropping it kills the process and its group.
 pub struct Exec {
     child: Option<Child>,
     is_runc: bool,
@@ -63,14 +63,14 @@ impl Exec {
         Ok(Exec { child: Some(child), is_runc: spec.container.is_some(), input, output, errors })
     }
 
-    /// The exit code. It is safe to cancel.
+    /// Waits for the process, and returns its exit code. It is safe to cancel.
     pub async fn wait(&mut self) -> io::Result<i32> {
         let status = self.child.as_mut().ok_or(io::ErrorKind::NotFound)?.wait().await?;
         Ok(exit_code(status.code(), std::os::unix::process::ExitStatusExt::signal(&status)))
     }
 }
 
-/// `None` once it has been reaped, when the number may be another's.
+/// Returns the child's pid, or `None` once the child has been reaped and the pid may belong to another process.
 fn pid_of(child: &Child) -> Option<Pid> {
     Pid::from_raw(child.id()?.try_into().ok()?)
 }

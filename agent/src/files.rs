@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 const RESERVED_BYTES: usize = 4096;
 
-/// Adds the path, which the operating system's message lacks.
+/// Returns a function that adds `path` to an error, since the operating system's message lacks it.
 pub fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
@@ -43,7 +43,7 @@ pub fn write_file(path: &Path, bytes: &[u8], survive: Survive) -> io::Result<()>
     write().map_err(at(path))
 }
 
-/// Takes the room for a small record now, so that it can be written on a full disk.
+/// Allocates the disk space for a small record now, so that the record can be written on a full disk.
 pub fn reserve_record(path: &Path) -> io::Result<()> {
     fs::write(path.with_extension("draft"), [b' '; RESERVED_BYTES]).map_err(at(path))
 }
@@ -88,7 +88,7 @@ pub fn read_record<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
     }
 }
 
-/// The numbers, in order, of the entries of `folder` that are named `prefix` and a number.
+/// Returns, in order, the numbers of the entries of `folder` whose name is `prefix` followed by a number.
 pub fn numbered(folder: &Path, prefix: &str) -> Vec<u64> {
     let names = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name());
     let mut numbers: Vec<u64> = names.filter_map(|name| name.to_str()?.strip_prefix(prefix)?.parse().ok()).collect();

@@ -14,7 +14,8 @@ const DEFAULT_DISK_RESERVE: u64 = 1 << 30;
 /// Positions in the first line of `/proc/stat`: all but idle time, waiting for the disk, and time that a hypervisor took.
 const BUSY_FIELDS: [usize; 5] = [1, 2, 3, 6, 7];
 
-/// What was `asked` for, and by default at most a tenth of a small machine.
+/// Returns the resources to keep for the system: what was `asked` for, or else defaults of at most a tenth of
+/// `capacity`.
 pub fn reserve(asked: &Resources, capacity: &Resources) -> Resources {
     let defaults = [(Shortage::Memory, DEFAULT_MEMORY_RESERVE), (Shortage::Disk, DEFAULT_DISK_RESERVE)];
     let mut reserve: Resources =
@@ -25,7 +26,7 @@ pub fn reserve(asked: &Resources, capacity: &Resources) -> Resources {
 
 pub struct Gauges {
     pub reserve: Resources,
-    /// What all pods together may use.
+    /// The bytes of memory that all pods together may use.
     pub pods_memory: u64,
     pub pods: Option<Cgroup>,
     pub folder: PathBuf,
@@ -60,7 +61,7 @@ pub fn memory_in_use() -> u64 {
     memory_bytes("MemTotal:").zip(memory_bytes("MemAvailable:")).map_or(0, |(all, left)| all.saturating_sub(left))
 }
 
-/// Of the whole machine, since it started.
+/// Returns the CPU time that the whole machine has used since it started.
 pub fn cpu_time() -> Duration {
     let text = fs::read_to_string("/proc/stat").unwrap_or_default();
     let words = Vec::from_iter(text.lines().next().unwrap_or_default().split_whitespace());

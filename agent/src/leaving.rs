@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use crate::time::Time;
 
-/// For the other nodes to see the list that this one sees, and to rewrite their tables.
+/// The time that other nodes get to see the same endpoint list as this node, and to rewrite their tables.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
-/// For when the controllers or the store are away.
+/// The longest delay of a stop, which matters when the controllers or the store are unavailable.
 const MAX_HOLD: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, Default)]
@@ -33,7 +33,7 @@ impl Leaving {
         }
     }
 
-    /// When the pod may be stopped, unless that is now.
+    /// Returns when the pod may be stopped, or `None` if it may be stopped now.
     pub fn held_until(&self, grace: Duration, now: Time) -> Option<Time> {
         let latest = self.held_since.unwrap_or(now).after(grace.min(MAX_HOLD));
         let until = match self.listing {

@@ -2,7 +2,7 @@
 //!
 //! `decide` compares what is assigned with what runs, and is pure. `machine` carries out its actions, and `session`
 //! talks to the store. `network` gives pods addresses, and `services` leads traffic and names to them.
-//! Each run of a container belongs to a `supervisor` process, which needs neither of them.
+//! Each run of a container belongs to a `supervisor` process, which needs neither the agent nor the store.
 //!
 //! Invariants: a pod runs at most once per uid, and is reported finished only when its last process is gone.
 

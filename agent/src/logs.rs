@@ -19,7 +19,7 @@ fn segment_path(folder: &Path, number: u64) -> PathBuf {
     folder.join(format!("{PREFIX}{number}"))
 }
 
-/// Says whether there was any.
+/// Removes the log in `folder`, and returns whether there was one.
 pub fn discard(folder: &Path) -> bool {
     numbered(folder, PREFIX).into_iter().filter(|number| fs::remove_file(segment_path(folder, *number)).is_ok()).count()
         > 0
@@ -80,10 +80,12 @@ impl LogReader {
         Ok(LogReader { folder: folder.into(), segment })
     }
 
-    /// The next chunk, which is empty when there is no more for now. A reader that rotation overtakes skips ahead.
+    /// Returns the next chunk, which is empty when there is no more for now. A reader that rotation overtakes skips
+    /// ahead.
     pub fn read(&mut self) -> io::Result<Vec<u8>> {
         loop {
-            // Listed before the read: otherwise the segment could grow and be succeeded in between.
+            // The segments are listed before the read. Otherwise this one could grow, and be followed by another, in
+            // between.
             let current = self.segment.as_ref().map(|(number, _)| *number);
             let next = numbered(&self.folder, PREFIX).into_iter().find(|number| Some(*number) > current);
             let mut chunk = Vec::new();

@@ -3,7 +3,7 @@
 /// A message quotes the user's text, and is repeated for each container in a status that must stay small.
 const MAX_MESSAGE_CHARS: usize = 512;
 
-/// As much of a message as a status takes.
+/// Trims a message, and cuts it to the length that a status allows.
 pub fn short(message: &str) -> String {
     message.trim().chars().take(MAX_MESSAGE_CHARS).collect()
 }

@@ -16,7 +16,7 @@ use crate::{AgentOptions, gauges};
 
 /// The kubelet's default.
 const DEFAULT_MAX_PODS: u64 = 110;
-/// It is set aside for documentation, so the route to it is the default one. Nothing is sent there.
+/// This address is set aside for documentation, so the route to it is the default one. Nothing is sent there.
 const ANY_FAR_ADDRESS: &str = "192.0.2.1:9";
 pub const UNENFORCED_LIMITS_HINT: &str = "Pods with a limit on CPU or memory stay off this node, unless its agent has \
                                           --allow-unenforced-limits";
@@ -115,7 +115,8 @@ impl Description {
         true
     }
 
-    /// The node as it is first created. Later only the controllers may change its taints, by its conditions.
+    /// Returns the node as it is first created. Later only the controllers may change its taints, going by its
+    /// conditions.
     pub fn draft(&self) -> Draft {
         let mut body = json!({"apiVersion": "v1"});
         if self.refuses_limits {
@@ -126,8 +127,8 @@ impl Description {
         draft
     }
 
-    /// The group that brings the node up to date; it is empty if there is nothing to change. Labels are set only with
-    /// `relabel`, so that the agent does not undo a user's edit as soon as it is made.
+    /// Returns the group that brings the node up to date, which is empty if there is nothing to change. Labels are set
+    /// only with `relabel`, so that the agent does not undo a user's edit as soon as it is made.
     pub fn registration(&self, node: Option<&Object>, relabel: bool) -> Group {
         let mut group = Group::new();
         let Some(node) = node else { return group.create(self.draft()) };
@@ -147,7 +148,8 @@ impl Description {
         draft
     }
 
-    /// Keeps what others have added, such as a count of licences.
+    /// Returns the node's status, written over `existing`. It keeps what others have added, such as a count of
+    /// licences.
     fn status_over(&self, existing: Value) -> Value {
         let mut status = if existing.is_object() { existing } else { json!({}) };
         for (field, resources) in [("capacity", &self.capacity), ("allocatable", &self.allocatable)] {
@@ -179,7 +181,7 @@ impl Description {
     }
 }
 
-/// With the reasons for it to hold and not to.
+/// Returns a condition that is true with the reason `good`, or false with the reason `bad` if there is a problem.
 fn condition(kind: &str, [good, bad]: [&str; 2], problem: Option<&str>) -> Value {
     match problem {
         None => json!({"type": kind, "status": "True", "reason": good}),
@@ -213,7 +215,7 @@ fn measure(options: &AgentOptions) -> Resources {
     capacity
 }
 
-/// Kubernetes uses Go's names.
+/// Returns the machine's architecture by its name in Go, as Kubernetes does.
 fn architecture() -> &'static str {
     match std::env::consts::ARCH {
         "x86_64" => "amd64",

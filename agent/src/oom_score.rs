@@ -8,14 +8,14 @@ use rustix::fs::{Mode, OFlags};
 
 const OWN_SCORE: &str = "/proc/self/oom_score_adj";
 pub const HIGHEST_SCORE: i32 = 1000;
-/// It is below every container's, since the supervisor has to record how its container ended.
+/// This score is below every container's, since the supervisor has to record how its container ended.
 const SUPERVISOR_SCORE: i32 = -998;
 
 pub fn current() -> Option<i32> {
     fs::read_to_string(OWN_SCORE).ok()?.trim().parse().ok()
 }
 
-/// What `start` starts inherits `score`, through runc too.
+/// Calls `start` so that the processes which it starts inherit `score`, through runc too.
 ///
 /// Going below the agent's own score takes `CAP_SYS_RESOURCE`. Without that, the agent's score is used instead.
 pub fn starting<T>(score: i32, start: impl FnOnce() -> T) -> T {

@@ -12,7 +12,7 @@ use omega_core::Resources;
 pub const LEASE_TERM: Duration = Duration::from_secs(10);
 /// A node's name is also the value of a label.
 const MAX_NODE_NAME_BYTES: usize = 63;
-/// Stops a fork bomb, and leaves room for a server with many threads.
+/// This limit stops a fork bomb, and is enough for a server with many threads.
 const DEFAULT_MAX_PROCESSES: u64 = 4096;
 /// Where container runtimes look: the first is for files that an admin writes, and the second for those made at boot.
 const DEFAULT_CDI_FOLDERS: [&str; 2] = ["/etc/cdi", "/var/run/cdi"];
@@ -22,7 +22,7 @@ const DEFAULT_CDI_FOLDERS: [&str; 2] = ["/etc/cdi", "/var/run/cdi"];
 pub enum PodNetwork {
     /// Each pod has an address on a bridge. Where that cannot be, the agent says why and does as with `Host`.
     Bridge,
-    /// The node's, which the agent leaves as it is.
+    /// Pods share the node's network, which the agent leaves as it is.
     Host,
 }
 
@@ -34,16 +34,16 @@ pub struct AgentOptions {
     pub node_name: String,
     /// Holds the pods' records and logs. It belongs to one agent, which finds its pods there after a restart.
     pub data_folder: PathBuf,
-    /// Set on the node at start-up, beside the standard ones.
+    /// The labels to set on the node at start-up, beside the standard ones.
     pub labels: BTreeMap<String, String>,
     /// Leave the pods running at shutdown, for the next agent to adopt.
     pub keep_pods: bool,
     /// Each amount that is not zero is offered to pods instead of what the machine has.
     pub allocatable: Resources,
     /// What is kept for the system. Pods are evicted when less memory or `ephemeral-storage` than this is left.
-    /// Those two have defaults.
+    /// Memory and `ephemeral-storage` have defaults.
     pub reserve: Resources,
-    /// The default is `Host`, so that nothing changes a machine's network unasked.
+    /// Which network containers are on. The default is `Host`, so that nothing changes a machine's network unasked.
     pub pod_network: PodNetwork,
     /// Where other nodes reach this one. The default is the address that the default route leaves from.
     pub address: Option<Ipv4Addr>,
@@ -62,7 +62,7 @@ pub struct AgentOptions {
 }
 
 impl AgentOptions {
-    /// The defaults, and the two things that have none.
+    /// Returns the default options, given the two that have no default.
     pub fn new(data_folder: impl Into<PathBuf>, supervisor: Vec<OsString>) -> AgentOptions {
         AgentOptions {
             node_name: valid_name(&host_name()),
@@ -87,7 +87,7 @@ pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
-/// The nearest thing to `host` that is both a DNS name and a label's value.
+/// Returns the nearest name to `host` that is valid both as a DNS name and as a label's value.
 pub fn valid_name(host: &str) -> String {
     let valid = |each: char| if each.is_ascii_alphanumeric() || each == '.' { each.to_ascii_lowercase() } else { '-' };
     let name: String = host.chars().take(MAX_NODE_NAME_BYTES).map(valid).collect();

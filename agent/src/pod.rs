@@ -27,14 +27,14 @@ impl fmt::Display for PodKey {
 #[derive(Clone, Debug)]
 pub struct Assignment {
     pub workload: Arc<Workload>,
-    /// When room is short, lower numbers start first.
+    /// When resources are short, pods with lower numbers start first.
     pub order: u64,
     /// The grace period, once the pod is deleted or evicted.
     pub stop: Option<Duration>,
-    /// The stop is an eviction or a preemption, and not a deletion.
+    /// Whether the stop is an eviction or a preemption, and not a deletion.
     pub is_evicted: bool,
     pub reported: Reported,
-    /// A Service sends it traffic.
+    /// Whether a Service sends the pod traffic.
     pub is_listed: bool,
     pub inputs: PodInputs,
 }
@@ -47,40 +47,41 @@ pub enum Reported {
     Finished,
 }
 
-/// A pod that was given room on this machine.
+/// A pod that was admitted on this machine.
 #[derive(Clone, Debug)]
 pub struct LocalPod {
     pub record: PodRecord,
     /// One for each container of the workload, in order.
     pub containers: Vec<History>,
-    /// Its cgroup has been removed.
+    /// Whether the pod's resources have been freed and its cgroup removed.
     pub released: bool,
-    /// When this agent's order to stop it turns into a kill.
+    /// When this agent's request to stop the pod turns into a kill.
     pub kill_due: Option<Time>,
-    /// The part of its requests that it does not need now, and that borrowers may have.
+    /// The part of the pod's requests that it does not need now, and that overcommit pods may use.
     pub unreserved: Room,
     pub leaving: Leaving,
-    /// The store has shown it as evicted or preempted.
+    /// Whether the store has shown the pod as evicted or preempted.
     pub was_evicted: bool,
 }
 
 /// The part of a [`LocalPod`] that is kept on disk beside its runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PodRecord {
-    /// As it was when the pod got its room. Later edits do not reach it.
+    /// The pod as it was when it was admitted. Later edits do not change it.
     pub workload: Arc<Workload>,
     pub admitted_at: Time,
-    /// The agent shut down under it. The store may not have heard, so this must outlast the agent.
+    /// Whether the agent stopped the pod in order to shut down. The store may not know yet, so this must outlast the
+    /// agent.
     pub shut_down: bool,
-    /// Likewise, if the agent has ended it of its own accord.
+    /// Why the agent itself has ended the pod, if it has. This too must outlast the agent.
     pub ending: Option<Ending>,
-    /// The run of the kernel in which it was last started.
+    /// The id of the boot in which the pod was last started.
     #[serde(default)]
     pub boot: Option<String>,
     /// For each container, its first attempt since the machine last restarted. It is empty until a restart.
     #[serde(default)]
     pub first_attempts: Vec<u64>,
-    /// Set once it has been evicted and has left the cell.
+    /// When the logs are removed. It is set once the pod has been evicted and has left the cell.
     #[serde(default)]
     pub logs_kept_until: Option<Time>,
 }
@@ -95,9 +96,10 @@ impl PodRecord {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Ending {
     DeadlineExceeded,
-    /// With what the node was short of.
+    /// The pod was evicted to relieve the node. The message says what the node was short of.
     Evicted(String),
-    /// Evicted for its own fault, with what it used too much of. It would fare no better on another node.
+    /// The pod was evicted for its own fault, and would fare no better on another node. The message says what it used
+    /// too much of.
     Overran(String),
 }
 
@@ -111,24 +113,24 @@ impl Ending {
 pub struct History {
     pub current: Option<Run>,
     pub previous: Option<Exit>,
-    /// Its next run waits for an image or a credential that is on its way.
+    /// Whether the next run waits for a network, an image or a credential that is on its way.
     pub is_fetching: bool,
-    /// Why its next run could not start.
+    /// Why the next run could not start.
     pub backoff: Option<StartBackoff>,
 }
 
 #[derive(Clone, Debug)]
 pub struct StartBackoff {
     pub waiting_reason: WaitingReason,
-    /// In a row.
+    /// How many starts in a row have failed.
     pub failures: u32,
-    /// `None` if only a change in the cell could help.
+    /// When to try again, or `None` if only a change in the cell could help.
     pub retry_at: Option<Time>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Run {
-    /// Counts from 0, so it is also the number of restarts.
+    /// The run's number. It counts from 0, so it is also the number of restarts.
     pub attempt: u64,
     pub streak: u32,
     pub state: RunState,
@@ -170,7 +172,8 @@ impl LocalPod {
         self.record.workload.containers.iter().zip(&self.containers)
     }
 
-    /// An init container has failed or every main one has ended, and the restart policy leaves it at that.
+    /// Whether an init container has failed or every main container has ended, and the restart policy starts none
+    /// again.
     pub fn ran_its_course(&self) -> bool {
         let last_exits = |role: ContainerRole| {
             let members = self.members().filter(move |(container, _)| container.role == role);
@@ -180,7 +183,7 @@ impl LocalPod {
             || last_exits(ContainerRole::Main).all(|it| it.is_some())
     }
 
-    /// Whether every main container has exited with 0, be it only when it was told to stop.
+    /// Whether every main container has exited with 0, even if only after it was told to stop.
     pub fn has_exited_cleanly(&self) -> bool {
         // An exit has a message if a failed probe or hook brought it about.
         let is_clean = |exit: &Exit| exit.reason == ExitReason::Completed && exit.message.is_none();
@@ -194,9 +197,9 @@ impl LocalPod {
         self.containers[container].current.as_ref().zip(first).is_some_and(|(run, first)| run.attempt < *first)
     }
 
-    /// The first container that those after it still wait for.
+    /// Returns the index of the first init container or sidecar that later containers still wait for.
     pub fn gate(&self) -> Option<usize> {
-        // A sidecar that fails later holds nobody up.
+        // A sidecar that fails after later containers have started blocks none of them.
         let has_run = |index: &usize| self.containers[*index].current.is_some() && !self.ran_before_reboot(*index);
         let furthest = (0..self.containers.len()).rfind(has_run).unwrap_or(0);
         let holds_up = |index: usize, (container, history): &(&Container, &History)| match container.role {
@@ -221,7 +224,7 @@ impl History {
         self.current.is_some() && self.exit().is_none()
     }
 
-    /// `None` unless it runs.
+    /// Returns the container's health, or `None` unless it is running.
     pub fn health(&self) -> Option<&Health> {
         match &self.current.as_ref()?.state {
             RunState::Running { health, .. } => Some(health),

@@ -24,7 +24,7 @@ pub struct Process {
     pub working_dir: PathBuf,
 }
 
-/// Names one process for good: a pid alone is used again.
+/// Identifies one process for good, which a pid alone does not, since pids are reused.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProcessId {
     pid: i32,
@@ -38,7 +38,7 @@ impl ProcessId {
         Some(ProcessId { pid: pid.as_raw_pid(), start_ticks: stat_field(pid, START_TIME_FIELD)?, boot })
     }
 
-    /// The process, if it is still the same one.
+    /// Returns the pid, if it still belongs to the same process.
     pub fn current(&self) -> Option<Pid> {
         Pid::from_raw(self.pid.max(0)).filter(|pid| ProcessId::of(*pid).as_ref() == Some(self))
     }
@@ -55,13 +55,13 @@ pub fn children_of(parent: Pid) -> Vec<Pid> {
     all().filter(|pid| stat_field(*pid, PARENT_FIELD) == Some(parent.as_raw_pid())).collect()
 }
 
-/// With that of the children that it has reaped.
+/// Returns the CPU time of a process and of the children that it has reaped.
 pub fn cpu_time(pid: Pid) -> Duration {
     let ticks: u64 = TIME_FIELDS.filter_map(|field| stat_field::<u64>(pid, field)).sum();
     Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second())
 }
 
-/// As a shell counts it.
+/// Returns the exit code as a shell reports it, which is 128 plus the signal for a process that was killed.
 pub fn exit_code(code: Option<i32>, signal: Option<i32>) -> i32 {
     code.unwrap_or(128 + signal.unwrap_or(libc::SIGKILL))
 }

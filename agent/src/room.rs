@@ -23,7 +23,7 @@ impl Room {
         }
     }
 
-    /// The first resource of which there is less here than `needs`.
+    /// Returns the first resource of which there is less here than `needs` has.
     pub fn lacks<'a>(&self, needs: &'a Room) -> Option<&'a str> {
         needs.0.iter().find(|(resource, needed)| self.get(resource) < **needed).map(|(resource, _)| resource.as_str())
     }

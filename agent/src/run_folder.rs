@@ -39,7 +39,7 @@ const MAX_COMPLAINT_BYTES: u64 = 512;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunSpec {
     pub process: Process,
-    /// A host process has none.
+    /// How to run the image, or `None` for a host process.
     pub container: Option<Plan>,
     pub stop_signal: i32,
     pub cgroup: Option<Cgroup>,
@@ -47,13 +47,13 @@ pub struct RunSpec {
     #[serde(default)]
     pub supervisor_cgroup: Option<Cgroup>,
     pub limits: Limits,
-    /// When the machine is out of memory, the kernel is to kill this first.
+    /// Whether the kernel is to kill this run first when the machine is out of memory.
     #[serde(default)]
     pub is_expendable: bool,
-    /// Its `oom_score_adj`, unless it is expendable.
+    /// The run's `oom_score_adj`, unless it is expendable.
     #[serde(default)]
     pub oom_score: i32,
-    /// Used when the supervisor itself gets SIGTERM.
+    /// The grace period for when the supervisor itself gets SIGTERM.
     pub grace: Duration,
     /// How many runs in a row ended early before this one. It is here so that back-off outlasts the agent.
     pub streak: u32,
@@ -69,14 +69,14 @@ impl RunSpec {
 /// What a run's hooks and probes have found. It is kept so that a restart of the agent makes no pod unready.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Health {
-    /// Its `postStart` hook is done.
+    /// Whether the `postStart` hook is done.
     pub hooked: bool,
     pub started: bool,
     pub ready: bool,
-    /// It is to be stopped, for `trouble`.
+    /// Whether the run has to be stopped, for the reason in `trouble`.
     pub condemned: bool,
     pub trouble: Option<String>,
-    /// Its `preStop` hook is done.
+    /// Whether the `preStop` hook is done.
     pub unhooked: bool,
 }
 
@@ -91,7 +91,7 @@ pub struct Exit {
     pub code: i32,
     pub reason: ExitReason,
     pub message: Option<String>,
-    /// It was asked to stop, so even exit code 0 does not mean that its work is done.
+    /// Whether the run was asked to stop, in which case even exit code 0 does not mean that its work is done.
     pub interrupted: bool,
     pub started_at: Time,
     pub finished_at: Time,
@@ -136,8 +136,8 @@ impl Exit {
 pub struct RunFolder(pub PathBuf);
 
 impl RunFolder {
-    /// Returns the reading end of the control FIFO. The supervisor inherits it, so that there is no moment at which
-    /// a supervisor exists and a restarted agent cannot tell.
+    /// Makes the run's folder, and returns the reading end of the control FIFO. The supervisor inherits that, so there
+    /// is no moment at which a supervisor exists and a restarted agent cannot tell.
     pub fn create(&self, spec: &RunSpec) -> io::Result<File> {
         fs::create_dir_all(&self.0).map_err(at(&self.0))?;
         write_record(&self.0.join("run.json"), spec, Survive::ProcessCrash)?;
@@ -147,7 +147,7 @@ impl RunFolder {
         Ok(rustix::fs::open(&control, OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?.into())
     }
 
-    /// The writing end of the control FIFO, or `None` if no supervisor lives.
+    /// Opens the writing end of the control FIFO, or returns `None` if no supervisor lives.
     pub fn control(&self) -> io::Result<Option<File>> {
         let path = self.0.join("control");
         match rustix::fs::open(&path, OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()) {
@@ -201,7 +201,7 @@ impl RunFolder {
         read_record(&self.0.join("health.json")).ok()?
     }
 
-    /// Where the supervisor's own standard error goes.
+    /// Creates the file for the supervisor's own standard error.
     pub fn create_complaints(&self) -> io::Result<File> {
         File::create(self.0.join("supervisor.txt"))
     }
@@ -214,7 +214,7 @@ impl RunFolder {
     }
 }
 
-/// A line for the control FIFO: send the stop signal now, and kill everything after `grace`.
+/// Returns the line for the control FIFO that says: send the stop signal now, and kill everything after `grace`.
 pub fn stop_request(grace: Duration) -> String {
     format!("stop {}\n", grace.as_millis())
 }

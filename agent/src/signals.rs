@@ -51,14 +51,15 @@ extern "C" fn on_signal(signal: libc::c_int) {
     let _ = rustix::io::write(wake, &[0]);
 }
 
-/// Any signal, the real-time ones too.
+/// Sends a signal by its number, so that real-time signals work too.
 #[allow(unsafe_code)]
 pub fn send(child: rustix::process::Pid, signal: i32) {
     // SAFETY: it touches no memory, and the process is another.
     unsafe { libc::kill(child.as_raw_pid(), signal) };
 }
 
-/// Ignored signals survive `exec`, so a pod would inherit those of `nohup`. This is safe between `fork` and `exec`.
+/// Restores the default handling of signals. Ignored signals survive `exec`, so a pod would inherit those of `nohup`.
+/// This is safe between `fork` and `exec`.
 #[allow(unsafe_code)]
 pub fn restore_defaults() {
     for signal in 1..=libc::SIGSYS {
@@ -77,7 +78,8 @@ fn unblock_all() {
     }
 }
 
-/// Whoever started the agent may have leaked a pipe or a lock into it, which a pod would hold for as long as it runs.
+/// Closes all descriptors above standard error. Whoever started the agent may have leaked a pipe or a lock into it,
+/// which a pod would hold for as long as it runs.
 #[allow(unsafe_code)]
 pub fn close_inherited_descriptors() {
     // SAFETY: its callers are the first thing that their programs do, so nothing owns a descriptor above standard error yet.

@@ -8,8 +8,8 @@ use rustix::process::{Signal, set_parent_process_death_signal};
 
 use crate::signals;
 
-/// The child leads a session of its own. It joins its cgroup before `exec`, so that not one instruction of the command
-/// runs without its limits.
+/// Makes the child lead a session of its own. It joins its cgroup through `join_files` before `exec`, so that not one
+/// instruction of the command runs without its limits.
 #[allow(unsafe_code)]
 pub fn confine(command: &mut Command, entrances: Vec<File>, has_terminal: bool) {
     let prepare = move || {
@@ -27,7 +27,7 @@ pub fn confine(command: &mut Command, entrances: Vec<File>, has_terminal: bool) 
     unsafe { command.pre_exec(prepare) };
 }
 
-/// The child is killed if this process ends first. What that child starts is not.
+/// Has the child killed if this process ends first. The processes that the child starts are not killed.
 #[allow(unsafe_code)]
 pub fn tie_to_parent(command: &mut Command) {
     // SAFETY: it makes one system call.

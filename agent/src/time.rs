@@ -23,7 +23,7 @@ impl Time {
     }
 }
 
-/// RFC 3339 in whole seconds, as Kubernetes writes it.
+/// Formats the time as RFC 3339 in whole seconds, as Kubernetes writes it.
 impl fmt::Display for Time {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         jiff::Timestamp::from_second((self.0 / 1000).cast_signed()).unwrap_or_default().fmt(formatter)

@@ -13,12 +13,12 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 
 pub const SYSTEM_FOLDERS: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin";
-/// They take milliseconds, unless the kernel's network lock is stuck.
+/// How long a tool may run. The tools take milliseconds, unless the kernel's network lock is stuck.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// Room for the routes of a very large cell.
+/// This is enough for the routes of a very large cell.
 const MAX_OUTPUT_BYTES: u64 = 64 << 20;
 
-/// On `PATH`, or where the system keeps its tools.
+/// Looks for `program` on `PATH`, and then where the system keeps its tools.
 pub fn find_program(program: &Path) -> Option<PathBuf> {
     let path = format!("{}:{SYSTEM_FOLDERS}", std::env::var("PATH").unwrap_or_default());
     let is_program =
@@ -26,14 +26,14 @@ pub fn find_program(program: &Path) -> Option<PathBuf> {
     std::env::split_paths(&path).filter(|it| it.is_absolute()).map(|it| it.join(program)).find(is_program)
 }
 
-/// Where `ip` or `nft` is.
+/// Returns the path of `ip` or `nft`, or a message that says how to install it.
 pub fn find(name: &str) -> Result<PathBuf, String> {
     let package = if name == "nft" { "nftables" } else { "iproute2" };
     find_program(Path::new(name))
         .ok_or_else(|| format!("{name} is missing on this node; install it, as with `apt-get install {package}`"))
 }
 
-/// Returns its standard output, or all that it said if it failed. It blocks.
+/// Runs `command` with `input`, and returns its standard output, or all that it printed if it failed. It blocks.
 pub fn run(command: &mut Command, input: &str) -> Result<String, String> {
     let name = Path::new(command.get_program()).file_name().unwrap_or_default().to_string_lossy().into_owned();
     match attempt(command, input) {
@@ -46,12 +46,13 @@ pub fn run(command: &mut Command, input: &str) -> Result<String, String> {
     }
 }
 
-/// Its streams are files in memory, so that nobody has to keep a pipe moving.
+/// Returns the command's exit status, output and errors. Its streams are files in memory, so that no pipe has to be
+/// drained.
 fn attempt(command: &mut Command, input: &str) -> io::Result<(ExitStatus, String, String)> {
     let file = || memfd_create("stream", MemfdFlags::CLOEXEC).map(File::from);
     let (mut stdin, stdout, stderr) = (file()?, file()?, file()?);
     stdin.write_all(input.as_bytes()).and_then(|()| stdin.rewind())?;
-    // In a group of its own, Ctrl-C does not stop it halfway.
+    // In a process group of its own, the tool is not stopped halfway by Ctrl-C.
     command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).process_group(0);
     let mut child = command.spawn()?;
     let (pid, deadline) = (Pid::from_child(&child), Instant::now() + PATIENCE);
@@ -64,7 +65,7 @@ fn attempt(command: &mut Command, input: &str) -> io::Result<(ExitStatus, String
             }
             (None, None) => {
                 _ = kill_process_group(pid, Signal::KILL);
-                // One that is stuck in the kernel does not die at once.
+                // A process that is stuck in the kernel does not die at once.
                 std::thread::spawn(move || child.wait());
                 return Err(io::Error::other(format!("it did not end within {} s", PATIENCE.as_secs())));
             }

@@ -5,9 +5,10 @@
 use omega_core::Body;
 use serde_json::json;
 
-/// The first of `0..count` that `if_free` accepts, starting from where `seeker` hashes to.
+/// Returns the first result of `if_free` for the numbers `0..count`, starting from where `seeker` hashes to.
 ///
-/// From the start of the range, all that ask in one round would pick the same, and what was just freed would be next.
+/// If every search began at zero, all that ask in one round would pick the same number, and one that was just freed
+/// would be reused next.
 pub fn first_free<T>(seeker: &str, count: u64, if_free: impl FnMut(u64) -> Option<T>) -> Option<T> {
     let seeker = Body::from(json!({"seeker": seeker}));
     let start = u64::from_le_bytes(*seeker.digest().first_chunk()?).checked_rem(count)?;

@@ -11,9 +11,9 @@ use omega_core::{Delta, Draft, Name, Object, Owner, Pass, Selector, Uid, kind};
 pub struct Claims {
     owner_kind: &'static str,
     child_kind: &'static str,
-    /// By namespace and owner.
+    /// The owners' selectors, by namespace and owner.
     selectors: HashMap<Name, BTreeMap<Uid, Selector>>,
-    /// Those that are not pods. The cell finds pods by their labels.
+    /// The orphans that are not pods. The cell finds pods by their labels.
     orphans: BTreeSet<Uid>,
     /// The owners that may have something to release or adopt.
     unsettled: HashSet<Uid>,
@@ -30,7 +30,7 @@ impl Claims {
         }
     }
 
-    /// Returns the owners that the change gives something to do.
+    /// Takes note of a change, and returns the owners that may have something to release or adopt because of it.
     pub fn notice(&mut self, delta: &Delta) -> Vec<Uid> {
         let [before, after] = [&delta.before, &delta.after].map(|side| side.as_ref().map(Object::spec_stamp));
         let (object, exists) = (delta.object(), delta.after.is_some());
@@ -78,7 +78,8 @@ impl Claims {
         }
     }
 
-    /// Releases and adopts. If there was nothing to do, so that the children are the right ones, it gives the selector.
+    /// Releases and adopts children. Returns the owner's selector if there was nothing to do, so that its children are
+    /// the right ones.
     pub fn settle(&mut self, pass: &mut Pass, may_adopt: impl Fn(&Object) -> bool) -> Option<Selector> {
         let (owner, cell) = (pass.object(), pass.cell());
         let namespace = &owner.key().namespace;
@@ -99,7 +100,8 @@ impl Claims {
         let moved = moves.take_while(|(child, owner)| {
             let mut draft = Draft::from(*child);
             draft.owner.clone_from(owner);
-            // A pod that its Job gave away could otherwise never be removed, since a set counts none.
+            // An uncounted pod from a Job is counted first. It could otherwise never be removed, since a set counts no
+            // pods.
             (!child.is_uncounted() || !child.is_active() || pass.count(child.uid())) && pass.update(child, draft)
         });
         if moved.count() > 0 {

@@ -57,7 +57,7 @@ fn dependents(cell: &CellState, owner: Uid) -> impl Iterator<Item = &Object> {
     cell.children(owner).all().chain(cell.dependents(owner)).filter_map(|uid| cell.object(uid))
 }
 
-/// Deletes the object if all of its owners have gone, and else takes those that have gone off it.
+/// Deletes the object if all of its owners have gone, and otherwise removes its references to those that have.
 fn collect(pass: &mut Pass) {
     let (object, cell) = (pass.object(), pass.cell());
     let is_gone = |owner: Uid| cell.object(owner).is_none();

@@ -70,7 +70,7 @@ impl Controller for CronJob {
         let active = ended_as(None);
         status.active =
             active.iter().map(|job| ObjectReference { kind: JOB.into(), name: job.name().to_string() }).collect();
-        // The schedule waits for the next pass, so that no pass deletes a Job twice.
+        // The schedule is left for the next pass, so that no pass deletes a Job twice.
         if !surplus.is_empty() {
             surplus.iter().all(|job| pass.delete(job.uid()));
             status.observed_schedule = Some(observed);
@@ -83,7 +83,8 @@ impl Controller for CronJob {
         {
             status.conditions.push(cannot_create(&invalid));
         }
-        // A controller of the last release drops the observed schedule. Putting only that back would never end.
+        // A controller of the previous release drops the observed schedule. A write only to put that back would start
+        // an endless exchange.
         if is_edited(cron_job) || cron_job.status().to_value() != json!(status) {
             status.observed_schedule = Some(observed);
         }
@@ -139,7 +140,7 @@ fn follow_schedule(
     let job = job_at(pass.object(), &spec.job_template, due);
     job.check().map_err(|invalid| invalid.under("spec.jobTemplate"))?;
     let namesake = pass.cell().get(&job.key);
-    // This time has not been dealt with, so its own Job for it was made before the clock was set back.
+    // This time has not been dealt with, so a Job of this CronJob with its name was made before the clock was set back.
     let premature = namesake.filter(|job| {
         let is_own = job.owner().is_some_and(|owner| owner.uid == pass.object().uid());
         is_own && due.since(observed.since_unix_ms) > MAX_EARLINESS && !active.contains(job)
@@ -176,7 +177,7 @@ fn follow_schedule(
     Ok(())
 }
 
-/// Counts skipped starts. The condition tells of the latest skip, and stays until there is another.
+/// Counts skipped starts. The condition describes the latest skip, and stays until there is another.
 fn report_skipped(status: &mut CronJobStatus, skipped: &[Timestamp], why: &str) {
     let Some(first) = skipped.first() else { return };
     let count =

@@ -14,7 +14,8 @@ use crate::failure::EndedPods;
 use crate::revisions::{self, HASH_LABEL};
 use crate::workload::{append, blocked, cannot_create, create_pods, entry, is_available, pod_from};
 
-/// As in Kubernetes, a daemon comes to a node that is cordoned or short, and stays on a silent one.
+/// The taints that every daemon tolerates. As in Kubernetes, it comes to a node that is cordoned or under pressure, and
+/// stays on an unreachable one.
 const TOLERATED: [(&str, &str); 5] = [
     ("unschedulable", "NoSchedule"),
     ("memory-pressure", "NoSchedule"),
@@ -36,7 +37,7 @@ impl DaemonSet {
 struct NodePods<'a> {
     new: Option<Daemon<'a>>,
     old: Option<Daemon<'a>>,
-    /// A pod there is stopping or has just ended, and its successor has to wait.
+    /// Whether a pod on the node is stopping or has just ended, so that its successor has to wait.
     is_busy: bool,
 }
 
@@ -143,7 +144,8 @@ fn node_of(pod: &Object) -> Option<&Name> {
     pod.placement().map(|placement| &placement.node_name).or(pod.target())
 }
 
-/// Under a `NoExecute` taint that it tolerates only for a time, a new pod would be evicted and made again without end.
+/// Whether the node is to get a new pod. Under a `NoExecute` taint that it tolerates only for a time, a new pod would
+/// be evicted and made again without end.
 fn gets_a_pod(template: &Template, node: &Node) -> bool {
     template.selects(node)
         && node.taints().iter().all(|taint| match taint.effect {
@@ -153,7 +155,8 @@ fn gets_a_pod(template: &Template, node: &Node) -> bool {
         })
 }
 
-/// A pod that is there already stays for as long as its tolerations say. The taint controller evicts it then.
+/// Whether a pod that is on the node already may stay. It stays for as long as its tolerations say, and then the taint
+/// controller evicts it.
 fn keeps_its_pod(template: &Template, node: &Node) -> bool {
     let mut evicting = node.taints().iter().filter(|taint| taint.effect == TaintEffect::NoExecute);
     template.selects(node) && evicting.all(|taint| template.stay_under(taint) != Some(Duration::ZERO))
@@ -168,7 +171,7 @@ fn pods_by_node<'a>(
     ended_pods: &mut EndedPods,
 ) -> BTreeMap<Name, NodePods<'a>> {
     let mut by_node: BTreeMap<Name, NodePods> = BTreeMap::new();
-    // The most advanced come first, and stay.
+    // The most advanced pods come first, and are the ones that stay.
     for pod in pods.iter().rev() {
         let on_node = by_node.entry(node_of(pod).cloned().unwrap_or_default()).or_default();
         let is_new = pod.labels().get(HASH_LABEL) == Some(hash);
@@ -184,7 +187,7 @@ fn pods_by_node<'a>(
     by_node
 }
 
-/// Deletes the outdated pods that may go now, and gives the nodes that are to get a new one.
+/// Deletes the outdated pods that may go now, and returns the nodes that are to get a new pod.
 fn roll<'a>(pass: &mut Pass, strategy: &Strategy, by_node: &[(&'a Name, NodePods)]) -> Vec<&'a Name> {
     let nodes = by_node.len() as u64;
     let count = |test: fn(&NodePods) -> bool| by_node.iter().filter(|(_, on_node)| test(on_node)).count() as u64;

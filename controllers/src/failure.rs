@@ -11,7 +11,8 @@ use crate::workload::{has_come, has_passed};
 
 /// The reasons with which an agent reports pods that ended because their node did, or ran short.
 const NODE_FAULTS: [&str; 3] = ["NodeShutdown", "ContainerStatusUnknown", "Evicted"];
-/// A pod that ends sooner keeps its place until then, or one that cannot start would be replaced in a tight loop.
+/// A pod that ends sooner is not replaced until it is this old, or one that cannot start would be replaced in a tight
+/// loop.
 const SHORTEST_LIFE: Duration = Duration::from_secs(10);
 /// A streak ends when no failed pod has been replaced for this long. It must be well above the longest delay.
 const STREAK_MEMORY: Duration = Duration::from_secs(1200);
@@ -27,20 +28,21 @@ pub fn is_disrupted(pod: &Object, pod_status: &PodStatus) -> bool {
     is_evicted || pod_status.reason.as_deref().is_some_and(|reason| NODE_FAULTS.contains(&reason))
 }
 
-/// Deletes the ended pods of a ReplicaSet, a StatefulSet or a DaemonSet, later each time that they keep failing.
+/// Deletes the ended pods of a ReplicaSet, a StatefulSet or a DaemonSet, with a delay that grows while they keep
+/// failing.
 pub struct EndedPods {
     streak: Option<FailureStreak>,
     waiting: Option<Condition>,
 }
 
 impl EndedPods {
-    /// `stored` is the streak in the set's status.
+    /// Starts from the `stored` failure streak in the set's status, unless that has expired.
     pub fn of(pass: &mut Pass, stored: Option<FailureStreak>) -> EndedPods {
         let streak = stored.map(|streak| FailureStreak { unix_ms: streak.unix_ms.min(pass.now()), ..streak });
         EndedPods { streak: streak.filter(|streak| !has_come(pass, streak.unix_ms + STREAK_MEMORY)), waiting: None }
     }
 
-    /// Deletes a pod that has ended, so that it can be replaced. Returns whether it keeps its place for a while first.
+    /// Deletes a pod that has ended, so that it can be replaced. Returns true if the pod has to stay for a while first.
     pub fn retire(&mut self, pass: &mut Pass, pod: &Object, is_outdated: bool) -> bool {
         if is_outdated {
             pass.delete(pod.uid());

@@ -1,4 +1,4 @@
-//! Plays the agent of every fake node. Nothing runs.
+//! Acts as the agent of every fake node, by writing its pods' statuses. Nothing runs.
 
 use std::time::Duration;
 
@@ -89,7 +89,7 @@ fn failed(reason: &str, message: &str) -> Value {
     json!(PodStatus { phase: "Failed".into(), reason, message, ..PodStatus::default() })
 }
 
-/// A bare number is seconds.
+/// Parses a duration such as `30s`. A bare number is seconds.
 fn parse_duration(text: &str) -> Option<Duration> {
     let seconds = || Duration::try_from_secs_f64(text.parse().ok()?).ok();
     humantime::parse_duration(text).ok().or_else(seconds)

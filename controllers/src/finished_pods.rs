@@ -23,7 +23,7 @@ impl Controller for FinishedPods {
     }
 
     fn affected_by(&mut self, delta: &Delta, _: &CellState) -> Vec<Uid> {
-        // One that its Job has yet to count could not go.
+        // A pod that its Job has yet to count cannot be removed.
         let is_spent = |pod: &Object| pod.phase().is_finished() && !pod.is_uncounted();
         let uid = delta.object().uid();
         match [&delta.before, &delta.after].map(|side| side.as_ref().is_some_and(is_spent)) {

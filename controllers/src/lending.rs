@@ -1,4 +1,5 @@
-//! Asks the nodes to lend while any pod borrows, and lends for the fake ones as their agents would.
+//! Asks the nodes to lend unused resources while there is any overcommit pod, and lends for the fake nodes as their
+//! agents would.
 //!
 //! Invariant: in a cell where nobody has borrowed for a while, neither this nor any agent writes about reservations.
 
@@ -10,7 +11,8 @@ use omega_api::usage_curve::fake_usage;
 use omega_core::{CellState, Controller, Delta, Node, Object, Pass, Resources, StopReason, Timestamp, Uid, kind};
 use serde_json::json;
 
-/// Nodes go on lending for so many delays after the last borrower, since a stop and a start each write every node.
+/// Nodes go on lending for this many reclaim delays after the last overcommit pod, since stopping and starting each
+/// write every node.
 const DELAYS_OF_LINGERING: u32 = 4;
 const READINGS_PER_DELAY: u32 = 60;
 const MIN_READING_INTERVAL: Duration = Duration::from_millis(250);
@@ -18,7 +20,7 @@ const MIN_READING_INTERVAL: Duration = Duration::from_millis(250);
 #[derive(Default)]
 pub struct Lending {
     has_borrowers: bool,
-    /// Since when there have been none.
+    /// Since when there has been no overcommit pod.
     idle_since: Option<Timestamp>,
     fake_nodes: HashMap<Uid, Lender>,
 }

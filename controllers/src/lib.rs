@@ -29,7 +29,7 @@ mod workload;
 use omega_api::kinds::{REPLICA_SET, REPLICATION_CONTROLLER};
 use omega_core::Controller;
 
-/// All of them.
+/// Returns all the built-in controllers.
 pub fn all() -> Vec<Box<dyn Controller>> {
     vec![
         Box::new(job::Job::default()),

@@ -38,7 +38,8 @@ impl Controller for Namespace {
             pass.force_delete(namespace.uid());
         }
         contents.retain(|object| object.stop().is_none());
-        // Owners go first, or they would replace their children. That holds for orphans too, which are the collector's.
+        // Owners go first, or they would replace their children. That also holds for owners whose own owner is gone,
+        // which the collector deletes.
         let is_owned = |object: &&Object| object.owner().is_some_and(|owner| cell.object(owner.uid).is_some());
         if !contents.iter().all(is_owned) {
             contents.retain(|object| object.owner().is_none());

@@ -1,4 +1,5 @@
-//! Declares the pods of silent nodes lost, slowly, and not at all when the fault is likelier to be ours.
+//! Declares the pods of silent nodes (those without a lease) lost. It does so slowly, and not at all when a partition
+//! or an outage of the store is the likelier cause.
 //!
 //! Invariant: every decision is a pass over the one `CellHealth` object, which exists while a silent node has pods. So
 //! the rate holds for any number of controllers, and only silence that a controller has witnessed counts.
@@ -22,19 +23,20 @@ const DEFAULT_TOLERATION: Duration = Duration::from_secs(300);
 const TIME_BETWEEN_NODES: Duration = Duration::from_secs(10);
 const PARTITION_PERCENT: usize = 55;
 const FEWEST_IN_A_PARTITION: usize = 3;
-/// One lease's term: by then all nodes behind a partition have fallen silent too.
+/// No pod is lost before one lease's term, by when all nodes behind a partition have fallen silent too.
 const SHORTEST_SILENCE: Duration = Duration::from_secs(10);
-/// What nodes get to come back after a partition or an outage, however little their pods tolerate.
+/// The time that nodes get to come back after a partition or an outage, however little their pods tolerate.
 const HEALING_TIME: Duration = Duration::from_secs(60);
-/// While a clock runs, the status is written this often. A longer gap shows that the store or the controller was away.
+/// While a node's silence is being timed, the status is written this often. A longer gap shows that the store or the
+/// controller was away.
 const CHECK_INTERVAL: Duration = Duration::from_secs(15);
 const LONGEST_GAP: Duration = Duration::from_secs(40);
-/// The clocks of further nodes start when these have been dealt with.
+/// The most nodes whose silence is timed at once. Further nodes start when these have been dealt with.
 const MAX_WATCHED: usize = 1000;
 
 #[derive(Default)]
 pub struct NodeLoss {
-    /// The revision on which a pass last asked for the `CellHealth` object, so that one node asks for all.
+    /// The revision on which a pass last tried to create the `CellHealth` object, so that only one node's pass tries.
     asked_on: Option<Revision>,
 }
 
@@ -42,7 +44,7 @@ pub struct NodeLoss {
 #[serde(default, rename_all = "camelCase")]
 struct Health {
     is_paused: bool,
-    /// The nodes that have something to lose.
+    /// Since when each node has been silent, for the nodes with pods that could become unready or lost.
     silent_since_unix_ms: BTreeMap<Name, Timestamp>,
     checked_unix_ms: Timestamp,
     no_loss_before_unix_ms: Timestamp,
@@ -90,7 +92,7 @@ fn is_stranding(cell: &CellState, node: &Node) -> bool {
     !node.is_ready() && active_pods(cell, node).next().is_some()
 }
 
-/// How long the pod stays on a silent node, or `None` for ever.
+/// Returns how long the pod stays on a silent node, or `None` for ever.
 fn patience(pod: &Object) -> Option<Duration> {
     let (template, taint) = (pod.template(), Taint::new("node.kubernetes.io/unreachable", TaintEffect::NoExecute));
     if template.tolerates(&taint) { template.stay_under(&taint) } else { Some(DEFAULT_TOLERATION) }
@@ -147,7 +149,7 @@ fn watch(pass: &mut Pass) {
 fn give_up_on(pass: &mut Pass, node: &Node, since: Timestamp, not_before: &mut Timestamp) {
     let turn = *not_before;
     for pod in active_pods(pass.cell(), node) {
-        // Its agent writes the true status again when it returns.
+        // The pod is marked unready. Its agent writes the true status again when it returns.
         if pod.is_ready() {
             let mut status = pod.status().to_value();
             let message = format!("its node has been silent since {}", format_time(since));

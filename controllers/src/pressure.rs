@@ -1,5 +1,5 @@
-//! Taints a node while it says that it is short or cannot enforce limits, so that every scheduler keeps away. An agent
-//! may not change the taints of its own.
+//! Taints a node while it reports pressure or cannot enforce limits, so that every scheduler keeps away. An agent may
+//! not change its own node's taints.
 
 use omega_api::model::{CommonStatus, Condition, Conditions};
 use omega_core::{CellState, Controller, Delta, Draft, Object, Pass, UNENFORCED_LIMITS_TAINT, Uid, kind};
@@ -35,7 +35,7 @@ impl Controller for Pressure {
         let mut taints = before.clone();
         for (kind, calls_for_taint, key) in TAINTS {
             let Some(condition) = status.conditions.of_type(kind) else { continue };
-            // Borrowers give memory back at once, and no other pod may wait because of them.
+            // Overcommit pods give memory back at once, and no other pod may wait because of them.
             let is_lent = || kind == MEMORY_PRESSURE && pass.cell().pods_on(node.uid()).any(is_borrowing);
             let is_it = |taint: &Value| taint["key"] == key && taint["effect"] == "NoSchedule";
             if !calls_for_taint(condition) || is_lent() {

@@ -49,7 +49,7 @@ impl Controller for ReplicaSet {
         let spec = ReplicatedSpec::of(set);
         let (wanted, replicas) = (spec.replicas(), active_count(children));
 
-        // A change of the spec may have mended what they died of.
+        // A change of the spec may have fixed what made older pods fail.
         let is_outdated = |pod: &Object| pod.created().revision() < set.spec_stamp().revision();
         let ended = children.at(Stage::Done).filter_map(|pod| cell.object(pod));
         let mut ended_pods = EndedPods::of(pass, ReplicaSetStatus::of(set).failure_streak);
@@ -82,7 +82,7 @@ impl Controller for ReplicaSet {
     }
 }
 
-/// What counts for more than where a pod is. The lowest goes first.
+/// What matters more than a pod's node in choosing which to delete. The lowest tier goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Tier {
     is_placed: bool,

@@ -11,10 +11,11 @@ use serde_json::{Value, json};
 
 use crate::workload::{check_creation, name_with};
 
-/// On the pods and ControllerRevisions of StatefulSets and DaemonSets.
+/// The label with the template's hash, on the pods and ControllerRevisions of StatefulSets and DaemonSets.
 pub const HASH_LABEL: &str = "controller-revision-hash";
 
-/// FNV-1a, as ten letters that spell no word. It must never change, or an upgrade would replace pods.
+/// Hashes a template with FNV-1a, into ten characters that spell no word. The hash must never change, or an upgrade
+/// would replace pods.
 pub fn hash_of(template: &Value, attempt: u64) -> String {
     const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
     let (body, base) = (Body::from(template.clone()), ALPHABET.len() as u64);
@@ -23,7 +24,7 @@ pub fn hash_of(template: &Value, attempt: u64) -> String {
     (0..10).map(|place| char::from(ALPHABET[(hash / base.pow(place) % base) as usize])).collect()
 }
 
-/// The annotations of the entry that is to be the latest, after those that are `older`.
+/// Returns the annotations `own` of a history entry, changed to make it the latest, after those that are `older`.
 pub fn as_latest(own: &Labels, workload: &Object, older: &[&Object]) -> Labels {
     let number = |text: &str| text.parse::<u64>().ok();
     let next = older.iter().map(|entry| revision_of(entry)).max().unwrap_or(0).saturating_add(1);
@@ -38,7 +39,7 @@ pub fn prune(pass: &mut Pass, spec: &ReplicatedSpec, unused: &[&Object]) {
     unused[..unused.len().saturating_sub(limit)].iter().all(|entry| pass.delete(entry.uid()));
 }
 
-/// Makes the present template the latest ControllerRevision, and gives its hash. Those `in_use` are not pruned.
+/// Makes the present template the latest ControllerRevision, and returns its hash. The hashes `in_use` are not pruned.
 pub fn record<'a>(pass: &mut Pass, spec: &ReplicatedSpec, in_use: impl IntoIterator<Item = &'a str>) -> String {
     let (workload, hash) = (pass.object(), hash_of(&spec.template.json, 0));
     let mut older = history(pass.cell(), workload.uid());
@@ -60,7 +61,8 @@ pub fn record<'a>(pass: &mut Pass, spec: &ReplicatedSpec, in_use: impl IntoItera
 }
 
 fn first_draft(workload: &Object, spec: &ReplicatedSpec, hash: &str) -> Draft {
-    // Its label identifies it. A fixed name could be held by what a deleted namesake left behind.
+    // The revision is identified by its label. A fixed name could be taken by what a deleted workload of the same name
+    // left.
     let prefix = name_with(workload.name(), "", MAX_LABEL_BYTES);
     let body = json!({"apiVersion": "apps/v1", "data": {"spec": {"template": spec.template.json}}});
     let mut draft = Draft::new(Key::new(CONTROLLER_REVISION, &workload.key().namespace, prefix), body);
@@ -68,7 +70,7 @@ fn first_draft(workload: &Object, spec: &ReplicatedSpec, hash: &str) -> Draft {
     draft
 }
 
-/// The template that [`record`] gave this hash for.
+/// Returns the template for which [`record`] returned this hash.
 pub fn template_with(pass: &Pass, hash: &str) -> Option<Value> {
     let entries = history(pass.cell(), pass.object().uid());
     entries.into_iter().find(|entry| entry.labels().get(HASH_LABEL) == Some(hash)).map(template_at)

@@ -54,7 +54,7 @@ pub fn least_missed<'a, T: PartialEq>(
 /// The pods of one tier that are in the same situation. Only the first needs to be weighed.
 struct Bucket<'a> {
     situation: Situation,
-    /// Each with its position in the tier.
+    /// The pods, each with its position in the tier.
     pods: VecDeque<(usize, &'a Object)>,
 }
 
@@ -67,7 +67,7 @@ struct Situation {
     domains: Vec<Option<usize>>,
 }
 
-/// The lowest goes first.
+/// What decides which pod is given up next. The lowest rank goes first.
 #[derive(PartialEq, PartialOrd)]
 struct Rank {
     suits_node: bool,

@@ -30,7 +30,7 @@ impl StatefulSet {
     }
 }
 
-/// `db` and 2 for `db-2`.
+/// Splits a pod's name into its set's name and its ordinal, such as `db` and 2 for `db-2`.
 fn split_name(pod: &Object) -> Option<(&str, u64)> {
     let (set, digits) = pod.name().rsplit_once('-')?;
     Some((set, digits.parse().ok().filter(|_| digits == "0" || !digits.starts_with('0'))?))
@@ -140,7 +140,8 @@ impl<'a> Roll<'a> {
         }
     }
 
-    /// This comes before any pod is deleted, so that its claims have their owner by then.
+    /// Gives each pod's claims the right owner, and makes those that waiting pods lack. This comes before any pod is
+    /// deleted, so that its claims have their owner by then.
     fn tend_claims(&mut self, pass: &mut Pass) {
         let mut fault = None;
         for (ordinal, Member { pod, .. }) in &self.members {
@@ -237,7 +238,8 @@ impl<'a> Roll<'a> {
         let mut is_next = true;
         for (_, Member { pod, hash, is_available }) in members().rev().take_while(|(at, _)| **at >= self.partition) {
             if *hash != self.update && pod.is_active() {
-                // One that does not serve costs nothing. Kubernetes would wait for ever for it, even after an undo.
+                // Deleting a pod that does not serve costs no availability. Kubernetes would wait for ever for it, even
+                // after an undo.
                 let is_free = is_next && !pod.is_ready();
                 if !(is_free || allowance > 0) || !pass.delete(pod.uid()) {
                     return;

@@ -6,7 +6,7 @@ use omega_core::{CellState, Delta, Object, Uid};
 
 use crate::workload::blocked;
 
-/// The condition that tells of such a pod, if this is one.
+/// Returns the condition to report if `pod` is stopping on a silent node.
 pub fn stranded(cell: &CellState, pod: &Object) -> Option<Condition> {
     let node = cell.node(pod.placement()?.node)?;
     (is_stopping(pod) && !node.is_ready()).then(|| {
@@ -15,7 +15,7 @@ pub fn stranded(cell: &CellState, pod: &Object) -> Option<Condition> {
     })
 }
 
-/// The owners of the pods that are stopping on a node whose lease has just come or gone.
+/// Returns the owners of the pods that are stopping on a node whose lease has just come or gone.
 pub fn owners_of_stopping<'a>(delta: &Delta, cell: &'a CellState) -> impl Iterator<Item = Uid> + use<'a> {
     let name = node_named_by(delta.object().key()).filter(|_| delta.before.is_none() || delta.after.is_none());
     let pods = name.and_then(|name| cell.node_named(name)).into_iter().flat_map(|node| cell.pods_on(node.id()));

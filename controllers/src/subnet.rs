@@ -73,7 +73,7 @@ fn internal_address(status: &Value) -> Option<Ipv4Addr> {
     addresses.filter_map(|it| it["address"].as_str()?.parse().ok()).next()
 }
 
-/// The subnet that the node is to have, and the condition that says what is wrong, if anything.
+/// Returns the subnet that the node is to have, and the condition that says what is wrong, if anything.
 fn choose(
     cell: &CellState,
     node: &Object,
@@ -114,14 +114,16 @@ fn choose(
     }
 }
 
-/// A drain leaves a DaemonSet's pods, so they do not count. They get new addresses.
+/// Whether any pod on the node has an address in `subnet`. A drain leaves a DaemonSet's pods, so they do not count.
+/// They get new addresses.
 fn has_pods_in(cell: &CellState, node: &Object, subnet: Cidr) -> bool {
     let address = |pod: &Object| pod.status().to_value()["podIP"].as_str()?.parse().ok();
     let staying = cell.pods_on(node.uid()).filter(|pod| pod.may_be_running() && !is_daemon(pod));
     staying.filter_map(address).any(|it| subnet.contains(it))
 }
 
-/// The status is the agent's, so the condition is there only while something is wrong.
+/// Sets or removes this controller's condition. The status is the agent's, so the condition is there only while
+/// something is wrong.
 fn note(status: &mut Value, problem: Option<Value>) {
     let mut conditions = status["conditions"].as_array().cloned().unwrap_or_default();
     if conditions.iter().find(|it| it["type"] == CONDITION) != problem.as_ref() {

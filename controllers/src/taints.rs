@@ -8,7 +8,8 @@ use crate::workload::has_come;
 
 #[derive(Default)]
 pub struct Taints {
-    /// When each came, by node. A controller that starts later takes the node's last edit, which can only be later.
+    /// When each `NoExecute` taint was added, by node. A controller that starts later takes the time of the node's last
+    /// edit, which can only be later.
     since: HashMap<Uid, Vec<(Taint, Timestamp)>>,
 }
 

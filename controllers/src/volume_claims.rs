@@ -17,7 +17,7 @@ pub struct VolumeClaims<'a> {
     templates: BTreeMap<&'a str, &'a ObjectTemplate>,
 }
 
-/// Every name of a set that could have made a claim of this name, `TEMPLATE-SET-ORDINAL`.
+/// Returns every name of a set that could have made a claim of this name, `TEMPLATE-SET-ORDINAL`.
 pub fn possible_sets(claim: &str) -> impl Iterator<Item = &str> {
     let stem = claim.rsplit_once('-').map_or("", |(stem, _)| stem);
     stem.match_indices('-').map(move |(dash, _)| &stem[dash + 1..])
@@ -101,7 +101,8 @@ impl<'a> VolumeClaims<'a> {
         }
     }
 
-    /// Lets go of every claim if they are to outlive the set, those without a pod too. Says whether there were any.
+    /// Removes the set as the owner of every claim, even one without a pod, if claims are to outlive the set. Returns
+    /// whether there were any.
     pub fn release(&self, pass: &mut Pass) -> bool {
         let cell = pass.cell();
         let children = pass.children().at(Stage::Other).filter_map(|child| cell.object(child));

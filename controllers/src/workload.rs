@@ -18,7 +18,7 @@ pub fn active_count(children: &Children) -> u64 {
     ACTIVE.iter().map(|stage| children.count(*stage) as u64).sum()
 }
 
-/// In the order in which to give them up: the least advanced, and among those the newest, first.
+/// Returns the active pods in the order in which to give them up: the least advanced first, and among those the newest.
 pub fn active(children: &Children) -> impl Iterator<Item = Uid> {
     ACTIVE.into_iter().flat_map(|stage| children.at(stage).rev())
 }
@@ -38,7 +38,8 @@ pub fn remove_hostname(template: &mut ObjectTemplate) {
 /// Makes a pod of `workload` from its template. The spec is copied as JSON, with every field that it has.
 pub fn pod_from(workload: &Object, template: &ObjectTemplate) -> Draft {
     let mut spec = template.spec_json().clone();
-    // As a target, the node is waited for. As a placement, its being full would refuse the whole pass.
+    // `nodeName` becomes a target, so the pod waits for that node. As a placement, a full node would have the whole
+    // pass refused.
     if let Some(fields) = spec.as_object_mut() {
         fields.remove("nodeName");
     }
@@ -51,7 +52,7 @@ pub fn pod_from(workload: &Object, template: &ObjectTemplate) -> Draft {
     draft
 }
 
-/// Creates as many pods as the pass has room for, and says how many, or what is wrong with them.
+/// Creates as many pods as fit in the pass, and returns how many, or what is wrong with them.
 pub fn create_pods(
     pass: &mut Pass,
     selector: &Selector,
@@ -73,13 +74,15 @@ pub fn create_pods(
     Ok(created)
 }
 
-/// A creation that the cell refuses, as for a quota, would take the rest of the pass with it. So it is left out.
+/// Fails if the cell would refuse the next creation, as for a quota. The caller then leaves it out, since the refusal
+/// would take the rest of the pass with it.
 pub fn check_creation(pass: &Pass) -> Result<(), Invalid> {
     let remedy = "change the workload, or ask an admin to change the limit";
     pass.next_creation_refusal().map_or(Ok(()), |refusal| Err(Invalid::new(refusal.message(), remedy)))
 }
 
-/// A child that its owner's selector misses would be released and made again without end.
+/// Checks that a child is valid and matches its owner's selector. Otherwise it would be released and made again without
+/// end.
 pub fn check_child(selector: &Selector, child: &Draft) -> Result<(), Invalid> {
     if !selector.matches(&child.labels) {
         return Err(Invalid::new("spec.selector does not match them", "make the two agree").under("metadata.labels"));
@@ -96,7 +99,7 @@ pub fn is_available(pass: &mut Pass, spec: &ReplicatedSpec, pod: &Object) -> boo
     if patience.is_zero() {
         return true;
     }
-    // It has been ready since its status was written at the latest, so most pods' statuses need not be read.
+    // The pod has been ready at least since its status was written, so most pods' statuses need not be read.
     let written = pass.happened_at(pod.status_stamp().time());
     if written + patience <= pass.now() {
         return true;
@@ -130,7 +133,7 @@ pub fn correct_time(text: &mut String, now: Timestamp) -> bool {
     is_ahead
 }
 
-/// If that time is yet to come, a pass follows then.
+/// Whether `time` has come. If it has not, this schedules a pass for then.
 pub fn has_come(pass: &mut Pass, time: Timestamp) -> bool {
     if time > pass.now() {
         pass.wake_at(time);
@@ -143,7 +146,8 @@ pub fn parse_time(text: &str) -> Option<Timestamp> {
     Some(Timestamp(0) + humantime::parse_rfc3339(text).ok()?.duration_since(UNIX_EPOCH).ok()?)
 }
 
-/// The field at `path`, made if it is missing. Unlike indexing, it does not panic on a body of the wrong shape.
+/// Returns the field at `path`, which is made if it is missing. Unlike indexing, it does not panic on a body of the
+/// wrong shape.
 pub fn entry<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Value {
     path.iter().fold(value, |parent, key| {
         if !parent.is_object() {
@@ -160,18 +164,18 @@ pub fn append(list: &mut Value, item: Value) {
     }
 }
 
-/// `stem-suffix`, with as much of the stem as fits in `max_bytes`.
+/// Returns `stem-suffix`, with as much of the stem as fits in `max_bytes`.
 pub fn name_with(stem: &str, suffix: &str, max_bytes: usize) -> String {
     let stem = &stem[..stem.floor_char_boundary(max_bytes.saturating_sub(suffix.len() + 1))];
     format!("{}-{suffix}", stem.trim_end_matches('.'))
 }
 
-/// Says on the workload why it gets no pods.
+/// Returns the condition that says why a workload gets no pods.
 pub fn cannot_create(invalid: &Invalid) -> Condition {
     Condition::new("ReplicaFailure", true, "FailedCreate", &invalid.to_string())
 }
 
-/// Says on the workload that it cannot go on until somebody acts.
+/// Returns the condition that says that a workload cannot go on until somebody acts.
 pub fn blocked(reason: &str, message: &str) -> Condition {
     Condition::new("Blocked", true, reason, message)
 }

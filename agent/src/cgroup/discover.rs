@@ -7,7 +7,7 @@ use rustix::process::Pid;
 
 use super::{Cgroup, Controller, Folder, Version};
 
-/// The tightest limits on some cgroups and those above them.
+/// The tightest limits among some cgroups and their ancestors.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Ceiling {
     pub cpu_millis: Option<u64>,
@@ -19,7 +19,8 @@ pub(super) fn cgroup_of(process: Pid) -> Option<Cgroup> {
     locate(&read(&format!("/proc/{}/cgroup", process.as_raw_pid()))?, &read("/proc/self/mountinfo")?)
 }
 
-/// A hybrid machine counts as v1, because its unified tree has none of our controllers.
+/// Finds a process's cgroup, given its `/proc/PID/cgroup` and the mount table. A hybrid machine counts as v1, because
+/// its unified tree has none of our controllers.
 fn locate(membership: &str, mountinfo: &str) -> Option<Cgroup> {
     let (mut folders, mut others) = (Vec::new(), Vec::new());
     let mut unified = None;
@@ -46,7 +47,8 @@ fn lists(list: &str, name: &str) -> bool {
     list.split(',').any(|each| each == name)
 }
 
-/// In a container only a part of the hierarchy is mounted, so the mount's root comes off the cgroup's path.
+/// Returns the folder of `cgroup` in the mount whose type and options are `wanted`. In a container only a part of the
+/// hierarchy is mounted, so the mount's root is stripped from the cgroup's path.
 fn mounted_at(mountinfo: &str, cgroup: &str, wanted: impl Fn(&str, &str) -> bool) -> Option<PathBuf> {
     mountinfo.lines().rev().find_map(|line| {
         let (mount, filesystem) = line.split_once(" - ")?;
@@ -89,7 +91,7 @@ impl Ceiling {
     }
 }
 
-/// "No limit" is written `max` or `-1`, and neither parses.
+/// Reads the number at position `word` of a cgroup's file. "No limit" is written `max` or `-1`, and both give `None`.
 pub(super) fn number(folder: &Path, file: &str, word: usize) -> Option<u64> {
     super::read(folder, file)?.split_whitespace().nth(word)?.parse().ok()
 }

@@ -11,10 +11,11 @@ use rustix::event::{EventfdFlags, eventfd};
 
 use super::{Cgroup, Controller, Version, write};
 
-/// The alarm rings before a victim is chosen, so the count of kills is read closely for a while after it.
+/// The kernel signals the alarm before it chooses a victim, so the count of kills is polled often for this long
+/// afterwards.
 const ALERT_FOR: Duration = Duration::from_secs(1);
 const ALERT_INTERVAL: Duration = Duration::from_millis(10);
-/// A kill because the whole machine is short of memory rings no alarm.
+/// How often the count is polled otherwise. A kill because the whole machine is short of memory signals no alarm.
 const QUIET_INTERVAL: Duration = Duration::from_secs(5);
 const INTERVAL_WITHOUT_ALARM: Duration = Duration::from_millis(500);
 
@@ -26,7 +27,8 @@ pub struct MemoryWatch {
 }
 
 impl MemoryWatch {
-    /// Returns `None` where there is nothing for the caller to watch.
+    /// Starts to watch `cgroup`. Returns `None` on v2 and without a memory controller, where the caller has nothing to
+    /// do.
     pub fn arm(cgroup: &Cgroup) -> io::Result<Option<MemoryWatch>> {
         let Some(folder) = cgroup.folder(Controller::Memory) else { return Ok(None) };
         if cgroup.version == Version::V2 {

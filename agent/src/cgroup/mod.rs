@@ -21,14 +21,14 @@ pub use tree::CgroupTree;
 
 use crate::files::at;
 
-/// The agent's, the pod's and the run's.
+/// How many levels of a run's cgroup path the agent makes: its own cgroup, the pod's and the run's.
 const RUN_DEPTH: usize = 3;
-/// Where runc takes the hierarchy of v2 to be.
+/// The path at which runc expects the v2 hierarchy to be mounted.
 const RUNC_MOUNT: &str = "/sys/fs/cgroup";
 const CPU_PERIOD_MICROS: u64 = 100_000;
 /// The kernel refuses a quota under 1 ms, so the smallest CPU limit is 10m.
 const MIN_CPU_QUOTA_MICROS: u64 = 1_000;
-/// Far above any machine, and below what overflows the kernel's own arithmetic.
+/// This quota is far above any machine's CPUs, and below what overflows the kernel's own arithmetic.
 const MAX_CPU_QUOTA_MICROS: u64 = 1 << 40;
 /// The largest value that `pids.max` takes.
 const MAX_PROCESSES: u64 = 1 << 22;
@@ -73,7 +73,8 @@ pub struct Limits {
 pub struct Cgroup {
     version: Version,
     folders: Vec<Folder>,
-    /// Its place in the other hierarchies of v1. runc makes these, and they are only read and removed here.
+    /// The cgroup's folders in the other hierarchies of v1. runc makes these, and the agent only reads and removes
+    /// them.
     others: Vec<PathBuf>,
 }
 
@@ -102,7 +103,8 @@ impl Cgroup {
         self.version == Version::V2
     }
 
-    /// Of a run's cgroup. On v1 runc puts a relative path below its caller's cgroup in every hierarchy.
+    /// Returns the `cgroupsPath` for a run's cgroup. On v1 it is relative, since runc puts a relative path below its
+    /// caller's cgroup in every hierarchy.
     pub fn path_for_runc(&self) -> PathBuf {
         let path = self.paths().next().unwrap_or(Path::new(""));
         match self.version {
@@ -170,9 +172,9 @@ impl Cgroup {
         Ok(())
     }
 
-    /// The files to which a process with one thread writes `0` to join.
+    /// Opens the files to which a single-threaded process writes `0` to join this cgroup.
     pub fn entrances(&self) -> io::Result<Vec<File>> {
-        // Moving a thread spares the machine-wide lock that moving a process takes.
+        // Moving a thread avoids the machine-wide lock that moving a process takes.
         let name = if self.version == Version::V1 { "tasks" } else { "cgroup.procs" };
         self.paths().map(|folder| open_to_write(&folder.join(name))).collect()
     }
@@ -209,7 +211,7 @@ impl Cgroup {
         }
     }
 
-    /// Whether the kernel has killed any process here for memory. The count goes with the cgroup.
+    /// Whether the kernel has killed any process in this cgroup for memory. Removing the cgroup loses that count.
     pub fn had_memory_kill(&self) -> bool {
         let file = if self.version == Version::V1 { "memory.oom_control" } else { "memory.events" };
         self.counter(Controller::Memory, file, "oom_kill").is_some_and(|kills| kills > 0)
@@ -221,7 +223,8 @@ impl Cgroup {
         text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
     }
 
-    /// Fails while the cgroup holds a process or another cgroup; succeeds if it is already gone.
+    /// Removes the cgroup, which fails while it holds a process or another cgroup. It succeeds if the cgroup is already
+    /// gone.
     pub fn remove(&self) -> io::Result<()> {
         let remove = |folder: &Path| match fs::remove_dir(folder) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(at(folder)(error)),
@@ -268,7 +271,8 @@ fn create_folder(folder: &Path) -> io::Result<()> {
     }
 }
 
-/// These files claim to be empty, so `fs::read_to_string` would take them in many small steps. `take` spares asking.
+/// Reads a cgroup's file. These files claim to be empty, so `fs::read_to_string` would read them in many small steps.
+/// `take` avoids the call that asks for the size.
 fn read(folder: &Path, file: &str) -> Option<String> {
     let mut text = String::with_capacity(USUAL_FILE_BYTES);
     File::open(folder.join(file)).ok()?.take(u64::MAX).read_to_string(&mut text).ok()?;

@@ -17,7 +17,7 @@ use super::{Cgroup, write};
 use crate::spawn::confine;
 use crate::tool;
 
-/// It exists exactly on a machine that was booted with systemd.
+/// This folder exists only on a machine that was booted with systemd.
 const SYSTEMD_MARK: &str = "/run/systemd/system";
 /// On v2 a cgroup holds processes or hands controllers down, never both, so the supervisors are in this leaf.
 const SUPERVISORS_LEAF: &str = "supervisors";
@@ -102,7 +102,8 @@ pub fn in_a_scope(description: &str) -> Vec<OsString> {
     ["systemd-run"].into_iter().chain(manager_flag()).chain(flags).map(OsString::from).collect()
 }
 
-/// A process that joins a scope while that is being stopped would hold the stop up, and then be killed.
+/// Whether the systemd unit is active. A process that joins a scope that is being stopped would delay the stop, and
+/// then be killed.
 fn is_active(unit: &str) -> bool {
     tool::run(Command::new("systemctl").args(manager_flag()).args(["is-active", unit]), "").is_ok()
 }
@@ -115,7 +116,7 @@ fn manager_flag() -> Option<&'static str> {
     (!geteuid().is_root()).then_some("--user")
 }
 
-/// Returns once `command` has become `cat`, which shows by its echo.
+/// Spawns `command`, and returns once it has become `cat`, which shows when it echoes a line.
 fn start_placeholder(mut command: Command) -> io::Result<Child> {
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
     if let (Some(input), Some(output)) = (&mut child.stdin, &mut child.stdout)
@@ -126,8 +127,9 @@ fn start_placeholder(mut command: Command) -> io::Result<Child> {
     Err(io::Error::other(String::from_utf8_lossy(&child.wait_with_output()?.stderr).trim().to_owned()))
 }
 
-/// A process can move only between cgroups whose common ancestor it may write. A user's login session and a user's
-/// scope have none, so systemd is asked to move such an agent into the scope.
+/// Makes sure that the agent can move its children into `scope`. A process can move only between cgroups whose common
+/// ancestor it may write. A user's login session and a user's scope have none, so systemd is asked to move such an
+/// agent into the scope.
 fn make_reachable(unit: &str, scope: &Cgroup) -> io::Result<()> {
     let own = cgroup_of(getpid()).filter(Cgroup::is_unified);
     let Some((own, scope)) = own.as_ref().and_then(|own| own.paths().zip(scope.paths()).next()) else { return Ok(()) };

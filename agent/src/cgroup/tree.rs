@@ -19,7 +19,7 @@ const V2_REMEDY: &str = "Run the agent as root on a machine with systemd, or alo
 pub struct CgroupTree {
     /// The parent of every pod's cgroup; `None` where cgroups cannot be written.
     pub root: Option<Cgroup>,
-    /// What is not enforced, why, and the remedy; `None` when every limit is.
+    /// A message that says which limits are not enforced, why, and the remedy. It is `None` when all are enforced.
     pub shortfall: Option<String>,
     pub ceiling: Ceiling,
     scope: Option<Scope>,
@@ -108,7 +108,8 @@ impl CgroupTree {
         Ok(())
     }
 
-    /// Leaves in `own` the controllers that its children get. With none, cgroups still serve to find and kill a pod.
+    /// Enables controllers for the children of `own`, and sets `own.controllers` to those. Even without any, cgroups
+    /// still serve to find and kill a pod.
     fn obtain_controllers(&mut self, own: &mut Folder) -> io::Result<()> {
         own.controllers.clear();
         if own.path.ends_with(AGENT_LEAF) && own.path.with_file_name("cgroup.procs").exists() {

@@ -1,4 +1,4 @@
-//! What a cgroup uses.
+//! Measures the memory and CPU time that a cgroup uses.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use super::{Cgroup, Controller, Version};
 use crate::process;
 
 impl Cgroup {
-    /// Its memory, less the file cache that the kernel could take back at once.
+    /// Returns the cgroup's memory use, less the file cache that the kernel could take back at once.
     pub fn working_set(&self) -> Option<u64> {
         let (total, cache) = match self.version {
             Version::V1 => ("memory.usage_in_bytes", "total_inactive_file"),
@@ -17,11 +17,13 @@ impl Cgroup {
         Some(total.saturating_sub(self.counter(Controller::Memory, "memory.stat", cache)?))
     }
 
-    /// Only differences mean anything. Where the kernel keeps no sum, it is that of the processes, in clock ticks.
+    /// Returns the CPU time used so far. Only the difference between two readings is meaningful. Where the kernel keeps
+    /// no total for the cgroup, this adds up its processes, to the precision of a clock tick.
     pub fn cpu_time(&self) -> Duration {
         let sum = match self.version {
             Version::V1 => {
-                // It has a hierarchy named after it, or shares that of `cpu`. Trying them all is most of a reading's cost.
+                // `cpuacct` has a hierarchy named after it, or shares that of `cpu`. Trying every hierarchy would be
+                // most of a reading's cost.
                 let named = self.all_paths().filter(|path| path.to_string_lossy().contains("cpuacct"));
                 let mut likely = named.chain(self.folder(Controller::Cpu));
                 likely.find_map(|path| number(path, "cpuacct.usage", 0)).map(Duration::from_nanos)

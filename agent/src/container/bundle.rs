@@ -15,12 +15,13 @@ const HIDDEN: &str = "/proc/acpi /proc/asound /proc/interrupts /proc/kcore /proc
     /proc/sched_debug /proc/scsi /proc/timer_list /proc/timer_stats /sys/devices/virtual/powercap /sys/firmware";
 const READ_ONLY: &str = "/proc/bus /proc/fs /proc/irq /proc/sys /proc/sysrq-trigger";
 
-/// What of this machine goes into the file.
+/// The facts about this machine that go into `config.json`.
 pub struct Host {
-    /// The capabilities that the agent itself can have, by their bits.
+    /// The capabilities that the agent itself can have, as a bit mask.
     bounding_set: u64,
     devices: Vec<Value>,
-    /// The container inherits it. It is in the file for the commands that are run in the container later.
+    /// The supervisor's OOM score, which the container inherits. It is in the file for commands that are run in the
+    /// container later.
     oom_score: Option<i32>,
 }
 
@@ -46,7 +47,7 @@ impl Host {
 pub fn config(plan: &Plan, process: &Process, user: &User, binds: &[Mount], cgroup: &Cgroup, host: &Host) -> Value {
     let (security, edits) = (&plan.security, &plan.edits);
     let capabilities = Vec::from_iter(host.capabilities(security).map(|(_, name)| format!("CAP_{name}")));
-    // No device puts a container in root's group.
+    // A device's edits must not put a container in root's group.
     let groups = Vec::from_iter(user.groups.iter().chain(edits.additional_gids.iter().filter(|gid| **gid != 0)));
     let mut env = process.env.clone();
     env.entry("HOME".into()).or_insert_with(|| user.home.clone());

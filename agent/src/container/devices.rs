@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-/// The container has its own of these.
+/// These devices of the node are never passed on, since a container has its own.
 const PRIVATE: [&str; 5] = ["/dev/console", "/dev/mqueue", "/dev/ptmx", "/dev/pts", "/dev/shm"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,7 +38,7 @@ impl Device {
     }
 }
 
-/// The device at `path`, or all below it. Links are not followed.
+/// Returns the OCI entries for the device at `path`, or for all devices below it. Links are not followed.
 pub fn at(path: &Path) -> Vec<Value> {
     let found = fs::symlink_metadata(path).ok().filter(|_| !PRIVATE.iter().any(|private| path == Path::new(private)));
     let Some(found) = found else { return Vec::new() };

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use super::devices::{self, DeviceKind};
 use super::users::User;
 
-/// A field that is not known here is refused, since the device might not work without it.
+/// The CDI `containerEdits` of a device. An unknown field is refused, since the device might not work without it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct ContainerEdits {
@@ -20,7 +20,7 @@ pub struct ContainerEdits {
     pub additional_gids: Vec<u32>,
 }
 
-/// It is written as `NAME=VALUE`.
+/// An environment variable, which is serialized as `NAME=VALUE`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Variable {
@@ -31,7 +31,7 @@ pub struct Variable {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DeviceNode {
-    /// Where the container finds it.
+    /// The device's path inside the container.
     path: PathBuf,
     host_path: Option<PathBuf>,
     #[serde(rename = "type")]
@@ -81,7 +81,8 @@ enum HookStage {
 }
 
 impl ContainerEdits {
-    /// Adds what is not here yet. GPUs share control devices and hooks, and a container needs each only once.
+    /// Adds those edits of `other` that are missing. GPUs share control devices and hooks, and a container needs each
+    /// only once.
     pub fn merge(&mut self, other: &ContainerEdits) {
         add_new(&mut self.env, &other.env);
         add_new(&mut self.device_nodes, &other.device_nodes);
@@ -165,7 +166,7 @@ impl DeviceNode {
         })
     }
 
-    /// Returns the rule that lets the container's cgroup use it, unless it is only to be seen.
+    /// Returns the rule that lets the container's cgroup use the device, or `None` if the device is only to be visible.
     pub(super) fn oci_rule(&self) -> Option<Value> {
         let access = match self.permissions.as_str() {
             "none" => return None,

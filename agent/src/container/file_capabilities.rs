@@ -23,7 +23,8 @@ const MAX_ATTRIBUTE_BYTES: usize = 24;
 const PERMITTED_OFFSETS: [usize; 2] = [4, 12];
 const EFFECTIVE_FLAG: u8 = 1;
 
-/// `allowed` has a bit for each of the container's capabilities. A file that cannot be changed is left as it is.
+/// Restricts the files in `root` to the capabilities in the bit mask `allowed`. A file that cannot be changed is left
+/// as it is.
 pub fn restrict(root: &File, layers: &[PathBuf], allowed: u64) {
     for layer in layers {
         for path in listing(layer).split(|byte| *byte == 0).filter(|path| !path.is_empty()) {
@@ -61,7 +62,7 @@ fn listing(layer: &Path) -> Vec<u8> {
         return kept;
     }
     let found = search(layer);
-    // If it cannot be kept, the next container searches again.
+    // If the listing cannot be stored, the next container searches again.
     let _ = lsetxattr(layer, LISTING, &found, XattrFlags::empty());
     found
 }

@@ -1,4 +1,4 @@
-//! Runs an image with runc. The agent says what in a [`Plan`], and the run's supervisor carries that out.
+//! Runs an image with runc. The agent describes the container in a [`Plan`], and the run's supervisor carries that out.
 //!
 //! Invariant: every mount is made in a mount namespace of the supervisor's own. So none can outlast the run, and
 //! removing a run's folder from outside can never reach into a volume.
@@ -30,9 +30,9 @@ use crate::spawn::{confine, tie_to_parent};
 use crate::tool::{SYSTEM_FOLDERS, find_program};
 use crate::workload::Security;
 
-/// Each run has a runc state folder to itself, so one name does for all.
+/// The container's id for runc. Each run has a runc state folder to itself, so all can use the same id.
 const ID: &str = "omega";
-/// An image can make runc wait for ever, with a FIFO for `/etc/passwd`.
+/// How long runc may take. An image can make it wait for ever, with a FIFO for `/etc/passwd`.
 const START_PATIENCE: Duration = Duration::from_secs(120);
 const PATIENCE_WHEN_STOPPED: Duration = Duration::from_secs(5);
 const MAX_RUNC_LOG_BYTES: u64 = 64 << 10;
@@ -48,18 +48,18 @@ pub struct Plan {
     /// The places in the image that stay writable although its root is read-only.
     #[serde(default)]
     pub image_volumes: Vec<PathBuf>,
-    /// The node's devices that it gets as they are: files, or folders of them.
+    /// The node's devices that the container gets unchanged: device files, or folders of them.
     pub devices: Vec<PathBuf>,
-    /// What its GPUs add.
+    /// The devices, mounts, hooks and variables that the container's GPUs add.
     #[serde(default)]
     pub edits: ContainerEdits,
     pub hostname: String,
-    /// All of `/etc/hosts`.
+    /// The content of `/etc/hosts`.
     pub hosts: String,
-    /// All of `/etc/resolv.conf`.
+    /// The content of `/etc/resolv.conf`.
     #[serde(default)]
     pub resolver: String,
-    /// The pod's network namespace, unless it is on the node's.
+    /// The pod's network namespace, or `None` if the pod uses the node's network.
     pub network: Option<PathBuf>,
     pub shares_pids: bool,
     pub shares_ipc: bool,
@@ -68,7 +68,7 @@ pub struct Plan {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Mount {
     pub source: PathBuf,
-    /// Below `source`, where pods may have left links. It is empty for the whole.
+    /// The path to mount below `source`, where pods may have left links. It is empty to mount all of `source`.
     pub sub_path: PathBuf,
     pub destination: PathBuf,
     pub is_read_only: bool,
@@ -90,7 +90,7 @@ pub fn uncovered_volumes(volumes: &[String], mounts: &[Mount]) -> Vec<PathBuf> {
     volumes.iter().map(PathBuf::from).filter(|volume| !covered.clone().any(|it| volume.starts_with(it))).collect()
 }
 
-/// Where `program` is, or why this machine cannot run containers.
+/// Returns the path of `program`, or the reason why this machine cannot run containers.
 pub fn find_runc(program: &Path, has_cgroups: bool) -> Result<PathBuf, String> {
     if !rustix::process::geteuid().is_root() || !has_cgroups {
         return Err("containers need an agent that runs as root and can write cgroups".into());
@@ -103,12 +103,12 @@ pub fn find_runc(program: &Path, has_cgroups: bool) -> Result<PathBuf, String> {
 impl Plan {
     fn runc(&self, folder: &Path) -> Command {
         let mut command = Command::new(&self.runc);
-        // Without NOTIFY_SOCKET and the like, which runc would act on.
+        // The environment is cleared of NOTIFY_SOCKET and the like, which runc would act on.
         command.env_clear().env("PATH", SYSTEM_FOLDERS).arg("--root").arg(folder.join("runc"));
         command
     }
 
-    /// Returns the container's first process, which has become this one's child.
+    /// Starts the container, and returns its first process, which has become a child of this process.
     pub fn start(&self, folder: &Path, process: &Process, cgroup: &Cgroup, output: PipeWriter) -> io::Result<Pid> {
         let path = |name| folder.join(name);
         let root = mounts::mount_root(folder, &self.layers)?;
@@ -135,7 +135,8 @@ impl Plan {
         pid.ok_or_else(|| io::Error::other("runc names no process"))
     }
 
-    /// runc runs these hooks when it deletes the container, which nothing else needs. Its processes must be gone.
+    /// Runs the `poststop` hooks, if there are any, by having runc delete the container. Nothing else needs that
+    /// deletion. The container's processes must be gone.
     pub fn run_poststop_hooks(&self, folder: &Path) {
         if self.edits.has_poststop_hooks() {
             let mut command = self.runc(folder);
@@ -147,7 +148,7 @@ impl Plan {
         }
     }
 
-    /// Runs `words` in the container, as its first process's user and with its environment.
+    /// Returns a command that runs `words` in the container, with the user and the environment of its first process.
     pub fn exec(&self, folder: &Path, words: &[String], has_terminal: bool) -> Command {
         let mut command = self.runc(folder);
         command.arg("exec").args(has_terminal.then_some(["--tty", "--env", "TERM=xterm"]).into_iter().flatten());
@@ -156,7 +157,8 @@ impl Plan {
     }
 }
 
-/// A request to stop is left unread on standard input, for the container that may yet start.
+/// Waits for runc to exit. A stop request on standard input shortens the wait, and is left unread for the container
+/// that may yet start.
 fn await_runc(mut runc: Child) -> io::Result<ExitStatus> {
     let (ended, control) = (pidfd_open(Pid::from_child(&runc), PidfdFlags::empty())?, io::stdin());
     let mut sources = vec![PollFd::new(&ended, PollFlags::IN), PollFd::new(&control, PollFlags::IN)];
@@ -181,7 +183,7 @@ fn last_error(log: &Path) -> Option<String> {
     Some(lines.find(|line| line["level"] == "error")?["msg"].as_str()?.into())
 }
 
-/// Where what the container writes outside its volumes is.
+/// Returns the folder that holds what the container writes outside its volumes.
 pub fn writes_of(folder: &Path) -> PathBuf {
     folder.join(mounts::UPPER)
 }

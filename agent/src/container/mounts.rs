@@ -19,7 +19,8 @@ pub const ROOT: &str = "root";
 pub const UPPER: &str = "upper";
 pub const WORK: &str = "work";
 
-/// A mount's options have room for one page, and no quoting that can be trusted, so folders are named by descriptor.
+/// Returns a path that names a folder by its descriptor. A mount's options must fit in one page, and have no quoting
+/// that can be trusted.
 fn named(descriptor: &impl AsRawFd) -> String {
     format!("/proc/self/fd/{}", descriptor.as_raw_fd())
 }
@@ -31,7 +32,7 @@ fn leave_the_agents_mounts() -> io::Result<()> {
     Ok(mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?)
 }
 
-/// Returns the container's root folder.
+/// Mounts the image's layers as an overlay, and returns the container's root folder.
 pub fn mount_root(folder: &Path, layers: &[PathBuf]) -> io::Result<File> {
     leave_the_agents_mounts()?;
     let [root, upper, work] = [ROOT, UPPER, WORK].map(|name| folder.join(name));
@@ -47,7 +48,8 @@ pub fn mount_root(folder: &Path, layers: &[PathBuf]) -> io::Result<File> {
     let attempt = |options: String| -> io::Result<()> {
         Ok(mount("overlay", &root, "overlay", MountFlags::NODEV, CString::new(options)?.as_c_str())?)
     };
-    // What is thrown away at the end need not be synced then, which would wait for the whole file system.
+    // With `volatile`, unmounting skips the sync of data that is thrown away, which would wait for the whole file
+    // system.
     attempt(format!("{options},volatile")).or_else(|_| attempt(options)).map_err(|error| {
         let remedy = "the agent's data folder must be on a file system that overlayfs can write to, such as ext4";
         io::Error::other(format!("cannot mount the image: {error}; {remedy}"))
@@ -63,7 +65,7 @@ pub fn hide(files: &[PathBuf]) -> io::Result<()> {
     files.iter().try_for_each(|file| mount_bind("/dev/null", file).map_err(|error| at(file)(error.into())))
 }
 
-/// The mounts, with sources that no pod can redirect before runc gets to them.
+/// Returns the container's mounts, with sources that no pod can redirect before runc mounts them.
 pub fn pin(folder: &Path, plan: &Plan, root: &File) -> io::Result<Vec<Mount>> {
     let mut mounts = Vec::new();
     let hostname = format!("{}\n", plan.hostname);
@@ -106,7 +108,8 @@ fn bind_part(volume: &File, path: &Path, confinement: ResolveFlags, target: &Pat
     Ok(mount_bind_recursive(named(&part), target)?)
 }
 
-/// By `confinement`, the kernel lets no step leave `volume`. Missing folders are made like the volume's own.
+/// Opens `path` in `volume`, and makes missing folders with the volume's own mode. `confinement` has the kernel keep
+/// every step inside `volume`.
 fn open_or_make(volume: &File, path: &Path, confinement: ResolveFlags) -> io::Result<OwnedFd> {
     let open = |path: &Path, flags: OFlags| {
         openat2(volume, path, flags | OFlags::CLOEXEC, Mode::empty(), confinement | ResolveFlags::NO_MAGICLINKS)

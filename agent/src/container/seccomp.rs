@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-/// With the capabilities of which any one lets a container make them all the same.
+/// Each row has some capabilities, and the system calls that are refused unless the container has one of them.
 const REFUSED: [(&str, &str); 13] = [
     ("", "add_key keyctl request_key io_uring_enter io_uring_register io_uring_setup userfaultfd uselib ustat sysfs"),
     ("", "_sysctl create_module get_kernel_syms nfsservctl query_module vm86 vm86old kexec_file_load kexec_load"),
@@ -26,7 +26,7 @@ pub fn profile(capabilities: &BTreeSet<String>) -> Value {
     let refused = REFUSED.iter().filter(|(allowing, _)| !allowing.split(' ').any(|it| capabilities.contains(it)));
     let mut rules = vec![refuse(refused.flat_map(|(_, names)| names.split(' ')).collect(), libc::EPERM, json!([]))];
     if !capabilities.contains("SYS_ADMIN") {
-        // In a user namespace it would have every capability.
+        // In a new user namespace, a process would have every capability.
         let flag = libc::CLONE_NEWUSER;
         let has_flag = json!([{"index": 0, "value": flag, "valueTwo": flag, "op": "SCMP_CMP_MASKED_EQ"}]);
         // The flags of clone3 cannot be seen, and this error makes C libraries fall back on clone.

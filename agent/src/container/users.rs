@@ -29,13 +29,13 @@ pub fn look_up(root: &File, security: &Security) -> Result<User, String> {
     resolve(security, &read("etc/passwd").unwrap_or_default(), &read("etc/group").unwrap_or_default())
 }
 
-/// The lines that have a name and a number, with all their fields.
+/// Returns the id and all the fields of each well-formed line of `/etc/passwd` or `/etc/group`.
 fn entries(list: &str) -> impl Iterator<Item = (u32, Vec<&str>)> {
     let lines = list.lines().map(|line| Vec::from_iter(line.split(':')));
     lines.filter(|fields| fields.len() >= 4).filter_map(|fields| Some((fields[2].parse().ok()?, fields)))
 }
 
-/// A number need not be listed.
+/// Looks up a user or a group by name or number. A number is accepted even if `list` lacks it.
 fn find<'a>(list: &'a str, wanted: &str, what: &str) -> Result<(u32, Vec<&'a str>), String> {
     match wanted.parse() {
         Ok(id) => Ok(entries(list).find(|(it, _)| *it == id).unwrap_or((id, Vec::new()))),

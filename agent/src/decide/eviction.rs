@@ -1,4 +1,4 @@
-//! Whom to evict when the node runs short.
+//! Chooses the pod to evict when the node runs short of memory or disk.
 
 use std::cmp::Reverse;
 
@@ -6,7 +6,7 @@ use omega_core::format_quantity;
 
 use crate::pod::{Ending, LocalPod, PodKey};
 
-/// Ending a pod that has written less would free nothing worth having.
+/// Evicting a pod that has written less than this would free too little to be worth it.
 const LEAST_DISK_BYTES: u64 = 1 << 20;
 /// A pod that is less than this over its request is never blamed for a shortage, even if it is alone on its node.
 const LEAST_BLAMED_BYTES: u64 = 256 << 20;
@@ -26,8 +26,9 @@ impl Shortage {
     }
 }
 
-/// Of pods and how much each uses: borrowers if memory is short, then those over their request, then the lowest
-/// priority, and then the furthest over its request. The ending says why.
+/// Chooses a victim among `pods`, which come with the bytes that each uses, and returns it with the reason. Overcommit
+/// pods go first if memory is short, then pods over their request, then the lowest priority, and then the pod furthest
+/// over its request.
 ///
 /// The victim is at fault if it is over its request by more than all the other pods use together.
 pub fn victim<'a>(

@@ -1,6 +1,7 @@
-//! The room that is left on the machine for a newcomer.
+//! The resources that are left on the machine for a new pod.
 //!
-//! Invariant: borrowed CPU and memory count only against other borrowers. If the rest need them, borrowers are evicted.
+//! Invariant: borrowed CPU and memory count only against other borrowers (overcommit pods). If ordinary pods need those
+//! resources, borrowers are evicted.
 
 use omega_api::reservation::LENDABLE;
 
@@ -8,9 +9,10 @@ use crate::room::Room;
 use crate::workload::Workload;
 
 pub struct FreeResources {
-    /// Beside the requests, but for what is borrowed.
+    /// What an ordinary pod may get: the allocatable resources less the requests, not counting borrowed CPU and memory.
     free: Room,
-    /// Beside the reservations and the borrowers.
+    /// What an overcommit pod may get: the allocatable resources less the reservations and the overcommit pods'
+    /// requests.
     lendable: Room,
 }
 
@@ -19,7 +21,7 @@ impl FreeResources {
         FreeResources { free: allocatable.clone(), lendable: allocatable.clone() }
     }
 
-    /// `unreserved` is the part of its requests that the pod does not need now.
+    /// Subtracts a pod's resources. `unreserved` is the part of its requests that the pod does not need now.
     pub fn take(&mut self, workload: &Workload, unreserved: &Room) {
         let (mut asked, mut reserved) = (workload.requests.clone(), workload.requests.clone());
         if workload.identity.borrows {
@@ -30,7 +32,7 @@ impl FreeResources {
         self.lendable.take(&reserved);
     }
 
-    /// The first resource of which there is too little for the pod.
+    /// Returns the first resource of which there is too little for the pod.
     pub fn lacks<'a>(&self, workload: &'a Workload) -> Option<&'a str> {
         if workload.identity.borrows { &self.lendable } else { &self.free }.lacks(&workload.requests)
     }

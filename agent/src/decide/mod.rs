@@ -1,7 +1,7 @@
 //! Compares what is assigned with what is on the machine, and says what to do and what to report.
 //!
 //! Invariants: the result depends on the arguments alone. A pod is reported finished only when it has no process. It
-//! holds its room until then, although the store gave that room away when the pod was told to stop.
+//! holds its resources until then, although the store freed them when the pod was told to stop.
 
 mod eviction;
 mod free_resources;
@@ -26,10 +26,11 @@ use crate::pod::{Assignment, Ending, LocalPod, PodKey, Reported, Run, RunState};
 use crate::room::Room;
 use crate::time::Time;
 
-/// For a pod that the store no longer knows, or counts as finished, since its replacement may be running already. Also
-/// for one that is evicted, since the node cannot wait.
+/// The longest grace period for a pod that the store no longer knows, or counts as finished, since its replacement may
+/// be running already. It also applies to a pod that the agent evicts, since the node cannot wait.
 const FORCED_GRACE: Duration = Duration::from_secs(2);
-/// A process that outlives its kill by this long, as one stuck in the kernel can, is reported. It keeps its room.
+/// A process that outlives its kill by this long, as one stuck in the kernel can, is reported. Its pod keeps its
+/// resources.
 const UNKILLABLE_AFTER: Duration = Duration::from_secs(60);
 /// Finished pods keep their logs until they are deleted, or until this many have started after them.
 const MAX_FINISHED_PODS_KEPT: usize = 1000;
@@ -49,7 +50,7 @@ pub struct Situation<'a> {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
-    /// Give the pod room.
+    /// Admit the pod, which holds its resources from then on.
     Admit,
     Start {
         container: usize,
@@ -66,15 +67,15 @@ pub enum Action {
     },
     /// Remove the pod's cgroup and volumes.
     Release,
-    /// Remove all but its records and logs, which stay until then.
+    /// Remove all but the pod's records and logs, which stay until the given time.
     KeepLogs(Time),
-    /// Remove its records and logs.
+    /// Remove the pod's records and logs.
     Forget,
 }
 
 #[derive(Debug, Default)]
 pub struct Decision {
-    /// After carrying these out, decide again.
+    /// What to do to each pod. After carrying these out, decide again.
     pub actions: Vec<(PodKey, Action)>,
     /// The status that each pod should have, whether or not it has it already.
     pub statuses: BTreeMap<PodKey, Value>,
@@ -131,12 +132,13 @@ pub fn decide(situation: &Situation) -> Decision {
     decision
 }
 
-/// A pod that is evicted for its own fault stays in the cell, so one that has left was deleted.
+/// Whether a pod that has left the cell was evicted and has logs. A pod that is evicted for its own fault stays in the
+/// cell, so if such a pod has left, it was deleted.
 fn has_logs_of_an_eviction(pod: &LocalPod) -> bool {
     (pod.was_evicted || matches!(pod.record.ending, Some(Ending::Evicted(_)))) && pod.runs().next().is_some()
 }
 
-/// Moves a pod that holds room one step on.
+/// Adds the next actions, or else the status, of a pod that holds resources.
 fn tend(situation: &Situation, key: &PodKey, pod: &LocalPod, decision: &mut Decision) {
     let assignment = situation.assigned.get(key).filter(|assignment| assignment.reported != Reported::Finished);
     let (record, workload) = (&pod.record, &pod.record.workload);
@@ -177,7 +179,7 @@ fn tend(situation: &Situation, key: &PodKey, pod: &LocalPod, decision: &mut Deci
     decision.actions.extend(actions.into_iter().map(|action| (key.clone(), action)));
 }
 
-/// Sidecars go after all the others, and the last of them first.
+/// Returns the stops that are due. Sidecars stop after all other containers, in reverse order.
 fn stops(pod: &LocalPod, grace: Duration) -> Vec<Action> {
     let running = pod.members().enumerate().filter(|(_, (_, history))| history.has_processes());
     let (mut sidecars, others): (Vec<_>, Vec<_>) = running.partition(|(_, (it, _))| it.role == ContainerRole::Sidecar);
@@ -216,7 +218,7 @@ fn admit_newcomers(situation: &Situation, mut free: FreeResources, mut claimed: 
     };
     let mut newcomers: Vec<_> = situation.assigned.iter().filter(is_new).collect();
     newcomers.sort_by_key(|(_, assignment)| assignment.order);
-    // Borrowers are the first to go for memory, so while there are any, the shortage may be of their making.
+    // Overcommit pods are evicted first for memory, so while there are any, they may be the cause of the shortage.
     let has_borrowers = situation.local.values().any(|pod| !pod.released && pod.record.workload.identity.borrows);
     for (key, Assignment { workload, reported, stop, .. }) in newcomers {
         let is_spared =

@@ -17,7 +17,7 @@ pub struct Restart {
     pub streak: u32,
 }
 
-/// Nothing, and then 10 s, 20 s, 40 s and so on.
+/// Returns the delay after this many failures in a row: none for zero, and then 10 s, 20 s, 40 s and so on.
 pub fn back_off(failures: u32) -> Duration {
     match failures.checked_sub(1) {
         None => Duration::ZERO,
@@ -25,7 +25,8 @@ pub fn back_off(failures: u32) -> Duration {
     }
 }
 
-/// The first restart is at once.
+/// Returns the restart that follows `run`, if the run has ended and `policy` asks for one. The first restart is
+/// immediate.
 pub fn next(policy: RestartPolicy, run: &Run) -> Option<Restart> {
     let exit = run.exit().filter(|exit| exit.leads_to_restart(policy))?;
     let streak = if exit.finished_at.since(exit.started_at) >= HEALTHY_RUN { 0 } else { run.streak };

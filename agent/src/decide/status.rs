@@ -17,13 +17,13 @@ use crate::workload::{Container, Workload};
 
 const EVICTED: &str = "Evicted";
 
-/// Whether this status tells of a pod that had to make room, and not of one that was evicted for its own fault.
+/// Whether the status is that of a pod that was evicted to relieve the node, and not for its own fault.
 pub fn is_pressure_eviction(status: &Value) -> bool {
     let status = PodStatus::from_json(status);
     status.reason.as_deref() == Some(EVICTED) && status.conditions.of_type(DISRUPTION_TARGET).is_none()
 }
 
-/// Why a pod ended before it had run its course.
+/// Why a pod ended before its containers had finished by themselves.
 #[derive(Clone, Copy)]
 pub enum Cause<'a> {
     Ended(&'a Ending),
@@ -56,7 +56,7 @@ impl Cause<'_> {
     }
 }
 
-/// A pod that has not been given room.
+/// Returns the status of a pod that has not been admitted yet.
 pub fn waiting(workload: &Workload, reason: &str, message: &str) -> Value {
     let state = held_up(reason, message);
     let containers =
@@ -67,7 +67,7 @@ pub fn waiting(workload: &Workload, reason: &str, message: &str) -> Value {
     json!(status)
 }
 
-/// A pod that this agent never gave room, and never will.
+/// Returns the status of a pod that this agent never admitted, and never will.
 pub fn abandoned(workload: &Workload, cause: Cause) -> Value {
     let containers = workload.containers.iter().map(|it| container_status(it, &History::default(), never_seen(), None));
     let mut status = pod_status(workload, "Failed", containers.collect(), Some(("PodFailed", None)));
@@ -124,7 +124,7 @@ pub fn finished(pod: &LocalPod) -> Value {
         container_status(container, history, state, history.previous.as_ref())
     };
     let (record, containers) = (&pod.record, pod.members().map(describe).collect());
-    // A sidecar is always stopped in the end, and how it takes that does not matter.
+    // A sidecar is always stopped in the end, so its exit code does not matter.
     let mut exits =
         pod.members().filter(|(it, _)| it.role != ContainerRole::Sidecar).filter_map(|(_, history)| history.exit());
     // As in Kubernetes, a pod that the cell stops is judged by its exit codes, and one that the node ends has failed.
@@ -143,7 +143,7 @@ pub fn finished(pod: &LocalPod) -> Value {
     admitted(pod, status)
 }
 
-/// Adds the start time and the addresses of a pod that has been given room.
+/// Adds the start time and the addresses to the status of an admitted pod.
 fn admitted(pod: &LocalPod, mut status: PodStatus) -> Value {
     let identity = &pod.record.workload.identity;
     let known = |address: String| Some(address).filter(|address| !address.is_empty());
@@ -156,7 +156,7 @@ fn admitted(pod: &LocalPod, mut status: PodStatus) -> Value {
     json!(status)
 }
 
-/// `unready` is the reason why the pod is not ready, if it is not, with a message if there is more to say.
+/// Builds a pod's status. If the pod is not ready, `unready` has the reason and an optional message.
 fn pod_status(
     workload: &Workload,
     phase: &str,

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::REMEDY;
 use crate::container::ContainerEdits;
 
-/// One name in a file. A GPU usually has several.
+/// One named device in a CDI file. A GPU usually has several names.
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub file: PathBuf,
@@ -34,7 +34,7 @@ struct Spec {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Device {
-    /// In YAML it may be a bare number.
+    /// The device's name, which in YAML may be a bare number.
     name: Value,
     container_edits: ContainerEdits,
 }
@@ -67,7 +67,8 @@ fn read_folder(folder: &Path, problems: &mut Vec<String>) -> BTreeMap<String, Ve
     resources
 }
 
-/// NVIDIA's tools for Kubernetes list the same GPUs again, under kinds such as `management.nvidia.com/gpu`.
+/// Whether the node offers devices of this kind. NVIDIA's tools for Kubernetes list the same GPUs again, under kinds
+/// such as `management.nvidia.com/gpu`.
 fn is_offered(kind: &str) -> bool {
     is_gpu(kind) && !kind.ends_with(".nvidia.com/gpu")
 }

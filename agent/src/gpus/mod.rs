@@ -110,7 +110,7 @@ fn variable(name: &str, values: &[impl ToString]) -> Variable {
     Variable { name: name.into(), value: Vec::from_iter(values.iter().map(ToString::to_string)).join(",") }
 }
 
-/// The numbers are on disk before any is used, so that a crash cannot change them.
+/// Numbers the listed GPUs. The numbers are saved in `record` before any is used, so that a crash cannot change them.
 fn number(
     mut listed: BTreeMap<String, Vec<cdi::Entry>>,
     record: &Path,
@@ -144,7 +144,7 @@ fn resolve(ListedGpu { id, entry }: ListedGpu) -> Result<Gpu, String> {
     edits.merge(&entry.edits);
     let explain = |why| format!("{}: device {:?}: {why}; {REMEDY}", entry.file.display(), entry.name);
     let edits = edits.resolve().map_err(explain)?;
-    // Where a machine has only the device `all`, that is its first.
+    // If a machine has only the device `all`, that is its first GPU.
     let name = if entry.name == ALL { "0" } else { &entry.name };
     let index = index_of(name).map(|it| Vec::from_iter(it.iter().map(u32::to_string)).join(":"));
     Ok(Gpu { vendor_name: id.uuid.or(index).unwrap_or_else(|| name.into()), edits })

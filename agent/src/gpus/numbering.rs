@@ -23,7 +23,7 @@ pub struct GpuId {
 #[derive(Debug)]
 pub struct ListedGpu {
     pub id: GpuId,
-    /// The entry under its index, if it has one.
+    /// The CDI entry that names the GPU by its index, if there is one, and otherwise its first entry.
     pub entry: Entry,
 }
 

@@ -17,7 +17,8 @@ const SERVING: i32 = 1;
 
 type Failure = Box<dyn Error + Send + Sync>;
 
-/// As in Kubernetes, certificates are not checked, and a redirect to another host counts as a success.
+/// The client for HTTP probes. As in Kubernetes, certificates are not checked, and a redirect to another host counts as
+/// a success.
 static HTTP: LazyLock<reqwest::Result<reqwest::Client>> = LazyLock::new(|| {
     let redirects = reqwest::redirect::Policy::custom(|attempt| match attempt.previous() {
         earlier if earlier.len() > MAX_REDIRECTS => attempt.error("too many redirects"),
@@ -41,7 +42,7 @@ pub struct HealthReply {
     pub status: i32,
 }
 
-/// It has no time limit of its own, and is safe to cancel.
+/// Runs a probe or a hook once. It has no time limit of its own, and is safe to cancel.
 pub async fn perform(handler: &Handler, run: &RunFolder) -> Result<(), String> {
     let outcome = match handler {
         Handler::Exec(words) => exec(words, run).await,

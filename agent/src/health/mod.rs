@@ -17,7 +17,7 @@ use crate::time::Time;
 use crate::workload::{Check, Checks};
 
 impl Health {
-    /// Of a container that has just begun to run.
+    /// Returns the health of a container that has just begun to run.
     pub fn at_first(checks: &Checks) -> Health {
         let hooked = checks.post_start.is_none();
         let started = hooked && checks.startup.is_none();
@@ -25,7 +25,8 @@ impl Health {
     }
 }
 
-/// Keeps `health` up to date. It returns once the container is condemned, with the grace period if the probe has one.
+/// Keeps `health` up to date. It returns once a failed hook or probe requires a stop, with the probe's grace period if
+/// that has one.
 pub async fn follow(checks: &Checks, run: &RunFolder, since: Time, health: &watch::Sender<Health>) -> Option<Duration> {
     let prober = |check| Prober {
         check,
@@ -71,7 +72,7 @@ pub async fn follow(checks: &Checks, run: &RunFolder, since: Time, health: &watc
         let Some(mut prober) = checks.readiness.as_ref().map(prober) else { return pending().await };
         loop {
             let trouble = prober.verdict().await.err().map(|why| short(&format!("the readiness probe failed: {why}")));
-            // The first failure stands for those that follow, so that a sick pod is not written again and again.
+            // Only the first failure is reported, so that an unready pod's status is not written again and again.
             health.send_if_modified(|health| {
                 let is_news = health.ready != trouble.is_none() || health.trouble.is_some() != trouble.is_some();
                 if is_news {
@@ -96,7 +97,7 @@ struct Prober<'a> {
 }
 
 impl Prober<'_> {
-    /// Probes until enough in a row agree.
+    /// Probes until the success threshold or the failure threshold is reached, and returns that outcome.
     async fn verdict(&mut self) -> Result<(), String> {
         loop {
             sleep_until(self.due).await;

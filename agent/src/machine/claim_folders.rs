@@ -30,24 +30,25 @@ pub type ClaimId = (Uid, Timestamp);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Record {
-    /// `NAMESPACE/NAME`.
+    /// The claim's name, as `NAMESPACE/NAME`.
     claim: Option<String>,
-    /// The last in which the claim was seen to exist.
+    /// The last epoch in which the claim was seen to exist.
     epoch: u64,
-    /// A folder without a record may not be removed, and nor may one that an admin could have adopted.
+    /// Whether the folder goes with its claim. This is false for a folder without a record, and for one that an admin
+    /// could have adopted.
     may_be_removed: bool,
-    /// Why the folder is still here, once its claim is not.
+    /// Why the folder is kept, once its claim is gone.
     kept_because: Option<String>,
 }
 
-/// What one look at the folders found.
+/// The result of one scan of the claims' folders.
 #[derive(Default)]
 pub struct Survey {
     /// The claims that have a folder here and may still exist.
     pub claims: Vec<ClaimId>,
     /// How many folders have outlasted their claims.
     pub kept: usize,
-    /// The file that lists those.
+    /// The file that lists the kept folders.
     pub list: PathBuf,
 }
 
@@ -116,7 +117,7 @@ pub fn keep_if_adopted(claims: &Path, path: &Path) -> io::Result<()> {
     if known.may_be_removed { save(&folder, &Record { may_be_removed: false, ..known }) } else { Ok(()) }
 }
 
-/// The move is one step, so a crash cannot leave a claim with half of its data.
+/// Moves a claim's folder to the trash. The move is atomic, so a crash cannot leave a claim with half of its data.
 fn move_to_trash(folder: &Path) -> io::Result<()> {
     let trash = folder.with_file_name(TRASH);
     fs::create_dir_all(&trash).map_err(at(&trash))?;
@@ -155,7 +156,7 @@ impl Machine {
         }
     }
 
-    /// A pod that was deleted by force can outlast its claim.
+    /// Whether a pod here still uses the claim's folder. A pod that was deleted by force can outlast its claim.
     fn is_in_use(&self, folder: &Path) -> bool {
         let pods = self.pods.iter().filter(|(_, pod)| !pod.released);
         let mut volumes = pods.flat_map(|(key, _)| entries(&self.data.pod(key).volumes()));

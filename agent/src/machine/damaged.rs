@@ -13,12 +13,12 @@ use crate::workload::Checks;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// Kills and removes the pods whose record is damaged, since nothing says what room they hold. They are then reported
-/// like those of a data folder that was lost.
+/// Kills and removes the pods whose record is damaged, since nothing says which resources they hold. They are then
+/// reported like the pods of a data folder that was lost.
 pub async fn discard_damaged_pods(data: &DataFolder) -> io::Result<()> {
     for key in data.pods()?.into_iter().filter(|key| data.pod(key).is_damaged()) {
         tracing::warn!("the record of the pod {key} is damaged, so the pod is stopped");
-        // Nobody listens for their news.
+        // Nobody receives these watchers' events.
         let events = mpsc::channel(1).0;
         let (stop, stops) = watch::channel(Duration::ZERO);
         stop.send_replace(Duration::ZERO);

@@ -22,10 +22,11 @@ use crate::workload::{StorageLimit, StoragePart, StorageUse, Workload};
 use crate::{AgentError, logs};
 
 const SHARED_MEMORY: &str = "/dev/shm";
-/// Not the shared memory, where systemd removes all that a user owns when that user logs out.
+/// Where volumes in memory are mounted. The shared memory will not do, since systemd removes all that a user owns there
+/// when that user logs out.
 const MOUNTS: &str = "/run";
 const FORMAT: u32 = 2;
-/// Records hold the pods' environments.
+/// The mode of the agent's folders, which are private because records hold the pods' environments.
 const PRIVATE: u32 = 0o700;
 
 pub struct DataFolder {
@@ -41,7 +42,7 @@ struct Identity {
     id: String,
     /// Every cgroup that may hold pods. An agent that is restarted from another cgroup adds one.
     cgroup_roots: Vec<Cgroup>,
-    /// The id of the cell that it last followed, and that cell's epoch.
+    /// The id of the cell that the agent last followed, and that cell's epoch.
     #[serde(default)]
     epoch: Option<(String, u64)>,
 }
@@ -166,28 +167,29 @@ impl PodFolder {
         &self.claims
     }
 
-    /// Returns the parent of its volumes on disk.
+    /// Returns the folder that holds the pod's volumes on disk.
     pub fn volumes(&self) -> PathBuf {
         self.path.join("volumes")
     }
 
-    /// A pod that was started when volumes were plain folders of the shared memory keeps those.
+    /// Returns the path of a volume in memory. A pod that was started when volumes were plain folders of the shared
+    /// memory keeps those.
     fn memory_volume_path(&self, name: &str) -> PathBuf {
         Some(self.memory.join(name)).filter(|plain| plain.exists()).unwrap_or_else(|| self.mounts.join(name))
     }
 
-    /// Returns one of its volumes in memory, which this mounts the first time.
+    /// Returns the path of one of the pod's volumes in memory, and mounts the volume if necessary.
     pub fn memory_volume(&self, name: &str, bytes: u64, mode: u32) -> io::Result<PathBuf> {
         let path = self.memory_volume_path(name);
         if path.starts_with(&self.mounts) { tmpfs::ensure(&path, bytes, mode) } else { self.make_memory() }?;
         Ok(path)
     }
 
-    /// Makes its folder in the shared memory.
+    /// Makes the pod's folder in the shared memory.
     pub fn make_memory(&self) -> io::Result<()> {
         let (mut builder, agents) = (DirBuilder::new(), self.memory.parent().unwrap_or(&self.memory));
         builder.recursive(true).mode(PRIVATE).create(agents).map_err(at(agents))?;
-        // Anybody can make a folder there.
+        // Anybody can make a folder in the shared memory, so its owner and mode are checked.
         let found = fs::symlink_metadata(agents)?;
         if !found.is_dir() || found.uid() != rustix::process::geteuid().as_raw() || found.mode() & 0o077 != 0 {
             return Err(at(agents)(io::Error::other("it is not the agent's own; remove it")));
@@ -195,7 +197,7 @@ impl PodFolder {
         builder.create(&self.memory).map_err(at(&self.memory))
     }
 
-    /// Leaves its record and its logs.
+    /// Removes the pod's volumes and its credential. Its record and its logs stay.
     pub fn discard_volumes(&self) -> io::Result<()> {
         if self.memory.exists() {
             self.make_memory().and_then(|()| remove_tree(&self.memory))?;
@@ -209,13 +211,14 @@ impl PodFolder {
         entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"run-")).map(|it| RunFolder(it.path()))
     }
 
-    /// What evicting it would free.
+    /// Returns the disk space that evicting the pod would free.
     pub fn written_bytes(&self) -> u64 {
         let of_runs = self.runs().map(|run| writes_of(run.path()));
         of_runs.chain([self.home(), self.volumes()]).map(|path| disk_bytes(&path)).sum()
     }
 
-    /// Reads each file's size once. A folder on which no limit bears is not walked, and counts as empty.
+    /// Measures the pod's storage, reading each file's size once. A folder to which no limit applies is not walked, and
+    /// counts as empty.
     pub fn storage_use(&self, workload: &Workload, limits: &[StorageLimit]) -> StorageUse {
         let is_limited = |part| limits.iter().any(|limit| limit.part == part);
         let is_pod_limited = is_limited(StoragePart::Pod);
@@ -227,7 +230,7 @@ impl PodFolder {
         });
         let mut counted =
             StorageUse { volumes: volumes.collect(), containers: vec![0; workload.containers.len()], rest: 0 };
-        // A container's limit gives its pod one.
+        // If any container has a limit, so has its pod.
         if is_pod_limited {
             counted.rest = disk_bytes(&self.home());
             for (index, bytes) in counted.containers.iter_mut().enumerate() {
@@ -241,7 +244,7 @@ impl PodFolder {
         counted
     }
 
-    /// For a pod that has finished. Says whether there was anything.
+    /// Removes the home folder and the logs of a finished pod, and returns whether there were any.
     pub fn discard_home_and_logs(&self) -> bool {
         let had_home = self.home().exists() && remove_tree(self.home()).is_ok();
         self.runs().filter(|run| logs::discard(run.path())).count() > 0 || had_home
@@ -259,7 +262,7 @@ impl PodFolder {
         read_record(&self.path.join("pod.json"))
     }
 
-    /// Whether its record is not even JSON. One that is, and cannot be read, may be another version's.
+    /// Whether the pod's record is not even JSON. A record that is JSON and cannot be read may be from another version.
     pub fn is_damaged(&self) -> bool {
         fs::read(self.path.join("pod.json")).is_ok_and(|bytes| serde_json::from_slice::<IgnoredAny>(&bytes).is_err())
     }
@@ -277,7 +280,8 @@ impl PodFolder {
         RunFolder(self.path.join(format!("run-{container}-{attempt}")))
     }
 
-    /// The record goes first: one that outlived its runs would describe a pod that has yet to start.
+    /// Removes the pod's folder. The record goes first, because a record without its runs would describe a pod that has
+    /// yet to start.
     pub fn remove(&self) -> io::Result<()> {
         self.discard_volumes()?;
         match fs::remove_file(self.path.join("pod.json")) {

@@ -1,4 +1,4 @@
-//! What the lending of unused room needs to know of the pods here, and does to them.
+//! The machine's part in lending unused resources to overcommit pods: what each pod uses, and what it has reserved.
 
 use omega_api::reservation::{LENDABLE, Seen};
 use omega_api::usage_curve::Use;
@@ -11,7 +11,7 @@ use crate::pod::{PodKey, Run, RunState};
 use crate::room::Room;
 
 impl Machine {
-    /// If not, every pod would seem to use none.
+    /// Whether the cgroups report memory use. If they do not, every pod would seem to use none.
     pub fn measures_memory(&self) -> bool {
         self.cgroups.root.as_ref().and_then(Cgroup::working_set).is_some()
     }
@@ -38,7 +38,8 @@ impl Machine {
         Seen::Running { since: Timestamp(since.0), used }
     }
 
-    /// A pod without a reservation, such as one that is stopping, counts with its whole request.
+    /// Records each pod's reservation. A pod without one, such as a pod that is stopping, counts with its whole
+    /// request.
     pub fn note_reservations(&mut self, reservations: impl Iterator<Item = (PodKey, [u64; 2])>) {
         self.pods.values_mut().for_each(|pod| pod.unreserved = Room::default());
         for (key, reserved) in reservations {

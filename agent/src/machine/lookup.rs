@@ -6,7 +6,8 @@ use crate::run_folder::RunFolder;
 use omega_api::model::ContainerRole;
 
 impl Machine {
-    /// Without a name, the first main container.
+    /// Returns the pod, and the index and current run of the named container, which defaults to the first main
+    /// container.
     fn find(&self, key: &PodKey, container: Option<&str>) -> Result<(&LocalPod, usize, &Run), String> {
         let pod = self.pods.get(key).ok_or("the node has nothing of this pod: it has not started, or is long gone")?;
         let (workload, all) = (&pod.record.workload, &pod.record.workload.containers);
@@ -20,7 +21,7 @@ impl Machine {
         Ok((pod, index, run.ok_or_else(|| format!("container {} has not started", all[index].name))?))
     }
 
-    /// The run whose log a user means. As in Kubernetes, `previous` is the one that `lastState` describes.
+    /// Returns the run whose log a user asks for. As in Kubernetes, `previous` is the run that `lastState` describes.
     pub fn find_run(&self, key: &PodKey, container: Option<&str>, previous: bool) -> Result<RunFolder, String> {
         let (pod, index, run) = self.find(key, container)?;
         let container = &pod.record.workload.containers[index];
@@ -39,7 +40,7 @@ impl Machine {
         }
     }
 
-    /// Of each container that runs, with its pod's uid and its name.
+    /// Returns the pod's uid, the container's name and the run's folder for each running container.
     pub fn runs_under_way(&self) -> Vec<(u64, String, RunFolder)> {
         let of_container = |(key, index): &(PodKey, usize)| {
             let pod = self.pods.get(key)?;

@@ -1,4 +1,4 @@
-//! The shell around [`decide`]: it keeps the picture of the pods on this machine, and carries out the actions.
+//! The shell around [`decide`]: it tracks the state of the pods on this machine, and carries out the actions.
 //!
 //! It knows nothing of the store. Dropping it leaves the pods running, for the next one to adopt.
 
@@ -49,7 +49,8 @@ use crate::workload::{PodInputs, Reader, Sandbox, Workload};
 const MAX_QUEUED_EVENTS: usize = 256;
 const PULL_BACK_OFF: &str = "ImagePullBackOff";
 
-/// For the pod with this uid: the text of a configuration, if its account has a role.
+/// Fetches the credential of the pod with this uid, as the text of a configuration file, if its service account has a
+/// role.
 pub type Credentials = Box<dyn Fn(u64) -> BoxFuture<'static, Result<Option<String>, String>> + Send + Sync>;
 
 pub struct Settings {
@@ -59,18 +60,18 @@ pub struct Settings {
     pub allow_unenforced_limits: bool,
     pub cdi_folders: Vec<PathBuf>,
     pub credentials: Credentials,
-    /// As it is at first.
+    /// The state of the pods' network at start-up.
     pub network: State,
     pub namespaces: Namespaces,
 }
 
-/// News of one container.
+/// Something that has happened to one container, or to its whole pod.
 pub enum Event {
     Run(RunState),
     Fetched(Box<Result<Fetched, StartError>>),
-    /// Of its whole pod.
+    /// The attempt to give the pod a network namespace has ended.
     Attached(Result<Attachment, String>),
-    /// Likewise: it is past a limit on storage.
+    /// The pod is past a limit on storage, as the message says.
     Overran(String),
 }
 
@@ -84,7 +85,7 @@ pub struct Machine {
     pods: BTreeMap<PodKey, LocalPod>,
     /// What each pod's volumes were last made from.
     last_inputs: BTreeMap<PodKey, PodInputs>,
-    /// The way to stop each container that has a watcher.
+    /// The channel for stop requests to each container that has a watcher.
     stops: ByContainer<watch::Sender<Duration>>,
     fetches: ByContainer<AbortHandle>,
     fetched: ByContainer<Fetched>,
@@ -142,7 +143,7 @@ impl Machine {
         for (container, history) in pod.containers.iter_mut().enumerate() {
             for attempt in pod_folder.attempts(container) {
                 let folder = pod_folder.run(container, attempt);
-                // Asked first, because once the supervisor is gone the records no longer change.
+                // This is checked first, because once the supervisor is gone the records no longer change.
                 let supervised = folder.control()?.is_some();
                 let state = match folder.exit() {
                     Some(exit) if !supervised => {
@@ -171,7 +172,7 @@ impl Machine {
 
     /// Acts until there is nothing to do, and returns what to report. It blocks on the disk.
     pub fn reconcile(&mut self, assigned: &Assignments, allocatable: &Room, shutting_down: bool) -> Decision {
-        // This ends because every action, even one that fails, moves its pod on, and time stands still.
+        // The loop below ends because every action, even one that fails, moves its pod on, and `now` does not advance.
         let now = Time::now();
         while let Ok((key, container, event)) = self.events.try_recv() {
             self.note(key, container, event);
@@ -195,7 +196,7 @@ impl Machine {
         }
     }
 
-    /// Returns when there is news of a container. It is safe to cancel.
+    /// Waits for the next [`Event`], and records it. It is safe to cancel.
     pub async fn changed(&mut self) {
         if let Some((key, container, event)) = self.events.recv().await {
             self.note(key, container, event);
@@ -294,7 +295,7 @@ impl Machine {
                     run.stop_sent = Some(grace);
                 }
                 if let Some(stop) = self.stops.get(&(key, container)) {
-                    // A sidecar gets what the others have left of the time.
+                    // A sidecar gets what the other containers have left of the grace period.
                     stop.send_replace(kill_due.since(now));
                 }
             }
@@ -315,7 +316,7 @@ impl Machine {
         warn_on_error("record why a pod ends", self.data.pod(key).save(&pod.record));
     }
 
-    /// Says whether it had been given room here.
+    /// Evicts the pod, and returns whether it had been admitted on this machine.
     pub fn evict(&mut self, key: &PodKey, ending: Ending) -> bool {
         let Some(pod) = self.pods.get(key) else { return false };
         if let Ending::Evicted(why) | Ending::Overran(why) = &ending {
@@ -333,7 +334,7 @@ impl Machine {
         self.tasks.spawn(Watcher { pod: key.clone(), container, folder, checks, grace, child, stops, events }.follow());
     }
 
-    /// Frees all of a pod but its record and its logs, and the home of one that was not evicted.
+    /// Frees all of a pod but its record, its logs and, unless the pod was evicted, its home folder.
     fn release(&mut self, key: &PodKey) {
         let (Some(pod), folder) = (self.pods.get_mut(key), self.data.pod(key)) else { return };
         pod.released = true;

@@ -8,7 +8,7 @@ use crate::decide::{Shortage, victim};
 use crate::pod::{Ending, PodKey};
 
 const IMAGES_KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
-/// Long enough for the pod that has asked for one to start.
+/// When the disk is short, an unused image is kept only long enough for the pod that pulled it to start.
 const IMAGES_KEPT_WHEN_SHORT: Duration = Duration::from_secs(60);
 
 impl Machine {
@@ -43,7 +43,7 @@ impl Machine {
         self.pods.iter().filter(|(key, pod)| pod.released && self.data.pod(key).discard_home_and_logs()).count() > 0
     }
 
-    /// Says how many bytes that freed.
+    /// Removes the images that have been unused for this long, and returns how many bytes that freed.
     fn remove_images(&self, unused_for: Duration) -> u64 {
         let running = self
             .pods

@@ -7,14 +7,14 @@ use crate::decide::Assignments;
 use crate::pod::{LocalPod, PodKey};
 use omega_api::model::ContainerRole;
 
-/// Names this run of the kernel.
+/// Returns the id of the machine's current boot.
 pub fn boot_id() -> Option<String> {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
 }
 
 impl Machine {
-    /// If the machine has restarted under an adopted pod, has its init containers run again, since what they left in
-    /// memory or in the kernel is gone.
+    /// If the machine has restarted under an adopted pod, makes the pod's init containers run again, since what they
+    /// left in memory or in the kernel is gone.
     pub(super) fn note_boot(&self, key: &PodKey, pod: &mut LocalPod) {
         let has_init = pod.members().any(|(container, _)| container.role != ContainerRole::Main);
         let is_over = pod.ran_its_course() || pod.record.ending.is_some() || pod.record.shut_down;
@@ -30,7 +30,7 @@ impl Machine {
     }
 
     /// If the cell has been restored since the last call, logs that and each pod that must stop for it, and returns
-    /// the uids of those.
+    /// the uids of those pods.
     pub fn note_epoch(&mut self, cell: &str, epoch: u64, assigned: &Assignments) -> Option<Vec<u64>> {
         let was_restored = match self.data.epoch() {
             Some((known_cell, known)) if known_cell == cell && *known == epoch => return None,

@@ -20,11 +20,11 @@ const ATTACH_ERROR: &str = "CreatePodSandboxError";
 
 pub struct Sandboxes {
     state: State,
-    /// Of the bridge that the pods were put on.
+    /// The interface index of the bridge that the pods were put on.
     bridge_index: Option<u64>,
     namespaces: Namespaces,
     attaching: BTreeSet<PodKey>,
-    /// For the next pod, while any has a namespace.
+    /// A namespace made ahead for the next pod. There is one only while some pod has a namespace.
     spare: Option<Spare>,
     /// Pods whose record on disk lacks their sandbox.
     pub(super) unsaved: BTreeSet<PodKey>,
@@ -37,7 +37,7 @@ impl Sandboxes {
         Sandboxes { state, bridge_index: None, namespaces, attaching, spare, unsaved, relays }
     }
 
-    /// Of a pod that has no namespace.
+    /// Returns the sandbox that a pod starts out with, while it has no namespace.
     pub(super) fn first(&self, workload: &Workload) -> Sandbox {
         if workload.wants_own_network() && !self.state.is_off() { Sandbox::Awaited } else { Sandbox::Host }
     }
@@ -46,7 +46,8 @@ impl Sandboxes {
         workload.attachment().map(|attachment| self.namespaces.path(&attachment.id))
     }
 
-    /// Where the node's DNS server is, if the pod is to know.
+    /// Returns the address of the node's DNS server, if there is one. It fails if the pod needs one that is not ready
+    /// yet.
     pub(super) fn name_server(&self, workload: &Workload) -> Result<Option<std::net::Ipv4Addr>, StartError> {
         match (workload.attachment(), &self.state) {
             (Some(attachment), _) => Ok(Some(attachment.gateway)),
@@ -62,7 +63,7 @@ fn not_ready(why: &str) -> StartError {
 }
 
 impl Machine {
-    /// Keeps the namespaces that still work. A pod whose own is gone, as after a boot, gets another.
+    /// Keeps the namespaces that still work. A pod whose namespace is gone, as after a boot, gets another.
     pub(super) fn adopt_sandboxes(&mut self) {
         let named = self.pods.iter().filter_map(|(key, pod)| {
             let mut running = pod.containers.iter().enumerate().filter(|(_, history)| history.has_processes());
@@ -108,7 +109,8 @@ impl Machine {
         }
     }
 
-    /// As in Kubernetes, its containers are stopped, and their restart policy decides whether they get a new one.
+    /// Handles the loss of a pod's namespace. As in Kubernetes, its containers are stopped, and their restart policy
+    /// decides whether the pod gets a new one.
     fn lose_sandbox(&mut self, key: &PodKey) {
         let workload = self.pods[key].record.workload.clone();
         for (_, stop) in self.stops.iter().filter(|((pod, _), _)| pod == key) {
@@ -172,7 +174,7 @@ impl Machine {
         }
     }
 
-    /// For a pod that has a namespace and a credential.
+    /// Starts the relay to the store for a pod that has a namespace and a credential, unless it runs already.
     pub(super) fn relay_store(&mut self, key: &PodKey) {
         let workload = &self.pods[key].record.workload;
         if let Some(namespace) = self.sandboxes.path(workload).filter(|_| !self.sandboxes.relays.contains_key(key))
@@ -210,7 +212,7 @@ impl Machine {
         self.has_processes() || self.in_sandbox().next().is_some()
     }
 
-    /// The namespace of a pod that runs, or `None` if it is on the node's network.
+    /// Returns the network namespace of a running pod, or `None` if the pod is on the node's network.
     pub fn network_of(&self, key: &PodKey) -> Result<Option<PathBuf>, String> {
         let pod = self.pods.get(key).filter(|pod| pod.has_processes());
         let workload =

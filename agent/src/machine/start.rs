@@ -32,7 +32,7 @@ pub const CREDENTIAL_FILE: &str = "credential";
 /// Why a run has not begun.
 pub struct StartError {
     pub waiting_reason: WaitingReason,
-    /// Whether time alone could mend it.
+    /// Whether a later attempt could succeed without any change in the cell.
     pub may_pass: bool,
 }
 
@@ -40,7 +40,7 @@ fn start_error<E: ToString>(reason: &'static str) -> impl Fn(E) -> StartError {
     move |problem| StartError { waiting_reason: WaitingReason::new(reason, problem), may_pass: reason != CONFIG_ERROR }
 }
 
-/// What came from elsewhere.
+/// What has been fetched for a run: its image, and its pod's credential.
 #[derive(Default)]
 pub struct Fetched {
     pub image: Image,
@@ -49,17 +49,18 @@ pub struct Fetched {
 
 /// What this node gives a run.
 struct NodeInputs {
-    /// A host process has none.
+    /// The path of runc, or `None` for a host process.
     runc: Option<PathBuf>,
     credential: Option<PathBuf>,
     network: Option<PathBuf>,
     name_server: Option<Ipv4Addr>,
-    /// What its GPUs add. For a host process, those are only variables.
+    /// What the run's GPUs add. For a host process, those are only variables.
     edits: ContainerEdits,
 }
 
 impl Machine {
-    /// `None` while something is being fetched.
+    /// Starts a run of the container at `index`. Returns `None` if its network, image or credential has to arrive
+    /// first.
     pub(super) fn start(
         &mut self,
         key: &PodKey,
@@ -91,7 +92,8 @@ impl Machine {
             None => Fetched::default(),
         };
         if let Some(text) = &fetched.credential {
-            // Its folder keeps it from the node's other users, and the pod may run as anybody.
+            // The file's folder keeps it from the node's other users. The file is readable by all, as the pod may run
+            // as anybody.
             let save =
                 pod_folder.make_memory().and_then(|()| write_file(&credential, text.as_bytes(), Survive::ProcessCrash));
             save.and_then(|()| fs::set_permissions(&credential, fs::Permissions::from_mode(0o444)))
@@ -122,7 +124,8 @@ impl Machine {
         Ok(Some(Run { image: spec.container.map(|plan| plan.image), ..run }))
     }
 
-    /// Schedulers keep such a pod away by the node's taint, but a pod may tolerate every taint.
+    /// Refuses a pod with limits that this node cannot enforce. The node's taint keeps such pods away, but a pod may
+    /// tolerate every taint.
     fn check_limits(&self, workload: &Workload) -> Result<(), StartError> {
         if self.cgroups.enforces_limits() || self.settings.allow_unenforced_limits || !workload.has_limits() {
             return Ok(());
@@ -159,7 +162,7 @@ impl Machine {
             }
             if let Some(credential) = credential {
                 let explain = |error| format!("cannot get its service account's credential: {error}");
-                // It had none before, and a restart must not depend on the store.
+                // The container ran without a credential before, and a restart must not depend on the store.
                 let answer = credential.await.or_else(|error| if is_restart { Ok(None) } else { Err(error) });
                 fetched.credential = answer.map_err(explain).map_err(start_error(CREATE_ERROR))?;
             }
@@ -181,7 +184,7 @@ impl Machine {
         let parent = self.cgroups.root.as_ref().map(|root| pod_cgroup(root, key));
         if let Some(parent) = &parent {
             let workload = &self.pods[key].record.workload;
-            // A borrower gets the least weight, so it runs only on CPU that nobody else wants.
+            // An overcommit pod gets the least weight, so it runs only on CPU that nobody else wants.
             let cpu_request_millis = if workload.identity.borrows { 0 } else { workload.requests.get("cpu") };
             let memory_bytes = workload.memory_limit();
             let cpu_limit_millis = workload.spec.limit("cpu").map(|millis| millis.min(ceiling));
@@ -200,13 +203,13 @@ impl Machine {
         };
         let mut command = Command::new(program);
         command.args(args).arg(folder.path()).stdin(control).stdout(Stdio::null()).stderr(complaints);
-        // In a group of its own, Ctrl-C at the agent's terminal does not reach it.
+        // In a process group of its own, the supervisor does not get a Ctrl-C from the agent's terminal.
         command.process_group(0);
         command.spawn().map_err(|error| io::Error::other(format!("cannot start the supervisor {program:?}: {error}")))
     }
 }
 
-/// The run, but for its cgroup. It makes the volumes that the run mounts.
+/// Builds the spec of a run, except for its cgroup, and makes the volumes that the run mounts.
 fn describe(
     reader: Reader,
     container: &Container,
@@ -288,7 +291,8 @@ fn mounts(
         volumes::check_sub_path(reader, volume, &source, &sub_path).map_err(start_error(MOUNT_ERROR))?;
         if volume.holds_files() {
             projected.push(mounts.len());
-            // As in Kubernetes it gets an empty folder, but not one that would stand in the way of the key.
+            // As in Kubernetes, a missing `subPath` gets an empty folder. That is outside the volume, or it would be in
+            // the way of a key that comes later.
             if !source.join(&sub_path).exists() {
                 (source, sub_path) = (source.with_extension("empty"), PathBuf::new());
                 volumes::make_writable(&source, None).map_err(start_error(MOUNT_ERROR))?;

@@ -1,6 +1,6 @@
 //! Evicts the pods that have written more than their own limits allow.
 //!
-//! Invariant: counting files can take long, so it is done aside, and only for pods that have a limit.
+//! Invariant: counting files can take long, so it is done on another thread, and only for pods that have a limit.
 
 use tokio::task::spawn_blocking;
 
@@ -8,7 +8,7 @@ use super::{Event, Machine};
 use crate::pod::{Ending, PodKey};
 
 impl Machine {
-    /// Begins to count, unless the last count is still under way.
+    /// Begins to measure the pods' storage, unless the last measurement is still under way.
     pub fn measure_storage(&mut self) {
         if self.storage_count.as_ref().is_some_and(|count| !count.is_finished()) {
             return;

@@ -1,4 +1,4 @@
-//! A tmpfs for each volume in memory, so that a pod which fills one takes no room from another.
+//! A tmpfs for each volume in memory, so that a pod which fills one takes no space from another.
 
 use std::ffi::CString;
 use std::fs::{self, DirBuilder};

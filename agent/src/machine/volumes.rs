@@ -25,7 +25,7 @@ const MAX_DEPTH: usize = 128;
 pub const WRITABLE: u32 = 0o777;
 const READABLE: u32 = 0o755;
 
-/// The volume's folder or file, ready to be mounted.
+/// Makes or updates a volume, and returns the path of its folder or file, ready to be mounted.
 pub fn prepare(reader: Reader, pod: &PodFolder, index: usize, volume: &Volume) -> Result<PathBuf, String> {
     let group = reader.workload.spec.security_context.fs_group;
     let adopt = |path: PathBuf| {
@@ -61,7 +61,8 @@ pub fn prepare(reader: Reader, pod: &PodFolder, index: usize, volume: &Volume) -
     made.map_err(|error| at(&path)(error).to_string()).map(|()| path)
 }
 
-/// A missing path is made only if `kind` says so, since an empty folder would hide that a disk is not mounted.
+/// Checks the path of a PersistentVolume. A missing path is made only if `kind` says so, since an empty folder would
+/// hide that a disk is not mounted.
 fn persistent_volume(name: &str, path: &Path, kind: &str) -> Result<PathBuf, String> {
     let is_disk = kind.is_empty() && fs::metadata(path).is_ok_and(|found| found.file_type().is_block_device());
     let problem = match check_host_path(path, kind) {
@@ -80,7 +81,7 @@ pub fn is_claimed_read_only(reader: Reader, volume: &Volume) -> bool {
     claim.is_some_and(|claim| claim.read_only || reader.is_read_only_claim(&claim.claim_name))
 }
 
-/// A missing `subPath` is otherwise made, which would be a write to a claim that allows none.
+/// Checks that a `subPath` in a read-only claim exists. A missing one would otherwise be made, which is a write.
 pub fn check_sub_path(reader: Reader, volume: &Volume, source: &Path, sub_path: &Path) -> Result<(), String> {
     let claim = volume.persistent_volume_claim.as_ref();
     if sub_path.as_os_str().is_empty() || !claim.is_some_and(|claim| reader.is_read_only_claim(&claim.claim_name)) {
@@ -96,7 +97,8 @@ pub fn check_sub_path(reader: Reader, volume: &Volume, source: &Path, sub_path: 
     Err(format!("volume {}: subPath {sub_path:?} {problem}; name a path that the volume has", volume.name))
 }
 
-/// A link remembers the folder, so that the pod keeps it when the claim is deleted or made anew.
+/// Returns the folder of the claim `name`. A link remembers it, so that the pod keeps it when the claim is deleted or
+/// made anew.
 fn claim_folder(reader: Reader, pod: &PodFolder, index: usize, name: &str) -> Result<PathBuf, String> {
     let volumes = pod.volumes();
     let link = volumes.join(index.to_string());
@@ -108,7 +110,8 @@ fn claim_folder(reader: Reader, pod: &PodFolder, index: usize, name: &str) -> Re
     })
 }
 
-/// runc cannot make a place for `inner` in a volume that it has mounted read-only. `outer` must hold projected files.
+/// Makes the mount point for `inner` in `outer`, which runc cannot do in a volume that it has mounted read-only.
+/// `outer` must hold projected files.
 pub fn make_mount_point(outer: &Mount, inner: &Mount) -> io::Result<()> {
     let below = inner.destination.strip_prefix(&outer.destination).ok().and_then(Path::to_str);
     let Some(point) = below.and_then(|it| relative_path(it).ok()).map(|it| outer.source.join(&outer.sub_path).join(it))
@@ -129,7 +132,7 @@ fn make_folder(path: &Path, mode: u32) -> io::Result<()> {
     if path.is_dir() {
         return Ok(());
     }
-    // Under another name first, so that a crash cannot leave it with the wrong mode.
+    // The folder is made under another name first, so that a crash cannot leave it with the wrong mode.
     let draft = path.with_extension("draft");
     DirBuilder::new().recursive(true).mode(0o700).create(&draft)?;
     fs::set_permissions(&draft, Permissions::from_mode(mode))?;
@@ -146,8 +149,8 @@ pub fn make_writable(path: &Path, group: Option<u32>) -> io::Result<()> {
     }
 }
 
-/// By descriptors and never through a link, since a pod may be changing the folder meanwhile. The top comes last,
-/// because its group says that all is done.
+/// Gives `file` and all below it to `group`. It goes by descriptors and never through a link, since a pod may be
+/// changing the folder meanwhile. The top folder comes last, because its group shows that the work is done.
 fn hand_to(file: &File, group: Gid, depth: usize) -> io::Result<()> {
     let is_folder = file.metadata()?.is_dir();
     for entry in (is_folder && depth > 0).then(|| Dir::read_from(file)).transpose()?.into_iter().flatten() {
@@ -232,7 +235,7 @@ fn write_files(folder: &Path, files: &Files, group: Option<u32>) -> io::Result<(
     Ok(())
 }
 
-/// What the files below `path` take on its disk.
+/// Returns the disk space that the files below `path` take.
 pub fn disk_bytes(path: &Path) -> u64 {
     fn below(path: &Path, depth: usize) -> u64 {
         let entries = fs::read_dir(path).into_iter().flatten().flatten();

@@ -23,7 +23,7 @@ use crate::workload::Checks;
 /// Starts and clean-ups are short and rare, so they are polled. The long wait in between is not.
 const MIN_PAUSE: Duration = Duration::from_millis(2);
 const MAX_PAUSE: Duration = Duration::from_secs(1);
-/// As in Kubernetes, for a container whose `preStop` hook has used up its time.
+/// The grace period of a container whose `preStop` hook has used up its time, as in Kubernetes.
 const GRACE_AFTER_A_HOOK: Duration = Duration::from_secs(2);
 
 pub struct Watcher {
@@ -31,7 +31,7 @@ pub struct Watcher {
     pub container: usize,
     pub folder: RunFolder,
     pub checks: Checks,
-    /// The pod's.
+    /// The pod's termination grace period.
     pub grace: Duration,
     /// The supervisor, if it is this agent's to reap.
     pub child: Option<Child>,
@@ -80,7 +80,7 @@ impl Watcher {
                 }
             }
             let grace = tokio::select! {
-                // What condemns a run is on disk before it is stopped.
+                // Health comes first, so that the failure that stops a run is on disk before the stop.
                 biased;
                 Ok(()) = findings.changed() => {
                     let health = findings.borrow_and_update().clone();
@@ -126,7 +126,8 @@ pub fn remove_cgroup(folder: &RunFolder) {
     }
 }
 
-/// The supervisor died, or the machine restarted. Nobody can learn the exit code now, so the run is ended.
+/// Kills what is left of a run, and records its exit, after its supervisor died or the machine restarted. Nobody can
+/// learn the exit code any more.
 async fn finish_for_supervisor(folder: &RunFolder) -> Exit {
     let cgroup = folder.spec().ok().and_then(|spec| spec.cgroup);
     let start = folder.start();

@@ -29,7 +29,7 @@ fn list(words: &str) -> Result<Vec<Value>, String> {
     serde_json::from_str(&ip(&format!("-json {words}"))?).map_err(|error| format!("cannot read `ip {words}`: {error}"))
 }
 
-/// It goes on after a command that fails.
+/// Runs several `ip` commands, and goes on after one that fails.
 fn batch(commands: &[String]) -> Result<(), String> {
     if commands.is_empty() {
         return Ok(());
@@ -45,7 +45,7 @@ pub fn exists() -> bool {
     Path::new("/proc/sys/net/ipv4/conf").join(BRIDGE).exists()
 }
 
-/// The names of the links that are on the bridge.
+/// Returns the names of the links that are on the bridge.
 pub fn ports() -> Result<Vec<String>, String> {
     let links = list("link show")?;
     Ok(links.iter().filter(|link| link["master"] == BRIDGE).map(|link| text(&link["ifname"]).into()).collect())
@@ -87,7 +87,7 @@ fn survey() -> Result<Survey, String> {
 }
 
 impl Bridge {
-    /// `agent_id` is in hexadecimal digits.
+    /// Returns the bridge of the agent with this id, which is in hexadecimal digits.
     pub fn of(agent_id: &str, run_folder: &Path) -> Bridge {
         let bytes = u64::from_str_radix(agent_id, 16).unwrap_or_default().to_be_bytes();
         let hardware_address = bytes[..5].iter().fold("02".to_owned(), |text, byte| format!("{text}:{byte:02x}"));
@@ -122,13 +122,13 @@ impl Bridge {
         let link = list(&format!("link show {BRIDGE}"))?.pop().unwrap_or_default();
         let mut host = survey()?;
         let clash = host.clash(own);
-        // One that comes later, as with a VPN, is no reason to take the network from the pods.
+        // A clash that comes later, as with a VPN, is no reason to take the network from the pods.
         if let Some(why) = clash.clone().filter(|_| !host.has_gateway(own)) {
             return Ok(State::Waiting { reason: "RangeClash", why });
         }
         if !host.has_gateway(own) {
             batch(&host.address_changes(own))?;
-            // So that replies between two pods of the bridge are translated too. Not every kernel has it.
+            // This has replies between two pods of the bridge translated too. Not every kernel has the option.
             drop(ip(&format!("link set {BRIDGE} type bridge nf_call_iptables 1")));
             host = survey()?;
         } else if link["flags"].as_array().is_some_and(|flags| !flags.contains(&"UP".into())) {
@@ -152,7 +152,8 @@ impl Bridge {
         Ok(State::Ready { segment, trouble: clash.or(failure).or(unreached) })
     }
 
-    /// With its ports, the routes and the tables. The bridge goes last, since it says whose they are.
+    /// Removes the bridge with its ports, the routes and the tables. The bridge goes last, since it shows who owns
+    /// them.
     pub fn remove(&self) -> Result<(), String> {
         // Without a bridge, what is left belongs to nobody.
         if exists() && !self.is_ours()? {
@@ -164,7 +165,7 @@ impl Bridge {
             .map_err(|error| format!("cannot turn off forwarding: {error}"))?;
         batch(&survey()?.route_removals())?;
         let ports = ports()?.into_iter().filter(|port| port.starts_with("veth"));
-        // One may go by itself meanwhile, with its namespace.
+        // A port may disappear meanwhile with its namespace, so failures are ignored.
         drop(batch(&Vec::from_iter(ports.map(|port| format!("link delete {port}")))));
         if exists() {
             ip(&format!("link delete {BRIDGE}"))?;

@@ -1,8 +1,8 @@
 //! Finds out whether the machine's own firewall lets pods reach each other and their name server.
 //!
-//! The agent changes no rule but its own. No reading of another's rules can tell what they do, so it sends packets
-//! between two namespaces on the bridge. It does that only where there are such rules, and only when they have changed
-//! or were in the way. All of it blocks.
+//! The agent changes no rule but its own. Reading another program's rules cannot tell what they do, so the agent sends
+//! packets between two namespaces on the bridge. It does that only where there are such rules, and only when they have
+//! changed or dropped packets the last time. Every function here blocks.
 
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::process::Command;
@@ -109,7 +109,7 @@ fn foreign_tables() -> Result<Vec<Table>, String> {
 /// Returns the first chain that drops a packet.
 fn probe(namespaces: &Namespaces, one: &Attachment, other: &Attachment) -> io::Result<Option<Chain>> {
     let (near, far) = (namespaces.path(&one.id), namespaces.path(&other.id));
-    // So the packets of one direction are routed, like those for another node, and those of the other are bridged.
+    // With this route the packets of one direction are routed, like those for another node, and the others are bridged.
     let route = format!("route add {}/32 via {}", other.address, one.gateway);
     inside(&near, || bridge::ip(&route).map_err(io::Error::other))?;
     for (from, to, address) in [(&near, &far, other.address), (&far, &near, one.address)] {

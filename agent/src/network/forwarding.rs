@@ -42,8 +42,8 @@ impl Forwarding {
         Forwarding { record: run_folder.join("forwarding.json") }
     }
 
-    /// Takes the links that have an address. Call this from time to time, since links come and go, and
-    /// reloading a firewall may remove the table.
+    /// Turns on forwarding for `links`, which are those that have an address. Call this from time to time, since links
+    /// come and go, and reloading a firewall may remove the table.
     pub fn enable(&self, links: &[Link]) -> io::Result<()> {
         if !is_off(MACHINE_SWITCH) {
             return self.disable(links);

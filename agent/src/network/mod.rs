@@ -30,10 +30,11 @@ use crate::{AgentError, PodNetwork, tool};
 
 const BRIDGE: &str = "omega0";
 const STARTING: &str = "Starting";
-/// Routes vanish when a link goes down, and a clash may be mended.
+/// How often the network is checked without a change in the cell. Routes vanish when a link goes down, and a clash may
+/// be fixed.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(10);
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
-/// While pods wait for the first table.
+/// How often the state is polled while pods wait for the first nftables table.
 const EAGER_LOOK_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Debug, PartialEq)]
@@ -50,7 +51,7 @@ pub enum State {
 pub struct Segment {
     pub subnet: NodeSubnet,
     pub mtu: u32,
-    /// The kernel's number for the bridge. A new one has none of the old one's pods.
+    /// The bridge's interface index. A new index means a new bridge, which has none of the old one's pods.
     pub bridge_index: u64,
 }
 
@@ -69,7 +70,7 @@ impl State {
         matches!(self, State::Off { .. })
     }
 
-    /// A reason and a message, unless all is well.
+    /// Returns the reason and the message for the node's condition, unless all is well.
     pub fn problem(&self) -> Option<(&'static str, String)> {
         match self {
             State::Off { reason, why } | State::Waiting { reason, why } => Some((*reason, short(why))),
@@ -84,7 +85,7 @@ pub struct Network {
     bridge: Bridge,
     namespaces: Namespaces,
     subnets: watch::Sender<BTreeMap<Uid, NodeSubnet>>,
-    /// Keeps the bridge and the routes, and says how they are.
+    /// The task that maintains the bridge and the routes, and the state that it reports.
     keeper: Option<(JoinHandle<()>, watch::Receiver<State>)>,
     services: Option<(NodeSubnet, Services)>,
     name_server: NameServerLaunch,
@@ -220,7 +221,8 @@ impl Network {
         }
     }
 
-    /// Unless pods stay, it removes all that the agent made, which also ends the name server.
+    /// Stops the network's tasks. Unless `pods_stay`, it removes all that the agent made, which also ends the name
+    /// server.
     pub async fn close(self, pods_stay: bool) {
         let Network { bridge, namespaces, subnets, keeper, services, .. } = self;
         drop(subnets);
@@ -241,7 +243,8 @@ impl Network {
     }
 }
 
-/// Ends when the subnets' sender is gone, and never in the middle of a change.
+/// Keeps the bridge and the routes in step with `subnets`. It ends when their sender is gone, and never in the middle
+/// of a change.
 async fn keep(
     bridge: Bridge,
     namespaces: Namespaces,
@@ -253,7 +256,8 @@ async fn keep(
     let mut firewall = Firewall::default();
     loop {
         let all = Vec::from_iter(subnets.borrow_and_update().values().cloned());
-        // The newest, and the last known while it is being replaced, unless that has gone to another node.
+        // The node uses its newest subnet. While that is being replaced it keeps the last, unless another node has got
+        // it.
         own = all.iter().rfind(|subnet| subnet.node.as_str() == node).cloned().or(own);
         if own.take_if(|own| all.iter().any(|it| it.subnet == own.subnet && it.node != own.node)).is_some() {
             state.send_replace(State::without_subnet());
@@ -287,7 +291,7 @@ fn take(bridge: &Bridge, namespaces: &Namespaces) -> Result<(), String> {
     prepared.and_then(|()| bridge.claim()).inspect_err(|_| drop(is_first.then(|| namespaces.remove_all())))
 }
 
-/// An agent that has made nothing runs no tool.
+/// Removes the bridge and the namespaces. If the agent has made nothing, this runs no tool.
 fn remove(bridge: &Bridge, namespaces: &Namespaces) -> Result<(), String> {
     if namespaces.data.exists() {
         bridge.remove()?;

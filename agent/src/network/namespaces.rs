@@ -30,11 +30,11 @@ const RUN_FOLDER: &str = "/run";
 const PLUGIN_FOLDERS: [&str; 3] = ["/usr/lib/cni", "/opt/cni/bin", "/usr/libexec/cni"];
 const NETWORK_NAME: &str = "omega";
 const PREFIX: &str = "net-";
-/// More would only queue for the kernel's network lock.
+/// More calls of the plugins than this would only queue for the kernel's network lock.
 const MAX_CALLS_AT_ONCE: u32 = 8;
 /// What `statfs` gives for a namespace.
 const NAMESPACE_FILE_SYSTEM: u32 = 0x6e73_6673;
-/// As containerd has them: in a network of its own, any user may listen on port 80, and ping.
+/// The sysctls that containerd sets too: in a pod's own network, any user may listen on port 80, and ping.
 const SETTINGS: [(&str, &str); 2] = [("ip_unprivileged_port_start", "0"), ("ping_group_range", "0 2147483647")];
 
 /// One namespace on the bridge.
@@ -49,9 +49,10 @@ pub struct Attachment {
 
 #[derive(Clone)]
 pub struct Namespaces {
-    /// It does not outlast a boot, and neither do they.
+    /// The folder of the namespaces' mounts. Like the namespaces, it does not outlast a boot.
     pub(super) mounts: PathBuf,
-    /// For `host-local`. It exists from when the agent first changes the host's network until that is undone.
+    /// The data folder of `host-local`. It exists from when the agent first changes the host's network until that is
+    /// undone.
     pub(super) data: PathBuf,
     agent_id: String,
     calls: Arc<Semaphore>,
@@ -65,7 +66,7 @@ pub fn find_plugins() -> Result<&'static Path, String> {
     })
 }
 
-/// A thread that has changed its namespace must not be used again.
+/// Runs `work` on a new thread, since a thread that has changed its namespace must not be used again.
 fn on_a_thread<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().spawn_scoped(scope, work)?;
@@ -123,7 +124,7 @@ impl Namespaces {
         Bridge::of(&self.agent_id, &self.mounts)
     }
 
-    /// Also finds out whether this agent may make namespaces at all.
+    /// Makes the folders, and finds out whether this agent may make namespaces at all.
     pub(super) fn prepare(&self) -> io::Result<()> {
         for folder in [&self.data, &self.mounts] {
             DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(at(folder))?;
@@ -159,7 +160,7 @@ impl Namespaces {
         outcome
     }
 
-    /// It goes on by itself.
+    /// Removes a namespace and frees its address, in the background.
     pub fn detach(&self, Attachment { id, address, .. }: Attachment) {
         tokio::spawn(self.clone().in_turn(move |namespaces| {
             let ipam = json!({"subnet": Cidr::around(address, SUBNET_PREFIX)});
@@ -190,7 +191,7 @@ impl Namespaces {
     }
 
     fn add(&self, id: &str, Segment { subnet, mtu, .. }: &Segment) -> Result<Attachment, String> {
-        // The plugin would make one that is nobody's.
+        // Without this check, the plugin would make a bridge that belongs to no agent.
         if !bridge::exists() {
             return Err(format!("the bridge {BRIDGE} has been removed"));
         }
@@ -222,13 +223,14 @@ impl Namespaces {
         tool::run(&mut command, &config.to_string()).map_err(|why| format!("the CNI plugin {why}"))
     }
 
-    /// `host-local` keeps a file for each address, which begins with the id that has it.
+    /// Returns the holder's id and the file of each address in use. `host-local` keeps a file for each, which begins
+    /// with that id.
     fn leases(&self) -> impl Iterator<Item = (String, PathBuf)> {
         let files = entries(&self.data.join(NETWORK_NAME)).filter(|(name, _)| name.parse::<Ipv4Addr>().is_ok());
         files.filter_map(|(_, path)| Some((fs::read_to_string(&path).ok()?.lines().take(1).collect(), path)))
     }
 
-    /// Needs no plugin: a veth pair goes with its namespace.
+    /// Removes a namespace and frees its address. That needs no plugin, since a veth pair goes with its namespace.
     fn discard(&self, id: &str) {
         let_go(&self.path(id));
         self.leases().filter(|(holder, _)| holder == id).for_each(|(_, path)| drop(fs::remove_file(path)));
@@ -239,7 +241,7 @@ impl Namespaces {
     pub fn adopt(&self, mut named: Vec<(Attachment, Option<Pid>)>) -> Vec<Attachment> {
         let ports = if named.is_empty() { None } else { bridge::ports().ok() };
         named.retain(|(attachment, process)| {
-            // An agent that is given mounts of its own, as by systemd, does not see those of the last.
+            // An agent with a mount namespace of its own, as under systemd, does not see the previous agent's mounts.
             let path = self.path(&attachment.id);
             let hold_again = |pid: Pid| hold(Path::new(&format!("/proc/{}/ns/net", pid.as_raw_pid())), &path).is_ok();
             ports.as_ref().is_none_or(|ports| ports.contains(&attachment.link))
@@ -258,7 +260,7 @@ impl Namespaces {
     }
 }
 
-/// Removing the file also removes the copies of its mount that supervisors have.
+/// Unmounts a namespace. Removing its file also removes the copies of the mount that supervisors have.
 fn let_go(path: &Path) {
     while unmount(path, UnmountFlags::DETACH).is_ok() {}
     drop(fs::remove_file(path));

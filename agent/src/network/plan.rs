@@ -34,7 +34,7 @@ pub struct Route {
 }
 
 impl Survey {
-    /// The ranges that others use, each with words for it.
+    /// Returns the address ranges that others use on this machine, each with a description.
     fn taken(&self) -> impl Iterator<Item = (Cidr, String)> {
         let addresses = self.addresses.iter().filter(|it| it.link != BRIDGE).map(|it| {
             (Cidr::around(it.address, it.prefix), format!("address {}/{} on {}", it.address, it.prefix, it.link))
@@ -44,7 +44,7 @@ impl Survey {
         addresses.chain(routes.map(|it| (it.to, format!("route to {}", it.to))))
     }
 
-    /// What of the host's lies in one of the cell's ranges, with the remedy.
+    /// Returns a message with a remedy if an address or a route of the host overlaps one of the cell's ranges.
     pub fn clash(&self, own: &NodeSubnet) -> Option<String> {
         let ranges = [("podRange", own.pod_range), ("podRange", own.subnet), ("serviceRange", own.service_range)];
         self.taken().find_map(|(taken, what)| {
@@ -60,13 +60,13 @@ impl Survey {
         self.addresses.iter().any(|it| it.link == BRIDGE && it.address == own.gateway())
     }
 
-    /// That of the link by which other nodes are reached.
+    /// Returns the MTU of the link by which other nodes are reached.
     pub fn mtu(&self, own: &NodeSubnet) -> u32 {
         let uplink = self.addresses.iter().find(|it| it.address == own.node_address && !it.address.is_loopback());
         uplink.map_or(DEFAULT_MTU, |it| it.mtu)
     }
 
-    /// Commands for `ip` that give the bridge its one address.
+    /// Returns the `ip` commands that give the bridge its one address.
     pub fn address_changes(&self, own: &NodeSubnet) -> Vec<String> {
         if self.has_gateway(own) {
             return Vec::new();
@@ -78,7 +78,8 @@ impl Survey {
         ]
     }
 
-    /// Commands for `ip` that leave exactly the routes that the cell needs, and the nodes to which there can be none.
+    /// Returns the `ip` commands that leave exactly the routes that the cell needs, and the nodes that no route can
+    /// reach.
     pub fn route_changes<'a>(&self, own: &NodeSubnet, all: &'a [NodeSubnet]) -> (Vec<String>, Vec<&'a NodeSubnet>) {
         let is_here =
             |address: Ipv4Addr| address.is_loopback() || self.addresses.iter().any(|it| it.address == address);

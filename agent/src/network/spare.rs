@@ -21,7 +21,7 @@ impl Spare {
         self.segment == *segment
     }
 
-    /// What went wrong when it was made may have passed, so then another is made.
+    /// Returns the spare namespace. If making it failed, this makes another, since the cause may have passed.
     pub async fn take(self) -> Result<Attachment, String> {
         match self.made.await {
             Ok(Ok(attachment)) if bridge::exists() => return Ok(attachment),
@@ -31,7 +31,7 @@ impl Spare {
         self.namespaces.attach(self.segment).await
     }
 
-    /// It goes on by itself.
+    /// Removes the spare namespace, in the background.
     pub fn discard(self) {
         tokio::spawn(async move {
             if let Ok(Ok(attachment)) = self.made.await {

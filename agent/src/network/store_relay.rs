@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 
 use super::namespaces::inside;
 
-/// For each pod and member. Further ones wait until one ends.
+/// The most connections from one pod to one member of the store. Further ones wait until one ends.
 const MAX_CONNECTIONS: usize = 32;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
@@ -23,7 +23,8 @@ fn local_addresses(credential: &str) -> Vec<SocketAddr> {
     addresses.filter(|address: &SocketAddr| address.ip().is_loopback()).collect()
 }
 
-/// Listens in the pod at each such address of `credential`. The future carries the connections to the node's.
+/// Listens in the pod at each loopback address of `credential`. The future relays the connections to the same address
+/// on the node.
 pub fn open(namespace: &Path, credential: &str) -> io::Result<impl Future<Output = ()> + use<>> {
     let listen = |address: SocketAddr| {
         let listener = inside(namespace, || TcpListener::bind(address))?;

@@ -1,4 +1,4 @@
-//! Makes the kernel forget UDP flows that lead to where their route no longer does.
+//! Deletes the kernel's conntrack entries of UDP flows whose backend is no longer in their route.
 //!
 //! Only a flow's first packet meets the table. UDP has no end, so a client that keeps its port would send to a dead
 //! pod for as long as it kept sending.
@@ -33,7 +33,8 @@ const DESTINATION: [u16; 2] = [2, 3];
 const BUFFER_BYTES: usize = 64 << 10;
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// `before` is `None` if it is not known.
+/// Deletes the flows that the routes of `now` would not send to the same backend. `before` has the earlier routes, if
+/// they are known.
 pub fn forget_misled(services: Cidr, before: Option<&Routes>, now: &Routes) -> io::Result<()> {
     fn udp(routes: &Routes) -> impl Iterator<Item = (&Front, &Route)> {
         routes.iter().filter(|((_, protocol), _)| *protocol == Protocol::Udp)

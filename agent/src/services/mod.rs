@@ -25,7 +25,7 @@ use tokio::task::JoinSet;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HostPortMapping {
     pub protocol: Protocol,
-    /// `None` stands for the node's address and the bridge's.
+    /// The address to accept traffic on. `None` stands for the node's address and the bridge's.
     pub host_address: Option<Ipv4Addr>,
     pub host_port: u16,
     pub pod_address: Ipv4Addr,
@@ -33,14 +33,15 @@ pub struct HostPortMapping {
 }
 
 impl HostPortMapping {
-    /// A pod that could name any address would take over what its neighbours send there.
+    /// Whether the host address is this machine's. A pod that could name any address would take over what its
+    /// neighbours send there.
     fn is_on_this_machine(&self) -> bool {
         let is_own = |it: Ipv4Addr| !it.is_loopback() && !it.is_multicast() && UdpSocket::bind((it, 0)).is_ok();
         self.host_address.is_none_or(is_own)
     }
 }
 
-/// By namespace and name, each with its object's uid.
+/// The endpoint lists by namespace and name, each with its object's uid.
 type Lists = BTreeMap<(Name, Name), (Uid, Arc<EndpointList>)>;
 
 #[derive(Clone, Default)]
@@ -54,13 +55,13 @@ enum Health {
     #[default]
     Starting,
     Working,
-    /// It works, but for what this says.
+    /// It works, except for what the message says.
     Partial(String),
     Failing(String),
 }
 
 impl Health {
-    /// A lasting failure is logged once.
+    /// Publishes this health. A lasting failure is logged only once.
     fn report(self, to: &watch::Sender<Health>) {
         if let (Health::Partial(why) | Health::Failing(why), true) = (&self, to.send_replace(self.clone()) != self) {
             tracing::warn!("{why}");
@@ -76,7 +77,8 @@ pub struct Services {
 }
 
 impl Services {
-    /// The table gets the bridge's name. What fails is tried again, and shows in [`Services::problem`] meanwhile.
+    /// Starts the table, which gets the bridge's name, and the name server. What fails is tried again, and shows in
+    /// [`Services::problem`] meanwhile.
     pub fn start(
         bridge: &str,
         subnet: NodeSubnet,
@@ -95,7 +97,7 @@ impl Services {
         services
     }
 
-    /// Takes any change of the mirror.
+    /// Applies a change of the mirror, and ignores it unless it is to an endpoint list.
     pub fn update(&mut self, delta: &Delta) {
         if delta.object().key().kind == kind::ENDPOINT_LIST {
             self.note(delta.object(), delta.after.is_some());
@@ -137,7 +139,7 @@ impl Services {
         })
     }
 
-    /// Leaves the table and the name server as they are.
+    /// Stops the updates, and leaves the table and the name server as they are.
     pub async fn close(mut self) {
         self.tasks.shutdown().await;
     }

@@ -10,7 +10,8 @@ use crate::tool;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// The script is whole before the program starts. From a pipe, it would commit the part that a killed agent wrote.
+/// Returns the `nft` command for `script`, which it reads from a complete file. From a pipe, it would commit the part
+/// that a killed agent wrote.
 fn command(script: &str) -> io::Result<Command> {
     let mut command = Command::new(tool::find("nft").map_err(io::Error::other)?);
     let mut file = std::fs::File::from(memfd_create("nft", MemfdFlags::CLOEXEC)?);
@@ -29,7 +30,7 @@ fn judge(output: Output) -> io::Result<String> {
     Err(io::Error::other(format!("nft failed ({}): {start}", output.status)))
 }
 
-/// Gives what it printed.
+/// Runs `script`, and returns what `nft` printed.
 pub async fn run(script: &str) -> io::Result<String> {
     let output = tokio::process::Command::from(command(script)?).kill_on_drop(true).output();
     judge(tokio::time::timeout(PATIENCE, output).await??)
@@ -39,7 +40,7 @@ pub fn run_blocking(script: &str) -> io::Result<()> {
     judge(command(script)?.output()?).map(drop)
 }
 
-/// Succeeds if there is no such table.
+/// Removes a table. It succeeds if there is no such table.
 pub fn remove_table(name: &str) -> io::Result<()> {
     run_blocking(&format!("add table ip {name}\ndelete table ip {name}\n"))
 }

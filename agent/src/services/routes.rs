@@ -8,7 +8,7 @@ use omega_core::Name;
 
 use super::{Wanted, dns};
 
-/// Each is a rule on every node. The bound keeps one namespace from making the table too slow for the others.
+/// Each path is a rule on every node. This bound keeps one namespace from making the table too slow for the others.
 pub const MAX_PATHS_OF_NAMESPACE: usize = 50_000;
 
 /// What a client connects to.
@@ -16,22 +16,24 @@ pub type Front = (SocketAddrV4, Protocol);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Route {
-    /// With none, the client is refused.
+    /// The pods to send to. If there are none, the client is refused.
     pub backends: Vec<SocketAddrV4>,
-    /// The Service's address and the timeout. All ports of a Service send a client to the same pod.
+    /// For session affinity, the Service's address and the timeout in seconds. All ports of a Service send a client to
+    /// the same pod.
     pub affinity: Option<(Ipv4Addr, u32)>,
 }
 
 pub type Routes = BTreeMap<Front, Route>;
 
-/// From a front to a backend, or to a refusal. Affinity takes three rules for each.
+/// Counts a Service's paths, each of which leads from a front to a backend or to a refusal. With affinity, a path to a
+/// backend takes three rules.
 fn paths(list: &EndpointList) -> usize {
     let fronts: usize = list.ports.iter().map(|port| 1 + 2 * usize::from(port.node_port.is_some())).sum();
     let rules = if list.affinity_seconds.is_some() { 3 } else { 1 };
     if list.headless { 0 } else { fronts * (list.endpoints.len() * rules + 1) }
 }
 
-/// Also gives the Services that are left out, since older ones have used up their namespace's paths.
+/// Returns the routes, and the Services that are left out because older ones have used up their namespace's paths.
 pub fn routes(node: &NodeSubnet, wanted: &Wanted) -> (Routes, Vec<(Name, Name)>) {
     // The kernel routes nothing between loopback and a bridge. The bridge's address reaches the same machine.
     let routable = |address: Ipv4Addr| if address.is_loopback() { node.gateway() } else { address };
@@ -76,7 +78,7 @@ pub fn routes(node: &NodeSubnet, wanted: &Wanted) -> (Routes, Vec<(Name, Name)>)
             routes.entry(front).or_insert(Route { backends, affinity: None });
         }
     }
-    // Whoever got this one would answer for every name on the node.
+    // No route may take the name server's address, or its backend would answer for every name on the node.
     routes.retain(|(front, _), _| *front != dns::address(node));
     (routes, left_out)
 }

@@ -12,13 +12,13 @@ use super::routes::{Route, Routes};
 
 /// The chain that every table has.
 pub const ENTRY_CHAIN: &str = "services";
-/// Leads there from the node's own traffic.
+/// The chain that sends the node's own traffic to [`ENTRY_CHAIN`].
 pub const OWN_HOOK_CHAIN: &str = "translate-own";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Ruleset {
     chains: BTreeMap<String, Chain>,
-    /// The kernel fills each with the clients of one pod.
+    /// The sets for session affinity. The kernel fills each with the clients of one pod.
     sets: BTreeSet<String>,
 }
 
@@ -33,7 +33,8 @@ fn braced(items: impl IntoIterator<Item = impl Display>) -> String {
 }
 
 impl Ruleset {
-    /// `bridge_is_filtered` says whether br_netfilter shows the table what one pod sends to its neighbour.
+    /// Builds the table for `routes`. `bridge_is_filtered` says whether br_netfilter shows the table what one pod sends
+    /// to its neighbour.
     pub fn new(node: &NodeSubnet, routes: &Routes, bridge_is_filtered: bool) -> Ruleset {
         let mut ruleset = Ruleset::default();
         // One chain for each address, so that a change rewrites that of its Service and no other.
@@ -63,7 +64,8 @@ impl Ruleset {
         self.chains.insert(name.into(), Chain { hook, rules: rules.into_iter().collect() });
     }
 
-    /// The first of n backends is taken one time in n, the next one time in n - 1, and so on.
+    /// Returns the rules that spread clients over the backends. The first of n is taken one time in n, the next one
+    /// time in n - 1, and so on.
     fn balance(&mut self, protocol: Protocol, route: &Route) -> Vec<String> {
         let chances = || {
             let chance = |left: usize| if left > 1 { format!("numgen random mod {left} 0 ") } else { String::new() };
@@ -83,7 +85,8 @@ impl Ruleset {
         rules
     }
 
-    /// One transaction. It touches only what differs from `before`; without that it replaces the whole table.
+    /// Returns the script for one nftables transaction. It touches only what differs from `before`, and without
+    /// `before` it replaces the whole table.
     pub fn script(&self, table: &str, before: Option<&Ruleset>) -> String {
         let (mut lines, nothing) = (Vec::new(), Ruleset::default());
         if before.is_none() {
@@ -115,7 +118,8 @@ impl Ruleset {
     }
 }
 
-/// These run after translation, so what is still bound for a Service has no endpoint.
+/// Returns the rules that refuse traffic. They run after translation, so what is still bound for a Service has no
+/// endpoint.
 fn refusals(node: &NodeSubnet, routes: &Routes) -> Vec<String> {
     let services = node.service_range;
     let mut rules = vec![
@@ -136,7 +140,8 @@ fn refusals(node: &NodeSubnet, routes: &Routes) -> Vec<String> {
     rules
 }
 
-/// The source is rewritten only where the answer would otherwise not come back through this node.
+/// Returns the rules that rewrite the source, which they do only where the answer would otherwise not come back through
+/// this node.
 fn masquerades(node: &NodeSubnet, routes: &Routes, bridge_is_filtered: bool) -> Vec<String> {
     let NodeSubnet { subnet, pod_range, service_range, .. } = node;
     let neighbours = if bridge_is_filtered {
@@ -153,7 +158,7 @@ fn masquerades(node: &NodeSubnet, routes: &Routes, bridge_is_filtered: bool) -> 
         format!("ct status dnat {neighbours} masquerade"),
         format!("ct status dnat ct original ip daddr {service_range} {elsewhere} masquerade"),
     ];
-    // By port, since other programs translate the node's address too.
+    // These rules match the port too, since other programs also translate the node's address.
     rules.extend(routes.keys().filter(|(front, _)| !service_range.contains(*front.ip())).map(|(front, protocol)| {
         let port = format!("meta l4proto {protocol} ct original proto-dst {}", front.port());
         format!("ct status dnat ct original ip daddr {} {port} {elsewhere} masquerade", front.ip())

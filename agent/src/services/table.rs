@@ -13,10 +13,10 @@ use super::routes::{MAX_PATHS_OF_NAMESPACE, Routes, routes};
 use super::ruleset::{ENTRY_CHAIN, OWN_HOOK_CHAIN, Ruleset};
 use super::{Health, HostPortMapping, Wanted, flows, nft};
 
-/// What changes meanwhile goes into one transaction.
+/// The pause after an update. All that changes meanwhile goes into one transaction.
 const PAUSE: Duration = Duration::from_millis(50);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
-/// Reloading a firewall often empties the whole ruleset, and nothing tells us.
+/// How often the table is checked. Reloading a firewall often empties the whole ruleset, and nothing tells the agent.
 const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 const BRIDGE_FILTER_SWITCH: &str = "/proc/sys/net/bridge/bridge-nf-call-iptables";
 

@@ -12,13 +12,13 @@ use crate::workload::{MAX_GRACE, Objects, PodInputs, ServiceLinks, Workload};
 
 pub struct Assigned {
     pub cell_id: String,
-    /// That of the mirror.
+    /// The mirror's epoch.
     pub epoch: u64,
     address: String,
-    /// Those that the pods name.
+    /// The objects that the pods name, such as ConfigMaps, Secrets and claims.
     named: Objects,
     services: ServiceLinks,
-    /// The pods of each Service, and in how many each pod is.
+    /// The pods of each Service. `listings` counts the Services that list each pod.
     listed: BTreeMap<Key, Vec<Uid>>,
     listings: BTreeMap<Uid, usize>,
     pub pods: Arc<Assignments>,
@@ -41,7 +41,8 @@ impl Assigned {
         }
     }
 
-    /// Every cell counts its uids from one, so a uid alone could name a pod that another cell left here.
+    /// Returns the key of the pod with this uid. Every cell counts its uids from one, so a uid alone could name a pod
+    /// that another cell left here.
     pub fn key(&self, uid: Uid) -> PodKey {
         PodKey(format!("{}-{}", self.cell_id, uid.0))
     }
@@ -60,7 +61,7 @@ impl Assigned {
             }
             kind::NODE | kind::LEASE | kind::NODE_SUBNET => {}
             _ => {
-                // A new map, since a pod's inputs are told from the last ones by its address.
+                // This makes a new map, since `PodInputs::is_same` compares the maps by their address.
                 let mut named = BTreeMap::clone(&self.named);
                 named.remove(object.key());
                 named.extend(exists.then(|| (object.key().clone(), object.clone())));

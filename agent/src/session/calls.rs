@@ -25,7 +25,7 @@ impl CallServer {
         CallServer { calls, open: JoinSet::new(), _listener: listener }
     }
 
-    /// It is safe to cancel.
+    /// Waits for the next call. It is safe to cancel.
     pub async fn next(&mut self) -> Option<NodeCall> {
         self.calls.recv().await
     }

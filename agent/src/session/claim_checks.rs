@@ -12,14 +12,15 @@ use tokio::time::{Instant, sleep_until, timeout};
 use crate::machine::{ClaimId, Survey};
 
 const INTERVAL: Duration = Duration::from_secs(30);
-/// Long enough for a pod that was deleted by force to have stopped.
+/// The delay of a check after a claim's last pod has gone. It is long enough for a pod that was deleted by force to
+/// stop.
 const AFTER_LAST_USER: Duration = Duration::from_secs(3);
 
 type Fates = Vec<(ClaimId, ClaimFate)>;
 
-/// What the machine is to do next. It surveys its folders after either.
+/// What the machine is to do next. It surveys its folders after either step.
 pub enum Step {
-    /// Only that, so that the store can be asked.
+    /// Only survey the folders, so that the store can be asked about their claims.
     Survey,
     Settle(Fates),
 }
@@ -37,7 +38,7 @@ impl ClaimChecks {
         ClaimChecks { next_check, answer: Fuse::terminated(), due: Some(Step::Survey), survey: Survey::default() }
     }
 
-    /// For when a claim has lost its last pod here, and may have been deleted with it.
+    /// Brings the next check forward, because a claim has lost its last pod here, and may have been deleted with it.
     pub fn check_soon(&mut self) {
         self.next_check = self.next_check.min(Instant::now() + AFTER_LAST_USER);
     }

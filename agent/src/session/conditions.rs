@@ -27,7 +27,8 @@ pub fn kept_folders(Survey { kept, list, .. }: &Survey) -> Condition {
     ("KeptClaimFolders", (*kept > 0).then(message))
 }
 
-/// `restore` is the epoch that it began, and the pods that were stopped for it.
+/// Returns the condition `CellRestored`. `restore` has the epoch that the restore began, and the pods that were stopped
+/// for it.
 pub fn restored(restore: Option<&(u64, Vec<u64>)>) -> Condition {
     let message = |(epoch, pods): &(u64, Vec<u64>)| {
         let stopped = match pods.is_empty() {
@@ -39,7 +40,8 @@ pub fn restored(restore: Option<&(u64, Vec<u64>)>) -> Condition {
     ("CellRestored", restore.map(message))
 }
 
-/// The group that gives `node` those of the conditions that hold, and removes the others. It is empty if that is so.
+/// Returns the group that gives `node` the `wanted` conditions that hold, and removes the others. It is empty if
+/// nothing has to change.
 pub fn update(node: &Object, wanted: &[Condition]) -> Group {
     let mut status = node.status().to_value();
     let is_ours = |condition: &Value| wanted.iter().any(|(kind, _)| condition["type"] == *kind);

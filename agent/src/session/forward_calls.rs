@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
 
-/// Without a `network`, the pod is on the node's.
+/// Connects to `port` on the loopback of the namespace `network`, or on the node's own if that is `None`.
 pub async fn connect(network: Option<PathBuf>, port: u16) -> Result<tokio::net::TcpStream, String> {
     let connect = async {
         let (sender, connected) = oneshot::channel();

@@ -18,7 +18,8 @@ const RELEASE_PATIENCE: Duration = Duration::from_secs(3);
 pub struct NodeLease {
     pub client: Client,
     pub node: String,
-    /// The same after a restart on the same data folder, so that the agent need not wait for its own lease to end.
+    /// The lease's holder. It is the same after a restart on the same data folder, so that the agent need not wait for
+    /// its own lease to end.
     pub holder: String,
     pub usage: watch::Receiver<Option<NodeUsage>>,
 }

@@ -1,4 +1,4 @@
-//! Lends the room that pods leave unused, and takes it back.
+//! Lends the resources that pods leave unused to overcommit pods, and takes them back.
 //!
 //! Invariant: taking back never waits for the store.
 
@@ -11,7 +11,7 @@ use crate::machine::Machine;
 use crate::pod::Ending;
 use crate::time::Time;
 
-/// A new agent knows at first neither which containers run nor what they use, and would evict every borrower.
+/// At first a new agent knows neither which containers run nor what they use, and would evict every overcommit pod.
 const READINGS_SKIPPED: u8 = 2;
 
 #[derive(Default)]
@@ -22,7 +22,7 @@ pub struct Lending {
 }
 
 impl Lending {
-    /// Acts on one reading. Says whether there may be something new to decide or to report.
+    /// Acts on one reading of usage, and returns whether there may be something new to decide or to report.
     pub fn review(
         &mut self,
         cell: &CellState,

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use crate::logs::{LogReader, MAX_LOG_BYTES};
 use crate::run_folder::RunFolder;
 
-/// Paid only while somebody follows a log.
+/// How often a log is polled, which happens only while somebody follows it.
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 
 pub async fn answer(call: LogCall, run: Result<RunFolder, String>) {
@@ -28,7 +28,7 @@ async fn send(run: RunFolder, options: &LogOptions, writer: &LogWriter) -> io::R
     let mut sent = 0;
     // Without the bound, a container that writes faster than the reader reads would be followed for ever.
     while options.follow || sent < MAX_LOG_BYTES {
-        // Asked before the read, so that the container's last words are not missed.
+        // This is checked before the read, so that the container's last output is not missed.
         let more_may_come = options.follow && run.control()?.is_some();
         let chunk;
         (chunk, reader) = spawn_blocking(move || (reader.read(), reader)).await?;

@@ -50,7 +50,7 @@ const REPORT_PATIENCE: Duration = Duration::from_secs(5);
 /// A registration is refused only if somebody edits the node at the same moment.
 const MAX_REGISTRATION_ATTEMPTS: usize = 5;
 const READING_INTERVAL: Duration = Duration::from_secs(1);
-/// The kubelet's.
+/// How often the pods' storage is measured, as in the kubelet.
 const STORAGE_INTERVAL: Duration = Duration::from_secs(10);
 const COLLECTION_INTERVAL: Duration = Duration::from_secs(600);
 
@@ -132,24 +132,24 @@ struct Session {
     meter: Meter,
     lending: Lending,
     next_reading: Instant,
-    /// The machine has yet to hear of the last.
+    /// Whether the machine has yet to act on the last reading of the gauges.
     has_new_reading: bool,
     next_storage_count: Instant,
     next_collection: Instant,
 
     lease: NodeLease,
-    /// Empty once the lease is no longer kept.
+    /// The task that keeps the lease. The set is empty once the lease is no longer kept.
     lease_keeper: JoinSet<Result<(), AgentError>>,
     release_lease: CancellationToken,
 
     outbox: Outbox,
-    /// One transaction at a time: what changes meanwhile goes together in the next.
+    /// The transaction in flight. There is one at a time, and what changes meanwhile goes together in the next.
     commit: Fuse<BoxFuture<'static, Result<Receipt, Error>>>,
     node_write_allowed_at: Instant,
 
     keep_pods: bool,
     shutdown: CancellationToken,
-    /// The agent is stopping its pods in order to end.
+    /// Whether the agent is stopping its pods in order to end.
     draining: bool,
     /// Set when the agent can or may no longer speak for its node.
     failure: Option<AgentError>,
@@ -306,7 +306,7 @@ impl Session {
         (machine, decision)
     }
 
-    /// The group that brings the node up to date. It is empty if there is nothing to change.
+    /// Returns the group that brings the node up to date. It is empty if there is nothing to change.
     fn node_update(&self, decision: &Decision) -> Group {
         let node = self.mirror.cell().get(&Key::node(self.lease.node.as_str()));
         let registration = self.description.registration(node, false);
@@ -342,7 +342,7 @@ impl Session {
         let mut groups = self.outbox.take_due(&decision.statuses, &self.assigned.objects, cell_time);
         let registration = self.node_update(decision);
         let is_due = !registration.is_empty() && !self.draining;
-        // The pause covers the mirror's lag, and keeps a quarrel with another writer slow.
+        // The pause covers the mirror's lag, and slows down a conflict with another writer.
         if is_due && self.node_write_allowed_at <= Instant::now() {
             self.node_write_allowed_at = Instant::now() + RETRY_PAUSE;
             groups.push(registration);
@@ -354,7 +354,8 @@ impl Session {
         is_due.then_some(self.node_write_allowed_at)
     }
 
-    /// A mirror that shows the end of the lease also shows every pod that was placed before it.
+    /// Whether nothing is left to report at shutdown. A mirror that shows the end of the lease also shows every pod
+    /// that was placed before it.
     fn has_said_everything(&self) -> bool {
         let lease = self.mirror.cell().get(&node_lease(&self.lease.node));
         self.lease_keeper.is_empty() && self.commit.is_terminated() && !lease.is_some_and(|it| self.lease.is_ours(it))
@@ -419,7 +420,7 @@ async fn register(client: &Client, description: &Description) -> Result<(), Erro
     outcome
 }
 
-/// A failure is returned only after a pause, so that the caller may try again at once.
+/// Commits a transaction. A failure is returned only after a pause, so that the caller may try again at once.
 async fn commit(client: Client, transaction: Transaction) -> Result<Receipt, Error> {
     let outcome = client.commit(transaction).await;
     match &outcome {

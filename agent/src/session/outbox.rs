@@ -27,7 +27,8 @@ struct Sent {
 }
 
 impl Outbox {
-    /// One group for each pod, so that a pod that has just been deleted does not hold up the others.
+    /// Returns the writes that are due. Each pod gets its own group, so that a pod that has just been deleted does not
+    /// hold up the others.
     pub fn take_due(
         &mut self,
         wanted: &BTreeMap<PodKey, Value>,
@@ -64,13 +65,15 @@ impl Outbox {
         groups
     }
 
-    /// A status that was refused counts too: it would only be refused again.
+    /// Notes that the store has judged the statuses in flight. A refused status counts too, since it would only be
+    /// refused again.
     pub fn note_judged(&mut self, revision: Revision) {
         self.judged.extend(self.in_flight.drain(..).map(|(key, sent)| (key, (sent, revision))));
     }
 }
 
-/// A condition keeps its time for as long as it keeps its status. The agent dates only the first `own` conditions.
+/// Dates the first `own` conditions, which are the agent's. A condition keeps its time for as long as it keeps its
+/// status.
 fn with_transition_times(mut status: Value, own: usize, stored: &Value, now: Time) -> Value {
     for condition in status["conditions"].as_array_mut().into_iter().flatten().take(own) {
         let same = |old: &&Value| old["type"] == condition["type"] && old["status"] == condition["status"];

@@ -12,13 +12,14 @@ use crate::cgroup::Cgroup;
 use crate::gauges;
 use crate::run_folder::RunFolder;
 
-/// Long enough to smooth a container that is throttled in bursts, and to cover the time between two renewals.
+/// CPU use is averaged over this time, which smooths a container that is throttled in bursts, and covers the time
+/// between two renewals of the lease.
 const CPU_WINDOW: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Meter {
     node: CpuTimes,
-    /// By the folder of the run. A restart brings another, with a cgroup whose count starts anew.
+    /// The readings of each run, by its folder. A restart brings another folder, with a cgroup whose count starts anew.
     runs: HashMap<PathBuf, (Cgroup, CpuTimes)>,
     latest: watch::Sender<Option<NodeUsage>>,
 }
@@ -28,7 +29,8 @@ impl Meter {
         self.latest.subscribe()
     }
 
-    /// A container shows from its second reading, since one gives no rate.
+    /// Measures the node and the `running` containers. A container appears from its second reading, since one gives no
+    /// rate.
     pub fn read(&mut self, running: Vec<(u64, String, RunFolder)>) -> NodeUsage {
         let (mut before, mut containers) = (std::mem::take(&mut self.runs), Vec::new());
         for (pod, container, run) in running {
@@ -48,7 +50,7 @@ impl Meter {
     }
 }
 
-/// The readings within the window, and at least two.
+/// The readings of CPU time within the window. The last two are kept even if they are further apart.
 #[derive(Default)]
 struct CpuTimes(VecDeque<(Instant, Duration)>);
 

@@ -7,11 +7,11 @@ use crate::cgroup::Cgroup;
 use crate::run_folder::RunSpec;
 use crate::spawn::confine;
 
-/// Runs `words` with the environment, the folder and the cgroup of a host process.
+/// Returns a command that runs `words` with the environment, the folder and the cgroup of a host process.
 pub fn command(spec: &RunSpec, words: &[String], has_terminal: bool) -> io::Result<Command> {
     let (program, args) = words.split_first().ok_or_else(|| io::Error::other("the command is empty"))?;
     let (mut command, folder) = (Command::new(program), &spec.process.working_dir);
-    // Otherwise this would look like a missing command.
+    // Otherwise a missing folder would look like a missing command.
     if !folder.is_dir() {
         return Err(io::Error::other(format!("workingDir {folder:?} is not a folder on this node")));
     }

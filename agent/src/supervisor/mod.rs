@@ -70,7 +70,7 @@ fn supervise_run(folder: &RunFolder) -> io::Result<()> {
         exit = Exit { code: KILLED_CODE, reason: ExitReason::OutOfMemory, message: None, ..exit };
     }
     spec.container.iter().for_each(|plan| plan.run_poststop_hooks(folder.path()));
-    // First, since it may be what has filled the disk.
+    // The writes are removed before the exit is recorded, since they may be what has filled the disk.
     crate::container::discard_writes(folder.path());
     folder.record_exit(&exit)?;
     spec.cgroup.iter().try_for_each(Cgroup::remove)
@@ -83,7 +83,7 @@ struct Supervisor<'a> {
     started_at: Time,
     signals: Signals,
     memory: Option<MemoryWatch>,
-    /// `None` once every process has closed it.
+    /// The pipe of the run's output, or `None` once every process has closed it.
     output: Option<PipeReader>,
     log: LogWriter,
     /// The end of the grace period, once a stop was asked for.
@@ -165,7 +165,8 @@ impl<'a> Supervisor<'a> {
         let _ = poll(&mut sources, timeout.as_ref());
     }
 
-    /// One read for each turn of the loop, so that a flood of output cannot delay a stop.
+    /// Copies output to the log. It reads once for each turn of the loop, so that a flood of output cannot delay a
+    /// stop.
     fn copy_output(&mut self) {
         let mut buffer = [0; OUTPUT_BUFFER_BYTES];
         match self.output.as_mut().map(|output| output.read(&mut buffer)) {
@@ -188,7 +189,7 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// A second request can only bring the deadline forward.
+    /// Sends the stop signal, and sets the deadline for the kill. A second request can only bring the deadline forward.
     fn begin_stop(&mut self, grace: Duration) {
         let Some(deadline) = Instant::now().checked_add(grace) else { return };
         if self.kill_at.is_none() {
@@ -209,7 +210,8 @@ fn launch(folder: &RunFolder, spec: &RunSpec, output: PipeWriter) -> io::Result<
     Ok(Pid::from_child(&command.spawn().map_err(|error| host::explain(&command, &error))?))
 }
 
-/// `reap` says whether any child is left. There is no deadline: while a process is stuck, its room is not free.
+/// Kills every process of the run. `reap` returns whether any child is left. There is no deadline, because the
+/// resources of a stuck process are not free.
 fn kill_everything(spec: &RunSpec, mut reap: impl FnMut() -> bool) {
     let mut pause = MIN_KILL_PAUSE;
     while reap() || spec.cgroup.as_ref().is_some_and(|cgroup| !cgroup.processes().is_empty()) {

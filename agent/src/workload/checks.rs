@@ -25,10 +25,10 @@ pub struct Check {
     pub delay: Duration,
     pub period: Duration,
     pub timeout: Duration,
-    /// How many in a row it takes.
+    /// The probe's `successThreshold`. `failures` is its `failureThreshold`.
     pub successes: u32,
     pub failures: u32,
-    /// For a container that it ends, instead of the pod's.
+    /// The grace period, in place of the pod's, for a container that this probe stops.
     pub grace: Option<Duration>,
 }
 
@@ -45,7 +45,8 @@ fn seconds(count: u32) -> Duration {
     Duration::from_secs(count.into())
 }
 
-/// As in Kubernetes, a probe's command knows the variables whose values are written in `env`, and a hook's knows none.
+/// Expands `$(VAR)` in a probe's command. As in Kubernetes, it knows the variables whose values are written in `env`,
+/// and a hook's command knows none.
 fn expand_probe(words: &[String], container: &ContainerSpec) -> Option<Vec<String>> {
     let mut expander = Expander::new();
     for variable in container.env.iter().filter(|variable| variable.value_from.is_none()) {
@@ -56,7 +57,7 @@ fn expand_probe(words: &[String], container: &ContainerSpec) -> Option<Vec<Strin
 }
 
 impl Checks {
-    /// `address` is the pod's.
+    /// Reads a container's probes and hooks. `address` is the pod's address.
     pub(super) fn of(container: &ContainerSpec, address: &str) -> Result<Checks, String> {
         let hook = |field: &str, hook: &Option<Probe>| {
             let handler = hook.as_ref().map(|hook| Handler::of(hook, container, address)).transpose();

@@ -15,17 +15,18 @@ impl Expander {
         Expander { variables: BTreeMap::new(), bytes_left: MAX_EXPANDED_BYTES }
     }
 
-    /// For a value that is not expanded. It counts against the same bound.
+    /// Defines a variable whose value is not expanded. It counts against the same bound, and gives `None` beyond that.
     pub fn define(&mut self, name: String, value: String) -> Option<()> {
         self.bytes_left = self.bytes_left.checked_sub(name.len() + value.len())?;
         self.variables.insert(name, value);
         Some(())
     }
 
-    /// `$$` gives `$`, and an unknown variable stays as written. Returns `None` once all results together are too long.
+    /// Expands `text`: `$$` gives `$`, and an unknown variable stays as written. Returns `None` once all results
+    /// together are too long.
     pub fn expand(&mut self, mut text: &str) -> Option<String> {
         let mut result = String::new();
-        // Known up front, so that many unclosed references do not each scan to the end.
+        // This is computed up front, so that many unclosed references do not each scan to the end.
         let tail_without_bracket = text.len() - text.rfind(')').unwrap_or(0);
         while !text.is_empty() {
             let reference = text.strip_prefix("$(").filter(|_| text.len() > tail_without_bracket);

@@ -10,10 +10,10 @@ use super::inputs::{CONFIG_MAP, SECRET, missing_key};
 
 const MAX_VOLUME_BYTES: usize = 64 << 20;
 
-/// Contents and modes, by paths that stay inside the volume.
+/// The content and the mode of each file, by a path that stays inside the volume.
 pub type Files = BTreeMap<PathBuf, (Vec<u8>, u32)>;
 
-/// Names that start with two dots are the volume's own, at its top.
+/// Checks that a path stays inside its volume. At the volume's top, names that start with two dots are reserved.
 pub fn relative_path(text: &str) -> Result<PathBuf, String> {
     let parts = Path::new(text).components().filter(|part| *part != Component::CurDir);
     let path = PathBuf::from_iter(parts.clone());

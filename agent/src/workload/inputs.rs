@@ -16,19 +16,19 @@ pub const CONFIG_MAP: &str = "ConfigMap";
 pub const SECRET: &str = "Secret";
 const CLAIM: &str = "PersistentVolumeClaim";
 
-/// Those that any of the node's pods names.
+/// The objects that any of the node's pods names.
 pub type Objects = Arc<BTreeMap<Key, Object>>;
 type Data = BTreeMap<String, Vec<u8>>;
 
-/// All that can change while a pod runs.
+/// Everything that a pod reads from the cell and that can change while it runs.
 #[derive(Clone, Debug, Default)]
 pub struct PodInputs {
     pub labels: Labels,
     pub annotations: Labels,
     pub objects: Objects,
-    /// They are read only when a container starts, so a change does not count as one.
+    /// The Services are read only when a container starts, so [`PodInputs::is_same`] ignores them.
     pub services: ServiceLinks,
-    /// The history of the cell that the objects are from.
+    /// The cell's epoch that the objects are from.
     pub epoch: u64,
     /// The revision that placed the pod.
     pub placed_at: Revision,
@@ -47,7 +47,7 @@ impl PodInputs {
 pub struct Reader<'a> {
     pub workload: &'a Workload,
     pub inputs: &'a PodInputs,
-    /// Stands in for a limit that a container lacks.
+    /// The node's allocatable resources, which stand in for a limit that a container lacks.
     pub allocatable: &'a Room,
 }
 
@@ -81,7 +81,7 @@ impl Reader<'_> {
         Ok(claim)
     }
 
-    /// Empty if the object is optional and missing.
+    /// Returns the entries of a ConfigMap or a Secret. There are none if the object is optional and missing.
     pub(super) fn data(&self, kind: &str, reference: &Reference) -> Result<Data, String> {
         let object = match self.object(kind, &reference.name) {
             Err(_) if reference.optional => return Ok(Data::new()),
@@ -102,7 +102,7 @@ impl Reader<'_> {
         Ok(data)
     }
 
-    /// `None` if it is optional and missing.
+    /// Returns the value that `source` names, or `None` if it is optional and missing.
     pub(super) fn value(&self, source: &ValueSource, container: Option<&Container>) -> Result<Option<Vec<u8>>, String> {
         let (kind, reference) = match source {
             ValueSource { config_map_key_ref: Some(reference), .. } => (CONFIG_MAP, reference),
@@ -139,7 +139,7 @@ impl Reader<'_> {
         })
     }
 
-    /// In units of the divisor, rounded up.
+    /// Returns a container's request or limit in units of the divisor, rounded up.
     fn resource(&self, reference: &ResourceReference, own: Option<&Container>) -> Result<String, String> {
         let (name, all) = (&reference.container_name, &self.workload.containers);
         let container = if name.is_empty() { own } else { all.iter().find(|container| container.name == *name) };
@@ -158,7 +158,8 @@ impl Reader<'_> {
         Ok(amount.div_ceil(divisor.unwrap_or(if resource == "cpu" { 1000 } else { 1 })).to_string())
     }
 
-    /// As in Kubernetes, a pull is tried without a Secret that cannot be used. The text says which those are.
+    /// Returns the logins from the pod's pull secrets, and a text that names the Secrets that cannot be used. As in
+    /// Kubernetes, the pull is tried without those.
     pub fn logins(&self) -> (Vec<Login>, String) {
         let (mut logins, mut problems) = (Vec::new(), String::new());
         for secret in &self.workload.spec.image_pull_secrets {

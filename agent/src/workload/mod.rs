@@ -33,7 +33,7 @@ use crate::claims::{Claims, Gpus};
 use crate::message::short;
 use crate::room::Room;
 
-/// Longer than anyone waits, and short enough to add to any clock.
+/// The longest grace period. It is longer than anyone waits, and short enough to add to any clock.
 pub const MAX_GRACE: Duration = Duration::from_secs(u32::MAX as u64);
 /// Each container costs a supervisor and a part of the pod's status.
 const MAX_CONTAINERS: usize = 100;
@@ -50,7 +50,7 @@ pub struct Workload {
     pub spec: PodSpec,
     /// The containers, in the order in which they start.
     pub containers: Vec<Container>,
-    /// While there is one, nothing of the pod runs, and its containers have only their names.
+    /// Why the pod cannot run. If this is set, nothing of the pod runs, and its containers have only their names.
     #[serde(rename = "blocker")]
     pub waiting_reason: Option<WaitingReason>,
 }
@@ -146,12 +146,12 @@ impl Workload {
         self.check_names()
     }
 
-    /// `namespace/name`, for people.
+    /// Returns `namespace/name`, for messages.
     pub fn name(&self) -> String {
         format!("{}/{}", self.identity.namespace, self.identity.name)
     }
 
-    /// Takes an amount for each container, and returns the most that those which can run at once have together.
+    /// Takes an amount for each container, and returns the largest sum over containers that can run at the same time.
     fn peak(&self, amounts: impl IntoIterator<Item = u64>) -> u64 {
         let (mut lasting, mut peak) = (0_u64, 0);
         for (container, amount) in self.containers.iter().zip(amounts) {

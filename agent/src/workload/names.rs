@@ -85,7 +85,7 @@ impl Workload {
         }
     }
 
-    /// All of `/etc/hosts`. On the node's network it begins with the node's.
+    /// Returns the content of `/etc/hosts`. For a pod on the node's network, it begins with the node's file.
     pub fn hosts(&self, of_node: Option<&str>) -> String {
         let start = of_node.filter(|_| self.identity.sandbox == Sandbox::Host).unwrap_or(LOCAL_HOSTS).trim_end();
         let names = Vec::from_iter(self.full_name().into_iter().chain([self.short_name().into()]));
@@ -103,7 +103,8 @@ impl Workload {
         }
     }
 
-    /// All of `/etc/resolv.conf`, from the node's file and the address of the node's DNS server, if it has one.
+    /// Returns the content of `/etc/resolv.conf`, given the node's file and the address of the node's DNS server, if it
+    /// has one.
     pub fn resolver(&self, of_node: &str, server: Option<Ipv4Addr>) -> String {
         let (mut resolver, config) = (Resolver::read(of_node), &self.spec.dns_config);
         match server.map(|server| server.to_string()) {

@@ -13,21 +13,21 @@ use super::{Checks, Container, Identity, Reader, Workload};
 use crate::network::Attachment;
 use crate::services::HostPortMapping;
 
-/// Of each Service that has an address.
+/// The address and the ports of each Service that has an address.
 pub type ServiceLinks = Arc<BTreeMap<Key, (Ipv4Addr, Vec<ListedPort>)>>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Sandbox {
-    /// It shares the node's network.
+    /// The pod shares the node's network.
     #[default]
     Host,
-    /// It is to have its own, and no container starts before.
+    /// The pod is to have its own network namespace, and no container starts before it has.
     Awaited,
     Own(Attachment),
 }
 
 impl Identity {
-    /// Empty while it has none.
+    /// Returns the pod's address, which is empty while it has none.
     pub fn pod_address(&self) -> String {
         match &self.sandbox {
             Sandbox::Host => self.address.clone(),
@@ -38,7 +38,8 @@ impl Identity {
 }
 
 impl Workload {
-    /// One host process takes the whole pod to the node's network, since a pod's containers share `localhost`.
+    /// Whether the pod needs its own network. One host process takes the whole pod to the node's network, since a pod's
+    /// containers share `localhost`.
     pub fn wants_own_network(&self) -> bool {
         !self.spec.host_network && self.containers.iter().all(Container::has_image)
     }
@@ -47,7 +48,7 @@ impl Workload {
         if let Sandbox::Own(attachment) = &self.identity.sandbox { Some(attachment) } else { None }
     }
 
-    /// The same pod there, with its probes and hooks aimed at its address.
+    /// Returns a copy of the pod in `sandbox`, with its probes and hooks aimed at its address there.
     pub fn in_sandbox(&self, sandbox: Sandbox) -> Workload {
         let mut workload = self.clone();
         workload.identity.sandbox = sandbox;
@@ -60,7 +61,7 @@ impl Workload {
         workload
     }
 
-    /// For a pod with a network of its own, which has only IPv4.
+    /// Checks that the host ports can be mapped to a pod with a network of its own, which has only IPv4.
     pub fn check_host_ports(&self) -> Result<(), String> {
         let mut ports = self.containers.iter().flat_map(|container| &container.spec.ports);
         match ports.find(|port| port.host_port > 0 && mapping(port, Ipv4Addr::UNSPECIFIED).is_none()) {
@@ -71,7 +72,8 @@ impl Workload {
         }
     }
 
-    /// A pod on the node's network has none, since it listens there itself.
+    /// Returns the mappings of the pod's host ports. A pod on the node's network has none, since it listens there
+    /// itself.
     pub fn host_ports(&self) -> impl Iterator<Item = HostPortMapping> {
         let lasting = self.containers.iter().filter(|container| container.role != ContainerRole::Init);
         lasting.flat_map(|container| &container.spec.ports).filter_map(|port| mapping(port, self.attachment()?.address))
@@ -94,7 +96,7 @@ fn mapping(port: &ContainerPort, pod_address: Ipv4Addr) -> Option<HostPortMappin
 }
 
 impl Reader<'_> {
-    /// Kubernetes' own, and those in the style of Docker's links.
+    /// Returns the variables for the namespace's Services: Kubernetes' own, and those in the style of Docker's links.
     pub(super) fn service_variables(&self) -> Vec<(String, String)> {
         let (pod, mut variables) = (self.workload, Vec::new());
         let is_wanted = |key: &Key| {

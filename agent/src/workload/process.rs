@@ -22,7 +22,8 @@ fn too_long() -> String {
 }
 
 impl Reader<'_> {
-    /// `$(VAR)` knows only these, and none of the image's.
+    /// Returns the variables from the container's spec and the Services. `$(VAR)` knows only these, and none of the
+    /// image's.
     fn variables(&self, container: &Container) -> Result<Expander, String> {
         let (spec, mut expander) = (&container.spec, Expander::new());
         let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
@@ -52,7 +53,8 @@ impl Reader<'_> {
         }
     }
 
-    /// A host process has the default image. The container's own variables replace those that are `given`.
+    /// Returns the process to start. For a host process, `image` is `Image::default()`. The container's own variables
+    /// replace those that are `given`.
     pub fn process(
         &self,
         container: &Container,
@@ -79,7 +81,7 @@ impl Reader<'_> {
         Ok(Process { argv, env, working_dir: working_dir.unwrap_or_else(|| image.working_dir.clone().into()) })
     }
 
-    /// For each of the container's mounts. It is empty for the whole volume.
+    /// Returns the sub-path of each of the container's mounts, which is empty for a mount of the whole volume.
     pub fn sub_paths(&self, container: &Container) -> Result<Vec<PathBuf>, String> {
         let mut expander = self.variables(container)?;
         let paths = container.spec.volume_mounts.iter().map(|mount| match mount.sub_path_expr.as_str() {

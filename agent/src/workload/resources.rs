@@ -12,7 +12,7 @@ const GUARANTEED_SCORE: i32 = -997;
 const BEST_EFFORT_SCORE: i32 = 1000;
 /// The value of the priority class `system-node-critical`.
 const NODE_CRITICAL_PRIORITY: i32 = 2_000_001_000;
-/// What container runtimes give.
+/// The size of `/dev/shm` that container runtimes give by default.
 const DEFAULT_SHARED_MEMORY_BYTES: u64 = 64 << 20;
 const QOS_RESOURCES: [&str; 2] = ["cpu", "memory"];
 
@@ -40,8 +40,8 @@ impl Workload {
         Ok(())
     }
 
-    /// Returns the pod's own limit, or else what can run at once if every container has a limit. It also holds the
-    /// files in memory that earlier runs have left.
+    /// Returns the pod's own memory limit, or else, if every container has a limit, the largest sum of those that can
+    /// run at once. The limit also covers the files in memory that earlier runs have left.
     pub fn memory_limit(&self) -> Option<u64> {
         let limits: Option<Vec<u64>> = self.containers.iter().map(|it| it.limits.memory_bytes).collect();
         self.spec.limit("memory").or_else(|| Some(self.peak(limits?)))
@@ -83,7 +83,7 @@ impl Workload {
         QOS_RESOURCES.map(|resource| (self.pod_request(resource), spec.limit(resource).unwrap_or(0))).into()
     }
 
-    /// A missing request is that of the containers, or else the pod's limit.
+    /// Returns the pod's request. If it states none, that is its containers' request, or else the pod's limit.
     fn pod_request(&self, resource: &str) -> u64 {
         let of_containers = Some(self.containers_request(resource)).filter(|request| *request > 0);
         self.stated_pod_request(resource).or(of_containers).or(self.spec.limit(resource)).unwrap_or(0)

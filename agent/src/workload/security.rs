@@ -6,7 +6,7 @@ use omega_api::model::{DEFAULT_CAPABILITIES, SecurityContext};
 use omega_images::Image;
 use serde::{Deserialize, Serialize};
 
-/// In the kernel's order.
+/// The names of all capabilities, in the order of the kernel's numbers.
 pub const ALL_CAPABILITIES: &str = "CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID KILL SETGID SETUID SETPCAP \
     LINUX_IMMUTABLE NET_BIND_SERVICE NET_BROADCAST NET_ADMIN NET_RAW IPC_LOCK IPC_OWNER SYS_MODULE SYS_RAWIO SYS_CHROOT \
     SYS_PTRACE SYS_PACCT SYS_ADMIN SYS_BOOT SYS_NICE SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG MKNOD LEASE AUDIT_WRITE \
@@ -14,12 +14,12 @@ pub const ALL_CAPABILITIES: &str = "CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FS
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Security {
-    /// A number, or a name in the image.
+    /// The user, as a number or as a name in the image.
     pub user: String,
-    /// Likewise. If it is empty, the image says which the user's is.
+    /// The group, as a number or a name. If it is empty, the user's group in the image applies.
     pub group: String,
     pub more_groups: Vec<u32>,
-    /// Without `CAP_`.
+    /// The names of the capabilities, without `CAP_`.
     pub capabilities: BTreeSet<String>,
     pub is_privileged: bool,
     pub may_gain_privileges: bool,
@@ -51,7 +51,7 @@ impl Security {
     }
 }
 
-/// `ALL` counts first, and then the single names: a drop wins over an addition.
+/// Returns a container's capabilities. `ALL` is applied first, and then the single names. A drop wins over an addition.
 fn capabilities(context: &SecurityContext) -> Result<BTreeSet<String>, String> {
     let (added, dropped) = (context.capabilities.added(), context.capabilities.dropped());
     let is_known = |name: &&String| *name == "ALL" || ALL_CAPABILITIES.split(' ').any(|known| known == *name);

@@ -8,10 +8,10 @@ const RESOURCE: &str = "ephemeral-storage";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum StoragePart {
-    /// By its index, as a container is.
+    /// The volume at this index of the pod's volumes.
     Volume(usize),
     Container(usize),
-    /// Those of all containers, the home of host processes, and the volumes on disk that go with the pod.
+    /// The whole pod: its containers, the home of host processes, and the volumes on disk that go with the pod.
     Pod,
 }
 
@@ -24,16 +24,17 @@ pub struct StorageLimit {
 /// One count of a pod's files, in bytes. Every limit is judged by the same count, since the pod goes on writing.
 #[derive(Debug)]
 pub struct StorageUse {
-    /// For each of the workload's volumes.
+    /// The bytes in each of the workload's volumes.
     pub volumes: Vec<u64>,
-    /// For each of its containers: the root file system and the log of its last run.
+    /// The bytes of each container's last run, in its root file system and its log.
     pub containers: Vec<u64>,
     /// What earlier runs have left, and the home of host processes.
     pub rest: u64,
 }
 
 impl Workload {
-    /// The narrowest first. As in Kubernetes, the pod's is that of its containers together, even if some have none.
+    /// Returns the limits, the narrowest first. As in Kubernetes, the pod's limit is the sum of its containers', even
+    /// if some have none.
     pub fn storage_limits(&self) -> Result<Vec<StorageLimit>, String> {
         let mut limits = Vec::new();
         for (index, volume) in self.spec.volumes.iter().enumerate() {
@@ -59,7 +60,7 @@ impl Workload {
             .collect())
     }
 
-    /// Why the pod is evicted, if it is past a limit.
+    /// Returns the message for the pod's eviction, if it is past a limit.
     pub fn overrun(&self, limits: &[StorageLimit], counted: &StorageUse) -> Option<String> {
         limits.iter().find_map(|&StorageLimit { part, bytes }| {
             let (subject, field, used) = match part {

@@ -36,7 +36,8 @@ pub fn find(spec: &Value) -> Option<WaitingReason> {
     Some(WaitingReason::new("FieldNotSupported", format!("spec.{problem}; the pod would run wrongly without it")))
 }
 
-/// Any other resource, such as a GPU, would be set aside for the pod and reach none of its containers.
+/// Finds a pod-level resource besides CPU and memory. Any other, such as a GPU, would be set aside for the pod and
+/// reach none of its containers.
 fn in_pod_resources(resources: &Value) -> Option<String> {
     let other_in = |section: &str| {
         let other = names(&resources[section]).find(|name| !["cpu", "memory"].contains(name))?;
@@ -77,7 +78,7 @@ fn in_container(spec: &Value, container: &Value, path: &str) -> Option<String> {
     })
 }
 
-/// The first setting of a security context that would confine a container in a way that the agent cannot.
+/// Returns the first setting of a security context that would confine a container in a way that the agent cannot.
 fn confinement(context: &Value) -> Option<&'static str> {
     if context["seccompProfile"]["type"] == "Localhost" {
         Some("seccompProfile of the type Localhost")

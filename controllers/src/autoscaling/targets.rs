@@ -35,7 +35,7 @@ impl Targets {
         before.into_iter().chain(after).collect()
     }
 
-    /// Oldest first.
+    /// Returns the autoscalers that name `workload`, oldest first.
     pub fn of(&self, workload: &Key) -> impl Iterator<Item = Uid> + use<'_> {
         self.autoscalers.get(workload).into_iter().flatten().copied()
     }

@@ -19,14 +19,15 @@ use crate::workload::{has_come, parse_time};
 #[derive(Clone, Copy)]
 struct Threshold {
     percent: u64,
-    /// The history that it takes, and the time since the last resize.
+    /// How much history a resize needs, and how long after the last resize it may come.
     patience: Duration,
 }
 
-/// Too little hurts at once, and too much only costs room.
+/// A rise comes sooner than a fall, since too small a request hurts at once, and too large a one only wastes capacity.
 const RISE: Threshold = Threshold { percent: 10, patience: Duration::from_secs(300) };
 const FALL: Threshold = Threshold { percent: 20, patience: Duration::from_secs(3600) };
-/// Nothing wakes an autoscaler when a larger node comes, a quota has room, or its author gets a credential.
+/// How often a blocked autoscaler retries. Nothing wakes it when a larger node comes, a quota frees up, or its author
+/// gets a credential.
 const RETRY: Duration = Duration::from_secs(60);
 
 const PROVIDED: &str = "RecommendationProvided";
@@ -93,13 +94,13 @@ impl Controller for VerticalAutoscaler {
 }
 
 impl VerticalAutoscaler {
-    /// The oldest of the workload's autoscalers that is not turned off.
+    /// Returns the oldest of the workload's autoscalers that is not turned off.
     fn in_charge<'a>(&self, cell: &'a CellState, workload: &Key) -> Option<&'a Object> {
         let mut autoscalers = self.vertical.of(workload).filter_map(|uid| cell.object(uid));
         autoscalers.find(|it| Vertical::read(&it.body().to_value()).is_ok_and(|spec| spec.updates()))
     }
 
-    /// Returns the conditions.
+    /// Writes the recommendation into `status`, resizes the workload if that is due, and returns the conditions.
     fn follow(&self, pass: &mut Pass, status: &mut Value) -> Result<Vec<Condition>, Obstacle> {
         let (autoscaler, cell) = (pass.object(), pass.cell());
         let spec = Vertical::read(&autoscaler.body().to_value()).map_err(|it| ("InvalidSpec", it.to_string()))?;
@@ -148,7 +149,7 @@ fn retry(pass: &mut Pass, reason: &'static str, message: String) -> Obstacle {
     (reason, message)
 }
 
-/// The request that each controlled resource should have, whether or not it has it.
+/// Returns the request that each controlled resource should have, whether or not it has it already.
 fn bounded(spec: &Vertical, workload: &Object, recommendation: &Recommendation) -> Vec<Resize> {
     let pod_spec = ObjectTemplate::of_pods(workload).unwrap_or_default().pod_spec();
     let resize = |(container, resource): (&ContainerSpec, &'static str)| {

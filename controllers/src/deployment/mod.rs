@@ -127,7 +127,7 @@ fn survey(cell: &CellState, set: &Object) -> Set {
     }
 }
 
-/// The ReplicaSet for a new template. The hash in its labels keeps its pods apart from those of the others.
+/// Returns the ReplicaSet for a new template. The hash in its labels keeps its pods apart from those of the others.
 fn first_draft(cell: &CellState, deployment: &Object, spec: &ReplicatedSpec, template: &Value) -> Draft {
     let key = |hash: &str| {
         Key::new(REPLICA_SET, &deployment.key().namespace, name_with(deployment.name(), hash, MAX_NAME_BYTES))

@@ -5,7 +5,7 @@
 pub struct Set {
     /// Its `spec.replicas`.
     pub size: u64,
-    /// Its pods that are meant to run. They follow the size with a delay.
+    /// The pods that are meant to run. Their number follows `size` with a delay.
     pub active: u64,
     pub ready: u64,
     pub available: u64,
@@ -13,7 +13,7 @@ pub struct Set {
 }
 
 impl Set {
-    /// Those that stay available once the set has shrunk to its size.
+    /// Returns how many pods stay available once the set has shrunk to its size.
     fn serving(&self) -> u64 {
         self.available.min(self.size)
     }
@@ -36,7 +36,7 @@ impl Goal {
     }
 }
 
-/// One step of a rolling update.
+/// Sets the sizes for the next step of a rolling update.
 pub fn roll(goal: &Goal, old: &mut [Set], new: &mut Set) {
     let pods: u64 = old.iter().chain([&*new]).map(|set| set.size.max(set.active)).sum();
     new.size = goal.replicas.min(new.size.saturating_add(goal.most_pods().saturating_sub(pods)));
@@ -55,7 +55,7 @@ fn shrink(sets: &mut [Set], mut allowance: u64, most: impl Fn(&Set) -> u64) {
     }
 }
 
-/// No new pod is made while an old one may run.
+/// Sets the sizes for the strategy `Recreate`, under which no new pod is made while an old one may run.
 pub fn recreate(goal: &Goal, old: &mut [Set], new: &mut Set) {
     let is_clear = old.iter().all(|set| set.size + set.active + set.stopping == 0);
     new.size = if is_clear { goal.replicas } else { new.size.min(goal.replicas) };

@@ -1,4 +1,4 @@
-//! What a Deployment says of itself, and whether its rollout still makes progress.
+//! A Deployment's status, and whether its rollout still makes progress.
 
 use std::time::Duration;
 

@@ -16,7 +16,7 @@ struct Ending {
 }
 
 /// Writes the conditions of a Job whose outcome was open before this pass. It gets one of the interim conditions once
-/// that is decided. `fatal_failure` tells of a pod that has matched a `FailJob` rule in this pass.
+/// the outcome is decided. `fatal_failure` is the message for a pod that has matched a `FailJob` rule in this pass.
 pub fn judge(
     pass: &mut Pass,
     spec: &Spec,
@@ -57,7 +57,7 @@ pub fn conclude(now: Timestamp, has_pods_left: bool, status: &mut JobStatus) {
     status.conditions = vec![first, interim];
 }
 
-/// As in Kubernetes, a reason to fail comes before the `successPolicy`.
+/// Returns the Job's outcome, if it is decided. As in Kubernetes, a reason to fail comes before the `successPolicy`.
 fn ending(
     pass: &mut Pass,
     spec: &Spec,
@@ -102,7 +102,8 @@ fn ending(
     }
 }
 
-/// With `OnFailure` the agent restarts a container in place, and the pod never fails.
+/// Whether restarts have reached the `backoffLimit`. With `OnFailure` the agent restarts a container in place, and the
+/// pod never fails.
 fn restarted_too_often(pass: &Pass, spec: &Spec) -> bool {
     if spec.job.template.restart_policy() != RestartPolicy::OnFailure {
         return false;

@@ -99,7 +99,8 @@ impl Controller for Job {
     }
 }
 
-/// Returns the end of a wait that began at a time in a status, so that the rounding makes nothing come early.
+/// Returns the end of a wait that began at a time in a status. It allows for that time's rounding, so that nothing
+/// comes early.
 fn after_stated(time: Timestamp, duration: Duration) -> Timestamp {
     if duration.is_zero() { time } else { time + duration + ROUNDING }
 }

@@ -14,21 +14,22 @@ use super::wave::Wave;
 use crate::shrink::{MAX_RANKED, least_missed};
 use crate::workload::{active, append, cannot_create, create_pods, entry, has_come, name_with, pod_from};
 
-/// An annotation and a label.
+/// The key of both the annotation and the label that hold a pod's index.
 const INDEX_KEY: &str = "batch.kubernetes.io/job-completion-index";
 const INDEX_VARIABLE: &str = "JOB_COMPLETION_INDEX";
 const FAILURES_ANNOTATION: &str = "batch.kubernetes.io/job-index-failure-count";
 const IGNORED_FAILURES_ANNOTATION: &str = "batch.kubernetes.io/job-index-ignored-failure-count";
 /// No later index starts while this many wait for a retry. That bounds the status of a Job in which all of them fail.
 const MAX_DELAYED_INDEXES: usize = 10_000;
-/// What the cell leaves of a generated name for its prefix.
+/// The longest prefix of a generated name, to which the cell adds five characters.
 const MAX_PREFIX_BYTES: usize = MAX_LABEL_BYTES - 5;
 
 pub fn index_of(pod: &Object) -> Option<u32> {
     pod.annotations().get(INDEX_KEY)?.parse().ok()
 }
 
-/// The `stopping` pods may yet succeed, so they are not replaced.
+/// Creates or stops pods until the Job has as many as it wants. The `stopping` pods may yet succeed, so they are not
+/// replaced.
 pub fn keep(pass: &mut Pass, spec: &Spec, stopping: &[&Object], status: &mut JobStatus) {
     let wanted = match spec.job.completions() {
         Some(completions) => spec.job.parallelism().min(completions.saturating_sub(status.finished())),
@@ -95,7 +96,7 @@ fn tell_failures(pod: &mut Draft, retry: Retry) {
     }
 }
 
-/// A pod that the Job itself gives up is neither a success nor a failure.
+/// Deletes `count` of the Job's active pods. A pod that the Job itself gives up is neither a success nor a failure.
 pub fn stop(pass: &mut Pass, count: u64, status: &mut JobStatus) {
     let cell = pass.cell();
     let pods = active(pass.children()).take(MAX_RANKED).filter_map(|pod| cell.object(pod));
@@ -111,7 +112,7 @@ pub fn stop(pass: &mut Pass, count: u64, status: &mut JobStatus) {
         if !((!pod.is_uncounted() || pass.count(pod.uid())) && pass.delete(pod.uid())) {
             return;
         }
-        // It may have succeeded since it was read, and that work must not be done again.
+        // The pod may have succeeded since it was read, and that work must not be done again.
         pass.rely_on_status(pod);
         status.active -= 1;
     }

@@ -39,7 +39,7 @@ pub fn ended_at(status: &JobStatus) -> Option<Timestamp> {
     parse_time(status.conditions.job_ending()?.last_transition_time.as_deref()?)
 }
 
-/// Makes what is said to have happened in the future happen now.
+/// Changes the times in the status that lie in the future to now, and shortens the delays to match.
 pub fn correct_times(status: &mut JobStatus, now: Timestamp) {
     let transitions = status.conditions.iter_mut().filter_map(|condition| condition.last_transition_time.as_mut());
     for time in transitions.chain(&mut status.start_time).chain(&mut status.completion_time) {
@@ -77,7 +77,8 @@ impl<'a> Counter<'a> {
         }
     }
 
-    /// The first rule of the `podFailurePolicy` that matches decides. Without one, only a disruption is ignored.
+    /// Counts a failed pod. The first rule of the `podFailurePolicy` that matches decides how. Without one, only a
+    /// disruption is ignored.
     pub fn count_failure(&mut self, status: &mut JobStatus, pod: &Object, is_lost: bool) {
         let (spec, now) = (self.spec, self.now);
         let mut pod_status = PodStatus::of(pod);

@@ -14,12 +14,13 @@ pub struct Wave {
 }
 
 impl Wave {
-    /// The one that the Job is in, if this many of its completions are `finished` and it could use `most` pods at once.
+    /// Returns the wave that the Job is in, if this many of its completions are `finished` and it could use `most` pods
+    /// at once.
     pub fn current(pass: &Pass, spec: &Spec, finished: u64, most: u64) -> Wave {
         let (job, cell, children) = (pass.object(), pass.cell(), pass.children());
         let width = spec.job.parallelism().max(1);
         let wanted = most.min(width - finished % width);
-        // With the uid, what a deleted namesake left behind is no part of it.
+        // The name has the uid, so that pods left by a deleted Job of the same name are not in the gang.
         let gang = name_with(job.name(), &format!("{}-{}", job.uid(), finished / width), MAX_LABEL_BYTES);
         let newest_at = |stage| children.at(stage).rev().take(width as usize).filter_map(|pod| cell.object(pod));
         let is_member = |pod: &&Object| pod.labels().get(GANG_LABEL) == Some(&gang);

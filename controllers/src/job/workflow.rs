@@ -11,7 +11,7 @@ use crate::workload::blocked;
 
 const MAX_NAMES_SHOWN: usize = 8;
 
-/// The Jobs that name each Job, whether or not that exists.
+/// For each Job's key, the Jobs that name it as a predecessor, whether or not it exists.
 #[derive(Default)]
 pub struct Followers(HashMap<Key, BTreeSet<Uid>>);
 
@@ -21,7 +21,7 @@ fn predecessors(job: &Object) -> impl Iterator<Item = Key> {
 }
 
 impl Followers {
-    /// Returns the Jobs next to the one that changed.
+    /// Takes note of a change of a Job, and returns its predecessors and its followers.
     pub fn notice(&mut self, delta: &Delta, cell: &CellState) -> Vec<Uid> {
         let (job, mut neighbours) = (delta.object(), Vec::new());
         for key in delta.before.iter().flat_map(predecessors) {
@@ -37,14 +37,15 @@ impl Followers {
         neighbours
     }
 
-    /// Whether a Job has yet to take note of this one's success.
+    /// Whether a follower of `job` has yet to record that `job` has succeeded.
     pub fn await_word_of(&self, job: &Object, cell: &CellState) -> bool {
         let followers = self.0.get(job.key()).into_iter().flatten().filter_map(|it| cell.object(*it));
         followers.map(JobStatus::of).any(|it| !it.has_begun() && !it.succeeded_predecessors.contains(job.name()))
     }
 }
 
-/// Notes the predecessors that have succeeded. While others are left, it gives the condition that says why.
+/// Records the predecessors that have succeeded. While others are left, it returns the condition that says why the Job
+/// waits.
 pub fn hold_back(job: &Object, cell: &CellState, status: &mut JobStatus) -> Option<Condition> {
     let (mut failed, mut stuck, mut pending) = (Vec::new(), Vec::new(), Vec::new());
     for key in predecessors(job) {
@@ -77,7 +78,7 @@ fn listed(names: &[String], separator: &str) -> String {
     if names.len() > MAX_NAMES_SHOWN { format!("{shown} and {} more", names.len() - MAX_NAMES_SHOWN) } else { shown }
 }
 
-/// The shortest way from the Job back to itself, through Jobs that have not begun.
+/// Returns the names on the shortest path from the Job back to itself, through predecessors that have not begun.
 fn cycle_through(job: &Object, cell: &CellState) -> Option<Vec<String>> {
     let (mut follower_of, mut queue) = (HashMap::<&Name, &Name>::new(), VecDeque::from([job]));
     while let Some(follower) = queue.pop_front() {

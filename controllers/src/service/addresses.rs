@@ -15,15 +15,15 @@ use crate::workload::blocked;
 #[derive(Default)]
 pub struct Addresses {
     pub cluster_ip: Option<Ipv4Addr>,
-    /// One for each port of the spec.
+    /// The node port, if any, of each port of the spec.
     pub node_ports: Vec<Option<u16>>,
-    /// The objects that make those the Service's.
+    /// The objects that reserve the address and the node ports for the Service.
     pub claims: Vec<Draft>,
-    /// Conditions for its status.
+    /// The conditions for the Service's status.
     pub problems: Vec<Condition>,
 }
 
-/// Addresses or ports, as numbers.
+/// The addresses or the ports that a Service can get, as numbers.
 struct Pool<'a> {
     cell: &'a CellState,
     service: &'a Object,
@@ -37,11 +37,11 @@ struct Pool<'a> {
     granted: BTreeMap<u32, Purpose>,
 }
 
-/// The port that a claim is for. It is known again by its name or, if that is gone, by its number.
+/// The Service's port that a claim is for. It is recognized by its name or, if that is gone, by its number.
 #[derive(Clone, Default)]
 struct Purpose {
     name: String,
-    /// Such as `80/tcp`.
+    /// The port's number and protocol, such as `80/tcp`.
     number: String,
 }
 
@@ -97,7 +97,7 @@ impl Addresses {
             granted: BTreeMap::new(),
             ..ips
         };
-        // Requests go first, or a port that asks for none could be given another's.
+        // Ports that request a number go first, or one that requests none could be given another's.
         let mut order = Vec::from_iter(spec.ports.iter().enumerate());
         order.retain(|(_, port)| port.node_port.is_some() || spec.needs_node_ports);
         order.sort_by_key(|(_, port)| port.node_port.is_none());
@@ -116,7 +116,7 @@ impl Pool<'_> {
         Key::new(self.kind, "", (self.show)(number))
     }
 
-    /// If a request cannot be met, the Service goes on with what it had.
+    /// Gives the Service an address or a port for `purpose`. If a request cannot be met, the Service keeps what it had.
     fn grant(
         &mut self,
         field: &str,

@@ -7,10 +7,10 @@ use omega_api::model::{PodSpec, PodStatus};
 use omega_api::network::{Endpoint, MAX_ENDPOINTS, ServicePort, ServiceSpec, ServiceType, TargetPort, is_dns_label};
 use omega_core::{CellState, Object};
 
-/// Ports times endpoints, each of which is a rule on every node.
+/// The bound on a Service's ports times its endpoints, since each pair is a rule on every node.
 const MAX_PATHS: usize = 5000;
 
-/// How many endpoints the Service may have.
+/// Returns how many endpoints the Service may have.
 pub fn capacity(spec: &ServiceSpec) -> usize {
     match spec.service_type {
         ServiceType::ClusterIp(_) => MAX_ENDPOINTS.min(MAX_PATHS / spec.ports.len().max(1)),
@@ -18,7 +18,7 @@ pub fn capacity(spec: &ServiceSpec) -> usize {
     }
 }
 
-/// Costs less than parsing the status.
+/// Whether the pod's status mentions an address. This costs less than parsing the status.
 pub fn may_have_address(pod: &Object) -> bool {
     pod.status().json().contains("\"podIP\"")
 }
@@ -27,7 +27,7 @@ fn address_of(pod: &Object) -> Option<Ipv4Addr> {
     PodStatus::address_of(pod).filter(|address| Endpoint::may_be_at(*address))
 }
 
-/// The oldest endpoints, and how many pods could be one.
+/// Returns the Service's endpoints, which are the oldest pods if there are too many, and how many pods qualify.
 pub fn of(cell: &CellState, service: &Object, spec: &ServiceSpec) -> (Vec<Endpoint>, usize) {
     let Some(selector) = &spec.selector else { return (Vec::new(), 0) };
     let node_of = |pod: &Object| cell.node(pod.placement()?.node).filter(|node| !node.is_fake());

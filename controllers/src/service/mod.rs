@@ -21,7 +21,7 @@ use crate::workload::{blocked, entry};
 #[derive(Default)]
 pub struct Service {
     selectors: Selectors,
-    /// Those that wait for an address or a port to come free.
+    /// The Services that wait for an address or a port to come free.
     lacking: BTreeSet<Uid>,
 }
 
@@ -95,7 +95,8 @@ impl Controller for Service {
 }
 
 impl Service {
-    /// A pod with no address is no endpoint. That covers those of fake nodes, however many a Service selects.
+    /// Returns the Services that select any of `pods`. Pods with no address are skipped, which covers those of fake
+    /// nodes, however many a Service selects.
     fn services_of<'a>(&self, pods: impl Iterator<Item = &'a Object>) -> Vec<Uid> {
         let mut services = Vec::new();
         for pod in pods.filter(|pod| pod.placement().is_some()) {
@@ -105,7 +106,8 @@ impl Service {
     }
 }
 
-/// At most one address, one list and a hundred ports come and go, so one pass has room for all of it.
+/// Makes the Service's children equal to `wanted`. At most one address, one list and a hundred ports come and go, so
+/// all of it fits in one pass.
 fn keep_children(pass: &mut Pass, wanted: Vec<Draft>) {
     let (service, cell) = (pass.object(), pass.cell());
     let is_ours = |key: &Key| matches!(key.kind.as_str(), CLUSTER_IP | CLUSTER_NODE_PORT);

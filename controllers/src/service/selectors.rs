@@ -6,11 +6,12 @@ use omega_core::{Delta, Name, Object, Selector, Uid};
 
 type ByValue = HashMap<Name, BTreeMap<Uid, Selector>>;
 
-/// By namespace, then by the key and the value of one label that each selector demands.
+/// The Services' selectors by namespace, then by the key and the value of one label that each selector demands.
 #[derive(Default)]
 pub struct Selectors(HashMap<Name, HashMap<Name, ByValue>>);
 
-/// The last label in order, since `app.kubernetes.io/name` tells more Services apart than the keys before it.
+/// Returns the label to index a Service under, and its selector. It is the last label in order, since
+/// `app.kubernetes.io/name` tells more Services apart than the keys before it.
 fn filing(service: &Object) -> Option<(Name, Name, Selector)> {
     let labels = &service.body().to_value()["spec"]["selector"];
     let (key, value) =

@@ -1,6 +1,7 @@
 //! Service accounts: credentials that are held by pods.
 //!
-//! Invariant: a pod's certificate is recorded nowhere. What it names is enough to tell from the cell whether it holds.
+//! Invariant: a pod's certificate is recorded nowhere. What it names is enough to tell from the cell whether it is
+//! valid.
 
 use std::fmt;
 
@@ -44,11 +45,11 @@ fn account_of(pod: &Object, cell: &CellState) -> Option<String> {
 /// What a pod's certificate names.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PodPass {
-    /// A restored cell gives out uids again.
+    /// The cell's epoch, which is needed because a restored cell gives out uids again.
     epoch: u64,
     pod: Uid,
     created: Timestamp,
-    /// A later credential of the same name may have another role.
+    /// The credential's uid, which is needed because a later credential of the same name may have another role.
     credential: Uid,
     credential_name: String,
 }
@@ -77,7 +78,8 @@ impl PodPass {
         &self.credential_name
     }
 
-    /// What its bearer may do. A placed pod's spec is fixed, so its account need not be looked at again.
+    /// Returns what the certificate's bearer may do. A placed pod's spec is fixed, so its account need not be looked at
+    /// again.
     pub fn prove(&self, cell: &CellState, epoch: u64) -> Result<Grant, String> {
         if self.epoch != epoch {
             return Err("this pod's certificate is from the other side of a restore; replace the pod".into());

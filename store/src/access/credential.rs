@@ -11,7 +11,7 @@ use super::Grant;
 
 /// Stands for the fingerprint of the certificate that the cell was made with.
 pub const FOUNDING: &str = "founding";
-/// Of namespaces, and of names to act as.
+/// The most namespaces, and the most names to act as, that a credential may list.
 const MAX_NAMES: usize = 256;
 const MAX_VALID_CERTIFICATES: usize = 16;
 const MAX_VALIDITY: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
@@ -23,7 +23,8 @@ pub struct Certificate {
 }
 
 impl Certificate {
-    /// A certificate's dates count in whole seconds.
+    /// Returns when a certificate that is issued now expires. That is rounded up, since a certificate's dates are in
+    /// whole seconds.
     pub fn expiry(now: Timestamp, validity: Duration) -> Result<Timestamp, String> {
         if validity.is_zero() || validity > MAX_VALIDITY {
             return Err("a certificate is valid for between a second and 100 years".into());
@@ -37,8 +38,8 @@ pub struct Credential {
     #[serde(flatten)]
     pub grant: Grant,
     pub certificates: Vec<Certificate>,
-    /// `NAMESPACE/ACCOUNT`, if it is for that account's pods. It then lists no certificate, and so is never the last
-    /// admin.
+    /// `NAMESPACE/ACCOUNT`, if the credential is for that service account's pods. It then lists no certificate, and so
+    /// is never the last admin.
     #[serde(default, rename = "serviceAccount", skip_serializing_if = "Option::is_none")]
     pub service_account: Option<String>,
 }
@@ -86,7 +87,8 @@ impl Credential {
         Ok(Credential { grant, certificates: Vec::new(), service_account: None })
     }
 
-    /// The founder has no object until it is first renewed or revoked, and from then on always has one.
+    /// Returns the credential `name`, given its object. The founder (the admin that the cell was made with) has no
+    /// object until it is first renewed or revoked, and from then on always has one.
     pub fn named(name: &str, object: Option<&Object>) -> Option<Credential> {
         if object.is_none() && name == FOUNDER {
             let founding = Certificate { fingerprint: FOUNDING.into(), expires: Timestamp(u64::MAX) };
@@ -112,7 +114,7 @@ impl Credential {
         Draft::new(credential_key(name), json!({"apiVersion": "omega/v1", "spec": self}))
     }
 
-    /// The others stay valid until they expire, so that their holders can change over at leisure.
+    /// Adds a certificate. The others stay valid until they expire, so that their holders can change over at leisure.
     pub fn add(&mut self, certificate: Certificate, now: Timestamp) -> Result<(), String> {
         self.certificates.retain(|older| older.expires > now);
         if self.certificates.len() >= MAX_VALID_CERTIFICATES {
@@ -122,7 +124,8 @@ impl Credential {
         Ok(())
     }
 
-    /// What the bearer of a certificate may do, and until when. `object` is the credential that it names.
+    /// Returns what the bearer of a certificate may do, and until when. `object` is the credential that the certificate
+    /// names.
     pub fn prove(
         object: Option<&Object>,
         name: &str,

@@ -23,13 +23,13 @@ use serde::{Deserialize, Serialize};
 pub struct Grant {
     #[serde(with = "role_as_word")]
     pub role: Role,
-    /// A user's.
+    /// The namespaces that a user is confined to. Other roles have none.
     pub namespaces: Vec<Name>,
-    /// The names that it writes under, the first by default. An agent's is its node's.
+    /// The author names that the holder may write under, the first by default. An agent's name is that of its node.
     pub acts_as: Vec<Name>,
-    /// Whether it may submit what reaches into a node's own system.
+    /// Whether the holder may submit pods that reach into a node's own system.
     pub allow_host: bool,
-    /// For a user: the PriorityClass whose value is the highest that it may ask for.
+    /// For a user, the PriorityClass whose value is the highest priority that the user may ask for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_priority: Option<Name>,
 }
@@ -52,20 +52,21 @@ mod role_as_word {
 pub enum Call<'a> {
     Hello,
     Commit,
-    /// An empty part matches everything.
+    /// Lists objects. An empty kind or namespace matches everything.
     List {
         kind: &'a str,
         namespace: &'a str,
     },
-    /// Of the whole cell if the node is empty.
+    /// Watches one node, or the whole cell if `node` is empty.
     Watch {
         node: &'a str,
     },
     Journal,
-    /// The key is `None` if the lease, or below the pod, is gone.
+    /// Renews a lease. The key is `None` if the lease is gone, as it is in `Logs` if the pod is gone.
     KeepAlive(Option<&'a Key>),
     Logs(Option<&'a Key>),
-    /// Here and below, `None` also asks whether the role may make the call at all.
+    /// Runs a command in a pod, or connects to it. Here and in `PodCredential`, `None` also asks whether the role may
+    /// make the call at all.
     Enter(Entry, Option<&'a Object>),
     PodCredential(Option<&'a Object>),
     Usage,
@@ -74,9 +75,9 @@ pub enum Call<'a> {
         node: &'a str,
     },
     Answer,
-    /// The list of them.
+    /// Lists the store's members.
     Members,
-    /// Changes of members, backups, verification and credentials.
+    /// Changes the store's members, makes a backup, verifies the store, or manages credentials.
     Operate,
 }
 
@@ -176,7 +177,7 @@ impl Grant {
         Err(self.deny(deed))
     }
 
-    /// An admin may act for any part of the cell, as `omega up` does.
+    /// Checks that the holder may write as `author`. An admin may act for any part of the cell, as `omega up` does.
     pub fn check_author(&self, author: &Author) -> Result<(), Denied> {
         let is_allowed = match self.role {
             Role::Admin => !matches!(author.role, Role::Store | Role::Unknown | Role::Viewer),

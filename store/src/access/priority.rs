@@ -1,6 +1,6 @@
 //! Keeps each user's pods within the priorities that it may ask for.
 //!
-//! Unlike the rest of a write's judgement, this rests on objects that can change. So a class that is raised while a
+//! Unlike the other checks of a write, this one rests on objects that can change. So a class that is raised while a
 //! user's write is on its way into the log can miss that write.
 
 use std::collections::BTreeSet;
@@ -45,7 +45,7 @@ impl Grant {
         if self.role != Role::User {
             return Ok(());
         }
-        // Bodies are parsed first, so that the cell is not held meanwhile.
+        // Bodies are parsed first, so that the cell's lock is not held meanwhile.
         let mut parsed: Vec<(&Key, &Body, BTreeSet<PriorityRequest>)> = Vec::new();
         for operation in operations(transaction) {
             let draft = match operation {
@@ -107,7 +107,7 @@ impl Grant {
     }
 }
 
-/// Returns a cell of nothing but the settings, as `writes` would leave them.
+/// Returns a cell that holds nothing but the settings, as `writes` would leave them.
 fn settings_after(cell: &CellState, writes: &[&Operation]) -> CellState {
     let mut after = CellState::default();
     for object in SETTINGS.into_iter().flat_map(|kind| cell.unordered(kind)) {
@@ -118,7 +118,7 @@ fn settings_after(cell: &CellState, writes: &[&Operation]) -> CellState {
     after
 }
 
-/// Returns the user who last wrote the object. What an autoscaler wrote last is still its creator's.
+/// Returns the user who last wrote the object. An object that an autoscaler wrote last still counts as its creator's.
 fn user_behind(object: &Object) -> Option<&Author> {
     let mut authors = [object.spec_stamp(), object.created()].into_iter().map(|stamp| stamp.author());
     authors.find(|author| author.role != Role::Controller).filter(|author| author.role == Role::User)

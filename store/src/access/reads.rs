@@ -5,7 +5,7 @@ use omega_cell::{CellState, Key, Object, Role, is_namespaced, kind, node_named_b
 
 use super::{Grant, SECRET};
 
-/// Of the kinds without a namespace, those that explain how a user's pods fare.
+/// The kinds without a namespace that users see, because they explain how a user's pods fare.
 const SHOWN_TO_USERS: [&str; 8] = [
     kind::CELL_CONFIG,
     "CustomResourceDefinition",
@@ -17,7 +17,8 @@ const SHOWN_TO_USERS: [&str; 8] = [
     "StorageClass",
 ];
 const SHOWN_TO_AGENTS: [&str; 6] = [kind::NODE, kind::LEASE, kind::POD, SECRET, kind::CONFIG_MAP, kind::VOLUME_CLAIM];
-/// Every node routes to every other, and balances over the pods of every Service.
+/// The kinds that every agent sees, since every node routes to every other, and balances over the pods of every
+/// Service.
 pub const SHOWN_TO_ALL_NODES: [&str; 2] = [kind::NODE_SUBNET, kind::ENDPOINT_LIST];
 const GUARDED: [&str; 2] = [SECRET, kind::CREDENTIAL];
 
@@ -32,7 +33,7 @@ impl Grant {
         matches!(self.role, Role::Admin | Role::Controller)
     }
 
-    /// Whether it might see an object of this kind, which may be spelt in any case.
+    /// Whether the holder might see an object of this kind, which may be spelt in any case.
     pub(super) fn sees_any(&self, kind: &str) -> bool {
         let is_among = |kinds: &[&str]| kinds.iter().any(|it| it.eq_ignore_ascii_case(kind));
         match self.role {
@@ -43,7 +44,8 @@ impl Grant {
         }
     }
 
-    /// What it sees whatever the cell holds. The answer is the same for all objects of one kind in one namespace.
+    /// Whether the holder sees the object with this key, whatever the cell holds. The answer is the same for all
+    /// objects of one kind in one namespace.
     pub fn sees_key(&self, key: &Key) -> bool {
         match self.role {
             Role::Viewer | Role::Scheduler => !GUARDED.contains(&key.kind.as_str()),
@@ -57,7 +59,7 @@ impl Grant {
         }
     }
 
-    /// Whether a watch of `node` shows it this object, which the pods there name.
+    /// Whether a watch of `node` shows the holder this object, which the pods on that node name.
     pub fn sees_used(&self, node: &str, key: &Key) -> bool {
         self.speaks_for_node(node) || self.sees_key(key)
     }
@@ -66,7 +68,7 @@ impl Grant {
         self.role == Role::Agent && pod.placement().is_some_and(|placement| self.is_named(&placement.node_name))
     }
 
-    /// Tells the objects that it sees in this cell from the others.
+    /// Returns a predicate for the objects that the holder sees in this cell.
     pub fn sight(&self, cell: &CellState) -> impl Fn(&Object) -> bool + use<'_> {
         let nodes = self.acts_as.iter().filter(|_| self.role == Role::Agent).filter_map(|name| cell.node_named(name));
         let pods = nodes.flat_map(|node| cell.pods_on(node.id())).filter(|pod| pod.may_be_running());

@@ -19,7 +19,7 @@ const NAMED_IN_REFUSALS: [&str; 5] =
     [kind::POD, kind::POD_GROUP, kind::DISRUPTION_BUDGET, kind::RESOURCE_QUOTA, kind::VOLUME_CLAIM];
 
 impl Grant {
-    /// `None` if the transaction is about nothing that it sees.
+    /// Returns what the holder may see of a journal record, or `None` if the transaction is about nothing that it sees.
     pub fn show(&self, mut record: Record) -> Option<Record> {
         if !self.sees_everything() && !record.outcomes.is_empty() {
             record.outcomes.retain_mut(|outcome| self.narrow(outcome));
@@ -34,7 +34,8 @@ impl Grant {
         Some(record)
     }
 
-    /// An attempt has no key if its object was gone, and then it may have been of any kind and namespace.
+    /// Whether the holder sees a refused operation. An attempt has no key if its object was gone, and that may have
+    /// been of any kind and namespace.
     fn sees_attempt(&self, attempt: &Attempt) -> bool {
         let subject_is_seen = attempt.key.as_ref().map(|key| self.sees_key(key));
         match &attempt.operation {
@@ -44,7 +45,7 @@ impl Grant {
         }
     }
 
-    /// Says whether anything is left.
+    /// Removes from `outcome` what the holder may not see, and returns whether anything is left.
     fn narrow(&self, outcome: &mut Outcome) -> bool {
         match outcome {
             Outcome::Committed(effects) => {
@@ -76,7 +77,8 @@ impl Grant {
             .lost_to(refusal.winner().filter(|winner| self.sees_key(&winner.object)).cloned())
     }
 
-    /// The journal keeps a refusal's message as text, so a key in it is known only by its form.
+    /// Hides `word` if it is the key of an object that the holder may not see. The journal keeps a refusal's message as
+    /// text, so a key in it is known only by its form.
     fn hide_if_closed_key(&self, word: &str) -> String {
         let bare = word.trim_end_matches([',', ';', ':', ')']);
         let (spelt, namespace, name) = match bare.split('/').collect::<Vec<_>>()[..] {
@@ -174,7 +176,7 @@ fn hide_in_attempt(attempt: &mut Attempt) {
     }
 }
 
-/// Keeps the names of the entries.
+/// Hides the values in a Secret's body, and keeps the names of the entries.
 fn hide(body: &mut Body) {
     let mut fields = body.to_value();
     for (name, field) in fields.as_object_mut().into_iter().flatten() {
@@ -187,7 +189,7 @@ fn hide(body: &mut Body) {
     *body = fields.into();
 }
 
-/// kubectl keeps a copy of the whole manifest in one.
+/// Hides the values of annotations, since kubectl keeps a copy of the whole manifest in one.
 fn hide_annotations(annotations: &mut Labels) {
     *annotations = annotations.iter().map(|(name, _)| (name, HIDDEN)).collect();
 }

@@ -1,7 +1,8 @@
 //! Which transactions a grant may put into the log.
 //!
-//! Invariant: the cell may change between this judgement and the transaction's turn, so it rests only on what cannot:
-//! the key of a uid, the node of a placed pod, and that a uid which is gone stays gone. Priorities are the exception.
+//! Invariant: the cell may change between this check and the moment when the transaction is applied, so the check rests
+//! only on what cannot change: the key of a uid, the node of a placed pod, and that a uid which is gone stays gone.
+//! Priorities are the exception.
 
 use omega_api::host_access::host_access;
 use omega_api::kinds::{self, Writer};
@@ -16,12 +17,12 @@ use super::{Denied, Grant};
 /// As in Kubernetes, no node can give itself such a label, so pods can trust it.
 const RESTRICTED_LABELS: &str = "node-restriction.kubernetes.io/";
 
-/// Fetches the cell. It is not called for placements.
+/// A function that returns the cell's state on demand. It is not called for placements.
 pub type Cell<'a, 'b> = &'b dyn Fn() -> &'a CellState;
 
 impl Grant {
     pub fn check_transaction(&self, transaction: &Transaction, cell: Cell) -> Result<(), Denied> {
-        // Bodies are parsed first, so that the cell is not held meanwhile.
+        // Bodies are parsed first, so that the cell's lock is not held meanwhile.
         let mut harmless: Option<&Body> = None;
         for operation in transaction.groups.iter().flat_map(|group| &group.operations) {
             let (Operation::Create(draft) | Operation::Update { draft, .. }) = operation else { continue };
@@ -38,7 +39,8 @@ impl Grant {
         self.check_priority_settings(transaction, cell)
     }
 
-    /// The calls for credentials see to it that an admin is left, and that the founder keeps its object.
+    /// Denies direct writes of credentials. Only the calls for credentials make sure that an admin is left, and that
+    /// the founder keeps its object.
     fn check_is_no_credential(&self, key: &Key) -> Result<(), Denied> {
         match key.kind.as_str() {
             kind::CREDENTIAL => Err(self.deny(format!("change {key} by hand; use `omega credential`"))),
@@ -46,7 +48,7 @@ impl Grant {
         }
     }
 
-    /// Whether it may write the object with this key.
+    /// Whether the holder may write the object with this key.
     pub(super) fn owns(&self, key: &Key) -> bool {
         match self.role {
             Role::Admin => true,
@@ -65,7 +67,8 @@ impl Grant {
         }
     }
 
-    /// Where a key is owned for its name, a generated name would be somebody else's.
+    /// Whether the holder may have a name generated. Where it owns a key because of the name, a generated name would be
+    /// somebody else's.
     fn may_generate(&self, prefix: &Key) -> bool {
         self.sees_everything() || !prefix.namespace.is_empty()
     }
@@ -75,7 +78,7 @@ impl Grant {
         Err(self.deny(format!("write {key}, which has {access}: that takes a credential issued with --allow-host")))
     }
 
-    /// `None` if the object is gone, for which the cell will refuse the group.
+    /// Returns the object with this uid, or `None` if it is gone, in which case the cell will refuse the group.
     fn find<'a>(&self, uid: Uid, cell: Cell<'a, '_>) -> Result<Option<&'a Object>, Denied> {
         if uid > cell().counters().last_uid {
             return Err(self.deny(format!("name the uid {uid}, which no object has had yet")));
@@ -157,18 +160,20 @@ impl Grant {
         new_controller.chain(new_others).try_for_each(|owner| self.check_new_owner(&draft.key, owner.uid, cell))
     }
 
-    /// A controller counts, and acts on, all that names its workload as the owner.
+    /// Checks that the holder may give an object this owner. A controller counts, and acts on, all that names its
+    /// workload as the owner.
     fn check_new_owner(&self, key: &Key, owner: Uid, cell: Cell) -> Result<(), Denied> {
         let owner = self.find(owner, cell)?;
         // An owner that is gone would have the collector delete a node, with its taints.
         if key.namespace.is_empty() || owner.is_some_and(|owner| owner.key().namespace != key.namespace) {
             return Err(self.deny(format!("give {key} an owner outside its namespace")));
         }
-        // Its autoscaler would go by this pod's usage.
+        // The owner's autoscaler would go by this pod's usage.
         owner.map_or(Ok(()), |owner| self.check_may_steer("give children to", owner, cell))
     }
 
-    /// Whoever can make a workload run more pods must be allowed to write its template.
+    /// Checks an action that can make a workload run more pods. Whoever takes it must be allowed to write the
+    /// workload's template.
     fn check_may_steer(&self, verb: &str, workload: &Object, cell: Cell) -> Result<(), Denied> {
         if !self.allow_host {
             self.check_host(workload.key(), workload.body())?;
@@ -181,7 +186,8 @@ fn restricted(labels: &Labels) -> impl Iterator<Item = (&str, &str)> {
     labels.iter().filter(|(name, _)| name.contains(RESTRICTED_LABELS))
 }
 
-/// The group must expect the spec that it read. If that is an older one, the cell will refuse it.
+/// Whether the update changes only the node's labels. The group must expect the spec that it read, and if that is an
+/// older one, the cell will refuse the group.
 fn only_relabels(group: &Group, node: &Object, draft: &Draft) -> bool {
     let current = node.spec_stamp().revision();
     let keeps_the_rest =

@@ -1,4 +1,4 @@
-//! From one question's bytes to those of its answer.
+//! Turns the bytes of one DNS question into the bytes of its answer.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -17,7 +17,8 @@ use super::shares::Shares;
 use super::zone::{Ending, Zone, start_of_authority};
 use crate::services::Wanted;
 
-/// Each holds a socket. One beyond its client's share fails at once; the cell's own names need none.
+/// The most questions being forwarded at once, each of which holds a socket. One beyond its client's share fails at
+/// once. The cell's own names need no forwarding.
 const MAX_FORWARDS: usize = 256;
 const PLAIN_DATAGRAM_BYTES: u16 = 512;
 
@@ -33,12 +34,12 @@ impl Answerer {
         Answerer { node, wanted, forwards: Shares::new(MAX_FORWARDS), forwarder: Forwarder::default() }
     }
 
-    /// Only this node and its pods are answered, so nobody else can use the server as a resolver or a reflector.
+    /// Whether `client` is this node or one of its pods. Nobody else may use the server as a resolver or a reflector.
     pub fn serves(&self, client: SocketAddr) -> bool {
         matches!(client.ip(), IpAddr::V4(it) if self.node.subnet.contains(it) || it == self.node.node_address)
     }
 
-    /// Nothing for what is not a question.
+    /// Returns the answer, or `None` if the bytes are not a question.
     pub async fn answer(&self, bytes: Vec<u8>, client: SocketAddr, transport: Protocol) -> Option<Vec<u8>> {
         let request = Request::from_bytes(bytes, client, transport).ok()?;
         if request.metadata.message_type != MessageType::Query {
@@ -107,7 +108,8 @@ fn with_code(mut metadata: Metadata, code: ResponseCode) -> Metadata {
     metadata
 }
 
-/// What does not fit is left out and marked so, and the client asks again over TCP.
+/// Encodes an answer. What does not fit is left out, and the answer is marked as truncated, so the client asks again
+/// over TCP.
 fn encode(request: &Request, metadata: Metadata, answers: &[Record], authority: Option<Record>) -> Option<Vec<u8>> {
     let mut extension = Edns::new();
     extension.set_max_payload(MAX_DATAGRAM_BYTES as u16);

@@ -39,7 +39,7 @@ pub async fn keep(
 ) {
     let setup = Setup { node, owner_file: launch.owner_file };
     while let Err(error) = run_one(&launch.command, &setup, &mut wanted, &health).await {
-        // The server's own last words say more.
+        // A failure that the server has reported itself says more than this error.
         if !matches!(*health.borrow(), Health::Failing(_)) {
             Health::Failing(format!("the name server {:?} does not run: {error}", launch.command)).report(&health);
         }
@@ -55,7 +55,7 @@ async fn run_one(
 ) -> io::Result<()> {
     let (program, args) = command.split_first().ok_or_else(|| io::Error::other("the command is empty"))?;
     let mut command = Command::new(program);
-    // In a group of its own, Ctrl-C at the agent's terminal does not reach it.
+    // In a process group of its own, the server does not get a Ctrl-C from the agent's terminal.
     command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
     let mut child = command.spawn()?;
     let (input, output) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;

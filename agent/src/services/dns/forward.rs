@@ -13,21 +13,21 @@ use tokio::time::timeout;
 use super::{MAX_DATAGRAM_BYTES, PORT};
 
 const HOST_SETTINGS: &str = "/etc/resolv.conf";
-/// As many as the C library uses.
+/// The C library uses no more resolvers than this.
 const MAX_RESOLVERS: usize = 3;
-/// For each resolver. A client gives up after 5 s.
+/// How long each resolver gets to answer. A client gives up after 5 s.
 const PATIENCE: Duration = Duration::from_millis(2000);
 
 #[derive(Default)]
 pub struct Forwarder {
-    /// The place of the resolver that answered last. It is asked first, so a dead one does not delay every question.
+    /// The index of the resolver that answered last. It is asked first, so a dead one does not delay every question.
     favourite: AtomicUsize,
 }
 
 impl Forwarder {
-    /// The first answer that any of them gives, unchanged. `own` is this server's address.
+    /// Returns the first answer that any of the host's resolvers gives, unchanged. `own` is this server's address.
     pub async fn forward(&self, question: &[u8], transport: Protocol, own: Ipv4Addr) -> Option<Vec<u8>> {
-        // It is read each time, since a laptop's resolvers change with its network.
+        // The file is read each time, since a laptop's resolvers change with its network.
         let resolvers = resolvers(&tokio::fs::read_to_string(HOST_SETTINGS).await.ok()?, own);
         let first = self.favourite.load(Ordering::Relaxed);
         for place in (0..resolvers.len()).map(|step| (first + step) % resolvers.len()) {

@@ -33,9 +33,9 @@ pub const PORT: u16 = 53;
 const MAX_DATAGRAM_BYTES: usize = 4096;
 /// Beyond these, questions wait in the kernel's queue.
 const MAX_OPEN_QUESTIONS: usize = 1024;
-/// One beyond its client's share of these is closed.
+/// The most TCP connections at once. A connection beyond its client's share of them is closed.
 const MAX_CONNECTIONS: usize = 128;
-/// For one question on a connection, from waiting for it to the end of its answer.
+/// The time limit for one question on a connection, from waiting for it to the end of its answer.
 const EXCHANGE_PATIENCE: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
@@ -49,7 +49,8 @@ struct Sockets {
 }
 
 impl Sockets {
-    /// Another name server of the same user may have the address too, so one can take over without a gap.
+    /// Binds the UDP and TCP sockets. Another name server of the same user may have the address too, so one can take
+    /// over without a gap.
     fn bind(address: SocketAddrV4) -> io::Result<Sockets> {
         let open = |kind: SocketType| -> io::Result<OwnedFd> {
             let socket = socket_with(AddressFamily::INET, kind, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)?;

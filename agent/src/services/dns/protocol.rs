@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::services::Lists;
 
-/// The first line.
+/// The first line that the agent sends.
 #[derive(Serialize, Deserialize)]
 pub struct Setup {
     pub node: NodeSubnet,
@@ -19,7 +19,7 @@ pub struct Setup {
     pub owner_file: PathBuf,
 }
 
-/// Each later line is a list of these. The first list is of all Services.
+/// A change of one Service. Each line after the first is a list of these, and the first list has all Services.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Update {
     namespace: Name,

@@ -10,7 +10,7 @@ pub struct Shares {
     held: Arc<Mutex<HashMap<IpAddr, usize>>>,
 }
 
-/// Goes back when it is dropped.
+/// One unit of a [`Shares`] limit, which is given back when this is dropped.
 pub struct Share {
     of: Shares,
     client: IpAddr,
@@ -21,7 +21,8 @@ impl Shares {
         Shares { limit, held: Arc::default() }
     }
 
-    /// A client gets one while it holds fewer than are free. So one alone gets half, and the next half of the rest.
+    /// Gives `client` a share if it holds fewer than are free. So one client alone gets half, and the next half of the
+    /// rest.
     pub fn take(&self, client: IpAddr) -> Option<Share> {
         let mut held = self.held.lock().unwrap_or_else(PoisonError::into_inner);
         let free = self.limit - held.values().sum::<usize>();

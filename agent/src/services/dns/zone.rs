@@ -9,7 +9,7 @@ use omega_api::network::{CLUSTER_DOMAIN, Endpoint, EndpointList, NodeSubnet};
 
 use crate::services::Lists;
 
-/// Short, since a headless Service's addresses change with its pods.
+/// The TTL is short, since a headless Service's addresses change with its pods.
 const TTL_SECONDS: u32 = 5;
 /// ExternalName Services may name each other, even in a ring.
 const MAX_ALIASES: usize = 8;
@@ -37,7 +37,7 @@ enum Lookup {
     Exists(Vec<RData>),
 }
 
-/// Says for how long a name's absence may be remembered.
+/// Returns the zone's SOA record, which says for how long a name's absence may be cached.
 pub fn start_of_authority() -> Option<Record> {
     let (server, keeper) = (in_domain("ns.dns")?, in_domain("hostmaster")?);
     let data = SOA::new(server.clone(), keeper, 1, 7200, 1800, 86_400, TTL_SECONDS);
@@ -65,7 +65,8 @@ fn unless_empty(records: Vec<RData>) -> Lookup {
 }
 
 impl Zone<'_> {
-    /// Follows aliases for as long as they stay in the cell.
+    /// Returns the records for `name`, and how the lookup ended. It follows aliases for as long as they stay in the
+    /// cell.
     pub fn resolve(&self, name: &Name, wanted: RecordType) -> (Vec<Record>, Ending) {
         let (mut answers, mut name) = (Vec::new(), name.clone());
         for _ in 0..=MAX_ALIASES {
@@ -130,7 +131,7 @@ impl Zone<'_> {
     }
 }
 
-/// `prefix` is what stands before the Service's name.
+/// Looks up a name at or below a Service's. `prefix` has the labels that come before the Service's name.
 fn within_service(prefix: &[&str], service: &str, list: &EndpointList) -> Lookup {
     let locations = |index: usize| -> Vec<RData> {
         let location = |port: u16, target: &str| Some(RData::SRV(SRV::new(0, 100, port, in_domain(target)?)));

@@ -5,15 +5,15 @@ use omega_api::autoscaling::horizontal::Goal;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {
     Measured(u64),
-    /// It runs, and has no sample.
+    /// The pod runs, and has no sample.
     Missing,
-    /// It has yet to take its share of the load.
+    /// The pod has yet to take its share of the load.
     Unready,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Pod {
-    /// Above zero, if the goal is a utilization.
+    /// The pod's request, which is above zero if the goal is a utilization.
     pub request: u64,
     pub reading: Reading,
 }
@@ -28,9 +28,9 @@ pub struct Tolerance {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Proposal {
     pub replicas: u64,
-    /// Of the measured pods, in the unit of the goal.
+    /// The level of the measured pods, in the unit of the goal.
     pub level: u64,
-    /// What those pods use on average.
+    /// What the measured pods use on average.
     pub average: u64,
     pub measured: usize,
 }
@@ -60,7 +60,7 @@ fn narrow(number: u128) -> u64 {
     number.try_into().unwrap_or(u64::MAX)
 }
 
-/// `None` if no pod has been measured.
+/// Returns the number of replicas that one metric asks for, or `None` if no pod has been measured.
 pub fn propose(goal: Goal, tolerance: Tolerance, current: u64, pods: &[Pod]) -> Option<Proposal> {
     let mut measured = Sum::default();
     for pod in pods {
@@ -71,7 +71,7 @@ pub fn propose(goal: Goal, tolerance: Tolerance, current: u64, pods: &[Pod]) -> 
     let (target, level) = (u128::from(goal.amount()), (measured.pods > 0).then(|| measured.level(goal))?);
     let is_rising = level > target;
 
-    // The other pods are given the use that speaks most against the change.
+    // Pods without a measurement are assumed to have the use that argues most against the change.
     let mut all = measured;
     for pod in pods {
         match (pod.reading, goal) {

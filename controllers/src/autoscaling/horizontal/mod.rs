@@ -91,7 +91,7 @@ impl Controller for HorizontalAutoscaler {
 }
 
 impl HorizontalAutoscaler {
-    /// The error is the condition that says why it cannot be scaled.
+    /// Returns the workload to scale, or the condition that says why it cannot be scaled.
     fn target<'a>(&self, pass: &Pass<'a>) -> Result<&'a Object, Condition> {
         let (autoscaler, cell) = (pass.object(), pass.cell());
         let key = target_of(autoscaler);
@@ -154,13 +154,14 @@ impl HorizontalAutoscaler {
 
 struct Measurement {
     wanted: u64,
-    /// For each metric that could be measured.
+    /// A description of each metric that could be measured.
     words: Vec<String>,
     /// The condition that says whether the metrics decide.
     active: Condition,
 }
 
-/// The metric that asks for most wins. While one is unknown, the count may rise but not fall.
+/// Returns the count that the metrics ask for, which is the highest of any. While one metric is unknown, the count may
+/// rise but not fall.
 fn measure(pass: &mut Pass, spec: &Horizontal, target: &Object, current: u64, status: &mut Status) -> Measurement {
     let tolerance = Tolerance { up: spec.up.tolerance_thousandths, down: spec.down.tolerance_thousandths };
     let unmeasured = |kind: &&str| (format!("FailedGet{kind}Metric"), "only CPU and memory are measured".to_owned());

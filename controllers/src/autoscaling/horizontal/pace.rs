@@ -16,7 +16,7 @@ const LONGEST_GAP: Duration = Duration::from_secs(45);
 /// It is kept in memory, so a controller that was not watching assumes that the present count was wanted until now.
 #[derive(Default)]
 pub struct Window {
-    /// When each was last asked for. A pass adds at most one, and the longest window bounds their age.
+    /// When each count was last asked for. A pass adds at most one, and the longest window bounds their age.
     wanted: BTreeMap<u64, Timestamp>,
     last_pass: Option<Timestamp>,
 }
@@ -32,7 +32,8 @@ impl Window {
         self.wanted.retain(|_, time| now.since(*time).as_secs() < LONGEST_WINDOW_SECONDS);
     }
 
-    /// It rises only to the lowest count of one window, and falls only to the highest of the other.
+    /// Returns the stabilized count. It rises only to the lowest count in the scale-up window, and falls only to the
+    /// highest in the scale-down window.
     pub fn stabilize(&self, spec: &Horizontal, scales: &[Scale], current: u64, wanted: u64, now: Timestamp) -> u64 {
         let within = |window: Duration| {
             let recent = self.wanted.iter().filter(move |(_, time)| now.since(**time) < window);
@@ -46,7 +47,7 @@ impl Window {
     }
 }
 
-/// The count nearest to `wanted` that the policies allow.
+/// Returns the count nearest to `wanted` that the policies allow.
 pub fn limit_rate(spec: &Horizontal, scales: &[Scale], current: u64, wanted: u64, now: Timestamp) -> u64 {
     let is_rising = wanted > current;
     let Rules { select, policies, .. } = if is_rising { &spec.up } else { &spec.down };

@@ -19,7 +19,7 @@ const READINESS_DELAY: Duration = Duration::from_secs(30);
 /// A CPU sample is a mean over about this long.
 const SAMPLE_SPAN: Duration = Duration::from_secs(10);
 
-/// Stopping and finished pods are left out.
+/// Returns each pod's request and reading for `metric`. Stopping and finished pods are left out.
 pub fn read(pass: &mut Pass, workload: &Object, metric: &Metric) -> Result<Vec<Pod>, String> {
     let (cell, mut requests, mut pods) = (pass.cell(), HashMap::new(), Vec::new());
     let mut containers = HashMap::new();
@@ -30,7 +30,8 @@ pub fn read(pass: &mut Pass, workload: &Object, metric: &Metric) -> Result<Vec<P
             Some(container) => pass.container_usage(pod, container),
             None => {
                 let names = containers.entry(pod.body().digest()).or_insert_with(|| container_names(pod));
-                // As in Kubernetes, a sidecar alone does not speak for a pod whose main container is restarting.
+                // As in Kubernetes, a sidecar's usage alone does not count for a pod whose main container is
+                // restarting.
                 let is_fake = pod.annotations().get(FAKE_USAGE_ANNOTATION).is_some();
                 let is_whole = is_fake || names.iter().all(|name| pass.container_usage(pod, name).is_some());
                 pass.usage(pod).filter(|_| is_whole)
@@ -52,7 +53,7 @@ fn container_names(pod: &Object) -> Vec<String> {
     PodSpec::of(pod).long_running_containers().map(|container| container.name.clone()).collect()
 }
 
-/// `None` if the pod lacks the metric's container.
+/// Returns the pod's request for the metric's resource, or `None` if the pod lacks the metric's container.
 fn request_for(pod: &Object, metric: &Metric) -> Result<Option<u64>, String> {
     let (spec, resource) = (PodSpec::of(pod), metric.resource);
     let is_meant = |name: &str| metric.container.as_ref().is_none_or(|meant| meant == name);
@@ -72,7 +73,7 @@ fn request_for(pod: &Object, metric: &Metric) -> Result<Option<u64>, String> {
     if sum == 0 { Err(lack(&containers[0].name)) } else { Ok(Some(sum)) }
 }
 
-/// Whether its CPU says more about its start than about the load.
+/// Whether the pod's CPU use says more about its start than about the load.
 fn is_starting(pass: &mut Pass, pod: &Object) -> bool {
     let now = pass.now();
     let placed = pod.placement().map_or(now, |placement| pass.happened_at(placement.stamp.time()));

@@ -1,4 +1,4 @@
-//! What a HorizontalPodAutoscaler says of itself, and when that is worth a write.
+//! A HorizontalPodAutoscaler's status, and when a change of it is worth a write.
 
 use std::time::Duration;
 
@@ -11,10 +11,11 @@ use serde_json::{Value, json};
 use super::{PERIOD, RESCALED, SETTLING};
 use crate::workload::{correct_time, parse_time};
 
-/// These are kept for people, and more only while a policy's period or a window covers them.
+/// This many scale events are kept for people to read. More are kept only while a policy's period or a window covers
+/// them.
 const SCALES_KEPT: usize = 10;
 const MAX_SCALES: usize = 256;
-/// Usage moves all the time, and must not fill the log.
+/// The least time between writes for a change of usage, which moves all the time and must not fill the log.
 const REFRESH: Duration = Duration::from_secs(60);
 const REFRESH_PERCENT: u64 = 10;
 
@@ -32,7 +33,7 @@ pub struct Status {
     pub conditions: Vec<Condition>,
     #[serde(skip_serializing_if = "Option::is_none")]
     last_scale_time: Option<String>,
-    /// Apart from the others, so that the journal shows it as a few changed fields.
+    /// The last scale event is apart from the earlier ones, so that the journal shows it as a few changed fields.
     #[serde(skip_serializing_if = "Option::is_none")]
     last_scale: Option<Scale>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -55,19 +56,19 @@ impl Scale {
 }
 
 impl Status {
-    /// The start of the next status, which has only the record of scales.
+    /// Returns the start of the next status, which keeps only the record of scale events.
     pub fn carried_over(&self, observed_generation: u64) -> Status {
         let Status { last_scale_time, last_scale, previous_scales, .. } = self.clone();
         Status { observed_generation, last_scale_time, last_scale, previous_scales, ..Status::default() }
     }
 
-    /// Makes the scales that are dated in the future happen now. Returns whether there were any.
+    /// Changes the times of scale events that lie in the future to now. Returns whether there were any.
     pub fn correct_times(&mut self, now: Timestamp) -> bool {
         let scales = self.last_scale.iter_mut().chain(&mut self.previous_scales).map(|scale| &mut scale.time);
         scales.chain(&mut self.last_scale_time).map(|time| correct_time(time, now)).filter(|it| *it).count() > 0
     }
 
-    /// Newest first.
+    /// Returns the scale events, newest first.
     pub fn scales(&self) -> Vec<Scale> {
         self.last_scale.iter().chain(&self.previous_scales).cloned().collect()
     }

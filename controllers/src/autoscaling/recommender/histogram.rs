@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 const GROWTH: f64 = 1.05;
-/// What a new sample weighs. It is forgotten after about ten half-lives.
+/// The weight of a new sample, which decays to nothing after about ten half-lives.
 const SAMPLE_WEIGHT: u64 = 1000;
 
 /// Each bucket's number and weight, in order.
@@ -24,7 +24,7 @@ impl Histogram {
         self.0.retain(|(_, weight)| *weight > 0);
     }
 
-    /// The top of the bucket in which this much of the weight is reached.
+    /// Returns the upper bound of the bucket in which `percent` of the total weight is reached.
     pub fn percentile(&self, percent: u8) -> Option<u64> {
         let (total, mut below) = (self.0.iter().map(|(_, weight)| u128::from(*weight)).sum::<u128>(), 0);
         let (bucket, _) = self.0.iter().find(|(_, weight)| {

@@ -9,7 +9,7 @@ use super::histogram::Histogram;
 
 const HALF_LIFE_HOURS: f64 = 24.0;
 const CPU_PERCENTILE: u8 = 90;
-/// Of the hourly peaks. It is high enough to take in a peak that comes once a day.
+/// The percentile of the hourly memory peaks. It is high enough to take in a peak that comes once a day.
 const MEMORY_PERCENTILE: u8 = 99;
 const MARGIN_PERCENT: u64 = 15;
 const LEAST_CPU_MILLIS: u64 = 10;
@@ -18,18 +18,19 @@ const LEAST_MEBIBYTES: u64 = 32;
 const OOM_PERCENT: u64 = 20;
 const OOM_LEAST_BYTES: u64 = 100 << 20;
 
-/// By container.
+/// The usage history of each of a workload's containers, by name.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct History(BTreeMap<String, Container>);
 
-/// Too little CPU slows a container and too little memory kills it, so of memory only the peaks count.
+/// One container's history. Too little CPU slows a container and too little memory kills it, so of memory only the
+/// peaks count.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Container {
     cpu: Histogram,
     memory_peaks: Histogram,
     peak_this_hour: u64,
-    /// Without the guesses for kills, which would otherwise feed on each other.
+    /// The measured peak of this hour, without the guesses for OOM kills, which would otherwise compound.
     #[serde(default)]
     used_this_hour: u64,
 }
@@ -42,7 +43,8 @@ impl History {
         own.used_this_hour = own.used_this_hour.max(used.memory_bytes);
     }
 
-    /// Its limit says nothing, since the kernel also kills when the node is short.
+    /// Raises the container's peak after an OOM kill. Its limit is ignored, since the kernel also kills when the node
+    /// is short.
     pub fn add_oom_kill(&mut self, container: &str, requested_bytes: u64) {
         let own = self.0.entry(container.into()).or_default();
         let had_bytes = requested_bytes.max(own.used_this_hour);
@@ -50,7 +52,7 @@ impl History {
         own.peak_this_hour = own.peak_this_hour.max(needed);
     }
 
-    /// Only time in which the workload is measured ages its history, so a pause forgets nothing.
+    /// Ends an hour of measurements, and ages the history. Only measured time ages it, so a pause forgets nothing.
     pub fn end_hour(&mut self) {
         let factor = 0.5f64.powf(1.0 / HALF_LIFE_HOURS);
         for own in self.0.values_mut() {
@@ -67,7 +69,7 @@ impl History {
         self.0.retain(|name, _| containers.contains(&name.as_str()));
     }
 
-    /// Quantities by container and resource.
+    /// Returns the recommended requests, as quantities by container and resource.
     pub fn requests(&self) -> BTreeMap<String, BTreeMap<String, String>> {
         self.0.iter().map(|(name, own)| (name.clone(), own.requests())).collect()
     }
@@ -83,7 +85,7 @@ impl Container {
     }
 }
 
-/// With the margin, and rounded up to two digits of `unit`.
+/// Adds the margin to `amount`, and rounds it up to two significant digits of `unit`.
 fn padded(amount: u64, unit: u64, least_units: u64) -> u64 {
     let units = amount.saturating_mul(100 + MARGIN_PERCENT).div_ceil(100 * unit).max(least_units);
     units.next_multiple_of(10u64.pow(units.ilog10() - 1)) * unit

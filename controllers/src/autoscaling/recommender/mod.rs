@@ -24,7 +24,7 @@ use crate::workload::parse_time;
 const PERIOD_SECONDS: u64 = 10;
 const PERIOD_MILLIS: u64 = PERIOD_SECONDS * 1000;
 const HOUR_SECONDS: u64 = 3600;
-/// A workload's pods are alike, so this many speak for any number.
+/// A workload's pods are alike, so a sample of this many is enough for any number.
 const MAX_PODS_SAMPLED: usize = 1000;
 /// A recommendation is written when its history gets this long, and otherwise only when it has moved.
 const MILESTONE_SECONDS: [u64; 5] = [30, 300, HOUR_SECONDS, 24 * HOUR_SECONDS, 8 * 24 * HOUR_SECONDS];
@@ -39,11 +39,11 @@ pub struct Recommender {
 }
 
 struct Tracked {
-    /// The version of the object that this goes on from.
+    /// The revision of the ResourceRecommendation that this state was restored from.
     basis: Option<Revision>,
-    /// The number of the period in which it was last sampled.
+    /// The number of the period in which the workload was last sampled.
     period: u64,
-    /// Its `requests` and `checkpoint` are filled in only to be written.
+    /// The recommendation in the making. Its `requests` and `checkpoint` are filled in only to be written.
     next: Recommendation,
     history: History,
 }
@@ -91,7 +91,7 @@ impl Recommender {
         if std::mem::replace(&mut tracked.period, period) == period {
             return pass.wake_at(Timestamp((period + 1) * PERIOD_MILLIS));
         }
-        // Nothing need tell the workload that a pod has begun to run.
+        // A pod can begin to run without causing a pass for its workload, so this polls.
         if count_at(cell, workload.uid(), Stage::Starting) > 0 {
             pass.wake_at(Timestamp((period + 1) * PERIOD_MILLIS));
         }
@@ -125,7 +125,7 @@ impl Tracked {
         Tracked { basis, period: 0, next, history }
     }
 
-    /// Says whether it has learnt anything.
+    /// Adds the pods' usage and OOM kills to the history, and returns whether there were any.
     fn sample(&mut self, pass: &mut Pass) -> bool {
         let (workload, cell) = (pass.object(), pass.cell());
         let stages = [Stage::Starting, Stage::Ready, Stage::Uncounted, Stage::Done].into_iter();
@@ -169,7 +169,7 @@ struct OomKill {
     requested_bytes: u64,
 }
 
-/// Cuts a time to what remains of it when it is written.
+/// Rounds a time down to whole seconds, as it is when it is written.
 fn whole_seconds(time: Timestamp) -> Timestamp {
     Timestamp(time.0 / 1000 * 1000)
 }
