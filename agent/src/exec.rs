@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -66,7 +67,7 @@ impl Exec {
     /// Waits for the process, and returns its exit code. It is safe to cancel.
     pub async fn wait(&mut self) -> io::Result<i32> {
         let status = self.child.as_mut().ok_or(io::ErrorKind::NotFound)?.wait().await?;
-        Ok(exit_code(status.code(), std::os::unix::process::ExitStatusExt::signal(&status)))
+        Ok(exit_code(status.code(), status.signal()))
     }
 }
 
@@ -86,7 +87,8 @@ impl Drop for Exec {
         runtime.spawn(async move {
             for _ in 0..MAX_KILL_ATTEMPTS {
                 for inside in children_of(pid) {
-                    _ = (kill_process_group(inside, Signal::KILL), kill_process(inside, Signal::KILL));
+                    let _ = kill_process_group(inside, Signal::KILL);
+                    let _ = kill_process(inside, Signal::KILL);
                 }
                 if tokio::time::timeout(KILL_INTERVAL, child.wait()).await.is_ok() {
                     return;

@@ -14,6 +14,7 @@ pub fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
+/// The kind of failure that a written file must survive.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Survive {
     ProcessCrash,

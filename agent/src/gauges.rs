@@ -11,7 +11,8 @@ use crate::decide::Shortage;
 
 const DEFAULT_MEMORY_RESERVE: u64 = 256 << 20;
 const DEFAULT_DISK_RESERVE: u64 = 1 << 30;
-/// Positions in the first line of `/proc/stat`: all but idle time, waiting for the disk, and time that a hypervisor took.
+/// Positions in the first line of `/proc/stat`: all but idle time, waiting for the disk, and time that a hypervisor
+/// took.
 const BUSY_FIELDS: [usize; 5] = [1, 2, 3, 6, 7];
 
 /// Returns the resources to keep for the system: what was `asked` for, or else defaults of at most a tenth of
@@ -24,6 +25,7 @@ pub fn reserve(asked: &Resources, capacity: &Resources) -> Resources {
     reserve
 }
 
+/// Tells whether the machine is short of memory or disk.
 pub struct Gauges {
     pub reserve: Resources,
     /// The bytes of memory that all pods together may use.

@@ -9,6 +9,7 @@ const SETTLING_TIME: Duration = Duration::from_secs(2);
 /// The longest delay of a stop, which matters when the controllers or the store are unavailable.
 const MAX_HOLD: Duration = Duration::from_secs(5);
 
+/// Tracks whether a pod is still an endpoint of a Service, and so how long its stop has to wait.
 #[derive(Clone, Debug, Default)]
 pub struct Leaving {
     listing: Listing,

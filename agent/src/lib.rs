@@ -26,7 +26,7 @@ mod oom_score;
 mod options;
 mod pod;
 mod process;
-mod room;
+mod resource_amounts;
 mod run_folder;
 mod services;
 mod session;

@@ -22,6 +22,7 @@ pub const UNENFORCED_LIMITS_HINT: &str = "Pods with a limit on CPU or memory sta
                                           --allow-unenforced-limits";
 const GPUS_READY: &str = "GpusReady";
 
+/// What the agent reports about its machine in the Node object.
 pub struct Description {
     pub name: String,
     labels: Vec<(String, String)>,
@@ -61,13 +62,17 @@ impl Description {
             ("kubernetes.io/arch".into(), architecture().into()),
         ];
         let without_containers = find_runc(&options.runc, cgroups.root.is_some()).err();
-        without_containers.iter().for_each(|why| tracing::warn!("pods with an image will wait: {why}"));
+        if let Some(why) = &without_containers {
+            tracing::warn!("pods with an image will wait: {why}");
+        }
         let refuses_limits = !cgroups.enforces_limits() && !options.allow_unenforced_limits;
         let (reason, shortfall) = match &cgroups.shortfall {
             Some(why) if refuses_limits => ("PodsWithLimitsRefused", Some(format!("{why}. {UNENFORCED_LIMITS_HINT}"))),
             shortfall => ("CgroupsUnavailable", shortfall.clone()),
         };
-        shortfall.iter().for_each(|why| tracing::warn!("{why}"));
+        if let Some(why) = &shortfall {
+            tracing::warn!("{why}");
+        }
         let conditions = [
             condition("LimitsEnforced", ["CgroupsWritable", reason], shortfall.as_deref()),
             condition("ContainersRunnable", ["RuntimeFound", "RuntimeUnavailable"], without_containers.as_deref()),
@@ -110,7 +115,9 @@ impl Description {
         if counts == self.gpu_counts && problem == self.gpu_problem {
             return false;
         }
-        problem.iter().for_each(|why| tracing::warn!("some GPUs may be unusable: {why}"));
+        if let Some(why) = &problem {
+            tracing::warn!("some GPUs may be unusable: {why}");
+        }
         (self.gpu_counts, self.gpu_problem) = (counts, problem);
         true
     }

@@ -20,7 +20,7 @@ const DEFAULT_CDI_FOLDERS: [&str; 2] = ["/etc/cdi", "/var/run/cdi"];
 /// Which network containers are on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PodNetwork {
-    /// Each pod has an address on a bridge. Where that cannot be, the agent says why and does as with `Host`.
+    /// Each pod has an address on a bridge. Where that cannot be, the agent says why, and such pods wait.
     Bridge,
     /// Pods share the node's network, which the agent leaves as it is.
     Host,

@@ -8,7 +8,7 @@ use omega_api::model::ContainerRole;
 use serde::{Deserialize, Serialize};
 
 use crate::leaving::Leaving;
-use crate::room::Room;
+use crate::resource_amounts::ResourceAmounts;
 use crate::run_folder::{Exit, ExitReason, Health};
 use crate::time::Time;
 use crate::workload::{Container, PodInputs, WaitingReason, Workload};
@@ -58,7 +58,7 @@ pub struct LocalPod {
     /// When this agent's request to stop the pod turns into a kill.
     pub kill_due: Option<Time>,
     /// The part of the pod's requests that it does not need now, and that overcommit pods may use.
-    pub unreserved: Room,
+    pub unreserved: ResourceAmounts,
     pub leaving: Leaving,
     /// Whether the store has shown the pod as evicted or preempted.
     pub was_evicted: bool,
@@ -93,6 +93,7 @@ impl PodRecord {
     }
 }
 
+/// Why the agent itself has ended a pod.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Ending {
     DeadlineExceeded,
@@ -109,6 +110,7 @@ impl Ending {
     }
 }
 
+/// The state of one container: its current run, and how the run before it ended.
 #[derive(Clone, Debug, Default)]
 pub struct History {
     pub current: Option<Run>,
@@ -128,6 +130,7 @@ pub struct StartBackoff {
     pub retry_at: Option<Time>,
 }
 
+/// One run of a container, from its start to its exit. Each restart is a new run.
 #[derive(Clone, Debug)]
 pub struct Run {
     /// The run's number. It counts from 0, so it is also the number of restarts.
@@ -154,7 +157,7 @@ impl LocalPod {
             record,
             released: false,
             kill_due: None,
-            unreserved: Room::default(),
+            unreserved: ResourceAmounts::default(),
             leaving: Leaving::default(),
             was_evicted: false,
         }
@@ -168,13 +171,14 @@ impl LocalPod {
         self.runs().any(|run| run.exit().is_none())
     }
 
+    /// Returns each container with its history, in the order in which they start.
     pub fn members(&self) -> impl DoubleEndedIterator<Item = (&Container, &History)> + ExactSizeIterator + Clone {
         self.record.workload.containers.iter().zip(&self.containers)
     }
 
     /// Whether an init container has failed or every main container has ended, and the restart policy starts none
     /// again.
-    pub fn ran_its_course(&self) -> bool {
+    pub fn has_run_to_completion(&self) -> bool {
         let last_exits = |role: ContainerRole| {
             let members = self.members().filter(move |(container, _)| container.role == role);
             members.map(|(container, history)| history.exit().filter(|exit| !exit.leads_to_restart(container.restart)))

@@ -9,6 +9,8 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
 
+use crate::files::numbered;
+
 /// Positions in `/proc/PID/stat`, counted from the field after the command's name.
 const STATE_FIELD: usize = 0;
 const PARENT_FIELD: usize = 1;
@@ -67,7 +69,7 @@ pub fn exit_code(code: Option<i32>, signal: Option<i32>) -> i32 {
 }
 
 fn all() -> impl Iterator<Item = Pid> {
-    crate::files::numbered("/proc".as_ref(), "").into_iter().filter_map(|pid| Pid::from_raw(pid.try_into().ok()?))
+    numbered("/proc".as_ref(), "").into_iter().filter_map(|pid| Pid::from_raw(pid.try_into().ok()?))
 }
 
 pub fn stat_field<T: std::str::FromStr>(pid: Pid, field: usize) -> Option<T> {

@@ -34,7 +34,7 @@ use crate::time::Time;
 /// Kubernetes' exit codes for a command that could not start, and for one ended by SIGKILL.
 const START_ERROR_CODE: i32 = 128;
 pub const KILLED_CODE: i32 = 137;
-const MAX_COMPLAINT_BYTES: u64 = 512;
+const MAX_ERROR_LOG_BYTES: u64 = 512;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunSpec {
@@ -166,6 +166,7 @@ impl RunFolder {
         read_record(&path)?.ok_or_else(|| at(&path)(io::ErrorKind::NotFound.into()))
     }
 
+    /// Records that the command is about to run, so that it is never started again.
     pub fn claim(&self) -> io::Result<()> {
         reserve_record(&self.0.join("exit.json"))?;
         write_record(&self.0.join("claim.json"), &Time::now(), Survive::PowerCut)
@@ -202,14 +203,14 @@ impl RunFolder {
     }
 
     /// Creates the file for the supervisor's own standard error.
-    pub fn create_complaints(&self) -> io::Result<File> {
+    pub fn create_error_log(&self) -> io::Result<File> {
         File::create(self.0.join("supervisor.txt"))
     }
 
-    pub fn complaints(&self) -> String {
+    pub fn error_log(&self) -> String {
         let mut bytes = Vec::new();
         let file = File::open(self.0.join("supervisor.txt"));
-        let _ = file.and_then(|file| file.take(MAX_COMPLAINT_BYTES).read_to_end(&mut bytes));
+        let _ = file.and_then(|file| file.take(MAX_ERROR_LOG_BYTES).read_to_end(&mut bytes));
         String::from_utf8_lossy(&bytes).trim().to_owned()
     }
 }

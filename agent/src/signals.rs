@@ -82,6 +82,7 @@ fn unblock_all() {
 /// which a pod would hold for as long as it runs.
 #[allow(unsafe_code)]
 pub fn close_inherited_descriptors() {
-    // SAFETY: its callers are the first thing that their programs do, so nothing owns a descriptor above standard error yet.
+    // SAFETY: its callers are the first thing that their programs do, so nothing owns a descriptor above standard error
+    // yet.
     unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0) };
 }

@@ -11,15 +11,15 @@ use crate::signals;
 /// Makes the child lead a session of its own. It joins its cgroup through `join_files` before `exec`, so that not one
 /// instruction of the command runs without its limits.
 #[allow(unsafe_code)]
-pub fn confine(command: &mut Command, entrances: Vec<File>, has_terminal: bool) {
+pub fn confine(command: &mut Command, join_files: Vec<File>, has_terminal: bool) {
     let prepare = move || {
         rustix::process::setsid()?;
         if has_terminal {
             rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
         }
         signals::restore_defaults();
-        for entrance in &entrances {
-            rustix::io::write(entrance, b"0")?;
+        for join_file in &join_files {
+            rustix::io::write(join_file, b"0")?;
         }
         Ok(())
     };

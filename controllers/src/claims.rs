@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use omega_api::model::ReplicatedSpec;
 use omega_core::{Delta, Draft, Name, Object, Owner, Pass, Selector, Uid, kind};
 
+/// Tracks which owners of one kind have children to release or orphans to adopt.
 pub struct Claims {
     owner_kind: &'static str,
     child_kind: &'static str,

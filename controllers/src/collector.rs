@@ -39,7 +39,8 @@ impl Controller for Collector {
     }
 }
 
-/// Whether the collector is deleting or releasing the object's dependents. No controller may replace or adopt them then.
+/// Whether the collector is deleting or releasing the object's dependents. No controller may replace or adopt them
+/// then.
 pub fn is_losing_dependents(object: &Object) -> bool {
     is_deleted_with(object, ORPHAN) || is_deleted_with(object, FOREGROUND)
 }

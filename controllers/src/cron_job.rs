@@ -16,7 +16,7 @@ use omega_core::limits::MAX_NAME_BYTES;
 use omega_core::{Controller, Draft, Invalid, Key, Object, Pass, Stage, Timestamp, format_time};
 use serde_json::json;
 
-use crate::workload::{blocked, cannot_create, check_creation, name_with, parse_time};
+use crate::workload::{blocked, cannot_create, check_creation, is_deleted, name_with, parse_time};
 
 const TIME_ANNOTATION: &str = "batch.kubernetes.io/cronjob-scheduled-timestamp";
 /// Skipped starts are counted one by one, and only this far.
@@ -38,7 +38,7 @@ impl Controller for CronJob {
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
-        if crate::workload::is_deleted(pass.object()) {
+        if is_deleted(pass.object()) {
             return;
         }
         let (cron_job, cell, now) = (pass.object(), pass.cell(), pass.now());
@@ -128,7 +128,9 @@ fn follow_schedule(
     let schedule =
         Schedule::stored(&observed.schedule, observed.time_zone.as_deref()).map_err(|it| it.under("spec"))?;
     let (now, next) = (pass.now(), schedule.after(pass.now()));
-    next.into_iter().for_each(|next| pass.wake_at(next));
+    if let Some(next) = next {
+        pass.wake_at(next);
+    }
     status.next_schedule_time = next.map(format_time);
     if next.is_none() {
         status.conditions.push(blocked("NeverDue", "no day matches its schedule; check the day and the month"));

@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::claims::Claims;
 use crate::failure::EndedPods;
 use crate::revisions::{self, HASH_LABEL};
-use crate::workload::{append, blocked, cannot_create, create_pods, entry, is_available, pod_from};
+use crate::workload::{append, blocked, cannot_create, create_pods, entry, is_available, is_deleted, pod_from};
 
 /// The taints that every daemon tolerates. As in Kubernetes, it comes to a node that is cordoned or under pressure, and
 /// stays on an unreachable one.
@@ -71,7 +71,7 @@ impl Controller for DaemonSet {
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
-        if crate::workload::is_deleted(pass.object()) {
+        if is_deleted(pass.object()) {
             return;
         }
         let Some(selector) = self.0.settle(pass, |pod| node_of(pod).is_some()) else { return };
@@ -112,9 +112,9 @@ impl Controller for DaemonSet {
             pod.target = Some(node.clone());
             pod
         };
-        let vacancies = roll(pass, &spec.update_strategy, &wanted);
+        let nodes_to_fill = roll(pass, &spec.update_strategy, &wanted);
         let mut conditions = Vec::new();
-        if let Err(invalid) = create_pods(pass, &selector, vacancies.into_iter().map(on)) {
+        if let Err(invalid) = create_pods(pass, &selector, nodes_to_fill.into_iter().map(on)) {
             conditions.push(cannot_create(&invalid));
         }
         if wanted.is_empty() {
@@ -198,10 +198,10 @@ fn roll<'a>(pass: &mut Pass, strategy: &Strategy, by_node: &[(&'a Name, NodePods
         _ => max_surge
             .saturating_sub(count(|on_node| on_node.old.is_some() && (on_node.new.is_some() || on_node.is_busy))),
     };
-    let mut vacancies = Vec::new();
+    let mut nodes_to_fill = Vec::new();
     for (node, on_node) in by_node {
         match (on_node.old, on_node.new) {
-            (None, None) if !on_node.is_busy => vacancies.push(*node),
+            (None, None) if !on_node.is_busy => nodes_to_fill.push(*node),
             (None, _) => {}
             _ if strategy.kind() == StrategyType::OnDelete && on_node.new.is_none() => {}
             (Some(old), new) if !old.is_available || new.is_some_and(|new| new.is_available) => {
@@ -210,7 +210,7 @@ fn roll<'a>(pass: &mut Pass, strategy: &Strategy, by_node: &[(&'a Name, NodePods
             (Some(old), None) if allowance > 0 && !on_node.is_busy => {
                 allowance -= 1;
                 if max_surge > 0 {
-                    vacancies.push(*node);
+                    nodes_to_fill.push(*node);
                 } else {
                     pass.delete(old.pod.uid());
                 }
@@ -218,7 +218,7 @@ fn roll<'a>(pass: &mut Pass, strategy: &Strategy, by_node: &[(&'a Name, NodePods
             _ => {}
         }
     }
-    vacancies
+    nodes_to_fill
 }
 
 fn daemon_pod(set: &Object, spec: &ReplicatedSpec, hash: &str) -> Draft {

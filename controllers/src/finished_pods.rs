@@ -28,7 +28,11 @@ impl Controller for FinishedPods {
         let uid = delta.object().uid();
         match [&delta.before, &delta.after].map(|side| side.as_ref().is_some_and(is_spent)) {
             [false, true] => _ = self.kept.insert(uid),
-            [true, false] => _ = self.kept.remove(&uid) || self.surplus.remove(&uid),
+            [true, false] => {
+                if !self.kept.remove(&uid) {
+                    self.surplus.remove(&uid);
+                }
+            }
             _ => return Vec::new(),
         }
         let oldest = (self.kept.len() > MAX_FINISHED_PODS).then(|| self.kept.pop_first()).flatten();

@@ -48,7 +48,7 @@ impl Controller for Lending {
         }
         match ask_to_lend(cell, node, is_wanted.then_some(delay)) {
             Some(status) => pass.set_status(status),
-            None if is_wanted && node.is_fake() => self.play(pass, node, delay),
+            None if is_wanted && node.is_fake() => self.lend_for_fake_node(pass, node, delay),
             None => drop(self.fake_nodes.remove(&node.id())),
         }
     }
@@ -70,7 +70,7 @@ impl Controller for Lending {
 }
 
 impl Lending {
-    fn play(&mut self, pass: &mut Pass, node: &Node, delay: Duration) {
+    fn lend_for_fake_node(&mut self, pass: &mut Pass, node: &Node, delay: Duration) {
         let (cell, now, mut has_curves) = (pass.cell(), pass.now(), false);
         let placed_at = |pod: &Object| pod.placement().map_or(now, |placement| placement.stamp.time());
         let see = |pod: &Object| {

@@ -93,7 +93,7 @@ fn is_stranding(cell: &CellState, node: &Node) -> bool {
 }
 
 /// Returns how long the pod stays on a silent node, or `None` for ever.
-fn patience(pod: &Object) -> Option<Duration> {
+fn toleration(pod: &Object) -> Option<Duration> {
     let (template, taint) = (pod.template(), Taint::new("node.kubernetes.io/unreachable", TaintEffect::NoExecute));
     if template.tolerates(&taint) { template.stay_under(&taint) } else { Some(DEFAULT_TOLERATION) }
 }
@@ -106,10 +106,11 @@ fn watch(pass: &mut Pass) {
         return;
     }
     let (all, unready) = (cell.nodes().len(), cell.nodes().iter().filter(|node| !node.is_ready()).count());
-    let census = format!("{unready} of {all} nodes are silent");
+    let summary = format!("{unready} of {all} nodes are silent");
     if unready == all || (unready >= FEWEST_IN_A_PARTITION && unready * 100 >= all * PARTITION_PERCENT) {
         let message = format!(
-            "{census}, which looks like a partition, so no pod is declared lost; delete the nodes that are gone for good"
+            "{summary}, which looks like a partition, so no pod is declared lost; delete the nodes that are gone \
+             for good"
         );
         let conditions = vec![Condition::new("DeclaringLosses", false, "Partition", &message)];
         return pass.set_status(json!(Health { is_paused: true, conditions, ..Health::default() }));
@@ -124,7 +125,7 @@ fn watch(pass: &mut Pass) {
         known.clear();
         health.no_loss_before_unix_ms = now + HEALING_TIME;
     }
-    silent.retain(|node| active_pods(cell, node).any(|pod| pod.is_ready() || patience(pod).is_some()));
+    silent.retain(|node| active_pods(cell, node).any(|pod| pod.is_ready() || toleration(pod).is_some()));
     let mut clocks = Vec::from_iter(silent.into_iter().map(|node| (*known.get(node.name()).unwrap_or(&now), node)));
     clocks.sort_by_key(|(since, node)| (*since, !known.contains_key(node.name())));
     clocks.truncate(MAX_WATCHED);
@@ -138,7 +139,7 @@ fn watch(pass: &mut Pass) {
         health.checked_unix_ms = now;
     }
     let message = format!(
-        "{census}; pods are declared lost when their toleration ({}s by default) has run out, one node in {}s",
+        "{summary}; pods are declared lost when their toleration ({}s by default) has run out, one node in {}s",
         DEFAULT_TOLERATION.as_secs(),
         TIME_BETWEEN_NODES.as_secs()
     );
@@ -159,7 +160,7 @@ fn give_up_on(pass: &mut Pass, node: &Node, since: Timestamp, not_before: &mut T
             }
             pass.set_status_of(pod, status);
         }
-        let is_lost = patience(pod).is_some_and(|patience| has_come(pass, turn.max(since + patience)));
+        let is_lost = toleration(pod).is_some_and(|toleration| has_come(pass, turn.max(since + toleration)));
         if is_lost && pass.evict(pod.uid(), StopReason::Lost) {
             *not_before = pass.now() + TIME_BETWEEN_NODES;
         }

@@ -10,8 +10,8 @@ use serde_json::json;
 
 use crate::claims::Claims;
 use crate::failure::EndedPods;
-use crate::shrink::{MAX_RANKED, least_missed};
-use crate::workload::{active, active_count, cannot_create, create_pods, is_available, pod_from};
+use crate::shrink::{MAX_RANKED, deletion_order};
+use crate::workload::{active, active_count, cannot_create, create_pods, is_available, is_deleted, pod_from};
 
 const COST_ANNOTATION: &str = "controller.kubernetes.io/pod-deletion-cost";
 
@@ -41,7 +41,7 @@ impl Controller for ReplicaSet {
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
-        if crate::workload::is_deleted(pass.object()) {
+        if is_deleted(pass.object()) {
             return;
         }
         let Some(selector) = self.claims.settle(pass, |_| true) else { return };
@@ -55,7 +55,7 @@ impl Controller for ReplicaSet {
         let mut ended_pods = EndedPods::of(pass, ReplicaSetStatus::of(set).failure_streak);
         let resting = ended.filter(|pod| ended_pods.retire(pass, pod, is_outdated(pod))).count() as u64;
         if replicas > wanted {
-            let surplus = least_missed(cell, ranked(pass, &spec)).take((replicas - wanted) as usize);
+            let surplus = deletion_order(cell, ranked(pass, &spec)).take((replicas - wanted) as usize);
             surplus.take_while(|pod| pass.delete(pod.uid())).for_each(drop);
         }
         let failure = match wanted.saturating_sub(replicas + resting) {

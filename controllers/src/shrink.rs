@@ -15,12 +15,12 @@ const SKEW_WEIGHT: f64 = 100.0;
 
 /// Yields pods in the order in which to give them up.
 ///
-/// `pods` are sorted by their tier, and then as the workload would like to lose them. Within a tier, the first to go are
-/// those on a node that no longer suits them, then those whose loss keeps their `DoNotSchedule` spreads within
+/// `pods` are sorted by their tier, and then as the workload would like to lose them. Within a tier, the first to go
+/// are those on a node that no longer suits them, then those whose loss keeps their `DoNotSchedule` spreads within
 /// `maxSkew`, and then those that like their node least. Each choice takes the earlier ones into account.
 ///
 /// It may end early, after at least one pod, so that a pass stays short. The next pass goes on from there.
-pub fn least_missed<'a, T: PartialEq>(
+pub fn deletion_order<'a, T: PartialEq>(
     cell: &'a CellState,
     pods: Vec<(T, &'a Object)>,
 ) -> impl Iterator<Item = &'a Object> {
@@ -123,7 +123,8 @@ struct Term {
     effect: Effect,
     /// The index of each domain, by the value of the label.
     domains: HashMap<String, usize>,
-    /// For each domain, the pods that a `Spread` counts there. A `Preference` starts at zero and counts only the change.
+    /// For each domain, the pods that a `Spread` counts there. A `Preference` starts at zero and counts only the
+    /// change.
     pods: Vec<i64>,
 }
 

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use omega_api::hostname::set_hostname;
 use omega_api::kinds::STATEFUL_SET;
 use omega_api::model::{
     Condition, ObjectTemplate, PodManagementPolicy, ReplicatedSpec, StatefulSetStatus, StrategyType, defaults,
@@ -20,7 +21,9 @@ use crate::failure::EndedPods;
 use crate::revisions::{self, HASH_LABEL};
 use crate::stranded::{owners_of_stopping, stranded};
 use crate::volume_claims::{VolumeClaims, possible_sets};
-use crate::workload::{blocked, cannot_create, create_pods, entry, is_available, pod_from};
+use crate::workload::{
+    blocked, cannot_create, create_pods, entry, is_available, is_deleted, pod_from, remove_hostname,
+};
 
 pub struct StatefulSet(Claims);
 
@@ -46,6 +49,7 @@ struct Member<'a> {
     is_available: bool,
 }
 
+/// The state of one pass over a StatefulSet.
 struct Roll<'a> {
     spec: &'a ReplicatedSpec,
     volumes: VolumeClaims<'a>,
@@ -83,7 +87,7 @@ impl Controller for StatefulSet {
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
-        if crate::workload::is_deleted(pass.object()) {
+        if is_deleted(pass.object()) {
             return;
         }
         let set = pass.object();
@@ -95,7 +99,7 @@ impl Controller for StatefulSet {
         }
         let before = StatefulSetStatus::of(set);
         let mut roll = Roll::survey(pass, &spec, before.current_revision, volumes, selector);
-        roll.tend_claims(pass);
+        roll.reconcile_claims(pass);
         let mut ended_pods = EndedPods::of(pass, before.failure_streak);
         let is_whole = roll.fill(pass, &mut ended_pods);
         let has_surplus = roll.shrink(pass, is_whole);
@@ -142,7 +146,7 @@ impl<'a> Roll<'a> {
 
     /// Gives each pod's claims the right owner, and makes those that waiting pods lack. This comes before any pod is
     /// deleted, so that its claims have their owner by then.
-    fn tend_claims(&mut self, pass: &mut Pass) {
+    fn reconcile_claims(&mut self, pass: &mut Pass) {
         let mut fault = None;
         for (ordinal, Member { pod, .. }) in &self.members {
             let is_wanted = self.wanted.contains(ordinal);
@@ -151,10 +155,12 @@ impl<'a> Roll<'a> {
                 fault = fault.or(self.volumes.provide(pass, pod.name()).err());
             }
         }
-        fault.iter().for_each(|invalid| self.report(cannot_create(invalid)));
+        if let Some(invalid) = &fault {
+            self.report(cannot_create(invalid));
+        }
     }
 
-    /// Makes the missing pods, the lowest first. Says whether all that are wanted are available.
+    /// Makes the missing pods, the lowest first. Returns whether all that are wanted are available.
     fn fill(&mut self, pass: &mut Pass, ended_pods: &mut EndedPods) -> bool {
         let mut is_whole = true;
         for ordinal in self.wanted.clone() {
@@ -163,7 +169,11 @@ impl<'a> Roll<'a> {
                 Some(Member { pod, hash, .. }) if pod.phase().is_finished() => {
                     ended_pods.retire(pass, pod, ordinal >= self.partition && *hash != self.update);
                 }
-                Some(Member { pod, .. }) => stranded(pass.cell(), pod).into_iter().for_each(|it| self.report(it)),
+                Some(Member { pod, .. }) => {
+                    if let Some(condition) = stranded(pass.cell(), pod) {
+                        self.report(condition);
+                    }
+                }
                 None => self.create(pass, ordinal),
             }
             is_whole = false;
@@ -204,20 +214,20 @@ impl<'a> Roll<'a> {
 
     fn member_pod(&self, set: &Object, mut template: ObjectTemplate, hash: &str, ordinal: u64) -> Draft {
         let name = format!("{}-{ordinal}", set.name());
-        crate::workload::remove_hostname(&mut template);
+        remove_hostname(&mut template);
         if let Some(service) = &self.spec.service_name {
             *entry(&mut template.json, &["spec", "subdomain"]) = json!(service);
         }
         self.volumes.mount(&mut template.json, &name);
         let mut pod = pod_from(set, &template);
-        omega_api::hostname::set_hostname(&mut pod, &name);
+        set_hostname(&mut pod, &name);
         pod.labels = (pod.labels.with(HASH_LABEL, hash).with("statefulset.kubernetes.io/pod-name", &name))
             .with("apps.kubernetes.io/pod-index", &ordinal.to_string());
         (pod.key.name, pod.generate_name) = (name.into(), false);
         pod
     }
 
-    /// Deletes the pods that are no longer wanted, the highest first. Says whether there are any.
+    /// Deletes the pods that are no longer wanted, the highest first. Returns whether there are any.
     fn shrink(&mut self, pass: &mut Pass, is_whole: bool) -> bool {
         let surplus = Vec::from_iter(self.members.iter().rev().filter(|(ordinal, _)| !self.wanted.contains(ordinal)));
         let due = if self.is_ordered { usize::from(is_whole) } else { surplus.len() };
@@ -225,7 +235,9 @@ impl<'a> Roll<'a> {
         pods.filter(|pod| pod.stop().is_none()).all(|pod| pass.delete(pod.uid()));
         let has_surplus = !surplus.is_empty();
         let trouble = surplus.iter().find_map(|(_, member)| stranded(pass.cell(), member.pod));
-        trouble.into_iter().for_each(|it| self.report(it));
+        if let Some(condition) = trouble {
+            self.report(condition);
+        }
         has_surplus
     }
 

@@ -7,7 +7,7 @@ use omega_api::model::Condition;
 use omega_api::network::{Cidr, NodeSubnet, Ranges, SUBNET_PREFIX};
 use omega_api::workload::is_daemon;
 use omega_core::{CellState, Controller, Delta, Draft, Node, Object, Pass, Uid, kind};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::allocation::first_free;
 use crate::workload::entry;
@@ -45,7 +45,10 @@ impl Controller for Subnet {
         let children = pass.children().all().filter_map(|child| cell.object(child));
         let mut held = Vec::from_iter(children.filter(|child| child.key().kind == kind::NODE_SUBNET));
         if cell.node(object.uid()).is_none_or(Node::is_fake) {
-            return held.iter().for_each(|subnet| _ = pass.delete(subnet.uid()));
+            for subnet in &held {
+                pass.delete(subnet.uid());
+            }
+            return;
         }
         let mut status = object.status().to_value();
         let Some(address) = internal_address(&status) else { return };
@@ -61,8 +64,12 @@ impl Controller for Subnet {
                 None => _ = pass.create_child(draft),
             }
         }
-        held.iter().for_each(|subnet| _ = pass.delete(subnet.uid()));
-        self.unsettled.extend(problem.is_some().then_some(object.uid()));
+        for subnet in &held {
+            pass.delete(subnet.uid());
+        }
+        if problem.is_some() {
+            self.unsettled.insert(object.uid());
+        }
         note(&mut status, problem);
         pass.set_status(status);
     }
@@ -81,8 +88,7 @@ fn choose(
     held: Option<NodeSubnet>,
 ) -> (Option<NodeSubnet>, Option<Value>) {
     let held = held.map(|held| NodeSubnet { node_address, ..held });
-    let lack =
-        |reason: &str, message: String| Some(serde_json::json!(Condition::new(CONDITION, false, reason, &message)));
+    let lack = |reason: &str, message: String| Some(json!(Condition::new(CONDITION, false, reason, &message)));
     let ranges = match Ranges::of(cell) {
         Ok(ranges) => ranges,
         Err(invalid) => return (held, lack("InvalidRanges", format!("in the CellConfig, {invalid}"))),

@@ -31,7 +31,9 @@ impl Controller for Taints {
                 |taint: &Taint| known.iter().find(|(it, _)| it == taint).cloned().unwrap_or((taint.clone(), edited));
             let taints = cell.node(object.uid()).into_iter().flat_map(|node| node.taints());
             let evicting = Vec::from_iter(taints.filter(|taint| taint.effect == TaintEffect::NoExecute).map(dated));
-            self.since.extend((!evicting.is_empty()).then_some((object.uid(), evicting)));
+            if !evicting.is_empty() {
+                self.since.insert(object.uid(), evicting);
+            }
         }
         Vec::from_iter(object.placement().map(|placement| placement.node).filter(|node| self.since.contains_key(node)))
     }

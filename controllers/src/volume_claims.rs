@@ -49,12 +49,14 @@ impl<'a> VolumeClaims<'a> {
     pub fn mount(&self, template: &mut Value, pod: &str) {
         for name in self.templates.keys() {
             let volumes = entry(template, &["spec", "volumes"]);
-            volumes.as_array_mut().into_iter().for_each(|all| all.retain(|volume| volume["name"] != *name));
+            if let Some(all) = volumes.as_array_mut() {
+                all.retain(|volume| volume["name"] != *name);
+            }
             append(volumes, json!({"name": name, "persistentVolumeClaim": {"claimName": self.key(name, pod).name}}));
         }
     }
 
-    /// Makes the claims that the pod with this name lacks. Says whether it can have them all: one that has been
+    /// Makes the claims that the pod with this name lacks. Returns whether it can have them all: one that has been
     /// deleted or has lost its owner is about to go, and a new pod must not start on its data.
     pub fn provide(&self, pass: &mut Pass, pod: &str) -> Result<bool, Invalid> {
         let (cell, mut has_all) = (pass.cell(), true);

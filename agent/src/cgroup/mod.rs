@@ -173,7 +173,7 @@ impl Cgroup {
     }
 
     /// Opens the files to which a single-threaded process writes `0` to join this cgroup.
-    pub fn entrances(&self) -> io::Result<Vec<File>> {
+    pub fn join_files(&self) -> io::Result<Vec<File>> {
         // Moving a thread avoids the machine-wide lock that moving a process takes.
         let name = if self.version == Version::V1 { "tasks" } else { "cgroup.procs" };
         self.paths().map(|folder| open_to_write(&folder.join(name))).collect()

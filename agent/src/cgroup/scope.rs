@@ -38,7 +38,8 @@ pub fn is_available(own: &Cgroup) -> bool {
 }
 
 impl Scope {
-    /// Joins the scope `NAME.scope` if it is active and holds one of `earlier_roots`, and otherwise has systemd make it.
+    /// Joins the scope `NAME.scope` if it is active and holds one of `earlier_roots`, and otherwise has systemd make
+    /// it.
     pub fn obtain(name: &str, earlier_roots: &[Cgroup]) -> io::Result<Scope> {
         let unit = format!("{name}.scope");
         let is_it = |cgroup: &Cgroup| cgroup.paths().all(|path| path.ends_with(&unit) && path.exists());

@@ -137,7 +137,9 @@ impl CgroupTree {
 
     /// Undoes [`CgroupTree::claim`], unless pods remain.
     pub fn release(&self) -> io::Result<()> {
-        self.root.iter().try_for_each(Cgroup::remove)?;
+        if let Some(root) = &self.root {
+            root.remove()?;
+        }
         let Some(own) = &self.stepped_out_of else { return Ok(()) };
         let children = fs::read_dir(own)?.flatten().filter(|entry| entry.path().is_dir());
         // Taking the controllers back would lift the limits of any other cgroup here.

@@ -84,7 +84,8 @@ impl Mount {
     }
 }
 
-/// Returns those of an image's `VOLUME`s that need a mount: no volume of the pod and no file system of the kernel is there.
+/// Returns those of an image's `VOLUME`s that need a mount: no volume of the pod and no file system of the kernel is
+/// there.
 pub fn uncovered_volumes(volumes: &[String], mounts: &[Mount]) -> Vec<PathBuf> {
     let covered = ["/dev", "/proc", "/sys"].map(Path::new).into_iter().chain(mounts.iter().map(|it| &*it.destination));
     volumes.iter().map(PathBuf::from).filter(|volume| !covered.clone().any(|it| volume.starts_with(it))).collect()

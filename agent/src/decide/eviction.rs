@@ -46,7 +46,8 @@ pub fn victim<'a>(
         (!has_borrowed(pod), *used <= asked(pod), priority(pod), Reverse(i128::from(*used) - i128::from(asked(pod))))
     })?;
     let message = format!(
-        "the node was short of {resource}; this pod had the lowest priority{}, {}{}, and used {} of it with a request of {}",
+        "the node was short of {resource}; this pod had the lowest priority{}, {}{}, and used {} of it \
+         with a request of {}",
         if has_borrowed(pod) { " of the borrowers" } else { "" },
         priority(pod),
         if used > asked(pod) { ", among those over their request" } else { "" },

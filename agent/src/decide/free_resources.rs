@@ -5,27 +5,27 @@
 
 use omega_api::reservation::LENDABLE;
 
-use crate::room::Room;
+use crate::resource_amounts::ResourceAmounts;
 use crate::workload::Workload;
 
 pub struct FreeResources {
     /// What an ordinary pod may get: the allocatable resources less the requests, not counting borrowed CPU and memory.
-    free: Room,
+    free: ResourceAmounts,
     /// What an overcommit pod may get: the allocatable resources less the reservations and the overcommit pods'
     /// requests.
-    lendable: Room,
+    lendable: ResourceAmounts,
 }
 
 impl FreeResources {
-    pub fn of(allocatable: &Room) -> FreeResources {
+    pub fn of(allocatable: &ResourceAmounts) -> FreeResources {
         FreeResources { free: allocatable.clone(), lendable: allocatable.clone() }
     }
 
     /// Subtracts a pod's resources. `unreserved` is the part of its requests that the pod does not need now.
-    pub fn take(&mut self, workload: &Workload, unreserved: &Room) {
+    pub fn take(&mut self, workload: &Workload, unreserved: &ResourceAmounts) {
         let (mut asked, mut reserved) = (workload.requests.clone(), workload.requests.clone());
         if workload.identity.borrows {
-            asked.take(&Room::of(LENDABLE.map(|resource| (resource, u64::MAX))));
+            asked.take(&ResourceAmounts::of(LENDABLE.map(|resource| (resource, u64::MAX))));
         }
         reserved.take(unreserved);
         self.free.take(&asked);
@@ -40,7 +40,7 @@ impl FreeResources {
 
 #[test]
 fn borrowers_wait_for_each_other_and_nobody_else_waits_for_them() {
-    let cpu = |millis| Room::of([("cpu", millis)]);
+    let cpu = |millis| ResourceAmounts::of([("cpu", millis)]);
     let pod = |millis, borrows| {
         let identity = crate::workload::Identity { borrows, ..Default::default() };
         Workload::read(identity, &serde_json::Value::Null, cpu(millis))
@@ -48,6 +48,6 @@ fn borrowers_wait_for_each_other_and_nobody_else_waits_for_them() {
     let mut free_resources = FreeResources::of(&cpu(4000));
     free_resources.take(&pod(3000, false), &cpu(2000));
     assert_eq!([free_resources.lacks(&pod(3000, true)), free_resources.lacks(&pod(1001, false))], [None, Some("cpu")]);
-    free_resources.take(&pod(3000, true), &Room::default());
+    free_resources.take(&pod(3000, true), &ResourceAmounts::default());
     assert_eq!([free_resources.lacks(&pod(1, true)), free_resources.lacks(&pod(1000, false))], [Some("cpu"), None]);
 }

@@ -23,7 +23,7 @@ pub use status::is_pressure_eviction;
 
 use crate::claims::Claims;
 use crate::pod::{Assignment, Ending, LocalPod, PodKey, Reported, Run, RunState};
-use crate::room::Room;
+use crate::resource_amounts::ResourceAmounts;
 use crate::time::Time;
 
 /// The longest grace period for a pod that the store no longer knows, or counts as finished, since its replacement may
@@ -39,10 +39,11 @@ const EVICTED_LOGS_KEPT_FOR: Duration = Duration::from_secs(3600);
 
 pub type Assignments = BTreeMap<PodKey, Assignment>;
 
+/// Everything that [`decide`] goes by.
 pub struct Situation<'a> {
     pub assigned: &'a Assignments,
     pub local: &'a BTreeMap<PodKey, LocalPod>,
-    pub allocatable: &'a Room,
+    pub allocatable: &'a ResourceAmounts,
     pub shortage: Option<Shortage>,
     pub shutting_down: bool,
     pub now: Time,
@@ -104,7 +105,7 @@ pub fn decide(situation: &Situation) -> Decision {
                 Some(time) if time <= situation.now => decision.unkillable.push(pod.record.workload.identity.uid),
                 time => decision.wake_by(time),
             }
-            tend(situation, key, pod, &mut decision);
+            advance_pod(situation, key, pod, &mut decision);
             continue;
         }
         match reported {
@@ -126,7 +127,7 @@ pub fn decide(situation: &Situation) -> Decision {
         kept.sort();
         decision.actions.extend(kept[..excess].iter().map(|(_, key)| ((*key).clone(), Action::Forget)));
     }
-    admit_newcomers(situation, free, claimed, &mut decision);
+    admit_new_pods(situation, free, claimed, &mut decision);
     // Stops go first: whatever takes a stopping pod's place should not overtake the signal.
     decision.actions.sort_by_key(|(_, action)| matches!(action, Action::Start { .. }));
     decision
@@ -139,11 +140,11 @@ fn has_logs_of_an_eviction(pod: &LocalPod) -> bool {
 }
 
 /// Adds the next actions, or else the status, of a pod that holds resources.
-fn tend(situation: &Situation, key: &PodKey, pod: &LocalPod, decision: &mut Decision) {
+fn advance_pod(situation: &Situation, key: &PodKey, pod: &LocalPod, decision: &mut Decision) {
     let assignment = situation.assigned.get(key).filter(|assignment| assignment.reported != Reported::Finished);
     let (record, workload) = (&pod.record, &pod.record.workload);
     let is_forced = assignment.is_none() || record.ending.as_ref().is_some_and(Ending::is_eviction);
-    let is_ending = record.shut_down || record.ending.is_some() || pod.ran_its_course();
+    let is_ending = record.shut_down || record.ending.is_some() || pod.has_run_to_completion();
     let graces = [
         is_forced.then_some(workload.grace.min(FORCED_GRACE)),
         assignment.and_then(|assignment| assignment.stop).or(is_ending.then_some(workload.grace)),
@@ -184,15 +185,15 @@ fn stops(pod: &LocalPod, grace: Duration) -> Vec<Action> {
     let running = pod.members().enumerate().filter(|(_, (_, history))| history.has_processes());
     let (mut sidecars, others): (Vec<_>, Vec<_>) = running.partition(|(_, (it, _))| it.role == ContainerRole::Sidecar);
     let due = if others.is_empty() { Vec::from_iter(sidecars.pop()) } else { others };
-    let is_news = |run: &Run| run.stop_sent.is_none_or(|sent| grace < sent);
-    let untold = due.into_iter().filter(|(_, (_, history))| history.current.as_ref().is_some_and(is_news));
-    untold.map(|(container, _)| Action::Stop { container, grace }).collect()
+    let needs_stop_request = |run: &Run| run.stop_sent.is_none_or(|sent| grace < sent);
+    let to_stop = due.into_iter().filter(|(_, (_, history))| history.current.as_ref().is_some_and(needs_stop_request));
+    to_stop.map(|(container, _)| Action::Stop { container, grace }).collect()
 }
 
 fn starts(pod: &LocalPod, now: Time, decision: &mut Decision) -> Vec<Action> {
     let mut actions = Vec::new();
-    let unhindered = pod.members().enumerate().take(pod.gate().map_or(usize::MAX, |gate| gate + 1));
-    for (container, (spec, history)) in unhindered.filter(|(_, (_, history))| !history.is_fetching) {
+    let unblocked = pod.members().enumerate().take(pod.gate().map_or(usize::MAX, |gate| gate + 1));
+    for (container, (spec, history)) in unblocked.filter(|(_, (_, history))| !history.is_fetching) {
         let next = match &history.current {
             None => Some((now, 0, 0)),
             Some(run) if spec.role != ContainerRole::Main && pod.ran_before_reboot(container) => {
@@ -212,15 +213,15 @@ fn starts(pod: &LocalPod, now: Time, decision: &mut Decision) -> Vec<Action> {
     actions
 }
 
-fn admit_newcomers(situation: &Situation, mut free: FreeResources, mut claimed: Claims, decision: &mut Decision) {
+fn admit_new_pods(situation: &Situation, mut free: FreeResources, mut claimed: Claims, decision: &mut Decision) {
     let is_new = |(key, assignment): &(&PodKey, &Assignment)| {
         assignment.reported != Reported::Finished && !situation.local.contains_key(key)
     };
-    let mut newcomers: Vec<_> = situation.assigned.iter().filter(is_new).collect();
-    newcomers.sort_by_key(|(_, assignment)| assignment.order);
+    let mut new_pods: Vec<_> = situation.assigned.iter().filter(is_new).collect();
+    new_pods.sort_by_key(|(_, assignment)| assignment.order);
     // Overcommit pods are evicted first for memory, so while there are any, they may be the cause of the shortage.
     let has_borrowers = situation.local.values().any(|pod| !pod.released && pod.record.workload.identity.borrows);
-    for (key, Assignment { workload, reported, stop, .. }) in newcomers {
+    for (key, Assignment { workload, reported, stop, .. }) in new_pods {
         let is_spared =
             |shortage: &Shortage| *shortage == Shortage::Memory && has_borrowers && !workload.identity.borrows;
         let status = if *reported == Reported::Started {
@@ -239,7 +240,7 @@ fn admit_newcomers(situation: &Situation, mut free: FreeResources, mut claimed: 
         } else if let Some(thing) = claimed.clash(&workload.claims) {
             status::waiting(workload, "WaitingForRoom", &format!("{thing} is in use until another pod has ended"))
         } else {
-            free.take(workload, &Room::default());
+            free.take(workload, &ResourceAmounts::default());
             claimed.add(&workload.claims);
             decision.actions.push((key.clone(), Action::Admit));
             continue;

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use omega_api::model::RestartPolicy;
+
 use crate::pod::Run;
 use crate::time::Time;
-use omega_api::model::RestartPolicy;
 
 const FIRST_BACK_OFF: Duration = Duration::from_secs(10);
 pub const MAX_BACK_OFF: Duration = Duration::from_secs(300);

@@ -129,7 +129,9 @@ pub fn finished(pod: &LocalPod) -> Value {
         pod.members().filter(|(it, _)| it.role != ContainerRole::Sidecar).filter_map(|(_, history)| history.exit());
     // As in Kubernetes, a pod that the cell stops is judged by its exit codes, and one that the node ends has failed.
     let is_ended_by_node = record.ending.is_some() || record.shut_down;
-    if (pod.ran_its_course() && exits.clone().all(Exit::succeeded)) || (!is_ended_by_node && pod.has_exited_cleanly()) {
+    if (pod.has_run_to_completion() && exits.clone().all(Exit::succeeded))
+        || (!is_ended_by_node && pod.has_exited_cleanly())
+    {
         return admitted(pod, pod_status(&record.workload, "Succeeded", containers, Some(("PodCompleted", None))));
     }
     let mut status = pod_status(&record.workload, "Failed", containers, Some(("PodFailed", None)));
@@ -137,7 +139,7 @@ pub fn finished(pod: &LocalPod) -> Value {
         Cause::Ended(ending).explain(&mut status);
     } else if record.shut_down {
         Cause::Shutdown.explain(&mut status);
-    } else if !pod.ran_its_course() || exits.any(|exit| exit.interrupted && exit.message.is_none()) {
+    } else if !pod.has_run_to_completion() || exits.any(|exit| exit.interrupted && exit.message.is_none()) {
         Cause::Stopped.explain(&mut status);
     }
     admitted(pod, status)

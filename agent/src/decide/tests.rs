@@ -30,7 +30,8 @@ fn fixture(pods: &str) -> (Assignments, BTreeMap<PodKey, LocalPod>) {
         let key = PodKey(words[0].into());
         let policy = ["Never", "OnFailure"].into_iter().find(|policy| has(policy)).unwrap_or("Always");
         let container = json!({"name": "c", "command": ["x"], "volumeDevices": has("unsupported").then_some([1])});
-        let requests = Room::of([("cpu", 1000)].into_iter().chain(number("mebibytes=").map(|it| ("memory", it << 20))));
+        let requests =
+            ResourceAmounts::of([("cpu", 1000)].into_iter().chain(number("mebibytes=").map(|it| ("memory", it << 20))));
         let spec =
             json!({"restartPolicy": policy, "containers": [container], "activeDeadlineSeconds": number("deadline=")});
         let priority = number("priority=").unwrap_or(0) as i32;
@@ -101,7 +102,7 @@ fn fixture(pods: &str) -> (Assignments, BTreeMap<PodKey, LocalPod>) {
 
 fn decide_on(pods: &str, shutting_down: bool) -> Decision {
     let (assigned, local) = fixture(pods);
-    let allocatable = &Room::of([("cpu", 2000)]);
+    let allocatable = &ResourceAmounts::of([("cpu", 2000)]);
     decide(&Situation { assigned: &assigned, local: &local, allocatable, shortage: None, shutting_down, now: NOW })
 }
 
@@ -139,7 +140,7 @@ fn a_shortage_that_borrowers_may_have_made_holds_up_only_borrowers() {
         ("a running borrows; b", Shortage::Disk, "a Running; b Pending WaitingForRoom"),
         ("a running; b", Shortage::Memory, "a Running; b Pending WaitingForRoom"),
     ] {
-        let ((assigned, local), allocatable) = (&fixture(pods), &Room::of([("cpu", 2000)]));
+        let ((assigned, local), allocatable) = (&fixture(pods), &ResourceAmounts::of([("cpu", 2000)]));
         let situation =
             Situation { assigned, local, allocatable, shortage: Some(shortage), shutting_down: false, now: NOW };
         assert_eq!(outcome(&decide(&situation)), expected, "{pods}");
@@ -270,7 +271,7 @@ fn init_containers_go_first_and_sidecars_go_last() {
     ] {
         let (assigned, mut local) = fixture("a admitted");
         let pod = local.values_mut().next().unwrap();
-        pod.record.workload = Arc::new(Workload::read(Identity::default(), &spec, Room::default()));
+        pod.record.workload = Arc::new(Workload::read(Identity::default(), &spec, ResourceAmounts::default()));
         *pod = LocalPod::new(pod.record.clone());
         for (history, letter) in pod.containers.iter_mut().zip(states.chars()).filter(|(_, letter)| *letter != '-') {
             let reason = if letter == 's' { ExitReason::Completed } else { ExitReason::Error };
@@ -278,7 +279,7 @@ fn init_containers_go_first_and_sidecars_go_last() {
             let state = if "ur".contains(letter) { running(letter == 'r') } else { ended };
             history.begin(Run { attempt: 0, streak: 0, state, stop_sent: None, image: None });
         }
-        let (phase, allocatable) = (status::finished(pod)["phase"].take(), &Room::default());
+        let (phase, allocatable) = (status::finished(pod)["phase"].take(), &ResourceAmounts::default());
         let situation = Situation {
             assigned: &assigned,
             local: &local,

@@ -74,11 +74,11 @@ pub async fn follow(checks: &Checks, run: &RunFolder, since: Time, health: &watc
             let trouble = prober.verdict().await.err().map(|why| short(&format!("the readiness probe failed: {why}")));
             // Only the first failure is reported, so that an unready pod's status is not written again and again.
             health.send_if_modified(|health| {
-                let is_news = health.ready != trouble.is_none() || health.trouble.is_some() != trouble.is_some();
-                if is_news {
+                let has_changed = health.ready != trouble.is_none() || health.trouble.is_some() != trouble.is_some();
+                if has_changed {
                     (health.ready, health.trouble) = (trouble.is_none(), trouble);
                 }
-                is_news
+                has_changed
             });
         }
     };

@@ -108,7 +108,8 @@ pub fn register(claims: &Path, claim: &Object, epoch: u64) -> io::Result<PathBuf
     Ok(folder)
 }
 
-/// Keeps for good the claim's folder in `claims` that `path` lies in, if there is one: an admin's volume has adopted it.
+/// Keeps for good the claim's folder in `claims` that `path` lies in, if there is one: an admin's volume has adopted
+/// it.
 pub fn keep_if_adopted(claims: &Path, path: &Path) -> io::Result<()> {
     let (Ok(top), Ok(path)) = (claims.canonicalize(), path.canonicalize()) else { return Ok(()) };
     let Some(name) = path.strip_prefix(&top).ok().and_then(|below| below.iter().next()) else { return Ok(()) };

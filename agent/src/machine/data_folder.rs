@@ -1,6 +1,6 @@
-//! The agent's data folder: `agent.lock`, `agent.json`, `gpus.json`, `images/`, `network/`, `claims/`, and in `pods/KEY/`
-//! a pod's record, home, volumes and runs. What must not reach the disk is elsewhere: the pods' credentials in the
-//! machine's shared memory, and the mounts of their volumes in `/run`.
+//! The agent's data folder: `agent.lock`, `agent.json`, `gpus.json`, `images/`, `network/`, `claims/`, and in
+//! `pods/KEY/` a pod's record, home, volumes and runs. What must not reach the disk is elsewhere: the pods' credentials
+//! in the machine's shared memory, and the mounts of their volumes in `/run`.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;

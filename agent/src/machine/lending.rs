@@ -8,7 +8,7 @@ use omega_core::usage::NodeUsage;
 use super::Machine;
 use crate::cgroup::Cgroup;
 use crate::pod::{PodKey, Run, RunState};
-use crate::room::Room;
+use crate::resource_amounts::ResourceAmounts;
 
 impl Machine {
     /// Whether the cgroups report memory use. If they do not, every pod would seem to use none.
@@ -20,9 +20,10 @@ impl Machine {
         self.pods.contains_key(key)
     }
 
+    /// Returns whether the pod runs and what it uses, for working out its reservation.
     pub fn see(&self, key: &PodKey, usage: Option<&NodeUsage>) -> Seen {
         let Some(pod) = self.pods.get(key) else { return Seen::Unmeasured };
-        if pod.released || pod.record.ending.is_some() || pod.ran_its_course() {
+        if pod.released || pod.record.ending.is_some() || pod.has_run_to_completion() {
             return Seen::Ended;
         }
         let started = |run: &Run| match run.state {
@@ -41,12 +42,12 @@ impl Machine {
     /// Records each pod's reservation. A pod without one, such as a pod that is stopping, counts with its whole
     /// request.
     pub fn note_reservations(&mut self, reservations: impl Iterator<Item = (PodKey, [u64; 2])>) {
-        self.pods.values_mut().for_each(|pod| pod.unreserved = Room::default());
+        self.pods.values_mut().for_each(|pod| pod.unreserved = ResourceAmounts::default());
         for (key, reserved) in reservations {
             let Some(pod) = self.pods.get_mut(&key) else { continue };
             let unused =
                 |(resource, reserved)| (resource, pod.record.workload.requests.get(resource).saturating_sub(reserved));
-            pod.unreserved = Room::of(LENDABLE.into_iter().zip(reserved).map(unused));
+            pod.unreserved = ResourceAmounts::of(LENDABLE.into_iter().zip(reserved).map(unused));
         }
     }
 }

@@ -1,9 +1,10 @@
 //! Finds the runs that a user's call is about.
 
+use omega_api::model::ContainerRole;
+
 use super::Machine;
 use crate::pod::{LocalPod, PodKey, Run, RunState};
 use crate::run_folder::RunFolder;
-use omega_api::model::ContainerRole;
 
 impl Machine {
     /// Returns the pod, and the index and current run of the named container, which defaults to the first main

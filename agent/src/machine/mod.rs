@@ -40,7 +40,7 @@ use crate::decide::{Action, Assignments, Decision, Shortage, Situation, back_off
 use crate::files::remove_tree;
 use crate::network::{Attachment, Namespaces, State};
 use crate::pod::{Ending, LocalPod, PodKey, PodRecord, Run, RunState, StartBackoff};
-use crate::room::Room;
+use crate::resource_amounts::ResourceAmounts;
 use crate::run_folder::RunFolder;
 use crate::time::Time;
 use crate::workload::{PodInputs, Reader, Sandbox, Workload};
@@ -77,6 +77,7 @@ pub enum Event {
 
 type ByContainer<T> = BTreeMap<(PodKey, usize), T>;
 
+/// The pods on this machine, with the cgroups, images and folders that they use.
 pub struct Machine {
     data: DataFolder,
     cgroups: CgroupTree,
@@ -104,7 +105,6 @@ impl Machine {
     /// Takes over whatever an earlier agent left in `data`.
     pub fn adopt(data: DataFolder, cgroups: CgroupTree, settings: Settings) -> io::Result<Machine> {
         let (event_sender, events) = mpsc::channel(MAX_QUEUED_EVENTS);
-        let (pods, last_inputs, stops, fetches, fetched, shortage, tasks) = Default::default();
         let images = Images::open(&data.images())?;
         let mut machine = Machine {
             sandboxes: Sandboxes::new(settings.network.clone(), settings.namespaces.clone()),
@@ -112,17 +112,17 @@ impl Machine {
             cgroups,
             images,
             settings,
-            pods,
-            last_inputs,
-            stops,
-            fetches,
-            fetched,
-            shortage,
+            pods: BTreeMap::new(),
+            last_inputs: BTreeMap::new(),
+            stops: BTreeMap::new(),
+            fetches: BTreeMap::new(),
+            fetched: BTreeMap::new(),
+            shortage: None,
             was_evicting: false,
             storage_count: None,
             trash_removal: None,
             boot: restarts::boot_id(),
-            tasks,
+            tasks: JoinSet::new(),
             event_sender,
             events,
         };
@@ -171,7 +171,12 @@ impl Machine {
     }
 
     /// Acts until there is nothing to do, and returns what to report. It blocks on the disk.
-    pub fn reconcile(&mut self, assigned: &Assignments, allocatable: &Room, shutting_down: bool) -> Decision {
+    pub fn reconcile(
+        &mut self,
+        assigned: &Assignments,
+        allocatable: &ResourceAmounts,
+        shutting_down: bool,
+    ) -> Decision {
         // The loop below ends because every action, even one that fails, moves its pod on, and `now` does not advance.
         let now = Time::now();
         while let Ok((key, container, event)) = self.events.try_recv() {
@@ -212,7 +217,8 @@ impl Machine {
             (Event::Run(state), Some(pod)) => {
                 if let RunState::Ended(exit) = &state {
                     let (pod, name) = (pod.record.workload.name(), &pod.record.workload.containers[container].name);
-                    tracing::debug!(pod, container = name, code = exit.code, reason = ?exit.reason, "a container ended");
+                    let (code, reason) = (exit.code, exit.reason);
+                    tracing::debug!(pod, container = name, code, ?reason, "a container ended");
                     self.stops.remove(&slot);
                 }
                 if let Some(run) = &mut pod.containers[container].current {
@@ -232,7 +238,7 @@ impl Machine {
     }
 
     /// Brings the files of running pods up to date, and lets those that wait for a change try again.
-    fn follow_inputs(&mut self, assigned: &Assignments, allocatable: &Room, now: Time) {
+    fn follow_inputs(&mut self, assigned: &Assignments, allocatable: &ResourceAmounts, now: Time) {
         for (key, pod) in self.pods.iter_mut().filter(|(_, pod)| !pod.released) {
             let Some(inputs) = assigned.get(key).map(|assignment| &assignment.inputs) else { continue };
             if self.last_inputs.get(key).is_some_and(|known| known.is_same(inputs)) {
@@ -259,7 +265,14 @@ impl Machine {
         }
     }
 
-    fn perform(&mut self, key: PodKey, action: Action, assigned: &Assignments, allocatable: &Room, now: Time) {
+    fn perform(
+        &mut self,
+        key: PodKey,
+        action: Action,
+        assigned: &Assignments,
+        allocatable: &ResourceAmounts,
+        now: Time,
+    ) {
         match (action, self.pods.get_mut(&key)) {
             (Action::Admit, _) => {
                 let workload = &assigned[&key].workload;

@@ -2,10 +2,11 @@
 
 use std::fs;
 
+use omega_api::model::ContainerRole;
+
 use super::{Machine, warn_on_error};
 use crate::decide::Assignments;
 use crate::pod::{LocalPod, PodKey};
-use omega_api::model::ContainerRole;
 
 /// Returns the id of the machine's current boot.
 pub fn boot_id() -> Option<String> {
@@ -17,7 +18,7 @@ impl Machine {
     /// left in memory or in the kernel is gone.
     pub(super) fn note_boot(&self, key: &PodKey, pod: &mut LocalPod) {
         let has_init = pod.members().any(|(container, _)| container.role != ContainerRole::Main);
-        let is_over = pod.ran_its_course() || pod.record.ending.is_some() || pod.record.shut_down;
+        let is_over = pod.has_run_to_completion() || pod.record.ending.is_some() || pod.record.shut_down;
         if !has_init || is_over || self.boot.is_none() || pod.record.boot == self.boot {
             return;
         }

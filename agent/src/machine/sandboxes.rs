@@ -1,6 +1,7 @@
 //! Gives pods their namespaces on the bridge, and takes them back.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -33,8 +34,15 @@ pub struct Sandboxes {
 
 impl Sandboxes {
     pub fn new(state: State, namespaces: Namespaces) -> Sandboxes {
-        let (attaching, spare, unsaved, relays) = Default::default();
-        Sandboxes { state, bridge_index: None, namespaces, attaching, spare, unsaved, relays }
+        Sandboxes {
+            state,
+            bridge_index: None,
+            namespaces,
+            attaching: BTreeSet::new(),
+            spare: None,
+            unsaved: BTreeSet::new(),
+            relays: BTreeMap::new(),
+        }
     }
 
     /// Returns the sandbox that a pod starts out with, while it has no namespace.
@@ -48,7 +56,7 @@ impl Sandboxes {
 
     /// Returns the address of the node's DNS server, if there is one. It fails if the pod needs one that is not ready
     /// yet.
-    pub(super) fn name_server(&self, workload: &Workload) -> Result<Option<std::net::Ipv4Addr>, StartError> {
+    pub(super) fn name_server(&self, workload: &Workload) -> Result<Option<Ipv4Addr>, StartError> {
         match (workload.attachment(), &self.state) {
             (Some(attachment), _) => Ok(Some(attachment.gateway)),
             (None, State::Ready { segment, .. }) => Ok(Some(segment.subnet.gateway())),
@@ -101,7 +109,9 @@ impl Machine {
             }
         }
         let is_useless = |spare: &mut Spare| !matches!(&state, State::Ready { segment, .. } if spare.is_on(segment));
-        self.sandboxes.spare.take_if(is_useless).into_iter().for_each(Spare::discard);
+        if let Some(spare) = self.sandboxes.spare.take_if(is_useless) {
+            spare.discard();
+        }
         self.sandboxes.state = state;
         for (key, attachment) in outside {
             self.sandboxes.namespaces.detach(attachment);
@@ -124,7 +134,9 @@ impl Machine {
         let Some(pod) = self.pods.get_mut(key) else { return };
         pod.record.workload = Arc::new(pod.record.workload.in_sandbox(sandbox));
         self.sandboxes.unsaved.insert(key.clone());
-        self.sandboxes.relays.remove(key).iter().for_each(AbortHandle::abort);
+        if let Some(relay) = self.sandboxes.relays.remove(key) {
+            relay.abort();
+        }
     }
 
     /// Asks for the pod's namespace, unless that is under way.
@@ -147,7 +159,10 @@ impl Machine {
     pub(super) fn note_attached(&mut self, key: &PodKey, outcome: Result<Attachment, String>) {
         self.sandboxes.attaching.remove(key);
         let Some(pod) = self.pods.get_mut(key).filter(|pod| !pod.released) else {
-            return outcome.into_iter().for_each(|attachment| self.sandboxes.namespaces.detach(attachment));
+            if let Ok(attachment) = outcome {
+                self.sandboxes.namespaces.detach(attachment);
+            }
+            return;
         };
         for (index, history) in pod.containers.iter_mut().enumerate() {
             if history.is_fetching && !self.fetches.contains_key(&(key.clone(), index)) {
@@ -189,12 +204,16 @@ impl Machine {
 
     pub(super) fn release_sandbox(&mut self, key: &PodKey) {
         self.sandboxes.unsaved.remove(key);
-        self.sandboxes.relays.remove(key).iter().for_each(AbortHandle::abort);
+        if let Some(relay) = self.sandboxes.relays.remove(key) {
+            relay.abort();
+        }
         if let Some(attachment) = self.pods.get(key).and_then(|pod| pod.record.workload.attachment()) {
             self.sandboxes.namespaces.detach(attachment.clone());
         }
-        if self.in_sandbox().next().is_none() {
-            self.sandboxes.spare.take().into_iter().for_each(Spare::discard);
+        if self.in_sandbox().next().is_none()
+            && let Some(spare) = self.sandboxes.spare.take()
+        {
+            spare.discard();
         }
     }
 

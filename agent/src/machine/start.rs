@@ -114,7 +114,7 @@ impl Machine {
             warn_on_error("remove an old log", remove_tree(pod_folder.run(index, old).path()));
         }
         let folder = pod_folder.run(index, run.attempt);
-        let streams = folder.create(&spec).and_then(|control| Ok((control, folder.create_complaints()?)));
+        let streams = folder.create(&spec).and_then(|control| Ok((control, folder.create_error_log()?)));
         let streams = streams.inspect_err(|_| drop(remove_tree(folder.path()))).map_err(start_error(CREATE_ERROR))?;
         tracing::debug!(pod = reader.workload.name(), container = container.name, "starting a container");
         match self.spawn_supervisor(&folder, streams) {
@@ -197,12 +197,12 @@ impl Machine {
         Ok(())
     }
 
-    fn spawn_supervisor(&self, folder: &RunFolder, (control, complaints): (fs::File, fs::File)) -> io::Result<Child> {
+    fn spawn_supervisor(&self, folder: &RunFolder, (control, error_log): (fs::File, fs::File)) -> io::Result<Child> {
         let [program, args @ ..] = &self.settings.supervisor[..] else {
             return Err(io::Error::other("the agent has no command that starts a supervisor"));
         };
         let mut command = Command::new(program);
-        command.args(args).arg(folder.path()).stdin(control).stdout(Stdio::null()).stderr(complaints);
+        command.args(args).arg(folder.path()).stdin(control).stdout(Stdio::null()).stderr(error_log);
         // In a process group of its own, the supervisor does not get a Ctrl-C from the agent's terminal.
         command.process_group(0);
         command.spawn().map_err(|error| io::Error::other(format!("cannot start the supervisor {program:?}: {error}")))

@@ -30,7 +30,11 @@ impl Machine {
     }
 
     pub(super) fn note_overrun(&mut self, key: &PodKey, why: String) {
-        if self.pods.get(key).is_some_and(|pod| !pod.released && pod.record.ending.is_none() && !pod.ran_its_course()) {
+        if self
+            .pods
+            .get(key)
+            .is_some_and(|pod| !pod.released && pod.record.ending.is_none() && !pod.has_run_to_completion())
+        {
             self.evict(key, Ending::Overran(why));
         }
     }

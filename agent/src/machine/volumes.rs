@@ -143,7 +143,7 @@ pub fn make_writable(path: &Path, group: Option<u32>) -> io::Result<()> {
     make_folder(path, WRITABLE)?;
     match group.filter(|group| *group != u32::MAX) {
         Some(group) if fs::metadata(path)?.gid() != group => {
-            hand_to(&File::open(path)?, Gid::from_raw(group), MAX_DEPTH)
+            change_group(&File::open(path)?, Gid::from_raw(group), MAX_DEPTH)
         }
         _ => Ok(()),
     }
@@ -151,13 +151,13 @@ pub fn make_writable(path: &Path, group: Option<u32>) -> io::Result<()> {
 
 /// Gives `file` and all below it to `group`. It goes by descriptors and never through a link, since a pod may be
 /// changing the folder meanwhile. The top folder comes last, because its group shows that the work is done.
-fn hand_to(file: &File, group: Gid, depth: usize) -> io::Result<()> {
+fn change_group(file: &File, group: Gid, depth: usize) -> io::Result<()> {
     let is_folder = file.metadata()?.is_dir();
     for entry in (is_folder && depth > 0).then(|| Dir::read_from(file)).transpose()?.into_iter().flatten() {
         let (entry, flags) = (entry?, OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC);
         if ![c".", c".."].contains(&entry.file_name()) {
             match openat(file, entry.file_name(), flags, Mode::empty()) {
-                Ok(inner) => hand_to(&inner.into(), group, depth - 1)?,
+                Ok(inner) => change_group(&inner.into(), group, depth - 1)?,
                 Err(_) => _ = chownat(file, entry.file_name(), None, Some(group), AtFlags::SYMLINK_NOFOLLOW),
             }
         }

@@ -10,9 +10,11 @@ use tokio::io::Interest;
 use tokio::net::unix::pipe;
 use tokio::process::Child;
 use tokio::sync::{mpsc, watch};
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Event;
+use crate::container::discard_writes;
 use crate::health;
 use crate::pod::{PodKey, RunState};
 use crate::process::kill_group;
@@ -63,7 +65,9 @@ impl Watcher {
         // A FIFO's writing end reports an error once it has no reader.
         let control = pipe::Sender::from_file(control)?;
         // This fails only when the supervisor has just gone.
-        let send_stop = |grace: Duration| _ = rustix::io::write(&control, stop_request(grace).as_bytes());
+        let send_stop = |grace: Duration| {
+            let _ = rustix::io::write(&control, stop_request(grace).as_bytes());
+        };
         let (folder, checks, began) = (self.folder.clone(), self.checks.clone(), Instant::now());
         let (health, mut findings) = watch::channel(folder.health().unwrap_or_else(|| Health::at_first(&checks)));
         let (mut probes, mut pre_stop) = (pin!(Fuse::terminated()), pin!(Fuse::terminated()));
@@ -109,7 +113,8 @@ impl Watcher {
             } else if pre_stop.is_terminated() {
                 send_stop(grace);
             }
-            kill_at = kill_at.into_iter().chain([Instant::now() + grace]).min();
+            let deadline = Instant::now() + grace;
+            kill_at = Some(kill_at.map_or(deadline, |earlier| earlier.min(deadline)));
         }
     }
 
@@ -146,10 +151,10 @@ async fn finish_for_supervisor(folder: &RunFolder) -> Exit {
     }
 
     let written = folder.clone();
-    drop(tokio::task::spawn_blocking(move || crate::container::discard_writes(written.path())).await);
+    drop(spawn_blocking(move || discard_writes(written.path())).await);
 
     let now = Time::now();
-    let explain = |what: &str| format!("{what} {}", folder.complaints()).trim_end().to_owned();
+    let explain = |what: &str| format!("{what} {}", folder.error_log()).trim_end().to_owned();
     let mut exit = if folder.is_claimed() {
         let message = explain("its supervisor was killed or failed, or the machine restarted.");
         Exit::unknown(message, start.map_or(now, |start| start.at), now)

@@ -1,7 +1,7 @@
 //! Lets the kernel forward the pods' packets, and no others that it did not forward before.
 //!
-//! `net.ipv4.ip_forward` is the operator's, and is never written. While it is off, forwarding is turned on for each link
-//! that has an address, and a table drops what those links would forward for anybody but the pods.
+//! `net.ipv4.ip_forward` is the operator's, and is never written. While it is off, forwarding is turned on for each
+//! link that has an address, and a table drops what those links would forward for anybody but the pods.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

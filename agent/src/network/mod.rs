@@ -47,6 +47,7 @@ pub enum State {
     Ready { segment: Segment, trouble: Option<String> },
 }
 
+/// This node's part of the pods' network: its subnet and its bridge.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Segment {
     pub subnet: NodeSubnet,
@@ -113,19 +114,17 @@ impl Network {
         if state.is_off() {
             warn_if_left(remove(&bridge, &namespaces));
         }
-        let (subnets, keeper, services, host_ports) = Default::default();
-        let next_look = Instant::now();
         Network {
             node: node.into(),
             state,
             bridge,
             namespaces,
-            subnets,
-            keeper,
-            services,
+            subnets: watch::Sender::default(),
+            keeper: None,
+            services: None,
             name_server,
-            host_ports,
-            next_look,
+            host_ports: Vec::new(),
+            next_look: Instant::now(),
         }
     }
 
@@ -146,7 +145,9 @@ impl Network {
 
     pub fn update(&mut self, delta: &Delta) {
         self.note_subnet(delta.object(), delta.after.is_some());
-        self.services.iter_mut().for_each(|(_, services)| services.update(delta));
+        if let Some((_, services)) = &mut self.services {
+            services.update(delta);
+        }
     }
 
     fn note_subnet(&mut self, object: &Object, exists: bool) {
@@ -161,7 +162,9 @@ impl Network {
     }
 
     pub fn set_host_ports(&mut self, ports: Vec<HostPortMapping>) {
-        self.services.iter_mut().for_each(|(_, services)| services.set_host_ports(ports.clone()));
+        if let Some((_, services)) = &mut self.services {
+            services.set_host_ports(ports.clone());
+        }
         self.host_ports = ports;
     }
 
@@ -288,7 +291,11 @@ fn take(bridge: &Bridge, namespaces: &Namespaces) -> Result<(), String> {
     tool::find("ip").and(tool::find("nft")).and(namespaces::find_plugins())?;
     let is_first = !namespaces.data.exists();
     let prepared = namespaces.prepare().map_err(|error| format!("cannot make a network namespace: {error}"));
-    prepared.and_then(|()| bridge.claim()).inspect_err(|_| drop(is_first.then(|| namespaces.remove_all())))
+    let claimed = prepared.and_then(|()| bridge.claim());
+    if claimed.is_err() && is_first {
+        drop(namespaces.remove_all());
+    }
+    claimed
 }
 
 /// Removes the bridge and the namespaces. If the agent has made nothing, this runs no tool.

@@ -62,7 +62,10 @@ pub fn find_plugins() -> Result<&'static Path, String> {
     let has_both = |folder: &&Path| ["bridge", "host-local"].iter().all(|plugin| folder.join(plugin).is_file());
     PLUGIN_FOLDERS.into_iter().map(Path::new).find(has_both).ok_or_else(|| {
         let folders = PLUGIN_FOLDERS.join(", ");
-        format!("the CNI plugins are in none of {folders}; install them, as with `apt-get install containernetworking-plugins`")
+        format!(
+            "the CNI plugins are in none of {folders}; install them, as with \
+             `apt-get install containernetworking-plugins`"
+        )
     })
 }
 
@@ -131,7 +134,7 @@ impl Namespaces {
         }
         let trial = self.mounts.join(format!("{PREFIX}trial"));
         let outcome = create(&trial);
-        let_go(&trial);
+        unmount_namespace(&trial);
         outcome
     }
 
@@ -232,7 +235,7 @@ impl Namespaces {
 
     /// Removes a namespace and frees its address. That needs no plugin, since a veth pair goes with its namespace.
     fn discard(&self, id: &str) {
-        let_go(&self.path(id));
+        unmount_namespace(&self.path(id));
         self.leases().filter(|(holder, _)| holder == id).for_each(|(_, path)| drop(fs::remove_file(path)));
     }
 
@@ -249,7 +252,7 @@ impl Namespaces {
         });
         let is_kept = |id: &str| named.iter().any(|(attachment, _)| attachment.id == id);
         let strays = entries(&self.mounts).filter(|(name, _)| name.strip_prefix(PREFIX).is_some_and(|id| !is_kept(id)));
-        strays.for_each(|(_, path)| let_go(&path));
+        strays.for_each(|(_, path)| unmount_namespace(&path));
         self.leases().filter(|(holder, _)| !is_kept(holder)).for_each(|(_, path)| drop(fs::remove_file(path)));
         named.into_iter().map(|(attachment, _)| attachment).collect()
     }
@@ -261,7 +264,7 @@ impl Namespaces {
 }
 
 /// Unmounts a namespace. Removing its file also removes the copies of the mount that supervisors have.
-fn let_go(path: &Path) {
+fn unmount_namespace(path: &Path) {
     while unmount(path, UnmountFlags::DETACH).is_ok() {}
     drop(fs::remove_file(path));
 }

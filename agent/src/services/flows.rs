@@ -35,28 +35,28 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Deletes the flows that the routes of `now` would not send to the same backend. `before` has the earlier routes, if
 /// they are known.
-pub fn forget_misled(services: Cidr, before: Option<&Routes>, now: &Routes) -> io::Result<()> {
+pub fn delete_stale_flows(services: Cidr, before: Option<&Routes>, now: &Routes) -> io::Result<()> {
     fn udp(routes: &Routes) -> impl Iterator<Item = (&Front, &Route)> {
         routes.iter().filter(|((_, protocol), _)| *protocol == Protocol::Udp)
     }
     if before.map_or_else(|| udp(now).next().is_none(), |before| udp(before).eq(udp(now))) {
         return Ok(());
     }
-    let is_misled = |front: SocketAddrV4, backend: SocketAddrV4| match now.get(&(front, Protocol::Udp)) {
+    let is_stale = |front: SocketAddrV4, backend: SocketAddrV4| match now.get(&(front, Protocol::Udp)) {
         Some(route) => !route.backends.contains(&backend),
         None => services.contains(*front.ip()) || before.is_some_and(|it| it.contains_key(&(front, Protocol::Udp))),
     };
     let socket = socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, Some(netlink::NETFILTER))?;
     set_socket_timeout(&socket, Timeout::Recv, Some(PATIENCE))?;
-    let mut misled = Vec::new();
+    let mut stale = Vec::new();
     ask(&socket, GET, libc::NLM_F_DUMP, &[], |flow| {
         let (Some(original), Some(reply)) = (attribute(flow, ORIGINAL_TUPLE), attribute(flow, REPLY_TUPLE)) else {
             return;
         };
         let ends = udp_end(original, DESTINATION).zip(udp_end(reply, SOURCE));
-        misled.extend(ends.is_some_and(|(front, backend)| is_misled(front, backend)).then(|| original.to_vec()));
+        stale.extend(ends.is_some_and(|(front, backend)| is_stale(front, backend)).then(|| original.to_vec()));
     })?;
-    for tuple in misled {
+    for tuple in stale {
         let head = [(tuple.len() as u16 + 4).to_ne_bytes(), (ORIGINAL_TUPLE | NESTED).to_ne_bytes()].concat();
         match ask(&socket, DELETE, libc::NLM_F_ACK, &[head, tuple].concat(), |_| {}) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),

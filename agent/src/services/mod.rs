@@ -63,7 +63,8 @@ enum Health {
 impl Health {
     /// Publishes this health. A lasting failure is logged only once.
     fn report(self, to: &watch::Sender<Health>) {
-        if let (Health::Partial(why) | Health::Failing(why), true) = (&self, to.send_replace(self.clone()) != self) {
+        let has_changed = to.send_replace(self.clone()) != self;
+        if has_changed && let Health::Partial(why) | Health::Failing(why) = &self {
             tracing::warn!("{why}");
         }
     }

@@ -47,8 +47,11 @@ pub fn routes(node: &NodeSubnet, wanted: &Wanted) -> (Routes, Vec<(Name, Name)>)
     lists.retain(|&(name, (_, list))| {
         let (spent, more) = (spent.entry(&name.0).or_default(), paths(list));
         let fits = *spent + more <= MAX_PATHS_OF_NAMESPACE;
-        *spent += if fits { more } else { 0 };
-        left_out.extend((!fits).then(|| name.clone()));
+        if fits {
+            *spent += more;
+        } else {
+            left_out.push(name.clone());
+        }
         fits
     });
     // The list of a deleted Service may linger for a moment beside that of the next one with its address.

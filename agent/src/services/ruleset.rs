@@ -55,8 +55,8 @@ impl Ruleset {
         let refusals = refusals(node, routes);
         ruleset.add("refuse-incoming", Some("filter hook prerouting priority -90"), refusals.clone());
         ruleset.add("refuse-own", Some("filter hook output priority -90"), refusals);
-        let disguises = masquerades(node, routes, bridge_is_filtered);
-        ruleset.add("disguise", Some("nat hook postrouting priority 100"), disguises);
+        let masquerade_rules = masquerades(node, routes, bridge_is_filtered);
+        ruleset.add("disguise", Some("nat hook postrouting priority 100"), masquerade_rules);
         ruleset
     }
 

@@ -88,7 +88,7 @@ async fn apply(
     }
     nft::run(&script).await?;
     let now = applied.clone();
-    let forget = move || flows::forget_misled(services, before.as_ref().map(|it| &it.routes), &now.routes);
+    let forget = move || flows::delete_stale_flows(services, before.as_ref().map(|it| &it.routes), &now.routes);
     if let Err(error) = spawn_blocking(forget).await? {
         tracing::warn!("UDP clients may go on sending to pods that have left: {error}");
     }

@@ -32,7 +32,7 @@ impl CallServer {
 
     pub fn answer(&mut self, call: NodeCall, machine: &Machine, assigned: &Assigned) {
         while self.open.try_join_next().is_some() {}
-        let room = match self.open.len() < MAX_OPEN_CALLS {
+        let within_limit = match self.open.len() < MAX_OPEN_CALLS {
             true => Ok(()),
             false => Err(format!(
                 "the node already serves its limit of {MAX_OPEN_CALLS} logs, commands and connections; try again later"
@@ -42,14 +42,14 @@ impl CallServer {
             NodeCall::Logs(call) => {
                 let run =
                     machine.find_run(&assigned.key(call.pod), call.options.container.as_deref(), call.options.previous);
-                self.open.spawn(log_calls::answer(call, room.and(run)));
+                self.open.spawn(log_calls::answer(call, within_limit.and(run)));
             }
             NodeCall::Exec(call) => {
                 let run = machine.find_running(&assigned.key(call.pod), call.options.container.as_deref());
-                self.open.spawn(exec_calls::answer(call, room.and(run)));
+                self.open.spawn(exec_calls::answer(call, within_limit.and(run)));
             }
             NodeCall::Forward(call) => {
-                let (network, port) = (room.and(machine.network_of(&assigned.key(call.pod))), call.port);
+                let (network, port) = (within_limit.and(machine.network_of(&assigned.key(call.pod))), call.port);
                 self.open.spawn(call.answer(async move { forward_calls::connect(network?, port).await }));
             }
         }

@@ -5,8 +5,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Fuse, FusedFuture};
 use omega_core::Client;
-use omega_core::claims;
-use omega_core::claims::ClaimFate;
+use omega_core::claims::{self, ClaimFate};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::machine::{ClaimId, Survey};

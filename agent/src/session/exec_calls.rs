@@ -17,12 +17,12 @@ use crate::run_folder::RunFolder;
 
 const BUFFER_BYTES: usize = 32 << 10;
 /// Once the command has ended, a stream that stays silent for this long is held by something that it left behind.
-const LAST_WORDS_PATIENCE: Duration = Duration::from_millis(250);
+const FINAL_OUTPUT_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub async fn answer(call: ExecCall, run: Result<RunFolder, String>) {
     let (inputs, writer) = call.answer();
     let outcome = match run {
-        Ok(run) => converse(&call, &run, inputs, &writer).await.map_err(|error| error.to_string()),
+        Ok(run) => run_command(&call, &run, inputs, &writer).await.map_err(|error| error.to_string()),
         Err(why) => Err(why),
     };
     writer.finish(outcome).await;
@@ -34,13 +34,15 @@ fn resize(terminal: &File, input: &ExecInput) {
     }
 }
 
-async fn converse(call: &ExecCall, run: &RunFolder, mut inputs: ExecInputs, writer: &ExecWriter) -> io::Result<i32> {
+async fn run_command(call: &ExecCall, run: &RunFolder, mut inputs: ExecInputs, writer: &ExecWriter) -> io::Result<i32> {
     let (mut terminal, mut streams) = (None, Streams::Pipes { has_input: call.options.stdin });
     if call.options.tty {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let ours = File::from(openpt(flags)?);
         unlockpt(&ours)?;
-        inputs.next().await.inspect(|size| resize(&ours, size));
+        if let Some(size) = inputs.next().await {
+            resize(&ours, &size);
+        }
         streams = Streams::Terminal(ioctl_tiocgptpeer(&ours, flags)?.into());
         terminal = Some(ours);
     }
@@ -91,8 +93,9 @@ async fn copy(
     let (Some(mut stream), mut buffer, mut ended) = (stream, vec![0; BUFFER_BYTES], ended.subscribe()) else { return };
     loop {
         let has_ended = *ended.borrow_and_update();
+        let time_limit = if has_ended { FINAL_OUTPUT_TIMEOUT } else { Duration::MAX };
         let read = tokio::select! {
-            read = timeout(if has_ended { LAST_WORDS_PATIENCE } else { Duration::MAX }, stream.read(&mut buffer)) => read,
+            read = timeout(time_limit, stream.read(&mut buffer)) => read,
             Ok(()) = ended.changed() => continue,
         };
         let Ok(Ok(length @ 1..)) = read else { return };

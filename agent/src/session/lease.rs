@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use omega_core::hold_node_lease;
 use omega_core::usage::NodeUsage;
-use omega_core::{CancellationToken, Client, Error, Lease, Object, node_lease};
+use omega_core::{CancellationToken, Client, Error, Lease, Object, hold_node_lease, node_lease};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 

@@ -52,8 +52,9 @@ impl Lending {
                 self.due.push(Group::new().evict(victim, StopReason::Pressure));
             }
         }
-        let waits_for_room = |pod: &Object| pod.is_active() && pod.borrows() && !machine.has(&assigned.key(pod.uid()));
-        has_victims || !self.due.is_empty() || cell.pods_on(node.id()).any(waits_for_room)
+        let awaits_admission =
+            |pod: &Object| pod.is_active() && pod.borrows() && !machine.has(&assigned.key(pod.uid()));
+        has_victims || !self.due.is_empty() || cell.pods_on(node.id()).any(awaits_admission)
     }
 
     pub fn take_due(&mut self) -> Vec<Group> {

@@ -40,7 +40,7 @@ use crate::gauges::Gauges;
 use crate::machine::{Credentials, DataFolder, Machine, Settings, discard_damaged_pods};
 use crate::network::{Network, remove_stopped};
 use crate::node::{Description, is_own_address};
-use crate::room::Room;
+use crate::resource_amounts::ResourceAmounts;
 use crate::time::Time;
 use crate::{AgentError, AgentOptions};
 
@@ -122,7 +122,7 @@ struct Session {
     description: Description,
     mirror: Mirror,
     assigned: Assigned,
-    allocatable: Room,
+    allocatable: ResourceAmounts,
     calls: CallServer,
     claim_checks: ClaimChecks,
     /// The epoch that the cell's last restore began, and the pods that were stopped for it.
@@ -190,7 +190,7 @@ impl Session {
             description,
             mirror,
             assigned,
-            allocatable: Room::default(),
+            allocatable: ResourceAmounts::default(),
             calls,
             claim_checks: ClaimChecks::new(),
             restore: None,
@@ -234,7 +234,7 @@ impl Session {
             let node_write_at = self.report(&decision);
             if self.draining && !machine.has_processes() {
                 let deadline = *give_up_at.get_or_insert(Instant::now() + REPORT_PATIENCE);
-                if self.has_said_everything() || self.failure.is_some() {
+                if self.has_reported_everything() || self.failure.is_some() {
                     break;
                 } else if deadline <= Instant::now() {
                     tracing::warn!("the store has not heard that the pods stopped; the next agent here will tell it");
@@ -261,7 +261,7 @@ impl Session {
 
     async fn reconcile(&mut self, mut machine: Machine) -> (Machine, Decision) {
         if let Some(node) = self.mirror.cell().node_named(&self.lease.node) {
-            self.allocatable = Room::of(node.allocatable().iter());
+            self.allocatable = ResourceAmounts::of(node.allocatable().iter());
         }
         let (assigned, allocatable, draining) = (self.assigned.pods.clone(), self.allocatable.clone(), self.draining);
         let reading = std::mem::take(&mut self.has_new_reading).then_some(self.description.shortage);
@@ -274,7 +274,9 @@ impl Session {
         let is_asking_due = matches!(claim_step, Some(Step::Survey));
         let round = spawn_blocking(move || {
             let lost_in_restore = machine.note_epoch(&cell, epoch, &assigned);
-            reading.into_iter().for_each(|shortage| machine.relieve(shortage));
+            if let Some(shortage) = reading {
+                machine.relieve(shortage);
+            }
             if is_collection_due {
                 machine.collect_images();
             }
@@ -337,7 +339,8 @@ impl Session {
             return None;
         }
         let cell = self.mirror.cell();
-        // Controllers count `minReadySeconds` from the times of conditions, so those are the cell's and not this node's.
+        // Controllers count `minReadySeconds` from the times of conditions, so those are the cell's and not this
+        // node's.
         let cell_time = Time(omega_core::now().0);
         let mut groups = self.outbox.take_due(&decision.statuses, &self.assigned.objects, cell_time);
         let registration = self.node_update(decision);
@@ -356,7 +359,7 @@ impl Session {
 
     /// Whether nothing is left to report at shutdown. A mirror that shows the end of the lease also shows every pod
     /// that was placed before it.
-    fn has_said_everything(&self) -> bool {
+    fn has_reported_everything(&self) -> bool {
         let lease = self.mirror.cell().get(&node_lease(&self.lease.node));
         self.lease_keeper.is_empty() && self.commit.is_terminated() && !lease.is_some_and(|it| self.lease.is_ours(it))
     }
@@ -370,13 +373,19 @@ impl Session {
                 () = machine.changed() => return,
                 () = network.changed() => return,
                 () = self.claim_checks.changed() => return,
-                news = self.mirror.changed(), if self.failure.is_none() => match news {
+                change = self.mirror.changed(), if self.failure.is_none() => match change {
                     Ok(deltas) if deltas.is_empty() && self.mirror.epoch() == self.assigned.epoch => {}
                     Ok(deltas) => return self.follow(&deltas, network),
-                    Err(error) => return self.failure = Some(error.into()),
+                    Err(error) => {
+                        self.failure = Some(error.into());
+                        return;
+                    }
                 },
                 outcome = &mut self.commit, if !self.commit.is_terminated() => {
-                    return outcome.iter().for_each(|receipt| self.outbox.note_judged(receipt.revision));
+                    if let Ok(receipt) = outcome {
+                        self.outbox.note_judged(receipt.revision);
+                    }
+                    return;
                 }
                 Some(outcome) = self.lease_keeper.join_next() => {
                     // The other agent has no record of these pods and fails them, so their replacements will start.
@@ -395,7 +404,8 @@ impl Session {
                 }
                 () = sleep_until(self.next_reading) => {
                     let usage = self.meter.read(machine.runs_under_way());
-                    let lends = self.lending.review(self.mirror.cell(), &self.lease.node, &usage, machine, &self.assigned);
+                    let cell = self.mirror.cell();
+                    let lends = self.lending.review(cell, &self.lease.node, &usage, machine, &self.assigned);
                     let before = std::mem::replace(&mut self.description.shortage, self.gauges.shortage());
                     self.next_reading = Instant::now() + READING_INTERVAL;
                     self.has_new_reading = before.or(self.description.shortage).is_some();

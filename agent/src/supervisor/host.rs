@@ -17,7 +17,7 @@ pub fn command(spec: &RunSpec, words: &[String], has_terminal: bool) -> io::Resu
     }
     command.args(args).env_clear().envs(has_terminal.then_some(("TERM", "xterm"))).envs(&spec.process.env);
     command.current_dir(folder);
-    confine(&mut command, spec.cgroup.as_ref().map(Cgroup::entrances).transpose()?.unwrap_or_default(), has_terminal);
+    confine(&mut command, spec.cgroup.as_ref().map(Cgroup::join_files).transpose()?.unwrap_or_default(), has_terminal);
     Ok(command)
 }
 

@@ -14,9 +14,12 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, set_child_subreaper, wait};
+use rustix::process::{
+    Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, kill_process_group, set_child_subreaper, wait,
+};
 
 use crate::cgroup::{Cgroup, MemoryWatch};
+use crate::container::discard_writes;
 use crate::logs::LogWriter;
 use crate::oom_score;
 use crate::process::{ProcessId, children_of, exit_code};
@@ -69,11 +72,13 @@ fn supervise_run(folder: &RunFolder) -> io::Result<()> {
     if spec.cgroup.as_ref().is_some_and(Cgroup::had_memory_kill) {
         exit = Exit { code: KILLED_CODE, reason: ExitReason::OutOfMemory, message: None, ..exit };
     }
-    spec.container.iter().for_each(|plan| plan.run_poststop_hooks(folder.path()));
+    if let Some(plan) = &spec.container {
+        plan.run_poststop_hooks(folder.path());
+    }
     // The writes are removed before the exit is recorded, since they may be what has filled the disk.
-    crate::container::discard_writes(folder.path());
+    discard_writes(folder.path());
     folder.record_exit(&exit)?;
-    spec.cgroup.iter().try_for_each(Cgroup::remove)
+    spec.cgroup.as_ref().map_or(Ok(()), Cgroup::remove)
 }
 
 struct Supervisor<'a> {
@@ -92,7 +97,9 @@ struct Supervisor<'a> {
 
 impl<'a> Supervisor<'a> {
     fn start(folder: &RunFolder, spec: &'a RunSpec) -> io::Result<Supervisor<'a>> {
-        spec.supervisor_cgroup.iter().try_for_each(Cgroup::enter)?;
+        if let Some(cgroup) = &spec.supervisor_cgroup {
+            cgroup.enter()?;
+        }
         let signals = Signals::take_over()?;
         // Orphans come to us, so a daemon that forks twice is found even without a cgroup.
         set_child_subreaper(Some(getpid()))?;
@@ -220,7 +227,7 @@ fn kill_everything(spec: &RunSpec, mut reap: impl FnMut() -> bool) {
         }
         // An unreaped child keeps its pid, so none of these can be a stranger's.
         for child in children_of(getpid()) {
-            let _ = rustix::process::kill_process_group(child, Signal::KILL);
+            let _ = kill_process_group(child, Signal::KILL);
             let _ = kill_process(child, Signal::KILL);
         }
         std::thread::sleep(pause);

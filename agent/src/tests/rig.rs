@@ -21,7 +21,7 @@ use crate::machine::{Credentials, DataFolder, Machine, Settings};
 use crate::network::State;
 use crate::pod::{Assignment, PodKey, Reported};
 use crate::process::stat_field;
-use crate::room::Room;
+use crate::resource_amounts::ResourceAmounts;
 use crate::run_folder::{RunFolder, stop_request};
 use crate::workload::{Identity, Objects, PodInputs, Workload};
 
@@ -183,7 +183,7 @@ impl Rig {
 
     /// Every pod takes one of the node's two cores.
     pub fn assign(&mut self, name: &str, spec: Value) {
-        let requests = Room::of([("cpu", 1000)]);
+        let requests = ResourceAmounts::of([("cpu", 1000)]);
         let (namespace, address) = ("default".into(), "127.0.0.1".into());
         let identity = Identity { namespace, name: name.into(), address, ..Identity::default() };
         let (workload, inputs) = (Arc::new(Workload::read(identity, &spec, requests)), PodInputs::default());
@@ -211,7 +211,7 @@ impl Rig {
     }
 
     pub fn step(&mut self) {
-        let allocatable = Room::of([("cpu", 2000)]);
+        let allocatable = ResourceAmounts::of([("cpu", 2000)]);
         let decision = self.machine.as_mut().unwrap().reconcile(&self.assigned, &allocatable, self.shutting_down);
         self.statuses.extend(decision.statuses);
     }
@@ -297,7 +297,7 @@ impl Drop for Rig {
             }
         }
         if let Some(mut machine) = self.machine.take() {
-            machine.reconcile(&Assignments::new(), &Room::default(), true);
+            machine.reconcile(&Assignments::new(), &ResourceAmounts::default(), true);
             machine.close();
         }
         self.memory.iter().for_each(|folder| drop(std::fs::remove_dir_all(folder)));

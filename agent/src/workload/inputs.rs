@@ -10,7 +10,7 @@ use omega_core::{Key, Labels, Object, Revision};
 use omega_images::Login;
 
 use super::{Container, ServiceLinks, Workload};
-use crate::room::Room;
+use crate::resource_amounts::ResourceAmounts;
 
 pub const CONFIG_MAP: &str = "ConfigMap";
 pub const SECRET: &str = "Secret";
@@ -48,7 +48,7 @@ pub struct Reader<'a> {
     pub workload: &'a Workload,
     pub inputs: &'a PodInputs,
     /// The node's allocatable resources, which stand in for a limit that a container lacks.
-    pub allocatable: &'a Room,
+    pub allocatable: &'a ResourceAmounts,
 }
 
 impl Reader<'_> {
@@ -185,7 +185,8 @@ fn a_path_in_a_claims_status_counts_only_if_the_rules_have_judged_it() {
     use serde_json::json;
 
     let identity = super::Identity { namespace: "default".into(), ..Default::default() };
-    let (workload, allocatable) = (&Workload::read(identity, &json!({}), Room::default()), &Room::default());
+    let (workload, allocatable) =
+        (&Workload::read(identity, &json!({}), ResourceAmounts::default()), &ResourceAmounts::default());
     for (case, node, placed_at, expected) in [
         ("bound to a volume", None, 1, true),
         ("also given a node", Some("n1"), 1, false),

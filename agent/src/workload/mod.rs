@@ -16,6 +16,7 @@ mod unsupported;
 
 use std::time::Duration;
 
+use omega_api::hostname::add_hostname;
 use omega_api::model::{ContainerRole, ContainerSpec, PodSpec, RestartPolicy, defaults};
 use omega_core::Object;
 use serde::{Deserialize, Serialize};
@@ -31,7 +32,7 @@ pub use self::storage::{StorageLimit, StoragePart, StorageUse};
 use crate::cgroup::Limits;
 use crate::claims::{Claims, Gpus};
 use crate::message::short;
-use crate::room::Room;
+use crate::resource_amounts::ResourceAmounts;
 
 /// The longest grace period. It is longer than anyone waits, and short enough to add to any clock.
 pub const MAX_GRACE: Duration = Duration::from_secs(u32::MAX as u64);
@@ -39,10 +40,11 @@ pub const MAX_GRACE: Duration = Duration::from_secs(u32::MAX as u64);
 const MAX_CONTAINERS: usize = 100;
 pub const CONFIG_ERROR: &str = "CreateContainerConfigError";
 
+/// A pod's spec in the form in which the agent runs it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Workload {
     pub identity: Identity,
-    pub requests: Room,
+    pub requests: ResourceAmounts,
     pub claims: Claims,
     pub gpus: Option<Gpus>,
     pub grace: Duration,
@@ -101,12 +103,12 @@ impl Workload {
             sandbox: Sandbox::Host,
         };
         let mut spec = pod.body().to_value()["spec"].take();
-        omega_api::hostname::add_hostname(pod, &mut spec);
-        let workload = Workload::read(identity, &spec, Room::of(pod.requests().iter()));
+        add_hostname(pod, &mut spec);
+        let workload = Workload::read(identity, &spec, ResourceAmounts::of(pod.requests().iter()));
         Workload { claims: Claims::of(pod), gpus: Gpus::of(pod), ..workload }
     }
 
-    pub fn read(identity: Identity, spec: &Value, requests: Room) -> Workload {
+    pub fn read(identity: Identity, spec: &Value, requests: ResourceAmounts) -> Workload {
         let mut workload = Workload {
             identity,
             requests,

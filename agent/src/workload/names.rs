@@ -138,7 +138,7 @@ mod tests {
 
     use super::*;
     use crate::network::Attachment;
-    use crate::room::Room;
+    use crate::resource_amounts::ResourceAmounts;
     use crate::workload::Identity;
 
     const SERVER: Ipv4Addr = Ipv4Addr::new(10, 1, 0, 1);
@@ -147,7 +147,7 @@ mod tests {
         spec["containers"] = json!([{"name": "c", "image": "a"}]);
         let identity =
             Identity { namespace: "ns".into(), name: "p".into(), address: "10.9.9.9".into(), ..Default::default() };
-        let workload = Workload::read(identity, &spec, Room::default());
+        let workload = Workload::read(identity, &spec, ResourceAmounts::default());
         let own = Attachment { id: "1".into(), link: "veth".into(), address: [10, 1, 0, 2].into(), gateway: SERVER };
         workload.in_sandbox(if workload.wants_own_network() { Sandbox::Own(own) } else { Sandbox::Host })
     }

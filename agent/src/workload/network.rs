@@ -16,6 +16,7 @@ use crate::services::HostPortMapping;
 /// The address and the ports of each Service that has an address.
 pub type ServiceLinks = Arc<BTreeMap<Key, (Ipv4Addr, Vec<ListedPort>)>>;
 
+/// The network that a pod is on.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Sandbox {
     /// The pod shares the node's network.
@@ -132,11 +133,11 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::room::Room;
+    use crate::resource_amounts::ResourceAmounts;
     use crate::workload::PodInputs;
 
     fn read(spec: Value) -> Workload {
-        Workload::read(Identity { namespace: "shop".into(), ..Identity::default() }, &spec, Room::default())
+        Workload::read(Identity { namespace: "shop".into(), ..Identity::default() }, &spec, ResourceAmounts::default())
     }
 
     #[test]
@@ -166,8 +167,8 @@ mod tests {
         let inputs = PodInputs { services: Arc::new(["shop", "other"].map(service).into()), ..PodInputs::default() };
         let variables = |links: Option<bool>| {
             let workload = read(json!({"containers": [{"image": "a"}], "enableServiceLinks": links}));
-            let all =
-                Reader { workload: &workload, inputs: &inputs, allocatable: &Room::default() }.service_variables();
+            let all = Reader { workload: &workload, inputs: &inputs, allocatable: &ResourceAmounts::default() }
+                .service_variables();
             Vec::from_iter(all.iter().map(|(name, value)| format!("{name}={value}"))).join(" ")
         };
         let expected = "MY_APP_SERVICE_HOST=10.96.0.5 MY_APP_SERVICE_PORT=80 MY_APP_PORT=tcp://10.96.0.5:80 \

@@ -134,7 +134,7 @@ mod tests {
 
     use super::*;
     use crate::claims::Gpus;
-    use crate::room::Room;
+    use crate::resource_amounts::ResourceAmounts;
     use crate::workload::Identity;
 
     /// Each container is its role, as `main`, `init` or `sidecar`, with its `resources`.
@@ -146,7 +146,7 @@ mod tests {
             }))
         };
         let spec = json!({"resources": of_pod, "initContainers": list(false), "containers": list(true)});
-        let workload = Workload::read(Identity::default(), &spec, Room::default());
+        let workload = Workload::read(Identity::default(), &spec, ResourceAmounts::default());
         assert_eq!(workload.waiting_reason, None);
         workload
     }

@@ -14,7 +14,7 @@ fn read(mut pod: Value, mut container: Value) -> Workload {
     pod["containers"] = json!([container]);
     let identity =
         Identity { namespace: "default".into(), name: "p".into(), address: "::1".into(), ..Default::default() };
-    Workload::read(identity, &pod, Room::default())
+    Workload::read(identity, &pod, ResourceAmounts::default())
 }
 
 fn with_reader<T>(workload: &Workload, look: impl FnOnce(Reader) -> T) -> T {
@@ -22,7 +22,7 @@ fn with_reader<T>(workload: &Workload, look: impl FnOnce(Reader) -> T) -> T {
     let objects =
         objects([config_map("map", json!({"a": "1", "b": "$(A)"})), secret("key", json!({"k": "c2ho"})), odd]);
     let inputs = PodInputs { labels: Labels::from_iter([("app", "web")]), objects, ..PodInputs::default() };
-    look(Reader { workload, inputs: &inputs, allocatable: &Room::of([("cpu", 3500)]) })
+    look(Reader { workload, inputs: &inputs, allocatable: &ResourceAmounts::of([("cpu", 3500)]) })
 }
 
 fn process(container: Value, image: &Image) -> Result<Process, String> {
@@ -70,7 +70,9 @@ fn what_cannot_run_as_asked_waits_and_names_the_field() {
             read(pod, container).waiting_reason.map(|waiting_reason| waiting_reason.message).unwrap_or_default();
         assert!(message.contains(expected), "{expected:?} is not in {message:?}");
     }
-    assert!(Workload::read(Identity::default(), &json!("nonsense"), Room::default()).waiting_reason.is_some());
+    assert!(
+        Workload::read(Identity::default(), &json!("nonsense"), ResourceAmounts::default()).waiting_reason.is_some()
+    );
 }
 
 #[test]

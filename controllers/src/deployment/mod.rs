@@ -16,7 +16,7 @@ use crate::claims::Claims;
 use crate::failure::BACK_OFF;
 use crate::revisions::{as_latest, hash_of, prune};
 use crate::stranded::{owners_of_stopping, stranded};
-use crate::workload::{active_count, cannot_create, check_child, check_creation, entry, name_with};
+use crate::workload::{active_count, cannot_create, check_child, check_creation, entry, is_deleted, name_with};
 
 pub struct Deployment(Claims);
 
@@ -41,7 +41,7 @@ impl Controller for Deployment {
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
-        if crate::workload::is_deleted(pass.object()) {
+        if is_deleted(pass.object()) {
             return;
         }
         let Some(selector) = self.0.settle(pass, |_| true) else { return };

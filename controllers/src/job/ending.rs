@@ -42,7 +42,8 @@ pub fn conclude(now: Timestamp, has_pods_left: bool, status: &mut JobStatus) {
     let Some(interim) = status.decision().cloned() else { return };
     let first = if has_pods_left {
         let message = format!(
-            "it ends when its pods have stopped; one whose node does not confirm that is given up {}s after its grace period",
+            "it ends when its pods have stopped; one whose node does not confirm that is given up {}s \
+             after its grace period",
             LONGEST_UNCONFIRMED_STOP.as_secs()
         );
         Condition::new("Waiting", true, "PodsStopping", &message)

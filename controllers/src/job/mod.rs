@@ -18,7 +18,7 @@ use serde_json::json;
 
 use self::status::{Counter, Spec, correct_times, ended_at};
 use self::workflow::Followers;
-use crate::workload::{ROUNDING, active_count, blocked, has_come, has_passed};
+use crate::workload::{ROUNDING, active_count, blocked, has_come, has_passed, is_deleted};
 
 /// A pod whose node has not confirmed its stop this long after its grace period is taken for lost.
 const LONGEST_UNCONFIRMED_STOP: Duration = Duration::from_secs(300);
@@ -42,7 +42,7 @@ impl Controller for Job {
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
-        if crate::workload::is_deleted(pass.object()) {
+        if is_deleted(pass.object()) {
             return;
         }
         let (job, cell) = (pass.object(), pass.cell());
@@ -51,7 +51,7 @@ impl Controller for Job {
         let time_to_live = spec.job.ttl_seconds_after_finished.map(Duration::from_secs);
         if let Some(expiry) = end.zip(time_to_live).map(|(end, time)| after_stated(end, time))
             && has_come(pass, expiry)
-            && !(status.has("Complete") && self.0.await_word_of(job, cell))
+            && !(status.has("Complete") && self.0.any_has_yet_to_record(job, cell))
         {
             pass.delete(job.uid());
             return;

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::iter::repeat_n;
 
+use omega_api::hostname::set_hostname;
 use omega_api::job::Retry;
 use omega_api::model::JobStatus;
 use omega_core::limits::MAX_LABEL_BYTES;
@@ -11,8 +12,10 @@ use serde_json::{Value, json};
 
 use super::status::Spec;
 use super::wave::Wave;
-use crate::shrink::{MAX_RANKED, least_missed};
-use crate::workload::{active, append, cannot_create, create_pods, entry, has_come, name_with, pod_from};
+use crate::shrink::{MAX_RANKED, deletion_order};
+use crate::workload::{
+    active, append, cannot_create, create_pods, entry, has_come, name_with, pod_from, remove_hostname,
+};
 
 /// The key of both the annotation and the label that hold a pod's index.
 const INDEX_KEY: &str = "batch.kubernetes.io/job-completion-index";
@@ -41,7 +44,9 @@ pub fn keep(pass: &mut Pass, spec: &Spec, stopping: &[&Object], status: &mut Job
     }
     let wave = spec.is_gang.then(|| Wave::current(pass, spec, status.finished(), wanted));
     let wanted = wave.as_ref().map_or(wanted, |wave| wave.wanted);
-    wave.iter().for_each(|wave| wave.enrol_waiting(pass));
+    if let Some(wave) = &wave {
+        wave.enrol_waiting(pass);
+    }
     let missing = wanted.saturating_sub(status.active + stopping.len() as u64) as usize;
     if missing == 0 || status.backoff.is_some_and(|backoff| !has_come(pass, backoff.until_unix_ms)) {
         return;
@@ -104,7 +109,7 @@ pub fn stop(pass: &mut Pass, count: u64, status: &mut JobStatus) {
         // A full pass may have counted a pod and not deleted it. That one goes first, since its success would be lost.
         let mut tiers = Vec::from_iter(pods.map(|pod| ((pod.is_uncounted(), !pod.is_waiting(), pod.is_ready()), pod)));
         tiers.sort_by_key(|(tier, _)| *tier);
-        Box::new(least_missed(cell, tiers))
+        Box::new(deletion_order(cell, tiers))
     } else {
         Box::new(pods)
     };
@@ -127,11 +132,13 @@ fn pod_of(job: &Object, spec: &Spec, wave: Option<&Wave>) -> Draft {
         spec.insert("schedulerName".into(), json!("batch"));
     }
     if spec.job.is_indexed() {
-        crate::workload::remove_hostname(&mut template);
+        remove_hostname(&mut template);
         add_index_variable(&mut template.json);
     }
     let mut pod = pod_from(job, &template);
-    wave.into_iter().for_each(|wave| wave.enrol(&mut pod));
+    if let Some(wave) = wave {
+        wave.enrol(&mut pod);
+    }
     pod.must_be_counted = true;
     if job.name().len() <= MAX_LABEL_BYTES {
         pod.labels = pod.labels.with("job-name", job.name()).with("batch.kubernetes.io/job-name", job.name());
@@ -145,7 +152,7 @@ fn with_index(mut pod: Draft, job: &Object, index: u32) -> Draft {
     pod.key.name = name_with(job.name(), &format!("{index}-"), MAX_PREFIX_BYTES).into();
     pod.labels = pod.labels.with(INDEX_KEY, &index);
     pod.annotations = pod.annotations.with(INDEX_KEY, &index);
-    omega_api::hostname::set_hostname(&mut pod, &name_with(job.name(), &index, MAX_LABEL_BYTES));
+    set_hostname(&mut pod, &name_with(job.name(), &index, MAX_LABEL_BYTES));
     pod
 }
 

@@ -37,8 +37,8 @@ impl Followers {
         neighbours
     }
 
-    /// Whether a follower of `job` has yet to record that `job` has succeeded.
-    pub fn await_word_of(&self, job: &Object, cell: &CellState) -> bool {
+    /// Whether any follower of `job` has yet to record that `job` has succeeded.
+    pub fn any_has_yet_to_record(&self, job: &Object, cell: &CellState) -> bool {
         let followers = self.0.get(job.key()).into_iter().flatten().filter_map(|it| cell.object(*it));
         followers.map(JobStatus::of).any(|it| !it.has_begun() && !it.succeeded_predecessors.contains(job.name()))
     }

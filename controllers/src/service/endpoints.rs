@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
 
+use omega_api::hostname::given_hostname;
 use omega_api::model::{PodSpec, PodStatus};
 use omega_api::network::{Endpoint, MAX_ENDPOINTS, ServicePort, ServiceSpec, ServiceType, TargetPort, is_dns_label};
 use omega_core::{CellState, Object};
@@ -35,15 +36,16 @@ pub fn of(cell: &CellState, service: &Object, spec: &ServiceSpec) -> (Vec<Endpoi
     pods.retain(|pod| {
         pod.is_active() && (pod.is_ready() || spec.publishes_unready) && node_of(pod).is_some() && may_have_address(pod)
     });
-    // A silent node's pods are likely dead, though their status says ready. If there are no others, they are the best bet.
-    let is_heard = |pod: &&Object| node_of(pod).is_some_and(|node| node.is_ready());
-    if !spec.publishes_unready && pods.iter().any(is_heard) {
-        pods.retain(is_heard);
+    // A silent node's pods are likely dead, though their status says ready. If there are no others, they are the best
+    // bet.
+    let is_on_ready_node = |pod: &&Object| node_of(pod).is_some_and(|node| node.is_ready());
+    if !spec.publishes_unready && pods.iter().any(is_on_ready_node) {
+        pods.retain(is_on_ready_node);
     }
     let mut read: HashMap<(&str, Option<&str>), (Option<String>, Vec<Option<u16>>)> = HashMap::new();
     let endpoints = pods.iter().filter_map(|pod| {
         let (hostname, ports) = read
-            .entry((pod.body().json(), omega_api::hostname::given_hostname(pod)))
+            .entry((pod.body().json(), given_hostname(pod)))
             .or_insert_with(|| name_and_ports(pod, service, spec))
             .clone();
         Some(Endpoint { pod: pod.uid(), address: address_of(pod)?, hostname, ports })

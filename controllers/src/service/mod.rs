@@ -16,6 +16,7 @@ use omega_core::{CellState, Controller, Delta, Draft, Key, Object, Owner, Pass, 
 use selectors::Selectors;
 use serde_json::{Value, json};
 
+use crate::collector::is_losing_dependents;
 use crate::workload::{blocked, entry};
 
 #[derive(Default)]
@@ -54,7 +55,7 @@ impl Controller for Service {
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
-        if crate::collector::is_losing_dependents(pass.object()) {
+        if is_losing_dependents(pass.object()) {
             return;
         }
         let (service, cell) = (pass.object(), pass.cell());
@@ -68,7 +69,9 @@ impl Controller for Service {
             }
         };
         let addresses = Addresses::for_service(cell, service, &spec);
-        self.lacking.extend((!addresses.problems.is_empty()).then_some(service.uid()));
+        if !addresses.problems.is_empty() {
+            self.lacking.insert(service.uid());
+        }
         let (endpoints, selected) = endpoints::of(cell, service, &spec);
         let overflow = Some(endpoints::capacity(&spec)).filter(|capacity| selected > *capacity);
         let ports = spec.ports.iter().zip(&addresses.node_ports).map(|(it, node_port)| ListedPort {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use omega_api::manifest;
 use omega_core::{Delta, Name, Object, Selector, Uid};
 
 type ByValue = HashMap<Name, BTreeMap<Uid, Selector>>;
@@ -12,10 +13,9 @@ pub struct Selectors(HashMap<Name, HashMap<Name, ByValue>>);
 
 /// Returns the label to index a Service under, and its selector. It is the last label in order, since
 /// `app.kubernetes.io/name` tells more Services apart than the keys before it.
-fn filing(service: &Object) -> Option<(Name, Name, Selector)> {
+fn index_entry(service: &Object) -> Option<(Name, Name, Selector)> {
     let labels = &service.body().to_value()["spec"]["selector"];
-    let (key, value) =
-        omega_api::manifest::labels(labels).iter().last().map(|(key, value)| (key.into(), value.into()))?;
+    let (key, value) = manifest::labels(labels).iter().last().map(|(key, value)| (key.into(), value.into()))?;
     Some((key, value, Selector::from_map(labels).ok()?))
 }
 
@@ -23,7 +23,7 @@ impl Selectors {
     pub fn update(&mut self, service: &Delta) {
         let (uid, namespace) = (service.object().uid(), &service.object().key().namespace);
         let by_key = self.0.entry(namespace.clone()).or_default();
-        if let Some((key, value, _)) = service.before.as_ref().and_then(filing)
+        if let Some((key, value, _)) = service.before.as_ref().and_then(index_entry)
             && let Some(by_value) = by_key.get_mut(&key)
         {
             if by_value.get_mut(&value).is_some_and(|filed| filed.remove(&uid).is_some() && filed.is_empty()) {
@@ -33,7 +33,7 @@ impl Selectors {
                 by_key.remove(&key);
             }
         }
-        if let Some((key, value, selector)) = service.after.as_ref().and_then(filing) {
+        if let Some((key, value, selector)) = service.after.as_ref().and_then(index_entry) {
             by_key.entry(key).or_default().entry(value).or_default().insert(uid, selector);
         }
         if by_key.is_empty() {

@@ -76,7 +76,9 @@ impl Credential {
             Admin | Viewer | User | Scheduler | Controller | Agent => None,
             _ => Some("the role must be admin, viewer, user, scheduler, controller or agent"),
         };
-        problem.map_or(Ok(()), Err)?;
+        if let Some(problem) = problem {
+            return Err(problem.into());
+        }
         let keys = namespaces.iter().map(|namespace| Key::pod(namespace, "a"));
         keys.chain([credential_key(name)]).try_for_each(check_key)?;
         acts_as.iter().try_for_each(|name| Author::new(*role, name).check()).map_err(|invalid| invalid.to_string())?;

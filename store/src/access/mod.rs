@@ -89,6 +89,7 @@ pub enum Entry {
 }
 
 impl Entry {
+    /// Returns the verb for this way in, as a denial words it.
     pub fn deed(self) -> &'static str {
         match self {
             Entry::Command => "run commands in",
@@ -128,6 +129,7 @@ impl Grant {
         Denied(format!("denied: the {} {} may not {deed}{scope}", self.role, self.author()))
     }
 
+    /// Whether the holder may act as the agent of `node`.
     pub fn speaks_for_node(&self, node: &str) -> bool {
         self.role == Role::Admin || (self.role == Role::Agent && self.is_named(node))
     }

@@ -64,6 +64,7 @@ impl Grant {
         self.speaks_for_node(node) || self.sees_key(key)
     }
 
+    /// Whether the holder is the agent of the node that `pod` is placed on.
     pub(super) fn runs(&self, pod: &Object) -> bool {
         self.role == Role::Agent && pod.placement().is_some_and(|placement| self.is_named(&placement.node_name))
     }

@@ -23,7 +23,9 @@ impl Grant {
     pub fn show(&self, mut record: Record) -> Option<Record> {
         if !self.sees_everything() && !record.outcomes.is_empty() {
             record.outcomes.retain_mut(|outcome| self.narrow(outcome));
-            record.outcomes.first()?;
+            if record.outcomes.is_empty() {
+                return None;
+            }
         }
         for outcome in &mut record.outcomes {
             match outcome {
@@ -61,15 +63,15 @@ impl Grant {
                 if refusal.object().is_some_and(|key| !self.sees_key(key)) {
                     *refusal = Refusal::new(refusal.rule(), "an object that you may not see was refused");
                 } else {
-                    *refusal = self.without_closed_names(refusal);
+                    *refusal = self.without_hidden_names(refusal);
                 }
                 !attempts.is_empty()
             }
         }
     }
 
-    fn without_closed_names(&self, refusal: &Refusal) -> Refusal {
-        let words: Vec<String> = refusal.message().split(' ').map(|word| self.hide_if_closed_key(word)).collect();
+    fn without_hidden_names(&self, refusal: &Refusal) -> Refusal {
+        let words: Vec<String> = refusal.message().split(' ').map(|word| self.hide_if_unseen_key(word)).collect();
         Refusal::new(refusal.rule(), words.join(" "))
             .about(refusal.object().cloned())
             .on(refusal.node().cloned())
@@ -79,7 +81,7 @@ impl Grant {
 
     /// Hides `word` if it is the key of an object that the holder may not see. The journal keeps a refusal's message as
     /// text, so a key in it is known only by its form.
-    fn hide_if_closed_key(&self, word: &str) -> String {
+    fn hide_if_unseen_key(&self, word: &str) -> String {
         let bare = word.trim_end_matches([',', ';', ':', ')']);
         let (spelt, namespace, name) = match bare.split('/').collect::<Vec<_>>()[..] {
             [spelt, name] => (spelt, "default", name),
@@ -96,7 +98,7 @@ impl Grant {
 
     /// Hides whom a user's pod was preempted for, if the user may not see that other pod.
     pub fn hide_beneficiary(&self, pod: &mut Object) {
-        if self.is_for_a_closed_pod(&pod.parts().marks) {
+        if self.is_for_a_hidden_pod(&pod.parts().marks) {
             blank_beneficiary(&mut pod.parts_mut().marks);
         }
     }
@@ -105,12 +107,12 @@ impl Grant {
     pub fn hide_beneficiary_in(&self, change: &mut Change) {
         match change {
             Change::Create(pod) => self.hide_beneficiary(pod),
-            Change::Marks(_, marks) if self.is_for_a_closed_pod(marks) => blank_beneficiary(marks),
+            Change::Marks(_, marks) if self.is_for_a_hidden_pod(marks) => blank_beneficiary(marks),
             _ => {}
         }
     }
 
-    fn is_for_a_closed_pod(&self, marks: &Marks) -> bool {
+    fn is_for_a_hidden_pod(&self, marks: &Marks) -> bool {
         self.role == Role::User && beneficiary(marks).is_some_and(|pod| !self.sees_key(pod))
     }
 }

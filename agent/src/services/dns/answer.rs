@@ -113,7 +113,7 @@ fn with_code(mut metadata: Metadata, code: ResponseCode) -> Metadata {
 fn encode(request: &Request, metadata: Metadata, answers: &[Record], authority: Option<Record>) -> Option<Vec<u8>> {
     let mut extension = Edns::new();
     extension.set_max_payload(MAX_DATAGRAM_BYTES as u16);
-    let room = match &request.edns {
+    let max_bytes = match &request.edns {
         _ if request.protocol() != Protocol::Udp => u16::MAX,
         Some(theirs) => theirs.max_payload().clamp(PLAIN_DATAGRAM_BYTES, extension.max_payload()),
         None => PLAIN_DATAGRAM_BYTES,
@@ -121,7 +121,7 @@ fn encode(request: &Request, metadata: Metadata, answers: &[Record], authority: 
     let builder = MessageResponseBuilder::new(&request.queries, request.edns.as_ref().map(|_| &extension));
     let mut bytes = Vec::new();
     let mut encoder = BinEncoder::new(&mut bytes);
-    encoder.set_max_size(room);
+    encoder.set_max_size(max_bytes);
     builder.build(metadata, answers, [], authority.as_ref(), []).destructive_emit(&mut encoder).ok()?;
     Some(bytes)
 }

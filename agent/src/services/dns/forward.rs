@@ -21,7 +21,7 @@ const PATIENCE: Duration = Duration::from_millis(2000);
 #[derive(Default)]
 pub struct Forwarder {
     /// The index of the resolver that answered last. It is asked first, so a dead one does not delay every question.
-    favourite: AtomicUsize,
+    last_responsive: AtomicUsize,
 }
 
 impl Forwarder {
@@ -29,7 +29,7 @@ impl Forwarder {
     pub async fn forward(&self, question: &[u8], transport: Protocol, own: Ipv4Addr) -> Option<Vec<u8>> {
         // The file is read each time, since a laptop's resolvers change with its network.
         let resolvers = resolvers(&tokio::fs::read_to_string(HOST_SETTINGS).await.ok()?, own);
-        let first = self.favourite.load(Ordering::Relaxed);
+        let first = self.last_responsive.load(Ordering::Relaxed);
         for place in (0..resolvers.len()).map(|step| (first + step) % resolvers.len()) {
             let exchange = async {
                 if transport == Protocol::Udp {
@@ -39,7 +39,7 @@ impl Forwarder {
                 }
             };
             if let Ok(Ok(answer)) = timeout(PATIENCE, exchange).await {
-                self.favourite.store(place, Ordering::Relaxed);
+                self.last_responsive.store(place, Ordering::Relaxed);
                 return Some(answer);
             }
         }

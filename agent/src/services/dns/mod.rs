@@ -69,7 +69,7 @@ impl Sockets {
     }
 }
 
-async fn make_room(tasks: &mut JoinSet<()>, limit: usize) {
+async fn wait_for_free_slot(tasks: &mut JoinSet<()>, limit: usize) {
     while tasks.try_join_next().is_some() {}
     if tasks.len() >= limit {
         tasks.join_next().await;
@@ -79,7 +79,7 @@ async fn make_room(tasks: &mut JoinSet<()>, limit: usize) {
 async fn serve_udp(socket: Arc<UdpSocket>, answerer: &Arc<Answerer>) {
     let (mut open, mut buffer) = (JoinSet::new(), vec![0; MAX_DATAGRAM_BYTES]);
     loop {
-        make_room(&mut open, MAX_OPEN_QUESTIONS).await;
+        wait_for_free_slot(&mut open, MAX_OPEN_QUESTIONS).await;
         match socket.recv_from(&mut buffer).await {
             Ok((length, client)) if answerer.serves(client) => {
                 let (socket, answerer, question) = (socket.clone(), answerer.clone(), buffer[..length].to_vec());
@@ -98,7 +98,7 @@ async fn serve_udp(socket: Arc<UdpSocket>, answerer: &Arc<Answerer>) {
 async fn serve_tcp(listener: TcpListener, answerer: &Arc<Answerer>) {
     let (mut open, shares) = (JoinSet::new(), Shares::new(MAX_CONNECTIONS));
     loop {
-        make_room(&mut open, MAX_CONNECTIONS).await;
+        wait_for_free_slot(&mut open, MAX_CONNECTIONS).await;
         match listener.accept().await {
             Ok((mut stream, client)) if answerer.serves(client) => {
                 let Some(share) = shares.take(client.ip()) else { continue };

@@ -84,7 +84,7 @@ impl Controller for HorizontalAutoscaler {
         }
         let metrics = spec.map(|spec| spec.metrics).unwrap_or_default();
         let age = now.since(pass.happened_at(autoscaler.status_stamp().time()));
-        if has_scaled || status.is_news(&before, &metrics, age) {
+        if has_scaled || status.is_worth_writing(&before, &metrics, age) {
             pass.set_status(json!(status));
         }
     }

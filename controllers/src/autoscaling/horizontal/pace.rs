@@ -51,7 +51,7 @@ impl Window {
 pub fn limit_rate(spec: &Horizontal, scales: &[Scale], current: u64, wanted: u64, now: Timestamp) -> u64 {
     let is_rising = wanted > current;
     let Rules { select, policies, .. } = if is_rising { &spec.up } else { &spec.down };
-    let room = |policy: &Policy| {
+    let allowed_step = |policy: &Policy| {
         let recent = scales.iter().filter(|scale| scale.age(now) < policy.period);
         let start = recent.fold(current, |count, scale| count.saturating_add(scale.from).saturating_sub(scale.to));
         let step = match policy.change {
@@ -64,12 +64,12 @@ pub fn limit_rate(spec: &Horizontal, scales: &[Scale], current: u64, wanted: u64
             current.saturating_sub(start.saturating_sub(step))
         }
     };
-    let room = match select {
-        Select::Max => policies.iter().map(room).max(),
-        Select::Min => policies.iter().map(room).min(),
+    let allowed_step = match select {
+        Select::Max => policies.iter().map(allowed_step).max(),
+        Select::Min => policies.iter().map(allowed_step).min(),
         Select::Disabled => None,
     };
-    let step = room.unwrap_or(0).min(wanted.abs_diff(current));
+    let step = allowed_step.unwrap_or(0).min(wanted.abs_diff(current));
     if is_rising { current + step } else { current - step }
 }
 

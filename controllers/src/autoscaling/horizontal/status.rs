@@ -88,7 +88,7 @@ impl Status {
     }
 
     /// Whether to replace `old`, which was written `age` ago, although nothing is scaled.
-    pub fn is_news(&self, old: &Status, metrics: &[Metric], age: Duration) -> bool {
+    pub fn is_worth_writing(&self, old: &Status, metrics: &[Metric], age: Duration) -> bool {
         let (ours, theirs) = (json!(self), json!(old));
         let has_moved = |metric: &Metric| match (metric.level_in(&ours), metric.level_in(&theirs)) {
             (Some(new), Some(old)) => {

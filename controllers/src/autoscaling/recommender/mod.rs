@@ -19,6 +19,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use self::history::History;
+use crate::collector::is_losing_dependents;
 use crate::workload::parse_time;
 
 const PERIOD_SECONDS: u64 = 10;
@@ -72,7 +73,7 @@ impl Controller for Recommender {
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
-        if crate::collector::is_losing_dependents(pass.object()) {
+        if is_losing_dependents(pass.object()) {
             return;
         }
         let (object, cell) = (pass.object(), pass.cell());
@@ -106,7 +107,7 @@ impl Recommender {
         next.requests = tracked.history.requests();
         let written = Recommendation::of(cell, workload).unwrap_or_else(|| Recommendation::empty(workload));
         let age = object.map(|it| pass.now().since(pass.happened_at(it.spec_stamp().time())));
-        if is_news(&next, &written, age) {
+        if is_worth_writing(&next, &written, age) {
             next.checkpoint = json!(tracked.history);
             match object {
                 Some(object) => pass.update(object, next.draft(workload)),
@@ -190,7 +191,7 @@ fn oom_kills(pod: &Object) -> Vec<OomKill> {
 }
 
 /// Whether `next` is worth a write. `age` is that of the object, if there is one.
-fn is_news(next: &Recommendation, written: &Recommendation, age: Option<Duration>) -> bool {
+fn is_worth_writing(next: &Recommendation, written: &Recommendation, age: Option<Duration>) -> bool {
     let is_after_kill = next.last_oom_kill != written.last_oom_kill;
     let has_moved = |(container, resource): (&String, &str)| {
         let (new, old) =
