@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -15,18 +16,18 @@ use crate::spawn::confine;
 use crate::supervisor::host;
 
 const KILL_INTERVAL: Duration = Duration::from_millis(20);
-/// After this many, runc itself is killed.
+/// After this many attempts to kill the process in the container, runc itself is killed.
 const MAX_KILL_ATTEMPTS: usize = 250;
 
 pub enum Streams {
     Pipes {
         has_input: bool,
     },
-    /// The process's end of one.
+    /// The process's end of a pseudo-terminal.
     Terminal(File),
 }
 
-/// Dropping it ends the process and its group.
+/// A running command. Dropping it kills the process and its group.
 pub struct Exec {
     child: Option<Child>,
     is_runc: bool,
@@ -63,14 +64,14 @@ impl Exec {
         Ok(Exec { child: Some(child), is_runc: spec.container.is_some(), input, output, errors })
     }
 
-    /// The exit code. It is safe to cancel.
+    /// Waits for the process, and returns its exit code. It is safe to cancel.
     pub async fn wait(&mut self) -> io::Result<i32> {
         let status = self.child.as_mut().ok_or(io::ErrorKind::NotFound)?.wait().await?;
-        Ok(exit_code(status.code(), std::os::unix::process::ExitStatusExt::signal(&status)))
+        Ok(exit_code(status.code(), status.signal()))
     }
 }
 
-/// `None` once it has been reaped, when the number may be another's.
+/// Returns the child's pid, or `None` once the child has been reaped and the pid may belong to another process.
 fn pid_of(child: &Child) -> Option<Pid> {
     Pid::from_raw(child.id()?.try_into().ok()?)
 }
@@ -86,7 +87,8 @@ impl Drop for Exec {
         runtime.spawn(async move {
             for _ in 0..MAX_KILL_ATTEMPTS {
                 for inside in children_of(pid) {
-                    _ = (kill_process_group(inside, Signal::KILL), kill_process(inside, Signal::KILL));
+                    let _ = kill_process_group(inside, Signal::KILL);
+                    let _ = kill_process(inside, Signal::KILL);
                 }
                 if tokio::time::timeout(KILL_INTERVAL, child.wait()).await.is_ok() {
                     return;

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use crate::time::Time;
 
-/// For the other nodes to see the list that this one sees, and to rewrite their tables.
+/// The time that other nodes get to see the same endpoint list as this node, and to rewrite their tables.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
-/// For when the controllers or the store are away.
+/// The longest delay of a stop, which matters when the controllers or the store are unavailable.
 const MAX_HOLD: Duration = Duration::from_secs(5);
 
+/// Tracks whether a pod is still an endpoint of a Service, and so how long its stop has to wait.
 #[derive(Clone, Debug, Default)]
 pub struct Leaving {
     listing: Listing,
@@ -33,7 +34,7 @@ impl Leaving {
         }
     }
 
-    /// When the pod may be stopped, unless that is now.
+    /// Returns when the pod may be stopped, or `None` if it may be stopped now.
     pub fn held_until(&self, grace: Duration, now: Time) -> Option<Time> {
         let latest = self.held_since.unwrap_or(now).after(grace.min(MAX_HOLD));
         let until = match self.listing {

@@ -16,7 +16,7 @@ use omega_core::limits::MAX_NAME_BYTES;
 use omega_core::{Controller, Draft, Invalid, Key, Object, Pass, Stage, Timestamp, format_time};
 use serde_json::json;
 
-use crate::workload::{blocked, cannot_create, check_creation, name_with, parse_time};
+use crate::workload::{blocked, cannot_create, check_creation, is_deleted, name_with, parse_time};
 
 const TIME_ANNOTATION: &str = "batch.kubernetes.io/cronjob-scheduled-timestamp";
 /// Skipped starts are counted one by one, and only this far.
@@ -38,7 +38,7 @@ impl Controller for CronJob {
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
-        if crate::workload::is_deleted(pass.object()) {
+        if is_deleted(pass.object()) {
             return;
         }
         let (cron_job, cell, now) = (pass.object(), pass.cell(), pass.now());
@@ -70,7 +70,7 @@ impl Controller for CronJob {
         let active = ended_as(None);
         status.active =
             active.iter().map(|job| ObjectReference { kind: JOB.into(), name: job.name().to_string() }).collect();
-        // The schedule waits for the next pass, so that no pass deletes a Job twice.
+        // The schedule is left for the next pass, so that no pass deletes a Job twice.
         if !surplus.is_empty() {
             surplus.iter().all(|job| pass.delete(job.uid()));
             status.observed_schedule = Some(observed);
@@ -83,7 +83,8 @@ impl Controller for CronJob {
         {
             status.conditions.push(cannot_create(&invalid));
         }
-        // A controller of the last release drops the observed schedule. Putting only that back would never end.
+        // A controller of the previous release drops the observed schedule. A write only to put that back would start
+        // an endless exchange.
         if is_edited(cron_job) || cron_job.status().to_value() != json!(status) {
             status.observed_schedule = Some(observed);
         }
@@ -127,7 +128,9 @@ fn follow_schedule(
     let schedule =
         Schedule::stored(&observed.schedule, observed.time_zone.as_deref()).map_err(|it| it.under("spec"))?;
     let (now, next) = (pass.now(), schedule.after(pass.now()));
-    next.into_iter().for_each(|next| pass.wake_at(next));
+    if let Some(next) = next {
+        pass.wake_at(next);
+    }
     status.next_schedule_time = next.map(format_time);
     if next.is_none() {
         status.conditions.push(blocked("NeverDue", "no day matches its schedule; check the day and the month"));
@@ -139,7 +142,7 @@ fn follow_schedule(
     let job = job_at(pass.object(), &spec.job_template, due);
     job.check().map_err(|invalid| invalid.under("spec.jobTemplate"))?;
     let namesake = pass.cell().get(&job.key);
-    // This time has not been dealt with, so its own Job for it was made before the clock was set back.
+    // This time has not been dealt with, so a Job of this CronJob with its name was made before the clock was set back.
     let premature = namesake.filter(|job| {
         let is_own = job.owner().is_some_and(|owner| owner.uid == pass.object().uid());
         is_own && due.since(observed.since_unix_ms) > MAX_EARLINESS && !active.contains(job)
@@ -176,7 +179,7 @@ fn follow_schedule(
     Ok(())
 }
 
-/// Counts skipped starts. The condition tells of the latest skip, and stays until there is another.
+/// Counts skipped starts. The condition describes the latest skip, and stays until there is another.
 fn report_skipped(status: &mut CronJobStatus, skipped: &[Timestamp], why: &str) {
     let Some(first) = skipped.first() else { return };
     let count =

@@ -12,9 +12,10 @@ use serde_json::json;
 use crate::claims::Claims;
 use crate::failure::EndedPods;
 use crate::revisions::{self, HASH_LABEL};
-use crate::workload::{append, blocked, cannot_create, create_pods, entry, is_available, pod_from};
+use crate::workload::{append, blocked, cannot_create, create_pods, entry, is_available, is_deleted, pod_from};
 
-/// As in Kubernetes, a daemon comes to a node that is cordoned or short, and stays on a silent one.
+/// The taints that every daemon tolerates. As in Kubernetes, it comes to a node that is cordoned or under pressure, and
+/// stays on an unreachable one.
 const TOLERATED: [(&str, &str); 5] = [
     ("unschedulable", "NoSchedule"),
     ("memory-pressure", "NoSchedule"),
@@ -36,7 +37,7 @@ impl DaemonSet {
 struct NodePods<'a> {
     new: Option<Daemon<'a>>,
     old: Option<Daemon<'a>>,
-    /// A pod there is stopping or has just ended, and its successor has to wait.
+    /// Whether a pod on the node is stopping or has just ended, so that its successor has to wait.
     is_busy: bool,
 }
 
@@ -70,7 +71,7 @@ impl Controller for DaemonSet {
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
-        if crate::workload::is_deleted(pass.object()) {
+        if is_deleted(pass.object()) {
             return;
         }
         let Some(selector) = self.0.settle(pass, |pod| node_of(pod).is_some()) else { return };
@@ -111,9 +112,9 @@ impl Controller for DaemonSet {
             pod.target = Some(node.clone());
             pod
         };
-        let vacancies = roll(pass, &spec.update_strategy, &wanted);
+        let nodes_to_fill = roll(pass, &spec.update_strategy, &wanted);
         let mut conditions = Vec::new();
-        if let Err(invalid) = create_pods(pass, &selector, vacancies.into_iter().map(on)) {
+        if let Err(invalid) = create_pods(pass, &selector, nodes_to_fill.into_iter().map(on)) {
             conditions.push(cannot_create(&invalid));
         }
         if wanted.is_empty() {
@@ -143,7 +144,8 @@ fn node_of(pod: &Object) -> Option<&Name> {
     pod.placement().map(|placement| &placement.node_name).or(pod.target())
 }
 
-/// Under a `NoExecute` taint that it tolerates only for a time, a new pod would be evicted and made again without end.
+/// Whether the node is to get a new pod. Under a `NoExecute` taint that it tolerates only for a time, a new pod would
+/// be evicted and made again without end.
 fn gets_a_pod(template: &Template, node: &Node) -> bool {
     template.selects(node)
         && node.taints().iter().all(|taint| match taint.effect {
@@ -153,7 +155,8 @@ fn gets_a_pod(template: &Template, node: &Node) -> bool {
         })
 }
 
-/// A pod that is there already stays for as long as its tolerations say. The taint controller evicts it then.
+/// Whether a pod that is on the node already may stay. It stays for as long as its tolerations say, and then the taint
+/// controller evicts it.
 fn keeps_its_pod(template: &Template, node: &Node) -> bool {
     let mut evicting = node.taints().iter().filter(|taint| taint.effect == TaintEffect::NoExecute);
     template.selects(node) && evicting.all(|taint| template.stay_under(taint) != Some(Duration::ZERO))
@@ -168,7 +171,7 @@ fn pods_by_node<'a>(
     ended_pods: &mut EndedPods,
 ) -> BTreeMap<Name, NodePods<'a>> {
     let mut by_node: BTreeMap<Name, NodePods> = BTreeMap::new();
-    // The most advanced come first, and stay.
+    // The most advanced pods come first, and are the ones that stay.
     for pod in pods.iter().rev() {
         let on_node = by_node.entry(node_of(pod).cloned().unwrap_or_default()).or_default();
         let is_new = pod.labels().get(HASH_LABEL) == Some(hash);
@@ -184,7 +187,7 @@ fn pods_by_node<'a>(
     by_node
 }
 
-/// Deletes the outdated pods that may go now, and gives the nodes that are to get a new one.
+/// Deletes the outdated pods that may go now, and returns the nodes that are to get a new pod.
 fn roll<'a>(pass: &mut Pass, strategy: &Strategy, by_node: &[(&'a Name, NodePods)]) -> Vec<&'a Name> {
     let nodes = by_node.len() as u64;
     let count = |test: fn(&NodePods) -> bool| by_node.iter().filter(|(_, on_node)| test(on_node)).count() as u64;
@@ -195,10 +198,10 @@ fn roll<'a>(pass: &mut Pass, strategy: &Strategy, by_node: &[(&'a Name, NodePods
         _ => max_surge
             .saturating_sub(count(|on_node| on_node.old.is_some() && (on_node.new.is_some() || on_node.is_busy))),
     };
-    let mut vacancies = Vec::new();
+    let mut nodes_to_fill = Vec::new();
     for (node, on_node) in by_node {
         match (on_node.old, on_node.new) {
-            (None, None) if !on_node.is_busy => vacancies.push(*node),
+            (None, None) if !on_node.is_busy => nodes_to_fill.push(*node),
             (None, _) => {}
             _ if strategy.kind() == StrategyType::OnDelete && on_node.new.is_none() => {}
             (Some(old), new) if !old.is_available || new.is_some_and(|new| new.is_available) => {
@@ -207,7 +210,7 @@ fn roll<'a>(pass: &mut Pass, strategy: &Strategy, by_node: &[(&'a Name, NodePods
             (Some(old), None) if allowance > 0 && !on_node.is_busy => {
                 allowance -= 1;
                 if max_surge > 0 {
-                    vacancies.push(*node);
+                    nodes_to_fill.push(*node);
                 } else {
                     pass.delete(old.pod.uid());
                 }
@@ -215,7 +218,7 @@ fn roll<'a>(pass: &mut Pass, strategy: &Strategy, by_node: &[(&'a Name, NodePods
             _ => {}
         }
     }
-    vacancies
+    nodes_to_fill
 }
 
 fn daemon_pod(set: &Object, spec: &ReplicatedSpec, hash: &str) -> Draft {

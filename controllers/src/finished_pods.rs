@@ -23,12 +23,16 @@ impl Controller for FinishedPods {
     }
 
     fn affected_by(&mut self, delta: &Delta, _: &CellState) -> Vec<Uid> {
-        // One that its Job has yet to count could not go.
+        // A pod that its Job has yet to count cannot be removed.
         let is_spent = |pod: &Object| pod.phase().is_finished() && !pod.is_uncounted();
         let uid = delta.object().uid();
         match [&delta.before, &delta.after].map(|side| side.as_ref().is_some_and(is_spent)) {
             [false, true] => _ = self.kept.insert(uid),
-            [true, false] => _ = self.kept.remove(&uid) || self.surplus.remove(&uid),
+            [true, false] => {
+                if !self.kept.remove(&uid) {
+                    self.surplus.remove(&uid);
+                }
+            }
             _ => return Vec::new(),
         }
         let oldest = (self.kept.len() > MAX_FINISHED_PODS).then(|| self.kept.pop_first()).flatten();

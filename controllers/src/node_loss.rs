@@ -1,4 +1,5 @@
-//! Declares the pods of silent nodes lost, slowly, and not at all when the fault is likelier to be ours.
+//! Declares the pods of silent nodes (those without a lease) lost. It does so slowly, and not at all when a partition
+//! or an outage of the store is the likelier cause.
 //!
 //! Invariant: every decision is a pass over the one `CellHealth` object, which exists while a silent node has pods. So
 //! the rate holds for any number of controllers, and only silence that a controller has witnessed counts.
@@ -22,19 +23,20 @@ const DEFAULT_TOLERATION: Duration = Duration::from_secs(300);
 const TIME_BETWEEN_NODES: Duration = Duration::from_secs(10);
 const PARTITION_PERCENT: usize = 55;
 const FEWEST_IN_A_PARTITION: usize = 3;
-/// One lease's term: by then all nodes behind a partition have fallen silent too.
+/// No pod is lost before one lease's term, by when all nodes behind a partition have fallen silent too.
 const SHORTEST_SILENCE: Duration = Duration::from_secs(10);
-/// What nodes get to come back after a partition or an outage, however little their pods tolerate.
+/// The time that nodes get to come back after a partition or an outage, however little their pods tolerate.
 const HEALING_TIME: Duration = Duration::from_secs(60);
-/// While a clock runs, the status is written this often. A longer gap shows that the store or the controller was away.
+/// While a node's silence is being timed, the status is written this often. A longer gap shows that the store or the
+/// controller was away.
 const CHECK_INTERVAL: Duration = Duration::from_secs(15);
 const LONGEST_GAP: Duration = Duration::from_secs(40);
-/// The clocks of further nodes start when these have been dealt with.
+/// The most nodes whose silence is timed at once. Further nodes start when these have been dealt with.
 const MAX_WATCHED: usize = 1000;
 
 #[derive(Default)]
 pub struct NodeLoss {
-    /// The revision on which a pass last asked for the `CellHealth` object, so that one node asks for all.
+    /// The revision on which a pass last tried to create the `CellHealth` object, so that only one node's pass tries.
     asked_on: Option<Revision>,
 }
 
@@ -42,7 +44,7 @@ pub struct NodeLoss {
 #[serde(default, rename_all = "camelCase")]
 struct Health {
     is_paused: bool,
-    /// The nodes that have something to lose.
+    /// Since when each node has been silent, for the nodes with pods that could become unready or lost.
     silent_since_unix_ms: BTreeMap<Name, Timestamp>,
     checked_unix_ms: Timestamp,
     no_loss_before_unix_ms: Timestamp,
@@ -90,8 +92,8 @@ fn is_stranding(cell: &CellState, node: &Node) -> bool {
     !node.is_ready() && active_pods(cell, node).next().is_some()
 }
 
-/// How long the pod stays on a silent node, or `None` for ever.
-fn patience(pod: &Object) -> Option<Duration> {
+/// Returns how long the pod stays on a silent node, or `None` for ever.
+fn toleration(pod: &Object) -> Option<Duration> {
     let (template, taint) = (pod.template(), Taint::new("node.kubernetes.io/unreachable", TaintEffect::NoExecute));
     if template.tolerates(&taint) { template.stay_under(&taint) } else { Some(DEFAULT_TOLERATION) }
 }
@@ -104,10 +106,11 @@ fn watch(pass: &mut Pass) {
         return;
     }
     let (all, unready) = (cell.nodes().len(), cell.nodes().iter().filter(|node| !node.is_ready()).count());
-    let census = format!("{unready} of {all} nodes are silent");
+    let summary = format!("{unready} of {all} nodes are silent");
     if unready == all || (unready >= FEWEST_IN_A_PARTITION && unready * 100 >= all * PARTITION_PERCENT) {
         let message = format!(
-            "{census}, which looks like a partition, so no pod is declared lost; delete the nodes that are gone for good"
+            "{summary}, which looks like a partition, so no pod is declared lost; delete the nodes that are gone \
+             for good"
         );
         let conditions = vec![Condition::new("DeclaringLosses", false, "Partition", &message)];
         return pass.set_status(json!(Health { is_paused: true, conditions, ..Health::default() }));
@@ -122,7 +125,7 @@ fn watch(pass: &mut Pass) {
         known.clear();
         health.no_loss_before_unix_ms = now + HEALING_TIME;
     }
-    silent.retain(|node| active_pods(cell, node).any(|pod| pod.is_ready() || patience(pod).is_some()));
+    silent.retain(|node| active_pods(cell, node).any(|pod| pod.is_ready() || toleration(pod).is_some()));
     let mut clocks = Vec::from_iter(silent.into_iter().map(|node| (*known.get(node.name()).unwrap_or(&now), node)));
     clocks.sort_by_key(|(since, node)| (*since, !known.contains_key(node.name())));
     clocks.truncate(MAX_WATCHED);
@@ -136,7 +139,7 @@ fn watch(pass: &mut Pass) {
         health.checked_unix_ms = now;
     }
     let message = format!(
-        "{census}; pods are declared lost when their toleration ({}s by default) has run out, one node in {}s",
+        "{summary}; pods are declared lost when their toleration ({}s by default) has run out, one node in {}s",
         DEFAULT_TOLERATION.as_secs(),
         TIME_BETWEEN_NODES.as_secs()
     );
@@ -147,7 +150,7 @@ fn watch(pass: &mut Pass) {
 fn give_up_on(pass: &mut Pass, node: &Node, since: Timestamp, not_before: &mut Timestamp) {
     let turn = *not_before;
     for pod in active_pods(pass.cell(), node) {
-        // Its agent writes the true status again when it returns.
+        // The pod is marked unready. Its agent writes the true status again when it returns.
         if pod.is_ready() {
             let mut status = pod.status().to_value();
             let message = format!("its node has been silent since {}", format_time(since));
@@ -157,7 +160,7 @@ fn give_up_on(pass: &mut Pass, node: &Node, since: Timestamp, not_before: &mut T
             }
             pass.set_status_of(pod, status);
         }
-        let is_lost = patience(pod).is_some_and(|patience| has_come(pass, turn.max(since + patience)));
+        let is_lost = toleration(pod).is_some_and(|toleration| has_come(pass, turn.max(since + toleration)));
         if is_lost && pass.evict(pod.uid(), StopReason::Lost) {
             *not_before = pass.now() + TIME_BETWEEN_NODES;
         }

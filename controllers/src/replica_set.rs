@@ -10,8 +10,8 @@ use serde_json::json;
 
 use crate::claims::Claims;
 use crate::failure::EndedPods;
-use crate::shrink::{MAX_RANKED, least_missed};
-use crate::workload::{active, active_count, cannot_create, create_pods, is_available, pod_from};
+use crate::shrink::{MAX_RANKED, deletion_order};
+use crate::workload::{active, active_count, cannot_create, create_pods, is_available, is_deleted, pod_from};
 
 const COST_ANNOTATION: &str = "controller.kubernetes.io/pod-deletion-cost";
 
@@ -41,7 +41,7 @@ impl Controller for ReplicaSet {
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
-        if crate::workload::is_deleted(pass.object()) {
+        if is_deleted(pass.object()) {
             return;
         }
         let Some(selector) = self.claims.settle(pass, |_| true) else { return };
@@ -49,13 +49,13 @@ impl Controller for ReplicaSet {
         let spec = ReplicatedSpec::of(set);
         let (wanted, replicas) = (spec.replicas(), active_count(children));
 
-        // A change of the spec may have mended what they died of.
+        // A change of the spec may have fixed what made older pods fail.
         let is_outdated = |pod: &Object| pod.created().revision() < set.spec_stamp().revision();
         let ended = children.at(Stage::Done).filter_map(|pod| cell.object(pod));
         let mut ended_pods = EndedPods::of(pass, ReplicaSetStatus::of(set).failure_streak);
         let resting = ended.filter(|pod| ended_pods.retire(pass, pod, is_outdated(pod))).count() as u64;
         if replicas > wanted {
-            let surplus = least_missed(cell, ranked(pass, &spec)).take((replicas - wanted) as usize);
+            let surplus = deletion_order(cell, ranked(pass, &spec)).take((replicas - wanted) as usize);
             surplus.take_while(|pod| pass.delete(pod.uid())).for_each(drop);
         }
         let failure = match wanted.saturating_sub(replicas + resting) {
@@ -82,7 +82,7 @@ impl Controller for ReplicaSet {
     }
 }
 
-/// What counts for more than where a pod is. The lowest goes first.
+/// What matters more than a pod's node in choosing which to delete. The lowest tier goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Tier {
     is_placed: bool,

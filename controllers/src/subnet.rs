@@ -7,7 +7,7 @@ use omega_api::model::Condition;
 use omega_api::network::{Cidr, NodeSubnet, Ranges, SUBNET_PREFIX};
 use omega_api::workload::is_daemon;
 use omega_core::{CellState, Controller, Delta, Draft, Node, Object, Pass, Uid, kind};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::allocation::first_free;
 use crate::workload::entry;
@@ -45,7 +45,10 @@ impl Controller for Subnet {
         let children = pass.children().all().filter_map(|child| cell.object(child));
         let mut held = Vec::from_iter(children.filter(|child| child.key().kind == kind::NODE_SUBNET));
         if cell.node(object.uid()).is_none_or(Node::is_fake) {
-            return held.iter().for_each(|subnet| _ = pass.delete(subnet.uid()));
+            for subnet in &held {
+                pass.delete(subnet.uid());
+            }
+            return;
         }
         let mut status = object.status().to_value();
         let Some(address) = internal_address(&status) else { return };
@@ -61,8 +64,12 @@ impl Controller for Subnet {
                 None => _ = pass.create_child(draft),
             }
         }
-        held.iter().for_each(|subnet| _ = pass.delete(subnet.uid()));
-        self.unsettled.extend(problem.is_some().then_some(object.uid()));
+        for subnet in &held {
+            pass.delete(subnet.uid());
+        }
+        if problem.is_some() {
+            self.unsettled.insert(object.uid());
+        }
         note(&mut status, problem);
         pass.set_status(status);
     }
@@ -73,7 +80,7 @@ fn internal_address(status: &Value) -> Option<Ipv4Addr> {
     addresses.filter_map(|it| it["address"].as_str()?.parse().ok()).next()
 }
 
-/// The subnet that the node is to have, and the condition that says what is wrong, if anything.
+/// Returns the subnet that the node is to have, and the condition that says what is wrong, if anything.
 fn choose(
     cell: &CellState,
     node: &Object,
@@ -81,8 +88,7 @@ fn choose(
     held: Option<NodeSubnet>,
 ) -> (Option<NodeSubnet>, Option<Value>) {
     let held = held.map(|held| NodeSubnet { node_address, ..held });
-    let lack =
-        |reason: &str, message: String| Some(serde_json::json!(Condition::new(CONDITION, false, reason, &message)));
+    let lack = |reason: &str, message: String| Some(json!(Condition::new(CONDITION, false, reason, &message)));
     let ranges = match Ranges::of(cell) {
         Ok(ranges) => ranges,
         Err(invalid) => return (held, lack("InvalidRanges", format!("in the CellConfig, {invalid}"))),
@@ -114,14 +120,16 @@ fn choose(
     }
 }
 
-/// A drain leaves a DaemonSet's pods, so they do not count. They get new addresses.
+/// Whether any pod on the node has an address in `subnet`. A drain leaves a DaemonSet's pods, so they do not count.
+/// They get new addresses.
 fn has_pods_in(cell: &CellState, node: &Object, subnet: Cidr) -> bool {
     let address = |pod: &Object| pod.status().to_value()["podIP"].as_str()?.parse().ok();
     let staying = cell.pods_on(node.uid()).filter(|pod| pod.may_be_running() && !is_daemon(pod));
     staying.filter_map(address).any(|it| subnet.contains(it))
 }
 
-/// The status is the agent's, so the condition is there only while something is wrong.
+/// Sets or removes this controller's condition. The status is the agent's, so the condition is there only while
+/// something is wrong.
 fn note(status: &mut Value, problem: Option<Value>) {
     let mut conditions = status["conditions"].as_array().cloned().unwrap_or_default();
     if conditions.iter().find(|it| it["type"] == CONDITION) != problem.as_ref() {

@@ -17,7 +17,7 @@ pub struct VolumeClaims<'a> {
     templates: BTreeMap<&'a str, &'a ObjectTemplate>,
 }
 
-/// Every name of a set that could have made a claim of this name, `TEMPLATE-SET-ORDINAL`.
+/// Returns every name of a set that could have made a claim of this name, `TEMPLATE-SET-ORDINAL`.
 pub fn possible_sets(claim: &str) -> impl Iterator<Item = &str> {
     let stem = claim.rsplit_once('-').map_or("", |(stem, _)| stem);
     stem.match_indices('-').map(move |(dash, _)| &stem[dash + 1..])
@@ -49,12 +49,14 @@ impl<'a> VolumeClaims<'a> {
     pub fn mount(&self, template: &mut Value, pod: &str) {
         for name in self.templates.keys() {
             let volumes = entry(template, &["spec", "volumes"]);
-            volumes.as_array_mut().into_iter().for_each(|all| all.retain(|volume| volume["name"] != *name));
+            if let Some(all) = volumes.as_array_mut() {
+                all.retain(|volume| volume["name"] != *name);
+            }
             append(volumes, json!({"name": name, "persistentVolumeClaim": {"claimName": self.key(name, pod).name}}));
         }
     }
 
-    /// Makes the claims that the pod with this name lacks. Says whether it can have them all: one that has been
+    /// Makes the claims that the pod with this name lacks. Returns whether it can have them all: one that has been
     /// deleted or has lost its owner is about to go, and a new pod must not start on its data.
     pub fn provide(&self, pass: &mut Pass, pod: &str) -> Result<bool, Invalid> {
         let (cell, mut has_all) = (pass.cell(), true);
@@ -101,7 +103,8 @@ impl<'a> VolumeClaims<'a> {
         }
     }
 
-    /// Lets go of every claim if they are to outlive the set, those without a pod too. Says whether there were any.
+    /// Removes the set as the owner of every claim, even one without a pod, if claims are to outlive the set. Returns
+    /// whether there were any.
     pub fn release(&self, pass: &mut Pass) -> bool {
         let cell = pass.cell();
         let children = pass.children().at(Stage::Other).filter_map(|child| cell.object(child));

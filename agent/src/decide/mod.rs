@@ -1,7 +1,7 @@
 //! Compares what is assigned with what is on the machine, and says what to do and what to report.
 //!
 //! Invariants: the result depends on the arguments alone. A pod is reported finished only when it has no process. It
-//! holds its room until then, although the store gave that room away when the pod was told to stop.
+//! holds its resources until then, although the store freed them when the pod was told to stop.
 
 mod eviction;
 mod free_resources;
@@ -23,13 +23,14 @@ pub use status::is_pressure_eviction;
 
 use crate::claims::Claims;
 use crate::pod::{Assignment, Ending, LocalPod, PodKey, Reported, Run, RunState};
-use crate::room::Room;
+use crate::resource_amounts::ResourceAmounts;
 use crate::time::Time;
 
-/// For a pod that the store no longer knows, or counts as finished, since its replacement may be running already. Also
-/// for one that is evicted, since the node cannot wait.
+/// The longest grace period for a pod that the store no longer knows, or counts as finished, since its replacement may
+/// be running already. It also applies to a pod that the agent evicts, since the node cannot wait.
 const FORCED_GRACE: Duration = Duration::from_secs(2);
-/// A process that outlives its kill by this long, as one stuck in the kernel can, is reported. It keeps its room.
+/// A process that outlives its kill by this long, as one stuck in the kernel can, is reported. Its pod keeps its
+/// resources.
 const UNKILLABLE_AFTER: Duration = Duration::from_secs(60);
 /// Finished pods keep their logs until they are deleted, or until this many have started after them.
 const MAX_FINISHED_PODS_KEPT: usize = 1000;
@@ -38,10 +39,11 @@ const EVICTED_LOGS_KEPT_FOR: Duration = Duration::from_secs(3600);
 
 pub type Assignments = BTreeMap<PodKey, Assignment>;
 
+/// Everything that [`decide`] goes by.
 pub struct Situation<'a> {
     pub assigned: &'a Assignments,
     pub local: &'a BTreeMap<PodKey, LocalPod>,
-    pub allocatable: &'a Room,
+    pub allocatable: &'a ResourceAmounts,
     pub shortage: Option<Shortage>,
     pub shutting_down: bool,
     pub now: Time,
@@ -49,7 +51,7 @@ pub struct Situation<'a> {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
-    /// Give the pod room.
+    /// Admit the pod, which holds its resources from then on.
     Admit,
     Start {
         container: usize,
@@ -66,15 +68,15 @@ pub enum Action {
     },
     /// Remove the pod's cgroup and volumes.
     Release,
-    /// Remove all but its records and logs, which stay until then.
+    /// Remove all but the pod's records and logs, which stay until the given time.
     KeepLogs(Time),
-    /// Remove its records and logs.
+    /// Remove the pod's records and logs.
     Forget,
 }
 
 #[derive(Debug, Default)]
 pub struct Decision {
-    /// After carrying these out, decide again.
+    /// What to do to each pod. After carrying these out, decide again.
     pub actions: Vec<(PodKey, Action)>,
     /// The status that each pod should have, whether or not it has it already.
     pub statuses: BTreeMap<PodKey, Value>,
@@ -103,7 +105,7 @@ pub fn decide(situation: &Situation) -> Decision {
                 Some(time) if time <= situation.now => decision.unkillable.push(pod.record.workload.identity.uid),
                 time => decision.wake_by(time),
             }
-            tend(situation, key, pod, &mut decision);
+            advance_pod(situation, key, pod, &mut decision);
             continue;
         }
         match reported {
@@ -125,23 +127,24 @@ pub fn decide(situation: &Situation) -> Decision {
         kept.sort();
         decision.actions.extend(kept[..excess].iter().map(|(_, key)| ((*key).clone(), Action::Forget)));
     }
-    admit_newcomers(situation, free, claimed, &mut decision);
+    admit_new_pods(situation, free, claimed, &mut decision);
     // Stops go first: whatever takes a stopping pod's place should not overtake the signal.
     decision.actions.sort_by_key(|(_, action)| matches!(action, Action::Start { .. }));
     decision
 }
 
-/// A pod that is evicted for its own fault stays in the cell, so one that has left was deleted.
+/// Whether a pod that has left the cell was evicted and has logs. A pod that is evicted for its own fault stays in the
+/// cell, so if such a pod has left, it was deleted.
 fn has_logs_of_an_eviction(pod: &LocalPod) -> bool {
     (pod.was_evicted || matches!(pod.record.ending, Some(Ending::Evicted(_)))) && pod.runs().next().is_some()
 }
 
-/// Moves a pod that holds room one step on.
-fn tend(situation: &Situation, key: &PodKey, pod: &LocalPod, decision: &mut Decision) {
+/// Adds the next actions, or else the status, of a pod that holds resources.
+fn advance_pod(situation: &Situation, key: &PodKey, pod: &LocalPod, decision: &mut Decision) {
     let assignment = situation.assigned.get(key).filter(|assignment| assignment.reported != Reported::Finished);
     let (record, workload) = (&pod.record, &pod.record.workload);
     let is_forced = assignment.is_none() || record.ending.as_ref().is_some_and(Ending::is_eviction);
-    let is_ending = record.shut_down || record.ending.is_some() || pod.ran_its_course();
+    let is_ending = record.shut_down || record.ending.is_some() || pod.has_run_to_completion();
     let graces = [
         is_forced.then_some(workload.grace.min(FORCED_GRACE)),
         assignment.and_then(|assignment| assignment.stop).or(is_ending.then_some(workload.grace)),
@@ -177,20 +180,20 @@ fn tend(situation: &Situation, key: &PodKey, pod: &LocalPod, decision: &mut Deci
     decision.actions.extend(actions.into_iter().map(|action| (key.clone(), action)));
 }
 
-/// Sidecars go after all the others, and the last of them first.
+/// Returns the stops that are due. Sidecars stop after all other containers, in reverse order.
 fn stops(pod: &LocalPod, grace: Duration) -> Vec<Action> {
     let running = pod.members().enumerate().filter(|(_, (_, history))| history.has_processes());
     let (mut sidecars, others): (Vec<_>, Vec<_>) = running.partition(|(_, (it, _))| it.role == ContainerRole::Sidecar);
     let due = if others.is_empty() { Vec::from_iter(sidecars.pop()) } else { others };
-    let is_news = |run: &Run| run.stop_sent.is_none_or(|sent| grace < sent);
-    let untold = due.into_iter().filter(|(_, (_, history))| history.current.as_ref().is_some_and(is_news));
-    untold.map(|(container, _)| Action::Stop { container, grace }).collect()
+    let needs_stop_request = |run: &Run| run.stop_sent.is_none_or(|sent| grace < sent);
+    let to_stop = due.into_iter().filter(|(_, (_, history))| history.current.as_ref().is_some_and(needs_stop_request));
+    to_stop.map(|(container, _)| Action::Stop { container, grace }).collect()
 }
 
 fn starts(pod: &LocalPod, now: Time, decision: &mut Decision) -> Vec<Action> {
     let mut actions = Vec::new();
-    let unhindered = pod.members().enumerate().take(pod.gate().map_or(usize::MAX, |gate| gate + 1));
-    for (container, (spec, history)) in unhindered.filter(|(_, (_, history))| !history.is_fetching) {
+    let unblocked = pod.members().enumerate().take(pod.gate().map_or(usize::MAX, |gate| gate + 1));
+    for (container, (spec, history)) in unblocked.filter(|(_, (_, history))| !history.is_fetching) {
         let next = match &history.current {
             None => Some((now, 0, 0)),
             Some(run) if spec.role != ContainerRole::Main && pod.ran_before_reboot(container) => {
@@ -210,15 +213,15 @@ fn starts(pod: &LocalPod, now: Time, decision: &mut Decision) -> Vec<Action> {
     actions
 }
 
-fn admit_newcomers(situation: &Situation, mut free: FreeResources, mut claimed: Claims, decision: &mut Decision) {
+fn admit_new_pods(situation: &Situation, mut free: FreeResources, mut claimed: Claims, decision: &mut Decision) {
     let is_new = |(key, assignment): &(&PodKey, &Assignment)| {
         assignment.reported != Reported::Finished && !situation.local.contains_key(key)
     };
-    let mut newcomers: Vec<_> = situation.assigned.iter().filter(is_new).collect();
-    newcomers.sort_by_key(|(_, assignment)| assignment.order);
-    // Borrowers are the first to go for memory, so while there are any, the shortage may be of their making.
+    let mut new_pods: Vec<_> = situation.assigned.iter().filter(is_new).collect();
+    new_pods.sort_by_key(|(_, assignment)| assignment.order);
+    // Overcommit pods are evicted first for memory, so while there are any, they may be the cause of the shortage.
     let has_borrowers = situation.local.values().any(|pod| !pod.released && pod.record.workload.identity.borrows);
-    for (key, Assignment { workload, reported, stop, .. }) in newcomers {
+    for (key, Assignment { workload, reported, stop, .. }) in new_pods {
         let is_spared =
             |shortage: &Shortage| *shortage == Shortage::Memory && has_borrowers && !workload.identity.borrows;
         let status = if *reported == Reported::Started {
@@ -237,7 +240,7 @@ fn admit_newcomers(situation: &Situation, mut free: FreeResources, mut claimed: 
         } else if let Some(thing) = claimed.clash(&workload.claims) {
             status::waiting(workload, "WaitingForRoom", &format!("{thing} is in use until another pod has ended"))
         } else {
-            free.take(workload, &Room::default());
+            free.take(workload, &ResourceAmounts::default());
             claimed.add(&workload.claims);
             decision.actions.push((key.clone(), Action::Admit));
             continue;

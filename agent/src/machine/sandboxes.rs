@@ -1,6 +1,7 @@
 //! Gives pods their namespaces on the bridge, and takes them back.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -20,11 +21,11 @@ const ATTACH_ERROR: &str = "CreatePodSandboxError";
 
 pub struct Sandboxes {
     state: State,
-    /// Of the bridge that the pods were put on.
+    /// The interface index of the bridge that the pods were put on.
     bridge_index: Option<u64>,
     namespaces: Namespaces,
     attaching: BTreeSet<PodKey>,
-    /// For the next pod, while any has a namespace.
+    /// A namespace made ahead for the next pod. There is one only while some pod has a namespace.
     spare: Option<Spare>,
     /// Pods whose record on disk lacks their sandbox.
     pub(super) unsaved: BTreeSet<PodKey>,
@@ -33,11 +34,18 @@ pub struct Sandboxes {
 
 impl Sandboxes {
     pub fn new(state: State, namespaces: Namespaces) -> Sandboxes {
-        let (attaching, spare, unsaved, relays) = Default::default();
-        Sandboxes { state, bridge_index: None, namespaces, attaching, spare, unsaved, relays }
+        Sandboxes {
+            state,
+            bridge_index: None,
+            namespaces,
+            attaching: BTreeSet::new(),
+            spare: None,
+            unsaved: BTreeSet::new(),
+            relays: BTreeMap::new(),
+        }
     }
 
-    /// Of a pod that has no namespace.
+    /// Returns the sandbox that a pod starts out with, while it has no namespace.
     pub(super) fn first(&self, workload: &Workload) -> Sandbox {
         if workload.wants_own_network() && !self.state.is_off() { Sandbox::Awaited } else { Sandbox::Host }
     }
@@ -46,8 +54,9 @@ impl Sandboxes {
         workload.attachment().map(|attachment| self.namespaces.path(&attachment.id))
     }
 
-    /// Where the node's DNS server is, if the pod is to know.
-    pub(super) fn name_server(&self, workload: &Workload) -> Result<Option<std::net::Ipv4Addr>, StartError> {
+    /// Returns the address of the node's DNS server, if there is one. It fails if the pod needs one that is not ready
+    /// yet.
+    pub(super) fn name_server(&self, workload: &Workload) -> Result<Option<Ipv4Addr>, StartError> {
         match (workload.attachment(), &self.state) {
             (Some(attachment), _) => Ok(Some(attachment.gateway)),
             (None, State::Ready { segment, .. }) => Ok(Some(segment.subnet.gateway())),
@@ -62,7 +71,7 @@ fn not_ready(why: &str) -> StartError {
 }
 
 impl Machine {
-    /// Keeps the namespaces that still work. A pod whose own is gone, as after a boot, gets another.
+    /// Keeps the namespaces that still work. A pod whose namespace is gone, as after a boot, gets another.
     pub(super) fn adopt_sandboxes(&mut self) {
         let named = self.pods.iter().filter_map(|(key, pod)| {
             let mut running = pod.containers.iter().enumerate().filter(|(_, history)| history.has_processes());
@@ -100,7 +109,9 @@ impl Machine {
             }
         }
         let is_useless = |spare: &mut Spare| !matches!(&state, State::Ready { segment, .. } if spare.is_on(segment));
-        self.sandboxes.spare.take_if(is_useless).into_iter().for_each(Spare::discard);
+        if let Some(spare) = self.sandboxes.spare.take_if(is_useless) {
+            spare.discard();
+        }
         self.sandboxes.state = state;
         for (key, attachment) in outside {
             self.sandboxes.namespaces.detach(attachment);
@@ -108,7 +119,8 @@ impl Machine {
         }
     }
 
-    /// As in Kubernetes, its containers are stopped, and their restart policy decides whether they get a new one.
+    /// Handles the loss of a pod's namespace. As in Kubernetes, its containers are stopped, and their restart policy
+    /// decides whether the pod gets a new one.
     fn lose_sandbox(&mut self, key: &PodKey) {
         let workload = self.pods[key].record.workload.clone();
         for (_, stop) in self.stops.iter().filter(|((pod, _), _)| pod == key) {
@@ -122,7 +134,9 @@ impl Machine {
         let Some(pod) = self.pods.get_mut(key) else { return };
         pod.record.workload = Arc::new(pod.record.workload.in_sandbox(sandbox));
         self.sandboxes.unsaved.insert(key.clone());
-        self.sandboxes.relays.remove(key).iter().for_each(AbortHandle::abort);
+        if let Some(relay) = self.sandboxes.relays.remove(key) {
+            relay.abort();
+        }
     }
 
     /// Asks for the pod's namespace, unless that is under way.
@@ -145,7 +159,10 @@ impl Machine {
     pub(super) fn note_attached(&mut self, key: &PodKey, outcome: Result<Attachment, String>) {
         self.sandboxes.attaching.remove(key);
         let Some(pod) = self.pods.get_mut(key).filter(|pod| !pod.released) else {
-            return outcome.into_iter().for_each(|attachment| self.sandboxes.namespaces.detach(attachment));
+            if let Ok(attachment) = outcome {
+                self.sandboxes.namespaces.detach(attachment);
+            }
+            return;
         };
         for (index, history) in pod.containers.iter_mut().enumerate() {
             if history.is_fetching && !self.fetches.contains_key(&(key.clone(), index)) {
@@ -172,7 +189,7 @@ impl Machine {
         }
     }
 
-    /// For a pod that has a namespace and a credential.
+    /// Starts the relay to the store for a pod that has a namespace and a credential, unless it runs already.
     pub(super) fn relay_store(&mut self, key: &PodKey) {
         let workload = &self.pods[key].record.workload;
         if let Some(namespace) = self.sandboxes.path(workload).filter(|_| !self.sandboxes.relays.contains_key(key))
@@ -187,12 +204,16 @@ impl Machine {
 
     pub(super) fn release_sandbox(&mut self, key: &PodKey) {
         self.sandboxes.unsaved.remove(key);
-        self.sandboxes.relays.remove(key).iter().for_each(AbortHandle::abort);
+        if let Some(relay) = self.sandboxes.relays.remove(key) {
+            relay.abort();
+        }
         if let Some(attachment) = self.pods.get(key).and_then(|pod| pod.record.workload.attachment()) {
             self.sandboxes.namespaces.detach(attachment.clone());
         }
-        if self.in_sandbox().next().is_none() {
-            self.sandboxes.spare.take().into_iter().for_each(Spare::discard);
+        if self.in_sandbox().next().is_none()
+            && let Some(spare) = self.sandboxes.spare.take()
+        {
+            spare.discard();
         }
     }
 
@@ -210,7 +231,7 @@ impl Machine {
         self.has_processes() || self.in_sandbox().next().is_some()
     }
 
-    /// The namespace of a pod that runs, or `None` if it is on the node's network.
+    /// Returns the network namespace of a running pod, or `None` if the pod is on the node's network.
     pub fn network_of(&self, key: &PodKey) -> Result<Option<PathBuf>, String> {
         let pod = self.pods.get(key).filter(|pod| pod.has_processes());
         let workload =

@@ -1,6 +1,6 @@
 //! Evicts the pods that have written more than their own limits allow.
 //!
-//! Invariant: counting files can take long, so it is done aside, and only for pods that have a limit.
+//! Invariant: counting files can take long, so it is done on another thread, and only for pods that have a limit.
 
 use tokio::task::spawn_blocking;
 
@@ -8,7 +8,7 @@ use super::{Event, Machine};
 use crate::pod::{Ending, PodKey};
 
 impl Machine {
-    /// Begins to count, unless the last count is still under way.
+    /// Begins to measure the pods' storage, unless the last measurement is still under way.
     pub fn measure_storage(&mut self) {
         if self.storage_count.as_ref().is_some_and(|count| !count.is_finished()) {
             return;
@@ -30,7 +30,11 @@ impl Machine {
     }
 
     pub(super) fn note_overrun(&mut self, key: &PodKey, why: String) {
-        if self.pods.get(key).is_some_and(|pod| !pod.released && pod.record.ending.is_none() && !pod.ran_its_course()) {
+        if self
+            .pods
+            .get(key)
+            .is_some_and(|pod| !pod.released && pod.record.ending.is_none() && !pod.has_run_to_completion())
+        {
             self.evict(key, Ending::Overran(why));
         }
     }

@@ -30,10 +30,11 @@ use crate::{AgentError, PodNetwork, tool};
 
 const BRIDGE: &str = "omega0";
 const STARTING: &str = "Starting";
-/// Routes vanish when a link goes down, and a clash may be mended.
+/// How often the network is checked without a change in the cell. Routes vanish when a link goes down, and a clash may
+/// be fixed.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(10);
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
-/// While pods wait for the first table.
+/// How often the state is polled while pods wait for the first nftables table.
 const EAGER_LOOK_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,11 +47,12 @@ pub enum State {
     Ready { segment: Segment, trouble: Option<String> },
 }
 
+/// This node's part of the pods' network: its subnet and its bridge.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Segment {
     pub subnet: NodeSubnet,
     pub mtu: u32,
-    /// The kernel's number for the bridge. A new one has none of the old one's pods.
+    /// The bridge's interface index. A new index means a new bridge, which has none of the old one's pods.
     pub bridge_index: u64,
 }
 
@@ -69,7 +71,7 @@ impl State {
         matches!(self, State::Off { .. })
     }
 
-    /// A reason and a message, unless all is well.
+    /// Returns the reason and the message for the node's condition, unless all is well.
     pub fn problem(&self) -> Option<(&'static str, String)> {
         match self {
             State::Off { reason, why } | State::Waiting { reason, why } => Some((*reason, short(why))),
@@ -84,7 +86,7 @@ pub struct Network {
     bridge: Bridge,
     namespaces: Namespaces,
     subnets: watch::Sender<BTreeMap<Uid, NodeSubnet>>,
-    /// Keeps the bridge and the routes, and says how they are.
+    /// The task that maintains the bridge and the routes, and the state that it reports.
     keeper: Option<(JoinHandle<()>, watch::Receiver<State>)>,
     services: Option<(NodeSubnet, Services)>,
     name_server: NameServerLaunch,
@@ -112,19 +114,17 @@ impl Network {
         if state.is_off() {
             warn_if_left(remove(&bridge, &namespaces));
         }
-        let (subnets, keeper, services, host_ports) = Default::default();
-        let next_look = Instant::now();
         Network {
             node: node.into(),
             state,
             bridge,
             namespaces,
-            subnets,
-            keeper,
-            services,
+            subnets: watch::Sender::default(),
+            keeper: None,
+            services: None,
             name_server,
-            host_ports,
-            next_look,
+            host_ports: Vec::new(),
+            next_look: Instant::now(),
         }
     }
 
@@ -145,7 +145,9 @@ impl Network {
 
     pub fn update(&mut self, delta: &Delta) {
         self.note_subnet(delta.object(), delta.after.is_some());
-        self.services.iter_mut().for_each(|(_, services)| services.update(delta));
+        if let Some((_, services)) = &mut self.services {
+            services.update(delta);
+        }
     }
 
     fn note_subnet(&mut self, object: &Object, exists: bool) {
@@ -160,7 +162,9 @@ impl Network {
     }
 
     pub fn set_host_ports(&mut self, ports: Vec<HostPortMapping>) {
-        self.services.iter_mut().for_each(|(_, services)| services.set_host_ports(ports.clone()));
+        if let Some((_, services)) = &mut self.services {
+            services.set_host_ports(ports.clone());
+        }
         self.host_ports = ports;
     }
 
@@ -220,7 +224,8 @@ impl Network {
         }
     }
 
-    /// Unless pods stay, it removes all that the agent made, which also ends the name server.
+    /// Stops the network's tasks. Unless `pods_stay`, it removes all that the agent made, which also ends the name
+    /// server.
     pub async fn close(self, pods_stay: bool) {
         let Network { bridge, namespaces, subnets, keeper, services, .. } = self;
         drop(subnets);
@@ -241,7 +246,8 @@ impl Network {
     }
 }
 
-/// Ends when the subnets' sender is gone, and never in the middle of a change.
+/// Keeps the bridge and the routes in step with `subnets`. It ends when their sender is gone, and never in the middle
+/// of a change.
 async fn keep(
     bridge: Bridge,
     namespaces: Namespaces,
@@ -253,7 +259,8 @@ async fn keep(
     let mut firewall = Firewall::default();
     loop {
         let all = Vec::from_iter(subnets.borrow_and_update().values().cloned());
-        // The newest, and the last known while it is being replaced, unless that has gone to another node.
+        // The node uses its newest subnet. While that is being replaced it keeps the last, unless another node has got
+        // it.
         own = all.iter().rfind(|subnet| subnet.node.as_str() == node).cloned().or(own);
         if own.take_if(|own| all.iter().any(|it| it.subnet == own.subnet && it.node != own.node)).is_some() {
             state.send_replace(State::without_subnet());
@@ -284,10 +291,14 @@ fn take(bridge: &Bridge, namespaces: &Namespaces) -> Result<(), String> {
     tool::find("ip").and(tool::find("nft")).and(namespaces::find_plugins())?;
     let is_first = !namespaces.data.exists();
     let prepared = namespaces.prepare().map_err(|error| format!("cannot make a network namespace: {error}"));
-    prepared.and_then(|()| bridge.claim()).inspect_err(|_| drop(is_first.then(|| namespaces.remove_all())))
+    let claimed = prepared.and_then(|()| bridge.claim());
+    if claimed.is_err() && is_first {
+        drop(namespaces.remove_all());
+    }
+    claimed
 }
 
-/// An agent that has made nothing runs no tool.
+/// Removes the bridge and the namespaces. If the agent has made nothing, this runs no tool.
 fn remove(bridge: &Bridge, namespaces: &Namespaces) -> Result<(), String> {
     if namespaces.data.exists() {
         bridge.remove()?;

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use omega_core::hold_node_lease;
 use omega_core::usage::NodeUsage;
-use omega_core::{CancellationToken, Client, Error, Lease, Object, node_lease};
+use omega_core::{CancellationToken, Client, Error, Lease, Object, hold_node_lease, node_lease};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -18,7 +17,8 @@ const RELEASE_PATIENCE: Duration = Duration::from_secs(3);
 pub struct NodeLease {
     pub client: Client,
     pub node: String,
-    /// The same after a restart on the same data folder, so that the agent need not wait for its own lease to end.
+    /// The lease's holder. It is the same after a restart on the same data folder, so that the agent need not wait for
+    /// its own lease to end.
     pub holder: String,
     pub usage: watch::Receiver<Option<NodeUsage>>,
 }

@@ -7,17 +7,17 @@ use crate::cgroup::Cgroup;
 use crate::run_folder::RunSpec;
 use crate::spawn::confine;
 
-/// Runs `words` with the environment, the folder and the cgroup of a host process.
+/// Returns a command that runs `words` with the environment, the folder and the cgroup of a host process.
 pub fn command(spec: &RunSpec, words: &[String], has_terminal: bool) -> io::Result<Command> {
     let (program, args) = words.split_first().ok_or_else(|| io::Error::other("the command is empty"))?;
     let (mut command, folder) = (Command::new(program), &spec.process.working_dir);
-    // Otherwise this would look like a missing command.
+    // Otherwise a missing folder would look like a missing command.
     if !folder.is_dir() {
         return Err(io::Error::other(format!("workingDir {folder:?} is not a folder on this node")));
     }
     command.args(args).env_clear().envs(has_terminal.then_some(("TERM", "xterm"))).envs(&spec.process.env);
     command.current_dir(folder);
-    confine(&mut command, spec.cgroup.as_ref().map(Cgroup::entrances).transpose()?.unwrap_or_default(), has_terminal);
+    confine(&mut command, spec.cgroup.as_ref().map(Cgroup::join_files).transpose()?.unwrap_or_default(), has_terminal);
     Ok(command)
 }
 

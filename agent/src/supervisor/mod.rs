@@ -14,9 +14,12 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, set_child_subreaper, wait};
+use rustix::process::{
+    Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, kill_process_group, set_child_subreaper, wait,
+};
 
 use crate::cgroup::{Cgroup, MemoryWatch};
+use crate::container::discard_writes;
 use crate::logs::LogWriter;
 use crate::oom_score;
 use crate::process::{ProcessId, children_of, exit_code};
@@ -69,11 +72,13 @@ fn supervise_run(folder: &RunFolder) -> io::Result<()> {
     if spec.cgroup.as_ref().is_some_and(Cgroup::had_memory_kill) {
         exit = Exit { code: KILLED_CODE, reason: ExitReason::OutOfMemory, message: None, ..exit };
     }
-    spec.container.iter().for_each(|plan| plan.run_poststop_hooks(folder.path()));
-    // First, since it may be what has filled the disk.
-    crate::container::discard_writes(folder.path());
+    if let Some(plan) = &spec.container {
+        plan.run_poststop_hooks(folder.path());
+    }
+    // The writes are removed before the exit is recorded, since they may be what has filled the disk.
+    discard_writes(folder.path());
     folder.record_exit(&exit)?;
-    spec.cgroup.iter().try_for_each(Cgroup::remove)
+    spec.cgroup.as_ref().map_or(Ok(()), Cgroup::remove)
 }
 
 struct Supervisor<'a> {
@@ -83,7 +88,7 @@ struct Supervisor<'a> {
     started_at: Time,
     signals: Signals,
     memory: Option<MemoryWatch>,
-    /// `None` once every process has closed it.
+    /// The pipe of the run's output, or `None` once every process has closed it.
     output: Option<PipeReader>,
     log: LogWriter,
     /// The end of the grace period, once a stop was asked for.
@@ -92,7 +97,9 @@ struct Supervisor<'a> {
 
 impl<'a> Supervisor<'a> {
     fn start(folder: &RunFolder, spec: &'a RunSpec) -> io::Result<Supervisor<'a>> {
-        spec.supervisor_cgroup.iter().try_for_each(Cgroup::enter)?;
+        if let Some(cgroup) = &spec.supervisor_cgroup {
+            cgroup.enter()?;
+        }
         let signals = Signals::take_over()?;
         // Orphans come to us, so a daemon that forks twice is found even without a cgroup.
         set_child_subreaper(Some(getpid()))?;
@@ -165,7 +172,8 @@ impl<'a> Supervisor<'a> {
         let _ = poll(&mut sources, timeout.as_ref());
     }
 
-    /// One read for each turn of the loop, so that a flood of output cannot delay a stop.
+    /// Copies output to the log. It reads once for each turn of the loop, so that a flood of output cannot delay a
+    /// stop.
     fn copy_output(&mut self) {
         let mut buffer = [0; OUTPUT_BUFFER_BYTES];
         match self.output.as_mut().map(|output| output.read(&mut buffer)) {
@@ -188,7 +196,7 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// A second request can only bring the deadline forward.
+    /// Sends the stop signal, and sets the deadline for the kill. A second request can only bring the deadline forward.
     fn begin_stop(&mut self, grace: Duration) {
         let Some(deadline) = Instant::now().checked_add(grace) else { return };
         if self.kill_at.is_none() {
@@ -209,7 +217,8 @@ fn launch(folder: &RunFolder, spec: &RunSpec, output: PipeWriter) -> io::Result<
     Ok(Pid::from_child(&command.spawn().map_err(|error| host::explain(&command, &error))?))
 }
 
-/// `reap` says whether any child is left. There is no deadline: while a process is stuck, its room is not free.
+/// Kills every process of the run. `reap` returns whether any child is left. There is no deadline, because the
+/// resources of a stuck process are not free.
 fn kill_everything(spec: &RunSpec, mut reap: impl FnMut() -> bool) {
     let mut pause = MIN_KILL_PAUSE;
     while reap() || spec.cgroup.as_ref().is_some_and(|cgroup| !cgroup.processes().is_empty()) {
@@ -218,7 +227,7 @@ fn kill_everything(spec: &RunSpec, mut reap: impl FnMut() -> bool) {
         }
         // An unreaped child keeps its pid, so none of these can be a stranger's.
         for child in children_of(getpid()) {
-            let _ = rustix::process::kill_process_group(child, Signal::KILL);
+            let _ = kill_process_group(child, Signal::KILL);
             let _ = kill_process(child, Signal::KILL);
         }
         std::thread::sleep(pause);

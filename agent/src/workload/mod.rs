@@ -16,6 +16,7 @@ mod unsupported;
 
 use std::time::Duration;
 
+use omega_api::hostname::add_hostname;
 use omega_api::model::{ContainerRole, ContainerSpec, PodSpec, RestartPolicy, defaults};
 use omega_core::Object;
 use serde::{Deserialize, Serialize};
@@ -31,18 +32,19 @@ pub use self::storage::{StorageLimit, StoragePart, StorageUse};
 use crate::cgroup::Limits;
 use crate::claims::{Claims, Gpus};
 use crate::message::short;
-use crate::room::Room;
+use crate::resource_amounts::ResourceAmounts;
 
-/// Longer than anyone waits, and short enough to add to any clock.
+/// The longest grace period. It is longer than anyone waits, and short enough to add to any clock.
 pub const MAX_GRACE: Duration = Duration::from_secs(u32::MAX as u64);
 /// Each container costs a supervisor and a part of the pod's status.
 const MAX_CONTAINERS: usize = 100;
 pub const CONFIG_ERROR: &str = "CreateContainerConfigError";
 
+/// A pod's spec in the form in which the agent runs it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Workload {
     pub identity: Identity,
-    pub requests: Room,
+    pub requests: ResourceAmounts,
     pub claims: Claims,
     pub gpus: Option<Gpus>,
     pub grace: Duration,
@@ -50,7 +52,7 @@ pub struct Workload {
     pub spec: PodSpec,
     /// The containers, in the order in which they start.
     pub containers: Vec<Container>,
-    /// While there is one, nothing of the pod runs, and its containers have only their names.
+    /// Why the pod cannot run. If this is set, nothing of the pod runs, and its containers have only their names.
     #[serde(rename = "blocker")]
     pub waiting_reason: Option<WaitingReason>,
 }
@@ -101,12 +103,12 @@ impl Workload {
             sandbox: Sandbox::Host,
         };
         let mut spec = pod.body().to_value()["spec"].take();
-        omega_api::hostname::add_hostname(pod, &mut spec);
-        let workload = Workload::read(identity, &spec, Room::of(pod.requests().iter()));
+        add_hostname(pod, &mut spec);
+        let workload = Workload::read(identity, &spec, ResourceAmounts::of(pod.requests().iter()));
         Workload { claims: Claims::of(pod), gpus: Gpus::of(pod), ..workload }
     }
 
-    pub fn read(identity: Identity, spec: &Value, requests: Room) -> Workload {
+    pub fn read(identity: Identity, spec: &Value, requests: ResourceAmounts) -> Workload {
         let mut workload = Workload {
             identity,
             requests,
@@ -146,12 +148,12 @@ impl Workload {
         self.check_names()
     }
 
-    /// `namespace/name`, for people.
+    /// Returns `namespace/name`, for messages.
     pub fn name(&self) -> String {
         format!("{}/{}", self.identity.namespace, self.identity.name)
     }
 
-    /// Takes an amount for each container, and returns the most that those which can run at once have together.
+    /// Takes an amount for each container, and returns the largest sum over containers that can run at the same time.
     fn peak(&self, amounts: impl IntoIterator<Item = u64>) -> u64 {
         let (mut lasting, mut peak) = (0_u64, 0);
         for (container, amount) in self.containers.iter().zip(amounts) {

@@ -85,7 +85,7 @@ impl Workload {
         }
     }
 
-    /// All of `/etc/hosts`. On the node's network it begins with the node's.
+    /// Returns the content of `/etc/hosts`. For a pod on the node's network, it begins with the node's file.
     pub fn hosts(&self, of_node: Option<&str>) -> String {
         let start = of_node.filter(|_| self.identity.sandbox == Sandbox::Host).unwrap_or(LOCAL_HOSTS).trim_end();
         let names = Vec::from_iter(self.full_name().into_iter().chain([self.short_name().into()]));
@@ -103,7 +103,8 @@ impl Workload {
         }
     }
 
-    /// All of `/etc/resolv.conf`, from the node's file and the address of the node's DNS server, if it has one.
+    /// Returns the content of `/etc/resolv.conf`, given the node's file and the address of the node's DNS server, if it
+    /// has one.
     pub fn resolver(&self, of_node: &str, server: Option<Ipv4Addr>) -> String {
         let (mut resolver, config) = (Resolver::read(of_node), &self.spec.dns_config);
         match server.map(|server| server.to_string()) {
@@ -137,7 +138,7 @@ mod tests {
 
     use super::*;
     use crate::network::Attachment;
-    use crate::room::Room;
+    use crate::resource_amounts::ResourceAmounts;
     use crate::workload::Identity;
 
     const SERVER: Ipv4Addr = Ipv4Addr::new(10, 1, 0, 1);
@@ -146,7 +147,7 @@ mod tests {
         spec["containers"] = json!([{"name": "c", "image": "a"}]);
         let identity =
             Identity { namespace: "ns".into(), name: "p".into(), address: "10.9.9.9".into(), ..Default::default() };
-        let workload = Workload::read(identity, &spec, Room::default());
+        let workload = Workload::read(identity, &spec, ResourceAmounts::default());
         let own = Attachment { id: "1".into(), link: "veth".into(), address: [10, 1, 0, 2].into(), gateway: SERVER };
         workload.in_sandbox(if workload.wants_own_network() { Sandbox::Own(own) } else { Sandbox::Host })
     }

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::iter::repeat_n;
 
+use omega_api::hostname::set_hostname;
 use omega_api::job::Retry;
 use omega_api::model::JobStatus;
 use omega_core::limits::MAX_LABEL_BYTES;
@@ -11,24 +12,27 @@ use serde_json::{Value, json};
 
 use super::status::Spec;
 use super::wave::Wave;
-use crate::shrink::{MAX_RANKED, least_missed};
-use crate::workload::{active, append, cannot_create, create_pods, entry, has_come, name_with, pod_from};
+use crate::shrink::{MAX_RANKED, deletion_order};
+use crate::workload::{
+    active, append, cannot_create, create_pods, entry, has_come, name_with, pod_from, remove_hostname,
+};
 
-/// An annotation and a label.
+/// The key of both the annotation and the label that hold a pod's index.
 const INDEX_KEY: &str = "batch.kubernetes.io/job-completion-index";
 const INDEX_VARIABLE: &str = "JOB_COMPLETION_INDEX";
 const FAILURES_ANNOTATION: &str = "batch.kubernetes.io/job-index-failure-count";
 const IGNORED_FAILURES_ANNOTATION: &str = "batch.kubernetes.io/job-index-ignored-failure-count";
 /// No later index starts while this many wait for a retry. That bounds the status of a Job in which all of them fail.
 const MAX_DELAYED_INDEXES: usize = 10_000;
-/// What the cell leaves of a generated name for its prefix.
+/// The longest prefix of a generated name, to which the cell adds five characters.
 const MAX_PREFIX_BYTES: usize = MAX_LABEL_BYTES - 5;
 
 pub fn index_of(pod: &Object) -> Option<u32> {
     pod.annotations().get(INDEX_KEY)?.parse().ok()
 }
 
-/// The `stopping` pods may yet succeed, so they are not replaced.
+/// Creates or stops pods until the Job has as many as it wants. The `stopping` pods may yet succeed, so they are not
+/// replaced.
 pub fn keep(pass: &mut Pass, spec: &Spec, stopping: &[&Object], status: &mut JobStatus) {
     let wanted = match spec.job.completions() {
         Some(completions) => spec.job.parallelism().min(completions.saturating_sub(status.finished())),
@@ -40,7 +44,9 @@ pub fn keep(pass: &mut Pass, spec: &Spec, stopping: &[&Object], status: &mut Job
     }
     let wave = spec.is_gang.then(|| Wave::current(pass, spec, status.finished(), wanted));
     let wanted = wave.as_ref().map_or(wanted, |wave| wave.wanted);
-    wave.iter().for_each(|wave| wave.enrol_waiting(pass));
+    if let Some(wave) = &wave {
+        wave.enrol_waiting(pass);
+    }
     let missing = wanted.saturating_sub(status.active + stopping.len() as u64) as usize;
     if missing == 0 || status.backoff.is_some_and(|backoff| !has_come(pass, backoff.until_unix_ms)) {
         return;
@@ -95,7 +101,7 @@ fn tell_failures(pod: &mut Draft, retry: Retry) {
     }
 }
 
-/// A pod that the Job itself gives up is neither a success nor a failure.
+/// Deletes `count` of the Job's active pods. A pod that the Job itself gives up is neither a success nor a failure.
 pub fn stop(pass: &mut Pass, count: u64, status: &mut JobStatus) {
     let cell = pass.cell();
     let pods = active(pass.children()).take(MAX_RANKED).filter_map(|pod| cell.object(pod));
@@ -103,7 +109,7 @@ pub fn stop(pass: &mut Pass, count: u64, status: &mut JobStatus) {
         // A full pass may have counted a pod and not deleted it. That one goes first, since its success would be lost.
         let mut tiers = Vec::from_iter(pods.map(|pod| ((pod.is_uncounted(), !pod.is_waiting(), pod.is_ready()), pod)));
         tiers.sort_by_key(|(tier, _)| *tier);
-        Box::new(least_missed(cell, tiers))
+        Box::new(deletion_order(cell, tiers))
     } else {
         Box::new(pods)
     };
@@ -111,7 +117,7 @@ pub fn stop(pass: &mut Pass, count: u64, status: &mut JobStatus) {
         if !((!pod.is_uncounted() || pass.count(pod.uid())) && pass.delete(pod.uid())) {
             return;
         }
-        // It may have succeeded since it was read, and that work must not be done again.
+        // The pod may have succeeded since it was read, and that work must not be done again.
         pass.rely_on_status(pod);
         status.active -= 1;
     }
@@ -126,11 +132,13 @@ fn pod_of(job: &Object, spec: &Spec, wave: Option<&Wave>) -> Draft {
         spec.insert("schedulerName".into(), json!("batch"));
     }
     if spec.job.is_indexed() {
-        crate::workload::remove_hostname(&mut template);
+        remove_hostname(&mut template);
         add_index_variable(&mut template.json);
     }
     let mut pod = pod_from(job, &template);
-    wave.into_iter().for_each(|wave| wave.enrol(&mut pod));
+    if let Some(wave) = wave {
+        wave.enrol(&mut pod);
+    }
     pod.must_be_counted = true;
     if job.name().len() <= MAX_LABEL_BYTES {
         pod.labels = pod.labels.with("job-name", job.name()).with("batch.kubernetes.io/job-name", job.name());
@@ -144,7 +152,7 @@ fn with_index(mut pod: Draft, job: &Object, index: u32) -> Draft {
     pod.key.name = name_with(job.name(), &format!("{index}-"), MAX_PREFIX_BYTES).into();
     pod.labels = pod.labels.with(INDEX_KEY, &index);
     pod.annotations = pod.annotations.with(INDEX_KEY, &index);
-    omega_api::hostname::set_hostname(&mut pod, &name_with(job.name(), &index, MAX_LABEL_BYTES));
+    set_hostname(&mut pod, &name_with(job.name(), &index, MAX_LABEL_BYTES));
     pod
 }
 

@@ -3,14 +3,15 @@
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
 
+use omega_api::hostname::given_hostname;
 use omega_api::model::{PodSpec, PodStatus};
 use omega_api::network::{Endpoint, MAX_ENDPOINTS, ServicePort, ServiceSpec, ServiceType, TargetPort, is_dns_label};
 use omega_core::{CellState, Object};
 
-/// Ports times endpoints, each of which is a rule on every node.
+/// The bound on a Service's ports times its endpoints, since each pair is a rule on every node.
 const MAX_PATHS: usize = 5000;
 
-/// How many endpoints the Service may have.
+/// Returns how many endpoints the Service may have.
 pub fn capacity(spec: &ServiceSpec) -> usize {
     match spec.service_type {
         ServiceType::ClusterIp(_) => MAX_ENDPOINTS.min(MAX_PATHS / spec.ports.len().max(1)),
@@ -18,7 +19,7 @@ pub fn capacity(spec: &ServiceSpec) -> usize {
     }
 }
 
-/// Costs less than parsing the status.
+/// Whether the pod's status mentions an address. This costs less than parsing the status.
 pub fn may_have_address(pod: &Object) -> bool {
     pod.status().json().contains("\"podIP\"")
 }
@@ -27,7 +28,7 @@ fn address_of(pod: &Object) -> Option<Ipv4Addr> {
     PodStatus::address_of(pod).filter(|address| Endpoint::may_be_at(*address))
 }
 
-/// The oldest endpoints, and how many pods could be one.
+/// Returns the Service's endpoints, which are the oldest pods if there are too many, and how many pods qualify.
 pub fn of(cell: &CellState, service: &Object, spec: &ServiceSpec) -> (Vec<Endpoint>, usize) {
     let Some(selector) = &spec.selector else { return (Vec::new(), 0) };
     let node_of = |pod: &Object| cell.node(pod.placement()?.node).filter(|node| !node.is_fake());
@@ -35,15 +36,16 @@ pub fn of(cell: &CellState, service: &Object, spec: &ServiceSpec) -> (Vec<Endpoi
     pods.retain(|pod| {
         pod.is_active() && (pod.is_ready() || spec.publishes_unready) && node_of(pod).is_some() && may_have_address(pod)
     });
-    // A silent node's pods are likely dead, though their status says ready. If there are no others, they are the best bet.
-    let is_heard = |pod: &&Object| node_of(pod).is_some_and(|node| node.is_ready());
-    if !spec.publishes_unready && pods.iter().any(is_heard) {
-        pods.retain(is_heard);
+    // A silent node's pods are likely dead, though their status says ready. If there are no others, they are the best
+    // bet.
+    let is_on_ready_node = |pod: &&Object| node_of(pod).is_some_and(|node| node.is_ready());
+    if !spec.publishes_unready && pods.iter().any(is_on_ready_node) {
+        pods.retain(is_on_ready_node);
     }
     let mut read: HashMap<(&str, Option<&str>), (Option<String>, Vec<Option<u16>>)> = HashMap::new();
     let endpoints = pods.iter().filter_map(|pod| {
         let (hostname, ports) = read
-            .entry((pod.body().json(), omega_api::hostname::given_hostname(pod)))
+            .entry((pod.body().json(), given_hostname(pod)))
             .or_insert_with(|| name_and_ports(pod, service, spec))
             .clone();
         Some(Endpoint { pod: pod.uid(), address: address_of(pod)?, hostname, ports })

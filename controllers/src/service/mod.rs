@@ -16,12 +16,13 @@ use omega_core::{CellState, Controller, Delta, Draft, Key, Object, Owner, Pass, 
 use selectors::Selectors;
 use serde_json::{Value, json};
 
+use crate::collector::is_losing_dependents;
 use crate::workload::{blocked, entry};
 
 #[derive(Default)]
 pub struct Service {
     selectors: Selectors,
-    /// Those that wait for an address or a port to come free.
+    /// The Services that wait for an address or a port to come free.
     lacking: BTreeSet<Uid>,
 }
 
@@ -54,7 +55,7 @@ impl Controller for Service {
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
-        if crate::collector::is_losing_dependents(pass.object()) {
+        if is_losing_dependents(pass.object()) {
             return;
         }
         let (service, cell) = (pass.object(), pass.cell());
@@ -68,7 +69,9 @@ impl Controller for Service {
             }
         };
         let addresses = Addresses::for_service(cell, service, &spec);
-        self.lacking.extend((!addresses.problems.is_empty()).then_some(service.uid()));
+        if !addresses.problems.is_empty() {
+            self.lacking.insert(service.uid());
+        }
         let (endpoints, selected) = endpoints::of(cell, service, &spec);
         let overflow = Some(endpoints::capacity(&spec)).filter(|capacity| selected > *capacity);
         let ports = spec.ports.iter().zip(&addresses.node_ports).map(|(it, node_port)| ListedPort {
@@ -95,7 +98,8 @@ impl Controller for Service {
 }
 
 impl Service {
-    /// A pod with no address is no endpoint. That covers those of fake nodes, however many a Service selects.
+    /// Returns the Services that select any of `pods`. Pods with no address are skipped, which covers those of fake
+    /// nodes, however many a Service selects.
     fn services_of<'a>(&self, pods: impl Iterator<Item = &'a Object>) -> Vec<Uid> {
         let mut services = Vec::new();
         for pod in pods.filter(|pod| pod.placement().is_some()) {
@@ -105,7 +109,8 @@ impl Service {
     }
 }
 
-/// At most one address, one list and a hundred ports come and go, so one pass has room for all of it.
+/// Makes the Service's children equal to `wanted`. At most one address, one list and a hundred ports come and go, so
+/// all of it fits in one pass.
 fn keep_children(pass: &mut Pass, wanted: Vec<Draft>) {
     let (service, cell) = (pass.object(), pass.cell());
     let is_ours = |key: &Key| matches!(key.kind.as_str(), CLUSTER_IP | CLUSTER_NODE_PORT);

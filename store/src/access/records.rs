@@ -19,11 +19,13 @@ const NAMED_IN_REFUSALS: [&str; 5] =
     [kind::POD, kind::POD_GROUP, kind::DISRUPTION_BUDGET, kind::RESOURCE_QUOTA, kind::VOLUME_CLAIM];
 
 impl Grant {
-    /// `None` if the transaction is about nothing that it sees.
+    /// Returns what the holder may see of a journal record, or `None` if the transaction is about nothing that it sees.
     pub fn show(&self, mut record: Record) -> Option<Record> {
         if !self.sees_everything() && !record.outcomes.is_empty() {
             record.outcomes.retain_mut(|outcome| self.narrow(outcome));
-            record.outcomes.first()?;
+            if record.outcomes.is_empty() {
+                return None;
+            }
         }
         for outcome in &mut record.outcomes {
             match outcome {
@@ -34,7 +36,8 @@ impl Grant {
         Some(record)
     }
 
-    /// An attempt has no key if its object was gone, and then it may have been of any kind and namespace.
+    /// Whether the holder sees a refused operation. An attempt has no key if its object was gone, and that may have
+    /// been of any kind and namespace.
     fn sees_attempt(&self, attempt: &Attempt) -> bool {
         let subject_is_seen = attempt.key.as_ref().map(|key| self.sees_key(key));
         match &attempt.operation {
@@ -44,7 +47,7 @@ impl Grant {
         }
     }
 
-    /// Says whether anything is left.
+    /// Removes from `outcome` what the holder may not see, and returns whether anything is left.
     fn narrow(&self, outcome: &mut Outcome) -> bool {
         match outcome {
             Outcome::Committed(effects) => {
@@ -60,15 +63,15 @@ impl Grant {
                 if refusal.object().is_some_and(|key| !self.sees_key(key)) {
                     *refusal = Refusal::new(refusal.rule(), "an object that you may not see was refused");
                 } else {
-                    *refusal = self.without_closed_names(refusal);
+                    *refusal = self.without_hidden_names(refusal);
                 }
                 !attempts.is_empty()
             }
         }
     }
 
-    fn without_closed_names(&self, refusal: &Refusal) -> Refusal {
-        let words: Vec<String> = refusal.message().split(' ').map(|word| self.hide_if_closed_key(word)).collect();
+    fn without_hidden_names(&self, refusal: &Refusal) -> Refusal {
+        let words: Vec<String> = refusal.message().split(' ').map(|word| self.hide_if_unseen_key(word)).collect();
         Refusal::new(refusal.rule(), words.join(" "))
             .about(refusal.object().cloned())
             .on(refusal.node().cloned())
@@ -76,8 +79,9 @@ impl Grant {
             .lost_to(refusal.winner().filter(|winner| self.sees_key(&winner.object)).cloned())
     }
 
-    /// The journal keeps a refusal's message as text, so a key in it is known only by its form.
-    fn hide_if_closed_key(&self, word: &str) -> String {
+    /// Hides `word` if it is the key of an object that the holder may not see. The journal keeps a refusal's message as
+    /// text, so a key in it is known only by its form.
+    fn hide_if_unseen_key(&self, word: &str) -> String {
         let bare = word.trim_end_matches([',', ';', ':', ')']);
         let (spelt, namespace, name) = match bare.split('/').collect::<Vec<_>>()[..] {
             [spelt, name] => (spelt, "default", name),
@@ -94,7 +98,7 @@ impl Grant {
 
     /// Hides whom a user's pod was preempted for, if the user may not see that other pod.
     pub fn hide_beneficiary(&self, pod: &mut Object) {
-        if self.is_for_a_closed_pod(&pod.parts().marks) {
+        if self.is_for_a_hidden_pod(&pod.parts().marks) {
             blank_beneficiary(&mut pod.parts_mut().marks);
         }
     }
@@ -103,12 +107,12 @@ impl Grant {
     pub fn hide_beneficiary_in(&self, change: &mut Change) {
         match change {
             Change::Create(pod) => self.hide_beneficiary(pod),
-            Change::Marks(_, marks) if self.is_for_a_closed_pod(marks) => blank_beneficiary(marks),
+            Change::Marks(_, marks) if self.is_for_a_hidden_pod(marks) => blank_beneficiary(marks),
             _ => {}
         }
     }
 
-    fn is_for_a_closed_pod(&self, marks: &Marks) -> bool {
+    fn is_for_a_hidden_pod(&self, marks: &Marks) -> bool {
         self.role == Role::User && beneficiary(marks).is_some_and(|pod| !self.sees_key(pod))
     }
 }
@@ -174,7 +178,7 @@ fn hide_in_attempt(attempt: &mut Attempt) {
     }
 }
 
-/// Keeps the names of the entries.
+/// Hides the values in a Secret's body, and keeps the names of the entries.
 fn hide(body: &mut Body) {
     let mut fields = body.to_value();
     for (name, field) in fields.as_object_mut().into_iter().flatten() {
@@ -187,7 +191,7 @@ fn hide(body: &mut Body) {
     *body = fields.into();
 }
 
-/// kubectl keeps a copy of the whole manifest in one.
+/// Hides the values of annotations, since kubectl keeps a copy of the whole manifest in one.
 fn hide_annotations(annotations: &mut Labels) {
     *annotations = annotations.iter().map(|(name, _)| (name, HIDDEN)).collect();
 }

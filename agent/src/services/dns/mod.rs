@@ -33,9 +33,9 @@ pub const PORT: u16 = 53;
 const MAX_DATAGRAM_BYTES: usize = 4096;
 /// Beyond these, questions wait in the kernel's queue.
 const MAX_OPEN_QUESTIONS: usize = 1024;
-/// One beyond its client's share of these is closed.
+/// The most TCP connections at once. A connection beyond its client's share of them is closed.
 const MAX_CONNECTIONS: usize = 128;
-/// For one question on a connection, from waiting for it to the end of its answer.
+/// The time limit for one question on a connection, from waiting for it to the end of its answer.
 const EXCHANGE_PATIENCE: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
@@ -49,7 +49,8 @@ struct Sockets {
 }
 
 impl Sockets {
-    /// Another name server of the same user may have the address too, so one can take over without a gap.
+    /// Binds the UDP and TCP sockets. Another name server of the same user may have the address too, so one can take
+    /// over without a gap.
     fn bind(address: SocketAddrV4) -> io::Result<Sockets> {
         let open = |kind: SocketType| -> io::Result<OwnedFd> {
             let socket = socket_with(AddressFamily::INET, kind, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)?;
@@ -68,7 +69,7 @@ impl Sockets {
     }
 }
 
-async fn make_room(tasks: &mut JoinSet<()>, limit: usize) {
+async fn wait_for_free_slot(tasks: &mut JoinSet<()>, limit: usize) {
     while tasks.try_join_next().is_some() {}
     if tasks.len() >= limit {
         tasks.join_next().await;
@@ -78,7 +79,7 @@ async fn make_room(tasks: &mut JoinSet<()>, limit: usize) {
 async fn serve_udp(socket: Arc<UdpSocket>, answerer: &Arc<Answerer>) {
     let (mut open, mut buffer) = (JoinSet::new(), vec![0; MAX_DATAGRAM_BYTES]);
     loop {
-        make_room(&mut open, MAX_OPEN_QUESTIONS).await;
+        wait_for_free_slot(&mut open, MAX_OPEN_QUESTIONS).await;
         match socket.recv_from(&mut buffer).await {
             Ok((length, client)) if answerer.serves(client) => {
                 let (socket, answerer, question) = (socket.clone(), answerer.clone(), buffer[..length].to_vec());
@@ -97,7 +98,7 @@ async fn serve_udp(socket: Arc<UdpSocket>, answerer: &Arc<Answerer>) {
 async fn serve_tcp(listener: TcpListener, answerer: &Arc<Answerer>) {
     let (mut open, shares) = (JoinSet::new(), Shares::new(MAX_CONNECTIONS));
     loop {
-        make_room(&mut open, MAX_CONNECTIONS).await;
+        wait_for_free_slot(&mut open, MAX_CONNECTIONS).await;
         match listener.accept().await {
             Ok((mut stream, client)) if answerer.serves(client) => {
                 let Some(share) = shares.take(client.ip()) else { continue };

@@ -19,12 +19,13 @@ use serde::Deserialize;
 use serde_json::json;
 
 use self::history::History;
+use crate::collector::is_losing_dependents;
 use crate::workload::parse_time;
 
 const PERIOD_SECONDS: u64 = 10;
 const PERIOD_MILLIS: u64 = PERIOD_SECONDS * 1000;
 const HOUR_SECONDS: u64 = 3600;
-/// A workload's pods are alike, so this many speak for any number.
+/// A workload's pods are alike, so a sample of this many is enough for any number.
 const MAX_PODS_SAMPLED: usize = 1000;
 /// A recommendation is written when its history gets this long, and otherwise only when it has moved.
 const MILESTONE_SECONDS: [u64; 5] = [30, 300, HOUR_SECONDS, 24 * HOUR_SECONDS, 8 * 24 * HOUR_SECONDS];
@@ -39,11 +40,11 @@ pub struct Recommender {
 }
 
 struct Tracked {
-    /// The version of the object that this goes on from.
+    /// The revision of the ResourceRecommendation that this state was restored from.
     basis: Option<Revision>,
-    /// The number of the period in which it was last sampled.
+    /// The number of the period in which the workload was last sampled.
     period: u64,
-    /// Its `requests` and `checkpoint` are filled in only to be written.
+    /// The recommendation in the making. Its `requests` and `checkpoint` are filled in only to be written.
     next: Recommendation,
     history: History,
 }
@@ -72,7 +73,7 @@ impl Controller for Recommender {
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
-        if crate::collector::is_losing_dependents(pass.object()) {
+        if is_losing_dependents(pass.object()) {
             return;
         }
         let (object, cell) = (pass.object(), pass.cell());
@@ -91,7 +92,7 @@ impl Recommender {
         if std::mem::replace(&mut tracked.period, period) == period {
             return pass.wake_at(Timestamp((period + 1) * PERIOD_MILLIS));
         }
-        // Nothing need tell the workload that a pod has begun to run.
+        // A pod can begin to run without causing a pass for its workload, so this polls.
         if count_at(cell, workload.uid(), Stage::Starting) > 0 {
             pass.wake_at(Timestamp((period + 1) * PERIOD_MILLIS));
         }
@@ -106,7 +107,7 @@ impl Recommender {
         next.requests = tracked.history.requests();
         let written = Recommendation::of(cell, workload).unwrap_or_else(|| Recommendation::empty(workload));
         let age = object.map(|it| pass.now().since(pass.happened_at(it.spec_stamp().time())));
-        if is_news(&next, &written, age) {
+        if is_worth_writing(&next, &written, age) {
             next.checkpoint = json!(tracked.history);
             match object {
                 Some(object) => pass.update(object, next.draft(workload)),
@@ -125,7 +126,7 @@ impl Tracked {
         Tracked { basis, period: 0, next, history }
     }
 
-    /// Says whether it has learnt anything.
+    /// Adds the pods' usage and OOM kills to the history, and returns whether there were any.
     fn sample(&mut self, pass: &mut Pass) -> bool {
         let (workload, cell) = (pass.object(), pass.cell());
         let stages = [Stage::Starting, Stage::Ready, Stage::Uncounted, Stage::Done].into_iter();
@@ -169,7 +170,7 @@ struct OomKill {
     requested_bytes: u64,
 }
 
-/// Cuts a time to what remains of it when it is written.
+/// Rounds a time down to whole seconds, as it is when it is written.
 fn whole_seconds(time: Timestamp) -> Timestamp {
     Timestamp(time.0 / 1000 * 1000)
 }
@@ -190,7 +191,7 @@ fn oom_kills(pod: &Object) -> Vec<OomKill> {
 }
 
 /// Whether `next` is worth a write. `age` is that of the object, if there is one.
-fn is_news(next: &Recommendation, written: &Recommendation, age: Option<Duration>) -> bool {
+fn is_worth_writing(next: &Recommendation, written: &Recommendation, age: Option<Duration>) -> bool {
     let is_after_kill = next.last_oom_kill != written.last_oom_kill;
     let has_moved = |(container, resource): (&String, &str)| {
         let (new, old) =
