@@ -1,6 +1,7 @@
 //! Deletes what has lost all of its owners, and the pods of a node that has been deleted. It also does the work of the
 //! finalizers `orphan` and `foregroundDeletion`.
 
+use omega_api::kinds::{Writer, writer_of};
 use omega_api::workload::without_owners;
 use omega_core::{CellState, Controller, Draft, Object, Pass, Stage, StopReason, Uid};
 
@@ -74,12 +75,15 @@ fn collect(pass: &mut Pass) {
     }
 }
 
+/// Releases the dependents, except a Service's address and the like. Nobody could use or delete those without an owner.
 fn release_dependents(pass: &mut Pass) {
     let (owner, cell) = (pass.object().uid(), pass.cell());
-    if dependents(cell, owner).next().is_none() {
+    let may_outlive = |dependent: &&Object| writer_of(&dependent.key().kind) != Writer::Controllers;
+    let mut left = dependents(cell, owner).filter(may_outlive).peekable();
+    if left.peek().is_none() {
         return pass.remove_finalizer(ORPHAN);
     }
-    for dependent in dependents(cell, owner) {
+    for dependent in left {
         if !pass.update(dependent, without_owners(dependent, |uid| uid == owner)) {
             return;
         }

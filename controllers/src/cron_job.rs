@@ -51,6 +51,8 @@ impl Controller for CronJob {
             }
         }
         let jobs = pass.children().at(Stage::Other).filter_map(|job| cell.object(job));
+        // A Job that only a finalizer keeps neither runs nor can be deleted again.
+        let jobs = jobs.filter(|job| !is_deleted(job));
         let jobs: Vec<(&Object, JobStatus)> = jobs.map(|job| (job, JobStatus::of(job))).collect();
         let ended_as = |ending: Option<&str>| {
             let own =

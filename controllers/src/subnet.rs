@@ -10,6 +10,7 @@ use omega_core::{CellState, Controller, Delta, Draft, Node, Object, Pass, Uid, k
 use serde_json::{Value, json};
 
 use crate::allocation::first_free;
+use crate::collector::is_losing_dependents;
 use crate::workload::entry;
 
 const CONDITION: &str = "SubnetAssigned";
@@ -42,6 +43,9 @@ impl Controller for Subnet {
     fn reconcile(&mut self, pass: &mut Pass) {
         let (object, cell) = (pass.object(), pass.cell());
         self.unsettled.remove(&object.uid());
+        if is_losing_dependents(object) {
+            return;
+        }
         let children = pass.children().all().filter_map(|child| cell.object(child));
         let mut held = Vec::from_iter(children.filter(|child| child.key().kind == kind::NODE_SUBNET));
         if cell.node(object.uid()).is_none_or(Node::is_fake) {

@@ -270,6 +270,7 @@ fn check_revisable(object: &Object, draft: &Draft) -> Result<(), Invalid> {
     let (before, after) = (object.body().to_value(), draft.body.to_value());
     let meaning = |body: &Value, field: &str| match field {
         "completions" => completions(&body["spec"]).map(Value::from),
+        "names.kind" => Some(body["spec"]["names"]["kind"].clone()),
         _ => Some(body["spec"][field].clone()).filter(|it| !it.is_null() && it != "NonIndexed" && it != "OrderedReady"),
     };
     let Some(field) = fixed.iter().find(|field| meaning(&before, field) != meaning(&after, field)) else {

@@ -7,7 +7,8 @@ use std::collections::{HashSet, VecDeque};
 
 use omega_cell::limits::{MAX_OPERATIONS, MAX_TRANSACTION_BYTES};
 use omega_cell::{
-    Author, CellState, Committed, Digest, Draft, Group, Labels, Operation, Refusal, Role, Timestamp, Transaction, kind,
+    Author, CellState, Committed, Digest, Draft, Group, Labels, Operation, OtherOwner, Refusal, Role, Timestamp,
+    Transaction, kind,
 };
 
 use super::{Action, Applied};
@@ -159,8 +160,12 @@ impl Load {
         };
         let owner = draft.owner.iter().flat_map(|owner| [&owner.kind, &owner.name]);
         let names = [&draft.key.kind, &draft.key.namespace, &draft.key.name].into_iter().chain(owner);
+        let of_owner = |other: &OtherOwner| other.owner.kind.len() + other.owner.name.len() + LABEL_OVERHEAD_BYTES;
+        let finalizers = draft.finalizers.iter().flatten().map(|name| name.len());
+        let cleanup = finalizers.chain(draft.other_owners.iter().flatten().map(of_owner));
         let is_carried = draft.key.kind == kind::POD && !self.templates.insert(*draft.body.digest());
         names.chain(&draft.node).chain(&draft.target).map(|name| name.len()).sum::<usize>()
+            + cleanup.map(|bytes| bytes + LABEL_OVERHEAD_BYTES).sum::<usize>()
             + labels(&draft.labels)
             + labels(&draft.annotations)
             + draft.status.json().len()

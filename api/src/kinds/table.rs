@@ -91,7 +91,7 @@ pub(super) static KINDS: &[Kind] = &[
     cell_wide(kind::RULES_VERSION, OMEGA).written_by(Writer::Store),
 
     // These are only stored.
-    cell_wide(kind::DEFINITION, &["apiextensions.k8s.io/v1"]).short(&["crd"]).immutable(&["group", "scope"]),
+    cell_wide(kind::DEFINITION, &["apiextensions.k8s.io/v1"]).short(&["crd"]).immutable(&["group", "scope", "names.kind"]),
     namespaced("Endpoints", CORE).short(&["ep"]),
     namespaced("Gateway", &["gateway.networking.k8s.io/v1"]).short(&["gtw"]),
     namespaced("Ingress", NETWORKING).short(&["ing"]),

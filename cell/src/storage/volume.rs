@@ -74,7 +74,13 @@ impl Volume {
             _ => VolumePhase::Available,
         };
         let volume = Volume::read(&object.body().to_value()).ok()?;
-        Some(Volume { uid: object.uid(), phase, is_deleted: object.stop().is_some(), labels: object.labels().clone(), ..volume })
+        Some(Volume {
+            uid: object.uid(),
+            phase,
+            is_deleted: object.stop().is_some(),
+            labels: object.labels().clone(),
+            ..volume
+        })
     }
 
     /// Whether Kubernetes would bind the claim to this volume, on some node. `class` is the claim's.

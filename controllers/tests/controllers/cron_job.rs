@@ -117,3 +117,13 @@ fn what_the_last_release_stored_goes_on() {
     assert_eq!(cell.settle().state().revision(), revision, "the two releases would undo each other's writes");
     assert_eq!(starts(cell.advance(seconds(7 * 86_400))), [5 * 1440]);
 }
+
+#[test]
+fn an_old_job_that_a_finalizer_keeps_does_not_stop_the_schedule() {
+    let mut cell = cell();
+    cell.apply(&cron_job(json!({"successfulJobsHistoryLimit": 1}))).advance(seconds(90));
+    let first = cell.state().list("Job")[0].name().clone();
+    edit(&mut cell, "Job", &first, |job| job.finalizers = Some(vec!["example.com/keep".into()]));
+    assert_eq!(starts(cell.advance(seconds(220))), [1, 2, 3, 4, 5]);
+    assert!(cell.object("Job", &first).stop().is_some());
+}

@@ -235,3 +235,12 @@ fn a_service_of_too_many_pods_lists_the_oldest_and_says_so() {
     let ports = Vec::from_iter((1..=50).map(|port| json!({"name": format!("p{port}"), "port": port})));
     assert_eq!(endpoints(cell.apply(&service("web", json!({"ports": ports}))), "web").len(), 100);
 }
+
+#[test]
+fn a_node_that_is_deleted_in_the_foreground_gets_no_new_subnet() {
+    let mut cell = cell();
+    add_machine(&mut cell, "a", "192.168.0.1");
+    edit(cell.settle(), "Node", "a", |node| node.finalizers = Some(vec!["foregroundDeletion".into()]));
+    assert!(subnets(cell.delete("Node", "a").settle()).is_empty() && cell.state().node_named("a").is_none());
+    assert_eq!(names_in_journal(&cell, "create", "NodeSubnet").len(), 1);
+}

@@ -120,3 +120,17 @@ fn the_pods_of_an_indexed_job_share_one_body_and_one_class() {
     let (printed, revision) = (omega_api::json::object_to_json(&pods[0]).to_string(), pods[0].modified());
     assert_eq!(cell.apply(&printed).object("Pod", pods[0].name()).modified(), revision, "applying it changes nothing");
 }
+
+#[test]
+fn a_deleted_service_gives_back_its_addresses_whatever_its_finalizer() {
+    for finalizer in ["orphan", "foregroundDeletion"] {
+        let (mut cell, metadata) = (cell(), json!({"name": "s", "finalizers": [finalizer]}));
+        let spec = json!({"type": "NodePort", "selector": {"app": "w"}, "ports": [{"port": 80}]});
+        cell.apply(&json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}).to_string());
+        assert_eq!(cell.settle().state().list("ClusterNodePort").len(), 1);
+        let state = cell.delete("Service", "s").settle().state();
+        for kind in ["Service", "ClusterIP", "ClusterNodePort", "EndpointList"] {
+            assert!(state.list(kind).is_empty(), "{finalizer}: {kind}");
+        }
+    }
+}
