@@ -53,7 +53,10 @@ fn a_finalizer_keeps_a_deleted_object_until_a_file_removes_it() {
     let cell = Cell::store_only();
     let kept = |finalizers: &[&str]| with(config_map("c", ""), "metadata.finalizers", finalizers);
     cell.apply(&[kept(&["example.com/keep"])]);
-    assert_says(&cell.run("delete cm c --timeout 100ms").failure(1), &["example.com/keep", "`finalizers: []`"]);
+    assert_says(
+        &cell.run("delete cm c --timeout 100ms").stderr,
+        &["timed out", "example.com/keep", "`finalizers: []`"],
+    );
     assert!(cell.json("get cm c")["metadata"]["deletionTimestamp"].is_string());
     assert_says(&cell.ok("describe cm c"), &["Finalizers: example.com/keep"]);
     assert_says(&cell.try_apply(&[kept(&["example.com/keep", "example.com/more"])]).failure(1), &["being deleted"]);

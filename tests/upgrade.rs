@@ -183,7 +183,7 @@ fn three_members_of_the_last_release_upgrade_one_at_a_time_under_writes() {
     members.launch = |cell, id| cell.command_of(Path::new(THIS_BUILD), &format!("store --data data/store-{id}"));
     let mut old_parts = ["controllers", "scheduler batch", "scheduler service"].map(|line| cell.serve(line));
     fill(&cell);
-    let old_agent = cell.serve("agent --stop-pods --data agent --name real");
+    let old_agent = cell.serve("agent --data agent --name real");
     start_processes(&cell, "before");
     // This keeps the writers' pods from filling the nodes.
     cell.apply(&[

@@ -127,6 +127,17 @@ pub fn cell_health() -> Key {
     Key::new(kind::CELL_HEALTH, "", "default")
 }
 
+/// Returns the draft that takes from `object` the owners for which `is_released` holds.
+pub fn without_owners(object: &Object, is_released: impl Fn(Uid) -> bool) -> Draft {
+    let mut draft = Draft::from(object);
+    draft.owner.take_if(|owner| is_released(owner.uid));
+    let others = Vec::from_iter(object.other_owners().iter().filter(|other| !is_released(other.owner.uid)).cloned());
+    if others.len() < object.other_owners().len() {
+        draft.other_owners = Some(others);
+    }
+    draft
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -154,15 +165,4 @@ mod tests {
             assert_eq!(may, expected, "{earlier} under {present}");
         }
     }
-}
-
-/// Returns the draft that takes from `object` the owners for which `is_released` holds.
-pub fn without_owners(object: &Object, is_released: impl Fn(Uid) -> bool) -> Draft {
-    let mut draft = Draft::from(object);
-    draft.owner.take_if(|owner| is_released(owner.uid));
-    let others = Vec::from_iter(object.other_owners().iter().filter(|other| !is_released(other.owner.uid)).cloned());
-    if others.len() < object.other_owners().len() {
-        draft.other_owners = Some(others);
-    }
-    draft
 }

@@ -42,7 +42,7 @@ pub fn of(cell: &CellState, service: &Object, spec: &ServiceSpec) -> (Vec<Endpoi
     if !spec.publishes_unready && pods.iter().any(is_on_ready_node) {
         pods.retain(is_on_ready_node);
     }
-    let mut read: HashMap<(&str, Option<&str>), (Option<String>, Vec<Option<u16>>)> = HashMap::new();
+    let mut read: HashMap<(&str, Option<&str>), _> = HashMap::new();
     let endpoints = pods.iter().filter_map(|pod| {
         let (hostname, ports) = read
             .entry((pod.body().json(), given_hostname(pod)))

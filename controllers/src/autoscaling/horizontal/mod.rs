@@ -76,11 +76,12 @@ impl Controller for HorizontalAutoscaler {
             return;
         }
         let spec = Horizontal::read(&autoscaler.body().to_value());
-        let ready = spec.as_ref().map_err(|invalid| Condition::new(ABLE, false, "InvalidSpec", &invalid.to_string()));
+        let ready =
+            spec.as_ref().map_err(|invalid| Box::new(Condition::new(ABLE, false, "InvalidSpec", &invalid.to_string())));
         let mut has_scaled = false;
         match ready.and_then(|spec| Ok((spec, self.target(pass)?))) {
             Ok((spec, target)) => has_scaled = self.follow(pass, spec, target, &mut status),
-            Err(obstacle) => status.conditions.push(obstacle),
+            Err(obstacle) => status.conditions.push(*obstacle),
         }
         let metrics = spec.map(|spec| spec.metrics).unwrap_or_default();
         let age = now.since(pass.happened_at(autoscaler.status_stamp().time()));
@@ -92,10 +93,10 @@ impl Controller for HorizontalAutoscaler {
 
 impl HorizontalAutoscaler {
     /// Returns the workload to scale, or the condition that says why it cannot be scaled.
-    fn target<'a>(&self, pass: &Pass<'a>) -> Result<&'a Object, Condition> {
+    fn target<'a>(&self, pass: &Pass<'a>) -> Result<&'a Object, Box<Condition>> {
         let (autoscaler, cell) = (pass.object(), pass.cell());
         let key = target_of(autoscaler);
-        let unable = |message: String| Condition::new(ABLE, false, "FailedGetScale", &message);
+        let unable = |message: String| Box::new(Condition::new(ABLE, false, "FailedGetScale", &message));
         if !kinds::has_replicas(&key.kind) {
             let scalable = kinds::names_where(|kind| kind.has_replicas);
             return Err(unable(format!("the target's kind must be one of {}", scalable.join(", "))));
@@ -109,7 +110,7 @@ impl HorizontalAutoscaler {
         match self.targets.of(&key).filter(|other| *other != autoscaler.uid()).find_map(|other| cell.object(other)) {
             Some(other) => {
                 let message = format!("{} scales {key} too; delete one of the two", other.key());
-                Err(Condition::new(ACTIVE, false, "AmbiguousSelector", &message))
+                Err(Box::new(Condition::new(ACTIVE, false, "AmbiguousSelector", &message)))
             }
             None => Ok(target),
         }
