@@ -121,8 +121,9 @@ fn start_processes(cell: &Cell, name: &str) {
     let notes = cell.path(name);
     let path = cell
         .write(&format!("{name}.sh"), &format!("echo $HOSTNAME:$JOB_COMPLETION_INDEX >> {notes:?}; exec sleep 600"));
-    let set = with(deployment("set", 2, with(script(&path, 1), "restartPolicy", "Always")), "kind", "StatefulSet");
-    let indexed = with(job("indexed", 2, 2, script(&path, 1)), "spec.completionMode", "Indexed");
+    let spec = with(script(&path, 1), "nodeSelector", json!({"kubernetes.io/hostname": "real"}));
+    let set = with(deployment("set", 2, with(spec.clone(), "restartPolicy", "Always")), "kind", "StatefulSet");
+    let indexed = with(job("indexed", 2, 2, spec), "spec.completionMode", "Indexed");
     cell.apply(&in_namespace(name, [set, indexed]));
     eventually("the processes start", || (started_processes(cell, name).len() == 4).then_some(()));
 }

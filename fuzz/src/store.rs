@@ -14,7 +14,7 @@ pub fn log_seeds() -> Vec<Vec<u8>> {
         (0..).zip(&*HISTORY).map(|(at, it)| (at, log_entry(it.author.clone(), it.transaction.clone(), it.time)));
     // The golden bytes of a transaction are those of a batch, which follows a log id and a tag in an entry.
     let values = golden("store/src/format/golden.txt").into_iter().map(|(name, bytes)| {
-        let is_batch = name == "transaction" || name.starts_with("operation/");
+        let is_batch = name.starts_with("transaction") || name.starts_with("operation/");
         (0, if is_batch { [&bytes[..1], &[1, 1, 1, 1], &bytes[1..]].concat() } else { bytes })
     });
     entries.chain(values).map(|(step, bytes)| [vec![step], bytes].concat()).collect()

@@ -136,3 +136,20 @@ async fn not_even_an_admin_writes_the_version() {
         assert_eq!(rule(&client, group).await, Rule::Ownership);
     }
 }
+
+#[tokio::test]
+async fn what_format_1_cannot_hold_stays_out_of_the_log_until_the_rules_are_raised() {
+    let mut cell = Cell::start().await;
+    cell.options.folder.set_extension("older");
+    let mut draft = Draft::new(Key::new("Note", "default", "a"), json!({}));
+    draft.finalizers = Some(vec!["example.com/keep".into()]);
+    for version in [1, RULES_VERSION] {
+        cell.options.rules_version = version;
+        cell.restart().await;
+        let outcome = cell.client().await.commit(Group::new().create(draft.clone()).into()).await;
+        match outcome {
+            Ok(_) => assert_eq!(version, RULES_VERSION),
+            Err(error) => assert!(version == 1 && error.to_string().contains("upgrade every member"), "{error}"),
+        }
+    }
+}
