@@ -42,7 +42,7 @@ pub enum Credential {
         /// Let a user ask for any priority up to that of this PriorityClass [default: the classes below production]
         #[arg(long, value_name = "CLASS", value_parser = NonEmptyStringValueParser::new())]
         max_priority: Option<String>,
-        /// Write no file, and give it to the pods whose serviceAccountName is ACCOUNT
+        /// Give the credential to the pods whose serviceAccountName is ACCOUNT, and write no file
         #[arg(long, value_name = "NAMESPACE/ACCOUNT", conflicts_with_all = ["valid_for", "out"])]
         #[arg(value_parser = NonEmptyStringValueParser::new())]
         service_account: Option<String>,

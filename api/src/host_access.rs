@@ -1,7 +1,8 @@
 //! Finds what in a body would reach into a node's own system. Only credentials with `--allow-host` may write that.
 //!
-//! Invariant: it reads a pod's spec with the structs that the agent runs it from, and a spec that they cannot read
-//! counts as access. So no way of writing a spec shows this check less than it shows the agent.
+//! Invariant: the check parses a pod's spec into the same structs that the agent runs the pod from, and a spec that
+//! does not parse counts as host access. So no spelling of a field can hide it from the check and still have an effect
+//! on the agent.
 
 use std::fmt;
 

@@ -23,8 +23,9 @@ const MARGIN_OF_REQUEST: f64 = 0.05;
 const HALF_LIVES_PER_DELAY: u32 = 5;
 const RISES_PER_DELAY: u32 = 10;
 const FALLS_PER_DELAY: u32 = 100;
-/// The reported reservation is set one step above the true one, and is left alone while it is between zero and two
-/// steps above.
+/// A step is a fixed fraction of the node. The reported reservation is set one step above the true one, and is left
+/// alone while it is between zero and two steps above. With a step of 1 CPU, a true 10 is reported as 11, and that
+/// report stands while the true value stays between 9 and 11.
 const STEPS_PER_NODE: u64 = 32;
 /// The figures are whole multiples of these, so that people can read them.
 const GRAINS: Pair = [10, 1 << 20];

@@ -32,7 +32,7 @@ pub mod kind {
     pub const NAMESPACE: &str = "Namespace";
     /// Names a priority.
     pub const PRIORITY_CLASS: &str = "PriorityClass";
-    /// Returns how many members of a gang must start together.
+    /// Says how many members of a gang must start together.
     pub const POD_GROUP: &str = "PodGroup";
     /// Bounds what a namespace's placed pods may ask for.
     pub const RESOURCE_QUOTA: &str = "ResourceQuota";
@@ -40,7 +40,7 @@ pub mod kind {
     pub const DISRUPTION_BUDGET: &str = "PodDisruptionBudget";
     /// An admin's path on some or all nodes, which one claim can have.
     pub const VOLUME: &str = "PersistentVolume";
-    /// Returns how the claims that name it are bound.
+    /// Says how the claims that name it are bound.
     pub const STORAGE_CLASS: &str = "StorageClass";
     /// Storage that outlives the pods that name it: a PersistentVolume, or else a new folder on one node.
     pub const VOLUME_CLAIM: &str = "PersistentVolumeClaim";

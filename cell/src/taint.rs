@@ -79,7 +79,8 @@ fn read_key(key: &Value) -> Checked<Name> {
     check_key(key).map(|()| key.into())
 }
 
-/// The key of the taint of a node that cannot enforce limits. A pod with none on CPU or memory tolerates it by itself.
+/// The key of the taint on a node that cannot enforce resource limits. A pod that has neither a CPU limit nor a memory
+/// limit tolerates the taint automatically.
 pub const UNENFORCED_LIMITS_TAINT: &str = "omega/limits-not-enforced";
 
 /// The taint that a cordon stands for. As in Kubernetes, a cordon bars the pods that do not tolerate it.

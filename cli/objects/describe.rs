@@ -47,6 +47,7 @@ impl Describe {
     pub async fn run(self, config: Option<&Path>) -> Result<()> {
         let selection = self.selection.parse()?;
         let client = connect(config).await?;
+        // `false` makes an unknown kind an error.
         let selection = selection.resolve(&client, false).await?;
         if let Some(schedulers) = Schedulers::chosen_by(&selection, &client, self.at).await? {
             let pages = || schedulers.standings.iter().map(|it| show::page(it, now())).collect::<Vec<_>>().join("\n");

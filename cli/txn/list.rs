@@ -55,7 +55,7 @@ pub struct Export {
     /// Add the cell as it was before, and each transaction in its exact form, for `omega sim replay`
     #[arg(long, conflicts_with_all = ["author", "object", "namespace", "node", "rule", "refused", "committed", "no_status"])]
     for_replay: bool,
-    /// There is only this form
+    /// Accepted and ignored, since an export is always JSON
     #[arg(short, long, value_name = "FORMAT", hide = true)]
     output: Option<Format>,
 }
@@ -111,6 +111,7 @@ impl List {
         } else {
             let mut journal = client.journal(query).await?;
             while let page @ [_, ..] = &next_page(&mut journal, PAGE_ENTRIES).await?[..] {
+                // `print` returns false once nobody reads the output, as after `| head`.
                 if !print(page)? {
                     return Ok(());
                 }
@@ -124,6 +125,8 @@ impl List {
         }
         let horizon = if earlier.is_none() { note_horizon(&client, self.filter.since).await? } else { None };
         if self.output.is_some() {
+            // These fields follow `items`, and say why the list may be incomplete. `earlier` is the newest match that
+            // `--limit` left out, and `oldestKept` is the revision before which the journal has been trimmed.
             let facts = [("earlier", earlier.map(|revision| revision.0)), ("oldestKept", horizon)].into_iter();
             let facts: String = facts.filter_map(|(name, it)| Some(format!(", \"{name}\": {}", it?))).collect();
             output::print(format!("{}]{facts}}}\n", if count == 0 { "{\"items\": [" } else { "\n" }))?;
@@ -163,6 +166,7 @@ impl Tail {
                 () = output::reader_gone() => return Ok(()),
             };
             match next {
+                // The guard prints the entry. If it is false, nobody reads the output, and the next arm ends the tail.
                 Ok(entry) if print(std::slice::from_ref(&entry))? => is_cut_off = false,
                 Ok(_) => return Ok(()),
                 Err(error) if error.is_transient() => {
@@ -194,6 +198,7 @@ impl Export {
         }
         let mut journal = client.journal(query).await?;
         while let Some(entry) = journal.next().await? {
+            // The argument adds the field-by-field edits. A replay does not need them, since it gets the exact record.
             let mut line = entry.to_json(!self.for_replay);
             if self.for_replay {
                 line["record"] = History::export_record(entry).into();

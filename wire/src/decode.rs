@@ -107,6 +107,7 @@ fn devices(devices: Vec<u32>) -> Decoded<Vec<u16>> {
 fn round(message: proto::Round) -> Round {
     let mut round = Round::new(message.seed, Timestamp(message.time), Duration::from_micros(message.duration_us));
     round.waits = omega_cell::Waits {
+        // The number of pods that the round tried to place for the first time. The two times are their waits.
         pods: message.first_tries,
         total_millis: message.waited_ms,
         longest_millis: message.longest_wait_ms,
@@ -125,10 +126,13 @@ fn refusal(refusal: proto::Refusal) -> Decoded<Refusal> {
         .lost_to(refusal.winner.map(winner).transpose()?))
 }
 
+/// Looks up a value in one of the message's tables of shared values. Indexes count from 1, because 0 is protobuf's
+/// default and means "none". Here 0 wraps around to an index that is out of range, and so is an error.
 fn shared<T: Clone>(values: &[T], index: u32) -> Decoded<T> {
     values.get((index as usize).wrapping_sub(1)).cloned().ok_or(Malformed::Index(index))
 }
 
+/// Like [`shared`], but the index 0 gives the empty value.
 fn shared_or_empty<T: Clone + Default>(values: &[T], index: u32) -> Decoded<T> {
     if index == 0 { Ok(T::default()) } else { shared(values, index) }
 }

@@ -225,6 +225,7 @@ impl Encoder {
             marks: Some(self.marks(&parts.marks)),
             priority: parts.priority.value,
             never_preempts: !parts.priority.may_preempt,
+            // Indexes of shared values count from 1, and 0 means "none".
             submitted_index: parts.submitted.as_ref().map_or(0, |stamp| self.stamps.index(stamp)),
         }
     }
@@ -292,6 +293,7 @@ impl Encoder {
             Operation::Release { .. } => OperationKind::Release(operation::Release {}),
             Operation::Count { .. } => OperationKind::Count(operation::Count {}),
         };
+        // A creation is about no existing object, and sends the uid 0.
         proto::Operation { uid: operation.subject().unwrap_or(Uid(0)).0, operation: Some(kind) }
     }
 

@@ -186,6 +186,7 @@ impl Cgroup {
 
     /// Moves this process here, in every hierarchy.
     pub fn enter(&self) -> io::Result<()> {
+        // The kernel reads the process id 0 as the writer itself.
         self.all_paths().try_for_each(|folder| write(folder, "cgroup.procs", 0))
     }
 

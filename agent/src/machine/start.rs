@@ -303,7 +303,8 @@ fn mounts(
             sub_path,
             destination: Path::new("/").join(&mount.mount_path),
             is_read_only: mount.read_only || is_claimed_so || volume.holds_files(),
-            // A dataset may be several disks, and nothing else keeps a team from writing to them.
+            // A dataset may have further disks mounted below its path. Those must be read-only too, since nothing else
+            // keeps a team from writing to them.
             is_recursively_read_only: is_claimed_so,
         });
     }

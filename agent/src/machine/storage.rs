@@ -22,6 +22,7 @@ impl Machine {
         let count = move || {
             for (key, workload, folder, limits) in limited {
                 if let Some(why) = workload.overrun(&limits, &folder.storage_use(&workload, &limits)) {
+                    // The 0 stands where a container's index goes. This event is about the whole pod, so it is ignored.
                     drop(events.blocking_send((key, 0, Event::Overran(why))));
                 }
             }

@@ -30,9 +30,10 @@ use crate::{AgentError, PodNetwork, tool};
 
 const BRIDGE: &str = "omega0";
 const STARTING: &str = "Starting";
-/// How often the network is checked without a change in the cell. Routes vanish when a link goes down, and a clash may
-/// be fixed.
+/// How often [`keep`] sets up the bridge and the routes again although no subnet has changed. Routes vanish when a link
+/// goes down, and somebody may have ended an overlap between the cell's ranges and the machine's addresses.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(10);
+/// How often [`Network::changed`] polls the state that the background tasks report. A poll changes nothing.
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 /// How often the state is polled while pods wait for the first nftables table.
 const EAGER_LOOK_INTERVAL: Duration = Duration::from_millis(20);
@@ -95,7 +96,8 @@ pub struct Network {
 }
 
 impl Network {
-    /// Takes the machine's pod network, if that is asked for and possible. It blocks.
+    /// Makes this agent the owner of the machine's one pod network, if `mode` asks for that, by creating the bridge. A
+    /// failure shows in [`Network::state`]. This call blocks. (The name has nothing to do with volume claims.)
     pub fn claim(mode: PodNetwork, node: &str, namespaces: Namespaces, name_server: Vec<OsString>) -> Network {
         let name_server = NameServerLaunch::new(name_server, &namespaces.mounts);
         let bridge = namespaces.bridge();
@@ -103,7 +105,8 @@ impl Network {
             PodNetwork::Host => State::by_choice(),
             PodNetwork::Bridge => match take(&bridge, &namespaces) {
                 Ok(()) => State::without_subnet(),
-                // The node's own network is no fallback: a pod there reaches what its author may have no right to.
+                // Do not fall back to the node's own network. Pods there can reach the node's loopback, which needs
+                // host access, and their authors may not have that.
                 Err(why) => {
                     let why = format!("{why}; containers wait, unless the agent has --pod-network host");
                     tracing::warn!("{why}");
@@ -134,6 +137,7 @@ impl Network {
 
     /// Begins to follow the cell.
     pub fn join(&mut self, cell: &CellState) {
+        // `claim` leaves exactly this state when it has made the bridge. In any other there is nothing to maintain.
         if self.state == State::without_subnet() {
             cell.objects().into_iter().for_each(|object| self.note_subnet(object, true));
             let (sender, arranged) = watch::channel(self.state.clone());
@@ -259,8 +263,9 @@ async fn keep(
     let mut firewall = Firewall::default();
     loop {
         let all = Vec::from_iter(subnets.borrow_and_update().values().cloned());
-        // The node uses its newest subnet. While that is being replaced it keeps the last, unless another node has got
-        // it.
+        // `all` is ordered by uid, so the node's last entry is its newest subnet. While the controllers replace a
+        // subnet, the node may have no entry. It then keeps using the previous subnet, unless that has been given to
+        // another node, whose pods would get the same addresses.
         own = all.iter().rfind(|subnet| subnet.node.as_str() == node).cloned().or(own);
         if own.take_if(|own| all.iter().any(|it| it.subnet == own.subnet && it.node != own.node)).is_some() {
             state.send_replace(State::without_subnet());
@@ -284,6 +289,8 @@ async fn keep(
     }
 }
 
+/// Does the work of [`Network::claim`]: checks for root and the tools, prepares the network namespaces and creates the
+/// bridge. If the agent's first attempt fails, it removes what it prepared.
 fn take(bridge: &Bridge, namespaces: &Namespaces) -> Result<(), String> {
     if !rustix::process::geteuid().is_root() {
         return Err("a network for pods needs an agent that runs as root".into());

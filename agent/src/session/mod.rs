@@ -311,6 +311,7 @@ impl Session {
     /// Returns the group that brings the node up to date. It is empty if there is nothing to change.
     fn node_update(&self, decision: &Decision) -> Group {
         let node = self.mirror.cell().get(&Key::node(self.lease.node.as_str()));
+        // `false` leaves the labels alone, so that a user's edit of them is not undone.
         let registration = self.description.registration(node, false);
         let Some(node) = node.filter(|_| registration.is_empty()) else { return registration };
         let wanted = [

@@ -25,7 +25,8 @@ struct Converter<'a> {
     problems: &'a mut Problems,
     warnings: &'a mut Warnings,
     path: Vec<Step<'a>>,
-    /// Whether to warn of unenforced fields. It is false inside anything that has its own warning already.
+    /// Whether to warn of gaps: valid fields that do less than in Kubernetes. It is false inside anything that has its
+    /// own warning already.
     warn_of_gaps: bool,
 }
 
@@ -64,8 +65,9 @@ impl<'a> Converter<'a> {
         }
     }
 
-    /// Whether the object is a Secret. Its values can stand anywhere in it: in an annotation, or wherever a wrong
-    /// indentation has put them.
+    /// Whether the object being converted is a Secret, recognised by `stringData` among its schema's top-level fields.
+    /// Messages must then not quote values, wherever they are: a secret value can be in an annotation, or wherever a
+    /// wrong indentation has put it.
     fn is_in_secret(&self) -> bool {
         matches!(self.path.first(), Some(Step::Field { siblings, .. }) if siblings.iter().any(|it| it.name == "stringData"))
     }
@@ -133,7 +135,8 @@ impl<'a> Converter<'a> {
     fn map(&mut self, entries: &'a [Entry], shape: Type) -> Value {
         // `role:` with nothing after it is how an empty label is written. Dropping it would widen a selector.
         let is_given = |node: &Node| !node.is_null() || (matches!(shape, Type::Text) && node.word() == Some(""));
-        // `{password:hunter2}` is one key, and keys are shown in messages and in the journal.
+        // Without a space after the colon, YAML reads `{password:hunter2}` as one key. Messages and the journal show a
+        // Secret's keys, which would reveal the password. So such a key is refused without being quoted.
         let is_key = |key: &str| key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
         if self.is_in_secret()
             && self.path.len() == 1
@@ -261,6 +264,7 @@ fn is_honoured(value: &Value, honoured: &[&str]) -> bool {
     match value {
         Value::Null => true,
         Value::String(text) => text.is_empty() || honoured.contains(&text.as_str()),
+        // A mapping in a list asks for something by being there, even if it is empty.
         Value::Array(items) => items.iter().all(|item| !item.is_object() && is_honoured(item, honoured)),
         Value::Object(entries) => entries.is_empty(),
         Value::Bool(_) | Value::Number(_) => honoured.contains(&value.to_string().as_str()),

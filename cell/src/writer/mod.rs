@@ -276,7 +276,7 @@ impl Writer<'_> {
         let object = object.clone();
         let admitted = if draft.body == *object.body() { None } else { self.admit(draft, object.priority())? };
         let draft = admitted.as_ref().unwrap_or(draft);
-        // The hold was judged for the old spec.
+        // The pod's hold was judged for the old spec, so the edit ends it.
         let ended = object.hold().filter(|_| object.held_node().is_some() && draft.body != *object.body());
         self.set_hold(uid, ended.map(|hold| hold.ended(self.stamp.time())));
         self.write(Change::Spec(uid, self.spec_of(draft, Some(&object))));
@@ -309,7 +309,7 @@ impl Writer<'_> {
         let grace = if is_immediate { Duration::ZERO } else { grace.unwrap_or(object.template().grace()) };
         let stop = match object.stop() {
             None => Stop::new(StopReason::Deleted, None, grace, force, self.stamp.clone()),
-            // A second delete can only hurry the first.
+            // Deleting a stopping pod again can only bring its end forward.
             Some(first) => Stop { grace: grace.min(first.grace), forced: force || first.forced, ..first.clone() },
         };
         if object.stop() != Some(&stop) {

@@ -172,7 +172,8 @@ impl Logs {
     }
 }
 
-/// If no pod has this key and the last one that did was evicted, returns that and the revision that removed it.
+/// If no pod has this key and the last one that did was evicted, returns that evicted pod and the revision that removed
+/// it.
 async fn evicted_pod(client: &Client, key: &Key) -> Result<Option<(Object, Revision)>> {
     if key.kind != kind::POD || client.get(key).await?.is_some() {
         return Ok(None);

@@ -191,6 +191,7 @@ impl Packer {
     /// number changes, so its spec has an extension too.
     fn head_extension(&mut self, object: &Object) -> Option<stored::HeadExtension> {
         let spec = spec_extension(&object.parts().spec)?;
+        // Indexes of shared values count from 1, and 0 means "none".
         let submitted = object.parts().submitted.as_ref().map_or(0, |stamp| self.stamps.index(stamp));
         Some(stored::HeadExtension { submitted, spec })
     }

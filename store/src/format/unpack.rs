@@ -196,6 +196,7 @@ impl Unpacker {
         match part {
             Part::Spec(spec) => Ok(Change::Spec(uid, self.spec(spec, None)?)),
             Part::ExtendedSpec(spec, extension) => Ok(Change::Spec(uid, self.spec(spec, Some(*extension))?)),
+            // The plain variants are from format 1, which did not number changes. Their `modified` is 0, for "none".
             Part::Status { body, stamp } => status(body, stamp, 0),
             Part::NumberedStatus { body, stamp, modified } => status(body, stamp, modified),
             Part::Placement { node, node_name, devices, stamp } => placement(node, node_name, devices, stamp, 0),

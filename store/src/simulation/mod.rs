@@ -219,6 +219,7 @@ async fn restart_the_leader_without_its_tail(run: &mut Run) {
     let leader = run.cluster.leader().unwrap();
     run.cluster.stall_disk(leader, true);
     run.create(1).await;
+    // The crash keeps 0% of the unsynced writes.
     run.cluster.crash(leader, 0);
     run.cluster.start_member(leader).await;
     for register in [2, 3] {

@@ -147,6 +147,7 @@ impl Worker {
     /// Stops waiting for the revision that the answer names, since it may never come after a restore.
     pub(super) fn forget_revisions(&mut self) {
         if let Some(SentTransaction { answer: Some(Ok(receipt)), .. }) = &mut self.in_flight {
+            // Every mirror has reached revision 0, so the wait is over.
             receipt.visible_at = Revision(0);
         }
     }

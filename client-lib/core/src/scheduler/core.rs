@@ -115,6 +115,7 @@ impl SchedulerCore {
 
     fn undo_overlay(&mut self) {
         if let Some(mut effects) = self.overlay.take() {
+            // The 0 is how many effects to keep, so this undoes them all.
             self.cell.undo(&mut effects, 0);
         }
     }
@@ -211,6 +212,7 @@ impl SchedulerCore {
                             committed.placed.first().map_or(node, |it| it.node)
                         }
                         Some(Ok(_)) => node,
+                        // The pod got no node, and no node has the uid 0.
                         _ => Uid(0),
                     };
                     if matches!(verdict, Some(Ok(_))) {
@@ -230,13 +232,14 @@ impl SchedulerCore {
         }
     }
 
-    /// Stalls the pods whose refusals would only repeat.
+    /// Stalls the pods whose refusals would only repeat: they are postponed, and listed in this instance's lease for
+    /// `omega why`.
     fn find_stalls(&mut self, completed: &Completed, now: Timestamp) {
         let mut has_steps_left = true;
         for (index, (group, verdict)) in completed.groups().enumerate() {
             let Some((Err(refusal), pod)) = verdict.zip(waiters(group).next()) else { continue };
             let cause = if refusal.is_out_of_steps() {
-                // The groups behind the first that ran out were not tried at all.
+                // The groups behind the first that ran out of steps of work were not tried at all.
                 if std::mem::replace(&mut has_steps_left, false) {
                     self.in_flight.send_alone(pod);
                 }
@@ -420,7 +423,7 @@ impl Engine for SchedulerCore {
 
     fn answer(&mut self, ticket: u64, answer: Result<Receipt>) {
         if let Err(error) = &answer {
-            // If it was committed after all, the rules refuse the second placement.
+            // If the transaction was committed after all, the rules refuse the pod's second placement.
             tracing::warn!(author = %self.author, %error, "a round is planned again");
         }
         self.in_flight.answer(ticket, answer);

@@ -195,7 +195,8 @@ impl Trial<'_> {
         let picked = self.pick();
         let mut victims = self.undo_evictions();
         let mut picked = picked?;
-        // An early, small victim may not be needed beside a later, large one. The most important is spared first.
+        // An early, small victim may not be needed beside a later, large one: if 4 CPUs are lacking and the victims
+        // free 1 and then 4, the first can stay. The most important is spared first.
         picked.sort_by_key(|victim| self.cell.object(*victim).map(|it| it.priority().value));
         let spareable = if self.are_alike(&picked) { 0 } else { picked.len() };
         for index in (0..spareable).rev() {
@@ -221,6 +222,7 @@ impl Trial<'_> {
             drop(self.cell.perform(&preemption(*victim, self.pod), self.stamp, &mut self.effects));
         }
         let preference_score = self.preference_score();
+        // The 0 is how many effects to keep, so this undoes them all.
         self.cell.undo(&mut self.effects, 0);
         preference_score
     }
