@@ -18,8 +18,8 @@ use crate::usage_curve::Use;
 /// request is for idle pods.
 const MARGIN_OF_USAGE: f64 = 0.1;
 const MARGIN_OF_REQUEST: f64 = 0.05;
-/// Every interval is a fraction of the reclaim delay, so that one setting speeds them all up. By default these are 60
-/// s, 30 s and 3 s.
+/// Every interval is a fraction of the reclaim delay, so that one setting speeds them all up. By default the half-life
+/// is 60 s. A node reports a rise in what it can lend at most every 30 s, and a fall at most every 3 s.
 const HALF_LIVES_PER_DELAY: u32 = 5;
 const RISES_PER_DELAY: u32 = 10;
 const FALLS_PER_DELAY: u32 = 100;
@@ -30,7 +30,7 @@ const STEPS_PER_NODE: u64 = 32;
 /// The figures are whole multiples of these, so that people can read them.
 const GRAINS: Pair = [10, 1 << 20];
 
-/// An amount of each of [`LENDABLE`].
+/// An amount of each of [`LENDABLE`]: CPU at index 0, and memory at index 1.
 type Pair = [u64; 2];
 
 fn pair(resources: &Resources) -> Pair {
@@ -77,6 +77,8 @@ impl Reservation {
     fn follow(&mut self, request: Pair, used: Use, delay: Duration, now: Timestamp) -> Pair {
         self.began = self.began.min(now);
         let decayed_for = now.since(self.read_at.max(self.began + delay));
+        // The part of the reservation above its target halves with each half-life: 4 CPUs with a target of 2 become 3,
+        // and then 2.5. A reservation below its target rises to it at once.
         let kept = 0.5_f64.powf(decayed_for.div_duration_f64(delay / HALF_LIVES_PER_DELAY));
         for ((amount, request), used) in self.amounts.iter_mut().zip(request).zip([used.cpu_millis, used.memory_bytes])
         {
@@ -140,7 +142,8 @@ impl Lender {
             review.reserved.insert(pod.uid(), reserved);
             asked = sum([asked, request].into_iter());
         }
-        // Pods that exceed their requests have no right to the capacity that nobody requested.
+        // The sum is capped at the pods' requests, since pods that exceed theirs have no right to the capacity that
+        // nobody requested.
         let reserved = sum(review.reserved.values().copied());
         let needed = each(|it| reserved[it].min(asked[it]));
         review.victims = victims(borrowers, needed, pair(node.allocatable()));
@@ -219,6 +222,7 @@ fn victims(mut staying: Vec<&Object>, needed: Pair, all: Pair) -> Vec<(Uid, Stri
         }
     }
     let explain = |pod: &Object| {
+        // Name CPU (0) if it was short and the pod asked for some, and otherwise memory (1).
         let it = usize::from(shortfall[0] == 0 || asked(pod)[0] == 0);
         let resource = LENDABLE[it];
         let [asked, needed, all] =

@@ -301,6 +301,7 @@ impl Object {
     /// Returns its `metadata.generation`, which rises by one with each change of its body.
     pub fn generation(&self) -> u64 {
         match self.0.spec.generation {
+            // Version 1 of the rules did not count generations, and left 0.
             0 => self.spec_stamp().revision().0,
             counted => counted,
         }

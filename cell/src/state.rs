@@ -167,7 +167,8 @@ impl CellState {
     /// Moves an edited pod to its new class. The pod must have been removed from the ledger, and is added to it again.
     fn change_class(&mut self, uid: Uid) {
         let Entry { mut object, class: left } = self.entries.remove(&uid).expect("the pod was just edited");
-        // Joining first keeps the variant alive when the pod stays in it.
+        // Join before leaving. Otherwise a pod that stays in the same variant of its class could empty that variant,
+        // which would be dropped and built again.
         let class = self.join(&mut object);
         if let Some(left) = left.filter(|left| left.variant() != class.variant()) {
             self.leave(&left, uid);

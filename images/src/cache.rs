@@ -329,6 +329,7 @@ fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
 /// Removes a tree without following links, and returns the bytes freed. Unpacking bounds the depth of the recursion.
 fn remove(path: &Path) -> io::Result<u64> {
     let metadata = fs::symlink_metadata(path)?;
+    // `blocks` counts units of 512 bytes. A file with another hard link frees nothing yet.
     let bytes = metadata.blocks() * 512;
     if !metadata.is_dir() {
         fs::remove_file(path)?;

@@ -53,9 +53,9 @@ pub struct StoreOptions {
     pub index_segment_bytes: u64,
     /// While this member leads, nothing is created that would take all objects together past this many bytes.
     pub size_limit: u64,
-    /// While this member leads, nothing is created if its disk has fewer bytes free. The reserve is left for the log,
-    /// for statuses and for deletions. Half of it is held in a ballast file, which is deleted if other programs fill
-    /// the disk.
+    /// While this member leads, nothing is created if its disk has fewer than this many bytes free. The reserve is left
+    /// for the log, for statuses and for deletions. Half of it is held in a ballast file, which is deleted if other
+    /// programs fill the disk.
     pub disk_reserve: u64,
     /// The newest version of the rules that the member knows. Tests set it to imitate another release.
     #[doc(hidden)]

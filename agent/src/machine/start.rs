@@ -287,6 +287,7 @@ fn mounts(
             found.ok_or(format!("the pod has no volume {:?}", mount.name)).map_err(start_error(CONFIG_ERROR))?;
         let source = volumes::prepare(reader, pod, index, volume).map_err(|it| format!("volume {}: {it}", volume.name));
         let mut source = source.map_err(start_error(MOUNT_ERROR))?;
+        // Whether the volume is a claim that is itself read-only, whatever the mount says.
         let is_claimed_so = volumes::is_claimed_read_only(reader, volume);
         volumes::check_sub_path(reader, volume, &source, &sub_path).map_err(start_error(MOUNT_ERROR))?;
         if volume.holds_files() {

@@ -181,7 +181,8 @@ impl Session {
         assigned.set_epoch(mirror.epoch());
         mirror.cell().objects().into_iter().for_each(|object| assigned.update(object, true));
 
-        // The lease goes before the pods do, or their replacements would be placed here and fail in turn.
+        // At shutdown the lease is released before the pods are stopped. Otherwise the node would still be ready, and
+        // their replacements would be placed here and fail in turn.
         let release_lease = if keep_pods { CancellationToken::new() } else { shutdown.clone() };
         let mut lease_keeper = JoinSet::new();
         lease_keeper.spawn(lease.clone().keep(held, release_lease.clone()));

@@ -271,6 +271,7 @@ fn check_revisable(object: &Object, draft: &Draft) -> Result<(), Invalid> {
     let meaning = |body: &Value, field: &str| match field {
         "completions" => completions(&body["spec"]).map(Value::from),
         "names.kind" => Some(body["spec"]["names"]["kind"].clone()),
+        // Stating the default `completionMode` or `podManagementPolicy` means the same as leaving it out.
         _ => Some(body["spec"][field].clone()).filter(|it| !it.is_null() && it != "NonIndexed" && it != "OrderedReady"),
     };
     let Some(field) = fixed.iter().find(|field| meaning(&before, field) != meaning(&after, field)) else {

@@ -142,6 +142,7 @@ fn source_of(metric: &Value) -> Result<(&'static str, &'static str), Invalid> {
     let Some((kind, field)) = SOURCES.into_iter().find(|(kind, _)| metric["type"] == *kind) else {
         return Err(Invalid::new("is not a type of metric", "write Resource or ContainerResource").under("type"));
     };
+    // This finds a field that is wrong: the type's own if it is missing, or any other if it is present.
     match SOURCES.into_iter().find(|(_, other)| metric[other].is_null() == (*other == field)) {
         None => Ok((kind, field)),
         Some((_, wrong)) => {
@@ -194,6 +195,7 @@ impl Metric {
     }
 
     fn source(&self) -> (&'static str, &'static str) {
+        // Entry 0 is `Resource`, and entry 1 is `ContainerResource`.
         SOURCES[usize::from(self.container.is_some())]
     }
 }

@@ -292,7 +292,8 @@ impl Writer<'_> {
 
     fn delete(&mut self, uid: Uid, grace: Option<Duration>, force: bool) -> Result<(), Refusal> {
         let object = self.cell.existing(uid)?;
-        // The object stays until a controller has emptied the namespace, so that no outage can lose the order.
+        // A Namespace stays until a controller has emptied it, so that the deletion is not forgotten if the controllers
+        // are down.
         if object.key().kind == kind::NAMESPACE && object.name() != "default" && !force {
             return if object.is_being_emptied() {
                 Ok(())
@@ -382,6 +383,7 @@ impl Writer<'_> {
     fn place(&mut self, pod: Uid, choice: &Choice) -> Result<(), Refusal> {
         let granted = self.cell.check_placement(self.stamp.author(), pod, choice)?;
         let scores = match granted.fallback {
+            // `fallback` is 0 if the first choice was used, and otherwise the fallback's number, counted from 1.
             0 => choice.options().map(|options| options.scores.clone()).filter(|scores| !scores.is_empty()),
             number => Some(Labels::from_iter([(FALLBACK_SCORE, number.to_string())])),
         };
@@ -396,7 +398,8 @@ impl Writer<'_> {
 
     fn evict(&mut self, pod: Uid, reason: StopReason, beneficiary: Option<Uid>) -> Result<(), Refusal> {
         let mut stop = self.cell.check_eviction(self.stamp, pod, reason, beneficiary)?;
-        // A victim counts as gone until the group is concluded, which clears this flag.
+        // `forced` makes a victim count as gone from its node for the group's own placements. The flag is cleared again
+        // at the end of the group.
         stop.forced = beneficiary.is_some();
         self.mark(pod, |marks| marks.stop = Some(Arc::new(stop)));
         self.update_budgets(pod);

@@ -204,6 +204,7 @@ fn as_they_start(
             }
             let left = time_limit.saturating_sub(start.elapsed());
             if left.is_zero() {
+                // Time is up. Take the first pod, for which `await_start` then says why it has not started.
                 break 0;
             }
             if let Ok(Err(error)) = timeout(left, mirror.changed()).await {

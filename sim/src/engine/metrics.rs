@@ -263,6 +263,8 @@ impl RunMetrics {
         })
     }
 
+    /// Replaces the node's part of the capacity. The last argument of `shift` is 1 to add amounts, and -1 to subtract
+    /// them.
     fn measure_node(&mut self, cell: &CellState, node: Uid, now: Duration) {
         if let Some(old) = self.nodes.remove(&node) {
             self.capacity.shift(now, old, -1.0);
@@ -304,6 +306,7 @@ impl RunMetrics {
         let account = &mut self.accounts[job.scheduler];
         pod.is_running = true;
         job.unplaced -= 1;
+        // One pod fewer waits, and one more runs.
         self.tenants[job.tenant].shift(now, [-1.0, 1.0], 1.0);
         account.usage.shift(now, pod.requests, 1.0);
         account.totals.pods_placed += f64::from(job.origin != Origin::Preexisting);

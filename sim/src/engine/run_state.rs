@@ -264,6 +264,7 @@ impl<'a> RunState<'a> {
             self.cell.gang(class).map(|it| (it.key().clone(), it.waiting().len() + it.placed().len() > running.len()));
         let predates_placement = |view: &Revision| *view < completion.placed;
         match gang {
+            // `true` means that the gang has other members that wait or run.
             Some((gang, true)) => self.finished.entry(gang).or_default().extend(completion.pods),
             _ if self.design.conflicts == Conflicts::Coarse && self.views.iter().flatten().any(predates_placement) => {
                 self.end_after(REMOVAL_RETRY_INTERVAL, completion)

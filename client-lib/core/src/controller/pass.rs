@@ -140,8 +140,8 @@ impl<'a> Pass<'a> {
     /// `condition` is what the runtime of `controller` reports on the object once the group is committed.
     pub(super) fn finish(self, controller: &str, condition: Option<&Condition>) -> (Option<Group>, Option<Timestamp>) {
         let object = self.object;
-        // Any write of the status removes an object that was told to stop and that nothing holds any more. The
-        // pass's own deletion of it would then be refused.
+        // Any write of the status removes an object that was told to stop and that nothing keeps any more. The pass's
+        // own deletion of the object would then be refused, so in that case the status is not written.
         let deletes_object = |it: &Operation| matches!(it, Operation::Delete { uid, .. } if *uid == object.uid());
         let status = self.status.unwrap_or_else(|| object.status().clone());
         let ends_deletion = object.stop().is_some()

@@ -178,7 +178,8 @@ impl Worker {
         times.into_iter().flatten().min().filter(|_| self.in_flight.is_none())
     }
 
-    /// Makes a round of passes. The cell is changed only for trials, and is left as it was.
+    /// Makes a round of passes. The cell is changed only for trials, and is left as it was. A trial checks a pass
+    /// against the rules on the mirror, before the pass is sent.
     pub(super) fn step(&mut self, cell: &mut CellState, samples: &Samples, now: Timestamp) -> Option<Transaction> {
         self.handle_answer(cell, now);
         if self.in_flight.is_some() {
@@ -263,6 +264,7 @@ impl Worker {
     fn process_orphaning(&mut self, cell: &mut CellState, object: &Object, context: Context) -> Option<(Write, Group)> {
         let deletes_it = |it: &Operation| matches!(it, Operation::Delete { uid, .. } if *uid == object.uid());
         match self.plan(cell, object, None, context).transpose()? {
+            // The 1 is the number of operations that the controller asked for.
             Ok((1, group)) if group.operations.iter().any(deletes_it) => {
                 Some((Write::Pass { object: object.uid(), operations: 1 }, group))
             }
@@ -408,6 +410,8 @@ impl Worker {
     }
 
     fn take_verdicts(&mut self, cell: &CellState, writes: &[Write], verdicts: &[Verdict], now: Timestamp) {
+        // If the store ran out of steps of work, the next transaction gets only as many groups as came before that
+        // point. After a full transaction that went through, the limit grows by a quarter: 100 becomes 125.
         let out_of_steps_at = verdicts.iter().position(|it| it.as_ref().is_err_and(Refusal::is_out_of_steps));
         if let Some(index) = out_of_steps_at {
             self.max_groups = index.max(1);

@@ -379,6 +379,7 @@ impl SchedulerCore {
                 self.panics_in_a_row = 0;
                 let mut refusals: Vec<_> = decided.refusals.iter().collect();
                 refusals.sort_unstable_by_key(|(pod, _)| **pod);
+                // The warning below is logged only when the count gains a digit: at 1, 10, 100 and so on.
                 let magnitude = report.planning.conflicts.checked_ilog10();
                 report.planning.count(refusals.iter().map(|(_, refusal)| Some(*refusal)));
                 if let Some((_, refusal)) =

@@ -325,7 +325,8 @@ impl<'a> Plan<'a> {
 
     pub(super) fn random_walk(&self) -> Walk {
         let count = self.cell.nodes().len();
-        // A stride that shares no factor with the count visits every node once.
+        // A stride that shares no factor with the count visits every node once: with 6 nodes, a stride of 5 from node 2
+        // gives 2, 1, 0, 5, 4, 3.
         let stride = (self.random(count) + 1..).find(|stride| greatest_common_divisor(*stride, count.max(1)) == 1);
         Walk { count, left: count, next: self.random(count), stride: stride.unwrap_or(1) }
     }

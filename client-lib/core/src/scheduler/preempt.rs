@@ -68,10 +68,10 @@ impl ByPreference {
 impl Plan<'_> {
     /// Places `pod` by evicting pods of a lower priority, in one group, and returns whether that was possible.
     ///
-    /// It takes the lowest priorities, then the node with the pod's highest [`preference`], and then the fewest pods. A
-    /// node whose taint the pod tolerates only for a time comes last. It stays inside disruption budgets, and takes a
-    /// gang whole or leaves it its minimum. In a large cell it compares 32 nodes: the most preferred ones, chosen at
-    /// random among equals.
+    /// It evicts the lowest priorities that it can. Among equals it picks the node with the pod's highest
+    /// [`preference`], and then the fewest victims. A node whose taint the pod tolerates only for a time comes last.
+    /// The evictions stay within disruption budgets, and either take a whole gang or leave the gang its minimum. In a
+    /// large cell the search compares 32 nodes: the most preferred ones, chosen at random among equals.
     ///
     /// ```
     /// use omega_client::testing::TestCell;

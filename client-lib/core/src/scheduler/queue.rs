@@ -1,6 +1,7 @@
 //! One scheduler's waiting pods.
 //!
-//! Invariant: each is in exactly one slot: in its class's queue, backing off until a time, or in a transaction in flight.
+//! Invariant: each pod is in exactly one slot: in its class's queue, backing off until a time, or in a transaction in
+//! flight.
 //! A class that fits nowhere is blocked as a whole, so a round costs nothing for the pods that it cannot help.
 //! A class that is paused is neither offered nor told of changes until its time has come.
 
@@ -105,6 +106,7 @@ impl Queue {
             }
         };
         self.classes.entry(class).or_insert_with(new).waiters += 1;
+        // `InFlight` is the one slot that is in no list, so the pod starts there and `move_to` lists it.
         self.waiters.insert(
             uid,
             Waiter {
@@ -119,6 +121,7 @@ impl Queue {
         self.move_to(uid, slot);
     }
 
+    /// Forgets the pod. Moving it to `InFlight` first takes it out of every list.
     pub(super) fn remove(&mut self, pod: Uid) {
         self.move_to(pod, Slot::InFlight);
         let Some(Waiter { class: id, .. }) = self.waiters.remove(&pod) else { return };
