@@ -276,7 +276,7 @@ impl Writer<'_> {
         let object = object.clone();
         let admitted = if draft.body == *object.body() { None } else { self.admit(draft, object.priority())? };
         let draft = admitted.as_ref().unwrap_or(draft);
-        // The hold was judged for the old spec.
+        // The pod's hold was judged for the old spec, so the edit ends it.
         let ended = object.hold().filter(|_| object.held_node().is_some() && draft.body != *object.body());
         self.set_hold(uid, ended.map(|hold| hold.ended(self.stamp.time())));
         self.write(Change::Spec(uid, self.spec_of(draft, Some(&object))));
@@ -292,7 +292,8 @@ impl Writer<'_> {
 
     fn delete(&mut self, uid: Uid, grace: Option<Duration>, force: bool) -> Result<(), Refusal> {
         let object = self.cell.existing(uid)?;
-        // The object stays until a controller has emptied the namespace, so that no outage can lose the order.
+        // A Namespace stays until a controller has emptied it, so that the deletion is not forgotten if the controllers
+        // are down.
         if object.key().kind == kind::NAMESPACE && object.name() != "default" && !force {
             return if object.is_being_emptied() {
                 Ok(())
@@ -309,7 +310,7 @@ impl Writer<'_> {
         let grace = if is_immediate { Duration::ZERO } else { grace.unwrap_or(object.template().grace()) };
         let stop = match object.stop() {
             None => Stop::new(StopReason::Deleted, None, grace, force, self.stamp.clone()),
-            // A second delete can only hurry the first.
+            // Deleting a stopping pod again can only bring its end forward.
             Some(first) => Stop { grace: grace.min(first.grace), forced: force || first.forced, ..first.clone() },
         };
         if object.stop() != Some(&stop) {
@@ -382,6 +383,7 @@ impl Writer<'_> {
     fn place(&mut self, pod: Uid, choice: &Choice) -> Result<(), Refusal> {
         let granted = self.cell.check_placement(self.stamp.author(), pod, choice)?;
         let scores = match granted.fallback {
+            // `fallback` is 0 if the first choice was used, and otherwise the fallback's number, counted from 1.
             0 => choice.options().map(|options| options.scores.clone()).filter(|scores| !scores.is_empty()),
             number => Some(Labels::from_iter([(FALLBACK_SCORE, number.to_string())])),
         };
@@ -396,7 +398,8 @@ impl Writer<'_> {
 
     fn evict(&mut self, pod: Uid, reason: StopReason, beneficiary: Option<Uid>) -> Result<(), Refusal> {
         let mut stop = self.cell.check_eviction(self.stamp, pod, reason, beneficiary)?;
-        // A victim counts as gone until the group is concluded, which clears this flag.
+        // `forced` makes a victim count as gone from its node for the group's own placements. The flag is cleared again
+        // at the end of the group.
         stop.forced = beneficiary.is_some();
         self.mark(pod, |marks| marks.stop = Some(Arc::new(stop)));
         self.update_budgets(pod);

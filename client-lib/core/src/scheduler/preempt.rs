@@ -68,10 +68,10 @@ impl ByPreference {
 impl Plan<'_> {
     /// Places `pod` by evicting pods of a lower priority, in one group, and returns whether that was possible.
     ///
-    /// It takes the lowest priorities, then the node with the pod's highest [`preference`], and then the fewest pods. A
-    /// node whose taint the pod tolerates only for a time comes last. It stays inside disruption budgets, and takes a
-    /// gang whole or leaves it its minimum. In a large cell it compares 32 nodes: the most preferred ones, chosen at
-    /// random among equals.
+    /// It evicts the lowest priorities that it can. Among equals it picks the node with the pod's highest
+    /// [`preference`], and then the fewest victims. A node whose taint the pod tolerates only for a time comes last.
+    /// The evictions stay within disruption budgets, and either take a whole gang or leave the gang its minimum. In a
+    /// large cell the search compares 32 nodes: the most preferred ones, chosen at random among equals.
     ///
     /// ```
     /// use omega_client::testing::TestCell;
@@ -195,7 +195,8 @@ impl Trial<'_> {
         let picked = self.pick();
         let mut victims = self.undo_evictions();
         let mut picked = picked?;
-        // An early, small victim may not be needed beside a later, large one. The most important is spared first.
+        // An early, small victim may not be needed beside a later, large one: if 4 CPUs are lacking and the victims
+        // free 1 and then 4, the first can stay. The most important is spared first.
         picked.sort_by_key(|victim| self.cell.object(*victim).map(|it| it.priority().value));
         let spareable = if self.are_alike(&picked) { 0 } else { picked.len() };
         for index in (0..spareable).rev() {
@@ -221,6 +222,7 @@ impl Trial<'_> {
             drop(self.cell.perform(&preemption(*victim, self.pod), self.stamp, &mut self.effects));
         }
         let preference_score = self.preference_score();
+        // The 0 is how many effects to keep, so this undoes them all.
         self.cell.undo(&mut self.effects, 0);
         preference_score
     }
