@@ -98,6 +98,7 @@ impl Claims {
             it.owner().is_none() && it.key().namespace == *namespace && selector.matches(it.labels()) && may_adopt(it)
         });
         let moves = strays.map(|child| (child, None)).chain(orphans.map(|child| (child, Some(Owner::from(owner)))));
+        // `take_while` makes each move, and stops when the pass is full.
         let moved = moves.take_while(|(child, owner)| {
             let mut draft = Draft::from(*child);
             draft.owner.clone_from(owner);

@@ -74,6 +74,7 @@ impl Controller for CronJob {
             active.iter().map(|job| ObjectReference { kind: JOB.into(), name: job.name().to_string() }).collect();
         // The schedule is left for the next pass, so that no pass deletes a Job twice.
         if !surplus.is_empty() {
+            // `all` stops when the pass is full.
             surplus.iter().all(|job| pass.delete(job.uid()));
             status.observed_schedule = Some(observed);
             return pass.set_status(json!(status));
@@ -162,12 +163,14 @@ fn follow_schedule(
         _ => None,
     };
     if obstacle.is_none() {
+        // This frees the name. The next pass creates the Job.
         if let Some(premature) = premature {
             pass.delete(premature.uid());
             return Ok(());
         }
         check_creation(pass)?;
         let replaced = if spec.concurrency_policy == ConcurrencyPolicy::Replace { active } else { &[] };
+        // If the pass is full, the start is not recorded, so a later pass tries it again.
         if !(replaced.iter().all(|job| pass.delete(job.uid())) && pass.create_child(job)) {
             return Ok(());
         }

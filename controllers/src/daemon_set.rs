@@ -91,6 +91,8 @@ impl Controller for DaemonSet {
 
         let mut ended_pods = EndedPods::of(pass, DaemonSetStatus::of(set).failure_streak);
         let mut by_node = pods_by_node(pass, &spec, &pods, &hash, &mut ended_pods);
+        // The loop takes out of `by_node` the nodes whose pods stay. A pod is misplaced if it may stay on a node that
+        // would get no new one. The pods that remain in `by_node` are then deleted, until the pass is full.
         let (mut wanted, mut misplaced) = (Vec::new(), 0);
         for node in cell.nodes().iter().filter(|node| model.target.as_ref().is_none_or(|only| only == node.name())) {
             if gets_a_pod(template, node) {
@@ -193,6 +195,8 @@ fn roll<'a>(pass: &mut Pass, strategy: &Strategy, by_node: &[(&'a Name, NodePods
     let count = |test: fn(&NodePods) -> bool| by_node.iter().filter(|(_, on_node)| test(on_node)).count() as u64;
     let max_surge = strategy.max_surge().unwrap_or(defaults::DAEMON_SET_MAX_SURGE).rounded_up(nodes);
     let max_unavailable = strategy.max_unavailable().unwrap_or(defaults::DAEMON_SET_MAX_UNAVAILABLE).rounded_up(nodes);
+    // The allowance is how many more nodes may begin their update. Without a surge, the old pod goes first and nodes
+    // with no available pod use it up. With one, the new pod comes first and nodes with two pods use it up.
     let mut allowance = match max_surge {
         0 => max_unavailable.max(1).saturating_sub(count(|it| !it.any(|it| it.is_available))),
         _ => max_surge
@@ -204,6 +208,7 @@ fn roll<'a>(pass: &mut Pass, strategy: &Strategy, by_node: &[(&'a Name, NodePods
             (None, None) if !on_node.is_busy => nodes_to_fill.push(*node),
             (None, _) => {}
             _ if strategy.kind() == StrategyType::OnDelete && on_node.new.is_none() => {}
+            // This costs no availability, so it needs no allowance.
             (Some(old), new) if !old.is_available || new.is_some_and(|new| new.is_available) => {
                 pass.delete(old.pod.uid());
             }

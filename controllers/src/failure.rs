@@ -44,11 +44,14 @@ impl EndedPods {
 
     /// Deletes a pod that has ended, so that it can be replaced. Returns true if the pod has to stay for a while first.
     pub fn retire(&mut self, pass: &mut Pass, pod: &Object, is_outdated: bool) -> bool {
+        // The replacement has another spec, which may have fixed the failure, so it need not wait.
         if is_outdated {
             pass.delete(pod.uid());
             return false;
         }
         let is_at_fault = pod.phase() == Phase::Failed && !is_disrupted(pod, &PodStatus::of(pod));
+        // A pod that was created after the streak last grew is a replacement that has failed again. An older pod failed
+        // alongside the one that was counted, so it gets the same delay and does not lengthen the streak.
         let earlier_failures = match self.streak.filter(|_| is_at_fault) {
             Some(streak) if pod.created().revision().0 > streak.revision => streak.failures,
             Some(streak) => streak.failures.saturating_sub(1),

@@ -44,6 +44,7 @@ impl Controller for Namespace {
         if !contents.iter().all(is_owned) {
             contents.retain(|object| object.owner().is_none());
         }
+        // `all` stops when the pass is full. A later pass deletes the rest.
         contents.iter().all(|object| pass.delete(object.uid()));
     }
 }

@@ -121,12 +121,14 @@ fn watch(pass: &mut Pass) {
     // The clock may have been set back since these were written.
     known.values_mut().chain([&mut health.checked_unix_ms]).for_each(|time| *time = now.min(*time));
     health.no_loss_before_unix_ms = health.no_loss_before_unix_ms.min(now + HEALING_TIME);
+    // After a partition, or a gap in which nobody watched, all timers start again and the nodes get time to return.
     if std::mem::take(&mut health.is_paused) || (!known.is_empty() && now.since(health.checked_unix_ms) > LONGEST_GAP) {
         known.clear();
         health.no_loss_before_unix_ms = now + HEALING_TIME;
     }
     silent.retain(|node| active_pods(cell, node).any(|pod| pod.is_ready() || toleration(pod).is_some()));
     let mut clocks = Vec::from_iter(silent.into_iter().map(|node| (*known.get(node.name()).unwrap_or(&now), node)));
+    // The longest silence comes first. Among equals, a node that is already being timed keeps its place.
     clocks.sort_by_key(|(since, node)| (*since, !known.contains_key(node.name())));
     clocks.truncate(MAX_WATCHED);
     for (since, node) in &clocks {
@@ -148,6 +150,7 @@ fn watch(pass: &mut Pass) {
 }
 
 fn give_up_on(pass: &mut Pass, node: &Node, since: Timestamp, not_before: &mut Timestamp) {
+    // The turn is read once, so that the pause after a loss delays the next node and not this node's other pods.
     let turn = *not_before;
     for pod in active_pods(pass.cell(), node) {
         // The pod is marked unready. Its agent writes the true status again when it returns.

@@ -53,9 +53,11 @@ impl Controller for ReplicaSet {
         let is_outdated = |pod: &Object| pod.created().revision() < set.spec_stamp().revision();
         let ended = children.at(Stage::Done).filter_map(|pod| cell.object(pod));
         let mut ended_pods = EndedPods::of(pass, ReplicaSetStatus::of(set).failure_streak);
+        // Ended pods that wait out a delay keep their places, so that they are not replaced yet.
         let resting = ended.filter(|pod| ended_pods.retire(pass, pod, is_outdated(pod))).count() as u64;
         if replicas > wanted {
             let surplus = deletion_order(cell, ranked(pass, &spec)).take((replicas - wanted) as usize);
+            // This deletes pods until the pass is full.
             surplus.take_while(|pod| pass.delete(pod.uid())).for_each(drop);
         }
         let failure = match wanted.saturating_sub(replicas + resting) {

@@ -36,6 +36,7 @@ pub fn as_latest(own: &Labels, workload: &Object, older: &[&Object]) -> Labels {
 /// Deletes the oldest of the `unused` entries beyond the workload's `revisionHistoryLimit`.
 pub fn prune(pass: &mut Pass, spec: &ReplicatedSpec, unused: &[&Object]) {
     let limit = spec.revision_history_limit() as usize;
+    // `all` stops when the pass is full.
     unused[..unused.len().saturating_sub(limit)].iter().all(|entry| pass.delete(entry.uid()));
 }
 

@@ -1,4 +1,7 @@
 //! Chooses the pods that a shrinking workload gives up, so that those which stay are where they asked to be.
+//!
+//! The choice is greedy: it takes the pod with the lowest `Rank`, updates the counts of the topology domains, and ranks
+//! again. Pods that would rank alike share a `Bucket`, so a step compares buckets and not pods.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -25,6 +28,7 @@ pub fn deletion_order<'a, T: PartialEq>(
     pods: Vec<(T, &'a Object)>,
 ) -> impl Iterator<Item = &'a Object> {
     let placed = pods.iter().map(|(_, pod)| *pod).filter(|pod| pod.placement().is_some());
+    // The constraints of the newest placed pod stand for those of the whole workload.
     let mut terms = placed.max_by_key(|pod| pod.uid()).map(|newest| terms_of(cell, newest)).unwrap_or_default();
     let mut tiers =
         VecDeque::from_iter(pods.chunk_by(|a, b| a.0 == b.0).map(|tier| buckets_of(cell, &mut terms, tier)));

@@ -1,5 +1,8 @@
 //! Keeps a StatefulSet's numbered pods, in order.
 //!
+//! A pass creates missing pods, deletes surplus ones and then deletes outdated ones, which a later pass creates again
+//! from the new template. Under `OrderedReady`, creating and shrinking go one pod at a time.
+//!
 //! Invariant: a pod's name is its identity, and the cell keeps a name taken until the pod's node confirms that it has
 //! stopped. So no two pods of one identity are ever live, whatever this controller believes.
 
@@ -25,6 +28,8 @@ use crate::workload::{
     blocked, cannot_create, create_pods, entry, is_available, is_deleted, pod_from, remove_hostname,
 };
 
+/// The controller. Its [`Claims`] adopts and releases pods by their labels, and has nothing to do with
+/// PersistentVolumeClaims, which [`VolumeClaims`] handles.
 pub struct StatefulSet(Claims);
 
 impl StatefulSet {
@@ -55,11 +60,14 @@ struct Roll<'a> {
     volumes: VolumeClaims<'a>,
     selector: Selector,
     members: BTreeMap<u64, Member<'a>>,
+    /// The ordinals that should have a pod.
     wanted: Range<u64>,
     is_ordered: bool,
     /// Pods below this ordinal keep the `current` template.
     partition: u64,
+    /// The hash of the template that all pods had when the last rollout ended.
     current: String,
+    /// The hash of the template in the spec, to which pods are being updated.
     update: String,
     conditions: Vec<Condition>,
 }
@@ -94,6 +102,7 @@ impl Controller for StatefulSet {
         let Some(selector) = self.0.settle(pass, |pod| ordinal(set, pod).is_some()) else { return };
         let spec = ReplicatedSpec::of(set);
         let volumes = VolumeClaims::of(set, &spec);
+        // If claims were released, the pass ends here, so that the rest works on their new owners.
         if volumes.release(pass) {
             return;
         }
@@ -103,6 +112,8 @@ impl Controller for StatefulSet {
         let mut ended_pods = EndedPods::of(pass, before.failure_streak);
         let is_whole = roll.fill(pass, &mut ended_pods);
         let has_surplus = roll.shrink(pass, is_whole);
+        // An ordered set that is shrinking loses its surplus pods before it updates any. If it is not whole, it cannot
+        // shrink, and the update goes ahead because it may replace the pod that is broken.
         if spec.update_strategy.kind() != StrategyType::OnDelete && !(roll.is_ordered && is_whole && has_surplus) {
             roll.update(pass);
         }
@@ -167,6 +178,8 @@ impl<'a> Roll<'a> {
             match self.members.get(&ordinal) {
                 Some(member) if member.is_available => continue,
                 Some(Member { pod, hash, .. }) if pod.phase().is_finished() => {
+                    // The last argument says that the pod is outdated. Its replacement has another template, so it
+                    // needs no back-off.
                     ended_pods.retire(pass, pod, ordinal >= self.partition && *hash != self.update);
                 }
                 Some(Member { pod, .. }) => {
@@ -177,6 +190,8 @@ impl<'a> Roll<'a> {
                 None => self.create(pass, ordinal),
             }
             is_whole = false;
+            // An ordered set waits for this pod before it makes the next. After a failed creation, the later ones would
+            // most likely fail too.
             if self.is_ordered || pass.is_full() || self.conditions.iter().any(|it| it.kind == "ReplicaFailure") {
                 break;
             }
@@ -192,6 +207,8 @@ impl<'a> Roll<'a> {
     }
 
     fn create(&mut self, pass: &mut Pass, ordinal: u64) {
+        // A pod below the partition is made from the earlier template. It gets the present one if the earlier is no
+        // longer in the history, or has host access or a priority that the set may no longer hand out.
         let held_back = (ordinal < self.partition).then(|| revisions::template_with(pass, &self.current)).flatten();
         let held_back = held_back.filter(|earlier| may_revive_in(pass.cell(), earlier, &self.spec.template.json));
         let hash = if held_back.is_some() { &self.current } else { &self.update };
@@ -206,6 +223,7 @@ impl<'a> Roll<'a> {
                 format!("{} is deleted but still in use; {} gets a new one when it has gone", claim.key(), pod.key);
             return self.report(blocked("ClaimInUse", &message));
         }
+        // The pod is created only if all of its claims exist or are created in this pass.
         let has_claims = self.volumes.provide(pass, &pod.key.name);
         if let Err(invalid) = has_claims.and_then(|has_all| create_pods(pass, &self.selector, has_all.then_some(pod))) {
             self.report(cannot_create(&invalid));
@@ -230,8 +248,10 @@ impl<'a> Roll<'a> {
     /// Deletes the pods that are no longer wanted, the highest first. Returns whether there are any.
     fn shrink(&mut self, pass: &mut Pass, is_whole: bool) -> bool {
         let surplus = Vec::from_iter(self.members.iter().rev().filter(|(ordinal, _)| !self.wanted.contains(ordinal)));
+        // An ordered set deletes only its highest pod, and only while all wanted pods are available.
         let due = if self.is_ordered { usize::from(is_whole) } else { surplus.len() };
         let pods = surplus.iter().take(due).map(|(_, member)| member.pod);
+        // `all` stops at the first deletion that no longer fits in the pass.
         pods.filter(|pod| pod.stop().is_none()).all(|pod| pass.delete(pod.uid()));
         let has_surplus = !surplus.is_empty();
         let trouble = surplus.iter().find_map(|(_, member)| stranded(pass.cell(), member.pod));
@@ -246,12 +266,14 @@ impl<'a> Roll<'a> {
         let (members, replicas) = (|| self.members.range(self.wanted.clone()), self.wanted.end - self.wanted.start);
         let bound = self.spec.update_strategy.max_unavailable().unwrap_or(defaults::STATEFUL_SET_MAX_UNAVAILABLE);
         let unavailable = replicas - members().filter(|(_, member)| member.is_available).count() as u64;
+        // The allowance is how many more pods may become unavailable.
         let mut allowance = bound.rounded_up(replicas).max(1).saturating_sub(unavailable);
+        // `is_next` holds while every higher pod is updated and available, so that the rollout has reached this one.
         let mut is_next = true;
         for (_, Member { pod, hash, is_available }) in members().rev().take_while(|(at, _)| **at >= self.partition) {
             if *hash != self.update && pod.is_active() {
-                // Deleting a pod that does not serve costs no availability. Kubernetes would wait for ever for it, even
-                // after an undo.
+                // If that pod is not ready, deleting it costs no availability and needs no allowance. Kubernetes would
+                // wait for ever for it to become ready, even after an undo.
                 let is_free = is_next && !pod.is_ready();
                 if !(is_free || allowance > 0) || !pass.delete(pod.uid()) {
                     return;
@@ -267,6 +289,7 @@ impl<'a> Roll<'a> {
             self.members.values().filter(|member| member.pod.is_active() && test(member)).count() as u64
         };
         let (updated, ready) = (count(&|it| it.hash == self.update), count(&|it| it.pod.is_ready()));
+        // The rollout is over when the set has exactly the wanted number of pods, all updated and ready.
         let is_done = [updated, ready, self.members.len() as u64] == [self.wanted.end - self.wanted.start; 3];
         let current = if is_done { &self.update } else { &self.current };
         StatefulSetStatus {

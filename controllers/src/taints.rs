@@ -42,6 +42,8 @@ impl Controller for Taints {
         let node = pass.object().uid();
         for pod in pass.cell().pods_on(node).filter(|pod| pod.is_active()) {
             let placed = pod.placement().map(|placement| placement.stamp.time()).unwrap_or_default();
+            // A toleration runs from when both the pod and the taint were on the node. The first to run out evicts the
+            // pod.
             let end = |(taint, since): &(Taint, Timestamp)| {
                 let stay = pod.template().stay_under(taint)?;
                 Some(pass.happened_at(placed).max(pass.happened_at(*since)) + stay)

@@ -45,6 +45,8 @@ impl Host {
 }
 
 pub fn config(plan: &Plan, process: &Process, user: &User, binds: &[Mount], cgroup: &Cgroup, host: &Host) -> Value {
+    // `edits` are the devices, mounts, hooks and variables that the container's GPUs add. They come from the vendor's
+    // Container Device Interface (CDI) files, which call them `containerEdits`.
     let (security, edits) = (&plan.security, &plan.edits);
     let capabilities = Vec::from_iter(host.capabilities(security).map(|(_, name)| format!("CAP_{name}")));
     // A device's edits must not put a container in root's group.

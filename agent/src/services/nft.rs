@@ -10,8 +10,8 @@ use crate::tool;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Returns the `nft` command for `script`, which it reads from a complete file. From a pipe, it would commit the part
-/// that a killed agent wrote.
+/// Returns the `nft` command for `script`. The script is written in full to a file in memory before `nft` starts. With
+/// a pipe, an agent that was killed while writing would leave `nft` to commit half a script.
 fn command(script: &str) -> io::Result<Command> {
     let mut command = Command::new(tool::find("nft").map_err(io::Error::other)?);
     let mut file = std::fs::File::from(memfd_create("nft", MemfdFlags::CLOEXEC)?);

@@ -12,6 +12,8 @@ impl CellState {
         if self.has_first_rules() {
             return status.expected_by_first_rules();
         }
+        // An owner with `spec.replicas` counts for that number, unless a remaining pod has already brought it into the
+        // sum. Any other owner counts for its evicted pods, for as long as it exists.
         let missing = |(owner, pods): (&Option<Uid>, &u64)| match self.ledger.budgets.replicas_of(*owner) {
             Some(_) if status.has_kept_pod_of(*owner) => 0,
             Some(replicas) => replicas,
@@ -51,6 +53,7 @@ impl CellState {
             // The owner's `spec.replicas` accounts for all of its pods.
             evicted.remove(&owner);
         } else if pod.stop().is_some() {
+            // Once too many owners are listed, further evictions are counted under no owner.
             let has_room = evicted.len() < MAX_EVICTED_OWNERS || evicted.contains_key(&owner);
             let pods = evicted.entry(owner.filter(|_| has_room)).or_default();
             *pods = pods.saturating_add(1);

@@ -17,6 +17,7 @@ impl CellState {
     }
 
     fn outranks_value(&self, pod: &Object, victim: i32) -> bool {
+        // The victim must be below both the pod and the priority of production.
         pod.priority().may_preempt && victim < pod.priority().value.min(self.settings.production())
     }
 

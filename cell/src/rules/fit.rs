@@ -1,4 +1,7 @@
 //! Whether a class of pods may go on a node.
+//!
+//! s_own && (by_priority => A hold keeps out lower priorities. At the same priority, it keeps out pods with no hold or
+//! with a later one.
 
 use std::ops::ControlFlow;
 
@@ -172,10 +175,13 @@ impl<'a> Fit<'a> {
     #[inline]
     fn judge_room<B>(&self, node: &'a Node, found: &mut impl FnMut(Misfit<'a>) -> ControlFlow<B>) -> ControlFlow<B> {
         let template = self.class.template();
+        // The usual case needs no closer look: the requests fit, and the node has neither holds nor loans.
         if !(template.requests().fits_in(node.free()) && node.holds.is_empty() && !node.has_loans()) {
             let holds =
                 || node.holds.iter().filter(|(_, holder)| hold_counts_against(holder, self.class, self.class.claim()));
             for (resource, needed) in template.requests().iter() {
+                // `unasked` is what no pod requests, and `spare` is what the node can lend. The pod's tier decides how
+                // much of those is `free` for it.
                 let unasked = node.free().get(resource);
                 let spare = LENDABLE.iter().position(|lendable| *lendable == resource).map(|it| node.spare()[it]);
                 let free = spare.map_or(unasked, |spare| self.tier.room(unasked, spare));
@@ -217,6 +223,8 @@ impl<'a> Fit<'a> {
         let (mut used, mut loans) = (Resources::default(), node.loans().without_pods());
         for pod in self.cell.pods_on(node.id()).filter(|pod| pod.is_active() && stay(pod)) {
             let borrows = node.has_loans() && pod.borrows();
+            // `true` adds the pod to the sums. A borrower's CPU and memory count only there, so they are zeroed in
+            // `used`.
             loans.count(pod, borrows, true);
             if borrows {
                 used.add(&with_pair(pod.requests().clone(), [0; 2]));

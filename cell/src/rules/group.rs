@@ -131,6 +131,8 @@ impl CellState {
             if fit.on(node) {
                 return Err(refuse(format!("fits on {} without evicting anybody", node.name())));
             }
+            // A victim must be on the node, keep the pod off it from elsewhere, or be in the gang of a victim that
+            // does.
             let (blockers, others): (Vec<_>, Vec<_>) =
                 victims.iter().filter_map(|it| cell.pod_parts(*it)).partition(|(victim, _)| {
                     victim.placement().is_some_and(|at| at.node == node.id()) || fit.is_kept_off_by(victim.uid(), node)

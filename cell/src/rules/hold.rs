@@ -18,6 +18,7 @@ impl CellState {
         if term > MAX_HOLD_TERM {
             return Err(cannot(&format!("may hold room for at most {} s at a time", MAX_HOLD_TERM.as_secs())));
         }
+        // A hold continues the series of the last one, and keeps its seniority, unless the pod has rested in between.
         let earlier = pod.hold().filter(|hold| (hold.stamp.time()..hold.until + HOLD_REST).contains(&stamp.time()));
         if earlier.is_some_and(|hold| hold.count >= MAX_HOLDS_IN_A_ROW) {
             let rest = HOLD_REST.as_secs();
@@ -38,6 +39,7 @@ impl CellState {
         if claimants.is_some_and(|all| all.len() >= MAX_CLAIMANTS && !all.contains_key(&claim.claimant)) {
             return Err(cannot(&format!("cannot hold room, since {MAX_CLAIMANTS} pods or gangs of its scheduler do")));
         }
+        // The pod must fit the empty node beside the holds that go before its own, and those of its own gang.
         let mut room = node.allocatable().clone();
         for (_, other) in node.holds.iter().filter(|(other, _)| *other != pod.uid()) {
             if hold_counts_against(other, class, Some(&claim))

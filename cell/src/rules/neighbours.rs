@@ -38,6 +38,8 @@ impl<'a> Check<'a> {
                 (!is_first && counts.active_in(domain) == 0).then_some(Misfit::Affinity(key))
             }
             (Kind::Spread { own_count, fewest, max_skew }, Some(domain)) => {
+                // The skew is how far this domain would be ahead of the emptiest. `own_count` is 1 if the term selects
+                // the pod itself, and otherwise 0.
                 let skew = (counts.active_in(domain) + own_count).saturating_sub(fewest);
                 (skew > max_skew).then_some(Misfit::Spread { key, skew, max_skew })
             }
@@ -82,6 +84,7 @@ impl CellState {
                 Demand::Near => Kind::Near { is_first: !counts.has_active() && selects_itself() },
                 Demand::Apart => Kind::Apart,
                 Demand::Spread { max_skew, min_domains } => {
+                    // Domains that are missing from `minDomains` count as empty.
                     let fewest = counts.fewest(topology_counts.domain_count(&counts.term.topology).max(min_domains));
                     Kind::Spread { own_count: selects_itself().into(), fewest, max_skew }
                 }
@@ -183,6 +186,7 @@ impl<'a> Fit<'a> {
                     let ahead = pods.saturating_sub(counts.fewest(topology_counts.domain_count(topology)));
                     met.skew += f64::from(ahead) / f64::from(max_skew);
                 }
+                // The node lacks the label of a `ScheduleAnyway` spread.
                 _ => met.skew = f64::INFINITY,
             }
         }

@@ -34,6 +34,7 @@ impl CellState {
         let gpu = class.template().gpu();
         for (fallback, node) in [choice.node()].iter().chain(choice.fallbacks()).enumerate() {
             let Some(node) = self.node(*node).filter(|node| fit.on(node) && touched(node).is_none()) else { continue };
+            // Named devices apply only to the first node. On a fallback, the store picks them.
             if fallback > 0 || named.is_empty() {
                 return Ok(Granted {
                     pod,
@@ -46,6 +47,7 @@ impl CellState {
             }
         }
 
+        // No node was legal. The rest finds out why the first was not.
         let node = self.chosen_node(pod, choice.node())?;
         Err(on_node(if let Some(misfit) = fit.first_misfit(node) {
             self.explain(author, pod, &fit, node, misfit)

@@ -83,6 +83,7 @@ impl CellState {
                 let was_bounded = before.is_some_and(|before| self.total_bounded_by(bound, before).is_some());
                 let had = if was_bounded { amount(&charges_before, &counted) } else { 0 };
                 let needed = amount(&charges_now, &counted).saturating_sub(had);
+                // A claim without a size would evade a quota on storage. One that already had none may still be edited.
                 if matches!(counted, Counted::Storage(_))
                     && charges_now.contains(&(counted.clone(), 0))
                     && (before.is_none() || had > 0)
@@ -90,6 +91,7 @@ impl CellState {
                     let words = format!("states no size for {quota} to count; set spec.resources.requests.storage");
                     return Err(refuse(Rule::Quota, object.key(), &words));
                 }
+                // The total already includes this write, so what the write added is taken off again.
                 let free = bound
                     .hard
                     .saturating_sub(self.ledger.quotas.object_total(namespace, &counted).wrapping_sub(needed));

@@ -44,6 +44,7 @@ impl CellState {
                 let freed = placed.map(|pod| amount(pod.template())).fold(0, u64::saturating_add);
                 let needed = amount(template).saturating_mul(pods.len() as u64);
                 let left = hard.saturating_sub(usage.used.get(*side, resource).saturating_sub(freed));
+                // A replacement that asks for no more than before passes, even in a namespace that is over its quota.
                 if needed > left && pods.iter().any(|pod| amount(pod.template()) < amount(template)) {
                     let [needed, left] = [needed, left].map(|it| format_quantity(resource, it));
                     let name = if *side == Side::Limits { entry } else { resource };

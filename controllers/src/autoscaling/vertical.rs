@@ -184,6 +184,7 @@ impl Plan<'_> {
         let mut time_of = |text: Option<&str>| Some(pass.happened_at(parse_time(text?)?));
         let last = time_of(status["lastResize"]["time"].as_str());
         let is_after_kill = time_of(self.recommendation.last_oom_kill.as_deref()) > last;
+        // A rise of memory after an OOM kill since the last resize waits neither for history nor for a pause.
         let is_urgent = |it: &Resize| is_after_kill && it.resource == "memory" && it.from < Some(it.to);
         resizes.retain(|resize| self.is_worthwhile(resize));
         let Some(patience) = resizes.iter().map(|resize| threshold(resize).patience).min() else { return Ok(()) };
@@ -214,6 +215,7 @@ impl Plan<'_> {
         let Some(from) = resize.from else { return true };
         let is_allowed =
             self.spec.bounds(&resize.container, resize.resource).is_some_and(|it| (it.min..=it.max).contains(&from));
+        // A request outside the policy's bounds is corrected however small the change is.
         resize.to.abs_diff(from) > if is_allowed { from.saturating_mul(threshold(resize).percent) / 100 } else { 0 }
     }
 

@@ -54,9 +54,12 @@ impl Controller for Deployment {
         let new = old.iter().rposition(|set| template_at(set) == template).map(|at| old.remove(at));
         let mut sets: Vec<Set> = old.iter().copied().chain(new).map(|set| survey(cell, set)).collect();
         let is_split = sets.iter().filter(|set| set.size > 0).count() > 1;
+        // A change of `replicas` is shared out if several sets have pods. With one set, the rollout's step below
+        // follows the change, unless the Deployment is paused.
         let must_rescale = if is_split { before.desired_replicas != goal.replicas } else { is_paused };
         if must_rescale {
             sizes::rescale(&goal, &mut sets);
+            // An old set must not grow if its template has host access or a priority that may no longer be handed out.
             for (set, next) in
                 old.iter().zip(&mut sets).filter(|(set, _)| !may_revive_in(cell, &template_at(set), &template))
             {

@@ -1,4 +1,8 @@
 //! How large each of a Deployment's ReplicaSets should be next. The sets are in order of revision.
+//!
+//! A rolling update keeps two bounds: at most `replicas + maxSurge` pods exist, and at least `replicas -
+//! maxUnavailable` are available. Each step grows the new set up to the first bound and shrinks the old sets, oldest
+//! first, down to the second.
 
 /// One ReplicaSet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -48,6 +52,7 @@ pub fn roll(goal: &Goal, old: &mut [Set], new: &mut Set) {
     shrink(old, serving.saturating_sub(goal.least_available()), |set| set.size);
 }
 
+/// Takes up to `allowance` from the sizes of the sets in order, and no more than `most` from each.
 fn shrink(sets: &mut [Set], mut allowance: u64, most: impl Fn(&Set) -> u64) {
     for set in sets {
         let cut = allowance.min(most(set));
@@ -66,8 +71,10 @@ pub fn recreate(goal: &Goal, old: &mut [Set], new: &mut Set) {
 pub fn rescale(goal: &Goal, sets: &mut [Set]) {
     let before: u64 = sets.iter().map(|set| set.size).sum();
     let is_split = sets.iter().filter(|set| set.size > 0).count() > 1;
+    // In the middle of a rollout the sets share the surge too.
     let after = if is_split { goal.most_pods().min(goal.replicas.saturating_mul(2)) } else { goal.replicas };
     let Some(largest) = (0..sets.len()).max_by_key(|index| sets[*index].size) else { return };
+    // Each smaller set gets its share, rounded to the nearest pod, and the largest takes what is left.
     let mut left = after;
     for (_, set) in sets.iter_mut().enumerate().filter(|(index, set)| *index != largest && set.size > 0) {
         set.size = ((set.size * after + before / 2) / before).min(left).min(goal.replicas);

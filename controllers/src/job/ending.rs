@@ -85,6 +85,8 @@ fn ending(
         return failure("FailedIndexes", format!("{failed_indexes} of its indexes failed; see status.failedIndexes"));
     }
     let met_rule = spec.policies.success_rules.iter().position(|rule| rule.is_met_by(&status.completed_indexes));
+    // A Job without `completions` is complete once a pod has succeeded and none is left. A full pass may have left pods
+    // uncounted.
     let is_idle = status.active == 0 && has_none_stopping && !pass.is_full();
     let has_enough =
         spec.job.completions().map_or(status.succeeded > 0 && is_idle, |wanted| status.succeeded >= wanted);

@@ -49,6 +49,8 @@ impl Controller for Job {
         let (spec, mut status) = (Spec::of(job), JobStatus::of(job));
         let end = ended_at(&status).map(|end| pass.happened_at(end));
         let time_to_live = spec.job.ttl_seconds_after_finished.map(Duration::from_secs);
+        // An expired Job stays until the Jobs that come after it have recorded its success, or they would wait for
+        // ever.
         if let Some(expiry) = end.zip(time_to_live).map(|(end, time)| after_stated(end, time))
             && has_come(pass, expiry)
             && !(status.has("Complete") && self.0.any_has_yet_to_record(job, cell))

@@ -36,6 +36,7 @@ pub fn index_of(pod: &Object) -> Option<u32> {
 pub fn keep(pass: &mut Pass, spec: &Spec, stopping: &[&Object], status: &mut JobStatus) {
     let wanted = match spec.job.completions() {
         Some(completions) => spec.job.parallelism().min(completions.saturating_sub(status.finished())),
+        // Without `completions`, the first success means that the work is done, so no further pod starts.
         None if status.succeeded > 0 => status.active.min(spec.job.parallelism()),
         None => spec.job.parallelism(),
     };
@@ -114,6 +115,8 @@ pub fn stop(pass: &mut Pass, count: u64, status: &mut JobStatus) {
         Box::new(pods)
     };
     for pod in pods.take(count as usize) {
+        // The pod is marked as counted without entering any tally, and then deleted. If either does not fit in the
+        // pass, the rest is left for the next.
         if !((!pod.is_uncounted() || pass.count(pod.uid())) && pass.delete(pod.uid())) {
             return;
         }

@@ -66,9 +66,11 @@ impl<'a> Counter<'a> {
 
     pub fn count(&mut self, status: &mut JobStatus, pod: &Object) {
         if pod.phase() != Phase::Succeeded {
+            // The pod has reported its end, so it is not lost (`false`).
             return self.count_failure(status, pod, false);
         }
         let index = self.spec.index_of(pod);
+        // An index counts as one success, however many of its pods succeed.
         let is_new = !self.spec.job.is_indexed() || index.is_some_and(|index| status.completed_indexes.insert(index));
         status.succeeded = status.succeeded.saturating_add(is_new.into());
         status.backoff = None;

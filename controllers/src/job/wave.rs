@@ -1,4 +1,8 @@
 //! A gang Job with more completions than parallelism runs in waves, and each wave is a gang of its own.
+//!
+//! A wave has `parallelism` pods, and the next begins when all of them have finished. With 10 completions and a
+//! parallelism of 4, the waves have 4, 4 and 2 pods. The current wave follows from the count of finished completions,
+//! so nothing about it is stored.
 
 use omega_core::limits::MAX_LABEL_BYTES;
 use omega_core::{Draft, GANG_LABEL, Object, Pass, Phase, SIZE_ANNOTATION, Stage};
@@ -19,17 +23,22 @@ impl Wave {
     pub fn current(pass: &Pass, spec: &Spec, finished: u64, most: u64) -> Wave {
         let (job, cell, children) = (pass.object(), pass.cell(), pass.children());
         let width = spec.job.parallelism().max(1);
+        // Of the finished completions, `finished / width` whole waves are over, and the remainder belong to this wave.
         let wanted = most.min(width - finished % width);
         // The name has the uid, so that pods left by a deleted Job of the same name are not in the gang.
         let gang = name_with(job.name(), &format!("{}-{}", job.uid(), finished / width), MAX_LABEL_BYTES);
+        // A wave has at most `width` pods, so only that many of the newest are read at each stage.
         let newest_at = |stage| children.at(stage).rev().take(width as usize).filter_map(|pod| cell.object(pod));
         let is_member = |pod: &&Object| pod.labels().get(GANG_LABEL) == Some(&gang);
-        // The cell counts members that have succeeded as placed, but only while they exist.
+        // The rule `gang` counts a member that has succeeded towards the gang's size, but only while that pod exists.
+        // So the size includes just those that are still in the cell.
         let ended = newest_at(Stage::Uncounted).chain(newest_at(Stage::Done));
         let done = ended.filter(is_member).filter(|pod| pod.phase() == Phase::Succeeded).count() as u64;
         // A change of the parallelism leaves running pods in another wave's gang.
         let placed = newest_at(Stage::Starting).chain(newest_at(Stage::Ready));
         let outsiders = placed.filter(|pod| !is_member(pod)).count() as u64;
+        // The gang consists of the pods that are still wanted, less those that run in another gang, plus the members
+        // that have succeeded.
         Wave { wanted, size: (wanted.saturating_sub(outsiders) + done).min(width).to_string(), gang }
     }
 

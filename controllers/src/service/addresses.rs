@@ -72,6 +72,7 @@ impl Addresses {
                 .collect()
         };
 
+        // The first and the last address of the range are not given out.
         let hosts = |all: &Ranges| all.services.nth(1).to_bits()..=all.services.nth(all.services.size() - 2).to_bits();
         let mut ips = Pool {
             cell,
@@ -147,6 +148,7 @@ impl Pool<'_> {
 
     fn check(&self, number: u32) -> Result<(), (&'static str, String)> {
         let (shown, is_held) = ((self.show)(number), self.held.iter().any(|(held, _)| *held == number));
+        // A mistake in the CellConfig must not take away what a Service already has.
         if is_held && self.range.is_err() {
             return Ok(());
         }

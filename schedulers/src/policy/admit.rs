@@ -30,6 +30,7 @@ use omega_core::{Choice, Node, Plan, Pod};
 pub fn admit(plan: &mut Plan, pods: &[Pod], mut choose: impl FnMut(&Plan, &Pod) -> Option<Choice>) -> bool {
     let is_placed = match pods.first().map(|pod| lacking(plan, pod)) {
         None => return false,
+        // No gang has a minimum to reach, so each pod stands alone. Unlike `any`, `count` tries them all.
         Some(0) => pods.iter().filter(|pod| place(plan, pod, &mut choose) || plan.preempt(pod)).count() > 0,
         Some(lacking) => pods.len() >= lacking && start_gang(plan, pods, &mut choose),
     };
@@ -68,6 +69,7 @@ fn try_first_fit(plan: &mut Plan, members: &[&Pod]) -> bool {
         Some(node.id().into())
     };
     let mut first = |plan: &Plan, pod: &Pod| plan.feasible(pod).next().map(|node| node.id().into());
+    // Neither try may preempt (`false`). The second can differ only if a preference made the first skip a node.
     try_gang(plan, members, &mut first_preferred, false)
         || (has_passed_over && try_gang(plan, members, &mut first, false))
 }

@@ -137,6 +137,7 @@ struct Run {
 impl<S: FnMut(&CellState, &Pod, &Node) -> f64> Packer<'_, S> {
     fn choose(&mut self, plan: &Plan, pod: &Pod) -> Option<Choice> {
         let (cell, fit, has_lost) = (plan.cell(), plan.cell().fit(pod.class()), plan.lost_races(pod) > 0);
+        // The last choice is reused for a like pod while the node still fits and costs no more than when it was chosen.
         let last = self.run.take().filter(|run| {
             (run.class, run.has_lost) == (pod.class().id(), has_lost)
                 && run.pods_left > 0
@@ -158,6 +159,8 @@ impl<S: FnMut(&CellState, &Pod, &Node) -> f64> Packer<'_, S> {
             let (winner, class) = (top_nodes.winner(), pod.class().id());
             let (node, node_index, cost) = (&cell.nodes()[winner.node_index], winner.node_index, winner.cost);
             let pods_left = self.pairing.allow(plan, self.mix, pod, node_index);
+            // The winner's room is better left for pods of another shape, so it is marked and the nodes are ranked
+            // again.
             if pods_left == 0 {
                 costs[winner.index].0.is_left_for_others = 1.0;
                 continue;

@@ -110,6 +110,7 @@ impl Mix {
         self.waiting = shapes.into_values().collect();
         self.waiting.sort_unstable_by_key(|it| (Reverse(it.count), it.last));
         self.waiting.truncate(MAX_WAITING_SHAPES);
+        // The queue is counted again when three quarters of these pods have left it.
         self.pods_until_count = pods.len() * 3 / 4;
         self.next_count = plan.now() + COUNT_LASTS_PER_POD * u32::try_from(pods.len()).unwrap_or(u32::MAX);
     }

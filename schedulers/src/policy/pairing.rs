@@ -1,4 +1,8 @@
 //! Leaves room on a node for waiting pods of the opposite shape, where the two fill it better than one alone.
+//!
+//! Pods that need mostly CPU use up a node's CPU and strand its memory, and pods that need mostly memory do the
+//! reverse. Before a node is filled with one shape, this compares ways to divide it with a waiting shape that leans the
+//! other way, and limits the first shape to its part of the best division.
 
 use omega_core::collections::HashMap;
 use omega_core::{Node, Plan, Pod};
@@ -31,6 +35,8 @@ impl Pairing {
     /// Returns how many pods like `pod` the node should take. If that is zero, the node's room is left for other pods
     /// from now on.
     pub(super) fn allow(&mut self, plan: &Plan, mix: &Mix, pod: &Pod, node_index: usize) -> u64 {
+        // `u64::MAX` sets no limit. A node that is left for others has won in spite of that, and pods that need GPUs or
+        // borrow are not paired.
         if self.is_left_for_others(mix, pod, node_index) || pod.template().gpu().is_some() || pod.class().borrows() {
             return u64::MAX;
         }
@@ -42,6 +48,7 @@ impl Pairing {
         let splits = mix.waiting.iter().enumerate().filter_map(|(index, partner)| {
             let unprovided = partner.count.saturating_sub(self.provided.get(&index).copied().unwrap_or(0));
             let could_come = || cell.pod(partner.last).is_some_and(|it| it.is_waiting() && plan.fits(&it, node));
+            // The product is negative if one shape leans to CPU and the other to memory.
             let is_partner =
                 unprovided > 0 && cpu_bias(own, node) * cpu_bias(partner.shape, node) < 0.0 && could_come();
             is_partner.then(|| best_split(node, own, partner.shape, unprovided)).flatten().map(|split| (index, split))

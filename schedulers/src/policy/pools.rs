@@ -1,5 +1,8 @@
 //! Selects the nodes of a large cell that are worth scoring for a pod that is to be packed.
 //!
+//! The nodes with room are sorted into pools once a round: with or without GPUs, and then occupied or empty. A decision
+//! draws mostly occupied nodes, since packing fills those first, and adds a few empty and recently chosen ones.
+//!
 //! Invariant: a decision looks at a bounded number of nodes, unless the pod fits almost nowhere.
 
 use std::collections::VecDeque;
@@ -95,6 +98,7 @@ impl Pools {
             }
             found
         };
+        // A pod that needs no GPU draws nodes with GPUs only if no other node in the pools fits.
         let mut sample = if pod.template().gpu().is_none() { draw(&self.plain) } else { Vec::new() };
         if sample.is_empty() {
             sample = draw(&self.with_gpus);

@@ -53,6 +53,8 @@ impl PreferredNodeCache {
         let preference_score = |node_index: &usize| preference(&fit, &nodes[*node_index]);
         let is_avoided =
             |node_index: &&usize| !nodes[**node_index].taints().is_empty() && preference_score(node_index) < 0.0;
+        // A small cell's sample has every node already. Otherwise a scan pays only if the pod has preferences, or if
+        // taints put it off more than half of the sample.
         if nodes.len() <= SMALL_CELL
             || !(pod.template().has_preferences() || sample.iter().filter(is_avoided).count() * 2 > sample.len())
         {
@@ -64,6 +66,7 @@ impl PreferredNodeCache {
             sample.iter().chain(list.node_indexes.iter().filter(fits)).any(|it| preference_score(it) >= best_omitted)
         };
         let may_scan = list.scans < FREE_SCANS || list.uses >= USES_PER_LATER_SCAN || !pod.template().has_terms();
+        // The list is stale once no node at hand is preferred as much as the best one that the last scan left out.
         if list.scans == 0 || (may_scan && !list.best_omitted.is_none_or(is_met)) {
             list.scan(plan, pod, count);
         }

@@ -1,5 +1,8 @@
 //! Spreads the replicas of a workload, so that losing a node or a zone loses few of them.
 //!
+//! A round keeps a scored sample for each workload, and reuses it for the next replicas. Scores go stale as pods are
+//! placed, so the winner is scored again before it is taken, and the ranking is repeated if its score has changed.
+//!
 //! Invariant: a decision scores a bounded sample of nodes, which is all of them in a small cell.
 
 use omega_core::collections::HashMap;
@@ -176,6 +179,7 @@ impl ReplicaSpread {
         let (cell, depends_on_other_pods) = (plan.cell(), depends_on_other_pods(fit, pod));
         let (is_small, is_same_class) = (cell.nodes().len() <= SMALL_CELL, self.sampled_for == Some(pod.class().id()));
         let is_usable = is_same_class && self.uses_left > 0 && !(depends_on_other_pods && is_small);
+        // The last replica changed only the node that it went to, so the other candidates keep their scores.
         if is_usable && !depends_on_other_pods {
             if let Some((index, _)) = self.last {
                 self.confirm(cell, fit, pod, index);
@@ -224,6 +228,7 @@ impl ReplicaSpread {
             let is_as_preferred =
                 |it: &TopNodes<5>| self.last.is_none_or(|(_, last_preference)| -it.winner().cost[0] >= last_preference);
             let Some(mut top_nodes) = TopNodes::of(self.sample.iter().map(cost)).filter(is_as_preferred) else {
+                // A fresh sample without a winner means that the pod fits nowhere. An old one is drawn again.
                 if is_fresh {
                     self.sampled_for = None;
                     return None;

@@ -1,5 +1,13 @@
 //! Estimates how much of a node's GPUs will be stranded: left unusable by pods like the recent ones.
 //!
+//! `batch` prefers the node on which a pod raises this estimate least. The estimate is a weighted sum of three losses:
+//!
+//! 1. *Too small*: the free part of a shared device, times the fraction of pods that need more than that part.
+//! 2. *Starved*: free GPUs beyond those that are *covered*, which means that the node has enough free CPU and memory to
+//!    run pods on them.
+//! 3. *Out of reach*: for each common shape of pod, the GPUs that it could take if CPU and memory did not run out
+//!    first, averaged over the shapes by how common they are.
+//!
 //! Invariant: the estimate knows of a workload only through the pods that it has been shown.
 
 use omega_core::collections::HashMap;
@@ -15,17 +23,19 @@ const MAX_SHAPES: usize = 256;
 const MEMORY_PODS: f64 = 4096.0;
 const DEVICE: f64 = WHOLE_DEVICE as f64;
 
-/// A node that is short of CPU or memory gets the pods that need less of it for each GPU ("lean" pods), roughly as if
-/// it could pick the leanest of this many.
+/// A *lean* pod asks for little CPU or memory for each GPU. A node that is short of those still gets the lean pods, so
+/// its GPUs are judged by what such pods need. That need is modelled as the lowest among this many random pods.
 const PICK_OF: i32 = 4;
-/// The requests of the pods that fill N GPUs vary by about this factor times the square root of N, measured in GPUs.
+/// How uncertain it is how many GPUs a node's free CPU and memory will cover. Random differences between pods partly
+/// cancel, so for N GPUs the uncertainty is taken to be this factor times the square root of N GPUs.
 const SPREAD: f64 = 0.5;
 /// The weight of GPUs that even lean pods cannot use. These are lost for good.
 const STARVED_WEIGHT: f64 = 3.0;
 /// The weight of GPUs that one shape cannot use. These mostly go to pods of another shape.
 const OUT_OF_REACH_WEIGHT: f64 = 0.2;
 
-/// The usable nodes are found only for a sample of pods, so that about this many nodes are looked at for each pod seen.
+/// Finding the nodes that a pod could use takes a scan of the cell. In a large cell only a sample of pods is scanned
+/// for, so that the average cost is about this many nodes for each pod.
 const NODES_FOR_A_POD: usize = 64;
 /// A node counts as scarce once the demand for it is this many times the mean. A smaller excess may be sampling noise.
 const SCARCE_FROM: f64 = 1.25;
@@ -53,8 +63,8 @@ struct GpuShape {
 
 #[derive(Clone, Debug)]
 struct Estimates {
-    /// Indexed by the thousandths that are free on a device: that amount, times the fraction of pods that are too large
-    /// for it.
+    /// The expected loss on a partly used device, indexed by its free thousandths. If 300 are free and 80% of pods need
+    /// more than that, `remainders[300]` is 240.
     remainders: Vec<f64>,
     /// The CPU that lean pods ask for with each thousandth of a GPU.
     lean_cpu: f64,
@@ -93,16 +103,19 @@ impl GpuMix {
             weights.chain(self.demand.values_mut()).chain([&mut self.mean_demand]).for_each(|weight| *weight /= 2.0);
         }
         self.sizes[gpu.share as usize] += weight;
+        // One pod in `stride` is sampled, and counts for `stride` pods.
         let stride = plan.cell().nodes().len().div_ceil(NODES_FOR_A_POD);
         if count >= stride || plan.random(stride) < count {
             self.spread_demand(plan, pod, gpu, count.max(stride) as f64 * amount(gpu));
         }
+        // A new shape takes the place of the rarest if the list is full.
         let index = self.shapes.iter().position(|it| it.shape == shape && it.gpu == *gpu).unwrap_or_else(|| {
             self.shapes.truncate(MAX_SHAPES - 1);
             self.shapes.push(GpuShape { shape, gpu: gpu.clone(), weight: 0.0 });
             self.shapes.len() - 1
         });
         self.shapes[index].weight += weight;
+        // The shape has gained weight, so it moves forward to keep the list sorted.
         let place = self.shapes[..index].partition_point(|it| it.weight >= self.shapes[index].weight);
         self.shapes[place..=index].rotate_right(1);
     }
@@ -144,6 +157,8 @@ impl GpuMix {
         );
         ratios.sort_by(|a, b| a.0.total_cmp(&b.0));
         let all: f64 = ratios.iter().map(|(_, weight)| weight).sum();
+        // `rest` is the chance that one pod has this ratio or a higher one, and `after` that it has a higher one. The
+        // difference of their powers is the chance that this ratio is the lowest of all the picks.
         let (mut rest, mut mean) = (1.0_f64, 0.0);
         for (ratio, weight) in ratios {
             let after = (rest - weight / all).max(0.0);
@@ -185,6 +200,8 @@ impl GpuMix {
         for GpuShape { shape, gpu, weight } in
             self.shapes.iter().filter(|it| it.gpu.resource == resource).take(SHAPES_USED)
         {
+            // The devices have room for `slots` pods of this shape. Those for which CPU or memory is lacking are out of
+            // reach.
             let slots = room.slots(gpu);
             let short = |asked: u64, free: u64| asked.saturating_mul(slots) > free;
             if short(shape.cpu, room.shape.cpu) || short(shape.memory, room.shape.memory) {
@@ -198,17 +215,21 @@ impl GpuMix {
             // missing, the likelier it is that this matters.
             let (all, gpus) = (node.allocatable(), node.allocatable().get(resource) as f64);
             let left = |room, all| if all == 0 { 1.0 } else { share(room, all) };
+            // The covered GPUs are the same fraction of all GPUs as is free of CPU or of memory, whichever is less.
             let covered = gpus * left(room.shape.cpu, all.cpu).min(left(room.shape.memory, all.memory));
             return (free - covered).max(0.0).powi(2) / gpus;
         };
         let too_small: f64 = room.parts.iter().map(|part| remainders[*part as usize]).sum();
-        // A resource that no pod asks for divides to infinity, or to NaN, and neither is the minimum.
+        // `covered` is how many thousandths of a GPU lean pods could take before the free CPU or memory runs out. A
+        // resource that no pod asks for divides to infinity, or to NaN, and neither is the minimum.
         let covered = (room.shape.cpu as f64 / lean_cpu).min(room.shape.memory as f64 / lean_memory).min(f64::MAX);
         too_small + STARVED_WEIGHT * shortfall(free - too_small, covered) + OUT_OF_REACH_WEIGHT * out_of_reach / weights
     }
 }
 
-/// Returns by how much `usable` exceeds `covered`, smoothed to allow for random variation in the requests.
+/// Returns by how much `usable` exceeds `covered`, smoothed to allow for random variation in the requests. This is the
+/// softplus function, `s * ln(1 + exp(x / s))`, of the difference `x`. It is close to `max(x, 0)` far from zero, and
+/// gives a small cost to a node whose GPUs are only just covered.
 fn shortfall(usable: f64, covered: f64) -> f64 {
     if usable < 1.0 {
         return 0.0;

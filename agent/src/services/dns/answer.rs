@@ -17,8 +17,9 @@ use super::shares::Shares;
 use super::zone::{Ending, Zone, start_of_authority};
 use crate::services::Wanted;
 
-/// The most questions being forwarded at once, each of which holds a socket. One beyond its client's share fails at
-/// once. The cell's own names need no forwarding.
+/// The most questions being forwarded at once, each of which holds a socket. A client that already holds as many of
+/// these slots as are still free gets a failure at once, so that no pod can take them all. The cell's own names need no
+/// forwarding.
 const MAX_FORWARDS: usize = 256;
 const PLAIN_DATAGRAM_BYTES: u16 = 512;
 

@@ -243,6 +243,8 @@ impl SchedulerCore {
                 if std::mem::replace(&mut has_steps_left, false) {
                     self.in_flight.send_alone(pod);
                 }
+                // Only a transaction's first group had all the steps to itself, so only that one is known to need too
+                // many.
                 (index == 0).then_some(Cause::TooManySteps)
             } else {
                 let is_repeated = self.queue.count_refusal(pod, refusal) >= REPEATS_OF_A_STALL;
@@ -282,6 +284,8 @@ impl SchedulerCore {
                 until,
                 failures: failures.saturating_add(1),
             };
+            // If only the search for victims failed, the class is not paused, since it may still fit without
+            // preempting.
             self.queue.stall(stall, !failure.is_from_search);
         }
     }

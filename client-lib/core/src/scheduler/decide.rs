@@ -137,6 +137,7 @@ impl Plan<'_> {
     /// assert!(both.is_err() && cell.node_of("a").is_none());
     /// ```
     pub fn group<T, E: From<Refusal>>(&mut self, decide: impl FnOnce(&mut Plan) -> Result<T, E>) -> Result<T, E> {
+        // A nested call adds to the open group. If it fails, only its own effects and operations are taken back.
         let is_outermost = self.open_group.is_none();
         let (effects, operations) = (self.undo_log.len(), self.open_group.get_or_insert_default().operations.len());
         let mut outcome = decide(self);

@@ -114,6 +114,7 @@ impl RequeueHints {
     }
 
     fn observe_pod(&mut self, cell: &CellState, before: Option<&Object>, after: Option<&Object>, is_edited: bool) {
+        // Each pair in this function holds a fact about the pod before the change and after it.
         let room = [before, after].map(node_with_room_taken);
         if let (Some(pod), [Some(node), None]) = (before, room) {
             self.freed.insert(node);
@@ -140,6 +141,7 @@ impl RequeueHints {
             }
             self.may_allow_more_evictions |= (is_edited || is_ready[0] != is_ready[1]) && cell.is_under_a_budget(pod);
         }
+        // A waiting pod that has gone or was edited, without being placed, may have left a gang.
         let still_waits = after.is_some_and(|pod| pod.is_waiting() && !is_edited);
         if let Some(pod) =
             before.filter(|pod| pod.is_waiting() && !still_waits && room[1].is_none() && cell.has_gangs())
@@ -249,6 +251,7 @@ impl RequeueHints {
         let is_awaited = |event: &&Event| heeds_everything || awaited.contains(**event);
         let needs_every_node = self.anything_changed
             || self.events.iter().filter(is_awaited).any(|event| self.reaches_every_node(*event, cell, pod));
+        // A look at every node collects the awaited events afresh. A look at only some nodes adds to those known.
         let mut awaited = match (heeds_everything, needs_every_node) {
             (true, _) => Events::ALL,
             (false, true) => Events::NONE,

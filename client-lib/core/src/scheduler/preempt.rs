@@ -1,6 +1,10 @@
 //! Chooses the victims of a preemption: the lowest priorities first, then the node that the pod prefers most, and then
 //! the fewest pods.
 //!
+//! Each candidate node gets a trial. The trial asks the rules why the pod does not fit, evicts the cheapest pod that is
+//! a cause, and repeats until the pod fits. It then spares every victim that turns out not to be needed. The node with
+//! the cheapest trial wins.
+//!
 //! Invariant: every trial runs the real rules and is undone, so nothing is evicted unless the pod is then placed.
 
 use std::cmp::Reverse;
@@ -201,6 +205,7 @@ impl Trial<'_> {
         let spareable = if self.are_alike(&picked) { 0 } else { picked.len() };
         for index in (0..spareable).rev() {
             let spared = picked.remove(index);
+            // This evicts all the other victims again, and tests whether the pod fits without the spared one.
             let is_enough = picked.iter().all(|victim| self.evict(*victim)) && self.misfit().is_none();
             let fewer = self.undo_evictions();
             if is_enough {
@@ -303,6 +308,7 @@ impl Trial<'_> {
         let candidates = candidates.into_iter().filter(|pod| !tried.contains(pod)).filter_map(|pod| cell.pod(pod));
         let victims = candidates.filter(|victim| victim.is_active() && cell.outranks(self.pod, victim));
         let rank = |victim: &Pod| {
+            // A gang with no member to spare is evicted whole, so such a victim costs all of its placed members.
             let taken_along =
                 cell.gang(victim.class()).filter(|gang| gang.spare() == 0).map_or(1, |gang| gang.placed().len());
             let help = millionths(victim.requests(), &lacking);

@@ -1,4 +1,7 @@
 //! Hands a round its pods, one at a time and in order, without walking the whole queue.
+//!
+//! It is a merge of sorted lists on two levels. Within a namespace, a `Merge` yields the pods of all classes by
+//! priority and age. Between namespaces, a heap of `Turn`s picks the one that goes next.
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::{BinaryHeap, btree_map, btree_set};
@@ -107,8 +110,11 @@ impl<'a> ReadyPods<'a> {
                 Some(gang) if self.gangs.insert(gang.key().clone()) => {
                     let members = gang.waiting().filter_map(|member| cell.pod(member));
                     let ours = members.filter(|member| member.template().scheduler() == pod.template().scheduler());
+                    // A gang may exceed the round's limit, since it can start only if enough members are offered
+                    // together.
                     self.pods.extend(ours.take(gang.lacking().clamp(MAX_OFFERED, MAX_GANG)));
                 }
+                // The pod has been offered already, with the rest of its gang.
                 Some(_) => {}
             }
         }

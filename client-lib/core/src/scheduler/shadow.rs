@@ -140,6 +140,7 @@ impl ShadowCore {
                     Change::Placement(pod, Some(at)) if at.stamp == *stamp => Some((*pod, Some(at.node_name.clone()))),
                     _ => None,
                 });
+                // An empty update moves the mirror to the revision just before the transaction.
                 self.follow(Update::Changes(Revision(compared.0 - 1), Vec::new()))?;
                 self.compare(placed.collect(), stamp.time())?;
             }
@@ -204,6 +205,7 @@ impl Engine for ShadowCore {
         let is_left = |pod: &Uid| self.cell.object(*pod).is_some_and(|pod| pod.created().time() + GRACE <= now);
         let left: BTreeMap<Uid, Option<Name>> =
             self.unreported.iter().copied().filter(is_left).map(|pod| (pod, None)).collect();
+        // Pods that are still within their grace need another look, even if nothing changes.
         (self.has_hints, self.next_look) = (left.len() < self.unreported.len(), now + GRACE);
         if let Err(error) = self.compare(left, now) {
             tracing::error!("{error}");

@@ -39,6 +39,7 @@ impl HoldCooldown {
                 continue;
             };
             let (Some(old), Some(new)) = (before.hold(), after.hold()) else { continue };
+            // The old hold ended when the pod was placed, when a new hold replaced it, or else when it was released.
             let end = match after.placement() {
                 Some(placement) => placement.stamp.time(),
                 None if new == old => continue,
@@ -51,6 +52,7 @@ impl HoldCooldown {
                     sum
                 })
             });
+            // The hold's share of the cell is the largest fraction that the pod requests of any resource.
             let parts = before
                 .requests()
                 .iter()
@@ -95,6 +97,7 @@ pub(super) fn is_starving<'n>(
 ) -> bool {
     let fit = cell.fit(pod.class());
     let is_due = match pod.hold().filter(|_| pod.held_node().is_some()) {
+        // A hold is renewed once half of its term has passed.
         Some(hold) => hold.until.since(now) < hold.until.since(hold.stamp.time()) / 2,
         // Something other than room keeps the pod waiting.
         None if fit.barrier().is_some() => false,
@@ -160,6 +163,7 @@ impl Plan<'_> {
         if !is_claimant && holders_left(self.cell, starving.template().scheduler()) == 0 {
             return false;
         }
+        // Each class holds room for as many of the needed members as it can. Unless that covers all, nothing is held.
         let all_held = self.attempt(|plan| {
             let alike = pods.chunk_by(|a, b| a.class().id() == b.class().id());
             (alike.fold(needed, |needed, pods| needed - plan.hold_alike(pods, needed, term)) == 0).then_some(())
@@ -180,6 +184,8 @@ impl Plan<'_> {
                 (preference(&fit, node), u64::MAX - millionths(&fit.room_on(node), first.requests()), node.id())
             })
             .collect();
+        // The most preferred node comes first, then the one that lacks the least of the pod's requests, then the
+        // oldest.
         nodes.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then((a.1, a.2).cmp(&(b.1, b.2))));
         for (_, _, node) in nodes {
             let Some(mut room) = self.cell.node(node).map(|node| eventual_room(self.cell, first, node)) else {

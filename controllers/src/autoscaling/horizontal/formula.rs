@@ -1,4 +1,8 @@
 //! Kubernetes' formula: from what each pod uses to the number of pods that one metric asks for.
+//!
+//! The count is `ceil(pods * level / target)`, where the level is the pods' utilization or their average use. The
+//! measured pods decide the direction. The level is then computed again with cautious guesses for the others, and the
+//! count changes only if that level is still outside the tolerance.
 
 use omega_api::autoscaling::horizontal::Goal;
 

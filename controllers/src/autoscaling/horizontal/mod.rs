@@ -190,6 +190,7 @@ fn measure(pass: &mut Pass, spec: &Horizontal, target: &Object, current: u64, st
             }
         }
     }
+    // A failed metric matters only if the others ask for fewer pods, or if none could be measured (`None` is lowest).
     match failure.filter(|_| wanted < Some(current)) {
         Some((reason, message)) => {
             Measurement { wanted: current, words, active: Condition::new(ACTIVE, false, &reason, &message) }

@@ -53,6 +53,7 @@ pub fn limit_rate(spec: &Horizontal, scales: &[Scale], current: u64, wanted: u64
     let Rules { select, policies, .. } = if is_rising { &spec.up } else { &spec.down };
     let allowed_step = |policy: &Policy| {
         let recent = scales.iter().filter(|scale| scale.age(now) < policy.period);
+        // A policy limits the change over its period, so the recent changes are undone to find the count at its start.
         let start = recent.fold(current, |count, scale| count.saturating_add(scale.from).saturating_sub(scale.to));
         let step = match policy.change {
             Change::Pods(pods) => pods,

@@ -96,6 +96,7 @@ impl Status {
             }
             (new, old) => new != old,
         };
+        // These are the truth values of the first two conditions, which say whether the autoscaler works at all.
         let holding = |status: &Status| Vec::from_iter(status.conditions.iter().take(2).map(|it| it.is_true()));
         let shows_former_pods = old.conditions.iter().any(|condition| condition.reason == RESCALED);
         // Two controllers that disagree would otherwise answer each other's writes without a pause.
