@@ -1,4 +1,4 @@
-//! Writers swap a value of their own as fast as the store answers.
+//! Measures the commit rate. Each writer updates its own ConfigMap by compare-and-swap, as fast as the store answers.
 
 use std::time::{Duration, Instant};
 

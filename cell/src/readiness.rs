@@ -6,8 +6,8 @@ use crate::Object;
 use crate::lists::items;
 
 impl Object {
-    /// Completes a status that the pod's node is about to report. It keeps the stored conditions of the pod's gates,
-    /// and is not `Ready` while one of them is missing or not true.
+    /// Completes a status that the pod's node is about to report. The condition of each readiness gate is copied
+    /// from the stored status if the new one lacks it. `Ready` becomes false if one of them is missing or not true.
     #[doc(hidden)]
     pub fn with_readiness_gates(&self, mut status: Value) -> Value {
         let gates = self.template().readiness_gates();

@@ -21,7 +21,10 @@ pub struct Executed {
 }
 
 impl Machine {
+    /// Applies the command's transaction, unless its session does not admit it. `space` is the leader's decision on how
+    /// far the cell may grow, and `MAX_EFFORT` limits the transaction's steps of work.
     pub fn execute(&mut self, command: &Command, time: Timestamp, space: Space) -> (Reply, Option<Executed>) {
+        // All members must reach the same verdict, so they judge by the cell's version of the rules, not the newest.
         self.cell.judge_as_member();
         if let Some(Err(reply)) = command.id.map(|id| self.sessions.admit(&id)) {
             return (reply, None);

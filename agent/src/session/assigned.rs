@@ -1,4 +1,4 @@
-//! The mirror's pods in the agent's terms, each spec read once.
+//! Turns the mirror's pods into the assignments that the agent runs. Each pod's spec is parsed only once.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,14 +14,17 @@ pub struct Assigned {
     pub cell_id: String,
     /// The mirror's epoch.
     pub epoch: u64,
+    /// The node's address.
     address: String,
     /// The objects that the pods name, such as ConfigMaps, Secrets and claims.
     named: Objects,
     services: ServiceLinks,
-    /// The pods of each Service. `listings` counts the Services that list each pod.
+    /// The pods that each Service lists as its endpoints.
     listed: BTreeMap<Key, Vec<Uid>>,
+    /// How many Services list each pod.
     listings: BTreeMap<Uid, usize>,
     pub pods: Arc<Assignments>,
+    /// The same pods as `pods`, as the mirror has them.
     pub objects: BTreeMap<PodKey, Object>,
 }
 
@@ -107,6 +110,7 @@ impl Assigned {
             phase if phase.is_finished() => Reported::Finished,
             _ => Reported::Started,
         };
+        // When resources are short, the pod that was placed earlier starts first.
         let (order, stop) = (placement.stamp.revision().0, pod.stop().map(|stop| stop.grace.min(MAX_GRACE)));
         let inputs = PodInputs {
             labels: pod.labels().clone(),

@@ -93,6 +93,7 @@ impl Horizontal {
     }
 
     fn read_spec(spec: &Value, version: Option<&str>) -> Result<Horizontal, Invalid> {
+        // `foreign` lists the fields that only the other API version has, and `own_version` is that other version.
         let (foreign, own_version): (&[&str], _) = match version {
             Some("autoscaling/v1") => (&["metrics", "behavior"], "autoscaling/v2"),
             Some(_) => (&["targetCPUUtilizationPercentage"], "autoscaling/v1"),
@@ -142,7 +143,7 @@ fn source_of(metric: &Value) -> Result<(&'static str, &'static str), Invalid> {
     let Some((kind, field)) = SOURCES.into_iter().find(|(kind, _)| metric["type"] == *kind) else {
         return Err(Invalid::new("is not a type of metric", "write Resource or ContainerResource").under("type"));
     };
-    // This finds a field that is wrong: the type's own if it is missing, or any other if it is present.
+    // The field that matches the type must be present, and the other four absent. This finds one that breaks that rule.
     match SOURCES.into_iter().find(|(_, other)| metric[other].is_null() == (*other == field)) {
         None => Ok((kind, field)),
         Some((_, wrong)) => {
@@ -221,6 +222,7 @@ impl Goal {
                 return Err(invalid.under("type"));
             }
         };
+        // The field that matches the type must be present, and the other two absent.
         let mut fields = ["averageUtilization", "averageValue", "value"].into_iter();
         if let Some(wrong) = fields.find(|other| target[other].is_null() == (*other == field)) {
             let problem = format!("a target of the type {kind} has the field {field}, and no other");

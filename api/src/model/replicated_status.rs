@@ -101,12 +101,13 @@ impl DaemonSetStatus {
     }
 }
 
-/// How often in a row a set has replaced failed pods. Pods that fail side by side count once.
+/// How many times in a row a workload has replaced failed pods. If several of its pods fail, that counts once, until a
+/// replacement fails too.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct FailureStreak {
     pub failures: u32,
-    /// The revision at which `failures` last rose. It rises again for a pod that was created since.
+    /// The revision at which `failures` last rose. Only the failure of a pod created after it raises `failures` again.
     pub revision: u64,
     /// The time at which `failures` last rose.
     pub unix_ms: Timestamp,

@@ -14,7 +14,8 @@ pub struct Spec {
     pub job: JobSpec,
     pub is_gang: bool,
     pub policies: Policies,
-    /// What is wrong with the policies of a Job that did not come through the manifest reader. It gets no new pods.
+    /// Why the Job's policies are invalid, which is possible only if it did not come through the manifest reader. Such
+    /// a Job gets no new pods.
     pub policy_fault: Option<Invalid>,
 }
 
@@ -66,7 +67,7 @@ impl<'a> Counter<'a> {
 
     pub fn count(&mut self, status: &mut JobStatus, pod: &Object) {
         if pod.phase() != Phase::Succeeded {
-            // The pod has reported its end, so it is not lost (`false`).
+            // `is_lost` is false, because the pod's node has reported its end.
             return self.count_failure(status, pod, false);
         }
         let index = self.spec.index_of(pod);
@@ -79,14 +80,15 @@ impl<'a> Counter<'a> {
         }
     }
 
-    /// Counts a failed pod. The first rule of the `podFailurePolicy` that matches decides how. Without one, only a
-    /// disruption is ignored.
+    /// Counts a failed pod. The first rule of the `podFailurePolicy` that matches decides how. If none matches, the
+    /// failure counts unless the pod was disrupted. `is_lost` means that its node is lost or did not confirm its stop.
     pub fn count_failure(&mut self, status: &mut JobStatus, pod: &Object, is_lost: bool) {
         let (spec, now) = (self.spec, self.now);
         let mut pod_status = PodStatus::of(pod);
         let is_disrupted = is_lost || is_disrupted(pod, &pod_status);
         if is_disrupted {
-            // The cell notes an eviction beside the status, so the condition that rules look for is added here.
+            // The cell records an eviction outside the pod's status. Failure rules match on the condition
+            // `DisruptionTarget`, so it is added to this copy of the status.
             pod_status.conditions.push(Condition::new(DISRUPTION_TARGET, true, "", ""));
         }
         let mut rules = spec.policies.failure_rules.iter().enumerate();
@@ -101,7 +103,8 @@ impl<'a> Counter<'a> {
             None => Action::Count,
         };
         let is_ignored = action == Action::Ignore;
-        // A pod's own failure delays the next even if it is ignored, or the Job would fail in a tight loop.
+        // Only an ignored disruption has no effect. A pod that failed by itself delays its replacement even if a rule
+        // ignores the failure, or the Job would create failing pods in a tight loop.
         if is_ignored && is_disrupted {
             return;
         }

@@ -4,7 +4,8 @@ use omega_core::policy::prefers_by_neighbours;
 use omega_core::{Choice, Plan, Pod};
 
 const FALLBACKS: usize = 3;
-/// How many nodes are kept. It is more than a choice names, so that rivals that rank alike still name different nodes.
+/// How many nodes are kept. It is more than a first choice and its fallbacks, so that rival schedulers with the same
+/// ranking can still draw different nodes.
 const KEPT_NODES: usize = 8;
 
 /// Criteria that are compared in order, where the lowest value wins. The first is the pod's preference and the second
@@ -49,8 +50,8 @@ impl<const N: usize> TopNodes<N> {
         self.best[0]
     }
 
-    /// Shuffles the nodes whose first `strict` criteria are equal. The best node stays first, unless the pod has lost a
-    /// race.
+    /// Shuffles the nodes that tie on the first `strict` criteria of their costs, ignoring the later criteria, so that
+    /// rival schedulers pick different nodes. The best node stays first, unless the pod has lost a race.
     pub(super) fn shuffle_ties(&mut self, plan: &Plan, strict: usize, has_lost: bool) {
         for place in usize::from(!has_lost)..self.count_kept.min(1 + FALLBACKS) {
             let rest = &mut self.best[place..self.count_kept];
@@ -62,8 +63,8 @@ impl<const N: usize> TopNodes<N> {
     /// Returns the best node as a choice with fallbacks and `scores`. The pod's preference and the caller's score are
     /// attached too, unless they are zero.
     ///
-    /// A fallback is preferred as much as the best node. A pod whose preference depends on other pods gets no
-    /// fallbacks, because later placements rely on where it was put.
+    /// Only a node with the same preference score as the best can be a fallback. A pod whose preference depends on
+    /// other pods gets no fallbacks, because the scheduler plans later pods as if this one were on its first choice.
     pub(super) fn choice<'a>(
         &self,
         plan: &Plan,

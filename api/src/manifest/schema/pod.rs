@@ -1,4 +1,7 @@
 //! The fields of a pod's spec.
+//!
+//! A `stored` field is accepted and has no effect. A `refused` field is an error, except with the values in `unless`.
+//! Its text follows "Omega cannot enforce this:" in the message, so "it" and "its" there can refer to Omega.
 
 use super::Type::{self, *};
 use super::common::*;
