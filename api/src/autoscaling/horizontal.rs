@@ -93,15 +93,14 @@ impl Horizontal {
     }
 
     fn read_spec(spec: &Value, version: Option<&str>) -> Result<Horizontal, Invalid> {
-        // `foreign` lists the fields that only the other API version has, and `own_version` is that other version.
-        let (foreign, own_version): (&[&str], _) = match version {
+        let (foreign, other_version): (&[&str], _) = match version {
             Some("autoscaling/v1") => (&["metrics", "behavior"], "autoscaling/v2"),
             Some(_) => (&["targetCPUUtilizationPercentage"], "autoscaling/v1"),
             None => (&[], ""),
         };
         if let Some(field) = foreign.iter().find(|field| !spec[**field].is_null()) {
-            let remedy = format!("remove it, or write apiVersion: {own_version}");
-            return Err(Invalid::new(format!("this field belongs to {own_version}"), remedy).under(field));
+            let remedy = format!("remove it, or write apiVersion: {other_version}");
+            return Err(Invalid::new(format!("this field belongs to {other_version}"), remedy).under(field));
         }
         let (min, max) =
             (positive(spec, "minReplicas", Some(1))?, positive(spec, "maxReplicas", None)?.min(MAX_REPLICAS));
