@@ -46,6 +46,8 @@ pub struct Template {
     restarts_always: bool,
     /// Whether it has an `activeDeadlineSeconds`.
     pub(crate) has_deadline: bool,
+    /// Its `activeDeadlineSeconds`, if that is a number.
+    limit: Option<Duration>,
     pub(crate) scheduling_gates: Vec<Name>,
     readiness_gates: Vec<Name>,
     pub(crate) priority: AskedPriority,
@@ -90,6 +92,7 @@ impl Template {
             constraints: constraints(spec, &nodes)?,
             uses: Uses::read(spec)?,
             has_deadline: !spec["activeDeadlineSeconds"].is_null(),
+            limit: spec["activeDeadlineSeconds"].as_u64().map(|it| Duration::from_secs(it.min(u32::MAX.into()))),
             scheduling_gates: gates(&spec["schedulingGates"], "name"),
             readiness_gates: gates(&spec["readinessGates"], "conditionType"),
             resources,
@@ -110,6 +113,11 @@ impl Template {
     /// Returns how long a pod gets to stop.
     pub fn grace(&self) -> Duration {
         self.grace
+    }
+
+    /// Returns the pods' `activeDeadlineSeconds`, after which their node stops them.
+    pub fn limit(&self) -> Option<Duration> {
+        self.limit
     }
 
     /// Whether the pods tolerate `taint`.

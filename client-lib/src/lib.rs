@@ -52,7 +52,7 @@ pub use omega_core::CancellationToken;
 #[doc(inline)]
 pub use omega_core::{
     Activity, Author, Body, CellState, Children, Choice, Class, ClassId, Client, Committed, Comparison, Config,
-    Controller, Created, DEFAULT_SCHEDULER, Delta, Digest, Draft, Edit, Entry, Error, FAKE_ANNOTATION,
+    Controller, Created, DEFAULT_SCHEDULER, Delta, Digest, Draft, ESTIMATE_ANNOTATION, Edit, Entry, Error, FAKE_ANNOTATION,
     FAKE_DURATION_ANNOTATION, FALLBACK_SCORE, Fit, GANG_LABEL, Gang, GpuRequest, Group, GroupEntry, Hold, HostPort,
     Invalid, Journal, JournalQuery, JournalSpan, Key, Labels, Leadership, Lease, Mirror, Misfit, Monitor, Name, Node,
     NodePartition, Object, OtherOwner, Owner, Pass, Pending, Phase, Placed, Placement, Plan, Pod, Preferences,

@@ -92,6 +92,20 @@ impl Plan<'_> {
         self.decide(Operation::Release { pod: pod.uid() })
     }
 
+    /// Leaves `pod` waiting on purpose, although it may fit. Like a pod that fits nowhere, it and its class are not
+    /// [ready](Plan::ready) again until the cell changes in their favour. [`Plan::waiting`] still lists them.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_node("n1").add_pod("a").round("mine", |plan| plan.defer(&plan.ready()[0]));
+    /// assert_eq!(cell.node_of("a"), None);
+    /// ```
+    pub fn defer(&mut self, pod: &Pod) {
+        self.decided.deferred.insert(pod.uid());
+    }
+
     pub(super) fn decide(&mut self, operation: Operation) -> Result<(), Refusal> {
         let (stamp, frees_room) = (&self.inputs.stamp, !matches!(operation, Operation::Place { .. }));
         match &mut self.open_group {

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use omega_cell::{CellState, ClassId, Effect, Group, Node, Pod, Refusal, Stamp, Timestamp, Uid, Verdict};
 
 use super::in_flight::Completed;
@@ -78,6 +78,8 @@ pub(super) struct Decided {
     pub(super) oversized: Vec<Failure>,
     /// Pods for which no victims were sought, because the last such search produced a group that was too large.
     pub(super) put_off: Vec<Uid>,
+    /// The pods that the scheduler has left waiting on purpose.
+    pub(super) deferred: HashSet<Uid>,
     /// Whether [`Plan::preempt`] has chosen any victims.
     pub(super) has_searched: bool,
 }

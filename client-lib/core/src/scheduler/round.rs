@@ -44,6 +44,12 @@ pub(super) fn run(
         decided.oversized.extend(size.excess().map(|cause| Failure { pods, cause, is_from_search: false }));
     }
     decided.groups.iter().flat_map(waiters).for_each(|pod| round.queue.sent(pod));
+    offered.retain(|pod| !decided.deferred.contains(&pod.uid()));
+    for pod in &decided.deferred {
+        if !round.queue.is_in_flight(*pod) {
+            round.queue.block(*pod);
+        }
+    }
     round.requeue(&offered, !decided.groups.is_empty());
     decided.refusals.retain(|pod, _| round.cell.object(*pod).is_some_and(|pod| pod.is_waiting()));
     outcome.map(|()| decided)

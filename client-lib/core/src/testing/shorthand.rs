@@ -1,6 +1,6 @@
 //! Nodes and pods in one line each.
 
-use omega_cell::{Draft, FAKE_ANNOTATION, FAKE_DURATION_ANNOTATION, GANG_LABEL, Key};
+use omega_cell::{Draft, ESTIMATE_ANNOTATION, FAKE_ANNOTATION, FAKE_DURATION_ANNOTATION, GANG_LABEL, Key, parse_duration};
 use serde_json::{Value, json};
 
 const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
@@ -27,6 +27,11 @@ fn resource(key: &str) -> &str {
     let is_standard = ["cpu", "memory", "pods", "ephemeral-storage"].contains(&key) || key.starts_with("hugepages-");
     assert!(is_standard || key.contains('/'), "{key:?} is no setting and no resource, such as cpu or nvidia.com/gpu");
     key
+}
+
+#[track_caller]
+fn seconds(duration: &str) -> Value {
+    parse_duration(duration).expect("a duration, such as 30 or 5m").as_secs().into()
 }
 
 fn topology_key(domain: &str) -> &str {
@@ -73,7 +78,7 @@ pub fn node(shorthand: &str) -> Draft {
 ///
 /// | Key | Meaning |
 /// |---|---|
-/// | `@key`, `?key` | A label, and a node selector |
+/// | `@key`, `#key`, `?key` | A label, an annotation, and a node selector |
 /// | `scheduler`, `node` | Its `schedulerName`, and the node to place it on |
 /// | `tolerate`, `port` | A taint's key, and a host port |
 /// | `priority` | A number, or the name of a priority class |
@@ -82,6 +87,8 @@ pub fn node(shorthand: &str) -> Draft {
 /// | `apart` | `node`, `zone` or a label: it shares none with a pod that has all of its labels |
 /// | `spread` | Likewise: such pods are spread over them, with a skew of at most 1 |
 /// | `duration` | How long it runs on a fake node, if the controllers play those |
+/// | `limit`, `estimate`, `grace` | How long it may run, is expected to run, and gets to stop |
+/// | `require`, `prefer` | `node`, `zone` or a label: its gang must, or should, share one |
 /// | any other | A resource, such as `cpu` or `nvidia.com/gpu` |
 ///
 /// ```
@@ -100,6 +107,7 @@ pub fn pod(shorthand: &str) -> Draft {
     for (key, value) in settings {
         match (key.split_at_checked(1), key) {
             (Some(("@", label)), _) => labels.push((label, value)),
+            (Some(("#", annotation)), _) => annotations.push((annotation, value)),
             (Some(("?", label)), _) => spec["nodeSelector"][label] = json!(value),
             (_, "scheduler") => spec["schedulerName"] = json!(value),
             (_, "tolerate") => push(&mut spec["tolerations"], json!({"key": value, "operator": "Exists"})),
@@ -111,6 +119,11 @@ pub fn pod(shorthand: &str) -> Draft {
             (_, "gang") => labels.push((GANG_LABEL, value)),
             (_, "apart" | "spread") => terms.push((key, topology_key(value))),
             (_, "duration") => annotations.push((FAKE_DURATION_ANNOTATION, value)),
+            (_, "estimate") => annotations.push((ESTIMATE_ANNOTATION, value)),
+            (_, "limit") => spec["activeDeadlineSeconds"] = seconds(value),
+            (_, "grace") => spec["terminationGracePeriodSeconds"] = seconds(value),
+            (_, "require") => annotations.push(("kueue.x-k8s.io/podset-required-topology", topology_key(value))),
+            (_, "prefer") => annotations.push(("kueue.x-k8s.io/podset-preferred-topology", topology_key(value))),
             (_, "port") => {
                 let port: u16 = value.parse().expect("a port's number");
                 push(&mut ports, json!({"containerPort": port, "hostPort": port}));
