@@ -135,6 +135,10 @@ pub fn marks_to_json(marks: &Marks) -> Value {
     }
     if let Some((hold, node)) = marks.hold.as_ref().and_then(|hold| Some((hold, hold.node?))) {
         manifest["status"]["hold"] = json!({"nodeUid": node.to_string(), "until": format_time(hold.until)});
+        if let Some(timing) = hold.timing() {
+            manifest["status"]["hold"]["start"] = json!(format_time(timing.start));
+            manifest["status"]["hold"]["expectedStart"] = json!(format_time(timing.expected));
+        }
     }
     if marks.uncounted {
         manifest["metadata"]["finalizers"] = json!([UNCOUNTED_FINALIZER]);

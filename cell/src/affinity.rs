@@ -63,6 +63,11 @@ pub(crate) enum Demand {
 }
 
 impl Demand {
+    /// Whether it is an affinity, required or preferred.
+    pub(crate) fn attracts(self) -> bool {
+        matches!(self, Demand::Near | Demand::Prefer { weight: 1.. })
+    }
+
     pub(crate) fn is_hard(self) -> bool {
         matches!(self, Demand::Near | Demand::Apart | Demand::Spread { .. })
     }

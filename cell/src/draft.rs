@@ -9,10 +9,12 @@ use crate::labels::{check_name, is_dns_label, is_dns_name, is_path_segment};
 use crate::limit_range::LimitRange;
 use crate::limits::{MAX_LABEL_BYTES, MAX_NAME_BYTES, MAX_OBJECT_BYTES};
 use crate::loans::check_label;
+use crate::maintenance::Window;
 use crate::node::{NodeFields, leased_node};
 use crate::quota::Quota;
 use crate::replicas::check_replicas;
 use crate::storage::Volume;
+use crate::topology::read_levels;
 use crate::{Body, Key, Labels, Name, Object, OtherOwner, Owner, Phase, Template, Uid, kind};
 
 /// What to create, or what to turn an object into.
@@ -90,6 +92,7 @@ pub fn is_namespaced(kind: &str) -> bool {
         "RuntimeClass",
         kind::SCHEDULER,
         kind::STORAGE_CLASS,
+        kind::TOPOLOGY,
         "ValidatingWebhookConfiguration",
     ];
     kind.contains('.')
@@ -135,7 +138,13 @@ impl Draft {
             .map_err(|invalid| invalid.under("metadata.ownerReferences"))?;
         match self.key.kind.as_str() {
             kind::POD => return self.check_pod(),
-            kind::NODE => drop(NodeFields::read(&self.body, &self.status)?),
+            kind::NODE => {
+                NodeFields::read(&self.body, &self.status)?;
+                if !has_first_rules {
+                    Window::of(&self.annotations).map_err(|invalid| invalid.under("metadata.annotations"))?;
+                }
+            }
+            kind::TOPOLOGY if !has_first_rules => drop(read_levels(&self.body.to_value())?),
             kind::LIMIT_RANGE if !has_first_rules => drop(LimitRange::read(&self.body.to_value())?),
             kind::VOLUME if !has_first_rules => drop(Volume::read(&self.body.to_value())?),
             kind::RESOURCE_QUOTA => {
@@ -195,9 +204,10 @@ impl Draft {
         }
         let has_namespace = match group {
             Some(_) => !namespace.is_empty(),
-            // Version 1 of the rules does not know `CellClock`, so it takes that kind for namespaced like any unknown
-            // one.
-            None => is_namespaced(kind) || (has_first_rules && kind == kind::CELL_CLOCK),
+            // Version 1 of the rules does not know these kinds, so it takes them for namespaced like any unknown one.
+            None => {
+                is_namespaced(kind) || (has_first_rules && matches!(kind.as_str(), kind::CELL_CLOCK | kind::TOPOLOGY))
+            }
         };
         let namespace_fault = match has_namespace {
             true if !is_dns_label(namespace) => Some("use up to 63 lower-case letters, digits and '-'"),

@@ -86,13 +86,19 @@ impl CellState {
         // Every operation reads its own data and the object that it acts on.
         let reading = (operation.bytes() + subject.map_or(0, |it| it.object.bytes())) / BYTES_READ;
         let class = subject.and_then(|subject| subject.class.as_deref());
+        // A scan of all pods on a node.
+        let pods_on = |node: &Uid| self.ledger.pods_on.get(node).map_or(0, |pods| COUNTING * pods.len());
         // Trying a node reads the pod again, and compares it with the node's holds, ports, taints and GPUs.
         let trying = |node: &Uid| {
             let Some((node, class)) = self.node(*node).zip(class) else { return 0 };
-            reading + node.lookups_for(class.template())
+            // For each hold with a start, it reads the node's pods to see which will have gone by then.
+            let starts = node.holds.iter().filter(|(_, holder)| holder.hold_start().is_some()).count();
+            let successor_holds = self.successor_holds_on(node.id()).count();
+            reading
+                + node.lookups_for(class.template())
+                + starts * (pods_on(&node.id()) + node.holds.len())
+                + successor_holds
         };
-        // A scan of all pods on a node.
-        let pods_on = |node: &Uid| self.ledger.pods_on.get(node).map_or(0, |pods| COUNTING * pods.len());
         // One step for each quota bound in the namespace.
         let bounds = |class: &Class| {
             let quotas = self.ledger.quotas.of(class.namespace());
@@ -114,7 +120,7 @@ impl CellState {
                     + if seeks_winner { pods_on(&first) } else { 0 }
                     + for_pod()
             }
-            Operation::Hold { node, .. } => trying(node) + for_pod(),
+            Operation::Hold { node, .. } | Operation::HoldForSuccessor { node, .. } => trying(node) + for_pod(),
             // A new object may need a search of the PriorityClasses. It is checked against the quotas and LimitRanges
             // of its namespace, as is an update.
             Operation::Create(draft) => self.settings.priority_classes.len() + self.admission_steps(draft),

@@ -67,6 +67,10 @@ pub(crate) struct Members {
     placed: BTreeSet<Uid>,
     /// How many of the waiting members hold room.
     pub(crate) holding: usize,
+    /// The placed members that require a level of the topology, each after that level.
+    pub(crate) placed_by_level: BTreeSet<(Name, Uid)>,
+    /// The same for the members that hold room.
+    pub(crate) holding_by_level: BTreeSet<(Name, Uid)>,
     active_by_owner: BTreeMap<Option<Uid>, usize>,
     active_by_creation: BTreeMap<Revision, usize>,
     /// How many have succeeded, by owner and then by the revision that placed them.
@@ -77,6 +81,8 @@ pub(crate) static NO_MEMBERS: Members = Members {
     waiting: BTreeSet::new(),
     placed: BTreeSet::new(),
     holding: 0,
+    placed_by_level: BTreeSet::new(),
+    holding_by_level: BTreeSet::new(),
     active_by_owner: BTreeMap::new(),
     active_by_creation: BTreeMap::new(),
     succeeded: BTreeMap::new(),
@@ -84,8 +90,15 @@ pub(crate) static NO_MEMBERS: Members = Members {
 
 impl Members {
     /// Adds a pod to the counts, or removes it.
-    pub(crate) fn count(&mut self, pod: &Object, is_there: bool) {
+    pub(crate) fn count(&mut self, pod: &Object, required_level: Option<&Name>, is_there: bool) {
         let owner = pod.owner().map(|owner| owner.uid);
+        if let Some(level) = required_level.filter(|_| pod.is_active()) {
+            if pod.placement().is_some() {
+                set(&mut self.placed_by_level, (level.clone(), pod.uid()), is_there);
+            } else if pod.held_node().is_some() {
+                set(&mut self.holding_by_level, (level.clone(), pod.uid()), is_there);
+            }
+        }
         if pod.is_active() {
             set(if pod.is_waiting() { &mut self.waiting } else { &mut self.placed }, pod.uid(), is_there);
             step(&mut self.active_by_owner, owner, is_there);
@@ -133,6 +146,7 @@ impl Members {
 /// assert_eq!((gang.key().name.as_str(), gang.min_member()), ("train", Some(3)));
 /// assert_eq!((gang.waiting().len(), gang.placed().len()), (2, 0));
 /// assert_eq!((gang.lacking(), gang.spare()), (3, 0));
+/// assert!(!gang.is_broken());
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Gang<'a> {
@@ -179,8 +193,9 @@ impl<'a> Gang<'a> {
         self.counted().saturating_sub(self.min_member.unwrap_or(0))
     }
 
-    /// Whether some members take room, and they are too few even with those that have succeeded.
-    pub(crate) fn is_broken(&self) -> bool {
+    /// Whether it has fallen below its minimum: some members take room, and they are too few even with those that have
+    /// succeeded.
+    pub fn is_broken(&self) -> bool {
         !self.members.placed.is_empty() && self.min_member.is_some_and(|min_member| self.counted() < min_member)
     }
 

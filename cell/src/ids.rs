@@ -34,6 +34,10 @@ pub mod kind {
     pub const PRIORITY_CLASS: &str = "PriorityClass";
     /// Says how many members of a gang must start together.
     pub const POD_GROUP: &str = "PodGroup";
+    /// Names the node labels that divide the cell into ever narrower domains, as in Kueue.
+    pub const TOPOLOGY: &str = "Topology";
+    /// Keeps room for the pod that will replace one that has stopped. Only the store writes it.
+    pub const SUCCESSOR_HOLD: &str = "SuccessorHold";
     /// Bounds what a namespace's placed pods may ask for.
     pub const RESOURCE_QUOTA: &str = "ResourceQuota";
     /// Bounds how many of a set of pods may be evicted.

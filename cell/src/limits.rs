@@ -55,6 +55,12 @@ pub const MAX_SCORES: usize = 16;
 pub const MAX_PREEMPTION_GRACE: Duration = Duration::from_secs(300);
 /// The duration of one hold.
 pub const MAX_HOLD_TERM: Duration = Duration::from_secs(4 * 3600);
+/// How far ahead the start of a hold can lie. A later one is brought forward to this.
+pub const MAX_HOLD_LEAD: Duration = Duration::from_secs(30 * 24 * 3600);
+/// How long the room of a hold can be free before the store ends the hold.
+pub const MAX_HOLD_IDLE: Duration = Duration::from_secs(30);
+/// How long room is held for a successor once the pod that it replaces has gone.
+pub const MAX_SUCCESSOR_WAIT: Duration = Duration::from_secs(60);
 /// The consecutive holds of one pod, with less than [`HOLD_REST`] between them.
 pub const MAX_HOLDS_IN_A_ROW: u32 = 8;
 /// How long a pod must go without a hold for its count, and its seniority, to start again.

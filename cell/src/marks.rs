@@ -106,12 +106,33 @@ pub struct Hold {
     pub count: u32,
     /// The transaction that made it.
     pub stamp: Stamp,
+    /// When the room is needed. Until then, other schedulers' pods may use it if they are sure to be gone in time.
+    pub start: Option<Timestamp>,
+    /// When the pod's scheduler expects to place it. The rules do not read this.
+    pub expected: Option<Timestamp>,
+}
+
+/// The times of a hold that has a start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timing {
+    pub start: Timestamp,
+    pub expected: Timestamp,
 }
 
 impl Hold {
     #[doc(hidden)]
     pub fn new(node: Option<Uid>, until: Timestamp, since: Revision, count: u32, stamp: Stamp) -> Hold {
-        Hold { node, until, since, count, stamp }
+        Hold { node, until, since, count, stamp, start: None, expected: None }
+    }
+
+    #[doc(hidden)]
+    pub fn timed(self, timing: Option<Timing>) -> Hold {
+        Hold { start: timing.map(|it| it.start), expected: timing.map(|it| it.expected), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn timing(&self) -> Option<Timing> {
+        Some(Timing { start: self.start?, expected: self.expected? })
     }
 
     pub(crate) fn ended(&self, now: Timestamp) -> Hold {

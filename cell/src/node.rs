@@ -10,7 +10,7 @@ use crate::fields::{Checked, field, flag};
 use crate::loans::{Loans, Pair, pair, with_pair};
 use crate::resources::amounts;
 use crate::taint::read_bounded_list;
-use crate::{Body, Class, HostPort, Key, Labels, Name, Object, Resources, Taint, Template, Uid, kind};
+use crate::{Body, Class, HostPort, Key, Labels, Name, Object, Resources, Taint, Template, Uid, Window, kind};
 
 /// A node with `"true"` under this annotation is fake: ready at once, and simulated by the controllers.
 pub const FAKE_ANNOTATION: &str = "omega/fake";
@@ -64,6 +64,7 @@ pub struct Node {
     labels: Labels,
     fields: NodeFields,
     fake: bool,
+    maintenance: Option<Window>,
     pub(crate) leased: bool,
     used: Resources,
     free: Resources,
@@ -117,6 +118,8 @@ impl Node {
             name: object.key().name.clone(),
             labels: object.labels().clone(),
             fake: object.annotations().get(FAKE_ANNOTATION) == Some("true"),
+            // Version 1 of the rules stored the annotation unchecked.
+            maintenance: Window::of(object.annotations()).unwrap_or_default(),
             leased,
             used: Resources::default(),
             free: fields.allocatable.clone(),
@@ -271,6 +274,11 @@ impl Node {
     /// Whether it is closed to new pods.
     pub fn is_cordoned(&self) -> bool {
         self.fields.cordoned
+    }
+
+    /// Returns its maintenance window.
+    pub fn maintenance(&self) -> Option<Window> {
+        self.maintenance
     }
 
     /// Whether it is only a record, with no machine behind it.

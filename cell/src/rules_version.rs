@@ -55,7 +55,8 @@ impl CellState {
     }
 
     /// Lets only the store write the rules' version and the clock. Whoever could write the version could stop every
-    /// member, and whoever could write the clock could set the time.
+    /// member, and whoever could write the clock could set the time. A hold for a successor can be deleted, but not
+    /// forged.
     pub(crate) fn guard_store_objects(&self, author: &Author, operation: &Operation) -> Result<(), Refusal> {
         let written = match operation {
             Operation::Create(draft) => Some(&draft.key),
@@ -69,22 +70,31 @@ impl CellState {
             Some(key) if key.kind == kind::CELL_CLOCK && !self.has_first_rules() => {
                 Err(refuse(Rule::Ownership, key, "is written only by the store, when it steps the cell's time"))
             }
+            Some(key)
+                if key.kind == kind::SUCCESSOR_HOLD
+                    && !matches!(operation, Operation::Delete { .. })
+                    && !self.has_first_rules() =>
+            {
+                Err(refuse(Rule::Ownership, key, "is written only by the store, for a group that stops a pod"))
+            }
             _ => Ok(()),
         }
     }
 }
 
 impl Group {
-    /// Whether it uses finalizers, other owners or a guard by `resourceVersion`. A member that knows only version 1 of
-    /// the rules could not read these from the log.
+    /// Whether it uses finalizers, other owners, a guard by `resourceVersion`, or a hold with a start or for a
+    /// successor. A member that knows only version 1 of the rules could not read these from the log.
     #[doc(hidden)]
     pub fn needs_second_rules(&self) -> bool {
-        let has_cleanup = |operation: &Operation| match operation {
+        let is_new = |operation: &Operation| match operation {
             Operation::Create(draft) | Operation::Update { draft, .. } => {
                 draft.finalizers.is_some() || draft.other_owners.is_some()
             }
+            Operation::Hold { timing, .. } => timing.is_some(),
+            Operation::HoldForSuccessor { .. } => true,
             _ => false,
         };
-        self.expectations.iter().any(|it| it.modified.is_some()) || self.operations.iter().any(has_cleanup)
+        self.expectations.iter().any(|it| it.modified.is_some()) || self.operations.iter().any(is_new)
     }
 }

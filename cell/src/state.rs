@@ -103,6 +103,11 @@ impl CellState {
         self.counters = counters;
     }
 
+    /// Sets the time that the rules judge by. A copy of the cell is told no time by the store.
+    pub fn set_time(&mut self, time: Timestamp) {
+        self.counters.time = time;
+    }
+
     pub fn size(&self) -> u64 {
         self.size
     }

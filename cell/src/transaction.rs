@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use crate::limits::{MAX_EXPANDED_BYTES, MAX_OPERATIONS};
-use crate::{Body, Choice, Draft, Invalid, Object, ResourceVersion, Revision, StopReason, Timestamp, Uid, kind};
+use crate::{
+    Body, Choice, Draft, Invalid, Object, ResourceVersion, Revision, StopReason, Timestamp, Timing, Uid, kind,
+};
 
 /// Groups that are judged in order, each by itself, at one revision.
 ///
@@ -113,7 +115,8 @@ pub enum Operation {
     Place { pod: Uid, choice: Choice },
     Count { pod: Uid },
     Evict { pod: Uid, reason: StopReason, beneficiary: Option<Uid> },
-    Hold { pod: Uid, node: Uid, term: Duration },
+    Hold { pod: Uid, node: Uid, term: Duration, timing: Option<Box<Timing>> },
+    HoldForSuccessor { pod: Uid, node: Uid },
     Release { pod: Uid },
 }
 
@@ -157,6 +160,7 @@ impl Operation {
             | Operation::Count { pod }
             | Operation::Evict { pod, .. }
             | Operation::Hold { pod, .. }
+            | Operation::HoldForSuccessor { pod, .. }
             | Operation::Release { pod } => Some(*pod),
         }
     }
@@ -354,7 +358,35 @@ impl Group {
 
     /// Keeps room that comes free on `node` for a waiting pod, for `term`. It replaces the pod's earlier hold.
     pub fn hold(self, pod: Uid, node: Uid, term: Duration) -> Group {
-        self.then(Operation::Hold { pod, node, term })
+        self.then(Operation::Hold { pod, node, term, timing: None })
+    }
+
+    /// Like [`Group::hold`], for room that is needed only from `start` on. `expected` is published as the time at
+    /// which the pod will probably be placed.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use omega_client::Group;
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_node("n1 cpu=4").add_pod("running cpu=2 limit=1h grace=0 node=n1").add_pod("large cpu=4 scheduler=mine");
+    /// let (n1, hour) = (cell.object("Node", "n1").uid(), Duration::from_secs(3600));
+    /// let start = cell.now() + hour;
+    /// cell.commit(Group::new().hold_from(cell.pod("large").uid(), n1, hour, start, start)).unwrap();
+    /// cell.add_pod("short cpu=2 limit=10m").add_pod("long cpu=2 limit=2h");
+    /// assert!(cell.commit(Group::new().place(cell.pod("long").uid(), n1)).is_err());
+    /// assert!(cell.commit(Group::new().place(cell.pod("short").uid(), n1)).is_ok());
+    /// ```
+    pub fn hold_from(self, pod: Uid, node: Uid, term: Duration, start: Timestamp, expected: Timestamp) -> Group {
+        self.then(Operation::Hold { pod, node, term, timing: Some(Box::new(Timing { start, expected })) })
+    }
+
+    /// Keeps room on `node` for the pod that will replace `pod`, which this group has just evicted or deleted. See
+    /// [`SuccessorHold`](crate::SuccessorHold).
+    pub fn hold_for_successor(self, pod: Uid, node: Uid) -> Group {
+        self.then(Operation::HoldForSuccessor { pod, node })
     }
 
     /// Ends a pod's hold, if it has one.

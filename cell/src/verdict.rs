@@ -118,6 +118,8 @@ words! {
         Affinity = "affinity",
         /// A gang starts with at least its minimum, and eviction leaves it that or takes it whole.
         Gang = "gang",
+        /// The members of a gang that require a level of the topology share one domain of it.
+        Topology = "topology",
         /// A namespace must stay inside its quotas and LimitRanges.
         Quota = "quota",
         /// A preemption must be needed, and its victims must rank lower and be in the way.

@@ -52,15 +52,17 @@ pub use omega_core::CancellationToken;
 #[doc(inline)]
 pub use omega_core::{
     Activity, Author, Body, CellState, Children, Choice, Class, ClassId, Client, Committed, Comparison, Config,
-    Controller, Created, DEFAULT_SCHEDULER, Delta, Digest, Draft, ESTIMATE_ANNOTATION, Edit, Entry, Error, FAKE_ANNOTATION,
-    FAKE_DURATION_ANNOTATION, FALLBACK_SCORE, Fit, GANG_LABEL, Gang, GpuRequest, Group, GroupEntry, Hold, HostPort,
-    Invalid, Journal, JournalQuery, JournalSpan, Key, Labels, Leadership, Lease, Mirror, Misfit, Monitor, Name, Node,
-    NodePartition, Object, OtherOwner, Owner, Pass, Pending, Phase, Placed, Placement, Plan, Pod, Preferences,
-    Priority, Query, Receipt, Refusal, Report, ResourceVersion, Resources, Result, Revision, Role, Round, Rule,
-    Running, SIZE_ANNOTATION, Scheduler, SchedulerOptions, SchedulerStats, Selector, Shortfall, Stage, Stamp, Stats,
-    Step, Stop, StopReason, Tail, Taint, TaintEffect, Template, Timestamp, Transaction, UNENFORCED_LIMITS_TAINT, Uid,
-    Use, Verdict, WHOLE_DEVICE, Winner, collections, format_quantity, format_time, init_logging, is_gpu, is_namespaced,
-    is_running, kind, limits, now, parse_quantity, run_controller, run_scheduler, stop_signal, testing,
+    Controller, Created, DEFAULT_SCHEDULER, Delta, Digest, Draft, ESTIMATE_ANNOTATION, Edit, Entry, Error,
+    FAKE_ANNOTATION, FAKE_DURATION_ANNOTATION, FALLBACK_SCORE, Fit, GANG_LABEL, Gang, GpuRequest, Group, GroupEntry,
+    Hold, HostPort, Invalid, Journal, JournalQuery, JournalSpan, Key, Labels, Leadership, Lease,
+    MAINTENANCE_ANNOTATION, MOVABLE_ANNOTATION, Mirror, Misfit, Monitor, Name, Node, NodePartition, Object, OtherOwner,
+    Owner, PREFERRED_TOPOLOGY_ANNOTATION, Pass, Pending, Phase, Placed, Placement, Plan, Pod, Preferences, Priority,
+    Query, REQUIRED_TOPOLOGY_ANNOTATION, Receipt, Refusal, Report, ResourceVersion, Resources, Result, Revision, Role,
+    Round, Rule, Running, SIZE_ANNOTATION, Scheduler, SchedulerOptions, SchedulerStats, Selector, Shortfall, Stage,
+    Stamp, Stats, Step, Stop, StopReason, SuccessorHold, Tail, Taint, TaintEffect, Template, Timestamp,
+    TopologyRequest, Transaction, UNENFORCED_LIMITS_TAINT, Uid, Use, Verdict, WHOLE_DEVICE, Window, Winner,
+    collections, format_quantity, format_time, init_logging, is_gpu, is_namespaced, is_running, kind, limits, now,
+    parse_quantity, run_controller, run_scheduler, stop_signal, testing,
 };
 
 #[cfg(doctest)]

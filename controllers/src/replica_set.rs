@@ -9,6 +9,7 @@ use omega_core::{CellState, Controller, Delta, Object, Pass, Stage, Uid, kind};
 use serde_json::json;
 
 use crate::claims::Claims;
+use crate::deployment::unplaced_successors;
 use crate::failure::EndedPods;
 use crate::shrink::{MAX_RANKED, deletion_order};
 use crate::workload::{active, active_count, cannot_create, create_pods, is_available, is_deleted, pod_from};
@@ -57,8 +58,19 @@ impl Controller for ReplicaSet {
         let resting = ended.filter(|pod| ended_pods.retire(pass, pod, is_outdated(pod))).count() as u64;
         if replicas > wanted {
             let surplus = deletion_order(cell, ranked(pass, &spec)).take((replicas - wanted) as usize);
-            // This deletes pods until the pass is full.
-            surplus.take_while(|pod| pass.delete(pod.uid())).for_each(drop);
+            let mut successors = None;
+            for pod in surplus {
+                if !pass.delete(pod.uid()) {
+                    break;
+                }
+                if pod.placement().is_some() && cell.is_tied_to_a_node(pod) {
+                    let successors = successors.get_or_insert_with(|| unplaced_successors(cell, set));
+                    if *successors > 0 {
+                        pass.hold_for_successor(pod);
+                        *successors -= 1;
+                    }
+                }
+            }
         }
         let failure = match wanted.saturating_sub(replicas + resting) {
             0 => None,

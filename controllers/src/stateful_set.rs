@@ -278,6 +278,9 @@ impl<'a> Roll<'a> {
                 if !(is_free || allowance > 0) || !pass.delete(pod.uid()) {
                     return;
                 }
+                if pass.cell().is_tied_to_a_node(pod) {
+                    pass.hold_for_successor(pod);
+                }
                 allowance -= u64::from(!is_free);
             }
             is_next &= *is_available && *hash == self.update;

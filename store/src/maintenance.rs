@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use omega_cell::limits::MAX_OPERATIONS;
-use omega_cell::{Group, Transaction};
+use omega_cell::{Group, HoldTimers, Transaction};
 use openraft::Instant as _;
 use tokio::time::{sleep, timeout};
 
@@ -69,18 +69,23 @@ async fn watch_membership(service: &Service) -> StoreError {
 
 /// Ends the leases and holds that have run out. It never returns.
 async fn sweep(service: &Service) -> StoreError {
+    let mut hold_timers = HoldTimers::default();
     loop {
         sleep(SWEEP_INTERVAL).await;
         service.replica.hub.forget_departed_watchers();
         service.relay.forget_departed();
         service.replica.usage_reports.lock().forget_old(Instant::now());
-        let Some(term) = service.consensus.leading_term() else { continue };
+        let Some(term) = service.consensus.leading_term() else {
+            hold_timers = HoldTimers::default();
+            continue;
+        };
         let transaction = {
             let cell = &service.replica.machine.read().cell;
             service.replica.scheduler_stats.lock().forget_ended_leases(cell);
             let expired = service.leases.lock().of_term(term).sweep(cell, Instant::now());
             let now = service.replica.clock.known_time().unwrap_or(cell.counters().time);
-            let groups = expired.into_iter().map(|lease| Group::new().delete(lease)).chain(cell.end_holds(now));
+            let groups =
+                expired.into_iter().map(|lease| Group::new().delete(lease)).chain(hold_timers.end_holds(cell, now));
             Transaction::new(cell.revision(), groups.take(MAX_OPERATIONS).collect())
         };
         if !transaction.groups.is_empty() {

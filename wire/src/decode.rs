@@ -7,7 +7,7 @@ use omega_cell::{
     Attempt, Author, Body, Change, Choice, ChoiceOptions, Cleanup, Committed, Created, Draft, Effect, Expectation,
     Group, Hold, Invalid, Key, Labels, Marks, Name, Object, ObjectParts, Operation, OtherOwner, Outcome, Owner, Placed,
     Placement, Priority, Record, Refusal, ResourceVersion, Revision, Role, Round, Rule, Shortfall, Spec, Stamp, Status,
-    Stop, StopReason, Timestamp, Transaction, Uid, Verdict, Winner,
+    Stop, StopReason, Timestamp, Timing, Transaction, Uid, Verdict, Winner,
 };
 
 use crate::proto;
@@ -195,7 +195,8 @@ impl Decoder {
         };
         let hold = |hold: Box<proto::Hold>| -> Decoded<Arc<Hold>> {
             let stamp = shared(&self.stamps, hold.stamp_index)?;
-            Ok(Arc::new(Hold::new(hold.node.map(Uid), Timestamp(hold.until), Revision(hold.since), hold.count, stamp)))
+            let untimed = Hold::new(hold.node.map(Uid), Timestamp(hold.until), Revision(hold.since), hold.count, stamp);
+            Ok(Arc::new(untimed.timed(hold.timing.map(decode_timing))))
         };
         let (stop, hold) = (marks.stop.map(stop).transpose()?, marks.hold.map(hold).transpose()?);
         Ok(Marks { stop, uncounted: marks.uncounted, hold, modified: ResourceVersion(marks.modified) })
@@ -275,8 +276,10 @@ impl Decoder {
                 beneficiary: evict.beneficiary.map(Uid),
             },
             OperationKind::Hold(hold) => {
-                Operation::Hold { pod: uid, node: Uid(hold.node), term: Duration::from_millis(hold.term_ms) }
+                let timing = hold.timing.map(|timing| Box::new(decode_timing(timing)));
+                Operation::Hold { pod: uid, node: Uid(hold.node), term: Duration::from_millis(hold.term_ms), timing }
             }
+            OperationKind::HoldForSuccessor(hold) => Operation::HoldForSuccessor { pod: uid, node: Uid(hold.node) },
             OperationKind::Release(_) => Operation::Release { pod: uid },
             OperationKind::Count(_) => Operation::Count { pod: uid },
         })
@@ -314,4 +317,8 @@ impl Decoder {
             }
         })
     }
+}
+
+fn decode_timing(timing: proto::Timing) -> Timing {
+    Timing { start: Timestamp(timing.start), expected: Timestamp(timing.expected) }
 }

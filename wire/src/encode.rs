@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use omega_cell::{
     Author, Body, Change, Choice, Draft, Key, Labels, Marks, Name, Object, Operation, OtherOwner, Outcome, Owner,
-    Placement, Record, Refusal, Revision, Round, Spec, Stamp, Status, Transaction, Uid, Verdict,
+    Placement, Record, Refusal, Revision, Round, Spec, Stamp, Status, Timing, Transaction, Uid, Verdict,
 };
 
 use crate::proto::change::{Change as ChangeKind, Nothing};
@@ -207,6 +207,7 @@ impl Encoder {
                 since: hold.since.0,
                 count: hold.count,
                 stamp_index: self.stamps.index(&hold.stamp),
+                timing: hold.timing().as_ref().map(encode_timing),
             })
         });
         proto::Marks { stop, uncounted: marks.uncounted, hold, modified: marks.modified.0 }
@@ -287,8 +288,12 @@ impl Encoder {
                 reason: reason.as_str().into(),
                 beneficiary: beneficiary.map(|pod| pod.0),
             }),
-            Operation::Hold { node, term, .. } => {
-                OperationKind::Hold(operation::Hold { node: node.0, term_ms: millis(*term) })
+            Operation::Hold { node, term, timing, .. } => {
+                let timing = timing.as_deref().map(encode_timing);
+                OperationKind::Hold(operation::Hold { node: node.0, term_ms: millis(*term), timing })
+            }
+            Operation::HoldForSuccessor { node, .. } => {
+                OperationKind::HoldForSuccessor(operation::HoldForSuccessor { node: node.0 })
             }
             Operation::Release { .. } => OperationKind::Release(operation::Release {}),
             Operation::Count { .. } => OperationKind::Count(operation::Count {}),
@@ -317,4 +322,8 @@ impl Encoder {
         }
         encoded
     }
+}
+
+fn encode_timing(timing: &Timing) -> proto::Timing {
+    proto::Timing { start: timing.start.0, expected: timing.expected.0 }
 }

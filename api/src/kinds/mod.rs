@@ -185,6 +185,8 @@ mod tests {
             SCHEDULER,
             SECRET,
             STORAGE_CLASS,
+            SUCCESSOR_HOLD,
+            TOPOLOGY,
             VOLUME,
             VOLUME_CLAIM,
         ] {
@@ -212,6 +214,6 @@ mod tests {
     #[test]
     fn users_do_not_write_what_bounds_them() {
         let reserved = names_where(|kind| kind.is_namespaced && kind.writer != Writer::Users);
-        assert_eq!(reserved, ["EndpointList", "LimitRange", "ResourceQuota"]);
+        assert_eq!(reserved, ["EndpointList", "LimitRange", "ResourceQuota", "SuccessorHold"]);
     }
 }

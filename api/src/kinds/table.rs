@@ -17,6 +17,7 @@ const APPS: &[&str] = &["apps/v1"];
 const OLD_APPS: &[&str] = &["extensions/v1beta1", "apps/v1beta1", "apps/v1beta2"];
 const BATCH: &[&str] = &["batch/v1"];
 const ADMISSION: &[&str] = &["admissionregistration.k8s.io/v1"];
+const KUEUE: &[&str] = &["kueue.x-k8s.io/v1beta2", "kueue.x-k8s.io/v1beta1"];
 const NETWORKING: &[&str] = &["networking.k8s.io/v1"];
 const NETWORK_POLICIES: &[&str] = &["policy.networking.k8s.io/v1alpha1"];
 const RBAC: &[&str] = &["rbac.authorization.k8s.io/v1"];
@@ -74,6 +75,7 @@ pub(super) static KINDS: &[Kind] = &[
     namespaced(kind::RESOURCE_QUOTA, CORE).schema(schema::RESOURCE_QUOTA).short(&["quota"]).written_by(Writer::Admins),
     namespaced(kind::LIMIT_RANGE, CORE).schema(schema::LIMIT_RANGE).short(&["limits"]).written_by(Writer::Admins),
     namespaced(kind::POD_GROUP, POD_GROUPS).schema(schema::POD_GROUP).short(&["pg"]),
+    cell_wide(kind::TOPOLOGY, KUEUE).schema(schema::TOPOLOGY),
     cell_wide(kind::SCHEDULER, OMEGA).schema(schema::SCHEDULER),
     cell_wide(kind::CELL_CONFIG, OMEGA).schema(schema::CELL_CONFIG),
 
@@ -86,6 +88,7 @@ pub(super) static KINDS: &[Kind] = &[
     cell_wide(CLUSTER_NODE_PORT, OMEGA).written_by(Writer::Controllers),
     cell_wide(kind::NODE_SUBNET, OMEGA).written_by(Writer::Controllers),
     cell_wide(kind::CELL_HEALTH, OMEGA).written_by(Writer::Controllers),
+    namespaced(kind::SUCCESSOR_HOLD, OMEGA).written_by(Writer::Store),
     cell_wide(kind::CELL_CLOCK, OMEGA).written_by(Writer::Store),
     cell_wide(kind::CREDENTIAL, OMEGA).written_by(Writer::Store),
     cell_wide(kind::RULES_VERSION, OMEGA).written_by(Writer::Store),

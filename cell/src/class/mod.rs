@@ -14,7 +14,7 @@ pub(crate) use self::table::Classes;
 use crate::affinity::Demand;
 use crate::gang::Membership;
 use crate::index::TermId;
-use crate::{Body, Key, Labels, Name, Object, Priority, Revision, Template};
+use crate::{Body, Hold, Key, Labels, Name, Object, Priority, Revision, Template, Timestamp, TopologyRequest};
 
 /// Names a class inside one copy of the cell, for as long as it has pods. A pod's class gets a new id when a pod with
 /// a new affinity term arrives whose selector matches it.
@@ -41,16 +41,17 @@ pub(crate) struct HoldClaim {
     since: Revision,
     /// A gang's key, or else the pod's.
     pub(crate) claimant: Key,
+    /// When the room is needed, if the hold has a start.
+    pub(crate) start: Option<Timestamp>,
 }
 
 impl HoldClaim {
     pub(crate) fn of(pod: &Object, gang: Option<&Key>) -> Option<HoldClaim> {
-        let since = pod.hold().filter(|_| pod.held_node().is_some())?.since;
-        Some(HoldClaim::new(since, pod, gang))
+        pod.hold().filter(|_| pod.held_node().is_some()).map(|hold| HoldClaim::new(hold, pod, gang))
     }
 
-    pub(crate) fn new(since: Revision, pod: &Object, gang: Option<&Key>) -> HoldClaim {
-        HoldClaim { since, claimant: gang.unwrap_or(pod.key()).clone() }
+    pub(crate) fn new(hold: &Hold, pod: &Object, gang: Option<&Key>) -> HoldClaim {
+        HoldClaim { since: hold.since, claimant: gang.unwrap_or(pod.key()).clone(), start: hold.start }
     }
 }
 
@@ -63,6 +64,7 @@ struct Identity {
     labels: Labels,
     priority: Priority,
     gang: Option<Box<Membership>>,
+    topology: Option<Box<TopologyRequest>>,
     /// The pod's hold. A pod may use the room that it holds, which sets it apart from otherwise equal pods.
     claim: Option<Box<HoldClaim>>,
 }
@@ -76,6 +78,7 @@ impl Identity {
             target: pod.target().cloned(),
             labels: pod.labels().clone(),
             priority: pod.priority(),
+            topology: TopologyRequest::of(pod.annotations()).map(Box::new),
             claim: HoldClaim::of(pod, gang.as_ref().map(|gang| &gang.group)).map(Box::new),
             gang,
         }
@@ -84,7 +87,7 @@ impl Identity {
 
 /// Pods that the rules cannot tell apart. Where one fits, any of them would.
 ///
-/// They have the same namespace, scheduling fields, claims, target, priority and gang, and the same affinity terms
+/// They have the same namespace, scheduling fields, claims, target, priority, gang and topology, and the same affinity terms
 /// select them. Their names, images, commands and other labels may differ.
 ///
 /// ```
@@ -137,6 +140,15 @@ impl Class {
         self.membership().map(|membership| &membership.group)
     }
 
+    /// Returns the level at which the pods must, or should, share a domain with their gang.
+    pub fn topology(&self) -> Option<&TopologyRequest> {
+        self.identity.topology.as_deref()
+    }
+
+    pub(crate) fn required_level(&self) -> Option<&Name> {
+        self.topology().filter(|request| request.is_required).map(|request| &request.level)
+    }
+
     /// Whether the pods may be placed in reclaimed room, as for [`Object::borrows`].
     pub fn borrows(&self) -> bool {
         self.borrows
@@ -164,6 +176,11 @@ impl Class {
 
     pub(crate) fn claim(&self) -> Option<&HoldClaim> {
         self.identity.claim.as_deref()
+    }
+
+    /// Returns the start of the pods' hold, if they have one with a start.
+    pub(crate) fn hold_start(&self) -> Option<Timestamp> {
+        self.claim()?.start
     }
 
     pub(crate) fn terms(&self) -> &[(Demand, TermId)] {

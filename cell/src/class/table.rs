@@ -9,7 +9,7 @@ use super::{Class, ClassId, HoldClaim, Identity, VariantId};
 use crate::effort::{Effort, FETCHING};
 use crate::gang::Membership;
 use crate::index::{ClassIndex, TermId, TopologyCounts};
-use crate::{Body, Digest, Name, Node, Object, Priority, Selector, Template, Uid};
+use crate::{Body, Digest, Name, Node, Object, Priority, Selector, Template, TopologyRequest, Uid};
 
 /// What the variants of one class have in common.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -19,6 +19,7 @@ struct ClassKey {
     target: Option<Name>,
     priority: Priority,
     gang: Option<Box<Membership>>,
+    topology: Option<Box<TopologyRequest>>,
     claim: Option<Box<HoldClaim>>,
     borrows: bool,
     /// The pods' own terms, into which `matchLabelKeys` may have copied labels.
@@ -29,7 +30,7 @@ struct ClassKey {
 
 impl ClassKey {
     fn of(class: &Class, terms: &TopologyCounts) -> ClassKey {
-        let Identity { namespace, target, priority, gang, claim, .. } = &class.identity;
+        let Identity { namespace, target, priority, gang, topology, claim, .. } = &class.identity;
         let mut selecting_terms = Vec::from_iter(terms.selecting(class).map(|(id, _)| id));
         selecting_terms.sort_unstable();
         ClassKey {
@@ -38,6 +39,7 @@ impl ClassKey {
             target: target.clone(),
             priority: *priority,
             gang: gang.clone(),
+            topology: topology.clone(),
             claim: claim.clone(),
             borrows: class.borrows,
             own_terms: class.terms.iter().map(|(_, id)| *id).collect(),

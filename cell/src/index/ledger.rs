@@ -11,7 +11,8 @@ use super::budgets::Budgets;
 use super::quotas::Quotas;
 use crate::effort::Effort;
 use crate::gang::Members;
-use crate::{Children, Class, Key, Name, Node, Object, Resources, Uid};
+use crate::successor::SuccessorHolds;
+use crate::{Children, Class, Key, MOVABLE_ANNOTATION, Name, Node, Object, Resources, Uid};
 
 /// The indexes of a cell. A node's pods and holds are listed even while the node is missing, so that undoing its
 /// removal finds them.
@@ -36,6 +37,9 @@ pub(crate) struct Ledger {
     pub(crate) holds: BTreeSet<(Uid, Uid)>,
     /// For each scheduler, how many holds each pod or gang has.
     pub(crate) claimants: HashMap<Name, HashMap<Key, usize>>,
+    /// For each scheduler, its pods that take room and have opted in to being moved.
+    pub(crate) movable: HashMap<Name, BTreeSet<Uid>>,
+    pub(crate) successor_holds: SuccessorHolds,
     pub(crate) topology_counts: TopologyCounts,
     pub(crate) budgets: Budgets,
     pub(crate) quotas: Quotas,
@@ -45,7 +49,7 @@ pub(crate) struct Ledger {
 }
 
 /// Edits the value under `key`, and removes it if it becomes empty.
-pub(super) fn edit<K: Clone + Eq + Hash, V: Default + PartialEq>(
+pub(crate) fn edit<K: Clone + Eq + Hash, V: Default + PartialEq>(
     map: &mut HashMap<K, V>,
     key: &K,
     edit: impl FnOnce(&mut V),
@@ -82,6 +86,7 @@ impl Ledger {
         }
         let Some(class) = class else {
             self.quotas.count_object(object, is_there);
+            self.successor_holds.count(object, is_there);
             return;
         };
         self.quotas.count_pod(object, class, None, is_there);
@@ -90,12 +95,15 @@ impl Ledger {
             self.borrowers = if is_there { self.borrowers + 1 } else { self.borrowers - 1 };
         }
         if let Some(gang) = class.gang() {
-            edit(&mut self.gangs, gang, |members| members.count(object, is_there));
+            edit(&mut self.gangs, gang, |members| members.count(object, class.required_level(), is_there));
         }
         let node = if let Some(placement) = object.placement() {
             edit(&mut self.pods_on, &placement.node, |pods| set(pods, uid, is_there));
             if object.is_active() {
                 self.count_requests(class, is_there);
+                if object.annotations().get(MOVABLE_ANNOTATION) == Some("true") {
+                    edit(&mut self.movable, &class.template().scheduler().into(), |pods| set(pods, uid, is_there));
+                }
             }
             if !class.template().uses.claims.is_empty() && !object.phase().is_finished() {
                 for claim in object.claims_used() {

@@ -13,7 +13,7 @@ mod topology_counts;
 
 pub(crate) use budgets::BudgetStatus;
 pub(crate) use class_index::ClassIndex;
-pub(crate) use ledger::{Ledger, set};
+pub(crate) use ledger::{Ledger, edit, set};
 pub(crate) use quotas::QuotaUsage;
 pub(crate) use settings::{Setting, Settings};
 pub(crate) use topology_counts::{Counts, PodsByDomain, TermId, TopologyCounts};

@@ -14,6 +14,7 @@ use crate::loans::{DEFAULT_DELAY, read_delay};
 use crate::priority::{AskedPriority, DEFAULT_PRODUCTION, PriorityClass, built_in_classes, read_value};
 use crate::rules::LastDefaults;
 use crate::rules_version::read_version;
+use crate::topology::read_levels;
 use crate::{Body, Key, Name, Object, Priority, kind};
 
 const CONFIG_NAME: &str = "default";
@@ -99,6 +100,8 @@ impl<T> Namespaced<T> {
 pub(crate) struct Settings {
     pub(crate) priority_classes: BTreeMap<Name, PriorityClass>,
     pub(crate) min_members: HashMap<Key, usize>,
+    /// The levels of each Topology, by its name.
+    pub(crate) topologies: BTreeMap<Name, Vec<Name>>,
     pub(crate) limit_ranges: Namespaced<LimitRange>,
     /// A cache of the last LimitRange defaults. It saves work and changes no result.
     pub(crate) last_defaults: Option<LastDefaults>,
@@ -121,6 +124,10 @@ impl Settings {
                 if let Ok(range) = LimitRange::read(&object.body().to_value()) {
                     self.limit_ranges.insert(key, range);
                 }
+            }
+            // Version 1 of the rules stored this kind unchecked and in namespaces, as it does any custom kind.
+            kind::TOPOLOGY if key.namespace.is_empty() => {
+                self.topologies.extend(read_levels(&object.body().to_value()).map(|it| (key.name.clone(), it)));
             }
             DEFINITION => {
                 if let Some(kind) = object.body().to_value()["spec"]["names"]["kind"].as_str() {
@@ -146,6 +153,7 @@ impl Settings {
         match key.kind.as_str() {
             kind::PRIORITY_CLASS => drop(self.priority_classes.remove(&key.name)),
             kind::POD_GROUP => drop(self.min_members.remove(key)),
+            kind::TOPOLOGY if key.namespace.is_empty() => drop(self.topologies.remove(&key.name)),
             kind::LIMIT_RANGE => {
                 self.limit_ranges.remove(key);
                 self.last_defaults = None;

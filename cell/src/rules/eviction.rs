@@ -3,22 +3,24 @@
 use super::placement::wrong_state;
 use super::{refuse, winner};
 use crate::limits::MAX_PREEMPTION_GRACE;
-use crate::{Author, CellState, Node, Object, Phase, Placement, Refusal, Role, Rule, Stamp, Stop, StopReason, Uid};
+use crate::{
+    Author, CellState, Node, Object, Phase, Placement, Priority, Refusal, Role, Rule, Stamp, Stop, StopReason, Uid,
+};
 
 impl CellState {
     /// Whether the priorities let `pod` take the place of `victim`.
     pub fn outranks(&self, pod: &Object, victim: &Object) -> bool {
-        self.outranks_value(pod, victim.priority().value)
+        self.outranks_value(pod.priority(), victim.priority().value)
     }
 
     /// Whether any pod that takes room has a priority that lets `pod` preempt it.
     pub fn outranks_any(&self, pod: &Object) -> bool {
-        self.lowest_priority().is_some_and(|lowest| self.outranks_value(pod, lowest))
+        self.lowest_priority().is_some_and(|lowest| self.outranks_value(pod.priority(), lowest))
     }
 
-    fn outranks_value(&self, pod: &Object, victim: i32) -> bool {
+    pub(super) fn outranks_value(&self, pod: Priority, victim: i32) -> bool {
         // The victim must be below both the pod and the priority of production.
-        pod.priority().may_preempt && victim < pod.priority().value.min(self.settings.production())
+        pod.may_preempt && victim < pod.value.min(self.settings.production())
     }
 
     pub(super) fn check_rank(&self, pod: &Object, victim: &Object) -> Result<(), Refusal> {

@@ -1,14 +1,11 @@
 //! Whether a class of pods may go on a node.
-//!
-//! s_own && (by_priority => A hold keeps out lower priorities. At the same priority, it keeps out pods with no hold or
-//! with a later one.
 
 use std::ops::ControlFlow;
 
 use super::neighbours::Check;
 use super::quota::Holds;
+use super::topology::RequiredDomain;
 use super::volume::ClaimDemands;
-use crate::class::HoldClaim;
 use crate::loans::{CapacityTier, pair, with_pair};
 use crate::taint::CORDON;
 use crate::{CellState, Class, Event, Events, LENDABLE, Misfit, Node, Object, Resources};
@@ -34,6 +31,7 @@ pub struct Fit<'a> {
     pub(super) tier: CapacityTier,
     barrier: Option<Misfit<'a>>,
     claims: Option<Box<ClaimDemands<'a>>>,
+    domain: Option<RequiredDomain<'a>>,
     pub(super) checks: Vec<Check<'a>>,
 }
 
@@ -53,7 +51,8 @@ impl CellState {
             true => CapacityTier::Production,
             false => CapacityTier::Ordinary,
         };
-        Fit { cell: self, class, tier, barrier, claims: claims.unwrap_or_default(), checks: self.checks(class) }
+        let (claims, domain) = (claims.unwrap_or_default(), self.required_domain(class));
+        Fit { cell: self, class, tier, barrier, claims, domain, checks: self.checks(class) }
     }
 
     /// Whether a waiting pod of `class` may go on `node`.
@@ -118,7 +117,8 @@ impl<'a> Fit<'a> {
         misfits
     }
 
-    /// Whether `node` would take such a pod if no other pod were in the cell.
+    /// Whether `node` would take such a pod if no other pod were in the cell, but for those that have fixed its
+    /// gang's domain.
     pub fn could_ever(&self, node: &'a Node) -> bool {
         self.class.template().requests().fits_in(node.allocatable())
             && self.judge_node(node, &mut ControlFlow::Break).is_continue()
@@ -138,7 +138,7 @@ impl<'a> Fit<'a> {
         self.barrier.map_or(ControlFlow::Continue(()), found)
     }
 
-    /// Checks the rules `node` and `selector`, and `volume` as far as it differs between nodes.
+    /// Checks the rules `node`, `selector` and `topology`, and `volume` as far as it differs between nodes.
     #[inline]
     pub(super) fn judge_node<B>(
         &self,
@@ -151,6 +151,12 @@ impl<'a> Fit<'a> {
         }
         if node.is_cordoned() && !node_constraints.tolerates(&CORDON) {
             found(Misfit::Cordoned)?;
+        }
+        if let Some(window) = node.maintenance().filter(|_| !self.cell.has_first_rules())
+            && !self.class.template().ends_by(self.cell.counters.time, window.at)
+            && !node_constraints.tolerates(&CORDON)
+        {
+            found(Misfit::Maintenance(window.at))?;
         }
         node.taints()
             .iter()
@@ -168,25 +174,27 @@ impl<'a> Fit<'a> {
         if let Some(misfit) = self.claims.as_ref().and_then(|claims| claims.misfit(node)) {
             found(misfit)?;
         }
-        ControlFlow::Continue(())
+        self.domain.as_ref().and_then(|domain| domain.misfit(node)).map_or(ControlFlow::Continue(()), found)
     }
 
     /// Checks the rule `capacity`.
     #[inline]
-    fn judge_room<B>(&self, node: &'a Node, found: &mut impl FnMut(Misfit<'a>) -> ControlFlow<B>) -> ControlFlow<B> {
+    pub(super) fn judge_room<B>(
+        &self,
+        node: &'a Node,
+        found: &mut impl FnMut(Misfit<'a>) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
         let template = self.class.template();
         // The usual case needs no closer look: the requests fit, and the node has neither holds nor loans.
-        if !(template.requests().fits_in(node.free()) && node.holds.is_empty() && !node.has_loans()) {
-            let holds =
-                || node.holds.iter().filter(|(_, holder)| hold_counts_against(holder, self.class, self.class.claim()));
+        if !(template.requests().fits_in(node.free()) && !self.cell.has_holds_on(node) && !node.has_loans()) {
+            let holds = self.holds_on(node);
             for (resource, needed) in template.requests().iter() {
                 // `unasked` is what no pod requests, and `spare` is what the node can lend. The pod's tier decides how
                 // much of those is `free` for it.
                 let unasked = node.free().get(resource);
                 let spare = LENDABLE.iter().position(|lendable| *lendable == resource).map(|it| node.spare()[it]);
                 let free = spare.map_or(unasked, |spare| self.tier.room(unasked, spare));
-                let held_by = |holder: &Class| holder.template().requests().get(resource);
-                let beside_holds = holds().fold(free, |free, (_, holder)| free.saturating_sub(held_by(holder)));
+                let beside_holds = holds.leave(resource, free);
                 if needed > free {
                     found(match self.tier {
                         CapacityTier::Borrower if spare.is_some() => Misfit::ShortToLend { resource, needed, free },
@@ -194,10 +202,9 @@ impl<'a> Fit<'a> {
                         _ => Misfit::Lent { resource, needed, free },
                     })?;
                 } else if needed > beside_holds
-                    && let Some((holder, claim)) =
-                        holds().filter(|(_, it)| held_by(it) > 0).find_map(|(pod, it)| Some((*pod, it.claim()?)))
+                    && let Some((holder, claimant)) = holds.first_of(resource)
                 {
-                    found(Misfit::Held { resource, needed, free: beside_holds, claimant: &claim.claimant, holder })?;
+                    found(Misfit::Held { resource, needed, free: beside_holds, claimant, holder })?;
                 }
             }
         }
@@ -211,8 +218,10 @@ impl<'a> Fit<'a> {
     /// Returns what is free on `node` for these pods, beside the holds that count against them.
     pub fn room_on(&self, node: &Node) -> Resources {
         let mut room = self.tier.all_room(node.free().clone(), node.spare());
-        let holds = node.holds.iter().filter(|(_, holder)| hold_counts_against(holder, self.class, self.class.claim()));
-        holds.for_each(|(_, holder)| room.subtract(holder.template().requests()));
+        if self.cell.has_holds_on(node) {
+            let holds = self.holds_on(node);
+            room = room.iter().map(|(resource, free)| (resource, holds.leave(resource, free))).collect();
+        }
         room
     }
 
@@ -236,12 +245,4 @@ impl<'a> Fit<'a> {
         free.subtract(&used);
         self.tier.all_room(free, loans.spare(node.allocatable(), &used))
     }
-}
-
-/// Whether the hold of a pod of `holder` counts against a pod of `class` that has `claim`.
-pub(super) fn hold_counts_against(holder: &Class, class: &Class, claim: Option<&HoldClaim>) -> bool {
-    let Some(theirs) = holder.claim() else { return false };
-    let is_own = class.gang().or(claim.map(|claim| &claim.claimant)) == Some(&theirs.claimant);
-    let by_priority = holder.priority().value.cmp(&class.priority().value);
-    !is_own && (by_priority.is_gt() || (by_priority.is_eq() && claim.is_none_or(|ours| theirs < ours)))
 }

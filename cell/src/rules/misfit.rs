@@ -3,7 +3,8 @@
 use std::fmt;
 
 use crate::{
-    Event, Events, GpuRequest, HostPort, Key, Rule, Selector, Taint, Uid, WHOLE_DEVICE, format_quantity, quoted,
+    Event, Events, GpuRequest, HostPort, Key, Rule, Selector, Taint, Timestamp, Uid, WHOLE_DEVICE, format_quantity,
+    format_time, quoted,
 };
 
 /// One reason why a class of pods cannot go on a node.
@@ -26,6 +27,8 @@ pub enum Misfit<'a> {
     Unready,
     /// The node is closed to new pods.
     Cordoned,
+    /// The node has a maintenance window that begins at this time, and the pod could still be there then.
+    Maintenance(Timestamp),
     /// The pod does not tolerate this taint.
     Taint(&'a Taint),
     /// The pod is meant for this other node.
@@ -75,7 +78,7 @@ pub enum Misfit<'a> {
         /// How much is left beside the borrowers.
         free: u64,
     },
-    /// There is enough of a resource, but a waiting pod holds it.
+    /// There is enough of a resource, but it is held for a waiting pod, or for the successor of one that has stopped.
     #[non_exhaustive]
     Held {
         /// What is held.
@@ -84,9 +87,9 @@ pub enum Misfit<'a> {
         needed: u64,
         /// How much is free beside the holds.
         free: u64,
-        /// The pod or gang that it is held for.
+        /// The pod or gang that it is held for, or the pod whose successor it is held for.
         claimant: &'a Key,
-        /// A pod with such a hold.
+        /// A pod with such a hold, or the [`SuccessorHold`](crate::SuccessorHold).
         holder: Uid,
     },
     /// There is enough GPU in all, but not on single devices.
@@ -108,6 +111,20 @@ pub enum Misfit<'a> {
         skew: u32,
         /// How far ahead it may be.
         max_skew: u32,
+    },
+    /// The node lacks this label, which the required level of the topology divides nodes by.
+    NoLevel(&'a str),
+    /// The pod must share a domain with its gang, which is in another.
+    #[non_exhaustive]
+    OtherDomain {
+        /// The gang's `PodGroup`.
+        gang: &'a Key,
+        /// The widest label in which the two domains differ.
+        label: &'a str,
+        /// Its value in the gang's domain.
+        domain: &'a str,
+        /// A member that is there.
+        member: Uid,
     },
     /// The namespace's quota has too little left. This holds for every node.
     #[non_exhaustive]
@@ -149,7 +166,8 @@ impl<'a> Misfit<'a> {
     /// Returns the rule that it falls under.
     pub fn rule(&self) -> Rule {
         match self {
-            Misfit::Unready | Misfit::Cordoned | Misfit::Taint(_) => Rule::Node,
+            Misfit::Unready | Misfit::Cordoned | Misfit::Maintenance(_) | Misfit::Taint(_) => Rule::Node,
+            Misfit::NoLevel(_) | Misfit::OtherDomain { .. } => Rule::Topology,
             Misfit::Target(_) | Misfit::NodeSelector(_) | Misfit::NodeAffinity => Rule::Selector,
             Misfit::Short { .. }
             | Misfit::ShortToLend { .. }
@@ -186,7 +204,10 @@ impl<'a> Misfit<'a> {
             | Misfit::Taint(_)
             | Misfit::NodeSelector(_)
             | Misfit::NodeAffinity
+            | Misfit::Maintenance(_)
+            | Misfit::NoLevel(_)
             | Misfit::NoDomain(_) => Events::of([NodeChanged]),
+            Misfit::OtherDomain { .. } => Events::of([NodeChanged, GangChanged, DomainsChanged]),
             Misfit::Short { .. }
             | Misfit::ShortToLend { .. }
             | Misfit::Lent { .. }
@@ -249,6 +270,9 @@ impl fmt::Display for Misfit<'_> {
         match *self {
             Misfit::Unready => write!(f, "is not ready"),
             Misfit::Cordoned => write!(f, "is cordoned"),
+            Misfit::Maintenance(at) => {
+                write!(f, "has maintenance from {}, and takes only pods whose limit ends by then", format_time(at))
+            }
             Misfit::Taint(taint) => write!(f, "has the untolerated taint {taint}"),
             Misfit::Target(target) => write!(f, "is not the pod's target, {target}"),
             Misfit::NodeSelector(selector) => write!(f, "does not match the node selector {selector}"),
@@ -276,7 +300,8 @@ impl fmt::Display for Misfit<'_> {
                 write!(f, "has no single {resource} with {share}m free")
             }
             Misfit::Port(port, _) => write!(f, "has the host port {port} taken"),
-            Misfit::NoDomain(key) => write!(f, "lacks the label {key}"),
+            Misfit::NoDomain(key) | Misfit::NoLevel(key) => write!(f, "lacks the label {}", key.escape_debug()),
+            Misfit::OtherDomain { gang, label, domain, .. } => write!(f, "is not in {label}={domain}, where {gang} is"),
             Misfit::Affinity(key) => write!(f, "shares its {key} with no pod that the required affinity asks for"),
             Misfit::AntiAffinity(key, _) => write!(f, "shares its {key} with a pod that anti-affinity keeps apart"),
             Misfit::Spread { key, skew, max_skew } => {

@@ -9,11 +9,13 @@ mod event;
 mod eviction;
 mod fit;
 mod group;
+mod held_room;
 mod hold;
 mod misfit;
 mod neighbours;
 mod placement;
 mod quota;
+mod topology;
 mod usage;
 mod volume;
 

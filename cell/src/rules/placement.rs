@@ -111,12 +111,16 @@ impl CellState {
         };
         let shortfall = misfit.amounts().map(|(resource, needed, free)| Shortfall::new(resource.into(), needed, free));
         let winner = match (misfit, self.race_winner(author, fit.possible_winners(node, misfit))) {
-            (Misfit::Held { .. }, Some(holder)) => holder.hold().map(|hold| winner(&hold.stamp, holder)),
+            (Misfit::Held { .. }, Some(holder)) => {
+                Some(winner(holder.hold().map_or(holder.created(), |hold| &hold.stamp), holder))
+            }
             (_, Some(other)) => placed(other),
             (Misfit::Claim(claim, _) | Misfit::VolumeElsewhere(claim), _) => self.binder(&[claim]),
             (Misfit::ClaimsApart(one, other), _) => self.binder(&[one, other]),
             (
                 Misfit::Cordoned
+                | Misfit::Maintenance(_)
+                | Misfit::NoLevel(_)
                 | Misfit::Taint(_)
                 | Misfit::NodeSelector(_)
                 | Misfit::NodeAffinity
@@ -187,6 +191,7 @@ impl<'a> Fit<'a> {
             }
             Misfit::Devices(gpu) => cell.takers(&gpu.resource, node),
             Misfit::Held { holder: pod, .. }
+            | Misfit::OtherDomain { member: pod, .. }
             | Misfit::ClaimInUse(_, pod)
             | Misfit::Port(_, pod)
             | Misfit::AntiAffinity(_, pod) => cell.object(pod).into_iter().collect(),

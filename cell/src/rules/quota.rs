@@ -4,9 +4,11 @@ use super::refuse;
 use crate::index::QuotaUsage;
 use crate::pod_resources::Side;
 use crate::quota::{Counted, ObjectBound, Subject, charges};
-use crate::{CellState, Class, Key, Misfit, Name, Object, Refusal, Rule, Shortfall, Template, format_quantity};
+use crate::{
+    CellState, Class, Key, Misfit, Name, Object, Refusal, Resources, Rule, Shortfall, Template, format_quantity,
+};
 
-/// Whether the pods that hold room count as using their quota.
+/// Whether the pods that hold room count as using their quota. Holds for successors always do.
 #[derive(Clone, Copy)]
 pub(super) enum Holds {
     Ignored,
@@ -22,14 +24,31 @@ impl CellState {
         if self.ledger.quotas.is_empty() {
             return None;
         }
+        self.over_quota_beside(class, holds, self.successor_hold_for(class).map(|hold| &hold.requests))
+    }
+
+    /// Like [`CellState::over_quota`]. `inherited` is the room that is held for the pod as a successor.
+    pub(super) fn over_quota_beside<'a>(
+        &'a self,
+        class: &'a Class,
+        holds: Holds,
+        inherited: Option<&Resources>,
+    ) -> Option<Misfit<'a>> {
         let (namespace, template, priority) = (class.namespace(), class.template(), class.priority().value);
         self.unstated(namespace, template, priority).or_else(|| {
             let mut quotas = self.ledger.quotas.including(namespace, template, priority);
-            quotas.find_map(|(quota, usage)| self.shortage(quota, usage, template, holds))
+            quotas.find_map(|(quota, usage)| self.shortage(quota, usage, template, holds, inherited))
         })
     }
 
-    fn shortage<'a>(&self, quota: &'a Key, usage: &'a QuotaUsage, pod: &Template, holds: Holds) -> Option<Misfit<'a>> {
+    fn shortage<'a>(
+        &self,
+        quota: &'a Key,
+        usage: &'a QuotaUsage,
+        pod: &Template,
+        holds: Holds,
+        inherited: Option<&Resources>,
+    ) -> Option<Misfit<'a>> {
         usage.quota.enforced_pod_bounds(self.has_first_rules()).find_map(|bound| {
             let (side, resource) = (bound.side, bound.resource.as_str());
             let needed = pod.resources.side(side).get(resource);
@@ -38,7 +57,11 @@ impl CellState {
                 Holds::Counted { includes_pod: false } => usage.held.get(side, resource),
                 Holds::Counted { includes_pod: true } => usage.held.get(side, resource).wrapping_sub(needed),
             };
-            let free = bound.hard.saturating_sub(self.quota_used(usage, side, resource)).saturating_sub(held);
+            let for_successors = self.ledger.successor_holds.held_in(&quota.namespace, resource);
+            let for_others = for_successors.saturating_sub(inherited.map_or(0, |requests| requests.get(resource)));
+            let free = [self.quota_used(usage, side, resource), held, for_others]
+                .into_iter()
+                .fold(bound.hard, u64::saturating_sub);
             (needed > free).then_some(Misfit::Quota {
                 quota,
                 resource,

@@ -46,6 +46,7 @@ enum State {
     Stopping,
     Holding {
         since: Revision,
+        start: Option<Timestamp>,
     },
 }
 
@@ -144,7 +145,7 @@ impl StandIns {
                     is_protected: !allowance.take(pod),
                 },
                 (Some(_), _) if profile != AffinityProfile::default() => State::Stopping,
-                (None, Some(hold)) => State::Holding { since: hold.since },
+                (None, Some(hold)) => State::Holding { since: hold.since, start: hold.start },
                 _ => continue,
             };
             let key = StandInKey {
@@ -160,6 +161,9 @@ impl StandIns {
         }
         for (key, sum) in sums {
             self.push_pod(node, key, sum);
+        }
+        for hold in cell.successor_holds_on(node.id()).filter(|hold| !is_visible(&hold.predecessor)) {
+            self.push(kind::SUCCESSOR_HOLD, Key::HIDDEN, hold.hidden().to_body(node).to_value()).spec.generation = 1;
         }
     }
 

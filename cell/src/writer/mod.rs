@@ -54,9 +54,14 @@ impl Writer<'_> {
             Operation::Place { pod, choice } => self.place(*pod, choice),
             Operation::Count { pod } => self.count(*pod),
             Operation::Evict { pod, reason, beneficiary } => self.evict(*pod, *reason, *beneficiary),
-            Operation::Hold { pod, node, term } => {
-                self.cell.check_hold(self.stamp, *pod, *node, *term).map(|hold| self.set_hold(*pod, Some(hold)))
+            Operation::Hold { pod, node, term, timing } => {
+                let hold = self.cell.check_hold(self.stamp, *pod, *node, *term, timing.as_deref().copied());
+                hold.map(|hold| self.set_hold(*pod, Some(hold)))
             }
+            Operation::HoldForSuccessor { pod, node } => self
+                .cell
+                .check_successor_hold(self.stamp, *pod, *node)
+                .map(|()| self.create_successor_hold(*pod, *node)),
             Operation::Release { pod } => {
                 self.cell.check_release(self.stamp, *pod).map(|hold| self.set_hold(*pod, hold))
             }
@@ -69,9 +74,11 @@ impl Writer<'_> {
         let author = self.stamp.author();
         let key = match operation {
             _ if author.role != Role::Scheduler => return Ok(()),
-            Operation::Place { .. } | Operation::Evict { .. } | Operation::Hold { .. } | Operation::Release { .. } => {
-                return Ok(());
-            }
+            Operation::Place { .. }
+            | Operation::Evict { .. }
+            | Operation::Hold { .. }
+            | Operation::HoldForSuccessor { .. }
+            | Operation::Release { .. } => return Ok(()),
             Operation::Create(draft) => &draft.key,
             Operation::Update { uid, .. }
             | Operation::Delete { uid, .. }
@@ -313,10 +320,22 @@ impl Writer<'_> {
             // Deleting a stopping pod again can only bring its end forward.
             Some(first) => Stop { grace: grace.min(first.grace), forced: force || first.forced, ..first.clone() },
         };
+        let room_to_keep = self.room_to_keep(object).filter(|_| !force);
         if object.stop() != Some(&stop) {
             self.mark(uid, |marks| marks.stop = Some(Arc::new(stop)));
         }
+        room_to_keep.into_iter().for_each(|node| self.create_successor_hold(uid, node));
         Ok(())
+    }
+
+    /// Returns the node on which the room of a pod that is being deleted is held for its successor. Deleting a pod by
+    /// hand restarts it, and one that is tied to its node could go nowhere else. Controllers know whether they will
+    /// replace a pod, and ask for the hold themselves.
+    fn room_to_keep(&self, pod: &Object) -> Option<Uid> {
+        let is_by_hand = self.stamp.author().role != Role::Controller && !self.cell.has_first_rules();
+        let has_owner = || pod.owner().and_then(|it| self.cell.object(it.uid)).is_some_and(|it| it.stop().is_none());
+        let is_kept = is_by_hand && pod.is_active() && self.cell.is_tied_to_a_node(pod) && has_owner();
+        pod.placement().map(|placement| placement.node).filter(|node| is_kept && self.cell.node(*node).is_some())
     }
 
     /// Whether the object must stay although it has been deleted, whatever its processes do.
@@ -388,11 +407,13 @@ impl Writer<'_> {
             number => Some(Labels::from_iter([(FALLBACK_SCORE, number.to_string())])),
         };
         let bindings = self.bindings_for(granted.pod, granted.node);
+        let taken_over = self.cell.hold_taken_over(pod, granted.node.id());
         let placement =
             Placement::new(granted.node.id(), granted.node.name().clone(), granted.devices, self.stamp.clone());
         self.write(Change::Placement(pod, Some(placement)));
         self.effects.last_mut().expect("just written").scores = scores;
         bindings.into_iter().for_each(|(uid, status)| self.write_status(uid, status));
+        taken_over.into_iter().for_each(|hold| self.write(Change::Remove(hold)));
         Ok(())
     }
 
@@ -410,6 +431,13 @@ impl Writer<'_> {
         if let Some(hold) = hold {
             self.mark(pod, |marks| marks.hold = Some(Arc::new(hold)));
         }
+    }
+
+    fn create_successor_hold(&mut self, pod: Uid, node: Uid) {
+        let uid = Uid(self.cell.counters.last_uid.0 + 1);
+        let draft = self.cell.successor_hold_draft(uid, pod, node);
+        let spec = self.spec_of(&draft, None);
+        self.write(Change::Create(Object::from_parts(ObjectParts::new(draft.key, uid, self.stamp.clone(), spec))));
     }
 
     fn count(&mut self, uid: Uid) -> Result<(), Refusal> {

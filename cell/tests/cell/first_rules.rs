@@ -4,7 +4,7 @@ use omega_cell::{Author, Draft, Group, Key, RULES_VERSION, Role};
 use serde_json::json;
 
 use crate::fixture::{Cell, pod_group, setting, with_spec};
-use crate::shorthand::pod;
+use crate::shorthand::{node, pod};
 
 type Case = fn(&mut Cell) -> String;
 
@@ -14,7 +14,17 @@ fn under_quota(cell: &mut Cell, spec: serde_json::Value, draft: Draft) -> String
 
 #[test]
 fn a_member_judges_as_the_first_release_until_the_version_is_raised() {
-    let cases: [(&str, Case, &str, &str); 10] = [
+    let cases: [(&str, Case, &str, &str); 12] = [
+        (
+            "a window",
+            |cell| {
+                let node = node("n2 #omega/maintenance=1970-01-01T01:00:00Z");
+                cell.commit(Group::new().create(node).create(pod("a node=n2")))
+            },
+            "ok",
+            "node",
+        ),
+        ("a level", |cell| cell.commit(Group::new().create(pod("a require=rack node=n1"))), "ok", "topology"),
         (
             "a gate",
             |cell| cell.commit(Group::new().create(with_spec(pod("a node=n1"), &json!({"schedulingGates": [{}]})))),

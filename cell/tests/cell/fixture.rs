@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use omega_cell::{
-    Author, CellState, Draft, Group, Key, Object, Outcome, Resources, Revision, Role, StopReason, Timestamp,
-    Transaction, Uid, Verdict, format_quantity, is_namespaced,
+    Author, CellState, Draft, Group, HoldTimers, Key, Object, Outcome, Resources, Revision, Role, StopReason,
+    Timestamp, Transaction, Uid, Verdict, format_quantity, is_namespaced,
 };
 use serde_json::{Value, json};
 
@@ -87,6 +87,7 @@ pub fn summary(verdict: &Verdict) -> String {
 pub struct Cell {
     pub state: CellState,
     pub now: Timestamp,
+    pub hold_timers: HoldTimers,
 }
 
 impl Cell {
@@ -148,6 +149,11 @@ impl Cell {
                     let seconds = words.get(3).map_or(60, |seconds| seconds.parse().unwrap());
                     group.hold(subject, other(), Duration::from_secs(seconds))
                 }
+                "reserve" => {
+                    let [term, lead] = [3, 4].map(|word| Duration::from_secs(words[word].parse().unwrap()));
+                    group.hold_from(subject, other(), term, self.now + lead, self.now + lead)
+                }
+                "keep" => group.hold_for_successor(subject, other()),
                 "release" => group.release(subject),
                 "rebalance" => group.evict(subject, StopReason::Rebalanced),
                 "drain" => group.evict(subject, StopReason::Drained),
@@ -167,6 +173,17 @@ impl Cell {
                 verb => panic!("{verb} is not an operation"),
             }
         })
+    }
+
+    /// Moves the clock on by this many seconds, and lets the store end the holds that are over.
+    pub fn wait(&mut self, seconds: u64) {
+        let store = Author::new(Role::Store, "store");
+        for step in [0, seconds] {
+            self.now = self.now + Duration::from_secs(step);
+            self.state.set_time(self.now);
+            let ended = self.hold_timers.end_holds(&self.state, self.now);
+            self.transact(&store, ended);
+        }
     }
 
     /// Creates the object, or updates it.

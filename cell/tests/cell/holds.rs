@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use omega_cell::limits::{HOLD_REST, MAX_CLAIMANTS, MAX_HOLDS_IN_A_ROW};
-use omega_cell::{Author, Group, Role};
+use omega_cell::{Author, HoldTimers, Role};
 use serde_json::json;
 
 use crate::fixture::{Cell, pod_group, scheduler, setting};
@@ -120,7 +120,7 @@ fn a_hold_ends_with_its_time_its_node_its_spec_or_a_pause() {
     for (case, event, still_holds) in cases {
         let mut cell = Cell::of("n1; a").after("hold a n1 60");
         event(&mut cell);
-        let ended: Vec<Group> = cell.state.end_holds(cell.now).collect();
+        let ended = HoldTimers::default().end_holds(&cell.state, cell.now);
         cell.transact(&Author::new(Role::Store, "store"), ended);
         assert_eq!(cell.object("a").held_node().is_some(), still_holds, "{case}");
     }
@@ -128,9 +128,9 @@ fn a_hold_ends_with_its_time_its_node_its_spec_or_a_pause() {
 
 #[test]
 fn the_store_does_not_end_a_hold_that_was_renewed_meanwhile() {
-    let mut cell = Cell::of("n1; a").after("hold a n1 60");
+    let mut cell = Cell::of("n1 pods=1; running node=n1; a").after("hold a n1 60");
     cell.now = cell.now + Duration::from_secs(60);
-    let ended = cell.state.end_holds(cell.now).next().unwrap();
+    let ended = HoldTimers::default().end_holds(&cell.state, cell.now).remove(0);
     let mut cell = cell.after("hold a n1 60");
     assert_eq!(cell.commit_as(&Author::new(Role::Store, "store"), ended), "ok");
     assert!(cell.object("a").held_node().is_some());
@@ -145,7 +145,7 @@ fn a_hold_ends_when_the_time_is_stepped_back_past_it() {
     let mut cell = cell.after("hold a n1 60");
     cell.now = right;
     assert_eq!(cell.commit_as(&store, cell.state.step_clock(wrong, right).unwrap()), "ok");
-    cell.transact(&store, cell.state.end_holds(right).collect());
+    cell.transact(&store, HoldTimers::default().end_holds(&cell.state, right));
     assert_eq!(cell.object("a").held_node(), None);
     assert_eq!(cell.after("hold a n1 60").object("a").hold().unwrap().count, 1);
 }

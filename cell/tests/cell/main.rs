@@ -21,6 +21,9 @@ mod priorities;
 mod properties;
 mod quotas;
 mod rules;
+mod successors;
+mod timed_holds;
+mod topology;
 mod volumes;
 // Included by path, so that these tests build without the client.
 #[path = "../../../client-lib/core/src/testing/shorthand.rs"]

@@ -53,12 +53,14 @@ pub use omega_api::usage_curve::Use;
 #[doc(inline)]
 pub use omega_cell::{
     Activity, Author, Body, CellState, Children, Choice, Class, ClassId, Committed, Created, DEFAULT_SCHEDULER, Digest,
-    Draft, ESTIMATE_ANNOTATION, FAKE_ANNOTATION, FAKE_DURATION_ANNOTATION, FALLBACK_SCORE, Fit, GANG_LABEL, Gang, GpuRequest, Group, Hold,
-    HostPort, Invalid, Key, Labels, Misfit, Name, Node, Object, OtherOwner, Owner, Phase, Placed, Placement, Pod,
-    Preferences, Priority, Refusal, ResourceVersion, Resources, Revision, Role, Round, Rule, SIZE_ANNOTATION,
-    SchedulerStats, Selector, Shortfall, Stage, Stamp, Stats, Stop, StopReason, Taint, TaintEffect, Tally, Template,
-    Timestamp, Transaction, UNENFORCED_LIMITS_TAINT, Uid, Verdict, WHOLE_DEVICE, Winner, format_quantity, format_time,
-    is_gpu, is_namespaced, kind, limits, node_lease, parse_duration, parse_quantity, parse_time,
+    Draft, ESTIMATE_ANNOTATION, FAKE_ANNOTATION, FAKE_DURATION_ANNOTATION, FALLBACK_SCORE, Fit, GANG_LABEL, Gang,
+    GpuRequest, Group, Hold, HostPort, Invalid, Key, Labels, MAINTENANCE_ANNOTATION, MOVABLE_ANNOTATION, Misfit, Name,
+    Node, Object, OtherOwner, Owner, PREFERRED_TOPOLOGY_ANNOTATION, Phase, Placed, Placement, Pod, Preferences,
+    Priority, REQUIRED_TOPOLOGY_ANNOTATION, Refusal, ResourceVersion, Resources, Revision, Role, Round, Rule,
+    SIZE_ANNOTATION, SchedulerStats, Selector, Shortfall, Stage, Stamp, Stats, Stop, StopReason, SuccessorHold, Taint,
+    TaintEffect, Tally, Template, Timestamp, TopologyRequest, Transaction, UNENFORCED_LIMITS_TAINT, Uid, Verdict,
+    WHOLE_DEVICE, Window, Winner, format_quantity, format_time, is_gpu, is_namespaced, kind, limits, node_lease,
+    parse_duration, parse_quantity, parse_time,
 };
 pub use program::{ServiceFlags, init_logging, stop_signal};
 pub use query::Query;

@@ -109,7 +109,9 @@ impl Mirror {
     ///
     /// The list is empty if only the revision moved. Cancelling the call loses nothing.
     pub async fn changed(&mut self) -> Result<Vec<Delta>> {
-        follow(&mut self.cell, self.feed.next().await?)
+        let updates = self.feed.next().await?;
+        self.cell.set_time(crate::now());
+        follow(&mut self.cell, updates)
     }
 
     /// Follows the store until the mirror shows at least `revision`.
@@ -135,8 +137,12 @@ pub async fn list_with_stand_ins(
         planned: planned.map(|group| encode_transaction(&group.into())),
         ..Default::default()
     };
+    let is_past = revision.is_some();
     let (objects, revision) = client.list(Query(request)).await?;
     let mut cell = CellState::default();
+    // The time of a past revision is taken from the last write that its objects show.
+    let last_write = || objects.iter().map(|it| it.spec_stamp().time().max(it.status_stamp().time())).max();
+    cell.set_time(if is_past { last_write().unwrap_or_default() } else { crate::now() });
     follow(&mut cell, vec![Update::Everything(revision, objects)])?;
     Ok(cell)
 }

@@ -106,6 +106,20 @@ impl Controller for Deployment {
     }
 }
 
+/// Returns how many pods of a newer template have yet to be placed, if a Deployment is rolling out over this set.
+pub fn unplaced_successors(cell: &CellState, set: &Object) -> u64 {
+    let deployment = set.owner().filter(|owner| owner.kind == DEPLOYMENT).and_then(|owner| cell.object(owner.uid));
+    let Some(deployment) = deployment.filter(|deployment| !is_deleted(deployment)) else { return 0 };
+    let spec = ReplicatedSpec::of(deployment);
+    let template = without_hash(spec.template.json.clone());
+    let new = history(cell, deployment.uid()).into_iter().rfind(|other| template_at(other) == template);
+    let placed = |set: &Object| [Stage::Starting, Stage::Ready].map(|stage| cell.children(set.uid()).count(stage));
+    match new {
+        Some(new) if new.uid() == set.uid() => 0,
+        _ => spec.replicas().saturating_sub(new.map_or(0, |new| placed(new).iter().sum::<usize>() as u64)),
+    }
+}
+
 fn goal_of(spec: &ReplicatedSpec) -> Goal {
     let replicas = spec.replicas().min(MAX_REPLICAS);
     if spec.strategy.kind() == StrategyType::Recreate {

@@ -1,6 +1,9 @@
 //! Random objects, from so few names and values that they keep getting in each other's way.
 
-use omega_client::{Draft, FAKE_ANNOTATION, GANG_LABEL, Key, kind};
+use omega_client::{
+    Draft, FAKE_ANNOTATION, GANG_LABEL, Key, MAINTENANCE_ANNOTATION, PREFERRED_TOPOLOGY_ANNOTATION,
+    REQUIRED_TOPOLOGY_ANNOTATION, kind,
+};
 use serde_json::{Value, json};
 
 use crate::dice::Dice;
@@ -25,7 +28,9 @@ pub fn node(dice: &Dice, name: &str) -> Draft {
     let labels =
         [("zone", dice.word(&["a", "b", "c"])), ("disk", dice.word(&["ssd", "hdd"])), ("age", dice.word(&["2", "10"]))];
     draft.labels = labels.into_iter().filter(|_| !dice.one_in(8)).chain([("host", name)]).collect();
-    draft.annotations = (!dice.one_in(6)).then_some((FAKE_ANNOTATION, "true")).into_iter().collect();
+    let fake = (!dice.one_in(6)).then_some((FAKE_ANNOTATION, "true"));
+    let window = dice.one_in(8).then(|| dice.word(&["2030-01-01T00:05:00Z", "2030-01-01T01:00:00Z"]));
+    draft.annotations = fake.into_iter().chain(window.map(|at| (MAINTENANCE_ANNOTATION, at))).collect();
     draft.status = node_status(dice).into();
     draft
 }
@@ -120,6 +125,8 @@ fn pod_spec(dice: &Dice, scheduler: &str) -> Value {
     let mut spec = json!({
         "volumes": seldom(dice, 6, (0..=dice.below(2)).map(volume).collect()),
         "schedulerName": scheduler,
+        "activeDeadlineSeconds": seldom(dice, 2, json!(dice.pick(&[10, 70, 370, 3000]))),
+        "terminationGracePeriodSeconds": seldom(dice, 3, json!(0)),
         "schedulingGates": seldom(dice, 30, json!([{"name": "approval"}])),
         "containers": containers,
         "initContainers": seldom(dice, 10, json!([container(dice, "first")])),
@@ -162,6 +169,11 @@ pub fn pods(dice: &Dice, scheduler: &str) -> Vec<Draft> {
         4 | 5 => {}
         _ => count = 1,
     }
+    if dice.one_in(if count > 1 { 2 } else { 20 }) {
+        let key =
+            dice.word(&[REQUIRED_TOPOLOGY_ANNOTATION, REQUIRED_TOPOLOGY_ANNOTATION, PREFERRED_TOPOLOGY_ANNOTATION]);
+        annotations.push((key, dice.word(&["zone", "zone", "disk"])));
+    }
     labels.extend(dice.one_in(3).then_some(("omega/borrow", "true")));
     (draft.labels, draft.annotations) = (labels.into_iter().collect(), annotations.into_iter().collect());
     draft.target = dice.one_in(14).then(|| dice.word(NODES).into());
@@ -189,7 +201,7 @@ pub fn cell_config(dice: &Dice) -> Draft {
 /// Any object that tunes the rules.
 pub fn setting(dice: &Dice, schedulers: &[&'static str]) -> Draft {
     let namespace = dice.word(NAMESPACES);
-    match dice.below(14) {
+    match dice.below(15) {
         0 | 1 => pod_group(dice),
         2..5 => {
             let entry = dice.word(&["cpu", "requests.cpu", "pods", "count/pods", "requests.x.io/gpu", "limits.cpu"]);
@@ -211,6 +223,11 @@ pub fn setting(dice: &Dice, schedulers: &[&'static str]) -> Draft {
         8 => with_spec(kind::SCHEDULER, "", dice.word(schedulers), json!({"paused": dice.one_in(2)})),
         9 => cell_config(dice),
         10 => with_spec("Deployment", namespace, "owner", json!({"replicas": seldom(dice, 2, json!(dice.below(5)))})),
+        12 => {
+            let levels = *dice.pick(&[["zone", "disk", "host"], ["age", "zone", "host"]]);
+            let levels = levels.map(|label| json!({"nodeLabel": label}));
+            with_spec(kind::TOPOLOGY, "", dice.word(&["t0", "t1"]), json!({"levels": levels}))
+        }
         11 => {
             let policy = seldom(dice, 4, json!("Never"));
             let name = dice.word(&["own", "batch"]);

@@ -6,7 +6,7 @@ use std::fmt;
 use omega_cell::{Change, Effect, ObjectParts, Operation, Outcome, Record};
 use omega_client::{Author, CellState, Group, Labels, Refusal, Role, Rule, Stamp, StopReason, Transaction, Uid, kind};
 
-use crate::naive::{self, Act, CLAUSES, Claim, Findings, Item, Seat, Stop, Wish, Written};
+use crate::naive::{self, Act, CLAUSES, Claim, Findings, HoldWish, Item, Seat, Stop, Wish, Written};
 
 /// What the races came to, to show that they were rough enough.
 #[derive(Default)]
@@ -16,8 +16,16 @@ pub struct Coverage {
     events: BTreeMap<&'static str, usize>,
 }
 
-const EVENTS: [&str; 7] =
-    ["stale commit", "honest placement", "honest preemption", "honest hold", "lost race", "fallback taken", "probe"];
+const EVENTS: [&str; 8] = [
+    "stale commit",
+    "hold taken over",
+    "honest placement",
+    "honest preemption",
+    "honest hold",
+    "lost race",
+    "fallback taken",
+    "probe",
+];
 
 impl Coverage {
     fn note(&mut self, event: &'static str, has_happened: bool) {
@@ -75,7 +83,7 @@ impl<'a> Referee<'a> {
                 for act in acts.iter().filter(|_| is_honest) {
                     self.coverage.note("honest placement", matches!(act, Act::Place(_)));
                     self.coverage.note("honest preemption", matches!(act, Act::Evict { .. }));
-                    self.coverage.note("honest hold", matches!(act, Act::Hold { .. }));
+                    self.coverage.note("honest hold", matches!(act, Act::Hold(_)));
                 }
             }
         }
@@ -84,12 +92,14 @@ impl<'a> Referee<'a> {
 
     fn committed(&mut self, stamp: &Stamp, effects: &[Effect], sent: Option<&Group>) -> Vec<Act> {
         let before = self.cell.clone();
-        let done: Vec<Act> = effects.iter().filter_map(|effect| self.apply(stamp, effect)).collect();
+        let places = effects.iter().any(|effect| matches!(effect.change, Change::Placement(..)));
+        let done: Vec<Act> = effects.iter().filter_map(|effect| self.apply(stamp, effect, places)).collect();
         let acts = sent.and_then(|group| group.operations.iter().map(decision).collect()).unwrap_or(done);
-        let (found, expected) = naive::judge(&before, &written(stamp), stamp.time().0, &acts);
+        let (found, expected) = naive::judge(&before, &written(stamp), &acts);
         let at = || format!("seed {}, {stamp:?}: {acts:?}", self.seed);
         assert!(found.broken.is_empty(), "a commit breaks {:?}; {}", found.broken, at());
-        for uid in effects.iter().map(|effect| effect.change.uid().0) {
+        let others = effects.iter().filter(|effect| effect.key.kind != kind::SUCCESSOR_HOLD);
+        for uid in others.map(|effect| effect.change.uid().0) {
             let fate = |cell: &naive::Cell| {
                 cell.get(uid).map(|it| (it.seat.clone(), it.claim.clone(), it.stop.clone().map(|stop| stop.reason)))
             };
@@ -100,6 +110,12 @@ impl<'a> Referee<'a> {
         let budgets =
             |cell: &naive::Cell| Vec::from_iter(cell.all(kind::DISRUPTION_BUDGET).map(|it| it.status.clone()));
         assert_eq!(budgets(&self.cell), budgets(&expected), "a commit left budgets otherwise; {}", at());
+        let successors = |cell: &naive::Cell| {
+            let parts = ["/node/uid", "/predecessor/uid", "/successor", "/priority"];
+            Vec::from_iter(cell.all(kind::SUCCESSOR_HOLD).map(|it| parts.map(|part| it.spec().pointer(part).cloned())))
+        };
+        assert_eq!(successors(&self.cell), successors(&expected), "a commit held other room; {}", at());
+        self.coverage.note("hold taken over", places && successors(&before).len() > successors(&expected).len());
         found.kept.iter().for_each(|clause| self.coverage.clauses.entry(clause).or_default().0 += 1);
         let has_moved =
             |it: &Wish| expected.get(it.pod).and_then(|pod| pod.seat.as_ref()).is_some_and(|at| at.node != it.nodes[0]);
@@ -113,7 +129,7 @@ impl<'a> Referee<'a> {
             self.coverage.clauses.entry("ownership/writes").or_default().1 += usize::from(is_trespass);
             return;
         };
-        let (Findings { broken, .. }, _) = naive::judge(&self.cell, &written(stamp), stamp.time().0, &acts);
+        let (Findings { broken, .. }, _) = naive::judge(&self.cell, &written(stamp), &acts);
         let is_justified = broken.iter().any(|clause| clause.starts_with(refusal.rule().as_str()));
         assert!(
             is_justified,
@@ -136,7 +152,7 @@ impl<'a> Referee<'a> {
                 let verdict = store.try_group(&group, &stamp, &mut effects);
                 store.undo(&mut effects, 0);
                 let acts = Vec::from_iter(decision(&group.operations[0]));
-                let (Findings { mut broken, .. }, _) = naive::judge(&self.cell, &written(&stamp), 0, &acts);
+                let (Findings { mut broken, .. }, _) = naive::judge(&self.cell, &written(&stamp), &acts);
                 let at = || format!("seed {}, {stamp:?}: {} on {}", self.seed, pod.key(), node.name());
                 assert_eq!(verdict.is_ok(), broken.is_empty(), "{verdict:?} for what breaks {broken:?}; {}", at());
                 // No filter can know whether the rest of a gang will follow.
@@ -154,11 +170,19 @@ impl<'a> Referee<'a> {
         }
     }
 
-    /// Follows one change, and says what act it amounts to. The rules themselves write the status of a claim or a budget.
-    fn apply(&mut self, stamp: &Stamp, effect: &Effect) -> Option<Act> {
+    /// Follows one change, and says what act it amounts to. The rules themselves write the status of a claim or a
+    /// budget, and remove the hold for a successor in a group that `places` it.
+    fn apply(&mut self, stamp: &Stamp, effect: &Effect, places: bool) -> Option<Act> {
         let act = self.follow_change(stamp, effect);
-        let is_kept_by_rules = matches!(effect.key.kind.as_str(), kind::VOLUME_CLAIM | kind::DISRUPTION_BUDGET);
-        (!(is_kept_by_rules && matches!(effect.change, Change::Status(..)))).then_some(act)
+        match (effect.key.kind.as_str(), &effect.change) {
+            (kind::VOLUME_CLAIM | kind::DISRUPTION_BUDGET, Change::Status(..)) => None,
+            (kind::SUCCESSOR_HOLD, Change::Remove(_)) if places => None,
+            (kind::SUCCESSOR_HOLD, Change::Create(hold)) => {
+                let uid = |of: &str| hold.body().to_value()["spec"][of]["uid"].as_u64().expect("a uid");
+                Some(Act::HoldForSuccessor { pod: uid("predecessor"), node: uid("node") })
+            }
+            _ => Some(act),
+        }
     }
 
     fn follow_change(&mut self, stamp: &Stamp, effect: &Effect) -> Act {
@@ -194,7 +218,8 @@ impl<'a> Referee<'a> {
                 }
                 if let Some(hold) = new.hold.as_ref().filter(|_| new.hold != old.hold) {
                     let term_ms = hold.until.since(stamp.time()).as_millis() as u64;
-                    return hold.node.map_or(Act::Release { pod }, |node| Act::Hold { pod, node: node.0, term_ms });
+                    let wish = |node: Uid| HoldWish { pod, node: node.0, term_ms, start_ms: hold.start.map(|it| it.0) };
+                    return hold.node.map(wish).map_or(Act::Release { pod }, Act::Hold);
                 }
             }
             _ => {}
@@ -215,7 +240,11 @@ fn decision(operation: &Operation) -> Option<Act> {
         Operation::Evict { pod, reason, beneficiary } => {
             Act::Evict { pod: pod.0, reason: reason.to_string(), beneficiary: beneficiary.map(|it| it.0) }
         }
-        Operation::Hold { pod, node, term } => Act::Hold { pod: pod.0, node: node.0, term_ms: term.as_millis() as u64 },
+        Operation::Hold { pod, node, term, timing } => {
+            let (term_ms, start_ms) = (term.as_millis() as u64, timing.as_ref().map(|timing| timing.start.0));
+            Act::Hold(HoldWish { pod: pod.0, node: node.0, term_ms, start_ms })
+        }
+        Operation::HoldForSuccessor { pod, node } => Act::HoldForSuccessor { pod: pod.0, node: node.0 },
         Operation::Release { pod } => Act::Release { pod: pod.0 },
         _ => return None,
     })
@@ -226,6 +255,7 @@ fn written(stamp: &Stamp) -> Written {
         role: stamp.author().role.to_string(),
         name: stamp.author().name.to_string(),
         revision: stamp.revision().0,
+        time_ms: stamp.time().0,
     }
 }
 
@@ -264,6 +294,8 @@ fn item(parts: &ObjectParts) -> Item {
             until_ms: it.until.0,
             since: it.since.0,
             count: it.count,
+            made_ms: it.stamp.time().0,
+            start_ms: it.start.map(|start| start.0),
         }),
     }
 }

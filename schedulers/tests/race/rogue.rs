@@ -38,13 +38,14 @@ struct Rogue<'a> {
 impl Rogue<'_> {
     fn extend(&self, group: Group) -> Option<Group> {
         let dice = self.dice;
-        match dice.below(20) {
+        match dice.below(24) {
             _ if matches!(self.role, Role::Controller | Role::Agent) && !dice.one_in(4) => self.evict(group),
             0..5 => self.with_gang(&self.waiting()?).iter().try_fold(group, |group, pod| self.place(group, pod)),
             5..12 => self.preempt(group),
             12..15 => self.evict(group),
-            15..18 => self.hold(group),
-            18 => Some(group.release(dice.any(self.cell.holders())?.uid())),
+            15..20 => self.hold(group),
+            20 | 21 => self.hold_for_successor(group),
+            22 => Some(group.release(dice.any(self.cell.holders())?.uid())),
             _ => self.write(group),
         }
     }
@@ -141,10 +142,28 @@ impl Rogue<'_> {
     fn hold(&self, group: Group) -> Option<Group> {
         let term = Duration::from_secs(*self.dice.pick(&[0, 5, 60, 600, 600, 600, 14_400, 14_401]));
         let renewals = *self.dice.pick(&[1, 1, 1, 1, 1, 1, 8, 9]);
+        let lead = Duration::from_secs(*self.dice.pick(&[0, 40, 100, 400, 400, 5000, 40 * 86_400]));
+        let start = (!self.dice.one_in(3)).then(|| self.cell.counters().time + lead);
         self.with_gang(&self.waiting()?).iter().try_fold(group, |group, pod| {
             let node = self.node(pod)?;
-            Some((0..renewals).fold(group, |group, _| group.hold(pod.uid(), node, term)))
+            // Each renewal is a second longer than the last, so that it counts unless limits back it.
+            let terms = (0..renewals).rev().map(|left| term.saturating_sub(Duration::from_secs(left)));
+            Some(terms.fold(group, |group, term| match start {
+                Some(start) => group.hold_from(pod.uid(), node, term, start, start),
+                None => group.hold(pod.uid(), node, term),
+            }))
         })
+    }
+
+    /// Mostly evicts the pod first, and mostly keeps its own room.
+    fn hold_for_successor(&self, mut group: Group) -> Option<Group> {
+        let dice = self.dice;
+        let pod = self.pod(|it| it.placement().is_some() && self.is_own(it) && (it.is_active() || dice.one_in(3)))?;
+        if pod.is_active() && !dice.one_in(6) {
+            group = group.evict(pod.uid(), StopReason::Rebalanced);
+        }
+        let node = pod.placement().map(|it| it.node).filter(|_| !dice.one_in(3)).or_else(|| self.node(&pod))?;
+        Some((0..*dice.pick(&[1, 1, 1, 1, 2])).fold(group, |group, _| group.hold_for_successor(pod.uid(), node)))
     }
 
     fn write(&self, group: Group) -> Option<Group> {

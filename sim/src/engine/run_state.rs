@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use omega_api::apply;
 use omega_cell::{
-    Author, Body, CellState, Change, Draft, Group, Key, Object, Outcome, Record, Revision, Role, Timestamp, Uid, kind,
+    Author, Body, CellState, Change, Draft, Group, HoldTimers, Key, Object, Outcome, Record, Revision, Role, Timestamp,
+    Uid, kind,
 };
 use serde_json::json;
 
@@ -57,6 +58,7 @@ pub struct RunState<'a> {
     /// For each gang that is still running, its members that have succeeded.
     finished: BTreeMap<Key, Vec<Uid>>,
     partition_selectors: PartitionSelectors,
+    hold_timers: HoldTimers,
     succeeded: Body,
     /// How many of the run's own writes were refused, and the first refusal.
     refused: Option<(usize, String)>,
@@ -94,6 +96,7 @@ impl<'a> RunState<'a> {
             partition_selectors: PartitionSelectors::default(),
             succeeded: json!({"phase": "Succeeded"}).into(),
             refused: None,
+            hold_timers: HoldTimers::default(),
         }
     }
 
@@ -134,8 +137,8 @@ impl<'a> RunState<'a> {
 
     pub fn next_event(&self) -> Option<Duration> {
         let input = self.inputs.get(self.inputs_taken).map(|(time, _)| *time);
-        let holds = self.cell.holders().filter_map(|holder| holder.hold()).map(|hold| self.time_of(hold.until));
-        holds.chain(input).chain(self.completions.keys().next().map(|(time, _)| *time)).min()
+        let holds = self.hold_timers.next_due(&self.cell).map(|due| self.time_of(due));
+        holds.into_iter().chain(input).chain(self.completions.keys().next().map(|(time, _)| *time)).min()
     }
 
     pub fn commit(&mut self, author: &Author, groups: Vec<Group>) -> Record {
@@ -211,7 +214,8 @@ impl<'a> RunState<'a> {
             let completion = due.remove();
             self.end(completion);
         }
-        let over: Vec<Group> = self.cell.end_holds(self.clock()).collect();
+        let clock = self.clock();
+        let over = self.hold_timers.end_holds(&self.cell, clock);
         if !over.is_empty() {
             self.commit(&Author::new(Role::Store, "store"), over);
         }

@@ -99,7 +99,7 @@ impl Grant {
     }
 
     fn check_operation(&self, operation: &Operation, group: &Group, cell: Cell) -> Result<(), Denied> {
-        use Operation::{Count, Create, Delete, Evict, Hold, Place, Release, SetStatus, Update};
+        use Operation::{Count, Create, Delete, Evict, Hold, HoldForSuccessor, Place, Release, SetStatus, Update};
         let (uid, verb) = match (self.role, operation) {
             (Role::Admin, Delete { uid, .. }) => {
                 return cell().object(*uid).map_or(Ok(()), |object| self.check_is_no_credential(object.key()));
@@ -107,7 +107,10 @@ impl Grant {
             (Role::Admin, _) => return Ok(()),
             // The cell's own rules keep a scheduler to its pods.
             (Role::Scheduler, Place { .. } | Evict { .. } | Hold { .. } | Release { .. }) => return Ok(()),
-            (_, Place { .. } | Hold { .. } | Release { .. }) => return Err(self.deny("place pods")),
+            (Role::Scheduler | Role::Controller, HoldForSuccessor { .. }) => return Ok(()),
+            (_, Place { .. } | Hold { .. } | HoldForSuccessor { .. } | Release { .. }) => {
+                return Err(self.deny("place pods"));
+            }
             (Role::Controller, Update { .. } | Count { .. } | Evict { .. }) => return Ok(()),
             (_, Create(draft)) => return self.check_draft(draft, None, cell),
             (_, Update { uid, .. }) => (*uid, "update"),

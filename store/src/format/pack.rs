@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use omega_cell::{
     Author, Body, Change, Draft, Effect, Group, Key, Labels, Marks, Object, Operation, OtherOwner, Outcome, Owner,
-    Placement, Record, Refusal, Round, Space, Spec, Stamp, Status,
+    Placement, Record, Refusal, Round, Space, Spec, Stamp, Status, Timing,
 };
 use omega_wire::Table;
 use openraft::EntryPayload;
@@ -76,6 +76,10 @@ fn author(author: &Author) -> stored::Author {
 
 fn key(key: &Key) -> stored::Key {
     stored::Key(key.kind.clone(), key.namespace.clone(), key.name.clone())
+}
+
+fn timing(timing: &Timing) -> stored::Timing {
+    stored::Timing { start: timing.start.0, expected: timing.expected.0 }
 }
 
 fn owner(owner: &Owner) -> stored::Owner {
@@ -231,9 +235,13 @@ impl Packer {
             count: hold.count,
             stamp: self.stamps.index(&hold.stamp),
         });
-        match marks.modified.0 {
-            0 => Part::Marks { stop, uncounted: marks.uncounted, hold },
-            modified => Part::NumberedMarks { stop, uncounted: marks.uncounted, hold, modified },
+        let (uncounted, timed) = (marks.uncounted, marks.hold.as_ref().and_then(|hold| hold.timing()));
+        match (marks.modified.0, hold, timed) {
+            (modified, Some(hold), Some(timed)) => {
+                Part::TimedMarks { stop, uncounted, hold: Box::new((hold, timing(&timed))), modified }
+            }
+            (0, hold, _) => Part::Marks { stop, uncounted, hold },
+            (modified, hold, _) => Part::NumberedMarks { stop, uncounted, hold, modified },
         }
     }
 
@@ -307,7 +315,13 @@ impl Packer {
                 reason: reason.as_str().into(),
                 beneficiary: beneficiary.map(|pod| pod.0),
             },
-            Operation::Hold { pod, node, term } => {
+            Operation::Hold { pod, node, term, timing: Some(timed) } => {
+                stored::Operation::TimedHold { pod: pod.0, node: node.0, term_ms: millis(*term), timing: timing(timed) }
+            }
+            Operation::HoldForSuccessor { pod, node } => {
+                stored::Operation::HoldForSuccessor { pod: pod.0, node: node.0 }
+            }
+            Operation::Hold { pod, node, term, timing: None } => {
                 stored::Operation::Hold { pod: pod.0, node: node.0, term_ms: millis(*term) }
             }
             Operation::Release { pod } => stored::Operation::Release(pod.0),

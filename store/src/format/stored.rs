@@ -113,6 +113,13 @@ pub struct Hold {
     pub stamp: Index,
 }
 
+/// What format 2 adds to a [`Hold`] that has a start.
+#[derive(Serialize, Deserialize)]
+pub struct Timing {
+    pub start: u64,
+    pub expected: u64,
+}
+
 /// A part of an object that is written by itself.
 #[derive(Serialize, Deserialize)]
 pub enum Part {
@@ -126,6 +133,7 @@ pub enum Part {
     NumberedStatus { body: Index, stamp: Index, modified: u64 },
     NumberedPlacement { node: u64, node_name: Name, devices: Box<[u16]>, stamp: Index, modified: u64 },
     NumberedMarks { stop: Option<Box<Stop>>, uncounted: bool, hold: Option<Hold>, modified: u64 },
+    TimedMarks { stop: Option<Box<Stop>>, uncounted: bool, hold: Box<(Hold, Timing)>, modified: u64 },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -193,6 +201,16 @@ pub enum Operation {
     ExpectModified {
         expectation: u32,
         modified: u64,
+    },
+    TimedHold {
+        pod: u64,
+        node: u64,
+        term_ms: u64,
+        timing: Timing,
+    },
+    HoldForSuccessor {
+        pod: u64,
+        node: u64,
     },
 }
 

@@ -10,7 +10,7 @@ use omega_cell::{
     Attempt, Author, Body, Change, Choice, ChoiceOptions, Cleanup, Digest, Draft, Effect, Expectation, Group, Hold,
     Key, Labels, Marks, Name, Object, ObjectParts, Operation, OtherOwner, Outcome, Owner, Placement, Priority, Record,
     Refusal, ResourceVersion, Revision, Role, Round, Rule, Shortfall, Space, Spec, Stamp, Status, Stop, StopReason,
-    Timestamp, Transaction, Uid, Winner,
+    Timestamp, Timing, Transaction, Uid, Winner,
 };
 use openraft::{BasicNode, EntryPayload};
 
@@ -79,6 +79,10 @@ fn author(author: stored::Author) -> Author {
 
 fn key(stored::Key(kind, namespace, name): stored::Key) -> Key {
     Key::new(kind, namespace, name)
+}
+
+fn timing(timing: stored::Timing) -> Timing {
+    Timing { start: Timestamp(timing.start), expected: Timestamp(timing.expected) }
 }
 
 fn owner(stored::Owner(uid, kind, name): stored::Owner) -> Owner {
@@ -187,10 +191,11 @@ impl Unpacker {
         let marks = |stop: Option<Box<stored::Stop>>,
                      uncounted: bool,
                      hold: Option<stored::Hold>,
+                     timed: Option<stored::Timing>,
                      modified: u64|
          -> Result<Change> {
             let stop = stop.map(|stop| self.stop(*stop)).transpose()?;
-            let hold = hold.map(|hold| self.hold(hold)).transpose()?;
+            let hold = hold.map(|hold| self.hold(hold, timed)).transpose()?;
             Ok(Change::Marks(uid, Marks { stop, uncounted, hold, modified: ResourceVersion(modified) }))
         };
         match part {
@@ -204,8 +209,11 @@ impl Unpacker {
                 placement(node, node_name, devices, stamp, modified)
             }
             Part::NoPlacement => Ok(Change::Placement(uid, None)),
-            Part::Marks { stop, uncounted, hold } => marks(stop, uncounted, hold, 0),
-            Part::NumberedMarks { stop, uncounted, hold, modified } => marks(stop, uncounted, hold, modified),
+            Part::Marks { stop, uncounted, hold } => marks(stop, uncounted, hold, None, 0),
+            Part::NumberedMarks { stop, uncounted, hold, modified } => marks(stop, uncounted, hold, None, modified),
+            Part::TimedMarks { stop, uncounted, hold, modified } => {
+                marks(stop, uncounted, Some(hold.0), Some(hold.1), modified)
+            }
         }
     }
 
@@ -214,9 +222,10 @@ impl Unpacker {
         Ok(Arc::new(Stop::new(reason, stop.beneficiary.map(key), grace, stop.forced, self.stamp(stop.stamp)?)))
     }
 
-    fn hold(&self, hold: stored::Hold) -> Result<Arc<Hold>> {
+    fn hold(&self, hold: stored::Hold, timed: Option<stored::Timing>) -> Result<Arc<Hold>> {
         let stamp = self.stamp(hold.stamp)?;
-        Ok(Arc::new(Hold::new(hold.node.map(Uid), Timestamp(hold.until), Revision(hold.since), hold.count, stamp)))
+        let untimed = Hold::new(hold.node.map(Uid), Timestamp(hold.until), Revision(hold.since), hold.count, stamp);
+        Ok(Arc::new(untimed.timed(timed.map(timing))))
     }
 
     fn creation(&self, mut object: ObjectParts, parts: Vec<Part>) -> Result<Change> {
@@ -277,7 +286,14 @@ impl Unpacker {
                 beneficiary: beneficiary.map(Uid),
             },
             stored::Operation::Hold { pod, node, term_ms } => {
-                Operation::Hold { pod: Uid(pod), node: Uid(node), term: Duration::from_millis(term_ms) }
+                Operation::Hold { pod: Uid(pod), node: Uid(node), term: Duration::from_millis(term_ms), timing: None }
+            }
+            stored::Operation::TimedHold { pod, node, term_ms, timing: timed } => {
+                let timing = Some(Box::new(timing(timed)));
+                Operation::Hold { pod: Uid(pod), node: Uid(node), term: Duration::from_millis(term_ms), timing }
+            }
+            stored::Operation::HoldForSuccessor { pod, node } => {
+                Operation::HoldForSuccessor { pod: Uid(pod), node: Uid(node) }
             }
             stored::Operation::Release(pod) => Operation::Release { pod: Uid(pod) },
             stored::Operation::Count(pod) => Operation::Count { pod: Uid(pod) },

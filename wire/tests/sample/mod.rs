@@ -9,11 +9,13 @@ use std::time::Duration;
 use omega_cell::{
     Attempt, Author, Body, Change, Choice, Cleanup, Draft, Effect, Expectation, Group, Hold, Key, Labels, Marks,
     Object, ObjectParts, Operation, OtherOwner, Outcome, Owner, Placement, Priority, Record, Refusal, ResourceVersion,
-    Revision, Role, Round, Rule, Shortfall, Spec, Stamp, Status, Stop, StopReason, Timestamp, Transaction, Uid, Winner,
+    Revision, Role, Round, Rule, Shortfall, Spec, Stamp, Status, Stop, StopReason, Timestamp, Timing, Transaction, Uid,
+    Winner,
 };
 
 const POD: Uid = Uid(21);
 const NODE: Uid = Uid(22);
+const TIMING: Timing = Timing { start: Timestamp(37), expected: Timestamp(36) };
 
 pub fn operations() -> Vec<(&'static str, Operation)> {
     vec![
@@ -26,7 +28,9 @@ pub fn operations() -> Vec<(&'static str, Operation)> {
         ("place", Operation::Place { pod: POD, choice: NODE.into() }),
         ("place-with", Operation::Place { pod: POD, choice: full_choice() }),
         ("preempt", Operation::Evict { pod: POD, reason: StopReason::Preempted, beneficiary: Some(Uid(25)) }),
-        ("hold", Operation::Hold { pod: POD, node: NODE, term: Duration::from_millis(3500) }),
+        ("hold", Operation::Hold { pod: POD, node: NODE, term: Duration::from_millis(3500), timing: None }),
+        ("hold-from", Operation::Hold { pod: POD, node: NODE, term: Duration::ZERO, timing: Some(Box::new(TIMING)) }),
+        ("hold-for-successor", Operation::HoldForSuccessor { pod: POD, node: NODE }),
         ("release", Operation::Release { pod: POD }),
         ("count", Operation::Count { pod: POD }),
         ("create-with-finalizers", Operation::Create(draft_with(Some(vec!["f".into()]), None))),
@@ -46,6 +50,7 @@ pub fn changes() -> Vec<(&'static str, Change)> {
         ("stop", Change::Marks(POD, Marks { stop: stop(true), ..Marks::default() })),
         ("uncounted", Change::Marks(POD, Marks { uncounted: true, ..Marks::default() })),
         ("hold", Change::Marks(POD, Marks { hold: hold(Some(NODE)), ..Marks::default() })),
+        ("hold-from", Change::Marks(POD, Marks { hold: timed_hold(), ..Marks::default() })),
         ("create-numbered", Change::Create(numbered_pod())),
         ("spec-numbered", Change::Spec(POD, numbered_pod().parts().spec.clone())),
     ]
@@ -182,6 +187,10 @@ fn full_choice() -> Choice {
 
 fn hold(node: Option<Uid>) -> Option<Arc<Hold>> {
     Some(Arc::new(Hold::new(node, Timestamp(33), Revision(34), 35, stamp(7))))
+}
+
+fn timed_hold() -> Option<Arc<Hold>> {
+    hold(Some(NODE)).map(|hold| Arc::new(Hold::clone(&hold).timed(Some(TIMING))))
 }
 
 fn stop(forced: bool) -> Option<Arc<Stop>> {

@@ -32,6 +32,8 @@ pub const DISRUPTION_BUDGET: Type = root![field("spec", BUDGET_SPEC)];
 pub const RESOURCE_QUOTA: Type = root![field("spec", QUOTA_SPEC)];
 pub const LIMIT_RANGE: Type = root![field("spec", Object(&[field("limits", List(&LIMIT_RANGE_ITEM))]))];
 pub const POD_GROUP: Type = root![field("spec", POD_GROUP_SPEC)];
+pub const TOPOLOGY: Type =
+    root![required("spec", Object(&[required("levels", List(&Object(&[required("nodeLabel", Text)])))]))];
 pub const SCHEDULER: Type = root![field("spec", Object(&[field("paused", Bool)]))];
 pub const CELL_CONFIG: Type = root![field("spec", CELL_CONFIG_SPEC)];
 

@@ -376,6 +376,45 @@ impl<'a> Pass<'a> {
         self.add(Operation::Evict { pod, reason, beneficiary: None })
     }
 
+    /// Keeps the room of a placed pod for the pod that will replace it, like [`Group::hold_for_successor`]. The pod
+    /// must have failed, or this pass must have evicted or deleted it. It does nothing if the pod's node is gone, or if
+    /// the room is held already.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    /// use omega_client::{Controller, Object, Pass};
+    ///
+    /// struct Restarter;
+    ///
+    /// impl Controller for Restarter {
+    ///     fn name(&self) -> &str {
+    ///         "restarter"
+    ///     }
+    ///
+    ///     fn handles(&self, object: &Object) -> bool {
+    ///         object.is_active() && object.labels().get("outdated").is_some()
+    ///     }
+    ///
+    ///     fn reconcile(&mut self, pass: &mut Pass) {
+    ///         let pod = pass.object();
+    ///         pass.delete(pod.uid());
+    ///         pass.hold_for_successor(pod);
+    ///     }
+    /// }
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_controller(Restarter);
+    /// cell.add_node("n1").add_pod("a @outdated=yes node=n1").settle();
+    /// assert_eq!(cell.state().list("SuccessorHold").len(), 1);
+    /// ```
+    pub fn hold_for_successor(&mut self, pod: &Object) {
+        let node = pod.placement().map(|placement| placement.node).filter(|node| self.cell().node(*node).is_some());
+        if let Some(node) = node.filter(|_| !self.cell().has_successor_hold(pod)) {
+            // This is added even to a full pass, since the room would be lost if the pod went without it.
+            self.operations.push(Operation::HoldForSuccessor { pod: pod.uid(), node });
+        }
+    }
+
     /// Deletes an object, like [`Group::delete`].
     pub fn delete(&mut self, uid: Uid) -> bool {
         self.waits_for_finalizers(uid) || self.add(Operation::Delete { uid, grace: None, force: false })

@@ -199,7 +199,7 @@ impl<'a> Step<'a> {
             Operation::Place { .. } => "place",
             Operation::Count { .. } => "count",
             Operation::Evict { .. } => "evict",
-            Operation::Hold { .. } => "hold",
+            Operation::Hold { .. } | Operation::HoldForSuccessor { .. } => "hold",
             Operation::Release { .. } => "release",
         };
         let node = refusal.node().filter(|_| refusal.object() == attempt.key.as_ref());

@@ -319,6 +319,7 @@ impl SchedulerCore {
         if !is_due && self.queue.open_classes().is_empty() && self.hints.is_empty() {
             return None;
         }
+        self.cell.set_time(now);
         let stamp = Stamp::new(self.cell.revision().next(), now, self.author.clone());
         let overlay = self.overlay.take().unwrap_or_else(|| self.apply_overlay(&stamp));
         let overlay = self.overlay.insert(overlay);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use omega_cell::{Choice, Gangs, Group, Object, Operation, Pod, Refusal, Rule, StopReason, Uid};
+use omega_cell::{Choice, Gangs, Group, Object, Operation, Pod, Refusal, Rule, StopReason, Timestamp, Timing, Uid};
 
 use super::Plan;
 use super::size::Size;
@@ -84,7 +84,56 @@ impl Plan<'_> {
     /// });
     /// ```
     pub fn hold(&mut self, pod: &Pod, node: Uid, term: Duration) -> Result<(), Refusal> {
-        self.decide(Operation::Hold { pod: pod.uid(), node, term })
+        self.decide(Operation::Hold { pod: pod.uid(), node, term, timing: None })
+    }
+
+    /// Like [`Plan::hold`], for room that is needed only from `start` on. `expected` is published as the time at which
+    /// the pod will probably be placed.
+    ///
+    /// Other schedulers' pods may use the room if their limit and grace period end by `start`, or if they fit beside
+    /// the pod then. The rules trust this scheduler to do the same by its own estimates, so the hold does not keep its
+    /// own pods out. A renewal cannot move the start later.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_node("n1 cpu=4").add_pod("running cpu=1 limit=1h node=n1").add_pod("large cpu=4");
+    /// let end = cell.pod("running").latest_end().unwrap();
+    /// cell.round("mine", move |plan| {
+    ///     plan.hold_from(&plan.ready()[0], plan.cell().nodes()[0].id(), Duration::from_secs(7200), end, end).unwrap();
+    /// });
+    /// assert_eq!(cell.pod("large").hold().unwrap().start, Some(end));
+    /// ```
+    pub fn hold_from(
+        &mut self,
+        pod: &Pod,
+        node: Uid,
+        term: Duration,
+        start: Timestamp,
+        expected: Timestamp,
+    ) -> Result<(), Refusal> {
+        self.decide(Operation::Hold { pod: pod.uid(), node, term, timing: Some(Box::new(Timing { start, expected })) })
+    }
+
+    /// Keeps room on `node` for the pod that will replace `pod`, which the same [`Plan::group`] has just evicted. Any
+    /// node but the pod's own must have the room free.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_node("n1 cpu=4").add_node("n2 cpu=4").add_pod("moved cpu=1 scheduler=mine node=n1").add_pod("a");
+    /// let (moved, n2) = (cell.pod("moved"), cell.object("Node", "n2").uid());
+    /// cell.round("mine", move |plan| {
+    ///     plan.group(|plan| plan.reclaim(&moved).and_then(|()| plan.hold_for_successor(&moved, n2))).unwrap();
+    /// });
+    /// assert_eq!(cell.state().successor_holds_on(n2).count(), 1);
+    /// ```
+    pub fn hold_for_successor(&mut self, pod: &Object, node: Uid) -> Result<(), Refusal> {
+        self.decide(Operation::HoldForSuccessor { pod: pod.uid(), node })
     }
 
     /// Ends the pod's hold, if it has one.

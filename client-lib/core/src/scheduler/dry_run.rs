@@ -18,6 +18,7 @@ pub struct DryRun<'a> {
 impl<'a> DryRun<'a> {
     /// Starts a dry run whose clock stands still at `now`.
     pub fn new(cell: &'a mut CellState, now: Timestamp, is_coarse: bool) -> DryRun<'a> {
+        cell.set_time(now);
         DryRun { cell, undo_log: Vec::new(), now, is_coarse }
     }
 

@@ -6,7 +6,9 @@
 
 use std::collections::BTreeSet;
 
-use omega_cell::{CellState, Event, Events, Gang, Key, Name, Node, Object, Pod, Timestamp, Uid, kind, node_named_by};
+use omega_cell::{
+    CellState, Event, Events, Gang, Key, Name, Node, Object, Pod, SuccessorHold, Timestamp, Uid, kind, node_named_by,
+};
 
 use super::preempt::could_preempt_on;
 use super::queue::Queue;
@@ -69,8 +71,14 @@ impl RequeueHints {
         }
         match key.kind.as_str() {
             kind::POD => self.observe_pod(cell, before, after, is_edited),
-            kind::NODE | kind::NAMESPACE if is_edited && cell.has_terms() => {
+            kind::NODE | kind::NAMESPACE if is_edited && (cell.has_terms() || cell.has_gangs()) => {
                 self.events.insert(Event::DomainsChanged);
+            }
+            kind::SUCCESSOR_HOLD => {
+                if let Some(hold) = before.and_then(SuccessorHold::of) {
+                    self.note_node(Event::RoomFreed, hold.node);
+                    self.note_quota(&key.namespace);
+                }
             }
             kind::RESOURCE_QUOTA => self.note_quota(&key.namespace),
             kind::VOLUME_CLAIM => self.note_claim(key.clone()),
@@ -88,7 +96,7 @@ impl RequeueHints {
                 self.anything_changed = true;
             }
             // The default priority class decides which pods a quota's scope selects.
-            kind::PRIORITY_CLASS | kind::RULES_VERSION => self.anything_changed |= is_edited,
+            kind::PRIORITY_CLASS | kind::RULES_VERSION | kind::TOPOLOGY => self.anything_changed |= is_edited,
             _ => {}
         }
     }
@@ -147,6 +155,11 @@ impl RequeueHints {
             before.filter(|pod| pod.is_waiting() && !still_waits && room[1].is_none() && cell.has_gangs())
         {
             self.fewer_waiting.insert(pod.key().namespace.clone());
+        }
+        // A member that leaves its node may free the rest of its gang to go to another domain.
+        if let Some(gang) = before.filter(|_| room[0].is_some() && room[1].is_none()).and_then(Object::gang_in_a_domain)
+        {
+            self.note_gang(&gang);
         }
         // A new member may complete its gang, and a placed one may lower what it lacks.
         let member = after.filter(|_| is_edited || room[0] != room[1]).and_then(|pod| cell.pod_parts(pod.uid()));

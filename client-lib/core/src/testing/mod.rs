@@ -11,7 +11,9 @@ mod shorthand;
 mod steps;
 mod store_limits;
 
-use omega_cell::{Author, CellState, Key, Object, Outcome, Pod, Record, Refusal, Timestamp, Transaction, Uid};
+use omega_cell::{
+    Author, CellState, HoldTimers, Key, Object, Outcome, Pod, Record, Refusal, Timestamp, Transaction, Uid,
+};
 
 pub use self::members::Member;
 use self::members::Participant;
@@ -54,6 +56,7 @@ pub struct TestCell {
     conflicts_to_force: usize,
     usage: Vec<ContainerUsage>,
     limits: StoreLimits,
+    hold_timers: HoldTimers,
 }
 
 impl Default for TestCell {
@@ -87,6 +90,7 @@ impl TestCell {
             unclaimed: Vec::new(),
             origin: None,
             conflicts_to_force: 0,
+            hold_timers: HoldTimers::default(),
             usage: Vec::new(),
             limits: StoreLimits::default(),
         }

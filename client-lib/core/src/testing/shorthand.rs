@@ -1,6 +1,9 @@
 //! Nodes and pods in one line each.
 
-use omega_cell::{Draft, ESTIMATE_ANNOTATION, FAKE_ANNOTATION, FAKE_DURATION_ANNOTATION, GANG_LABEL, Key, parse_duration};
+use omega_cell::{
+    Draft, ESTIMATE_ANNOTATION, FAKE_ANNOTATION, FAKE_DURATION_ANNOTATION, GANG_LABEL, Key,
+    PREFERRED_TOPOLOGY_ANNOTATION, REQUIRED_TOPOLOGY_ANNOTATION, parse_duration,
+};
 use serde_json::{Value, json};
 
 const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
@@ -44,7 +47,7 @@ fn topology_key(domain: &str) -> &str {
 
 /// Returns a fake node, such as `n1 cpu=4 memory=8Gi zone=a @disk=ssd taint=gpu:NoSchedule`.
 ///
-/// `@key=value` is a label, and `zone` the standard zone label. Any other key is a resource.
+/// `@key=value` is a label, `#key=value` an annotation, and `zone` the standard zone label. Any other key is a resource.
 ///
 /// ```
 /// use omega_client::testing::node;
@@ -56,9 +59,11 @@ fn topology_key(domain: &str) -> &str {
 pub fn node(shorthand: &str) -> Draft {
     let (name, settings) = words(shorthand);
     let (mut labels, mut spec, mut allocatable) = (vec![(HOSTNAME_LABEL, name)], json!({}), json!({}));
+    let mut annotations = vec![(FAKE_ANNOTATION, "true")];
     for (key, value) in settings {
-        match (key.strip_prefix('@'), key) {
-            (Some(label), _) => labels.push((label, value)),
+        match (key.split_at_checked(1), key) {
+            (Some(("@", label)), _) => labels.push((label, value)),
+            (Some(("#", annotation)), _) => annotations.push((annotation, value)),
             (_, "zone") => labels.push((ZONE_LABEL, value)),
             (_, "taint") => {
                 let (key, effect) = value.split_once(':').unwrap_or((value, "NoSchedule"));
@@ -69,7 +74,7 @@ pub fn node(shorthand: &str) -> Draft {
     }
     let mut draft = Draft::new(Key::node(name), json!({"apiVersion": "v1", "spec": spec}));
     draft.labels = labels.into_iter().collect();
-    draft.annotations = draft.annotations.with(FAKE_ANNOTATION, "true");
+    draft.annotations = annotations.into_iter().collect();
     draft.status = json!({"allocatable": allocatable}).into();
     draft
 }
@@ -122,8 +127,8 @@ pub fn pod(shorthand: &str) -> Draft {
             (_, "estimate") => annotations.push((ESTIMATE_ANNOTATION, value)),
             (_, "limit") => spec["activeDeadlineSeconds"] = seconds(value),
             (_, "grace") => spec["terminationGracePeriodSeconds"] = seconds(value),
-            (_, "require") => annotations.push(("kueue.x-k8s.io/podset-required-topology", topology_key(value))),
-            (_, "prefer") => annotations.push(("kueue.x-k8s.io/podset-preferred-topology", topology_key(value))),
+            (_, "require") => annotations.push((REQUIRED_TOPOLOGY_ANNOTATION, topology_key(value))),
+            (_, "prefer") => annotations.push((PREFERRED_TOPOLOGY_ANNOTATION, topology_key(value))),
             (_, "port") => {
                 let port: u16 = value.parse().expect("a port's number");
                 push(&mut ports, json!({"containerPort": port, "hostPort": port}));

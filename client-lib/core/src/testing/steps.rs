@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use omega_cell::{Author, Counters, Group, Role, Timestamp, Transaction};
+use omega_cell::{Author, Role, Timestamp, Transaction};
 
 use super::TestCell;
 use crate::Error;
@@ -27,7 +27,8 @@ impl TestCell {
     /// ```
     pub fn step(&mut self) -> bool {
         let mut decided: Vec<(usize, Vec<Proposal>)> = Vec::new();
-        let ended_holds: Vec<Group> = self.state.end_holds(self.now).collect();
+        self.state.set_time(self.now);
+        let ended_holds = self.hold_timers.end_holds(&self.state, self.now);
         if !ended_holds.is_empty() {
             self.judge(&Author::new(Role::Store, "store"), &Transaction::new(self.state.revision(), ended_holds));
         }
@@ -68,7 +69,7 @@ impl TestCell {
     /// ```
     pub fn set_time(&mut self, time: Timestamp) -> &mut TestCell {
         self.now = time;
-        self.state.set_counters(Counters { time, ..self.state.counters() });
+        self.state.set_time(time);
         self
     }
 
@@ -88,7 +89,7 @@ impl TestCell {
         let end = self.now + duration;
         while self.settle().now < end {
             let alarms = self.participants.iter().filter(|it| !it.is_stopped).filter_map(|it| it.engine.wake_at());
-            let holds = self.state.holders().filter_map(|holder| holder.hold().map(|hold| hold.until));
+            let holds = self.hold_timers.next_due(&self.state);
             self.now = alarms.chain(holds).fold(end, Timestamp::min).max(self.now + Duration::from_millis(1));
         }
         self

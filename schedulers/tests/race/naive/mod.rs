@@ -8,6 +8,8 @@ mod holds;
 mod model;
 mod placement;
 mod quota;
+mod successors;
+mod topology;
 mod values;
 
 use std::collections::BTreeSet;
@@ -26,6 +28,7 @@ pub const CLAUSES: &[&str] = &[
     "node/ready",
     "node/not cordoned",
     "node/taints",
+    "node/maintenance",
     "selector/labels",
     "selector/affinity",
     "selector/target",
@@ -34,6 +37,11 @@ pub const CLAUSES: &[&str] = &[
     "capacity/beside borrowers",
     "capacity/devices",
     "capacity/holds",
+    "capacity/holds at their start",
+    "capacity/successors",
+    "topology/labels",
+    "topology/placed",
+    "topology/held",
     "port/free",
     "volume/exists",
     "volume/same node",
@@ -60,6 +68,8 @@ pub const CLAUSES: &[&str] = &[
     "hold/could fit",
     "hold/term",
     "hold/in a row",
+    "hold/predecessor stopped",
+    "hold/one successor",
     "version/untouched",
 ];
 
@@ -72,10 +82,10 @@ pub enum Act {
         reason: String,
         beneficiary: Option<u64>,
     },
-    Hold {
+    Hold(HoldWish),
+    HoldForSuccessor {
         pod: u64,
         node: u64,
-        term_ms: u64,
     },
     Release {
         pod: u64,
@@ -94,6 +104,14 @@ pub struct Wish {
     pub nodes: Vec<u64>,
     pub devices: Vec<u16>,
     pub untouched_since: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct HoldWish {
+    pub pod: u64,
+    pub node: u64,
+    pub term_ms: u64,
+    pub start_ms: Option<u64>,
 }
 
 /// The clauses that had something to say about a group.
@@ -126,13 +144,15 @@ struct Deeds {
 }
 
 /// Judges a group, and gives the cell that it would leave.
-pub fn judge(before: &Cell, by: &Written, now: u64, acts: &[Act]) -> (Findings, Cell) {
+pub fn judge(before: &Cell, by: &Written, acts: &[Act]) -> (Findings, Cell) {
     let (mut cell, mut found, mut deeds) = (before.clone(), Findings::default(), Deeds::default());
+    cell.now = by.time_ms;
     for act in acts {
         match act {
             Act::Place(wish) => {
                 if let Some(seat) = placement::place(&cell, by, wish, &mut found) {
                     placement::bind(&mut cell, wish.pod, &seat.node_name);
+                    successors::take_over(&mut cell, wish.pod, seat.node);
                     cell.edit(wish.pod).seat = Some(seat);
                     deeds.placed.push(wish.pod);
                 }
@@ -149,13 +169,14 @@ pub fn judge(before: &Cell, by: &Written, now: u64, acts: &[Act]) -> (Findings, 
                     deeds.rebalanced.extend((reason == "rebalanced").then_some(*pod));
                 }
             }
-            Act::Hold { pod, node, term_ms } => {
-                if let Some(claim) = holds::hold(&cell, by, now, (*pod, *node, *term_ms), &mut found) {
-                    cell.edit(*pod).claim = Some(claim);
-                    deeds.held.push(*pod);
+            Act::Hold(wish) => {
+                if let Some(claim) = holds::hold(&cell, by, wish, &mut found) {
+                    cell.edit(wish.pod).claim = Some(claim);
+                    deeds.held.push(wish.pod);
                 }
             }
-            Act::Release { pod } => holds::release(&mut cell, by, now, *pod, &mut found),
+            Act::HoldForSuccessor { pod, node } => successors::hold(&mut cell, by, *pod, *node, &mut found),
+            Act::Release { pod } => holds::release(&mut cell, by, *pod, &mut found),
             Act::Write { uid, after } => {
                 placement::no_side_door(&cell, by, *uid, after.as_deref(), &mut found);
                 let is_new = cell.get(*uid).is_none();

@@ -8,12 +8,13 @@ use serde_json::Value;
 
 use super::values::{Amounts, Labels, amounts, list};
 
-/// Who wrote, and at which revision.
+/// Who wrote, at which revision and when.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Written {
     pub role: String,
     pub name: String,
     pub revision: u64,
+    pub time_ms: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -39,6 +40,8 @@ pub struct Claim {
     pub until_ms: u64,
     pub since: u64,
     pub count: u32,
+    pub made_ms: u64,
+    pub start_ms: Option<u64>,
 }
 
 #[derive(Clone, Debug)]
@@ -103,6 +106,12 @@ impl Item {
         self.claim.as_ref().filter(|claim| claim.node.is_some() && self.is_waiting())
     }
 
+    /// Whether its limit and grace period, counted from `placed_ms`, are over by `time_ms`.
+    pub fn ends_by(&self, placed_ms: u64, time_ms: u64) -> bool {
+        let grace = self.spec()["terminationGracePeriodSeconds"].as_u64().unwrap_or(30);
+        self.spec()["activeDeadlineSeconds"].as_u64().is_some_and(|limit| placed_ms + 1000 * (limit + grace) <= time_ms)
+    }
+
     pub fn borrows(&self) -> bool {
         self.labels.get("omega/borrow").is_some_and(|value| value == "true")
     }
@@ -164,26 +173,30 @@ pub fn requests_of(container: &Value) -> Amounts {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Cell(BTreeMap<u64, Rc<Item>>);
+pub struct Cell {
+    items: BTreeMap<u64, Rc<Item>>,
+    /// The time of the group that is being judged.
+    pub(super) now: u64,
+}
 
 impl Cell {
     pub fn get(&self, uid: u64) -> Option<&Item> {
-        self.0.get(&uid).map(|item| &**item)
+        self.items.get(&uid).map(|item| &**item)
     }
 
     pub fn put(&mut self, uid: u64, item: Option<Item>) {
         match item {
-            Some(item) => self.0.insert(uid, Rc::new(item)),
-            None => self.0.remove(&uid),
+            Some(item) => self.items.insert(uid, Rc::new(item)),
+            None => self.items.remove(&uid),
         };
     }
 
     pub(super) fn edit(&mut self, uid: u64) -> &mut Item {
-        Rc::make_mut(self.0.get_mut(&uid).expect("the object was just judged"))
+        Rc::make_mut(self.items.get_mut(&uid).expect("the object was just judged"))
     }
 
     pub fn all(&self, kind: &'static str) -> impl Iterator<Item = &Item> + Clone {
-        self.0.values().map(|item| &**item).filter(move |item| item.kind == kind)
+        self.items.values().map(|item| &**item).filter(move |item| item.kind == kind)
     }
 
     pub fn named(&self, kind: &'static str, namespace: &str, name: &str) -> Option<&Item> {

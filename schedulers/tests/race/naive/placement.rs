@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 use super::affinity::affinity;
 use super::eviction::{gang_exists, priority_at_birth};
 use super::quota::quota;
-use super::values::{amount, amounts, has_labels, list, passes, passes_all, text, thousandths};
-use super::{Cell, Findings, Item, Seat, Wish, Written, holds};
+use super::topology::topology;
+use super::values::{amount, amounts, has_labels, list, passes, passes_all, text, thousandths, unix_ms};
+use super::{Cell, Findings, Item, Seat, Wish, Written, holds, successors};
 
 pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
@@ -40,10 +41,11 @@ pub fn fit(cell: &Cell, pod: &Item, host: &Item, named_devices: &[u16], found: &
     port(cell, pod, host, found);
     volume(cell, pod, host, found);
     affinity(cell, pod, host, found);
+    topology(cell, pod, host, false, found);
     gang_exists(cell, pod, found);
     gate(pod, found);
-    quota(cell, pod, "quota/placed", Item::takes_room, found);
-    capacity(cell, pod, host, named_devices, found)
+    quota(cell, pod, "quota/placed", Item::takes_room, true, found);
+    capacity(cell, pod, host, named_devices, &[], found)
 }
 
 pub fn bound<'c>(cell: &'c Cell, pod: u64, found: &mut Findings) -> Option<&'c Item> {
@@ -98,6 +100,9 @@ pub fn node(cell: &Cell, pod: &Item, host: &Item, found: &mut Findings) {
     }
     let cordon = json!({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"});
     found.require("node/not cordoned", host.spec()["unschedulable"] != true || tolerates_taint(pod, &cordon));
+    if let Some(window) = host.annotations.get("omega/maintenance") {
+        found.require("node/maintenance", pod.ends_by(cell.now, unix_ms(window)) || tolerates_taint(pod, &cordon));
+    }
     if !list(&host.spec()["taints"]).is_empty() {
         found.require("node/taints", tolerates(pod, host));
     }
@@ -136,30 +141,80 @@ pub fn selector(pod: &Item, host: &Item, found: &mut Findings) {
 
 /// Whether all that `pod` asks for is there on `host` once `others` have theirs.
 pub fn fits_beside(pod: &Item, host: &Item, others: &[&Item]) -> bool {
-    let taken = |resource| others.iter().map(|other| amount(other.requests(), resource)).sum::<u64>();
-    let room = |resource| host.status["allocatable"].get(resource).map_or(0, thousandths);
-    pod.requests().iter().all(|(resource, asked)| asked + taken(resource) <= room(resource))
+    pod.requests().iter().all(|(resource, asked)| asked + sum(others, resource) <= allocatable(host, resource))
 }
 
-fn capacity(cell: &Cell, pod: &Item, host: &Item, named_devices: &[u16], found: &mut Findings) -> Vec<u16> {
-    let tenants: Vec<&Item> = cell.all("Pod").filter(|other| other.is_on(host) && other.takes_room()).collect();
-    let holders = holds::against(cell, pod, host);
+fn tenants<'c>(cell: &'c Cell, host: &Item) -> Vec<&'c Item> {
+    cell.all("Pod").filter(|other| other.is_on(host) && other.takes_room()).collect()
+}
+
+fn sum(pods: &[&Item], resource: &str) -> u64 {
+    pods.iter().map(|pod| amount(pod.requests(), resource)).sum()
+}
+
+fn allocatable(host: &Item, resource: &str) -> u64 {
+    host.status["allocatable"].get(resource).map_or(0, thousandths)
+}
+
+/// The pods that could still be on `host` at `time_ms`. Where any pod borrows, all are taken to stay.
+fn staying<'c>(cell: &'c Cell, pod: &Item, host: &Item, time_ms: u64) -> Vec<&'c Item> {
+    let mut tenants = tenants(cell, host);
+    if !pod.borrows() && !tenants.iter().any(|it| it.borrows()) {
+        tenants.retain(|it| !it.seat.as_ref().is_some_and(|seat| it.ends_by(seat.by.time_ms, time_ms)));
+    }
+    tenants
+}
+
+/// What `tenants` take of a resource, in each of the sums that `pod` must fit.
+fn taken(cell: &Cell, pod: &Item, host: &Item, tenants: &[&Item], resource: &str) -> Vec<(&'static str, u64)> {
+    let is_lendable = matches!(resource, "cpu" | "memory");
+    let (borrowers, lenders): (Vec<&Item>, Vec<&Item>) = tenants.iter().partition(|it| is_lendable && it.borrows());
+    let by_requests = ("capacity/requests", sum(&lenders, resource));
+    let by_reservations = || reserved(host, &lenders, resource) + sum(&borrowers, resource);
+    match () {
+        () if is_lendable && pod.borrows() => vec![("capacity/reservations", by_reservations())],
+        () if pod.priority >= cell.production() || borrowers.is_empty() => vec![by_requests],
+        () => vec![by_requests, ("capacity/beside borrowers", by_reservations())],
+    }
+}
+
+/// Whether the limits of the pods on `host` leave room for `pod` at `time_ms`, before any hold.
+pub fn has_room_at(cell: &Cell, pod: &Item, host: &Item, time_ms: u64) -> bool {
+    let staying = staying(cell, pod, host, time_ms);
+    pod.requests().iter().all(|(resource, asked)| {
+        taken(cell, pod, host, &staying, resource).iter().all(|(_, taken)| asked + taken <= allocatable(host, resource))
+    })
+}
+
+/// `own_holds` are holds for successors that count although the pod could take them over.
+pub fn capacity(
+    cell: &Cell,
+    pod: &Item,
+    host: &Item,
+    named_devices: &[u16],
+    own_holds: &[&Item],
+    found: &mut Findings,
+) -> Vec<u16> {
+    let later_start = |holder: &Item| holds::start_of(holder).filter(|start| cell.now < *start);
+    let mut holders = holds::against(cell, pod, host);
+    holders.retain(|holder| !later_start(holder).is_some_and(|start| pod.ends_by(cell.now, start)));
+    let due_by = |time: Option<u64>| Vec::from_iter(holders.iter().copied().filter(|it| later_start(it) <= time));
+    let for_successors = [&successors::against(cell, pod, host), own_holds].concat();
+    let tenants = tenants(cell, host);
     for (resource, asked) in pod.requests() {
-        let sum = |pods: &[&Item]| pods.iter().map(|other| amount(other.requests(), resource)).sum::<u64>();
-        let room = host.status["allocatable"].get(resource).map_or(0, thousandths);
-        let is_lendable = matches!(resource.as_str(), "cpu" | "memory");
-        let (borrowers, lenders): (Vec<&Item>, Vec<&Item>) = tenants.iter().partition(|it| is_lendable && it.borrows());
-        let by_reservations = || reserved(host, &lenders, resource) + sum(&borrowers);
-        let counts = match () {
-            () if is_lendable && pod.borrows() => vec![("capacity/reservations", by_reservations())],
-            () if pod.priority >= cell.production() || borrowers.is_empty() => {
-                vec![("capacity/requests", sum(&lenders))]
-            }
-            () => vec![("capacity/requests", sum(&lenders)), ("capacity/beside borrowers", by_reservations())],
-        };
-        for (clause, taken) in counts {
-            if found.require(clause, asked + taken <= room) && !holders.is_empty() {
-                found.require("capacity/holds", asked + taken + sum(&holders) <= room);
+        let fits_beside = |taken: u64| asked + taken <= allocatable(host, resource);
+        let for_waiting = sum(&due_by(None), resource);
+        let kept: u64 = for_successors.iter().map(|hold| successors::held(hold, resource)).sum();
+        let mut fits_now = true;
+        for (clause, taken) in taken(cell, pod, host, &tenants, resource) {
+            fits_now &= found.require(clause, fits_beside(taken))
+                && (for_waiting == 0 || found.require("capacity/holds", fits_beside(taken + for_waiting)))
+                && (kept == 0 || found.require("capacity/successors", fits_beside(taken + for_waiting + kept)));
+        }
+        for start in holders.iter().filter_map(|holder| later_start(holder)).filter(|_| fits_now) {
+            let held = sum(&due_by(Some(start)), resource) + kept;
+            for (_, taken) in taken(cell, pod, host, &staying(cell, pod, host, start), resource) {
+                found.require("capacity/holds at their start", fits_beside(taken + held));
             }
         }
     }
@@ -222,7 +277,7 @@ fn port(cell: &Cell, pod: &Item, host: &Item, found: &mut Findings) {
     }
 }
 
-fn volume_claims<'c>(cell: &'c Cell, pod: &Item) -> Vec<Option<&'c Item>> {
+pub fn volume_claims<'c>(cell: &'c Cell, pod: &Item) -> Vec<Option<&'c Item>> {
     let names = list(&pod.spec()["volumes"]).iter().filter_map(|it| it["persistentVolumeClaim"]["claimName"].as_str());
     names.map(|name| cell.named("PersistentVolumeClaim", &pod.namespace, name)).collect()
 }

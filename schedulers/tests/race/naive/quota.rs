@@ -4,10 +4,20 @@ use serde_json::Value;
 
 use super::model::requests_of;
 use super::values::{amount, amounts, entries, list, text, thousandths};
-use super::{Cell, Findings, Item};
+use super::{Cell, Findings, Item, successors};
 
-/// `counts` says which other pods use the quota.
-pub fn quota(cell: &Cell, pod: &Item, clause: &'static str, counts: fn(&Item) -> bool, found: &mut Findings) {
+/// `counts` says which other pods use the quota. If the pod `inherits`, the oldest room that is held for it as a
+/// successor does not count.
+pub fn quota(
+    cell: &Cell,
+    pod: &Item,
+    clause: &'static str,
+    counts: fn(&Item) -> bool,
+    inherits: bool,
+    found: &mut Findings,
+) {
+    let inherited = successors::oldest_for(cell, pod).filter(|_| inherits).map(|hold| hold.uid);
+    let holds = cell.all("SuccessorHold").filter(|it| it.namespace == pod.namespace && Some(it.uid) != inherited);
     for quota in cell.all("ResourceQuota") {
         let is_inside = |other: &Item| other.namespace == quota.namespace && is_in_scopes(cell, quota.spec(), other);
         for (entry, most) in entries(&quota.spec()["hard"]).filter(|_| is_inside(pod)) {
@@ -23,7 +33,8 @@ pub fn quota(cell: &Cell, pod: &Item, clause: &'static str, counts: fn(&Item) ->
             }
             if used_by(pod) > 0 {
                 let users = cell.all("Pod").filter(|it| is_inside(it) && (it.uid == pod.uid || counts(it)));
-                found.require(clause, users.map(used_by).sum::<u64>() <= thousandths(most));
+                let held: u64 = holds.clone().map(|hold| successors::held(hold, resource)).sum();
+                found.require(clause, users.map(used_by).sum::<u64>() + held <= thousandths(most));
             }
         }
     }

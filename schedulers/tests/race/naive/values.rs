@@ -26,7 +26,10 @@ pub fn thousandths(quantity: &Value) -> u64 {
     let unit = match suffix {
         "m" => 1e-3,
         "" => 1.0,
+        "k" => 1e3,
         "M" => 1e6,
+        "G" => 1e9,
+        "Ki" => 1024.0,
         "Mi" => 1024.0 * 1024.0,
         "Gi" => 1024.0 * 1024.0 * 1024.0,
         _ => panic!("the checker does not know the unit of {written}"),
@@ -70,4 +73,11 @@ pub fn selects(selector: &Value, labels: &Labels) -> bool {
     !selector.is_null()
         && has_labels(&selector["matchLabels"], labels)
         && passes_all(&selector["matchExpressions"], labels)
+}
+
+/// A time on the day on which the races begin, such as `2030-01-01T00:05:00Z`.
+pub fn unix_ms(time: &str) -> u64 {
+    let clock = time.strip_prefix("2030-01-01T").and_then(|it| it.strip_suffix('Z')).expect("a time on the first day");
+    let seconds = clock.split(':').fold(0, |total, part| 60 * total + part.parse::<u64>().expect("a number"));
+    1000 * (1_893_456_000 + seconds)
 }
