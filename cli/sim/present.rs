@@ -38,6 +38,9 @@ pub struct Files {
     /// Also write each plot into this folder, as SVG
     #[arg(long, value_name = "DIR")]
     plots: Option<PathBuf>,
+    /// Also write a CSV row for each job: its id, tenant, arrival, start, end, evictions and lost seconds
+    #[arg(long, value_name = "FILE")]
+    jobs: Option<PathBuf>,
     /// List every placement in the JSON or YAML
     #[arg(long, requires = "output")]
     placements: bool,
@@ -89,9 +92,7 @@ impl Files {
     }
 
     pub fn check(&self) -> Result<()> {
-        if let Some(file) = &self.html {
-            check_folder_of(file)?;
-        }
+        self.html.iter().chain(&self.jobs).try_for_each(|file| check_folder_of(file))?;
         if let Some(folder) = &self.plots {
             fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
         }
@@ -99,6 +100,7 @@ impl Files {
     }
 
     pub fn prepare(&self, simulator: Simulator) -> Simulator {
+        let simulator = if self.jobs.is_some() { simulator.with_jobs() } else { simulator };
         if self.placements { simulator.with_placements() } else { simulator }
     }
 
@@ -108,6 +110,9 @@ impl Files {
             output::warning("CSV has no placements; use -o json");
         }
         print(format, || serde_json::json!(report), || report.to_csv(), || report.to_string())?;
+        if let Some(file) = &self.jobs {
+            write(file, &report.jobs_to_csv())?;
+        }
         if let Some(file) = &self.html {
             write(file, &report.to_html())?;
             output::note(format!("the plots are in {}", file.display()));

@@ -27,7 +27,7 @@ pub struct Replay {
     #[arg(long)]
     policy: Vec<String>,
     /// Only decide this transaction again, on the revision and with the seed that it was planned with
-    #[arg(long, value_name = "REV", conflicts_with_all = ["seeds", "html", "plots", "placements"])]
+    #[arg(long, value_name = "REV", conflicts_with_all = ["seeds", "html", "plots", "jobs", "placements"])]
     decision: Option<u64>,
     /// Run each policy with the seeds from 1 to this
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]

@@ -42,7 +42,7 @@ pub use error::{Error, Result};
 pub use packing::{Compaction, Packing, PackingInput};
 pub use replay::{Choice, History, Rerun};
 use report::Sample;
-pub use report::{Case, Figures, Placement, Plot, Report, Run, Unplaced};
+pub use report::{Case, Figures, JobOutcome, Placement, Plot, Report, Run, TenantFigures, Unplaced};
 pub use scenario::Scenario;
 pub use simulator::Simulator;
 

@@ -21,12 +21,19 @@ pub(crate) type ExpectedPod<'a> = (&'a Draft, usize);
 /// them may use.
 pub(crate) type Policy = Arc<dyn Fn(&[ExpectedPod]) -> Box<dyn Scheduler> + Send + Sync>;
 
+/// What a run lists besides its figures.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Details {
+    pub placements: bool,
+    pub jobs: bool,
+}
+
 /// Runs simulations, each seed and each case on a thread of its own.
 pub struct Simulator {
     policies: BTreeMap<String, Policy>,
     threads: usize,
     on_progress: Box<dyn Fn(f64) + Send + Sync>,
-    pub(crate) keeps_placements: bool,
+    pub(crate) details: Details,
 }
 
 impl Default for Simulator {
@@ -36,10 +43,15 @@ impl Default for Simulator {
 }
 
 impl Simulator {
-    /// Creates a simulator with the policies `batch` and `service`, and the baselines `random`, `first-fit`, `best-fit`
-    /// and `fgd`.
+    /// Creates a simulator with the policies `batch` and `service`, and the baselines `random`, `first-fit`, `best-fit`,
+    /// `fgd`, `easy` and `easy-plus-plus`.
     pub fn new() -> Simulator {
-        Simulator { policies: policies::built_in(), threads: 0, on_progress: Box::new(drop), keeps_placements: false }
+        Simulator {
+            policies: policies::built_in(),
+            threads: 0,
+            on_progress: Box::new(drop),
+            details: Details::default(),
+        }
     }
 
     /// Adds a policy of your own, or replaces a built-in one. Each run makes its own instances.
@@ -62,7 +74,13 @@ impl Simulator {
 
     /// Has each [`Run`](crate::Run) list its placements, up to a million.
     pub fn with_placements(mut self) -> Simulator {
-        self.keeps_placements = true;
+        self.details.placements = true;
+        self
+    }
+
+    /// Has each [`Run`](crate::Run) list a [`JobOutcome`](crate::JobOutcome) for each of its jobs.
+    pub fn with_jobs(mut self) -> Simulator {
+        self.details.jobs = true;
         self
     }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use foldhash::HashSet;
-use omega_cell::{Author, Group, Object, Revision, Role, Uid};
+use omega_cell::{Author, CellState, Draft, Group, Object, Revision, Role, Uid};
 use omega_core::Scheduler;
 use omega_core::runtime::DryRun;
 
@@ -167,12 +167,17 @@ fn never_fits(state: &mut RunState, queued: &QueuedJob) -> bool {
         return false;
     };
     let Some(pod) = state.cell.pod(queued.pods[0]) else { return false };
-    let (mut draft, needed) = (job.pod.clone(), state.cell.gang(pod.class()).map_or(1, |_| job.pods));
+    let mut draft = job.pod.clone();
     // A partition's node selector is in the pod, and not in the job's template.
     draft.body = pod.body().clone();
-    let Ok(pods) = objects::create(&mut state.initial_cell, objects::replicas(&draft, needed)) else { return false };
-    let name = &state.design.schedulers[queued.scheduler].name;
-    let groups = DryRun::new(&mut state.initial_cell, EPOCH, false).decide(name, &mut Baseline(first_fit), &pods, 0..);
-    objects::apply(&mut state.initial_cell, &objects::operator(), objects::removal(pods), EPOCH);
-    objects::placed_by(&groups).next().is_none()
+    !fits_alone(&mut state.initial_cell, &draft, job.pods_needed_at_once())
+}
+
+/// Whether `count` copies of `pod` can start in `cell`, which is left without them.
+pub fn fits_alone(cell: &mut CellState, pod: &Draft, count: usize) -> bool {
+    let Ok(pods) = objects::create(cell, objects::replicas(pod, count)) else { return true };
+    let name = cell.object(pods[0]).map(|pod| pod.template().scheduler().to_owned()).unwrap_or_default();
+    let groups = DryRun::new(cell, EPOCH, false).decide(&name, &mut Baseline(first_fit), &pods, 0..);
+    objects::apply(cell, &objects::operator(), objects::removal(pods), EPOCH);
+    objects::placed_by(&groups).next().is_some()
 }

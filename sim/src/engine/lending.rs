@@ -30,7 +30,6 @@ struct Tally {
     asked: f64,
     asked_beyond_capacity: f64,
     used: f64,
-    lost: f64,
     cpu_overruns: f64,
     memory_overruns: f64,
     borrowers_evicted: f64,
@@ -103,8 +102,6 @@ impl Agents {
             groups.push(Group::new().evict(pod.uid(), StopReason::Pressure));
             self.tally.borrowers_evicted += f64::from(pod.borrows());
             self.tally.production_evicted += f64::from(cell.is_production(pod));
-            self.tally.lost +=
-                pod.requests().cpu as f64 * now.since(placed_at(pod)).div_duration_f64(self.settings.interval);
         }
     }
 }
@@ -156,7 +153,6 @@ impl Actor for Agents {
         let tally = &self.tally;
         cell.cpu_usage = tally.used / tally.capacity;
         cell.reclaimed_work = tally.asked_beyond_capacity / tally.asked;
-        cell.lost_work = tally.lost / tally.asked;
         (cell.borrowers_evicted, cell.production_evicted) = (tally.borrowers_evicted, tally.production_evicted);
         cell.cpu_overruns = tally.cpu_overruns / tally.readings;
         cell.memory_overruns = tally.memory_overruns / tally.readings;

@@ -10,8 +10,10 @@ use omega_cell::{
 use omega_inspect::why::Explainer;
 
 use super::gauge::{Gauge, Timeline, amounts};
-use crate::report::Totals;
-use crate::{Figures, Placement, Run, Sample, Unplaced};
+use super::lifetimes::Lifetimes;
+use crate::report::{Ending, Totals};
+use crate::simulator::Details;
+use crate::{Figures, JobOutcome, Placement, Run, Sample, TenantFigures, Unplaced};
 
 const MAX_PLACEMENTS_KEPT: usize = 1_000_000;
 /// The limit on explanations of unplaced jobs, each of which costs a pass over the nodes.
@@ -29,6 +31,8 @@ pub enum Origin {
     Restart(usize),
     /// The pods with the same owner are one job.
     Controller,
+    /// A controller made the pods to replace evicted ones. They count as pods, and not as a job.
+    Replacement,
     /// Each pod is a job by itself.
     Alone,
     /// The pods were running before the start, and do not count as a job.
@@ -43,8 +47,8 @@ impl Origin {
         }
     }
 
-    fn is_job(self) -> bool {
-        !matches!(self, Origin::Restart(_) | Origin::Preexisting)
+    pub fn is_job(self) -> bool {
+        !matches!(self, Origin::Restart(_) | Origin::Replacement | Origin::Preexisting)
     }
 }
 
@@ -58,6 +62,8 @@ pub enum PodEvent {
 pub struct JobRecord {
     pub origin: Origin,
     pub scheduler: usize,
+    /// The job's index in [`Lifetimes`], or `None` if its pods replace those of earlier jobs.
+    lifetime: Option<usize>,
     tenant: usize,
     arrival: Duration,
     is_tried: bool,
@@ -87,6 +93,7 @@ pub struct RunMetrics {
     accounts: Vec<Account>,
     schedulers: usize,
     pub jobs: Vec<JobRecord>,
+    pub lifetimes: Lifetimes,
     pods: HashMap<Uid, PodRecord>,
     /// For each pair of scheduler and namespace, how many pods wait and how many run.
     tenants: Vec<Gauge<2>>,
@@ -94,6 +101,7 @@ pub struct RunMetrics {
     capacity: Gauge<3>,
     timeline: Timeline,
     placements: Option<Vec<Placement>>,
+    keeps_jobs: bool,
     unplaced: Vec<Unplaced>,
     /// How many running pods have ended and freed their resources.
     pub releases: u64,
@@ -116,8 +124,8 @@ impl RunMetrics {
         metrics
     }
 
-    pub fn keep_placements(&mut self, keeps: bool) {
-        self.placements = keeps.then(Vec::new);
+    pub fn keep(&mut self, details: Details) {
+        (self.placements, self.keeps_jobs) = (details.placements.then(Vec::new), details.jobs);
     }
 
     pub fn job_of(&self, pod: Uid) -> Option<JobId> {
@@ -173,21 +181,7 @@ impl RunMetrics {
                         Origin::Controller => owner.is_some() && std::mem::replace(&mut last_owner, owner) == owner,
                         _ => origin.input().is_some(),
                     };
-                    let earlier = events.iter_mut().rev().find_map(|it| match it {
-                        PodEvent::Arrived(job, pods) => Some((*job, pods)),
-                        _ => None,
-                    });
-                    match earlier.filter(|_| is_alike) {
-                        Some((job, pods)) => {
-                            pods.push(pod.uid());
-                            self.add_pod(pod, job, now);
-                        }
-                        None => {
-                            let job = self.open_job(pod, origin, now);
-                            events.push(PodEvent::Arrived(job, vec![pod.uid()]));
-                            self.add_pod(pod, job, now);
-                        }
-                    }
+                    self.count_arrival(pod, origin, is_alike, &mut events, now);
                 }
                 Change::Placement(pod, Some(placement)) => {
                     let Some(job) = self.start_pod(*pod, now) else { continue };
@@ -211,16 +205,48 @@ impl RunMetrics {
                         self.accounts[self.jobs[job].scheduler].totals.preempted += 1.0;
                     }
                     if is_new && stop.reason != StopReason::Deleted {
+                        self.lifetimes.evict(*pod, now);
                         events.push(PodEvent::Evicted(*pod));
                     }
                     self.end_pod(*pod, now);
                 }
                 Change::Remove(pod) => self.end_pod(*pod, now),
-                Change::Status(pod, _) if !cell.object(*pod).is_some_and(Object::is_active) => self.end_pod(*pod, now),
+                Change::Status(pod, _) if !cell.object(*pod).is_some_and(Object::is_active) => {
+                    self.lifetimes.finish(*pod, now);
+                    self.end_pod(*pod, now);
+                }
                 _ => {}
             }
         }
         events
+    }
+
+    /// Counts a new pod. If it `is_alike`, it joins the last job that has arrived in `events`.
+    fn count_arrival(
+        &mut self,
+        pod: &Object,
+        origin: Origin,
+        is_alike: bool,
+        events: &mut Vec<PodEvent>,
+        now: Duration,
+    ) {
+        let is_replacement = self.lifetimes.add_as_replacement(pod, origin);
+        let origin = if is_replacement && origin == Origin::Controller { Origin::Replacement } else { origin };
+        let earlier = events.iter_mut().rev().find_map(|it| match it {
+            PodEvent::Arrived(job, pods) => Some((*job, pods)),
+            _ => None,
+        });
+        match earlier.filter(|(job, _)| is_alike && self.jobs[*job].origin == origin) {
+            Some((job, pods)) => {
+                pods.push(pod.uid());
+                self.add_pod(pod, job, now);
+            }
+            None => {
+                let job = self.open_job(pod, origin, now);
+                events.push(PodEvent::Arrived(job, vec![pod.uid()]));
+                self.add_pod(pod, job, now);
+            }
+        }
     }
 
     /// Counts commits and conflicts. As in the Omega paper, an attempt on a job is conflicted if any part of it is
@@ -281,9 +307,11 @@ impl RunMetrics {
         let tenant = *account.tenants.entry(pod.key().namespace.clone()).or_insert(self.tenants.len());
         self.tenants.resize_with(self.tenants.len().max(tenant + 1), Gauge::default);
         account.totals.jobs += f64::from(origin.is_job());
+        let is_new = !matches!(origin, Origin::Restart(_) | Origin::Replacement);
         self.jobs.push(JobRecord {
             origin,
             scheduler,
+            lifetime: is_new.then(|| self.lifetimes.open(pod, origin, scheduler, now)),
             tenant,
             arrival: now,
             is_tried: false,
@@ -296,11 +324,15 @@ impl RunMetrics {
     fn add_pod(&mut self, pod: &Object, job: JobId, now: Duration) {
         self.pods
             .insert(pod.uid(), PodRecord { job: job as u32, is_running: false, requests: amounts(pod.requests()) });
+        if let Some(lifetime) = self.jobs[job].lifetime {
+            self.lifetimes.add(pod, lifetime);
+        }
         self.jobs[job].unplaced += 1;
         self.tenants[self.jobs[job].tenant].shift(now, [1.0, 0.0], 1.0);
     }
 
     fn start_pod(&mut self, pod: Uid, now: Duration) -> Option<JobId> {
+        self.lifetimes.place(pod, now);
         let pod = self.pods.get_mut(&pod)?;
         let job = &mut self.jobs[pod.job as usize];
         let account = &mut self.accounts[job.scheduler];
@@ -317,6 +349,7 @@ impl RunMetrics {
     }
 
     fn end_pod(&mut self, pod: Uid, now: Duration) {
+        self.lifetimes.withdraw(pod, now);
         let Some(pod) = self.pods.remove(&pod) else { return };
         let job = &mut self.jobs[pod.job as usize];
         self.tenants[job.tenant].shift(now, [!pod.is_running, pod.is_running].map(f64::from), -1.0);
@@ -362,9 +395,13 @@ impl RunMetrics {
     }
 
     /// Returns the run's figures. `threads` gives the number of threads of the scheduler with an index.
-    pub fn close(mut self, cell: &CellState, seed: u64, end: Duration, threads: impl Fn(usize) -> usize) -> Run {
+    pub fn close(mut self, cell: &CellState, seed: u64, ending: Ending, threads: impl Fn(usize) -> usize) -> Run {
+        let end = ending.time();
         self.sample(end);
         self.explain_waiting(cell);
+        let lifetimes = self.lifetimes.close(end);
+        let kept = lifetimes.iter().filter(|job| self.keeps_jobs && job.origin.is_job());
+        let jobs = kept.map(|job| JobOutcome::of(job, self.accounts[job.scheduler].name.clone())).collect();
         let (capacity, mut whole, mut schedulers) = (self.capacity.areas(end), Totals::default(), BTreeMap::new());
         let mut whole_usage = [0.0; 3];
         for (index, mut account) in self.accounts.into_iter().enumerate() {
@@ -375,13 +412,16 @@ impl RunMetrics {
             }
             account.totals.tenants = account.tenants.values().map(|tenant| self.tenants[*tenant].areas(end)).collect();
             whole.add(&account.totals);
-            schedulers
-                .insert(account.name.to_string(), Figures::of(account.totals, usage, capacity, end, threads(index)));
+            let outcomes = TenantFigures::of(lifetimes.iter().filter(|job| job.scheduler == index), ending);
+            let figures = Figures::of(account.totals, outcomes, usage, capacity, end, threads(index));
+            schedulers.insert(account.name.to_string(), figures);
         }
         Run {
             seed,
             seconds: end.as_secs_f64(),
-            cell: Figures::of(whole, whole_usage, capacity, end, 1),
+            cell: Figures::of(whole, TenantFigures::of(lifetimes.iter(), ending), whole_usage, capacity, end, 1),
+            tenants: TenantFigures::by_tenant(&lifetimes, ending),
+            jobs,
             schedulers,
             unplaced: self.unplaced,
             warnings: Vec::new(),

@@ -7,6 +7,7 @@ mod design;
 mod gauge;
 mod job_queue;
 mod lending;
+mod lifetimes;
 mod metrics;
 mod offers;
 pub mod partitions;
@@ -18,18 +19,20 @@ mod usage;
 use std::sync::Arc;
 use std::time::Duration;
 
-use omega_cell::{CellState, Draft, Key, Timestamp};
+use omega_cell::{CellState, Draft, GANG_LABEL, Key, Name, Timestamp};
 
 pub use self::design::{Architecture, Commits, Conflicts, Design, Queueing, SchedulerConfig};
 use self::job_queue::PolicyRunner;
 use self::lending::Agents;
 pub use self::lending::Reclamation;
+pub use self::lifetimes::Lifetime;
 pub use self::metrics::{Origin, RunMetrics};
 use self::offers::Allocator;
 use self::rounds::Rounds;
 use self::run_state::RunState;
 use self::serial_scheduler::SerialScheduler;
 pub use self::usage::Usage;
+use crate::simulator::Details;
 use crate::{Error, Figures, Result, Run};
 
 /// The limit on pods that exist at one time. Each takes about a kilobyte in each copy of the cell.
@@ -60,11 +63,19 @@ pub enum Input {
 
 /// A set of identical pods. A pod that is evicted or loses its node starts again from the beginning.
 pub struct Job {
+    /// The job's number or name in its trace.
+    pub id: Name,
     pub pod: Draft,
     pub pods: usize,
-    /// How long each pod runs from its own placement. `None` means for ever.
+    /// How long each pod runs from its own placement. `None` means for ever. The pods do not show it to any policy.
     pub duration: Option<Duration>,
     pub usage: Option<Arc<Usage>>,
+}
+
+impl Job {
+    fn pods_needed_at_once(&self) -> usize {
+        if self.pod.labels.get(GANG_LABEL).is_some() { self.pods } else { 1 }
+    }
 }
 
 pub enum Edit {
@@ -88,10 +99,10 @@ trait Actor {
     fn add_figures(&self, _cell: &mut Figures) {}
 }
 
-pub fn run(setup: Setup, keeps_placements: bool, progress: &mut dyn FnMut(f64)) -> Result<Run> {
+pub fn run(setup: Setup, details: Details, progress: &mut dyn FnMut(f64)) -> Result<Run> {
     let Setup { design, cell, epoch, inputs, until, has_controllers, reclamation, seed, mut rng } = setup;
     let mut state = RunState::new(&design, cell, epoch, &inputs, until);
-    state.metrics.keep_placements(keeps_placements);
+    state.metrics.keep(details);
     state.has_controllers = has_controllers;
     let mut actors = create_schedulers(&mut state, &inputs, &mut rng);
     if has_controllers {

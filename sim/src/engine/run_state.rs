@@ -10,10 +10,12 @@ use omega_cell::{
 };
 use serde_json::json;
 
+use super::job_queue::fits_alone;
 use super::metrics::{JobId, Origin, PodEvent, RunMetrics};
 use super::partitions::PartitionSelectors;
 use super::{Architecture, Conflicts, Design, Edit, Input, Job, MAX_PODS};
 use crate::objects::{self, operator};
+use crate::report::Ending;
 use crate::{Error, Result, Run};
 
 /// How often a finished pod that cannot be removed yet is checked again.
@@ -165,6 +167,9 @@ impl<'a> RunState<'a> {
         for event in self.metrics.observe(&record, &self.cell, origin, self.now) {
             match event {
                 PodEvent::Arrived(job, pods) => {
+                    if let Some(input) = self.job(origin) {
+                        self.metrics.lifetimes.describe(pods[0], input);
+                    }
                     let Some(route) = self.routes.get_mut(self.metrics.jobs[job].scheduler).filter(|it| !it.is_empty())
                     else {
                         continue;
@@ -264,6 +269,7 @@ impl<'a> RunState<'a> {
         let running = Vec::from_iter(
             completion.pods.iter().copied().filter(|pod| self.cell.object(*pod).is_some_and(Object::is_active)),
         );
+        running.iter().for_each(|pod| self.metrics.lifetimes.finish(*pod, self.now));
         let gang =
             self.cell.gang(class).map(|it| (it.key().clone(), it.waiting().len() + it.placed().len() > running.len()));
         let predates_placement = |view: &Revision| *view < completion.placed;
@@ -322,6 +328,7 @@ impl<'a> RunState<'a> {
             Edit::Fail(key) => {
                 let Some(node) = self.cell.get(key).map(Object::uid) else { return };
                 let pods = Vec::from_iter(self.cell.pods_on(node).filter(|pod| pod.is_active()).map(Object::uid));
+                pods.iter().for_each(|pod| self.metrics.lifetimes.evict(*pod, self.now));
                 let own = Vec::from_iter(pods.iter().filter_map(|pod| self.input_of(*pod)));
                 let others = pods.into_iter().filter(|pod| self.input_of(*pod).is_none());
                 self.write(objects::removal(others.chain([node])), Origin::Alone);
@@ -330,9 +337,17 @@ impl<'a> RunState<'a> {
         }
     }
 
-    pub fn finish(self, seed: u64) -> Run {
+    pub fn finish(mut self, seed: u64) -> Run {
+        // A job that can never fit would make the completion time infinite under every policy.
+        if self.until.is_none() {
+            self.metrics.lifetimes.excuse(|input| match &self.inputs[input].1 {
+                Input::Job(job) => !fits_alone(&mut self.initial_cell, &job.pod, job.pods_needed_at_once()),
+                Input::Edit(_) => false,
+            });
+        }
+        let ending = self.until.map_or(Ending::Settled(self.changed_at), Ending::CutOff);
         let threads = |scheduler: usize| self.design.schedulers.get(scheduler).map_or(1, |config| config.instances);
-        let mut run = self.metrics.close(&self.cell, seed, self.until.unwrap_or(self.changed_at), threads);
+        let mut run = self.metrics.close(&self.cell, seed, ending, threads);
         if let Some((count, first)) = self.refused {
             run.warnings.push(format!("the rules refused {count} of the run's own writes, such as: {first}"));
         }

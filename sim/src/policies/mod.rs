@@ -1,6 +1,9 @@
 //! The shipped policies, and the baselines that they are compared with.
 
+mod easy;
 mod fgd;
+mod predictions;
+mod reservation;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -8,9 +11,9 @@ use std::sync::Arc;
 
 use omega_cell::{Choice, Node, Pod};
 use omega_core::{Plan, Scheduler};
-use omega_schedulers::policy::admit;
 use omega_schedulers::{Batch, Service};
 
+use self::easy::Easy;
 use crate::objects::GPU;
 use crate::simulator::Policy;
 
@@ -18,26 +21,44 @@ use crate::simulator::Policy;
 const MAX_BLIND_DRAWS: usize = 32;
 
 pub fn built_in() -> BTreeMap<String, Policy> {
-    let policies: [(&str, Policy); 6] = [
+    let policies: [(&str, Policy); 8] = [
         ("batch", Arc::new(|_| Box::new(Batch::default()))),
         ("service", Arc::new(|_| Box::new(Service::default()))),
         ("random", Arc::new(|_| Box::new(Baseline(random)))),
         ("first-fit", Arc::new(|_| Box::new(Baseline(first_fit)))),
         ("best-fit", Arc::new(|_| Box::new(Baseline(best_fit)))),
         ("fgd", Arc::new(|pods| Box::new(Baseline(fgd::chooser(pods))))),
+        ("easy", Arc::new(|_| Box::new(Easy::classic()))),
+        ("easy-plus-plus", Arc::new(|_| Box::new(Easy::plus_plus()))),
     ];
     policies.into_iter().map(|(name, policy)| (name.into(), policy)).collect()
 }
 
-/// A scheduler that chooses nodes with `F`, and handles gangs, preemption and holds as the shipped policies do.
+/// A scheduler that starts whatever fits, by priority and then age, on the nodes that `F` chooses. A pod that gets no
+/// node preempts pods of a lower priority. It never holds room.
 pub struct Baseline<F>(pub F);
 
 impl<F: FnMut(&Plan, &Pod) -> Option<Choice> + Send + 'static> Scheduler for Baseline<F> {
     fn schedule(&mut self, plan: &mut Plan) {
         while let Some(pods) = plan.next_ready(|_, _| 0.0) {
-            admit(plan, &pods, &mut self.0);
+            start(plan, &pods, |plan, pod| {
+                (self.0)(plan, pod).is_some_and(|choice| plan.place(pod, choice).is_ok()) || plan.preempt(pod)
+            });
         }
     }
+}
+
+/// Returns how many of a job's waiting pods must be placed together.
+fn pods_needed(plan: &Plan, job: &[Pod]) -> usize {
+    plan.cell().gang(job[0].class()).map_or(1, |gang| gang.lacking().max(1))
+}
+
+/// Tries `place` on a pod, or on the waiting members of a gang, and returns whether enough of them were placed. If not,
+/// the plan is as it was.
+fn start(plan: &mut Plan, job: &[Pod], mut place: impl FnMut(&mut Plan, &Pod) -> bool) -> bool {
+    let Some(spare) = job.len().checked_sub(pods_needed(plan, job)) else { return false };
+    let enough = |plan: &mut Plan| job.iter().filter(|pod| !place(plan, pod)).nth(spare).is_none().then_some(());
+    plan.attempt(enough).is_some()
 }
 
 pub fn first_fit(plan: &Plan, pod: &Pod) -> Option<Choice> {

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
-use omega_cell::{CellState, Change, Draft, Key, Object, Role, Uid, kind, leasing_scheduler};
+use omega_cell::{CellState, Change, Draft, FAKE_DURATION_ANNOTATION, Key, Object, Role, Uid, kind, leasing_scheduler};
 
 use super::history::{History, follow};
 use crate::Result;
@@ -94,6 +94,8 @@ impl Script {
     fn draft(&self, pod: &Object, key: Key) -> Draft {
         let mut draft = Draft::from(pod);
         (draft.key, draft.target) = (key, pod.target().cloned());
+        // No policy may see how long the pod will run.
+        draft.annotations = draft.annotations.without(FAKE_DURATION_ANNOTATION);
         if let Some(owner) = &mut draft.owner
             && owner.uid > self.last_old_uid
         {
@@ -114,7 +116,8 @@ impl Script {
         if !self.names.insert(key.clone()) {
             key.name = format!("again-{}", pod.uid()).into();
         }
-        let job = Job { pod: self.draft(pod, key.clone()), pods: 1, duration: None, usage: None };
+        let job =
+            Job { id: pod.name().clone(), pod: self.draft(pod, key.clone()), pods: 1, duration: None, usage: None };
         self.pods.insert(pod.uid(), (key, Some(self.inputs.len())));
         self.inputs.push((time, Input::Job(Box::new(job))));
     }

@@ -13,6 +13,8 @@ use omega_cell::{Change, Record, kind};
 pub use self::history::History;
 pub use self::rerun::{Choice, Rerun};
 use crate::engine::{self, Design, Origin, RunMetrics, SchedulerConfig, Setup};
+use crate::report::Ending;
+use crate::simulator::Details;
 use crate::{Case, Error, Report, Result, Run, Simulator};
 
 /// The real history and its replays are measured until this long after the last transaction, so that its pods can be
@@ -37,14 +39,13 @@ impl Simulator {
         let policies_for = |variant: &&str| self.policies_for(variant, &schedulers, &mut warnings);
         let policy_sets: Vec<Vec<String>> = variants.iter().map(policies_for).collect::<Result<_>>()?;
         let until = history.records.last().map_or(Duration::ZERO, |last| history.time_of(last)) + GRACE;
-        let mut cases =
-            vec![Case::new("real", None, vec![measure(history, &schedulers, until, self.keeps_placements)?])];
-        if let preempted @ 1.. = cases[0].cell.preempted as usize {
+        let mut cases = vec![Case::new("real", None, vec![measure(history, &schedulers, until, self.details)?])];
+        if let evicted @ 1.. = cases[0].cell.evictions as usize {
             let problem = format!(
-                "{} really preempted, and each also goes at that moment in every variant",
-                counted(preempted, "pod")
+                "{} really evicted, and each also goes at that moment in every variant",
+                counted(evicted, "pod")
             );
-            warnings.push(format!("{problem}, where it is not counted as a preemption"));
+            warnings.push(format!("{problem}, where it is not counted as an eviction"));
         }
         let runs = self.in_parallel(&policy_sets, seeds, |policies, seed, progress| {
             let config =
@@ -65,7 +66,7 @@ impl Simulator {
                 seed,
                 rng,
             };
-            engine::run(setup, self.keeps_placements, progress)
+            engine::run(setup, self.details, progress)
         })?;
         cases.extend(variants.iter().zip(runs).map(|(variant, runs)| Case::new(variant, None, runs)));
         Ok(Report::new("Replay", None, cases, warnings))
@@ -111,10 +112,10 @@ fn schedulers_of(history: &History) -> Vec<String> {
 }
 
 /// Measures what really happened, with the figures of a simulation. As in the replays, each pod counts as a job.
-fn measure(history: &History, schedulers: &[String], until: Duration, keeps_placements: bool) -> Result<Run> {
+fn measure(history: &History, schedulers: &[String], until: Duration, details: Details) -> Result<Run> {
     let (mut cell, mut metrics) =
         (history.base.clone(), RunMetrics::new(schedulers.iter().map(String::as_str), &history.base));
-    metrics.keep_placements(keeps_placements);
+    metrics.keep(details);
     for record in &history.records {
         if let Some(round) = record.round {
             metrics.was_busy(&record.stamp.author().name, round.duration);
@@ -124,5 +125,5 @@ fn measure(history: &History, schedulers: &[String], until: Duration, keeps_plac
         history::follow(&mut cell, record)?;
         metrics.observe(record, &cell, Origin::Alone, history.time_of(record));
     }
-    Ok(metrics.close(&cell, 1, until, |_| 1))
+    Ok(metrics.close(&cell, 1, Ending::CutOff(until), |_| 1))
 }

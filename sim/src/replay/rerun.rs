@@ -16,7 +16,7 @@ use super::history::{History, follow};
 use crate::{Error, Result, Simulator};
 
 /// The policies that keep no state from one round to the next.
-const STATELESS: [&str; 4] = ["service", "random", "first-fit", "best-fit"];
+const STATELESS: [&str; 5] = ["service", "random", "first-fit", "best-fit", "easy"];
 
 /// A past decision beside its repetition. It prints as a table, and serialises as the JSON of `omega sim replay --decision`.
 #[derive(Clone, Debug, Serialize)]

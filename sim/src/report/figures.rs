@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::TenantFigures;
+
 /// What a run adds up as it goes.
 #[derive(Default)]
 pub struct Totals {
@@ -40,86 +42,83 @@ impl Totals {
     }
 }
 
-macro_rules! figures {
-    ($($(#[$doc:meta])* $name:ident,)*) => {
-        /// One scheduler's results, in one run or as the mean of several. A figure that could not be measured, such as
-        /// the mean wait when there was no job, is NaN, and null in JSON.
-        #[derive(Clone, Copy, Debug, Serialize)]
-        #[non_exhaustive]
-        pub struct Figures {
-            $($(#[$doc])* pub $name: f64,)*
-        }
-
-        impl Figures {
-            pub(crate) fn named(&self) -> Vec<(&'static str, f64)> {
-                vec![$((stringify!($name), self.$name),)*]
-            }
-
-            /// Returns the mean of each figure, except that the conflict fraction is that of all the runs together.
-            pub(crate) fn mean(runs: &[Figures]) -> Figures {
-                let means = Figures { $($name: mean(runs.iter().map(|run| run.$name)),)* };
-                Figures { conflict_fraction: conflict_fraction(means.commits, means.conflicts), ..means }
-            }
-        }
-    };
-}
-
 figures! {
-    /// Jobs that arrived.
-    jobs,
-    /// Jobs whose pods were all placed.
-    jobs_placed,
-    /// Jobs that were given up.
-    jobs_abandoned,
-    /// Placements, including those of restarted pods.
-    pods_placed,
-    /// The mean time from a job's arrival to the start of the first attempt that found room for any of its pods, over
-    /// the jobs that had such an attempt.
-    wait_mean_s,
-    /// The 90th percentile of that wait.
-    wait_p90_s,
-    /// The mean time from a job's arrival to the placement of its last pod, over the jobs that were placed.
-    start_mean_s,
-    /// The longest time from a job's arrival to the placement of its last pod.
-    start_max_s,
-    /// The fraction of the time that an instance spent on decisions that placed anything.
-    busyness,
-    /// Attempts on a job that were committed whole.
-    commits,
-    /// Attempts of which any part was refused.
-    conflicts,
-    /// Conflicts for each commit.
-    conflict_fraction,
-    /// The fraction of the cell's CPU that the scheduler's pods requested, over the whole run.
-    cpu_utilisation,
-    /// The same fraction for memory.
-    memory_utilisation,
-    /// The same fraction for GPUs.
-    gpu_utilisation,
-    /// Pods that the scheduler evicted to make room.
-    preemptions,
-    /// The scheduler's own pods that were evicted to make room.
-    preempted,
-    /// Jain's index, between the scheduler's namespaces, of the fraction of their pods' time that was spent running and
-    /// not waiting. 1 is perfectly fair. For the whole cell, the index is between the schedulers.
-    fairness,
-    /// The fraction of the cell's CPU that was in use. This figure and the following ones exist only for the whole
-    /// cell, and only if usage is simulated.
-    cpu_usage,
-    /// Of the CPU that running pods asked for over time, the part that lay beyond their nodes' capacity.
-    reclaimed_work,
-    /// Of the CPU that running pods asked for over time, the part that went to pods which their nodes later evicted.
-    lost_work,
-    /// Overcommit pods that their nodes evicted.
-    borrowers_evicted,
-    /// Production pods that their nodes evicted.
-    production_evicted,
-    /// The fraction of the readings at which a node's pods wanted more CPU than the node has.
-    cpu_overruns,
-    /// The same fraction for memory.
-    memory_overruns,
-    /// How often a node's reservations were written to the store.
-    reports_per_node_hour,
+    /// One scheduler's results, in one run or as the mean of several. A figure that could not be measured, such as the
+    /// mean wait when there was no job, is NaN, and null in JSON.
+    Figures {
+        /// Jobs that arrived.
+        jobs,
+        /// Jobs whose pods were all placed.
+        jobs_placed,
+        /// Jobs that were given up.
+        jobs_abandoned,
+        /// Placements, including those of restarted pods.
+        pods_placed,
+        /// The mean time from a job's arrival to the start of the first attempt that found room for any of its pods, over
+        /// the jobs that had such an attempt.
+        wait_mean_s,
+        /// The 90th percentile of that wait.
+        wait_p90_s,
+        /// The mean time from a job's arrival to the placement of its last pod, over the jobs that were placed.
+        start_mean_s,
+        /// The longest time from a job's arrival to the placement of its last pod.
+        start_max_s,
+        /// Jobs whose pods all ran to their end.
+        jobs_finished,
+        /// The mean time from a job's first arrival to the end of its last pod.
+        ///
+        /// If the run was cut off, an unfinished job counts with the earliest end that it could still have had. If the run
+        /// ended because nothing more could happen, such a job makes this figure infinite, unless it would not fit
+        /// even in an empty cell. A job that is not known to have an end is left out.
+        completion_mean_s,
+        /// The mean bounded slowdown, over the same jobs: the completion time divided by the run time or by 10 seconds,
+        /// whichever is longer, and at least 1.
+        slowdown_mean,
+        /// The time from the first arrival to the last end, over the same jobs.
+        makespan_s,
+        /// Pods that were evicted for any reason, or lost with their nodes.
+        evictions,
+        /// The seconds that those pods had run, added up.
+        lost_s,
+        /// Of the CPU that running pods asked for over time, the part that went to those pods.
+        lost_work,
+        /// The fraction of the time that an instance spent on decisions that placed anything.
+        busyness,
+        /// Attempts on a job that were committed whole.
+        commits,
+        /// Attempts of which any part was refused.
+        conflicts,
+        /// Conflicts for each commit.
+        conflict_fraction,
+        /// The fraction of the cell's CPU that the scheduler's pods requested, over the whole run.
+        cpu_utilisation,
+        /// The same fraction for memory.
+        memory_utilisation,
+        /// The same fraction for GPUs.
+        gpu_utilisation,
+        /// Pods that the scheduler evicted to make room.
+        preemptions,
+        /// The scheduler's own pods that were evicted to make room.
+        preempted,
+        /// Jain's index, between the scheduler's namespaces, of the fraction of their pods' time that was spent running and
+        /// not waiting. 1 is perfectly fair. For the whole cell, the index is between the schedulers.
+        fairness,
+        /// The fraction of the cell's CPU that was in use. This figure and the following ones exist only for the whole
+        /// cell, and only if usage is simulated.
+        cpu_usage,
+        /// Of the CPU that running pods asked for over time, the part that lay beyond their nodes' capacity.
+        reclaimed_work,
+        /// Overcommit pods that their nodes evicted.
+        borrowers_evicted,
+        /// Production pods that their nodes evicted.
+        production_evicted,
+        /// The fraction of the readings at which a node's pods wanted more CPU than the node has.
+        cpu_overruns,
+        /// The same fraction for memory.
+        memory_overruns,
+        /// How often a node's reservations were written to the store.
+        reports_per_node_hour,
+    }
 }
 
 /// Returns the mean of the values that are not NaN.
@@ -145,9 +144,16 @@ fn jain(tenants: &[[f64; 2]]) -> f64 {
 }
 
 impl Figures {
+    /// Returns the mean of each figure, except that the conflict fraction is that of all the runs together.
+    pub(crate) fn mean(runs: &[Figures]) -> Figures {
+        let means = Figures::mean_of_each(runs);
+        Figures { conflict_fraction: conflict_fraction(means.commits, means.conflicts), ..means }
+    }
+
     /// Computes the figures. `usage` and `capacity` are CPU, memory and GPUs, each integrated over seconds.
     pub(crate) fn of(
         mut totals: Totals,
+        outcomes: TenantFigures,
         usage: [f64; 3],
         capacity: [f64; 3],
         end: Duration,
@@ -162,6 +168,13 @@ impl Figures {
             wait_p90_s: percentile(&mut totals.waits, 0.9),
             start_mean_s: mean(totals.starts.iter().copied()),
             start_max_s: percentile(&mut totals.starts, 1.0),
+            jobs_finished: outcomes.jobs_finished,
+            completion_mean_s: outcomes.completion_mean_s,
+            slowdown_mean: outcomes.slowdown_mean,
+            makespan_s: outcomes.makespan_s,
+            evictions: outcomes.evictions,
+            lost_s: outcomes.lost_s,
+            lost_work: outcomes.lost_work,
             busyness: totals.busy_seconds / end.as_secs_f64() / threads as f64,
             commits: totals.commits,
             conflicts: totals.conflicts,
@@ -174,7 +187,6 @@ impl Figures {
             fairness: jain(&totals.tenants),
             cpu_usage: f64::NAN,
             reclaimed_work: f64::NAN,
-            lost_work: f64::NAN,
             borrowers_evicted: f64::NAN,
             production_evicted: f64::NAN,
             cpu_overruns: f64::NAN,

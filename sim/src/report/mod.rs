@@ -1,6 +1,31 @@
 //! What a simulation found, as values, a table, CSV, plots and a page.
 
+/// Defines a struct of named figures.
+macro_rules! figures {
+    ($(#[$about:meta])* $figures:ident { $($(#[$doc:meta])* $name:ident,)* }) => {
+        $(#[$about])*
+        #[derive(Clone, Copy, Debug, Serialize)]
+        #[non_exhaustive]
+        pub struct $figures {
+            $($(#[$doc])* pub $name: f64,)*
+        }
+
+        impl $figures {
+            #[allow(dead_code, reason = "only the schedulers' figures have a CSV file")]
+            pub(crate) fn named(&self) -> Vec<(&'static str, f64)> {
+                vec![$((stringify!($name), self.$name),)*]
+            }
+
+            pub(crate) fn mean_of_each(runs: &[$figures]) -> $figures {
+                $figures { $($name: mean(runs.iter().map(|run| run.$name)),)* }
+            }
+        }
+    };
+}
+
+mod csv_files;
 mod figures;
+mod outcomes;
 mod page;
 mod plot;
 mod table;
@@ -11,10 +36,13 @@ use omega_cell::{Key, Name};
 use serde::Serialize;
 use serde_json::Value;
 
+pub(crate) use self::csv_files::csv;
 pub use self::figures::Figures;
 pub(crate) use self::figures::{Totals, mean};
+pub(crate) use self::outcomes::Ending;
+pub use self::outcomes::{JobOutcome, TenantFigures};
 pub use self::plot::Plot;
-pub(crate) use self::table::{csv, rounded};
+pub(crate) use self::table::rounded;
 
 /// The result of a scenario or a replay. It prints as a table, and serialises as the JSON of `omega sim run`.
 #[derive(Clone, Debug, Serialize)]
@@ -43,6 +71,8 @@ pub struct Case {
     /// The means for all schedulers together. The busyness is their sum, and the utilisation includes pods that belong
     /// to no scheduler.
     pub cell: Figures,
+    /// The means of the runs, by namespace.
+    pub tenants: BTreeMap<String, TenantFigures>,
     /// The run for each seed.
     pub runs: Vec<Run>,
 }
@@ -59,6 +89,11 @@ pub struct Run {
     pub schedulers: BTreeMap<String, Figures>,
     /// The figures for all schedulers together.
     pub cell: Figures,
+    /// Each namespace's figures, by name.
+    pub tenants: BTreeMap<String, TenantFigures>,
+    /// The jobs in order of arrival, if the simulator was [asked for them](crate::Simulator::with_jobs).
+    #[serde(skip)]
+    pub jobs: Vec<JobOutcome>,
     /// The first ten jobs that were abandoned, or still waited at the end.
     pub unplaced: Vec<Unplaced>,
     /// The placements in order, if the simulator was [asked for them](crate::Simulator::with_placements).
@@ -103,16 +138,22 @@ pub struct Placement {
     pub node: Name,
 }
 
+fn means_by_name<'a, F: Copy + 'a>(
+    figures: impl Iterator<Item = (&'a String, &'a F)>,
+    mean: fn(&[F]) -> F,
+) -> BTreeMap<String, F> {
+    let mut by_name = BTreeMap::<&String, Vec<F>>::new();
+    figures.for_each(|(name, figures)| by_name.entry(name).or_default().push(*figures));
+    by_name.into_iter().map(|(name, runs)| (name.clone(), mean(&runs))).collect()
+}
+
 impl Case {
     pub(crate) fn new(variant: &str, value: Option<Value>, runs: Vec<Run>) -> Case {
-        let mut schedulers = BTreeMap::<String, Vec<Figures>>::new();
-        for (name, figures) in runs.iter().flat_map(|run| &run.schedulers) {
-            schedulers.entry(name.clone()).or_default().push(*figures);
-        }
         Case {
             variant: variant.into(),
             value,
-            schedulers: schedulers.into_iter().map(|(name, runs)| (name, Figures::mean(&runs))).collect(),
+            schedulers: means_by_name(runs.iter().flat_map(|run| &run.schedulers), Figures::mean),
+            tenants: means_by_name(runs.iter().flat_map(|run| &run.tenants), TenantFigures::mean_of_each),
             cell: Figures::mean(&Vec::from_iter(runs.iter().map(|run| run.cell))),
             runs,
         }

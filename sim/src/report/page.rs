@@ -33,7 +33,7 @@ fn page(title: &str, plots: &[Plot], tables: &[Vec<Vec<String>>], remarks: &[Str
     };
     let plots = String::from_iter(plots.iter().map(Plot::to_svg));
     let table = |rows: &Vec<_>| format!("<table>\n{}</table>\n", String::from_iter(rows.iter().enumerate().map(row)));
-    let tables = String::from_iter(tables.iter().filter(|rows| !rows.is_empty()).map(table));
+    let tables = String::from_iter(tables.iter().map(table));
     let remarks = String::from_iter(remarks.iter().map(|remark| element("p", remark) + "\n"));
     let titles = element("title", title) + &element("h1", title);
     format!("{HEAD}{titles}\n<div class=\"plots\">\n{plots}</div>\n{tables}{remarks}</html>\n")
@@ -42,11 +42,6 @@ fn page(title: &str, plots: &[Plot], tables: &[Vec<Vec<String>>], remarks: &[Str
 impl Report {
     /// Returns the plots and the table, as one page.
     pub fn to_html(&self) -> String {
-        page(
-            &self.name,
-            &self.plots(),
-            &[self.rows(), self.usage_rows()],
-            &[&self.warnings[..], &self.remarks()].concat(),
-        )
+        page(&self.name, &self.plots(), &self.tables(usize::MAX), &[&self.warnings[..], &self.remarks()].concat())
     }
 }

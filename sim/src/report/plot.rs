@@ -141,13 +141,15 @@ impl Report {
 
     fn along_the_sweep(&self, label: &str, values: &[f64]) -> Vec<Plot> {
         type Measure = fn(&Figures) -> f64;
-        let measures: [(&str, Measure); 4] = [
+        let measures: [(&str, Measure); 6] = [
             ("mean wait in seconds", |it| it.wait_mean_s),
             // From a job's arrival until its last pod is placed. The wait ends earlier, at the first attempt that finds
             // room for any pod.
             ("mean start in seconds", |it| it.start_mean_s),
             ("busyness", |it| it.busyness),
             ("conflict fraction", |it| it.conflict_fraction),
+            ("mean completion in seconds", |it| it.completion_mean_s),
+            ("mean slowdown", |it| it.slowdown_mean),
         ];
         let cases = Vec::from_iter(self.cases.iter().zip(values.iter().copied()));
         let plot = |scheduler: &str, (title, measure): (&str, Measure)| {
@@ -160,7 +162,8 @@ impl Report {
             Plot::new(&format!("{scheduler}: {title}"), label, series, true)
         };
         let schedulers = self.cases.iter().take(1).flat_map(|case| case.schedulers.keys());
-        schedulers.flat_map(|scheduler| measures.map(|measure| plot(scheduler, measure))).collect()
+        let plots = schedulers.flat_map(|scheduler| measures.map(|measure| plot(scheduler, measure)));
+        plots.filter(|plot| plot.series.iter().any(|(_, points)| !points.is_empty())).collect()
     }
 
     fn over_time(&self) -> Vec<Plot> {

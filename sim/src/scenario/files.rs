@@ -57,7 +57,7 @@ impl Files {
             }
             if let Some(path) = &workload.swf {
                 load(swf, path.clone(), || {
-                    swf::read(&text(path, "swf")?).inspect(|log| warnings.extend(log.warning.clone()))
+                    swf::read(&text(path, "swf")?).inspect(|log| warnings.extend(log.warnings.clone()))
                 })?;
             }
             if let Some(path) = &workload.manifests {

@@ -131,7 +131,7 @@ impl Simulator {
             design::build(self, &case.spec).map_err(|invalid| locate(outline, &case.settings, invalid))?;
         }
         let runs = self.in_parallel(cases, scenario.seeds, |case, seed, progress| {
-            engine::run(set_up(case, seed)?, self.keeps_placements, progress)
+            engine::run(set_up(case, seed)?, self.details, progress)
         })?;
         let cases = cases.iter().zip(runs).map(|(case, runs)| Case::new(&case.variant, case.value.clone(), runs));
         Ok(Report::new(&scenario.name, scenario.sweep_label.clone(), cases.collect(), files.warnings.clone()))

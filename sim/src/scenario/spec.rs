@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::values::{Draw, Seconds};
+use super::values::{Draw, Seconds, StatedTime};
 use crate::engine::{Architecture, Commits, Conflicts, Queueing, Usage};
 
 /// The fields that say which cases there are. No case can change them.
@@ -113,6 +113,7 @@ pub struct Workload {
     pub borrows: Option<bool>,
     pub usage: Option<Usage>,
     pub time_scale: Option<f64>,
+    pub jitter: Option<Seconds>,
     #[serde(default)]
     pub at: Seconds,
 }
@@ -124,6 +125,8 @@ pub struct Synthetic {
     pub jobs: Option<usize>,
     pub pods: Option<Draw>,
     pub duration: Option<Draw>,
+    pub limit: Option<StatedTime>,
+    pub estimate: Option<StatedTime>,
     pub requests: Map<String, Value>,
 }
 

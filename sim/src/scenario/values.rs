@@ -64,6 +64,36 @@ impl TryFrom<Value> for Draw {
     }
 }
 
+/// A run time that a job's user states.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "Value")]
+pub enum StatedTime {
+    Seconds(Draw),
+    /// A multiple of the job's true run time.
+    Factor(Draw),
+}
+
+impl TryFrom<Value> for StatedTime {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<StatedTime, String> {
+        match value.get("factor").filter(|_| value.as_object().is_some_and(|map| map.len() == 1)) {
+            Some(factor) => Draw::try_from(factor.clone()).map(StatedTime::Factor),
+            None => Draw::try_from(value).map(StatedTime::Seconds).map_err(|error| error + ", or {factor: 3}"),
+        }
+    }
+}
+
+impl StatedTime {
+    /// Draws the time for a job that runs for `run_time`. A multiple of no run time is `None`.
+    pub fn draw(self, stream: &mut Stream, run_time: Option<Duration>) -> Option<Duration> {
+        match self {
+            StatedTime::Seconds(seconds) => Some(duration(stream.draw(seconds))),
+            StatedTime::Factor(factor) => Some(duration(stream.draw(factor) * run_time?.as_secs_f64())),
+        }
+    }
+}
+
 /// The random number generator SplitMix64. A scenario's jobs are defined in terms of it, so that other simulators can
 /// draw the same jobs.
 pub struct Stream(pub u64);

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use omega_cell::limits::{MAX_GANG, MAX_REPLICAS};
-use omega_cell::{BORROW_LABEL, CellState, Draft, Invalid, Key, Owner, Resources, Uid};
+use omega_cell::{BORROW_LABEL, CellState, Draft, ESTIMATE_ANNOTATION, Invalid, Key, Name, Owner, Resources, Uid};
 use serde_json::{Value, json};
 
 use super::files::Files;
 use super::setup::blame;
 use super::spec::{Spec, Synthetic, Workload};
-use super::values::{Stream, duration};
+use super::values::{Draw, StatedTime, Stream, duration};
 use crate::engine::{Commits, Edit, Input, Job, Usage};
 use crate::objects;
 
@@ -36,6 +36,22 @@ struct Maker<'a> {
     pod_spec: Value,
     is_gang: bool,
     usage: Option<Arc<Usage>>,
+    /// The source of the jitter of a trace's arrivals.
+    jitter: Stream,
+}
+
+/// A job as its workload describes it.
+struct Arrival {
+    id: Name,
+    time: Duration,
+    pod: Draft,
+    pods: usize,
+    run_time: Option<Duration>,
+}
+
+/// Returns whole seconds, rounded up and at least 1, as a pod states its limit.
+fn whole_seconds(time: Duration) -> u64 {
+    (time.as_secs_f64().ceil() as u64).max(1)
 }
 
 pub fn add(inputs: &mut Vec<(Duration, Input)>, source: Source) -> Result<(), Invalid> {
@@ -56,7 +72,9 @@ pub fn add(inputs: &mut Vec<(Duration, Input)>, source: Source) -> Result<(), In
     if let Some(selector) = &workload.node_selector {
         pod_spec["nodeSelector"] = json!(selector);
     }
-    let mut maker = Maker { source, workload, inputs, pod_spec, is_gang, usage: workload.usage.map(Arc::new) };
+    // Each pair of a seed and a workload gets a stream of its own, apart from those of synthetic jobs.
+    let jitter = Stream(!(spec.workloads.len() as u64 * source.seed + source.index as u64));
+    let mut maker = Maker { source, workload, inputs, pod_spec, is_gang, usage: workload.usage.map(Arc::new), jitter };
     match workload {
         Workload { synthetic: Some(synthetic), .. } => maker.synthetic(synthetic),
         Workload { swf: Some(path), .. } => maker.swf(path),
@@ -85,6 +103,7 @@ fn check_fields(it: &Workload) -> Result<(), Invalid> {
         ("borrows", it.borrows.is_some() && !makes_jobs),
         ("usage", it.usage.is_some() && !makes_jobs),
         ("timeScale", it.time_scale.is_some() && !is_trace),
+        ("jitter", it.jitter.is_some() && !is_trace),
         ("namespace", it.namespace.is_some() && is_background),
         ("at", !it.at.0.is_zero() && is_background),
     ];
@@ -93,6 +112,12 @@ fn check_fields(it: &Workload) -> Result<(), Invalid> {
     }
     if it.usage.is_some_and(|usage| !(0.0..=1.0).contains(&usage.noise)) {
         return Err(Invalid::new("this is not a part", "write 0 to 1").under("usage.noise"));
+    }
+    if let Some(Synthetic { duration: None, limit, estimate, .. }) = &it.synthetic {
+        let stated = [("synthetic.limit", limit), ("synthetic.estimate", estimate)];
+        if let Some((field, _)) = stated.iter().find(|(_, time)| matches!(time, Some(StatedTime::Factor(_)))) {
+            return Err(Invalid::new("there is no duration to multiply", "give one, or write a time").under(field));
+        }
     }
     match it.time_scale {
         Some(..0.0) => Err(Invalid::new("time cannot run backwards", "write 0 or more").under("timeScale")),
@@ -110,11 +135,24 @@ impl Maker<'_> {
         self.source.cell.nodes().iter().map(|node| amount(node.allocatable())).max().unwrap_or(0)
     }
 
-    fn scaled(&self, time: Duration) -> Duration {
-        self.workload.time_scale.map_or(time, |scale| duration(time.as_secs_f64() * scale))
+    /// Returns when a job arrives that a trace has at `time`. The jitter is whole milliseconds, like the cell's clock.
+    fn arrival_time(&mut self, time: Duration) -> Duration {
+        let most_millis = self.workload.jitter.map_or(0.0, |jitter| jitter.0.as_millis() as f64);
+        let jitter = Duration::from_millis(self.jitter.draw(Draw::Uniform(0.0, most_millis)).round() as u64);
+        self.workload.time_scale.map_or(time, |scale| duration(time.as_secs_f64() * scale)) + jitter
     }
 
-    fn push(&mut self, time: Duration, mut pod: Draft, pods: usize, duration: Option<Duration>) -> Result<(), Invalid> {
+    /// Returns the spec of a pod with this limit, and how long the pod runs if it would need `run_time`. It ends at its
+    /// limit, with no grace period.
+    fn limited(&self, limit: Option<Duration>, run_time: Option<Duration>) -> (Value, Option<Duration>) {
+        let (mut spec, limit) = (self.pod_spec.clone(), limit.map(whole_seconds));
+        if let Some(seconds) = limit {
+            (spec["activeDeadlineSeconds"], spec["terminationGracePeriodSeconds"]) = (json!(seconds), json!(0));
+        }
+        (spec, run_time.into_iter().chain(limit.map(Duration::from_secs)).min())
+    }
+
+    fn push(&mut self, Arrival { id, time, mut pod, pods, run_time }: Arrival) -> Result<(), Invalid> {
         if self.inputs.len() == MAX_INPUTS {
             return Err(Invalid::new(format!("there are more than {MAX_INPUTS} jobs"), "simulate a shorter time"));
         } else if pods as u64 > MAX_REPLICAS {
@@ -141,7 +179,7 @@ impl Maker<'_> {
             return Err(Invalid::new("production never borrows room", "lower the priority").under("borrows"));
         }
         if pods > 0 {
-            let job = Job { pod, pods, duration, usage: self.usage.clone() };
+            let job = Job { id, pod, pods, duration: run_time, usage: self.usage.clone() };
             self.inputs.push((self.workload.at.0 + time, Input::Job(Box::new(job))));
         }
         Ok(())
@@ -156,7 +194,8 @@ impl Maker<'_> {
         // Each pair of a seed and a synthetic workload gets a random stream of its own.
         let streams = |end: usize| spec.workloads[..end].iter().filter(|it| it.synthetic.is_some()).count() as u64;
         let mut stream = Stream(streams(spec.workloads.len()) * seed + streams(index));
-        let mut pod = objects::pod(self.key(0, "default"), self.pod_spec.clone(), synthetic.requests.clone().into());
+        let pod_with = |key, spec| objects::pod(key, spec, synthetic.requests.clone().into());
+        let unlimited = pod_with(self.key(0, "default"), self.pod_spec.clone());
         let mut seconds = 0.0;
         for number in 0..synthetic.jobs.unwrap_or(usize::MAX) {
             seconds += stream.draw(synthetic.gap);
@@ -164,19 +203,28 @@ impl Maker<'_> {
                 break;
             }
             let pods = synthetic.pods.map_or(1.0, |pods| stream.draw(pods).ceil().max(1.0));
-            pod.key = self.key(number, "default");
-            self.push(
-                duration(seconds),
-                pod.clone(),
-                pods as usize,
-                synthetic.duration.map(|it| duration(stream.draw(it))),
-            )?;
+            let needed = synthetic.duration.map(|it| duration(stream.draw(it)));
+            let [limit, estimate] = [synthetic.limit, synthetic.estimate].map(|it| it?.draw(&mut stream, needed));
+            let (key, (spec, run_time)) = (self.key(number, "default"), self.limited(limit, needed));
+            // Pods without a limit share one body.
+            let mut pod = if limit.is_some() { pod_with(key.clone(), spec) } else { unlimited.clone() };
+            if let Some(estimate) = estimate {
+                pod.annotations = pod.annotations.with(ESTIMATE_ANNOTATION, &format!("{}s", whole_seconds(estimate)));
+            }
+            pod.key = key;
+            self.push(Arrival {
+                id: pod.key.name.clone(),
+                time: duration(seconds),
+                pod,
+                pods: pods as usize,
+                run_time,
+            })?;
         }
         Ok(())
     }
 
     /// Adds the jobs of an SWF log. Each job becomes the fewest equal pods that fit on the largest node, each user gets
-    /// a namespace, and no memory is requested.
+    /// a namespace, the requested time is the limit, and no memory is requested.
     fn swf(&mut self, path: &Path) -> Result<(), Invalid> {
         // The whole CPUs of the largest node.
         let most = (self.largest(|it| it.cpu) / 1000).max(1);
@@ -184,8 +232,9 @@ impl Maker<'_> {
             let pods = job.processors.div_ceil(most);
             let key = self.key(number, &job.user.map_or("default".into(), |user| format!("user-{user}")));
             let requests = json!({"cpu": format!("{}m", job.processors * 1000 / pods)});
-            let pod = objects::pod(key, self.pod_spec.clone(), requests);
-            self.push(self.scaled(job.submitted), pod, pods as usize, Some(job.duration))?;
+            let (spec, run_time) = self.limited(job.limit, Some(job.duration));
+            let (pod, time) = (objects::pod(key, spec, requests), self.arrival_time(job.submitted));
+            self.push(Arrival { id: job.number.to_string().into(), time, pod, pods: pods as usize, run_time })?;
         }
         Ok(())
     }
@@ -193,7 +242,8 @@ impl Maker<'_> {
     fn openb(&mut self, path: &Path) -> Result<(), Invalid> {
         for (number, task) in self.source.files.openb[path].iter().enumerate() {
             let pod = task.pod(self.key(number, "default"), self.pod_spec.clone());
-            self.push(self.scaled(task.created.unwrap_or_default()), pod, 1, task.duration)?;
+            let time = self.arrival_time(task.created.unwrap_or_default());
+            self.push(Arrival { id: task.name.as_str().into(), time, pod, pods: 1, run_time: task.duration })?;
         }
         Ok(())
     }
@@ -209,7 +259,8 @@ impl Maker<'_> {
             let requests =
                 json!({"cpu": format!("{}m", (task.cores * 1000.0).round()), "memory": (task.memory * machine) as u64});
             let pod = objects::pod(self.key(number, "default"), self.pod_spec.clone(), requests);
-            self.push(self.scaled(task.submitted), pod, task.instances, Some(task.duration))?;
+            let (id, time) = (number.to_string().into(), self.arrival_time(task.submitted));
+            self.push(Arrival { id, time, pod, pods: task.instances, run_time: Some(task.duration) })?;
         }
         Ok(())
     }

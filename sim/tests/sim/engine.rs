@@ -61,7 +61,7 @@ fn busyness_and_utilisation_are_parts_of_the_whole_time() {
     assert!(quick.gpu_utilisation.is_nan());
 }
 
-const FULL: &str = "
+pub const FULL: &str = "
 commitLatency: 0
 nodes: [{resources: {cpu: 2}}]
 schedulers: [{name: batch, perPod: 0}]

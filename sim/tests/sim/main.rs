@@ -1,7 +1,9 @@
 //! The simulator as an author's crate uses it.
 
 mod bad_input;
+mod baselines;
 mod engine;
+mod outcomes;
 mod packing;
 mod published;
 mod reclamation;
@@ -14,7 +16,11 @@ use tempfile::TempDir;
 
 #[track_caller]
 fn run(scenario: &str, settings: &[&str]) -> Report {
-    Simulator::new().with_placements().run(&Scenario::parse("test.yaml", scenario, settings).unwrap()).unwrap()
+    Simulator::new()
+        .with_placements()
+        .with_jobs()
+        .run(&Scenario::parse("test.yaml", scenario, settings).unwrap())
+        .unwrap()
 }
 
 /// Of the only case.
@@ -38,7 +44,8 @@ impl Folder {
 
     /// Errors are without the folder's name.
     fn run(&self, scenario: &str) -> Result<Report, String> {
-        let report = Scenario::read(self.write("s.yaml", scenario), &[]).and_then(|it| Simulator::new().run(&it));
+        let report =
+            Scenario::read(self.write("s.yaml", scenario), &[]).and_then(|it| Simulator::new().with_jobs().run(&it));
         report.map_err(|error| error.to_string().replace(&format!("{}/", self.0.path().display()), ""))
     }
 }

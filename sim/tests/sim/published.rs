@@ -43,3 +43,38 @@ fn a_monolith_has_the_figures_of_googles_simulator() {
     }
     assert_eq!(compared, 2);
 }
+
+/// The logs' third field is each job's wait under EASY. `OMEGA_WHOLE_LOGS=1` compares all jobs, and not the first ones.
+#[test]
+fn easy_has_the_published_wait_of_each_job() {
+    for (file, processors) in [("KTH-SP2", 100), ("SDSC-SP2", 128)] {
+        let Some(log) = shared(&format!("traces/swf/{file}.easy.swf.gz")) else { return };
+        let text = std::io::read_to_string(flate2::read::GzDecoder::new(std::fs::File::open(log).unwrap())).unwrap();
+        let field = |row: &str, number: usize| row.split_whitespace().nth(number - 1).unwrap().parse::<f64>().unwrap();
+        let mut rows = Vec::from_iter(text.lines().filter(|row| !row.starts_with(';') && !row.is_empty()));
+        rows.sort_by_cached_key(|row| (field(row, 2) as u64, field(row, 1) as u64));
+        rows.truncate(if std::env::var_os("OMEGA_WHOLE_LOGS").is_some() { usize::MAX } else { 1500 });
+        let folder = crate::Folder::new();
+        folder.write("log", rows.join("\n"));
+        let scenario = format!(
+            "{{commitLatency: 0, nodes: [{{resources: {{cpu: {processors}, pods: {processors}}}}}],
+              schedulers: [{{name: easy, perPod: 0}}], workloads: [{{swf: log}}]}}"
+        );
+        let report = folder.run(&scenario).unwrap();
+
+        // A job that started after the last arrival may have met jobs that were cut from the log.
+        let last_arrival = field(rows[rows.len() - 1], 2);
+        let jobs = rows.iter().zip(&report.cases[0].runs[0].jobs);
+        let (mut ours, mut published, mut differing) = ([0.0; 2], [0.0; 2], 0);
+        for (row, job) in jobs.filter(|(row, _)| field(row, 2) + field(row, 3) < last_arrival) {
+            let (wait, run) = (job.start.unwrap() - job.arrival, field(row, 4));
+            for (sums, wait) in [(&mut ours, wait), (&mut published, field(row, 3))] {
+                *sums = [sums[0] + wait, sums[1] + ((wait + run) / run.max(10.0)).max(1.0)];
+            }
+            differing += usize::from(wait != field(row, 3));
+        }
+        println!("{file}: {differing} of {} waits differ\n{report}", rows.len());
+        assert!((0..2).all(|it| (ours[it] / published[it] - 1.0).abs() < 0.01), "{file}: {ours:?}, not {published:?}");
+        assert!(differing * 20 < rows.len(), "{file}: {differing} waits differ");
+    }
+}
