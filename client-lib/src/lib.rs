@@ -52,7 +52,7 @@ pub use omega_core::CancellationToken;
 #[doc(inline)]
 pub use omega_core::{
     Activity, Author, Body, CellState, Children, Choice, Class, ClassId, Client, Committed, Comparison, Config,
-    Controller, Created, DEFAULT_SCHEDULER, Delta, Digest, Draft, ESTIMATE_ANNOTATION, Edit, Entry, Error,
+    Controller, Created, DEFAULT_SCHEDULER, Delta, Digest, Domains, Reach, Draft, ESTIMATE_ANNOTATION, Edit, Entry, Error,
     FAKE_ANNOTATION, FAKE_DURATION_ANNOTATION, FALLBACK_SCORE, Fit, GANG_LABEL, Gang, GpuRequest, Group, GroupEntry,
     Hold, HostPort, Invalid, Journal, JournalQuery, JournalSpan, Key, Labels, Leadership, Lease,
     MAINTENANCE_ANNOTATION, MOVABLE_ANNOTATION, Mirror, Misfit, Monitor, Name, Node, NodePartition, Object, OtherOwner,

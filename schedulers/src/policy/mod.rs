@@ -25,6 +25,8 @@ pub use self::service::service;
 
 /// In a cell of up to this many nodes, every decision scores every node that fits.
 const SMALL_CELL: usize = 256;
+/// How many nodes a decision scores at least, in a plan that is confined to a part of a large cell.
+const CONFINED_SAMPLE: usize = 64;
 
 /// Returns the index of a node that was borrowed from `cell`.
 fn index_of(cell: &CellState, node: &Node) -> usize {

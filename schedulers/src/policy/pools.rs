@@ -9,9 +9,9 @@ use std::collections::VecDeque;
 
 use omega_core::{CellState, Node, NodePartition, Plan, Pod};
 
-use super::index_of;
 use super::mix::Shape;
 use super::stranding::gpu_kinds;
+use super::{CONFINED_SAMPLE, index_of};
 
 /// How many occupied nodes one decision looks at.
 const OCCUPIED_LOOKED_AT: usize = 1024;
@@ -78,6 +78,10 @@ impl Pools {
     /// Returns the indexes of some nodes that `pod` fits, in an order that differs between rival schedulers. The list
     /// is empty only if the pod fits nowhere.
     pub(super) fn sample(&self, plan: &Plan, pod: &Pod) -> Vec<usize> {
+        // The pools cover the whole cell, so drawing from them would cost more than the reach is worth.
+        if !plan.reach().is_whole_cell() {
+            return plan.sample(pod).take(CONFINED_SAMPLE).map(|node| index_of(plan.cell(), node)).collect();
+        }
         let (nodes, fit) = (plan.cell().nodes(), plan.cell().fit(pod.class()));
         let Some(any) = plan.sample(pod).next() else { return Vec::new() };
         let fits = |node_index: &usize| fit.on(&nodes[*node_index]);

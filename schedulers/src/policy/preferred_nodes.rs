@@ -5,9 +5,9 @@
 
 use omega_core::collections::{HashMap, HashSet};
 use omega_core::policy::preference;
-use omega_core::{ClassId, Digest, Node, Plan, Pod};
+use omega_core::{ClassId, Digest, Node, Plan, Pod, Reach};
 
-use super::{SMALL_CELL, index_of};
+use super::{CONFINED_SAMPLE, SMALL_CELL, index_of};
 
 /// How many scans a list gets without limit. Preferred anti-affinity makes a list stale after every few pods, so each
 /// later scan must serve [`USES_PER_LATER_SCAN`] pods.
@@ -42,9 +42,9 @@ struct List {
     uses: usize,
 }
 
-/// The lists of preferred nodes that one round has found.
+/// The lists of preferred nodes that one round has found, for each reach.
 #[derive(Default)]
-pub(super) struct PreferredNodeCache(HashMap<PreferenceKey, List>);
+pub(super) struct PreferredNodeCache(HashMap<(PreferenceKey, Reach), List>);
 
 impl PreferredNodeCache {
     /// Adds about `count` of the nodes that `pod` fits and prefers most to `sample`, which holds node indexes.
@@ -53,14 +53,15 @@ impl PreferredNodeCache {
         let preference_score = |node_index: &usize| preference(&fit, &nodes[*node_index]);
         let is_avoided =
             |node_index: &&usize| !nodes[**node_index].taints().is_empty() && preference_score(node_index) < 0.0;
-        // A small cell's sample has every node already. Otherwise a scan pays only if the pod has preferences, or if
-        // taints put it off more than half of the sample.
+        // The sample of a small cell or reach has every node already. Otherwise a scan pays only if the pod has
+        // preferences, or if taints put it off more than half of the sample.
         if nodes.len() <= SMALL_CELL
+            || plan.reach().len() <= CONFINED_SAMPLE
             || !(pod.template().has_preferences() || sample.iter().filter(is_avoided).count() * 2 > sample.len())
         {
             return;
         }
-        let list = self.0.entry(PreferenceKey::of(pod)).or_default();
+        let list = self.0.entry((PreferenceKey::of(pod), plan.reach().clone())).or_default();
         let fits = |node_index: &&usize| fit.on(&nodes[**node_index]);
         let is_met = |best_omitted| {
             sample.iter().chain(list.node_indexes.iter().filter(fits)).any(|it| preference_score(it) >= best_omitted)
@@ -76,8 +77,8 @@ impl PreferredNodeCache {
     }
 
     /// Drops the pod's list, so that the next one is drawn afresh from the equally preferred nodes.
-    pub(super) fn forget(&mut self, pod: &Pod) {
-        self.0.remove(&PreferenceKey::of(pod));
+    pub(super) fn forget(&mut self, plan: &Plan, pod: &Pod) {
+        self.0.remove(&(PreferenceKey::of(pod), plan.reach().clone()));
     }
 }
 
@@ -97,7 +98,7 @@ impl List {
             false => pod.requests().fits_in(node.free()),
         };
         let may_open = |node: &&Node| has_room(node) && fit.could_ever(node) && !fit.on(node);
-        let closed = if fit.has_neighbours() { ranked(&mut cell.nodes().iter().filter(may_open)) } else { Vec::new() };
+        let closed = if fit.has_neighbours() { ranked(&mut plan.nodes_in_reach().filter(may_open)) } else { Vec::new() };
         self.node_indexes = open.iter().take(count).chain(closed.iter().take(count)).map(|(_, it)| *it).collect();
         self.best_omitted = open.get(count).map(|(preference_score, _)| *preference_score);
         self.scans += 1;

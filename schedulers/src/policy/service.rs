@@ -7,7 +7,7 @@
 
 use omega_core::collections::HashMap;
 use omega_core::policy::preference;
-use omega_core::{CellState, Choice, ClassId, Fit, Name, Node, Plan, Pod, Stage, Uid};
+use omega_core::{CellState, Choice, ClassId, Fit, Name, Node, Plan, Pod, Reach, Stage, Uid};
 
 use super::preferred_nodes::PreferredNodeCache;
 use super::scores::as_cost;
@@ -62,7 +62,7 @@ pub fn service(plan: &mut Plan, mut score: impl FnMut(&CellState, &Pod, &Node) -
             counted.push((SpreadKey::of(pod), node_index));
             Some(choice)
         });
-        if has_missed || !is_placed {
+        if has_missed || !is_placed || pods.len() > 1 || counted.len() > 1 {
             recount(&mut spreads, plan.cell(), &counted, &pods);
         }
         counted.clear();
@@ -113,7 +113,7 @@ struct ReplicaSpread {
     zones: HashMap<Name, usize>,
     in_zone: Vec<i32>,
     sample: Vec<Candidate>,
-    sampled_for: Option<ClassId>,
+    sampled_for: Option<(ClassId, Reach)>,
     uses_left: usize,
     /// The index in the sample of the node that was chosen last, and the preference for it.
     last: Option<(usize, f64)>,
@@ -177,7 +177,8 @@ impl ReplicaSpread {
     /// Brings the sample up to date for `pod`, and returns whether it was drawn afresh.
     fn prepare(&mut self, plan: &Plan, fit: &Fit, pod: &Pod, preferred_nodes: &mut PreferredNodeCache) -> bool {
         let (cell, depends_on_other_pods) = (plan.cell(), depends_on_other_pods(fit, pod));
-        let (is_small, is_same_class) = (cell.nodes().len() <= SMALL_CELL, self.sampled_for == Some(pod.class().id()));
+        let sampled_for = Some((pod.class().id(), plan.reach().clone()));
+        let (is_small, is_same_class) = (cell.nodes().len() <= SMALL_CELL, self.sampled_for == sampled_for);
         let is_usable = is_same_class && self.uses_left > 0 && !(depends_on_other_pods && is_small);
         // The last replica changed only the node that it went to, so the other candidates keep their scores.
         if is_usable && !depends_on_other_pods {
@@ -196,7 +197,7 @@ impl ReplicaSpread {
             let is_whole = !depends_on_other_pods && (is_small || drawn.len() < size);
             self.uses_left = if is_whole { usize::MAX } else { size / NODES_PER_USE };
             if is_same_class && !depends_on_other_pods {
-                preferred_nodes.forget(pod);
+                preferred_nodes.forget(plan, pod);
             }
             drawn
         };
@@ -205,7 +206,7 @@ impl ReplicaSpread {
         }
         self.sample =
             node_indexes.into_iter().map(|it| self.score_candidate(fit, pod, &cell.nodes()[it], it)).collect();
-        (self.sampled_for, self.last) = (Some(pod.class().id()), None);
+        (self.sampled_for, self.last) = (sampled_for, None);
         !is_usable
     }
 

@@ -2,6 +2,7 @@
 
 mod core;
 mod decide;
+mod domains;
 mod dry_run;
 mod hints;
 mod in_flight;
@@ -12,6 +13,7 @@ mod plan;
 mod preempt;
 mod process;
 mod queue;
+mod reach;
 mod ready_pods;
 mod roster;
 mod round;
@@ -25,11 +27,13 @@ use omega_cell::{Author, Role};
 
 pub(crate) use self::core::{Heartbeat, SchedulerCore};
 pub use self::decide::drop_fallbacks;
+pub use self::domains::Domains;
 pub use self::dry_run::DryRun;
 use self::lease_keeper::{LeaseKeeper, new_lease_key};
 pub use self::main::{SchedulerFlags, run_scheduler};
 pub use self::partition::NodePartition;
 pub use self::plan::Plan;
+pub use self::reach::Reach;
 pub(crate) use self::roster::LeaseSpec;
 pub use self::shadow::Comparison;
 pub(crate) use self::shadow::ShadowCore;

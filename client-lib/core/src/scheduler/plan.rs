@@ -1,6 +1,6 @@
 //! A scheduler's private copy of the cell, for one round: what it shows.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use foldhash::{HashMap, HashSet};
 use omega_cell::{CellState, ClassId, Effect, Group, Node, Pod, Refusal, Stamp, Timestamp, Uid, Verdict};
@@ -8,6 +8,7 @@ use omega_cell::{CellState, ClassId, Effect, Group, Node, Pod, Refusal, Stamp, T
 use super::in_flight::Completed;
 use super::partition::NodePartition;
 use super::queue::Queue;
+use super::reach::Reach;
 use super::ready_pods::ReadyPods;
 use super::stalls::Failure;
 use crate::Delta;
@@ -49,12 +50,20 @@ pub struct Plan<'a> {
     /// The classes for which a search found no node, so that it is not repeated for the next pod. Each has the length
     /// of the undo log at that time, since a later placement can make a node feasible for a pod with an affinity or a
     /// spread.
-    pub(super) fit_nowhere: RefCell<HashMap<ClassId, usize>>,
+    pub(super) fit_nowhere: RefCell<HashMap<SearchKey, usize>>,
     /// The same record for searches for victims.
-    pub(super) preempt_nowhere: HashMap<ClassId, usize>,
+    pub(super) preempt_nowhere: HashMap<SearchKey, usize>,
+    pub(super) reach: Reach,
+    /// How often [`Plan::within`] has been called.
+    pub(super) reaches_made: usize,
+    /// Whether the cached domains have been compared with the nodes, which do not change during a round.
+    pub(super) has_checked_domains: Cell<bool>,
     pub(super) open_group: Option<Group>,
     pub(super) decided: Decided,
 }
+
+/// Identifies a search by the class that it is for and the number of its reach.
+type SearchKey = (ClassId, usize);
 
 /// The inputs of a round besides the cell and the queue.
 pub(super) struct RoundInputs<'a> {
@@ -93,6 +102,9 @@ impl<'a> Plan<'a> {
     ) -> Plan<'a> {
         let (ready_pods, random) = (ReadyPods::new(queue).into(), fastrand::Rng::with_seed(inputs.seed).into());
         Plan {
+            reach: Reach::whole_cell(cell.nodes().len()),
+            reaches_made: 0,
+            has_checked_domains: Cell::new(false),
             cell,
             undo_log,
             queue,
@@ -295,16 +307,16 @@ impl<'a> Plan<'a> {
         self.decided.wakes_on_change = true;
     }
 
-    /// Whether the rules let `pod` go on `node`.
+    /// Whether the rules let `pod` go on `node`, and the node is in [reach](Plan::within).
     pub fn fits(&self, pod: &Pod, node: &Node) -> bool {
-        self.cell.fits(pod.class(), node)
+        self.reaches(node) && self.cell.fits(pod.class(), node)
     }
 
     /// Returns the nodes that `pod` may go on, oldest first.
     ///
     /// Once the pod has lost a race they start at a random node, so that rivals break their ties differently.
     pub fn feasible<'p>(&'p self, pod: &'p Pod) -> impl Iterator<Item = &'p Node> {
-        let count = self.cell.nodes().len();
+        let count = self.reach.len();
         let start = if self.lost_races(pod) > 0 { self.random(count) } else { 0 };
         self.search(pod, Walk { count, left: count, next: start, stride: 1 })
     }
@@ -326,11 +338,15 @@ impl<'a> Plan<'a> {
     }
 
     pub(super) fn random_walk(&self) -> Walk {
-        let count = self.cell.nodes().len();
+        let count = self.reach.len();
         // A stride that shares no factor with the count visits every node once: with 6 nodes, a stride of 5 from node 2
         // gives 2, 1, 0, 5, 4, 3.
         let stride = (self.random(count) + 1..).find(|stride| greatest_common_divisor(*stride, count.max(1)) == 1);
         Walk { count, left: count, next: self.random(count), stride: stride.unwrap_or(1) }
+    }
+
+    pub(super) fn search_key(&self, pod: &Pod) -> SearchKey {
+        (pod.class().id(), self.reach.number)
     }
 
     /// Whether a search that failed when the undo log was `then` long would fail again.
@@ -339,23 +355,23 @@ impl<'a> Plan<'a> {
     }
 
     fn search<'p>(&'p self, pod: &'p Pod, mut walk: Walk) -> impl Iterator<Item = &'p Node> {
-        let (nodes, class, fit) = (self.cell.nodes(), pod.class().id(), self.cell.fit(pod.class()));
-        if fit.barrier().is_some() || self.is_still_hopeless(pod, self.fit_nowhere.borrow().get(&class)) {
+        let (nodes, key, fit) = (self.cell.nodes(), self.search_key(pod), self.cell.fit(pod.class()));
+        if fit.barrier().is_some() || self.is_still_hopeless(pod, self.fit_nowhere.borrow().get(&key)) {
             walk.left = 0;
         }
         let mut has_found = false;
         std::iter::from_fn(move || {
-            let found = walk.by_ref().map(|position| &nodes[position]).find(|node| fit.on(node));
+            let found = walk.by_ref().map(|position| &nodes[self.reach.index_at(position)]).find(|node| fit.on(node));
             has_found |= found.is_some();
             if !has_found {
-                self.fit_nowhere.borrow_mut().insert(class, self.undo_log.len());
+                self.fit_nowhere.borrow_mut().insert(key, self.undo_log.len());
             }
             found
         })
     }
 }
 
-/// An iterator that visits every node index once, from a starting point and with a fixed stride.
+/// An iterator that visits every position in a reach once, from a starting point and with a fixed stride.
 pub(super) struct Walk {
     count: usize,
     left: usize,

@@ -1,5 +1,5 @@
-//! Chooses the victims of a preemption: the lowest priorities first, then the node that the pod prefers most, and then
-//! the fewest pods.
+//! Chooses the victims of a preemption: the lowest priorities first, then the fewest pods that are tied to their node,
+//! then the node that the pod prefers most, and then the fewest pods.
 //!
 //! Each candidate node gets a trial. The trial asks the rules why the pod does not fit, evicts the cheapest pod that is
 //! a cause, and repeats until the pod fits. It then spares every victim that turns out not to be needed. The node with
@@ -11,12 +11,13 @@ use std::cmp::Reverse;
 
 use foldhash::{HashMap, HashSet};
 use omega_cell::{
-    CellState, Change, Choice, ClassId, Effect, Fit, Misfit, Node, Object, Pod, Resources, Rule, Stamp, Uid,
+    CellState, Change, Choice, ClassId, Effect, Fit, Misfit, Node, Object, Operation, Pod, Resources, Rule, Stamp, Uid,
 };
 
 use super::Plan;
 use super::decide::preemption;
 use super::plan::Walk;
+use super::reach::Reach;
 use super::stalls::min_member;
 use crate::policy::{preference, prefers_by_neighbours};
 
@@ -32,6 +33,8 @@ struct Cost {
     /// have gone for nothing.
     expiring_taints: u32,
     highest_priority: i32,
+    /// How many victims can run on no other node, and so stay down until the pod leaves.
+    tied_victims: usize,
     /// The pod's preference for the node once the victims are gone, negated.
     negated_preference: f64,
     victims: usize,
@@ -41,6 +44,7 @@ struct Cost {
 /// Visits the nodes from the most preferred to the least, and in random order among equals.
 struct ByPreference {
     walk: Walk,
+    reach: Reach,
     /// The preferences and indexes of the nodes that the pod is not indifferent to. Once the walk is over they are
     /// sorted, with the best last.
     deferred: Vec<(f64, usize)>,
@@ -51,7 +55,7 @@ impl ByPreference {
     /// Returns a node's index with the pod's preference for it. A pod without preferences costs no pass over the cell.
     fn next(&mut self, cell: &CellState, pod: &Pod) -> Option<(f64, usize)> {
         let (has_preferences, mut fit) = (pod.template().has_preferences(), None);
-        for position in self.walk.by_ref() {
+        for position in self.walk.by_ref().map(|position| self.reach.index_at(position)) {
             let node = &cell.nodes()[position];
             if !has_preferences && node.taints().is_empty() {
                 return Some((0.0, position));
@@ -72,8 +76,10 @@ impl ByPreference {
 impl Plan<'_> {
     /// Places `pod` by evicting pods of a lower priority, in one group, and returns whether that was possible.
     ///
-    /// It evicts the lowest priorities that it can. Among equals it picks the node with the pod's highest
-    /// [`preference`], and then the fewest victims. A node whose taint the pod tolerates only for a time comes last.
+    /// It evicts the lowest priorities that it can. Among equals it spares the pods that are tied to their node, then
+    /// picks the node with the pod's highest [`preference`], and then the fewest victims. A node whose taint the pod
+    /// tolerates only for a time comes last.
+    ///
     /// The evictions stay within disruption budgets, and either take a whole gang or leave the gang its minimum. In a
     /// large cell the search compares 32 nodes: the most preferred ones, chosen at random among equals.
     ///
@@ -86,8 +92,8 @@ impl Plan<'_> {
     /// assert!(cell.pod("low").stop().is_some() && cell.pod("middle").stop().is_none());
     /// ```
     pub fn preempt(&mut self, pod: &Pod) -> bool {
-        let class = pod.class().id();
-        if !self.cell.outranks_any(pod) || self.is_still_hopeless(pod, self.preempt_nowhere.get(&class)) {
+        let key = self.search_key(pod);
+        if !self.cell.outranks_any(pod) || self.is_still_hopeless(pod, self.preempt_nowhere.get(&key)) {
             return false;
         }
         if self.is_search_paused(pod) {
@@ -95,7 +101,7 @@ impl Plan<'_> {
             return false;
         }
         let Some((cost, node, victims)) = self.cheapest_node(pod) else {
-            self.preempt_nowhere.insert(class, self.undo_log.len());
+            self.preempt_nowhere.insert(key, self.undo_log.len());
             return false;
         };
         let choice = Choice::new(node).scores([("victims", cost.victims as f64)]);
@@ -105,6 +111,27 @@ impl Plan<'_> {
             plan.place_unrecorded(pod, choice)
         });
         placed.is_ok()
+    }
+
+    /// Returns the pods that the open [`Plan::group`] has evicted so far. With [`Plan::attempt`], a policy can see what
+    /// a preemption would cost before it decides.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_node("n1 cpu=4").add_pod("a cpu=2 node=n1").add_pod("b cpu=2 node=n1").add_pod("high cpu=4 priority=9");
+    /// cell.round("mine", |plan| {
+    ///     plan.attempt(|plan| (plan.preempt(&plan.ready()[0]) && plan.victims().count() < 2).then_some(()))
+    /// });
+    /// assert_eq!(cell.node_of("high"), None);
+    /// ```
+    pub fn victims(&self) -> impl Iterator<Item = &Object> {
+        let operations = self.open_group.iter().flat_map(|group| &group.operations);
+        operations.filter_map(|operation| match operation {
+            Operation::Evict { pod, .. } => self.cell.object(*pod),
+            _ => None,
+        })
     }
 
     /// Whether the last search for such a pod produced a group that was too large, and is too recent to be repeated.
@@ -120,7 +147,7 @@ impl Plan<'_> {
         if self.cell.fit(pod.class()).barrier().is_some() {
             return None;
         }
-        let mut nodes = ByPreference { walk: self.random_walk(), deferred: Vec::new(), is_sorted: false };
+        let mut nodes = ByPreference { walk: self.random_walk(), reach: self.reach.clone(), deferred: Vec::new(), is_sorted: false };
         let (mut best, mut candidates) = (None::<(Cost, Uid, Vec<Uid>)>, 0);
         while candidates < MAX_CANDIDATES
             && let Some((preference_score, position)) = nodes.next(self.cell, pod)
@@ -129,8 +156,9 @@ impl Plan<'_> {
             if !could_preempt_on(self.cell, pod, node) {
                 continue;
             }
-            // Once the best node's victims all have the lowest priority, only fewer of them can beat it.
-            let to_beat = best.as_ref().map(|(cost, ..)| *cost).filter(|cost| cost.highest_priority <= lowest);
+            // Once the best node's victims are all of the cheapest sort, only fewer of them can beat it.
+            let has_cheapest_victims = |cost: &Cost| cost.highest_priority <= lowest && cost.tied_victims == 0;
+            let to_beat = best.as_ref().map(|(cost, ..)| *cost).filter(has_cheapest_victims);
             if to_beat
                 .is_some_and(|cost| !prefers_by_neighbours(pod) && cost.victims <= fewest_victims(self.cell, pod, node))
             {
@@ -152,12 +180,17 @@ impl Plan<'_> {
                 best = Some((cost, trial.node, victims));
             }
             // The pod prefers none of the remaining nodes more.
-            if cost.highest_priority <= lowest && cost.victims <= 1 && -cost.negated_preference >= preference_score {
+            if has_cheapest_victims(&cost) && cost.victims <= 1 && -cost.negated_preference >= preference_score {
                 break;
             }
         }
         best
     }
+}
+
+/// Returns a key that is lower for a pod that should be evicted sooner.
+fn importance(cell: &CellState, pod: &Object) -> (i32, bool) {
+    (pod.priority().value, cell.is_tied_to_a_node(pod))
 }
 
 /// Returns a lower bound on how many pods must leave `node` to make room for `pod`. It costs far less than a trial.
@@ -201,7 +234,7 @@ impl Trial<'_> {
         let mut picked = picked?;
         // An early, small victim may not be needed beside a later, large one: if 4 CPUs are lacking and the victims
         // free 1 and then 4, the first can stay. The most important is spared first.
-        picked.sort_by_key(|victim| self.cell.object(*victim).map(|it| it.priority().value));
+        picked.sort_by_key(|victim| self.cell.object(*victim).map(|it| importance(self.cell, it)));
         let spareable = if self.are_alike(&picked) { 0 } else { picked.len() };
         for index in (0..spareable).rev() {
             let spared = picked.remove(index);
@@ -252,10 +285,12 @@ impl Trial<'_> {
         let preference_score =
             if prefers_by_neighbours(self.pod) { self.preference_without(victims) } else { preference_score };
         let tainted = self.cell.node(self.node).filter(|node| !node.taints().is_empty());
-        let priorities = || victims.iter().filter_map(|it| self.cell.object(*it)).map(|it| it.priority().value);
+        let pods = || victims.iter().filter_map(|it| self.cell.object(*it));
+        let priorities = || pods().map(|it| it.priority().value);
         Cost {
             expiring_taints: tainted.map_or(0, |it| self.cell.fit(self.pod.class()).preferences(it).expiring_taints),
             highest_priority: priorities().max().unwrap_or(i32::MIN),
+            tied_victims: pods().filter(|it| self.cell.is_tied_to_a_node(it)).count(),
             negated_preference: -preference_score,
             victims: victims.len(),
             priority_sum: priorities().map(i64::from).sum(),
@@ -314,7 +349,7 @@ impl Trial<'_> {
             let help = millionths(victim.requests(), &lacking);
             // Among victims that help equally, the smallest and then the newest loses the least work.
             (
-                victim.priority().value,
+                importance(cell, victim),
                 taken_along,
                 Reverse(self.gains.get(&victim.class().id()).copied().unwrap_or(0)),
                 Reverse(help),

@@ -79,6 +79,7 @@ pub(super) struct Queue {
     /// The store's last refusal of a pod, and how often in a row the store has given that refusal.
     refusals: HashMap<Uid, (Refusal, u32)>,
     pub(super) hold_cooldown: HoldCooldown,
+    pub(super) domains: std::cell::RefCell<super::domains::DomainCache>,
 }
 
 impl Queue {
