@@ -1,9 +1,10 @@
 //! Handles gangs, preemption and holds for a policy that only has to choose nodes.
 
-use std::cmp::Reverse;
+use omega_core::{Choice, Plan, Pod};
 
-use omega_core::policy::preference;
-use omega_core::{Choice, Node, Plan, Pod};
+use super::defragment::Defragmenter;
+use super::gang::{Choose, Members, gang_domains, lacking, place};
+use super::index_of;
 
 /// Schedules a pod or a gang as the built-in schedulers do, except that `choose` picks the nodes. Returns whether any
 /// pod was placed.
@@ -11,8 +12,10 @@ use omega_core::{Choice, Node, Plan, Pod};
 /// Each pod is placed where `choose` says, and a pod that gets no node preempts others. If a gang stays below its
 /// minimum, all its placements and evictions are undone. Pods that cannot be placed hold room if they are starving.
 ///
-/// A gang's largest members go first. If the members differ in size and `choose` cannot fit them all, first fit is
-/// tried before any pod is evicted: among the nodes that each member prefers most, and then among all nodes.
+/// A gang that asks for a topology gets the tightest domain that is enough, at the narrowest level, and `choose` is
+/// called with the plan [confined](Plan::within) to a part of it. A gang's largest members go first. If `choose` cannot
+/// fit them all, other arrangements are searched before any pod is evicted. So `choose` may be called more than once
+/// for a pod, and its choice may be undone.
 ///
 /// ```
 /// use omega_client::policy;
@@ -27,85 +30,58 @@ use omega_core::{Choice, Node, Plan, Pod};
 /// });
 /// assert_eq!(cell.node_of("high"), Some("n1"));
 /// ```
-pub fn admit(plan: &mut Plan, pods: &[Pod], mut choose: impl FnMut(&Plan, &Pod) -> Option<Choice>) -> bool {
-    let is_placed = match pods.first().map(|pod| lacking(plan, pod)) {
-        None => return false,
-        // No gang has a minimum to reach, so each pod stands alone. Unlike `any`, `count` tries them all.
-        Some(0) => pods.iter().filter(|pod| place(plan, pod, &mut choose) || plan.preempt(pod)).count() > 0,
-        Some(lacking) => pods.len() >= lacking && start_gang(plan, pods, &mut choose),
-    };
+pub fn admit(plan: &mut Plan, pods: &[Pod], choose: impl FnMut(&Plan, &Pod) -> Option<Choice>) -> bool {
+    let is_placed = start(plan, pods, choose, None);
     if !is_placed {
-        plan.hold_room(pods);
+        hold(plan, pods);
     }
     is_placed
 }
 
-/// Returns how many more members the pod's gang needs to reach its minimum, or 0 if the pod is in no gang.
-fn lacking(plan: &Plan, pod: &Pod) -> usize {
-    plan.cell().gang(pod.class()).map_or(0, |gang| gang.lacking())
-}
-
-fn place(plan: &mut Plan, pod: &Pod, choose: &mut impl FnMut(&Plan, &Pod) -> Option<Choice>) -> bool {
-    choose(plan, pod).is_some_and(|choice| plan.place(pod, choice).is_ok())
-}
-
-fn start_gang(plan: &mut Plan, pods: &[Pod], choose: &mut impl FnMut(&Plan, &Pod) -> Option<Choice>) -> bool {
-    let mut members: Vec<&Pod> = pods.iter().collect();
-    members.sort_by_key(|pod| Reverse((pod.requests().cpu, pod.requests().memory)));
-    let is_mixed = pods.iter().any(|pod| pod.requests() != pods[0].requests());
-    // Members of different sizes may fit in another arrangement, so such a gang is first tried without preemption
-    // (`false`), in two ways.
-    (is_mixed && (try_gang(plan, &members, choose, false) || try_first_fit(plan, &members)))
-        || try_gang(plan, &members, choose, true)
-}
-
-/// Places a gang by first fit. A preference must never make a gang wait, so if following the preferences leaves a
-/// member out, this tries again without them.
-fn try_first_fit(plan: &mut Plan, members: &[&Pod]) -> bool {
-    let mut has_passed_over = false;
-    let mut first_preferred = |plan: &Plan, pod: &Pod| {
-        let (index, node) = first_most_preferred(plan, pod)?;
-        has_passed_over |= index > 0;
-        Some(node.id().into())
-    };
-    let mut first = |plan: &Plan, pod: &Pod| plan.feasible(pod).next().map(|node| node.id().into());
-    // Neither try may preempt (`false`). The second can differ only if a preference made the first skip a node.
-    try_gang(plan, members, &mut first_preferred, false)
-        || (has_passed_over && try_gang(plan, members, &mut first, false))
-}
-
-/// Returns the first of the feasible nodes that `pod` prefers most, and how many feasible nodes came before it.
-fn first_most_preferred<'p>(plan: &'p Plan, pod: &'p Pod) -> Option<(usize, &'p Node)> {
-    let (fit, mut best) = (plan.cell().fit(pod.class()), None);
-    for (index, node) in plan.feasible(pod).enumerate() {
-        let preference_score = preference(&fit, node);
-        if best.is_none_or(|(most, _)| preference_score > most) {
-            best = Some((preference_score, (index, node)));
-        }
-        // Without preferences of its own, the pod can only be put off by taints, so no node scores above zero.
-        if preference_score == 0.0 && !pod.template().has_preferences() {
-            break;
-        }
-    }
-    best.map(|(_, found)| found)
-}
-
-fn try_gang(
+/// Places a pod or a gang in free room, or else by moving pods if there is a `defragmenter`, or else by preempting.
+/// Returns whether any pod was placed.
+pub(super) fn start(
     plan: &mut Plan,
-    members: &[&Pod],
-    choose: &mut impl FnMut(&Plan, &Pod) -> Option<Choice>,
-    may_preempt: bool,
+    pods: &[Pod],
+    mut choose: impl FnMut(&Plan, &Pod) -> Option<Choice>,
+    mut defragmenter: Option<&mut Defragmenter>,
 ) -> bool {
-    let whole = |plan: &mut Plan| {
-        let left: Vec<&&Pod> = members.iter().filter(|pod| !place(plan, pod, choose)).collect();
-        // A member may fit now that the pods which it has an affinity for are placed.
-        for pod in left {
-            // Members beyond the minimum preempt in a later round, so that the group is no larger than it must be.
-            if !place(plan, pod, choose) && may_preempt && lacking(plan, pod) > 0 {
-                plan.preempt(pod);
-            }
-        }
-        (lacking(plan, members[0]) == 0).then_some(())
-    };
-    plan.attempt(whole).is_some()
+    let mut start_alone = |plan: &mut Plan, pod| start_alone(plan, pod, &mut choose, defragmenter.as_deref_mut());
+    match pods.first().map(|pod| lacking(plan, pod)) {
+        None => false,
+        // No gang has a minimum to reach, so each pod stands alone. Unlike `any`, `count` tries them all.
+        Some(0) => pods.iter().filter(|pod| start_alone(plan, pod)).count() > 0,
+        Some(lacking) => pods.len() >= lacking && start_together(plan, pods, &mut choose, defragmenter),
+    }
+}
+
+/// Holds room for a pod or a gang if it is starving, all in one domain if it requires that. Returns whether it did.
+pub(super) fn hold(plan: &mut Plan, pods: &[Pod]) -> bool {
+    match gang_domains(plan, pods) {
+        None => plan.hold_room(pods),
+        Some(domains) => domains.iter().any(|nodes| plan.within(nodes, |plan| plan.hold_room(pods))),
+    }
+}
+
+fn start_alone(plan: &mut Plan, pod: &Pod, choose: &mut Choose, defragmenter: Option<&mut Defragmenter>) -> bool {
+    let pods = std::slice::from_ref(pod);
+    // A successor that went elsewhere could take the room that another successor counts on.
+    let kept = plan.cell().successor_hold_for(pod.class()).and_then(|hold| plan.cell().node(hold.node));
+    if let Some(node) = kept.map(|node| index_of(plan.cell(), node))
+        && plan.within(&[node], |plan| place(plan, pod, choose))
+    {
+        return true;
+    }
+    if pod.class().gang().is_some() && Members::of(plan, pods).has_topology() {
+        return start_together(plan, pods, choose, defragmenter);
+    }
+    place(plan, pod, choose) || defragmenter.is_some_and(|it| it.make_room(plan, pods)) || plan.preempt(pod)
+}
+
+fn start_together(plan: &mut Plan, pods: &[Pod], choose: &mut Choose, defragmenter: Option<&mut Defragmenter>) -> bool {
+    let mut members = Members::of(plan, pods);
+    members.note_anti_affinity(plan);
+    members.place_in_free_room(plan, choose)
+        || defragmenter.is_some_and(|it| it.make_room(plan, pods))
+        || members.place_by_preempting(plan, choose)
 }

@@ -4,7 +4,9 @@
 
 mod admit;
 mod batch;
+mod defragment;
 mod fairness;
+mod gang;
 mod mix;
 mod pairing;
 mod pools;
@@ -14,11 +16,12 @@ mod service;
 mod stranding;
 mod top_nodes;
 
-use omega_core::{CellState, Node};
+use omega_core::{CellState, Node, Uid};
 
 pub use self::admit::admit;
 pub use self::batch::batch;
 pub use self::fairness::fair_shares;
+pub use self::gang::gang_domains;
 pub use self::mix::Mix;
 pub use self::scores::{load, slack};
 pub use self::service::service;
@@ -31,4 +34,9 @@ const CONFINED_SAMPLE: usize = 64;
 /// Returns the index of a node that was borrowed from `cell`.
 fn index_of(cell: &CellState, node: &Node) -> usize {
     cell.index_of(node).expect("a node of this cell")
+}
+
+/// Returns the index of the node that a pod is placed on.
+fn index_of_pod(cell: &CellState, pod: Uid) -> Option<usize> {
+    cell.node(cell.object(pod)?.placement()?.node).map(|node| index_of(cell, node))
 }

@@ -98,7 +98,8 @@ impl List {
             false => pod.requests().fits_in(node.free()),
         };
         let may_open = |node: &&Node| has_room(node) && fit.could_ever(node) && !fit.on(node);
-        let closed = if fit.has_neighbours() { ranked(&mut plan.nodes_in_reach().filter(may_open)) } else { Vec::new() };
+        let closed =
+            if fit.has_neighbours() { ranked(&mut plan.nodes_in_reach().filter(may_open)) } else { Vec::new() };
         self.node_indexes = open.iter().take(count).chain(closed.iter().take(count)).map(|(_, it)| *it).collect();
         self.best_omitted = open.get(count).map(|(preference_score, _)| *preference_score);
         self.scans += 1;

@@ -12,7 +12,7 @@ use omega_core::{CellState, Choice, ClassId, Fit, Name, Node, Plan, Pod, Reach, 
 use super::preferred_nodes::PreferredNodeCache;
 use super::scores::as_cost;
 use super::top_nodes::{Cost, TopNodes};
-use super::{SMALL_CELL, admit, index_of, load};
+use super::{SMALL_CELL, admit, index_of, index_of_pod, load};
 
 /// The sample size for a pod that depends on where other pods are. Such a sample is scored again for each pod, so it is
 /// smaller.
@@ -86,10 +86,6 @@ fn recount(
             spread.sampled_for = None;
         });
     }
-}
-
-fn index_of_pod(cell: &CellState, pod: Uid) -> Option<usize> {
-    cell.node(cell.object(pod)?.placement()?.node).map(|node| index_of(cell, node))
 }
 
 /// Identifies the pods that are spread apart. Pods without an owner are spread from the pods of their class in the same

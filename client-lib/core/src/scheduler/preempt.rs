@@ -147,7 +147,12 @@ impl Plan<'_> {
         if self.cell.fit(pod.class()).barrier().is_some() {
             return None;
         }
-        let mut nodes = ByPreference { walk: self.random_walk(), reach: self.reach.clone(), deferred: Vec::new(), is_sorted: false };
+        let mut nodes = ByPreference {
+            walk: self.random_walk(),
+            reach: self.reach.clone(),
+            deferred: Vec::new(),
+            is_sorted: false,
+        };
         let (mut best, mut candidates) = (None::<(Cost, Uid, Vec<Uid>)>, 0);
         while candidates < MAX_CANDIDATES
             && let Some((preference_score, position)) = nodes.next(self.cell, pod)

@@ -1,0 +1,178 @@
+//! Chooses the domain in which preempting for a gang costs least.
+//!
+//! Each domain's cost is estimated from the requests of its pods. The most promising domains get a trial with the real
+//! rules, and the cheapest trial is repeated for good.
+
+use std::cmp::Reverse;
+
+use omega_core::{CellState, Misfit, Node, Object, Plan, Resources};
+
+use super::fill::place;
+use super::search::Budget;
+use super::{Choose, Counter, Domain, Filling, Goal, Members, copies};
+
+/// The trials at one level end once they have placed this many members in all, and at least two have succeeded.
+const MEMBERS_TRIED: usize = 128;
+
+/// What some evictions cost. The fields are compared in order, as in [`Plan::preempt`].
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Cost {
+    highest_priority: Option<i32>,
+    tied_victims: usize,
+    victims: usize,
+}
+
+impl Cost {
+    fn of(cell: &CellState, victim: &Object) -> Cost {
+        let tied_victims = cell.is_tied_to_a_node(victim).into();
+        Cost { highest_priority: Some(victim.priority().value), tied_victims, victims: 1 }
+    }
+
+    fn plus(self, other: Cost) -> Cost {
+        Cost {
+            highest_priority: self.highest_priority.max(other.highest_priority),
+            tied_victims: self.tied_victims + other.tied_victims,
+            victims: self.victims + other.victims,
+        }
+    }
+}
+
+impl<'a> Counter<'a> {
+    fn evictable(&self, cell: &'a CellState, node: &Node) -> impl Iterator<Item = &'a Object> {
+        cell.pods_on(node.id()).filter(|other| other.is_active() && cell.outranks(self.pod, other))
+    }
+
+    /// Returns how many of the pods `node` could take if every pod that they outrank were gone.
+    pub(super) fn slots_by_preempting(&self, cell: &'a CellState, node: &'a Node) -> usize {
+        if !self.fit.could_ever(node) {
+            return 0;
+        }
+        let mut room = if self.pod.class().borrows() { node.allocatable() } else { node.free() }.clone();
+        self.evictable(cell, node).for_each(|victim| room.add(victim.requests()));
+        copies(self.pod.requests(), &room).min(self.most_per_node)
+    }
+
+    pub(super) fn lacks_affinity(&self, node: &'a Node) -> bool {
+        self.fit.has_neighbours() && self.fit.misfits(node).iter().any(|it| matches!(it, Misfit::Affinity(_)))
+    }
+
+    /// Adds to `costs` an estimate for each pod that `node` could take, beyond the cost of the ones before it.
+    fn estimate_slots(&self, cell: &'a CellState, node: &'a Node, wanted: usize, costs: &mut Vec<Cost>) {
+        let (start, most) = (costs.len(), self.slots_by_preempting(cell, node).min(wanted));
+        costs.resize(start + self.slots_on(node).min(most), Cost::default());
+        if costs.len() == start + most {
+            return;
+        }
+        let mut victims = Vec::from_iter(self.evictable(cell, node).map(|it| (Cost::of(cell, it), it.requests())));
+        let gpus = |requests: &Resources| self.pod.template().gpu().map(|gpu| requests.get(&gpu.resource));
+        victims.sort_by_key(|(cost, requests)| (*cost, Reverse((gpus(requests), requests.cpu, requests.memory))));
+        let (mut room, mut cost) = (node.free().clone(), Cost::default());
+        for (victim_cost, requests) in victims {
+            room.add(requests);
+            cost = cost.plus(victim_cost);
+            while costs.len() < start + copies(self.pod.requests(), &room).min(most) {
+                costs.push(cost);
+                cost = Cost { highest_priority: cost.highest_priority, ..Cost::default() };
+            }
+        }
+        costs.resize(start + most, cost);
+    }
+}
+
+impl Members<'_> {
+    /// Places the gang by evicting pods of a lower priority, and returns whether that was possible.
+    pub(in crate::policy) fn place_by_preempting(&self, plan: &mut Plan, choose: &mut Choose) -> bool {
+        if !self.classes.iter().any(|alike| plan.cell().outranks_any(alike.pods[0])) {
+            return false;
+        }
+        let mut budget = Budget::default();
+        if !self.has_topology() {
+            return plan
+                .attempt(|plan| self.preempt_in(plan, self.topology.whole_cell(), choose, &mut budget))
+                .is_some();
+        }
+        let mut trials = Vec::new();
+        for depth in self.topology.widest_depths() {
+            if trials.is_empty() {
+                self.add_trials(plan, depth, &mut trials, choose, &mut budget);
+            }
+        }
+        // A preferred level is taken only if it costs no more.
+        for depth in self.topology.preferred_depths() {
+            self.add_trials(plan, depth, &mut trials, choose, &mut budget);
+        }
+        trials.sort_by_key(|(cost, domain)| (*cost, Reverse(domain.depth)));
+        let mut commit =
+            |domain| plan.attempt(|plan| self.preempt_in(plan, domain, choose, &mut Budget::default())).is_some();
+        trials.into_iter().any(|(_, domain)| commit(domain))
+    }
+
+    /// Tries the most promising domains at `depth`, and adds those that work to `trials`, each with its cost.
+    fn add_trials<'a>(
+        &'a self,
+        plan: &mut Plan,
+        depth: usize,
+        trials: &mut Vec<(Cost, Domain<'a>)>,
+        choose: &mut Choose,
+        budget: &mut Budget,
+    ) {
+        let counters = self.counters(plan);
+        let estimates = self.topology.domains(depth).into_iter();
+        let mut estimates = Vec::from_iter(estimates.filter_map(|it| Some((self.estimate(plan, &counters, it)?, it))));
+        estimates.sort_by_key(|(estimate, _)| *estimate);
+        let enough = trials.len() + (MEMBERS_TRIED / self.needed).max(2);
+        for (_, domain) in estimates {
+            plan.attempt(|plan| {
+                trials.extend(self.preempt_in(plan, domain, choose, budget).map(|cost| (cost, domain)));
+                None::<()>
+            });
+            if trials.len() == enough {
+                return;
+            }
+        }
+    }
+
+    /// Returns about what it would cost to make room in `domain`, or `None` if no evictions could be enough.
+    fn estimate<'a>(&self, plan: &'a Plan, counters: &[Counter<'a>], domain: Domain) -> Option<Cost> {
+        let (mut costs, mut uncounted) = (Vec::new(), self.count);
+        for (counter, alike) in counters.iter().zip(&self.classes) {
+            let mut own = Vec::new();
+            for node in domain.nodes.iter().filter(|node| plan.reach().contains(**node)) {
+                counter.estimate_slots(plan.cell(), &plan.cell().nodes()[*node], alike.pods.len(), &mut own);
+            }
+            own.sort_unstable();
+            costs.extend(own.into_iter().take(alike.pods.len()));
+            uncounted -= alike.pods.len();
+        }
+        costs.sort_unstable();
+        Some(costs.get(..self.needed.saturating_sub(uncounted))?.iter().copied().fold(Cost::default(), Cost::plus))
+    }
+
+    /// Places the gang in `domain`, with evictions where it must, and returns their cost.
+    fn preempt_in(&self, plan: &mut Plan, domain: Domain, choose: &mut Choose, budget: &mut Budget) -> Option<Cost> {
+        // Members beyond the minimum preempt in a later round, so that the group is no larger than it must be.
+        let goal = Goal { at_least: self.needed, at_most: self.count };
+        let (order, mut is_hopeless) = (self.order_for(goal), false);
+        let greedy = plan.attempt(|plan| {
+            let mut filling = Filling::new(self, goal);
+            filling.fill_all(plan, domain, &order, choose);
+            // The second pass is for members with an affinity to those of a later class.
+            for class in order.iter().chain(&order).copied() {
+                self.domain_of(class, domain).confine(plan, |plan| {
+                    while let Some(pod) = filling.next(class)
+                        && (place(plan, pod, choose) || (filling.lacking() > 0 && plan.preempt(pod)))
+                    {
+                        filling.advance(class);
+                    }
+                });
+            }
+            is_hopeless = filling.lacking() > 0 && filling.shortfall(plan, &order).is_everywhere;
+            (filling.lacking() == 0).then_some(())
+        });
+        let is_placed = greedy.is_some()
+            || (!is_hopeless
+                && self.may_fit_otherwise(plan)
+                && self.search(plan, domain, &mut Filling::new(self, goal), true, budget));
+        is_placed.then(|| plan.victims().map(|it| Cost::of(plan.cell(), it)).fold(Cost::default(), Cost::plus))
+    }
+}

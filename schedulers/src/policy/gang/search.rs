@@ -1,0 +1,208 @@
+//! A backtracking search for an arrangement of a gang's members.
+//!
+//! Each step takes the class with the least room to spare, and puts a member on its best spot. If that leads nowhere,
+//! no member of that class can be there, so the spot is banned for the class and the step is repeated. A branch ends as
+//! soon as counting shows that too few members can fit.
+//!
+//! Invariant: the work is bounded by a [`Budget`], which counts steps and not time, so a round can be replayed.
+
+use std::cmp::Reverse;
+
+use omega_core::collections::HashSet;
+use omega_core::policy::preference;
+use omega_core::{Choice, Node, Plan, Pod, WHOLE_DEVICE};
+
+use super::room::{most_in_total, total_free};
+use super::{Counter, Domain, Filling, Members};
+use crate::policy::slack;
+
+/// The search recurses once for each member, so larger gangs are left to the greedy tries.
+const MAX_MEMBERS: usize = 128;
+/// What placing a pod and undoing that costs, in looks at a node.
+const LOOKS_PER_STEP: usize = 32;
+
+/// How many more looks at a node the searches for one gang may take.
+pub(super) struct Budget(usize);
+
+impl Default for Budget {
+    /// Allows some tens of milliseconds.
+    fn default() -> Budget {
+        Budget(400_000)
+    }
+}
+
+impl Budget {
+    /// Returns the budget of a search that is one of many.
+    pub(super) fn small() -> Budget {
+        Budget(10_000)
+    }
+}
+
+/// A node's index, with one of its GPUs if the pod needs a part of one.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Spot {
+    node: usize,
+    device: Option<u16>,
+}
+
+struct Search<'a, 'm, 'p> {
+    members: &'m Members<'p>,
+    filling: &'a mut Filling<'m, 'p>,
+    /// For each class, the nodes that had room for it at the start.
+    nodes: Vec<Vec<usize>>,
+    /// The nodes that had room for any class.
+    all_nodes: Vec<usize>,
+    banned: HashSet<(usize, Spot)>,
+    may_preempt: bool,
+    looks_left: usize,
+}
+
+impl<'p> Members<'p> {
+    /// Places members in `domain` until `filling` has reached its goal, or else changes nothing.
+    pub(super) fn search<'m>(
+        &'m self,
+        plan: &mut Plan,
+        domain: Domain,
+        filling: &mut Filling<'m, 'p>,
+        may_preempt: bool,
+        budget: &mut Budget,
+    ) -> bool {
+        // Half of the budget is kept for other domains.
+        let allowed = budget.0 / 2;
+        let first_looks: usize = (0..self.classes.len()).map(|class| self.domain_of(class, domain).nodes.len()).sum();
+        if filling.lacking() > MAX_MEMBERS || first_looks > allowed {
+            return false;
+        }
+        let nodes = Vec::from_iter(self.classes.iter().enumerate().map(|(class, alike)| {
+            let (counter, nodes) = (Counter::new(plan, alike), self.domain_of(class, domain).nodes.iter().copied());
+            Vec::from_iter(nodes.filter(|it| plan.reach().contains(*it) && slots(plan, &counter, *it, may_preempt) > 0))
+        }));
+        let mut all_nodes = nodes.concat();
+        all_nodes.sort_unstable();
+        all_nodes.dedup();
+        let (banned, looks_left) = (HashSet::default(), allowed - first_looks);
+        let mut search = Search { members: self, filling, nodes, all_nodes, banned, may_preempt, looks_left };
+        let is_found = search.run(plan);
+        budget.0 -= allowed - search.looks_left;
+        is_found
+    }
+}
+
+fn slots<'a>(plan: &'a Plan, counter: &Counter<'a>, node: usize, may_preempt: bool) -> usize {
+    let node = &plan.cell().nodes()[node];
+    if may_preempt { counter.slots_by_preempting(plan.cell(), node) } else { counter.slots_on(node) }
+}
+
+impl Search<'_, '_, '_> {
+    fn run(&mut self, plan: &mut Plan) -> bool {
+        let mut bans = Vec::new();
+        while self.filling.lacking() > 0
+            && let Some((class, spots)) = self.next_step(plan)
+            && let Some(pod) = self.filling.next(class)
+        {
+            self.filling.advance(class);
+            if plan.attempt(|plan| (self.put(plan, pod, spots[0]) && self.run(plan)).then_some(())).is_some() {
+                return true;
+            }
+            self.filling.retreat(class);
+            let twins = Vec::from_iter(spots.iter().filter(|spot| self.are_twins(plan, pod, spots[0], **spot)));
+            bans.extend(twins.into_iter().map(|spot| (class, *spot)).inspect(|ban| _ = self.banned.insert(*ban)));
+        }
+        bans.iter().for_each(|ban| _ = self.banned.remove(ban));
+        self.filling.lacking() == 0
+    }
+
+    fn put(&self, plan: &mut Plan, pod: &Pod, spot: Spot) -> bool {
+        let node = &plan.cell().nodes()[spot.node];
+        if plan.fits(pod, node) {
+            let choice = spot.device.into_iter().fold(Choice::new(node.id()), |it, device| it.devices([device]));
+            return plan.place(pod, choice).is_ok();
+        }
+        self.may_preempt && plan.within(&[spot.node], |plan| plan.preempt(pod))
+    }
+
+    /// Returns the class to place a member of, and its spots with the best first. Returns `None` if the goal is out of
+    /// reach or the budget is spent.
+    fn next_step(&mut self, plan: &Plan) -> Option<(usize, Vec<Spot>)> {
+        let looks = self.nodes.iter().map(Vec::len).sum::<usize>() + LOOKS_PER_STEP;
+        // A look that considers evictions reads the node's pods, and so does a step.
+        self.looks_left = self.looks_left.checked_sub(if self.may_preempt { 8 * looks } else { looks })?;
+        let (mut demands, mut open) = (Vec::new(), Vec::new());
+        for (class, alike) in self.members.classes.iter().enumerate().filter(|it| self.filling.left(it.0) > 0) {
+            let (counter, mut room, mut spots) = (Counter::new(plan, alike), 0, Vec::new());
+            for node in self.nodes[class].iter().copied() {
+                let (here, before) = (slots(plan, &counter, node, self.may_preempt), spots.len());
+                if here == 0 {
+                    continue;
+                }
+                spots.extend(self.spots_on(plan, counter.pod, node).filter(|it| !self.banned.contains(&(class, *it))));
+                room += if spots.len() > before { here } else { 0 };
+                if !self.may_preempt && !counter.fit.on(&plan.cell().nodes()[node]) {
+                    spots.truncate(before);
+                }
+            }
+            demands.push((counter.pod, room.min(self.filling.left(class))));
+            // An eviction cannot meet an affinity, so such a class waits until the pods that it needs are placed.
+            spots.retain(|spot| !self.may_preempt || !counter.lacks_affinity(&plan.cell().nodes()[spot.node]));
+            if !spots.is_empty() {
+                open.push((room as isize - self.filling.left(class) as isize, class, spots));
+            }
+        }
+        let possible: usize = demands.iter().map(|(_, count)| count).sum();
+        let in_total =
+            || most_in_total(&demands, &total_free(self.all_nodes.iter().map(|node| &plan.cell().nodes()[*node])));
+        if possible < self.filling.lacking() || (!self.may_preempt && in_total() < self.filling.lacking()) {
+            return None;
+        }
+        // While members can be left out, the class that fits most easily is the best start.
+        let sign = if possible > self.filling.lacking() { -1 } else { 1 };
+        let (_, class, mut spots) = open.into_iter().min_by_key(|(to_spare, ..)| sign * to_spare)?;
+        let pod = self.members.classes[class].pods[0];
+        let fit = plan.cell().fit(pod.class());
+        spots.sort_by_cached_key(|spot| {
+            let node = &plan.cell().nodes()[spot.node];
+            let slack_in_millionths = (slack(pod, node) * 1e6) as u64;
+            (!fit.on(node), Reverse(preference(&fit, node) as i64), slack_in_millionths, free_on(node, pod, *spot))
+        });
+        Some((class, spots))
+    }
+
+    /// Returns a spot for each GPU with room if `pod` needs a part of one, and otherwise one for the node.
+    fn spots_on(&self, plan: &Plan, pod: &Pod, node: usize) -> impl Iterator<Item = Spot> {
+        let part = pod.template().gpu().filter(|gpu| gpu.share < WHOLE_DEVICE && !self.may_preempt);
+        let devices = part.into_iter().flat_map(move |gpu| {
+            let free = plan.cell().nodes()[node].free_devices(&gpu.resource);
+            free.zip(0..).filter(|(free, _)| *free >= gpu.share).map(|(_, device)| Some(device))
+        });
+        devices.chain(part.is_none().then_some(None)).map(move |device| Spot { node, device })
+    }
+
+    /// Whether two spots for `pod` are interchangeable for all members, so that what fails on one fails on the other.
+    fn are_twins(&self, plan: &Plan, pod: &Pod, a: Spot, b: Spot) -> bool {
+        let [first, second] = [a, b].map(|spot| &plan.cell().nodes()[spot.node]);
+        let is_same_for = |(class, alike): (usize, &super::Alike)| {
+            let is_banned = |spot: Spot| self.banned.contains(&(class, spot));
+            let is_plain = || {
+                let (counter, gpu) = (Counter::new(plan, alike), alike.pods[0].template().gpu());
+                let is_listed = |spot: Spot| self.nodes[class].binary_search(&spot.node).is_ok();
+                !counter.fit.has_neighbours()
+                    && gpu.is_none_or(|gpu| gpu.share == WHOLE_DEVICE)
+                    && is_listed(a) == is_listed(b)
+                    && counter.slots_on(first) == counter.slots_on(second)
+            };
+            is_banned(a) == is_banned(b) && (a.node == b.node || is_plain())
+        };
+        let has_same_room = first.free() == second.free() && free_on(first, pod, a) == free_on(second, pod, b);
+        let has_holds = first.holders().len() + second.holders().len() > 0;
+        a == b
+            || (has_same_room
+                && !self.may_preempt
+                && !has_holds
+                && self.members.classes.iter().enumerate().all(is_same_for))
+    }
+}
+
+/// Returns what is free of the spot's GPU, if it names one.
+fn free_on(node: &Node, pod: &Pod, spot: Spot) -> Option<u64> {
+    node.free_devices(&pod.template().gpu()?.resource).nth(spot.device?.into())
+}
