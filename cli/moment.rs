@@ -1,4 +1,4 @@
-//! A point in the cell's history, as people type it: a revision or a time.
+//! Points in time as people type them: a revision or a time in the cell's history, or a time to come.
 
 use std::str::FromStr;
 use std::time::Duration;
@@ -12,6 +12,9 @@ use omega_inspect::why::cell_with_stand_ins;
 use crate::output;
 
 const FORMS: &str = "write a revision like 42, a time ago like 10m or 1h30m, a local time like 14:05, `yesterday 14:05` or \
+    `2026-01-02 14:05`, or RFC 3339 like 2026-01-02T14:05:00Z";
+
+const FUTURE_FORMS: &str = "write a time from now like 10m or 1h30m, a local time like 14:05, `tomorrow 14:05` or \
     `2026-01-02 14:05`, or RFC 3339 like 2026-01-02T14:05:00Z";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +43,6 @@ pub fn zoned(time: Timestamp, zone: TimeZone) -> ZonedDateTime {
 
 fn parse(text: &str, now: &ZonedDateTime) -> Option<Moment> {
     let text = text.trim();
-    let millis = |time: jiff::Timestamp| Timestamp(u64::try_from(time.as_millisecond()).unwrap_or(0));
     if text.bytes().all(|byte| byte.is_ascii_digit()) {
         return text.parse().ok().map(|revision| Moment::Revision(Revision(revision)));
     }
@@ -49,20 +51,50 @@ fn parse(text: &str, now: &ZonedDateTime) -> Option<Moment> {
         let time = Timestamp(millis(now.timestamp()).0.saturating_sub(ago.as_millis().try_into().unwrap_or(u64::MAX)));
         return Some(Moment::Time { start: time, end: time });
     }
-    let start = millis(text.parse().ok().or_else(|| Some(local(text, now)?.timestamp()))?);
+    let start = absolute(text, now, Side::Past)?;
     Some(Moment::Time { start, end: if text.contains('.') { start } else { start + Duration::from_millis(999) } })
 }
 
-fn local(text: &str, now: &ZonedDateTime) -> Option<ZonedDateTime> {
+/// Reads a time to come, for a flag. A duration counts from now.
+pub fn future(text: &str) -> Result<Timestamp, &'static str> {
+    parse_future(text, &zoned(now(), TimeZone::system())).ok_or(FUTURE_FORMS)
+}
+
+fn parse_future(text: &str, now: &ZonedDateTime) -> Option<Timestamp> {
+    let text = text.trim();
+    match humantime::parse_duration(if text == "now" { "0s" } else { text.strip_prefix("in ").unwrap_or(text) }) {
+        Ok(wait) => Some(millis(now.timestamp().checked_add(wait).ok()?)),
+        Err(_) => absolute(text, now, Side::Future),
+    }
+}
+
+/// The side of the present on which a time of day without a date lies.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Side {
+    Past,
+    Future,
+}
+
+fn millis(time: jiff::Timestamp) -> Timestamp {
+    Timestamp(u64::try_from(time.as_millisecond()).unwrap_or(0))
+}
+
+fn absolute(text: &str, now: &ZonedDateTime, side: Side) -> Option<Timestamp> {
+    text.parse().ok().or_else(|| Some(local(text, now, side)?.timestamp())).map(millis)
+}
+
+fn local(text: &str, now: &ZonedDateTime, side: Side) -> Option<ZonedDateTime> {
     let zone = now.time_zone().clone();
     if let Ok(time) = text.parse::<civil::DateTime>() {
         return time.to_zoned_datetime(zone).ok();
     }
     let on = |date: civil::Date, clock: &str| date.to_datetime(clock_time(clock)?).to_zoned_datetime(zone.clone()).ok();
-    let (today, yesterday) = (now.date(), now.date().yesterday().ok()?);
+    let (today, yesterday, tomorrow) = (now.date(), now.date().yesterday().ok()?, now.date().tomorrow().ok()?);
     match text.split_once(' ') {
         Some(("today", clock)) => on(today, clock),
         Some(("yesterday", clock)) => on(yesterday, clock),
+        Some(("tomorrow", clock)) if side == Side::Future => on(tomorrow, clock),
+        _ if side == Side::Future => on(today, text).filter(|time| time > now).or_else(|| on(tomorrow, text)),
         // At one in the morning, 23:30 is an hour and a half ago.
         _ => on(today, text).filter(|time| time <= now).or_else(|| on(yesterday, text)),
     }
@@ -183,6 +215,18 @@ mod tests {
                 None => "refused".into(),
             };
             assert_eq!(read, expected, "{text}");
+        }
+        for (text, expected) in [
+            ("in 1h 30m", Some("2026-03-03T00:30:00Z")),
+            ("0:30", Some("2026-03-03T22:30:00Z")),
+            ("14:05", Some("2026-03-03T12:05:00Z")),
+            ("tomorrow 14:05", Some("2026-03-04T12:05:00Z")),
+            ("2026-04-01T14:05:00+01:00", Some("2026-04-01T13:05:00Z")),
+            ("42", None),
+            ("10m ago", None),
+            ("99999years", None),
+        ] {
+            assert_eq!(parse_future(text, &now).map(format_time).as_deref(), expected, "{text}");
         }
     }
 }

@@ -80,3 +80,34 @@ fn what_cannot_be_had_back_goes_only_when_asked_for_and_daemons_stay() {
     let ready = Vec::from_iter(cell.list("get pods").into_iter().filter(is_ready));
     assert!(ready.len() == 1 && name(&ready[0]).starts_with("logs-"), "{ready:?}");
 }
+
+#[test]
+fn a_maintenance_window_admits_only_pods_that_end_before_it_and_then_drains_the_node() {
+    let cell = Cell::without_agent();
+    cell.apply(&[fake_node("n1", 8), deployment("web", 1, idle(1))]);
+    cell.ok("rollout status deploy/web");
+    for (flags, complaint) in [
+        ("--at soon", "1h30m"),
+        ("--at 2020-01-01T00:00:00Z", "has passed"),
+        ("--at 2h --until 1h", "count from now"),
+        ("--until 1h", "--at"),
+    ] {
+        let refused = cell.run(&format!("drain n1 {flags}"));
+        assert!(refused.code == Some(2) && refused.stderr.contains(complaint), "{flags}: {}", refused.stderr);
+    }
+
+    assert_says(&cell.ok("drain n1 --at 1h"), &["node/n1 maintenance scheduled"]);
+    let limited = |name, seconds: u64| pod(name, with(idle(1), "activeDeadlineSeconds", seconds));
+    cell.apply(&[with(fake_node("n1", 8), "metadata.labels.rack", "a"), limited("long", 7200), limited("short", 600)]);
+    cell.ok("wait pod/short --for=condition=Ready");
+    assert!(cell.list("get pods").iter().any(|pod| name(pod) == "long" && pod["spec"]["nodeName"].is_null()));
+    assert_says(&cell.ok("get nodes"), &["MAINTENANCE"]);
+    assert_says(&cell.ok("uncordon n1"), &["maintenance cancelled"]);
+    cell.ok("wait pod/long --for=condition=Ready");
+
+    assert_says(&cell.run("drain n1 --at now").stderr, &["pod/long", "--force"]);
+    cell.ok("drain n1 --at now --until 4s --force");
+    cell.ok("wait pod/long --for=delete");
+    cell.ok("rollout status deploy/web");
+    assert!(!cell.ok("get nodes").contains("MAINTENANCE"));
+}

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 pub use omega_cell::allowance::EvictionAllowance;
 use omega_cell::priority_limit::{PriorityLimit, PriorityRequest};
-use omega_cell::{CellState, Draft, Key, Object, Stage, Uid, kind};
+use omega_cell::{CellState, Draft, Key, Labels, Object, Stage, Uid, kind};
+use omega_cell::{PREFERRED_TOPOLOGY_ANNOTATION, REQUIRED_TOPOLOGY_ANNOTATION};
 pub use omega_cell::{Portion, node_named_by};
 use serde_json::Value;
 
@@ -15,6 +16,12 @@ use crate::kinds::{CONTROLLER_REVISION, DAEMON_SET, REPLICA_SET};
 pub const AFTER_ANNOTATION: &str = "omega/after";
 /// On a Job: `true` if its pods start together or not at all.
 pub const GANG_ANNOTATION: &str = "omega/gang";
+/// On a Job or a PodGroup: how long its gang may keep its other members while it is below its minimum.
+pub const REPAIR_TIMEOUT_ANNOTATION: &str = "omega/repair-timeout";
+/// On a Job, a pod or a template: Kueue's limit on the run time, in seconds.
+pub const MAX_EXEC_TIME_LABEL: &str = "kueue.x-k8s.io/max-exec-time-seconds";
+/// The reason in the status of a pod that gave up waiting for the room of a pod that cannot be killed.
+pub const ROOM_NOT_FREED: &str = "RoomNotFreed";
 /// On a ReplicaSet or a ControllerRevision: its number in its owner's history.
 pub const REVISION_ANNOTATION: &str = "deployment.kubernetes.io/revision";
 /// On a workload and its revisions: the reason for a change, which `omega rollout history` shows.
@@ -28,6 +35,31 @@ pub const ORPHANING_ANNOTATION: &str = "omega/orphaning";
 pub fn is_orphaning(object: &Object) -> bool {
     // A pod must not escape eviction by an annotation.
     !object.is_pod() && object.annotations().get(ORPHANING_ANNOTATION).is_some()
+}
+
+/// Reads the value of a [`MAX_EXEC_TIME_LABEL`]. As in Kueue, it is a positive number of 32 bits.
+pub fn parse_max_exec_seconds(text: &str) -> Option<u64> {
+    text.parse::<i32>().ok().filter(|seconds| *seconds > 0).map(|seconds| seconds.unsigned_abs().into())
+}
+
+/// Returns the limit that a [`MAX_EXEC_TIME_LABEL`] among these labels sets.
+pub fn max_exec_seconds(labels: &Labels) -> Option<u64> {
+    parse_max_exec_seconds(labels.get(MAX_EXEC_TIME_LABEL)?)
+}
+
+/// Lowers a pod spec's `activeDeadlineSeconds`, which is the only limit that the rules and the agents read, to that of
+/// a [`MAX_EXEC_TIME_LABEL`] among these labels.
+pub fn apply_max_exec_time(pod_spec: &mut Value, labels: &Labels) {
+    if let Some((fields, seconds)) = pod_spec.as_object_mut().zip(max_exec_seconds(labels)) {
+        let stated = fields.get("activeDeadlineSeconds").and_then(Value::as_u64);
+        fields.insert("activeDeadlineSeconds".into(), seconds.min(stated.unwrap_or(seconds)).into());
+    }
+}
+
+/// Whether a Job with these annotations, on itself and on its template, is a gang.
+pub fn is_gang_job(of_job: &Labels, of_template: &Labels) -> bool {
+    let has_topology = [REQUIRED_TOPOLOGY_ANNOTATION, PREFERRED_TOPOLOGY_ANNOTATION].map(|it| of_template.get(it));
+    of_job.get(GANG_ANNOTATION) == Some("true") || has_topology.iter().any(Option::is_some)
 }
 
 /// Returns the names in an [`AFTER_ANNOTATION`].

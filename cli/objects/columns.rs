@@ -28,23 +28,22 @@ pub struct Layout {
 pub struct Rows {
     layout: Layout,
     needs_headers: bool,
-    /// Whether nodes get a column for GPUs. The first row decides it for all.
-    has_gpus: Option<bool>,
+    /// The columns of nodes that no node has anything in. The first row decides them for all.
+    unused: Option<Vec<&'static str>>,
     table: Table,
 }
 
 impl Rows {
     pub fn new(layout: Layout) -> Rows {
-        Rows { layout, needs_headers: !layout.no_headers, has_gpus: None, table: Table::default() }
+        Rows { layout, needs_headers: !layout.no_headers, unused: None, table: Table::default() }
     }
 
     /// Adds an object's row, after the `event` that a watch saw, if any. Only some kinds need `cell`.
     pub fn add(&mut self, event: Option<&str>, object: &Object, cell: &CellState, now: Timestamp) {
         let event = event.map(|event| ("EVENT", event.to_owned()));
         let mut columns: Vec<Column> = event.into_iter().chain(columns(object, cell, self.layout, now)).collect();
-        if !*self.has_gpus.get_or_insert_with(|| cell.nodes().iter().any(|node| gpus(node.allocatable()) > 0)) {
-            columns.retain(|(heading, _)| *heading != "GPU");
-        }
+        let unused = self.unused.get_or_insert_with(|| unused_columns(cell.nodes()));
+        columns.retain(|(heading, _)| !unused.contains(heading));
         if std::mem::take(&mut self.needs_headers) {
             self.table.row(columns.iter().map(|(heading, _)| heading));
         }
@@ -151,6 +150,7 @@ fn node(node: Option<&Node>, status: &CommonStatus) -> (Vec<Column>, Vec<Column>
             "GPU",
             of_node(&|node| [node.used(), node.allocatable()].map(|it| text::amount("any/gpu", gpus(it))).join("/")),
         ),
+        ("MAINTENANCE", of_node(&|node| node.maintenance().map(|window| window.to_string()).unwrap_or_default())),
     ];
     let others = |node: &Node| {
         let names = node.allocatable().iter().filter(|(name, _)| !matches!(*name, "cpu" | "memory" | "pods"));
@@ -158,6 +158,14 @@ fn node(node: Option<&Node>, status: &CommonStatus) -> (Vec<Column>, Vec<Column>
     };
     let taints = |node: &Node| joined(node.taints().iter().map(ToString::to_string));
     (usual, vec![("OTHER", of_node(&others)), ("TAINTS", of_node(&taints))])
+}
+
+fn unused_columns(nodes: &[Node]) -> Vec<&'static str> {
+    let is_used = [
+        ("GPU", nodes.iter().any(|node| gpus(node.allocatable()) > 0)),
+        ("MAINTENANCE", nodes.iter().any(|node| node.maintenance().is_some())),
+    ];
+    is_used.into_iter().filter(|(_, is_used)| !is_used).map(|(heading, _)| heading).collect()
 }
 
 /// Returns the GPUs of all vendors together. The wide table tells them apart.

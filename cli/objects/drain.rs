@@ -11,7 +11,10 @@ use anyhow::{Result, bail};
 use clap::{ArgAction, Args};
 use omega_api::model::PodSpec;
 use omega_api::workload::{EvictionAllowance, is_daemon};
-use omega_core::{CellState, Client, Group, Mirror, Object, Rule, Selector, StopReason, Uid};
+use omega_core::{
+    CellState, Client, Draft, Group, MAINTENANCE_ANNOTATION, Mirror, Object, Rule, Selector, StopReason, Timestamp,
+    Uid, Window, format_time, now,
+};
 use tokio::time::timeout;
 
 use super::bulk::commit_each;
@@ -19,11 +22,14 @@ use super::edit::{self, set_cordoned};
 use super::report;
 use super::selection::SelectionArgs;
 use super::status::pod_status_text;
+use crate::moment::future;
 use crate::output::text::counted;
-use crate::usage::duration;
+use crate::usage::{duration, usage};
 use crate::{connect, output};
 
 const MAX_PODS_NAMED: usize = 20;
+/// A window may have begun this long ago, so that `--at now` and a time that was just computed both work.
+const RECENT: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
 pub struct Drain {
@@ -46,6 +52,12 @@ pub struct Drain {
     /// Give up after this long [default: never]
     #[arg(long, value_parser = duration)]
     timeout: Option<Duration>,
+    /// Plan the drain for this time, such as 2h, 22:00 or 2026-01-02T22:00:00Z; until then the nodes take only pods whose limits end before it
+    #[arg(long, value_name = "TIME", value_parser = future, conflicts_with = "timeout")]
+    at: Option<Timestamp>,
+    /// Let the nodes take pods again at this time; a duration counts from now [default: at `omega uncordon`]
+    #[arg(long, value_name = "TIME", value_parser = future, requires = "at")]
+    until: Option<Timestamp>,
     /// Change nothing, and list the pods that would be evicted
     #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true, default_missing_value = "server")]
     #[arg(value_parser = ["server", "client"])]
@@ -55,15 +67,27 @@ pub struct Drain {
 impl Drain {
     pub async fn run(self, config: Option<&Path>) -> Result<()> {
         let selection = || SelectionArgs::of_nodes(&self.nodes, self.selector.clone())?.parse_explicit(false);
+        let window = self.window()?;
         let client = connect(config).await?;
         let (chosen, mut mirror) = (selection()?.resolve(&client, false).await?, client.mirror().await?);
         let found = chosen.find_in(mirror.cell());
         found.check()?;
         let nodes = &found.objects;
-        self.check_losses(pods_on_nodes(nodes, mirror.cell()))?;
+        let ends_in_time = |pod: &Object| pod.latest_end().zip(self.at).is_some_and(|(end, at)| end <= at);
+        let affected =
+            Vec::from_iter(pods_on_nodes(nodes, mirror.cell()).filter(|it| !is_daemon(it) && !ends_in_time(it)));
+        self.check_losses(affected.iter().copied())?;
         if self.dry_run.is_some() {
-            let pods = pods_on_nodes(nodes, mirror.cell()).filter(|pod| !is_daemon(pod));
-            return report::print(pods.map(|pod| (pod.key(), "evicted (dry run)")), None);
+            return report::print(affected.iter().map(|pod| (pod.key(), "evicted (dry run)")), None);
+        }
+        if let Some(window) = window {
+            edit::run(config, selection()?, None, &|draft| Ok(set_window(draft, &window))).await?;
+            let end = window.until.map_or("`omega uncordon`".into(), format_time);
+            let (start, pods) = (format_time(window.at), counted(affected.len(), "pod"));
+            output::note(format!(
+                "the window lasts from {start} until {end}; {pods} may still run then, and be evicted"
+            ));
+            return Ok(());
         }
         edit::run(config, selection()?, None, &|draft| set_cordoned(draft, true)).await?;
         mirror.reach(client.revision().await?).await?;
@@ -79,6 +103,21 @@ impl Drain {
         let left = pods_on_nodes(nodes, mirror.cell()).filter(|pod| !is_daemon(pod));
         let lines = listed(left.map(|pod| obstacle(pod, mirror.cell())).collect());
         bail!("timed out after {}; the nodes stay cordoned\n{lines}", humantime::format_duration(time_limit))
+    }
+
+    /// Returns the maintenance window that the flags describe, in whole seconds.
+    fn window(&self) -> Result<Option<Window>> {
+        let Some(at) = self.at else { return Ok(None) };
+        let whole_seconds = |time: Timestamp| Timestamp(time.0 - time.0 % 1000);
+        let (at, until) = (whole_seconds(at), self.until.map(whole_seconds));
+        if at + RECENT < now() {
+            return Err(usage(format!("--at {} has passed; name a later time, or leave it out", format_time(at))));
+        }
+        if let Some(until) = until.filter(|until| *until <= at) {
+            let problem = format!("--until {} is not after --at {}", format_time(until), format_time(at));
+            return Err(usage(format!("{problem}; name a later time, and note that both count from now")));
+        }
+        Ok(Some(Window::new(at, until)))
     }
 
     /// Fails if an eviction would lose an unowned pod or an emptyDir. As with kubectl, those need a flag.
@@ -139,6 +178,12 @@ impl Drain {
             }
         }
     }
+}
+
+fn set_window(node: &mut Draft, window: &Window) -> &'static str {
+    let has_one = node.annotations.get(MAINTENANCE_ANNOTATION).is_some();
+    node.annotations = node.annotations.with(MAINTENANCE_ANNOTATION, &window.to_string());
+    if has_one { "maintenance rescheduled" } else { "maintenance scheduled" }
 }
 
 fn pods_on_nodes<'a>(nodes: &'a [Object], cell: &'a CellState) -> impl Iterator<Item = &'a Object> {

@@ -13,10 +13,10 @@ use omega_api::model::{
     ObservedSchedule,
 };
 use omega_core::limits::MAX_NAME_BYTES;
-use omega_core::{Controller, Draft, Invalid, Key, Object, Pass, Stage, Timestamp, format_time};
+use omega_core::{Controller, Draft, Invalid, Key, Object, Pass, Stage, Timestamp, format_time, parse_time};
 use serde_json::json;
 
-use crate::workload::{blocked, cannot_create, check_creation, is_deleted, name_with, parse_time};
+use crate::workload::{blocked, cannot_create, check_creation, is_deleted, name_with};
 
 const TIME_ANNOTATION: &str = "batch.kubernetes.io/cronjob-scheduled-timestamp";
 /// Skipped starts are counted one by one, and only this far.

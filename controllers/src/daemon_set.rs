@@ -210,20 +210,29 @@ fn roll<'a>(pass: &mut Pass, strategy: &Strategy, by_node: &[(&'a Name, NodePods
             _ if strategy.kind() == StrategyType::OnDelete && on_node.new.is_none() => {}
             // This costs no availability, so it needs no allowance.
             (Some(old), new) if !old.is_available || new.is_some_and(|new| new.is_available) => {
-                pass.delete(old.pod.uid());
+                if pass.delete(old.pod.uid()) && new.is_none() {
+                    keep_room(pass, old.pod);
+                }
             }
             (Some(old), None) if allowance > 0 && !on_node.is_busy => {
                 allowance -= 1;
                 if max_surge > 0 {
                     nodes_to_fill.push(*node);
-                } else {
-                    pass.delete(old.pod.uid());
+                } else if pass.delete(old.pod.uid()) {
+                    keep_room(pass, old.pod);
                 }
             }
             _ => {}
         }
     }
     nodes_to_fill
+}
+
+/// Keeps the room of a pod that this pass has deleted for the node's next pod, which can go nowhere else.
+fn keep_room(pass: &mut Pass, old: &Object) {
+    if old.is_active() {
+        pass.hold_for_successor(old);
+    }
 }
 
 fn daemon_pod(set: &Object, spec: &ReplicatedSpec, hash: &str) -> Draft {

@@ -5,12 +5,13 @@ use std::time::Duration;
 use omega_api::job::{DISRUPTION_TARGET, retry_delay};
 use omega_api::model::{Condition, Conditions, FailureStreak, PodStatus};
 use omega_api::text::age;
+use omega_api::workload::ROOM_NOT_FREED;
 use omega_core::{Object, Pass, Phase, StopReason};
 
 use crate::workload::{has_come, has_passed};
 
 /// The reasons with which an agent reports pods that ended because their node did, or ran short.
-const NODE_FAULTS: [&str; 3] = ["NodeShutdown", "ContainerStatusUnknown", "Evicted"];
+const NODE_FAULTS: [&str; 4] = ["NodeShutdown", "ContainerStatusUnknown", "Evicted", ROOM_NOT_FREED];
 /// A pod that ends sooner is not replaced until it is this old, or one that cannot start would be replaced in a tight
 /// loop.
 const SHORTEST_LIFE: Duration = Duration::from_secs(10);

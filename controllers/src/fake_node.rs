@@ -1,13 +1,13 @@
 //! Acts as the agent of every fake node, by writing its pods' statuses. Nothing runs.
 
-use std::time::Duration;
-
 use omega_api::json::items;
 use omega_api::model::{Conditions, PodStatus};
-use omega_core::{Controller, FAKE_DURATION_ANNOTATION, Object, Pass, Phase, Timestamp, format_time};
+use omega_core::{
+    Controller, FAKE_DURATION_ANNOTATION, Object, Pass, Phase, Timestamp, format_time, parse_duration, parse_time,
+};
 use serde_json::{Value, json};
 
-use crate::workload::{ROUNDING, has_come, parse_time};
+use crate::workload::{ROUNDING, has_come};
 
 const NAME: &str = "fake-nodes";
 
@@ -41,10 +41,11 @@ impl Controller for FakeNode {
                 pass.set_status(with_readiness(pod, status, pass.now()));
             }
             duration => {
-                if let Some(duration) = duration.flatten() {
+                let duration = duration.flatten();
+                if let Some(run_time) = duration.into_iter().chain(pod.template().limit()).min() {
                     let started = started(pass, has_gates);
-                    if has_come(pass, started + duration) {
-                        return pass.set_status(started_status("Succeeded", started));
+                    if has_come(pass, started + run_time) {
+                        return pass.set_status(ended_status(duration == Some(run_time), started));
                     }
                 }
                 if has_gates {
@@ -84,13 +85,17 @@ fn started_status(phase: &str, start: Timestamp) -> Value {
     json!(PodStatus { phase: phase.into(), start_time: Some(format_time(start)), ..PodStatus::default() })
 }
 
+/// Returns the status of a pod that has run for its whole duration, or else has reached its limit.
+fn ended_status(is_success: bool, start: Timestamp) -> Value {
+    if is_success {
+        return started_status("Succeeded", start);
+    }
+    let mut status = failed("DeadlineExceeded", "the pod ran for longer than its activeDeadlineSeconds");
+    status["startTime"] = format_time(start).into();
+    status
+}
+
 fn failed(reason: &str, message: &str) -> Value {
     let (reason, message) = (Some(reason.into()), Some(message.into()));
     json!(PodStatus { phase: "Failed".into(), reason, message, ..PodStatus::default() })
-}
-
-/// Parses a duration such as `30s`. A bare number is seconds.
-fn parse_duration(text: &str) -> Option<Duration> {
-    let seconds = || Duration::try_from_secs_f64(text.parse().ok()?).ok();
-    humantime::parse_duration(text).ok().or_else(seconds)
 }

@@ -10,10 +10,13 @@ mod deployment;
 mod failure;
 mod fake_node;
 mod finished_pods;
+mod gang_repair;
 mod job;
 mod lending;
+mod maintenance;
 mod namespace;
 mod node_loss;
+mod pod_group;
 mod pressure;
 mod replica_set;
 mod revisions;
@@ -49,6 +52,8 @@ pub fn all() -> Vec<Box<dyn Controller>> {
         Box::new(node_loss::NodeLoss::default()),
         Box::new(pressure::Pressure),
         Box::new(taints::Taints::default()),
+        Box::new(maintenance::Maintenance),
+        Box::new(pod_group::PodGroup::default()),
         Box::new(collector::Collector),
         Box::new(finished_pods::FinishedPods::default()),
         Box::new(namespace::Namespace::default()),

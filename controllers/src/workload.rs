@@ -1,9 +1,12 @@
 //! What controllers that keep pods have in common.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use omega_api::model::{Condition, Conditions, ObjectTemplate, PodStatus, ReplicatedSpec};
-use omega_core::{Children, Draft, Invalid, Key, Object, Pass, Selector, Stage, Timestamp, Uid, format_time};
+use omega_api::workload::apply_max_exec_time;
+use omega_core::{
+    Children, Draft, Invalid, Key, Object, Pass, Selector, Stage, Timestamp, Uid, format_time, parse_time,
+};
 use serde_json::{Value, json};
 
 /// The stages of pods that are meant to run, the cheapest to give up first.
@@ -11,6 +14,8 @@ const ACTIVE: [Stage; 3] = [Stage::Waiting, Stage::Starting, Stage::Ready];
 
 /// Nothing wakes a workload when its priority class is created.
 const MISSING_CLASS_RETRY: Duration = Duration::from_secs(1);
+/// How often an eviction that a disruption budget forbids is considered again. It is the interval of `kubectl drain`.
+pub const BUDGET_RETRY: Duration = Duration::from_secs(5);
 /// A status states whole seconds, so the true time may be this much later.
 pub const ROUNDING: Duration = Duration::from_millis(999);
 
@@ -43,11 +48,13 @@ pub fn pod_from(workload: &Object, template: &ObjectTemplate) -> Draft {
     if let Some(fields) = spec.as_object_mut() {
         fields.remove("nodeName");
     }
+    let labels = template.labels();
+    apply_max_exec_time(&mut spec, &labels);
     let key = Key::pod(&workload.key().namespace, format!("{}-", workload.name()));
     let mut draft = Draft::new(key, json!({"apiVersion": "v1", "spec": spec}));
     draft.generate_name = true;
     draft.target = template.node_name().map(Into::into);
-    draft.labels = template.labels();
+    draft.labels = labels;
     draft.annotations = template.annotations();
     draft
 }
@@ -124,6 +131,12 @@ pub fn has_passed(pass: &mut Pass, event: Timestamp, duration: Duration) -> bool
     has_come(pass, since + duration)
 }
 
+/// Returns the end of a wait that began at a time in a status. It allows for that time's rounding, so that nothing
+/// comes early.
+pub fn after_stated(time: Timestamp, duration: Duration) -> Timestamp {
+    if duration.is_zero() { time } else { time + duration + ROUNDING }
+}
+
 /// Rewrites the time of an event in a status as now, if it lies in the future. Returns whether it did.
 pub fn correct_time(text: &mut String, now: Timestamp) -> bool {
     let is_ahead = parse_time(text) > Some(now);
@@ -139,11 +152,6 @@ pub fn has_come(pass: &mut Pass, time: Timestamp) -> bool {
         pass.wake_at(time);
     }
     time <= pass.now()
-}
-
-/// Reads what `format_time` wrote.
-pub fn parse_time(text: &str) -> Option<Timestamp> {
-    Some(Timestamp(0) + humantime::parse_rfc3339(text).ok()?.duration_since(UNIX_EPOCH).ok()?)
 }
 
 /// Returns the field at `path`, which is made if it is missing. Unlike indexing, it does not panic on a body of the

@@ -6,6 +6,7 @@
 mod eviction;
 mod free_resources;
 mod restart;
+mod room;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -14,14 +15,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use eviction::{Shortage, victim};
-use free_resources::FreeResources;
 use omega_api::model::ContainerRole;
 pub use restart::back_off;
+use room::Room;
 use serde_json::Value;
 use status::Cause;
 pub use status::is_pressure_eviction;
 
-use crate::claims::Claims;
 use crate::pod::{Assignment, Ending, LocalPod, PodKey, Reported, Run, RunState};
 use crate::resource_amounts::ResourceAmounts;
 use crate::time::Time;
@@ -30,7 +30,7 @@ use crate::time::Time;
 /// be running already. It also applies to a pod that the agent evicts, since the node cannot wait.
 const FORCED_GRACE: Duration = Duration::from_secs(2);
 /// A process that outlives its kill by this long, as one stuck in the kernel can, is reported. Its pod keeps its
-/// resources.
+/// resources, and the pods that wait for those give up.
 const UNKILLABLE_AFTER: Duration = Duration::from_secs(60);
 /// Finished pods keep their logs until they are deleted, or until this many have started after them.
 const MAX_FINISHED_PODS_KEPT: usize = 1000;
@@ -94,16 +94,22 @@ impl Decision {
 
 pub fn decide(situation: &Situation) -> Decision {
     let mut decision = Decision::default();
-    let mut free = FreeResources::of(situation.allocatable);
-    let (mut claimed, mut kept) = (Claims::default(), Vec::new());
+    // `eventual` is the room that there will be when the stopping pods that can be killed have gone.
+    let (mut room, mut eventual) = (Room::of(situation.allocatable), Room::of(situation.allocatable));
+    let mut kept = Vec::new();
     for (key, pod) in situation.local {
         let reported = situation.assigned.get(key).map(|assignment| assignment.reported);
         if !pod.released {
-            free.take(&pod.record.workload, &pod.unreserved);
-            claimed.add(&pod.record.workload.claims);
-            match pod.kill_due.map(|due| due.after(UNKILLABLE_AFTER)) {
-                Some(time) if time <= situation.now => decision.unkillable.push(pod.record.workload.identity.uid),
-                time => decision.wake_by(time),
+            let unkillable_at = pod.kill_due.map(|due| due.after(UNKILLABLE_AFTER));
+            let is_unkillable = unkillable_at.is_some_and(|time| time <= situation.now);
+            if is_unkillable {
+                decision.unkillable.push(pod.record.workload.identity.uid);
+            } else {
+                decision.wake_by(unkillable_at);
+            }
+            room.take(&pod.record.workload, &pod.unreserved);
+            if is_unkillable || situation.assigned.get(key).is_some_and(|assignment| assignment.stop.is_none()) {
+                eventual.take(&pod.record.workload, &pod.unreserved);
             }
             advance_pod(situation, key, pod, &mut decision);
             continue;
@@ -127,7 +133,7 @@ pub fn decide(situation: &Situation) -> Decision {
         kept.sort();
         decision.actions.extend(kept[..excess].iter().map(|(_, key)| ((*key).clone(), Action::Forget)));
     }
-    admit_new_pods(situation, free, claimed, &mut decision);
+    admit_new_pods(situation, room, eventual, &mut decision);
     // Stops go first: whatever takes a stopping pod's place should not overtake the signal.
     decision.actions.sort_by_key(|(_, action)| matches!(action, Action::Start { .. }));
     decision
@@ -213,7 +219,7 @@ fn starts(pod: &LocalPod, now: Time, decision: &mut Decision) -> Vec<Action> {
     actions
 }
 
-fn admit_new_pods(situation: &Situation, mut free: FreeResources, mut claimed: Claims, decision: &mut Decision) {
+fn admit_new_pods(situation: &Situation, mut room: Room, mut eventual: Room, decision: &mut Decision) {
     let is_new = |(key, assignment): &(&PodKey, &Assignment)| {
         assignment.reported != Reported::Finished && !situation.local.contains_key(key)
     };
@@ -234,14 +240,13 @@ fn admit_new_pods(situation: &Situation, mut free: FreeResources, mut claimed: C
             status::waiting(workload, &waiting_reason.reason, &waiting_reason.message)
         } else if let Some(shortage) = situation.shortage.filter(|it| !is_spared(it)) {
             status::waiting(workload, "WaitingForRoom", &format!("the node is short of {}", shortage.resource()))
-        } else if let Some(resource) = free.lacks(workload) {
-            let message = format!("the node is short of {resource} until other pods have ended");
-            status::waiting(workload, "WaitingForRoom", &message)
-        } else if let Some(thing) = claimed.clash(&workload.claims) {
-            status::waiting(workload, "WaitingForRoom", &format!("{thing} is in use until another pod has ended"))
+        } else if !decision.unkillable.is_empty() && eventual.obstacle(workload).is_some() {
+            status::abandoned(workload, Cause::RoomNotFreed)
+        } else if let Some(obstacle) = room.obstacle(workload) {
+            status::waiting(workload, "WaitingForRoom", &obstacle)
         } else {
-            free.take(workload, &ResourceAmounts::default());
-            claimed.add(&workload.claims);
+            room.take(workload, &ResourceAmounts::default());
+            eventual.take(workload, &ResourceAmounts::default());
             decision.actions.push((key.clone(), Action::Admit));
             continue;
         };

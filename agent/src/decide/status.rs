@@ -8,6 +8,7 @@ use omega_api::model::{
     Waiting,
 };
 use omega_api::text::plain;
+use omega_api::workload::ROOM_NOT_FREED;
 use serde_json::{Value, json};
 
 use super::restart;
@@ -30,6 +31,7 @@ pub enum Cause<'a> {
     Stopped,
     Shutdown,
     RecordLost,
+    RoomNotFreed,
 }
 
 impl Cause<'_> {
@@ -46,6 +48,9 @@ impl Cause<'_> {
             }
             Cause::Stopped => ("Stopped", "the pod was deleted or evicted"),
             Cause::Shutdown => ("NodeShutdown", "the node's agent shut down and stopped its pods"),
+            Cause::RoomNotFreed => {
+                (ROOM_NOT_FREED, "the pod never started, since a pod that cannot be killed keeps its room on the node")
+            }
             Cause::RecordLost => (
                 "ContainerStatusUnknown",
                 "the pod was started, but the agent's data folder has no record of it, and a pod never runs twice",

@@ -325,9 +325,14 @@ fn a_pod_over_its_request_is_evicted_before_lower_ones_that_keep_to_theirs() {
 
 #[test]
 fn a_pod_that_cannot_be_killed_keeps_its_room_and_is_reported() {
-    for (killed, reported) in [(59, 0), (60, 1), (900, 1)] {
-        let decision = decide_on(&format!("a running; b running stop=0 sent=0 killed={killed}; c"), false);
-        assert!(outcome(&decision).contains("c Pending WaitingForRoom"), "{killed}");
+    for (other, killed, reported, expected) in [
+        ("a running", 59, 0, "c Pending WaitingForRoom"),
+        ("a running", 60, 1, "c Failed RoomNotFreed"),
+        ("a running stop=30 sent=30", 900, 1, "c Pending WaitingForRoom"),
+        ("a exit=0 released", 900, 1, "admit c"),
+    ] {
+        let decision = decide_on(&format!("{other}; b running stop=0 sent=0 killed={killed}; c"), false);
+        assert!(outcome(&decision).contains(expected), "{other}, {killed}: {}", outcome(&decision));
         assert_eq!(decision.unkillable.len(), reported, "{killed}");
     }
 }

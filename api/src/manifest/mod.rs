@@ -21,6 +21,7 @@ mod parse;
 mod restrictions;
 mod rollout;
 mod scalar;
+mod scheduling;
 pub(crate) mod schema;
 mod suggest;
 mod tree;

@@ -111,6 +111,7 @@ pub(super) fn check_object(
         object["apiVersion"] = api_version.into();
     }
     workload::default_selector(&identity.kind, identity.current_version.is_some(), &mut object);
+    workload::default_limit(&identity.kind, &mut object);
     for warning in network::warnings(&identity.kind, &object) {
         findings.warn(root, &warning);
     }

@@ -6,7 +6,7 @@ use omega_cell::{Draft, Invalid, Key, Labels, Selector, check_pod_spec, kind};
 use serde_json::{Value, json};
 
 use super::message::quoted;
-use super::{labels, rollout};
+use super::{labels, rollout, scheduling};
 use crate::Schedule;
 use crate::job::Policies;
 use crate::kinds::{self, CRON_JOB, JOB, REPLICATION_CONTROLLER, STATEFUL_SET};
@@ -14,7 +14,7 @@ use crate::model::{
     CompletionMode, ContainerSpec, CronJobSpec, EnvVar, JobSpec, ObjectTemplate, PodSpec, ReplicatedSpec, RestartPolicy,
 };
 use crate::usage_curve::UsageCurve;
-use crate::workload::{AFTER_ANNOTATION, GANG_ANNOTATION, predecessor_names};
+use crate::workload::{AFTER_ANNOTATION, GANG_ANNOTATION, apply_max_exec_time, is_gang_job, predecessor_names};
 
 /// The longest name of a CronJob. As in Kubernetes, it leaves room in a label for what the controller adds.
 const MAX_STEM_BYTES: usize = 52;
@@ -33,15 +33,28 @@ pub(super) fn default_selector(kind: &str, is_removed_version: bool, object: &mu
     };
 }
 
+/// Writes the limit in a pod's label into its spec. The controllers do the same for the pods that they make.
+pub(super) fn default_limit(kind: &str, object: &mut Value) {
+    if kind == kind::POD {
+        let labels = labels(&object["metadata"]["labels"]);
+        object.get_mut("spec").into_iter().for_each(|spec| apply_max_exec_time(spec, &labels));
+    }
+}
+
 /// Returns every fault found, with paths from the object's root.
 pub(super) fn check(kind: &str, object: &Value) -> Vec<Invalid> {
     let spec = || object["spec"].clone();
+    let [own_labels, annotations] = ["labels", "annotations"].map(|field| labels(&object["metadata"][field]));
     let (in_spec, in_metadata) = match kind {
         // `Draft::check` does the rest for a pod.
-        kind::POD => (containers(&PodSpec::from_json(&object["spec"])), Ok(())),
+        kind::POD => {
+            (containers(&PodSpec::from_json(&object["spec"])), scheduling::check_pod(&own_labels, &annotations))
+        }
+        kind::POD_GROUP => (Vec::new(), scheduling::check_repair_timeout(&annotations)),
+        kind::TOPOLOGY => (Vec::from_iter(scheduling::check_topology(&object["spec"]).err()), Ok(())),
         JOB => {
             let spec = JobSpec::from_json(spec());
-            (job(&spec), job_annotations(&labels(&object["metadata"]["annotations"]), &spec))
+            (job(&spec), job_metadata(&own_labels, &annotations, &spec))
         }
         CRON_JOB => (cron_job(&CronJobSpec::from_json(spec())), name_within(object, MAX_STEM_BYTES)),
         STATEFUL_SET => {
@@ -64,12 +77,13 @@ fn name_within(object: &Value, max_bytes: usize) -> Result<(), Invalid> {
 fn cron_job(spec: &CronJobSpec) -> Vec<Invalid> {
     let job_spec = JobSpec::from_json(spec.job_template.spec_json().clone());
     let mut faults = under("spec", job(&job_spec));
-    faults.extend(job_annotations(&spec.job_template.annotations(), &job_spec).err());
+    faults.extend(job_metadata(&spec.job_template.labels(), &spec.job_template.annotations(), &job_spec).err());
     let schedule = Schedule::new(&spec.schedule, spec.time_zone.as_deref());
     under("jobTemplate", faults).into_iter().chain(schedule.err()).collect()
 }
 
-fn job_annotations(annotations: &Labels, spec: &JobSpec) -> Result<(), Invalid> {
+fn job_metadata(labels: &Labels, annotations: &Labels, spec: &JobSpec) -> Result<(), Invalid> {
+    scheduling::check_job(labels, annotations)?;
     let at = |name: &str, invalid: Invalid| Err(invalid.under(name).under("metadata.annotations"));
     for name in predecessor_names(annotations.get(AFTER_ANNOTATION).unwrap_or_default()) {
         if Draft::new(Key::new("Job", "default", name), Value::Null).check().is_err() {
@@ -78,8 +92,12 @@ fn job_annotations(annotations: &Labels, spec: &JobSpec) -> Result<(), Invalid> 
         }
     }
     let width = spec.parallelism().min(spec.completions.unwrap_or(u64::MAX));
+    let is_gang = is_gang_job(annotations, &spec.template.annotations());
     match annotations.get(GANG_ANNOTATION) {
-        Some("true") if width > MAX_GANG as u64 => {
+        Some("false") if is_gang => {
+            at(GANG_ANNOTATION, Invalid::new("pods that ask for a topology are a gang", "remove this, or the topology"))
+        }
+        _ if is_gang && width > MAX_GANG as u64 => {
             at(GANG_ANNOTATION, Invalid::new(format!("a gang has at most {MAX_GANG} pods"), "lower the parallelism"))
         }
         None | Some("true" | "false") => Ok(()),
@@ -188,7 +206,7 @@ fn template(template: &ObjectTemplate) -> Vec<Invalid> {
     let mut envelope = Draft::new(Key::new("PodTemplate", "default", "template"), Value::Null);
     envelope.labels = template.labels();
     envelope.annotations = template.annotations();
-    faults.extend(envelope.check().err());
+    faults.extend(envelope.check().and_then(|()| scheduling::check_pod(&envelope.labels, &envelope.annotations)).err());
     faults.extend(UsageCurve::check(&envelope.annotations).err().map(|invalid| invalid.under("metadata.annotations")));
 
     if let Some(node) = template.node_name() {

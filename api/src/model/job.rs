@@ -102,6 +102,20 @@ pub struct JobStatus {
     pub completion_time: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backoff: Option<Backoff>,
+    /// Only a Job with Kueue's limit on its run time has this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub execution: Option<Execution>,
+}
+
+/// For how long a Job has had pods on nodes.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Execution {
+    /// The length of the periods that are over.
+    pub past_ms: u64,
+    /// When the present period began, if the Job has such pods now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since_unix_ms: Option<Timestamp>,
 }
 
 /// The failures of a Job since its last success, and when its next pod may be made.

@@ -5,6 +5,7 @@ mod fixture;
 mod random;
 mod reading;
 mod refusals;
+mod scheduling;
 mod secrets;
 mod validation;
 mod warnings;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::Args;
-use omega_core::{Draft, Selector};
+use omega_core::{Draft, MAINTENANCE_ANNOTATION, Selector};
 use serde_json::Value;
 
 use crate::objects::selection::SelectionArgs;
@@ -33,11 +33,17 @@ impl Cordon {
     }
 }
 
+/// Cordons or uncordons a node. Uncordoning also cancels its maintenance window.
 pub fn set_cordoned(draft: &mut Draft, is_cordoned: bool) -> Result<&'static str> {
+    let cancels_window = !is_cordoned && draft.annotations.get(MAINTENANCE_ANNOTATION).is_some();
+    if cancels_window {
+        draft.annotations = draft.annotations.without(MAINTENANCE_ANNOTATION);
+    }
     super::edit_spec(draft, |spec| {
         let was_cordoned = spec.get("unschedulable") == Some(&Value::Bool(true));
         Ok(match (was_cordoned, is_cordoned) {
             (true, true) => "already cordoned",
+            (false, false) if cancels_window => "maintenance cancelled",
             (false, false) => "already uncordoned",
             (false, true) => {
                 spec.insert("unschedulable".into(), true.into());
@@ -45,7 +51,7 @@ pub fn set_cordoned(draft: &mut Draft, is_cordoned: bool) -> Result<&'static str
             }
             (true, false) => {
                 spec.remove("unschedulable");
-                "uncordoned"
+                if cancels_window { "uncordoned, and maintenance cancelled" } else { "uncordoned" }
             }
         })
     })

@@ -9,11 +9,13 @@ use omega_api::autoscaling::{HORIZONTAL, MEASURED, VERTICAL, check_authority, sc
 use omega_api::kinds::{has_rollouts, is_workload};
 use omega_api::model::{CommonStatus, Condition, ContainerSpec, ObjectTemplate, Replicas, ReplicatedSpec};
 use omega_api::text::age;
-use omega_core::{CellState, Controller, Delta, Draft, Key, Object, Pass, Uid, format_quantity, format_time};
+use omega_core::{
+    CellState, Controller, Delta, Draft, Key, Object, Pass, Uid, format_quantity, format_time, parse_time,
+};
 use serde_json::{Value, json};
 
 use super::targets::Targets;
-use crate::workload::{has_come, parse_time};
+use crate::workload::has_come;
 
 /// When a difference is worth a rollout.
 #[derive(Clone, Copy)]

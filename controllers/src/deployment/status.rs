@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use omega_api::model::{Condition, Conditions, DeploymentStatus, ReplicatedSpec};
-use omega_core::{Pass, format_time};
+use omega_core::{Pass, format_time, parse_time};
 
 use super::sizes::{Goal, Set};
-use crate::workload::{has_come, parse_time};
+use crate::workload::has_come;
 
 /// What the time in a condition has lost by being written in whole seconds.
 const ROUNDING: Duration = Duration::from_secs(1);

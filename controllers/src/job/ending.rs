@@ -1,26 +1,62 @@
 //! Decides whether a Job has ended, and how.
 
+use std::fmt::Display;
 use std::time::Duration;
 
-use omega_api::model::{Condition, FAILURE_TARGET, JobStatus, PodStatus, RestartPolicy, SUCCESS_CRITERIA_MET};
-use omega_core::{Pass, Stage, Timestamp, format_time};
+use omega_api::model::{
+    Condition, Execution, FAILURE_TARGET, JobStatus, PodStatus, RestartPolicy, SUCCESS_CRITERIA_MET,
+};
+use omega_api::workload::MAX_EXEC_TIME_LABEL;
+use omega_core::{Pass, Stage, Timestamp, format_time, parse_time};
 
+use super::LONGEST_UNCONFIRMED_STOP;
 use super::status::Spec;
-use super::{LONGEST_UNCONFIRMED_STOP, after_stated};
-use crate::workload::{has_come, parse_time};
+use crate::workload::{ROUNDING, after_stated, has_come};
 
-struct Ending {
+pub struct Ending {
     is_success: bool,
     reason: &'static str,
     message: String,
 }
 
+impl Ending {
+    pub fn failure(reason: &'static str, message: String) -> Ending {
+        Ending { is_success: false, reason, message }
+    }
+
+    /// Returns the failure of a Job that has exceeded Kueue's limit, or one of whose pods has. The reason is Kueue's.
+    pub fn overrun(who: impl Display, limit_seconds: u64) -> Ending {
+        let message = format!("{who} ran for longer than the {limit_seconds}s that {MAX_EXEC_TIME_LABEL} allows");
+        Ending::failure("MaximumExecutionTimeExceeded", message)
+    }
+}
+
+/// Adds up the time for which a Job with Kueue's limit has pods on nodes. As in Kueue, time in the queue does not count,
+/// and the time before an eviction does.
+pub fn time_execution(pass: &Pass, spec: &Spec, status: &mut JobStatus) {
+    let (now, before) = (pass.now(), status.execution.unwrap_or_default());
+    let is_running = [Stage::Starting, Stage::Ready].into_iter().any(|stage| pass.children().count(stage) > 0);
+    let since = before.since_unix_ms.map_or(now, |since| since.min(now));
+    status.execution = spec.max_exec_seconds.map(|_| match is_running {
+        true => Execution { since_unix_ms: Some(since), ..before },
+        false => Execution { past_ms: before.past_ms.saturating_add(now.0 - since.0), since_unix_ms: None },
+    });
+}
+
+/// Whether the Job has used up a run time of `limit_seconds`. If it has not and runs on, a pass follows when it has.
+fn has_run_for(pass: &mut Pass, limit_seconds: u64, status: &JobStatus) -> bool {
+    let Execution { past_ms, since_unix_ms } = status.execution.unwrap_or_default();
+    let left = Duration::from_secs(limit_seconds).saturating_sub(Duration::from_millis(past_ms));
+    // The pods get a moment more, in which those that finish just in time can report it.
+    since_unix_ms.map_or(left.is_zero(), |since| has_come(pass, since + left + ROUNDING))
+}
+
 /// Writes the conditions of a Job whose outcome was open before this pass. It gets one of the interim conditions once
-/// the outcome is decided. `fatal_failure` is the message for a pod that has matched a `FailJob` rule in this pass.
+/// the outcome is decided. `fatal_failure` is the ending that a single pod has brought about in this pass.
 pub fn judge(
     pass: &mut Pass,
     spec: &Spec,
-    fatal_failure: Option<String>,
+    fatal_failure: Option<Ending>,
     has_none_stopping: bool,
     status: &mut JobStatus,
 ) {
@@ -62,14 +98,14 @@ pub fn conclude(now: Timestamp, has_pods_left: bool, status: &mut JobStatus) {
 fn ending(
     pass: &mut Pass,
     spec: &Spec,
-    fatal_failure: Option<String>,
+    fatal_failure: Option<Ending>,
     has_none_stopping: bool,
     status: &JobStatus,
 ) -> Option<Ending> {
-    let failure = |reason, message| Some(Ending { is_success: false, reason, message });
+    let failure = |reason, message| Some(Ending::failure(reason, message));
     let success = |reason, message| Some(Ending { is_success: true, reason, message });
-    if let Some(message) = fatal_failure {
-        return failure("PodFailurePolicy", message);
+    if fatal_failure.is_some() {
+        return fatal_failure;
     }
     if status.failed > spec.job.backoff_limit() || restarted_too_often(pass, spec) {
         let message =
@@ -97,6 +133,9 @@ fn ending(
     {
         let message = format!("it was active for longer than its activeDeadlineSeconds of {}", allowed.as_secs());
         return failure("DeadlineExceeded", message);
+    }
+    if let Some(limit) = spec.max_exec_seconds.filter(|limit| !has_enough && has_run_for(pass, *limit, status)) {
+        return Some(Ending::overrun("it", limit));
     }
     match met_rule {
         Some(rule) => success("SuccessPolicy", format!("rule {rule} of its successPolicy is met")),

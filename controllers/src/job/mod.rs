@@ -4,6 +4,7 @@
 //! fall, whoever deletes finished pods.
 
 mod ending;
+mod gang;
 mod pods;
 mod status;
 mod wave;
@@ -13,12 +14,13 @@ use std::time::Duration;
 
 use omega_api::kinds::JOB;
 use omega_api::model::JobStatus;
-use omega_core::{CellState, Controller, Delta, Object, Pass, Stage, StopReason, Timestamp, Uid, format_time};
+use omega_core::{CellState, Controller, Delta, Object, Pass, Stage, StopReason, Uid, format_time};
 use serde_json::json;
 
+use self::gang::Gangs;
 use self::status::{Counter, Spec, correct_times, ended_at};
 use self::workflow::Followers;
-use crate::workload::{ROUNDING, active_count, blocked, has_come, has_passed, is_deleted};
+use crate::workload::{active_count, after_stated, blocked, has_come, has_passed, is_deleted};
 
 /// A pod whose node has not confirmed its stop this long after its grace period is taken for lost.
 const LONGEST_UNCONFIRMED_STOP: Duration = Duration::from_secs(300);
@@ -26,7 +28,10 @@ const LONGEST_UNCONFIRMED_STOP: Duration = Duration::from_secs(300);
 const BUILT_IN: &str = "kubernetes.io/job-controller";
 
 #[derive(Default)]
-pub struct Job(Followers);
+pub struct Job {
+    followers: Followers,
+    gangs: Gangs,
+}
 
 impl Controller for Job {
     fn name(&self) -> &str {
@@ -38,7 +43,7 @@ impl Controller for Job {
     }
 
     fn affected_by(&mut self, delta: &Delta, cell: &CellState) -> Vec<Uid> {
-        if self.handles(delta.object()) { self.0.notice(delta, cell) } else { Vec::new() }
+        if self.handles(delta.object()) { self.followers.notice(delta, cell) } else { self.gangs.notice(delta) }
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
@@ -53,7 +58,7 @@ impl Controller for Job {
         // ever.
         if let Some(expiry) = end.zip(time_to_live).map(|(end, time)| after_stated(end, time))
             && has_come(pass, expiry)
-            && !(status.has("Complete") && self.0.any_has_yet_to_record(job, cell))
+            && !(status.has("Complete") && self.followers.any_has_yet_to_record(job, cell))
         {
             pass.delete(job.uid());
             return;
@@ -65,12 +70,13 @@ impl Controller for Job {
             return;
         }
         correct_times(&mut status, pass.now());
-        let mut counter = Counter::new(&spec, pass.now());
+        let (mut counter, mut ended) = (Counter::new(&spec, pass.now()), Vec::new());
         for pod in pass.children().at(Stage::Uncounted).filter_map(|pod| cell.object(pod)) {
             if !pass.count(pod.uid()) {
                 break;
             }
             counter.count(&mut status, pod);
+            ended.push(pod);
         }
         let stopping = still_stopping(pass, &spec, &mut counter, &mut status);
         (status.active, status.ready) = (active_count(pass.children()), pass.children().count(Stage::Ready) as u64);
@@ -79,7 +85,9 @@ impl Controller for Job {
             status.conditions = vec![obstacle];
             return pass.set_status(json!(status));
         }
+        let earlier_conditions = status.conditions.clone();
         if !status.is_decided() {
+            ending::time_execution(pass, &spec, &mut status);
             // As in Kubernetes, the deadline starts anew when a Job is resumed.
             let start = status.start_time.take().unwrap_or_else(|| format_time(pass.now()));
             status.start_time = (!spec.job.suspend).then_some(start);
@@ -95,16 +103,12 @@ impl Controller for Job {
             status.conditions.push(blocked("InvalidSpec", &invalid.to_string()));
         } else {
             let awaited = if spec.policies.replaces_terminating { &[] } else { &stopping[..] };
-            pods::keep(pass, &spec, awaited, &mut status);
+            gang::keep_room_of_failed(pass, &ended, &status);
+            let wanted = pods::keep(pass, &spec, awaited, &mut status);
+            status.conditions.extend(self.gangs.review(pass, &spec, wanted, &earlier_conditions));
         }
         pass.set_status(json!(status));
     }
-}
-
-/// Returns the end of a wait that began at a time in a status. It allows for that time's rounding, so that nothing
-/// comes early.
-fn after_stated(time: Timestamp, duration: Duration) -> Timestamp {
-    if duration.is_zero() { time } else { time + duration + ROUNDING }
 }
 
 /// Returns the stopping pods whose nodes will still report. It counts the others at once, and under the

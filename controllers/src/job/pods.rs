@@ -6,8 +6,9 @@ use std::iter::repeat_n;
 use omega_api::hostname::set_hostname;
 use omega_api::job::Retry;
 use omega_api::model::JobStatus;
+use omega_api::workload::apply_max_exec_time;
 use omega_core::limits::MAX_LABEL_BYTES;
-use omega_core::{Draft, Object, Pass, Selector};
+use omega_core::{Draft, ESTIMATE_ANNOTATION, Object, Pass, Selector};
 use serde_json::{Value, json};
 
 use super::status::Spec;
@@ -31,9 +32,9 @@ pub fn index_of(pod: &Object) -> Option<u32> {
     pod.annotations().get(INDEX_KEY)?.parse().ok()
 }
 
-/// Creates or stops pods until the Job has as many as it wants. The `stopping` pods may yet succeed, so they are not
-/// replaced.
-pub fn keep(pass: &mut Pass, spec: &Spec, stopping: &[&Object], status: &mut JobStatus) {
+/// Creates or stops pods until the Job has as many as it wants, and returns how many that is. The `stopping` pods may
+/// yet succeed, so they are not replaced.
+pub fn keep(pass: &mut Pass, spec: &Spec, stopping: &[&Object], status: &mut JobStatus) -> u64 {
     let wanted = match spec.job.completions() {
         Some(completions) => spec.job.parallelism().min(completions.saturating_sub(status.finished())),
         // Without `completions`, the first success means that the work is done, so no further pod starts.
@@ -41,7 +42,8 @@ pub fn keep(pass: &mut Pass, spec: &Spec, stopping: &[&Object], status: &mut Job
         None => spec.job.parallelism(),
     };
     if status.active > wanted {
-        return stop(pass, status.active - wanted, status);
+        stop(pass, status.active - wanted, status);
+        return wanted;
     }
     let wave = spec.is_gang.then(|| Wave::current(pass, spec, status.finished(), wanted));
     let wanted = wave.as_ref().map_or(wanted, |wave| wave.wanted);
@@ -50,7 +52,7 @@ pub fn keep(pass: &mut Pass, spec: &Spec, stopping: &[&Object], status: &mut Job
     }
     let missing = wanted.saturating_sub(status.active + stopping.len() as u64) as usize;
     if missing == 0 || status.backoff.is_some_and(|backoff| !has_come(pass, backoff.until_unix_ms)) {
-        return;
+        return wanted;
     }
     let (job, any) = (pass.object(), &Selector::default());
     let created = if spec.job.is_indexed() {
@@ -72,6 +74,7 @@ pub fn keep(pass: &mut Pass, spec: &Spec, stopping: &[&Object], status: &mut Job
         Ok(created) => status.active += created,
         Err(invalid) => status.conditions.push(cannot_create(&invalid)),
     }
+    wanted
 }
 
 /// Returns the lowest indexes that need a pod and do not wait for a retry, at most `most` of them.
@@ -138,7 +141,11 @@ fn pod_of(job: &Object, spec: &Spec, wave: Option<&Wave>) -> Draft {
         remove_hostname(&mut template);
         add_index_variable(&mut template.json);
     }
+    template.json.get_mut("spec").into_iter().for_each(|spec| apply_max_exec_time(spec, job.labels()));
     let mut pod = pod_from(job, &template);
+    if let Some(estimate) = estimate_of(job, spec).filter(|_| pod.annotations.get(ESTIMATE_ANNOTATION).is_none()) {
+        pod.annotations = pod.annotations.with(ESTIMATE_ANNOTATION, &estimate);
+    }
     if let Some(wave) = wave {
         wave.enrol(&mut pod);
     }
@@ -147,6 +154,12 @@ fn pod_of(job: &Object, spec: &Spec, wave: Option<&Wave>) -> Draft {
         pod.labels = pod.labels.with("job-name", job.name()).with("batch.kubernetes.io/job-name", job.name());
     }
     pod
+}
+
+/// Returns the Job's estimate, or else its deadline, which none of its pods can outlive.
+fn estimate_of(job: &Object, spec: &Spec) -> Option<String> {
+    let deadline = || spec.job.active_deadline_seconds.map(|seconds| format!("{seconds}s"));
+    job.annotations().get(ESTIMATE_ANNOTATION).map(String::from).or_else(deadline)
 }
 
 /// Makes a pod the one for `index`. Its body stays as it is, so that all indexes share one.

@@ -2,17 +2,20 @@
 
 use omega_api::job::{Action, DISRUPTION_TARGET, Policies, retry_delay};
 use omega_api::model::{Backoff, Condition, Conditions, JobSpec, JobStatus, PodStatus};
-use omega_api::workload::GANG_ANNOTATION;
-use omega_core::{Invalid, Object, Phase, Timestamp};
+use omega_api::workload::{ROOM_NOT_FREED, is_gang_job, max_exec_seconds};
+use omega_core::{Invalid, Object, Phase, Timestamp, parse_time};
 
+use super::ending::Ending;
 use super::pods::index_of;
 use crate::failure::is_disrupted;
-use crate::workload::{correct_time, parse_time};
+use crate::workload::correct_time;
 
 /// A Job's spec, with what the controller works out from it once in a pass.
 pub struct Spec {
     pub job: JobSpec,
     pub is_gang: bool,
+    /// Kueue's limit on the time for which the Job may have pods on nodes.
+    pub max_exec_seconds: Option<u64>,
     pub policies: Policies,
     /// Why the Job's policies are invalid, which is possible only if it did not come through the manifest reader. Such
     /// a Job gets no new pods.
@@ -26,8 +29,8 @@ impl Spec {
             Ok(policies) => (policies, None),
             Err(invalid) => (Policies::default(), Some(invalid.under("spec"))),
         };
-        let is_gang = job.annotations().get(GANG_ANNOTATION) == Some("true");
-        Spec { job: spec, is_gang, policies, policy_fault }
+        let is_gang = is_gang_job(job.annotations(), &spec.template.annotations());
+        Spec { job: spec, is_gang, max_exec_seconds: max_exec_seconds(job.labels()), policies, policy_fault }
     }
 
     fn index_of(&self, pod: &Object) -> Option<u32> {
@@ -56,8 +59,8 @@ pub fn correct_times(status: &mut JobStatus, now: Timestamp) {
 pub struct Counter<'a> {
     spec: &'a Spec,
     now: Timestamp,
-    /// The message for the first pod that has matched a `FailJob` rule.
-    pub fatal_failure: Option<String>,
+    /// The ending that the first pod has brought about which matched a `FailJob` rule, or exceeded Kueue's limit.
+    pub fatal_failure: Option<Ending>,
 }
 
 impl<'a> Counter<'a> {
@@ -91,11 +94,19 @@ impl<'a> Counter<'a> {
             // `DisruptionTarget`, so it is added to this copy of the status.
             pod_status.conditions.push(Condition::new(DISRUPTION_TARGET, true, "", ""));
         }
+        // A pod that has a shorter deadline of its own fails in the ordinary way.
+        let limit = pod.template().limit().map(|limit| limit.as_secs());
+        let is_kueues = |limit: &u64| [spec.max_exec_seconds, max_exec_seconds(pod.labels())].contains(&Some(*limit));
+        if let Some(limit) =
+            limit.filter(is_kueues).filter(|_| pod_status.reason.as_deref() == Some("DeadlineExceeded"))
+        {
+            self.fatal_failure.get_or_insert(Ending::overrun(pod.key(), limit));
+        }
         let mut rules = spec.policies.failure_rules.iter().enumerate();
         let action = match rules.find_map(|(number, rule)| Some((number, rule.action, rule.find_match(&pod_status)?))) {
             Some((number, Action::FailJob, what)) => {
                 let message = format!("{} {what}, which matches rule {number} of the podFailurePolicy", pod.key());
-                self.fatal_failure.get_or_insert(message);
+                self.fatal_failure.get_or_insert(Ending::failure("PodFailurePolicy", message));
                 Action::FailJob
             }
             Some((_, action, _)) => action,
@@ -104,8 +115,9 @@ impl<'a> Counter<'a> {
         };
         let is_ignored = action == Action::Ignore;
         // Only an ignored disruption has no effect. A pod that failed by itself delays its replacement even if a rule
-        // ignores the failure, or the Job would create failing pods in a tight loop.
-        if is_ignored && is_disrupted {
+        // ignores the failure, or the Job would create failing pods in a tight loop. So does a pod that found its
+        // node blocked, since its replacement may tolerate that node's taint.
+        if is_ignored && is_disrupted && pod_status.reason.as_deref() != Some(ROOM_NOT_FREED) {
             return;
         }
         status.failed = status.failed.saturating_add(u64::from(!is_ignored));

@@ -66,3 +66,22 @@ fn a_node_that_cannot_enforce_limits_gets_only_pods_without_any() {
     assert!(taints(cell).is_empty());
     assert_eq!(["cpu", "memory"].map(|pod| cell.node_of(pod)), [Some("n1"); 2]);
 }
+
+#[test]
+fn a_pod_whose_victim_cannot_be_killed_is_replaced_on_another_node_with_no_failure() {
+    use crate::fixture::{add_real_node, job, pods, real_cell, seconds, status_of};
+
+    let report = |cell: &mut TestCell, conditions: serde_json::Value| {
+        let (node, mut status) = (cell.object("Node", "n1").uid(), status_of(cell, "Node", "n1"));
+        status["conditions"] = conditions;
+        cell.commit(Group::new().set_status(node, status)).unwrap();
+        cell.settle().state().nodes()[0].taints().len()
+    };
+    let mut cell = real_cell(1, 1);
+    let first = pods(cell.apply(&job(json!({"backoffLimit": 0}))).settle())[0].uid();
+    cell.commit(Group::new().set_status(first, json!({"phase": "Failed", "reason": "RoomNotFreed"}))).unwrap();
+    assert_eq!(report(&mut cell, json!([{"type": "UnkillablePods", "status": "True"}])), 1);
+    add_real_node(cell.advance(seconds(60)), "n2", 1);
+    assert_eq!(pods(cell.settle()).last().unwrap().placement().unwrap().node_name, "n2");
+    assert_eq!((report(&mut cell, json!([])), &status_of(&cell, "Job", "work")["failed"]), (0, &json!(0)));
+}

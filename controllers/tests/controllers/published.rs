@@ -50,9 +50,8 @@ fn every_published_workload_reaches_its_wanted_state_or_says_what_is_missing() {
         }
         let (mut cell, text) = (cell(), std::fs::read_to_string(path).unwrap());
         cell.delete("Node", "n1");
-        (1..=6).for_each(|n| {
-            _ = cell.add_node(&format!("n{n} cpu=64 memory=512Gi ephemeral-storage=1Ti nvidia.com/gpu=8 zone=z{n}"))
-        });
+        let each = "cpu=64 memory=512Gi ephemeral-storage=1Ti nvidia.com/gpu=8 @cloud.provider.com/topology-rack=r";
+        (1..=6).for_each(|n| _ = cell.add_node(&format!("n{n} {each} zone=z{n}")));
         let revision = cell.apply(&text).advance(seconds(120)).state().revision();
         let again = records_of(cell.apply(&text)).iter().filter(|it| it.stamp.revision() > revision);
         let changes = again.flat_map(|it| it.effects()).count();

@@ -7,10 +7,9 @@ use omega_api::autoscaling::horizontal::{Goal, Metric};
 use omega_api::model::{Conditions, PodSpec, PodStatus};
 use omega_api::usage_curve::FAKE_USAGE_ANNOTATION;
 use omega_api::workload::pods_at;
-use omega_core::{Object, Pass, Phase, Stage};
+use omega_core::{Object, Pass, Phase, Stage, parse_time};
 
 use super::formula::{Pod, Reading};
-use crate::workload::parse_time;
 
 /// As in Kubernetes: a pod this young may still be spending CPU on its start.
 const START_UP: Duration = Duration::from_secs(300);

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use omega_api::autoscaling::horizontal::{Horizontal, Metric};
 use omega_api::model::Condition;
-use omega_core::{Timestamp, format_time};
+use omega_core::{Timestamp, format_time, parse_time};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{PERIOD, RESCALED, SETTLING};
-use crate::workload::{correct_time, parse_time};
+use crate::workload::correct_time;
 
 /// This many scale events are kept for people to read. More are kept only while a policy's period or a window covers
 /// them.

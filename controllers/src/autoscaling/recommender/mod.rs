@@ -14,13 +14,14 @@ use omega_api::autoscaling::recommendation::{RECOMMENDATION, Recommendation};
 use omega_api::kinds::is_workload;
 use omega_api::model::{ContainerSpec, ObjectTemplate, PodSpec, PodStatus};
 use omega_api::workload::{count_at, pods_at};
-use omega_core::{CellState, Controller, Delta, Object, Pass, Revision, Stage, Timestamp, Uid, format_time};
+use omega_core::{
+    CellState, Controller, Delta, Object, Pass, Revision, Stage, Timestamp, Uid, format_time, parse_time,
+};
 use serde::Deserialize;
 use serde_json::json;
 
 use self::history::History;
 use crate::collector::is_losing_dependents;
-use crate::workload::parse_time;
 
 const PERIOD_SECONDS: u64 = 10;
 const PERIOD_MILLIS: u64 = PERIOD_SECONDS * 1000;
