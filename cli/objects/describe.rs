@@ -228,6 +228,8 @@ fn pod_facts(sheet: &mut Sheet, pod: &Object, cell: &CellState) {
     }
     if let Some((node, hold)) = pod.held_node().and_then(|node| cell.node(node)).zip(pod.hold()) {
         sheet.fact("Hold", format!("on {} until {}, {}", node.name(), format_time(hold.until), written(&hold.stamp)));
+        sheet.facts("Held from", hold.start.map(format_time));
+        sheet.facts("Expected start", hold.expected.map(format_time));
     }
     sheet.fact("Requests", text::requests(pod.requests()));
     sheet.facts("Claims", pod.claims_used().map(|claim| claim.name));
@@ -282,12 +284,17 @@ fn node_facts(sheet: &mut Sheet, node: &Node, cell: &CellState, status: &Value) 
     };
     sheet.facts("Free by device", node.allocatable().iter().filter(|(resource, _)| is_gpu(resource)).map(free_of));
     let hold = |pod: &Object| {
-        Some(format!("{} for {} until {}", text::requests(pod.requests()), pod.key(), format_time(pod.hold()?.until)))
+        let (from, until) = (pod.hold()?.start.map(|it| format!(" from {}", format_time(it))), pod.hold()?.until);
+        let requests = text::requests(pod.requests());
+        Some(format!("{requests} for {}{} until {}", pod.key(), from.unwrap_or_default(), format_time(until)))
     };
+    let for_successors = (cell.successor_holds_on(node.id()))
+        .map(|hold| format!("{} for the pod that replaces {}", text::requests(&hold.requests), hold.predecessor));
     let hidden = cell.pods_on(node.id()).filter(|pod| pod.key().is_hidden() && pod.is_active());
     let hidden = hidden.map(|pod| pods_behind(pod) as usize).reduce(usize::saturating_add);
     sheet.facts("Also runs", hidden.map(|pods| format!("{} of other namespaces", text::counted(pods, "pod"))));
-    sheet.facts("Holds", node.holders().filter_map(|holder| hold(cell.object(holder)?)));
+    sheet.facts("Holds", node.holders().filter_map(|holder| hold(cell.object(holder)?)).chain(for_successors));
+    sheet.facts("Maintenance", node.maintenance());
 }
 
 /// Shows the containers of a pod with their states, or those of a workload's template.

@@ -26,5 +26,6 @@ mod rivals;
 mod run_times;
 mod shrinking;
 mod stateful_set;
+mod tied_pods;
 mod vertical;
 mod workflow;

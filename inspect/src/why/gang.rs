@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use omega_cell::{CellState, Gang, Gangs, Operation, Pod, format_quantity};
+use omega_cell::{CellState, Gang, Gangs, Node, Operation, Pod, format_quantity};
 
 use super::{Reason, barrier, preemption, prospects, reason, some_of, trial_stamp};
 
@@ -37,29 +37,65 @@ fn too_few(gang: Gang, members: &[Pod]) -> Option<Reason> {
     })
 }
 
-/// Returns a reason if even the gang's smallest members together ask for more than the empty nodes have.
+/// Returns a reason if even the gang's smallest members together ask for more than the empty nodes of any domain
+/// have.
 fn too_large(cell: &CellState, gang: Gang, members: &[Pod]) -> Option<Reason> {
     let resources: BTreeSet<&str> = members.iter().flat_map(|it| it.requests().iter().map(|(name, _)| name)).collect();
-    resources.into_iter().filter(|_| !cell.nodes().is_empty()).find_map(|resource| {
+    let level = shared_level(members);
+    let domains = domains(cell, level);
+    resources.into_iter().find_map(|resource| {
         let mut asked: Vec<u64> = members.iter().map(|member| member.requests().get(resource)).collect();
         asked.sort_unstable();
         let placed = gang.placed().filter_map(|member| Some(cell.object(member)?.requests().get(resource)));
         let needed = asked.into_iter().take(gang.lacking()).chain(placed).fold(0, u64::saturating_add);
-        let has = cell.nodes().iter().map(|node| node.allocatable().get(resource)).fold(0, u64::saturating_add);
+        let offered =
+            |nodes: &Vec<&Node>| nodes.iter().map(|it| it.allocatable().get(resource)).fold(0, u64::saturating_add);
+        let has = domains.iter().map(offered).max()?;
         (needed > has).then(|| {
             let ([needed, has], key) = ([needed, has].map(|amount| format_quantity(resource, amount)), gang.key());
+            let place = level.map_or("the cell".into(), |level| format!("the largest {level}"));
             reason(
                 "GangNeverFits",
-                format!("{key} can never fit: it needs {needed} {resource} where the cell has {has}"),
+                format!("{key} can never fit: it needs {needed} {resource} where {place} has {has}"),
             )
         })
     })
 }
 
+/// Returns the level of the topology that all the members require, if there is one.
+fn shared_level(members: &[Pod]) -> Option<&str> {
+    let request = members.first()?.class().topology().filter(|request| request.is_required)?;
+    members.iter().all(|member| member.class().topology() == Some(request)).then_some(&request.level)
+}
+
+/// Returns the nodes of each domain of `level`. Without a level, the cell is one domain.
+fn domains<'a>(cell: &'a CellState, level: Option<&str>) -> Vec<Vec<&'a Node>> {
+    let mut labels = level.map(|level| cell.topology_levels(level)).unwrap_or_default();
+    labels.truncate(labels.iter().position(|label| Some(label.as_str()) == level).map_or(0, |last| last + 1));
+    let mut domains = BTreeMap::<Vec<&str>, Vec<&Node>>::new();
+    for node in cell.nodes() {
+        if let Some(path) = labels.iter().map(|label| node.labels().get(label)).collect() {
+            domains.entry(path).or_default().push(node);
+        }
+    }
+    domains.into_values().collect()
+}
+
+/// Returns the index of a node in the domain that has room for the most pods like the first member. The rules keep the
+/// others in the domain of the first.
+fn best_start(cell: &CellState, members: &[Pod]) -> Option<usize> {
+    let (fit, requests) = (cell.fit(members.first()?.class()), members.first()?.requests());
+    let slots =
+        |node: &&Node| requests.iter().map(|(resource, asked)| fit.room_on(node).get(resource) / asked.max(1)).min();
+    let mut domains = domains(cell, Some(shared_level(members)?));
+    domains.iter_mut().for_each(|nodes| nodes.retain(|node| fit.on(node)));
+    cell.index_of(domains.iter().max_by_key(|nodes| nodes.iter().filter_map(slots).sum::<u64>())?.first()?)
+}
+
 /// Places the members by first fit, the largest first, and looks at the first that is left over.
 fn try_to_start(cell: &mut CellState, gang: Gang, mut members: Vec<Pod>) -> (Option<Reason>, Option<Reason>) {
     members.sort_by_key(|member| Reverse((member.requests().cpu, member.requests().memory)));
-    let (stamp, mut effects, mut position) = (trial_stamp(cell), Vec::new(), 0);
+    let (stamp, mut effects, mut position) = (trial_stamp(cell), Vec::new(), best_start(cell, &members).unwrap_or(0));
     let (mut placed, mut left_over) = (0, Vec::<&Pod>::new());
     for member in &members {
         let is_hopeless = left_over.last().is_some_and(|last| last.class().id() == member.class().id());

@@ -5,6 +5,7 @@
 
 mod gang;
 mod history;
+mod holds;
 mod nodes;
 mod preemption;
 mod stand_ins;
@@ -12,13 +13,14 @@ mod stand_ins;
 mod tests;
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::fmt;
 
 use foldhash::HashMap;
 pub use omega_cell::visibility::pods_behind;
 use omega_cell::visibility::{hidden_key, hidden_queues};
-use omega_cell::{Author, CellState, ClassId, Key, Misfit, Node, Object, Pod, Role, Stamp, Uid, format_quantity, kind};
+use omega_cell::{
+    Author, CellState, ClassId, Fit, Key, Misfit, Node, Object, Pod, Role, Stamp, Uid, format_quantity, kind,
+};
 use omega_core::{format_time, is_running};
 use serde::Serialize;
 
@@ -86,7 +88,7 @@ impl<'a> Explainer<'a> {
         let (cell, scratch) = (self.cell, &mut self.scratch);
         let pod = cell.pod(pod).filter(|pod| pod.is_waiting())?;
         let mut waiting = self.by_class.entry(pod.class().id()).or_insert_with(|| judge(cell, scratch, &pod)).clone();
-        waiting.reasons.extend(own_hold(cell, &pod));
+        waiting.reasons.extend(holds::own(cell, &pod));
         waiting.queue = self.turn(&pod);
         Some(waiting)
     }
@@ -132,7 +134,8 @@ fn judge(cell: &CellState, scratch: &mut Option<CellState>, pod: &Pod) -> Waitin
     };
     let mut reasons: Vec<Reason> = absent_scheduler(cell, pod);
     reasons.extend(omega_core::reported_stall(cell, pod).map(|(code, message)| reason(code, message)));
-    reasons.extend([hopeless, barrier, gang].into_iter().flatten().chain(holds_against(cell, pod)));
+    reasons.extend([hopeless, barrier, gang].into_iter().flatten().chain(holds::against(cell, pod)));
+    reasons.extend((prospects.fitting > 0).then(|| holds::of_own_scheduler(cell, pod)).flatten());
     reasons.extend((may_fit && prospects.fitting == 0).then(|| nothing_to_borrow(cell, pod)).flatten());
     if reasons.is_empty() && prospects.fitting > 0 {
         reasons
@@ -190,8 +193,8 @@ fn has_volume(cell: &CellState, claim: &Key) -> bool {
 
 /// Whether only a change to the pod or its claims, or to the node's labels or taints, could bring the two together.
 fn is_mismatch(misfit: &Misfit) -> bool {
-    use Misfit::{Claim, NoDomain, NoVolumeHere, NodeAffinity, NodeSelector, Taint, Target, VolumeElsewhere};
-    matches!(misfit, Taint(_) | Target(_) | NodeSelector(_) | NodeAffinity | NoDomain(_))
+    use Misfit::{Claim, NoDomain, NoLevel, NoVolumeHere, NodeAffinity, NodeSelector, Taint, Target, VolumeElsewhere};
+    matches!(misfit, Taint(_) | Target(_) | NodeSelector(_) | NodeAffinity | NoDomain(_) | NoLevel(_))
         || matches!(misfit, Claim(..) | VolumeElsewhere(_) | NoVolumeHere(_))
 }
 
@@ -207,13 +210,12 @@ fn no_node_would_do(cell: &CellState, pod: &Pod) -> Option<Reason> {
         }
     }
     let matching: Vec<&Node> = cell.nodes().iter().filter(|it| !fit.misfits(it).iter().any(is_mismatch)).collect();
-    let able: Vec<&&Node> = matching.iter().filter(|node| pod.requests().fits_in(node.allocatable())).collect();
+    let able: Vec<&Node> = matching.iter().copied().filter(|node| pod.requests().fits_in(node.allocatable())).collect();
     if cell.nodes().is_empty() || able.iter().any(|node| fit.could_ever(node)) {
         return None;
     }
     if !able.is_empty() {
-        let nodes = some_of(able.iter().map(|node| node.name()));
-        return Some(reason("NodesClosed", format!("every node that could take it is cordoned or not ready: {nodes}")));
+        return Some(closed_nodes(&fit, able));
     }
     if let Some(claim) = claim_in_use_elsewhere(cell, pod) {
         return Some(reason(
@@ -231,6 +233,31 @@ fn no_node_would_do(cell: &CellState, pod: &Pod) -> Option<Reason> {
     Some(reason("NeverFits", format!("it can never fit this cell: {why}")))
 }
 
+/// Says why the pod cannot go on any of `nodes`, which suit it and are large enough.
+fn closed_nodes<'a>(fit: &Fit<'a>, mut nodes: Vec<&'a Node>) -> Reason {
+    let other_domain = |node: &'a Node| {
+        fit.misfits(node).into_iter().find_map(|misfit| match misfit {
+            Misfit::OtherDomain { gang, label, domain, .. } => Some(format!("{gang} is in {label}={domain}")),
+            _ => None,
+        })
+    };
+    let gang = nodes.iter().find_map(|node| other_domain(node));
+    nodes.retain(|node| other_domain(node).is_none());
+    let names = some_of(nodes.iter().map(|node| node.name()));
+    let maintenance = |node: &&'a Node| match fit.first_misfit(node) {
+        Some(Misfit::Maintenance(at)) => Some(at),
+        _ => None,
+    };
+    match (gang, nodes.iter().filter_map(maintenance).max()) {
+        (_, Some(at)) => {
+            let (at, remedy) = (format_time(at), "an activeDeadlineSeconds that ends before then would let it start");
+            reason("Maintenance", format!("the nodes that could take it are closed from {at}: {names}; {remedy}"))
+        }
+        (Some(gang), _) => reason("NodesClosed", format!("{gang}, where no node that could take it is open")),
+        _ => reason("NodesClosed", format!("every node that could take it is cordoned or not ready: {names}")),
+    }
+}
+
 /// Returns a claim with a PersistentVolume that ties the pod to one node only until the claim's other pods have ended.
 fn claim_in_use_elsewhere(cell: &CellState, pod: &Pod) -> Option<Key> {
     let fit = cell.fit(pod.class());
@@ -239,31 +266,6 @@ fn claim_in_use_elsewhere(cell: &CellState, pod: &Pod) -> Option<Key> {
         Misfit::Claim(claim, _) if has_volume(cell, claim) => Some(claim.clone()),
         _ => None,
     })
-}
-
-/// Returns the holds that alone keep the pod off some node.
-fn holds_against(cell: &CellState, pod: &Pod) -> Vec<Reason> {
-    let (fit, mut claims) = (cell.fit(pod.class()), BTreeMap::<Key, (Uid, Vec<&str>)>::new());
-    for node in cell.nodes().iter().filter(|node| node.holders().len() > 0) {
-        let misfits = nodes::misfits(&fit, node);
-        if let Some(Misfit::Held { claimant, holder, .. }) = misfits.first()
-            && misfits.iter().all(|misfit| matches!(misfit, Misfit::Held { .. }))
-        {
-            // A hidden gang has a stand-in on each of its nodes, and their names all read alike.
-            let claimant = if claimant.is_hidden() { hidden_key(kind::POD) } else { (*claimant).clone() };
-            claims.entry(claimant).or_insert((*holder, Vec::new())).1.push(node.name());
-        }
-    }
-    let words = |(claimant, (holder, nodes)): (Key, (Uid, Vec<&str>))| {
-        let until = format_time(cell.object(holder)?.hold()?.until);
-        Some(reason("RoomHeld", format!("room on {} is held for {claimant} until {until}", some_of(nodes.iter()))))
-    };
-    claims.into_iter().filter_map(words).take(MAX_NAMED).collect()
-}
-
-fn own_hold(cell: &CellState, pod: &Object) -> Option<Reason> {
-    let (node, until) = (cell.node(pod.held_node()?)?.name(), format_time(pod.hold()?.until));
-    Some(reason("HoldsRoom", format!("it holds room on {node} until {until}, and waits for pods there to end")))
 }
 
 /// Joins the first few names, like "n1, n2, n3 and 4 more".

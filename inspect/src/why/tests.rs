@@ -158,3 +158,50 @@ fn a_history_is_of_one_life_and_knows_when_it_is_cut_short() {
         assert_eq!(history.removed.unwrap().0.requests().cpu, 3000);
     }
 }
+
+#[test]
+fn a_hold_with_a_start_is_explained_to_its_pod_to_its_scheduler_s_pods_and_to_others() {
+    let mut cell =
+        cell_of("n1 cpu=4; a cpu=2 node=n1; big cpu=4 scheduler=batch; own cpu=1 scheduler=batch; other cpu=1");
+    let (big, n1, minute) = (uid(&cell, "Pod", "big"), uid(&cell, "Node", "n1"), Duration::from_secs(60));
+    cell.commit(Group::new().hold_from(big, n1, 9 * minute, cell.now() + 5 * minute, cell.now() + minute)).unwrap();
+    for (pod, expected) in [
+        ("big", "HoldsRoom: it holds room on n1, and is expected to start at 2030-01-01T00:01:00Z"),
+        ("own", "RoomHeld: batch keeps the room for pod/big, which it expects to start at 2030-01-01T00:01:00Z"),
+        ("other", "RoomHeld: room on n1 is held for pod/big from 2030-01-01T00:05:00Z, and only a pod whose limit"),
+    ] {
+        assert!(findings(&cell, pod).contains(expected), "{}", findings(&cell, pod));
+    }
+}
+
+#[test]
+fn room_for_a_successor_is_explained() {
+    let mut cell = cell_of("n1 cpu=4; a cpu=4 node=n1; p cpu=1");
+    let (a, n1) = (uid(&cell, "Pod", "a"), uid(&cell, "Node", "n1"));
+    cell.commit(Group::new().delete(a).hold_for_successor(a, n1)).unwrap();
+    assert!(findings(&cell, "p").contains("room on n1 is held for the pod that replaces pod/a"));
+}
+
+#[test]
+fn windows_and_domains_are_explained() {
+    let members = format!("{GANG}; p cpu=2 gang=g require=rack; q cpu=2 gang=g require=rack");
+    let trio = format!("{}; r cpu=2 gang=g require=rack", members.replace("minMember: 2", "minMember: 3"));
+    for (parts, expected) in [
+        (
+            "n1 #omega/maintenance=2030-01-01T01:00:00Z; p".to_owned(),
+            "Maintenance: the nodes that could take it are closed from 2030-01-01T01:00:00Z: n1; an activeDeadline",
+        ),
+        (format!("n1 cpu=9; {members}"), "NeverFits"),
+        (
+            format!("n1 cpu=3 @rack=a; n2 cpu=3 @rack=b; {members}"),
+            "GangNeverFits: podgroup/g can never fit: it needs 4 cpu where the largest rack has 3",
+        ),
+        (
+            format!("n1 cpu=2 @rack=a; n2 cpu=6 @rack=b; a cpu=1 node=n2; {trio}"),
+            "must start 3 members together, and 2 fit now",
+        ),
+    ] {
+        let found = findings(&cell_of(&parts), "p");
+        assert!(found.contains(expected), "{found}");
+    }
+}

@@ -2,15 +2,20 @@
 
 use std::cell::RefCell;
 
-pub struct Dice(RefCell<fastrand::Rng>);
+pub struct Dice {
+    rng: RefCell<fastrand::Rng>,
+    /// Whether the race has few constraints but room, time and topology. Those rules are checked late, so in other
+    /// races little gets as far.
+    pub is_plain: bool,
+}
 
 impl Dice {
     pub fn new(seed: u64) -> Dice {
-        Dice(fastrand::Rng::with_seed(seed).into())
+        Dice { rng: fastrand::Rng::with_seed(seed).into(), is_plain: seed % 3 == 2 }
     }
 
     pub fn below(&self, bound: usize) -> usize {
-        self.0.borrow_mut().u64(..bound as u64) as usize
+        self.rng.borrow_mut().u64(..bound as u64) as usize
     }
 
     pub fn one_in(&self, odds: usize) -> bool {

@@ -23,7 +23,7 @@ use crate::referee::{Coverage, Referee};
 
 /// There are more races than the least only until every clause has been tried.
 const MIN_RACES: u64 = 8;
-const MAX_RACES: u64 = 100;
+const MAX_RACES: u64 = 150;
 const TURNS: usize = 60;
 /// The rogue plans on any of this many latest turns.
 const ROGUE_MEMORY: usize = 3;

@@ -24,11 +24,12 @@ fn seldom(dice: &Dice, odds: usize, value: Value) -> Value {
 pub fn node(dice: &Dice, name: &str) -> Draft {
     let taint = json!({"key": "team", "value": dice.word(APPS), "effect": effect(dice)});
     let spec = json!({"unschedulable": dice.one_in(12), "taints": seldom(dice, 5, json!([taint]))});
+    let spec = if dice.is_plain { json!({}) } else { spec };
     let mut draft = Draft::new(Key::node(name), json!({"spec": spec}));
     let labels =
         [("zone", dice.word(&["a", "b", "c"])), ("disk", dice.word(&["ssd", "hdd"])), ("age", dice.word(&["2", "10"]))];
     draft.labels = labels.into_iter().filter(|_| !dice.one_in(8)).chain([("host", name)]).collect();
-    let fake = (!dice.one_in(6)).then_some((FAKE_ANNOTATION, "true"));
+    let fake = (dice.is_plain || !dice.one_in(6)).then_some((FAKE_ANNOTATION, "true"));
     let window = dice.one_in(8).then(|| dice.word(&["2030-01-01T00:05:00Z", "2030-01-01T01:00:00Z"]));
     draft.annotations = fake.into_iter().chain(window.map(|at| (MAINTENANCE_ANNOTATION, at))).collect();
     draft.status = node_status(dice).into();
@@ -105,7 +106,23 @@ fn container(dice: &Dice, name: &str) -> Value {
     json!({"name": name, "image": "none", "resources": {dice.word(&["requests", "requests", "limits"]): amounts}})
 }
 
+fn plain_pod_spec(dice: &Dice, scheduler: &str) -> Value {
+    let requests = json!({"cpu": dice.word(&["500m", "1", "1", "2", "3"])});
+    json!({
+        "schedulerName": scheduler,
+        "containers": [{"name": "main", "image": "none", "resources": {"requests": requests}}],
+        "priority": dice.pick(&[0, 0, 0, 0, -5, 5]),
+    })
+}
+
 fn pod_spec(dice: &Dice, scheduler: &str) -> Value {
+    let mut spec = if dice.is_plain { plain_pod_spec(dice, scheduler) } else { constrained_pod_spec(dice, scheduler) };
+    spec["activeDeadlineSeconds"] = json!(dice.pick(&[None, None, Some(10), Some(70), Some(370), Some(3000)]));
+    spec["terminationGracePeriodSeconds"] = seldom(dice, 3, json!(0));
+    spec
+}
+
+fn constrained_pod_spec(dice: &Dice, scheduler: &str) -> Value {
     let mut containers = vec![container(dice, "main")];
     containers.extend(dice.one_in(8).then(|| container(dice, "second")));
     if dice.one_in(3) {
@@ -125,8 +142,6 @@ fn pod_spec(dice: &Dice, scheduler: &str) -> Value {
     let mut spec = json!({
         "volumes": seldom(dice, 6, (0..=dice.below(2)).map(volume).collect()),
         "schedulerName": scheduler,
-        "activeDeadlineSeconds": seldom(dice, 2, json!(dice.pick(&[10, 70, 370, 3000]))),
-        "terminationGracePeriodSeconds": seldom(dice, 3, json!(0)),
         "schedulingGates": seldom(dice, 30, json!([{"name": "approval"}])),
         "containers": containers,
         "initContainers": seldom(dice, 10, json!([container(dice, "first")])),
@@ -159,7 +174,7 @@ pub fn pods(dice: &Dice, scheduler: &str) -> Vec<Draft> {
     let mut draft = Draft::new(Key::pod(dice.word(NAMESPACES), "p-"), json!({"spec": pod_spec(dice, scheduler)}));
     let (mut labels, mut annotations) = (pod_labels(dice), Vec::new());
     let mut count = 2 + dice.below(2);
-    match dice.below(16) {
+    match dice.below(if dice.is_plain { 10 } else { 16 }) {
         0 | 1 => labels.push((GANG_LABEL, dice.word(GANGS))),
         2 => annotations.push(("scheduling.k8s.io/group-name", dice.word(GANGS))),
         3 => {
@@ -174,7 +189,7 @@ pub fn pods(dice: &Dice, scheduler: &str) -> Vec<Draft> {
             dice.word(&[REQUIRED_TOPOLOGY_ANNOTATION, REQUIRED_TOPOLOGY_ANNOTATION, PREFERRED_TOPOLOGY_ANNOTATION]);
         annotations.push((key, dice.word(&["zone", "zone", "disk"])));
     }
-    labels.extend(dice.one_in(3).then_some(("omega/borrow", "true")));
+    labels.extend(dice.one_in(if dice.is_plain { 12 } else { 3 }).then_some(("omega/borrow", "true")));
     (draft.labels, draft.annotations) = (labels.into_iter().collect(), annotations.into_iter().collect());
     draft.target = dice.one_in(14).then(|| dice.word(NODES).into());
     draft.node = dice.one_in(14).then(|| dice.word(NODES).into());
@@ -201,7 +216,8 @@ pub fn cell_config(dice: &Dice) -> Draft {
 /// Any object that tunes the rules.
 pub fn setting(dice: &Dice, schedulers: &[&'static str]) -> Draft {
     let namespace = dice.word(NAMESPACES);
-    match dice.below(15) {
+    // A plain race has only PodGroups and Topologies.
+    match if dice.is_plain { *dice.pick(&[0, 0, 12]) } else { dice.below(15) } {
         0 | 1 => pod_group(dice),
         2..5 => {
             let entry = dice.word(&["cpu", "requests.cpu", "pods", "count/pods", "requests.x.io/gpu", "limits.cpu"]);

@@ -83,7 +83,11 @@ impl Rogue<'_> {
     fn node(&self, pod: &Pod) -> Option<Uid> {
         let most = *self.dice.pick(&[0, 1, 1, 1, 9]);
         let close = self.cell.nodes().iter().filter(|node| self.cell.misfits(pod.class(), node).len() <= most);
-        let node = self.dice.any(close).or_else(|| self.dice.any(self.cell.nodes()))?;
+        let has_start = |pod: Uid| self.cell.object(pod).and_then(Object::hold).is_some_and(|it| it.start.is_some());
+        let reserved =
+            close.clone().filter(|node| node.holders().any(has_start) && pod.requests().fits_in(node.free()));
+        let node =
+            self.dice.any(reserved).or_else(|| self.dice.any(close)).or_else(|| self.dice.any(self.cell.nodes()))?;
         Some(if self.dice.one_in(40) { pod.uid() } else { node.id() })
     }
 
@@ -142,9 +146,11 @@ impl Rogue<'_> {
     fn hold(&self, group: Group) -> Option<Group> {
         let term = Duration::from_secs(*self.dice.pick(&[0, 5, 60, 600, 600, 600, 14_400, 14_401]));
         let renewals = *self.dice.pick(&[1, 1, 1, 1, 1, 1, 8, 9]);
-        let lead = Duration::from_secs(*self.dice.pick(&[0, 40, 100, 400, 400, 5000, 40 * 86_400]));
+        let lead = Duration::from_secs(*self.dice.pick(&[0, 40, 100, 400, 400, 1000, 5000, 40 * 86_400]));
         let start = (!self.dice.one_in(3)).then(|| self.cell.counters().time + lead);
-        self.with_gang(&self.waiting()?).iter().try_fold(group, |group, pod| {
+        // The largest of a few is the likeliest to wait long, and to be in the way of others.
+        let holder = (0..3).filter_map(|_| self.waiting()).max_by_key(|pod| pod.requests().cpu)?;
+        self.with_gang(&holder).iter().try_fold(group, |group, pod| {
             let node = self.node(pod)?;
             // Each renewal is a second longer than the last, so that it counts unless limits back it.
             let terms = (0..renewals).rev().map(|left| term.saturating_sub(Duration::from_secs(left)));
