@@ -65,7 +65,7 @@ impl Kinship {
 /// cell.commit(Group::new().delete(old).hold_for_successor(old, n1)).unwrap();
 /// let hold = cell.state().successor_holds_on(n1).next().unwrap().clone();
 /// assert_eq!((hold.node, hold.predecessor.name.as_str(), hold.requests.cpu), (n1, "old", 3000));
-/// assert_eq!(SuccessorHold::of(cell.state().object(hold.uid).unwrap()), Some(hold));
+/// assert_eq!(cell.state().successor_hold_of(&cell.pod("old")).and_then(SuccessorHold::of), Some(hold));
 ///
 /// assert!(cell.commit(Group::new().place(cell.pod("other").uid(), n1)).is_err());
 /// let new = cell.add_pod("new cpu=3").pod("new");
@@ -197,9 +197,9 @@ impl CellState {
         self.ledger.successor_holds.by_node.range((node, Uid(0))..=(node, Uid(u64::MAX))).map(|(_, hold)| &**hold)
     }
 
-    #[doc(hidden)]
-    pub fn has_successor_hold(&self, pod: &Object) -> bool {
-        self.get(&SuccessorHold::key_for(pod)).is_some()
+    /// Returns the object that holds room for the successor of `pod`. Deleting it ends the hold.
+    pub fn successor_hold_of(&self, pod: &Object) -> Option<&Object> {
+        self.get(&SuccessorHold::key_for(pod))
     }
 
     /// Whether the pod can run only where its data is, or only on its target.

@@ -134,7 +134,7 @@ impl CellState {
             ));
         };
         let node = self.chosen_node(pod, node)?;
-        if self.has_successor_hold(pod) {
+        if self.successor_hold_of(pod).is_some() {
             return Err(refuse(Rule::Hold, pod.key(), "has room held for its successor already"));
         }
         // The room that the pod has left is its own to pass on. Any other must be free, and suit it.

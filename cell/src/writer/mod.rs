@@ -1,6 +1,7 @@
 //! Performs one operation, if the rules allow it.
 
 mod storage;
+mod successors;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -320,22 +321,12 @@ impl Writer<'_> {
             // Deleting a stopping pod again can only bring its end forward.
             Some(first) => Stop { grace: grace.min(first.grace), forced: force || first.forced, ..first.clone() },
         };
-        let room_to_keep = self.room_to_keep(object).filter(|_| !force);
+        let room_to_keep = self.room_kept_through_deletion(object).filter(|_| !force);
         if object.stop() != Some(&stop) {
             self.mark(uid, |marks| marks.stop = Some(Arc::new(stop)));
         }
         room_to_keep.into_iter().for_each(|node| self.create_successor_hold(uid, node));
         Ok(())
-    }
-
-    /// Returns the node on which the room of a pod that is being deleted is held for its successor. Deleting a pod by
-    /// hand restarts it, and one that is tied to its node could go nowhere else. Controllers know whether they will
-    /// replace a pod, and ask for the hold themselves.
-    fn room_to_keep(&self, pod: &Object) -> Option<Uid> {
-        let is_by_hand = self.stamp.author().role != Role::Controller && !self.cell.has_first_rules();
-        let has_owner = || pod.owner().and_then(|it| self.cell.object(it.uid)).is_some_and(|it| it.stop().is_none());
-        let is_kept = is_by_hand && pod.is_active() && self.cell.is_tied_to_a_node(pod) && has_owner();
-        pod.placement().map(|placement| placement.node).filter(|node| is_kept && self.cell.node(*node).is_some())
     }
 
     /// Whether the object must stay although it has been deleted, whatever its processes do.
@@ -392,8 +383,11 @@ impl Writer<'_> {
                 return Err(refuse(Rule::Invalid, key, &format!("has no node, so it cannot be {phase}")));
             }
         }
-        let claims = self.deleted_claims(object);
+        let (claims, was_active) = (self.deleted_claims(object), object.is_active());
         self.write_status(uid, status.clone());
+        if was_active && let Some(node) = self.room_kept_through_failure(uid) {
+            self.create_successor_hold(uid, node);
+        }
         self.remove_if_unused(uid);
         claims.into_iter().for_each(|claim| self.remove_if_unused(claim));
         Ok(())
@@ -431,13 +425,6 @@ impl Writer<'_> {
         if let Some(hold) = hold {
             self.mark(pod, |marks| marks.hold = Some(Arc::new(hold)));
         }
-    }
-
-    fn create_successor_hold(&mut self, pod: Uid, node: Uid) {
-        let uid = Uid(self.cell.counters.last_uid.0 + 1);
-        let draft = self.cell.successor_hold_draft(uid, pod, node);
-        let spec = self.spec_of(&draft, None);
-        self.write(Change::Create(Object::from_parts(ObjectParts::new(draft.key, uid, self.stamp.clone(), spec))));
     }
 
     fn count(&mut self, uid: Uid) -> Result<(), Refusal> {

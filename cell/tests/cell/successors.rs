@@ -3,7 +3,7 @@
 use omega_cell::{Author, Draft, Group, Owner, Role, kind};
 use serde_json::json;
 
-use crate::fixture::{Cell, scheduler, setting, with_spec};
+use crate::fixture::{Cell, pod_group, scheduler, setting, with_spec};
 use crate::shorthand::pod;
 
 fn holds(cell: &Cell) -> usize {
@@ -97,4 +97,20 @@ fn held_room_counts_against_the_quota_of_all_but_the_successor() {
     cell.put(setting(kind::RESOURCE_QUOTA, "q", json!({"hard": {"cpu": 2}})));
     let mut cell = cell.after("delete old, keep old n1");
     assert_eq!((cell.place("other", "n1"), cell.place("like", "n1")), ("quota: cpu 1 > 0".into(), "ok".into()));
+}
+
+#[test]
+fn a_member_that_fails_keeps_its_room_while_the_rest_of_its_gang_waits_for_it() {
+    for (min_member, operations, expected) in
+        [(2, "fail a, fail a", 1), (2, "succeed a", 0), (1, "fail a", 0), (2, "drain a, fail a", 0)]
+    {
+        let mut cell = Cell::of("n1");
+        cell.put(pod_group("g", min_member));
+        let owner = Owner::new(cell.create(setting("Job", "j", json!({}))), "Job", "j");
+        for mut member in ["a", "b"].map(|name| pod(&format!("{name} gang=g"))) {
+            member.owner = Some(owner.clone());
+            cell.create(member);
+        }
+        assert_eq!(holds(&cell.after("place a n1, place b n1").after(operations)), expected, "{operations}");
+    }
 }

@@ -16,8 +16,8 @@ use std::cmp::Reverse;
 use std::fmt;
 
 use foldhash::HashMap;
+use omega_cell::visibility::hidden_queues;
 pub use omega_cell::visibility::pods_behind;
-use omega_cell::visibility::{hidden_key, hidden_queues};
 use omega_cell::{
     Author, CellState, ClassId, Fit, Key, Misfit, Node, Object, Pod, Role, Stamp, Uid, format_quantity, kind,
 };

@@ -409,7 +409,7 @@ impl<'a> Pass<'a> {
     /// ```
     pub fn hold_for_successor(&mut self, pod: &Object) {
         let node = pod.placement().map(|placement| placement.node).filter(|node| self.cell().node(*node).is_some());
-        if let Some(node) = node.filter(|_| !self.cell().has_successor_hold(pod)) {
+        if let Some(node) = node.filter(|_| self.cell().successor_hold_of(pod).is_none()) {
             // This is added even to a full pass, since the room would be lost if the pod went without it.
             self.operations.push(Operation::HoldForSuccessor { pod: pod.uid(), node });
         }
