@@ -65,8 +65,8 @@ pub use omega_cell::{
 pub use program::{ServiceFlags, init_logging, stop_signal};
 pub use query::Query;
 pub use scheduler::{
-    Comparison, Domains, Instance, NodePartition, Plan, Reach, Report, Scheduler, SchedulerFlags, SchedulerOptions,
-    Standing, is_running, list_schedulers, reported_stall, run_scheduler, set_paused,
+    Comparison, Domains, Instance, NodePartition, Plan, PodQueue, Reach, Report, Scheduler, SchedulerFlags,
+    SchedulerOptions, Standing, Urgency, is_running, list_schedulers, reported_stall, run_scheduler, set_paused,
 };
 pub use session::{Pending, Receipt};
 #[doc(no_inline)]

@@ -1,8 +1,9 @@
-//! The measures that the runtime and every policy must agree on: what a pod prefers, and what a namespace weighs.
+//! The measures that the runtime and every policy must agree on: what a pod prefers, whether it ends, and what a
+//! namespace weighs.
 
 pub use omega_api::weight::{WEIGHT_ANNOTATION, namespace_weight};
 
-use crate::{Fit, Node, Pod};
+use crate::{FAKE_DURATION_ANNOTATION, Fit, Node, Object, Pod};
 
 /// One step of skew counts as much as the heaviest affinity term.
 const SKEW_WEIGHT: f64 = 100.0;
@@ -13,6 +14,22 @@ const MAX_SKEW: f64 = 1e6;
 const SOFT_TAINT_WEIGHT: f64 = 1000.0;
 /// A node that will evict the pod is worse than any other, so this outweighs all the rest together.
 const EXPIRING_TAINT_WEIGHT: f64 = 1e10;
+
+/// Whether a pod runs until somebody stops it: it always restarts, and states no limit, estimate or fake duration.
+///
+/// ```
+/// use omega_client::policy::is_endless;
+///
+/// let mut cell = omega_client::testing::TestCell::new();
+/// cell.add_pod("server").add_pod("task limit=1h");
+/// assert!(is_endless(&cell.pod("server")) && !is_endless(&cell.pod("task")));
+/// ```
+pub fn is_endless(pod: &Object) -> bool {
+    pod.template().restarts_always()
+        && pod.template().limit().is_none()
+        && pod.estimate().is_none()
+        && pod.annotations().get(FAKE_DURATION_ANNOTATION).is_none()
+}
 
 /// Returns how well `node` meets what the pods of `fit` prefer. Higher is better, and zero is indifferent.
 ///

@@ -1,8 +1,10 @@
 //! Shares the cell between namespaces, and packs pods so that little of it is stranded.
 
 use omega_core::policy::{preference, prefers_by_neighbours};
-use omega_core::{CellState, Choice, ClassId, Fit, Node, NodePartition, Plan, Pod, Uid, WHOLE_DEVICE};
+use omega_core::{CellState, Choice, ClassId, Fit, Node, NodePartition, Plan, Pod, Reach, Uid, WHOLE_DEVICE};
 
+use super::admit::start;
+use super::defragment::Defragmenter;
 use super::mix::Mix;
 use super::pairing::Pairing;
 use super::pools::Pools;
@@ -10,7 +12,7 @@ use super::preferred_nodes::PreferredNodeCache;
 use super::scores::as_cost;
 use super::stranding::gpu_kinds;
 use super::top_nodes::{Cost, TopNodes, is_lower};
-use super::{SMALL_CELL, admit, fair_shares, index_of, slack};
+use super::{SMALL_CELL, index_of, slack};
 
 /// How many of a pod's most preferred nodes are added to a sample.
 const PREFERRED_NODES: usize = 64;
@@ -28,8 +30,12 @@ const ROOMY_FALLBACK_DRAWS: [usize; 5] = [1, 2, 4, 8, 16];
 
 /// Decides a round as the built-in `batch` scheduler does, with a `score` of your own.
 ///
-/// Pods go by priority, then by the [`fair_shares`] of their namespaces and then by age, through [`admit`]. Of the
-/// nodes that fit, a pod takes the one with:
+/// Pods go by priority. Within one, short, small and old jobs go first, and namespaces that are past their
+/// [fair share](super::fair_shares) last. Room is kept for the first jobs that cannot start, and later ones use it if
+/// they will probably end in time. Gangs and preemption are as in [`admit`](super::admit), and pods that have opted in
+/// are moved to make room.
+///
+/// Of the nodes that fit, a pod takes the one with:
 ///
 /// 1. the highest [`preference`];
 /// 2. the highest `score`, which is `|_, _, _| 0.0` in the built-in scheduler;
@@ -62,6 +68,7 @@ const ROOMY_FALLBACK_DRAWS: [usize; 5] = [1, 2, 4, 8, 16];
 pub fn batch(plan: &mut Plan, mix: &mut Mix, score: impl FnMut(&CellState, &Pod, &Node) -> f64) {
     mix.refresh(plan);
     let partition = if mix.keeps_apart { plan.partition() } else { NodePartition::default() };
+    let (mut planner, mut defragmenter) = (std::mem::take(&mut mix.planner), Defragmenter::default());
     let mut packer = Packer {
         mix,
         score,
@@ -71,12 +78,12 @@ pub fn batch(plan: &mut Plan, mix: &mut Mix, score: impl FnMut(&CellState, &Pod,
         pairing: Pairing::default(),
         run: None,
     };
-    let mut shares = fair_shares();
-    while let Some(pods) = plan.next_ready(&mut shares) {
+    planner.decide(plan, |plan: &mut Plan, pods: &[Pod]| {
         pods.iter().for_each(|pod| packer.mix.note_dequeued(plan, pod));
         packer.mix.gpus.update_estimates();
-        admit(plan, &pods, |plan, pod| packer.choose(plan, pod));
-    }
+        start(plan, pods, |plan, pod| packer.choose(plan, pod), Some(&mut defragmenter))
+    });
+    mix.planner = planner;
 }
 
 /// What it costs to put a pod on a node. Lower is better in every field, and a flag is 0 or 1.
@@ -126,6 +133,7 @@ struct Packer<'a, S> {
 /// A series of pods of one class that go to the same node, and reuse one choice.
 struct Run {
     class: ClassId,
+    reach: Reach,
     /// Whether the pods have lost a race before.
     has_lost: bool,
     node_index: usize,
@@ -140,6 +148,7 @@ impl<S: FnMut(&CellState, &Pod, &Node) -> f64> Packer<'_, S> {
         // The last choice is reused for a like pod while the node still fits and costs no more than when it was chosen.
         let last = self.run.take().filter(|run| {
             (run.class, run.has_lost) == (pod.class().id(), has_lost)
+                && run.reach == *plan.reach()
                 && run.pods_left > 0
                 && fit.on(&cell.nodes()[run.node_index])
                 && !is_lower(&run.cost, &self.cost(cell, &fit, pod, run.node_index).in_order())
@@ -178,7 +187,7 @@ impl<S: FnMut(&CellState, &Pod, &Node) -> f64> Packer<'_, S> {
                 let roomy_fallbacks = roomy_fallbacks(plan, &costs, &choice);
                 choice = choice.or(roomy_fallbacks);
             }
-            return Some(Run { class, has_lost, node_index, cost, choice, pods_left });
+            return Some(Run { class, reach: plan.reach().clone(), has_lost, node_index, cost, choice, pods_left });
         }
     }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use omega_core::collections::HashMap;
 use omega_core::{Node, Plan, Pod, Timestamp, Uid};
 
+use super::planning::Planner;
 use super::stranding::GpuMix;
 
 /// How many of the commonest shapes of waiting pods without GPUs are kept.
@@ -15,7 +16,8 @@ const MAX_WAITING_SHAPES: usize = 8;
 /// A count of the queue stays valid this long for each pod in the queue, which limits counting to about 1% of the time.
 const COUNT_LASTS_PER_POD: Duration = Duration::from_micros(20);
 
-/// What [`batch`](super::batch) remembers between rounds: the shapes of the waiting and recent pods.
+/// What [`batch`](super::batch) remembers between rounds: the shapes of the waiting and recent pods, how long
+/// pods have run, and the room that it keeps.
 ///
 /// Start with `Mix::default()`, and pass the same one to every round.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +27,7 @@ pub struct Mix {
     pub(super) least: Shape,
     pub(super) gpus: GpuMix,
     pub(super) keeps_apart: bool,
+    pub(super) planner: Planner,
     /// The queue is counted again after this many pods or at this time, so a long one is not listed for every round.
     pods_until_count: usize,
     next_count: Timestamp,

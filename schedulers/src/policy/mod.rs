@@ -9,6 +9,7 @@ mod fairness;
 mod gang;
 mod mix;
 mod pairing;
+mod planning;
 mod pools;
 mod preferred_nodes;
 mod scores;

@@ -138,7 +138,7 @@ impl SchedulerCore {
     /// Queues the pod if it waits for this instance, and otherwise removes it from the queue.
     fn update_queue(&mut self, pod: Uid) {
         match self.cell.pod(pod).filter(|pod| self.waits_for_us(pod) && self.instance_role.covers(pod)) {
-            Some(pod) => self.queue.add(&pod),
+            Some(pod) => self.queue.add(&self.cell, &pod),
             None => self.queue.remove(pod),
         }
     }
@@ -159,8 +159,9 @@ impl SchedulerCore {
         };
         self.queue.hold_cooldown.extend(&self.cell, deltas.iter().filter(is_ours));
         // A pod that becomes blocked later needs no hints, since it is judged on a cell that has all these changes.
-        let has_blocked = self.queue.blocked().len() > 0;
+        let has_blocked = self.queue.idle_classes().iter().any(|classes| !classes.is_empty());
         for delta in deltas {
+            self.queue.ended.observe(delta, &self.author.name);
             if has_blocked {
                 self.hints.observe(&self.cell, delta);
             }
@@ -315,7 +316,12 @@ impl SchedulerCore {
     fn plan(&mut self, now: Timestamp, stopwatch: &dyn Fn() -> Duration) -> Option<Vec<Proposal>> {
         self.queue.flush_backoff(now);
         let has_changes = self.wakes_on_change && self.changes.as_ref().is_none_or(|changes| !changes.is_empty());
-        let is_due = has_changes || self.wake_at.is_some_and(|time| time <= now);
+        let is_woken = self.wake_at.is_some_and(|time| time <= now);
+        let must_plan_again = self.queue.has_planned() && (is_woken || self.hints.could_change_a_plan());
+        if must_plan_again {
+            self.queue.reopen_deferred();
+        }
+        let is_due = has_changes || is_woken || must_plan_again;
         if !is_due && self.queue.open_classes().is_empty() && self.hints.is_empty() {
             return None;
         }
@@ -440,6 +446,7 @@ impl Engine for SchedulerCore {
             self.end_waits(now);
         }
         self.handle_completed(now);
+        self.queue.ended.set_time(now);
         {
             let report = &mut self.heartbeat.lock().report;
             (report.revision, report.waiting) = (self.cell.revision(), self.queue.len() as u64);

@@ -1,8 +1,11 @@
 //! What a scheduler can decide in a plan. Each decision is judged by the rules as it is made.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::Duration;
 
-use omega_cell::{Choice, Gangs, Group, Object, Operation, Pod, Refusal, Rule, StopReason, Timestamp, Timing, Uid};
+use omega_cell::{
+    Choice, Gangs, Group, Object, Operation, Pod, Refusal, Resources, Rule, StopReason, Timestamp, Timing, Uid,
+};
 
 use super::Plan;
 use super::size::Size;
@@ -141,18 +144,52 @@ impl Plan<'_> {
         self.decide(Operation::Release { pod: pod.uid() })
     }
 
-    /// Leaves `pod` waiting on purpose, although it may fit. Like a pod that fits nowhere, it and its class are not
-    /// [ready](Plan::ready) again until the cell changes in their favour. [`Plan::waiting`] still lists them.
+    /// Makes decisions while some free room is hidden, which is how a scheduler keeps room from its own pods. `decide`
+    /// returns whether it succeeded, and if it did not, its decisions may be undone.
+    ///
+    /// `room` lists node ids with what is hidden of each. No pod is evicted from those nodes, since the store would not
+    /// see the need. If `decide` tries that, it is called again [within](Plan::within) the other nodes.
     ///
     /// ```
     /// use omega_client::testing::TestCell;
     ///
     /// let mut cell = TestCell::new();
-    /// cell.add_node("n1").add_pod("a").round("mine", |plan| plan.defer(&plan.ready()[0]));
-    /// assert_eq!(cell.node_of("a"), None);
+    /// cell.add_node("n1 cpu=4").add_pod("large cpu=3").add_pod("small cpu=2").round("mine", |plan| {
+    ///     let (pods, n1) = (plan.ready(), plan.cell().nodes()[0].id());
+    ///     let kept = [(n1, pods[0].requests().clone())];
+    ///     assert!(!plan.withholding(&kept, |plan| plan.feasible(&pods[1]).next().is_some()));
+    ///     assert_eq!(plan.feasible(&pods[1]).count(), 1);
+    /// });
     /// ```
-    pub fn defer(&mut self, pod: &Pod) {
-        self.decided.deferred.insert(pod.uid());
+    pub fn withholding(&mut self, room: &[(Uid, Resources)], mut decide: impl FnMut(&mut Plan) -> bool) -> bool {
+        if room.is_empty() {
+            return decide(self);
+        }
+        let is_withheld = |node: Uid| room.iter().any(|(withheld, _)| *withheld == node);
+        let mut evicts_there = false;
+        let decided = self.attempt(|plan| {
+            let earlier = plan.open_group.as_ref()?.operations.len();
+            plan.withhold(room, true);
+            // The mirror outlives a round that panics, so it must get its room back.
+            let outcome = catch_unwind(AssertUnwindSafe(|| decide(plan)));
+            plan.withhold(room, false);
+            let has_succeeded = outcome.unwrap_or_else(|panic| resume_unwind(panic));
+            evicts_there = plan.open_group.as_ref()?.operations[earlier..].iter().any(|operation| {
+                let Operation::Evict { pod, .. } = operation else { return false };
+                plan.cell.object(*pod).and_then(Object::placement).is_some_and(|at| is_withheld(at.node))
+            });
+            (has_succeeded && !evicts_there).then_some(())
+        });
+        if evicts_there {
+            let others = self.cell.nodes().iter().enumerate().filter(|(_, node)| !is_withheld(node.id()));
+            return self.within(&Vec::from_iter(others.map(|(index, _)| index)), decide);
+        }
+        decided.is_some()
+    }
+
+    fn withhold(&mut self, room: &[(Uid, Resources)], is_withheld: bool) {
+        room.iter().for_each(|(node, room)| self.cell.withhold(*node, room, is_withheld));
+        self.forget_searches();
     }
 
     pub(super) fn decide(&mut self, operation: Operation) -> Result<(), Refusal> {

@@ -39,7 +39,7 @@ impl<'a> DryRun<'a> {
         pods.iter()
             .filter_map(|pod| self.cell.pod(*pod))
             .filter(|pod| pod.is_waiting())
-            .for_each(|pod| queue.add(&pod));
+            .for_each(|pod| queue.add(self.cell, &pod));
         let stamp = Stamp::new(self.cell.revision().next(), self.now, Author::new(Role::Scheduler, name));
         while !queue.open_classes().is_empty()
             && let Some(seed) = seeds.next()

@@ -4,14 +4,15 @@
 //! says which events can clear it (`Misfit::cleared_by`), and other events cost the pod at most a look at the nodes
 //! that they are about.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use omega_cell::{
-    CellState, Event, Events, Gang, Key, Name, Node, Object, Pod, SuccessorHold, Timestamp, Uid, kind, node_named_by,
+    CellState, Event, Events, Gang, Key, MOVABLE_ANNOTATION, Name, Node, Object, Pod, SuccessorHold, Timestamp, Uid,
+    kind, node_named_by,
 };
 
 use super::preempt::could_preempt_on;
-use super::queue::Queue;
+use super::queue::{Queue, State};
 use super::starvation::{holders_left, is_starving};
 use crate::Delta;
 
@@ -41,6 +42,10 @@ pub(super) struct RequeueHints {
     anything_changed: bool,
     /// Whether a change to a budget, a gang or the cell's settings may allow more evictions.
     may_allow_more_evictions: bool,
+    /// Whether a pod that may be moved has been placed or edited.
+    has_new_movable: bool,
+    /// Whether a pod has stopped waiting without being placed, or has been edited while it waited.
+    has_lost_a_waiter: bool,
 }
 
 /// The outcome of a look at a blocked pod.
@@ -56,10 +61,20 @@ fn node_with_room_taken(pod: Option<&Object>) -> Option<Uid> {
 
 impl RequeueHints {
     pub(super) fn is_empty(&self) -> bool {
-        self.events.is_empty()
-            && self.fewer_waiting.is_empty()
-            && !self.anything_changed
-            && !self.may_allow_more_evictions
+        !self.could_help_a_blocked_pod() && !self.has_lost_a_waiter
+    }
+
+    fn could_help_a_blocked_pod(&self) -> bool {
+        !self.events.is_empty()
+            || !self.fewer_waiting.is_empty()
+            || self.anything_changed
+            || self.may_allow_more_evictions
+            || self.has_new_movable
+    }
+
+    /// Whether the changes may have moved the time at which some waiting pod can start.
+    pub(super) fn could_change_a_plan(&self) -> bool {
+        !self.nodes.is_empty() || !self.namespaces.is_empty() || self.has_lost_a_waiter || self.anything_changed
     }
 
     /// Records a change, which `cell` already shows.
@@ -151,11 +166,13 @@ impl RequeueHints {
         }
         // A waiting pod that has gone or was edited, without being placed, may have left a gang.
         let still_waits = after.is_some_and(|pod| pod.is_waiting() && !is_edited);
-        if let Some(pod) =
-            before.filter(|pod| pod.is_waiting() && !still_waits && room[1].is_none() && cell.has_gangs())
-        {
-            self.fewer_waiting.insert(pod.key().namespace.clone());
+        if let Some(pod) = before.filter(|pod| pod.is_waiting() && !still_waits && room[1].is_none()) {
+            self.has_lost_a_waiter = true;
+            self.fewer_waiting.extend(cell.has_gangs().then(|| pod.key().namespace.clone()));
         }
+        self.has_new_movable |= room[1].is_some()
+            && (is_edited || room[0].is_none())
+            && after.is_some_and(|pod| pod.annotations().get(MOVABLE_ANNOTATION).is_some());
         // A member that leaves its node may free the rest of its gang to go to another domain.
         if let Some(gang) = before.filter(|_| room[0].is_some() && room[1].is_none()).and_then(Object::gang_in_a_domain)
         {
@@ -213,9 +230,21 @@ impl RequeueHints {
         let [nodes, freed] =
             [&self.nodes, &self.freed].map(|uids| Vec::from_iter(uids.iter().filter_map(|uid| cell.node(*uid))));
         let mut holders = if freed.is_empty() { 0 } else { holders_left(cell, scheduler) };
+        if !self.freed.is_empty() {
+            queue.room_freed_at = cell.revision();
+        }
+        if !self.could_help_a_blocked_pod() {
+            return;
+        }
+        let may_help_a_move = !nodes.is_empty() || self.may_allow_more_evictions || self.has_new_movable;
+        let movable = if may_help_a_move { nodes_with_movable_pods(cell, scheduler) } else { Vec::new() };
         for pod in queue.blocked().filter_map(|pod| cell.pod(pod)).collect::<Vec<_>>() {
+            if pod.class().gang().is_some_and(|gang| self.gangs.contains(gang)) || !self.claims.is_empty() {
+                queue.update_urgency(cell, &pod);
+            }
             let is_holder = pod.held_node().is_some();
-            let may_hold = is_holder || (holders > 0 && queue.hold_cooldown.allows_hold(&pod, now));
+            let may_hold = (is_holder || (holders > 0 && queue.hold_cooldown.allows_hold(&pod, now)))
+                && queue.class_with(pod.uid()).is_some_and(|class| class.state == State::Blocked);
             if may_hold && is_starving(cell, &pod, now, freed.iter().copied()) {
                 holders -= usize::from(!is_holder);
                 queue.set_starving(pod.uid(), true);
@@ -224,6 +253,7 @@ impl RequeueHints {
             }
             match self.requeue_decision(cell, &pod, queue.waits_for(pod.uid()), &nodes) {
                 RequeueDecision::MayFit => queue.reopen(pod.uid()),
+                _ if could_fit_by_moves(cell, &pod, &movable) => queue.reopen(pod.uid()),
                 RequeueDecision::WaitsFor(events) => queue.set_waits_for(pod.uid(), events),
             }
         }
@@ -282,4 +312,25 @@ impl RequeueHints {
         };
         if may_fit { RequeueDecision::MayFit } else { RequeueDecision::WaitsFor(awaited) }
     }
+}
+
+/// Returns the nodes that have movable pods of `scheduler`, each with the lowest priority among those.
+fn nodes_with_movable_pods<'a>(cell: &'a CellState, scheduler: &str) -> Vec<(&'a Node, i32)> {
+    let mut lowest = BTreeMap::new();
+    for pod in cell.movable_pods(scheduler) {
+        if let Some(node) = node_with_room_taken(Some(pod)) {
+            let priority = lowest.entry(node).or_insert(i32::MAX);
+            *priority = pod.priority().value.min(*priority);
+        }
+    }
+    lowest.into_iter().filter_map(|(node, priority)| Some((cell.node(node)?, priority))).collect()
+}
+
+fn could_fit_by_moves(cell: &CellState, pod: &Pod, movable: &[(&Node, i32)]) -> bool {
+    if movable.is_empty() {
+        return false;
+    }
+    let fit = cell.fit(pod.class());
+    fit.barrier().is_none()
+        && movable.iter().any(|(node, lowest)| *lowest <= pod.priority().value && fit.could_ever(node))
 }

@@ -3,6 +3,7 @@
 //! Invariant: each pod is in exactly one slot: in its class's queue, backing off until a time, or in a transaction in
 //! flight.
 //! A class that fits nowhere is blocked as a whole, so a round costs nothing for the pods that it cannot help.
+//! Pods of one class that state different estimates count as different classes here, so that a policy can order them.
 //! A class that is paused is neither offered nor told of changes until its time has come.
 
 use std::cmp::Reverse;
@@ -10,8 +11,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use omega_cell::{ClassId, Events, Name, Pod, Refusal, Timestamp, Uid};
+use omega_cell::{CellState, ClassId, Events, Name, Pod, Refusal, Revision, Timestamp, Uid};
 
+use super::ended::EndedPods;
+use super::pod_queue::Urgency;
 use super::stalls::{Cause, Stall};
 use super::starvation::HoldCooldown;
 use crate::retry::Backoff;
@@ -20,10 +23,14 @@ use crate::retry::Backoff;
 const IMMEDIATE_RETRIES: u32 = 3;
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(10), longest: Duration::from_secs(2) };
 
-/// A pod's place in the queue: the highest priority first, and then the oldest.
-pub(super) type Rank = (Reverse<i32>, Uid);
+/// Which pods go before which: the highest priority, and then the most urgent.
+pub(super) type Precedence = (Reverse<i32>, Urgency);
+/// A pod's place in the queue: by precedence, and then the oldest first.
+pub(super) type Rank = (Precedence, Uid);
+/// A class, and the estimate that its pods state.
+pub(super) type QueueId = (ClassId, Option<Duration>);
 /// The classes, by the rank of their first pod.
-pub(super) type Heads = BTreeMap<Rank, ClassId>;
+pub(super) type Heads = BTreeMap<Rank, QueueId>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Slot {
@@ -32,9 +39,21 @@ enum Slot {
     InFlight,
 }
 
+/// Whether rounds are offered a class.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum State {
+    Open,
+    /// It fits nowhere. If it starves, it is offered so that it can hold room.
+    Blocked,
+    /// It fits nowhere, and its scheduler decides by itself when to hold room for it.
+    SetAside,
+    /// Its scheduler has left it waiting on purpose.
+    Deferred,
+}
+
 struct Waiter {
     /// The id that its class had when it was added. A plan that is undone can give the class another.
-    class: ClassId,
+    class: QueueId,
     slot: Slot,
     failed_attempts: u32,
     lost_races: u32,
@@ -44,13 +63,14 @@ struct Waiter {
     is_starving: bool,
 }
 
-struct ClassQueue {
-    namespace: Name,
+pub(super) struct ClassQueue {
+    pub(super) namespace: Name,
     priority: i32,
-    pods: BTreeSet<Uid>,
+    pub(super) urgency: Urgency,
+    pub(super) pods: BTreeSet<Uid>,
     /// The number of the class's pods, including those that are backing off or in flight.
     waiters: usize,
-    is_blocked: bool,
+    pub(super) state: State,
     /// While the class is blocked, the events of which one must happen before its pods can fit.
     waits_for: Events,
     is_paused: bool,
@@ -61,31 +81,41 @@ struct ClassQueue {
 impl ClassQueue {
     /// Returns the rank of the class's first pod, or `None` if the class is empty or paused.
     fn head(&self) -> Option<Rank> {
-        self.pods.first().filter(|_| !self.is_paused).map(|pod| (Reverse(self.priority), *pod))
+        self.pods.first().filter(|_| !self.is_paused).map(|pod| (self.precedence(), *pod))
+    }
+
+    fn precedence(&self) -> Precedence {
+        (Reverse(self.priority), self.urgency)
     }
 }
 
 #[derive(Default)]
 pub(super) struct Queue {
     waiters: HashMap<Uid, Waiter>,
-    classes: HashMap<ClassId, ClassQueue>,
+    classes: HashMap<QueueId, ClassQueue>,
     /// The classes that rounds are offered, by namespace.
     open: BTreeMap<Name, Heads>,
     /// The classes that fit nowhere, like the unschedulable pods of Kubernetes.
     blocked: Heads,
+    deferred: Heads,
     backing_off: BTreeSet<(Timestamp, Uid)>,
-    reopenings: BTreeSet<(Timestamp, ClassId)>,
-    stalls: BTreeMap<ClassId, Stall>,
+    reopenings: BTreeSet<(Timestamp, QueueId)>,
+    stalls: BTreeMap<QueueId, Stall>,
     /// The store's last refusal of a pod, and how often in a row the store has given that refusal.
     refusals: HashMap<Uid, (Refusal, u32)>,
     pub(super) hold_cooldown: HoldCooldown,
+    /// Whether the scheduler has ever set a class aside. It then needs a round whenever room changes.
+    has_set_aside: bool,
+    /// The revision at which a pod was last seen to leave its node while another waited.
+    pub(super) room_freed_at: Revision,
+    pub(super) ended: EndedPods,
     pub(super) domains: std::cell::RefCell<super::domains::DomainCache>,
 }
 
 impl Queue {
     /// Adds a pod, or moves it if its class has changed.
-    pub(super) fn add(&mut self, pod: &Pod) {
-        let (uid, class) = (pod.uid(), pod.class().id());
+    pub(super) fn add(&mut self, cell: &CellState, pod: &Pod) {
+        let (uid, class) = (pod.uid(), (pod.class().id(), pod.estimate()));
         let slot = match self.waiters.get(&uid) {
             Some(waiter) if waiter.class == class => return,
             Some(waiter) if waiter.slot == Slot::InFlight => Slot::InFlight,
@@ -98,9 +128,10 @@ impl Queue {
             ClassQueue {
                 namespace,
                 priority,
+                urgency: Urgency::of(cell, pod),
                 pods: BTreeSet::new(),
                 waiters: 0,
-                is_blocked: false,
+                state: State::Open,
                 waits_for: Events::ALL,
                 is_paused: false,
                 reopens_at: None,
@@ -120,6 +151,15 @@ impl Queue {
             },
         );
         self.move_to(uid, slot);
+        if pod.class().gang().is_some() {
+            self.update_urgency(cell, pod);
+        }
+    }
+
+    pub(super) fn update_urgency(&mut self, cell: &CellState, pod: &Pod) {
+        if let Some(id) = self.class_of(pod.uid()) {
+            self.edit_class(id, |class| class.urgency = Urgency::of(cell, pod));
+        }
     }
 
     /// Forgets the pod. Moving it to `InFlight` first takes it out of every list.
@@ -159,7 +199,7 @@ impl Queue {
     /// Offers the pod again, and its class with it.
     pub(super) fn reopen(&mut self, pod: Uid) {
         self.move_to(pod, Slot::Queued);
-        self.set_blocked(pod, false);
+        self.set_state(pod, State::Open);
     }
 
     /// Records that the store refused the pod, and returns whether the pod is still queued.
@@ -192,7 +232,7 @@ impl Queue {
         }
         while let Some(&(_, id)) = self.reopenings.first().filter(|(time, _)| *time <= now) {
             self.set_reopening(id, None);
-            self.edit_class(id, |class| (class.is_paused, class.is_blocked) = (false, false));
+            self.edit_class(id, |class| (class.is_paused, class.state) = (false, State::Open));
         }
     }
 
@@ -208,11 +248,11 @@ impl Queue {
         self.hold_cooldown = HoldCooldown::default();
     }
 
-    fn class_of(&self, pod: Uid) -> Option<ClassId> {
+    fn class_of(&self, pod: Uid) -> Option<QueueId> {
         self.waiters.get(&pod).map(|waiter| waiter.class)
     }
 
-    fn set_reopening(&mut self, id: ClassId, time: Option<Timestamp>) {
+    fn set_reopening(&mut self, id: QueueId, time: Option<Timestamp>) {
         let class = self.classes.get_mut(&id).expect("a waiter has a class");
         if let Some(old) = std::mem::replace(&mut class.reopens_at, time) {
             self.reopenings.remove(&(old, id));
@@ -220,7 +260,7 @@ impl Queue {
         self.reopenings.extend(time.map(|time| (time, id)));
     }
 
-    fn pause_class(&mut self, id: ClassId, until: Timestamp) {
+    fn pause_class(&mut self, id: QueueId, until: Timestamp) {
         self.set_reopening(id, Some(until));
         self.edit_class(id, |class| class.is_paused = true);
     }
@@ -271,16 +311,16 @@ impl Queue {
     }
 
     /// Returns the stalled classes that a round at `now` is free to try again.
-    pub(super) fn stalls_on_trial(&self, now: Timestamp) -> Vec<ClassId> {
-        let is_open = |id: &ClassId| self.classes[id].head().is_some() && !self.classes[id].is_blocked;
+    pub(super) fn stalls_on_trial(&self, now: Timestamp) -> Vec<QueueId> {
+        let is_open = |id: &QueueId| self.classes[id].head().is_some() && self.classes[id].state == State::Open;
         self.stalls.iter().filter(|(id, stall)| stall.until <= now && is_open(id)).map(|(id, _)| *id).collect()
     }
 
     /// Ends the stalls of those classes that were tried at `now`, and did not fit for some ordinary reason.
-    pub(super) fn end_outdated_stalls(&mut self, tried: &[ClassId], now: Timestamp) {
+    pub(super) fn end_outdated_stalls(&mut self, tried: &[QueueId], now: Timestamp) {
         for id in tried {
             let has_not_failed_again = self.stalls.get(id).is_some_and(|stall| stall.until <= now);
-            if has_not_failed_again && self.classes[id].is_blocked {
+            if has_not_failed_again && self.classes[id].state != State::Open {
                 self.stalls.remove(id);
             }
         }
@@ -299,12 +339,26 @@ impl Queue {
         })
     }
 
-    /// Sets the pod's class aside until a change could help it.
-    pub(super) fn block(&mut self, pod: Uid) {
+    /// Takes the pod's class out of the rounds until a change could help it.
+    pub(super) fn block(&mut self, pod: Uid, state: State) {
+        self.has_set_aside |= state == State::SetAside;
         self.set_starving(pod, false);
-        self.move_to(pod, Slot::Queued);
-        self.set_blocked(pod, true);
+        if !self.is_in_flight(pod) {
+            self.move_to(pod, Slot::Queued);
+        }
+        self.set_state(pod, state);
         self.set_waits_for(pod, Events::ALL);
+    }
+
+    pub(super) fn reopen_deferred(&mut self) {
+        while let Some((_, id)) = self.deferred.first_key_value() {
+            self.edit_class(*id, |class| class.state = State::Open);
+        }
+    }
+
+    /// Whether pods wait for which the scheduler has a plan of its own.
+    pub(super) fn has_planned(&self) -> bool {
+        !self.deferred.is_empty() || (self.has_set_aside && !self.blocked.is_empty())
     }
 
     /// Returns the events that the class of a blocked pod waits for.
@@ -328,9 +382,9 @@ impl Queue {
         self.waiters.get(&pod).is_some_and(|waiter| waiter.is_starving)
     }
 
-    fn set_blocked(&mut self, pod: Uid, is_blocked: bool) {
+    fn set_state(&mut self, pod: Uid, state: State) {
         if let Some(class) = self.class_of(pod) {
-            self.edit_class(class, |class| class.is_blocked = is_blocked);
+            self.edit_class(class, |class| class.state = state);
         }
     }
 
@@ -357,30 +411,30 @@ impl Queue {
         }
     }
 
-    /// Edits a class, and keeps it listed under its first pod among the open or the blocked classes.
-    fn edit_class(&mut self, id: ClassId, edit: impl FnOnce(&mut ClassQueue)) {
+    /// Edits a class, and keeps it listed under its first pod among the classes of its state.
+    fn edit_class(&mut self, id: QueueId, edit: impl FnOnce(&mut ClassQueue)) {
         let class = self.classes.get_mut(&id).expect("a waiter has a class");
-        let before = (class.head(), class.is_blocked);
+        let before = (class.head(), class.state);
         edit(class);
         // An empty class is told of no changes, so it must not stay blocked.
-        class.is_blocked &= !class.pods.is_empty();
-        let after = (class.head(), class.is_blocked);
+        if class.pods.is_empty() {
+            class.state = State::Open;
+        }
+        let after = (class.head(), class.state);
         if before == after {
             return;
         }
         let open = self.open.entry(class.namespace.clone()).or_default();
-        if let (Some(head), was_blocked) = before {
-            if was_blocked {
-                self.blocked.remove(&head)
-            } else {
-                open.remove(&head)
+        for ((head, state), is_listed) in [(before, false), (after, true)] {
+            let heads = match state {
+                State::Open => &mut *open,
+                State::Blocked | State::SetAside => &mut self.blocked,
+                State::Deferred => &mut self.deferred,
             };
-        }
-        if let (Some(head), is_blocked) = after {
-            if is_blocked {
-                self.blocked.insert(head, id)
-            } else {
-                open.insert(head, id)
+            match head {
+                Some(head) if is_listed => heads.insert(head, id),
+                Some(head) => heads.remove(&head),
+                None => None,
             };
         }
         if open.is_empty() {
@@ -392,8 +446,19 @@ impl Queue {
         &self.open
     }
 
-    pub(super) fn pods_of(&self, id: ClassId) -> &BTreeSet<Uid> {
-        &self.classes[&id].pods
+    pub(super) fn class(&self, id: QueueId) -> &ClassQueue {
+        &self.classes[&id]
+    }
+
+    /// Returns the class in which the pod stands in line, unless it is paused.
+    pub(super) fn class_with(&self, pod: Uid) -> Option<&ClassQueue> {
+        let waiter = self.waiters.get(&pod).filter(|waiter| waiter.slot == Slot::Queued)?;
+        Some(self.class(waiter.class)).filter(|class| !class.is_paused)
+    }
+
+    /// Returns the lists of the classes that are blocked and that are deferred.
+    pub(super) fn idle_classes(&self) -> [&Heads; 2] {
+        [&self.blocked, &self.deferred]
     }
 
     /// Returns the first pod of each blocked class, in order.
@@ -405,7 +470,7 @@ impl Queue {
     pub(super) fn all(&self) -> Vec<Uid> {
         let unsent =
             self.waiters.iter().filter(|(_, it)| it.slot != Slot::InFlight && !self.classes[&it.class].is_paused);
-        let mut ranks: Vec<Rank> = unsent.map(|(pod, it)| (Reverse(self.classes[&it.class].priority), *pod)).collect();
+        let mut ranks: Vec<Rank> = unsent.map(|(pod, it)| (self.class(it.class).precedence(), *pod)).collect();
         ranks.sort_unstable();
         ranks.into_iter().map(|(_, pod)| pod).collect()
     }

@@ -1,7 +1,7 @@
 //! Hands a round its pods, one at a time and in order, without walking the whole queue.
 //!
 //! It is a merge of sorted lists on two levels. Within a namespace, a `Merge` yields the pods of all classes by
-//! priority and age. Between namespaces, a heap of `Turn`s picks the one that goes next.
+//! precedence and age. Between namespaces, a heap of `Turn`s picks the one that goes next.
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::{BinaryHeap, btree_map, btree_set};
@@ -9,9 +9,9 @@ use std::iter::Peekable;
 
 use foldhash::HashSet;
 use omega_cell::limits::MAX_GANG;
-use omega_cell::{CellState, ClassId, Key, Name, Pod, Uid};
+use omega_cell::{CellState, Gang, Key, Name, Pod, Uid};
 
-use super::queue::{Queue, Rank};
+use super::queue::{Queue, QueueId, Rank};
 
 /// The limit on the pods of one round. It is large enough to spread the cost of a commit, and small enough that a round
 /// takes about a millisecond.
@@ -20,7 +20,7 @@ const MAX_OFFERED: usize = 1024;
 /// Merges one namespace's open classes. A class is started only when its first pod is due.
 struct Merge<'a> {
     namespace: &'a Name,
-    unstarted: Peekable<btree_map::Iter<'a, Rank, ClassId>>,
+    unstarted: Peekable<btree_map::Iter<'a, Rank, QueueId>>,
     started: Vec<btree_set::Iter<'a, Uid>>,
     due: BinaryHeap<Reverse<(Rank, usize)>>,
 }
@@ -31,7 +31,7 @@ impl<'a> Merge<'a> {
         let Some((head, class)) = self.unstarted.next_if(|(head, _)| due.is_none_or(|due| **head < due)) else {
             return due;
         };
-        let mut pods = queue.pods_of(*class).iter();
+        let mut pods = queue.class(*class).pods.iter();
         pods.next();
         self.due.push(Reverse((*head, self.started.len())));
         self.started.push(pods);
@@ -40,13 +40,13 @@ impl<'a> Merge<'a> {
 
     /// Takes the pod that the preceding `peek` found.
     fn pop(&mut self) -> Option<Uid> {
-        let Reverse(((priority, pod), class)) = self.due.pop()?;
-        self.due.extend(self.started[class].next().map(|following| Reverse(((priority, *following), class))));
+        let Reverse(((precedence, pod), class)) = self.due.pop()?;
+        self.due.extend(self.started[class].next().map(|following| Reverse(((precedence, *following), class))));
         Some(pod)
     }
 }
 
-/// A namespace's place in the order of turns: by the priority of its next pod, then by the caller's measure, then by
+/// A namespace's place in the order of turns: by the precedence of its next pod, then by the caller's measure, then by
 /// that pod's age.
 struct Turn {
     next: Rank,
@@ -83,6 +83,8 @@ pub(super) struct ReadyPods<'a> {
     gangs: HashSet<Key>,
     /// The pods that have been offered so far. A gang's members are next to each other.
     pub(super) pods: Vec<Pod>,
+    /// The pods that the scheduler has found no room for, and keeps in its own plan.
+    pub(super) set_aside: Vec<Uid>,
 }
 
 impl<'a> ReadyPods<'a> {
@@ -96,7 +98,8 @@ impl<'a> ReadyPods<'a> {
             })
             .collect();
         let unmeasured = (0..merges.len()).collect();
-        ReadyPods { queue, merges, unmeasured, turns: BinaryHeap::new(), gangs: HashSet::default(), pods: Vec::new() }
+        let (pods, set_aside) = (Vec::new(), Vec::new());
+        ReadyPods { queue, merges, unmeasured, turns: BinaryHeap::new(), gangs: HashSet::default(), pods, set_aside }
     }
 
     /// Returns the next pod, or all the waiting members of its gang.
@@ -104,21 +107,22 @@ impl<'a> ReadyPods<'a> {
         let start = self.pods.len();
         while self.pods.len() == start {
             let pod = self.pop(measure).filter(|_| start < MAX_OFFERED)?;
-            let Some(pod) = cell.pod(pod).filter(|pod| pod.is_waiting()) else { continue };
+            self.offer(cell, pod);
+        }
+        Some(&self.pods[start..])
+    }
+
+    /// Offers a pod, or all the waiting members of its gang unless they have been offered already.
+    pub(super) fn offer(&mut self, cell: &CellState, pod: Uid) -> &[Pod] {
+        let start = self.pods.len();
+        if let Some(pod) = cell.pod(pod).filter(|pod| pod.is_waiting()) {
             match cell.gang(pod.class()).filter(|gang| gang.lacking() > 0) {
                 None => self.pods.push(pod),
-                Some(gang) if self.gangs.insert(gang.key().clone()) => {
-                    let members = gang.waiting().filter_map(|member| cell.pod(member));
-                    let ours = members.filter(|member| member.template().scheduler() == pod.template().scheduler());
-                    // A gang may exceed the round's limit, since it can start only if enough members are offered
-                    // together.
-                    self.pods.extend(ours.take(gang.lacking().clamp(MAX_OFFERED, MAX_GANG)));
-                }
-                // The pod has been offered already, with the rest of its gang.
+                Some(gang) if self.gangs.insert(gang.key().clone()) => self.pods.extend(members(cell, gang, &pod)),
                 Some(_) => {}
             }
         }
-        Some(&self.pods[start..])
+        &self.pods[start..]
     }
 
     fn pop(&mut self, measure: &mut dyn FnMut(&str) -> f64) -> Option<Uid> {
@@ -138,4 +142,12 @@ impl<'a> ReadyPods<'a> {
     pub(super) fn finish(&mut self, cell: &CellState) {
         while self.next(cell, &mut |_| 0.0).is_some() {}
     }
+}
+
+/// Returns the waiting members of the gang that have the same scheduler as `pod`.
+pub(super) fn members(cell: &CellState, gang: Gang, pod: &Pod) -> impl Iterator<Item = Pod> {
+    let waiting = gang.waiting().filter_map(|member| cell.pod(member));
+    let ours = waiting.filter(|member| member.template().scheduler() == pod.template().scheduler());
+    // A gang may exceed the round's limit, since it can start only if enough members are offered together.
+    ours.take(gang.lacking().clamp(MAX_OFFERED, MAX_GANG))
 }

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use omega_cell::{CellState, ClassId, Effect, Gangs, Group, Key, Operation, Pod, Stamp, Timestamp, Uid};
 
 use super::decide::{drop_fallbacks, waiters};
 use super::plan::{Decided, Plan, RoundInputs};
-use super::queue::Queue;
+use super::queue::{Queue, State};
 use super::ready_pods::ReadyPods;
 use super::size::Size;
 use super::stalls::Failure;
@@ -27,7 +27,9 @@ pub(super) fn run(
     let (start, stamp) = (undo_log.len(), inputs.stamp.clone());
     let mut plan = Plan::new(cell, undo_log, queue, inputs);
     let outcome = catch_unwind(AssertUnwindSafe(|| scheduler.schedule(&mut plan)));
+    let mut set_aside = HashSet::from_iter(std::mem::take(&mut plan.ready_pods.get_mut().set_aside));
     let (mut offered, mut decided) = plan.finish();
+    queue.ended.clear();
     if outcome.is_err() {
         cell.undo(undo_log, start);
         decided = Decided::default();
@@ -44,11 +46,14 @@ pub(super) fn run(
         decided.oversized.extend(size.excess().map(|cause| Failure { pods, cause, is_from_search: false }));
     }
     decided.groups.iter().flat_map(waiters).for_each(|pod| round.queue.sent(pod));
-    offered.retain(|pod| !decided.deferred.contains(&pod.uid()));
-    for pod in &decided.deferred {
-        if !round.queue.is_in_flight(*pod) {
-            round.queue.block(*pod);
-        }
+    // If decisions were undone, the scheduler has judged its pods by room that is free after all.
+    if outcome.is_err() || round.first_dropped.is_some() {
+        set_aside.clear();
+    }
+    for (pods, state) in [(&set_aside, State::SetAside), (&decided.deferred, State::Deferred)] {
+        offered.retain(|pod| !pods.contains(&pod.uid()));
+        let waiting = pods.iter().filter(|pod| round.cell.object(**pod).is_some_and(|pod| pod.is_waiting()));
+        waiting.for_each(|pod| round.queue.block(*pod, state));
     }
     round.requeue(&offered, !decided.groups.is_empty());
     decided.refusals.retain(|pod, _| round.cell.object(*pod).is_some_and(|pod| pod.is_waiting()));
@@ -158,7 +163,7 @@ impl Round<'_> {
             for pod in pods {
                 let search = || first_fit(self.cell, pod, 0).is_some();
                 if !gang_fits.unwrap_or_else(|| *fits_somewhere.entry(pod.class().id()).or_insert_with(search)) {
-                    self.queue.block(pod.uid());
+                    self.queue.block(pod.uid(), State::Blocked);
                 } else if !made_progress {
                     self.queue.back_off(pod.uid(), now);
                 }

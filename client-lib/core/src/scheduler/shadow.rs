@@ -152,7 +152,7 @@ impl ShadowCore {
     /// Plans for the pods, each given with the node that it really got, and takes the plan back.
     fn compare(&mut self, actual: BTreeMap<Uid, Option<Name>>, now: Timestamp) -> Result<()> {
         let (mut queue, mut effects, revision) = (Queue::default(), Vec::new(), self.cell.revision());
-        actual.keys().filter_map(|pod| self.cell.pod(*pod)).for_each(|pod| queue.add(&pod));
+        actual.keys().filter_map(|pod| self.cell.pod(*pod)).for_each(|pod| queue.add(&self.cell, &pod));
         // The shadow plans as an admin, so that it also plans while the real scheduler is paused.
         let stamp = Stamp::new(revision.next(), now, Author::new(Role::Admin, &self.target));
         while !queue.open_classes().is_empty() {

@@ -7,15 +7,15 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use omega_cell::limits::MAX_HOLD_TERM;
-use omega_cell::{CellState, FAKE_DURATION_ANNOTATION, Node, Object, Pod, Resources, Rule, Timestamp, Uid};
+use omega_cell::{CellState, Hold, Node, Object, Pod, Resources, Rule, Timestamp, Uid};
 
 use super::Plan;
 use super::preempt::millionths;
 use crate::Delta;
-use crate::policy::preference;
+use crate::policy::{is_endless, preference};
 
 /// How long a pod waits before it may hold room. Most pods find room sooner than this, and held room stands idle.
-const WAIT_BEFORE_HOLD: Duration = Duration::from_secs(5);
+pub(super) const WAIT_BEFORE_HOLD: Duration = Duration::from_secs(5);
 const SHORTEST_TERM: Duration = Duration::from_secs(120);
 /// How many pods and gangs of one scheduler hold room at once, which bounds the room that stands idle.
 const MAX_CLAIMANTS: usize = 4;
@@ -65,27 +65,43 @@ impl HoldCooldown {
     /// Whether `pod` may start to hold room. A pod that has held room before may, since it only continues an earlier
     /// attempt.
     pub(super) fn allows_hold(&self, pod: &Pod, now: Timestamp) -> bool {
-        now >= self.until || pod.priority().value > self.priority || pod.hold().is_some()
+        self.end_for(pod).is_none_or(|end| now >= end)
+    }
+
+    /// Returns the end of the cooldown, unless `pod` may ignore it.
+    pub(super) fn end_for(&self, pod: &Pod) -> Option<Timestamp> {
+        (pod.priority().value <= self.priority && pod.hold().is_none()).then_some(self.until)
     }
 }
 
-fn waited(cell: &CellState, pod: &Pod, now: Timestamp) -> Duration {
+pub(super) fn is_broken(cell: &CellState, pod: &Pod) -> bool {
+    cell.gang(pod.class()).is_some_and(|gang| gang.is_broken())
+}
+
+/// A hold is renewed once half of its term has passed.
+pub(super) fn renewal_time(hold: &Hold) -> Timestamp {
+    hold.stamp.time() + hold.until.since(hold.stamp.time()) / 2
+}
+
+pub(super) fn waited(cell: &CellState, pod: &Pod, now: Timestamp) -> Duration {
     now.since(cell.not_in_future(pod.created().time(), now))
 }
 
 /// Returns the term of a hold, which is twice the time that the pod has waited. So a hold soon outlasts the pods that
 /// it waits for, however long those run.
-fn term_for(cell: &CellState, pod: &Pod, now: Timestamp) -> Duration {
+pub(super) fn term_for(cell: &CellState, pod: &Pod, now: Timestamp) -> Duration {
     waited(cell, pod, now).saturating_mul(2).clamp(SHORTEST_TERM, MAX_HOLD_TERM)
 }
 
 /// Returns the room that `node` will have for `pod` once the pods that end by themselves or have a lower priority are
 /// gone.
 fn eventual_room(cell: &CellState, pod: &Pod, node: &Node) -> Resources {
-    let is_endless = |other: &Object| {
-        other.template().restarts_always() && other.annotations().get(FAKE_DURATION_ANNOTATION).is_none()
-    };
-    cell.fit(pod.class()).room_beside(node, |other| is_endless(other) && other.priority().value >= pod.priority().value)
+    let gang = pod.class().gang();
+    let is_fellow =
+        |other: &Object| gang.is_some() && cell.pod_parts(other.uid()).is_some_and(|it| it.1.gang() == gang);
+    let stays =
+        |other: &Object| (is_endless(other) && other.priority().value >= pod.priority().value) || is_fellow(other);
+    cell.fit(pod.class()).room_beside(node, stays)
 }
 
 /// Whether a pod that is blocked should hold room, or renew its hold, now that some has come free on `freed`.
@@ -97,11 +113,10 @@ pub(super) fn is_starving<'n>(
 ) -> bool {
     let fit = cell.fit(pod.class());
     let is_due = match pod.hold().filter(|_| pod.held_node().is_some()) {
-        // A hold is renewed once half of its term has passed.
-        Some(hold) => hold.until.since(now) < hold.until.since(hold.stamp.time()) / 2,
+        Some(hold) => renewal_time(hold) < now,
         // Something other than room keeps the pod waiting.
         None if fit.barrier().is_some() => false,
-        None => waited(cell, pod, now) >= WAIT_BEFORE_HOLD,
+        None => waited(cell, pod, now) >= WAIT_BEFORE_HOLD || is_broken(cell, pod),
     };
     is_due && freed.any(|node| fit.could_ever(node) && pod.requests().fits_in(&eventual_room(cell, pod, node)))
 }
@@ -119,7 +134,7 @@ impl Plan<'_> {
     ///
     /// It does nothing until they have waited five seconds and room has come free that was too little or that another
     /// pod took. It then picks the nodes that they prefer most and, among those, that lack the least. It picks none
-    /// where pods that never end are in the way.
+    /// where pods that never end are in the way. A gang that has fallen below its minimum holds room at once.
     ///
     /// ```
     /// use std::time::Duration;
@@ -148,23 +163,34 @@ impl Plan<'_> {
     /// assert!(cell.pod("large").held_node().is_some());
     /// ```
     pub fn hold_room(&mut self, pods: &[Pod]) -> bool {
-        let Some(starving) = pods.iter().find(|pod| self.queue.is_starving(pod.uid())) else { return false };
+        let needs_repair =
+            pods.iter().all(|pod| pod.hold().is_none()) && pods.iter().any(|it| is_broken(self.cell, it));
+        let Some(starving) = pods.iter().find(|pod| needs_repair || self.queue.is_starving(pod.uid())) else {
+            return false;
+        };
         let needed = self.cell.gang(starving.class()).map_or(1, |gang| gang.lacking().max(1));
         let term = term_for(self.cell, starving, self.now());
         let mut held: Vec<(&Pod, Uid)> = pods.iter().filter_map(|pod| Some((pod, pod.held_node()?))).collect();
         let is_claimant = !held.is_empty();
         // A hold on a node that would evict the pod again is renewed only if that node is still the best.
         held.retain(|(pod, node)| {
-            self.cell.node(*node).is_none_or(|node| self.cell.fit(pod.class()).preferences(node).expiring_taints == 0)
+            let is_lasting = |node| self.cell.fit(pod.class()).preferences(node).expiring_taints == 0;
+            self.cell.node(*node).is_none_or(|node| self.reaches(node) && is_lasting(node))
         });
         if held.len() >= needed {
             return self.group(|plan| held.into_iter().try_for_each(|(pod, node)| plan.hold(pod, node, term))).is_ok();
         }
-        if !is_claimant && holders_left(self.cell, starving.template().scheduler()) == 0 {
+        if !is_claimant && !needs_repair && holders_left(self.cell, starving.template().scheduler()) == 0 {
             return false;
         }
         // Each class holds room for as many of the needed members as it can. Unless that covers all, nothing is held.
         let all_held = self.attempt(|plan| {
+            // The rules keep a gang's holds in one domain, so those in another must go first.
+            for pod in pods {
+                if pod.held_node().and_then(|node| plan.cell.node(node)).is_some_and(|node| !plan.reaches(node)) {
+                    plan.release(pod).ok()?;
+                }
+            }
             let alike = pods.chunk_by(|a, b| a.class().id() == b.class().id());
             (alike.fold(needed, |needed, pods| needed - plan.hold_alike(pods, needed, term)) == 0).then_some(())
         });
@@ -179,7 +205,7 @@ impl Plan<'_> {
         let may_share_a_node = first.template().host_ports().is_empty() && !fit.has_neighbours();
         let lacks_only_room =
             |node| fit.could_ever(node) && fit.misfits(node).iter().all(|misfit| misfit.rule() == Rule::Capacity);
-        let mut nodes: Vec<(f64, u64, Uid)> = (self.cell.nodes().iter().filter(|node| lacks_only_room(node)))
+        let mut nodes: Vec<(f64, u64, Uid)> = (self.nodes_in_reach().filter(|node| lacks_only_room(node)))
             .map(|node| {
                 (preference(&fit, node), u64::MAX - millionths(&fit.room_on(node), first.requests()), node.id())
             })
