@@ -15,6 +15,8 @@ use super::stranding::GpuMix;
 const MAX_WAITING_SHAPES: usize = 8;
 /// A count of the queue stays valid this long for each pod in the queue, which limits counting to about 1% of the time.
 const COUNT_LASTS_PER_POD: Duration = Duration::from_micros(20);
+/// It also stays valid for one round for every this many pods, since a simulation's rounds take none of its time.
+const PODS_COUNTED_PER_ROUND: usize = 1024;
 
 /// What [`batch`](super::batch) remembers between rounds: the shapes of the waiting and recent pods, how long
 /// pods have run, and the room that it keeps.
@@ -31,6 +33,7 @@ pub struct Mix {
     /// The queue is counted again after this many pods or at this time, so a long one is not listed for every round.
     pods_until_count: usize,
     next_count: Timestamp,
+    rounds_until_count: usize,
 }
 
 /// An amount of CPU and memory: the requests of a pod, or the free room of a node.
@@ -93,7 +96,9 @@ impl Mix {
 
     /// Counts the waiting pods again, if the last count is out of date.
     pub(super) fn refresh(&mut self, plan: &Plan) {
-        if self.pods_until_count > 0 && plan.now() < self.next_count {
+        self.rounds_until_count = self.rounds_until_count.saturating_sub(1);
+        let is_recent = plan.now() < self.next_count || self.rounds_until_count > 0;
+        if (self.pods_until_count > 0 && is_recent) || plan.ready_queue_count() == 0 {
             return;
         }
         let (pods, mut shapes) = (plan.waiting(), HashMap::<Shape, Waiting>::default());
@@ -115,6 +120,7 @@ impl Mix {
         self.waiting.truncate(MAX_WAITING_SHAPES);
         // The queue is counted again when three quarters of these pods have left it.
         self.pods_until_count = pods.len() * 3 / 4;
+        self.rounds_until_count = pods.len() / PODS_COUNTED_PER_ROUND;
         self.next_count = plan.now() + COUNT_LASTS_PER_POD * u32::try_from(pods.len()).unwrap_or(u32::MAX);
     }
 

@@ -102,7 +102,8 @@ fn a_stream_of_small_jobs_does_not_starve_a_gang() {
                 was_held_back |= misfits.any(|it| matches!(it, Misfit::Held { claimant, .. } if claimant.name == "g"));
                 placed(&cell, "g") == 4
             });
-            assert_eq!((has_started, was_held_back), (true, true), "{case}");
+            // `batch` keeps the room from its own pods by its plan, and not by the rules.
+            assert_eq!((has_started, was_held_back), (true, (scheduler, streamer) != ("batch", "batch")), "{case}");
             assert!(replicas(&cell, "stream").iter().all(|job| job.stop().is_none()), "{case}");
         }
     }

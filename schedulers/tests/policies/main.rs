@@ -4,6 +4,7 @@ mod fixture;
 mod gangs;
 mod order;
 mod packing;
+mod planning;
 mod preferences;
 mod races;
 mod spreading;

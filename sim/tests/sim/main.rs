@@ -5,6 +5,7 @@ mod baselines;
 mod engine;
 mod outcomes;
 mod packing;
+mod planning;
 mod published;
 mod reclamation;
 mod traces;

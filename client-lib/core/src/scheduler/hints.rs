@@ -236,6 +236,14 @@ impl RequeueHints {
         if !self.could_help_a_blocked_pod() {
             return;
         }
+        // A deferred pod may have been kept back by more than its scheduler's plan, such as by a gang that was incomplete.
+        for pod in queue.deferred().filter_map(|pod| cell.pod(pod)).collect::<Vec<_>>() {
+            let may_make_room = self.has_new_movable || (self.may_allow_more_evictions && cell.outranks_any(&pod));
+            if may_make_room || self.events.iter().any(|event| self.reaches_every_node(*event, cell, &pod)) {
+                queue.update_urgency(cell, &pod);
+                queue.reopen(pod.uid());
+            }
+        }
         let may_help_a_move = !nodes.is_empty() || self.may_allow_more_evictions || self.has_new_movable;
         let movable = if may_help_a_move { nodes_with_movable_pods(cell, scheduler) } else { Vec::new() };
         for pod in queue.blocked().filter_map(|pod| cell.pod(pod)).collect::<Vec<_>>() {

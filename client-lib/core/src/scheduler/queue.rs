@@ -466,6 +466,11 @@ impl Queue {
         self.blocked.keys().map(|(_, pod)| *pod)
     }
 
+    /// Returns the first pod of each deferred class, in order.
+    pub(super) fn deferred(&self) -> impl Iterator<Item = Uid> {
+        self.deferred.keys().map(|(_, pod)| *pod)
+    }
+
     /// Returns all pods that are neither in flight nor paused, in order.
     pub(super) fn all(&self) -> Vec<Uid> {
         let unsent =

@@ -27,6 +27,8 @@ pub(super) struct HoldCooldown {
     until: Timestamp,
     /// The priority of the last holder. Pods with a higher priority ignore the cooldown.
     priority: i32,
+    /// The cooldown for the earlier parts of holds that have been renewed and still last.
+    owed: Duration,
 }
 
 impl HoldCooldown {
@@ -57,7 +59,13 @@ impl HoldCooldown {
                 .requests()
                 .iter()
                 .map(|(name, amount)| amount as f64 / whole.get(name).max(amount).max(1) as f64);
-            self.until = self.until.max(end) + end.since(old.stamp.time()).mul_f64(parts.fold(0.0, f64::max));
+            let pause = end.since(old.stamp.time()).mul_f64(parts.fold(0.0, f64::max));
+            if after.held_node().is_some() {
+                self.owed += pause;
+                self.until = self.until.max(end + pause);
+            } else {
+                self.until = self.until.max(end + std::mem::take(&mut self.owed)) + pause;
+            }
             self.priority = before.priority().value;
         }
     }
