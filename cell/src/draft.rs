@@ -63,7 +63,7 @@ pub struct Draft {
 
 /// Whether objects of this kind live in a namespace. Unknown kinds do, unless their name starts with `Cluster`.
 ///
-/// A kind that is written with its API group, such as `Widget.example.com`, may have either scope, and counts
+/// A custom kind that is written with its API group, such as `Widget.example.com`, may have either scope, and counts
 /// as namespaced here.
 ///
 /// ```
@@ -95,8 +95,8 @@ pub fn is_namespaced(kind: &str) -> bool {
         kind::TOPOLOGY,
         "ValidatingWebhookConfiguration",
     ];
-    kind.contains('.')
-        || !(CELL_WIDE.contains(&kind) || kind.strip_prefix("Cluster").is_some_and(|rest| !rest.is_empty()))
+    let is_cluster_kind = !kind.contains('.') && kind.strip_prefix("Cluster").is_some_and(|rest| !rest.is_empty());
+    !(CELL_WIDE.contains(&kind) || is_cluster_kind)
 }
 
 const SUFFIX_CHARS: usize = 5;
@@ -144,7 +144,7 @@ impl Draft {
                     Window::of(&self.annotations).map_err(|invalid| invalid.under("metadata.annotations"))?;
                 }
             }
-            kind::TOPOLOGY if !has_first_rules => drop(read_levels(&self.body.to_value())?),
+            kind::TOPOLOGY => drop(read_levels(&self.body.to_value())?),
             kind::LIMIT_RANGE if !has_first_rules => drop(LimitRange::read(&self.body.to_value())?),
             kind::VOLUME if !has_first_rules => drop(Volume::read(&self.body.to_value())?),
             kind::RESOURCE_QUOTA => {
@@ -203,11 +203,10 @@ impl Draft {
             return Err(Invalid::new(problem, "start it with a letter, like Pod or Deployment").under("kind"));
         }
         let has_namespace = match group {
-            Some(_) => !namespace.is_empty(),
-            // Version 1 of the rules does not know these kinds, so it takes them for namespaced like any unknown one.
-            None => {
-                is_namespaced(kind) || (has_first_rules && matches!(kind.as_str(), kind::CELL_CLOCK | kind::TOPOLOGY))
-            }
+            Some(_) => !namespace.is_empty() && is_namespaced(kind),
+            // Version 1 of the rules does not know `CellClock`, so it takes that kind for namespaced like any unknown
+            // one.
+            None => is_namespaced(kind) || (has_first_rules && kind == kind::CELL_CLOCK),
         };
         let namespace_fault = match has_namespace {
             true if !is_dns_label(namespace) => Some("use up to 63 lower-case letters, digits and '-'"),

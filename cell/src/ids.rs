@@ -34,8 +34,9 @@ pub mod kind {
     pub const PRIORITY_CLASS: &str = "PriorityClass";
     /// Says how many members of a gang must start together.
     pub const POD_GROUP: &str = "PodGroup";
-    /// Names the node labels that divide the cell into ever narrower domains, as in Kueue.
-    pub const TOPOLOGY: &str = "Topology";
+    /// Names the node labels that divide the cell into ever narrower domains, as in Kueue. It is stored with its API
+    /// group, since other projects have kinds of this name.
+    pub const TOPOLOGY: &str = "Topology.kueue.x-k8s.io";
     /// Keeps room for the pod that will replace one that has stopped. Only the store writes it.
     pub const SUCCESSOR_HOLD: &str = "SuccessorHold";
     /// Bounds what a namespace's placed pods may ask for.

@@ -1,6 +1,8 @@
 //! Finds the kind that a typed word means in one cell, which may have kinds of its own.
 
-use omega_api::kinds::{self, Definitions, StoredKind, normalised, noun_and_group, singulars, well_known};
+use omega_api::kinds::{
+    self, Definitions, StoredKind, normalised, noun_and_group, singulars, stored_with_group, well_known,
+};
 use omega_core::{Client, Error, JournalQuery, Key, Query, Result, Role, kind};
 
 /// Returns the kind that `word` means, if it is well known, is defined in the cell, or has or had objects there.
@@ -24,6 +26,9 @@ pub async fn find(client: &Client, word: &str) -> Result<Option<StoredKind>> {
         if let Some(object) = as_typed.or(objects.first()) {
             return Ok(Some(StoredKind::of(object.key())));
         }
+    }
+    if let Some(kind) = stored_with_group(noun, group) {
+        return Ok(Some(StoredKind::named(kind)));
     }
     match definitions(client).await?.find(noun, group) {
         None if client.role() != Role::Agent => find_in_journal(client, &names).await,

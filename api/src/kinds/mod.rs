@@ -8,7 +8,7 @@ mod table;
 
 pub(crate) use self::custom::plain_name;
 pub use self::custom::{Definitions, StoredKind};
-pub use self::spelling::{normalised, noun_and_group, singulars, unknown, well_known};
+pub use self::spelling::{normalised, noun_and_group, singulars, stored_with_group, unknown, well_known};
 use self::table::KINDS;
 use crate::manifest::schema::Type;
 use crate::text::plural;
@@ -24,6 +24,7 @@ pub const STATEFUL_SET: &str = "StatefulSet";
 
 /// One kind of Kubernetes, of Omega, or of a project whose manifests Omega knows.
 pub struct Kind {
+    /// The kind in the keys of its objects. That of another project's kind may end in its API group.
     pub name: &'static str,
     /// The served versions, written as in `apiVersion`. The first is the preferred one.
     pub api_versions: &'static [&'static str],
@@ -77,7 +78,12 @@ impl Kind {
 
     /// Returns the name of its resource in the API, such as `networkpolicies`.
     pub fn plural(&self) -> String {
-        plural(&self.name.to_lowercase())
+        plural(&self.name_without_group().to_lowercase())
+    }
+
+    /// Returns its name as a manifest writes it.
+    pub fn name_without_group(&self) -> &'static str {
+        self.name.split_once('.').map_or(self.name, |(name, _)| name)
     }
 
     pub fn is_workload(&self) -> bool {
@@ -186,7 +192,6 @@ mod tests {
             SECRET,
             STORAGE_CLASS,
             SUCCESSOR_HOLD,
-            TOPOLOGY,
             VOLUME,
             VOLUME_CLAIM,
         ] {

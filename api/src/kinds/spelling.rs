@@ -40,6 +40,13 @@ pub fn well_known(word: &str) -> Option<&'static str> {
     spelt_as(&normalised(word))
 }
 
+/// Returns the registered kind that is stored with its API group and is called `noun`, in `group` unless that is empty.
+pub fn stored_with_group(noun: &str, group: &str) -> Option<&'static str> {
+    let is_named = |kind: &Kind| singulars(noun).iter().any(|it| it.eq_ignore_ascii_case(kind.name_without_group()));
+    let mut kinds = registered().filter(|kind| kind.name.contains('.') && (group.is_empty() || kind.group() == group));
+    kinds.find(|kind| is_named(kind)).map(|kind| kind.name)
+}
+
 fn spelt_as(noun: &str) -> Option<&'static str> {
     let singulars = singulars(noun);
     let is_named = |kind: &Kind, name: &str| kind.name.eq_ignore_ascii_case(name) || kind.short_names.contains(&name);
@@ -79,6 +86,8 @@ mod tests {
             assert_eq!(well_known(word), expected, "{word}");
         }
         assert_eq!(normalised("jobs.v1alpha1.batch.volcano.sh"), "volcanojob");
+        assert_eq!(stored_with_group("topologies", ""), Some("Topology.kueue.x-k8s.io"));
+        assert_eq!(stored_with_group("topologies", "example.com"), None);
         assert!(unknown("pdos").ends_with("did you mean pods?"));
     }
 }

@@ -75,7 +75,7 @@ pub(super) static KINDS: &[Kind] = &[
     namespaced(kind::RESOURCE_QUOTA, CORE).schema(schema::RESOURCE_QUOTA).short(&["quota"]).written_by(Writer::Admins),
     namespaced(kind::LIMIT_RANGE, CORE).schema(schema::LIMIT_RANGE).short(&["limits"]).written_by(Writer::Admins),
     namespaced(kind::POD_GROUP, POD_GROUPS).schema(schema::POD_GROUP).short(&["pg"]),
-    cell_wide(kind::TOPOLOGY, KUEUE).schema(schema::TOPOLOGY),
+    cell_wide(kind::TOPOLOGY, KUEUE).schema(schema::TOPOLOGY).not_well_known(),
     cell_wide(kind::SCHEDULER, OMEGA).schema(schema::SCHEDULER),
     cell_wide(kind::CELL_CONFIG, OMEGA).schema(schema::CELL_CONFIG),
 

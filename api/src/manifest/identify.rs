@@ -22,9 +22,10 @@ fn kinds_with_schemas() -> impl Iterator<Item = &'static Kind> {
 }
 
 pub(super) fn identify<'a>(kind: &'a str, api_version: Option<&str>) -> Result<Identity<'a>, Invalid> {
-    let known = kinds_with_schemas().find(|known| known.name == kind);
-    let as_written = Identity { kind: kind.into(), known, current_version: None };
     let version = api_version.unwrap_or_default();
+    let is_with_group = |known: &Kind| known.name.split_once('.') == Some((kind, group_of(version)));
+    let known = kinds_with_schemas().find(|known| known.name == kind || is_with_group(known));
+    let as_written = Identity { kind: known.map_or(kind, |known| known.name).into(), known, current_version: None };
     if let Some(stored) = renamed(kind, group_of(version)) {
         return Ok(Identity { kind: stored.into(), known: None, current_version: None });
     }

@@ -133,7 +133,7 @@ fn check_rules(kind: &str, object: &mut Value) -> Vec<Invalid> {
 
 fn warnings_of_kind(identity: &Identity, written_kind: &str, api_version: Option<&str>) -> Vec<Invalid> {
     let (kind, version) = (shown(&identity.kind), shown(api_version.unwrap_or_default()));
-    let of_kind = if identity.kind != written_kind {
+    let of_kind = if identity.kind != written_kind && identity.known.is_none() {
         Some(Invalid::new(format!("the {written_kind} of {version} is stored as {kind}"), "nothing acts on this kind"))
     } else if identity.kind == kind::LEASE {
         Some(Invalid::new("a Lease is deleted when its term passes without a renewal", "take it from a program"))

@@ -68,3 +68,16 @@ fn a_topology_has_distinct_levels_with_the_host_name_last() {
         }
     }
 }
+
+#[test]
+fn only_the_topology_of_kueue_is_read_and_another_project_s_keeps_its_key() {
+    for (version, expected) in
+        [("kueue.x-k8s.io/v1beta1", ("Topology.kueue.x-k8s.io", "")), ("networkop.co.uk/v1beta1", ("Topology", "lab"))]
+    {
+        let spec = json!({"levels": [{"nodeLabel": "rack"}]});
+        let text = json!({"apiVersion": version, "kind": "Topology", "metadata": {"name": "a"}, "spec": spec});
+        let manifest = omega_api::manifest::read("file", text.to_string().as_bytes(), "lab").unwrap();
+        let key = &manifest.documents[0].draft.key;
+        assert_eq!((key.kind.as_str(), key.namespace.as_str()), expected);
+    }
+}

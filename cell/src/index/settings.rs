@@ -125,8 +125,7 @@ impl Settings {
                     self.limit_ranges.insert(key, range);
                 }
             }
-            // Version 1 of the rules stored this kind unchecked and in namespaces, as it does any custom kind.
-            kind::TOPOLOGY if key.namespace.is_empty() => {
+            kind::TOPOLOGY => {
                 self.topologies.extend(read_levels(&object.body().to_value()).map(|it| (key.name.clone(), it)));
             }
             DEFINITION => {
@@ -153,7 +152,7 @@ impl Settings {
         match key.kind.as_str() {
             kind::PRIORITY_CLASS => drop(self.priority_classes.remove(&key.name)),
             kind::POD_GROUP => drop(self.min_members.remove(key)),
-            kind::TOPOLOGY if key.namespace.is_empty() => drop(self.topologies.remove(&key.name)),
+            kind::TOPOLOGY => drop(self.topologies.remove(&key.name)),
             kind::LIMIT_RANGE => {
                 self.limit_ranges.remove(key);
                 self.last_defaults = None;

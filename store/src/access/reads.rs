@@ -6,7 +6,7 @@ use omega_cell::{CellState, Key, Object, Role, is_namespaced, kind, node_named_b
 use super::{Grant, SECRET};
 
 /// The kinds without a namespace that users see, because they explain how a user's pods fare.
-const SHOWN_TO_USERS: [&str; 8] = [
+const SHOWN_TO_USERS: [&str; 9] = [
     kind::CELL_CONFIG,
     "CustomResourceDefinition",
     kind::LEASE,
@@ -15,6 +15,7 @@ const SHOWN_TO_USERS: [&str; 8] = [
     "RuntimeClass",
     kind::SCHEDULER,
     "StorageClass",
+    kind::TOPOLOGY,
 ];
 const SHOWN_TO_AGENTS: [&str; 6] = [kind::NODE, kind::LEASE, kind::POD, SECRET, kind::CONFIG_MAP, kind::VOLUME_CLAIM];
 /// The kinds that every agent sees, since every node routes to every other, and balances over the pods of every

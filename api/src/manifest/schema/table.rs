@@ -71,7 +71,7 @@ fn gather(shape: Type, prefix: &str, rows: &mut Rows) {
 }
 
 fn table() -> String {
-    let kinds = kinds::registered().filter_map(|kind| Some((kind.name, kind.schema?)));
+    let kinds = kinds::registered().filter_map(|kind| Some((kind.name_without_group(), kind.schema?)));
     let mut table = String::from(HEADING);
     for (name, shape) in
         [("An object's `metadata`", METADATA.shape), ("A template's `metadata`", TEMPLATE_METADATA.shape)]
