@@ -60,6 +60,8 @@ fn every_other_workload_passes_its_audit() {
         ("fill --nodes 10 --pods 300 --restart", "restart_seconds", 0.001),
         ("fill --nodes 10 --pods 300 --backlog --limits", "apply_alone_per_second", 1.0),
         ("spread --nodes 100 --pods 200", "placed_in_api", 200.0),
+        ("gang --nodes 40 --pods 4", "placed_in_api", 30.0),
+        ("gang --nodes 20 --pods 4 --preempt", "evicted", 160.0),
         ("latency --nodes 10 --pods 5", "placed_in_api", 5.0),
         ("start --pods 2", "placed", 2.0),
         ("churn --nodes 20 --waiting 40 --schedulers 2 --seconds 2", "placed", 1.0),

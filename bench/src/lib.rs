@@ -7,6 +7,7 @@ mod cluster;
 mod containers;
 mod failover;
 mod fill;
+mod gang;
 mod idle;
 mod journal;
 mod latency;
@@ -47,6 +48,8 @@ pub enum Workload {
     Scale(scale::Scale),
     /// Time single pods from submission to placement
     Latency(latency::Latency),
+    /// Time large gangs that require one block of a cell with three levels
+    Gang(gang::Gang),
     /// Time host processes from submission until they run, on this machine
     Start(latency::Paced),
     /// Time containers beside bare runc, and measure what idle ones cost the agent
@@ -83,6 +86,7 @@ impl Workload {
             Workload::Spread(fill) => fill.run(Shape::Spread).boxed_local(),
             Workload::Scale(scale) => scale.run().boxed_local(),
             Workload::Latency(latency) => latency.run().boxed_local(),
+            Workload::Gang(gang) => gang.run().boxed_local(),
             Workload::Start(paced) => paced.run_processes().boxed_local(),
             Workload::Containers(containers) => containers.run().boxed_local(),
             Workload::Churn(churn) => churn.run().boxed_local(),

@@ -13,7 +13,7 @@ use omega_schedulers::Policy;
 use super::cluster::ClusterFlags;
 
 const ZONES: u64 = 10;
-const GROUP_SIZE: u64 = 100;
+pub const GROUP_SIZE: u64 = 100;
 pub const PODS_THAT_FIT_A_NODE: u64 = 64;
 pub const NODE_CPU_MILLIS: u64 = 32_000;
 pub const POD_REQUESTS: &str = "cpu=500m memory=1Gi";
@@ -102,7 +102,8 @@ pub async fn create_pods(client: &Client, count: u64, shape: Shape, schedulers: 
     create(client, count, if shape == Shape::Single { 1 } else { GROUP_SIZE }, draft).await
 }
 
-async fn create(client: &Client, count: u64, at_once: u64, draft: impl Fn(u64) -> Draft) -> Result<()> {
+/// Creates `count` objects, `at_once` of them in each transaction.
+pub async fn create(client: &Client, count: u64, at_once: u64, draft: impl Fn(u64) -> Draft) -> Result<()> {
     let group = |first: u64| (first..count.min(first + at_once)).map(&draft).fold(Group::new(), Group::create);
     let commits = stream::iter((0..count).step_by(at_once as usize)).map(|first| client.commit_group(group(first)));
     Ok(commits.buffered(SUBMISSIONS_IN_FLIGHT).try_for_each(async |_| Ok(())).await?)

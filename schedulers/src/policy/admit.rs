@@ -80,7 +80,7 @@ fn start_alone(plan: &mut Plan, pod: &Pod, choose: &mut Choose, defragmenter: Op
 
 fn start_together(plan: &mut Plan, pods: &[Pod], choose: &mut Choose, defragmenter: Option<&mut Defragmenter>) -> bool {
     let mut members = Members::of(plan, pods);
-    members.note_anti_affinity(plan);
+    members.probe(plan);
     members.place_in_free_room(plan, choose)
         || defragmenter.is_some_and(|it| it.make_room(plan, pods))
         || members.place_by_preempting(plan, choose)

@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use omega_client::testing::{TestCell, pod};
 use omega_client::{Body, Draft, Group, Key, Node, Object, Owner};
@@ -35,7 +36,12 @@ pub fn add_replicas_with(cell: &mut TestCell, name: &str, count: usize, settings
     }
     let mut replica = pod(&format!("{name}- @app={name} {settings}"));
     let mut body = replica.body.to_value();
-    spec.as_object().unwrap().iter().for_each(|(field, value)| body["spec"][field] = value.clone());
+    for (field, value) in spec.as_object().unwrap() {
+        match (body["spec"][field].as_object_mut(), value.as_object()) {
+            (Some(fields), Some(more)) => fields.extend(more.clone()),
+            _ => body["spec"][field] = value.clone(),
+        }
+    }
     replica.body = body.into();
     replica.generate_name = true;
     replica.owner = Some(Owner::new(cell.object("Workload", name).uid(), "Workload", name));
@@ -86,4 +92,26 @@ pub fn add_gang(cell: &mut TestCell, name: &str, size: usize) {
     cell.apply(&format!(
         "{{apiVersion: scheduling.x-k8s.io/v1alpha1, kind: PodGroup, metadata: {{name: {name}}}, spec: {{minMember: {size}}}}}"
     ));
+}
+
+pub fn add_topology(cell: &mut TestCell, levels: &[&str]) {
+    let spec = json!({"levels": Vec::from_iter(levels.iter().map(|label| json!({"nodeLabel": label})))});
+    cell.apply(&format!("{{apiVersion: kueue.x-k8s.io/v1beta2, kind: Topology, metadata: {{name: t}}, spec: {spec}}}"));
+}
+
+/// Returns the fields of a pod that requires one level, and prefers another, in common with the pods of `app`.
+pub fn affinity_to(app: &str, required: Option<&str>, preferred: Option<&str>) -> Value {
+    let term = |key| json!({"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": key});
+    let weighted = |key| json!({"weight": 50, "podAffinityTerm": term(key)});
+    json!({"affinity": {"podAffinity": {
+        "requiredDuringSchedulingIgnoredDuringExecution": Vec::from_iter(required.map(term)),
+        "preferredDuringSchedulingIgnoredDuringExecution": Vec::from_iter(preferred.map(weighted)),
+    }}})
+}
+
+/// Returns the range of seeds in an environment variable, such as `0..5000`, or else `usual`.
+pub fn seeds(variable: &str, usual: Range<u64>) -> Range<u64> {
+    let Ok(range) = std::env::var(variable) else { return usual };
+    let (start, end) = range.split_once("..").expect("a range, like 0..5000");
+    start.parse().unwrap()..end.parse().unwrap()
 }

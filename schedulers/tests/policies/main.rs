@@ -1,5 +1,7 @@
 //! What the built-in schedulers decide. They sample nodes at random, so most cases run under several seeds.
 
+mod defragmenting;
+mod exhaustive;
 mod fixture;
 mod gangs;
 mod order;
@@ -8,3 +10,5 @@ mod planning;
 mod preferences;
 mod races;
 mod spreading;
+mod topology;
+mod victims;

@@ -1,7 +1,7 @@
 //! Makes room for a pod or a gang by moving pods that have opted in.
 //!
-//! Each member that finds no free room gets the node where the fewest moves suffice. For one pod that is the fewest
-//! there can be. For a gang, all smaller sets of pods are then tried, as far as the round's budget goes.
+//! Each member that finds no free room gets the node where the fewest moves suffice. Where a domain has few
+//! movable pods, all smaller sets of them are then tried too, including those where one makes room for another.
 //!
 //! Invariant: a group that moves pods also places the newcomer, and holds free room for each moved pod's successor. So
 //! it leaves fewer pods without room than there were, and moves cannot go in circles.
@@ -25,8 +25,10 @@ const REPLACING_OWNERS: [&str; 3] = ["Job", "ReplicaSet", "StatefulSet"];
 const MAX_MOVES: usize = 512;
 /// How much work a round spends on moves, in looks at a pod or a node. It takes about a tenth of a second.
 const ROUND_BUDGET: usize = 4_000_000;
-/// How much of that one gang may spend on finding fewer moves than its first try.
-const IMPROVEMENT_BUDGET: usize = ROUND_BUDGET / 4;
+/// How much of that one pod or gang may spend on finding fewer moves than its first try.
+const IMPROVEMENT_BUDGET: usize = ROUND_BUDGET / 8;
+/// Every set of pods is tried only in a domain with at most this many that are movable.
+const MAX_COMBINED: usize = 24;
 /// What a trial with the real rules costs for each pod that it evicts or places, in the same unit.
 const LOOKS_PER_DECISION: usize = 64;
 
@@ -59,7 +61,7 @@ impl Defragmenter {
         if movable.is_empty() {
             return false;
         }
-        members.note_anti_affinity(plan);
+        members.probe(plan);
 
         // Narrow domains come first, so a preferred level is kept unless a wider one needs fewer moves.
         let (mut best, mut limit) = (None, MAX_MOVES);
@@ -70,7 +72,7 @@ impl Defragmenter {
                 None::<()>
             });
         }
-        if pods.len() > 1 && self.move_fewer(plan, &members, &movable, limit) {
+        if self.move_fewer(plan, &members, &movable, limit) {
             return true;
         }
         // The best try is repeated even if the budget ran out after it.
@@ -204,15 +206,18 @@ impl Defragmenter {
     fn move_fewer(&mut self, plan: &mut Plan, members: &Members, movable: &ByNode, limit: usize) -> bool {
         let (budget, nothing) = (ROUND_BUDGET.min(self.spent + IMPROVEMENT_BUDGET), Resources::default());
         let pods_in = |domain: Domain| Vec::from_iter(domain.nodes.iter().filter_map(|it| movable.get(it)).flatten());
-        let domains = Vec::from_iter(members.domains().map(|domain| (domain, pods_in(domain))));
+        let domains = members.domains().filter(|_| limit > 0).map(|domain| (domain, pods_in(domain)));
+        let domains = Vec::from_iter(domains.filter(|(_, pods)| (1..=MAX_COMBINED).contains(&pods.len())));
         let most = domains.iter().map(|(_, pods)| pods.len()).max().unwrap_or(0).min(limit);
         (1..=most).any(|count| {
             domains.iter().any(|(domain, pods)| {
                 any_subset(pods, count, &nothing, &mut self.spent, budget, &mut |subset, spent| {
-                    *spent += LOOKS_PER_DECISION * (count + members.needed) + domain.nodes.len();
+                    *spent += LOOKS_PER_DECISION * count;
+                    let have_room = |plan: &Plan| destinations(plan.cell(), subset).is_some();
                     let moved = plan.attempt(|plan| {
                         evict(plan, subset)?;
-                        (members.fit_into(plan, *domain) && hold_destinations(plan, subset)).then_some(())
+                        (members.fit_into(plan, *domain, &have_room, spent) && hold_destinations(plan, subset))
+                            .then_some(())
                     });
                     moved.is_some()
                 })

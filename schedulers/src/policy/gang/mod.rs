@@ -7,6 +7,7 @@
 
 mod fill;
 mod preemption;
+mod probe;
 mod room;
 mod search;
 mod topology;
@@ -15,12 +16,12 @@ use std::cmp::Reverse;
 
 use omega_core::collections::HashMap;
 use omega_core::policy::preference;
-use omega_core::{Choice, Misfit, Plan, Pod};
+use omega_core::{Choice, Plan, Pod};
 
 pub(super) use self::fill::{Filling, first_fit, place};
 pub(super) use self::room::total_free;
 use self::room::{Counter, Room, copies};
-use self::search::Budget;
+use self::search::{Accepts, Budget, Means};
 pub(super) use self::topology::Domain;
 use self::topology::Topology;
 
@@ -28,6 +29,8 @@ use self::topology::Topology;
 const NODES_COMPARED: usize = 8192;
 /// How often first fit is tried, each time beginning with the class that the last try left out.
 const FIRST_FIT_TRIES: usize = 3;
+/// The budget of a search that is one of many.
+const SHORT_SEARCH: usize = 20_000;
 
 /// Picks a node for a pod, among those in the plan's reach.
 pub(super) type Choose<'a> = dyn FnMut(&Plan, &Pod) -> Option<Choice> + 'a;
@@ -117,23 +120,6 @@ impl<'p> Members<'p> {
         Members { classes, needed: lacking(plan, &pods[0]).max(1), count: pods.len(), topology }
     }
 
-    /// Finds out which classes keep their own members off a node, by placing one and undoing that.
-    pub(super) fn note_anti_affinity(&mut self, plan: &mut Plan) {
-        for alike in &mut self.classes {
-            let [first, second, ..] = alike.pods[..] else { continue };
-            if !plan.cell().fit(first.class()).has_neighbours() {
-                continue;
-            }
-            plan.attempt(|plan| {
-                let node = plan.feasible(first).next()?.id();
-                plan.place(first, node).ok()?;
-                let misfits = plan.cell().misfits(second.class(), plan.cell().node(node)?);
-                alike.is_one_per_node = misfits.iter().any(|misfit| matches!(misfit, Misfit::AntiAffinity(..)));
-                None::<()>
-            });
-        }
-    }
-
     pub(super) fn has_topology(&self) -> bool {
         self.topology.is_asked_for()
     }
@@ -187,12 +173,14 @@ impl<'p> Members<'p> {
         false
     }
 
-    /// Places exactly the members that are needed in `domain`, in any way that can be found.
-    pub(super) fn fit_into(&self, plan: &mut Plan, domain: Domain) -> bool {
-        let goal = Goal::exactly(self.needed);
-        self.may_reach(plan, domain, goal)
-            && (self.try_greedily(plan, domain, goal, &mut first_fit).is_ok()
-                || (self.may_fit_otherwise(plan) && self.rearrange(plan, domain, goal, &mut Budget::small())))
+    /// Places exactly the members that are needed in `domain`, in an arrangement that `accepts` takes. Adds its work to
+    /// `spent`, in looks at a node.
+    pub(super) fn fit_into(&self, plan: &mut Plan, domain: Domain, accepts: &Accepts, spent: &mut usize) -> bool {
+        let (goal, mut budget) = (Goal::exactly(self.needed), Budget(SHORT_SEARCH));
+        let is_placed = self.may_reach(plan, domain, goal)
+            && self.search(plan, domain, &mut Filling::new(self, goal), Means::FreeRoom(accepts), &mut budget);
+        *spent += domain.nodes.len() + SHORT_SEARCH - budget.0;
+        is_placed
     }
 
     fn may_reach(&self, plan: &Plan, domain: Domain, goal: Goal) -> bool {
@@ -224,7 +212,7 @@ impl<'p> Members<'p> {
         }
         plan.attempt(|plan| {
             let mut filling = Filling::new(self, goal);
-            self.search(plan, domain, &mut filling, false, budget).then_some(())?;
+            self.search(plan, domain, &mut filling, Means::FreeRoom(&|_| true), budget).then_some(())?;
             filling.fill_all(plan, domain, &order, &mut first_fit);
             Some(())
         })

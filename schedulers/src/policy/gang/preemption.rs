@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use omega_core::{CellState, Misfit, Node, Object, Plan, Resources};
 
 use super::fill::place;
-use super::search::Budget;
+use super::search::{Budget, Means};
 use super::{Choose, Counter, Domain, Filling, Goal, Members, copies};
 
 /// The trials at one level end once they have placed this many members in all, and at least two have succeeded.
@@ -172,7 +172,7 @@ impl Members<'_> {
         let is_placed = greedy.is_some()
             || (!is_hopeless
                 && self.may_fit_otherwise(plan)
-                && self.search(plan, domain, &mut Filling::new(self, goal), true, budget));
+                && self.search(plan, domain, &mut Filling::new(self, goal), Means::Preemption, budget));
         is_placed.then(|| plan.victims().map(|it| Cost::of(plan.cell(), it)).fold(Cost::default(), Cost::plus))
     }
 }

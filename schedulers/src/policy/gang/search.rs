@@ -13,7 +13,7 @@ use omega_core::policy::preference;
 use omega_core::{Choice, Node, Plan, Pod, WHOLE_DEVICE};
 
 use super::room::{most_in_total, total_free};
-use super::{Counter, Domain, Filling, Members};
+use super::{Alike, Counter, Domain, Filling, Members};
 use crate::policy::slack;
 
 /// The search recurses once for each member, so larger gangs are left to the greedy tries.
@@ -22,7 +22,7 @@ const MAX_MEMBERS: usize = 128;
 const LOOKS_PER_STEP: usize = 32;
 
 /// How many more looks at a node the searches for one gang may take.
-pub(super) struct Budget(usize);
+pub(super) struct Budget(pub(super) usize);
 
 impl Default for Budget {
     /// Allows some tens of milliseconds.
@@ -31,11 +31,14 @@ impl Default for Budget {
     }
 }
 
-impl Budget {
-    /// Returns the budget of a search that is one of many.
-    pub(super) fn small() -> Budget {
-        Budget(10_000)
-    }
+/// Judges an arrangement of all the members that are needed.
+pub(in crate::policy) type Accepts<'a> = dyn Fn(&Plan) -> bool + 'a;
+
+/// Where a search gets its room.
+#[derive(Clone, Copy)]
+pub(super) enum Means<'a> {
+    FreeRoom(&'a Accepts<'a>),
+    Preemption,
 }
 
 /// A node's index, with one of its GPUs if the pod needs a part of one.
@@ -54,6 +57,7 @@ struct Search<'a, 'm, 'p> {
     all_nodes: Vec<usize>,
     banned: HashSet<(usize, Spot)>,
     may_preempt: bool,
+    accepts: &'a Accepts<'a>,
     looks_left: usize,
 }
 
@@ -64,9 +68,13 @@ impl<'p> Members<'p> {
         plan: &mut Plan,
         domain: Domain,
         filling: &mut Filling<'m, 'p>,
-        may_preempt: bool,
+        means: Means,
         budget: &mut Budget,
     ) -> bool {
+        let (may_preempt, accepts): (bool, &Accepts) = match means {
+            Means::FreeRoom(accepts) => (false, accepts),
+            Means::Preemption => (true, &|_| true),
+        };
         // Half of the budget is kept for other domains.
         let allowed = budget.0 / 2;
         let first_looks: usize = (0..self.classes.len()).map(|class| self.domain_of(class, domain).nodes.len()).sum();
@@ -81,7 +89,7 @@ impl<'p> Members<'p> {
         all_nodes.sort_unstable();
         all_nodes.dedup();
         let (banned, looks_left) = (HashSet::default(), allowed - first_looks);
-        let mut search = Search { members: self, filling, nodes, all_nodes, banned, may_preempt, looks_left };
+        let mut search = Search { members: self, filling, nodes, all_nodes, banned, may_preempt, accepts, looks_left };
         let is_found = search.run(plan);
         budget.0 -= allowed - search.looks_left;
         is_found
@@ -95,9 +103,11 @@ fn slots<'a>(plan: &'a Plan, counter: &Counter<'a>, node: usize, may_preempt: bo
 
 impl Search<'_, '_, '_> {
     fn run(&mut self, plan: &mut Plan) -> bool {
+        if self.filling.lacking() == 0 {
+            return (self.accepts)(plan);
+        }
         let mut bans = Vec::new();
-        while self.filling.lacking() > 0
-            && let Some((class, spots)) = self.next_step(plan)
+        while let Some((class, spots)) = self.next_step(plan)
             && let Some(pod) = self.filling.next(class)
         {
             self.filling.advance(class);
@@ -109,7 +119,7 @@ impl Search<'_, '_, '_> {
             bans.extend(twins.into_iter().map(|spot| (class, *spot)).inspect(|ban| _ = self.banned.insert(*ban)));
         }
         bans.iter().for_each(|ban| _ = self.banned.remove(ban));
-        self.filling.lacking() == 0
+        false
     }
 
     fn put(&self, plan: &mut Plan, pod: &Pod, spot: Spot) -> bool {
@@ -180,7 +190,7 @@ impl Search<'_, '_, '_> {
     /// Whether two spots for `pod` are interchangeable for all members, so that what fails on one fails on the other.
     fn are_twins(&self, plan: &Plan, pod: &Pod, a: Spot, b: Spot) -> bool {
         let [first, second] = [a, b].map(|spot| &plan.cell().nodes()[spot.node]);
-        let is_same_for = |(class, alike): (usize, &super::Alike)| {
+        let is_same_for = |(class, alike): (usize, &Alike)| {
             let is_banned = |spot: Spot| self.banned.contains(&(class, spot));
             let is_plain = || {
                 let (counter, gpu) = (Counter::new(plan, alike), alike.pods[0].template().gpu());

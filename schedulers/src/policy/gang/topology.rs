@@ -55,7 +55,7 @@ pub(super) struct Topology {
     narrowest: usize,
     /// The depth that covers every required level and affinity.
     required: usize,
-    /// The depth that covers every level that the store enforces.
+    /// The depth that covers every requirement that is known to confine the gang.
     enforced: usize,
     /// The nodes of the confined members that are already placed.
     pub(super) occupied: BTreeSet<usize>,
@@ -126,6 +126,21 @@ impl Topology {
         (self.required > 0).then_some(self.required)
     }
 
+    /// Whether the gang may be tried beyond the domains of its required affinity.
+    pub(super) fn has_unenforced_affinity(&self) -> bool {
+        self.enforced < self.required
+    }
+
+    /// Records that the gang cannot meet its affinity in more than one domain.
+    pub(super) fn enforce_affinity(&mut self) {
+        self.enforced = self.required;
+    }
+
+    /// Returns the nodes of each domain at the required depth, but for that of `node`.
+    pub(super) fn other_required_domains(&self, node: usize) -> impl Iterator<Item = &Vec<usize>> {
+        self.levels[self.required].all().iter().filter(move |nodes| nodes.binary_search(&node).is_err())
+    }
+
     /// Returns the depths at which the gang may be placed, the narrowest first.
     pub(super) fn depths(&self) -> impl Iterator<Item = usize> + use<> {
         self.preferred_depths().rev().chain(self.widest_depths())
@@ -138,7 +153,7 @@ impl Topology {
 
     /// Returns the depths that meet the requirements and no preference, the narrowest first.
     pub(super) fn widest_depths(&self) -> impl Iterator<Item = usize> + use<> {
-        [self.required].into_iter().chain((self.enforced < self.required).then_some(self.enforced))
+        [self.required].into_iter().chain(self.has_unenforced_affinity().then_some(self.enforced))
     }
 
     pub(super) fn whole_cell(&self) -> Domain<'_> {
