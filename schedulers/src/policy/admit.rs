@@ -75,13 +75,22 @@ fn start_alone(plan: &mut Plan, pod: &Pod, choose: &mut Choose, defragmenter: Op
     if pod.class().gang().is_some() && Members::of(plan, pods).has_topology() {
         return start_together(plan, pods, choose, defragmenter);
     }
-    place(plan, pod, choose) || defragmenter.is_some_and(|it| it.make_room(plan, pods)) || plan.preempt(pod)
+    place(plan, pod, choose) || move_or_preempt(plan, pods, defragmenter, |plan| plan.preempt(pod))
 }
 
 fn start_together(plan: &mut Plan, pods: &[Pod], choose: &mut Choose, defragmenter: Option<&mut Defragmenter>) -> bool {
     let mut members = Members::of(plan, pods);
     members.probe(plan);
     members.place_in_free_room(plan, choose)
-        || defragmenter.is_some_and(|it| it.make_room(plan, pods))
-        || members.place_by_preempting(plan, choose)
+        || move_or_preempt(plan, pods, defragmenter, |plan| members.place_by_preempting(plan, choose))
+}
+
+fn move_or_preempt(
+    plan: &mut Plan,
+    pods: &[Pod],
+    defragmenter: Option<&mut Defragmenter>,
+    preempt: impl FnOnce(&mut Plan) -> bool,
+) -> bool {
+    let Some(defragmenter) = defragmenter else { return preempt(plan) };
+    defragmenter.make_room(plan, pods) || (!defragmenter.is_postponing() && preempt(plan))
 }

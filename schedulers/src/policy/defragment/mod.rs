@@ -6,14 +6,18 @@
 //! Invariant: a group that moves pods also places the newcomer, and holds free room for each moved pod's successor. So
 //! it leaves fewer pods without room than there were, and moves cannot go in circles.
 
+mod bound;
 mod destinations;
 mod subsets;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use omega_core::collections::HashMap;
 use omega_core::{CellState, Choice, ClassId, Object, Plan, Pod, Resources};
 
+use self::bound::promising_domains;
 use self::destinations::destinations;
 use self::subsets::{any_subset, fewest_to_free};
 use super::gang::{Domain, Filling, Goal, Members, first_fit, size, total_free};
@@ -31,6 +35,8 @@ const IMPROVEMENT_BUDGET: usize = ROUND_BUDGET / 8;
 const MAX_COMBINED: usize = 24;
 /// What a trial with the real rules costs for each pod that it evicts or places, in the same unit.
 const LOOKS_PER_DECISION: usize = 64;
+/// What it costs to work out how many pods must leave a node, or whether a pod may move.
+const LOOKS_PER_CHECK: usize = 16;
 
 /// The movable pods on each node, by the node's index, with the smallest first.
 type ByNode = BTreeMap<usize, Vec<Pod>>;
@@ -42,12 +48,27 @@ pub(super) struct Defragmenter {
     free: Option<Resources>,
     /// Whether the pods of a class fitted any node when the round first looked.
     has_destination: HashMap<ClassId, bool>,
+    /// The pods that were last found movable, with the priority of the newcomer. Some may have been moved since.
+    movable: Option<(i32, Rc<ByNode>)>,
     spent: usize,
+    has_moved: bool,
 }
 
 impl Defragmenter {
     /// Places a pod, or a gang's waiting members, by moving other pods. Returns whether that was possible.
     pub(super) fn make_room(&mut self, plan: &mut Plan, pods: &[Pod]) -> bool {
+        let is_placed = self.search(plan, pods);
+        self.has_moved |= is_placed;
+        is_placed
+    }
+
+    /// Whether the round has no budget left for moves, and the room that its moves have freed will bring another round.
+    /// A pod should then wait for that round, and not preempt.
+    pub(super) fn is_postponing(&self) -> bool {
+        self.has_moved && self.spent >= ROUND_BUDGET
+    }
+
+    fn search(&mut self, plan: &mut Plan, pods: &[Pod]) -> bool {
         let cell = plan.cell();
         if cell.movable_pods(pods[0].template().scheduler()).next().is_none() || self.spent >= ROUND_BUDGET {
             return false;
@@ -65,14 +86,19 @@ impl Defragmenter {
 
         // Narrow domains come first, so a preferred level is kept unless a wider one needs fewer moves.
         let (mut best, mut limit) = (None, MAX_MOVES);
-        for domain in members.domains() {
+        let domains = promising_domains(plan, &members, &movable);
+        self.spent += LOOKS_PER_CHECK * members.domains().map(|domain| domain.nodes.len()).sum::<usize>();
+        for (fewest, domain) in domains.iter().copied() {
+            if fewest.max(1) > limit || self.spent >= ROUND_BUDGET {
+                continue;
+            }
             plan.attempt(|plan| {
                 limit = self.move_greedily(plan, &members, domain, &movable, limit)? - 1;
                 best = Some(domain);
                 None::<()>
             });
         }
-        if self.move_fewer(plan, &members, &movable, limit) {
+        if self.move_fewer(plan, &members, &domains, &movable, limit) {
             return true;
         }
         // The best try is repeated even if the budget ran out after it.
@@ -89,8 +115,11 @@ impl Defragmenter {
         members.most_in(free) >= members.needed
     }
 
-    fn movable_for(&mut self, cell: &CellState, pods: &[Pod]) -> ByNode {
-        let lowest = pods.iter().map(|pod| pod.priority().value).min();
+    fn movable_for(&mut self, cell: &CellState, pods: &[Pod]) -> Rc<ByNode> {
+        let lowest = pods.iter().map(|pod| pod.priority().value).fold(i32::MAX, i32::min);
+        if let Some((_, by_node)) = self.movable.as_ref().filter(|(priority, _)| *priority == lowest) {
+            return by_node.clone();
+        }
         let is_replaced = |pod: &Object| {
             let owner = pod.owner().filter(|owner| REPLACING_OWNERS.contains(&owner.kind.as_str()));
             owner.and_then(|owner| cell.object(owner.uid)).is_some_and(|owner| owner.stop().is_none())
@@ -98,8 +127,8 @@ impl Defragmenter {
         let breaks_no_gang = |pod: &Pod| cell.gang(pod.class()).is_none_or(|gang| gang.spare() > 0);
         let mut by_node = ByNode::new();
         for pod in cell.movable_pods(pods[0].template().scheduler()) {
-            self.spent += 4;
-            let may_move = Some(pod.priority().value) <= lowest
+            self.spent += LOOKS_PER_CHECK;
+            let may_move = pod.priority().value <= lowest
                 && is_replaced(pod)
                 && !cell.is_tied_to_a_node(pod)
                 && cell.check_budgets(pod).is_ok();
@@ -109,8 +138,8 @@ impl Defragmenter {
             }
         }
         // Among equals the newest comes first, since it loses the least work.
-        by_node.values_mut().for_each(|pods| pods.sort_by_key(|pod| (size(pod), std::cmp::Reverse(pod.uid()))));
-        by_node
+        by_node.values_mut().for_each(|pods| pods.sort_by_key(|pod| (size(pod), Reverse(pod.uid()))));
+        self.movable.insert((lowest, Rc::new(by_node))).1.clone()
     }
 
     /// Places the members one at a time, each with the fewest moves, and returns how many moves that took in all.
@@ -122,9 +151,6 @@ impl Defragmenter {
         movable: &ByNode,
         limit: usize,
     ) -> Option<usize> {
-        if limit == 0 || self.spent >= ROUND_BUDGET {
-            return None;
-        }
         let goal = Goal::exactly(members.needed);
         let (mut filling, mut moved) = (Filling::new(members, goal), Vec::new());
         for class in members.order_for(goal) {
@@ -146,7 +172,7 @@ impl Defragmenter {
     fn sources<'m>(&mut self, plan: &Plan, pod: &Pod, domain: Domain, movable: &'m ByNode) -> Vec<Source<'m>> {
         let (cell, fit) = (plan.cell(), plan.cell().fit(pod.class()));
         let mut sources = Vec::new();
-        self.spent += domain.nodes.len();
+        self.spent += LOOKS_PER_CHECK * domain.nodes.len();
         for (node, pods) in domain.nodes.iter().filter_map(|node| Some((*node, movable.get(node)?))) {
             if plan.reach().contains(node) && fit.could_ever(&cell.nodes()[node]) {
                 let pods = Vec::from_iter(pods.iter().filter(|pod| self.has_destination(cell, pod)));
@@ -203,14 +229,21 @@ impl Defragmenter {
     }
 
     /// Tries every set of up to `limit` pods in each domain, the smallest sets first, and commits the first that works.
-    fn move_fewer(&mut self, plan: &mut Plan, members: &Members, movable: &ByNode, limit: usize) -> bool {
+    fn move_fewer(
+        &mut self,
+        plan: &mut Plan,
+        members: &Members,
+        domains: &[(usize, Domain)],
+        movable: &ByNode,
+        limit: usize,
+    ) -> bool {
         let (budget, nothing) = (ROUND_BUDGET.min(self.spent + IMPROVEMENT_BUDGET), Resources::default());
         let pods_in = |domain: Domain| Vec::from_iter(domain.nodes.iter().filter_map(|it| movable.get(it)).flatten());
-        let domains = members.domains().filter(|_| limit > 0).map(|domain| (domain, pods_in(domain)));
+        let domains = domains.iter().filter(|(fewest, _)| *fewest.max(&1) <= limit).map(|it| (it, pods_in(it.1)));
         let domains = Vec::from_iter(domains.filter(|(_, pods)| (1..=MAX_COMBINED).contains(&pods.len())));
         let most = domains.iter().map(|(_, pods)| pods.len()).max().unwrap_or(0).min(limit);
         (1..=most).any(|count| {
-            domains.iter().any(|(domain, pods)| {
+            domains.iter().filter(|((fewest, _), _)| *fewest <= count).any(|((_, domain), pods)| {
                 any_subset(pods, count, &nothing, &mut self.spent, budget, &mut |subset, spent| {
                     *spent += LOOKS_PER_DECISION * count;
                     let have_room = |plan: &Plan| destinations(plan.cell(), subset).is_some();

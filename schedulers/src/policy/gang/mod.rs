@@ -20,17 +20,17 @@ use omega_core::{Choice, Plan, Pod};
 
 pub(super) use self::fill::{Filling, first_fit, place};
 pub(super) use self::room::total_free;
-use self::room::{Counter, Room, copies};
+use self::room::{Counter, copies, rough_slots};
 use self::search::{Accepts, Budget, Means};
 pub(super) use self::topology::Domain;
 use self::topology::Topology;
 
-/// A gang compares the domains of about this many nodes at a time, and looks further only if none of them takes it.
-const NODES_COMPARED: usize = 8192;
+/// A gang stops comparing domains once those that suit it fully have this many nodes, unless none of them takes it.
+const NODES_COMPARED: usize = 512;
 /// How often first fit is tried, each time beginning with the class that the last try left out.
 const FIRST_FIT_TRIES: usize = 3;
 /// The budget of a search that is one of many.
-const SHORT_SEARCH: usize = 20_000;
+const SHORT_SEARCH: usize = 40_000;
 
 /// Picks a node for a pod, among those in the plan's reach.
 pub(super) type Choose<'a> = dyn FnMut(&Plan, &Pod) -> Option<Choice> + 'a;
@@ -152,14 +152,13 @@ impl<'p> Members<'p> {
 
     /// Places the gang in the best domain of one level that takes it.
     fn place_at(&self, plan: &mut Plan, depth: usize, goal: Goal, choose: &mut Choose, budget: &mut Budget) -> bool {
-        let domains = self.topology.domains(depth);
-        let per_chunk = (domains.len() * NODES_COMPARED).div_ceil(plan.cell().nodes().len().max(1)).max(1);
-        for chunk in domains.chunks(per_chunk) {
-            let counters = self.counters(plan);
-            let rooms = chunk.iter().map(|domain| (self.room_in(plan, &counters, domain.nodes, goal), *domain));
-            let mut rooms: Vec<(Room, Domain)> = rooms.filter(|(room, _)| room.members >= goal.at_least).collect();
-            rooms.sort_by_key(|(room, _)| (Reverse((room.members, room.preference)), room.slots));
-            for (_, domain) in rooms {
+        let mut domains = self.topology.domains(depth);
+        if plan.cell().nodes().len() > NODES_COMPARED {
+            domains.sort_by_cached_key(|domain| rough_slots(plan, self.classes[0].pods[0], domain.nodes));
+        }
+        let mut domains = domains.into_iter();
+        while domains.len() > 0 {
+            for domain in self.best_of_next(plan, &mut domains, goal) {
                 match self.try_greedily(plan, domain, goal, choose) {
                     Ok(()) => return true,
                     Err(shortfall) if shortfall.is_everywhere => return false,
@@ -171,6 +170,25 @@ impl<'p> Members<'p> {
             }
         }
         false
+    }
+
+    /// Takes the next of `domains`, and returns those that may be enough: with room for the most members first, then
+    /// the most preferred, and then the tightest.
+    fn best_of_next<'d>(&self, plan: &Plan, domains: impl Iterator<Item = Domain<'d>>, goal: Goal) -> Vec<Domain<'d>> {
+        let (counters, has_preferences) = (self.counters(plan), self.classes[0].pods[0].template().has_preferences());
+        let (mut rooms, mut suitable_nodes) = (Vec::new(), 0);
+        for domain in domains {
+            let room = self.room_in(plan, &counters, domain.nodes, goal);
+            rooms.extend((room.members >= goal.at_least).then_some((room, domain)));
+            if room.members == self.count && room.preference == 0 && !has_preferences {
+                suitable_nodes += domain.nodes.len();
+            }
+            if suitable_nodes >= NODES_COMPARED && rooms.len() > 1 {
+                break;
+            }
+        }
+        rooms.sort_by_key(|(room, _)| (Reverse((room.members, room.preference)), room.slots));
+        rooms.into_iter().map(|(_, domain)| domain).collect()
     }
 
     /// Places exactly the members that are needed in `domain`, in an arrangement that `accepts` takes. Adds its work to

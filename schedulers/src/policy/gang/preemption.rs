@@ -1,7 +1,7 @@
 //! Chooses the domain in which preempting for a gang costs least.
 //!
 //! Each domain's cost is estimated from the requests of its pods. The most promising domains get a trial with the real
-//! rules, and the cheapest trial is repeated for good.
+//! rules, and the cheapest trial is kept or repeated.
 
 use std::cmp::Reverse;
 
@@ -11,8 +11,11 @@ use super::fill::place;
 use super::search::{Budget, Means};
 use super::{Choose, Counter, Domain, Filling, Goal, Members, copies};
 
-/// The trials at one level end once they have placed this many members in all, and at least two have succeeded.
-const MEMBERS_TRIED: usize = 128;
+/// How many trials that succeed are compared at each level.
+const TRIALS: usize = 8;
+/// A gang of more members than this gets fewer trials, and keeps one that costs no more than the other estimates.
+const LARGE_GANG: usize = 32;
+const TRIALS_FOR_A_LARGE_GANG: usize = 2;
 
 /// What some evictions cost. The fields are compared in order, as in [`Plan::preempt`].
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -91,45 +94,43 @@ impl Members<'_> {
                 .attempt(|plan| self.preempt_in(plan, self.topology.whole_cell(), choose, &mut budget))
                 .is_some();
         }
-        let mut trials = Vec::new();
-        for depth in self.topology.widest_depths() {
-            if trials.is_empty() {
-                self.add_trials(plan, depth, &mut trials, choose, &mut budget);
-            }
-        }
-        // A preferred level is taken only if it costs no more.
-        for depth in self.topology.preferred_depths() {
-            self.add_trials(plan, depth, &mut trials, choose, &mut budget);
-        }
-        trials.sort_by_key(|(cost, domain)| (*cost, Reverse(domain.depth)));
-        let mut commit =
-            |domain| plan.attempt(|plan| self.preempt_in(plan, domain, choose, &mut Budget::default())).is_some();
-        trials.into_iter().any(|(_, domain)| commit(domain))
+        let mut widest = self.topology.widest_depths();
+        let usual = Vec::from_iter(widest.next().into_iter().chain(self.topology.preferred_depths()));
+        self.preempt_at(plan, &usual, choose, &mut budget)
+            || widest.any(|depth| self.preempt_at(plan, &[depth], choose, &mut budget))
     }
 
-    /// Tries the most promising domains at `depth`, and adds those that work to `trials`, each with its cost.
-    fn add_trials<'a>(
-        &'a self,
-        plan: &mut Plan,
-        depth: usize,
-        trials: &mut Vec<(Cost, Domain<'a>)>,
-        choose: &mut Choose,
-        budget: &mut Budget,
-    ) {
-        let counters = self.counters(plan);
-        let estimates = self.topology.domains(depth).into_iter();
-        let mut estimates = Vec::from_iter(estimates.filter_map(|it| Some((self.estimate(plan, &counters, it)?, it))));
-        estimates.sort_by_key(|(estimate, _)| *estimate);
-        let enough = trials.len() + (MEMBERS_TRIED / self.needed).max(2);
-        for (_, domain) in estimates {
-            plan.attempt(|plan| {
-                trials.extend(self.preempt_in(plan, domain, choose, budget).map(|cost| (cost, domain)));
-                None::<()>
+    /// Preempts in the cheapest domain of these depths. A narrower one is taken only if it costs no more.
+    fn preempt_at(&self, plan: &mut Plan, depths: &[usize], choose: &mut Choose, budget: &mut Budget) -> bool {
+        let (counters, domains) = (self.counters(plan), depths.iter().flat_map(|depth| self.topology.domains(*depth)));
+        let mut estimates = Vec::from_iter(domains.filter_map(|it| Some((self.estimate(plan, &counters, it)?, it))));
+        let rank = |(cost, domain): &(Cost, Domain)| (*cost, Reverse(domain.depth));
+        estimates.sort_by_key(rank);
+
+        let (mut trials, is_large) = (Vec::<(Cost, Domain)>::new(), self.needed > LARGE_GANG);
+        for (position, (_, domain)) in estimates.iter().copied().enumerate() {
+            let tried = trials.iter().filter(|(_, other)| other.depth == domain.depth).count();
+            if tried == if is_large { TRIALS_FOR_A_LARGE_GANG } else { TRIALS } {
+                continue;
+            }
+            let kept = plan.attempt(|plan| {
+                let trial = (self.preempt_in(plan, domain, choose, budget)?, domain);
+                let beats_the_rest =
+                    estimates.get(position + 1).is_none_or(|next| is_large && rank(&trial) <= rank(next));
+                if beats_the_rest && trials.iter().all(|other| rank(&trial) < rank(other)) {
+                    return Some(());
+                }
+                trials.push(trial);
+                None
             });
-            if trials.len() == enough {
-                return;
+            if kept.is_some() {
+                return true;
             }
         }
+        trials.sort_by_key(rank);
+        let mut repeat =
+            |domain| plan.attempt(|plan| self.preempt_in(plan, domain, choose, &mut Budget::default())).is_some();
+        trials.into_iter().any(|(_, domain)| repeat(domain))
     }
 
     /// Returns about what it would cost to make room in `domain`, or `None` if no evictions could be enough.

@@ -35,6 +35,15 @@ pub(super) fn copies(requests: &Resources, room: &Resources) -> usize {
     requests.iter().map(|(resource, amount)| room.get(resource) / amount).min().unwrap_or(1) as usize
 }
 
+/// Returns how many such pods the nodes have free room for, whatever the other rules say. It is quicker than a
+/// [`Counter`], and serves to put the domains of a large cell in about the right order.
+pub(super) fn rough_slots(plan: &Plan, pod: &Pod, node_indexes: &[usize]) -> usize {
+    let (nodes, requests) = (plan.cell().nodes(), pod.requests());
+    // Neighbouring nodes often have the same free room, and comparing costs less than dividing.
+    let runs = node_indexes.chunk_by(|a, b| nodes[*a].free() == nodes[*b].free());
+    runs.map(|run| run.len() * copies(requests, nodes[run[0]].free())).sum()
+}
+
 impl<'a> Counter<'a> {
     pub(super) fn new(plan: &'a Plan, alike: &Alike<'a>) -> Counter<'a> {
         let pod = alike.pods[0];

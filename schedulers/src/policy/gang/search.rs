@@ -4,9 +4,12 @@
 //! no member of that class can be there, so the spot is banned for the class and the step is repeated. A branch ends as
 //! soon as counting shows that too few members can fit.
 //!
+//! An early mistake can cost more steps than there are, so a search that runs out begins again in another order.
+//!
 //! Invariant: the work is bounded by a [`Budget`], which counts steps and not time, so a round can be replayed.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use omega_core::collections::HashSet;
 use omega_core::policy::preference;
@@ -27,7 +30,7 @@ pub(super) struct Budget(pub(super) usize);
 impl Default for Budget {
     /// Allows some tens of milliseconds.
     fn default() -> Budget {
-        Budget(400_000)
+        Budget(600_000)
     }
 }
 
@@ -41,6 +44,19 @@ pub(super) enum Means<'a> {
     Preemption,
 }
 
+/// How a search picks its next step.
+#[derive(Clone, Copy, PartialEq)]
+enum Order {
+    /// The class with the least room to spare, on the fullest node.
+    Tightest,
+    /// The same class, on the emptiest node.
+    Emptiest,
+    /// The node that the fewest members fit, with the class that has the least room to spare.
+    ByNode,
+}
+
+const ORDERS: [Order; 3] = [Order::Tightest, Order::ByNode, Order::Emptiest];
+
 /// A node's index, with one of its GPUs if the pod needs a part of one.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Spot {
@@ -48,16 +64,24 @@ struct Spot {
     device: Option<u16>,
 }
 
+/// Where the members of one class could still go.
+struct Options {
+    class: usize,
+    /// At most this many of them fit.
+    slots: usize,
+    /// The spots that take one now.
+    spots: Vec<Spot>,
+}
+
 struct Search<'a, 'm, 'p> {
     members: &'m Members<'p>,
     filling: &'a mut Filling<'m, 'p>,
     /// For each class, the nodes that had room for it at the start.
     nodes: Vec<Vec<usize>>,
-    /// The nodes that had room for any class.
-    all_nodes: Vec<usize>,
     banned: HashSet<(usize, Spot)>,
     may_preempt: bool,
     accepts: &'a Accepts<'a>,
+    order: Order,
     looks_left: usize,
 }
 
@@ -85,14 +109,19 @@ impl<'p> Members<'p> {
             let (counter, nodes) = (Counter::new(plan, alike), self.domain_of(class, domain).nodes.iter().copied());
             Vec::from_iter(nodes.filter(|it| plan.reach().contains(*it) && slots(plan, &counter, *it, may_preempt) > 0))
         }));
-        let mut all_nodes = nodes.concat();
-        all_nodes.sort_unstable();
-        all_nodes.dedup();
-        let (banned, looks_left) = (HashSet::default(), allowed - first_looks);
-        let mut search = Search { members: self, filling, nodes, all_nodes, banned, may_preempt, accepts, looks_left };
-        let is_found = search.run(plan);
-        budget.0 -= allowed - search.looks_left;
-        is_found
+        let (banned, order) = (HashSet::default(), ORDERS[0]);
+        let mut search = Search { members: self, filling, nodes, banned, may_preempt, accepts, order, looks_left: 0 };
+        budget.0 -= first_looks;
+        for order in ORDERS {
+            let share = (allowed - first_looks) / ORDERS.len();
+            (search.order, search.looks_left) = (order, share);
+            let is_found = search.run(plan);
+            budget.0 -= share - search.looks_left;
+            if is_found || search.looks_left > 0 {
+                return is_found;
+            }
+        }
+        false
     }
 }
 
@@ -136,45 +165,61 @@ impl Search<'_, '_, '_> {
     fn next_step(&mut self, plan: &Plan) -> Option<(usize, Vec<Spot>)> {
         let looks = self.nodes.iter().map(Vec::len).sum::<usize>() + LOOKS_PER_STEP;
         // A look that considers evictions reads the node's pods, and so does a step.
-        self.looks_left = self.looks_left.checked_sub(if self.may_preempt { 8 * looks } else { looks })?;
-        let (mut demands, mut open) = (Vec::new(), Vec::new());
-        for (class, alike) in self.members.classes.iter().enumerate().filter(|it| self.filling.left(it.0) > 0) {
-            let (counter, mut room, mut spots) = (Counter::new(plan, alike), 0, Vec::new());
-            for node in self.nodes[class].iter().copied() {
-                let (here, before) = (slots(plan, &counter, node, self.may_preempt), spots.len());
-                if here == 0 {
-                    continue;
-                }
-                spots.extend(self.spots_on(plan, counter.pod, node).filter(|it| !self.banned.contains(&(class, *it))));
-                room += if spots.len() > before { here } else { 0 };
-                if !self.may_preempt && !counter.fit.on(&plan.cell().nodes()[node]) {
-                    spots.truncate(before);
-                }
-            }
-            demands.push((counter.pod, room.min(self.filling.left(class))));
-            // An eviction cannot meet an affinity, so such a class waits until the pods that it needs are placed.
-            spots.retain(|spot| !self.may_preempt || !counter.lacks_affinity(&plan.cell().nodes()[spot.node]));
-            if !spots.is_empty() {
-                open.push((room as isize - self.filling.left(class) as isize, class, spots));
-            }
-        }
-        let possible: usize = demands.iter().map(|(_, count)| count).sum();
-        let in_total =
-            || most_in_total(&demands, &total_free(self.all_nodes.iter().map(|node| &plan.cell().nodes()[*node])));
-        if possible < self.filling.lacking() || (!self.may_preempt && in_total() < self.filling.lacking()) {
+        self.looks_left = self.looks_left.saturating_sub(if self.may_preempt { 8 * looks } else { looks });
+        if self.looks_left == 0 {
             return None;
         }
+        let mut slots_by_node = BTreeMap::new();
+        let waiting = (0..self.members.classes.len()).filter(|class| self.filling.left(*class) > 0);
+        let options = Vec::from_iter(waiting.map(|class| self.options(plan, class, &mut slots_by_node)));
+        let demand = |it: &Options| (self.members.classes[it.class].pods[0], it.slots.min(self.filling.left(it.class)));
+        let (demands, lacking) = (Vec::from_iter(options.iter().map(demand)), self.filling.lacking());
+        let possible: usize = demands.iter().map(|(_, count)| count).sum();
+        // What is free on a node that no member fits any more is lost.
+        let usable = || total_free(slots_by_node.keys().map(|node| &plan.cell().nodes()[*node]));
+        if possible < lacking || (!self.may_preempt && most_in_total(&demands, &usable()) < lacking) {
+            return None;
+        }
+
+        let fewest_slots = |spot: &Spot| (self.order == Order::ByNode).then(|| (slots_by_node[&spot.node], spot.node));
         // While members can be left out, the class that fits most easily is the best start.
-        let sign = if possible > self.filling.lacking() { -1 } else { 1 };
-        let (_, class, mut spots) = open.into_iter().min_by_key(|(to_spare, ..)| sign * to_spare)?;
+        let sign = if possible > lacking { -1 } else { 1 };
+        let Options { class, mut spots, .. } =
+            options.into_iter().filter(|it| !it.spots.is_empty()).min_by_key(|it| {
+                let to_spare = it.slots as isize - self.filling.left(it.class) as isize;
+                (it.spots.iter().filter_map(fewest_slots).min(), sign * to_spare)
+            })?;
         let pod = self.members.classes[class].pods[0];
         let fit = plan.cell().fit(pod.class());
         spots.sort_by_cached_key(|spot| {
             let node = &plan.cell().nodes()[spot.node];
-            let slack_in_millionths = (slack(pod, node) * 1e6) as u64;
-            (!fit.on(node), Reverse(preference(&fit, node) as i64), slack_in_millionths, free_on(node, pod, *spot))
+            let room_left = (slack(pod, node) * if self.order == Order::Emptiest { -1e6 } else { 1e6 }) as i64;
+            let liking = Reverse(preference(&fit, node) as i64);
+            (!fit.on(node), liking, fewest_slots(spot), room_left, free_on(node, pod, *spot))
         });
         Some((class, spots))
+    }
+
+    /// Returns where the members of `class` could still go, and adds their slots to `slots_by_node`.
+    fn options(&self, plan: &Plan, class: usize, slots_by_node: &mut BTreeMap<usize, usize>) -> Options {
+        let counter = Counter::new(plan, &self.members.classes[class]);
+        let mut options = Options { class, slots: 0, spots: Vec::new() };
+        for index in self.nodes[class].iter().copied() {
+            let (here, node) = (slots(plan, &counter, index, self.may_preempt), &plan.cell().nodes()[index]);
+            let mut spots =
+                self.spots_on(plan, counter.pod, index).filter(|it| !self.banned.contains(&(class, *it))).peekable();
+            if here == 0 || spots.peek().is_none() {
+                continue;
+            }
+            options.slots += here;
+            *slots_by_node.entry(index).or_default() += here;
+            // An eviction cannot meet an affinity, so such a class waits until the pods that it needs are placed.
+            let is_open = if self.may_preempt { !counter.lacks_affinity(node) } else { counter.fit.on(node) };
+            if is_open {
+                options.spots.extend(spots);
+            }
+        }
+        options
     }
 
     /// Returns a spot for each GPU with room if `pod` needs a part of one, and otherwise one for the node.
