@@ -2,12 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use omega_api::model::{CommonStatus, Condition, JobStatus, PodStatus};
-use omega_core::{Delta, Key, Object, Pass, Phase, Stage, Uid};
+use omega_api::model::{CommonStatus, Condition, JobStatus};
+use omega_core::{Delta, Key, Object, Pass, Stage, Uid};
 
 use super::pods::index_of;
 use super::status::Spec;
-use crate::failure::is_disrupted;
 use crate::gang_repair::{is_about_repair, review};
 use crate::workload::active;
 
@@ -43,16 +42,12 @@ impl Gangs {
     }
 }
 
-/// Holds the room of the members that have just failed by themselves, so that it is still there when their
-/// replacements have backed off. The room of an evicted pod is wanted for something else.
-pub fn keep_room_of_failed(pass: &mut Pass, ended: &[&Object], status: &JobStatus) {
+/// Frees the room that the store has held for the replacements of these pods, if the Job will make none.
+pub fn free_room_of_failed(pass: &mut Pass, ended: &[&Object], status: &JobStatus) {
     let cell = pass.cell();
-    let failed = ended.iter().filter(|pod| pod.phase() == Phase::Failed && pod.stop().is_none());
-    for pod in failed.filter_map(|pod| cell.pod(pod.uid())) {
-        let is_replaced = index_of(&pod).is_none_or(|index| !status.failed_indexes.contains(index));
-        let is_missed = cell.gang(pod.class()).is_some_and(|gang| gang.is_broken());
-        if is_replaced && is_missed && !is_disrupted(&pod, &PodStatus::of(&pod)) {
-            pass.hold_for_successor(&pod);
-        }
+    let is_given_up = |pod: &Object| index_of(pod).is_some_and(|index| status.failed_indexes.contains(index));
+    let unreplaced = ended.iter().filter(|pod| status.is_decided() || is_given_up(pod));
+    for hold in unreplaced.filter_map(|pod| cell.successor_hold_of(pod)) {
+        pass.delete(hold.uid());
     }
 }

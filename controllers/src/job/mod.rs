@@ -97,13 +97,13 @@ impl Controller for Job {
             let has_pods_left = status.active > 0 || !stopping.is_empty() || pass.is_full();
             ending::conclude(pass.now(), has_pods_left, &mut status);
         }
+        gang::free_room_of_failed(pass, &ended, &status);
         if status.is_decided() || spec.job.suspend {
             pods::stop(pass, status.active, &mut status);
         } else if let Some(invalid) = &spec.policy_fault {
             status.conditions.push(blocked("InvalidSpec", &invalid.to_string()));
         } else {
             let awaited = if spec.policies.replaces_terminating { &[] } else { &stopping[..] };
-            gang::keep_room_of_failed(pass, &ended, &status);
             let wanted = pods::keep(pass, &spec, awaited, &mut status);
             status.conditions.extend(self.gangs.review(pass, &spec, wanted, &earlier_conditions));
         }

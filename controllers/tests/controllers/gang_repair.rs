@@ -74,6 +74,15 @@ fn the_room_of_a_member_that_fails_is_kept_for_its_replacement() {
 }
 
 #[test]
+fn no_room_is_kept_for_a_member_whose_failure_ends_its_job() {
+    let mut cell = cell();
+    cell.apply(&job(json!({"omega/gang": "true"}), json!({"backoffLimit": 0}))).settle();
+    let member = running(&cell)[0];
+    fail(&mut cell, member);
+    assert_eq!(cell.settle().state().list("SuccessorHold").len(), 0);
+}
+
+#[test]
 fn a_pod_group_gives_back_what_its_owner_replaces_and_its_budget_allows() {
     let budget = "{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: b},
         spec: {minAvailable: 1, selector: {matchLabels: {app: web}}}}";

@@ -12,6 +12,7 @@ mod pairing;
 mod planning;
 mod pools;
 mod preferred_nodes;
+mod scarcity;
 mod scores;
 mod service;
 mod stranding;

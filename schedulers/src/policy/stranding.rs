@@ -10,10 +10,10 @@
 //!
 //! Invariant: the estimate knows of a workload only through the pods that it has been shown.
 
-use omega_core::collections::HashMap;
-use omega_core::{GpuRequest, Node, Plan, Pod, Uid, WHOLE_DEVICE, is_gpu};
+use omega_core::{GpuRequest, Node, Plan, Pod, WHOLE_DEVICE, is_gpu};
 
 use super::mix::Shape;
+use super::scarcity::Scarcity;
 use super::scores::share;
 
 /// How many of the commonest shapes enter an estimate. More are counted, so that a new shape can become common.
@@ -34,12 +34,6 @@ const STARVED_WEIGHT: f64 = 3.0;
 /// The weight of GPUs that one shape cannot use. These mostly go to pods of another shape.
 const OUT_OF_REACH_WEIGHT: f64 = 0.2;
 
-/// Finding the nodes that a pod could use takes a scan of the cell. In a large cell only a sample of pods is scanned
-/// for, so that the average cost is about this many nodes for each pod.
-const NODES_FOR_A_POD: usize = 64;
-/// A node counts as scarce once the demand for it is this many times the mean. A smaller excess may be sampling noise.
-const SCARCE_FROM: f64 = 1.25;
-
 /// Statistics of the waiting and recent pods that ask for GPUs.
 #[derive(Clone, Debug, Default)]
 pub(super) struct GpuMix {
@@ -47,10 +41,8 @@ pub(super) struct GpuMix {
     shapes: Vec<GpuShape>,
     /// The number of pods that ask for each share of a device, indexed by thousandths.
     sizes: Vec<f64>,
-    /// For each node, the demand for one of its GPUs if every pod were spread evenly over the nodes that it could use.
-    demand: HashMap<Uid, f64>,
-    mean_demand: f64,
-    /// Derived from the fields above. It is `None` while out of date.
+    scarcity: Scarcity,
+    /// Derived from the shapes and the sizes. It is `None` while out of date.
     estimates: Option<Estimates>,
 }
 
@@ -100,14 +92,11 @@ impl GpuMix {
         self.sizes.resize(WHOLE_DEVICE as usize + 1, 0.0);
         if self.sizes.iter().sum::<f64>() > 2.0 * MEMORY_PODS {
             let weights = self.shapes.iter_mut().map(|it| &mut it.weight).chain(&mut self.sizes);
-            weights.chain(self.demand.values_mut()).chain([&mut self.mean_demand]).for_each(|weight| *weight /= 2.0);
+            weights.for_each(|weight| *weight /= 2.0);
+            self.scarcity.fade();
         }
         self.sizes[gpu.share as usize] += weight;
-        // One pod in `stride` is sampled, and counts for `stride` pods.
-        let stride = plan.cell().nodes().len().div_ceil(NODES_FOR_A_POD);
-        if count >= stride || plan.random(stride) < count {
-            self.spread_demand(plan, pod, gpu, count.max(stride) as f64 * amount(gpu));
-        }
+        self.scarcity.remember(plan.cell().nodes(), pod, count);
         // A new shape takes the place of the rarest if the list is full.
         let index = self.shapes.iter().position(|it| it.shape == shape && it.gpu == *gpu).unwrap_or_else(|| {
             self.shapes.truncate(MAX_SHAPES - 1);
@@ -118,21 +107,6 @@ impl GpuMix {
         // The shape has gained weight, so it moves forward to keep the list sorted.
         let place = self.shapes[..index].partition_point(|it| it.weight >= self.shapes[index].weight);
         self.shapes[place..=index].rotate_right(1);
-    }
-
-    fn spread_demand(&mut self, plan: &Plan, pod: &Pod, gpu: &GpuRequest, wanted: f64) {
-        let (cell, fit) = (plan.cell(), plan.cell().fit(pod.class()));
-        let offered = |node: &Node| node.allocatable().get(&gpu.resource) as f64;
-        let usable = Vec::from_iter(cell.nodes().iter().filter(|node| fit.could_ever(node)));
-        if usable.is_empty() {
-            return;
-        }
-        let each = wanted / usable.iter().copied().map(offered).sum::<f64>();
-        usable.iter().for_each(|node| *self.demand.entry(node.id()).or_default() += each);
-        self.mean_demand += wanted / cell.nodes().iter().map(offered).sum::<f64>();
-        if self.demand.len() > cell.nodes().len() {
-            self.demand.retain(|node, _| cell.node(*node).is_some());
-        }
     }
 
     /// Recomputes the estimates if pods have been recorded since the last call.
@@ -171,8 +145,7 @@ impl GpuMix {
     /// Returns the GPUs that `pod` would take, weighted by how far the demand for this node exceeds the mean. Such
     /// demand comes from pods that can use few nodes.
     pub(super) fn scarcity_cost(&self, pod: &Pod, node: &Node) -> f64 {
-        let Some((gpu, demand)) = pod.template().gpu().zip(self.demand.get(&node.id())) else { return 0.0 };
-        amount(gpu) / DEVICE * (demand / self.mean_demand - SCARCE_FROM).max(0.0)
+        self.scarcity.cost(pod, node)
     }
 
     /// Returns how many more of the node's GPUs would be stranded with `pod` on it. The result is negative if the pod
