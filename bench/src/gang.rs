@@ -119,7 +119,7 @@ impl Gang {
         let gpu_node = |index: u64| {
             let (block, rack) = (index * BLOCKS / self.nodes, index / NODES_IN_A_RACK);
             let labels = format!("@block=block-{block} @rack=rack-{rack}");
-            node(&format!("node-{index:05} cpu=96 memory=1Ti nvidia.com/gpu={GPUS_IN_A_NODE} {labels}"))
+            node(&format!("node-{index:05} cpu=96 memory=1Ti pods=110 nvidia.com/gpu={GPUS_IN_A_NODE} {labels}"))
         };
         create(client, self.nodes, GROUP_SIZE, gpu_node).await?;
         let residents = if self.preempt { self.nodes * GPUS_IN_A_NODE } else { self.nodes / 4 };

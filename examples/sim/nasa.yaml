@@ -15,6 +15,10 @@ variants:
   - name: first-come-first-served
     set: {"schedulers[0].policy": first-fit, "schedulers[0].queue": strict}
   - name: batch
+  - name: easy
+    set: {"schedulers[0].policy": easy}
+  - name: easy-plus-plus
+    set: {"schedulers[0].policy": easy-plus-plus}
 
 sweep:
   field: workloads[0].timeScale

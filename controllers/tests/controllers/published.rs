@@ -79,7 +79,6 @@ fn every_published_workload_reaches_its_wanted_state_or_says_what_is_missing() {
         ("sample-dra-extended-resource-job.yaml", "it needs 1 example.com/gpu"),
         ("sample-dra-rct-job.yaml", "refused: Omega cannot enforce this"),
         ("sample-hami.yaml", "it needs 30 nvidia.com/gpucores"),
-        ("sample-job-required.yaml", "lacks the label cloud.provider.com/topology-rack"),
         ("shared-quota-sample-job.yaml", "spec.suspend is true"),
         ("statefulset-primary.yaml", "its PersistentVolumeClaim database-primary does not exist"),
     ];

@@ -214,7 +214,7 @@ impl<S: FnMut(&CellState, &Pod, &Node) -> f64> Packer<'_, S> {
         let node = &cell.nodes()[node_index];
         let has_gpus = gpu_kinds(node).next().is_some();
         let stranded =
-            if has_gpus { self.mix.gpus.stranded_by(pod, node) + self.mix.gpus.scarcity_cost(pod, node) } else { 0.0 };
+            if has_gpus { self.mix.gpus.stranded_by(pod, node) + self.mix.gpus.scarcity.cost(pod, node) } else { 0.0 };
         PackingCost {
             negated_preference: -preference(fit, node),
             negated_score: as_cost((self.score)(cell, pod, node)),

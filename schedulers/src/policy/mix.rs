@@ -103,6 +103,7 @@ impl Mix {
         }
         let (pods, mut shapes) = (plan.waiting(), HashMap::<Shape, Waiting>::default());
         self.least = pods.first().map(Shape::of).unwrap_or_default();
+        self.gpus.scarcity.waiting = pods.iter().filter(|pod| pod.template().gpu().is_some()).count();
         for alike in pods.chunk_by(|a, b| a.class().id() == b.class().id()) {
             let (pod, count) = (&alike[alike.len() - 1], alike.len() as u64);
             let (shape, last) = (Shape::of(pod), pod.uid());
@@ -130,6 +131,7 @@ impl Mix {
         self.pods_until_count = self.pods_until_count.saturating_sub(1);
         if pod.template().gpu().is_some() {
             self.gpus.remember(plan, pod, 1);
+            self.gpus.scarcity.waiting = self.gpus.scarcity.waiting.saturating_sub(1);
         } else if let Some(waiting) = self.waiting.iter_mut().find(|it| it.shape == shape) {
             waiting.count = waiting.count.saturating_sub(1);
         }

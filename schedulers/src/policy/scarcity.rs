@@ -20,8 +20,13 @@ const MAX_KNOWN_BODIES: usize = 4096;
 const NODES_FOR_A_POD: usize = 64;
 /// How many unused scans are saved up, for a burst of pods of new kinds.
 const MAX_SAVED_SCANS: usize = 256;
-/// A node counts as scarce once the demand for it is this many times the mean. A smaller excess may be chance.
-const SCARCE_FROM: f64 = 1.25;
+/// How many times the mean the demand for a node must be to have a price, and the weight of what is above that. Pods
+/// that have yet to come are a guess, which should cost little of the packing.
+const PRICE_FOR_A_GUESS: (f64, f64) = (1.25, 0.2);
+/// The same for pods that wait now, and would certainly go without.
+const PRICE_FOR_A_BACKLOG: (f64, f64) = (1.0, 4.0);
+/// At least this many waiting pods with GPUs are a backlog.
+const BACKLOG: usize = 32;
 
 #[derive(Clone, Debug)]
 struct Reach {
@@ -37,17 +42,19 @@ pub(super) struct Scarcity {
     known_bodies: HashMap<Digest, usize>,
     /// The reaches that include each node.
     nodes: HashMap<Uid, Reaches>,
-    /// By how much the demand exceeds [`SCARCE_FROM`], for the nodes that are in exactly these reaches.
-    excess: HashMap<Reaches, f64>,
+    /// The demand for the nodes that are in exactly these reaches, where it is above the mean.
+    demand: HashMap<Reaches, f64>,
+    /// How many pods with GPUs are waiting.
+    pub(super) waiting: usize,
     /// How many nodes have been scanned for reaches beyond the allowance of the pods so far.
     scan_debt: usize,
     pods_until_update: usize,
 }
 
-/// Whether the node is in the pod's reach. That does not depend on what runs there now.
+/// Whether the node is in the pod's reach. That depends neither on what runs there now nor on the pod's size.
 fn may_use(pod: &Object, node: &Node) -> bool {
     let template = pod.template();
-    let has_devices = template.gpu().is_some_and(|gpu| node.free_devices(&gpu.resource).len() >= gpu.devices);
+    let has_devices = template.gpu().is_some_and(|gpu| node.allocatable().get(&gpu.resource) > 0);
     let mut barring = node.taints().iter().filter(|taint| taint.effect != TaintEffect::PreferNoSchedule);
     has_devices && template.selects(node) && barring.all(|taint| template.tolerates(taint))
 }
@@ -80,9 +87,11 @@ impl Scarcity {
 
     /// Returns the GPUs that `pod` would take, weighted by how scarce they are on `node`.
     pub(super) fn cost(&self, pod: &Object, node: &Node) -> f64 {
-        let Some(gpu) = pod.template().gpu().filter(|_| !self.excess.is_empty()) else { return 0.0 };
-        let excess = self.nodes.get(&node.id()).and_then(|reaches| self.excess.get(reaches));
-        excess.map_or(0.0, |excess| excess * gpu.devices as f64 * gpu.share as f64 / WHOLE_DEVICE as f64)
+        let Some(gpu) = pod.template().gpu().filter(|_| !self.demand.is_empty()) else { return 0.0 };
+        let demand = self.nodes.get(&node.id()).and_then(|reaches| self.demand.get(reaches));
+        let (from, weight) = if self.waiting >= BACKLOG { PRICE_FOR_A_BACKLOG } else { PRICE_FOR_A_GUESS };
+        let gpus = gpu.devices as f64 * gpu.share as f64 / WHOLE_DEVICE as f64;
+        demand.map_or(0.0, |demand| weight * (demand - from).max(0.0) * gpus)
     }
 
     fn reaches_including(&mut self, node: &Node) -> Reaches {
@@ -135,7 +144,7 @@ impl Scarcity {
     }
 
     fn update_demand(&mut self, nodes: &[Node]) {
-        self.excess.clear();
+        self.demand.clear();
         if self.reaches.len() < 2 {
             return;
         }
@@ -153,8 +162,8 @@ impl Scarcity {
         let demands = Vec::from_iter((0..).zip(&self.reaches).map(|(index, it)| it.wanted / supply(1 << index) / mean));
         for including in free.keys() {
             let own = demands.iter().enumerate().filter(|(index, _)| including >> index & 1 == 1);
-            let excess = own.map(|(_, demand)| demand).sum::<f64>() - SCARCE_FROM;
-            self.excess.extend((excess > 0.0).then_some((*including, excess)));
+            let demand = own.map(|(_, demand)| demand).sum::<f64>();
+            self.demand.extend((demand > 1.0).then_some((*including, demand)));
         }
     }
 }

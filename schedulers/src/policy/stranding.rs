@@ -41,7 +41,7 @@ pub(super) struct GpuMix {
     shapes: Vec<GpuShape>,
     /// The number of pods that ask for each share of a device, indexed by thousandths.
     sizes: Vec<f64>,
-    scarcity: Scarcity,
+    pub(super) scarcity: Scarcity,
     /// Derived from the shapes and the sizes. It is `None` while out of date.
     estimates: Option<Estimates>,
 }
@@ -142,12 +142,6 @@ impl GpuMix {
         mean
     }
 
-    /// Returns the GPUs that `pod` would take, weighted by how far the demand for this node exceeds the mean. Such
-    /// demand comes from pods that can use few nodes.
-    pub(super) fn scarcity_cost(&self, pod: &Pod, node: &Node) -> f64 {
-        self.scarcity.cost(pod, node)
-    }
-
     /// Returns how many more of the node's GPUs would be stranded with `pod` on it. The result is negative if the pod
     /// uses GPUs that were stranded.
     pub(super) fn stranded_by(&self, pod: &Pod, node: &Node) -> f64 {
@@ -169,7 +163,7 @@ impl GpuMix {
     /// Returns how much of `resource` is stranded in `room`, in thousandths of a device.
     fn stranded(&self, node: &Node, resource: &str, room: &Room) -> f64 {
         let free = (room.whole * WHOLE_DEVICE + room.parts.iter().sum::<u64>()) as f64;
-        let (mut out_of_reach, mut weights) = (0.0, 0.0);
+        let (mut out_of_reach, mut too_few, mut weights) = (0.0, 0.0, 0.0);
         for GpuShape { shape, gpu, weight } in
             self.shapes.iter().filter(|it| it.gpu.resource == resource).take(SHAPES_USED)
         {
@@ -179,6 +173,10 @@ impl GpuMix {
             let short = |asked: u64, free: u64| asked.saturating_mul(slots) > free;
             if short(shape.cpu, room.shape.cpu) || short(shape.memory, room.shape.memory) {
                 out_of_reach += weight * (slots - shape.times_in(room.shape)) as f64 * amount(gpu);
+            }
+            // A pod of several GPUs cannot use those that are too few for it, so whole nodes are broken up last.
+            if gpu.devices > 1 {
+                too_few += weight * (free - slots as f64 * amount(gpu));
             }
             weights += weight;
         }
@@ -196,7 +194,8 @@ impl GpuMix {
         // `covered` is how many thousandths of a GPU lean pods could take before the free CPU or memory runs out. A
         // resource that no pod asks for divides to infinity, or to NaN, and neither is the minimum.
         let covered = (room.shape.cpu as f64 / lean_cpu).min(room.shape.memory as f64 / lean_memory).min(f64::MAX);
-        too_small + STARVED_WEIGHT * shortfall(free - too_small, covered) + OUT_OF_REACH_WEIGHT * out_of_reach / weights
+        let by_shape = (OUT_OF_REACH_WEIGHT * out_of_reach + too_few) / weights;
+        too_small + STARVED_WEIGHT * shortfall(free - too_small, covered) + by_shape
     }
 }
 

@@ -112,7 +112,7 @@ fn a_stream_of_small_jobs_does_not_starve_a_gang() {
 #[test]
 fn after_a_hold_the_others_get_as_long_as_it_took() {
     for scheduler in BOTH {
-        for (priority, pause, holds) in [(0, 90, false), (0, 110, true), (1, 90, true)] {
+        for (priority, pause, holds) in [(0, 60, false), (0, 110, true), (1, 60, true)] {
             let (mut cell, large) = (cell_of(0, &[(1, "cpu=2")]), format!("cpu=2 duration=1h scheduler={scheduler}"));
             cell.add_pod("a cpu=1 duration=1h node=n0").add_pod("b cpu=1 duration=1h node=n0");
             cell.add_pod(&format!("first {large}")).advance(10 * SECOND).finish("a").advance(100 * SECOND);

@@ -113,3 +113,12 @@ fn gpu_pods_start_no_more_devices_and_nodes_than_they_need() {
         }
     }
 }
+
+#[test]
+fn a_whole_node_is_broken_up_last_once_pods_have_needed_one() {
+    let mut cell = cell_of(0, &[(2, "cpu=32 nvidia.com/gpu=4")]);
+    cell.add_pod(&format!("whole scheduler=batch cpu=8 {GPU}=4")).settle().delete("Pod", "whole");
+    cell.add_pod(&format!("first scheduler=batch cpu=13 {GPU}=1 node=n0"));
+    cell.add_pod(&format!("second scheduler=batch cpu=8 {GPU}=1")).settle();
+    assert_eq!(cell.node_of("second"), Some("n0"));
+}

@@ -45,6 +45,17 @@ fn short_and_small_jobs_go_first_within_a_priority() {
 }
 
 #[test]
+fn a_burst_that_fits_goes_by_age_although_another_job_is_blocked() {
+    let mut cell = cell_of(0, &[(1, "cpu=100")]);
+    cell.add_pod("huge cpu=101 limit=1h").settle().add_pod("long cpu=20 limit=9h");
+    add_replicas(&mut cell, "short", 80, "cpu=1 limit=1m scheduler=batch");
+    let journal = cell.settle().journal();
+    let rounds = journal.iter().filter(|entry| entry.round().is_some());
+    let first = rounds.flat_map(|entry| entry.groups().flat_map(|group| group.steps())).next().unwrap();
+    assert_eq!((first.object.unwrap().name.as_str(), placed(&cell, "short")), ("long", 80));
+}
+
+#[test]
 fn a_job_takes_kept_room_only_if_it_will_be_gone_in_time() {
     for (case, large, later, starts) in [
         ("a short limit", "cpu=8", "cpu=2 limit=50m", true),
@@ -64,7 +75,7 @@ fn a_job_takes_kept_room_only_if_it_will_be_gone_in_time() {
 #[test]
 fn room_that_the_head_does_not_need_is_given_only_once() {
     let mut cell = with_head("cpu=6");
-    add_replicas(&mut cell, "long", 4, "cpu=1 limit=9h");
+    add_replicas(&mut cell, "long", 4, "cpu=1 limit=9h scheduler=batch");
     assert_eq!(placed(cell.settle(), "long"), 2);
     assert_eq!(cell.finish("running").settle().node_of("large"), Some("n0"));
 }
@@ -98,7 +109,7 @@ fn run_times_are_learned_for_each_namespace_even_from_before_the_start() {
         if restarts {
             cell.stop(scheduler).add_scheduler("batch", Batch::default());
         }
-        cell.add_pod("running cpu=4 limit=1h node=n0").add_pod("large cpu=8 limit=10s").settle();
+        cell.add_pod("busy/running cpu=4 limit=1h node=n0").add_pod("large cpu=8 limit=10s").settle();
         cell.add_pod("other/next cpu=2 limit=2h").add_pod("quick/next cpu=2 limit=2h").settle();
         assert_eq!(started(&cell, &["other/next", "quick/next"]), ["quick/next"], "restarts: {restarts}");
     }
@@ -182,7 +193,7 @@ fn room_is_kept_on_the_node_that_is_free_first_among_those_that_could_take_the_j
     }
     cell.add_pod("large cpu=4 limit=20m ?pool=a");
     assert_eq!(held_node(cell.advance(6 * SECOND), "large"), Some("n1"));
-    add_replicas(&mut cell, "long", 9, "cpu=1 limit=9h");
+    add_replicas(&mut cell, "long", 9, "cpu=1 limit=9h scheduler=batch");
     assert_eq!(["n0", "n1"].map(|node| placed_on(cell.settle(), "long", HOST, node)), [2, 0]);
 }
 
@@ -193,11 +204,12 @@ fn a_gang_keeps_room_in_one_rack() {
         cell.add_pod(&format!("running{index} cpu=2 limit={limit} node=n{index}"));
     }
     add_gang(&mut cell, "g", 2);
-    add_replicas(&mut cell, "g", 2, "cpu=4 gang=g require=rack limit=10s");
-    add_replicas(&mut cell, "long", 8, "cpu=1 limit=9h");
+    add_replicas(&mut cell, "g", 2, "cpu=4 gang=g require=rack limit=10s scheduler=batch");
+    add_replicas(&mut cell, "long", 8, "cpu=1 limit=9h scheduler=batch");
     cell.advance(6 * SECOND);
     assert_eq!(["a", "b"].map(|rack| placed_on(&cell, "long", "rack", rack)), [4, 0]);
-    assert_eq!(Vec::from_iter(cell.state().nodes().iter().map(|node| node.holders().len())), [0, 0, 1, 1]);
+    let held = replicas(&cell, "g").into_iter().filter_map(|member| cell.state().node(member.held_node()?));
+    assert_eq!(Vec::from_iter(held.map(|node| node.labels().get("rack"))), [Some("b"); 2]);
     assert_eq!(placed(cell.finish("running2").finish("running3").settle(), "g"), 2);
 }
 
@@ -206,7 +218,7 @@ fn no_room_is_kept_for_a_gang_that_its_quota_forbids() {
     let mut cell = cell_of(0, &[(1, "cpu=8")]);
     cell.apply("{apiVersion: v1, kind: ResourceQuota, metadata: {name: q}, spec: {hard: {requests.cpu: 6}}}");
     add_gang(cell.add_pod("other/running cpu=4 limit=1h node=n0"), "g", 2);
-    add_replicas(&mut cell, "g", 2, "cpu=4 gang=g limit=10s");
+    add_replicas(&mut cell, "g", 2, "cpu=4 gang=g limit=10s scheduler=batch");
     assert_eq!(cell.settle().add_pod("other/long cpu=2 limit=9h").settle().node_of("other/long"), Some("n0"));
 }
 

@@ -203,8 +203,8 @@ fn a_gang_preempts_only_if_it_must_and_where_that_costs_least() {
 fn a_gang_holds_room_in_one_rack_and_takes_another_that_comes_free() {
     for (scheduler, by_affinity) in BOTH.into_iter().flat_map(|it| [(it, false), (it, true)]) {
         let (mut cell, case) = (cell_with(0, "pa1=2 pa2=2 pb1=2 pb2=2"), format!("{scheduler}, {by_affinity}"));
-        for node in ["pa1", "pa2", "pb1", "pb2"] {
-            cell.add_pod(&format!("on-{node} cpu=2 duration=1h node={node}"));
+        for (node, limit) in [("pa1", "2h"), ("pa2", "2h"), ("pb1", "1h"), ("pb2", "1h")] {
+            cell.add_pod(&format!("on-{node} cpu=2 limit={limit} node={node}"));
         }
         add_gang(&mut cell, "g", 2);
         let (asked, spec) =

@@ -157,14 +157,9 @@ impl<'a> Referee<'a> {
                 assert_eq!(verdict.is_ok(), broken.is_empty(), "{verdict:?} for what breaks {broken:?}; {}", at());
                 // No filter can know whether the rest of a gang will follow.
                 broken.remove("gang/start");
-                assert_eq!(
-                    cell.fits(pod.class(), node),
-                    broken.is_empty(),
-                    "the filter misjudges {broken:?}; {}",
-                    at()
-                );
                 let misfits = cell.misfits(pod.class(), node);
                 assert_eq!(misfits.is_empty(), broken.is_empty(), "{misfits:?} for {broken:?}; {}", at());
+                assert_eq!(cell.fits(pod.class(), node), broken.is_empty(), "misjudged {broken:?}; {}", at());
                 self.coverage.note("probe", true);
             }
         }

@@ -34,6 +34,8 @@ const SHORTLIST: usize = 256;
 /// A round starts at most this many pods, or one job of each queue that it looks at, so that decisions reach the store
 /// soon.
 const PODS_IN_A_ROUND: usize = 1024;
+/// At least this many ready pods are a burst. Taking a burst by size would leave the large pods only crumbs.
+const BURST: usize = 64;
 /// A gang's size is judged from about this many of its members.
 const MEMBERS_MEASURED: usize = 8;
 /// The sum of the nodes' resources only ranks jobs, so it may be this old.
@@ -54,8 +56,10 @@ pub struct Planner {
     shortlist: Vec<Uid>,
     /// How many queues may be looked at besides the ready ones. Each round adds to it, and a survey of all uses it up.
     credit: usize,
-    /// Whether the last survey found room for all the waiting pods together.
+    /// Whether the last survey found room for all the ready pods together.
     has_room_for_all: bool,
+    /// Whether those were many. They then go by age, behind the jobs that cannot start.
+    is_burst: bool,
     /// The sum of the nodes' resources, with the number of nodes and the time at which it was taken.
     capacity: (Resources, usize, Timestamp),
 }
@@ -84,7 +88,10 @@ impl Planner {
         self.heads.begin_round(plan.now(), surveys);
         let are_all_ready = plan.ready_queue_count() == plan.queue_count();
         if surveys {
-            self.has_room_for_all = are_all_ready && (plan.queue_count() <= 1 || has_room_for_all(plan));
+            let is_burst = || plan.ready_queues().map(|queue| queue.count()).sum::<usize>() >= BURST;
+            self.has_room_for_all =
+                (are_all_ready || is_burst()) && (plan.queue_count() <= 1 || has_room_for_all(plan));
+            self.is_burst = self.has_room_for_all && is_burst();
         }
         if are_all_ready && self.has_room_for_all && foreign_reservations(plan, &self.run_times).is_empty() {
             self.start_by_age(plan, start);
@@ -207,6 +214,7 @@ impl Planner {
 
     fn rank<'a>(&self, measured: Measured<'a>) -> Job<'a> {
         let Measured { queue, pod, id, priority, size, run_s, waited_s, .. } = measured;
+        let run_s = run_s.filter(|_| !self.is_burst || queue.is_blocked());
         let rank = Rank::of(size, run_s, waited_s, self.patience.seconds());
         Job { queue, pod, id, priority, rank, is_pinned: self.heads.pinned() == Some(id) }
     }

@@ -163,7 +163,8 @@ impl Prediction<'_> {
             Declared { limit_s: Some(limit_s), estimate_s: None, .. } => limit_s,
             _ => self.outcomes().map(|(run_s, _)| run_s).fold(0.0, f64::max),
         };
-        if longest > elapsed { longest } else { self.corrected(elapsed) }
+        // A pod that has only just outlived the others must not open a long gap for more backfilling.
+        if longest > elapsed { longest } else { self.corrected(elapsed).min(2.0 * elapsed - longest + SHORTEST_S) }
     }
 
     /// A pod that has outlived every prediction is given as long again, up to its limit. One that has outlived its
@@ -228,7 +229,7 @@ mod tests {
         let run_times = RunTimes::default();
         let prediction = run_times.predict(&"a".into(), pod(1, Some(100.0), Some(10.0)));
         let longest = [5.0, 20.0, 70.0, 130.0].map(|elapsed| prediction.longest_after(elapsed));
-        assert_eq!(longest, [10.0, 41.0, 100.0, 161.0]);
+        assert_eq!(longest, [10.0, 31.0, 100.0, 161.0]);
     }
 
     #[test]

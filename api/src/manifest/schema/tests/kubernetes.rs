@@ -11,7 +11,8 @@ use crate::kinds;
 use crate::manifest::schema::Type;
 
 /// The kinds with a schema that are not Kubernetes' own.
-const OTHER_KINDS: [&str; 4] = ["CellConfig", "PodGroup", "Scheduler", "VerticalPodAutoscaler"];
+const OTHER_KINDS: [&str; 5] =
+    ["CellConfig", "PodGroup", "Scheduler", "Topology.kueue.x-k8s.io", "VerticalPodAutoscaler"];
 
 /// The fields that the schema has and this version of Kubernetes lacks. Each is the end of a path.
 const EXTRA_FIELDS: [&str; 7] = [
