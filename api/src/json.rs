@@ -114,10 +114,15 @@ pub fn status_to_json(status: &Status) -> Value {
 }
 
 fn placement_to_json(placement: Option<&Placement>) -> Value {
-    let Some(Placement { node_name, devices, stamp, .. }) = placement else { return json!({}) };
+    let Some(Placement { node_name, devices, admission, stamp, .. }) = placement else { return json!({}) };
     let mut fields = stamp_to_json(stamp);
     if !devices.is_empty() {
         fields["devices"] = json!(devices);
+    }
+    if let Some(admission) = admission {
+        fields["clusterQueue"] = json!(admission.cluster_queue);
+        fields["flavors"] =
+            admission.flavors.iter().map(|(resource, flavor)| (resource.as_str(), flavor.as_str())).collect();
     }
     json!({"spec": {"nodeName": node_name}, "status": {"placement": fields}})
 }

@@ -22,6 +22,8 @@ pub const REPAIR_TIMEOUT_ANNOTATION: &str = "omega/repair-timeout";
 pub const MAX_EXEC_TIME_LABEL: &str = "kueue.x-k8s.io/max-exec-time-seconds";
 /// The reason in the status of a pod that gave up waiting for the room of a pod that cannot be killed.
 pub const ROOM_NOT_FREED: &str = "RoomNotFreed";
+/// On a queued Job: the fewest pods with which it may start.
+pub const MIN_PARALLELISM_ANNOTATION: &str = "kueue.x-k8s.io/job-min-parallelism";
 /// On a ReplicaSet or a ControllerRevision: its number in its owner's history.
 pub const REVISION_ANNOTATION: &str = "deployment.kubernetes.io/revision";
 /// On a workload and its revisions: the reason for a change, which `omega rollout history` shows.

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 
 use super::load::{Common, GROUP_SIZE, create, object_count};
 use super::meter::{Cost, Meter, Percentiles};
+use super::queues::{kueue, queue};
 use crate::audit::{Audit, audit};
 use crate::note;
 
@@ -20,6 +21,8 @@ use crate::note;
 const BLOCKS: u64 = 5;
 const NODES_IN_A_RACK: u64 = 40;
 const GPUS_IN_A_NODE: u64 = 8;
+/// The namespace of the gangs, and the name of their queue.
+const OWNER: &str = "owner";
 const LEVELS: [&str; 3] = ["block", "rack", "kubernetes.io/hostname"];
 
 #[derive(Args)]
@@ -33,6 +36,9 @@ pub struct Gang {
     /// Fill every GPU with a pod of a lower priority. Otherwise a quarter of the nodes have one such pod
     #[arg(long)]
     preempt: bool,
+    /// With --preempt, make those pods borrowers of the same priority, from whom the gangs' queue reclaims
+    #[arg(long, requires = "preempt")]
+    reclaim: bool,
     #[command(flatten)]
     common: Common,
 }
@@ -114,8 +120,25 @@ impl Gang {
     /// Creates the topology, the nodes and the pods that are on them already, and returns how many pods those are.
     async fn build_cell(&self, client: &Client) -> Result<u64> {
         let levels = LEVELS.map(|label| json!({"nodeLabel": label}));
-        let body = json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "spec": {"levels": levels}});
-        client.commit_group(Group::new().create(Draft::new(Key::new(kind::TOPOLOGY, "", "default"), body))).await?;
+        let mut objects = vec![kueue(kind::TOPOLOGY, "", "default", json!({"levels": levels}))];
+        if self.reclaim {
+            let quotas = |nodes: u64| {
+                let nominal = [json!(nodes * 96), json!(format!("{nodes}Ti")), json!(nodes * GPUS_IN_A_NODE)];
+                Vec::from_iter(
+                    ["cpu", "memory", "nvidia.com/gpu"]
+                        .into_iter()
+                        .zip(nominal)
+                        .map(|(name, it)| (name, it, Value::Null)),
+                )
+            };
+            objects.push(kueue(kind::RESOURCE_FLAVOR, "", "any", json!({})));
+            objects.extend(queue("default", "all", &quotas(0)).into_iter().chain(queue(
+                OWNER,
+                "all",
+                &quotas(self.nodes),
+            )));
+        }
+        client.commit_group(objects.into_iter().fold(Group::new(), Group::create)).await?;
         let gpu_node = |index: u64| {
             let (block, rack) = (index * BLOCKS / self.nodes, index / NODES_IN_A_RACK);
             let labels = format!("@block=block-{block} @rack=rack-{rack}");
@@ -132,9 +155,9 @@ impl Gang {
     }
 
     fn members(&self, gang: u64) -> Vec<Draft> {
-        let (scheduler, size) = (self.common.scheduler.name(), self.pods);
+        let (scheduler, size, priority) = (self.common.scheduler.name(), self.pods, u8::from(!self.reclaim));
         let model = pod(&format!(
-            "member scheduler={scheduler} priority=1 cpu=64 memory=512Gi nvidia.com/gpu={GPUS_IN_A_NODE} \
+            "{OWNER}/member scheduler={scheduler} priority={priority} cpu=64 memory=512Gi nvidia.com/gpu={GPUS_IN_A_NODE} \
              gang=gang-{gang} #{SIZE_ANNOTATION}={size} require=block"
         ));
         let member = |index| {

@@ -13,6 +13,7 @@ mod journal;
 mod latency;
 mod load;
 mod meter;
+mod queues;
 mod race;
 mod scale;
 mod sim;
@@ -50,6 +51,8 @@ pub enum Workload {
     Latency(latency::Latency),
     /// Time large gangs that require one block of a cell with three levels
     Gang(gang::Gang),
+    /// Run a shape of Kueue's benchmark: queues that borrow from each other, and preempt
+    Queues(queues::Queues),
     /// Time host processes from submission until they run, on this machine
     Start(latency::Paced),
     /// Time containers beside bare runc, and measure what idle ones cost the agent
@@ -87,6 +90,7 @@ impl Workload {
             Workload::Scale(scale) => scale.run().boxed_local(),
             Workload::Latency(latency) => latency.run().boxed_local(),
             Workload::Gang(gang) => gang.run().boxed_local(),
+            Workload::Queues(queues) => queues.run().boxed_local(),
             Workload::Start(paced) => paced.run_processes().boxed_local(),
             Workload::Containers(containers) => containers.run().boxed_local(),
             Workload::Churn(churn) => churn.run().boxed_local(),

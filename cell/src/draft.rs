@@ -11,6 +11,7 @@ use crate::limits::{MAX_LABEL_BYTES, MAX_NAME_BYTES, MAX_OBJECT_BYTES};
 use crate::loans::check_label;
 use crate::maintenance::Window;
 use crate::node::{NodeFields, leased_node};
+use crate::queue::QueueObject;
 use crate::quota::Quota;
 use crate::replicas::check_replicas;
 use crate::storage::Volume;
@@ -93,6 +94,11 @@ pub fn is_namespaced(kind: &str) -> bool {
         kind::SCHEDULER,
         kind::STORAGE_CLASS,
         kind::TOPOLOGY,
+        kind::CLUSTER_QUEUE,
+        kind::COHORT,
+        kind::RESOURCE_FLAVOR,
+        kind::WORKLOAD_PRIORITY_CLASS,
+        kind::USAGE_RECORD,
         "ValidatingWebhookConfiguration",
     ];
     let is_cluster_kind = !kind.contains('.') && kind.strip_prefix("Cluster").is_some_and(|rest| !rest.is_empty());
@@ -155,6 +161,7 @@ impl Draft {
             }
             _ => drop(Setting::read(&self.key, &self.body)?),
         }
+        QueueObject::read(&self.key, &self.annotations, &self.body)?;
         check_replicas(&self.key.kind, &self.body)?;
         if self.node.is_some() || self.target.is_some() || self.must_be_counted {
             return Err(Invalid::new("only a pod can have a node or be counted", "leave that out").under("kind"));

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::fields::{Checked, Invalid, count, field};
 use crate::index::set;
 use crate::limits::MAX_GANG;
-use crate::{Key, Labels, Name, Object, Phase, Revision, Uid, kind};
+use crate::{Key, Labels, Name, Object, Phase, Resources, Revision, Uid, kind};
 
 /// On a pod: the name of its `PodGroup`.
 pub const GANG_LABEL: &str = "scheduling.x-k8s.io/pod-group";
@@ -37,6 +37,11 @@ impl Membership {
     }
 }
 
+/// Whether a pod with these labels and annotations is in a gang.
+pub fn names_a_gang(labels: &Labels, annotations: &Labels) -> bool {
+    Membership::of(&Name::default(), labels, annotations).is_some()
+}
+
 fn check_size(size: Option<u64>) -> Checked<usize> {
     let size = size.and_then(|size| usize::try_from(size).ok()).filter(|size| *size <= MAX_GANG);
     size.ok_or_else(|| Invalid::new("is not a gang's size", format!("write a whole number up to {MAX_GANG}")))
@@ -64,6 +69,7 @@ fn step<K: Ord + Copy>(counts: &mut BTreeMap<K, usize>, key: K, up: bool) {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Members {
     waiting: BTreeSet<Uid>,
+    pub(crate) waiting_requests: Resources,
     placed: BTreeSet<Uid>,
     /// How many of the waiting members hold room.
     pub(crate) holding: usize,
@@ -79,6 +85,7 @@ pub(crate) struct Members {
 
 pub(crate) static NO_MEMBERS: Members = Members {
     waiting: BTreeSet::new(),
+    waiting_requests: Resources::NONE,
     placed: BTreeSet::new(),
     holding: 0,
     placed_by_level: BTreeSet::new(),
@@ -109,6 +116,9 @@ impl Members {
             if of_owner.is_empty() {
                 self.succeeded.remove(&owner);
             }
+        }
+        if pod.is_waiting() {
+            self.waiting_requests.count(pod.requests(), is_there);
         }
         if pod.held_node().is_some() {
             self.holding = if is_there { self.holding + 1 } else { self.holding - 1 };

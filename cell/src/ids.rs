@@ -37,6 +37,18 @@ pub mod kind {
     /// Names the node labels that divide the cell into ever narrower domains, as in Kueue. It is stored with its API
     /// group, since other projects have kinds of this name.
     pub const TOPOLOGY: &str = "Topology.kueue.x-k8s.io";
+    /// A team's guaranteed quota and its limits, as in Kueue.
+    pub const CLUSTER_QUEUE: &str = "ClusterQueue.kueue.x-k8s.io";
+    /// Leads the pods of a namespace to a ClusterQueue.
+    pub const LOCAL_QUEUE: &str = "LocalQueue.kueue.x-k8s.io";
+    /// Queues and other cohorts that lend each other their unused quota.
+    pub const COHORT: &str = "Cohort.kueue.x-k8s.io";
+    /// A sort of node for which queues have quotas of their own.
+    pub const RESOURCE_FLAVOR: &str = "ResourceFlavor.kueue.x-k8s.io";
+    /// Names a priority for queued work.
+    pub const WORKLOAD_PRIORITY_CLASS: &str = "WorkloadPriorityClass.kueue.x-k8s.io";
+    /// What each tenant has used lately. Only controllers write it.
+    pub const USAGE_RECORD: &str = "UsageRecord.omega";
     /// Keeps room for the pod that will replace one that has stopped. Only the store writes it.
     pub const SUCCESSOR_HOLD: &str = "SuccessorHold";
     /// Bounds what a namespace's placed pods may ask for.

@@ -44,6 +44,7 @@ mod ports;
 mod priority;
 pub mod priority_limit;
 mod quantity;
+mod queue;
 mod quota;
 mod read;
 mod readiness;
@@ -77,7 +78,7 @@ pub use cleanup::{Cleanup, OtherOwner};
 pub use devices::{GpuRequest, WHOLE_DEVICE, is_gpu};
 pub use draft::{Draft, is_namespaced};
 pub use fields::{Invalid, quoted};
-pub use gang::{GANG_LABEL, Gang, SIZE_ANNOTATION};
+pub use gang::{GANG_LABEL, Gang, SIZE_ANNOTATION, names_a_gang};
 pub use hold_timers::HoldTimers;
 pub use ids::{
     Author, Key, Name, ResourceVersion, Revision, Role, Stamp, Timestamp, Uid, kind, leasing_scheduler, scheduler_lease,
@@ -93,8 +94,12 @@ pub use portion::Portion;
 pub use ports::HostPort;
 pub use priority::Priority;
 pub use quantity::{format_quantity, parse_quantity};
+pub use queue::{
+    Admission, DEFAULT_QUEUE, FlavorUsage, LocalQueueView, MIN_RUN_TIME_ANNOTATION, QUEUE_LABEL, QueueView,
+    WORKLOAD_PRIORITY_LABEL,
+};
 pub use resources::Resources;
-pub use rules::{Event, Events, Fit, Gangs, Misfit, Preferences};
+pub use rules::{Event, Events, Fit, Gangs, Misfit, Preferences, QueueFault, QuotaScope};
 pub use rules_version::RULES_VERSION;
 pub use run_time::ESTIMATE_ANNOTATION;
 pub use selector::Selector;

@@ -29,6 +29,8 @@ words! {
         Deleted = "deleted",
         /// A pod of a higher priority needed its place.
         Preempted = "preempted",
+        /// It was borrowing, and a queue needed its nominal quota back.
+        Reclaimed = "reclaimed",
         /// Its own scheduler took the room back.
         Rebalanced = "rebalanced",
         /// Its node is being emptied.

@@ -8,8 +8,8 @@ use crate::draft::size;
 use crate::limits::MAX_PREEMPTION_GRACE;
 use crate::pod::PodStatus;
 use crate::{
-    Author, Body, Change, Cleanup, Hold, Key, Labels, Marks, Name, OtherOwner, Phase, Priority, ResourceVersion,
-    Resources, Stamp, Stop, Template, Uid, kind,
+    Admission, Author, Body, Change, Cleanup, Hold, Key, Labels, Marks, Name, OtherOwner, Phase, Priority,
+    ResourceVersion, Resources, Stamp, Stop, Template, Uid, kind,
 };
 
 /// The object that made another and manages it. Kubernetes calls this the controller reference.
@@ -67,6 +67,8 @@ pub struct Placement {
     pub node_name: Name,
     /// The node's GPUs that the pod has, counted from zero.
     pub devices: Box<[u16]>,
+    /// The quota that the pod took, if it came through a queue.
+    pub admission: Option<Arc<Admission>>,
     /// The transaction that placed the pod.
     pub stamp: Stamp,
     /// The number of the change that placed the pod. It is zero if the cell did not number changes yet.
@@ -76,7 +78,7 @@ pub struct Placement {
 impl Placement {
     #[doc(hidden)]
     pub fn new(node: Uid, node_name: Name, devices: Box<[u16]>, stamp: Stamp) -> Placement {
-        Placement { node, node_name, devices, stamp, modified: ResourceVersion(0) }
+        Placement { node, node_name, devices, admission: None, stamp, modified: ResourceVersion(0) }
     }
 }
 

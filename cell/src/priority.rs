@@ -8,6 +8,9 @@ use crate::fields::{Checked, Invalid, choice, field, flag, text};
 /// The lowest priority of production pods, unless the cell's `CellConfig` says otherwise.
 pub(crate) const DEFAULT_PRODUCTION: i32 = 1_000_000_000;
 
+/// The lowest priority of the system classes, which no queue binds and nothing evicts.
+pub(crate) const SYSTEM: i32 = 2_000_000_000;
+
 /// A pod's priority. As in Kubernetes it is fixed when the pod is created, whatever happens to its class later.
 ///
 /// ```
@@ -46,7 +49,7 @@ pub(crate) fn built_in_classes(production: i32) -> [(&'static str, i32); 6] {
         ("batch", 0),
         ("production", production),
         ("monitoring", production.saturating_add(500_000_000)),
-        ("system-cluster-critical", 2_000_000_000),
+        ("system-cluster-critical", SYSTEM),
         ("system-node-critical", 2_000_001_000),
     ]
 }

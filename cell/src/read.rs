@@ -12,7 +12,7 @@ use crate::loans::check_borrow_priority;
 use crate::priority::built_in_classes;
 use crate::{
     CellState, Children, Class, Draft, Gang, Invalid, Key, Name, Node, Object, Pod, Priority, Resources, Revision,
-    Selector, Uid,
+    Selector, Uid, WORKLOAD_PRIORITY_LABEL,
 };
 
 static NOTHING: LazyLock<Resources> = LazyLock::new(Resources::default);
@@ -168,6 +168,12 @@ impl CellState {
         self.ledger.quotas.of(namespace).next().is_some()
     }
 
+    /// Returns the mean share of the cell, in millionths, that a namespace or a `NAMESPACE/LOCALQUEUE` has had lately.
+    #[doc(hidden)]
+    pub fn past_usage(&self, tenant: &str) -> u64 {
+        self.settings.past_usage.get(tenant).copied().unwrap_or(0)
+    }
+
     /// Returns the pods that hold room, in the order of their nodes.
     pub fn holders(&self) -> impl Iterator<Item = &Object> {
         self.ledger.holds.iter().filter_map(|(_, pod)| self.object(*pod))
@@ -190,7 +196,19 @@ impl CellState {
 
     /// Returns the priority that a pod made from `draft` now would get, or what is wrong with the one that it asks for.
     pub fn priority_for(&self, draft: &Draft) -> Result<Priority, Invalid> {
-        let priority = self.settings.resolve(&draft.template()?.priority).map_err(|invalid| invalid.under("spec"))?;
-        check_borrow_priority(&draft.labels, priority.value, self.settings.production()).map(|()| priority)
+        let mut priority =
+            self.settings.resolve(&draft.template()?.priority).map_err(|invalid| invalid.under("spec"))?;
+        let production = self.settings.production();
+        if let Some(name) = draft.labels.get(WORKLOAD_PRIORITY_LABEL).filter(|_| self.has_queues())
+            && priority.value < production
+        {
+            let value = self.ledger.queues.priorities.get(name).ok_or_else(|| {
+                let invalid = Invalid::new(format!("there is no WorkloadPriorityClass {name}"), "create it first");
+                invalid.under(WORKLOAD_PRIORITY_LABEL).under("metadata.labels")
+            })?;
+            // Any user may name such a class, so it cannot make a pod production.
+            priority.value = production.saturating_sub(1).min(*value);
+        }
+        check_borrow_priority(&draft.labels, priority.value, production).map(|()| priority)
     }
 }

@@ -34,6 +34,8 @@ pub struct Resources {
 }
 
 impl Resources {
+    pub(crate) const NONE: Resources = Resources { cpu: 0, memory: 0, pods: 0, others: Vec::new() };
+
     /// Returns the amount of `resource`, in the unit of [`parse_quantity`].
     pub fn get(&self, resource: &str) -> u64 {
         match resource {

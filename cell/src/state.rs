@@ -275,6 +275,9 @@ impl CellState {
         let Ledger { budgets, children, effort, .. } = &mut self.ledger;
         let has_seen_all = budgets.note_owner(uid, object, children.contains_key(&uid));
         effort.spend(object.map_or(0, Object::bytes) / BYTES_PARSED + if has_seen_all { budgets.len() } else { 0 });
+        if self.ledger.queues.set(key, object) {
+            self.count_local_queue(key);
+        }
         match key.kind.as_str() {
             kind::NODE => self.index_node(uid, object),
             kind::DISRUPTION_BUDGET => self.index_budget(key, object),
@@ -327,6 +330,15 @@ impl CellState {
         for pod in self.classes.pods_matching(&key.namespace, &Selector::default(), &mut Effort::default()) {
             let Entry { object, class } = &self.entries[&pod];
             self.ledger.quotas.count_pod(object, class.as_ref().expect("a pod has a class"), Some(key), true);
+        }
+    }
+
+    /// Counts the pods of a LocalQueue. That is not charged, since only admins write queues.
+    fn count_local_queue(&mut self, key: &Key) {
+        for pod in self.classes.pods_matching(&key.namespace, &Selector::default(), &mut Effort::default()) {
+            let Entry { object, class } = &self.entries[&pod];
+            let class = class.as_ref().expect("a pod has a class");
+            self.ledger.queues.count_in_local(object, class, Some(&key.name), true);
         }
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Change, Name, Record, Timestamp};
+use crate::{Change, Name, Record, StopReason, Timestamp};
 
 /// What one scheduler did in some time.
 ///
@@ -30,6 +30,8 @@ pub struct Activity {
     pub conflicts: u64,
     /// Pods that were placed.
     pub placements: u64,
+    /// Pods that were evicted because they borrowed what another queue is guaranteed.
+    pub reclaimed: u64,
     /// The time taken by the rounds that decided anything.
     pub busy_micros: u64,
     /// The pods that the scheduler tried to place for the first time.
@@ -67,6 +69,7 @@ impl Activity {
             (&mut self.commits, other.commits),
             (&mut self.conflicts, other.conflicts),
             (&mut self.placements, other.placements),
+            (&mut self.reclaimed, other.reclaimed),
             (&mut self.busy_micros, other.busy_micros),
             (&mut self.first_tries, other.first_tries),
             (&mut self.waited_millis, other.waited_millis),
@@ -122,6 +125,10 @@ fn raise_all(counts: &mut BTreeMap<Name, u64>, more: &BTreeMap<Name, u64>) {
     more.iter().for_each(|(key, count)| raise(counts, key, *count));
 }
 
+fn is_reclaim(change: &Change) -> bool {
+    matches!(change, Change::Marks(_, marks) if marks.stop.as_ref().is_some_and(|it| it.reason == StopReason::Reclaimed))
+}
+
 fn step_of(time: Timestamp, step_seconds: u64) -> Timestamp {
     Timestamp(time.0 - time.0 % step_seconds.max(1).saturating_mul(1000))
 }
@@ -158,6 +165,7 @@ impl Stats {
                 let placed = outcome.effects().iter().filter(|it| matches!(it.change, Change::Placement(_, Some(_))));
                 activity.commits += 1;
                 activity.placements += placed.count() as u64;
+                activity.reclaimed += outcome.effects().iter().filter(|it| is_reclaim(&it.change)).count() as u64;
                 continue;
             };
             activity.conflicts += 1;

@@ -122,6 +122,8 @@ words! {
         Topology = "topology",
         /// A namespace must stay inside its quotas and LimitRanges.
         Quota = "quota",
+        /// A pod stays inside the limits of its queue, and takes nothing that another queue is guaranteed.
+        Queue = "queue",
         /// A preemption must be needed, and its victims must rank lower and be in the way.
         Priority = "priority",
         /// An eviction must stay inside the pod's disruption budgets.

@@ -83,6 +83,7 @@ fn columns_of_kind(object: &Object, cell: &CellState, now: Timestamp) -> (Vec<Co
             (vec![("SERVICE", format!("{}/{}", plain(&spec["namespace"]), plain(&spec["service"])))], Vec::new())
         }
         kind if storage::KINDS.contains(&kind) => storage::columns(object, &body, &status),
+        kind if super::queues::KINDS.contains(&kind) => super::queues::columns(object, &body, &status, cell),
         "ConfigMap" | "Secret" => (vec![("DATA", entries(&body).to_string())], Vec::new()),
         _ => (policies::columns(object, &body, cell), Vec::new()),
     }

@@ -11,7 +11,7 @@ use omega_api::model::{
 };
 use omega_api::reservation::LENDABLE;
 use omega_api::{manifest, workload};
-use omega_core::{CellState, Node, Object, Resources, Timestamp, format_quantity, format_time, is_gpu, now};
+use omega_core::{CellState, Node, Object, Resources, Timestamp, format_quantity, format_time, is_gpu, kind, now};
 use omega_inspect::why::{Explainer, pods_behind};
 use serde_json::{Value, json};
 
@@ -93,6 +93,10 @@ fn pods_of<'a>(object: &Object, cell: &'a CellState) -> Vec<&'a Object> {
     let gang = cell.gang_named(object.key());
     let members = gang.placed().chain(gang.waiting()).filter_map(|member| cell.object(member));
     let mut pods = Vec::from_iter(workload::pods(cell, object.uid()).chain(members).chain(cell.pods_on(object.uid())));
+    if let Some(queue) = cell.cluster_queue(object.name()).filter(|_| object.key().kind == kind::CLUSTER_QUEUE) {
+        let waiting = queue.local_queues().flat_map(|local| local.waiting()).filter_map(|pod| cell.object(pod));
+        pods.extend(queue.admitted().chain(waiting));
+    }
     pods.retain(|pod| !pod.key().is_hidden());
     pods.sort_by_key(|pod| (pod.phase().is_finished(), pod.key()));
     pods.dedup_by_key(|pod| pod.uid());
@@ -231,6 +235,7 @@ fn pod_facts(sheet: &mut Sheet, pod: &Object, cell: &CellState) {
         sheet.facts("Held from", hold.start.map(format_time));
         sheet.facts("Expected start", hold.expected.map(format_time));
     }
+    sheet.facts("ClusterQueue", super::queues::of_pod(pod, cell));
     sheet.fact("Requests", text::requests(pod.requests()));
     sheet.facts("Claims", pod.claims_used().map(|claim| claim.name));
     sheet.fact("Restart", format!("{:?}", PodSpec::of(pod).restart_policy));

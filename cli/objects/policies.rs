@@ -13,7 +13,15 @@ const ALWAYS: Timestamp = Timestamp(0);
 
 /// Whether showing this kind needs the rest of the cell.
 pub fn needs_cell(kind: &str) -> bool {
-    [kind::NODE, kind::PRIORITY_CLASS, kind::POD_GROUP, kind::RESOURCE_QUOTA, kind::DISRUPTION_BUDGET].contains(&kind)
+    [
+        kind::NODE,
+        kind::PRIORITY_CLASS,
+        kind::POD_GROUP,
+        kind::RESOURCE_QUOTA,
+        kind::DISRUPTION_BUDGET,
+        kind::CLUSTER_QUEUE,
+    ]
+    .contains(&kind)
 }
 
 /// Like [`Selection::find_in`], but includes the built-in priority classes that no object replaces.

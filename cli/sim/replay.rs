@@ -26,6 +26,9 @@ pub struct Replay {
     /// A policy for all schedulers, or some as in batch=best-fit,spot=random; repeat it to compare [default: batch, and service]
     #[arg(long)]
     policy: Vec<String>,
+    /// A manifest with queues, which the replays use in place of the real objects of the same names
+    #[arg(long, value_name = "FILE", conflicts_with = "decision")]
+    queues: Option<PathBuf>,
     /// Only decide this transaction again, on the revision and with the seed that it was planned with
     #[arg(long, value_name = "REV", conflicts_with_all = ["seeds", "html", "plots", "jobs", "placements"])]
     decision: Option<u64>,
@@ -45,7 +48,7 @@ impl Replay {
             return Err(usage("--decision takes one --policy, and prints a table, JSON or YAML"));
         }
         self.files.check()?;
-        let history = match &self.file {
+        let mut history = match &self.file {
             Some(file) => History::read(file)?,
             None => {
                 let client = connect(config).await?;
@@ -54,6 +57,9 @@ impl Replay {
                 History::of_cell(&client, first, last).await?
             }
         };
+        if let Some(file) = &self.queues {
+            history.set_queues(file)?;
+        }
         if let Some(revision) = decision {
             let rerun =
                 self.common.simulate(|simulator| simulator.rerun(&history, revision, policies.first().copied()))?;

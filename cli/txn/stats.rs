@@ -63,6 +63,7 @@ fn to_json(stats: &Stats, span: &JournalSpan) -> Value {
             "commits": total.commits,
             "conflicts": total.conflicts,
             "placements": total.placements,
+            "reclaimed": total.reclaimed,
             "conflictFraction": total.conflict_fraction(),
             "busyness": total.busyness(stats.period()),
             "meanWaitSeconds": total.mean_wait().map(|wait| wait.as_secs_f64()),
@@ -101,6 +102,12 @@ fn page(stats: &Stats, span: &JournalSpan) -> String {
     };
     let [bytes, max_bytes] = [span.bytes, span.max_bytes].map(|bytes| amount("memory", bytes));
     sheet.facts("Journal", [held, format!("{bytes} bytes; it keeps {} or {max_bytes}", age(span.max_age))]);
+    let reclaiming = stats.schedulers.iter().filter(|(_, scheduler)| scheduler.total.reclaimed > 0);
+    sheet.facts(
+        "Reclaimed",
+        reclaiming
+            .map(|(name, it)| format!("{} by {name}", omega_api::text::counted(it.total.reclaimed as usize, "pod"))),
+    );
     if stats.schedulers.is_empty() {
         return sheet.finish() + "\nNo scheduler decided anything in this period.\n";
     }

@@ -25,6 +25,8 @@
 //! [`preference`], [`load`] or [`slack`], and leave gangs, preemption and holds to [`admit`].
 
 #[doc(inline)]
-pub use omega_core::policy::{WEIGHT_ANNOTATION, is_endless, namespace_weight, preference, prefers_by_neighbours};
+pub use omega_core::policy::{
+    QueueStanding, Shares, WEIGHT_ANNOTATION, is_endless, namespace_weight, preference, prefers_by_neighbours,
+};
 #[doc(inline)]
-pub use omega_schedulers::policy::{Mix, admit, batch, fair_shares, load, service, slack};
+pub use omega_schedulers::policy::{Mix, admit, batch, fair_shares, gang_domains, load, service, slack};

@@ -210,7 +210,8 @@ fn roll<'a>(pass: &mut Pass, strategy: &Strategy, by_node: &[(&'a Name, NodePods
             _ if strategy.kind() == StrategyType::OnDelete && on_node.new.is_none() => {}
             // This costs no availability, so it needs no allowance.
             (Some(old), new) if !old.is_available || new.is_some_and(|new| new.is_available) => {
-                if pass.delete(old.pod.uid()) && new.is_none() {
+                let is_deleted = pass.delete(old.pod.uid());
+                if is_deleted && new.is_none() {
                     keep_room(pass, old.pod);
                 }
             }

@@ -18,6 +18,7 @@ mod namespace;
 mod node_loss;
 mod pod_group;
 mod pressure;
+mod queues;
 mod replica_set;
 mod revisions;
 mod service;
@@ -26,6 +27,7 @@ mod stateful_set;
 mod stranded;
 mod subnet;
 mod taints;
+mod usage_record;
 mod volume_claims;
 mod workload;
 
@@ -54,6 +56,8 @@ pub fn all() -> Vec<Box<dyn Controller>> {
         Box::new(taints::Taints::default()),
         Box::new(maintenance::Maintenance),
         Box::new(pod_group::PodGroup::default()),
+        Box::new(queues::Queues),
+        Box::new(usage_record::UsageRecord),
         Box::new(collector::Collector),
         Box::new(finished_pods::FinishedPods::default()),
         Box::new(namespace::Namespace::default()),

@@ -5,7 +5,8 @@ use std::time::Duration;
 use omega_api::model::{Condition, Conditions, ObjectTemplate, PodStatus, ReplicatedSpec};
 use omega_api::workload::apply_max_exec_time;
 use omega_core::{
-    Children, Draft, Invalid, Key, Object, Pass, Selector, Stage, Timestamp, Uid, format_time, parse_time,
+    Children, Draft, Invalid, Key, Labels, Object, Pass, QUEUE_LABEL, Selector, Stage, Timestamp, Uid,
+    WORKLOAD_PRIORITY_LABEL, format_time, parse_time,
 };
 use serde_json::{Value, json};
 
@@ -54,9 +55,15 @@ pub fn pod_from(workload: &Object, template: &ObjectTemplate) -> Draft {
     let mut draft = Draft::new(key, json!({"apiVersion": "v1", "spec": spec}));
     draft.generate_name = true;
     draft.target = template.node_name().map(Into::into);
-    draft.labels = labels;
+    draft.labels = with_queue_of(workload, labels);
     draft.annotations = template.annotations();
     draft
+}
+
+/// Adds to a child's labels those with which `workload` names its queue and its priority there, as Kueue reads them.
+pub fn with_queue_of(workload: &Object, labels: Labels) -> Labels {
+    let stated = [QUEUE_LABEL, WORKLOAD_PRIORITY_LABEL].map(|key| Some((key, workload.labels().get(key)?)));
+    stated.into_iter().flatten().fold(labels, |labels, (key, value)| labels.with(key, value))
 }
 
 /// Creates as many pods as fit in the pass, and returns how many, or what is wrong with them.

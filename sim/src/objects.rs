@@ -93,3 +93,31 @@ pub fn placed_by(groups: &[Group]) -> impl Iterator<Item = Uid> {
         _ => None,
     })
 }
+
+/// Reads a manifest with queues and the other objects that divide a cell between teams.
+pub fn read_queues(text: &crate::trace::Text, warnings: &mut Vec<String>) -> crate::Result<Vec<Draft>> {
+    use omega_cell::kind::{
+        CLUSTER_QUEUE, COHORT, LOCAL_QUEUE, NAMESPACE, RESOURCE_FLAVOR, RESOURCE_QUOTA, TOPOLOGY,
+        WORKLOAD_PRIORITY_CLASS,
+    };
+    let read = omega_api::manifest::read(&text.file, text.content.as_bytes(), "default")?;
+    warnings.extend(read.warnings.iter().map(ToString::to_string));
+    let drafts = Vec::from_iter(read.documents.into_iter().map(|document| document.draft));
+    let kinds = [
+        CLUSTER_QUEUE,
+        LOCAL_QUEUE,
+        COHORT,
+        RESOURCE_FLAVOR,
+        WORKLOAD_PRIORITY_CLASS,
+        TOPOLOGY,
+        NAMESPACE,
+        RESOURCE_QUOTA,
+    ];
+    match drafts.iter().find(|draft| !kinds.contains(&draft.key.kind.as_str())) {
+        Some(other) => Err(crate::Error(format!(
+            "{}: {} is no queue; keep only Kueue's kinds, Namespaces and ResourceQuotas in this file",
+            text.file, other.key
+        ))),
+        None => Ok(drafts),
+    }
+}

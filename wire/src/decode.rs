@@ -184,6 +184,10 @@ impl Decoder {
         let devices = devices(placement.devices)?.into();
         let mut decoded = Placement::new(Uid(placement.node), placement.node_name.into(), devices, stamp);
         decoded.modified = ResourceVersion(placement.modified);
+        decoded.admission = placement.admission.map(|admission| {
+            let flavors = admission.flavors.into_iter().map(|it| (it.resource.into(), it.flavor.into()));
+            omega_cell::Admission::new(admission.cluster_queue.into(), flavors.collect()).into()
+        });
         Ok(decoded)
     }
 

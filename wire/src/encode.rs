@@ -187,6 +187,15 @@ impl Encoder {
             stamp_index: self.stamps.index(&placement.stamp),
             devices: devices(&placement.devices),
             modified: placement.modified.0,
+            admission: placement.admission.as_deref().map(|admission| proto::Admission {
+                cluster_queue: admission.cluster_queue.to_string(),
+                flavors: (admission.flavors.iter())
+                    .map(|(resource, flavor)| proto::admission::Flavor {
+                        resource: resource.to_string(),
+                        flavor: flavor.to_string(),
+                    })
+                    .collect(),
+            }),
         }
     }
 

@@ -8,11 +8,12 @@
 //!
 //! A file never fully owns the replica count of a workload that has an autoscaler, or the settings of the cell.
 
-use omega_cell::{Body, Draft, Labels, Name, Object, kind};
+use omega_cell::{Body, Draft, Labels, Name, Object, QUEUE_LABEL, kind};
 use serde_json::{Map, Value, json};
 
 use crate::autoscaling::resize::{STATED_ANNOTATION, keep_resized};
 use crate::hostname::without_given_hostname;
+use crate::kinds::JOB;
 use crate::manifest;
 
 /// The annotation that holds the record. Commands do not show it.
@@ -44,6 +45,9 @@ pub(super) fn merged(object: Option<&Object>, file: &Draft, keeps_replicas: bool
             remove_field(&mut stated, "/body/spec", "replicas");
             remove_field(&mut record, "/body/spec", "replicas");
         }
+        // A queued Job is written suspended and then resumed, so the same file must not suspend it again.
+        let is_queued_job = file.key.kind == JOB && file.labels.get(QUEUE_LABEL).is_some();
+        let keeps_suspend = is_queued_job && [&stated, &record].iter().all(|it| it["body"]["spec"]["suspend"] == true);
         // A cell has only one CellConfig, so several files may each set a part of it.
         if file.key.kind == kind::CELL_CONFIG {
             remove_field(&mut record, "/body", "spec");
@@ -54,6 +58,9 @@ pub(super) fn merged(object: Option<&Object>, file: &Draft, keeps_replicas: bool
         let mut after = before.clone();
         merge(&mut after, &record, &stated);
         keep_resized(&before, &mut after);
+        if keeps_suspend {
+            after["body"]["spec"]["suspend"] = before["body"]["spec"]["suspend"].clone();
+        }
         draft.finalizers = changed_finalizers(object, file, &after["finalizers"]);
         let labels = |field: &str| manifest::labels(&after[field]);
         (draft.labels, draft.annotations) = (labels("labels"), labels("annotations"));

@@ -219,6 +219,6 @@ mod tests {
     #[test]
     fn users_do_not_write_what_bounds_them() {
         let reserved = names_where(|kind| kind.is_namespaced && kind.writer != Writer::Users);
-        assert_eq!(reserved, ["EndpointList", "LimitRange", "ResourceQuota", "SuccessorHold"]);
+        assert_eq!(reserved, ["EndpointList", "LimitRange", kind::LOCAL_QUEUE, "ResourceQuota", "SuccessorHold"]);
     }
 }

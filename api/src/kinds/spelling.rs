@@ -42,7 +42,10 @@ pub fn well_known(word: &str) -> Option<&'static str> {
 
 /// Returns the registered kind that is stored with its API group and is called `noun`, in `group` unless that is empty.
 pub fn stored_with_group(noun: &str, group: &str) -> Option<&'static str> {
-    let is_named = |kind: &Kind| singulars(noun).iter().any(|it| it.eq_ignore_ascii_case(kind.name_without_group()));
+    let is_named = |kind: &Kind| {
+        kind.short_names.contains(&noun)
+            || singulars(noun).iter().any(|it| it.eq_ignore_ascii_case(kind.name_without_group()))
+    };
     let mut kinds = registered().filter(|kind| kind.name.contains('.') && (group.is_empty() || kind.group() == group));
     kinds.find(|kind| is_named(kind)).map(|kind| kind.name)
 }

@@ -76,6 +76,12 @@ pub(super) static KINDS: &[Kind] = &[
     namespaced(kind::LIMIT_RANGE, CORE).schema(schema::LIMIT_RANGE).short(&["limits"]).written_by(Writer::Admins),
     namespaced(kind::POD_GROUP, POD_GROUPS).schema(schema::POD_GROUP).short(&["pg"]),
     cell_wide(kind::TOPOLOGY, KUEUE).schema(schema::TOPOLOGY).not_well_known(),
+    cell_wide(kind::CLUSTER_QUEUE, KUEUE).schema(schema::CLUSTER_QUEUE).short(&["cq"]).not_well_known(),
+    namespaced(kind::LOCAL_QUEUE, KUEUE).schema(schema::LOCAL_QUEUE).short(&["lq"]).not_well_known()
+        .written_by(Writer::Admins),
+    cell_wide(kind::COHORT, KUEUE).schema(schema::COHORT).not_well_known(),
+    cell_wide(kind::RESOURCE_FLAVOR, KUEUE).schema(schema::RESOURCE_FLAVOR).short(&["rf"]).not_well_known(),
+    cell_wide(kind::WORKLOAD_PRIORITY_CLASS, KUEUE).schema(schema::WORKLOAD_PRIORITY_CLASS).not_well_known(),
     cell_wide(kind::SCHEDULER, OMEGA).schema(schema::SCHEDULER),
     cell_wide(kind::CELL_CONFIG, OMEGA).schema(schema::CELL_CONFIG),
 
@@ -88,6 +94,7 @@ pub(super) static KINDS: &[Kind] = &[
     cell_wide(CLUSTER_NODE_PORT, OMEGA).written_by(Writer::Controllers),
     cell_wide(kind::NODE_SUBNET, OMEGA).written_by(Writer::Controllers),
     cell_wide(kind::CELL_HEALTH, OMEGA).written_by(Writer::Controllers),
+    cell_wide(kind::USAGE_RECORD, OMEGA).not_well_known().written_by(Writer::Controllers),
     namespaced(kind::SUCCESSOR_HOLD, OMEGA).written_by(Writer::Store),
     cell_wide(kind::CELL_CLOCK, OMEGA).written_by(Writer::Store),
     cell_wide(kind::CREDENTIAL, OMEGA).written_by(Writer::Store),

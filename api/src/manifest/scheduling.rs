@@ -1,14 +1,18 @@
-//! Checks the labels and annotations with which pods ask for time and topology, and the kind `Topology`.
+//! Checks the labels and annotations with which pods ask for time and topology, and Kueue's kinds.
+
+use std::num::NonZeroU32;
 
 use omega_cell::{
     Draft, ESTIMATE_ANNOTATION, Invalid, Key, Labels, MOVABLE_ANNOTATION, PREFERRED_TOPOLOGY_ANNOTATION,
-    REQUIRED_TOPOLOGY_ANNOTATION, parse_duration,
+    REQUIRED_TOPOLOGY_ANNOTATION, kind, parse_duration,
 };
 use serde_json::Value;
 
 use super::message::quoted;
 use super::restrictions::cannot_enforce;
-use crate::workload::{MAX_EXEC_TIME_LABEL, REPAIR_TIMEOUT_ANNOTATION, parse_max_exec_seconds};
+use crate::workload::{
+    MAX_EXEC_TIME_LABEL, MIN_PARALLELISM_ANNOTATION, REPAIR_TIMEOUT_ANNOTATION, parse_max_exec_seconds,
+};
 
 const UNCONSTRAINED_ANNOTATION: &str = "kueue.x-k8s.io/podset-unconstrained-topology";
 /// A pod may have one of these.
@@ -53,6 +57,10 @@ pub(super) fn check_job(labels: &Labels, annotations: &Labels) -> Result<(), Inv
     if let Some(name) = of_pods.find(|name| annotations.get(name).is_some()) {
         let remedy = "move it to the pods' template, under spec.template.metadata.annotations";
         return at(name, Invalid::new("this has no effect on the Job itself", remedy));
+    }
+    if let Some(text) = annotations.get(MIN_PARALLELISM_ANNOTATION).filter(|it| it.parse::<NonZeroU32>().is_err()) {
+        let problem = format!("{} is not a number of pods", quoted(text));
+        return at(MIN_PARALLELISM_ANNOTATION, Invalid::new(problem, "write a whole number from 1 up, like \"4\""));
     }
     check_times(labels, annotations).and(check_repair_timeout(annotations))
 }
@@ -99,4 +107,19 @@ pub(super) fn check_topology(spec: &Value) -> Result<(), Invalid> {
     let Some(index) = levels.iter().position(|level| level["nodeLabel"] == HOSTNAME_LABEL) else { return Ok(()) };
     let invalid = Invalid::new("no level is narrower than one node", "make this the last level");
     Err(invalid.under(&format!("levels[{index}].nodeLabel")))
+}
+
+/// Returns what is valid in one of Kueue's kinds, and will not do what its author expects.
+pub(super) fn warnings(kind: &str, spec: &Value) -> Option<Invalid> {
+    let is_no_execute = |toleration: &Value| toleration["effect"] == "NoExecute";
+    let (field, problem, remedy) = match kind {
+        kind::CLUSTER_QUEUE if spec["namespaceSelector"].is_null() => {
+            ("namespaceSelector", "without this field the queue admits no namespace", "write {} to admit all")
+        }
+        kind::RESOURCE_FLAVOR if spec["tolerations"].as_array().is_some_and(|all| all.iter().any(is_no_execute)) => {
+            ("tolerations", "a flavor lifts no NoExecute taint", "give the pods that toleration themselves")
+        }
+        _ => return None,
+    };
+    Some(Invalid::new(problem, remedy).under(field).under("spec"))
 }

@@ -112,7 +112,10 @@ pub(super) fn check_object(
     }
     workload::default_selector(&identity.kind, identity.current_version.is_some(), &mut object);
     workload::default_limit(&identity.kind, &mut object);
-    for warning in network::warnings(&identity.kind, &object) {
+    for warning in network::warnings(&identity.kind, &object)
+        .into_iter()
+        .chain(super::scheduling::warnings(&identity.kind, &object["spec"]))
+    {
         findings.warn(root, &warning);
     }
     for invalid in check_rules(&identity.kind, &mut object) {

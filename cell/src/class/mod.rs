@@ -14,7 +14,9 @@ pub(crate) use self::table::Classes;
 use crate::affinity::Demand;
 use crate::gang::Membership;
 use crate::index::TermId;
-use crate::{Body, Hold, Key, Labels, Name, Object, Priority, Revision, Template, Timestamp, TopologyRequest};
+use crate::{
+    Body, Hold, Key, Labels, Name, Object, Priority, QUEUE_LABEL, Revision, Template, Timestamp, TopologyRequest,
+};
 
 /// Names a class inside one copy of the cell, for as long as it has pods. A pod's class gets a new id when a pod with
 /// a new affinity term arrives whose selector matches it.
@@ -87,8 +89,8 @@ impl Identity {
 
 /// Pods that the rules cannot tell apart. Where one fits, any of them would.
 ///
-/// They have the same namespace, scheduling fields, claims, target, priority, gang and topology, and the same affinity terms
-/// select them. Their names, images, commands and other labels may differ.
+/// They have the same namespace, scheduling fields, claims, target, priority, queue, gang and topology, and the same
+/// affinity terms select them. Their names, images, commands and other labels may differ.
 ///
 /// ```
 /// use omega_client::testing::TestCell;
@@ -143,6 +145,11 @@ impl Class {
     /// Returns the level at which the pods must, or should, share a domain with their gang.
     pub fn topology(&self) -> Option<&TopologyRequest> {
         self.identity.topology.as_deref()
+    }
+
+    /// Returns the `LocalQueue` that the pods name, if they name one.
+    pub fn queue_name(&self) -> Option<&Name> {
+        self.identity.labels.name(QUEUE_LABEL).filter(|name| !name.is_empty())
     }
 
     pub(crate) fn required_level(&self) -> Option<&Name> {

@@ -21,6 +21,7 @@ struct ClassKey {
     gang: Option<Box<Membership>>,
     topology: Option<Box<TopologyRequest>>,
     claim: Option<Box<HoldClaim>>,
+    queue: Option<Name>,
     borrows: bool,
     /// The pods' own terms, into which `matchLabelKeys` may have copied labels.
     own_terms: Vec<TermId>,
@@ -41,6 +42,7 @@ impl ClassKey {
             gang: gang.clone(),
             topology: topology.clone(),
             claim: claim.clone(),
+            queue: class.queue_name().cloned(),
             borrows: class.borrows,
             own_terms: class.terms.iter().map(|(_, id)| *id).collect(),
             selecting_terms,

@@ -11,6 +11,7 @@ use super::budgets::Budgets;
 use super::quotas::Quotas;
 use crate::effort::Effort;
 use crate::gang::Members;
+use crate::queue::Queues;
 use crate::successor::SuccessorHolds;
 use crate::{Children, Class, Key, MOVABLE_ANNOTATION, Name, Node, Object, Resources, Uid};
 
@@ -43,6 +44,7 @@ pub(crate) struct Ledger {
     pub(crate) topology_counts: TopologyCounts,
     pub(crate) budgets: Budgets,
     pub(crate) quotas: Quotas,
+    pub(crate) queues: Queues,
     /// The placed, unfinished pods that name each PersistentVolumeClaim, each with the name of its node.
     pub(crate) claim_users: HashMap<Key, BTreeSet<(Name, Uid)>>,
     pub(crate) effort: Effort,
@@ -90,6 +92,7 @@ impl Ledger {
             return;
         };
         self.quotas.count_pod(object, class, None, is_there);
+        self.queues.count_pod(object, class, is_there);
         self.effort.spend(self.budgets.count_pod(object, is_there));
         if class.borrows() && !object.phase().is_finished() {
             self.borrowers = if is_there { self.borrowers + 1 } else { self.borrowers - 1 };

@@ -1,12 +1,16 @@
 //! What each quota's pods and each namespace's objects use, so that no check has to look at others.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
 use foldhash::HashMap;
 
-use super::ledger::edit;
+use super::ledger::{edit, set};
 use super::settings::Namespaced;
 use crate::pod_resources::{PodResources, Side};
+use crate::queue::Rank;
 use crate::quota::{Counted, Quota, Scope, charges};
-use crate::{Class, Key, Name, Object, Resources, Template};
+use crate::{Class, Key, Name, Object, Resources, Template, Uid};
 
 /// The requests and limits of some pods together.
 #[derive(Clone, Debug, Default)]
@@ -39,6 +43,9 @@ pub(crate) struct QuotaUsage {
     pub(crate) held: Totals,
     /// The totals of the pods that have been told to stop, and may take long to do so.
     pub(crate) lingering: Totals,
+    /// The pods that take room.
+    pub(crate) users: BTreeSet<Uid>,
+    pub(crate) waiting: BTreeSet<Rank>,
 }
 
 impl QuotaUsage {
@@ -50,7 +57,11 @@ impl QuotaUsage {
         if self.quota.pod_bounds.is_empty() || !self.includes(class.template(), priority_class) {
             return;
         }
+        if pod.is_waiting() {
+            set(&mut self.waiting, (Reverse(pod.priority().value), pod.uid()), is_there);
+        }
         if pod.placement().is_some() && pod.is_active() {
+            set(&mut self.users, pod.uid(), is_there);
             self.used.count(&class.template().resources, is_there);
         } else if pod.held_node().is_some() {
             self.held.count(&class.template().resources, is_there);
@@ -111,8 +122,8 @@ impl Quotas {
     pub(crate) fn set(&mut self, key: &Key, quota: Option<Quota>) {
         match quota {
             Some(quota) => {
-                let none = Totals::default;
-                self.usage.insert(key, QuotaUsage { quota, used: none(), held: none(), lingering: none() });
+                let (used, held, lingering, users, waiting) = Default::default();
+                self.usage.insert(key, QuotaUsage { quota, used, held, lingering, users, waiting });
             }
             None => self.usage.remove(key),
         }

@@ -107,6 +107,8 @@ pub(crate) struct Settings {
     pub(crate) last_defaults: Option<LastDefaults>,
     /// The kind that each CustomResourceDefinition defines, by the definition's name.
     pub(crate) defined_kinds: HashMap<Name, Name>,
+    /// The entries of the UsageRecord.
+    pub(crate) past_usage: HashMap<Name, u64>,
     pub(crate) paused: BTreeSet<Name>,
     pub(crate) storage: Storage,
     pub(crate) rules_version: Option<u32>,
@@ -127,6 +129,11 @@ impl Settings {
             }
             kind::TOPOLOGY => {
                 self.topologies.extend(read_levels(&object.body().to_value()).map(|it| (key.name.clone(), it)));
+            }
+            kind::USAGE_RECORD => {
+                let body = object.body().to_value();
+                let shares = body["spec"]["shares"].as_object().into_iter().flatten();
+                self.past_usage = shares.filter_map(|(tenant, share)| Some((tenant.into(), share.as_u64()?))).collect();
             }
             DEFINITION => {
                 if let Some(kind) = object.body().to_value()["spec"]["names"]["kind"].as_str() {
@@ -158,6 +165,7 @@ impl Settings {
                 self.last_defaults = None;
             }
             DEFINITION => drop(self.defined_kinds.remove(&key.name)),
+            kind::USAGE_RECORD => self.past_usage.clear(),
             kind::SCHEDULER => drop(self.paused.remove(&key.name)),
             kind::RULES_VERSION if key.name == CONFIG_NAME => self.rules_version = None,
             kind::CELL_CONFIG => self.config = Config::default(),

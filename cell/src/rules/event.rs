@@ -11,7 +11,7 @@ pub enum Event {
     PodMoved,
     /// A node has joined or left a topology domain, or the labels of a namespace have changed.
     DomainsChanged,
-    /// A quota of the pod's namespace has changed, or less of it is in use.
+    /// A quota of the pod's namespace has changed, or less of it is in use, or the use of its tree of queues has changed.
     QuotaChanged,
     /// One of the pod's claims has changed, or another pod has stopped using it.
     ClaimChanged,

@@ -1,39 +1,12 @@
 //! The rules `priority` and `budget`, as far as they apply to a single eviction.
 
 use super::placement::wrong_state;
+use super::rank::Ground;
 use super::{refuse, winner};
 use crate::limits::MAX_PREEMPTION_GRACE;
-use crate::{
-    Author, CellState, Node, Object, Phase, Placement, Priority, Refusal, Role, Rule, Stamp, Stop, StopReason, Uid,
-};
+use crate::{Author, CellState, Node, Object, Phase, Placement, Refusal, Role, Rule, Stamp, Stop, StopReason, Uid};
 
 impl CellState {
-    /// Whether the priorities let `pod` take the place of `victim`.
-    pub fn outranks(&self, pod: &Object, victim: &Object) -> bool {
-        self.outranks_value(pod.priority(), victim.priority().value)
-    }
-
-    /// Whether any pod that takes room has a priority that lets `pod` preempt it.
-    pub fn outranks_any(&self, pod: &Object) -> bool {
-        self.lowest_priority().is_some_and(|lowest| self.outranks_value(pod.priority(), lowest))
-    }
-
-    pub(super) fn outranks_value(&self, pod: Priority, victim: i32) -> bool {
-        // The victim must be below both the pod and the priority of production.
-        pod.may_preempt && victim < pod.value.min(self.settings.production())
-    }
-
-    pub(super) fn check_rank(&self, pod: &Object, victim: &Object) -> Result<(), Refusal> {
-        let (own, theirs) = (pod.priority(), victim.priority().value);
-        let why = match () {
-            () if self.outranks(pod, victim) => return Ok(()),
-            () if !own.may_preempt => "its preemptionPolicy is Never".into(),
-            () if theirs >= own.value => format!("its priority of {} is not above {theirs}", own.value),
-            () => "production never preempts production".into(),
-        };
-        Err(refuse(Rule::Priority, pod.key(), &format!("cannot preempt {}: {why}", victim.key())))
-    }
-
     pub(crate) fn check_eviction(
         &self,
         stamp: &Stamp,
@@ -46,14 +19,23 @@ impl CellState {
         let on_node = |refusal: Refusal| refusal.on(placement.node_name.clone());
         let author = stamp.author();
         let mut stop = Stop::new(reason, None, pod.template().grace(), false, stamp.clone());
+        let mut keeps_budgets = matches!(reason, StopReason::Preempted | StopReason::Rebalanced | StopReason::Drained);
         match (reason, beneficiary) {
             (StopReason::Preempted, Some(beneficiary)) => {
                 let (beneficiary, _) = self.own_waiting_pod(author, beneficiary)?;
-                self.check_rank(beneficiary, pod).map_err(on_node)?;
+                if self.check_rank(beneficiary, pod).map_err(on_node)? == Ground::Reclaim {
+                    stop.reason = StopReason::Reclaimed;
+                }
+                // A team must not be able to keep another team's guarantee or production out with a budget.
+                let is_foreign_production = self.is_production(beneficiary)
+                    && beneficiary.key().namespace != pod.key().namespace
+                    && !self.has_first_rules();
+                keeps_budgets = stop.reason != StopReason::Reclaimed && !is_foreign_production;
                 (stop.beneficiary, stop.grace) =
                     (Some(beneficiary.key().clone()), stop.grace.min(MAX_PREEMPTION_GRACE));
             }
-            (StopReason::Preempted | StopReason::Deleted | StopReason::Unknown, _) | (_, Some(_)) => {
+            (StopReason::Preempted | StopReason::Reclaimed | StopReason::Deleted | StopReason::Unknown, _)
+            | (_, Some(_)) => {
                 let words = "cannot be evicted so: give a reason, and a beneficiary exactly if it is a preemption";
                 return Err(refuse(Rule::Invalid, pod.key(), words));
             }
@@ -64,7 +46,7 @@ impl CellState {
                 return Err(on_node(refuse(Rule::Ownership, pod.key(), &words)));
             }
         }
-        if matches!(reason, StopReason::Preempted | StopReason::Rebalanced | StopReason::Drained) {
+        if keeps_budgets {
             self.check_budgets(pod).map_err(on_node)?;
         }
         Ok(stop)

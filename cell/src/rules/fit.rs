@@ -3,6 +3,7 @@
 use std::ops::ControlFlow;
 
 use super::neighbours::Check;
+use super::queue::Offers;
 use super::quota::Holds;
 use super::topology::RequiredDomain;
 use super::volume::ClaimDemands;
@@ -32,6 +33,7 @@ pub struct Fit<'a> {
     barrier: Option<Misfit<'a>>,
     claims: Option<Box<ClaimDemands<'a>>>,
     domain: Option<RequiredDomain<'a>>,
+    pub(super) offers: Option<Box<Offers<'a>>>,
     pub(super) checks: Vec<Check<'a>>,
 }
 
@@ -42,9 +44,11 @@ impl CellState {
         let missing_gang = self.gang(class).filter(|gang| gang.min_member().is_none());
         let claims = self.claim_demands(class.namespace(), class.template());
         let gate = class.template().scheduling_gates.first().filter(|_| !self.has_first_rules());
+        let offers = self.offers(class);
         let barrier = (gate.map(|gate| Misfit::Gated(gate)))
             .or(missing_gang.map(|gang| Misfit::NoGang(gang.key())))
             .or(claims.as_ref().err().copied())
+            .or(offers.as_ref().err().copied().map(Misfit::Queue))
             .or_else(|| self.over_quota(class, Holds::Ignored));
         let tier = match class.priority().value >= self.settings.production() {
             _ if class.borrows() => CapacityTier::Borrower,
@@ -52,7 +56,16 @@ impl CellState {
             false => CapacityTier::Ordinary,
         };
         let (claims, domain) = (claims.unwrap_or_default(), self.required_domain(class));
-        Fit { cell: self, class, tier, barrier, claims, domain, checks: self.checks(class) }
+        Fit {
+            cell: self,
+            class,
+            tier,
+            barrier,
+            claims,
+            domain,
+            offers: offers.unwrap_or_default(),
+            checks: self.checks(class),
+        }
     }
 
     /// Whether a waiting pod of `class` may go on `node`.
@@ -98,7 +111,7 @@ impl<'a> Fit<'a> {
 
     /// Returns a reason that keeps the pods off every node, if there is one.
     pub fn barrier(&self) -> Option<Misfit<'a>> {
-        self.barrier
+        self.barrier.or_else(|| self.offers.as_ref()?.shortage_everywhere())
     }
 
     /// Returns the reason that a refusal would give.
@@ -135,10 +148,11 @@ impl<'a> Fit<'a> {
             }
         }
         self.checks.iter().filter_map(|check| check.misfit(node)).try_for_each(&mut found)?;
-        self.barrier.map_or(ControlFlow::Continue(()), found)
+        self.barrier.into_iter().try_for_each(&mut found)?;
+        self.offers.as_ref().and_then(|offers| offers.shortage_on(node)).map_or(ControlFlow::Continue(()), found)
     }
 
-    /// Checks the rules `node`, `selector` and `topology`, and `volume` as far as it differs between nodes.
+    /// Checks the rules `node`, `selector` and `topology`, and `volume` and `queue` as far as they are about the node.
     #[inline]
     pub(super) fn judge_node<B>(
         &self,
@@ -161,6 +175,7 @@ impl<'a> Fit<'a> {
         node.taints()
             .iter()
             .filter(|taint| node_constraints.is_barred_by(taint))
+            .filter(|taint| !self.offers.as_ref().is_some_and(|offers| offers.lifts(taint, node)))
             .try_for_each(|taint| found(Misfit::Taint(taint)))?;
         if let Some(target) = self.class.target().filter(|target| *target != node.name()) {
             found(Misfit::Target(target))?;
@@ -172,6 +187,9 @@ impl<'a> Fit<'a> {
             found(Misfit::NodeAffinity)?;
         }
         if let Some(misfit) = self.claims.as_ref().and_then(|claims| claims.misfit(node)) {
+            found(misfit)?;
+        }
+        if let Some(misfit) = self.offers.as_ref().and_then(|offers| offers.misfit(node)) {
             found(misfit)?;
         }
         self.domain.as_ref().and_then(|domain| domain.misfit(node)).map_or(ControlFlow::Continue(()), found)

@@ -100,11 +100,8 @@ impl CellState {
             .iter()
             .filter_map(preemption)
             .for_each(|(victim, pod)| victims_for.entry(pod).or_default().push(victim));
-        // Every placed pod must outrank the victims, or a lower one could take the room after the beneficiary.
-        let victims = victims_for.values().flatten().filter_map(|victim| self.object(*victim));
-        if let Some(highest) = victims.max_by_key(|victim| victim.priority().value) {
-            placed(effects).filter_map(|pod| self.object(pod)).try_for_each(|pod| self.check_rank(pod, highest))?;
-        }
+        let victims = Vec::from_iter(victims_for.values().flatten().filter_map(|victim| self.object(*victim)));
+        self.check_ranks(&victims, &Vec::from_iter(placed(effects).filter_map(|pod| self.object(pod))))?;
 
         let victims: BTreeSet<Uid> = victims_for.values().flatten().copied().collect();
         let evictions = effects.iter().filter(|it| matches!(it.undo, Change::Marks(pod, _) if victims.contains(&pod)));
@@ -131,11 +128,13 @@ impl CellState {
             if fit.on(node) {
                 return Err(refuse(format!("fits on {} without evicting anybody", node.name())));
             }
-            // A victim must be on the node, keep the pod off it from elsewhere, or be in the gang of a victim that
-            // does.
+            // A victim must be on the node, keep the pod off it from elsewhere, use a quota that it lacks, or be in the
+            // gang of a victim that does.
             let (blockers, others): (Vec<_>, Vec<_>) =
                 victims.iter().filter_map(|it| cell.pod_parts(*it)).partition(|(victim, _)| {
-                    victim.placement().is_some_and(|at| at.node == node.id()) || fit.is_kept_off_by(victim.uid(), node)
+                    victim.placement().is_some_and(|at| at.node == node.id())
+                        || fit.is_kept_off_by(victim.uid(), node)
+                        || fit.is_short_because_of(victim, node)
                 });
             let gangs: BTreeSet<&Key> = blockers.iter().filter_map(|(_, class)| class.gang()).collect();
             match others.iter().find(|(_, class)| !class.gang().is_some_and(|gang| gangs.contains(gang))) {

@@ -3,7 +3,8 @@
 //! Invariant: as time passes, holds leave a pod no more room than before. So a pod that does not fit needs no alarm.
 
 use crate::class::HoldClaim;
-use crate::{CellState, Class, Fit, Key, Node, Object, Resources, Timestamp, Uid};
+use crate::queue::{Preempts, QueueView};
+use crate::{CellState, Class, Fit, Key, Node, Object, Resources, SuccessorHold, Timestamp, Uid};
 
 /// Whether the hold of a pod of `holder` goes before a pod of `class` that has `claim`.
 ///
@@ -53,6 +54,18 @@ impl<'a> HeldRoom<'a> {
 }
 
 impl CellState {
+    /// Whether a hold is for the successor of a pod of another namespace than that of `class`, and no LocalQueue there
+    /// leads to a queue whose nominal quota has room for it.
+    fn is_for_a_borrower(&self, hold: &SuccessorHold, class: &Class) -> bool {
+        let namespace = &hold.predecessor.namespace;
+        let locals = self.ledger.queues.locals.get(namespace).into_iter().flat_map(|locals| locals.values());
+        let mut queues = locals.filter_map(|local| self.cluster_queue(&local.queue.cluster_queue));
+        let has_room = |queue: QueueView| {
+            queue.usage().all(|it| hold.requests.get(it.resource) <= it.nominal.saturating_sub(it.used))
+        };
+        namespace != class.namespace() && !queues.any(has_room)
+    }
+
     #[inline]
     pub(super) fn has_holds_on(&self, node: &Node) -> bool {
         !node.holds.is_empty()
@@ -66,7 +79,16 @@ impl<'a> Fit<'a> {
         'a: 'n,
     {
         let (cell, class, now) = (self.cell, self.class, self.cell.counters.time);
-        let of_waiting_pods = node.holds.iter().filter_map(|(holder, theirs)| {
+        // No hold for a borrower keeps a queue from its nominal quota.
+        let reclaiming =
+            self.offers.as_ref().filter(|it| it.queue.spec.reclaims != Preempts::Never && it.is_guaranteed(Some(node)));
+        let yields = |theirs: &Class| {
+            reclaiming.is_some_and(|own| {
+                let theirs = cell.offers(theirs).ok().flatten();
+                !theirs.is_some_and(|it| it.queue.index == own.queue.index || it.is_guaranteed(Some(node)))
+            })
+        };
+        let of_waiting_pods = node.holds.iter().filter(|(_, theirs)| !yields(theirs)).filter_map(|(holder, theirs)| {
             let claim = theirs.claim().filter(|_| hold_counts_against(theirs, class, class.claim()))?;
             let (requests, start) = (theirs.template().requests(), claim.start.filter(|start| now < *start));
             let is_gone_in_time = start.is_some_and(|start| class.template().ends_by(now, start));
@@ -75,6 +97,7 @@ impl<'a> Fit<'a> {
         // Such a hold stands in for the pod that has stopped, so it yields only to pods that could have preempted that.
         let for_successors = (cell.successor_holds_on(node.id()))
             .filter(|hold| !hold.is_for(class) && !cell.outranks_value(class.priority(), hold.priority))
+            .filter(|hold| reclaiming.is_none() || !cell.is_for_a_borrower(hold, class))
             .map(|hold| Held { holder: hold.uid, claimant: &hold.predecessor, requests: &hold.requests, start: None });
         let holds = Vec::from_iter(of_waiting_pods.chain(for_successors));
 

@@ -38,7 +38,8 @@ impl CellState {
         let holds = Holds::Counted { includes_pod: pod.held_node().is_some() };
         let misfit = fit.judge_node(node, &mut ControlFlow::Break).break_value();
         let misfit = misfit.or_else(|| self.required_domain_of_hold(pod.uid(), class)?.misfit(node));
-        if let Some(misfit) = misfit.or(fit.barrier()).or_else(|| self.over_quota(class, holds)) {
+        let misfit = misfit.or(fit.barrier()).or_else(|| self.over_quota(class, holds));
+        if let Some(misfit) = misfit.or_else(|| fit.shortage_beside_holds(pod, node)) {
             return Err(self.explain(stamp.author(), pod, &fit, node, misfit).on(node.name().clone()));
         }
         let claimants = self.ledger.claimants.get(class.template().scheduler());

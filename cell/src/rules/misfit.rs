@@ -3,8 +3,8 @@
 use std::fmt;
 
 use crate::{
-    Event, Events, GpuRequest, HostPort, Key, Rule, Selector, Taint, Timestamp, Uid, WHOLE_DEVICE, format_quantity,
-    format_time, quoted,
+    Event, Events, GpuRequest, HostPort, Key, QueueFault, Rule, Selector, Taint, Timestamp, Uid, WHOLE_DEVICE,
+    format_quantity, format_time, quoted,
 };
 
 /// One reason why a class of pods cannot go on a node.
@@ -150,6 +150,26 @@ pub enum Misfit<'a> {
         /// Whether it is the limit that is missing, and not the request.
         is_on_limits: bool,
     },
+    /// The pod's queue does not take it. This holds for every node.
+    Queue(QueueFault<'a>),
+    /// The node is in no flavor of this `ClusterQueue` that the pod may take.
+    NoFlavorHere(&'a str),
+    /// The pod's queue may use no more of a resource in a flavor.
+    #[non_exhaustive]
+    QueueQuota {
+        /// The kind and the name of the queue or cohort whose limit is reached.
+        limit: &'a str,
+        /// The `ResourceFlavor`.
+        flavor: &'a str,
+        /// What is short.
+        resource: &'a str,
+        /// How much the pod asks for.
+        needed: u64,
+        /// How much is left.
+        free: u64,
+        /// How much the queue could use if no pod ran anywhere.
+        most: u64,
+    },
     /// The pod has this entry in `schedulingGates`. This holds for every node.
     Gated(&'a str),
     /// This `PersistentVolumeClaim` of the pod's has been deleted, and takes no more pods. This holds for every node.
@@ -187,6 +207,7 @@ impl<'a> Misfit<'a> {
                 Rule::Affinity
             }
             Misfit::Quota { .. } | Misfit::Unstated { .. } => Rule::Quota,
+            Misfit::Queue(_) | Misfit::NoFlavorHere(_) | Misfit::QueueQuota { .. } => Rule::Queue,
             Misfit::Gated(_) => Rule::Gate,
             Misfit::NoGang(_) => Rule::Gang,
         }
@@ -228,7 +249,8 @@ impl<'a> Misfit<'a> {
             | Misfit::ClaimsApart(..) => Events::of([ClaimChanged]),
             Misfit::Quota { .. } | Misfit::Unstated { .. } => Events::of([QuotaChanged]),
             Misfit::NoGang(_) => Events::of([GangChanged]),
-            Misfit::Target(_) | Misfit::Gated(_) => Events::NONE,
+            Misfit::NoFlavorHere(_) | Misfit::QueueQuota { .. } => Events::of([NodeChanged, QuotaChanged]),
+            Misfit::Target(_) | Misfit::Gated(_) | Misfit::Queue(_) => Events::NONE,
         }
     }
 
@@ -239,6 +261,8 @@ impl<'a> Misfit<'a> {
             self,
             Misfit::Quota { .. }
                 | Misfit::Unstated { .. }
+                | Misfit::Queue(_)
+                | Misfit::QueueQuota { .. }
                 | Misfit::Gated(_)
                 | Misfit::NoGang(_)
                 | Misfit::NoClaim(_)
@@ -249,6 +273,18 @@ impl<'a> Misfit<'a> {
         )
     }
 
+    /// Whether a quota or a queue has too little left, which the end of other pods could mend.
+    #[doc(hidden)]
+    pub fn is_quota_shortage(&self) -> bool {
+        matches!(self, Misfit::Quota { .. } | Misfit::QueueQuota { .. }) && !self.is_past_queue()
+    }
+
+    /// Whether more is needed than the queue could use even in an empty cell.
+    #[doc(hidden)]
+    pub fn is_past_queue(&self) -> bool {
+        matches!(self, Misfit::QueueQuota { needed, most, .. } if needed > most)
+    }
+
     /// Returns the resource, how much is needed and how much is free, if something is short.
     pub fn amounts(&self) -> Option<(&'a str, u64, u64)> {
         match *self {
@@ -256,6 +292,7 @@ impl<'a> Misfit<'a> {
             | Misfit::ShortToLend { resource, needed, free }
             | Misfit::Lent { resource, needed, free }
             | Misfit::Held { resource, needed, free, .. }
+            | Misfit::QueueQuota { resource, needed, free, .. }
             | Misfit::Quota { resource, needed, free, .. } => Some((resource, needed, free)),
             _ => None,
         }
@@ -315,6 +352,19 @@ impl fmt::Display for Misfit<'_> {
                 let side = if is_on_limits { "limits" } else { "requests" };
                 write!(f, "{quota} bounds {side}.{resource}, which the pod does not state; ")?;
                 write!(f, "set resources.{side}.{resource} in every container, or a default in a LimitRange")
+            }
+            Misfit::Queue(fault) => fault.fmt(f),
+            Misfit::NoFlavorHere(queue) => write!(f, "is in no flavor that the pod may take from ClusterQueue {queue}"),
+            Misfit::QueueQuota { flavor, most, .. } if self.is_past_queue() => {
+                write!(f, "its queue can never hold it: it needs {needed} {resource}, and the queue may use at most ")?;
+                write!(
+                    f,
+                    "{} in the flavor {flavor}; ask for less, or have the quota raised",
+                    format_quantity(resource, most)
+                )
+            }
+            Misfit::QueueQuota { limit, flavor, .. } => {
+                write!(f, "{limit} has {free} {resource} left in the flavor {flavor}, of the {needed} needed")
             }
             Misfit::Gated(gate) => {
                 write!(f, "it has the scheduling gate {}, and waits until that is removed from its spec", quoted(gate))

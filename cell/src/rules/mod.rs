@@ -9,12 +9,16 @@ mod event;
 mod eviction;
 mod fit;
 mod group;
+mod guarantee;
 mod held_room;
 mod hold;
 mod misfit;
 mod neighbours;
 mod placement;
+mod queue;
 mod quota;
+mod quota_users;
+mod rank;
 mod topology;
 mod usage;
 mod volume;
@@ -25,6 +29,8 @@ pub use fit::Fit;
 pub use group::Gangs;
 pub use misfit::Misfit;
 pub use neighbours::Preferences;
+pub use queue::QueueFault;
+pub use quota_users::QuotaScope;
 
 use crate::{Key, Object, Refusal, Rule, Stamp, Winner};
 

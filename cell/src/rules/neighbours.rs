@@ -137,6 +137,8 @@ pub struct Preferences {
     /// For each `ScheduleAnyway` spread, how far the node's domain is ahead of the emptiest, divided by `maxSkew`.
     /// It is infinite if the node lacks the label.
     pub skew: f64,
+    /// How many flavors of the pod's queue go before those that it would take on the node.
+    pub earlier_flavors: u32,
 }
 
 impl<'a> Fit<'a> {
@@ -175,6 +177,7 @@ impl<'a> Fit<'a> {
             expiring_taints: expiring.count() as u32,
             node_affinity: matched.map(|(weight, _)| weight).sum(),
             soft_taints: soft.count() as u32,
+            earlier_flavors: self.offers.as_ref().map_or(0, |offers| offers.rank_of(node)),
             ..Preferences::default()
         };
         for (demand, id) in self.class.terms().iter().filter(|(demand, _)| !demand.is_hard()) {

@@ -3,8 +3,8 @@
 use super::{refuse, winner};
 use crate::loans::CapacityTier;
 use crate::{
-    Author, CellState, Choice, Class, Fit, LENDABLE, Misfit, Node, Object, Refusal, Revision, Role, Rule, Shortfall,
-    Stamp, Uid, Winner,
+    Admission, Author, CellState, Choice, Class, Fit, LENDABLE, Misfit, Node, Object, Refusal, Revision, Role, Rule,
+    Shortfall, Stamp, Uid, Winner,
 };
 
 /// How many of a domain's newest pods are examined to find the one that was placed last.
@@ -15,6 +15,7 @@ pub(crate) struct Granted<'a> {
     pub(crate) pod: &'a Object,
     pub(crate) node: &'a Node,
     pub(crate) devices: Box<[u16]>,
+    pub(crate) admission: Option<Admission>,
     /// Which choice was taken: zero for the first node, and otherwise the fallback's number.
     pub(crate) fallback: usize,
 }
@@ -40,10 +41,11 @@ impl CellState {
                     pod,
                     node,
                     devices: gpu.map(|gpu| node.devices.pick(gpu)).unwrap_or_default(),
+                    admission: fit.admission(node),
                     fallback,
                 });
             } else if gpu.is_some_and(|gpu| node.devices.can_give(gpu, named)) {
-                return Ok(Granted { pod, node, devices: named.into(), fallback });
+                return Ok(Granted { pod, node, devices: named.into(), admission: fit.admission(node), fallback });
             }
         }
 
@@ -162,7 +164,7 @@ impl CellState {
 
 impl<'a> Fit<'a> {
     /// Returns the pod that last took what `misfit` says is lacking on `node`, if a pod did.
-    pub fn pod_in_the_way(&self, node: &Node, misfit: Misfit) -> Option<&'a Object> {
+    pub fn pod_in_the_way(&self, node: &Node, misfit: Misfit<'a>) -> Option<&'a Object> {
         last_placed(self.possible_winners(node, misfit), |_| false)
     }
 
@@ -178,7 +180,7 @@ impl<'a> Fit<'a> {
     }
 
     /// Returns the pods that have taken what `misfit` says is lacking on `node`.
-    fn possible_winners(&self, node: &Node, misfit: Misfit) -> Vec<&'a Object> {
+    fn possible_winners(&self, node: &Node, misfit: Misfit<'a>) -> Vec<&'a Object> {
         let cell = self.cell;
         match misfit {
             // Nobody took the room if the node never had it.
@@ -195,6 +197,9 @@ impl<'a> Fit<'a> {
             | Misfit::ClaimInUse(_, pod)
             | Misfit::Port(_, pod)
             | Misfit::AntiAffinity(_, pod) => cell.object(pod).into_iter().collect(),
+            Misfit::QueueQuota { .. } if misfit.is_quota_shortage() => {
+                self.quota_users(misfit).into_iter().filter_map(|mut users| users.next()).collect()
+            }
             Misfit::Spread { .. } => {
                 let neighbours = self.neighbours_behind(misfit, node).take(MAX_POSSIBLE_WINNERS);
                 neighbours.filter_map(|pod| cell.object(pod)).filter(|pod| pod.is_active()).collect()

@@ -72,6 +72,25 @@ impl CellState {
         })
     }
 
+    pub(super) fn is_short_of(&self, quota: &Key, usage: &QuotaUsage, class: &Class) -> bool {
+        let inherited = self.successor_hold_for(class).map(|hold| &hold.requests);
+        self.shortage(quota, usage, class.template(), Holds::Ignored, inherited).is_some()
+    }
+
+    /// Returns what a quota lacks for pods with these requests together.
+    pub(super) fn job_shortage<'a>(
+        &self,
+        quota: &'a Key,
+        usage: &'a QuotaUsage,
+        job: &Resources,
+    ) -> Option<Misfit<'a>> {
+        usage.quota.pod_bounds.iter().filter(|bound| bound.side == Side::Requests).find_map(|bound| {
+            let (resource, needed) = (bound.resource.as_str(), job.get(&bound.resource));
+            let free = bound.hard.saturating_sub(self.quota_used(usage, Side::Requests, resource));
+            (needed > free).then_some(Misfit::Quota { quota, resource, needed, free, is_on_limits: false })
+        })
+    }
+
     pub(super) fn quota_used(&self, usage: &QuotaUsage, side: Side, resource: &str) -> u64 {
         let lingering = if self.has_first_rules() { 0 } else { usage.lingering.get(side, resource) };
         usage.used.get(side, resource).saturating_add(lingering)

@@ -10,9 +10,9 @@ use super::{PODS_ANNOTATION, queue, volumes};
 use crate::affinity::REQUIRED;
 use crate::allowance::EvictionAllowance;
 use crate::{
-    Author, BORROW_LABEL, CellState, Draft, Hold, HostPort, Key, Labels, Name, Node, Object, ObjectParts, Placement,
-    Priority, Resources, Revision, Role, Spec, Stamp, Stop, StopReason, Timestamp, Uid, WHOLE_DEVICE, format_quantity,
-    kind,
+    Admission, Author, BORROW_LABEL, CellState, Draft, Hold, HostPort, Key, Labels, Name, Node, Object, ObjectParts,
+    Placement, Priority, Resources, Revision, Role, Spec, Stamp, Stop, StopReason, Timestamp, Uid, WHOLE_DEVICE,
+    format_quantity, kind,
 };
 
 /// On a stand-in for pods that their disruption budgets would not let go.
@@ -28,6 +28,7 @@ struct StandInKey {
     state: State,
     priority: i32,
     borrows: bool,
+    admission: Option<Arc<Admission>>,
     gpu: Option<Gpu>,
     ports: Vec<HostPort>,
     profile: AffinityProfile,
@@ -152,6 +153,7 @@ impl StandIns {
                 state,
                 priority: pod.priority().value,
                 borrows: pod.borrows(),
+                admission: pod.placement().and_then(|placement| placement.admission.clone()),
                 gpu: gpu_of(pod),
                 ports: pod.template().host_ports().to_vec(),
                 profile,
@@ -215,7 +217,8 @@ impl StandIns {
         pod.spec.annotations = Labels::default().with(PODS_ANNOTATION, &sum.pods.to_string());
         if let Some(real) = sum.latest.placement() {
             let devices = sum.devices.into_iter().collect();
-            pod.placement = Some(Placement::new(node.id(), node.name().clone(), devices, real.stamp.clone()));
+            let placement = Placement::new(node.id(), node.name().clone(), devices, real.stamp.clone());
+            pod.placement = Some(Placement { admission: key.admission.clone(), ..placement });
             pod.status.body = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}).into();
         }
         match key.state {

@@ -402,8 +402,9 @@ impl Writer<'_> {
         };
         let bindings = self.bindings_for(granted.pod, granted.node);
         let taken_over = self.cell.hold_taken_over(pod, granted.node.id());
-        let placement =
+        let mut placement =
             Placement::new(granted.node.id(), granted.node.name().clone(), granted.devices, self.stamp.clone());
+        placement.admission = granted.admission.map(Arc::new);
         self.write(Change::Placement(pod, Some(placement)));
         self.effects.last_mut().expect("just written").scores = scores;
         bindings.into_iter().for_each(|(uid, status)| self.write_status(uid, status));

@@ -35,6 +35,7 @@ mod retry;
 pub mod runtime;
 mod scheduler;
 mod session;
+pub mod shares;
 pub mod testing;
 pub mod usage;
 
@@ -52,21 +53,25 @@ pub use monitor::Monitor;
 pub use omega_api::usage_curve::Use;
 #[doc(inline)]
 pub use omega_cell::{
-    Activity, Author, Body, CellState, Children, Choice, Class, ClassId, Committed, Created, DEFAULT_SCHEDULER, Digest,
-    Draft, ESTIMATE_ANNOTATION, FAKE_ANNOTATION, FAKE_DURATION_ANNOTATION, FALLBACK_SCORE, Fit, GANG_LABEL, Gang,
-    GpuRequest, Group, Hold, HostPort, Invalid, Key, Labels, MAINTENANCE_ANNOTATION, MOVABLE_ANNOTATION, Misfit, Name,
-    Node, Object, OtherOwner, Owner, PREFERRED_TOPOLOGY_ANNOTATION, Phase, Placed, Placement, Pod, Preferences,
-    Priority, REQUIRED_TOPOLOGY_ANNOTATION, Refusal, ResourceVersion, Resources, Revision, Role, Round, Rule,
-    SIZE_ANNOTATION, SchedulerStats, Selector, Shortfall, Stage, Stamp, Stats, Stop, StopReason, SuccessorHold, Taint,
-    TaintEffect, Tally, Template, Timestamp, TopologyRequest, Transaction, UNENFORCED_LIMITS_TAINT, Uid, Verdict,
-    WHOLE_DEVICE, Window, Winner, format_quantity, format_time, is_gpu, is_namespaced, kind, limits, node_lease,
-    parse_duration, parse_quantity, parse_time,
+    Activity, Admission, Author, Body, CellState, Children, Choice, Class, ClassId, Committed, Created,
+    DEFAULT_SCHEDULER, Digest, Draft, ESTIMATE_ANNOTATION, FAKE_ANNOTATION, FAKE_DURATION_ANNOTATION, FALLBACK_SCORE,
+    Fit, GANG_LABEL, Gang, GpuRequest, Group, Hold, HostPort, Invalid, Key, Labels, MAINTENANCE_ANNOTATION,
+    MIN_RUN_TIME_ANNOTATION, MOVABLE_ANNOTATION, Misfit, Name, Node, Object, OtherOwner, Owner,
+    PREFERRED_TOPOLOGY_ANNOTATION, Phase, Placed, Placement, Pod, Preferences, Priority, QUEUE_LABEL, QueueFault,
+    REQUIRED_TOPOLOGY_ANNOTATION, Refusal, ResourceVersion, Resources, Revision, Role, Round, Rule, SIZE_ANNOTATION,
+    SchedulerStats, Selector, Shortfall, Stage, Stamp, Stats, Stop, StopReason, SuccessorHold, Taint, TaintEffect,
+    Tally, Template, Timestamp, TopologyRequest, Transaction, UNENFORCED_LIMITS_TAINT, Uid, Verdict, WHOLE_DEVICE,
+    WORKLOAD_PRIORITY_LABEL, Window, Winner, format_quantity, format_time, is_gpu, is_namespaced, kind, limits,
+    node_lease, parse_duration, parse_quantity, parse_time,
 };
+#[doc(hidden)]
+pub use omega_cell::{DEFAULT_QUEUE, LocalQueueView, QueueView, names_a_gang};
 pub use program::{ServiceFlags, init_logging, stop_signal};
 pub use query::Query;
 pub use scheduler::{
-    Comparison, Domains, Instance, NodePartition, Plan, PodQueue, Reach, Report, Scheduler, SchedulerFlags,
-    SchedulerOptions, Standing, Urgency, is_running, list_schedulers, reported_stall, run_scheduler, set_paused,
+    Ahead, Comparison, Domains, Instance, NodePartition, Plan, PodQueue, Reach, Report, Scheduler, SchedulerFlags,
+    SchedulerOptions, Standing, Urgency, ahead_of, is_running, list_schedulers, reported_stall, run_scheduler,
+    set_paused,
 };
 pub use session::{Pending, Receipt};
 #[doc(no_inline)]

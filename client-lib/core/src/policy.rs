@@ -3,6 +3,7 @@
 
 pub use omega_api::weight::{WEIGHT_ANNOTATION, namespace_weight};
 
+pub use crate::shares::{QueueStanding, Shares};
 use crate::{FAKE_DURATION_ANNOTATION, Fit, Node, Object, Pod};
 
 /// One step of skew counts as much as the heaviest affinity term.
@@ -12,6 +13,8 @@ const SKEW_WEIGHT: f64 = 100.0;
 const MAX_SKEW: f64 = 1e6;
 /// As in Kubernetes, an operator's taint counts for more than a pod's terms.
 const SOFT_TAINT_WEIGHT: f64 = 1000.0;
+/// The order of a queue's flavors is an operator's too, and counts for more than a taint that only discourages.
+const FLAVOR_WEIGHT: f64 = 1e5;
 /// A node that will evict the pod is worse than any other, so this outweighs all the rest together.
 const EXPIRING_TAINT_WEIGHT: f64 = 1e10;
 
@@ -35,7 +38,7 @@ pub fn is_endless(pod: &Object) -> bool {
 ///
 /// It is the weights of the preferred affinity terms that the node meets, less those of anti-affinity, less 100 for
 /// each `maxSkew` that its domain is ahead under `ScheduleAnyway`, less 1,000 for each `PreferNoSchedule` taint that
-/// the pods do not tolerate. A `NoExecute` taint that they tolerate only for a time takes off 10^10, which is more
+/// the pods do not tolerate, less 100,000 for each flavor that their queue would rather give them. A `NoExecute` taint that they tolerate only for a time takes off 10^10, which is more
 /// than all the rest.
 ///
 /// ```
@@ -50,6 +53,7 @@ pub fn preference(fit: &Fit, node: &Node) -> f64 {
     f64::from(met.node_affinity) + met.pod_affinity as f64
         - SKEW_WEIGHT * met.skew.min(MAX_SKEW)
         - SOFT_TAINT_WEIGHT * f64::from(met.soft_taints)
+        - FLAVOR_WEIGHT * f64::from(met.earlier_flavors)
         - EXPIRING_TAINT_WEIGHT * f64::from(met.expiring_taints)
 }
 

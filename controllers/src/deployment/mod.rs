@@ -16,7 +16,9 @@ use crate::claims::Claims;
 use crate::failure::BACK_OFF;
 use crate::revisions::{as_latest, hash_of, prune};
 use crate::stranded::{owners_of_stopping, stranded};
-use crate::workload::{active_count, cannot_create, check_child, check_creation, entry, is_deleted, name_with};
+use crate::workload::{
+    active_count, cannot_create, check_child, check_creation, entry, is_deleted, name_with, with_queue_of,
+};
 
 pub struct Deployment(Claims);
 
@@ -155,7 +157,7 @@ fn first_draft(cell: &CellState, deployment: &Object, spec: &ReplicatedSpec, tem
     *entry(&mut own, &["selector", "matchLabels", TEMPLATE_LABEL]) = json!(hash);
     *entry(&mut own, &["template", "metadata", "labels", TEMPLATE_LABEL]) = json!(hash);
     let mut draft = Draft::new(key(&hash), json!({"apiVersion": "apps/v1", "spec": own}));
-    draft.labels = labels(&own["template"]["metadata"]["labels"]);
+    draft.labels = with_queue_of(deployment, labels(&own["template"]["metadata"]["labels"]));
     draft
 }
 

@@ -24,9 +24,16 @@ impl Gangs {
 
     /// Returns the Job's condition about the repair of its gang, if it needs one. `wanted` is how many of its pods
     /// should run now, and `before` are its conditions from the last pass.
-    pub fn review(&mut self, pass: &mut Pass, spec: &Spec, wanted: u64, before: &[Condition]) -> Option<Condition> {
+    pub fn review(
+        &mut self,
+        pass: &mut Pass,
+        spec: &Spec,
+        status: &JobStatus,
+        wanted: u64,
+        before: &[Condition],
+    ) -> Option<Condition> {
         let (cell, children) = (pass.cell(), pass.children());
-        if spec.is_gang {
+        if spec.makes_gang(status) {
             let member = children.at(Stage::Ready).chain(children.at(Stage::Starting)).find_map(|pod| cell.pod(pod));
             let placed = children.count(Stage::Ready) + children.count(Stage::Starting);
             let gang = member.as_ref().and_then(|member| cell.gang(member.class()));

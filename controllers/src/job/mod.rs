@@ -6,6 +6,7 @@
 mod ending;
 mod gang;
 mod pods;
+mod queueing;
 mod status;
 mod wave;
 mod workflow;
@@ -18,6 +19,7 @@ use omega_core::{CellState, Controller, Delta, Object, Pass, Stage, StopReason, 
 use serde_json::json;
 
 use self::gang::Gangs;
+use self::queueing::Queueing;
 use self::status::{Counter, Spec, correct_times, ended_at};
 use self::workflow::Followers;
 use crate::workload::{active_count, after_stated, blocked, has_come, has_passed, is_deleted};
@@ -31,6 +33,7 @@ const BUILT_IN: &str = "kubernetes.io/job-controller";
 pub struct Job {
     followers: Followers,
     gangs: Gangs,
+    queueing: Queueing,
 }
 
 impl Controller for Job {
@@ -43,7 +46,10 @@ impl Controller for Job {
     }
 
     fn affected_by(&mut self, delta: &Delta, cell: &CellState) -> Vec<Uid> {
-        if self.handles(delta.object()) { self.followers.notice(delta, cell) } else { self.gangs.notice(delta) }
+        let mut affected =
+            if self.handles(delta.object()) { self.followers.notice(delta, cell) } else { self.gangs.notice(delta) };
+        affected.extend(self.queueing.notice(delta));
+        affected
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
@@ -51,7 +57,7 @@ impl Controller for Job {
             return;
         }
         let (job, cell) = (pass.object(), pass.cell());
-        let (spec, mut status) = (Spec::of(job), JobStatus::of(job));
+        let (spec, mut status) = (Spec::of(cell, job), JobStatus::of(job));
         let end = ended_at(&status).map(|end| pass.happened_at(end));
         let time_to_live = spec.job.ttl_seconds_after_finished.map(Duration::from_secs);
         // An expired Job stays until the Jobs that come after it have recorded its success, or they would wait for
@@ -66,7 +72,7 @@ impl Controller for Job {
         // A Job that has begun here ends here, since nobody else would count its pods.
         let is_ours = spec.job.managed_by.as_deref().is_none_or(|controller| controller == BUILT_IN)
             || job.status_stamp().author().name == self.name();
-        if !is_ours {
+        if !is_ours || self.queueing.resume(pass, &spec) {
             return;
         }
         correct_times(&mut status, pass.now());
@@ -105,7 +111,8 @@ impl Controller for Job {
         } else {
             let awaited = if spec.policies.replaces_terminating { &[] } else { &stopping[..] };
             let wanted = pods::keep(pass, &spec, awaited, &mut status);
-            status.conditions.extend(self.gangs.review(pass, &spec, wanted, &earlier_conditions));
+            let repair = self.gangs.review(pass, &spec, &status, wanted, &earlier_conditions);
+            status.conditions.extend(repair);
         }
         pass.set_status(json!(status));
     }

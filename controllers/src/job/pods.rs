@@ -45,10 +45,12 @@ pub fn keep(pass: &mut Pass, spec: &Spec, stopping: &[&Object], status: &mut Job
         stop(pass, status.active - wanted, status);
         return wanted;
     }
-    let wave = spec.is_gang.then(|| Wave::current(pass, spec, status.finished(), wanted));
+    let wave = spec.makes_gang(status).then(|| Wave::current(pass, spec, status.finished(), wanted));
     let wanted = wave.as_ref().map_or(wanted, |wave| wave.wanted);
     if let Some(wave) = &wave {
         wave.enrol_waiting(pass);
+    } else if spec.is_queued {
+        Wave::release_waiting(pass);
     }
     let missing = wanted.saturating_sub(status.active + stopping.len() as u64) as usize;
     if missing == 0 || status.backoff.is_some_and(|backoff| !has_come(pass, backoff.until_unix_ms)) {

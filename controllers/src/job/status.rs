@@ -2,18 +2,22 @@
 
 use omega_api::job::{Action, DISRUPTION_TARGET, Policies, retry_delay};
 use omega_api::model::{Backoff, Condition, Conditions, JobSpec, JobStatus, PodStatus};
-use omega_api::workload::{ROOM_NOT_FREED, is_gang_job, max_exec_seconds};
-use omega_core::{Invalid, Object, Phase, Timestamp, parse_time};
+use omega_api::workload::{MIN_PARALLELISM_ANNOTATION, ROOM_NOT_FREED, is_gang_job, max_exec_seconds};
+use omega_core::{CellState, Invalid, Object, Phase, Timestamp, names_a_gang, parse_time};
 
 use super::ending::Ending;
 use super::pods::index_of;
 use crate::failure::is_disrupted;
-use crate::workload::correct_time;
+use crate::workload::{correct_time, with_queue_of};
 
 /// A Job's spec, with what the controller works out from it once in a pass.
 pub struct Spec {
     pub job: JobSpec,
     pub is_gang: bool,
+    /// Whether its pods go through a queue.
+    pub is_queued: bool,
+    /// The fewest pods with which a queued Job may start, if that is not all of them.
+    pub min_parallelism: Option<u64>,
     /// Kueue's limit on the time for which the Job may have pods on nodes.
     pub max_exec_seconds: Option<u64>,
     pub policies: Policies,
@@ -23,14 +27,33 @@ pub struct Spec {
 }
 
 impl Spec {
-    pub fn of(job: &Object) -> Spec {
+    pub fn of(cell: &CellState, job: &Object) -> Spec {
         let spec = JobSpec::of(job);
         let (policies, policy_fault) = match Policies::read(&spec) {
             Ok(policies) => (policies, None),
             Err(invalid) => (Policies::default(), Some(invalid.under("spec"))),
         };
         let is_gang = is_gang_job(job.annotations(), &spec.template.annotations());
-        Spec { job: spec, is_gang, max_exec_seconds: max_exec_seconds(job.labels()), policies, policy_fault }
+        let is_queued =
+            cell.has_queues() && cell.is_queued(&job.key().namespace, &with_queue_of(job, spec.template.labels()));
+        let min_parallelism =
+            job.annotations().get(MIN_PARALLELISM_ANNOTATION).and_then(|it| it.parse().ok()).filter(|_| is_queued);
+        Spec {
+            job: spec,
+            is_gang,
+            is_queued,
+            min_parallelism,
+            max_exec_seconds: max_exec_seconds(job.labels()),
+            policies,
+            policy_fault,
+        }
+    }
+
+    /// Whether the pods that it makes now are a gang. A queued Job starts whole, and its later pods go one by one.
+    pub fn makes_gang(&self, status: &JobStatus) -> bool {
+        let width = self.job.parallelism().min(self.job.completions().unwrap_or(u64::MAX));
+        let has_own_gang = || names_a_gang(&self.job.template.labels(), &self.job.template.annotations());
+        self.is_gang || (self.is_queued && status.finished() == 0 && width > 1 && !has_own_gang())
     }
 
     fn index_of(&self, pod: &Object) -> Option<u32> {

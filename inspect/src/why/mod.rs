@@ -8,6 +8,7 @@ mod history;
 mod holds;
 mod nodes;
 mod preemption;
+mod queues;
 mod stand_ins;
 #[cfg(test)]
 mod tests;
@@ -19,7 +20,7 @@ use foldhash::HashMap;
 use omega_cell::visibility::hidden_queues;
 pub use omega_cell::visibility::pods_behind;
 use omega_cell::{
-    Author, CellState, ClassId, Fit, Key, Misfit, Node, Object, Pod, Role, Stamp, Uid, format_quantity, kind,
+    Author, CellState, ClassId, Fit, Key, Misfit, Node, Object, Pod, Role, Rule, Stamp, Uid, format_quantity, kind,
 };
 use omega_core::{format_time, is_running};
 use serde::Serialize;
@@ -30,6 +31,7 @@ pub use self::nodes::{Cause, NodeVerdict, Obstacle, Prospects, node_verdicts};
 pub use self::stand_ins::{Occupancy, cell_to_explain, cell_with_stand_ins, needs_stand_ins};
 
 const MAX_NAMED: usize = 3;
+const UNDECIDED: &str = "Undecided";
 
 /// Why a pod has no node. It prints as one line.
 #[derive(Clone, Debug, Serialize)]
@@ -89,6 +91,10 @@ impl<'a> Explainer<'a> {
         let pod = cell.pod(pod).filter(|pod| pod.is_waiting())?;
         let mut waiting = self.by_class.entry(pod.class().id()).or_insert_with(|| judge(cell, scratch, &pod)).clone();
         waiting.reasons.extend(holds::own(cell, &pod));
+        if let Some(order) = queues::of_order(cell, &pod) {
+            waiting.reasons.retain(|reason| reason.code != UNDECIDED);
+            waiting.reasons.push(order);
+        }
         waiting.queue = self.turn(&pod);
         Some(waiting)
     }
@@ -132,6 +138,9 @@ fn judge(cell: &CellState, scratch: &mut Option<CellState>, pod: &Pod) -> Waitin
         _ if may_fit && prospects.fitting == 0 => (None, Some(preemption::judge(cell, scratch, pod))),
         _ => (None, None),
     };
+    let lacks_quota =
+        hopeless.is_none() && cell.fit(pod.class()).quota_shortage().is_some_and(|it| it.is_quota_shortage());
+    let preemption = preemption.or_else(|| lacks_quota.then(|| queues::of_preemption(cell, pod)));
     let mut reasons: Vec<Reason> = absent_scheduler(cell, pod);
     reasons.extend(omega_core::reported_stall(cell, pod).map(|(code, message)| reason(code, message)));
     reasons.extend([hopeless, barrier, gang].into_iter().flatten().chain(holds::against(cell, pod)));
@@ -139,7 +148,7 @@ fn judge(cell: &CellState, scratch: &mut Option<CellState>, pod: &Pod) -> Waitin
     reasons.extend((may_fit && prospects.fitting == 0).then(|| nothing_to_borrow(cell, pod)).flatten());
     if reasons.is_empty() && prospects.fitting > 0 {
         reasons
-            .push(reason("Undecided", format!("its scheduler, {}, has not placed it yet", pod.template().scheduler())));
+            .push(reason(UNDECIDED, format!("its scheduler, {}, has not placed it yet", pod.template().scheduler())));
     }
     Waiting { reasons, prospects, preemption, queue: Turn::default() }
 }
@@ -171,19 +180,32 @@ fn absent_scheduler(cell: &CellState, pod: &Pod) -> Vec<Reason> {
 
 /// Returns what keeps the pod off all nodes alike, such as a quota or a missing claim.
 fn barrier(cell: &CellState, pod: &Pod) -> Option<Reason> {
-    cell.fit(pod.class()).barrier().map(|misfit| match misfit {
-        Misfit::NoGang(_) => reason("NoPodGroup", format!("its gang's {misfit}")),
-        Misfit::NoClaim(_) => reason("NoClaim", misfit.to_string()),
-        Misfit::Gated(_) => reason("SchedulingGated", misfit.to_string()),
-        Misfit::Unstated { .. } => reason("QuotaNeedsResources", misfit.to_string()),
-        Misfit::ClaimDeleted(_) => reason("ClaimDeleted", format!("{misfit}; create it again once it has gone")),
-        Misfit::NoVolume(_) => reason("NoVolume", format!("{misfit}; an admin makes those")),
-        Misfit::ClaimInUse(..) => reason("ClaimInUse", misfit.to_string()),
-        Misfit::ClaimsApart(one, other) if [one, other].into_iter().any(|claim| has_volume(cell, claim)) => {
-            reason("ClaimsApart", format!("{one} and {other} are each for one node, and are in use on different ones"))
+    let fit = cell.fit(pod.class());
+    // A gang's shortage is the one to report, and so is that of the only flavors that have nodes for the pod.
+    let of_job = fit.quota_shortage().filter(|_| fit.barrier().is_none_or(|it| it.is_quota_shortage()));
+    let of_flavors = || {
+        let mut firsts = cell.nodes().iter().filter(|node| fit.could_ever(node)).map(|node| fit.misfits(node).pop());
+        firsts.next().flatten().filter(|first| {
+            first.rule() == Rule::Queue && firsts.all(|it| it.is_some_and(|it| it.rule() == Rule::Queue))
+        })
+    };
+    of_job.or(fit.barrier()).or_else(|| fit.has_choice_of_flavors().then(of_flavors).flatten()).map(|misfit| {
+        match misfit {
+            Misfit::Queue(_) | Misfit::QueueQuota { .. } => queues::of_misfit(cell, pod, misfit),
+            Misfit::NoGang(_) => reason("NoPodGroup", format!("its gang's {misfit}")),
+            Misfit::NoClaim(_) => reason("NoClaim", misfit.to_string()),
+            Misfit::Gated(_) => reason("SchedulingGated", misfit.to_string()),
+            Misfit::Unstated { .. } => reason("QuotaNeedsResources", misfit.to_string()),
+            Misfit::ClaimDeleted(_) => reason("ClaimDeleted", format!("{misfit}; create it again once it has gone")),
+            Misfit::NoVolume(_) => reason("NoVolume", format!("{misfit}; an admin makes those")),
+            Misfit::ClaimInUse(..) => reason("ClaimInUse", misfit.to_string()),
+            Misfit::ClaimsApart(one, other) if [one, other].into_iter().any(|claim| has_volume(cell, claim)) => reason(
+                "ClaimsApart",
+                format!("{one} and {other} are each for one node, and are in use on different ones"),
+            ),
+            Misfit::ClaimsApart(..) => reason("ClaimsApart", format!("it can never fit: {misfit}")),
+            _ => reason("OverQuota", misfit.to_string()),
         }
-        Misfit::ClaimsApart(..) => reason("ClaimsApart", format!("it can never fit: {misfit}")),
-        _ => reason("OverQuota", misfit.to_string()),
     })
 }
 
@@ -195,7 +217,7 @@ fn has_volume(cell: &CellState, claim: &Key) -> bool {
 fn is_mismatch(misfit: &Misfit) -> bool {
     use Misfit::{Claim, NoDomain, NoLevel, NoVolumeHere, NodeAffinity, NodeSelector, Taint, Target, VolumeElsewhere};
     matches!(misfit, Taint(_) | Target(_) | NodeSelector(_) | NodeAffinity | NoDomain(_) | NoLevel(_))
-        || matches!(misfit, Claim(..) | VolumeElsewhere(_) | NoVolumeHere(_))
+        || matches!(misfit, Claim(..) | VolumeElsewhere(_) | NoVolumeHere(_) | Misfit::NoFlavorHere(_))
 }
 
 /// Returns a reason if no node would take the pod even if every other pod left.

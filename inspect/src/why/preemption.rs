@@ -51,6 +51,10 @@ fn candidates(cell: &CellState, pod: &Pod) -> Result<Vec<Candidate>, Reason> {
         Ok(candidates)
     } else if has_victims {
         Err(not_enough())
+    } else if cell.has_queues() {
+        let words =
+            "the pods in its way are within their queues' nominal quotas, or no policy or priority lets it evict them";
+        Err(reason("Guaranteed", words))
     } else if has_lower {
         Err(reason("OnlyProduction", "the lower pods in its way are production, which is never preempted"))
     } else {
@@ -68,7 +72,8 @@ fn try_each(cell: &mut CellState, pod: &Pod, candidates: Vec<Candidate>) -> Reas
         let Some(name) = cell.node(node).map(|node| node.name().clone()) else { continue };
         match try_on(cell, pod.uid(), node, &victims) {
             Ok(()) => {
-                return reason(POSSIBLE, format!("evicting lower pods would open {name}, if its scheduler preempts"));
+                let whom = if cell.has_queues() { "borrowers or lower pods" } else { "lower pods" };
+                return reason(POSSIBLE, format!("evicting {whom} would open {name}, if its scheduler preempts"));
             }
             Err(Some(refusal)) => {
                 // The figures of a stand-in's budget are made up.

@@ -1,9 +1,11 @@
 //! Handles gangs, preemption and holds for a policy that only has to choose nodes.
 
-use omega_core::{Choice, Plan, Pod};
+use std::collections::BTreeMap;
+
+use omega_core::{Choice, Fit, Plan, Pod};
 
 use super::defragment::Defragmenter;
-use super::gang::{Choose, Members, gang_domains, lacking, place};
+use super::gang::{Choose, Members, gang_domains, lacking, place, size};
 use super::index_of;
 
 /// Schedules a pod or a gang as the built-in schedulers do, except that `choose` picks the nodes. Returns whether any
@@ -75,14 +77,44 @@ fn start_alone(plan: &mut Plan, pod: &Pod, choose: &mut Choose, defragmenter: Op
     if pod.class().gang().is_some() && Members::of(plan, pods).has_topology() {
         return start_together(plan, pods, choose, defragmenter);
     }
-    place(plan, pod, choose) || move_or_preempt(plan, pods, defragmenter, |plan| plan.preempt(pod))
+    (!lacks_queue_quota(plan, pod) && place(plan, pod, choose))
+        || move_or_preempt(plan, pods, defragmenter, |plan| plan.preempt(pod))
+}
+
+fn lacks_queue_quota(plan: &Plan, pod: &Pod) -> bool {
+    plan.cell().has_queues() && plan.cell().fit(pod.class()).quota_shortage().is_some()
 }
 
 fn start_together(plan: &mut Plan, pods: &[Pod], choose: &mut Choose, defragmenter: Option<&mut Defragmenter>) -> bool {
+    let (lacks_quota, by_flavor) = (lacks_queue_quota(plan, &pods[0]), nodes_by_flavor(plan, pods));
+    if lacks_quota && !plan.cell().outranks_any(&pods[0]) {
+        return false;
+    }
     let mut members = Members::of(plan, pods);
     members.probe(plan);
-    members.place_in_free_room(plan, choose)
-        || move_or_preempt(plan, pods, defragmenter, |plan| members.place_by_preempting(plan, choose))
+    // Like members share a flavor, which the first of them fixes. If that leads nowhere, each flavor is tried by itself.
+    let in_any_flavor = |plan: &mut Plan, place: &mut dyn FnMut(&Members, &mut Plan) -> bool| {
+        place(&members, plan) || by_flavor.iter().any(|nodes| plan.within(nodes, |plan| place(&members, plan)))
+    };
+    (!lacks_quota && in_any_flavor(plan, &mut |members, plan| members.place_in_free_room(plan, choose)))
+        || move_or_preempt(plan, pods, defragmenter, |plan| {
+            in_any_flavor(plan, &mut |members, plan| members.place_by_preempting(plan, choose))
+        })
+}
+
+/// Returns the indexes of the nodes of each flavor that a gang's largest member could take, in the queue's order. Each
+/// list also has the nodes that only the other members could use.
+fn nodes_by_flavor(plan: &Plan, pods: &[Pod]) -> Vec<Vec<usize>> {
+    let largest = plan.cell().has_queues().then(|| pods.iter().max_by_key(|pod| size(pod))).flatten();
+    let Some(fit) = largest.map(|pod| plan.cell().fit(pod.class())).filter(Fit::has_choice_of_flavors) else {
+        return Vec::new();
+    };
+    let (mut by_flavor, mut others) = (BTreeMap::<u64, Vec<usize>>::new(), Vec::new());
+    for (index, node) in plan.cell().nodes().iter().enumerate() {
+        if fit.could_ever(node) { by_flavor.entry(fit.flavor_class(node)).or_default() } else { &mut others }
+            .push(index);
+    }
+    by_flavor.into_values().map(|nodes| [nodes, others.clone()].concat()).collect()
 }
 
 fn move_or_preempt(

@@ -14,7 +14,7 @@ use super::{CONFINED_SAMPLE, SMALL_CELL, index_of};
 const FREE_SCANS: usize = 8;
 const USES_PER_LATER_SCAN: usize = 32;
 
-/// Identifies the pods that prefer the same nodes. Without terms about other pods, what a pod prefers follows from its
+/// Identifies the pods that prefer the same nodes. Without queues or terms about other pods, what a pod prefers follows from its
 /// template alone.
 #[derive(PartialEq, Eq, Hash)]
 enum PreferenceKey {
@@ -23,8 +23,8 @@ enum PreferenceKey {
 }
 
 impl PreferenceKey {
-    fn of(pod: &Pod) -> PreferenceKey {
-        if pod.template().has_terms() {
+    fn of(plan: &Plan, pod: &Pod) -> PreferenceKey {
+        if pod.template().has_terms() || plan.cell().has_queues() {
             PreferenceKey::Class(pod.class().id())
         } else {
             PreferenceKey::Template(*pod.body().digest())
@@ -57,11 +57,13 @@ impl PreferredNodeCache {
         // preferences, or if taints put it off more than half of the sample.
         if nodes.len() <= SMALL_CELL
             || plan.reach().len() <= CONFINED_SAMPLE
-            || !(pod.template().has_preferences() || sample.iter().filter(is_avoided).count() * 2 > sample.len())
+            || !(pod.template().has_preferences()
+                || fit.has_choice_of_flavors()
+                || sample.iter().filter(is_avoided).count() * 2 > sample.len())
         {
             return;
         }
-        let list = self.0.entry((PreferenceKey::of(pod), plan.reach().clone())).or_default();
+        let list = self.0.entry((PreferenceKey::of(plan, pod), plan.reach().clone())).or_default();
         let fits = |node_index: &&usize| fit.on(&nodes[**node_index]);
         let is_met = |best_omitted| {
             sample.iter().chain(list.node_indexes.iter().filter(fits)).any(|it| preference_score(it) >= best_omitted)
@@ -78,7 +80,7 @@ impl PreferredNodeCache {
 
     /// Drops the pod's list, so that the next one is drawn afresh from the equally preferred nodes.
     pub(super) fn forget(&mut self, plan: &Plan, pod: &Pod) {
-        self.0.remove(&(PreferenceKey::of(pod), plan.reach().clone()));
+        self.0.remove(&(PreferenceKey::of(plan, pod), plan.reach().clone()));
     }
 }
 

@@ -12,7 +12,7 @@ use omega_core::{CellState, Choice, ClassId, Fit, Name, Node, Plan, Pod, Reach, 
 use super::preferred_nodes::PreferredNodeCache;
 use super::scores::as_cost;
 use super::top_nodes::{Cost, TopNodes};
-use super::{SMALL_CELL, admit, index_of, index_of_pod, load};
+use super::{SMALL_CELL, admit, fair_shares, index_of, index_of_pod, load};
 
 /// The sample size for a pod that depends on where other pods are. Such a sample is scored again for each pod, so it is
 /// smaller.
@@ -26,7 +26,7 @@ const STRICT_CRITERIA: usize = 4;
 
 /// Decides a round as the built-in `service` scheduler does, with a `score` of your own.
 ///
-/// Pods go by priority and then age, through [`admit`]. Of the nodes that fit, a pod takes the one with:
+/// Pods go by priority, [fair share](fair_shares) and age, through [`admit`]. Of the nodes that fit, a pod takes the one with:
 ///
 /// 1. the highest [`preference`];
 /// 2. the highest `score`, which is `|_, _, _| 0.0` in the built-in scheduler;
@@ -51,7 +51,8 @@ pub fn service(plan: &mut Plan, mut score: impl FnMut(&CellState, &Pod, &Node) -
     let mut spreads = HashMap::<SpreadKey, ReplicaSpread>::default();
     let mut preferred_nodes = PreferredNodeCache::default();
     let mut counted: Vec<(SpreadKey, usize)> = Vec::new();
-    while let Some(pods) = plan.next_ready(|_, _| 0.0) {
+    let mut shares = fair_shares();
+    while let Some(pods) = plan.next_ready(&mut shares) {
         let mut has_missed = false;
         let is_placed = admit(plan, &pods, |plan, pod| {
             let spread = spreads.entry(SpreadKey::of(pod)).or_insert_with(|| ReplicaSpread::of(plan.cell(), pod));

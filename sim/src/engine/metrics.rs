@@ -199,7 +199,7 @@ impl RunMetrics {
                 }
                 Change::Marks(pod, marks) if let Some(stop) = &marks.stop => {
                     let is_new = matches!(undo, Change::Marks(_, before) if before.stop.is_none());
-                    if let Some(job) = self.job_of(*pod).filter(|_| is_new && stop.reason == StopReason::Preempted) {
+                    if let Some(job) = self.job_of(*pod).filter(|_| is_new && stop.beneficiary.is_some()) {
                         let author = self.account(&record.stamp.author().name);
                         self.accounts[author].totals.preemptions += 1.0;
                         self.accounts[self.jobs[job].scheduler].totals.preempted += 1.0;

@@ -14,7 +14,13 @@ use crate::Result;
 use crate::engine::{Edit, Input, Job};
 
 /// The kinds that the rules and the policies read, besides pods and the leases of nodes.
-const KINDS: [&str; 8] = [
+const KINDS: [&str; 14] = [
+    kind::CLUSTER_QUEUE,
+    kind::LOCAL_QUEUE,
+    kind::COHORT,
+    kind::RESOURCE_FLAVOR,
+    kind::WORKLOAD_PRIORITY_CLASS,
+    kind::TOPOLOGY,
     kind::NODE,
     kind::NAMESPACE,
     kind::PRIORITY_CLASS,
@@ -43,6 +49,15 @@ struct Script {
 pub fn of(history: &History) -> Result<(CellState, Vec<(Duration, Input)>)> {
     let (mut start, mut cell) = (history.base.clone(), history.base.clone());
     let mut script = Script { last_old_uid: start.counters().last_uid, ..Script::default() };
+    let replaced = HashSet::from_iter(history.queues.iter().map(|draft| &draft.key));
+    for draft in &history.queues {
+        let edit = if start.get(&draft.key).is_some() {
+            Edit::Update(draft.clone().into())
+        } else {
+            Edit::Apply(vec![draft.clone()])
+        };
+        script.inputs.push((Duration::ZERO, Input::Edit(edit)));
+    }
     for object in history.base.objects() {
         let is_a_schedulers = object.key().kind == kind::SCHEDULER || leasing_scheduler(object.key()).is_some();
         if object.is_waiting() || is_a_schedulers {
@@ -65,6 +80,7 @@ pub fn of(history: &History) -> Result<(CellState, Vec<(Duration, Input)>)> {
                 _ => None,
             };
             match &effect.change {
+                _ if replaced.contains(key) => {}
                 _ if key.kind != kind::POD => script.copy(key, &effect.change, cell.object(uid), time),
                 Change::Create(pod) => script.arrive(pod, time),
                 Change::Placement(_, Some(placement))

@@ -29,6 +29,8 @@ const REMEDY: &str = "make the file with `omega txn export --for-replay`";
 pub struct History {
     pub(super) base: CellState,
     pub(super) records: Vec<Record>,
+    /// The objects that replays have in place of the real ones.
+    pub(super) queues: Vec<omega_cell::Draft>,
 }
 
 #[derive(Deserialize)]
@@ -61,13 +63,22 @@ fn decode<M: Message + Default, T, E: ToString>(text: &str, convert: fn(M) -> Re
 }
 
 impl History {
+    /// Makes replays use the queues of a manifest file throughout, in place of the real objects of the same names.
+    pub fn set_queues(&mut self, file: impl AsRef<Path>) -> Result<()> {
+        self.queues = crate::objects::read_queues(&Text::read(file.as_ref())?, &mut Vec::new())?;
+        Ok(())
+    }
+
     /// Reads a live cell's journal from `first` to `last`.
     pub async fn of_cell(client: &Client, first: Revision, last: Revision) -> Result<History> {
         if last.0.saturating_sub(first.0) >= MAX_RECORDS as u64 {
             return Err(Error(format!("that is more than {MAX_RECORDS} transactions; choose a shorter time")));
         }
-        let mut history =
-            History { base: client.cell_at(Revision(first.0.saturating_sub(1))).await?, records: Vec::new() };
+        let mut history = History {
+            base: client.cell_at(Revision(first.0.saturating_sub(1))).await?,
+            records: Vec::new(),
+            queues: Vec::new(),
+        };
         if first <= last {
             let mut journal = client.journal(JournalQuery::default().first(first).last(last)).await?;
             while let Some(entry) = journal.next().await? {
@@ -115,7 +126,11 @@ impl History {
                 REMEDY,
             ));
         }
-        Ok(History { base: base.ok_or_else(|| Error::at(&text.file, 0, "", "it is empty", REMEDY))?, records })
+        Ok(History {
+            base: base.ok_or_else(|| Error::at(&text.file, 0, "", "it is empty", REMEDY))?,
+            records,
+            queues: Vec::new(),
+        })
     }
 
     /// Returns the first lines of an export.

@@ -20,6 +20,7 @@ pub struct Files {
     pub swf: BTreeMap<PathBuf, swf::Log>,
     /// The key also has the namespace for the objects that name none.
     pub manifests: BTreeMap<(PathBuf, String), Vec<Draft>>,
+    pub queues: BTreeMap<PathBuf, Vec<Draft>>,
     pub warnings: Vec<String>,
 }
 
@@ -36,7 +37,7 @@ impl Files {
     }
 
     pub fn load(&mut self, spec: &Spec, blame: impl Fn(Invalid) -> Error) -> Result<()> {
-        let Files { folder, nodes, openb, alibaba, swf, manifests, warnings } = self;
+        let Files { folder, nodes, openb, alibaba, swf, manifests, queues, warnings } = self;
         let text = |path: &Path, field: String| match [&folder.join(path), path].into_iter().find(|it| it.exists()) {
             Some(found) => Text::read(found),
             None => {
@@ -46,6 +47,9 @@ impl Files {
         };
         for (index, path) in spec.nodes.iter().enumerate().filter_map(|(index, it)| Some((index, it.openb.as_ref()?))) {
             load(nodes, path.clone(), || openb::nodes(&text(path, format!("nodes[{index}].openb"))?))?;
+        }
+        if let Some(path) = &spec.queues {
+            load(queues, path.clone(), || crate::objects::read_queues(&text(path, "queues".into())?, warnings))?;
         }
         for (index, workload) in spec.workloads.iter().enumerate() {
             let text = |path: &Path, format: &str| text(path, format!("workloads[{index}].{format}"));

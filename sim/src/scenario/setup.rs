@@ -30,6 +30,8 @@ pub fn build(simulator: &Simulator, spec: &Spec, files: &Files, seed: u64) -> Re
     }
     let (mut cell, mut rng) = (CellState::default(), fastrand::Rng::with_seed(seed));
     objects::create(&mut cell, nodes.clone()).map_err(|refusal| Invalid::new(refusal, "rename one").under("nodes"))?;
+    let queues = spec.queues.iter().flat_map(|path| files.queues[path].clone());
+    objects::create(&mut cell, queues).map_err(|refusal| Invalid::new(refusal, "mend that object").under("queues"))?;
 
     let mut inputs = failures::inputs(spec, &nodes, &mut rng)?;
     for (index, workload) in spec.workloads.iter().enumerate() {

@@ -48,6 +48,7 @@ pub struct Spec {
     #[serde(default)]
     pub commits: Commits,
     pub commit_latency: Option<Seconds>,
+    pub queues: Option<PathBuf>,
     pub until: Option<Seconds>,
     pub nodes: Vec<Nodes>,
     pub schedulers: Vec<Scheduler>,

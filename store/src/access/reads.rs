@@ -6,16 +6,20 @@ use omega_cell::{CellState, Key, Object, Role, is_namespaced, kind, node_named_b
 use super::{Grant, SECRET};
 
 /// The kinds without a namespace that users see, because they explain how a user's pods fare.
-const SHOWN_TO_USERS: [&str; 9] = [
+const SHOWN_TO_USERS: [&str; 13] = [
     kind::CELL_CONFIG,
+    kind::CLUSTER_QUEUE,
+    kind::COHORT,
     "CustomResourceDefinition",
     kind::LEASE,
     kind::NODE,
     kind::PRIORITY_CLASS,
+    kind::RESOURCE_FLAVOR,
     "RuntimeClass",
     kind::SCHEDULER,
     "StorageClass",
     kind::TOPOLOGY,
+    kind::WORKLOAD_PRIORITY_CLASS,
 ];
 const SHOWN_TO_AGENTS: [&str; 6] = [kind::NODE, kind::LEASE, kind::POD, SECRET, kind::CONFIG_MAP, kind::VOLUME_CLAIM];
 /// The kinds that every agent sees, since every node routes to every other, and balances over the pods of every

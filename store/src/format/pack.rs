@@ -212,9 +212,14 @@ impl Packer {
         let Some(placement) = placement else { return Part::NoPlacement };
         let (node, node_name) = (placement.node.0, placement.node_name.clone());
         let (devices, stamp) = (placement.devices.clone(), self.stamps.index(&placement.stamp));
-        match placement.modified.0 {
-            0 => Part::Placement { node, node_name, devices, stamp },
-            modified => Part::NumberedPlacement { node, node_name, devices, stamp, modified },
+        match (placement.modified.0, &placement.admission) {
+            (modified, Some(it)) => {
+                let admission =
+                    stored::Admission { cluster_queue: it.cluster_queue.clone(), flavors: it.flavors.clone() };
+                Part::AdmittedPlacement { node, node_name, devices, stamp, modified, admission: admission.into() }
+            }
+            (0, None) => Part::Placement { node, node_name, devices, stamp },
+            (modified, None) => Part::NumberedPlacement { node, node_name, devices, stamp, modified },
         }
     }
 

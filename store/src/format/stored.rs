@@ -120,20 +120,67 @@ pub struct Timing {
     pub expected: u64,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct Admission {
+    pub cluster_queue: Name,
+    /// Each resource with its flavor.
+    pub flavors: Vec<(Name, Name)>,
+}
+
 /// A part of an object that is written by itself.
 #[derive(Serialize, Deserialize)]
 pub enum Part {
     Spec(Spec),
-    Status { body: Index, stamp: Index },
-    Placement { node: u64, node_name: Name, devices: Box<[u16]>, stamp: Index },
+    Status {
+        body: Index,
+        stamp: Index,
+    },
+    Placement {
+        node: u64,
+        node_name: Name,
+        devices: Box<[u16]>,
+        stamp: Index,
+    },
     NoPlacement,
-    Marks { stop: Option<Box<Stop>>, uncounted: bool, hold: Option<Hold> },
+    Marks {
+        stop: Option<Box<Stop>>,
+        uncounted: bool,
+        hold: Option<Hold>,
+    },
     // Format 2 begins here.
     ExtendedSpec(Spec, Box<SpecExtension>),
-    NumberedStatus { body: Index, stamp: Index, modified: u64 },
-    NumberedPlacement { node: u64, node_name: Name, devices: Box<[u16]>, stamp: Index, modified: u64 },
-    NumberedMarks { stop: Option<Box<Stop>>, uncounted: bool, hold: Option<Hold>, modified: u64 },
-    TimedMarks { stop: Option<Box<Stop>>, uncounted: bool, hold: Box<(Hold, Timing)>, modified: u64 },
+    NumberedStatus {
+        body: Index,
+        stamp: Index,
+        modified: u64,
+    },
+    NumberedPlacement {
+        node: u64,
+        node_name: Name,
+        devices: Box<[u16]>,
+        stamp: Index,
+        modified: u64,
+    },
+    NumberedMarks {
+        stop: Option<Box<Stop>>,
+        uncounted: bool,
+        hold: Option<Hold>,
+        modified: u64,
+    },
+    TimedMarks {
+        stop: Option<Box<Stop>>,
+        uncounted: bool,
+        hold: Box<(Hold, Timing)>,
+        modified: u64,
+    },
+    AdmittedPlacement {
+        node: u64,
+        node_name: Name,
+        devices: Box<[u16]>,
+        stamp: Index,
+        modified: u64,
+        admission: Box<Admission>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

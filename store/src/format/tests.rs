@@ -115,6 +115,10 @@ fn rows() -> Vec<(String, Vec<u8>)> {
         ("row/session", encode(&stored::Session { last_sequence: 1, window: vec![(3, 2)] })),
         ("row/template", encode(&"{\"x\":1}")),
         ("row/part", encode(&Packer::part_row(|packer| packer.placement(sample::whole_pod().placement())))),
+        (
+            "row/part-admitted",
+            encode(&Packer::part_row(|packer| packer.placement(Some(&sample::admitted_placement())))),
+        ),
         ("row/pod", head_row(&sample::whole_pod())),
         ("row/pod-extended", head_row(&sample::numbered_pod())),
         ("row/progress-extended", extended(&progress, Some(&stored::ProgressExtension { last_modified: 12 }))),

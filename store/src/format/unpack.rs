@@ -183,8 +183,15 @@ impl Unpacker {
             let (body, stamp) = (self.body(body)?, self.stamp(stamp)?);
             Ok(Change::Status(uid, Status { body, stamp, modified: ResourceVersion(modified) }))
         };
-        let placement = |node: u64, name: Name, devices: Box<[u16]>, stamp: Index, modified: u64| -> Result<Change> {
+        let placement = |node: u64,
+                         name: Name,
+                         devices: Box<[u16]>,
+                         stamp: Index,
+                         modified: u64,
+                         admission: Option<Box<stored::Admission>>|
+         -> Result<Change> {
             let mut placement = Placement::new(Uid(node), name, devices, self.stamp(stamp)?);
+            placement.admission = admission.map(|it| omega_cell::Admission::new(it.cluster_queue, it.flavors).into());
             placement.modified = ResourceVersion(modified);
             Ok(Change::Placement(uid, Some(placement)))
         };
@@ -204,9 +211,12 @@ impl Unpacker {
             // The plain variants are from format 1, which did not number changes. Their `modified` is 0, for "none".
             Part::Status { body, stamp } => status(body, stamp, 0),
             Part::NumberedStatus { body, stamp, modified } => status(body, stamp, modified),
-            Part::Placement { node, node_name, devices, stamp } => placement(node, node_name, devices, stamp, 0),
+            Part::Placement { node, node_name, devices, stamp } => placement(node, node_name, devices, stamp, 0, None),
             Part::NumberedPlacement { node, node_name, devices, stamp, modified } => {
-                placement(node, node_name, devices, stamp, modified)
+                placement(node, node_name, devices, stamp, modified, None)
+            }
+            Part::AdmittedPlacement { node, node_name, devices, stamp, modified, admission } => {
+                placement(node, node_name, devices, stamp, modified, Some(admission))
             }
             Part::NoPlacement => Ok(Change::Placement(uid, None)),
             Part::Marks { stop, uncounted, hold } => marks(stop, uncounted, hold, None, 0),

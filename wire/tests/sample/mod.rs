@@ -46,6 +46,7 @@ pub fn changes() -> Vec<(&'static str, Change)> {
         ("spec", Change::Spec(POD, spec())),
         ("status", Change::Status(POD, status())),
         ("place", Change::Placement(POD, Some(placement()))),
+        ("place-admitted", Change::Placement(POD, Some(admitted_placement()))),
         ("unplace", Change::Placement(POD, None)),
         ("stop", Change::Marks(POD, Marks { stop: stop(true), ..Marks::default() })),
         ("uncounted", Change::Marks(POD, Marks { uncounted: true, ..Marks::default() })),
@@ -175,6 +176,12 @@ fn spec() -> Spec {
 
 fn status() -> Status {
     Status::new(body(5), stamp(3))
+}
+
+pub fn admitted_placement() -> Placement {
+    let mut placement = placement();
+    placement.admission = Some(omega_cell::Admission::new("lab".into(), vec![("cpu".into(), "spot".into())]).into());
+    placement
 }
 
 fn placement() -> Placement {

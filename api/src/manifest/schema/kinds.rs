@@ -4,6 +4,7 @@ use super::Type::{self, *};
 use super::autoscaling::{HORIZONTAL_SPEC, VERTICAL_SPEC};
 use super::common::*;
 use super::pod::POD_SPEC;
+use super::queues::{CLUSTER_QUEUE_SPEC, COHORT_SPEC, FLAVOR_SPEC, LOCAL_QUEUE_SPEC};
 pub use super::volumes::STORAGE_CLASS;
 use super::volumes::{CLAIM_SPEC, PERSISTENT_VOLUME_SPEC};
 use super::workloads::*;
@@ -34,6 +35,11 @@ pub const LIMIT_RANGE: Type = root![field("spec", Object(&[field("limits", List(
 pub const POD_GROUP: Type = root![field("spec", POD_GROUP_SPEC)];
 pub const TOPOLOGY: Type =
     root![required("spec", Object(&[required("levels", List(&Object(&[required("nodeLabel", Text)])))]))];
+pub const CLUSTER_QUEUE: Type = root![field("spec", CLUSTER_QUEUE_SPEC)];
+pub const LOCAL_QUEUE: Type = root![required("spec", LOCAL_QUEUE_SPEC)];
+pub const COHORT: Type = root![field("spec", COHORT_SPEC)];
+pub const RESOURCE_FLAVOR: Type = root![field("spec", FLAVOR_SPEC)];
+pub const WORKLOAD_PRIORITY_CLASS: Type = root![required("value", INT32), field("description", Text)];
 pub const SCHEDULER: Type = root![field("spec", Object(&[field("paused", Bool)]))];
 pub const CELL_CONFIG: Type = root![field("spec", CELL_CONFIG_SPEC)];
 
@@ -60,12 +66,13 @@ const NODE_SPEC: Type = Object(&[
     stored("podPreemptionPolicy", Any),
 ]);
 
-const TAINT: Type =
+pub const TAINT: Type =
     Object(&[required("key", Text), field("value", Text), required("effect", TAINT_EFFECT), field("timeAdded", Text)]);
 
 const CELL_CONFIG_SPEC: Type = Object(&[
     field("productionPriority", INT32),
     field("reclaimAfterSeconds", INT32),
+    field("usageHalfLifeSeconds", COUNT),
     field("network", Object(&[field("podRange", Text), field("serviceRange", Text), field("nodePortRange", Text)])),
 ]);
 
@@ -157,5 +164,5 @@ const POD_GROUP_SPEC: Type = Object(&[
     refused("minTaskMember", Map(&COUNT), BY_MIN_MEMBER),
     refused("networkTopology", Any, "pod affinity keeps the pods of a gang together"),
     stored("priorityClassName", Text),
-    refused("queue", Text, "a ResourceQuota bounds the gangs of a namespace").unless(&["default"]),
+    refused("queue", Text, "a pod joins a queue by the label kueue.x-k8s.io/queue-name").unless(&["default"]),
 ]);

@@ -9,6 +9,7 @@ mod common;
 mod container;
 pub(crate) mod kinds;
 mod pod;
+mod queues;
 #[cfg(test)]
 mod table;
 #[cfg(test)]

@@ -110,7 +110,7 @@ const SPREAD_CONSTRAINT: Type = Object(&[
     field("nodeTaintsPolicy", OneOf(&["Honor", "Ignore"])),
 ]);
 
-const TOLERATION: Type = Object(&[
+pub const TOLERATION: Type = Object(&[
     field("key", Text),
     field("operator", OneOf(&["Equal", "Exists"])),
     field("value", Text),

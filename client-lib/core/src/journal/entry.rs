@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use omega_api::json::{marks_to_json, object_to_json, refusal_to_json, spec_to_json, stamp_to_json, status_to_json};
 use omega_cell::{
-    Attempt, Change, Effect, Hold, Key, Marks, Name, Object, Operation, Outcome, Record, Refusal, Revision, Round,
-    Stamp, Stop, StopReason, Uid,
+    Admission, Attempt, Change, Effect, Hold, Key, Marks, Name, Object, Operation, Outcome, Record, Refusal, Revision,
+    Round, Stamp, Stop, StopReason, Uid,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -95,6 +95,9 @@ impl<'a> GroupEntry<'a> {
             if let Some(node) = step.node {
                 fields["node"] = json!(node);
             }
+            if let Some(admission) = step.admission() {
+                fields["clusterQueue"] = json!(admission.cluster_queue);
+            }
             if let Some(stop) = step.stop() {
                 fields["reason"] = json!(stop.reason.as_str());
                 if let Some(pod) = &stop.beneficiary {
@@ -169,6 +172,14 @@ pub struct Edit {
 }
 
 impl<'a> Step<'a> {
+    /// Returns the quota that a placement took, if the pod came through a queue.
+    pub fn admission(&self) -> Option<&'a Admission> {
+        match &self.effect?.change {
+            Change::Placement(_, placement) => placement.as_ref()?.admission.as_deref(),
+            _ => None,
+        }
+    }
+
     fn done(effect: &'a Effect) -> Step<'a> {
         let action = match (&effect.change, &effect.undo) {
             (Change::Create(_), _) => "create",

@@ -18,6 +18,7 @@ impl fmt::Display for Step<'_> {
         let mut words = format!("{} {object}", self.action);
         words.extend(self.node.map(|node| format!(" on {node}")));
         words.extend(devices(self.devices()).map(|devices| format!(" with {devices}")));
+        words.extend(self.admission().map(|admission| format!(" from the quota of {}", admission.cluster_queue)));
         words.extend(self.hold().and_then(|hold| hold.start).map(|start| format!(" from {}", format_time(start))));
         words.extend(self.hold().map(|hold| format!(" until {}", format_time(hold.until))));
         f.write_str(&(words + &eviction(&[self])))

@@ -65,6 +65,8 @@ pub(crate) struct SchedulerCore {
     metrics: AuthorMetrics,
     clock: ClockWatch,
     wake_at: Option<Timestamp>,
+    /// The time up to which the ends of least run times have been noticed.
+    run_times_seen_at: Timestamp,
     wakes_on_change: bool,
     /// The changes since the last round. They are kept only while the scheduler wakes on change, and dropped if there
     /// are too many.
@@ -103,6 +105,7 @@ impl SchedulerCore {
             reporter: Reporter::default(),
             clock: ClockWatch::default(),
             wake_at: None,
+            run_times_seen_at: Timestamp(0),
             wakes_on_change: false,
             changes: None,
             panics_in_a_row: 0,
@@ -162,6 +165,7 @@ impl SchedulerCore {
         let has_blocked = self.queue.idle_classes().iter().any(|classes| !classes.is_empty());
         for delta in deltas {
             self.queue.ended.observe(delta, &self.author.name);
+            self.queue.others.observe(delta, &self.author.name);
             if has_blocked {
                 self.hints.observe(&self.cell, delta);
             }
@@ -309,6 +313,11 @@ impl SchedulerCore {
         self.wake_at = self.wake_at.map(|_| now);
     }
 
+    /// Returns when a pod will have had its queue's least run time, if a waiting pod could gain by that.
+    fn reclaim_alarm(&self) -> Option<Timestamp> {
+        self.cell.next_min_run_time_end(self.run_times_seen_at).filter(|_| self.queue.len() > 0)
+    }
+
     fn may_plan(&self) -> bool {
         self.in_flight.has_room() && self.load().is_active
     }
@@ -317,7 +326,13 @@ impl SchedulerCore {
         self.queue.flush_backoff(now);
         let has_changes = self.wakes_on_change && self.changes.as_ref().is_none_or(|changes| !changes.is_empty());
         let is_woken = self.wake_at.is_some_and(|time| time <= now);
-        let must_plan_again = self.queue.has_planned() && (is_woken || self.hints.could_change_a_plan());
+        if self.reclaim_alarm().is_some_and(|time| time <= now) {
+            self.hints.allow_more_evictions();
+        }
+        self.run_times_seen_at = now;
+        let may_be_our_turn = self.queue.has_withheld && self.hints.could_end_a_turn();
+        let must_plan_again =
+            self.queue.has_planned() && (is_woken || may_be_our_turn || self.hints.could_change_a_plan());
         if must_plan_again {
             self.queue.reopen_deferred();
         }
@@ -467,7 +482,13 @@ impl Engine for SchedulerCore {
     fn wake_at(&self) -> Option<Timestamp> {
         let after_a_panic =
             (self.panics_in_a_row > 0 && !self.queue.open_classes().is_empty()).then_some(self.backoff_until);
-        let alarm = self.wake_at.into_iter().chain(self.queue.next_wake_time()).chain(after_a_panic).min();
+        let alarm = self
+            .wake_at
+            .into_iter()
+            .chain(self.queue.next_wake_time())
+            .chain(after_a_panic)
+            .chain(self.reclaim_alarm())
+            .min();
         let round = alarm.map(|alarm| alarm.max(self.backoff_until)).filter(|_| self.may_plan());
         round.into_iter().chain(self.reporter.wake_at).min()
     }

@@ -11,7 +11,7 @@ use omega_cell::{
     kind, node_named_by,
 };
 
-use super::preempt::could_preempt_on;
+use super::preempt::{could_free_quota, could_preempt_on};
 use super::queue::{Queue, State};
 use super::starvation::{holders_left, is_starving};
 use crate::Delta;
@@ -31,6 +31,10 @@ pub(super) struct RequeueHints {
     freed: BTreeSet<Uid>,
     /// The namespaces where a quota may allow more.
     namespaces: BTreeSet<Name>,
+    /// The ClusterQueues that a pod has entered or left.
+    queues: BTreeSet<Name>,
+    /// The numbers of the trees of queues that a pod has left.
+    trees: BTreeSet<usize>,
     gangs: BTreeSet<Key>,
     /// The namespaces where a waiting pod has gone, or may have left its gang.
     fewer_waiting: BTreeSet<Name>,
@@ -46,6 +50,9 @@ pub(super) struct RequeueHints {
     has_new_movable: bool,
     /// Whether a pod has stopped waiting without being placed, or has been edited while it waited.
     has_lost_a_waiter: bool,
+    /// Whether a waiting pod has been placed, or a scheduler's settings or the past usage have
+    /// changed.
+    may_have_passed_a_turn: bool,
 }
 
 /// The outcome of a look at a blocked pod.
@@ -66,6 +73,7 @@ impl RequeueHints {
 
     fn could_help_a_blocked_pod(&self) -> bool {
         !self.events.is_empty()
+            || !self.queues.is_empty()
             || !self.fewer_waiting.is_empty()
             || self.anything_changed
             || self.may_allow_more_evictions
@@ -77,6 +85,14 @@ impl RequeueHints {
         !self.nodes.is_empty() || !self.namespaces.is_empty() || self.has_lost_a_waiter || self.anything_changed
     }
 
+    pub(super) fn could_end_a_turn(&self) -> bool {
+        self.may_have_passed_a_turn || !self.trees.is_empty()
+    }
+
+    pub(super) fn allow_more_evictions(&mut self) {
+        self.may_allow_more_evictions = true;
+    }
+
     /// Records a change, which `cell` already shows.
     pub(super) fn observe(&mut self, cell: &CellState, delta: &Delta) {
         let (key, before, after) = (delta.object().key(), delta.before.as_ref(), delta.after.as_ref());
@@ -86,6 +102,12 @@ impl RequeueHints {
         }
         match key.kind.as_str() {
             kind::POD => self.observe_pod(cell, before, after, is_edited),
+            kind::NAMESPACE if is_edited && cell.has_queues() => self.anything_changed = true,
+            kind::CLUSTER_QUEUE | kind::LOCAL_QUEUE | kind::COHORT | kind::RESOURCE_FLAVOR if is_edited => {
+                self.may_allow_more_evictions = true;
+                self.anything_changed = true;
+            }
+            kind::SCHEDULER | kind::USAGE_RECORD => self.may_have_passed_a_turn = true,
             kind::NODE | kind::NAMESPACE if is_edited && (cell.has_terms() || cell.has_gangs()) => {
                 self.events.insert(Event::DomainsChanged);
             }
@@ -143,6 +165,10 @@ impl RequeueHints {
             self.freed.insert(node);
             self.room_came_back(cell, pod, node);
         }
+        if let (Some(pod), [None, Some(_)]) = (after, room) {
+            self.may_have_passed_a_turn = true;
+            self.queues.extend(cell.queue_of(pod).map(|queue| queue.name().clone()));
+        }
         // A holder that is placed on its held node takes what it held, but one placed elsewhere does not.
         if let Some(node) =
             before.and_then(Object::held_node).filter(|node| after.and_then(Object::held_node) != Some(*node))
@@ -189,6 +215,11 @@ impl RequeueHints {
         self.note_node(Event::RoomFreed, node);
         if cell.has_quota(&pod.key().namespace) {
             self.note_quota(&pod.key().namespace);
+        }
+        if let Some(queue) = cell.has_queues().then(|| cell.queue_of(pod)).flatten() {
+            self.events.insert(Event::QuotaChanged);
+            self.queues.insert(queue.name().clone());
+            self.trees.insert(queue.tree_number());
         }
     }
 
@@ -273,20 +304,44 @@ impl RequeueHints {
             Event::NodeChanged | Event::RoomFreed => false,
             Event::PodMoved => self.moved.iter().any(|other| cell.is_entangled(pod.class(), other)),
             Event::DomainsChanged => true,
-            Event::QuotaChanged => self.namespaces.contains(&pod.key().namespace),
+            Event::QuotaChanged => {
+                self.namespaces.contains(&pod.key().namespace)
+                    || cell.queue_for(pod.class()).is_some_and(|queue| self.trees.contains(&queue.tree_number()))
+            }
             Event::ClaimChanged => pod.claims_used().any(|claim| self.claims.contains(&claim)),
             Event::VolumesChanged => pod.claims_used().next().is_some(),
             Event::GangChanged => pod.class().gang().is_some_and(|gang| self.gangs.contains(gang)),
         }
     }
 
+    /// Judges a blocked pod that lacks quota, which only evictions could give it now.
+    fn decision_without_quota(&self, cell: &CellState, pod: &Pod, awaited: Events) -> RequeueDecision {
+        let for_quota = Events::of([Event::QuotaChanged]);
+        let has_news = awaited != for_quota
+            || self.may_allow_more_evictions
+            || self.anything_changed
+            || self.namespaces.contains(&pod.key().namespace)
+            || pod.class().gang().is_some_and(|gang| self.gangs.contains(gang))
+            || cell.queue_for(pod.class()).is_some_and(|queue| self.queues.contains(queue.name()));
+        match has_news && cell.outranks_any(pod) && could_free_quota(cell, pod) {
+            true => RequeueDecision::MayFit,
+            false => RequeueDecision::WaitsFor(for_quota),
+        }
+    }
+
     /// Judges a blocked pod that was known to wait for one of `awaited`. `improved` are the nodes that have changed.
     fn requeue_decision(&self, cell: &CellState, pod: &Pod, awaited: Events, improved: &[&Node]) -> RequeueDecision {
         let (class, fit) = (pod.class(), cell.fit(pod.class()));
-        if let Some(barrier) = fit.barrier() {
-            return RequeueDecision::WaitsFor(awaited.union(barrier.cleared_by()));
+        match fit.barrier().or_else(|| fit.quota_shortage()) {
+            Some(shortage) if shortage.is_quota_shortage() => return self.decision_without_quota(cell, pod, awaited),
+            Some(barrier) => return RequeueDecision::WaitsFor(awaited.union(barrier.cleared_by())),
+            None => {}
         }
         let may_preempt = cell.outranks_any(pod);
+        // A queue that has begun to borrow may have made its pods on any node into victims.
+        if may_preempt && !self.queues.is_empty() && fit.is_guaranteed() {
+            return RequeueDecision::MayFit;
+        }
         if class.gang().is_some_and(|gang| self.gangs.contains(gang)) || (may_preempt && self.may_allow_more_evictions)
         {
             return RequeueDecision::MayFit;

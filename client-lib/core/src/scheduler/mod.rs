@@ -1,5 +1,6 @@
 //! Schedulers: one function from a plan to placements, and the runtime that does the rest.
 
+mod ahead;
 mod core;
 mod decide;
 mod domains;
@@ -25,9 +26,12 @@ mod size;
 mod stalls;
 mod standing;
 mod starvation;
+mod trial;
+mod withholding;
 
 use omega_cell::{Author, Role};
 
+pub use self::ahead::{Ahead, ahead_of};
 pub(crate) use self::core::{Heartbeat, SchedulerCore};
 pub use self::decide::drop_fallbacks;
 pub use self::domains::Domains;

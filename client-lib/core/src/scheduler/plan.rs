@@ -100,7 +100,8 @@ impl<'a> Plan<'a> {
         queue: &'a Queue,
         inputs: RoundInputs<'a>,
     ) -> Plan<'a> {
-        let (ready_pods, random) = (ReadyPods::new(queue).into(), fastrand::Rng::with_seed(inputs.seed).into());
+        let (ready_pods, random) =
+            (ReadyPods::new(queue, inputs.stamp.time()).into(), fastrand::Rng::with_seed(inputs.seed).into());
         Plan {
             reach: Reach::whole_cell(cell.nodes().len()),
             reaches_made: 0,
@@ -139,9 +140,13 @@ impl<'a> Plan<'a> {
         self.random.borrow_mut().u64(..bound.max(1) as u64) as usize
     }
 
-    /// Returns the pods that are worth trying now: the highest priority first, then the oldest, and gangs whole.
+    /// Returns the pods that are worth trying now, in a fair order, and gangs whole.
     ///
-    /// There are at most about a thousand; the rest come in later rounds.
+    /// Pods within their queue's nominal quota come first, then the highest priority, then the namespace that has the
+    /// least for its weight, and then the oldest. There are at most about a thousand; the rest come in later rounds.
+    ///
+    /// A pod is left out while it is another's turn: behind the head of a `StrictFIFO` queue, behind a large job that
+    /// starves in its quota, or for a moment while another scheduler has a less served tenant that fits the same room.
     pub fn ready(&self) -> Vec<Pod> {
         let mut ready_pods = self.ready_pods.borrow_mut();
         ready_pods.finish(self.cell);
@@ -169,12 +174,12 @@ impl<'a> Plan<'a> {
     pub fn next_ready(&self, mut measure: impl FnMut(&CellState, &str) -> f64) -> Option<Vec<Pod>> {
         self.ready_pods
             .borrow_mut()
-            .next(self.cell, &mut |namespace| measure(self.cell, namespace))
+            .next(self.cell, &mut |_, namespace| measure(self.cell, namespace))
             .map(<[Pod]>::to_vec)
     }
 
-    /// Returns all of this scheduler's pods that need a node, in the order of [`Plan::ready`], those that fit nowhere
-    /// too.
+    /// Returns all of this scheduler's pods that need a node, by priority and age. That includes those that fit nowhere,
+    /// and those that wait for another's turn.
     ///
     /// It leaves out those that the runtime has paused: their namespace is throttled, or their last groups failed in
     /// a way that would repeat.

@@ -84,7 +84,12 @@ impl<'a> PodQueue<'a> {
 
     /// Returns the pods' namespace.
     pub fn namespace(&self) -> &'a Name {
-        &self.0.namespace
+        &self.0.tenant.0
+    }
+
+    /// Returns the `LocalQueue` that the pods name, if they name one.
+    pub fn queue_name(&self) -> Option<&'a Name> {
+        self.0.tenant.1.as_ref()
     }
 
     /// Returns how urgent the pods are.
@@ -144,7 +149,8 @@ impl<'a> Plan<'a> {
     }
 
     /// Takes a pod out of turn, as [`Plan::next_ready`] would return it: alone, or with all the waiting members of its
-    /// gang. Returns nothing for a pod that no longer waits, or a gang that this round has been offered already.
+    /// gang. Returns nothing for a pod that no longer waits, a gang that this round has been offered already, or a pod
+    /// that must [wait for another's turn](Plan::ready).
     pub fn offer(&self, pod: Uid) -> Vec<Pod> {
         self.ready_pods.borrow_mut().offer(self.cell, pod).to_vec()
     }

@@ -1,45 +1,24 @@
 //! Chooses the victims of a preemption: the lowest priorities first, then the fewest pods that are tied to their node,
 //! then the node that the pod prefers most, and then the fewest pods.
 //!
-//! Each candidate node gets a trial. The trial asks the rules why the pod does not fit, evicts the cheapest pod that is
-//! a cause, and repeats until the pod fits. It then spares every victim that turns out not to be needed. The node with
-//! the cheapest trial wins.
-//!
-//! Invariant: every trial runs the real rules and is undone, so nothing is evicted unless the pod is then placed.
+//! Each candidate node gets a trial, and the node with the cheapest trial wins. Disruption budgets that could yield are
+//! kept unless no node will do with them.
 
-use std::cmp::Reverse;
-
-use foldhash::{HashMap, HashSet};
-use omega_cell::{
-    CellState, Change, Choice, ClassId, Effect, Fit, Misfit, Node, Object, Operation, Pod, Resources, Rule, Stamp, Uid,
-};
+use foldhash::HashMap;
+use omega_cell::{CellState, Choice, Node, Object, Operation, Pod, Resources, Uid};
 
 use super::Plan;
 use super::decide::preemption;
 use super::plan::Walk;
 use super::reach::Reach;
 use super::stalls::min_member;
+use super::trial::{Cost, Trial};
 use crate::policy::{preference, prefers_by_neighbours};
 
 /// The search ends when this many nodes have been found on which evicting would work.
 const MAX_CANDIDATES: usize = 32;
-/// How many pods of a crowded domain are compared when a spread needs one of them gone.
-const MAX_NEIGHBOURS: usize = 256;
-
-/// What preempting on a node costs. The fields are compared in order, and the lowest wins.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-struct Cost {
-    /// The node's taints that the pod tolerates only for a time. They would evict the pod later, and its victims would
-    /// have gone for nothing.
-    expiring_taints: u32,
-    highest_priority: i32,
-    /// How many victims can run on no other node, and so stay down until the pod leaves.
-    tied_victims: usize,
-    /// The pod's preference for the node once the victims are gone, negated.
-    negated_preference: f64,
-    victims: usize,
-    priority_sum: i64,
-}
+/// After this many trials that found no quota, the other nodes of the same flavors are left out.
+const MAX_QUOTA_FAILURES: usize = 3;
 
 /// Visits the nodes from the most preferred to the least, and in random order among equals.
 struct ByPreference {
@@ -54,7 +33,9 @@ struct ByPreference {
 impl ByPreference {
     /// Returns a node's index with the pod's preference for it. A pod without preferences costs no pass over the cell.
     fn next(&mut self, cell: &CellState, pod: &Pod) -> Option<(f64, usize)> {
-        let (has_preferences, mut fit) = (pod.template().has_preferences(), None);
+        let mut fit = cell.has_queues().then(|| cell.fit(pod.class()));
+        let has_preferences =
+            pod.template().has_preferences() || fit.as_ref().is_some_and(|it| it.has_choice_of_flavors());
         for position in self.walk.by_ref().map(|position| self.reach.index_at(position)) {
             let node = &cell.nodes()[position];
             if !has_preferences && node.taints().is_empty() {
@@ -80,7 +61,9 @@ impl Plan<'_> {
     /// picks the node with the pod's highest [`preference`], and then the fewest victims. A node whose taint the pod
     /// tolerates only for a time comes last.
     ///
-    /// The evictions stay within disruption budgets, and either take a whole gang or leave the gang its minimum. In a
+    /// It also evicts for a quota that the pod lacks, and reclaims what the pod's queue is guaranteed.
+    ///
+    /// The evictions stay within disruption budgets wherever they can, and either take a whole gang or leave the gang its minimum. In a
     /// large cell the search compares 32 nodes: the most preferred ones, chosen at random among equals.
     ///
     /// ```
@@ -100,7 +83,13 @@ impl Plan<'_> {
             self.decided.put_off.push(pod.uid());
             return false;
         }
-        let Some((cost, node, victims)) = self.cheapest_node(pod) else {
+        let mut has_met_a_budget = false;
+        let budgets_may_yield = self.cell.has_queues() || self.cell.is_production(pod);
+        let mut cheapest = self.cheapest_node(pod, true, &mut has_met_a_budget);
+        if cheapest.is_none() && has_met_a_budget && budgets_may_yield {
+            cheapest = self.cheapest_node(pod, false, &mut has_met_a_budget);
+        }
+        let Some((cost, node, victims)) = cheapest else {
             self.preempt_nowhere.insert(key, self.undo_log.len());
             return false;
         };
@@ -142,9 +131,15 @@ impl Plan<'_> {
             || self.decided.oversized.iter().any(|failure| failure.pods.first().is_some_and(is_alike))
     }
 
-    fn cheapest_node(&mut self, pod: &Pod) -> Option<(Cost, Uid, Vec<Uid>)> {
-        let lowest = self.cell.lowest_priority()?;
-        if self.cell.fit(pod.class()).barrier().is_some() {
+    fn cheapest_node(
+        &mut self,
+        pod: &Pod,
+        keeps_budgets: bool,
+        has_met_a_budget: &mut bool,
+    ) -> Option<(Cost, Uid, Vec<Uid>)> {
+        let (lowest, fit) = (self.cell.lowest_priority()?, self.cell.fit(pod.class()));
+        let barrier = fit.barrier().or_else(|| fit.quota_shortage());
+        if barrier.is_some_and(|it| !it.is_quota_shortage() || !could_free_quota(self.cell, pod)) {
             return None;
         }
         let mut nodes = ByPreference {
@@ -154,38 +149,45 @@ impl Plan<'_> {
             is_sorted: false,
         };
         let (mut best, mut candidates) = (None::<(Cost, Uid, Vec<Uid>)>, 0);
+        let mut quota_failures = HashMap::<u64, usize>::default();
         while candidates < MAX_CANDIDATES
             && let Some((preference_score, position)) = nodes.next(self.cell, pod)
         {
             let node = &self.cell.nodes()[position];
-            if !could_preempt_on(self.cell, pod, node) {
-                continue;
-            }
-            // Once the best node's victims are all of the cheapest sort, only fewer of them can beat it.
-            let has_cheapest_victims = |cost: &Cost| cost.highest_priority <= lowest && cost.tied_victims == 0;
-            let to_beat = best.as_ref().map(|(cost, ..)| *cost).filter(has_cheapest_victims);
-            if to_beat
-                .is_some_and(|cost| !prefers_by_neighbours(pod) && cost.victims <= fewest_victims(self.cell, pod, node))
+            if let Some((cost, ..)) = best.as_ref().filter(|(cost, ..)| cost.is_plain() && !prefers_by_neighbours(pod))
             {
-                candidates += 1;
+                // A node is no better if its pods are no lower than the best victims, and no fewer of them would do.
+                let priorities = self.cell.pods_on(node.id()).filter(|it| it.is_active()).map(|it| it.priority().value);
+                let lowest_here = priorities.min().filter(|lowest| *lowest >= cost.highest_priority);
+                if lowest_here.is_some() && cost.victims <= fewest_victims(self.cell, pod, node) {
+                    candidates += usize::from(lowest_here == Some(cost.highest_priority));
+                    continue;
+                }
+            }
+            let flavors = || self.cell.fit(pod.class()).flavor_class(node);
+            let is_given_up = !quota_failures.is_empty() && quota_failures.get(&flavors()) == Some(&MAX_QUOTA_FAILURES);
+            if is_given_up || !could_preempt_on(self.cell, pod, node) {
                 continue;
             }
-            let mut trial = Trial {
-                node: node.id(),
-                cell: self.cell,
-                stamp: &self.inputs.stamp,
-                pod,
-                effects: Vec::new(),
-                gains: HashMap::default(),
+            let (node, earlier) = (node.id(), self.open_group.as_ref().map_or(&[][..], |group| &group.operations));
+            let mut trial = Trial::new(self.cell, &self.inputs.stamp, earlier, pod, node, keeps_budgets);
+            let found = trial.victims().map(|victims| (trial.cost(&victims, preference_score), node, victims));
+            let (lacks_quota, needs_room) = (trial.lacks_quota, trial.needs_room);
+            *has_met_a_budget |= trial.has_met_a_budget;
+            let Some((cost, ..)) = found else {
+                if lacks_quota {
+                    let flavors = self.cell.fit(pod.class()).flavor_class(&self.cell.nodes()[position]);
+                    *quota_failures.entry(flavors).or_default() += 1;
+                }
+                continue;
             };
-            let Some(victims) = trial.victims() else { continue };
-            let cost = trial.cost(&victims, preference_score);
             candidates += 1;
             if best.as_ref().is_none_or(|(best, ..)| cost < *best) {
-                best = Some((cost, trial.node, victims));
+                best = found;
             }
-            // The pod prefers none of the remaining nodes more.
-            if has_cheapest_victims(&cost) && cost.victims <= 1 && -cost.negated_preference >= preference_score {
+            // The pod prefers none of the remaining nodes more. The victims for a quota are needed on every node.
+            let is_least = cost.is_plain() && cost.highest_priority <= lowest && cost.victims <= 1;
+            if (is_least || !needs_room) && -cost.negated_preference >= preference_score {
                 break;
             }
         }
@@ -193,9 +195,9 @@ impl Plan<'_> {
     }
 }
 
-/// Returns a key that is lower for a pod that should be evicted sooner.
-fn importance(cell: &CellState, pod: &Object) -> (i32, bool) {
-    (pod.priority().value, cell.is_tied_to_a_node(pod))
+/// Whether evictions might give the pod's job the quota that it lacks.
+pub(super) fn could_free_quota(cell: &CellState, pod: &Pod) -> bool {
+    cell.quota_scopes(pod.class()).all(|scope| scope.could_make_room(pod, pod.class()))
 }
 
 /// Returns a lower bound on how many pods must leave `node` to make room for `pod`. It costs far less than a trial.
@@ -217,179 +219,6 @@ fn fewest_victims(cell: &CellState, pod: &Pod, node: &Node) -> usize {
 pub(super) fn could_preempt_on(cell: &CellState, pod: &Pod, node: &Node) -> bool {
     let fit = cell.fit(pod.class());
     fit.could_ever(node) && pod.requests().fits_in(&fit.room_beside(node, |other| !cell.outranks(pod, other)))
-}
-
-/// A trial preemption for one pod on one node.
-struct Trial<'a> {
-    cell: &'a mut CellState,
-    stamp: &'a Stamp,
-    pod: &'a Pod,
-    node: Uid,
-    effects: Vec<Effect>,
-    /// How much the pod's preference for the node would rise without one pod of each class, in thousandths.
-    gains: HashMap<ClassId, i64>,
-}
-
-impl Trial<'_> {
-    /// Returns the pods to evict so that the pod fits, if that is possible. Leaves the cell as it found it.
-    fn victims(&mut self) -> Option<Vec<Uid>> {
-        self.weigh_neighbours();
-        let picked = self.pick();
-        let mut victims = self.undo_evictions();
-        let mut picked = picked?;
-        // An early, small victim may not be needed beside a later, large one: if 4 CPUs are lacking and the victims
-        // free 1 and then 4, the first can stay. The most important is spared first.
-        picked.sort_by_key(|victim| self.cell.object(*victim).map(|it| importance(self.cell, it)));
-        let spareable = if self.are_alike(&picked) { 0 } else { picked.len() };
-        for index in (0..spareable).rev() {
-            let spared = picked.remove(index);
-            // This evicts all the other victims again, and tests whether the pod fits without the spared one.
-            let is_enough = picked.iter().all(|victim| self.evict(*victim)) && self.misfit().is_none();
-            let fewer = self.undo_evictions();
-            if is_enough {
-                victims = fewer;
-            } else {
-                picked.insert(index, spared);
-            }
-        }
-        Some(victims)
-    }
-
-    fn preference_score(&self) -> f64 {
-        self.cell.node(self.node).map_or(0.0, |node| preference(&self.cell.fit(self.pod.class()), node))
-    }
-
-    /// Returns the pod's preference for the node without these pods. Leaves the cell as it found it.
-    fn preference_without(&mut self, victims: &[Uid]) -> f64 {
-        for victim in victims {
-            drop(self.cell.perform(&preemption(*victim, self.pod), self.stamp, &mut self.effects));
-        }
-        let preference_score = self.preference_score();
-        // The 0 is how many effects to keep, so this undoes them all.
-        self.cell.undo(&mut self.effects, 0);
-        preference_score
-    }
-
-    /// Computes how evicting a pod of each class on the node would change the preempting pod's preference for the node.
-    fn weigh_neighbours(&mut self) {
-        if !prefers_by_neighbours(self.pod) {
-            return;
-        }
-        let active = self.cell.pods_on(self.node).filter(|other| other.is_active());
-        let classes = active.filter_map(|other| Some((self.cell.pod_parts(other.uid())?.1.id(), other.uid())));
-        let (one_of_each, before) = (HashMap::from_iter(classes), self.preference_score());
-        for (class, other) in one_of_each {
-            let gain = self.preference_without(&[other]) - before;
-            self.gains.insert(class, (gain * 1000.0) as i64);
-        }
-    }
-
-    /// Returns the cost of evicting `victims`. `preference_score` is the pod's preference for the node before any
-    /// eviction.
-    fn cost(&mut self, victims: &[Uid], preference_score: f64) -> Cost {
-        let preference_score =
-            if prefers_by_neighbours(self.pod) { self.preference_without(victims) } else { preference_score };
-        let tainted = self.cell.node(self.node).filter(|node| !node.taints().is_empty());
-        let pods = || victims.iter().filter_map(|it| self.cell.object(*it));
-        let priorities = || pods().map(|it| it.priority().value);
-        Cost {
-            expiring_taints: tainted.map_or(0, |it| self.cell.fit(self.pod.class()).preferences(it).expiring_taints),
-            highest_priority: priorities().max().unwrap_or(i32::MIN),
-            tied_victims: pods().filter(|it| self.cell.is_tied_to_a_node(it)).count(),
-            negated_preference: -preference_score,
-            victims: victims.len(),
-            priority_sum: priorities().map(i64::from).sum(),
-        }
-    }
-
-    /// Whether the victims are interchangeable. If so, none can be spared: each frees the same as the last one, which
-    /// was needed.
-    fn are_alike(&self, victims: &[Uid]) -> bool {
-        let pods: Vec<Pod> = victims.iter().filter_map(|victim| self.cell.pod(*victim)).collect();
-        let is_plain = |pod: &Pod| pod.template().gpu().is_none() && pod.class().gang().is_none();
-        pods.windows(2).all(|pair| pair[0].class().id() == pair[1].class().id() && is_plain(&pair[0]))
-            && (pods.len() < 2 || !self.cell.fit(self.pod.class()).has_neighbours())
-    }
-
-    /// Returns a reason why the pod does not fit the node yet. A lack of capacity comes last, since the pods that must
-    /// go for other reasons free room too.
-    fn misfit(&self) -> Option<(Fit<'_>, &Node, Misfit<'_>)> {
-        let (fit, node) = (self.cell.fit(self.pod.class()), self.cell.node(self.node)?);
-        let misfit = fit.misfits(node).into_iter().min_by_key(|misfit| misfit.rule() == Rule::Capacity)?;
-        Some((fit, node, misfit))
-    }
-
-    /// Evicts the pods that are in the way until the pod fits, and returns them.
-    fn pick(&mut self) -> Option<Vec<Uid>> {
-        let (mut picked, mut tried) = (Vec::new(), HashSet::default());
-        while let Some((fit, node, misfit)) = self.misfit() {
-            let victim = self.next_victim(&fit, node, misfit, &tried)?;
-            tried.insert(victim);
-            picked.extend(self.evict(victim).then_some(victim));
-        }
-        Some(picked)
-    }
-
-    fn next_victim(&self, fit: &Fit, node: &Node, misfit: Misfit, tried: &HashSet<Uid>) -> Option<Uid> {
-        let cell = &*self.cell;
-        let using = |resource| fit.takers_against(resource, node, misfit).into_iter().map(Object::uid).collect();
-        let candidates: Vec<Uid> = match misfit {
-            Misfit::Short { resource, .. }
-            | Misfit::ShortToLend { resource, .. }
-            | Misfit::Lent { resource, .. }
-            | Misfit::Held { resource, .. } => using(resource),
-            Misfit::Devices(gpu) => using(&gpu.resource),
-            Misfit::Port(_, pod) | Misfit::AntiAffinity(_, pod) => vec![pod],
-            Misfit::Spread { .. } => fit.neighbours_in_the_way(node).take(MAX_NEIGHBOURS).collect(),
-            _ => return None,
-        };
-        let mut lacking = self.pod.requests().clone();
-        lacking.subtract(&fit.room_on(node));
-        let candidates = candidates.into_iter().filter(|pod| !tried.contains(pod)).filter_map(|pod| cell.pod(pod));
-        let victims = candidates.filter(|victim| victim.is_active() && cell.outranks(self.pod, victim));
-        let rank = |victim: &Pod| {
-            // A gang with no member to spare is evicted whole, so such a victim costs all of its placed members.
-            let taken_along =
-                cell.gang(victim.class()).filter(|gang| gang.spare() == 0).map_or(1, |gang| gang.placed().len());
-            let help = millionths(victim.requests(), &lacking);
-            // Among victims that help equally, the smallest and then the newest loses the least work.
-            (
-                importance(cell, victim),
-                taken_along,
-                Reverse(self.gains.get(&victim.class().id()).copied().unwrap_or(0)),
-                Reverse(help),
-                millionths(victim.requests(), node.allocatable()),
-                Reverse(victim.uid()),
-            )
-        };
-        victims.min_by_key(rank).map(|victim| victim.uid())
-    }
-
-    /// Evicts the victim, and its whole gang if the gang has no member to spare. Returns whether that was allowed.
-    fn evict(&mut self, victim: Uid) -> bool {
-        let Some(victim) = self.cell.pod(victim).filter(|victim| victim.is_active()) else { return true };
-        let gang = self.cell.gang(victim.class()).filter(|gang| gang.min_member().is_some() && gang.spare() == 0);
-        let all: Vec<Uid> = gang.map_or_else(|| vec![victim.uid()], |gang| gang.placed().collect());
-        let before = self.effects.len();
-        let is_allowed = all
-            .into_iter()
-            .all(|it| self.cell.perform(&preemption(it, self.pod), self.stamp, &mut self.effects).is_ok());
-        // The victim may have been a pod that the preempting pod's affinity requires.
-        let is_allowed = is_allowed && !matches!(self.misfit(), Some((_, _, Misfit::Affinity(_))));
-        if !is_allowed {
-            self.cell.undo(&mut self.effects, before);
-        }
-        is_allowed
-    }
-
-    /// Undoes the evictions, and returns the pods that had been evicted.
-    fn undo_evictions(&mut self) -> Vec<Uid> {
-        // An eviction may also write the status of a disruption budget.
-        let evictions = self.effects.iter().filter(|effect| matches!(effect.change, Change::Marks(..)));
-        let victims = evictions.map(|effect| effect.change.uid()).collect();
-        self.cell.undo(&mut self.effects, 0);
-        victims
-    }
 }
 
 /// Returns the sum, over the resources of `whole`, of the fraction that `part` covers. Each fraction is in millionths

@@ -17,6 +17,7 @@ use super::ended::EndedPods;
 use super::pod_queue::Urgency;
 use super::stalls::{Cause, Stall};
 use super::starvation::HoldCooldown;
+use super::withholding::Others;
 use crate::retry::Backoff;
 
 /// How many failed attempts are retried without backoff. Losing a race is routine, so the first retries come at once.
@@ -29,6 +30,8 @@ pub(super) type Precedence = (Reverse<i32>, Urgency);
 pub(super) type Rank = (Precedence, Uid);
 /// A class, and the estimate that its pods state.
 pub(super) type QueueId = (ClassId, Option<Duration>);
+/// A namespace, and the LocalQueue that its pods name.
+pub(super) type Tenant = (Name, Option<Name>);
 /// The classes, by the rank of their first pod.
 pub(super) type Heads = BTreeMap<Rank, QueueId>;
 
@@ -64,7 +67,7 @@ struct Waiter {
 }
 
 pub(super) struct ClassQueue {
-    pub(super) namespace: Name,
+    pub(super) tenant: Tenant,
     priority: i32,
     pub(super) urgency: Urgency,
     pub(super) pods: BTreeSet<Uid>,
@@ -93,8 +96,8 @@ impl ClassQueue {
 pub(super) struct Queue {
     waiters: HashMap<Uid, Waiter>,
     classes: HashMap<QueueId, ClassQueue>,
-    /// The classes that rounds are offered, by namespace.
-    open: BTreeMap<Name, Heads>,
+    /// The classes that rounds are offered, by tenant.
+    open: BTreeMap<Tenant, Heads>,
     /// The classes that fit nowhere, like the unschedulable pods of Kubernetes.
     blocked: Heads,
     deferred: Heads,
@@ -109,6 +112,9 @@ pub(super) struct Queue {
     /// The revision at which a pod was last seen to leave its node while another waited.
     pub(super) room_freed_at: Revision,
     pub(super) ended: EndedPods,
+    pub(super) others: Others,
+    /// Whether some deferred pods wait for another's turn, which may end with any placement.
+    pub(super) has_withheld: bool,
     pub(super) domains: std::cell::RefCell<super::domains::DomainCache>,
 }
 
@@ -123,19 +129,16 @@ impl Queue {
         };
         let untried_since = self.waiters.get(&uid).map_or(Some(pod.created().time()), |it| it.untried_since);
         self.remove(uid);
-        let new = || {
-            let (namespace, priority) = (pod.key().namespace.clone(), pod.priority().value);
-            ClassQueue {
-                namespace,
-                priority,
-                urgency: Urgency::of(cell, pod),
-                pods: BTreeSet::new(),
-                waiters: 0,
-                state: State::Open,
-                waits_for: Events::ALL,
-                is_paused: false,
-                reopens_at: None,
-            }
+        let new = || ClassQueue {
+            tenant: (pod.key().namespace.clone(), pod.class().queue_name().cloned()),
+            priority: pod.priority().value,
+            urgency: Urgency::of(cell, pod),
+            pods: BTreeSet::new(),
+            waiters: 0,
+            state: State::Open,
+            waits_for: Events::ALL,
+            is_paused: false,
+            reopens_at: None,
         };
         self.classes.entry(class).or_insert_with(new).waiters += 1;
         // `InFlight` is the one slot that is in no list, so the pod starts there and `move_to` lists it.
@@ -267,7 +270,8 @@ impl Queue {
 
     /// Pauses the classes of a namespace that are open.
     pub(super) fn pause_namespace(&mut self, namespace: &Name, until: Timestamp) {
-        let open = Vec::from_iter(self.open.get(namespace).into_iter().flat_map(Heads::values).copied());
+        let tenants = self.open.range((namespace.clone(), None)..).take_while(|((own, _), _)| own == namespace);
+        let open = Vec::from_iter(tenants.flat_map(|(_, heads)| heads.values()).copied());
         open.into_iter().for_each(|id| self.pause_class(id, until));
     }
 
@@ -351,6 +355,7 @@ impl Queue {
     }
 
     pub(super) fn reopen_deferred(&mut self) {
+        self.has_withheld = false;
         while let Some((_, id)) = self.deferred.first_key_value() {
             self.edit_class(*id, |class| class.state = State::Open);
         }
@@ -424,7 +429,7 @@ impl Queue {
         if before == after {
             return;
         }
-        let open = self.open.entry(class.namespace.clone()).or_default();
+        let open = self.open.entry(class.tenant.clone()).or_default();
         for ((head, state), is_listed) in [(before, false), (after, true)] {
             let heads = match state {
                 State::Open => &mut *open,
@@ -438,11 +443,11 @@ impl Queue {
             };
         }
         if open.is_empty() {
-            self.open.remove(&class.namespace);
+            self.open.remove(&class.tenant);
         }
     }
 
-    pub(super) fn open_classes(&self) -> &BTreeMap<Name, Heads> {
+    pub(super) fn open_classes(&self) -> &BTreeMap<Tenant, Heads> {
         &self.open
     }
 

@@ -1,7 +1,7 @@
 //! Hands a round its pods, one at a time and in order, without walking the whole queue.
 //!
-//! It is a merge of sorted lists on two levels. Within a namespace, a `Merge` yields the pods of all classes by
-//! precedence and age. Between namespaces, a heap of `Turn`s picks the one that goes next.
+//! It is a merge of sorted lists on two levels. Within a tenant, a `Merge` yields the pods of all classes by
+//! precedence and age. Between tenants, a heap of `Turn`s picks the one that goes next.
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::{BinaryHeap, btree_map, btree_set};
@@ -9,20 +9,24 @@ use std::iter::Peekable;
 
 use foldhash::HashSet;
 use omega_cell::limits::MAX_GANG;
-use omega_cell::{CellState, Gang, Key, Name, Pod, Uid};
+use omega_cell::{CellState, Gang, Key, Name, Pod, Timestamp, Uid};
 
 use super::queue::{Queue, QueueId, Rank};
+use super::withholding::Withholding;
+use crate::policy::{QueueStanding, Shares};
 
 /// The limit on the pods of one round. It is large enough to spread the cost of a commit, and small enough that a round
 /// takes about a millisecond.
 const MAX_OFFERED: usize = 1024;
 
-/// Merges one namespace's open classes. A class is started only when its first pod is due.
+/// Merges one tenant's open classes. A class is started only when its first pod is due.
 struct Merge<'a> {
     namespace: &'a Name,
     unstarted: Peekable<btree_map::Iter<'a, Rank, QueueId>>,
     started: Vec<btree_set::Iter<'a, Uid>>,
     due: BinaryHeap<Reverse<(Rank, usize)>>,
+    /// The index in `started` of the class of the last pod.
+    last: usize,
 }
 
 impl<'a> Merge<'a> {
@@ -42,21 +46,31 @@ impl<'a> Merge<'a> {
     fn pop(&mut self) -> Option<Uid> {
         let Reverse(((precedence, pod), class)) = self.due.pop()?;
         self.due.extend(self.started[class].next().map(|following| Reverse(((precedence, *following), class))));
+        self.last = class;
         Some(pod)
+    }
+
+    /// Yields no more pods of the class of the last one.
+    fn drop_last_class(&mut self) {
+        self.due.retain(|Reverse((_, class))| *class != self.last);
     }
 }
 
-/// A namespace's place in the order of turns: by the precedence of its next pod, then by the caller's measure, then by
-/// that pod's age.
+/// A tenant's place in the order of turns. It goes by whether its next pod would borrow, that pod's precedence, the
+/// shares of its queue, the caller's measure, and last the pod's age.
 struct Turn {
     next: Rank,
+    standing: QueueStanding,
     measure: f64,
     merge: usize,
 }
 
 impl Ord for Turn {
     fn cmp(&self, other: &Turn) -> Ordering {
-        self.next.0.cmp(&other.next.0).then(self.measure.total_cmp(&other.measure)).then(self.next.cmp(&other.next))
+        ((self.standing.is_borrowing, self.next.0).cmp(&(other.standing.is_borrowing, other.next.0)))
+            .then_with(|| self.standing.compare_shares(&other.standing))
+            .then(self.measure.total_cmp(&other.measure))
+            .then(self.next.cmp(&other.next))
     }
 }
 
@@ -85,64 +99,82 @@ pub(super) struct ReadyPods<'a> {
     pub(super) pods: Vec<Pod>,
     /// The pods that the scheduler has found no room for, and keeps in its own plan.
     pub(super) set_aside: Vec<Uid>,
+    shares: Shares,
+    pub(super) withholding: Withholding<'a>,
 }
 
 impl<'a> ReadyPods<'a> {
-    pub(super) fn new(queue: &'a Queue) -> ReadyPods<'a> {
+    pub(super) fn new(queue: &'a Queue, now: Timestamp) -> ReadyPods<'a> {
         let merges: Vec<Merge> = (queue.open_classes().iter())
-            .map(|(namespace, heads)| Merge {
+            .map(|((namespace, _), heads)| Merge {
                 namespace,
                 unstarted: heads.iter().peekable(),
                 started: Vec::new(),
                 due: BinaryHeap::new(),
+                last: 0,
             })
             .collect();
         let unmeasured = (0..merges.len()).collect();
-        let (pods, set_aside) = (Vec::new(), Vec::new());
-        ReadyPods { queue, merges, unmeasured, turns: BinaryHeap::new(), gangs: HashSet::default(), pods, set_aside }
+        let (turns, gangs, pods, set_aside, shares) = Default::default();
+        let withholding = Withholding::new(queue, now);
+        ReadyPods { queue, merges, unmeasured, turns, gangs, pods, set_aside, shares, withholding }
     }
 
     /// Returns the next pod, or all the waiting members of its gang.
-    pub(super) fn next(&mut self, cell: &CellState, measure: &mut dyn FnMut(&str) -> f64) -> Option<&[Pod]> {
+    pub(super) fn next(&mut self, cell: &CellState, measure: &mut Measure) -> Option<&[Pod]> {
         let start = self.pods.len();
         while self.pods.len() == start {
-            let pod = self.pop(measure).filter(|_| start < MAX_OFFERED)?;
+            let pod = self.pop(cell, measure).filter(|_| start < MAX_OFFERED)?;
             self.offer(cell, pod);
+            if let Some(merge) = self.unmeasured.last().filter(|_| self.withholding.withheld.last() == Some(&pod)) {
+                self.merges[*merge].drop_last_class();
+            }
         }
         Some(&self.pods[start..])
     }
 
-    /// Offers a pod, or all the waiting members of its gang unless they have been offered already.
+    /// Offers a pod, or all the waiting members of its gang, unless they have been offered already or are withheld.
     pub(super) fn offer(&mut self, cell: &CellState, pod: Uid) -> &[Pod] {
         let start = self.pods.len();
         if let Some(pod) = cell.pod(pod).filter(|pod| pod.is_waiting()) {
-            match cell.gang(pod.class()).filter(|gang| gang.lacking() > 0) {
-                None => self.pods.push(pod),
-                Some(gang) if self.gangs.insert(gang.key().clone()) => self.pods.extend(members(cell, gang, &pod)),
-                Some(_) => {}
+            let gang = cell.gang(pod.class()).filter(|gang| gang.lacking() > 0);
+            let is_new = gang.is_none_or(|gang| !self.gangs.contains(gang.key()));
+            if is_new && !self.withholding.withholds(cell, &self.shares, &pod) {
+                self.gangs.extend(gang.map(|gang| gang.key().clone()));
+                match gang {
+                    None => self.pods.push(pod),
+                    Some(gang) => self.pods.extend(members(cell, gang, &pod)),
+                }
             }
         }
         &self.pods[start..]
     }
 
-    fn pop(&mut self, measure: &mut dyn FnMut(&str) -> f64) -> Option<Uid> {
+    fn pop(&mut self, cell: &CellState, measure: &mut Measure) -> Option<Uid> {
         let has_rivals = self.merges.len() > 1;
         for index in self.unmeasured.drain(..) {
             let merge = &mut self.merges[index];
             let Some(next) = merge.peek(self.queue) else { continue };
-            let measure = if has_rivals { measure(merge.namespace) } else { 0.0 };
-            self.turns.push(Reverse(Turn { next, measure, merge: index }));
+            let measure = if has_rivals { measure(&self.shares, merge.namespace) } else { 0.0 };
+            let queued = (has_rivals && cell.has_queues()).then(|| cell.pod(next.1)).flatten();
+            let standing = queued.map(|pod| self.shares.standing(cell, &pod)).unwrap_or_default();
+            self.turns.push(Reverse(Turn { next, standing, measure, merge: index }));
         }
         let Reverse(Turn { merge, .. }) = self.turns.pop()?;
         self.unmeasured.push(merge);
         self.merges[merge].pop()
     }
 
-    /// Offers the rest by priority and age.
+    /// Offers the rest in a fair order, as if each pod were placed when it is offered.
     pub(super) fn finish(&mut self, cell: &CellState) {
-        while self.next(cell, &mut |_| 0.0).is_some() {}
+        while let Some(count) = self.next(cell, &mut |shares, namespace| shares.of(cell, namespace)).map(<[Pod]>::len) {
+            self.pods[self.pods.len() - count..].iter().for_each(|pod| self.shares.assume(pod));
+        }
     }
 }
+
+/// Returns a number that is lower for a namespace that should go sooner.
+pub(super) type Measure<'m> = dyn FnMut(&Shares, &str) -> f64 + 'm;
 
 /// Returns the waiting members of the gang that have the same scheduler as `pod`.
 pub(super) fn members(cell: &CellState, gang: Gang, pod: &Pod) -> impl Iterator<Item = Pod> {

@@ -28,6 +28,8 @@ pub(super) fn run(
     let mut plan = Plan::new(cell, undo_log, queue, inputs);
     let outcome = catch_unwind(AssertUnwindSafe(|| scheduler.schedule(&mut plan)));
     let mut set_aside = HashSet::from_iter(std::mem::take(&mut plan.ready_pods.get_mut().set_aside));
+    let withholding = &mut plan.ready_pods.get_mut().withholding;
+    let (mut withheld, mut turn_ends) = (std::mem::take(&mut withholding.withheld), withholding.until);
     let (mut offered, mut decided) = plan.finish();
     queue.ended.clear();
     if outcome.is_err() {
@@ -35,17 +37,21 @@ pub(super) fn run(
         decided = Decided::default();
     }
     // A scheduler that asked for no pod has passed over the first ones.
-    if offered.is_empty() {
-        let mut ready_pods = ReadyPods::new(queue);
+    if offered.is_empty() && withheld.is_empty() {
+        let mut ready_pods = ReadyPods::new(queue, stamp.time());
         ready_pods.finish(cell);
         offered = ready_pods.pods;
+        (withheld, turn_ends) = (ready_pods.withholding.withheld, ready_pods.withholding.until);
     }
+    decided.wake_at = decided.wake_at.into_iter().chain(turn_ends).min();
     let mut round = Round { cell, undo_log, queue, stamp, first_dropped: None, dropped: BTreeMap::new() };
     decided.groups = round.make_gangs_whole(decided.groups, start);
     for (size, pods) in std::mem::take(&mut round.dropped).into_values() {
         decided.oversized.extend(size.excess().map(|cause| Failure { pods, cause, is_from_search: false }));
     }
     decided.groups.iter().flat_map(waiters).for_each(|pod| round.queue.sent(pod));
+    round.queue.has_withheld |= !withheld.is_empty();
+    withheld.into_iter().for_each(|pod| round.queue.block(pod, State::Deferred));
     // If decisions were undone, the scheduler has judged its pods by room that is free after all.
     if outcome.is_err() || round.first_dropped.is_some() {
         set_aside.clear();
@@ -200,5 +206,8 @@ impl Round<'_> {
 /// Returns the index of a node that takes `pod`, looking from `start` on and then before it.
 fn first_fit(cell: &CellState, pod: &Pod, start: usize) -> Option<usize> {
     let (fit, nodes) = (cell.fit(pod.class()), cell.nodes());
+    if fit.barrier().is_some() {
+        return None;
+    }
     (start..nodes.len()).chain(0..start).find(|position| fit.on(&nodes[*position]))
 }

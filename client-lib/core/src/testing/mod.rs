@@ -5,6 +5,7 @@
 
 mod members;
 mod objects;
+mod queues;
 mod ready;
 mod rival;
 mod shorthand;

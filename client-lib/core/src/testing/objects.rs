@@ -56,6 +56,28 @@ impl TestCell {
         self.must(Group::new().create(Draft::new(key_of(kind::POD_GROUP, name), body)))
     }
 
+    /// Creates or updates a `ClusterQueue`, such as `lab cpu=8 cohort=all reclaim=Any`, with the flavor `any` and the
+    /// default `LocalQueue` of the namespace that has its name.
+    ///
+    /// | Key | Meaning |
+    /// |---|---|
+    /// | `cohort`, `weight` | Its `cohortName`, and its weight there |
+    /// | `borrow`, `lend` | The `borrowingLimit` and the `lendingLimit` of each resource |
+    /// | `reclaim`, `within` | Its `reclaimWithinCohort` and its `withinClusterQueue` |
+    /// | `strategy`, `stop` | Its `queueingStrategy` and its `stopPolicy` |
+    /// | `#key` | An annotation |
+    /// | any other | A resource with its `nominalQuota` |
+    ///
+    /// ```
+    /// let mut cell = omega_client::testing::TestCell::new();
+    /// let a = cell.add_node("n1 cpu=8").add_queue("lab cpu=1").add_pod("lab/a cpu=2").pod("lab/a");
+    /// assert!(cell.state().has_queues() && !cell.state().fits(a.class(), &cell.state().nodes()[0]));
+    /// ```
+    #[track_caller]
+    pub fn add_queue(&mut self, shorthand: &str) -> &mut TestCell {
+        self.apply(&super::queues::queue(shorthand))
+    }
+
     /// Creates or updates the objects of a manifest in YAML or JSON.
     ///
     /// ```

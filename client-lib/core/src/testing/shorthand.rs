@@ -2,7 +2,7 @@
 
 use omega_cell::{
     Draft, ESTIMATE_ANNOTATION, FAKE_ANNOTATION, FAKE_DURATION_ANNOTATION, GANG_LABEL, Key,
-    PREFERRED_TOPOLOGY_ANNOTATION, REQUIRED_TOPOLOGY_ANNOTATION, parse_duration,
+    PREFERRED_TOPOLOGY_ANNOTATION, QUEUE_LABEL, REQUIRED_TOPOLOGY_ANNOTATION, parse_duration,
 };
 use serde_json::{Value, json};
 
@@ -11,7 +11,7 @@ const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
 /// Returns the first word, and the `key=value` words after it.
 #[track_caller]
-fn words(shorthand: &str) -> (&str, Vec<(&str, &str)>) {
+pub(super) fn words(shorthand: &str) -> (&str, Vec<(&str, &str)>) {
     let mut words = shorthand.split_whitespace();
     let name = words.next().expect("a shorthand starts with a name");
     (name, words.map(|word| word.split_once('=').unwrap_or_else(|| panic!("{word:?} is not key=value"))).collect())
@@ -26,7 +26,7 @@ fn push(list: &mut Value, item: Value) {
 
 /// Checks that `key` names a resource. A misspelt key would otherwise be a resource that no node has.
 #[track_caller]
-fn resource(key: &str) -> &str {
+pub(super) fn resource(key: &str) -> &str {
     let is_standard = ["cpu", "memory", "pods", "ephemeral-storage"].contains(&key) || key.starts_with("hugepages-");
     assert!(is_standard || key.contains('/'), "{key:?} is no setting and no resource, such as cpu or nvidia.com/gpu");
     key
@@ -88,7 +88,7 @@ pub fn node(shorthand: &str) -> Draft {
 /// | `tolerate`, `port` | A taint's key, and a host port |
 /// | `priority` | A number, or the name of a priority class |
 /// | `preempt=never` | Its `preemptionPolicy` |
-/// | `gang` | The name of its `PodGroup` |
+/// | `gang`, `queue` | The name of its `PodGroup`, and of its `LocalQueue` |
 /// | `apart` | `node`, `zone` or a label: it shares none with a pod that has all of its labels |
 /// | `spread` | Likewise: such pods are spread over them, with a skew of at most 1 |
 /// | `duration` | How long it runs on a fake node, if the controllers play those |
@@ -121,6 +121,7 @@ pub fn pod(shorthand: &str) -> Draft {
                 Err(_) => spec["priorityClassName"] = json!(value),
             },
             (_, "preempt") if value == "never" => spec["preemptionPolicy"] = json!("Never"),
+            (_, "queue") => labels.push((QUEUE_LABEL, value)),
             (_, "gang") => labels.push((GANG_LABEL, value)),
             (_, "apart" | "spread") => terms.push((key, topology_key(value))),
             (_, "duration") => annotations.push((FAKE_DURATION_ANNOTATION, value)),

@@ -20,6 +20,7 @@ const TRIALS_FOR_A_LARGE_GANG: usize = 2;
 /// What some evictions cost. The fields are compared in order, as in [`Plan::preempt`].
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Cost {
+    broken_budgets: usize,
     highest_priority: Option<i32>,
     tied_victims: usize,
     victims: usize,
@@ -28,11 +29,13 @@ struct Cost {
 impl Cost {
     fn of(cell: &CellState, victim: &Object) -> Cost {
         let tied_victims = cell.is_tied_to_a_node(victim).into();
-        Cost { highest_priority: Some(victim.priority().value), tied_victims, victims: 1 }
+        let broken_budgets = cell.check_budgets(victim).is_err().into();
+        Cost { broken_budgets, highest_priority: Some(victim.priority().value), tied_victims, victims: 1 }
     }
 
     fn plus(self, other: Cost) -> Cost {
         Cost {
+            broken_budgets: self.broken_budgets + other.broken_budgets,
             highest_priority: self.highest_priority.max(other.highest_priority),
             tied_victims: self.tied_victims + other.tied_victims,
             victims: self.victims + other.victims,
@@ -152,7 +155,9 @@ impl Members<'_> {
     /// Places the gang in `domain`, with evictions where it must, and returns their cost.
     fn preempt_in(&self, plan: &mut Plan, domain: Domain, choose: &mut Choose, budget: &mut Budget) -> Option<Cost> {
         // Members beyond the minimum preempt in a later round, so that the group is no larger than it must be.
-        let goal = Goal { at_least: self.needed, at_most: self.count };
+        // In a queue they do not even take free room now, since a group that reclaims must not borrow.
+        let goal =
+            Goal { at_least: self.needed, at_most: if plan.cell().has_queues() { self.needed } else { self.count } };
         let (order, mut is_hopeless) = (self.order_for(goal), false);
         let greedy = plan.attempt(|plan| {
             let mut filling = Filling::new(self, goal);

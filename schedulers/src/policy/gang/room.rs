@@ -75,7 +75,11 @@ impl<'a> Counter<'a> {
         for node in reached.map(|index| &plan.cell().nodes()[*index]) {
             let here = self.slots_on(node);
             slots += here;
-            if here > 0 && (self.pod.template().has_preferences() || !node.taints().is_empty()) {
+            if here > 0
+                && (self.pod.template().has_preferences()
+                    || self.fit.has_choice_of_flavors()
+                    || !node.taints().is_empty())
+            {
                 by_preference.push((preference(&self.fit, node), here));
             }
         }

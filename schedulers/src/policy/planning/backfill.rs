@@ -157,7 +157,8 @@ impl<'a, 'p> Backfill<'a, 'p> {
             }
             let Some(pod) = cell.pod(job.pod) else { continue };
             let is_hopeless = self.planner.heads.has_failed(pod.class().id(), !self.reservations.is_empty());
-            if is_hopeless || cell.fit(pod.class()).barrier().is_some() {
+            let fit = cell.fit(pod.class());
+            if is_hopeless || fit.barrier().or_else(|| fit.quota_shortage()).is_some() {
                 continue;
             }
             self.searches += 1;

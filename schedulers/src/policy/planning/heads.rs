@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use omega_core::collections::{HashMap, HashSet};
-use omega_core::{ClassId, Key, Plan, Pod, Rule, Timestamp, Uid, Urgency};
+use omega_core::{ClassId, Key, Plan, Pod, Timestamp, Uid, Urgency};
 
 use super::rank::Rank;
 use super::reservation::Reservation;
@@ -106,7 +106,7 @@ impl Heads {
         self.failed.get(&class).is_some_and(|failed| is_limited || !failed.was_limited)
     }
 
-    pub fn reserve(&mut self, plan: &mut Plan, run_times: &RunTimes, head: &Head) -> Option<Reservation> {
+    pub fn reserve(&mut self, plan: &Plan, run_times: &RunTimes, head: &Head) -> Option<Reservation> {
         let (now, id) = (plan.now(), head.job.id);
         let Some(mut reservation) = self.choose(plan, run_times, head) else {
             let retry_round = self.rounds + RETRY_ROUNDS * self.failed.len() as u64;
@@ -132,7 +132,7 @@ impl Heads {
     }
 
     /// Returns the reservation of the job's earlier nodes, or of better ones.
-    fn choose(&mut self, plan: &mut Plan, run_times: &RunTimes, head: &Head) -> Option<Reservation> {
+    fn choose(&mut self, plan: &Plan, run_times: &RunTimes, head: &Head) -> Option<Reservation> {
         let (now, pods) = (plan.now(), head.pods);
         let needed = plan.cell().gang(pods[0].class()).map_or(1, |gang| gang.lacking().max(1));
         let chosen = self.chosen.remove(&head.job.id).or_else(|| held_by(pods));
@@ -191,7 +191,7 @@ impl Heads {
     }
 }
 
-fn search(plan: &mut Plan, run_times: &RunTimes, head: &Head, needed: usize) -> Option<Reservation> {
+fn search(plan: &Plan, run_times: &RunTimes, head: &Head, needed: usize) -> Option<Reservation> {
     let domains = gang_domains(plan, head.pods).unwrap_or_else(|| vec![(0..plan.cell().nodes().len()).collect()]);
     // If the room is there already, something else keeps the job waiting, such as its victims' disruption budgets.
     let with_preemption = |preempts| {
@@ -200,22 +200,7 @@ fn search(plan: &mut Plan, run_times: &RunTimes, head: &Head, needed: usize) -> 
         Reservation::new(&outlook, assignment)
     };
     let preempting = plan.cell().outranks_any(&head.pods[0]).then(|| with_preemption(true)).flatten();
-    let reservation = preempting.or_else(|| with_preemption(false))?;
-    (needed == 1 || !exceeds_quota(plan, &reservation)).then_some(reservation)
-}
-
-/// Whether a quota that allows each member of a gang forbids them all together. Holds count against quotas, so this
-/// tries them and takes them back.
-fn exceeds_quota(plan: &mut Plan, reservation: &Reservation) -> bool {
-    let mut refusal = None;
-    if plan.cell().has_quota(&reservation.assignment[0].0.key().namespace) {
-        let members = Vec::from_iter(with_node_ids(plan, reservation));
-        plan.attempt(|plan| {
-            refusal = members.iter().find_map(|(pod, node)| plan.hold(pod, *node, PUBLISH_INTERVAL).err());
-            None::<()>
-        });
-    }
-    refusal.is_some_and(|refusal| refusal.rule() == Rule::Quota)
+    preempting.or_else(|| with_preemption(false))
 }
 
 fn with_node_ids<'r>(plan: &Plan, reservation: &'r Reservation) -> impl Iterator<Item = (&'r Pod, Uid)> {

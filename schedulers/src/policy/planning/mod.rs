@@ -18,7 +18,7 @@ mod turns;
 use std::time::Duration;
 
 use omega_core::collections::HashSet;
-use omega_core::policy::is_endless;
+use omega_core::policy::{Shares, is_endless};
 use omega_core::{CellState, Object, Plan, Pod, PodQueue, Resources, Timestamp, Uid};
 
 use self::backfill::Backfill;
@@ -27,7 +27,6 @@ use self::rank::{Backlog, Patience, Rank};
 use self::run_times::{Declared, Prediction, RunTimes};
 use self::turns::{Job, Turns};
 use super::fair_shares;
-use super::fairness::{allocatable, dominant_share};
 
 /// How many of the queues that could not start are looked at in every round: those that came first the last time.
 const SHORTLIST: usize = 256;
@@ -61,7 +60,7 @@ pub struct Planner {
     /// Whether those were many. They then go by age, behind the jobs that cannot start.
     is_burst: bool,
     /// The sum of the nodes' resources, with the number of nodes and the time at which it was taken.
-    capacity: (Resources, usize, Timestamp),
+    capacity: (Shares, usize, Timestamp),
 }
 
 /// How large and how long the next job of a queue is.
@@ -143,7 +142,11 @@ impl Planner {
             let mut has_started = !is_waiting;
             if is_waiting && pods_left > 0 && (!job.queue.is_blocked() || unblocked.contains(&job.id)) {
                 let pods = plan.offer(job.pod);
-                has_started = !pods.is_empty() && backfill.try_start(plan, &pods, start);
+                // It is another's turn, or the gang has been tried already.
+                if pods.is_empty() {
+                    continue;
+                }
+                has_started = backfill.try_start(plan, &pods, start);
                 pods_left = pods_left.saturating_sub(if has_started { pods.len() } else { 0 });
             }
             if has_started {
@@ -174,7 +177,7 @@ impl Planner {
         let (cell, now) = (plan.cell(), plan.now());
         let (_, nodes, time) = self.capacity;
         if nodes != cell.nodes().len() || !(time..time + CAPACITY_LASTS).contains(&now) {
-            self.capacity = (allocatable(cell), cell.nodes().len(), now);
+            self.capacity = (Shares::default(), cell.nodes().len(), now);
         }
         let mut queues = Vec::from_iter(plan.ready_queues());
         if surveys {
@@ -197,7 +200,8 @@ impl Planner {
     }
 
     fn measure<'a>(&self, plan: &Plan, queue: PodQueue<'a>, uid: Uid) -> Option<Measured<'a>> {
-        let (cell, size_of) = (plan.cell(), |pod: &Object| dominant_share(pod.requests(), &self.capacity.0));
+        let cell = plan.cell();
+        let size_of = |pod: &Object| self.capacity.0.fraction(cell, pod.requests());
         let (pod, class) = cell.pod_parts(uid)?;
         let (pod_size, mut size, mut oldest) = (size_of(pod), size_of(pod), pod);
         if let Some(gang) = cell.gang(class).filter(|gang| gang.lacking() > 0) {
@@ -208,7 +212,9 @@ impl Planner {
             oldest = members.first().unwrap_or(&pod);
         }
         let (priority, run_s) = (pod.priority().value, self.predict(pod).map(|prediction| prediction.mean()));
-        let waited_s = waited_s(plan, oldest);
+        // A strict queue's jobs are offered only by age, which is how jobs without a run time rank.
+        let is_strict = || cell.pod(uid).is_some_and(|pod| self.capacity.0.standing(cell, &pod).is_strict);
+        let (run_s, waited_s) = (run_s.filter(|_| !(cell.has_queues() && is_strict())), waited_s(plan, oldest));
         Some(Measured { queue, pod: uid, id: oldest.uid(), priority, pod_size, size, run_s, waited_s })
     }
 

@@ -1,13 +1,13 @@
-//! Hands out the waiting jobs of a round in order: by priority and urgency, then with the namespaces that are past
-//! their fair share last, and then by rank and age.
+//! Hands out the waiting jobs of a round in order: those within a nominal quota first, then by priority and urgency, then
+//! with the tenants that are past their fair share last, and then by rank and age.
 
 use std::cmp::{Ordering, Reverse};
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
+use omega_core::policy::{QueueStanding, Shares};
 use omega_core::{CellState, Name, PodQueue, Uid, Urgency};
 
 use super::rank::Rank;
-use crate::policy::fairness::Shares;
 
 /// The next job of one queue: a pod, or the gang that the pod is in.
 #[derive(Clone)]
@@ -22,23 +22,29 @@ pub struct Job<'a> {
     pub is_pinned: bool,
 }
 
-/// A job with the share of its namespace, if that is past the fair one.
+/// A job with the standing of its queue, and the share of its namespace if that is past the fair one.
 struct Turn<'a> {
     job: Job<'a>,
+    standing: QueueStanding,
     excess_share: Option<f64>,
-    namespace: usize,
+    tenant: usize,
 }
 
-impl Turn<'_> {
-    fn precedence(&self) -> (Reverse<i32>, Urgency, bool) {
-        (Reverse(self.job.priority), self.job.queue.urgency(), !self.job.is_pinned)
+impl<'a> Turn<'a> {
+    fn unmeasured(job: Job<'a>, tenant: usize) -> Turn<'a> {
+        Turn { job, standing: QueueStanding::default(), excess_share: None, tenant }
+    }
+
+    fn precedence(&self) -> (bool, Reverse<i32>, Urgency, bool) {
+        (self.standing.is_borrowing, Reverse(self.job.priority), self.job.queue.urgency(), !self.job.is_pinned)
     }
 }
 
 impl Ord for Turn<'_> {
     /// The turn that goes first is the greatest, as a heap needs it.
     fn cmp(&self, other: &Self) -> Ordering {
-        let by_share = || self.excess_share.partial_cmp(&other.excess_share).unwrap_or(Ordering::Equal);
+        let by_namespace = || self.excess_share.partial_cmp(&other.excess_share).unwrap_or(Ordering::Equal);
+        let by_share = || self.standing.compare_shares(&other.standing).then_with(by_namespace);
         let by_rank = || self.job.rank.total_cmp(&other.job.rank);
         let by_age = || (self.job.id, self.job.pod).cmp(&(other.job.id, other.job.pod));
         self.precedence().cmp(&other.precedence()).then_with(by_share).then_with(by_rank).then_with(by_age).reverse()
@@ -59,11 +65,12 @@ impl PartialEq for Turn<'_> {
 
 impl Eq for Turn<'_> {}
 
+/// The jobs of a round. A *tenant* is a namespace with one of its LocalQueues.
 pub struct Turns<'a> {
-    /// Each namespace with its jobs, but for the one that is among the `firsts`.
-    namespaces: Vec<(&'a Name, BinaryHeap<Turn<'a>>)>,
+    /// The jobs of each tenant, but for the one that is among the `firsts`.
+    tenants: Vec<BinaryHeap<Turn<'a>>>,
     firsts: BinaryHeap<Turn<'a>>,
-    /// The indexes of the namespaces that have no job among the `firsts`. The last is the one that had the last turn.
+    /// The indexes of the tenants that have no job among the `firsts`. The last is the one that had the last turn.
     unmeasured: Vec<usize>,
     shares: Shares,
     /// The fair share, which matters only if several namespaces wait.
@@ -72,33 +79,35 @@ pub struct Turns<'a> {
 
 impl<'a> Turns<'a> {
     pub fn new(cell: &CellState, jobs: impl Iterator<Item = Job<'a>>) -> Turns<'a> {
-        let mut by_name = BTreeMap::<&Name, Vec<Job>>::new();
-        jobs.for_each(|job| by_name.entry(job.queue.namespace()).or_default().push(job));
-        let mut shares = Shares::default();
-        let fair_share = (by_name.len() > 1).then(|| shares.fair_among(cell, by_name.keys().map(|it| it.as_str())));
-        let namespaces = Vec::from_iter(by_name.into_iter().enumerate().map(|(namespace, (name, jobs))| {
-            (name, jobs.into_iter().map(|job| Turn { job, excess_share: None, namespace }).collect())
-        }));
-        Turns { unmeasured: (0..namespaces.len()).collect(), namespaces, firsts: BinaryHeap::new(), shares, fair_share }
+        let mut by_tenant = BTreeMap::<(&Name, Option<&Name>), Vec<Job>>::new();
+        jobs.for_each(|job| by_tenant.entry((job.queue.namespace(), job.queue.queue_name())).or_default().push(job));
+        let (shares, namespaces) = (Shares::default(), BTreeSet::from_iter(by_tenant.keys().map(|it| it.0.as_str())));
+        let fair_share = (namespaces.len() > 1).then(|| shares.fair_among(cell, namespaces.into_iter()));
+        let tenants = by_tenant.into_values().enumerate();
+        let tenants =
+            Vec::from_iter(tenants.map(|(it, jobs)| jobs.into_iter().map(|job| Turn::unmeasured(job, it)).collect()));
+        Turns { unmeasured: (0..tenants.len()).collect(), tenants, firsts: BinaryHeap::new(), shares, fair_share }
     }
 
     pub fn next(&mut self, cell: &CellState) -> Option<Job<'a>> {
+        let has_rival_queues = self.tenants.len() > 1 && cell.has_queues();
         for index in self.unmeasured.drain(..) {
-            let (name, jobs) = &mut self.namespaces[index];
-            let Some(turn) = jobs.pop() else { continue };
-            let excess_share =
-                self.fair_share.and_then(|fair| Some(self.shares.of(cell, name)).filter(|it| *it >= fair));
-            self.firsts.push(Turn { excess_share, ..turn });
+            let Some(turn) = self.tenants[index].pop() else { continue };
+            let share = || self.shares.of(cell, turn.job.queue.namespace());
+            let excess_share = self.fair_share.and_then(|fair| Some(share()).filter(|it| *it >= fair));
+            let pod = has_rival_queues.then(|| cell.pod(turn.job.pod)).flatten();
+            let standing = pod.map(|pod| self.shares.standing(cell, &pod)).unwrap_or_default();
+            self.firsts.push(Turn { standing, excess_share, ..turn });
         }
         let turn = self.firsts.pop()?;
-        self.unmeasured.push(turn.namespace);
+        self.unmeasured.push(turn.tenant);
         Some(turn.job)
     }
 
-    /// Adds a job to the namespace that had the last turn.
+    /// Adds a job to the tenant that had the last turn.
     pub fn follow_with(&mut self, job: Job<'a>) {
-        if let Some(&namespace) = self.unmeasured.last() {
-            self.namespaces[namespace].1.push(Turn { job, excess_share: None, namespace });
+        if let Some(&tenant) = self.unmeasured.last() {
+            self.tenants[tenant].push(Turn::unmeasured(job, tenant));
         }
     }
 }

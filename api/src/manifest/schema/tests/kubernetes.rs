@@ -11,8 +11,18 @@ use crate::kinds;
 use crate::manifest::schema::Type;
 
 /// The kinds with a schema that are not Kubernetes' own.
-const OTHER_KINDS: [&str; 5] =
-    ["CellConfig", "PodGroup", "Scheduler", "Topology.kueue.x-k8s.io", "VerticalPodAutoscaler"];
+const OTHER_KINDS: [&str; 10] = [
+    "CellConfig",
+    "ClusterQueue.kueue.x-k8s.io",
+    "Cohort.kueue.x-k8s.io",
+    "LocalQueue.kueue.x-k8s.io",
+    "PodGroup",
+    "ResourceFlavor.kueue.x-k8s.io",
+    "Scheduler",
+    "Topology.kueue.x-k8s.io",
+    "VerticalPodAutoscaler",
+    "WorkloadPriorityClass.kueue.x-k8s.io",
+];
 
 /// The fields that the schema has and this version of Kubernetes lacks. Each is the end of a path.
 const EXTRA_FIELDS: [&str; 7] = [
