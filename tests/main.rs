@@ -37,6 +37,7 @@ mod operations;
 mod ownership;
 mod past;
 mod policies;
+mod queues;
 mod reading;
 mod reclamation;
 mod registries;

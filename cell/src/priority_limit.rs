@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::lists::containers_of;
 use crate::priority::AskedPriority;
-use crate::{Body, CellState, Key, Name, Object, kind, quoted};
+use crate::{Body, CellState, Key, Labels, Name, Object, WORKLOAD_PRIORITY_LABEL, kind, quoted};
 
 /// What a pod, or one template of pods, says of its priority.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,15 +16,27 @@ pub struct PriorityRequest {
     class: Option<Name>,
     /// The `priority` field.
     value: Option<i64>,
+    /// Whether `class` is a WorkloadPriorityClass, which a label names.
+    is_of_workload: bool,
 }
 
 impl PriorityRequest {
-    /// Returns the requests in the body of an object of this kind. Any kind may hold a template, at any depth.
-    pub fn all_in(kind: &str, body: &Body) -> BTreeSet<PriorityRequest> {
+    fn of_pod(class: Option<Name>, value: Option<i64>) -> PriorityRequest {
+        PriorityRequest { class, value, is_of_workload: false }
+    }
+
+    fn of_workload(class: &str) -> PriorityRequest {
+        PriorityRequest { class: Some(class.into()), value: None, is_of_workload: true }
+    }
+
+    /// Returns the requests in an object of this kind. Any kind may hold a template, at any depth.
+    pub fn all_in(kind: &str, labels: &Labels, body: &Body) -> BTreeSet<PriorityRequest> {
         if matches!(kind, kind::CONFIG_MAP | kind::SECRET) {
             return BTreeSet::new();
         }
-        PriorityRequest::all_under(&body.to_value())
+        let mut requests = PriorityRequest::all_under(&body.to_value());
+        requests.extend(labels.get(WORKLOAD_PRIORITY_LABEL).map(PriorityRequest::of_workload));
+        requests
     }
 
     /// Like [`PriorityRequest::all_in`], for a part of a body.
@@ -37,7 +49,10 @@ impl PriorityRequest {
     /// Returns the priority that such a pod would get now, or `None` if it could not be created because its class is
     /// missing.
     pub fn value_in(&self, cell: &CellState) -> Option<i64> {
-        self.value.or_else(|| class_value(cell, self.class.as_ref()))
+        match &self.class {
+            Some(class) if self.is_of_workload => cell.workload_priority(class).map(i64::from),
+            class => self.value.or_else(|| class_value(cell, class.as_ref())),
+        }
     }
 }
 
@@ -48,10 +63,11 @@ fn collect(value: &Value, requests: &mut BTreeSet<PriorityRequest>) {
             let class = value["priorityClassName"].as_str().filter(|name| !name.is_empty()).map(Name::from);
             // Custom kinds may name a class without having containers next to it. There, `priority` may mean anything.
             if containers_of(value).next().is_some() {
-                requests.insert(PriorityRequest { class, value: value["priority"].as_f64().map(|it| it as i64) });
+                requests.insert(PriorityRequest::of_pod(class, value["priority"].as_f64().map(|it| it as i64)));
             } else if class.is_some() {
-                requests.insert(PriorityRequest { class, value: None });
+                requests.insert(PriorityRequest::of_pod(class, None));
             }
+            requests.extend(value["labels"][WORKLOAD_PRIORITY_LABEL].as_str().map(PriorityRequest::of_workload));
             fields.values().for_each(|field| collect(field, requests));
         }
         _ => {}
@@ -124,6 +140,10 @@ impl PriorityLimit {
     }
 
     pub fn check(&self, cell: &CellState, request: &PriorityRequest) -> Result<(), Excess> {
+        if request.is_of_workload {
+            // A class that is created later is checked then, against those who have named it.
+            return request.value_in(cell).map_or(Ok(()), |value| self.check_value(cell, value));
+        }
         let Some(of_class) = class_value(cell, request.class.as_ref()) else {
             return Err(Excess::NoSuchClass(request.class.clone().unwrap_or_default()));
         };
@@ -137,12 +157,12 @@ impl PriorityLimit {
     /// Checks an object that exists. A pod has the priority that it was created with, whatever its class has become.
     pub fn check_object(&self, cell: &CellState, object: &Object) -> Result<(), Excess> {
         if !object.is_pod() {
-            let requests = PriorityRequest::all_in(&object.key().kind, object.body());
+            let requests = PriorityRequest::all_in(&object.key().kind, object.labels(), object.body());
             return requests.iter().try_for_each(|request| self.check(cell, request));
         }
         let (asked, value) = (&object.template().priority, i64::from(object.priority().value));
         match (&asked.class, asked.value) {
-            (None, Some(_)) => self.check(cell, &PriorityRequest { class: None, value: Some(value) }),
+            (None, Some(_)) => self.check(cell, &PriorityRequest::of_pod(None, Some(value))),
             _ => self.check_value(cell, value),
         }
     }

@@ -199,16 +199,20 @@ impl CellState {
         let mut priority =
             self.settings.resolve(&draft.template()?.priority).map_err(|invalid| invalid.under("spec"))?;
         let production = self.settings.production();
-        if let Some(name) = draft.labels.get(WORKLOAD_PRIORITY_LABEL).filter(|_| self.has_queues())
+        if let Some(name) = draft.labels.get(WORKLOAD_PRIORITY_LABEL)
             && priority.value < production
+            && self.is_queued(&draft.key.namespace, &draft.labels)
         {
-            let value = self.ledger.queues.priorities.get(name).ok_or_else(|| {
+            priority.value = self.workload_priority(name).ok_or_else(|| {
                 let invalid = Invalid::new(format!("there is no WorkloadPriorityClass {name}"), "create it first");
                 invalid.under(WORKLOAD_PRIORITY_LABEL).under("metadata.labels")
             })?;
-            // Any user may name such a class, so it cannot make a pod production.
-            priority.value = production.saturating_sub(1).min(*value);
         }
         check_borrow_priority(&draft.labels, priority.value, production).map(|()| priority)
+    }
+
+    /// Returns the priority that a WorkloadPriorityClass gives. It orders work, and never makes a pod production.
+    pub(crate) fn workload_priority(&self, class: &str) -> Option<i32> {
+        Some(self.settings.production().saturating_sub(1).min(*self.ledger.queues.priorities.get(class)?))
     }
 }

@@ -2,6 +2,7 @@
 
 mod corpus;
 mod fixture;
+mod queues;
 mod random;
 mod reading;
 mod refusals;

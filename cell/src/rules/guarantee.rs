@@ -84,7 +84,8 @@ impl CellState {
         let importance = |pod: &Object| (pod.priority().value, std::cmp::Reverse(self.has_queues().then(|| age(pod))));
         for victim in victims.iter().copied() {
             let is_reclaimed = victim.stop().is_some_and(|stop| stop.reason == StopReason::Reclaimed);
-            let entry = hardest.entry((admission(victim).map(|it| &it.cluster_queue), is_reclaimed)).or_insert(victim);
+            let queue = admission(victim).map(|it| (&it.cluster_queue, self.is_too_recent(victim)));
+            let entry = hardest.entry((queue, is_reclaimed)).or_insert(victim);
             *entry = std::cmp::max_by_key(*entry, victim, |pod| importance(pod));
         }
         for ((_, is_reclaimed), victim) in hardest {

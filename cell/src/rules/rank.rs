@@ -81,10 +81,9 @@ impl CellState {
         }
         let is_settled = follows_gang || !victim.is_active();
         if let Some(other) = other {
-            let placed = victim.placement().map_or(self.counters.time, |placement| placement.stamp.time());
             if !is_settled && !borrows_from(other, victim, pod) {
                 return Err(Denial::Guaranteed);
-            } else if self.counters.time.since(placed) < other.spec.min_run_time && placed <= self.counters.time {
+            } else if self.is_too_recent(victim) {
                 return Err(Denial::TooRecent);
             }
         }
@@ -100,6 +99,15 @@ impl CellState {
             }
             _ => by_priority,
         }
+    }
+
+    /// Whether a placed pod has yet to have the least run time of its queue.
+    pub(super) fn is_too_recent(&self, pod: &Object) -> bool {
+        let (now, queues) = (self.counters.time, &self.ledger.queues);
+        let placed = pod.placement().map(|it| it.stamp.time()).filter(|_| !queues.with_min_run_time.is_empty());
+        placed.is_some_and(|placed| {
+            placed <= now && self.queue_of(pod).is_some_and(|queue| now.since(placed) < queue.spec.min_run_time)
+        })
     }
 
     /// Whether `pod` stays within the nominal quota of `queue`, and the victim has something that this quota covers.

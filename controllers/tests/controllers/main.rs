@@ -21,6 +21,7 @@ mod ownership;
 mod pressure;
 mod priorities;
 mod published;
+mod queues;
 mod replica_set;
 mod rivals;
 mod run_times;

@@ -8,6 +8,7 @@ mod order;
 mod packing;
 mod planning;
 mod preferences;
+mod queues;
 mod races;
 mod spreading;
 mod topology;

@@ -86,14 +86,14 @@ impl Admin<'_> {
     }
 }
 
-fn put(cell: &CellState, draft: Draft) -> Group {
+pub fn put(cell: &CellState, draft: Draft) -> Group {
     match cell.get(&draft.key) {
         Some(object) => Group::new().update(object.uid(), draft),
         None => Group::new().create(draft),
     }
 }
 
-fn toggle(cell: &CellState, draft: Draft) -> Group {
+pub fn toggle(cell: &CellState, draft: Draft) -> Group {
     match cell.get(&draft.key) {
         Some(object) => Group::new().delete(object.uid()),
         None => Group::new().create(draft),

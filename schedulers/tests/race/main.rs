@@ -9,14 +9,17 @@ mod honest;
 mod naive;
 mod objects;
 mod referee;
+mod rest;
 mod rogue;
+mod teams;
 
 use std::ops::Range;
 use std::time::Duration;
 
-use omega_client::testing::TestCell;
-use omega_client::{Author, Role, Transaction};
+use omega_client::testing::{Member, TestCell};
+use omega_client::{Author, CellState, Group, Role, Transaction};
 use omega_core::runtime::records_of;
+use omega_schedulers::{Batch, Service};
 
 use crate::dice::Dice;
 use crate::referee::{Coverage, Referee};
@@ -28,25 +31,75 @@ const TURNS: usize = 60;
 /// The rogue plans on any of this many latest turns.
 const ROGUE_MEMORY: usize = 3;
 
+const EVENTS: &[&str] = &[
+    "stale commit",
+    "hold taken over",
+    "honest placement",
+    "honest preemption",
+    "honest hold",
+    "lost race",
+    "fallback taken",
+    "probe",
+];
+const QUEUE_EVENTS: &[&str] = &["reclaim", "stale commit", "lost race", "probe", "reclaim at rest"];
+
 fn race(seed: u64, coverage: &mut Coverage) {
     let (dice, mut cell) = (Dice::new(seed), TestCell::with_seed(seed));
-    let mut referee = Referee::new(seed, coverage);
     let (mut schedulers, members) = honest::add_some(&dice, &mut cell);
     schedulers.extend([rogue::NAME; 2]);
     let admin = admin::Admin { dice: &dice, schedulers };
+    let changes = |turn, cell: &CellState| if turn == 0 { admin.found() } else { admin.churn(cell) };
+    run(&dice, &mut cell, &members, &mut Referee::new(seed, coverage), changes);
+}
+
+fn race_in_queues(seed: u64, coverage: &mut Coverage) {
+    let (dice, mut cell) = (Dice::new(seed), TestCell::with_seed(seed));
+    let mut referee = Referee::new(seed, coverage);
+    let (mut schedulers, members) = honest::add_some(&dice, &mut cell);
+    schedulers.push(rogue::NAME);
+    let teams = teams::Teams { dice: &dice, schedulers, sizes: if dice.one_in(2) { &[1] } else { &[1, 1, 2, 3] } };
+    let changes = |turn, cell: &CellState| if turn == 0 { teams.found() } else { teams.churn(cell) };
+    run(&dice, &mut cell, &members, &mut referee, changes);
+
+    // A scheduler reclaims only if it preempts at all, so each name now gets an instance that does.
+    members.iter().for_each(|member| cell.hold_back(*member, false));
+    for name in std::collections::BTreeSet::from_iter(&teams.schedulers) {
+        let (batch, service) = (Batch::default(), Service::default());
+        _ = if dice.one_in(2) { cell.add_scheduler(name, batch) } else { cell.add_scheduler(name, service) };
+    }
+    let owed_before = rest::owed(&cell).len();
+    assert!(rest::come_to_rest(&mut cell), "seed {seed}: the evictions never end");
+    referee.follow(records_of(&cell), None);
+    referee.coverage.note("reclaim at rest", dice.is_plain && owed_before > 0);
+    for pod in rest::owed(&cell).iter().filter(|_| dice.is_plain) {
+        // Pods of one CPU leave no room in pieces, so a placement exists for every one of them.
+        assert!(teams.sizes.len() > 1, "seed {seed}: {} does not get its guarantee", pod.key());
+        let group = rest::placement_of(cell.state(), pod);
+        assert!(group.is_none(), "seed {seed}: {} could have its guarantee by {group:?}", pod.key());
+    }
+}
+
+/// `changes` gives what the admin does at each turn.
+fn run(
+    dice: &Dice,
+    cell: &mut TestCell,
+    members: &[Member],
+    referee: &mut Referee,
+    changes: impl Fn(usize, &CellState) -> Vec<Group>,
+) {
     let mut snapshots = Vec::new();
     let send = |cell: &mut TestCell, referee: &mut Referee, author: Author, transaction: Transaction| {
         cell.commit_as(&author, &transaction);
         referee.follow(records_of(cell), Some(&transaction));
     };
     for turn in 0..TURNS {
-        let groups = if turn == 0 { admin.found() } else { admin.churn(cell.state()) };
-        send(&mut cell, &mut referee, Author::new(Role::Admin, "admin"), Transaction::new(Default::default(), groups));
+        let groups = changes(turn, cell.state());
+        send(cell, referee, Author::new(Role::Admin, "admin"), Transaction::new(Default::default(), groups));
         snapshots.push(cell.state().clone());
         for _ in 0..5 {
             let snapshot = dice.pick(&snapshots[turn.saturating_sub(dice.below(ROGUE_MEMORY))..]);
-            let (author, transaction) = rogue::transaction(&dice, snapshot);
-            send(&mut cell, &mut referee, author, transaction);
+            let (author, transaction) = rogue::transaction(dice, snapshot);
+            send(cell, referee, author, transaction);
         }
         if turn % 30 == 20 {
             referee.probe(cell.state());
@@ -58,7 +111,7 @@ fn race(seed: u64, coverage: &mut Coverage) {
         } else {
             cell.step();
         }
-        referee.follow(records_of(&cell), None);
+        referee.follow(records_of(cell), None);
     }
 }
 
@@ -68,17 +121,26 @@ fn chosen_seeds() -> Option<Range<u64>> {
     Some(bounds.expect("RACE_SEEDS is a range, like 0..5000"))
 }
 
-#[test]
-fn every_commit_keeps_every_rule_and_every_refusal_names_a_broken_one() {
+fn race_until_thorough(race: fn(u64, &mut Coverage), clauses: &[&'static str], events: &[&'static str]) {
     let mut coverage = Coverage::default();
     if let Some(seeds) = chosen_seeds() {
         seeds.for_each(|seed| race(seed, &mut coverage));
     } else {
         let is_thorough = (0..MAX_RACES).any(|seed| {
             race(seed, &mut coverage);
-            seed + 1 >= MIN_RACES && coverage.gaps().is_empty()
+            seed + 1 >= MIN_RACES && coverage.gaps(clauses, events).is_empty()
         });
-        assert!(is_thorough, "the races are too tame to prove anything about {:?}", coverage.gaps());
+        assert!(is_thorough, "the races are too tame to prove anything about {:?}", coverage.gaps(clauses, events));
     }
     println!("{coverage}");
+}
+
+#[test]
+fn every_commit_keeps_every_rule_and_every_refusal_names_a_broken_one() {
+    race_until_thorough(race, naive::CLAUSES, EVENTS);
+}
+
+#[test]
+fn queues_keep_their_limits_get_their_guarantees_and_come_to_rest() {
+    race_until_thorough(race_in_queues, naive::QUEUE_CLAUSES, QUEUE_EVENTS);
 }

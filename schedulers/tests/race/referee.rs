@@ -6,7 +6,7 @@ use std::fmt;
 use omega_cell::{Change, Effect, ObjectParts, Operation, Outcome, Record};
 use omega_client::{Author, CellState, Group, Labels, Refusal, Role, Rule, Stamp, StopReason, Transaction, Uid, kind};
 
-use crate::naive::{self, Act, CLAUSES, Claim, Findings, HoldWish, Item, Seat, Stop, Wish, Written};
+use crate::naive::{self, Act, Admission, Claim, Findings, HoldWish, Item, Seat, Stop, Wish, Written};
 
 /// What the races came to, to show that they were rough enough.
 #[derive(Default)]
@@ -16,27 +16,17 @@ pub struct Coverage {
     events: BTreeMap<&'static str, usize>,
 }
 
-const EVENTS: [&str; 8] = [
-    "stale commit",
-    "hold taken over",
-    "honest placement",
-    "honest preemption",
-    "honest hold",
-    "lost race",
-    "fallback taken",
-    "probe",
-];
-
 impl Coverage {
-    fn note(&mut self, event: &'static str, has_happened: bool) {
+    pub fn note(&mut self, event: &'static str, has_happened: bool) {
         *self.events.entry(event).or_default() += usize::from(has_happened);
     }
 
-    pub fn gaps(&self) -> Vec<&'static str> {
+    /// Returns those of `clauses` that have not been both kept and broken, and those of `events` that never happened.
+    pub fn gaps(&self, clauses: &[&'static str], events: &[&'static str]) -> Vec<&'static str> {
         let is_tried =
             |clause: &str| self.clauses.get(clause).is_some_and(|(commits, refusals)| commits * refusals > 0);
-        let unseen = EVENTS.into_iter().filter(|event| self.events.get(event).is_none_or(|count| *count == 0));
-        CLAUSES.iter().copied().filter(|clause| !is_tried(clause)).chain(unseen).collect()
+        let unseen = events.iter().filter(|event| self.events.get(*event).is_none_or(|count| *count == 0));
+        clauses.iter().filter(|clause| !is_tried(clause)).chain(unseen).copied().collect()
     }
 }
 
@@ -51,7 +41,7 @@ impl fmt::Display for Coverage {
 
 pub struct Referee<'a> {
     seed: u64,
-    coverage: &'a mut Coverage,
+    pub coverage: &'a mut Coverage,
     /// How much of the journal has been judged.
     seen: usize,
     parts: BTreeMap<Uid, ObjectParts>,
@@ -116,6 +106,7 @@ impl<'a> Referee<'a> {
         };
         assert_eq!(successors(&self.cell), successors(&expected), "a commit held other room; {}", at());
         self.coverage.note("hold taken over", places && successors(&before).len() > successors(&expected).len());
+        self.coverage.note("reclaim", found.kept.contains("queue/reclaim"));
         found.kept.iter().for_each(|clause| self.coverage.clauses.entry(clause).or_default().0 += 1);
         let has_moved =
             |it: &Wish| expected.get(it.pod).and_then(|pod| pod.seat.as_ref()).is_some_and(|at| at.node != it.nodes[0]);
@@ -205,9 +196,10 @@ impl<'a> Referee<'a> {
                 {
                     let beneficiary =
                         stop.beneficiary.as_ref().and_then(|key| self.cell.named("Pod", &key.namespace, &key.name));
+                    // Only the rules can call a preemption a reclaim.
                     return Act::Evict {
                         pod,
-                        reason: stop.reason.to_string(),
+                        reason: stop.reason.to_string().replace("reclaimed", "preempted"),
                         beneficiary: beneficiary.map(|it| it.uid),
                     };
                 }
@@ -260,7 +252,11 @@ fn item(parts: &ObjectParts) -> Item {
     let seat = parts.placement.as_ref().map(|at| {
         let mut devices = at.devices.to_vec();
         devices.sort_unstable();
-        Seat { node: at.node.0, node_name: at.node_name.to_string(), devices, by: written(&at.stamp) }
+        let admission = at.admission.as_ref().map(|it| Admission {
+            queue: it.cluster_queue.to_string(),
+            flavors: it.flavors.iter().map(|(resource, flavor)| (resource.to_string(), flavor.to_string())).collect(),
+        });
+        Seat { node: at.node.0, node_name: at.node_name.to_string(), devices, admission, by: written(&at.stamp) }
     });
     Item {
         uid: parts.uid.0,

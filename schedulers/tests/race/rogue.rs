@@ -112,17 +112,27 @@ impl Rogue<'_> {
         let has_prey =
             |node: &&Node| self.cell.pods_on(node.id()).any(|it| it.is_active() && self.cell.outranks(pod, it));
         let nodes = self.cell.nodes().iter().filter(is_crowded).filter(|node| has_prey(node) || self.dice.one_in(4));
-        self.dice.any(nodes).filter(|_| fit.barrier().is_none())
+        self.dice.any(nodes).filter(|_| fit.barrier().is_none_or(|it| it.is_quota_shortage()))
     }
 
     fn preempt(&self, mut group: Group) -> Option<Group> {
         let tries = (0..4).filter_map(|_| self.waiting()).filter_map(|pod| Some((self.crowded_node(&pod)?, pod)));
         let (dice, (node, pod)) = (self.dice, tries.max_by_key(|(_, pod)| pod.priority().value)?);
         let is_careful = !dice.one_in(4);
-        let is_prey = |it: &Object| it.is_active() && !(is_careful && it.priority().value >= pod.priority().value);
+        let is_prey = |it: &Object| {
+            it.is_active()
+                && (!is_careful || it.priority().value < pod.priority().value || self.cell.outranks(&pod, it))
+        };
         let mut victims: Vec<Uid> =
             self.cell.pods_on(node.id()).filter(|it| is_prey(it) && !dice.one_in(5)).map(Object::uid).collect();
         victims.extend(self.cell.fit(pod.class()).neighbours_in_the_way(node));
+        if self.cell.has_queues() && dice.one_in(2) {
+            victims = Vec::from_iter(
+                (0..2)
+                    .filter_map(|_| self.pod(|it| self.cell.outranks(&pod, it) && it.may_be_running()))
+                    .map(|it| it.uid()),
+            );
+        }
         if victims.is_empty() || dice.one_in(3) {
             victims.push(self.pod(|it| it.placement().is_some() && is_prey(it))?.uid());
         }

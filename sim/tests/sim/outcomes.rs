@@ -98,3 +98,28 @@ fn a_log_goes_by_job_number_and_its_requested_times_are_enforced() {
     let arrivals = Vec::from_iter(moved.cases[0].runs.iter().flat_map(|run| &run.jobs).map(|job| job.arrival));
     assert!(arrivals.iter().all(|time| (0.0..=1.0).contains(time)) && arrivals[..2] != arrivals[2..], "{arrivals:?}");
 }
+
+#[test]
+fn a_scenarios_queues_reclaim_and_that_counts_as_lost_work() {
+    let queue = |team, cpus| {
+        let quota = format!("{{name: any, resources: [{{name: cpu, nominalQuota: {cpus}}}]}}");
+        let spec = format!(
+            "{{cohortName: all, namespaceSelector: {{}}, preemption: {{reclaimWithinCohort: Any}}, \
+             resourceGroups: [{{coveredResources: [cpu], flavors: [{quota}]}}]}}"
+        );
+        [
+            format!("kind: ClusterQueue, metadata: {{name: {team}}}, spec: {spec}"),
+            format!("kind: LocalQueue, metadata: {{name: default, namespace: {team}}}, spec: {{clusterQueue: {team}}}"),
+        ]
+    };
+    let objects = [queue("first", 0), queue("second", 2)].concat();
+    let objects = objects.iter().map(String::as_str).chain(["kind: ResourceFlavor, metadata: {name: any}"]);
+    let (folder, scenario) = (Folder::new(), format!("{FULL}queues: q.yaml"));
+    folder.write(
+        "q.yaml",
+        String::from_iter(objects.map(|it| format!("---\n{{apiVersion: kueue.x-k8s.io/v1beta2, {it}}}\n"))),
+    );
+    assert_eq!(rows(&folder.run(&scenario).unwrap()), "w0-j0 first 0 0 160 2 100; w1-j0 second 50 50 60 0 0");
+    folder.write("q.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}");
+    assert!(folder.run(&scenario).unwrap_err().starts_with("q.yaml: configmap/a is no queue"));
+}

@@ -7,14 +7,14 @@ use std::collections::BTreeSet;
 
 use omega_cell::priority_limit::{Excess, PriorityLimit, PriorityRequest};
 use omega_cell::{
-    Author, Body, CellState, Change, Group, Key, Object, Operation, Role, Timestamp, Transaction, kind, quoted,
+    Author, CellState, Change, Draft, Group, Key, Object, Operation, Role, Timestamp, Transaction, kind, quoted,
 };
 
 use super::writes::Cell;
 use super::{Denied, Grant};
 
 /// The kinds that decide which priority a template gets, and where production begins.
-const SETTINGS: [&str; 2] = [kind::PRIORITY_CLASS, kind::CELL_CONFIG];
+const SETTINGS: [&str; 3] = [kind::PRIORITY_CLASS, kind::WORKLOAD_PRIORITY_CLASS, kind::CELL_CONFIG];
 
 fn operations(transaction: &Transaction) -> impl Iterator<Item = &Operation> {
     transaction.groups.iter().flat_map(|group| &group.operations)
@@ -46,19 +46,21 @@ impl Grant {
             return Ok(());
         }
         // Bodies are parsed first, so that the cell's lock is not held meanwhile.
-        let mut parsed: Vec<(&Key, &Body, BTreeSet<PriorityRequest>)> = Vec::new();
+        let mut parsed: Vec<(&Draft, BTreeSet<PriorityRequest>)> = Vec::new();
         for operation in operations(transaction) {
             let draft = match operation {
                 Operation::Create(draft) => draft,
                 Operation::Update { draft, .. } if draft.key.kind != kind::POD => draft,
                 _ => continue,
             };
-            if !parsed.last().is_some_and(|(key, body, _)| key.kind == draft.key.kind && **body == draft.body) {
-                parsed.push((&draft.key, &draft.body, PriorityRequest::all_in(&draft.key.kind, &draft.body)));
+            let Draft { key, labels, body, .. } = &**draft;
+            let is_alike = |last: &Draft| (&last.key.kind, &last.labels, &last.body) == (&key.kind, labels, body);
+            if !parsed.last().is_some_and(|(last, _)| is_alike(last)) {
+                parsed.push((draft, PriorityRequest::all_in(&key.kind, labels, body)));
             }
         }
         let limit = self.priority_limit();
-        for (key, _, requests) in parsed {
+        for (Draft { key, .. }, requests) in parsed {
             let checked = requests.iter().try_for_each(|request| limit.check(cell(), request));
             checked.map_err(|excess| self.deny_priority("write", key, &excess))?;
         }
@@ -131,7 +133,7 @@ fn lifted_to(object: &Object, user: &Author, before: &CellState, after: &CellSta
         Err(Excess::TooHigh { value, .. }) => Some(value),
         _ => None,
     };
-    let requests = PriorityRequest::all_in(&object.key().kind, object.body());
+    let requests = PriorityRequest::all_in(&object.key().kind, object.labels(), object.body());
     requests
         .iter()
         .find_map(|request| too_high(after, request).filter(|value| too_high(before, request) < Some(*value)))

@@ -6,14 +6,23 @@ use serde_json::Value;
 
 use super::affinity::keeps_off;
 use super::placement::{fit, not_paused};
+use super::quota::takes_its_resource_quota;
+use super::rank::{rank, takes_its_quota, whole_group};
 use super::values::{entries, selects, text};
 use super::{Cell, Deeds, Findings, Item, Written};
 
-/// Says whether there is anything to stop.
-pub fn evict(cell: &Cell, by: &Written, pod: u64, reason: &str, found: &mut Findings) -> bool {
+/// Gives the reason that the pod's stop records, if there is anything to stop.
+pub fn evict<'r>(
+    cell: &Cell,
+    by: &Written,
+    pod: u64,
+    reason: &'r str,
+    beneficiary: Option<&Item>,
+    found: &mut Findings,
+) -> Option<&'r str> {
     let pod = cell.get(pod).filter(|pod| pod.takes_room());
     found.require("bound/victim runs", pod.is_some());
-    let Some(pod) = pod else { return false };
+    let pod = pod?;
     let may = match (by.role.as_str(), reason) {
         ("admin", _) | ("scheduler", "preempted") | ("controller", "drained" | "tainted" | "lost") => true,
         ("scheduler", "rebalanced") => by.name == pod.scheduler(),
@@ -23,10 +32,12 @@ pub fn evict(cell: &Cell, by: &Written, pod: u64, reason: &str, found: &mut Find
     };
     found.require("ownership/reason", may);
     not_paused(cell, by, found);
-    if matches!(reason, "preempted" | "rebalanced" | "drained") {
+    let reason = if beneficiary.is_some_and(|it| rank(cell, it, pod, found)) { "reclaimed" } else { reason };
+    let is_foreign_production = |it: &Item| it.priority >= cell.production() && it.namespace != pod.namespace;
+    if matches!(reason, "preempted" | "rebalanced" | "drained") && !beneficiary.is_some_and(is_foreign_production) {
         budget(cell, pod, found);
     }
-    true
+    Some(reason)
 }
 
 fn budget(cell: &Cell, victim: &Item, found: &mut Findings) {
@@ -113,7 +124,7 @@ fn succeeded_in_this_run(members: &[&Item], least: u64) -> u64 {
     succeeded().filter(is_of_this_run).count() as u64
 }
 
-fn min_member(cell: &Cell, pod: &Item) -> Option<u64> {
+pub fn min_member(cell: &Cell, pod: &Item) -> Option<u64> {
     let (namespace, name) = pod.gang()?;
     let stated = pod.annotations.get("kueue.x-k8s.io/pod-group-total-count").and_then(|it| it.parse().ok());
     cell.named("PodGroup", namespace, name).and_then(|it| it.spec()["minMember"].as_u64()).or(stated)
@@ -151,13 +162,11 @@ pub(super) fn priority(after: &Cell, deeds: &Deeds, found: &mut Findings) {
     let item = |uid: &u64| after.get(*uid).expect("a group does not remove what it places or evicts");
     let mut undisturbed = after.clone();
     deeds.preempted.iter().for_each(|(victim, _)| undisturbed.edit(*victim).stop = None);
+    let victims = Vec::from_iter(deeds.preempted.iter().map(|(victim, _)| item(victim)));
+    let placed = Vec::from_iter(deeds.placed.iter().map(item));
+    placed.iter().for_each(|pod| whole_group(after, pod, &victims, &placed, found));
     for (victim, beneficiary) in &deeds.preempted {
         let victim = item(victim);
-        found.require("priority/production", victim.priority < after.production());
-        for placed in deeds.placed.iter().map(item) {
-            found.require("priority/rank", placed.priority > victim.priority);
-            found.require("priority/policy", placed.may_preempt);
-        }
         if !found.require("priority/beneficiary", deeds.placed.contains(beneficiary)) {
             continue;
         }
@@ -168,7 +177,12 @@ pub(super) fn priority(after: &Cell, deeds: &Deeds, found: &mut Findings) {
         fit(&cell, pod, host, &[], &mut obstacles);
         found.require("priority/need", !obstacles.broken.is_empty());
 
-        let is_in_the_way = |other: &Item| other.is_on(host) || keeps_off(&cell, pod, host, other);
+        let is_in_the_way = |other: &Item| {
+            other.is_on(host)
+                || keeps_off(&cell, pod, host, other)
+                || takes_its_resource_quota(&cell, pod, other)
+                || takes_its_quota(&cell, pod, host, other)
+        };
         let fellows = deeds.preempted.iter().filter(|(_, other)| other == beneficiary).map(|(it, _)| item(it));
         let mut gang_mates = fellows.filter(|other| victim.gang().is_some() && other.gang() == victim.gang());
         found.require("priority/no bystander", is_in_the_way(victim) || gang_mates.any(is_in_the_way));

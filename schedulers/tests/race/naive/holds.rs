@@ -6,7 +6,7 @@ use super::eviction::gang_exists;
 use super::placement::{bound, existing_node, fits_beside, gate, has_room_at, node, ownership, selector, volume};
 use super::quota::quota;
 use super::topology::topology;
-use super::{Cell, Claim, Findings, HoldWish, Item, Written};
+use super::{Cell, Claim, Findings, HoldWish, Item, Written, queue};
 
 const MINUTE_MS: u64 = 60_000;
 
@@ -50,6 +50,7 @@ pub fn hold(cell: &Cell, by: &Written, wish: &HoldWish, found: &mut Findings) ->
     gang_exists(cell, pod, found);
     gate(pod, found);
     quota(cell, pod, "quota/held", |other| other.takes_room() || other.holding().is_some(), true, found);
+    queue::admit(cell, pod, host, true, found);
 
     let row = pod.claim.as_ref().filter(|last| now < last.until_ms + 10 * MINUTE_MS);
     let latest_start = row.map_or(now + 30 * 24 * 60 * MINUTE_MS, |last| last.start_ms.unwrap_or(last.made_ms));

@@ -7,16 +7,18 @@ mod eviction;
 mod holds;
 mod model;
 mod placement;
+mod queue;
 mod quota;
+mod rank;
 mod successors;
 mod topology;
 mod values;
 
 use std::collections::BTreeSet;
 
-pub use self::model::{Cell, Claim, Item, Seat, Stop, Written};
+pub use self::model::{Admission, Cell, Claim, Item, Seat, Stop, Written};
 
-/// Every rule, as `rule/clause`.
+/// Every rule but `queue`, as `rule/clause`.
 pub const CLAUSES: &[&str] = &[
     "bound/waiting",
     "bound/victim runs",
@@ -71,6 +73,23 @@ pub const CLAUSES: &[&str] = &[
     "hold/predecessor stopped",
     "hold/one successor",
     "version/untouched",
+];
+
+pub const QUEUE_CLAUSES: &[&str] = &[
+    "queue/exists",
+    "queue/active",
+    "queue/namespace",
+    "queue/covered",
+    "queue/flavor",
+    "queue/placed",
+    "queue/held",
+    "queue/victim borrows",
+    "queue/least run time",
+    "queue/preempts inside",
+    "queue/preempts to borrow",
+    "queue/stays within nominal",
+    "queue/no more borrowing",
+    "queue/guarantee",
 ];
 
 /// An operation. Numbers are uids.
@@ -158,12 +177,11 @@ pub fn judge(before: &Cell, by: &Written, acts: &[Act]) -> (Findings, Cell) {
                 }
             }
             Act::Evict { pod, reason, beneficiary } => {
-                if let Some(beneficiary) = beneficiary.and_then(|it| placement::bound(&cell, it, &mut found)) {
-                    placement::ownership(&cell, by, beneficiary, &mut found);
-                }
-                if eviction::evict(&cell, by, *pod, reason, &mut found) {
+                let waiting = beneficiary.and_then(|it| placement::bound(&cell, it, &mut found));
+                waiting.into_iter().for_each(|it| placement::ownership(&cell, by, it, &mut found));
+                if let Some(recorded) = eviction::evict(&cell, by, *pod, reason, waiting, &mut found) {
                     let is_gone = beneficiary.is_some();
-                    cell.edit(*pod).stop = Some(Stop { reason: reason.clone(), is_gone, by: by.clone() });
+                    cell.edit(*pod).stop = Some(Stop { reason: recorded.into(), is_gone, by: by.clone() });
                     eviction::remember_evicted(&mut cell, *pod);
                     deeds.preempted.extend(beneficiary.map(|beneficiary| (*pod, beneficiary)));
                     deeds.rebalanced.extend((reason == "rebalanced").then_some(*pod));

@@ -22,7 +22,15 @@ pub struct Seat {
     pub node: u64,
     pub node_name: String,
     pub devices: Vec<u16>,
+    pub admission: Option<Admission>,
     pub by: Written,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Admission {
+    pub queue: String,
+    /// The flavor of each resource.
+    pub flavors: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug)]

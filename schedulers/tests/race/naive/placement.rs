@@ -7,7 +7,7 @@ use super::eviction::{gang_exists, priority_at_birth};
 use super::quota::quota;
 use super::topology::topology;
 use super::values::{amount, amounts, has_labels, list, passes, passes_all, text, thousandths, unix_ms};
-use super::{Cell, Findings, Item, Seat, Wish, Written, holds, successors};
+use super::{Cell, Findings, Item, Seat, Wish, Written, holds, queue, successors};
 
 pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
@@ -21,7 +21,8 @@ pub fn place(cell: &Cell, by: &Written, wish: &Wish, found: &mut Findings) -> Op
         let seat = existing_node(cell, *uid, &mut here).map(|host| {
             wish.untouched_since.into_iter().for_each(|since| untouched(cell, by, host, since, &mut here));
             let devices = fit(cell, pod, host, if rank == 0 { &wish.devices } else { &[] }, &mut here);
-            Seat { node: *uid, node_name: host.name.clone(), devices, by: by.clone() }
+            let admission = queue::admit(cell, pod, host, false, &mut Findings::default());
+            Seat { node: *uid, node_name: host.name.clone(), devices, admission, by: by.clone() }
         });
         if here.broken.is_empty() {
             found.add(here);
@@ -45,6 +46,7 @@ pub fn fit(cell: &Cell, pod: &Item, host: &Item, named_devices: &[u16], found: &
     gang_exists(cell, pod, found);
     gate(pod, found);
     quota(cell, pod, "quota/placed", Item::takes_room, true, found);
+    queue::admit(cell, pod, host, false, found);
     capacity(cell, pod, host, named_devices, &[], found)
 }
 
@@ -113,7 +115,7 @@ pub fn tolerates(pod: &Item, host: &Item) -> bool {
     hard.all(|taint| tolerates_taint(pod, taint))
 }
 
-fn tolerates_taint(pod: &Item, taint: &Value) -> bool {
+pub fn tolerates_taint(pod: &Item, taint: &Value) -> bool {
     list(&pod.spec()["tolerations"]).iter().any(|toleration| {
         let is_open_or_same = |field| text(&toleration[field]).is_empty() || toleration[field] == taint[field];
         let has_value = toleration["operator"] == "Exists" || text(&toleration["value"]) == text(&taint["value"]);
@@ -198,8 +200,10 @@ pub fn capacity(
     let later_start = |holder: &Item| holds::start_of(holder).filter(|start| cell.now < *start);
     let mut holders = holds::against(cell, pod, host);
     holders.retain(|holder| !later_start(holder).is_some_and(|start| pod.ends_by(cell.now, start)));
+    holders.retain(|holder| !queue::yields(cell, holder, pod, host));
     let due_by = |time: Option<u64>| Vec::from_iter(holders.iter().copied().filter(|it| later_start(it) <= time));
-    let for_successors = [&successors::against(cell, pod, host), own_holds].concat();
+    let mut for_successors = [&successors::against(cell, pod, host), own_holds].concat();
+    for_successors.retain(|hold| !queue::yields(cell, hold, pod, host));
     let tenants = tenants(cell, host);
     for (resource, asked) in pod.requests() {
         let fits_beside = |taken: u64| asked + taken <= allocatable(host, resource);

@@ -16,26 +16,46 @@ pub fn quota(
     inherits: bool,
     found: &mut Findings,
 ) {
+    cell.all("ResourceQuota").for_each(|quota| one_quota(cell, quota, pod, (clause, counts), inherits, found));
+}
+
+/// Whether `victim` uses a quota that has no room for `pod`.
+pub fn takes_its_resource_quota(cell: &Cell, pod: &Item, victim: &Item) -> bool {
+    cell.all("ResourceQuota").filter(|quota| includes(cell, quota, victim)).any(|quota| {
+        let mut found = Findings::default();
+        one_quota(cell, quota, pod, ("short", Item::takes_room), true, &mut found);
+        found.broken.contains("short")
+    })
+}
+
+fn includes(cell: &Cell, quota: &Item, pod: &Item) -> bool {
+    pod.namespace == quota.namespace && is_in_scopes(cell, quota.spec(), pod)
+}
+
+fn one_quota(
+    cell: &Cell,
+    quota: &Item,
+    pod: &Item,
+    (clause, counts): (&'static str, fn(&Item) -> bool),
+    inherits: bool,
+    found: &mut Findings,
+) {
     let inherited = successors::oldest_for(cell, pod).filter(|_| inherits).map(|hold| hold.uid);
     let holds = cell.all("SuccessorHold").filter(|it| it.namespace == pod.namespace && Some(it.uid) != inherited);
-    for quota in cell.all("ResourceQuota") {
-        let is_inside = |other: &Item| other.namespace == quota.namespace && is_in_scopes(cell, quota.spec(), other);
-        for (entry, most) in entries(&quota.spec()["hard"]).filter(|_| is_inside(pod)) {
-            let limited = entry.strip_prefix("limits.");
-            let resource =
-                limited.or(entry.strip_prefix("requests.")).or(entry.strip_prefix("count/")).unwrap_or(entry);
-            let used_by = |it: &Item| match limited {
-                Some(_) => amount(&it.limits(), resource),
-                None => amount(it.requests(), resource),
-            };
-            if matches!(resource, "cpu" | "memory") {
-                found.require("quota/stated", states(pod, resource, limited.is_some()));
-            }
-            if used_by(pod) > 0 {
-                let users = cell.all("Pod").filter(|it| is_inside(it) && (it.uid == pod.uid || counts(it)));
-                let held: u64 = holds.clone().map(|hold| successors::held(hold, resource)).sum();
-                found.require(clause, users.map(used_by).sum::<u64>() + held <= thousandths(most));
-            }
+    for (entry, most) in entries(&quota.spec()["hard"]).filter(|_| includes(cell, quota, pod)) {
+        let limited = entry.strip_prefix("limits.");
+        let resource = limited.or(entry.strip_prefix("requests.")).or(entry.strip_prefix("count/")).unwrap_or(entry);
+        let used_by = |it: &Item| match limited {
+            Some(_) => amount(&it.limits(), resource),
+            None => amount(it.requests(), resource),
+        };
+        if matches!(resource, "cpu" | "memory") {
+            found.require("quota/stated", states(pod, resource, limited.is_some()));
+        }
+        if used_by(pod) > 0 {
+            let users = cell.all("Pod").filter(|it| includes(cell, quota, it) && (it.uid == pod.uid || counts(it)));
+            let held: u64 = holds.clone().map(|hold| successors::held(hold, resource)).sum();
+            found.require(clause, users.map(used_by).sum::<u64>() + held <= thousandths(most));
         }
     }
 }

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::eviction::gang_exists;
 use super::placement::{capacity, existing_node, gate, node, ownership, selector, volume, volume_claims};
+use super::queue::could_admit;
 use super::quota::quota;
 use super::topology::topology;
 use super::values::{amount, amounts, list};
@@ -77,6 +78,7 @@ fn judge(cell: &Cell, by: &Written, pod: u64, host: u64, found: &mut Findings) -
         topology(cell, pod, host, false, found);
         gang_exists(cell, pod, found);
         gate(pod, found);
+        could_admit(cell, pod, host, found);
         quota(cell, pod, "quota/placed", Item::takes_room, false, found);
         capacity(cell, pod, host, &[], &Vec::from_iter(on(cell, host.uid).filter(|it| is_for(it, pod))), found);
     }
