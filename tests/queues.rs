@@ -34,8 +34,10 @@ fn borrowed_gpus_come_back_and_every_command_says_for_whom() {
     await_queues(&cell, "nvidia.com/gpu=16/12 nvidia.com/gpu=4");
     await_queues(&cell, "speech lab Ready 0 1 cpu=32/64");
 
-    assert_says(&cell.ok("txn list --object pods -n vision --author batch"), &["reclaimed", "for pod/speech/train-"]);
-    assert_says(&cell.ok("txn stats"), &["RECLAIMED"]);
+    let reclaim = cell.list("txn list --object pods --author batch")[1]["revision"].clone();
+    assert_says(&cell.ok(&format!("txn show {reclaim}")), &["(reclaimed for pod/speech/train-", "from the quota of speech"]);
+    assert_says(&cell.ok("txn stats"), &["Reclaimed: 8 pods by batch"]);
+    assert_says(&cell.run("get cohorts").stderr, &["no cohorts found"]);
     assert_says(&cell.ok("describe clusterqueue vision"), &["borrowed"]);
     assert_says(&cell.ok("--config speech.conf why -n speech job/train"), &["2 placed"]);
     cell.feed("--config speech.conf apply -n speech -f -", &file_of(&[pod("more", with_gpus(1))])).success();
@@ -44,18 +46,19 @@ fn borrowed_gpus_come_back_and_every_command_says_for_whom() {
     assert!(!why.contains("sweep"), "{why}");
 
     for (name, spec, queue, words) in
-        [("huge", with_gpus(25), "default", "could never"), ("lost", with_gpus(1), "night", "no LocalQueue night")]
+        [("huge", with_gpus(25), "default", "its queue can never hold it"), ("lost", with_gpus(1), "night", "no LocalQueue night")]
     {
         let labels = json!({"kueue.x-k8s.io/queue-name": queue});
         cell.feed("apply -n search -f -", &file_of(&[with(pod(name, spec), "metadata.labels", labels)])).success();
         assert_says(&cell.ok(&format!("why -n search {name}")), &[words]);
     }
 
-    let reclaims = |flags: &str| {
-        cell.json(&format!("sim replay --policy batch {flags}"))["cases"][1]["cell"]["preemptions"].clone()
+    let replayed = |flags: &str| {
+        let case = &cell.json(&format!("sim replay --policy batch {flags}"))["cases"][1];
+        [case["cell"]["evictions"].clone(), case["tenants"]["vision"]["jobs"].clone()]
     };
     cell.write("never.yaml", &example("teams").replace("reclaimWithinCohort: Any", "reclaimWithinCohort: Never"));
-    assert_eq!([reclaims(""), reclaims("--queues never.yaml")], [8.0, 0.0]);
+    assert_eq!([replayed(""), replayed("--queues never.yaml")], [[8.0, 24.0], [0.0, 24.0]]);
 }
 
 #[test]

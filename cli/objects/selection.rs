@@ -237,7 +237,8 @@ impl Selection {
 
     /// Returns a message like "no pods match app=web in namespace default".
     pub fn nothing_found(&self) -> String {
-        let kinds: Vec<String> = self.kinds().iter().map(|kind| plural(&kind.to_lowercase())).collect();
+        let noun = |kind: &str| kind.split_once('.').map_or(kind, |(noun, _group)| noun).to_lowercase();
+        let kinds: Vec<String> = self.kinds().iter().map(|kind| plural(&noun(kind))).collect();
         let verb = if self.selector.is_empty() { "found".into() } else { format!("match {}", self.selector) };
         let place = self.targets.iter().map(|target| in_namespace(&target.0)).max().unwrap_or_default();
         format!("no {} {verb}{place}", kinds.join(" or "))

@@ -18,7 +18,7 @@ pub(super) fn convert(
     problems: &mut Problems,
     warnings: &mut Warnings,
 ) -> Value {
-    Converter { problems, warnings, path: Vec::new(), warn_of_gaps }.value(root, shape)
+    Converter { problems, warnings, path: Vec::new(), warn_of_gaps, name: "" }.value(root, shape)
 }
 
 struct Converter<'a> {
@@ -28,6 +28,8 @@ struct Converter<'a> {
     /// Whether to warn of gaps: valid fields that do less than in Kubernetes. It is false inside anything that has its
     /// own warning already.
     warn_of_gaps: bool,
+    /// The `name` in the object whose field is being converted. In a queue's quota it names the resource.
+    name: &'a str,
 }
 
 enum Step<'a> {
@@ -75,7 +77,9 @@ impl<'a> Converter<'a> {
     fn object(&mut self, line: usize, entries: &'a [Entry], fields: &'static [Field], open: bool) -> Value {
         let problems_before = self.problems.count();
         let mut object = Map::new();
+        let name = entries.iter().find(|(key, _)| key == "name").and_then(|(_, node)| node.text()).unwrap_or("");
         for (key, node) in entries {
+            self.name = name;
             match fields.iter().find(|field| field.name == key) {
                 Some(field) if is_absent(node, field.shape) => {}
                 Some(field) => {
@@ -171,10 +175,12 @@ impl<'a> Converter<'a> {
     }
 
     fn quantity(&mut self, line: usize, text: &str) -> Value {
-        // A quota writes `requests.cpu` for `cpu`. The few quantities with a field of their own are sizes.
+        // A quota writes `requests.cpu` for `cpu`. A weight is counted in thousandths, as CPU is.
         let resource = match self.path.last() {
             Some(&Step::Key(key)) => key.strip_prefix("requests.").or(key.strip_prefix("limits.")).unwrap_or(key),
-            _ => "storage",
+            Some(Step::Field { name: "weight", .. }) => "cpu",
+            Some(Step::Field { name: "sizeLimit", .. }) => "storage",
+            _ => self.name,
         };
         let amount = match parse_quantity(resource, text) {
             Ok(amount) => amount,

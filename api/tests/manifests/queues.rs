@@ -40,3 +40,16 @@ fn what_is_wrong_or_not_enforced_is_named() {
         }
     }
 }
+
+#[test]
+fn a_quota_is_read_as_its_resource_is() {
+    let spec = json!({
+        "resourceGroups": cpus(json!({"nominalQuota": 0.5, "name": "cpu"})),
+        "fairSharing": {"weight": 0.25},
+    });
+    let cohort =
+        json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "Cohort", "metadata": {"name": "a"}, "spec": spec});
+    let spec = &validate(&cohort, "default").outcome.unwrap().body.to_value()["spec"];
+    assert_eq!(spec["resourceGroups"][0]["flavors"][0]["resources"][0]["nominalQuota"], "500m");
+    assert_eq!(spec["fairSharing"]["weight"], "250m");
+}

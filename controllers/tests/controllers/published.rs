@@ -84,5 +84,5 @@ fn every_published_workload_reaches_its_wanted_state_or_says_what_is_missing() {
     ];
     let agree = lacks.iter().zip(expected).all(|(lack, (file, why))| lack.starts_with(file) && lack.contains(why));
     assert!(agree && lacks.len() == expected.len(), "{lacks:#?}");
-    assert_eq!((files.len(), reached), (83, 62));
+    assert_eq!((files.len(), reached), (83, 64));
 }

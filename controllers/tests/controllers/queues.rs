@@ -1,7 +1,7 @@
 //! Workloads in queues, and Kueue's own examples, which are in `../shared`.
 
 use omega_core::testing::TestCell;
-use omega_core::{Object, StopReason};
+use omega_core::{Object, StopReason, kind};
 use serde_json::{Value, json};
 
 use crate::fixture::*;
@@ -22,7 +22,7 @@ fn a_suspended_job_starts_whole_in_its_turn_and_can_be_suspended_again() {
     let job = |name| queued_job(name, json!({"suspend": true, "parallelism": 3, "completions": 7}));
     cell.add_queue("default cpu=5").apply(&job("first")).settle().apply(&job("second")).settle();
     assert_eq!(running(&cell).len(), 3);
-    let status = status_of(cell.advance(seconds(3)), "ClusterQueue", "default");
+    let status = status_of(cell.advance(seconds(3)), kind::CLUSTER_QUEUE, "default");
     assert_eq!((&status["admittedWorkloads"], &status["pendingWorkloads"]), (&json!(1), &json!(1)));
 
     let before = running(&cell);
@@ -77,7 +77,7 @@ fn a_draining_queue_evicts_its_pods_and_takes_them_again_later() {
     let mut cell = cell();
     cell.add_queue("default cpu=4").apply(&deployment(json!({"replicas": 2}))).settle();
     assert_eq!(running(cell.add_queue("default cpu=4 stop=Hold").settle()).len(), 2);
-    assert_eq!(status_of(&cell, "LocalQueue", "default")["conditions"][0]["reason"], "Stopped");
+    assert_eq!(status_of(&cell, kind::LOCAL_QUEUE, "default")["conditions"][0]["reason"], "Stopped");
     assert_eq!(running(cell.add_queue("default cpu=4 stop=HoldAndDrain").advance(seconds(60))).len(), 0);
     assert!(pods(&cell).iter().filter_map(|pod| pod.stop()).all(|stop| stop.reason == StopReason::Drained));
     assert_eq!(running(cell.add_queue("default cpu=4").advance(seconds(60))).len(), 2);

@@ -39,6 +39,32 @@ const GANG: &str =
 const QUOTA: &str = "{apiVersion: v1, kind: ResourceQuota, metadata: {name: q}, spec: {hard: {cpu: 3}}}";
 
 #[test]
+fn names_the_queue_that_is_in_the_way() {
+    for (settings, pods, expected) in [
+        ("", "a/p cpu=1 queue=night", "NoQueue: its namespace has no LocalQueue night"),
+        ("stop=Hold", "a/p cpu=1", "QueueInactive: ClusterQueue a is stopped"),
+        ("", "a/p cpu=1 memory=1Gi", "QueueNeverFits: ClusterQueue a has no quota of memory"),
+        ("", "a/p cpu=7", "QueueNeverFits"),
+        ("borrow=1", "a/x cpu=3 node=n1; a/p cpu=1", "QueueFull: ClusterQueue a"),
+        ("", "b/x cpu=5 node=n1; a/p cpu=2", "borrowing: b (1) | NoReclaim"),
+        ("reclaim=Any", "b/x cpu=5 node=n1; a/p cpu=3", "WouldBorrow"),
+        ("reclaim=Any", "b/x cpu=5 node=n1; a/p cpu=2", "PreemptionPossible: it may reclaim"),
+        (
+            "strategy=StrictFIFO",
+            "a/x cpu=6; a/p cpu=1",
+            "NotItsTurn: ClusterQueue a is StrictFIFO, and pod/a/x goes first",
+        ),
+        ("", "b/x cpu=4 node=n1; o/y cpu=5 node=n1 priority=9; a/p cpu=1 priority=5", "Guaranteed"),
+    ] {
+        let mut cell = cell_of("n1 cpu=9");
+        cell.add_queue(&format!("a cpu=2 cohort=all {settings}")).add_queue("b cpu=4 cohort=all");
+        pods.split(';').for_each(|pod| _ = cell.add_pod(pod));
+        let found = findings(&cell, "a/p");
+        assert!(found.contains(expected), "{pods}\n{found}");
+    }
+}
+
+#[test]
 fn names_what_is_decisive() {
     for (parts, expected) in [
         (
@@ -62,7 +88,11 @@ fn names_what_is_decisive() {
             &format!("n1 cpu=4; n2 cpu=2; {GANG}; p gang=g cpu=3; q gang=g cpu=3"),
             "GangDoesNotFit: podgroup/g must start 2 members together, and 1 fit now; for the next, 0 of 2 nodes fit",
         ),
-        (&format!("n1 cpu=9; {GANG}; {QUOTA}; p gang=g cpu=2; q gang=g cpu=2"), "for the next, resourcequota/q has 1"),
+        (&format!("n1 cpu=9; {GANG}; {QUOTA}; p gang=g cpu=2; q gang=g cpu=2"), "has 3 cpu left of the 4 needed"),
+        (
+            &format!("n1 cpu=9; {QUOTA}; a cpu=3 node=n1; p cpu=1 priority=5"),
+            "evicting lower pods could free the quota",
+        ),
     ] {
         let found = findings(&cell_of(parts), "p");
         assert!(found.contains(expected), "{parts}\n{found}");

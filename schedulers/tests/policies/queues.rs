@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use omega_client::StopReason;
 use omega_client::testing::TestCell;
+use omega_client::{Group, StopReason, kind};
 use serde_json::{Value, json};
 
 use crate::fixture::{BOTH, cell_of};
@@ -239,7 +239,20 @@ fn shrinking_or_deleting_a_queue_evicts_nothing_and_a_broken_one_holds_nobody_up
     ["looped/p", "a/p"].iter().for_each(|prefix| add_pods(&mut cell, prefix, 6, "cpu=1"));
     add_pods(cell.add_queue("a cpu=1").add_pod("b/lost cpu=1 queue=missing"), "b/p", 6, "cpu=1");
     assert_eq!(cpus(cell.finish("a/p0").settle(), ["a", "b", "looped"]), [3, 2, 0]);
-    assert_eq!(cpus(cell.delete("ClusterQueue", "a").settle(), ["a"]), [3]);
-    assert_eq!(cpus(cell.add_queue("a cpu=5").delete("Cohort", "y").settle(), ["a", "looped"]), [5, 2]);
+    assert_eq!(cpus(cell.delete(kind::CLUSTER_QUEUE, "a").settle(), ["a"]), [3]);
+    assert_eq!(cpus(cell.add_queue("a cpu=5").delete(kind::COHORT, "y").settle(), ["a", "looped"]), [5, 2]);
     assert_eq!(stopped(&cell), []);
+}
+
+#[test]
+fn no_other_pod_gets_room_from_a_reclaim() {
+    let mut cell = TestCell::new();
+    cell.add_node("n1 cpu=4").add_queue("a cpu=0 cohort=all").add_queue("b cpu=4 cohort=all reclaim=Any");
+    cell.add_pod("a/victim cpu=4 node=n1").add_pod("b/owner cpu=1").add_pod("outside/rider cpu=3 priority=9");
+    let [victim, owner, rider] = ["a/victim", "b/owner", "outside/rider"].map(|pod| cell.pod(pod).uid());
+    let node = cell.object("Node", "n1").uid();
+    let reclaim = Group::new().preempt(victim, owner).place(owner, node);
+    let refusal = cell.commit(reclaim.clone().place(rider, node)).unwrap_err();
+    assert!(refusal.message().contains("it would itself be borrowing"), "{refusal}");
+    cell.commit(reclaim).unwrap();
 }

@@ -41,7 +41,7 @@ const EVENTS: &[&str] = &[
     "fallback taken",
     "probe",
 ];
-const QUEUE_EVENTS: &[&str] = &["reclaim", "stale commit", "lost race", "probe", "reclaim at rest"];
+const QUEUE_EVENTS: &[&str] = &["reclaim", "stale commit", "lost race", "probe"];
 
 fn race(seed: u64, coverage: &mut Coverage) {
     let (dice, mut cell) = (Dice::new(seed), TestCell::with_seed(seed));
@@ -67,16 +67,18 @@ fn race_in_queues(seed: u64, coverage: &mut Coverage) {
         let (batch, service) = (Batch::default(), Service::default());
         _ = if dice.one_in(2) { cell.add_scheduler(name, batch) } else { cell.add_scheduler(name, service) };
     }
-    let owed_before = rest::owed(&cell).len();
-    assert!(rest::come_to_rest(&mut cell), "seed {seed}: the evictions never end");
-    referee.follow(records_of(&cell), None);
-    referee.coverage.note("reclaim at rest", dice.is_plain && owed_before > 0);
-    for pod in rest::owed(&cell).iter().filter(|_| dice.is_plain) {
-        // Pods of one CPU leave no room in pieces, so a placement exists for every one of them.
-        assert!(teams.sizes.len() > 1, "seed {seed}: {} does not get its guarantee", pod.key());
-        let group = rest::placement_of(cell.state(), pod);
-        assert!(group.is_none(), "seed {seed}: {} could have its guarantee by {group:?}", pod.key());
+    // The second wave of jobs finds the cell full of borrowers.
+    for _ in 0..2 {
+        (0..8).for_each(|_| drop(cell.commit(teams.job(cell.state()))));
+        assert!(rest::come_to_rest(&mut cell), "seed {seed}: the evictions never end");
+        for pod in rest::owed(&cell).iter().filter(|_| dice.is_plain) {
+            // Pods of one CPU leave no room in pieces, so a placement exists for every one of them.
+            assert!(teams.sizes.len() > 1, "seed {seed}: {} does not get its guarantee", pod.key());
+            let group = rest::placement_of(cell.state(), pod);
+            assert!(group.is_none(), "seed {seed}: {} could have its guarantee by {group:?}", pod.key());
+        }
     }
+    referee.follow(records_of(&cell), None);
 }
 
 /// `changes` gives what the admin does at each turn.

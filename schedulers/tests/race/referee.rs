@@ -17,7 +17,7 @@ pub struct Coverage {
 }
 
 impl Coverage {
-    pub fn note(&mut self, event: &'static str, has_happened: bool) {
+    fn note(&mut self, event: &'static str, has_happened: bool) {
         *self.events.entry(event).or_default() += usize::from(has_happened);
     }
 
@@ -41,7 +41,7 @@ impl fmt::Display for Coverage {
 
 pub struct Referee<'a> {
     seed: u64,
-    pub coverage: &'a mut Coverage,
+    coverage: &'a mut Coverage,
     /// How much of the journal has been judged.
     seen: usize,
     parts: BTreeMap<Uid, ObjectParts>,
@@ -260,7 +260,7 @@ fn item(parts: &ObjectParts) -> Item {
     });
     Item {
         uid: parts.uid.0,
-        kind: key.kind.to_string(),
+        kind: key.kind.trim_end_matches(".kueue.x-k8s.io").into(),
         namespace: key.namespace.to_string(),
         name: key.name.to_string(),
         labels: map(&spec.labels),

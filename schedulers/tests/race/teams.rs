@@ -33,7 +33,7 @@ impl Teams<'_> {
         let nodes = NODES
             .iter()
             .zip(["a", "a", "a", "b", "b"])
-            .map(|(name, zone)| node(&format!("{name} cpu={CPUS_PER_NODE} {GPU}=1 @zone={zone}")));
+            .map(|(name, zone)| node(&format!("{name} cpu={CPUS_PER_NODE} {GPU}=1 pods=9 @zone={zone}")));
         let flavors = ["a", "b", "any", "gpu"].map(|name| self.flavor(name));
         let queues = TEAMS.iter().flat_map(|team| [self.cluster_queue(team), self.local_queue(team)]);
         let drafts = nodes.chain(flavors).chain(COHORTS.map(|name| self.cohort(name))).chain(queues);
@@ -136,7 +136,7 @@ impl Teams<'_> {
     }
 
     /// Returns a group that creates one pod, or a gang of equal ones.
-    fn job(&self, cell: &CellState) -> Group {
+    pub fn job(&self, cell: &CellState) -> Group {
         let dice = self.dice;
         let team = if dice.one_in(12) { "outside" } else { dice.word(&TEAMS) };
         let (cpus, priority) = (dice.pick(self.sizes), dice.word(&["0", "0", "5", "9", "production"]));

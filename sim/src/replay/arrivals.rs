@@ -1,13 +1,14 @@
 //! Separates what a history's schedulers decided from everything else, which a replay makes happen again.
 //!
-//! A pod that finished runs as long as it did, from whenever it is placed. A pod that was deleted or evicted is removed
-//! at the same moment as in the history, since nobody knows how long it would have run. Its replacement is a separate
-//! arrival.
+//! A pod that finished runs as long as it did, from whenever it is placed. A pod that a scheduler evicted is one job
+//! with its replacement, and is evicted only if the replay's schedulers decide so. Any other pod that was stopped is
+//! removed at the same moment as in the history, since nobody knows how long it would have run.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
-use omega_cell::{CellState, Change, Draft, FAKE_DURATION_ANNOTATION, Key, Object, Role, Uid, kind, leasing_scheduler};
+use omega_cell::{CellState, Change, Draft, FAKE_DURATION_ANNOTATION, Key, Object, Role, StopReason, Uid, kind, leasing_scheduler};
 
 use super::history::{History, follow};
 use crate::Result;
@@ -34,6 +35,26 @@ const KINDS: [&str; 14] = [
 /// replay gives out.
 const ABSENT_OWNERS: u64 = 1 << 62;
 
+/// What a pod has in common with the one that replaces it: its owner, or else its name.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Identity {
+    Owner(Uid),
+    Name(Key),
+}
+
+impl Identity {
+    fn of(pod: &Object) -> Identity {
+        pod.owner().map_or_else(|| Identity::Name(pod.key().clone()), |owner| Identity::Owner(owner.uid))
+    }
+}
+
+/// A pod that a scheduler evicted, and that has not been replaced yet.
+struct Victim {
+    key: Key,
+    input: usize,
+    evicted: Duration,
+}
+
 #[derive(Default)]
 struct Script {
     inputs: Vec<(Duration, Input)>,
@@ -42,6 +63,7 @@ struct Script {
     /// The pod names used so far. None is used twice, because a pod may start later than it did, and then outlive the
     /// arrival of the next pod with its name.
     names: HashSet<Key>,
+    victims: BTreeMap<Identity, VecDeque<Victim>>,
     last_old_uid: Uid,
 }
 
@@ -103,6 +125,9 @@ pub fn of(history: &History) -> Result<(CellState, Vec<(Duration, Input)>)> {
             }
         }
     }
+    let unreplaced = script.victims.into_values().flatten();
+    script.inputs.extend(unreplaced.map(|victim| (victim.evicted, Input::Edit(Edit::Remove(victim.key)))));
+    script.inputs.sort_by_key(|(time, _)| *time);
     Ok((start, script.inputs))
 }
 
@@ -128,6 +153,10 @@ impl Script {
     }
 
     fn arrive(&mut self, pod: &Object, time: Duration) {
+        if let Some(victim) = self.victims.get_mut(&Identity::of(pod)).and_then(VecDeque::pop_front) {
+            self.pods.insert(pod.uid(), (victim.key, Some(victim.input)));
+            return;
+        }
         let mut key = pod.key().clone();
         if !self.names.insert(key.clone()) {
             key.name = format!("again-{}", pod.uid()).into();
@@ -147,15 +176,19 @@ impl Script {
     fn end(&mut self, pod: &Object, time: Duration) {
         let placed = pod.placement().filter(|_| pod.stop().is_none() && pod.phase().is_finished());
         let ran = placed.map(|placement| pod.status_stamp().time().since(placement.stamp.time()));
-        match ran.zip(self.job(pod.uid())) {
-            Some((ran, job)) => job.duration = Some(ran),
-            None => {
-                if let Some((key, _)) = self.pods.get(&pod.uid()) {
-                    self.inputs.push((time, Input::Edit(Edit::Remove(key.clone()))));
-                }
-            }
+        if let Some((ran, job)) = ran.zip(self.job(pod.uid())) {
+            job.duration = Some(ran);
+            self.pods.remove(&pod.uid());
         }
-        self.pods.remove(&pod.uid());
+        let was_decided =
+            pod.stop().is_some_and(|stop| stop.beneficiary.is_some() || stop.reason == StopReason::Rebalanced);
+        match self.pods.remove(&pod.uid()) {
+            Some((key, Some(input))) if was_decided => {
+                self.victims.entry(Identity::of(pod)).or_default().push_back(Victim { key, input, evicted: time });
+            }
+            Some((key, _)) => self.inputs.push((time, Input::Edit(Edit::Remove(key)))),
+            None => {}
+        }
     }
 
     /// Repeats a change of an object other than a pod. `object` is as the whole transaction left it.

@@ -7,7 +7,6 @@ mod rerun;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use omega_api::text::counted;
 use omega_cell::{Change, Record, kind};
 
 pub use self::history::History;
@@ -40,13 +39,6 @@ impl Simulator {
         let policy_sets: Vec<Vec<String>> = variants.iter().map(policies_for).collect::<Result<_>>()?;
         let until = history.records.last().map_or(Duration::ZERO, |last| history.time_of(last)) + GRACE;
         let mut cases = vec![Case::new("real", None, vec![measure(history, &schedulers, until, self.details)?])];
-        if let evicted @ 1.. = cases[0].cell.evictions as usize {
-            let problem = format!(
-                "{} really evicted, and each also goes at that moment in every variant",
-                counted(evicted, "pod")
-            );
-            warnings.push(format!("{problem}, where it is not counted as an eviction"));
-        }
         let runs = self.in_parallel(&policy_sets, seeds, |policies, seed, progress| {
             let config =
                 |(name, policy): (&String, &String)| Ok(SchedulerConfig::new(name, self.policy_named(policy)?));

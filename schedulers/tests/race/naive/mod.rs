@@ -83,11 +83,9 @@ pub const QUEUE_CLAUSES: &[&str] = &[
     "queue/flavor",
     "queue/placed",
     "queue/held",
-    "queue/victim borrows",
     "queue/least run time",
     "queue/preempts inside",
     "queue/preempts to borrow",
-    "queue/stays within nominal",
     "queue/no more borrowing",
     "queue/guarantee",
 ];

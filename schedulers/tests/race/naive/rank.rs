@@ -32,7 +32,7 @@ pub fn rank(cell: &Cell, pod: &Item, victim: &Item, found: &mut Findings) -> boo
     if let Some((other, seat)) = other.zip(victim.seat.as_ref()) {
         let mut used = admission(victim).into_iter().flat_map(accounts);
         let is_borrowing = used.any(|it| amount(pod.requests(), it.0) > 0 && borrows(cell, other, it, 0));
-        found.require("queue/victim borrows", is_settled || is_borrowing);
+        found.require("queue/guarantee", is_settled || is_borrowing);
         if let Some(seconds) = other.annotations.get("omega/min-run-time") {
             let seconds: u64 = seconds.trim_end_matches('s').parse().expect("seconds");
             found.require("queue/least run time", seat.by.time_ms + 1000 * seconds <= cell.now);
@@ -85,7 +85,7 @@ pub fn whole_group(after: &Cell, pod: &Item, victims: &[&Item], placed: &[&Item]
     for victim in victims {
         let is_reclaim = rank(after, pod, victim, found);
         if victim.stop.as_ref().is_some_and(|stop| stop.reason == "reclaimed") {
-            found.require("queue/stays within nominal", is_reclaim);
+            found.require("queue/guarantee", is_reclaim);
         }
         let Some(theirs) = queue_of(after, victim).filter(|_| pod.priority < SYSTEM) else { continue };
         let is_inside = own.is_some_and(|own| own.uid == theirs.uid);

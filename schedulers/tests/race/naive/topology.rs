@@ -9,7 +9,7 @@ fn required_level(pod: &Item) -> Option<&str> {
 
 /// The labels from the widest down to `level`, in the first Topology by name that has it.
 fn path<'c>(cell: &'c Cell, level: &'c str) -> Vec<&'c str> {
-    let mut topologies = Vec::from_iter(cell.all("Topology.kueue.x-k8s.io"));
+    let mut topologies = Vec::from_iter(cell.all("Topology"));
     topologies.sort_by_key(|topology| &topology.name);
     let down_to_level = |topology: &'c Item| {
         let labels = Vec::from_iter(list(&topology.spec()["levels"]).iter().map(|it| text(&it["nodeLabel"])));
