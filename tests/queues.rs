@@ -35,7 +35,10 @@ fn borrowed_gpus_come_back_and_every_command_says_for_whom() {
     await_queues(&cell, "speech lab Ready 0 1 cpu=32/64");
 
     let reclaim = cell.list("txn list --object pods --author batch")[1]["revision"].clone();
-    assert_says(&cell.ok(&format!("txn show {reclaim}")), &["(reclaimed for pod/speech/train-", "from the quota of speech"]);
+    assert_says(
+        &cell.ok(&format!("txn show {reclaim}")),
+        &["(reclaimed for pod/speech/train-", "from the quota of speech"],
+    );
     assert_says(&cell.ok("txn stats"), &["Reclaimed: 8 pods by batch"]);
     assert_says(&cell.run("get cohorts").stderr, &["no cohorts found"]);
     assert_says(&cell.ok("describe clusterqueue vision"), &["borrowed"]);
@@ -45,9 +48,10 @@ fn borrowed_gpus_come_back_and_every_command_says_for_whom() {
     assert_says(&why, &["Cohort lab", "borrowing: vision (4)", "it would be borrowing"]);
     assert!(!why.contains("sweep"), "{why}");
 
-    for (name, spec, queue, words) in
-        [("huge", with_gpus(25), "default", "its queue can never hold it"), ("lost", with_gpus(1), "night", "no LocalQueue night")]
-    {
+    for (name, spec, queue, words) in [
+        ("huge", with_gpus(25), "default", "its queue can never hold it"),
+        ("lost", with_gpus(1), "night", "no LocalQueue night"),
+    ] {
         let labels = json!({"kueue.x-k8s.io/queue-name": queue});
         cell.feed("apply -n search -f -", &file_of(&[with(pod(name, spec), "metadata.labels", labels)])).success();
         assert_says(&cell.ok(&format!("why -n search {name}")), &[words]);

@@ -73,7 +73,7 @@ pub use body::{Body, Digest};
 pub use change::{Attempt, Change, Effect, Outcome, Record};
 pub use children::{Children, Stage};
 pub use choice::{Choice, ChoiceOptions};
-pub use class::{Class, ClassId, Pod};
+pub use class::{Class, ClassId, GangShape, Pod};
 pub use cleanup::{Cleanup, OtherOwner};
 pub use devices::{GpuRequest, WHOLE_DEVICE, is_gpu};
 pub use draft::{Draft, is_namespaced};

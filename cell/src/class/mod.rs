@@ -5,11 +5,13 @@
 //!
 //! Invariant: no verdict and no count of steps depends on which variants share a class.
 
+mod shape;
 mod table;
 
 use std::ops::Deref;
 use std::sync::Arc;
 
+pub use self::shape::GangShape;
 pub(crate) use self::table::Classes;
 use crate::affinity::Demand;
 use crate::gang::Membership;

@@ -256,3 +256,18 @@ fn no_other_pod_gets_room_from_a_reclaim() {
     assert!(refusal.message().contains("it would itself be borrowing"), "{refusal}");
     cell.commit(reclaim).unwrap();
 }
+
+#[test]
+fn a_gang_that_loses_a_member_does_not_hold_up_the_like_gangs_behind_it() {
+    for scheduler in BOTH {
+        let mut cell = cell_of(0, &[(2, "cpu=4")]);
+        cell.add_queue("a cpu=4").add_pod("a/running cpu=4");
+        for gang in ["x", "y", "z", "last"] {
+            let settings = format!("cpu=1 gang={gang} scheduler={scheduler}");
+            add_pods(cell.add_gang(&format!("a/{gang}"), 2), &format!("a/{gang}"), 2, &settings);
+        }
+        cell.delete("Pod", "a/x1").settle().finish("a/running").settle();
+        let placed = ["x", "y", "z", "last"].map(|gang| cell.node_of(&format!("a/{gang}0")).is_some());
+        assert_eq!(placed, [false, true, true, false], "{scheduler}");
+    }
+}

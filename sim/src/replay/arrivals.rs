@@ -8,7 +8,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
-use omega_cell::{CellState, Change, Draft, FAKE_DURATION_ANNOTATION, Key, Object, Role, StopReason, Uid, kind, leasing_scheduler};
+use omega_cell::{
+    CellState, Change, Draft, FAKE_DURATION_ANNOTATION, Key, Object, Role, StopReason, Uid, kind, leasing_scheduler,
+};
 
 use super::history::{History, follow};
 use crate::Result;

@@ -195,6 +195,8 @@ impl SchedulerCore {
         self.instance_role = instance_role;
         let waiting = self.cell.list(kind::POD).into_iter().filter(|pod| self.waits_for_us(pod));
         waiting.map(Object::uid).collect::<Vec<_>>().into_iter().for_each(|pod| self.update_queue(pod));
+        let waiting = self.queue.all().into_iter().filter_map(|pod| self.cell.object(pod));
+        self.queue.regroup(&self.cell, waiting);
     }
 
     /// Handles the transactions whose outcomes the mirror now shows. Their pods that still wait are queued again.
@@ -440,7 +442,10 @@ impl Engine for SchedulerCore {
         }
         let deltas = follow(&mut self.cell, updates)?;
         self.observe(&deltas);
-        self.cell.take_reclassified().into_iter().for_each(|pod| self.update_queue(pod));
+        let reclassified = self.cell.take_reclassified();
+        reclassified.iter().for_each(|pod| self.update_queue(*pod));
+        let sides = deltas.iter().flat_map(|delta| [&delta.before, &delta.after]).flatten();
+        self.queue.regroup(&self.cell, sides.chain(reclassified.iter().filter_map(|pod| self.cell.object(*pod))));
         self.changes.take_if(|changes| changes.len() + deltas.len() > MAX_KEPT_CHANGES);
         if let Some(changes) = &mut self.changes {
             changes.extend(deltas);

@@ -4,6 +4,7 @@
 //! flight.
 //! A class that fits nowhere is blocked as a whole, so a round costs nothing for the pods that it cannot help.
 //! Pods of one class that state different estimates count as different classes here, so that a policy can order them.
+//! Queued gangs of one shape count as one class, so that a long line of Jobs costs no more than one.
 //! A class that is paused is neither offered nor told of changes until its time has come.
 
 use std::cmp::Reverse;
@@ -11,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use omega_cell::{CellState, ClassId, Events, Name, Pod, Refusal, Revision, Timestamp, Uid};
+use omega_cell::{CellState, ClassId, Events, GangShape, Key, Name, Object, Pod, Refusal, Revision, Timestamp, Uid};
 
 use super::ended::EndedPods;
 use super::pod_queue::Urgency;
@@ -22,6 +23,8 @@ use crate::retry::Backoff;
 
 /// How many failed attempts are retried without backoff. Losing a race is routine, so the first retries come at once.
 const IMMEDIATE_RETRIES: u32 = 3;
+/// A larger gang stands by itself, since every change to a member of a shaped gang costs a look at all of them.
+const MAX_SHAPED_GANG: usize = 256;
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(10), longest: Duration::from_secs(2) };
 
 /// Which pods go before which: the highest priority, and then the most urgent.
@@ -29,11 +32,17 @@ pub(super) type Precedence = (Reverse<i32>, Urgency);
 /// A pod's place in the queue: by precedence, and then the oldest first.
 pub(super) type Rank = (Precedence, Uid);
 /// A class, and the estimate that its pods state.
-pub(super) type QueueId = (ClassId, Option<Duration>);
+pub(super) type QueueId = (Likeness, Option<Duration>);
 /// A namespace, and the LocalQueue that its pods name.
 pub(super) type Tenant = (Name, Option<Name>);
 /// The classes, by the rank of their first pod.
 pub(super) type Heads = BTreeMap<Rank, QueueId>;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Likeness {
+    Pods(ClassId),
+    Gangs(GangShape),
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Slot {
@@ -109,6 +118,7 @@ pub(super) struct Queue {
     pub(super) hold_cooldown: HoldCooldown,
     /// Whether the scheduler has ever set a class aside. It then needs a round whenever room changes.
     has_set_aside: bool,
+    has_had_queues: bool,
     /// The revision at which a pod was last seen to leave its node while another waited.
     pub(super) room_freed_at: Revision,
     pub(super) ended: EndedPods,
@@ -121,7 +131,38 @@ pub(super) struct Queue {
 impl Queue {
     /// Adds a pod, or moves it if its class has changed.
     pub(super) fn add(&mut self, cell: &CellState, pod: &Pod) {
-        let (uid, class) = (pod.uid(), (pod.class().id(), pod.estimate()));
+        self.add_as(cell, pod, Likeness::Pods(pod.class().id()));
+    }
+
+    /// Puts the gangs of the `changed` objects in line with those of the same shape, or takes them out of that line.
+    pub(super) fn regroup<'o>(&mut self, cell: &CellState, changed: impl Iterator<Item = &'o Object>) {
+        self.has_had_queues |= cell.has_queues();
+        if self.has_had_queues {
+            BTreeSet::from_iter(changed.filter_map(Object::gang_key)).iter().for_each(|it| self.regroup_gang(cell, it));
+        }
+    }
+
+    fn regroup_gang(&mut self, cell: &CellState, gang: &Key) {
+        let members = cell.gang_named(gang).waiting();
+        let is_in_line = |pod| matches!(self.class_of(pod), Some((Likeness::Gangs(_), _)));
+        if members.len() > MAX_SHAPED_GANG && !cell.gang_named(gang).waiting().take(MAX_SHAPED_GANG).any(is_in_line) {
+            return;
+        }
+        let shape = cell.gang_shape(gang).filter(|_| members.len() <= MAX_SHAPED_GANG);
+        for pod in members.filter_map(|member| cell.pod(member)) {
+            let (uid, likeness) = (pod.uid(), shape.map_or(Likeness::Pods(pod.class().id()), Likeness::Gangs));
+            if self.class_of(uid).is_some_and(|(old, _)| old != likeness) {
+                self.add_as(cell, &pod, likeness);
+                // The line was judged by a younger gang, whose turn in the queue comes later.
+                if self.class_with(uid).is_some_and(|class| class.pods.first() == Some(&uid)) {
+                    self.set_state(uid, State::Open);
+                }
+            }
+        }
+    }
+
+    fn add_as(&mut self, cell: &CellState, pod: &Pod, likeness: Likeness) {
+        let (uid, class) = (pod.uid(), (likeness, pod.estimate()));
         let slot = match self.waiters.get(&uid) {
             Some(waiter) if waiter.class == class => return,
             Some(waiter) if waiter.slot == Slot::InFlight => Slot::InFlight,
