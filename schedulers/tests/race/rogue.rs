@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use omega_cell::scheduler_lease;
 use omega_client::{
-    Author, CellState, Choice, Draft, Group, Node, Object, Pod, Revision, Role, StopReason, Transaction, Uid, kind,
+    Author, CellState, Choice, Draft, Group, Node, Object, Pod, Revision, Role, Stamp, StopReason, Transaction, Uid,
+    kind,
 };
 use serde_json::{Value, json};
 
@@ -41,6 +42,7 @@ impl Rogue<'_> {
         match dice.below(24) {
             _ if matches!(self.role, Role::Controller | Role::Agent) && !dice.one_in(4) => self.evict(group),
             0..5 => self.with_gang(&self.waiting()?).iter().try_fold(group, |group, pod| self.place(group, pod)),
+            5..12 if self.cell.has_queues() && !dice.one_in(3) => self.swap(group),
             5..12 => self.preempt(group),
             12..15 => self.evict(group),
             15..20 => self.hold(group),
@@ -126,13 +128,6 @@ impl Rogue<'_> {
         let mut victims: Vec<Uid> =
             self.cell.pods_on(node.id()).filter(|it| is_prey(it) && !dice.one_in(5)).map(Object::uid).collect();
         victims.extend(self.cell.fit(pod.class()).neighbours_in_the_way(node));
-        if self.cell.has_queues() && dice.one_in(2) {
-            victims = Vec::from_iter(
-                (0..2)
-                    .filter_map(|_| self.pod(|it| self.cell.outranks(&pod, it) && it.may_be_running()))
-                    .map(|it| it.uid()),
-            );
-        }
         if victims.is_empty() || dice.one_in(3) {
             victims.push(self.pod(|it| it.placement().is_some() && is_prey(it))?.uid());
         }
@@ -141,6 +136,23 @@ impl Rogue<'_> {
             group = group.preempt(victim, pod.uid());
         }
         Some(if dice.one_in(12) { group } else { group.place(pod.uid(), node.id()) })
+    }
+
+    /// Evicts any one job whose place a pod would then fit, so that only the right to evict it is in question.
+    fn swap(&self, group: Group) -> Option<Group> {
+        let stamp =
+            Stamp::new(self.cell.revision().next(), self.cell.counters().time, Author::new(Role::Admin, "admin"));
+        let (mut trial, mut effects) = (self.cell.clone(), Vec::new());
+        let (pod, victims, node) = (0..12).find_map(|_| {
+            let (pod, victim) = (self.waiting()?, self.pod(Object::may_be_running)?);
+            let node = self.cell.node(victim.placement()?.node).filter(|it| !self.cell.fits(pod.class(), it))?.id();
+            let victims = self.with_gang(&victim);
+            let loss = victims.iter().fold(Group::new(), |group, it| group.evict(it.uid(), StopReason::Lost));
+            let would_fit = trial.try_group(&loss.place(pod.uid(), node), &stamp, &mut effects).is_ok();
+            trial.undo(&mut effects, 0);
+            would_fit.then_some((pod, victims, node))
+        })?;
+        Some(victims.iter().fold(group, |group, victim| group.preempt(victim.uid(), pod.uid())).place(pod.uid(), node))
     }
 
     fn evict(&self, group: Group) -> Option<Group> {

@@ -97,7 +97,8 @@ impl Teams<'_> {
             },
         });
         let mut draft = kueue(kind::CLUSTER_QUEUE, "", team, spec);
-        draft.annotations = self.is_odd(3).then_some(("omega/min-run-time", "60s")).into_iter().collect();
+        draft.annotations =
+            self.is_odd(2).then(|| ("omega/min-run-time", dice.word(&["5s", "60s"]))).into_iter().collect();
         draft
     }
 
