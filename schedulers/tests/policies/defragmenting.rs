@@ -245,7 +245,7 @@ fn the_moves_are_the_fewest_and_come_to_an_end() {
         assert_eq!(waiting(&cell), if is_placed { 0 } else { newcomers.len() }, "seed {seed}");
         assert!(is_placed || moves(&cell) == 0, "seed {seed}");
         cases += usize::from(fewest.is_some());
-        missed.extend((is_placed.then(|| moves(&cell)) != fewest).then(|| (seed, newcomers.len(), is_placed)));
+        missed.extend((is_placed.then(|| moves(&cell)) != fewest).then_some((seed, newcomers.len(), is_placed)));
     }
     println!("of {cases} cases where moves help, missed {missed:?}");
     assert!(cases >= 40 && missed.len() <= cases / 100, "of {cases} cases, missed {missed:?}");
