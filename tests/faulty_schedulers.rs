@@ -93,6 +93,41 @@ fn one_that_hangs_shows_as_stuck_until_it_returns() {
 }
 
 #[test]
+fn one_that_says_that_it_is_slow_is_not_stuck() {
+    struct Solver(Receiver<()>);
+    impl Scheduler for Solver {
+        fn schedule(&mut self, _: &mut Plan) {
+            _ = self.0.recv();
+        }
+
+        fn round_time(&self) -> std::time::Duration {
+            std::time::Duration::from_secs(3600)
+        }
+    }
+    let (cell, mut library) = cell_with_a_full_node();
+    let ((_solve, solved), (_release, released)) = (channel(), channel::<()>());
+    library.start("solver", Solver(solved));
+    library.start("faulty", Faulty(move |_: &mut Plan| _ = released.recv()));
+    // The solver began its round first, so by now it has been in it for longer.
+    status_once(&cell, "it counts as stuck", |status| status["state"] == "Stuck");
+    assert_says(&cell.ok("get schedulers"), &["solver Active"]);
+}
+
+#[test]
+fn one_that_leaves_a_pod_waiting_tells_only_those_who_may_see_the_pod() {
+    let (cell, mut library) = cell_with_a_full_node();
+    let wait = |plan: &mut Plan| plan.ready().iter().for_each(|pod| plan.leave_waiting(pod, "it's \u{1b}[2Jday", None));
+    library.start("faulty", Faulty(wait));
+    let says = "its scheduler leaves it waiting: it's \\u{1b}[2Jday";
+    eventually("why has the words", || cell.ok("why stray").contains(says).then_some(()));
+    cell.ok("credential issue own --role user -n default");
+    cell.ok("credential issue other --role user -n shop");
+    assert_says(&cell.ok("--config own.conf why stray"), &[says]);
+    assert_says(&cell.run("--config own.conf delete schedulernotes faulty").failure(1), &["denied"]);
+    assert!(!cell.run("--config other.conf get schedulernotes -A -o json").stdout.contains("day"));
+}
+
+#[test]
 fn one_that_goes_round_its_plan_is_refused_by_the_store() {
     let (cell, library) = cell_with_a_full_node();
     let place = |node| Group::new().place(library.pod("stray"), library.node(node));

@@ -99,6 +99,7 @@ pub fn is_namespaced(kind: &str) -> bool {
         kind::RESOURCE_FLAVOR,
         kind::WORKLOAD_PRIORITY_CLASS,
         kind::USAGE_RECORD,
+        kind::SCHEDULER_STATE,
         "ValidatingWebhookConfiguration",
     ];
     let is_cluster_kind = !kind.contains('.') && kind.strip_prefix("Cluster").is_some_and(|rest| !rest.is_empty());

@@ -47,6 +47,10 @@ pub mod kind {
     pub const RESOURCE_FLAVOR: &str = "ResourceFlavor.kueue.x-k8s.io";
     /// Names a priority for queued work.
     pub const WORKLOAD_PRIORITY_CLASS: &str = "WorkloadPriorityClass.kueue.x-k8s.io";
+    /// Why the scheduler of this name leaves the pods of one namespace waiting. Only it writes that.
+    pub const SCHEDULER_NOTES: &str = "SchedulerNotes.omega";
+    /// What the scheduler of this name keeps across restarts. Only it writes that.
+    pub const SCHEDULER_STATE: &str = "SchedulerState.omega";
     /// What each tenant has used lately. Only controllers write it.
     pub const USAGE_RECORD: &str = "UsageRecord.omega";
     /// Keeps room for the pod that will replace one that has stopped. Only the store writes it.
@@ -330,6 +334,14 @@ pub fn scheduler_lease(scheduler: &str, instance: &str) -> Key {
 /// Returns the scheduler and the instance whose lease this is.
 pub fn leasing_scheduler(lease: &Key) -> Option<(&str, &str)> {
     lease.name.strip_prefix(SCHEDULER_LEASE_PREFIX).filter(|_| lease.kind == kind::LEASE)?.rsplit_once('.')
+}
+
+/// Returns the scheduler that may write the object under `key`: one of its leases, its notes or its state.
+pub fn scheduler_writing(key: &Key) -> Option<&str> {
+    match key.kind.as_str() {
+        kind::SCHEDULER_NOTES | kind::SCHEDULER_STATE => Some(&key.name),
+        _ => leasing_scheduler(key).map(|(scheduler, _)| scheduler),
+    }
 }
 
 words! {

@@ -81,7 +81,8 @@ pub use fields::{Invalid, quoted};
 pub use gang::{GANG_LABEL, Gang, SIZE_ANNOTATION, names_a_gang};
 pub use hold_timers::HoldTimers;
 pub use ids::{
-    Author, Key, Name, ResourceVersion, Revision, Role, Stamp, Timestamp, Uid, kind, leasing_scheduler, scheduler_lease,
+    Author, Key, Name, ResourceVersion, Revision, Role, Stamp, Timestamp, Uid, kind, leasing_scheduler,
+    scheduler_lease, scheduler_writing,
 };
 pub use labels::Labels;
 pub use loans::{BORROW_LABEL, LENDABLE};

@@ -31,7 +31,7 @@ words! {
         Preempted = "preempted",
         /// It was borrowing, and a queue needed its nominal quota back.
         Reclaimed = "reclaimed",
-        /// Its own scheduler took the room back.
+        /// A scheduler took its room back, moved it, or replaced it with another of its pods.
         Rebalanced = "rebalanced",
         /// Its node is being emptied.
         Drained = "drained",

@@ -44,27 +44,29 @@
 
 pub mod manifest;
 pub mod policy;
+pub mod testing;
 
 #[doc(inline)]
 pub use omega_api::Schedule;
-#[doc(no_inline)]
-pub use omega_core::CancellationToken;
 #[doc(inline)]
 pub use omega_core::{
     Activity, Admission, Author, Body, CellState, Children, Choice, Class, ClassId, Client, Committed, Comparison,
-    Config, Controller, Created, DEFAULT_SCHEDULER, Delta, Digest, Domains, Draft, ESTIMATE_ANNOTATION, Edit, Entry,
-    Error, FAKE_ANNOTATION, FAKE_DURATION_ANNOTATION, FALLBACK_SCORE, Fit, GANG_LABEL, Gang, GpuRequest, Group,
-    GroupEntry, Hold, HostPort, Invalid, Journal, JournalQuery, JournalSpan, Key, Labels, Leadership, Lease,
-    MAINTENANCE_ANNOTATION, MIN_RUN_TIME_ANNOTATION, MOVABLE_ANNOTATION, Mirror, Misfit, Monitor, Name, Node,
-    NodePartition, Object, OtherOwner, Owner, PREFERRED_TOPOLOGY_ANNOTATION, Pass, Pending, Phase, Placed, Placement,
-    Plan, Pod, PodQueue, Preferences, Priority, QUEUE_LABEL, Query, QueueFault, REQUIRED_TOPOLOGY_ANNOTATION, Reach,
-    Receipt, Refusal, Report, ResourceVersion, Resources, Result, Revision, Role, Round, Rule, Running,
-    SIZE_ANNOTATION, Scheduler, SchedulerOptions, SchedulerStats, Selector, Shortfall, Stage, Stamp, Stats, Step, Stop,
-    StopReason, SuccessorHold, Tail, Taint, TaintEffect, Template, Timestamp, TopologyRequest, Transaction,
-    UNENFORCED_LIMITS_TAINT, Uid, Urgency, Use, Verdict, WHOLE_DEVICE, WORKLOAD_PRIORITY_LABEL, Window, Winner,
-    collections, format_quantity, format_time, init_logging, is_gpu, is_namespaced, is_running, kind, limits, now,
-    parse_quantity, run_controller, run_scheduler, stop_signal, testing,
+    Config, Controller, Counter, Created, DEFAULT_SCHEDULER, Delta, Digest, Domains, Draft, ESTIMATE_ANNOTATION, Edit,
+    Entry, Error, FAKE_ANNOTATION, FAKE_DURATION_ANNOTATION, FALLBACK_SCORE, Fit, GANG_LABEL, Gang, Gauge, GpuRequest,
+    Group, GroupEntry, Hold, HostPort, Invalid, Job, Journal, JournalQuery, JournalSpan, Key, Labels, Leadership,
+    Lease, MAINTENANCE_ANNOTATION, MIN_RUN_TIME_ANNOTATION, MOVABLE_ANNOTATION, Mirror, Misfit, Monitor, Name, Node,
+    NodePartition, Note, Object, OtherOwner, Owner, PREFERRED_TOPOLOGY_ANNOTATION, Pass, Pending, Phase, Placed,
+    Placement, Plan, Pod, PodQueue, Preferences, Priority, QUEUE_LABEL, Query, QueueFault,
+    REQUIRED_TOPOLOGY_ANNOTATION, Reach, Receipt, Refusal, Report, ResourceVersion, Resources, Result, Revision, Role,
+    Round, Rule, Running, SIZE_ANNOTATION, Scheduler, SchedulerOptions, SchedulerStats, Selector, Shortfall, Stage,
+    Stamp, Stats, Step, Stop, StopReason, SuccessorHold, Tail, Taint, TaintEffect, Template, Timestamp,
+    TopologyRequest, Transaction, UNENFORCED_LIMITS_TAINT, Uid, Urgency, Use, Verdict, WHOLE_DEVICE,
+    WORKLOAD_PRIORITY_LABEL, Window, Winner, collections, format_quantity, format_time, init_logging, is_gpu,
+    is_namespaced, is_running, kind, limits, now, parse_quantity, run_controller, run_scheduler, run_scheduler_with,
+    stop_signal,
 };
+#[doc(no_inline)]
+pub use omega_core::{CancellationToken, clap};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/writing-a-scheduler.md")]

@@ -35,6 +35,7 @@ mod policies;
 mod replay;
 mod report;
 mod scenario;
+mod settings;
 mod simulator;
 mod trace;
 

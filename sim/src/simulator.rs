@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use omega_cell::Draft;
-use omega_core::Scheduler;
+use omega_cell::{Draft, Invalid};
+use omega_core::{Scheduler, clap};
 use rayon::prelude::*;
 
+use crate::settings::{self, Settings};
 use crate::{Error, Result, policies};
 
 const MAX_RUNS: usize = 100_000;
@@ -21,6 +22,9 @@ pub(crate) type ExpectedPod<'a> = (&'a Draft, usize);
 /// them may use.
 pub(crate) type Policy = Arc<dyn Fn(&[ExpectedPod]) -> Box<dyn Scheduler> + Send + Sync>;
 
+/// Makes a policy with the settings of a scenario.
+pub(crate) type Configure = Box<dyn Fn(&Settings) -> Result<Policy, Invalid> + Send + Sync>;
+
 /// What a run lists besides its figures.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Details {
@@ -30,10 +34,17 @@ pub(crate) struct Details {
 
 /// Runs simulations, each seed and each case on a thread of its own.
 pub struct Simulator {
-    policies: BTreeMap<String, Policy>,
+    policies: BTreeMap<String, Configure>,
     threads: usize,
     on_progress: Box<dyn Fn(f64) + Send + Sync>,
     pub(crate) details: Details,
+}
+
+fn without_settings(policy: Policy) -> Configure {
+    Box::new(move |given| match given.is_empty() {
+        true => Ok(policy.clone()),
+        false => Err(Invalid::new("this policy has no settings", "leave them out")),
+    })
 }
 
 impl Default for Simulator {
@@ -47,7 +58,7 @@ impl Simulator {
     /// `fgd`, `easy` and `easy-plus-plus`.
     pub fn new() -> Simulator {
         Simulator {
-            policies: policies::built_in(),
+            policies: policies::built_in().into_iter().map(|(name, it)| (name, without_settings(it))).collect(),
             threads: 0,
             on_progress: Box::new(drop),
             details: Details::default(),
@@ -56,7 +67,40 @@ impl Simulator {
 
     /// Adds a policy of your own, or replaces a built-in one. Each run makes its own instances.
     pub fn policy<S: Scheduler>(mut self, name: &str, make: impl Fn() -> S + Send + Sync + 'static) -> Simulator {
-        self.policies.insert(name.into(), Arc::new(move |_| Box::new(make())));
+        self.policies.insert(name.into(), without_settings(Arc::new(move |_| Box::new(make()))));
+        self
+    }
+
+    /// Adds a policy with the flags that it takes in a live cell. A scenario gives them as its scheduler's `settings`.
+    ///
+    /// ```
+    /// use omega_client::clap;
+    /// use omega_client::testing::FirstFit;
+    /// use omega_sim::{Scenario, Simulator};
+    ///
+    /// #[derive(Clone, clap::Args)]
+    /// struct Settings {
+    ///     #[arg(long, default_value_t = 60)]
+    ///     pause: u64,
+    /// }
+    ///
+    /// let simulator = Simulator::new().policy_with("mine", |_: Settings| FirstFit);
+    /// let text = "{nodes: [{resources: {cpu: 1}}], schedulers: [{name: mine, settings: {pause: 5}}], workloads: []}";
+    /// assert!(simulator.run(&Scenario::parse("s.yaml", text, &[])?).is_ok());
+    /// assert!(simulator.run(&Scenario::parse("s.yaml", text, &["schedulers[0].settings.pause=soon"])?).is_err());
+    /// # Ok::<(), omega_sim::Error>(())
+    /// ```
+    pub fn policy_with<Flags: clap::Args + Clone + Send + Sync + 'static, S: Scheduler>(
+        mut self,
+        name: &str,
+        make: impl Fn(Flags) -> S + Send + Sync + 'static,
+    ) -> Simulator {
+        let make = Arc::new(make);
+        let configure = move |given: &Settings| -> Result<Policy, Invalid> {
+            let (flags, make) = (settings::parse::<Flags>(given)?, make.clone());
+            Ok(Arc::new(move |_| Box::new(make(flags.clone()))))
+        };
+        self.policies.insert(name.into(), Box::new(configure));
         self
     }
 
@@ -89,10 +133,14 @@ impl Simulator {
         self.policy_named(name).map(drop)
     }
 
-    pub(crate) fn find_policy(&self, name: &str) -> Result<Policy, omega_cell::Invalid> {
-        self.policies.get(name).cloned().ok_or_else(|| {
+    pub(crate) fn find_policy(&self, name: &str) -> Result<Policy, Invalid> {
+        self.configure(name)?(&Settings::new())
+    }
+
+    pub(crate) fn configure(&self, name: &str) -> Result<&Configure, Invalid> {
+        self.policies.get(name).ok_or_else(|| {
             let known = Vec::from_iter(self.policies.keys().map(String::as_str)).join(", ");
-            omega_cell::Invalid::new(format!("there is no policy {name:?}"), format!("use one of {known}"))
+            Invalid::new(format!("there is no policy {name:?}"), format!("use one of {known}"))
         })
     }
 

@@ -62,6 +62,8 @@ pub enum Writer {
     Admins,
     /// Controllers write the objects, and a manifest should not contain one.
     Controllers,
+    /// Each scheduler writes the objects that have its name.
+    Schedulers,
     /// The store writes the objects, and has its own calls for those that an admin can change.
     Store,
 }
@@ -219,6 +221,9 @@ mod tests {
     #[test]
     fn users_do_not_write_what_bounds_them() {
         let reserved = names_where(|kind| kind.is_namespaced && kind.writer != Writer::Users);
-        assert_eq!(reserved, ["EndpointList", "LimitRange", kind::LOCAL_QUEUE, "ResourceQuota", "SuccessorHold"]);
+        assert_eq!(
+            reserved,
+            ["EndpointList", "LimitRange", kind::LOCAL_QUEUE, "ResourceQuota", kind::SCHEDULER_NOTES, "SuccessorHold"]
+        );
     }
 }

@@ -95,6 +95,8 @@ pub(super) static KINDS: &[Kind] = &[
     cell_wide(kind::NODE_SUBNET, OMEGA).written_by(Writer::Controllers),
     cell_wide(kind::CELL_HEALTH, OMEGA).written_by(Writer::Controllers),
     cell_wide(kind::USAGE_RECORD, OMEGA).not_well_known().written_by(Writer::Controllers),
+    namespaced(kind::SCHEDULER_NOTES, OMEGA).not_well_known().written_by(Writer::Schedulers),
+    cell_wide(kind::SCHEDULER_STATE, OMEGA).not_well_known().written_by(Writer::Schedulers),
     namespaced(kind::SUCCESSOR_HOLD, OMEGA).written_by(Writer::Store),
     cell_wide(kind::CELL_CLOCK, OMEGA).written_by(Writer::Store),
     cell_wide(kind::CREDENTIAL, OMEGA).written_by(Writer::Store),

@@ -40,6 +40,8 @@ pub(crate) struct Ledger {
     pub(crate) claimants: HashMap<Name, HashMap<Key, usize>>,
     /// For each scheduler, its pods that take room and have opted in to being moved.
     pub(crate) movable: HashMap<Name, BTreeSet<Uid>>,
+    /// The pods that are giving their room back, as (node, pod) pairs.
+    pub(crate) giving_back: BTreeSet<(Uid, Uid)>,
     pub(crate) successor_holds: SuccessorHolds,
     pub(crate) topology_counts: TopologyCounts,
     pub(crate) budgets: Budgets,
@@ -107,6 +109,8 @@ impl Ledger {
                 if object.annotations().get(MOVABLE_ANNOTATION) == Some("true") {
                     edit(&mut self.movable, &class.template().scheduler().into(), |pods| set(pods, uid, is_there));
                 }
+            } else if object.is_giving_room_back() {
+                set(&mut self.giving_back, (placement.node, uid), is_there);
             }
             if !class.template().uses.claims.is_empty() && !object.phase().is_finished() {
                 for claim in object.claims_used() {

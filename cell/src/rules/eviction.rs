@@ -1,7 +1,7 @@
 //! The rules `priority` and `budget`, as far as they apply to a single eviction.
 
 use super::placement::wrong_state;
-use super::rank::Ground;
+use super::rank::{Equals, Ground};
 use super::{refuse, winner};
 use crate::limits::MAX_PREEMPTION_GRACE;
 use crate::{Author, CellState, Node, Object, Phase, Placement, Refusal, Role, Rule, Stamp, Stop, StopReason, Uid};
@@ -23,7 +23,7 @@ impl CellState {
         match (reason, beneficiary) {
             (StopReason::Preempted, Some(beneficiary)) => {
                 let (beneficiary, _) = self.own_waiting_pod(author, beneficiary)?;
-                if self.check_rank(beneficiary, pod).map_err(on_node)? == Ground::Reclaim {
+                if self.check_rank(beneficiary, pod, Equals::Safe).map_err(on_node)? == Ground::Reclaim {
                     stop.reason = StopReason::Reclaimed;
                 }
                 // A team must not be able to keep another team's guarantee or production out with a budget.
@@ -34,12 +34,19 @@ impl CellState {
                 (stop.beneficiary, stop.grace) =
                     (Some(beneficiary.key().clone()), stop.grace.min(MAX_PREEMPTION_GRACE));
             }
+            (StopReason::Rebalanced, Some(beneficiary)) if !self.has_first_rules() => {
+                let (beneficiary, _) = self.own_waiting_pod(author, beneficiary)?;
+                self.check_ownership(author, pod).map_err(on_node)?;
+                self.check_rank(beneficiary, pod, Equals::MayGo).map_err(on_node)?;
+                (stop.beneficiary, stop.grace) =
+                    (Some(beneficiary.key().clone()), stop.grace.min(MAX_PREEMPTION_GRACE));
+            }
             (StopReason::Preempted | StopReason::Reclaimed | StopReason::Deleted | StopReason::Unknown, _)
             | (_, Some(_)) => {
                 let words = "cannot be evicted so: give a reason, and a beneficiary exactly if it is a preemption";
                 return Err(refuse(Rule::Invalid, pod.key(), words));
             }
-            (StopReason::Rebalanced, None) => self.check_ownership(author, pod).map_err(on_node)?,
+            (StopReason::Rebalanced, None) => self.check_may_move(author, pod).map_err(on_node)?,
             (_, None) if self.may_evict(author, reason, placement) => {}
             (_, None) => {
                 let words = format!("cannot be evicted as {reason} by the {} {author}", author.role);

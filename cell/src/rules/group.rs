@@ -40,6 +40,7 @@ impl CellState {
             self.check_preemptions(operations, effects)?;
             self.await_victims(operations, effects);
         }
+        self.check_moves(operations)?;
         if self.ledger.gangs.is_empty() {
             return Ok(());
         }

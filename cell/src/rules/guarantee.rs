@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::rank::{Ground, age};
+use super::rank::{Equals, Ground, age};
 use super::refuse;
 use crate::priority::SYSTEM;
 use crate::{Admission, CellState, Key, Name, Node, Object, Refusal, Rule, StopReason};
@@ -85,12 +85,15 @@ impl CellState {
         for victim in victims.iter().copied() {
             let is_reclaimed = victim.stop().is_some_and(|stop| stop.reason == StopReason::Reclaimed);
             let queue = admission(victim).map(|it| (&it.cluster_queue, self.is_too_recent(victim)));
-            let entry = hardest.entry((queue, is_reclaimed)).or_insert(victim);
+            let is_replaced = victim.stop().is_some_and(|stop| stop.reason == StopReason::Rebalanced);
+            let replacer = is_replaced.then(|| victim.template().scheduler());
+            let entry = hardest.entry((queue, is_reclaimed, replacer)).or_insert(victim);
             *entry = std::cmp::max_by_key(*entry, victim, |pod| importance(pod));
         }
-        for ((_, is_reclaimed), victim) in hardest {
+        for ((_, is_reclaimed, replacer), victim) in hardest {
+            let equals = if replacer.is_some() { Equals::MayGo } else { Equals::Safe };
             for pod in placed {
-                if self.check_rank(pod, victim)? != Ground::Reclaim && is_reclaimed {
+                if self.check_rank(pod, victim, equals)? != Ground::Reclaim && is_reclaimed {
                     let words = format!("cannot reclaim from {}, since it would itself be borrowing", victim.key());
                     return Err(refuse(Rule::Queue, pod.key(), &words));
                 }

@@ -70,6 +70,14 @@ impl CellState {
     pub(super) fn has_holds_on(&self, node: &Node) -> bool {
         !node.holds.is_empty()
             || (!self.ledger.successor_holds.is_empty() && self.successor_holds_on(node.id()).next().is_some())
+            || (!self.ledger.giving_back.is_empty() && self.giving_back_on(node).next().is_some())
+    }
+
+    /// Returns the pods that are giving their room on `node` back, and that have no room held for a successor.
+    fn giving_back_on(&self, node: &Node) -> impl Iterator<Item = &Object> {
+        let pairs = self.ledger.giving_back.range((node.id(), Uid(0))..=(node.id(), Uid(u64::MAX)));
+        let pods = pairs.filter_map(|(_, pod)| self.object(*pod));
+        pods.filter(|pod| !self.has_first_rules() && self.successor_hold_of(pod).is_none())
     }
 }
 
@@ -99,7 +107,11 @@ impl<'a> Fit<'a> {
             .filter(|hold| !hold.is_for(class) && !cell.outranks_value(class.priority(), hold.priority))
             .filter(|hold| reclaiming.is_none() || !cell.is_for_a_borrower(hold, class))
             .map(|hold| Held { holder: hold.uid, claimant: &hold.predecessor, requests: &hold.requests, start: None });
-        let holds = Vec::from_iter(of_waiting_pods.chain(for_successors));
+        // Otherwise a scheduler could evict one pod and place a lower one in its room, which no preemption may do.
+        let given_back = (cell.giving_back_on(node))
+            .filter(|pod| reclaiming.is_none() && pod.priority().value > class.priority().value)
+            .map(|pod| Held { holder: pod.uid(), claimant: pod.key(), requests: pod.requests(), start: None });
+        let holds = Vec::from_iter(of_waiting_pods.chain(for_successors).chain(given_back));
 
         let mut starts = Vec::from_iter(holds.iter().filter_map(|held| held.start));
         starts.sort_unstable();

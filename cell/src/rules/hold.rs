@@ -122,7 +122,7 @@ impl CellState {
     pub(crate) fn check_successor_hold(&self, stamp: &Stamp, pod: Uid, node: Uid) -> Result<(), Refusal> {
         let (author, (pod, class)) = (stamp.author(), self.existing_pod(pod)?);
         if author.role != Role::Controller {
-            self.check_ownership(author, pod)?;
+            self.check_may_move(author, pod)?;
         }
         // A scheduler could otherwise keep room for ever in the name of a pod that has long finished.
         let has_just_stopped = pod.stop().is_some_and(|stop| stop.stamp == *stamp);

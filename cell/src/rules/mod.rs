@@ -13,6 +13,7 @@ mod guarantee;
 mod held_room;
 mod hold;
 mod misfit;
+mod moves;
 mod neighbours;
 mod placement;
 mod queue;

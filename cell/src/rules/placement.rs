@@ -164,7 +164,7 @@ impl CellState {
 
 impl<'a> Fit<'a> {
     /// Returns the pod that last took what `misfit` says is lacking on `node`, if a pod did.
-    pub fn pod_in_the_way(&self, node: &Node, misfit: Misfit<'a>) -> Option<&'a Object> {
+    pub fn pod_in_the_way(&self, node: &Node, misfit: Misfit<'_>) -> Option<&'a Object> {
         last_placed(self.possible_winners(node, misfit), |_| false)
     }
 
@@ -180,7 +180,7 @@ impl<'a> Fit<'a> {
     }
 
     /// Returns the pods that have taken what `misfit` says is lacking on `node`.
-    fn possible_winners(&self, node: &Node, misfit: Misfit<'a>) -> Vec<&'a Object> {
+    fn possible_winners(&self, node: &Node, misfit: Misfit<'_>) -> Vec<&'a Object> {
         let cell = self.cell;
         match misfit {
             // Nobody took the room if the node never had it.

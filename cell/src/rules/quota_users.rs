@@ -148,7 +148,10 @@ impl<'a> Fit<'a> {
     /// Returns the pods whose eviction could relieve a shortage of quota. Of a tree of queues, it lists the other queues
     /// that borrow, the highest share first, and then the pods' own queue. Each queue's newest pods come first.
     #[doc(hidden)]
-    pub fn quota_users(&self, shortage: Misfit<'a>) -> Vec<Box<dyn Iterator<Item = &'a Object> + 'a>> {
+    pub fn quota_users<'m>(&self, shortage: Misfit<'m>) -> Vec<Box<dyn Iterator<Item = &'a Object> + 'm>>
+    where
+        'a: 'm,
+    {
         let cell = self.cell;
         match (shortage, &self.offers) {
             (Misfit::Quota { quota, resource, is_on_limits, .. }, _) => {

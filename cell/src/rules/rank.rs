@@ -14,6 +14,13 @@ pub(super) enum Ground {
     Reclaim,
 }
 
+/// Whether a pod may also evict one of its own priority and scheduler.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Equals {
+    Safe,
+    MayGo,
+}
+
 /// Why a pod may not evict another.
 #[derive(Clone, Copy)]
 enum Denial {
@@ -28,7 +35,7 @@ impl CellState {
     /// Whether the rules let `pod` take the place of `victim`: by their priorities, or because the victim borrows what
     /// the pod's queue is guaranteed.
     pub fn outranks(&self, pod: &Object, victim: &Object) -> bool {
-        self.ground(pod, victim, false).is_ok()
+        self.ground(pod, victim, false, Equals::Safe).is_ok()
     }
 
     /// Whether `pod` might [outrank](CellState::outranks) a pod that takes room. If not, no search for victims can help.
@@ -64,9 +71,14 @@ impl CellState {
 
     /// Judges a waiting pod against a victim that still runs, or a placed one against a victim of its own group. If
     /// `follows_gang`, the victim need not be borrowing, since its gang goes whole.
-    fn ground(&self, pod: &Object, victim: &Object, follows_gang: bool) -> Result<Ground, Denial> {
+    fn ground(&self, pod: &Object, victim: &Object, follows_gang: bool, equals: Equals) -> Result<Ground, Denial> {
         let (priority, theirs) = (pod.priority(), victim.priority().value);
-        let by_priority = self.outranks_value(priority, theirs).then_some(Ground::Priority).ok_or(Denial::Priority);
+        let is_equal = equals == Equals::MayGo
+            && (theirs, victim.template().scheduler()) == (priority.value, pod.template().scheduler())
+            && priority.may_preempt
+            && !self.is_production(victim);
+        let by_priority =
+            (is_equal || self.outranks_value(priority, theirs)).then_some(Ground::Priority).ok_or(Denial::Priority);
         if !self.has_queues() || priority.value >= SYSTEM || theirs >= SYSTEM || !priority.may_preempt {
             return by_priority;
         }
@@ -88,6 +100,8 @@ impl CellState {
             }
         }
         let Some(own) = own else { return by_priority };
+        // A queue's policies speak of lower priorities, so no scheduler may stretch them to another queue's equals.
+        let by_priority = if is_equal && other.is_some() { Err(Denial::Priority) } else { by_priority };
         let policy_allows =
             own.spec.reclaims == Preempts::Any || (own.spec.reclaims == Preempts::Lower && by_priority.is_ok());
         if policy_allows && self.is_owed(own, pod, victim, is_settled) {
@@ -122,17 +136,17 @@ impl CellState {
         (is_contested || is_settled) && self.offers_for(pod).is_some_and(|offers| offers.is_guaranteed(node))
     }
 
-    pub(super) fn check_rank(&self, pod: &Object, victim: &Object) -> Result<Ground, Refusal> {
+    pub(super) fn check_rank(&self, pod: &Object, victim: &Object, equals: Equals) -> Result<Ground, Refusal> {
         let class = self.pod_parts(victim.uid()).map(|(_, class)| class);
         let follows_gang = self.has_queues() && class.and_then(|it| self.gang(it)).is_some_and(|gang| gang.is_broken());
-        self.ground(pod, victim, follows_gang).map_err(|denial| {
+        self.ground(pod, victim, follows_gang, equals).map_err(|denial| {
             let (own, theirs) = (pod.priority(), victim.priority().value);
             let (rule, why) = match denial {
                 Denial::Policy(field) => (Rule::Queue, format!("the {field} of its ClusterQueue does not allow that")),
                 Denial::Guaranteed => (Rule::Queue, "that pod's queue is within its nominal quota".into()),
                 Denial::TooRecent => (Rule::Queue, "that pod has not had the least run time of its queue".into()),
                 _ if !own.may_preempt => (Rule::Priority, "its preemptionPolicy is Never".into()),
-                _ if theirs >= own.value => {
+                _ if theirs >= own.value && !(equals == Equals::MayGo && self.is_production(pod)) => {
                     (Rule::Priority, format!("its priority of {} is not above {theirs}", own.value))
                 }
                 _ => (Rule::Priority, "production never preempts production".into()),

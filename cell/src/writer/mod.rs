@@ -14,7 +14,7 @@ use crate::rules::{refuse, winner};
 use crate::{
     Body, CellState, Change, Choice, Cleanup, Draft, Effect, Hold, Invalid, Key, Labels, Marks, Object, ObjectParts,
     Operation, Phase, Placement, Priority, Refusal, ResourceVersion, Role, Rule, Spec, Stamp, Status, Stop, StopReason,
-    Template, Uid, kind, leasing_scheduler,
+    Template, Uid, kind, scheduler_writing,
 };
 
 /// The name of the score that the journal has when a fallback was taken. It replaces the placement's scores, which were
@@ -69,7 +69,7 @@ impl Writer<'_> {
         }
     }
 
-    /// Checks that a scheduler writes no object but its own leases. One that could delete a pod, or edit a node or a
+    /// Checks that a scheduler writes no object but its own leases, notes and state. One that could delete a pod, or edit a node or a
     /// quota, could get round every rule.
     fn check_role(&self, operation: &Operation) -> Result<(), Refusal> {
         let author = self.stamp.author();
@@ -86,7 +86,8 @@ impl Writer<'_> {
             | Operation::SetStatus { uid, .. }
             | Operation::Count { pod: uid } => self.cell.existing(*uid)?.key(),
         };
-        if leasing_scheduler(key).is_some_and(|(scheduler, _)| author.name == scheduler) {
+        let is_known = key.kind == kind::LEASE || !self.cell.has_first_rules();
+        if is_known && scheduler_writing(key).is_some_and(|scheduler| author.name == scheduler) {
             return Ok(());
         }
         Err(refuse(Rule::Ownership, key, &format!("is not for the scheduler {author} to write")))

@@ -75,6 +75,11 @@ pub(crate) trait Engine: Send {
 
     fn load(&self) -> Load;
 
+    /// Returns how long a step may take before the time starts to count towards being stuck.
+    fn round_time(&self) -> Duration {
+        Duration::ZERO
+    }
+
     /// Whether it has work that waits for [`Engine::set_usage`].
     fn wants_usage(&self, _now: Timestamp) -> bool {
         false
@@ -161,7 +166,7 @@ async fn drive(client: &Client, mut feed: Feed, engine: &mut impl Engine, metric
     let (mut pending, mut polls) = (FuturesUnordered::new(), FuturesUnordered::new());
     loop {
         let (started, time) = (Instant::now(), now());
-        metrics.begin_step(time);
+        metrics.begin_step(time + engine.round_time());
         let proposals = engine.step(time, &|| started.elapsed());
         let is_busy = proposals.is_some();
         metrics.end_step(is_busy.then(|| started.elapsed()), &engine.load());

@@ -27,18 +27,22 @@ mod metrics;
 mod mirror;
 mod monitor;
 pub mod node_calls;
+mod own_metrics;
 pub mod policy;
 mod program;
 mod query;
 mod relay;
 mod retry;
 pub mod runtime;
+mod samples;
 mod scheduler;
 mod session;
 pub mod shares;
 pub mod testing;
 pub mod usage;
 
+#[doc(no_inline)]
+pub use clap;
 pub use client::Client;
 pub use clock::now;
 pub use config::{Config, POD_CONFIG_PATH, default_data_folder};
@@ -66,12 +70,13 @@ pub use omega_cell::{
 };
 #[doc(hidden)]
 pub use omega_cell::{DEFAULT_QUEUE, LocalQueueView, QueueView, names_a_gang};
+pub use own_metrics::{Counter, Gauge};
 pub use program::{ServiceFlags, init_logging, stop_signal};
 pub use query::Query;
 pub use scheduler::{
-    Ahead, Comparison, Domains, Instance, NodePartition, Plan, PodQueue, Reach, Report, Scheduler, SchedulerFlags,
-    SchedulerOptions, Standing, Urgency, ahead_of, is_running, list_schedulers, reported_stall, run_scheduler,
-    set_paused,
+    Ahead, Comparison, Domains, Instance, Job, NodePartition, Note, Plan, PodQueue, Reach, Report, Scheduler,
+    SchedulerFlags, SchedulerOptions, Standing, Urgency, ahead_of, is_running, list_schedulers, reported_stall,
+    run_scheduler, run_scheduler_with, set_paused,
 };
 pub use session::{Pending, Receipt};
 #[doc(no_inline)]

@@ -32,7 +32,7 @@ fn register() -> prometheus::Result<Metrics> {
     let counters =
         |short: &str, help: &str, labels: &[&str]| prometheus::register_int_counter_vec!(name(short), help, labels);
     let (commit, round) = ("From submitting a transaction to its verdicts.", "One round of deciding.");
-    let deciding = "When the round that is running began, or 0.";
+    let deciding = "When the running round began, plus the time that its scheduler allows for a round, or 0.";
     Ok(Metrics {
         commit_seconds: prometheus::register_histogram!(name("commit_seconds"), commit, buckets()?)?,
         lost_watches: prometheus::register_int_gauge!(name("lost_watches"), "Watches that wait for the store.")?,

@@ -49,7 +49,9 @@ impl Runtime {
         let (author, lease) =
             (Author::new(Role::Scheduler, name), lease_draft.map(|lease_draft| lease_draft.key.clone()));
         let options = SchedulerOptions { share: lease_draft.is_some(), coarse: is_coarse };
-        Runtime(Box::new(SchedulerCore::new(author, scheduler, options, lease, seed)))
+        let mut core = SchedulerCore::new(author, scheduler, options, lease, seed);
+        core.writes_notes = false;
+        Runtime(Box::new(core))
     }
 
     /// Creates a runtime for controllers. It fails if a controller has an invalid name.

@@ -82,5 +82,6 @@ fn a_misspelt_key_is_not_taken_for_a_resource() {
 #[test]
 #[should_panic(expected = "mine had no round")]
 fn a_round_that_never_ran_does_not_pass_for_one_that_did() {
-    TestCell::new().round("mine", first_fit);
+    let paused = "{apiVersion: omega/v1, kind: Scheduler, metadata: {name: mine}, spec: {paused: true}}";
+    TestCell::new().apply(paused).round("mine", first_fit);
 }

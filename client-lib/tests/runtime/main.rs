@@ -1,5 +1,6 @@
 //! The scheduler and controller runtimes, driven by the in-memory cell.
 
+mod authors;
 mod controllers;
 mod gangs;
 mod groups;

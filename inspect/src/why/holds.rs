@@ -10,7 +10,11 @@ use super::{MAX_NAMED, Reason, nodes, reason, some_of};
 /// Returns the holds that alone keep the pod off some node.
 pub(super) fn against(cell: &CellState, pod: &Pod) -> Vec<Reason> {
     let (fit, mut claims) = (cell.fit(pod.class()), BTreeMap::<Key, (Uid, Vec<&str>)>::new());
-    let has_holds = |node: &&Node| node.holders().len() > 0 || cell.successor_holds_on(node.id()).next().is_some();
+    let has_holds = |node: &&Node| {
+        node.holders().len() > 0
+            || cell.successor_holds_on(node.id()).next().is_some()
+            || cell.pods_on(node.id()).any(Object::is_giving_room_back)
+    };
     for node in cell.nodes().iter().filter(has_holds) {
         let misfits = nodes::misfits(&fit, node);
         if let Some(Misfit::Held { claimant, holder, .. }) = misfits.first()
@@ -20,7 +24,7 @@ pub(super) fn against(cell: &CellState, pod: &Pod) -> Vec<Reason> {
         }
     }
     let words = |(claimant, (holder, nodes)): (Key, (Uid, Vec<&str>))| {
-        let whom = match cell.object(holder).and_then(Object::hold) {
+        let whom = match cell.object(holder).filter(|it| it.is_waiting()).and_then(Object::hold) {
             None => format!("the pod that replaces {claimant}"),
             Some(hold) => match hold.start.filter(|start| cell.counters().time < *start) {
                 Some(start) => {

@@ -20,9 +20,10 @@ use foldhash::HashMap;
 use omega_cell::visibility::hidden_queues;
 pub use omega_cell::visibility::pods_behind;
 use omega_cell::{
-    Author, CellState, ClassId, Fit, Key, Misfit, Node, Object, Pod, Role, Rule, Stamp, Uid, format_quantity, kind,
+    Author, CellState, ClassId, Fit, Key, Misfit, Node, Object, Pod, Role, Rule, Stamp, Uid, format_quantity,
+    format_time, kind,
 };
-use omega_core::{format_time, is_running};
+use omega_core::{Note, is_running};
 use serde::Serialize;
 
 pub use self::history::{History, Rejection, pod_history, pod_history_until};
@@ -91,6 +92,13 @@ impl<'a> Explainer<'a> {
         let pod = cell.pod(pod).filter(|pod| pod.is_waiting())?;
         let mut waiting = self.by_class.entry(pod.class().id()).or_insert_with(|| judge(cell, scratch, &pod)).clone();
         waiting.reasons.extend(holds::own(cell, &pod));
+        if let Some(Note { reason: words, until, .. }) = Note::on(cell, &pod) {
+            let until = until.filter(|until| cell.counters().time < *until).map(format_time);
+            let until = until.map(|time| format!(" until {time}")).unwrap_or_default();
+            let message = format!("its scheduler leaves it waiting{until}: {}", words.escape_debug());
+            waiting.reasons.retain(|reason| reason.code != UNDECIDED);
+            waiting.reasons.push(reason("LeftWaiting", message.replace("\\'", "'")));
+        }
         if let Some(order) = queues::of_order(cell, &pod) {
             waiting.reasons.retain(|reason| reason.code != UNDECIDED);
             waiting.reasons.push(order);

@@ -1,7 +1,7 @@
 //! An admin who never leaves the cell alone, and speaks for its agents and controllers too.
 
 use omega_cell::node_lease;
-use omega_client::{CellState, Draft, Group, Key, Object, Owner, kind};
+use omega_client::{CellState, Draft, Group, Key, MOVABLE_ANNOTATION, Object, Owner, kind};
 use serde_json::{Value, json};
 
 use crate::dice::Dice;
@@ -81,6 +81,9 @@ impl Admin<'_> {
             cell.get(&Key::new("Deployment", &drafts[0].key.namespace, "owner")).filter(|_| self.dice.one_in(2));
         drafts.into_iter().fold(Group::new(), |group, mut draft| {
             draft.owner = owner.map(|owner| Owner::new(owner.uid(), "Deployment", "owner"));
+            if self.dice.one_in(3) {
+                draft.annotations = draft.annotations.with(MOVABLE_ANNOTATION, "true");
+            }
             group.create(draft)
         })
     }

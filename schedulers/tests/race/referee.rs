@@ -278,6 +278,7 @@ fn item(parts: &ObjectParts) -> Item {
         stop: (marks.stop.as_ref()).map(|it| Stop {
             reason: it.reason.to_string(),
             is_gone: it.forced,
+            has_beneficiary: it.beneficiary.is_some(),
             by: written(&it.stamp),
         }),
         claim: (marks.hold.as_ref()).map(|it| Claim {

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use omega_cell::scheduler_lease;
+use omega_cell::{Operation, scheduler_lease};
 use omega_client::{
-    Author, CellState, Choice, Draft, Group, Node, Object, Pod, Revision, Role, Stamp, StopReason, Transaction, Uid,
-    kind,
+    Author, CellState, Choice, Draft, Group, MOVABLE_ANNOTATION, Node, Object, Pod, Revision, Role, Stamp, StopReason,
+    Transaction, Uid, kind,
 };
 use serde_json::{Value, json};
 
@@ -63,7 +63,8 @@ impl Rogue<'_> {
     }
 
     fn is_own(&self, pod: &Object) -> bool {
-        self.role != Role::Scheduler || pod.template().scheduler() == NAME
+        let is_movable = pod.placement().is_some() && pod.annotations().get(MOVABLE_ANNOTATION).is_some();
+        self.role != Role::Scheduler || pod.template().scheduler() == NAME || is_movable
     }
 
     /// Mostly with those of its gang that are in the same state.
@@ -121,6 +122,7 @@ impl Rogue<'_> {
         let tries = (0..4).filter_map(|_| self.waiting()).filter_map(|pod| Some((self.crowded_node(&pod)?, pod)));
         let (dice, (node, pod)) = (self.dice, tries.max_by_key(|(_, pod)| pod.priority().value)?);
         let is_careful = !dice.one_in(4);
+        let reason = if dice.one_in(5) { StopReason::Rebalanced } else { StopReason::Preempted };
         let is_prey = |it: &Object| {
             it.is_active()
                 && (!is_careful || it.priority().value < pod.priority().value || self.cell.outranks(&pod, it))
@@ -133,7 +135,7 @@ impl Rogue<'_> {
         }
         let victims = victims.iter().filter_map(|it| self.cell.pod(*it)).flat_map(|victim| self.with_gang(&victim));
         for victim in victims.map(|victim| victim.uid()).collect::<std::collections::BTreeSet<_>>() {
-            group = group.preempt(victim, pod.uid());
+            group = group.then(Operation::Evict { pod: victim, reason, beneficiary: Some(pod.uid()) });
         }
         Some(if dice.one_in(12) { group } else { group.place(pod.uid(), node.id()) })
     }
@@ -152,7 +154,9 @@ impl Rogue<'_> {
             trial.undo(&mut effects, 0);
             would_fit.then_some((pod, victims, node))
         })?;
-        Some(victims.iter().fold(group, |group, victim| group.preempt(victim.uid(), pod.uid())).place(pod.uid(), node))
+        let reason = if self.dice.one_in(4) { StopReason::Rebalanced } else { StopReason::Preempted };
+        let eviction = |victim: &Pod| Operation::Evict { pod: victim.uid(), reason, beneficiary: Some(pod.uid()) };
+        Some(victims.iter().map(eviction).fold(group, Group::then).place(pod.uid(), node))
     }
 
     fn evict(&self, group: Group) -> Option<Group> {

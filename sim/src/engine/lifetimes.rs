@@ -150,7 +150,10 @@ impl Lifetimes {
         let Some((pod, ran)) = self.take(pod, now) else { return };
         let job = &mut self.jobs[pod.job];
         job.unfinished -= 1;
-        job.run_time = job.run_time.max(Some(ran));
+        // An input states the time at full speed, and the pod may have run slower.
+        if job.origin.input().is_none() || job.run_time.is_none() {
+            job.run_time = job.run_time.max(Some(ran));
+        }
         if job.unfinished == 0 {
             job.end = Some(now);
         }
@@ -165,6 +168,15 @@ impl Lifetimes {
         job.lost_cpu += pod.cpu * ran.as_secs_f64();
         if let Some(lineage) = pod.lineage {
             self.unreplaced.entry(lineage).or_default().push_back(pod.job);
+        }
+    }
+
+    /// Records that a pod of this input, which has just been evicted, keeps the work of so long.
+    pub fn keep_work(&mut self, input: usize, pod: &Object, kept: Duration) {
+        if let Some(job) = self.unreplaced.get(&Lineage::Input(input)).and_then(VecDeque::back) {
+            let (job, seconds) = (&mut self.jobs[*job], kept.as_secs_f64());
+            job.lost_seconds = (job.lost_seconds - seconds).max(0.0);
+            job.lost_cpu = (job.lost_cpu - pod.requests().cpu as f64 * seconds).max(0.0);
         }
     }
 

@@ -10,6 +10,7 @@ mod lending;
 mod lifetimes;
 mod metrics;
 mod offers;
+mod pace;
 pub mod partitions;
 mod rounds;
 mod run_state;
@@ -28,6 +29,7 @@ pub use self::lending::Reclamation;
 pub use self::lifetimes::Lifetime;
 pub use self::metrics::{Origin, RunMetrics};
 use self::offers::Allocator;
+pub use self::pace::Pace;
 use self::rounds::Rounds;
 use self::run_state::RunState;
 use self::serial_scheduler::SerialScheduler;
@@ -61,7 +63,8 @@ pub enum Input {
     Edit(Edit),
 }
 
-/// A set of identical pods. A pod that is evicted or loses its node starts again from the beginning.
+/// A set of identical pods. A pod that is evicted or loses its node starts again, from the beginning unless its `pace`
+/// says otherwise.
 pub struct Job {
     /// The job's number or name in its trace.
     pub id: Name,
@@ -70,6 +73,7 @@ pub struct Job {
     /// How long each pod runs from its own placement. `None` means for ever. The pods do not show it to any policy.
     pub duration: Option<Duration>,
     pub usage: Option<Arc<Usage>>,
+    pub pace: Option<Arc<Pace>>,
 }
 
 impl Job {

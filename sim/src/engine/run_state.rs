@@ -12,6 +12,7 @@ use serde_json::json;
 
 use super::job_queue::fits_alone;
 use super::metrics::{JobId, Origin, PodEvent, RunMetrics};
+use super::pace::Progress;
 use super::partitions::PartitionSelectors;
 use super::{Architecture, Conflicts, Design, Edit, Input, Job, MAX_PODS};
 use crate::objects::{self, operator};
@@ -61,6 +62,7 @@ pub struct RunState<'a> {
     finished: BTreeMap<Key, Vec<Uid>>,
     partition_selectors: PartitionSelectors,
     hold_timers: HoldTimers,
+    pods_progress: Progress,
     succeeded: Body,
     /// How many of the run's own writes were refused, and the first refusal.
     refused: Option<(usize, String)>,
@@ -99,6 +101,7 @@ impl<'a> RunState<'a> {
             succeeded: json!({"phase": "Succeeded"}).into(),
             refused: None,
             hold_timers: HoldTimers::default(),
+            pods_progress: Progress::default(),
         }
     }
 
@@ -181,9 +184,8 @@ impl<'a> RunState<'a> {
                     if !self.has_controllers && self.cell.unordered(kind::DISRUPTION_BUDGET).next().is_some() {
                         self.starting.extend(&pods);
                     }
-                    let duration = self.job(self.metrics.jobs[job].origin).and_then(|job| job.duration);
-                    if let Some(duration) = duration {
-                        self.end_after(duration, Completion { pods, placed: record.stamp.revision() });
+                    if let Some(job) = self.job(self.metrics.jobs[job].origin) {
+                        self.start(job, pods, record.stamp.revision());
                     }
                 }
                 PodEvent::Evicted(pod) => self.evicted.push((pod, owners.get(&pod).copied())),
@@ -195,6 +197,17 @@ impl<'a> RunState<'a> {
     /// Returns the pod with the index of the input that it comes from.
     pub fn input_of(&self, pod: Uid) -> Option<(Uid, usize)> {
         Some((pod, self.metrics.jobs[self.metrics.job_of(pod)?].origin.input()?))
+    }
+
+    /// Sets the ends of a job's pods that have just been placed together.
+    fn start(&mut self, job: &Job, pods: Vec<Uid>, placed: Revision) {
+        let Some(work) = job.duration else { return };
+        let Some(pace) = &job.pace else { return self.end_after(work, Completion { pods, placed }) };
+        let (slowdown, mut by_end) = (pace.slowdown(&self.cell, &pods), BTreeMap::<Duration, Vec<Uid>>::new());
+        for pod in pods.iter().filter_map(|pod| self.cell.object(*pod)) {
+            by_end.entry(self.pods_progress.start(pod, pace, work, slowdown, self.now)).or_default().push(pod.uid());
+        }
+        by_end.into_iter().for_each(|(delay, pods)| self.end_after(delay, Completion { pods, placed }));
     }
 
     fn end_after(&mut self, delay: Duration, completion: Completion) {
@@ -269,7 +282,10 @@ impl<'a> RunState<'a> {
         let running = Vec::from_iter(
             completion.pods.iter().copied().filter(|pod| self.cell.object(*pod).is_some_and(Object::is_active)),
         );
-        running.iter().for_each(|pod| self.metrics.lifetimes.finish(*pod, self.now));
+        for pod in running.iter().filter_map(|pod| self.cell.object(*pod)) {
+            self.metrics.lifetimes.finish(pod.uid(), self.now);
+            self.pods_progress.finish(pod);
+        }
         let gang =
             self.cell.gang(class).map(|it| (it.key().clone(), it.waiting().len() + it.placed().len() > running.len()));
         let predates_placement = |view: &Revision| *view < completion.placed;
@@ -303,6 +319,12 @@ impl<'a> RunState<'a> {
             let origin = Origin::Restart(alike[0].1);
             let Some(job) = self.job(origin) else { continue };
             let lost: Vec<&Object> = alike.iter().filter_map(|(pod, _)| self.cell.object(*pod)).collect();
+            for pod in &lost {
+                let cost = job.pace.as_ref().and_then(|pace| pace.resume_cost);
+                if let Some(kept) = cost.and_then(|_| self.pods_progress.interrupt(pod, self.now)) {
+                    self.metrics.lifetimes.keep_work(alike[0].1, pod, kept);
+                }
+            }
             let again = Vec::from_iter(lost.iter().map(|pod| {
                 let mut again = job.pod.clone();
                 again.key = pod.key().clone();

@@ -163,8 +163,14 @@ impl Script {
         if !self.names.insert(key.clone()) {
             key.name = format!("again-{}", pod.uid()).into();
         }
-        let job =
-            Job { id: pod.name().clone(), pod: self.draft(pod, key.clone()), pods: 1, duration: None, usage: None };
+        let job = Job {
+            id: pod.name().clone(),
+            pod: self.draft(pod, key.clone()),
+            pods: 1,
+            duration: None,
+            usage: None,
+            pace: None,
+        };
         self.pods.insert(pod.uid(), (key, Some(self.inputs.len())));
         self.inputs.push((time, Input::Job(Box::new(job))));
     }

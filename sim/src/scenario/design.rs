@@ -49,7 +49,8 @@ fn scheduler_config(
     } else if design.schedulers.iter().any(|other| other.name == spec.name) {
         return refuse("name", "two schedulers have this name", "rename one, or use instances");
     }
-    let policy = simulator.find_policy(spec.policy.as_ref().unwrap_or(&spec.name)).map_err(|it| it.under("policy"))?;
+    let configure = simulator.configure(spec.policy.as_ref().unwrap_or(&spec.name)).map_err(|it| it.under("policy"))?;
+    let policy = configure(&spec.settings).map_err(|it| it.under("settings"))?;
     let mut config = SchedulerConfig::new(&spec.name, policy);
     let is_parallel = design.architecture.is_parallel();
     config.queueing = spec.queue.unwrap_or(if is_parallel { Queueing::Rounds } else { Queueing::Jobs });

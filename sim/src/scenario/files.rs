@@ -7,7 +7,7 @@ use omega_api::manifest;
 use omega_cell::{Draft, Invalid};
 
 use super::spec::Spec;
-use crate::trace::{Text, alibaba, openb, swf};
+use crate::trace::{Text, alibaba, jobs, openb, swf};
 use crate::{Error, Result};
 
 /// The contents of the files, by their paths as the scenario writes them.
@@ -17,6 +17,7 @@ pub struct Files {
     pub nodes: BTreeMap<PathBuf, Vec<Draft>>,
     pub openb: BTreeMap<PathBuf, Vec<openb::Task>>,
     pub alibaba: BTreeMap<PathBuf, Vec<alibaba::Task>>,
+    pub csv: BTreeMap<PathBuf, Vec<jobs::Job>>,
     pub swf: BTreeMap<PathBuf, swf::Log>,
     /// The key also has the namespace for the objects that name none.
     pub manifests: BTreeMap<(PathBuf, String), Vec<Draft>>,
@@ -37,7 +38,7 @@ impl Files {
     }
 
     pub fn load(&mut self, spec: &Spec, blame: impl Fn(Invalid) -> Error) -> Result<()> {
-        let Files { folder, nodes, openb, alibaba, swf, manifests, queues, warnings } = self;
+        let Files { folder, nodes, openb, alibaba, csv, swf, manifests, queues, warnings } = self;
         let text = |path: &Path, field: String| match [&folder.join(path), path].into_iter().find(|it| it.exists()) {
             Some(found) => Text::read(found),
             None => {
@@ -58,6 +59,9 @@ impl Files {
             }
             if let Some(path) = &workload.alibaba {
                 load(alibaba, path.clone(), || alibaba::tasks(&text(path, "alibaba")?))?;
+            }
+            if let Some(path) = &workload.csv {
+                load(csv, path.clone(), || jobs::read(&text(path, "csv")?, warnings))?;
             }
             if let Some(path) = &workload.swf {
                 load(swf, path.clone(), || {

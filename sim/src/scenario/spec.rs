@@ -90,6 +90,8 @@ pub struct Nodes {
 pub struct Scheduler {
     pub name: String,
     pub policy: Option<String>,
+    #[serde(default)]
+    pub settings: Map<String, Value>,
     pub queue: Option<Queueing>,
     pub instances: Option<usize>,
     pub per_job: Option<Seconds>,
@@ -102,6 +104,7 @@ pub struct Scheduler {
 pub struct Workload {
     pub synthetic: Option<Synthetic>,
     pub background: Option<Background>,
+    pub csv: Option<PathBuf>,
     pub swf: Option<PathBuf>,
     pub openb: Option<PathBuf>,
     pub alibaba: Option<PathBuf>,
@@ -113,6 +116,8 @@ pub struct Workload {
     pub gang: Option<bool>,
     pub borrows: Option<bool>,
     pub usage: Option<Usage>,
+    pub resume_cost: Option<Seconds>,
+    pub slowdown_across: Option<BTreeMap<String, f64>>,
     pub time_scale: Option<f64>,
     pub jitter: Option<Seconds>,
     #[serde(default)]

@@ -12,10 +12,11 @@ use super::files::Files;
 use super::setup::blame;
 use super::spec::{Spec, Synthetic, Workload};
 use super::values::{Draw, StatedTime, Stream, duration};
-use crate::engine::{Commits, Edit, Input, Job, Usage};
+use crate::engine::{Commits, Edit, Input, Job, Pace, Usage};
 use crate::objects;
 
 const MAX_INPUTS: usize = 5_000_000;
+const MAX_SLOWDOWN: f64 = 1000.0;
 /// The pods of a job have an owner, by which `service` spreads them. The owner does not exist as an object, so its uid
 /// is above all real ones.
 const FIRST_OWNER: u64 = 1 << 62;
@@ -36,6 +37,7 @@ struct Maker<'a> {
     pod_spec: Value,
     is_gang: bool,
     usage: Option<Arc<Usage>>,
+    pace: Option<Arc<Pace>>,
     /// The source of the jitter of a trace's arrivals.
     jitter: Stream,
 }
@@ -54,6 +56,12 @@ fn whole_seconds(time: Duration) -> u64 {
     (time.as_secs_f64().ceil() as u64).max(1)
 }
 
+fn state_estimate(pod: &mut Draft, estimate: Option<Duration>) {
+    if let Some(estimate) = estimate {
+        pod.annotations = pod.annotations.with(ESTIMATE_ANNOTATION, &format!("{}s", whole_seconds(estimate)));
+    }
+}
+
 pub fn add(inputs: &mut Vec<(Duration, Input)>, source: Source) -> Result<(), Invalid> {
     let (spec, workload) = (source.spec, &source.spec.workloads[source.index]);
     check_fields(workload)?;
@@ -63,7 +71,7 @@ pub fn add(inputs: &mut Vec<(Duration, Input)>, source: Source) -> Result<(), In
         Invalid::new(format!("there is no scheduler {name:?}"), format!("use one of {known}")).under("scheduler")
     })?;
     // The runtime of a live cell commits a job whole only if it is a gang.
-    let is_gang = workload.gang.unwrap_or(workload.swf.is_some())
+    let is_gang = workload.gang.unwrap_or(workload.swf.is_some() || workload.csv.is_some())
         || (spec.plans_in_rounds(scheduler) && spec.commits == Commits::Gang);
     let mut pod_spec = json!({"schedulerName": name});
     if let Some(priority) = workload.priority {
@@ -74,9 +82,14 @@ pub fn add(inputs: &mut Vec<(Duration, Input)>, source: Source) -> Result<(), In
     }
     // Each pair of a seed and a workload gets a stream of its own, apart from those of synthetic jobs.
     let jitter = Stream(!(spec.workloads.len() as u64 * source.seed + source.index as u64));
-    let mut maker = Maker { source, workload, inputs, pod_spec, is_gang, usage: workload.usage.map(Arc::new), jitter };
+    let (resume_cost, slowdowns) = (workload.resume_cost.map(|cost| cost.0), workload.slowdown_across.clone());
+    let pace = (resume_cost.is_some() || slowdowns.is_some())
+        .then(|| Arc::new(Pace { resume_cost, slowdowns: slowdowns.unwrap_or_default() }));
+    let usage = workload.usage.map(Arc::new);
+    let mut maker = Maker { source, workload, inputs, pod_spec, is_gang, usage, pace, jitter };
     match workload {
         Workload { synthetic: Some(synthetic), .. } => maker.synthetic(synthetic),
+        Workload { csv: Some(path), .. } => maker.csv(path),
         Workload { swf: Some(path), .. } => maker.swf(path),
         Workload { openb: Some(path), .. } => maker.openb(path),
         Workload { alibaba: Some(path), .. } => maker.alibaba(path),
@@ -87,10 +100,10 @@ pub fn add(inputs: &mut Vec<(Duration, Input)>, source: Source) -> Result<(), In
 
 fn check_fields(it: &Workload) -> Result<(), Invalid> {
     let (is_trace, is_background) =
-        (it.swf.is_some() || it.openb.is_some() || it.alibaba.is_some(), it.background.is_some());
-    let paths = [&it.swf, &it.openb, &it.alibaba, &it.manifests].into_iter().flatten().count();
+        (it.csv.is_some() || it.swf.is_some() || it.openb.is_some() || it.alibaba.is_some(), it.background.is_some());
+    let paths = [&it.csv, &it.swf, &it.openb, &it.alibaba, &it.manifests].into_iter().flatten().count();
     if paths + usize::from(it.synthetic.is_some()) + usize::from(is_background) != 1 {
-        let remedy = "give one of synthetic, background, swf, openb, alibaba and manifests";
+        let remedy = "give one of synthetic, background, csv, swf, openb, alibaba and manifests";
         return Err(Invalid::new("this workload is not of exactly one kind", remedy));
     }
     let makes_jobs = is_trace || it.synthetic.is_some();
@@ -102,6 +115,8 @@ fn check_fields(it: &Workload) -> Result<(), Invalid> {
         ("gang", it.gang.is_some() && !makes_jobs),
         ("borrows", it.borrows.is_some() && !makes_jobs),
         ("usage", it.usage.is_some() && !makes_jobs),
+        ("resumeCost", it.resume_cost.is_some() && !makes_jobs),
+        ("slowdownAcross", it.slowdown_across.is_some() && !makes_jobs),
         ("timeScale", it.time_scale.is_some() && !is_trace),
         ("jitter", it.jitter.is_some() && !is_trace),
         ("namespace", it.namespace.is_some() && is_background),
@@ -112,6 +127,10 @@ fn check_fields(it: &Workload) -> Result<(), Invalid> {
     }
     if it.usage.is_some_and(|usage| !(0.0..=1.0).contains(&usage.noise)) {
         return Err(Invalid::new("this is not a part", "write 0 to 1").under("usage.noise"));
+    }
+    if it.slowdown_across.iter().flatten().any(|(_, factor)| !(1.0..=MAX_SLOWDOWN).contains(factor)) {
+        let remedy = format!("give each node label a factor from 1 to {MAX_SLOWDOWN}");
+        return Err(Invalid::new("this is no slowdown", remedy).under("slowdownAcross"));
     }
     if let Some(Synthetic { duration: None, limit, estimate, .. }) = &it.synthetic {
         let stated = [("synthetic.limit", limit), ("synthetic.estimate", estimate)];
@@ -179,7 +198,7 @@ impl Maker<'_> {
             return Err(Invalid::new("production never borrows room", "lower the priority").under("borrows"));
         }
         if pods > 0 {
-            let job = Job { id, pod, pods, duration: run_time, usage: self.usage.clone() };
+            let job = Job { id, pod, pods, duration: run_time, usage: self.usage.clone(), pace: self.pace.clone() };
             self.inputs.push((self.workload.at.0 + time, Input::Job(Box::new(job))));
         }
         Ok(())
@@ -208,9 +227,7 @@ impl Maker<'_> {
             let (key, (spec, run_time)) = (self.key(number, "default"), self.limited(limit, needed));
             // Pods without a limit share one body.
             let mut pod = if limit.is_some() { pod_with(key.clone(), spec) } else { unlimited.clone() };
-            if let Some(estimate) = estimate {
-                pod.annotations = pod.annotations.with(ESTIMATE_ANNOTATION, &format!("{}s", whole_seconds(estimate)));
-            }
+            state_estimate(&mut pod, estimate);
             pod.key = key;
             self.push(Arrival {
                 id: pod.key.name.clone(),
@@ -219,6 +236,22 @@ impl Maker<'_> {
                 pods: pods as usize,
                 run_time,
             })?;
+        }
+        Ok(())
+    }
+
+    fn csv(&mut self, path: &Path) -> Result<(), Invalid> {
+        for (number, job) in self.source.files.csv[path].iter().enumerate() {
+            let (mut spec, run_time) = self.limited(job.limit, job.duration);
+            if let Some(priority) = job.priority {
+                spec["priority"] = json!(priority);
+            }
+            let key = self.key(number, job.tenant.as_deref().unwrap_or("default"));
+            let mut pod = objects::pod(key, spec, job.requests.clone());
+            pod.labels = job.labels.clone();
+            state_estimate(&mut pod, job.estimate);
+            let (id, time) = (job.id.as_ref().unwrap_or(&pod.key.name).clone(), self.arrival_time(job.arrival));
+            self.push(Arrival { id, time, pod, pods: job.pods, run_time })?;
         }
         Ok(())
     }

@@ -1,9 +1,10 @@
-//! Readers of published traces.
+//! Readers of published traces, and of plain tables of jobs.
 //!
-//! Invariant: gzip, CRLF, a byte-order mark, blank lines and the order of columns change nothing, and a bad row is an
-//! error with its file, line and field.
+//! Invariant: gzip, CRLF, a byte-order mark, blank lines, a title, the separator, and the order and case of columns
+//! change nothing, and a bad row is an error with its file, line and field.
 
 pub mod alibaba;
+pub mod jobs;
 pub mod openb;
 mod rows;
 pub mod swf;

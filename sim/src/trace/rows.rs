@@ -1,5 +1,6 @@
-//! The rows of a CSV file, whose fields are found by the names in its first line.
+//! The rows of a CSV file, whose fields are found by the names in its header.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use csv::{ReaderBuilder, StringRecord, Trim};
@@ -9,30 +10,57 @@ use super::{Text, line_at};
 use crate::scenario::MAX_SECONDS;
 use crate::{Error, Result};
 
+/// Spreadsheets save with any of these.
+const SEPARATORS: [u8; 3] = [b',', b';', b'\t'];
+/// The header must be among this many rows, of which the earlier ones are a title.
+const MAX_HEADER_ROW: usize = 20;
+
 pub struct Row<'a> {
     text: &'a Text,
+    separator: u8,
     header: &'a StringRecord,
     record: &'a StringRecord,
 }
 
+/// Returns the rows that are not empty.
+fn records(text: &Text, separator: u8) -> impl Iterator<Item = csv::Result<StringRecord>> {
+    let mut builder = ReaderBuilder::new();
+    let reader = builder.delimiter(separator).has_headers(false).flexible(true).trim(Trim::All);
+    let records = reader.from_reader(text.content.as_bytes()).into_records();
+    records.filter(|record| !record.as_ref().is_ok_and(|record| record.iter().all(str::is_empty)))
+}
+
+fn position(header: &StringRecord, column: &str) -> Option<usize> {
+    header.iter().position(|name| name.eq_ignore_ascii_case(column))
+}
+
+/// Returns the separator and the row that give the most of the `required` names, the earliest of equals.
+fn find_header(text: &Text, required: &[&str]) -> (u8, usize) {
+    let candidates = SEPARATORS.into_iter().flat_map(|separator| {
+        (records(text, separator).take(MAX_HEADER_ROW).enumerate()).map(move |(row, record)| {
+            let missing = required.iter().filter(|name| !record.as_ref().is_ok_and(|it| position(it, name).is_some()));
+            (missing.count(), separator, row)
+        })
+    });
+    candidates.min_by_key(|(missing, ..)| *missing).map_or((b',', 0), |(_, separator, row)| (separator, row))
+}
+
 /// Parses each row. The `required` columns must exist, and any others may.
 pub fn read<T>(text: &Text, required: &[&str], mut parse: impl FnMut(&Row) -> Result<T>) -> Result<Vec<T>> {
-    let reader =
-        ReaderBuilder::new().has_headers(false).flexible(true).trim(Trim::All).from_reader(text.content.as_bytes());
+    let (separator, title_rows) = find_header(text, required);
     let (mut header, mut rows) = (None, Vec::new());
-    for record in reader.into_records() {
+    for record in records(text, separator).skip(title_rows) {
         let record = record.map_err(|error| Error::at(&text.file, 0, "", error.to_string(), "save it as CSV"))?;
-        if record.iter().all(str::is_empty) {
-            continue;
-        }
         let Some(header) = &header else {
-            Row { text, header: &record, record: &record }.check_header(required)?;
+            Row { text, separator, header: &record, record: &record }.check_header(required)?;
             header = Some(record);
             continue;
         };
-        let row = Row { text, header, record: &record };
-        if record.len() != header.len() {
-            let problem = format!("the row has {} fields, and the first line has {}", record.len(), header.len());
+        let row = Row { text, separator, header, record: &record };
+        // Empty fields at the end of a row say nothing, so they may be more or fewer than the header's.
+        let width = |record: &StringRecord| record.len() - record.iter().rev().take_while(|it| it.is_empty()).count();
+        if record.len() < width(header) || width(&record) > header.len() {
+            let problem = format!("the row has {} fields, and the header has {}", record.len(), header.len());
             return Err(row.error(header.get(record.len()).unwrap_or_default(), problem, "give one for each column"));
         }
         rows.push(parse(&row)?);
@@ -42,19 +70,21 @@ pub fn read<T>(text: &Text, required: &[&str], mut parse: impl FnMut(&Row) -> Re
 
 impl Row<'_> {
     fn check_header(&self, required: &[&str]) -> Result<()> {
-        if let Some(missing) = required.iter().find(|name| !self.has(name)) {
-            return Err(self.error(
-                missing,
-                "there is no such column",
-                format!("the first line must name {}", required.join(", ")),
-            ));
+        if let Some(missing) = required.iter().find(|name| position(self.header, name).is_none()) {
+            let remedy = format!("the header must name {}", required.join(", "));
+            return Err(self.error(missing, "there is no such column", remedy));
         }
-        let mut names: Vec<&str> = self.header.iter().filter(|name| !name.is_empty()).collect();
+        let mut names = Vec::from_iter(self.columns());
         names.sort_unstable();
         match names.windows(2).find(|pair| pair[0] == pair[1]) {
-            Some(pair) => Err(self.error(pair[0], "two columns have this name", "remove one")),
+            Some(pair) => Err(self.error(&pair[0], "two columns have this name", "remove one")),
             None => Ok(()),
         }
+    }
+
+    /// Returns the names in the header, in lower case.
+    pub fn columns(&self) -> impl Iterator<Item = String> {
+        self.header.iter().filter(|name| !name.is_empty()).map(str::to_lowercase)
     }
 
     pub fn error(&self, field: &str, problem: impl AsRef<str>, remedy: impl AsRef<str>) -> Error {
@@ -64,18 +94,27 @@ impl Row<'_> {
         Error::at(&self.text.file, line_at(bytes, start + blank), field, problem, remedy)
     }
 
-    fn has(&self, column: &str) -> bool {
-        self.header.iter().any(|name| name == column)
-    }
-
     /// Returns the field in this column, or an empty string if there is no such column.
     pub fn text(&self, column: &str) -> &str {
-        self.header.iter().position(|name| name == column).and_then(|index| self.record.get(index)).unwrap_or_default()
+        position(self.header, column).and_then(|index| self.record.get(index)).unwrap_or_default()
+    }
+
+    /// Returns the field with a decimal point. Where fields are not separated by commas, a number may have a decimal
+    /// comma, unless that could also be a separator of thousands.
+    pub fn decimal(&self, column: &str) -> Result<Cow<'_, str>> {
+        let text = self.text(column);
+        let Some((whole, rest)) = text.split_once(',') else { return Ok(text.into()) };
+        let could_be_thousands = rest.bytes().take_while(u8::is_ascii_digit).count() == 3 && whole != "0";
+        if self.separator == b',' || could_be_thousands {
+            let remedy = "write it with a decimal point, and with no separator of thousands";
+            return Err(self.error(column, format!("the comma in {} could mean two things", quoted(text)), remedy));
+        }
+        Ok(format!("{whole}.{rest}").into())
     }
 
     pub fn number(&self, column: &str, most: f64) -> Result<f64> {
         let text = self.text(column);
-        let number = text.parse().ok().filter(|number| (0.0..=most).contains(number));
+        let number = self.decimal(column)?.parse().ok().filter(|number| (0.0..=most).contains(number));
         number.ok_or_else(|| {
             self.error(column, format!("{} is no number in range", quoted(text)), format!("write one from 0 to {most}"))
         })

@@ -123,3 +123,58 @@ fn a_scenarios_queues_reclaim_and_that_counts_as_lost_work() {
     folder.write("q.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}");
     assert!(folder.run(&scenario).unwrap_err().starts_with("q.yaml: configmap/a is no queue"));
 }
+
+#[test]
+fn a_job_that_resumes_loses_only_the_cost_of_that() {
+    let resumes = "workloads[0].resumeCost=5s";
+    assert_eq!(
+        rows(&run(FULL, &[resumes, "workloads[1].priority=9"])),
+        "w0-j0 first 0 0 115 2 0; w1-j0 second 50 50 60 0 0"
+    );
+    let twice = "failures=[{at: 20s, for: 5s}, {at: 28s, for: 2s}]";
+    assert!(rows(&run(FULL, &[resumes, twice, "workloads[1].at=1h"])).starts_with("w0-j0 first 0 0 115 4 6;"));
+}
+
+#[test]
+fn pods_that_lie_far_apart_run_slower_and_that_counts_as_slowdown() {
+    let slower = "workloads[0].slowdownAcross={rack: 1.5, kubernetes.io/hostname: 1.1}";
+    let node = |rack, cpu| format!("{{labels: {{rack: {rack}}}, resources: {{cpu: {cpu}}}}}");
+    for (nodes, expected) in
+        [([node("a", 2), node("b", 0)], 1.0), ([node("a", 1), node("a", 1)], 1.1), ([node("a", 1), node("b", 1)], 1.5)]
+    {
+        let report = run(FULL, &[slower, &format!("nodes=[{}]", nodes.join(","))]);
+        assert!((report.cases[0].tenants["first"].slowdown_mean - expected).abs() < 1e-9, "{nodes:?}");
+    }
+}
+
+#[test]
+fn a_table_of_jobs_reads_the_same_however_it_was_saved() {
+    let scenario = "{commitLatency: 0, nodes: [{resources: {cpu: 4, nvidia.com/gpu: 2}}], \
+        schedulers: [{name: batch, perPod: 0}], workloads: [{csv: jobs.csv}]}";
+    let run = |table: &str| {
+        let folder = Folder::new();
+        folder.write("jobs.csv", table);
+        folder.run(scenario).map(|report| rows(&report))
+    };
+    let clean = "id,tenant,arrival,duration,size,cpu,gpus,labels\na,x,0,1m,2,0.5,1,k=v l=w\nb,y,1.5,10,,1,1,\n";
+    let semicolons = clean.replace(',', ";");
+    for table in [
+        clean.to_string(),
+        semicolons.replace('.', ","),
+        clean.replace(',', "\t").replace("arrival", "Arrival"),
+        format!("sep=;\nJobs of last week, by arrival\n;;\n{semicolons};;\n"),
+    ] {
+        assert_eq!(run(&table).unwrap(), "a x 0 0 60 0 0; b y 1.5 60 70 0 0", "{table}");
+    }
+    for (table, expected) in [
+        (semicolons.replace("1.5", "1,500"), "jobs.csv:3: arrival: the comma in"),
+        (clean.replace("1m", "soon"), "jobs.csv:2: duration: \"soon\" is no length of time"),
+        (clean.replace(",x,", ",Team X,"), "jobs.csv:2: tenant:"),
+        (clean.replace("k=v", "k"), "jobs.csv:2: labels:"),
+        (clean.replace("cpu", "memory"), "jobs.csv:2: memory:"),
+        (format!("A title\n{}", clean.replace("duration", "time")), "jobs.csv:2: duration: there is no such column"),
+    ] {
+        let error = run(&table).unwrap_err();
+        assert!(error.starts_with(expected), "{error}");
+    }
+}

@@ -8,7 +8,7 @@ use omega_api::host_access::host_access;
 use omega_api::kinds::{self, Writer};
 use omega_cell::{
     Body, CellState, Draft, Group, Key, Labels, Object, Operation, OtherOwner, Role, Transaction, Uid, is_namespaced,
-    kind, leasing_scheduler, node_named_by,
+    kind, node_named_by, scheduler_writing,
 };
 
 use super::reads::namespace_of_election;
@@ -53,7 +53,7 @@ impl Grant {
         match self.role {
             Role::Admin => true,
             Role::Controller => key.kind != kind::CREDENTIAL,
-            Role::Scheduler => leasing_scheduler(key).is_some_and(|(scheduler, _)| self.is_named(scheduler)),
+            Role::Scheduler => scheduler_writing(key).is_some_and(|scheduler| self.is_named(scheduler)),
             Role::Agent => node_named_by(key).is_some_and(|node| self.is_named(node)),
             Role::User if key.kind == kind::LEASE => {
                 namespace_of_election(key).is_some_and(|namespace| self.has_namespace(namespace))
@@ -70,7 +70,7 @@ impl Grant {
     /// Whether the holder may have a name generated. Where it owns a key because of the name, a generated name would be
     /// somebody else's.
     fn may_generate(&self, prefix: &Key) -> bool {
-        self.sees_everything() || !prefix.namespace.is_empty()
+        self.sees_everything() || (self.role == Role::User && !prefix.namespace.is_empty())
     }
 
     fn check_host(&self, key: &Key, body: &Body) -> Result<(), Denied> {

@@ -6,12 +6,12 @@ use std::time::Duration;
 use omega_cell::{CellState, Object, Timestamp, Uid, kind};
 
 use super::conditions;
-use super::samples::Samples;
 use super::worker::Worker;
 use crate::engine::{ClockWatch, Engine, Proposal};
 use crate::feed::Update;
 use crate::metrics::Load;
 use crate::mirror::follow;
+use crate::samples::Samples;
 use crate::usage::ContainerUsage;
 use crate::{Controller, Delta, Receipt, Result};
 

@@ -5,7 +5,6 @@ mod core;
 mod main;
 mod pass;
 mod retry;
-mod samples;
 mod supervised;
 mod throttled;
 mod trial;

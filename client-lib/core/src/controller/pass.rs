@@ -9,8 +9,8 @@ use omega_cell::{
 };
 
 use super::conditions::{Condition, with_reports};
-use super::samples::{Samples, end_of_period};
 use crate::Use;
+use crate::samples::{Samples, end_of_period};
 
 /// More work than this takes several passes, so that one large object does not hold up the others.
 pub(super) const MAX_PASS_OPERATIONS: usize = 1000;

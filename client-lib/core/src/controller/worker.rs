@@ -16,12 +16,12 @@ use omega_cell::{
 use super::conditions::{self, Condition};
 use super::pass::{FirstSeen, MAX_PASS_OPERATIONS, Pass, PassHistory, status_write};
 use super::retry::Retry;
-use super::samples::Samples;
 use super::supervised::Supervised;
 use super::throttled::Throttled;
 use super::trial;
 use super::work_queue::WorkQueue;
 use crate::metrics::AuthorMetrics;
+use crate::samples::Samples;
 use crate::{Controller, Error, Receipt, Result};
 
 /// A transaction takes no further pass once it is this large.

@@ -17,17 +17,20 @@ use parking_lot::Mutex;
 use super::decide::waiters;
 use super::hints::RequeueHints;
 use super::in_flight::{Completed, InFlight};
+use super::notes::NoteWriter;
 use super::partition::NodePartition;
 use super::plan::{Decided, RoundInputs};
 use super::queue::Queue;
 use super::roster::InstanceRole;
 use super::round;
 use super::stalls::{Cause, Failure, Reporter, Stall, Throttled, min_member};
+use super::state::{StateWriter, writes_state};
 use crate::engine::{ClockWatch, Engine, Panic, Proposal, panic_message};
 use crate::feed::Update;
 use crate::metrics::{AuthorMetrics, Load};
 use crate::mirror::follow;
 use crate::retry::Backoff;
+use crate::usage::ContainerUsage;
 use crate::{Delta, Receipt, Report, Result, Scheduler, SchedulerOptions};
 
 const MAX_KEPT_CHANGES: usize = 65_536;
@@ -41,6 +44,7 @@ const AFTER_A_PANIC: Backoff = Backoff { first: Duration::from_millis(10), longe
 #[derive(Default)]
 pub(crate) struct Heartbeat {
     pub(crate) report: Report,
+    /// When the running round began, plus the time that the scheduler says a round may take.
     pub(crate) deciding_since: Option<Timestamp>,
 }
 
@@ -62,6 +66,12 @@ pub(crate) struct SchedulerCore {
     hints: RequeueHints,
     throttled: Throttled,
     reporter: Reporter,
+    note_writer: NoteWriter,
+    /// Whether the scheduler's notes go to the store. Nobody would read them in a simulation.
+    pub(crate) writes_notes: bool,
+    /// Whether the scheduler has yet to have a round since this instance became active.
+    is_new: bool,
+    needs_samples: bool,
     metrics: AuthorMetrics,
     clock: ClockWatch,
     wake_at: Option<Timestamp>,
@@ -87,6 +97,8 @@ impl SchedulerCore {
         lease: Option<Key>,
         seed: u64,
     ) -> SchedulerCore {
+        let mut queue = Queue::default();
+        queue.samples.are_polled = true;
         SchedulerCore {
             metrics: AuthorMetrics::new(&author.name),
             author,
@@ -99,10 +111,14 @@ impl SchedulerCore {
             overlay: None,
             in_flight: InFlight::default(),
             completed: Vec::new(),
-            queue: Queue::default(),
+            queue,
             hints: RequeueHints::default(),
             throttled: Throttled::new(),
             reporter: Reporter::default(),
+            note_writer: NoteWriter::default(),
+            writes_notes: true,
+            is_new: true,
+            needs_samples: false,
             clock: ClockWatch::default(),
             wake_at: None,
             run_times_seen_at: Timestamp(0),
@@ -125,7 +141,7 @@ impl SchedulerCore {
 
     fn apply_overlay(&mut self, stamp: &Stamp) -> Vec<Effect> {
         let mut effects = Vec::new();
-        for group in self.in_flight.groups() {
+        for group in self.in_flight.groups().filter(|group| !writes_state(group)) {
             // A group is skipped if the mirror already shows it, or has made it illegal.
             if waiters(group).all(|pod| self.cell.object(pod).is_some_and(Object::is_waiting)) {
                 drop(self.cell.try_group(group, stamp, &mut effects));
@@ -165,6 +181,7 @@ impl SchedulerCore {
         let has_blocked = self.queue.idle_classes().iter().any(|classes| !classes.is_empty());
         for delta in deltas {
             self.queue.ended.observe(delta, &self.author.name);
+            self.queue.service.observe(delta, &self.author.name);
             self.queue.others.observe(delta, &self.author.name);
             if has_blocked {
                 self.hints.observe(&self.cell, delta);
@@ -191,6 +208,10 @@ impl SchedulerCore {
             InstanceRole::Share { all, .. } => {
                 tracing::info!(author = %self.author, "{} instances share the jobs", all.len())
             }
+        }
+        // Another instance's state and notes are the ones that count from now on.
+        if instance_role == InstanceRole::Standby {
+            (self.is_new, self.queue.state, self.note_writer) = (true, StateWriter::default(), NoteWriter::default());
         }
         self.instance_role = instance_role;
         let waiting = self.cell.list(kind::POD).into_iter().filter(|pod| self.waits_for_us(pod));
@@ -297,12 +318,26 @@ impl SchedulerCore {
         }
     }
 
-    /// Returns the write that brings the stalls in this instance's lease up to date, if one is due.
-    fn report_stalls(&mut self, now: Timestamp) -> Option<Proposal> {
+    /// Returns the writes that are due to bring this instance's stalls, notes and state up to date.
+    fn report(&mut self, now: Timestamp) -> Option<Proposal> {
         self.reporter.wake_at = None;
-        let lease = self.cell.get(self.lease.as_ref()?)?;
-        let write = self.reporter.write(lease, &self.queue, &mut self.throttled, now)?;
-        let transaction = Arc::new(Transaction::new(self.cell.revision(), vec![write]));
+        let lease = self.lease.as_ref().and_then(|lease| self.cell.get(lease));
+        let mut groups =
+            Vec::from_iter(lease.and_then(|lease| self.reporter.write(lease, &self.queue, &mut self.throttled, now)));
+        if self.load().is_active {
+            let (name, notes) = (&self.author.name, (&self.queue.notes, self.queue.note_changes));
+            if self.writes_notes {
+                groups.extend(self.note_writer.writes(
+                    &self.cell,
+                    name,
+                    notes,
+                    |it| self.instance_role.covers(it),
+                    now,
+                ));
+            }
+            groups.extend(self.queue.state.write(&self.cell, name, now));
+        }
+        let transaction = (!groups.is_empty()).then(|| Arc::new(Transaction::new(self.cell.revision(), groups)))?;
         Some(Proposal { ticket: REPORT_TICKET, author: self.author.clone(), transaction })
     }
 
@@ -310,7 +345,8 @@ impl SchedulerCore {
     fn end_waits(&mut self, now: Timestamp) {
         self.queue.end_waits();
         self.throttled.clear();
-        self.reporter = Reporter::default();
+        (self.reporter, self.note_writer) = (Reporter::default(), NoteWriter::default());
+        self.queue.state.due = self.queue.state.due.map(|_| now);
         self.backoff_until = Timestamp(0);
         self.wake_at = self.wake_at.map(|_| now);
     }
@@ -338,7 +374,8 @@ impl SchedulerCore {
         if must_plan_again {
             self.queue.reopen_deferred();
         }
-        let is_due = has_changes || is_woken || must_plan_again;
+        let is_first = std::mem::take(&mut self.is_new);
+        let is_due = is_first || has_changes || is_woken || must_plan_again;
         if !is_due && self.queue.open_classes().is_empty() && self.hints.is_empty() {
             return None;
         }
@@ -355,7 +392,9 @@ impl SchedulerCore {
             return None;
         }
 
-        let (seed, changes, completed) = (self.seeds.u64(..), self.changes.take(), std::mem::take(&mut self.completed));
+        // A first round without pods uses up no seed, so that the decisions do not depend on whether there was one.
+        let seed = if is_first && self.queue.len() == 0 { self.seeds.clone().u64(..) } else { self.seeds.u64(..) };
+        let (changes, completed) = (self.changes.take(), std::mem::take(&mut self.completed));
         let inputs = RoundInputs {
             stamp,
             seed,
@@ -364,11 +403,15 @@ impl SchedulerCore {
             completed: &completed,
             partition: self.partition,
         };
-        self.heartbeat.lock().deciding_since = Some(now);
+        self.heartbeat.lock().deciding_since = Some(now + self.scheduler.round_time());
         let stalls_on_trial = self.queue.stalls_on_trial(now);
         let outcome = round::run(&mut *self.scheduler, &mut self.cell, overlay, &mut self.queue, inputs);
         let mut round = Round::new(seed, now, stopwatch());
-        let decided = self.record_round(outcome, round);
+        let mut decided = self.record_round(outcome, round);
+        if let Some(state) = decided.state.take() {
+            self.queue.state.set(&self.cell, &self.author.name, state, now);
+            decided.groups.extend(self.queue.state.write(&self.cell, &self.author.name, now));
+        }
         decided.put_off.iter().for_each(|pod| self.queue.reopen_after_stall(*pod));
         decided.oversized.into_iter().for_each(|failure| self.stall(failure, None, now, round.duration));
         self.queue.end_outdated_stalls(&stalls_on_trial, now);
@@ -376,6 +419,7 @@ impl SchedulerCore {
         // A time that has passed would make the scheduler spin.
         self.wake_at = decided.wake_at.map(|time| time.max(now + Duration::from_millis(1)));
         self.wakes_on_change = decided.wakes_on_change;
+        self.needs_samples = self.scheduler.usage_period().is_some_and(|it| self.queue.samples.are_stale(it, now));
         self.changes = decided.wakes_on_change.then(Vec::new);
         Some(self.in_flight.send(&self.author, self.cell.revision(), round, decided.groups))
     }
@@ -467,13 +511,17 @@ impl Engine for SchedulerCore {
         }
         self.handle_completed(now);
         self.queue.ended.set_time(now);
+        self.queue.service.set_time(now);
+        if self.queue.state.due.is_some() && !self.in_flight.groups().any(writes_state) {
+            self.queue.state.confirm(&self.cell, &self.author.name);
+        }
         {
             let report = &mut self.heartbeat.lock().report;
             (report.revision, report.waiting) = (self.cell.revision(), self.queue.len() as u64);
             report.is_panicking = self.panics_in_a_row > 0;
         }
         let mut proposals = if self.may_plan() && self.backoff_until <= now { self.plan(now, stopwatch) } else { None };
-        if let Some(report) = self.report_stalls(now) {
+        if let Some(report) = self.report(now) {
             proposals.get_or_insert_default().push(report);
         }
         proposals
@@ -495,6 +543,22 @@ impl Engine for SchedulerCore {
             .chain(self.reclaim_alarm())
             .min();
         let round = alarm.map(|alarm| alarm.max(self.backoff_until)).filter(|_| self.may_plan());
-        round.into_iter().chain(self.reporter.wake_at).min()
+        let writes = [self.note_writer.wake_at, self.queue.state.due].into_iter().flatten();
+        round.into_iter().chain(self.reporter.wake_at).chain(writes.filter(|_| self.load().is_active)).min()
+    }
+
+    fn round_time(&self) -> Duration {
+        self.scheduler.round_time()
+    }
+
+    fn wants_usage(&self, _now: Timestamp) -> bool {
+        self.needs_samples
+    }
+
+    fn set_usage(&mut self, samples: Vec<ContainerUsage>, now: Timestamp) {
+        if self.scheduler.usage_period().is_some() {
+            self.queue.samples.replace(samples, now);
+            (self.needs_samples, self.wake_at) = (false, Some(now));
+        }
     }
 }

@@ -54,6 +54,9 @@ impl Plan<'_> {
     /// Evicts one of this scheduler's own pods to take its room back. That stays inside its disruption budgets, and
     /// does not count as a failure of its Job.
     ///
+    /// Until the pod has stopped, its room is closed to lower priorities. A production pod can only be
+    /// [moved](Plan::move_to). To give the room to a pod of your own, use [`Plan::replace`].
+    ///
     /// ```
     /// use omega_client::testing::TestCell;
     ///
@@ -215,7 +218,7 @@ impl Plan<'_> {
         Ok(())
     }
 
-    fn forget_searches(&mut self) {
+    pub(super) fn forget_searches(&mut self) {
         self.fit_nowhere.get_mut().clear();
         self.preempt_nowhere.clear();
     }

@@ -182,6 +182,9 @@ impl RequeueHints {
         }
         if let (Some(pod), [true, false]) = (before, is_present) {
             pod.claims_used().for_each(|claim| self.note_claim(claim));
+            if let Some(placement) = pod.placement().filter(|_| pod.is_giving_room_back()) {
+                self.note_node(Event::RoomFreed, placement.node);
+            }
         }
         let is_ready = [before, after].map(|side| side.is_some_and(Object::is_ready));
         for pod in [before, after].into_iter().flatten() {

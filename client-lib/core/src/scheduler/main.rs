@@ -101,3 +101,34 @@ pub fn run_scheduler(name: &str, scheduler: impl Scheduler) -> Result<()> {
         flags.serve(&config, name, scheduler).await
     })
 }
+
+#[derive(Args)]
+struct WithSettings<Settings: Args> {
+    #[command(flatten)]
+    settings: Settings,
+    #[command(flatten)]
+    flags: SchedulerFlags,
+}
+
+/// Like [`run_scheduler`], for a scheduler with flags of its own. A scenario of the simulator can set the same ones.
+///
+/// ```no_run
+/// use omega_client::{Plan, Result, Scheduler, clap, run_scheduler_with};
+///
+/// #[derive(Clone, clap::Args)]
+/// struct Paced {
+///     /// The seconds between two starts
+///     #[arg(long, default_value_t = 60)]
+///     pause: u64,
+/// }
+/// # impl Scheduler for Paced { fn schedule(&mut self, _: &mut Plan) {} }
+///
+/// fn main() -> Result<()> {
+///     run_scheduler_with("paced", |settings: Paced| settings)
+/// }
+/// ```
+pub fn run_scheduler_with<Settings: Args, S: Scheduler>(name: &str, make: impl FnOnce(Settings) -> S) -> Result<()> {
+    run_main("A scheduler for an Omega cell", async |config, WithSettings { settings, flags }| {
+        flags.serve(&config, name, make(settings)).await
+    })
+}

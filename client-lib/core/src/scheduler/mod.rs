@@ -8,8 +8,10 @@ mod dry_run;
 mod ended;
 mod hints;
 mod in_flight;
+mod jobs;
 mod lease_keeper;
 mod main;
+mod notes;
 mod partition;
 mod plan;
 mod pod_queue;
@@ -19,6 +21,7 @@ mod publish;
 mod queue;
 mod reach;
 mod ready_pods;
+mod rearrange;
 mod roster;
 mod round;
 mod shadow;
@@ -26,8 +29,11 @@ mod size;
 mod stalls;
 mod standing;
 mod starvation;
+mod state;
 mod trial;
 mod withholding;
+
+use std::time::Duration;
 
 use omega_cell::{Author, Role};
 
@@ -36,8 +42,10 @@ pub(crate) use self::core::{Heartbeat, SchedulerCore};
 pub use self::decide::drop_fallbacks;
 pub use self::domains::Domains;
 pub use self::dry_run::DryRun;
+pub use self::jobs::Job;
 use self::lease_keeper::{LeaseKeeper, new_lease_key};
-pub use self::main::{SchedulerFlags, run_scheduler};
+pub use self::main::{SchedulerFlags, run_scheduler, run_scheduler_with};
+pub use self::notes::Note;
 pub use self::partition::NodePartition;
 pub use self::plan::Plan;
 pub use self::pod_queue::{PodQueue, Urgency};
@@ -52,7 +60,7 @@ use crate::{Client, Result, Running, engine};
 
 /// A placement policy.
 ///
-/// The runtime calls it whenever pods that name it could be placed. It commits the decisions, offers a pod again if it
+/// The runtime calls it once at its start, and then whenever pods that name it could be placed. It commits the decisions, offers a pod again if it
 /// lost a race, and sets aside a pod that fits nowhere until the cell changes in its favour.
 ///
 /// ```
@@ -79,11 +87,31 @@ pub trait Scheduler: Send + 'static {
     /// Decides one round. For the same plan it should decide the same, so take the time and random numbers from the
     /// plan.
     fn schedule(&mut self, plan: &mut Plan);
+
+    /// Returns how long a round may take, for a scheduler that solves for seconds or minutes. Only the time beyond
+    /// this counts towards being stuck.
+    fn round_time(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// Returns how old the samples for [`Plan::usage`] may get. Older ones are fetched again after a round, and another
+    /// round follows. With `None`, the default, none are fetched.
+    fn usage_period(&self) -> Option<Duration> {
+        None
+    }
 }
 
 impl Scheduler for Box<dyn Scheduler> {
     fn schedule(&mut self, plan: &mut Plan) {
         (**self).schedule(plan);
+    }
+
+    fn round_time(&self) -> Duration {
+        (**self).round_time()
+    }
+
+    fn usage_period(&self) -> Option<Duration> {
+        (**self).usage_period()
     }
 }
 

@@ -3,9 +3,10 @@
 use std::cell::{Cell, RefCell};
 
 use foldhash::{HashMap, HashSet};
-use omega_cell::{CellState, ClassId, Effect, Group, Node, Pod, Refusal, Stamp, Timestamp, Uid, Verdict};
+use omega_cell::{Body, CellState, ClassId, Effect, Group, Node, Pod, Refusal, Stamp, Timestamp, Uid, Verdict};
 
 use super::in_flight::Completed;
+use super::notes::Notes;
 use super::partition::NodePartition;
 use super::queue::Queue;
 use super::reach::Reach;
@@ -89,6 +90,8 @@ pub(super) struct Decided {
     pub(super) put_off: Vec<Uid>,
     /// The pods that the scheduler has left waiting on purpose.
     pub(super) deferred: HashSet<Uid>,
+    pub(super) notes: Notes,
+    pub(super) state: Option<Body>,
     /// Whether [`Plan::preempt`] has chosen any victims.
     pub(super) has_searched: bool,
 }

@@ -15,11 +15,15 @@ use foldhash::HashMap;
 use omega_cell::{CellState, ClassId, Events, GangShape, Key, Name, Object, Pod, Refusal, Revision, Timestamp, Uid};
 
 use super::ended::EndedPods;
+use super::jobs::ServiceLog;
+use super::notes::Notes;
 use super::pod_queue::Urgency;
 use super::stalls::{Cause, Stall};
 use super::starvation::HoldCooldown;
+use super::state::StateWriter;
 use super::withholding::Others;
 use crate::retry::Backoff;
+use crate::samples::Samples;
 
 /// How many failed attempts are retried without backoff. Losing a race is routine, so the first retries come at once.
 const IMMEDIATE_RETRIES: u32 = 3;
@@ -122,6 +126,12 @@ pub(super) struct Queue {
     /// The revision at which a pod was last seen to leave its node while another waited.
     pub(super) room_freed_at: Revision,
     pub(super) ended: EndedPods,
+    pub(super) samples: Samples,
+    pub(super) service: ServiceLog,
+    pub(super) state: StateWriter,
+    pub(super) notes: Notes,
+    /// How often the notes have changed.
+    pub(super) note_changes: u64,
     pub(super) others: Others,
     /// Whether some deferred pods wait for another's turn, which may end with any placement.
     pub(super) has_withheld: bool,
@@ -220,6 +230,26 @@ impl Queue {
         if !self.refusals.is_empty() {
             self.refusals.remove(&pod);
         }
+        self.note_changes += u64::from(self.notes.remove(&pod).is_some());
+    }
+
+    /// Replaces the notes on the pods that were `offered` with those of the round, and sets their alarms.
+    pub(super) fn renew_notes(&mut self, offered: &[Pod], notes: Notes, now: Timestamp) {
+        if !self.notes.is_empty() {
+            for pod in offered.iter().map(|pod| pod.uid()).filter(|pod| !notes.contains_key(pod)) {
+                self.note_changes += u64::from(self.notes.remove(&pod).is_some());
+            }
+        }
+        let mut alarms = BTreeMap::<QueueId, Timestamp>::new();
+        for (pod, note) in notes {
+            let Some(id) = self.class_of(pod) else { continue };
+            // A time that has passed would make the scheduler spin.
+            if let Some(until) = note.until.map(|until| until.max(now + BACKOFF.first)) {
+                alarms.entry(id).and_modify(|alarm| *alarm = until.min(*alarm)).or_insert(until);
+            }
+            self.note_changes += u64::from(self.notes.insert(pod, note.clone()) != Some(note));
+        }
+        alarms.into_iter().for_each(|(id, until)| self.set_reopening(id, Some(until)));
     }
 
     pub(super) fn len(&self) -> usize {

@@ -50,6 +50,7 @@ pub(super) fn run(
         decided.oversized.extend(size.excess().map(|cause| Failure { pods, cause, is_from_search: false }));
     }
     decided.groups.iter().flat_map(waiters).for_each(|pod| round.queue.sent(pod));
+    round.queue.renew_notes(&offered, std::mem::take(&mut decided.notes), round.stamp.time());
     round.queue.has_withheld |= !withheld.is_empty();
     withheld.into_iter().for_each(|pod| round.queue.block(pod, State::Deferred));
     // If decisions were undone, the scheduler has judged its pods by room that is free after all.

@@ -33,7 +33,7 @@ pub struct Report {
     pub rounds: u64,
     /// How long those calls took together.
     pub busy_seconds: f64,
-    /// How long the call that is running now has taken, or zero.
+    /// How long the call that is running now has taken beyond its [`round_time`](crate::Scheduler::round_time), or zero.
     pub deciding_seconds: f64,
     /// The store's verdicts on its groups.
     pub store: Tally,

@@ -311,7 +311,7 @@ impl<'a> Trial<'a> {
     /// quota or queue.
     fn ranked<'c>(
         &self,
-        lists: Vec<Box<dyn Iterator<Item = &'c Object> + 'c>>,
+        lists: Vec<Box<dyn Iterator<Item = &'c Object> + '_>>,
         lacking: &Resources,
         tried: &HashSet<Uid>,
     ) -> Vec<Uid> {

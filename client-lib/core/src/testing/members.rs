@@ -157,7 +157,7 @@ impl TestCell {
         let member = self.add_scheduler(name, Once(Some(move |plan: &mut Plan| drop(sender.send(decide(plan))))));
         self.step();
         self.stop(member);
-        let Ok(outcome) = outcome.try_recv() else { panic!("{name} had no round; add a pod that waits for it") };
+        let Ok(outcome) = outcome.try_recv() else { panic!("{name} had no round, since it is paused") };
         outcome
     }
 

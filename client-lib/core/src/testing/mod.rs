@@ -1,7 +1,4 @@
 //! A cell in memory, for testing schedulers and controllers with no server, no thread and no real time.
-//!
-//! It runs the same rules and the same runtimes as a live cell. Its methods panic on bad input, as a test should.
-//! [`TestCell`] is for the cases that you think of, and [`ReadyCheck`] for those that you do not.
 
 mod members;
 mod objects;

@@ -8,6 +8,7 @@ use super::affinity::keeps_off;
 use super::placement::{fit, not_paused};
 use super::quota::takes_its_resource_quota;
 use super::rank::{rank, takes_its_quota, whole_group};
+use super::successors::has_successor_hold;
 use super::values::{entries, selects, text};
 use super::{Cell, Deeds, Findings, Item, Written};
 
@@ -25,15 +26,17 @@ pub fn evict<'r>(
     let pod = pod?;
     let may = match (by.role.as_str(), reason) {
         ("admin", _) | ("scheduler", "preempted") | ("controller", "drained" | "tainted" | "lost") => true,
-        ("scheduler", "rebalanced") => by.name == pod.scheduler(),
+        ("scheduler", "rebalanced") => by.name == pod.scheduler() || (beneficiary.is_none() && pod.is_movable()),
         ("agent", "pressure") => pod.seat.as_ref().is_some_and(|seat| seat.node_name == by.name),
         ("controller", "pressure") => cell.node_of(pod).is_some_and(|host| host.annotations.contains_key("omega/fake")),
         _ => false,
     };
     found.require("ownership/reason", may);
     not_paused(cell, by, found);
-    let reason = if beneficiary.is_some_and(|it| rank(cell, it, pod, found)) { "reclaimed" } else { reason };
-    let is_foreign_production = |it: &Item| it.priority >= cell.production() && it.namespace != pod.namespace;
+    let is_reclaim = beneficiary.is_some_and(|it| rank(cell, it, pod, reason == "rebalanced", found));
+    let reason = if is_reclaim && reason == "preempted" { "reclaimed" } else { reason };
+    let is_foreign_production =
+        |it: &Item| reason == "preempted" && it.priority >= cell.production() && it.namespace != pod.namespace;
     if matches!(reason, "preempted" | "rebalanced" | "drained") && !beneficiary.is_some_and(is_foreign_production) {
         budget(cell, pod, found);
     }
@@ -186,6 +189,17 @@ pub(super) fn priority(after: &Cell, deeds: &Deeds, found: &mut Findings) {
         let fellows = deeds.preempted.iter().filter(|(_, other)| other == beneficiary).map(|(it, _)| item(it));
         let mut gang_mates = fellows.filter(|other| victim.gang().is_some() && other.gang() == victim.gang());
         found.require("priority/no bystander", is_in_the_way(victim) || gang_mates.any(is_in_the_way));
+    }
+}
+
+/// A scheduler may only move another's pod or a production pod.
+pub(super) fn moves(after: &Cell, by: &Written, deeds: &Deeds, found: &mut Findings) {
+    for pod in deeds.rebalanced.iter().filter_map(|pod| after.get(*pod)).filter(|pod| pod.is_giving_room_back()) {
+        if by.name != pod.scheduler() {
+            found.require("ownership/only moved", has_successor_hold(after, pod));
+        } else if pod.priority >= after.production() {
+            found.require("priority/only moved", has_successor_hold(after, pod));
+        }
     }
 }
 

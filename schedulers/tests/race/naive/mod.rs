@@ -25,6 +25,7 @@ pub const CLAUSES: &[&str] = &[
     "ownership/own pod",
     "ownership/not paused",
     "ownership/reason",
+    "ownership/only moved",
     "ownership/writes",
     "node/exists",
     "node/ready",
@@ -41,6 +42,7 @@ pub const CLAUSES: &[&str] = &[
     "capacity/holds",
     "capacity/holds at their start",
     "capacity/successors",
+    "capacity/given back",
     "topology/labels",
     "topology/placed",
     "topology/held",
@@ -179,7 +181,8 @@ pub fn judge(before: &Cell, by: &Written, acts: &[Act]) -> (Findings, Cell) {
                 waiting.into_iter().for_each(|it| placement::ownership(&cell, by, it, &mut found));
                 if let Some(recorded) = eviction::evict(&cell, by, *pod, reason, waiting, &mut found) {
                     let is_gone = beneficiary.is_some();
-                    cell.edit(*pod).stop = Some(Stop { reason: recorded.into(), is_gone, by: by.clone() });
+                    cell.edit(*pod).stop =
+                        Some(Stop { reason: recorded.into(), is_gone, has_beneficiary: is_gone, by: by.clone() });
                     eviction::remember_evicted(&mut cell, *pod);
                     deeds.preempted.extend(beneficiary.map(|beneficiary| (*pod, beneficiary)));
                     deeds.rebalanced.extend((reason == "rebalanced").then_some(*pod));
@@ -209,6 +212,7 @@ pub fn judge(before: &Cell, by: &Written, acts: &[Act]) -> (Findings, Cell) {
     if acts.iter().any(|act| matches!(act, Act::Place(wish) if wish.nodes.len() > 1)) {
         found.require("invalid/fallbacks", acts.len() == 1);
     }
+    eviction::moves(&cell, by, &deeds, &mut found);
     eviction::gang(&cell, &deeds, &mut found);
     eviction::priority(&cell, &deeds, &mut found);
     (found, cell)

@@ -38,6 +38,7 @@ pub struct Stop {
     pub reason: String,
     /// Deleted by force, or a victim of the group that is being judged.
     pub is_gone: bool,
+    pub has_beneficiary: bool,
     pub by: Written,
 }
 
@@ -103,6 +104,15 @@ impl Item {
 
     pub fn is_present(&self) -> bool {
         self.seat.is_some() && !self.stop.as_ref().is_some_and(|stop| stop.is_gone) && !self.is_finished()
+    }
+
+    pub fn is_movable(&self) -> bool {
+        self.annotations.get("omega/movable").is_some_and(|value| value == "true")
+    }
+
+    pub fn is_giving_room_back(&self) -> bool {
+        let is_for_nobody = |it: &Stop| it.reason == "rebalanced" && !it.has_beneficiary && it.by.role == "scheduler";
+        self.is_present() && self.stop.as_ref().is_some_and(is_for_nobody)
     }
 
     pub fn is_on(&self, node: &Item) -> bool {

@@ -204,19 +204,24 @@ pub fn capacity(
     let due_by = |time: Option<u64>| Vec::from_iter(holders.iter().copied().filter(|it| later_start(it) <= time));
     let mut for_successors = [&successors::against(cell, pod, host), own_holds].concat();
     for_successors.retain(|hold| !queue::yields(cell, hold, pod, host));
+    let mut leaving = Vec::from_iter(cell.all("Pod").filter(|it| it.is_on(host) && it.is_giving_room_back()));
+    leaving.retain(|it| it.priority > pod.priority && !successors::has_successor_hold(cell, it));
+    leaving.retain(|_| !queue::could_reclaim(cell, pod, host));
     let tenants = tenants(cell, host);
     for (resource, asked) in pod.requests() {
         let fits_beside = |taken: u64| asked + taken <= allocatable(host, resource);
         let for_waiting = sum(&due_by(None), resource);
         let kept: u64 = for_successors.iter().map(|hold| successors::held(hold, resource)).sum();
-        let mut fits_now = true;
+        let (given_back, mut fits_now) = (sum(&leaving, resource), true);
         for (clause, taken) in taken(cell, pod, host, &tenants, resource) {
             fits_now &= found.require(clause, fits_beside(taken))
                 && (for_waiting == 0 || found.require("capacity/holds", fits_beside(taken + for_waiting)))
-                && (kept == 0 || found.require("capacity/successors", fits_beside(taken + for_waiting + kept)));
+                && (kept == 0 || found.require("capacity/successors", fits_beside(taken + for_waiting + kept)))
+                && (given_back == 0
+                    || found.require("capacity/given back", fits_beside(taken + for_waiting + kept + given_back)));
         }
         for start in holders.iter().filter_map(|holder| later_start(holder)).filter(|_| fits_now) {
-            let held = sum(&due_by(Some(start)), resource) + kept;
+            let held = sum(&due_by(Some(start)), resource) + kept + given_back;
             for (_, taken) in taken(cell, pod, host, &staying(cell, pod, host, start), resource) {
                 found.require("capacity/holds at their start", fits_beside(taken + held));
             }

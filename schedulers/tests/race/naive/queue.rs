@@ -250,6 +250,10 @@ pub fn could_admit(cell: &Cell, pod: &Item, host: &Item, found: &mut Findings) {
     found.require("queue/placed", offers.choices.iter().all(has_quota));
 }
 
+pub fn could_reclaim(cell: &Cell, pod: &Item, host: &Item) -> bool {
+    offers(cell, pod, &mut Findings::default()).is_some_and(|own| own.reclaims_on(host))
+}
+
 /// Whether a pod that is within its nominal quota may ignore the hold of a pod, or for a successor, that is not.
 pub fn yields(cell: &Cell, holder: &Item, pod: &Item, host: &Item) -> bool {
     let offers_for = |pod| offers(cell, pod, &mut Findings::default());

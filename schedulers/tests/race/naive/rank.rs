@@ -9,21 +9,22 @@ use super::{Cell, Findings, Item};
 
 const SYSTEM: i64 = 2_000_000_000;
 
-fn by_priority(cell: &Cell, pod: &Item, victim: &Item, found: &mut Findings) -> bool {
+fn by_priority(cell: &Cell, pod: &Item, victim: &Item, takes_equals: bool, found: &mut Findings) -> bool {
+    let is_equal = takes_equals && (pod.priority, pod.scheduler()) == (victim.priority, victim.scheduler());
     found.require("priority/production", victim.priority < cell.production())
-        & found.require("priority/rank", pod.priority > victim.priority)
+        & found.require("priority/rank", pod.priority > victim.priority || is_equal)
         & found.require("priority/policy", pod.may_preempt)
 }
 
 /// Judges whether `pod` may evict `victim`, and says whether that is a reclaim.
-pub fn rank(cell: &Cell, pod: &Item, victim: &Item, found: &mut Findings) -> bool {
+pub fn rank(cell: &Cell, pod: &Item, victim: &Item, takes_equals: bool, found: &mut Findings) -> bool {
     if !has_queues(cell) || pod.priority.max(victim.priority) >= SYSTEM || !pod.may_preempt {
-        by_priority(cell, pod, victim, found);
+        by_priority(cell, pod, victim, takes_equals, found);
         return false;
     }
     let (own, other) = (queue_of(cell, pod), queue_of(cell, victim));
     if let Some((queue, _)) = own.zip(other).filter(|(own, other)| own.uid == other.uid) {
-        inside_a_queue(cell, queue, pod, victim, found);
+        inside_a_queue(cell, queue, pod, victim, takes_equals, found);
         return false;
     }
     // Once a gang is broken the rest of it goes too. What was borrowed is then judged for the whole group.
@@ -38,9 +39,10 @@ pub fn rank(cell: &Cell, pod: &Item, victim: &Item, found: &mut Findings) -> boo
             found.require("queue/least run time", seat.by.time_ms + 1000 * seconds <= cell.now);
         }
     }
+    let takes_equals = takes_equals && (own.is_none() || other.is_none());
     let policies = own.map(|own| &own.spec()["preemption"]);
     let may_reclaim = match policies.map_or("", |it| text(&it["reclaimWithinCohort"])) {
-        "LowerPriority" => by_priority(cell, pod, victim, &mut Findings::default()),
+        "LowerPriority" => by_priority(cell, pod, victim, takes_equals, &mut Findings::default()),
         policy => policy == "Any",
     };
     if own.is_some_and(|own| may_reclaim && is_owed(cell, own, pod, victim, is_settled)) {
@@ -54,18 +56,18 @@ pub fn rank(cell: &Cell, pod: &Item, victim: &Item, found: &mut Findings) -> boo
             return false;
         }
     }
-    by_priority(cell, pod, victim, found);
+    by_priority(cell, pod, victim, takes_equals, found);
     false
 }
 
-fn inside_a_queue(cell: &Cell, queue: &Item, pod: &Item, victim: &Item, found: &mut Findings) {
+fn inside_a_queue(cell: &Cell, queue: &Item, pod: &Item, victim: &Item, takes_equals: bool, found: &mut Findings) {
     let policy = text(&queue.spec()["preemption"]["withinClusterQueue"]);
     let age = |pod: &Item| pod.owner.unwrap_or(pod.uid);
     let is_newer = victim.priority == pod.priority && victim.priority < cell.production() && age(victim) > age(pod);
     if found.require("queue/preempts inside", !matches!(policy, "" | "Never"))
         && !(is_newer && policy == "LowerOrNewerEqualPriority")
     {
-        by_priority(cell, pod, victim, found);
+        by_priority(cell, pod, victim, takes_equals, found);
     }
 }
 
@@ -83,7 +85,8 @@ fn is_owed(cell: &Cell, queue: &Item, pod: &Item, victim: &Item, is_settled: boo
 pub fn whole_group(after: &Cell, pod: &Item, victims: &[&Item], placed: &[&Item], found: &mut Findings) {
     let own = queue_of(after, pod);
     for victim in victims {
-        let is_reclaim = rank(after, pod, victim, found);
+        let is_replaced = victim.stop.as_ref().is_some_and(|stop| stop.reason == "rebalanced");
+        let is_reclaim = rank(after, pod, victim, is_replaced, found);
         if victim.stop.as_ref().is_some_and(|stop| stop.reason == "reclaimed") {
             found.require("queue/guarantee", is_reclaim);
         }

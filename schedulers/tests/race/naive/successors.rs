@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::eviction::gang_exists;
-use super::placement::{capacity, existing_node, gate, node, ownership, selector, volume, volume_claims};
+use super::placement::{capacity, existing_node, gate, node, not_paused, ownership, selector, volume, volume_claims};
 use super::queue::could_admit;
 use super::quota::quota;
 use super::topology::topology;
@@ -43,6 +43,10 @@ pub fn against<'c>(cell: &'c Cell, pod: &Item, host: &Item) -> Vec<&'c Item> {
     on(cell, host.uid).filter(|it| !is_for(it, pod) && !it.spec()["priority"].as_i64().is_some_and(outranks)).collect()
 }
 
+pub fn has_successor_hold(cell: &Cell, pod: &Item) -> bool {
+    cell.all("SuccessorHold").any(|hold| hold.spec()["predecessor"]["uid"] == pod.uid)
+}
+
 pub fn take_over(cell: &mut Cell, pod: u64, node: u64) {
     let pod = cell.get(pod).expect("the pod was just judged");
     let here = on(cell, node).find(|hold| is_for(hold, pod));
@@ -61,7 +65,9 @@ fn judge(cell: &Cell, by: &Written, pod: u64, host: u64, found: &mut Findings) -
     let pod = cell.get(pod).filter(|pod| pod.kind == "Pod");
     found.require("bound/exists", pod.is_some());
     let pod = pod?;
-    if by.role != "controller" {
+    if by.role == "scheduler" && pod.is_movable() {
+        not_paused(cell, by, found);
+    } else if by.role != "controller" {
         ownership(cell, by, pod, found);
     }
     let has_stopped = match by.role.as_str() {
@@ -70,7 +76,7 @@ fn judge(cell: &Cell, by: &Written, pod: u64, host: u64, found: &mut Findings) -
     };
     found.require("hold/predecessor stopped", pod.seat.is_some() && has_stopped);
     let host = existing_node(cell, host, found)?;
-    found.require("hold/one successor", cell.all("SuccessorHold").all(|it| it.spec()["predecessor"]["uid"] != pod.uid));
+    found.require("hold/one successor", !has_successor_hold(cell, pod));
     if !pod.is_on(host) {
         node(cell, pod, host, found);
         selector(pod, host, found);
