@@ -403,7 +403,7 @@ impl<'a> Pass<'a> {
     /// }
     ///
     /// let mut cell = TestCell::new();
-    /// cell.add_controller(Restarter);
+    /// cell.add_controllers(vec![Box::new(Restarter)]);
     /// cell.add_node("n1").add_pod("a @outdated=yes node=n1").settle();
     /// assert_eq!(cell.state().list("SuccessorHold").len(), 1);
     /// ```
