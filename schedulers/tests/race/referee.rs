@@ -203,7 +203,9 @@ impl<'a> Referee<'a> {
                         beneficiary: beneficiary.map(|it| it.uid),
                     };
                 }
-                if let Some(hold) = new.hold.as_ref().filter(|_| new.hold != old.hold) {
+                // A scheduler may renew a hold so that nothing about it changes.
+                let is_about_the_hold = new.hold != old.hold || stamp.author().role == Role::Scheduler;
+                if let Some(hold) = new.hold.as_ref().filter(|_| is_about_the_hold) {
                     let term_ms = hold.until.since(stamp.time()).as_millis() as u64;
                     let wish = |node: Uid| HoldWish { pod, node: node.0, term_ms, start_ms: hold.start.map(|it| it.0) };
                     return hold.node.map(wish).map_or(Act::Release { pod }, Act::Hold);

@@ -51,6 +51,9 @@ pub fn read(text: &Text, warnings: &mut Vec<String>) -> Result<Vec<Job>> {
 
 fn job(row: &Row) -> Result<Job> {
     let given = |column| Some(row.text(column)).filter(|text| !text.is_empty());
+    if ["total", "sum"].iter().any(|word| row.text("id").eq_ignore_ascii_case(word)) {
+        return Err(row.error("id", "this looks like a row of totals", "remove it, or give the job another id"));
+    }
     let priority = given("priority").map(|text| {
         text.parse()
             .map_err(|_| row.error("priority", format!("{} is no priority", quoted(text)), "write a whole number"))

@@ -100,14 +100,15 @@ impl Row<'_> {
     }
 
     /// Returns the field with a decimal point. Where fields are not separated by commas, a number may have a decimal
-    /// comma, unless that could also be a separator of thousands.
+    /// comma. Semicolons come from the locales that also separate thousands with points.
     pub fn decimal(&self, column: &str) -> Result<Cow<'_, str>> {
-        let text = self.text(column);
-        let Some((whole, rest)) = text.split_once(',') else { return Ok(text.into()) };
-        let could_be_thousands = rest.bytes().take_while(u8::is_ascii_digit).count() == 3 && whole != "0";
+        let (text, marks) = (self.text(column), if self.separator == b';' { &[',', '.'][..] } else { &[','] });
+        let Some((whole, rest)) = text.split_once(marks) else { return Ok(text.into()) };
+        let decimals = rest.bytes().take_while(u8::is_ascii_digit).count();
+        let could_be_thousands = decimals == 3 && (1..=3).contains(&whole.len()) && whole != "0";
         if self.separator == b',' || could_be_thousands {
-            let remedy = "write it with a decimal point, and with no separator of thousands";
-            return Err(self.error(column, format!("the comma in {} could mean two things", quoted(text)), remedy));
+            let remedy = "write no separator of thousands, and a decimal point with fewer or more than three digits";
+            return Err(self.error(column, format!("{} could mean two things", quoted(text)), remedy));
         }
         Ok(format!("{whole}.{rest}").into())
     }

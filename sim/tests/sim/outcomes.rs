@@ -167,7 +167,9 @@ fn a_table_of_jobs_reads_the_same_however_it_was_saved() {
         assert_eq!(run(&table).unwrap(), "a x 0 0 60 0 0; b y 1.5 60 70 0 0", "{table}");
     }
     for (table, expected) in [
-        (semicolons.replace("1.5", "1,500"), "jobs.csv:3: arrival: the comma in"),
+        (semicolons.replace("1.5", "1,500"), "jobs.csv:3: arrival: \"1,500\" could mean two things"),
+        (semicolons.replace("1.5", "1.500"), "jobs.csv:3: arrival: \"1.500\" could mean two things"),
+        (format!("{clean}Total,,1.5,70,3,1.5,2,"), "jobs.csv:4: id: this looks like a row of totals"),
         (clean.replace("1m", "soon"), "jobs.csv:2: duration: \"soon\" is no length of time"),
         (clean.replace(",x,", ",Team X,"), "jobs.csv:2: tenant:"),
         (clean.replace("k=v", "k"), "jobs.csv:2: labels:"),
