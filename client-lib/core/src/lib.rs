@@ -68,7 +68,6 @@ pub use omega_cell::{
     WORKLOAD_PRIORITY_LABEL, Window, Winner, format_quantity, format_time, is_gpu, is_namespaced, kind, limits,
     node_lease, parse_duration, parse_quantity, parse_time,
 };
-#[doc(hidden)]
 pub use omega_cell::{DEFAULT_QUEUE, LocalQueueView, QueueView, names_a_gang};
 pub use own_metrics::{Counter, Gauge};
 pub use program::{ServiceFlags, init_logging, stop_signal};
