@@ -3,7 +3,6 @@
 use serde_json::Value;
 
 use crate::fields::{Checked, Invalid, each, field, text};
-use crate::gang::Membership;
 use crate::labels::check_key;
 use crate::{CellState, Class, Key, Labels, Name, Object};
 
@@ -105,6 +104,6 @@ impl Object {
     #[doc(hidden)]
     pub fn gang_in_a_domain(&self) -> Option<Key> {
         self.annotations().get(REQUIRED_TOPOLOGY_ANNOTATION)?;
-        Membership::of(&self.key().namespace, self.labels(), self.annotations()).map(|membership| membership.group)
+        self.gang_key()
     }
 }

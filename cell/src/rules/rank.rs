@@ -15,7 +15,7 @@ pub(super) enum Ground {
 }
 
 /// Whether a pod may also evict one of its own priority and scheduler.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Equals {
     Safe,
     MayGo,

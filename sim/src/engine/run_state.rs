@@ -320,8 +320,7 @@ impl<'a> RunState<'a> {
             let Some(job) = self.job(origin) else { continue };
             let lost: Vec<&Object> = alike.iter().filter_map(|(pod, _)| self.cell.object(*pod)).collect();
             for pod in &lost {
-                let cost = job.pace.as_ref().and_then(|pace| pace.resume_cost);
-                if let Some(kept) = cost.and_then(|_| self.pods_progress.interrupt(pod, self.now)) {
+                if let Some(kept) = self.pods_progress.interrupt(pod, self.now) {
                     self.metrics.lifetimes.keep_work(alike[0].1, pod, kept);
                 }
             }

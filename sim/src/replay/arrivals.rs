@@ -187,6 +187,7 @@ impl Script {
         if let Some((ran, job)) = ran.zip(self.job(pod.uid())) {
             job.duration = Some(ran);
             self.pods.remove(&pod.uid());
+            return;
         }
         let was_decided =
             pod.stop().is_some_and(|stop| stop.beneficiary.is_some() || stop.reason == StopReason::Rebalanced);

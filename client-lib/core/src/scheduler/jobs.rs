@@ -10,7 +10,7 @@ use super::Plan;
 use crate::{Delta, Use};
 
 /// A job that has had no pod for this long is forgotten.
-const MEMORY: Duration = Duration::from_secs(600);
+const FORGET_AFTER: Duration = Duration::from_secs(600);
 
 /// The pods of one owner, or else of one gang, or else a single pod. [`Plan::jobs`] has an example.
 #[derive(Clone, Debug)]
@@ -170,7 +170,7 @@ impl Plan<'_> {
                 (job.attained, job.arrived) = (job.attained + past.attained, job.arrived.min(past.arrived));
                 past.last_seen = now;
             }
-            now.since(past.last_seen) < MEMORY
+            now.since(past.last_seen) < FORGET_AFTER
         });
         let mut jobs = Vec::from_iter(jobs.into_values());
         jobs.sort_by_key(|job| job.arrived);

@@ -4,7 +4,7 @@
 //! flight.
 //! A class that fits nowhere is blocked as a whole, so a round costs nothing for the pods that it cannot help.
 //! Pods of one class that state different estimates count as different classes here, so that a policy can order them.
-//! Queued gangs of one shape count as one class, so that a long line of Jobs costs no more than one.
+//! Queued gangs of one shape count as one class, so that many waiting Jobs cost a round no more than one.
 //! A class that is paused is neither offered nor told of changes until its time has come.
 
 use std::cmp::Reverse;
@@ -27,7 +27,7 @@ use crate::samples::Samples;
 
 /// How many failed attempts are retried without backoff. Losing a race is routine, so the first retries come at once.
 const IMMEDIATE_RETRIES: u32 = 3;
-/// A larger gang stands by itself, since every change to a member of a shaped gang costs a look at all of them.
+/// A larger gang keeps its own class, since finding its shape costs a look at all members whenever one changes.
 const MAX_SHAPED_GANG: usize = 256;
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(10), longest: Duration::from_secs(2) };
 
@@ -122,6 +122,7 @@ pub(super) struct Queue {
     pub(super) hold_cooldown: HoldCooldown,
     /// Whether the scheduler has ever set a class aside. It then needs a round whenever room changes.
     has_set_aside: bool,
+    /// Whether the cell has ever had a queue. Only then can some gangs share the class of their shape.
     has_had_queues: bool,
     /// The revision at which a pod was last seen to leave its node while another waited.
     pub(super) room_freed_at: Revision,
@@ -144,7 +145,7 @@ impl Queue {
         self.add_as(cell, pod, Likeness::Pods(pod.class().id()));
     }
 
-    /// Puts the gangs of the `changed` objects in line with those of the same shape, or takes them out of that line.
+    /// Moves the gang of each `changed` object to the class of its shape, or back to its own class if it has no shape now.
     pub(super) fn regroup<'o>(&mut self, cell: &CellState, changed: impl Iterator<Item = &'o Object>) {
         self.has_had_queues |= cell.has_queues();
         if self.has_had_queues {
@@ -154,8 +155,8 @@ impl Queue {
 
     fn regroup_gang(&mut self, cell: &CellState, gang: &Key) {
         let members = cell.gang_named(gang).waiting();
-        let is_in_line = |pod| matches!(self.class_of(pod), Some((Likeness::Gangs(_), _)));
-        if members.len() > MAX_SHAPED_GANG && !cell.gang_named(gang).waiting().take(MAX_SHAPED_GANG).any(is_in_line) {
+        let has_shape = |pod| matches!(self.class_of(pod), Some((Likeness::Gangs(_), _)));
+        if members.len() > MAX_SHAPED_GANG && !cell.gang_named(gang).waiting().take(MAX_SHAPED_GANG).any(has_shape) {
             return;
         }
         let shape = cell.gang_shape(gang).filter(|_| members.len() <= MAX_SHAPED_GANG);
@@ -163,7 +164,7 @@ impl Queue {
             let (uid, likeness) = (pod.uid(), shape.map_or(Likeness::Pods(pod.class().id()), Likeness::Gangs));
             if self.class_of(uid).is_some_and(|(old, _)| old != likeness) {
                 self.add_as(cell, &pod, likeness);
-                // The line was judged by a younger gang, whose turn in the queue comes later.
+                // If the class is blocked, that was decided for a younger gang, and this one may start where that could not.
                 if self.class_with(uid).is_some_and(|class| class.pods.first() == Some(&uid)) {
                     self.set_state(uid, State::Open);
                 }
