@@ -15,6 +15,7 @@ dist: build
 test: lint
 	@scripts/last-release
 	scripts/test
+	scripts/test-python
 	$(MAKE) --jobs 2 --output-sync test-cgroup-v2 test-systemd
 
 # Each boots an emulated machine, which takes one core.

@@ -5,15 +5,11 @@ mod bench;
 mod console;
 mod credential;
 mod demo;
-mod moment;
 mod objects;
 mod operate;
-mod output;
 mod scheduler;
 mod serve;
-mod sim;
 mod txn;
-mod usage;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -21,6 +17,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use omega_core::{Client, Config};
+use omega_terminal::{moment, output, usage};
 use tokio::runtime::Builder;
 
 /// A shared-state cluster scheduler.
@@ -93,8 +90,7 @@ enum Command {
     #[command(subcommand)]
     Credential(credential::Credential),
     /// Run the real schedulers on a virtual clock
-    #[command(subcommand)]
-    Sim(sim::Sim),
+    Sim(omega_sim::Command),
     /// Measure a throwaway cell
     Bench(bench::Bench),
     /// Print the script with which a shell completes commands and flags
@@ -121,10 +117,7 @@ fn main() -> ExitCode {
     let mut runtime =
         if command.wants_one_thread() { Builder::new_current_thread() } else { Builder::new_multi_thread() };
     let run = || runtime.enable_all().build()?.block_on(command.run(config.as_deref()));
-    run().unwrap_or_else(|error| {
-        output::error(format!("{error:#}"));
-        ExitCode::from(if error.is::<usage::Usage>() { 2 } else { 1 })
-    })
+    run().unwrap_or_else(|error| usage::report(&error).into())
 }
 
 impl Command {
@@ -145,7 +138,7 @@ impl Command {
             Command::Scheduler(scheduler) => scheduler.run(config).await?,
             Command::Operate(operate) => operate.run(config).await?,
             Command::Credential(credential) => credential.run(config).await?,
-            Command::Sim(sim) => sim.run(config).await?,
+            Command::Sim(sim) => return Ok(sim.run(omega_sim::Simulator::new(), config).await.into()),
             Command::Bench(bench) => bench.run().await?,
             Command::Apply(apply) => apply.run(config).await?,
             Command::Diff(diff) => return Ok(diff.run(config).await),

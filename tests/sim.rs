@@ -160,4 +160,9 @@ fn a_replay_keeps_to_disruption_budgets() {
     cell.apply(&[pod("urgent", with(idle(1), "priority", 9))]);
     let replayed = &cell.json("sim replay --policy service")["cases"][1]["cell"];
     assert_eq!((&replayed["jobs_placed"], &replayed["preemptions"]), (&json!(2.0), &json!(0.0)));
+
+    // The pod that waited would otherwise drop out of the figures without a word.
+    cell.ok("delete pod urgent");
+    let warnings = cell.json("sim replay --policy service")["warnings"].to_string();
+    assert_says(&warnings, &["in service, the figures of waits leave out 1 waiting pod"]);
 }

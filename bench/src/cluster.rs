@@ -161,9 +161,24 @@ impl Cluster {
 
     /// Like [`Cluster::spawn`], and returns the line in which the process said that it is ready.
     pub async fn announcement_of(&mut self, name: &str, arguments: &[&str]) -> Result<String> {
+        self.launch(name, Command::new(std::env::current_exe()?).args(arguments)).await
+    }
+
+    /// Starts another program as the scheduler `name`. `words` are its path and its first arguments.
+    pub async fn start_program(&mut self, words: &[String], name: &str) -> Result<()> {
+        let (program, arguments) = words.split_first().context("no program is given")?;
+        let mut command = Command::new(program);
+        let started = self.launch(name, command.args(arguments).args(["--name", name]).current_dir(".")).await;
+        started.map(drop).with_context(|| format!("cannot run {program}"))
+    }
+
+    /// The process runs in the cluster's folder, unless `command` names another.
+    async fn launch(&mut self, name: &str, command: &mut Command) -> Result<String> {
         let errors = self.log(name);
-        let mut command = Command::new(std::env::current_exe()?);
-        command.args(arguments).current_dir(self.folder.path()).env("OMEGA_CONFIG", CONFIG).env_remove("OMEGA_LOG");
+        if command.get_current_dir().is_none() {
+            command.current_dir(self.folder.path());
+        }
+        command.env("OMEGA_CONFIG", self.folder.path().join(CONFIG)).env_remove("OMEGA_LOG");
         command.env("OMEGA_POD_NETWORK", "host");
         let mut child = command.stdout(Stdio::piped()).stderr(std::fs::File::create(&errors)?).spawn()?;
         let stdout = child.stdout.take();

@@ -39,13 +39,16 @@ pub struct Fill {
     limits: bool,
     #[command(flatten)]
     common: Common,
+    /// Your own scheduler's command, after `--`, to run in place of a built-in one
+    #[arg(last = true, value_name = "PROGRAM", conflicts_with_all = ["scheduler", "restart"])]
+    program: Vec<String>,
 }
 
 #[derive(Serialize)]
 struct Report {
     peer: &'static str,
     workload: &'static str,
-    scheduler: &'static str,
+    scheduler: String,
     schedulers: u16,
     nodes: u64,
     pods: u64,
@@ -73,21 +76,34 @@ struct Report {
 
 impl Fill {
     pub fn of_backlog(nodes: u64, pods: u64, common: Common) -> Fill {
-        Fill { nodes, pods: Some(pods), backlog: true, schedulers: 1, restart: false, limits: false, common }
+        Fill {
+            nodes,
+            pods: Some(pods),
+            backlog: true,
+            schedulers: 1,
+            restart: false,
+            limits: false,
+            common,
+            program: Vec::new(),
+        }
     }
 
     pub async fn run(&self, shape: Shape) -> Result<Value> {
         let (mut cluster, client) = self.common.cluster.start().await?;
         let (first_term, is_spread) = (cluster.term()?, shape == Shape::Spread);
         let pods = self.pods.unwrap_or(if is_spread { 10_000 } else { 30_000 });
-        let (nodes, scheduler) = (self.nodes, self.common.scheduler.name());
+        let (nodes, policy) = (self.nodes, self.common.scheduler.name());
+        let scheduler = if self.program.is_empty() { policy.into() } else { self.program.join(" ") };
         note(format!("placing {pods} pods on {nodes} nodes with {scheduler}"));
         create_nodes(&client, nodes).await?;
         let (names, wanted) = (self.common.scheduler_names(self.schedulers), pods.min(nodes * PODS_THAT_FIT_A_NODE));
         let submit = create_pods(&client, pods, shape, &names);
         let start_schedulers = async |cluster: &mut Cluster| {
             for name in &names {
-                cluster.start_scheduler(scheduler, name, &[]).await?;
+                match self.program.is_empty() {
+                    true => cluster.start_scheduler(policy, name, &[]).await?,
+                    false => cluster.start_program(&self.program, name).await?,
+                }
             }
             Ok(())
         };

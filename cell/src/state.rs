@@ -85,6 +85,9 @@ pub struct CellState {
     pub(crate) size: u64,
     /// While a transaction is judged: the last revision that its author knew of.
     pub(crate) planned_on: Option<Revision>,
+    /// The revisions that the coarse test counts as another author's, whoever wrote them. A simulation lists those of
+    /// a scheduler's other instances here.
+    pub(crate) rival_revisions: Vec<Revision>,
     /// Whether a member of the store judges with this copy.
     pub(crate) is_member: bool,
     /// The waiting pods that a new term has moved to another class. The list is kept only after the first call of
@@ -106,6 +109,14 @@ impl CellState {
     /// Sets the time that the rules judge by. A copy of the cell is told no time by the store.
     pub fn set_time(&mut self, time: Timestamp) {
         self.counters.time = time;
+    }
+
+    /// Returns what `judge` returns while the coarse test counts these revisions, in rising order, as a rival's.
+    pub fn with_rivals<T>(&mut self, revisions: Vec<Revision>, judge: impl FnOnce(&mut CellState) -> T) -> T {
+        self.rival_revisions = revisions;
+        let outcome = judge(self);
+        self.rival_revisions.clear();
+        outcome
     }
 
     pub fn size(&self) -> u64 {

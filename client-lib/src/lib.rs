@@ -61,7 +61,7 @@ pub use omega_core::{
     Round, Rule, Running, SIZE_ANNOTATION, Scheduler, SchedulerOptions, SchedulerStats, Selector, Shortfall, Stage,
     Stamp, Stats, Step, Stop, StopReason, SuccessorHold, Tail, Taint, TaintEffect, Template, Timestamp,
     TopologyRequest, Transaction, UNENFORCED_LIMITS_TAINT, Uid, Urgency, Use, Verdict, WHOLE_DEVICE,
-    WORKLOAD_PRIORITY_LABEL, Window, Winner, collections, format_quantity, format_time, init_logging, is_gpu,
+    WORKLOAD_PRIORITY_LABEL, WhyNot, Window, Winner, collections, format_quantity, format_time, init_logging, is_gpu,
     is_namespaced, is_running, kind, limits, now, parse_quantity, run_controller, run_scheduler, run_scheduler_with,
     stop_signal,
 };

@@ -21,7 +21,8 @@
 //! assert_eq!(cell.node_of("a"), Some("large"));
 //! ```
 //!
-//! To choose nodes in another way altogether, take pods in the order of [`fair_shares`], weigh nodes with
+//! [`weighted`] goes by your score alone, and [`Plan::set_victim_cost`](crate::Plan::set_victim_cost) changes whom any of
+//! them preempts. To choose nodes in another way altogether, take pods in the order of [`fair_shares`], weigh nodes with
 //! [`preference`], [`load`] or [`slack`], and leave gangs, preemption and holds to [`admit`].
 
 #[doc(inline)]
@@ -29,4 +30,4 @@ pub use omega_core::policy::{
     QueueStanding, Shares, WEIGHT_ANNOTATION, is_endless, namespace_weight, preference, prefers_by_neighbours,
 };
 #[doc(inline)]
-pub use omega_schedulers::policy::{Mix, admit, batch, fair_shares, gang_domains, load, service, slack};
+pub use omega_schedulers::policy::{Mix, admit, batch, fair_shares, gang_domains, load, service, slack, weighted};

@@ -19,6 +19,7 @@
 //!
 //! | To | Call |
 //! |---|---|
+//! | Get the command line of `omega sim`, with your policies in it | [`Simulator::main`] |
 //! | Run a scenario | [`Simulator::run`] |
 //! | Measure how a policy packs GPUs | [`Simulator::pack`], [`Simulator::compact`] |
 //! | Try a cell's history under other policies | [`Simulator::replay`], [`Simulator::rerun`] |
@@ -27,6 +28,7 @@
 
 #![warn(missing_docs)]
 
+mod command;
 mod engine;
 mod error;
 mod objects;
@@ -39,6 +41,7 @@ mod settings;
 mod simulator;
 mod trace;
 
+pub use command::Command;
 pub use error::{Error, Result};
 pub use packing::{Compaction, Packing, PackingInput};
 pub use replay::{Choice, History, Rerun};

@@ -23,7 +23,7 @@ pub(crate) type ExpectedPod<'a> = (&'a Draft, usize);
 pub(crate) type Policy = Arc<dyn Fn(&[ExpectedPod]) -> Box<dyn Scheduler> + Send + Sync>;
 
 /// Makes a policy with the settings of a scenario.
-pub(crate) type Configure = Box<dyn Fn(&Settings) -> Result<Policy, Invalid> + Send + Sync>;
+pub(crate) type Configure = Arc<dyn Fn(&Settings) -> Result<Policy, Invalid> + Send + Sync>;
 
 /// What a run lists besides its figures.
 #[derive(Clone, Copy, Default)]
@@ -33,15 +33,16 @@ pub(crate) struct Details {
 }
 
 /// Runs simulations, each seed and each case on a thread of its own.
+#[derive(Clone)]
 pub struct Simulator {
     policies: BTreeMap<String, Configure>,
     threads: usize,
-    on_progress: Box<dyn Fn(f64) + Send + Sync>,
+    on_progress: Arc<dyn Fn(f64) + Send + Sync>,
     pub(crate) details: Details,
 }
 
 fn without_settings(policy: Policy) -> Configure {
-    Box::new(move |given| match given.is_empty() {
+    Arc::new(move |given| match given.is_empty() {
         true => Ok(policy.clone()),
         false => Err(Invalid::new("this policy has no settings", "leave them out")),
     })
@@ -60,7 +61,7 @@ impl Simulator {
         Simulator {
             policies: policies::built_in().into_iter().map(|(name, it)| (name, without_settings(it))).collect(),
             threads: 0,
-            on_progress: Box::new(drop),
+            on_progress: Arc::new(drop),
             details: Details::default(),
         }
     }
@@ -91,16 +92,28 @@ impl Simulator {
     /// # Ok::<(), omega_sim::Error>(())
     /// ```
     pub fn policy_with<Flags: clap::Args + Clone + Send + Sync + 'static, S: Scheduler>(
-        mut self,
+        self,
         name: &str,
         make: impl Fn(Flags) -> S + Send + Sync + 'static,
     ) -> Simulator {
+        self.policy_with_flags(name, Flags::augment_args(clap::Command::new("policy")), Flags::from_arg_matches, make)
+    }
+
+    /// Like [`Simulator::policy_with`], for flags that are known only at run time. `read` turns what was given for the
+    /// `flags` into the value from which `make` creates each instance.
+    pub fn policy_with_flags<Given: Clone + Send + Sync + 'static, S: Scheduler>(
+        mut self,
+        name: &str,
+        flags: clap::Command,
+        read: impl Fn(&clap::ArgMatches) -> Result<Given, clap::Error> + Send + Sync + 'static,
+        make: impl Fn(Given) -> S + Send + Sync + 'static,
+    ) -> Simulator {
         let make = Arc::new(make);
-        let configure = move |given: &Settings| -> Result<Policy, Invalid> {
-            let (flags, make) = (settings::parse::<Flags>(given)?, make.clone());
-            Ok(Arc::new(move |_| Box::new(make(flags.clone()))))
+        let configure = move |settings: &Settings| -> Result<Policy, Invalid> {
+            let (given, make) = (settings::parse(flags.clone(), settings, &read)?, make.clone());
+            Ok(Arc::new(move |_| Box::new(make(given.clone()))))
         };
-        self.policies.insert(name.into(), Box::new(configure));
+        self.policies.insert(name.into(), Arc::new(configure));
         self
     }
 
@@ -112,7 +125,7 @@ impl Simulator {
 
     /// Calls `report` with how much of the work is done, from 0 to 1.
     pub fn on_progress(mut self, report: impl Fn(f64) + Send + Sync + 'static) -> Simulator {
-        self.on_progress = Box::new(report);
+        self.on_progress = Arc::new(report);
         self
     }
 

@@ -157,7 +157,9 @@ impl CellState {
                 .map(move |it| (it, pod))
         });
         let touches = of_pods.chain(self.object(node.id()).map(|node| (node.spec_stamp(), node)));
-        let newer = touches.filter(|(stamp, _)| stamp.revision() > since && stamp.author() != author);
+        let is_rivals =
+            |stamp: &Stamp| stamp.author() != author || self.rival_revisions.binary_search(&stamp.revision()).is_ok();
+        let newer = touches.filter(|(stamp, _)| stamp.revision() > since && is_rivals(stamp));
         newer.max_by_key(|(stamp, _)| stamp.revision()).map(|(stamp, object)| winner(stamp, object))
     }
 }

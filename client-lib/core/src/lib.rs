@@ -70,11 +70,11 @@ pub use omega_cell::{
 };
 pub use omega_cell::{DEFAULT_QUEUE, LocalQueueView, QueueView, names_a_gang};
 pub use own_metrics::{Counter, Gauge};
-pub use program::{ServiceFlags, init_logging, stop_signal};
+pub use program::{Program, ServiceFlags, init_logging, stop_signal};
 pub use query::Query;
 pub use scheduler::{
     Ahead, Comparison, Domains, Instance, Job, NodePartition, Note, Plan, PodQueue, Reach, Report, Scheduler,
-    SchedulerFlags, SchedulerOptions, Standing, Urgency, ahead_of, is_running, list_schedulers, reported_stall,
+    SchedulerFlags, SchedulerOptions, Standing, Urgency, WhyNot, ahead_of, is_running, list_schedulers, reported_stall,
     run_scheduler, run_scheduler_with, set_paused,
 };
 pub use session::{Pending, Receipt};

@@ -87,13 +87,15 @@ pub fn stop_signal() -> Result<impl Future<Output = ()> + Send> {
     })
 }
 
+/// The command line of a program that serves a cell.
 #[derive(Parser)]
-struct Program<Flags: Args> {
+pub struct Program<Flags: Args> {
     /// The file with the store's address and credentials [default: the one that `omega up` wrote]
     #[arg(long, env = "OMEGA_CONFIG", value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
+    /// The program's other flags.
     #[command(flatten)]
-    flags: Flags,
+    pub flags: Flags,
 }
 
 /// Reads the command line, finds the cell, and runs `serve` on a runtime of its own.

@@ -1,4 +1,5 @@
-//! The runtimes with no shell around them, for `omega-sim`, which brings its own store and clock.
+//! The runtimes with no shell around them, for `omega-sim`, which brings its own store and clock, and for the Python
+//! package.
 
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use crate::controller::ControllerCore;
 use crate::engine::Engine;
 pub use crate::engine::Proposal;
 use crate::feed::Update;
-pub use crate::scheduler::{DryRun, drop_fallbacks};
+pub use crate::scheduler::{DryRun, GroupScope, ReachScope, WhatIfScope, drop_fallbacks, keeping_state};
 use crate::scheduler::{LeaseSpec, SchedulerCore};
 use crate::testing::TestCell;
 use crate::{Controller, Entry, Receipt, Result, Scheduler, SchedulerOptions};

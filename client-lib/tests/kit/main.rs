@@ -24,5 +24,5 @@ fn first_fit(plan: &mut Plan) {
 }
 
 fn preempting(plan: &mut Plan) {
-    plan.ready().iter().for_each(|pod| _ = place_first(plan, pod) || plan.preempt(pod));
+    plan.ready().iter().for_each(|pod| _ = place_first(plan, pod) || plan.preempt(pod).is_ok());
 }

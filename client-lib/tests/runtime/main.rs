@@ -34,7 +34,7 @@ fn first_fit(plan: &mut Plan) {
 /// First fit, with gangs, preemption and holds.
 fn admitting(plan: &mut Plan) {
     while let Some(pods) = plan.next_ready(|_, _| 0.0) {
-        policy::admit(plan, &pods, |plan, pod| plan.feasible(pod).next().map(|node| node.id().into()));
+        _ = policy::admit(plan, &pods, |plan, pod| plan.feasible(pod).next().map(|node| node.id().into()));
     }
 }
 

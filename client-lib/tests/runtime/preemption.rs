@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use omega_client::{Group, Plan, Rule, StopReason};
+use omega_client::{Group, Plan, Rule, StopReason, policy};
 
 use crate::{Policy, add_all, admitting, cell_with, first_fit, layout};
 
@@ -158,4 +158,44 @@ fn a_budget_that_counts_its_evictions_is_not_taken_for_a_victim() {
     );
     cell.add_pod("high cpu=1 priority=9").add_pod("next cpu=1 priority=9");
     assert_eq!(layout(cell.settle()), "a@n1 -b high@n1 next");
+}
+
+#[test]
+fn what_is_not_admitted_has_a_reason() {
+    for (objects, expected) in [
+        ("n1 cpu=2; x cpu=2", "ok"),
+        ("n1 cpu=2; a cpu=2 node=n1; x cpu=2", "outranks-none"),
+        ("n1 cpu=2; a cpu=2 node=n1; x cpu=3 priority=9", "no-victims"),
+        ("n1 cpu=2; budget web 1; a cpu=2 @app=web node=n1; x cpu=2 priority=9", "budget"),
+        ("n1 cpu=2; quota 1; x cpu=2", "barred"),
+        ("n1 cpu=2; gang g 2; x cpu=1 gang=g", "too-few-members"),
+        ("n1 cpu=2; gang g 2; x cpu=2 gang=g; y cpu=2 gang=g", "gang-does-not-fit"),
+    ] {
+        let mut cell = omega_client::testing::TestCell::new();
+        add_all(&mut cell, objects);
+        let outcome = cell.round("service", |plan| {
+            policy::admit(plan, &plan.waiting(), |plan, pod| plan.feasible(pod).next().map(|it| it.id().into()))
+        });
+        assert_eq!(outcome.map_or_else(|why_not| why_not.as_str(), |()| "ok"), expected, "{objects}");
+    }
+}
+
+#[test]
+fn a_policy_gets_the_pods_that_its_caller_has_only_looked_at_or_tried() {
+    let policies: [fn(&mut Plan); 3] = [
+        admitting,
+        |plan| policy::service(plan, |_, _, _| 0.0),
+        |plan| policy::batch(plan, &mut policy::Mix::default(), |_, _, _| 0.0),
+    ];
+    for decide in policies {
+        let mut cell = omega_client::testing::TestCell::new();
+        add_all(&mut cell, "n1 cpu=4; gang g 2; a cpu=1; b cpu=1; c cpu=1 gang=g; d cpu=1 gang=g");
+        cell.round("service", move |plan| {
+            plan.what_if([], decide);
+            plan.place(&plan.ready()[0], plan.cell().nodes()[0].id()).unwrap();
+            plan.what_if([], decide);
+            decide(plan);
+        });
+        assert_eq!(layout(&cell), "a@n1 b@n1 c@n1 d@n1");
+    }
 }

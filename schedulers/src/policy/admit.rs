@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use omega_core::{Choice, Fit, Plan, Pod};
+use omega_core::{Choice, Fit, Plan, Pod, Rule, WhyNot};
 
 use super::defragment::Defragmenter;
 use super::gang::{Choose, Members, gang_domains, lacking, place, size};
 use super::index_of;
 
-/// Schedules a pod or a gang as the built-in schedulers do, except that `choose` picks the nodes. Returns whether any
-/// pod was placed.
+/// Schedules a pod or a gang as the built-in schedulers do, except that `choose` picks the nodes. If no pod was placed,
+/// it says why not.
 ///
 /// Each pod is placed where `choose` says, and a pod that gets no node preempts others. If a gang stays below its
 /// minimum, all its placements and evictions are undone. Pods that cannot be placed hold room if they are starving.
@@ -27,68 +27,76 @@ use super::index_of;
 /// cell.add_node("n1 cpu=4").add_pod("low cpu=4 node=n1").add_pod("high cpu=4 priority=9");
 /// cell.round("mine", |plan| {
 ///     while let Some(pods) = plan.next_ready(|_, _| 0.0) {
-///         policy::admit(plan, &pods, |plan, pod| plan.sample(pod).next().map(|node| node.id().into()));
+///         policy::admit(plan, &pods, |plan, pod| plan.sample(pod).next().map(|node| node.id().into())).unwrap();
 ///     }
 /// });
 /// assert_eq!(cell.node_of("high"), Some("n1"));
 /// ```
-pub fn admit(plan: &mut Plan, pods: &[Pod], choose: impl FnMut(&Plan, &Pod) -> Option<Choice>) -> bool {
-    let is_placed = start(plan, pods, choose, None);
-    if !is_placed {
-        hold(plan, pods);
-    }
-    is_placed
+pub fn admit(plan: &mut Plan, pods: &[Pod], choose: impl FnMut(&Plan, &Pod) -> Option<Choice>) -> Result<(), WhyNot> {
+    start(plan, pods, choose, None).inspect_err(|_| _ = hold(plan, pods))
 }
 
 /// Places a pod or a gang in free room, or else by moving pods if there is a `defragmenter`, or else by preempting.
-/// Returns whether any pod was placed.
+/// It succeeds if any pod was placed.
 pub(super) fn start(
     plan: &mut Plan,
     pods: &[Pod],
     mut choose: impl FnMut(&Plan, &Pod) -> Option<Choice>,
     mut defragmenter: Option<&mut Defragmenter>,
-) -> bool {
-    let mut start_alone = |plan: &mut Plan, pod| start_alone(plan, pod, &mut choose, defragmenter.as_deref_mut());
-    match pods.first().map(|pod| lacking(plan, pod)) {
-        None => false,
-        // No gang has a minimum to reach, so each pod stands alone. Unlike `any`, `count` tries them all.
-        Some(0) => pods.iter().filter(|pod| start_alone(plan, pod)).count() > 0,
-        Some(lacking) => pods.len() >= lacking && start_together(plan, pods, &mut choose, defragmenter),
+) -> Result<(), WhyNot> {
+    let lacking = pods.first().map(|pod| lacking(plan, pod)).filter(|lacking| pods.len() >= *lacking);
+    if lacking.ok_or(WhyNot::TooFewMembers)? > 0 {
+        return start_together(plan, pods, &mut choose, defragmenter);
     }
+    // No gang has a minimum to reach, so each pod stands alone, and all are tried.
+    let outcomes = pods.iter().map(|pod| start_alone(plan, pod, &mut choose, defragmenter.as_deref_mut()));
+    outcomes.reduce(Result::or).unwrap_or(Ok(()))
 }
 
 /// Holds room for a pod or a gang if it is starving, all in one domain if it requires that. Returns whether it did.
 pub(super) fn hold(plan: &mut Plan, pods: &[Pod]) -> bool {
     match gang_domains(plan, pods) {
-        None => plan.hold_room(pods),
-        Some(domains) => domains.iter().any(|nodes| plan.within(nodes, |plan| plan.hold_room(pods))),
+        None => plan.hold_room(pods).is_ok(),
+        Some(domains) => domains.iter().any(|nodes| plan.within(nodes, |plan| plan.hold_room(pods).is_ok())),
     }
 }
 
-fn start_alone(plan: &mut Plan, pod: &Pod, choose: &mut Choose, defragmenter: Option<&mut Defragmenter>) -> bool {
+fn start_alone(
+    plan: &mut Plan,
+    pod: &Pod,
+    choose: &mut Choose,
+    defragmenter: Option<&mut Defragmenter>,
+) -> Result<(), WhyNot> {
     let pods = std::slice::from_ref(pod);
     // A successor that went elsewhere could take the room that another successor counts on.
     let kept = plan.cell().successor_hold_for(pod.class()).and_then(|hold| plan.cell().node(hold.node));
     if let Some(node) = kept.map(|node| index_of(plan.cell(), node))
         && plan.within(&[node], |plan| place(plan, pod, choose))
     {
-        return true;
+        return Ok(());
     }
     if pod.class().gang().is_some() && Members::of(plan, pods).has_topology() {
         return start_together(plan, pods, choose, defragmenter);
     }
-    (!lacks_queue_quota(plan, pod) && place(plan, pod, choose))
-        || move_or_preempt(plan, pods, defragmenter, |plan| plan.preempt(pod))
+    if !lacks_queue_quota(plan, pod) && place(plan, pod, choose) {
+        return Ok(());
+    }
+    move_or_preempt(plan, pods, defragmenter, |plan| plan.preempt(pod))
 }
 
 fn lacks_queue_quota(plan: &Plan, pod: &Pod) -> bool {
     plan.cell().has_queues() && plan.cell().fit(pod.class()).quota_shortage().is_some()
 }
 
-fn start_together(plan: &mut Plan, pods: &[Pod], choose: &mut Choose, defragmenter: Option<&mut Defragmenter>) -> bool {
+fn start_together(
+    plan: &mut Plan,
+    pods: &[Pod],
+    choose: &mut Choose,
+    defragmenter: Option<&mut Defragmenter>,
+) -> Result<(), WhyNot> {
     let (lacks_quota, by_flavor) = (lacks_queue_quota(plan, &pods[0]), nodes_by_flavor(plan, pods));
     if lacks_quota && !plan.cell().outranks_any(&pods[0]) {
-        return false;
+        return Err(WhyNot::Barred(Rule::Queue));
     }
     let mut members = Members::of(plan, pods);
     members.probe(plan);
@@ -96,10 +104,13 @@ fn start_together(plan: &mut Plan, pods: &[Pod], choose: &mut Choose, defragment
     let in_any_flavor = |plan: &mut Plan, place: &mut dyn FnMut(&Members, &mut Plan) -> bool| {
         place(&members, plan) || by_flavor.iter().any(|nodes| plan.within(nodes, |plan| place(&members, plan)))
     };
-    (!lacks_quota && in_any_flavor(plan, &mut |members, plan| members.place_in_free_room(plan, choose)))
-        || move_or_preempt(plan, pods, defragmenter, |plan| {
-            in_any_flavor(plan, &mut |members, plan| members.place_by_preempting(plan, choose))
-        })
+    if !lacks_quota && in_any_flavor(plan, &mut |members, plan| members.place_in_free_room(plan, choose)) {
+        return Ok(());
+    }
+    move_or_preempt(plan, pods, defragmenter, |plan| {
+        let is_placed = in_any_flavor(plan, &mut |members, plan| members.place_by_preempting(plan, choose));
+        is_placed.then_some(()).ok_or(WhyNot::GangDoesNotFit)
+    })
 }
 
 /// Returns the indexes of the nodes of each flavor that a gang's largest member could take, in the queue's order. Each
@@ -121,8 +132,14 @@ fn move_or_preempt(
     plan: &mut Plan,
     pods: &[Pod],
     defragmenter: Option<&mut Defragmenter>,
-    preempt: impl FnOnce(&mut Plan) -> bool,
-) -> bool {
+    preempt: impl FnOnce(&mut Plan) -> Result<(), WhyNot>,
+) -> Result<(), WhyNot> {
     let Some(defragmenter) = defragmenter else { return preempt(plan) };
-    defragmenter.make_room(plan, pods) || (!defragmenter.is_postponing() && preempt(plan))
+    if defragmenter.make_room(plan, pods) {
+        Ok(())
+    } else if defragmenter.is_postponing() {
+        Err(WhyNot::Paused)
+    } else {
+        preempt(plan)
+    }
 }

@@ -81,7 +81,7 @@ pub fn batch(plan: &mut Plan, mix: &mut Mix, score: impl FnMut(&CellState, &Pod,
     planner.decide(plan, |plan: &mut Plan, pods: &[Pod]| {
         pods.iter().for_each(|pod| packer.mix.note_dequeued(plan, pod));
         packer.mix.gpus.update_estimates();
-        start(plan, pods, |plan, pod| packer.choose(plan, pod), Some(&mut defragmenter))
+        start(plan, pods, |plan, pod| packer.choose(plan, pod), Some(&mut defragmenter)).is_ok()
     });
     mix.planner = planner;
 }

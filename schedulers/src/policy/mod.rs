@@ -17,6 +17,7 @@ mod scores;
 mod service;
 mod stranding;
 mod top_nodes;
+mod weighted;
 
 use omega_core::{CellState, Node, Uid};
 
@@ -27,6 +28,7 @@ pub use self::gang::gang_domains;
 pub use self::mix::Mix;
 pub use self::scores::{load, slack};
 pub use self::service::service;
+pub use self::weighted::weighted;
 
 /// In a cell of up to this many nodes, every decision scores every node that fits.
 const SMALL_CELL: usize = 256;

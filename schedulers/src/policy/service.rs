@@ -54,7 +54,7 @@ pub fn service(plan: &mut Plan, mut score: impl FnMut(&CellState, &Pod, &Node) -
     let mut shares = fair_shares();
     while let Some(pods) = plan.next_ready(&mut shares) {
         let mut has_missed = false;
-        let is_placed = admit(plan, &pods, |plan, pod| {
+        let admitted = admit(plan, &pods, |plan, pod| {
             let spread = spreads.entry(SpreadKey::of(pod)).or_insert_with(|| ReplicaSpread::of(plan.cell(), pod));
             let chosen = spread.choose(plan, pod, &mut preferred_nodes, &mut score);
             has_missed |= chosen.is_none();
@@ -63,7 +63,7 @@ pub fn service(plan: &mut Plan, mut score: impl FnMut(&CellState, &Pod, &Node) -
             counted.push((SpreadKey::of(pod), node_index));
             Some(choice)
         });
-        if has_missed || !is_placed || pods.len() > 1 || counted.len() > 1 {
+        if has_missed || admitted.is_err() || pods.len() > 1 || counted.len() > 1 {
             recount(&mut spreads, plan.cell(), &counted, &pods);
         }
         counted.clear();

@@ -186,7 +186,7 @@ fn a_gang_that_only_first_fit_can_place_still_avoids_taints() {
         for cpu in [1, 2] {
             add_replicas_with(&mut cell, "web", 1, &format!("cpu={cpu} gang=g scheduler=mine"), &spec);
         }
-        assert!(cell.round("mine", |plan| policy::admit(plan, &plan.ready(), |_, _| None)));
+        assert!(cell.round("mine", |plan| policy::admit(plan, &plan.ready(), |_, _| None)).is_ok());
         assert_eq!(placed_on(&cell, "web", HOST, "n1"), 2, "{spec}");
     }
 }

@@ -223,7 +223,8 @@ fn a_policy_that_ignores_the_reach_is_kept_inside_the_domain() {
     let mut cell = TestCell::new();
     cell.add_node("n1 cpu=1 @rack=a").add_node("n2 cpu=2 @rack=b").add_gang("g", 2);
     cell.add_pod("x cpu=1 gang=g prefer=rack").add_pod("y cpu=1 gang=g prefer=rack");
-    cell.round("mine", |plan| policy::admit(plan, &plan.ready(), |plan, _| Some(plan.cell().nodes()[0].id().into())));
+    _ = cell
+        .round("mine", |plan| policy::admit(plan, &plan.ready(), |plan, _| Some(plan.cell().nodes()[0].id().into())));
     assert_eq!([cell.node_of("x"), cell.node_of("y")], [Some("n2"); 2]);
 }
 

@@ -28,7 +28,7 @@ struct Admitting(Choose);
 impl Scheduler for Admitting {
     fn schedule(&mut self, plan: &mut Plan) {
         while let Some(pods) = plan.next_ready(|cell, namespace| cell.used_by(namespace).cpu as f64) {
-            admit(plan, &pods, self.0);
+            _ = admit(plan, &pods, self.0);
         }
     }
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 use foldhash::HashSet;
 use omega_cell::{Author, CellState, Draft, Group, Object, Revision, Role, Uid};
 use omega_core::Scheduler;
-use omega_core::runtime::DryRun;
+use omega_core::runtime::{DryRun, keeping_state};
 
 use super::metrics::JobId;
 use super::run_state::RunState;
-use super::{Commits, Design, SchedulerConfig};
+use super::{Commits, Design, Queueing, SchedulerConfig};
 use crate::objects::{self, EPOCH};
 use crate::policies::{Baseline, first_fit};
 
@@ -37,7 +37,8 @@ pub struct PolicyRunner {
 impl PolicyRunner {
     pub fn new(config: &SchedulerConfig, policy: Box<dyn Scheduler>, seed: u64) -> PolicyRunner {
         PolicyRunner {
-            policy,
+            // Only a scheduler that works in rounds writes its state to the cell.
+            policy: if config.queueing == Queueing::Rounds { policy } else { keeping_state(policy) },
             decision_time: DecisionTime { per_job: config.per_job, per_pod: config.per_pod },
             rng: fastrand::Rng::with_seed(seed),
         }

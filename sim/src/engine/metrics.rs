@@ -425,6 +425,7 @@ impl RunMetrics {
             schedulers,
             unplaced: self.unplaced,
             warnings: Vec::new(),
+            withdrawn: self.jobs.iter().filter(|job| job.is_withdrawn).count(),
             timeline: self.timeline.samples,
             placements: self.placements,
         }

@@ -95,7 +95,7 @@ impl Actor for Rounds {
         let is_due =
             self.has_changes || !state.inboxes[self.inbox].is_empty() || self.alarm(state).is_some_and(|it| it <= now);
         if let Some((_, proposal)) = self.in_flight.pop_front_if(|(arrival, _)| *arrival <= now) {
-            let record = state.commit(&proposal.author, proposal.transaction.groups.clone());
+            let record = state.commit_for(self.view, &proposal.author, proposal.transaction.groups.clone());
             self.runtime.answer(&proposal, &state.cell, &record);
             self.has_changes = true;
         } else if is_due && self.busy_until <= now {

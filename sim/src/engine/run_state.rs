@@ -48,6 +48,9 @@ pub struct RunState<'a> {
     pub mailboxes: Vec<Vec<(JobId, Vec<Uid>)>>,
     /// For each scheduler, the mailboxes that get its jobs in turn.
     pub routes: Vec<VecDeque<usize>>,
+    /// Under the coarse test, the commits that some decision in flight has not seen, each with its actor's index in
+    /// `views`.
+    recent_commits: VecDeque<(Revision, usize)>,
     epoch: Timestamp,
     until: Option<Duration>,
     inputs: &'a [(Duration, Input)],
@@ -88,6 +91,7 @@ impl<'a> RunState<'a> {
             views: Vec::new(),
             mailboxes: Vec::new(),
             routes: vec![VecDeque::new(); design.schedulers.len()],
+            recent_commits: VecDeque::new(),
             epoch,
             until,
             inputs,
@@ -147,15 +151,34 @@ impl<'a> RunState<'a> {
     }
 
     pub fn commit(&mut self, author: &Author, groups: Vec<Group>) -> Record {
-        self.commit_from(author, groups, Origin::Controller)
+        self.commit_from(author, groups, Origin::Controller, Vec::new())
     }
 
-    fn commit_from(&mut self, author: &Author, mut groups: Vec<Group>, origin: Origin) -> Record {
+    /// Commits for the actor with this index in `views`. Under the coarse test all other actors are its rivals, even the
+    /// instances of its own scheduler.
+    pub fn commit_for(&mut self, view: usize, author: &Author, groups: Vec<Group>) -> Record {
+        let rivals = self.recent_commits.iter().filter(|(_, other)| *other != view).map(|(revision, _)| *revision);
+        let record = self.commit_from(author, groups, Origin::Controller, rivals.collect());
+        if self.design.conflicts == Conflicts::Coarse {
+            let oldest = self.views.iter().flatten().min().copied().unwrap_or(record.stamp.revision());
+            self.recent_commits.push_back((record.stamp.revision(), view));
+            self.recent_commits.retain(|(revision, _)| *revision > oldest);
+        }
+        record
+    }
+
+    fn commit_from(
+        &mut self,
+        author: &Author,
+        mut groups: Vec<Group>,
+        origin: Origin,
+        rivals: Vec<Revision>,
+    ) -> Record {
         if self.design.architecture == Architecture::Partitions {
             self.partition_selectors.confine(&mut groups, &self.design.schedulers);
         }
         let clock = self.clock();
-        let record = objects::apply(&mut self.cell, author, groups, clock);
+        let record = self.cell.with_rivals(rivals, |cell| objects::apply(cell, author, groups, clock));
         if self.cell.counters().last_change == record.stamp.revision() {
             self.changed_at = self.now;
         }
@@ -217,7 +240,7 @@ impl<'a> RunState<'a> {
 
     /// Commits groups as the operator, and records any refusal for a warning.
     pub fn write(&mut self, groups: Vec<Group>, origin: Origin) {
-        let record = self.commit_from(&operator(), groups, origin);
+        let record = self.commit_from(&operator(), groups, origin, Vec::new());
         record.outcomes.iter().filter_map(Outcome::refusal).for_each(|refusal| self.note_refusal(refusal));
     }
 

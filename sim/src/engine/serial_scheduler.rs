@@ -82,7 +82,7 @@ impl SerialScheduler {
         if !is_empty {
             state.metrics.tried(queued.job, start);
             state.metrics.was_busy(&author.name, time);
-            state.commit(&author, groups);
+            state.commit_for(self.view, &author, groups);
         }
         state.views[self.view] = None;
         if !queued.refresh(state) {

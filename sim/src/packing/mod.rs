@@ -7,7 +7,7 @@ use std::path::Path;
 
 use omega_cell::{Author, CellState, Draft, Key, Role, Timestamp, Uid};
 use omega_core::Scheduler;
-use omega_core::runtime::DryRun;
+use omega_core::runtime::{DryRun, keeping_state};
 use serde_json::json;
 
 pub use self::compact::Compaction;
@@ -49,7 +49,7 @@ impl Packer {
     fn new(input: &PackingInput, nodes: impl IntoIterator<Item = Draft>, policy: &Policy, seed: u64) -> Result<Packer> {
         let mut cell = CellState::default();
         objects::create(&mut cell, nodes).map_err(Error)?;
-        let scheduler = policy(&Vec::from_iter(input.pods.iter().map(|pod| (pod, 1))));
+        let scheduler = keeping_state(policy(&Vec::from_iter(input.pods.iter().map(|pod| (pod, 1)))));
         Ok(Packer { cell, scheduler, rng: fastrand::Rng::with_seed(seed), clock: EPOCH })
     }
 

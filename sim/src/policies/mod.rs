@@ -42,7 +42,7 @@ impl<F: FnMut(&Plan, &Pod) -> Option<Choice> + Send + 'static> Scheduler for Bas
     fn schedule(&mut self, plan: &mut Plan) {
         while let Some(pods) = plan.next_ready(|_, _| 0.0) {
             start(plan, &pods, |plan, pod| {
-                (self.0)(plan, pod).is_some_and(|choice| plan.place(pod, choice).is_ok()) || plan.preempt(pod)
+                (self.0)(plan, pod).is_some_and(|choice| plan.place(pod, choice).is_ok()) || plan.preempt(pod).is_ok()
             });
         }
     }

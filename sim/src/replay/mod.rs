@@ -7,6 +7,7 @@ mod rerun;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use omega_api::text::counted;
 use omega_cell::{Change, Record, kind};
 
 pub use self::history::History;
@@ -61,6 +62,7 @@ impl Simulator {
             engine::run(setup, self.details, progress)
         })?;
         cases.extend(variants.iter().zip(runs).map(|(variant, runs)| Case::new(variant, None, runs)));
+        warnings.extend(cases.iter().filter_map(removed_while_waiting));
         Ok(Report::new("Replay", None, cases, warnings))
     }
 
@@ -92,6 +94,13 @@ impl Simulator {
         };
         Ok(schedulers.iter().zip(chosen).map(policy).collect())
     }
+}
+
+/// Returns a warning if pods of this case disappeared before they had a node, since that flatters its waits.
+fn removed_while_waiting(case: &Case) -> Option<String> {
+    let count = case.runs.iter().map(|run| run.withdrawn).max().filter(|count| *count > 0)?;
+    let (variant, pods) = (&case.variant, counted(count, "waiting pod"));
+    Some(format!("in {variant}, the figures of waits leave out {pods} that the history deletes or evicts for good"))
 }
 
 fn schedulers_of(history: &History) -> Vec<String> {

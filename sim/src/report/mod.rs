@@ -11,8 +11,8 @@ macro_rules! figures {
         }
 
         impl $figures {
-            #[allow(dead_code, reason = "only the schedulers' figures have a CSV file")]
-            pub(crate) fn named(&self) -> Vec<(&'static str, f64)> {
+            /// Returns each figure with its name in JSON and CSV.
+            pub fn named(&self) -> Vec<(&'static str, f64)> {
                 vec![$((stringify!($name), self.$name),)*]
             }
 
@@ -103,6 +103,9 @@ pub struct Run {
     pub(crate) timeline: Vec<Sample>,
     #[serde(skip)]
     pub(crate) warnings: Vec<String>,
+    /// How many jobs lost a pod while it waited.
+    #[serde(skip)]
+    pub(crate) withdrawn: usize,
 }
 
 #[derive(Clone, Copy, Debug)]

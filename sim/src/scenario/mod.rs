@@ -29,6 +29,8 @@ const MAX_FIELD_DEPTH: usize = 16;
 pub struct Scenario {
     name: String,
     seeds: u64,
+    /// How many seeds from 1 on are passed over.
+    skipped_seeds: u64,
     sweep_label: Option<String>,
     cases: Vec<Variation>,
     outline: Outline,
@@ -100,6 +102,7 @@ impl Scenario {
         Ok(Scenario {
             name: experiment.name.unwrap_or_else(stem),
             seeds: experiment.seeds.unwrap_or(1),
+            skipped_seeds: 0,
             sweep_label: experiment.sweep.map(|sweep| sweep.label.unwrap_or(sweep.field)),
             cases,
             outline,
@@ -117,6 +120,23 @@ impl Scenario {
         self.cases.retain(|case| variants.contains(&case.variant.as_str()));
         Ok(self)
     }
+
+    /// Keeps only the run with this seed, for each case.
+    ///
+    /// ```
+    /// let text = "{seeds: 9, nodes: [{resources: {cpu: 1}}], schedulers: [{name: batch}], workloads: []}";
+    /// let scenario = omega_sim::Scenario::parse("s.yaml", text, &[])?.only_seed(7);
+    /// assert_eq!((scenario.run_count(), omega_sim::Simulator::new().run(&scenario)?.cases[0].runs[0].seed), (1, 7));
+    /// # Ok::<(), omega_sim::Error>(())
+    /// ```
+    pub fn only_seed(self, seed: u64) -> Scenario {
+        Scenario { seeds: 1, skipped_seeds: seed.wrapping_sub(1), ..self }
+    }
+
+    /// Returns the number of its cases times that of its seeds.
+    pub fn run_count(&self) -> u64 {
+        self.seeds.saturating_mul(self.cases.len() as u64)
+    }
 }
 
 impl Simulator {
@@ -131,7 +151,7 @@ impl Simulator {
             design::build(self, &case.spec).map_err(|invalid| locate(outline, &case.settings, invalid))?;
         }
         let runs = self.in_parallel(cases, scenario.seeds, |case, seed, progress| {
-            engine::run(set_up(case, seed)?, self.details, progress)
+            engine::run(set_up(case, seed.wrapping_add(scenario.skipped_seeds))?, self.details, progress)
         })?;
         let cases = cases.iter().zip(runs).map(|(case, runs)| Case::new(&case.variant, case.value.clone(), runs));
         Ok(Report::new(&scenario.name, scenario.sweep_label.clone(), cases.collect(), files.warnings.clone()))

@@ -239,3 +239,45 @@ fn names_stay_text_in_every_output() {
         (8, "quick-mean-wait-in-seconds.svg".into())
     );
 }
+
+#[test]
+fn instances_of_one_scheduler_are_rivals_under_the_coarse_test() {
+    let scenario = "
+conflicts: coarse
+nodes: [{resources: {cpu: 100}}]
+schedulers: [{name: ours, policy: first-fit, perJob: 2s, queue: jobs, instances: 2}]
+workloads: [{synthetic: {jobs: 8, gap: 1s, pods: 2, requests: {cpu: 1}}}]
+";
+    for queue in ["schedulers[0].queue=jobs", "schedulers[0].queue=rounds"] {
+        let conflicts = |setting| {
+            let figures = figures(scenario, &[queue, setting], "ours");
+            assert_eq!(figures.jobs_placed, 8.0);
+            figures.conflicts
+        };
+        assert!(conflicts("seeds=1") > 0.0, "{queue}");
+        assert_eq!(["schedulers[0].instances=1", "conflicts=fine"].map(conflicts), [0.0; 2], "{queue}");
+    }
+}
+
+#[test]
+fn a_policy_keeps_its_state_whatever_its_queue() {
+    struct RoundRobin;
+    impl Scheduler for RoundRobin {
+        fn schedule(&mut self, plan: &mut Plan) {
+            for pod in plan.ready() {
+                let turn: usize = plan.state().unwrap_or(0);
+                plan.place(&pod, plan.cell().nodes()[turn].id()).unwrap();
+                plan.set_state(&(turn + 1)).unwrap();
+            }
+        }
+    }
+    let text = "{nodes: [{count: 3, resources: {cpu: 4}}], schedulers: [{name: mine}],
+        workloads: [{synthetic: {jobs: 3, gap: 1s, requests: {cpu: 1}}}]}";
+    for setting in ["schedulers[0].queue=rounds", "schedulers[0].queue=jobs", "architecture=offers"] {
+        let simulator = Simulator::new().policy("mine", || RoundRobin).with_placements();
+        let report = simulator.run(&Scenario::parse("s.yaml", text, &[setting]).unwrap()).unwrap();
+        let mut nodes = Vec::from_iter(report.cases[0].runs[0].placements.iter().flatten().map(|it| &it.node));
+        nodes.dedup();
+        assert_eq!(nodes.len(), 3, "{setting}");
+    }
+}

@@ -4,12 +4,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::Duration;
 
 use omega_cell::{
-    Choice, Gangs, Group, Object, Operation, Pod, Refusal, Resources, Rule, StopReason, Timestamp, Timing, Uid,
+    Choice, Gangs, Group, Object, Operation, Pod, Refusal, Resources, StopReason, Timestamp, Timing, Uid,
 };
 
 use super::Plan;
-use super::size::Size;
-use super::stalls::Failure;
+use super::scope::GroupScope;
 
 impl Plan<'_> {
     /// Places `pod` on the node with this id, or as a [`Choice`] says, or tells which rule forbids it.
@@ -240,39 +239,13 @@ impl Plan<'_> {
     /// assert!(both.is_err() && cell.node_of("a").is_none());
     /// ```
     pub fn group<T, E: From<Refusal>>(&mut self, decide: impl FnOnce(&mut Plan) -> Result<T, E>) -> Result<T, E> {
-        // A nested call adds to the open group. If it fails, only its own effects and operations are taken back.
-        let is_outermost = self.open_group.is_none();
-        let (effects, operations) = (self.undo_log.len(), self.open_group.get_or_insert_default().operations.len());
-        let mut outcome = decide(self);
-        let mut group = self.open_group.take().unwrap_or_default();
-        if is_outermost && outcome.is_ok() {
-            outcome = self.conclude(&mut group, effects).map_err(E::from).and(outcome);
-        }
-        if outcome.is_err() && self.undo_log.len() > effects {
-            self.cell.undo(self.undo_log, effects);
-            self.forget_searches();
-        }
-        if outcome.is_err() {
-            group.operations.truncate(operations);
-        }
-        if !is_outermost {
-            self.open_group = Some(group);
-        } else if !group.is_empty() {
-            self.decided.groups.push(group);
+        let scope = GroupScope::open(self);
+        let outcome = decide(self);
+        match outcome {
+            Ok(_) => scope.keep(self)?,
+            Err(_) => scope.undo(self),
         }
         outcome
-    }
-
-    fn conclude(&mut self, group: &mut Group, first_effect: usize) -> Result<(), Refusal> {
-        drop_fallbacks(group);
-        if let Some(cause) = Size::of(group).excess() {
-            let refusal = Refusal::new(Rule::Invalid, format!("the group is too large: {cause}"));
-            let evicts = group.operations.iter().any(|operation| matches!(operation, Operation::Evict { .. }));
-            let is_from_search = evicts && self.decided.has_searched;
-            self.decided.oversized.push(Failure { pods: waiters(group).collect(), cause, is_from_search });
-            return Err(refusal);
-        }
-        self.cell.conclude(&group.operations, &mut self.undo_log[first_effect..], Gangs::MayBePartial)
     }
 
     /// Like [`Plan::group`], but the decisions are undone if `decide` returns `None`.

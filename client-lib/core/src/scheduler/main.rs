@@ -32,8 +32,19 @@ pub struct SchedulerFlags {
 impl SchedulerFlags {
     /// Runs the scheduler as the flags say, until SIGINT or SIGTERM.
     pub async fn serve(self, config: &Config, own_name: &str, scheduler: impl Scheduler) -> Result<()> {
+        self.serve_until(stop_signal()?, config, own_name, scheduler).await
+    }
+
+    /// Runs the scheduler as the flags say, until `stop` completes.
+    pub async fn serve_until(
+        self,
+        stop: impl Future,
+        config: &Config,
+        own_name: &str,
+        scheduler: impl Scheduler,
+    ) -> Result<()> {
         let monitor = self.service.start().await?;
-        let (stop, client) = (stop_signal()?, Client::connect(config).await?);
+        let client = Client::connect(config).await?;
         if let Some(target) = &self.shadow {
             return shadow(&client, target, scheduler, monitor.as_ref(), stop).await;
         }

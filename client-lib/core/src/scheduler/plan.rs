@@ -8,11 +8,12 @@ use omega_cell::{Body, CellState, ClassId, Effect, Group, Node, Pod, Refusal, St
 use super::in_flight::Completed;
 use super::notes::Notes;
 use super::partition::NodePartition;
+use super::preempt::VictimCost;
 use super::queue::Queue;
 use super::reach::Reach;
-use super::ready_pods::ReadyPods;
+use super::ready_pods::{ReadyPods, still_waiting};
 use super::stalls::Failure;
-use crate::Delta;
+use crate::{Delta, WhyNot};
 
 /// The whole cell at one revision, with this scheduler's decisions that the store has yet to confirm.
 ///
@@ -52,13 +53,14 @@ pub struct Plan<'a> {
     /// of the undo log at that time, since a later placement can make a node feasible for a pod with an affinity or a
     /// spread.
     pub(super) fit_nowhere: RefCell<HashMap<SearchKey, usize>>,
-    /// The same record for searches for victims.
-    pub(super) preempt_nowhere: HashMap<SearchKey, usize>,
+    /// The same record for searches for victims, with the reason why each failed.
+    pub(super) preempt_nowhere: HashMap<SearchKey, (usize, WhyNot)>,
     pub(super) reach: Reach,
     /// How often [`Plan::within`] has been called.
     pub(super) reaches_made: usize,
     /// Whether the cached domains have been compared with the nodes, which do not change during a round.
     pub(super) has_checked_domains: Cell<bool>,
+    pub(super) victim_cost: Option<Box<VictimCost>>,
     pub(super) open_group: Option<Group>,
     pub(super) decided: Decided,
 }
@@ -117,6 +119,7 @@ impl<'a> Plan<'a> {
             random,
             fit_nowhere: RefCell::default(),
             preempt_nowhere: HashMap::default(),
+            victim_cost: None,
             open_group: None,
             decided: Decided::default(),
         }
@@ -153,18 +156,14 @@ impl<'a> Plan<'a> {
     pub fn ready(&self) -> Vec<Pod> {
         let mut ready_pods = self.ready_pods.borrow_mut();
         ready_pods.finish(self.cell);
-        ready_pods
-            .pods
-            .iter()
-            .filter(|pod| self.cell.object(pod.uid()).is_some_and(|it| it.is_waiting()))
-            .cloned()
-            .collect()
+        still_waiting(self.cell, &ready_pods.pods)
     }
 
     /// Returns the next of the ready pods, or all the waiting members of its gang, with namespaces taking turns.
     ///
     /// Among the pods of the highest priority, the namespace with the lowest `measure` goes first. A namespace is
-    /// measured again after each turn, and a long queue in one cannot hide the pods of another.
+    /// measured again after each turn, and a long queue in one cannot hide the pods of another. After a call of
+    /// [`Plan::ready`], the pods of that list that still wait come in its order.
     ///
     /// ```
     /// use omega_client::testing::TestCell;
@@ -175,10 +174,7 @@ impl<'a> Plan<'a> {
     /// assert_eq!(first.unwrap()[0].name(), "c");
     /// ```
     pub fn next_ready(&self, mut measure: impl FnMut(&CellState, &str) -> f64) -> Option<Vec<Pod>> {
-        self.ready_pods
-            .borrow_mut()
-            .next(self.cell, &mut |_, namespace| measure(self.cell, namespace))
-            .map(<[Pod]>::to_vec)
+        self.ready_pods.borrow_mut().take_next(self.cell, &mut |_, namespace| measure(self.cell, namespace))
     }
 
     /// Returns all of this scheduler's pods that need a node, by priority and age. That includes those that fit nowhere,

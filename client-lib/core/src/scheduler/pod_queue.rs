@@ -152,7 +152,7 @@ impl<'a> Plan<'a> {
     /// gang. Returns nothing for a pod that no longer waits, a gang that this round has been offered already, or a pod
     /// that must [wait for another's turn](Plan::ready).
     pub fn offer(&self, pod: Uid) -> Vec<Pod> {
-        self.ready_pods.borrow_mut().offer(self.cell, pod).to_vec()
+        self.ready_pods.borrow_mut().take(self.cell, pod)
     }
 
     /// Returns the pods that must be tried together with `pod`, the oldest first, without taking them.

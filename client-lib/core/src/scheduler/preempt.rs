@@ -7,18 +7,21 @@
 use foldhash::HashMap;
 use omega_cell::{CellState, Choice, Node, Object, Operation, Pod, Resources, Uid};
 
-use super::Plan;
 use super::decide::preemption;
 use super::plan::Walk;
 use super::reach::Reach;
 use super::stalls::min_member;
 use super::trial::{Cost, Trial};
+use super::{Plan, WhyNot};
 use crate::policy::{preference, prefers_by_neighbours};
 
 /// The search ends when this many nodes have been found on which evicting would work.
 const MAX_CANDIDATES: usize = 32;
 /// After this many trials that found no quota, the other nodes of the same flavors are left out.
 const MAX_QUOTA_FAILURES: usize = 3;
+
+/// What a scheduler's author counts against evicting a pod.
+pub(super) type VictimCost = dyn Fn(&CellState, &Object) -> u32;
 
 /// Visits the nodes from the most preferred to the least, and in random order among equals.
 struct ByPreference {
@@ -55,11 +58,11 @@ impl ByPreference {
 }
 
 impl Plan<'_> {
-    /// Places `pod` by evicting pods of a lower priority, in one group, and returns whether that was possible.
+    /// Places `pod` by evicting pods of a lower priority, in one group, or says why that is not possible.
     ///
     /// It evicts the lowest priorities that it can. Among equals it spares the pods that are tied to their node, then
     /// picks the node with the pod's highest [`preference`], and then the fewest victims. A node whose taint the pod
-    /// tolerates only for a time comes last.
+    /// tolerates only for a time comes last. [`Plan::set_victim_cost`] puts a measure of your own first.
     ///
     /// It also evicts for a quota that the pod lacks, and reclaims what the pod's queue is guaranteed.
     ///
@@ -71,17 +74,22 @@ impl Plan<'_> {
     ///
     /// let mut cell = TestCell::new();
     /// cell.add_node("n1 cpu=4").add_pod("low cpu=2 node=n1").add_pod("middle cpu=2 priority=5 node=n1");
-    /// assert!(cell.add_pod("high cpu=2 priority=9").round("mine", |plan| plan.preempt(&plan.ready()[0])));
+    /// cell.add_pod("high cpu=2 priority=9").round("mine", |plan| plan.preempt(&plan.ready()[0])).unwrap();
     /// assert!(cell.pod("low").stop().is_some() && cell.pod("middle").stop().is_none());
     /// ```
-    pub fn preempt(&mut self, pod: &Pod) -> bool {
+    pub fn preempt(&mut self, pod: &Pod) -> Result<(), WhyNot> {
         let key = self.search_key(pod);
-        if !self.cell.outranks_any(pod) || self.is_still_hopeless(pod, self.preempt_nowhere.get(&key)) {
-            return false;
+        if !self.cell.outranks_any(pod) {
+            return Err(self.barred(pod).unwrap_or(WhyNot::OutranksNone));
+        }
+        if let Some((then, why_not)) = self.preempt_nowhere.get(&key)
+            && self.is_still_hopeless(pod, Some(then))
+        {
+            return Err(why_not.clone());
         }
         if self.is_search_paused(pod) {
             self.decided.put_off.push(pod.uid());
-            return false;
+            return Err(WhyNot::Paused);
         }
         let mut has_met_a_budget = false;
         let budgets_may_yield = self.cell.has_queues() || self.cell.is_production(pod);
@@ -90,16 +98,46 @@ impl Plan<'_> {
             cheapest = self.cheapest_node(pod, false, &mut has_met_a_budget);
         }
         let Some((cost, node, victims)) = cheapest else {
-            self.preempt_nowhere.insert(key, self.undo_log.len());
-            return false;
+            let why_not = self.barred(pod).unwrap_or(if has_met_a_budget { WhyNot::Budget } else { WhyNot::NoVictims });
+            self.preempt_nowhere.insert(key, (self.undo_log.len(), why_not.clone()));
+            return Err(why_not);
         };
         let choice = Choice::new(node).scores([("victims", cost.victims as f64)]);
         self.decided.has_searched = true;
-        let placed = self.group(|plan| {
+        self.group(|plan| {
             victims.into_iter().try_for_each(|victim| plan.decide(preemption(victim, pod)))?;
-            plan.place_unrecorded(pod, choice)
-        });
-        placed.is_ok()
+            Ok(plan.place_unrecorded(pod, choice)?)
+        })
+    }
+
+    fn barred(&self, pod: &Pod) -> Option<WhyNot> {
+        self.cell.fit(pod.class()).barrier().map(|barrier| WhyNot::Barred(barrier.rule()))
+    }
+
+    /// Has [`Plan::preempt`] and the built-in policies choose victims by your `cost`, for the rest of this round.
+    ///
+    /// On a node the cheapest pods go first, and the node whose victims cost least in sum wins. The usual order, from the
+    /// lowest priority on, then only breaks ties. The rules still say who may be evicted, and budgets still come first.
+    ///
+    /// ```
+    /// use omega_client::testing::TestCell;
+    ///
+    /// let mut cell = TestCell::new();
+    /// cell.add_node("n1 cpu=4").add_pod("low cpu=2 node=n1").add_pod("saved cpu=2 priority=5 @checkpoints=yes node=n1");
+    /// cell.add_pod("high cpu=2 priority=9").round("mine", |plan| {
+    ///     plan.set_victim_cost(|_, pod| if pod.labels().get("checkpoints").is_some() { 1 } else { 100 });
+    ///     assert_eq!(plan.victim_cost(&plan.ready()[0]), 100);
+    ///     plan.preempt(&plan.ready()[0]).unwrap();
+    /// });
+    /// assert!(cell.pod("saved").stop().is_some() && cell.pod("low").stop().is_none());
+    /// ```
+    pub fn set_victim_cost(&mut self, cost: impl Fn(&CellState, &Object) -> u32 + 'static) {
+        self.victim_cost = Some(Box::new(cost));
+    }
+
+    /// Returns what [`Plan::set_victim_cost`] counts against evicting `pod`, or zero if the round has no such cost.
+    pub fn victim_cost(&self, pod: &Object) -> u32 {
+        self.victim_cost.as_ref().map_or(0, |cost| cost(self.cell, pod))
     }
 
     /// Returns the pods that the open [`Plan::group`] has evicted so far. With [`Plan::attempt`], a policy can see what
@@ -111,7 +149,7 @@ impl Plan<'_> {
     /// let mut cell = TestCell::new();
     /// cell.add_node("n1 cpu=4").add_pod("a cpu=2 node=n1").add_pod("b cpu=2 node=n1").add_pod("high cpu=4 priority=9");
     /// cell.round("mine", |plan| {
-    ///     plan.attempt(|plan| (plan.preempt(&plan.ready()[0]) && plan.victims().count() < 2).then_some(()))
+    ///     plan.attempt(|plan| (plan.preempt(&plan.ready()[0]).is_ok() && plan.victims().count() < 2).then_some(()))
     /// });
     /// assert_eq!(cell.node_of("high"), None);
     /// ```
@@ -171,9 +209,11 @@ impl Plan<'_> {
             }
             let (node, earlier) = (node.id(), self.open_group.as_ref().map_or(&[][..], |group| &group.operations));
             let mut trial = Trial::new(self.cell, &self.inputs.stamp, earlier, pod, node, keeps_budgets);
+            trial.victim_cost = self.victim_cost.as_deref();
             let found = trial.victims().map(|victims| (trial.cost(&victims, preference_score), node, victims));
             let (lacks_quota, needs_room) = (trial.lacks_quota, trial.needs_room);
             *has_met_a_budget |= trial.has_met_a_budget;
+            drop(trial);
             let Some((cost, ..)) = found else {
                 if lacks_quota {
                     let flavors = self.cell.fit(pod.class()).flavor_class(&self.cell.nodes()[position]);

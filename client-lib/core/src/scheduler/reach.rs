@@ -6,6 +6,7 @@ use std::sync::Arc;
 use omega_cell::Node;
 
 use super::Plan;
+use super::scope::ReachScope;
 
 /// The nodes that a plan searches: the whole cell, or the set given to [`Plan::within`].
 ///
@@ -35,6 +36,14 @@ pub struct Reach {
 impl Reach {
     pub(super) fn whole_cell(len: usize) -> Reach {
         Reach { number: 0, len, indexes: None }
+    }
+
+    /// Returns a reach with this `number`, of the nodes that are both here and in `node_indexes`.
+    pub(super) fn narrowed(&self, number: usize, node_indexes: &[usize]) -> Reach {
+        let mut indexes = Vec::from_iter(node_indexes.iter().copied().filter(|index| self.contains(*index)));
+        indexes.sort_unstable();
+        indexes.dedup();
+        Reach { number, len: indexes.len(), indexes: Some(indexes.into()) }
     }
 
     /// Whether the plan is not confined.
@@ -99,20 +108,15 @@ impl Plan<'_> {
     ///     plan.within(&[1], |plan| {
     ///         let high = &plan.ready()[0];
     ///         assert_eq!((plan.nodes_in_reach().len(), plan.feasible(high).count()), (1, 0));
-    ///         assert!(plan.preempt(high));
+    ///         plan.preempt(high).unwrap();
     ///     })
     /// });
     /// assert_eq!(cell.node_of("high"), Some("n2"));
     /// ```
     pub fn within<T>(&mut self, node_indexes: &[usize], decide: impl FnOnce(&mut Plan) -> T) -> T {
-        let mut indexes = Vec::from_iter(node_indexes.iter().copied().filter(|index| self.reach.contains(*index)));
-        indexes.sort_unstable();
-        indexes.dedup();
-        self.reaches_made += 1;
-        let inner = Reach { number: self.reaches_made, len: indexes.len(), indexes: Some(indexes.into()) };
-        let outer = std::mem::replace(&mut self.reach, inner);
+        let scope = ReachScope::open(self, node_indexes);
         let outcome = decide(self);
-        self.reach = outer;
+        scope.close(self);
         outcome
     }
 

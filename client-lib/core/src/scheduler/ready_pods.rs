@@ -4,8 +4,9 @@
 //! precedence and age. Between tenants, a heap of `Turn`s picks the one that goes next.
 
 use std::cmp::{Ordering, Reverse};
-use std::collections::{BinaryHeap, btree_map, btree_set};
+use std::collections::{BinaryHeap, VecDeque, btree_map, btree_set};
 use std::iter::Peekable;
+use std::ops::Range;
 
 use foldhash::HashSet;
 use omega_cell::limits::MAX_GANG;
@@ -88,6 +89,13 @@ impl PartialEq for Turn {
 
 impl Eq for Turn {}
 
+/// Which pods had been taken at some moment of a round.
+pub(super) struct Mark {
+    listed: VecDeque<Range<usize>>,
+    offered: usize,
+    set_aside: usize,
+}
+
 pub(super) struct ReadyPods<'a> {
     queue: &'a Queue,
     merges: Vec<Merge<'a>>,
@@ -97,6 +105,8 @@ pub(super) struct ReadyPods<'a> {
     gangs: HashSet<Key>,
     /// The pods that have been offered so far. A gang's members are next to each other.
     pub(super) pods: Vec<Pod>,
+    /// The single pods and gangs in `pods` that have only been listed, and so can still be taken.
+    listed: VecDeque<Range<usize>>,
     /// The pods that the scheduler has found no room for, and keeps in its own plan.
     pub(super) set_aside: Vec<Uid>,
     shares: Shares,
@@ -115,13 +125,47 @@ impl<'a> ReadyPods<'a> {
             })
             .collect();
         let unmeasured = (0..merges.len()).collect();
-        let (turns, gangs, pods, set_aside, shares) = Default::default();
+        let (turns, gangs, pods, listed, set_aside, shares) = Default::default();
         let withholding = Withholding::new(queue, now);
-        ReadyPods { queue, merges, unmeasured, turns, gangs, pods, set_aside, shares, withholding }
+        ReadyPods { queue, merges, unmeasured, turns, gangs, pods, listed, set_aside, shares, withholding }
     }
 
-    /// Returns the next pod, or all the waiting members of its gang.
-    pub(super) fn next(&mut self, cell: &CellState, measure: &mut Measure) -> Option<&[Pod]> {
+    /// Takes the next pod, or all the waiting members of its gang. Those that have been listed come first.
+    pub(super) fn take_next(&mut self, cell: &CellState, measure: &mut Measure) -> Option<Vec<Pod>> {
+        while let Some(listed) = self.listed.pop_front() {
+            let pods = still_waiting(cell, &self.pods[listed]);
+            if !pods.is_empty() {
+                return Some(pods);
+            }
+        }
+        self.next(cell, measure).map(<[Pod]>::to_vec)
+    }
+
+    /// Takes a pod, or all the waiting members of its gang, out of turn.
+    pub(super) fn take(&mut self, cell: &CellState, pod: Uid) -> Vec<Pod> {
+        let position = self.listed.iter().position(|listed| self.pods[listed.clone()].iter().any(|it| it.uid() == pod));
+        match position.and_then(|position| self.listed.remove(position)) {
+            Some(listed) => still_waiting(cell, &self.pods[listed]),
+            None => self.offer(cell, pod).to_vec(),
+        }
+    }
+
+    pub(super) fn mark(&self) -> Mark {
+        Mark { listed: self.listed.clone(), offered: self.pods.len(), set_aside: self.set_aside.len() }
+    }
+
+    /// Lets the pods that were taken since `mark` be taken again.
+    pub(super) fn give_back(&mut self, Mark { listed, mut offered, set_aside }: Mark) {
+        self.listed = listed;
+        self.set_aside.truncate(set_aside);
+        for pods in self.pods[offered..].chunk_by(are_one_gang) {
+            self.listed.push_back(offered..offered + pods.len());
+            offered += pods.len();
+        }
+    }
+
+    /// Offers the next pod, or all the waiting members of its gang.
+    fn next(&mut self, cell: &CellState, measure: &mut Measure) -> Option<&[Pod]> {
         let start = self.pods.len();
         while self.pods.len() == start {
             let pod = self.pop(cell, measure).filter(|_| start < MAX_OFFERED)?;
@@ -134,7 +178,7 @@ impl<'a> ReadyPods<'a> {
     }
 
     /// Offers a pod, or all the waiting members of its gang, unless they have been offered already or are withheld.
-    pub(super) fn offer(&mut self, cell: &CellState, pod: Uid) -> &[Pod] {
+    fn offer(&mut self, cell: &CellState, pod: Uid) -> &[Pod] {
         let start = self.pods.len();
         if let Some(pod) = cell.pod(pod).filter(|pod| pod.is_waiting()) {
             let gang = cell.gang(pod.class()).filter(|gang| gang.lacking() > 0);
@@ -168,9 +212,19 @@ impl<'a> ReadyPods<'a> {
     /// Offers the rest in a fair order, as if each pod were placed when it is offered.
     pub(super) fn finish(&mut self, cell: &CellState) {
         while let Some(count) = self.next(cell, &mut |shares, namespace| shares.of(cell, namespace)).map(<[Pod]>::len) {
-            self.pods[self.pods.len() - count..].iter().for_each(|pod| self.shares.assume(pod));
+            let listed = self.pods.len() - count..self.pods.len();
+            self.pods[listed.clone()].iter().for_each(|pod| self.shares.assume(pod));
+            self.listed.push_back(listed);
         }
     }
+}
+
+pub(super) fn are_one_gang(a: &Pod, b: &Pod) -> bool {
+    a.class().gang().is_some() && a.class().gang() == b.class().gang()
+}
+
+pub(super) fn still_waiting(cell: &CellState, pods: &[Pod]) -> Vec<Pod> {
+    pods.iter().filter(|pod| cell.object(pod.uid()).is_some_and(|it| it.is_waiting())).cloned().collect()
 }
 
 /// Returns a number that is lower for a namespace that should go sooner.

@@ -1,9 +1,9 @@
 //! Decisions about pods that already run, and questions about a cell without some of them.
 
-use omega_cell::{Author, Choice, Object, Operation, Pod, Refusal, Role, Stamp, StopReason, Uid};
-use serde_json::json;
+use omega_cell::{Choice, Object, Operation, Pod, Refusal, StopReason, Uid};
 
 use super::Plan;
+use super::scope::WhatIfScope;
 
 impl Plan<'_> {
     /// Evicts some of this scheduler's own pods, and places `pod` in their room. The journal names `pod` as the cause.
@@ -61,24 +61,9 @@ impl Plan<'_> {
     /// });
     /// ```
     pub fn what_if<T>(&mut self, ended: impl IntoIterator<Item = Uid>, ask: impl FnOnce(&mut Plan) -> T) -> T {
-        // What was decided so far is put aside, so that `ask` starts afresh and can leave nothing behind.
-        let (effects, open_group, state) = (self.undo_log.len(), self.open_group.take(), self.decided.state.clone());
-        let decided = std::mem::take(&mut self.decided);
-        let set_aside = self.ready_pods.get_mut().set_aside.len();
-        self.decided.state = state;
-        let stamp = Stamp::new(self.inputs.stamp.revision(), self.now(), Author::new(Role::Admin, "what-if"));
-        for pod in ended {
-            if self.cell.object(pod).is_some_and(Object::may_be_running) {
-                let end = omega_cell::Group::new().set_status(pod, json!({"phase": "Succeeded"}));
-                drop(self.cell.perform(&end.operations[0], &stamp, self.undo_log));
-            }
-        }
-        self.forget_searches();
+        let scope = WhatIfScope::open(self, ended);
         let answer = ask(self);
-        self.cell.undo(self.undo_log, effects);
-        self.forget_searches();
-        self.ready_pods.get_mut().set_aside.truncate(set_aside);
-        (self.open_group, self.decided) = (open_group, decided);
+        scope.close(self);
         answer
     }
 }

@@ -9,7 +9,7 @@ use omega_cell::{CellState, ClassId, Effect, Gangs, Group, Key, Operation, Pod, 
 use super::decide::{drop_fallbacks, waiters};
 use super::plan::{Decided, Plan, RoundInputs};
 use super::queue::{Queue, State};
-use super::ready_pods::ReadyPods;
+use super::ready_pods::{ReadyPods, are_one_gang};
 use super::size::Size;
 use super::stalls::Failure;
 use crate::Scheduler;
@@ -62,7 +62,11 @@ pub(super) fn run(
         let waiting = pods.iter().filter(|pod| round.cell.object(**pod).is_some_and(|pod| pod.is_waiting()));
         waiting.for_each(|pod| round.queue.block(*pod, state));
     }
-    round.requeue(&offered, !decided.groups.is_empty());
+    match outcome {
+        Ok(()) => round.requeue(&offered, !decided.groups.is_empty()),
+        // A pod that fits nowhere might have preempted, so it must not wait for the cell to change.
+        Err(_) => offered.iter().for_each(|pod| round.queue.back_off(pod.uid(), round.stamp.time())),
+    }
     decided.refusals.retain(|pod, _| round.cell.object(*pod).is_some_and(|pod| pod.is_waiting()));
     outcome.map(|()| decided)
 }
@@ -157,7 +161,7 @@ impl Round<'_> {
         let left: Vec<&Pod> = offered.iter().filter(is_left).collect();
         let (now, mut is_after_a_dropped_gang): (Timestamp, bool) = (self.stamp.time(), false);
         let mut fits_somewhere: HashMap<ClassId, bool> = HashMap::default();
-        for pods in left.chunk_by(|a, b| a.class().gang().is_some() && a.class().gang() == b.class().gang()) {
+        for pods in left.chunk_by(|a, b| are_one_gang(a, b)) {
             let lacking = self.cell.gang(pods[0].class()).map_or(0, |gang| gang.lacking());
             // The scheduler saw room as taken by a gang that was dropped, and may pack this gang better than the trial
             // below.

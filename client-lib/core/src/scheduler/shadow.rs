@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::plan::RoundInputs;
 use super::queue::Queue;
-use super::round;
+use super::{keeping_state, round};
 use crate::engine::{Engine, Proposal};
 use crate::feed::Update;
 use crate::metrics::Load;
@@ -93,7 +93,7 @@ impl ShadowCore {
     ) -> ShadowCore {
         ShadowCore {
             target: target.into(),
-            scheduler,
+            scheduler: keeping_state(scheduler),
             report,
             cell: CellState::default(),
             unreported: BTreeSet::new(),

@@ -9,8 +9,8 @@ use std::time::Duration;
 use omega_cell::limits::MAX_HOLD_TERM;
 use omega_cell::{CellState, Hold, Node, Object, Pod, Resources, Rule, Timestamp, Uid};
 
-use super::Plan;
 use super::preempt::millionths;
+use super::{Plan, WhyNot};
 use crate::Delta;
 use crate::policy::{is_endless, preference};
 
@@ -138,7 +138,7 @@ pub(super) fn holders_left(cell: &CellState, scheduler: &str) -> usize {
 }
 
 impl Plan<'_> {
-    /// Holds room for a pod, or a gang's waiting members, that cannot be placed now. Returns whether it did.
+    /// Holds room for a pod, or a gang's waiting members, that cannot be placed now, or says why not.
     ///
     /// It does nothing until they have waited five seconds and room has come free that was too little or that another
     /// pod took. It then picks the nodes that they prefer most and, among those, that lack the least. It picks none
@@ -170,12 +170,11 @@ impl Plan<'_> {
     /// cell.advance(Duration::from_secs(10)).finish("a").settle();
     /// assert!(cell.pod("large").held_node().is_some());
     /// ```
-    pub fn hold_room(&mut self, pods: &[Pod]) -> bool {
+    pub fn hold_room(&mut self, pods: &[Pod]) -> Result<(), WhyNot> {
         let needs_repair =
             pods.iter().all(|pod| pod.hold().is_none()) && pods.iter().any(|it| is_broken(self.cell, it));
-        let Some(starving) = pods.iter().find(|pod| needs_repair || self.queue.is_starving(pod.uid())) else {
-            return false;
-        };
+        let starving = pods.iter().find(|pod| needs_repair || self.queue.is_starving(pod.uid()));
+        let starving = starving.ok_or(WhyNot::NotStarving)?;
         let needed = self.cell.gang(starving.class()).map_or(1, |gang| gang.lacking().max(1));
         let term = term_for(self.cell, starving, self.now());
         let mut held: Vec<(&Pod, Uid)> = pods.iter().filter_map(|pod| Some((pod, pod.held_node()?))).collect();
@@ -186,23 +185,23 @@ impl Plan<'_> {
             self.cell.node(*node).is_none_or(|node| self.reaches(node) && is_lasting(node))
         });
         if held.len() >= needed {
-            return self.group(|plan| held.into_iter().try_for_each(|(pod, node)| plan.hold(pod, node, term))).is_ok();
+            return Ok(self.group(|plan| held.into_iter().try_for_each(|(pod, node)| plan.hold(pod, node, term)))?);
         }
         if !is_claimant && !needs_repair && holders_left(self.cell, starving.template().scheduler()) == 0 {
-            return false;
+            return Err(WhyNot::TooManyHolders);
         }
         // Each class holds room for as many of the needed members as it can. Unless that covers all, nothing is held.
-        let all_held = self.attempt(|plan| {
+        self.group(|plan| {
             // The rules keep a gang's holds in one domain, so those in another must go first.
             for pod in pods {
                 if pod.held_node().and_then(|node| plan.cell.node(node)).is_some_and(|node| !plan.reaches(node)) {
-                    plan.release(pod).ok()?;
+                    plan.release(pod)?;
                 }
             }
             let alike = pods.chunk_by(|a, b| a.class().id() == b.class().id());
-            (alike.fold(needed, |needed, pods| needed - plan.hold_alike(pods, needed, term)) == 0).then_some(())
-        });
-        all_held.is_some()
+            let lacking = alike.fold(needed, |needed, pods| needed - plan.hold_alike(pods, needed, term));
+            if lacking == 0 { Ok(()) } else { Err(WhyNot::NoRoomToHold) }
+        })
     }
 
     /// Holds room for up to `needed` pods of one class, and returns for how many.

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::Plan;
+use super::{Plan, Scheduler};
 
 const MAX_STATE_BYTES: usize = 64 << 10;
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
@@ -48,6 +48,24 @@ impl Plan<'_> {
                 Err(Invalid::new(format!("the state has {bytes} bytes"), format!("keep it within {MAX_STATE_BYTES}")))
             }
         }
+    }
+}
+
+/// Returns a scheduler whose state lasts from round to round in memory, for rounds that write to no store.
+pub fn keeping_state(scheduler: Box<dyn Scheduler>) -> Box<dyn Scheduler> {
+    Box::new(KeepsState { scheduler, state: None })
+}
+
+struct KeepsState {
+    scheduler: Box<dyn Scheduler>,
+    state: Option<Body>,
+}
+
+impl Scheduler for KeepsState {
+    fn schedule(&mut self, plan: &mut Plan) {
+        plan.decided.state = self.state.clone();
+        self.scheduler.schedule(plan);
+        self.state = plan.decided.state.clone();
     }
 }
 

@@ -14,7 +14,7 @@ use omega_cell::{
 };
 
 use super::decide::preemption;
-use super::preempt::millionths;
+use super::preempt::{VictimCost, millionths};
 use crate::policy::{preference, prefers_by_neighbours};
 
 /// The pods of further queues are not compared once this many could be evicted for a quota.
@@ -32,6 +32,8 @@ pub(super) struct Cost {
     expiring_taints: u32,
     /// How many victims a disruption budget would have kept.
     broken_budgets: usize,
+    /// The sum of what the scheduler's author counts against each victim.
+    own: u64,
     pub(super) highest_priority: i32,
     /// How many victims can run on no other node, and so stay down until the pod leaves.
     tied_victims: usize,
@@ -44,14 +46,12 @@ pub(super) struct Cost {
 impl Cost {
     /// Whether only the priorities and the number of the victims count against it.
     pub(super) fn is_plain(&self) -> bool {
-        self.broken_budgets == 0 && self.tied_victims == 0
+        self.broken_budgets == 0 && self.own == 0 && self.tied_victims == 0
     }
 }
 
-/// Returns a key that is lower for a pod that should be evicted sooner.
-fn importance(cell: &CellState, pod: &Object) -> (i32, bool) {
-    (pod.priority().value, cell.is_tied_to_a_node(pod))
-}
+/// The author's cost of evicting a pod, its priority, and whether it is tied to its node.
+type Importance = (u32, i32, bool);
 
 /// A trial preemption for one pod on one node.
 pub(super) struct Trial<'a> {
@@ -65,11 +65,19 @@ pub(super) struct Trial<'a> {
     /// The operations of the open group, whose evictions count together with these.
     earlier: &'a [Operation],
     keeps_budgets: bool,
+    pub(super) victim_cost: Option<&'a VictimCost>,
     pub(super) has_met_a_budget: bool,
     /// Whether the trial failed because nobody else could give up quota.
     pub(super) lacks_quota: bool,
     /// Whether the node itself lacked something, and not only a quota.
     pub(super) needs_room: bool,
+}
+
+/// An author's cost of a victim may panic, and the mirror outlives the round.
+impl Drop for Trial<'_> {
+    fn drop(&mut self) {
+        self.cell.undo(&mut self.effects, 0);
+    }
 }
 
 impl<'a> Trial<'a> {
@@ -91,10 +99,20 @@ impl<'a> Trial<'a> {
             gains,
             earlier,
             keeps_budgets,
+            victim_cost: None,
             has_met_a_budget,
             lacks_quota,
             needs_room,
         }
+    }
+
+    fn own_cost(&self, victim: &Object) -> u32 {
+        self.victim_cost.map_or(0, |cost| cost(self.cell, victim))
+    }
+
+    /// Returns a key that is lower for a pod that should be evicted sooner.
+    fn importance(&self, pod: &Object) -> Importance {
+        (self.own_cost(pod), pod.priority().value, self.cell.is_tied_to_a_node(pod))
     }
 
     /// Returns the pods to evict so that the pod fits, if that is possible. Leaves the cell as it found it.
@@ -121,9 +139,8 @@ impl<'a> Trial<'a> {
     /// and then 4, the first can stay. The most important is spared first.
     fn spare_unneeded(&mut self, mut picked: Vec<Uid>, mut found: impl FnMut(Vec<Uid>, Option<Uid>)) {
         // The pod's own queue goes first, since those evictions may be what lets it reclaim.
-        picked.sort_by_key(|victim| {
-            self.cell.object(*victim).map(|it| (!self.is_of_own_queue(it), importance(self.cell, it)))
-        });
+        picked
+            .sort_by_key(|victim| self.cell.object(*victim).map(|it| (!self.is_of_own_queue(it), self.importance(it))));
         let spareable = if self.are_alike(&picked) { 0 } else { picked.len() };
         for index in (0..spareable).rev() {
             let spared = picked.remove(index);
@@ -219,6 +236,7 @@ impl<'a> Trial<'a> {
         Cost {
             expiring_taints: tainted.map_or(0, |it| self.cell.fit(self.pod.class()).preferences(it).expiring_taints),
             broken_budgets: pods().filter(|it| !self.keeps_budgets && self.cell.check_budgets(it).is_err()).count(),
+            own: pods().map(|it| u64::from(self.own_cost(it))).sum(),
             highest_priority: priorities().max().unwrap_or(i32::MIN),
             tied_victims: pods().filter(|it| self.cell.is_tied_to_a_node(it)).count(),
             negated_preference: -preference_score,
@@ -338,12 +356,12 @@ impl<'a> Trial<'a> {
     }
 
     /// Returns whether evicting `victim` breaks a budget, how important it is, and how many pods go with it.
-    fn price(&self, victim: &Object) -> (bool, (i32, bool), usize) {
+    fn price(&self, victim: &Object) -> (bool, Importance, usize) {
         let cell = &*self.cell;
         // A gang with no member to spare is evicted whole, so such a victim costs all of its placed members.
         let gang = cell.pod_parts(victim.uid()).and_then(|(_, class)| cell.gang(class));
         let taken_along = gang.filter(|gang| gang.spare() == 0).map_or(1, |gang| gang.placed().len());
-        (!self.keeps_budgets && cell.check_budgets(victim).is_err(), importance(cell, victim), taken_along)
+        (!self.keeps_budgets && cell.check_budgets(victim).is_err(), self.importance(victim), taken_along)
     }
 
     fn next_victim(&self, fit: &Fit, node: &Node, misfit: Misfit, tried: &HashSet<Uid>) -> Option<Uid> {

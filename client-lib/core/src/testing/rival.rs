@@ -25,7 +25,7 @@ impl Scheduler for FirstFit {
         for pod in plan.ready() {
             let first = plan.feasible(&pod).next().map(Node::id);
             if first.is_none_or(|node| plan.place(&pod, node).is_err()) {
-                plan.preempt(&pod);
+                _ = plan.preempt(&pod);
             }
         }
     }

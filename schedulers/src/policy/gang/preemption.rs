@@ -21,21 +21,25 @@ const TRIALS_FOR_A_LARGE_GANG: usize = 2;
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Cost {
     broken_budgets: usize,
+    /// The sum of [`Plan::victim_cost`].
+    own: u64,
     highest_priority: Option<i32>,
     tied_victims: usize,
     victims: usize,
 }
 
 impl Cost {
-    fn of(cell: &CellState, victim: &Object) -> Cost {
+    fn of(plan: &Plan, victim: &Object) -> Cost {
+        let (cell, own) = (plan.cell(), plan.victim_cost(victim).into());
         let tied_victims = cell.is_tied_to_a_node(victim).into();
         let broken_budgets = cell.check_budgets(victim).is_err().into();
-        Cost { broken_budgets, highest_priority: Some(victim.priority().value), tied_victims, victims: 1 }
+        Cost { broken_budgets, own, highest_priority: Some(victim.priority().value), tied_victims, victims: 1 }
     }
 
     fn plus(self, other: Cost) -> Cost {
         Cost {
             broken_budgets: self.broken_budgets + other.broken_budgets,
+            own: self.own + other.own,
             highest_priority: self.highest_priority.max(other.highest_priority),
             tied_victims: self.tied_victims + other.tied_victims,
             victims: self.victims + other.victims,
@@ -63,13 +67,14 @@ impl<'a> Counter<'a> {
     }
 
     /// Adds to `costs` an estimate for each pod that `node` could take, beyond the cost of the ones before it.
-    fn estimate_slots(&self, cell: &'a CellState, node: &'a Node, wanted: usize, costs: &mut Vec<Cost>) {
+    fn estimate_slots(&self, plan: &'a Plan, node: &'a Node, wanted: usize, costs: &mut Vec<Cost>) {
+        let cell = plan.cell();
         let (start, most) = (costs.len(), self.slots_by_preempting(cell, node).min(wanted));
         costs.resize(start + self.slots_on(node).min(most), Cost::default());
         if costs.len() == start + most {
             return;
         }
-        let mut victims = Vec::from_iter(self.evictable(cell, node).map(|it| (Cost::of(cell, it), it.requests())));
+        let mut victims = Vec::from_iter(self.evictable(cell, node).map(|it| (Cost::of(plan, it), it.requests())));
         let gpus = |requests: &Resources| self.pod.template().gpu().map(|gpu| requests.get(&gpu.resource));
         victims.sort_by_key(|(cost, requests)| (*cost, Reverse((gpus(requests), requests.cpu, requests.memory))));
         let (mut room, mut cost) = (node.free().clone(), Cost::default());
@@ -142,7 +147,7 @@ impl Members<'_> {
         for (counter, alike) in counters.iter().zip(&self.classes) {
             let mut own = Vec::new();
             for node in domain.nodes.iter().filter(|node| plan.reach().contains(**node)) {
-                counter.estimate_slots(plan.cell(), &plan.cell().nodes()[*node], alike.pods.len(), &mut own);
+                counter.estimate_slots(plan, &plan.cell().nodes()[*node], alike.pods.len(), &mut own);
             }
             own.sort_unstable();
             costs.extend(own.into_iter().take(alike.pods.len()));
@@ -166,7 +171,7 @@ impl Members<'_> {
             for class in order.iter().chain(&order).copied() {
                 self.domain_of(class, domain).confine(plan, |plan| {
                     while let Some(pod) = filling.next(class)
-                        && (place(plan, pod, choose) || (filling.lacking() > 0 && plan.preempt(pod)))
+                        && (place(plan, pod, choose) || (filling.lacking() > 0 && plan.preempt(pod).is_ok()))
                     {
                         filling.advance(class);
                     }
@@ -179,6 +184,6 @@ impl Members<'_> {
             || (!is_hopeless
                 && self.may_fit_otherwise(plan)
                 && self.search(plan, domain, &mut Filling::new(self, goal), Means::Preemption, budget));
-        is_placed.then(|| plan.victims().map(|it| Cost::of(plan.cell(), it)).fold(Cost::default(), Cost::plus))
+        is_placed.then(|| plan.victims().map(|it| Cost::of(plan, it)).fold(Cost::default(), Cost::plus))
     }
 }

@@ -157,7 +157,7 @@ impl Search<'_, '_, '_> {
             let choice = spot.device.into_iter().fold(Choice::new(node.id()), |it, device| it.devices([device]));
             return plan.place(pod, choice).is_ok();
         }
-        self.may_preempt && plan.within(&[spot.node], |plan| plan.preempt(pod))
+        self.may_preempt && plan.within(&[spot.node], |plan| plan.preempt(pod).is_ok())
     }
 
     /// Returns the class to place a member of, and its spots with the best first. Returns `None` if the goal is out of

@@ -96,6 +96,11 @@ impl Finding {
         self.seed
     }
 
+    /// Returns what was found, without the story or any advice.
+    pub fn summary(&self) -> &str {
+        &self.words
+    }
+
     /// Returns every event and decision up to the flaw, one to a line. Nodes and pods are written as for
     /// [`node`](crate::testing::node) and [`pod`](crate::testing::pod).
     pub fn story(&self) -> &[String] {

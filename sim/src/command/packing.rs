@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use omega_sim::{Compaction, Packing, PackingInput, Simulator};
+use omega_terminal::output::Table;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::present::{Common, check_folder_of, print, write};
-use crate::output::Table;
+use crate::{Compaction, Packing, PackingInput, Simulator};
 
 #[derive(Args)]
 struct Lists {
@@ -19,7 +19,7 @@ struct Lists {
     /// A CSV file with the columns name, cpu_milli, memory_mib, num_gpu, gpu_milli and, if you like, gpu_spec
     #[arg(long, value_name = "FILE")]
     pods: PathBuf,
-    /// One or more of batch, service, random, first-fit, best-fit and fgd
+    /// One or more policies, such as batch, service, random, first-fit, best-fit and fgd
     #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "batch")]
     policy: Vec<String>,
     #[command(flatten)]
@@ -48,10 +48,17 @@ pub struct Compact {
 }
 
 impl Lists {
-    fn measure<T>(&self, measure: impl Fn(&Simulator, &PackingInput, &str) -> omega_sim::Result<T>) -> Result<Vec<T>> {
-        self.policy.iter().try_for_each(|policy| Simulator::new().check_policy(policy))?;
+    fn measure<T>(
+        &self,
+        simulator: &Simulator,
+        measure: impl Fn(&Simulator, &PackingInput, &str) -> crate::Result<T>,
+    ) -> Result<Vec<T>> {
+        self.policy.iter().try_for_each(|policy| simulator.check_policy(policy))?;
         let input = PackingInput::read(&self.nodes, &self.pods)?;
-        self.policy.iter().map(|policy| self.common.simulate(|simulator| measure(&simulator, &input, policy))).collect()
+        self.policy
+            .iter()
+            .map(|policy| self.common.simulate(simulator, |simulator| measure(&simulator, &input, policy)))
+            .collect()
     }
 }
 
@@ -63,11 +70,12 @@ fn to_json<T: Serialize>(results: &[T]) -> Value {
 }
 
 impl Pack {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self, simulator: &Simulator) -> Result<()> {
         if let Some(file) = &self.plot {
             check_folder_of(file)?;
         }
-        let packings = self.lists.measure(|simulator, input, policy| simulator.pack(input, policy, self.seeds))?;
+        let packings =
+            self.lists.measure(simulator, |simulator, input, policy| simulator.pack(input, policy, self.seeds))?;
         let table = || {
             let (mut table, percent) =
                 (Table::default(), |it: f64| if it.is_nan() { "-".into() } else { format!("{it:.2}%") });
@@ -88,8 +96,9 @@ impl Pack {
 }
 
 impl Compact {
-    pub fn run(self) -> Result<()> {
-        let results = self.lists.measure(|simulator, input, policy| simulator.compact(input, policy, self.seeds))?;
+    pub fn run(self, simulator: &Simulator) -> Result<()> {
+        let results =
+            self.lists.measure(simulator, |simulator, input, policy| simulator.compact(input, policy, self.seeds))?;
         let table = || {
             let mut table = Table::default();
             table.row(["POLICY", "MACHINES", "MEAN", "AGAINST-FIRST"]);

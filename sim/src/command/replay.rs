@@ -4,14 +4,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
-use omega_core::Revision;
-use omega_sim::History;
+use omega_core::{Client, Config, Revision};
+use omega_terminal::moment::{Moment, revisions};
+use omega_terminal::usage::usage;
 
 use super::present::{Common, Files, Format, print};
 use super::words;
-use crate::connect;
-use crate::moment::{Moment, revisions};
-use crate::usage::usage;
+use crate::{History, Simulator};
 
 #[derive(Args)]
 pub struct Replay {
@@ -42,7 +41,7 @@ pub struct Replay {
 }
 
 impl Replay {
-    pub async fn run(self, config: Option<&Path>) -> Result<()> {
+    pub async fn run(self, simulator: &Simulator, config: Option<&Path>) -> Result<()> {
         let (decision, policies) = (self.decision.map(Revision), words(&self.policy));
         if decision.is_some() && (policies.len() > 1 || self.common.output == Some(Format::Csv)) {
             return Err(usage("--decision takes one --policy, and prints a table, JSON or YAML"));
@@ -51,7 +50,7 @@ impl Replay {
         let mut history = match &self.file {
             Some(file) => History::read(file)?,
             None => {
-                let client = connect(config).await?;
+                let client = Client::connect(&Config::load(config)?).await?;
                 let (first, last) =
                     revisions(&client, self.since, decision.map(Moment::Revision).or(self.until)).await?;
                 History::of_cell(&client, first, last).await?
@@ -61,13 +60,15 @@ impl Replay {
             history.set_queues(file)?;
         }
         if let Some(revision) = decision {
-            let rerun =
-                self.common.simulate(|simulator| simulator.rerun(&history, revision, policies.first().copied()))?;
+            let rerun = self
+                .common
+                .simulate(simulator, |simulator| simulator.rerun(&history, revision, policies.first().copied()))?;
             return print(self.common.output, || serde_json::json!(rerun), String::new, || rerun.to_string());
         }
         let variants = if policies.is_empty() { vec!["batch", "service"] } else { policies };
-        let report =
-            self.common.simulate(|simulator| self.files.prepare(simulator).replay(&history, &variants, self.seeds))?;
+        let report = self
+            .common
+            .simulate(simulator, |simulator| self.files.prepare(simulator).replay(&history, &variants, self.seeds))?;
         self.files.present(&report, self.common.output)
     }
 }

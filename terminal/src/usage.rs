@@ -22,3 +22,9 @@ pub fn usage(problem: impl Into<String>) -> anyhow::Error {
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     humantime::parse_duration(text).map_err(|_| "write a length of time with its unit, like 30s, 5m or 1h30m")
 }
+
+/// Prints why a command failed, and returns its exit code.
+pub fn report(error: &anyhow::Error) -> u8 {
+    crate::output::error(format!("{error:#}"));
+    if error.is::<Usage>() { 2 } else { 1 }
+}

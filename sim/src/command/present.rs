@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
-use omega_sim::{Report, Simulator};
+use omega_terminal::output::{self, Encoding};
 use serde_json::Value;
 
-use crate::output::{self, Encoding};
+use crate::{Report, Simulator};
 
 const BAR_STEPS: u64 = 10_000;
 
@@ -48,11 +48,14 @@ pub struct Files {
 
 impl Common {
     /// Runs a simulation with a progress bar, which shows only on a terminal.
-    pub fn simulate<T>(&self, work: impl FnOnce(Simulator) -> omega_sim::Result<T>) -> Result<T> {
+    pub fn simulate<T>(&self, simulator: &Simulator, work: impl FnOnce(Simulator) -> crate::Result<T>) -> Result<T> {
         let bar =
             ProgressBar::new(BAR_STEPS).with_style(ProgressStyle::with_template("{wide_bar} {percent}%, {eta} left")?);
         let shown = bar.clone();
-        let simulator = Simulator::new().threads(self.threads.unwrap_or(0).into());
+        let mut simulator = simulator.clone();
+        if let Some(threads) = self.threads {
+            simulator = simulator.threads(threads.into());
+        }
         let result = work(simulator.on_progress(move |part| shown.set_position((part * BAR_STEPS as f64) as u64)));
         bar.finish_and_clear();
         Ok(result?)

@@ -1,0 +1,54 @@
+//! Amounts of resources.
+
+use pyo3::prelude::*;
+
+/// Amounts of resources, as they were when they were read. `amounts["nvidia.com/gpu"]` gives any resource, and 0 for one
+/// that is absent. CPUs and GPUs count in thousandths, and memory in bytes.
+#[pyclass(frozen, mapping, eq, hash, module = "omega")]
+#[derive(PartialEq, Hash)]
+pub struct Resources(pub omega_core::Resources);
+
+#[pymethods]
+impl Resources {
+    /// CPU, in thousandths of a core.
+    #[getter]
+    fn cpu(&self) -> u64 {
+        self.0.cpu
+    }
+
+    /// Memory, in bytes.
+    #[getter]
+    fn memory(&self) -> u64 {
+        self.0.memory
+    }
+
+    /// A count of pods. Each pod asks for one.
+    #[getter]
+    fn pods(&self) -> u64 {
+        self.0.pods
+    }
+
+    /// The GPUs of all kinds together, in thousandths of a device.
+    #[getter]
+    fn gpu(&self) -> u64 {
+        self.0.iter().filter(|(resource, _)| omega_core::is_gpu(resource)).map(|(_, amount)| amount).sum()
+    }
+
+    /// Returns the names of the resources that are not zero. With it, `dict(amounts)` works.
+    fn keys(&self) -> Vec<&str> {
+        self.0.iter().map(|(resource, _)| resource).collect()
+    }
+
+    /// Whether `room` has at least as much of each resource.
+    fn fits_in(&self, room: &Resources) -> bool {
+        self.0.fits_in(&room.0)
+    }
+
+    fn __getitem__(&self, resource: &str) -> u64 {
+        self.0.get(resource)
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<Resources {}>", self.0)
+    }
+}
