@@ -76,3 +76,10 @@ fn every_other_workload_passes_its_audit() {
         assert!(report["valid"] == true && report[field].as_f64() >= Some(least), "{workload}: {report}");
     }
 }
+
+#[test]
+fn the_loads_of_growth_get_their_work_done() {
+    let report = Cell::unstarted().json("bench growth --percent 1 --only chain,stateful-set,drain,why-placed");
+    assert_eq!((&report["valid"], report["loads"].as_array().unwrap().len()), (&true.into(), 4));
+    assert_eq!(Cell::unstarted().json("bench jobs --nodes 5 --jobs 4")["placed"], 60);
+}

@@ -28,14 +28,31 @@ pub struct ClusterFlags {
     /// Processes of the store
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=9))]
     pub members: u64,
+    #[command(flatten)]
+    data: DataFlag,
+}
+
+impl ClusterFlags {
+    pub async fn start(&self) -> Result<(Cluster, Client)> {
+        Cluster::start(&self.data.data, self.members).await
+    }
+}
+
+#[derive(Args, Clone)]
+pub struct DataFlag {
     /// Where to make the store's temporary folder; it must be on a disk
     #[arg(long, value_name = "DIR", default_value = "/var/tmp")]
     data: PathBuf,
 }
 
-impl ClusterFlags {
-    pub async fn start(&self) -> Result<(Cluster, Client)> {
-        Cluster::start(&self.data, self.members).await
+impl DataFlag {
+    /// Starts `omega up` for fake nodes, and connects to it.
+    pub async fn start_whole_cell(&self) -> Result<(Cluster, Client)> {
+        let mut cluster = Cluster::empty(&self.data)?;
+        let arguments = ["up", "--data", CELL_FOLDER, "--listen", "127.0.0.1:0", "--without", "agent,console"];
+        cluster.spawn("cell", &arguments).await?;
+        let client = Client::connect(&cluster.config()?).await?;
+        Ok((cluster, client))
     }
 }
 
@@ -71,8 +88,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Starts a store of so many members in a new folder below `parent`, and connects to it.
-    pub async fn start(parent: &Path, members: u64) -> Result<(Cluster, Client)> {
+    /// Makes a new folder below `parent`.
+    fn empty(parent: &Path) -> Result<Cluster> {
         let folder = TempDir::with_prefix_in("omega-bench-", parent);
         let folder = folder
             .with_context(|| format!("cannot make a folder in {}; choose another with --data", parent.display()))?;
@@ -82,7 +99,12 @@ impl Cluster {
                 parent.display()
             );
         }
-        let mut cluster = Cluster { processes: Vec::new(), folder };
+        Ok(Cluster { processes: Vec::new(), folder })
+    }
+
+    /// Starts a store of so many members in a new folder below `parent`, and connects to it.
+    pub async fn start(parent: &Path, members: u64) -> Result<(Cluster, Client)> {
+        let mut cluster = Cluster::empty(parent)?;
         if members == 1 {
             cluster.start_lone_store().await?;
         } else {
@@ -97,7 +119,18 @@ impl Cluster {
     }
 
     pub fn config(&self) -> Result<Config> {
-        Ok(Config::load(Some(&self.folder.path().join(CONFIG)))?)
+        Ok(Config::load(Some(&self.config_path()))?)
+    }
+
+    /// Returns this program as a client of the cell.
+    pub fn command(&self) -> Result<tokio::process::Command> {
+        let mut command = tokio::process::Command::new(std::env::current_exe()?);
+        command.env("OMEGA_CONFIG", self.config_path()).kill_on_drop(true);
+        Ok(command)
+    }
+
+    fn config_path(&self) -> PathBuf {
+        self.folder.path().join(CONFIG)
     }
 
     pub fn cell_folder(&self) -> PathBuf {
@@ -178,7 +211,7 @@ impl Cluster {
         if command.get_current_dir().is_none() {
             command.current_dir(self.folder.path());
         }
-        command.env("OMEGA_CONFIG", self.folder.path().join(CONFIG)).env_remove("OMEGA_LOG");
+        command.env("OMEGA_CONFIG", self.config_path()).env_remove("OMEGA_LOG");
         command.env("OMEGA_POD_NETWORK", "host");
         let mut child = command.stdout(Stdio::piped()).stderr(std::fs::File::create(&errors)?).spawn()?;
         let stdout = child.stdout.take();

@@ -8,7 +8,9 @@ mod containers;
 mod failover;
 mod fill;
 mod gang;
+mod growth;
 mod idle;
+mod jobs;
 mod journal;
 mod latency;
 mod load;
@@ -45,8 +47,12 @@ pub enum Workload {
     },
     /// The same, where no two pods of a group share a node and its zones stay level
     Spread(fill::Fill),
+    /// Fill a cell through Jobs, from `omega apply` until every pod is placed
+    Jobs(jobs::Jobs),
     /// Fill cells of growing size, and compare their rates
     Scale(scale::Scale),
+    /// Run what users do at two sizes, through the command line, and compare the costs
+    Growth(growth::Growth),
     /// Time single pods from submission to placement
     Latency(latency::Latency),
     /// Time large gangs that require one block of a cell with three levels
@@ -87,7 +93,9 @@ impl Workload {
                 fill.run(if *singly { Shape::Single } else { Shape::Plain }).boxed_local()
             }
             Workload::Spread(fill) => fill.run(Shape::Spread).boxed_local(),
+            Workload::Jobs(jobs) => jobs.run().boxed_local(),
             Workload::Scale(scale) => scale.run().boxed_local(),
+            Workload::Growth(growth) => growth.run().boxed_local(),
             Workload::Latency(latency) => latency.run().boxed_local(),
             Workload::Gang(gang) => gang.run().boxed_local(),
             Workload::Queues(queues) => queues.run().boxed_local(),
@@ -124,6 +132,9 @@ pub fn as_text(report: &Value) -> String {
     figures.for_each(|(field, value)| table.row([field.clone(), plain(value)]));
     if let Some(questions) = report["questions"].as_array() {
         return format!("{}\n{}", table.take(), journal::table(questions));
+    }
+    if let Some(loads) = report["loads"].as_array() {
+        return format!("{}\n{}", table.take(), growth::table(loads));
     }
     let lists: [(_, &[&str]); 2] = [
         ("samples", &["at_s", "per_second", "cpu_percent", "rss_mib", "disk_mib"]),

@@ -7,7 +7,7 @@ use clap::Args;
 use clap::builder::{RangedI64ValueParser, RangedU64ValueParser};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use omega_core::testing::{node, pod};
-use omega_core::{Client, Draft, Group, Mirror, Timestamp, limits, now};
+use omega_core::{Client, Draft, Group, Mirror, Object, Timestamp, limits, now};
 use omega_schedulers::Policy;
 
 use super::cluster::ClusterFlags;
@@ -50,14 +50,19 @@ impl Common {
 
     /// Waits for `wanted` placements or the time limit, and returns how many it saw and when it stopped.
     pub async fn watch(&self, mirror: &mut Mirror, wanted: u64) -> Result<(u64, Timestamp)> {
-        let (mut placed, deadline) = (0, tokio::time::Instant::now() + Duration::from_secs(self.limit.into()));
-        while placed < wanted
-            && let Ok(deltas) = tokio::time::timeout_at(deadline, mirror.changed()).await
-        {
-            placed += deltas?.iter().filter(|delta| delta.object().placement().is_some()).count() as u64;
-        }
-        Ok((placed, now()))
+        watch_placements(mirror, wanted, self.limit).await
     }
+}
+
+pub async fn watch_placements(mirror: &mut Mirror, wanted: u64, limit_seconds: u32) -> Result<(u64, Timestamp)> {
+    let (mut placed, deadline) = (0, tokio::time::Instant::now() + Duration::from_secs(limit_seconds.into()));
+    let is_placed = |side: &Option<Object>| side.as_ref().is_some_and(|pod| pod.placement().is_some());
+    while placed < wanted
+        && let Ok(deltas) = tokio::time::timeout_at(deadline, mirror.changed()).await
+    {
+        placed += deltas?.iter().filter(|delta| !is_placed(&delta.before) && is_placed(&delta.after)).count() as u64;
+    }
+    Ok((placed, now()))
 }
 
 pub fn scheduler_count() -> RangedI64ValueParser<u16> {

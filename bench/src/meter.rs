@@ -35,10 +35,23 @@ fn sum_of_fields(line: &str, fields: &[usize]) -> u64 {
     numbers.filter_map(|(_, number)| number.parse::<u64>().ok()).sum()
 }
 
+/// Adds fields of a process's `stat`, counted from after the program's name, which may hold spaces.
+fn sum_in_stat(pid: u32, fields: &[usize]) -> Result<u64> {
+    Ok(sum_of_fields(read_to_string(format!("/proc/{pid}/stat"))?.rsplit(')').next().unwrap_or_default(), fields))
+}
+
+/// Returns a process's user and system time.
 pub fn process_ticks(pid: u32) -> Result<u64> {
-    let stat = read_to_string(format!("/proc/{pid}/stat"))?;
-    // User and system time, counted from after the program's name, which may hold spaces.
-    Ok(sum_of_fields(stat.rsplit(')').next().unwrap_or_default(), &[11, 12]))
+    sum_in_stat(pid, &[11, 12])
+}
+
+/// Returns the same for the children of this process that have ended.
+pub fn children_ticks() -> Result<u64> {
+    sum_in_stat(std::process::id(), &[13, 14])
+}
+
+pub fn in_seconds(ticks: u64) -> f64 {
+    ticks as f64 / rustix::param::clock_ticks_per_second() as f64
 }
 
 /// Rounds up to three decimals.
@@ -107,7 +120,6 @@ impl Meter {
     /// Returns the cost since this reading. A process that started later counts whole.
     pub fn cost(&self, cluster: &Cluster) -> Result<Cost> {
         let now = Meter::read(cluster)?;
-        let seconds = |ticks: u64| ticks as f64 / rustix::param::clock_ticks_per_second() as f64;
         let spent = now.servers.iter().map(|(name, ticks)| (name, ticks - self.servers.get(name).unwrap_or(&0)));
         let (servers, generator) = (spent.clone().map(|(_, ticks)| ticks).sum(), now.generator - self.generator);
         let rss: BTreeMap<String, u64> = cluster
@@ -115,11 +127,11 @@ impl Meter {
             .map(|(name, pid)| Ok((name.into(), memory_mib(pid, "VmHWM:")?)))
             .collect::<Result<_>>()?;
         Ok(Cost {
-            server_cpu_s: seconds(servers),
-            generator_cpu_s: seconds(generator),
-            other_cpu_s: seconds(now.machine.saturating_sub(self.machine + servers + generator)),
+            server_cpu_s: in_seconds(servers),
+            generator_cpu_s: in_seconds(generator),
+            other_cpu_s: in_seconds(now.machine.saturating_sub(self.machine + servers + generator)),
             peak_rss_mib: rss.values().sum(),
-            cpu_s_by_process: spent.map(|(name, ticks)| (name.clone(), seconds(ticks))).collect(),
+            cpu_s_by_process: spent.map(|(name, ticks)| (name.clone(), in_seconds(ticks))).collect(),
             rss_mib_by_process: rss,
         })
     }

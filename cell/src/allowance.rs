@@ -16,6 +16,14 @@ impl<'a> EvictionAllowance<'a> {
         EvictionAllowance { cell, evicted: HashMap::default() }
     }
 
+    /// Returns the budgets that select a pod, in order. Ready pods with the same budgets are allowed to go alike.
+    pub fn budgets_of(&self, pod: &Object) -> Vec<Key> {
+        let covering = self.cell.ledger.budgets.covering(&pod.key().namespace, pod.labels());
+        let mut budgets = Vec::from_iter(covering.map(|(key, _)| key.clone()));
+        budgets.sort_unstable();
+        budgets
+    }
+
     /// Adds an active pod to the series if its budgets allow evicting it after the earlier ones, and returns whether
     /// they do.
     pub fn take(&mut self, pod: &'a Object) -> bool {

@@ -84,6 +84,7 @@ pub use ids::{
     Author, Key, Name, ResourceVersion, Revision, Role, Stamp, Timestamp, Uid, kind, leasing_scheduler,
     scheduler_lease, scheduler_writing,
 };
+pub use index::{SelectorIndex, Slot};
 pub use labels::Labels;
 pub use loans::{BORROW_LABEL, LENDABLE};
 pub use maintenance::{MAINTENANCE_ANNOTATION, Window};

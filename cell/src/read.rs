@@ -30,19 +30,30 @@ impl CellState {
 
     /// Returns the object with this key.
     pub fn get(&self, key: &Key) -> Option<&Object> {
-        self.object(*self.names.get(&key.kind)?.get(&(key.namespace.clone(), key.name.clone()))?)
+        self.object(*self.names.get(&key.kind)?.get(&key.namespace)?.get(&key.name)?)
     }
 
     /// Returns the objects of one kind, oldest first.
     pub fn list(&self, kind: &str) -> Vec<&Object> {
-        let mut uids: Vec<Uid> = self.names.get(kind).into_iter().flat_map(HashMap::values).copied().collect();
+        let mut uids: Vec<Uid> = self.uids_of(kind).collect();
         uids.sort_unstable();
         uids.into_iter().filter_map(|uid| self.object(uid)).collect()
     }
 
     #[doc(hidden)]
     pub fn unordered(&self, kind: &str) -> impl Iterator<Item = &Object> {
-        self.names.get(kind).into_iter().flat_map(HashMap::values).filter_map(|uid| self.object(*uid))
+        self.uids_of(kind).filter_map(|uid| self.object(uid))
+    }
+
+    fn uids_of(&self, kind: &str) -> impl Iterator<Item = Uid> + use<'_> {
+        self.names.get(kind).into_iter().flat_map(HashMap::values).flat_map(HashMap::values).copied()
+    }
+
+    /// Returns the objects of one kind in one namespace, in no order. It does not look at the others.
+    #[doc(hidden)]
+    pub fn unordered_in(&self, kind: &str, namespace: &str) -> impl Iterator<Item = &Object> + use<'_> {
+        let names = self.names.get(kind).and_then(|namespaces| namespaces.get(namespace));
+        names.into_iter().flat_map(HashMap::values).filter_map(|uid| self.object(*uid))
     }
 
     /// Returns every object, oldest first.

@@ -77,7 +77,8 @@ pub struct CellState {
     pub(crate) counters: Counters,
     // The order of these hash maps differs from process to process, so whatever walks one sorts the result.
     pub(crate) entries: HashMap<Uid, Entry>,
-    pub(crate) names: HashMap<Name, HashMap<(Name, Name), Uid>>,
+    /// The uids by kind, namespace and name.
+    pub(crate) names: HashMap<Name, HashMap<Name, HashMap<Name, Uid>>>,
     pub(crate) classes: Classes,
     pub(crate) ledger: Ledger,
     pub(crate) settings: Settings,
@@ -256,7 +257,7 @@ impl CellState {
         }
         self.size += size_of(&object);
         self.entries.insert(uid, Entry { object, class });
-        self.names.entry(key.kind).or_default().insert((key.namespace, key.name), uid);
+        self.names.entry(key.kind).or_default().entry(key.namespace).or_default().insert(key.name, uid);
         Ok(())
     }
 
@@ -265,7 +266,9 @@ impl CellState {
         self.size -= size_of(&object);
         let key = object.key();
         let names = self.names.get_mut(&key.kind).expect("an object is listed under its kind");
-        names.remove(&(key.namespace.clone(), key.name.clone()));
+        if names.get_mut(&key.namespace).is_some_and(|it| it.remove(&key.name).is_some() && it.is_empty()) {
+            names.remove(&key.namespace);
+        }
         if names.is_empty() {
             self.names.remove(&key.kind);
         }
@@ -283,9 +286,11 @@ impl CellState {
         if let Some(object) = object {
             self.settings.enter(object);
         }
-        let Ledger { budgets, children, effort, .. } = &mut self.ledger;
-        let has_seen_all = budgets.note_owner(uid, object, children.contains_key(&uid));
-        effort.spend(object.map_or(0, Object::bytes) / BYTES_PARSED + if has_seen_all { budgets.len() } else { 0 });
+        let charges_for_all = self.has_first_rules() && self.ledger.children.contains_key(&uid);
+        let Ledger { budgets, effort, .. } = &mut self.ledger;
+        // Version 1 of the rules charged for a look at every budget.
+        let rescaled = budgets.note_owner(uid, object).map(|count| if charges_for_all { budgets.len() } else { count });
+        effort.spend(object.map_or(0, Object::bytes) / BYTES_PARSED + rescaled.unwrap_or(0));
         if self.ledger.queues.set(key, object) {
             self.count_local_queue(key);
         }

@@ -51,6 +51,10 @@ impl Rows {
     }
 
     /// Returns the rows added since the last call.
+    pub fn pending(&self) -> usize {
+        self.table.pending()
+    }
+
     pub fn take(&mut self) -> String {
         self.table.take()
     }

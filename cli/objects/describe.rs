@@ -58,7 +58,7 @@ impl Describe {
             return schedulers.found.check();
         }
         let when = When::of(self.at, &client).await?;
-        let cell = &when.cell(&client).await?;
+        let cell = &when.cell(&client, selection.single()).await?;
         let found = policies::find_in(&selection, cell);
         let (why, mut described) = (&mut Explainer::new(cell), Vec::new());
         for (index, object) in found.objects.iter().enumerate() {

@@ -5,19 +5,20 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use omega_core::{CellState, Client, Delta, Name, Node, Object, Timestamp, kind, now};
+use omega_core::{CellState, Client, Delta, Name, Node, Object, Pages, Timestamp, kind, now};
 use omega_inspect::why::Occupancy;
 use serde_json::json;
 
 use super::columns::{Layout, Rows};
 use super::policies;
+use super::printer::{Form, Printer, name_line};
 use super::schedulers::Schedulers;
 use super::selection::{Found, Selection, SelectionArgs};
 use super::status::to_json;
 use crate::connect;
 use crate::moment::{Moment, When};
-use crate::output::text::{kind_and_name, printable};
-use crate::output::{self, Encoding};
+use crate::output::text::printable;
+use crate::output::{self, Encoding, ListEncoder};
 use crate::scheduler::show;
 use crate::usage::usage;
 
@@ -72,30 +73,46 @@ impl Get {
         }
         let when = When::of(self.at, &client).await?;
         if selection.kinds().into_iter().any(policies::needs_cell) {
-            let cell = when.cell(&client).await?;
+            let cell = when.cell(&client, selection.single()).await?;
             return self.show(&selection, &policies::find_in(&selection, &cell), &cell, when.time);
         }
-        self.show(&selection, &selection.fetch_at(&client, when.past).await?, &CellState::default(), when.time)
+        let no_cell = &CellState::default();
+        if selection.is_by_name() {
+            return self.show(&selection, &selection.fetch_at(&client, when.past).await?, no_cell, when.time);
+        }
+        let mut printer = Printer::new(self.form(&selection), no_cell, when.time);
+        for kind in selection.kinds() {
+            for query in selection.queries(kind, when.past) {
+                let mut pages = Pages::by_key(&client, query).await?;
+                while let Some(mut page) = pages.next().await? {
+                    // The store ignores case, in which two custom kinds may differ.
+                    page.retain(|object| object.key().kind == kind);
+                    if !printer.add(&page)? {
+                        return Ok(());
+                    }
+                }
+            }
+        }
+        self.conclude(&selection, &Found::default(), printer.finish()? == 0)
+    }
+
+    fn form(&self, selection: &Selection) -> Form {
+        match self.encoding() {
+            Some(encoding) if selection.is_single() => Form::Single(encoding),
+            Some(encoding) => Form::List(ListEncoder::new(encoding)),
+            None if self.output == Some(Format::Name) => Form::Names,
+            None => Form::Tables(self.layout(selection)),
+        }
     }
 
     fn show(&self, selection: &Selection, found: &Found, cell: &CellState, now: Timestamp) -> Result<()> {
-        let objects = &found.objects;
-        output::print(match self.encoding() {
-            Some(encoding) if !selection.is_single() => {
-                encoding.encode(&output::list_of(objects.iter().map(|object| to_json(object, cell))))
-            }
-            Some(encoding) => objects.iter().map(|object| encoding.encode(&to_json(object, cell))).collect(),
-            None if self.output == Some(Format::Name) => objects.iter().map(name_line).collect(),
-            None => {
-                let table = |kind: &str| {
-                    let mut rows = Rows::new(self.layout(selection));
-                    objects.iter().filter(|it| it.key().kind == kind).for_each(|it| rows.add(None, it, cell, now));
-                    Some(rows.take()).filter(|table| !table.is_empty())
-                };
-                selection.kinds().into_iter().filter_map(table).collect::<Vec<_>>().join("\n")
-            }
-        })?;
-        self.conclude(selection, found, objects.is_empty())
+        let (form, mut objects, kinds) = (self.form(selection), found.objects.clone(), selection.kinds());
+        if matches!(form, Form::Tables(_)) {
+            objects.sort_by_key(|object| kinds.iter().position(|kind| object.key().kind == *kind));
+        }
+        let mut printer = Printer::new(form, cell, now);
+        printer.add(&objects)?;
+        self.conclude(selection, found, printer.finish()? == 0)
     }
 
     fn show_schedulers(&self, selection: &Selection, schedulers: &Schedulers) -> Result<()> {
@@ -206,10 +223,6 @@ impl Get {
             no_headers: self.no_headers,
         }
     }
-}
-
-fn name_line(object: &Object) -> String {
-    kind_and_name(object.key()) + "\n"
 }
 
 /// An object that enters or leaves the selection by a change of labels counts as added or deleted.

@@ -20,6 +20,7 @@ mod orphan;
 mod place;
 mod policies;
 mod port_forward;
+mod printer;
 mod queues;
 mod race;
 mod recent;

@@ -159,6 +159,7 @@ pub struct Selection {
 }
 
 /// The objects that a selection found, and the names that it did not.
+#[derive(Default)]
 pub struct Found {
     pub objects: Vec<Object>,
     pub missing: Vec<Key>,
@@ -225,6 +226,10 @@ impl Selection {
         self.targets.len() == 1 && self.is_by_name()
     }
 
+    pub fn single(&self) -> Option<&Key> {
+        self.keys().next().filter(|_| self.is_single())
+    }
+
     /// Returns the selection's kinds, in the order given.
     pub fn kinds(&self) -> Vec<&str> {
         let mut seen = HashSet::new();
@@ -264,21 +269,21 @@ impl Selection {
     pub async fn fetch_at(&self, client: &Client, revision: Option<Revision>) -> Result<Found> {
         let mut candidates = Vec::new();
         for kind in self.kinds() {
-            let keys = self.targets.iter().map(|target| &target.0).filter(|key| key.kind == kind);
-            let mut queries: Vec<Query> =
-                keys.map(|key| Query::kind(kind).namespace(&key.namespace).name(&key.name)).collect();
-            if queries.len() > MAX_SINGLE_READS {
-                queries = vec![Query::kind(kind)];
-            }
-            for query in queries {
-                let mut query = query.selector(&self.selector);
-                if let Some(revision) = revision {
-                    query = query.at(revision);
-                }
+            for query in self.queries(kind, revision) {
                 candidates.append(&mut client.list(query).await?.0);
             }
         }
         Ok(self.choose(candidates))
+    }
+
+    /// Returns queries that find at least the selected objects of one kind, and without names exactly those.
+    pub fn queries(&self, kind: &str, revision: Option<Revision>) -> Vec<Query> {
+        let keys = self.keys().filter(|key| key.kind == kind);
+        let mut queries = Vec::from_iter(keys.map(|key| Query::kind(kind).namespace(&key.namespace).name(&key.name)));
+        if queries.len() > MAX_SINGLE_READS {
+            queries = vec![Query::kind(kind)];
+        }
+        queries.into_iter().map(|query| revision.into_iter().fold(query.selector(&self.selector), Query::at)).collect()
     }
 
     /// Picks the selected objects from the candidates. Named objects come in the order given, and others by kind,

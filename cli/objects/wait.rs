@@ -48,6 +48,9 @@ impl Wait {
         if matches!(self.goal, Goal::Placed) && selection.kinds() != [kind::POD] {
             return Err(usage("only pods are placed; choose a workload's pods with `pods -l KEY=VALUE`"));
         }
+        if let Some(pods) = self.met_already(&selection, &client).await? {
+            return report::print(pods.iter().map(|pod| (pod.key(), "condition met")), self.output);
+        }
         let mut mirror = client.mirror().await?;
         if matches!(self.goal, Goal::Create) {
             let created = await_creation(&mut mirror, &selection, self.timeout).await?;
@@ -64,6 +67,16 @@ impl Wait {
         waiter.wait_up_to(&client, &mut mirror, self.timeout).await?;
         let keys = found.objects.iter().map(Object::key).chain(&found.missing);
         report::print(keys.map(|key| (key, "condition met")), self.output)
+    }
+
+    /// Returns the named pods if all have met the goal, which spares a copy of the cell.
+    async fn met_already(&self, selection: &Selection, client: &Client) -> Result<Option<Vec<Object>>> {
+        if selection.kinds() != [kind::POD] || !selection.is_by_name() || matches!(self.goal, Goal::Delete) {
+            return Ok(None);
+        }
+        let (found, no_cell) = (selection.fetch(client).await?, CellState::default());
+        let is_met = |pod: &Object| matches!(self.goal.judge(Some(pod), &no_cell), Progress::Met);
+        Ok((found.missing.is_empty() && found.objects.iter().all(is_met)).then_some(found.objects))
     }
 }
 

@@ -65,7 +65,7 @@ pub struct StoreFlags {
     /// Where others reach a store that is still alone, if not where it listens
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Option<String>,
-    /// Create nothing that would take all objects together past this size [default: 8Gi]
+    /// Create nothing that would take all objects together past this size [default: a tenth of the memory, up to 8Gi]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     size_limit: Option<u64>,
     /// Drop transactions from the journal when they are older than this [default: 7d]

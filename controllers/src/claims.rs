@@ -3,17 +3,18 @@
 //!
 //! Invariant: what is remembered here comes from the mirror alone, and only spares a pass from looking at every child.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 
 use omega_api::model::ReplicatedSpec;
-use omega_core::{Delta, Draft, Name, Object, Owner, Pass, Selector, Uid, kind};
+use omega_core::{Delta, Draft, Object, Owner, Pass, Selector, Uid, kind};
+
+use crate::selectors::Selectors;
 
 /// Tracks which owners of one kind have children to release or orphans to adopt.
 pub struct Claims {
     owner_kind: &'static str,
     child_kind: &'static str,
-    /// The owners' selectors, by namespace and owner.
-    selectors: HashMap<Name, BTreeMap<Uid, Selector>>,
+    selectors: Selectors,
     /// The orphans that are not pods. The cell finds pods by their labels.
     orphans: BTreeSet<Uid>,
     /// The owners that may have something to release or adopt.
@@ -25,7 +26,7 @@ impl Claims {
         Claims {
             owner_kind,
             child_kind,
-            selectors: HashMap::new(),
+            selectors: Selectors::default(),
             orphans: BTreeSet::new(),
             unsettled: HashSet::new(),
         }
@@ -46,23 +47,13 @@ impl Claims {
     }
 
     fn notice_owner(&mut self, owner: &Object, exists: bool) -> Vec<Uid> {
-        let (namespace, uid) = (&owner.key().namespace, owner.uid());
-        let selectors = self.selectors.entry(namespace.clone()).or_default();
-        // An empty selector would adopt the whole namespace.
-        match ReplicatedSpec::of(owner).selector(self.owner_kind).ok().filter(|selector| exists && !selector.is_empty())
-        {
-            Some(selector) => {
-                Vec::from_iter((selectors.insert(uid, selector.clone()) != Some(selector)).then_some(uid))
-            }
-            None => {
-                selectors.remove(&uid);
-                if selectors.is_empty() {
-                    self.selectors.remove(namespace);
-                }
-                self.unsettled.remove(&uid);
-                Vec::new()
-            }
+        let selector = ReplicatedSpec::of(owner).selector(self.owner_kind).ok().filter(|_| exists);
+        let has_changed = self.selectors.set(owner, selector);
+        if self.selectors.get(owner.uid()).is_none() {
+            self.unsettled.remove(&owner.uid());
+            return Vec::new();
         }
+        Vec::from_iter(has_changed.then_some(owner.uid()))
     }
 
     fn notice_child(&mut self, child: &Object, exists: bool) -> Vec<Uid> {
@@ -71,11 +62,11 @@ impl Claims {
         } else {
             self.orphans.remove(&child.uid());
         }
-        let Some(selectors) = self.selectors.get(&child.key().namespace).filter(|_| exists) else { return Vec::new() };
-        let matches = |selector: &Selector| selector.matches(child.labels());
+        let is_stray = |owner: &Uid| self.selectors.get(*owner).is_some_and(|it| !it.matches(child.labels()));
         match child.owner() {
-            Some(owner) => Vec::from_iter(selectors.get(&owner.uid).filter(|it| !matches(it)).map(|_| owner.uid)),
-            None => selectors.iter().filter(|(_, selector)| matches(selector)).map(|(owner, _)| *owner).collect(),
+            _ if !exists => Vec::new(),
+            Some(owner) => Vec::from_iter(Some(owner.uid).filter(is_stray)),
+            None => self.selectors.matching(child),
         }
     }
 
@@ -84,7 +75,7 @@ impl Claims {
     pub fn settle(&mut self, pass: &mut Pass, may_adopt: impl Fn(&Object) -> bool) -> Option<Selector> {
         let (owner, cell) = (pass.object(), pass.cell());
         let namespace = &owner.key().namespace;
-        let selector = self.selectors.get(namespace).and_then(|all| all.get(&owner.uid())).cloned().unwrap_or_default();
+        let selector = self.selectors.get(owner.uid()).cloned().unwrap_or_default();
         if !self.unsettled.contains(&owner.uid()) {
             return Some(selector);
         }

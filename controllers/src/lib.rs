@@ -21,6 +21,8 @@ mod pressure;
 mod queues;
 mod replica_set;
 mod revisions;
+mod roster;
+mod selectors;
 mod service;
 mod shrink;
 mod stateful_set;

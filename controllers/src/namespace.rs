@@ -31,8 +31,8 @@ impl Controller for Namespace {
 
     fn reconcile(&mut self, pass: &mut Pass) {
         let (namespace, cell) = (pass.object(), pass.cell());
-        let objects = cell.kinds().into_iter().flat_map(|kind| cell.unordered(kind));
-        let mut contents = Vec::from_iter(objects.filter(|object| object.key().namespace == *namespace.name()));
+        let mut contents =
+            Vec::from_iter(cell.kinds().into_iter().flat_map(|it| cell.unordered_in(it, namespace.name())));
         contents.sort_unstable_by_key(|object| object.uid());
         if contents.is_empty() {
             pass.force_delete(namespace.uid());

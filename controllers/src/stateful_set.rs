@@ -6,7 +6,8 @@
 //! Invariant: a pod's name is its identity, and the cell keeps a name taken until the pod's node confirms that it has
 //! stopped. So no two pods of one identity are ever live, whatever this controller believes.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use omega_api::hostname::set_hostname;
@@ -15,6 +16,7 @@ use omega_api::model::{
     Condition, ObjectTemplate, PodManagementPolicy, ReplicatedSpec, StatefulSetStatus, StrategyType, defaults,
 };
 use omega_api::workload::may_revive_in;
+use omega_core::collections::HashMap;
 use omega_core::limits::MAX_REPLICAS;
 use omega_core::{CellState, Controller, Delta, Draft, Key, Object, Pass, Selector, Uid, kind};
 use serde_json::json;
@@ -22,19 +24,47 @@ use serde_json::json;
 use crate::claims::Claims;
 use crate::failure::EndedPods;
 use crate::revisions::{self, HASH_LABEL};
+use crate::roster::{Roster, Rosters, hash_of};
 use crate::stranded::{owners_of_stopping, stranded};
 use crate::volume_claims::{VolumeClaims, possible_sets};
 use crate::workload::{
     blocked, cannot_create, create_pods, entry, is_available, is_deleted, pod_from, remove_hostname,
 };
 
-/// The controller. Its [`Claims`] adopts and releases pods by their labels, and has nothing to do with
-/// PersistentVolumeClaims, which [`VolumeClaims`] handles.
-pub struct StatefulSet(Claims);
+/// A set is updated from its highest ordinal down.
+type Place = Reverse<u64>;
+
+pub struct StatefulSet {
+    /// It adopts and releases pods by their labels, and has nothing to do with PersistentVolumeClaims.
+    claims: Claims,
+    rosters: Rosters<Place>,
+    /// For each set whose PersistentVolumeClaims have all been checked since it was last edited, the ordinals whose pod or
+    /// claims have changed since.
+    unchecked: HashMap<Uid, BTreeSet<u64>>,
+}
 
 impl StatefulSet {
     pub fn new() -> StatefulSet {
-        StatefulSet(Claims::new(STATEFUL_SET, kind::POD))
+        let place_of = |pod: &Object| ordinal(&pod.owner()?.name, pod).map(Reverse);
+        StatefulSet {
+            claims: Claims::new(STATEFUL_SET, kind::POD),
+            rosters: Rosters::new(STATEFUL_SET, place_of),
+            unchecked: HashMap::default(),
+        }
+    }
+
+    /// Takes note of the claims that `delta` may have left with the wrong owner. `sets` are those that its name suggests.
+    fn note_unchecked(&mut self, delta: &Delta, sets: &[Uid]) {
+        let (object, [before, after]) = (delta.object(), [&delta.before, &delta.after].map(Option::as_ref));
+        if before.map(Object::spec_stamp) == after.map(Object::spec_stamp) {
+            return;
+        }
+        self.unchecked.remove(&object.uid());
+        for set in sets.iter().copied().chain(object.owner().map(|owner| owner.uid)) {
+            if let Some(ordinals) = self.unchecked.get_mut(&set) {
+                ordinals.extend(split_name(object).map(|(_, ordinal)| ordinal));
+            }
+        }
     }
 }
 
@@ -44,8 +74,8 @@ fn split_name(pod: &Object) -> Option<(&str, u64)> {
     Some((set, digits.parse().ok().filter(|_| digits == "0" || !digits.starts_with('0'))?))
 }
 
-fn ordinal(set: &Object, pod: &Object) -> Option<u64> {
-    split_name(pod).filter(|(name, _)| pod.is_pod() && set.name() == name).map(|(_, ordinal)| ordinal)
+fn ordinal(set: &str, pod: &Object) -> Option<u64> {
+    split_name(pod).filter(|(name, _)| pod.is_pod() && set == *name).map(|(_, ordinal)| ordinal)
 }
 
 struct Member<'a> {
@@ -59,6 +89,8 @@ struct Roll<'a> {
     spec: &'a ReplicatedSpec,
     volumes: VolumeClaims<'a>,
     selector: Selector,
+    roster: &'a Roster<Place>,
+    /// The pods that need attention. All others are wanted and available.
     members: BTreeMap<u64, Member<'a>>,
     /// The ordinals that should have a pod.
     wanted: Range<u64>,
@@ -89,9 +121,11 @@ impl Controller for StatefulSet {
             kind::VOLUME_CLAIM => possible_sets(&key.name).collect(),
             _ => Vec::new(),
         };
-        let sets =
-            names.into_iter().filter_map(|set| cell.get(&Key::new(STATEFUL_SET, &key.namespace, set))).map(Object::uid);
-        self.0.notice(delta).into_iter().chain(sets).chain(owners_of_stopping(delta, cell)).collect()
+        let sets = names.into_iter().filter_map(|set| cell.get(&Key::new(STATEFUL_SET, &key.namespace, set)));
+        let sets = Vec::from_iter(sets.map(Object::uid));
+        self.rosters.notice(delta, cell);
+        self.note_unchecked(delta, &sets);
+        self.claims.notice(delta).into_iter().chain(sets).chain(owners_of_stopping(delta, cell)).collect()
     }
 
     fn reconcile(&mut self, pass: &mut Pass) {
@@ -99,16 +133,19 @@ impl Controller for StatefulSet {
             return;
         }
         let set = pass.object();
-        let Some(selector) = self.0.settle(pass, |pod| ordinal(set, pod).is_some()) else { return };
+        let Some(selector) = self.claims.settle(pass, |pod| ordinal(set.name(), pod).is_some()) else { return };
         let spec = ReplicatedSpec::of(set);
         let volumes = VolumeClaims::of(set, &spec);
+        let (roster, unchecked) = (self.rosters.of(set.uid()), self.unchecked.remove(&set.uid()));
         // If claims were released, the pass ends here, so that the rest works on their new owners.
-        if volumes.release(pass) {
+        if unchecked.as_ref().is_none_or(|it| !it.is_empty() && !volumes.deletes_with_set()) && volumes.release(pass) {
             return;
         }
+        let unchecked = unchecked.unwrap_or_else(|| roster.occupied().map(|place| place.0).collect());
         let before = StatefulSetStatus::of(set);
-        let mut roll = Roll::survey(pass, &spec, before.current_revision, volumes, selector);
-        roll.reconcile_claims(pass);
+        let mut roll = Roll::survey(pass, &spec, before.current_revision, volumes, selector, roster, &unchecked);
+        // A change of owner may be refused, so its ordinal is checked until the mirror shows it.
+        self.unchecked.insert(set.uid(), roll.reconcile_claims(pass));
         let mut ended_pods = EndedPods::of(pass, before.failure_streak);
         let is_whole = roll.fill(pass, &mut ended_pods);
         let has_surplus = roll.shrink(pass, is_whole);
@@ -123,6 +160,11 @@ impl Controller for StatefulSet {
     }
 }
 
+fn max_unavailable(spec: &ReplicatedSpec, wanted: &Range<u64>) -> u64 {
+    let bound = spec.update_strategy.max_unavailable().unwrap_or(defaults::STATEFUL_SET_MAX_UNAVAILABLE);
+    bound.rounded_up(wanted.end - wanted.start).max(1)
+}
+
 impl<'a> Roll<'a> {
     fn survey<'p: 'a>(
         pass: &mut Pass<'p>,
@@ -130,19 +172,27 @@ impl<'a> Roll<'a> {
         current: Option<String>,
         volumes: VolumeClaims<'a>,
         selector: Selector,
+        roster: &'a mut Roster<Place>,
+        unchecked: &BTreeSet<u64>,
     ) -> Roll<'a> {
-        let (set, cell) = (pass.object(), pass.cell());
-        let mut members = BTreeMap::new();
-        for pod in pass.children().all().filter_map(|pod| cell.object(pod)) {
-            let hash = pod.labels().get(HASH_LABEL).unwrap_or_default();
-            let member = Member { pod, hash, is_available: is_available(pass, spec, pod) };
-            members.extend(ordinal(set, pod).map(|ordinal| (ordinal, member)));
-        }
-        let update = revisions::record(pass, spec, members.values().map(|it| it.hash).chain(current.as_deref()));
+        let update = revisions::record(pass, spec, roster.hashes().chain(current.as_deref()));
         let bounded = |count: u64| count.min(u32::MAX.into());
         let start = bounded(spec.ordinals.start);
+        let wanted = start..start + spec.replicas().min(MAX_REPLICAS);
+        roster.want([wanted.start, wanted.end], || wanted.clone().map(Reverse));
+        let outdated = max_unavailable(spec, &wanted) as usize;
+        let mut places = roster.to_visit(&update, outdated, pass.now(), spec.min_ready());
+        places.extend(unchecked.iter().copied().map(Reverse));
+        let (cell, mut members) = (pass.cell(), BTreeMap::new());
+        for place in places {
+            for pod in roster.pods_at(&place).filter_map(|pod| cell.object(pod)) {
+                members
+                    .insert(place.0, Member { pod, hash: hash_of(pod), is_available: is_available(pass, spec, pod) });
+            }
+        }
         Roll {
-            wanted: start..start + spec.replicas().min(MAX_REPLICAS),
+            wanted,
+            roster,
             is_ordered: spec.pod_management_policy == PodManagementPolicy::OrderedReady,
             partition: start + bounded(spec.update_strategy.partition()),
             current: current.unwrap_or_else(|| update.clone()),
@@ -156,12 +206,12 @@ impl<'a> Roll<'a> {
     }
 
     /// Gives each pod's claims the right owner, and makes those that waiting pods lack. This comes before any pod is
-    /// deleted, so that its claims have their owner by then.
-    fn reconcile_claims(&mut self, pass: &mut Pass) {
-        let mut fault = None;
+    /// deleted, so that its claims have their owner by then. Returns the ordinals whose claims had another owner.
+    fn reconcile_claims(&mut self, pass: &mut Pass) -> BTreeSet<u64> {
+        let (mut fault, mut reassigned) = (None, BTreeSet::new());
         for (ordinal, Member { pod, .. }) in &self.members {
             let is_wanted = self.wanted.contains(ordinal);
-            self.volumes.assign(pass, pod, !is_wanted);
+            reassigned.extend(self.volumes.assign(pass, pod, !is_wanted).then_some(*ordinal));
             if is_wanted && pod.is_waiting() {
                 fault = fault.or(self.volumes.provide(pass, pod.name()).err());
             }
@@ -169,14 +219,20 @@ impl<'a> Roll<'a> {
         if let Some(invalid) = &fault {
             self.report(cannot_create(invalid));
         }
+        reassigned
     }
 
     /// Makes the missing pods, the lowest first. Returns whether all that are wanted are available.
     fn fill(&mut self, pass: &mut Pass, ended_pods: &mut EndedPods) -> bool {
         let mut is_whole = true;
-        for ordinal in self.wanted.clone() {
+        let unavailable = self.members.range(self.wanted.clone()).filter(|(_, member)| !member.is_available);
+        let mut unavailable = Vec::from_iter(unavailable.map(|(ordinal, _)| *ordinal)).into_iter().peekable();
+        let mut vacant = self.roster.vacant().iter().rev().map(|place| place.0).peekable();
+        // This merges the two lists, the lowest ordinal first.
+        while let Some(ordinal) =
+            unavailable.next_if(|it| vacant.peek().is_none_or(|other| it < other)).or_else(|| vacant.next())
+        {
             match self.members.get(&ordinal) {
-                Some(member) if member.is_available => continue,
                 Some(Member { pod, hash, .. }) if pod.phase().is_finished() => {
                     // The last argument says that the pod is outdated. Its replacement has another template, so it
                     // needs no back-off.
@@ -263,11 +319,10 @@ impl<'a> Roll<'a> {
 
     /// Deletes outdated pods, the highest first, as far as `maxUnavailable` allows.
     fn update(&self, pass: &mut Pass) {
-        let (members, replicas) = (|| self.members.range(self.wanted.clone()), self.wanted.end - self.wanted.start);
-        let bound = self.spec.update_strategy.max_unavailable().unwrap_or(defaults::STATEFUL_SET_MAX_UNAVAILABLE);
-        let unavailable = replicas - members().filter(|(_, member)| member.is_available).count() as u64;
+        let members = || self.members.range(self.wanted.clone());
+        let unavailable = self.roster.vacant().len() + members().filter(|(_, member)| !member.is_available).count();
         // The allowance is how many more pods may become unavailable.
-        let mut allowance = bound.rounded_up(replicas).max(1).saturating_sub(unavailable);
+        let mut allowance = max_unavailable(self.spec, &self.wanted).saturating_sub(unavailable as u64);
         // `is_next` holds while every higher pod is updated and available, so that the rollout has reached this one.
         let mut is_next = true;
         for (_, Member { pod, hash, is_available }) in members().rev().take_while(|(at, _)| **at >= self.partition) {
@@ -288,19 +343,24 @@ impl<'a> Roll<'a> {
     }
 
     fn status(self, set: &Object) -> StatefulSetStatus {
-        let count = |test: &dyn Fn(&Member) -> bool| {
-            self.members.values().filter(|member| member.pod.is_active() && test(member)).count() as u64
+        // Each count is of all pods that could be in it, less those among the members that are not.
+        let count = |all: usize, is_left_out: &dyn Fn(&Member) -> bool| {
+            (all - self.members.values().filter(|member| is_left_out(member)).count()) as u64
         };
-        let (updated, ready) = (count(&|it| it.hash == self.update), count(&|it| it.pod.is_ready()));
+        let active_with =
+            |hash: &str| count(self.roster.count_with(hash), &|it| it.hash == hash && !it.pod.is_active());
+        let all = self.roster.count_all();
+        let (updated, ready) =
+            (active_with(&self.update), count(all, &|it| !(it.pod.is_active() && it.pod.is_ready())));
         // The rollout is over when the set has exactly the wanted number of pods, all updated and ready.
-        let is_done = [updated, ready, self.members.len() as u64] == [self.wanted.end - self.wanted.start; 3];
+        let is_done = [updated, ready, all as u64] == [self.wanted.end - self.wanted.start; 3];
         let current = if is_done { &self.update } else { &self.current };
         StatefulSetStatus {
             observed_generation: set.generation(),
-            replicas: self.members.len() as u64,
+            replicas: all as u64,
             ready_replicas: ready,
-            available_replicas: count(&|it| it.is_available),
-            current_replicas: count(&|it| it.hash == current),
+            available_replicas: count(all, &|it| !it.is_available),
+            current_replicas: active_with(current),
             updated_replicas: updated,
             current_revision: Some(current.clone()),
             update_revision: self.update,

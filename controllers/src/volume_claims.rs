@@ -33,7 +33,7 @@ impl<'a> VolumeClaims<'a> {
         Key::new(kind::VOLUME_CLAIM, &self.set.key().namespace, format!("{template}-{pod}"))
     }
 
-    fn deletes_with_set(&self) -> bool {
+    pub fn deletes_with_set(&self) -> bool {
         self.spec.persistent_volume_claim_retention_policy.when_deleted == ClaimRetention::Delete
     }
 
@@ -90,17 +90,20 @@ impl<'a> VolumeClaims<'a> {
         Ok(claim)
     }
 
-    /// Gives the claims of a member the owner that the policy asks for. Those that others own are left alone.
-    pub fn assign(&self, pass: &mut Pass, pod: &Object, is_surplus: bool) {
-        let cell = pass.cell();
+    /// Gives the claims of a member the owner that the policy asks for. Those that others own are left alone. Returns
+    /// whether any had another owner.
+    pub fn assign(&self, pass: &mut Pass, pod: &Object, is_surplus: bool) -> bool {
+        let (cell, mut has_found) = (pass.cell(), false);
         for claim in self.templates.keys().filter_map(|name| cell.get(&self.key(name, pod.name()))) {
             let is_ours = claim.owner().is_none_or(|owner| [self.set.uid(), pod.uid()].contains(&owner.uid));
             let is_doomed = is_surplus && self.deletes_when_scaled();
             let owner = if is_doomed { Some(Owner::from(pod)) } else { self.usual_owner() };
             if is_ours && claim.stop().is_none() && claim.owner() != owner.as_ref() {
                 hand_over(pass, claim, owner);
+                has_found = true;
             }
         }
+        has_found
     }
 
     /// Removes the set as the owner of every claim, even one without a pod, if claims are to outlive the set. Returns

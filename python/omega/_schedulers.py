@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import numbers
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ The function's further parameters, or those of the class, are the scheduler's se
 
 Decide: TypeAlias = Callable[[Plan], object]
 
-_KINDS = ("bool", "int", "float", "str")
+_KINDS: dict[str, type] = {"bool": bool, "int": numbers.Integral, "float": numbers.Real, "str": str}
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class Factory:
         for call in (inner, inspect.getattr_static(inner, "__call__", None)):
             if inspect.iscoroutinefunction(call) or inspect.isgeneratorfunction(call):
                 raise TypeError("a scheduler decides before it returns; write it without `async` and `yield`")
+        if not self._is_class and not inspect.signature(scheduler).parameters:
+            raise TypeError("a scheduler is called with a plan; give it that parameter")
 
     def flags(self) -> list[Flag]:
         """Return the settings that a command line or a scenario can give."""
@@ -73,7 +76,12 @@ class Factory:
         return flags
 
     def make(self, settings: Mapping[str, Any]) -> Decide:
-        """Return a new instance with these settings."""
+        """Return a new instance with these settings. Their names may have dashes, as flags do."""
+        settings = {name.replace("-", "_"): value for name, value in settings.items()}
+        for name, parameter in inspect.signature(self._scheduler).parameters.items():
+            kind, value = _kind(parameter), settings.get(name)
+            if kind is not None and value is not None and not isinstance(value, _KINDS[kind]):
+                raise TypeError(f"the setting `{name}` is {value!r}; give it a value of the type {kind}")
         if self._is_class:
             instance: Any = self._scheduler(**settings)
             return functools.partial(instance)

@@ -50,7 +50,7 @@ def run_scheduler(
     """
     factory = Factory(scheduler)
     program = Program(sys.argv if arguments is None else [name, *arguments], factory.flags())
-    decide = factory.make(program.settings)
+    decide, last_report = factory.make(program.settings), ""
     try:
         worker = program.start(name, round_time, usage_period)
         try:
@@ -60,8 +60,10 @@ def run_scheduler(
                         with turn as plan:
                             decide(plan)
                     except Exception:  # noqa: BLE001
-                        print(f"{name} has raised an exception, so its round is dropped:", file=sys.stderr)
-                        traceback.print_exc()
+                        report = traceback.format_exc()
+                        shown = " the same as before\n" if report == last_report else f"\n{report}"
+                        sys.stderr.write(f"{name} has raised an exception, so its round is dropped:{shown}")
+                        last_report = report
         finally:
             worker.stop(_HAND_OVER_SECONDS)
     except Error as error:

@@ -49,6 +49,8 @@ impl Filter {
         }
         if let Some(pod) = &self.pod {
             let namespace = self.namespace.as_deref().unwrap_or("default");
+            // As on the command line, it may start with its kind.
+            let pod = pod.strip_prefix("pod/").unwrap_or(pod);
             let (namespace, name) = pod.split_once('/').unwrap_or((namespace, pod));
             query = query.object(&Key::pod(namespace, name));
         }

@@ -34,7 +34,10 @@ impl FromPyObject<'_, '_> for NodeArgument {
             return Ok(NodeArgument::Handle(node.get().round.clone(), node.get().index));
         }
         given.extract().map(NodeArgument::Index).map_err(|_| {
-            PyTypeError::new_err(format!("give a Node or its index, not {:?}; `plan.node` finds one by name", *given))
+            PyTypeError::new_err(format!(
+                "give a Node or its index as an integer, not {:?}; `plan.node` finds one by name",
+                *given
+            ))
         })
     }
 }

@@ -1,6 +1,19 @@
 //! Amounts of resources.
 
+use pyo3::exceptions::PyKeyError;
 use pyo3::prelude::*;
+
+/// Refuses a name that no resource can have, since it would read as zero.
+pub fn check_name(resource: &str) -> PyResult<()> {
+    let is_standard =
+        ["cpu", "memory", "pods", "ephemeral-storage"].contains(&resource) || resource.starts_with("hugepages-");
+    match is_standard || resource.contains('/') {
+        true => Ok(()),
+        false => Err(PyKeyError::new_err(format!(
+            "{resource} is no resource; write cpu, memory, pods, or one like nvidia.com/gpu"
+        ))),
+    }
+}
 
 /// Amounts of resources, as they were when they were read. `amounts["nvidia.com/gpu"]` gives any resource, and 0 for one
 /// that is absent. CPUs and GPUs count in thousandths, and memory in bytes.
@@ -44,8 +57,9 @@ impl Resources {
         self.0.fits_in(&room.0)
     }
 
-    fn __getitem__(&self, resource: &str) -> u64 {
-        self.0.get(resource)
+    fn __getitem__(&self, resource: &str) -> PyResult<u64> {
+        let amount = self.0.get(resource);
+        if amount > 0 { Ok(amount) } else { check_name(resource).map(|()| 0) }
     }
 
     fn __repr__(&self) -> String {

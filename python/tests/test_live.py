@@ -85,7 +85,7 @@ def cell(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_it_runs_beside_batch_and_the_journal_shows_that(number):
-    coming = omega.journal(author="emptiest", pod="cache", follow=True)
+    coming = omega.journal(author="emptiest", pod="pod/cache", follow=True)
     with running(sys.executable, EMPTIEST / "emptiest.py") as scheduler:
         add_pod("other", "batch")
         entry = next(coming)

@@ -36,6 +36,8 @@ def test_handles_end_with_their_round(cell):
         (lambda plan, pod: plan.place(pod, None), TypeError, "not None"),
         (lambda plan, pod: plan.place_all([pod], [0, 0]), ValueError, "1 pods and 2 nodes"),
         (lambda plan, pod: plan.place_all([pod], [0.0]), TypeError, "Node or its index"),
+        (lambda plan, pod: pod.requests["gpu"], KeyError, "nvidia.com/gpu"),
+        (lambda plan, pod: plan.free(["cpus"]), KeyError, "cpus is no resource"),
         (lambda plan, pod: plan.wake_at(float("nan")), ValueError, "seconds"),
         (lambda plan, pod: plan.hold(pod, 0, -1), ValueError, "seconds"),
         (lambda plan, pod: plan.set_state({1, 2}), TypeError, "JSON"),
@@ -138,7 +140,7 @@ def test_what_is_no_scheduler_is_refused(cell):
     class Misnamed:
         def schedule(self, plan): ...
 
-    for scheduler in ("emptiest", waits, Misnamed):
+    for scheduler in ("emptiest", waits, Misnamed, lambda: None):
         with pytest.raises(TypeError, match="scheduler"):
             cell.add_scheduler("mine", scheduler)
 
@@ -160,3 +162,14 @@ def test_the_ready_check_finds_each_flaw():
         assert_ready(lambda plan: 1 / 0)
     assert isinstance(failure.value.__cause__, ZeroDivisionError)
     assert_ready(idle, seeds=[1], allow_waiting=True)
+
+
+def test_settings_are_checked_as_a_scenarios_are(cell):
+    seen = []
+
+    def paced(plan, min_wait: float = 1, enabled: bool = True):
+        seen.append(min_wait)
+
+    with pytest.raises(TypeError, match="`enabled` is 'false'"):
+        cell.add_scheduler("paced", paced, {"enabled": "false"})
+    assert cell.add_scheduler("paced", paced, {"min-wait": 2}).settle() and seen[0] == 2

@@ -34,7 +34,7 @@ def test_pods_and_nodes_show_the_decisions_so_far():
         assert (pod.is_waiting, pod.node, node.free.cpu, node.taints) == (True, None, 4000, [])
         plan.place(pod, node, scores={"liking": 0.5}, devices=[1, 2])
         assert (pod.is_running, pod.node, pod.placed, node.pods) == (True, node, plan.now, [pod])
-        assert (node.free.cpu, node.used.gpu, node.free["absent"]) == (2500, 2000, 0)
+        assert (node.free.cpu, node.used.gpu, node.free["amd.com/gpu"]) == (2500, 2000, 0)
         assert node.free_devices() == [1000, 0, 0]
         assert plan.pod("lab/a") == plan.pod(pod.uid) == pod
         assert plan.used_by("lab") == pod.requests

@@ -81,7 +81,7 @@ def test_a_sweep_varies_the_settings_and_the_jobs_come_as_columns():
     assert jobs.groupby("value").start.apply(list).to_dict() == {0: [1, 11, 21], 5: [6, 16, 26]}
     assert pd.DataFrame(report.figures).query("scheduler == 'ours'").completion_mean_s.tolist() == [19, 24]
     assert "COMPLETION" in str(report) and "<svg" in report.to_html()
-    off = sim.run(QUEUE, {"mine": Late}, set={"schedulers[0].settings": {"min-wait": 5, "enabled": False}})
+    off = sim.run(QUEUE, {"mine": Late}, set={"schedulers[0].settings": {"min_wait": 5, "enabled": False}})
     assert off.jobs["start"][0] == 1
 
 

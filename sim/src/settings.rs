@@ -18,12 +18,24 @@ fn words(command: &Command, flag: &str, value: &Value) -> Vec<String> {
     }
 }
 
+/// Returns the flag that a setting means. It may also be named as its field or parameter is, with underscores.
+fn long_name(command: &Command, setting: &str) -> String {
+    command
+        .get_arguments()
+        .find(|flag| flag.get_id() == setting)
+        .and_then(|flag| flag.get_long())
+        .unwrap_or(setting)
+        .into()
+}
+
 pub fn parse<Given>(
     flags: Command,
     settings: &Settings,
     read: impl Fn(&ArgMatches) -> Result<Given, Error>,
 ) -> Result<Given, Invalid> {
     let command = flags.no_binary_name(true).disable_help_flag(true);
+    let settings =
+        &Settings::from_iter(settings.iter().map(|(flag, value)| (long_name(&command, flag), value.clone())));
     let known = Vec::from_iter(command.get_arguments().filter_map(|flag| flag.get_long()));
     let remedy = match known.is_empty() {
         true => "the policy has no settings, so leave them out".into(),

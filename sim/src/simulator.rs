@@ -41,10 +41,11 @@ pub struct Simulator {
     pub(crate) details: Details,
 }
 
-fn without_settings(policy: Policy) -> Configure {
+fn without_settings(name: &str, policy: Policy) -> Configure {
+    let problem = format!("the policy {name} has no settings");
     Arc::new(move |given| match given.is_empty() {
         true => Ok(policy.clone()),
-        false => Err(Invalid::new("this policy has no settings", "leave them out")),
+        false => Err(Invalid::new(&problem, "leave them out where a scheduler or a variant runs it")),
     })
 }
 
@@ -59,7 +60,10 @@ impl Simulator {
     /// `fgd`, `easy` and `easy-plus-plus`.
     pub fn new() -> Simulator {
         Simulator {
-            policies: policies::built_in().into_iter().map(|(name, it)| (name, without_settings(it))).collect(),
+            policies: policies::built_in()
+                .into_iter()
+                .map(|(name, it)| (name.clone(), without_settings(&name, it)))
+                .collect(),
             threads: 0,
             on_progress: Arc::new(drop),
             details: Details::default(),
@@ -68,7 +72,7 @@ impl Simulator {
 
     /// Adds a policy of your own, or replaces a built-in one. Each run makes its own instances.
     pub fn policy<S: Scheduler>(mut self, name: &str, make: impl Fn() -> S + Send + Sync + 'static) -> Simulator {
-        self.policies.insert(name.into(), without_settings(Arc::new(move |_| Box::new(make()))));
+        self.policies.insert(name.into(), without_settings(name, Arc::new(move |_| Box::new(make()))));
         self
     }
 

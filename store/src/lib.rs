@@ -27,6 +27,7 @@ mod machine;
 mod maintenance;
 mod member;
 mod member_certificate;
+mod memory;
 mod metrics;
 mod paging;
 mod peers;

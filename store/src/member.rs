@@ -74,7 +74,7 @@ impl StoreOptions {
             retention: Retention::default(),
             trim_interval: Duration::from_secs(30),
             index_segment_bytes: 1 << 20,
-            size_limit: 8 << 30,
+            size_limit: crate::memory::default_size_limit(),
             disk_reserve: 256 << 20,
             rules_version: omega_cell::RULES_VERSION,
         }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::tz::TimeZone;
 use jiff::{ZonedDateTime, civil};
-use omega_core::{CellState, Client, JournalQuery, Revision, Timestamp, format_time, now};
-use omega_inspect::why::cell_with_stand_ins;
+use omega_core::{CellState, Client, JournalQuery, Key, Revision, Timestamp, format_time, now};
+use omega_inspect::why::{cell_around, cell_with_stand_ins};
 
 use crate::output;
 
@@ -160,8 +160,12 @@ impl When {
     }
 
     /// Reads the cell at this moment. A user's copy has stand-ins for the pods of namespaces that the user may not see.
-    pub async fn cell(&self, client: &Client) -> Result<CellState> {
-        Ok(cell_with_stand_ins(client, self.past, &[]).await?)
+    /// If only one object is asked `about`, the copy may lack whatever has no bearing on it.
+    pub async fn cell(&self, client: &Client, about: Option<&Key>) -> Result<CellState> {
+        Ok(match about.filter(|_| self.past.is_none()) {
+            Some(key) => cell_around(client, key).await?,
+            None => cell_with_stand_ins(client, self.past, &[]).await?,
+        })
     }
 }
 

@@ -87,6 +87,8 @@ pub(crate) struct Budgets {
     selector_index: SelectorIndex<Key>,
     /// The `spec.replicas` of every object that has it.
     replicas: HashMap<Uid, u64>,
+    /// For each owner, the budgets that select any of its unfinished pods.
+    over_owner: HashMap<Uid, BTreeSet<Key>>,
 }
 
 impl Budgets {
@@ -136,8 +138,12 @@ impl Budgets {
     }
 
     pub(crate) fn remove(&mut self, key: &Key) {
-        if let Some(slot) = self.statuses.remove(key).and_then(|status| status.slot) {
+        let Some(status) = self.statuses.remove(key) else { return };
+        if let Some(slot) = status.slot {
             self.selector_index.remove(key, &slot);
+        }
+        for owner in status.unfinished.by_owner.keys().flatten() {
+            edit(&mut self.over_owner, owner, |budgets| set(budgets, key.clone(), false));
         }
     }
 
@@ -167,14 +173,18 @@ impl Budgets {
         let owner = pod.owner().map(|owner| owner.uid);
         let replicas = owner.and_then(|owner| self.replicas.get(&owner).copied());
         status.unfinished.count(owner, replicas, is_there);
+        let is_first_or_last = status.unfinished.by_owner.get(&owner).copied().unwrap_or(0) == u64::from(is_there);
+        if let Some(owner) = owner.filter(|_| is_first_or_last) {
+            edit(&mut self.over_owner, &owner, |budgets| set(budgets, key.clone(), is_there));
+        }
         if pod.stop().is_none_or(|stop| stop.reason == StopReason::Deleted) {
             status.kept.count(owner, replicas, is_there);
         }
     }
 
-    /// Records the `spec.replicas` of an object that is not a pod, or its removal. Returns whether every budget had to
-    /// be updated.
-    pub(crate) fn note_owner(&mut self, uid: Uid, object: Option<&Object>, has_children: bool) -> bool {
+    /// Records the `spec.replicas` of an object that is not a pod, or its removal. If that has changed, it returns
+    /// how many budgets had to be updated.
+    pub(crate) fn note_owner(&mut self, uid: Uid, object: Option<&Object>) -> Option<usize> {
         // Most objects have no such field, and are not worth parsing.
         let body = object.map(Object::body).filter(|body| body.json().contains("\"replicas\""));
         let new = body.and_then(|body| body.to_value()["spec"]["replicas"].as_u64());
@@ -182,13 +192,14 @@ impl Budgets {
             Some(replicas) => self.replicas.insert(uid, replicas),
             None => self.replicas.remove(&uid),
         };
-        if old == new || !has_children {
-            return false;
+        if old == new {
+            return None;
         }
-        for status in self.statuses.values_mut() {
+        for key in self.over_owner.get(&uid).into_iter().flatten() {
+            let status = self.statuses.get_mut(key).expect("the budget is live");
             status.kept.rescale(uid, old, new);
             status.unfinished.rescale(uid, old, new);
         }
-        true
+        Some(self.over_owner.get(&uid).map_or(0, BTreeSet::len))
     }
 }

@@ -15,5 +15,6 @@ pub(crate) use budgets::BudgetStatus;
 pub(crate) use class_index::ClassIndex;
 pub(crate) use ledger::{Ledger, edit, set};
 pub(crate) use quotas::QuotaUsage;
+pub use selector_index::{SelectorIndex, Slot};
 pub(crate) use settings::{Setting, Settings};
 pub(crate) use topology_counts::{Counts, PodsByDomain, TermId, TopologyCounts};

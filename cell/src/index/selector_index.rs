@@ -8,7 +8,7 @@ use crate::{Labels, Name, Selector};
 
 /// Selectors, each filed under a label that it demands.
 #[derive(Clone, Debug)]
-pub(crate) struct SelectorIndex<Id> {
+pub struct SelectorIndex<Id> {
     /// The selectors of each namespace. Those that cover several namespaces are under the empty name.
     buckets: HashMap<Name, NamespaceBucket<Id>>,
     /// The number of broad selectors in all buckets.
@@ -24,7 +24,7 @@ struct NamespaceBucket<Id> {
 
 /// Where a selector is filed. This depends on the order of insertion, so no result may depend on it.
 #[derive(Clone, Debug)]
-pub(crate) struct Slot {
+pub struct Slot {
     namespace: Name,
     /// A matching pod has one of these labels. Empty for a broad selector.
     anchors: Vec<(Name, Name)>,
@@ -38,7 +38,7 @@ impl<Id> Default for SelectorIndex<Id> {
 
 impl<Id: Clone + Ord> SelectorIndex<Id> {
     /// Files a selector. `namespace` is given if the selector looks at only that one.
-    pub(crate) fn insert(&mut self, id: &Id, namespace: Option<&Name>, selector: &Selector) -> Slot {
+    pub fn insert(&mut self, id: &Id, namespace: Option<&Name>, selector: &Selector) -> Slot {
         let namespace = namespace.cloned().unwrap_or_default();
         let empty = || NamespaceBucket { by_label: HashMap::default(), broad: BTreeSet::new() };
         let bucket = self.buckets.entry(namespace.clone()).or_insert_with(empty);
@@ -56,7 +56,8 @@ impl<Id: Clone + Ord> SelectorIndex<Id> {
         Slot { namespace, anchors }
     }
 
-    pub(crate) fn remove(&mut self, id: &Id, slot: &Slot) {
+    /// Takes out a selector that was filed at `slot`.
+    pub fn remove(&mut self, id: &Id, slot: &Slot) {
         let bucket = self.buckets.get_mut(&slot.namespace).expect("a selector is where it was filed");
         self.broad -= usize::from(bucket.broad.remove(id));
         for label in &slot.anchors {
@@ -74,7 +75,7 @@ impl<Id: Clone + Ord> SelectorIndex<Id> {
     }
 
     /// Returns a superset of the selectors that a pod matches, without repeats.
-    pub(crate) fn candidates<'a>(&'a self, namespace: &str, labels: &Labels) -> impl Iterator<Item = &'a Id> {
+    pub fn candidates<'a>(&'a self, namespace: &str, labels: &Labels) -> impl Iterator<Item = &'a Id> {
         self.buckets_for(namespace).flat_map(|bucket| {
             labels.pairs().iter().filter_map(|label| bucket.by_label.get(label)).flatten().chain(&bucket.broad)
         })

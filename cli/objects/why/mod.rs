@@ -11,7 +11,7 @@ use omega_core::list_schedulers;
 use omega_core::{CellState, Key, Object, Role, format_time, kind, now};
 use omega_inspect::display::story::{Inquiry, Story};
 use omega_inspect::display::workload::{MAX_SORTS_SHOWN, sorts_of_waiting_pods, summary};
-use omega_inspect::why::cell_with_stand_ins;
+use omega_inspect::why::cell_around;
 use serde_json::{Value, json};
 
 use super::report;
@@ -47,7 +47,7 @@ impl Why {
         let target = Target::named(&if is_bare { format!("pod/{word}") } else { word }, &self.namespace)?;
         let client = connect(config).await?;
         let mut key = target.resolve(&client).await?;
-        let cell = &cell_with_stand_ins(&client, None, &[]).await?;
+        let cell = &cell_around(&client, &key).await?;
         if is_bare && cell.get(&key).is_none() {
             let mut namesakes = workloads().map(|kind| Key::new(kind.name, &key.namespace, &key.name));
             key = namesakes.find(|namesake| cell.get(namesake).is_some()).unwrap_or(key.clone());

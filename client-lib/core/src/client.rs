@@ -3,9 +3,9 @@
 use std::sync::{Arc, OnceLock};
 
 use omega_cell::{Author, Change, Committed, Group, Key, Object, Revision, Role, Transaction};
-use omega_wire::decode_frame;
 
-use crate::link::{Link, rpc};
+use crate::link::Link;
+use crate::pages::Pages;
 use crate::session::Session;
 use crate::{Config, Error, Pending, Query, Receipt, Result};
 
@@ -105,16 +105,11 @@ impl Client {
 
     /// Returns the chosen objects, oldest first, and the revision at which they were all read.
     pub async fn list(&self, query: Query) -> Result<(Vec<Object>, Revision)> {
-        let (mut frames, route) = match query.0.at {
-            None => self.link.call(rpc!(list, query.0)).await?,
-            Some(_) => self.link.call_within(crate::journal::HEAVY_CALL_TIMEOUT, rpc!(list, query.0)).await?,
-        };
-        let (mut objects, mut revision) = (Vec::new(), Revision(0));
-        while let Some(frame) = frames.message().await.map_err(|status| route.error(status))? {
-            revision = Revision(frame.revision);
-            objects.extend(created(decode_frame(frame)?));
+        let (mut pages, mut objects) = (Pages::open(self, query.0).await?, Vec::new());
+        while let Some(mut page) = pages.next().await? {
+            objects.append(&mut page);
         }
-        Ok((objects, revision))
+        Ok((objects, pages.revision))
     }
 
     /// Returns the object with this key, if there is one.

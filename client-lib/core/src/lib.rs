@@ -28,6 +28,7 @@ mod mirror;
 mod monitor;
 pub mod node_calls;
 mod own_metrics;
+mod pages;
 pub mod policy;
 mod program;
 mod query;
@@ -68,8 +69,9 @@ pub use omega_cell::{
     WORKLOAD_PRIORITY_LABEL, Window, Winner, format_quantity, format_time, is_gpu, is_namespaced, kind, limits,
     node_lease, parse_duration, parse_quantity, parse_time,
 };
-pub use omega_cell::{DEFAULT_QUEUE, LocalQueueView, QueueView, names_a_gang};
+pub use omega_cell::{DEFAULT_QUEUE, LocalQueueView, QueueView, SelectorIndex, Slot, names_a_gang};
 pub use own_metrics::{Counter, Gauge};
+pub use pages::Pages;
 pub use program::{Program, ServiceFlags, init_logging, stop_signal};
 pub use query::Query;
 pub use scheduler::{

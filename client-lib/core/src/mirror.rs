@@ -3,8 +3,8 @@
 //! Invariant: between calls, the copy is exactly the cell at some revision. It never shows part of a transaction.
 
 use foldhash::HashMap;
-use omega_cell::{CellState, Change, Counters, Object, Revision, Uid, UnknownObject};
-use omega_wire::{encode_transaction, proto};
+use omega_cell::{CellState, Change, Counters, Key, Object, Revision, Uid, UnknownObject};
+use omega_wire::{encode_key, encode_transaction, proto};
 
 use crate::feed::{Feed, Interest, Update};
 use crate::{Client, Error, Result};
@@ -125,16 +125,19 @@ impl Mirror {
 
 /// Returns the cell at `revision` or now, with stand-ins for the pods that a user may not see if `planned` is given.
 ///
-/// `planned` are the pods and claims that the user means to create, whose rules the stand-ins must also reflect.
+/// `planned` are the pods and claims that the user means to create, whose rules the stand-ins must also reflect. With
+/// `about`, the copy may lack whatever has no bearing on that object.
 pub async fn list_with_stand_ins(
     client: &Client,
     revision: Option<Revision>,
     planned: Option<Group>,
+    about: Option<&Key>,
 ) -> Result<CellState> {
     let request = proto::ListRequest {
         at: revision.map(|revision| revision.0),
         with_stand_ins: planned.is_some(),
         planned: planned.map(|group| encode_transaction(&group.into())),
+        about: about.map(encode_key),
         ..Default::default()
     };
     let is_past = revision.is_some();

@@ -75,3 +75,16 @@ fn of_two_gangs_on_rival_schedulers_one_runs_and_then_the_other() {
         assert_eq!(placed(cell.finish(&format!("g{index}")).settle(), "h"), if index < 3 { 0 } else { 10 });
     }
 }
+
+#[test]
+fn a_gang_that_fits_only_in_part_does_not_starve_the_pods_behind_it_in_an_order_of_the_authors() {
+    fn oldest_first(plan: &mut omega_client::Plan) {
+        for pod in plan.waiting() {
+            let first = plan.feasible(&pod).next().map(|node| node.id());
+            first.into_iter().for_each(|node| plan.place(&pod, node).unwrap());
+        }
+    }
+    let mut cell = crate::cell_with(oldest_first, "n1 cpu=4; gang g 2; a cpu=3 gang=g; b cpu=3 gang=g");
+    assert_eq!(crate::layout(cell.settle().add_pod("c cpu=2").settle()), "a b c@n1");
+    assert_eq!(crate::layout(cell.add_node("n2 cpu=6").settle()), "a@n2 b@n2 c@n1");
+}

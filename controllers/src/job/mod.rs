@@ -3,6 +3,7 @@
 //! Invariant: each pod is counted once, into the Job's status, and cannot be removed before that. So the counts never
 //! fall, whoever deletes finished pods.
 
+mod cycles;
 mod ending;
 mod gang;
 mod pods;
@@ -21,7 +22,7 @@ use serde_json::json;
 use self::gang::Gangs;
 use self::queueing::Queueing;
 use self::status::{Counter, Spec, correct_times, ended_at};
-use self::workflow::Followers;
+use self::workflow::Workflows;
 use crate::workload::{active_count, after_stated, blocked, has_come, has_passed, is_deleted};
 
 /// A pod whose node has not confirmed its stop this long after its grace period is taken for lost.
@@ -31,7 +32,7 @@ const BUILT_IN: &str = "kubernetes.io/job-controller";
 
 #[derive(Default)]
 pub struct Job {
-    followers: Followers,
+    workflows: Workflows,
     gangs: Gangs,
     queueing: Queueing,
 }
@@ -47,7 +48,7 @@ impl Controller for Job {
 
     fn affected_by(&mut self, delta: &Delta, cell: &CellState) -> Vec<Uid> {
         let mut affected =
-            if self.handles(delta.object()) { self.followers.notice(delta, cell) } else { self.gangs.notice(delta) };
+            if self.handles(delta.object()) { self.workflows.notice(delta, cell) } else { self.gangs.notice(delta) };
         affected.extend(self.queueing.notice(delta));
         affected
     }
@@ -64,7 +65,7 @@ impl Controller for Job {
         // ever.
         if let Some(expiry) = end.zip(time_to_live).map(|(end, time)| after_stated(end, time))
             && has_come(pass, expiry)
-            && !(status.has("Complete") && self.followers.any_has_yet_to_record(job, cell))
+            && !(status.has("Complete") && self.workflows.keeps(job, cell))
         {
             pass.delete(job.uid());
             return;
@@ -86,7 +87,7 @@ impl Controller for Job {
         }
         let stopping = still_stopping(pass, &spec, &mut counter, &mut status);
         (status.active, status.ready) = (active_count(pass.children()), pass.children().count(Stage::Ready) as u64);
-        let obstacle = if status.has_begun() { None } else { workflow::hold_back(job, cell, &mut status) };
+        let obstacle = if status.has_begun() { None } else { self.workflows.hold_back(job, cell, &mut status) };
         if let Some(obstacle) = obstacle {
             status.conditions = vec![obstacle];
             return pass.set_status(json!(status));

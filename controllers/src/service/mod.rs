@@ -4,7 +4,6 @@
 
 mod addresses;
 mod endpoints;
-mod selectors;
 
 use std::collections::BTreeSet;
 
@@ -12,8 +11,9 @@ use addresses::Addresses;
 use omega_api::model::Condition;
 use omega_api::network::{CLUSTER_IP, CLUSTER_NODE_PORT, EndpointList, ListedPort, SERVICE, ServiceSpec, ServiceType};
 use omega_api::workload::node_named_by;
-use omega_core::{CellState, Controller, Delta, Draft, Key, Object, Owner, Pass, Uid, kind};
-use selectors::Selectors;
+use omega_core::{CellState, Controller, Delta, Draft, Key, Object, Owner, Pass, Selector, Uid, kind};
+
+use crate::selectors::Selectors;
 use serde_json::{Value, json};
 
 use crate::collector::is_losing_dependents;
@@ -40,7 +40,9 @@ impl Controller for Service {
         match key.kind.as_str() {
             kind::POD => self.services_of([&delta.before, &delta.after].into_iter().flatten()),
             SERVICE => {
-                self.selectors.update(delta);
+                let selector =
+                    |service: &Object| Selector::from_map(&service.body().to_value()["spec"]["selector"]).ok();
+                self.selectors.set(delta.object(), delta.after.as_ref().and_then(selector));
                 self.lacking.remove(&delta.object().uid());
                 Vec::new()
             }
@@ -103,7 +105,7 @@ impl Service {
     fn services_of<'a>(&self, pods: impl Iterator<Item = &'a Object>) -> Vec<Uid> {
         let mut services = Vec::new();
         for pod in pods.filter(|pod| pod.placement().is_some()) {
-            services.extend(self.selectors.matching(pod).filter(|_| endpoints::may_have_address(pod)));
+            services.extend(self.selectors.matching(pod).into_iter().filter(|_| endpoints::may_have_address(pod)));
         }
         services
     }

@@ -64,7 +64,7 @@ fn a_namespace_with_budgets_goes_although_a_transaction_has_room_for_little_of_i
         cell.apply(&in_namespace("shop", &budget.to_string()));
         cell.apply(&in_namespace("shop", &replicated("Deployment", &name, json!({"replicas": 3}))));
     }
-    delete_named(cell.settle().limit_steps(150), "Namespace", "shop");
+    delete_named(cell.settle().limit_steps(40), "Namespace", "shop");
     assert_eq!(cell.advance(seconds(60)).state().objects().len(), 1);
     assert!(cell.refusals().iter().any(|refusal| refusal.is_out_of_steps()));
 }

@@ -24,6 +24,7 @@ mod published;
 mod queues;
 mod replica_set;
 mod rivals;
+mod rosters;
 mod run_times;
 mod shrinking;
 mod stateful_set;

@@ -57,3 +57,24 @@ fn a_predecessor_that_is_deleted_on_finishing_still_counts() {
     cell.apply(&after("a", "", fleeting.clone())).apply(&after("b", "a", fleeting)).advance(seconds(30));
     assert_eq!(reasons(&cell), "CompletionsReached");
 }
+
+#[test]
+fn the_jobs_on_a_cycle_are_those_that_reach_themselves_after_any_edit() {
+    const JOBS: usize = 7;
+    for seed in 0..20 {
+        let (mut cell, mut random) = (cell(), fastrand::Rng::with_seed(seed));
+        let mut links = [[false; JOBS]; JOBS];
+        for edited in (0..JOBS).chain(Vec::from_iter((0..10).map(|_| random.usize(..JOBS)))) {
+            links[edited] = [(); JOBS].map(|()| random.usize(..JOBS) == 0);
+            // No Job ever starts, since each also waits for one that does not exist.
+            let earlier = (0..JOBS).filter(|other| links[edited][*other]).map(|other| format!(",j{other}"));
+            cell.apply(&after(&format!("j{edited}"), &format!("absent{}", String::from_iter(earlier)), json!({})));
+            let mut reaches = links;
+            for (via, from, to) in (0..JOBS.pow(3)).map(|it| (it / JOBS / JOBS, it / JOBS % JOBS, it % JOBS)) {
+                reaches[from][to] |= reaches[from][via] && reaches[via][to];
+            }
+            let found = Vec::from_iter(reasons(cell.settle()).split(' ').map(|reason| reason == "Cycle"));
+            assert_eq!(found, Vec::from_iter((0..found.len()).map(|job| reaches[job][job])), "seed {seed}: {links:?}");
+        }
+    }
+}

@@ -23,6 +23,11 @@ impl Table {
         self.rows.push(row);
     }
 
+    /// Returns how many rows [`Table::take`] would return.
+    pub fn pending(&self) -> usize {
+        self.rows.len()
+    }
+
     /// Returns the rows added since the last call.
     pub fn take(&mut self) -> String {
         let mut text = String::new();

@@ -29,7 +29,7 @@ use serde::Serialize;
 pub use self::history::{History, Rejection, pod_history, pod_history_until};
 use self::nodes::prospects;
 pub use self::nodes::{Cause, NodeVerdict, Obstacle, Prospects, node_verdicts};
-pub use self::stand_ins::{Occupancy, cell_to_explain, cell_with_stand_ins, needs_stand_ins};
+pub use self::stand_ins::{Occupancy, cell_around, cell_to_explain, cell_with_stand_ins, needs_stand_ins};
 
 const MAX_NAMED: usize = 3;
 const UNDECIDED: &str = "Undecided";

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use foldhash::HashSet;
 use omega_api::manifest::labels;
-use omega_cell::{CellState, Draft, Group, Revision, Role, kind};
+use omega_cell::{CellState, Draft, Group, Key, Revision, Role, kind};
 use omega_core::{Client, Result, list_with_stand_ins};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
@@ -34,7 +34,12 @@ pub async fn cell_with_stand_ins(client: &Client, revision: Option<Revision>, dr
         let pods = pods.filter(|pod| seen.insert((pod.key.namespace.clone(), pod.labels.clone(), *pod.body.digest())));
         pods.take(MAX_PLANNED_PODS).fold(Group::new(), Group::create)
     });
-    list_with_stand_ins(client, revision, planned).await
+    list_with_stand_ins(client, revision, planned, None).await
+}
+
+/// Returns enough of the present cell to describe one object. For a node or a placed pod that is only a few objects.
+pub async fn cell_around(client: &Client, key: &Key) -> Result<CellState> {
+    list_with_stand_ins(client, None, needs_stand_ins(client).then(Group::new), Some(key)).await
 }
 
 /// Returns a cell from which to say why a pod waits: `mirrored` itself if that has every pod, and else a new copy.

@@ -81,6 +81,8 @@ class Policies:
     """The policies that a simulation has besides the built-in ones."""
 
     def __init__(self, policies: Mapping[str, Scheduler] | None) -> None:
+        if policies is not None and not isinstance(policies, Mapping):
+            raise TypeError('give each policy under the name that the scenario uses, as in `{"mine": scheduler}`')
         self._factories = {name: Factory(scheduler) for name, scheduler in (policies or {}).items()}
 
     def flags(self) -> dict[str, list[Flag]]:
@@ -108,7 +110,7 @@ def run(
     policies: Mapping[str, Scheduler] | None = None,
     *,
     set: Mapping[str, Any] | None = None,
-    only: Sequence[str] = (),
+    only: str | Sequence[str] = (),
     seed: int | None = None,
     threads: int = 0,
     placements: bool = False,
@@ -122,7 +124,7 @@ def run(
     An exception in a policy ends the simulation and reaches the caller. A bad scenario raises `omega.Error`.
     """
     own = Policies(policies)
-    request = Request(scenario, set or {}, only, seed, threads, placements)
+    request = Request(scenario, set or {}, [only] if isinstance(only, str) else only, seed, threads, placements)
     return Report(own.serve(_native.simulate(request, own.flags())))
 
 

@@ -34,7 +34,8 @@ fn amounts<'a>(rows: impl Iterator<Item = &'a Resources>, columns: &[String]) ->
 
 impl Plan {
     fn columns(&self, resources: Option<Vec<String>>) -> PyResult<Vec<String>> {
-        resources.map_or_else(|| self.resources(), Ok)
+        let Some(resources) = resources else { return self.resources() };
+        resources.iter().try_for_each(|resource| crate::resources::check_name(resource)).map(|()| resources)
     }
 
     fn node_table<'py>(

@@ -130,7 +130,13 @@ impl ReplicaSpread {
         let mut spread = ReplicaSpread::default();
         let Some(children) = pod.owner().map(|owner| cell.children(owner.uid)) else { return spread };
         let placed = children.at(Stage::Starting).chain(children.at(Stage::Ready));
-        placed.filter_map(|replica| index_of_pod(cell, replica)).for_each(|it| spread.count(cell, it, 1));
+        let mut by_node = HashMap::<Uid, i32>::default();
+        placed
+            .filter_map(|replica| cell.object(replica)?.placement())
+            .for_each(|it| *by_node.entry(it.node).or_default() += 1);
+        for (node, replicas) in by_node.into_iter().filter_map(|(node, replicas)| Some((cell.node(node)?, replicas))) {
+            spread.count(cell, index_of(cell, node), replicas);
+        }
         spread
     }
 

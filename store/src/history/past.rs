@@ -50,6 +50,8 @@ impl Scope {
                 !self.name.is_empty() && !(self.namespace.is_empty() && (is_namespaced(kind) || kind.contains('.')));
             if is_whole_key {
                 objects.extend(cell.get(&Key::new(kind, &self.namespace, &self.name)).cloned());
+            } else if !self.namespace.is_empty() {
+                objects.extend(cell.unordered_in(kind, &self.namespace).cloned());
             } else {
                 objects.extend(cell.unordered(kind).cloned());
             }

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 use omega_cell::visibility::StandIns;
 use omega_cell::{CellState, Change, Draft, Invalid, Key, Object, Operation, Revision, Role, Selector, kind};
-use omega_wire::{decode_transaction, encode_frame, proto};
+use omega_wire::{decode_key, decode_transaction, encode_frame, proto};
 use tonic::Status;
 
-use super::{Answers, history, read};
+use super::{Answers, history, read, surroundings};
 use crate::access::{Call, Grant, hide_if_secret};
 use crate::history::Scope;
 use crate::replica::Replica;
@@ -23,7 +23,7 @@ pub async fn serve(
     grant: Arc<Grant>,
     request: proto::ListRequest,
 ) -> Result<Answers<proto::Frame>, Status> {
-    let proto::ListRequest { kind, namespace, name, selector, at, with_stand_ins, planned } = request;
+    let proto::ListRequest { kind, namespace, name, selector, at, with_stand_ins, planned, about, by_key } = request;
     if with_stand_ins && [&kind, &namespace, &name, &selector].iter().any(|part| !part.is_empty()) {
         return Err(Status::invalid_argument("stand-ins come only with a list of everything; name no objects"));
     }
@@ -42,7 +42,10 @@ pub async fn serve(
         let is_past = past.is_some();
         let (sees, (revision, mut objects)) = {
             let cell = &replica.machine.read().cell;
-            (grant.sight(cell), past.unwrap_or_else(|| (cell.revision(), scope.pick(cell))))
+            // Which objects are sent must not tell where a pod is that the caller may not see.
+            let about = about.map(decode_key).filter(|key| grant.sees_key(key) && scope.has(key));
+            let present = || about.and_then(|key| surroundings::of(cell, &key)).unwrap_or_else(|| scope.pick(cell));
+            (grant.sight(cell), past.unwrap_or_else(|| (cell.revision(), present())))
         };
         let stand_ins = wants_stand_ins.then(|| stand_ins(replica, &grant, &objects, &planned, is_past));
         objects.retain(|object| scope.has(object.key()) && selector.matches(object.labels()) && sees(object));
@@ -51,7 +54,11 @@ pub async fn serve(
         if is_past {
             objects.iter_mut().for_each(hide_if_secret);
         }
-        objects.sort_by_cached_key(Object::uid);
+        if by_key {
+            objects.sort_unstable_by(|a, b| a.key().cmp(b.key()));
+        } else {
+            objects.sort_by_cached_key(Object::uid);
+        }
         Ok((revision, objects))
     };
     let (revision, objects) = read(replica, choose).await?;

@@ -12,6 +12,7 @@ mod members;
 mod peer;
 mod relay;
 mod renewals;
+mod surroundings;
 mod watch;
 
 use std::io;

@@ -60,6 +60,39 @@ pub fn list_of(items: impl IntoIterator<Item = Value>) -> Value {
     list
 }
 
+/// Encodes a Kubernetes `List` a few objects at a time, so that it is never in memory whole.
+pub struct ListEncoder {
+    encoding: Encoding,
+    /// What follows the last item, once there has been one.
+    end: Option<String>,
+}
+
+impl ListEncoder {
+    pub fn new(encoding: Encoding) -> ListEncoder {
+        ListEncoder { encoding, end: None }
+    }
+
+    /// Returns the text of the next items. There must be at least one.
+    pub fn add(&mut self, items: impl IntoIterator<Item = Value>) -> String {
+        // They are encoded as a whole list, which is cut where its items start and end.
+        let (start, between, end) = match self.encoding {
+            Encoding::Json => ("\"items\": [\n", ",\n", "\n  ],\n  \"kind\""),
+            Encoding::Yaml => ("items:\n", "\n", "\nkind:"),
+        };
+        let mut text = self.encoding.encode(&list_of(items));
+        let end = text.split_off(text.rfind(end).expect("a list has its kind after its items"));
+        match self.end.replace(end).and(text.split_once(start)) {
+            Some((_, items)) => [between, items].concat(),
+            None => text,
+        }
+    }
+
+    /// Returns the rest of the text.
+    pub fn finish(self) -> String {
+        self.end.unwrap_or_else(|| self.encoding.encode(&list_of([])))
+    }
+}
+
 /// Prints a result.
 pub fn print(result: impl AsRef<[u8]>) -> Result<()> {
     stream(result).map(drop)
@@ -114,6 +147,17 @@ fn to_stderr(prefix: &str, message: impl Display) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_list_in_parts_is_the_whole_list() {
+        for (count, encoding) in (0..6).flat_map(|count| [(count, Encoding::Json), (count, Encoding::Yaml)]) {
+            let items =
+                Vec::from_iter((0..count).map(|it| json!({"items": [it], "kind": "Pod", "note": "items:\nkind: x\n"})));
+            let mut encoder = ListEncoder::new(encoding);
+            let parts = String::from_iter(items.chunks(2).map(|part| encoder.add(part.to_vec())));
+            assert_eq!(parts + &encoder.finish(), encoding.encode(&list_of(items)));
+        }
+    }
 
     #[test]
     fn json_holds_no_raw_controls_and_reads_back_the_same() {

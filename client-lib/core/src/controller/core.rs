@@ -108,12 +108,12 @@ impl Engine for ControllerCore {
         }
     }
 
-    fn step(&mut self, now: Timestamp, _: &dyn Fn() -> Duration) -> Option<Vec<Proposal>> {
+    fn step(&mut self, now: Timestamp, stopwatch: &dyn Fn() -> Duration) -> Option<Vec<Proposal>> {
         if self.clock.has_gone_back(now) {
             self.workers.iter_mut().for_each(|worker| worker.start_over(&self.cell));
         }
         let propose = |(worker, ticket): (&mut Worker, u64)| {
-            let transaction = Arc::new(worker.step(&mut self.cell, &self.samples, now)?);
+            let transaction = Arc::new(worker.step(&mut self.cell, &self.samples, now, stopwatch)?);
             Some(Proposal { ticket, author: worker.author.clone(), transaction })
         };
         let proposals = Vec::from_iter(self.workers.iter_mut().zip(0..).filter_map(propose));

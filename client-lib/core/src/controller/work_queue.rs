@@ -1,14 +1,22 @@
-//! The objects that one controller has to look at, now or at a set time.
+//! The objects that one controller has to look at, now or at a set time. Namespaces take turns, so that
+//! one with much work delays the others by one pass each.
 
 use std::collections::{BTreeSet, VecDeque};
 
 use foldhash::{HashMap, HashSet};
-use omega_cell::{Timestamp, Uid};
+use omega_cell::{CellState, Name, Timestamp, Uid};
 
 #[derive(Default)]
 pub(super) struct WorkQueue {
-    /// The objects in the order of their arrival. An entry counts only while its object is in `due`.
-    order: VecDeque<Uid>,
+    /// The objects that go before all others. Here and in the next two fields, an entry counts only while its object is
+    /// in `due`.
+    urgent: Vec<Uid>,
+    /// The objects whose namespaces have yet to be looked up.
+    arrivals: Vec<Uid>,
+    /// The objects of each namespace, in the order of their arrival.
+    by_namespace: HashMap<Name, VecDeque<Uid>>,
+    /// The keys of `by_namespace`, in the order of their turns.
+    turns: VecDeque<Name>,
     due: HashSet<Uid>,
     alarms: BTreeSet<(Timestamp, Uid)>,
     alarm_of: HashMap<Uid, Timestamp>,
@@ -25,17 +33,40 @@ impl WorkQueue {
 
     pub(super) fn push(&mut self, object: Uid) {
         if self.due.insert(object) {
-            self.order.push_back(object);
+            self.arrivals.push(object);
         }
     }
 
     pub(super) fn push_front(&mut self, object: Uid) {
         self.due.insert(object);
-        self.order.push_front(object);
+        self.urgent.push(object);
     }
 
-    pub(super) fn pop(&mut self) -> Option<Uid> {
-        std::iter::from_fn(|| self.order.pop_front()).find(|object| self.due.remove(object))
+    pub(super) fn pop(&mut self, cell: &CellState) -> Option<Uid> {
+        for object in self.arrivals.drain(..) {
+            let namespace = cell.object(object).map(|it| it.key().namespace.clone()).unwrap_or_default();
+            let objects = self.by_namespace.entry(namespace.clone()).or_default();
+            self.turns.extend(objects.is_empty().then_some(namespace));
+            objects.push_back(object);
+        }
+        loop {
+            let object = self.urgent.pop().or_else(|| self.take_turn())?;
+            if self.due.remove(&object) {
+                return Some(object);
+            }
+        }
+    }
+
+    fn take_turn(&mut self) -> Option<Uid> {
+        let namespace = self.turns.pop_front()?;
+        let objects = self.by_namespace.get_mut(&namespace)?;
+        let object = objects.pop_front();
+        if objects.is_empty() {
+            self.by_namespace.remove(&namespace);
+        } else {
+            self.turns.push_back(namespace);
+        }
+        object
     }
 
     /// Replaces the object's alarm.
@@ -67,4 +98,16 @@ impl WorkQueue {
             self.push(object);
         }
     }
+}
+
+#[test]
+fn namespaces_take_turns() {
+    let (mut cell, mut queue) = (crate::testing::TestCell::new(), WorkQueue::default());
+    for pod in ["busy/a", "busy/b", "busy/c", "quiet/d", "busy/a2"] {
+        queue.push(cell.add_pod(pod).pod(pod).uid());
+    }
+    queue.push_front(cell.pod("busy/c").uid());
+    let order =
+        std::iter::from_fn(|| queue.pop(cell.state())).map(|pod| cell.state().object(pod).unwrap().name().as_str());
+    assert_eq!(Vec::from_iter(order), ["c", "a", "d", "b", "a2"]);
 }

@@ -29,6 +29,7 @@ const MAX_ROUND_OPERATIONS: usize = 4096;
 const MAX_ROUND_BYTES: usize = 4 << 20;
 /// Passes that write nothing take time too, in which the other controllers wait.
 const MAX_ROUND_PASSES: usize = 4096;
+const MAX_ROUND_TIME: Duration = Duration::from_millis(20);
 /// In a busy namespace, room under a quota comes free all the time. Refused objects are retried at most this often.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// An object that makes fewer children than it wants gets another pass after this long, even if nothing has woken it.
@@ -180,7 +181,13 @@ impl Worker {
 
     /// Makes a round of passes. The cell is changed only for trials, and is left as it was. A trial checks a pass
     /// against the rules on the mirror, before the pass is sent.
-    pub(super) fn step(&mut self, cell: &mut CellState, samples: &Samples, now: Timestamp) -> Option<Transaction> {
+    pub(super) fn step(
+        &mut self,
+        cell: &mut CellState,
+        samples: &Samples,
+        now: Timestamp,
+        stopwatch: &dyn Fn() -> Duration,
+    ) -> Option<Transaction> {
         self.handle_answer(cell, now);
         if self.in_flight.is_some() {
             return None;
@@ -191,12 +198,14 @@ impl Worker {
             return None;
         }
         let (mut writes, mut groups) = (Vec::new(), Vec::new());
-        let (mut operations, mut bytes) = (0, 0);
-        for _ in 0..MAX_ROUND_PASSES {
-            if operations >= MAX_ROUND_OPERATIONS || bytes >= MAX_ROUND_BYTES || groups.len() >= self.max_groups {
+        let (mut operations, mut bytes, deadline) = (0, 0, stopwatch() + MAX_ROUND_TIME);
+        for passes in 0..MAX_ROUND_PASSES {
+            let is_full =
+                operations >= MAX_ROUND_OPERATIONS || bytes >= MAX_ROUND_BYTES || groups.len() >= self.max_groups;
+            if is_full || (passes > 0 && stopwatch() > deadline) {
                 break;
             }
-            let Some(object) = self.queue.pop() else { break };
+            let Some(object) = self.queue.pop(cell) else { break };
             let Some((write, group)) = self.process(cell, object, Context { samples, now }) else { continue };
             operations += group.operations.len();
             bytes += group.operations.iter().map(Operation::bytes).sum::<usize>();

@@ -38,6 +38,13 @@ const MAX_KEPT_CHANGES: usize = 65_536;
 const REPEATS_OF_A_STALL: u32 = 3;
 /// The ticket of a write to the lease, whose answer nothing waits for. The tickets of rounds count from 1.
 const REPORT_TICKET: u64 = 0;
+/// The time that a round may take, and may take more for each decision, before the rest counts as wasted.
+const FREE_ROUND_TIME: Duration = Duration::from_millis(2);
+const FREE_TIME_PER_DECISION: Duration = Duration::from_micros(100);
+/// Each bit of room that comes free makes a scheduler look at all its blocked pods. With a long backlog it therefore rests
+/// this many times as long as it has wasted, up to a limit, while changes gather. A pod that is ready ends the rest.
+const REST_FACTOR: u32 = 4;
+const LONGEST_REST: Duration = Duration::from_millis(500);
 const AFTER_A_PANIC: Backoff = Backoff { first: Duration::from_millis(10), longest: Duration::from_secs(5) };
 
 /// The state of an instance, shared with the task that renews its lease. That task keeps running while a round hangs.
@@ -83,6 +90,7 @@ pub(crate) struct SchedulerCore {
     changes: Option<Vec<Delta>>,
     panics_in_a_row: u32,
     backoff_until: Timestamp,
+    rests_until: Option<Timestamp>,
     seeds: fastrand::Rng,
     pub(crate) heartbeat: Arc<Mutex<Heartbeat>>,
     /// Whether panics are caught. A test should fail on a panic, but a live cell must go on placing pods.
@@ -126,6 +134,7 @@ impl SchedulerCore {
             changes: None,
             panics_in_a_row: 0,
             backoff_until: Timestamp(0),
+            rests_until: None,
             seeds: fastrand::Rng::with_seed(seed),
             heartbeat: Arc::default(),
             survives_panics: false,
@@ -347,7 +356,7 @@ impl SchedulerCore {
         self.throttled.clear();
         (self.reporter, self.note_writer) = (Reporter::default(), NoteWriter::default());
         self.queue.state.due = self.queue.state.due.map(|_| now);
-        self.backoff_until = Timestamp(0);
+        (self.backoff_until, self.rests_until) = (Timestamp(0), None);
         self.wake_at = self.wake_at.map(|_| now);
     }
 
@@ -478,6 +487,12 @@ impl SchedulerCore {
     }
 }
 
+/// Returns how long to rest after a round that took this long to make so many decisions.
+fn rest_after(took: Duration, decisions: usize) -> Option<Duration> {
+    let wasted = took.checked_sub(FREE_ROUND_TIME + FREE_TIME_PER_DECISION * decisions as u32)?;
+    Some(LONGEST_REST.min(wasted * REST_FACTOR))
+}
+
 impl Engine for SchedulerCore {
     fn update(&mut self, updates: Vec<Update>) -> Result<()> {
         self.undo_overlay();
@@ -520,7 +535,16 @@ impl Engine for SchedulerCore {
             (report.revision, report.waiting) = (self.cell.revision(), self.queue.len() as u64);
             report.is_panicking = self.panics_in_a_row > 0;
         }
-        let mut proposals = if self.may_plan() && self.backoff_until <= now { self.plan(now, stopwatch) } else { None };
+        let alarms = [self.wake_at, self.queue.next_wake_time(), self.reclaim_alarm()];
+        let has_asked = self.wakes_on_change || alarms.into_iter().flatten().any(|time| time <= now);
+        self.rests_until.take_if(|until| *until <= now || has_asked || !self.queue.open_classes().is_empty());
+        let mut proposals = None;
+        if self.may_plan() && self.backoff_until <= now && self.rests_until.is_none() {
+            proposals = self.plan(now, stopwatch);
+            let decisions =
+                proposals.iter().flatten().map(|it| it.transaction.groups.iter().map(Group::size).sum::<usize>());
+            self.rests_until = rest_after(stopwatch(), decisions.sum()).map(|rest| now + stopwatch() + rest);
+        }
         if let Some(report) = self.report(now) {
             proposals.get_or_insert_default().push(report);
         }
@@ -540,6 +564,7 @@ impl Engine for SchedulerCore {
             .into_iter()
             .chain(self.queue.next_wake_time())
             .chain(after_a_panic)
+            .chain(self.rests_until)
             .chain(self.reclaim_alarm())
             .min();
         let round = alarm.map(|alarm| alarm.max(self.backoff_until)).filter(|_| self.may_plan());
@@ -561,4 +586,10 @@ impl Engine for SchedulerCore {
             (self.needs_samples, self.wake_at) = (false, Some(now));
         }
     }
+}
+
+#[test]
+fn only_a_round_that_is_slow_for_its_decisions_is_followed_by_a_rest() {
+    let rest = |millis, decisions| rest_after(Duration::from_millis(millis), decisions).map(|it| it.as_millis());
+    assert_eq!([rest(0, 0), rest(50, 1000), rest(12, 0), rest(60_000, 1)], [None, None, Some(40), Some(500)]);
 }

@@ -371,11 +371,9 @@ impl RequeueHints {
             awaited = awaited.union(events);
             may_preempt && could_preempt_on(cell, pod, node)
         };
-        let may_fit = if needs_every_node {
-            cell.nodes().iter().any(may_fit_on)
-        } else {
-            improved.iter().copied().any(may_fit_on)
-        };
+        // The nodes that have changed come first in any case, since they are the likeliest to end the search.
+        let others = if needs_every_node { cell.nodes() } else { &[] };
+        let may_fit = improved.iter().copied().chain(others).any(may_fit_on);
         if may_fit { RequeueDecision::MayFit } else { RequeueDecision::WaitsFor(awaited) }
     }
 }

@@ -107,6 +107,8 @@ impl<'a> Plan<'a> {
     ) -> Plan<'a> {
         let (ready_pods, random) =
             (ReadyPods::new(queue, inputs.stamp.time()).into(), fastrand::Rng::with_seed(inputs.seed).into());
+        // A scheduler that goes by `waiting` would give a dropped gang the same room again, and so starve the pods behind it.
+        let fit_nowhere = RefCell::new(queue.dropped.keys().map(|class| ((*class, 0), undo_log.len())).collect());
         Plan {
             reach: Reach::whole_cell(cell.nodes().len()),
             reaches_made: 0,
@@ -117,7 +119,7 @@ impl<'a> Plan<'a> {
             inputs,
             ready_pods,
             random,
-            fit_nowhere: RefCell::default(),
+            fit_nowhere,
             preempt_nowhere: HashMap::default(),
             victim_cost: None,
             open_group: None,
@@ -318,7 +320,8 @@ impl<'a> Plan<'a> {
 
     /// Returns the nodes that `pod` may go on, oldest first.
     ///
-    /// Once the pod has lost a race they start at a random node, so that rivals break their ties differently.
+    /// Once the pod has lost a race they start at a random node, so that rivals break their ties differently. There are
+    /// none for a gang that an earlier round could place only in part, until it is [ready](Plan::ready) again.
     pub fn feasible<'p>(&'p self, pod: &'p Pod) -> impl Iterator<Item = &'p Node> {
         let count = self.reach.len();
         let start = if self.lost_races(pod) > 0 { self.random(count) } else { 0 };

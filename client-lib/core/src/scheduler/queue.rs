@@ -136,6 +136,8 @@ pub(super) struct Queue {
     pub(super) others: Others,
     /// Whether some deferred pods wait for another's turn, which may end with any placement.
     pub(super) has_withheld: bool,
+    /// A member of each class of the gangs that a round has placed in part, and so dropped.
+    pub(super) dropped: HashMap<ClassId, Uid>,
     pub(super) domains: std::cell::RefCell<super::domains::DomainCache>,
 }
 
@@ -251,6 +253,16 @@ impl Queue {
             self.note_changes += u64::from(self.notes.insert(pod, note.clone()) != Some(note));
         }
         alarms.into_iter().for_each(|(id, until)| self.set_reopening(id, Some(until)));
+    }
+
+    /// Forgets the dropped gangs that have gone, or are worth trying again.
+    pub(super) fn review_dropped(&mut self) {
+        let mut dropped = std::mem::take(&mut self.dropped);
+        dropped.retain(|_, pod| match self.waiters.get(pod) {
+            Some(Waiter { slot: Slot::Queued, class, .. }) => self.classes[class].state == State::Blocked,
+            waiter => waiter.is_some_and(|waiter| waiter.slot != Slot::InFlight),
+        });
+        self.dropped = dropped;
     }
 
     pub(super) fn len(&self) -> usize {

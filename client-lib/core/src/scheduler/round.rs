@@ -25,6 +25,7 @@ pub(super) fn run(
     inputs: RoundInputs,
 ) -> Result<Decided, Panic> {
     let (start, stamp) = (undo_log.len(), inputs.stamp.clone());
+    queue.review_dropped();
     let mut plan = Plan::new(cell, undo_log, queue, inputs);
     let outcome = catch_unwind(AssertUnwindSafe(|| scheduler.schedule(&mut plan)));
     let mut set_aside = HashSet::from_iter(std::mem::take(&mut plan.ready_pods.get_mut().set_aside));
@@ -107,6 +108,8 @@ impl Round<'_> {
     }
 
     fn note_dropped(&mut self, group: &Group) {
+        let members = waiters(group).filter_map(|pod| self.cell.pod(pod)).filter(|pod| pod.class().gang().is_some());
+        self.queue.dropped.extend(members.map(|pod| (pod.class().id(), pod.uid())));
         if self.first_dropped.is_none() {
             let dropped = self.gangs_in(group).next().cloned();
             self.first_dropped = dropped;

@@ -98,14 +98,28 @@ impl Members<'_> {
         }
         let mut budget = Budget::default();
         if !self.has_topology() {
-            return plan
-                .attempt(|plan| self.preempt_in(plan, self.topology.whole_cell(), choose, &mut budget))
-                .is_some();
+            let whole_cell = self.topology.whole_cell();
+            return self.may_fit_by_preempting(plan)
+                && plan.attempt(|plan| self.preempt_in(plan, whole_cell, choose, &mut budget)).is_some();
         }
         let mut widest = self.topology.widest_depths();
         let usual = Vec::from_iter(widest.next().into_iter().chain(self.topology.preferred_depths()));
         self.preempt_at(plan, &usual, choose, &mut budget)
             || widest.any(|depth| self.preempt_at(plan, &[depth], choose, &mut budget))
+    }
+
+    /// Whether enough members could fit if every pod that they outrank were gone. Counting costs far less than trying.
+    fn may_fit_by_preempting(&self, plan: &Plan) -> bool {
+        let counters = self.counters(plan);
+        let mut members: usize = self.classes[counters.len()..].iter().map(|alike| alike.pods.len()).sum();
+        for (counter, alike) in counters.iter().zip(&self.classes) {
+            let (mut nodes, mut left) = (plan.nodes_in_reach(), alike.pods.len());
+            while let Some(node) = nodes.next().filter(|_| left > 0) {
+                left = left.saturating_sub(counter.slots_by_preempting(plan.cell(), node));
+            }
+            members += alike.pods.len() - left;
+        }
+        members >= self.needed
     }
 
     /// Preempts in the cheapest domain of these depths. A narrower one is taken only if it costs no more.

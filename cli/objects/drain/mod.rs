@@ -3,6 +3,8 @@
 //! Invariant: the store judges each eviction against the budgets, so drains that run at once cannot break one together.
 //! A refusal costs room in the journal, so a drain sends only the evictions that its mirror says can pass together.
 
+mod remaining;
+
 use std::collections::HashSet;
 use std::path::Path;
 use std::time::Duration;
@@ -10,13 +12,14 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use clap::{ArgAction, Args};
 use omega_api::model::PodSpec;
-use omega_api::workload::{EvictionAllowance, is_daemon};
+use omega_api::workload::is_daemon;
 use omega_core::{
     CellState, Client, Draft, Group, MAINTENANCE_ANNOTATION, Mirror, Object, Rule, Selector, StopReason, Timestamp,
     Uid, Window, format_time, now,
 };
 use tokio::time::timeout;
 
+use self::remaining::Remaining;
 use super::bulk::commit_each;
 use super::edit::{self, set_cordoned};
 use super::report;
@@ -137,26 +140,19 @@ impl Drain {
     }
 
     async fn empty(&self, client: &Client, mirror: &mut Mirror, nodes: &[Object]) -> Result<()> {
-        let mut explained: HashSet<Uid> = HashSet::new();
-        loop {
+        let (mut explained, mut remaining) = (HashSet::<Uid>::new(), Remaining::on(nodes, mirror.cell()));
+        while !remaining.is_empty() {
             let cell = mirror.cell();
-            let left = Vec::from_iter(pods_on_nodes(nodes, cell).filter(|pod| !is_daemon(pod)));
-            if left.is_empty() {
-                return Ok(());
-            }
-            let mut allowance = EvictionAllowance::new(cell);
-            let (due, waiting): (Vec<&Object>, Vec<&Object>) =
-                left.into_iter().partition(|pod| pod.is_active() && allowance.take(pod));
+            let [due, kept] = remaining.due_and_kept(cell);
             let is_stuck = |pod: &&Object| match pod.is_active() {
                 true => cell.check_budgets(pod).is_err(),
                 false => !is_on_a_ready_node(pod, cell),
             };
-            let newly_stuck: Vec<&Object> =
-                waiting.into_iter().filter(|pod| !explained.contains(&pod.uid())).filter(is_stuck).collect();
-            explained.extend(newly_stuck.iter().map(|pod| pod.uid()));
+            let waiting = remaining.take_changed(cell).into_iter().chain(kept);
+            let newly_stuck = Vec::from_iter(waiting.filter(is_stuck).filter(|pod| explained.insert(pod.uid())));
             output::note(listed(newly_stuck.iter().map(|pod| format!("waiting: {}", obstacle(pod, cell))).collect()));
             if due.is_empty() {
-                mirror.changed().await?;
+                remaining.follow(&mirror.changed().await?, mirror.cell());
                 continue;
             }
             // A pod may have been placed here between the first check and the cordon.
@@ -170,13 +166,15 @@ impl Drain {
                 Err(refusal) => bail!(refusal),
             })
             .await?;
-            if visible_at > planned_on {
-                mirror.reach(visible_at).await?;
-            } else {
-                // The store refused what the mirror allows, and would again until something changes.
-                while mirror.changed().await?.is_empty() {}
+            // If the store has refused what the mirror allows, it would again until something changes.
+            let mut has_changed = false;
+            while !has_changed || mirror.cell().revision() < visible_at {
+                let deltas = mirror.changed().await?;
+                remaining.follow(&deltas, mirror.cell());
+                has_changed |= !deltas.is_empty();
             }
         }
+        Ok(())
     }
 }
 
