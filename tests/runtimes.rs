@@ -15,25 +15,26 @@ fn widget(namespace: &str, name: &str) -> Draft {
 }
 
 #[test]
-fn a_namespace_goes_although_deleting_its_workloads_takes_many_transactions_of_steps() {
-    let mut cell = TestCell::new();
-    cell.add_controllers(omega_controllers::all());
-    cell.apply("{apiVersion: v1, kind: Namespace, metadata: {name: large}}");
-    for name in (0..150).map(|index| format!("web{index}")) {
-        let spec = json!({"maxUnavailable": 1, "selector": {"matchLabels": {"app": name}}});
-        let budget =
-            json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": spec});
-        for object in [deployment(&name, 1, idle(1)), budget] {
-            cell.apply(&with(object, "metadata.namespace", "large").to_string());
+fn a_namespace_goes_in_parts_if_deleting_its_workloads_takes_too_many_steps_and_otherwise_at_once() {
+    // A Deployment that goes takes no step for the budgets of the others, so 2,000 steps are enough.
+    for (steps, is_split) in [(100, true), (2000, false)] {
+        let mut cell = TestCell::new();
+        cell.add_controllers(omega_controllers::all());
+        cell.apply("{apiVersion: v1, kind: Namespace, metadata: {name: large}}");
+        for name in (0..150).map(|index| format!("web{index}")) {
+            let spec = json!({"maxUnavailable": 1, "selector": {"matchLabels": {"app": name}}});
+            let budget = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name}});
+            for object in [deployment(&name, 1, idle(1)), with(budget, "spec", spec)] {
+                cell.apply(&with(object, "metadata.namespace", "large").to_string());
+            }
         }
-    }
-    assert_eq!(cell.settle().state().list("Pod").len(), 150);
+        assert_eq!(cell.settle().state().list("Pod").len(), 150);
 
-    // Each Deployment that goes takes a step for each budget.
-    let namespace = cell.object("Namespace", "large").uid();
-    cell.limit_steps(2000).commit(Group::new().delete(namespace)).unwrap();
-    assert!(cell.settle().state().object(namespace).is_none() && cell.state().list("Pod").is_empty());
-    assert!(cell.refusals().iter().any(|refusal| refusal.is_out_of_steps()));
+        let namespace = cell.object("Namespace", "large").uid();
+        cell.limit_steps(steps).commit(Group::new().delete(namespace)).unwrap();
+        assert!(cell.settle().state().object(namespace).is_none() && cell.state().list("Pod").is_empty());
+        assert_eq!(cell.refusals().iter().any(|refusal| refusal.is_out_of_steps()), is_split);
+    }
 }
 
 #[test]
