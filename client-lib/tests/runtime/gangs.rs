@@ -76,15 +76,29 @@ fn of_two_gangs_on_rival_schedulers_one_runs_and_then_the_other() {
     }
 }
 
+fn oldest_first(plan: &mut omega_client::Plan) {
+    for pod in plan.waiting() {
+        let first = plan.feasible(&pod).next().map(|node| node.id());
+        first.into_iter().for_each(|node| plan.place(&pod, node).unwrap());
+    }
+}
+
 #[test]
 fn a_gang_that_fits_only_in_part_does_not_starve_the_pods_behind_it_in_an_order_of_the_authors() {
-    fn oldest_first(plan: &mut omega_client::Plan) {
-        for pod in plan.waiting() {
-            let first = plan.feasible(&pod).next().map(|node| node.id());
-            first.into_iter().for_each(|node| plan.place(&pod, node).unwrap());
-        }
-    }
     let mut cell = crate::cell_with(oldest_first, "n1 cpu=4; gang g 2; a cpu=3 gang=g; b cpu=3 gang=g");
     assert_eq!(crate::layout(cell.settle().add_pod("c cpu=2").settle()), "a b c@n1");
     assert_eq!(crate::layout(cell.add_node("n2 cpu=6").settle()), "a@n2 b@n2 c@n1");
+}
+
+#[test]
+fn a_dropped_gang_takes_the_room_that_only_one_of_its_classes_lacked() {
+    let policies: [fn(&mut omega_client::Plan); 2] = [oldest_first, first_fit];
+    for (policy, gpus_in_use) in policies.into_iter().flat_map(|policy| [(policy, 1), (policy, 2)]) {
+        let nodes = format!("n1 cpu=1; n2 x.io/gpu=2; old x.io/gpu={gpus_in_use} node=n2");
+        let mut cell = cell_with(policy, &nodes);
+        cell.add_gang("g", 3).add_pod("a cpu=1 gang=g").add_pod("b x.io/gpu=1 gang=g").add_pod("c x.io/gpu=1 gang=g");
+        assert_eq!(cell.settle().node_of("a"), None);
+        cell.finish("old").add_pod("young x.io/gpu=1").settle();
+        assert_eq!(["a", "b", "c", "young"].map(|pod| cell.node_of(pod)), [Some("n1"), Some("n2"), Some("n2"), None]);
+    }
 }

@@ -108,7 +108,8 @@ impl<'a> Plan<'a> {
         let (ready_pods, random) =
             (ReadyPods::new(queue, inputs.stamp.time()).into(), fastrand::Rng::with_seed(inputs.seed).into());
         // A scheduler that goes by `waiting` would give a dropped gang the same room again, and so starve the pods behind it.
-        let fit_nowhere = RefCell::new(queue.dropped.keys().map(|class| ((*class, 0), undo_log.len())).collect());
+        let dropped = queue.dropped.values().flat_map(HashMap::keys);
+        let fit_nowhere = RefCell::new(dropped.map(|class| ((*class, 0), undo_log.len())).collect());
         Plan {
             reach: Reach::whole_cell(cell.nodes().len()),
             reaches_made: 0,

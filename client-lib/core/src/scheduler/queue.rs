@@ -136,8 +136,8 @@ pub(super) struct Queue {
     pub(super) others: Others,
     /// Whether some deferred pods wait for another's turn, which may end with any placement.
     pub(super) has_withheld: bool,
-    /// A member of each class of the gangs that a round has placed in part, and so dropped.
-    pub(super) dropped: HashMap<ClassId, Uid>,
+    /// The gangs that a round has placed in part, and so dropped, each with a member of each of its classes.
+    pub(super) dropped: HashMap<Key, HashMap<ClassId, Uid>>,
     pub(super) domains: std::cell::RefCell<super::domains::DomainCache>,
 }
 
@@ -255,13 +255,20 @@ impl Queue {
         alarms.into_iter().for_each(|(id, until)| self.set_reopening(id, Some(until)));
     }
 
-    /// Forgets the dropped gangs that have gone, or are worth trying again.
+    pub(super) fn note_dropped(&mut self, cell: &CellState, gang: &Key) {
+        let members = cell.gang_named(gang).waiting().filter(|pod| self.waiters.contains_key(pod));
+        let classes = members.filter_map(|pod| Some((cell.pod_parts(pod)?.1.id(), pod))).collect();
+        self.dropped.insert(gang.clone(), classes);
+    }
+
+    /// Forgets the dropped gangs that have gone, or are worth trying again. Room for any one class makes a gang worth it.
     pub(super) fn review_dropped(&mut self) {
         let mut dropped = std::mem::take(&mut self.dropped);
-        dropped.retain(|_, pod| match self.waiters.get(pod) {
+        let is_stuck = |pod| match self.waiters.get(&pod) {
             Some(Waiter { slot: Slot::Queued, class, .. }) => self.classes[class].state == State::Blocked,
             waiter => waiter.is_some_and(|waiter| waiter.slot != Slot::InFlight),
-        });
+        };
+        dropped.retain(|_, classes| !classes.is_empty() && classes.values().copied().all(is_stuck));
         self.dropped = dropped;
     }
 

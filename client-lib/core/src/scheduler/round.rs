@@ -47,6 +47,7 @@ pub(super) fn run(
     decided.wake_at = decided.wake_at.into_iter().chain(turn_ends).min();
     let mut round = Round { cell, undo_log, queue, stamp, first_dropped: None, dropped: BTreeMap::new() };
     decided.groups = round.make_gangs_whole(decided.groups, start);
+    round.offer_dropped(&mut offered);
     for (size, pods) in std::mem::take(&mut round.dropped).into_values() {
         decided.oversized.extend(size.excess().map(|cause| Failure { pods, cause, is_from_search: false }));
     }
@@ -108,8 +109,8 @@ impl Round<'_> {
     }
 
     fn note_dropped(&mut self, group: &Group) {
-        let members = waiters(group).filter_map(|pod| self.cell.pod(pod)).filter(|pod| pod.class().gang().is_some());
-        self.queue.dropped.extend(members.map(|pod| (pod.class().id(), pod.uid())));
+        let gangs = waiters(group).filter_map(|pod| self.cell.pod_parts(pod)?.1.gang());
+        HashSet::from_iter(gangs).into_iter().for_each(|gang| self.queue.note_dropped(self.cell, gang));
         if self.first_dropped.is_none() {
             let dropped = self.gangs_in(group).next().cloned();
             self.first_dropped = dropped;
@@ -118,6 +119,22 @@ impl Round<'_> {
             let (size, pods) = self.dropped.entry(gang.clone()).or_default();
             *size = *size + Size::of(group);
             pods.extend(waiters(group));
+        }
+    }
+
+    /// Adds the members of dropped gangs that the scheduler placed without an offer. Their classes would otherwise stay
+    /// open, and start one round after another.
+    fn offer_dropped(&self, offered: &mut Vec<Pod>) {
+        if self.dropped.is_empty() {
+            return;
+        }
+        let mut known = HashSet::from_iter(offered.iter().map(|pod| pod.uid()));
+        for (gang, (_, pods)) in &self.dropped {
+            let start = offered.iter().position(|pod| pod.class().gang() == Some(gang)).unwrap_or(offered.len());
+            offered.splice(
+                start..start,
+                pods.iter().filter(|pod| known.insert(**pod)).filter_map(|pod| self.cell.pod(*pod)),
+            );
         }
     }
 
