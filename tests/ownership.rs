@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::manifests::{config_map, deployment, fake_node, file_of, idle, with};
+use crate::harness::manifests::{config_map, deployment, fake_node, file_of, idle, pod, with};
 use crate::harness::{Cell, assert_says, eventually};
 
 #[test]
@@ -133,4 +133,17 @@ fn the_generation_counts_edits_of_the_spec_and_the_controller_reports_it() {
     let web = cell.json("get deploy web");
     assert_eq!((&web["metadata"]["generation"], &web["status"]["observedGeneration"]), (&json!(2), &json!(2)));
     assert_says(&cell.ok("describe pods"), &["Submitted by: admin"]);
+}
+
+#[test]
+fn a_placed_pod_and_a_node_are_described_with_the_pods_that_they_own() {
+    let cell = Cell::without_agent();
+    cell.apply(&[fake_node("n1", 4), pod("driver", idle(1))]);
+    cell.ok("wait pod/driver --for=condition=Ready");
+    for (kind, name) in [("Pod", "driver"), ("Node", "n1")] {
+        let (uid, child) = (&cell.json(&format!("get {kind} {name}"))["metadata"]["uid"], format!("of-{name}"));
+        let owner = json!([{"apiVersion": "v1", "kind": kind, "name": name, "uid": uid, "controller": true}]);
+        cell.apply(&[with(pod(&child, idle(8)), "metadata.ownerReferences", owner)]);
+        assert_says(&cell.ok(&format!("describe {kind} {name}")), &["Pods:", &format!("{child} 0/1 Pending")]);
+    }
 }

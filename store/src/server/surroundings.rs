@@ -17,9 +17,9 @@ const SETTINGS: [&str; 10] = [
 ];
 
 /// Returns the object with those that bear on it, in no order, or `None` if any object may. Why a pod waits depends on
-/// every node.
+/// every node, and an owner may have pods that wait.
 pub fn of(cell: &CellState, key: &Key) -> Option<Vec<Object>> {
-    let subject = cell.get(key)?;
+    let subject = cell.get(key).filter(|subject| cell.children(subject.uid()).is_empty())?;
     let (mut uids, node) = match cell.pod(subject.uid()) {
         Some(pod) if pod.is_waiting() => return None,
         Some(pod) => {
