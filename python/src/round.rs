@@ -1,5 +1,6 @@
 //! One round as Python sees it. The plan and each of its pods and nodes share one of these.
 
+use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -49,9 +50,11 @@ impl Round {
     /// Ends the round for Python, and fails if its decisions cannot be kept.
     pub fn end(&self) -> PyResult<()> {
         self.is_over.store(true, Relaxed);
+        let is_in_use = self.loan.borrow(|_| ()).is_none();
         let failure = self.failure.lock().take();
         match failure {
             Some(error) => Err(error),
+            None if is_in_use => Err(Error::new_err("the round ended while another thread was using its plan")),
             None if self.scopes.lock().is_empty() => Ok(()),
             None => Err(Error::new_err("the round ended inside a `with` block of its plan; leave the block first")),
         }
@@ -63,8 +66,9 @@ impl Round {
 
     fn borrow<T>(&self, user: impl FnOnce(Access) -> Option<T>) -> PyResult<T> {
         self.check()?;
-        let outcome = self.loan.borrow(user).ok_or_else(|| Error::new_err("another thread is using this plan"))?;
-        outcome.ok_or_else(|| {
+        // The second check is under the loan's lock, so that no use begins once `end` has found the loan unused.
+        let outcome = self.loan.borrow(|access| self.check().map(|()| user(access)));
+        outcome.ok_or_else(|| Error::new_err("another thread is using this plan"))??.ok_or_else(|| {
             Error::new_err("a score or a cost can only read pods and nodes, and a choice of a node cannot decide")
         })
     }
@@ -89,18 +93,19 @@ impl Round {
         if self.failure.lock().is_some() {
             return Err(Error::new_err("this round is dropped, since one of its callbacks has raised an exception"));
         }
-        let outcome = self.borrow(|access| match access {
-            Access::Decide(plan) => Some(catch_unwind(AssertUnwindSafe(|| decide(plan)))),
+        self.borrow(|access| match access {
+            Access::Decide(plan) => Some(catch_unwind(AssertUnwindSafe(|| decide(plan))).map_err(|it| self.fail(it))),
             _ => None,
-        })?;
-        outcome.map_err(|panic| {
-            let error = match panic.downcast::<PyErr>() {
-                Ok(raised) => *raised,
-                Err(panic) => Error::new_err(format!("the library panicked: {}", crate::errors::message_of(&panic))),
-            };
-            *self.failure.lock() = Some(Python::attach(|py| error.clone_ref(py)));
-            error
-        })
+        })?
+    }
+
+    fn fail(&self, panic: Box<dyn Any + Send>) -> PyErr {
+        let error = match panic.downcast::<PyErr>() {
+            Ok(raised) => *raised,
+            Err(panic) => Error::new_err(format!("the library panicked: {}", crate::errors::message_of(&panic))),
+        };
+        *self.failure.lock() = Some(Python::attach(|py| error.clone_ref(py)));
+        error
     }
 
     /// Calls Python from inside [`Round::decide`], which then returns any exception.

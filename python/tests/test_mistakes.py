@@ -120,6 +120,31 @@ def test_another_thread_may_use_the_plan_but_not_during_a_callback(cell):
     assert cell.round("mine", decide) == [1, "another thread is using this plan"]
 
 
+def test_a_round_that_ends_during_a_call_on_another_thread_is_dropped(cell):
+    is_scoring, threads = threading.Event(), []
+
+    def score(pod, node):
+        is_scoring.set()
+        # Reading the pod raises once the round is over.
+        while pod.name:
+            pass
+
+    def decide_late(plan):
+        with contextlib.suppress(omega.StaleError):
+            policy.weighted(plan, score)
+
+    def decide(plan):
+        plan.place(plan.ready()[0], plan.nodes[0])
+        threads.append(threading.Thread(target=decide_late, args=[plan]))
+        threads[0].start()
+        is_scoring.wait()
+
+    with pytest.raises(omega.Error):
+        cell.round("mine", decide)
+    threads[0].join()
+    assert cell.node_of("a") is None
+
+
 def test_bad_input_to_a_test_cell_is_a_quiet_value_error(cell, capfd):
     for mistake, words in [
         (lambda: cell.add_node("n2 cpus=4"), "cpus"),
