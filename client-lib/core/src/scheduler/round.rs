@@ -109,13 +109,13 @@ impl Round<'_> {
     }
 
     fn note_dropped(&mut self, group: &Group) {
-        let gangs = waiters(group).filter_map(|pod| self.cell.pod_parts(pod)?.1.gang());
-        HashSet::from_iter(gangs).into_iter().for_each(|gang| self.queue.note_dropped(self.cell, gang));
+        let gangs = Vec::from_iter(waiters(group).filter_map(|pod| self.cell.pod_parts(pod)?.1.gang()));
+        HashSet::from_iter(&gangs).into_iter().for_each(|gang| self.queue.note_dropped(self.cell, gang));
         if self.first_dropped.is_none() {
             let dropped = self.gangs_in(group).next().cloned();
             self.first_dropped = dropped;
         }
-        if let Some(gang) = waiters(group).find_map(|pod| self.cell.pod_parts(pod)?.1.gang()) {
+        if let Some(&gang) = gangs.first() {
             let (size, pods) = self.dropped.entry(gang.clone()).or_default();
             *size = *size + Size::of(group);
             pods.extend(waiters(group));
