@@ -50,11 +50,12 @@ impl Rows {
         self.table.row(columns.iter().map(|(_, cell)| cell));
     }
 
-    /// Returns the rows added since the last call.
+    /// Returns how many rows have yet to be taken.
     pub fn pending(&self) -> usize {
         self.table.pending()
     }
 
+    /// Returns the rows added since the last call.
     pub fn take(&mut self) -> String {
         self.table.take()
     }

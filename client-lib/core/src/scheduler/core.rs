@@ -38,11 +38,12 @@ const MAX_KEPT_CHANGES: usize = 65_536;
 const REPEATS_OF_A_STALL: u32 = 3;
 /// The ticket of a write to the lease, whose answer nothing waits for. The tickets of rounds count from 1.
 const REPORT_TICKET: u64 = 0;
-/// The time that a round may take, and may take more for each decision, before the rest counts as wasted.
+/// A round may take this long, and a little longer for each decision that it makes. Any further time counts as wasted.
 const FREE_ROUND_TIME: Duration = Duration::from_millis(2);
 const FREE_TIME_PER_DECISION: Duration = Duration::from_micros(100);
-/// Each bit of room that comes free makes a scheduler look at all its blocked pods. With a long backlog it therefore rests
-/// this many times as long as it has wasted, up to a limit, while changes gather. A pod that is ready ends the rest.
+/// Whenever room comes free, a scheduler looks at all its blocked pods, which is slow with a long backlog. After a slow
+/// round it therefore rests this many times as long as it has wasted, so that the next round handles many changes at
+/// once. A pod that is ready ends the rest.
 const REST_FACTOR: u32 = 4;
 const LONGEST_REST: Duration = Duration::from_millis(500);
 const AFTER_A_PANIC: Backoff = Backoff { first: Duration::from_millis(10), longest: Duration::from_secs(5) };

@@ -261,7 +261,8 @@ impl Queue {
         self.dropped.insert(gang.clone(), classes);
     }
 
-    /// Forgets the dropped gangs that have gone, or are worth trying again. Room for any one class makes a gang worth it.
+    /// Forgets the dropped gangs that have gone or are worth trying again. A gang is worth trying again as soon as any one
+    /// of its classes is no longer blocked.
     pub(super) fn review_dropped(&mut self) {
         let mut dropped = std::mem::take(&mut self.dropped);
         let is_stuck = |pod| match self.waiters.get(&pod) {
